@@ -1,0 +1,61 @@
+export type ErrorCode =
+  | 'BAD_REQUEST'
+  | 'CANCELLED'
+  | 'CLEANUP_TIMEOUT'
+  | 'CONFLICT'
+  | 'DEADLINE_EXCEEDED'
+  | 'DEFAULT_VERSION_IN_USE'
+  | 'DOWNLOAD_FAILED'
+  | 'HANDLER_FAILED'
+  | 'INTERNAL'
+  | 'INVALID_CONFIG'
+  | 'INVALID_KEY'
+  | 'INVALID_MODEL'
+  | 'LOAD_FAILED'
+  | 'METHOD_NOT_ALLOWED'
+  | 'MODEL_NOT_FOUND'
+  | 'REQUEST_TOO_LARGE'
+  | 'ROUTE_NOT_FOUND'
+  | 'UNAVAILABLE'
+  | 'USAGE'
+  | 'VERSION_NOT_FOUND'
+  | 'WORKER_DIED'
+
+/** An error as plain data. A thrown error loses its fields between threads; this does not. */
+export interface Failure {
+  readonly code: ErrorCode
+  /** TorchServe's wording, where TorchServe has the same error. */
+  readonly message: string
+  /** The cause and the fix, where `message` hides them. */
+  readonly detail?: string | undefined
+  /** The HTTP status that a handler chose. */
+  readonly status?: number | undefined
+}
+
+/** An expected failure: it is reported to the caller or the operator without a stack trace. */
+export class ServeError extends Error implements Failure {
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    readonly detail?: string | undefined,
+  ) {
+    super(message)
+  }
+}
+
+export function messageOf(error: unknown): string {
+  if (typeof error !== 'object' || error === null) return String(error)
+  return 'message' in error ? String(error.message) : Object.prototype.toString.call(error)
+}
+
+/** The message and its detail as one text, for logs and the terminal. */
+export function explain(error: unknown): string {
+  if (!(error instanceof ServeError) || error.detail === undefined) return messageOf(error)
+  return `${error.message.replace(/\.$/, '')}. ${error.detail}`
+}
+
+/** The `code` of a Node system error, such as `ENOENT`. */
+export function systemCodeOf(error: unknown): string | undefined {
+  const code = error instanceof Error && 'code' in error ? error.code : undefined
+  return typeof code === 'string' ? code : undefined
+}

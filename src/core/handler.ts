@@ -1,0 +1,99 @@
+import type { Logger } from './logger.js'
+import type { TensorInputs, TensorMetadata, Tensors } from './tensor.js'
+
+type Awaitable<Value> = Value | Promise<Value>
+
+export interface HandlerRequest<Body = unknown> {
+  readonly id: string
+  /** Parsed JSON, a string for `text/*`, else a Buffer. */
+  readonly body: Body
+  /** The body as it arrived. */
+  readonly bytes: Buffer
+  /** Form fields as strings, and uploaded files decoded by their own content type. */
+  readonly fields: Readonly<Record<string, unknown>>
+  /** Names are in lower case. */
+  readonly headers: Readonly<Record<string, string | string[] | undefined>>
+}
+
+/** The worker's own ONNX Runtime session. It takes and gives plain tensors. */
+export interface Session {
+  readonly inputNames: readonly string[]
+  readonly outputNames: readonly string[]
+  readonly inputMetadata: readonly TensorMetadata[]
+  readonly outputMetadata: readonly TensorMetadata[]
+  run(inputs: TensorInputs, outputNames?: readonly string[]): Promise<Tensors>
+}
+
+type RecordMetric = (name: string, value?: number, labels?: Record<string, string>) => void
+
+/** A handler's own metrics. They appear in `/metrics`, labelled with the model's name. */
+export interface HandlerMetrics {
+  readonly counter: RecordMetric
+  readonly gauge: RecordMetric
+  readonly histogram: RecordMetric
+}
+
+export interface HandlerContext {
+  readonly modelName: string
+  readonly modelVersion: string
+  readonly modelDir: string
+  /** All of `model-config.yaml`. */
+  readonly config: Readonly<Record<string, unknown>>
+  /** Undefined if the model has no ONNX file. */
+  readonly session: Session | undefined
+  readonly logger: Logger
+  readonly metrics: HandlerMetrics
+}
+
+export interface PaddedAxis {
+  /** The axis whose length may differ between requests. Never 0, the batch axis. */
+  readonly axis: number
+  /** What an input is padded with, at the end of the axis. Default 0. */
+  readonly value?: number
+}
+
+/** What a handler tells the server about its tensors. */
+export interface Declaration {
+  /**
+   * By tensor name. The named inputs share one length and are padded to the longest in a run.
+   * The named outputs are cut back to each request's own length.
+   */
+  readonly padding?: Readonly<Record<string, PaddedAxis>>
+  /** The outputs that `postprocess` needs. Default: all. */
+  readonly outputs?: readonly string[]
+  /**
+   * Two or more realistic, unlike inputs, for the warm-up and for the check that joining requests
+   * leaves their answers unchanged. Default: made up from the model's signature.
+   */
+  readonly samples?: readonly TensorInputs[]
+  /** Shown by `GET /models/NAME`, as `handlerSettings`. */
+  readonly settings?: Readonly<Record<string, unknown>>
+}
+
+/**
+ * Either `preprocess` and `postprocess`, or `handle`. A result that is a string is sent as text,
+ * bytes as bytes, an async iterable as a stream of such chunks, and anything else as JSON. An error
+ * fails its own request, with its `statusCode` if that is 400 to 599.
+ */
+export interface Handler<Body = unknown> {
+  /** Called once per worker, before anything else. */
+  initialize?(context: HandlerContext): Awaitable<void>
+  /** Called once per worker, after `initialize`. */
+  declare?(context: HandlerContext): Awaitable<Declaration>
+  /**
+   * Turns one request into the model's inputs. Each item of a list is batched and postprocessed by
+   * itself, and the answer is the list of their results.
+   */
+  preprocess?(
+    request: HandlerRequest<Body>,
+    context: HandlerContext,
+  ): Awaitable<TensorInputs | readonly TensorInputs[]>
+  /** Turns this request's rows of the model's outputs into its result. */
+  postprocess?(outputs: Tensors, request: HandlerRequest<Body>, context: HandlerContext): unknown
+  /** Takes the whole batch, and gives one result or error per request, in order. */
+  handle?(
+    requests: readonly HandlerRequest<Body>[],
+    context: HandlerContext,
+  ): Awaitable<readonly unknown[]>
+  dispose?(context: HandlerContext): Awaitable<void>
+}

@@ -1,0 +1,51 @@
+/** The handlers in `handlers/`, by the names that manifests and `--handler` use. */
+export const builtInHandlers = [
+  'tensor',
+  'image_classifier',
+  'text_embedding',
+  'text_classifier',
+] as const
+
+/** A model's files, on disk and ready to load, whatever source they came from. */
+export interface ModelPackage {
+  /** The source, as the user gave it. */
+  readonly url: string
+  readonly directory: string
+  /** The manifest's model name, else the name of the file, folder or hub repository. */
+  readonly name: string
+  readonly version: string
+  readonly runtime: string
+  /** The manifest's handler, or the one that a hub model's task calls for. */
+  readonly handler: string | undefined
+  /** Absolute. The weights that the manifest names, whatever their format, else the ONNX file. */
+  readonly modelFile: string | undefined
+  /** Absolute. The model's YAML config. */
+  readonly configFile: string | undefined
+  /**
+   * Removes what opening made; safe to call twice. An archive that was downloaded into the model
+   * store is deleted too, unless `keepDownload` is set.
+   */
+  release(options?: { readonly keepDownload?: boolean }): Promise<void>
+}
+
+export interface OpenOptions {
+  /** The operator may name any path. A caller of the API is held to the store and `allowed_urls`. */
+  readonly namedBy: 'operator' | 'api'
+  /** The caller brings a handler, so a hub model's task need not be one with a built-in handler. */
+  readonly hasHandler?: boolean | undefined
+  /** Files and folders to lay beside the model's own, which are left untouched. */
+  readonly extraFiles?: readonly string[] | undefined
+  readonly signal?: AbortSignal | undefined
+}
+
+export interface ModelSources {
+  /** Resolves with the files in place, or rejects with a `ServeError` and leaves nothing behind. */
+  open(url: string, options: OpenOptions): Promise<ModelPackage>
+  /** The names of the models in the model store, sorted: what `load_models=all` loads. */
+  listStore(): Promise<string[]>
+}
+
+/** Hands out empty folders that do not outlive the server. */
+export interface Scratch {
+  makeFolder(): Promise<string>
+}

@@ -1,0 +1,99 @@
+import { spawn } from 'node:child_process'
+import { EventEmitter, once } from 'node:events'
+import { join } from 'node:path'
+import { createInterface } from 'node:readline'
+import { projectRoot, tempFolder } from './files.js'
+
+const cliPath = join(projectRoot, 'dist/src/cli/main.js')
+
+export const anyPorts = ['inference', 'management', 'metrics'].flatMap((api) => [
+  '--set',
+  `${api}_address=http://127.0.0.1:0`,
+])
+
+function launch(args, { cwd, env, command = [process.execPath, cliPath] }) {
+  const [program, ...first] = command
+  const child = spawn(program, [...first, ...args], {
+    cwd,
+    env: { ...process.env, NODE_OPTIONS: '', ORT_DISABLE_TELEMETRY: '1', ...env },
+    stdio: ['ignore', 'pipe', 'pipe'],
+  })
+  const output = { stdout: '', stderr: '' }
+  for (const name of ['stdout', 'stderr']) {
+    child[name].setEncoding('utf8').on('data', (text) => {
+      output[name] += text
+    })
+  }
+  const ended = once(child, 'close').then(([code, signal]) => ({ code, signal, ...output }))
+  return { child, ended }
+}
+
+/** Runs the built CLI to its end. Resolves with `{ code, signal, stdout, stderr }`. */
+export function runCli(args, options = {}) {
+  return launch(args, options).ended
+}
+
+/**
+ * Starts `ortserve serve ARGS` on free ports, in a new folder that holds `files` (or in `cwd`), and
+ * stops it when the test ends. Resolves once it is ready, or at the log message `until`.
+ */
+export async function serve(t, args, options = {}) {
+  const { files, cwd = tempFolder(t, files), until = /^Ready/, ports = anyPorts } = options
+  const { child, ended } = launch(['serve', ...args, ...ports], { ...options, cwd })
+  const logs = []
+  const arrivals = new EventEmitter().setMaxListeners(0)
+  createInterface({ input: child.stdout }).on('line', (line) => {
+    logs.push(line.startsWith('{') ? JSON.parse(line) : { msg: line, unstructured: true })
+    arrivals.emit('line')
+  })
+
+  /** The first log record whose message matches a pattern, or that passes a test. */
+  async function logged(wanted) {
+    const matches = wanted instanceof RegExp ? ({ msg }) => wanted.test(msg) : wanted
+    for (;;) {
+      const found = logs.find(matches)
+      if (found) return found
+      const end = await Promise.race([once(arrivals, 'line'), ended])
+      if (!Array.isArray(end) && !logs.some(matches)) {
+        throw new Error(`The server ended with ${end.code ?? end.signal}: ${end.stderr}`)
+      }
+    }
+  }
+
+  const stop = (signal = 'SIGTERM') => {
+    child.kill(signal)
+    return ended
+  }
+  t.teardown(() => stop('SIGKILL'))
+  const { inference, management, metrics } = await logged(/^Listening/)
+  await logged(until)
+
+  const server = { cwd, pid: child.pid, inference, management, metrics, logs, logged, stop, ended }
+  server.predict = (model, body, init) =>
+    call(`${inference}/predictions/${model}`, { method: 'POST', body, ...init })
+  server.manage = (method, path, init) => call(management + path, { method, ...init })
+  server.describe = async (model) => (await server.manage('GET', `/models/${model}`)).body[0]
+  server.scrape = async () => (await call(`${metrics}/metrics`)).text
+  return server
+}
+
+/** One HTTP call. A plain object or array is sent as JSON; `body` in the result is parsed JSON. */
+export async function call(url, { body, headers, ...init } = {}) {
+  const isJson = Array.isArray(body) || body?.constructor === Object
+  const response = await fetch(url, {
+    ...init,
+    body: isJson ? JSON.stringify(body) : body,
+    headers: { ...(isJson && { 'content-type': 'application/json' }), ...headers },
+  })
+  const bytes = Buffer.from(await response.arrayBuffer())
+  const text = bytes.toString()
+  const parsed = response.headers.get('content-type')?.includes('json') && text !== ''
+  return {
+    status: response.status,
+    headers: response.headers,
+    bytes,
+    text,
+    body: parsed ? JSON.parse(text) : text,
+    batchSize: Number(/batch;desc="?(\d+)/.exec(response.headers.get('server-timing'))?.[1]),
+  }
+}
