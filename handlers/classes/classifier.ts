@@ -1,0 +1,71 @@
+// The half that the image and text classifiers share: from scores to `{label: probability}`.
+import type { HandlerContext } from '../../src/core/handler.js'
+import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
+import { count, type Fields, oneOf, text } from '../shared/fields.js'
+import { readJsonFields } from '../shared/model-files.js'
+import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
+import { readLabels } from './labels.js'
+import { type Activation, activations, areProbabilities, highestScores } from './scores.js'
+
+export const classifierSchema = {
+  output: text,
+  activation: oneOf('softmax', 'sigmoid', 'none'),
+  topK: count,
+}
+
+export interface Classifier {
+  readonly output: string
+  readonly settings: Readonly<Record<string, unknown>>
+  /** A Map, because an object would reorder labels that look like integers. */
+  classify(outputs: Tensors): Map<string, number>
+}
+
+/** Runs the model on `samples` to learn how many classes it has and what its scores are. */
+export async function loadClassifier(
+  context: HandlerContext,
+  settings: Fields<typeof classifierSchema>,
+  samples: readonly TensorInputs[],
+): Promise<Classifier> {
+  const session = requireSession(context)
+  const output = chooseOutput(session, settings.output, ['logits']).name
+  const sampleScores = []
+  for (const sample of samples) {
+    const tensor = (await session.run(sample, [output]))[output]
+    if (tensor && tensor.dims.filter((length) => length > 1).length > 1) {
+      throw new Error(
+        `The output ${output} has shape [${tensor.dims.join(', ')}], but a classifier gives one score per class. Name another with the handler setting "output", or use another handler.`,
+      )
+    }
+    sampleScores.push(floatValues(tensor))
+  }
+
+  const classes = sampleScores[0]?.length ?? 0
+  const labels = readLabels(context, classes)
+  const topK = Math.min(settings.topK ?? classes, classes)
+  const activation =
+    settings.activation ??
+    (sampleScores.every(areProbabilities) ? 'none' : activationOfLogits(context.modelDir, classes))
+
+  return {
+    output,
+    settings: { output, activation, topK, classes, labels: labels.source },
+    classify(outputs) {
+      const scores = floatValues(outputs[output])
+      const probabilityOf = activations[activation](scores)
+      const answer = new Map<string, number>()
+      for (const { index, score } of highestScores(scores, topK)) {
+        const label = labels.names[index] ?? String(index)
+        // Two classes may share a label, as ImageNet's bird and machine share "crane".
+        answer.set(answer.has(label) ? `${label} (${index})` : label, probabilityOf(score))
+      }
+      return answer
+    },
+  }
+}
+
+/** The choice that the pipelines of transformers make. */
+function activationOfLogits(modelDir: string, classes: number): Activation {
+  const { problem_type } = readJsonFields(modelDir, 'config.json', { problem_type: text })
+  if (problem_type === 'regression') return 'none'
+  return problem_type === 'multi_label_classification' || classes === 1 ? 'sigmoid' : 'softmax'
+}

@@ -1,0 +1,53 @@
+import sharp from 'sharp'
+import { badRequest, messageOf } from '../shared/errors.js'
+import { cmykToRgb, type Pixels } from './pixels.js'
+
+// The server budgets the CPU, and no image is seen twice.
+sharp.concurrency(1)
+sharp.cache(false)
+
+export const imageFormats = 'JPEG, PNG, WebP, GIF, TIFF or AVIF'
+
+/** JPEG's own limit. Without one, a thin strip costs far more than its pixel count suggests. */
+const maxSide = 65_535
+
+const signatures =
+  /^(?:ffd8ff|89504e470d0a1a0a|52494646.{8}57454250|47494638|4949(?:2a|2b)00|4d4d00(?:2a|2b)|.{8}66747970)/
+
+/** Only these formats reach libvips, which would also render SVG documents. */
+export function isImage(bytes: Buffer): boolean {
+  return signatures.test(bytes.toString('hex', 0, 12))
+}
+
+/**
+ * Gives the upright pixels that Pillow would, since models are trained on those: at full size, with
+ * no colour profile applied, and with alpha dropped rather than blended.
+ */
+export async function decodeImage(bytes: Buffer, maxPixels: number): Promise<Pixels> {
+  const image = sharp(bytes, {
+    autoOrient: true,
+    ignoreIcc: true,
+    failOn: 'error',
+    limitInputPixels: false,
+  })
+  const { width, height, space } = await image.metadata().catch(refuse)
+  if (width * height > maxPixels || Math.max(width, height) > maxSide) {
+    throw badRequest(
+      `The image is ${width} x ${height}. The limits are ${maxPixels} pixels (the handler setting "maxPixels") and ${maxSide} a side.`,
+    )
+  }
+  if (space === 'cmyk') image.pipelineColourspace('cmyk').toColourspace('cmyk')
+  else image.removeAlpha().toColourspace(space === 'b-w' || space === 'grey16' ? 'b-w' : 'srgb')
+
+  const { data, info } = await image.raw().toBuffer({ resolveWithObject: true }).catch(refuse)
+  return {
+    width: info.width,
+    height: info.height,
+    channels: info.channels === 1 ? 1 : 3,
+    data: space === 'cmyk' ? cmykToRgb(data, info.channels) : data,
+  }
+}
+
+function refuse(error: unknown): never {
+  throw badRequest(`The image is damaged or cut short: ${messageOf(error).split('\n')[0]}`)
+}

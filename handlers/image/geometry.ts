@@ -1,0 +1,58 @@
+// Sizes and offsets, rounded as torchvision, timm and transformers round them.
+import { badRequest } from '../shared/errors.js'
+import type { Axis } from './kernels.js'
+import type { Size } from './pixels.js'
+
+export interface Resize extends Size {
+  /** `cover` keeps the aspect ratio, so one side may come out longer. */
+  readonly fit: 'cover' | 'stretch'
+}
+
+export interface Geometry {
+  readonly resize: Resize | false
+  readonly crop: Size | false
+  /** Where an odd margin puts the crop: torchvision rounds to even, transformers down. */
+  readonly cropRounding: 'even' | 'down'
+}
+
+/** Bounds the tensor where its size follows the image's. */
+const maxFreePixels = 2048 * 2048
+
+export function square(side: number): Size {
+  return { height: side, width: side }
+}
+
+/** Undefined if it depends on the image. */
+export function outputSize({ resize, crop }: Geometry): Size | undefined {
+  return crop || (resize && resize.fit === 'stretch' ? resize : undefined)
+}
+
+export function axesOf(image: Size, geometry: Geometry): Record<'horizontal' | 'vertical', Axis> {
+  const scaled = geometry.resize ? scaledSize(image, geometry.resize) : image
+  const kept = geometry.crop || scaled
+  if (kept.height > scaled.height || kept.width > scaled.width) {
+    throw badRequest(
+      `The image is ${image.width} x ${image.height}, but must be at least ${kept.width} x ${kept.height}.`,
+    )
+  }
+  if (!outputSize(geometry) && kept.height * kept.width > maxFreePixels) {
+    throw badRequest(
+      `The image would reach the model as ${kept.width} x ${kept.height}, which is over ${maxFreePixels} pixels. Crop or shrink it.`,
+    )
+  }
+  const axis = (side: keyof Size): Axis => {
+    const margin = scaled[side] - kept[side]
+    const roundsUp = geometry.cropRounding === 'even' && margin % 4 === 3
+    const offset = Math.floor(margin / 2) + (roundsUp ? 1 : 0)
+    return { source: image[side], scaled: scaled[side], offset, length: kept[side] }
+  }
+  return { horizontal: axis('width'), vertical: axis('height') }
+}
+
+function scaledSize({ height, width }: Size, target: Resize): Size {
+  if (target.fit === 'stretch') return target
+  const round = target.height === target.width ? Math.floor : Math.round
+  return width * target.height > height * target.width
+    ? { height: target.height, width: round((target.height * width) / height) }
+    : { height: round((target.width * height) / width), width: target.width }
+}

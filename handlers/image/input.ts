@@ -1,0 +1,62 @@
+// Finds the image in a request.
+import type { HandlerRequest } from '../../src/core/handler.js'
+import type { TensorInputs } from '../../src/core/tensor.js'
+import { badRequest } from '../shared/errors.js'
+import { isRecord } from '../shared/fields.js'
+import { firstNamed, formInput } from '../shared/form.js'
+import { imageFormats, isImage } from './decode.js'
+import type { ImageInput } from './model-input.js'
+
+const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
+
+/** An image file's bytes, or a nested list that is the tensor itself. */
+export function imageIn(request: HandlerRequest): Buffer | unknown[] {
+  const { body } = request
+  if (Buffer.isBuffer(body) && isImage(body)) return body
+  // A client may give an image any content type.
+  if (isImage(request.bytes)) return request.bytes
+
+  let value = formInput(request, names) ?? body
+  while (isRecord(value)) value = firstNamed(value, names)
+  if (Array.isArray(value)) return value
+  if (Buffer.isBuffer(value) && isImage(value)) return value
+  if (Buffer.isBuffer(value) || typeof value === 'string') {
+    const bytes = fromBase64(value.toString())
+    if (isImage(bytes)) return bytes
+  }
+  throw badRequest(
+    `Expected a ${imageFormats} image: its bytes or their base64, as the body or under "data", or else the tensor as a nested list.`,
+  )
+}
+
+function fromBase64(text: string): Buffer {
+  // Form decoding turns the plus signs of unescaped base64 into spaces.
+  const digits = text
+    .trim()
+    .replace(/^data:[^,]*,/, '')
+    .replaceAll(' ', '+')
+  return Buffer.from(digits, 'base64')
+}
+
+/** Takes the list as it is, with or without its batch axis. The server checks the shape. */
+export function listToTensor(list: unknown[], { name, type, layout }: ImageInput): TensorInputs {
+  const dims: number[] = []
+  let level = list
+  dims.push(level.length)
+  while (Array.isArray(level[0]) && dims.length < layout.length) {
+    const { length } = level[0]
+    if (!level.every((row) => Array.isArray(row) && row.length === length)) {
+      throw badRequest('The nested list has rows of different lengths.')
+    }
+    dims.push(length)
+    level = level.flat()
+  }
+  if (dims.length === layout.length - 1) dims.unshift(1)
+  const isOneImage = dims.length === layout.length && dims[0] === 1 && level.length > 0
+  if (!isOneImage || !level.every((value) => typeof value === 'number')) {
+    throw badRequest(
+      `Expected one image as a nested list of numbers, laid out as ${layout.slice(1)}.`,
+    )
+  }
+  return { [name]: { type, data: level, dims } }
+}

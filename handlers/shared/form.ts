@@ -1,0 +1,30 @@
+import type { HandlerRequest } from '../../src/core/handler.js'
+import { badRequest } from './errors.js'
+
+/** The value under the first of `names` that `record` has. */
+export function firstNamed(
+  record: Readonly<Record<string, unknown>>,
+  names: readonly string[],
+): unknown {
+  const found = names.find((name) => Object.hasOwn(record, name))
+  return found === undefined ? undefined : record[found]
+}
+
+/**
+ * The form field that holds the input: the first of `names`, else the only part or only file of a
+ * multipart body. Undefined if the body is not such a form.
+ */
+export function formInput(request: HandlerRequest, names: readonly string[]): unknown {
+  const contentType = String(request.headers['content-type']).toLowerCase()
+  if (contentType.startsWith('application/x-www-form-urlencoded')) {
+    // curl gives this type to any body, so `-d 'text'` must not count as an empty field.
+    return request.bytes.includes('=') ? firstNamed(request.fields, names) : undefined
+  }
+  if (!contentType.startsWith('multipart/')) return undefined
+  const named = firstNamed(request.fields, names)
+  if (named !== undefined) return named
+  const parts = Object.values(request.fields)
+  const candidates = parts.length === 1 ? parts : parts.filter((part) => Buffer.isBuffer(part))
+  if (candidates.length === 1) return candidates[0]
+  throw badRequest(`Expected a form with one part, or with a part named ${names.join(' or ')}.`)
+}

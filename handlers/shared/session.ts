@@ -1,0 +1,55 @@
+import { Float16Array } from '@petamoriken/float16'
+import type { HandlerContext, Session } from '../../src/core/handler.js'
+import type { Tensor, TensorMetadata } from '../../src/core/tensor.js'
+
+export function requireSession({ session }: HandlerContext): Session {
+  if (session) return session
+  throw new Error('This handler needs an ONNX model. Name one as the serialized file.')
+}
+
+export function describeTensor({ name, type, shape }: TensorMetadata): string {
+  return `${name} (${type} [${shape.map((axis) => axis || '?').join(', ')}])`
+}
+
+/** The length of an axis, unless it is variable. */
+export function fixedLength(axis: number | string | undefined): number | undefined {
+  return typeof axis === 'number' && axis > 0 ? axis : undefined
+}
+
+/** Each request is one row, so a model that always takes several cannot serve it. */
+export function requireSingleRows(input: TensorMetadata): void {
+  if ((fixedLength(input.shape[0]) ?? 1) === 1) return
+  throw new Error(
+    `The input ${describeTensor(input)} has a fixed batch size. Export the model with a variable first axis, or one of length 1.`,
+  )
+}
+
+/** The output that the user `named`, else the first of `usual`, else the first that holds floats. */
+export function chooseOutput(
+  { outputMetadata }: Session,
+  named: string | undefined,
+  usual: readonly string[],
+): TensorMetadata {
+  const byName = (wanted: string) => outputMetadata.find(({ name }) => name === wanted)
+  const output =
+    named === undefined
+      ? (usual.map(byName).find(Boolean) ?? outputMetadata.find(holdsFloats))
+      : byName(named)
+  if (output && holdsFloats(output)) return output
+  const wanted = named === undefined ? '' : ` named ${named}`
+  throw new Error(
+    `The model has no floating-point output${wanted}. Its outputs are ${outputMetadata.map(describeTensor).join(', ')}.`,
+  )
+}
+
+function holdsFloats({ type }: TensorMetadata): boolean {
+  return type.startsWith('float')
+}
+
+/** The values of an output that `chooseOutput` gave. */
+export function floatValues(tensor: Tensor | undefined): Float32Array | Float64Array {
+  if (tensor?.type === 'float32' || tensor?.type === 'float64') return tensor.data
+  if (tensor?.type !== 'float16') throw new Error('The model gave no floating-point output.')
+  const { buffer, byteOffset, length } = tensor.data
+  return Float32Array.from(new Float16Array(buffer, byteOffset, length))
+}

@@ -1,0 +1,152 @@
+// The half that the text handlers share: from a request to the inputs that the model has.
+import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
+import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
+import { badRequest } from '../shared/errors.js'
+import { count, type Fields, number, text } from '../shared/fields.js'
+import { readJsonFields } from '../shared/model-files.js'
+import {
+  describeTensor,
+  fixedLength,
+  requireSession,
+  requireSingleRows,
+} from '../shared/session.js'
+import { lowerCase } from './bert-normalizer.js'
+import { type Passage, passagesIn } from './input.js'
+import { loadTokenizer } from './tokenizer.js'
+
+export const encoderSchema = { maxLength: count, maxTexts: count, prompt: text }
+
+type Role = 'ids' | 'mask' | 'types' | 'positions'
+
+const rolesByName: Readonly<Record<string, Role>> = {
+  input_ids: 'ids',
+  attention_mask: 'mask',
+  input_mask: 'mask',
+  token_type_ids: 'types',
+  segment_ids: 'types',
+  position_ids: 'positions',
+}
+
+const sampleTexts = [
+  'A short text.',
+  'This one is rather longer, so that the other needs padding when the two run together.',
+]
+
+export interface Encoder {
+  /** Undefined if texts of different lengths must run apart. */
+  readonly padding: Declaration['padding']
+  /** Whether the model takes one length only, to which every text is already padded. */
+  readonly isFixedLength: boolean
+  readonly samples: readonly TensorInputs[]
+  readonly settings: Readonly<Record<string, unknown>>
+  /** One item of one row per text. */
+  encode(request: HandlerRequest): TensorInputs | TensorInputs[]
+}
+
+export function loadEncoder(
+  context: HandlerContext,
+  options: Fields<typeof encoderSchema> & { readonly lowerCase?: boolean },
+): Encoder {
+  const { maxTexts = 1024, prompt = '' } = options
+  const { inputMetadata } = requireSession(context)
+  const inputs = inputMetadata.map((input) => ({ ...input, role: roleOf(input, inputMetadata) }))
+  const tokenizer = loadTokenizer(context.modelDir)
+  const model = readModelLimits(context.modelDir)
+
+  const hasMask = inputs.some(({ role }) => role === 'mask')
+  const fixed = fixedLength(inputs[0]?.shape[1])
+  if (fixed && !hasMask) {
+    throw new Error(
+      `The model takes exactly ${fixed} tokens and no attention_mask, so a shorter text cannot be padded. Export it with a variable length.`,
+    )
+  }
+  const capacity = Math.min(fixed ?? Infinity, model.positions ?? Infinity)
+  const wanted = options.maxLength ?? tokenizer.limit ?? (capacity < Infinity ? capacity : 512)
+  const maxLength = Math.min(wanted, capacity)
+  if (options.maxLength && options.maxLength > capacity) {
+    context.logger.warn(
+      `The model takes at most ${capacity} tokens, so texts are cut there and not at ${wanted}.`,
+    )
+  }
+  if (maxLength <= tokenizer.pairOverhead) {
+    throw new Error(
+      `A maximum length of ${maxLength} leaves no room beside the special tokens. Raise the handler setting "maxLength".`,
+    )
+  }
+
+  const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
+  const cased = (value: string) => (options.lowerCase ? lowerCase(value) : value)
+
+  function toTensors({ text, pair }: Passage): TensorInputs {
+    const passage = { text: cased(prompt + text), pair: pair && cased(pair) }
+    const { ids, typeIds } = tokenizer.encode(passage, maxLength)
+    if (ids.length === 0)
+      throw badRequest('The text has no tokens, and this model needs at least one.')
+    const valueAt = {
+      ids: (index: number) => ids[index] as number,
+      mask: () => 1,
+      types: (index: number) => (model.hasTypes ? (typeIds[index] ?? 0) : 0),
+      positions: (index: number) => model.firstPosition + index,
+    }
+    const length = fixed ?? ids.length
+    const tensors: Record<string, TensorInput> = {}
+    for (const { name, type, role } of inputs) {
+      const row = new Array<number>(length).fill(padValue(role))
+      for (let index = 0; index < ids.length; index++) row[index] = valueAt[role](index)
+      tensors[name] = { type, data: type === 'int64' ? toInt64(row) : row, dims: [1, length] }
+    }
+    return tensors
+  }
+
+  return {
+    padding:
+      hasMask && !fixed
+        ? Object.fromEntries(
+            inputs.map(({ name, role }) => [name, { axis: 1, value: padValue(role) }]),
+          )
+        : undefined,
+    isFixedLength: fixed !== undefined,
+    samples: sampleTexts.map((text) => toTensors({ text })),
+    settings: { maxLength, maxTexts, prompt },
+    encode(request) {
+      const passages = passagesIn(request, maxTexts)
+      return Array.isArray(passages) ? passages.map(toTensors) : toTensors(passages)
+    },
+  }
+}
+
+function roleOf(input: TensorMetadata, all: readonly TensorMetadata[]): Role {
+  const role = all.length === 1 ? 'ids' : rolesByName[input.name]
+  if (!role || input.type === 'string' || ![0, 2].includes(input.shape.length)) {
+    throw new Error(
+      `This handler cannot fill the model's input ${describeTensor(input)}. It feeds input_ids, attention_mask, token_type_ids and position_ids, each as [batch, length].`,
+    )
+  }
+  requireSingleRows(input)
+  return role
+}
+
+function readModelLimits(modelDir: string) {
+  const config = readJsonFields(modelDir, 'config.json', {
+    model_type: text,
+    max_position_embeddings: number,
+    n_positions: number,
+    pad_token_id: number,
+    type_vocab_size: number,
+  })
+  // These families number their positions from just after the padding id.
+  const isOffset = /roberta|camembert|mpnet|longformer/.test(config.model_type ?? '')
+  const firstPosition = isOffset ? (config.pad_token_id ?? 1) + 1 : 0
+  const slots = config.max_position_embeddings ?? config.n_positions ?? 0
+  return {
+    firstPosition,
+    positions: slots > 0 ? slots - firstPosition : undefined,
+    hasTypes: config.type_vocab_size !== 1,
+  }
+}
+
+function toInt64(values: readonly number[]): BigInt64Array {
+  const data = new BigInt64Array(values.length)
+  for (let index = 0; index < data.length; index++) data[index] = BigInt(values[index] as number)
+  return data
+}

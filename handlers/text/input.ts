@@ -1,0 +1,61 @@
+// Finds the text, or the list of texts, in a request.
+import type { HandlerRequest } from '../../src/core/handler.js'
+import { badRequest } from '../shared/errors.js'
+import { isRecord, preview } from '../shared/fields.js'
+import { firstNamed, formInput } from '../shared/form.js'
+import { unicodeText } from '../shared/unicode.js'
+
+const names = ['inputs', 'input', 'text', 'data', 'body']
+
+/** One input of the model: a text, or a pair of texts that it reads together. */
+export interface Passage {
+  readonly text: string
+  readonly pair?: string
+}
+
+export function passagesIn(request: HandlerRequest, maxTexts: number): Passage | Passage[] {
+  const value = unwrap(
+    isPair(request.fields) ? request.fields : (formInput(request, names) ?? request.body),
+  )
+  if (!Array.isArray(value)) return toPassage(value)
+  if (value.length > maxTexts) {
+    throw badRequest(
+      `The list has ${value.length} texts, and the limit is ${maxTexts}. Split it, or raise the handler setting "maxTexts".`,
+    )
+  }
+  return value.map((item) => toPassage(unwrap(item)))
+}
+
+function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> {
+  return isRecord(value) && value.text_pair !== undefined && value.text_pair !== null
+}
+
+function unwrap(value: unknown): unknown {
+  let inner = value
+  while (isRecord(inner) && !isPair(inner)) {
+    const named = firstNamed(inner, names)
+    if (named === undefined) break
+    inner = named
+  }
+  return inner
+}
+
+function toPassage(value: unknown): Passage {
+  if (isPair(value)) return { text: toText(value.text), pair: toText(value.text_pair) }
+  if (Array.isArray(value) && value.length === 2) {
+    return { text: toText(value[0]), pair: toText(value[1]) }
+  }
+  return { text: toText(value) }
+}
+
+function toText(value: unknown): string {
+  if (typeof value === 'string') return value
+  if (!Buffer.isBuffer(value)) {
+    throw badRequest(
+      `Expected a text or a list of texts, as the body or under "inputs", but got ${preview(value)}.`,
+    )
+  }
+  const text = unicodeText(value)
+  if (text === undefined) throw badRequest('Expected text in UTF-8, but got other bytes.')
+  return text
+}

@@ -1,0 +1,102 @@
+// The model's own tokenizer.json, with the truncation that the JavaScript library lacks.
+import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers'
+import { messageOf } from '../shared/errors.js'
+import { anything, isRecord, number, oneOf } from '../shared/fields.js'
+import { readJson, readJsonFields } from '../shared/model-files.js'
+import { bertNormalizer } from './bert-normalizer.js'
+import type { Passage } from './input.js'
+import { pairShares, type Side, tokensWithin } from './truncation.js'
+
+/** The part of the library that is used here. Its own declarations do not resolve under Node's rules. */
+interface Library {
+  normalizer: ((text: string) => string) | null
+  readonly model: { readonly unk_token_id?: number }
+  readonly post_processor: ((first: string[], second: string[] | null) => Framed) | null
+  tokenize(text: string): string[]
+  token_to_id(token: string): number | undefined
+}
+
+interface Framed {
+  readonly tokens: readonly string[]
+  readonly tokens_pair?: readonly string[] | null
+  readonly token_type_ids?: readonly number[]
+}
+
+export interface Encoding {
+  readonly ids: readonly number[]
+  /** Which text of a pair each token belongs to. Those left out are 0. */
+  readonly typeIds: readonly number[]
+}
+
+export interface Tokenizer {
+  readonly padId: number
+  /** The most tokens that the tokenizer's files allow, if they say. */
+  readonly limit: number | undefined
+  /** How many special tokens frame a pair of texts. */
+  readonly pairOverhead: number
+  /** At most `maxLength` tokens, special ones included. */
+  encode(passage: Passage, maxLength: number): Encoding
+}
+
+export function loadTokenizer(modelDir: string): Tokenizer {
+  const library = openLibrary(modelDir)
+  const config = readJsonFields(modelDir, 'tokenizer_config.json', {
+    model_max_length: number,
+    truncation_side: oneOf<Side>('left', 'right'),
+    pad_token: anything,
+  })
+  const side = config.truncation_side ?? 'right'
+  const padToken = isRecord(config.pad_token) ? config.pad_token.content : config.pad_token
+  const { pad_token_id } = readJsonFields(modelDir, 'config.json', { pad_token_id: number })
+
+  function frame(first: string[], second: string[] | null): Encoding {
+    const framed: Framed = library.post_processor?.(first, second) ?? {
+      tokens: first,
+      tokens_pair: second,
+    }
+    const tokens = [...framed.tokens, ...(framed.tokens_pair ?? [])]
+    return {
+      ids: tokens.map((token) => library.token_to_id(token) ?? library.model.unk_token_id ?? 0),
+      typeIds: framed.token_type_ids ?? [],
+    }
+  }
+  const singleOverhead = frame([], null).ids.length
+  const pairOverhead = frame([], []).ids.length
+  const tokenize = (text: string) => library.tokenize(text)
+  const keep = (tokens: string[], length: number) =>
+    side === 'right' ? tokens.slice(0, length) : tokens.slice(Math.max(0, tokens.length - length))
+
+  return {
+    padId: library.token_to_id(String(padToken)) ?? Math.max(pad_token_id ?? 0, 0),
+    // transformers writes 1e30 for "no limit".
+    limit: (config.model_max_length ?? Infinity) < 1e9 ? config.model_max_length : undefined,
+    pairOverhead,
+    encode({ text, pair }, maxLength) {
+      const room = maxLength - (pair ? pairOverhead : singleOverhead)
+      const first = tokensWithin(text, room, side, tokenize)
+      if (!pair) return frame(keep(first, room), null)
+      const second = tokensWithin(pair, room, side, tokenize)
+      const shares = pairShares(first.length, second.length, room)
+      return frame(keep(first, shares[0]), keep(second, shares[1]))
+    },
+  }
+}
+
+function openLibrary(modelDir: string): Library {
+  const file = readJson(modelDir, 'tokenizer.json')
+  if (file === undefined) {
+    throw new Error(
+      "The model has no tokenizer.json. Add the one that the tokenizer's save_pretrained() writes, with --extra-files or in the archive.",
+    )
+  }
+  let library: Library
+  try {
+    library = new LibraryTokenizer(file, {})
+  } catch (error) {
+    throw new Error(`tokenizer.json cannot be used: ${messageOf(error)}`)
+  }
+  if (isRecord(file) && isRecord(file.normalizer) && file.normalizer.type === 'BertNormalizer') {
+    library.normalizer = bertNormalizer(file.normalizer)
+  }
+  return library
+}

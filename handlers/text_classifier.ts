@@ -1,0 +1,24 @@
+// A text or a pair of texts in, the probability of each class out. See docs/built-in-handlers.md.
+import type { Handler } from '../src/core/handler.js'
+import { type Classifier, classifierSchema, loadClassifier } from './classes/classifier.js'
+import { readSettings } from './shared/settings.js'
+import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+
+let encoder: Encoder
+let classifier: Classifier
+
+export default {
+  async initialize(context) {
+    const settings = readSettings(context, { ...encoderSchema, ...classifierSchema })
+    encoder = loadEncoder(context, settings)
+    classifier = await loadClassifier(context, settings, encoder.samples)
+  },
+  declare: () => ({
+    padding: encoder.padding,
+    outputs: [classifier.output],
+    samples: encoder.samples,
+    settings: { ...encoder.settings, ...classifier.settings },
+  }),
+  preprocess: (request) => encoder.encode(request),
+  postprocess: (outputs) => classifier.classify(outputs),
+} satisfies Handler
