@@ -1,0 +1,72 @@
+import { readdir, realpath } from 'node:fs/promises'
+import { basename, join, resolve } from 'node:path'
+import { ServeError } from '../core/errors.js'
+import { expandGlob } from './glob.js'
+import { statIfPresent } from './paths.js'
+
+/** Files by the name that each will have in an archive or a folder. Values are paths on disk. */
+export class FileList extends Map<string, string> {
+  /** Adding one file twice is harmless; two files under one name are a usage error. */
+  async add(name: string, path: string): Promise<void> {
+    const earlier = this.get(name)
+    if (earlier !== undefined && (await realpath(earlier)) !== (await realpath(path))) {
+      throw new ServeError(
+        'USAGE',
+        `Two files would both be named ${name}: ${earlier} and ${path}`,
+        'Rename one, or move it into a subfolder of a folder that you give to --extra-files.',
+      )
+    }
+    this.set(name, path)
+  }
+}
+
+/** What macOS adds to the archives and drives that it writes. */
+export function isFinderLitter(name: string): boolean {
+  return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
+}
+
+/** The files below `folder`, following links, without hidden folders and caches. */
+export async function listFolder(folder: string, depth = Infinity): Promise<FileList> {
+  const files = new FileList()
+  async function visit(path: string, prefix: string, above: readonly string[]): Promise<void> {
+    const real = await realpath(path)
+    if (above.includes(real)) return
+    const entries = await readdir(path, { withFileTypes: true })
+    for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+      const { name } = entry
+      if (isFinderLitter(name)) continue
+      const child = join(path, name)
+      const kind = entry.isSymbolicLink() ? await statIfPresent(child) : entry
+      if (kind?.isFile()) files.set(prefix + name, child)
+      const isSkipped = name.startsWith('.') || name === '__pycache__' || above.length >= depth
+      if (kind?.isDirectory() && !isSkipped) {
+        await visit(child, `${prefix}${name}/`, [...above, real])
+      }
+    }
+  }
+  await visit(folder, '', [])
+  return files
+}
+
+/** What `--extra-files` names: files and globs go to the root, and so do a folder's contents. */
+export async function listExtraFiles(patterns: readonly string[]): Promise<FileList> {
+  const files = new FileList()
+  for (const pattern of patterns) {
+    const matches = await expandGlob(pattern)
+    if (matches.length === 0) {
+      throw new ServeError(
+        'USAGE',
+        `--extra-files: nothing found at ${pattern}`,
+        'Give files, folders or globs, with commas between them.',
+      )
+    }
+    for (const match of matches) {
+      const path = resolve(match)
+      const stats = await statIfPresent(path)
+      if (stats?.isFile()) await files.add(basename(path), path)
+      if (!stats?.isDirectory()) continue
+      for (const [name, file] of await listFolder(path)) await files.add(name, file)
+    }
+  }
+  return files
+}

@@ -1,0 +1,88 @@
+import { createReadStream } from 'node:fs'
+import { pipeline } from 'node:stream'
+import { createGunzip } from 'node:zlib'
+import { Parser, type ReadEntry } from 'tar'
+import {
+  chunkBytes,
+  damagedArchive,
+  type EntryHeader,
+  truncatedArchive,
+  type UnpackTarget,
+} from './unpack-target.js'
+
+/** An entry's header, followed by the pieces of its content. */
+type Token = EntryHeader | Buffer
+
+const kinds: Readonly<Record<string, EntryHeader['kind']>> = {
+  File: 'file',
+  OldFile: 'file',
+  ContiguousFile: 'file',
+  Directory: 'folder',
+}
+
+export async function unpackTar(
+  path: string,
+  isGzipped: boolean,
+  target: UnpackTarget,
+): Promise<void> {
+  const file = createReadStream(path, { highWaterMark: chunkBytes })
+  // tar's own gunzip would run on the event loop.
+  const chunks = isGzipped
+    ? pipeline(file, createGunzip({ chunkSize: chunkBytes }), () => {})
+    : file
+  const tokens = tokensOf(chunks, target.signal)
+
+  async function* nextContent(size: number): AsyncIterable<Buffer> {
+    for (let left = size; left > 0; ) {
+      const { value } = await tokens.next()
+      if (!Buffer.isBuffer(value)) throw new Error(truncatedArchive)
+      left -= value.length
+      yield value
+    }
+  }
+
+  for await (const token of tokens) {
+    // Content reaches this loop only when its entry was skipped.
+    if (Buffer.isBuffer(token)) continue
+    const destination = target.admit(token)
+    if (destination !== undefined) await target.write(destination, token, nextContent(token.size))
+  }
+}
+
+/** Feeds the parser one chunk at a time, so that memory holds no more than that chunk's tokens. */
+async function* tokensOf(
+  chunks: AsyncIterable<Buffer>,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<Token, undefined> {
+  const parsed: (Token | Error)[] = []
+  let hasBegun = false
+  let hasEnded = false
+  const parser = new Parser({ strict: true, brotli: false, zstd: false })
+    .on('entry', (entry: ReadEntry) => {
+      const kind = kinds[entry.type] ?? 'link or device'
+      parsed.push({ name: entry.path, kind, size: entry.size, mode: entry.mode ?? 0 })
+      entry.on('data', (piece) => parsed.push(piece))
+    })
+    .on('ignoredEntry', ({ path, type }: ReadEntry) => {
+      parsed.push(new Error(`The entry ${JSON.stringify(path)} is a ${type}, not a plain file.`))
+    })
+    .on('error', (error: Error) => parsed.push(error))
+    .on('eof', () => {
+      hasEnded = true
+    })
+
+  for await (const chunk of chunks) {
+    signal?.throwIfAborted()
+    // The parser would inflate a second layer all at once, in memory.
+    if (!hasBegun && chunk[0] === 0x1f) throw damagedArchive('it is compressed twice')
+    hasBegun = true
+    // Reading goes on after the last entry, because gzip's checksum comes at the very end.
+    if (!hasEnded) parser.write(chunk)
+    for (const token of parsed.splice(0)) {
+      if (token instanceof Error) throw token
+      yield token
+    }
+  }
+  if (!hasEnded) throw new Error(truncatedArchive)
+  return undefined
+}

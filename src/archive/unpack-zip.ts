@@ -1,0 +1,105 @@
+import { isUtf8 } from 'node:buffer'
+import { createReadStream } from 'node:fs'
+import { pipeline } from 'node:stream'
+import { crc32, createInflateRaw } from 'node:zlib'
+import yauzl, { type Entry, type ZipFile } from 'yauzl'
+import { messageOf, systemCodeOf } from '../core/errors.js'
+import {
+  chunkBytes,
+  damagedArchive,
+  type EntryHeader,
+  truncatedArchive,
+  type UnpackTarget,
+} from './unpack-target.js'
+
+const method = { stored: 0, deflated: 8 }
+const unixType = { mask: 0o170000, file: 0o100000, folder: 0o040000 }
+
+export async function unpackZip(path: string, target: UnpackTarget): Promise<void> {
+  const zip = await yauzl
+    .openPromise(path, { autoClose: false, decodeStrings: false })
+    .catch(throwAsDamage)
+  try {
+    // The directory is checked whole first, so that a refused archive costs no unpacking.
+    const admitted = []
+    for await (const entry of entriesOf(zip)) {
+      const header = headerOf(entry)
+      const destination = target.admit(header)
+      if (destination !== undefined) admitted.push({ entry, header, destination })
+    }
+    for (const { entry, header, destination } of admitted) {
+      await target.write(destination, header, contentOf(path, zip, entry, header.name))
+    }
+  } finally {
+    zip.close()
+  }
+}
+
+async function* entriesOf(zip: ZipFile): AsyncIterable<Entry> {
+  try {
+    yield* zip.eachEntry()
+  } catch (error) {
+    throwAsDamage(error)
+  }
+}
+
+function throwAsDamage(error: unknown): never {
+  if (systemCodeOf(error) !== undefined) throw error
+  // A zip keeps its directory at the end, so that is what a cut removes.
+  const lacksDirectory = /end of central directory record|comment length/i.test(messageOf(error))
+  throw lacksDirectory ? new Error(truncatedArchive) : damagedArchive(messageOf(error))
+}
+
+function headerOf(entry: Entry): EntryHeader {
+  const { fileNameRaw, generalPurposeBitFlag, extraFields, compressionMethod } = entry
+  // Finder and `zip` write UTF-8 names without setting the flag that says so.
+  const name = isUtf8(fileNameRaw)
+    ? fileNameRaw.toString()
+    : yauzl.getFileNameLowLevel(generalPurposeBitFlag, fileNameRaw, extraFields, false)
+  if (entry.isEncrypted()) {
+    throw new Error(`The entry ${JSON.stringify(name)} is encrypted. Zip it without a password.`)
+  }
+  if (compressionMethod !== method.stored && compressionMethod !== method.deflated) {
+    throw new Error(
+      `The entry ${JSON.stringify(name)} uses compression method ${compressionMethod}. ` +
+        'Only stored and deflated entries can be read: make the archive with `ortserve archive`.',
+    )
+  }
+  const mode = entry.externalFileAttributes >>> 16
+  const type = mode & unixType.mask
+  const isPlain = type === 0 || type === unixType.file || type === unixType.folder
+  const plainKind = /[/\\]$/.test(name) || type === unixType.folder ? 'folder' : 'file'
+  return { name, kind: isPlain ? plainKind : 'link or device', size: entry.uncompressedSize, mode }
+}
+
+/** yauzl's own streams check no checksum, and read in pieces too small for gigabytes of weights. */
+async function* contentOf(
+  path: string,
+  zip: ZipFile,
+  entry: Entry,
+  name: string,
+): AsyncIterable<Buffer> {
+  let checksum = 0
+  let size = 0
+  if (entry.compressedSize > 0) {
+    const { fileDataStart: start } = await zip
+      .readLocalFileHeaderPromise(entry, { minimal: true })
+      .catch(throwAsDamage)
+    const end = start + entry.compressedSize - 1
+    const stored = createReadStream(path, { start, end, highWaterMark: chunkBytes })
+    const chunkSize = Math.min(chunkBytes, entry.uncompressedSize + 64)
+    const chunks: AsyncIterable<Buffer> =
+      entry.compressionMethod === method.stored
+        ? stored
+        : pipeline(stored, createInflateRaw({ chunkSize }), () => {})
+    for await (const chunk of chunks) {
+      size += chunk.length
+      if (size > entry.uncompressedSize) break
+      checksum = crc32(chunk, checksum)
+      yield chunk
+    }
+  }
+  const quoted = JSON.stringify(name)
+  if (size !== entry.uncompressedSize) throw damagedArchive(`${quoted} is not of its stated size`)
+  if (checksum !== entry.crc32) throw damagedArchive(`${quoted} fails its checksum`)
+}

@@ -1,0 +1,73 @@
+import { open } from 'node:fs/promises'
+import { basename } from 'node:path'
+import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
+import { explainStandIn } from '../onnx/stand-ins.js'
+import {
+  damagedArchive,
+  truncatedArchive,
+  type UnpackLimits,
+  UnpackTarget,
+  unpackLimits,
+} from './unpack-target.js'
+
+type Format = 'zip' | 'tar' | 'tar.gz'
+
+export interface UnpackOptions {
+  readonly limits?: UnpackLimits
+  readonly signal?: AbortSignal | undefined
+}
+
+/** Goes by the content, since archives are often misnamed. */
+export async function isArchive(path: string): Promise<boolean> {
+  return formatOf(await readHead(path)) !== undefined
+}
+
+/** Unpacks a zip or a tar into an empty folder, which the caller removes if this rejects. */
+export async function unpack(
+  path: string,
+  folder: string,
+  { limits = unpackLimits, signal }: UnpackOptions = {},
+): Promise<void> {
+  try {
+    const head = await readHead(path)
+    const format = formatOf(head)
+    if (format === undefined) {
+      throw new Error(
+        explainStandIn(head) ??
+          'It is neither a zip nor a tar.gz file. Make it with `ortserve archive`.',
+      )
+    }
+    const target = await UnpackTarget.at(folder, limits, signal)
+    if (format === 'zip') {
+      const { unpackZip } = await import('./unpack-zip.js')
+      await unpackZip(path, target)
+    } else {
+      const { unpackTar } = await import('./unpack-tar.js')
+      await unpackTar(path, format === 'tar.gz', target)
+    }
+  } catch (error) {
+    throw new ServeError('INVALID_MODEL', `Cannot unpack ${basename(path)}`, explainFault(error))
+  }
+}
+
+function explainFault(error: unknown): string {
+  const code = systemCodeOf(error) ?? ''
+  if (code === 'Z_BUF_ERROR') return truncatedArchive
+  return messageOf(/^(Z|TAR)_/.test(code) ? damagedArchive(messageOf(error)) : error)
+}
+
+function formatOf(head: Buffer): Format | undefined {
+  if (['PK\x03\x04', 'PK\x05\x06'].includes(head.toString('latin1', 0, 4))) return 'zip'
+  if (head[0] === 0x1f && head[1] === 0x8b) return 'tar.gz'
+  return ['ustar\0', 'ustar '].includes(head.toString('latin1', 257, 263)) ? 'tar' : undefined
+}
+
+async function readHead(path: string): Promise<Buffer> {
+  const file = await open(path)
+  try {
+    const { buffer, bytesRead } = await file.read(Buffer.alloc(512), 0, 512, 0)
+    return buffer.subarray(0, bytesRead)
+  } finally {
+    await file.close()
+  }
+}

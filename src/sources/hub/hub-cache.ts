@@ -1,0 +1,98 @@
+import { randomUUID } from 'node:crypto'
+import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { homedir } from 'node:os'
+import { dirname, join, resolve } from 'node:path'
+import { statIfPresent } from '../../archive/paths.js'
+import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
+import { isRecord } from '../../core/records.js'
+import { commitPattern, type HubFile, type Snapshot } from './hub-api.js'
+import type { HubReference } from './reference.js'
+
+const layoutVersion = 'v1'
+/** A running download writes far more often than this. */
+const abandonedAfterMs = 60 * 60 * 1000
+
+/**
+ * Hub files on disk. Every file appears whole, by a rename, and a commit's files never change, so
+ * several servers can share the cache without locks.
+ */
+export class HubCache {
+  readonly #root: string
+
+  constructor(env: NodeJS.ProcessEnv) {
+    const userCache = env.XDG_CACHE_HOME || join(env.HOME || homedir(), '.cache')
+    const base = env.HF_HOME ? join(env.HF_HOME, 'ortserve') : join(userCache, 'ortserve', 'hub')
+    this.#root = resolve(base, layoutVersion)
+  }
+
+  folderOf({ repo, commit }: Snapshot): string {
+    return join(this.#root, 'models', repo, commit)
+  }
+
+  /** The snapshot that this reference was last served from. A damaged record counts as none. */
+  async recall(reference: HubReference): Promise<Snapshot | undefined> {
+    const record: unknown = await readFile(this.#recordPath(reference), 'utf8')
+      .then(JSON.parse)
+      .catch(() => undefined)
+    return isSnapshot(record) ? record : undefined
+  }
+
+  /** Call this once the model's files are all in place. */
+  remember(reference: HubReference, snapshot: Snapshot): Promise<void> {
+    const text = JSON.stringify(snapshot)
+    return this.put(this.#recordPath(reference), (partial) => writeFile(partial, text))
+  }
+
+  async holds(path: string, { size }: HubFile): Promise<boolean> {
+    const stats = await statIfPresent(path)
+    return stats !== undefined && stats.size === (size ?? stats.size)
+  }
+
+  /** Lets `write` fill a temporary file, which then becomes `path`. */
+  async put(path: string, write: (partial: string) => Promise<void>): Promise<void> {
+    const partials = join(this.#root, 'partial')
+    const partial = join(partials, randomUUID())
+    try {
+      await mkdir(partials, { recursive: true })
+      await removeAbandoned(partials)
+      await write(partial)
+      const file = await open(partial, 'r+')
+      await file.datasync().finally(() => file.close())
+      await mkdir(dirname(path), { recursive: true })
+      await rename(partial, path)
+    } catch (error) {
+      await rm(partial, { force: true }).catch(() => {})
+      if (error instanceof ServeError || systemCodeOf(error) === undefined) throw error
+      throw new ServeError(
+        'INTERNAL',
+        `Cannot write to the hub cache in ${this.#root}`,
+        `${messageOf(error)}. Set HF_HOME to a folder that the server can write to.`,
+      )
+    }
+  }
+
+  #recordPath({ repo, revision, file }: HubReference): string {
+    const name = encodeURIComponent(file === undefined ? revision : `${revision}:${file}`)
+    return join(this.#root, 'models', repo, 'revisions', `${name}.json`)
+  }
+}
+
+/** A server that is killed in mid-download leaves its partial file. */
+async function removeAbandoned(folder: string): Promise<void> {
+  for (const name of await readdir(folder)) {
+    const stats = await statIfPresent(join(folder, name))
+    if (stats && Date.now() - stats.mtimeMs > abandonedAfterMs) {
+      await rm(join(folder, name), { force: true })
+    }
+  }
+}
+
+function isSnapshot(value: unknown): value is Snapshot {
+  return (
+    isRecord(value) &&
+    typeof value.repo === 'string' &&
+    commitPattern.test(String(value.commit)) &&
+    Array.isArray(value.files) &&
+    value.files.every((file) => isRecord(file) && typeof file.path === 'string')
+  )
+}

@@ -1,0 +1,179 @@
+import { join, posix } from 'node:path'
+import { listDataFiles } from '../../archive/external-data.js'
+import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
+import { isFile } from '../../archive/paths.js'
+import { ServeError } from '../../core/errors.js'
+import { TransferError } from '../http-client.js'
+import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
+import type { FoundModel, Opening } from '../opening.js'
+import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
+import { HubCache } from './hub-cache.js'
+import type { HubReference } from './reference.js'
+import { handlerFor, readHubFolder } from './task.js'
+
+const modulesFile = 'modules.json'
+/** What the built-in handlers read besides the pooling files. Data only: never code or settings. */
+const sideFiles = [
+  'config.json',
+  'config_sentence_transformers.json',
+  'index_to_name.json',
+  'preprocessor_config.json',
+  'special_tokens_map.json',
+  'tokenizer.json',
+  'tokenizer_config.json',
+]
+const codeOrSettings = /\.([mc]?[jt]s|py|ya?ml)$/i
+const refusalStatuses = [401, 403, 404]
+
+export async function openHubModel(reference: HubReference, opening: Opening): Promise<FoundModel> {
+  const api = new HubApi(opening)
+  try {
+    return await new HubModel(reference, api, opening).open()
+  } catch (error) {
+    throw error instanceof TransferError ? api.explain(error) : error
+  } finally {
+    await api.close()
+  }
+}
+
+/** Brings the files of one `hf://` source into the cache. */
+class HubModel {
+  readonly #cache: HubCache
+
+  constructor(
+    private readonly reference: HubReference,
+    private readonly api: HubApi,
+    private readonly opening: Opening,
+  ) {
+    this.#cache = new HubCache(opening.settings.env)
+  }
+
+  async open(): Promise<FoundModel> {
+    const known = await this.#cache.recall(this.reference)
+    const snapshot = await this.#currentSnapshot(known)
+    const directory = this.#cache.folderOf(snapshot)
+    const weights = this.#chooseWeights(snapshot)
+
+    // The small files come first, so that a model with no handler is refused before its weights.
+    const wanted = ({ path }: HubFile) => sideFiles.includes(path) || isPoolingFile(path)
+    await this.#fetch(snapshot, snapshot.files.filter(wanted), directory)
+    const handler = await this.#chooseHandler(snapshot, directory)
+    if (handler === 'text_embedding' && snapshot !== known) {
+      await this.#borrowPooling(snapshot, directory)
+    }
+
+    await this.#fetch(snapshot, [weights], directory)
+    const modelFile = join(directory, weights.path)
+    const dataFiles = await listDataFiles(modelFile)
+    const data = dataFiles.map((name) => this.#dataFile(snapshot, weights, name))
+    await this.#fetch(snapshot, data, directory)
+    if (snapshot !== known) await this.#cache.remember(this.reference, snapshot)
+
+    return {
+      directory,
+      name: posix.basename(this.reference.repo),
+      version: defaultVersion,
+      runtime: defaultRuntime,
+      handler,
+      modelFile,
+      configFile: undefined,
+      dataFiles,
+      isBare: false,
+    }
+  }
+
+  async #currentSnapshot(known: Snapshot | undefined): Promise<Snapshot> {
+    const { repo, revision } = this.reference
+    if (known && (this.api.isOffline || known.commit === revision)) return known
+    try {
+      return await this.api.snapshot(repo, revision, known)
+    } catch (error) {
+      if (known === undefined || !(error instanceof TransferError) || isRefusal(error)) throw error
+      this.opening.settings.logger.warn(
+        `Serving ${this.opening.shownUrl} from the cache, at commit ${known.commit}, because ` +
+          `the hub cannot be asked for a newer one. ${error.message}`,
+      )
+      return known
+    }
+  }
+
+  #chooseWeights({ files }: Snapshot): HubFile {
+    const { repo, file } = this.reference
+    const { shownUrl } = this.opening
+    const names = onnxFilesAmong(files.map(({ path }) => path))
+    const name = file ?? chooseOnnxFile(names, shownUrl, (one) => `Name one: ${shownUrl}/${one}`)
+    const weights = files.find(({ path }) => path === name)
+    if (weights) return weights
+    if (names.length > 0) {
+      throw new ServeError(
+        'MODEL_NOT_FOUND',
+        `Model not found at: ${shownUrl}`,
+        `${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`,
+      )
+    }
+    throw new ServeError(
+      'INVALID_MODEL',
+      `${shownUrl} has no ONNX weights`,
+      `Export them with \`optimum-cli export onnx --model ${repo} FOLDER\`, then serve FOLDER.`,
+    )
+  }
+
+  /** The model's card decides, but a classifier under any task, such as a reranker, is one. */
+  async #chooseHandler({ task }: Snapshot, directory: string): Promise<string | undefined> {
+    const evident = (await readHubFolder(directory))?.task
+    const trustsFiles = task === undefined || evident === 'text-classification'
+    return handlerFor(trustsFiles ? [task, evident] : [task], this.opening)
+  }
+
+  /** ONNX conversions often leave out how the original pools, and a guess gives wrong vectors. */
+  async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<void> {
+    if (convertedFrom === undefined || (await isFile(join(directory, modulesFile)))) return
+    const { logger } = this.opening.settings
+    const { repo } = this.reference
+    try {
+      const original = await this.api.snapshot(convertedFrom, 'main')
+      const missing = []
+      for (const file of original.files.filter(({ path }) => isPoolingFile(path))) {
+        if (!(await isFile(join(directory, file.path)))) missing.push(file)
+      }
+      // modules.json comes last: once it is there, so are the files that it points to.
+      const isLast = ({ path }: HubFile) => Number(path === modulesFile)
+      missing.sort((a, b) => isLast(a) - isLast(b))
+      await this.#fetch(original, missing, directory)
+      if (missing.length > 0) logger.info(`Took the pooling of ${repo} from ${convertedFrom}`)
+    } catch (error) {
+      if (!(error instanceof TransferError && isRefusal(error))) throw error
+      logger.warn(
+        `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot ` +
+          `be read, so the handler's default applies. ${error.message}`,
+      )
+    }
+  }
+
+  #dataFile({ files }: Snapshot, weights: HubFile, name: string): HubFile {
+    const wanted = posix.join(posix.dirname(weights.path), name)
+    const file = files.find(({ path }) => path === wanted)
+    if (file && !codeOrSettings.test(name)) return file
+    throw new ServeError(
+      'INVALID_MODEL',
+      `${weights.path} keeps its weights in ${wanted}, which is ${file ? 'no data file' : 'missing'}`,
+      `Choose another file or revision of ${this.reference.repo}, or export the model yourself.`,
+    )
+  }
+
+  async #fetch(snapshot: Snapshot, files: readonly HubFile[], directory: string): Promise<void> {
+    for (const file of files) {
+      const path = join(directory, file.path)
+      if (await this.#cache.holds(path, file)) continue
+      await this.#cache.put(path, (partial) => this.api.download(snapshot, file, partial))
+    }
+  }
+}
+
+function isPoolingFile(path: string): boolean {
+  return /^(modules|sentence_bert_config|[^/]*_Pooling\/config)\.json$/.test(path)
+}
+
+function isRefusal({ status }: TransferError): boolean {
+  return status !== undefined && refusalStatuses.includes(status)
+}

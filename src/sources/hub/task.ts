@@ -1,0 +1,70 @@
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { isFile } from '../../archive/paths.js'
+import { messageOf, ServeError } from '../../core/errors.js'
+import type { builtInHandlers } from '../../core/model-package.js'
+import { isRecord } from '../../core/records.js'
+import { decodeText } from '../../formats/text.js'
+import type { Opening } from '../opening.js'
+
+const handlersByTask = new Map<string | undefined, (typeof builtInHandlers)[number]>([
+  ['feature-extraction', 'text_embedding'],
+  ['sentence-similarity', 'text_embedding'],
+  ['text-classification', 'text_classifier'],
+  ['image-classification', 'image_classifier'],
+])
+
+export interface HubFolder {
+  /** A task by its name on the hub, else the architecture's name, if there is one. */
+  readonly task: string | undefined
+}
+
+/** Undefined unless the folder has a config.json as transformers or timm writes it. */
+export async function readHubFolder(folder: string): Promise<HubFolder | undefined> {
+  const config = await readConfig(join(folder, 'config.json'))
+  if (!isRecord(config)) return undefined
+  if (isRecord(config.pretrained_cfg)) return { task: 'image-classification' }
+  if (config.architectures === undefined && config.model_type === undefined) return undefined
+
+  const [first] = Array.isArray(config.architectures) ? config.architectures : []
+  const architecture = typeof first === 'string' ? first : ''
+  if (architecture.endsWith('ForSequenceClassification')) return { task: 'text-classification' }
+  if (architecture.includes('ForImageClassification')) return { task: 'image-classification' }
+  if (await isFile(join(folder, 'modules.json'))) return { task: 'sentence-similarity' }
+  const hasNoHead = /(?<!Head|Heads)Model$/.test(architecture)
+  if (hasNoHead && (await isFile(join(folder, 'tokenizer.json')))) {
+    return { task: 'feature-extraction' }
+  }
+  return { task: architecture || undefined }
+}
+
+async function readConfig(path: string): Promise<unknown> {
+  if (!(await isFile(path))) return undefined
+  try {
+    return JSON.parse(decodeText(await readFile(path)))
+  } catch (error) {
+    throw new ServeError(
+      'INVALID_MODEL',
+      "The model's config.json cannot be read",
+      `${messageOf(error)}. Correct it, or copy it again.`,
+    )
+  }
+}
+
+/** The handler of the first task that has one. With none, the caller must bring a handler. */
+export function handlerFor(
+  tasks: readonly (string | undefined)[],
+  { options, shownUrl }: Opening,
+): string | undefined {
+  const handler = tasks.map((task) => handlersByTask.get(task)).find(Boolean)
+  if (handler !== undefined || options.hasHandler) return handler
+  const task = tasks.find(Boolean)
+  throw new ServeError(
+    'INVALID_MODEL',
+    task === undefined
+      ? `${shownUrl} does not say what task it is for`
+      : `No built-in handler serves ${task}, the task of ${shownUrl}`,
+    'Give a handler with --handler, or with the handler parameter of the API: a file of your ' +
+      'own, or `tensor` to send and receive raw tensors.',
+  )
+}

@@ -1,0 +1,87 @@
+import { readdir } from 'node:fs/promises'
+import { basename, dirname, join } from 'node:path'
+import { requireDataFiles } from '../archive/external-data.js'
+import { defaultRuntime, defaultVersion, manifestPath } from '../archive/manifest.js'
+import { isFile, isFolder } from '../archive/paths.js'
+import { isArchive, unpack } from '../archive/unpack.js'
+import { explain, ServeError } from '../core/errors.js'
+import { readOutline } from '../onnx/outline.js'
+import { enterModelFolder, readModelFolder } from './model-folder.js'
+import type { FoundModel, Opening } from './opening.js'
+
+const archiveExtension = /\.(mar|model|zip|tar|tar\.gz|tgz)$/i
+
+/** Opens a folder, an archive or an ONNX file on this machine. */
+export async function openLocal(path: string, opening: Opening): Promise<FoundModel> {
+  if (await isFolder(path)) return openFolder(path, folderModelName(path), opening)
+  if (!(await isFile(path))) {
+    throw new ServeError('INVALID_MODEL', `${opening.shownUrl} is neither a file nor a folder`)
+  }
+  if (await isBareModel(path)) return openBareModel(path)
+  return openFolder(await unpackToScratch(path, opening), fileModelName(path), opening)
+}
+
+/** A file that is no archive is taken for ONNX, unless it is neither and has an archive's name. */
+export async function isBareModel(path: string): Promise<boolean> {
+  if (await isArchive(path)) return false
+  if (!archiveExtension.test(path)) return true
+  return readOutline(path).then(
+    () => true,
+    () => false,
+  )
+}
+
+async function openBareModel(path: string): Promise<FoundModel> {
+  return {
+    directory: dirname(path),
+    name: fileModelName(path),
+    version: defaultVersion,
+    runtime: defaultRuntime,
+    handler: undefined,
+    modelFile: path,
+    configFile: undefined,
+    dataFiles: await requireDataFiles(path),
+    isBare: true,
+  }
+}
+
+async function openFolder(root: string, name: string, opening: Opening): Promise<FoundModel> {
+  const folder = await enterModelFolder(root)
+  const wrapped = await findWrappedArchive(folder)
+  if (wrapped === undefined) return readModelFolder(folder, name, opening)
+  const inner = await enterModelFolder(await unpackToScratch(wrapped, opening))
+  return readModelFolder(inner, fileModelName(wrapped), opening)
+}
+
+/** SageMaker takes only a tar.gz, so its users put their .mar inside one. */
+async function findWrappedArchive(folder: string): Promise<string | undefined> {
+  if (await isFile(join(folder, manifestPath))) return undefined
+  const [only, ...others] = (await readdir(folder)).filter((name) =>
+    /^[^.].*\.(mar|onnx)$/i.test(name),
+  )
+  return only !== undefined && /\.mar$/i.test(only) && others.length === 0
+    ? join(folder, only)
+    : undefined
+}
+
+async function unpackToScratch(path: string, opening: Opening): Promise<string> {
+  const folder = await opening.makeFolder()
+  try {
+    await unpack(path, folder, { signal: opening.options.signal })
+    return folder
+  } catch (error) {
+    if (opening.options.namedBy === 'operator' || !(error instanceof ServeError)) throw error
+    throw new ServeError('INTERNAL', `Failed to save model: ${opening.shownUrl}`, explain(error))
+  }
+}
+
+function fileModelName(path: string): string {
+  const name = basename(path)
+  return name.replace(/\.onnx$/i.test(name) ? /\.onnx$/i : archiveExtension, '')
+}
+
+/** A snapshot in Python's Hugging Face cache is named after its commit; its parent has the name. */
+function folderModelName(path: string): string {
+  const snapshot = /[/\\]models--[^/\\]+?--([^/\\]+)[/\\]snapshots[/\\][^/\\]+$/.exec(path)
+  return snapshot?.[1] ?? basename(path)
+}

@@ -1,0 +1,56 @@
+import { constants, copyFile, link, mkdir, realpath } from 'node:fs/promises'
+import { dirname, join, relative, sep } from 'node:path'
+import { listExtraFiles, listFolder } from '../archive/file-list.js'
+import { isInside } from '../archive/paths.js'
+import { usualConfigFile } from './model-folder.js'
+import type { FoundModel, Opening } from './opening.js'
+
+/**
+ * Lays a model out afresh in a scratch folder when it cannot be served where it is: because extra
+ * files must lie beside it, or because ONNX Runtime would refuse its linked data files.
+ */
+export async function stageIfNeeded(model: FoundModel, opening: Opening): Promise<FoundModel> {
+  const extras = await listExtraFiles(opening.options.extraFiles ?? [])
+  if (extras.size === 0 && !(await hasDataLinkedOutside(model))) return model
+
+  const nameOf = (path: string): string => relative(model.directory, path).replaceAll(sep, '/')
+  const files = model.isBare ? new Map<string, string>() : await listFolder(model.directory)
+  for (const path of [model.modelFile, model.configFile, ...dataPaths(model)]) {
+    if (path !== undefined) files.set(nameOf(path), path)
+  }
+
+  const directory = await opening.makeFolder()
+  // Merged first: writing an extra over a hard link would change the user's own file.
+  for (const [name, path] of new Map([...files, ...extras])) {
+    opening.options.signal?.throwIfAborted()
+    await linkOrCopy(await realpath(path), join(directory, name))
+  }
+  const staged = (path: string | undefined) => path && join(directory, nameOf(path))
+  return {
+    ...model,
+    directory,
+    modelFile: staged(model.modelFile),
+    configFile: extras.has(usualConfigFile)
+      ? join(directory, usualConfigFile)
+      : staged(model.configFile),
+  }
+}
+
+function dataPaths({ modelFile, dataFiles }: FoundModel): string[] {
+  return modelFile === undefined ? [] : dataFiles.map((name) => join(dirname(modelFile), name))
+}
+
+async function hasDataLinkedOutside(model: FoundModel): Promise<boolean> {
+  if (model.modelFile === undefined) return false
+  const folder = await realpath(dirname(model.modelFile))
+  for (const path of dataPaths(model)) {
+    if (!isInside(folder, await realpath(path))) return true
+  }
+  return false
+}
+
+async function linkOrCopy(source: string, destination: string): Promise<void> {
+  await mkdir(dirname(destination), { recursive: true })
+  const flags = constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE
+  await link(source, destination).catch(() => copyFile(source, destination, flags))
+}

@@ -1,0 +1,69 @@
+import { randomUUID } from 'node:crypto'
+import { copyFile, link, readdir, rename, rm } from 'node:fs/promises'
+import { join } from 'node:path'
+import { statIfPresent } from '../archive/paths.js'
+import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
+import type { Opening } from './opening.js'
+
+const modelExtension = /\.(mar|model|tar\.gz|tgz|onnx)$/i
+
+export async function listStore(store: string | undefined): Promise<string[]> {
+  if (store === undefined) return []
+  const names = await readdir(store).catch((error: unknown) => {
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `Cannot read the model store ${store}`,
+      `${messageOf(error)}. Set model_store to a folder that the server can read.`,
+    )
+  })
+  const models = []
+  for (const name of names.sort()) {
+    // A volume of its own has a lost+found folder at its root.
+    if (name.startsWith('.') || ['__MACOSX', '__pycache__', 'lost+found'].includes(name)) continue
+    const stats = await statIfPresent(join(store, name))
+    if (stats?.isDirectory() || (stats?.isFile() && modelExtension.test(name))) models.push(name)
+  }
+  return models
+}
+
+export async function requireFreeName(store: string, name: string): Promise<void> {
+  if (await statIfPresent(join(store, name))) throw nameTaken(name)
+}
+
+/** Puts a whole copy of `file` in the store, or nothing, and never replaces what is there. */
+export async function keepInStore(
+  file: string,
+  store: string,
+  name: string,
+  opening: Opening,
+): Promise<void> {
+  const destination = join(store, name)
+  const partial = join(store, `.${randomUUID()}.partial`)
+  try {
+    // A file of the user's is copied, so that later edits to it leave the store's alone.
+    await copyFile(file, partial)
+    await link(partial, destination).catch(async () => {
+      await requireFreeName(store, name)
+      await rename(partial, destination)
+    })
+    opening.storedFile = destination
+  } catch (error) {
+    if (error instanceof ServeError) throw error
+    const fix = systemCodeOf(error) === 'ENOSPC' ? 'has room' : 'the server can write to'
+    throw new ServeError(
+      'INTERNAL',
+      `Failed to save model: ${opening.shownUrl}`,
+      `${messageOf(error)}. Set model_store to a folder that ${fix}.`,
+    )
+  } finally {
+    await rm(partial, { force: true }).catch(() => {})
+  }
+}
+
+function nameTaken(name: string): ServeError {
+  return new ServeError(
+    'INTERNAL',
+    `Model file already exists ${name}`,
+    `The model store has a file of that name. Register it with url=${name}, or remove it first.`,
+  )
+}

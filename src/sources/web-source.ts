@@ -1,0 +1,49 @@
+import { join } from 'node:path'
+import { unescape as percentDecode } from 'node:querystring'
+import { listDataFiles } from '../archive/external-data.js'
+import { ServeError } from '../core/errors.js'
+import { requireAllowed } from './allowed-urls.js'
+import { download } from './download.js'
+import { HttpClient, TransferError } from './http-client.js'
+import { isBareModel } from './local-model.js'
+import type { Opening } from './opening.js'
+
+/** The last segment of the URL's path, as a visible file name that holds no separator. */
+export function fileNameOf(url: URL): string {
+  const segment = url.pathname.split('/').findLast(Boolean) ?? ''
+  const name = percentDecode(segment).replace(/[/\\:\p{Cc}]/gu, '_')
+  return name.replace(/^\.+/, '') || 'model'
+}
+
+/** Downloads an archive, or an ONNX file with its data files, into scratch. Returns its path. */
+export async function downloadModel(url: URL, opening: Opening): Promise<string> {
+  const { env, logger, onProgress } = opening.settings
+  const folder = await opening.makeFolder()
+  const client = new HttpClient(env, logger, opening.options.signal)
+  const checkUrl = (hop: URL): void => requireAllowed(hop, opening)
+
+  async function fetchFile(from: URL, name: string, context = ''): Promise<void> {
+    try {
+      await download(client, from, join(folder, name), { name, onProgress, checkUrl })
+    } catch (error) {
+      if (!(error instanceof TransferError)) throw error
+      const message = `Failed to download archive from: ${opening.shownUrl}`
+      throw new ServeError('DOWNLOAD_FAILED', message, context + error.message)
+    }
+  }
+
+  try {
+    const name = fileNameOf(url)
+    await fetchFile(url, name)
+    const path = join(folder, name)
+    for (const dataFile of (await isBareModel(path)) ? await listDataFiles(path) : []) {
+      const beside = new URL(dataFile.split('/').map(encodeURIComponent).join('/'), url)
+      // A signature that covers a whole container holds for the data files too.
+      beside.search = url.search
+      await fetchFile(beside, dataFile, `${name} needs its data file ${dataFile} beside it, but: `)
+    }
+    return path
+  } finally {
+    await client.close()
+  }
+}
