@@ -1,0 +1,100 @@
+import { basename, dirname, join } from 'node:path'
+import { ServeError } from '../core/errors.js'
+import { builtInHandlers } from '../core/model-package.js'
+import { requireDataFiles } from './external-data.js'
+import { type FileList, listExtraFiles } from './file-list.js'
+import { type Manifest, manifestPath } from './manifest.js'
+import { isFile } from './paths.js'
+
+/** What goes into an archive. Files are paths on disk. */
+export interface ArchiveRequest {
+  readonly modelName: string
+  readonly version: string
+  readonly runtime: string
+  readonly handler?: string | undefined
+  readonly serializedFile?: string | undefined
+  readonly modelFile?: string | undefined
+  readonly requirementsFile?: string | undefined
+  readonly configFile?: string | undefined
+  readonly extraFiles?: readonly string[] | undefined
+}
+
+export interface ArchiveContents {
+  readonly manifest: Manifest
+  readonly files: FileList
+}
+
+const recordedHandlers: readonly string[] = [
+  ...builtInHandlers,
+  'base_handler',
+  'dali_image_classifier',
+  'image_segmenter',
+  'object_detector',
+  'trt_llm_handler',
+  'vllm_handler',
+  'BaseHandler',
+  'TorchScriptHandler',
+]
+
+export async function gatherContents(request: ArchiveRequest): Promise<ArchiveContents> {
+  const { modelName, runtime, serializedFile, handler = 'tensor' } = request
+  if (!/^[A-Za-z0-9][\w.-]*$/.test(modelName)) {
+    throw new ServeError(
+      'USAGE',
+      `--model-name: ${JSON.stringify(modelName)} is not a valid name`,
+      'Start with a letter or a digit, then use letters, digits, "_", "-" and ".".',
+    )
+  }
+  const modelVersion = request.version.trim()
+  if (modelVersion === '') throw new ServeError('USAGE', '--version is empty', 'Give one: 1.0.')
+
+  const files = await listExtraFiles(request.extraFiles ?? [])
+  // An unpacked archive given as extra files brings its old manifest.
+  files.delete(manifestPath)
+  async function include(flag: string, path: string | undefined): Promise<string | undefined> {
+    if (path === undefined) return undefined
+    if (!(await isFile(path))) throw new ServeError('USAGE', `${flag}: there is no file at ${path}`)
+    await files.add(basename(path), path)
+    return basename(path)
+  }
+
+  const manifest = {
+    runtime,
+    modelName,
+    serializedFile: await include('--serialized-file', serializedFile),
+    handler: basename(handler),
+    modelFile: await include('--model-file', request.modelFile),
+    modelVersion,
+    requirementsFile: await include('--requirements-file', request.requirementsFile),
+    configFile: await include('--config-file', request.configFile),
+  }
+  if (!recordedHandlers.includes(handler)) await include('--handler', await handlerFile(handler))
+  if (serializedFile !== undefined && /\.onnx$/i.test(serializedFile)) {
+    for (const name of await requireDataFiles(serializedFile)) {
+      await files.add(name, join(dirname(serializedFile), name))
+    }
+  }
+  requireNoFileAsFolder([manifestPath, ...files.keys()])
+  return { manifest, files }
+}
+
+/** A handler is a file, or a Python module without its extension; `:function` may follow. */
+async function handlerFile(handler: string): Promise<string> {
+  const module = handler.replace(/:\w+$/, '')
+  const path = /\.(js|mjs|cjs|ts|py)$/.test(module) ? module : `${module}.py`
+  if (await isFile(path)) return path
+  throw new ServeError(
+    'USAGE',
+    `--handler: there is no file at ${path}`,
+    `Give a .js, .mjs, .cjs, .ts or .py file, or one of ${builtInHandlers.join(', ')}.`,
+  )
+}
+
+function requireNoFileAsFolder(names: readonly string[]): void {
+  const folders = new Set(
+    names.flatMap((name) => [...name.matchAll(/\//g)].map(({ index }) => name.slice(0, index))),
+  )
+  const clash = names.find((name) => folders.has(name))
+  if (clash === undefined) return
+  throw new ServeError('USAGE', `A file and a folder would both be named ${clash}`, 'Rename one.')
+}

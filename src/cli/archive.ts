@@ -1,0 +1,67 @@
+import { type Command, Option } from 'commander'
+import type { ArchiveRequest } from '../archive/contents.js'
+import { type ArchiveFormat, archiveExtensions } from '../archive/formats.js'
+import { defaultRuntime, runtimes } from '../archive/manifest.js'
+
+interface ArchiveFlags extends ArchiveRequest {
+  readonly exportPath: string
+  readonly archiveFormat: ArchiveFormat
+  readonly force?: boolean
+}
+
+const example = `
+Example:
+  ortserve archive --model-name resnet --version 1.0 --serialized-file resnet.onnx \\
+    --handler image_classifier --extra-files index_to_name.json --export-path model-store`
+
+export function addArchiveCommand(program: Command): void {
+  program
+    .command('archive')
+    .description("pack a model into an archive, with torch-model-archiver's flags")
+    .requiredOption('--model-name <name>', 'the name to serve it under, and of the archive')
+    .requiredOption('-v, --version <version>', "the model's version, such as 1.0")
+    .option('--serialized-file <file>', 'the ONNX file; its external data files come along')
+    .option(
+      '--handler <handler>',
+      'a built-in name, or a .js, .mjs, .cjs, .ts or .py file',
+      'tensor',
+    )
+    .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)
+    .option('-c, --config-file <file>', "the model's YAML config")
+    .option('--model-file <file>', 'a Python file that defines the model')
+    .option('-r, --requirements-file <file>', 'the packages that a Python handler needs')
+    .addOption(
+      new Option('--runtime <runtime>', 'recorded in the manifest')
+        .choices(runtimes)
+        .default(defaultRuntime),
+    )
+    .option('--export-path <folder>', 'where to write; it is made if missing', '.')
+    .addOption(
+      new Option('--archive-format <format>', 'NAME.mar, the same uncompressed, a tar.gz, a folder')
+        .choices(Object.keys(archiveExtensions))
+        .default('default'),
+    )
+    .option('-f, --force', 'replace an archive of the same name')
+    .addHelpText('after', example)
+    .action(archive)
+}
+
+function addToList(list: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, ...list.split(',').map((item) => item.trim())].filter(Boolean)
+}
+
+async function archive(flags: ArchiveFlags): Promise<void> {
+  const { exportPath, archiveFormat: format, force = false, ...request } = flags
+  const { writeArchive } = await import('../archive/write.js')
+  // An interrupted run removes its partial file before it exits.
+  const interruption = new AbortController()
+  const interrupt = (): void => interruption.abort()
+  process.once('SIGINT', interrupt).once('SIGTERM', interrupt)
+  try {
+    const { signal } = interruption
+    const path = await writeArchive(request, { format, exportPath, force, signal })
+    process.stdout.write(`Wrote ${path}\n`)
+  } finally {
+    process.off('SIGINT', interrupt).off('SIGTERM', interrupt)
+  }
+}

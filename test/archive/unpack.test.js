@@ -1,0 +1,120 @@
+import { mkdirSync, mkdtempSync, readdirSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { buffer } from 'node:stream/consumers'
+import { gzipSync } from 'node:zlib'
+import fc from 'fast-check'
+import t from 'tap'
+import yazl from 'yazl'
+import { unpack } from '../../dist/src/archive/unpack.js'
+import { readTree, tarGzOf, tarOf, zipOf } from '../support/archives.js'
+import { tempFolder } from '../support/files.js'
+import { failureOf } from '../support/sources.js'
+
+const root = tempFolder(t)
+const packers = { zip: zipOf, tar: tarOf, 'tar.gz': tarGzOf }
+
+function prepare(bytes) {
+  const around = mkdtempSync(join(root, 'case-'))
+  const [archive, folder] = [join(around, 'a.mar'), join(around, 'out')]
+  writeFileSync(archive, bytes)
+  mkdirSync(folder)
+  return { around, archive, folder }
+}
+
+async function unpacked(bytes, options) {
+  const { archive, folder } = prepare(bytes)
+  await unpack(archive, folder, options)
+  return readTree(folder)
+}
+
+const faultOf = async (bytes, options) => (await failureOf(unpacked(bytes, options))).detail
+
+for (const [format, pack] of Object.entries(packers)) {
+  t.test(format, async (t) => {
+    const weights = Buffer.alloc(3_000_001, 'weights')
+    const files = { 'a/b/größe.txt': Buffer.from('x'), empty: Buffer.alloc(0), weights }
+    const litter = { '__MACOSX/._weights': 'x', 'a/.DS_Store': 'x', '._weights': 'x' }
+    const tree = await unpacked(pack({ ...litter, ...files }))
+    t.same(Object.keys(tree).sort(), Object.keys(files), 'unpacks all but what Finder adds')
+    t.ok(Object.entries(files).every(([name, content]) => content.equals(tree[name])))
+
+    for (const name of ['../out-sibling/x', 'a/../../x', '..\\x', join(root, 'x'), 'C:\\x']) {
+      t.match(await faultOf(pack({ [name]: 'x' })), /leads outside the archive/, name)
+    }
+
+    const three = pack({ a: '12345', b: '12345', c: '12345' })
+    t.match(await faultOf(three, { limits: { entries: 2, bytes: 15 } }), /more than 2 entries/)
+    t.match(await faultOf(three, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
+    await t.resolves(unpacked(three, { limits: { entries: 3, bytes: 15 } }))
+
+    const cuts = fc.integer({ min: format === 'tar' ? 512 : 4, max: three.length - 1 })
+    const saysTruncated = async (length) =>
+      /truncated/.test(await faultOf(three.subarray(0, length)))
+    await t.resolves(fc.assert(fc.asyncProperty(cuts, saysTruncated), { seed: 2, numRuns: 60 }))
+
+    const { archive, folder } = prepare(pack({ 'run.sh': 'x' }, { 'run.sh': { mode: 0o4755 } }))
+    await unpack(archive, folder)
+    t.equal(statSync(join(folder, 'run.sh')).mode & 0o4100, 0o100, 'executable, but not setuid')
+  })
+
+  t.test(`no ${format} entry is written outside its folder`, async (t) => {
+    const part = fc.constantFrom('..', '.', '/', '/', '\\', 'a', 'out', 'out2', ' ', 'C:', '...')
+    const name = fc.array(part, { minLength: 1, maxLength: 6 }).map((parts) => parts.join(''))
+    // Behind a plain first part, even a name that got through could not leave the test's folder.
+    const names = fc.array(name, { minLength: 1, maxLength: 3 })
+    const property = fc.asyncProperty(names, async (entries) => {
+      const files = Object.fromEntries(entries.map((entry) => [`top/${entry}`, 'x']))
+      const { around, archive, folder } = prepare(pack(files))
+      await unpack(archive, folder).catch((error) => {
+        if (error.code !== 'INVALID_MODEL') throw error
+      })
+      return readdirSync(around).sort().join() === 'a.mar,out'
+    })
+    await t.resolves(fc.assert(property, { seed: 3, numRuns: 150 }))
+  })
+
+  t.test(`a damaged ${format} unpacks or gets a clear error`, async (t) => {
+    const whole = pack({ 'a/b.txt': 'some text '.repeat(9), c: 'more' })
+    const edits = fc.array(fc.tuple(fc.nat(whole.length - 1), fc.nat(255)), { maxLength: 3 })
+    const property = fc.asyncProperty(edits, (changes) => {
+      const damaged = Buffer.from(whole)
+      for (const [at, byte] of changes) damaged[at] = byte
+      return unpacked(damaged).then(Boolean, ({ code }) => code === 'INVALID_MODEL')
+    })
+    await t.resolves(fc.assert(property, { seed: 4, numRuns: 200 }))
+  })
+}
+
+t.test('reads zip64, and the backslashes that Windows tools write', async (t) => {
+  const zip = new yazl.ZipFile()
+  zip.addBuffer(Buffer.from('wide'), 'a', { forceZip64Format: true })
+  zip.end({ forceZip64Format: true })
+  t.same(await unpacked(await buffer(zip.outputStream)), { a: Buffer.from('wide') })
+  t.same(await unpacked(zipOf({ 'a\\': '', 'a\\b': 'x' })), { 'a/b': Buffer.from('x') })
+})
+
+t.test('refuses links', async (t) => {
+  t.match(await faultOf(zipOf({ a: 'b' }, { a: { mode: 0o120777 } })), /"a" is a link/)
+  for (const type of ['SymbolicLink', 'Link']) {
+    t.match(await faultOf(tarGzOf({ a: '' }, { a: { type, linkpath: 'b' } })), /"a" is a link/)
+  }
+})
+
+t.test('notices content that is not what was packed', async (t) => {
+  const zip = zipOf({ a: 'precious' }, { a: { method: 0 } })
+  zip[zip.indexOf('precious')] ^= 1
+  t.match(await faultOf(zip), /"a" fails its checksum/)
+  t.match(await faultOf(zipOf({ a: Buffer.alloc(1e6) }, { a: { size: 10 } })), /stated size/)
+
+  const tarGz = gzipSync(tarOf({ a: 'precious' }), { level: 0 })
+  tarGz[tarGz.indexOf('precious')] ^= 1
+  t.match(await faultOf(tarGz), /damaged/)
+})
+
+t.test('names what it cannot read', async (t) => {
+  t.match(await faultOf(zipOf({ a: 'x' }, { a: { flags: 1 } })), /encrypted/)
+  t.match(await faultOf(zipOf({ a: 'x' }, { a: { method: 9 } })), /compression method 9/)
+  t.match(await faultOf(gzipSync(tarGzOf({ a: 'x' }))), /compressed twice/)
+  t.match(await faultOf('version https://git-lfs.github.com/spec/v1\n'), /Git LFS pointer/)
+  t.match(await faultOf('plain text'), /neither a zip nor a tar\.gz/)
+})
