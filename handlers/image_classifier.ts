@@ -9,7 +9,7 @@ import { imageInputOf, layouts } from './image/model-input.js'
 import type { Pixels, Size } from './image/pixels.js'
 import { tensorMaker } from './image/to-tensor.js'
 import { planTransform, transformSchema } from './image/transform.js'
-import { count, oneOf } from './shared/fields.js'
+import { count, flag, oneOf } from './shared/fields.js'
 import { requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 
@@ -18,13 +18,18 @@ const schema = {
   ...classifierSchema,
   layout: oneOf(...layouts),
   maxPixels: count,
+  fastShrink: flag,
 }
 
 async function load(context: HandlerContext) {
   const settings = { topK: 5, maxPixels: 64_000_000, ...readSettings(context, schema) }
-  const { maxPixels } = settings
+  const { maxPixels, fastShrink = false } = settings
   const input = imageInputOf(requireSession(context), settings.layout)
   const transform = planTransform(context, input, settings)
+  const { resize } = transform
+  // At twice the final size, most of the filtering is still done with the model's own kernel.
+  const shrinkTo =
+    fastShrink && resize ? { height: 2 * resize.height, width: 2 * resize.width } : undefined
   const toTensor = tensorMaker(input, transform)
   const sampleSize = outputSize(transform) ?? input.size ?? square(224)
   const samples = [stripes(sampleSize, 1, 255), stripes(sampleSize, 37, 96)].map(toTensor)
@@ -37,7 +42,7 @@ async function load(context: HandlerContext) {
     const image = imageIn(request)
     if (Array.isArray(image)) return listToTensor(image, input)
     const tensors = Promise.resolve(lanes.shift())
-      .then(() => decodeImage(image, maxPixels))
+      .then(() => decodeImage(image, { maxPixels, shrinkTo }))
       .then(toTensor)
     lanes.push(tensors.then(forget, forget))
     return tensors
@@ -46,7 +51,7 @@ async function load(context: HandlerContext) {
   const declaration: Declaration = {
     outputs: [classifier.output],
     samples,
-    settings: { ...transform, layout: input.layout, maxPixels, ...classifier.settings },
+    settings: { ...transform, layout: input.layout, maxPixels, fastShrink, ...classifier.settings },
   }
   return { declaration, prepare, classifier }
 }

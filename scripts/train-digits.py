@@ -4,6 +4,8 @@ Needs scikit-learn, onnx and Pillow. The data is scikit-learn's copy of "Optical
 Handwritten Digits" (E. Alpaydin and C. Kaynak, 1998, UCI Machine Learning Repository, CC BY 4.0).
 """
 
+# The import sorter would take onnx for the project's own src/onnx.
+# isort: skip_file
 from pathlib import Path
 
 import numpy as np
@@ -40,19 +42,29 @@ def to_onnx(network: MLPClassifier) -> onnx.ModelProto:
     graph = helper.make_graph(
         [
             helper.make_node("Flatten", ["image"], ["pixels"]),
-            helper.make_node("Gemm", ["pixels", "hidden_weights", "hidden_bias"], ["sums"]),
+            helper.make_node(
+                "Gemm", ["pixels", "hidden_weights", "hidden_bias"], ["sums"]
+            ),
             helper.make_node("Relu", ["sums"], ["hidden"]),
-            helper.make_node("Gemm", ["hidden", "output_weights", "output_bias"], ["logits"]),
+            helper.make_node(
+                "Gemm", ["hidden", "output_weights", "output_bias"], ["logits"]
+            ),
         ],
         "digits",
-        [helper.make_tensor_value_info("image", TensorProto.FLOAT, ["N", 1, SIDE, SIDE])],
+        [
+            helper.make_tensor_value_info(
+                "image", TensorProto.FLOAT, ["N", 1, SIDE, SIDE]
+            )
+        ],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["N", 10])],
         [
             numpy_helper.from_array(array.astype(np.float32), name)
             for name, array in zip(names, arrays, strict=True)
         ],
     )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    model = helper.make_model(
+        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    )
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -77,7 +89,9 @@ def main() -> None:
 
     onnx.save(model, FOLDER / "model.onnx")
     sample = Image.fromarray(held_out[held_out_labels == SAMPLE_DIGIT][0])
-    sample.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST).save(FOLDER / "sample.png")
+    sample.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST).save(
+        FOLDER / "sample.png"
+    )
 
 
 if __name__ == "__main__":

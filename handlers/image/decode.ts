@@ -1,6 +1,6 @@
 import sharp from 'sharp'
 import { badRequest, messageOf } from '../shared/errors.js'
-import { cmykToRgb, type Pixels } from './pixels.js'
+import { cmykToRgb, type Pixels, type Size } from './pixels.js'
 
 // The server budgets the CPU, and no image is seen twice.
 sharp.concurrency(1)
@@ -19,11 +19,18 @@ export function isImage(bytes: Buffer): boolean {
   return signatures.test(bytes.toString('hex', 0, 12))
 }
 
+export interface DecodeOptions {
+  readonly maxPixels: number
+  /** Trades exactness for speed: libvips shrinks a larger image until it just covers this. */
+  readonly shrinkTo: Size | undefined
+}
+
 /**
  * Gives the upright pixels that Pillow would, since models are trained on those: at full size, with
  * no colour profile applied, and with alpha dropped rather than blended.
  */
-export async function decodeImage(bytes: Buffer, maxPixels: number): Promise<Pixels> {
+export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promise<Pixels> {
+  const { maxPixels, shrinkTo } = options
   const image = sharp(bytes, {
     autoOrient: true,
     ignoreIcc: true,
@@ -36,6 +43,7 @@ export async function decodeImage(bytes: Buffer, maxPixels: number): Promise<Pix
       `The image is ${width} x ${height}. The limits are ${maxPixels} pixels (the handler setting "maxPixels") and ${maxSide} a side.`,
     )
   }
+  if (shrinkTo) image.resize({ ...shrinkTo, fit: 'outside', withoutEnlargement: true })
   if (space === 'cmyk') image.pipelineColourspace('cmyk').toColourspace('cmyk')
   else image.removeAlpha().toColourspace(space === 'b-w' || space === 'grey16' ? 'b-w' : 'srgb')
 

@@ -3,7 +3,7 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
 import { isRecord } from '../shared/fields.js'
-import { firstNamed, formInput } from '../shared/form.js'
+import { firstNamed, payloadOf } from '../shared/form.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
@@ -16,7 +16,7 @@ export function imageIn(request: HandlerRequest): Buffer | unknown[] {
   // A client may give an image any content type.
   if (isImage(request.bytes)) return request.bytes
 
-  let value = formInput(request, names) ?? body
+  let value = payloadOf(request, names)
   while (isRecord(value)) value = firstNamed(value, names)
   if (Array.isArray(value)) return value
   if (Buffer.isBuffer(value) && isImage(value)) return value

@@ -1,5 +1,6 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
-import { badRequest } from './errors.js'
+import { badRequest, messageOf } from './errors.js'
+import { unicodeText } from './unicode.js'
 
 /** The value under the first of `names` that `record` has. */
 export function firstNamed(
@@ -27,4 +28,22 @@ export function formInput(request: HandlerRequest, names: readonly string[]): un
   const candidates = parts.length === 1 ? parts : parts.filter((part) => Buffer.isBuffer(part))
   if (candidates.length === 1) return candidates[0]
   throw badRequest(`Expected a form with one part, or with a part named ${names.join(' or ')}.`)
+}
+
+/**
+ * The form field that holds the input, else the body. Bytes that were meant as JSON are parsed or
+ * refused, so that a typing error is never taken for the input itself.
+ */
+export function payloadOf(request: HandlerRequest, names: readonly string[]): unknown {
+  const payload = formInput(request, names) ?? request.body
+  if (!Buffer.isBuffer(payload)) return payload
+  const isDeclared = /json/i.test(String(request.headers['content-type']))
+  if (!isDeclared && !/^\s*(?:[[{]\s*)+"/.test(payload.toString('latin1', 0, 64))) return payload
+  try {
+    return JSON.parse(unicodeText(payload) ?? '')
+  } catch (error) {
+    throw badRequest(
+      `The body is not valid JSON: ${messageOf(error)}. If it is plain text, send it as text/plain.`,
+    )
+  }
 }

@@ -28,8 +28,8 @@ const rolesByName: Readonly<Record<string, Role>> = {
 }
 
 const sampleTexts = [
-  'A short text.',
-  'This one is rather longer, so that the other needs padding when the two run together.',
+  'A good, short text.',
+  'This bad one is rather longer, so that the other needs padding when they run together.',
 ]
 
 export interface Encoder {
@@ -77,9 +77,9 @@ export function loadEncoder(
   const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
   const cased = (value: string) => (options.lowerCase ? lowerCase(value) : value)
 
-  function toTensors({ text, pair }: Passage): TensorInputs {
+  function toTensors({ text, pair }: Passage, limit: number): TensorInputs {
     const passage = { text: cased(prompt + text), pair: pair && cased(pair) }
-    const { ids, typeIds } = tokenizer.encode(passage, maxLength)
+    const { ids, typeIds } = tokenizer.encode(passage, limit)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
     const valueAt = {
@@ -98,6 +98,8 @@ export function loadEncoder(
     return tensors
   }
 
+  // Without a mask, only samples of one length can be joined to check the batching.
+  const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
     padding:
       hasMask && !fixed
@@ -106,11 +108,12 @@ export function loadEncoder(
           )
         : undefined,
     isFixedLength: fixed !== undefined,
-    samples: sampleTexts.map((text) => toTensors({ text })),
+    samples: sampleTexts.map((text) => toTensors({ text }, sampleLength)),
     settings: { maxLength, maxTexts, prompt },
     encode(request) {
       const passages = passagesIn(request, maxTexts)
-      return Array.isArray(passages) ? passages.map(toTensors) : toTensors(passages)
+      if (!Array.isArray(passages)) return toTensors(passages, maxLength)
+      return passages.map((passage) => toTensors(passage, maxLength))
     },
   }
 }

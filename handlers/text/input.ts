@@ -2,7 +2,7 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { badRequest } from '../shared/errors.js'
 import { isRecord, preview } from '../shared/fields.js'
-import { firstNamed, formInput } from '../shared/form.js'
+import { firstNamed, payloadOf } from '../shared/form.js'
 import { unicodeText } from '../shared/unicode.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
@@ -14,9 +14,7 @@ export interface Passage {
 }
 
 export function passagesIn(request: HandlerRequest, maxTexts: number): Passage | Passage[] {
-  const value = unwrap(
-    isPair(request.fields) ? request.fields : (formInput(request, names) ?? request.body),
-  )
+  const value = unwrap(isPair(request.fields) ? request.fields : payloadOf(request, names))
   if (!Array.isArray(value)) return toPassage(value)
   if (value.length > maxTexts) {
     throw badRequest(
