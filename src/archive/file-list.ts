@@ -25,6 +25,11 @@ export function isFinderLitter(name: string): boolean {
   return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
 }
 
+/** A name that belongs to a tool or to the file system, not to a model. */
+export function isHousekeeping(name: string): boolean {
+  return name.startsWith('.') || ['__MACOSX', '__pycache__', 'lost+found'].includes(name)
+}
+
 /** The files below `folder`, following links, without hidden folders and caches. */
 export async function listFolder(folder: string, depth = Infinity): Promise<FileList> {
   const files = new FileList()
@@ -38,8 +43,7 @@ export async function listFolder(folder: string, depth = Infinity): Promise<File
       const child = join(path, name)
       const kind = entry.isSymbolicLink() ? await statIfPresent(child) : entry
       if (kind?.isFile()) files.set(prefix + name, child)
-      const isSkipped = name.startsWith('.') || name === '__pycache__' || above.length >= depth
-      if (kind?.isDirectory() && !isSkipped) {
+      if (kind?.isDirectory() && !isHousekeeping(name) && above.length < depth) {
         await visit(child, `${prefix}${name}/`, [...above, real])
       }
     }

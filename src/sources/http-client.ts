@@ -80,10 +80,8 @@ export class HttpClient {
   }
 
   async #follow(first: URL, options: GetOptions): Promise<HttpResponse> {
-    this.#agent ??= createAgent(this.env)
     const authorization = options.authorization ?? basicAuthorization(first)
-    const signals = this.signal ? [this.signal] : []
-    if (options.isOptional) signals.push(AbortSignal.timeout(optionalWaitMs))
+    const waitMs = options.isOptional ? optionalWaitMs : this.stallMs
     let url = first
     for (let hop = 0; hop <= mostRedirects; hop++) {
       options.checkUrl?.(url)
@@ -92,13 +90,7 @@ export class HttpClient {
         'accept-encoding': 'identity',
       }
       if (authorization && url.origin === first.origin) headers.authorization = authorization
-      const response = await request(url.origin + url.pathname + url.search, {
-        dispatcher: this.#agent,
-        headers,
-        signal: AbortSignal.any(signals),
-        headersTimeout: this.stallMs,
-        bodyTimeout: this.stallMs,
-      })
+      const response = await this.#send(url, headers, waitMs)
       const { statusCode: status } = response
       if (status === 200) return response
       discard(response)
@@ -112,14 +104,36 @@ export class HttpClient {
     throw new TransferError(`${first.host} redirected more than ${mostRedirects} times.`, false)
   }
 
+  /** undici heeds neither its signal nor its timeouts while it waits for a proxy's tunnel. */
+  async #send(url: URL, headers: Record<string, string>, waitMs: number): Promise<HttpResponse> {
+    this.#agent ??= createAgent(this.env)
+    const response = request(url.origin + url.pathname + url.search, {
+      dispatcher: this.#agent,
+      headers,
+      signal: this.signal,
+      headersTimeout: waitMs,
+      bodyTimeout: waitMs,
+    })
+    const settled = new AbortController()
+    const signal = AbortSignal.any(this.signal ? [this.signal, settled.signal] : [settled.signal])
+    try {
+      const first = await Promise.race([response, delay(waitMs, undefined, { signal })])
+      if (first === undefined) throw stalled()
+      return first
+    } catch (error) {
+      response.then(discard, () => {})
+      throw error
+    } finally {
+      settled.abort()
+    }
+  }
+
   #describe(error: unknown): TransferError {
     const code = systemCodeOf(error) ?? ''
     if (shortBodyCodes.includes(code)) {
       return new TransferError('The connection closed before the whole file had arrived.', true)
     }
-    if (stallCodes.includes(code) || (error instanceof Error && error.name === 'TimeoutError')) {
-      return new TransferError('The server stopped answering.', true)
-    }
+    if (stallCodes.includes(code)) return stalled()
     const cause = messageOf(error).replace(/\.$/, '') || code
     const advice = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|ETIMEDOUT)$/.test(code)
       ? ' Check the address and the network; behind a proxy, set HTTPS_PROXY.'
@@ -128,6 +142,10 @@ export class HttpClient {
         : ''
     return new TransferError(`${cause}.${advice}`, code === 'EAI_AGAIN' || code === 'ETIMEDOUT')
   }
+}
+
+function stalled(): TransferError {
+  return new TransferError('The server stopped answering.', true)
 }
 
 function discard({ body }: HttpResponse): void {

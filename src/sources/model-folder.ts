@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { requireDataFiles } from '../archive/external-data.js'
-import { isFinderLitter, listFolder } from '../archive/file-list.js'
+import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
   defaultRuntime,
   defaultVersion,
@@ -25,7 +25,7 @@ type FolderContents = Omit<FoundModel, 'directory' | 'dataFiles' | 'isBare'>
 export async function enterModelFolder(root: string): Promise<string> {
   let folder = root
   for (let depth = 0; depth < deepestWrapping; depth++) {
-    const names = (await readdir(folder)).filter((n) => !n.startsWith('.') && !isFinderLitter(n))
+    const names = (await readdir(folder)).filter((name) => !isHousekeeping(name))
     await refuseTritonLayout(folder, names)
     const [only] = names
     if (only === undefined || names.length > 1 || only === 'MAR-INF') break

@@ -5,6 +5,5 @@ export function redactUrl(source: string | URL): string {
   if (scheme === undefined || rest === undefined) return text
   // In a URL that does not parse, a password may hold the characters that would end the host.
   const credentials = URL.canParse(text) ? /^[^/?#]*@/ : /^.*@/s
-  const isHubName = /hf:/i.test(scheme) && /^[\w.-]+(\/|@|$)/.test(rest)
-  return scheme + (isHubName ? rest : rest.replace(credentials, '')).replace(/[?#].*$/s, '')
+  return scheme + rest.replace(credentials, '').replace(/[?#].*$/s, '')
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { copyFile, link, readdir, rename, rm } from 'node:fs/promises'
 import { join } from 'node:path'
+import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Opening } from './opening.js'
@@ -18,8 +19,7 @@ export async function listStore(store: string | undefined): Promise<string[]> {
   })
   const models = []
   for (const name of names.sort()) {
-    // A volume of its own has a lost+found folder at its root.
-    if (name.startsWith('.') || ['__MACOSX', '__pycache__', 'lost+found'].includes(name)) continue
+    if (isHousekeeping(name)) continue
     const stats = await statIfPresent(join(store, name))
     if (stats?.isDirectory() || (stats?.isFile() && modelExtension.test(name))) models.push(name)
   }

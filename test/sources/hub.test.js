@@ -1,4 +1,4 @@
-import { readdirSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
+import { readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { parseHubReference } from '../../dist/src/sources/hub/reference.js'
@@ -182,6 +182,10 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.same(namesIn((await open('hf://org/tuned')).directory), own)
   t.same(namesIn((await open('hf://org/orphan')).directory), own)
   t.match(logs.at(-1), /org\/gone cannot be read/)
+
+  rmSync(directory, { recursive: true })
+  await open('hf://org/converted')
+  t.ok(namesIn(directory).includes('modules.json'), 'also after its folder was deleted')
 
   hub.routes['/api/models/org/base/revision/main'] = answer(400)
   await t.resolves(open('hf://org/converted'), 'the base is not asked again')

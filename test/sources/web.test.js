@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
@@ -152,4 +153,17 @@ t.test('stops in mid-download when its signal fires', async (t) => {
   const failure = await failureOf(register(`${host.url}/m.mar`, { signal: stop.signal }))
   t.equal(failure.code, 'CANCELLED')
   t.same([stored(), scratchFolders()], [[], []])
+})
+
+t.test('stops while a proxy leaves its tunnel unanswered', async (t) => {
+  const proxy = await webHost(t)
+  const stop = new AbortController()
+  const { open } = setUp(t, {}, { env: { HTTPS_PROXY: proxy.url } })
+  const target = new URL(proxy.url).host
+  const failure = failureOf(open(`https://${target}/m.mar`, { signal: stop.signal }))
+  const [request, socket] = await once(proxy.server, 'connect')
+  t.equal(request.url, target)
+  stop.abort()
+  t.equal((await failure).code, 'CANCELLED')
+  socket.destroy()
 })

@@ -20,7 +20,7 @@ export async function webHost(t, routes = {}, fallback = answer(404)) {
   await once(server.listen(0, '127.0.0.1'), 'listening')
   const close = () => new Promise((resolve) => server.close(resolve).closeAllConnections())
   t.teardown(close)
-  return { url: `http://127.0.0.1:${server.address().port}`, routes, requests, close }
+  return { url: `http://127.0.0.1:${server.address().port}`, server, routes, requests, close }
 }
 
 export function answer(status, headers) {

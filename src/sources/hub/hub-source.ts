@@ -58,12 +58,13 @@ class HubModel {
     const wanted = ({ path }: HubFile) => sideFiles.includes(path) || isPoolingFile(path)
     await this.#fetch(snapshot, snapshot.files.filter(wanted), directory)
     const handler = await this.#chooseHandler(snapshot, directory)
-    if (handler === 'text_embedding' && snapshot !== known) {
+    const modelFile = join(directory, weights.path)
+    // Weights arrive after the pooling, so cached weights show that it has been settled.
+    if (handler === 'text_embedding' && !(await isFile(modelFile))) {
       await this.#borrowPooling(snapshot, directory)
     }
 
     await this.#fetch(snapshot, [weights], directory)
-    const modelFile = join(directory, weights.path)
     const dataFiles = await listDataFiles(modelFile)
     const data = dataFiles.map((name) => this.#dataFile(snapshot, weights, name))
     await this.#fetch(snapshot, data, directory)
