@@ -1,0 +1,89 @@
+import type { Handler, HandlerRequest } from '../src/core/handler.js'
+import type { TensorInput, TensorMetadata, Tensors } from '../src/core/tensor.js'
+import { badRequest } from './shared/errors.js'
+import { isRecord } from './shared/fields.js'
+import { describeTensor, requireSession } from './shared/session.js'
+import { readSettings } from './shared/settings.js'
+import { fromNestedLists, toNestedLists } from './tensor/nested-lists.js'
+import { readJson } from './tensor/read-json.js'
+
+let signature: readonly TensorMetadata[] = []
+let takesLongIntegers = false
+
+/** The requests that came as `instances`, and how many each had. */
+const instanceCounts = new WeakMap<HandlerRequest, number>()
+
+export default {
+  initialize(context) {
+    readSettings(context, {})
+    signature = requireSession(context).inputMetadata
+    takesLongIntegers = signature.some(({ type }) => type === 'int64' || type === 'uint64')
+  },
+
+  preprocess(request) {
+    const json = readJson(request, takesLongIntegers)
+    let columns: Record<string, unknown>
+    if (isRecord(json) && json.inputs !== undefined && json.instances === undefined) {
+      columns = byName(json.inputs)
+    } else if (isRecord(json) && Array.isArray(json.instances) && json.inputs === undefined) {
+      const rows = json.instances.map(byName)
+      columns = Object.fromEntries(
+        signature.map(({ name }) => [name, rows.map((row) => row[name])]),
+      )
+      instanceCounts.set(request, rows.length)
+    } else {
+      throw wrongInputs(
+        'The body must be either {"inputs": {NAME: values}} or {"instances": [rows]}.',
+      )
+    }
+    const inputs: Record<string, TensorInput> = {}
+    for (const input of signature) inputs[input.name] = fromNestedLists(columns[input.name], input)
+    return inputs
+  },
+
+  postprocess(tensors, request) {
+    const count = instanceCounts.get(request)
+    if (count !== undefined) return { predictions: toPredictions(tensors, count) }
+    const outputs: Record<string, unknown> = {}
+    for (const [name, tensor] of Object.entries(tensors)) outputs[name] = toNestedLists(tensor)
+    return { outputs }
+  },
+} satisfies Handler
+
+/** A value for each input of the model. Where there is one input, its name may be left out. */
+function byName(given: unknown): Record<string, unknown> {
+  if (!isRecord(given)) {
+    const [only] = signature
+    if (only !== undefined && signature.length === 1) return { [only.name]: given }
+    throw wrongInputs('Each input must be given by name.')
+  }
+  const unknown = Object.keys(given).find((key) => !signature.some(({ name }) => name === key))
+  if (unknown !== undefined)
+    throw wrongInputs(`There is no input ${JSON.stringify(unknown.slice(0, 80))}.`)
+  const missing = signature.find(({ name }) => !Object.hasOwn(given, name))
+  if (missing !== undefined) throw wrongInputs(`Input "${missing.name}" is missing.`)
+  return given
+}
+
+function wrongInputs(problem: string): Error {
+  return badRequest(
+    `${problem} The model expects ${signature.map(describeTensor).join(', ') || 'no inputs'}.`,
+  )
+}
+
+/** One prediction per instance: the row of the only output, or the rows of all by name. */
+function toPredictions(tensors: Tensors, count: number): unknown {
+  const outputs = Object.entries(tensors).map(
+    ([name, tensor]) => [name, toNestedLists(tensor)] as const,
+  )
+  if (outputs.length === 1) return outputs[0]?.[1]
+  const rowOf = ([name, rows]: (typeof outputs)[number], row: number): [string, unknown] => {
+    if (Array.isArray(rows) && rows.length === count) return [name, rows[row]]
+    throw badRequest(
+      `Output "${name}" does not have a row per instance. Send {"inputs": ...} instead.`,
+    )
+  }
+  return Array.from({ length: count }, (_, row) =>
+    Object.fromEntries(outputs.map((it) => rowOf(it, row))),
+  )
+}

@@ -1,0 +1,40 @@
+import type { ErrorCode, Failure } from '../../core/errors.js'
+
+const internal = 'InternalServerException'
+
+/** TorchServe's status and exception name for each kind of failure. */
+const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string]>> = {
+  BAD_REQUEST: [400, 'BadRequestException'],
+  CANCELLED: [499, 'ClientClosedRequestException'],
+  CLEANUP_TIMEOUT: [408, 'RequestTimeoutException'],
+  CONFLICT: [409, 'ConflictStatusException'],
+  DEADLINE_EXCEEDED: [504, 'GatewayTimeoutException'],
+  DEFAULT_VERSION_IN_USE: [403, 'InvalidModelVersionException'],
+  DOWNLOAD_FAILED: [400, 'DownloadArchiveException'],
+  HANDLER_FAILED: [503, internal],
+  INTERNAL: [500, internal],
+  INVALID_CONFIG: [400, 'InvalidModelException'],
+  INVALID_KEY: [400, 'InvalidKeyException'],
+  INVALID_MODEL: [400, 'InvalidModelException'],
+  LOAD_FAILED: [500, internal],
+  METHOD_NOT_ALLOWED: [405, 'MethodNotAllowedException'],
+  MODEL_NOT_FOUND: [404, 'ModelNotFoundException'],
+  REQUEST_TOO_LARGE: [413, 'RequestTooLargeException'],
+  ROUTE_NOT_FOUND: [404, 'ResourceNotFoundException'],
+  UNAVAILABLE: [503, 'ServiceUnavailableException'],
+  USAGE: [400, 'BadRequestException'],
+  VERSION_NOT_FOUND: [404, 'ModelVersionNotFoundException'],
+  WORKER_DIED: [500, internal],
+}
+
+export interface ErrorBody {
+  readonly code: number
+  readonly type: string
+  readonly message: string
+  readonly detail: string | undefined
+}
+
+export function toErrorBody({ code, status, message, detail }: Failure): ErrorBody {
+  const [usualStatus, type] = answers[code]
+  return { code: status ?? usualStatus, type, message, detail }
+}

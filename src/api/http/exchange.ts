@@ -1,0 +1,170 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import { type Failure, messageOf, ServeError } from '../../core/errors.js'
+import type { Payload } from '../../core/inference.js'
+import type { Logger } from '../../core/logger.js'
+import { toErrorBody } from './error-body.js'
+
+export interface ExchangeOptions {
+  readonly logger: Logger
+  readonly logsAccess: boolean
+  readonly maxRequestBytes: number
+  countResponse(status: number): void
+  isClosing(): boolean
+}
+
+const noBody = Buffer.alloc(0)
+
+/**
+ * One request and its response. Every answer leaves through here, so each gets its request id, its
+ * count and its log line, without the cost of fastify's per-request hooks.
+ */
+export class Exchange {
+  readonly id: string
+  readonly raw: IncomingMessage
+  readonly #request: FastifyRequest
+  readonly #response: ServerResponse
+  readonly #options: ExchangeOptions
+  readonly #startedAt = performance.now()
+  #isOver = false
+
+  constructor(request: FastifyRequest, reply: FastifyReply, options: ExchangeOptions) {
+    reply.hijack()
+    this.id = request.id
+    this.raw = request.raw
+    this.#request = request
+    this.#response = reply.raw
+    this.#options = options
+  }
+
+  /** A part of the path that the route names. */
+  param(name: string): string | undefined {
+    return (this.#request.params as Record<string, string | undefined>)[name]
+  }
+
+  /** The first value of each query parameter. */
+  get query(): Record<string, string> {
+    const all = Object.entries(this.#request.query as Record<string, string | string[]>)
+    return Object.fromEntries(all.map(([name, value]) => [name, [value].flat()[0] ?? '']))
+  }
+
+  queryValues(name: string): string[] {
+    return [
+      (this.#request.query as Record<string, string | string[] | undefined>)[name] ?? [],
+    ].flat()
+  }
+
+  /** Runs part of a route. What it throws or rejects with becomes the answer. */
+  guard(step: () => unknown): void {
+    try {
+      const result = step()
+      if (result instanceof Promise) result.catch((error: unknown) => this.#failWith(error))
+    } catch (error) {
+      this.#failWith(error)
+    }
+  }
+
+  /** Reads the body as bytes, whatever the method and the content type, and goes on under `guard`. */
+  withBody(next: (body: Buffer) => unknown): void {
+    const { raw } = this
+    const limit = this.#options.maxRequestBytes
+    const chunks: Buffer[] = []
+    let length = 0
+    const refuse = (): void => {
+      const message = `The request is larger than max_request_size (${limit} bytes).`
+      this.fail({ code: 'REQUEST_TOO_LARGE', message })
+    }
+    if (Number(raw.headers['content-length']) > limit) {
+      refuse()
+      return
+    }
+    raw.on('data', (chunk: Buffer) => {
+      length += chunk.length
+      if (length <= limit) chunks.push(chunk)
+      else refuse()
+    })
+    raw.on('end', () => {
+      if (length > limit) return
+      this.guard(() =>
+        next(chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? noBody)),
+      )
+    })
+  }
+
+  /** Also called after a finished answer. */
+  onClose(listener: () => void): void {
+    if (this.#response.closed) listener()
+    else this.#response.on('close', listener)
+  }
+
+  sendJson(status: number, value: unknown, serverTiming?: string): void {
+    const data = `${JSON.stringify(value, null, 2)}\n`
+    this.send(status, { contentType: 'application/json', data }, serverTiming)
+  }
+
+  /** The whole answer, or the last chunk of a stream. */
+  send(
+    status: number,
+    { contentType, data }: Payload,
+    serverTiming?: string,
+    error?: string,
+  ): void {
+    if (this.#isOver) return
+    if (!this.#response.headersSent) {
+      const headers = this.#headers(contentType, serverTiming)
+      headers.push('content-length', String(Buffer.byteLength(data)))
+      this.#response.writeHead(status, headers)
+    }
+    this.#response.end(data)
+    this.#record(status, error)
+  }
+
+  sendChunk({ contentType, data }: Payload, serverTiming?: string): void {
+    if (!this.#response.headersSent)
+      this.#response.writeHead(200, this.#headers(contentType, serverTiming))
+    this.#response.write(data)
+  }
+
+  fail(failure: Failure, serverTiming?: string): void {
+    if (this.#isOver) return
+    const body = toErrorBody(failure)
+    const error = body.detail ?? body.message
+    if (this.#response.headersSent || failure.code === 'CANCELLED') {
+      // A stream's status has gone out, so only a broken connection can tell the caller.
+      this.#response.socket?.destroySoon()
+      this.#record(body.code, error)
+      return
+    }
+    const data = `${JSON.stringify(body, null, 2)}\n`
+    this.send(body.code, { contentType: 'application/json', data }, serverTiming, error)
+  }
+
+  #failWith(error: unknown): void {
+    if (error instanceof ServeError) {
+      this.fail(error)
+      return
+    }
+    const stack = error instanceof Error ? error.stack : undefined
+    this.#options.logger.error({ requestId: this.id, stack }, messageOf(error))
+    this.fail({ code: 'INTERNAL', message: 'Internal server error', detail: messageOf(error) })
+  }
+
+  #headers(contentType: string, serverTiming: string | undefined): string[] {
+    const headers = ['x-request-id', this.id, 'content-type', contentType]
+    if (serverTiming !== undefined) headers.push('server-timing', serverTiming)
+    if (this.#options.isClosing()) headers.push('connection', 'close')
+    return headers
+  }
+
+  #record(status: number, error: string | undefined): void {
+    const { logger, logsAccess, countResponse } = this.#options
+    this.#isOver = true
+    countResponse(status)
+    if (!logsAccess) return
+    const { method, url = '' } = this.raw
+    const ms = Math.round((performance.now() - this.#startedAt) * 100) / 100
+    // A query can hold a signed URL.
+    const path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
+    logger.info({ requestId: this.id, method, url: path, status, ms, error })
+  }
+}

@@ -1,0 +1,71 @@
+import type { ModelStatus, WorkerStatus } from '../../core/servable.js'
+
+/** TorchServe's fields in its order, then ours. */
+export function describeModel(status: ModelStatus, customized: boolean): object {
+  const { settings, workers, queued } = status
+  return {
+    modelName: status.name,
+    modelVersion: status.version,
+    modelUrl: status.url,
+    runtime: status.runtime,
+    minWorkers: status.minWorkers,
+    maxWorkers: status.maxWorkers,
+    batchSize: status.batchSize,
+    maxBatchDelay: status.maxBatchDelayMs,
+    responseTimeout: settings.responseTimeoutSec,
+    startupTimeout: settings.startupTimeoutSec,
+    maxRetryTimeoutInSec: settings.maxRetryTimeoutSec,
+    clientTimeoutInMills: settings.clientTimeoutMs,
+    parallelType: '',
+    parallelLevel: 0,
+    deviceType: workers.length > 0 ? deviceTypeOf(workers) : (settings.deviceType ?? 'cpu'),
+    deviceIds: settings.deviceIds,
+    continuousBatching: false,
+    useJobTicket: settings.useJobTicket,
+    useVenv: false,
+    stateful: false,
+    sequenceMaxIdleMSec: 0,
+    sequenceTimeoutMSec: 0,
+    maxNumSequence: 0,
+    maxSequenceJobQueueSize: 0,
+    loadedAtStartup: status.loadedAtStartup,
+    workers: workers.map(describeWorker),
+    jobQueueStatus: {
+      remainingCapacity: Math.max(0, settings.jobQueueSize - queued),
+      pendingRequests: queued,
+    },
+    handler: status.handler,
+    handlerSettings: status.handlerSettings,
+    inputs: status.inputs,
+    outputs: status.outputs,
+    batching: status.joining,
+    fault: status.fault,
+    customizedMetadata: customized ? (status.handlerSettings ?? {}) : undefined,
+  }
+}
+
+function describeWorker(worker: WorkerStatus): object {
+  const { id, state, startTime, threads, executionProvider, deviceId } = worker
+  return {
+    id: String(id),
+    startTime,
+    status: state === 'idle' || state === 'busy' ? 'READY' : 'UNLOADING',
+    // Threads share the server's memory and process.
+    memoryUsage: 0,
+    pid: process.pid,
+    gpu: isOnGpu(worker),
+    gpuUsage: 'N/A',
+    executionProvider,
+    deviceId,
+    threads,
+    state,
+  }
+}
+
+function deviceTypeOf(workers: readonly WorkerStatus[]): string {
+  return workers.some(isOnGpu) ? 'gpu' : 'cpu'
+}
+
+function isOnGpu({ executionProvider = 'cpu' }: WorkerStatus): boolean {
+  return executionProvider !== 'cpu'
+}

@@ -1,0 +1,81 @@
+import type { ValueType } from '../../config/values.js'
+import { messageOf, ServeError } from '../../core/errors.js'
+import { isRecord } from '../../core/records.js'
+import { mediaTypeOf, parseUrlEncoded, urlEncodedType } from '../../formats/forms.js'
+import { suggest } from '../../formats/suggest.js'
+import { decodeText } from '../../formats/text.js'
+import type { Exchange } from '../http/exchange.js'
+
+/** The parameters of a management call. A setting is applied or refused, never dropped. */
+export class Parameters {
+  readonly #given: Readonly<Record<string, unknown>>
+
+  /** From the query, and over that from a JSON or form body. */
+  constructor(exchange: Exchange, body: Buffer) {
+    this.#given = { ...exchange.query, ...readBody(exchange, body) }
+  }
+
+  /** Refuses a slip for a known name, and returns the names that resemble none. */
+  checkNames(known: readonly string[], refused: readonly string[] = []): string[] {
+    const unknown = Object.keys(this.#given).filter((name) => !known.includes(name))
+    for (const name of unknown) {
+      if (refused.includes(name)) {
+        throw new ServeError(
+          'BAD_REQUEST',
+          `Parameter ${name} cannot be changed. Register the model again.`,
+        )
+      }
+      const meant = suggest(name, known)
+      if (meant !== undefined) {
+        throw new ServeError('BAD_REQUEST', `Unknown parameter ${name}. Did you mean ${meant}?`)
+      }
+    }
+    return unknown
+  }
+
+  /** Undefined if it is absent or empty. */
+  read<Value>(name: string, type: ValueType<Value>): Value | undefined {
+    const raw = this.#given[name] ?? ''
+    if (raw === '') return undefined
+    const value = type.parse(raw)
+    if (value !== undefined) return value
+    throw new ServeError(
+      'BAD_REQUEST',
+      `Parameter ${name} must be ${type.expected}, not ${JSON.stringify(raw)}.`,
+    )
+  }
+
+  /** Empty text is kept. */
+  text(name: string): string | undefined {
+    const raw = this.#given[name]
+    return raw === undefined || raw === null ? undefined : String(raw)
+  }
+
+  /** As in TorchServe, only `true` is true. */
+  flag(name: string, fallback: boolean): boolean {
+    return (this.text(name)?.toLowerCase() ?? String(fallback)) === 'true'
+  }
+}
+
+function readBody({ raw }: Exchange, body: Buffer): Record<string, unknown> {
+  const mediaType = mediaTypeOf(raw.headers['content-type'])
+  const text = decodeText(body).trim()
+  if (text === '') return {}
+  if (mediaType !== 'application/json' && !text.startsWith('{')) {
+    const parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
+    return Object.fromEntries(parts.map(({ name, bytes }) => [name, bytes.toString()]))
+  }
+  let parsed: unknown
+  try {
+    // TorchServe's parser takes single quotes too.
+    parsed = JSON.parse(
+      text.replace(/"(?:[^"\\]|\\.)*"?|'([^']*)'/g, (all, inner) =>
+        inner === undefined ? all : JSON.stringify(inner),
+      ),
+    )
+  } catch (error) {
+    throw new ServeError('BAD_REQUEST', 'The body is not valid JSON.', messageOf(error))
+  }
+  if (isRecord(parsed)) return parsed
+  throw new ServeError('BAD_REQUEST', 'The body must be a JSON object of parameters.')
+}

@@ -1,0 +1,93 @@
+import { didYouMean } from '../formats/suggest.js'
+import { serverKeys } from './server-keys.js'
+import type { Note } from './values.js'
+
+const jvmKeys = [
+  'async_logging',
+  'io_ratio',
+  'log_config',
+  'model_server_home',
+  'netty_client_threads',
+  'number_of_netty_threads',
+  'plugins_path',
+  'prefer_direct_buffer',
+  'use_native_io',
+  'vmargs',
+]
+
+const pytorchKeys = [
+  'cpp_log_config',
+  'cpu_launcher_args',
+  'cpu_launcher_enable',
+  'debug',
+  'initial_distribution_port',
+  'ipex_enable',
+  'ipex_gpu_enable',
+]
+
+/** Each with the value, if any, that asks for what the server does anyway. */
+const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
+  blacklist_env_vars: undefined,
+  certificate_file: undefined,
+  cors_allowed_headers: undefined,
+  cors_allowed_methods: undefined,
+  cors_allowed_origin: undefined,
+  default_isolation: 'thread',
+  disable_system_metrics: 'true',
+  enable_grpc_ssl: 'false',
+  grpc_inference_address: undefined,
+  grpc_inference_max_connection_age_grace_ms: undefined,
+  grpc_inference_max_connection_age_ms: undefined,
+  grpc_inference_port: undefined,
+  grpc_management_address: undefined,
+  grpc_management_max_connection_age_grace_ms: undefined,
+  grpc_management_max_connection_age_ms: undefined,
+  grpc_management_port: undefined,
+  install_py_dep_per_model: 'false',
+  job_store: undefined,
+  keystore: undefined,
+  keystore_pass: undefined,
+  keystore_type: undefined,
+  limit_max_image_pixels: 'true',
+  load_workflows: undefined,
+  metric_time_interval: undefined,
+  metrics_config: undefined,
+  metrics_format: 'prometheus',
+  metrics_mode: 'prometheus',
+  model_metrics_auto_detect: 'true',
+  model_snapshot: undefined,
+  private_key_file: undefined,
+  python: undefined,
+  service_envelope: undefined,
+  system_metrics_cmd: undefined,
+  ts_header_key_sequence_end: undefined,
+  ts_header_key_sequence_id: undefined,
+  ts_header_key_sequence_start: undefined,
+  ts_open_inference_protocol: 'false',
+  workflow_store: undefined,
+}
+
+export const knownKeys: readonly string[] = [
+  ...Object.keys(serverKeys),
+  ...jvmKeys,
+  ...pytorchKeys,
+  ...Object.keys(unsupportedKeys),
+]
+
+/** What to say of a key that has no effect. The value is never repeated: it may be a secret. */
+export function noteOnInertKey(key: string, value: string, origin: string): Note | undefined {
+  if (jvmKeys.includes(key) || /^-[XD]/.test(key)) {
+    const what = key.startsWith('-') ? 'this line' : key
+    return { level: 'info', message: `${origin}: ${what} is for the JVM, and is not needed.` }
+  }
+  if (pytorchKeys.includes(key)) {
+    const message = `${origin}: ${key} is for TorchServe's own workers, and is not needed.`
+    return { level: 'info', message }
+  }
+  if (!Object.hasOwn(unsupportedKeys, key)) {
+    const message = `${origin}: ${key} is not a known key.${didYouMean(key, knownKeys)}`
+    return { level: 'warn', message }
+  }
+  if (value === '' || value.toLowerCase() === unsupportedKeys[key]) return undefined
+  return { level: 'warn', message: `${origin}: ${key} has no effect in this version.` }
+}

@@ -1,0 +1,99 @@
+import { readFile } from 'node:fs/promises'
+import { basename } from 'node:path'
+import { messageOf, ServeError } from '../core/errors.js'
+import { isRecord } from '../core/records.js'
+import { didYouMean } from '../formats/suggest.js'
+import { decodeText } from '../formats/text.js'
+import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
+import { type Note, readValue, type ValueType } from './values.js'
+
+export interface ModelConfig {
+  readonly values: ModelValues
+  /** The whole file. */
+  readonly document: Readonly<Record<string, unknown>>
+  readonly notes: readonly Note[]
+}
+
+/** Each with the value that asks for what the server does anyway. */
+const unsupportedKeys: Readonly<Record<string, unknown>> = {
+  asyncCommunication: false,
+  continuousBatching: false,
+  isolation: 'thread',
+  maxNumSequence: 1,
+  maxSequenceJobQueueSize: 1,
+  parallelLevel: 0,
+  parallelType: '',
+  pt2: null,
+  sequenceBatching: false,
+  sequenceMaxIdleMSec: 0,
+  sequenceTimeoutMSec: 0,
+  torchrun: null,
+  useVenv: false,
+}
+
+const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), 'handler']
+
+export async function readModelConfig(path: string | undefined): Promise<ModelConfig> {
+  if (path === undefined) return { values: {}, document: {}, notes: [] }
+  const bytes = await readFile(path).catch((error: unknown) => {
+    throw new ServeError('INVALID_CONFIG', `Cannot read ${basename(path)}`, messageOf(error))
+  })
+  const { document, originOf } = await parseYamlMap(decodeText(bytes), basename(path))
+  const values: Record<string, unknown> = {}
+  const notes: Note[] = []
+  for (const [key, raw] of Object.entries(document)) {
+    const origin = originOf(key)
+    if (!isModelKey(key)) {
+      notes.push(...noteOnOtherKey(key, raw, origin))
+    } else if (raw === null) {
+      notes.push({ level: 'warn', message: `${origin}: ${key} is blank, so it sets nothing.` })
+    } else {
+      const type: ValueType<unknown> = modelKeys[key]
+      values[key] = readValue(type, raw, key, origin)
+    }
+  }
+  return { values, document, notes }
+}
+
+function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
+  if (key === 'handler') return []
+  if (Object.hasOwn(unsupportedKeys, key)) {
+    if (raw === unsupportedKeys[key]) return []
+    return [{ level: 'warn', message: `${origin}: ${key} has no effect in this version.` }]
+  }
+  const hint = didYouMean(key, knownKeys)
+  const message = `${origin}: ${key} is not a server setting; only the handler sees it.${hint}`
+  return [{ level: hint === '' ? 'info' : 'warn', message }]
+}
+
+interface YamlMap {
+  readonly document: Record<string, unknown>
+  originOf(key: string): string
+}
+
+async function parseYamlMap(source: string, fileName: string): Promise<YamlMap> {
+  const { LineCounter, isMap, isScalar, parseDocument } = await import('yaml')
+  const lineCounter = new LineCounter()
+  const options = { lineCounter, merge: true, prettyErrors: false, uniqueKeys: false }
+  const tree = parseDocument(source.replaceAll('\u00a0', ' ').replace(/\r\n?/g, '\n'), options)
+  const at = (offset: number | undefined): string =>
+    offset === undefined ? fileName : `${fileName}:${lineCounter.linePos(offset).line}`
+  const refuse = (origin: string, detail: string): ServeError =>
+    new ServeError('INVALID_CONFIG', `${origin}: not a valid model config`, detail)
+
+  const [problem] = tree.errors
+  if (problem !== undefined) throw refuse(at(problem.pos[0]), `${problem.message}.`)
+  let document: unknown
+  try {
+    document = tree.toJS() ?? {}
+  } catch (error) {
+    throw refuse(fileName, `${messageOf(error)}.`)
+  }
+  if (!isRecord(document)) {
+    throw refuse(fileName, 'Write one "key: value" on each line, with a space after the colon.')
+  }
+  const keys = isMap(tree.contents) ? tree.contents.items.map((pair) => pair.key) : []
+  const originOf = (key: string): string =>
+    at(keys.findLast((node) => isScalar(node) && String(node.value) === key)?.range?.[0])
+  return { document, originOf }
+}

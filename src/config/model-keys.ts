@@ -1,0 +1,37 @@
+import { executionProviders } from '../core/model-settings.js'
+import { duration, listOf, oneOf, trueOrFalse, type ValueType, wholeNumber } from './values.js'
+
+const seconds = duration('seconds')
+const milliseconds = duration('milliseconds', { zero: true })
+
+/** Every key of `model-config.yaml` that the server acts on. */
+export const modelKeys = {
+  minWorkers: wholeNumber(0),
+  maxWorkers: wholeNumber(0),
+  batchSize: wholeNumber(1),
+  maxBatchDelay: milliseconds,
+  maxBatchRows: wholeNumber(1),
+  maxBatchTokens: wholeNumber(1),
+  joinRequests: oneOf(['checked', 'always', 'never']),
+  jobQueueSize: wholeNumber(1),
+  useJobTicket: trueOrFalse,
+  responseTimeout: seconds,
+  startupTimeout: seconds,
+  maxRetryTimeoutInSec: duration('seconds', { zero: true }),
+  clientTimeoutInMills: milliseconds,
+  threadsPerWorker: wholeNumber(1),
+  deviceType: oneOf(['cpu', 'gpu']),
+  deviceIds: listOf(wholeNumber(0)),
+  executionProviders: listOf(oneOf(executionProviders)),
+} as const satisfies Record<string, ValueType<unknown>>
+
+export type ModelKeyName = keyof typeof modelKeys
+
+/** The settings that one source gives. */
+export type ModelValues = {
+  readonly [Name in ModelKeyName]?: ReturnType<(typeof modelKeys)[Name]['parse']>
+}
+
+export function isModelKey(name: string): name is ModelKeyName {
+  return Object.hasOwn(modelKeys, name)
+}

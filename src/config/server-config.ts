@@ -1,0 +1,106 @@
+import { deepFreeze } from '../core/records.js'
+import { suggest } from '../formats/suggest.js'
+import { isLoopback } from './address.js'
+import { type Entry, readPropertiesFile, readVariables } from './entries.js'
+import { knownKeys, noteOnInertKey } from './inert-keys.js'
+import { type ModelsJson, parseModelsJson } from './models-json.js'
+import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
+import { type Note, readValue, trueOrFalse } from './values.js'
+
+export interface ConfigInput {
+  readonly file: string | undefined
+  readonly flags: readonly Entry[]
+  readonly env: NodeJS.ProcessEnv
+  /** Whether `TS_*` variables may set keys at all. */
+  readonly useVariables: boolean
+  /** Models named one by one, as `[NAME=]SOURCE`. They replace `load_models`. */
+  readonly models: readonly string[]
+  /** The models came as bare sources: the quick start, which needs no token on loopback. */
+  readonly isQuickStart: boolean
+}
+
+export interface ServerConfig extends Omit<ServerValues, 'models'> {
+  readonly file: string | undefined
+  readonly models: ModelsJson
+  /** The effective value of each key that has one, as text, and where it came from. */
+  readonly entries: readonly Entry[]
+  readonly notes: readonly Note[]
+}
+
+/** Highest first: `TS_*` variables, flags, the file, the defaults. */
+export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig> {
+  const notes: Note[] = []
+  const fromFile = input.file === undefined ? [] : await readPropertiesFile(input.file, input.env)
+  const written = [...fromFile, ...input.flags]
+  const variables = input.useVariables ? admitVariables(input, written, notes) : []
+
+  const chosen = new Map<string, Entry>()
+  for (const [key, { fallback }] of Object.entries<ServerKey<unknown>>(serverKeys)) {
+    if (fallback !== undefined) chosen.set(key, { key, value: fallback, origin: 'default' })
+  }
+  notes.push(...noteRepeatedKeys(fromFile))
+  for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
+    if (isServerKey(entry.key)) {
+      if (entry.value !== '') chosen.set(entry.key, entry)
+      continue
+    }
+    const note = noteOnInertKey(entry.key, entry.value, entry.origin)
+    if (note !== undefined) notes.push(note)
+  }
+
+  const values = { ...readValues(chosen) }
+  if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
+    values.load_models = input.models
+    const value = input.models.join(',')
+    chosen.set('load_models', { key: 'load_models', value, origin: 'command line' })
+  }
+  const tokenKey = 'disable_token_authorization'
+  if (isOpenQuickStart(input, values) && chosen.get(tokenKey)?.origin === 'default') {
+    values[tokenKey] = true
+    chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
+  }
+  const models = parseModelsJson(chosen.get('models'), notes)
+  return deepFreeze({ ...values, models, file: input.file, entries: [...chosen.values()], notes })
+}
+
+function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
+  const values = Object.entries<ServerKey<unknown>>(serverKeys).map(([key, { type }]) => {
+    const entry = entries.get(key)
+    return [key, entry && readValue(type, entry.value, key, entry.origin)]
+  })
+  return Object.fromEntries(values)
+}
+
+function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
+  const addresses = [values.inference_address, values.management_address, values.metrics_address]
+  return input.isQuickStart && input.file === undefined && addresses.every(isLoopback)
+}
+
+/** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */
+function admitVariables(input: ConfigInput, written: readonly Entry[], notes: Note[]): Entry[] {
+  const isOn = (key: string): boolean =>
+    trueOrFalse.parse(written.findLast((entry) => entry.key === key)?.value) === true
+  const missingSwitch = (key: string): string | undefined => {
+    if (input.file !== undefined && !isOn('enable_envvars_config')) return 'enable_envvars_config'
+    if (key === 'allowed_urls' && !isOn('use_env_allowed_urls')) return 'use_env_allowed_urls'
+    return undefined
+  }
+  return readVariables(input.env).filter(({ key, origin }) => {
+    // Other programs use the prefix too: ts-node and Tailscale, for two.
+    if (suggest(key, knownKeys) === undefined) return false
+    const missing = missingSwitch(key)
+    if (missing === undefined) return true
+    notes.push({ level: 'warn', message: `${origin} is not read without ${missing}=true.` })
+    return false
+  })
+}
+
+function noteRepeatedKeys(entries: readonly Entry[]): Note[] {
+  const last = new Map(entries.map((entry) => [entry.key, entry]))
+  return entries
+    .filter(({ key, value }) => isServerKey(key) && last.get(key)?.value !== value)
+    .map(({ key, origin }) => ({
+      level: 'warn',
+      message: `${origin}: ${key} is set again at ${last.get(key)?.origin}, which wins.`,
+    }))
+}

@@ -1,0 +1,64 @@
+import { listenAddress } from './address.js'
+import {
+  duration,
+  listOf,
+  oneOf,
+  text,
+  trueOrFalse,
+  urlPattern,
+  type ValueType,
+  wholeNumber,
+} from './values.js'
+
+export interface ServerKey<Value> {
+  readonly type: ValueType<Value>
+  /** The default, as it would be written in the file. */
+  readonly fallback?: string
+}
+
+const seconds = duration('seconds')
+
+/** Every key of `config.properties` that has an effect. */
+export const serverKeys = {
+  inference_address: { type: listenAddress(80), fallback: 'http://127.0.0.1:8080' },
+  management_address: { type: listenAddress(8081), fallback: 'http://127.0.0.1:8081' },
+  metrics_address: { type: listenAddress(8082), fallback: 'http://127.0.0.1:8082' },
+  model_store: { type: text },
+  load_models: { type: listOf(text) },
+  models: { type: text },
+  state_dir: { type: text, fallback: '.ortserve' },
+  default_workers_per_model: { type: wholeNumber(0) },
+  default_service_handler: { type: text, fallback: 'tensor' },
+  default_response_timeout: { type: seconds, fallback: '120' },
+  default_startup_timeout: { type: seconds, fallback: '120' },
+  unregister_model_timeout: { type: seconds, fallback: '120' },
+  job_queue_size: { type: wholeNumber(1), fallback: '100' },
+  max_request_size: { type: wholeNumber(1), fallback: '6553500' },
+  max_response_size: { type: wholeNumber(1), fallback: '6553500' },
+  decode_input_request: { type: trueOrFalse, fallback: 'true' },
+  cpu_budget: { type: wholeNumber(1) },
+  number_of_gpu: { type: wholeNumber(0) },
+  initial_worker_port: { type: wholeNumber(0), fallback: '9000' },
+  disable_token_authorization: { type: trueOrFalse, fallback: 'false' },
+  token_expiration_min: { type: duration('minutes'), fallback: '60' },
+  enable_model_api: { type: trueOrFalse, fallback: 'false' },
+  allowed_urls: { type: listOf(urlPattern), fallback: 'file://.*|http(s)?://.*|hf://.*' },
+  use_env_allowed_urls: { type: trueOrFalse, fallback: 'false' },
+  enable_envvars_config: { type: trueOrFalse, fallback: 'false' },
+  enable_metrics_api: { type: trueOrFalse, fallback: 'true' },
+  access_log: { type: trueOrFalse, fallback: 'true' },
+  log_level: { type: oneOf(['debug', 'info', 'warn', 'error']), fallback: 'info' },
+} as const satisfies Record<string, ServerKey<unknown>>
+
+export type ServerKeyName = keyof typeof serverKeys
+
+type ValueOf<Key> =
+  Key extends ServerKey<infer Value>
+    ? Value | (Key extends { fallback: string } ? never : undefined)
+    : never
+
+export type ServerValues = { readonly [Name in ServerKeyName]: ValueOf<(typeof serverKeys)[Name]> }
+
+export function isServerKey(name: string): name is ServerKeyName {
+  return Object.hasOwn(serverKeys, name)
+}

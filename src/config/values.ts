@@ -1,0 +1,102 @@
+import { ServeError } from '../core/errors.js'
+
+/** Reads one setting's value, from text or from parsed YAML or JSON. */
+export interface ValueType<Value> {
+  /** Completes "must be ...". */
+  readonly expected: string
+  /** Undefined if the value is not of this type. */
+  parse(raw: unknown): Value | undefined
+}
+
+/** Something about the config that its author should hear once. */
+export interface Note {
+  readonly level: 'info' | 'warn'
+  readonly message: string
+}
+
+export function readValue<Value>(
+  type: ValueType<Value>,
+  raw: unknown,
+  key: string,
+  origin: string,
+): Value {
+  const value = type.parse(raw)
+  if (value !== undefined) return value
+  throw new ServeError(
+    'INVALID_CONFIG',
+    `${origin}: ${key} must be ${type.expected}, not ${JSON.stringify(raw)}`,
+  )
+}
+
+export function unquote(value: string): string {
+  return value.trim().replace(/^(["'])(.*)\1$/s, '$2')
+}
+
+function toNumber(raw: unknown): number {
+  if (typeof raw === 'number') return raw
+  const digits = typeof raw === 'string' ? unquote(raw).replace(/(?<=\d)_(?=\d)/g, '') : ''
+  return /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
+}
+
+export function wholeNumber(minimum: number): ValueType<number> {
+  return {
+    expected: Number.isFinite(minimum) ? `a whole number, ${minimum} or more` : 'a whole number',
+    parse(raw) {
+      const value = toNumber(raw)
+      return Number.isInteger(value) && value >= minimum ? value : undefined
+    },
+  }
+}
+
+export function duration(unit: string, { zero = false } = {}): ValueType<number> {
+  return {
+    expected: `a number of ${unit}, ${zero ? '0 or more' : 'more than 0'}`,
+    parse(raw) {
+      const value = toNumber(raw)
+      return Number.isFinite(value) && (value > 0 || (zero && value === 0)) ? value : undefined
+    },
+  }
+}
+
+export const text: ValueType<string> = {
+  expected: 'text',
+  parse: (raw) => (typeof raw === 'string' ? unquote(raw) : undefined),
+}
+
+export function oneOf<const Choice extends string>(choices: readonly Choice[]): ValueType<Choice> {
+  return {
+    expected: `one of ${choices.join(', ')}`,
+    parse: (raw) => choices.find((choice) => choice === unquote(String(raw)).toLowerCase()),
+  }
+}
+
+export const trueOrFalse: ValueType<boolean> = {
+  expected: 'true or false',
+  parse(raw) {
+    const word = oneOf(['true', 'false']).parse(raw)
+    return word === undefined ? undefined : word === 'true'
+  },
+}
+
+/** A YAML list, a comma list or a lone item. */
+export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> {
+  return {
+    expected: `a list in which each item is ${type.expected}`,
+    parse(raw) {
+      const parts: unknown[] = Array.isArray(raw) ? raw : String(raw).split(',')
+      const items = parts.filter((part) => String(part).trim() !== '').map(type.parse)
+      return items.length > 0 && items.every((item) => item !== undefined) ? items : undefined
+    },
+  }
+}
+
+export const urlPattern: ValueType<RegExp> = {
+  expected: 'a regular expression',
+  parse(raw) {
+    try {
+      return new RegExp(`^(?:${String(raw).trim()})$`, 'i')
+    } catch {
+      return undefined
+    }
+  },
+}

@@ -1,0 +1,44 @@
+export type Cancel = () => void
+
+/** Time, in milliseconds from an arbitrary start. Tests hand in one that they control. */
+export interface Clock {
+  now(): number
+  /** Any delay is honoured, however long. */
+  after(delayMs: number, callback: () => void): Cancel
+  /** Calls back once the input that has already arrived has been read. */
+  soon(callback: () => void): void
+}
+
+/** Node fires a longer timer at once. */
+const longestTimerMs = 2 ** 31 - 1
+
+export const systemClock: Clock = {
+  now: () => performance.now(),
+  after(delayMs, callback) {
+    let timer: NodeJS.Timeout
+    const wait = (remainingMs: number): void => {
+      timer =
+        remainingMs > longestTimerMs
+          ? setTimeout(wait, longestTimerMs, remainingMs - longestTimerMs)
+          : setTimeout(callback, Math.ceil(remainingMs))
+    }
+    wait(delayMs)
+    return () => clearTimeout(timer)
+  },
+  soon(callback) {
+    setImmediate(callback)
+  },
+}
+
+/** Settles as `work` does, or rejects with `lateError()` after `limitMs`. The work goes on. */
+export function within<Value>(
+  clock: Clock,
+  limitMs: number,
+  work: Promise<Value>,
+  lateError: () => Error,
+): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const cancel = clock.after(limitMs, () => reject(lateError()))
+    work.then(resolve, reject).finally(cancel)
+  })
+}

@@ -1,0 +1,41 @@
+export const executionProviders = ['cpu', 'cuda', 'tensorrt', 'webgpu', 'dml', 'coreml'] as const
+
+export type ExecutionProvider = (typeof executionProviders)[number]
+
+export interface WorkerRange {
+  readonly minWorkers: number
+  readonly maxWorkers: number
+}
+
+/** One model version's settings, after every source of them has had its say. */
+export interface ModelSettings {
+  /** Either a count that someone set, or the fastest one within the CPU budget, up to a limit. */
+  readonly workers: WorkerRange | { readonly fastestUpTo: number }
+  /** Undefined where no config sets it; the default then depends on the handler and the model. */
+  readonly batchSize: number | undefined
+  readonly maxBatchDelayMs: number | undefined
+  readonly maxBatchRows: number | undefined
+  readonly maxBatchTokens: number
+  readonly joinRequests: 'checked' | 'always' | 'never'
+  readonly jobQueueSize: number
+  readonly useJobTicket: boolean
+  readonly responseTimeoutSec: number
+  readonly startupTimeoutSec: number
+  readonly maxRetryTimeoutSec: number
+  /** 0 is no limit. */
+  readonly clientTimeoutMs: number
+  readonly threadsPerWorker: number | undefined
+  readonly deviceType: 'cpu' | 'gpu' | undefined
+  readonly deviceIds: readonly number[] | undefined
+  readonly executionProviders: readonly ExecutionProvider[] | undefined
+  /** All of `model-config.yaml`, for the handler. */
+  readonly document: Readonly<Record<string, unknown>>
+}
+
+/** What can change while a model runs. A field that is absent stays as it is. */
+export interface SettingsChange {
+  readonly workers?: WorkerRange | undefined
+  readonly batchSize?: number | undefined
+  readonly maxBatchDelayMs?: number | undefined
+  readonly responseTimeoutSec?: number | undefined
+}

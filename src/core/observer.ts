@@ -1,0 +1,31 @@
+import type { InferenceRequest, Outcome, Timing } from './inference.js'
+import type { ModelStatus } from './servable.js'
+import type { BatchTiming } from './worker.js'
+
+export interface MetricSample {
+  readonly type: 'counter' | 'gauge' | 'histogram'
+  readonly name: string
+  readonly value: number
+  readonly labels: Readonly<Record<string, string>>
+}
+
+/** What a scheduler reports. */
+export interface TrafficObserver {
+  requestArrived(request: InferenceRequest): void
+  requestEnded(request: InferenceRequest, outcome: Outcome, timing: Timing): void
+  batchEnded(size: number, roundTripMs: number, timing: BatchTiming): void
+}
+
+/** What one model version reports, from its registration until `close`. */
+export interface ModelObserver extends TrafficObserver {
+  workerLoaded(id: number, loadMs: number): void
+  workerEnded(id: number): void
+  handlerMeasured(sample: MetricSample): void
+  close(): void
+}
+
+export type ObserveModel = (
+  name: string,
+  version: string,
+  status: () => ModelStatus,
+) => ModelObserver

@@ -1,0 +1,90 @@
+import type { Cancel } from './clock.js'
+import type { InferenceRequest, OutcomeListener } from './inference.js'
+import type { ModelPackage } from './model-package.js'
+import type {
+  ExecutionProvider,
+  ModelSettings,
+  SettingsChange,
+  WorkerRange,
+} from './model-settings.js'
+import type { TensorMetadata } from './tensor.js'
+
+export const workerStates = ['loading', 'idle', 'busy', 'stopping'] as const
+
+export interface WorkerStatus {
+  readonly id: number
+  readonly state: (typeof workerStates)[number]
+  readonly startTime: Date
+  readonly threads: number
+  /** Undefined until the worker has loaded. */
+  readonly executionProvider: ExecutionProvider | undefined
+  readonly deviceId: number | undefined
+}
+
+/** Whether several requests' tensors may share one run of the model. */
+export interface JoinVerdict {
+  readonly joined: boolean
+  readonly reason: string
+}
+
+export interface ModelStatus extends WorkerRange {
+  readonly name: string
+  readonly version: string
+  readonly url: string
+  readonly directory: string
+  readonly runtime: string
+  readonly handler: string
+  readonly loadedAtStartup: boolean
+  readonly settings: ModelSettings
+  readonly batchSize: number
+  readonly maxBatchDelayMs: number
+  readonly workers: readonly WorkerStatus[]
+  readonly queued: number
+  readonly running: number
+  /** Why the model has given up on starting workers, if it has. */
+  readonly fault: string | undefined
+  /** These four are known once a worker has loaded. */
+  readonly joining: JoinVerdict | undefined
+  readonly inputs: readonly TensorMetadata[] | undefined
+  readonly outputs: readonly TensorMetadata[] | undefined
+  readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
+}
+
+/** One version of something that answers requests. */
+export interface Servable {
+  readonly name: string
+  readonly version: string
+  /** Resolves once the workers are warm. Requests that come earlier wait in the queue. */
+  start(): Promise<void>
+  /** The listener gets exactly one final outcome, also after a cancel. */
+  infer(request: InferenceRequest, listener: OutcomeListener): Cancel
+  status(): ModelStatus
+  /** Resolves once the change is in effect. On failure, the worker count goes back. */
+  update(change: SettingsChange): Promise<void>
+  /** Stops waiting for fuller batches, because no more requests will come. */
+  flush(): void
+  /** Fails what is still queued, waits for what runs, and frees everything. Safe to call twice. */
+  close(reason: CloseReason): Promise<void>
+}
+
+export type CloseReason = 'removed' | 'shutdown'
+
+export interface ModelSpec {
+  readonly name: string
+  readonly files: ModelPackage
+  readonly handler: string
+  readonly settings: ModelSettings
+  readonly loadedAtStartup: boolean
+}
+
+/** A model that has been checked and could be served, but holds no name, thread or share yet. */
+export interface Candidate {
+  readonly name: string
+  readonly version: string
+  /** Call either this or `discard`, once. The servable then owns the files. */
+  create(): Servable
+  discard(): Promise<void>
+}
+
+/** On success the candidate owns `spec.files`; on failure the caller still does. */
+export type ModelLoader = (spec: ModelSpec) => Promise<Candidate>

@@ -1,0 +1,60 @@
+import type { ModelSettings } from '../core/model-settings.js'
+import type { JoinVerdict } from '../core/servable.js'
+import type { BatchLimits } from '../scheduling/batch-policy.js'
+import type { JoinFinding, RunLimits } from '../wire/messages.js'
+
+export interface Batching {
+  /** What the settings and defaults come to, as describe shows it. */
+  readonly batchSize: number
+  readonly maxBatchDelayMs: number
+  /** What the batcher does. Gathering requests that cannot share a run would only delay them. */
+  readonly limits: BatchLimits
+  readonly runLimits: RunLimits
+  readonly verdict: JoinVerdict | undefined
+}
+
+const defaultBatchSize = 32
+const torchServeDelayMs = 100
+const defaultMaxRows = 256
+
+/** `finding` is undefined until a worker has loaded, and for a handler that takes whole batches. */
+export function decideBatching(
+  settings: ModelSettings,
+  isBuiltInHandler: boolean,
+  finding: JoinFinding | undefined,
+): Batching {
+  const verdict = finding && judge(settings, finding)
+  const runsApart = verdict?.joined === false
+  const byDefault = settings.batchSize === undefined && isBuiltInHandler && !runsApart
+  const batchSize = settings.batchSize ?? (byDefault ? defaultBatchSize : 1)
+  const maxBatchDelayMs = settings.maxBatchDelayMs ?? (byDefault ? 0 : torchServeDelayMs)
+  return {
+    batchSize,
+    maxBatchDelayMs,
+    limits: {
+      batchSize: runsApart ? 1 : batchSize,
+      maxBatchDelayMs,
+      spread: byDefault && maxBatchDelayMs === 0,
+    },
+    runLimits: {
+      join: !runsApart,
+      maxRows: settings.maxBatchRows ?? Math.max(defaultMaxRows, batchSize),
+      maxTokens: settings.maxBatchTokens,
+    },
+    verdict,
+  }
+}
+
+function judge(
+  { joinRequests, batchSize }: ModelSettings,
+  { kind, reason }: JoinFinding,
+): JoinVerdict {
+  if (kind === 'impossible') return { joined: false, reason }
+  if (joinRequests !== 'checked') {
+    return { joined: joinRequests === 'always', reason: `joinRequests is ${joinRequests}` }
+  }
+  if (kind === 'untested' && (batchSize ?? 1) > 1) {
+    return { joined: true, reason: `batchSize is set, though ${reason}` }
+  }
+  return { joined: kind === 'safe', reason }
+}

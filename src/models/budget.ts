@@ -1,0 +1,62 @@
+import type { MachineLimits } from '../system/limits.js'
+
+/** A model's stake in the budget. */
+export interface Claim {
+  /** Versions of one name share their traffic, so each gets that name's whole share. */
+  readonly name: string
+  /** Only a model that keeps a core busy has a share. A light one gets one thread and no more. */
+  readonly isHeavy: boolean
+  onShareChanged(): void
+}
+
+/** Past this, a run gains little from another thread, and another worker does better. */
+const threadsWorthSharing = 4
+/** A loaded session takes about this many times its weights, with room to run. */
+const memoryPerWeightByte = 3
+
+/** The server's cores and memory, divided equally among the models that need them. */
+export class Budget {
+  readonly #claims = new Set<Claim>()
+  #heavyNames = 0
+
+  constructor(readonly limits: MachineLimits) {}
+
+  /** Adds a claim, or takes note that one has changed. */
+  update(claim: Claim): void {
+    this.#claims.add(claim)
+    this.#recount()
+  }
+
+  release(claim: Claim): void {
+    this.#claims.delete(claim)
+    this.#recount()
+  }
+
+  threadsPerWorker(claim: Claim, workers: number): number {
+    return claim.isHeavy ? Math.max(1, Math.floor(this.#cores / Math.max(1, workers))) : 1
+  }
+
+  /** Two or more workers overlap one's decoding with another's run, if memory allows. */
+  fastestWorkerCount(claim: Claim, weightBytes: number, threadsPerWorker?: number): number {
+    if (!claim.isHeavy) return 1
+    const cores = this.#cores
+    let byCores = Math.min(cores, Math.max(2, Math.floor(cores / threadsWorthSharing)))
+    if (threadsPerWorker !== undefined) byCores = Math.floor(cores / threadsPerWorker)
+    // An odd few cores are better used one each than one left idle.
+    else if (cores === 3) byCores = 3
+    const memory = this.limits.memoryBytes / 2 / Math.max(1, this.#heavyNames)
+    const byMemory = Math.floor(memory / (weightBytes * memoryPerWeightByte))
+    return Math.max(1, Math.min(byCores, byMemory))
+  }
+
+  get #cores(): number {
+    return Math.max(1, Math.floor(this.limits.cpus / Math.max(1, this.#heavyNames)))
+  }
+
+  #recount(): void {
+    const heavy = [...this.#claims].filter((claim) => claim.isHeavy)
+    const before = this.#cores
+    this.#heavyNames = new Set(heavy.map((claim) => claim.name)).size
+    if (this.#cores !== before) for (const claim of heavy) claim.onShareChanged()
+  }
+}

@@ -1,0 +1,93 @@
+import { readFile } from 'node:fs/promises'
+import { isBuiltin } from 'node:module'
+import { dirname } from 'node:path'
+import { fileURLToPath, pathToFileURL } from 'node:url'
+import * as esbuild from 'esbuild'
+import { messageOf, ServeError } from '../core/errors.js'
+import { decodeText } from '../formats/text.js'
+
+const serverFolder = dirname(fileURLToPath(import.meta.url))
+let bundlesUnderWay = 0
+
+/**
+ * Compiles a user's handler and its own modules into one ES module. JavaScript goes this way too,
+ * so that it means the same whatever `package.json` happens to lie above the unpacked archive.
+ */
+export async function bundleHandler(source: string, outfile: string): Promise<void> {
+  const sourceUrl = JSON.stringify(pathToFileURL(source).href)
+  bundlesUnderWay += 1
+  try {
+    await esbuild.build({
+      entryPoints: [source],
+      outfile,
+      absWorkingDir: dirname(source),
+      bundle: true,
+      platform: 'node',
+      format: 'esm',
+      target: `node${process.versions.node}`,
+      sourcemap: 'inline',
+      logLevel: 'silent',
+      tsconfigRaw: {},
+      banner: {
+        js: `const require = process.getBuiltinModule('module').createRequire(${sourceUrl});`,
+      },
+      plugins: [leavePackagesOut, keepFileLocations],
+    })
+  } catch (error) {
+    throw new ServeError('INVALID_MODEL', 'The handler does not compile', describe(error))
+  } finally {
+    bundlesUnderWay -= 1
+    // Its service process would otherwise stay for the server's whole life.
+    if (bundlesUnderWay === 0) await esbuild.stop()
+  }
+}
+
+/** Packages may hold native code, so they load from where they are: the archive's, then ours. */
+const leavePackagesOut: esbuild.Plugin = {
+  name: 'leave-packages-out',
+  setup(build) {
+    build.onResolve({ filter: /^[^./]/ }, async ({ path, kind, resolveDir, pluginData }) => {
+      if (kind === 'entry-point' || pluginData === 'nested' || isBuiltin(path)) return undefined
+      for (const folder of [resolveDir, serverFolder]) {
+        const found = await build.resolve(path, { kind, resolveDir: folder, pluginData: 'nested' })
+        if (found.errors.length > 0) continue
+        const isRequired = kind === 'require-call' || kind === 'require-resolve'
+        return { path: isRequired ? found.path : pathToFileURL(found.path).href, external: true }
+      }
+      return { path, external: true }
+    })
+  },
+}
+
+/** Lets each file find its neighbours as if it had not been moved into the bundle. */
+const keepFileLocations: esbuild.Plugin = {
+  name: 'keep-file-locations',
+  setup(build) {
+    build.onLoad({ filter: /\.[cm]?[jt]s$/ }, async ({ path }) => {
+      const text = decodeText(await readFile(path))
+      const loader = path.endsWith('ts') ? 'ts' : 'js'
+      const [file, folder] = [JSON.stringify(path), JSON.stringify(dirname(path))]
+      const define = {
+        __dirname: folder,
+        __filename: file,
+        'import.meta.dirname': folder,
+        'import.meta.filename': file,
+        'import.meta.url': JSON.stringify(pathToFileURL(path).href),
+      }
+      // A syntax error is left for the bundler, which reports it with its line.
+      const contents = await esbuild
+        .transform(text, { loader, define, sourcefile: path, sourcemap: 'inline' })
+        .then(
+          ({ code }) => code,
+          () => text,
+        )
+      return { contents, loader }
+    })
+  },
+}
+
+function describe(error: unknown): string {
+  const [first] = (error as Partial<esbuild.BuildFailure>).errors ?? []
+  if (!first?.location) return messageOf(error)
+  return `${first.location.file}:${first.location.line}: ${first.text}.`
+}

@@ -1,0 +1,129 @@
+import type { Logger } from '../core/logger.js'
+import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
+import type { JoinFinding, LoadReport, ProviderChoice } from '../wire/messages.js'
+import type { Budget, Claim } from './budget.js'
+import { chooseDevice, type DeviceOption } from './device-plan.js'
+import type { ModelFileFacts } from './model-file.js'
+import type { Launch, PoolPlan } from './worker-pool.js'
+
+export interface WorkerOrder {
+  readonly providers: readonly ProviderChoice[]
+  readonly threads: number
+  readonly checkJoining: boolean
+}
+
+export interface PlanOptions {
+  readonly name: string
+  readonly settings: ModelSettings
+  readonly file: ModelFileFacts
+  readonly devices: readonly DeviceOption[]
+  readonly budget: Budget
+  readonly logger: Logger
+  startWorker(order: WorkerOrder): Pick<Launch, 'id' | 'worker'>
+  onProven(): void
+  onShareChanged(): void
+}
+
+/** From this size, a model is taken for heavy before it is timed, since loading it twice is slow. */
+const heavyBytes = 2 ** 20
+/** Below this, the HTTP thread is the limit, and more threads would only take its core. */
+const heavyRowMs = 0.25
+
+/** How many workers one model should have, with how many threads, on which devices. */
+export class ModelPlan implements PoolPlan, Claim {
+  readonly name: string
+  readonly #options: PlanOptions
+  #wanted: ModelSettings['workers']
+  #count: number
+  #report: LoadReport | undefined
+
+  constructor(options: PlanOptions) {
+    this.#options = options
+    this.name = options.name
+    this.#wanted = options.settings.workers
+    this.#count = 'minWorkers' in this.#wanted ? this.#wanted.minWorkers : 0
+    options.budget.update(this)
+  }
+
+  /** What the first worker found. */
+  get report(): LoadReport | undefined {
+    return this.#report
+  }
+
+  get joining(): JoinFinding | undefined {
+    const tried = this.#report?.joining
+    if (tried === undefined || tried.kind === 'impossible') return tried
+    return this.#options.file.mixing ?? tried
+  }
+
+  get isProven(): boolean {
+    return this.#report !== undefined
+  }
+
+  get isHeavy(): boolean {
+    const isOnCpu = (this.#report?.provider ?? this.#options.devices[0])?.name === 'cpu'
+    const isActive = 'fastestUpTo' in this.#wanted || this.#count > 0
+    const isSlow = (this.#report?.rowMs ?? 0) >= heavyRowMs
+    return isOnCpu && isActive && (isSlow || this.#options.file.weightBytes >= heavyBytes)
+  }
+
+  get workers(): number {
+    if ('minWorkers' in this.#wanted) return this.#count
+    const { budget, file, settings } = this.#options
+    const fastest =
+      this.#device?.deviceIds.length ||
+      budget.fastestWorkerCount(this, file.weightBytes, settings.threadsPerWorker)
+    return Math.min(fastest, this.#wanted.fastestUpTo)
+  }
+
+  get threads(): number {
+    const { settings, budget } = this.#options
+    return settings.threadsPerWorker ?? budget.threadsPerWorker(this, this.workers)
+  }
+
+  get range(): WorkerRange {
+    if ('minWorkers' in this.#wanted) return this.#wanted
+    const { fastestUpTo } = this.#wanted
+    const minWorkers = this.workers
+    return { minWorkers, maxWorkers: Number.isFinite(fastestUpTo) ? fastestUpTo : minWorkers }
+  }
+
+  /** As in TorchServe, a count that already lies within the range stays. */
+  setRange(range: WorkerRange, count = this.workers): void {
+    this.#count = Math.min(Math.max(count, range.minWorkers), range.maxWorkers)
+    this.#wanted = range
+    this.#options.budget.update(this)
+  }
+
+  launch(devicesInUse: readonly (number | undefined)[]): Launch {
+    const device = this.#device
+    const options =
+      device === undefined ? this.#options.devices : [{ ...device, hardwareOnly: false }]
+    const providers = options.map((option) => chooseDevice(option, devicesInUse))
+    const { threads } = this
+    const started = this.#options.startWorker({ providers, threads, checkJoining: !this.isProven })
+    return { ...started, threads, deviceId: providers[0]?.deviceId }
+  }
+
+  learn(report: LoadReport): void {
+    if (this.isProven) return
+    this.#report = report
+    for (const reason of report.passedOver) {
+      this.#options.logger.warn(`${reason} Using the ${report.provider.name} provider instead.`)
+    }
+    this.#options.budget.update(this)
+    this.#options.onProven()
+  }
+
+  onShareChanged(): void {
+    this.#options.onShareChanged()
+  }
+
+  close(): void {
+    this.#options.budget.release(this)
+  }
+
+  get #device(): DeviceOption | undefined {
+    return this.#options.devices.find(({ name }) => name === this.#report?.provider.name)
+  }
+}

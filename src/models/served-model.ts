@@ -1,0 +1,263 @@
+import type { Cancel, Clock } from '../core/clock.js'
+import { explain, type Failure } from '../core/errors.js'
+import type { InferenceRequest, OutcomeListener } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { ModelSettings, SettingsChange, WorkerRange } from '../core/model-settings.js'
+import type { ModelObserver, ObserveModel } from '../core/observer.js'
+import type { CloseReason, ModelSpec, ModelStatus, Servable } from '../core/servable.js'
+import { Batcher, type BatcherLimits } from '../scheduling/batcher.js'
+import type { WorkerOptions } from '../workers/worker.js'
+import { type Batching, decideBatching } from './batching-rules.js'
+import type { Budget } from './budget.js'
+import type { DeviceOption } from './device-plan.js'
+import { isBuiltInHandler } from './handler-file.js'
+import type { ModelFileFacts } from './model-file.js'
+import { ModelPlan, type PlanOptions, type WorkerOrder } from './model-plan.js'
+import { Recovery } from './recovery.js'
+import { WorkerPool } from './worker-pool.js'
+
+export interface ModelParts {
+  readonly spec: ModelSpec
+  readonly file: ModelFileFacts
+  readonly devices: readonly DeviceOption[]
+  readonly budget: Budget
+  readonly clock: Clock
+  readonly logger: Logger
+  readonly observe: ObserveModel
+  startWorker(
+    order: WorkerOrder,
+    hooks: Pick<WorkerOptions, 'runLimits' | 'onMetric'>,
+  ): ReturnType<PlanOptions['startWorker']>
+  releaseFiles(reason: CloseReason): Promise<void>
+}
+
+/** One version of a model: its queue, its workers, and the settings that steer both. */
+export class ServedModel implements Servable {
+  readonly name: string
+  readonly version: string
+  readonly #parts: ModelParts
+  readonly #observer: ModelObserver
+  readonly #batcher: Batcher
+  readonly #plan: ModelPlan
+  readonly #pool: WorkerPool
+  readonly #recovery: Recovery
+  #settings: ModelSettings
+  #batching: Batching
+  #fault: string | undefined
+  #isFlushing = false
+  #isDormant = false
+  #lastScaling: Promise<unknown> = Promise.resolve()
+  #closed: Promise<void> | undefined
+
+  constructor(parts: ModelParts) {
+    const { spec, clock, logger } = parts
+    this.#parts = parts
+    this.name = spec.name
+    this.version = spec.files.version
+    this.#settings = spec.settings
+    this.#batching = decideBatching(spec.settings, isBuiltInHandler(spec.handler), undefined)
+    const observer = parts.observe(this.name, this.version, () => this.status())
+    this.#observer = observer
+    this.#batcher = new Batcher({
+      clock,
+      observer,
+      limits: this.#batcherLimits(),
+      refusal: (request, cause) => refusal(this.name, request, cause),
+    })
+    this.#plan = new ModelPlan({
+      ...parts,
+      name: this.name,
+      settings: spec.settings,
+      startWorker: (order) =>
+        parts.startWorker(order, {
+          runLimits: () => this.#batching.runLimits,
+          onMetric: (sample) => observer.handlerMeasured(sample),
+        }),
+      onProven: () => this.#applySettings({ announce: true }),
+      onShareChanged: () => this.#resize(),
+    })
+    this.#pool = new WorkerPool({
+      plan: this.#plan,
+      batcher: this.#batcher,
+      clock,
+      logger,
+      observer,
+      startupTimeoutMs: spec.settings.startupTimeoutSec * 1000,
+      onLoss: () => this.#recovery.request(),
+    })
+    this.#recovery = new Recovery({
+      clock,
+      logger,
+      retryWindowMs: spec.settings.maxRetryTimeoutSec * 1000,
+      startWorkers: () => this.#pool.reconcile(),
+      onGiveUp: (cause) => this.#giveUp(cause),
+    })
+    this.#updateAdmission()
+  }
+
+  start(): Promise<void> {
+    return this.#pool.reconcile()
+  }
+
+  infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    if (this.#isDormant) this.#wake()
+    return this.#batcher.submit(request, listener)
+  }
+
+  status(): ModelStatus {
+    const { files, handler, loadedAtStartup } = this.#parts.spec
+    const { report, range } = this.#plan
+    return {
+      name: this.name,
+      version: this.version,
+      url: files.url,
+      directory: files.directory,
+      runtime: files.runtime,
+      handler,
+      loadedAtStartup,
+      settings: this.#settings,
+      ...range,
+      batchSize: this.#batching.batchSize,
+      maxBatchDelayMs: this.#batching.maxBatchDelayMs,
+      workers: this.#pool.status(),
+      queued: this.#batcher.queued,
+      running: this.#batcher.running,
+      fault: this.#fault,
+      joining: this.#batching.verdict,
+      inputs: report?.inputs,
+      outputs: report?.outputs,
+      handlerSettings: report?.handlerSettings,
+    }
+  }
+
+  async update({ workers, ...change }: SettingsChange): Promise<void> {
+    const given = Object.entries(change).filter(([, value]) => value !== undefined)
+    this.#settings = Object.freeze({ ...this.#settings, ...Object.fromEntries(given) })
+    this.#applySettings({ announce: change.batchSize !== undefined })
+    if (workers === undefined) return
+    // Requests that follow the call must wait for the workers, not be refused.
+    if (workers.maxWorkers > 0 && this.#closed === undefined) this.#batcher.refuse(undefined)
+    const scaling = this.#lastScaling.then(() => this.#scale(workers))
+    this.#lastScaling = scaling.catch(() => {})
+    await scaling
+    await this.#pool.settled()
+  }
+
+  flush(): void {
+    this.#isFlushing = true
+    this.#applySettings({ announce: false })
+  }
+
+  close(reason: CloseReason): Promise<void> {
+    this.#closed ??= this.#close(reason)
+    return this.#closed
+  }
+
+  async #close(reason: CloseReason): Promise<void> {
+    this.#recovery.stop()
+    this.#isDormant = false
+    this.#batcher.refuse(unloadedCause)
+    this.#batcher.failQueued(unloadedCause)
+    await this.#pool.close()
+    this.#plan.close()
+    this.#observer.close()
+    await this.#parts.releaseFiles(reason)
+  }
+
+  async #scale(range: WorkerRange): Promise<void> {
+    if (this.#closed !== undefined) throw new Error(unloadedCause)
+    if (range.maxWorkers === 0) {
+      // What was accepted is answered first.
+      this.#batcher.refuse(noWorkersCause)
+      await this.#batcher.emptied()
+    }
+    const before = { range: this.#plan.range, count: this.#plan.workers, fault: this.#fault }
+    this.#setRange(range, undefined, undefined)
+    try {
+      await this.#pool.reconcile()
+    } catch (error) {
+      this.#setRange(before.range, before.count, before.fault)
+      this.#resize()
+      throw error
+    }
+  }
+
+  #setRange(range: WorkerRange, count: number | undefined, fault: string | undefined): void {
+    if (this.#closed !== undefined) return
+    this.#fault = fault
+    this.#plan.setRange(range, count)
+    this.#updateAdmission()
+  }
+
+  #giveUp(cause: string): void {
+    if (this.#pool.serving >= this.#plan.workers) return
+    this.#fault = cause
+    this.#updateAdmission()
+  }
+
+  /** A request must never wait for a worker that is not coming. */
+  #updateAdmission(): void {
+    const { workers, range } = this.#plan
+    let cause = range.maxWorkers === 0 ? noWorkersCause : undefined
+    if (this.#fault !== undefined && this.#pool.serving === 0) {
+      cause = `Its workers keep failing to start: ${this.#fault}`
+    }
+    this.#batcher.refuse(cause)
+    if (cause !== undefined) this.#batcher.failQueued(cause)
+    this.#isDormant = cause === undefined && workers === 0
+    if (this.#isDormant && this.#batcher.queued > 0) this.#wake()
+  }
+
+  #wake(): void {
+    this.#isDormant = false
+    this.#plan.setRange(this.#plan.range, 1)
+    this.#recovery.request()
+  }
+
+  #resize(): void {
+    if (this.#closed !== undefined || !this.#plan.isProven) return
+    this.#pool.reconcile().catch((error: unknown) => {
+      if (this.#closed !== undefined) return
+      this.#parts.logger.warn(`Could not resize the workers: ${explain(error)}`)
+    })
+  }
+
+  #applySettings({ announce }: { announce: boolean }): void {
+    const { spec, logger } = this.#parts
+    this.#batching = decideBatching(
+      this.#settings,
+      isBuiltInHandler(spec.handler),
+      this.#plan.joining,
+    )
+    this.#batcher.setLimits(this.#batcherLimits())
+    const { verdict, batchSize } = this.#batching
+    if (announce && verdict?.joined === false) {
+      logger[batchSize > 1 ? 'warn' : 'info'](`Requests run one at a time: ${verdict.reason}.`)
+    }
+  }
+
+  #batcherLimits(): BatcherLimits {
+    const { jobQueueSize, useJobTicket, clientTimeoutMs, responseTimeoutSec } = this.#settings
+    const { limits } = this.#batching
+    return {
+      ...limits,
+      maxBatchDelayMs: this.#isFlushing ? 0 : limits.maxBatchDelayMs,
+      queueSize: useJobTicket ? 0 : jobQueueSize,
+      clientTimeoutMs,
+      responseTimeoutMs: responseTimeoutSec * 1000,
+    }
+  }
+}
+
+const noWorkersCause = 'Its maxWorkers is 0.'
+const unloadedCause = 'It has been unloaded.'
+
+/** TorchServe's text for every refusal, stray quote included. */
+function refusal(name: string, { version }: InferenceRequest, detail: string): Failure {
+  const model = version === undefined ? `"${name}"` : `"${name}" Version ${version}"`
+  const message =
+    `Model ${model} has no worker to serve inference request. Please use scale workers API to add ` +
+    'workers. If this is a sequence inference, please check if it is closed, or expired; or exceeds ' +
+    'maxSequenceJobQueueSize'
+  return { code: 'UNAVAILABLE', message, detail }
+}

@@ -1,0 +1,124 @@
+import { type Failure, messageOf, ServeError } from '../core/errors.js'
+import type { Outcome, Payload } from '../core/inference.js'
+import { toJson } from '../formats/json.js'
+import type { IndexedOutcome } from '../wire/messages.js'
+import type { ServerLink } from './link.js'
+
+/** Turns a batch's results and errors into outcomes: one final outcome per request. */
+export class Answers {
+  readonly #link: ServerLink
+  readonly #maxBytes: number
+  readonly #requestIds: readonly string[]
+  readonly #isAnswered: boolean[] = []
+  readonly #streams: Promise<void>[] = []
+  readonly #unsent: IndexedOutcome[] = []
+
+  constructor(link: ServerLink, requestIds: readonly string[], maxBytes: number) {
+    this.#link = link
+    this.#requestIds = requestIds
+    this.#maxBytes = maxBytes
+  }
+
+  isAnswered(index: number): boolean {
+    return this.#isAnswered[index] === true
+  }
+
+  give(index: number, result: unknown): void {
+    if (result instanceof Error) this.fail(index, result)
+    else if (isStream(result)) this.#streams.push(this.#stream(index, result))
+    else this.#end(index, this.#encode(result))
+  }
+
+  fail(index: number, error: unknown): void {
+    if (this.isAnswered(index)) return
+    const failure = toFailure(error)
+    if (failure.status === undefined && error instanceof Error) {
+      const fields = { requestId: this.#requestIds[index], stack: error.stack }
+      this.#link.send({ kind: 'log', level: 'error', fields, message: error.message })
+    }
+    this.#end(index, { kind: 'failed', failure })
+  }
+
+  /** Sends what is ready, so that those callers do not wait for the rest of the batch. */
+  flush(): void {
+    if (this.#unsent.length === 0) return
+    this.#link.send({ kind: 'outcomes', outcomes: this.#unsent.splice(0) })
+  }
+
+  /** Waits for the streams to end, and gives the outcomes that are still unsent. */
+  async finish(): Promise<IndexedOutcome[]> {
+    if (this.#streams.length > 0) {
+      this.flush()
+      await Promise.all(this.#streams)
+    }
+    return this.#unsent.splice(0)
+  }
+
+  #end(index: number, outcome: Outcome): void {
+    if (this.isAnswered(index)) return
+    this.#isAnswered[index] = true
+    this.#unsent.push([index, outcome])
+  }
+
+  #encode(result: unknown, sentBytes = 0): Outcome {
+    let payload: Payload
+    try {
+      payload = toPayload(result)
+    } catch (error) {
+      const message = 'Unsupported model output data type.'
+      return {
+        kind: 'failed',
+        failure: { code: 'HANDLER_FAILED', message, detail: messageOf(error) },
+      }
+    }
+    const bytes = sentBytes + Buffer.byteLength(payload.data)
+    if (bytes <= this.#maxBytes) return { kind: 'done', payload }
+    const message = `The answer has ${bytes} bytes, over max_response_size (${this.#maxBytes}).`
+    return { kind: 'failed', failure: { code: 'INTERNAL', message } }
+  }
+
+  async #stream(index: number, chunks: AsyncIterable<unknown>): Promise<void> {
+    let last: Outcome = { kind: 'done', payload: toPayload('') }
+    let sentBytes = 0
+    try {
+      for await (const chunk of chunks) {
+        const encoded = this.#encode(chunk, sentBytes)
+        if (encoded.kind === 'failed') last = encoded
+        if (encoded.kind === 'failed' || !(await this.#link.sendChunk(index, encoded.payload)))
+          break
+        sentBytes += Buffer.byteLength(encoded.payload.data)
+      }
+      this.#end(index, last)
+    } catch (error) {
+      this.fail(index, error)
+    }
+    this.flush()
+  }
+}
+
+function isStream(result: unknown): result is AsyncIterable<unknown> {
+  return typeof result === 'object' && result !== null && Symbol.asyncIterator in result
+}
+
+function toPayload(result: unknown): Payload {
+  if (typeof result === 'string') return { contentType: 'text/plain; charset=utf-8', data: result }
+  if (result instanceof Uint8Array || result instanceof ArrayBuffer) {
+    // A copy, since posting a view would carry all of the memory behind it.
+    const data = new Uint8Array(result instanceof ArrayBuffer ? result.slice(0) : result)
+    return { contentType: 'application/octet-stream', data }
+  }
+  return { contentType: 'application/json', data: toJson(result) }
+}
+
+function toFailure(error: unknown): Failure {
+  const status =
+    typeof error === 'object' && error !== null && 'statusCode' in error && error.statusCode
+  if (typeof status === 'number' && Number.isInteger(status) && status >= 400 && status <= 599) {
+    const code = status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
+    return { code, status, message: messageOf(error) }
+  }
+  if (error instanceof ServeError) {
+    return { code: error.code, message: error.message, detail: error.detail }
+  }
+  return { code: 'HANDLER_FAILED', message: 'Prediction failed', detail: messageOf(error) }
+}

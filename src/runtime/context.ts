@@ -1,0 +1,69 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { format, inspect } from 'node:util'
+import type { HandlerContext, HandlerMetrics, Session } from '../core/handler.js'
+import type { Logger, LogLevel, LogMethod } from '../core/logger.js'
+import type { MetricSample } from '../core/observer.js'
+import type { WorkerSpec } from '../wire/messages.js'
+import type { ServerLink } from './link.js'
+
+/** The ids of the requests that the running handler code works for. */
+export const currentRequestId = new AsyncLocalStorage<string>()
+
+export function createContext(
+  spec: WorkerSpec,
+  session: Session | undefined,
+  link: ServerLink,
+): HandlerContext {
+  const { modelName, modelVersion, modelDir, config } = spec
+  const [logger, metrics] = [createLogger(link), createMetrics(link)]
+  return { modelName, modelVersion, modelDir, config, session, logger, metrics }
+}
+
+/** Keeps a handler's `console.log` from breaking the server's one-record-per-line output. */
+export function routeConsoleTo(logger: Logger): void {
+  const to =
+    (level: LogLevel) =>
+    (...values: unknown[]): void =>
+      logger[level](format(...values))
+  const [debug, info, warn, error] = [to('debug'), to('info'), to('warn'), to('error')]
+  Object.assign(console, { debug, info, log: info, warn, error })
+}
+
+function createLogger(link: ServerLink): Logger {
+  const method =
+    (level: LogLevel): LogMethod =>
+    (first: string | object, second?: string): void => {
+      const requestId = currentRequestId.getStore()
+      const send = (fields: object, message: string | undefined): void =>
+        link.send({ kind: 'log', level, fields: { ...fields, requestId }, message })
+      if (typeof first !== 'object') {
+        send({}, second === undefined ? String(first) : format(first, second))
+      } else if (first instanceof Error) {
+        send({ stack: first.stack }, second ?? first.message)
+      } else {
+        try {
+          send(first, second)
+        } catch {
+          send({ fields: inspect(first) }, String(second ?? ''))
+        }
+      }
+    }
+  return {
+    debug: method('debug'),
+    info: method('info'),
+    warn: method('warn'),
+    error: method('error'),
+  }
+}
+
+function createMetrics(link: ServerLink): HandlerMetrics {
+  const recorder =
+    (type: MetricSample['type']): HandlerMetrics['counter'] =>
+    (name, value = 1, labels = {}) =>
+      link.send({ kind: 'metric', sample: { type, name, value, labels } })
+  return {
+    counter: recorder('counter'),
+    gauge: recorder('gauge'),
+    histogram: recorder('histogram'),
+  }
+}

@@ -1,0 +1,105 @@
+import type { Declaration, Handler } from '../core/handler.js'
+import type { TensorInputs, Tensors } from '../core/tensor.js'
+import type { Answers } from './answers.js'
+import { type Item, join, measure, split } from './collate.js'
+import {
+  allAttempts,
+  attempt,
+  type BatchDriver,
+  type Caller,
+  type HandlerScope,
+} from './handler-call.js'
+import { planRuns } from './plan-runs.js'
+import type { OnnxSession } from './session.js'
+import { checkInputs } from './signature.js'
+
+interface CallerItem extends Item {
+  readonly caller: Caller
+  /** Takes what `postprocess` made of this item. */
+  readonly accept: (result: unknown) => void
+}
+
+/** For a handler with `preprocess` and `postprocess`: the server joins, runs and splits. */
+export function driveSteps(
+  handler: Handler,
+  { context, on }: HandlerScope,
+  session: OnnxSession,
+  { padding = {}, outputs: outputNames }: Declaration,
+): BatchDriver {
+  function toItem(given: TensorInputs, caller: Caller, accept: CallerItem['accept']): CallerItem {
+    const { inputs, rows, length, shapeKey } = measure(
+      checkInputs(given, session.inputMetadata),
+      padding,
+    )
+    return { inputs, rows, length, shapeKey, caller, accept }
+  }
+
+  function toItems(prepared: unknown, caller: Caller, answers: Answers): CallerItem[] {
+    const give = (result: unknown): void => answers.give(caller.index, result)
+    if (!Array.isArray(prepared)) return [toItem(prepared as TensorInputs, caller, give)]
+    const results = new Array<unknown>(prepared.length)
+    let missing = prepared.length
+    if (missing === 0) give(results)
+    return prepared.map((inputs: TensorInputs, position) =>
+      toItem(inputs, caller, (result) => {
+        if (result instanceof Error) throw result
+        results[position] = result
+        if (--missing === 0) give(results)
+      }),
+    )
+  }
+
+  async function runModel(items: readonly CallerItem[]): Promise<Tensors[] | undefined> {
+    const [only] = items
+    if (only !== undefined && items.length === 1) {
+      return [await session.runChecked(only.inputs, outputNames)]
+    }
+    return split(await session.runChecked(join(items, padding), outputNames), items, padding)
+  }
+
+  /** A run that fails is halved until the items at fault are alone. */
+  async function runAndAnswer(planned: readonly CallerItem[], answers: Answers): Promise<void> {
+    const items = planned.filter(({ caller }) => !answers.isAnswered(caller.index))
+    const [first] = items
+    if (first === undefined) return
+    answers.flush()
+    const outputs = await runModel(items).catch((error: unknown) => {
+      if (items.length === 1) answers.fail(first.caller.index, error)
+      return undefined
+    })
+    if (outputs !== undefined) {
+      await allAttempts(
+        items.map(({ caller: { index, request }, accept }, position) =>
+          attempt(
+            () =>
+              on(request.id, () =>
+                handler.postprocess?.(outputs[position] ?? {}, request, context),
+              ),
+            accept,
+            (error) => answers.fail(index, error),
+          ),
+        ),
+      )
+    } else if (items.length > 1) {
+      const half = Math.ceil(items.length / 2)
+      await runAndAnswer(items.slice(0, half), answers)
+      await runAndAnswer(items.slice(half), answers)
+    }
+  }
+
+  return async (callers, answers, limits) => {
+    const items: CallerItem[] = []
+    await allAttempts(
+      callers.map((caller) =>
+        attempt<unknown>(
+          () => on(caller.request.id, () => handler.preprocess?.(caller.request, context)),
+          (prepared) => {
+            for (const item of toItems(prepared, caller, answers)) items.push(item)
+          },
+          (error) => answers.fail(caller.index, error),
+        ),
+      ),
+    )
+    for (const run of planRuns(items, limits)) await runAndAnswer(run, answers)
+  }
+}

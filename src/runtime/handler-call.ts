@@ -1,0 +1,55 @@
+import type { HandlerContext, HandlerRequest } from '../core/handler.js'
+import type { RunLimits } from '../wire/messages.js'
+import type { Answers } from './answers.js'
+
+/** A decoded request, and its position in the batch. */
+export interface Caller {
+  readonly index: number
+  readonly request: HandlerRequest
+}
+
+/** One of the two ways to drive a handler through a batch. It gives every caller an answer. */
+export type BatchDriver = (
+  callers: readonly Caller[],
+  answers: Answers,
+  limits: RunLimits,
+) => Promise<void>
+
+export interface HandlerScope {
+  readonly context: HandlerContext
+  /** Runs handler code so that what it logs carries this request id. */
+  on<Result>(requestId: string, call: () => Result): Result
+}
+
+/**
+ * Passes what `call` gives to `use`, and an error of either to `fail`. A value that is there at once
+ * is used at once, before the handler can reuse its memory for the next request.
+ */
+export function attempt<Value>(
+  call: () => Value | PromiseLike<Value>,
+  use: (value: Value) => void,
+  fail: (error: unknown) => void,
+): Promise<void> | undefined {
+  try {
+    const value = call()
+    if (isPromiseLike(value)) return Promise.resolve(value).then(use).catch(fail)
+    use(value)
+  } catch (error) {
+    fail(error)
+  }
+  return undefined
+}
+
+function isPromiseLike<Value>(value: Value | PromiseLike<Value>): value is PromiseLike<Value> {
+  return (
+    typeof value === 'object' &&
+    value !== null &&
+    'then' in value &&
+    typeof value.then === 'function'
+  )
+}
+
+/** Waits for those attempts that did not finish at once. */
+export function allAttempts(attempts: readonly (Promise<void> | undefined)[]): Promise<unknown> {
+  return Promise.all(attempts.filter((pending) => pending !== undefined))
+}

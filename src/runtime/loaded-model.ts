@@ -1,0 +1,118 @@
+import type { InferenceRequest } from '../core/inference.js'
+import { toJson } from '../formats/json.js'
+import type { LoadReport, RunLimits, RunReport, WorkerSpec } from '../wire/messages.js'
+import { Answers } from './answers.js'
+import { createContext, currentRequestId, routeConsoleTo } from './context.js'
+import { driveSteps } from './drive-steps.js'
+import { driveWholeBatch } from './drive-whole-batch.js'
+import {
+  allAttempts,
+  attempt,
+  type BatchDriver,
+  type Caller,
+  type HandlerScope,
+} from './handler-call.js'
+import { checkDeclaration, importHandler } from './handler-module.js'
+import { findObstacle, tryJoining } from './join-check.js'
+import type { ServerLink } from './link.js'
+import { openOnFirstProvider } from './providers.js'
+import { decodeRequest } from './request.js'
+import { warmUp } from './warm-up.js'
+
+/** A handler and its session, warm, inside one worker. */
+export interface LoadedModel {
+  readonly report: LoadReport
+  run(requests: readonly InferenceRequest[], limits: RunLimits): Promise<RunReport>
+  dispose(): Promise<void>
+}
+
+export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<LoadedModel> {
+  const { modelFile, providers, threads } = spec
+  const opened =
+    modelFile === undefined
+      ? undefined
+      : await openOnFirstProvider(modelFile, providers, { threads, native: link.native })
+  const session = opened?.session
+  const provider = opened?.provider ?? { name: 'cpu' }
+  const onCpu = provider.name === 'cpu'
+  const context = createContext(spec, session, link)
+  routeConsoleTo(context.logger)
+  if (spec.checkJoining && session?.unusableOutputs.length) {
+    context.logger.warn(
+      `Left out the output ${session.unusableOutputs.join(', ')}: the runtime's binding carries only tensors. For skl2onnx, export with zipmap=False.`,
+    )
+  }
+
+  const handler = await importHandler(spec.handlerFile, session !== undefined)
+  await handler.initialize?.(context)
+  const declaration = (await handler.declare?.(context)) ?? {}
+  const scope: HandlerScope = {
+    context,
+    // Tracking the id slows every promise, and the built-in handlers log nothing per request.
+    on: spec.isBuiltInHandler ? (_, call) => call() : (id, call) => currentRequestId.run(id, call),
+  }
+
+  let drive = driveWholeBatch(handler, scope)
+  let [joining, rowMs]: [LoadReport['joining'], LoadReport['rowMs']] = [undefined, undefined]
+  if (session !== undefined) {
+    checkDeclaration(declaration, session)
+    const warm = await warmUp(session, declaration, { allSamples: spec.checkJoining, onCpu })
+    rowMs = warm.rowMs
+    if (handler.handle === undefined) {
+      drive = driveSteps(handler, scope, session, declaration)
+      if (spec.checkJoining) {
+        joining =
+          findObstacle(session.inputMetadata) ??
+          (await tryJoining(session, declaration, warm, onCpu))
+      }
+    }
+  }
+
+  return {
+    report: {
+      provider,
+      passedOver: opened?.passedOver ?? [],
+      inputs: session?.inputMetadata,
+      outputs: session?.outputMetadata,
+      joining,
+      rowMs,
+      handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
+    },
+    run: (requests, limits) => runBatch(requests, limits, drive, spec, link),
+    async dispose() {
+      try {
+        await handler.dispose?.(context)
+      } finally {
+        await session?.release()
+      }
+    },
+  }
+}
+
+async function runBatch(
+  requests: readonly InferenceRequest[],
+  limits: RunLimits,
+  drive: BatchDriver,
+  spec: WorkerSpec,
+  link: ServerLink,
+): Promise<RunReport> {
+  const startedAt = performance.now()
+  const ids = requests.map(({ id }) => id)
+  const answers = new Answers(link, ids, spec.maxResponseBytes)
+  const callers: Caller[] = []
+  await allAttempts(
+    requests.map((arrived, index) =>
+      attempt(
+        () => decodeRequest(arrived, spec.decodeBodies),
+        (request) => callers.push({ index, request }),
+        (error) => answers.fail(index, error),
+      ),
+    ),
+  )
+  callers.sort((one, other) => one.index - other.index)
+  const decodedAt = performance.now()
+  if (callers.length > 0) await drive(callers, answers, limits)
+  const outcomes = await answers.finish()
+  const endedAt = performance.now()
+  return { outcomes, handlerMs: endedAt - decodedAt, workerMs: endedAt - startedAt }
+}

@@ -1,0 +1,80 @@
+import { isUtf8 } from 'node:buffer'
+import { messageOf } from '../core/errors.js'
+import type { HandlerRequest } from '../core/handler.js'
+import type { InferenceRequest } from '../core/inference.js'
+import {
+  type FormPart,
+  mediaTypeOf,
+  multipartType,
+  parseMultipart,
+  parseUrlEncoded,
+  urlEncodedType,
+} from '../formats/forms.js'
+import { decodeUnicode } from '../formats/text.js'
+import { BadInput } from './bad-input.js'
+
+/** Only a multipart body needs waiting for. */
+export function decodeRequest(
+  request: InferenceRequest,
+  decodeBodies: boolean,
+): HandlerRequest | Promise<HandlerRequest> {
+  const contentType = request.headers['content-type']
+  const mediaType = mediaTypeOf(contentType)
+  if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decodeBodies)
+  return parseMultipart(request.body, String(contentType)).then(
+    (parts) => new DecodedRequest(request, mediaType, decodeBodies, parts),
+    (error: unknown) => {
+      throw new BadInput(`The body is not valid multipart/form-data: ${messageOf(error)}`)
+    },
+  )
+}
+
+class DecodedRequest implements HandlerRequest {
+  readonly id: string
+  readonly headers: HandlerRequest['headers']
+  readonly body: unknown
+  readonly fields: Record<string, unknown>
+  readonly #arrived: Uint8Array
+  #bytes: Buffer | undefined
+
+  constructor(request: InferenceRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
+    this.id = request.id
+    this.headers = request.headers
+    this.#arrived = request.body
+    const decoded = decode ? decodeBody(request.body, mediaType) : undefined
+    this.body = decoded === undefined ? this.bytes : decoded
+    // curl gives the form type to binary uploads too.
+    const isForm = mediaType === urlEncodedType && decoded === undefined && isUtf8(request.body)
+    const fields = (isForm ? parseUrlEncoded(request.body) : parts)?.map((part) => [
+      part.name,
+      decode ? decodePart(part) : part.bytes,
+    ])
+    this.fields = { ...request.fields, ...(fields && Object.fromEntries(fields)) }
+  }
+
+  /** A copy: the original shares its memory with the bodies of the other callers in the batch. */
+  get bytes(): Buffer {
+    this.#bytes ??= Buffer.from(new Uint8Array(this.#arrived).buffer)
+    return this.#bytes
+  }
+}
+
+function decodePart({ bytes, fileType }: FormPart): unknown {
+  const decoded = fileType === undefined ? decodeUnicode(bytes) : decodeBody(bytes, fileType)
+  return decoded === undefined ? bytes : decoded
+}
+
+/** Undefined if the bytes should stay bytes. */
+function decodeBody(bytes: Uint8Array, mediaType: string): unknown {
+  if (mediaType.startsWith('text')) return decodeUnicode(bytes)
+  const isDeclaredJson = mediaType === 'application/json' || mediaType.endsWith('+json')
+  // These two are what curl -T and curl -d send when nobody chose a type.
+  if (!isDeclaredJson && mediaType !== '' && mediaType !== urlEncodedType) return undefined
+  const text = decodeUnicode(bytes)
+  if (text === undefined || !(isDeclaredJson || /^\s*[[{]/.test(text))) return undefined
+  try {
+    return JSON.parse(text)
+  } catch {
+    return undefined
+  }
+}

@@ -1,0 +1,26 @@
+export interface BatchLimits {
+  readonly batchSize: number
+  readonly maxBatchDelayMs: number
+  /** Give each worker an equal share of the demand, instead of filling the first one's batch. */
+  readonly spread: boolean
+}
+
+export interface Demand {
+  readonly queued: number
+  readonly running: number
+  readonly workers: number
+  /** How long the oldest queued request has waited. */
+  readonly waitedMs: number
+}
+
+export type BatchDecision = { readonly take: number } | { readonly waitMs: number }
+
+/** What a free worker should do, given that at least one request is queued. */
+export function decideBatch(limits: BatchLimits, demand: Demand): BatchDecision {
+  const { queued, running, workers, waitedMs } = demand
+  if (queued < limits.batchSize && waitedMs < limits.maxBatchDelayMs) {
+    return { waitMs: limits.maxBatchDelayMs - waitedMs }
+  }
+  const share = limits.spread ? Math.ceil((queued + running) / workers) : queued
+  return { take: Math.min(queued, share, limits.batchSize) }
+}

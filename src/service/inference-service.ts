@@ -1,0 +1,47 @@
+import type { Cancel } from '../core/clock.js'
+import type { InferenceRequest, OutcomeListener } from '../core/inference.js'
+import type { Registry } from '../registry/registry.js'
+
+export type Health =
+  { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
+
+/** Prediction and health, once for every protocol. */
+export class InferenceService {
+  readonly #registry: Registry
+  #phase: 'starting' | 'serving' | 'stopping' = 'starting'
+
+  constructor(registry: Registry) {
+    this.#registry = registry
+  }
+
+  enter(phase: 'serving' | 'stopping'): void {
+    this.#phase = phase
+  }
+
+  /** Throws if there is no such model. Otherwise the listener gets exactly one final outcome. */
+  infer(model: string, request: InferenceRequest, listener: OutcomeListener): Cancel {
+    const lease = this.#registry.acquire(model, request.version)
+    return lease.servable.infer(request, (outcome, timing) => {
+      if (outcome.kind !== 'chunk') lease.release()
+      listener(outcome, timing)
+    })
+  }
+
+  /** The model that a request with no name means, if exactly one was named at start. */
+  onlyStartupModel(): string | undefined {
+    const atStartup = this.#registry.defaults().filter((model) => model.status().loadedAtStartup)
+    return atStartup.length === 1 ? atStartup[0]?.name : undefined
+  }
+
+  health(): Health {
+    if (this.#phase !== 'serving')
+      return { isHealthy: false, cause: `The server is ${this.#phase}.` }
+    for (const model of this.#registry.defaults()) {
+      const { name, fault, workers, minWorkers } = model.status()
+      const sound = workers.filter(({ state }) => state !== 'stopping').length
+      if (fault !== undefined && sound < minWorkers)
+        return { isHealthy: false, cause: `${name}: ${fault}` }
+    }
+    return { isHealthy: true }
+  }
+}

@@ -1,0 +1,78 @@
+import { readModelConfig } from '../config/model-config.js'
+import type { ModelValues } from '../config/model-keys.js'
+import { resolveModelSettings } from '../config/model-settings.js'
+import type { ServerConfig } from '../config/server-config.js'
+import { ServeError } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import type { ModelSources } from '../core/model-package.js'
+import type { Candidate, ModelLoader } from '../core/servable.js'
+
+export interface ModelOrder {
+  readonly url: string
+  readonly name?: string | undefined
+  readonly handler?: string | undefined
+  readonly extraFiles?: readonly string[] | undefined
+  /** The settings of a management call. Undefined for a model that the operator named at start. */
+  readonly registration?: ModelValues | undefined
+}
+
+export interface IntakeOptions {
+  readonly config: ServerConfig
+  readonly sources: ModelSources
+  readonly load: ModelLoader
+  /** Ends the downloads that are under way. */
+  readonly signal: AbortSignal
+  loggerFor(name: string, version: string): Logger
+}
+
+/** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
+export type ModelIntake = (order: ModelOrder) => Promise<Candidate>
+
+export function createModelIntake(options: IntakeOptions): ModelIntake {
+  const { config, sources, load, signal } = options
+  return async ({ url, name: chosenName, handler, extraFiles, registration }) => {
+    const namedBy = registration === undefined ? 'operator' : 'api'
+    const files = await sources.open(url, {
+      namedBy,
+      hasHandler: handler !== undefined,
+      extraFiles,
+      signal,
+    })
+    try {
+      const name = toModelName(chosenName ?? files.name)
+      const { version } = files
+      const yaml = await readModelConfig(files.configFile)
+      const { settings, notes } = resolveModelSettings({
+        name,
+        version,
+        server: config,
+        yaml,
+        registration,
+      })
+      const logger = options.loggerFor(name, version)
+      for (const { level, message } of notes) logger[level](message)
+      return await load({
+        name,
+        files,
+        settings,
+        handler: handler ?? files.handler ?? config.default_service_handler,
+        loadedAtStartup: registration === undefined,
+      })
+    } catch (error) {
+      await files.release()
+      throw error
+    }
+  }
+}
+
+const longestName = 200
+
+/** A name must fit in one segment of a URL. */
+function toModelName(name: string): string {
+  if (name.length <= longestName && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(name)) return name
+  throw new ServeError(
+    'INVALID_MODEL',
+    `Invalid model name: ${JSON.stringify(name.slice(0, longestName))}`,
+    `A name has 1 to ${longestName} characters, with no slash and no control character.`,
+  )
+}

@@ -1,0 +1,60 @@
+import { readFileSync } from 'node:fs'
+import { availableParallelism, totalmem } from 'node:os'
+import { posix } from 'node:path'
+
+export interface MachineLimits {
+  readonly cpus: number
+  readonly memoryBytes: number
+}
+
+export interface Host extends MachineLimits {
+  /** A file's text, or undefined if it cannot be read. */
+  read(path: string): string | undefined
+}
+
+export function readSystemFile(path: string): string | undefined {
+  try {
+    return readFileSync(path, 'utf8')
+  } catch {
+    return undefined
+  }
+}
+
+/** What this process may use. Node 20 reports the host's cores even under a container's quota. */
+export function readMachineLimits(
+  host: Host = { cpus: availableParallelism(), memoryBytes: totalmem(), read: readSystemFile },
+): MachineLimits {
+  const numbers = (path: string): number[] =>
+    (host.read(path) ?? 'none').trim().split(' ').map(Number)
+  const ratio = ([quota = 0, period = 0]: number[]): number => quota / period
+  const quotas = [
+    ...cgroupFolders(host, '').map((folder) => ratio(numbers(`${folder}/cpu.max`))),
+    ...cgroupFolders(host, 'cpu').map((folder) =>
+      ratio([...numbers(`${folder}/cpu.cfs_quota_us`), ...numbers(`${folder}/cpu.cfs_period_us`)]),
+    ),
+  ]
+  const memoryLimits = [
+    ...cgroupFolders(host, '').flatMap((folder) => numbers(`${folder}/memory.max`)),
+    ...cgroupFolders(host, 'memory').flatMap((folder) =>
+      numbers(`${folder}/memory.limit_in_bytes`),
+    ),
+  ]
+  // "max", -1 and a missing file all mean no limit, and none of them is above 0.
+  const least = (limits: number[]): number => Math.min(...limits.filter((limit) => limit > 0))
+  return {
+    cpus: Math.max(1, Math.floor(least([host.cpus, ...quotas]))),
+    memoryBytes: least([host.memoryBytes, ...memoryLimits]),
+  }
+}
+
+/** The process's own group and all above it, for a version 1 controller or, with '', version 2. */
+function cgroupFolders(host: Host, controller: string): string[] {
+  const own = (host.read('/proc/self/cgroup') ?? '')
+    .split('\n')
+    .map((line) => /^\d+:([^:]*):(\/.*)$/.exec(line))
+    .find((match) => match?.[1]?.split(',').includes(controller))?.[2]
+  const steps = (own ?? '/').split('/').filter((step) => step !== '')
+  return Array.from({ length: steps.length + 1 }, (_, depth) =>
+    posix.join('/sys/fs/cgroup', controller, ...steps.slice(0, depth)),
+  )
+}

@@ -1,0 +1,79 @@
+import {
+  type DestinationStream,
+  destination,
+  type Logger as Pino,
+  pino,
+  stdTimeFunctions,
+} from 'pino'
+import type { LogLevel } from '../core/logger.js'
+
+export interface Log {
+  readonly logger: Pino
+  /** Writes out what is still held. */
+  close(): Promise<void>
+}
+
+/** Beyond this, a reader that has stopped reading loses lines instead of stalling the server. */
+const mostUnwrittenBytes = 16 * 2 ** 20
+const holdMs = 20
+const closeLimitMs = 2000
+
+/** Readable lines on a terminal; one JSON record per line anywhere else. */
+export async function openLog(level: LogLevel): Promise<Log> {
+  const options = {
+    level,
+    base: null,
+    formatters: { level: (label: string) => ({ level: label }) },
+    timestamp: stdTimeFunctions.epochTime,
+  }
+  const output = process.stdout.isTTY ? await terminalOutput() : bufferedOutput()
+  return { logger: pino(options, output), close: output.close }
+}
+
+type Output = DestinationStream & Pick<Log, 'close'>
+
+async function terminalOutput(): Promise<Output> {
+  const { prettyFactory } = await import('pino-pretty')
+  const prettify = prettyFactory({
+    colorize: !process.env.NO_COLOR,
+    singleLine: true,
+    translateTime: 'SYS:HH:MM:ss.l',
+    ignore: 'model,version,inference,management,metrics,method,url,status',
+    messageFormat: ({ model, version, method, url, status, msg = '' }) => {
+      const subject = model === undefined ? '' : `${model} ${version}: `
+      const call = status === undefined ? '' : `${method} ${url} ${status} `
+      // Callers' text must not steer the terminal.
+      return `${subject}${call}${msg}`.trim().replace(/\p{Cc}/gu, ' ')
+    },
+  })
+  return { write: (line) => process.stdout.write(prettify(line)), close: async () => {} }
+}
+
+/** A write per line would cost more than serving a small model does. */
+function bufferedOutput(): Output {
+  const stdout = destination({ fd: 1, sync: false, maxLength: mostUnwrittenBytes })
+  // Losing the log must not stop the server.
+  stdout.on('error', () => {})
+  let held = ''
+  let timer: NodeJS.Timeout | undefined
+  const release = (): void => {
+    clearTimeout(timer)
+    timer = undefined
+    if (held !== '') stdout.write(held)
+    held = ''
+  }
+  return {
+    write(line) {
+      held += line
+      timer ??= setTimeout(release, holdMs)
+    },
+    close: () =>
+      new Promise((resolve) => {
+        const giveUp = setTimeout(resolve, closeLimitMs)
+        stdout.once('drain', () => resolve(clearTimeout(giveUp)))
+        clearTimeout(timer)
+        stdout.write(held)
+        held = ''
+      }),
+  }
+}

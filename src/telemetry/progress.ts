@@ -1,0 +1,41 @@
+import type { Logger } from '../core/logger.js'
+
+interface Progress {
+  readonly name: string
+  readonly receivedBytes: number
+  readonly totalBytes: number | undefined
+  readonly done: boolean
+}
+
+const barWidth = 24
+
+/** Shows downloads as a bar on a terminal, and as an occasional log record elsewhere. */
+export function createProgressDisplay(logger: Logger): (progress: Progress) => void {
+  const isTerminal = process.stdout.isTTY
+  const intervalMs = isTerminal ? 100 : 2000
+  let shownAt = isTerminal ? Number.NEGATIVE_INFINITY : undefined
+  return ({ name, receivedBytes, totalBytes, done }) => {
+    const now = performance.now()
+    shownAt ??= now
+    if (!done && now - shownAt < intervalMs) return
+    shownAt = isTerminal || !done ? now : undefined
+    if (isTerminal) process.stdout.write('\r\x1b[K')
+    const amount =
+      formatBytes(receivedBytes) + (totalBytes && !done ? ` of ${formatBytes(totalBytes)}` : '')
+    if (done || !isTerminal) {
+      logger.info(`${done ? 'Downloaded' : 'Downloading'} ${name}: ${amount}.`)
+      return
+    }
+    const filled = Math.min(
+      barWidth,
+      Math.round((barWidth * receivedBytes) / (totalBytes || Infinity)),
+    )
+    const line = `[${'='.repeat(filled).padEnd(barWidth)}] ${amount} ${name.replace(/\p{Cc}/gu, ' ')}`
+    process.stdout.write(line.slice(0, (process.stdout.columns || 80) - 1))
+  }
+}
+
+export function formatBytes(bytes: number): string {
+  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`
+  return bytes >= 1e6 ? `${(bytes / 1e6).toFixed(1)} MB` : `${Math.ceil(bytes / 1e3)} kB`
+}

@@ -1,0 +1,85 @@
+import type { Outcome, Payload } from '../core/inference.js'
+import type { LogLevel } from '../core/logger.js'
+import type { ExecutionProvider } from '../core/model-settings.js'
+import type { MetricSample } from '../core/observer.js'
+import type { TensorMetadata } from '../core/tensor.js'
+import type { BatchTiming } from '../core/worker.js'
+
+export interface ProviderChoice {
+  readonly name: ExecutionProvider
+  readonly deviceId?: number | undefined
+  /** Refuse a WebGPU adapter that is emulated on the CPU. */
+  readonly hardwareOnly?: boolean | undefined
+}
+
+/** All that a worker needs to load one model. */
+export interface WorkerSpec {
+  readonly modelName: string
+  readonly modelVersion: string
+  readonly modelDir: string
+  readonly modelFile: string | undefined
+  readonly handlerFile: string
+  readonly isBuiltInHandler: boolean
+  readonly config: Readonly<Record<string, unknown>>
+  /** Tried in order. */
+  readonly providers: readonly ProviderChoice[]
+  readonly threads: number
+  /** Only a model's first worker need check how it batches. */
+  readonly checkJoining: boolean
+  readonly decodeBodies: boolean
+  readonly maxResponseBytes: number
+}
+
+/**
+ * `safe`: joining was tried and left the answers unchanged. `untested`: it could not be tried.
+ * `unsafe`: it may change answers. `impossible`: the model cannot take joined inputs at all.
+ */
+export interface JoinFinding {
+  readonly kind: 'safe' | 'untested' | 'unsafe' | 'impossible'
+  readonly reason: string
+}
+
+export interface LoadReport {
+  readonly provider: ProviderChoice
+  /** Why each provider before the chosen one was passed over. */
+  readonly passedOver: readonly string[]
+  readonly inputs: readonly TensorMetadata[] | undefined
+  readonly outputs: readonly TensorMetadata[] | undefined
+  /** Undefined if it was not asked for, or if the handler takes whole batches. */
+  readonly joining: JoinFinding | undefined
+  /** The model's time for one row, if the warm-up could run it. */
+  readonly rowMs: number | undefined
+  readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
+}
+
+/** How the requests of a batch may share runs of the model. */
+export interface RunLimits {
+  readonly join: boolean
+  readonly maxRows: number
+  /** Rows times padded length, where the handler declares padding. */
+  readonly maxTokens: number
+}
+
+export type IndexedOutcome = readonly [index: number, outcome: Outcome]
+
+export interface RunReport extends BatchTiming {
+  /** Those that were not sent ahead as events. */
+  readonly outcomes: readonly IndexedOutcome[]
+}
+
+/** What a worker says without being asked. Each `chunk` is answered with a `ChunkReceipt`. */
+export type WorkerEvent =
+  | { readonly kind: 'outcomes'; readonly outcomes: readonly IndexedOutcome[] }
+  | { readonly kind: 'chunk'; readonly index: number; readonly payload: Payload }
+  | { readonly kind: 'metric'; readonly sample: MetricSample }
+  | {
+      readonly kind: 'log'
+      readonly level: LogLevel
+      readonly fields: object
+      readonly message: string | undefined
+    }
+
+export interface ChunkReceipt {
+  readonly index: number
+  readonly wantsMore: boolean
+}

@@ -1,0 +1,24 @@
+import type { Logger } from '../core/logger.js'
+import type { MetricSample } from '../core/observer.js'
+import type { BatchRunner } from '../core/worker.js'
+import type { LoadReport, RunLimits, WorkerSpec } from '../wire/messages.js'
+
+/** One life of one worker. A restart is a new `Worker`. */
+export interface Worker extends BatchRunner {
+  /** Resolves once the model is warm. Call it once, before anything else. */
+  load(): Promise<LoadReport>
+  /** Resolves with the cause when the worker is gone, for whatever reason. */
+  readonly exited: Promise<string>
+  /** Lets the handler clean up, and ends the worker. Only for a worker that is free. */
+  stop(): Promise<void>
+  /** Ends the worker as soon as that is safe, whatever it is doing. */
+  abandon(): Promise<void>
+}
+
+export interface WorkerOptions {
+  readonly spec: WorkerSpec
+  readonly logger: Logger
+  /** Asked for each batch, because settings can change while a worker runs. */
+  runLimits(): RunLimits
+  onMetric(sample: MetricSample): void
+}
