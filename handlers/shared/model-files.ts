@@ -13,10 +13,12 @@ export function readJson(modelDir: string, name: string): unknown {
   try {
     return JSON.parse(json)
   } catch (error) {
-    const reason = messageOf(error).replace(
-      /at position (\d+).*/,
-      (_, position) => `on line ${json.slice(0, Number(position)).split('\n').length}`,
-    )
+    const reason = messageOf(error)
+      .replace(/\s+/g, ' ')
+      .replace(
+        /at position (\d+).*/,
+        (_, position) => `on line ${json.slice(0, Number(position)).split('\n').length}`,
+      )
     throw new Error(`${name} is not valid JSON: ${reason}`)
   }
 }

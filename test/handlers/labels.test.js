@@ -1,0 +1,52 @@
+import t from 'tap'
+import { elementsAsScores } from './support/image-models.js'
+import { checkRefusals, labelsOf, serveModels } from './support/serve-models.js'
+
+const onnx = elementsAsScores([3, 1, 1])
+const withLabels = (content) => ({ onnx, files: { 'index_to_name.json': content } })
+/** Ranks the classes 2, 0, 1. */
+const scores = [[[2]], [[1]], [[3]]]
+
+t.test('labels are read in every form', async (t) => {
+  const list = ['cat', 'dog', 'émeu']
+  const byIndex = { ...list }
+  const windowsText = `\ufeff${JSON.stringify(byIndex, null, 2).replaceAll('\n', '\r\n')}`
+  const models = {
+    by_index: withLabels(byIndex),
+    with_ids: withLabels({ ...list.map((label, index) => [`n${index}`, label]) }),
+    object_type_names: withLabels({ object_type_names: list }),
+    list: withLabels(list),
+    bom_and_crlf: withLabels(windowsText),
+    utf16: withLabels(Buffer.from(windowsText, 'utf16le')),
+    utf16_big_endian: withLabels(Buffer.from(windowsText, 'utf16le').swap16()),
+    id2label: { onnx, files: { 'config.json': { id2label: byIndex } } },
+    both: {
+      onnx,
+      files: { 'index_to_name.json': list, 'config.json': { id2label: ['a', 'b', 'c'] } },
+    },
+    extra: withLabels([...list, 'fox']),
+  }
+  const server = await serveModels(t, 'image_classifier', models)
+  for (const name of Object.keys(models)) {
+    t.same(labelsOf(await server.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
+  }
+  t.match((await server.logged(/labels/)).msg, 'has 4 labels, but the model has 3 classes')
+})
+
+t.test('odd labels keep their place in the answer', async (t) => {
+  const server = await serveModels(t, 'image_classifier', {
+    numbers: withLabels([10, '5', '20']),
+    twins: withLabels(['crane', '__proto__', 'crane']),
+  })
+  t.same(labelsOf(await server.predict('numbers', scores)), ['20', '10', '5'])
+  t.same(labelsOf(await server.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
+})
+
+t.test('a broken label file is named', (t) =>
+  checkRefusals(t, 'image_classifier', [
+    [withLabels('{\n"0": "cat",\n}'), /index_to_name\.json is not valid JSON: .* line 3/],
+    [withLabels(Buffer.from('["émeu"]', 'latin1')), /index_to_name\.json .* Save it as UTF-8/],
+    [withLabels({ 1: 'cat', 2: 'dog', 3: 'emu' }), /index_to_name\.json has no label for class 0/],
+    [withLabels(['cat', {}, 'emu']), /index_to_name\.json: the label of class 1 must be a string/],
+  ]),
+)

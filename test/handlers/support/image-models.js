@@ -1,0 +1,33 @@
+import { readFileSync } from 'node:fs'
+import sharp from 'sharp'
+import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+
+export function readData(name) {
+  return readFileSync(new URL(`../data/${name}`, import.meta.url))
+}
+
+/** One class per element of the input, whose score is that element, passed through `last`. */
+export function elementsAsScores(shape, { type = 'float32', last = 'Identity', batch = 'N' } = {}) {
+  return encodeModel({
+    inputs: [['image', type, [batch, ...shape]]],
+    outputs: [['scores', 'float32', [batch, 'classes']]],
+    nodes: [
+      ['Cast', ['image'], ['floats'], { to: 1 }],
+      ['Flatten', ['floats'], ['flat']],
+      [last, ['flat'], ['scores']],
+    ],
+  })
+}
+
+/** Three classes, scored by the mean of each channel, for an image of any size. */
+export const channelMeans = encodeModel({
+  inputs: [['image', 'float32', ['N', 3, 'height', 'width']]],
+  outputs: [['logits', 'float32', ['N', 3, 1, 1]]],
+  nodes: [['GlobalAveragePool', ['image'], ['logits']]],
+})
+
+export function solid([r, g, b], width = 40, height = 30) {
+  return sharp({ create: { width, height, channels: 3, background: { r, g, b } } })
+    .png()
+    .toBuffer()
+}
