@@ -63,10 +63,10 @@ const irregularVariables: Readonly<Record<string, string>> = {
   TS_TOKEN_EXPIRATION_TIME_MIN: 'token_expiration_min',
 }
 
-/** The `TS_*` variables, under the keys that they set. */
+/** The `TS_*` variables that have a value, under the keys that they set. */
 export function readVariables(env: NodeJS.ProcessEnv): Entry[] {
   return Object.entries(env).flatMap(([name, value = '']) => {
-    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE') return []
+    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value.trim() === '') return []
     const whole = name.toLowerCase()
     const key = irregularVariables[name] ?? (knownKeys.includes(whole) ? whole : whole.slice(3))
     return [{ key, value: value.trim(), origin: name }]

@@ -6,6 +6,7 @@ export interface Claim {
   readonly name: string
   /** Only a model that keeps a core busy has a share. A light one gets one thread and no more. */
   readonly isHeavy: boolean
+  /** Called when another model's claim has changed this one's share. */
   onShareChanged(): void
 }
 
@@ -24,12 +25,12 @@ export class Budget {
   /** Adds a claim, or takes note that one has changed. */
   update(claim: Claim): void {
     this.#claims.add(claim)
-    this.#recount()
+    this.#recount(claim)
   }
 
   release(claim: Claim): void {
     this.#claims.delete(claim)
-    this.#recount()
+    this.#recount(claim)
   }
 
   threadsPerWorker(claim: Claim, workers: number): number {
@@ -53,10 +54,11 @@ export class Budget {
     return Math.max(1, Math.floor(this.limits.cpus / Math.max(1, this.#heavyNames)))
   }
 
-  #recount(): void {
+  #recount(changed: Claim): void {
     const heavy = [...this.#claims].filter((claim) => claim.isHeavy)
     const before = this.#cores
     this.#heavyNames = new Set(heavy.map((claim) => claim.name)).size
-    if (this.#cores !== before) for (const claim of heavy) claim.onShareChanged()
+    if (this.#cores === before) return
+    for (const claim of heavy) if (claim !== changed) claim.onShareChanged()
   }
 }

@@ -88,9 +88,8 @@ export class ModelPlan implements PoolPlan, Claim {
     return { minWorkers, maxWorkers: Number.isFinite(fastestUpTo) ? fastestUpTo : minWorkers }
   }
 
-  /** As in TorchServe, a count that already lies within the range stays. */
-  setRange(range: WorkerRange, count = this.workers): void {
-    this.#count = Math.min(Math.max(count, range.minWorkers), range.maxWorkers)
+  setWorkers(range: WorkerRange, count: number): void {
+    this.#count = count
     this.#wanted = range
     this.#options.budget.update(this)
   }

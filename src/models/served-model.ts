@@ -5,6 +5,7 @@ import type { Logger } from '../core/logger.js'
 import type { ModelSettings, SettingsChange, WorkerRange } from '../core/model-settings.js'
 import type { ModelObserver, ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelSpec, ModelStatus, Servable } from '../core/servable.js'
+import { redactUrl } from '../formats/redact.js'
 import { Batcher, type BatcherLimits } from '../scheduling/batcher.js'
 import type { WorkerOptions } from '../workers/worker.js'
 import { type Batching, decideBatching } from './batching-rules.js'
@@ -46,7 +47,7 @@ export class ServedModel implements Servable {
   #fault: string | undefined
   #isFlushing = false
   #isDormant = false
-  #lastScaling: Promise<unknown> = Promise.resolve()
+  #scaleCalls = 0
   #closed: Promise<void> | undefined
 
   constructor(parts: ModelParts) {
@@ -110,7 +111,7 @@ export class ServedModel implements Servable {
     return {
       name: this.name,
       version: this.version,
-      url: files.url,
+      url: redactUrl(files.url),
       directory: files.directory,
       runtime: files.runtime,
       handler,
@@ -134,13 +135,7 @@ export class ServedModel implements Servable {
     const given = Object.entries(change).filter(([, value]) => value !== undefined)
     this.#settings = Object.freeze({ ...this.#settings, ...Object.fromEntries(given) })
     this.#applySettings({ announce: change.batchSize !== undefined })
-    if (workers === undefined) return
-    // Requests that follow the call must wait for the workers, not be refused.
-    if (workers.maxWorkers > 0 && this.#closed === undefined) this.#batcher.refuse(undefined)
-    const scaling = this.#lastScaling.then(() => this.#scale(workers))
-    this.#lastScaling = scaling.catch(() => {})
-    await scaling
-    await this.#pool.settled()
+    if (workers !== undefined) await this.#scale(workers)
   }
 
   flush(): void {
@@ -164,29 +159,31 @@ export class ServedModel implements Servable {
     await this.#parts.releaseFiles(reason)
   }
 
+  /** Of calls that overlap, the last one decides. */
   async #scale(range: WorkerRange): Promise<void> {
-    if (this.#closed !== undefined) throw new Error(unloadedCause)
-    if (range.maxWorkers === 0) {
-      // What was accepted is answered first.
-      this.#batcher.refuse(noWorkersCause)
+    const call = ++this.#scaleCalls
+    const before = { range: this.#plan.range, count: this.#plan.workers, fault: this.#fault }
+    const setIfLatest = (to: typeof before): void => {
+      if (call !== this.#scaleCalls || this.#closed !== undefined) return
+      this.#fault = to.fault
+      this.#plan.setWorkers(to.range, to.count)
+      this.#updateAdmission()
+    }
+    // As in TorchServe, a count that already lies within the range stays.
+    const count = Math.min(Math.max(before.count, range.minWorkers), range.maxWorkers)
+    if (count === 0 && this.#batcher.queued > 0) {
+      setIfLatest({ ...before, range })
       await this.#batcher.emptied()
     }
-    const before = { range: this.#plan.range, count: this.#plan.workers, fault: this.#fault }
-    this.#setRange(range, undefined, undefined)
+    setIfLatest({ range, count, fault: undefined })
     try {
       await this.#pool.reconcile()
     } catch (error) {
-      this.#setRange(before.range, before.count, before.fault)
+      setIfLatest(before)
       this.#resize()
       throw error
     }
-  }
-
-  #setRange(range: WorkerRange, count: number | undefined, fault: string | undefined): void {
-    if (this.#closed !== undefined) return
-    this.#fault = fault
-    this.#plan.setRange(range, count)
-    this.#updateAdmission()
+    await this.#pool.settled()
   }
 
   #giveUp(cause: string): void {
@@ -198,19 +195,18 @@ export class ServedModel implements Servable {
   /** A request must never wait for a worker that is not coming. */
   #updateAdmission(): void {
     const { workers, range } = this.#plan
-    let cause = range.maxWorkers === 0 ? noWorkersCause : undefined
-    if (this.#fault !== undefined && this.#pool.serving === 0) {
-      cause = `Its workers keep failing to start: ${this.#fault}`
-    }
+    const hasGivenUp = this.#fault !== undefined && this.#pool.serving === 0
+    const noWorkers = range.maxWorkers === 0 ? 'Its maxWorkers is 0.' : undefined
+    const cause = hasGivenUp ? `Its workers keep failing to start: ${this.#fault}` : noWorkers
     this.#batcher.refuse(cause)
-    if (cause !== undefined) this.#batcher.failQueued(cause)
+    if (cause !== undefined && (hasGivenUp || workers === 0)) this.#batcher.failQueued(cause)
     this.#isDormant = cause === undefined && workers === 0
     if (this.#isDormant && this.#batcher.queued > 0) this.#wake()
   }
 
   #wake(): void {
     this.#isDormant = false
-    this.#plan.setRange(this.#plan.range, 1)
+    this.#plan.setWorkers(this.#plan.range, 1)
     this.#recovery.request()
   }
 
@@ -249,7 +245,6 @@ export class ServedModel implements Servable {
   }
 }
 
-const noWorkersCause = 'Its maxWorkers is 0.'
 const unloadedCause = 'It has been unloaded.'
 
 /** TorchServe's text for every refusal, stray quote included. */

@@ -85,8 +85,14 @@ function toFloats({ type, data }: Tensor): Float64Array {
 }
 
 /** If all rows come out alike, the comparison would not have noticed rows being swapped or mixed. */
-function hasUnlikeRows(answers: readonly Tensors[]): boolean {
-  const firstRow = ({ data, dims }: Tensor): unknown => data.slice(0, data.length / (dims[0] ?? 1))
-  const [first, ...others] = answers.map((outputs) => Object.values(outputs).map(firstRow))
-  return others.some((other) => !isDeepStrictEqual(first, other))
+function hasUnlikeRows([first = {}, ...others]: readonly Tensors[]): boolean {
+  const differs = ({ data, dims }: Tensor, other: Tensor | undefined): boolean => {
+    for (let i = 0; i < data.length / (dims[0] ?? 1); i++) {
+      if (data[i] !== other?.data[i] && !Object.is(data[i], other?.data[i])) return true
+    }
+    return false
+  }
+  return others.some((other) =>
+    Object.entries(first).some(([name, tensor]) => differs(tensor, other[name])),
+  )
 }

@@ -34,7 +34,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     const namedBy = registration === undefined ? 'operator' : 'api'
     const files = await sources.open(url, {
       namedBy,
-      hasHandler: handler !== undefined,
+      hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
       extraFiles,
       signal,
     })

@@ -3,6 +3,7 @@ import { basename, extname } from 'node:path'
 import { explain, ServeError } from '../core/errors.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { Candidate } from '../core/servable.js'
+import { redactUrl } from '../formats/redact.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
 
 /** What `--handler` and `--extra-files` give every model that is named at start. */
@@ -32,7 +33,7 @@ export async function prepareStartupModels(
     } catch (error) {
       await Promise.all(candidates.map((candidate) => candidate.discard()))
       if (!(error instanceof ServeError)) throw error
-      const source = order.name ?? basename(order.url.replace(/[?#].*/, ''))
+      const source = order.name ?? redactUrl(order.url)
       throw new ServeError(error.code, `Cannot serve ${source}: ${explain(error)}`)
     }
   }

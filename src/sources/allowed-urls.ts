@@ -1,6 +1,6 @@
 import { ServeError } from '../core/errors.js'
+import { redactUrl } from '../formats/redact.js'
 import type { Opening } from './opening.js'
-import { redactUrl } from './redact.js'
 
 /**
  * Holds a caller of the API to `allowed_urls`. The patterns see the URL as it will be fetched, so

@@ -4,7 +4,7 @@ import { setTimeout as delay } from 'node:timers/promises'
 import { type Dispatcher, EnvHttpProxyAgent, request } from 'undici'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import { redactUrl } from './redact.js'
+import { redactUrl } from '../formats/redact.js'
 
 export type HttpResponse = Dispatcher.ResponseData
 

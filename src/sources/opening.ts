@@ -1,8 +1,8 @@
 import { rm } from 'node:fs/promises'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.js'
+import { redactUrl } from '../formats/redact.js'
 import type { DownloadProgress } from './progress.js'
-import { redactUrl } from './redact.js'
 
 export interface SourceSettings {
   readonly modelStore: string | undefined

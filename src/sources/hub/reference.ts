@@ -1,7 +1,7 @@
 import { unescape as percentDecode } from 'node:querystring'
 import { confine } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
-import { redactUrl } from '../redact.js'
+import { redactUrl } from '../../formats/redact.js'
 
 export interface HubReference {
   /** `ORG/NAME`. */

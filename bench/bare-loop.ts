@@ -1,0 +1,63 @@
+// The baseline for a compute-bound model: onnxruntime-node in a loop, on tensors that are ready.
+import { once } from 'node:events'
+import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
+
+export interface LoopShape {
+  /** Threads that each have their own session. */
+  readonly sessions: number
+  readonly threads: number
+  readonly batchSize: number
+}
+
+interface LoopJob extends LoopShape {
+  readonly modelFile: string
+  readonly row: readonly number[]
+  readonly rowDims: readonly number[]
+  readonly seconds: number
+}
+
+export interface LoopResult {
+  readonly rowsPerSecond: number
+  readonly firstRow: readonly number[]
+}
+
+export async function runBareLoop(job: LoopJob): Promise<LoopResult> {
+  process.env.ORT_DISABLE_TELEMETRY = '1'
+  const workers = Array.from(
+    { length: job.sessions },
+    () => new Worker(new URL(import.meta.url), { workerData: job }),
+  )
+  const ended = Promise.all(workers.map((worker) => once(worker, 'exit')))
+  const hearAll = (): Promise<LoopResult[][]> =>
+    Promise.all(workers.map((worker) => once(worker, 'message')))
+  await hearAll()
+  for (const worker of workers) worker.postMessage('go')
+  const results = (await hearAll()).flat()
+  await ended
+  const rowsPerSecond = results.reduce((sum, result) => sum + result.rowsPerSecond, 0)
+  return { rowsPerSecond, firstRow: results[0]?.firstRow ?? [] }
+}
+
+if (!isMainThread && parentPort !== null) {
+  const { modelFile, row, rowDims, threads, batchSize, seconds }: LoopJob = workerData
+  const { InferenceSession, Tensor } = await import('onnxruntime-node')
+  const session = await InferenceSession.create(modelFile, { intraOpNumThreads: threads })
+  const data = Float32Array.from(
+    { length: batchSize * row.length },
+    (_, i) => row[i % row.length] ?? 0,
+  )
+  const feeds = { x: new Tensor('float32', data, [batchSize, ...rowDims]) }
+  const output = (await session.run(feeds)).y?.data as Float32Array
+  parentPort.postMessage('warm')
+  await once(parentPort, 'message')
+
+  const start = performance.now()
+  let runs = 0
+  for (; performance.now() - start < seconds * 1000; runs++) await session.run(feeds)
+  const rowsPerSecond = (runs * batchSize * 1000) / (performance.now() - start)
+  await session.release()
+  parentPort.postMessage({
+    rowsPerSecond,
+    firstRow: [...output.subarray(0, output.length / batchSize)],
+  })
+}

@@ -1,0 +1,44 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { closeSync, openSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+
+export interface RunningServer {
+  readonly url: string
+  stop(): Promise<void>
+}
+
+/** ortserve with its defaults: metrics on, and a log line per request, written to a file. */
+export function startOrtserve(modelFile: string, folder: string): Promise<RunningServer> {
+  const ports = ['inference', 'management', 'metrics'].flatMap((api) => [
+    '--set',
+    `${api}_address=http://127.0.0.1:0`,
+  ])
+  return start('../src/cli/main.js', ['serve', modelFile, ...ports], folder)
+}
+
+export function startEcho(folder: string): Promise<RunningServer> {
+  return start('./echo-server.js', [], folder)
+}
+
+let started = 0
+
+async function start(script: string, args: readonly string[], cwd: string): Promise<RunningServer> {
+  const logFile = join(cwd, `server-${++started}.log`)
+  const log = openSync(logFile, 'w')
+  const path = fileURLToPath(new URL(script, import.meta.url))
+  const child = spawn(process.execPath, [path, ...args], { cwd, stdio: ['ignore', log, 'inherit'] })
+  closeSync(log)
+  const exited = once(child, 'exit')
+  while (child.exitCode === null && child.signalCode === null) {
+    const output = readFileSync(logFile, 'utf8')
+    const url = /"inference":"([^"]+)"/.exec(output)?.[1]
+    if (url !== undefined && output.includes('"Ready."')) {
+      return { url, stop: async () => void (child.kill() && (await exited)) }
+    }
+    await delay(20)
+  }
+  throw new Error(`${script} ended before it was ready.`)
+}

@@ -1,0 +1,206 @@
+import { join } from 'node:path'
+import fc from 'fast-check'
+import t from 'tap'
+import { parseProperties } from '../../dist/src/config/entries.js'
+import { loadServerConfig } from '../../dist/src/config/server-config.js'
+import { explain } from '../../dist/src/core/errors.js'
+import { tempFolder } from '../support/files.js'
+
+function load(t, content, { env = {}, flags = {}, models = [], isQuickStart = false } = {}) {
+  const file =
+    content === undefined
+      ? undefined
+      : join(tempFolder(t, { 'c.properties': content }), 'c.properties')
+  const entries = Object.entries(flags).map(([key, value]) => ({ key, value, origin: 'flag' }))
+  return loadServerConfig({ file, flags: entries, env, useVariables: true, models, isQuickStart })
+}
+
+const messages = ({ notes }) =>
+  notes.map(({ level, message }) => `${level} ${message.replace(/\S*c\.prop/g, 'c.prop')}`)
+
+const asPeopleWriteIt = `# serving
+inference_address = http://0.0.0.0:9090   # behind the balancer
+number_of_netty_threads=8 # tuned
+default_response_timeout=10000000
+load_models=
+job_queue_size : "7"
+enable_model_api TRUE  
+-Xmx4g -XX:+ExitOnOutOfMemoryError
+state_dir=/var/lib/caf\u00e9#1
+models={\\
+  "ranker": {\\  
+    "2.1": {"marName": "ranker.mar", "defaultVersion": true, "minWorkers": 2,\\
+      "batchSize": 16, "maxBatchDelay": 0, "responseTimeout": -1,}\\
+  }\\
+}  # per model
+`
+
+t.test('a file as people write it', async (t) => {
+  const encodings = {
+    plain: asPeopleWriteIt,
+    'BOM and CRLF': `\ufeff${asPeopleWriteIt.replaceAll('\n', '\r\n')}`,
+    'UTF-16': Buffer.from(`\ufeff${asPeopleWriteIt}`, 'utf16le'),
+    'Latin-1': Buffer.from(asPeopleWriteIt, 'latin1'),
+  }
+  for (const [name, content] of Object.entries(encodings)) {
+    const config = await load(t, content)
+    t.hasStrict(
+      config,
+      {
+        inference_address: { host: '0.0.0.0', port: 9090 },
+        default_response_timeout: 10_000_000,
+        load_models: undefined,
+        job_queue_size: 7,
+        enable_model_api: true,
+        state_dir: '/var/lib/caf\u00e9#1',
+      },
+      name,
+    )
+    t.strictSame(config.models, [
+      {
+        name: 'ranker',
+        version: '2.1',
+        values: { minWorkers: 2, batchSize: 16, maxBatchDelay: 0 },
+      },
+    ])
+    t.same(messages(config), [
+      'info c.properties:3: number_of_netty_threads is for the JVM, and is not needed.',
+      'info c.properties:8: this line is for the JVM, and is not needed.',
+    ])
+  }
+})
+
+t.test("the defaults are TorchServe's, and the value is frozen", async (t) => {
+  const config = await load(t, undefined)
+  t.hasStrict(config, {
+    inference_address: { host: '127.0.0.1', port: 8080 },
+    management_address: { host: '127.0.0.1', port: 8081 },
+    metrics_address: { host: '127.0.0.1', port: 8082 },
+    disable_token_authorization: false,
+    enable_model_api: false,
+    job_queue_size: 100,
+    max_request_size: 6553500,
+  })
+  t.throws(() => {
+    config.inference_address.port = 1
+  }, TypeError)
+})
+
+t.test('no key is ignored silently', async (t) => {
+  const lines = [
+    'workflow-store=x',
+    'jobQueueSize=3',
+    'colour=blue',
+    'keystore_pass=hunter2',
+    'metrics_mode=prometheus',
+    'vmargs=-Xmx1g',
+    'vmargs=-Xmx2g',
+    'job_queue_size=1',
+    'job_queue_size=2',
+    'models={"a":{"1":{"batchsize":2}}}',
+  ]
+  t.same(messages(await load(t, lines.join('\n'))), [
+    'warn c.properties:8: job_queue_size is set again at c.properties:9, which wins.',
+    'warn c.properties:1: workflow-store is not a known key. Did you mean workflow_store?',
+    'warn c.properties:2: jobQueueSize is not a known key. Did you mean job_queue_size?',
+    'warn c.properties:3: colour is not a known key.',
+    'warn c.properties:4: keystore_pass has no effect in this version.',
+    'info c.properties:7: vmargs is for the JVM, and is not needed.',
+    'warn c.properties:10: models.a.1.batchsize is not a known key. Did you mean batchSize?',
+  ])
+})
+
+t.test('variables outrank flags, which outrank the file', async (t) => {
+  const file = 'job_queue_size=1\nmax_request_size=1\nmax_response_size=1\n'
+  const env = { TS_JOB_QUEUE_SIZE: '3', TS_TOKEN_EXPIRATION_TIME_MIN: '0.5', TS_NODE_PROJECT: 'x' }
+  const flags = { job_queue_size: '2', max_request_size: '2' }
+  const config = await load(t, `${file}enable_envvars_config=true`, { env, flags })
+  t.hasStrict(config, {
+    job_queue_size: 3,
+    max_request_size: 2,
+    max_response_size: 1,
+    token_expiration_min: 0.5,
+  })
+  t.same(config.notes, [])
+
+  const notOptedIn = await load(t, file, { env: { TS_JOB_QUEUE_SIZE: '3' } })
+  t.equal(notOptedIn.job_queue_size, 1)
+  t.same(messages(notOptedIn), [
+    'warn TS_JOB_QUEUE_SIZE is not read without enable_envvars_config=true.',
+  ])
+
+  const noFile = await load(t, undefined, {
+    env: { ...env, TS_ALLOWED_URLS: 'x', TS_JOB_QUEUE_SIZ: '1' },
+  })
+  t.equal(noFile.job_queue_size, 3)
+  t.same(messages(noFile), [
+    'warn TS_ALLOWED_URLS is not read without use_env_allowed_urls=true.',
+    'warn TS_JOB_QUEUE_SIZ: job_queue_siz is not a known key. Did you mean job_queue_size?',
+  ])
+})
+
+t.test('an empty variable leaves the value below it in force', async (t) => {
+  const config = await load(t, 'enable_envvars_config=true\njob_queue_size=5', {
+    env: { TS_JOB_QUEUE_SIZE: '' },
+  })
+  t.equal(config.job_queue_size, 5)
+})
+
+t.test('$$NAME$$ is replaced', async (t) => {
+  t.equal(
+    (await load(t, 'state_dir=$$ROOT$$/state', { env: { ROOT: '/srv' } })).state_dir,
+    '/srv/state',
+  )
+  await t.rejects(
+    load(t, 'state_dir=$$ROOT$$'),
+    /:1: state_dir uses the environment variable ROOT, which is not set/,
+  )
+})
+
+t.test('only the quick start on loopback needs no token', async (t) => {
+  const quick = { models: ['m.onnx'], isQuickStart: true }
+  const isOpen = async (...args) => (await load(t, ...args)).disable_token_authorization
+  t.equal(await isOpen(undefined, quick), true)
+  t.equal(await isOpen('', quick), false)
+  t.equal(await isOpen(undefined, { models: ['m.onnx'] }), false)
+  t.equal(
+    await isOpen(undefined, { ...quick, flags: { disable_token_authorization: 'false' } }),
+    false,
+  )
+  for (const key of ['inference_address', 'management_address']) {
+    t.equal(await isOpen(undefined, { ...quick, flags: { [key]: 'http://0.0.0.0:1' } }), false)
+    t.equal(
+      await isOpen(undefined, { ...quick, flags: { [key]: 'http://127.example.com:1' } }),
+      false,
+    )
+  }
+})
+
+t.test('a wrong value names its line, its key and what is expected', async (t) => {
+  const cases = {
+    'job_queue_size=lots': /:1: job_queue_size must be a whole number, 1 or more, not "lots"/,
+    '\nenable_model_api=yes': /:2: enable_model_api must be true or false, not "yes"/,
+    'inference_address=https://0.0.0.0:8443': /must be http:\/\/HOST:PORT or unix:\/PATH/,
+    'inference_address=8080': /must be http:\/\/HOST:PORT/,
+    'allowed_urls=(': /allowed_urls must be a list in which each item is a regular expression/,
+    'models={\n"a": {}\n}': /:1: models is not valid JSON.*must end with a backslash/,
+    'models={"a": {"batchSize": 2}}': /models.a.batchSize must be a JSON object/,
+    'models={"a": {"1": {"batchSize": "four"}}}': /models.a.1.batchSize must be a whole number/,
+    'model_store=C:\\users\\me': /not a valid properties file.*backslash/,
+  }
+  for (const [content, expected] of Object.entries(cases)) {
+    t.match(await load(t, content).catch(explain), expected, content)
+  }
+})
+
+t.test('any text parses, or is refused with a message', async (t) => {
+  const unit = fc.constantFrom('a', '=', ':', ' ', '#', '\\', '\n', '\r', '"', 'u', '0', '\t')
+  const property = fc.property(fc.string({ unit, maxLength: 40 }), (text) => {
+    try {
+      return parseProperties(text, 'f').every(({ value }) => value === value.trim())
+    } catch (error) {
+      return error.code === 'INVALID_CONFIG'
+    }
+  })
+  t.doesNotThrow(() => fc.assert(property, { seed: 2, numRuns: 2000 }))
+})

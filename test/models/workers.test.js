@@ -1,0 +1,122 @@
+import { readdirSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { call, serve } from '../support/cli.js'
+import { metricValue, openApi, until } from '../support/control.js'
+import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
+import { affine, spin } from '../support/graphs.js'
+
+const moody = `import { existsSync } from 'node:fs'
+  export default {
+    initialize({ modelDir }) { if (existsSync(modelDir + '/cursed')) throw new Error('cursed') },
+    async handle([{ body }]) {
+      if (body === 'exit') process.exit(3)
+      if (body === 'throw') await new Promise(() => setImmediate(() => { throw new Error('stray') }))
+      if (body === 'throw later') setTimeout(() => Promise.reject(new Error('stray')))
+      while (body === 'loop');
+      return ['fine']
+    },
+  }`
+const longRun = { inputs: { turns: 6000 } }
+const shortRun = { inputs: { turns: 1 } }
+const statesOf = async (server, model) =>
+  (await server.describe(model)).workers.map(({ state }) => state).join()
+
+t.test('the HTTP thread answers while a model runs', async (t) => {
+  const server = await serve(t, ['spin.onnx'], { files: { 'spin.onnx': spin() } })
+  const answer = server.predict('spin', longRun)
+  await until(async () => (await statesOf(server, 'spin')).includes('busy'))
+  t.equal((await call(`${server.inference}/ping`)).status, 200)
+  t.equal(
+    metricValue(await server.scrape(), 'ortserve_workers', { state: 'busy' }),
+    1,
+    'and it is still running',
+  )
+  t.same((await answer).body, { outputs: { y: 0 } })
+})
+
+t.test('a worker that dies or hangs has its callers answered, and is replaced', async (t) => {
+  const server = await serve(t, ['moody'], {
+    files: modelFolder('moody', { handler: moody, yaml: 'responseTimeout: 1' }),
+  })
+  for (const [body, detail] of [
+    ['exit', /exited with code: 3/],
+    ['throw', /stray/],
+    ['loop', /responseTimeout/],
+  ]) {
+    t.match(
+      (await server.predict('moody', body)).body,
+      { code: 500, type: 'InternalServerException', message: 'Worker died.', detail },
+      body,
+    )
+    t.equal((await server.predict('moody', 'next')).text, 'fine')
+  }
+  await server.predict('moody', 'throw later')
+  await server.logged(/Worker 9003 is lost. It threw outside a request: stray/)
+  t.equal((await server.predict('moody', 'next')).text, 'fine')
+  await until(async () => (await statesOf(server, 'moody')) === 'idle')
+  t.match(await server.stop(), { code: 0 })
+})
+
+t.test('a thread inside a native run is never ended', async (t) => {
+  const files = modelFolder('spin', { onnx: spin(), yaml: 'responseTimeout: 0.3\nminWorkers: 1' })
+  const server = await serve(t, [...openApi, '--models', 'spin'], { files })
+  t.match((await server.predict('spin', longRun)).body, { code: 500, detail: /responseTimeout/ })
+  t.match(await statesOf(server, 'spin'), /^stopping/, 'it is set aside')
+  t.equal((await server.predict('spin', shortRun)).status, 200)
+  await until(async () => (await statesOf(server, 'spin')) === 'idle')
+
+  t.equal((await server.predict('spin', longRun)).status, 500)
+  t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'nor at shutdown')
+})
+
+t.test('threads may be started and dropped at any point of their load', async (t) => {
+  const server = await serve(t, openApi, { files: { 'a.onnx': affine() } })
+  for (let round = 1; round <= 12; round++) {
+    await server.manage(
+      'POST',
+      `/models?url=a.onnx&initial_workers=3&startup_timeout=${round * 0.025}`,
+    )
+    await server.manage('DELETE', '/models/a')
+    await server.manage('POST', '/models?url=a.onnx&initial_workers=3&synchronous=false')
+    t.equal((await server.manage('DELETE', '/models/a')).status, 200)
+  }
+  t.match(await server.stop(), { code: 0, stderr: /^$/ })
+})
+
+t.test(
+  'when workers keep failing to load, callers are told at once, and /ping says why',
+  async (t) => {
+    const server = await serve(t, ['moody'], {
+      files: modelFolder('moody', { handler: moody, yaml: 'maxRetryTimeoutInSec: 0.3' }),
+    })
+    writeFiles(server.cwd, { 'moody/cursed': '' })
+    await server.predict('moody', 'exit')
+    t.match((await server.predict('moody', 'waits')).body, {
+      code: 503,
+      detail: /keep failing to start: cursed/,
+    })
+    t.match(await call(`${server.inference}/ping`), {
+      status: 500,
+      body: { status: 'Unhealthy', detail: 'moody: cursed' },
+    })
+
+    rmSync(join(server.cwd, 'moody/cursed'))
+    await server.manage('PUT', '/models/moody?min_worker=1&synchronous=true')
+    t.equal((await server.predict('moody', 'next')).text, 'fine')
+    t.equal((await call(`${server.inference}/ping`)).status, 200)
+  },
+)
+
+t.test("the runtime's telemetry is off, though nobody asked", async (t) => {
+  const home = tempFolder(t)
+  const env = { ORT_DISABLE_TELEMETRY: undefined, HOME: home, XDG_CACHE_HOME: join(home, 'cache') }
+  const handler = 'export default { handle: () => [process.env.ORT_DISABLE_TELEMETRY] }'
+  const server = await serve(t, ['m'], {
+    env,
+    files: modelFolder('m', { onnx: affine(), handler }),
+  })
+  t.equal((await server.predict('m', '')).text, '1')
+  await server.stop()
+  t.same(readdirSync(home), [])
+})

@@ -1,0 +1,219 @@
+import t from 'tap'
+import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+import { serve } from '../support/cli.js'
+import { openApi } from '../support/control.js'
+import { modelFolder } from '../support/files.js'
+import { affine, lookup, runSize, xToY } from '../support/graphs.js'
+
+/** With a delay this long, a batch runs exactly when it is full. */
+const batchOf = (size, more = '') => `batchSize: ${size}\nmaxBatchDelay: 600000\n${more}`
+
+const softmaxOverRows = xToY([['Softmax', ['x'], ['y'], { axis: 0 }]])
+
+const unjoinable = {
+  fixed: [affine({ shape: [1, 4] }), /first axis of input "x" is fixed at 1/],
+  softmax: [softmaxOverRows, /output "y" changes when requests are joined/],
+  cumulative: [
+    xToY([['CumSum', ['x', 'zero'], ['y']]], { weights: { zero: integers([], [0]) } }),
+    /output "y" changes/,
+  ],
+  total: [
+    xToY([['ReduceMean', ['x'], ['y'], { axes: [0] }]], { output: [1, 4] }),
+    /do not have one row for each/,
+  ],
+  transposed: [
+    xToY([['Transpose', ['x'], ['y']]], { output: [4, 'N'] }),
+    /output "y" changes|one row for each/,
+  ],
+  reshaped: [
+    xToY([['Reshape', ['x', 'to'], ['y']]], {
+      weights: { to: integers([2], [1, 4]) },
+      output: [1, 4],
+    }),
+    /could not be checked: it refused/,
+  ],
+  shapeless: [
+    encodeModel({
+      inputs: [['x', 'float32']],
+      outputs: [['y', 'float32']],
+      nodes: [['Softmax', ['x'], ['y']]],
+    }),
+    /no declared shape/,
+  ],
+  constant: [
+    xToY([['Mul', ['x', 'zero'], ['y']]], { weights: { zero: floats([], [0]) } }),
+    /every sample gave the same answer/,
+  ],
+  int8: [
+    xToY([
+      ['DynamicQuantizeLinear', ['x'], ['q', 'scale', 'zero']],
+      ['DequantizeLinear', ['q', 'scale', 'zero'], ['y']],
+    ]),
+    /dynamic int8/,
+  ],
+}
+
+const paddingHandler = `export default {
+  declare: () => ({ padding: { x: { axis: 1 }, y: { axis: 1 } } }),
+  preprocess: ({ body }) => body.map((length) => ({ x: { type: 'float32', data: Array(length).fill(1), dims: [1, length] } })),
+  postprocess: ({ y }) => ({ length: y.dims[1], ranAt: y.data[0] }),
+}`
+
+const files = {
+  ...modelFolder('plain', { onnx: affine() }),
+  ...modelFolder('three', { onnx: affine(), yaml: batchOf(3) }),
+  ...modelFolder('shapes', { onnx: affine({ shape: ['N', 'L'] }), yaml: batchOf(3) }),
+  ...modelFolder('lookup', { onnx: lookup(), yaml: batchOf(8) }),
+  ...modelFolder('rows', {
+    onnx: runSize(0),
+    yaml: batchOf(5, 'joinRequests: always\nmaxBatchRows: 4'),
+  }),
+  ...modelFolder('padded', {
+    onnx: runSize(1),
+    handler: paddingHandler,
+    yaml: batchOf(2, 'joinRequests: always'),
+  }),
+  ...modelFolder('insists', { onnx: softmaxOverRows, yaml: batchOf(4) }),
+  ...modelFolder('insistsFixed', {
+    onnx: unjoinable.fixed[0],
+    yaml: batchOf(4, 'joinRequests: always'),
+  }),
+  ...modelFolder('unsplittable', {
+    onnx: xToY([['Compress', ['x', 'keep'], ['y'], { axis: 0 }]], {
+      output: ['M', 4],
+      weights: { keep: { type: 'bool', dims: [4], data: Uint8Array.of(1, 1, 1, 1) } },
+    }),
+    yaml: batchOf(6),
+  }),
+}
+for (const [name, [onnx]] of Object.entries(unjoinable))
+  Object.assign(files, modelFolder(name, { onnx }))
+const server = await serve(t, [...openApi, '--models', 'all'], { files })
+
+const rowsOf = (count, first, width = 4) =>
+  Array.from({ length: count }, (_, row) => Array(width).fill(first + row))
+const affineOf = (rows) => rows.map((row) => row.map((value) => 2 * value + 1))
+const predictAll = (model, inputs) =>
+  Promise.all(inputs.map((x) => server.predict(model, { inputs: x })))
+
+t.test('callers with 1, 3 and 8 rows share a batch, and each gets its own', async (t) => {
+  const inputs = [rowsOf(1, 100), rowsOf(3, 200), rowsOf(8, 300)]
+  const answers = await predictAll('three', inputs)
+  t.same(
+    answers.map(({ body }) => body.outputs.y),
+    inputs.map(affineOf),
+  )
+  t.same(
+    answers.map(({ batchSize }) => batchSize),
+    [3, 3, 3],
+  )
+  t.match(
+    answers[0].headers.get('server-timing'),
+    /^queue;dur=[\d.]+, run;dur=[\d.]+, batch;desc="3"$/,
+  )
+})
+
+t.test('tensors of different shapes are never padded', async (t) => {
+  const inputs = [rowsOf(1, 1, 2), rowsOf(2, 5, 3), rowsOf(1, 9, 2)]
+  t.same(
+    (await predictAll('shapes', inputs)).map(({ body }) => body.outputs.y),
+    inputs.map(affineOf),
+  )
+})
+
+t.test('a request that fails before the run, or inside the runtime, fails alone', async (t) => {
+  for (const [bad, status, detail] of [
+    [[[1.5]], 400, undefined],
+    [[[99]], 503, /out of data bounds/],
+  ]) {
+    const inputs = Array.from({ length: 8 }, (_, id) => (id === 5 ? bad : [[id]]))
+    const answers = await predictAll('lookup', inputs)
+    const [failed] = answers.splice(5, 1)
+    t.match(failed, { status, body: { detail } })
+    t.same(
+      answers.map(({ body }) => body.outputs.y[0][0]),
+      [0, 10, 20, 30, 40, 60, 70],
+    )
+  }
+})
+
+t.test('a run is bounded in rows, and a larger request runs alone', async (t) => {
+  const answers = await predictAll(
+    'rows',
+    [2, 2, 2, 2, 9].map((count) => rowsOf(count, 0, 1)),
+  )
+  const runRows = answers.map(({ body }) => body.outputs.y[0][0])
+  t.equal(runRows.pop(), 9)
+  t.ok(runRows.every((rows) => rows <= 4) && runRows.includes(4), `${runRows}`)
+})
+
+t.test('declared padding joins near lengths across requests, and is cut off again', async (t) => {
+  const answers = await Promise.all(
+    [[300, 7], [8]].map((lengths) => server.predict('padded', lengths)),
+  )
+  t.same(
+    answers.map(({ body }) => body),
+    [
+      [
+        { length: 300, ranAt: 300 },
+        { length: 7, ranAt: 8 },
+      ],
+      [{ length: 8, ranAt: 8 }],
+    ],
+  )
+})
+
+t.test('a model is batched by default once joining has been checked', async (t) => {
+  t.match(await server.describe('plain'), {
+    batchSize: 32,
+    maxBatchDelay: 0,
+    batching: { joined: true },
+  })
+  const inputs = Array.from({ length: 90 }, (_, i) => rowsOf(1 + (i % 3), 10 * i))
+  t.same(
+    (await predictAll('plain', inputs)).map(({ body }) => body.outputs.y),
+    inputs.map(affineOf),
+  )
+})
+
+t.test('a model is not batched by default if joining could change its answers', async (t) => {
+  for (const [name, [, reason]] of Object.entries(unjoinable)) {
+    t.match(
+      await server.describe(name),
+      { batchSize: 1, batching: { joined: false, reason } },
+      name,
+    )
+    const inputs = Array.from({ length: 6 }, (_, i) => [[i, 10 ** i, -3, 0.25]])
+    const alone = []
+    for (const x of inputs) alone.push((await server.predict(name, { inputs: x })).body.outputs)
+    t.ok(alone.every(Boolean))
+    t.same(
+      (await predictAll(name, inputs)).map(({ body }) => body.outputs),
+      alone,
+    )
+  }
+})
+
+t.test('a batchSize does not make such a model mix its rows, or wait for nothing', async (t) => {
+  t.match(await server.predict('insists', { inputs: [[1, 2, 3, 4]] }), {
+    body: { outputs: { y: [[1, 1, 1, 1]] } },
+    batchSize: 1,
+  })
+  t.match(await server.predict('insistsFixed', { inputs: [[1, 2, 3, 4]] }), {
+    status: 200,
+    batchSize: 1,
+  })
+  const record = await server.logged(
+    ({ model, msg }) => model === 'insists' && /one at a time/.test(msg),
+  )
+  t.equal(record.level, 'warn')
+})
+
+t.test('a model that passes the check but loses rows in a larger run is run apart', async (t) => {
+  t.equal((await server.describe('unsplittable')).batching.joined, true)
+  const inputs = Array.from({ length: 6 }, (_, i) => rowsOf(1, i))
+  t.same(
+    (await predictAll('unsplittable', inputs)).map(({ body }) => body.outputs.y),
+    inputs,
+  )
+})

@@ -1,0 +1,52 @@
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
+
+export const openApi = ['--model-store', '.', '--disable-token-auth', '--enable-model-api']
+
+const waitForGate = `
+  import { existsSync } from 'node:fs'
+  import { setTimeout as delay } from 'node:timers/promises'
+  async function gate({ modelDir }) {
+    while (!existsSync(modelDir + '/open')) await delay(5)
+  }`
+
+/** Logs "started BODY" for each request, and echoes it once `openGate` has been called. */
+export const gatedHandler = `${waitForGate}
+  export default {
+    async handle(requests, context) {
+      for (const { body } of requests) context.logger.info('started ' + body)
+      await gate(context)
+      return requests.map(({ body }) => String(body))
+    },
+  }`
+
+/** Loads only once `openGate` has been called. */
+export const slowLoadingHandler = `${waitForGate}
+  export default { initialize: gate, handle: (requests) => requests.map(() => 'loaded') }`
+
+export function openGate(server, folder) {
+  writeFileSync(join(server.cwd, folder, 'open'), '')
+}
+
+/** Resolves with the first truthy value of `check`. The test's timeout is the limit. */
+export async function until(check) {
+  for (;;) {
+    const value = await check()
+    if (value) return value
+    await delay(10)
+  }
+}
+
+export function untilQueued(server, model, count) {
+  return until(async () => (await server.describe(model)).jobQueueStatus.pendingRequests === count)
+}
+
+/** The value of the series with this name that has these labels. Undefined if there is none. */
+export function metricValue(scrape, name, labels = {}) {
+  const wanted = Object.entries(labels).map(([label, value]) => `${label}="${value}"`)
+  const line = scrape
+    .split('\n')
+    .find((it) => it.startsWith(`${name}{`) && wanted.every((label) => it.includes(label)))
+  return line && Number(line.split(' ').at(-1))
+}

@@ -1,0 +1,92 @@
+import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+
+/** A model from `x` to `y`, both float32. */
+export function xToY(nodes, { input = ['N', 4], output = input, weights } = {}) {
+  return encodeModel({
+    inputs: [['x', 'float32', input]],
+    outputs: [['y', 'float32', output ?? undefined]],
+    nodes,
+    weights,
+  })
+}
+
+/** y = scale * x + 1 */
+export function affine({ scale = 2, shape = ['N', 4] } = {}) {
+  return xToY(
+    [
+      ['Mul', ['x', 'scale'], ['scaled']],
+      ['Add', ['scaled', 'one'], ['y']],
+    ],
+    { input: shape, weights: { scale: floats([], [scale]), one: floats([], [1]) } },
+  )
+}
+
+export function identity(type, shape = ['N', 'M']) {
+  return encodeModel({
+    inputs: [['x', type, shape]],
+    outputs: [['y', type, shape]],
+    nodes: [['Identity', ['x'], ['y']]],
+  })
+}
+
+/** y = 10 * ids, by a table of 16. A larger id fails inside the runtime. */
+export function lookup() {
+  const tens = Array.from({ length: 16 }, (_, id) => id * 10)
+  return encodeModel({
+    inputs: [['ids', 'int64', ['N', 'L']]],
+    outputs: [['y', 'float32', ['N', 'L']]],
+    nodes: [['Gather', ['table', 'ids'], ['y']]],
+    weights: { table: floats([16], tens) },
+  })
+}
+
+/** Each value of `y` is the size of the run along `axis`, which shows how requests were joined. */
+export function runSize(axis) {
+  return xToY(
+    [
+      ['Shape', ['x'], ['shape']],
+      ['Gather', ['shape', 'axis'], ['size']],
+      ['Cast', ['size'], ['float'], { to: 1 }],
+      ['Expand', ['float', 'shape'], ['y']],
+    ],
+    { input: ['N', 'L'], weights: { axis: integers([], [axis]) } },
+  )
+}
+
+/** One native run of `turns` matrix products, each of about a third of a millisecond. */
+export function spin() {
+  const square = [256, 256]
+  const body = {
+    inputs: [
+      ['turn', 'int64', []],
+      ['going', 'bool', []],
+      ['before', 'float32', square],
+    ],
+    outputs: [
+      ['stillGoing', 'bool', []],
+      ['after', 'float32', square],
+    ],
+    nodes: [
+      ['Identity', ['going'], ['stillGoing']],
+      ['MatMul', ['before', 'before'], ['after']],
+    ],
+  }
+  return encodeModel({
+    inputs: [['turns', 'int64', []]],
+    outputs: [['y', 'float32', []]],
+    nodes: [
+      ['Loop', ['turns', '', 'zeros'], ['last'], { body: { graph: body } }],
+      ['ReduceSum', ['last'], ['y'], { keepdims: 0 }],
+    ],
+    weights: { zeros: floats(square, new Float32Array(256 * 256)) },
+  })
+}
+
+/** A 4 MB layer: large enough to claim a share of the CPU budget. */
+export function heavy() {
+  const weights = Float32Array.from({ length: 1024 * 1024 }, (_, i) => (i % 7) / 1000)
+  return xToY([['MatMul', ['x', 'w'], ['y']]], {
+    input: ['N', 1024],
+    weights: { w: floats([1024, 1024], weights) },
+  })
+}
