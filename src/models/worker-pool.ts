@@ -40,6 +40,7 @@ interface Member extends Launch {
   state: 'loading' | 'serving' | 'stopping'
   provider: ProviderChoice | undefined
   attachment: Attachment | undefined
+  isAbandoned: boolean
   /** Set once it is stopping; resolves when it is gone. */
   gone: Promise<void> | undefined
 }
@@ -80,16 +81,16 @@ export class WorkerPool {
     return turn
   }
 
-  /** Resolves once the workers that are stopping now are gone. */
+  /** Resolves once the workers that are stopping now are gone, but for those that hang. */
   async settled(): Promise<void> {
-    await Promise.all([...this.#members].map((member) => member.gone))
+    await Promise.all([...this.#members].map((member) => member.isAbandoned || member.gone))
   }
 
   async close(): Promise<void> {
     this.#isClosed = true
     for (const member of this.#inState('loading')) this.#abandon(member)
     for (const member of this.#inState('serving')) this.#retire(member)
-    await this.settled()
+    await Promise.all([...this.#members].map((member) => member.gone))
   }
 
   async #followPlan(): Promise<void> {
@@ -127,6 +128,7 @@ export class WorkerPool {
       state: 'loading',
       provider: undefined,
       attachment: undefined,
+      isAbandoned: false,
       gone: undefined,
     }
     this.#members.add(member)
@@ -172,6 +174,7 @@ export class WorkerPool {
   }
 
   #abandon(member: Member): void {
+    member.isAbandoned = true
     this.#stop(member, () => member.worker.abandon())
   }
 
