@@ -1,0 +1,64 @@
+// Every npm script. It runs before anything is installed or built, so it is plain JavaScript.
+import { pathToFileURL } from 'node:url'
+import { build, cliPath } from './setup/build.js'
+import { bundleRuntime } from './setup/bundle-runtime.js'
+import { install } from './setup/install.js'
+import { ProgramFailed, runNode, runTool } from './setup/project.js'
+
+/** @typedef {(args: string[]) => Promise<unknown>} Task */
+
+/** @type {Record<string, Task>} */
+const tasks = {
+  build,
+  prepare: afterBuild(async () => bundleRuntime()),
+  start: afterBuild(serve),
+  test: afterBuild((args) => runTool('tap', 'tap', args)),
+  'test:interop': afterBuild((args) => runSuite('interop', args)),
+  // One at a time, since it measures speed.
+  'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
+  bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
+  lint: (args) => runTool('@biomejs/biome', 'biome', ['check', '--error-on-warnings', ...args]),
+  format: (args) => runTool('@biomejs/biome', 'biome', ['check', '--write', ...args]),
+  typecheck: (args) =>
+    runTool('typescript', 'tsc', ['--noEmit', '--incremental', 'false', ...args]),
+}
+
+/**
+ * @param {Task} task
+ * @returns {Task}
+ */
+function afterBuild(task) {
+  return (args) => build().then(() => task(args))
+}
+
+/**
+ * In this process, so that the server itself gets the signals.
+ * @param {string[]} args
+ */
+function serve(args) {
+  process.argv = [process.execPath, cliPath, 'serve', ...args]
+  return import(pathToFileURL(cliPath).href)
+}
+
+/**
+ * Runs a folder of tests that `.taprc` leaves out. Their first run downloads programs and models.
+ * @param {string} folder
+ * @param {string[]} args
+ */
+function runSuite(folder, args) {
+  const files = [`--include=test/${folder}/*.test.js`, '--exclude=**/node_modules/**']
+  return runTool('tap', 'tap', [...files, '--timeout=900', ...args])
+}
+
+process.env.ORT_DISABLE_TELEMETRY = '1'
+const [name = '', ...args] = process.argv.slice(2)
+try {
+  const task = tasks[name]
+  if (task === undefined) throw new Error(`The tasks are ${Object.keys(tasks).join(', ')}.`)
+  await install()
+  await task(args)
+} catch (error) {
+  if (error instanceof ProgramFailed) process.exit(error.exitCode)
+  console.error(`error: ${error instanceof Error ? error.message : error}`)
+  process.exit(1)
+}

@@ -1,0 +1,42 @@
+import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
+import { join, relative } from 'node:path'
+import { readJson, root, runTool } from './project.js'
+
+export const cliPath = join(root, 'dist/src/cli/main.js')
+
+const buildRecord = 'build-info.json'
+
+/** Brings `dist/` up to date. It compiles nothing if no source has changed. */
+export async function build() {
+  reconcileOutputs()
+  await runTool('typescript', 'tsc', ['--build'])
+  chmodSync(cliPath, 0o755)
+}
+
+/** The compiler neither removes the output of a deleted source, nor notices a deleted output. */
+function reconcileOutputs() {
+  const { include } = /** @type {{ include: string[] }} */ (readJson('tsconfig.json'))
+  const expected = new Set(
+    include
+      .flatMap((folder) => listFiles(root, folder))
+      .filter((source) => /(?<!\.d)\.[jt]s$/.test(source))
+      .flatMap((source) => ['.js', '.d.ts'].map((ending) => source.slice(0, -3) + ending)),
+  )
+  const dist = join(root, 'dist')
+  const present = new Set(listFiles(dist, '.'))
+  const isWhole = [...expected].every((output) => present.has(output))
+  if (isWhole) expected.add(buildRecord)
+  for (const output of present) if (!expected.has(output)) rmSync(join(dist, output))
+}
+
+/**
+ * @param {string} base
+ * @param {string} folder
+ * @returns {string[]} Paths from `base`.
+ */
+function listFiles(base, folder) {
+  if (!existsSync(join(base, folder))) return []
+  return readdirSync(join(base, folder), { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => relative(base, join(entry.parentPath, entry.name)))
+}
