@@ -1,0 +1,32 @@
+import type { Command } from 'commander'
+import { ServeError } from '../core/errors.js'
+import { formatFinding } from '../doctor/finding.js'
+import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
+
+const help = `
+It exits with 1 if something would stop "ortserve serve" with the same flags.
+
+Example:
+  ortserve doctor --ts-config config.properties`
+
+export function addDoctorCommand(program: Command): void {
+  const command = program
+    .command('doctor')
+    .description('Try the providers, ports and config, and say how to mend what does not work')
+  addConfigFlags(command).addHelpText('after', help).action(doctor)
+}
+
+async function doctor(flags: ConfigFlags): Promise<void> {
+  const { examine } = await import('../doctor/examine.js')
+  const failed = new Set<string>()
+  for await (const finding of examine(() => loadConfig(flags))) {
+    process.stdout.write(`${formatFinding(finding)}\n`)
+    if (finding.status === 'fail') failed.add(finding.topic)
+  }
+  if (failed.size > 0) {
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `The server would not start. See: ${[...failed].join(', ')}.`,
+    )
+  }
+}

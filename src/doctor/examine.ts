@@ -1,0 +1,53 @@
+import type { ServerConfig } from '../config/server-config.js'
+import { explain, ServeError } from '../core/errors.js'
+import { findGpus } from '../system/gpus.js'
+import type { Finding } from './finding.js'
+import { checkModelStore, checkStateDir, checkTokens } from './folders.js'
+import { checkBudget, checkPython, checkVersions } from './machine.js'
+import { checkPorts } from './ports.js'
+import { checkProviders, describeGpus } from './providers.js'
+import { checkStartupModels } from './startup-models.js'
+
+/** Gives each finding as it is made. With a broken config, the machine is still examined. */
+export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGenerator<Finding> {
+  const gpus = findGpus(process.env)
+  let config: ServerConfig | undefined
+  let configProblem = ''
+  try {
+    config = await loadConfig()
+  } catch (error) {
+    if (error instanceof ServeError && error.code === 'USAGE') throw error
+    configProblem = explain(error)
+  }
+
+  yield* checkVersions()
+  yield checkBudget(config?.cpu_budget)
+  yield describeGpus(gpus)
+  yield* checkProviders(gpus, config?.number_of_gpu)
+  yield await checkPython()
+  if (config === undefined) {
+    yield { status: 'fail', topic: 'config', text: configProblem }
+    return
+  }
+  yield* describeConfig(config)
+  yield* await checkPorts(config)
+  yield checkTokens(config)
+  yield checkStateDir(config.state_dir)
+  yield await checkModelStore(config.model_store)
+  yield* await checkStartupModels(config, gpus)
+}
+
+function describeConfig({ file, notes }: ServerConfig): Finding[] {
+  const topic = 'config'
+  const origin = file === undefined ? 'No config file is in use' : `Read ${file}`
+  return [
+    { status: 'ok', topic, text: `${origin}. "ortserve config" prints every setting.` },
+    ...notes.map(
+      ({ level, message }): Finding => ({
+        status: level === 'warn' ? 'warn' : 'ok',
+        topic,
+        text: message,
+      }),
+    ),
+  ]
+}
