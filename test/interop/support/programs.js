@@ -1,0 +1,84 @@
+// Fetches the outside programs that tests need into the user's cache. None of it needs root.
+import { execFile } from 'node:child_process'
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+
+const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'ortserve-interop')
+
+/** Resolves with `{ stdout, stderr }`, and rejects with both unless the program exits with 0. */
+export function run(program, args, { cwd, env } = {}) {
+  return promisify(execFile)(program, args, {
+    cwd,
+    // NODE_OPTIONS holds tap's loaders.
+    env: { ...process.env, NODE_OPTIONS: '', ...env },
+    maxBuffer: 2 ** 26,
+  })
+}
+
+/** The folder `name` in the cache. It appears only once `fill` has made the whole of it. */
+async function cached(name, fill) {
+  const folder = join(cache, name)
+  if (existsSync(folder)) return folder
+  mkdirSync(cache, { recursive: true })
+  const work = mkdtempSync(`${folder}-`)
+  try {
+    await fill(join(work, 'result'), work)
+    renameSync(join(work, 'result'), folder)
+  } catch (error) {
+    if (!existsSync(folder)) throw error
+  } finally {
+    rmSync(work, { recursive: true, force: true })
+  }
+  return folder
+}
+
+/** Unpacks Debian packages instead of installing them, which would also start their services. */
+function debianPackages(names) {
+  return cached(`debian-${names.join('+')}`, async (folder, work) => {
+    mkdirSync(join(work, 'lists/partial'), { recursive: true })
+    const ownState = ['-o', `Dir::State::Lists=${work}/lists`, '-o', `Dir::Cache=${work}`]
+    await run('apt-get', [...ownState, 'update'])
+    await run('apt-get', [...ownState, 'download', ...names], { cwd: work })
+    for (const file of readdirSync(work).filter((name) => name.endsWith('.deb'))) {
+      await run('dpkg', ['--extract', join(work, file), folder])
+    }
+  })
+}
+
+export async function prometheusProgram() {
+  return join(await debianPackages(['prometheus']), 'usr/bin/prometheus')
+}
+
+/** The environment in which SwiftShader, Chromium's software GPU, is the only Vulkan driver. */
+export async function swiftShaderEnvironment() {
+  const folder = await debianPackages(['chromium-common', 'libvulkan1'])
+  const libraries = readdirSync(join(folder, 'usr/lib')).find((name) => name.includes('-linux-'))
+  return {
+    ...vulkanDriver(join(folder, 'usr/lib/chromium/vk_swiftshader_icd.json')),
+    LD_LIBRARY_PATH: join(folder, 'usr/lib', libraries),
+  }
+}
+
+/** The environment that names one Vulkan driver, for old and new loaders. */
+export function vulkanDriver(manifest) {
+  return { VK_ICD_FILENAMES: manifest, VK_DRIVER_FILES: manifest }
+}
+
+/** The `node` of a major version: conda-forge's, or without micromamba the npm package's. */
+export async function nodeProgram(major) {
+  const hasMicromamba = await run('micromamba', ['--version']).catch(() => false)
+  if (hasMicromamba) {
+    const folder = await cached(`node-${major}`, (prefix) =>
+      run('micromamba', ['create', '-y', '-p', prefix, '-c', 'conda-forge', `nodejs=${major}`]),
+    )
+    return join(folder, 'bin/node')
+  }
+  // The package "node" only installs this one.
+  const name = `node-${process.platform}-${process.arch}`
+  const folder = await cached(`${name}-${major}`, (prefix) =>
+    run('npm', ['install', '--prefix', prefix, '--ignore-scripts', `${name}@${major}`]),
+  )
+  return join(folder, 'node_modules', name, 'bin/node')
+}
