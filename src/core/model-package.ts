@@ -21,6 +21,8 @@ export interface ModelPackage {
   readonly modelFile: string | undefined
   /** Absolute. The model's YAML config. */
   readonly configFile: string | undefined
+  /** Its file name in the model store, if it was downloaded into it. */
+  readonly storedAs?: string | undefined
   /**
    * Removes what opening made; safe to call twice. An archive that was downloaded into the model
    * store is deleted too, unless `keepDownload` is set.
@@ -35,6 +37,16 @@ export interface OpenOptions {
   readonly hasHandler?: boolean | undefined
   /** Files and folders to lay beside the model's own, which are left untouched. */
   readonly extraFiles?: readonly string[] | undefined
+  /**
+   * For a workflow's node: the workflow's folder, which is searched before the store. A download
+   * then never goes into the store, since several nodes may name one URL.
+   */
+  readonly workflowFolder?: string | undefined
+  /**
+   * What an earlier opening of this URL left in the store. That file is opened, with no download,
+   * and is again deleted on release, but never because opening it failed.
+   */
+  readonly storedAs?: string | undefined
   readonly signal?: AbortSignal | undefined
 }
 
