@@ -38,13 +38,7 @@ const recordedHandlers: readonly string[] = [
 
 export async function gatherContents(request: ArchiveRequest): Promise<ArchiveContents> {
   const { modelName, runtime, serializedFile, handler = 'tensor' } = request
-  if (!/^[A-Za-z0-9][\w.-]*$/.test(modelName)) {
-    throw new ServeError(
-      'USAGE',
-      `--model-name: ${JSON.stringify(modelName)} is not a valid name`,
-      'Start with a letter or a digit, then use letters, digits, "_", "-" and ".".',
-    )
-  }
+  requireArchiveName('--model-name', modelName)
   const modelVersion = request.version.trim()
   if (modelVersion === '') throw new ServeError('USAGE', '--version is empty', 'Give one: 1.0.')
 
@@ -52,10 +46,7 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   // An unpacked archive given as extra files brings its old manifest.
   files.delete(manifestPath)
   async function include(flag: string, path: string | undefined): Promise<string | undefined> {
-    if (path === undefined) return undefined
-    if (!(await isFile(path))) throw new ServeError('USAGE', `${flag}: there is no file at ${path}`)
-    await files.add(basename(path), path)
-    return basename(path)
+    return path === undefined ? undefined : includeFile(files, flag, path)
   }
 
   const manifest = {
@@ -78,6 +69,22 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   return { manifest, files }
 }
 
+export function requireArchiveName(flag: string, name: string): void {
+  if (/^[A-Za-z0-9][\w.-]*$/.test(name)) return
+  throw new ServeError(
+    'USAGE',
+    `${flag}: ${JSON.stringify(name)} is not a valid name`,
+    'Start with a letter or a digit, then use letters, digits, "_", "-" and ".".',
+  )
+}
+
+/** Puts the file that a flag names at the archive's root, and resolves with its name there. */
+export async function includeFile(files: FileList, flag: string, path: string): Promise<string> {
+  if (!(await isFile(path))) throw new ServeError('USAGE', `${flag}: there is no file at ${path}`)
+  await files.add(basename(path), path)
+  return basename(path)
+}
+
 /** A handler is a file, or a Python module without its extension; `:function` may follow. */
 async function handlerFile(handler: string): Promise<string> {
   const module = handler.replace(/:\w+$/, '')
@@ -90,7 +97,7 @@ async function handlerFile(handler: string): Promise<string> {
   )
 }
 
-function requireNoFileAsFolder(names: readonly string[]): void {
+export function requireNoFileAsFolder(names: readonly string[]): void {
   const folders = new Set(
     names.flatMap((name) => [...name.matchAll(/\//g)].map(({ index }) => name.slice(0, index))),
   )

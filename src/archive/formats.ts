@@ -10,6 +10,7 @@ export type ArchiveFormat = keyof typeof archiveExtensions
 
 /** What a format's writer is given: the manifest's text, and paths on disk by entry name. */
 export interface Packing {
+  readonly manifestPath: string
   readonly manifest: string
   readonly files: ReadonlyMap<string, string>
   readonly signal: AbortSignal | undefined

@@ -62,7 +62,7 @@ function headerOf(entry: Entry): EntryHeader {
   if (compressionMethod !== method.stored && compressionMethod !== method.deflated) {
     throw new Error(
       `The entry ${JSON.stringify(name)} uses compression method ${compressionMethod}. ` +
-        'Only stored and deflated entries can be read: make the archive with `ortserve archive`.',
+        'Only stored and deflated entries can be read: make the archive again with ortserve.',
     )
   }
   const mode = entry.externalFileAttributes >>> 16

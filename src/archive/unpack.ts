@@ -12,7 +12,14 @@ import {
 
 type Format = 'zip' | 'tar' | 'tar.gz'
 
+const contentKinds = {
+  model: { code: 'INVALID_MODEL', command: 'ortserve archive' },
+  workflow: { code: 'INVALID_WORKFLOW', command: 'ortserve archive-workflow' },
+} as const
+
 export interface UnpackOptions {
+  /** What the archive should hold, which decides how a fault is reported. */
+  readonly holds?: keyof typeof contentKinds
   readonly limits?: UnpackLimits
   readonly signal?: AbortSignal | undefined
 }
@@ -26,15 +33,16 @@ export async function isArchive(path: string): Promise<boolean> {
 export async function unpack(
   path: string,
   folder: string,
-  { limits = unpackLimits, signal }: UnpackOptions = {},
+  { holds = 'model', limits = unpackLimits, signal }: UnpackOptions = {},
 ): Promise<void> {
+  const { code, command } = contentKinds[holds]
   try {
     const head = await readHead(path)
     const format = formatOf(head)
     if (format === undefined) {
       throw new Error(
         explainStandIn(head) ??
-          'It is neither a zip nor a tar.gz file. Make it with `ortserve archive`.',
+          `It is neither a zip nor a tar.gz file. Make it with \`${command}\`.`,
       )
     }
     const target = await UnpackTarget.at(folder, limits, signal)
@@ -46,7 +54,7 @@ export async function unpack(
       await unpackTar(path, format === 'tar.gz', target)
     }
   } catch (error) {
-    throw new ServeError('INVALID_MODEL', `Cannot unpack ${basename(path)}`, explainFault(error))
+    throw new ServeError(code, `Cannot unpack ${basename(path)}`, explainFault(error))
   }
 }
 

@@ -4,7 +4,6 @@ import { pipeline } from 'node:stream/promises'
 import { createGzip } from 'node:zlib'
 import { Header, Pax } from 'tar'
 import type { Packing } from './formats.js'
-import { manifestPath } from './manifest.js'
 import { chunkBytes } from './unpack-target.js'
 
 const blockBytes = 512
@@ -21,7 +20,8 @@ export async function writeTarGz(path: string, topFolder: string, packing: Packi
 }
 
 /** tar's own packer can neither rename a file nor store a hard-linked one twice. */
-async function* blocksOf(topFolder: string, { manifest, files }: Packing): AsyncIterable<Buffer> {
+async function* blocksOf(topFolder: string, packing: Packing): AsyncIterable<Buffer> {
+  const { manifestPath, manifest, files } = packing
   const text = Buffer.from(manifest)
   yield* entry(`${topFolder}/${manifestPath}`, text.length, 0o644, new Date(), [text])
   for (const [name, source] of files) {

@@ -3,12 +3,11 @@ import { PassThrough } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import yazl from 'yazl'
 import type { Packing } from './formats.js'
-import { manifestPath } from './manifest.js'
 
 export async function writeZip(
   path: string,
   compress: boolean,
-  { manifest, files, signal }: Packing,
+  { manifestPath, manifest, files, signal }: Packing,
 ): Promise<void> {
   const file = await open(path, 'wx')
   const zip = new yazl.ZipFile()

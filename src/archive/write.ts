@@ -1,39 +1,26 @@
-import { randomUUID } from 'node:crypto'
-import { copyFile, mkdir, rename, rm, writeFile } from 'node:fs/promises'
-import { basename, dirname, join, resolve } from 'node:path'
-import { messageOf, ServeError } from '../core/errors.js'
+import { copyFile, mkdir, writeFile } from 'node:fs/promises'
+import { dirname, join, resolve } from 'node:path'
 import { type ArchiveRequest, gatherContents } from './contents.js'
 import { type ArchiveFormat, archiveExtensions, type Packing } from './formats.js'
 import { formatManifest, manifestPath } from './manifest.js'
-import { isFile, isFolder, isInside, statIfPresent } from './paths.js'
+import { dropOwnOutput, type OutputOptions, requireReplaceable, writeWhole } from './output.js'
 
-export interface WriteOptions {
+export interface WriteOptions extends OutputOptions {
   readonly format: ArchiveFormat
-  readonly exportPath: string
-  /** Replace an archive of the same name. */
-  readonly force: boolean
-  readonly signal?: AbortSignal | undefined
 }
 
 /** Writes an archive whole or not at all, and resolves with its path. */
 export async function writeArchive(
   request: ArchiveRequest,
-  options: WriteOptions,
+  { format, exportPath, force, signal }: WriteOptions,
 ): Promise<string> {
-  const { format, exportPath, signal } = options
   const { manifest, files } = await gatherContents(request)
   const output = resolve(exportPath, request.modelName + archiveExtensions[format])
-  await requireReplaceable(output, options)
-  // With `--extra-files .`, the last run's output would otherwise end up inside this one.
-  for (const [name, path] of files) {
-    const isOwnOutput = resolve(path) === output || isInside(output, resolve(path))
-    if (isOwnOutput && name.split('/').includes(basename(output))) files.delete(name)
-  }
+  await requireReplaceable(output, format === 'no-archive' ? 'folder' : 'file', force)
+  dropOwnOutput(files, output)
 
-  const packing = { manifest: formatManifest(manifest, new Date()), files, signal }
-  const partial = join(dirname(output), `.${randomUUID()}.partial`)
-  try {
-    await mkdir(dirname(output), { recursive: true })
+  const packing = { manifestPath, manifest: formatManifest(manifest, new Date()), files, signal }
+  await writeWhole(output, signal, async (partial) => {
     if (format === 'no-archive') {
       await writeFolder(partial, packing)
     } else if (format === 'tgz') {
@@ -43,47 +30,24 @@ export async function writeArchive(
       const { writeZip } = await import('./write-zip.js')
       await writeZip(partial, format === 'default', packing)
     }
-    await moveIntoPlace(partial, output)
-    return output
-  } catch (error) {
-    await rm(partial, { recursive: true, force: true }).catch(() => {})
-    if (signal?.aborted) throw new ServeError('CANCELLED', `Stopped before ${output} was written`)
-    throw new ServeError('INTERNAL', `Cannot write ${output}`, messageOf(error))
-  }
+  })
+  return output
 }
 
-async function requireReplaceable(output: string, { force, format }: WriteOptions): Promise<void> {
-  const existing = await statIfPresent(output)
-  if (existing === undefined) return
-  // --force must never cost someone the folder of sources that has the model's name.
-  const isArchive =
-    format === 'no-archive' ? await isFile(join(output, manifestPath)) : existing.isFile()
-  if (isArchive && force) return
-  throw new ServeError(
-    'CONFLICT',
-    isArchive ? `${output} already exists` : `${output} already exists, and is not an archive`,
-    `${isArchive ? 'Replace it with --force' : 'Move it away'}, or choose another --export-path.`,
-  )
+async function writeFolder(folder: string, packing: Packing): Promise<void> {
+  await mkdir(dirname(join(folder, packing.manifestPath)), { recursive: true })
+  await writeFile(join(folder, packing.manifestPath), packing.manifest)
+  await copyFiles(packing.files, folder, packing.signal)
 }
 
-async function writeFolder(folder: string, { manifest, files, signal }: Packing): Promise<void> {
-  await mkdir(dirname(join(folder, manifestPath)), { recursive: true })
-  await writeFile(join(folder, manifestPath), manifest)
+export async function copyFiles(
+  files: Iterable<readonly [name: string, path: string]>,
+  folder: string,
+  signal?: AbortSignal,
+): Promise<void> {
   for (const [name, path] of files) {
     signal?.throwIfAborted()
     await mkdir(dirname(join(folder, name)), { recursive: true })
     await copyFile(path, join(folder, name))
   }
-}
-
-/** A rename replaces a file in one step, but not a folder. */
-async function moveIntoPlace(partial: string, output: string): Promise<void> {
-  if (!(await isFolder(output))) return rename(partial, output)
-  const replaced = `${partial}.replaced`
-  await rename(output, replaced)
-  await rename(partial, output).catch(async (error: unknown) => {
-    await rename(replaced, output)
-    throw error
-  })
-  await rm(replaced, { recursive: true })
 }

@@ -46,21 +46,28 @@ export function addArchiveCommand(program: Command): void {
     .action(archive)
 }
 
-function addToList(list: string, earlier: readonly string[] = []): string[] {
+export function addToList(list: string, earlier: readonly string[] = []): string[] {
   return [...earlier, ...list.split(',').map((item) => item.trim())].filter(Boolean)
 }
 
 async function archive(flags: ArchiveFlags): Promise<void> {
   const { exportPath, archiveFormat: format, force = false, ...request } = flags
   const { writeArchive } = await import('../archive/write.js')
-  // An interrupted run removes its partial file before it exits.
+  const path = await untilInterrupted((signal) =>
+    writeArchive(request, { format, exportPath, force, signal }),
+  )
+  process.stdout.write(`Wrote ${path}\n`)
+}
+
+/** Turns Ctrl-C into a signal, so that an interrupted run removes its partial file before it exits. */
+export async function untilInterrupted<Result>(
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
   const interruption = new AbortController()
   const interrupt = (): void => interruption.abort()
   process.once('SIGINT', interrupt).once('SIGTERM', interrupt)
   try {
-    const { signal } = interruption
-    const path = await writeArchive(request, { format, exportPath, force, signal })
-    process.stdout.write(`Wrote ${path}\n`)
+    return await work(interruption.signal)
   } finally {
     process.off('SIGINT', interrupt).off('SIGTERM', interrupt)
   }

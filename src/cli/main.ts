@@ -3,6 +3,7 @@ import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { explain, ServeError } from '../core/errors.js'
 import { addArchiveCommand } from './archive.js'
+import { addArchiveWorkflowCommand } from './archive-workflow.js'
 import { addConfigCommand } from './config.js'
 import { addDoctorCommand } from './doctor.js'
 import { addInstallCudaCommand } from './install-cuda.js'
@@ -22,6 +23,7 @@ const program = new Command('ortserve')
 
 addServeCommand(program)
 addArchiveCommand(program)
+addArchiveWorkflowCommand(program)
 addConfigCommand(program)
 addDoctorCommand(program)
 addInstallCudaCommand(program)

@@ -4,6 +4,7 @@ import { messageOf, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeText } from '../formats/text.js'
+import { parseYaml } from '../formats/yaml.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
 import { type Note, readValue, type ValueType } from './values.js'
 
@@ -72,17 +73,11 @@ interface YamlMap {
 }
 
 async function parseYamlMap(source: string, fileName: string): Promise<YamlMap> {
-  const { LineCounter, isMap, isScalar, parseDocument } = await import('yaml')
-  const lineCounter = new LineCounter()
-  const options = { lineCounter, merge: true, prettyErrors: false, uniqueKeys: false }
-  const tree = parseDocument(source.replaceAll('\u00a0', ' ').replace(/\r\n?/g, '\n'), options)
-  const at = (offset: number | undefined): string =>
-    offset === undefined ? fileName : `${fileName}:${lineCounter.linePos(offset).line}`
+  const { isMap, isScalar } = await import('yaml')
   const refuse = (origin: string, detail: string): ServeError =>
     new ServeError('INVALID_CONFIG', `${origin}: not a valid model config`, detail)
 
-  const [problem] = tree.errors
-  if (problem !== undefined) throw refuse(at(problem.pos[0]), `${problem.message}.`)
+  const { tree, at } = await parseYaml(source, fileName, refuse)
   let document: unknown
   try {
     document = tree.toJS() ?? {}

@@ -2,12 +2,12 @@ import { readFile } from 'node:fs/promises'
 import { isBuiltin } from 'node:module'
 import { dirname } from 'node:path'
 import { fileURLToPath, pathToFileURL } from 'node:url'
-import * as esbuild from 'esbuild'
-import { messageOf, ServeError } from '../core/errors.js'
+import type { Plugin } from 'esbuild'
+import { ServeError } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
+import { describeBuildFailure, withEsbuild } from '../system/esbuild.js'
 
 const serverFolder = dirname(fileURLToPath(import.meta.url))
-let bundlesUnderWay = 0
 
 /**
  * Compiles a user's handler and its own modules into one ES module. JavaScript goes this way too,
@@ -15,35 +15,36 @@ let bundlesUnderWay = 0
  */
 export async function bundleHandler(source: string, outfile: string): Promise<void> {
   const sourceUrl = JSON.stringify(pathToFileURL(source).href)
-  bundlesUnderWay += 1
   try {
-    await esbuild.build({
-      entryPoints: [source],
-      outfile,
-      absWorkingDir: dirname(source),
-      bundle: true,
-      platform: 'node',
-      format: 'esm',
-      target: `node${process.versions.node}`,
-      sourcemap: 'inline',
-      logLevel: 'silent',
-      tsconfigRaw: {},
-      banner: {
-        js: `const require = process.getBuiltinModule('module').createRequire(${sourceUrl});`,
-      },
-      plugins: [leavePackagesOut, keepFileLocations],
-    })
+    await withEsbuild(({ build }) =>
+      build({
+        entryPoints: [source],
+        outfile,
+        absWorkingDir: dirname(source),
+        bundle: true,
+        platform: 'node',
+        format: 'esm',
+        target: `node${process.versions.node}`,
+        sourcemap: 'inline',
+        logLevel: 'silent',
+        tsconfigRaw: {},
+        banner: {
+          js: `const require = process.getBuiltinModule('module').createRequire(${sourceUrl});`,
+        },
+        plugins: [leavePackagesOut, keepFileLocations],
+      }),
+    )
   } catch (error) {
-    throw new ServeError('INVALID_MODEL', 'The handler does not compile', describe(error))
-  } finally {
-    bundlesUnderWay -= 1
-    // Its service process would otherwise stay for the server's whole life.
-    if (bundlesUnderWay === 0) await esbuild.stop()
+    throw new ServeError(
+      'INVALID_MODEL',
+      'The handler does not compile',
+      describeBuildFailure(error),
+    )
   }
 }
 
 /** Packages may hold native code, so they load from where they are: the archive's, then ours. */
-const leavePackagesOut: esbuild.Plugin = {
+const leavePackagesOut: Plugin = {
   name: 'leave-packages-out',
   setup(build) {
     build.onResolve({ filter: /^[^./]/ }, async ({ path, kind, resolveDir, pluginData }) => {
@@ -60,7 +61,7 @@ const leavePackagesOut: esbuild.Plugin = {
 }
 
 /** Lets each file find its neighbours as if it had not been moved into the bundle. */
-const keepFileLocations: esbuild.Plugin = {
+const keepFileLocations: Plugin = {
   name: 'keep-file-locations',
   setup(build) {
     build.onLoad({ filter: /\.[cm]?[jt]s$/ }, async ({ path }) => {
@@ -75,7 +76,7 @@ const keepFileLocations: esbuild.Plugin = {
         'import.meta.url': JSON.stringify(pathToFileURL(path).href),
       }
       // A syntax error is left for the bundler, which reports it with its line.
-      const contents = await esbuild
+      const contents = await build.esbuild
         .transform(text, { loader, define, sourcefile: path, sourcemap: 'inline' })
         .then(
           ({ code }) => code,
@@ -84,10 +85,4 @@ const keepFileLocations: esbuild.Plugin = {
       return { contents, loader }
     })
   },
-}
-
-function describe(error: unknown): string {
-  const [first] = (error as Partial<esbuild.BuildFailure>).errors ?? []
-  if (!first?.location) return messageOf(error)
-  return `${first.location.file}:${first.location.line}: ${first.text}.`
 }

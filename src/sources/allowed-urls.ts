@@ -6,13 +6,14 @@ import type { Opening } from './opening.js'
  * Holds a caller of the API to `allowed_urls`. The patterns see the URL as it will be fetched, so
  * that credentials, backslashes and encoded dots cannot make one host or folder look like another.
  */
-export function requireAllowed(url: URL, { options, settings, shownUrl }: Opening): void {
+export function requireAllowed(url: URL, opening: Opening): void {
+  const { options, settings, shownUrl, kind } = opening
   if (options.namedBy === 'operator') return
   const bare = Object.assign(new URL(url), { username: '', password: '', hash: '' }).href
   const spellings = [bare, bare.replaceAll('%20', ' ')]
   if (settings.allowedUrls.some((pattern) => spellings.some((text) => pattern.test(text)))) return
   throw new ServeError(
-    'MODEL_NOT_FOUND',
+    kind.notFoundCode,
     `Given URL ${shownUrl} does not match any allowed URL(s)`,
     `It leads to ${redactUrl(bare)}. To allow that, add a pattern for it to allowed_urls.`,
   )

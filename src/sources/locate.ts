@@ -15,14 +15,15 @@ export type Location =
 
 /** Decides where a source is, and whether the one who named it may have it. Fetches nothing. */
 export async function locate(source: string, opening: Opening): Promise<Location> {
+  const { noun, notFoundCode } = opening.kind
   if (source.trim() === '') {
-    throw new ServeError('MODEL_NOT_FOUND', 'empty url', 'Give a file, a folder or a URL.')
+    throw new ServeError(notFoundCode, 'empty url', 'Give a file, a folder or a URL.')
   }
   if (opening.options.namedBy === 'api' && /(^|[/\\])(\.|%2e){2}([/\\]|$)/i.test(source)) {
     throw new ServeError(
-      'MODEL_NOT_FOUND',
+      notFoundCode,
       `Relative path is not allowed in url: ${opening.shownUrl}`,
-      'Give a name in the model store, or a URL without "..".',
+      `Give a name in the ${noun} store, or a URL without "..".`,
     )
   }
   const scheme = /^([a-z][a-z\d+.-]+):\/\//i.exec(source)?.[1]?.toLowerCase()
@@ -31,13 +32,19 @@ export async function locate(source: string, opening: Opening): Promise<Location
   for (const path of candidatePaths(source, opening)) {
     if (await statIfPresent(path)) return { kind: 'path', path }
   }
+  if (opening.options.namedBy === 'api' && opening.store === undefined) {
+    throw new ServeError(
+      notFoundCode,
+      opening.kind.noStore,
+      `Start the server with --${noun}-store, or give a URL in place of ${opening.shownUrl}.`,
+    )
+  }
   throw notFound(opening, await explainAbsence(source, opening))
 }
 
 async function locateUrl(source: string, scheme: string, opening: Opening): Promise<Location> {
-  if (!['http', 'https', 'file', 'hf'].includes(scheme)) {
-    const advice = scheme === 's3' ? 'a presigned https:// URL' : 'http(s)://, file:// or hf://'
-    throw notFound(opening, `${scheme}:// URLs are not supported in this version. Use ${advice}.`)
+  if (!['http', 'https', 'file', ...opening.kind.otherSchemes].includes(scheme)) {
+    throw unsupportedScheme(scheme, opening)
   }
   const url = URL.canParse(source) ? new URL(source) : undefined
   if (url === undefined) throw notFound(opening, 'That is not a valid URL.')
@@ -59,41 +66,54 @@ async function locateUrl(source: string, scheme: string, opening: Opening): Prom
   )
 }
 
-function candidatePaths(name: string, { options, settings, shownUrl }: Opening): string[] {
-  const store = settings.modelStore
+/** A node's model is looked for in its workflow's folder first. */
+function candidatePaths(name: string, opening: Opening): string[] {
+  const { workflowFolder: folder, namedBy } = opening.options
+  if (folder === undefined) return storePaths(name, opening)
+  const beside = resolve(folder, name)
+  const isAllowed = namedBy === 'operator' || isInside(folder, beside)
+  return [...(isAllowed ? [beside] : []), ...storePaths(name, opening)]
+}
+
+function storePaths(name: string, { options, store }: Opening): string[] {
   const inStore = (path: string): boolean => store !== undefined && isInside(store, path)
   if (options.namedBy === 'operator') {
     const stored = resolve(store ?? '', name)
     return inStore(stored) && !/^\.[/\\]/.test(name) ? [stored, resolve(name)] : [resolve(name)]
   }
-  if (store === undefined) {
-    throw new ServeError(
-      'MODEL_NOT_FOUND',
-      'Model store has not been configured.',
-      `Start the server with --model-store, or give a URL in place of ${shownUrl}.`,
-    )
-  }
+  if (store === undefined) return []
   // TorchServe uses only the last segment of a name, and its clients rely on that.
   return [resolve(store, name), join(store, basename(name))].filter(inStore)
 }
 
-async function explainAbsence(name: string, { options, settings }: Opening): Promise<string> {
-  const store = settings.modelStore
+async function explainAbsence(name: string, { options, store, kind }: Opening): Promise<string> {
+  const { workflowFolder } = options
   const isOperator = options.namedBy === 'operator'
-  const storeName = isOperator ? `the model store (${store})` : 'the model store'
-  const places = [store && storeName, isOperator && dirname(resolve(name))].filter(Boolean)
-  const absence = `Nothing of that name is in ${places.join(' or in ')}.`
+  const places = [
+    workflowFolder && "the workflow's own files",
+    store && `the ${kind.noun} store${isOperator ? ` (${store})` : ''}`,
+    isOperator && dirname(resolve(name)),
+  ]
+  const absence = `Nothing of that name is in ${places.filter(Boolean).join(' or in ')}.`
 
-  const stored = await listStore(store).catch(() => [])
+  const listings = [workflowFolder, store].map((folder) => listStore(folder, kind).catch(() => []))
+  const stored = (await Promise.all(listings)).flat()
   const typed = basename(name)
   const near = stored.find((other) => other.startsWith(`${typed}.`)) ?? suggest(typed, stored)
   if (near !== undefined) return `${absence} Did you mean ${near}?`
-  if (/^[\w-]+\/[\w.-]+$/.test(name) && !/\.(mar|onnx|gz|tgz)$/i.test(name)) {
+  const looksLikeRepository = /^[\w-]+\/[\w.-]+$/.test(name) && !/\.(mar|onnx|gz|tgz)$/i.test(name)
+  if (looksLikeRepository && kind.otherSchemes.includes('hf')) {
     return `${absence} For a model on the Hugging Face Hub, write hf://${name}.`
   }
-  return isOperator ? absence : `${absence} Put the model there, or give its URL.`
+  return isOperator ? absence : `${absence} Put the ${kind.noun} there, or give its URL.`
 }
 
-function notFound({ shownUrl }: Opening, detail: string): ServeError {
-  return new ServeError('MODEL_NOT_FOUND', `Model not found at: ${shownUrl}`, detail)
+export function unsupportedScheme(scheme: string, opening: Opening): ServeError {
+  const others = ['file', ...opening.kind.otherSchemes].map((name) => `${name}://`)
+  const advice = scheme === 's3' ? 'a presigned https:// URL' : `http(s)://, ${others.join(' or ')}`
+  return notFound(opening, `${scheme}:// URLs are not supported in this version. Use ${advice}.`)
+}
+
+function notFound({ kind, shownUrl }: Opening, detail: string): ServeError {
+  return new ServeError(kind.notFoundCode, kind.notFound(shownUrl), detail)
 }

@@ -1,11 +1,13 @@
 import { rm } from 'node:fs/promises'
+import { basename } from 'node:path'
+import { messageOf, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.js'
 import { redactUrl } from '../formats/redact.js'
 import type { DownloadProgress } from './progress.js'
+import type { SourceKind } from './source-kinds.js'
 
 export interface SourceSettings {
-  readonly modelStore: string | undefined
   readonly allowedUrls: readonly RegExp[]
   readonly scratch: Scratch
   readonly logger: Logger
@@ -13,8 +15,13 @@ export interface SourceSettings {
   onProgress(progress: DownloadProgress): void
 }
 
+/** What every package has, whatever it holds. */
+export interface Opened extends Pick<ModelPackage, 'url' | 'release'> {
+  readonly storedAs: string | undefined
+}
+
 /** A model's files, found and checked. */
-export interface FoundModel extends Omit<ModelPackage, 'url' | 'release'> {
+export interface FoundModel extends Omit<ModelPackage, keyof Opened> {
   /** The ONNX file's external data files, relative to its folder. */
   readonly dataFiles: readonly string[]
   /** A bare ONNX file: the rest of `directory` is not the model's. */
@@ -25,17 +32,49 @@ export interface FoundModel extends Omit<ModelPackage, 'url' | 'release'> {
 export class Opening {
   /** The source, safe to put in a message. */
   readonly shownUrl: string
-  /** The archive that this call put in the model store. */
+  /** The archive in the store that is deleted on release. */
   storedFile: string | undefined
+  #isAdopted = false
   readonly #folders: string[] = []
   #released: Promise<void> | undefined
 
   constructor(
-    url: string,
-    readonly options: OpenOptions,
+    readonly url: string,
+    readonly options: OpenOptions & { readonly isReplacement?: boolean | undefined },
     readonly settings: SourceSettings,
+    readonly kind: SourceKind,
+    /** Absolute. The store for sources of this kind. */
+    readonly store: string | undefined,
   ) {
     this.shownUrl = redactUrl(url)
+  }
+
+  /** Makes a package of what `find` finds, or rejects with a `ServeError` and leaves nothing. */
+  async complete<Found>(find: () => Promise<Found>): Promise<Found & Opened> {
+    const { signal } = this.options
+    try {
+      signal?.throwIfAborted()
+      const found = await find()
+      signal?.throwIfAborted()
+      const opened: Opened = {
+        url: this.url,
+        storedAs: this.storedFile && basename(this.storedFile),
+        release: (how) => this.#release(how?.keepDownload ?? false),
+      }
+      return { ...found, ...opened }
+    } catch (error) {
+      await this.#release(this.#isAdopted)
+      if (signal?.aborted)
+        throw new ServeError('CANCELLED', `Opening ${this.shownUrl} was cancelled`)
+      if (error instanceof ServeError) throw error
+      throw new ServeError('INTERNAL', `Cannot open ${this.shownUrl}`, messageOf(error))
+    }
+  }
+
+  /** Takes over what an earlier opening stored. It outlasts a failure of this one. */
+  adopt(storedFile: string): void {
+    this.storedFile = storedFile
+    this.#isAdopted = true
   }
 
   async makeFolder(): Promise<string> {
@@ -44,8 +83,8 @@ export class Opening {
     return folder
   }
 
-  /** Only the first call acts: by the second, the name in the store may be another model's. */
-  release(keepDownload: boolean): Promise<void> {
+  /** Only the first call acts: by the second, the name in the store may be another's. */
+  #release(keepDownload: boolean): Promise<void> {
     const stored = keepDownload || this.storedFile === undefined ? [] : [this.storedFile]
     this.#released ??= this.#remove([...stored, ...this.#folders])
     return this.#released

@@ -5,29 +5,32 @@ import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Opening } from './opening.js'
+import { modelKind, type SourceKind } from './source-kinds.js'
 
-const modelExtension = /\.(mar|model|tar\.gz|tgz|onnx)$/i
-
-export async function listStore(store: string | undefined): Promise<string[]> {
+export async function listStore(store: string | undefined, kind = modelKind): Promise<string[]> {
   if (store === undefined) return []
   const names = await readdir(store).catch((error: unknown) => {
     throw new ServeError(
       'INVALID_CONFIG',
-      `Cannot read the model store ${store}`,
-      `${messageOf(error)}. Set model_store to a folder that the server can read.`,
+      `Cannot read the ${kind.noun} store ${store}`,
+      `${messageOf(error)}. Set ${kind.noun}_store to a folder that the server can read.`,
     )
   })
-  const models = []
+  const found = []
   for (const name of names.sort()) {
     if (isHousekeeping(name)) continue
     const stats = await statIfPresent(join(store, name))
-    if (stats?.isDirectory() || (stats?.isFile() && modelExtension.test(name))) models.push(name)
+    if (stats && (await kind.matches(join(store, name), stats))) found.push(name)
   }
-  return models
+  return found
 }
 
-export async function requireFreeName(store: string, name: string): Promise<void> {
-  if (await statIfPresent(join(store, name))) throw nameTaken(name)
+export async function requireFreeName(
+  store: string,
+  name: string,
+  kind: SourceKind,
+): Promise<void> {
+  if (await statIfPresent(join(store, name))) throw nameTaken(name, kind)
 }
 
 /** Puts a whole copy of `file` in the store, or nothing, and never replaces what is there. */
@@ -43,7 +46,7 @@ export async function keepInStore(
     // A file of the user's is copied, so that later edits to it leave the store's alone.
     await copyFile(file, partial)
     await link(partial, destination).catch(async () => {
-      await requireFreeName(store, name)
+      await requireFreeName(store, name, opening.kind)
       await rename(partial, destination)
     })
     opening.storedFile = destination
@@ -52,18 +55,18 @@ export async function keepInStore(
     const fix = systemCodeOf(error) === 'ENOSPC' ? 'has room' : 'the server can write to'
     throw new ServeError(
       'INTERNAL',
-      `Failed to save model: ${opening.shownUrl}`,
-      `${messageOf(error)}. Set model_store to a folder that ${fix}.`,
+      `Failed to save ${opening.kind.noun}: ${opening.shownUrl}`,
+      `${messageOf(error)}. Set ${opening.kind.noun}_store to a folder that ${fix}.`,
     )
   } finally {
     await rm(partial, { force: true }).catch(() => {})
   }
 }
 
-function nameTaken(name: string): ServeError {
+function nameTaken(name: string, kind: SourceKind): ServeError {
   return new ServeError(
     'INTERNAL',
-    `Model file already exists ${name}`,
-    `The model store has a file of that name. Register it with url=${name}, or remove it first.`,
+    kind.nameTaken(name),
+    `The ${kind.noun} store has a file of that name. Register it with url=${name}, or remove it first.`,
   )
 }

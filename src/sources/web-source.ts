@@ -5,18 +5,21 @@ import { ServeError } from '../core/errors.js'
 import { requireAllowed } from './allowed-urls.js'
 import { download } from './download.js'
 import { HttpClient, TransferError } from './http-client.js'
-import { isBareModel } from './local-model.js'
 import type { Opening } from './opening.js'
 
 /** The last segment of the URL's path, as a visible file name that holds no separator. */
-export function fileNameOf(url: URL): string {
+export function fileNameOf(url: URL, fallback: string): string {
   const segment = url.pathname.split('/').findLast(Boolean) ?? ''
   const name = percentDecode(segment).replace(/[/\\:\p{Cc}]/gu, '_')
-  return name.replace(/^\.+/, '') || 'model'
+  return name.replace(/^\.+/, '') || fallback
 }
 
 /** Downloads an archive, or an ONNX file with its data files, into scratch. Returns its path. */
-export async function downloadModel(url: URL, opening: Opening): Promise<string> {
+export async function downloadSource(
+  url: URL,
+  opening: Opening,
+  isBare: ((path: string) => Promise<boolean>) | undefined,
+): Promise<string> {
   const { env, logger, onProgress } = opening.settings
   const folder = await opening.makeFolder()
   const client = new HttpClient(env, logger, opening.options.signal)
@@ -33,10 +36,10 @@ export async function downloadModel(url: URL, opening: Opening): Promise<string>
   }
 
   try {
-    const name = fileNameOf(url)
+    const name = fileNameOf(url, opening.kind.noun)
     await fetchFile(url, name)
     const path = join(folder, name)
-    for (const dataFile of (await isBareModel(path)) ? await listDataFiles(path) : []) {
+    for (const dataFile of (await isBare?.(path)) ? await listDataFiles(path) : []) {
       const beside = new URL(dataFile.split('/').map(encodeURIComponent).join('/'), url)
       // A signature that covers a whole container holds for the data files too.
       beside.search = url.search

@@ -1,0 +1,83 @@
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { type ErrorCode, messageOf, ServeError } from '../core/errors.js'
+import { isRecord } from '../core/records.js'
+import { decodeText } from '../formats/text.js'
+import { confine, statIfPresent } from './paths.js'
+
+type Fields = Record<string, unknown>
+
+/** Raise this when an older ortserve would misread the archives that this one writes. */
+const formatVersion = 1
+const largestManifestBytes = 1024 * 1024
+
+/** What the manifests of models and of workflows have in common. */
+export class ManifestFile {
+  constructor(
+    /** Relative to the archive's root. */
+    readonly path: string,
+    private readonly code: ErrorCode,
+    /** The release of TorchServe's archiver whose manifest this one matches. */
+    private readonly archiverVersion: string,
+  ) {}
+
+  format(fields: Fields, now: Date): string {
+    const createdOn = now.toISOString().replace(/^(\d+)-(\d+)-(\d+)T([\d:]+).*/, '$3/$2/$1 $4')
+    const { archiverVersion } = this
+    const document = { createdOn, ...fields, archiverVersion, ortserveFormat: formatVersion }
+    return `${JSON.stringify(document, null, 2)}\n`
+  }
+
+  /** Undefined if the folder has no such manifest. */
+  async read(folder: string): Promise<Fields | undefined> {
+    const path = join(folder, this.path)
+    const stats = await statIfPresent(path)
+    if (!stats?.isFile()) return undefined
+    if (stats.size > largestManifestBytes) throw this.#unreadable('is larger than 1 MiB.')
+    const document = this.#parseJson(decodeText(await readFile(path)))
+    if (!isRecord(document)) throw this.#unreadable('must hold a JSON object.')
+    if (Number(document.ortserveFormat) > formatVersion) {
+      throw new ServeError(
+        this.code,
+        `The archive is in format ${document.ortserveFormat}, which needs a newer ortserve`,
+        `This version reads format ${formatVersion}. Upgrade it, or make the archive again with it.`,
+      )
+    }
+    return document
+  }
+
+  textField(fields: Fields, key: string): string | undefined {
+    const value = fields[key] ?? ''
+    if (typeof value !== 'string') throw this.#unreadable(`needs text in "${key}".`)
+    return value.trim() || undefined
+  }
+
+  fileField(fields: Fields, key: string): string | undefined {
+    const value = this.textField(fields, key)
+    if (value === undefined) return undefined
+    const name = confine(value)
+    if (name) return name
+    throw this.invalid(
+      `The manifest's ${key} is outside the archive`,
+      `names ${JSON.stringify(value)}. Give a path relative to the archive's root, without "..".`,
+    )
+  }
+
+  invalid(message: string, fault: string): ServeError {
+    return new ServeError(this.code, message, `${this.path} ${fault}`)
+  }
+
+  #parseJson(text: string): unknown {
+    // Read as a number, version 1.10 would become 1.1, and 2.0 would become 2.
+    const unquoted = /("(?:modelVersion|modelName|workflowName)"\s*:\s*)(\d[\d.]*)(?=\s*[,}])/g
+    try {
+      return JSON.parse(text.replace(unquoted, '$1"$2"'))
+    } catch (error) {
+      throw this.#unreadable(`is not valid JSON: ${messageOf(error)}`)
+    }
+  }
+
+  #unreadable(fault: string): ServeError {
+    return this.invalid('Failed to parse signature.json.', fault)
+  }
+}

@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto'
+import { readFile } from 'node:fs/promises'
+import { basename, join } from 'node:path'
+import { ServeError } from '../core/errors.js'
+import type { WorkflowPackage } from '../core/workflow-package.js'
+import { decodeText } from '../formats/text.js'
+import { functionNodesOf, requireFunctions } from '../spec/function-nodes.js'
+import { parseSpec } from '../spec/parse-spec.js'
+import { problemAt } from '../spec/problem.js'
+import { isFile, statIfPresent } from './paths.js'
+import { type WorkflowManifest, workflowManifestPath } from './workflow-manifest.js'
+
+export type CheckedWorkflow = Pick<WorkflowPackage, 'spec' | 'handlerFile' | 'digest'>
+
+const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts']
+const largestSpecBytes = 1024 * 1024
+
+/** Every check that needs no model. Loading and archiving both come here. */
+export async function checkWorkflow(
+  folder: string,
+  { specFile, handler }: Omit<WorkflowManifest, 'workflowName'>,
+): Promise<CheckedWorkflow> {
+  const specBytes = await readSpec(folder, specFile)
+  const parsed = await parseSpec(decodeText(specBytes), specFile)
+  const { modelNames, ...spec } = parsed
+  const hash = createHash('sha256').update(`${specBytes.length}:`).update(specBytes)
+  let handlerFile: string | undefined
+  if (functionNodesOf(spec).length > 0) {
+    handlerFile = await findHandler(folder, handler)
+    await requireFunctions(parsed, handlerFile)
+  }
+  if (handlerFile !== undefined) hash.update(await readFile(handlerFile))
+  return { spec, handlerFile, digest: hash.digest('hex') }
+}
+
+/** A Python handler can be archived, for TorchServe, but not loaded. */
+export function requireRunnable({ spec, handlerFile }: CheckedWorkflow): void {
+  const [first] = functionNodesOf(spec)
+  if (first === undefined || !handlerFile?.endsWith('.py')) return
+  throw problemAt(
+    first.origin,
+    `${first.name} is a function in ${basename(handlerFile)}, and this version cannot run Python`,
+    `Write the handler as a ${scriptExtensions.join(', ')} file that exports each function node.`,
+  )
+}
+
+async function readSpec(folder: string, name: string): Promise<Buffer> {
+  const stats = await statIfPresent(join(folder, name))
+  if (!stats?.isFile()) throw missing(name, 'specFile')
+  if (stats.size <= largestSpecBytes) return readFile(join(folder, name))
+  throw problemAt(name, 'the spec is larger than 1 MiB', 'Check that this is the YAML file.')
+}
+
+/** Where no manifest names the handler, it is `handler` with one of the usual extensions. */
+async function findHandler(folder: string, named: string | undefined): Promise<string | undefined> {
+  const stem = named?.replace(/:\w+$/, '') ?? 'handler'
+  const hasExtension = /\.([cm]?[jt]s|py)$/.test(stem)
+  const scripts = []
+  for (const name of hasExtension ? [stem] : scriptExtensions.map((ending) => stem + ending)) {
+    if (await isFile(join(folder, name))) scripts.push(name)
+  }
+  if (scripts.length > 1) {
+    const message = `${scripts.join(' and ')} could each be the workflow's handler`
+    throw new ServeError('INVALID_WORKFLOW', message, 'Keep one of them.')
+  }
+  const path = join(folder, scripts[0] ?? `${stem}.py`)
+  if (await isFile(path)) return path
+  if (named === undefined) return undefined
+  throw missing(named, 'handler')
+}
+
+function missing(name: string, key: string): ServeError {
+  return new ServeError(
+    'INVALID_WORKFLOW',
+    `${name} is missing from the workflow`,
+    `${workflowManifestPath} names it as its ${key}. Add the file, or correct the manifest.`,
+  )
+}

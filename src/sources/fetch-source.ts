@@ -1,0 +1,81 @@
+import { rm } from 'node:fs/promises'
+import { basename, join } from 'node:path'
+import { isFile, isFolder, isInside, statIfPresent } from '../archive/paths.js'
+import type { HubReference } from './hub/reference.js'
+import { locate, unsupportedScheme } from './locate.js'
+import type { Opening } from './opening.js'
+import { keepInStore, requireFreeName } from './store.js'
+
+/** Makes sense of a source once it is on this machine. */
+export interface SourceReader<Found> {
+  read(path: string, opening: Opening): Promise<Found>
+  /** Whether the file is an ONNX model, which is served as it is and never kept in the store. */
+  isBare?(path: string): Promise<boolean>
+  readHub?(reference: HubReference, opening: Opening): Promise<Found>
+}
+
+/** Remote sources are imported on first use, so that a local one starts without undici. */
+export async function fetchSource<Found>(
+  opening: Opening,
+  reader: SourceReader<Found>,
+): Promise<Found> {
+  const earlier = await findEarlierDownload(opening)
+  if (earlier !== undefined) {
+    opening.adopt(earlier)
+    return reader.read(earlier, opening)
+  }
+  const location = await locate(opening.url, opening)
+  switch (location.kind) {
+    case 'path':
+      return reader.read(location.path, opening)
+    case 'file-url': {
+      const { path } = location
+      const { store } = opening
+      const staysPut = store === undefined || isInside(store, path) || (await isFolder(path))
+      return staysPut ? reader.read(path, opening) : readAndKeep(path, opening, reader)
+    }
+    case 'web': {
+      const { downloadSource, fileNameOf } = await import('./web-source.js')
+      const name = fileNameOf(location.url, opening.kind.noun)
+      // A name that is taken is refused before the download.
+      if (!/\.onnx$/i.test(name)) await chooseStore(name, opening)
+      const path = await downloadSource(location.url, opening, reader.isBare)
+      const found = await readAndKeep(path, opening, reader)
+      // What has been unpacked need not take up the disk twice.
+      if (!(await reader.isBare?.(path))) await rm(path)
+      return found
+    }
+    case 'hub':
+      if (reader.readHub === undefined) throw unsupportedScheme('hf', opening)
+      return reader.readHub(location.reference, opening)
+  }
+}
+
+async function findEarlierDownload({ store, options }: Opening): Promise<string | undefined> {
+  if (store === undefined || options.storedAs === undefined) return undefined
+  const path = join(store, basename(options.storedAs))
+  return (await isFile(path)) ? path : undefined
+}
+
+/** As in TorchServe, an archive that the API fetched stays in the store while it is registered. */
+async function readAndKeep<Found>(
+  path: string,
+  opening: Opening,
+  reader: SourceReader<Found>,
+): Promise<Found> {
+  const name = basename(path)
+  const store = (await reader.isBare?.(path)) ? undefined : await chooseStore(name, opening)
+  const found = await reader.read(path, opening)
+  if (store !== undefined) await keepInStore(path, store, name, opening)
+  return found
+}
+
+/** The store that is to keep a download of this name, if any is. */
+async function chooseStore(name: string, opening: Opening): Promise<string | undefined> {
+  const { store, options } = opening
+  const isKept = options.namedBy === 'api' && options.workflowFolder === undefined
+  if (store === undefined || !isKept) return undefined
+  if (options.isReplacement && (await statIfPresent(join(store, name)))) return undefined
+  await requireFreeName(store, name, opening.kind)
+  return store
+}

@@ -1,0 +1,58 @@
+import { readFile } from 'node:fs/promises'
+import { basename, dirname } from 'node:path'
+import type { Plugin } from 'esbuild'
+import { ServeError } from '../core/errors.js'
+import { decodeText } from '../formats/text.js'
+import { describeBuildFailure, withEsbuild } from '../system/esbuild.js'
+
+/** The names that a handler file offers, found without running it. Undefined if only a run can tell. */
+export function listExports(file: string): Promise<string[] | undefined> {
+  return file.endsWith('.py') ? listPythonNames(file) : listModuleExports(file)
+}
+
+async function listPythonNames(file: string): Promise<string[] | undefined> {
+  const text = decodeText(await readFile(file))
+  if (/^from .* import \*/m.test(text)) return undefined
+  const defined = text.matchAll(/\bdef[ \t]+(\p{IDC}+)[ \t]*\(|^(\p{IDC}+)[ \t]*=/gmu)
+  const imported = text.matchAll(/^from .* import (\([^)]*|.*)/gm)
+  return [...defined, ...imported].flatMap(([, first, second]) => {
+    return (first ?? second)?.match(/\p{IDC}+/gu) ?? []
+  })
+}
+
+async function listModuleExports(file: string): Promise<string[] | undefined> {
+  const { metafile, outputFiles } = await withEsbuild(({ build }) =>
+    build({
+      entryPoints: [file],
+      absWorkingDir: dirname(file),
+      bundle: true,
+      packages: 'external',
+      platform: 'node',
+      format: 'esm',
+      metafile: true,
+      write: false,
+      logLevel: 'silent',
+      tsconfigRaw: {},
+      plugins: [readAnyEncoding],
+    }),
+  ).catch((error: unknown) => {
+    const message = `${basename(file)} does not compile`
+    throw new ServeError('INVALID_WORKFLOW', message, describeBuildFailure(error))
+  })
+  const names = Object.values(metafile.outputs).flatMap(({ exports }) => exports)
+  // CommonJS shows as a default export, and `export *` from it or from a package is left for run time.
+  const hasHiddenNames = outputFiles.some(({ text }) =>
+    /^(export \* from|__reExport\()/m.test(text),
+  )
+  return hasHiddenNames || names.includes('default') ? undefined : names
+}
+
+const readAnyEncoding: Plugin = {
+  name: 'read-any-encoding',
+  setup(build) {
+    build.onLoad({ filter: /\.[cm]?[jt]s$/ }, async ({ path }) => ({
+      contents: decodeText(await readFile(path)),
+      loader: path.endsWith('ts') ? 'ts' : 'js',
+    }))
+  },
+}
