@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises'
-import { basename, dirname } from 'node:path'
+import { basename, dirname, resolve } from 'node:path'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
@@ -23,8 +23,8 @@ async function listPythonNames(file: string): Promise<string[] | undefined> {
 async function listModuleExports(file: string): Promise<string[] | undefined> {
   const { metafile, outputFiles } = await withEsbuild(({ build }) =>
     build({
-      entryPoints: [file],
-      absWorkingDir: dirname(file),
+      entryPoints: [resolve(file)],
+      absWorkingDir: dirname(resolve(file)),
       bundle: true,
       packages: 'external',
       platform: 'node',

@@ -12,8 +12,12 @@ export interface Entry {
 
 interface SpecFile extends YamlFile {
   readonly anchored: ReadonlyMap<Alias, Node>
+  /** Aliases let a few lines stand for billions of values. */
+  valuesLeft: number
 }
 
+const mostValues = 200_000
+const deepestValue = 100
 const plainTags = /^tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)$/
 
 /** A value in the spec that knows its line. Aliases and merge keys are followed. */
@@ -25,7 +29,8 @@ export class SpecValue {
   static async parse(source: string, fileName: string): Promise<SpecValue> {
     const file = await parseYaml(source, fileName, notYaml)
     try {
-      return new SpecValue(file.tree.contents, { ...file, anchored: checkTree(file) })
+      const anchored = checkTree(file)
+      return new SpecValue(file.tree.contents, { ...file, anchored, valuesLeft: mostValues })
     } catch (error) {
       throw error instanceof ServeError ? error : notYaml(`${fileName}:1`, `${messageOf(error)}.`)
     }
@@ -77,13 +82,22 @@ export class SpecValue {
     return [...entries.values()]
   }
 
-  /** As JSON would hold it. */
-  toData(): unknown {
-    try {
-      return isNode(this.#node) ? this.#node.toJS(this.#file.tree) : null
-    } catch (error) {
-      throw notYaml(this.origin, `${messageOf(error)}.`)
+  /** As JSON would hold it. The library's own conversion searches the whole file for each alias. */
+  toData(depth = 0): unknown {
+    this.#file.valuesLeft -= 1
+    if (this.#file.valuesLeft < 0 || depth > deepestValue) {
+      const fix = 'Use fewer aliases, or make it in a function node.'
+      throw problemAt(this.origin, 'a value is too large or too deeply nested', fix)
     }
+    if (isSeq(this.#node)) return this.items().map((item) => item.toData(depth + 1))
+    if (isMap(this.#node)) {
+      return Object.fromEntries(
+        this.entries().map(({ key, value }) => [key, value.toData(depth + 1)]),
+      )
+    }
+    const value = isScalar(this.#node) ? this.#node.value : null
+    // A file marked as YAML 1.1 has dates.
+    return value instanceof Date ? this.text : value
   }
 
   #mergedMaps(): SpecValue[] {
