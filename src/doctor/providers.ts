@@ -72,6 +72,6 @@ function describeProblem(topic: ExecutionProvider, problem: string, gpus: GpuInv
 /** The worker words its message for a model's load, and the runtime adds its C++ source line. */
 function withoutPreamble(problem: string): string {
   return problem
-    .replace(/^The \w+ provider cannot run it: (\S+:\d+ .*? was false\. )?/, '')
+    .replace(/^The \w+ provider cannot run it: /, '')
     .replace('; see "ortserve doctor"', '')
 }

@@ -45,7 +45,11 @@ export async function openOnFirstProvider(
 }
 
 function describeFailure(provider: ExecutionProvider, error: unknown): string {
-  const cause = `${messageOf(error).replace(/\s+/g, ' ').trim().replace(/\.$/, '')}.`
+  // The runtime starts some errors with the line of its source that made the check.
+  const text = messageOf(error)
+    .replace(/\s+/g, ' ')
+    .replace(/^\S+:\d+ .*? was false\. /, '')
+  const cause = `${text.trim().replace(/\.$/, '')}.`
   if (/Unsupported data type: \d+/.test(cause)) {
     return "An input or output has a type that ONNX Runtime's Node binding lacks, such as bfloat16. Export the model with float32 or float16 inputs and outputs."
   }

@@ -66,6 +66,8 @@ export class OnnxSession implements Session {
     const feeds: Record<string, Ort.Tensor> = {}
     for (const [name, { type, data, dims }] of Object.entries(inputs)) {
       feeds[name] = new this.#ort.Tensor(type, data, dims)
+      // From Node 24 on, the constructor turns the bits into a Float16Array, which the binding cannot read.
+      if (type === 'float16') Object.defineProperty(feeds[name], 'data', { value: data })
     }
     const results = await this.#native(() => this.#session.run(feeds, outputNames))
     const outputs: Record<string, Tensor> = {}
