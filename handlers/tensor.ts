@@ -1,10 +1,11 @@
 import type { Handler, HandlerRequest } from '../src/core/handler.js'
-import type { TensorInput, TensorMetadata, Tensors } from '../src/core/tensor.js'
+import type { TensorInput, TensorMetadata } from '../src/core/tensor.js'
 import { badRequest } from './shared/errors.js'
 import { isRecord } from './shared/fields.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
-import { fromNestedLists, toNestedLists } from './tensor/nested-lists.js'
+import { inputsFromParents } from './tensor/from-parents.js'
+import { fromNestedLists } from './tensor/nested-lists.js'
 import { readJson } from './tensor/read-json.js'
 
 let signature: readonly TensorMetadata[] = []
@@ -21,6 +22,12 @@ export default {
   },
 
   preprocess(request) {
+    if (request.parents.length > 0) {
+      const { body } = request
+      const rows = isRecord(body) ? (body.instances ?? body.predictions) : undefined
+      if (Array.isArray(rows)) instanceCounts.set(request, rows.length)
+      return inputsFromParents(request, signature)
+    }
     const json = readJson(request, takesLongIntegers)
     let columns: Record<string, unknown>
     if (isRecord(json) && json.inputs !== undefined && json.instances === undefined) {
@@ -41,12 +48,10 @@ export default {
     return inputs
   },
 
-  postprocess(tensors, request) {
+  postprocess(tensors, request, context) {
+    const result = context.tensorResult(tensors)
     const count = instanceCounts.get(request)
-    if (count !== undefined) return { predictions: toPredictions(tensors, count) }
-    const outputs: Record<string, unknown> = {}
-    for (const [name, tensor] of Object.entries(tensors)) outputs[name] = toNestedLists(tensor)
-    return { outputs }
+    return count === undefined ? result : { predictions: toPredictions(result.outputs, count) }
   },
 } satisfies Handler
 
@@ -72,10 +77,8 @@ function wrongInputs(problem: string): Error {
 }
 
 /** One prediction per instance: the row of the only output, or the rows of all by name. */
-function toPredictions(tensors: Tensors, count: number): unknown {
-  const outputs = Object.entries(tensors).map(
-    ([name, tensor]) => [name, toNestedLists(tensor)] as const,
-  )
+function toPredictions(lists: Record<string, unknown>, count: number): unknown {
+  const outputs = Object.entries(lists)
   if (outputs.length === 1) return outputs[0]?.[1]
   const rowOf = ([name, rows]: (typeof outputs)[number], row: number): [string, unknown] => {
     if (Array.isArray(rows) && rows.length === count) return [name, rows[row]]

@@ -1,30 +1,28 @@
-import { resolve } from 'node:path'
+import { join, resolve } from 'node:path'
 import { Ports, type Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
 import type { ServerConfig } from './config/server-config.js'
-import { systemClock as clock } from './core/clock.js'
+import { systemClock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
-import type { Candidate, ModelStatus } from './core/servable.js'
+import type { ModelStatus } from './core/servable.js'
+import type { WorkflowPackage } from './core/workflow-package.js'
 import { Budget } from './models/budget.js'
-import { createModelLoader } from './models/model-loader.js'
-import { Registry } from './registry/registry.js'
+import { buildParts, type Parts, type Surroundings } from './parts.js'
 import { Access } from './service/access.js'
-import { InferenceService } from './service/inference-service.js'
-import { ManagementService } from './service/management-service.js'
-import { createModelIntake } from './service/model-intake.js'
+import { boot } from './service/boot.js'
 import { prepareStartupModels, type StartupExtras } from './service/startup.js'
-import { createModelSources } from './sources/model-sources.js'
+import { Snapshot } from './state/snapshot.js'
 import { findGpus } from './system/gpus.js'
 import { readMachineLimits } from './system/limits.js'
-import { ScratchSpace } from './system/scratch.js'
 import { openLog } from './telemetry/log.js'
-import { Metrics } from './telemetry/metrics.js'
-import { createProgressDisplay, formatBytes } from './telemetry/progress.js'
+import { formatBytes } from './telemetry/progress.js'
 
 export interface App {
   readonly urls: Urls
   readonly logger: Logger
+  /** Without those that belong to workflows. */
   models(): ModelStatus[]
+  workflows(): { readonly name: string; readonly files: WorkflowPackage }[]
   /** Answers what was accepted, and frees everything. Safe to call twice. */
   close(): Promise<void>
 }
@@ -32,7 +30,7 @@ export interface App {
 const keyFile = 'key_file.json'
 
 /**
- * Builds the parts and connects them. Resolves once the ports are open and the models named at start
+ * Starts the server. Resolves once the ports are open and the models and workflows named at start
  * are warm. If that fails, or `signal` aborts it, everything is closed again.
  */
 export async function startApp(
@@ -43,91 +41,42 @@ export async function startApp(
   signal?.throwIfAborted()
   const log = await openLog(config.log_level)
   const { logger } = log
-  const loggerFor = (model: string, version: string): Logger => logger.child({ model, version })
   const machine = readMachineLimits()
   const budget = new Budget({ ...machine, cpus: config.cpu_budget ?? machine.cpus })
   const gpus = findGpus(process.env)
   announce(config, budget, gpus.nvidiaCount, logger)
+  const snapshotFile = config.no_config_snapshots
+    ? undefined
+    : join(config.state_dir, 'snapshot.json')
+  const snapshot = await Snapshot.open(snapshotFile && resolve(snapshotFile), logger)
 
   const stopping = new AbortController()
-  const scratch = new ScratchSpace(resolve(config.state_dir))
-  const metrics = new Metrics()
-  const registry = new Registry()
-  const sources = createModelSources({
-    modelStore: config.model_store,
-    allowedUrls: config.allowed_urls,
-    scratch,
-    logger,
-    env: process.env,
-    onProgress: createProgressDisplay(logger),
-  })
-  const load = createModelLoader({
-    budget,
-    clock,
-    gpus,
-    scratch,
-    loggerFor,
-    numberOfGpu: config.number_of_gpu,
-    firstWorkerId: config.initial_worker_port,
-    decodeBodies: config.decode_input_request,
-    maxResponseBytes: config.max_response_size,
-    observe: (name, version, status) =>
-      metrics.observeModel(name, version, status, loggerFor(name, version)),
-  })
-  const intake = createModelIntake({ config, sources, load, loggerFor, signal: stopping.signal })
-  const inference = new InferenceService(registry)
-  const management = new ManagementService({
-    registry,
-    intake,
-    clock,
-    loggerFor,
-    isModelApiEnabled: config.enable_model_api,
-    unregisterTimeoutMs: config.unregister_model_timeout * 1000,
-  })
+  const surroundings = { config, logger, budget, gpus, snapshot, signal: stopping.signal }
+  const parts = buildParts(surroundings)
   const access = config.disable_token_authorization
     ? undefined
-    : new Access(resolve(keyFile), config.token_expiration_min * 60_000, clock)
-  const ports = new Ports({ config, logger, access, inference, management, metrics })
+    : new Access(resolve(keyFile), config.token_expiration_min * 60_000, systemClock)
+  const ports = new Ports({ ...parts, config, logger, access })
 
   let closed: Promise<void> | undefined
   const close = (): Promise<void> => {
-    closed ??= (async () => {
-      inference.enter('stopping')
-      stopping.abort()
-      registry.flush()
-      await ports.close()
-      await registry.close()
-      await scratch.close()
-      await log.close()
-    })()
+    stopping.abort()
+    closed ??= shutDown(parts, ports).finally(log.close)
     return closed
   }
-
-  const start = async (): Promise<Urls> => {
-    const candidates = await prepareStartupModels(config.load_models ?? [], extras, sources, intake)
-    stopping.signal.throwIfAborted()
-    // The workers load while the ports open; requests that come early wait in the queues.
-    const warm = admitAll(candidates, management)
-    warm.catch(() => {})
-    const urls = await ports.listen()
-    access?.publish()
-    const addresses = Object.entries(urls).filter(([, url]) => url !== undefined)
-    logger.info(urls, `Listening: ${addresses.map(([api, url]) => `${api} on ${url}`).join(', ')}.`)
-    await Promise.race([
-      warm,
-      new Promise((done) => stopping.signal.addEventListener('abort', done)),
-    ])
-    stopping.signal.throwIfAborted()
-    inference.enter('serving')
-    return urls
-  }
-
   const abort = (): void => stopping.abort()
   signal?.addEventListener('abort', abort)
   try {
-    const urls = await start()
-    logger.info('Ready.')
-    return { urls, logger, models: () => management.list(), close }
+    signal?.throwIfAborted()
+    const urls = await startUp(surroundings, parts, extras, async () => {
+      const bound = await ports.listen()
+      access?.publish()
+      return bound
+    })
+    const { management, registry, workflows } = parts
+    const models = (): ModelStatus[] =>
+      management.list().filter(({ name }) => registry.ownerOf(name) === undefined)
+    return { urls, logger, models, workflows: () => workflows.list(), close }
   } catch (error) {
     await close()
     throw error
@@ -136,11 +85,51 @@ export async function startApp(
   }
 }
 
-async function admitAll(
-  candidates: readonly Candidate[],
-  management: ManagementService,
-): Promise<void> {
-  await Promise.all(candidates.map(async (candidate) => management.admit(candidate).ready))
+async function startUp(
+  surroundings: Surroundings,
+  parts: Parts,
+  extras: StartupExtras,
+  listen: () => Promise<Urls>,
+): Promise<Urls> {
+  const { config, logger, signal } = surroundings
+  const models = await prepareStartupModels(
+    config.load_models ?? [],
+    extras,
+    parts.modelSources,
+    parts.intake,
+  )
+  signal.throwIfAborted()
+  // The workers load while the ports open; requests that come early wait in the queues.
+  const { warm } = await boot({
+    ...surroundings,
+    ...parts,
+    models,
+    workflowEntries: config.load_workflows ?? [],
+  })
+  const resumeJobs = await parts.jobs.findUnfinished()
+  signal.throwIfAborted()
+  const urls = await listen()
+  const addresses = Object.entries(urls).filter(([, url]) => url !== undefined)
+  logger.info(urls, `Listening: ${addresses.map(([api, url]) => `${api} on ${url}`).join(', ')}.`)
+  signal.throwIfAborted()
+  await Promise.race([warm, new Promise((done) => signal.addEventListener('abort', done))])
+  signal.throwIfAborted()
+  resumeJobs()
+  parts.inference.enter('serving')
+  logger.info('Ready.')
+  return urls
+}
+
+/** From the outside in: each part closes once nothing can call it any more. */
+async function shutDown(parts: Parts, ports: Ports): Promise<void> {
+  parts.inference.enter('stopping')
+  parts.registrations.freezeFailures()
+  parts.registry.flush()
+  await Promise.all([ports.close(), parts.jobs.park()])
+  await parts.jobs.close()
+  await parts.workflowRegistry.close()
+  await parts.registry.close()
+  await parts.scratch.close()
 }
 
 function announce(

@@ -6,8 +6,11 @@ export type {
   Handler,
   HandlerContext,
   HandlerRequest,
+  NodeFunction,
   Session,
+  TensorResult,
 } from './core/handler.js'
+export type { Logger } from './core/logger.js'
 export type {
   Tensor,
   TensorInput,

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import t from 'tap'
 import { modelKeys } from '../dist/src/config/model-keys.js'
 import { serverKeys } from '../dist/src/config/server-keys.js'
-import { seriesDefinitions } from '../dist/src/telemetry/series.js'
+import { seriesDefinitions } from '../dist/src/telemetry/metrics.js'
 import { projectRoot } from './support/files.js'
 
 const page = (name) => readFileSync(join(projectRoot, 'docs', name), 'utf8')

@@ -15,32 +15,48 @@ const mayImport = {
   scheduling: [],
   telemetry: [],
   config: ['formats'],
+  state: ['config', 'formats'],
+  jobs: ['formats'],
+  workflows: ['formats', 'wire'],
   spec: ['config', 'formats', 'system'],
   archive: ['formats', 'onnx', 'spec'],
   sources: ['archive', 'formats', 'onnx'],
   runtime: ['formats', 'wire'],
   workers: ['wire'],
   models: ['formats', 'onnx', 'scheduling', 'system', 'wire', 'workers'],
-  service: ['config', 'formats', 'registry'],
-  api: ['config', 'formats', 'service'],
+  service: ['config', 'formats', 'registry', 'state', 'workflows'],
+  api: ['config', 'formats', 'jobs', 'service'],
+  parts: [
+    'config',
+    'jobs',
+    'models',
+    'registry',
+    'service',
+    'sources',
+    'state',
+    'system',
+    'telemetry',
+  ],
   doctor: [
     'config',
     'formats',
     'models',
+    'parts',
     'service',
     'sources',
+    'state',
     'system',
     'telemetry',
     'wire',
     'workers',
   ],
-  app: ['api', 'config', 'models', 'registry', 'service', 'sources', 'system', 'telemetry'],
+  app: ['api', 'config', 'models', 'parts', 'service', 'state', 'system', 'telemetry'],
   index: ['app', 'config'],
   cli: ['app', 'archive', 'config', 'doctor', 'system'],
 }
 
 /** Libraries that only one part may know. */
-const owners = { 'onnxruntime-node': 'runtime', piscina: 'workers', fastify: 'api' }
+const owners = { 'onnxruntime-node': 'runtime', piscina: 'workers', fastify: 'api', lmdb: 'jobs' }
 
 /** The types that a user's handler sees, which are all that a built-in one may import. */
 const publicTypes = ['src/core/handler.js', 'src/core/logger.js', 'src/core/tensor.js']

@@ -16,6 +16,7 @@ export function firstNamed(
  * multipart body. Undefined if the body is not such a form.
  */
 export function formInput(request: HandlerRequest, names: readonly string[]): unknown {
+  if (request.parents.length > 0) return undefined
   const contentType = String(request.headers['content-type']).toLowerCase()
   if (contentType.startsWith('application/x-www-form-urlencoded')) {
     // curl gives this type to any body, so `-d 'text'` must not count as an empty field.

@@ -1,5 +1,4 @@
-import { Float16Array } from '@petamoriken/float16'
-import type { Tensor, TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
 
 const highestRank = 32
@@ -15,7 +14,7 @@ export function fromNestedLists(
       throw badRequest(`Input "${name}" is nested more than ${highestRank} lists deep.`)
     }
   }
-  const data: unknown[] = []
+  const innermost: unknown[][] = []
   const rank = dims.length
   const collect = (level: unknown, axis: number): void => {
     if (!Array.isArray(level) || level.length !== dims[axis]) {
@@ -23,35 +22,35 @@ export function fromNestedLists(
         `Input "${name}" is ragged; expected ${dims[axis]} items in every list along axis ${axis}.`,
       )
     }
-    if (axis === rank - 1) for (const element of level) data.push(element)
+    if (axis === rank - 1) innermost.push(level)
     else for (const inner of level) collect(inner, axis + 1)
   }
-  if (rank === 0) data.push(value)
+  if (rank === 0) innermost.push([value])
   else collect(value, 0)
+  const data = (type === 'float32' && toFloat32(innermost)) || concatenate(innermost)
   // An empty list cannot show the axes inside it.
   if (dims.at(-1) === 0)
     dims.push(...shape.slice(rank).map((axis) => (typeof axis === 'number' ? axis : 0)))
   return { type, data, dims }
 }
 
-export function toNestedLists(tensor: Tensor): unknown {
-  const { dims } = tensor
-  const values = readable(tensor)
+/** The usual case, several times quicker. Undefined if any value needs a closer look. */
+function toFloat32(lists: readonly (readonly unknown[])[]): Float32Array | undefined {
+  const data = new Float32Array(lists.length * (lists[0]?.length ?? 0))
   let offset = 0
-  const build = (axis: number): unknown => {
-    const size = dims[axis]
-    if (size === undefined) return values[offset++]
-    const list = new Array<unknown>(size)
-    if (axis === dims.length - 1) for (let i = 0; i < size; i++) list[i] = values[offset++]
-    else for (let i = 0; i < size; i++) list[i] = build(axis + 1)
-    return list
+  for (const list of lists) {
+    for (let i = 0; i < list.length; i++) {
+      const value = list[i]
+      if (typeof value !== 'number' || !(Math.abs(value) < 3e38)) return undefined
+      data[offset++] = value
+    }
   }
-  return build(0)
+  return data
 }
 
-function readable({ type, data }: Tensor): ArrayLike<unknown> {
-  if (type === 'bool') return Array.from(data, Boolean)
-  if (type === 'float16')
-    return Array.from(new Float16Array(data.buffer, data.byteOffset, data.length))
+/** `flat()` takes several times as long. */
+function concatenate(lists: readonly (readonly unknown[])[]): unknown[] {
+  const data: unknown[] = []
+  for (const list of lists) for (let i = 0; i < list.length; i++) data.push(list[i])
   return data
 }

@@ -15,17 +15,17 @@ export function readJson(request: HandlerRequest, takesLongIntegers: boolean): u
   const { body } = request
   if (!isUnparsed(body)) {
     if (!takesLongIntegers || !/\d{16}/.test(request.bytes.toString('latin1'))) return body
-    return parse(request.bytes)
+    return parseJson(request.bytes)
   }
   const source = formInput(request, ['data', 'body']) ?? body
-  return isUnparsed(source) ? parse(source) : source
+  return isUnparsed(source) ? parseJson(source) : source
 }
 
-function isUnparsed(value: unknown): value is string | Buffer {
+export function isUnparsed(value: unknown): value is string | Buffer {
   return typeof value === 'string' || Buffer.isBuffer(value)
 }
 
-function parse(source: string | Buffer): unknown {
+export function parseJson(source: string | Buffer): unknown {
   const text = typeof source === 'string' ? source : unicodeText(source)
   if (text === undefined) throw badRequest('The body must be JSON, but it is not Unicode text.')
   if (text.trim() === '') throw badRequest('The body must be JSON, but it is empty.')

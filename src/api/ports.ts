@@ -1,14 +1,20 @@
 import { type Address, isSameAddress } from '../config/address.js'
 import type { ServerConfig } from '../config/server-config.js'
+import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { Jobs } from '../jobs/jobs.js'
 import type { Access } from '../service/access.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
+import type { WorkflowService } from '../service/workflow-service.js'
+import { jobRoutes } from './calls/job-routes.js'
+import { createPredictor } from './calls/predictor.js'
 import { Listener, type Route } from './http/listener.js'
 import { inferenceRoutes } from './torchserve/inference-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
 import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
 import { tokenRoute } from './torchserve/token-route.js'
+import { workflowRoutes } from './torchserve/workflow-routes.js'
 
 export interface PortsOptions {
   readonly config: ServerConfig
@@ -16,7 +22,12 @@ export interface PortsOptions {
   readonly access: Access | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
-  readonly metrics: MetricsSource & { countResponse(status: number): void }
+  readonly workflows: WorkflowService
+  readonly jobs: Jobs
+  readonly metrics: MetricsSource & {
+    countResponse(status: number): void
+    countUndelivered(target: Target): void
+  }
 }
 
 export interface Urls {
@@ -36,13 +47,24 @@ interface Api {
 export class Ports {
   readonly #listeners: { readonly listener: Listener; readonly apis: readonly Api[] }[]
 
-  constructor({ config, logger, access, inference, management, metrics }: PortsOptions) {
+  constructor(options: PortsOptions) {
+    const { config, logger, access, inference, management, workflows, jobs, metrics } = options
+    const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
+    const predict = createPredictor({ inference, jobs, logger, countUndelivered })
     const all: Api[] = [
-      { name: 'inference', address: config.inference_address, routes: inferenceRoutes(inference) },
+      {
+        name: 'inference',
+        address: config.inference_address,
+        routes: [...inferenceRoutes(inference, predict), ...jobRoutes(jobs)],
+      },
       {
         name: 'management',
         address: config.management_address,
-        routes: [...managementRoutes(management, logger), ...(access ? [tokenRoute(access)] : [])],
+        routes: [
+          ...managementRoutes(management),
+          ...workflowRoutes(workflows),
+          ...(access ? [tokenRoute(access)] : []),
+        ],
       },
     ]
     if (config.enable_metrics_api) {

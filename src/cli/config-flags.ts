@@ -8,6 +8,7 @@ export interface ConfigFlags {
   readonly tsConfig?: string
   readonly modelStore?: string
   readonly workflowStore?: string
+  readonly configSnapshots?: boolean
   readonly models?: readonly string[]
   readonly disableTokenAuth?: boolean
   readonly enableModelApi?: boolean
@@ -25,11 +26,14 @@ export function addConfigFlags(command: Command): Command {
   return command
     .option('--ts-config <file>', `the config file (default: ${defaultFile}, if there is one)`)
     .option('--model-store <folder>', 'where model archives are kept')
-    .option('--workflow-store <folder>', 'accepted; this version serves no workflows')
+    .option(
+      '--workflow-store <folder>',
+      'where workflow archives are kept (default: the model store)',
+    )
     .option('--models <models...>', 'models to load, each as [NAME=]SOURCE, or "all" of the store')
     .option('--dt, --disable-token-auth', 'let callers in without a token')
     .option('--enable-model-api', 'allow registering and unregistering over HTTP')
-    .option('--ncs, --no-config-snapshots', 'accepted; this version writes no snapshots')
+    .option('--ncs, --no-config-snapshots', 'neither save nor restore what the API registers')
     .option('--set <key=value>', `set any key of ${defaultFile}; may be repeated`, collect)
     .addOption(hidden('--foreground'))
     .addOption(hidden('--log-config <file>'))
@@ -70,6 +74,7 @@ function toEntries(flags: ConfigFlags): Entry[] {
     ['--workflow-store', 'workflow_store', flags.workflowStore],
     ['--disable-token-auth', 'disable_token_authorization', flags.disableTokenAuth],
     ['--enable-model-api', 'enable_model_api', flags.enableModelApi],
+    ['--ncs', 'no_config_snapshots', flags.configSnapshots === false || undefined],
     ['--log-config', 'log_config', flags.logConfig],
     ['--cpp-log-config', 'cpp_log_config', flags.cppLogConfig],
     ['--plugins-path', 'plugins_path', flags.pluginsPath],

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs'
 import { join, relative } from 'node:path'
+import type { App } from '../app.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { TensorMetadata } from '../core/tensor.js'
 
@@ -8,26 +9,39 @@ const tinyImage =
   'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=='
 const mostPrintedValues = 200
 
-/** A shell command that calls the model. Undefined if it cannot answer. */
-export function exampleCall(
-  inferenceUrl: string,
-  model: ModelStatus,
-  needsToken: boolean,
-): string | undefined {
-  if (model.maxWorkers === 0) return undefined
-  const path = `/predictions/${encodeURIComponent(model.name)}`
+/** A shell command that calls each model that can answer, and each workflow that has a sample. */
+export function exampleCalls(app: App, needsToken: boolean): string[] {
+  const curl = (route: string, name: string): string =>
+    curlFor(app.urls.inference, `/${route}/${encodeURIComponent(name)}`, needsToken)
+  const models = app.models().filter(({ maxWorkers }) => maxWorkers > 0)
+  return [
+    ...models.map((model) => modelCall(curl('predictions', model.name), model)),
+    ...app
+      .workflows()
+      .flatMap(({ name, files }) => sampleCall(curl('wfpredict', name), files.directory) ?? []),
+  ]
+}
+
+function curlFor(inferenceUrl: string, path: string, needsToken: boolean): string {
   const target = inferenceUrl.startsWith('unix:')
     ? `--unix-socket ${quote(inferenceUrl.slice('unix:'.length))} ${quote(`http://localhost${path}`)}`
     : quote(inferenceUrl.replace('//0.0.0.0:', '//127.0.0.1:') + path)
   const token = needsToken
     ? ` -H "Authorization: Bearer $(node -p 'require("./key_file.json").inference.key')"`
     : ''
-  const curl = `curl ${target}${token}`
+  return `curl ${target}${token}`
+}
 
+function sampleCall(curl: string, directory: string): string | undefined {
   const sample = ['png', 'jpg', 'json', 'txt']
-    .map((type) => join(model.directory, `sample.${type}`))
+    .map((type) => join(directory, `sample.${type}`))
     .find(existsSync)
-  if (sample !== undefined) return `${curl} -T ${quote(relative('.', sample))}`
+  return sample && `${curl} -T ${quote(relative('.', sample))}`
+}
+
+function modelCall(curl: string, model: ModelStatus): string {
+  const withSample = sampleCall(curl, model.directory)
+  if (withSample !== undefined) return withSample
   if (model.handler === 'image_classifier')
     return `${curl} -H 'Content-Type: text/plain' -d ${tinyImage}`
   if (model.handler.startsWith('text_')) return `${curl} -d 'A first sentence to try.'`

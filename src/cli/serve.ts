@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import type { App } from '../app.js'
 import { ServeError } from '../core/errors.js'
 import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
-import { exampleCall } from './example-call.js'
+import { exampleCalls } from './example-call.js'
 
 interface ServeFlags extends ConfigFlags {
   readonly handler?: string
@@ -44,8 +44,7 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
     import('../app.js'),
   ])
   if (
-    config.load_models === undefined &&
-    config.model_store === undefined &&
+    (config.load_models ?? config.model_store ?? config.load_workflows) === undefined &&
     !config.enable_model_api
   ) {
     throw new ServeError(
@@ -65,10 +64,8 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
     if (stop.aborted) return
     throw error
   }
-  for (const model of app.models().slice(0, mostExampleCalls)) {
-    const call = exampleCall(app.urls.inference, model, !config.disable_token_authorization)
-    if (call !== undefined) app.logger.info(`Try it: ${call}`)
-  }
+  const calls = exampleCalls(app, !config.disable_token_authorization)
+  for (const call of calls.slice(0, mostExampleCalls)) app.logger.info(`Try it: ${call}`)
   if (!stop.aborted) await new Promise((resolve) => stop.addEventListener('abort', resolve))
   app.logger.info('Stopping, once the accepted requests are answered. Signal again to stop now.')
   await app.close()

@@ -49,7 +49,7 @@ const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
   keystore_pass: undefined,
   keystore_type: undefined,
   limit_max_image_pixels: 'true',
-  load_workflows: undefined,
+
   metric_time_interval: undefined,
   metrics_config: undefined,
   metrics_format: 'prometheus',
@@ -64,7 +64,6 @@ const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
   ts_header_key_sequence_id: undefined,
   ts_header_key_sequence_start: undefined,
   ts_open_inference_protocol: 'false',
-  workflow_store: undefined,
 }
 
 export const knownKeys: readonly string[] = [

@@ -3,6 +3,8 @@ export type Cancel = () => void
 /** Time, in milliseconds from an arbitrary start. Tests hand in one that they control. */
 export interface Clock {
   now(): number
+  /** Milliseconds since 1970, for what must outlast the process. It can jump. */
+  epoch(): number
   /** Any delay is honoured, however long. */
   after(delayMs: number, callback: () => void): Cancel
   /** Calls back once the input that has already arrived has been read. */
@@ -14,6 +16,7 @@ const longestTimerMs = 2 ** 31 - 1
 
 export const systemClock: Clock = {
   now: () => performance.now(),
+  epoch: () => Date.now(),
   after(delayMs, callback) {
     let timer: NodeJS.Timeout
     const wait = (remainingMs: number): void => {

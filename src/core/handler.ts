@@ -13,6 +13,11 @@ export interface HandlerRequest<Body = unknown> {
   readonly fields: Readonly<Record<string, unknown>>
   /** Names are in lower case. */
   readonly headers: Readonly<Record<string, string | string[] | undefined>>
+  /**
+   * In a workflow, the nodes whose results this request holds: one parent's is the `body`, and
+   * several parents' are in `fields`. Empty for a request that came over HTTP.
+   */
+  readonly parents: readonly string[]
 }
 
 /** The worker's own ONNX Runtime session. It takes and gives plain tensors. */
@@ -33,6 +38,15 @@ export interface HandlerMetrics {
   readonly histogram: RecordMetric
 }
 
+/** A model's outputs as a result: `{ outputs }` in JSON, and tensors between a workflow's nodes. */
+export interface TensorResult {
+  /** Nested lists, by output name. They are built when first read. */
+  outputs: Record<string, unknown>
+  readonly tensors: Tensors
+  /** False once `outputs` has been read or the result added to, since the two may then differ. */
+  readonly isUntouched: boolean
+}
+
 export interface HandlerContext {
   readonly modelName: string
   readonly modelVersion: string
@@ -43,6 +57,7 @@ export interface HandlerContext {
   readonly session: Session | undefined
   readonly logger: Logger
   readonly metrics: HandlerMetrics
+  tensorResult(outputs: Tensors): TensorResult
 }
 
 export interface PaddedAxis {
@@ -97,3 +112,9 @@ export interface Handler<Body = unknown> {
   ): Awaitable<readonly unknown[]>
   dispose?(context: HandlerContext): Awaitable<void>
 }
+
+/** A workflow's function node: an export of its handler file, named as the node is. */
+export type NodeFunction<Body = unknown> = (
+  request: HandlerRequest<Body>,
+  context: HandlerContext,
+) => unknown

@@ -1,4 +1,5 @@
 import type { Failure } from './errors.js'
+import type { NodeCall, NodeReport, RunJournal } from './run.js'
 
 export type Headers = Readonly<Record<string, string | string[] | undefined>>
 
@@ -12,6 +13,10 @@ export interface InferenceRequest {
   readonly fields?: Readonly<Record<string, string>> | undefined
   /** The version that the caller asked for, if any. */
   readonly version?: string | undefined
+  /** Set when a workflow calls one of its nodes. */
+  readonly node?: NodeCall | undefined
+  /** Set for a job. */
+  readonly journal?: RunJournal | undefined
 }
 
 export interface Payload {
@@ -30,7 +35,22 @@ export interface Timing {
   readonly runMs: number
   /** How many requests went to the worker together; 0 if this one never started. */
   readonly batchSize: number
+  /** For a workflow's run, which has no queue or batch of its own. */
+  readonly nodes?: readonly NodeReport[] | undefined
 }
 
 /** Must not throw. It may be called before the call that took it returns. */
 export type OutcomeListener = (outcome: Outcome, timing: Timing) => void
+
+/** What a request is for. */
+export interface Target {
+  readonly kind: 'model' | 'workflow'
+  readonly name: string
+  /** Undefined for a model's default version, and for a workflow. */
+  readonly version: string | undefined
+}
+
+/** Work that was accepted earlier, as a job or a run, is never refused for a full queue. */
+export function isAlreadyAccepted({ node, journal }: InferenceRequest): boolean {
+  return node !== undefined || journal !== undefined
+}

@@ -32,8 +32,11 @@ export interface ModelStatus extends WorkerRange {
   readonly version: string
   readonly url: string
   readonly directory: string
+  readonly storedAs: string | undefined
   readonly runtime: string
   readonly handler: string
+  /** Set for a workflow's function node. */
+  readonly functionName: string | undefined
   readonly loadedAtStartup: boolean
   readonly settings: ModelSettings
   readonly batchSize: number
@@ -50,27 +53,48 @@ export interface ModelStatus extends WorkerRange {
   readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
 }
 
-/** One version of something that answers requests. */
-export interface Servable {
+/** A model version or a workflow: something that answers requests. */
+export interface Callable {
   readonly name: string
-  readonly version: string
-  /** Resolves once the workers are warm. Requests that come earlier wait in the queue. */
+  /** How many requests it can work on at once. */
+  readonly capacity: number
+  /** Why it would refuse any request just now, however idle. */
+  readonly outage: string | undefined
+  /** Resolves once the workers are warm. Requests that come earlier wait. */
   start(): Promise<void>
   /** The listener gets exactly one final outcome, also after a cancel. */
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel
-  status(): ModelStatus
-  /** Resolves once the change is in effect. On failure, the worker count goes back. */
-  update(change: SettingsChange): Promise<void>
   /** Stops waiting for fuller batches, because no more requests will come. */
   flush(): void
   /** Fails what is still queued, waits for what runs, and frees everything. Safe to call twice. */
   close(reason: CloseReason): Promise<void>
 }
 
-export type CloseReason = 'removed' | 'shutdown'
+/** One version of a model. */
+export interface Servable extends Callable {
+  readonly version: string
+  status(): ModelStatus
+  /** Resolves once the change is in effect. On failure, the worker count goes back. */
+  update(change: SettingsChange): Promise<void>
+}
+
+/** Keeps something loaded until it is released, once. */
+export interface Lease<Held extends Callable = Callable> {
+  readonly servable: Held
+  /** Another lease on the same thing, even if it has lost its name since. */
+  lend(): Lease<Held>
+  release(): void
+}
+
+/** Only `removed` deletes an archive that was downloaded into a store. */
+export type CloseReason = 'removed' | 'replaced' | 'shutdown'
 
 export interface ModelSpec {
   readonly name: string
+  /** For a workflow's function node: the export of the handler file that it calls. */
+  readonly functionName?: string | undefined
+  /** The workers to start with, if the range allows. Default: the minimum. */
+  readonly initialWorkers?: number | undefined
   readonly files: ModelPackage
   readonly handler: string
   readonly settings: ModelSettings
@@ -83,7 +107,7 @@ export interface Candidate {
   readonly version: string
   /** Call either this or `discard`, once. The servable then owns the files. */
   create(): Servable
-  discard(): Promise<void>
+  discard(reason?: CloseReason): Promise<void>
 }
 
 /** On success the candidate owns `spec.files`; on failure the caller still does. */

@@ -16,16 +16,18 @@ export interface Batching {
 const defaultBatchSize = 32
 const torchServeDelayMs = 100
 const defaultMaxRows = 256
+/** A function gains nothing from a batch but fewer messages, which matters only if it is quick. */
+const functionBatchMs = 5
 
 /** `finding` is undefined until a worker has loaded, and for a handler that takes whole batches. */
 export function decideBatching(
   settings: ModelSettings,
-  isBuiltInHandler: boolean,
+  handlerKind: 'built-in' | 'own' | 'function',
   finding: JoinFinding | undefined,
 ): Batching {
   const verdict = finding && judge(settings, finding)
   const runsApart = verdict?.joined === false
-  const byDefault = settings.batchSize === undefined && isBuiltInHandler && !runsApart
+  const byDefault = settings.batchSize === undefined && handlerKind !== 'own' && !runsApart
   const batchSize = settings.batchSize ?? (byDefault ? defaultBatchSize : 1)
   const maxBatchDelayMs = settings.maxBatchDelayMs ?? (byDefault ? 0 : torchServeDelayMs)
   return {
@@ -35,6 +37,7 @@ export function decideBatching(
       batchSize: runsApart ? 1 : batchSize,
       maxBatchDelayMs,
       spread: byDefault && maxBatchDelayMs === 0,
+      targetBatchMs: byDefault && handlerKind === 'function' ? functionBatchMs : undefined,
     },
     runLimits: {
       join: !runsApart,

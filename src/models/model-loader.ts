@@ -4,7 +4,7 @@ import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { Scratch } from '../core/model-package.js'
 import type { ObserveModel } from '../core/observer.js'
-import type { ModelLoader, ModelSpec } from '../core/servable.js'
+import type { CloseReason, ModelLoader, ModelSpec } from '../core/servable.js'
 import type { GpuInventory } from '../system/gpus.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
 import type { Budget } from './budget.js'
@@ -44,19 +44,20 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
         modelDir: files.directory,
         modelFile,
         handlerFile: handlerFile.path,
+        functionName: spec.functionName,
         isBuiltInHandler: isBuiltInHandler(handler),
         config: settings.document,
         decodeBodies,
         maxResponseBytes,
       }
-      const releaseFiles = async (reason: string): Promise<void> => {
+      const releaseFiles = async (reason: CloseReason): Promise<void> => {
         await handlerFile.release()
-        await files.release({ keepDownload: reason === 'shutdown' })
+        await files.release({ keepDownload: reason !== 'removed' })
       }
       return {
         name,
         version: files.version,
-        discard: () => releaseFiles('removed'),
+        discard: (reason = 'removed') => releaseFiles(reason),
         create: () =>
           new ServedModel({
             ...options,

@@ -15,6 +15,7 @@ export interface WorkerOrder {
 export interface PlanOptions {
   readonly name: string
   readonly settings: ModelSettings
+  readonly initialWorkers: number | undefined
   readonly file: ModelFileFacts
   readonly devices: readonly DeviceOption[]
   readonly budget: Budget
@@ -41,7 +42,8 @@ export class ModelPlan implements PoolPlan, Claim {
     this.#options = options
     this.name = options.name
     this.#wanted = options.settings.workers
-    this.#count = 'minWorkers' in this.#wanted ? this.#wanted.minWorkers : 0
+    const { minWorkers, maxWorkers } = { minWorkers: 0, maxWorkers: 0, ...this.#wanted }
+    this.#count = Math.max(minWorkers, Math.min(maxWorkers, options.initialWorkers ?? 0))
     options.budget.update(this)
   }
 

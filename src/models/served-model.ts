@@ -56,7 +56,7 @@ export class ServedModel implements Servable {
     this.name = spec.name
     this.version = spec.files.version
     this.#settings = spec.settings
-    this.#batching = decideBatching(spec.settings, isBuiltInHandler(spec.handler), undefined)
+    this.#batching = decideBatching(spec.settings, handlerKindOf(spec), undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())
     this.#observer = observer
     this.#batcher = new Batcher({
@@ -69,6 +69,7 @@ export class ServedModel implements Servable {
       ...parts,
       name: this.name,
       settings: spec.settings,
+      initialWorkers: spec.initialWorkers,
       startWorker: (order) =>
         parts.startWorker(order, {
           runLimits: () => this.#batching.runLimits,
@@ -96,6 +97,14 @@ export class ServedModel implements Servable {
     this.#updateAdmission()
   }
 
+  get capacity(): number {
+    return Math.max(1, this.#plan.workers) * this.#batcher.batchSize
+  }
+
+  get outage(): string | undefined {
+    return this.#batcher.refusalCause
+  }
+
   start(): Promise<void> {
     return this.#pool.reconcile()
   }
@@ -106,15 +115,17 @@ export class ServedModel implements Servable {
   }
 
   status(): ModelStatus {
-    const { files, handler, loadedAtStartup } = this.#parts.spec
+    const { files, handler, functionName, loadedAtStartup } = this.#parts.spec
     const { report, range } = this.#plan
     return {
       name: this.name,
       version: this.version,
       url: redactUrl(files.url),
       directory: files.directory,
+      storedAs: files.storedAs,
       runtime: files.runtime,
       handler,
+      functionName,
       loadedAtStartup,
       settings: this.#settings,
       ...range,
@@ -220,11 +231,7 @@ export class ServedModel implements Servable {
 
   #applySettings({ announce }: { announce: boolean }): void {
     const { spec, logger } = this.#parts
-    this.#batching = decideBatching(
-      this.#settings,
-      isBuiltInHandler(spec.handler),
-      this.#plan.joining,
-    )
+    this.#batching = decideBatching(this.#settings, handlerKindOf(spec), this.#plan.joining)
     this.#batcher.setLimits(this.#batcherLimits())
     const { verdict, batchSize } = this.#batching
     if (announce && verdict?.joined === false) {
@@ -246,6 +253,11 @@ export class ServedModel implements Servable {
 }
 
 const unloadedCause = 'It has been unloaded.'
+
+function handlerKindOf({ functionName, handler }: ModelSpec): 'built-in' | 'own' | 'function' {
+  if (functionName !== undefined) return 'function'
+  return isBuiltInHandler(handler) ? 'built-in' : 'own'
+}
 
 /** TorchServe's text for every refusal, stray quote included. */
 function refusal(name: string, { version }: InferenceRequest, detail: string): Failure {

@@ -1,63 +1,35 @@
 import { explain, ServeError } from '../core/errors.js'
-import type { Candidate, CloseReason, Servable } from '../core/servable.js'
+import type { Candidate, CloseReason, Lease, Servable } from '../core/servable.js'
+import type { ModelGroup } from '../core/workflow.js'
+import { Entry, Unloadings } from './entry.js'
 
-/** Keeps a version loaded until it is released, once. */
-export interface Lease {
-  readonly servable: Servable
-  release(): void
-}
-
-/** One registered version. It is its own lease, so lending it allocates nothing. */
-class Entry implements Lease {
-  readonly loaded: Promise<void>
-  #leases = 0
-  #onIdle: (() => void) | undefined
-  #gone: Promise<void> | undefined
-
-  constructor(readonly servable: Servable) {
-    this.loaded = servable.start()
-  }
-
-  lend(): Lease {
-    this.#leases += 1
-    return this
-  }
-
-  release(): void {
-    this.#leases -= 1
-    if (this.#leases === 0) this.#onIdle?.()
-  }
-
-  /** Waits for the leases to come back, and unloads. */
-  retire(reason: CloseReason): Promise<void> {
-    this.#gone ??= new Promise<void>((resolve) => {
-      this.#onIdle = resolve
-      if (this.#leases === 0) resolve()
-      else this.servable.flush()
-    }).then(() => this.servable.close(reason))
-    return this.#gone
-  }
-}
+type Version = Entry<Servable>
 
 interface Family {
-  readonly versions: Map<string, Entry>
+  readonly versions: Map<string, Version>
   defaultVersion: string
+  /** The workflow that loaded it, and alone can remove it. */
+  readonly owner?: string
 }
 
 /** Owns names and versions. A version can be leased from its registration until its removal. */
 export class Registry {
   readonly #families = new Map<string, Family>()
-  readonly #retiring = new Set<Promise<void>>()
+  readonly #unloadings = new Unloadings()
   #isClosed = false
 
   /**
    * Takes the name at once, or throws. The promise resolves when the workers are warm, or rejects
    * once nothing of the version is left. Requests that arrive meanwhile wait in its queue.
    */
-  add(candidate: Candidate): Promise<void> {
+  add(candidate: Candidate, onFailure: CloseReason): Promise<void> {
     const { name, version } = candidate
-    if (this.#isClosed) throw new ServeError('UNAVAILABLE', 'The server is shutting down.')
-    const family = this.#families.get(name) ?? { versions: new Map(), defaultVersion: version }
+    this.#requireOpen()
+    this.#requireUnowned(name)
+    const family: Family = this.#families.get(name) ?? {
+      versions: new Map(),
+      defaultVersion: version,
+    }
     if (family.versions.has(version)) {
       throw new ServeError(
         'CONFLICT',
@@ -70,12 +42,64 @@ export class Registry {
     return entry.loaded.catch(async (error: unknown) => {
       this.#forget(entry)
       // Its queued requests hold leases that only closing will end.
-      await this.#track(entry.servable.close('removed'))
+      await this.#unloadings.track(entry.servable.close(onFailure))
       throw workersFailed(name, version, error)
     })
   }
 
-  acquire(name: string, version: string | undefined): Lease {
+  /** Starts loading a workflow's own models, or throws if their names are someone else's. */
+  stage(owner: string, candidates: readonly Candidate[]): ModelGroup {
+    const requireNames = (): void => {
+      this.#requireOpen()
+      const taken = candidates.find(
+        ({ name }) => this.#families.has(name) && this.ownerOf(name) !== owner,
+      )
+      if (taken === undefined) return
+      throw new ServeError(
+        'CONFLICT',
+        `Model ${taken.name} is already registered`,
+        `Workflow ${owner} needs that name for a node.`,
+      )
+    }
+    requireNames()
+    const members = candidates.map((candidate) => new Entry(candidate.create()))
+    return {
+      members,
+      publish: () => {
+        requireNames()
+        this.disown(owner)
+        for (const entry of members) {
+          const { name, version } = entry.servable
+          this.#families.set(name, {
+            versions: new Map([[version, entry]]),
+            defaultVersion: version,
+            owner,
+          })
+        }
+      },
+      retire: async (reason) => {
+        for (const entry of members) this.#forget(entry)
+        await Promise.all(members.map((entry) => entry.retire(reason)))
+      },
+    }
+  }
+
+  /** Frees the names of a workflow's models. They stay loaded until their group retires. */
+  disown(owner: string): void {
+    for (const [name, family] of this.#families)
+      if (family.owner === owner) this.#families.delete(name)
+  }
+
+  ownerOf(name: string): string | undefined {
+    return this.#families.get(name)?.owner
+  }
+
+  has(name: string, version: string | undefined): boolean {
+    const family = this.#families.get(name)
+    return family?.versions.has(version ?? family.defaultVersion) ?? false
+  }
+
+  acquire(name: string, version: string | undefined): Lease<Servable> {
     return this.#entry(name, version).lend()
   }
 
@@ -111,6 +135,7 @@ export class Registry {
   /** Frees the name at once. Resolves when every accepted request is answered and it is unloaded. */
   remove(name: string, version: string | undefined): Promise<void> {
     const entry = this.#entry(name, version)
+    this.#requireUnowned(name)
     const { versions, defaultVersion } = this.#family(name)
     if (entry.servable.version === defaultVersion && versions.size > 1) {
       throw new ServeError(
@@ -120,7 +145,7 @@ export class Registry {
       )
     }
     this.#forget(entry)
-    return this.#track(entry.retire('removed'))
+    return this.#unloadings.track(entry.retire('removed'))
   }
 
   /** Stops every model from waiting for fuller batches. */
@@ -130,12 +155,12 @@ export class Registry {
 
   async close(): Promise<void> {
     this.#isClosed = true
-    for (const entry of this.#entries()) this.#track(entry.retire('shutdown'))
+    for (const entry of this.#entries()) this.#unloadings.track(entry.retire('shutdown'))
     this.#families.clear()
-    await Promise.allSettled(this.#retiring)
+    await this.#unloadings.settled()
   }
 
-  #entries(): Entry[] {
+  #entries(): Version[] {
     return [...this.#families.values()].flatMap((family) => [...family.versions.values()])
   }
 
@@ -145,7 +170,7 @@ export class Registry {
     return family
   }
 
-  #entry(name: string, version: string | undefined): Entry {
+  #entry(name: string, version: string | undefined): Version {
     const family = this.#family(name)
     const entry = family.versions.get(version ?? family.defaultVersion)
     if (entry !== undefined) return entry
@@ -155,7 +180,7 @@ export class Registry {
     )
   }
 
-  #forget(entry: Entry): void {
+  #forget(entry: Version): void {
     const { name, version } = entry.servable
     const family = this.#families.get(name)
     if (family?.versions.get(version) !== entry) return
@@ -165,11 +190,15 @@ export class Registry {
     else if (family.defaultVersion === version) family.defaultVersion = oldest
   }
 
-  #track(unloading: Promise<void>): Promise<void> {
-    const forget = (): boolean => this.#retiring.delete(unloading)
-    this.#retiring.add(unloading)
-    unloading.then(forget, forget)
-    return unloading
+  #requireOpen(): void {
+    if (this.#isClosed) throw new ServeError('UNAVAILABLE', 'The server is shutting down.')
+  }
+
+  #requireUnowned(name: string): void {
+    const owner = this.ownerOf(name)
+    if (owner === undefined) return
+    const detail = 'Unregister or replace the workflow instead.'
+    throw new ServeError('CONFLICT', `Model ${name} is a node of workflow ${owner}`, detail)
   }
 }
 

@@ -1,22 +1,26 @@
 import { type Failure, messageOf, ServeError } from '../core/errors.js'
 import type { Outcome, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
-import type { IndexedOutcome } from '../wire/messages.js'
+import type { ArrivedRequest } from '../wire/batch.js'
+import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
+import { encodeValue, valueType } from '../wire/values.js'
 import type { ServerLink } from './link.js'
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class Answers {
   readonly #link: ServerLink
   readonly #maxBytes: number
-  readonly #requestIds: readonly string[]
+  readonly #requests: readonly ArrivedRequest[]
+  readonly #isBuiltInHandler: boolean
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
 
-  constructor(link: ServerLink, requestIds: readonly string[], maxBytes: number) {
+  constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
     this.#link = link
-    this.#requestIds = requestIds
-    this.#maxBytes = maxBytes
+    this.#requests = requests
+    this.#maxBytes = spec.maxResponseBytes
+    this.#isBuiltInHandler = spec.isBuiltInHandler
   }
 
   isAnswered(index: number): boolean {
@@ -26,6 +30,7 @@ export class Answers {
   give(index: number, result: unknown): void {
     if (result instanceof Error) this.fail(index, result)
     else if (isStream(result)) this.#streams.push(this.#stream(index, result))
+    else if (this.#requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
     else this.#end(index, this.#encode(result))
   }
 
@@ -33,7 +38,7 @@ export class Answers {
     if (this.isAnswered(index)) return
     const failure = toFailure(error)
     if (failure.status === undefined && error instanceof Error) {
-      const fields = { requestId: this.#requestIds[index], stack: error.stack }
+      const fields = { requestId: this.#requests[index]?.id, stack: error.stack }
       this.#link.send({ kind: 'log', level: 'error', fields, message: error.message })
     }
     this.#end(index, { kind: 'failed', failure })
@@ -60,16 +65,22 @@ export class Answers {
     this.#unsent.push([index, outcome])
   }
 
+  /** No size limit: it never leaves the server. */
+  #encodeValue(result: unknown): Outcome {
+    try {
+      const data = encodeValue(this.#isBuiltInHandler ? withoutMaps(result) : result)
+      return { kind: 'done', payload: { contentType: valueType, data } }
+    } catch (error) {
+      return unsupported(error)
+    }
+  }
+
   #encode(result: unknown, sentBytes = 0): Outcome {
     let payload: Payload
     try {
       payload = toPayload(result)
     } catch (error) {
-      const message = 'Unsupported model output data type.'
-      return {
-        kind: 'failed',
-        failure: { code: 'HANDLER_FAILED', message, detail: messageOf(error) },
-      }
+      return unsupported(error)
     }
     const bytes = sentBytes + Buffer.byteLength(payload.data)
     if (bytes <= this.#maxBytes) return { kind: 'done', payload }
@@ -94,6 +105,17 @@ export class Answers {
     }
     this.flush()
   }
+}
+
+function unsupported(error: unknown): Outcome {
+  const message = 'Unsupported model output data type.'
+  return { kind: 'failed', failure: { code: 'HANDLER_FAILED', message, detail: messageOf(error) } }
+}
+
+/** Classifiers use a Map only to order their JSON. The next node expects what a caller would see. */
+function withoutMaps(result: unknown): unknown {
+  if (result instanceof Map) return Object.fromEntries(result)
+  return Array.isArray(result) ? result.map(withoutMaps) : result
 }
 
 function isStream(result: unknown): result is AsyncIterable<unknown> {

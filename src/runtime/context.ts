@@ -4,6 +4,7 @@ import type { HandlerContext, HandlerMetrics, Session } from '../core/handler.js
 import type { Logger, LogLevel, LogMethod } from '../core/logger.js'
 import type { MetricSample } from '../core/observer.js'
 import type { WorkerSpec } from '../wire/messages.js'
+import { LazyTensorResult } from '../wire/tensor-result.js'
 import type { ServerLink } from './link.js'
 
 /** The ids of the requests that the running handler code works for. */
@@ -16,7 +17,8 @@ export function createContext(
 ): HandlerContext {
   const { modelName, modelVersion, modelDir, config } = spec
   const [logger, metrics] = [createLogger(link), createMetrics(link)]
-  return { modelName, modelVersion, modelDir, config, session, logger, metrics }
+  const tensorResult: HandlerContext['tensorResult'] = (outputs) => new LazyTensorResult(outputs)
+  return { modelName, modelVersion, modelDir, config, session, logger, metrics, tensorResult }
 }
 
 /** Keeps a handler's `console.log` from breaking the server's one-record-per-line output. */

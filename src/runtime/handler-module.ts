@@ -1,5 +1,5 @@
 import { pathToFileURL } from 'node:url'
-import type { Declaration, Handler, Session } from '../core/handler.js'
+import type { Declaration, Handler, NodeFunction, Session } from '../core/handler.js'
 import { isRecord } from '../core/records.js'
 
 /** Imports a handler and checks that it has one of the two forms. */
@@ -18,6 +18,18 @@ export async function importHandler(file: string, hasModel: boolean): Promise<Ha
   if (hasModel) return handler
   throw new Error(
     'There is no ONNX file to run. Name one as the serializedFile, or use a handler that has handle().',
+  )
+}
+
+/** A named export, or a method of the default export, which is where CommonJS puts it. */
+export async function importFunction(file: string, name: string): Promise<NodeFunction> {
+  let holder: unknown = await import(pathToFileURL(file).href)
+  for (; isRecord(holder); holder = holder.default) {
+    const found = Object.hasOwn(holder, name) ? holder[name] : undefined
+    if (typeof found === 'function') return found.bind(holder)
+  }
+  throw new Error(
+    `The handler file exports no function ${name}. Export one, or list ${name} under models.`,
   )
 }
 

@@ -1,8 +1,10 @@
-import type { InferenceRequest } from '../core/inference.js'
+import type { Handler } from '../core/handler.js'
 import { toJson } from '../formats/json.js'
+import type { ArrivedRequest } from '../wire/batch.js'
 import type { LoadReport, RunLimits, RunReport, WorkerSpec } from '../wire/messages.js'
 import { Answers } from './answers.js'
 import { createContext, currentRequestId, routeConsoleTo } from './context.js'
+import { driveFunction } from './drive-function.js'
 import { driveSteps } from './drive-steps.js'
 import { driveWholeBatch } from './drive-whole-batch.js'
 import {
@@ -12,7 +14,7 @@ import {
   type Caller,
   type HandlerScope,
 } from './handler-call.js'
-import { checkDeclaration, importHandler } from './handler-module.js'
+import { checkDeclaration, importFunction, importHandler } from './handler-module.js'
 import { findObstacle, tryJoining } from './join-check.js'
 import type { ServerLink } from './link.js'
 import { openOnFirstProvider } from './providers.js'
@@ -22,7 +24,7 @@ import { warmUp } from './warm-up.js'
 /** A handler and its session, warm, inside one worker. */
 export interface LoadedModel {
   readonly report: LoadReport
-  run(requests: readonly InferenceRequest[], limits: RunLimits): Promise<RunReport>
+  run(requests: readonly ArrivedRequest[], limits: RunLimits): Promise<RunReport>
   dispose(): Promise<void>
 }
 
@@ -43,7 +45,9 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
     )
   }
 
-  const handler = await importHandler(spec.handlerFile, session !== undefined)
+  const { handlerFile, functionName } = spec
+  const handler: Handler =
+    functionName === undefined ? await importHandler(handlerFile, session !== undefined) : {}
   await handler.initialize?.(context)
   const declaration = (await handler.declare?.(context)) ?? {}
   const scope: HandlerScope = {
@@ -52,7 +56,10 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
     on: spec.isBuiltInHandler ? (_, call) => call() : (id, call) => currentRequestId.run(id, call),
   }
 
-  let drive = driveWholeBatch(handler, scope)
+  let drive =
+    functionName === undefined
+      ? driveWholeBatch(handler, scope)
+      : driveFunction(await importFunction(handlerFile, functionName), scope)
   let [joining, rowMs]: [LoadReport['joining'], LoadReport['rowMs']] = [undefined, undefined]
   if (session !== undefined) {
     checkDeclaration(declaration, session)
@@ -90,15 +97,14 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
 }
 
 async function runBatch(
-  requests: readonly InferenceRequest[],
+  requests: readonly ArrivedRequest[],
   limits: RunLimits,
   drive: BatchDriver,
   spec: WorkerSpec,
   link: ServerLink,
 ): Promise<RunReport> {
   const startedAt = performance.now()
-  const ids = requests.map(({ id }) => id)
-  const answers = new Answers(link, ids, spec.maxResponseBytes)
+  const answers = new Answers(link, requests, spec)
   const callers: Caller[] = []
   await allAttempts(
     requests.map((arrived, index) =>

@@ -1,7 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import { messageOf } from '../core/errors.js'
 import type { HandlerRequest } from '../core/handler.js'
-import type { InferenceRequest } from '../core/inference.js'
 import {
   type FormPart,
   mediaTypeOf,
@@ -11,13 +10,16 @@ import {
   urlEncodedType,
 } from '../formats/forms.js'
 import { decodeUnicode } from '../formats/text.js'
+import type { ArrivedRequest } from '../wire/batch.js'
 import { BadInput } from './bad-input.js'
+import { NodeRequest } from './node-request.js'
 
 /** Only a multipart body needs waiting for. */
 export function decodeRequest(
-  request: InferenceRequest,
+  request: ArrivedRequest,
   decodeBodies: boolean,
 ): HandlerRequest | Promise<HandlerRequest> {
+  if (request.node?.parents.length) return new NodeRequest(request, request.node)
   const contentType = request.headers['content-type']
   const mediaType = mediaTypeOf(contentType)
   if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decodeBodies)
@@ -33,11 +35,12 @@ class DecodedRequest implements HandlerRequest {
   readonly id: string
   readonly headers: HandlerRequest['headers']
   readonly body: unknown
+  readonly parents: readonly string[] = []
   readonly fields: Record<string, unknown>
   readonly #arrived: Uint8Array
   #bytes: Buffer | undefined
 
-  constructor(request: InferenceRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
+  constructor(request: ArrivedRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
     this.id = request.id
     this.headers = request.headers
     this.#arrived = request.body

@@ -3,6 +3,8 @@ export interface BatchLimits {
   readonly maxBatchDelayMs: number
   /** Give each worker an equal share of the demand, instead of filling the first one's batch. */
   readonly spread: boolean
+  /** Keep batches to about this long, so that only quick work shares a message to the worker. */
+  readonly targetBatchMs?: number | undefined
 }
 
 export interface Demand {
@@ -23,4 +25,14 @@ export function decideBatch(limits: BatchLimits, demand: Demand): BatchDecision 
   }
   const share = limits.spread ? Math.ceil((queued + running) / workers) : queued
   return { take: Math.min(queued, share, limits.batchSize) }
+}
+
+/** The size limit after a batch. It grows only while batches are full and quick and others wait. */
+export function adaptBatchSize(
+  { batchSize, targetBatchMs = Number.POSITIVE_INFINITY }: BatchLimits,
+  limit: number,
+  last: { readonly size: number; readonly ms: number; readonly queued: number },
+): number {
+  if (last.ms > targetBatchMs) return Math.max(1, Math.floor((last.size * targetBatchMs) / last.ms))
+  return last.size >= limit && last.queued > 0 ? Math.min(batchSize, limit * 2) : limit
 }

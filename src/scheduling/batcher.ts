@@ -1,9 +1,14 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { type Failure, messageOf } from '../core/errors.js'
-import type { InferenceRequest, Outcome, OutcomeListener } from '../core/inference.js'
+import {
+  type InferenceRequest,
+  isAlreadyAccepted,
+  type Outcome,
+  type OutcomeListener,
+} from '../core/inference.js'
 import type { TrafficObserver } from '../core/observer.js'
 import type { BatchRunner } from '../core/worker.js'
-import { type BatchLimits, decideBatch } from './batch-policy.js'
+import { adaptBatchSize, type BatchLimits, decideBatch } from './batch-policy.js'
 
 export interface BatcherLimits extends BatchLimits {
   /** Requests that may wait, beyond those that free workers are gathering into batches. */
@@ -55,6 +60,8 @@ export class Batcher {
   readonly #free: Slot[] = []
   readonly #emptyWaiters: (() => void)[] = []
   readonly #queue: Ticket[] = []
+  #configured: BatcherLimits
+  /** As configured, but with the batch size that `targetBatchMs` allows just now. */
   #limits: BatcherLimits
   #running = 0
   #refusalCause: string | undefined
@@ -64,7 +71,8 @@ export class Batcher {
   constructor(options: BatcherOptions) {
     this.#options = options
     this.#clock = options.clock
-    this.#limits = options.limits
+    this.#configured = options.limits
+    this.#limits = startingLimits(options.limits)
   }
 
   get queued(): number {
@@ -73,6 +81,14 @@ export class Batcher {
 
   get running(): number {
     return this.#running
+  }
+
+  get batchSize(): number {
+    return this.#limits.batchSize
+  }
+
+  get refusalCause(): string | undefined {
+    return this.#refusalCause
   }
 
   submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
@@ -86,7 +102,8 @@ export class Batcher {
       cancelDeadline: undefined,
     }
     this.#options.observer.requestArrived(request)
-    const cause = this.#refusalCause ?? this.#overflowCause()
+    const cause =
+      this.#refusalCause ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause())
     if (cause === undefined) this.#enqueue(ticket)
     else this.#fail(ticket, this.#options.refusal(request, cause))
     return () => this.#withdraw(ticket, cancelled)
@@ -110,7 +127,8 @@ export class Batcher {
   }
 
   setLimits(limits: BatcherLimits): void {
-    this.#limits = limits
+    this.#configured = limits
+    this.#limits = startingLimits(limits)
     this.#dispatch()
   }
 
@@ -207,6 +225,7 @@ export class Batcher {
       ticket.state = 'running'
       ticket.startedAt = now
       ticket.batchSize = batch.length
+      ticket.request.node?.onStart()
     }
     this.#running += batch.length
     slot.current = this.#run(slot, batch, now).then((cause) => {
@@ -225,7 +244,10 @@ export class Batcher {
 
   /** Resolves when the batch is over: with the cause, if the worker died or hung. */
   #run(slot: Slot, batch: readonly Ticket[], startedAt: number): Promise<string | undefined> {
-    const { responseTimeoutMs } = this.#limits
+    const responseTimeoutMs = batch.reduce(
+      (longest, { request }) => Math.max(longest, request.node?.timeoutMs ?? 0),
+      this.#limits.responseTimeoutMs,
+    )
     return new Promise((resolve) => {
       let heardAt = startedAt
       const watch = (): void => {
@@ -249,6 +271,7 @@ export class Batcher {
       slot.runner.run(requests, report).then(
         (timing) => {
           stopWatching()
+          this.#adapt(batch.length, timing.workerMs)
           this.#options.observer.batchEnded(batch.length, this.#clock.now() - startedAt, timing)
           resolve(undefined)
         },
@@ -258,6 +281,16 @@ export class Batcher {
         },
       )
     })
+  }
+
+  #adapt(size: number, ms: number): void {
+    if (this.#configured.targetBatchMs === undefined) return
+    const batchSize = adaptBatchSize(this.#configured, this.batchSize, {
+      size,
+      ms,
+      queued: this.queued,
+    })
+    if (batchSize !== this.batchSize) this.#limits = { ...this.#configured, batchSize }
   }
 
   #remove(slot: Slot): void {
@@ -301,4 +334,8 @@ export class Batcher {
     }
     ticket.listener(outcome, timing)
   }
+}
+
+function startingLimits(limits: BatcherLimits): BatcherLimits {
+  return limits.targetBatchMs === undefined ? limits : { ...limits, batchSize: 1 }
 }

@@ -1,6 +1,8 @@
 import type { Cancel } from '../core/clock.js'
-import type { InferenceRequest, OutcomeListener } from '../core/inference.js'
+import type { InferenceRequest, OutcomeListener, Target } from '../core/inference.js'
+import type { Lease } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
+import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
@@ -8,9 +10,11 @@ export type Health =
 /** Prediction and health, once for every protocol. */
 export class InferenceService {
   readonly #registry: Registry
+  readonly #workflows: WorkflowRegistry
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
 
-  constructor(registry: Registry) {
+  constructor(registry: Registry, workflows: WorkflowRegistry) {
+    this.#workflows = workflows
     this.#registry = registry
   }
 
@@ -18,9 +22,14 @@ export class InferenceService {
     this.#phase = phase
   }
 
-  /** Throws if there is no such model. Otherwise the listener gets exactly one final outcome. */
-  infer(model: string, request: InferenceRequest, listener: OutcomeListener): Cancel {
-    const lease = this.#registry.acquire(model, request.version)
+  /** Throws if there is no such target. */
+  acquire({ kind, name, version }: Target): Lease {
+    return kind === 'model' ? this.#registry.acquire(name, version) : this.#workflows.acquire(name)
+  }
+
+  /** Throws if there is no such target. Otherwise the listener gets exactly one final outcome. */
+  infer(target: Target, request: InferenceRequest, listener: OutcomeListener): Cancel {
+    const lease = this.acquire(target)
     return lease.servable.infer(request, (outcome, timing) => {
       if (outcome.kind !== 'chunk') lease.release()
       listener(outcome, timing)
@@ -29,7 +38,12 @@ export class InferenceService {
 
   /** The model that a request with no name means, if exactly one was named at start. */
   onlyStartupModel(): string | undefined {
-    const atStartup = this.#registry.defaults().filter((model) => model.status().loadedAtStartup)
+    const atStartup = this.#registry
+      .defaults()
+      .filter(
+        (model) =>
+          model.status().loadedAtStartup && this.#registry.ownerOf(model.name) === undefined,
+      )
     return atStartup.length === 1 ? atStartup[0]?.name : undefined
   }
 

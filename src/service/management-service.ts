@@ -2,12 +2,18 @@ import { type Clock, within } from '../core/clock.js'
 import { explain, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { SettingsChange } from '../core/model-settings.js'
-import type { Candidate, ModelStatus } from '../core/servable.js'
+import type { Candidate, CloseReason, ModelStatus, Servable } from '../core/servable.js'
 import { type Registry, workersFailed } from '../registry/registry.js'
+import type { WorkflowRegistry } from '../registry/workflow-registry.js'
+import type { ModelRecord } from '../state/snapshot.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
+import { cleanupTimedOut, requireModelApi } from './refusals.js'
+import type { Registrations } from './registrations.js'
 
 export interface ManagementOptions {
   readonly registry: Registry
+  readonly workflows: WorkflowRegistry
+  readonly registrations: Registrations
   readonly intake: ModelIntake
   readonly clock: Clock
   readonly isModelApiEnabled: boolean
@@ -32,31 +38,58 @@ export class ManagementService {
   }
 
   requireModelApi(): void {
-    if (this.#options.isModelApiEnabled) return
-    throw new ServeError(
-      'METHOD_NOT_ALLOWED',
-      'Requested method is not allowed, please refer to API document.',
-      'Registering and unregistering are off. Start the server with --enable-model-api.',
-    )
+    requireModelApi(this.#options.isModelApiEnabled)
   }
 
   async register(order: ModelOrder): Promise<Admission> {
     this.requireModelApi()
-    const candidate = await this.#options.intake(order)
-    try {
-      const admission = this.admit(candidate)
-      admission.ready.catch((error: unknown) => this.#logFailure(candidate, error))
-      return admission
-    } catch (error) {
-      await candidate.discard()
-      throw error
+    const { intake, registrations } = this.#options
+    const candidate = await intake(order)
+    const { status, ready: loaded } = await this.#admitOrDiscard(candidate, 'removed')
+    const { name, version, storedAs } = status()
+    const { url, handler, registration = {} } = order
+    const record = {
+      name,
+      version,
+      url,
+      storedAs,
+      handler,
+      registration,
+      change: {},
+      isDefault: false,
     }
+    const saved = registrations.addModel(record)
+    const ready = loaded.catch(async (error: unknown) => {
+      this.#logFailure(candidate, error)
+      await registrations.dropFailed(record)
+      throw error
+    })
+    ready.catch(() => {})
+    await saved
+    return { status, ready }
+  }
+
+  /** What a snapshot names stays in the store even if it fails, for the next start to try again. */
+  async restore({ change, isDefault, ...order }: ModelRecord): Promise<Admission> {
+    const candidate = await this.#options.intake(order)
+    const { name, version } = candidate
+    if (version !== order.version) {
+      await candidate.discard('shutdown')
+      throw new ServeError(
+        'INVALID_MODEL',
+        `Its archive now holds version ${version}. Register it again.`,
+      )
+    }
+    const { status, ready } = await this.#admitOrDiscard(candidate, 'shutdown')
+    const updated = this.#registry.get(name, version).update(change)
+    const chosen = isDefault && this.#registry.setDefault(name, version)
+    return { status, ready: Promise.all([ready, updated, chosen]).then(() => {}) }
   }
 
   /** Throws, and leaves the candidate with the caller, if its name and version are taken. */
-  admit(candidate: Candidate): Admission {
+  admit(candidate: Candidate, onFailure: CloseReason = 'removed'): Admission {
     const { name, version } = candidate
-    const loaded = this.#registry.add(candidate)
+    const loaded = this.#registry.add(candidate, onFailure)
     const servable = this.#registry.get(name, version)
     const ready = loaded.then(() => {
       this.#options.loggerFor(name, version).info(`Registered, ${summarise(servable.status())}.`)
@@ -64,8 +97,10 @@ export class ManagementService {
     return { status: () => servable.status(), ready }
   }
 
+  /** As in TorchServe, without the function nodes of workflows. */
   list(): ModelStatus[] {
-    return this.#registry.defaults().map((servable) => servable.status())
+    const statuses = this.#registry.defaults().map((servable) => servable.status())
+    return statuses.filter(({ functionName }) => functionName === undefined)
   }
 
   /** `all` gives every version, and no version gives the default. */
@@ -79,10 +114,12 @@ export class ManagementService {
   update(name: string, version: string | undefined, change: SettingsChange): Promise<void> {
     const servable = this.#registry.get(name, version)
     const updated = servable.update(change).then(
-      () =>
+      async () => {
+        await this.#remember(servable, change)
         this.#options
           .loggerFor(name, servable.version)
-          .info(`Updated, ${summarise(servable.status())}.`),
+          .info(`Updated, ${summarise(servable.status())}.`)
+      },
       (error: unknown) => {
         throw workersFailed(name, version, error)
       },
@@ -93,21 +130,62 @@ export class ManagementService {
 
   async setDefault(name: string, version: string): Promise<void> {
     await this.#registry.setDefault(name, version)
+    await this.#options.registrations.setDefault(name, version)
     this.#options.loggerFor(name, version).info('Now the default version.')
   }
 
   async unregister(name: string, version: string | undefined): Promise<void> {
     this.requireModelApi()
-    const { clock, unregisterTimeoutMs, loggerFor } = this.#options
-    const logger = loggerFor(name, this.#registry.get(name, version).version)
-    const late = (): Error =>
-      new ServeError(
-        'CLEANUP_TIMEOUT',
-        `Timed out while cleaning resources: ${name}`,
-        'It takes no more requests, and will be unloaded once those it accepted are answered.',
+    const { registrations, clock, unregisterTimeoutMs, loggerFor } = this.#options
+    // One that could not be restored is known only to the snapshot.
+    if (!this.#registry.has(name, version) && (await registrations.dropModel(name, version))) return
+    const servable = this.#registry.get(name, version)
+    this.#requireUnshared(servable)
+    const removed = this.#registry
+      .remove(name, version)
+      .then(() => loggerFor(name, servable.version).info('Unregistered.'))
+    const forgotten = registrations.dropModel(name, servable.version)
+    await within(clock, unregisterTimeoutMs, Promise.all([removed, forgotten]), () =>
+      cleanupTimedOut(name),
+    )
+  }
+
+  async #admitOrDiscard(candidate: Candidate, onFailure: CloseReason): Promise<Admission> {
+    try {
+      const admission = this.admit(candidate, onFailure)
+      admission.ready.catch(() => {})
+      return admission
+    } catch (error) {
+      await candidate.discard(onFailure)
+      throw error
+    }
+  }
+
+  #remember({ name, version }: Servable, change: SettingsChange): Promise<void> {
+    const { registrations } = this.#options
+    const owner = this.#registry.ownerOf(name)
+    if (owner === undefined) return registrations.changeModel(name, version, change)
+    return registrations.changeNode(owner, name.slice(`${owner}__`.length), change)
+  }
+
+  #requireUnshared({ name, version }: Servable): void {
+    const isLast = this.#registry.versionsOf(name).length === 1
+    const user = this.#options.workflows
+      .list()
+      .find(({ files }) =>
+        files.spec.nodes.some(
+          ({ source }) =>
+            source.kind === 'registered' &&
+            source.name === name &&
+            (isLast || source.version === version),
+        ),
       )
-    const removed = this.#registry.remove(name, version).then(() => logger.info('Unregistered.'))
-    await within(clock, unregisterTimeoutMs, removed, late)
+    if (user === undefined) return
+    throw new ServeError(
+      'CONFLICT',
+      `Model ${name} is in use by workflow ${user.name}`,
+      'Unregister the workflow first.',
+    )
   }
 
   #logFailure({ name, version }: Pick<Candidate, 'name' | 'version'>, error: unknown): void {

@@ -4,7 +4,7 @@ import { resolveModelSettings } from '../config/model-settings.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { ModelSources } from '../core/model-package.js'
+import type { ModelPackage, ModelSources } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 
 export interface ModelOrder {
@@ -14,6 +14,15 @@ export interface ModelOrder {
   readonly extraFiles?: readonly string[] | undefined
   /** The settings of a management call. Undefined for a model that the operator named at start. */
   readonly registration?: ModelValues | undefined
+  /** From a snapshot. */
+  readonly storedAs?: string | undefined
+  /** For a workflow's node, whose `registration` holds the spec's settings. */
+  readonly inWorkflow?: {
+    readonly folder: string
+    readonly isNamedAtStart: boolean
+    readonly initialWorkers: number | undefined
+    readonly functionNode?: { readonly name: string; readonly files: ModelPackage }
+  }
 }
 
 export interface IntakeOptions {
@@ -30,16 +39,28 @@ export type ModelIntake = (order: ModelOrder) => Promise<Candidate>
 
 export function createModelIntake(options: IntakeOptions): ModelIntake {
   const { config, sources, load, signal } = options
-  return async ({ url, name: chosenName, handler, extraFiles, registration }) => {
-    const namedBy = registration === undefined ? 'operator' : 'api'
-    const files = await sources.open(url, {
-      namedBy,
-      hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
-      extraFiles,
-      signal,
-    })
+  return async ({
+    url,
+    name: chosenName,
+    handler,
+    extraFiles,
+    registration,
+    storedAs,
+    inWorkflow,
+  }) => {
+    const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
+    const files =
+      inWorkflow?.functionNode?.files ??
+      (await sources.open(url, {
+        namedBy: isNamedAtStart ? 'operator' : 'api',
+        hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
+        workflowFolder: inWorkflow?.folder,
+        extraFiles,
+        storedAs,
+        signal,
+      }))
     try {
-      const name = toModelName(chosenName ?? files.name)
+      const name = checkName(chosenName ?? files.name, 'model')
       const { version } = files
       const yaml = await readModelConfig(files.configFile)
       const { settings, notes } = resolveModelSettings({
@@ -56,10 +77,14 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         files,
         settings,
         handler: handler ?? files.handler ?? config.default_service_handler,
-        loadedAtStartup: registration === undefined,
+        loadedAtStartup: isNamedAtStart,
+        functionName: inWorkflow?.functionNode?.name,
+        // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
+        initialWorkers:
+          yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
       })
     } catch (error) {
-      await files.release()
+      await files.release({ keepDownload: storedAs !== undefined })
       throw error
     }
   }
@@ -68,11 +93,11 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
 const longestName = 200
 
 /** A name must fit in one segment of a URL. */
-function toModelName(name: string): string {
+export function checkName(name: string, kind: 'model' | 'workflow'): string {
   if (name.length <= longestName && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(name)) return name
   throw new ServeError(
-    'INVALID_MODEL',
-    `Invalid model name: ${JSON.stringify(name.slice(0, longestName))}`,
+    kind === 'model' ? 'INVALID_MODEL' : 'INVALID_WORKFLOW',
+    `Invalid ${kind} name: ${JSON.stringify(name.slice(0, longestName))}`,
     `A name has 1 to ${longestName} characters, with no slash and no control character.`,
   )
 }

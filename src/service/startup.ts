@@ -19,29 +19,42 @@ export async function prepareStartupModels(
   sources: ModelSources,
   intake: ModelIntake,
 ): Promise<Candidate[]> {
-  const orders: Pick<ModelOrder, 'url' | 'name'>[] = []
-  for (const entry of entries) {
-    if (entry.toLowerCase() === 'all')
-      orders.push(...(await sources.listStore()).map((url) => ({ url })))
-    // TorchServe's own images use this word for "no models".
-    else if (entry !== 'standalone') orders.push(splitName(entry))
-  }
   const candidates: Candidate[] = []
-  for (const order of orders) {
+  for (const order of await expandEntries(entries, sources)) {
     try {
       candidates.push(await intake({ ...order, ...withHandlerFile(extras) }))
     } catch (error) {
       await Promise.all(candidates.map((candidate) => candidate.discard()))
-      if (!(error instanceof ServeError)) throw error
-      const source = order.name ?? redactUrl(order.url)
-      throw new ServeError(error.code, `Cannot serve ${source}: ${explain(error)}`)
+      throw cannotServe(order, error)
     }
   }
   return candidates
 }
 
+type StartupOrder = Pick<ModelOrder, 'url' | 'name'>
+
+/** Reads `[NAME=]SOURCE` entries, and `all` as everything in the store. */
+export async function expandEntries(
+  entries: readonly string[],
+  store: Pick<ModelSources, 'listStore'>,
+): Promise<StartupOrder[]> {
+  const orders: StartupOrder[] = []
+  for (const entry of entries) {
+    if (entry.toLowerCase() === 'all')
+      orders.push(...(await store.listStore()).map((url) => ({ url })))
+    // TorchServe's own images use this word for "no models".
+    else if (entry !== 'standalone') orders.push(splitName(entry))
+  }
+  return orders
+}
+
+export function cannotServe({ name, url }: StartupOrder, error: unknown): unknown {
+  if (!(error instanceof ServeError)) return error
+  return new ServeError(error.code, `Cannot serve ${name ?? redactUrl(url)}: ${explain(error)}`)
+}
+
 /** An `=` in a URL's query or in a path does not start a name. */
-function splitName(entry: string): Pick<ModelOrder, 'url' | 'name'> {
+function splitName(entry: string): StartupOrder {
   const [, name, url] = /^([^=:/\\]+)=(.+)$/.exec(entry) ?? []
   return name === undefined || url === undefined
     ? { url: entry }

@@ -7,6 +7,7 @@ export interface SourceKind {
   /** Also names its store's key and flag: `model_store`, `--model-store`. */
   readonly noun: 'model' | 'workflow'
   readonly notFoundCode: ErrorCode
+  readonly nameTakenCode: ErrorCode
   /** The URL schemes beyond http(s) and file. */
   readonly otherSchemes: readonly string[]
   readonly noStore: string
@@ -19,6 +20,7 @@ export interface SourceKind {
 export const modelKind: SourceKind = {
   noun: 'model',
   notFoundCode: 'MODEL_NOT_FOUND',
+  nameTakenCode: 'INTERNAL',
   otherSchemes: ['hf'],
   noStore: 'Model store has not been configured.',
   notFound: (url) => `Model not found at: ${url}`,
@@ -33,6 +35,7 @@ export const modelKind: SourceKind = {
 export const workflowKind: SourceKind = {
   noun: 'workflow',
   notFoundCode: 'WORKFLOW_NOT_FOUND',
+  nameTakenCode: 'FILE_EXISTS',
   otherSchemes: [],
   noStore: 'Workflow store has not been configured.',
   notFound: (url) => `Workflow not found in workflow store: ${url}`,

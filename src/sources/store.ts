@@ -65,7 +65,7 @@ export async function keepInStore(
 
 function nameTaken(name: string, kind: SourceKind): ServeError {
   return new ServeError(
-    'INTERNAL',
+    kind.nameTakenCode,
     kind.nameTaken(name),
     `The ${kind.noun} store has a file of that name. Register it with url=${name}, or remove it first.`,
   )

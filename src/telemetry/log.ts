@@ -38,9 +38,10 @@ async function terminalOutput(): Promise<Output> {
     colorize: !process.env.NO_COLOR,
     singleLine: true,
     translateTime: 'SYS:HH:MM:ss.l',
-    ignore: 'model,version,inference,management,metrics,method,url,status',
-    messageFormat: ({ model, version, method, url, status, msg = '' }) => {
-      const subject = model === undefined ? '' : `${model} ${version}: `
+    ignore: 'model,version,workflow,inference,management,metrics,method,url,status',
+    messageFormat: ({ model, version, workflow, method, url, status, msg = '' }) => {
+      const name = model === undefined ? workflow : `${model} ${version}`
+      const subject = name === undefined ? '' : `${name}: `
       const call = status === undefined ? '' : `${method} ${url} ${status} `
       // Callers' text must not steer the terminal.
       return `${subject}${call}${msg}`.trim().replace(/\p{Cc}/gu, ' ')

@@ -1,12 +1,18 @@
 import { hostname } from 'node:os'
 import { type Metric, Registry } from 'prom-client'
 import { messageOf } from '../core/errors.js'
+import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { MetricSample, ModelObserver } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
+import type { WorkflowObserver } from '../core/workflow.js'
 import { HandlerMetrics } from './handler-metrics.js'
-import { type SeriesDefinition, type Snapshot, seriesDefinitions } from './series.js'
+import { modelSeries, type SeriesDefinition, type Snapshot } from './series.js'
 import { FamilyTally, ModelTally } from './tallies.js'
+import { workflowSeries } from './workflow-series.js'
+import { WorkflowTally } from './workflow-tallies.js'
+
+export const seriesDefinitions: readonly SeriesDefinition[] = [...modelSeries, ...workflowSeries]
 
 const mostComplaints = 20
 
@@ -18,9 +24,11 @@ export class Metrics {
   readonly #families = new Map<string, FamilyTally>()
   readonly #host = { queueMs: 0, overheadMs: 0 }
   readonly #responses = { '2XX': 0, '4XX': 0, '5XX': 0 }
-  #snapshot = this.#takeSnapshot()
+  readonly #workflows = new Map<string, WorkflowTally>()
+  readonly #finishedJobs: Record<string, number> = { succeeded: 0, failed: 0, cancelled: 0 }
+  #snapshot: Snapshot | undefined
 
-  constructor() {
+  constructor(private readonly unfinishedJobs: () => Snapshot['unfinishedJobs']) {
     for (const definition of seriesDefinitions)
       this.#registry.registerMetric(this.#toMetric(definition))
   }
@@ -46,6 +54,33 @@ export class Metrics {
     if (status >= 200 && status < 300) this.#responses['2XX'] += 1
     else if (status >= 400 && status < 500) this.#responses['4XX'] += 1
     else this.#responses['5XX'] += 1
+  }
+
+  countUndelivered({ kind, name }: Target): void {
+    const tally = (kind === 'model' ? this.#families : this.#workflows).get(name)
+    if (tally !== undefined) tally.undelivered += 1
+  }
+
+  countFinishedJob(status: string): void {
+    this.#finishedJobs[status] = (this.#finishedJobs[status] ?? 0) + 1
+  }
+
+  observeWorkflow(name: string, nodes: readonly string[], pending: () => number): WorkflowObserver {
+    const tally = this.#workflows.get(name) ?? new WorkflowTally(name)
+    const holder = { nodes, pending }
+    this.#workflows.set(name, tally)
+    tally.holders.add(holder)
+    tally.refreshNodes()
+    return {
+      runEnded: tally.runEnded.bind(tally),
+      attemptEnded: tally.attemptEnded.bind(tally),
+      nodeEnded: tally.nodeEnded.bind(tally),
+      close: () => {
+        tally.holders.delete(holder)
+        tally.refreshNodes()
+        if (tally.holders.size === 0) this.#workflows.delete(name)
+      },
+    }
   }
 
   observeModel(
@@ -100,16 +135,21 @@ export class Metrics {
       responses: this.#responses,
       families,
       versions,
+      workflows: [...this.#workflows.values()],
+      unfinishedJobs: this.unfinishedJobs(),
+      finishedJobs: this.#finishedJobs,
     }
   }
 
   /** The registry asks a metric only for `get()`, which its own classes answer in this form. */
   #toMetric({ name, type, help, read }: SeriesDefinition): Metric {
     const get = async (): Promise<object> => {
-      const values = read(this.#snapshot).map(({ suffix = '', ...sample }) => ({
-        ...sample,
-        metricName: name + suffix,
-      }))
+      const values = read(this.#snapshot ?? this.#takeSnapshot()).map(
+        ({ suffix = '', ...sample }) => ({
+          ...sample,
+          metricName: name + suffix,
+        }),
+      )
       return { name, type, help, values }
     }
     return { name, help, get } as unknown as Metric

@@ -1,5 +1,6 @@
 import { type ModelStatus, workerStates } from '../core/servable.js'
 import type { Distribution, FamilyTally, HostGauges, ModelTally, Traffic } from './tallies.js'
+import type { WorkflowTally } from './workflow-tallies.js'
 
 type Labels = Readonly<Record<string, string>>
 
@@ -16,6 +17,9 @@ export interface Snapshot {
   readonly host: HostGauges
   readonly responses: Readonly<Record<'2XX' | '4XX' | '5XX', number>>
   readonly families: readonly FamilyTally[]
+  readonly workflows: readonly WorkflowTally[]
+  readonly unfinishedJobs: Readonly<Record<string, number>>
+  readonly finishedJobs: Readonly<Record<string, number>>
   readonly versions: readonly (readonly [ModelTally, readonly ModelStatus[]])[]
 }
 
@@ -70,7 +74,7 @@ const perVersion =
       })),
     )
 
-function buckets({ bounds, counts, sum }: Distribution): Sample[] {
+export function buckets({ bounds, counts, sum }: Distribution): Sample[] {
   let total = 0
   const cumulative = Array.from(counts, (count, bucket) => {
     total += count
@@ -83,12 +87,12 @@ function buckets({ bounds, counts, sum }: Distribution): Sample[] {
   ]
 }
 
-function total<Item>(items: Iterable<Item>, value: (item: Item) => number): number {
+export function total<Item>(items: Iterable<Item>, value: (item: Item) => number): number {
   return [...items].reduce((sum, item) => sum + value(item), 0)
 }
 
-/** The server's own metrics: TorchServe's under their names, then ours. */
-export const seriesDefinitions: readonly SeriesDefinition[] = [
+/** The metrics of the server and its models: TorchServe's under their names, then ours. */
+export const modelSeries: readonly SeriesDefinition[] = [
   ...(['2XX', '4XX', '5XX'] as const).map((kind) =>
     torchServe(
       `Requests${kind}`,

@@ -32,6 +32,15 @@ export class Traffic {
   queueMs = 0
 }
 
+export type OutcomeCounts = Record<
+  'ok' | 'invalid' | 'failed' | 'refused' | 'expired' | 'cancelled',
+  number
+>
+
+export function noOutcomes(): OutcomeCounts {
+  return { ok: 0, invalid: 0, failed: 0, refused: 0, expired: 0, cancelled: 0 }
+}
+
 /** The latest values of TorchServe's host-wide gauges. */
 export interface HostGauges {
   queueMs: number
@@ -42,7 +51,7 @@ export interface HostGauges {
 export class ModelTally implements Omit<ModelObserver, 'handlerMeasured' | 'close'> {
   /** Requests that named this version. */
   readonly pinned = new Traffic()
-  readonly outcomes = { ok: 0, invalid: 0, failed: 0, refused: 0, expired: 0, cancelled: 0 }
+  readonly outcomes = noOutcomes()
   readonly latency = new Distribution(secondsBounds)
   readonly queueTime = new Distribution(secondsBounds)
   readonly batchSize = new Distribution(batchSizeBounds)
@@ -56,7 +65,8 @@ export class ModelTally implements Omit<ModelObserver, 'handlerMeasured' | 'clos
   ) {}
 
   requestArrived(request: InferenceRequest): void {
-    this.#trafficOf(request).requests += 1
+    // TorchServe does not count a workflow's calls here.
+    if (request.node === undefined) this.#trafficOf(request).requests += 1
   }
 
   requestEnded(
@@ -103,11 +113,12 @@ export class FamilyTally {
   /** A version that is registered again while it still drains is here twice. */
   readonly statuses = new Set<() => ModelStatus>()
   lastBatch: BatchTiming = { handlerMs: 0, workerMs: 0 }
+  undelivered = 0
 
   constructor(readonly name: string) {}
 }
 
-function classify(outcome: Outcome): keyof ModelTally['outcomes'] {
+export function classify(outcome: Outcome): keyof OutcomeCounts {
   if (outcome.kind !== 'failed') return 'ok'
   const { code, status = 500 } = outcome.failure
   if (code === 'UNAVAILABLE') return 'refused'

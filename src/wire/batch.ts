@@ -1,12 +1,19 @@
 import type { InferenceRequest } from '../core/inference.js'
+import type { NodeCall } from '../core/run.js'
 
 /**
- * A batch for one message. All bodies share one buffer, which is transferred. Posting each body
- * would copy the whole socket buffer that it is a view of.
+ * A batch for one message. All bodies and values share one buffer, which is transferred. Posting
+ * each body would copy the whole socket buffer that it is a view of.
  */
 export interface PackedBatch {
   readonly requests: readonly PackedRequest[]
   readonly bodies: ArrayBuffer
+}
+
+/** A request as a worker sees it. */
+export interface ArrivedRequest
+  extends Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields'> {
+  readonly node: Pick<NodeCall, 'parents' | 'values' | 'wantsValue'> | undefined
 }
 
 type PackedRequest = readonly [
@@ -14,24 +21,65 @@ type PackedRequest = readonly [
   bodyLength: number,
   headers: InferenceRequest['headers'],
   fields: InferenceRequest['fields'],
+  node: PackedNodeCall | undefined,
+]
+
+type PackedNodeCall = readonly [
+  parents: readonly string[],
+  wantsValue: boolean,
+  ...valueLengths: (readonly [parent: string, length: number])[],
 ]
 
 export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
-  const bodies = new Uint8Array(requests.reduce((sum, { body }) => sum + body.length, 0))
+  let total = 0
+  for (const { body, node } of requests) {
+    total += body.length
+    for (const [, value] of node?.values ?? []) total += value.length
+  }
+  const bodies = new Uint8Array(total)
   let offset = 0
-  const packed = requests.map(({ id, body, headers, fields }): PackedRequest => {
-    bodies.set(body, offset)
-    offset += body.length
-    return [id, body.length, headers, fields]
-  })
+  const put = (bytes: Uint8Array): number => {
+    bodies.set(bytes, offset)
+    offset += bytes.length
+    return bytes.length
+  }
+  const packNode = ({ parents, wantsValue, values }: NodeCall): PackedNodeCall => [
+    parents,
+    wantsValue,
+    ...values.map(([parent, value]) => [parent, put(value)] as const),
+  ]
+  const packed = requests.map(
+    ({ id, body, headers, fields, node }): PackedRequest => [
+      id,
+      put(body),
+      headers,
+      fields,
+      node && packNode(node),
+    ],
+  )
   return { requests: packed, bodies: bodies.buffer }
 }
 
-export function unpackBatch({ requests, bodies }: PackedBatch): InferenceRequest[] {
+export function unpackBatch({ requests, bodies }: PackedBatch): ArrivedRequest[] {
   let offset = 0
-  return requests.map(([id, bodyLength, headers, fields]) => {
-    const body = Buffer.from(bodies, offset, bodyLength)
-    offset += bodyLength
-    return { id, body, headers, fields }
+  const take = (length: number): Buffer => {
+    offset += length
+    return Buffer.from(bodies, offset - length, length)
+  }
+  const unpackNode = ([
+    parents,
+    wantsValue,
+    ...lengths
+  ]: PackedNodeCall): ArrivedRequest['node'] => ({
+    parents,
+    wantsValue,
+    values: lengths.map(([parent, length]) => [parent, take(length)]),
   })
+  return requests.map(([id, bodyLength, headers, fields, node]) => ({
+    id,
+    body: take(bodyLength),
+    headers,
+    fields,
+    node: node && unpackNode(node),
+  }))
 }

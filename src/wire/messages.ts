@@ -19,6 +19,8 @@ export interface WorkerSpec {
   readonly modelDir: string
   readonly modelFile: string | undefined
   readonly handlerFile: string
+  /** For a workflow's function node: the export to call. */
+  readonly functionName?: string | undefined
   readonly isBuiltInHandler: boolean
   readonly config: Readonly<Record<string, unknown>>
   /** Tried in order. */

@@ -71,6 +71,8 @@ export async function serve(t, args, options = {}) {
   const server = { cwd, pid: child.pid, inference, management, metrics, logs, logged, stop, ended }
   server.predict = (model, body, init) =>
     call(`${inference}/predictions/${model}`, { method: 'POST', body, ...init })
+  server.run = (workflow, body, init) =>
+    call(`${inference}/wfpredict/${workflow}`, { method: 'POST', body, ...init })
   server.manage = (method, path, init) => call(management + path, { method, ...init })
   server.describe = async (model) => (await server.manage('GET', `/models/${model}`)).body[0]
   server.scrape = async () => (await call(`${metrics}/metrics`)).text

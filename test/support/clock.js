@@ -13,6 +13,10 @@ export class FakeClock {
     return this.#now
   }
 
+  epoch() {
+    return this.#now
+  }
+
   after(delayMs, callback) {
     const timer = { at: this.#now + delayMs, callback }
     this.#timers.add(timer)

@@ -11,6 +11,7 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   DEADLINE_EXCEEDED: [504, 'GatewayTimeoutException'],
   DEFAULT_VERSION_IN_USE: [403, 'InvalidModelVersionException'],
   DOWNLOAD_FAILED: [400, 'DownloadArchiveException'],
+  FILE_EXISTS: [500, 'FileAlreadyExistsException'],
   HANDLER_FAILED: [503, internal],
   INTERNAL: [500, internal],
   INVALID_CONFIG: [400, 'InvalidModelException'],

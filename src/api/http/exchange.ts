@@ -3,6 +3,7 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import { type Failure, messageOf, ServeError } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
+import { watchDelivery } from './delivery.js'
 import { toErrorBody } from './error-body.js'
 
 export interface ExchangeOptions {
@@ -14,6 +15,7 @@ export interface ExchangeOptions {
 }
 
 const noBody = Buffer.alloc(0)
+const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 
 /**
  * One request and its response. Every answer leaves through here, so each gets its request id, its
@@ -26,7 +28,10 @@ export class Exchange {
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
   readonly #startedAt = performance.now()
+  readonly #headers: string[]
+  #logFields: object | undefined
   #isOver = false
+  #wasBrokenOff = false
 
   constructor(request: FastifyRequest, reply: FastifyReply, options: ExchangeOptions) {
     reply.hijack()
@@ -35,6 +40,7 @@ export class Exchange {
     this.#request = request
     this.#response = reply.raw
     this.#options = options
+    this.#headers = ['x-request-id', this.id]
   }
 
   /** A part of the path that the route names. */
@@ -97,46 +103,63 @@ export class Exchange {
     else this.#response.on('close', listener)
   }
 
-  sendJson(status: number, value: unknown, serverTiming?: string): void {
+  /** Calls back, with the cause, if the caller cannot have got the whole answer. */
+  watchDelivery(onLoss: (cause: string) => void): void {
+    watchDelivery(this.#response, this.#startedAt, (cause) => {
+      if (!this.#wasBrokenOff) onLoss(cause)
+    })
+  }
+
+  addHeader(name: string, value: string): void {
+    if (!this.#response.headersSent) this.#headers.push(name, value)
+  }
+
+  /** Adds fields to the request's log record. */
+  logAlso(fields: object): void {
+    this.#logFields = { ...this.#logFields, ...fields }
+  }
+
+  warn(message: string): void {
+    this.#options.logger.warn({ requestId: this.id }, message)
+  }
+
+  sendJson(status: number, value: unknown, error?: string): void {
     const data = `${JSON.stringify(value, null, 2)}\n`
-    this.send(status, { contentType: 'application/json', data }, serverTiming)
+    this.send(status, { contentType: 'application/json', data }, error)
   }
 
   /** The whole answer, or the last chunk of a stream. */
-  send(
-    status: number,
-    { contentType, data }: Payload,
-    serverTiming?: string,
-    error?: string,
-  ): void {
+  send(status: number, { contentType, data }: Payload, error?: string): void {
     if (this.#isOver) return
+    if (this.#response.destroyed) {
+      this.#record(toErrorBody(callerLeft).code, callerLeft.message)
+      return
+    }
     if (!this.#response.headersSent) {
-      const headers = this.#headers(contentType, serverTiming)
-      headers.push('content-length', String(Buffer.byteLength(data)))
-      this.#response.writeHead(status, headers)
+      this.#headers.push('content-length', String(Buffer.byteLength(data)))
+      this.#writeHead(status, contentType)
     }
     this.#response.end(data)
     this.#record(status, error)
   }
 
-  sendChunk({ contentType, data }: Payload, serverTiming?: string): void {
-    if (!this.#response.headersSent)
-      this.#response.writeHead(200, this.#headers(contentType, serverTiming))
+  sendChunk({ contentType, data }: Payload): void {
+    if (!this.#response.headersSent) this.#writeHead(200, contentType)
     this.#response.write(data)
   }
 
-  fail(failure: Failure, serverTiming?: string): void {
+  fail(failure: Failure): void {
     if (this.#isOver) return
     const body = toErrorBody(failure)
-    const error = body.detail ?? body.message
+    const error = body.detail === undefined ? body.message : `${body.message} (${body.detail})`
     if (this.#response.headersSent || failure.code === 'CANCELLED') {
       // A stream's status has gone out, so only a broken connection can tell the caller.
+      this.#wasBrokenOff = true
       this.#response.socket?.destroySoon()
       this.#record(body.code, error)
-      return
+    } else {
+      this.sendJson(body.code, body, error)
     }
-    const data = `${JSON.stringify(body, null, 2)}\n`
-    this.send(body.code, { contentType: 'application/json', data }, serverTiming, error)
   }
 
   #failWith(error: unknown): void {
@@ -149,11 +172,10 @@ export class Exchange {
     this.fail({ code: 'INTERNAL', message: 'Internal server error', detail: messageOf(error) })
   }
 
-  #headers(contentType: string, serverTiming: string | undefined): string[] {
-    const headers = ['x-request-id', this.id, 'content-type', contentType]
-    if (serverTiming !== undefined) headers.push('server-timing', serverTiming)
-    if (this.#options.isClosing()) headers.push('connection', 'close')
-    return headers
+  #writeHead(status: number, contentType: string): void {
+    this.#headers.push('content-type', contentType)
+    if (this.#options.isClosing()) this.#headers.push('connection', 'close')
+    this.#response.writeHead(status, this.#headers)
   }
 
   #record(status: number, error: string | undefined): void {
@@ -165,6 +187,7 @@ export class Exchange {
     const ms = Math.round((performance.now() - this.#startedAt) * 100) / 100
     // A query can hold a signed URL.
     const path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
-    logger.info({ requestId: this.id, method, url: path, status, ms, error })
+    const record = { requestId: this.id, method, url: path, status, ms, error }
+    logger.info(this.#logFields === undefined ? record : Object.assign(record, this.#logFields))
   }
 }

@@ -31,6 +31,8 @@ export interface ListenerOptions extends Omit<ExchangeOptions, 'isClosing'> {
 
 /** For a caller to send its request. The wait for the answer has no limit here. */
 const uploadLimitMs = 300_000
+/** TCP probes keep a balancer from forgetting a connection that is waiting for a long answer. */
+const probeAfterMs = 30_000
 const idleSweepMs = 50
 
 const wrongMethod: Failure = {
@@ -55,6 +57,7 @@ export class Listener {
     this.#fastify = Fastify({
       genReqId: requestIdOf,
       requestTimeout: uploadLimitMs,
+      http: { keepAlive: true, keepAliveInitialDelay: probeAfterMs },
       return503OnClosing: false,
       exposeHeadRoutes: false,
       routerOptions: { ignoreTrailingSlash: true, maxParamLength: 2048 },

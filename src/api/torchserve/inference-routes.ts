@@ -1,5 +1,5 @@
 import { ServeError } from '../../core/errors.js'
-import type { InferenceRequest, Timing } from '../../core/inference.js'
+import type { Target } from '../../core/inference.js'
 import {
   mediaTypeOf,
   multipartType,
@@ -8,26 +8,11 @@ import {
   urlEncodedType,
 } from '../../formats/forms.js'
 import type { InferenceService } from '../../service/inference-service.js'
+import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/listener.js'
 
-export function inferenceRoutes(service: InferenceService): Route[] {
-  function predict(
-    exchange: Exchange,
-    model: string,
-    body: Buffer,
-    fields?: InferenceRequest['fields'],
-  ): void {
-    const { id, raw } = exchange
-    const request = { id, headers: raw.headers, body, fields, version: exchange.param('version') }
-    const cancel = service.infer(model, request, (outcome, timing) => {
-      if (outcome.kind === 'done') exchange.send(200, outcome.payload, serverTiming(timing))
-      else if (outcome.kind === 'chunk') exchange.sendChunk(outcome.payload, serverTiming(timing))
-      else exchange.fail(outcome.failure, serverTiming(timing))
-    })
-    exchange.onClose(cancel)
-  }
-
+export function inferenceRoutes(service: InferenceService, predict: Predictor): Route[] {
   return [
     {
       methods,
@@ -47,16 +32,26 @@ export function inferenceRoutes(service: InferenceService): Route[] {
         '/predictions/:model/:version/*',
       ],
       key: 'inference',
-      handle: (exchange) =>
-        exchange.withBody((body) => predict(exchange, exchange.param('model') ?? '', body)),
+      handle: (exchange) => exchange.withBody((body) => predict(exchange, modelOf(exchange), body)),
     },
     {
       methods,
       paths: ['/models/:model/invoke', '/:model/predict', '/:model/:version/predict'],
       key: 'inference',
       handle: (exchange) =>
+        exchange.withBody((body) => predict(exchange, modelOf(exchange), body, exchange.query)),
+    },
+    {
+      methods,
+      paths: ['/wfpredict/:name'],
+      key: 'inference',
+      handle: (exchange) =>
         exchange.withBody((body) =>
-          predict(exchange, exchange.param('model') ?? '', body, exchange.query),
+          predict(
+            exchange,
+            { kind: 'workflow', name: exchange.param('name') ?? '', version: undefined },
+            body,
+          ),
         ),
     },
     {
@@ -69,19 +64,14 @@ export function inferenceRoutes(service: InferenceService): Route[] {
           const model =
             query.model_name || service.onlyStartupModel() || (await modelNameField(exchange, body))
           if (!model) throw new ServeError('BAD_REQUEST', 'Parameter model_name is required.')
-          predict(exchange, model, body, query)
+          predict(exchange, { kind: 'model', name: model, version: undefined }, body, query)
         }),
     },
   ]
 }
 
-function serverTiming({ queueMs, runMs, batchSize }: Timing): string | undefined {
-  if (batchSize === 0) return undefined
-  return `queue;dur=${toHundredths(queueMs)}, run;dur=${toHundredths(runMs)}, batch;desc="${batchSize}"`
-}
-
-function toHundredths(ms: number): number {
-  return Math.round(ms * 100) / 100
+function modelOf(exchange: Exchange): Target {
+  return { kind: 'model', name: exchange.param('model') ?? '', version: exchange.param('version') }
 }
 
 async function modelNameField({ raw }: Exchange, body: Buffer): Promise<string | undefined> {

@@ -1,14 +1,21 @@
 import { modelKeys } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
 import { ServeError } from '../../core/errors.js'
-import type { Logger } from '../../core/logger.js'
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/listener.js'
 import { describeModel } from './describe.js'
-import { Parameters } from './parameters.js'
+import { pageOf } from './paging.js'
+import { type Parameters, withParameters } from './parameters.js'
+import {
+  liveSettings,
+  processing,
+  readTimeouts,
+  readUrl,
+  scale,
+  scaleNames,
+} from './shared-calls.js'
 
-const liveSettings = ['batch_size', 'max_batch_delay', 'response_timeout']
 const fixedSettings = [
   'url',
   'model_name',
@@ -19,38 +26,15 @@ const fixedSettings = [
 ]
 const registerNames = [...fixedSettings, ...liveSettings, 'synchronous', 's3_sse_kms']
 /** TorchServe takes `timeout` and `number_gpu`, and ignores them too. */
-const scaleNames = [
-  ...liveSettings,
-  'min_worker',
-  'max_worker',
-  'synchronous',
-  'model_version',
-  'timeout',
-  'number_gpu',
-]
+const modelScaleNames = [...scaleNames, 'model_version', 'timeout', 'number_gpu']
 const runtimes = ['python', 'python3', 'lsp']
-const pageLimit = 100
-const processing = { status: 'Processing worker updates...' }
 
-export function managementRoutes(service: ManagementService, logger: Logger): Route[] {
-  function warnOfUnknown({ id }: Exchange, names: readonly string[]): void {
-    if (names.length > 0)
-      logger.warn({ requestId: id }, `Ignored the unknown parameters ${names.join(', ')}.`)
-  }
-
+export function managementRoutes(service: ManagementService): Route[] {
   async function register(exchange: Exchange, parameters: Parameters): Promise<void> {
-    const url = parameters.text('url')
-    if (url === undefined) throw new ServeError('BAD_REQUEST', 'Parameter url is required.')
-    warnOfUnknown(exchange, parameters.checkNames(registerNames))
+    const url = readUrl(parameters)
     const runtime = parameters.text('runtime')
     if (runtime && !runtimes.includes(runtime.toLowerCase())) {
       throw new ServeError('BAD_REQUEST', `Invalid RuntimeType value: ${runtime}`)
-    }
-    if (parameters.flag('s3_sse_kms', false)) {
-      throw new ServeError(
-        'BAD_REQUEST',
-        'This version cannot sign downloads (s3_sse_kms). Use a presigned URL.',
-      )
     }
     const workers = parameters.read('initial_workers', wholeNumber(Number.NEGATIVE_INFINITY))
     const { status, ready } = await service.register({
@@ -61,8 +45,7 @@ export function managementRoutes(service: ManagementService, logger: Logger): Ro
         minWorkers: workers === undefined ? undefined : Math.max(0, workers),
         batchSize: parameters.read('batch_size', modelKeys.batchSize),
         maxBatchDelay: parameters.read('max_batch_delay', modelKeys.maxBatchDelay),
-        responseTimeout: parameters.read('response_timeout', modelKeys.responseTimeout),
-        startupTimeout: parameters.read('startup_timeout', modelKeys.startupTimeout),
+        ...readTimeouts(parameters),
       },
     })
     const { name, version, minWorkers } = status()
@@ -75,47 +58,17 @@ export function managementRoutes(service: ManagementService, logger: Logger): Ro
     })
   }
 
-  async function scale(exchange: Exchange, parameters: Parameters): Promise<void> {
-    warnOfUnknown(exchange, parameters.checkNames(scaleNames, fixedSettings))
-    const min = parameters.read('min_worker', modelKeys.minWorkers)
-    const max = parameters.read('max_worker', wholeNumber(Number.NEGATIVE_INFINITY))
-    const workers = { minWorkers: min ?? 1, maxWorkers: max ?? min ?? 1 }
-    if (workers.maxWorkers < workers.minWorkers) {
-      throw new ServeError('BAD_REQUEST', 'max_worker cannot be less than min_worker.')
-    }
-    const settings = {
-      batchSize: parameters.read('batch_size', modelKeys.batchSize),
-      maxBatchDelayMs: parameters.read('max_batch_delay', modelKeys.maxBatchDelay),
-      responseTimeoutSec: parameters.read('response_timeout', modelKeys.responseTimeout),
-    }
-    // A call that only changes settings must not scale to TorchServe's default of one worker.
-    const keepsWorkers =
-      (min ?? max) === undefined && Object.values(settings).some((it) => it !== undefined)
+  function scaleModel(exchange: Exchange, parameters: Parameters): Promise<void> {
     const name = modelOf(exchange)
     const version = exchange.param('version') ?? (parameters.text('model_version') || undefined)
-    const updated = service.update(
-      name,
-      version,
-      keepsWorkers ? settings : { ...settings, workers },
-    )
-    if (!keepsWorkers && !parameters.flag('synchronous', false))
-      return exchange.sendJson(202, processing)
-    await updated
-    const done = keepsWorkers ? 'Settings updated' : `Workers scaled to ${workers.minWorkers}`
-    const versionNote = version === undefined ? '' : `, version: ${version}`
-    exchange.sendJson(200, { status: `${done} for model: ${name}${versionNote}` })
+    const subject = `model: ${name}${version === undefined ? '' : `, version: ${version}`}`
+    return scale(exchange, parameters, subject, (change) => service.update(name, version, change))
   }
 
   function list(exchange: Exchange): void {
-    const { query } = exchange
-    const asked = wholeNumber(0).parse(query.limit) ?? pageLimit
-    const offset = wholeNumber(0).parse(query.next_page_token) ?? 0
-    const end = offset + Math.min(asked, pageLimit)
-    const all = service.list()
-    exchange.sendJson(200, {
-      nextPageToken: end <= all.length ? String(end) : undefined,
-      models: all.slice(offset, end).map(({ name, url }) => ({ modelName: name, modelUrl: url })),
-    })
+    const { nextPageToken, items } = pageOf(exchange, service.list())
+    const models = items.map(({ name, url }) => ({ modelName: name, modelUrl: url }))
+    exchange.sendJson(200, { nextPageToken, models })
   }
 
   function describe(exchange: Exchange): void {
@@ -149,7 +102,7 @@ export function managementRoutes(service: ManagementService, logger: Logger): Ro
       paths: ['/models'],
       handle(exchange) {
         service.requireModelApi()
-        exchange.withBody((body) => register(exchange, new Parameters(exchange, body)))
+        withParameters(exchange, { known: registerNames }, (it) => register(exchange, it))
       },
     },
     { methods: ['GET'], paths: oneModel, handle: describe },
@@ -157,7 +110,9 @@ export function managementRoutes(service: ManagementService, logger: Logger): Ro
       methods: ['PUT'],
       paths: oneModel,
       handle: (exchange) =>
-        exchange.withBody((body) => scale(exchange, new Parameters(exchange, body))),
+        withParameters(exchange, { known: modelScaleNames, fixed: fixedSettings }, (it) =>
+          scaleModel(exchange, it),
+        ),
     },
     { methods: ['DELETE'], paths: oneModel, handle: unregister },
     { methods: ['PUT'], paths: ['/models/:model/:version/set-default'], handle: setDefault },

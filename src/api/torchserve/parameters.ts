@@ -6,6 +6,20 @@ import { suggest } from '../../formats/suggest.js'
 import { decodeText } from '../../formats/text.js'
 import type { Exchange } from '../http/exchange.js'
 
+/** Reads a management call's parameters, checks their names, and goes on under the exchange's guard. */
+export function withParameters(
+  exchange: Exchange,
+  names: { readonly known: readonly string[]; readonly fixed?: readonly string[] },
+  next: (parameters: Parameters) => unknown,
+): void {
+  exchange.withBody((body) => {
+    const parameters = new Parameters(exchange, body)
+    const unknown = parameters.checkNames(names.known, names.fixed)
+    if (unknown.length > 0) exchange.warn(`Ignored the unknown parameters ${unknown.join(', ')}.`)
+    return next(parameters)
+  })
+}
+
 /** The parameters of a management call. A setting is applied or refused, never dropped. */
 export class Parameters {
   readonly #given: Readonly<Record<string, unknown>>

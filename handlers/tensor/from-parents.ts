@@ -1,0 +1,95 @@
+import type { HandlerRequest } from '../../src/core/handler.js'
+import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import { isRecord } from '../shared/fields.js'
+import { describeTensor } from '../shared/session.js'
+import { fromNestedLists } from './nested-lists.js'
+import { isUnparsed, parseJson } from './read-json.js'
+
+/** A tensor or nested lists that a parent gave. */
+interface Offer {
+  readonly parent: string
+  readonly name: string
+  readonly value: unknown
+  /** It is all that its parent gave, so the parent's name may stand for it. */
+  readonly isOnly: boolean
+}
+
+/**
+ * In a workflow, a model takes its parents' outputs by name, or, where there is one output and one
+ * input, whatever their names. A misfit is the workflow's fault and not the caller's, so no 400.
+ */
+export function inputsFromParents(
+  { parents, body, fields }: HandlerRequest,
+  signature: readonly TensorMetadata[],
+): Record<string, TensorInput> {
+  const results = Object.entries(fields)
+  if (body !== fields)
+    results.push([parents.find((name) => !Object.hasOwn(fields, name)) ?? '', body])
+  const offers = results.flatMap(([parent, result]) => offersOf(parent, result))
+  const inputs: Record<string, TensorInput> = {}
+  for (const input of signature) {
+    let matches = offers.filter(({ parent, isOnly }) => isOnly && parent === input.name)
+    if (matches.length === 0) matches = offers.filter(({ name }) => name === input.name)
+    if (signature.length === 1 && offers.length === 1) matches = offers
+    const [match] = matches
+    if (match === undefined || matches.length > 1) {
+      const given = offers.map(({ parent, name }) => (name === '' ? parent : `${parent}.${name}`))
+      throw new Error(
+        `The model needs exactly one value for ${describeTensor(input)}, but its parents gave ${given.join(', ') || 'none'}. Put a function node between them that returns the inputs by name.`,
+      )
+    }
+    inputs[input.name] = toInput(match, input)
+  }
+  return inputs
+}
+
+function offersOf(parent: string, result: unknown): Offer[] {
+  const named = Object.entries(namedValues(isUnparsed(result) ? parseJson(result) : result))
+  return named.map(([name, value]) => ({ parent, name, value, isOnly: named.length === 1 }))
+}
+
+function namedValues(result: unknown): Record<string, unknown> {
+  if (!isRecord(result) || isTensor(result) || ArrayBuffer.isView(result)) return { '': result }
+  // Reading `outputs` of a model's result would turn its tensors into lists.
+  if (result.isUntouched === true && isRecord(result.tensors)) return result.tensors
+  const rows = result.instances ?? result.predictions
+  if (Array.isArray(rows)) return columnsOf(rows)
+  const wrapped = result.inputs ?? result.outputs
+  return wrapped === undefined || isTensor(wrapped) ? result : namedValues(wrapped)
+}
+
+function columnsOf(rows: readonly unknown[]): Record<string, unknown> {
+  const [first] = rows
+  if (!isRecord(first) || ArrayBuffer.isView(first)) return { '': rows }
+  const column = (name: string): unknown[] =>
+    rows.map((row) => (isRecord(row) ? row[name] : undefined))
+  return Object.fromEntries(Object.keys(first).map((name) => [name, column(name)]))
+}
+
+function isTensor(value: unknown): value is TensorInput {
+  return (
+    isRecord(value) &&
+    typeof value.type === 'string' &&
+    Array.isArray(value.dims) &&
+    'data' in value
+  )
+}
+
+function toInput({ parent, value }: Offer, input: TensorMetadata): TensorInput {
+  if (isTensor(value)) {
+    if (value.type === input.type) return value
+    throw new Error(
+      `${parent} gave a ${value.type} tensor, but the model expects ${describeTensor(input)}.`,
+    )
+  }
+  // A lone vector, such as an embedding, is one row.
+  const lists = toLists(value)
+  const isOneRow =
+    input.shape.length === 2 && Array.isArray(lists) && lists.length > 0 && !Array.isArray(lists[0])
+  return fromNestedLists(isOneRow ? [lists] : lists, input)
+}
+
+function toLists(value: unknown): unknown {
+  if (ArrayBuffer.isView(value)) return Array.from(value as Float32Array)
+  return Array.isArray(value) && ArrayBuffer.isView(value[0]) ? value.map(toLists) : value
+}

@@ -1,0 +1,72 @@
+import type { Job } from '../../jobs/job-store.js'
+import type { Jobs } from '../../jobs/jobs.js'
+import type { Exchange } from '../http/exchange.js'
+import type { Route } from '../http/listener.js'
+import { sendOutcome, toHundredths } from './answer.js'
+import { readPreferences } from './prefer.js'
+
+export function jobRoutes(jobs: Jobs): Route[] {
+  const idOf = (exchange: Exchange): string => exchange.param('id') ?? ''
+  const routes: Omit<Route, 'key'>[] = [
+    {
+      methods: ['GET'],
+      paths: ['/jobs/:id'],
+      handle: async (exchange) =>
+        exchange.sendJson(200, describeJob(await jobs.get(idOf(exchange)))),
+    },
+    {
+      methods: ['DELETE'],
+      paths: ['/jobs/:id'],
+      handle: async (exchange) =>
+        exchange.sendJson(200, describeJob(await jobs.cancel(idOf(exchange)))),
+    },
+    {
+      methods: ['GET'],
+      paths: ['/jobs/:id/result'],
+      async handle(exchange) {
+        const { waitMs } = readPreferences(exchange.raw.headers.prefer)
+        const unfinished = await sendResult(exchange, jobs, idOf(exchange), waitMs)
+        if (unfinished !== undefined) sendAccepted(exchange, unfinished)
+      },
+    },
+  ]
+  return routes.map((route) => ({ ...route, key: 'inference' }))
+}
+
+/** Sends the job's answer if it has one within `waitMs`. Otherwise it gives the job back. */
+export async function sendResult(
+  exchange: Exchange,
+  jobs: Jobs,
+  id: string,
+  waitMs: number,
+): Promise<Job | undefined> {
+  const { job, answer } = await jobs.result(id, waitMs, (giveUp) => exchange.onClose(giveUp))
+  exchange.addHeader('x-job-id', id)
+  exchange.logAlso({ jobId: id })
+  if (answer === undefined) return job
+  sendOutcome(exchange, answer.outcome, answer.timing)
+  return undefined
+}
+
+export function sendAccepted(exchange: Exchange, { id, status }: Job): void {
+  exchange.addHeader('location', `/jobs/${id}`)
+  exchange.logAlso({ jobId: id })
+  exchange.sendJson(202, { id, status })
+}
+
+function describeJob({ id, status, target, nodes, createdAt, finishedAt }: Job): object {
+  return {
+    id,
+    status,
+    [target.kind]: target.name,
+    version: target.version,
+    createdAt: new Date(createdAt),
+    finishedAt: finishedAt === undefined ? undefined : new Date(finishedAt),
+    nodes: nodes.map(({ name, state, attempts, ms }) => ({
+      name,
+      state,
+      attempts,
+      durationMs: toHundredths(ms),
+    })),
+  }
+}

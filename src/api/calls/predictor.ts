@@ -1,0 +1,102 @@
+import { ServeError } from '../../core/errors.js'
+import type { InferenceRequest, Target } from '../../core/inference.js'
+import type { Logger } from '../../core/logger.js'
+import type { Jobs } from '../../jobs/jobs.js'
+import type { InferenceService } from '../../service/inference-service.js'
+import type { Exchange } from '../http/exchange.js'
+import { sendOutcome } from './answer.js'
+import { sendAccepted, sendResult } from './job-routes.js'
+import { type Preferences, readPreferences } from './prefer.js'
+
+export interface PredictorOptions {
+  readonly inference: InferenceService
+  readonly jobs: Jobs
+  readonly logger: Logger
+  countUndelivered(target: Target): void
+}
+
+/** Calls a model or a workflow for one request: as a job if its headers ask for one. */
+export type Predictor = (
+  exchange: Exchange,
+  target: Target,
+  body: Buffer,
+  fields?: InferenceRequest['fields'],
+) => void
+
+export function createPredictor({
+  inference,
+  jobs,
+  logger,
+  countUndelivered,
+}: PredictorOptions): Predictor {
+  function reportUndelivered(
+    { id }: Exchange,
+    target: Target,
+    cause: string,
+    jobId?: string,
+  ): void {
+    countUndelivered(target)
+    const advice =
+      jobId === undefined
+        ? 'With an Idempotency-Key or "Prefer: respond-async", the answer would have been kept.'
+        : 'The job keeps it.'
+    logger.warn(
+      { requestId: id, jobId },
+      `The answer of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
+    )
+  }
+
+  async function predictAsJob(
+    exchange: Exchange,
+    target: Target,
+    request: InferenceRequest,
+    key: string | undefined,
+    { respondAsync, waitMs }: Preferences,
+  ): Promise<void> {
+    const job = await jobs.submit(target, request, key)
+    if (respondAsync && waitMs === 0) {
+      exchange.addHeader('preference-applied', 'respond-async')
+      sendAccepted(exchange, job)
+      return
+    }
+    exchange.watchDelivery((cause) => reportUndelivered(exchange, target, cause, job.id))
+    const unfinished = await sendResult(
+      exchange,
+      jobs,
+      job.id,
+      respondAsync ? waitMs : Number.POSITIVE_INFINITY,
+    )
+    if (unfinished === undefined) return
+    if (respondAsync) sendAccepted(exchange, unfinished)
+    else
+      throw new ServeError(
+        'UNAVAILABLE',
+        'The server is stopping.',
+        'The job is kept. Send the same request again.',
+      )
+  }
+
+  return (exchange, target, body, fields) => {
+    const {
+      id,
+      raw: { headers },
+    } = exchange
+    const request = { id, headers, body, fields, version: target.version }
+    if (headers.prefer !== undefined || headers['idempotency-key'] !== undefined) {
+      const preferences = readPreferences(headers.prefer)
+      // The key's standard puts it in quotes, and most clients do not.
+      const key = String(headers['idempotency-key'] ?? '').replace(/^"(.*)"$/, '$1') || undefined
+      if (preferences.respondAsync || key !== undefined) {
+        exchange.guard(() => predictAsJob(exchange, target, request, key, preferences))
+        return
+      }
+    }
+    const cancel = inference.infer(target, request, (outcome, timing) =>
+      sendOutcome(exchange, outcome, timing),
+    )
+    exchange.watchDelivery((cause) => {
+      cancel()
+      reportUndelivered(exchange, target, cause)
+    })
+  }
+}

@@ -1,0 +1,52 @@
+import type { ServerResponse } from 'node:http'
+import type { Socket } from 'node:net'
+import { systemCodeOf } from '../../core/errors.js'
+
+/** A connection that was silent for less than this has not been forgotten by anything on its way. */
+const forgettableAfterMs = 1000
+const resetWindowMs = 30_000
+
+/** Calls back, with the cause, if the caller cannot have got the whole answer. */
+export function watchDelivery(
+  response: ServerResponse,
+  startedAt: number,
+  onLoss: (cause: string) => void,
+): void {
+  const { socket } = response.req
+  const check = (): void => {
+    const ms = performance.now() - startedAt
+    // A write that fails also counts as finished, but leaves its error on the socket.
+    if (!response.writableFinished || socket.errored)
+      onLoss(`the connection closed after ${toSeconds(ms)} s`)
+    else if (ms > forgettableAfterMs)
+      watchForReset(socket, () =>
+        onLoss(`the connection was reset when it was sent, after ${toSeconds(ms)} s`),
+      )
+  }
+  if (response.closed) check()
+  else response.on('close', check)
+}
+
+/** A balancer that has forgotten a connection lets the write succeed, and resets it afterwards. */
+function watchForReset(socket: Socket, onReset: () => void): void {
+  const { bytesRead } = socket
+  const onError = (error: Error): void => {
+    const hasAskedAgain = socket.bytesRead > bytesRead
+    if (!hasAskedAgain && systemCodeOf(error) === 'ECONNRESET') onReset()
+  }
+  // One watcher at a time, however many slow answers the connection carries.
+  watchers.get(socket)?.()
+  const stop = (): void => {
+    clearTimeout(timer)
+    socket.off('error', onError)
+  }
+  const timer = setTimeout(stop, resetWindowMs).unref()
+  watchers.set(socket, stop)
+  socket.once('error', onError)
+}
+
+const watchers = new WeakMap<Socket, () => void>()
+
+function toSeconds(ms: number): string {
+  return (ms / 1000).toFixed(1)
+}

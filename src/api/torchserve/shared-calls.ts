@@ -1,0 +1,57 @@
+// What the register and scale calls of models and of workflows have in common.
+import { type ModelValues, modelKeys } from '../../config/model-keys.js'
+import { wholeNumber } from '../../config/values.js'
+import { ServeError } from '../../core/errors.js'
+import type { SettingsChange } from '../../core/model-settings.js'
+import type { Exchange } from '../http/exchange.js'
+import type { Parameters } from './parameters.js'
+
+export const liveSettings = ['batch_size', 'max_batch_delay', 'response_timeout']
+export const scaleNames = [...liveSettings, 'min_worker', 'max_worker', 'synchronous']
+export const processing = { status: 'Processing worker updates...' }
+
+export function readUrl(parameters: Parameters): string {
+  const url = parameters.text('url')
+  if (url === undefined) throw new ServeError('BAD_REQUEST', 'Parameter url is required.')
+  if (!parameters.flag('s3_sse_kms', false)) return url
+  throw new ServeError(
+    'BAD_REQUEST',
+    'This version cannot sign downloads (s3_sse_kms). Use a presigned URL.',
+  )
+}
+
+export function readTimeouts(parameters: Parameters): ModelValues {
+  return {
+    responseTimeout: parameters.read('response_timeout', modelKeys.responseTimeout),
+    startupTimeout: parameters.read('startup_timeout', modelKeys.startupTimeout),
+  }
+}
+
+/** `subject` completes "Workers scaled to 2 for ...". */
+export async function scale(
+  exchange: Exchange,
+  parameters: Parameters,
+  subject: string,
+  update: (change: SettingsChange) => Promise<void>,
+): Promise<void> {
+  const min = parameters.read('min_worker', modelKeys.minWorkers)
+  const max = parameters.read('max_worker', wholeNumber(Number.NEGATIVE_INFINITY))
+  const workers = { minWorkers: min ?? 1, maxWorkers: max ?? min ?? 1 }
+  if (workers.maxWorkers < workers.minWorkers) {
+    throw new ServeError('BAD_REQUEST', 'max_worker cannot be less than min_worker.')
+  }
+  const settings = {
+    batchSize: parameters.read('batch_size', modelKeys.batchSize),
+    maxBatchDelayMs: parameters.read('max_batch_delay', modelKeys.maxBatchDelay),
+    responseTimeoutSec: parameters.read('response_timeout', modelKeys.responseTimeout),
+  }
+  // A call that only changes settings must not scale to TorchServe's default of one worker.
+  const keepsWorkers =
+    (min ?? max) === undefined && Object.values(settings).some((it) => it !== undefined)
+  const updated = update(keepsWorkers ? settings : { ...settings, workers })
+  if (!keepsWorkers && !parameters.flag('synchronous', false))
+    return exchange.sendJson(202, processing)
+  await updated
+  const done = keepsWorkers ? 'Settings updated' : `Workers scaled to ${workers.minWorkers}`
+  exchange.sendJson(200, { status: `${done} for ${subject}` })
+}

@@ -1,0 +1,107 @@
+import type { ServedWorkflow } from '../../core/workflow.js'
+import type { NodeSpec } from '../../core/workflow-package.js'
+import { redactUrl } from '../../formats/redact.js'
+import type { WorkflowService } from '../../service/workflow-service.js'
+import type { Exchange } from '../http/exchange.js'
+import type { Route } from '../http/listener.js'
+import { pageOf } from './paging.js'
+import { withParameters } from './parameters.js'
+import { readTimeouts, readUrl, scale, scaleNames } from './shared-calls.js'
+
+const registerNames = [
+  'url',
+  'workflow_name',
+  'response_timeout',
+  'startup_timeout',
+  's3_sse_kms',
+  'replace',
+  'synchronous',
+]
+
+export function workflowRoutes(service: WorkflowService): Route[] {
+  function register(exchange: Exchange): void {
+    service.requireModelApi()
+    withParameters(exchange, { known: registerNames }, async (parameters) => {
+      const name = await service.register({
+        url: readUrl(parameters),
+        name: parameters.text('workflow_name') || undefined,
+        registration: readTimeouts(parameters),
+        mayReplace: parameters.flag('replace', false),
+      })
+      exchange.sendJson(200, {
+        status: `Workflow ${name} has been registered and scaled successfully.`,
+      })
+    })
+  }
+
+  function list(exchange: Exchange): void {
+    const { nextPageToken, items } = pageOf(exchange, service.list())
+    exchange.sendJson(200, { nextPageToken, workflows: items.map(summarise) })
+  }
+
+  function scaleAll(exchange: Exchange): void {
+    const name = nameOf(exchange)
+    withParameters(exchange, { known: scaleNames }, (parameters) =>
+      scale(exchange, parameters, `workflow: ${name}`, (change) => service.update(name, change)),
+    )
+  }
+
+  async function unregister(exchange: Exchange): Promise<void> {
+    await service.unregister(nameOf(exchange))
+    exchange.sendJson(200, { status: `Workflow "${nameOf(exchange)}" unregistered` })
+  }
+
+  const one = ['/workflows/:name']
+  const routes: Omit<Route, 'key'>[] = [
+    { methods: ['GET'], paths: ['/workflows'], handle: list },
+    { methods: ['POST'], paths: ['/workflows'], handle: register },
+    {
+      methods: ['GET'],
+      paths: one,
+      handle: (exchange) => exchange.sendJson(200, [describe(service.get(nameOf(exchange)))]),
+    },
+    { methods: ['PUT'], paths: one, handle: scaleAll },
+    { methods: ['DELETE'], paths: one, handle: unregister },
+  ]
+  return routes.map((route) => ({ ...route, key: 'management' }))
+}
+
+function nameOf(exchange: Exchange): string {
+  return exchange.param('name') ?? ''
+}
+
+function summarise({ name, files }: ServedWorkflow): object {
+  return { workflowName: name, workflowUrl: redactUrl(files.url) }
+}
+
+/** TorchServe's fields, which hold the spec's defaults, and then each node as it is now. */
+function describe(workflow: ServedWorkflow): object {
+  const { defaults, dag, nodes } = workflow.files.spec
+  const minWorkers = defaults.minWorkers ?? 1
+  return {
+    ...summarise(workflow),
+    minWorkers,
+    maxWorkers: defaults.maxWorkers ?? minWorkers,
+    batchSize: defaults.batchSize ?? 1,
+    maxBatchDelay: defaults.maxBatchDelayMs ?? 50,
+    workflowDag: `{${dag.map(([node, children]) => `${node}=[${children.join(', ')}]`).join(', ')}}`,
+    pendingRuns: workflow.pending,
+    nodes: nodes.map((node) => describeNode(node, workflow)),
+  }
+}
+
+function describeNode({ name, source, parents }: NodeSpec, { ownModels }: ServedWorkflow): object {
+  if (source.kind === 'registered')
+    return { name, kind: 'shared', parents, modelName: source.name, modelVersion: source.version }
+  const status = ownModels.get(name)?.status()
+  return {
+    name,
+    kind: source.kind === 'url' ? 'model' : 'function',
+    parents,
+    modelName: status?.name,
+    minWorkers: status?.minWorkers,
+    maxWorkers: status?.maxWorkers,
+    workers: status?.workers.length,
+    queued: status?.queued,
+  }
+}

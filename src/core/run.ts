@@ -1,0 +1,40 @@
+import type { Payload } from './inference.js'
+
+/** What a workflow adds to a request when it calls one of its nodes. */
+export interface NodeCall {
+  /** Empty for the start node. Otherwise the body is a value, or is empty for a join. */
+  readonly parents: readonly string[]
+  /** Further values, by the name of the parent that gave them. */
+  readonly values: readonly (readonly [parent: string, value: Uint8Array])[]
+  /** The result goes on to other nodes, so it is wanted as a value and not as an HTTP body. */
+  readonly wantsValue: boolean
+  /** The worker is not given up any sooner than this. */
+  readonly timeoutMs: number
+  /** Called when the request leaves the queue for a worker. */
+  onStart(): void
+}
+
+export interface NodeReport {
+  readonly name: string
+  readonly state: 'pending' | 'running' | 'succeeded' | 'failed' | 'skipped' | 'cancelled'
+  /** For a node that maps over a list, the most that any item took. */
+  readonly attempts: number
+  /** From the first try's start to the last one's end. */
+  readonly ms: number
+}
+
+export interface Checkpoint {
+  /** Of the workflow that made it. Another one's nodes may mean other things. */
+  readonly revision: string
+  readonly report: NodeReport
+  readonly result: Payload
+}
+
+/** Where the run of a job keeps its progress. Plain requests have none. */
+export interface RunJournal {
+  /** What earlier runs of this job finished. */
+  readonly checkpoints: readonly Checkpoint[]
+  progress(nodes: readonly NodeReport[]): void
+  /** Resolves once it is on disk: with false if the run should start no more nodes. Never rejects. */
+  save(checkpoint: Checkpoint): Promise<boolean>
+}

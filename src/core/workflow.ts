@@ -1,0 +1,46 @@
+import type { Outcome, Timing } from './inference.js'
+import type { NodeReport } from './run.js'
+import type { Callable, Candidate, CloseReason, Servable } from './servable.js'
+import type { WorkflowPackage } from './workflow-package.js'
+
+export interface ServedWorkflow extends Callable {
+  readonly files: WorkflowPackage
+  /** The models that it loaded for itself, by node name. */
+  readonly ownModels: ReadonlyMap<string, Servable>
+  /** Runs that have been accepted and have not ended. */
+  readonly pending: number
+}
+
+/** A workflow's own models, loading or loaded. They have no names until `publish`. */
+export interface ModelGroup {
+  /** In the order of the candidates. */
+  readonly members: readonly { readonly servable: Servable; readonly loaded: Promise<void> }[]
+  /** Takes the names, from the same workflow's earlier group if there is one. */
+  publish(): void
+  /** Frees the names, waits for direct callers, and unloads. */
+  retire(reason: CloseReason): Promise<void>
+}
+
+/** A workflow that has been checked, with all of its models, but holds no name or thread yet. */
+export interface WorkflowCandidate {
+  readonly name: string
+  readonly files: WorkflowPackage
+  readonly models: readonly Candidate[]
+  /** Call either this or `discard`, once. */
+  create(group: ModelGroup): ServedWorkflow
+  discard(reason?: CloseReason): Promise<void>
+}
+
+/** What one workflow reports, from its registration until `close`. */
+export interface WorkflowObserver {
+  runEnded(outcome: Outcome, timing: Timing): void
+  attemptEnded(node: string, hasFailed: boolean): void
+  nodeEnded(report: NodeReport): void
+  close(): void
+}
+
+export type ObserveWorkflow = (
+  name: string,
+  nodes: readonly string[],
+  pending: () => number,
+) => WorkflowObserver

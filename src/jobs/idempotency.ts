@@ -1,0 +1,35 @@
+import { createHash } from 'node:crypto'
+import type { Target } from '../core/inference.js'
+import { mediaTypeOf, multipartType } from '../formats/forms.js'
+import { asBuffer } from '../formats/text.js'
+import type { Job, JobRequest } from './job-store.js'
+
+/** Two requests are the same if they have the same target, fields and body. */
+export function idempotencyOf(
+  key: string,
+  target: Target,
+  request: JobRequest,
+): NonNullable<Job['idempotency']> {
+  const { kind, name, version } = target
+  const hash = createHash('sha256').update(JSON.stringify([kind, name, version, request.fields]))
+  for (const piece of withoutBoundaries(request)) hash.update(`${piece.length}:`).update(piece)
+  return {
+    key: createHash('sha256').update(key).digest('base64url'),
+    request: hash.digest('base64url'),
+  }
+}
+
+/** A client draws a new multipart boundary each time that it sends the same form. */
+function withoutBoundaries({ headers, body }: JobRequest): Uint8Array[] {
+  const contentType = String(headers['content-type'])
+  const boundary = /boundary="?([^";]+)/i.exec(contentType)?.[1]
+  if (boundary === undefined || mediaTypeOf(contentType) !== multipartType) return [body]
+  const [bytes, marker] = [asBuffer(body), `--${boundary}`]
+  const pieces: Uint8Array[] = []
+  let start = 0
+  for (let end = bytes.indexOf(marker); end !== -1; end = bytes.indexOf(marker, start)) {
+    pieces.push(bytes.subarray(start, end))
+    start = end + marker.length
+  }
+  return [...pieces, bytes.subarray(start)]
+}

@@ -1,0 +1,69 @@
+import { joinChunks } from '../core/chunks.js'
+import type { Cancel } from '../core/clock.js'
+import { messageOf } from '../core/errors.js'
+import type { Payload } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { RunJournal } from '../core/run.js'
+import type { Callable } from '../core/servable.js'
+import type { Job, JobAnswer, JobStore } from './job-store.js'
+
+export interface JobRunOptions {
+  readonly store: JobStore
+  readonly logger: Logger
+  isParking(): boolean
+}
+
+/** One try at a job in this process, from its last checkpoints. */
+export class JobRun {
+  /** Undefined if the job had already finished, or was cancelled before it began. */
+  readonly answer: Promise<JobAnswer | undefined>
+  #cancel: Cancel | undefined
+  #isCancelled = false
+
+  constructor(job: Job, target: Callable, options: JobRunOptions) {
+    this.answer = this.#run(job, target, options)
+  }
+
+  cancel(): void {
+    this.#isCancelled = true
+    this.#cancel?.()
+  }
+
+  async #run(
+    job: Job,
+    target: Callable,
+    { store, logger, isParking }: JobRunOptions,
+  ): Promise<JobAnswer | undefined> {
+    const work = await store.work(job.id)
+    if (work === undefined || this.#isCancelled) return undefined
+    // Without its progress on disk, the job still finishes; only a restart would repeat work.
+    const complain = (error: unknown): void =>
+      logger.error({ jobId: job.id }, `Cannot save the job's progress: ${messageOf(error)}`)
+    const journal: RunJournal = {
+      checkpoints: work.checkpoints,
+      progress(reports) {
+        const nodes = reports.map((report) => ({ ...report }))
+        store.update(job.id, { status: 'running', nodes }).catch(complain)
+      },
+      async save(checkpoint) {
+        await store.checkpoint(job.id, checkpoint).catch(complain)
+        return !isParking()
+      },
+    }
+    if (job.target.kind === 'model')
+      journal.progress([{ name: target.name, state: 'running', attempts: 1, ms: 0 }])
+    return new Promise((resolve) => {
+      const chunks: Payload[] = []
+      const request = { ...work.request, version: job.target.version, journal }
+      this.#cancel = target.infer(request, (outcome, timing) => {
+        if (outcome.kind === 'chunk') chunks.push(outcome.payload)
+        else if (outcome.kind === 'failed') resolve({ outcome, timing })
+        else
+          resolve({
+            outcome: { kind: 'done', payload: joinChunks(chunks, outcome.payload) },
+            timing,
+          })
+      })
+    })
+  }
+}

@@ -1,0 +1,154 @@
+import type { Clock } from '../core/clock.js'
+import { type Failure, messageOf } from '../core/errors.js'
+import type { Target } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { NodeReport } from '../core/run.js'
+import type { Lease } from '../core/servable.js'
+import { JobRun } from './job-run.js'
+import type { Job, JobAnswer, JobStatus, JobStore } from './job-store.js'
+import { Lane } from './lane.js'
+
+export interface RunnerOptions {
+  readonly store: JobStore
+  readonly clock: Clock
+  readonly logger: Logger
+  /** How long a job waits for a target that is missing or has no workers. */
+  readonly patienceMs: number
+  /** Throws if there is no such target. */
+  acquire(target: Target): Lease
+  /** The job is over, and its answer is on disk. */
+  onFinished(job: Job, answer: JobAnswer): void
+}
+
+const saveRetryMs = 1000
+
+/** Takes stored jobs to their end. */
+export class JobRunner {
+  readonly #options: RunnerOptions
+  readonly #lanes = new Map<string, Lane>()
+  readonly #runs = new Map<string, JobRun>()
+  readonly #busy = new Set<Promise<unknown>>()
+  #isParking = false
+
+  constructor(options: RunnerOptions) {
+    this.#options = options
+  }
+
+  get waiting(): number {
+    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting, 0)
+  }
+
+  get running(): number {
+    return this.#runs.size
+  }
+
+  add(job: Job): void {
+    if (!this.#isParking) this.#laneOf(job.target).add(job)
+  }
+
+  async cancel(job: Job): Promise<void> {
+    const failure: Failure = { code: 'JOB_CANCELLED', message: `Job ${job.id} was cancelled.` }
+    const nodes = job.nodes.map((node) =>
+      node.state === 'running' ? { ...node, state: 'cancelled' as const } : node,
+    )
+    const saved = this.#save(job, 'cancelled', nodes, unstarted(failure))
+    this.#lanes.get(laneKey(job.target))?.remove(job.id)
+    this.#runs.get(job.id)?.cancel()
+    await saved
+  }
+
+  /** Starts no more jobs or nodes. Resolves once the nodes that were running have been saved. */
+  async park(): Promise<void> {
+    this.#isParking = true
+    for (const lane of this.#lanes.values()) lane.stop()
+    while (this.#busy.size > 0) await Promise.allSettled(this.#busy)
+  }
+
+  #laneOf(target: Target): Lane {
+    const { clock, patienceMs, acquire } = this.#options
+    const key = laneKey(target)
+    const lane: Lane =
+      this.#lanes.get(key) ??
+      new Lane({
+        clock,
+        acquire() {
+          try {
+            return acquire(target)
+          } catch {
+            return undefined
+          }
+        },
+        run: (job, lease) => this.#track(this.#run(job, lease)),
+        abandon: (job, failure) => void this.#track(this.#finish(job, unstarted(failure))),
+        isOverdue: ({ createdAt }) => clock.epoch() - createdAt > patienceMs,
+        onEmpty: () => this.#lanes.delete(key),
+      })
+    this.#lanes.set(key, lane)
+    return lane
+  }
+
+  async #run(job: Job, { servable }: Lease): Promise<'over' | 'again'> {
+    const { store, logger } = this.#options
+    const run = new JobRun(job, servable, { store, logger, isParking: () => this.#isParking })
+    this.#runs.set(job.id, run)
+    const answer = await run.answer.catch((error: unknown) =>
+      unstarted({
+        code: 'INTERNAL',
+        message: 'Cannot read the job from its store',
+        detail: messageOf(error),
+      }),
+    )
+    this.#runs.delete(job.id)
+    const code = answer?.outcome.kind === 'failed' ? answer.outcome.failure.code : undefined
+    if (answer === undefined || code === 'CANCELLED') return 'over'
+    if (code === 'UNAVAILABLE') {
+      await store.update(job.id, { status: 'queued', nodes: [] }).catch(() => {})
+      return 'again'
+    }
+    await this.#finish(job, answer)
+    return 'over'
+  }
+
+  /** An answer is never dropped: while the disk refuses it, it is held and offered again. */
+  async #finish(job: Job, answer: JobAnswer): Promise<void> {
+    const { clock, logger } = this.#options
+    const status = answer.outcome.kind === 'done' ? 'succeeded' : 'failed'
+    const { nodes, runMs, batchSize } = answer.timing
+    const own: NodeReport[] =
+      batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts: 1, ms: runMs }]
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#save(job, status, nodes ?? own, answer)
+      } catch (error) {
+        if (tries === 1)
+          logger.error({ jobId: job.id }, `Cannot save the job's answer: ${messageOf(error)}`)
+        if (this.#isParking) return
+        await new Promise<void>((resolve) => clock.after(saveRetryMs, resolve))
+      }
+    }
+  }
+
+  async #save(
+    job: Job,
+    status: JobStatus,
+    nodes: readonly NodeReport[],
+    answer: JobAnswer,
+  ): Promise<void> {
+    const { store, clock, onFinished } = this.#options
+    const ending = { status, nodes, finishedAt: clock.epoch() }
+    if (await store.finish(job.id, ending, answer)) onFinished({ ...job, ...ending }, answer)
+  }
+
+  #track<Result>(work: Promise<Result>): Promise<Result> {
+    this.#busy.add(work)
+    return work.finally(() => this.#busy.delete(work))
+  }
+}
+
+function laneKey({ kind, name, version }: Target): string {
+  return JSON.stringify([kind, name, version])
+}
+
+function unstarted(failure: Failure): JobAnswer {
+  return { outcome: { kind: 'failed', failure }, timing: { queueMs: 0, runMs: 0, batchSize: 0 } }
+}

@@ -1,0 +1,55 @@
+import type { InferenceRequest, Outcome, Target, Timing } from '../core/inference.js'
+import type { Checkpoint, NodeReport } from '../core/run.js'
+
+export type JobStatus = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'
+
+/** Times are in milliseconds since 1970. */
+export interface Job {
+  readonly id: string
+  readonly target: Target
+  readonly status: JobStatus
+  readonly nodes: readonly NodeReport[]
+  readonly createdAt: number
+  readonly finishedAt: number | undefined
+  /** A digest of the caller's `Idempotency-Key`, and one of the request that it came with. */
+  readonly idempotency: { readonly key: string; readonly request: string } | undefined
+}
+
+export type JobRequest = Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields'>
+
+/** What the waiting caller gets. */
+export interface JobAnswer {
+  readonly outcome: Exclude<Outcome, { kind: 'chunk' }>
+  readonly timing: Timing
+}
+
+export type JobProgress = Pick<Job, 'status' | 'nodes'>
+
+/** Each write is one transaction, and is on disk when it resolves. Writes keep their order. */
+export interface JobStore {
+  /** Gives the job back, or else the earlier one that holds its idempotency key. */
+  create(job: Job, request: JobRequest): Promise<Job>
+  get(id: string): Promise<Job | undefined>
+  findByKey(key: string): Promise<Job | undefined>
+  /** Oldest first. */
+  unfinished(): Promise<Job[]>
+  /** What a run needs. Undefined once the job has finished. */
+  work(id: string): Promise<{ request: JobRequest; checkpoints: Checkpoint[] } | undefined>
+  /** These two do nothing to a job that has finished. */
+  update(id: string, progress: JobProgress): Promise<void>
+  checkpoint(id: string, checkpoint: Checkpoint): Promise<void>
+  /** Drops the request and the checkpoints. Only the first call for a job counts, and gives true. */
+  finish(
+    id: string,
+    ending: JobProgress & { finishedAt: number },
+    answer: JobAnswer,
+  ): Promise<boolean>
+  answer(id: string): Promise<JobAnswer | undefined>
+  /** Removes the jobs that finished before a time, and then the oldest until the rest fit. */
+  expire(finishedBefore: number, maxBytes: number): Promise<void>
+  close(): Promise<void>
+}
+
+export function isFinished({ status }: Pick<Job, 'status'>): boolean {
+  return status !== 'queued' && status !== 'running'
+}

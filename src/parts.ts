@@ -1,0 +1,161 @@
+import { join, resolve } from 'node:path'
+
+import type { ServerConfig } from './config/server-config.js'
+import { systemClock as clock } from './core/clock.js'
+import type { Logger } from './core/logger.js'
+import type { ModelSources } from './core/model-package.js'
+import type { WorkflowSources } from './core/workflow-package.js'
+import { Jobs } from './jobs/jobs.js'
+import { accessEmbeddedStore } from './jobs/store-access.js'
+import type { Budget } from './models/budget.js'
+import { createModelLoader } from './models/model-loader.js'
+import { Registry } from './registry/registry.js'
+import { WorkflowRegistry } from './registry/workflow-registry.js'
+import { InferenceService } from './service/inference-service.js'
+import { ManagementService } from './service/management-service.js'
+import { createModelIntake, type ModelIntake } from './service/model-intake.js'
+import { Registrations } from './service/registrations.js'
+import { createWorkflowIntake } from './service/workflow-intake.js'
+import { WorkflowService } from './service/workflow-service.js'
+import { createModelSources } from './sources/model-sources.js'
+import { createWorkflowSources } from './sources/workflow-sources.js'
+import type { Snapshot } from './state/snapshot.js'
+import type { GpuInventory } from './system/gpus.js'
+import { ScratchSpace } from './system/scratch.js'
+import { Metrics } from './telemetry/metrics.js'
+import { createProgressDisplay } from './telemetry/progress.js'
+
+export interface ParentLogger extends Logger {
+  child(fields: Readonly<Record<string, string>>): Logger
+}
+
+export interface Surroundings {
+  readonly config: ServerConfig
+  readonly logger: ParentLogger
+  readonly budget: Budget
+  readonly gpus: GpuInventory
+  readonly snapshot: Snapshot
+  /** Aborts when the server begins to stop. */
+  readonly signal: AbortSignal
+}
+
+/** All of the server behind its ports. */
+export interface Parts {
+  readonly scratch: ScratchSpace
+  readonly metrics: Metrics
+  readonly modelSources: ModelSources
+  readonly workflowSources: WorkflowSources
+  readonly intake: ModelIntake
+  readonly registry: Registry
+  readonly workflowRegistry: WorkflowRegistry
+  readonly registrations: Registrations
+  readonly inference: InferenceService
+  readonly management: ManagementService
+  readonly workflows: WorkflowService
+  readonly jobs: Jobs
+}
+
+/** Builds the parts and hands each its collaborators. Nothing starts yet. */
+export function buildParts({
+  config,
+  logger,
+  budget,
+  gpus,
+  snapshot,
+  signal,
+}: Surroundings): Parts {
+  const modelLogger = (model: string, version: string): Logger => logger.child({ model, version })
+  const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
+  const scratch = new ScratchSpace(resolve(config.state_dir))
+  const metrics = new Metrics(() => jobs.counts)
+  const registry = new Registry()
+  const workflowRegistry = new WorkflowRegistry(registry)
+  const registrations = new Registrations(snapshot)
+
+  const fetching = {
+    allowedUrls: config.allowed_urls,
+    scratch,
+    logger,
+    env: process.env,
+    onProgress: createProgressDisplay(logger),
+  }
+  const modelSources = createModelSources({ ...fetching, modelStore: config.model_store })
+  const workflowSources = createWorkflowSources({
+    ...fetching,
+    workflowStore: config.workflow_store ?? config.model_store,
+  })
+  const load = createModelLoader({
+    budget,
+    clock,
+    gpus,
+    scratch,
+    loggerFor: modelLogger,
+    numberOfGpu: config.number_of_gpu,
+    firstWorkerId: config.initial_worker_port,
+    decodeBodies: config.decode_input_request,
+    maxResponseBytes: config.max_response_size,
+    observe: (name, version, status) =>
+      metrics.observeModel(name, version, status, modelLogger(name, version)),
+  })
+  const intake = createModelIntake({
+    config,
+    sources: modelSources,
+    load,
+    loggerFor: modelLogger,
+    signal,
+  })
+  const workflowIntake = createWorkflowIntake({
+    sources: workflowSources,
+    intake,
+    signal,
+    clock,
+    shared: registry,
+    queueSize: config.job_queue_size,
+    loggerFor: workflowLogger,
+    observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
+  })
+
+  const managing = {
+    workflows: workflowRegistry,
+    registrations,
+    clock,
+    isModelApiEnabled: config.enable_model_api,
+    unregisterTimeoutMs: config.unregister_model_timeout * 1000,
+  }
+  const management = new ManagementService({
+    ...managing,
+    registry,
+    intake,
+    loggerFor: modelLogger,
+  })
+  const workflows = new WorkflowService({
+    ...managing,
+    intake: workflowIntake,
+    loggerFor: workflowLogger,
+  })
+  const inference = new InferenceService(registry, workflowRegistry)
+  const jobs: Jobs = new Jobs({
+    stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs'))),
+    clock,
+    logger,
+    retentionMs: config.job_retention * 1000,
+    maxResultBytes: config.job_results_size,
+    maxWaiting: config.max_waiting_jobs,
+    acquire: (target) => inference.acquire(target),
+    onFinished: ({ status }) => metrics.countFinishedJob(status),
+  })
+  return {
+    scratch,
+    metrics,
+    modelSources,
+    workflowSources,
+    intake,
+    registry,
+    workflowRegistry,
+    registrations,
+    inference,
+    management,
+    workflows,
+    jobs,
+  }
+}

@@ -1,0 +1,34 @@
+import type { NodeFunction } from '../core/handler.js'
+import { allAttempts, attempt, type BatchDriver, type HandlerScope } from './handler-call.js'
+
+/** For a workflow's function node: one call per request. */
+export function driveFunction(call: NodeFunction, { context, on }: HandlerScope): BatchDriver {
+  return async (callers, answers) => {
+    let unfinished = callers.length
+    let flushDue: NodeJS.Immediate | undefined
+    // Those that finish in one turn leave together, and none waits for a slow neighbour.
+    const finished = (): void => {
+      if (--unfinished === 0) return
+      flushDue ??= setImmediate(() => {
+        flushDue = undefined
+        answers.flush()
+      })
+    }
+    await allAttempts(
+      callers.map(({ index, request }) =>
+        attempt(
+          () => on(request.id, () => call(request, context)),
+          (result) => {
+            answers.give(index, result)
+            finished()
+          },
+          (error) => {
+            answers.fail(index, error)
+            finished()
+          },
+        ),
+      ),
+    )
+    clearImmediate(flushDue)
+  }
+}

@@ -1,0 +1,30 @@
+import type { HandlerRequest } from '../core/handler.js'
+import { toJson } from '../formats/json.js'
+import type { ArrivedRequest } from '../wire/batch.js'
+import { decodeValue } from '../wire/values.js'
+
+/** The request of a workflow's node that has parents: their results, as they gave them. */
+export class NodeRequest implements HandlerRequest {
+  readonly id: string
+  readonly headers: HandlerRequest['headers']
+  readonly parents: readonly string[]
+  readonly body: unknown
+  readonly fields: Record<string, unknown>
+
+  constructor({ id, headers, body }: ArrivedRequest, node: NonNullable<ArrivedRequest['node']>) {
+    this.id = id
+    this.headers = headers
+    this.parents = node.parents
+    this.fields = Object.fromEntries(
+      node.values.map(([parent, value]) => [parent, decodeValue(value)]),
+    )
+    this.body = body.length === 0 ? this.fields : decodeValue(body)
+  }
+
+  /** What the body would be over HTTP. */
+  get bytes(): Buffer {
+    const { body } = this
+    if (Buffer.isBuffer(body)) return body
+    return Buffer.from(typeof body === 'string' || body instanceof Uint8Array ? body : toJson(body))
+  }
+}

@@ -1,0 +1,18 @@
+import { ServeError } from '../core/errors.js'
+
+export function requireModelApi(isEnabled: boolean): void {
+  if (isEnabled) return
+  throw new ServeError(
+    'METHOD_NOT_ALLOWED',
+    'Requested method is not allowed, please refer to API document.',
+    'Registering and unregistering are off. Start the server with --enable-model-api.',
+  )
+}
+
+export function cleanupTimedOut(name: string): ServeError {
+  return new ServeError(
+    'CLEANUP_TIMEOUT',
+    `Timed out while cleaning resources: ${name}`,
+    'It takes no more requests, and will be unloaded once those it accepted are answered.',
+  )
+}

@@ -1,0 +1,142 @@
+import { relative } from 'node:path'
+import type { ModelValues } from '../config/model-keys.js'
+import { explain, messageOf, ServeError } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import type { ModelPackage } from '../core/model-package.js'
+import type { Candidate, CloseReason } from '../core/servable.js'
+import type { WorkflowCandidate } from '../core/workflow.js'
+import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../core/workflow-package.js'
+import { registrationFailed, Workflow, type WorkflowParts } from '../workflows/workflow.js'
+import { checkName, type ModelIntake } from './model-intake.js'
+
+export interface WorkflowOrder {
+  readonly url: string
+  readonly name?: string | undefined
+  /** The timeouts of a management call. Undefined for a workflow that the operator named at start. */
+  readonly registration?: ModelValues | undefined
+  readonly mayReplace?: boolean | undefined
+  /** From a snapshot. */
+  readonly storedAs?: string | undefined
+}
+
+export interface WorkflowIntakeOptions
+  extends Pick<WorkflowParts, 'shared' | 'queueSize' | 'clock' | 'observe'> {
+  readonly sources: WorkflowSources
+  readonly intake: ModelIntake
+  readonly signal: AbortSignal
+  loggerFor(workflow: string): Logger
+}
+
+/**
+ * Fetches and checks a workflow and all of its models, after `checkFree` has passed its name. On
+ * failure, nothing is left.
+ */
+export type WorkflowIntake = (
+  order: WorkflowOrder,
+  checkFree: (name: string) => void,
+) => Promise<WorkflowCandidate>
+
+const torchServeDelayMs = 50
+
+export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
+  const { sources, intake, shared, signal } = options
+
+  async function prepareNode(
+    node: NodeSpec,
+    name: string,
+    files: WorkflowPackage,
+    order: WorkflowOrder,
+  ): Promise<Candidate | undefined> {
+    const { source, settings } = node
+    if (source.kind === 'registered') {
+      shared.get(source.name, source.version)
+      return undefined
+    }
+    const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings
+    const asked = order.registration?.responseTimeout
+    const registration: ModelValues = {
+      minWorkers: minWorkers ?? Math.min(1, maxWorkers ?? 1),
+      maxWorkers,
+      batchSize,
+      maxBatchDelay: maxBatchDelayMs ?? (batchSize === undefined ? undefined : torchServeDelayMs),
+      // A worker that has outlasted every caller's timeout is hung, and retries need another.
+      responseTimeout: asked ?? (timeoutMs === undefined ? undefined : timeoutMs / 1000),
+      startupTimeout: order.registration?.startupTimeout,
+    }
+    const inWorkflow = {
+      folder: files.directory,
+      isNamedAtStart: order.registration === undefined,
+      initialWorkers: maxWorkers,
+    }
+    if (source.kind === 'url')
+      return intake({ url: source.url, handler: source.handler, name, registration, inWorkflow })
+    const functionNode = { name: node.name, files: handlerPackage(files) }
+    return intake({
+      url: files.url,
+      name,
+      registration,
+      inWorkflow: { ...inWorkflow, functionNode },
+    })
+  }
+
+  return async (order, checkFree) => {
+    const namedBy = order.registration === undefined ? 'operator' : 'api'
+    const { storedAs, mayReplace: isReplacement } = order
+    const files = await sources.open(order.url, { namedBy, signal, storedAs, isReplacement })
+    const models: Candidate[] = []
+    const discard = async (reason: CloseReason = 'removed'): Promise<void> => {
+      await Promise.all(models.map((model) => model.discard()))
+      await files.release({ keepDownload: reason !== 'removed' })
+    }
+    try {
+      const name = checkName(order.name ?? files.name, 'workflow')
+      checkFree(name)
+      const logger = options.loggerFor(name)
+      for (const note of files.spec.notes) logger.warn(note)
+      const failures: ServeError[] = []
+      const prepared = await Promise.all(
+        files.spec.nodes.map((node) =>
+          prepareNode(node, `${name}__${node.name}`, files, order).catch((error: unknown) => {
+            const message = `Workflow Node ${name}__${node.name} failed to register. Details: ${messageOf(error)}`
+            const key = { registered: 'model', url: 'url', function: 'function' }[node.source.kind]
+            failures.push(
+              new ServeError(
+                'INVALID_WORKFLOW',
+                message,
+                `${node.origin}: ${key} of ${node.name}: ${explain(error)}`,
+              ),
+            )
+            return undefined
+          }),
+        ),
+      )
+      models.push(...prepared.filter((model) => model !== undefined))
+      if (failures.length > 0) throw registrationFailed(name, failures)
+      return {
+        name,
+        files,
+        models,
+        discard,
+        create: (group) => new Workflow({ ...options, name, files, group, logger }),
+      }
+    } catch (error) {
+      await discard(storedAs === undefined ? 'removed' : 'shutdown')
+      throw error
+    }
+  }
+}
+
+/** A function node is a model with no weights, whose files stay the workflow's. */
+function handlerPackage({ url, name, directory, handlerFile }: WorkflowPackage): ModelPackage {
+  return {
+    url,
+    name,
+    directory,
+    version: '1.0',
+    runtime: 'python',
+    handler: handlerFile && relative(directory, handlerFile),
+    modelFile: undefined,
+    configFile: undefined,
+    release: async () => {},
+  }
+}

@@ -1,0 +1,58 @@
+// How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
+// form, and then V8's structured clone format, which later versions of Node keep reading.
+import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
+import type { Payload } from '../core/inference.js'
+import type { Tensors } from '../core/tensor.js'
+import { LazyTensorResult } from './tensor-result.js'
+
+export const valueType = 'application/x-ortserve-value'
+
+const forms = { cloned: 0, tensors: 1, bytes: 2 } as const
+
+/** Throws for what cannot be cloned, such as a function. */
+export function encodeValue(value: unknown): Uint8Array {
+  if (Buffer.isBuffer(value)) {
+    const encoded = new Uint8Array(1 + value.length)
+    encoded[0] = forms.bytes
+    encoded.set(value, 1)
+    return encoded
+  }
+  const isTensors = value instanceof LazyTensorResult && value.isUntouched
+  const serializer = new DefaultSerializer()
+  serializer.writeUint32(isTensors ? forms.tensors : forms.cloned)
+  serializer.writeHeader()
+  serializer.writeValue(isTensors ? value.tensors : value)
+  return serializer.releaseBuffer()
+}
+
+/** The value shares no memory with `encoded`. */
+export function decodeValue(encoded: Uint8Array): unknown {
+  if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
+  const deserializer = new CopyingDeserializer(encoded.subarray(1))
+  deserializer.readHeader()
+  const value: unknown = deserializer.readValue()
+  return encoded[0] === forms.tensors ? new LazyTensorResult(value as Tensors) : value
+}
+
+/** A node that streamed its result gave it as an HTTP body; its children get the text or bytes. */
+export function asValue({ contentType, data }: Payload): Uint8Array {
+  if (typeof data === 'string') return encodeValue(data)
+  return contentType === valueType ? data : encodeValue(ownCopy(data))
+}
+
+function ownCopy(bytes: Uint8Array): Buffer {
+  return Buffer.from(new Uint8Array(bytes).buffer)
+}
+
+const readView = Reflect.get(DefaultDeserializer.prototype, '_readHostObject') as () => Float32Array
+
+/** Node's own gives views into its input, which other callers' values share. */
+class CopyingDeserializer extends DefaultDeserializer {
+  _readHostObject(): ArrayBufferView {
+    const view: Float32Array | Buffer | DataView = readView.call(this)
+    if (Buffer.isBuffer(view)) return ownCopy(view)
+    if ('slice' in view) return view.slice()
+    const { buffer, byteOffset, byteLength } = view as DataView
+    return new DataView(buffer.slice(byteOffset, byteOffset + byteLength))
+  }
+}

@@ -1,0 +1,146 @@
+import { joinChunks } from '../core/chunks.js'
+import type { Cancel, Clock } from '../core/clock.js'
+import type { Failure } from '../core/errors.js'
+import type { Headers, Outcome, Payload } from '../core/inference.js'
+import type { NodeCall } from '../core/run.js'
+import type { Callable } from '../core/servable.js'
+import type { Node } from './node.js'
+
+export type Ending = Exclude<Outcome, { kind: 'chunk' }>
+
+export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
+  /** Each try adds its number. */
+  readonly id: string
+  readonly headers: Headers
+  readonly body: Uint8Array
+}
+
+export interface CallSite {
+  readonly node: Node
+  readonly target: Pick<Callable, 'infer' | 'capacity'>
+  readonly clock: Clock
+  onAttempt(attempt: number): void
+  onAttemptEnded(attempt: number, failure: Failure | undefined): void
+}
+
+const firstBackOffMs = 50
+const longestBackOffMs = 5000
+
+export function isCallersFault({ status = 500 }: Failure): boolean {
+  return status < 500
+}
+
+/** Calls a node until it answers or is out of tries. After a cancel, `done` is not called. */
+export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending) => void): Cancel {
+  let cancel: Cancel
+  const attempt = (number: number): void => {
+    site.onAttempt(number)
+    cancel = tryOnce(site, input, number, (ending) => {
+      const failure = ending.kind === 'failed' ? ending.failure : undefined
+      site.onAttemptEnded(number, failure)
+      if (failure === undefined || isCallersFault(failure) || number === site.node.tries) {
+        done(ending)
+        return
+      }
+      const backOffMs = Math.min(longestBackOffMs, firstBackOffMs * 2 ** (number - 1))
+      cancel = site.clock.after(backOffMs, () => attempt(number + 1))
+    })
+  }
+  attempt(1)
+  return () => cancel()
+}
+
+/** `done` is never called before this returns, nor after a cancel. */
+function tryOnce(
+  { node, target, clock }: CallSite,
+  { id, headers, body, parents, values }: NodeInput,
+  number: number,
+  done: (ending: Ending) => void,
+): Cancel {
+  const { timeoutMs } = node
+  const arrivedAt = clock.now()
+  const chunks: Payload[] = []
+  let countedFrom: number | undefined
+  let state: 'submitting' | 'waiting' | 'over' = 'submitting'
+
+  // Waiting counts, but not behind runs that the node did answer: the door let this run in, so
+  // the backlog alone must not fail it halfway.
+  const clockStart = (): number =>
+    countedFrom ?? Math.max(arrivedAt, Math.min(node.answeredAt, clock.now()))
+  const onStart = (): void => {
+    countedFrom = clockStart()
+  }
+  const end = (ending: Ending): void => {
+    if (state === 'over') return
+    state = 'over'
+    stopTimer()
+    if (ending.kind === 'done') node.answeredAt = clock.now()
+    done(ending)
+  }
+  const checkTime = (): void => {
+    const remainingMs = clockStart() + timeoutMs - clock.now()
+    if (remainingMs > 0) {
+      stopTimer = clock.after(remainingMs, checkTime)
+      return
+    }
+    const message = `No answer within timeout-ms (${timeoutMs})`
+    const detail = countedFrom === undefined ? 'It was still waiting for a worker.' : undefined
+    state = 'over'
+    withdraw()
+    done({ kind: 'failed', failure: { code: 'DEADLINE_EXCEEDED', message, detail } })
+  }
+
+  let stopTimer = clock.after(timeoutMs, checkTime)
+  const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, onStart }
+  const withdraw = target.infer({ id: `${id}:${number}`, headers, body, node: call }, (outcome) => {
+    if (outcome.kind === 'chunk') chunks.push(outcome.payload)
+    else if (state === 'submitting') clock.soon(() => end(outcome))
+    else if (outcome.kind === 'failed' || chunks.length === 0) end(outcome)
+    else end({ kind: 'done', payload: joinChunks(chunks, outcome.payload) })
+  })
+  state = 'waiting'
+  return () => {
+    state = 'over'
+    stopTimer()
+    withdraw()
+  }
+}
+
+/**
+ * Calls a node for each item, as many at a time as it can work on, and gives the results in order.
+ * The first item that fails ends the rest. There must be at least one item.
+ */
+export function mapNode(
+  site: CallSite,
+  count: number,
+  inputFor: (position: number) => NodeInput,
+  done: (ending: readonly Payload[] | Failure) => void,
+): Cancel {
+  const results = new Array<Payload>(count)
+  const underWay = new Map<number, Cancel>()
+  let next = 0
+  const cancelAll = (): void => {
+    for (const cancel of underWay.values()) cancel()
+    underWay.clear()
+  }
+  const fill = (): void => {
+    // One more than fits keeps the workers fed, and shows a function node that it has a backlog.
+    while (next < count && underWay.size <= site.target.capacity) {
+      const position = next++
+      const onEnd = (ending: Ending): void => {
+        underWay.delete(position)
+        if (ending.kind === 'failed') {
+          cancelAll()
+          done(ending.failure)
+          return
+        }
+        results[position] = ending.payload
+        if (next < count) fill()
+        else if (underWay.size === 0) done(results)
+      }
+      underWay.set(position, callNode(site, inputFor(position), onEnd))
+    }
+  }
+  fill()
+  return cancelAll
+}

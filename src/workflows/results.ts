@@ -1,0 +1,37 @@
+// Builds results out of other results. An end node's are HTTP bodies; any other node's are values.
+import type { Payload } from '../core/inference.js'
+import { toJson } from '../formats/json.js'
+import { asBuffer } from '../formats/text.js'
+import { asValue, decodeValue, encodeValue, valueType } from '../wire/values.js'
+
+const jsonType = 'application/json'
+
+export function constant(value: unknown, isEnd: boolean): Payload {
+  return isEnd
+    ? { contentType: jsonType, data: toJson(value) }
+    : { contentType: valueType, data: encodeValue(value) }
+}
+
+export function listOf(items: readonly Payload[], isEnd: boolean): Payload {
+  if (isEnd) return { contentType: jsonType, data: `[${items.map(toJsonText).join(',')}]` }
+  return constant(
+    items.map((item) => decodeValue(asValue(item))),
+    false,
+  )
+}
+
+/** One end node's result as it is, or an object of several by name, without those that were skipped. */
+export function answerFrom(
+  ends: readonly (readonly [name: string, result: Payload | undefined])[],
+): Payload {
+  if (ends.length === 1) return ends[0]?.[1] ?? constant(null, true)
+  const members = ends.flatMap(([name, result]) =>
+    result ? [`${JSON.stringify(name)}:${toJsonText(result)}`] : [],
+  )
+  return { contentType: jsonType, data: `{${members.join(',')}}` }
+}
+
+function toJsonText({ contentType, data }: Payload): string {
+  if (typeof data !== 'string') return `"${asBuffer(data).toString('base64')}"`
+  return contentType === jsonType ? data : JSON.stringify(data)
+}

@@ -1,0 +1,298 @@
+import type { Cancel, Clock } from '../core/clock.js'
+import { type Failure, messageOf } from '../core/errors.js'
+import type { InferenceRequest, OutcomeListener, Payload } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { Checkpoint, NodeReport } from '../core/run.js'
+import type { WorkflowObserver } from '../core/workflow.js'
+import type { ResultPath } from '../core/workflow-package.js'
+import { asValue, decodeValue, encodeValue } from '../wire/values.js'
+import { follow, holds, itemsOf } from './conditions.js'
+import type { Node } from './node.js'
+import {
+  type CallSite,
+  callNode,
+  type Ending,
+  isCallersFault,
+  mapNode,
+  type NodeInput,
+} from './node-call.js'
+import { answerFrom, constant, listOf } from './results.js'
+
+/** What all runs of one workflow share. */
+export interface RunSetting {
+  /** Parents come before their children. */
+  readonly nodes: readonly Node[]
+  readonly revision: string
+  readonly clock: Clock
+  readonly logger: Logger
+  readonly observer: WorkflowObserver
+}
+
+/** One node within one run. */
+interface Step {
+  readonly node: Node
+  readonly target: CallSite['target']
+  readonly report: { -readonly [Key in keyof NodeReport]: NodeReport[Key] }
+  unfinishedParents: number
+  /** Once none is left, the result is let go: it may be large. */
+  unstartedChildren: number
+  startedAt: number
+  /** Undefined if it was skipped and gives nothing. */
+  result: Payload | undefined
+  cancel: Cancel | undefined
+}
+
+const noBody = new Uint8Array()
+const cancelled: Failure = { code: 'CANCELLED', message: 'The caller left.' }
+const parked: Failure = { code: 'CANCELLED', message: 'The server is stopping.' }
+
+/** One request's way through a workflow. Its listener gets exactly one outcome. */
+export class Run {
+  readonly #setting: RunSetting
+  readonly #request: InferenceRequest
+  readonly #listener: OutcomeListener
+  readonly #steps: Step[]
+  readonly #startedAt: number
+  readonly #checkpoints: ReadonlyMap<string, Checkpoint> | undefined
+  #unfinished: number
+  /** Steps that are calling their node, or saving its result. */
+  #active = 0
+  #isParking = false
+  #isOver = false
+
+  constructor(
+    setting: RunSetting,
+    targetOf: (node: Node) => CallSite['target'],
+    request: InferenceRequest,
+    listener: OutcomeListener,
+  ) {
+    this.#setting = setting
+    this.#request = request
+    this.#listener = listener
+    this.#startedAt = setting.clock.now()
+    this.#unfinished = setting.nodes.length
+    this.#steps = setting.nodes.map((node) => ({
+      node,
+      target: targetOf(node),
+      report: { name: node.name, state: 'pending', attempts: 0, ms: 0 },
+      unfinishedParents: node.parents.length,
+      unstartedChildren: node.children.length,
+      startedAt: 0,
+      result: undefined,
+      cancel: undefined,
+    }))
+    const usable = request.journal?.checkpoints.filter(
+      ({ revision }) => revision === setting.revision,
+    )
+    this.#checkpoints = usable && new Map(usable.map((it) => [it.report.name, it]))
+  }
+
+  start(): void {
+    this.#advance(this.#steps.slice(0, 1))
+  }
+
+  cancel(): void {
+    this.#end({ kind: 'failed', failure: cancelled })
+  }
+
+  /** Starts these steps, and those that become ready because they end without a call. */
+  #advance(ready: Step[]): void {
+    for (const step of ready) {
+      if (this.#isOver || this.#isParking) break
+      try {
+        if (this.#begin(step) === 'ended') ready.push(...this.#release(step))
+      } catch (error) {
+        this.#fail(step, { code: 'INTERNAL', message: messageOf(error) })
+      }
+    }
+    if (this.#isOver) return
+    if (this.#unfinished === 0) {
+      const ends = this.#steps.filter(({ node }) => node.isEnd)
+      this.#end({
+        kind: 'done',
+        payload: answerFrom(ends.map(({ node, result }) => [node.name, result])),
+      })
+    } else if (this.#isParking && this.#active === 0) {
+      this.#end({ kind: 'failed', failure: parked })
+    } else {
+      this.#reportProgress()
+    }
+  }
+
+  #begin(step: Step): 'called' | 'ended' {
+    const { name, isEnd, parents, spec } = step.node
+    const given = this.#takeResults(parents)
+    const checkpoint = this.#checkpoints?.get(name)
+    if (checkpoint !== undefined) {
+      Object.assign(step.report, checkpoint.report)
+      step.result = checkpoint.result
+      return 'ended'
+    }
+    const read = (path: ResultPath): unknown => {
+      const value = given.find(([parent]) => parent === path.parent)?.[1]
+      return value && follow(decodeValue(value), path)
+    }
+    const lacks = (parent: string): boolean => !given.some(([giver]) => giver === parent)
+    const hasNoInput = spec.map ? lacks(spec.map.parent) : parents.length > 0 && given.length === 0
+    if (hasNoInput || (spec.when !== undefined && !holds(spec.when, read(spec.when.path)))) {
+      step.result = spec.otherwise && constant(spec.otherwise.value, isEnd)
+      this.#conclude(step, 'skipped')
+      return 'ended'
+    }
+    const items = spec.map && itemsOf(read(spec.map), spec.map)
+    if (items?.length === 0) {
+      step.result = listOf([], isEnd)
+      this.#conclude(step, 'skipped')
+      return 'ended'
+    }
+    this.#call(step, given, items)
+    return 'called'
+  }
+
+  #takeResults(parents: readonly Node[]): NodeInput['values'] {
+    const given: [string, Uint8Array][] = []
+    for (const { name, index } of parents) {
+      const parent = this.#stepAt(index)
+      if (parent.result !== undefined) given.push([name, asValue(parent.result)])
+      if (--parent.unstartedChildren === 0) parent.result = undefined
+    }
+    return given
+  }
+
+  #call(step: Step, given: NodeInput['values'], items: readonly unknown[] | undefined): void {
+    const { node } = step
+    const { parents, map } = node.spec
+    const { id: runId, headers, body: firstBody } = this.#request
+    const id = `${runId}:${node.name}`
+    const site = this.#siteOf(step)
+    step.startedAt = this.#setting.clock.now()
+    step.report.state = 'running'
+    this.#active += 1
+    if (items === undefined) {
+      const isJoin = parents.length > 1
+      const body = isJoin ? noBody : (given[0]?.[1] ?? firstBody)
+      const input = { id, headers, body, parents, values: isJoin ? given : [] }
+      step.cancel = callNode(site, input, (ending) =>
+        ending.kind === 'done'
+          ? this.#succeed(step, ending.payload)
+          : this.#fail(step, ending.failure),
+      )
+      return
+    }
+    const values = given.filter(([parent]) => parent !== map?.parent)
+    const inputFor = (position: number): NodeInput => {
+      return {
+        id: `${id}[${position}]`,
+        headers,
+        body: encodeValue(items[position]),
+        parents,
+        values,
+      }
+    }
+    step.cancel = mapNode(site, items.length, inputFor, (ending) =>
+      'code' in ending ? this.#fail(step, ending) : this.#succeed(step, listOf(ending, node.isEnd)),
+    )
+  }
+
+  #siteOf({ node, target, report }: Step): CallSite {
+    const { clock, logger, observer } = this.#setting
+    return {
+      node,
+      target,
+      clock,
+      onAttempt: (attempt) => {
+        report.attempts = Math.max(report.attempts, attempt)
+        if (attempt > 1) this.#reportProgress()
+      },
+      onAttemptEnded: (attempt, failure) => {
+        observer.attemptEnded(node.name, failure !== undefined)
+        if (failure === undefined || isCallersFault(failure)) return
+        const fields = { requestId: this.#request.id, node: node.name, attempt }
+        logger.warn(fields, `Try ${attempt} of ${node.tries} failed: ${causeOf(failure)}`)
+      },
+    }
+  }
+
+  #succeed(step: Step, result: Payload): void {
+    step.result = result
+    this.#conclude(step, 'succeeded')
+    const goOn = (): void => {
+      this.#active -= 1
+      this.#advance(this.#release(step))
+    }
+    const { journal } = this.#request
+    if (journal === undefined || this.#unfinished === 1) {
+      goOn()
+      return
+    }
+    // The children wait for the disk, so that a finished node never runs again.
+    void journal
+      .save({ revision: this.#setting.revision, report: step.report, result })
+      .then((mayGoOn) => {
+        if (!mayGoOn) this.#isParking = true
+        goOn()
+      })
+  }
+
+  /** Returns the children that waited for this step alone. */
+  #release({ node }: Step): Step[] {
+    this.#unfinished -= 1
+    const children = node.children.map(({ index }) => this.#stepAt(index))
+    return children.filter((child) => --child.unfinishedParents === 0)
+  }
+
+  #fail(step: Step, cause: Failure): void {
+    this.#conclude(step, 'failed')
+    const { name, attempts } = step.report
+    const where = `In node ${name} of request ${this.#request.id}`
+    const tries = attempts > 1 ? `, after ${attempts} tries` : ''
+    const failure: Failure = isCallersFault(cause)
+      ? { ...cause, detail: `${where}.` }
+      : {
+          code: 'NODE_FAILED',
+          message: `Error executing ${name}`,
+          detail: `${where}${tries}: ${causeOf(cause)}`,
+        }
+    this.#end({ kind: 'failed', failure })
+  }
+
+  #conclude(step: Step, state: NodeReport['state']): void {
+    const { clock, observer } = this.#setting
+    if (step.report.state === 'running') step.report.ms = clock.now() - step.startedAt
+    step.report.state = state
+    step.cancel = undefined
+    observer.nodeEnded(step.report)
+  }
+
+  #end(ending: Ending): void {
+    if (this.#isOver) return
+    this.#isOver = true
+    for (const step of this.#steps) {
+      if (step.report.state !== 'running') continue
+      step.cancel?.()
+      this.#conclude(step, 'cancelled')
+    }
+    const runMs = this.#setting.clock.now() - this.#startedAt
+    this.#listener(ending, { queueMs: 0, runMs, batchSize: 0, nodes: this.#reports() })
+  }
+
+  #reportProgress(): void {
+    this.#request.journal?.progress(this.#reports())
+  }
+
+  #reports(): NodeReport[] {
+    return this.#steps.map(({ report }) => report)
+  }
+
+  #stepAt(index: number): Step {
+    return this.#steps[index] as Step
+  }
+}
+
+function causeOf({ code, message, detail }: Failure): string {
+  if (detail === undefined) return message
+  // TorchServe's text for a refusal is long, and says nothing that the detail does not.
+  return code === 'UNAVAILABLE'
+    ? `The model takes no requests. ${detail}`
+    : `${message.replace(/\.$/, '')}: ${detail}`
+}

@@ -1,0 +1,177 @@
+import type { Cancel, Clock } from '../core/clock.js'
+import { explain, type Failure, messageOf, ServeError } from '../core/errors.js'
+import {
+  type InferenceRequest,
+  isAlreadyAccepted,
+  type OutcomeListener,
+} from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { Callable, CloseReason, Lease, Servable } from '../core/servable.js'
+import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
+import type { WorkflowPackage } from '../core/workflow-package.js'
+import { linkNodes, type Node } from './node.js'
+import { Run, type RunSetting } from './run.js'
+
+/** The registered models, which nodes may share. Both throw if there is no such model. */
+export interface SharedModels {
+  get(name: string, version: string | undefined): Servable
+  acquire(name: string, version: string | undefined): Lease<Servable>
+}
+
+export interface WorkflowParts {
+  readonly name: string
+  readonly files: WorkflowPackage
+  /** One member for each node that does not use a registered model, in the order of the nodes. */
+  readonly group: ModelGroup
+  readonly shared: SharedModels
+  /** For a workflow with no model of its own to take it from. */
+  readonly queueSize: number
+  readonly clock: Clock
+  readonly logger: Logger
+  readonly observe: ObserveWorkflow
+}
+
+/** A DAG of models that answers requests as one model does. It decides at the door who gets in. */
+export class Workflow implements ServedWorkflow {
+  readonly name: string
+  readonly files: WorkflowPackage
+  readonly ownModels: ReadonlyMap<string, Servable>
+  readonly #parts: WorkflowParts
+  readonly #setting: RunSetting
+  readonly #sharing: readonly Node[]
+  readonly #queueSize: number
+  #pending = 0
+  #closed: Promise<void> | undefined
+
+  constructor(parts: WorkflowParts) {
+    const { name, files, group, clock, logger } = parts
+    const nodes = linkNodes(files.spec.nodes)
+    const owning = nodes.filter(({ spec }) => spec.source.kind !== 'registered')
+    const own = group.members.map(({ servable }) => servable)
+    this.#parts = parts
+    this.name = name
+    this.files = files
+    this.ownModels = new Map(
+      own.map((servable, position) => [owning[position]?.name ?? '', servable]),
+    )
+    this.#sharing = nodes.filter((node) => !this.ownModels.has(node.name))
+    const queueSizes = own.map((model) => model.status().settings.jobQueueSize)
+    this.#queueSize = own.length === 0 ? parts.queueSize : Math.min(...queueSizes)
+    const revision = [files.digest, ...own.map(({ version }) => version)].join(' ')
+    const observer = parts.observe(
+      name,
+      nodes.map((node) => node.name),
+      () => this.#pending,
+    )
+    this.#setting = { nodes, revision, clock, logger, observer }
+  }
+
+  get pending(): number {
+    return this.#pending
+  }
+
+  get capacity(): number {
+    return this.#setting.nodes.reduce((sum, node) => sum + this.#modelOf(node).capacity, 0)
+  }
+
+  get outage(): string | undefined {
+    for (const node of this.#setting.nodes) {
+      try {
+        const { outage } = this.#modelOf(node)
+        if (outage !== undefined) return `Node ${node.name} takes no requests. ${outage}`
+      } catch (error) {
+        return `Node ${node.name} has lost its model. ${messageOf(error)}`
+      }
+    }
+    return undefined
+  }
+
+  async start(): Promise<void> {
+    const { members } = this.#parts.group
+    const failures: ServeError[] = []
+    const loads = members.map(({ servable: { name, version }, loaded }) =>
+      loaded.catch((error: unknown) => {
+        const message = `Failed to start workers for model ${name} version: ${version}`
+        failures.push(new ServeError('LOAD_FAILED', message, explain(error)))
+        throw error
+      }),
+    )
+    await Promise.all(loads).catch(() => {
+      throw registrationFailed(this.name, failures)
+    })
+    for (const node of this.#setting.nodes) node.answeredAt = this.#parts.clock.now()
+  }
+
+  infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    const { observer } = this.#setting
+    const cause = this.outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause())
+    if (cause !== undefined) {
+      const failure: Failure = {
+        code: 'UNAVAILABLE',
+        message: `Workflow "${this.name}" cannot take the request.`,
+        detail: cause,
+      }
+      const [outcome, timing] = [
+        { kind: 'failed', failure } as const,
+        { queueMs: 0, runMs: 0, batchSize: 0 },
+      ]
+      observer.runEnded(outcome, timing)
+      listener(outcome, timing)
+      return () => {}
+    }
+    // A run keeps the versions that it began with.
+    const leases =
+      this.#sharing.length === 0
+        ? undefined
+        : new Map(this.#sharing.map((node) => [node, this.#lease(node)]))
+    const targetOf = (node: Node): Callable => leases?.get(node)?.servable ?? this.#modelOf(node)
+    const run = new Run(this.#setting, targetOf, request, (outcome, timing) => {
+      this.#pending -= 1
+      for (const lease of leases?.values() ?? []) lease.release()
+      observer.runEnded(outcome, timing)
+      listener(outcome, timing)
+    })
+    this.#pending += 1
+    run.start()
+    return () => run.cancel()
+  }
+
+  flush(): void {
+    for (const model of this.ownModels.values()) model.flush()
+  }
+
+  close(reason: CloseReason): Promise<void> {
+    this.#closed ??= this.#close(reason)
+    return this.#closed
+  }
+
+  async #close(reason: CloseReason): Promise<void> {
+    await this.#parts.group.retire(reason)
+    this.#setting.observer.close()
+    await this.files.release({ keepDownload: reason !== 'removed' })
+  }
+
+  #overflowCause(): string | undefined {
+    if (this.#pending < this.#queueSize || this.#pending < this.#queueSize + this.capacity)
+      return undefined
+    return `It has ${this.#pending} runs under way. Try again later, send it as a job, add workers, or raise job_queue_size.`
+  }
+
+  #modelOf({ name, spec: { source } }: Node): Servable {
+    if (source.kind === 'registered') return this.#parts.shared.get(source.name, source.version)
+    return this.ownModels.get(name) as Servable
+  }
+
+  #lease(node: Node): Lease<Servable> {
+    const { name, version } = this.#modelOf(node)
+    return this.#parts.shared.acquire(name, version)
+  }
+}
+
+/** TorchServe's message, with the causes that it hides. */
+export function registrationFailed(workflow: string, failures: readonly ServeError[]): ServeError {
+  const list = failures.map(({ message }) => message).join(', ')
+  const detail = failures.flatMap((failure) => failure.detail ?? []).join(' ')
+  const message = `Workflow ${workflow} has failed to register. Failures: [${list}]`
+  return new ServeError('WORKFLOW_LOAD_FAILED', message, detail)
+}
