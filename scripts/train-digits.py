@@ -1,29 +1,33 @@
-"""Trains the digit classifier in model-store/digits and writes its sample image.
+"""Trains the digit classifiers of the shipped model and workflow, and writes their samples.
 
 Needs scikit-learn, onnx and Pillow. The data is scikit-learn's copy of "Optical Recognition of
 Handwritten Digits" (E. Alpaydin and C. Kaynak, 1998, UCI Machine Learning Repository, CC BY 4.0).
 """
 
-# The import sorter would take onnx for the project's own src/onnx.
-# isort: skip_file
 from pathlib import Path
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
-FOLDER = Path(__file__).resolve().parent.parent / "model-store" / "digits"
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+ROOT = Path(__file__).resolve().parent.parent
+MODEL = ROOT / "model-store" / "digits"
+WORKFLOW = ROOT / "workflow-store" / "read_number"
+HIDDEN_LAYERS = {
+    MODEL / "model.onnx": (128,),
+    WORKFLOW / "wide.onnx": (96,),
+    WORKFLOW / "deep.onnx": (64, 48),
+}
 SEED = 0
 SIDE = 8
 FULL_INK = 16
-SAMPLE_DIGIT = 3
-SAMPLE_SIDE = 128
 
 
 def as_pictures(ink: NDArray[np.float64]) -> NDArray[np.uint8]:
@@ -37,19 +41,24 @@ def as_inputs(pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def to_onnx(network: MLPClassifier) -> onnx.ModelProto:
-    names = ["hidden_weights", "output_weights", "hidden_bias", "output_bias"]
-    arrays = [*network.coefs_, *network.intercepts_]
+    nodes = [helper.make_node("Flatten", ["image"], ["layer0"])]
+    constants = []
+    last = len(network.coefs_) - 1
+    for i, (weights, bias) in enumerate(
+        zip(network.coefs_, network.intercepts_, strict=True)
+    ):
+        constants.append(
+            numpy_helper.from_array(weights.astype(np.float32), f"weights{i}")
+        )
+        constants.append(numpy_helper.from_array(bias.astype(np.float32), f"bias{i}"))
+        sums = "logits" if i == last else f"sums{i}"
+        nodes.append(
+            helper.make_node("Gemm", [f"layer{i}", f"weights{i}", f"bias{i}"], [sums])
+        )
+        if i < last:
+            nodes.append(helper.make_node("Relu", [sums], [f"layer{i + 1}"]))
     graph = helper.make_graph(
-        [
-            helper.make_node("Flatten", ["image"], ["pixels"]),
-            helper.make_node(
-                "Gemm", ["pixels", "hidden_weights", "hidden_bias"], ["sums"]
-            ),
-            helper.make_node("Relu", ["sums"], ["hidden"]),
-            helper.make_node(
-                "Gemm", ["hidden", "output_weights", "output_bias"], ["logits"]
-            ),
-        ],
+        nodes,
         "digits",
         [
             helper.make_tensor_value_info(
@@ -57,16 +66,17 @@ def to_onnx(network: MLPClassifier) -> onnx.ModelProto:
             )
         ],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["N", 10])],
-        [
-            numpy_helper.from_array(array.astype(np.float32), name)
-            for name, array in zip(names, arrays, strict=True)
-        ],
+        constants,
     )
     model = helper.make_model(
         graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
     )
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def save_enlarged(picture: NDArray[np.uint8], factor: int, path: Path) -> None:
+    Image.fromarray(picture.repeat(factor, axis=0).repeat(factor, axis=1)).save(path)
 
 
 def main() -> None:
@@ -78,20 +88,22 @@ def main() -> None:
         stratify=digits.target,
         random_state=SEED,
     )
-    network = MLPClassifier((128,), alpha=0.05, max_iter=1000, random_state=SEED)
-    network.fit(as_inputs(train).reshape(len(train), -1), train_labels)
+    print(f"Training on {len(train)} images.")
+    for path, layers in HIDDEN_LAYERS.items():
+        network = MLPClassifier(layers, alpha=0.05, max_iter=1000, random_state=SEED)
+        network.fit(as_inputs(train).reshape(len(train), -1), train_labels)
+        model = to_onnx(network)
+        (logits,) = ReferenceEvaluator(model).run(None, {"image": as_inputs(held_out)})
+        right = int((logits.argmax(axis=1) == held_out_labels).sum())
+        print(
+            f"{path.relative_to(ROOT)}: {right} of {len(held_out)} held out are right."
+        )
+        onnx.save(model, path)
 
-    model = to_onnx(network)
-    (logits,) = ReferenceEvaluator(model).run(None, {"image": as_inputs(held_out)})
-    right = int((logits.argmax(axis=1) == held_out_labels).sum())
-    print(f"Trained on {len(train)} images.")
-    print(f"Held out: {right} of {len(held_out)} right ({right / len(held_out):.1%}).")
-
-    onnx.save(model, FOLDER / "model.onnx")
-    sample = Image.fromarray(held_out[held_out_labels == SAMPLE_DIGIT][0])
-    sample.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST).save(
-        FOLDER / "sample.png"
-    )
+    first_of = [held_out[held_out_labels == digit][0] for digit in range(10)]
+    save_enlarged(first_of[3], 16, MODEL / "sample.png")
+    number = [np.pad(first_of[digit], 1, constant_values=255) for digit in (4, 0, 9, 6)]
+    save_enlarged(np.hstack(number), 8, WORKFLOW / "sample.png")
 
 
 if __name__ == "__main__":

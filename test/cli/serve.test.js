@@ -45,18 +45,23 @@ t.test('with tokens on, the printed call reads the key file', async (t) => {
   t.same(await runPrintedCalls(server, 1), [{ outputs: { y: [[3, 3, 3, 3]] } }])
 })
 
-t.test("the repository's config serves the shipped model, and says that it is open", async (t) => {
-  const server = await serve(t, [], { cwd: projectRoot })
-  t.ok(await server.logged(/Tokens are off, on loopback only. The model API is on/))
-  t.equal((await call(`${server.inference}/ping`)).status, 200)
-  const sample = readFileSync(join(projectRoot, 'model-store/digits/sample.png'))
-  t.ok((await server.predict('digits', sample)).body['3'] > 0.9)
-  t.same(await runPrintedCalls(server, 1), [(await server.predict('digits', sample)).body])
-  t.same(
-    server.logs.filter(({ level }) => level !== 'info'),
-    [],
-  )
-})
+t.test(
+  "the repository's config serves the shipped model and workflow, and says that it is open",
+  async (t) => {
+    const server = await serve(t, ['--set', `state_dir=${tempFolder(t)}`], { cwd: projectRoot })
+    t.ok(await server.logged(/Tokens are off, on loopback only. The model API is on/))
+    t.equal((await call(`${server.inference}/ping`)).status, 200)
+    const sample = readFileSync(join(projectRoot, 'model-store/digits/sample.png'))
+    t.ok((await server.predict('digits', sample)).body['3'] > 0.9)
+    const [digit, number] = await runPrintedCalls(server, 2)
+    t.same(digit, (await server.predict('digits', sample)).body)
+    t.equal(number.number, '4096')
+    t.same(
+      server.logs.filter(({ level }) => level !== 'info'),
+      [],
+    )
+  },
+)
 
 t.test('--handler and --extra-files give a bare model a handler', async (t) => {
   const handler = `import { offset } from './extra.js'
