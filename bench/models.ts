@@ -93,6 +93,11 @@ export const dense: BenchModel = {
   encode: () => encodeModel(perceptron([64, 2048, 2048, 2048, 2048, 2048, 10])),
 }
 
+/** Like the tiny model, but with an output that fits its own input, for chains. */
+export function encodeSquare(): Uint8Array {
+  return encodeModel(perceptron([4, 4]))
+}
+
 /** One row as nested lists, with four decimals, as a client would send it. */
 export function sampleRow({ rowDims }: BenchModel): { values: number[]; nested: unknown } {
   const count = rowDims.reduce((product, size) => product * size)

@@ -7,36 +7,46 @@ import { fileURLToPath } from 'node:url'
 
 export interface RunningServer {
   readonly url: string
+  readonly pid: number
   stop(): Promise<void>
 }
 
 /** ortserve with its defaults: metrics on, and a log line per request, written to a file. */
-export function startOrtserve(modelFile: string, folder: string): Promise<RunningServer> {
+export function startOrtserve(args: readonly string[], folder: string): Promise<RunningServer> {
   const ports = ['inference', 'management', 'metrics'].flatMap((api) => [
     '--set',
     `${api}_address=http://127.0.0.1:0`,
   ])
-  return start('../src/cli/main.js', ['serve', modelFile, ...ports], folder)
+  return start('../src/cli/main.js', ['serve', ...args, ...ports], folder)
 }
 
 export function startEcho(folder: string): Promise<RunningServer> {
   return start('./echo-server.js', [], folder)
 }
 
-let started = 0
+const stops: (() => Promise<void>)[] = []
+
+export async function stopServers(): Promise<void> {
+  await Promise.all(stops.map((stop) => stop()))
+}
 
 async function start(script: string, args: readonly string[], cwd: string): Promise<RunningServer> {
-  const logFile = join(cwd, `server-${++started}.log`)
+  const logFile = join(cwd, `server-${stops.length}.log`)
   const log = openSync(logFile, 'w')
   const path = fileURLToPath(new URL(script, import.meta.url))
   const child = spawn(process.execPath, [path, ...args], { cwd, stdio: ['ignore', log, 'inherit'] })
   closeSync(log)
   const exited = once(child, 'exit')
+  const stop = async (): Promise<void> => {
+    child.kill()
+    await exited
+  }
+  stops.push(stop)
   while (child.exitCode === null && child.signalCode === null) {
     const output = readFileSync(logFile, 'utf8')
     const url = /"inference":"([^"]+)"/.exec(output)?.[1]
     if (url !== undefined && output.includes('"Ready."')) {
-      return { url, stop: async () => void (child.kill() && (await exited)) }
+      return { url, pid: child.pid ?? 0, stop }
     }
     await delay(20)
   }

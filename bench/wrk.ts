@@ -5,13 +5,20 @@ import { promisify } from 'node:util'
 
 export const connections = 64
 
-/** Answers per second, with each connection sending again as soon as it is answered. */
-export async function measureThroughput(
+export interface LoadResult {
+  readonly rate: number
+  readonly requests: number
+  readonly failed: number
+}
+
+/** Each connection sends again as soon as it is answered. */
+export async function applyLoad(
   url: string,
   body: string,
   seconds: number,
   folder: string,
-): Promise<number> {
+  { allowFailures = false } = {},
+): Promise<LoadResult> {
   const script = join(folder, 'post.lua')
   const lines = [
     'wrk.method = "POST"',
@@ -28,8 +35,9 @@ export async function measureThroughput(
       )
     },
   )
-  const rate = /Requests\/sec:\s+([\d.]+)/.exec(stdout)?.[1]
-  if (rate === undefined || /Non-2xx|Socket errors/.test(stdout))
+  const read = (pattern: RegExp): number => Number(pattern.exec(stdout)?.[1] ?? 0)
+  const failed = read(/Non-2xx or 3xx responses: (\d+)/)
+  if (/Socket errors/.test(stdout) || (failed > 0 && !allowFailures))
     throw new Error(`Requests failed:\n${stdout}`)
-  return Number(rate)
+  return { rate: read(/Requests\/sec:\s+([\d.]+)/), requests: read(/(\d+) requests in/), failed }
 }

@@ -62,6 +62,17 @@ export class Jobs {
     const store = await this.#options.stores.openIfPresent()
     if (store === undefined) return () => {}
     const unfinished = await store.unfinished()
+    const interrupted = unfinished.filter(({ status }) => status === 'running')
+    await Promise.all(
+      interrupted.map(({ id, nodes }) =>
+        store.update(id, {
+          status: 'queued',
+          nodes: nodes.map((node) =>
+            node.state === 'running' ? { ...node, state: 'pending' } : node,
+          ),
+        }),
+      ),
+    )
     const runner = this.#runnerFor(store)
     return () => {
       if (unfinished.length > 0)

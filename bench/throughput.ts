@@ -1,0 +1,118 @@
+import { writeFile } from 'node:fs/promises'
+import { availableParallelism } from 'node:os'
+import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
+import { type LoopResult, type LoopShape, runBareLoop } from './bare-loop.js'
+import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
+import { type BenchModel, convolutional, dense, sampleRow, tiny } from './models.js'
+import { type RunningServer, startEcho, startOrtserve, stopServers } from './servers.js'
+import { applyLoad, connections } from './wrk.js'
+
+/** One model on disk, and the two ways to drive it. */
+interface Subject {
+  readonly options: BenchOptions
+  load(server: RunningServer, seconds: number): Promise<number>
+  loop(shape: LoopShape, seconds: number): Promise<LoopResult>
+}
+
+interface Baseline {
+  readonly description: string
+  measure(): Promise<number>
+}
+
+const warmUpSeconds = 5
+/** For a server to finish the requests that wrk left behind, before the baseline has the cores. */
+const settleMs = 1000
+
+const cases = [
+  { model: tiny, target: 0.6, prepare: echoBaseline },
+  { model: convolutional, target: 0.85, prepare: loopBaseline },
+  { model: dense, target: undefined, prepare: loopBaseline },
+]
+
+/** Answers a second, against what the same cores give without the server's work. */
+export async function measureThroughput(options: BenchOptions): Promise<void> {
+  printHeader('Model', 'Baseline', 'Baseline, a second', 'ortserve, a second', 'Ratio', 'Target')
+  for (const { model, target, prepare } of cases) {
+    const modelFile = join(options.folder, `${model.name}.onnx`)
+    await writeFile(modelFile, model.encode())
+    const subject = subjectFor(model, modelFile, options)
+    const baseline = await prepare(subject)
+    const server = await startOrtserve([modelFile], options.folder)
+    await checkAnswer(server, model, subject)
+    await subject.load(server, warmUpSeconds)
+    const [theirs, ours, ratios]: [number[], number[], number[]] = [[], [], []]
+    for (let round = 0; round < options.rounds; round++) {
+      await delay(settleMs)
+      const [their, our] = [await baseline.measure(), await subject.load(server, options.seconds)]
+      theirs.push(their)
+      ours.push(our)
+      ratios.push(our / their)
+    }
+    await stopServers()
+    const figures = [summary(theirs, 0), summary(ours, 0), summary(ratios, 2)]
+    printRow(
+      [model.description, baseline.description, ...figures, `${target ?? 'none'}`],
+      median(ratios) >= (target ?? 0),
+    )
+  }
+}
+
+function subjectFor(model: BenchModel, modelFile: string, options: BenchOptions): Subject {
+  const { name, rowDims } = model
+  return {
+    options,
+    load: async ({ url }, seconds) =>
+      (await applyLoad(`${url}/predictions/${name}`, bodyFor(model), seconds, options.folder)).rate,
+    loop: (shape, seconds) =>
+      runBareLoop({ ...shape, modelFile, row: sampleRow(model).values, rowDims, seconds }),
+  }
+}
+
+async function echoBaseline({ options, load }: Subject): Promise<Baseline> {
+  const server = await startEcho(options.folder)
+  await load(server, warmUpSeconds)
+  return { description: 'fastify echo', measure: () => load(server, options.seconds) }
+}
+
+/** The loop gets whichever division of the cores, and whichever batch size, is fastest. */
+async function loopBaseline({ options, loop }: Subject): Promise<Baseline> {
+  const cores = availableParallelism()
+  const sessionCounts = Array.from({ length: cores }, (_, i) => i + 1).filter(
+    (count) => cores % count === 0,
+  )
+  let best = { shape: { sessions: 1, threads: cores, batchSize: 1 }, rate: 0 }
+  for (const sessions of sessionCounts) {
+    for (const batchSize of [1, 8, 32, connections]) {
+      const shape = { sessions, threads: cores / sessions, batchSize }
+      const rate = (await loop(shape, 2)).rowsPerSecond
+      if (rate > best.rate) best = { shape, rate }
+    }
+  }
+  const { sessions, threads, batchSize } = best.shape
+  return {
+    description: `bare loop: ${sessions} x ${threads} threads, batch ${batchSize}`,
+    measure: async () => (await loop(best.shape, options.seconds)).rowsPerSecond,
+  }
+}
+
+async function checkAnswer(
+  { url }: RunningServer,
+  model: BenchModel,
+  { loop }: Subject,
+): Promise<void> {
+  const { firstRow } = await loop({ sessions: 1, threads: 1, batchSize: 1 }, 0)
+  const response = await fetch(`${url}/predictions/${model.name}`, {
+    method: 'POST',
+    body: bodyFor(model),
+  })
+  const { outputs } = (await response.json()) as { outputs?: { y: number[][] } }
+  const isSame = firstRow.every(
+    (value, i) => Math.abs(value - (outputs?.y[0]?.[i] ?? Number.NaN)) < 1e-4,
+  )
+  if (!isSame) throw new Error(`The server's answer for ${model.name} is not the runtime's.`)
+}
+
+function bodyFor(model: BenchModel): string {
+  return JSON.stringify({ inputs: { x: sampleRow(model).nested } })
+}

@@ -1,0 +1,190 @@
+import { existsSync, readFileSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { anyPorts, runCli, serve } from '../support/cli.js'
+import { openApi, until } from '../support/control.js'
+import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
+import { affine } from '../support/graphs.js'
+import {
+  asJob,
+  handlerTools,
+  jobResult,
+  jobStatus,
+  notes,
+  release,
+  untilNoted,
+  withKey,
+  workflowFolder,
+} from '../support/workflows.js'
+
+const oneRow = { inputs: [[1, 1, 1, 1]] }
+const functions = `export const a = ({ body }) => (note('a ' + body), { word: body, values: Float32Array.of(1, 2) })
+  export const quick = ({ body }) => (note('quick ' + body.word), body.values)
+  export async function slow({ body }) { note('slow ' + body.word); await gate('slow'); return body.word }
+  export const join = ({ fields }) => (note('join ' + fields.slow), [fields.slow, fields.quick.constructor.name])`
+const spec = 'models: {timeout-ms: 600000}\ndag: {a: [quick, slow], quick: [join], slow: [join]}'
+const files = {
+  'a.onnx': affine(),
+  ...modelFolder('v1', { name: 'm', version: '1.0', onnx: affine({ scale: 1 }) }),
+  ...modelFolder('v2', { name: 'm', version: '2.0', onnx: affine({ scale: 2 }) }),
+  ...modelFolder('gated', {
+    handler: `${handlerTools} export default { async handle([{ body }]) { note('gated ' + body); await gate('slow'); return [body] } }`,
+  }),
+  ...workflowFolder('w', spec, functions),
+}
+const restart = async (t, server, args = [], signal = 'SIGKILL') => {
+  await server.stop(signal)
+  return serve(t, [...openApi, ...args], { cwd: server.cwd })
+}
+const count = (server, line) => notes(server).filter((it) => it === line).length
+const modelNames = async (server) =>
+  (await server.manage('GET', '/models')).body.models.map(({ modelName }) => modelName)
+
+async function startWithJobUnderWay(t) {
+  const server = await serve(t, openApi, { files })
+  await server.manage('POST', '/workflows?url=w')
+  const { id } = (
+    await server.run('w', 'x', { headers: { ...asJob.headers, ...withKey('k').headers } })
+  ).body
+  await untilNoted(server, 'slow x')
+  await until(async () =>
+    (await jobStatus(server, id)).nodes.some(
+      ({ name, state }) => name === 'quick' && state === 'succeeded',
+    ),
+  )
+  return { server, id }
+}
+
+t.test('after kill -9, every accepted job finishes, from its last finished node', async (t) => {
+  const { server, id } = await startWithJobUnderWay(t)
+  await server.manage('POST', '/models?url=gated&initial_workers=1')
+  const words = Array.from({ length: 20 }, (_, i) => `job${i}`)
+  const ids = await Promise.all(
+    words.map(async (word) => (await server.predict('gated', word, asJob)).body.id),
+  )
+
+  const next = await restart(t, server)
+  release(next, 'slow')
+  t.same((await jobResult(next, id)).body, ['x', 'Float32Array'])
+  t.same(
+    ['a x', 'quick x', 'slow x', 'join x'].map((line) => count(next, line)),
+    [1, 1, 2, 1],
+    'only the node in flight ran twice',
+  )
+  t.same(
+    (await Promise.all(ids.map((each) => jobResult(next, each)))).map(({ text }) => text),
+    words,
+  )
+
+  const last = await restart(t, next)
+  t.same(
+    (await last.run('w', 'x', withKey('k'))).body,
+    ['x', 'Float32Array'],
+    'answers and keys last too',
+  )
+  t.equal(count(last, 'join x'), 1)
+})
+
+t.test('on SIGTERM the running node is saved, so nothing runs twice', async (t) => {
+  const { server, id } = await startWithJobUnderWay(t)
+  const waiting = server.run('w', 'x', withKey('k')).then(
+    ({ status }) => status,
+    () => 503,
+  )
+  await jobStatus(server, id)
+  const ended = server.stop()
+  await server.logged(/^Stopping/)
+  release(server, 'slow')
+  t.equal(await waiting, 503)
+  t.match(await ended, { code: 0, stderr: /^$/ })
+  t.equal(count(server, 'join x'), 0)
+
+  const next = await restart(t, server)
+  t.equal((await jobResult(next, id)).status, 200)
+  t.same(notes(next).sort(), ['a x', 'join x', 'quick x', 'slow x'])
+})
+
+t.test(
+  'a job waits for a workflow that is not back, and starts over if it has changed',
+  async (t) => {
+    const { server, id } = await startWithJobUnderWay(t)
+    const next = await restart(t, server, ['--ncs'])
+    t.same((await next.manage('GET', '/workflows')).body.workflows, [])
+    t.equal((await jobStatus(next, id)).status, 'queued')
+    release(next, 'slow')
+    writeFiles(next.cwd, workflowFolder('w', spec, functions.replace('Float32Array', 'Int8Array')))
+    await next.manage('POST', '/workflows?url=w')
+    t.same((await jobResult(next, id)).body, ['x', 'Int8Array'])
+  },
+)
+
+t.test('what the API registered comes back as it was left', async (t) => {
+  const server = await serve(t, openApi, { files })
+  const calls = [
+    ['POST', '/models?url=v1&initial_workers=1&batch_size=7'],
+    ['POST', '/models?url=v2'],
+    ['PUT', '/models/m/2.0?min_worker=2&max_worker=3&synchronous=true'],
+    ['PUT', '/models/m/2.0/set-default'],
+    ['POST', '/models?url=a.onnx'],
+    ['DELETE', '/models/a'],
+    ['POST', '/models?url=gated&model_name=broken&handler=tensor&initial_workers=1'],
+    ['POST', '/workflows?url=w&workflow_name=kept'],
+    ['PUT', '/models/kept__slow?min_worker=2&synchronous=true'],
+    ['POST', '/workflows?url=w'],
+    ['DELETE', '/workflows/w'],
+  ]
+  for (const call of calls) await server.manage(...call)
+
+  const next = await restart(t, server)
+  t.same(await modelNames(next), ['m'])
+  t.match(await next.describe('m'), {
+    modelVersion: '2.0',
+    minWorkers: 2,
+    maxWorkers: 3,
+    loadedAtStartup: false,
+    workers: { length: 2 },
+  })
+  t.match(await next.describe('m/1.0'), { batchSize: 7 })
+  t.same((await next.manage('GET', '/workflows')).body.workflows, [
+    { workflowName: 'kept', workflowUrl: 'w' },
+  ])
+  t.equal((await next.describe('kept__slow')).workers.length, 2)
+  t.ok(await next.logged(/Restored model m 2.0 as the default/))
+  t.same(
+    next.logs.filter(({ level }) => level !== 'info'),
+    [],
+  )
+})
+
+t.test('the command line wins, and what cannot be restored is said and kept', async (t) => {
+  const server = await serve(t, [...openApi, '--models', 'gated'], { files })
+  await server.manage('POST', '/models?url=a.onnx&initial_workers=1')
+  await server.manage('POST', '/models?url=v1&initial_workers=1&batch_size=7')
+  const away = readFileSync(join(server.cwd, 'a.onnx'))
+  rmSync(join(server.cwd, 'a.onnx'))
+
+  const next = await restart(t, server, ['--models', 'v1'])
+  t.same(await modelNames(next), ['m'])
+  t.equal((await next.describe('m')).batchSize, 32)
+  t.ok(await next.logged(/Did not restore model a 1.0 .*Model not found at: a.onnx/))
+  t.ok(await next.logged(/Did not restore model m 1.0 .*named at start/))
+
+  writeFiles(next.cwd, { 'a.onnx': away })
+  const last = await restart(t, next)
+  t.equal((await last.predict('a', oneRow)).status, 200)
+})
+
+t.test('--ncs writes no snapshot, and a damaged or newer one stops the start', async (t) => {
+  const server = await serve(t, [...openApi, '--ncs'], { files })
+  await server.manage('POST', '/models?url=a.onnx')
+  t.notOk(existsSync(join(server.cwd, '.ortserve/snapshot.json')))
+
+  for (const [content, cause] of [
+    ['{"format": 1, "mod', /JSON/],
+    [{ format: 2 }, /newer version/],
+    [{ format: 1, models: [3], workflows: [] }, /not a list/],
+  ]) {
+    const cwd = tempFolder(t, { '.ortserve/snapshot.json': content })
+    t.match(await runCli(['serve', ...openApi, ...anyPorts], { cwd }), { code: 1, stderr: cause })
+  }
+})
