@@ -6,6 +6,8 @@ import { type RunningServer, startOrtserve } from './servers.js'
 import { applyLoad } from './wrk.js'
 
 const longChain = 7
+/** Each node's thread compiles its own code, and seven of them take a while. */
+const warmUpSeconds = 15
 const nodeLimitUs = 100
 const soakRuns = 500_000
 /** For the heaps to reach their working size. */
@@ -40,7 +42,7 @@ export async function measureNodeCost({ rounds, seconds, folder }: BenchOptions)
       )
       return { rate, us: (((await cpuSeconds(server)) - before) * 1e6) / requests }
     }
-    for (const chain of chains) await measure(chain, 5)
+    for (const chain of chains) await measure(chain, warmUpSeconds)
     const [shortRates, longRates, costs]: [number[], number[], number[]] = [[], [], []]
     for (let round = 0; round < rounds; round++) {
       const [short, long] = [await measure(chains[0]), await measure(chains[1])]

@@ -1,8 +1,8 @@
 // How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
-// form, and then V8's structured clone format, which later versions of Node keep reading.
+// form, and then raw bytes, tensors, or V8's structured clone format, which later Nodes keep reading.
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
 import type { Payload } from '../core/inference.js'
-import type { Tensors } from '../core/tensor.js'
+import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
 import { LazyTensorResult } from './tensor-result.js'
 
 export const valueType = 'application/x-ortserve-value'
@@ -17,21 +17,25 @@ export function encodeValue(value: unknown): Uint8Array {
     encoded.set(value, 1)
     return encoded
   }
-  const isTensors = value instanceof LazyTensorResult && value.isUntouched
+  if (value instanceof LazyTensorResult && value.isUntouched) {
+    const encoded = tensorsToBytes(value.tensors, 1)
+    encoded[0] = forms.tensors
+    return encoded
+  }
   const serializer = new DefaultSerializer()
-  serializer.writeUint32(isTensors ? forms.tensors : forms.cloned)
+  serializer.writeUint32(forms.cloned)
   serializer.writeHeader()
-  serializer.writeValue(isTensors ? value.tensors : value)
+  serializer.writeValue(value)
   return serializer.releaseBuffer()
 }
 
 /** The value shares no memory with `encoded`. */
 export function decodeValue(encoded: Uint8Array): unknown {
   if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
+  if (encoded[0] === forms.tensors) return new LazyTensorResult(tensorsFromBytes(encoded, 1))
   const deserializer = new CopyingDeserializer(encoded.subarray(1))
   deserializer.readHeader()
-  const value: unknown = deserializer.readValue()
-  return encoded[0] === forms.tensors ? new LazyTensorResult(value as Tensors) : value
+  return deserializer.readValue()
 }
 
 /** A node that streamed its result gave it as an HTTP body; its children get the text or bytes. */

@@ -201,12 +201,12 @@ t.test('workflows share a registered model, and follow its default version', asy
   t.match(await said('DELETE', '/models/embed'), /^409 .* in use by workflow follows/)
   await said('POST', '/models?url=embed2&initial_workers=1')
   await said('PUT', '/models/embed/2.0/set-default')
-  const valueOf = async (name) => (await run(name, oneRow)).body.outputs.y[0][0]
-  t.same([await valueOf('follows'), await valueOf('pins')], [3, 2])
+  const firstValue = async (name) => (await run(name, oneRow)).body.outputs.y[0][0]
+  t.same([await firstValue('follows'), await firstValue('pins')], [3, 2])
   t.match(await said('DELETE', '/models/embed/1.0'), /^409 .* in use by workflow pins/)
   await said('DELETE', '/workflows/pins')
   t.match(await said('DELETE', '/models/embed/1.0'), /^200/)
-  t.equal(await valueOf('follows'), 3)
+  t.equal(await firstValue('follows'), 3)
 })
 
 t.test(

@@ -2,6 +2,7 @@ import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
 import { adaptBatchSize } from '../../dist/src/scheduling/batch-policy.js'
+import { LazyTensorResult } from '../../dist/src/wire/tensor-result.js'
 import { decodeValue, encodeValue } from '../../dist/src/wire/values.js'
 import { follow, holds } from '../../dist/src/workflows/conditions.js'
 
@@ -26,6 +27,22 @@ t.test('any value crosses an edge unchanged', async (t) => {
   t.doesNotThrow(() => fc.assert(property, { seed: 12, numRuns: 1000 }))
 })
 
+t.test(
+  "a model's outputs cross as tensors, unless a handler has read or changed them",
+  async (t) => {
+    const tensors = {
+      'h\u00e9': { type: 'int64', data: BigInt64Array.of(9n, 2n ** 62n).subarray(1), dims: [] },
+      words: { type: 'string', data: ['a', '"'], dims: [2] },
+      none: { type: 'float16', data: new Uint16Array(), dims: [0, 3] },
+      y: { type: 'float32', data: Float32Array.of(0.5, Number.NaN), dims: [1, 2] },
+    }
+    const result = new LazyTensorResult(tensors)
+    t.strictSame(decodeValue(encodeValue(result)).tensors, tensors)
+    result.outputs.words.push('more')
+    t.same(decodeValue(encodeValue(result)).outputs.words, ['a', '"', 'more'])
+  },
+)
+
 t.test('a view carries only its own bytes, and arrives with memory of its own', async (t) => {
   const encoded = encodeValue({
     view: new Float32Array(1e5).subarray(4, 6),
@@ -46,6 +63,12 @@ t.test('values that format 1 of the job store holds still read', async (t) => {
     { a: Float32Array.of(1), b: [2n] },
   )
   t.same(decodeValue(Buffer.from('026869', 'hex')), Buffer.from('hi'))
+  const tensors = Buffer.concat([
+    Buffer.of(1, 21, 0, 0, 0),
+    Buffer.from('[["y","uint8",[2],2]]'),
+    Buffer.of(7, 8),
+  ])
+  t.same(decodeValue(tensors).outputs, { y: [7, 8] })
 })
 
 t.test('conditions', async (t) => {

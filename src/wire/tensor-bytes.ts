@@ -1,0 +1,71 @@
+// Tensors as bytes: the length of a header, the header in JSON, and each tensor's data in turn.
+// For small tensors this takes a quarter of the time that a structured clone does.
+import type { Tensor, Tensors, TensorType } from '../core/tensor.js'
+
+type NumericType = Exclude<TensorType, 'string'>
+
+type Header = (
+  | readonly [name: string, type: NumericType, dims: readonly number[], byteLength: number]
+  | readonly [name: string, type: 'string', dims: readonly number[], data: string[]]
+)[]
+
+const arrays = {
+  bool: Uint8Array,
+  float16: Uint16Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+} satisfies Record<NumericType, unknown>
+
+const lengthBytes = 4
+
+/** Leaves `start` bytes free at the front. */
+export function tensorsToBytes(tensors: Tensors, start: number): Uint8Array {
+  const header: Header = []
+  const parts: Uint8Array[] = []
+  for (const [name, { type, dims, data }] of Object.entries(tensors)) {
+    if (type === 'string') {
+      header.push([name, type, dims, data])
+    } else {
+      header.push([name, type, dims, data.byteLength])
+      parts.push(new Uint8Array(data.buffer, data.byteOffset, data.byteLength))
+    }
+  }
+  const json = JSON.stringify(header)
+  const jsonLength = Buffer.byteLength(json)
+  let offset = start + lengthBytes + jsonLength
+  // Not from the pool, which posting would copy whole.
+  const bytes = Buffer.alloc(parts.reduce((sum, part) => sum + part.length, offset))
+  bytes.write(json, bytes.writeUInt32LE(jsonLength, start))
+  for (const part of parts) {
+    bytes.set(part, offset)
+    offset += part.length
+  }
+  return bytes
+}
+
+/** The tensors share no memory with `encoded`. */
+export function tensorsFromBytes(encoded: Uint8Array, start: number): Tensors {
+  const bytes = Buffer.from(encoded.buffer, encoded.byteOffset, encoded.length)
+  let offset = start + lengthBytes + bytes.readUInt32LE(start)
+  const header: Header = JSON.parse(bytes.toString('utf8', start + lengthBytes, offset))
+  const tensors: Record<string, Tensor> = {}
+  for (const [name, type, dims, content] of header) {
+    if (type === 'string') {
+      tensors[name] = { type, dims, data: content }
+      continue
+    }
+    const from = encoded.byteOffset + offset
+    const memory = encoded.buffer.slice(from, from + content) as ArrayBuffer
+    tensors[name] = { type, dims, data: new arrays[type](memory) } as Tensor
+    offset += content
+  }
+  return tensors
+}
