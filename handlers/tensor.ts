@@ -1,4 +1,4 @@
-import type { Handler, HandlerRequest } from '../src/core/handler.js'
+import type { Handler } from '../src/core/handler.js'
 import type { TensorInput, TensorMetadata } from '../src/core/tensor.js'
 import { badRequest } from './shared/errors.js'
 import { isRecord } from './shared/fields.js'
@@ -11,9 +11,6 @@ import { readJson } from './tensor/read-json.js'
 let signature: readonly TensorMetadata[] = []
 let takesLongIntegers = false
 
-/** The requests that came as `instances`, and how many each had. */
-const instanceCounts = new WeakMap<HandlerRequest, number>()
-
 export default {
   initialize(context) {
     readSettings(context, {})
@@ -25,7 +22,7 @@ export default {
     if (request.parents.length > 0) {
       const { body } = request
       const rows = isRecord(body) ? (body.instances ?? body.predictions) : undefined
-      if (Array.isArray(rows)) instanceCounts.set(request, rows.length)
+      if (Array.isArray(rows)) request.state.instances = rows.length
       return inputsFromParents(request, signature)
     }
     const json = readJson(request, takesLongIntegers)
@@ -37,7 +34,7 @@ export default {
       columns = Object.fromEntries(
         signature.map(({ name }) => [name, rows.map((row) => row[name])]),
       )
-      instanceCounts.set(request, rows.length)
+      request.state.instances = rows.length
     } else {
       throw wrongInputs(
         'The body must be either {"inputs": {NAME: values}} or {"instances": [rows]}.',
@@ -50,8 +47,10 @@ export default {
 
   postprocess(tensors, request, context) {
     const result = context.tensorResult(tensors)
-    const count = instanceCounts.get(request)
-    return count === undefined ? result : { predictions: toPredictions(result.outputs, count) }
+    const count = request.state.instances
+    return typeof count !== 'number'
+      ? result
+      : { predictions: toPredictions(result.outputs, count) }
   },
 } satisfies Handler
 

@@ -18,6 +18,8 @@ export interface HandlerRequest<Body = unknown> {
    * several parents' are in `fields`. Empty for a request that came over HTTP.
    */
   readonly parents: readonly string[]
+  /** For `preprocess` to leave notes for `postprocess`. The handler itself is shared by a batch. */
+  readonly state: Record<string, unknown>
 }
 
 /** The worker's own ONNX Runtime session. It takes and gives plain tensors. */

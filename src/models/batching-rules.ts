@@ -41,6 +41,7 @@ export function decideBatching(
     },
     runLimits: {
       join: !runsApart,
+      isOnTrial: finding?.kind === 'untested' && settings.joinRequests === 'checked',
       maxRows: settings.maxBatchRows ?? Math.max(defaultMaxRows, batchSize),
       maxTokens: settings.maxBatchTokens,
     },
@@ -57,7 +58,7 @@ function judge(
     return { joined: joinRequests === 'always', reason: `joinRequests is ${joinRequests}` }
   }
   if (kind === 'untested' && (batchSize ?? 1) > 1) {
-    return { joined: true, reason: `batchSize is set, though ${reason}` }
+    return { joined: true, reason: `once it has been checked on real requests; at load, ${reason}` }
   }
   return { joined: kind === 'safe', reason }
 }

@@ -91,7 +91,7 @@ export class ServedModel implements Servable {
       clock,
       logger,
       retryWindowMs: spec.settings.maxRetryTimeoutSec * 1000,
-      startWorkers: () => this.#pool.reconcile(),
+      startWorkers: () => this.#pool.reconcile().catch((error: unknown) => this.#loadFailed(error)),
       onGiveUp: (cause) => this.#giveUp(cause),
     })
     this.#updateAdmission()
@@ -195,6 +195,17 @@ export class ServedModel implements Servable {
       throw error
     }
     await this.#pool.settled()
+  }
+
+  /** A model that loads on demand and never has will hardly do so on a retry, so nobody waits for one. */
+  #loadFailed(error: unknown): void {
+    if (this.#plan.isProven || this.#plan.range.minWorkers > 0 || this.#closed !== undefined)
+      throw error
+    const cause = `It failed to load: ${explain(error)}`
+    this.#parts.logger.error(cause)
+    this.#batcher.failQueued(cause)
+    this.#plan.setWorkers(this.#plan.range, 0)
+    this.#updateAdmission()
   }
 
   #giveUp(cause: string): void {

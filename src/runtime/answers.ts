@@ -38,8 +38,8 @@ export class Answers {
     if (this.isAnswered(index)) return
     const failure = toFailure(error)
     if (failure.status === undefined && error instanceof Error) {
-      const fields = { requestId: this.#requests[index]?.id, stack: error.stack }
-      this.#link.send({ kind: 'log', level: 'error', fields, message: error.message })
+      const fields = { requestId: this.#requests[index]?.id, stack: String(error.stack) }
+      this.#link.send({ kind: 'log', level: 'error', fields, message: messageOf(error) })
     }
     this.#end(index, { kind: 'failed', failure })
   }
@@ -128,6 +128,12 @@ function toPayload(result: unknown): Payload {
     // A copy, since posting a view would carry all of the memory behind it.
     const data = new Uint8Array(result instanceof ArrayBuffer ? result.slice(0) : result)
     return { contentType: 'application/octet-stream', data }
+  }
+  // By tag, since naming the class would load all of fetch.
+  if (Object.prototype.toString.call(result) === '[object Response]') {
+    throw new Error(
+      'Return the body of a Response, such as await response.json(), not the Response.',
+    )
   }
   return { contentType: 'application/json', data: toJson(result) }
 }

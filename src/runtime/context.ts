@@ -1,8 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { format, inspect } from 'node:util'
+import { messageOf } from '../core/errors.js'
 import type { HandlerContext, HandlerMetrics, Session } from '../core/handler.js'
 import type { Logger, LogLevel, LogMethod } from '../core/logger.js'
 import type { MetricSample } from '../core/observer.js'
+import { isRecord } from '../core/records.js'
 import type { WorkerSpec } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import type { ServerLink } from './link.js'
@@ -31,23 +33,31 @@ export function routeConsoleTo(logger: Logger): void {
   Object.assign(console, { debug, info, log: info, warn, error })
 }
 
+/** The server's own fields in a record. A handler's field of such a name gets an underscore. */
+const reservedFields = /^(level|time|msg|requestId|model|version|workflow|method|url|status)$/
+
 function createLogger(link: ServerLink): Logger {
   const method =
     (level: LogLevel): LogMethod =>
-    (first: string | object, second?: string): void => {
+    (...values: unknown[]): void => {
       const requestId = currentRequestId.getStore()
-      const send = (fields: object, message: string | undefined): void =>
+      const send = (fields: object, message: string): void =>
         link.send({ kind: 'log', level, fields: { ...fields, requestId }, message })
-      if (typeof first !== 'object') {
-        send({}, second === undefined ? String(first) : format(first, second))
-      } else if (first instanceof Error) {
-        send({ stack: first.stack }, second ?? first.message)
-      } else {
+      const [first, ...rest] = values
+      if (first instanceof Error) {
+        send({ stack: String(first.stack) }, rest.length > 0 ? format(...rest) : messageOf(first))
+      } else if (isRecord(first)) {
+        const entries = Object.entries(first).map(([name, value]) => [
+          reservedFields.test(name) ? `_${name}` : name,
+          value,
+        ])
         try {
-          send(first, second)
+          send(Object.fromEntries(entries), format(...rest))
         } catch {
-          send({ fields: inspect(first) }, String(second ?? ''))
+          send({ fields: inspect(first) }, format(...rest))
         }
+      } else {
+        send({}, format(...values))
       }
     }
   return {

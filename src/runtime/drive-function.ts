@@ -1,5 +1,5 @@
 import type { NodeFunction } from '../core/handler.js'
-import { allAttempts, attempt, type BatchDriver, type HandlerScope } from './handler-call.js'
+import { attempt, attemptEach, type BatchDriver, type HandlerScope } from './handler-call.js'
 
 /** For a workflow's function node: one call per request. */
 export function driveFunction(call: NodeFunction, { context, on }: HandlerScope): BatchDriver {
@@ -14,19 +14,17 @@ export function driveFunction(call: NodeFunction, { context, on }: HandlerScope)
         answers.flush()
       })
     }
-    await allAttempts(
-      callers.map(({ index, request }) =>
-        attempt(
-          () => on(request.id, () => call(request, context)),
-          (result) => {
-            answers.give(index, result)
-            finished()
-          },
-          (error) => {
-            answers.fail(index, error)
-            finished()
-          },
-        ),
+    await attemptEach(callers, ({ index, request }) =>
+      attempt(
+        () => on(request.id, () => call(request, context)),
+        (result) => {
+          answers.give(index, result)
+          finished()
+        },
+        (error) => {
+          answers.fail(index, error)
+          finished()
+        },
       ),
     )
     clearImmediate(flushDue)

@@ -1,14 +1,16 @@
 import type { Declaration, Handler } from '../core/handler.js'
 import type { TensorInputs, Tensors } from '../core/tensor.js'
+import type { RunLimits } from '../wire/messages.js'
 import type { Answers } from './answers.js'
 import { type Item, join, measure, split } from './collate.js'
 import {
-  allAttempts,
   attempt,
+  attemptEach,
   type BatchDriver,
   type Caller,
   type HandlerScope,
 } from './handler-call.js'
+import type { JoinTrial } from './join-trial.js'
 import { planRuns } from './plan-runs.js'
 import type { OnnxSession } from './session.js'
 import { checkInputs } from './signature.js'
@@ -25,6 +27,7 @@ export function driveSteps(
   { context, on }: HandlerScope,
   session: OnnxSession,
   { padding = {}, outputs: outputNames }: Declaration,
+  trial: JoinTrial,
 ): BatchDriver {
   function toItem(given: TensorInputs, caller: Caller, accept: CallerItem['accept']): CallerItem {
     const { inputs, rows, length, shapeKey } = measure(
@@ -49,57 +52,59 @@ export function driveSteps(
     )
   }
 
-  async function runModel(items: readonly CallerItem[]): Promise<Tensors[] | undefined> {
+  async function runModel(
+    items: readonly CallerItem[],
+    limits: RunLimits,
+  ): Promise<Tensors[] | undefined> {
     const [only] = items
     if (only !== undefined && items.length === 1) {
       return [await session.runChecked(only.inputs, outputNames)]
     }
+    if (limits.isOnTrial && !trial.hasPassed) return trial.runApart(items)
     return split(await session.runChecked(join(items, padding), outputNames), items, padding)
   }
 
   /** A run that fails is halved until the items at fault are alone. */
-  async function runAndAnswer(planned: readonly CallerItem[], answers: Answers): Promise<void> {
+  async function runAndAnswer(
+    planned: readonly CallerItem[],
+    answers: Answers,
+    limits: RunLimits,
+  ): Promise<void> {
     const items = planned.filter(({ caller }) => !answers.isAnswered(caller.index))
     const [first] = items
     if (first === undefined) return
     answers.flush()
-    const outputs = await runModel(items).catch((error: unknown) => {
+    const outputs = await runModel(items, limits).catch((error: unknown) => {
       if (items.length === 1) answers.fail(first.caller.index, error)
       return undefined
     })
     if (outputs !== undefined) {
-      await allAttempts(
-        items.map(({ caller: { index, request }, accept }, position) =>
-          attempt(
-            () =>
-              on(request.id, () =>
-                handler.postprocess?.(outputs[position] ?? {}, request, context),
-              ),
-            accept,
-            (error) => answers.fail(index, error),
-          ),
+      await attemptEach(items, ({ caller: { index, request }, accept }, position) =>
+        attempt(
+          () =>
+            on(request.id, () => handler.postprocess?.(outputs[position] ?? {}, request, context)),
+          accept,
+          (error) => answers.fail(index, error),
         ),
       )
     } else if (items.length > 1) {
       const half = Math.ceil(items.length / 2)
-      await runAndAnswer(items.slice(0, half), answers)
-      await runAndAnswer(items.slice(half), answers)
+      await runAndAnswer(items.slice(0, half), answers, limits)
+      await runAndAnswer(items.slice(half), answers, limits)
     }
   }
 
   return async (callers, answers, limits) => {
     const items: CallerItem[] = []
-    await allAttempts(
-      callers.map((caller) =>
-        attempt<unknown>(
-          () => on(caller.request.id, () => handler.preprocess?.(caller.request, context)),
-          (prepared) => {
-            for (const item of toItems(prepared, caller, answers)) items.push(item)
-          },
-          (error) => answers.fail(caller.index, error),
-        ),
+    await attemptEach(callers, (caller) =>
+      attempt<unknown>(
+        () => on(caller.request.id, () => handler.preprocess?.(caller.request, context)),
+        (prepared) => {
+          for (const item of toItems(prepared, caller, answers)) items.push(item)
+        },
+        (error) => answers.fail(caller.index, error),
       ),
     )
-    for (const run of planRuns(items, limits)) await runAndAnswer(run, answers)
+    for (const run of planRuns(items, limits)) await runAndAnswer(run, answers, limits)
   }
 }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises'
 import type { HandlerContext, HandlerRequest } from '../core/handler.js'
 import type { RunLimits } from '../wire/messages.js'
 import type { Answers } from './answers.js'
@@ -52,4 +53,27 @@ function isPromiseLike<Value>(value: Value | PromiseLike<Value>): value is Promi
 /** Waits for those attempts that did not finish at once. */
 export function allAttempts(attempts: readonly (Promise<void> | undefined)[]): Promise<unknown> {
   return Promise.all(attempts.filter((pending) => pending !== undefined))
+}
+
+/**
+ * Starts each attempt once the one before has finished, or is really waiting for something. So an
+ * async handler that waits for nothing may reuse its memory too, and one that does I/O overlaps it.
+ */
+export async function attemptEach<Item>(
+  items: readonly Item[],
+  start: (item: Item, position: number) => Promise<void> | undefined,
+): Promise<void> {
+  const pending: Promise<void>[] = []
+  let nextTurn: Promise<void> | undefined
+  for (const [position, item] of items.entries()) {
+    const started = start(item, position)
+    if (started === undefined) continue
+    pending.push(started)
+    if (position === items.length - 1) break
+    nextTurn ??= setImmediate().then(() => {
+      nextTurn = undefined
+    })
+    await Promise.race([started, nextTurn])
+  }
+  await Promise.all(pending)
 }

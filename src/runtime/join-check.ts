@@ -32,7 +32,7 @@ export function findObstacle(signature: readonly TensorMetadata[]): JoinFinding 
 export async function tryJoining(
   session: OnnxSession,
   { padding = {}, outputs: outputNames }: Declaration,
-  { runs, shortfall }: WarmUp,
+  { runs, shortfall }: Pick<WarmUp, 'runs' | 'shortfall'>,
   onCpu: boolean,
 ): Promise<JoinFinding> {
   const shapeKey = runs[0]?.item.shapeKey
@@ -73,9 +73,11 @@ function agrees(alone: Tensor, joined: Tensor | undefined, onCpu: boolean): bool
     (most, n) => (Number.isFinite(n) ? Math.max(most, Math.abs(n)) : most),
     0,
   )
-  const tolerance = scale * (onCpu && alone.type !== 'float16' ? 1e-3 : 1e-2)
+  const [ofValue, ofLargest] = onCpu && alone.type !== 'float16' ? [1e-3, 2e-5] : [1e-2, 5e-3]
   return expected.every(
-    (value, i) => Object.is(value, actual[i]) || Math.abs(value - (actual[i] ?? 0)) <= tolerance,
+    (value, i) =>
+      Object.is(value, actual[i]) ||
+      Math.abs(value - (actual[i] ?? 0)) <= Math.abs(value) * ofValue + scale * ofLargest,
   )
 }
 

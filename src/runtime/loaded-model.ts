@@ -16,6 +16,7 @@ import {
 } from './handler-call.js'
 import { checkDeclaration, importFunction, importHandler } from './handler-module.js'
 import { findObstacle, tryJoining } from './join-check.js'
+import { JoinTrial } from './join-trial.js'
 import type { ServerLink } from './link.js'
 import { openOnFirstProvider } from './providers.js'
 import { decodeRequest } from './request.js'
@@ -66,7 +67,8 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
     const warm = await warmUp(session, declaration, { allSamples: spec.checkJoining, onCpu })
     rowMs = warm.rowMs
     if (handler.handle === undefined) {
-      drive = driveSteps(handler, scope, session, declaration)
+      const trial = new JoinTrial(session, declaration, onCpu, context.logger)
+      drive = driveSteps(handler, scope, session, declaration, trial)
       if (spec.checkJoining) {
         joining =
           findObstacle(session.inputMetadata) ??

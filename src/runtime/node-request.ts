@@ -8,6 +8,7 @@ export class NodeRequest implements HandlerRequest {
   readonly id: string
   readonly headers: HandlerRequest['headers']
   readonly parents: readonly string[]
+  readonly state = {}
   readonly body: unknown
   readonly fields: Record<string, unknown>
 

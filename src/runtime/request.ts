@@ -36,6 +36,7 @@ class DecodedRequest implements HandlerRequest {
   readonly headers: HandlerRequest['headers']
   readonly body: unknown
   readonly parents: readonly string[] = []
+  readonly state = {}
   readonly fields: Record<string, unknown>
   readonly #arrived: Uint8Array
   #bytes: Buffer | undefined
@@ -44,7 +45,9 @@ class DecodedRequest implements HandlerRequest {
     this.id = request.id
     this.headers = request.headers
     this.#arrived = request.body
-    const decoded = decode ? decodeBody(request.body, mediaType) : undefined
+    const decoded = decode
+      ? decodeBody(request.body, mediaType, request.headers['content-type'])
+      : undefined
     this.body = decoded === undefined ? this.bytes : decoded
     // curl gives the form type to binary uploads too.
     const isForm = mediaType === urlEncodedType && decoded === undefined && isUtf8(request.body)
@@ -68,8 +71,9 @@ function decodePart({ bytes, fileType }: FormPart): unknown {
 }
 
 /** Undefined if the bytes should stay bytes. */
-function decodeBody(bytes: Uint8Array, mediaType: string): unknown {
-  if (mediaType.startsWith('text')) return decodeUnicode(bytes)
+function decodeBody(bytes: Uint8Array, mediaType: string, contentType?: unknown): unknown {
+  if (mediaType.startsWith('text'))
+    return decodeUnicode(bytes) ?? decodeDeclared(bytes, String(contentType))
   const isDeclaredJson = mediaType === 'application/json' || mediaType.endsWith('+json')
   // These two are what curl -T and curl -d send when nobody chose a type.
   if (!isDeclaredJson && mediaType !== '' && mediaType !== urlEncodedType) return undefined
@@ -77,6 +81,16 @@ function decodeBody(bytes: Uint8Array, mediaType: string): unknown {
   if (text === undefined || !(isDeclaredJson || /^\s*[[{]/.test(text))) return undefined
   try {
     return JSON.parse(text)
+  } catch {
+    return undefined
+  }
+}
+
+/** Only after UTF-8 has failed, since clients that name Latin-1 often send UTF-8. */
+function decodeDeclared(bytes: Uint8Array, contentType: string): string | undefined {
+  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1]
+  try {
+    return charset && new TextDecoder(charset, { fatal: true }).decode(bytes)
   } catch {
     return undefined
   }

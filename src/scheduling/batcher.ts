@@ -45,7 +45,7 @@ interface Ticket {
 
 interface Slot {
   readonly runner: BatchRunner
-  readonly onHang: (cause: string) => void
+  readonly onLost: (cause: string) => void
   /** Resolves when the current batch is over. */
   current: Promise<void> | undefined
 }
@@ -109,9 +109,9 @@ export class Batcher {
     return () => this.#withdraw(ticket, cancelled)
   }
 
-  /** `onHang` is called, and the worker is detached, if it passes the response timeout. */
-  attach(runner: BatchRunner, onHang: (cause: string) => void): Attachment {
-    const slot: Slot = { runner, onHang, current: undefined }
+  /** `onLost` is called, and the worker is detached, if a batch fails or outlasts its timeout. */
+  attach(runner: BatchRunner, onLost: (cause: string) => void): Attachment {
+    const slot: Slot = { runner, onLost, current: undefined }
     this.#slots.add(slot)
     this.#free.push(slot)
     this.#dispatch()
@@ -258,7 +258,7 @@ export class Batcher {
         }
         const cause = `It gave no answer within responseTimeout (${responseTimeoutMs / 1000} s).`
         resolve(cause)
-        slot.onHang(cause)
+        slot.onLost(cause)
       }
       let stopWatching = this.#clock.after(responseTimeoutMs, watch)
       const report = (index: number, outcome: Outcome): boolean => {
@@ -278,6 +278,7 @@ export class Batcher {
         (error: unknown) => {
           stopWatching()
           resolve(messageOf(error))
+          slot.onLost(messageOf(error))
         },
       )
     })

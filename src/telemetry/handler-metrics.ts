@@ -60,6 +60,12 @@ export class HandlerMetrics {
   }
 
   #define({ type, name }: MetricSample, labels: Labels): Known {
+    const stem = name.replace(/_(bucket|sum|count)$/, '')
+    const parts =
+      type === 'histogram' ? ['bucket', 'sum', 'count'].map((part) => `${name}_${part}`) : []
+    const isStemTaken = this.#known.get(stem)?.type === 'histogram' || /^ortserve_/.test(name)
+    const clash = isStemTaken ? stem : parts.find((part) => this.#known.has(part))
+    if (clash !== undefined) throw new Error(`its name clashes with ${clash}`)
     const Metric = { counter: Counter, gauge: Gauge, histogram: Histogram }[type]
     const help = `A handler's own ${type}.`
     const metric = new Metric({

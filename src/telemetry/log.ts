@@ -47,7 +47,15 @@ async function terminalOutput(): Promise<Output> {
       return `${subject}${call}${msg}`.trim().replace(/\p{Cc}/gu, ' ')
     },
   })
-  return { write: (line) => process.stdout.write(prettify(line)), close: async () => {} }
+  const write = (line: string): void => {
+    try {
+      process.stdout.write(prettify(line))
+    } catch {
+      // A handler's fields can be anything, and no record is worth the server.
+      process.stdout.write(line)
+    }
+  }
+  return { write, close: async () => {} }
 }
 
 /** A write per line would cost more than serving a small model does. */

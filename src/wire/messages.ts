@@ -57,6 +57,8 @@ export interface LoadReport {
 /** How the requests of a batch may share runs of the model. */
 export interface RunLimits {
   readonly join: boolean
+  /** The check at load told nothing, so each worker makes it on real requests before it joins any. */
+  readonly isOnTrial?: boolean
   readonly maxRows: number
   /** Rows times padded length, where the handler declares padding. */
   readonly maxTokens: number

@@ -1,5 +1,5 @@
 // Tensors as bytes: the length of a header, the header in JSON, and each tensor's data in turn.
-// For small tensors this takes a quarter of the time that a structured clone does.
+// For small tensors this takes half of the time that a structured clone does.
 import type { Tensor, Tensors, TensorType } from '../core/tensor.js'
 
 type NumericType = Exclude<TensorType, 'string'>

@@ -119,6 +119,16 @@ export class ThreadWorker implements Worker {
     }
   }
 
+  /** pino throws on some fields that a caller's JSON can hold. */
+  #log({ level, fields, message }: Extract<WorkerEvent, { kind: 'log' }>): void {
+    const { logger } = this.#options
+    try {
+      logger[level](fields, message)
+    } catch (error) {
+      logger[level](`${message} (Its fields could not be logged: ${messageOf(error)})`)
+    }
+  }
+
   #handle(event: WorkerEvent): void {
     switch (event.kind) {
       case 'outcomes':
@@ -134,7 +144,7 @@ export class ThreadWorker implements Worker {
         this.#options.onMetric(event.sample)
         break
       case 'log':
-        this.#options.logger[event.level](event.fields, event.message)
+        this.#log(event)
     }
   }
 }

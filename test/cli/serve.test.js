@@ -1,5 +1,7 @@
 import { exec } from 'node:child_process'
+import { once } from 'node:events'
 import { readdirSync, readFileSync } from 'node:fs'
+import { connect } from 'node:net'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import t from 'tap'
@@ -129,6 +131,9 @@ t.test('SIGTERM answers what was accepted, and exits with 0', async (t) => {
   const accepted = ['a', 'b', 'c'].map((body) => server.predict('gated', body))
   await server.logged(/^started/)
   await untilQueued(server, 'gated', 1)
+  const silent = connect(new URL(server.inference).port, '127.0.0.1').on('error', () => {})
+  t.teardown(() => silent.destroy())
+  await once(silent, 'connect')
   const ended = server.stop()
   await server.logged(/^Stopping/)
   openGate(server, 'gated')

@@ -50,7 +50,7 @@ const files = {
     'results',
     `handle: (requests) => requests.map(({ body }) => ({
     text: 'h\u00e9', bytes: Buffer.from([0, 255]), nothing: undefined, typed: { values: BigInt64Array.of(2n ** 60n) }, large: 'x'.repeat(2001),
-    get loop() { const loop = []; loop.push(loop); return loop },
+    response: new Response('x'), get loop() { const loop = []; loop.push(loop); return loop },
   })[body])`,
   ),
   ...handling(
@@ -66,12 +66,12 @@ const files = {
     yaml: batchOf(4),
     handler: `const reused = new Float32Array(4)
       export default {
-        preprocess({ body }) {
-          if (body.fail === 'pre') throw Object.assign(new Error('too early'), { statusCode: 422 })
+        async preprocess({ body, state }) {
+          state.fail = body.fail; if (body.fail === 'pre') throw Object.assign(new Error('too early'), { statusCode: 422 })
           return { x: { type: 'float32', data: reused.fill(body.value ?? 0), dims: [1, 4] } }
         },
-        async postprocess({ y }, { body }) {
-          if (body.fail === 'post') throw new Error('too late')
+        async postprocess({ y }, { state }) {
+          if (state.fail === 'post') throw new Error('too late')
           return [...new Float32Array(y.data.buffer)]
         },
       }`,
@@ -85,10 +85,12 @@ const files = {
       initialize() { setInterval(() => this.ticks++, 1) },
       async handle(requests, { modelName, modelVersion, modelDir, config, session, logger, metrics }) {
         const { y } = await session.run({ x: { type: 'float32', data: [1, 1, 1, 1], dims: [1, 4] } })
-        logger.warn({ rows: 1 }, 'ran it')
+        logger.warn({ rows: 1, level: ['mine'], err: { message: 'x', stack: 1 } }, 'ran %s', 'it')
         console.log('printed\\n%d', 2)
         metrics.counter('faces_total', 2, { kind: 'a"b' })
         metrics.gauge('bad name', 1)
+        metrics.histogram('sizes', 1)
+        metrics.gauge('sizes_count', 1)
         return requests.map(() => ({ modelName, modelVersion, modelDir, config, y: y.data, ticks: this.ticks }))
       },
       dispose: ({ logger }) => logger.info('disposed'),
@@ -137,6 +139,7 @@ t.test('a body is decoded by its content type', async (t) => {
     ['application/json', '{"a', { hex: '7b2261' }],
     ['TEXT/CSV', 'a,\u00e9', 'a,\u00e9'],
     ['text/plain', Buffer.of(255, 0), { hex: 'ff00' }],
+    ['text/plain; charset=ISO-8859-1', Buffer.of(0x63, 0xe9), 'c\u00e9'],
     ['application/octet-stream', '[1]', { hex: '5b315d' }],
     ['application/x-www-form-urlencoded', '[1]', [1]],
     [undefined, Buffer.from('12'), { hex: '3132' }],
@@ -195,6 +198,10 @@ t.test('a string is sent as text, bytes as bytes, the rest as JSON', async (t) =
   t.match((await server.predict('results', 'loop')).body, {
     code: 503,
     message: 'Unsupported model output data type.',
+  })
+  t.match((await server.predict('results', 'response')).body, {
+    code: 503,
+    detail: /not the Response/,
   })
   t.match((await server.predict('results', 'large')).body, {
     code: 500,
@@ -272,6 +279,7 @@ t.test('the context', async (t) => {
     level: 'warn',
     model: 'context',
     rows: 1,
+    _level: ['mine'],
     requestId: 'r1',
   })
   t.match(await server.logged(/printed/), { msg: 'printed\n2', requestId: 'r1' })
@@ -279,6 +287,7 @@ t.test('the context', async (t) => {
     metricValue(await server.scrape(), 'faces_total', { kind: 'a\\"b', ModelName: 'context' }),
     2,
   )
+  t.ok(await server.logged(/metric sizes_count: its name clashes with sizes/))
   t.ok(await server.logged(/Dropped the handler's metric bad name/))
   t.ok(
     await until(async () => (await server.predict('context', '')).body.ticks > body.ticks + 3),

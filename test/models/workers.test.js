@@ -13,6 +13,7 @@ const moody = `import { existsSync } from 'node:fs'
       if (body === 'exit') process.exit(3)
       if (body === 'throw') await new Promise(() => setImmediate(() => { throw new Error('stray') }))
       if (body === 'throw later') setTimeout(() => Promise.reject(new Error('stray')))
+      if (body === 'unspeakable') throw { get statusCode() { throw new Error('not even that') } }
       while (body === 'loop');
       return ['fine']
     },
@@ -42,6 +43,7 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
   for (const [body, detail] of [
     ['exit', /exited with code: 3/],
     ['throw', /stray/],
+    ['unspeakable', /not even that/],
     ['loop', /responseTimeout/],
   ]) {
     t.match(
@@ -52,7 +54,7 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
     t.equal((await server.predict('moody', 'next')).text, 'fine')
   }
   await server.predict('moody', 'throw later')
-  await server.logged(/Worker 9003 is lost. It threw outside a request: stray/)
+  await server.logged(/Worker 9004 is lost. It threw outside a request: stray/)
   t.equal((await server.predict('moody', 'next')).text, 'fine')
   await until(async () => (await statesOf(server, 'moody')) === 'idle')
   t.match(await server.stop(), { code: 0 })
@@ -107,6 +109,21 @@ t.test(
     t.equal((await call(`${server.inference}/ping`)).status, 200)
   },
 )
+
+t.test('a model that fails to load on demand says so at once, and is tried again', async (t) => {
+  const files = modelFolder('moody', {
+    handler: moody,
+    yaml: 'minWorkers: 0\nmaxWorkers: 1',
+    files: { cursed: '' },
+  })
+  const server = await serve(t, ['moody'], { files })
+  t.match((await server.predict('moody', 'first')).body, {
+    code: 503,
+    detail: /failed to load: cursed/,
+  })
+  rmSync(join(server.cwd, 'moody/cursed'))
+  t.equal((await server.predict('moody', 'next')).text, 'fine')
+})
 
 t.test("the runtime's telemetry is off, though nobody asked", async (t) => {
   const home = tempFolder(t)

@@ -40,6 +40,18 @@ const unjoinable = {
     }),
     /no declared shape/,
   ],
+  offset: [
+    xToY(
+      [
+        ['ReduceMean', ['x'], ['mean'], { axes: [0] }],
+        ['Sub', ['x', 'mean'], ['centred']],
+        ['Add', ['x', 'far'], ['large']],
+        ['Concat', ['centred', 'large'], ['y'], { axis: 1 }],
+      ],
+      { output: ['N', 8], weights: { far: floats([], [200000]) } },
+    ),
+    /output "y" changes/,
+  ],
   constant: [
     xToY([['Mul', ['x', 'zero'], ['y']]], { weights: { zero: floats([], [0]) } }),
     /every sample gave the same answer/,
@@ -53,6 +65,21 @@ const unjoinable = {
   ],
 }
 
+/** Made-up indices are out of range for these two, so the check at load tells nothing. */
+const picks = (axis) =>
+  encodeModel({
+    inputs: [
+      ['x', 'float32', ['N', 2]],
+      ['i', 'int64', ['N', 1]],
+    ],
+    outputs: [['y', 'float32', ['N', 1]]],
+    nodes: [
+      ['Sub', ['i', 'hundred'], ['at']],
+      ['GatherElements', ['x', 'at'], ['y'], { axis }],
+    ],
+    weights: { hundred: integers([], [100]) },
+  })
+
 const paddingHandler = `export default {
   declare: () => ({ padding: { x: { axis: 1 }, y: { axis: 1 } } }),
   preprocess: ({ body }) => body.map((length) => ({ x: { type: 'float32', data: Array(length).fill(1), dims: [1, length] } })),
@@ -60,6 +87,8 @@ const paddingHandler = `export default {
 }`
 
 const files = {
+  ...modelFolder('picksRows', { onnx: picks(0), yaml: batchOf(2) }),
+  ...modelFolder('picksColumns', { onnx: picks(1), yaml: batchOf(2) }),
   ...modelFolder('plain', { onnx: affine() }),
   ...modelFolder('three', { onnx: affine(), yaml: batchOf(3) }),
   ...modelFolder('shapes', { onnx: affine({ shape: ['N', 'L'] }), yaml: batchOf(3) }),
@@ -217,3 +246,31 @@ t.test('a model that passes the check but loses rows in a larger run is run apar
     inputs,
   )
 })
+
+t.test(
+  'with a batchSize, a model that could not be checked at load is checked on real requests',
+  async (t) => {
+    for (const model of ['picksRows', 'picksColumns']) {
+      t.match((await server.describe(model)).batching.reason, /checked on real requests/)
+      for (const first of [1, 5]) {
+        const answers = await predictAll(
+          model,
+          [first, 3].map((value) => ({ x: [[value, 0]], i: [[100]] })),
+        )
+        t.same(
+          answers.map(({ body, batchSize }) => [body.outputs.y[0][0], batchSize]),
+          [
+            [first, 2],
+            [3, 2],
+          ],
+          model,
+        )
+      }
+    }
+    await server.logged(/This worker runs requests one at a time: output "y" changes/)
+    t.same(
+      server.logs.filter(({ msg }) => /^This worker/.test(msg)).map(({ model }) => model),
+      ['picksRows'],
+    )
+  },
+)

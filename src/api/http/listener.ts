@@ -49,6 +49,8 @@ const invalidHttp: Failure = { code: 'BAD_REQUEST', message: 'Invalid HTTP messa
 export class Listener {
   readonly #options: ListenerOptions
   readonly #fastify: FastifyInstance
+  /** Connections that have yet to send a request. Node does not count them as idle. */
+  readonly #unused = new Set<Socket>()
   #isClosing = false
 
   constructor(options: ListenerOptions) {
@@ -67,6 +69,10 @@ export class Listener {
           ...invalidHttp,
           detail: error.message,
         }),
+    })
+    this.#fastify.server.on('connection', (socket) => {
+      this.#unused.add(socket)
+      socket.once('close', () => this.#unused.delete(socket))
     })
     // Routes read their own bodies: fastify would refuse odd content types and ignore a GET's body.
     for (const method of [...methods, 'OPTIONS']) {
@@ -113,12 +119,16 @@ export class Listener {
   /** Stops listening, and resolves once the requests under way have been answered. */
   async close(): Promise<void> {
     this.#isClosing = true
-    const sweep = setInterval(() => this.#fastify.server.closeIdleConnections(), idleSweepMs)
+    const sweep = setInterval(() => {
+      this.#fastify.server.closeIdleConnections()
+      for (const socket of this.#unused) socket.destroy()
+    }, idleSweepMs)
     await this.#fastify.close().finally(() => clearInterval(sweep))
   }
 
   #serve({ key, handle }: Pick<Route, 'key' | 'handle'>, exchange: Exchange): void {
     const { access } = this.#options
+    this.#unused.delete(exchange.raw.socket)
     if (
       access === undefined ||
       key === 'none' ||
