@@ -100,7 +100,7 @@ async function startUp(
   )
   signal.throwIfAborted()
   // The workers load while the ports open; requests that come early wait in the queues.
-  const { warm } = await boot({
+  const { warm, finishDrains } = await boot({
     ...surroundings,
     ...parts,
     models,
@@ -115,6 +115,7 @@ async function startUp(
   await Promise.race([warm, new Promise((done) => signal.addEventListener('abort', done))])
   signal.throwIfAborted()
   resumeJobs()
+  finishDrains()
   parts.inference.enter('serving')
   logger.info('Ready.')
   return urls
@@ -123,7 +124,7 @@ async function startUp(
 /** From the outside in: each part closes once nothing can call it any more. */
 async function shutDown(parts: Parts, ports: Ports): Promise<void> {
   parts.inference.enter('stopping')
-  parts.registrations.freezeFailures()
+  parts.registrations.stop()
   parts.registry.flush()
   await Promise.all([ports.close(), parts.jobs.park()])
   await parts.jobs.close()

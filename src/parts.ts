@@ -70,7 +70,6 @@ export function buildParts({
   const metrics = new Metrics(() => jobs.counts)
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
-  const registrations = new Registrations(snapshot)
 
   const fetching = {
     allowedUrls: config.allowed_urls,
@@ -79,10 +78,18 @@ export function buildParts({
     env: process.env,
     onProgress: createProgressDisplay(logger),
   }
-  const modelSources = createModelSources({ ...fetching, modelStore: config.model_store })
-  const workflowSources = createWorkflowSources({
-    ...fetching,
-    workflowStore: config.workflow_store ?? config.model_store,
+  const modelSources = withoutDownloads(
+    createModelSources({ ...fetching, modelStore: config.model_store }),
+    snapshot.models,
+  )
+  const workflowStore = config.workflow_store ?? config.model_store
+  const workflowSources = withoutDownloads(
+    createWorkflowSources({ ...fetching, workflowStore }),
+    snapshot.workflows,
+  )
+  const registrations = new Registrations(snapshot, {
+    models: modelSources,
+    workflows: workflowSources,
   })
   const load = createModelLoader({
     budget,
@@ -157,5 +164,17 @@ export function buildParts({
     management,
     workflows,
     jobs,
+  }
+}
+
+/** `all` leaves what the API downloaded to the snapshot, which knows its name and its settings. */
+function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
+  sources: Sources,
+  records: readonly { readonly storedAs: string | undefined }[],
+): Sources {
+  const isDownload = (name: string): boolean => records.some(({ storedAs }) => storedAs === name)
+  return {
+    ...sources,
+    listStore: async () => (await sources.listStore()).filter((name) => !isDownload(name)),
   }
 }

@@ -37,7 +37,8 @@ export function formInput(request: HandlerRequest, names: readonly string[]): un
  */
 export function payloadOf(request: HandlerRequest, names: readonly string[]): unknown {
   const payload = formInput(request, names) ?? request.body
-  if (!Buffer.isBuffer(payload)) return payload
+  // In a workflow, the headers describe the caller's body and not the parent's result.
+  if (!Buffer.isBuffer(payload) || request.parents.length > 0) return payload
   const isDeclared = /json/i.test(String(request.headers['content-type']))
   if (!isDeclared && !/^\s*(?:[[{]\s*)+"/.test(payload.toString('latin1', 0, 64))) return payload
   try {

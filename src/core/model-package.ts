@@ -55,6 +55,8 @@ export interface ModelSources {
   open(url: string, options: OpenOptions): Promise<ModelPackage>
   /** The names of the models in the model store, sorted: what `load_models=all` loads. */
   listStore(): Promise<string[]>
+  /** Deletes an archive that was `storedAs` this name, if it is still there. */
+  removeFromStore(name: string): Promise<void>
 }
 
 /** Hands out empty folders that do not outlive the server. */

@@ -35,6 +35,8 @@ export interface RunJournal {
   /** What earlier runs of this job finished. */
   readonly checkpoints: readonly Checkpoint[]
   progress(nodes: readonly NodeReport[]): void
-  /** Resolves once it is on disk: with false if the run should start no more nodes. Never rejects. */
-  save(checkpoint: Checkpoint): Promise<boolean>
+  /** Resolves once it is on disk. Never rejects. */
+  save(checkpoint: Checkpoint): Promise<void>
+  /** Calls back if the server stops. The run should then finish what workers have, and start no more. */
+  onPark(listener: () => void): void
 }

@@ -73,6 +73,10 @@ export interface Callable {
 /** One version of a model. */
 export interface Servable extends Callable {
   readonly version: string
+  /** As `capacity`, but counting the batches that a quick function has grown to. */
+  readonly batchRoom: number
+  /** When it last went from no worker to having one. Infinite while it waits for that one to load. */
+  readonly readyAt: number
   status(): ModelStatus
   /** Resolves once the change is in effect. On failure, the worker count goes back. */
   update(change: SettingsChange): Promise<void>

@@ -88,10 +88,12 @@ export interface WorkflowSources {
   open(
     url: string,
     options: Pick<OpenOptions, 'namedBy' | 'signal' | 'storedAs'> & {
-      /** The download may take the place of a stored file of its name: a workflow is being replaced. */
+      /** A workflow is being replaced, so a download whose name is taken is stored under another. */
       readonly isReplacement?: boolean | undefined
     },
   ): Promise<WorkflowPackage>
   /** The names of the workflows in the workflow store, sorted: what `load_workflows=all` loads. */
   listStore(): Promise<string[]>
+  /** Deletes an archive that was `storedAs` this name, if it is still there. */
+  removeFromStore(name: string): Promise<void>
 }

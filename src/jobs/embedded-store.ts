@@ -9,11 +9,10 @@ import {
   type JobProgress,
   type JobRequest,
   type JobStore,
+  storedBytes,
 } from './job-store.js'
 
 const format = 1
-/** Counted for each finished job besides its answer, so that tiny answers are bounded too. */
-const recordBytes = 1024
 
 /** Jobs in an LMDB folder. Its commits wait for the disk on another thread. */
 export class EmbeddedStore implements JobStore {
@@ -100,9 +99,7 @@ export class EmbeddedStore implements JobStore {
     answer: JobAnswer,
   ): Promise<boolean> {
     return this.#whileUnfinished(id, (job) => {
-      const { outcome } = answer
-      const bytes =
-        recordBytes + (outcome.kind === 'done' ? Buffer.byteLength(outcome.payload.data) : 0)
+      const bytes = storedBytes(answer)
       this.#jobs.putSync(id, { ...job, ...ending })
       this.#answers.putSync(id, answer)
       this.#finished.putSync([ending.finishedAt, id], bytes)

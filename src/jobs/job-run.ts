@@ -10,32 +10,37 @@ import type { Job, JobAnswer, JobStore } from './job-store.js'
 export interface JobRunOptions {
   readonly store: JobStore
   readonly logger: Logger
-  isParking(): boolean
 }
 
 /** One try at a job in this process, from its last checkpoints. */
 export class JobRun {
-  /** Undefined if the job had already finished, or was cancelled before it began. */
+  /** Undefined if the job had already finished, or was called off before it began. */
   readonly answer: Promise<JobAnswer | undefined>
   #cancel: Cancel | undefined
-  #isCancelled = false
+  #onPark: (() => void) | undefined
+  #isCalledOff = false
 
   constructor(job: Job, target: Callable, options: JobRunOptions) {
     this.answer = this.#run(job, target, options)
   }
 
   cancel(): void {
-    this.#isCancelled = true
+    this.#isCalledOff = true
     this.#cancel?.()
+  }
+
+  park(): void {
+    this.#isCalledOff = true
+    this.#onPark?.()
   }
 
   async #run(
     job: Job,
     target: Callable,
-    { store, logger, isParking }: JobRunOptions,
+    { store, logger }: JobRunOptions,
   ): Promise<JobAnswer | undefined> {
     const work = await store.work(job.id)
-    if (work === undefined || this.#isCancelled) return undefined
+    if (work === undefined || this.#isCalledOff) return undefined
     // Without its progress on disk, the job still finishes; only a restart would repeat work.
     const complain = (error: unknown): void =>
       logger.error({ jobId: job.id }, `Cannot save the job's progress: ${messageOf(error)}`)
@@ -45,9 +50,9 @@ export class JobRun {
         const nodes = reports.map((report) => ({ ...report }))
         store.update(job.id, { status: 'running', nodes }).catch(complain)
       },
-      async save(checkpoint) {
-        await store.checkpoint(job.id, checkpoint).catch(complain)
-        return !isParking()
+      save: (checkpoint) => store.checkpoint(job.id, checkpoint).catch(complain),
+      onPark: (listener) => {
+        this.#onPark = listener
       },
     }
     if (job.target.kind === 'model')

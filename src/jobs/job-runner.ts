@@ -5,7 +5,13 @@ import type { Logger } from '../core/logger.js'
 import type { NodeReport } from '../core/run.js'
 import type { Lease } from '../core/servable.js'
 import { JobRun } from './job-run.js'
-import type { Job, JobAnswer, JobStatus, JobStore } from './job-store.js'
+import {
+  type Job,
+  type JobAnswer,
+  type JobStatus,
+  type JobStore,
+  storedBytes,
+} from './job-store.js'
 import { Lane } from './lane.js'
 
 export interface RunnerOptions {
@@ -14,6 +20,7 @@ export interface RunnerOptions {
   readonly logger: Logger
   /** How long a job waits for a target that is missing or has no workers. */
   readonly patienceMs: number
+  readonly maxAnswerBytes: number
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   /** The job is over, and its answer is on disk. */
@@ -61,11 +68,12 @@ export class JobRunner {
   async park(): Promise<void> {
     this.#isParking = true
     for (const lane of this.#lanes.values()) lane.stop()
+    for (const run of this.#runs.values()) run.park()
     while (this.#busy.size > 0) await Promise.allSettled(this.#busy)
   }
 
   #laneOf(target: Target): Lane {
-    const { clock, patienceMs, acquire } = this.#options
+    const { clock, acquire } = this.#options
     const key = laneKey(target)
     const lane: Lane =
       this.#lanes.get(key) ??
@@ -80,7 +88,7 @@ export class JobRunner {
         },
         run: (job, lease) => this.#track(this.#run(job, lease)),
         abandon: (job, failure) => void this.#track(this.#finish(job, unstarted(failure))),
-        isOverdue: ({ createdAt }) => clock.epoch() - createdAt > patienceMs,
+        isOverdue: (job) => this.#isOverdue(job),
         onEmpty: () => this.#lanes.delete(key),
       })
     this.#lanes.set(key, lane)
@@ -89,7 +97,7 @@ export class JobRunner {
 
   async #run(job: Job, { servable }: Lease): Promise<'over' | 'again'> {
     const { store, logger } = this.#options
-    const run = new JobRun(job, servable, { store, logger, isParking: () => this.#isParking })
+    const run = new JobRun(job, servable, { store, logger })
     this.#runs.set(job.id, run)
     const answer = await run.answer.catch((error: unknown) =>
       unstarted({
@@ -101,11 +109,13 @@ export class JobRunner {
     this.#runs.delete(job.id)
     const code = answer?.outcome.kind === 'failed' ? answer.outcome.failure.code : undefined
     if (answer === undefined || code === 'CANCELLED') return 'over'
-    if (code === 'UNAVAILABLE') {
-      await store.update(job.id, { status: 'queued', nodes: [] }).catch(() => {})
+    if (code === 'UNAVAILABLE' && !this.#isOverdue(job)) {
+      await store
+        .update(job.id, { status: 'queued', nodes: answer.timing.nodes ?? [] })
+        .catch(() => {})
       return 'again'
     }
-    await this.#finish(job, answer)
+    await this.#finish(job, withinLimit(answer, this.#options.maxAnswerBytes))
     return 'over'
   }
 
@@ -139,6 +149,10 @@ export class JobRunner {
     if (await store.finish(job.id, ending, answer)) onFinished({ ...job, ...ending }, answer)
   }
 
+  #isOverdue({ createdAt }: Job): boolean {
+    return this.#options.clock.epoch() - createdAt > this.#options.patienceMs
+  }
+
   #track<Result>(work: Promise<Result>): Promise<Result> {
     this.#busy.add(work)
     return work.finally(() => this.#busy.delete(work))
@@ -151,4 +165,12 @@ function laneKey({ kind, name, version }: Target): string {
 
 function unstarted(failure: Failure): JobAnswer {
   return { outcome: { kind: 'failed', failure }, timing: { queueMs: 0, runMs: 0, batchSize: 0 } }
+}
+
+/** An answer that cannot be kept would push out every other, and then vanish itself. */
+function withinLimit(answer: JobAnswer, maxBytes: number): JobAnswer {
+  const bytes = storedBytes(answer)
+  if (bytes <= maxBytes) return answer
+  const message = `The answer needs ${bytes} bytes, over job_results_size (${maxBytes}).`
+  return { ...answer, outcome: { kind: 'failed', failure: { code: 'INTERNAL', message } } }
 }

@@ -53,3 +53,10 @@ export interface JobStore {
 export function isFinished({ status }: Pick<Job, 'status'>): boolean {
   return status !== 'queued' && status !== 'running'
 }
+
+/** Counted for each finished job besides its answer, so that tiny answers are bounded too. */
+const recordBytes = 1024
+
+export function storedBytes({ outcome }: JobAnswer): number {
+  return recordBytes + (outcome.kind === 'done' ? Buffer.byteLength(outcome.payload.data) : 0)
+}

@@ -129,7 +129,7 @@ export class Jobs {
     throw new ServeError(
       'JOB_NOT_FOUND',
       `Job not found: ${id}`,
-      'Finished jobs expire; see job_retention.',
+      'Finished jobs expire; see job_retention and job_results_size.',
     )
   }
 
@@ -212,6 +212,7 @@ export class Jobs {
       logger,
       acquire,
       patienceMs: retentionMs,
+      maxAnswerBytes: this.#options.maxResultBytes,
       onFinished: (job, answer) => {
         onFinished(job)
         for (const waiter of this.#waiters.get(job.id) ?? []) waiter(answer)

@@ -98,7 +98,16 @@ export class ServedModel implements Servable {
   }
 
   get capacity(): number {
+    const { targetBatchMs } = this.#batching.limits
+    return targetBatchMs === undefined ? this.batchRoom : Math.max(1, this.#plan.workers)
+  }
+
+  get batchRoom(): number {
     return Math.max(1, this.#plan.workers) * this.#batcher.batchSize
+  }
+
+  get readyAt(): number {
+    return this.#pool.readyAt
   }
 
   get outage(): string | undefined {

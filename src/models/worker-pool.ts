@@ -53,6 +53,7 @@ export class WorkerPool {
   readonly #options: PoolOptions
   readonly #members = new Set<Member>()
   #lastTurn: Promise<unknown> = Promise.resolve()
+  #readyAt = Number.POSITIVE_INFINITY
   #isClosed = false
 
   constructor(options: PoolOptions) {
@@ -61,6 +62,11 @@ export class WorkerPool {
 
   get serving(): number {
     return this.#inState('serving').length
+  }
+
+  /** As `Servable.readyAt`. A load that fails ends the wait too, so that nobody waits on retries. */
+  get readyAt(): number {
+    return this.#readyAt
   }
 
   status(): WorkerStatus[] {
@@ -141,10 +147,12 @@ export class WorkerPool {
       plan.learn(report)
       member.provider = report.provider
     } catch (error) {
+      this.#readyAt = Math.min(this.#readyAt, clock.now())
       this.#abandon(member)
       throw error
     }
     observer.workerLoaded(member.id, clock.now() - startedAt)
+    if (this.serving === 0) this.#readyAt = clock.now()
     member.state = 'serving'
     member.attachment = batcher.attach(member.worker, (cause) => this.#lose(member, cause))
     void member.worker.exited.then((cause) => this.#lose(member, cause))
@@ -181,7 +189,9 @@ export class WorkerPool {
   #stop(member: Member, end: () => Promise<void>): void {
     if (member.state === 'stopping') return
     const { logger, observer } = this.#options
+    const wasServing = member.state === 'serving'
     member.state = 'stopping'
+    if (wasServing && this.serving === 0) this.#readyAt = Number.POSITIVE_INFINITY
     member.gone = end()
       .catch((error: unknown) =>
         logger.error(`Worker ${member.id} did not stop: ${messageOf(error)}`),

@@ -77,12 +77,13 @@ export class WorkflowRegistry {
   }
 
   /** Frees the name at once. Resolves when every accepted run has ended and it is unloaded. */
-  async remove(name: string): Promise<void> {
+  remove(name: string): Promise<void> {
     const entries = [this.#entry(name), this.#staged.get(name)]
     this.#entries.delete(name)
     this.#staged.delete(name)
     this.#models.disown(name)
-    await this.#unloadings.track(Promise.all(entries.map((entry) => entry?.retire('removed'))))
+    const retired = Promise.all(entries.map((entry) => entry?.retire('removed')))
+    return this.#unloadings.track(retired.then(() => {}))
   }
 
   async close(): Promise<void> {

@@ -22,10 +22,14 @@ export interface BootOptions {
 /**
  * Gives everything its name: first what the operator named, which must load, and then what the
  * snapshot holds, which never displaces it. `warm` settles once they have all loaded.
+ * `finishDrains` unregisters again what came back only for its jobs, once those have been resumed.
  */
-export async function boot(options: BootOptions): Promise<{ warm: Promise<unknown> }> {
+export async function boot(
+  options: BootOptions,
+): Promise<{ warm: Promise<unknown>; finishDrains(): void }> {
   const { snapshot, management, workflows, logger, signal } = options
   const loads: Promise<void>[] = []
+  const drains: (() => Promise<void>)[] = []
   const expect = (load: Promise<void>): void => {
     loads.push(load)
     load.catch(() => {})
@@ -33,6 +37,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
   const restore = async (
     what: string,
     start: () => Promise<{ ready: Promise<void> }>,
+    drain: (() => Promise<void>) | undefined,
   ): Promise<void> => {
     const warn = (error: unknown): void => {
       if (signal.aborted) return
@@ -42,14 +47,20 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
         : explain(error)
       logger.warn(`Did not restore ${what} from ${snapshot.path}: ${cause}`)
     }
-    const announce = (): void => logger.info(`Restored ${what} from ${snapshot.path}.`)
+    const announce = (): void => {
+      logger.info(
+        `Restored ${what} from ${snapshot.path}${drain ? ', only to finish its jobs' : ''}.`,
+      )
+      if (drain !== undefined) drains.push(drain)
+    }
     await start().then(({ ready }) => expect(ready.then(announce, warn)), warn)
   }
 
   for (const candidate of options.models) expect(management.admit(candidate).ready)
   for (const record of snapshot.models) {
-    const what = `model ${record.name} ${record.version}${record.isDefault ? ' as the default' : ''}`
-    await restore(what, () => management.restore(record))
+    const { name, version, isDraining } = record
+    const drain = isDraining ? () => management.remove(name, version) : undefined
+    await restore(`model ${name} ${version}`, () => management.restore(record), drain)
   }
   for (const order of await expandEntries(options.workflowEntries, options.workflowSources)) {
     const { ready } = await workflows.loadAtStart(order).catch((error: unknown) => {
@@ -57,9 +68,16 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
     })
     expect(ready)
   }
-  for (const record of snapshot.workflows)
-    await restore(`workflow ${record.name}`, () => workflows.restore(record))
+  for (const record of snapshot.workflows) {
+    const drain = record.isDraining ? () => workflows.remove(record.name) : undefined
+    await restore(`workflow ${record.name}`, () => workflows.restore(record), drain)
+  }
   const warm = Promise.all(loads)
   warm.catch(() => {})
-  return { warm }
+  const finishDrains = (): void => {
+    // Workflows first, since they may share the models.
+    for (const drain of drains.toReversed())
+      drain().catch((error: unknown) => logger.warn(explain(error)))
+  }
+  return { warm, finishDrains }
 }

@@ -56,12 +56,11 @@ export class ManagementService {
       handler,
       registration,
       change: {},
-      isDefault: false,
     }
-    const saved = registrations.addModel(record)
+    const saved = registrations.add(record)
     const ready = loaded.catch(async (error: unknown) => {
       this.#logFailure(candidate, error)
-      await registrations.dropFailed(record)
+      await registrations.drop(record)
       throw error
     })
     ready.catch(() => {})
@@ -70,7 +69,7 @@ export class ManagementService {
   }
 
   /** What a snapshot names stays in the store even if it fails, for the next start to try again. */
-  async restore({ change, isDefault, ...order }: ModelRecord): Promise<Admission> {
+  async restore({ change, defaultOver, ...order }: ModelRecord): Promise<Admission> {
     const candidate = await this.#options.intake(order)
     const { name, version } = candidate
     if (version !== order.version) {
@@ -82,6 +81,9 @@ export class ManagementService {
     }
     const { status, ready } = await this.#admitOrDiscard(candidate, 'shutdown')
     const updated = this.#registry.get(name, version).update(change)
+    // A version that is new on the command line outranks an earlier choice.
+    const isDefault =
+      defaultOver && this.#namedAtStart(name).every((it) => defaultOver.includes(it))
     const chosen = isDefault && this.#registry.setDefault(name, version)
     return { status, ready: Promise.all([ready, updated, chosen]).then(() => {}) }
   }
@@ -130,24 +132,38 @@ export class ManagementService {
 
   async setDefault(name: string, version: string): Promise<void> {
     await this.#registry.setDefault(name, version)
-    await this.#options.registrations.setDefault(name, version)
+    await this.#options.registrations.setDefault(name, version, this.#namedAtStart(name))
     this.#options.loggerFor(name, version).info('Now the default version.')
   }
 
   async unregister(name: string, version: string | undefined): Promise<void> {
     this.requireModelApi()
-    const { registrations, clock, unregisterTimeoutMs, loggerFor } = this.#options
+    const { registrations, clock, unregisterTimeoutMs } = this.#options
     // One that could not be restored is known only to the snapshot.
-    if (!this.#registry.has(name, version) && (await registrations.dropModel(name, version))) return
-    const servable = this.#registry.get(name, version)
-    this.#requireUnshared(servable)
-    const removed = this.#registry
-      .remove(name, version)
-      .then(() => loggerFor(name, servable.version).info('Unregistered.'))
-    const forgotten = registrations.dropModel(name, servable.version)
-    await within(clock, unregisterTimeoutMs, Promise.all([removed, forgotten]), () =>
+    if (!this.#registry.has(name, version) && (await registrations.forget('models', name, version)))
+      return
+    await within(clock, unregisterTimeoutMs, this.remove(name, version), () =>
       cleanupTimedOut(name),
     )
+  }
+
+  /** Resolves once its accepted requests and jobs are answered, and it is gone. */
+  async remove(name: string, version: string | undefined): Promise<void> {
+    const { registrations, loggerFor } = this.#options
+    const servable = this.#registry.get(name, version)
+    this.#requireUnshared(servable)
+    await registrations.drain(
+      'models',
+      name,
+      servable.version,
+      this.#registry.remove(name, version),
+    )
+    loggerFor(name, servable.version).info('Unregistered.')
+  }
+
+  #namedAtStart(name: string): string[] {
+    const statuses = this.describe(name, 'all')
+    return statuses.filter(({ loadedAtStartup }) => loadedAtStartup).map(({ version }) => version)
   }
 
   async #admitOrDiscard(candidate: Candidate, onFailure: CloseReason): Promise<Admission> {

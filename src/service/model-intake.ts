@@ -68,7 +68,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         version,
         server: config,
         yaml,
-        registration,
+        registration: inWorkflow ? withoutIdleDelay(registration, yaml.values) : registration,
       })
       const logger = options.loggerFor(name, version)
       for (const { level, message } of notes) logger[level](message)
@@ -88,6 +88,12 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
       throw error
     }
   }
+}
+
+/** A spec's delay with no batch size did nothing in TorchServe, and specs have huge ones. */
+function withoutIdleDelay(spec: ModelValues | undefined, archive: ModelValues): ModelValues {
+  const hasBatchSize = (spec?.batchSize ?? archive.batchSize) !== undefined
+  return { ...spec, maxBatchDelay: hasBatchSize ? spec?.maxBatchDelay : undefined }
 }
 
 const longestName = 200

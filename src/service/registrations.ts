@@ -1,34 +1,68 @@
+import { basename } from 'node:path'
 import type { SettingsChange } from '../core/model-settings.js'
+import { redactUrl } from '../formats/redact.js'
 import type { ModelRecord, Snapshot, WorkflowRecord } from '../state/snapshot.js'
 
-/** Keeps the snapshot in step with the management API. What was named at start is not in it. */
+type AnyRecord = ModelRecord | WorkflowRecord
+type List = 'models' | 'workflows'
+
+/**
+ * Keeps the snapshot in step with the management API. What was named at start is not in it. An
+ * archive that was downloaded into a store goes with its record.
+ */
 export class Registrations {
-  #isFrozen = false
+  #isStopping = false
 
-  constructor(readonly snapshot: Snapshot) {}
+  constructor(
+    readonly snapshot: Snapshot,
+    private readonly stores: Readonly<
+      Record<List, { removeFromStore(name: string): Promise<void> }>
+    >,
+  ) {}
 
-  /** A load that the shutdown cuts short has not failed, and should come back. */
-  freezeFailures(): void {
-    this.#isFrozen = true
+  /** A load or a drain that the shutdown cuts short is not over, and should come back. */
+  stop(): void {
+    this.#isStopping = true
   }
 
-  addModel(record: ModelRecord): Promise<void> {
-    return this.snapshot.edit((contents) => {
-      const others = contents.models.filter(
-        (it) => it.name !== record.name || it.version !== record.version,
-      )
-      contents.models = [...others, record]
+  /** Takes the place of any record with the same name and version. */
+  add(record: AnyRecord): Promise<void> {
+    const isSame = (other: AnyRecord): boolean =>
+      other.name === record.name && versionOf(other) === versionOf(record)
+    const earlier = this.#all(listOf(record)).find(isSame)
+    // The new one may be the earlier one's download, named as a file of the store.
+    if (earlier?.storedAs === basename(record.url)) record.storedAs ??= earlier.storedAs
+    // With the archive at hand, its URL's credentials need not be on disk.
+    if (record.storedAs !== undefined) record.url = redactUrl(record.url)
+    return this.#swap(listOf(record), isSame, record).then(() => {})
+  }
+
+  /** For a record whose load has failed. */
+  async drop(record: AnyRecord): Promise<void> {
+    if (!this.#isStopping) await this.#swap(listOf(record), (other) => other === record)
+  }
+
+  /** For what could not be restored. Without a version, all of them. Resolves with whether there was any. */
+  forget(list: List, name: string, version?: string): Promise<boolean> {
+    return this.#swap(
+      list,
+      (it) => it.name === name && !it.isDraining && (version ?? versionOf(it)) === versionOf(it),
+    )
+  }
+
+  /** Until `removed` resolves, the record stays, so that its jobs still have a target after a crash. */
+  async drain(
+    list: List,
+    name: string,
+    version: string | undefined,
+    removed: Promise<void>,
+  ): Promise<void> {
+    const record = this.#all(list).find((it) => it.name === name && versionOf(it) === version)
+    const marked = this.snapshot.edit(() => {
+      if (record !== undefined) record.isDraining = true
     })
-  }
-
-  /** Without a version, all of them. Resolves with whether there was any. */
-  dropModel(name: string, version: string | undefined): Promise<boolean> {
-    return this.#drop('models', (it) => it.name === name && (version ?? it.version) === it.version)
-  }
-
-  async dropFailed(record: ModelRecord | WorkflowRecord): Promise<void> {
-    if (!this.#isFrozen)
-      await this.#drop('version' in record ? 'models' : 'workflows', (it) => it === record)
+    await Promise.all([removed, marked])
+    if (record !== undefined) await this.drop(record)
   }
 
   changeModel(name: string, version: string, change: SettingsChange): Promise<void> {
@@ -38,25 +72,13 @@ export class Registrations {
     })
   }
 
-  setDefault(name: string, version: string): Promise<void> {
+  /** `over` holds the versions of that name that were named at start. */
+  setDefault(name: string, version: string, over: readonly string[]): Promise<void> {
     return this.snapshot.edit(({ models }) => {
-      for (const record of models)
-        if (record.name === name) record.isDefault = record.version === version
+      for (const record of models) {
+        if (record.name === name) record.defaultOver = record.version === version ? over : undefined
+      }
     })
-  }
-
-  addWorkflow(record: WorkflowRecord): Promise<void> {
-    return this.snapshot.edit((contents) => {
-      contents.workflows = [
-        ...contents.workflows.filter(({ name }) => name !== record.name),
-        record,
-      ]
-    })
-  }
-
-  /** Resolves with whether there was one. */
-  dropWorkflow(name: string): Promise<boolean> {
-    return this.#drop('workflows', (it) => it.name === name)
   }
 
   changeNode(workflow: string, node: string, change: SettingsChange): Promise<void> {
@@ -68,19 +90,36 @@ export class Registrations {
     })
   }
 
-  async #drop<List extends 'models' | 'workflows'>(
-    list: List,
-    matches: (record: Snapshot[List][number]) => boolean,
-  ): Promise<boolean> {
-    let count = 0
-    await this.snapshot.edit((contents) => {
-      const records: Snapshot[List][number][] = contents[list]
-      for (let at = records.findIndex(matches); at !== -1; at = records.findIndex(matches)) {
-        count += records.splice(at, 1).length
-      }
-    })
-    return count > 0
+  #all(list: List): readonly AnyRecord[] {
+    return this.snapshot[list]
   }
+
+  async #swap(
+    list: List,
+    goes: (record: AnyRecord) => boolean,
+    added?: AnyRecord,
+  ): Promise<boolean> {
+    const gone = this.#all(list).filter(goes)
+    const kept = [
+      ...this.#all(list).filter((record) => !gone.includes(record)),
+      ...(added ? [added] : []),
+    ]
+    await this.snapshot.edit((contents) => Object.assign(contents, { [list]: kept }))
+    for (const { storedAs } of gone) {
+      const isUnused =
+        storedAs !== undefined && !this.#all(list).some((it) => it.storedAs === storedAs)
+      if (isUnused) await this.stores[list].removeFromStore(storedAs)
+    }
+    return gone.length > 0
+  }
+}
+
+function listOf(record: AnyRecord): List {
+  return 'version' in record ? 'models' : 'workflows'
+}
+
+function versionOf(record: AnyRecord): string | undefined {
+  return 'version' in record ? record.version : undefined
 }
 
 /** Later fields win, unless they are absent. */

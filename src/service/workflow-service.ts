@@ -54,15 +54,15 @@ export class WorkflowService {
     }
     // A new workflow takes jobs while it loads; a replacement takes none until it is warm.
     const isNew = this.#workflows.get(name).files === files
-    const early = isNew ? registrations.addWorkflow(record) : undefined
+    const early = isNew ? registrations.add(record) : undefined
     try {
       await ready
     } catch (error) {
       loggerFor(name).error(explain(error))
-      if (isNew) await registrations.dropFailed(record)
+      if (isNew) await registrations.drop(record)
       throw error
     }
-    await (early ?? registrations.addWorkflow(record))
+    await (early ?? registrations.add(record))
     return name
   }
 
@@ -104,14 +104,17 @@ export class WorkflowService {
 
   async unregister(name: string): Promise<void> {
     this.requireModelApi()
-    const { registrations, clock, unregisterTimeoutMs, loggerFor } = this.#options
+    const { registrations, clock, unregisterTimeoutMs } = this.#options
     const isRegistered = this.list().some((workflow) => workflow.name === name)
-    if (!isRegistered && (await registrations.dropWorkflow(name))) return
-    const removed = this.#workflows.remove(name).then(() => loggerFor(name).info('Unregistered.'))
-    const forgotten = registrations.dropWorkflow(name)
-    await within(clock, unregisterTimeoutMs, Promise.all([removed, forgotten]), () =>
-      cleanupTimedOut(name),
-    )
+    if (!isRegistered && (await registrations.forget('workflows', name))) return
+    await within(clock, unregisterTimeoutMs, this.remove(name), () => cleanupTimedOut(name))
+  }
+
+  /** Resolves once its accepted runs and jobs have ended, and it is gone. */
+  async remove(name: string): Promise<void> {
+    const { registrations, loggerFor } = this.#options
+    await registrations.drain('workflows', name, undefined, this.#workflows.remove(name))
+    loggerFor(name).info('Unregistered.')
   }
 
   async #add(order: WorkflowOrder): Promise<LoadingWorkflow & { candidate: WorkflowCandidate }> {

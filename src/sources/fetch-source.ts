@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto'
 import { rm } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { isFile, isFolder, isInside, statIfPresent } from '../archive/paths.js'
@@ -38,7 +39,7 @@ export async function fetchSource<Found>(
       const { downloadSource, fileNameOf } = await import('./web-source.js')
       const name = fileNameOf(location.url, opening.kind.noun)
       // A name that is taken is refused before the download.
-      if (!/\.onnx$/i.test(name)) await chooseStore(name, opening)
+      if (!/\.onnx$/i.test(name)) await choosePlace(name, opening)
       const path = await downloadSource(location.url, opening, reader.isBare)
       const found = await readAndKeep(path, opening, reader)
       // What has been unpacked need not take up the disk twice.
@@ -63,19 +64,24 @@ async function readAndKeep<Found>(
   opening: Opening,
   reader: SourceReader<Found>,
 ): Promise<Found> {
-  const name = basename(path)
-  const store = (await reader.isBare?.(path)) ? undefined : await chooseStore(name, opening)
+  const isBare = await reader.isBare?.(path)
+  const place = isBare ? undefined : await choosePlace(basename(path), opening)
   const found = await reader.read(path, opening)
-  if (store !== undefined) await keepInStore(path, store, name, opening)
+  if (place !== undefined) await keepInStore(path, place.store, place.name, opening)
   return found
 }
 
-/** The store that is to keep a download of this name, if any is. */
-async function chooseStore(name: string, opening: Opening): Promise<string | undefined> {
+/** Where a download of this name is to be kept, if anywhere. */
+async function choosePlace(
+  name: string,
+  opening: Opening,
+): Promise<{ store: string; name: string } | undefined> {
   const { store, options } = opening
   const isKept = options.namedBy === 'api' && options.workflowFolder === undefined
   if (store === undefined || !isKept) return undefined
-  if (options.isReplacement && (await statIfPresent(join(store, name)))) return undefined
+  if (options.isReplacement && (await statIfPresent(join(store, name)))) {
+    return { store, name: `${randomBytes(4).toString('hex')}-${name}` }
+  }
   await requireFreeName(store, name, opening.kind)
-  return store
+  return { store, name }
 }

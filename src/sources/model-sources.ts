@@ -5,7 +5,7 @@ import { isBareModel, openLocal } from './local-model.js'
 import { type FoundModel, Opening, type SourceSettings } from './opening.js'
 import { modelKind } from './source-kinds.js'
 import { stageIfNeeded } from './staging.js'
-import { listStore } from './store.js'
+import { listStore, removeFromStore } from './store.js'
 
 const modelReader: SourceReader<FoundModel> = {
   read: openLocal,
@@ -30,5 +30,6 @@ export function createModelSources(
       })
     },
     listStore: () => listStore(store, modelKind),
+    removeFromStore: (name) => removeFromStore(store, name),
   }
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { copyFile, link, readdir, rename, rm } from 'node:fs/promises'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
@@ -23,6 +23,11 @@ export async function listStore(store: string | undefined, kind = modelKind): Pr
     if (stats && (await kind.matches(join(store, name), stats))) found.push(name)
   }
   return found
+}
+
+/** A file that cannot be deleted stays, as any other file of the store. */
+export async function removeFromStore(store: string | undefined, name: string): Promise<void> {
+  if (store !== undefined) await rm(join(store, basename(name)), { force: true }).catch(() => {})
 }
 
 export async function requireFreeName(

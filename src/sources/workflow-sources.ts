@@ -3,7 +3,7 @@ import type { WorkflowSources } from '../core/workflow-package.js'
 import { fetchSource } from './fetch-source.js'
 import { Opening, type SourceSettings } from './opening.js'
 import { workflowKind } from './source-kinds.js'
-import { listStore } from './store.js'
+import { listStore, removeFromStore } from './store.js'
 
 export function createWorkflowSources(
   settings: SourceSettings & { readonly workflowStore: string | undefined },
@@ -19,5 +19,6 @@ export function createWorkflowSources(
       })
     },
     listStore: () => listStore(store, workflowKind),
+    removeFromStore: (name) => removeFromStore(store, name),
   }
 }

@@ -10,8 +10,10 @@ import { writeAtomically } from './atomic-file.js'
 /** A register call, as it was made. */
 interface Registration {
   readonly name: string
-  readonly url: string
-  readonly storedAs: string | undefined
+  url: string
+  storedAs: string | undefined
+  /** It has been unregistered, but had accepted work left. */
+  isDraining?: boolean
   readonly registration: ModelValues
 }
 
@@ -20,7 +22,8 @@ export interface ModelRecord extends Registration {
   readonly handler: string | undefined
   /** What scale calls have changed since. */
   change: SettingsChange
-  isDefault: boolean
+  /** Set if it was made the default: the versions of its name that were named at start then. */
+  defaultOver?: readonly string[] | undefined
 }
 
 export interface WorkflowRecord extends Registration {

@@ -1,5 +1,6 @@
 // How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
-// form, and then raw bytes, tensors, or V8's structured clone format, which later Nodes keep reading.
+// form, and then raw bytes, tensors, a list of such values, or V8's structured clone format, which
+// later versions of Node keep reading.
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
 import type { Payload } from '../core/inference.js'
 import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
@@ -7,7 +8,7 @@ import { LazyTensorResult } from './tensor-result.js'
 
 export const valueType = 'application/x-ortserve-value'
 
-const forms = { cloned: 0, tensors: 1, bytes: 2 } as const
+const forms = { cloned: 0, tensors: 1, bytes: 2, list: 3 } as const
 
 /** Throws for what cannot be cloned, such as a function. */
 export function encodeValue(value: unknown): Uint8Array {
@@ -29,8 +30,31 @@ export function encodeValue(value: unknown): Uint8Array {
   return serializer.releaseBuffer()
 }
 
+/** A list of values that are already encoded: each has its length in front. */
+export function encodeList(items: readonly Uint8Array[]): Uint8Array {
+  const encoded = Buffer.alloc(items.reduce((sum, item) => sum + 4 + item.length, 1))
+  let offset = encoded.writeUInt8(forms.list)
+  for (const item of items) {
+    encoded.set(item, encoded.writeUInt32LE(item.length, offset))
+    offset += 4 + item.length
+  }
+  return encoded
+}
+
+function decodeList(encoded: Uint8Array): unknown[] {
+  const lengths = new DataView(encoded.buffer, encoded.byteOffset, encoded.length)
+  const items: unknown[] = []
+  for (let offset = 1; offset < encoded.length; ) {
+    const end = offset + 4 + lengths.getUint32(offset, true)
+    items.push(decodeValue(encoded.subarray(offset + 4, end)))
+    offset = end
+  }
+  return items
+}
+
 /** The value shares no memory with `encoded`. */
 export function decodeValue(encoded: Uint8Array): unknown {
+  if (encoded[0] === forms.list) return decodeList(encoded)
   if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
   if (encoded[0] === forms.tensors) return new LazyTensorResult(tensorsFromBytes(encoded, 1))
   const deserializer = new CopyingDeserializer(encoded.subarray(1))

@@ -1,9 +1,9 @@
 import { joinChunks } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import type { Failure } from '../core/errors.js'
+import { type Failure, messageOf } from '../core/errors.js'
 import type { Headers, Outcome, Payload } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
-import type { Callable } from '../core/servable.js'
+import type { Servable } from '../core/servable.js'
 import type { Node } from './node.js'
 
 export type Ending = Exclude<Outcome, { kind: 'chunk' }>
@@ -17,9 +17,11 @@ export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
 
 export interface CallSite {
   readonly node: Node
-  readonly target: Pick<Callable, 'infer' | 'capacity'>
+  readonly target: Pick<Servable, 'infer' | 'batchRoom' | 'readyAt'>
   readonly clock: Clock
   onAttempt(attempt: number): void
+  /** The try has left the queue. */
+  onWorker(): void
   onAttemptEnded(attempt: number, failure: Failure | undefined): void
 }
 
@@ -52,7 +54,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
-  { node, target, clock }: CallSite,
+  { node, target, clock, onWorker }: CallSite,
   { id, headers, body, parents, values }: NodeInput,
   number: number,
   done: (ending: Ending) => void,
@@ -63,12 +65,13 @@ function tryOnce(
   let countedFrom: number | undefined
   let state: 'submitting' | 'waiting' | 'over' = 'submitting'
 
-  // Waiting counts, but not behind runs that the node did answer: the door let this run in, so
-  // the backlog alone must not fail it halfway.
+  // Waiting counts, but not for a worker to load, nor behind runs that the node did answer: the
+  // door let this run in, so the backlog alone must not fail it halfway.
   const clockStart = (): number =>
-    countedFrom ?? Math.max(arrivedAt, Math.min(node.answeredAt, clock.now()))
+    countedFrom ?? Math.max(arrivedAt, node.answeredAt, Math.min(target.readyAt, clock.now()))
   const onStart = (): void => {
     countedFrom = clockStart()
+    onWorker()
   }
   const end = (ending: Ending): void => {
     if (state === 'over') return
@@ -125,7 +128,7 @@ export function mapNode(
   }
   const fill = (): void => {
     // One more than fits keeps the workers fed, and shows a function node that it has a backlog.
-    while (next < count && underWay.size <= site.target.capacity) {
+    while (next < count && underWay.size <= site.target.batchRoom) {
       const position = next++
       const onEnd = (ending: Ending): void => {
         underWay.delete(position)
@@ -138,7 +141,15 @@ export function mapNode(
         if (next < count) fill()
         else if (underWay.size === 0) done(results)
       }
-      underWay.set(position, callNode(site, inputFor(position), onEnd))
+      try {
+        underWay.set(position, callNode(site, inputFor(position), onEnd))
+      } catch (error) {
+        onEnd({
+          kind: 'failed',
+          failure: { code: 'INTERNAL', message: `Item ${position}: ${messageOf(error)}` },
+        })
+        return
+      }
     }
   }
   fill()

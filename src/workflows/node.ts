@@ -11,8 +11,8 @@ export class Node {
   readonly timeoutMs: number
   readonly parents: Node[] = []
   readonly children: Node[] = []
-  /** When it last answered any run, or else when the workflow was warm. Infinite until then. */
-  answeredAt = Number.POSITIVE_INFINITY
+  /** When it last answered any run. */
+  answeredAt = Number.NEGATIVE_INFINITY
 
   constructor(
     readonly spec: NodeSpec,

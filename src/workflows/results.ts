@@ -2,7 +2,7 @@
 import type { Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
 import { asBuffer } from '../formats/text.js'
-import { asValue, decodeValue, encodeValue, valueType } from '../wire/values.js'
+import { asValue, encodeList, encodeValue, valueType } from '../wire/values.js'
 
 const jsonType = 'application/json'
 
@@ -14,10 +14,7 @@ export function constant(value: unknown, isEnd: boolean): Payload {
 
 export function listOf(items: readonly Payload[], isEnd: boolean): Payload {
   if (isEnd) return { contentType: jsonType, data: `[${items.map(toJsonText).join(',')}]` }
-  return constant(
-    items.map((item) => decodeValue(asValue(item))),
-    false,
-  )
+  return { contentType: valueType, data: encodeList(items.map(asValue)) }
 }
 
 /** One end node's result as it is, or an object of several by name, without those that were skipped. */

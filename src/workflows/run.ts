@@ -40,6 +40,8 @@ interface Step {
   /** Undefined if it was skipped and gives nothing. */
   result: Payload | undefined
   cancel: Cancel | undefined
+  /** Its latest try has left the queue. */
+  isOnWorker: boolean
 }
 
 const noBody = new Uint8Array()
@@ -80,6 +82,7 @@ export class Run {
       startedAt: 0,
       result: undefined,
       cancel: undefined,
+      isOnWorker: false,
     }))
     const usable = request.journal?.checkpoints.filter(
       ({ revision }) => revision === setting.revision,
@@ -88,11 +91,25 @@ export class Run {
   }
 
   start(): void {
+    this.#request.journal?.onPark(() => this.#park())
     this.#advance(this.#steps.slice(0, 1))
   }
 
   cancel(): void {
     this.#end({ kind: 'failed', failure: cancelled })
+  }
+
+  /** Withdraws the calls that no worker has yet, and lists, which would start over anyway. */
+  #park(): void {
+    this.#isParking = true
+    for (const step of this.#steps) {
+      if (step.report.state !== 'running' || (step.isOnWorker && step.node.spec.map === undefined))
+        continue
+      step.cancel?.()
+      step.report.state = 'pending'
+      this.#active -= 1
+    }
+    this.#advance([])
   }
 
   /** Starts these steps, and those that become ready because they end without a call. */
@@ -107,15 +124,24 @@ export class Run {
     }
     if (this.#isOver) return
     if (this.#unfinished === 0) {
-      const ends = this.#steps.filter(({ node }) => node.isEnd)
-      this.#end({
-        kind: 'done',
-        payload: answerFrom(ends.map(({ node, result }) => [node.name, result])),
-      })
+      this.#end(this.#answer())
     } else if (this.#isParking && this.#active === 0) {
       this.#end({ kind: 'failed', failure: parked })
     } else {
       this.#reportProgress()
+    }
+  }
+
+  #answer(): Ending {
+    const ends = this.#steps.filter(({ node }) => node.isEnd)
+    try {
+      return {
+        kind: 'done',
+        payload: answerFrom(ends.map(({ node, result }) => [node.name, result])),
+      }
+    } catch (error) {
+      const message = "The end nodes' results do not fit in one answer."
+      return { kind: 'failed', failure: { code: 'INTERNAL', message, detail: messageOf(error) } }
     }
   }
 
@@ -189,18 +215,28 @@ export class Run {
         values,
       }
     }
-    step.cancel = mapNode(site, items.length, inputFor, (ending) =>
-      'code' in ending ? this.#fail(step, ending) : this.#succeed(step, listOf(ending, node.isEnd)),
-    )
+    step.cancel = mapNode(site, items.length, inputFor, (ending) => {
+      if ('code' in ending) return this.#fail(step, ending)
+      try {
+        this.#succeed(step, listOf(ending, node.isEnd))
+      } catch (error) {
+        this.#fail(step, { code: 'INTERNAL', message: messageOf(error) })
+      }
+    })
   }
 
-  #siteOf({ node, target, report }: Step): CallSite {
+  #siteOf(step: Step): CallSite {
+    const { node, target, report } = step
     const { clock, logger, observer } = this.#setting
     return {
       node,
       target,
       clock,
+      onWorker: () => {
+        step.isOnWorker = true
+      },
       onAttempt: (attempt) => {
+        step.isOnWorker = false
         report.attempts = Math.max(report.attempts, attempt)
         if (attempt > 1) this.#reportProgress()
       },
@@ -226,12 +262,7 @@ export class Run {
       return
     }
     // The children wait for the disk, so that a finished node never runs again.
-    void journal
-      .save({ revision: this.#setting.revision, report: step.report, result })
-      .then((mayGoOn) => {
-        if (!mayGoOn) this.#isParking = true
-        goOn()
-      })
+    void journal.save({ revision: this.#setting.revision, report: step.report, result }).then(goOn)
   }
 
   /** Returns the children that waited for this step alone. */
@@ -242,6 +273,12 @@ export class Run {
   }
 
   #fail(step: Step, cause: Failure): void {
+    if (cause.code === 'UNAVAILABLE' && this.#request.journal !== undefined) {
+      // A job can wait for the node's workers, and go on from its checkpoints.
+      step.report.state = 'pending'
+      this.#end({ kind: 'failed', failure: cause })
+      return
+    }
     this.#conclude(step, 'failed')
     const { name, attempts } = step.report
     const where = `In node ${name} of request ${this.#request.id}`

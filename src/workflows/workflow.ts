@@ -6,7 +6,7 @@ import {
   type OutcomeListener,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { Callable, CloseReason, Lease, Servable } from '../core/servable.js'
+import type { CloseReason, Lease, Servable } from '../core/servable.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
 import { linkNodes, type Node } from './node.js'
@@ -99,7 +99,6 @@ export class Workflow implements ServedWorkflow {
     await Promise.all(loads).catch(() => {
       throw registrationFailed(this.name, failures)
     })
-    for (const node of this.#setting.nodes) node.answeredAt = this.#parts.clock.now()
   }
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
@@ -124,8 +123,13 @@ export class Workflow implements ServedWorkflow {
       this.#sharing.length === 0
         ? undefined
         : new Map(this.#sharing.map((node) => [node, this.#lease(node)]))
-    const targetOf = (node: Node): Callable => leases?.get(node)?.servable ?? this.#modelOf(node)
-    const run = new Run(this.#setting, targetOf, request, (outcome, timing) => {
+    const targetOf = (node: Node): Servable => leases?.get(node)?.servable ?? this.#modelOf(node)
+    let setting = this.#setting
+    if (leases !== undefined && request.journal !== undefined) {
+      const versions = [...leases.values()].map(({ servable }) => servable.version)
+      setting = { ...setting, revision: [setting.revision, ...versions].join(' ') }
+    }
+    const run = new Run(setting, targetOf, request, (outcome, timing) => {
       this.#pending -= 1
       for (const lease of leases?.values() ?? []) lease.release()
       observer.runEnded(outcome, timing)

@@ -16,6 +16,7 @@ t.test('ResNet-18 gives the classes and probabilities that PyTorch gives', async
   for (const [transform, source, name] of sources) {
     await t.test(`with the ${transform} transform`, async (t) => {
       const server = await serve(t, [join(folder, source), '--handler', 'image_classifier'])
+      t.equal((await server.describe(name)).batching.joined, true)
       const differences = await Promise.all(
         Object.entries(expected[transform]).map(async ([file, probabilities]) => {
           const answer = await server.predict(name, readFileSync(join(folder, 'photographs', file)))

@@ -184,6 +184,24 @@ t.test(
   },
 )
 
+t.test('a job waits out a node with no workers, and goes on from where it was', async (t) => {
+  const server = await start(t)
+  const { id } = (await server.run('w', 'x', asJob)).body
+  await untilNoted(server, 'b x')
+  await server.manage('PUT', '/models/w__c?min_worker=0&synchronous=true')
+  release(server, 'b')
+  await until(async () => (await jobStatus(server, id)).status === 'queued')
+  await server.manage('PUT', '/models/w__c?min_worker=1')
+  t.equal((await jobResult(server, id)).text, 'X')
+  t.same(notes(server), ['a x', 'b x', 'c x'])
+})
+
+t.test('an answer that cannot be kept says so', async (t) => {
+  const server = await start(t, '--set', 'job_results_size=5000')
+  const { body } = await server.predict('m', 'x'.repeat(5000), withKey('k'))
+  t.match(body, { code: 500, message: /over job_results_size \(5000\)/ })
+})
+
 t.test('with time, answers and keys expire, and a job with no target gives up', async (t) => {
   const [clock, folder] = [new FakeClock(), join(tempFolder(t), 'jobs')]
   const servable = {

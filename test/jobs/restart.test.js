@@ -1,6 +1,9 @@
-import { existsSync, readFileSync, rmSync } from 'node:fs'
+import { once } from 'node:events'
+import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { createServer } from 'node:http'
 import { join } from 'node:path'
 import t from 'tap'
+import { zipOf } from '../support/archives.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
@@ -149,7 +152,7 @@ t.test('what the API registered comes back as it was left', async (t) => {
     { workflowName: 'kept', workflowUrl: 'w' },
   ])
   t.equal((await next.describe('kept__slow')).workers.length, 2)
-  t.ok(await next.logged(/Restored model m 2.0 as the default/))
+  t.ok(await next.logged(/Restored model m 2.0/))
   t.same(
     next.logs.filter(({ level }) => level !== 'info'),
     [],
@@ -173,6 +176,65 @@ t.test('the command line wins, and what cannot be restored is said and kept', as
   const last = await restart(t, next)
   t.equal((await last.predict('a', oneRow)).status, 200)
 })
+
+t.test(
+  'a default from the snapshot yields to a version that is new on the command line',
+  async (t) => {
+    const server = await serve(t, openApi, { files })
+    await server.manage('POST', '/models?url=v1')
+    await server.manage('PUT', '/models/m/1.0/set-default')
+    const next = await restart(t, server, ['--models', 'v2'])
+    t.equal((await next.describe('m')).modelVersion, '2.0')
+    await next.manage('PUT', '/models/m/1.0/set-default')
+    t.equal((await (await restart(t, next, ['--models', 'v2'])).describe('m')).modelVersion, '1.0')
+  },
+)
+
+t.test('jobs that an unregister call was waiting for survive a crash', async (t) => {
+  const { server, id } = await startWithJobUnderWay(t)
+  await server.manage('POST', '/models?url=gated&initial_workers=1')
+  const ids = [id]
+  for (const word of ['p', 'q']) ids.push((await server.predict('gated', word, asJob)).body.id)
+  for (const path of ['/models/gated', '/workflows/w'])
+    server.manage('DELETE', path).catch(() => {})
+  const snapshot = () => readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8')
+  await until(() => snapshot().match(/isDraining/g)?.length === 2)
+
+  const next = await restart(t, server)
+  t.same(await modelNames(next), [])
+  release(next, 'slow')
+  for (const each of ids) t.equal((await jobResult(next, each)).status, 200)
+  await until(() => !snapshot().includes('"name"'))
+})
+
+t.test(
+  'downloads come back with no network, as they were registered, and go when unregistered',
+  async (t) => {
+    const warOf = (word) =>
+      zipOf({ 'workflow.yaml': 'dag: {a: []}', 'handler.mjs': `export const a = () => '${word}'` })
+    const served = { '/w.war': warOf('old'), '/m.mar': zipOf({ 'model.onnx': affine() }) }
+    const host = createServer((request, response) =>
+      response.end(served[request.url.split('?')[0]]),
+    ).listen(0, '127.0.0.1')
+    await once(host, 'listening')
+    const urlOf = (name) =>
+      encodeURIComponent(`http://127.0.0.1:${host.address().port}/${name}?sig=hunter2`)
+    const all = ['--model-store', 'store', '--models', 'all', '--set', 'load_workflows=all']
+    const server = await serve(t, [...openApi, ...all], { files: { 'store/.keep': '' } })
+    await server.manage('POST', `/models?url=${urlOf('m.mar')}&initial_workers=1&batch_size=4`)
+    await server.manage('POST', `/workflows?url=${urlOf('w.war')}`)
+    served['/w.war'] = warOf('new')
+    await server.manage('POST', `/workflows?url=${urlOf('w.war')}&replace=true`)
+    host.close().closeAllConnections()
+    t.notMatch(readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8'), /hunter2/)
+
+    const next = await restart(t, server, all)
+    t.equal((await next.run('w', '')).text, 'new')
+    t.equal((await next.describe('m')).batchSize, 4)
+    for (const path of ['/models/m', '/workflows/w']) await next.manage('DELETE', path)
+    t.same(readdirSync(join(next.cwd, 'store')), ['.keep'])
+  },
+)
 
 t.test('--ncs writes no snapshot, and a damaged or newer one stops the start', async (t) => {
   const server = await serve(t, [...openApi, '--ncs'], { files })

@@ -179,7 +179,7 @@ t.test("the API's download is stored, and a replacement leaves it alone", async 
     t.equal(first.storedAs, 'a.war')
     t.match(await failureOf(register(url)), { message: /^a.war$/, detail: /workflow store has/ })
     const second = await register(url, { isReplacement: true })
-    t.equal(second.storedAs, undefined)
+    t.match(second.storedAs, /^\w{8}-a\.war$/)
     await second.release()
     t.same(stored(), ['a.war'])
     await first.release()

@@ -56,7 +56,14 @@ async function rig(yaml, script, { queueSize = 100, batchSize = 1, workers = 1 }
     const status = () => ({ settings: { jobQueueSize: queueSize } })
     const infer = (request, listener) => batcher.submit(request, listener)
     return {
-      servable: { version: '1.0', capacity: workers * batchSize, status, infer },
+      servable: {
+        version: '1.0',
+        capacity: workers * batchSize,
+        batchRoom: workers * batchSize,
+        readyAt: 0,
+        status,
+        infer,
+      },
       loaded: Promise.resolve(),
     }
   })
@@ -171,25 +178,42 @@ t.test(
     const it = await rig('dag: {a: [b], b: [c]}', () => ({ ms: 10 }))
     const saved = []
     const save = (checkpoint) =>
-      new Promise((resolve) => it.clock.after(5, () => resolve(saved.push(checkpoint) < 2)))
-    it.submit('r', { checkpoints: [], progress: ignore, save })
+      new Promise((resolve) => it.clock.after(5, () => resolve(saved.push(checkpoint))))
+    const journal = { checkpoints: [], progress: ignore, save, onPark: ignore }
+    it.submit('r', { ...journal, onPark: (park) => it.clock.after(20, park) })
     await it.clock.advance(100)
     t.match(it.endings, [{ at: 30, failure: { code: 'CANCELLED' } }], 'it parks when told to')
 
-    it.submit('s', { checkpoints: saved, progress: ignore, save })
+    it.submit('s', { ...journal, checkpoints: saved })
     await it.clock.advance(100)
     t.equal(it.endings[1].payload.data, 'c(b(a(r)))')
     t.same(it.starts(), ['r:a:1@0', 'r:b:1@15', 's:c:1@100'])
 
     it.submit('t', {
+      ...journal,
       checkpoints: saved.map((each) => ({ ...each, revision: 'other' })),
-      progress: ignore,
-      save: async () => true,
     })
     await it.clock.advance(100)
     t.equal(it.endings[2].payload.data, 'c(b(a(t)))', "another revision's results are not used")
   },
 )
+
+t.test('parking withdraws the calls that are still queued', async (t) => {
+  const it = await rig('dag: {a: [b]}', () => ({ ms: 100 }))
+  const journal = {
+    checkpoints: [],
+    progress: ignore,
+    save: async () => {},
+    onPark: (park) => it.clock.after(50, park),
+  }
+  for (const id of 'rst') it.submit(id, journal)
+  await it.clock.advance(1000)
+  t.same(
+    it.endings.map(({ id, at }) => `${id}@${at}`),
+    ['s@50', 't@50', 'r@100'],
+  )
+  t.same([it.starts(), it.leftOver()], [['r:a:1@0'], 0])
+})
 
 /** Node n takes its parents from the bits of a number, among the nodes before it. */
 function dagFrom(masks) {

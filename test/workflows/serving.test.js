@@ -23,6 +23,30 @@ const files = {
   'tenfold.onnx': affine({ scale: 10 }),
   'long.onnx': identity('int64'),
   'difference.onnx': difference,
+  ...workflowFolder(
+    'lone',
+    'models: {max-batch-delay: 10000000, timeout-ms: 3000000, a: {url: twice.onnx}}\ndag: {a: []}',
+  ),
+  ...workflowFolder(
+    'rows',
+    'models: {each: {url: twice.onnx, map: split}}\ndag: {split: [each], each: [kinds]}',
+    `export const split = ({ body }) => body
+     export const kinds = ({ body }) => body.map(({ tensors }) => tensors.y.data.constructor.name)`,
+  ),
+  ...workflowFolder(
+    'deep',
+    'models: {retry-attempts: 0}\ndag: {split: [each], each: [count]}\nnodes: {each: {map: split}}',
+    `const nested = (depth) => JSON.parse('['.repeat(depth) + ']'.repeat(depth))
+     export const split = ({ body }) => [...Array(50).fill(1), nested(body.depth)]
+     export const each = async ({ body }) => body, count = ({ body }) => body.length`,
+  ),
+  ...modelFolder('reloads', {
+    handler: `${handlerTools} export default {
+      async initialize() { if (note('loading') > 1) await delay(2500) },
+      handle: ([{ body }]) => (note('reload ' + body) === 1 ? process.exit(1) : ['fine']),
+    }`,
+  }),
+  ...workflowFolder('reloading', 'models: {m: {url: reloads, timeout-ms: 1000}}\ndag: {m: []}'),
   ...modelFolder('recogniser', {
     handler: `${handlerTools} export default { handle: (requests) => requests.map(({ body, fields }) =>
       body === 'bad' ? refusal(422, 'unreadable') : body.toUpperCase() + '/' + requests.length + (fields.language ?? '')) }`,
@@ -288,6 +312,32 @@ t.test('other failures are retried, and the last names the node and keeps its ca
 t.test('a try whose worker dies or hangs is repeated on a new one', async (t) => {
   for (const body of ['crash', 'hang'])
     t.equal((await server.run('faults', body)).body.last, 2, body)
+})
+
+t.test("a spec's huge delay holds nothing up while it sets no batch size", async (t) => {
+  t.equal((await server.run('lone', { inputs: [[1, 1, 1, 1]] })).status, 200)
+})
+
+t.test(
+  'mapped results stay tensors, and a value too deep to pass on fails its run alone',
+  async (t) => {
+    t.same(
+      (
+        await server.run('rows', [
+          [1, 2, 3, 4],
+          [5, 6, 7, 8],
+        ])
+      ).body,
+      ['Float32Array', 'Float32Array'],
+    )
+    for (const depth of [1000, 2000, 3000, 5000, 20_000])
+      t.match(`${(await server.run('deep', { depth })).status}`, /^[25]00$/)
+    t.equal((await server.run('deep', { depth: 1 })).body, 51)
+  },
+)
+
+t.test("a worker's reload does not count against the timeout", async (t) => {
+  t.equal((await server.run('reloading', 'once')).text, 'fine')
 })
 
 t.test('a run whose caller has left goes no further', async (t) => {
