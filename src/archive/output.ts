@@ -2,9 +2,10 @@ import { randomUUID } from 'node:crypto'
 import { mkdir, rename, rm } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { messageOf, ServeError } from '../core/errors.js'
+import { isInside } from '../formats/paths.js'
 import type { FileList } from './file-list.js'
 import { manifestPath } from './manifest.js'
-import { isFile, isFolder, isInside, statIfPresent } from './paths.js'
+import { isFile, isFolder, statIfPresent } from './paths.js'
 
 export interface OutputOptions {
   readonly exportPath: string

@@ -1,6 +1,5 @@
 import type { Stats } from 'node:fs'
 import { stat } from 'node:fs/promises'
-import { isAbsolute, relative, sep } from 'node:path'
 import { systemCodeOf } from '../core/errors.js'
 
 /**
@@ -11,12 +10,6 @@ export function confine(name: string): string | undefined {
   if (/^([/\\]|[a-z]:[/\\])/i.test(name) || name.includes('\0')) return undefined
   const parts = name.split(/[/\\]/).filter((part) => part !== '' && part !== '.')
   return parts.includes('..') ? undefined : parts.join('/')
-}
-
-/** Whether `path` lies below `folder`. A folder is not inside itself. */
-export function isInside(folder: string, path: string): boolean {
-  const route = relative(folder, path)
-  return route !== '' && route.split(sep)[0] !== '..' && !isAbsolute(route)
 }
 
 const absenceCodes = ['ENOENT', 'ENOTDIR', 'ENAMETOOLONG', 'ELOOP', 'ERR_INVALID_ARG_VALUE']

@@ -1,7 +1,17 @@
-import type { Payload } from './inference.js'
+import type { Ending, OutcomeListener, Payload, Timing } from './inference.js'
 
-/** A stream's chunks as one payload, of the first one's type. */
-export function joinChunks(chunks: readonly Payload[], last: Payload): Payload {
+/** For a caller that cannot stream: it hears only the end, with any chunks joined into the answer. */
+export function inOnePiece(listener: (ending: Ending, timing: Timing) => void): OutcomeListener {
+  const chunks: Payload[] = []
+  return (outcome, timing) => {
+    if (outcome.kind === 'chunk') chunks.push(outcome.payload)
+    else if (outcome.kind === 'failed') listener(outcome, timing)
+    else listener({ kind: 'done', payload: joinChunks(chunks, outcome.payload) }, timing)
+  }
+}
+
+/** The payload is of the first chunk's type. */
+function joinChunks(chunks: readonly Payload[], last: Payload): Payload {
   const [first] = chunks
   if (first === undefined) return last
   const parts = [...chunks, last].map(({ data }) => data)

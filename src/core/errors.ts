@@ -52,6 +52,22 @@ export class ServeError extends Error implements Failure {
   }
 }
 
+export const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
+
+export const wrongMethod: Failure = {
+  code: 'METHOD_NOT_ALLOWED',
+  message: 'Requested method is not allowed, please refer to API document.',
+}
+
+export function workersFailed(
+  name: string,
+  version: string | undefined,
+  cause: unknown,
+): ServeError {
+  const message = `Failed to start workers for model ${name} version: ${version ?? null}`
+  return new ServeError('LOAD_FAILED', message, explain(cause))
+}
+
 export function messageOf(error: unknown): string {
   if (typeof error !== 'object' || error === null) return String(error)
   return 'message' in error ? String(error.message) : Object.prototype.toString.call(error)

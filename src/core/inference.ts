@@ -30,6 +30,9 @@ export type Outcome =
   | { readonly kind: 'done'; readonly payload: Payload }
   | { readonly kind: 'failed'; readonly failure: Failure }
 
+/** A request's final outcome. */
+export type Ending = Exclude<Outcome, { kind: 'chunk' }>
+
 export interface Timing {
   readonly queueMs: number
   readonly runMs: number

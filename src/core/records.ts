@@ -15,3 +15,12 @@ export function deepFreeze<Value>(value: Value): Value {
   for (const child of Object.values(value)) deepFreeze(child)
   return value
 }
+
+/** `base` with each field that `change` defines. */
+export function withDefined<Base extends object>(
+  base: Base,
+  change: { readonly [Key in keyof Base]?: Base[Key] | undefined },
+): Base {
+  const given = Object.entries(change).filter(([, value]) => value !== undefined)
+  return { ...base, ...Object.fromEntries(given) }
+}

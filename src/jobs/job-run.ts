@@ -1,7 +1,6 @@
-import { joinChunks } from '../core/chunks.js'
+import { inOnePiece } from '../core/chunks.js'
 import type { Cancel } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
-import type { Payload } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { RunJournal } from '../core/run.js'
 import type { Callable } from '../core/servable.js'
@@ -58,17 +57,11 @@ export class JobRun {
     if (job.target.kind === 'model')
       journal.progress([{ name: target.name, state: 'running', attempts: 1, ms: 0 }])
     return new Promise((resolve) => {
-      const chunks: Payload[] = []
       const request = { ...work.request, version: job.target.version, journal }
-      this.#cancel = target.infer(request, (outcome, timing) => {
-        if (outcome.kind === 'chunk') chunks.push(outcome.payload)
-        else if (outcome.kind === 'failed') resolve({ outcome, timing })
-        else
-          resolve({
-            outcome: { kind: 'done', payload: joinChunks(chunks, outcome.payload) },
-            timing,
-          })
-      })
+      this.#cancel = target.infer(
+        request,
+        inOnePiece((outcome, timing) => resolve({ outcome, timing })),
+      )
     })
   }
 }

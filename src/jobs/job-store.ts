@@ -1,4 +1,4 @@
-import type { InferenceRequest, Outcome, Target, Timing } from '../core/inference.js'
+import type { Ending, InferenceRequest, Target, Timing } from '../core/inference.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 
 export type JobStatus = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'
@@ -19,7 +19,7 @@ export type JobRequest = Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fie
 
 /** What the waiting caller gets. */
 export interface JobAnswer {
-  readonly outcome: Exclude<Outcome, { kind: 'chunk' }>
+  readonly outcome: Ending
   readonly timing: Timing
 }
 

@@ -1,9 +1,10 @@
 import { existsSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
-import { basename, extname, isAbsolute, join, relative, resolve, sep } from 'node:path'
+import { basename, extname, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { ServeError } from '../core/errors.js'
 import { builtInHandlers, type Scratch } from '../core/model-package.js'
+import { isInside } from '../formats/paths.js'
 import { didYouMean } from '../formats/suggest.js'
 
 /** A module that a worker can import. */
@@ -61,9 +62,4 @@ function findSource(handler: string, modelDir: string): string {
       : `There is no handler ${handler}`,
     choices + didYouMean(handler, builtInHandlers),
   )
-}
-
-function isInside(folder: string, path: string): boolean {
-  const way = relative(folder, path)
-  return !isAbsolute(way) && way.split(sep)[0] !== '..'
 }

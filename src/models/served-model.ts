@@ -4,6 +4,7 @@ import type { InferenceRequest, OutcomeListener } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, SettingsChange, WorkerRange } from '../core/model-settings.js'
 import type { ModelObserver, ObserveModel } from '../core/observer.js'
+import { withDefined } from '../core/records.js'
 import type { CloseReason, ModelSpec, ModelStatus, Servable } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import { Batcher, type BatcherLimits } from '../scheduling/batcher.js'
@@ -152,8 +153,7 @@ export class ServedModel implements Servable {
   }
 
   async update({ workers, ...change }: SettingsChange): Promise<void> {
-    const given = Object.entries(change).filter(([, value]) => value !== undefined)
-    this.#settings = Object.freeze({ ...this.#settings, ...Object.fromEntries(given) })
+    this.#settings = Object.freeze(withDefined(this.#settings, change))
     this.#applySettings({ announce: change.batchSize !== undefined })
     if (workers !== undefined) await this.#scale(workers)
   }

@@ -1,4 +1,4 @@
-import { explain, ServeError } from '../core/errors.js'
+import { ServeError, workersFailed } from '../core/errors.js'
 import type { Candidate, CloseReason, Lease, Servable } from '../core/servable.js'
 import type { ModelGroup } from '../core/workflow.js'
 import { Entry, Unloadings } from './entry.js'
@@ -200,13 +200,4 @@ export class Registry {
     const detail = 'Unregister or replace the workflow instead.'
     throw new ServeError('CONFLICT', `Model ${name} is a node of workflow ${owner}`, detail)
   }
-}
-
-export function workersFailed(
-  name: string,
-  version: string | undefined,
-  cause: unknown,
-): ServeError {
-  const message = `Failed to start workers for model ${name} version: ${version ?? null}`
-  return new ServeError('LOAD_FAILED', message, explain(cause))
 }

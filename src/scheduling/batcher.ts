@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { type Failure, messageOf } from '../core/errors.js'
+import { callerLeft, type Failure, messageOf } from '../core/errors.js'
 import {
   type InferenceRequest,
   isAlreadyAccepted,
@@ -49,8 +49,6 @@ interface Slot {
   /** Resolves when the current batch is over. */
   current: Promise<void> | undefined
 }
-
-const cancelled: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 
 /** One model version's queue. It decides which requests run together, when, and on which worker. */
 export class Batcher {
@@ -106,7 +104,7 @@ export class Batcher {
       this.#refusalCause ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause())
     if (cause === undefined) this.#enqueue(ticket)
     else this.#fail(ticket, this.#options.refusal(request, cause))
-    return () => this.#withdraw(ticket, cancelled)
+    return () => this.#withdraw(ticket, callerLeft)
   }
 
   /** `onLost` is called, and the worker is detached, if a batch fails or outlasts its timeout. */

@@ -1,10 +1,10 @@
-import { ServeError } from '../core/errors.js'
+import { ServeError, wrongMethod } from '../core/errors.js'
 
 export function requireModelApi(isEnabled: boolean): void {
   if (isEnabled) return
   throw new ServeError(
-    'METHOD_NOT_ALLOWED',
-    'Requested method is not allowed, please refer to API document.',
+    wrongMethod.code,
+    wrongMethod.message,
     'Registering and unregistering are off. Start the server with --enable-model-api.',
   )
 }

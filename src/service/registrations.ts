@@ -1,5 +1,6 @@
 import { basename } from 'node:path'
 import type { SettingsChange } from '../core/model-settings.js'
+import { withDefined } from '../core/records.js'
 import { redactUrl } from '../formats/redact.js'
 import type { ModelRecord, Snapshot, WorkflowRecord } from '../state/snapshot.js'
 
@@ -37,7 +38,7 @@ export class Registrations {
     return this.#swap(listOf(record), isSame, record).then(() => {})
   }
 
-  /** For a record whose load has failed. */
+  /** For a record whose load has failed, or whose drain is over. */
   async drop(record: AnyRecord): Promise<void> {
     if (!this.#isStopping) await this.#swap(listOf(record), (other) => other === record)
   }
@@ -68,7 +69,7 @@ export class Registrations {
   changeModel(name: string, version: string, change: SettingsChange): Promise<void> {
     return this.snapshot.edit(({ models }) => {
       const record = models.find((it) => it.name === name && it.version === version)
-      if (record !== undefined) record.change = merge(record.change, change)
+      if (record !== undefined) record.change = withDefined(record.change, change)
     })
   }
 
@@ -86,7 +87,7 @@ export class Registrations {
       const changes = workflows.find(({ name }) => name === workflow)?.changes
       const earlier = changes?.find(([name]) => name === node)
       if (earlier === undefined) changes?.push([node, change])
-      else earlier[1] = merge(earlier[1], change)
+      else earlier[1] = withDefined(earlier[1], change)
     })
   }
 
@@ -120,10 +121,4 @@ function listOf(record: AnyRecord): List {
 
 function versionOf(record: AnyRecord): string | undefined {
   return 'version' in record ? record.version : undefined
-}
-
-/** Later fields win, unless they are absent. */
-function merge(earlier: SettingsChange, later: SettingsChange): SettingsChange {
-  const given = Object.entries(later).filter(([, value]) => value !== undefined)
-  return { ...earlier, ...Object.fromEntries(given) }
 }

@@ -1,7 +1,7 @@
 import { constants, copyFile, link, mkdir, realpath } from 'node:fs/promises'
 import { dirname, join, relative, sep } from 'node:path'
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
-import { isInside } from '../archive/paths.js'
+import { isInside } from '../formats/paths.js'
 import { usualConfigFile } from './model-folder.js'
 import type { FoundModel, Opening } from './opening.js'
 

@@ -65,7 +65,8 @@ export function decodeValue(encoded: Uint8Array): unknown {
 /** A node that streamed its result gave it as an HTTP body; its children get the text or bytes. */
 export function asValue({ contentType, data }: Payload): Uint8Array {
   if (typeof data === 'string') return encodeValue(data)
-  return contentType === valueType ? data : encodeValue(ownCopy(data))
+  if (contentType === valueType) return data
+  return encodeValue(Buffer.from(data.buffer, data.byteOffset, data.length))
 }
 
 function ownCopy(bytes: Uint8Array): Buffer {

@@ -1,12 +1,10 @@
-import { joinChunks } from '../core/chunks.js'
+import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
 import { type Failure, messageOf } from '../core/errors.js'
-import type { Headers, Outcome, Payload } from '../core/inference.js'
+import type { Ending, Headers, Payload } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
 import type { Servable } from '../core/servable.js'
 import type { Node } from './node.js'
-
-export type Ending = Exclude<Outcome, { kind: 'chunk' }>
 
 export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
   /** Each try adds its number. */
@@ -61,7 +59,6 @@ function tryOnce(
 ): Cancel {
   const { timeoutMs } = node
   const arrivedAt = clock.now()
-  const chunks: Payload[] = []
   let countedFrom: number | undefined
   let state: 'submitting' | 'waiting' | 'over' = 'submitting'
 
@@ -95,12 +92,11 @@ function tryOnce(
 
   let stopTimer = clock.after(timeoutMs, checkTime)
   const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, onStart }
-  const withdraw = target.infer({ id: `${id}:${number}`, headers, body, node: call }, (outcome) => {
-    if (outcome.kind === 'chunk') chunks.push(outcome.payload)
-    else if (state === 'submitting') clock.soon(() => end(outcome))
-    else if (outcome.kind === 'failed' || chunks.length === 0) end(outcome)
-    else end({ kind: 'done', payload: joinChunks(chunks, outcome.payload) })
+  const listener = inOnePiece((ending) => {
+    if (state === 'submitting') clock.soon(() => end(ending))
+    else end(ending)
   })
+  const withdraw = target.infer({ id: `${id}:${number}`, headers, body, node: call }, listener)
   state = 'waiting'
   return () => {
     state = 'over'

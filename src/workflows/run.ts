@@ -1,6 +1,6 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { type Failure, messageOf } from '../core/errors.js'
-import type { InferenceRequest, OutcomeListener, Payload } from '../core/inference.js'
+import { callerLeft, type Failure, messageOf } from '../core/errors.js'
+import type { Ending, InferenceRequest, OutcomeListener, Payload } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { WorkflowObserver } from '../core/workflow.js'
@@ -8,14 +8,7 @@ import type { ResultPath } from '../core/workflow-package.js'
 import { asValue, decodeValue, encodeValue } from '../wire/values.js'
 import { follow, holds, itemsOf } from './conditions.js'
 import type { Node } from './node.js'
-import {
-  type CallSite,
-  callNode,
-  type Ending,
-  isCallersFault,
-  mapNode,
-  type NodeInput,
-} from './node-call.js'
+import { type CallSite, callNode, isCallersFault, mapNode, type NodeInput } from './node-call.js'
 import { answerFrom, constant, listOf } from './results.js'
 
 /** What all runs of one workflow share. */
@@ -45,7 +38,6 @@ interface Step {
 }
 
 const noBody = new Uint8Array()
-const cancelled: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 const parked: Failure = { code: 'CANCELLED', message: 'The server is stopping.' }
 
 /** One request's way through a workflow. Its listener gets exactly one outcome. */
@@ -96,7 +88,7 @@ export class Run {
   }
 
   cancel(): void {
-    this.#end({ kind: 'failed', failure: cancelled })
+    this.#end({ kind: 'failed', failure: callerLeft })
   }
 
   /** Withdraws the calls that no worker has yet, and lists, which would start over anyway. */

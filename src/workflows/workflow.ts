@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain, type Failure, messageOf, ServeError } from '../core/errors.js'
+import { type Failure, messageOf, ServeError, workersFailed } from '../core/errors.js'
 import {
   type InferenceRequest,
   isAlreadyAccepted,
@@ -91,8 +91,7 @@ export class Workflow implements ServedWorkflow {
     const failures: ServeError[] = []
     const loads = members.map(({ servable: { name, version }, loaded }) =>
       loaded.catch((error: unknown) => {
-        const message = `Failed to start workers for model ${name} version: ${version}`
-        failures.push(new ServeError('LOAD_FAILED', message, explain(error)))
+        failures.push(workersFailed(name, version, error))
         throw error
       }),
     )

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import { type Failure, messageOf, ServeError } from '../../core/errors.js'
+import { callerLeft, type Failure, messageOf, ServeError } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import { watchDelivery } from './delivery.js'
@@ -15,7 +15,6 @@ export interface ExchangeOptions {
 }
 
 const noBody = Buffer.alloc(0)
-const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 
 /**
  * One request and its response. Every answer leaves through here, so each gets its request id, its

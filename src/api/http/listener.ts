@@ -3,7 +3,13 @@ import type { IncomingMessage } from 'node:http'
 import type { Socket } from 'node:net'
 import Fastify, { type FastifyInstance } from 'fastify'
 import { type Address, formatAddress } from '../../config/address.js'
-import { type Failure, messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
+import {
+  type Failure,
+  messageOf,
+  ServeError,
+  systemCodeOf,
+  wrongMethod,
+} from '../../core/errors.js'
 import type { Access, KeyName } from '../../service/access.js'
 import { toErrorBody } from './error-body.js'
 import { Exchange, type ExchangeOptions } from './exchange.js'
@@ -35,10 +41,6 @@ const uploadLimitMs = 300_000
 const probeAfterMs = 30_000
 const idleSweepMs = 50
 
-const wrongMethod: Failure = {
-  code: 'METHOD_NOT_ALLOWED',
-  message: 'Requested method is not allowed, please refer to API document.',
-}
 const unknownPath: Failure = {
   code: 'ROUTE_NOT_FOUND',
   message: 'Requested resource is not found, please refer to API document.',
