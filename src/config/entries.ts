@@ -22,8 +22,15 @@ export async function readPropertiesFile(path: string, env: NodeJS.ProcessEnv): 
 
 /** Java's syntax, except that a `#` after white space starts a comment anywhere on a line. */
 export function parseProperties(source: string, fileName: string): Entry[] {
-  // Editors hide white space after a backslash, and Java would end the value there.
-  const tidied = source.replace(/\\[ \t]+(?=\r|\n)/g, '\\')
+  if (source.includes('\0')) {
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `${fileName} is not a valid properties file`,
+      'It is not text, or is UTF-16 with no BOM. Save it as UTF-8.',
+    )
+  }
+  // Web pages paste no-break spaces. Editors hide white space after a backslash, and Java would end the value there.
+  const tidied = source.replaceAll('\u00a0', ' ').replace(/\\[ \t]+(?=\r|\n)/g, '\\')
   try {
     return new Properties(tidied).nodes
       .filter((node) => node.type === 'property')

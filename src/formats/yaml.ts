@@ -1,12 +1,20 @@
-import type { Document } from 'yaml'
-import { messageOf } from '../core/errors.js'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import type { CST, Document, Tags } from 'yaml'
+import { redactUrlsIn } from './redact.js'
+import { writeOutAliases } from './yaml-aliases.js'
+import { YamlFault, yamlLimits, yamlTooDeep, yamlTooLarge } from './yaml-limits.js'
+
+type Library = typeof import('yaml')
 
 export interface YamlFile {
-  /** Keys may repeat in it: each reader has its own rule for that. */
+  /** It holds no alias. Keys may repeat in it: each reader has its own rule for that. */
   readonly tree: Document.Parsed
   /** `FILE:LINE` of an offset in the text. */
   at(offset: number | undefined): string
 }
+
+/** A few milliseconds of work, after which other requests get a turn. */
+const tokensPerTurn = 2000
 
 /** Parses YAML as editors save it and as web pages paste it. A fault is thrown as `refuse` makes it. */
 export async function parseYaml(
@@ -14,23 +22,85 @@ export async function parseYaml(
   fileName: string,
   refuse: (origin: string, fault: string) => Error,
 ): Promise<YamlFile> {
-  const { LineCounter, parseDocument } = await import('yaml')
-  const lineCounter = new LineCounter()
-  const options = { lineCounter, merge: true, prettyErrors: false, uniqueKeys: false }
+  if (source.length > yamlLimits.bytes) throw refuse(fileName, `The file ${yamlTooLarge}`)
+  const yaml = await import('yaml')
+  const lines = new yaml.LineCounter()
   const at = (offset: number | undefined): string =>
-    offset === undefined ? fileName : `${fileName}:${lineCounter.linePos(offset).line}`
-
-  let tree: Document.Parsed
+    offset === undefined ? fileName : `${fileName}:${lines.linePos(offset).line}`
+  const text = source.replaceAll('\u00a0', ' ').replace(/\r\n?/g, '\n')
   try {
-    tree = parseDocument(source.replaceAll('\u00a0', ' ').replace(/\r\n?/g, '\n'), options)
+    if (text.includes('\0')) {
+      throw new YamlFault(0, 'The file is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
+    }
+    const tree = compose(yaml, await tokenize(yaml, text, lines.addNewLine), text.length)
+    await nextTurn()
+    writeOutAliases(yaml, tree, text.length)
+    return { tree, at }
   } catch (error) {
-    throw refuse(fileName, `${messageOf(error)}.`)
+    throw error instanceof YamlFault ? refuse(at(error.offset), redactUrlsIn(error.message)) : error
   }
-  const [problem] = tree.errors
-  if (problem === undefined) return { tree, at }
-  const fault =
-    problem.code === 'MULTIPLE_DOCS'
-      ? 'A second YAML document starts here. Keep only one'
-      : problem.message
-  throw refuse(at(problem.pos[0]), `${fault}.`)
+}
+
+/** The library's first two stages, run by hand so that they can pause, and stop at a limit. */
+async function tokenize(
+  { CST, Lexer, Parser }: Library,
+  text: string,
+  onLine: (offset: number) => void,
+): Promise<CST.Token[]> {
+  const parser = new Parser(onLine)
+  const tokens: CST.Token[] = []
+  let count = 0
+  onLine(0)
+  for (const lexeme of new Lexer().lex(text)) {
+    tokens.push(...parser.next(lexeme))
+    // The stack also holds the document and the value that is being read.
+    if (parser.stack.length > yamlLimits.depth + 2) throw new YamlFault(parser.offset, yamlTooDeep)
+    if (lexeme === CST.SCALAR || lexeme[0] === ' ') continue
+    if (++count % tokensPerTurn === 0) await nextTurn()
+    if (count > yamlLimits.tokens) {
+      throw new YamlFault(
+        parser.offset,
+        `The file has more than ${yamlLimits.tokens} values, signs and lines, the limit. ` +
+          'Move long lists into a file that the handler reads.',
+      )
+    }
+  }
+  return [...tokens, ...parser.end()]
+}
+
+function compose({ Composer }: Library, tokens: CST.Token[], length: number): Document.Parsed {
+  const composer = new Composer({
+    merge: true,
+    resolveKnownTags: false,
+    uniqueKeys: false,
+    customTags: withoutOddTags,
+  })
+  let first: YamlFault | undefined
+  // The composer would go on after a fault, and a file may have one in each character.
+  function onError(where: Place, _code: string, message: string, isWarning?: boolean): void {
+    if (isWarning) return
+    first ??= new YamlFault(offsetOf(where), `${message.slice(0, 200)}.`)
+    throw first
+  }
+  Object.assign(composer, { onError })
+  const stray = tokens.findIndex(({ type }) => type === 'error')
+  const [tree, second] = composer.compose(tokens.slice(0, stray + 1 || undefined), true, length)
+  const [problem] = tree?.errors ?? []
+  if (tree === undefined || problem !== undefined) {
+    throw new YamlFault(problem?.pos[0] ?? 0, `${problem?.message.slice(0, 200)}.`)
+  }
+  if (second === undefined) return tree
+  throw new YamlFault(second.range[0], 'A second YAML document starts here. Keep only one.')
+}
+
+/** A file marked as YAML 1.1 would get sets, bytes and lists of pairs, which are no plain data. */
+function withoutOddTags(tags: Tags): Tags {
+  return tags.filter((it) => typeof it === 'string' || !/:(binary|omap|pairs|set)$/.test(it.tag))
+}
+
+type Place = number | readonly [number, ...number[]] | { readonly offset: number }
+
+function offsetOf(where: Place): number {
+  if (typeof where === 'number') return where
+  return 'offset' in where ? where.offset : where[0]
 }

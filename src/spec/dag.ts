@@ -20,6 +20,7 @@ export interface Dag {
 }
 
 const mostNodes = 1000
+const mostEdges = 10_000
 const notOneStart = 'DAG should have only one start node'
 
 export const namesOf = (vertices: Iterable<Vertex>): string[] =>
@@ -31,16 +32,20 @@ export function readDag(section: Entry): Dag {
     const known = vertices.get(name)
     if (known !== undefined) return known
     if (vertices.size === mostNodes) {
-      throw problemAt(origin, `dag has more than ${mostNodes} nodes`, 'Split the workflow.')
+      throw tooMany(origin, `${mostNodes} nodes`)
     }
     const vertex = { name: requireName(name, origin), origin, parents: [], children: new Map() }
     vertices.set(name, vertex)
     return vertex
   }
 
+  let edges = 0
   const written = readMap(section, 'first: [second]').map((entry) => {
     const parent = mention(entry.key, entry.origin)
-    for (const { text, origin } of childrenOf(entry)) connect(parent, mention(text, origin), origin)
+    for (const { text, origin } of childrenOf(entry)) {
+      if (++edges > mostEdges) throw tooMany(origin, `${mostEdges} edges`)
+      connect(parent, mention(text, origin), origin)
+    }
     return [parent.name, namesOf(parent.children.keys())] as const
   })
   if (written.length === 0) {
@@ -111,6 +116,10 @@ function cycleAbove(stuck: Vertex, unsorted: ReadonlySet<Vertex>, message: strin
     parentOf(first).children.get(first) ?? first.origin,
     `${listed(namesOf(cycle), ' -> ')} is a cycle. Remove one of its edges.`,
   )
+}
+
+function tooMany(origin: string, limit: string): ServeError {
+  return problemAt(origin, `dag has more than ${limit}, the limit`, 'Split the workflow.')
 }
 
 function invalid(message: string, origin: string, detail: string): ServeError {

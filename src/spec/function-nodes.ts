@@ -16,7 +16,8 @@ export async function requireFunctions(
 ): Promise<void> {
   const exported = handlerFile === undefined ? [] : await listExports(handlerFile)
   if (exported === undefined) return
-  const unknown = functionNodesOf(spec).find(({ name }) => !exported.includes(name))
+  const offered = new Set(exported)
+  const unknown = functionNodesOf(spec).find(({ name }) => !offered.has(name))
   if (unknown === undefined) return
 
   const { name, origin } = unknown

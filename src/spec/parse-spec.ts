@@ -1,4 +1,5 @@
 import type { NodeSpec, WorkflowSpec } from '../core/workflow-package.js'
+import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
 import { namesOf, readDag, type Vertex } from './dag.js'
 import { type Keys, readMap, requireKnownKeys } from './entries.js'
@@ -51,7 +52,7 @@ function noteOnOtherSection({ key, origin }: Entry): string {
   const fix =
     didYouMean(key, sectionKeys) || (didYouMean(key, settingKeys) && 'Indent it under models.')
   if (fix !== '') throw problemAt(origin, `${key} is not a top-level key`, fix)
-  return `${origin}: ${key} is none of ${sectionKeys.join(', ')}, so it is not read.`
+  return `${origin}: ${redactUrlsIn(key)} is none of ${sectionKeys.join(', ')}, so it is not read.`
 }
 
 function readNodesSection(

@@ -1,8 +1,13 @@
 import { ServeError } from '../core/errors.js'
+import { redactUrlsIn } from '../formats/redact.js'
 
 /** A mistake in a workflow's files. `origin` is `FILE:LINE`. */
 export function problemAt(origin: string, cause: string, fix: string): ServeError {
-  return new ServeError('INVALID_WORKFLOW', `${origin}: ${cause}`, fix.trim())
+  return new ServeError(
+    'INVALID_WORKFLOW',
+    `${origin}: ${redactUrlsIn(cause)}`,
+    redactUrlsIn(fix.trim()),
+  )
 }
 
 /** What is not YAML, under TorchServe's message for it. */

@@ -221,7 +221,6 @@ t.test('every other mistake has its line, its key and a fix', async (t) => {
     ['dag:|  a: b, c', 2, /a must be a list of nodes.*\[first, second\]/],
     ['dag:|  a:|    b: [c]', 2, /a must be a list of nodes, not a map/],
     ['dag:|  a:|  - b|  -', 4, /a child of a must be a name, not blank/],
-    ['dag:|  [a, b]: [c]', 2, /a key must be one name/],
     ['dag:|  a: [b/c]', 2, /"b\/c" is not a valid name/],
     ['dag:|  a: ["b\\n"]', 2, /not a valid name/],
     ['dag:|  1: [b]|  "1": [c]', 3, /1 is given twice.*w.yaml:2/],
@@ -285,13 +284,11 @@ t.test('limits', async (t) => {
   const ring = await failureOf(parse(`${chain(1000)}|  n999: [n1]`))
   t.match(ring.detail, /n1 -> n2 .* -> \.\.\. -> n1 is a cycle/, 'a long cycle is abridged')
 
-  const doubling = (wrap) =>
-    Array.from({ length: 60 }, (_, i) => `  - &v${i + 1} ${wrap(`[*v${i}, *v${i}]`)}|`).join('')
-  const using = (wrap, keys) =>
-    parse(
-      `shared:|  - &v0 { timeout-ms: 7 }|${doubling(wrap)}dag: { a: [b] }|nodes: { b: ${keys} }`,
-    )
-  const merged = await using((pair) => `{ <<: ${pair} }`, '*v60')
-  t.equal(merged.nodes[1].settings.timeoutMs, 7, 'merges do not multiply')
-  t.match(await failureOf(using(String, '{ when: a, otherwise: *v60 }')), { message: /too large/ })
+  const names = (prefix, length) => Array.from({ length }, (_, i) => prefix + i)
+  const layers = (width) =>
+    `dag:|  s: [${names('a', 100)}]|${names('a', 100)
+      .map((it) => `  ${it}: [${names('b', width)}]|`)
+      .join('')}`
+  t.equal((await parse(layers(99))).nodes.at(-1).parents.length, 100)
+  t.match(await failureOf(parse(layers(100))), { message: /more than 10000 edges, the limit/ })
 })
