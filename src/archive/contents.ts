@@ -3,7 +3,8 @@ import { ServeError } from '../core/errors.js'
 import { builtInHandlers } from '../core/model-package.js'
 import { requireDataFiles } from './external-data.js'
 import { type FileList, listExtraFiles } from './file-list.js'
-import { type Manifest, manifestPath } from './manifest.js'
+import { handlerEndings, isHandlerFile } from './handler-endings.js'
+import { isVersion, type Manifest, manifestPath } from './manifest.js'
 import { isFile } from './paths.js'
 
 /** What goes into an archive. Files are paths on disk. */
@@ -41,6 +42,10 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   requireArchiveName('--model-name', modelName)
   const modelVersion = request.version.trim()
   if (modelVersion === '') throw new ServeError('USAGE', '--version is empty', 'Give one: 1.0.')
+  if (!isVersion(modelVersion)) {
+    const message = `--version: ${JSON.stringify(modelVersion)} is not a valid version`
+    throw new ServeError('USAGE', message, 'Give a short one with no slash: 1.0.')
+  }
 
   const files = await listExtraFiles(request.extraFiles ?? [])
   // An unpacked archive given as extra files brings its old manifest.
@@ -88,12 +93,12 @@ export async function includeFile(files: FileList, flag: string, path: string): 
 /** A handler is a file, or a Python module without its extension; `:function` may follow. */
 async function handlerFile(handler: string): Promise<string> {
   const module = handler.replace(/:\w+$/, '')
-  const path = /\.(js|mjs|cjs|ts|py)$/.test(module) ? module : `${module}.py`
+  const path = isHandlerFile(module) ? module : `${module}.py`
   if (await isFile(path)) return path
   throw new ServeError(
     'USAGE',
     `--handler: there is no file at ${path}`,
-    `Give a .js, .mjs, .cjs, .ts or .py file, or one of ${builtInHandlers.join(', ')}.`,
+    `Give a ${handlerEndings} file, or one of ${builtInHandlers.join(', ')}.`,
   )
 }
 

@@ -1,7 +1,12 @@
+import { realpath } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../core/errors.js'
+import { isInside } from '../formats/paths.js'
 import { readOutline } from '../onnx/outline.js'
+import { explainPlaceholder } from '../onnx/stand-ins.js'
+import { hintAtMissing } from './named-file.js'
 import { confine, isFile } from './paths.js'
+import { readHead } from './read-file.js'
 
 /** The data files that an ONNX model names, as clean paths relative to its folder. */
 export async function listDataFiles(modelFile: string): Promise<string[]> {
@@ -17,16 +22,30 @@ export async function listDataFiles(modelFile: string): Promise<string[]> {
   return [...new Set(names)]
 }
 
-/** As `listDataFiles`, and each of them must be there. */
+/** As `listDataFiles`, and each of them must really be there. */
 export async function requireDataFiles(modelFile: string): Promise<string[]> {
   const names = await listDataFiles(modelFile)
+  const [folder, file] = [dirname(modelFile), basename(modelFile)]
+  const refuse = (name: string, state: string, fix: string): ServeError =>
+    new ServeError('INVALID_MODEL', `${file} keeps its weights in ${name}, which ${state}`, fix)
   for (const name of names) {
-    if (await isFile(join(dirname(modelFile), name))) continue
-    throw new ServeError(
-      'INVALID_MODEL',
-      `${basename(modelFile)} keeps its weights in ${name}, which is missing`,
-      `Put ${name} in the same folder as ${basename(modelFile)}.`,
-    )
+    if (!(await isFile(join(folder, name)))) {
+      const hint = await hintAtMissing(folder, name)
+      throw refuse(name, 'is missing', `Put ${name} in the same folder as ${file}.${hint}`)
+    }
+    if (await isLinkedAway(modelFile, name)) {
+      const fix = 'Replace the link with a copy of the file, or with a hard link.'
+      throw refuse(name, 'is a link that leads outside its folder', fix)
+    }
+    const standIn = explainPlaceholder(await readHead(join(folder, name)))
+    if (standIn !== undefined) throw refuse(name, 'does not hold them', standIn)
   }
   return names
+}
+
+/** A link may lead where the model's own does: in Python's hub cache, every file is a link. */
+async function isLinkedAway(modelFile: string, name: string): Promise<boolean> {
+  const target = await realpath(join(dirname(modelFile), name))
+  const homes = [await realpath(dirname(modelFile)), dirname(await realpath(modelFile))]
+  return !homes.some((home) => isInside(home, target))
 }

@@ -27,7 +27,7 @@ export function isFinderLitter(name: string): boolean {
 
 /** A name that belongs to a tool or to the file system, not to a model. */
 export function isHousekeeping(name: string): boolean {
-  return name.startsWith('.') || ['__MACOSX', '__pycache__', 'lost+found'].includes(name)
+  return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
 }
 
 /** The files below `folder`, following links, without hidden folders and caches. */

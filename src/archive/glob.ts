@@ -28,13 +28,23 @@ async function expandPart(folder: string, part: string): Promise<string[]> {
 
 /** Undefined for a part that can match nothing, such as the range `[z-a]`. */
 function toRegExp(part: string): RegExp | undefined {
-  const source = part.replace(/\[(!?)([^\]]+)\]|\W/g, (token, negation, members?: string) => {
-    if (members !== undefined) return `[${negation && '^'}${members.replace(/[\\^]/g, '\\$&')}]`
-    return token === '*' ? '.*' : token === '?' ? '.' : `\\${token}`
-  })
+  const pieces = ['']
+  for (const [token, negation, members] of part.matchAll(/\[(!?)([^\]]{1,255})\]|./gs)) {
+    if (token === '*') pieces.push('')
+    else pieces.push(pieces.pop() + toSource(token, negation, members))
+  }
+  const [first, ...others] = pieces
+  const last = others.pop()
+  // A piece between stars takes its first match for good, or many stars would backtrack for ever.
+  const middle = others.filter(Boolean).map((piece, at) => `(?=(.*?${piece}))\\${at + 1}`)
   try {
-    return new RegExp(`^${source}$`)
+    return new RegExp(`^${first}${middle.join('')}${last === undefined ? '' : `.*${last}`}$`, 's')
   } catch {
     return undefined
   }
+}
+
+function toSource(token: string, negation = '', members?: string): string {
+  if (members !== undefined) return `[${negation && '^'}${members.replace(/[\\^]/g, '\\$&')}]`
+  return token === '?' ? '.' : token.replace(/\W/, '\\$&')
 }

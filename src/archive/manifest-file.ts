@@ -3,12 +3,14 @@ import { join } from 'node:path'
 import { type ErrorCode, messageOf, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { decodeText } from '../formats/text.js'
+import { explainPlaceholder } from '../onnx/stand-ins.js'
 import { confine, statIfPresent } from './paths.js'
 
 type Fields = Record<string, unknown>
 
 /** Raise this when an older ortserve would misread the archives that this one writes. */
 const formatVersion = 1
+const longestField = 1024
 const largestManifestBytes = 1024 * 1024
 
 /** What the manifests of models and of workflows have in common. */
@@ -33,13 +35,19 @@ export class ManifestFile {
     const path = join(folder, this.path)
     const stats = await statIfPresent(path)
     if (!stats?.isFile()) return undefined
-    if (stats.size > largestManifestBytes) throw this.#unreadable('is larger than 1 MiB.')
-    const document = this.#parseJson(decodeText(await readFile(path)))
+    if (stats.size > largestManifestBytes) {
+      throw this.#unreadable('is larger than 1 MiB, the limit. Keep data in files of its own.')
+    }
+    const bytes = await readFile(path)
+    const standIn = explainPlaceholder(bytes)
+    if (standIn !== undefined) throw this.#unreadable(`is not a manifest. ${standIn}`)
+    const document = this.#parseJson(decodeText(bytes))
     if (!isRecord(document)) throw this.#unreadable('must hold a JSON object.')
-    if (Number(document.ortserveFormat) > formatVersion) {
+    const format = typeof document.ortserveFormat === 'object' ? 0 : Number(document.ortserveFormat)
+    if (format > formatVersion) {
       throw new ServeError(
         this.code,
-        `The archive is in format ${document.ortserveFormat}, which needs a newer ortserve`,
+        `The archive is in format ${format}, which needs a newer ortserve`,
         `This version reads format ${formatVersion}. Upgrade it, or make the archive again with it.`,
       )
     }
@@ -49,7 +57,11 @@ export class ManifestFile {
   textField(fields: Fields, key: string): string | undefined {
     const value = fields[key] ?? ''
     if (typeof value !== 'string') throw this.#unreadable(`needs text in "${key}".`)
-    return value.trim() || undefined
+    const text = value.trim()
+    if (text.length <= longestField && !/\p{Cc}/u.test(text)) return text || undefined
+    throw this.#unreadable(
+      `needs one line of at most ${longestField} characters in "${key}". Write a backslash as \\\\.`,
+    )
   }
 
   fileField(fields: Fields, key: string): string | undefined {
@@ -68,10 +80,13 @@ export class ManifestFile {
   }
 
   #parseJson(text: string): unknown {
+    if (text.includes('\0')) {
+      throw this.#unreadable('is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
+    }
     // Read as a number, version 1.10 would become 1.1, and 2.0 would become 2.
     const unquoted = /("(?:modelVersion|modelName|workflowName)"\s*:\s*)(\d[\d.]*)(?=\s*[,}])/g
     try {
-      return JSON.parse(text.replace(unquoted, '$1"$2"'))
+      return JSON.parse(text.replaceAll('\u00a0', ' ').replace(unquoted, '$1"$2"'))
     } catch (error) {
       throw this.#unreadable(`is not valid JSON: ${messageOf(error)}`)
     }

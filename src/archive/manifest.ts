@@ -6,6 +6,8 @@ export const runtimes = ['python', 'python3', 'LSP'] as const
 export const defaultRuntime = 'python'
 export const defaultVersion = '1.0'
 
+const longestVersion = 200
+
 const file = new ManifestFile(manifestPath, 'INVALID_MODEL', '0.12.0')
 
 /** File names are relative to the archive's root. */
@@ -18,6 +20,11 @@ export interface Manifest {
   readonly modelFile?: string | undefined
   readonly requirementsFile?: string | undefined
   readonly configFile?: string | undefined
+}
+
+/** A version must fit in one segment of a URL, as a name must. */
+export function isVersion(text: string): boolean {
+  return text.length <= longestVersion && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(text)
 }
 
 export function formatManifest({ runtime, ...model }: Manifest, now: Date): string {
@@ -36,12 +43,20 @@ export async function readManifest(folder: string): Promise<Manifest | undefined
   if (modelName === undefined) {
     throw file.invalid('Model name is not defined.', 'needs a "modelName" inside "model".')
   }
-  const givenRuntime = String(document.runtime ?? defaultRuntime).trim()
-  const runtime = runtimes.find((name) => name.toLowerCase() === givenRuntime.toLowerCase())
+  const givenRuntime = document.runtime ?? defaultRuntime
+  const spelt = typeof givenRuntime === 'string' ? givenRuntime.trim() : ''
+  const runtime = runtimes.find((name) => name.toLowerCase() === spelt.toLowerCase())
   if (runtime === undefined) {
     throw file.invalid(
       'Runtime is not defined or invalid.',
-      `has the runtime ${JSON.stringify(document.runtime)}. Use one of ${runtimes.join(', ')}.`,
+      `has the runtime ${JSON.stringify(spelt.slice(0, 80))}. Use one of ${runtimes.join(', ')}.`,
+    )
+  }
+  const modelVersion = file.textField(model, 'modelVersion') ?? defaultVersion
+  if (!isVersion(modelVersion)) {
+    throw file.invalid(
+      `Invalid model version: ${JSON.stringify(modelVersion.slice(0, longestVersion))}`,
+      `needs a "modelVersion" of at most ${longestVersion} characters, with no slash.`,
     )
   }
   // The handler may be a built-in name or `module:function`, so it is checked but not tidied.
@@ -49,7 +64,7 @@ export async function readManifest(folder: string): Promise<Manifest | undefined
   return {
     runtime,
     modelName,
-    modelVersion: file.textField(model, 'modelVersion') ?? defaultVersion,
+    modelVersion,
     handler: file.textField(model, 'handler'),
     serializedFile: file.fileField(model, 'serializedFile'),
     modelFile: file.fileField(model, 'modelFile'),

@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs'
 import { pipeline } from 'node:stream'
 import { createGunzip } from 'node:zlib'
-import { Parser, type ReadEntry } from 'tar'
+import { Header, Parser, type ReadEntry } from 'tar'
 import {
   chunkBytes,
   damagedArchive,
@@ -12,6 +12,9 @@ import {
 
 /** An entry's header, followed by the pieces of its content. */
 type Token = EntryHeader | Buffer
+
+/** Headers and padding are inflated too, and no entry's size counts them. */
+const overhead = { perEntry: 4096, once: 64 * 2 ** 20 }
 
 const kinds: Readonly<Record<string, EntryHeader['kind']>> = {
   File: 'file',
@@ -30,7 +33,7 @@ export async function unpackTar(
   const chunks = isGzipped
     ? pipeline(file, createGunzip({ chunkSize: chunkBytes }), () => {})
     : file
-  const tokens = tokensOf(chunks, target.signal)
+  const tokens = tokensOf(chunks, target)
 
   async function* nextContent(size: number): AsyncIterable<Buffer> {
     for (let left = size; left > 0; ) {
@@ -52,14 +55,16 @@ export async function unpackTar(
 /** Feeds the parser one chunk at a time, so that memory holds no more than that chunk's tokens. */
 async function* tokensOf(
   chunks: AsyncIterable<Buffer>,
-  signal: AbortSignal | undefined,
+  target: UnpackTarget,
 ): AsyncGenerator<Token, undefined> {
   const parsed: (Token | Error)[] = []
   let hasBegun = false
   let hasEnded = false
+  let bytesLeft = overhead.once
   const parser = new Parser({ strict: true, brotli: false, zstd: false })
     .on('entry', (entry: ReadEntry) => {
       const kind = kinds[entry.type] ?? 'link or device'
+      bytesLeft += entry.size + overhead.perEntry
       parsed.push({ name: entry.path, kind, size: entry.size, mode: entry.mode ?? 0 })
       entry.on('data', (piece) => parsed.push(piece))
     })
@@ -72,9 +77,12 @@ async function* tokensOf(
     })
 
   for await (const chunk of chunks) {
-    signal?.throwIfAborted()
+    target.signal?.throwIfAborted()
     // The parser would inflate a second layer all at once, in memory.
     if (!hasBegun && chunk[0] === 0x1f) throw damagedArchive('it is compressed twice')
+    if (!hasBegun && !startsAsTar(chunk)) {
+      throw new Error('It is a gzip of one file, not a tar.gz. Unpack it with gunzip.')
+    }
     hasBegun = true
     // Reading goes on after the last entry, because gzip's checksum comes at the very end.
     if (!hasEnded) parser.write(chunk)
@@ -82,7 +90,19 @@ async function* tokensOf(
       if (token instanceof Error) throw token
       yield token
     }
+    bytesLeft -= chunk.length
+    if (bytesLeft < 0) throw damagedArchive('most of it belongs to no entry')
   }
   if (!hasEnded) throw new Error(truncatedArchive)
   return undefined
+}
+
+function startsAsTar(chunk: Buffer): boolean {
+  try {
+    const { cksumValid, nullBlock } = new Header(chunk)
+    return cksumValid || nullBlock
+  } catch {
+    // Too short to tell: a cut archive is reported as such.
+    return true
+  }
 }

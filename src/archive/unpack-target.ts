@@ -1,7 +1,8 @@
 import { createWriteStream } from 'node:fs'
-import { mkdir, statfs } from 'node:fs/promises'
-import { dirname, join } from 'node:path'
+import { mkdir } from 'node:fs/promises'
+import { dirname, join, posix } from 'node:path'
 import { pipeline } from 'node:stream/promises'
+import { freeBytesIn, noRoom } from './disk.js'
 import { isFinderLitter } from './file-list.js'
 import { confine } from './paths.js'
 
@@ -12,6 +13,10 @@ export interface UnpackLimits {
 
 export const unpackLimits: UnpackLimits = { entries: 200_000, bytes: 512 * 2 ** 30 }
 
+/** Trained weights shrink by less than half. Small archives may hold anything, such as zeros. */
+const expansion = { ratio: 100, aboveBytes: 4 * 2 ** 30 }
+const longestName = 1024
+
 /** Large enough to keep the disk busy, small enough to checksum without holding the event loop. */
 export const chunkBytes = 1024 * 1024
 
@@ -19,6 +24,19 @@ export const truncatedArchive = 'The archive is truncated. Copy or download it a
 
 export function damagedArchive(cause: string): Error {
   return new Error(`The archive is damaged (${cause}). Copy, download or make it again.`)
+}
+
+export function showBytes(bytes: number): string {
+  return bytes > 0 && bytes % 2 ** 30 === 0 ? `${bytes / 2 ** 30} GiB` : `${bytes} bytes`
+}
+
+export interface UnpackRules {
+  /** The archive's file name. */
+  readonly name: string
+  readonly limits: UnpackLimits
+  /** The size of the archive, or of the one that it came in. */
+  readonly packedBytes: number
+  readonly signal: AbortSignal | undefined
 }
 
 export interface EntryHeader {
@@ -30,30 +48,33 @@ export interface EntryHeader {
 
 /** The folder that an archive unpacks into. It applies the rules that all formats share. */
 export class UnpackTarget {
+  readonly signal: AbortSignal | undefined
   #entries = 0
   #bytes = 0
+  /** Whether each path so far is a file or a folder, with the folders that are only implied. */
+  readonly #kinds = new Map<string, EntryHeader['kind']>()
 
   private constructor(
     private readonly folder: string,
-    private readonly limits: UnpackLimits,
+    private readonly rules: UnpackRules,
     private readonly freeBytes: number,
-    readonly signal: AbortSignal | undefined,
-  ) {}
+  ) {
+    this.signal = rules.signal
+  }
 
-  static async at(
-    folder: string,
-    limits: UnpackLimits,
-    signal: AbortSignal | undefined,
-  ): Promise<UnpackTarget> {
-    const disk = await statfs(folder).catch(() => undefined)
-    // Some network file systems report no size at all.
-    const freeBytes = disk?.blocks ? disk.bavail * disk.bsize : Infinity
-    return new UnpackTarget(folder, limits, freeBytes, signal)
+  static async at(folder: string, rules: UnpackRules): Promise<UnpackTarget> {
+    return new UnpackTarget(folder, rules, await freeBytesIn(folder))
   }
 
   /** Checks and counts an entry. Returns its path on disk, or undefined if it is to be skipped. */
   admit({ name, kind, size }: EntryHeader): string | undefined {
     this.signal?.throwIfAborted()
+    if (name.length > longestName) {
+      throw new Error(
+        `The entry ${JSON.stringify(name.slice(0, 80))}... has a name of more than ` +
+          `${longestName} characters, the limit. Shorten it.`,
+      )
+    }
     const quoted = JSON.stringify(name)
     const clean = confine(name)
     if (clean === undefined) {
@@ -62,22 +83,53 @@ export class UnpackTarget {
     if (kind === 'link or device') {
       throw new Error(`The entry ${quoted} is a link or a device. Archive the file itself instead.`)
     }
+    if (!Number.isSafeInteger(size) || size < 0) throw damagedArchive(`${quoted} has no valid size`)
+    const isSkipped = clean === '' || clean.split('/').some(isFinderLitter)
     this.#entries += 1
-    this.#bytes += size
-    if (this.#entries > this.limits.entries) {
-      throw new Error(`The archive has more than ${this.limits.entries} entries, the limit.`)
-    }
-    if (this.#bytes > this.limits.bytes) {
-      throw new Error(`The archive unpacks to more than ${this.limits.bytes} bytes, the limit.`)
-    }
+    if (!isSkipped) this.#claim(clean, kind)
+    this.requireFewEntries(Math.max(this.#entries, this.#kinds.size))
+    this.#countBytes(size)
     if (this.#bytes > this.freeBytes) {
+      const cause = `It unpacks to more than the ${this.freeBytes} bytes that are free.`
+      throw noRoom(this.rules.name, { folder: this.folder, setting: 'state_dir' }, cause)
+    }
+    return isSkipped ? undefined : join(this.folder, clean)
+  }
+
+  requireFewEntries(count: number): void {
+    const { entries } = this.rules.limits
+    if (count <= entries) return
+    throw new Error(
+      `The archive has more than ${entries} entries, the limit. Leave out the files that are not ` +
+        'needed, or unpack it and serve the folder.',
+    )
+  }
+
+  #countBytes(size: number): void {
+    this.#bytes += size
+    const { limits, packedBytes } = this.rules
+    const fix = 'If it is sound, unpack it and serve the folder.'
+    if (this.#bytes > limits.bytes) {
       throw new Error(
-        `The archive unpacks to more than the ${this.freeBytes} bytes that are free on the disk. ` +
-          'Make room, or set state_dir to a folder on a larger disk.',
+        `The archive unpacks to more than ${showBytes(limits.bytes)}, the limit. ${fix}`,
       )
     }
-    const isSkipped = clean === '' || clean.split('/').some(isFinderLitter)
-    return isSkipped ? undefined : join(this.folder, clean)
+    if (this.#bytes > Math.max(expansion.aboveBytes, packedBytes * expansion.ratio)) {
+      throw new Error(
+        `The archive unpacks to more than ${showBytes(expansion.aboveBytes)} and to more than ` +
+          `${expansion.ratio} times its size, the limit. ${fix}`,
+      )
+    }
+  }
+
+  #claim(path: string, kind: EntryHeader['kind']): void {
+    const earlier = this.#kinds.get(path)
+    if (earlier === kind) return
+    if (earlier !== undefined) {
+      throw new Error(`${JSON.stringify(path)} is both a file and a folder in it. Rename one.`)
+    }
+    this.#kinds.set(path, kind)
+    if (path.includes('/')) this.#claim(posix.dirname(path), 'folder')
   }
 
   async write(

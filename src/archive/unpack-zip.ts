@@ -13,18 +13,31 @@ import {
 } from './unpack-target.js'
 
 const method = { stored: 0, deflated: 8 }
+const otherMethods = new Map([
+  [9, 'Deflate64, which Windows Explorer uses for large files'],
+  [12, 'bzip2'],
+  [14, 'LZMA'],
+  [93, 'Zstandard'],
+  [95, 'xz'],
+  [98, 'PPMd'],
+])
 const unixType = { mask: 0o170000, file: 0o100000, folder: 0o040000 }
 
-export async function unpackZip(path: string, target: UnpackTarget): Promise<void> {
+export async function unpackZip(path: string, size: number, target: UnpackTarget): Promise<void> {
   const zip = await yauzl
     .openPromise(path, { autoClose: false, decodeStrings: false })
     .catch(throwAsDamage)
   try {
     // The directory is checked whole first, so that a refused archive costs no unpacking.
+    target.requireFewEntries(zip.entryCount)
     const admitted = []
+    let unclaimedBytes = size
     for await (const entry of entriesOf(zip)) {
       const header = headerOf(entry)
       const destination = target.admit(header)
+      // Entries that share their bytes would each be inflated in full.
+      unclaimedBytes -= entry.compressedSize
+      if (unclaimedBytes < 0) throw damagedArchive('its entries overlap')
       if (destination !== undefined) admitted.push({ entry, header, destination })
     }
     for (const { entry, header, destination } of admitted) {
@@ -60,9 +73,10 @@ function headerOf(entry: Entry): EntryHeader {
     throw new Error(`The entry ${JSON.stringify(name)} is encrypted. Zip it without a password.`)
   }
   if (compressionMethod !== method.stored && compressionMethod !== method.deflated) {
+    const used = otherMethods.get(compressionMethod) ?? `method ${compressionMethod}`
     throw new Error(
-      `The entry ${JSON.stringify(name)} uses compression method ${compressionMethod}. ` +
-        'Only stored and deflated entries can be read: make the archive again with ortserve.',
+      `The entry ${JSON.stringify(name)} is compressed with ${used}. ` +
+        'Only stored and deflated entries can be read: pack it again with ortserve, or unpack it and serve the folder.',
     )
   }
   const mode = entry.externalFileAttributes >>> 16

@@ -1,7 +1,9 @@
-import { open } from 'node:fs/promises'
+import { stat } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import { explainStandIn } from '../onnx/stand-ins.js'
+import { orNoRoom } from './disk.js'
+import { readHead } from './read-file.js'
 import {
   damagedArchive,
   truncatedArchive,
@@ -21,6 +23,8 @@ export interface UnpackOptions {
   /** What the archive should hold, which decides how a fault is reported. */
   readonly holds?: keyof typeof contentKinds
   readonly limits?: UnpackLimits
+  /** For an archive that came out of another: the size of that one. */
+  readonly outerBytes?: number | undefined
   readonly signal?: AbortSignal | undefined
 }
 
@@ -33,9 +37,10 @@ export async function isArchive(path: string): Promise<boolean> {
 export async function unpack(
   path: string,
   folder: string,
-  { holds = 'model', limits = unpackLimits, signal }: UnpackOptions = {},
+  { holds = 'model', limits = unpackLimits, outerBytes, signal }: UnpackOptions = {},
 ): Promise<void> {
   const { code, command } = contentKinds[holds]
+  const name = basename(path)
   try {
     const head = await readHead(path)
     const format = formatOf(head)
@@ -45,16 +50,20 @@ export async function unpack(
           `It is neither a zip nor a tar.gz file. Make it with \`${command}\`.`,
       )
     }
-    const target = await UnpackTarget.at(folder, limits, signal)
+    const { size } = await stat(path)
+    const packedBytes = outerBytes ?? size
+    const target = await UnpackTarget.at(folder, { name, limits, packedBytes, signal })
     if (format === 'zip') {
       const { unpackZip } = await import('./unpack-zip.js')
-      await unpackZip(path, target)
+      await unpackZip(path, size, target)
     } else {
       const { unpackTar } = await import('./unpack-tar.js')
       await unpackTar(path, format === 'tar.gz', target)
     }
   } catch (error) {
-    throw new ServeError(code, `Cannot unpack ${basename(path)}`, explainFault(error))
+    const fault = orNoRoom(error, name, { folder, setting: 'state_dir' })
+    if (fault instanceof ServeError) throw fault
+    throw new ServeError(code, `Cannot unpack ${name}`, explainFault(fault))
   }
 }
 
@@ -68,14 +77,4 @@ function formatOf(head: Buffer): Format | undefined {
   if (['PK\x03\x04', 'PK\x05\x06'].includes(head.toString('latin1', 0, 4))) return 'zip'
   if (head[0] === 0x1f && head[1] === 0x8b) return 'tar.gz'
   return ['ustar\0', 'ustar '].includes(head.toString('latin1', 257, 263)) ? 'tar' : undefined
-}
-
-async function readHead(path: string): Promise<Buffer> {
-  const file = await open(path)
-  try {
-    const { buffer, bytesRead } = await file.read(Buffer.alloc(512), 0, 512, 0)
-    return buffer.subarray(0, bytesRead)
-  } finally {
-    await file.close()
-  }
 }

@@ -1,19 +1,18 @@
 import { createHash } from 'node:crypto'
 import { readFile } from 'node:fs/promises'
-import { basename, join } from 'node:path'
+import { basename } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
 import { decodeText } from '../formats/text.js'
 import { functionNodesOf, requireFunctions } from '../spec/function-nodes.js'
 import { parseSpec } from '../spec/parse-spec.js'
-import { problemAt } from '../spec/problem.js'
-import { isFile, statIfPresent } from './paths.js'
+import { notYaml, problemAt } from '../spec/problem.js'
+import { isHandlerFile, scriptExtensions } from './handler-endings.js'
+import { findNamed, hintAtMissing } from './named-file.js'
+import { explainUnreadableYaml } from './read-file.js'
 import { type WorkflowManifest, workflowManifestPath } from './workflow-manifest.js'
 
 export type CheckedWorkflow = Pick<WorkflowPackage, 'spec' | 'handlerFile' | 'digest'>
-
-const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts']
-const largestSpecBytes = 1024 * 1024
 
 /** Every check that needs no model. Loading and archiving both come here. */
 export async function checkWorkflow(
@@ -45,34 +44,35 @@ export function requireRunnable({ spec, handlerFile }: CheckedWorkflow): void {
 }
 
 async function readSpec(folder: string, name: string): Promise<Buffer> {
-  const stats = await statIfPresent(join(folder, name))
-  if (!stats?.isFile()) throw missing(name, 'specFile')
-  if (stats.size <= largestSpecBytes) return readFile(join(folder, name))
-  throw problemAt(name, 'the spec is larger than 1 MiB', 'Check that this is the YAML file.')
+  const path = await findNamed(folder, name)
+  if (path === undefined) throw await missing(folder, name, 'specFile')
+  const fault = await explainUnreadableYaml(path)
+  if (fault === undefined) return readFile(path)
+  throw notYaml(name, fault)
 }
 
 /** Where no manifest names the handler, it is `handler` with one of the usual extensions. */
 async function findHandler(folder: string, named: string | undefined): Promise<string | undefined> {
   const stem = named?.replace(/:\w+$/, '') ?? 'handler'
-  const hasExtension = /\.([cm]?[jt]s|py)$/.test(stem)
+  const hasExtension = isHandlerFile(stem)
   const scripts = []
   for (const name of hasExtension ? [stem] : scriptExtensions.map((ending) => stem + ending)) {
-    if (await isFile(join(folder, name))) scripts.push(name)
+    if (await findNamed(folder, name)) scripts.push(name)
   }
   if (scripts.length > 1) {
     const message = `${scripts.join(' and ')} could each be the workflow's handler`
     throw new ServeError('INVALID_WORKFLOW', message, 'Keep one of them.')
   }
-  const path = join(folder, scripts[0] ?? `${stem}.py`)
-  if (await isFile(path)) return path
-  if (named === undefined) return undefined
-  throw missing(named, 'handler')
+  const path = await findNamed(folder, scripts[0] ?? `${stem}.py`)
+  if (path !== undefined || named === undefined) return path
+  throw await missing(folder, named, 'handler')
 }
 
-function missing(name: string, key: string): ServeError {
+async function missing(folder: string, name: string, key: string): Promise<ServeError> {
+  const hint = await hintAtMissing(folder, name)
   return new ServeError(
     'INVALID_WORKFLOW',
     `${name} is missing from the workflow`,
-    `${workflowManifestPath} names it as its ${key}. Add the file, or correct the manifest.`,
+    `${workflowManifestPath} names it as its ${key}. Add the file, or correct the manifest.${hint}`,
   )
 }

@@ -7,6 +7,7 @@ import { didYouMean } from '../formats/suggest.js'
 import { problemAt } from '../spec/problem.js'
 import { includeFile, requireArchiveName, requireNoFileAsFolder } from './contents.js'
 import { type FileList, listExtraFiles } from './file-list.js'
+import { handlerEndings, isHandlerFile } from './handler-endings.js'
 import { dropOwnOutput, type OutputOptions, requireReplaceable, writeWhole } from './output.js'
 import { isFolder, statIfPresent } from './paths.js'
 import { checkWorkflow } from './workflow-check.js'
@@ -55,8 +56,8 @@ async function gather(
   files.delete(manifestPath)
   const specFile = await includeFile(files, '--spec-file', request.specFile)
   const module = request.handler?.replace(/:\w+$/, '')
-  if (module !== undefined && !/\.([cm]?[jt]s|py)$/.test(module)) {
-    const fix = 'Give a .js, .mjs, .cjs, .ts or .py file.'
+  if (module !== undefined && !isHandlerFile(module)) {
+    const fix = `Give a ${handlerEndings} file.`
     throw new ServeError('USAGE', `--handler: ${JSON.stringify(module)} is not a handler file`, fix)
   }
   const handler = module && (await includeFile(files, '--handler', module))

@@ -58,6 +58,14 @@ export async function readOutline(path: string): Promise<Outline> {
   }
 }
 
+/** Goes by the content, whatever the file is called. */
+export function holdsOnnx(path: string): Promise<boolean> {
+  return readOutline(path).then(
+    () => true,
+    () => false,
+  )
+}
+
 function explainOtherFormat(head: Buffer): string | undefined {
   if (head.toString('latin1', 0, 4) === 'PK\x03\x04') {
     return `It is a zip file, as PyTorch saves. ${exportAdvice}`

@@ -2,7 +2,8 @@ import { createHash } from 'node:crypto'
 import { mkdir, open } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { pipeline } from 'node:stream/promises'
-import { chunkBytes, unpackLimits } from '../archive/unpack-target.js'
+import { freeBytesIn, noRoom, orNoRoom, type Place } from '../archive/disk.js'
+import { chunkBytes, showBytes, unpackLimits } from '../archive/unpack-target.js'
 import {
   type GetOptions,
   type HttpClient,
@@ -14,6 +15,7 @@ import type { DownloadProgress } from './progress.js'
 export interface DownloadOptions extends GetOptions {
   /** What progress reports call the file. */
   readonly name: string
+  readonly place: Place
   readonly size?: number | undefined
   readonly sha256?: string | undefined
   onProgress(progress: DownloadProgress): void
@@ -26,7 +28,7 @@ export async function download(
   path: string,
   options: DownloadOptions,
 ): Promise<void> {
-  const { name, sha256, onProgress } = options
+  const { name, place, sha256, onProgress } = options
   let progress: DownloadProgress | undefined
 
   async function save({ headers, body }: HttpResponse): Promise<void> {
@@ -38,9 +40,7 @@ export async function download(
     async function* checked(): AsyncIterable<Buffer> {
       for await (const chunk of body as AsyncIterable<Buffer>) {
         receivedBytes += chunk.length
-        if (Math.max(receivedBytes, totalBytes ?? 0) > unpackLimits.bytes) {
-          throw new TransferError(`${name} is over ${unpackLimits.bytes} bytes, the limit.`, false)
-        }
+        requireWithinLimit(name, receivedBytes)
         if (receivedBytes > (totalBytes ?? Infinity)) return
         hash?.update(chunk)
         progress = { name, receivedBytes, totalBytes, done: false }
@@ -51,7 +51,17 @@ export async function download(
 
     await mkdir(dirname(path), { recursive: true })
     const file = await open(path, 'w')
-    await pipeline(checked(), file.createWriteStream({ highWaterMark: chunkBytes }))
+    try {
+      requireWithinLimit(name, totalBytes ?? 0)
+      // Asked after the file is opened, which frees what an earlier try wrote.
+      const freeBytes = await freeBytesIn(dirname(path))
+      if ((totalBytes ?? 0) > freeBytes) {
+        throw noRoom(name, place, `It has ${totalBytes} bytes, and ${freeBytes} are free.`)
+      }
+      await pipeline(checked(), file.createWriteStream({ highWaterMark: chunkBytes }))
+    } finally {
+      await file.close()
+    }
     if (totalBytes !== undefined && receivedBytes !== totalBytes) {
       throw new TransferError(`${name} did not arrive with its ${totalBytes} bytes.`, true)
     }
@@ -61,8 +71,20 @@ export async function download(
   }
 
   try {
-    await client.get(url, options, save)
+    await client.get(url, options, (response) =>
+      save(response).catch((error: unknown) => {
+        throw orNoRoom(error, name, place)
+      }),
+    )
   } finally {
     if (progress) onProgress({ ...progress, done: true })
   }
+}
+
+function requireWithinLimit(name: string, bytes: number): void {
+  if (bytes <= unpackLimits.bytes) return
+  throw new TransferError(
+    `${name} is over ${showBytes(unpackLimits.bytes)}, the limit. Fetch it yourself, and serve the file.`,
+    false,
+  )
 }

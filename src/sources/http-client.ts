@@ -1,7 +1,9 @@
+import { addAbortListener } from 'node:events'
 import { STATUS_CODES } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
 import { setTimeout as delay } from 'node:timers/promises'
 import { type Dispatcher, EnvHttpProxyAgent, request } from 'undici'
+import { systemClock, within } from '../core/clock.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { redactUrl } from '../formats/redact.js'
@@ -114,17 +116,18 @@ export class HttpClient {
       headersTimeout: waitMs,
       bodyTimeout: waitMs,
     })
-    const settled = new AbortController()
-    const signal = AbortSignal.any(this.signal ? [this.signal, settled.signal] : [settled.signal])
+    const { signal } = this
+    let listening: Disposable | undefined
+    const aborted = new Promise<never>((_, reject) => {
+      listening = signal && addAbortListener(signal, () => reject(signal.reason))
+    })
     try {
-      const first = await Promise.race([response, delay(waitMs, undefined, { signal })])
-      if (first === undefined) throw stalled()
-      return first
+      return await within(systemClock, waitMs, Promise.race([response, aborted]), stalled)
     } catch (error) {
       response.then(discard, () => {})
       throw error
     } finally {
-      settled.abort()
+      listening?.[Symbol.dispose]()
     }
   }
 

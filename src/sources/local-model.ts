@@ -1,11 +1,11 @@
-import { readdir } from 'node:fs/promises'
+import { readdir, stat } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { requireDataFiles } from '../archive/external-data.js'
 import { defaultRuntime, defaultVersion, manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { isArchive, unpack } from '../archive/unpack.js'
 import { explain, ServeError } from '../core/errors.js'
-import { readOutline } from '../onnx/outline.js'
+import { holdsOnnx } from '../onnx/outline.js'
 import { enterModelFolder, readModelFolder } from './model-folder.js'
 import type { FoundModel, Opening } from './opening.js'
 
@@ -18,17 +18,14 @@ export async function openLocal(path: string, opening: Opening): Promise<FoundMo
     throw new ServeError('INVALID_MODEL', `${opening.shownUrl} is neither a file nor a folder`)
   }
   if (await isBareModel(path)) return openBareModel(path)
-  return openFolder(await unpackToScratch(path, opening), fileModelName(path), opening)
+  const { size } = await stat(path)
+  return openFolder(await unpackToScratch(path, opening), fileModelName(path), opening, size)
 }
 
 /** A file that is no archive is taken for ONNX, unless it is neither and has an archive's name. */
 export async function isBareModel(path: string): Promise<boolean> {
   if (await isArchive(path)) return false
-  if (!archiveExtension.test(path)) return true
-  return readOutline(path).then(
-    () => true,
-    () => false,
-  )
+  return !archiveExtension.test(path) || holdsOnnx(path)
 }
 
 async function openBareModel(path: string): Promise<FoundModel> {
@@ -45,11 +42,16 @@ async function openBareModel(path: string): Promise<FoundModel> {
   }
 }
 
-async function openFolder(root: string, name: string, opening: Opening): Promise<FoundModel> {
+async function openFolder(
+  root: string,
+  name: string,
+  opening: Opening,
+  packedBytes?: number,
+): Promise<FoundModel> {
   const folder = await enterModelFolder(root)
   const wrapped = await findWrappedArchive(folder)
   if (wrapped === undefined) return readModelFolder(folder, name, opening)
-  const inner = await enterModelFolder(await unpackToScratch(wrapped, opening))
+  const inner = await enterModelFolder(await unpackToScratch(wrapped, opening, packedBytes))
   return readModelFolder(inner, fileModelName(wrapped), opening)
 }
 
@@ -64,10 +66,14 @@ async function findWrappedArchive(folder: string): Promise<string | undefined> {
     : undefined
 }
 
-async function unpackToScratch(path: string, opening: Opening): Promise<string> {
+async function unpackToScratch(
+  path: string,
+  opening: Opening,
+  outerBytes?: number,
+): Promise<string> {
   const folder = await opening.makeFolder()
   try {
-    await unpack(path, folder, { signal: opening.options.signal })
+    await unpack(path, folder, { outerBytes, signal: opening.options.signal })
     return folder
   } catch (error) {
     if (opening.options.namedBy === 'operator' || !(error instanceof ServeError)) throw error

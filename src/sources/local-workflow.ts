@@ -15,7 +15,7 @@ type FoundWorkflow = Omit<WorkflowPackage, keyof Opened>
 
 /** Opens a workflow's folder or archive on this machine. */
 export async function openLocalWorkflow(path: string, opening: Opening): Promise<FoundWorkflow> {
-  if (await isFolder(path)) return readFolder(path, basename(path), opening)
+  if (await isFolder(path)) return readFolder(await enterLoneFolder(path), basename(path), opening)
   if (!(await isFile(path))) {
     throw new ServeError('INVALID_WORKFLOW', `${opening.shownUrl} is neither a file nor a folder`)
   }

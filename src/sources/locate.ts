@@ -40,7 +40,7 @@ export async function locate(source: string, opening: Opening): Promise<Location
       `Start the server with --${noun}-store, or give a URL in place of ${opening.shownUrl}.`,
     )
   }
-  throw notFound(opening, await explainAbsence(source, opening))
+  throw notFound(opening, await explainAbsence(opening.shownUrl, opening))
 }
 
 async function locateUrl(source: string, scheme: string, opening: Opening): Promise<Location> {

@@ -1,5 +1,5 @@
 import { readdir } from 'node:fs/promises'
-import { join } from 'node:path'
+import { basename, join, relative } from 'node:path'
 import { requireDataFiles } from '../archive/external-data.js'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
@@ -9,8 +9,11 @@ import {
   manifestPath,
   readManifest,
 } from '../archive/manifest.js'
+import { findNamed, hintAtMissing } from '../archive/named-file.js'
 import { isFile, isFolder } from '../archive/paths.js'
+import { explainUnreadableYaml } from '../archive/read-file.js'
 import { ServeError } from '../core/errors.js'
+import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
 import { handlerFor, readHubFolder } from './hub/task.js'
 import { chooseOnnxFile } from './onnx-choice.js'
@@ -58,8 +61,18 @@ export async function readModelFolder(
   const contents = manifest
     ? await followManifest(directory, manifest, opening)
     : await followConventions(directory, fallbackName, opening)
-  const { modelFile } = contents
-  const isOnnx = modelFile !== undefined && /\.onnx$/i.test(modelFile)
+  const { modelFile, configFile } = contents
+  const fault = configFile && (await explainUnreadableYaml(configFile))
+  if (configFile && fault) {
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `${basename(configFile)}: not a valid model config`,
+      fault,
+    )
+  }
+  // Other weights are refused later, with their handler.
+  const isOnnx =
+    modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
   const dataFiles = isOnnx ? await requireDataFiles(modelFile) : []
   return { ...contents, directory, dataFiles, isBare: false }
 }
@@ -72,11 +85,13 @@ async function followManifest(
   async function named(key: 'serializedFile' | 'configFile'): Promise<string | undefined> {
     const name = manifest[key]
     if (name === undefined) return undefined
-    if (await isFile(join(folder, name))) return join(folder, name)
+    const path = await findNamed(folder, name)
+    if (path !== undefined) return path
+    const hint = await hintAtMissing(folder, name)
     throw new ServeError(
       'INVALID_MODEL',
       `${name} is missing from ${opening.shownUrl}`,
-      `${manifestPath} names it as its ${key}. Add the file, or correct the manifest.`,
+      `${manifestPath} names it as its ${key}. Add the file, or correct the manifest.${hint}`,
     )
   }
 
@@ -86,11 +101,12 @@ async function followManifest(
         'configFile. Archive it with --config-file.',
     )
   }
+  const handlerFile = manifest.handler && (await findNamed(folder, manifest.handler))
   return {
     name: manifest.modelName,
     version: manifest.modelVersion,
     runtime: manifest.runtime,
-    handler: manifest.handler,
+    handler: handlerFile ? relative(folder, handlerFile) : manifest.handler,
     modelFile: (await named('serializedFile')) ?? (await findOnnxFile(folder, opening)),
     configFile: await named('configFile'),
   }

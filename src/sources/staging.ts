@@ -1,5 +1,6 @@
 import { constants, copyFile, link, mkdir, realpath } from 'node:fs/promises'
 import { dirname, join, relative, sep } from 'node:path'
+import { orNoRoom } from '../archive/disk.js'
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
 import { isInside } from '../formats/paths.js'
 import { usualConfigFile } from './model-folder.js'
@@ -23,7 +24,9 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
   // Merged first: writing an extra over a hard link would change the user's own file.
   for (const [name, path] of new Map([...files, ...extras])) {
     opening.options.signal?.throwIfAborted()
-    await linkOrCopy(await realpath(path), join(directory, name))
+    await linkOrCopy(await realpath(path), join(directory, name)).catch((error: unknown) => {
+      throw orNoRoom(error, name, { folder: directory, setting: 'state_dir' })
+    })
   }
   const staged = (path: string | undefined) => path && join(directory, nameOf(path))
   return {

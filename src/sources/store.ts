@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto'
 import { copyFile, link, readdir, rename, rm } from 'node:fs/promises'
 import { basename, join } from 'node:path'
+import { orNoRoom } from '../archive/disk.js'
 import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
-import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
+import { explain, messageOf, ServeError } from '../core/errors.js'
 import type { Opening } from './opening.js'
 import { modelKind, type SourceKind } from './source-kinds.js'
 
@@ -57,11 +58,14 @@ export async function keepInStore(
     opening.storedFile = destination
   } catch (error) {
     if (error instanceof ServeError) throw error
-    const fix = systemCodeOf(error) === 'ENOSPC' ? 'has room' : 'the server can write to'
+    const setting = `${opening.kind.noun}_store`
+    const fault = orNoRoom(error, name, { folder: store, setting })
     throw new ServeError(
       'INTERNAL',
       `Failed to save ${opening.kind.noun}: ${opening.shownUrl}`,
-      `${messageOf(error)}. Set ${opening.kind.noun}_store to a folder that ${fix}.`,
+      fault instanceof ServeError
+        ? explain(fault)
+        : `${messageOf(error)}. Set ${setting} to a folder that the server can write to.`,
     )
   } finally {
     await rm(partial, { force: true }).catch(() => {})

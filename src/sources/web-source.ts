@@ -7,11 +7,16 @@ import { download } from './download.js'
 import { HttpClient, TransferError } from './http-client.js'
 import type { Opening } from './opening.js'
 
+/** In bytes. File systems take 255. */
+const longestName = 240
+
 /** The last segment of the URL's path, as a visible file name that holds no separator. */
 export function fileNameOf(url: URL, fallback: string): string {
   const segment = url.pathname.split('/').findLast(Boolean) ?? ''
   const name = percentDecode(segment).replace(/[/\\:\p{Cc}]/gu, '_')
-  return name.replace(/^\.+/, '') || fallback
+  const end = [...name].slice(-longestName)
+  while (Buffer.byteLength(end.join('')) > longestName) end.shift()
+  return end.join('').replace(/^\.+/, '') || fallback
 }
 
 /** Downloads an archive, or an ONNX file with its data files, into scratch. Returns its path. */
@@ -23,11 +28,12 @@ export async function downloadSource(
   const { env, logger, onProgress } = opening.settings
   const folder = await opening.makeFolder()
   const client = new HttpClient(env, logger, opening.options.signal)
+  const place = { folder, setting: 'state_dir' }
   const checkUrl = (hop: URL): void => requireAllowed(hop, opening)
 
   async function fetchFile(from: URL, name: string, context = ''): Promise<void> {
     try {
-      await download(client, from, join(folder, name), { name, onProgress, checkUrl })
+      await download(client, from, join(folder, name), { name, place, onProgress, checkUrl })
     } catch (error) {
       if (!(error instanceof TransferError)) throw error
       const message = `Failed to download archive from: ${opening.shownUrl}`

@@ -113,7 +113,7 @@ t.test('notices content that is not what was packed', async (t) => {
 
 t.test('names what it cannot read', async (t) => {
   t.match(await faultOf(zipOf({ a: 'x' }, { a: { flags: 1 } })), /encrypted/)
-  t.match(await faultOf(zipOf({ a: 'x' }, { a: { method: 9 } })), /compression method 9/)
+  t.match(await faultOf(zipOf({ a: 'x' }, { a: { method: 9 } })), /Deflate64.*Windows Explorer/)
   t.match(await faultOf(gzipSync(tarGzOf({ a: 'x' }))), /compressed twice/)
   t.match(await faultOf('version https://git-lfs.github.com/spec/v1\n'), /Git LFS pointer/)
   t.match(await faultOf('plain text'), /neither a zip nor a tar\.gz/)

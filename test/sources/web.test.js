@@ -76,6 +76,8 @@ t.test('a name in a URL cannot lead out of the store', async (t) => {
   const { register, stored } = setUp(t)
   await register(`${host.url}/..%2Fout.mar`)
   t.same(stored(), ['_out.mar'])
+  await register(`${host.url}/${'é'.repeat(300)}.mar`)
+  t.ok(stored().includes(`${'é'.repeat(118)}.mar`), 'a long one is cut to fit')
 })
 
 t.test('fetches the data files beside an ONNX file', async (t) => {
@@ -130,7 +132,10 @@ t.test('retries passing faults, and keeps secrets to their own host', async (t) 
 
 t.test('redacts URLs, well-formed or not', async (t) => {
   t.equal(redactUrl('https://a:p@ss@host/m@1.mar?k=v#f'), 'https://host/m@1.mar')
-  t.equal(redactUrl('https://a:p/s?s@host/m.mar'), 'https://host/m.mar')
+  t.equal(redactUrl('https://a:p/s@host/m.mar'), 'https://host/m.mar')
+  t.equal(redactUrl('https://a:p/s?s@host/m.mar'), 'https://...')
+  t.equal(redactUrl('"https:/a:p@host/m.mar?k=v"'), '"https:/host/m.mar')
+  t.equal(redactUrl('a:p@host/m.mar?k=v'), 'host/m.mar')
   t.equal(redactUrl('hf://org/name@refs/pr/1'), 'hf://org/name@refs/pr/1')
   t.equal(redactUrl('models/what?.mar'), 'models/what?.mar')
 })

@@ -161,7 +161,7 @@ t.test('a bad archive leaves nothing behind', async (t) => {
     [zipOf(warFiles({ specFile: 'other.yaml' })), 'other.yaml is missing'],
     [zipOf(warFiles({ handler: 'other.js' })), 'other.js is missing'],
     [zipOf({ ...warFiles(), 's.yaml': 'dag: [' }), 'Failed to parse yaml.', /^s.yaml:1: /],
-    [zipOf({ ...warFiles(), 's.yaml': '#'.repeat(2 ** 20 + 1) }), 'larger than 1 MiB'],
+    [zipOf({ ...warFiles(), 's.yaml': '#'.repeat(2 ** 19 + 1) }), 'yaml', /larger than 512 KiB/],
   ]) {
     host.routes['/a.war'] = content
     const failure = await failureOf(register(`${host.url}/a.war`))

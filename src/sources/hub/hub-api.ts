@@ -1,3 +1,4 @@
+import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
@@ -25,7 +26,6 @@ export interface Snapshot {
 export const commitPattern = /^[\da-f]{40}$/
 const largestAnswerBytes = 32 * 1024 * 1024
 const mostPages = 100
-const longestTimerMs = 2 ** 31 - 1
 
 /** The Hugging Face Hub, or the mirror at HF_ENDPOINT. Its methods reject with `TransferError`. */
 export class HubApi {
@@ -42,8 +42,12 @@ export class HubApi {
       throw new ServeError('INVALID_CONFIG', 'HF_ENDPOINT must be an http:// or https:// URL')
     }
     this.#token = env.HF_TOKEN?.trim() || undefined
+    if (/[^!-~]/.test(this.#token ?? '')) {
+      const fix = 'It has a space, a line break or a character that is not ASCII. Copy it again.'
+      throw new ServeError('INVALID_CONFIG', 'HF_TOKEN is not a token', fix)
+    }
     const timeoutMs = Math.ceil(Number(env.HF_HUB_DOWNLOAD_TIMEOUT) * 1000)
-    const stallMs = timeoutMs > 0 ? Math.min(timeoutMs, longestTimerMs) : undefined
+    const stallMs = timeoutMs > 0 ? Math.min(timeoutMs, Number.MAX_SAFE_INTEGER) : undefined
     this.#client = new HttpClient(env, logger, opening.options.signal, stallMs)
   }
 
@@ -68,6 +72,7 @@ export class HubApi {
     const path = file.path.split('/').map(encodeURIComponent).join('/')
     await download(this.#client, this.#url(`${repo}/resolve/${commit}/${path}`), destination, {
       name: `${repo}/${file.path}`,
+      place: { folder: dirname(destination), setting: 'HF_HOME' },
       size: file.size,
       sha256: file.sha256,
       authorization: this.#authorization,
@@ -121,7 +126,7 @@ export class HubApi {
       if (!Array.isArray(value)) throw this.#notAHub()
       for (const entry of value) files.push(...fileOf(entry))
       // Only the query is taken: a mirror may pass on a link that names the real hub.
-      const next = /<[^>?]*(\?[^>]*)>\s*;\s*rel="next"/.exec(link)?.[1]
+      const next = /<[^<>?]*(\?[^<>]*)>\s*;\s*rel="next"/.exec(link)?.[1]
       if (next === undefined) return files
       url.search = next
     }

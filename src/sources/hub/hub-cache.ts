@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
-import { dirname, join, resolve } from 'node:path'
+import { basename, dirname, join, resolve } from 'node:path'
+import { orNoRoom } from '../../archive/disk.js'
 import { statIfPresent } from '../../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
@@ -62,7 +63,8 @@ export class HubCache {
       await rename(partial, path)
     } catch (error) {
       await rm(partial, { force: true }).catch(() => {})
-      if (error instanceof ServeError || systemCodeOf(error) === undefined) throw error
+      const fault = orNoRoom(error, basename(path), { folder: this.#root, setting: 'HF_HOME' })
+      if (fault instanceof ServeError || systemCodeOf(fault) === undefined) throw fault
       throw new ServeError(
         'INTERNAL',
         `Cannot write to the hub cache in ${this.#root}`,

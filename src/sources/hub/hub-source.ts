@@ -1,5 +1,5 @@
 import { join, posix } from 'node:path'
-import { listDataFiles } from '../../archive/external-data.js'
+import { listDataFiles, requireDataFiles } from '../../archive/external-data.js'
 import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
 import { isFile } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
@@ -68,6 +68,7 @@ class HubModel {
     const dataFiles = await listDataFiles(modelFile)
     const data = dataFiles.map((name) => this.#dataFile(snapshot, weights, name))
     await this.#fetch(snapshot, data, directory)
+    if (dataFiles.length > 0) await requireDataFiles(modelFile)
     if (snapshot !== known) await this.#cache.remember(this.reference, snapshot)
 
     return {

@@ -1,11 +1,14 @@
 import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { isFile } from '../../archive/paths.js'
+import { isFile, statIfPresent } from '../../archive/paths.js'
 import { messageOf, ServeError } from '../../core/errors.js'
 import type { builtInHandlers } from '../../core/model-package.js'
 import { isRecord } from '../../core/records.js'
 import { decodeText } from '../../formats/text.js'
+import { explainPlaceholder } from '../../onnx/stand-ins.js'
 import type { Opening } from '../opening.js'
+
+const largestConfigBytes = 16 * 1024 * 1024
 
 const handlersByTask = new Map<string | undefined, (typeof builtInHandlers)[number]>([
   ['feature-extraction', 'text_embedding'],
@@ -39,15 +42,18 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
 }
 
 async function readConfig(path: string): Promise<unknown> {
-  if (!(await isFile(path))) return undefined
+  const stats = await statIfPresent(path)
+  if (!stats?.isFile()) return undefined
+  const refuse = (detail: string): ServeError =>
+    new ServeError('INVALID_MODEL', "The model's config.json cannot be read", detail)
+  if (stats.size > largestConfigBytes) {
+    throw refuse('It is larger than 16 MiB, the limit. Keep data in files of its own.')
+  }
+  const bytes = await readFile(path)
   try {
-    return JSON.parse(decodeText(await readFile(path)))
+    return JSON.parse(decodeText(bytes))
   } catch (error) {
-    throw new ServeError(
-      'INVALID_MODEL',
-      "The model's config.json cannot be read",
-      `${messageOf(error)}. Correct it, or copy it again.`,
-    )
+    throw refuse(explainPlaceholder(bytes) ?? `${messageOf(error)}. Correct it, or copy it again.`)
   }
 }
 
