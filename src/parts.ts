@@ -1,5 +1,5 @@
 import { join, resolve } from 'node:path'
-
+import { hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
@@ -9,6 +9,7 @@ import { Jobs } from './jobs/jobs.js'
 import { accessEmbeddedStore } from './jobs/store-access.js'
 import type { Budget } from './models/budget.js'
 import { createModelLoader } from './models/model-loader.js'
+import { StuckThreads } from './models/stuck-threads.js'
 import { Registry } from './registry/registry.js'
 import { WorkflowRegistry } from './registry/workflow-registry.js'
 import { InferenceService } from './service/inference-service.js'
@@ -42,6 +43,7 @@ export interface Surroundings {
 /** All of the server behind its ports. */
 export interface Parts {
   readonly scratch: ScratchSpace
+  readonly stuckThreads: StuckThreads
   readonly metrics: Metrics
   readonly modelSources: ModelSources
   readonly workflowSources: WorkflowSources
@@ -91,8 +93,11 @@ export function buildParts({
     models: modelSources,
     workflows: workflowSources,
   })
+  const stuckThreads = new StuckThreads(clock)
   const load = createModelLoader({
     budget,
+    stuckThreads,
+    hiddenVariables: hiddenVariables(config, process.env),
     clock,
     gpus,
     scratch,
@@ -118,6 +123,7 @@ export function buildParts({
     clock,
     shared: registry,
     queueSize: config.job_queue_size,
+    queueBytes: config.job_queue_bytes,
     loggerFor: workflowLogger,
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
@@ -153,6 +159,7 @@ export function buildParts({
   })
   return {
     scratch,
+    stuckThreads,
     metrics,
     modelSources,
     workflowSources,

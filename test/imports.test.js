@@ -17,7 +17,7 @@ const mayImport = {
   config: ['formats'],
   state: ['config', 'formats'],
   jobs: ['formats'],
-  workflows: ['formats', 'wire'],
+  workflows: ['formats', 'scheduling', 'wire'],
   spec: ['config', 'formats', 'system'],
   archive: ['formats', 'onnx', 'spec'],
   sources: ['archive', 'formats', 'onnx'],

@@ -27,12 +27,10 @@ const pytorchKeys = [
 
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
-  blacklist_env_vars: undefined,
   certificate_file: undefined,
   cors_allowed_headers: undefined,
   cors_allowed_methods: undefined,
   cors_allowed_origin: undefined,
-  default_isolation: 'thread',
   disable_system_metrics: 'true',
   enable_grpc_ssl: 'false',
   grpc_inference_address: undefined,

@@ -19,7 +19,6 @@ export interface ModelConfig {
 const unsupportedKeys: Readonly<Record<string, unknown>> = {
   asyncCommunication: false,
   continuousBatching: false,
-  isolation: 'thread',
   maxNumSequence: 1,
   maxSequenceJobQueueSize: 1,
   parallelLevel: 0,

@@ -1,12 +1,16 @@
-import { executionProviders } from '../core/model-settings.js'
+import { executionProviders, isolations } from '../core/model-settings.js'
 import { duration, listOf, oneOf, trueOrFalse, type ValueType, wholeNumber } from './values.js'
 
 const seconds = duration('seconds')
 const milliseconds = duration('milliseconds', { zero: true })
 
+/** More is a slip of the finger, which would take the machine's memory. */
+export const mostWorkers = 1024
+export const workerCount = wholeNumber(0, mostWorkers)
+
 /** Every key of `model-config.yaml` that the server acts on. */
 export const modelKeys = {
-  minWorkers: wholeNumber(0),
+  minWorkers: workerCount,
   maxWorkers: wholeNumber(0),
   batchSize: wholeNumber(1),
   maxBatchDelay: milliseconds,
@@ -14,12 +18,16 @@ export const modelKeys = {
   maxBatchTokens: wholeNumber(1),
   joinRequests: oneOf(['checked', 'always', 'never']),
   jobQueueSize: wholeNumber(1),
+  jobQueueBytes: wholeNumber(1),
   useJobTicket: trueOrFalse,
   responseTimeout: seconds,
   startupTimeout: seconds,
   maxRetryTimeoutInSec: duration('seconds', { zero: true }),
   clientTimeoutInMills: milliseconds,
-  threadsPerWorker: wholeNumber(1),
+  isolation: oneOf(isolations),
+  maxWorkerMemory: wholeNumber(1),
+  maxStuckWorkers: wholeNumber(1),
+  threadsPerWorker: wholeNumber(1, 1024),
   deviceType: oneOf(['cpu', 'gpu']),
   deviceIds: listOf(wholeNumber(0)),
   executionProviders: listOf(oneOf(executionProviders)),

@@ -31,6 +31,7 @@ export function resolveModelSettings(sources: SettingSources): {
   const pick = <Key extends ModelKeyName>(key: Key): ModelValues[Key] =>
     yaml.values[key] ?? json?.[key] ?? registration?.[key]
 
+  const workerMebibytes = pick('maxWorkerMemory')
   const settings: ModelSettings = {
     workers: resolveWorkers([yaml.values, registration ?? json ?? {}], sources, notes),
     batchSize: registration?.batchSize ?? pick('batchSize'),
@@ -39,11 +40,15 @@ export function resolveModelSettings(sources: SettingSources): {
     maxBatchTokens: pick('maxBatchTokens') ?? 4096,
     joinRequests: pick('joinRequests') ?? 'checked',
     jobQueueSize: pick('jobQueueSize') ?? server.job_queue_size,
+    jobQueueBytes: pick('jobQueueBytes') ?? server.job_queue_bytes,
     useJobTicket: pick('useJobTicket') ?? false,
     responseTimeoutSec: pick('responseTimeout') ?? server.default_response_timeout,
     startupTimeoutSec: pick('startupTimeout') ?? server.default_startup_timeout,
     maxRetryTimeoutSec: pick('maxRetryTimeoutInSec') ?? 300,
     clientTimeoutMs: pick('clientTimeoutInMills') ?? 0,
+    isolation: pick('isolation') ?? server.default_isolation,
+    maxWorkerBytes: workerMebibytes && workerMebibytes * 2 ** 20,
+    maxStuckWorkers: pick('maxStuckWorkers') ?? 4,
     threadsPerWorker: pick('threadsPerWorker'),
     deviceType: pick('deviceType'),
     deviceIds: pick('deviceIds'),
@@ -55,6 +60,10 @@ export function resolveModelSettings(sources: SettingSources): {
     const [asked, used] = [registration?.[key], outranking[key]]
     if (asked === undefined || used === undefined || asked === used) continue
     const message = `${key} is ${used} in the model's config, which outranks the call's ${asked}.`
+    notes.push({ level: 'warn', message })
+  }
+  if (workerMebibytes !== undefined && settings.isolation === 'thread') {
+    const message = 'maxWorkerMemory has no effect on threads. Add "isolation: process".'
     notes.push({ level: 'warn', message })
   }
   checkDevices(settings)

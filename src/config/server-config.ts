@@ -22,10 +22,13 @@ export interface ConfigInput {
 export interface ServerConfig extends Omit<ServerValues, 'models'> {
   readonly file: string | undefined
   readonly models: ModelsJson
+  readonly job_queue_bytes: number
   /** The effective value of each key that has one, as text, and where it came from. */
   readonly entries: readonly Entry[]
   readonly notes: readonly Note[]
 }
+
+const usualQueueBytes = 256 * 2 ** 20
 
 /** Highest first: `TS_*` variables, flags, the file, the defaults. */
 export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig> {
@@ -60,7 +63,17 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
   }
   const models = parseModelsJson(chosen.get('models'), notes)
-  return deepFreeze({ ...values, models, file: input.file, entries: [...chosen.values()], notes })
+  const queueBytes =
+    values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
+  const entries = [...chosen.values()]
+  return deepFreeze({
+    ...values,
+    job_queue_bytes: queueBytes,
+    models,
+    file: input.file,
+    entries,
+    notes,
+  })
 }
 
 function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {

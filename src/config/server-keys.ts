@@ -1,13 +1,15 @@
+import { isolations } from '../core/model-settings.js'
 import { listenAddress } from './address.js'
+import { workerCount } from './model-keys.js'
 import {
   duration,
   listOf,
   oneOf,
   text,
   trueOrFalse,
-  urlPattern,
   type ValueType,
   wholeNumber,
+  wholePattern,
 } from './values.js'
 
 export interface ServerKey<Value> {
@@ -33,12 +35,16 @@ export const serverKeys = {
   job_retention: { type: seconds, fallback: '86400' },
   job_results_size: { type: wholeNumber(1), fallback: '1073741824' },
   max_waiting_jobs: { type: wholeNumber(1), fallback: '10000' },
-  default_workers_per_model: { type: wholeNumber(0) },
+  waiting_jobs_size: { type: wholeNumber(1), fallback: '4294967296' },
+  default_workers_per_model: { type: workerCount },
+  default_isolation: { type: oneOf(isolations), fallback: 'thread' },
+  blacklist_env_vars: { type: wholePattern('') },
   default_service_handler: { type: text, fallback: 'tensor' },
   default_response_timeout: { type: seconds, fallback: '120' },
   default_startup_timeout: { type: seconds, fallback: '120' },
   unregister_model_timeout: { type: seconds, fallback: '120' },
   job_queue_size: { type: wholeNumber(1), fallback: '100' },
+  job_queue_bytes: { type: wholeNumber(1) },
   max_request_size: { type: wholeNumber(1), fallback: '6553500' },
   max_response_size: { type: wholeNumber(1), fallback: '6553500' },
   decode_input_request: { type: trueOrFalse, fallback: 'true' },
@@ -48,7 +54,7 @@ export const serverKeys = {
   disable_token_authorization: { type: trueOrFalse, fallback: 'false' },
   token_expiration_min: { type: duration('minutes'), fallback: '60' },
   enable_model_api: { type: trueOrFalse, fallback: 'false' },
-  allowed_urls: { type: listOf(urlPattern), fallback: 'file://.*|http(s)?://.*|hf://.*' },
+  allowed_urls: { type: listOf(wholePattern('i')), fallback: 'file://.*|http(s)?://.*|hf://.*' },
   use_env_allowed_urls: { type: trueOrFalse, fallback: 'false' },
   enable_envvars_config: { type: trueOrFalse, fallback: 'false' },
   enable_metrics_api: { type: trueOrFalse, fallback: 'true' },

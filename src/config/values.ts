@@ -38,12 +38,17 @@ function toNumber(raw: unknown): number {
   return /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
 }
 
-export function wholeNumber(minimum: number): ValueType<number> {
+export function wholeNumber(
+  minimum: number,
+  maximum = Number.POSITIVE_INFINITY,
+): ValueType<number> {
+  const least = Number.isFinite(minimum) ? `, ${minimum} or more` : ''
+  const most = Number.isFinite(maximum) ? `, and at most ${maximum}` : ''
   return {
-    expected: Number.isFinite(minimum) ? `a whole number, ${minimum} or more` : 'a whole number',
+    expected: `a whole number${least}${most}`,
     parse(raw) {
       const value = toNumber(raw)
-      return Number.isInteger(value) && value >= minimum ? value : undefined
+      return Number.isInteger(value) && value >= minimum && value <= maximum ? value : undefined
     },
   }
 }
@@ -90,13 +95,16 @@ export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> 
   }
 }
 
-export const urlPattern: ValueType<RegExp> = {
-  expected: 'a regular expression',
-  parse(raw) {
-    try {
-      return new RegExp(`^(?:${String(raw).trim()})$`, 'i')
-    } catch {
-      return undefined
-    }
-  },
+/** A regular expression that must match all of a text. */
+export function wholePattern(flags: string): ValueType<RegExp> {
+  return {
+    expected: 'a regular expression',
+    parse(raw) {
+      try {
+        return new RegExp(`^(?:${String(raw).trim()})$`, flags)
+      } catch {
+        return undefined
+      }
+    },
+  }
 }

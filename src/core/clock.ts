@@ -45,3 +45,18 @@ export function within<Value>(
     work.then(resolve, reject).finally(cancel)
   })
 }
+
+/** Waits for `work` to settle either way, but no longer than `limitMs`. Resolves with whether it did. */
+export function settlesWithin(
+  clock: Clock,
+  limitMs: number,
+  work: Promise<unknown>,
+): Promise<boolean> {
+  return new Promise((resolve) => {
+    const cancel = clock.after(limitMs, () => resolve(false))
+    void Promise.allSettled([work]).then(() => {
+      cancel()
+      resolve(true)
+    })
+  })
+}

@@ -7,6 +7,7 @@ export type ErrorCode =
   | 'DEFAULT_VERSION_IN_USE'
   | 'DOWNLOAD_FAILED'
   | 'FILE_EXISTS'
+  | 'FORBIDDEN'
   | 'HANDLER_FAILED'
   | 'INTERNAL'
   | 'INVALID_CONFIG'
@@ -21,12 +22,16 @@ export type ErrorCode =
   | 'METHOD_NOT_ALLOWED'
   | 'MODEL_NOT_FOUND'
   | 'NODE_FAILED'
+  | 'NOT_SAVED'
+  | 'OUT_OF_MEMORY'
+  | 'REQUEST_TIMEOUT'
   | 'REQUEST_TOO_LARGE'
   | 'ROUTE_NOT_FOUND'
   | 'UNAVAILABLE'
   | 'USAGE'
   | 'VERSION_NOT_FOUND'
   | 'WORKER_DIED'
+  | 'WORKER_HUNG'
   | 'WORKFLOW_LOAD_FAILED'
   | 'WORKFLOW_NOT_FOUND'
 
@@ -39,6 +44,8 @@ export interface Failure {
   readonly detail?: string | undefined
   /** The HTTP status that a handler chose. */
   readonly status?: number | undefined
+  /** For a refusal: when there should be room again. */
+  readonly retryAfterMs?: number | undefined
 }
 
 /** An expected failure: it is reported to the caller or the operator without a stack trace. */
@@ -57,6 +64,11 @@ export const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller lef
 export const wrongMethod: Failure = {
   code: 'METHOD_NOT_ALLOWED',
   message: 'Requested method is not allowed, please refer to API document.',
+}
+
+/** The worker was lost while it had this request, which may or may not be the cause. */
+export function isWorkerCrash({ code }: Failure): boolean {
+  return code === 'WORKER_DIED' || code === 'OUT_OF_MEMORY'
 }
 
 export function workersFailed(

@@ -13,6 +13,12 @@ export interface InferenceRequest {
   readonly fields?: Readonly<Record<string, string>> | undefined
   /** The version that the caller asked for, if any. */
   readonly version?: string | undefined
+  /** When its first bytes came, on the server's clock. Unset for nodes and jobs. */
+  readonly arrivedAt?: number | undefined
+  /** The caller wants no answer later than this after `arrivedAt`. */
+  readonly timeoutMs?: number | undefined
+  /** It was in a worker that crashed, so it gets a batch to itself. */
+  readonly isSuspect?: boolean | undefined
   /** Set when a workflow calls one of its nodes. */
   readonly node?: NodeCall | undefined
   /** Set for a job. */
@@ -56,4 +62,19 @@ export interface Target {
 /** Work that was accepted earlier, as a job or a run, is never refused for a full queue. */
 export function isAlreadyAccepted({ node, journal }: InferenceRequest): boolean {
   return node !== undefined || journal !== undefined
+}
+
+/** What a request holds while it waits. */
+export function bytesOf({ body, node }: InferenceRequest): number {
+  return node?.values.reduce((sum, [, value]) => sum + value.length, body.length) ?? body.length
+}
+
+/** When the caller's own time limit passes. Infinite if it set none. */
+export function deadlineOf({ arrivedAt, timeoutMs }: InferenceRequest): number {
+  if (arrivedAt === undefined || timeoutMs === undefined) return Number.POSITIVE_INFINITY
+  return arrivedAt + timeoutMs
+}
+
+export function pastDeadline({ timeoutMs }: Pick<InferenceRequest, 'timeoutMs'>): Failure {
+  return { code: 'DEADLINE_EXCEEDED', message: `No answer within X-Timeout-Ms (${timeoutMs}).` }
 }

@@ -2,6 +2,10 @@ export const executionProviders = ['cpu', 'cuda', 'tensorrt', 'webgpu', 'dml', '
 
 export type ExecutionProvider = (typeof executionProviders)[number]
 
+export const isolations = ['thread', 'process'] as const
+
+export type Isolation = (typeof isolations)[number]
+
 export interface WorkerRange {
   readonly minWorkers: number
   readonly maxWorkers: number
@@ -18,12 +22,18 @@ export interface ModelSettings {
   readonly maxBatchTokens: number
   readonly joinRequests: 'checked' | 'always' | 'never'
   readonly jobQueueSize: number
+  readonly jobQueueBytes: number
   readonly useJobTicket: boolean
   readonly responseTimeoutSec: number
   readonly startupTimeoutSec: number
   readonly maxRetryTimeoutSec: number
   /** 0 is no limit. */
   readonly clientTimeoutMs: number
+  readonly isolation: Isolation
+  /** For processes. Undefined is no limit. */
+  readonly maxWorkerBytes: number | undefined
+  /** For threads. */
+  readonly maxStuckWorkers: number
   readonly threadsPerWorker: number | undefined
   readonly deviceType: 'cpu' | 'gpu' | undefined
   readonly deviceIds: readonly number[] | undefined

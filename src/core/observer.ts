@@ -1,6 +1,6 @@
 import type { InferenceRequest, Outcome, Timing } from './inference.js'
 import type { ModelStatus } from './servable.js'
-import type { BatchTiming } from './worker.js'
+import type { BatchTiming, LossKind } from './worker.js'
 
 export interface MetricSample {
   readonly type: 'counter' | 'gauge' | 'histogram'
@@ -19,6 +19,7 @@ export interface TrafficObserver {
 /** What one model version reports, from its registration until `close`. */
 export interface ModelObserver extends TrafficObserver {
   workerLoaded(id: number, loadMs: number): void
+  workerLost(kind: LossKind): void
   workerEnded(id: number): void
   handlerMeasured(sample: MetricSample): void
   close(): void

@@ -10,6 +10,8 @@ export interface NodeCall {
   readonly wantsValue: boolean
   /** The worker is not given up any sooner than this. */
   readonly timeoutMs: number
+  /** A later answer would probably be of no use to the run. It orders the queue, and ends nothing. */
+  readonly wantedBy: number
   /** Called when the request leaves the queue for a worker. */
   onStart(): void
 }

@@ -9,13 +9,15 @@ import type {
 } from './model-settings.js'
 import type { TensorMetadata } from './tensor.js'
 
-export const workerStates = ['loading', 'idle', 'busy', 'stopping'] as const
+export const workerStates = ['loading', 'idle', 'busy', 'stopping', 'stuck'] as const
 
 export interface WorkerStatus {
   readonly id: number
   readonly state: (typeof workerStates)[number]
   readonly startTime: Date
   readonly threads: number
+  readonly pid: number | undefined
+  readonly residentBytes: number
   /** Undefined until the worker has loaded. */
   readonly executionProvider: ExecutionProvider | undefined
   readonly deviceId: number | undefined
@@ -44,8 +46,9 @@ export interface ModelStatus extends WorkerRange {
   readonly workers: readonly WorkerStatus[]
   readonly queued: number
   readonly running: number
-  /** Why the model has given up on starting workers, if it has. */
+  /** Why it has fewer workers than it should, if starting them has failed. */
   readonly fault: string | undefined
+  readonly lastLoss: { readonly cause: string; readonly time: Date } | undefined
   /** These four are known once a worker has loaded. */
   readonly joining: JoinVerdict | undefined
   readonly inputs: readonly TensorMetadata[] | undefined
@@ -77,6 +80,8 @@ export interface Servable extends Callable {
   readonly batchRoom: number
   /** When it last went from no worker to having one. Infinite while it waits for that one to load. */
   readonly readyAt: number
+  /** Why the server should not be called healthy, if this is a default version. */
+  readonly ailment: string | undefined
   status(): ModelStatus
   /** Resolves once the change is in effect. On failure, the worker count goes back. */
   update(change: SettingsChange): Promise<void>

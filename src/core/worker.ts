@@ -7,7 +7,7 @@ export type ReportOutcome = (index: number, outcome: Outcome) => boolean
 export interface BatchRunner {
   /**
    * Reports outcomes as they come, and resolves when the worker is free again. Rejects if the
-   * worker died. A run of the model that has started cannot be cancelled.
+   * worker died, with a `WorkerLoss` if the cause is known. A run of the model that has started cannot be cancelled.
    */
   run(requests: readonly InferenceRequest[], report: ReportOutcome): Promise<BatchTiming>
 }
@@ -17,4 +17,16 @@ export interface BatchTiming {
   readonly handlerMs: number
   /** Inside the worker, which adds decoding. */
   readonly workerMs: number
+}
+
+export type LossKind = 'crash' | 'hang' | 'memory'
+
+/** Why a worker is gone, or has been given up. */
+export class WorkerLoss extends Error {
+  constructor(
+    readonly kind: LossKind,
+    cause: string,
+  ) {
+    super(cause)
+  }
 }

@@ -50,6 +50,7 @@ async function startWorker(provider: ProviderChoice, modelDir: string): Promise<
       maxResponseBytes: Number.POSITIVE_INFINITY,
     },
     logger: quietLogger,
+    hiddenVariables: [],
     runLimits: () => ({ join: false, maxRows: 2, maxTokens: 2 }),
     onMetric: () => {},
   })

@@ -3,18 +3,23 @@ import type { Clock } from '../core/clock.js'
 import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { Scratch } from '../core/model-package.js'
+import type { ModelSettings } from '../core/model-settings.js'
 import type { ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelLoader, ModelSpec } from '../core/servable.js'
 import type { GpuInventory } from '../system/gpus.js'
+import { ProcessWorker } from '../workers/process-worker.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
+import type { Worker, WorkerOptions } from '../workers/worker.js'
 import type { Budget } from './budget.js'
 import { planDevices } from './device-plan.js'
 import { isBuiltInHandler, prepareHandler } from './handler-file.js'
 import { inspectModelFile } from './model-file.js'
 import { ServedModel } from './served-model.js'
+import type { StuckThreads } from './stuck-threads.js'
 
 export interface LoaderOptions {
   readonly budget: Budget
+  readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly gpus: GpuInventory
   readonly numberOfGpu: number | undefined
@@ -23,11 +28,12 @@ export interface LoaderOptions {
   readonly firstWorkerId: number
   readonly decodeBodies: boolean
   readonly maxResponseBytes: number
+  readonly hiddenVariables: readonly string[]
   loggerFor(name: string, version: string): Logger
 }
 
 export function createModelLoader(options: LoaderOptions): ModelLoader {
-  const { decodeBodies, maxResponseBytes } = options
+  const { decodeBodies, maxResponseBytes, hiddenVariables } = options
   let nextWorkerId = options.firstWorkerId
 
   return async (spec) => {
@@ -68,7 +74,12 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
             releaseFiles,
             startWorker: (order, hooks) => ({
               id: nextWorkerId++,
-              worker: new ThreadWorker({ spec: { ...forEveryWorker, ...order }, logger, ...hooks }),
+              worker: createWorker(settings, {
+                spec: { ...forEveryWorker, ...order },
+                logger,
+                hiddenVariables,
+                ...hooks,
+              }),
             }),
           }),
       }
@@ -77,6 +88,15 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
       throw error
     }
   }
+}
+
+function createWorker(
+  { isolation, maxWorkerBytes }: ModelSettings,
+  options: WorkerOptions,
+): Worker {
+  return isolation === 'process'
+    ? new ProcessWorker(options, maxWorkerBytes)
+    : new ThreadWorker(options)
 }
 
 const pytorchWeights = /\.(pt2?|pth|bin|safetensors|ckpt|so)$/i

@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { TooManyStuck } from './stuck-threads.js'
 
 export interface RecoveryOptions {
   readonly clock: Clock
@@ -8,15 +9,27 @@ export interface RecoveryOptions {
   /** How long loads may keep failing before the model gives up. */
   readonly retryWindowMs: number
   startWorkers(): Promise<void>
-  onGiveUp(cause: string): void
+  onFaultChanged(): void
+}
+
+/** Why the latest try at starting workers failed. */
+export interface Fault {
+  readonly cause: string
+  /** No request should wait for it to pass. */
+  readonly isLasting: boolean
+  readonly hasGivenUp: boolean
 }
 
 const firstDelayMs = 100
 const longestDelayMs = 10_000
+/** Workers that load but then die are replaced sooner: one caller's input may be all that is wrong. */
+const longestDelayAfterLossMs = 2000
+const lastingAfterMs = 10_000
 
 /** Starts a model's missing workers, and tries again with back-off while they fail. */
 export class Recovery {
   readonly #options: RecoveryOptions
+  #fault: Fault | undefined
   #delayMs = 0
   #lastAttemptAt = Number.NEGATIVE_INFINITY
   #failingSince: number | undefined
@@ -27,14 +40,32 @@ export class Recovery {
     this.#options = options
   }
 
+  get fault(): Fault | undefined {
+    return this.#fault
+  }
+
   /** At once the first time; later and later while workers keep failing or dying young. */
   request(): void {
     if (this.#cancelAttempt !== undefined || this.#isStopped) return
     const { clock } = this.#options
-    const wasCalm = clock.now() - this.#lastAttemptAt > longestDelayMs
-    const grownMs = Math.min(longestDelayMs, Math.max(firstDelayMs, this.#delayMs * 2))
-    this.#delayMs = wasCalm && this.#failingSince === undefined ? 0 : grownMs
+    const isFailing = this.#failingSince !== undefined
+    const wasCalm = !isFailing && clock.now() - this.#lastAttemptAt > longestDelayMs
+    const longestMs = isFailing ? longestDelayMs : longestDelayAfterLossMs
+    this.#delayMs = wasCalm ? 0 : Math.min(longestMs, Math.max(firstDelayMs, this.#delayMs * 2))
     this.#cancelAttempt = clock.after(this.#delayMs, () => void this.#attempt())
+  }
+
+  /** What stood in the way is gone, so there is no reason to wait. */
+  retryNow(): void {
+    if (this.#fault === undefined || this.#isStopped) return
+    this.#cancelAttempt?.()
+    void this.#attempt()
+  }
+
+  /** The model has the workers that it should, whoever started them. */
+  succeeded(): void {
+    this.#failingSince = undefined
+    if (this.#fault !== undefined) this.#setFault(undefined)
   }
 
   stop(): void {
@@ -43,19 +74,29 @@ export class Recovery {
   }
 
   async #attempt(): Promise<void> {
-    const { clock, logger, retryWindowMs, startWorkers, onGiveUp } = this.#options
+    const { clock, logger, retryWindowMs, startWorkers } = this.#options
     this.#cancelAttempt = undefined
     this.#lastAttemptAt = clock.now()
     try {
       await startWorkers()
-      this.#failingSince = undefined
+      this.succeeded()
     } catch (error) {
       if (this.#isStopped) return
-      logger.error(`A worker failed to start: ${explain(error)}`)
-      this.#failingSince ??= clock.now()
-      if (clock.now() - this.#failingSince < retryWindowMs) return this.request()
-      this.#failingSince = undefined
-      onGiveUp(explain(error))
+      const cause = explain(error)
+      this.#failingSince ??= this.#lastAttemptAt
+      const failingMs = clock.now() - this.#failingSince
+      const hasGivenUp = failingMs >= retryWindowMs
+      const isLasting = hasGivenUp || failingMs >= lastingAfterMs || error instanceof TooManyStuck
+      const next = hasGivenUp ? ' maxRetryTimeoutInSec has passed; a scale call tries again.' : ''
+      logger.error(`A worker failed to start: ${cause.replace(/\.$/, '')}.${next}`)
+      if (hasGivenUp) this.#failingSince = undefined
+      else this.request()
+      this.#setFault({ cause, isLasting, hasGivenUp })
     }
+  }
+
+  #setFault(fault: Fault | undefined): void {
+    this.#fault = fault
+    if (!this.#isStopped) this.#options.onFaultChanged()
   }
 }

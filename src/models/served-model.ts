@@ -16,6 +16,7 @@ import { isBuiltInHandler } from './handler-file.js'
 import type { ModelFileFacts } from './model-file.js'
 import { ModelPlan, type PlanOptions, type WorkerOrder } from './model-plan.js'
 import { Recovery } from './recovery.js'
+import type { StuckThreads } from './stuck-threads.js'
 import { WorkerPool } from './worker-pool.js'
 
 export interface ModelParts {
@@ -23,6 +24,7 @@ export interface ModelParts {
   readonly file: ModelFileFacts
   readonly devices: readonly DeviceOption[]
   readonly budget: Budget
+  readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly logger: Logger
   readonly observe: ObserveModel
@@ -45,14 +47,13 @@ export class ServedModel implements Servable {
   readonly #recovery: Recovery
   #settings: ModelSettings
   #batching: Batching
-  #fault: string | undefined
   #isFlushing = false
   #isDormant = false
   #scaleCalls = 0
   #closed: Promise<void> | undefined
 
   constructor(parts: ModelParts) {
-    const { spec, clock, logger } = parts
+    const { spec, clock, logger, stuckThreads } = parts
     this.#parts = parts
     this.name = spec.name
     this.version = spec.files.version
@@ -79,6 +80,7 @@ export class ServedModel implements Servable {
       onProven: () => this.#applySettings({ announce: true }),
       onShareChanged: () => this.#resize(),
     })
+    const fullName = JSON.stringify([this.name, this.version])
     this.#pool = new WorkerPool({
       plan: this.#plan,
       batcher: this.#batcher,
@@ -86,14 +88,22 @@ export class ServedModel implements Servable {
       logger,
       observer,
       startupTimeoutMs: spec.settings.startupTimeoutSec * 1000,
+      requireRoom: async () => {
+        const { isolation, maxStuckWorkers } = spec.settings
+        if (isolation === 'thread') await stuckThreads.requireRoom(fullName, maxStuckWorkers)
+      },
       onLoss: () => this.#recovery.request(),
+      onStuck: (gone) => {
+        stuckThreads.add(fullName, gone)
+        void gone.then(() => this.#recovery.retryNow())
+      },
     })
     this.#recovery = new Recovery({
       clock,
       logger,
       retryWindowMs: spec.settings.maxRetryTimeoutSec * 1000,
       startWorkers: () => this.#pool.reconcile().catch((error: unknown) => this.#loadFailed(error)),
-      onGiveUp: (cause) => this.#giveUp(cause),
+      onFaultChanged: () => this.#updateAdmission(),
     })
     this.#updateAdmission()
   }
@@ -113,6 +123,14 @@ export class ServedModel implements Servable {
 
   get outage(): string | undefined {
     return this.#batcher.refusalCause
+  }
+
+  /** One worker is enough while the others are being tried, but not once the model has given up. */
+  get ailment(): string | undefined {
+    const { fault } = this.#recovery
+    if (fault === undefined) return undefined
+    const needed = Math.min(this.#plan.range.minWorkers, fault.hasGivenUp ? this.#plan.workers : 1)
+    return this.#pool.serving < needed ? fault.cause : undefined
   }
 
   start(): Promise<void> {
@@ -144,7 +162,8 @@ export class ServedModel implements Servable {
       workers: this.#pool.status(),
       queued: this.#batcher.queued,
       running: this.#batcher.running,
-      fault: this.#fault,
+      fault: this.#recovery.fault?.cause,
+      lastLoss: this.#pool.lastLoss,
       joining: this.#batching.verdict,
       inputs: report?.inputs,
       outputs: report?.outputs,
@@ -182,10 +201,9 @@ export class ServedModel implements Servable {
   /** Of calls that overlap, the last one decides. */
   async #scale(range: WorkerRange): Promise<void> {
     const call = ++this.#scaleCalls
-    const before = { range: this.#plan.range, count: this.#plan.workers, fault: this.#fault }
+    const before = { range: this.#plan.range, count: this.#plan.workers }
     const setIfLatest = (to: typeof before): void => {
       if (call !== this.#scaleCalls || this.#closed !== undefined) return
-      this.#fault = to.fault
       this.#plan.setWorkers(to.range, to.count)
       this.#updateAdmission()
     }
@@ -195,7 +213,7 @@ export class ServedModel implements Servable {
       setIfLatest({ ...before, range })
       await this.#batcher.emptied()
     }
-    setIfLatest({ range, count, fault: undefined })
+    setIfLatest({ range, count })
     try {
       await this.#pool.reconcile()
     } catch (error) {
@@ -203,6 +221,7 @@ export class ServedModel implements Servable {
       this.#resize()
       throw error
     }
+    this.#recovery.succeeded()
     await this.#pool.settled()
   }
 
@@ -217,20 +236,15 @@ export class ServedModel implements Servable {
     this.#updateAdmission()
   }
 
-  #giveUp(cause: string): void {
-    if (this.#pool.serving >= this.#plan.workers) return
-    this.#fault = cause
-    this.#updateAdmission()
-  }
-
   /** A request must never wait for a worker that is not coming. */
   #updateAdmission(): void {
     const { workers, range } = this.#plan
-    const hasGivenUp = this.#fault !== undefined && this.#pool.serving === 0
+    const { fault } = this.#recovery
+    const isDown = fault?.isLasting === true && this.#pool.serving === 0 && workers > 0
     const noWorkers = range.maxWorkers === 0 ? 'Its maxWorkers is 0.' : undefined
-    const cause = hasGivenUp ? `Its workers keep failing to start: ${this.#fault}` : noWorkers
+    const cause = isDown ? `Its workers keep failing to start: ${fault.cause}` : noWorkers
     this.#batcher.refuse(cause)
-    if (cause !== undefined && (hasGivenUp || workers === 0)) this.#batcher.failQueued(cause)
+    if (cause !== undefined && (isDown || workers === 0)) this.#batcher.failQueued(cause)
     this.#isDormant = cause === undefined && workers === 0
     if (this.#isDormant && this.#batcher.queued > 0) this.#wake()
   }
@@ -260,12 +274,14 @@ export class ServedModel implements Servable {
   }
 
   #batcherLimits(): BatcherLimits {
-    const { jobQueueSize, useJobTicket, clientTimeoutMs, responseTimeoutSec } = this.#settings
+    const { jobQueueSize, jobQueueBytes, useJobTicket, clientTimeoutMs, responseTimeoutSec } =
+      this.#settings
     const { limits } = this.#batching
     return {
       ...limits,
       maxBatchDelayMs: this.#isFlushing ? 0 : limits.maxBatchDelayMs,
       queueSize: useJobTicket ? 0 : jobQueueSize,
+      queueBytes: jobQueueBytes,
       clientTimeoutMs,
       responseTimeoutMs: responseTimeoutSec * 1000,
     }

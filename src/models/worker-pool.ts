@@ -1,11 +1,13 @@
-import { type Cancel, type Clock, within } from '../core/clock.js'
+import { type Cancel, type Clock, settlesWithin, within } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
-import type { WorkerStatus } from '../core/servable.js'
+import type { ModelStatus, WorkerStatus } from '../core/servable.js'
+import type { WorkerLoss } from '../core/worker.js'
 import type { Attachment, Batcher } from '../scheduling/batcher.js'
 import type { LoadReport, ProviderChoice } from '../wire/messages.js'
 import type { Worker } from '../workers/worker.js'
+import { returnGraceMs } from './stuck-threads.js'
 
 export interface Launch {
   readonly id: number
@@ -31,8 +33,12 @@ export interface PoolOptions {
   readonly logger: Logger
   readonly observer: ModelObserver
   readonly startupTimeoutMs: number
-  /** A worker that was serving has died or hung. */
+  /** Rejects if no worker may start just now. */
+  requireRoom(): Promise<void>
+  /** A worker that was serving has died, hung or been dismissed. */
   onLoss(): void
+  /** A thread could not be ended. `gone` resolves once it has returned, and never rejects. */
+  onStuck(gone: Promise<void>): void
 }
 
 interface Member extends Launch {
@@ -41,8 +47,9 @@ interface Member extends Launch {
   provider: ProviderChoice | undefined
   attachment: Attachment | undefined
   isAbandoned: boolean
-  /** Set once it is stopping; resolves when it is gone. */
-  gone: Promise<void> | undefined
+  /** Resolves once it is gone, or has been stuck for a while. */
+  readonly settled: Promise<void>
+  settle(): void
 }
 
 /** How long a handler's `dispose` may take. */
@@ -54,6 +61,7 @@ export class WorkerPool {
   readonly #members = new Set<Member>()
   #lastTurn: Promise<unknown> = Promise.resolve()
   #readyAt = Number.POSITIVE_INFINITY
+  #lastLoss: ModelStatus['lastLoss']
   #isClosed = false
 
   constructor(options: PoolOptions) {
@@ -69,12 +77,18 @@ export class WorkerPool {
     return this.#readyAt
   }
 
+  get lastLoss(): ModelStatus['lastLoss'] {
+    return this.#lastLoss
+  }
+
   status(): WorkerStatus[] {
-    return [...this.#members].map(({ id, state, startTime, threads, provider, attachment }) => ({
+    return [...this.#members].map(({ id, worker, startTime, threads, provider, ...member }) => ({
       id,
-      state: state === 'serving' ? (attachment?.busy ? 'busy' : 'idle') : state,
+      state: worker.isStuck ? 'stuck' : stateOf(member),
       startTime,
       threads,
+      pid: worker.pid,
+      residentBytes: worker.residentBytes,
       executionProvider: provider?.name,
       deviceId: provider?.deviceId,
     }))
@@ -87,16 +101,16 @@ export class WorkerPool {
     return turn
   }
 
-  /** Resolves once the workers that are stopping now are gone, but for those that hang. */
+  /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */
   async settled(): Promise<void> {
-    await Promise.all([...this.#members].map((member) => member.isAbandoned || member.gone))
+    await Promise.all(this.#inState('stopping').map((member) => member.settled))
   }
 
   async close(): Promise<void> {
     this.#isClosed = true
     for (const member of this.#inState('loading')) this.#abandon(member)
     for (const member of this.#inState('serving')) this.#retire(member)
-    await Promise.all([...this.#members].map((member) => member.gone))
+    await this.settled()
   }
 
   async #followPlan(): Promise<void> {
@@ -120,6 +134,8 @@ export class WorkerPool {
   }
 
   async #addWorkers(count: number, replaced?: Member): Promise<void> {
+    await this.#options.requireRoom().catch((error: unknown) => this.#loadFailed(error))
+    if (this.#isClosed) return
     const loads = Array.from({ length: count }, () => this.#addWorker(replaced))
     const failure = (await Promise.allSettled(loads)).find(({ status }) => status === 'rejected')
     if (failure?.status === 'rejected' && !this.#isClosed) throw failure.reason
@@ -128,6 +144,10 @@ export class WorkerPool {
   async #addWorker(replaced: Member | undefined): Promise<void> {
     const { plan, batcher, clock, observer, startupTimeoutMs } = this.#options
     const staying = [...this.#members].filter((it) => it.state !== 'stopping' && it !== replaced)
+    let settle = (): void => {}
+    const settled = new Promise<void>((resolve) => {
+      settle = resolve
+    })
     const member: Member = {
       ...plan.launch(staying.map(({ deviceId }) => deviceId)),
       startTime: new Date(),
@@ -135,7 +155,8 @@ export class WorkerPool {
       provider: undefined,
       attachment: undefined,
       isAbandoned: false,
-      gone: undefined,
+      settled,
+      settle,
     }
     this.#members.add(member)
     const startedAt = clock.now()
@@ -147,62 +168,84 @@ export class WorkerPool {
       plan.learn(report)
       member.provider = report.provider
     } catch (error) {
-      this.#readyAt = Math.min(this.#readyAt, clock.now())
       this.#abandon(member)
-      throw error
+      this.#loadFailed(error)
     }
     observer.workerLoaded(member.id, clock.now() - startedAt)
     if (this.serving === 0) this.#readyAt = clock.now()
     member.state = 'serving'
-    member.attachment = batcher.attach(member.worker, (cause) => this.#lose(member, cause))
-    void member.worker.exited.then((cause) => this.#lose(member, cause))
+    member.attachment = batcher.attach(member.worker, (loss) => this.#lose(member, loss))
+    void member.worker.exited.then((loss) => this.#lose(member, loss))
+    void member.worker.dismissed?.then(() => this.#replace(member))
   }
 
-  #lose(member: Member, cause: string): void {
-    if (member.state !== 'serving') {
-      // It hung while finishing its last batch, and would never get to its dispose().
-      void member.worker.abandon()
-      return
-    }
-    this.#options.logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${cause}`)
-    void member.attachment?.detach()
+  #loadFailed(error: unknown): never {
+    this.#readyAt = Math.min(this.#readyAt, this.#options.clock.now())
+    throw error
+  }
+
+  #lose(member: Member, { kind, message }: WorkerLoss): void {
+    const { logger, observer, onLoss } = this.#options
+    const wasServing = member.state === 'serving'
+    // One that was finishing its last batch would never get to its dispose().
     this.#abandon(member)
-    this.#options.onLoss()
+    if (!wasServing) return
+    logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
+    this.#lastLoss = { cause: message, time: new Date() }
+    observer.workerLost(kind)
+    onLoss()
+  }
+
+  #replace(member: Member): void {
+    if (member.state !== 'serving') return
+    const { logger, onLoss } = this.#options
+    logger.warn({ worker: member.id }, `Worker ${member.id} got a signal to stop, and is replaced.`)
+    this.#retire(member)
+    onLoss()
   }
 
   #retire(member: Member): void {
-    this.#stop(member, async () => {
+    const stop = async (): Promise<void> => {
       await member.attachment?.detach()
-      const cancel: Cancel = this.#options.clock.after(
-        disposeLimitMs,
-        () => void member.worker.abandon(),
-      )
+      const cancel: Cancel = this.#options.clock.after(disposeLimitMs, () => this.#abandon(member))
       await member.worker.stop().finally(cancel)
-    })
+    }
+    void this.#stop(member, stop)
   }
 
   #abandon(member: Member): void {
+    if (member.isAbandoned || !this.#members.has(member)) return
+    const { clock, onStuck } = this.#options
     member.isAbandoned = true
-    this.#stop(member, () => member.worker.abandon())
+    void member.attachment?.detach()
+    const gone = this.#stop(member, () => member.worker.abandon())
+    if (!member.worker.isStuck) return
+    onStuck(gone)
+    void settlesWithin(clock, returnGraceMs, gone).then(member.settle)
   }
 
-  #stop(member: Member, end: () => Promise<void>): void {
-    if (member.state === 'stopping') return
+  async #stop(member: Member, end: () => Promise<void>): Promise<void> {
     const { logger, observer } = this.#options
     const wasServing = member.state === 'serving'
     member.state = 'stopping'
     if (wasServing && this.serving === 0) this.#readyAt = Number.POSITIVE_INFINITY
-    member.gone = end()
-      .catch((error: unknown) =>
-        logger.error(`Worker ${member.id} did not stop: ${messageOf(error)}`),
-      )
-      .then(() => {
-        this.#members.delete(member)
-        observer.workerEnded(member.id)
-      })
+    await end().catch((error: unknown) =>
+      logger.error(`Worker ${member.id} did not stop: ${messageOf(error)}`),
+    )
+    this.#members.delete(member)
+    observer.workerEnded(member.id)
+    member.settle()
   }
 
   #inState(state: Member['state']): Member[] {
     return [...this.#members].filter((member) => member.state === state)
   }
+}
+
+function stateOf({
+  state,
+  attachment,
+}: Pick<Member, 'state' | 'attachment'>): WorkerStatus['state'] {
+  if (state !== 'serving') return state
+  return attachment?.busy ? 'busy' : 'idle'
 }

@@ -1,49 +1,31 @@
 // What piscina loads in each worker thread. Nothing imports this file.
-import type { MessagePort } from 'node:worker_threads'
-import { messageOf } from '../core/errors.js'
-import { unpackBatch } from '../wire/batch.js'
-import type { ChunkReceipt, WorkerEvent } from '../wire/messages.js'
+import type { LoadReport } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
-import type { ThreadTasks } from '../wire/thread-tasks.js'
-import type { ServerLink } from './link.js'
-import { type LoadedModel, loadModel } from './loaded-model.js'
+import type { TaskOf, ThreadSetup, WorkerTasks } from '../wire/tasks.js'
+import { linkOver } from './link.js'
+import { createTasks } from './tasks.js'
 
-let model: LoadedModel | undefined
+let tasks: WorkerTasks | undefined
 
-export const load: ThreadTasks['load'] = async ({ spec, events, guardMemory }) => {
-  if (!spec.isBuiltInHandler) process.setSourceMapsEnabled(true)
-  try {
-    model = await loadModel(spec, linkOver(events, new NativeGuard(guardMemory)))
-    return model.report
-  } catch (error) {
-    // Whatever a handler threw, this can cross to the server.
-    throw new Error(messageOf(error))
-  }
+export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
+  const { events, guardMemory, hiddenVariables } = task
+  // A thread has its own copy of the environment.
+  for (const name of hiddenVariables) delete process.env[name]
+  const guard = new NativeGuard(guardMemory)
+  const [link, receive] = linkOver(
+    (event) => events.postMessage(event),
+    (call) => guard.around(call),
+  )
+  events.on('message', receive)
+  tasks = createTasks(link)
+  return tasks.load(task)
 }
 
-export const run: ThreadTasks['run'] = ({ batch, limits }) => {
-  if (model === undefined) throw new Error('The worker thread was restarted, and has no model.')
-  return model.run(unpackBatch(batch), limits)
+export const run: WorkerTasks['run'] = (task) => {
+  if (tasks === undefined) throw new Error('The worker thread was restarted, and has no model.')
+  return tasks.run(task)
 }
 
-export const dispose: ThreadTasks['dispose'] = async () => model?.dispose()
+export const dispose: WorkerTasks['dispose'] = async () => tasks?.dispose(undefined)
 
 export default run
-
-function linkOver(port: MessagePort, guard: NativeGuard): ServerLink {
-  const awaitedReceipts = new Map<number, (wantsMore: boolean) => void>()
-  port.on('message', ({ index, wantsMore }: ChunkReceipt) => {
-    awaitedReceipts.get(index)?.(wantsMore)
-    awaitedReceipts.delete(index)
-  })
-  const send = (event: WorkerEvent): void => port.postMessage(event)
-  return {
-    send,
-    sendChunk: (index, payload) =>
-      new Promise((resolve) => {
-        awaitedReceipts.set(index, resolve)
-        send({ kind: 'chunk', index, payload })
-      }),
-    native: (call) => guard.around(call),
-  }
-}

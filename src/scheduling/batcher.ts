@@ -1,18 +1,26 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { callerLeft, type Failure, messageOf } from '../core/errors.js'
+import { callerLeft, type Failure } from '../core/errors.js'
 import {
+  bytesOf,
+  deadlineOf,
   type InferenceRequest,
   isAlreadyAccepted,
   type Outcome,
   type OutcomeListener,
+  pastDeadline,
 } from '../core/inference.js'
 import type { TrafficObserver } from '../core/observer.js'
-import type { BatchRunner } from '../core/worker.js'
+import { type BatchRunner, type BatchTiming, WorkerLoss } from '../core/worker.js'
 import { adaptBatchSize, type BatchLimits, decideBatch } from './batch-policy.js'
+import { Patience } from './patience.js'
+import { type Queued, RequestQueue } from './request-queue.js'
+import { runWatched, unanswered } from './watched-run.js'
 
 export interface BatcherLimits extends BatchLimits {
   /** Requests that may wait, beyond those that free workers are gathering into batches. */
   readonly queueSize: number
+  /** Bytes that may wait. An empty queue takes a request of any size. */
+  readonly queueBytes: number
   /** From a request's arrival to its answer. 0 is no limit. */
   readonly clientTimeoutMs: number
   /** For a worker to give any outcome of its batch. */
@@ -33,10 +41,8 @@ export interface Attachment {
   detach(): Promise<void>
 }
 
-interface Ticket {
-  readonly request: InferenceRequest
+interface Ticket extends Queued {
   readonly listener: OutcomeListener
-  readonly arrivedAt: number
   state: 'queued' | 'running' | 'ended'
   startedAt: number
   batchSize: number
@@ -45,10 +51,13 @@ interface Ticket {
 
 interface Slot {
   readonly runner: BatchRunner
-  readonly onLost: (cause: string) => void
+  readonly onLost: (loss: WorkerLoss) => void
   /** Resolves when the current batch is over. */
   current: Promise<void> | undefined
 }
+
+/** How far each batch moves the estimate of a batch's time. */
+const runSmoothing = 0.2
 
 /** One model version's queue. It decides which requests run together, when, and on which worker. */
 export class Batcher {
@@ -57,11 +66,13 @@ export class Batcher {
   readonly #slots = new Set<Slot>()
   readonly #free: Slot[] = []
   readonly #emptyWaiters: (() => void)[] = []
-  readonly #queue: Ticket[] = []
+  readonly #queue = new RequestQueue<Ticket>()
+  readonly #patience = new Patience()
   #configured: BatcherLimits
   /** As configured, but with the batch size that `targetBatchMs` allows just now. */
   #limits: BatcherLimits
   #running = 0
+  #runMs = 0
   #refusalCause: string | undefined
   #isDispatchDue = false
   #cancelWake: Cancel | undefined
@@ -90,25 +101,30 @@ export class Batcher {
   }
 
   submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    const arrivedAt = this.#clock.now()
+    const clientTimeoutMs = this.#limits.clientTimeoutMs || Number.POSITIVE_INFINITY
+    const expiresAt = Math.min(deadlineOf(request), arrivedAt + clientTimeoutMs)
     const ticket: Ticket = {
       request,
       listener,
-      arrivedAt: this.#clock.now(),
+      bytes: bytesOf(request),
+      arrivedAt,
+      expiresAt,
+      wantedBy: Math.min(expiresAt, request.node?.wantedBy ?? expiresAt),
       state: 'queued',
       startedAt: 0,
       batchSize: 0,
       cancelDeadline: undefined,
     }
     this.#options.observer.requestArrived(request)
-    const cause =
-      this.#refusalCause ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause())
-    if (cause === undefined) this.#enqueue(ticket)
-    else this.#fail(ticket, this.#options.refusal(request, cause))
-    return () => this.#withdraw(ticket, callerLeft)
+    const refusal = this.#refusalOf(ticket)
+    if (refusal === undefined) this.#enqueue(ticket)
+    else this.#fail(ticket, refusal)
+    return () => this.#hangUp(ticket)
   }
 
   /** `onLost` is called, and the worker is detached, if a batch fails or outlasts its timeout. */
-  attach(runner: BatchRunner, onLost: (cause: string) => void): Attachment {
+  attach(runner: BatchRunner, onLost: Slot['onLost']): Attachment {
     const slot: Slot = { runner, onLost, current: undefined }
     this.#slots.add(slot)
     this.#free.push(slot)
@@ -138,7 +154,7 @@ export class Batcher {
 
   /** Answers every queued request with a refusal. */
   failQueued(cause: string): void {
-    for (const ticket of this.#queue.splice(0)) {
+    for (const ticket of this.#queue.takeAll()) {
       this.#fail(ticket, this.#options.refusal(ticket.request, cause))
     }
     this.#dispatch()
@@ -150,17 +166,33 @@ export class Batcher {
     return new Promise((resolve) => this.#emptyWaiters.push(resolve))
   }
 
-  #overflowCause(): string | undefined {
-    const { queueSize, batchSize } = this.#limits
-    if (this.#queue.length < queueSize + this.#free.length * batchSize) return undefined
-    return `Its queue is full (${queueSize}). Try again later, add workers, or raise jobQueueSize.`
+  #refusalOf({ request, bytes }: Ticket): Failure | undefined {
+    const { refusal } = this.#options
+    if (this.#refusalCause !== undefined) return refusal(request, this.#refusalCause)
+    const cause = isAlreadyAccepted(request) ? undefined : this.#overflowCause(bytes)
+    if (cause === undefined) return undefined
+    const batches = this.queued / (this.batchSize * Math.max(1, this.#slots.size))
+    // Once half of the queue has run, a caller who comes back finds room.
+    return { ...refusal(request, cause), retryAfterMs: (batches * this.#runMs) / 2 }
+  }
+
+  #overflowCause(bytes: number): string | undefined {
+    const { queueSize, queueBytes, batchSize } = this.#limits
+    const advice = 'Try again later, add workers, or raise'
+    if (this.queued >= queueSize + this.#free.length * batchSize) {
+      return `Its queue is full (${queueSize}). ${advice} jobQueueSize.`
+    }
+    if (this.queued > 0 && this.#queue.bytes + bytes > queueBytes) {
+      return `Its queue is full (${queueBytes} bytes). ${advice} jobQueueBytes.`
+    }
+    return undefined
   }
 
   #enqueue(ticket: Ticket): void {
-    const { clientTimeoutMs, batchSize } = this.#limits
-    if (clientTimeoutMs > 0) {
-      ticket.cancelDeadline = this.#clock.after(clientTimeoutMs, () =>
-        this.#withdraw(ticket, this.#expired()),
+    const { batchSize } = this.#limits
+    if (Number.isFinite(ticket.expiresAt)) {
+      ticket.cancelDeadline = this.#clock.after(ticket.expiresAt - ticket.arrivedAt, () =>
+        this.#withdraw(ticket, this.#expired(ticket)),
       )
     }
     this.#queue.push(ticket)
@@ -186,8 +218,9 @@ export class Batcher {
     let waitMs: number | undefined
     while (waitMs === undefined) {
       const now = this.#clock.now()
-      this.#dropExpired(now)
-      const [oldest] = this.#queue
+      // A deadline's timer may fire late, and its request must not start in the meantime.
+      for (const ticket of this.#queue.takeExpired(now)) this.#fail(ticket, this.#expired(ticket))
+      const { oldest } = this.#queue
       const slot = this.#free.at(-1)
       if (oldest === undefined || slot === undefined) break
       const decision = decideBatch(limits, {
@@ -200,22 +233,14 @@ export class Batcher {
         waitMs = decision.waitMs
       } else {
         this.#free.pop()
-        this.#start(slot, this.#queue.splice(0, decision.take), now)
+        const outlook = { now, runMs: this.#runMs, patienceMs: this.#patience.at(now) }
+        this.#start(slot, this.#queue.take(decision.take, outlook), now)
       }
     }
     this.#cancelWake?.()
     this.#cancelWake =
       waitMs === undefined ? undefined : this.#clock.after(waitMs, () => this.#dispatch())
     if (this.#queue.length === 0) for (const resolve of this.#emptyWaiters.splice(0)) resolve()
-  }
-
-  /** A deadline's timer may fire late, and its request must not start in the meantime. */
-  #dropExpired(now: number): void {
-    const { clientTimeoutMs } = this.#limits
-    if (clientTimeoutMs === 0) return
-    const firstLive = this.#queue.findIndex(({ arrivedAt }) => now - arrivedAt < clientTimeoutMs)
-    const expired = this.#queue.splice(0, firstLive === -1 ? this.#queue.length : firstLive)
-    for (const ticket of expired) this.#fail(ticket, this.#expired())
   }
 
   #start(slot: Slot, batch: readonly Ticket[], now: number): void {
@@ -226,67 +251,43 @@ export class Batcher {
       ticket.request.node?.onStart()
     }
     this.#running += batch.length
-    slot.current = this.#run(slot, batch, now).then((cause) => {
+    slot.current = this.#run(slot.runner, batch).then((result) => {
+      const loss = result instanceof WorkerLoss ? result : undefined
       slot.current = undefined
-      if (cause !== undefined) this.#remove(slot)
-      else if (this.#slots.has(slot)) this.#free.push(slot)
-      const detail = cause ?? 'The worker gave no answer to this request.'
-      for (const ticket of batch) {
-        if (ticket.state === 'ended') continue
-        this.#fail(ticket, { code: 'WORKER_DIED', message: 'Worker died.', detail })
+      if (result instanceof WorkerLoss) {
+        this.#remove(slot)
+        slot.onLost(result)
+      } else {
+        this.#learn(batch.length, this.#clock.now() - now, result)
+        if (this.#slots.has(slot)) this.#free.push(slot)
       }
+      for (const ticket of batch) if (ticket.state !== 'ended') this.#fail(ticket, unanswered(loss))
       if (this.#queue.length >= this.#limits.batchSize) this.#dispatch()
       else if (this.#queue.length > 0) this.#dispatchSoon()
     })
   }
 
-  /** Resolves when the batch is over: with the cause, if the worker died or hung. */
-  #run(slot: Slot, batch: readonly Ticket[], startedAt: number): Promise<string | undefined> {
-    const responseTimeoutMs = batch.reduce(
+  #run(runner: BatchRunner, batch: readonly Ticket[]): Promise<BatchTiming | WorkerLoss> {
+    const timeoutMs = batch.reduce(
       (longest, { request }) => Math.max(longest, request.node?.timeoutMs ?? 0),
       this.#limits.responseTimeoutMs,
     )
-    return new Promise((resolve) => {
-      let heardAt = startedAt
-      const watch = (): void => {
-        const remainingMs = heardAt + responseTimeoutMs - this.#clock.now()
-        if (remainingMs > 0) {
-          stopWatching = this.#clock.after(remainingMs, watch)
-          return
-        }
-        const cause = `It gave no answer within responseTimeout (${responseTimeoutMs / 1000} s).`
-        resolve(cause)
-        slot.onLost(cause)
-      }
-      let stopWatching = this.#clock.after(responseTimeoutMs, watch)
-      const report = (index: number, outcome: Outcome): boolean => {
-        heardAt = this.#clock.now()
-        const ticket = batch[index]
-        if (ticket !== undefined) this.#deliver(ticket, outcome, heardAt)
-        return ticket?.state === 'running'
-      }
-      const requests = batch.map((ticket) => ticket.request)
-      slot.runner.run(requests, report).then(
-        (timing) => {
-          stopWatching()
-          this.#adapt(batch.length, timing.workerMs)
-          this.#options.observer.batchEnded(batch.length, this.#clock.now() - startedAt, timing)
-          resolve(undefined)
-        },
-        (error: unknown) => {
-          stopWatching()
-          resolve(messageOf(error))
-          slot.onLost(messageOf(error))
-        },
-      )
-    })
+    const report = (index: number, outcome: Outcome): boolean => {
+      const ticket = batch[index]
+      if (ticket !== undefined) this.#deliver(ticket, outcome, this.#clock.now())
+      return ticket?.state === 'running'
+    }
+    const requests = batch.map((ticket) => ticket.request)
+    return runWatched(runner, requests, report, this.#clock, timeoutMs)
   }
 
-  #adapt(size: number, ms: number): void {
+  #learn(size: number, roundTripMs: number, timing: BatchTiming): void {
+    this.#runMs += (roundTripMs - this.#runMs) * (this.#runMs === 0 ? 1 : runSmoothing)
+    this.#options.observer.batchEnded(size, roundTripMs, timing)
     if (this.#configured.targetBatchMs === undefined) return
     const batchSize = adaptBatchSize(this.#configured, this.batchSize, {
       size,
-      ms,
+      ms: timing.workerMs,
       queued: this.queued,
     })
     if (batchSize !== this.batchSize) this.#limits = { ...this.#configured, batchSize }
@@ -298,15 +299,24 @@ export class Batcher {
     if (position !== -1) this.#free.splice(position, 1)
   }
 
-  #withdraw(ticket: Ticket, failure: Failure): void {
-    if (ticket.state === 'ended') return
-    const position = ticket.state === 'queued' ? this.#queue.indexOf(ticket) : -1
-    if (position !== -1) this.#queue.splice(position, 1)
-    this.#fail(ticket, failure)
-    if (position === 0) this.#dispatchSoon()
+  #hangUp(ticket: Ticket): void {
+    if (ticket.state !== 'ended' && !isAlreadyAccepted(ticket.request)) {
+      const now = this.#clock.now()
+      this.#patience.hungUp(now - ticket.arrivedAt, now)
+    }
+    this.#withdraw(ticket, callerLeft)
   }
 
-  #expired(): Failure {
+  #withdraw(ticket: Ticket, failure: Failure): void {
+    if (ticket.state === 'ended') return
+    const wasOldest = ticket === this.#queue.oldest
+    if (ticket.state === 'queued') this.#queue.remove(ticket)
+    this.#fail(ticket, failure)
+    if (wasOldest) this.#dispatchSoon()
+  }
+
+  #expired({ request, expiresAt }: Ticket): Failure {
+    if (expiresAt === deadlineOf(request)) return pastDeadline(request)
     return {
       code: 'DEADLINE_EXCEEDED',
       message: `No answer within clientTimeoutInMills (${this.#limits.clientTimeoutMs} ms).`,

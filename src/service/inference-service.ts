@@ -50,11 +50,8 @@ export class InferenceService {
   health(): Health {
     if (this.#phase !== 'serving')
       return { isHealthy: false, cause: `The server is ${this.#phase}.` }
-    for (const model of this.#registry.defaults()) {
-      const { name, fault, workers, minWorkers } = model.status()
-      const sound = workers.filter(({ state }) => state !== 'stopping').length
-      if (fault !== undefined && sound < minWorkers)
-        return { isHealthy: false, cause: `${name}: ${fault}` }
+    for (const { name, ailment } of this.#registry.defaults()) {
+      if (ailment !== undefined) return { isHealthy: false, cause: `${name}: ${ailment}` }
     }
     return { isHealthy: true }
   }

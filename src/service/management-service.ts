@@ -209,8 +209,9 @@ export class ManagementService {
   }
 }
 
-function summarise({ workers, handler, batchSize, maxBatchDelayMs, joining }: ModelStatus): string {
-  const serving = workers.filter(({ state }) => state !== 'stopping')
+function summarise(status: ModelStatus): string {
+  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = status
+  const serving = workers.filter(({ state }) => state !== 'stopping' && state !== 'stuck')
   const [first] = serving
   if (first === undefined) return 'with no workers'
   const count = (n: number, noun: string): string => `${n} ${noun}${n === 1 ? '' : 's'}`
@@ -218,5 +219,5 @@ function summarise({ workers, handler, batchSize, maxBatchDelayMs, joining }: Mo
     batchSize === 1 || joining?.joined === false
       ? 'no batching'
       : `batches of up to ${batchSize} within ${maxBatchDelayMs} ms`
-  return `with the ${handler} handler, ${count(serving.length, 'worker')} of ${count(first.threads, 'thread')} on ${first.executionProvider}, and ${batches}`
+  return `with the ${handler} handler, ${count(serving.length, settings.isolation === 'process' ? 'process worker' : 'worker')} of ${count(first.threads, 'thread')} on ${first.executionProvider}, and ${batches}`
 }

@@ -20,7 +20,7 @@ export interface WorkflowOrder {
 }
 
 export interface WorkflowIntakeOptions
-  extends Pick<WorkflowParts, 'shared' | 'queueSize' | 'clock' | 'observe'> {
+  extends Pick<WorkflowParts, 'shared' | 'queueSize' | 'queueBytes' | 'clock' | 'observe'> {
   readonly sources: WorkflowSources
   readonly intake: ModelIntake
   readonly signal: AbortSignal

@@ -100,6 +100,7 @@ export class Metrics {
       requestEnded: tally.requestEnded.bind(tally),
       batchEnded: tally.batchEnded.bind(tally),
       workerLoaded: tally.workerLoaded.bind(tally),
+      workerLost: tally.workerLost.bind(tally),
       workerEnded: tally.workerEnded.bind(tally),
       handlerMeasured: (sample: MetricSample) => {
         try {

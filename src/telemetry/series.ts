@@ -207,4 +207,12 @@ export const modelSeries: readonly SeriesDefinition[] = [
       })),
     ),
   },
+  {
+    name: 'ortserve_workers_lost_total',
+    type: 'counter',
+    help: 'Workers that died or were given up, by cause.',
+    read: perVersion(({ losses }) =>
+      Object.entries(losses).map(([cause, value]) => ({ labels: { cause }, value })),
+    ),
+  },
 ]

@@ -1,7 +1,7 @@
 import type { InferenceRequest, Outcome, Timing } from '../core/inference.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
-import type { BatchTiming } from '../core/worker.js'
+import type { BatchTiming, LossKind } from '../core/worker.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
 export class Distribution {
@@ -56,6 +56,7 @@ export class ModelTally implements Omit<ModelObserver, 'handlerMeasured' | 'clos
   readonly queueTime = new Distribution(secondsBounds)
   readonly batchSize = new Distribution(batchSizeBounds)
   readonly workerLoadMs = new Map<number, number>()
+  readonly losses: Record<LossKind, number> = { crash: 0, hang: 0, memory: 0 }
 
   constructor(
     readonly name: string,
@@ -94,6 +95,10 @@ export class ModelTally implements Omit<ModelObserver, 'handlerMeasured' | 'clos
 
   workerLoaded(id: number, loadMs: number): void {
     this.workerLoadMs.set(id, loadMs)
+  }
+
+  workerLost(kind: LossKind): void {
+    this.losses[kind] += 1
   }
 
   workerEnded(id: number): void {

@@ -1,6 +1,6 @@
 import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { type Failure, messageOf } from '../core/errors.js'
+import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
 import type { Ending, Headers, Payload } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
 import type { Servable } from '../core/servable.js'
@@ -17,6 +17,7 @@ export interface CallSite {
   readonly node: Node
   readonly target: Pick<Servable, 'infer' | 'batchRoom' | 'readyAt'>
   readonly clock: Clock
+  readonly wantedBy: number
   onAttempt(attempt: number): void
   /** The try has left the queue. */
   onWorker(): void
@@ -33,9 +34,9 @@ export function isCallersFault({ status = 500 }: Failure): boolean {
 /** Calls a node until it answers or is out of tries. After a cancel, `done` is not called. */
 export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending) => void): Cancel {
   let cancel: Cancel
-  const attempt = (number: number): void => {
+  const attempt = (number: number, isSuspect: boolean): void => {
     site.onAttempt(number)
-    cancel = tryOnce(site, input, number, (ending) => {
+    cancel = tryOnce(site, input, { number, isSuspect }, (ending) => {
       const failure = ending.kind === 'failed' ? ending.failure : undefined
       site.onAttemptEnded(number, failure)
       if (failure === undefined || isCallersFault(failure) || number === site.node.tries) {
@@ -43,18 +44,18 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
         return
       }
       const backOffMs = Math.min(longestBackOffMs, firstBackOffMs * 2 ** (number - 1))
-      cancel = site.clock.after(backOffMs, () => attempt(number + 1))
+      cancel = site.clock.after(backOffMs, () => attempt(number + 1, isWorkerCrash(failure)))
     })
   }
-  attempt(1)
+  attempt(1, false)
   return () => cancel()
 }
 
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
-  { node, target, clock, onWorker }: CallSite,
+  { node, target, clock, wantedBy, onWorker }: CallSite,
   { id, headers, body, parents, values }: NodeInput,
-  number: number,
+  { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
   const { timeoutMs } = node
@@ -91,12 +92,13 @@ function tryOnce(
   }
 
   let stopTimer = clock.after(timeoutMs, checkTime)
-  const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, onStart }
+  const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, wantedBy, onStart }
   const listener = inOnePiece((ending) => {
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
   })
-  const withdraw = target.infer({ id: `${id}:${number}`, headers, body, node: call }, listener)
+  const request = { id: `${id}:${number}`, headers, body, isSuspect, node: call }
+  const withdraw = target.infer(request, listener)
   state = 'waiting'
   return () => {
     state = 'over'

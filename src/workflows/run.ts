@@ -1,10 +1,18 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { callerLeft, type Failure, messageOf } from '../core/errors.js'
-import type { Ending, InferenceRequest, OutcomeListener, Payload } from '../core/inference.js'
+import {
+  deadlineOf,
+  type Ending,
+  type InferenceRequest,
+  type OutcomeListener,
+  type Payload,
+  pastDeadline,
+} from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { ResultPath } from '../core/workflow-package.js'
+import type { Patience } from '../scheduling/patience.js'
 import { asValue, decodeValue, encodeValue } from '../wire/values.js'
 import { follow, holds, itemsOf } from './conditions.js'
 import type { Node } from './node.js'
@@ -19,6 +27,7 @@ export interface RunSetting {
   readonly clock: Clock
   readonly logger: Logger
   readonly observer: WorkflowObserver
+  readonly patience: Patience
 }
 
 /** One node within one run. */
@@ -51,6 +60,7 @@ export class Run {
   #unfinished: number
   /** Steps that are calling their node, or saving its result. */
   #active = 0
+  #cancelDeadline: Cancel | undefined
   #isParking = false
   #isOver = false
 
@@ -83,11 +93,23 @@ export class Run {
   }
 
   start(): void {
+    const remainingMs = deadlineOf(this.#request) - this.#startedAt
+    const expire = (): void => this.#end({ kind: 'failed', failure: pastDeadline(this.#request) })
+    if (remainingMs <= 0) {
+      expire()
+      return
+    }
+    if (Number.isFinite(remainingMs))
+      this.#cancelDeadline = this.#setting.clock.after(remainingMs, expire)
     this.#request.journal?.onPark(() => this.#park())
     this.#advance(this.#steps.slice(0, 1))
   }
 
   cancel(): void {
+    const now = this.#setting.clock.now()
+    if (!this.#isOver && this.#request.journal === undefined) {
+      this.#setting.patience.hungUp(now - this.#startedAt, now)
+    }
     this.#end({ kind: 'failed', failure: callerLeft })
   }
 
@@ -224,6 +246,7 @@ export class Run {
       node,
       target,
       clock,
+      wantedBy: this.#wantedBy(node),
       onWorker: () => {
         step.isOnWorker = true
       },
@@ -239,6 +262,17 @@ export class Run {
         logger.warn(fields, `Try ${attempt} of ${node.tries} failed: ${causeOf(failure)}`)
       },
     }
+  }
+
+  /** A node with children may use half of the time that the caller has left, or probably has. */
+  #wantedBy({ isEnd }: Node): number {
+    if (this.#request.journal !== undefined) return Number.POSITIVE_INFINITY
+    const now = this.#setting.clock.now()
+    const deadline = deadlineOf(this.#request)
+    const endsAt = Number.isFinite(deadline)
+      ? deadline
+      : this.#startedAt + this.#setting.patience.at(now)
+    return isEnd ? endsAt : (now + endsAt) / 2
   }
 
   #succeed(step: Step, result: Payload): void {
@@ -296,6 +330,7 @@ export class Run {
   #end(ending: Ending): void {
     if (this.#isOver) return
     this.#isOver = true
+    this.#cancelDeadline?.()
     for (const step of this.#steps) {
       if (step.report.state !== 'running') continue
       step.cancel?.()

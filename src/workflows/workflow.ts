@@ -9,6 +9,7 @@ import type { Logger } from '../core/logger.js'
 import type { CloseReason, Lease, Servable } from '../core/servable.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
+import { Patience } from '../scheduling/patience.js'
 import { linkNodes, type Node } from './node.js'
 import { Run, type RunSetting } from './run.js'
 
@@ -24,8 +25,9 @@ export interface WorkflowParts {
   /** One member for each node that does not use a registered model, in the order of the nodes. */
   readonly group: ModelGroup
   readonly shared: SharedModels
-  /** For a workflow with no model of its own to take it from. */
+  /** For a workflow with no model of its own to take them from. */
   readonly queueSize: number
+  readonly queueBytes: number
   readonly clock: Clock
   readonly logger: Logger
   readonly observe: ObserveWorkflow
@@ -40,7 +42,10 @@ export class Workflow implements ServedWorkflow {
   readonly #setting: RunSetting
   readonly #sharing: readonly Node[]
   readonly #queueSize: number
+  readonly #queueBytes: number
   #pending = 0
+  #pendingBytes = 0
+  #lastRunMs = 0
   #closed: Promise<void> | undefined
 
   constructor(parts: WorkflowParts) {
@@ -55,15 +60,18 @@ export class Workflow implements ServedWorkflow {
       own.map((servable, position) => [owning[position]?.name ?? '', servable]),
     )
     this.#sharing = nodes.filter((node) => !this.ownModels.has(node.name))
-    const queueSizes = own.map((model) => model.status().settings.jobQueueSize)
-    this.#queueSize = own.length === 0 ? parts.queueSize : Math.min(...queueSizes)
+    const settings = own.map((model) => model.status().settings)
+    const least = (key: 'jobQueueSize' | 'jobQueueBytes'): number | undefined =>
+      own.length === 0 ? undefined : Math.min(...settings.map((it) => it[key]))
+    this.#queueSize = least('jobQueueSize') ?? parts.queueSize
+    this.#queueBytes = least('jobQueueBytes') ?? parts.queueBytes
     const revision = [files.digest, ...own.map(({ version }) => version)].join(' ')
     const observer = parts.observe(
       name,
       nodes.map((node) => node.name),
       () => this.#pending,
     )
-    this.#setting = { nodes, revision, clock, logger, observer }
+    this.#setting = { nodes, revision, clock, logger, observer, patience: new Patience() }
   }
 
   get pending(): number {
@@ -102,12 +110,15 @@ export class Workflow implements ServedWorkflow {
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
     const { observer } = this.#setting
-    const cause = this.outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause())
+    const bytes = request.body.length
+    const cause =
+      this.outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause(bytes))
     if (cause !== undefined) {
       const failure: Failure = {
         code: 'UNAVAILABLE',
         message: `Workflow "${this.name}" cannot take the request.`,
         detail: cause,
+        retryAfterMs: this.#lastRunMs / 2,
       }
       const [outcome, timing] = [
         { kind: 'failed', failure } as const,
@@ -130,11 +141,14 @@ export class Workflow implements ServedWorkflow {
     }
     const run = new Run(setting, targetOf, request, (outcome, timing) => {
       this.#pending -= 1
+      this.#pendingBytes -= bytes
+      if (outcome.kind === 'done') this.#lastRunMs = timing.runMs
       for (const lease of leases?.values() ?? []) lease.release()
       observer.runEnded(outcome, timing)
       listener(outcome, timing)
     })
     this.#pending += 1
+    this.#pendingBytes += bytes
     run.start()
     return () => run.cancel()
   }
@@ -154,10 +168,15 @@ export class Workflow implements ServedWorkflow {
     await this.files.release({ keepDownload: reason !== 'removed' })
   }
 
-  #overflowCause(): string | undefined {
-    if (this.#pending < this.#queueSize || this.#pending < this.#queueSize + this.capacity)
-      return undefined
-    return `It has ${this.#pending} runs under way. Try again later, send it as a job, add workers, or raise job_queue_size.`
+  #overflowCause(bytes: number): string | undefined {
+    const advice = 'Try again later, send it as a job, add workers, or raise'
+    if (this.#pending >= this.#queueSize && this.#pending >= this.#queueSize + this.capacity) {
+      return `It has ${this.#pending} runs under way. ${advice} job_queue_size.`
+    }
+    if (this.#pending > 0 && this.#pendingBytes + bytes > this.#queueBytes) {
+      return `Its runs under way hold ${this.#pendingBytes} bytes. ${advice} job_queue_bytes.`
+    }
+    return undefined
   }
 
   #modelOf({ name, spec: { source } }: Node): Servable {

@@ -41,7 +41,7 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
     files: modelFolder('moody', { handler: moody, yaml: 'responseTimeout: 1' }),
   })
   for (const [body, detail] of [
-    ['exit', /exited with code: 3/],
+    ['exit', /exited with code 3/],
     ['throw', /stray/],
     ['unspeakable', /not even that/],
     ['loop', /responseTimeout/],
@@ -64,7 +64,7 @@ t.test('a thread inside a native run is never ended', async (t) => {
   const files = modelFolder('spin', { onnx: spin(), yaml: 'responseTimeout: 0.3\nminWorkers: 1' })
   const server = await serve(t, [...openApi, '--models', 'spin'], { files })
   t.match((await server.predict('spin', longRun)).body, { code: 500, detail: /responseTimeout/ })
-  t.match(await statesOf(server, 'spin'), /^stopping/, 'it is set aside')
+  t.match(await statesOf(server, 'spin'), /^stuck/, 'it is set aside')
   t.equal((await server.predict('spin', shortRun)).status, 200)
   await until(async () => (await statesOf(server, 'spin')) === 'idle')
 

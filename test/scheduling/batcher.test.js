@@ -9,6 +9,7 @@ const usualLimits = {
   maxBatchDelayMs: 50,
   spread: false,
   queueSize: 100,
+  queueBytes: 1e9,
   clientTimeoutMs: 0,
   responseTimeoutMs: 120_000,
 }
@@ -39,11 +40,13 @@ function rig(overrides = {}, workers = 1) {
         die: () => reject(new Error('boom')),
       })
     })
-  const attach = () => batcher.attach({ run }, (cause) => hangs.push(cause))
+  const attach = () => batcher.attach({ run }, ({ message }) => hangs.push(message))
   const attachments = Array.from({ length: workers }, attach)
-  const submit = (id) =>
-    batcher.submit({ id }, (outcome, timing) => outcomes.push({ id, ...outcome, timing }))
-  const submitAll = (ids) => [...ids].map(submit)
+  const submit = (id, request) =>
+    batcher.submit({ id, body: '', ...request }, (outcome, timing) =>
+      outcomes.push({ id, ...outcome, timing }),
+    )
+  const submitAll = (ids) => [...ids].map((id) => submit(id))
   const batches = () => runs.map(({ ids }) => ids.join(''))
   const endings = () => outcomes.map(({ id, kind, failure }) => `${id}:${failure?.code ?? kind}`)
   return {
@@ -161,7 +164,7 @@ t.test('the response timeout restarts at each chunk, and then gives the worker u
   t.same(hangs, [])
   await clock.advance(1)
   t.match(hangs, [/responseTimeout \(0.1 s\)/])
-  t.same(endings(), ['a:chunk', 'a:WORKER_DIED'])
+  t.same(endings(), ['a:chunk', 'a:WORKER_HUNG'])
   t.equal(runs[0].say(0, 'chunk'), false, 'nobody waits for more')
   runs[0].finish()
   await clock.advance()

@@ -39,7 +39,9 @@ export function describeModel(status: ModelStatus, customized: boolean): object 
     inputs: status.inputs,
     outputs: status.outputs,
     batching: status.joining,
+    isolation: settings.isolation,
     fault: status.fault,
+    lastWorkerLoss: status.lastLoss,
     customizedMetadata: customized ? (status.handlerSettings ?? {}) : undefined,
   }
 }
@@ -50,9 +52,8 @@ function describeWorker(worker: WorkerStatus): object {
     id: String(id),
     startTime,
     status: state === 'idle' || state === 'busy' ? 'READY' : 'UNLOADING',
-    // Threads share the server's memory and process.
-    memoryUsage: 0,
-    pid: process.pid,
+    memoryUsage: worker.residentBytes,
+    pid: worker.pid,
     gpu: isOnGpu(worker),
     gpuUsage: 'N/A',
     executionProvider,

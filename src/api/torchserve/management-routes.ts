@@ -1,4 +1,4 @@
-import { modelKeys } from '../../config/model-keys.js'
+import { modelKeys, mostWorkers } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
 import { ServeError } from '../../core/errors.js'
 import type { ManagementService } from '../../service/management-service.js'
@@ -36,7 +36,10 @@ export function managementRoutes(service: ManagementService): Route[] {
     if (runtime && !runtimes.includes(runtime.toLowerCase())) {
       throw new ServeError('BAD_REQUEST', `Invalid RuntimeType value: ${runtime}`)
     }
-    const workers = parameters.read('initial_workers', wholeNumber(Number.NEGATIVE_INFINITY))
+    const workers = parameters.read(
+      'initial_workers',
+      wholeNumber(Number.NEGATIVE_INFINITY, mostWorkers),
+    )
     const { status, ready } = await service.register({
       url,
       name: parameters.text('model_name') || undefined,

@@ -1,0 +1,47 @@
+// What each worker process runs. Nothing imports this file.
+import { writeFileSync } from 'node:fs'
+import { Worker } from 'node:worker_threads'
+import { messageOf } from '../core/errors.js'
+import type { FromProcess, ToProcess } from '../wire/process-messages.js'
+import { endProcess } from './lifeline.js'
+import { linkOver } from './link.js'
+import { createTasks } from './tasks.js'
+
+const mostBytes = Number(process.argv[2])
+new Worker(new URL('./watchdog-entry.js', import.meta.url), { workerData: mostBytes }).unref()
+
+try {
+  // When the machine runs out of memory, Linux should take a worker and not the server.
+  writeFileSync('/proc/self/oom_score_adj', '1000')
+} catch {
+  // Other systems have no such setting.
+}
+
+const sendToServer = process.send?.bind(process)
+// A handler's libraries must not take the server for their process manager.
+delete process.send
+// A send fails only once the server is gone, and then the watchdog ends this process.
+const send = (message: FromProcess): void => void sendToServer?.(message, undefined, {}, () => {})
+const [link, receive] = linkOver(send, (call) => call())
+const tasks = createTasks(link)
+
+async function perform(order: Exclude<ToProcess, { kind: 'receipt' }>): Promise<unknown> {
+  if (order.kind === 'run') return tasks.run(order.task)
+  return order.kind === 'load' ? tasks.load(order.task) : tasks.dispose(order.task)
+}
+
+process.on('message', (message: ToProcess) => {
+  if (message.kind === 'receipt') return receive(message.receipt)
+  perform(message)
+    .then((value) => send({ kind: 'result', value }))
+    .catch((error: unknown) => send({ kind: 'error', message: messageOf(error) }))
+})
+
+process.on('uncaughtException', (error) => {
+  // As in a thread, a handler that listens too has taken charge.
+  if (process.listenerCount('uncaughtException') > 1) return
+  endProcess({ kind: 'crash', lastWords: `It threw outside a request: ${messageOf(error)}` })
+})
+
+// systemd signals every process of a service, and the batch under way must still be answered.
+for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => send({ kind: 'dismissed' }))

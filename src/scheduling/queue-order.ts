@@ -1,0 +1,43 @@
+export interface Waiting {
+  readonly arrivedAt: number
+  /** When its answer stops being of use, if that is known. Otherwise infinite. */
+  readonly wantedBy: number
+}
+
+export interface Outlook {
+  readonly now: number
+  /** How long a batch usually takes. */
+  readonly runMs: number
+  /** How long a caller who did not say is likely to wait. */
+  readonly patienceMs: number
+}
+
+/** A batch can take longer than usual, and its answer must still travel. */
+const runMargin = 2
+/** Whoever still waits at this many times the guess has shown the guess wrong, and gets its turn. */
+const provenPatient = 3
+
+/**
+ * Chooses who runs next: the oldest of those who can still be answered in time, and then those with
+ * the most time left. Under overload, plain first-come order would start each request just as its
+ * caller gives up, and so answer nobody.
+ */
+export function chooseNext<Item extends Waiting>(
+  queue: readonly Item[],
+  count: number,
+  { now, runMs, patienceMs }: Outlook,
+): Item[] {
+  const dueAt = ({ arrivedAt, wantedBy }: Item): number =>
+    Number.isFinite(wantedBy) ? wantedBy : arrivedAt + patienceMs
+  const isTimely = (item: Item): boolean =>
+    dueAt(item) - now >= runMargin * runMs ||
+    now - item.arrivedAt > provenPatient * (dueAt(item) - item.arrivedAt)
+  const timely: Item[] = []
+  const late: Item[] = []
+  for (const item of queue) {
+    if (!isTimely(item)) late.push(item)
+    else if (timely.push(item) === count) return timely
+  }
+  late.sort((one, other) => dueAt(other) - dueAt(one))
+  return [...timely, ...late.slice(0, count - timely.length)]
+}

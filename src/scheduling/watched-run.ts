@@ -1,0 +1,58 @@
+import type { Clock } from '../core/clock.js'
+import { type ErrorCode, type Failure, messageOf } from '../core/errors.js'
+import type { InferenceRequest } from '../core/inference.js'
+import {
+  type BatchRunner,
+  type BatchTiming,
+  type LossKind,
+  type ReportOutcome,
+  WorkerLoss,
+} from '../core/worker.js'
+
+/** Runs a batch. Resolves with a loss if the worker dies, or gives no outcome for `timeoutMs`. */
+export function runWatched(
+  runner: BatchRunner,
+  requests: readonly InferenceRequest[],
+  report: ReportOutcome,
+  clock: Clock,
+  timeoutMs: number,
+): Promise<BatchTiming | WorkerLoss> {
+  return new Promise((resolve) => {
+    let heardAt = clock.now()
+    const watch = (): void => {
+      const remainingMs = heardAt + timeoutMs - clock.now()
+      if (remainingMs > 0) {
+        stopWatching = clock.after(remainingMs, watch)
+        return
+      }
+      const cause = `It gave no answer within responseTimeout (${timeoutMs / 1000} s).`
+      resolve(new WorkerLoss('hang', cause))
+    }
+    let stopWatching = clock.after(timeoutMs, watch)
+    const end = (result: BatchTiming | WorkerLoss): void => {
+      stopWatching()
+      resolve(result)
+    }
+    const hear: ReportOutcome = (index, outcome) => {
+      heardAt = clock.now()
+      return report(index, outcome)
+    }
+    runner
+      .run(requests, hear)
+      .then(end, (error: unknown) =>
+        end(error instanceof WorkerLoss ? error : new WorkerLoss('crash', messageOf(error))),
+      )
+  })
+}
+
+const codes: Readonly<Record<LossKind, ErrorCode>> = {
+  crash: 'WORKER_DIED',
+  hang: 'WORKER_HUNG',
+  memory: 'OUT_OF_MEMORY',
+}
+
+/** For a request that its batch left without an answer. */
+export function unanswered(loss: WorkerLoss | undefined): Failure {
+  const detail = loss?.message ?? 'The worker gave no answer to this request.'
+  return { code: codes[loss?.kind ?? 'crash'], message: 'Worker died.', detail }
+}

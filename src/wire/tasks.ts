@@ -1,0 +1,22 @@
+import type { MessagePort } from 'node:worker_threads'
+import type { PackedBatch } from './batch.js'
+import type { LoadReport, RunLimits, RunReport, WorkerSpec } from './messages.js'
+
+/** What the server asks of a worker of any kind, one task at a time. */
+export interface WorkerTasks {
+  load(task: { readonly spec: WorkerSpec }): Promise<LoadReport>
+  run(task: { readonly batch: PackedBatch; readonly limits: RunLimits }): Promise<RunReport>
+  dispose(task: undefined): Promise<void>
+}
+
+export type TaskName = keyof WorkerTasks
+export type TaskOf<Name extends TaskName> = Parameters<WorkerTasks[Name]>[0]
+export type ResultOf<Name extends TaskName> = Awaited<ReturnType<WorkerTasks[Name]>>
+
+/** What a thread gets with its `load` task. */
+export interface ThreadSetup {
+  /** Carries `WorkerEvent`s one way and `ChunkReceipt`s the other. */
+  readonly events: MessagePort
+  readonly guardMemory: SharedArrayBuffer
+  readonly hiddenVariables: readonly string[]
+}

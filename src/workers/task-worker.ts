@@ -1,0 +1,84 @@
+import { messageOf } from '../core/errors.js'
+import type { InferenceRequest } from '../core/inference.js'
+import type { BatchTiming, ReportOutcome } from '../core/worker.js'
+import { packBatch } from '../wire/batch.js'
+import type { ChunkReceipt, LoadReport, WorkerEvent } from '../wire/messages.js'
+import type { ResultOf, TaskName, TaskOf } from '../wire/tasks.js'
+import type { WorkerOptions } from './worker.js'
+
+/** The server's side of the talk with a worker. A subclass carries the messages, and ends the worker. */
+export abstract class TaskWorker {
+  #report: ReportOutcome | undefined
+  #ended: Promise<void> | undefined
+
+  constructor(protected readonly options: WorkerOptions) {}
+
+  load(): Promise<LoadReport> {
+    return this.call('load', { spec: this.options.spec })
+  }
+
+  async run(requests: readonly InferenceRequest[], report: ReportOutcome): Promise<BatchTiming> {
+    this.#report = report
+    try {
+      const task = { batch: packBatch(requests), limits: this.options.runLimits() }
+      const result = await this.call('run', task)
+      for (const [index, outcome] of result.outcomes) report(index, outcome)
+      return result
+    } finally {
+      this.#report = undefined
+    }
+  }
+
+  async stop(): Promise<void> {
+    if (this.#ended === undefined) {
+      await this.call('dispose', undefined).catch((error: unknown) =>
+        this.options.logger.warn(`The handler's dispose() failed: ${messageOf(error)}`),
+      )
+    }
+    await this.abandon()
+  }
+
+  abandon(): Promise<void> {
+    this.#ended ??= this.end()
+    return this.#ended
+  }
+
+  /** Settles after the events that the task sent have been handled. */
+  protected abstract call<Name extends TaskName>(
+    name: Name,
+    task: TaskOf<Name>,
+  ): Promise<ResultOf<Name>>
+
+  protected abstract acknowledge(receipt: ChunkReceipt): void
+
+  protected abstract end(): Promise<void>
+
+  protected handle(event: WorkerEvent): void {
+    switch (event.kind) {
+      case 'outcomes':
+        for (const [index, outcome] of event.outcomes) this.#report?.(index, outcome)
+        break
+      case 'chunk': {
+        const { index, payload } = event
+        const wantsMore = this.#report?.(index, { kind: 'chunk', payload }) ?? false
+        this.acknowledge({ index, wantsMore })
+        break
+      }
+      case 'metric':
+        this.options.onMetric(event.sample)
+        break
+      case 'log':
+        this.#log(event)
+    }
+  }
+
+  /** pino throws on some fields that a caller's JSON can hold. */
+  #log({ level, fields, message }: Extract<WorkerEvent, { kind: 'log' }>): void {
+    const { logger } = this.options
+    try {
+      logger[level](fields, message)
+    } catch (error) {
+      logger[level](`${message} (Its fields could not be logged: ${messageOf(error)})`)
+    }
+  }
+}
