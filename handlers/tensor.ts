@@ -1,7 +1,7 @@
 import type { Handler } from '../src/core/handler.js'
 import type { TensorInput, TensorMetadata } from '../src/core/tensor.js'
 import { badRequest } from './shared/errors.js'
-import { isRecord } from './shared/fields.js'
+import { count, isRecord } from './shared/fields.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { inputsFromParents } from './tensor/from-parents.js'
@@ -10,10 +10,11 @@ import { readJson } from './tensor/read-json.js'
 
 let signature: readonly TensorMetadata[] = []
 let takesLongIntegers = false
+let maxElements = 64_000_000
 
 export default {
   initialize(context) {
-    readSettings(context, {})
+    maxElements = readSettings(context, { maxElements: count }).maxElements ?? maxElements
     signature = requireSession(context).inputMetadata
     takesLongIntegers = signature.some(({ type }) => type === 'int64' || type === 'uint64')
   },
@@ -23,7 +24,7 @@ export default {
       const { body } = request
       const rows = isRecord(body) ? (body.instances ?? body.predictions) : undefined
       if (Array.isArray(rows)) request.state.instances = rows.length
-      return inputsFromParents(request, signature)
+      return inputsFromParents(request, signature, maxElements)
     }
     const json = readJson(request, takesLongIntegers)
     let columns: Record<string, unknown>
@@ -41,16 +42,16 @@ export default {
       )
     }
     const inputs: Record<string, TensorInput> = {}
-    for (const input of signature) inputs[input.name] = fromNestedLists(columns[input.name], input)
+    for (const input of signature) {
+      inputs[input.name] = fromNestedLists(columns[input.name], input, maxElements)
+    }
     return inputs
   },
 
   postprocess(tensors, request, context) {
     const result = context.tensorResult(tensors)
-    const count = request.state.instances
-    return typeof count !== 'number'
-      ? result
-      : { predictions: toPredictions(result.outputs, count) }
+    const rows = request.state.instances
+    return typeof rows !== 'number' ? result : { predictions: toPredictions(result.outputs, rows) }
   },
 } satisfies Handler
 
@@ -76,16 +77,16 @@ function wrongInputs(problem: string): Error {
 }
 
 /** One prediction per instance: the row of the only output, or the rows of all by name. */
-function toPredictions(lists: Record<string, unknown>, count: number): unknown {
+function toPredictions(lists: Record<string, unknown>, instances: number): unknown {
   const outputs = Object.entries(lists)
   if (outputs.length === 1) return outputs[0]?.[1]
   const rowOf = ([name, rows]: (typeof outputs)[number], row: number): [string, unknown] => {
-    if (Array.isArray(rows) && rows.length === count) return [name, rows[row]]
+    if (Array.isArray(rows) && rows.length === instances) return [name, rows[row]]
     throw badRequest(
       `Output "${name}" does not have a row per instance. Send {"inputs": ...} instead.`,
     )
   }
-  return Array.from({ length: count }, (_, row) =>
+  return Array.from({ length: instances }, (_, row) =>
     Object.fromEntries(outputs.map((it) => rowOf(it, row))),
   )
 }

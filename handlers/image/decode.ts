@@ -38,9 +38,14 @@ export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promis
     limitInputPixels: false,
   })
   const { width, height, space } = await image.metadata().catch(refuse)
-  if (width * height > maxPixels || Math.max(width, height) > maxSide) {
+  if (width * height > maxPixels) {
     throw badRequest(
-      `The image is ${width} x ${height}. The limits are ${maxPixels} pixels (the handler setting "maxPixels") and ${maxSide} a side.`,
+      `The image is ${width} x ${height}, and the limit is ${maxPixels} pixels. Shrink it, or raise the handler setting "maxPixels".`,
+    )
+  }
+  if (Math.max(width, height) > maxSide) {
+    throw badRequest(
+      `The image is ${width} x ${height}, and the limit is ${maxSide} a side. Shrink or crop it.`,
     )
   }
   if (shrinkTo) image.resize({ ...shrinkTo, fit: 'outside', withoutEnlargement: true })

@@ -3,7 +3,9 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
 import { isRecord } from '../shared/fields.js'
-import { firstNamed, payloadOf } from '../shared/form.js'
+import { firstNamed, isUrlEncoded, payloadOf } from '../shared/form.js'
+import { isLfsPointer, lfsPointerFault } from '../shared/lfs.js'
+import { unicodeText } from '../shared/unicode.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
@@ -17,11 +19,16 @@ export function imageIn(request: HandlerRequest): Buffer | unknown[] {
   if (isImage(request.bytes)) return request.bytes
 
   let value = payloadOf(request, names)
+  const isFormField = typeof value === 'string' && isUrlEncoded(request)
   while (isRecord(value)) value = firstNamed(value, names)
   if (Array.isArray(value)) return value
   if (Buffer.isBuffer(value) && isImage(value)) return value
-  if (Buffer.isBuffer(value) || typeof value === 'string') {
-    const bytes = fromBase64(value.toString())
+  const text = Buffer.isBuffer(value) ? unicodeText(value) : value
+  if (typeof text === 'string') {
+    if (isLfsPointer(text)) throw badRequest(`The image is ${lfsPointerFault}`)
+    // Form decoding turns the plus signs of unescaped base64 into spaces.
+    const digits = isFormField ? text.replaceAll(' ', '+') : text
+    const bytes = Buffer.from(digits.trimStart().replace(/^data:[^,]*,/, ''), 'base64')
     if (isImage(bytes)) return bytes
   }
   throw badRequest(
@@ -29,16 +36,7 @@ export function imageIn(request: HandlerRequest): Buffer | unknown[] {
   )
 }
 
-function fromBase64(text: string): Buffer {
-  // Form decoding turns the plus signs of unescaped base64 into spaces.
-  const digits = text
-    .trim()
-    .replace(/^data:[^,]*,/, '')
-    .replaceAll(' ', '+')
-  return Buffer.from(digits, 'base64')
-}
-
-/** Takes the list as it is, with or without its batch axis. The server checks the shape. */
+/** Takes the list as it is, with or without its batch axis. The server checks the shape and values. */
 export function listToTensor(list: unknown[], { name, type, layout }: ImageInput): TensorInputs {
   const dims: number[] = []
   let level = list
@@ -53,7 +51,7 @@ export function listToTensor(list: unknown[], { name, type, layout }: ImageInput
   }
   if (dims.length === layout.length - 1) dims.unshift(1)
   const isOneImage = dims.length === layout.length && dims[0] === 1 && level.length > 0
-  if (!isOneImage || !level.every((value) => typeof value === 'number')) {
+  if (!isOneImage || level.some((value) => Array.isArray(value))) {
     throw badRequest(
       `Expected one image as a nested list of numbers, laid out as ${layout.slice(1)}.`,
     )

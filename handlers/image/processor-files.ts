@@ -54,7 +54,7 @@ const processorSize: Kind<Size & Partial<Resize>> = {
 
 const pillowFilter: Kind<Interpolation> = {
   expected: "one of Pillow's filter codes, 0 to 5",
-  parse: (value) => (typeof value === 'number' ? interpolations[value] : undefined),
+  parse: (value) => interpolations[number.parse(value) ?? -1],
 }
 
 const processorSchema = {

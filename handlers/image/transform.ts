@@ -3,6 +3,7 @@ import type { HandlerContext } from '../../src/core/handler.js'
 import {
   count,
   type Fields,
+  flag,
   type Kind,
   number,
   oneOf,
@@ -18,7 +19,7 @@ import { readProcessorFiles } from './processor-files.js'
 const size: Kind<Size | false> = {
   expected: 'a whole number, [height, width] or false',
   parse(value) {
-    if (value === false) return false
+    if (flag.parse(value) === false) return false
     const [height, width = height, ...more] = oneOrMore(count).parse(value) ?? []
     return height && width && more.length === 0 ? { height, width } : undefined
   },

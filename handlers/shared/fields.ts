@@ -50,15 +50,25 @@ export const text: Kind<string> = {
 
 export const flag: Kind<boolean> = {
   expected: 'true or false',
-  parse: (value) => (typeof value === 'boolean' ? value : undefined),
+  parse(value) {
+    if (typeof value !== 'string') return typeof value === 'boolean' ? value : undefined
+    const word = value.trim().toLowerCase()
+    return word === 'true' || word === 'false' ? word === 'true' : undefined
+  },
 }
 
 export const anything: Kind<unknown> = { expected: 'a value', parse: (value) => value }
 
+/** A number in quotes counts too. */
+const numeral = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i
+
 function numberKind(expected: string, accepts: (value: number) => boolean): Kind<number> {
   return {
     expected,
-    parse: (value) => (typeof value === 'number' && accepts(value) ? value : undefined),
+    parse(value) {
+      const parsed = typeof value === 'string' && numeral.test(value.trim()) ? Number(value) : value
+      return typeof parsed === 'number' && accepts(parsed) ? parsed : undefined
+    },
   }
 }
 
@@ -69,7 +79,10 @@ export const count = numberKind('a whole number above 0', (n) => Number.isIntege
 export function oneOf<const Name extends string>(...names: readonly Name[]): Kind<Name> {
   return {
     expected: `one of ${names.join(', ')}`,
-    parse: (value) => names.find((name) => name.toLowerCase() === String(value).toLowerCase()),
+    parse: (value) =>
+      names.find(
+        (name) => name.toLowerCase() === (typeof value === 'string' && value.trim().toLowerCase()),
+      ),
   }
 }
 

@@ -1,5 +1,7 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
-import { badRequest, messageOf } from './errors.js'
+import { badRequest } from './errors.js'
+import { jsonFault } from './json-fault.js'
+import { checkNesting } from './nesting.js'
 import { unicodeText } from './unicode.js'
 
 /** The value under the first of `names` that `record` has. */
@@ -11,18 +13,25 @@ export function firstNamed(
   return found === undefined ? undefined : record[found]
 }
 
+function contentTypeOf({ headers }: HandlerRequest): string {
+  return String(headers['content-type']).toLowerCase()
+}
+
+export function isUrlEncoded(request: HandlerRequest): boolean {
+  return contentTypeOf(request).startsWith('application/x-www-form-urlencoded')
+}
+
 /**
  * The form field that holds the input: the first of `names`, else the only part or only file of a
  * multipart body. Undefined if the body is not such a form.
  */
 export function formInput(request: HandlerRequest, names: readonly string[]): unknown {
   if (request.parents.length > 0) return undefined
-  const contentType = String(request.headers['content-type']).toLowerCase()
-  if (contentType.startsWith('application/x-www-form-urlencoded')) {
+  if (isUrlEncoded(request)) {
     // curl gives this type to any body, so `-d 'text'` must not count as an empty field.
     return request.bytes.includes('=') ? firstNamed(request.fields, names) : undefined
   }
-  if (!contentType.startsWith('multipart/')) return undefined
+  if (!contentTypeOf(request).startsWith('multipart/')) return undefined
   const named = firstNamed(request.fields, names)
   if (named !== undefined) return named
   const parts = Object.values(request.fields)
@@ -39,13 +48,16 @@ export function payloadOf(request: HandlerRequest, names: readonly string[]): un
   const payload = formInput(request, names) ?? request.body
   // In a workflow, the headers describe the caller's body and not the parent's result.
   if (!Buffer.isBuffer(payload) || request.parents.length > 0) return payload
-  const isDeclared = /json/i.test(String(request.headers['content-type']))
-  if (!isDeclared && !/^\s*(?:[[{]\s*)+"/.test(payload.toString('latin1', 0, 64))) return payload
+  const isDeclared = contentTypeOf(request).includes('json')
+  const text = unicodeText(payload)
+  if (!isDeclared && !/^\s*(?:[[{]\s*)+"/.test(text?.slice(0, 256) ?? '')) return payload
+  if (text === undefined) throw badRequest('The body is not valid JSON: it is not UTF-8 text.')
+  checkNesting(text)
   try {
-    return JSON.parse(unicodeText(payload) ?? '')
+    return JSON.parse(text)
   } catch (error) {
     throw badRequest(
-      `The body is not valid JSON: ${messageOf(error)}. If it is plain text, send it as text/plain.`,
+      `The body is not valid JSON: ${jsonFault(text, error)} If it is plain text, send it as text/plain.`,
     )
   }
 }

@@ -1,7 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { messageOf } from './errors.js'
 import { type Fields, readFields, type Schema } from './fields.js'
+import { jsonFault } from './json-fault.js'
+import { quoteInexact } from './python-json.js'
 import { unicodeText } from './unicode.js'
 
 /** Parses a JSON file in the model's folder. Undefined if there is none. */
@@ -11,15 +12,18 @@ export function readJson(modelDir: string, name: string): unknown {
   const json = unicodeText(readFileSync(path))
   if (json === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
   try {
-    return JSON.parse(json)
+    return parse(json)
   } catch (error) {
-    const reason = messageOf(error)
-      .replace(/\s+/g, ' ')
-      .replace(
-        /at position (\d+).*/,
-        (_, position) => `on line ${json.slice(0, Number(position)).split('\n').length}`,
-      )
-    throw new Error(`${name} is not valid JSON: ${reason}`)
+    throw new Error(`${name} is not valid JSON: ${jsonFault(json, error)}`)
+  }
+}
+
+/** A vocabulary has so many strings that the second way is worth avoiding. */
+function parse(json: string): unknown {
+  try {
+    return JSON.parse(json)
+  } catch {
+    return JSON.parse(quoteInexact(json))
   }
 }
 

@@ -8,3 +8,10 @@ export function unicodeText(bytes: Buffer): string | undefined {
     return undefined
   }
 }
+
+export const unmarkedUtf16Fault = 'UTF-16 with no byte order mark, or UTF-32. Use UTF-8.'
+
+/** Such text passes for UTF-8, with a NUL beside each letter. */
+export function isUnmarkedUtf16(text: string): boolean {
+  return /^(?:(?:[^\0]\0){2}|(?:\0[^\0]){2})/.test(text.slice(0, 4))
+}

@@ -21,6 +21,7 @@ interface Offer {
 export function inputsFromParents(
   { parents, body, fields }: HandlerRequest,
   signature: readonly TensorMetadata[],
+  maxElements: number,
 ): Record<string, TensorInput> {
   const results = Object.entries(fields)
   if (body !== fields)
@@ -38,7 +39,7 @@ export function inputsFromParents(
         `The model needs exactly one value for ${describeTensor(input)}, but its parents gave ${given.join(', ') || 'none'}. Put a function node between them that returns the inputs by name.`,
       )
     }
-    inputs[input.name] = toInput(match, input)
+    inputs[input.name] = toInput(match, input, maxElements)
   }
   return inputs
 }
@@ -75,7 +76,11 @@ function isTensor(value: unknown): value is TensorInput {
   )
 }
 
-function toInput({ parent, value }: Offer, input: TensorMetadata): TensorInput {
+function toInput(
+  { parent, value }: Offer,
+  input: TensorMetadata,
+  maxElements: number,
+): TensorInput {
   if (isTensor(value)) {
     if (value.type === input.type) return value
     throw new Error(
@@ -86,7 +91,7 @@ function toInput({ parent, value }: Offer, input: TensorMetadata): TensorInput {
   const lists = toLists(value)
   const isOneRow =
     input.shape.length === 2 && Array.isArray(lists) && lists.length > 0 && !Array.isArray(lists[0])
-  return fromNestedLists(isOneRow ? [lists] : lists, input)
+  return fromNestedLists(isOneRow ? [lists] : lists, input, maxElements)
 }
 
 function toLists(value: unknown): unknown {

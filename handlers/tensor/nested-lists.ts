@@ -7,12 +7,18 @@ const highestRank = 32
 export function fromNestedLists(
   value: unknown,
   { name, type, shape }: TensorMetadata,
+  maxElements: number,
 ): TensorInput {
   const dims: number[] = []
   for (let level = value; Array.isArray(level); level = level[0]) {
     if (dims.push(level.length) > highestRank) {
       throw badRequest(`Input "${name}" is nested more than ${highestRank} lists deep.`)
     }
+  }
+  if (dims.reduce((count, size) => count * (size || 1), 1) > maxElements) {
+    throw badRequest(
+      `Input "${name}" has shape [${dims.join(', ')}], going by its first lists, and the limit is ${maxElements} elements. Split it, or raise the handler setting "maxElements".`,
+    )
   }
   const innermost: unknown[][] = []
   const rank = dims.length

@@ -1,11 +1,10 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
-import { badRequest, messageOf } from '../shared/errors.js'
+import { badRequest } from '../shared/errors.js'
 import { formInput } from '../shared/form.js'
+import { jsonFault } from '../shared/json-fault.js'
+import { checkNesting } from '../shared/nesting.js'
+import { longInteger, quoteInexact } from '../shared/python-json.js'
 import { unicodeText } from '../shared/unicode.js'
-
-/** Strings are matched too, so that nothing inside one is touched. */
-const tokens = /"[^"\\]*(?:\\.[^"\\]*)*"?|NaN|-?Infinity|-?\d[\d.eE+-]*/g
-const inexactToken = /^(NaN|-?Infinity|-?\d{16,})$/
 
 /**
  * The request's JSON, whatever content type it came with. Integers too long for a double, and the
@@ -14,8 +13,8 @@ const inexactToken = /^(NaN|-?Infinity|-?\d{16,})$/
 export function readJson(request: HandlerRequest, takesLongIntegers: boolean): unknown {
   const { body } = request
   if (!isUnparsed(body)) {
-    if (!takesLongIntegers || !/\d{16}/.test(request.bytes.toString('latin1'))) return body
-    return parseJson(request.bytes)
+    const text = takesLongIntegers ? unicodeText(request.bytes) : undefined
+    return text !== undefined && longInteger.test(text) ? parseJson(text) : body
   }
   const source = formInput(request, ['data', 'body']) ?? body
   return isUnparsed(source) ? parseJson(source) : source
@@ -28,10 +27,11 @@ export function isUnparsed(value: unknown): value is string | Buffer {
 export function parseJson(source: string | Buffer): unknown {
   const text = typeof source === 'string' ? source : unicodeText(source)
   if (text === undefined) throw badRequest('The body must be JSON, but it is not Unicode text.')
-  if (text.trim() === '') throw badRequest('The body must be JSON, but it is empty.')
+  checkNesting(text)
+  const quoted = quoteInexact(text)
   try {
-    return JSON.parse(text.replace(tokens, (it) => (inexactToken.test(it) ? `"${it}"` : it)))
+    return JSON.parse(quoted)
   } catch (error) {
-    throw badRequest(`The body is not valid JSON: ${messageOf(error)}.`)
+    throw badRequest(`The body is not valid JSON: ${jsonFault(quoted, error)}`)
   }
 }

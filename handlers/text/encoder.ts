@@ -14,7 +14,12 @@ import { lowerCase } from './bert-normalizer.js'
 import { type Passage, passagesIn } from './input.js'
 import { loadTokenizer } from './tokenizer.js'
 
-export const encoderSchema = { maxLength: count, maxTexts: count, prompt: text }
+export const encoderSchema = {
+  maxLength: count,
+  maxTexts: count,
+  maxCharacters: count,
+  prompt: text,
+}
 
 type Role = 'ids' | 'mask' | 'types' | 'positions'
 
@@ -47,7 +52,7 @@ export function loadEncoder(
   context: HandlerContext,
   options: Fields<typeof encoderSchema> & { readonly lowerCase?: boolean },
 ): Encoder {
-  const { maxTexts = 1024, prompt = '' } = options
+  const { maxTexts = 1024, maxCharacters = 5_000_000, prompt = '' } = options
   const { inputMetadata } = requireSession(context)
   const inputs = inputMetadata.map((input) => ({ ...input, role: roleOf(input, inputMetadata) }))
   const tokenizer = loadTokenizer(context.modelDir)
@@ -109,9 +114,9 @@ export function loadEncoder(
         : undefined,
     isFixedLength: fixed !== undefined,
     samples: sampleTexts.map((text) => toTensors({ text }, sampleLength)),
-    settings: { maxLength, maxTexts, prompt },
+    settings: { maxLength, maxTexts, maxCharacters, prompt },
     encode(request) {
-      const passages = passagesIn(request, maxTexts)
+      const passages = passagesIn(request, { maxTexts, maxCharacters })
       if (!Array.isArray(passages)) return toTensors(passages, maxLength)
       return passages.map((passage) => toTensors(passage, maxLength))
     },

@@ -3,7 +3,7 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import { badRequest } from '../shared/errors.js'
 import { isRecord, preview } from '../shared/fields.js'
 import { firstNamed, payloadOf } from '../shared/form.js'
-import { unicodeText } from '../shared/unicode.js'
+import { isUnmarkedUtf16, unicodeText, unmarkedUtf16Fault } from '../shared/unicode.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 
@@ -13,15 +13,24 @@ export interface Passage {
   readonly pair?: string
 }
 
-export function passagesIn(request: HandlerRequest, maxTexts: number): Passage | Passage[] {
+export interface TextLimits {
+  readonly maxTexts: number
+  /** In one text, counted as UTF-16 units. */
+  readonly maxCharacters: number
+}
+
+export function passagesIn(
+  request: HandlerRequest,
+  { maxTexts, maxCharacters }: TextLimits,
+): Passage | Passage[] {
   const value = unwrap(isPair(request.fields) ? request.fields : payloadOf(request, names))
-  if (!Array.isArray(value)) return toPassage(value)
+  if (!Array.isArray(value)) return toPassage(value, maxCharacters)
   if (value.length > maxTexts) {
     throw badRequest(
       `The list has ${value.length} texts, and the limit is ${maxTexts}. Split it, or raise the handler setting "maxTexts".`,
     )
   }
-  return value.map((item) => toPassage(unwrap(item)))
+  return value.map((item) => toPassage(unwrap(item), maxCharacters))
 }
 
 function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> {
@@ -38,7 +47,8 @@ function unwrap(value: unknown): unknown {
   return inner
 }
 
-function toPassage(value: unknown): Passage {
+function toPassage(value: unknown, maxCharacters: number): Passage {
+  const toText = (given: unknown): string => checked(decoded(given), maxCharacters)
   if (isPair(value)) return { text: toText(value.text), pair: toText(value.text_pair) }
   if (Array.isArray(value) && value.length === 2) {
     return { text: toText(value[0]), pair: toText(value[1]) }
@@ -46,7 +56,17 @@ function toPassage(value: unknown): Passage {
   return { text: toText(value) }
 }
 
-function toText(value: unknown): string {
+function checked(text: string, maxCharacters: number): string {
+  if (text.length > maxCharacters) {
+    throw badRequest(
+      `A text has ${text.length} characters, and the limit is ${maxCharacters}. Split it, or raise the handler setting "maxCharacters".`,
+    )
+  }
+  if (isUnmarkedUtf16(text)) throw badRequest(`The text is ${unmarkedUtf16Fault}`)
+  return text
+}
+
+function decoded(value: unknown): string {
   if (typeof value === 'string') return value
   if (!Buffer.isBuffer(value)) {
     throw badRequest(
@@ -54,6 +74,9 @@ function toText(value: unknown): string {
     )
   }
   const text = unicodeText(value)
-  if (text === undefined) throw badRequest('Expected text in UTF-8, but got other bytes.')
+  if (text === undefined)
+    throw badRequest(
+      'Expected text in UTF-8, but got other bytes. Convert it, or name its charset in a text/plain Content-Type.',
+    )
   return text
 }

@@ -1,10 +1,11 @@
 // The model's own tokenizer.json, with the truncation that the JavaScript library lacks.
 import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers'
 import { messageOf } from '../shared/errors.js'
-import { anything, isRecord, number, oneOf } from '../shared/fields.js'
+import { anything, isRecord, type Kind, number, oneOf } from '../shared/fields.js'
 import { readJson, readJsonFields } from '../shared/model-files.js'
 import { bertNormalizer } from './bert-normalizer.js'
 import type { Passage } from './input.js'
+import { checkMarks } from './marks.js'
 import { pairShares, type Side, tokensWithin } from './truncation.js'
 
 /** The part of the library that is used here. Its own declarations do not resolve under Node's rules. */
@@ -38,10 +39,15 @@ export interface Tokenizer {
   encode(passage: Passage, maxLength: number): Encoding
 }
 
+const lengthLimit: Kind<number> = {
+  expected: number.expected,
+  parse: (value) => (value === 'Infinity' ? Infinity : number.parse(value)),
+}
+
 export function loadTokenizer(modelDir: string): Tokenizer {
   const library = openLibrary(modelDir)
   const config = readJsonFields(modelDir, 'tokenizer_config.json', {
-    model_max_length: number,
+    model_max_length: lengthLimit,
     truncation_side: oneOf<Side>('left', 'right'),
     pad_token: anything,
   })
@@ -62,7 +68,10 @@ export function loadTokenizer(modelDir: string): Tokenizer {
   }
   const singleOverhead = frame([], null).ids.length
   const pairOverhead = frame([], []).ids.length
-  const tokenize = (text: string) => library.tokenize(text)
+  const tokenize = (text: string) => {
+    checkMarks(text)
+    return library.tokenize(text)
+  }
   const keep = (tokens: string[], length: number) =>
     side === 'right' ? tokens.slice(0, length) : tokens.slice(Math.max(0, tokens.length - length))
 

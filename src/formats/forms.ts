@@ -1,4 +1,6 @@
-import { asBuffer } from './text.js'
+import { messageOf, ServeError } from '../core/errors.js'
+import { boundaryOf, checkParts, notMultipart } from './multipart-check.js'
+import { asBuffer, decodeUnicode } from './text.js'
 
 export interface FormPart {
   readonly name: string
@@ -16,41 +18,84 @@ export function mediaTypeOf(contentType: string | string[] | undefined): string 
   return (end === -1 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
 }
 
-/** Values stay bytes, because clients send whole images this way. */
+export const mostFields = 10_000
+
+/** Values stay bytes, because clients send whole images this way. Throws if there are too many. */
 export function parseUrlEncoded(body: Uint8Array): FormPart[] {
-  const pairs = asBuffer(body).toString('latin1').split('&')
-  return pairs
-    .filter((pair) => pair !== '')
-    .map((pair) => {
-      const split = pair.includes('=') ? pair.indexOf('=') : pair.length
-      const name = percentDecode(pair.slice(0, split)).toString()
-      return { name, bytes: percentDecode(pair.slice(split + 1)), fileType: undefined }
-    })
+  const bytes = asSent(body)
+  const parts: FormPart[] = []
+  for (let start = 0; start < bytes.length; start++) {
+    if (bytes[start] === ampersand) continue
+    if (parts.length === mostFields) {
+      throw new ServeError(
+        'BAD_REQUEST',
+        `The form has more than ${mostFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
+      )
+    }
+    const end = bytes.indexOf(ampersand, start)
+    const pair = bytes.subarray(start, end === -1 ? bytes.length : end)
+    const split = pair.includes(equalsSign) ? pair.indexOf(equalsSign) : pair.length
+    const name = percentDecode(pair.subarray(0, split)).toString()
+    parts.push({ name, bytes: percentDecode(pair.subarray(split + 1)), fileType: undefined })
+    start += pair.length
+  }
+  return parts
 }
 
-function percentDecode(encoded: string): Buffer {
-  const decoded = encoded
-    .replaceAll('+', ' ')
-    .replace(/%([\da-f]{2})/gi, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
-  return Buffer.from(decoded, 'latin1')
+const [ampersand, equalsSign, percent, plus, space] = [0x26, 0x3d, 0x25, 0x2b, 0x20]
+
+/** A form that was saved as a file may have gained a byte order mark and a last line end. */
+function asSent(body: Uint8Array): Buffer {
+  const mayHaveMark = (body[0] ?? 0) >= 0xef
+  const text = mayHaveMark ? decodeUnicode(body) : undefined
+  const bytes = text === undefined ? asBuffer(body) : Buffer.from(text)
+  let end = bytes.length
+  while (bytes[end - 1] === 0x0a || bytes[end - 1] === 0x0d) end--
+  return bytes.subarray(0, end)
 }
 
-/** Rejects if the body is not multipart data with the boundary that `contentType` names. */
+const hexDigits = Int8Array.from({ length: 256 }, (_, byte) =>
+  '0123456789abcdef'.indexOf(String.fromCharCode(byte).toLowerCase()),
+)
+
+function percentDecode(encoded: Buffer): Buffer {
+  const digitAt = (at: number): number => hexDigits[encoded[at] ?? 0] ?? -1
+  const decoded = Buffer.alloc(encoded.length)
+  let length = 0
+  for (let at = 0; at < encoded.length; at++) {
+    const byte = encoded[at] as number
+    if (byte === percent && digitAt(at + 1) >= 0 && digitAt(at + 2) >= 0) {
+      decoded[length++] = digitAt(++at) * 16 + digitAt(++at)
+    } else {
+      decoded[length++] = byte === plus ? space : byte
+    }
+  }
+  return decoded.subarray(0, length)
+}
+
+/** Rejects with a ServeError if the body is over a limit, or is not what `contentType` says. */
 export async function parseMultipart(body: Uint8Array, contentType: string): Promise<FormPart[]> {
+  const boundary = boundaryOf(contentType)
+  checkParts(asBuffer(body), boundary)
   const { Busboy } = await import('@fastify/busboy')
-  return new Promise((resolve, reject) => {
+  return new Promise<FormPart[]>((resolve, reject) => {
     const parts: FormPart[] = []
-    const parser = new Busboy({ headers: { 'content-type': contentType }, isPartAFile: () => true })
-    parser.on('file', (name, stream, fileName, _encoding, mediaType) => {
+    // Written afresh, so that the parser goes by the boundary that was checked.
+    const headers = { 'content-type': `${multipartType}; boundary="${boundary}"` }
+    const parser = new Busboy({ headers, isPartAFile: () => true })
+    parser.on('file', (name: string | undefined, stream, fileName, _encoding, mediaType) => {
       // Without a type, a part reads as text/plain, so that says nothing about a plain field.
       const isFile = fileName !== undefined || mediaType !== 'text/plain'
+      const fileType = isFile ? mediaType : undefined
       const chunks: Buffer[] = []
       stream.on('data', (chunk: Buffer) => chunks.push(chunk)).on('error', reject)
-      stream.on('end', () => {
-        parts.push({ name, bytes: Buffer.concat(chunks), fileType: isFile ? mediaType : undefined })
-      })
+      stream.on('end', () =>
+        parts.push({ name: name ?? '', bytes: Buffer.concat(chunks), fileType }),
+      )
     })
     parser.on('error', reject).on('finish', () => resolve(parts))
     parser.end(asBuffer(body))
+  }).catch((error: unknown) => {
+    throw notMultipart(messageOf(error))
   })
 }

@@ -3,6 +3,7 @@ import type { Outcome, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
+import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
 import type { ServerLink } from './link.js'
 
@@ -76,6 +77,10 @@ export class Answers {
   }
 
   #encode(result: unknown, sentBytes = 0): Outcome {
+    // Each item takes two bytes at least. Writing them all out could exhaust the memory.
+    const leastBytes =
+      result instanceof LazyTensorResult && result.isUntouched ? 2 * result.size : 0
+    if (leastBytes > this.#maxBytes) return this.#tooLarge(`at least ${leastBytes}`)
     let payload: Payload
     try {
       payload = toPayload(result)
@@ -83,7 +88,10 @@ export class Answers {
       return unsupported(error)
     }
     const bytes = sentBytes + Buffer.byteLength(payload.data)
-    if (bytes <= this.#maxBytes) return { kind: 'done', payload }
+    return bytes <= this.#maxBytes ? { kind: 'done', payload } : this.#tooLarge(`${bytes}`)
+  }
+
+  #tooLarge(bytes: string): Outcome {
     const message = `The answer has ${bytes} bytes, over max_response_size (${this.#maxBytes}).`
     return { kind: 'failed', failure: { code: 'INTERNAL', message } }
   }
@@ -138,9 +146,13 @@ function toPayload(result: unknown): Payload {
   return { contentType: 'application/json', data: toJson(result) }
 }
 
+function statusOf(error: unknown): unknown {
+  if (error instanceof ServeError && error.code === 'BAD_REQUEST') return 400
+  return typeof error === 'object' && error !== null && 'statusCode' in error && error.statusCode
+}
+
 function toFailure(error: unknown): Failure {
-  const status =
-    typeof error === 'object' && error !== null && 'statusCode' in error && error.statusCode
+  const status = statusOf(error)
   if (typeof status === 'number' && Number.isInteger(status) && status >= 400 && status <= 599) {
     const code = status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
     return { code, status, message: messageOf(error) }

@@ -1,7 +1,7 @@
 import type { Declaration } from '../core/handler.js'
 import type { Tensor, Tensors } from '../core/tensor.js'
 import { allocate, copyInto, makeTensor, toElement } from './elements.js'
-import { elementCount } from './signature.js'
+import { elementCount, mostElements } from './signature.js'
 
 export type Padding = NonNullable<Declaration['padding']>
 
@@ -34,7 +34,10 @@ export function measure(inputs: Tensors, padding: Padding): Item {
   return { inputs, rows: rows ?? 1, length: length ?? 0, shapeKey: canJoin ? shapeKey : undefined }
 }
 
-/** Stacks items with one `shapeKey` along the first axis, padded to the longest. */
+/**
+ * Stacks items with one `shapeKey` along the first axis, padded to the longest. Throws if that is too
+ * large for one tensor, and the items must then run in smaller groups.
+ */
 export function join(items: readonly Item[], padding: Padding): Tensors {
   const rows = items.reduce((sum, item) => sum + item.rows, 0)
   const longest = longestOf(items)
@@ -43,6 +46,9 @@ export function join(items: readonly Item[], padding: Padding): Tensors {
     const padded = padding[name]
     const dims = firstDims.with(0, rows)
     if (padded !== undefined) dims[padded.axis] = longest
+    if (elementCount(dims) > mostElements) {
+      throw new Error(`Joined, "${name}" would have more than ${mostElements} elements.`)
+    }
     const data = allocate(type, elementCount(dims))
     if (padded !== undefined) {
       const value = type === 'string' ? '' : (padded.value ?? 0)

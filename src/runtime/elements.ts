@@ -21,12 +21,19 @@ interface ElementType {
   convert(value: unknown): Element | undefined
 }
 
-const numeral = /^-?(\d+\.?\d*(e[-+]?\d+)?|Infinity)$|^NaN$/i
+/** No two parts can match the same digits, which would take quadratic time to refuse. */
+const numeral = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i
+const nonFinite = /^([-+]?)(?:(nan)|inf|infinity)$/i
 
 function toNumber(value: unknown): number | undefined {
   if (typeof value === 'number') return value
-  const isNumeral = typeof value === 'string' && numeral.test(value)
-  return isNumeral || typeof value === 'bigint' ? Number(value) : undefined
+  if (typeof value === 'bigint') return Number(value)
+  if (typeof value !== 'string') return undefined
+  const text = value.trim()
+  if (numeral.test(text)) return Number(text)
+  const [word, sign, nan] = nonFinite.exec(text) ?? []
+  if (word === undefined) return undefined
+  return nan ? Number.NaN : Number(`${sign}Infinity`)
 }
 
 /** `limit` is the least magnitude that would round to infinity. */
@@ -62,8 +69,10 @@ function bigIntegerType(array: ElementType['array'], min: bigint, max: bigint): 
     array,
     expected: `a whole number from ${min} to ${max}, written out in digits`,
     convert(value) {
-      const isDigits = typeof value === 'string' && /^-?\d{1,20}$/.test(value)
-      const exact = typeof value === 'bigint' || isDigits ? value : toNumber(value)
+      // A spreadsheet writes whole numbers with a point.
+      const digits =
+        typeof value === 'string' && /^([-+]?\d{1,20})(?:\.0*)?$/.exec(value.trim())?.[1]
+      const exact = typeof value === 'bigint' ? value : digits || toNumber(value)
       if (exact === undefined || (typeof exact === 'number' && !Number.isSafeInteger(exact))) {
         return undefined
       }
@@ -90,6 +99,8 @@ const truthValues = new Map<unknown, number>([
   [true, 1],
   [0, 0],
   [1, 1],
+  ['0', 0],
+  ['1', 1],
 ])
 
 const elementTypes: Readonly<Record<TensorType, ElementType>> = {

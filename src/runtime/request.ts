@@ -1,5 +1,3 @@
-import { isUtf8 } from 'node:buffer'
-import { messageOf } from '../core/errors.js'
 import type { HandlerRequest } from '../core/handler.js'
 import {
   type FormPart,
@@ -9,9 +7,9 @@ import {
   parseUrlEncoded,
   urlEncodedType,
 } from '../formats/forms.js'
+import { checkNesting } from '../formats/nesting.js'
 import { decodeUnicode } from '../formats/text.js'
 import type { ArrivedRequest } from '../wire/batch.js'
-import { BadInput } from './bad-input.js'
 import { NodeRequest } from './node-request.js'
 
 /** Only a multipart body needs waiting for. */
@@ -25,9 +23,6 @@ export function decodeRequest(
   if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decodeBodies)
   return parseMultipart(request.body, String(contentType)).then(
     (parts) => new DecodedRequest(request, mediaType, decodeBodies, parts),
-    (error: unknown) => {
-      throw new BadInput(`The body is not valid multipart/form-data: ${messageOf(error)}`)
-    },
   )
 }
 
@@ -46,16 +41,24 @@ class DecodedRequest implements HandlerRequest {
     this.headers = request.headers
     this.#arrived = request.body
     const decoded = decode
-      ? decodeBody(request.body, mediaType, request.headers['content-type'])
+      ? decodeBody(request.body, mediaType, String(request.headers['content-type']))
       : undefined
     this.body = decoded === undefined ? this.bytes : decoded
-    // curl gives the form type to binary uploads too.
-    const isForm = mediaType === urlEncodedType && decoded === undefined && isUtf8(request.body)
-    const fields = (isForm ? parseUrlEncoded(request.body) : parts)?.map((part) => [
-      part.name,
-      decode ? decodePart(part) : part.bytes,
-    ])
-    this.fields = { ...request.fields, ...(fields && Object.fromEntries(fields)) }
+    const fieldsWith = (given: readonly FormPart[]): Record<string, unknown> => ({
+      ...request.fields,
+      ...Object.fromEntries(
+        given.map((part) => [part.name, decode ? decodePart(part) : part.bytes]),
+      ),
+    })
+    this.fields = parts === undefined ? { ...request.fields } : fieldsWith(parts)
+    // curl gives the form type to any body, so it counts as a form only for a handler that asks.
+    if (mediaType === urlEncodedType && decoded === undefined) {
+      readOnDemand(this, 'fields', () =>
+        fieldsWith(
+          decodeUnicode(this.#arrived) === undefined ? [] : parseUrlEncoded(this.#arrived),
+        ),
+      )
+    }
   }
 
   /** A copy: the original shares its memory with the bodies of the other callers in the batch. */
@@ -65,20 +68,29 @@ class DecodedRequest implements HandlerRequest {
   }
 }
 
+/** It stays an own property, so copies of `target` have it too. */
+function readOnDemand(target: object, key: string, read: () => unknown): void {
+  const set = (value: unknown): unknown => {
+    Object.defineProperty(target, key, { value, writable: true })
+    return value
+  }
+  Object.defineProperty(target, key, { get: () => set(read()), set })
+}
+
 function decodePart({ bytes, fileType }: FormPart): unknown {
   const decoded = fileType === undefined ? decodeUnicode(bytes) : decodeBody(bytes, fileType)
   return decoded === undefined ? bytes : decoded
 }
 
 /** Undefined if the bytes should stay bytes. */
-function decodeBody(bytes: Uint8Array, mediaType: string, contentType?: unknown): unknown {
-  if (mediaType.startsWith('text'))
-    return decodeUnicode(bytes) ?? decodeDeclared(bytes, String(contentType))
+function decodeBody(bytes: Uint8Array, mediaType: string, contentType = ''): unknown {
+  if (mediaType.startsWith('text')) return decodeCharacters(bytes, contentType)
   const isDeclaredJson = mediaType === 'application/json' || mediaType.endsWith('+json')
   // These two are what curl -T and curl -d send when nobody chose a type.
   if (!isDeclaredJson && mediaType !== '' && mediaType !== urlEncodedType) return undefined
-  const text = decodeUnicode(bytes)
+  const text = decodeCharacters(bytes, contentType)
   if (text === undefined || !(isDeclaredJson || /^\s*[[{]/.test(text))) return undefined
+  checkNesting(text)
   try {
     return JSON.parse(text)
   } catch {
@@ -86,12 +98,18 @@ function decodeBody(bytes: Uint8Array, mediaType: string, contentType?: unknown)
   }
 }
 
-/** Only after UTF-8 has failed, since clients that name Latin-1 often send UTF-8. */
-function decodeDeclared(bytes: Uint8Array, contentType: string): string | undefined {
+/**
+ * UTF-8 is tried before a named charset, since clients that name Latin-1 often send UTF-8. Its result
+ * does not count if it has NULs, as unmarked UTF-16 would give.
+ */
+function decodeCharacters(bytes: Uint8Array, contentType: string): string | undefined {
+  const text = decodeUnicode(bytes)
+  if (text !== undefined && !text.includes('\0')) return text
   const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1]
+  if (charset === undefined || (text !== undefined && !/^utf-16/i.test(charset))) return text
   try {
-    return charset && new TextDecoder(charset, { fatal: true }).decode(bytes)
+    return new TextDecoder(charset, { fatal: true }).decode(bytes)
   } catch {
-    return undefined
+    return text
   }
 }

@@ -2,6 +2,12 @@ import type { Tensor, TensorInput, TensorInputs, TensorMetadata, Tensors } from 
 import { BadInput } from './bad-input.js'
 import { makeTensor, toElements } from './elements.js'
 
+/** 1 GiB of float32, in one tensor that a request brings or that joining makes. */
+export const mostElements = 2 ** 28
+
+/** An empty tensor costs its sender nothing, however long its other axes, but a model may fill them. */
+export const mostEmptyPlaces = 2 ** 20
+
 export function elementCount(dims: readonly number[]): number {
   return dims.reduce((product, size) => product * size, 1)
 }
@@ -38,6 +44,7 @@ function checkInput(input: TensorInput | undefined, { name, type, shape }: Tenso
       `Input "${name}" has shape [${dims.join(', ')}]; expected [${wanted}].${hint}`,
     )
   }
+  checkSize(name, dims)
   const length = Array.isArray(data) || ArrayBuffer.isView(data) ? data.length : 'no list of'
   if (length !== elementCount(dims)) {
     throw new BadInput(
@@ -45,6 +52,22 @@ function checkInput(input: TensorInput | undefined, { name, type, shape }: Tenso
     )
   }
   return makeTensor(type, toElements(name, input), dims.slice())
+}
+
+function checkSize(name: string, dims: readonly number[]): void {
+  const places = dims.reduce((product, size) => product * (size || 1), 1)
+  if (places <= mostEmptyPlaces) return
+  const shape = `Input "${name}" has shape [${dims.join(', ')}]`
+  if (dims.includes(0)) {
+    throw new BadInput(
+      `${shape}. It is empty, and its other axes multiply to more than ${mostEmptyPlaces}, which is the limit. Shorten them.`,
+    )
+  }
+  if (places > mostElements) {
+    throw new BadInput(
+      `${shape}, which is over the limit of ${mostElements} elements. Split it into several requests.`,
+    )
+  }
 }
 
 function fitsShape(dims: readonly number[], shape: TensorMetadata['shape']): boolean {

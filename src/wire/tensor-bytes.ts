@@ -51,7 +51,7 @@ export function tensorsToBytes(tensors: Tensors, start: number): Uint8Array {
   return bytes
 }
 
-/** The tensors share no memory with `encoded`. */
+/** The tensors share no memory with `encoded`. Throws if it is not what `tensorsToBytes` gives. */
 export function tensorsFromBytes(encoded: Uint8Array, start: number): Tensors {
   const bytes = Buffer.from(encoded.buffer, encoded.byteOffset, encoded.length)
   let offset = start + lengthBytes + bytes.readUInt32LE(start)
@@ -59,13 +59,20 @@ export function tensorsFromBytes(encoded: Uint8Array, start: number): Tensors {
   const tensors: Record<string, Tensor> = {}
   for (const [name, type, dims, content] of header) {
     if (type === 'string') {
-      tensors[name] = { type, dims, data: content }
+      tensors[name] = whole({ type, dims, data: content })
       continue
     }
+    // Past its end lie other callers' values.
+    if (!(content >= 0 && offset + content <= encoded.length)) throw new Error('It is cut short.')
     const from = encoded.byteOffset + offset
     const memory = encoded.buffer.slice(from, from + content) as ArrayBuffer
-    tensors[name] = { type, dims, data: new arrays[type](memory) } as Tensor
+    tensors[name] = whole({ type, dims, data: new arrays[type](memory) } as Tensor)
     offset += content
   }
   return tensors
+}
+
+function whole(tensor: Tensor): Tensor {
+  if (tensor.dims.reduce((count, size) => count * size, 1) === tensor.data.length) return tensor
+  throw new Error("A tensor's data does not fit its shape.")
 }

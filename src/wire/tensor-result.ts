@@ -1,4 +1,5 @@
 import { Float16Array } from '@petamoriken/float16'
+import { ServeError } from '../core/errors.js'
 import type { TensorResult } from '../core/handler.js'
 import type { Tensor, Tensors } from '../core/tensor.js'
 
@@ -31,12 +32,38 @@ export class LazyTensorResult implements TensorResult {
     return this.#tensors
   }
 
+  /** How many values and lists `outputs` has, or would have. */
+  get size(): number {
+    return sizeOf(this.#tensors)
+  }
+
   get isUntouched(): boolean {
     return this.#lists === undefined && Object.keys(this).length === 1
   }
 }
 
+/** A longer array can end the process, where V8 fails to allocate it. */
+export const mostListedItems = 100_000_000
+
+function sizeOf(tensors: Tensors): number {
+  let size = 0
+  for (const { dims } of Object.values(tensors)) {
+    let items = 1
+    for (const length of dims) {
+      items *= length
+      size += items
+    }
+  }
+  return size
+}
+
 function mapTensors(tensors: Tensors): Record<string, unknown> {
+  if (sizeOf(tensors) > mostListedItems) {
+    throw new ServeError(
+      'BAD_REQUEST',
+      `The outputs have more than ${mostListedItems} values and lists, which is the limit for JSON. Send fewer rows at a time.`,
+    )
+  }
   const lists: Record<string, unknown> = {}
   for (const [name, tensor] of Object.entries(tensors)) lists[name] = toNestedLists(tensor)
   return lists

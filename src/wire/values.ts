@@ -2,6 +2,7 @@
 // form, and then raw bytes, tensors, a list of such values, or V8's structured clone format, which
 // later versions of Node keep reading.
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
+import { messageOf, ServeError } from '../core/errors.js'
 import type { Payload } from '../core/inference.js'
 import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
 import { LazyTensorResult } from './tensor-result.js'
@@ -46,17 +47,27 @@ function decodeList(encoded: Uint8Array): unknown[] {
   const items: unknown[] = []
   for (let offset = 1; offset < encoded.length; ) {
     const end = offset + 4 + lengths.getUint32(offset, true)
-    items.push(decodeValue(encoded.subarray(offset + 4, end)))
+    if (end > encoded.length) throw new Error('It is cut short.')
+    items.push(decodeForm(encoded.subarray(offset + 4, end)))
     offset = end
   }
   return items
 }
 
-/** The value shares no memory with `encoded`. */
+/** The value shares no memory with `encoded`. Throws a ServeError if that is damaged. */
 export function decodeValue(encoded: Uint8Array): unknown {
+  try {
+    return decodeForm(encoded)
+  } catch (error) {
+    throw new ServeError('INTERNAL', "A node's result cannot be read.", messageOf(error))
+  }
+}
+
+function decodeForm(encoded: Uint8Array): unknown {
   if (encoded[0] === forms.list) return decodeList(encoded)
   if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
   if (encoded[0] === forms.tensors) return new LazyTensorResult(tensorsFromBytes(encoded, 1))
+  if (encoded[0] !== forms.cloned) throw new Error('Its form is unknown.')
   const deserializer = new CopyingDeserializer(encoded.subarray(1))
   deserializer.readHeader()
   return deserializer.readValue()

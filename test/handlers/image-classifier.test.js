@@ -113,7 +113,8 @@ t.test('requests', async (t) => {
       ['uncropped', await solid([0, 0, 0], 5000, 1), /160000 x 32.*Crop or shrink/],
       ['unresized', blue, /at least 35 x 35/],
       ['small', [[[1, 2]], [[3]], [[5, 6]]], /different lengths/],
-      ['small', [[['1', 2]], [[3, 4]], [[5, 6]]], /list of numbers, laid out as CHW/],
+      ['small', [1, 2], /list of numbers, laid out as CHW/],
+      ['small', [[['one', 2]], [[3, 4]], [[5, 6]]], /is 'one'; expected a number/],
       ['small', [], /list of numbers/],
       ['small', [[[1, 2]], [[3, 4]]], /image/],
     ]

@@ -148,7 +148,7 @@ t.test('a wrong request is told what was expected', async (t) => {
     ['affine', { x: [[1, 2, 3, 4]] }, /must be either \{"inputs"/],
     ['affine', '{"inputs": ', /not valid JSON/],
     ['affine', '', /empty/],
-    ['affine', `{"inputs":${'['.repeat(5000)}${']'.repeat(5000)}}`, /nested more than/],
+    ['affine', `{"inputs":${'['.repeat(33)}${']'.repeat(33)}}`, /nested more than 32 lists/],
   ]
   for (const [model, body, message] of cases) {
     t.match(

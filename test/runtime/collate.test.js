@@ -47,6 +47,15 @@ t.test('padding goes at the end, with the declared value', async (t) => {
   t.same([...ids.data], [1n, 9n, 9n, 1n, 2n, 3n])
 })
 
+t.test('items are not joined into a tensor that padding makes too large', async (t) => {
+  const padding = { x: { axis: 1 } }
+  const items = [tensor('float32', [20_000, 1]), tensor('float32', [1, 20_000])].map((x) =>
+    measure({ x }, padding),
+  )
+  t.throws(() => join(items, padding), /more than 268435456 elements/)
+  t.equal(planRuns(items, { join: true, maxRows: Infinity, maxTokens: Infinity }).length, 2)
+})
+
 t.test('outputs without a row per input row are never handed out', async (t) => {
   const items = [textOf(2), textOf(2)]
   for (const dims of [[], [1, 2], [4]])

@@ -34,8 +34,12 @@ export function form(parts) {
   return body
 }
 
+export function typed(contentType) {
+  return { headers: { 'content-type': contentType } }
+}
+
 /** How `curl -d` and `curl --data-binary` label any body. */
-export const asCurl = { headers: { 'content-type': 'application/x-www-form-urlencoded' } }
+export const asCurl = typed('application/x-www-form-urlencoded')
 
 export function largestDifference(actual, expected) {
   if (actual?.length !== expected.length) return Infinity
