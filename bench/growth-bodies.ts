@@ -1,0 +1,97 @@
+// Time and memory for each kind of body, at its usual size and at ten times that.
+import { mkdir, readFile, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { type BodyKind, bodyKinds } from './bodies.js'
+import { type BenchOptions, median, printHeader, printRow } from './figures.js'
+import { type RunningServer, startOrtserve } from './servers.js'
+
+const factor = 10
+/** Linear growth gives 10 at most and quadratic 100. The margin is for caches and the collector. */
+const growthLimit = 20
+/** A peak moves by this much from one run to the next, so a smaller one counts as this. */
+const noiseMegabytes = 10
+
+interface Cost {
+  readonly bytes: number
+  readonly ms: number
+  readonly megabytes: number
+}
+
+export async function measureBodyGrowth({ rounds, folder }: BenchOptions): Promise<void> {
+  printHeader('Body', 'kB', 'ms', 'Peak MB over idle', 'Growth of time, memory', 'Target')
+  for (const [position, kind] of bodyKinds.entries()) {
+    const model = `body-${position}`
+    await writeModel(join(folder, model), kind)
+    const usual = await costOf(kind, 1, model, rounds, folder)
+    const large = await costOf(kind, factor, model, rounds, folder)
+    const both = (figure: (cost: Cost) => number, decimals = 0): string =>
+      [usual, large].map((cost) => figure(cost).toFixed(decimals)).join(', ')
+    const growths = [
+      large.ms / usual.ms,
+      Math.max(large.megabytes, noiseMegabytes) / Math.max(usual.megabytes, noiseMegabytes),
+    ]
+    printRow(
+      [
+        kind.description,
+        both(({ bytes }) => bytes / 1000),
+        both(({ ms }) => ms, 1),
+        both(({ megabytes }) => megabytes),
+        growths.map((growth) => `${growth.toFixed(1)}x`).join(', '),
+        `under ${growthLimit}x`,
+      ],
+      growths.every((growth) => growth < growthLimit),
+    )
+  }
+}
+
+async function writeModel(folder: string, { model }: BodyKind): Promise<void> {
+  await mkdir(folder)
+  for (const [name, content] of Object.entries(model.files)) {
+    await writeFile(join(folder, name), content)
+  }
+}
+
+/** Each size has a server of its own, since a process keeps the memory that it once needed. */
+async function costOf(
+  kind: BodyKind,
+  scale: number,
+  model: string,
+  rounds: number,
+  folder: string,
+): Promise<Cost> {
+  const settings = [
+    'max_request_size=100000000',
+    'max_response_size=100000000',
+    'default_workers_per_model=1',
+  ]
+  const server = await startOrtserve(
+    [model, '--handler', kind.model.handler, ...settings.flatMap((it) => ['--set', it])],
+    folder,
+  )
+  const body = await kind.make(scale)
+  // This makes Linux forget the peak of the start.
+  await writeFile(`/proc/${server.pid}/clear_refs`, '5')
+  const idle = await peakMegabytes(server)
+  const send = async (): Promise<number> => {
+    const startedAt = performance.now()
+    const headers = { 'content-type': kind.contentType }
+    const response = await fetch(`${server.url}/predictions/${model}`, {
+      method: 'POST',
+      headers,
+      body,
+    })
+    const answer = await response.text()
+    if (!response.ok) throw new Error(`${kind.description}: ${answer}`)
+    return performance.now() - startedAt
+  }
+  await send()
+  const megabytes = (await peakMegabytes(server)) - idle
+  const times: number[] = []
+  for (let round = 0; round < rounds; round++) times.push(await send())
+  await server.stop()
+  return { bytes: body.length, ms: median(times), megabytes }
+}
+
+async function peakMegabytes({ pid }: RunningServer): Promise<number> {
+  return Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1000
+}
