@@ -1,16 +1,19 @@
+import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
+import { loadCertificate } from './access/certificate.js'
+import { chooseAccess, generatedKeyFile } from './access/choose-access.js'
 import { Ports, type Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
-import type { ServerConfig } from './config/server-config.js'
-import { systemClock } from './core/clock.js'
+import { type ServerConfig, suppliesKeys, usesHttps } from './config/server-config.js'
+import { systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
 import type { WorkflowPackage } from './core/workflow-package.js'
 import { Budget } from './models/budget.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
-import { Access } from './service/access.js'
 import { boot } from './service/boot.js'
 import { prepareStartupModels, type StartupExtras } from './service/startup.js'
+import { StateLock } from './state/lock.js'
 import { Snapshot } from './state/snapshot.js'
 import { findGpus } from './system/gpus.js'
 import { readMachineLimits } from './system/limits.js'
@@ -23,11 +26,11 @@ export interface App {
   /** Without those that belong to workflows. */
   models(): ModelStatus[]
   workflows(): { readonly name: string; readonly files: WorkflowPackage }[]
-  /** Answers what was accepted, and frees everything. Safe to call twice. */
+  /** Answers what was accepted, and frees everything but stuck threads. Safe to call twice. */
   close(): Promise<void>
+  /** Resolves once no thread is stuck inside ONNX Runtime, which may be never. */
+  threadsReturned(): Promise<void>
 }
-
-const keyFile = 'key_file.json'
 
 /**
  * Starts the server. Resolves once the ports are open and the models and workflows named at start
@@ -45,44 +48,72 @@ export async function startApp(
   const budget = new Budget({ ...machine, cpus: config.cpu_budget ?? machine.cpus })
   const gpus = findGpus(process.env)
   announce(config, budget, gpus.nvidiaCount, logger)
-  const snapshotFile = config.no_config_snapshots
-    ? undefined
-    : join(config.state_dir, 'snapshot.json')
-  const snapshot = await Snapshot.open(snapshotFile && resolve(snapshotFile), logger)
 
   const stopping = new AbortController()
-  const surroundings = { config, logger, budget, gpus, snapshot, signal: stopping.signal }
-  const parts = buildParts(surroundings)
-  const access = config.disable_token_authorization
-    ? undefined
-    : new Access(resolve(keyFile), config.token_expiration_min * 60_000, systemClock)
-  const ports = new Ports({ ...parts, config, logger, access })
-
+  const lock = new StateLock(resolve(config.state_dir), logger)
+  // Each step of the start adds what undoes it, and they are undone in reverse.
+  const undoings: (() => unknown)[] = [log.close, () => lock.release()]
   let closed: Promise<void> | undefined
   const close = (): Promise<void> => {
     stopping.abort()
-    closed ??= shutDown(parts, ports).finally(log.close)
+    closed ??= undoings.reduceRight(
+      (rest: Promise<void>, undo) => rest.finally(undo),
+      Promise.resolve(),
+    )
     return closed
   }
   const abort = (): void => stopping.abort()
   signal?.addEventListener('abort', abort)
   try {
+    const certificate = usesHttps(config) ? await loadCertificate(config, clock, logger) : undefined
+    const access = await chooseAccess(config, clock, logger)
+    undoings.push(() => access?.close())
+    const isLocked = keepsState(config) && (await lock.take())
+    const snapshotFile = resolve(config.state_dir, 'snapshot.json')
+    const snapshot = await Snapshot.open(
+      config.no_config_snapshots ? undefined : snapshotFile,
+      clock,
+      logger,
+    )
+    undoings.push(() => snapshot.close())
+
+    const surroundings = { config, logger, budget, gpus, snapshot, lock, signal: stopping.signal }
+    const parts = buildParts(surroundings)
+    if (isLocked) await parts.scratch.removeOthers()
+    const ports = new Ports({ ...parts, config, logger, access, certificate })
+    let delayMs = 0
+    undoings.push(() => shutDown(parts, ports, delayMs, logger))
     signal?.throwIfAborted()
     const urls = await startUp(surroundings, parts, extras, async () => {
       const bound = await ports.listen()
-      access?.publish()
+      access?.start()
       return bound
     })
-    const { management, registry, workflows } = parts
-    const models = (): ModelStatus[] =>
-      management.list().filter(({ name }) => registry.ownerOf(name) === undefined)
-    return { urls, logger, models, workflows: () => workflows.list(), close }
+    // Until now no balancer has sent callers here.
+    delayMs = config.shutdown_delay * 1000
+
+    const { management, registry, workflows, stuckThreads } = parts
+    return {
+      urls,
+      logger,
+      models: () => management.list().filter(({ name }) => registry.ownerOf(name) === undefined),
+      workflows: () => workflows.list(),
+      close,
+      threadsReturned: () => stuckThreads.allReturned(),
+    }
   } catch (error) {
     await close()
     throw error
   } finally {
     signal?.removeEventListener('abort', abort)
   }
+}
+
+/** A bare `ortserve serve SOURCE` writes nothing, and so takes the lock only with its first job. */
+function keepsState({ file, entries, enable_model_api, state_dir }: ServerConfig): boolean {
+  const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')
+  const isInUse = ['snapshot.json', 'jobs'].some((name) => existsSync(join(state_dir, name)))
+  return file !== undefined || enable_model_api || isChosen || isInUse
 }
 
 async function startUp(
@@ -122,15 +153,26 @@ async function startUp(
 }
 
 /** From the outside in: each part closes once nothing can call it any more. */
-async function shutDown(parts: Parts, ports: Ports): Promise<void> {
+async function shutDown(
+  parts: Parts,
+  ports: Ports,
+  delayMs: number,
+  logger: Logger,
+): Promise<void> {
   parts.inference.enter('stopping')
   parts.registrations.stop()
+  ports.turnAway()
+  if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   parts.registry.flush()
-  await Promise.all([ports.close(), parts.jobs.park()])
+  // The ports stay open meanwhile, so that probes and new callers get an answer.
+  await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park()])
+  await ports.close()
   await parts.jobs.close()
   await parts.workflowRegistry.close()
   await parts.registry.close()
   await parts.scratch.close()
+  const { count } = parts.stuckThreads
+  if (count > 0) logger.warn(`All is saved. Threads that are still inside ONNX Runtime: ${count}.`)
 }
 
 function announce(
@@ -152,7 +194,10 @@ function announce(
   }
   const modelApi = `The model API is ${config.enable_model_api ? 'on' : 'off'}.`
   if (!config.disable_token_authorization) {
-    logger.info(`Tokens are on; the keys are in ${keyFile}. ${modelApi}`)
+    const where = suppliesKeys(config)
+      ? ', with the supplied keys'
+      : `; the keys are in ${generatedKeyFile}`
+    logger.info(`Tokens are on${where}. ${modelApi}`)
   } else if ([config.inference_address, config.management_address].every(isLoopback)) {
     logger.info(`Tokens are off, on loopback only. ${modelApi}`)
   } else {

@@ -56,11 +56,11 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
     models,
     isQuickStart: models.length > 0,
   })
-  const { urls, close } = await startApp(config, {})
+  const { urls, close, threadsReturned } = await startApp(config, {})
   return {
     inferenceUrl: urls.inference,
     managementUrl: urls.management,
     metricsUrl: urls.metrics,
-    close,
+    close: () => close().then(threadsReturned),
   }
 }

@@ -20,6 +20,7 @@ import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
 import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
+import type { StateLock } from './state/lock.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
 import { ScratchSpace } from './system/scratch.js'
@@ -36,6 +37,7 @@ export interface Surroundings {
   readonly budget: Budget
   readonly gpus: GpuInventory
   readonly snapshot: Snapshot
+  readonly lock: StateLock
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
 }
@@ -64,6 +66,7 @@ export function buildParts({
   budget,
   gpus,
   snapshot,
+  lock,
   signal,
 }: Surroundings): Parts {
   const modelLogger = (model: string, version: string): Logger => logger.child({ model, version })
@@ -148,12 +151,13 @@ export function buildParts({
   })
   const inference = new InferenceService(registry, workflowRegistry)
   const jobs: Jobs = new Jobs({
-    stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs'))),
+    stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
     clock,
     logger,
     retentionMs: config.job_retention * 1000,
     maxResultBytes: config.job_results_size,
     maxWaiting: config.max_waiting_jobs,
+    maxWaitingBytes: config.waiting_jobs_size,
     acquire: (target) => inference.acquire(target),
     onFinished: ({ status }) => metrics.countFinishedJob(status),
   })

@@ -15,7 +15,8 @@ const mayImport = {
   scheduling: [],
   telemetry: [],
   config: ['formats'],
-  state: ['config', 'formats'],
+  access: ['config', 'formats'],
+  state: ['config', 'formats', 'system'],
   jobs: ['formats'],
   workflows: ['formats', 'scheduling', 'wire'],
   spec: ['config', 'formats', 'system'],
@@ -25,7 +26,7 @@ const mayImport = {
   workers: ['wire'],
   models: ['formats', 'onnx', 'scheduling', 'system', 'wire', 'workers'],
   service: ['config', 'formats', 'registry', 'state', 'workflows'],
-  api: ['config', 'formats', 'jobs', 'service'],
+  api: ['access', 'config', 'formats', 'jobs', 'service', 'system'],
   parts: [
     'config',
     'jobs',
@@ -38,6 +39,7 @@ const mayImport = {
     'telemetry',
   ],
   doctor: [
+    'access',
     'config',
     'formats',
     'models',
@@ -50,7 +52,7 @@ const mayImport = {
     'wire',
     'workers',
   ],
-  app: ['api', 'config', 'models', 'parts', 'service', 'state', 'system', 'telemetry'],
+  app: ['access', 'api', 'config', 'models', 'parts', 'service', 'state', 'system', 'telemetry'],
   index: ['app', 'config'],
   cli: ['app', 'archive', 'config', 'doctor', 'system'],
 }

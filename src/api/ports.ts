@@ -1,15 +1,21 @@
-import { type Address, isSameAddress } from '../config/address.js'
+import type { Access, KeyName } from '../access/access.js'
+import type { Certificate } from '../access/certificate.js'
+import { type Address, isSameAddress, isSecure } from '../config/address.js'
 import type { ServerConfig } from '../config/server-config.js'
+import type { Cancel } from '../core/clock.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Jobs } from '../jobs/jobs.js'
-import type { Access } from '../service/access.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
-import { Listener, type Route } from './http/listener.js'
+import { BodyReader } from './http/body.js'
+import { createCors } from './http/cors.js'
+import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
+import { type GatedRoute, Listener } from './http/listener.js'
+import type { Route } from './http/route.js'
 import { inferenceRoutes } from './torchserve/inference-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
 import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
@@ -19,7 +25,10 @@ import { workflowRoutes } from './torchserve/workflow-routes.js'
 export interface PortsOptions {
   readonly config: ServerConfig
   readonly logger: Logger
+  /** Undefined while tokens are off. */
   readonly access: Access | undefined
+  /** Undefined if no address is https. */
+  readonly certificate: Certificate | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
   readonly workflows: WorkflowService
@@ -43,52 +52,38 @@ interface Api {
   readonly routes: readonly Route[]
 }
 
+/** The only paths that need no key. */
+const openPaths = ['/ping', '/metrics']
+
 /** The three APIs on their ports. APIs with the same address share a listener. */
 export class Ports {
   readonly #listeners: { readonly listener: Listener; readonly apis: readonly Api[] }[]
+  readonly #stopFollowing: Cancel | undefined
 
   constructor(options: PortsOptions) {
-    const { config, logger, access, inference, management, workflows, jobs, metrics } = options
-    const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
-    const predict = createPredictor({ inference, jobs, logger, countUndelivered })
-    const all: Api[] = [
-      {
-        name: 'inference',
-        address: config.inference_address,
-        routes: [...inferenceRoutes(inference, predict), ...jobRoutes(jobs)],
-      },
-      {
-        name: 'management',
-        address: config.management_address,
-        routes: [
-          ...managementRoutes(management),
-          ...workflowRoutes(workflows),
-          ...(access ? [tokenRoute(access)] : []),
-        ],
-      },
-    ]
-    if (config.enable_metrics_api) {
-      all.push({
-        name: 'metrics',
-        address: config.metrics_address,
-        routes: [metricsRoute(metrics)],
-      })
-    }
+    const { config, logger, certificate, metrics } = options
+    const all = apisOf(options)
     this.#listeners = all.flatMap((api) => {
       const apis = all.filter((other) => other === api || isSameAddress(other.address, api.address))
       if (apis[0] !== api) return []
       const listener = new Listener({
         address: api.address,
         addressKey: `${api.name}_address`,
-        routes: apis.flatMap(({ routes }) => routes),
-        fallbackKey: api.name === 'metrics' ? 'none' : api.name,
-        access,
+        tls: isSecure(api.address) ? certificate?.current : undefined,
+        routes: apis.flatMap((each) => gatedRoutes(each, options)),
+        // As in TorchServe, a caller with no key does not learn which paths exist.
+        fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, undefined, options),
+        cors: createCors(config),
+        bodies: new BodyReader(config.max_request_size, config.job_queue_bytes),
+        idleMs: config.client_idle_timeout * 1000,
         logger,
         logsAccess: config.access_log,
-        maxRequestBytes: config.max_request_size,
         countResponse: (status) => metrics.countResponse(status),
       })
       return [{ listener, apis }]
+    })
+    this.#stopFollowing = certificate?.follow((next) => {
+      for (const { listener } of this.#listeners) listener.useCertificate(next)
     })
   }
 
@@ -105,7 +100,46 @@ export class Ports {
     }
   }
 
+  /** From now on, each answer tells its caller to close the connection. */
+  turnAway(): void {
+    for (const { listener } of this.#listeners) listener.turnAway()
+  }
+
   async close(): Promise<void> {
+    this.#stopFollowing?.()
     await Promise.all(this.#listeners.map(({ listener }) => listener.close()))
   }
+}
+
+function apisOf(options: PortsOptions): Api[] {
+  const { config, logger, access, inference, management, workflows, jobs, metrics } = options
+  const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
+  const predict = createPredictor({ inference, jobs, logger, countUndelivered })
+  const routes: Record<Api['name'], Route[]> = {
+    inference: [...inferenceRoutes(inference, predict), ...jobRoutes(jobs)],
+    management: [
+      ...managementRoutes(management),
+      ...workflowRoutes(workflows),
+      ...(access?.renew ? [tokenRoute(access.renew)] : []),
+    ],
+    metrics: [metricsRoute(metrics)],
+  }
+  return (['inference', 'management', 'metrics'] as const)
+    .filter((name) => name !== 'metrics' || config.enable_metrics_api)
+    .map((name) => ({ name, address: config[`${name}_address`], routes: routes[name] }))
+}
+
+function gatedRoutes(api: Api, options: PortsOptions): GatedRoute[] {
+  return api.routes.flatMap(({ methods, paths, key, handle }) =>
+    paths.map((path) => {
+      const gate = openPaths.includes(path) ? openGate : gateFor(api, key, options)
+      return { methods, path, handle, gate }
+    }),
+  )
+}
+
+function gateFor(api: Api, ownKey: KeyName | undefined, { access, config }: PortsOptions): Gate {
+  const key = ownKey ?? (api.name === 'inference' ? 'inference' : 'management')
+  if (access !== undefined) return keyGate(access, key)
+  return key === 'inference' ? openGate : browserGate(api.address, config)
 }

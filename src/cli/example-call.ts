@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join, relative } from 'node:path'
 import type { App } from '../app.js'
+import { type ServerConfig, suppliesKeys } from '../config/server-config.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { TensorMetadata } from '../core/tensor.js'
 
@@ -10,9 +11,9 @@ const tinyImage =
 const mostPrintedValues = 200
 
 /** A shell command that calls each model that can answer, and each workflow that has a sample. */
-export function exampleCalls(app: App, needsToken: boolean): string[] {
+export function exampleCalls(app: App, config: ServerConfig): string[] {
   const curl = (route: string, name: string): string =>
-    curlFor(app.urls.inference, `/${route}/${encodeURIComponent(name)}`, needsToken)
+    curlFor(app.urls.inference, `/${route}/${encodeURIComponent(name)}`, config)
   const models = app.models().filter(({ maxWorkers }) => maxWorkers > 0)
   return [
     ...models.map((model) => modelCall(curl('predictions', model.name), model)),
@@ -22,14 +23,17 @@ export function exampleCalls(app: App, needsToken: boolean): string[] {
   ]
 }
 
-function curlFor(inferenceUrl: string, path: string, needsToken: boolean): string {
+function curlFor(inferenceUrl: string, path: string, config: ServerConfig): string {
   const target = inferenceUrl.startsWith('unix:')
     ? `--unix-socket ${quote(inferenceUrl.slice('unix:'.length))} ${quote(`http://localhost${path}`)}`
     : quote(inferenceUrl.replace('//0.0.0.0:', '//127.0.0.1:') + path)
-  const token = needsToken
-    ? ` -H "Authorization: Bearer $(node -p 'require("./key_file.json").inference.key')"`
-    : ''
-  return `curl ${target}${token}`
+  const isSelfSigned =
+    inferenceUrl.startsWith('https:') && !config.keystore && !config.certificate_file
+  const key = suppliesKeys(config)
+    ? '$KEY'
+    : `$(node -p 'require("./key_file.json").inference.key')`
+  const token = config.disable_token_authorization ? '' : ` -H "Authorization: Bearer ${key}"`
+  return `curl ${isSelfSigned ? '-k ' : ''}${target}${token}`
 }
 
 function sampleCall(curl: string, directory: string): string | undefined {

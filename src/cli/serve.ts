@@ -2,7 +2,6 @@ import type { Command } from 'commander'
 import type { App } from '../app.js'
 import { ServeError } from '../core/errors.js'
 import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
-import { exampleCalls } from './example-call.js'
 
 interface ServeFlags extends ConfigFlags {
   readonly handler?: string
@@ -39,9 +38,10 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
     )
   }
   const stop = stopOnSignal()
-  const [config, { startApp }] = await Promise.all([
+  const [config, { startApp }, { exampleCalls }] = await Promise.all([
     loadConfig(flags, sources),
     import('../app.js'),
+    import('./example-call.js'),
   ])
   if (
     (config.load_models ?? config.model_store ?? config.load_workflows) === undefined &&
@@ -61,14 +61,26 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
   try {
     app = await startApp(config, { handler: flags.handler, extraFiles }, stop)
   } catch (error) {
+    limitTheExit()
     if (stop.aborted) return
     throw error
   }
-  const calls = exampleCalls(app, !config.disable_token_authorization)
+  const calls = exampleCalls(app, config)
   for (const call of calls.slice(0, mostExampleCalls)) app.logger.info(`Try it: ${call}`)
   if (!stop.aborted) await new Promise((resolve) => stop.addEventListener('abort', resolve))
   app.logger.info('Stopping, once the accepted requests are answered. Signal again to stop now.')
-  await app.close()
+  await app.close().finally(limitTheExit)
+}
+
+const exitLimitMs = 20_000
+
+/** A process cannot exit while a thread is inside ONNX Runtime; it can only be killed. */
+function limitTheExit(): void {
+  const giveUp = (): void => {
+    process.stderr.write('error: A worker thread is stuck, so the server has to kill itself.\n')
+    process.kill(process.pid, 'SIGKILL')
+  }
+  setTimeout(giveUp, exitLimitMs).unref()
 }
 
 /** Terminals and npm can deliver one Ctrl-C twice. */

@@ -1,26 +1,34 @@
 import { isIPv4 } from 'node:net'
 import { unquote, type ValueType } from './values.js'
 
-export type Address = { readonly host: string; readonly port: number } | { readonly path: string }
+export type Address =
+  | { readonly host: string; readonly port: number; readonly isSecure?: true }
+  | { readonly path: string }
 
-export function listenAddress(defaultPort: number): ValueType<Address> {
+export function listenAddress(plainPort: number, securePort: number): ValueType<Address> {
   return {
-    expected: 'http://HOST:PORT or unix:/PATH (for https, put a TLS proxy in front)',
+    expected: 'http://HOST:PORT, https://HOST:PORT or unix:/PATH',
     parse(raw) {
       const address = unquote(String(raw))
       if (/^unix:./.test(address)) return { path: address.slice('unix:'.length) }
-      const parts = /^(?:http:\/\/)?(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d+))?\/?$/i.exec(address)
+      const parts = /^(?:https?:\/\/)?(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d+))?\/?$/i.exec(address)
+      const isHttps = /^https:/i.test(address)
       const host = parts?.[1] ?? parts?.[2]
-      const port = Number(parts?.[3] ?? defaultPort)
-      return host === undefined || /^\d+$/.test(host) || port > 65535 ? undefined : { host, port }
+      const port = Number(parts?.[3] ?? (isHttps ? securePort : plainPort))
+      if (host === undefined || /^\d+$/.test(host) || port > 65535) return undefined
+      return isHttps ? { host, port, isSecure: true } : { host, port }
     },
   }
+}
+
+export function isSecure(address: Address): boolean {
+  return 'isSecure' in address
 }
 
 export function formatAddress(address: Address): string {
   if ('path' in address) return `unix:${address.path}`
   const host = address.host.includes(':') ? `[${address.host}]` : address.host
-  return `http://${host}:${address.port}`
+  return `${isSecure(address) ? 'https' : 'http'}://${host}:${address.port}`
 }
 
 export function isLoopback(address: Address): boolean {

@@ -27,10 +27,6 @@ const pytorchKeys = [
 
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
-  certificate_file: undefined,
-  cors_allowed_headers: undefined,
-  cors_allowed_methods: undefined,
-  cors_allowed_origin: undefined,
   disable_system_metrics: 'true',
   enable_grpc_ssl: 'false',
   grpc_inference_address: undefined,
@@ -43,18 +39,13 @@ const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
   grpc_management_port: undefined,
   install_py_dep_per_model: 'false',
   job_store: undefined,
-  keystore: undefined,
-  keystore_pass: undefined,
-  keystore_type: undefined,
   limit_max_image_pixels: 'true',
-
   metric_time_interval: undefined,
   metrics_config: undefined,
   metrics_format: 'prometheus',
   metrics_mode: 'prometheus',
   model_metrics_auto_detect: 'true',
   model_snapshot: undefined,
-  private_key_file: undefined,
   python: undefined,
   service_envelope: undefined,
   system_metrics_cmd: undefined,

@@ -1,7 +1,14 @@
-import type { ServerValues } from './server-keys.js'
+import { redactUrlsIn } from '../formats/redact.js'
+import type { Entry } from './entries.js'
+import { type ServerValues, secretKeys } from './server-keys.js'
 
-/** The keys whose values are never printed. */
-export const secretKeys: readonly string[] = ['inference_keys', 'management_keys', 'keystore_pass']
+/** An entry as it may be printed. */
+export function withoutSecrets(entry: Entry): Entry {
+  const { key, value } = entry
+  if (secretKeys.includes(key)) return { ...entry, value: '(hidden)' }
+  if (!key.startsWith('load_')) return entry
+  return { ...entry, value: value.split(',').map(redactUrlsIn).join(',') }
+}
 
 /** The variables that handlers do not get: those that the operator lists, and those with our secrets. */
 export function hiddenVariables(

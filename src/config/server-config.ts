@@ -1,9 +1,11 @@
+import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { suggest } from '../formats/suggest.js'
-import { isLoopback } from './address.js'
+import { type Address, isLoopback, isSecure } from './address.js'
 import { type Entry, readPropertiesFile, readVariables } from './entries.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
 import { type ModelsJson, parseModelsJson } from './models-json.js'
+import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
 import { type Note, readValue, trueOrFalse } from './values.js'
 
@@ -62,10 +64,12 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     values[tokenKey] = true
     chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
   }
+  requireTokensForKeys(values, chosen)
+  if (!usesHttps(values)) notes.push(...noteUnusedTlsKeys(chosen))
   const models = parseModelsJson(chosen.get('models'), notes)
   const queueBytes =
     values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
-  const entries = [...chosen.values()]
+  const entries = [...chosen.values()].map(withoutSecrets)
   return deepFreeze({
     ...values,
     job_queue_bytes: queueBytes,
@@ -77,16 +81,56 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
 }
 
 function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
-  const values = Object.entries<ServerKey<unknown>>(serverKeys).map(([key, { type }]) => {
+  const values = Object.entries<ServerKey<unknown>>(serverKeys).map(([key, { type, isSecret }]) => {
     const entry = entries.get(key)
-    return [key, entry && readValue(type, entry.value, key, entry.origin)]
+    return [key, entry && readValue(type, entry.value, key, entry.origin, isSecret)]
   })
   return Object.fromEntries(values)
 }
 
+type Addresses = Pick<ServerValues, 'inference_address' | 'management_address' | 'metrics_address'>
+
+function addressesOf(values: Addresses): Address[] {
+  return [values.inference_address, values.management_address, values.metrics_address]
+}
+
+export function usesHttps(values: Addresses): boolean {
+  return addressesOf(values).some(isSecure)
+}
+
+function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>): Note[] {
+  return ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']
+    .flatMap((key) => chosen.get(key) ?? [])
+    .map(({ key, origin }) => ({
+      level: 'warn',
+      message: `${origin}: ${key} has no effect, because no address starts with https://.`,
+    }))
+}
+
 function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
-  const addresses = [values.inference_address, values.management_address, values.metrics_address]
-  return input.isQuickStart && input.file === undefined && addresses.every(isLoopback)
+  const isBare = input.isQuickStart && input.file === undefined
+  return isBare && addressesOf(values).every(isLoopback) && !suppliesKeys(values)
+}
+
+const suppliedKeySettings = ['inference_keys', 'management_keys', 'key_file'] as const
+
+/** If so, the server makes no keys of its own. */
+export function suppliesKeys(
+  values: Pick<ServerValues, (typeof suppliedKeySettings)[number]>,
+): boolean {
+  return suppliedKeySettings.some((key) => values[key] !== undefined)
+}
+
+/** Whoever supplies keys believes that the server is closed. */
+function requireTokensForKeys(values: ServerValues, chosen: ReadonlyMap<string, Entry>): void {
+  const supplied = suppliedKeySettings.map((key) => chosen.get(key)).find(Boolean)
+  if (supplied === undefined || !values.disable_token_authorization) return
+  const { origin } = chosen.get('disable_token_authorization') ?? {}
+  throw new ServeError(
+    'INVALID_CONFIG',
+    `${supplied.origin}: ${supplied.key} would have no effect, because ${origin} turns tokens off`,
+    'Remove one of the two.',
+  )
 }
 
 /** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */

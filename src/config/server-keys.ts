@@ -2,7 +2,9 @@ import { isolations } from '../core/model-settings.js'
 import { listenAddress } from './address.js'
 import { workerCount } from './model-keys.js'
 import {
+  accessKey,
   duration,
+  headerWord,
   listOf,
   oneOf,
   text,
@@ -16,15 +18,26 @@ export interface ServerKey<Value> {
   readonly type: ValueType<Value>
   /** The default, as it would be written in the file. */
   readonly fallback?: string
+  /** Its value is never printed. */
+  readonly isSecret?: boolean
 }
 
 const seconds = duration('seconds')
 
 /** Every key of `config.properties` that has an effect. */
 export const serverKeys = {
-  inference_address: { type: listenAddress(80), fallback: 'http://127.0.0.1:8080' },
-  management_address: { type: listenAddress(8081), fallback: 'http://127.0.0.1:8081' },
-  metrics_address: { type: listenAddress(8082), fallback: 'http://127.0.0.1:8082' },
+  inference_address: { type: listenAddress(80, 443), fallback: 'http://127.0.0.1:8080' },
+  management_address: { type: listenAddress(8081, 8444), fallback: 'http://127.0.0.1:8081' },
+  metrics_address: { type: listenAddress(8082, 8445), fallback: 'http://127.0.0.1:8082' },
+  private_key_file: { type: text },
+  certificate_file: { type: text },
+  keystore: { type: text },
+  keystore_pass: { type: text, isSecret: true },
+  keystore_type: { type: text, fallback: 'PKCS12' },
+  cors_allowed_origin: { type: listOf(headerWord) },
+  cors_allowed_methods: { type: listOf(headerWord) },
+  cors_allowed_headers: { type: listOf(headerWord) },
+  allowed_hosts: { type: listOf(text) },
   model_store: { type: text },
   load_models: { type: listOf(text) },
   workflow_store: { type: text },
@@ -47,11 +60,16 @@ export const serverKeys = {
   job_queue_bytes: { type: wholeNumber(1) },
   max_request_size: { type: wholeNumber(1), fallback: '6553500' },
   max_response_size: { type: wholeNumber(1), fallback: '6553500' },
+  client_idle_timeout: { type: seconds, fallback: '20' },
+  shutdown_delay: { type: duration('seconds', { zero: true }), fallback: '0' },
   decode_input_request: { type: trueOrFalse, fallback: 'true' },
   cpu_budget: { type: wholeNumber(1) },
   number_of_gpu: { type: wholeNumber(0) },
   initial_worker_port: { type: wholeNumber(0), fallback: '9000' },
   disable_token_authorization: { type: trueOrFalse, fallback: 'false' },
+  inference_keys: { type: listOf(accessKey), isSecret: true },
+  management_keys: { type: listOf(accessKey), isSecret: true },
+  key_file: { type: text },
   token_expiration_min: { type: duration('minutes'), fallback: '60' },
   enable_model_api: { type: trueOrFalse, fallback: 'false' },
   allowed_urls: { type: listOf(wholePattern('i')), fallback: 'file://.*|http(s)?://.*|hf://.*' },
@@ -74,3 +92,7 @@ export type ServerValues = { readonly [Name in ServerKeyName]: ValueOf<(typeof s
 export function isServerKey(name: string): name is ServerKeyName {
   return Object.hasOwn(serverKeys, name)
 }
+
+export const secretKeys: readonly string[] = Object.entries<ServerKey<unknown>>(serverKeys)
+  .filter(([, { isSecret }]) => isSecret)
+  .map(([name]) => name)

@@ -19,13 +19,12 @@ export function readValue<Value>(
   raw: unknown,
   key: string,
   origin: string,
+  isSecret = false,
 ): Value {
   const value = type.parse(raw)
   if (value !== undefined) return value
-  throw new ServeError(
-    'INVALID_CONFIG',
-    `${origin}: ${key} must be ${type.expected}, not ${JSON.stringify(raw)}`,
-  )
+  const given = isSecret ? '' : `, not ${JSON.stringify(raw)}`
+  throw new ServeError('INVALID_CONFIG', `${origin}: ${key} must be ${type.expected}${given}`)
 }
 
 export function unquote(value: string): string {
@@ -68,6 +67,23 @@ export const text: ValueType<string> = {
   parse: (raw) => (typeof raw === 'string' ? unquote(raw) : undefined),
 }
 
+function matching(pattern: RegExp, expected: string): ValueType<string> {
+  return {
+    expected,
+    parse(raw) {
+      const value = text.parse(raw)
+      return value !== undefined && pattern.test(value) ? value : undefined
+    },
+  }
+}
+
+export const accessKey = matching(
+  /^[!-~]{16,}$/,
+  'a key of 16 or more ASCII characters with no spaces, as "openssl rand -hex 24" makes',
+)
+
+export const headerWord = matching(/^[!-~]+$/, 'ASCII text with no spaces')
+
 export function oneOf<const Choice extends string>(choices: readonly Choice[]): ValueType<Choice> {
   return {
     expected: `one of ${choices.join(', ')}`,
@@ -83,12 +99,17 @@ export const trueOrFalse: ValueType<boolean> = {
   },
 }
 
+/** `"a,b"` loses its quotes, and `"a","b"` keeps them for its items. */
+function unquoteList(list: string): string {
+  return list.trim().replace(/^"([^"]*)"$|^'([^']*)'$/, '$1$2')
+}
+
 /** A YAML list, a comma list or a lone item. */
 export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> {
   return {
     expected: `a list in which each item is ${type.expected}`,
     parse(raw) {
-      const parts: unknown[] = Array.isArray(raw) ? raw : String(raw).split(',')
+      const parts: unknown[] = Array.isArray(raw) ? raw : unquoteList(String(raw)).split(',')
       const items = parts.filter((part) => String(part).trim() !== '').map(type.parse)
       return items.length > 0 && items.every((item) => item !== undefined) ? items : undefined
     },

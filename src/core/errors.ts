@@ -59,7 +59,13 @@ export class ServeError extends Error implements Failure {
   }
 }
 
+export function errorFrom({ code, message, detail }: Failure): ServeError {
+  return new ServeError(code, message, detail)
+}
+
 export const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
+
+export const serverStopping: Failure = { code: 'UNAVAILABLE', message: 'The server is stopping.' }
 
 export const wrongMethod: Failure = {
   code: 'METHOD_NOT_ALLOWED',

@@ -1,8 +1,9 @@
 import type { ServerConfig } from '../config/server-config.js'
 import { explain, ServeError } from '../core/errors.js'
 import { findGpus } from '../system/gpus.js'
+import { checkCertificate, checkTokens } from './access.js'
 import type { Finding } from './finding.js'
-import { checkModelStore, checkStateDir, checkTokens } from './folders.js'
+import { checkModelStore, checkStateDir } from './folders.js'
 import { checkBudget, checkPython, checkVersions } from './machine.js'
 import { checkPorts } from './ports.js'
 import { checkProviders, describeGpus } from './providers.js'
@@ -31,7 +32,8 @@ export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGe
   }
   yield* describeConfig(config)
   yield* await checkPorts(config)
-  yield checkTokens(config)
+  yield* await checkCertificate(config)
+  yield await checkTokens(config)
   yield checkStateDir(config.state_dir)
   yield await checkModelStore(config.model_store)
   yield* await checkStartupModels(config, gpus)

@@ -1,6 +1,5 @@
 import { accessSync, constants, existsSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
-import type { ServerConfig } from '../config/server-config.js'
 import { explain, messageOf } from '../core/errors.js'
 import { listStore } from '../sources/store.js'
 import type { Finding } from './finding.js'
@@ -29,18 +28,8 @@ export function checkStateDir(stateDir: string): Finding {
   return { status: 'warn', topic, text }
 }
 
-export function checkTokens(config: ServerConfig): Finding {
-  const topic = 'tokens'
-  if (config.disable_token_authorization) return { status: 'ok', topic, text: 'Off.' }
-  const obstacle = obstacleToWriting(process.cwd())
-  if (obstacle === undefined)
-    return { status: 'ok', topic, text: 'On; the keys go to key_file.json.' }
-  const text = `Cannot write key_file.json: ${obstacle}. Start in a writable folder, or use --disable-token-auth.`
-  return { status: 'fail', topic, text }
-}
-
 /** A folder that does not exist yet is judged by the nearest one above it. */
-function obstacleToWriting(folder: string): string | undefined {
+export function obstacleToWriting(folder: string): string | undefined {
   if (!existsSync(folder) && dirname(folder) !== folder) return obstacleToWriting(dirname(folder))
   try {
     accessSync(folder, constants.W_OK)

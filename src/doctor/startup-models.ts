@@ -1,9 +1,11 @@
 import type { ServerConfig } from '../config/server-config.js'
+import { systemClock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import { redactUrl } from '../formats/redact.js'
 import { Budget } from '../models/budget.js'
 import { buildParts, type ParentLogger } from '../parts.js'
 import { cannotServe, expandEntries, prepareStartupModels } from '../service/startup.js'
+import { StateLock } from '../state/lock.js'
 import { Snapshot } from '../state/snapshot.js'
 import type { GpuInventory } from '../system/gpus.js'
 import { readMachineLimits } from '../system/limits.js'
@@ -33,7 +35,8 @@ export async function checkStartupModels(
     logger,
     gpus,
     budget: new Budget(readMachineLimits()),
-    snapshot: await Snapshot.open(undefined, logger),
+    snapshot: await Snapshot.open(undefined, systemClock, logger),
+    lock: new StateLock(config.state_dir, logger),
     signal: new AbortController().signal,
   })
 

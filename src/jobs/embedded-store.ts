@@ -1,4 +1,5 @@
-import { mkdirSync } from 'node:fs'
+import { mkdirSync, statSync } from 'node:fs'
+import { join } from 'node:path'
 import { type Database, open, type RootDatabase } from 'lmdb'
 import { ServeError } from '../core/errors.js'
 import type { Checkpoint } from '../core/run.js'
@@ -28,7 +29,7 @@ export class EmbeddedStore implements JobStore {
   /** The bytes of each finished job, oldest first. */
   readonly #finished: Database<number, [finishedAt: number, id: string]>
 
-  constructor(folder: string) {
+  constructor(private readonly folder: string) {
     // Requests are users' data.
     mkdirSync(folder, { recursive: true, mode: 0o700 })
     // With overlapping, a commit would resolve before it is flushed.
@@ -38,7 +39,7 @@ export class EmbeddedStore implements JobStore {
       void this.#root.close()
       throw new ServeError('INTERNAL', 'A newer version of ortserve wrote it')
     }
-    this.#meta.putSync('format', format)
+    if (this.#meta.get('format') !== format) this.#meta.putSync('format', format)
     this.#jobs = this.#root.openDB({ name: 'jobs' })
     this.#keys = this.#root.openDB({ name: 'keys' })
     this.#order = this.#root.openDB({ name: 'order' })
@@ -46,6 +47,24 @@ export class EmbeddedStore implements JobStore {
     this.#checkpoints = this.#root.openDB({ name: 'checkpoints' })
     this.#answers = this.#root.openDB({ name: 'answers' })
     this.#finished = this.#root.openDB({ name: 'finished' })
+  }
+
+  /** Throws, or crashes the process, if the file is damaged. */
+  readThrough(): void {
+    const { pageSize, lastPageNumber } = this.#root.getStats() as Record<string, number>
+    const { size } = statSync(join(this.folder, 'data.mdb'))
+    // Bodies are most of the file, and reading a damaged one only throws, unless it was cut off.
+    const mayBeCutOff = size < (Number(lastPageNumber) + 1) * Number(pageSize)
+    const small: Database[] = [this.#meta, this.#jobs, this.#keys, this.#order, this.#finished]
+    const large: Database[] = [this.#requests, this.#checkpoints, this.#answers]
+    for (const table of [...small, ...large]) {
+      const entries = mayBeCutOff || small.includes(table) ? table.getRange() : table.getKeys()
+      let count = 0
+      for (const _ of entries) count += 1
+      if (count !== (table.getStats() as { entryCount: number }).entryCount) {
+        throw new Error('Some of its records cannot be read')
+      }
+    }
   }
 
   create(job: Job, request: JobRequest): Promise<Job> {
@@ -88,9 +107,10 @@ export class EmbeddedStore implements JobStore {
   }
 
   async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
-    await this.#whileUnfinished(id, () =>
-      this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint),
-    )
+    await this.#whileUnfinished(id, (job) => {
+      this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
+      if (job.interruptions > 0) this.#jobs.putSync(id, { ...job, interruptions: 0 })
+    })
   }
 
   finish(

@@ -9,6 +9,8 @@ import type { Job, JobAnswer, JobStore } from './job-store.js'
 export interface JobRunOptions {
   readonly store: JobStore
   readonly logger: Logger
+  /** From 1. A job for a model is tried again if its worker crashes. */
+  readonly attempt: number
 }
 
 /** One try at a job in this process, from its last checkpoints. */
@@ -36,13 +38,16 @@ export class JobRun {
   async #run(
     job: Job,
     target: Callable,
-    { store, logger }: JobRunOptions,
+    { store, logger, attempt }: JobRunOptions,
   ): Promise<JobAnswer | undefined> {
-    const work = await store.work(job.id)
-    if (work === undefined || this.#isCalledOff) return undefined
     // Without its progress on disk, the job still finishes; only a restart would repeat work.
     const complain = (error: unknown): void =>
       logger.error({ jobId: job.id }, `Cannot save the job's progress: ${messageOf(error)}`)
+    // If this job is what crashes the server, the next start must know that it ran.
+    if (job.interruptions > 0)
+      await store.update(job.id, { status: 'running', nodes: job.nodes }).catch(complain)
+    const work = await store.work(job.id)
+    if (work === undefined || this.#isCalledOff) return undefined
     const journal: RunJournal = {
       checkpoints: work.checkpoints,
       progress(reports) {
@@ -55,9 +60,10 @@ export class JobRun {
       },
     }
     if (job.target.kind === 'model')
-      journal.progress([{ name: target.name, state: 'running', attempts: 1, ms: 0 }])
+      journal.progress([{ name: target.name, state: 'running', attempts: attempt, ms: 0 }])
     return new Promise((resolve) => {
-      const request = { ...work.request, version: job.target.version, journal }
+      const isSuspect = attempt > 1
+      const request = { ...work.request, version: job.target.version, isSuspect, journal }
       this.#cancel = target.infer(
         request,
         inOnePiece((outcome, timing) => resolve({ outcome, timing })),

@@ -1,5 +1,5 @@
 import type { Clock } from '../core/clock.js'
-import { type Failure, messageOf } from '../core/errors.js'
+import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { NodeReport } from '../core/run.js'
@@ -10,6 +10,7 @@ import {
   type JobAnswer,
   type JobStatus,
   type JobStore,
+  requeued,
   storedBytes,
 } from './job-store.js'
 import { Lane } from './lane.js'
@@ -28,6 +29,9 @@ export interface RunnerOptions {
 }
 
 const saveRetryMs = 1000
+const mostAttempts = 3
+const suspectAfterInterruptions = 2
+const mostInterruptions = 5
 
 /** Takes stored jobs to their end. */
 export class JobRunner {
@@ -35,6 +39,7 @@ export class JobRunner {
   readonly #lanes = new Map<string, Lane>()
   readonly #runs = new Map<string, JobRun>()
   readonly #busy = new Set<Promise<unknown>>()
+  #lastSuspect: Promise<unknown> = Promise.resolve()
   #isParking = false
 
   constructor(options: RunnerOptions) {
@@ -50,7 +55,16 @@ export class JobRunner {
   }
 
   add(job: Job): void {
-    if (!this.#isParking) this.#laneOf(job.target).add(job)
+    if (this.#isParking) return
+    if (job.interruptions < mostInterruptions) {
+      this.#laneOf(job.target).add(job)
+      return
+    }
+    const message = `The server died ${job.interruptions} times in a row while this job ran.`
+    const detail =
+      'Its input may crash the runtime. With "isolation: process", that costs only a worker.'
+    this.#options.logger.error({ jobId: job.id }, `${message} It is not tried again.`)
+    void this.#track(this.#finish(job, unstarted({ code: 'INTERNAL', message, detail })))
   }
 
   async cancel(job: Job): Promise<void> {
@@ -86,7 +100,7 @@ export class JobRunner {
             return undefined
           }
         },
-        run: (job, lease) => this.#track(this.#run(job, lease)),
+        run: (job, lease) => this.#track(this.#runInTurn(job, lease)),
         abandon: (job, failure) => void this.#track(this.#finish(job, unstarted(failure))),
         isOverdue: (job) => this.#isOverdue(job),
         onEmpty: () => this.#lanes.delete(key),
@@ -95,9 +109,17 @@ export class JobRunner {
     return lane
   }
 
-  async #run(job: Job, { servable }: Lease): Promise<'over' | 'again'> {
+  /** Jobs that were running at several crashes take turns, so that only the one at fault is blamed. */
+  #runInTurn(job: Job, lease: Lease): Promise<'over' | 'again'> {
+    if (job.interruptions < suspectAfterInterruptions) return this.#run(job, lease, 1)
+    const turn = this.#lastSuspect.then(() => (this.#isParking ? 'over' : this.#run(job, lease, 1)))
+    this.#lastSuspect = turn
+    return turn
+  }
+
+  async #run(job: Job, lease: Lease, attempt: number): Promise<'over' | 'again'> {
     const { store, logger } = this.#options
-    const run = new JobRun(job, servable, { store, logger })
+    const run = new JobRun(job, lease.servable, { store, logger, attempt })
     this.#runs.set(job.id, run)
     const answer = await run.answer.catch((error: unknown) =>
       unstarted({
@@ -107,25 +129,26 @@ export class JobRunner {
       }),
     )
     this.#runs.delete(job.id)
-    const code = answer?.outcome.kind === 'failed' ? answer.outcome.failure.code : undefined
-    if (answer === undefined || code === 'CANCELLED') return 'over'
-    if (code === 'UNAVAILABLE' && !this.#isOverdue(job)) {
-      await store
-        .update(job.id, { status: 'queued', nodes: answer.timing.nodes ?? [] })
-        .catch(() => {})
-      return 'again'
+    const failure = answer?.outcome.kind === 'failed' ? answer.outcome.failure : undefined
+    const mayRetry = failure !== undefined && isWorkerCrash(failure) && attempt < mostAttempts
+    if (mayRetry && !this.#isParking) return this.#run(job, lease, attempt + 1)
+    const mustWait = failure?.code === 'UNAVAILABLE' && !this.#isOverdue(job)
+    if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
+      // A job that is still marked as running at the next start counts as interrupted.
+      await store.update(job.id, requeued(answer?.timing.nodes ?? job.nodes)).catch(() => {})
+      return mustWait ? 'again' : 'over'
     }
-    await this.#finish(job, withinLimit(answer, this.#options.maxAnswerBytes))
+    await this.#finish(job, withinLimit(answer, this.#options.maxAnswerBytes), attempt)
     return 'over'
   }
 
   /** An answer is never dropped: while the disk refuses it, it is held and offered again. */
-  async #finish(job: Job, answer: JobAnswer): Promise<void> {
+  async #finish(job: Job, answer: JobAnswer, attempts = 1): Promise<void> {
     const { clock, logger } = this.#options
     const status = answer.outcome.kind === 'done' ? 'succeeded' : 'failed'
     const { nodes, runMs, batchSize } = answer.timing
     const own: NodeReport[] =
-      batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts: 1, ms: runMs }]
+      batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts, ms: runMs }]
     for (let tries = 1; ; tries++) {
       try {
         return await this.#save(job, status, nodes ?? own, answer)

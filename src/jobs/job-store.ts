@@ -9,6 +9,10 @@ export interface Job {
   readonly target: Target
   readonly status: JobStatus
   readonly nodes: readonly NodeReport[]
+  /** Of its request's body. */
+  readonly bytes: number
+  /** How often the server has died under it since it last got any further. */
+  readonly interruptions: number
   readonly createdAt: number
   readonly finishedAt: number | undefined
   /** A digest of the caller's `Idempotency-Key`, and one of the request that it came with. */
@@ -23,7 +27,7 @@ export interface JobAnswer {
   readonly timing: Timing
 }
 
-export type JobProgress = Pick<Job, 'status' | 'nodes'>
+export type JobProgress = Pick<Job, 'status' | 'nodes'> & Partial<Pick<Job, 'interruptions'>>
 
 /** Each write is one transaction, and is on disk when it resolves. Writes keep their order. */
 export interface JobStore {
@@ -35,7 +39,7 @@ export interface JobStore {
   unfinished(): Promise<Job[]>
   /** What a run needs. Undefined once the job has finished. */
   work(id: string): Promise<{ request: JobRequest; checkpoints: Checkpoint[] } | undefined>
-  /** These two do nothing to a job that has finished. */
+  /** These two do nothing to a job that has finished. A checkpoint clears its `interruptions`. */
   update(id: string, progress: JobProgress): Promise<void>
   checkpoint(id: string, checkpoint: Checkpoint): Promise<void>
   /** Drops the request and the checkpoints. Only the first call for a job counts, and gives true. */
@@ -52,6 +56,16 @@ export interface JobStore {
 
 export function isFinished({ status }: Pick<Job, 'status'>): boolean {
   return status !== 'queued' && status !== 'running'
+}
+
+/** For a job whose run ended before it did. */
+export function requeued(nodes: readonly NodeReport[]): JobProgress {
+  const isCutShort = ({ state }: NodeReport): boolean =>
+    state === 'running' || state === 'cancelled'
+  return {
+    status: 'queued',
+    nodes: nodes.map((node) => (isCutShort(node) ? { ...node, state: 'pending' } : node)),
+  }
 }
 
 /** Counted for each finished job besides its answer, so that tiny answers are bounded too. */

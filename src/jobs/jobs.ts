@@ -12,6 +12,7 @@ import {
   type JobAnswer,
   type JobRequest,
   type JobStore,
+  requeued,
 } from './job-store.js'
 import type { StoreAccess } from './store-access.js'
 
@@ -22,6 +23,7 @@ export interface JobsOptions {
   readonly retentionMs: number
   readonly maxResultBytes: number
   readonly maxWaiting: number
+  readonly maxWaitingBytes: number
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   onFinished(job: Job): void
@@ -45,6 +47,8 @@ export class Jobs {
   readonly #waiters = new Map<string, Set<Waiter>>()
   #runner: JobRunner | undefined
   #beingStored = 0
+  /** The bodies of the unfinished jobs. */
+  #requestBytes = 0
   #cancelSweep: Cancel | undefined
   #sweeping: Promise<void> = Promise.resolve()
   #phase: 'open' | 'parking' | 'parked' = 'open'
@@ -57,21 +61,23 @@ export class Jobs {
     return { queued: this.#runner?.waiting ?? 0, running: this.#runner?.running ?? 0 }
   }
 
+  get isParked(): boolean {
+    return this.#phase === 'parked'
+  }
+
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
   async findUnfinished(): Promise<() => void> {
     const store = await this.#options.stores.openIfPresent()
     if (store === undefined) return () => {}
-    const unfinished = await store.unfinished()
-    const interrupted = unfinished.filter(({ status }) => status === 'running')
-    await Promise.all(
-      interrupted.map(({ id, nodes }) =>
-        store.update(id, {
-          status: 'queued',
-          nodes: nodes.map((node) =>
-            node.state === 'running' ? { ...node, state: 'pending' } : node,
-          ),
-        }),
-      ),
+    const unfinished = await Promise.all(
+      (await store.unfinished()).map(async (job) => {
+        this.#requestBytes += job.bytes
+        if (job.status !== 'running') return job
+        const progress = { ...requeued(job.nodes), interruptions: job.interruptions + 1 }
+        // On a full disk the server must still start, so that answers can be fetched.
+        await store.update(job.id, progress).catch(() => {})
+        return { ...job, ...progress }
+      }),
     )
     const runner = this.#runnerFor(store)
     return () => {
@@ -88,8 +94,10 @@ export class Jobs {
     const known = idempotency && (await (await this.#openSwept())?.findByKey(idempotency.key))
     if (known !== undefined) return sameRequest(known, idempotency)
 
-    const lease = this.#admit(target)
+    const bytes = request.body.length
+    const lease = this.#admit(target, bytes)
     this.#beingStored += 1
+    this.#requestBytes += bytes
     try {
       const store = await stores.open()
       const id = randomBytes(18).toString('base64url')
@@ -98,6 +106,8 @@ export class Jobs {
         target,
         status: 'queued',
         nodes: [],
+        bytes,
+        interruptions: 0,
         createdAt: clock.epoch(),
         finishedAt: undefined,
         idempotency,
@@ -110,15 +120,19 @@ export class Jobs {
         .create(job, { id: request.id, headers: Object.fromEntries(kept), body, fields })
         .catch((error: unknown) => {
           throw new ServeError(
-            'UNAVAILABLE',
+            'NOT_SAVED',
             'The job was not accepted, because it cannot be stored.',
-            messageOf(error),
+            `${messageOf(error)}. Make room on the disk of state_dir.`,
           )
         })
-      if (stored.id === id) this.#runnerFor(store).add(job)
+      if (stored.id === id) {
+        this.#requestBytes += bytes
+        this.#runnerFor(store).add(job)
+      }
       return sameRequest(stored, idempotency)
     } finally {
       this.#beingStored -= 1
+      this.#requestBytes -= bytes
       lease.release()
     }
   }
@@ -187,13 +201,9 @@ export class Jobs {
     await this.#options.stores.close()
   }
 
-  #admit(target: Target): Lease {
-    const { acquire, maxWaiting } = this.#options
-    const lease = acquire(target)
-    const isFull = this.counts.queued + this.#beingStored >= maxWaiting
-    const cause = isFull
-      ? `There are ${maxWaiting} jobs waiting, which is max_waiting_jobs.`
-      : lease.servable.outage
+  #admit(target: Target, bytes: number): Lease {
+    const lease = this.#options.acquire(target)
+    const cause = this.#overflowCause(bytes) ?? lease.servable.outage
     if (cause === undefined) return lease
     lease.release()
     throw new ServeError(
@@ -201,6 +211,17 @@ export class Jobs {
       `The job was not accepted for ${target.kind} ${target.name}.`,
       cause,
     )
+  }
+
+  #overflowCause(bytes: number): string | undefined {
+    const { maxWaiting, maxWaitingBytes } = this.#options
+    if (this.counts.queued + this.#beingStored >= maxWaiting) {
+      return `There are ${maxWaiting} jobs waiting, which is max_waiting_jobs.`
+    }
+    if (this.#requestBytes + bytes > maxWaitingBytes) {
+      return `With it, the unfinished jobs would be over waiting_jobs_size (${maxWaitingBytes} bytes).`
+    }
+    return undefined
   }
 
   #runnerFor(store: JobStore): JobRunner {
@@ -214,6 +235,7 @@ export class Jobs {
       patienceMs: retentionMs,
       maxAnswerBytes: this.#options.maxResultBytes,
       onFinished: (job, answer) => {
+        this.#requestBytes -= job.bytes
         onFinished(job)
         for (const waiter of this.#waiters.get(job.id) ?? []) waiter(answer)
         void this.#sweep(store)

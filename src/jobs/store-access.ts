@@ -1,5 +1,8 @@
+import { fork } from 'node:child_process'
+import { once } from 'node:events'
 import { existsSync } from 'node:fs'
-import { messageOf, ServeError } from '../core/errors.js'
+import { join } from 'node:path'
+import { explain, messageOf, ServeError } from '../core/errors.js'
 import type { JobStore } from './job-store.js'
 
 /** Opens the store on first use, so that a server with no jobs never loads or writes it. */
@@ -10,16 +13,21 @@ export interface StoreAccess {
   close(): Promise<void>
 }
 
-export function accessEmbeddedStore(folder: string): StoreAccess {
+/** `claim` rejects if the folder is another server's. */
+export function accessEmbeddedStore(folder: string, claim: () => Promise<unknown>): StoreAccess {
   let store: Promise<JobStore> | undefined
+  const load = async (): Promise<JobStore> => {
+    await claim()
+    const [{ EmbeddedStore }] = await Promise.all([import('./embedded-store.js'), tryOut(folder)])
+    return new EmbeddedStore(folder)
+  }
   const open = (): Promise<JobStore> => {
-    store ??= import('./embedded-store.js')
-      .then(({ EmbeddedStore }) => new EmbeddedStore(folder))
-      .catch((error: unknown) => {
-        store = undefined
-        const detail = `${messageOf(error)}. Set state_dir to a folder that this server can write to.`
-        throw new ServeError('INTERNAL', `Cannot open the job store ${folder}`, detail)
-      })
+    store ??= load().catch((error: unknown) => {
+      store = undefined
+      const advice = 'Set state_dir to a folder that this server can write to, and that has room.'
+      const detail = error instanceof ServeError ? explain(error) : `${messageOf(error)}. ${advice}`
+      throw new ServeError('NOT_SAVED', `Cannot open the job store ${folder}`, detail)
+    })
     return store
   }
   return {
@@ -27,4 +35,26 @@ export function accessEmbeddedStore(folder: string): StoreAccess {
     openIfPresent: async () => (store !== undefined || existsSync(folder) ? open() : undefined),
     close: async () => (await store?.catch(() => undefined))?.close(),
   }
+}
+
+/** LMDB maps its files into memory, so a damaged one or a full disk crashes whoever opens them. */
+async function tryOut(folder: string): Promise<void> {
+  const wasThere = existsSync(join(folder, 'data.mdb'))
+  const child = fork(new URL('./trial-entry.js', import.meta.url), [folder], {
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
+    execArgv: [],
+  })
+  let problem: string | undefined
+  child.on('message', (said) => {
+    problem = String(said)
+  })
+  const [code, signal] = await once(child, 'close')
+  if (code === 0) return
+  const cause = problem ?? `Opening it crashed (${signal ?? `exit code ${code}`})`
+  if (!wasThere) throw new Error(cause)
+  throw new ServeError(
+    'NOT_SAVED',
+    cause,
+    'Nothing in it was changed. If its disk is not full, restore the folder from a backup, or move it away to start with no jobs.',
+  )
 }

@@ -1,4 +1,4 @@
-import { ServeError, workersFailed } from '../core/errors.js'
+import { errorFrom, ServeError, serverStopping, workersFailed } from '../core/errors.js'
 import type { Candidate, CloseReason, Lease, Servable } from '../core/servable.js'
 import type { ModelGroup } from '../core/workflow.js'
 import { Entry, Unloadings } from './entry.js'
@@ -191,7 +191,7 @@ export class Registry {
   }
 
   #requireOpen(): void {
-    if (this.#isClosed) throw new ServeError('UNAVAILABLE', 'The server is shutting down.')
+    if (this.#isClosed) throw errorFrom(serverStopping)
   }
 
   #requireUnowned(name: string): void {

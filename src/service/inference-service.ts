@@ -1,4 +1,5 @@
 import type { Cancel } from '../core/clock.js'
+import { errorFrom, serverStopping } from '../core/errors.js'
 import type { InferenceRequest, OutcomeListener, Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
@@ -12,6 +13,9 @@ export class InferenceService {
   readonly #registry: Registry
   readonly #workflows: WorkflowRegistry
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
+  #closedAt = Number.POSITIVE_INFINITY
+  #underWay = 0
+  #onIdle: (() => void) | undefined
 
   constructor(registry: Registry, workflows: WorkflowRegistry) {
     this.#workflows = workflows
@@ -22,6 +26,15 @@ export class InferenceService {
     this.#phase = phase
   }
 
+  /** Refuses the requests that begin to arrive after `now`. Resolves once none is under way. */
+  drain(now: number): Promise<void> {
+    this.#closedAt = now
+    return new Promise((resolve) => {
+      this.#onIdle = resolve
+      if (this.#underWay === 0) resolve()
+    })
+  }
+
   /** Throws if there is no such target. */
   acquire({ kind, name, version }: Target): Lease {
     return kind === 'model' ? this.#registry.acquire(name, version) : this.#workflows.acquire(name)
@@ -29,9 +42,14 @@ export class InferenceService {
 
   /** Throws if there is no such target. Otherwise the listener gets exactly one final outcome. */
   infer(target: Target, request: InferenceRequest, listener: OutcomeListener): Cancel {
+    if ((request.arrivedAt ?? 0) > this.#closedAt) throw errorFrom(serverStopping)
     const lease = this.acquire(target)
+    this.#underWay += 1
     return lease.servable.infer(request, (outcome, timing) => {
-      if (outcome.kind !== 'chunk') lease.release()
+      if (outcome.kind !== 'chunk') {
+        lease.release()
+        if (--this.#underWay === 0) this.#onIdle?.()
+      }
       listener(outcome, timing)
     })
   }

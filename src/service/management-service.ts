@@ -5,7 +5,7 @@ import type { SettingsChange } from '../core/model-settings.js'
 import type { Candidate, CloseReason, ModelStatus, Servable } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
-import type { ModelRecord } from '../state/snapshot.js'
+import type { ModelRecord } from '../state/snapshot-file.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
 import { cleanupTimedOut, requireModelApi } from './refusals.js'
 import type { Registrations } from './registrations.js'
@@ -44,6 +44,7 @@ export class ManagementService {
   async register(order: ModelOrder): Promise<Admission> {
     this.requireModelApi()
     const { intake, registrations } = this.#options
+    await registrations.requireRoom()
     const candidate = await intake(order)
     const { status, ready: loaded } = await this.#admitOrDiscard(candidate, 'removed')
     const { name, version, storedAs } = status()
@@ -60,7 +61,7 @@ export class ManagementService {
     const saved = registrations.add(record)
     const ready = loaded.catch(async (error: unknown) => {
       this.#logFailure(candidate, error)
-      await registrations.drop(record)
+      await registrations.drop(record).catch(() => {})
       throw error
     })
     ready.catch(() => {})

@@ -1,12 +1,9 @@
-import { ServeError, wrongMethod } from '../core/errors.js'
+import { errorFrom, ServeError, wrongMethod } from '../core/errors.js'
 
 export function requireModelApi(isEnabled: boolean): void {
   if (isEnabled) return
-  throw new ServeError(
-    wrongMethod.code,
-    wrongMethod.message,
-    'Registering and unregistering are off. Start the server with --enable-model-api.',
-  )
+  const detail = 'Registering and unregistering are off. Start the server with --enable-model-api.'
+  throw errorFrom({ ...wrongMethod, detail })
 }
 
 export function cleanupTimedOut(name: string): ServeError {

@@ -1,8 +1,10 @@
 import { basename } from 'node:path'
+import { errorFrom, serverStopping } from '../core/errors.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import { withDefined } from '../core/records.js'
 import { redactUrl } from '../formats/redact.js'
-import type { ModelRecord, Snapshot, WorkflowRecord } from '../state/snapshot.js'
+import type { Snapshot } from '../state/snapshot.js'
+import type { ModelRecord, WorkflowRecord } from '../state/snapshot-file.js'
 
 type AnyRecord = ModelRecord | WorkflowRecord
 type List = 'models' | 'workflows'
@@ -24,6 +26,12 @@ export class Registrations {
   /** A load or a drain that the shutdown cuts short is not over, and should come back. */
   stop(): void {
     this.#isStopping = true
+  }
+
+  /** Rejects if a new registration could not be kept. */
+  async requireRoom(): Promise<void> {
+    if (this.#isStopping) throw errorFrom(serverStopping)
+    await this.snapshot.requireRoom()
   }
 
   /** Takes the place of any record with the same name and version. */
@@ -62,7 +70,8 @@ export class Registrations {
     const marked = this.snapshot.edit(() => {
       if (record !== undefined) record.isDraining = true
     })
-    await Promise.all([removed, marked])
+    // The last edit is the one that the caller hears of.
+    await Promise.all([removed, marked.catch(() => {})])
     if (record !== undefined) await this.drop(record)
   }
 
@@ -105,12 +114,15 @@ export class Registrations {
       ...this.#all(list).filter((record) => !gone.includes(record)),
       ...(added ? [added] : []),
     ]
-    await this.snapshot.edit((contents) => Object.assign(contents, { [list]: kept }))
+    const saved = this.snapshot.edit((contents) => Object.assign(contents, { [list]: kept }))
+    // On a full disk, deleting the archive is what makes room.
+    await saved.catch(() => {})
     for (const { storedAs } of gone) {
       const isUnused =
         storedAs !== undefined && !this.#all(list).some((it) => it.storedAs === storedAs)
       if (isUnused) await this.stores[list].removeFromStore(storedAs)
     }
+    await saved
     return gone.length > 0
   }
 }

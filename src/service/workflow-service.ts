@@ -4,7 +4,7 @@ import type { Logger } from '../core/logger.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import type { ServedWorkflow, WorkflowCandidate } from '../core/workflow.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
-import type { WorkflowRecord } from '../state/snapshot.js'
+import type { WorkflowRecord } from '../state/snapshot-file.js'
 import { cleanupTimedOut, requireModelApi } from './refusals.js'
 import type { Registrations } from './registrations.js'
 import type { WorkflowIntake, WorkflowOrder } from './workflow-intake.js'
@@ -42,6 +42,7 @@ export class WorkflowService {
   async register(order: WorkflowOrder): Promise<string> {
     this.requireModelApi()
     const { registrations, loggerFor } = this.#options
+    await registrations.requireRoom()
     const { candidate, ready } = await this.#add(order)
     const { name, files } = candidate
     const record = {
@@ -54,11 +55,12 @@ export class WorkflowService {
     // A new workflow takes jobs while it loads; a replacement takes none until it is warm.
     const isNew = this.#workflows.get(name).files === files
     const early = isNew ? registrations.add(record) : undefined
+    early?.catch(() => {})
     try {
       await ready
     } catch (error) {
       loggerFor(name).error(explain(error))
-      if (isNew) await registrations.drop(record)
+      if (isNew) await registrations.drop(record).catch(() => {})
       throw error
     }
     await (early ?? registrations.add(record))

@@ -1,123 +1,109 @@
-import { readFile } from 'node:fs/promises'
-import type { ModelValues } from '../config/model-keys.js'
+import type { Cancel, Clock } from '../core/clock.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { SettingsChange } from '../core/model-settings.js'
-import { isRecord } from '../core/records.js'
-import { decodeText } from '../formats/text.js'
-import { writeAtomically } from './atomic-file.js'
+import { rehearseWrite, writeAtomically } from './atomic-file.js'
+import {
+  type Contents,
+  formatSnapshot,
+  type ModelRecord,
+  readSnapshot,
+  type WorkflowRecord,
+} from './snapshot-file.js'
 
-/** A register call, as it was made. */
-interface Registration {
-  readonly name: string
-  url: string
-  storedAs: string | undefined
-  /** It has been unregistered, but had accepted work left. */
-  isDraining?: boolean
-  readonly registration: ModelValues
-}
-
-export interface ModelRecord extends Registration {
-  readonly version: string
-  readonly handler: string | undefined
-  /** What scale calls have changed since. */
-  change: SettingsChange
-  /** Set if it was made the default: the versions of its name that were named at start then. */
-  defaultOver?: readonly string[] | undefined
-}
-
-export interface WorkflowRecord extends Registration {
-  /** By node. */
-  readonly changes: [node: string, change: SettingsChange][]
-}
-
-interface Contents {
-  models: ModelRecord[]
-  workflows: WorkflowRecord[]
-}
-
-const format = 1
+const retryMs = 1000
+/** More than one more record needs. */
+const spareText = ' '.repeat(4096)
 
 /** What was registered through the management API, kept on disk so that a restart brings it back. */
 export class Snapshot {
-  readonly #logger: Logger
-  readonly #contents: Contents
-  #lastWrite: Promise<void> = Promise.resolve()
+  #lastWrite: Promise<unknown> = Promise.resolve()
+  #hasEverWritten = false
+  #isClosed = false
+  /** Set while the file is behind. */
+  #cancelRetry: Cancel | undefined
 
   /** Without a path, nothing is read or written. */
-  static async open(path: string | undefined, logger: Logger): Promise<Snapshot> {
-    const contents = path === undefined ? undefined : await read(path)
-    return new Snapshot(path, contents ?? { models: [], workflows: [] }, logger)
+  static async open(path: string | undefined, clock: Clock, logger: Logger): Promise<Snapshot> {
+    const contents = path === undefined ? undefined : await readSnapshot(path)
+    return new Snapshot(path, contents ?? { models: [], workflows: [] }, clock, logger)
   }
 
   private constructor(
     readonly path: string | undefined,
-    contents: Contents,
-    logger: Logger,
-  ) {
-    this.#contents = contents
-    this.#logger = logger
-  }
+    private readonly contents: Contents,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {}
 
   get models(): readonly ModelRecord[] {
-    return this.#contents.models
+    return this.contents.models
   }
 
   get workflows(): readonly WorkflowRecord[] {
-    return this.#contents.workflows
+    return this.contents.workflows
   }
 
-  /** Resolves once the edit is on disk. A failure is logged, since the call itself has worked. */
+  /** Rejects if one more record could not be saved just now. */
+  requireRoom(): Promise<void> {
+    return this.#inTurn((path) =>
+      rehearseWrite(path, formatSnapshot(this.contents) + spareText).catch((error: unknown) => {
+        if (!this.#isReadOnly(error)) throw notSaved('Nothing was registered', path, error)
+      }),
+    )
+  }
+
+  /** Resolves once the edit is on disk. If it rejects, the edit stands, and is saved when it can be. */
   edit(change: (contents: Contents) => void): Promise<void> {
-    const toText = (): string => `${JSON.stringify({ format, ...this.#contents }, null, 2)}\n`
-    const before = toText()
-    change(this.#contents)
-    const [text, { path }] = [toText(), this]
-    if (path === undefined || text === before) return this.#lastWrite
-    this.#lastWrite = this.#lastWrite
-      .then(() => writeAtomically(path, text))
-      .catch((error: unknown) =>
-        this.#logger.error(
-          `Cannot write ${path}, so this change will not survive a restart: ${messageOf(error)}`,
-        ),
+    const before = formatSnapshot(this.contents)
+    change(this.contents)
+    if (formatSnapshot(this.contents) === before) return this.#inTurn(async () => {})
+    return this.#inTurn((path) => this.#write(path))
+  }
+
+  /** Tries once more if the file is behind. */
+  async close(): Promise<void> {
+    this.#isClosed = true
+    await this.#inTurn(async (path) => {
+      if (this.#cancelRetry === undefined) return
+      await this.#write(path).catch(() =>
+        this.logger.error(`The latest changes are not in ${path}.`),
       )
-    return this.#lastWrite
+    })
+  }
+
+  #inTurn(step: (path: string) => Promise<void>): Promise<void> {
+    const { path } = this
+    const done = this.#lastWrite.then(() => (path === undefined ? undefined : step(path)))
+    this.#lastWrite = done.catch(() => {})
+    return done
+  }
+
+  async #write(path: string): Promise<void> {
+    const wasBehind = this.#cancelRetry !== undefined
+    this.#cancelRetry?.()
+    this.#cancelRetry = undefined
+    try {
+      await writeAtomically(path, formatSnapshot(this.contents))
+      this.#hasEverWritten = true
+      if (wasBehind) this.logger.info(`${path} is up to date again.`)
+    } catch (error) {
+      const complaint = `Cannot write ${path}, so the change will not survive a restart: ${messageOf(error)}`
+      if (this.#isReadOnly(error)) return this.logger.warn(complaint)
+      if (!wasBehind) this.logger.error(`${complaint}. The server keeps trying.`)
+      const retry = (): void => void this.#inTurn(() => this.#write(path)).catch(() => {})
+      if (!this.#isClosed) this.#cancelRetry = this.clock.after(retryMs, retry)
+      throw notSaved('The change is in effect, but is not saved yet', path, error)
+    }
+  }
+
+  /** A container with a read-only file system is no fault, and its management API must work. */
+  #isReadOnly(error: unknown): boolean {
+    const isForbidden = ['EROFS', 'EACCES', 'EPERM'].includes(systemCodeOf(error) ?? '')
+    return isForbidden && !this.#hasEverWritten
   }
 }
 
-async function read(path: string): Promise<Contents | undefined> {
-  const refuse = (cause: string): ServeError =>
-    new ServeError(
-      'INVALID_CONFIG',
-      `Cannot restore from ${path}`,
-      `${cause}. Mend or move the file, or start with --ncs to leave it alone.`,
-    )
-  let parsed: unknown
-  try {
-    parsed = JSON.parse(decodeText(await readFile(path)))
-  } catch (error) {
-    if (systemCodeOf(error) === 'ENOENT' || systemCodeOf(error) === 'ENOTDIR') return undefined
-    throw refuse(messageOf(error))
-  }
-  if (isRecord(parsed) && Number(parsed.format) > format)
-    throw refuse('A newer version of ortserve wrote it')
-  const isRegistration = (item: unknown): item is Record<string, unknown> =>
-    isRecord(item) &&
-    typeof item.name === 'string' &&
-    typeof item.url === 'string' &&
-    isRecord(item.registration)
-  const isModel = (item: unknown): boolean => isRegistration(item) && isRecord(item.change)
-  const isWorkflow = (item: unknown): boolean => isRegistration(item) && Array.isArray(item.changes)
-  const { models, workflows } = isRecord(parsed)
-    ? parsed
-    : { models: undefined, workflows: undefined }
-  if (
-    Array.isArray(models) &&
-    Array.isArray(workflows) &&
-    models.every(isModel) &&
-    workflows.every(isWorkflow)
-  ) {
-    return { models, workflows }
-  }
-  throw refuse('It is not a list of models and workflows')
+function notSaved(outcome: string, path: string, error: unknown): ServeError {
+  const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
+  return new ServeError('NOT_SAVED', `${outcome}, because ${path} cannot be written.`, detail)
 }

@@ -1,4 +1,4 @@
-import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises'
+import { mkdir, mkdtemp, readdir, rm, stat } from 'node:fs/promises'
 import { hostname } from 'node:os'
 import { join } from 'node:path'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
@@ -22,8 +22,23 @@ export class ScratchSpace implements Scratch {
       throw new ServeError(
         'INTERNAL',
         `Cannot write to ${this.#parent}`,
-        `${messageOf(error)}. Set state_dir to a folder that the server can write to.`,
+        `${messageOf(error)}. Set state_dir to a folder that the server can write to, and that has room.`,
       )
+    }
+  }
+
+  /**
+   * For the server that has locked `state_dir`, before it makes any folder. A restarted container
+   * has a new host name or its old process id, so neither shows that a folder was left behind.
+   */
+  async removeOthers(): Promise<void> {
+    for (const name of await readdir(this.#parent).catch(() => [])) {
+      const path = join(this.#parent, name)
+      const { host, pid } = ownerOf(name)
+      const { mtimeMs = 0 } = (await stat(path).catch(() => undefined)) ?? {}
+      const isFromBefore = pid === process.pid && mtimeMs < performance.timeOrigin
+      if (host === undefined || (host === hostname() && !isFromBefore && isRunning(pid))) continue
+      await rm(path, { recursive: true, force: true }).catch(() => {})
     }
   }
 
@@ -35,7 +50,8 @@ export class ScratchSpace implements Scratch {
   async #makeRoot(): Promise<string> {
     await mkdir(this.#parent, { recursive: true })
     for (const name of await readdir(this.#parent)) {
-      if (wasLeftByKilledServer(name)) {
+      const { host, pid } = ownerOf(name)
+      if (host === hostname() && !isRunning(pid)) {
         await rm(join(this.#parent, name), { recursive: true, force: true })
       }
     }
@@ -43,13 +59,15 @@ export class ScratchSpace implements Scratch {
   }
 }
 
-function wasLeftByKilledServer(folderName: string): boolean {
+function ownerOf(folderName: string): { host: string | undefined; pid: number } {
   const [, host, pid] = /^(.*)-(\d+)-\w{6}$/.exec(folderName) ?? []
-  if (host !== hostname()) return false
+  return { host, pid: Number(pid) }
+}
+
+function isRunning(pid: number): boolean {
   try {
-    process.kill(Number(pid), 0)
-    return false
+    return process.kill(pid, 0)
   } catch (error) {
-    return systemCodeOf(error) === 'ESRCH'
+    return systemCodeOf(error) !== 'ESRCH'
   }
 }

@@ -2,7 +2,7 @@ import { readFileSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { Client } from 'undici'
-import { Access } from '../../dist/src/service/access.js'
+import { GeneratedKeys } from '../../dist/src/access/generated-keys.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { tempFolder } from '../support/files.js'
@@ -58,8 +58,8 @@ t.test('by default, tokens are on and the model API is off', async (t) => {
 
 t.test('keys expire, except the one that renews them', async (t) => {
   const [folder, clock] = [tempFolder(t), new FakeClock()]
-  const access = new Access(join(folder, 'key_file.json'), 60_000, clock)
-  access.publish()
+  const access = new GeneratedKeys(join(folder, 'key_file.json'), 60_000, clock)
+  access.start()
   const allowed = () =>
     Object.entries(readKeys(folder))
       .filter(([name, { key }]) => access.allows(name, `Bearer ${key}`))

@@ -151,7 +151,7 @@ t.test('a setting is applied or refused', async (t) => {
     [
       'PUT',
       '/models/a?min_worker=-1',
-      'Parameter min_worker must be a whole number, 0 or more, not "-1".',
+      'Parameter min_worker must be a whole number, 0 or more, and at most 1024, not "-1".',
     ],
     ['PUT', '/models/a?min_workers=3', 'Unknown parameter min_workers. Did you mean min_worker?'],
     [

@@ -155,12 +155,7 @@ t.test('SIGTERM ends a load, unless an accepted request waits for it', async (t)
   const early = server.predict('slow', '')
   await untilQueued(server, 'slow', 1)
   const ended = server.stop()
-  await until(() =>
-    call(`${server.inference}/ping`).then(
-      () => false,
-      () => true,
-    ),
-  )
+  await until(async () => /stopping/.test((await call(`${server.inference}/ping`)).body.detail))
   openGate(server, 'slow')
   t.equal((await early).text, 'loaded')
   t.match(await ended, { code: 0, stderr: /^$/ })

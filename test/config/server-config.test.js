@@ -104,8 +104,8 @@ t.test('no key is ignored silently', async (t) => {
     'warn c.properties:1: workflow-store is not a known key. Did you mean workflow_store?',
     'warn c.properties:2: jobQueueSize is not a known key. Did you mean job_queue_size?',
     'warn c.properties:3: colour is not a known key.',
-    'warn c.properties:4: keystore_pass has no effect in this version.',
     'info c.properties:7: vmargs is for the JVM, and is not needed.',
+    'warn c.properties:4: keystore_pass has no effect, because no address starts with https://.',
     'warn c.properties:10: models.a.1.batchsize is not a known key. Did you mean batchSize?',
   ])
 })
@@ -180,7 +180,7 @@ t.test('a wrong value names its line, its key and what is expected', async (t) =
   const cases = {
     'job_queue_size=lots': /:1: job_queue_size must be a whole number, 1 or more, not "lots"/,
     '\nenable_model_api=yes': /:2: enable_model_api must be true or false, not "yes"/,
-    'inference_address=https://0.0.0.0:8443': /must be http:\/\/HOST:PORT or unix:\/PATH/,
+    'inference_address=ftp://0.0.0.0:8443': /must be http:.*https:.* or unix:\/PATH/,
     'inference_address=8080': /must be http:\/\/HOST:PORT/,
     'allowed_urls=(': /allowed_urls must be a list in which each item is a regular expression/,
     'models={\n"a": {}\n}': /:1: models is not valid JSON.*must end with a backslash/,

@@ -210,7 +210,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   }
   const lease = { servable, lend: () => lease, release() {} }
   const jobs = new Jobs({
-    stores: accessEmbeddedStore(folder),
+    stores: accessEmbeddedStore(folder, async () => {}),
     clock,
     logger: console,
     retentionMs: 5000,

@@ -244,7 +244,7 @@ t.test('--ncs writes no snapshot, and a damaged or newer one stops the start', a
   for (const [content, cause] of [
     ['{"format": 1, "mod', /JSON/],
     [{ format: 2 }, /newer version/],
-    [{ format: 1, models: [3], workflows: [] }, /not a list/],
+    [{ format: 1, models: [3], workflows: [] }, /Entry 1 of "models" is damaged/],
   ]) {
     const cwd = tempFolder(t, { '.ortserve/snapshot.json': content })
     t.match(await runCli(['serve', ...openApi, ...anyPorts], { cwd }), { code: 1, stderr: cause })

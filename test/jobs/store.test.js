@@ -25,7 +25,7 @@ const checkpointOf = (name) => ({
 })
 
 async function openStore(t, folder = join(tempFolder(t), 'jobs')) {
-  const access = accessEmbeddedStore(folder)
+  const access = accessEmbeddedStore(folder, async () => {})
   t.teardown(access.close)
   return { folder, access, store: await access.open() }
 }
@@ -112,5 +112,7 @@ t.test('a store of a newer format is refused', async (t) => {
   const root = open({ path: folder })
   await root.openDB({ name: 'meta' }).put('format', 2)
   await root.close()
-  await t.rejects(accessEmbeddedStore(folder).open(), { detail: /newer version of ortserve/ })
+  await t.rejects(accessEmbeddedStore(folder, async () => {}).open(), {
+    detail: /newer version of ortserve/,
+  })
 })

@@ -1,13 +1,13 @@
 import type { Job } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/listener.js'
+import type { Route } from '../http/route.js'
 import { sendOutcome, toHundredths } from './answer.js'
 import { readPreferences } from './prefer.js'
 
 export function jobRoutes(jobs: Jobs): Route[] {
   const idOf = (exchange: Exchange): string => exchange.param('id') ?? ''
-  const routes: Omit<Route, 'key'>[] = [
+  return [
     {
       methods: ['GET'],
       paths: ['/jobs/:id'],
@@ -30,7 +30,6 @@ export function jobRoutes(jobs: Jobs): Route[] {
       },
     },
   ]
-  return routes.map((route) => ({ ...route, key: 'inference' }))
 }
 
 /** Sends the job's answer if it has one within `waitMs`. Otherwise it gives the job back. */

@@ -1,5 +1,11 @@
-import { ServeError } from '../../core/errors.js'
-import type { InferenceRequest, Target } from '../../core/inference.js'
+import { duration } from '../../config/values.js'
+import { ServeError, serverStopping } from '../../core/errors.js'
+import {
+  deadlineOf,
+  type InferenceRequest,
+  pastDeadline,
+  type Target,
+} from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { InferenceService } from '../../service/inference-service.js'
@@ -60,28 +66,21 @@ export function createPredictor({
       return
     }
     exchange.watchDelivery((cause) => reportUndelivered(exchange, target, cause, job.id))
-    const unfinished = await sendResult(
-      exchange,
-      jobs,
-      job.id,
-      respondAsync ? waitMs : Number.POSITIVE_INFINITY,
-    )
+    // The caller's time limit ends its wait, and not the job.
+    const remainingMs = Math.max(0, deadlineOf(request) - performance.now())
+    const limitMs = Math.min(remainingMs, respondAsync ? waitMs : remainingMs)
+    const unfinished = await sendResult(exchange, jobs, job.id, limitMs)
     if (unfinished === undefined) return
-    if (respondAsync) sendAccepted(exchange, unfinished)
-    else
-      throw new ServeError(
-        'UNAVAILABLE',
-        'The server is stopping.',
-        'The job is kept. Send the same request again.',
-      )
+    if (respondAsync) return sendAccepted(exchange, unfinished)
+    const failure = jobs.isParked ? serverStopping : pastDeadline(request)
+    exchange.fail({ ...failure, detail: 'The job is kept. Send the same request again.' })
   }
 
   return (exchange, target, body, fields) => {
-    const {
-      id,
-      raw: { headers },
-    } = exchange
-    const request = { id, headers, body, fields, version: target.version }
+    const { id, startedAt: arrivedAt, raw } = exchange
+    const { headers } = raw
+    const timeoutMs = readTimeout(headers['x-timeout-ms'])
+    const request = { id, headers, body, fields, version: target.version, arrivedAt, timeoutMs }
     if (headers.prefer !== undefined || headers['idempotency-key'] !== undefined) {
       const preferences = readPreferences(headers.prefer)
       // The key's standard puts it in quotes, and most clients do not.
@@ -99,4 +98,14 @@ export function createPredictor({
       reportUndelivered(exchange, target, cause)
     })
   }
+}
+
+const milliseconds = duration('milliseconds', { zero: true })
+
+function readTimeout(header: string | string[] | undefined): number | undefined {
+  if (header === undefined) return undefined
+  const timeoutMs = milliseconds.parse(header)
+  if (timeoutMs !== undefined) return timeoutMs
+  const message = `X-Timeout-Ms must be ${milliseconds.expected}, not ${JSON.stringify(header)}.`
+  throw new ServeError('BAD_REQUEST', message)
 }

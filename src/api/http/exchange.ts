@@ -3,18 +3,21 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import { callerLeft, type Failure, messageOf, ServeError } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
+import type { BodyReader } from './body.js'
+import type { Cors } from './cors.js'
 import { watchDelivery } from './delivery.js'
 import { toErrorBody } from './error-body.js'
 
 export interface ExchangeOptions {
   readonly logger: Logger
   readonly logsAccess: boolean
-  readonly maxRequestBytes: number
+  readonly bodies: BodyReader
+  readonly cors: Cors | undefined
   countResponse(status: number): void
   isClosing(): boolean
 }
 
-const noBody = Buffer.alloc(0)
+const longestRetryAfterSec = 60
 
 /**
  * One request and its response. Every answer leaves through here, so each gets its request id, its
@@ -23,13 +26,13 @@ const noBody = Buffer.alloc(0)
 export class Exchange {
   readonly id: string
   readonly raw: IncomingMessage
+  readonly startedAt = performance.now()
   readonly #request: FastifyRequest
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
-  readonly #startedAt = performance.now()
   readonly #headers: string[]
   #logFields: object | undefined
-  #isOver = false
+  #endedAt: number | undefined
   #wasBrokenOff = false
 
   constructor(request: FastifyRequest, reply: FastifyReply, options: ExchangeOptions) {
@@ -40,6 +43,12 @@ export class Exchange {
     this.#response = reply.raw
     this.#options = options
     this.#headers = ['x-request-id', this.id]
+    if (options.cors !== undefined) this.#headers.push(...options.cors(this.raw))
+  }
+
+  /** When it was answered. Undefined until all of the answer has left the server. */
+  get sentAt(): number | undefined {
+    return this.#response.writableFinished ? this.#endedAt : undefined
   }
 
   /** A part of the path that the route names. */
@@ -71,29 +80,14 @@ export class Exchange {
 
   /** Reads the body as bytes, whatever the method and the content type, and goes on under `guard`. */
   withBody(next: (body: Buffer) => unknown): void {
-    const { raw } = this
-    const limit = this.#options.maxRequestBytes
-    const chunks: Buffer[] = []
-    let length = 0
-    const refuse = (): void => {
-      const message = `The request is larger than max_request_size (${limit} bytes).`
-      this.fail({ code: 'REQUEST_TOO_LARGE', message })
-    }
-    if (Number(raw.headers['content-length']) > limit) {
-      refuse()
-      return
-    }
-    raw.on('data', (chunk: Buffer) => {
-      length += chunk.length
-      if (length <= limit) chunks.push(chunk)
-      else refuse()
-    })
-    raw.on('end', () => {
-      if (length > limit) return
-      this.guard(() =>
-        next(chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? noBody)),
-      )
-    })
+    this.#options.bodies.read(
+      this.raw,
+      // A caller that stalled, and has been told so, may still send the rest.
+      (body) => {
+        if (this.#endedAt === undefined) this.guard(() => next(body))
+      },
+      (failure) => this.fail(failure),
+    )
   }
 
   /** Also called after a finished answer. */
@@ -104,8 +98,16 @@ export class Exchange {
 
   /** Calls back, with the cause, if the caller cannot have got the whole answer. */
   watchDelivery(onLoss: (cause: string) => void): void {
-    watchDelivery(this.#response, this.#startedAt, (cause) => {
+    watchDelivery(this.#response, this.startedAt, (cause) => {
       if (!this.#wasBrokenOff) onLoss(cause)
+    })
+  }
+
+  /** Ends the connection if its caller reads nothing of a waiting answer for this long. */
+  limitUnread(idleMs: number): void {
+    if (this.#response.listenerCount('timeout') > 0) return
+    this.#response.setTimeout(idleMs, () => {
+      if (this.raw.socket.writableLength > 0) this.raw.socket.destroy()
     })
   }
 
@@ -129,7 +131,7 @@ export class Exchange {
 
   /** The whole answer, or the last chunk of a stream. */
   send(status: number, { contentType, data }: Payload, error?: string): void {
-    if (this.#isOver) return
+    if (this.#endedAt !== undefined) return
     if (this.#response.destroyed) {
       this.#record(toErrorBody(callerLeft).code, callerLeft.message)
       return
@@ -148,7 +150,7 @@ export class Exchange {
   }
 
   fail(failure: Failure): void {
-    if (this.#isOver) return
+    if (this.#endedAt !== undefined) return
     const body = toErrorBody(failure)
     const error = body.detail === undefined ? body.message : `${body.message} (${body.detail})`
     if (this.#response.headersSent || failure.code === 'CANCELLED') {
@@ -157,6 +159,10 @@ export class Exchange {
       this.#response.socket?.destroySoon()
       this.#record(body.code, error)
     } else {
+      if (failure.code === 'UNAVAILABLE') {
+        const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
+        this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
+      }
       this.sendJson(body.code, body, error)
     }
   }
@@ -179,11 +185,11 @@ export class Exchange {
 
   #record(status: number, error: string | undefined): void {
     const { logger, logsAccess, countResponse } = this.#options
-    this.#isOver = true
+    this.#endedAt = performance.now()
     countResponse(status)
     if (!logsAccess) return
     const { method, url = '' } = this.raw
-    const ms = Math.round((performance.now() - this.#startedAt) * 100) / 100
+    const ms = Math.round((this.#endedAt - this.startedAt) * 100) / 100
     // A query can hold a signed URL.
     const path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
     const record = { requestId: this.id, method, url: path, status, ms, error }

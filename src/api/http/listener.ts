@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto'
-import type { IncomingMessage } from 'node:http'
-import type { Socket } from 'node:net'
-import Fastify, { type FastifyInstance } from 'fastify'
+import { once } from 'node:events'
+import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http'
+import { createServer as createSecureServer, Server as SecureServer } from 'node:https'
+import type { SecureContextOptions } from 'node:tls'
+import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify'
 import { type Address, formatAddress } from '../../config/address.js'
 import {
   type Failure,
@@ -10,100 +12,102 @@ import {
   systemCodeOf,
   wrongMethod,
 } from '../../core/errors.js'
-import type { Access, KeyName } from '../../service/access.js'
-import { toErrorBody } from './error-body.js'
+import { greetOrRemove } from '../../system/unix-socket.js'
+import { answerClientError, invalidHttp, uploadLimitMs } from './client-error.js'
+import { Connections } from './connections.js'
+import { isPreflight } from './cors.js'
 import { Exchange, type ExchangeOptions } from './exchange.js'
+import type { Gate } from './gate.js'
+import { methods, type Route } from './route.js'
 
-export const methods = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE'] as const
-
-export interface Route {
-  readonly methods: readonly (typeof methods)[number][]
-  readonly paths: readonly string[]
-  /** The key that a caller needs while tokens are on. */
-  readonly key: KeyName | 'none'
-  handle(exchange: Exchange): unknown
+/** A route at one of its paths, with the check that its callers must pass. */
+export interface GatedRoute extends Pick<Route, 'methods' | 'handle'> {
+  readonly path: string
+  readonly gate: Gate
 }
 
 export interface ListenerOptions extends Omit<ExchangeOptions, 'isClosing'> {
   readonly address: Address
   /** The config key of the address, for messages. */
   readonly addressKey: string
-  readonly routes: readonly Route[]
-  /** Undefined while tokens are off. */
-  readonly access: Access | undefined
+  /** Undefined for plain HTTP. */
+  readonly tls: SecureContextOptions | undefined
+  readonly routes: readonly GatedRoute[]
   /** For paths that no route has. */
-  readonly fallbackKey: Route['key']
+  readonly fallbackGate: Gate
+  /** How long a caller may stall while it sends or reads. */
+  readonly idleMs: number
 }
 
-/** For a caller to send its request. The wait for the answer has no limit here. */
-const uploadLimitMs = 300_000
 /** TCP probes keep a balancer from forgetting a connection that is waiting for a long answer. */
 const probeAfterMs = 30_000
-const idleSweepMs = 50
+/** Longer than the 60 s of the usual balancers, so that they are the ones to close an idle connection. */
+const keepAliveMs = 72_000
 
 const unknownPath: Failure = {
   code: 'ROUTE_NOT_FOUND',
   message: 'Requested resource is not found, please refer to API document.',
 }
-const invalidHttp: Failure = { code: 'BAD_REQUEST', message: 'Invalid HTTP message.' }
 
 /** One port and its routes. */
 export class Listener {
   readonly #options: ListenerOptions
+  readonly #exchangeOptions: ExchangeOptions
   readonly #fastify: FastifyInstance
-  /** Connections that have yet to send a request. Node does not count them as idle. */
-  readonly #unused = new Set<Socket>()
-  #isClosing = false
+  readonly #connections: Connections
 
   constructor(options: ListenerOptions) {
+    const { logger, countResponse } = options
+    const idleMs = Math.ceil(Math.min(options.idleMs, uploadLimitMs))
     this.#options = options
-    const exchangeOptions = { ...options, isClosing: () => this.#isClosing }
+    this.#exchangeOptions = { ...options, isClosing: () => this.#connections.asksToClose }
     this.#fastify = Fastify({
+      serverFactory: (handler) => createHttpServer(handler, options.tls, idleMs),
       genReqId: requestIdOf,
-      requestTimeout: uploadLimitMs,
-      http: { keepAlive: true, keepAliveInitialDelay: probeAfterMs },
       return503OnClosing: false,
       exposeHeadRoutes: false,
       routerOptions: { ignoreTrailingSlash: true, maxParamLength: 2048 },
-      clientErrorHandler: answerMalformedHttp,
-      frameworkErrors: (error, request, reply) =>
-        new Exchange(request, reply, exchangeOptions).fail({
+      clientErrorHandler: (error, socket) => {
+        const status = answerClientError(error, socket, idleMs)
+        if (status !== undefined) countResponse(status)
+      },
+      // The message would repeat the URL, whose query can hold a secret.
+      frameworkErrors: (_, request, reply) =>
+        this.#begin(request, reply).fail({
           ...invalidHttp,
-          detail: error.message,
+          detail: 'Its path is not a valid URL.',
         }),
     })
-    this.#fastify.server.on('connection', (socket) => {
-      this.#unused.add(socket)
-      socket.once('close', () => this.#unused.delete(socket))
-    })
+    this.#connections = new Connections(this.#fastify.server, idleMs)
+    this.#fastify.addHook('onRoute', ({ method, url }) =>
+      logger.debug({ route: url, methods: method, on: options.addressKey }, 'Added a route.'),
+    )
     // Routes read their own bodies: fastify would refuse odd content types and ignore a GET's body.
     for (const method of [...methods, 'OPTIONS']) {
       this.#fastify.addHttpMethod(method, { hasBody: false, overrideExisting: true })
     }
     for (const route of options.routes) {
-      for (const url of route.paths) {
-        this.#fastify.route({
-          method: [...route.methods],
-          url,
-          handler: (request, reply) =>
-            this.#serve(route, new Exchange(request, reply, exchangeOptions)),
-        })
-      }
-    }
-    const fallback = {
-      key: options.fallbackKey,
-      handle: (it: Exchange) => this.#answerUnrouted(it),
+      this.#fastify.route({
+        method: [...route.methods],
+        url: route.path,
+        handler: (request, reply) => serve(route, this.#begin(request, reply)),
+      })
     }
     this.#fastify.setNotFoundHandler((request, reply) =>
-      this.#serve(fallback, new Exchange(request, reply, exchangeOptions)),
+      this.#answerUnrouted(this.#begin(request, reply)),
     )
   }
 
   /** Resolves with the address in use, which differs from the one asked for if its port was 0. */
   async listen(): Promise<string> {
-    const { address, addressKey } = this.#options
+    const { address, addressKey, logger } = this.#options
+    const { server } = this.#fastify
+    await this.#fastify.ready()
     try {
-      await this.#fastify.listen({ ...address, backlog: 4096 })
+      if ('path' in address) await greetOrRemove(address.path)
+      // The name may stand for ::1 first, and most callers try 127.0.0.1.
+      const host = 'host' in address && address.host === 'localhost' ? { host: '127.0.0.1' } : {}
+      await once(server.listen({ ...address, ...host, backlog: 4096 }), 'listening')
     } catch (error) {
       const cause =
         systemCodeOf(error) === 'EADDRINUSE' ? 'Another program is using it' : messageOf(error)
@@ -113,70 +117,74 @@ export class Listener {
         `${cause}. Choose another address, with --set ${addressKey}=http://127.0.0.1:PORT.`,
       )
     }
-    const bound = this.#fastify.server.address()
+    // Such as running out of descriptors. Unheard, it would end the server.
+    server.on('error', (error) => logger.error(`Cannot accept a connection: ${error.message}`))
+    const bound = server.address()
     const port = typeof bound === 'object' ? bound?.port : undefined
     return formatAddress(port === undefined ? address : { ...address, port })
   }
 
-  /** Stops listening, and resolves once the requests under way have been answered. */
-  async close(): Promise<void> {
-    this.#isClosing = true
-    const sweep = setInterval(() => {
-      this.#fastify.server.closeIdleConnections()
-      for (const socket of this.#unused) socket.destroy()
-    }, idleSweepMs)
-    await this.#fastify.close().finally(() => clearInterval(sweep))
+  useCertificate(tls: SecureContextOptions): void {
+    const { server } = this.#fastify
+    if (server instanceof SecureServer) server.setSecureContext(tls)
   }
 
-  #serve({ key, handle }: Pick<Route, 'key' | 'handle'>, exchange: Exchange): void {
-    const { access } = this.#options
-    this.#unused.delete(exchange.raw.socket)
-    if (
-      access === undefined ||
-      key === 'none' ||
-      access.allows(key, exchange.raw.headers.authorization)
-    ) {
-      exchange.guard(() => handle(exchange))
-    } else {
-      exchange.fail(invalidKey(key))
-    }
+  turnAway(): void {
+    this.#connections.turnAway()
+  }
+
+  /** Stops listening, and resolves once the requests under way have been answered. */
+  async close(): Promise<void> {
+    await this.#connections.close()
+    await this.#fastify.close()
+    // This stops the timer with which it watched for slow requests.
+    this.#fastify.server.close()
+  }
+
+  #begin(request: FastifyRequest, reply: FastifyReply): Exchange {
+    const exchange = new Exchange(request, reply, this.#exchangeOptions)
+    this.#connections.began(exchange)
+    return exchange
   }
 
   #answerUnrouted(exchange: Exchange): void {
+    // A browser sends no token with a preflight. The answer is the same for every path.
+    if (this.#options.cors !== undefined && isPreflight(exchange.raw)) {
+      exchange.send(200, { contentType: 'text/plain', data: '' })
+      return
+    }
     const [url = ''] = (exchange.raw.url ?? '').split('?')
     const isKnownPath =
       url === '/' || methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
-    exchange.fail(isKnownPath ? wrongMethod : unknownPath)
+    const refusal = this.#options.fallbackGate(exchange.raw.headers)
+    exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
 }
 
-export function invalidKey(key: KeyName): Failure {
-  const failed = key === 'API' ? 'Authentication' : 'Authorization'
-  return {
-    code: 'INVALID_KEY',
-    message: `Token ${failed} failed. Token either incorrect, expired, or not provided correctly`,
-    detail: `Send "Authorization: Bearer KEY", with the ${key} key from key_file.json.`,
+function serve({ gate, handle }: GatedRoute, exchange: Exchange): void {
+  const refusal = gate(exchange.raw.headers)
+  if (refusal === undefined) exchange.guard(() => handle(exchange))
+  else exchange.fail(refusal)
+}
+
+function createHttpServer(
+  handler: RequestListener,
+  tls: SecureContextOptions | undefined,
+  idleMs: number,
+): Server {
+  const options = {
+    keepAlive: true,
+    keepAliveInitialDelay: probeAfterMs,
+    keepAliveTimeout: keepAliveMs,
+    headersTimeout: idleMs,
+    requestTimeout: uploadLimitMs,
+    connectionsCheckingInterval: Math.ceil(idleMs / 4),
   }
+  if (tls === undefined) return createServer(options, handler)
+  return createSecureServer({ ...options, ...tls, handshakeTimeout: idleMs }, handler)
 }
 
 function requestIdOf({ headers }: IncomingMessage): string {
   const given = headers['x-request-id']
   return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
-}
-
-function answerMalformedHttp(error: Error, socket: Socket): void {
-  if (!socket.writable || systemCodeOf(error) === 'ECONNRESET') {
-    socket.destroy()
-    return
-  }
-  const body = `${JSON.stringify(toErrorBody({ ...invalidHttp, detail: error.message }), null, 2)}\n`
-  const head = [
-    'HTTP/1.1 400 Bad Request',
-    `x-request-id: ${randomUUID()}`,
-    'content-type: application/json',
-    `content-length: ${Buffer.byteLength(body)}`,
-    'connection: close',
-  ]
-  socket.write(`${head.join('\r\n')}\r\n\r\n${body}`)
-  socket.destroySoon()
 }

@@ -10,14 +10,13 @@ import {
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
-import { methods, type Route } from '../http/listener.js'
+import { methods, type Route } from '../http/route.js'
 
 export function inferenceRoutes(service: InferenceService, predict: Predictor): Route[] {
   return [
     {
       methods,
       paths: ['/ping'],
-      key: 'none',
       handle(exchange) {
         const health = service.health()
         if (health.isHealthy) exchange.sendJson(200, { status: 'Healthy' })
@@ -31,20 +30,17 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
         '/predictions/:model/:version',
         '/predictions/:model/:version/*',
       ],
-      key: 'inference',
       handle: (exchange) => exchange.withBody((body) => predict(exchange, modelOf(exchange), body)),
     },
     {
       methods,
       paths: ['/models/:model/invoke', '/:model/predict', '/:model/:version/predict'],
-      key: 'inference',
       handle: (exchange) =>
         exchange.withBody((body) => predict(exchange, modelOf(exchange), body, exchange.query)),
     },
     {
       methods,
       paths: ['/wfpredict/:name'],
-      key: 'inference',
       handle: (exchange) =>
         exchange.withBody((body) =>
           predict(
@@ -57,7 +53,6 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
     {
       methods,
       paths: ['/invocations'],
-      key: 'inference',
       handle: (exchange) =>
         exchange.withBody(async (body) => {
           const { query } = exchange

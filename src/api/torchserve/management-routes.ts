@@ -3,7 +3,7 @@ import { wholeNumber } from '../../config/values.js'
 import { ServeError } from '../../core/errors.js'
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/listener.js'
+import type { Route } from '../http/route.js'
 import { describeModel } from './describe.js'
 import { pageOf } from './paging.js'
 import { type Parameters, withParameters } from './parameters.js'
@@ -98,7 +98,7 @@ export function managementRoutes(service: ManagementService): Route[] {
   }
 
   const oneModel = ['/models/:model', '/models/:model/:version']
-  const routes: Omit<Route, 'key'>[] = [
+  return [
     { methods: ['GET'], paths: ['/models'], handle: list },
     {
       methods: ['POST'],
@@ -120,7 +120,6 @@ export function managementRoutes(service: ManagementService): Route[] {
     { methods: ['DELETE'], paths: oneModel, handle: unregister },
     { methods: ['PUT'], paths: ['/models/:model/:version/set-default'], handle: setDefault },
   ]
-  return routes.map((route) => ({ ...route, key: 'management' }))
 }
 
 function modelOf(exchange: Exchange): string {

@@ -1,4 +1,4 @@
-import type { Route } from '../http/listener.js'
+import type { Route } from '../http/route.js'
 
 export interface MetricsSource {
   readonly contentType: string
@@ -9,7 +9,6 @@ export function metricsRoute(metrics: MetricsSource): Route {
   return {
     methods: ['GET', 'HEAD'],
     paths: ['/metrics'],
-    key: 'none',
     async handle(exchange) {
       const data = await metrics.render(exchange.queryValues('name[]'))
       exchange.send(200, { contentType: metrics.contentType, data })

@@ -1,8 +1,9 @@
-import type { Access } from '../../service/access.js'
-import { invalidKey, methods, type Route } from '../http/listener.js'
+import type { PortKeyName } from '../../access/access.js'
+import { invalidKey } from '../http/gate.js'
+import { methods, type Route } from '../http/route.js'
 
 /** As in TorchServe, the new key is only written to the key file, never returned. */
-export function tokenRoute(access: Access): Route {
+export function tokenRoute(renew: (name: PortKeyName) => void): Route {
   return {
     methods,
     paths: ['/token'],
@@ -10,13 +11,10 @@ export function tokenRoute(access: Access): Route {
     handle(exchange) {
       const { type } = exchange.query
       if (type !== 'inference' && type !== 'management') {
-        exchange.fail({
-          ...invalidKey('API'),
-          detail: 'Ask for type=inference or type=management.',
-        })
+        exchange.fail(invalidKey('API', 'Ask for type=inference or type=management.'))
         return
       }
-      access.renew(type)
+      renew(type)
       exchange.send(200, { contentType: 'text/plain', data: '\n' })
     },
   }

@@ -3,7 +3,7 @@ import type { NodeSpec } from '../../core/workflow-package.js'
 import { redactUrl } from '../../formats/redact.js'
 import type { WorkflowService } from '../../service/workflow-service.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/listener.js'
+import type { Route } from '../http/route.js'
 import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
 import { readTimeouts, readUrl, scale, scaleNames } from './shared-calls.js'
@@ -52,7 +52,7 @@ export function workflowRoutes(service: WorkflowService): Route[] {
   }
 
   const one = ['/workflows/:name']
-  const routes: Omit<Route, 'key'>[] = [
+  return [
     { methods: ['GET'], paths: ['/workflows'], handle: list },
     { methods: ['POST'], paths: ['/workflows'], handle: register },
     {
@@ -63,7 +63,6 @@ export function workflowRoutes(service: WorkflowService): Route[] {
     { methods: ['PUT'], paths: one, handle: scaleAll },
     { methods: ['DELETE'], paths: one, handle: unregister },
   ]
-  return routes.map((route) => ({ ...route, key: 'management' }))
 }
 
 function nameOf(exchange: Exchange): string {

@@ -1,23 +1,27 @@
-import { createHash, randomBytes, timingSafeEqual } from 'node:crypto'
-import { renameSync, rmSync, writeFileSync } from 'node:fs'
+import { randomBytes } from 'node:crypto'
+import { existsSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { basename } from 'node:path'
 import type { Clock } from '../core/clock.js'
 import { messageOf, ServeError } from '../core/errors.js'
+import {
+  type Access,
+  bearsAny,
+  digestOf,
+  type Key,
+  type KeyName,
+  type PortKeyName,
+} from './access.js'
 
-/** The names in TorchServe's key file. The `API` key only renews the other two. */
-export type KeyName = 'inference' | 'management' | 'API'
-
-interface Key {
+interface OwnKey extends Key {
   readonly secret: string
-  readonly digest: Buffer
-  readonly expiresAt: number
 }
 
 /** TorchServe's tokens: new keys at each start, in a file that only this user can read. */
-export class Access {
+export class GeneratedKeys implements Access {
   readonly #keyFile: string
   readonly #lifetimeMs: number
   readonly #clock: Clock
-  #keys: Readonly<Record<KeyName, Key>>
+  #keys: Readonly<Record<KeyName, OwnKey>>
 
   constructor(keyFile: string, lifetimeMs: number, clock: Clock) {
     this.#keyFile = keyFile
@@ -31,33 +35,33 @@ export class Access {
   }
 
   /** Writes the key file. Not before the ports are ours: it may be another server's until then. */
-  publish(): void {
+  start(): void {
     this.#write(this.#keys)
   }
 
+  close(): void {}
+
   allows(name: KeyName, authorization: string | undefined): boolean {
-    const { digest, expiresAt } = this.#keys[name]
-    const secret = /^Bearer +(\S+)$/i.exec(authorization ?? '')?.[1]
-    return (
-      secret !== undefined &&
-      timingSafeEqual(digestOf(secret), digest) &&
-      this.#clock.now() < expiresAt
-    )
+    return bearsAny(authorization, [this.#keys[name]], this.#clock.now())
   }
 
-  renew(name: 'inference' | 'management'): void {
+  whereToFind(name: KeyName): string {
+    return `the ${name} key from ${basename(this.#keyFile)}`
+  }
+
+  readonly renew = (name: PortKeyName): void => {
     const keys = { ...this.#keys, [name]: this.#makeKey(this.#lifetimeMs) }
     this.#write(keys)
     this.#keys = keys
   }
 
-  #makeKey(lifetimeMs: number): Key {
+  #makeKey(lifetimeMs: number): OwnKey {
     const secret = randomBytes(24).toString('base64url')
     return { secret, digest: digestOf(secret), expiresAt: this.#clock.now() + lifetimeMs }
   }
 
-  #write({ management, inference, API }: Readonly<Record<KeyName, Key>>): void {
-    const expiring = ({ secret, expiresAt }: Key): object => ({
+  #write({ management, inference, API }: Readonly<Record<KeyName, OwnKey>>): void {
+    const expiring = ({ secret, expiresAt }: OwnKey): object => ({
       key: secret,
       'expiration time': new Date(Math.min(latestDate, Date.now() + expiresAt - this.#clock.now())),
     })
@@ -72,17 +76,14 @@ export class Access {
       writeFileSync(draft, `${JSON.stringify(file, null, 2)}\n`, { mode: 0o600, flag: 'wx' })
       renameSync(draft, this.#keyFile)
     } catch (error) {
+      if (existsSync(draft)) rmSync(draft)
       throw new ServeError(
         'INTERNAL',
         `Cannot write ${this.#keyFile}`,
-        `${messageOf(error)}. Start in a folder that the server can write to, or use --disable-token-auth.`,
+        `${messageOf(error)}. Start in a folder that the server can write to, supply inference_keys and management_keys, or use --disable-token-auth.`,
       )
     }
   }
 }
 
 const latestDate = Date.UTC(9999, 11, 31)
-
-function digestOf(secret: string): Buffer {
-  return createHash('sha256').update(secret).digest()
-}

@@ -1,0 +1,50 @@
+import { readFile } from 'node:fs/promises'
+import { accessKey } from '../config/values.js'
+import { messageOf, ServeError } from '../core/errors.js'
+import { isRecord } from '../core/records.js'
+import { decodeText } from '../formats/text.js'
+import { digestOf, type Key, type PortKeyName } from './access.js'
+
+/** Expiry is in milliseconds since 1970. */
+export type PortKeys = Readonly<Record<PortKeyName, readonly Key[]>>
+
+const shape = 'Write {"inference": ["KEY"], "management": ["KEY"]}.'
+
+export async function readKeyFile(path: string): Promise<string> {
+  try {
+    return decodeText(await readFile(path))
+  } catch (error) {
+    throw new ServeError('INVALID_CONFIG', `Cannot read the key_file ${path}`, messageOf(error))
+  }
+}
+
+/** TorchServe's key file, in which any entry may be a list or bare text. No error quotes the file. */
+export function parseKeyFile(text: string, path: string): PortKeys {
+  const refuse = (cause: string): ServeError =>
+    new ServeError('INVALID_CONFIG', `The key_file ${path} is not valid`, cause)
+  let file: unknown
+  try {
+    file = JSON.parse(text)
+  } catch {
+    throw refuse(`It is not JSON. ${shape}`)
+  }
+  if (!isRecord(file) || (file.inference ?? file.management) === undefined) {
+    throw refuse(`It names no keys. ${shape}`)
+  }
+  const keysFor = (name: PortKeyName): Key[] =>
+    [file[name] ?? []].flat().map((entry: unknown, index) => {
+      const { key, 'expiration time': expiry } = isRecord(entry) ? entry : { key: entry }
+      const secret = accessKey.parse(key)
+      const which = `Entry ${index + 1} of "${name}"`
+      if (secret === undefined) throw refuse(`${which} must be ${accessKey.expected}.`)
+      const expiresAt = expiry === undefined ? Number.POSITIVE_INFINITY : parseTime(expiry)
+      if (!Number.isNaN(expiresAt)) return { digest: digestOf(secret), expiresAt }
+      throw refuse(`${which} needs its "expiration time" as in 2030-01-31T12:00:00Z.`)
+    })
+  return { inference: keysFor('inference'), management: keysFor('management') }
+}
+
+/** `Date.parse` alone would guess at 01/02/2030. */
+function parseTime(time: unknown): number {
+  return typeof time === 'string' && /^\d{4}-\d\d-\d\d/.test(time) ? Date.parse(time) : Number.NaN
+}

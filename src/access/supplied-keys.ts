@@ -1,0 +1,97 @@
+import type { ServerValues } from '../config/server-keys.js'
+import type { Cancel, Clock } from '../core/clock.js'
+import { explain } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import { type Access, bearsAny, digestOf, type Key, type KeyName } from './access.js'
+import { type PortKeys, parseKeyFile, readKeyFile } from './key-file.js'
+
+type KeySettings = Pick<ServerValues, 'inference_keys' | 'management_keys' | 'key_file'>
+
+/** Polling also sees Kubernetes swap a mounted Secret, which it does through a link to a folder. */
+const rereadMs = 1000
+
+/** The operator's own keys, which replicas share. Any of a port's keys opens it, so they can overlap. */
+export class SuppliedKeys implements Access {
+  readonly #fixed: PortKeys
+  #keys: PortKeys
+  #fileText: string | undefined
+  #lastComplaint: string | undefined
+  #cancelReread: Cancel | undefined
+  #isClosed = false
+
+  static async open(settings: KeySettings, clock: Clock, logger: Logger): Promise<SuppliedKeys> {
+    const keys = new SuppliedKeys(settings, clock, logger)
+    if (settings.key_file !== undefined) await keys.#read(settings.key_file)
+    return keys
+  }
+
+  private constructor(
+    private readonly settings: KeySettings,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
+    const lasting = (secrets: readonly string[] = []): Key[] =>
+      secrets.map((secret) => ({ digest: digestOf(secret), expiresAt: Number.POSITIVE_INFINITY }))
+    this.#fixed = {
+      inference: lasting(settings.inference_keys),
+      management: lasting(settings.management_keys),
+    }
+    this.#keys = this.#fixed
+  }
+
+  allows(name: KeyName, authorization: string | undefined): boolean {
+    return name !== 'API' && bearsAny(authorization, this.#keys[name], this.clock.epoch())
+  }
+
+  whereToFind(name: KeyName): string {
+    return `one of the ${name} keys that the operator supplied`
+  }
+
+  start(): void {
+    this.#announce('The supplied keys are')
+    if (this.settings.key_file !== undefined) this.#follow(this.settings.key_file)
+  }
+
+  close(): void {
+    this.#isClosed = true
+    this.#cancelReread?.()
+  }
+
+  #follow(path: string): void {
+    if (this.#isClosed) return
+    this.#cancelReread = this.clock.after(rereadMs, async () => {
+      try {
+        if (await this.#read(path)) this.#announce(`${path} has changed. The keys are now`)
+        this.#lastComplaint = undefined
+      } catch (error) {
+        const complaint = explain(error)
+        if (complaint !== this.#lastComplaint)
+          this.logger.error(`The earlier keys stay in use. ${complaint}`)
+        this.#lastComplaint = complaint
+      }
+      this.#follow(path)
+    })
+  }
+
+  /** Resolves with whether the file has changed. */
+  async #read(path: string): Promise<boolean> {
+    const text = await readKeyFile(path)
+    if (text === this.#fileText) return false
+    const { inference, management } = parseKeyFile(text, path)
+    this.#fileText = text
+    this.#keys = {
+      inference: [...this.#fixed.inference, ...inference],
+      management: [...this.#fixed.management, ...management],
+    }
+    return true
+  }
+
+  #announce(opening: string): void {
+    const { inference, management } = this.#keys
+    const closed =
+      inference.length * management.length === 0 ? ' A port with none lets nobody in.' : ''
+    this.logger.info(
+      `${opening} ${inference.length} for inference and ${management.length} for management.${closed}`,
+    )
+  }
+}

@@ -1,0 +1,119 @@
+import type { Server } from 'node:http'
+import { Server as NetServer, type Socket } from 'node:net'
+import { setTimeout as delay } from 'node:timers/promises'
+import { Server as TlsServer } from 'node:tls'
+import { tooSlow } from './client-error.js'
+import type { Exchange } from './exchange.js'
+
+interface Connection {
+  /** The latest. It is let go at the first look after it is over, since it holds its body. */
+  exchange: Exchange | undefined
+  bytesRead: number
+  /** When it was opened, or else when the last answer that has been let go was sent. */
+  activeAt: number
+  /** Looks at which its request had stalled. A blocked server does not count against the caller. */
+  stalls: number
+}
+
+const looksPerTimeout = 4
+const closingLookMs = 25
+/** A caller that keeps its connection busy sends again within this, and is then told to close. */
+const lingerMs = 1000
+const quietMs = 20
+const longestWaitForQuietMs = 500
+
+/** Watches one port's connections: ends those that stall, and closes them all without a reset. */
+export class Connections {
+  readonly #server: Server
+  readonly #idleMs: number
+  readonly #all = new Map<Socket, Connection>()
+  /** Also those whose TLS handshake is under way. */
+  readonly #accepted = new Set<Socket>()
+  readonly #looking: NodeJS.Timeout
+  #acceptedAt = Number.NEGATIVE_INFINITY
+  #asksToClose = false
+
+  constructor(server: Server, idleMs: number) {
+    this.#server = server
+    this.#idleMs = idleMs
+    server.on('connection', (socket) => {
+      this.#acceptedAt = performance.now()
+      this.#accepted.add(socket)
+      socket.once('close', () => this.#accepted.delete(socket))
+    })
+    server.on(server instanceof TlsServer ? 'secureConnection' : 'connection', (socket: Socket) => {
+      const activeAt = performance.now()
+      this.#all.set(socket, { exchange: undefined, bytesRead: 0, activeAt, stalls: 0 })
+      socket.once('close', () => this.#all.delete(socket))
+    })
+    this.#looking = setInterval(() => this.#endStalled(), idleMs / looksPerTimeout).unref()
+  }
+
+  /** Whether each answer should tell its caller to close the connection. */
+  get asksToClose(): boolean {
+    return this.#asksToClose
+  }
+
+  began(exchange: Exchange): void {
+    const connection = this.#all.get(exchange.raw.socket)
+    if (connection !== undefined) connection.exchange = exchange
+  }
+
+  /** Moves callers that keep their connections to a server that is not about to stop. */
+  turnAway(): void {
+    this.#asksToClose = true
+  }
+
+  /** Stops listening, and resolves once every request under way has been answered. */
+  async close(): Promise<void> {
+    if (this.#server.listening) {
+      await this.#untilNoneArrives()
+      // The HTTP server's own close() would end idle connections whose next request is on its way.
+      NetServer.prototype.close.call(this.#server)
+    }
+    this.#asksToClose = true
+    const closedAt = performance.now()
+    while (this.#accepted.size > 0) {
+      this.#endIdle()
+      const areOnlyHandshakes = this.#all.size === 0 && performance.now() - closedAt > lingerMs
+      if (areOnlyHandshakes) for (const socket of this.#accepted) socket.destroy()
+      await delay(closingLookMs)
+    }
+    clearInterval(this.#looking)
+  }
+
+  /** Closing a port resets the connections that it has yet to accept, so nobody is sent to make one. */
+  async #untilNoneArrives(): Promise<void> {
+    this.#asksToClose = false
+    const giveUpAt = performance.now() + longestWaitForQuietMs
+    do await delay(quietMs)
+    while (performance.now() - this.#acceptedAt < quietMs && performance.now() < giveUpAt)
+  }
+
+  #endIdle(): void {
+    const now = performance.now()
+    for (const [socket, { exchange, activeAt }] of this.#all) {
+      const idleSince = exchange === undefined ? activeAt : exchange.sentAt
+      if (idleSince !== undefined && now - idleSince > lingerMs) socket.destroy()
+    }
+  }
+
+  #endStalled(): void {
+    for (const [socket, connection] of this.#all) {
+      const { exchange } = connection
+      if (exchange === undefined) continue
+      const isStalled = !exchange.raw.complete && socket.bytesRead === connection.bytesRead
+      connection.stalls = isStalled ? connection.stalls + 1 : 0
+      connection.bytesRead = socket.bytesRead
+      if (connection.stalls >= looksPerTimeout) {
+        exchange.fail(tooSlow(this.#idleMs))
+        socket.destroySoon()
+      } else if (socket.writableLength > 0) {
+        exchange.limitUnread(this.#idleMs)
+      } else if (exchange.sentAt !== undefined && exchange.raw.complete) {
+        connection.activeAt = exchange.sentAt
+        connection.exchange = undefined
+      }
+    }
+  }
+}
