@@ -6,16 +6,22 @@ export const deepestJson = 256
 
 /** Refuses a JSON text that nests too deeply. Parsing it would take seconds to tell. */
 export function checkNesting(json: string): void {
-  // Most bodies have too few brackets to need the slower look at every character.
-  if (countOf('[', json) + countOf('{', json) <= deepestJson) return
+  if (json.length <= deepestJson) return
+  const nextQuote = finder(json, '"')
+  const nextEscape = finder(json, '\\')
+  const finders = [nextQuote, ...Array.from('[]{}', (bracket) => finder(json, bracket))]
   let depth = 0
-  for (let at = 0; at < json.length; at++) {
-    const character = json[at]
-    if (character === '"') {
-      for (at++; at < json.length && json[at] !== '"'; at++) if (json[at] === '\\') at++
-    } else if (character === ']' || character === '}') {
+  for (let from = 0; ; ) {
+    let at = json.length
+    for (const next of finders) at = Math.min(at, next(from))
+    if (at === json.length) return
+    from = at + 1
+    if (json[at] === '"') {
+      while (nextEscape(from) < nextQuote(from)) from = nextEscape(from) + 2
+      from = nextQuote(from) + 1
+    } else if (json[at] === ']' || json[at] === '}') {
       depth--
-    } else if ((character === '[' || character === '{') && ++depth > deepestJson) {
+    } else if (++depth > deepestJson) {
       throw new ServeError(
         'BAD_REQUEST',
         `The JSON is nested more than ${deepestJson} levels deep, which is the limit. Flatten it.`,
@@ -24,10 +30,15 @@ export function checkNesting(json: string): void {
   }
 }
 
-/** Stops counting once it is over the limit. */
-function countOf(bracket: string, json: string): number {
-  let count = 0
-  let at = json.indexOf(bracket)
-  for (; at !== -1 && count <= deepestJson; count++) at = json.indexOf(bracket, at + 1)
-  return count
+/**
+ * Gives the next place of `character`, or the text's length, for a `from` that never decreases. A look
+ * at every character would add half to the time that a tensor takes to parse.
+ */
+function finder(text: string, character: string): (from: number) => number {
+  let at = -1
+  return (from) => {
+    if (at < from) at = text.indexOf(character, from)
+    if (at === -1) at = text.length
+    return at
+  }
 }

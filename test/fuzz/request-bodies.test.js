@@ -152,6 +152,14 @@ t.test('both nesting checks go by the true depth', (t) => {
   })
 })
 
+t.test('and they agree on text that is not JSON', (t) =>
+  holds(t, 1000, fc.string({ unit: fc.constantFrom(...'[[{]}"\\a') }), async (end) => {
+    const text = '['.repeat(deepestJson - 1) + end
+    const passes = (check) => unlessRefused(() => check(text) ?? true)
+    strictEqual(await passes(checkNesting), await passes(checkInHandler))
+  }),
+)
+
 t.test('nested lists of any shape come back as they went', (t) =>
   holds(t, 300, fc.array(fc.nat(3), { maxLength: 5 }), (dims) => {
     let next = 0
