@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import { createReadStream } from 'node:fs'
+import { open } from 'node:fs/promises'
 import { pipeline } from 'node:stream'
 import { crc32, createInflateRaw } from 'node:zlib'
 import yauzl, { type Entry, type ZipFile } from 'yauzl'
@@ -11,6 +12,7 @@ import {
   truncatedArchive,
   type UnpackTarget,
 } from './unpack-target.js'
+import { ZipReader } from './zip-reader.js'
 
 const method = { stored: 0, deflated: 8 }
 const otherMethods = new Map([
@@ -24,10 +26,12 @@ const otherMethods = new Map([
 const unixType = { mask: 0o170000, file: 0o100000, folder: 0o040000 }
 
 export async function unpackZip(path: string, size: number, target: UnpackTarget): Promise<void> {
-  const zip = await yauzl
-    .openPromise(path, { autoClose: false, decodeStrings: false })
-    .catch(throwAsDamage)
+  const file = await open(path)
   try {
+    const options = { autoClose: false, decodeStrings: false }
+    const zip = await yauzl
+      .fromRandomAccessReaderPromise(new ZipReader(file.fd, size), size, options)
+      .catch(throwAsDamage)
     // The directory is checked whole first, so that a refused archive costs no unpacking.
     target.requireFewEntries(zip.entryCount)
     const admitted = []
@@ -44,7 +48,7 @@ export async function unpackZip(path: string, size: number, target: UnpackTarget
       await target.write(destination, header, contentOf(path, zip, entry, header.name))
     }
   } finally {
-    zip.close()
+    await file.close()
   }
 }
 

@@ -57,6 +57,10 @@ function readSettings(
   const values: Record<string, unknown> = {}
   for (const [key, raw] of settings) {
     if (isModelKey(key)) {
+      if ([raw].flat().some((item) => typeof item === 'object' && item !== null)) {
+        const message = `${origin}: ${path}.${key} must be ${modelKeys[key].expected}`
+        throw new ServeError('INVALID_CONFIG', message, 'Give it without braces or inner lists.')
+      }
       const type: ValueType<unknown> = modelKeys[key]
       if (!meansUnset(key, raw)) values[key] = readValue(type, raw, `${path}.${key}`, origin)
     } else if (!descriptiveKeys.includes(key)) {

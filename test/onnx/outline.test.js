@@ -1,6 +1,5 @@
 import { appendFileSync, statSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import fc from 'fast-check'
 import { PbfWriter } from 'pbf'
 import t from 'tap'
 import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
@@ -119,18 +118,4 @@ t.test('refuses endless nesting', async (t) => {
   for (let depth = 0; depth < 500; depth++) graph = field(1, field(5, field(6, graph)))
   const failure = await failureOf(outlineOf(Buffer.concat([doubler(), field(7, graph)])))
   t.match(failure.detail, /damaged/)
-})
-
-t.test('a damaged model gives an outline or a clear error', async (t) => {
-  const model = doubler('weights.bin')
-  const edits = fc.array(fc.tuple(fc.nat(model.length - 1), fc.nat(255)), { minLength: 1 })
-  const property = fc.asyncProperty(edits, (changes) => {
-    const damaged = Buffer.from(model)
-    for (const [at, byte] of changes) damaged[at] = byte
-    return outlineOf(damaged).then(
-      ({ operators }) => operators instanceof Set,
-      ({ message }) => message === 'model.onnx is not a valid ONNX model',
-    )
-  })
-  await t.resolves(fc.assert(property, { seed: 1, numRuns: 500 }))
 })

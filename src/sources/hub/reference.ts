@@ -26,7 +26,7 @@ export function parseHubReference(source: string): HubReference {
   const reference = { repo, revision: percentDecode(revision), file: file && percentDecode(file) }
   const isClean = (path: string | undefined) => path === undefined || confine(path) === path
   const isValid = repoPattern.test(repo) && isClean(reference.revision) && isClean(reference.file)
-  if (isValid && !/[?#]/.test(text)) return reference
+  if (isValid && !/[?#\p{Cs}]/u.test(text)) return reference
   throw new ServeError(
     'MODEL_NOT_FOUND',
     `Model not found at: ${redactUrl(source)}`,
