@@ -88,7 +88,7 @@ export class ManifestFile {
     try {
       return JSON.parse(text.replaceAll('\u00a0', ' ').replace(unquoted, '$1"$2"'))
     } catch (error) {
-      throw this.#unreadable(`is not valid JSON: ${messageOf(error)}`)
+      throw this.#unreadable(`is not valid JSON: ${messageOf(error).replace(/\s+/g, ' ')}`)
     }
   }
 

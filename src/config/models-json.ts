@@ -3,7 +3,7 @@ import { isRecord } from '../core/records.js'
 import { didYouMean } from '../formats/suggest.js'
 import type { Entry } from './entries.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
-import { type Note, readValue, type ValueType } from './values.js'
+import { type Note, readValue, unquote, type ValueType } from './values.js'
 
 /** The `models` key of `config.properties`: settings by model name and version. */
 export type ModelsJson = readonly {
@@ -37,7 +37,8 @@ export function parseModelsJson(entry: Entry | undefined, notes: Note[]): Models
 function parseJson({ value, origin }: Entry): unknown {
   try {
     // TorchServe's parser lets a trailing comma and single quotes pass.
-    const quoted = value.includes('"') ? value : value.replaceAll("'", '"')
+    const text = unquote(value)
+    const quoted = text.includes('"') ? text : text.replaceAll("'", '"')
     return JSON.parse(quoted.replace(/("[^"]*")|,\s*(?=[}\]])/g, '$1'))
   } catch (error) {
     throw new ServeError(

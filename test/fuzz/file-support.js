@@ -5,6 +5,7 @@ import { ServeError } from '../../dist/src/core/errors.js'
 /** `FUZZ_SEED=7 FUZZ_SCALE=50` searches further than the usual quick run. */
 const seed = Number(process.env.FUZZ_SEED ?? 1)
 const scale = Number(process.env.FUZZ_SCALE ?? 1)
+const hangMs = 20_000
 
 /** `read` must give a value or a `ServeError` with one of `codes`, and some inputs must give each. */
 export async function fuzz(t, { runs, input, codes, read }) {
@@ -21,7 +22,7 @@ export async function fuzz(t, { runs, input, codes, read }) {
       outcomes.add('refused')
     }
   }
-  const options = { seed, numRuns: runs * scale, includeErrorInReport: true }
+  const options = { seed, numRuns: runs * scale, timeout: hangMs, includeErrorInReport: true }
   await t.resolves(fc.assert(fc.asyncProperty(input, attempt), options))
   t.same([...outcomes].sort(), codes.length > 0 ? ['read', 'refused'] : ['read'])
 }

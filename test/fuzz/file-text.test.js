@@ -193,6 +193,8 @@ t.test('redacted URLs', (t) => {
   const around = fc.stringMatching(/^[a-z@:%&=/?#!]{0,4}$/)
   const input = fc
     .tuple(around, around)
+    // By the URL standard, an @ and then a slash make the rest of such a password the host.
+    .filter(([password]) => !/@.*[/?#]/.test(password))
     .map(([password, query]) => `https://me:secret${password}secret@host/m.mar?k=${query}secret`)
   const read = (url) => assert.doesNotMatch(redactUrl(url), /secret/)
   return fuzz(t, { runs: 1000, input, codes: [], read })

@@ -3,6 +3,7 @@ import { readFileSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { gzipSync } from 'node:zlib'
 import t from 'tap'
+import { parseModelsJson } from '../../dist/src/config/models-json.js'
 import { tarGzOf, under, zipOf } from '../support/archives.js'
 import { serve } from '../support/cli.js'
 import { archiveFiles, doubler, doublerData, failureOf, setUp } from '../support/sources.js'
@@ -42,6 +43,14 @@ t.test('every text file reads the same, however it was saved', async (t) => {
     t.equal((await server.manage('GET', '/workflows/w')).body[0].batchSize, 43, name)
     t.strictSame((await server.run('w', row)).body, doubled, name)
     await server.stop()
+  }
+})
+
+t.test('the models key may stand in quotes', async (t) => {
+  const json = '{"m": {"1.0": {"batchSize": "4"}}}'
+  for (const value of [`'${json}'`, `"${json}"`, `"${json.replaceAll('"', "'")}"`]) {
+    const expected = [{ name: 'm', version: '1.0', values: { batchSize: 4 } }]
+    t.strictSame(parseModelsJson({ key: 'models', value, origin: 'c:1' }, []), expected)
   }
 })
 

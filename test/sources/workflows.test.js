@@ -43,6 +43,14 @@ function setUpWorkflows(t, files, changes = {}) {
   }
 }
 
+t.test("a handler may have any ending that a model's may", async (t) => {
+  for (const ending of ['js', 'mjs', 'cjs', 'ts', 'mts', 'cts']) {
+    const files = { 'workflow.yaml': spec, [`handler.${ending}`]: handler }
+    const { handlerFile } = await setUpWorkflows(t, under('store/w', files)).open('w')
+    t.ok(handlerFile.endsWith(`handler.${ending}`), ending)
+  }
+})
+
 t.test('each form opens, and one folder can be both stores', async (t) => {
   const utf16 = (text) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le')
   const { register, sources, models, scratchFolders } = setUpWorkflows(t, {
