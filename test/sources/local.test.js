@@ -241,8 +241,9 @@ t.test('lists the models in the store', async (t) => {
 })
 
 t.test('a local model loads no archive or HTTP library', async (t) => {
-  const hooks = `export function resolve(name, context, next) {
-    if (/^(undici|tar|yauzl|yazl)$/.test(name)) console.log(name)
+  const hooks = `const unseen = new Set(['undici', 'tar', 'yauzl', 'yazl'])
+  export function resolve(name, context, next) {
+    if (unseen.delete(name)) console.log(name)
     return next(name, context)
   }`
   const script = `
