@@ -17,6 +17,7 @@ const tasks = {
   // One at a time, since it measures speed.
   'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
   bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
+  chaos: afterBuild((args) => runNode('dist/bench/chaos/main.js', args)),
   lint: (args) => runTool('@biomejs/biome', 'biome', ['check', '--error-on-warnings', ...args]),
   format: (args) => runTool('@biomejs/biome', 'biome', ['check', '--write', ...args]),
   typecheck: (args) =>

@@ -1,0 +1,80 @@
+import type { Response } from './connection.js'
+import { batchSize, type TargetName } from './targets.js'
+
+/** What a fault may do to callers while it lasts. Swaps and scaling may do nothing. */
+export type Effect =
+  | { readonly kind: 'stop' | 'kill' | 'downtime' }
+  | { readonly kind: 'overload'; readonly target: TargetName }
+  | {
+      readonly kind: 'worker loss'
+      readonly target: TargetName
+      readonly status: number
+      readonly cause: string
+    }
+
+interface Span {
+  readonly effect: Effect
+  readonly from: number
+  to: number
+  victims: number
+}
+
+/** What the run has done to the server, and when. Times are those of `performance.now()`. */
+export class History {
+  readonly #spans: Span[] = []
+  readonly #newest = new Map<TargetName, number>()
+  readonly #defaults = new Map<TargetName, number>()
+
+  async during<Result>(effect: Effect, act: () => Promise<Result>): Promise<Result> {
+    const span = { effect, from: performance.now(), to: Number.POSITIVE_INFINITY, victims: 0 }
+    this.#spans.push(span)
+    try {
+      return await act()
+    } finally {
+      span.to = performance.now()
+    }
+  }
+
+  get workerLosses(): number {
+    return this.#spans.filter(({ effect }) => effect.kind === 'worker loss').length
+  }
+
+  /** Whether this has been going on at any time from `since` until now. */
+  hasSeen(kind: Effect['kind'], since: number, target?: TargetName): boolean {
+    return this.#spans.some(
+      ({ effect, to }) =>
+        to >= since && effect.kind === kind && (!('target' in effect) || effect.target === target),
+    )
+  }
+
+  /** Charges a failure to a worker that the run killed. Each accounts for one batch at most. */
+  blameWorkerLoss(target: TargetName, since: number, { status, body }: Response): boolean {
+    const span = this.#spans.find(
+      ({ effect, to, victims }) =>
+        effect.kind === 'worker loss' &&
+        effect.target === target &&
+        effect.status === status &&
+        to >= since &&
+        victims < batchSize &&
+        body.includes(effect.cause),
+    )
+    if (span !== undefined) span.victims += 1
+    return span !== undefined
+  }
+
+  /** The version that the server has confirmed. A request sent now must get no older one. */
+  defaultVersion(target: TargetName): number {
+    return this.#defaults.get(target) ?? 1
+  }
+
+  newestVersion(target: TargetName): number {
+    return this.#newest.get(target) ?? 1
+  }
+
+  /** While `makeDefault` runs, either version may answer. */
+  async swap(target: TargetName, version: number, makeDefault: () => Promise<unknown>) {
+    this.#newest.set(target, version)
+    await makeDefault()
+    this.#defaults.set(target, version)
+  }
+}

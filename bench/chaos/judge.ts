@@ -1,0 +1,92 @@
+import { hangMs, type Reply, type Response } from './connection.js'
+import type { History } from './history.js'
+import { contributorsOf, stride, type TargetName } from './targets.js'
+
+/** One input, which may take several HTTP requests if it is a job. */
+export interface Call {
+  readonly id: number
+  readonly target: TargetName
+  readonly mode: 'plain' | 'async' | 'keyed'
+  readonly timeoutMs: number | undefined
+  /** For each contributor, the default version when the call began. */
+  readonly oldestVersions: readonly number[]
+}
+
+export const outcomes = {
+  answered: '200, with its own answer',
+  workerLost: '500 or 507, in the batch of a killed worker',
+  overloaded: '503, in a burst',
+  stopping: '503, during SIGTERM',
+  late: '504, past its own deadline',
+  cut: 'Cut by the run',
+  killed: 'Broken by kill -9',
+  down: 'No connection, server down',
+} as const
+
+export type Outcome = keyof typeof outcomes
+export type Verdict = Outcome | 'pending' | { readonly violation: string }
+
+/** Decides whether a reply is one that the server may give. Call it as soon as the reply has come. */
+export function judge(call: Call, sentAt: number, reply: Reply, history: History): Verdict {
+  switch (reply.kind) {
+    case 'response':
+      return judgeResponse(call, sentAt, reply, history)
+    case 'cut':
+      return 'cut'
+    case 'silence':
+      return { violation: `no answer in ${hangMs / 1000} s` }
+    case 'refused':
+      return history.hasSeen('downtime', sentAt) ? 'down' : { violation: 'connection refused' }
+    case 'broken':
+      if (history.hasSeen('kill', reply.openedAt)) return 'killed'
+      return { violation: `connection broken: ${reply.cause}` }
+  }
+}
+
+function judgeResponse(call: Call, sentAt: number, response: Response, history: History): Verdict {
+  const { status, headers, body } = response
+  const { id, target, mode, timeoutMs } = call
+  if (headers['x-request-id'] !== String(id)) {
+    return { violation: `the response to request ${headers['x-request-id']}: ${body}` }
+  }
+  if (status === 200) return judgeAnswer(call, body, history)
+  if (status === 202 && mode === 'async') return 'pending'
+  if (status === 503) {
+    if (!/^\d+$/.test(headers['retry-after'] ?? '')) {
+      return { violation: `503 without Retry-After: ${body}` }
+    }
+    if (history.hasSeen('stop', sentAt) && body.includes('is stopping')) return 'stopping'
+    if (mode === 'plain' && history.hasSeen('overload', sentAt, target)) return 'overloaded'
+  }
+  // Timers round to the millisecond.
+  if (status === 504 && timeoutMs !== undefined && performance.now() - sentAt > timeoutMs - 1) {
+    return 'late'
+  }
+  // Jobs and the workflow's nodes are tried again, so a lost worker excuses neither.
+  if (mode === 'plain' && history.blameWorkerLoss(target, sentAt, response)) return 'workerLost'
+  return { violation: `no fault explains ${status}: ${body}` }
+}
+
+function judgeAnswer(call: Call, body: string, history: History): Verdict {
+  const answer = parseAnswer(body)
+  for (const [index, name] of contributorsOf(call.target).entries()) {
+    const value = answer?.[name]
+    if (typeof value !== 'number' || Math.floor(value / stride) !== call.id) {
+      return { violation: `not its own answer: ${body}` }
+    }
+    const version = value % stride
+    const [oldest = 1, newest] = [call.oldestVersions[index], history.newestVersion(name)]
+    if (version < oldest || version > newest) {
+      return { violation: `version ${version} of ${name} answered, not ${oldest} to ${newest}` }
+    }
+  }
+  return 'answered'
+}
+
+function parseAnswer(body: string): Readonly<Record<string, unknown>> | undefined {
+  try {
+    return JSON.parse(body)
+  } catch {
+    return undefined
+  }
+}

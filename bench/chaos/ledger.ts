@@ -1,0 +1,88 @@
+import type { Reply, Response } from './connection.js'
+import type { History } from './history.js'
+import { type Call, judge, type Outcome, type Verdict } from './judge.js'
+import { contributorsOf, type TargetName } from './targets.js'
+
+export interface JobRecord {
+  readonly call: Call
+  readonly jobId: string
+  answer: string | undefined
+}
+
+/** Accounts for every call: each must end exactly once, and a job only with its answer. */
+export class Ledger {
+  readonly outcomes = new Map<Outcome, number>()
+  readonly jobs = new Map<number, JobRecord>()
+  readonly violations: string[] = []
+  readonly #history: History
+  readonly #open = new Map<number, Call>()
+  #calls = 0
+  #retries = 0
+
+  constructor(history: History) {
+    this.#history = history
+  }
+
+  get calls(): number {
+    return this.#calls
+  }
+
+  /** How often a job's caller had to ask again because of a fault. */
+  get retries(): number {
+    return this.#retries
+  }
+
+  begin(target: TargetName, mode: Call['mode'], timeoutMs?: number): Call {
+    const oldestVersions = contributorsOf(target).map((it) => this.#history.defaultVersion(it))
+    const call = { id: ++this.#calls, target, mode, timeoutMs, oldestVersions }
+    this.#open.set(call.id, call)
+    return call
+  }
+
+  record(call: Call, sentAt: number, reply: Reply): Verdict {
+    const verdict = judge(call, sentAt, reply, this.#history)
+    if (typeof verdict === 'object') this.fail(call, verdict.violation)
+    else if (verdict === 'pending' || (verdict === 'answered' && call.mode !== 'plain')) {
+      if (reply.kind === 'response') this.#recordJob(call, reply)
+    } else if (call.mode === 'plain') this.#end(call, verdict)
+    else this.#retries += 1
+    return verdict
+  }
+
+  fail({ id, mode, target }: Call, violation: string): void {
+    this.#open.delete(id)
+    this.violate(`Request ${id} (${mode}, ${target}): ${violation}`)
+  }
+
+  violate(violation: string): void {
+    this.violations.push(violation)
+  }
+
+  /** Call it once the callers have stopped. */
+  close(): void {
+    for (const call of this.#open.values()) this.fail(call, 'it never got an outcome')
+  }
+
+  /** A job's answer may be fetched any number of times, but is always the same. */
+  #recordJob(call: Call, { status, headers, body }: Response): void {
+    const jobId = headers['x-job-id'] ?? headers.location?.replace('/jobs/', '') ?? ''
+    const job = this.jobs.get(call.id) ?? { call, jobId, answer: undefined }
+    this.jobs.set(call.id, job)
+    if (jobId === '') {
+      this.fail(call, `${status} names no job`)
+    } else if (job.jobId !== jobId) {
+      this.fail(call, `two jobs: ${job.jobId} and ${jobId}`)
+    } else if (job.answer === undefined && status === 200) {
+      job.answer = body
+      this.#end(call, 'answered')
+    } else if (job.answer !== undefined && job.answer !== body) {
+      this.fail(call, `two answers: ${job.answer} and ${body}`)
+    }
+  }
+
+  #end(call: Call, outcome: Outcome): void {
+    if (this.#open.delete(call.id))
+      this.outcomes.set(outcome, (this.outcomes.get(outcome) ?? 0) + 1)
+    else this.fail(call, 'two outcomes')
+  }
+}

@@ -1,0 +1,40 @@
+import { printHeader } from '../figures.js'
+import { faults as allFaults } from './faults.js'
+import { type Outcome, outcomes } from './judge.js'
+import type { Results } from './run.js'
+
+const mostShownViolations = 20
+
+export function total(counts: ReadonlyMap<unknown, number>): number {
+  return [...counts.values()].reduce((sum, count) => sum + count, 0)
+}
+
+export function printReport({ ledger, faults }: Results): void {
+  printTable('Requests', [
+    ...Object.entries(outcomes).map(
+      ([outcome, label]) => [label, ledger.outcomes.get(outcome as Outcome) ?? 0] as const,
+    ),
+    ['All', ledger.calls],
+  ])
+  const kinds = new Set(allFaults.map(({ kind }) => kind))
+  printTable('Faults', [
+    ...[...kinds].map((kind) => [kind, faults.get(kind) ?? 0] as const),
+    ['All', total(faults)],
+  ])
+  const jobs = [...ledger.jobs.values()]
+  printTable('Jobs, among the requests', [
+    ['Accepted with 202', jobs.filter(({ call }) => call.mode === 'async').length],
+    ['With an Idempotency-Key', jobs.filter(({ call }) => call.mode === 'keyed').length],
+    ['Succeeded', jobs.filter(({ answer }) => answer !== undefined).length],
+    ['Calls repeated after a fault', ledger.retries],
+  ])
+  console.log(`\nViolations: ${ledger.violations.length}`)
+  for (const violation of ledger.violations.slice(0, mostShownViolations)) {
+    console.log(`- ${violation}`)
+  }
+}
+
+function printTable(title: string, rows: readonly (readonly [string, number])[]): void {
+  printHeader(title, 'Count')
+  for (const [label, count] of rows) console.log(`| ${label} | ${count.toLocaleString('en')} |`)
+}

@@ -1,0 +1,114 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { appendFileSync, readdirSync, readlinkSync } from 'node:fs'
+import { join } from 'node:path'
+import { createInterface } from 'node:readline'
+import { fileURLToPath } from 'node:url'
+import { untilSolved } from './wait.js'
+
+export type Ports = Readonly<Record<'inference' | 'management' | 'metrics', number>>
+
+interface LogRecord extends Partial<Record<keyof Ports, string>> {
+  readonly level: string
+  readonly msg?: string
+}
+
+const cli = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url))
+const settings = [
+  'inference_address=http://127.0.0.1:0',
+  'management_address=http://127.0.0.1:0',
+  'metrics_address=http://127.0.0.1:0',
+  'model_store=store',
+  'workflow_store=store',
+  'state_dir=state',
+  'enable_model_api=true',
+  'disable_token_authorization=true',
+  'access_log=false',
+]
+const orphanLimitMs = 10_000
+
+/** The built CLI, in one life after another on the same state folder. */
+export class Server {
+  /** Undefined while it is down: by then its ports may be another program's. */
+  ports: Ports | undefined
+  /** As its log tells. */
+  workersLost = 0
+  readonly #folder: string
+  readonly #violate: (violation: string) => void
+  #child: ChildProcess | undefined
+  #isReady = false
+
+  constructor(folder: string, violate: (violation: string) => void) {
+    this.#folder = folder
+    this.#violate = violate
+  }
+
+  /** Resolves once it is ready. `ports` is set earlier, so callers meet a server that is starting. */
+  async start(): Promise<void> {
+    const args = [cli, 'serve', ...settings.flatMap((setting) => ['--set', setting])]
+    const child = spawn(process.execPath, args, { cwd: this.#folder, stdio: 'pipe' })
+    this.#child = child
+    this.#isReady = false
+    createInterface(child.stdout).on('line', (line) => this.#read(line, child))
+    createInterface(child.stderr).on('line', (line) => this.#violate(`The server printed: ${line}`))
+    child.once('exit', (code, signal) => {
+      this.ports = undefined
+      if (!child.killed) this.#violate(`The server ended by itself (${signal ?? code}).`)
+    })
+    await untilSolved(() => (this.#isReady || hasEnded(child) ? undefined : 'it is not ready.'))
+    if (hasEnded(child)) throw new Error('The server did not start.')
+  }
+
+  async stop(signal: 'SIGTERM' | 'SIGKILL'): Promise<void> {
+    const child = this.#child
+    if (child === undefined || hasEnded(child)) return
+    const closed = once(child, 'close')
+    child.kill(signal)
+    await untilSolved(() => (hasEnded(child) ? undefined : `${signal} has not ended the server.`))
+    await closed
+    if (signal === 'SIGTERM' && child.exitCode !== 0) {
+      this.#violate(`SIGTERM ended the server with ${child.signalCode ?? child.exitCode}.`)
+    }
+  }
+
+  untilNoWorkerIsLeft(): Promise<void> {
+    return untilSolved(() => {
+      const pids = processesIn(this.#folder)
+      return pids.length === 0 ? undefined : `these processes outlive the server: ${pids}.`
+    }, orphanLimitMs)
+  }
+
+  #read(line: string, child: ChildProcess): void {
+    appendFileSync(join(this.#folder, 'server.log'), `${line}\n`)
+    // kill -9 can cut a line short.
+    if (!line.endsWith('}')) return
+    const record: LogRecord = JSON.parse(line)
+    const { level, msg = '' } = record
+    if (msg.startsWith('Listening') && !hasEnded(child)) {
+      const portOf = (api: keyof Ports): number => Number(new URL(record[api] ?? '').port)
+      this.ports = {
+        inference: portOf('inference'),
+        management: portOf('management'),
+        metrics: portOf('metrics'),
+      }
+    } else if (msg === 'Ready.') this.#isReady = true
+    else if (/^Worker \d+ is lost/.test(msg)) this.workersLost += 1
+    else if (level === 'error') this.#violate(`The server logged an error: ${line}`)
+  }
+}
+
+function hasEnded({ exitCode, signalCode }: ChildProcess): boolean {
+  return exitCode !== null || signalCode !== null
+}
+
+/** Workers inherit the server's folder, so this also finds those that it never reported. */
+function processesIn(folder: string): string[] {
+  return readdirSync('/proc').filter((pid) => {
+    try {
+      return /^\d+$/.test(pid) && readlinkSync(`/proc/${pid}/cwd`) === folder
+    } catch {
+      // It has ended, or is another user's.
+      return false
+    }
+  })
+}

@@ -1,0 +1,18 @@
+import type { Caller } from './caller.js'
+import type { History } from './history.js'
+import type { Ledger } from './ledger.js'
+import type { Load } from './load.js'
+import type { Operator } from './operator.js'
+import type { Server } from './server.js'
+
+/** The parts of a run, which faults and the audit act on. */
+export interface Stage {
+  readonly server: Server
+  readonly operator: Operator
+  readonly history: History
+  readonly ledger: Ledger
+  readonly load: Load
+  /** Aborted by the first thing that the run cannot go on after. */
+  readonly signal: AbortSignal
+  newCaller(): Caller
+}

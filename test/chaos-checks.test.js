@@ -1,0 +1,126 @@
+import { once } from 'node:events'
+import { createServer } from 'node:net'
+import t from 'tap'
+import { findPending } from '../dist/bench/chaos/audit.js'
+import { Connection } from '../dist/bench/chaos/connection.js'
+import { History } from '../dist/bench/chaos/history.js'
+import { Ledger } from '../dist/bench/chaos/ledger.js'
+import { Random } from '../dist/bench/chaos/random.js'
+import { planFaults } from '../dist/bench/chaos/schedule.js'
+import { batchSize, stride } from '../dist/bench/chaos/targets.js'
+
+function response({ id }, status, body, headers = {}) {
+  const allHeaders = { 'x-request-id': String(id), ...headers }
+  return { kind: 'response', status, headers: allHeaders, body: JSON.stringify(body) }
+}
+
+const answer = (call, { id = call.id, version = 1, nonce = 0, job = 'a' } = {}) =>
+  response(call, 200, { threads: id * stride + version, nonce }, { 'x-job-id': job })
+const accepted = (call) => response(call, 202, {}, { location: '/jobs/a' })
+const died = (call) => response(call, 500, { detail: 'It exited.' })
+const stopping = (call, headers) => response(call, 503, 'The server is stopping.', headers)
+const reset = () => ({ kind: 'broken', cause: 'ECONNRESET', openedAt: performance.now() })
+const loss = { kind: 'worker loss', target: 'threads', status: 500, cause: 'exited' }
+
+/** The violations in one call's replies, which come while `effect` lasts. */
+async function violationsOf(mode, replies, effect) {
+  const history = new History()
+  const ledger = new Ledger(history)
+  const call = ledger.begin('threads', mode)
+  const play = async () => {
+    for (const reply of replies(call)) ledger.record(call, performance.now(), reply)
+  }
+  await (effect === undefined ? play() : history.during(effect, play))
+  ledger.close()
+  return ledger.violations
+}
+
+t.test('what the server may do is no violation', async (t) => {
+  const cases = {
+    'an answer': ['plain', (it) => [answer(it)]],
+    'a job that is fetched twice': ['async', (it) => [accepted(it), answer(it), answer(it)]],
+    'a killed worker': ['plain', (it) => [died(it)], loss],
+    'a reset by kill -9': ['keyed', (it) => [reset(), answer(it)], { kind: 'kill' }],
+    'a refusal': ['plain', (it) => [stopping(it, { 'retry-after': '1' })], { kind: 'stop' }],
+  }
+  for (const [name, args] of Object.entries(cases)) t.same(await violationsOf(...args), [], name)
+})
+
+t.test('anything else is one', async (t) => {
+  const cases = [
+    ['not its own answer', 'plain', (it) => [answer(it, { id: it.id + 1 })]],
+    ['not its own answer', 'plain', (it) => [response(it, 200, null)]],
+    ['the response to request 7', 'plain', () => [answer({ id: 7 })]],
+    ['version 2 of threads', 'plain', (it) => [answer(it, { version: 2 })]],
+    ['never got an outcome', 'plain', () => []],
+    ['never got an outcome', 'async', (it) => [accepted(it)]],
+    ['no answer in 60 s', 'plain', () => [{ kind: 'silence' }], { kind: 'kill' }],
+    ['two outcomes', 'plain', (it) => [answer(it), answer(it)]],
+    ['two answers', 'keyed', (it) => [answer(it), answer(it, { nonce: 1 })]],
+    ['two jobs', 'keyed', (it) => [answer(it), answer(it, { job: 'b' })]],
+    ['no fault explains 500', 'plain', (it) => [died(it)]],
+    ['no fault explains 500', 'plain', (it) => [died(it)], { ...loss, target: 'processes' }],
+    ['no fault explains 500', 'plain', (it) => [died(it)], { ...loss, cause: 'SIGFPE' }],
+    ['no fault explains 500', 'async', (it) => [accepted(it), died(it)], loss],
+    ['no fault explains 404', 'async', (it) => [accepted(it), response(it, 404, {})], loss],
+    ['no fault explains 504', 'plain', (it) => [response(it, 504, {})]],
+    ['no fault explains 503', 'plain', (it) => [stopping(it, { 'retry-after': '1' })]],
+    ['without Retry-After', 'plain', (it) => [stopping(it)], { kind: 'stop' }],
+    ['ECONNRESET', 'plain', () => [reset()], { kind: 'stop' }],
+    ['connection refused', 'plain', () => [{ kind: 'refused' }]],
+  ]
+  for (const [text, ...args] of cases) {
+    const violations = await violationsOf(...args)
+    t.equal(violations.length, 1)
+    t.match(violations[0], text, text)
+  }
+})
+
+t.test('a killed worker explains one batch, and nothing sent after the recovery', async (t) => {
+  const history = new History()
+  const ledger = new Ledger(history)
+  const fail = () => {
+    const call = ledger.begin('threads', 'plain')
+    ledger.record(call, performance.now(), died(call))
+  }
+  await history.during(loss, async () => Array.from({ length: batchSize + 1 }, fail))
+  t.equal(ledger.violations.length, 1)
+  await history.during(loss, async () => {})
+  fail()
+  t.equal(ledger.violations.length, 2)
+})
+
+t.test('once a swap is confirmed, the old version may answer only earlier calls', async (t) => {
+  const history = new History()
+  const ledger = new Ledger(history)
+  const before = ledger.begin('threads', 'plain')
+  await history.swap('threads', 2, async () => {})
+  const after = ledger.begin('threads', 'plain')
+  t.equal(ledger.record(before, 0, answer(before)), 'answered')
+  t.match(ledger.record(after, 0, answer(after)), { violation: /^version 1 of threads/ })
+})
+
+t.test('a connection reports a second response to one request', async (t) => {
+  const ok = 'HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok'
+  const server = createServer((socket) => socket.once('data', () => socket.end(ok + ok)))
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  t.teardown(() => server.close())
+  let onStray
+  const stray = new Promise((resolve) => {
+    onStray = resolve
+  })
+  const reply = new Connection(onStray).send(server.address().port, { method: 'GET', path: '/' })
+  t.match(await reply, { status: 200, body: 'ok' })
+  t.equal(await stray, ok)
+})
+
+t.test('a gauge that is not zero, or not there, is a problem', async (t) => {
+  t.match(findPending('ortserve_requests_pending{model_name="a"} 10'), 'still counts')
+  t.match(findPending(''), 'no ortserve_requests_pending')
+})
+
+t.test('the seed decides the faults', async (t) => {
+  const plan = (seed) => planFaults(200, new Random(seed)).map(({ kind, lane }) => [kind, lane])
+  t.same(plan(1), plan(1))
+  t.notSame(plan(1), plan(2))
+})
