@@ -2,7 +2,7 @@ import { readdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import { metricValue, openApi, until } from '../support/control.js'
+import { metricValue, openApi, statesOf, until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { affine, spin } from '../support/graphs.js'
 
@@ -19,9 +19,6 @@ const moody = `import { existsSync } from 'node:fs'
     },
   }`
 const longRun = { inputs: { turns: 6000 } }
-const shortRun = { inputs: { turns: 1 } }
-const statesOf = async (server, model) =>
-  (await server.describe(model)).workers.map(({ state }) => state).join()
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
   const server = await serve(t, ['spin.onnx'], { files: { 'spin.onnx': spin() } })
@@ -57,22 +54,16 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
   await server.logged(/Worker 9004 is lost. It threw outside a request: stray/)
   t.equal((await server.predict('moody', 'next')).text, 'fine')
   await until(async () => (await statesOf(server, 'moody')) === 'idle')
+  t.match((await server.describe('moody')).lastWorkerLoss, { cause: /stray/, time: /Z$/ })
+  const scrape = await server.scrape()
+  t.same(
+    ['crash', 'hang'].map((cause) => metricValue(scrape, 'ortserve_workers_lost_total', { cause })),
+    [4, 1],
+  )
   t.match(await server.stop(), { code: 0 })
 })
 
-t.test('a thread inside a native run is never ended', async (t) => {
-  const files = modelFolder('spin', { onnx: spin(), yaml: 'responseTimeout: 0.3\nminWorkers: 1' })
-  const server = await serve(t, [...openApi, '--models', 'spin'], { files })
-  t.match((await server.predict('spin', longRun)).body, { code: 500, detail: /responseTimeout/ })
-  t.match(await statesOf(server, 'spin'), /^stuck/, 'it is set aside')
-  t.equal((await server.predict('spin', shortRun)).status, 200)
-  await until(async () => (await statesOf(server, 'spin')) === 'idle')
-
-  t.equal((await server.predict('spin', longRun)).status, 500)
-  t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'nor at shutdown')
-})
-
-t.test('threads may be started and dropped at any point of their load', async (t) => {
+t.test('workers may be started and dropped at any point of their load', async (t) => {
   const server = await serve(t, openApi, { files: { 'a.onnx': affine() } })
   for (let round = 1; round <= 12; round++) {
     await server.manage(
@@ -109,6 +100,46 @@ t.test(
     t.equal((await call(`${server.inference}/ping`)).status, 200)
   },
 )
+
+t.test('/ping is unhealthy as soon as no worker can start, and recovers unaided', async (t) => {
+  const server = await serve(t, ['moody'], { files: modelFolder('moody', { handler: moody }) })
+  writeFiles(server.cwd, { 'moody/cursed': '' })
+  await server.predict('moody', 'exit')
+  await server.logged(/A worker failed to start: cursed/)
+  t.match(await call(`${server.inference}/ping`), {
+    status: 500,
+    body: { detail: 'moody: cursed' },
+  })
+  t.equal((await server.describe('moody')).fault, 'cursed')
+
+  rmSync(join(server.cwd, 'moody/cursed'))
+  await until(async () => (await call(`${server.inference}/ping`)).status === 200)
+  t.equal((await server.predict('moody', 'next')).text, 'fine')
+  t.equal((await server.describe('moody')).fault, undefined)
+})
+
+t.test('a worker whose heap runs out costs only its own callers', async (t) => {
+  const handler = `export default { handle([{ body }]) {
+    for (const hoard = []; body === 'hoard'; ) hoard.push(Array(1e5).fill(hoard.length + 0.5))
+    return ['fine']
+  } }`
+  const env = { NODE_OPTIONS: '--max-old-space-size=128' }
+  const server = await serve(t, ['m'], { env, files: modelFolder('m', { handler }) })
+  t.match((await server.predict('m', 'hoard')).body, { code: 507, detail: /out of memory/ })
+  t.equal((await server.predict('m', 'next')).text, 'fine')
+})
+
+t.test("handlers get neither the listed variables nor the server's keys", async (t) => {
+  const key = 'k'.repeat(16)
+  const env = { AWS_SECRET: 'a', MY_AWS_REGION: 'b', TS_INFERENCE_KEYS: key }
+  const handler = `export default { handle: () => [${JSON.stringify(Object.keys(env))}.filter((name) => name in process.env)] }`
+  const server = await serve(t, ['m', '--set', 'blacklist_env_vars=AWS_.*'], {
+    env,
+    files: modelFolder('m', { handler }),
+  })
+  const answer = await server.predict('m', '', { headers: { authorization: `Bearer ${key}` } })
+  t.same(answer.body, ['MY_AWS_REGION'])
+})
 
 t.test('a model that fails to load on demand says so at once, and is tried again', async (t) => {
   const files = modelFolder('moody', {

@@ -4,12 +4,19 @@ import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { projectRoot, tempFolder } from './files.js'
 
-const cliPath = join(projectRoot, 'dist/src/cli/main.js')
+export const cliPath = join(projectRoot, 'dist/src/cli/main.js')
 
 export const anyPorts = ['inference', 'management', 'metrics'].flatMap((api) => [
   '--set',
   `${api}_address=http://127.0.0.1:0`,
 ])
+
+const everyServersArgs = []
+
+/** Gives these flags to every server that this test file starts from now on. */
+export function serveAllWith(...args) {
+  everyServersArgs.push(...args)
+}
 
 function launch(args, { cwd, env, command = [process.execPath, cliPath] }) {
   const [program, ...first] = command
@@ -39,7 +46,10 @@ export function runCli(args, options = {}) {
  */
 export async function serve(t, args, options = {}) {
   const { files, cwd = tempFolder(t, files), until = /^Ready/, ports = anyPorts } = options
-  const { child, ended } = launch(['serve', ...args, ...ports], { ...options, cwd })
+  const { child, ended } = launch(['serve', ...args, ...ports, ...everyServersArgs], {
+    ...options,
+    cwd,
+  })
   const logs = []
   const arrivals = new EventEmitter().setMaxListeners(0)
   createInterface({ input: child.stdout }).on('line', (line) => {

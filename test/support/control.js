@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs'
+import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 
@@ -49,4 +49,18 @@ export function metricValue(scrape, name, labels = {}) {
     .split('\n')
     .find((it) => it.startsWith(`${name}{`) && wanted.every((label) => it.includes(label)))
   return line && Number(line.split(' ').at(-1))
+}
+
+export async function statesOf(server, model) {
+  return (await server.describe(model)).workers.map(({ state }) => state).join()
+}
+
+/** False also for a process that has ended and that nobody has reaped. */
+export function isRunning(pid) {
+  try {
+    process.kill(pid, 0)
+    return process.platform !== 'linux' || !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'))
+  } catch {
+    return false
+  }
 }

@@ -90,3 +90,17 @@ export function heavy() {
     weights: { w: floats([1024, 1024], weights) },
   })
 }
+
+/** y = a / b. The least int64 over -1 crashes the runtime, on x64 with SIGFPE. */
+export function division() {
+  return encodeModel({
+    inputs: [
+      ['a', 'int64', ['N']],
+      ['b', 'int64', ['N']],
+    ],
+    outputs: [['y', 'int64', ['N']]],
+    nodes: [['Div', ['a', 'b'], ['y']]],
+  })
+}
+
+export const fatalDivision = '{"inputs": {"a": [-9223372036854775808], "b": [-1]}}'

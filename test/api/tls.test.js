@@ -1,0 +1,90 @@
+import { exec, execFileSync } from 'node:child_process'
+import { once } from 'node:events'
+import { copyFileSync, readFileSync } from 'node:fs'
+import { connect } from 'node:net'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+import t from 'tap'
+import { Agent, request } from 'undici'
+import { anyPorts, call, runCli, serve } from '../support/cli.js'
+import { tempFolder, writeFiles } from '../support/files.js'
+import { affine } from '../support/graphs.js'
+
+const cwd = tempFolder(t, { 'a.onnx': affine() })
+const openssl = (line) => execFileSync('openssl', line.split(' '), { cwd, stdio: 'pipe' })
+const read = (name) => readFileSync(join(cwd, name), 'utf8')
+for (const name of ['one', 'two']) {
+  openssl(
+    `req -x509 -newkey rsa:2048 -nodes -subj /CN=${name} -addext subjectAltName=IP:127.0.0.1 -keyout ${name}.key -out ${name}.pem`,
+  )
+}
+openssl('pkcs12 -export -inkey two.key -in two.pem -passout pass:hunter2 -out two.p12')
+
+const withHttps = (...settings) => [
+  ...anyPorts,
+  ...['inference_address=https://127.0.0.1:0', ...settings].flatMap((it) => ['--set', it]),
+]
+
+/** Calls the model, trusting only this certificate. */
+async function predict({ inference }, trusted) {
+  const dispatcher = new Agent({ connect: { ca: read(trusted) } })
+  const body = '{"inputs": [[1, 2, 3, 4]]}'
+  const answer = await request(`${inference}/predictions/a`, { method: 'POST', body, dispatcher })
+  return answer.body.json().finally(() => dispatcher.close())
+}
+const right = { outputs: { y: [[3, 5, 7, 9]] } }
+
+t.test('a PEM pair serves https, and is replaced without a restart', async (t) => {
+  const asNotepadSaves = (name) => `\ufeff${read(name).replaceAll('\n', '\r\n')}`
+  writeFiles(cwd, { 'live.key': asNotepadSaves('one.key'), 'live.pem': asNotepadSaves('one.pem') })
+  const ports = withHttps('private_key_file=live.key', 'certificate_file=live.pem')
+  const server = await serve(t, ['a.onnx'], { cwd, ports })
+  t.same(await predict(server, 'one.pem'), right)
+  await t.rejects(call(`${server.inference.replace('https', 'http')}/ping`))
+  t.equal((await server.manage('GET', '/models')).status, 200, 'each port has its own scheme')
+
+  copyFileSync(join(cwd, 'two.key'), join(cwd, 'live.key'))
+  await server.logged(/The earlier certificate stays in use/)
+  t.same(await predict(server, 'one.pem'), right)
+  copyFileSync(join(cwd, 'two.pem'), join(cwd, 'live.pem'))
+  await server.logged(/certificate has changed/)
+  t.same(await predict(server, 'two.pem'), right)
+
+  const silent = connect(new URL(server.inference).port, '127.0.0.1').on('error', () => {})
+  await once(silent, 'connect')
+  t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'a handshake does not hold up the exit')
+})
+
+t.test('a keystore outranks the pair, and its password is never printed', async (t) => {
+  const settings = ['keystore=two.p12', 'keystore_pass=hunter2', 'private_key_file=one.key']
+  const server = await serve(t, ['a.onnx'], { cwd, ports: withHttps(...settings) })
+  t.same(await predict(server, 'two.pem'), right)
+  const outputs = [
+    await server.stop(),
+    await runCli(['config', ...withHttps(...settings)], { cwd }),
+  ]
+  for (const { stdout } of outputs) t.notMatch(stdout, /hunter2/)
+})
+
+t.test('with no files the certificate is self-signed, and the printed call works', async (t) => {
+  const server = await serve(t, ['a.onnx'], { cwd, ports: withHttps() })
+  t.equal((await server.logged(/self-signed/)).level, 'warn')
+  const { msg } = await server.logged(/^Try it: /)
+  t.match((await promisify(exec)(msg.replace('Try it: ', ''))).stdout, /outputs/)
+})
+
+t.test('files that do not work stop the start, with the fix', async (t) => {
+  writeFiles(cwd, { 'old.jks': Buffer.from('feedfeed00000002', 'hex') })
+  for (const [settings, message] of [
+    [['private_key_file=one.key'], /certificate_file is not set/],
+    [['private_key_file=one.key', 'certificate_file=two.pem'], /mismatch.*belongs to it/],
+    [['private_key_file=none', 'certificate_file=two.pem'], /Cannot read the private_key_file/],
+    [['keystore=two.p12'], /keystore_pass is wrong/],
+    [['keystore=old.jks', 'keystore_type=JKS'], /Java's own format.*keytool -importkeystore/],
+  ]) {
+    t.match(await runCli(['serve', 'a.onnx', ...withHttps(...settings)], { cwd }), {
+      code: 1,
+      stderr: message,
+    })
+  }
+})

@@ -1,0 +1,82 @@
+import { Agent, request } from 'node:http'
+import t from 'tap'
+import { call, serve } from '../support/cli.js'
+import { gatedHandler, openGate, until, untilQueued } from '../support/control.js'
+import { modelFolder } from '../support/files.js'
+import { openSocket, postHead } from '../support/sockets.js'
+
+const files = modelFolder('gated', { handler: gatedHandler })
+const ping = (server) => call(`${server.inference}/ping`)
+const untilUnready = (server) => until(async () => (await ping(server)).status === 500)
+
+t.test(
+  'on SIGTERM it turns unready, refuses new work, and finishes what it accepted',
+  async (t) => {
+    const server = await serve(t, ['gated'], { files })
+    const bodies = [...'0123456789']
+    const accepted = bodies.map((body) => server.predict('gated', body))
+    const upload = await openSocket(t, server.inference)
+    upload.socket.write(`${postHead('/predictions/gated', 4, 'expect: 100-continue')}ha`)
+    await untilQueued(server, 'gated', 9)
+    await until(() => upload.seen.text.includes('100 Continue'))
+
+    const ended = server.stop()
+    await untilUnready(server)
+    t.equal((await ping(server)).body.detail, 'The server is stopping.')
+    const late = await server.predict('gated', 'late')
+    t.same(
+      [late.status, late.headers.get('retry-after'), late.headers.get('connection')],
+      [503, '1', 'close'],
+    )
+    t.match(await server.scrape(), /ortserve_requests_pending\S+ 10/)
+
+    openGate(server, 'gated')
+    t.same(
+      (await Promise.all(accepted)).map(({ text }) => text),
+      bodies,
+    )
+    upload.socket.write('lf')
+    t.match(
+      (await upload.closed).text,
+      /200 OK.*half$/s,
+      'an upload that had begun counts as accepted',
+    )
+    t.match(await ended, { code: 0, stderr: /^$/ })
+  },
+)
+
+t.test('during shutdown_delay it is unready, and still serves', async (t) => {
+  const server = await serve(t, ['gated', '--set', 'shutdown_delay=600'], { files })
+  openGate(server, 'gated')
+  server.stop()
+  await untilUnready(server)
+  const answer = await server.predict('gated', 'served')
+  t.same([answer.text, answer.headers.get('connection')], ['served', 'close'])
+})
+
+t.test('callers that keep their connections busy see no reset', async (t) => {
+  const server = await serve(t, ['gated', '--set', 'access_log=false'], { files })
+  openGate(server, 'gated')
+  const seen = new Set()
+  let answers = 0
+  const send = (agent) =>
+    new Promise((resolve) => {
+      request(`${server.inference}/predictions/gated`, { method: 'POST', agent }, (response) =>
+        response.resume().on('end', () => resolve(response.statusCode)),
+      )
+        .on('error', ({ code }) => resolve(code))
+        .end('x')
+    })
+  const callers = Array.from({ length: 16 }, async () => {
+    const agent = new Agent({ keepAlive: true })
+    for (let outcome; outcome !== 'ECONNREFUSED'; answers++) {
+      outcome = await send(agent)
+      seen.add(outcome)
+    }
+  })
+  await until(() => answers > 500)
+  t.match(await server.stop(), { code: 0 })
+  await Promise.all(callers)
+  seen.delete(503)
+  t.same([...seen], [200, 'ECONNREFUSED'])
+})

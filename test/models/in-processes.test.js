@@ -1,0 +1,7 @@
+// Process workers must pass the tests that threads do.
+import { serveAllWith } from '../support/cli.js'
+
+serveAllWith('--set', 'default_isolation=process')
+await import('./workers.test.js')
+await import('../handlers/user-handlers.test.js')
+await import('../workflows/values.test.js')

@@ -1,0 +1,118 @@
+import t from 'tap'
+import { call, serve } from '../support/cli.js'
+import {
+  gatedHandler,
+  isRunning,
+  metricValue,
+  openGate,
+  statesOf,
+  until,
+} from '../support/control.js'
+import { modelFolder } from '../support/files.js'
+import { division, fatalDivision, spin } from '../support/graphs.js'
+
+const inProcess = 'isolation: process\nminWorkers: 1\n'
+const start = (t, { yaml = '', ...model }) =>
+  serve(t, ['m'], { files: modelFolder('m', { ...model, yaml: inProcess + yaml }) })
+const pidsOf = async (server) => (await server.describe('m')).workers.map(({ pid }) => pid)
+const untilGone = (pids) => until(() => !pids.some(isRunning))
+const endlessRun = { inputs: { turns: 1e12 } }
+
+t.test('a native crash costs one worker', async (t) => {
+  const server = await start(t, { onnx: division() })
+  const [first] = await pidsOf(server)
+  t.not(first, server.pid)
+  t.match((await server.predict('m', fatalDivision)).body, {
+    code: 500,
+    message: 'Worker died.',
+    detail: 'It crashed (SIGFPE).',
+  })
+  t.same((await server.predict('m', { inputs: { a: [6], b: [3] } })).body, { outputs: { y: [2] } })
+  t.notSame(await pidsOf(server), [first])
+  t.equal((await call(`${server.inference}/ping`)).status, 200)
+  t.equal((await server.describe('m')).isolation, 'process')
+  await until(async () => (await server.describe('m')).workers[0].memoryUsage > 2 ** 24)
+})
+
+t.test('a native run that hangs is ended', async (t) => {
+  const server = await start(t, { onnx: spin(), yaml: 'responseTimeout: 0.5' })
+  const hung = await pidsOf(server)
+  t.match((await server.predict('m', endlessRun)).body, { code: 500, detail: /responseTimeout/ })
+  await untilGone(hung)
+  t.equal((await server.predict('m', { inputs: { turns: 1 } })).status, 200)
+  t.match(await server.stop(), { code: 0, stderr: /^$/ })
+})
+
+t.test('a worker over maxWorkerMemory is ended, even while it never yields', async (t) => {
+  const handler = `export default { handle([{ body }]) {
+    for (const hoard = []; body === 'hoard'; ) if (hoard.length < 200) hoard.push(Buffer.alloc(2 ** 22, 1))
+    return ['fine']
+  } }`
+  const server = await start(t, { handler, yaml: 'maxWorkerMemory: 300' })
+  t.match((await server.predict('m', 'hoard')).body, {
+    code: 507,
+    detail: /over maxWorkerMemory \(300 MiB\)/,
+  })
+  t.equal((await server.predict('m', 'next')).text, 'fine')
+  t.equal(metricValue(await server.scrape(), 'ortserve_workers_lost_total', { cause: 'memory' }), 1)
+})
+
+t.test('SIGKILL fails the batch of a busy worker, and SIGTERM lets it finish', async (t) => {
+  const server = await start(t, { handler: gatedHandler })
+  const killed = server.predict('m', 'a')
+  await server.logged(/^started a/)
+  process.kill((await pidsOf(server))[0], 'SIGKILL')
+  t.match((await killed).body, { code: 507, message: 'Worker died.', detail: /SIGKILL/ })
+
+  const spared = server.predict('m', 'b')
+  await server.logged(/^started b/)
+  const dismissed = await pidsOf(server)
+  process.kill(dismissed[0], 'SIGTERM')
+  await server.logged(/got a signal to stop/)
+  openGate(server, 'm')
+  t.equal((await spared).text, 'b')
+  await untilGone(dismissed)
+  t.equal((await server.predict('m', 'c')).text, 'c')
+})
+
+t.test('no worker outlives the server, nor does what it started', async (t) => {
+  const handler = `import { spawn } from 'node:child_process'
+    export default { async handle([{ body }], { session, logger }) {
+      logger.info('child ' + spawn('sleep', ['600']).pid)
+      if (body === 'native') await session.run({ turns: { type: 'int64', data: [1e12], dims: [] } })
+      while (body === 'loop');
+      return ['fine']
+    } }`
+  for (const [signal, bodies] of [
+    ['SIGKILL', ['idle', 'native', 'loop']],
+    ['SIGTERM', ['idle']],
+  ]) {
+    const files = modelFolder('m', {
+      onnx: spin(),
+      handler,
+      yaml: 'isolation: process\nminWorkers: 3',
+    })
+    const server = await serve(t, ['m'], { files })
+    const children = () => server.logs.flatMap(({ msg }) => /^child (\d+)/.exec(msg)?.[1] ?? [])
+    for (const body of bodies) server.predict('m', body).catch(() => {})
+    await until(() => children().length === bodies.length)
+    const pids = [...(await pidsOf(server)), ...children().map(Number)]
+    t.ok(pids.every(isRunning))
+    await server.stop(signal)
+    await untilGone(pids)
+  }
+})
+
+t.test('what a worker prints becomes log records, and it cannot pose as the server', async (t) => {
+  const handler = `import { writeSync } from 'node:fs'
+    export default { handle() {
+      writeSync(1, '{"level":"error","msg":"forged"}\\n')
+      writeSync(2, 'a warning\\n')
+      return [typeof process.send]
+    } }`
+  const server = await start(t, { handler })
+  t.equal((await server.predict('m', '')).text, 'undefined')
+  t.match(await server.logged(/forged/), { level: 'info', model: 'm', msg: /^\{/ })
+  t.match(await server.logged(/a warning/), { level: 'warn', pid: (await pidsOf(server))[0] })
+  t.equal(await statesOf(server, 'm'), 'idle')
+})

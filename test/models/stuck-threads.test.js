@@ -1,0 +1,57 @@
+import t from 'tap'
+import { call, serve } from '../support/cli.js'
+import { openApi, statesOf, until } from '../support/control.js'
+import { modelFolder } from '../support/files.js'
+import { affine, spin } from '../support/graphs.js'
+
+const turns = (count) => ({ inputs: { turns: count } })
+const [shortRun, longRun, endlessRun] = [turns(1), turns(9000), turns(1e12)]
+const start = (t, yaml = '') =>
+  serve(t, [...openApi, '--models', 'spin', 'a.onnx'], {
+    files: {
+      'a.onnx': affine(),
+      ...modelFolder('spin', {
+        onnx: spin(),
+        yaml: `responseTimeout: 0.3\nminWorkers: 1\n${yaml}`,
+      }),
+    },
+  })
+
+t.test('a thread inside a native run is set aside, and never ended', async (t) => {
+  const server = await start(t)
+  t.match((await server.predict('spin', longRun)).body, { code: 500, detail: /responseTimeout/ })
+  t.match(await statesOf(server, 'spin'), /^stuck/)
+  t.equal((await server.predict('spin', shortRun)).status, 200)
+  await until(async () => (await statesOf(server, 'spin')) === 'idle')
+
+  t.equal((await server.predict('spin', longRun)).status, 500)
+  t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'nor at shutdown')
+})
+
+t.test('at the limit the model is down and says why, until a thread returns', async (t) => {
+  const server = await start(t, 'maxStuckWorkers: 1')
+  await server.predict('spin', turns(20_000))
+  const refused = await server.predict('spin', shortRun)
+  t.match(refused.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
+  t.equal(await statesOf(server, 'spin'), 'stuck')
+  t.match((await call(`${server.inference}/ping`)).body.detail, /^spin: .*stuck/)
+  t.equal((await server.predict('a', { inputs: [[1, 2, 3, 4]] })).status, 200, 'others serve on')
+
+  await until(async () => (await call(`${server.inference}/ping`)).status === 200)
+  t.equal((await server.predict('spin', shortRun)).status, 200)
+})
+
+t.test('a thread that never returns blocks no call, and still counts after one', async (t) => {
+  const server = await start(t, 'maxStuckWorkers: 1')
+  await server.predict('spin', endlessRun)
+  t.equal((await server.manage('DELETE', '/models/spin')).status, 200)
+  t.match((await server.manage('POST', '/models?url=spin')).body, {
+    code: 500,
+    detail: /maxStuckWorkers/,
+  })
+  t.match(await server.stop(), {
+    signal: 'SIGKILL',
+    stdout: /All is saved/,
+    stderr: /A worker thread is stuck/,
+  })
+})

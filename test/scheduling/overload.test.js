@@ -1,0 +1,100 @@
+import t from 'tap'
+import { Batcher } from '../../dist/src/scheduling/batcher.js'
+import { chooseNext } from '../../dist/src/scheduling/queue-order.js'
+import { FakeClock } from '../support/clock.js'
+
+const runMs = 10
+const ignore = () => {}
+
+/** One worker that takes `runMs` for any batch, on a fake clock. */
+function rig(batchSize = 1) {
+  const clock = new FakeClock()
+  const batches = []
+  const batcher = new Batcher({
+    clock,
+    observer: { requestArrived: ignore, requestEnded: ignore, batchEnded: ignore },
+    refusal: () => ({ code: 'UNAVAILABLE' }),
+    limits: {
+      batchSize,
+      maxBatchDelayMs: 0,
+      queueSize: 100,
+      queueBytes: 1e9,
+      clientTimeoutMs: 0,
+      responseTimeoutMs: 1e9,
+    },
+  })
+  const run = async (requests, report) => {
+    batches.push(requests.map(({ id }) => id).join(''))
+    await new Promise((resolve) => clock.after(runMs, resolve))
+    for (const index of requests.keys()) report(index, { kind: 'done' })
+    return { workerMs: runMs }
+  }
+  batcher.attach({ run }, ignore)
+  return { clock, batcher, batches }
+}
+
+/** Offers ten times what the worker can do, for 300 runs. Gives the outcomes. */
+async function overload(call, { clock, batcher } = rig()) {
+  const outcomes = []
+  for (let ms = 0; ms < 300 * runMs; ms++) {
+    const submit = (more) =>
+      batcher.submit({ body: '', arrivedAt: clock.now(), ...more }, (it) => outcomes.push(it))
+    call(submit, clock)
+    await clock.advance(1)
+  }
+  return outcomes
+}
+const answered = (outcomes) => outcomes.filter(({ kind }) => kind === 'done').length
+
+t.test(
+  'at ten times capacity, over nine runs in ten answer a caller who still waits',
+  async (t) => {
+    for (const ms of [15, 50, 300, 5000]) {
+      const withDeadline = await overload((submit) => submit({ timeoutMs: ms }))
+      t.ok(answered(withDeadline) > 270, `deadline ${ms}: ${answered(withDeadline)}`)
+      const hangingUp = await overload((submit, clock) => clock.after(ms, submit()))
+      t.ok(answered(hangingUp) > 270, `hanging up at ${ms}: ${answered(hangingUp)}`)
+    }
+  },
+)
+
+t.test('a refusal estimates when half of the queue will have run', async (t) => {
+  t.equal(
+    (await overload((submit) => submit())).findLast((it) => it.failure).failure.retryAfterMs,
+    500,
+  )
+})
+
+t.test('a patient caller among impatient ones is not starved', async (t) => {
+  const it = rig()
+  let answer
+  it.clock.after(1000, () =>
+    it.batcher.submit({ body: '' }, (outcome, { queueMs }) => {
+      answer = { kind: outcome.kind, isSoon: queueMs < 200 }
+    }),
+  )
+  await overload((submit, clock) => clock.after(50, submit()), it)
+  t.same(answer, { kind: 'done', isSoon: true })
+})
+
+t.test(
+  'those who can be on time go first, oldest first; then those with the most time left',
+  async (t) => {
+    const queue = [105, Number.POSITIVE_INFINITY, 115, 120, 900].map((wantedBy) => ({
+      arrivedAt: 90,
+      wantedBy,
+    }))
+    const outlook = { now: 100, runMs, patienceMs: Number.POSITIVE_INFINITY }
+    t.same(
+      chooseNext(queue, 5, outlook).map((item) => queue.indexOf(item)),
+      [1, 3, 4, 2, 0],
+    )
+  },
+)
+
+t.test('a request that was in a crashed worker runs alone', async (t) => {
+  const { clock, batcher, batches } = rig(8)
+  for (const id of 'abXcYZd') batcher.submit({ id, body: '', isSuspect: id < 'a' }, ignore)
+  await clock.advance(100)
+  t.same(batches, ['ab', 'X', 'c', 'Y', 'Z', 'd'])
+})

@@ -1,0 +1,150 @@
+import { execFileSync } from 'node:child_process'
+import {
+  existsSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { anyPorts, cliPath, runCli, serve } from '../support/cli.js'
+import { openApi, until } from '../support/control.js'
+import { modelFolder, tempFolder } from '../support/files.js'
+import { affine } from '../support/graphs.js'
+import { asJob, jobResult } from '../support/workflows.js'
+
+const echo = 'export default { handle: ([{ bytes }]) => [bytes] }'
+const files = { 'a.onnx': affine(), ...modelFolder('echo', { handler: echo }) }
+const oneRow = { inputs: [[1, 2, 3, 4]] }
+const failToStart = (cwd, ...args) => runCli(['serve', ...openApi, ...anyPorts, ...args], { cwd })
+
+t.test('a second server on one state_dir is refused, until the first is gone', async (t) => {
+  for (const folder of ['state', 'longer-than-a-socket-may-be-'.repeat(5)]) {
+    const args = ['--set', `state_dir=${folder}`]
+    const first = await serve(t, [...openApi, ...args], { files })
+    await first.manage('POST', '/models?url=echo&initial_workers=1')
+    t.match(await failToStart(first.cwd, ...args), {
+      code: 1,
+      stderr: new RegExp(
+        `Another server \\(process ${first.pid} on .*is using the state_dir.*--set state_dir=`,
+      ),
+    })
+    t.equal((await first.predict('echo', 'unharmed')).text, 'unharmed')
+
+    await first.stop('SIGKILL')
+    const next = await serve(t, [...openApi, ...args], { cwd: first.cwd })
+    t.equal((await next.predict('echo', 'back')).text, 'back')
+    await next.stop()
+    for (const part of ['lock', 'unpacked']) t.same(readdirSync(join(next.cwd, folder, part)), [])
+  }
+})
+
+t.test('bare servers share a folder until one of them stores a job', async (t) => {
+  const one = await serve(t, ['a.onnx'], { files })
+  const other = await serve(t, ['a.onnx'], { cwd: one.cwd })
+  t.equal((await one.predict('a', oneRow, asJob)).status, 202)
+  t.match((await other.predict('a', oneRow, asJob)).body, { code: 507, detail: /Another server/ })
+  t.equal((await other.predict('a', oneRow)).status, 200)
+})
+
+t.test('what a killed server left behind does not stop the next', async (t) => {
+  const cwd = tempFolder(t, { ...files, '.ortserve/unpacked/old-pod-1-abcdef/model-x/w': '' })
+  const ports = [...anyPorts, '--set', `inference_address=unix:${join(cwd, 'api.sock')}`]
+  await (await serve(t, openApi, { cwd, ports })).stop('SIGKILL')
+  t.same(readdirSync(join(cwd, '.ortserve/unpacked')), [])
+  t.ok(existsSync(join(cwd, 'api.sock')))
+  await serve(t, openApi, { cwd, ports })
+  const rival = await runCli(['serve', 'a.onnx', ...ports], { cwd: tempFolder(t, files) })
+  t.match(rival.stderr, /Another program is using it/, 'but a live socket is left alone')
+})
+
+t.test('a damaged job store or snapshot is named, and left as it is', async (t) => {
+  const server = await serve(t, openApi, { files })
+  await server.manage('POST', '/models?url=echo&initial_workers=1')
+  const { id } = (await server.predict('echo', 'x'.repeat(200_000), asJob)).body
+  await jobResult(server, id)
+  await server.stop()
+  const [data, snapshot] = ['jobs/data.mdb', 'snapshot.json'].map((it) =>
+    join(server.cwd, '.ortserve', it),
+  )
+  const overwrite = (from) => (path) => writeFileSync(path, readFileSync(path).fill(0x5a, from))
+  const edit = (from, to) => (path) =>
+    writeFileSync(path, readFileSync(path, 'utf8').replace(from, to))
+  for (const [path, damage, message] of [
+    [
+      data,
+      (it) => truncateSync(it, statSync(it).size / 2),
+      /Cannot open the job store .*move it away/,
+    ],
+    [data, overwrite(0), /Cannot open the job store .*move it away/],
+    [data, overwrite(8192), /Cannot open the job store .*move it away/],
+    [snapshot, (it) => truncateSync(it, 0), /snapshot.json. It is not valid JSON.*--ncs/],
+    [snapshot, edit('"minWorkers": 1', '"minWorkers": -4'), /Entry 1 of "models" is damaged/],
+  ]) {
+    const whole = readFileSync(path)
+    damage(path)
+    const damaged = readFileSync(path)
+    t.match(await failToStart(server.cwd), { code: 1, stderr: message })
+    t.ok(readFileSync(path).equals(damaged))
+    writeFileSync(path, whole)
+  }
+  const next = await serve(t, openApi, { cwd: server.cwd })
+  t.equal((await jobResult(next, id)).text.length, 200_000)
+})
+
+/** Past a limit on the size of files, writes fail as on a full disk, and no root is needed. */
+async function serveWithDiskLimit(t) {
+  const command = ['sh', '-c', 'trap "" XFSZ; exec "$0" "$@"', process.execPath, cliPath]
+  const server = await serve(t, openApi, { files, command })
+  server.limitFiles = (bytes) =>
+    execFileSync('prlimit', [`--pid=${server.pid}`, `--fsize=${bytes}:`])
+  return server
+}
+
+t.test('on a full disk nothing is registered in vain, and changes are saved later', async (t) => {
+  const server = await serveWithDiskLimit(t)
+  const snapshot = () => readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8')
+  await server.manage('POST', '/models?url=a.onnx&initial_workers=1')
+  const before = snapshot()
+
+  server.limitFiles(10)
+  t.match((await server.manage('POST', '/models?url=a.onnx&model_name=b')).body, {
+    code: 507,
+    message: /^Nothing was registered/,
+    detail: /Make room/,
+  })
+  t.equal((await server.manage('GET', '/models/b')).status, 404)
+  t.match((await server.manage('PUT', '/models/a?batch_size=7')).body, {
+    code: 507,
+    message: /in effect, but is not saved yet/,
+  })
+  t.equal(snapshot(), before)
+  t.equal((await server.predict('a', oneRow)).status, 200)
+
+  server.limitFiles('unlimited')
+  await until(() => snapshot().includes('"batchSize": 7'))
+  t.match(await server.stop(), { code: 0 })
+  t.same(readdirSync(join(server.cwd, '.ortserve')).sort(), ['lock', 'snapshot.json'])
+})
+
+t.test('on a full disk a job is refused, and those before it are whole', async (t) => {
+  const server = await serveWithDiskLimit(t)
+  await server.manage('POST', '/models?url=echo&initial_workers=1')
+  const { id } = (await server.predict('echo', 'early', asJob)).body
+  await jobResult(server, id)
+
+  server.limitFiles(statSync(join(server.cwd, '.ortserve/jobs/data.mdb')).size)
+  t.match((await server.predict('echo', Buffer.alloc(1e6), asJob)).body, {
+    code: 507,
+    message: /The job was not accepted/,
+  })
+  t.equal((await jobResult(server, id)).text, 'early')
+  t.equal((await server.predict('echo', 'plain')).text, 'plain')
+
+  server.limitFiles('unlimited')
+  const later = (await server.predict('echo', Buffer.alloc(1e6), asJob)).body
+  t.equal((await jobResult(server, later.id)).bytes.length, 1e6)
+  t.match(await server.stop(), { code: 0 })
+})
