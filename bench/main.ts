@@ -3,12 +3,25 @@ import { availableParallelism, cpus, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { messageOf } from '../src/core/errors.js'
+import { measureCycles, measureModelCount } from './cycles.js'
+import { measureBodyGrowth } from './growth-bodies.js'
+import { measureFileGrowth } from './growth-files.js'
+import { measureOverload } from './overload.js'
 import { stopServers } from './servers.js'
 import { measureThroughput } from './throughput.js'
 import { measureMemory, measureNodeCost } from './workflows.js'
 import { connections } from './wrk.js'
 
-const parts = { models: measureThroughput, nodes: measureNodeCost, memory: measureMemory }
+const parts = {
+  models: measureThroughput,
+  nodes: measureNodeCost,
+  memory: measureMemory,
+  overload: measureOverload,
+  cycles: measureCycles,
+  count: measureModelCount,
+  bodies: measureBodyGrowth,
+  files: measureFileGrowth,
+}
 
 const { values: flags } = parseArgs({
   options: {

@@ -7,6 +7,9 @@ import { fileURLToPath } from 'node:url'
 
 export interface RunningServer {
   readonly url: string
+  /** These two are empty for a server that is not ortserve. */
+  readonly managementUrl: string
+  readonly metricsUrl: string
   readonly pid: number
   stop(): Promise<void>
 }
@@ -44,9 +47,14 @@ async function start(script: string, args: readonly string[], cwd: string): Prom
   stops.push(stop)
   while (child.exitCode === null && child.signalCode === null) {
     const output = readFileSync(logFile, 'utf8')
-    const url = /"inference":"([^"]+)"/.exec(output)?.[1]
-    if (url !== undefined && output.includes('"Ready."')) {
-      return { url, pid: child.pid ?? 0, stop }
+    const urlOf = (api: string): string => new RegExp(`"${api}":"([^"]+)"`).exec(output)?.[1] ?? ''
+    if (output.includes('"Ready."')) {
+      const urls = {
+        url: urlOf('inference'),
+        managementUrl: urlOf('management'),
+        metricsUrl: urlOf('metrics'),
+      }
+      return { ...urls, pid: child.pid ?? 0, stop }
     }
     await delay(20)
   }

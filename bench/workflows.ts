@@ -1,8 +1,9 @@
-import { mkdir, readFile, writeFile } from 'node:fs/promises'
+import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { encodeSquare, sampleRow, tiny } from './models.js'
-import { type RunningServer, startOrtserve } from './servers.js'
+import { startOrtserve } from './servers.js'
+import { cpuSeconds, residentMegabytes } from './usage.js'
 import { applyLoad } from './wrk.js'
 
 const longChain = 7
@@ -124,7 +125,7 @@ async function writeChain(
   return name
 }
 
-async function writeWorkflow(
+export async function writeWorkflow(
   folder: string,
   name: string,
   spec: string,
@@ -133,14 +134,4 @@ async function writeWorkflow(
   await mkdir(join(folder, name))
   await writeFile(join(folder, name, 'workflow.yaml'), spec)
   await writeFile(join(folder, name, 'handler.mjs'), handler)
-}
-
-/** User and system time, which Linux counts in hundredths. */
-async function cpuSeconds({ pid }: RunningServer): Promise<number> {
-  const fields = (await readFile(`/proc/${pid}/stat`, 'utf8')).replace(/^.*\) /s, '').split(' ')
-  return (Number(fields[11]) + Number(fields[12])) / 100
-}
-
-async function residentMegabytes({ pid }: RunningServer): Promise<number> {
-  return Number(/VmRSS:\s+(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1000
 }

@@ -1,4 +1,4 @@
-export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
+import { scriptExtensions } from '../core/model-package.js'
 
 /** For a message: what an archive may hold as its handler. */
 export const handlerEndings = `${scriptExtensions.join(', ')} or .py`

@@ -18,7 +18,7 @@ export function addArchiveWorkflowCommand(program: Command): void {
     .description("check a workflow and pack it, with torch-workflow-archiver's flags")
     .requiredOption('--workflow-name <name>', 'the name to serve it under, and of the archive')
     .requiredOption('--spec-file <file>', 'the YAML file with models and dag')
-    .option('--handler <file>', 'the .js, .mjs, .cjs, .ts or .py file with the function nodes')
+    .option('--handler <file>', 'the JavaScript, TypeScript or Python file with the function nodes')
     .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)
     .option('--model-store <folder>', 'check that each model is there or among the extra files')
     .option('--export-path <folder>', 'where to write NAME.war; it is made if missing', '.')

@@ -23,7 +23,7 @@ export function addArchiveCommand(program: Command): void {
     .option('--serialized-file <file>', 'the ONNX file; its external data files come along')
     .option(
       '--handler <handler>',
-      'a built-in name, or a .js, .mjs, .cjs, .ts or .py file',
+      'a built-in name, or a JavaScript, TypeScript or Python file',
       'tensor',
     )
     .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)

@@ -77,5 +77,6 @@ export function noteOnInertKey(key: string, value: string, origin: string): Note
     return { level: 'warn', message }
   }
   if (value === '' || value.toLowerCase() === unsupportedKeys[key]) return undefined
-  return { level: 'warn', message: `${origin}: ${key} has no effect in this version.` }
+  const instead = key === 'limit_max_image_pixels' ? " Raise the handler's maxPixels instead." : ''
+  return { level: 'warn', message: `${origin}: ${key} has no effect in this version.${instead}` }
 }

@@ -1,4 +1,5 @@
 import { ServeError } from '../core/errors.js'
+import { isRecord } from '../core/records.js'
 
 /** Reads one setting's value, from text or from parsed YAML or JSON. */
 export interface ValueType<Value> {
@@ -31,10 +32,15 @@ export function unquote(value: string): string {
   return value.trim().replace(/^(["'])(.*)\1$/s, '$2')
 }
 
+/** `String` would throw on a YAML map that has a key named toString. */
+function asText(raw: unknown): string {
+  return typeof raw === 'object' && raw !== null ? JSON.stringify(raw) : String(raw)
+}
+
 function toNumber(raw: unknown): number {
   if (typeof raw === 'number') return raw
   const digits = typeof raw === 'string' ? unquote(raw).replace(/(?<=\d)_(?=\d)/g, '') : ''
-  return /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
+  return /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
 }
 
 export function wholeNumber(
@@ -87,7 +93,7 @@ export const headerWord = matching(/^[!-~]+$/, 'ASCII text with no spaces')
 export function oneOf<const Choice extends string>(choices: readonly Choice[]): ValueType<Choice> {
   return {
     expected: `one of ${choices.join(', ')}`,
-    parse: (raw) => choices.find((choice) => choice === unquote(String(raw)).toLowerCase()),
+    parse: (raw) => choices.find((choice) => choice === unquote(asText(raw)).toLowerCase()),
   }
 }
 
@@ -109,8 +115,9 @@ export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> 
   return {
     expected: `a list in which each item is ${type.expected}`,
     parse(raw) {
-      const parts: unknown[] = Array.isArray(raw) ? raw : unquoteList(String(raw)).split(',')
-      const items = parts.filter((part) => String(part).trim() !== '').map(type.parse)
+      if (isRecord(raw)) return undefined
+      const parts: unknown[] = Array.isArray(raw) ? raw : unquoteList(asText(raw)).split(',')
+      const items = parts.filter((part) => asText(part).trim() !== '').map(type.parse)
       return items.length > 0 && items.every((item) => item !== undefined) ? items : undefined
     },
   }

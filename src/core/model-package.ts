@@ -6,6 +6,9 @@ export const builtInHandlers = [
   'text_classifier',
 ] as const
 
+/** The endings of a handler in JavaScript or TypeScript. */
+export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
+
 /** A model's files, on disk and ready to load, whatever source they came from. */
 export interface ModelPackage {
   /** The source, as the user gave it. */

@@ -32,8 +32,14 @@ export class EmbeddedStore implements JobStore {
   constructor(private readonly folder: string) {
     // Requests are users' data.
     mkdirSync(folder, { recursive: true, mode: 0o700 })
-    // With overlapping, a commit would resolve before it is flushed.
-    this.#root = open({ path: folder, noSubdir: false, overlappingSync: false })
+    this.#root = open({
+      path: folder,
+      noSubdir: false,
+      // With it, a commit would resolve before it is flushed.
+      overlappingSync: false,
+      // With it, a failed commit rejects a promise that nobody can reach, which ends the process.
+      eventTurnBatching: false,
+    })
     this.#meta = this.#root.openDB({ name: 'meta' })
     if ((this.#meta.get('format') ?? format) > format) {
       void this.#root.close()

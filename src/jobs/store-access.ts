@@ -1,6 +1,7 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync } from 'node:fs'
+import { statfs } from 'node:fs/promises'
 import { join } from 'node:path'
 import { explain, messageOf, ServeError } from '../core/errors.js'
 import type { JobStore } from './job-store.js'
@@ -51,10 +52,12 @@ async function tryOut(folder: string): Promise<void> {
   const [code, signal] = await once(child, 'close')
   if (code === 0) return
   const cause = problem ?? `Opening it crashed (${signal ?? `exit code ${code}`})`
+  const disk = await statfs(folder).catch(() => undefined)
+  if (disk?.bavail === 0) throw new Error('Its disk is full')
   if (!wasThere) throw new Error(cause)
   throw new ServeError(
     'NOT_SAVED',
     cause,
-    'Nothing in it was changed. If its disk is not full, restore the folder from a backup, or move it away to start with no jobs.',
+    'Nothing in it was changed. If it is damaged, restore the folder from a backup, or move it away to start with no jobs.',
   )
 }

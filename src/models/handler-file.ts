@@ -3,7 +3,7 @@ import { rm } from 'node:fs/promises'
 import { basename, extname, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { ServeError } from '../core/errors.js'
-import { builtInHandlers, type Scratch } from '../core/model-package.js'
+import { builtInHandlers, type Scratch, scriptExtensions } from '../core/model-package.js'
 import { isInside } from '../formats/paths.js'
 import { didYouMean } from '../formats/suggest.js'
 
@@ -12,8 +12,6 @@ export interface HandlerFile {
   readonly path: string
   release(): Promise<void>
 }
-
-const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
 export function isBuiltInHandler(handler: string): boolean {
   return builtInHandlers.some((name) => name === handler)
@@ -54,7 +52,7 @@ function findSource(handler: string, modelDir: string): string {
 
   const [module = ''] = handler.split(':')
   const isPython = module.endsWith('.py') || existsSync(join(modelDir, `${basename(module)}.py`))
-  const choices = `Use a .js, .mjs, .cjs or .ts file in the archive, or one of ${builtInHandlers.join(', ')}.`
+  const choices = `Use a JavaScript or TypeScript file in the archive, or one of ${builtInHandlers.join(', ')}.`
   throw new ServeError(
     'INVALID_MODEL',
     isPython

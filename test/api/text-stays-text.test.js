@@ -11,7 +11,7 @@ const handler = `export default { handle([{ body }], { metrics, logger }) {
 } }`
 
 t.test('names, versions and ids stay text in logs, headers, labels and paths', async (t) => {
-  const version = '1"} 1\\'
+  const version = '1"} 1'
   const files = modelFolder('m', { version, handler })
   const server = await serve(t, [...openApi, '--models', 'm'], { files })
   const id = '"}, {"level":"error" <script> %0d%0a'

@@ -131,3 +131,14 @@ t.test('a wrong model-config.yaml names its line', async (t) => {
     /contradicts/,
   )
 })
+
+t.test('a map or an endless numeral in place of a value is refused by its key', async (t) => {
+  for (const line of [
+    'deviceType: {toString: 1}',
+    'deviceIds: {toString: 1}',
+    'executionProviders: [{toString: 1}]',
+    `batchSize: "${'1'.repeat(200_000)}x"`,
+  ]) {
+    await t.rejects(readYaml(t, line), { message: /^m.yaml:1: \w+ must be/ }, line.slice(0, 30))
+  }
+})

@@ -107,7 +107,8 @@ export class Exchange {
   limitUnread(idleMs: number): void {
     if (this.#response.listenerCount('timeout') > 0) return
     this.#response.setTimeout(idleMs, () => {
-      if (this.raw.socket.writableLength > 0) this.raw.socket.destroy()
+      const { socket } = this.raw
+      if (socket.writableLength > 0) socket.destroy(new Error('The caller stopped reading.'))
     })
   }
 

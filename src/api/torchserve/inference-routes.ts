@@ -73,6 +73,6 @@ async function modelNameField({ raw }: Exchange, body: Buffer): Promise<string |
   const contentType = raw.headers['content-type'] ?? ''
   const mediaType = mediaTypeOf(contentType)
   let parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
-  if (mediaType === multipartType) parts = await parseMultipart(body, contentType).catch(() => [])
+  if (mediaType === multipartType) parts = await parseMultipart(body, contentType)
   return parts.findLast(({ name }) => name === 'model_name')?.bytes.toString()
 }

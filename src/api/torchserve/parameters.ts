@@ -2,6 +2,7 @@ import type { ValueType } from '../../config/values.js'
 import { messageOf, ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { mediaTypeOf, parseUrlEncoded, urlEncodedType } from '../../formats/forms.js'
+import { checkNesting } from '../../formats/nesting.js'
 import { suggest } from '../../formats/suggest.js'
 import { decodeText } from '../../formats/text.js'
 import type { Exchange } from '../http/exchange.js'
@@ -62,7 +63,9 @@ export class Parameters {
   /** Empty text is kept. */
   text(name: string): string | undefined {
     const raw = this.#given[name]
-    return raw === undefined || raw === null ? undefined : String(raw)
+    if (raw === undefined || raw === null) return undefined
+    if (typeof raw !== 'object') return String(raw)
+    throw new ServeError('BAD_REQUEST', `Parameter ${name} must be text, not a list or an object.`)
   }
 
   /** As in TorchServe, only `true` is true. */
@@ -79,6 +82,7 @@ function readBody({ raw }: Exchange, body: Buffer): Record<string, unknown> {
     const parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
     return Object.fromEntries(parts.map(({ name, bytes }) => [name, bytes.toString()]))
   }
+  checkNesting(text)
   let parsed: unknown
   try {
     // TorchServe's parser takes single quotes too.
