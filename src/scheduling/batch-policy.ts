@@ -36,3 +36,20 @@ export function adaptBatchSize(
   if (last.ms > targetBatchMs) return Math.max(1, Math.floor((last.size * targetBatchMs) / last.ms))
   return last.size >= limit && last.queued > 0 ? Math.min(batchSize, limit * 2) : limit
 }
+
+/** Of the time that its callers have left, a batch should take about this much. */
+const deadlineShare = 0.6
+
+/**
+ * The most requests for the next batch, so that it ends while its callers still wait. `leftMs` is what
+ * the last batch's middle caller had when it began. Only a miss shrinks it: on some hardware a small
+ * batch is no quicker.
+ */
+export function fitToDeadlines(
+  most: number,
+  last: { readonly size: number; readonly ms: number; readonly leftMs: number },
+): number {
+  if (!Number.isFinite(last.leftMs)) return Number.POSITIVE_INFINITY
+  const fitting = Math.floor((last.size * deadlineShare * last.leftMs) / last.ms)
+  return last.ms > last.leftMs ? Math.max(1, fitting) : Math.max(most, fitting)
+}

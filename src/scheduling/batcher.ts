@@ -11,8 +11,9 @@ import {
 } from '../core/inference.js'
 import type { TrafficObserver } from '../core/observer.js'
 import { type BatchRunner, type BatchTiming, WorkerLoss } from '../core/worker.js'
-import { adaptBatchSize, type BatchLimits, decideBatch } from './batch-policy.js'
+import { adaptBatchSize, type BatchLimits, decideBatch, fitToDeadlines } from './batch-policy.js'
 import { Patience } from './patience.js'
+import { dueAt } from './queue-order.js'
 import { type Queued, RequestQueue } from './request-queue.js'
 import { runWatched, unanswered } from './watched-run.js'
 
@@ -73,6 +74,7 @@ export class Batcher {
   #limits: BatcherLimits
   #running = 0
   #runMs = 0
+  #fittingSize = Number.POSITIVE_INFINITY
   #refusalCause: string | undefined
   #isDispatchDue = false
   #cancelWake: Cancel | undefined
@@ -234,7 +236,9 @@ export class Batcher {
       } else {
         this.#free.pop()
         const outlook = { now, runMs: this.#runMs, patienceMs: this.#patience.at(now) }
-        this.#start(slot, this.#queue.take(decision.take, outlook), now)
+        // A batch size that the user has set is obeyed.
+        const most = limits.spread ? Math.min(decision.take, this.#fittingSize) : decision.take
+        this.#start(slot, this.#queue.take(most, outlook), now)
       }
     }
     this.#cancelWake?.()
@@ -258,7 +262,7 @@ export class Batcher {
         this.#remove(slot)
         slot.onLost(result)
       } else {
-        this.#learn(batch.length, this.#clock.now() - now, result)
+        this.#learn(batch, now, result)
         if (this.#slots.has(slot)) this.#free.push(slot)
       }
       for (const ticket of batch) if (ticket.state !== 'ended') this.#fail(ticket, unanswered(loss))
@@ -281,7 +285,11 @@ export class Batcher {
     return runWatched(runner, requests, report, this.#clock, timeoutMs)
   }
 
-  #learn(size: number, roundTripMs: number, timing: BatchTiming): void {
+  #learn(batch: readonly Ticket[], startedAt: number, timing: BatchTiming): void {
+    const [size, now] = [batch.length, this.#clock.now()]
+    const roundTripMs = now - startedAt
+    const leftMs = dueAt(batch[size >> 1] as Ticket, this.#patience.at(now)) - startedAt
+    this.#fittingSize = fitToDeadlines(this.#fittingSize, { size, ms: roundTripMs, leftMs })
     this.#runMs += (roundTripMs - this.#runMs) * (this.#runMs === 0 ? 1 : runSmoothing)
     this.#options.observer.batchEnded(size, roundTripMs, timing)
     if (this.#configured.targetBatchMs === undefined) return

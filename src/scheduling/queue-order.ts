@@ -14,8 +14,14 @@ export interface Outlook {
 
 /** A batch can take longer than usual, and its answer must still travel. */
 const runMargin = 2
+/** Of a caller's whole wait. For a quick model, delays outside the batch matter more than it does. */
+const waitMargin = 0.2
 /** Whoever still waits at this many times the guess has shown the guess wrong, and gets its turn. */
 const provenPatient = 3
+
+export function dueAt({ arrivedAt, wantedBy }: Waiting, patienceMs: number): number {
+  return Number.isFinite(wantedBy) ? wantedBy : arrivedAt + patienceMs
+}
 
 /**
  * Chooses who runs next: the oldest of those who can still be answered in time, and then those with
@@ -27,17 +33,17 @@ export function chooseNext<Item extends Waiting>(
   count: number,
   { now, runMs, patienceMs }: Outlook,
 ): Item[] {
-  const dueAt = ({ arrivedAt, wantedBy }: Item): number =>
-    Number.isFinite(wantedBy) ? wantedBy : arrivedAt + patienceMs
-  const isTimely = (item: Item): boolean =>
-    dueAt(item) - now >= runMargin * runMs ||
-    now - item.arrivedAt > provenPatient * (dueAt(item) - item.arrivedAt)
+  const isTimely = (item: Item): boolean => {
+    const [allowedMs, waitedMs] = [dueAt(item, patienceMs) - item.arrivedAt, now - item.arrivedAt]
+    const latestStartMs = Math.min(allowedMs - runMargin * runMs, allowedMs * (1 - waitMargin))
+    return waitedMs <= latestStartMs || waitedMs > provenPatient * allowedMs
+  }
   const timely: Item[] = []
   const late: Item[] = []
   for (const item of queue) {
     if (!isTimely(item)) late.push(item)
     else if (timely.push(item) === count) return timely
   }
-  late.sort((one, other) => dueAt(other) - dueAt(one))
+  late.sort((one, other) => dueAt(other, patienceMs) - dueAt(one, patienceMs))
   return [...timely, ...late.slice(0, count - timely.length)]
 }

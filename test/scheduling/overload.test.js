@@ -6,8 +6,8 @@ import { FakeClock } from '../support/clock.js'
 const runMs = 10
 const ignore = () => {}
 
-/** One worker that takes `runMs` for any batch, on a fake clock. */
-function rig(batchSize = 1) {
+/** One worker that takes `runMs` for each request, on a fake clock. */
+function rig(batchSize = 1, spread = false) {
   const clock = new FakeClock()
   const batches = []
   const batcher = new Batcher({
@@ -16,6 +16,7 @@ function rig(batchSize = 1) {
     refusal: () => ({ code: 'UNAVAILABLE' }),
     limits: {
       batchSize,
+      spread,
       maxBatchDelayMs: 0,
       queueSize: 100,
       queueBytes: 1e9,
@@ -25,7 +26,7 @@ function rig(batchSize = 1) {
   })
   const run = async (requests, report) => {
     batches.push(requests.map(({ id }) => id).join(''))
-    await new Promise((resolve) => clock.after(runMs, resolve))
+    await new Promise((resolve) => clock.after(runMs * requests.length, resolve))
     for (const index of requests.keys()) report(index, { kind: 'done' })
     return { workerMs: runMs }
   }
@@ -33,10 +34,10 @@ function rig(batchSize = 1) {
   return { clock, batcher, batches }
 }
 
-/** Offers ten times what the worker can do, for 300 runs. Gives the outcomes. */
+/** Offers ten times what the worker can do, for 1,000 runs. Gives the outcomes. */
 async function overload(call, { clock, batcher } = rig()) {
   const outcomes = []
-  for (let ms = 0; ms < 300 * runMs; ms++) {
+  for (let ms = 0; ms < 1000 * runMs; ms++) {
     const submit = (more) =>
       batcher.submit({ body: '', arrivedAt: clock.now(), ...more }, (it) => outcomes.push(it))
     call(submit, clock)
@@ -51,12 +52,24 @@ t.test(
   async (t) => {
     for (const ms of [15, 50, 300, 5000]) {
       const withDeadline = await overload((submit) => submit({ timeoutMs: ms }))
-      t.ok(answered(withDeadline) > 270, `deadline ${ms}: ${answered(withDeadline)}`)
+      t.ok(answered(withDeadline) > 900, `deadline ${ms}: ${answered(withDeadline)}`)
       const hangingUp = await overload((submit, clock) => clock.after(ms, submit()))
-      t.ok(answered(hangingUp) > 270, `hanging up at ${ms}: ${answered(hangingUp)}`)
+      t.ok(answered(hangingUp) > 900, `hanging up at ${ms}: ${answered(hangingUp)}`)
     }
   },
 )
+
+t.test('a default batch shrinks until it ends in time, and grows back', async (t) => {
+  for (const ms of [50, 250]) {
+    const it = rig(32, true)
+    const withDeadline = await overload((submit) => submit({ timeoutMs: ms }), it)
+    t.ok(answered(withDeadline) > 900, `deadline ${ms}: ${answered(withDeadline)}`)
+    const hangingUp = await overload((submit, clock) => clock.after(ms, submit()), rig(32, true))
+    t.ok(answered(hangingUp) > 900, `hanging up at ${ms}: ${answered(hangingUp)}`)
+    await overload((submit) => submit({ id: 'x' }), it)
+    t.equal(it.batches.at(-1).length, 32)
+  }
+})
 
 t.test('a refusal estimates when half of the queue will have run', async (t) => {
   t.equal(
