@@ -86,6 +86,13 @@ export const convolutional: BenchModel = {
   encode: () => encodeModel(convolutionalNet(8, 64)),
 }
 
+export const deep: BenchModel = {
+  ...convolutional,
+  name: 'deep',
+  description: 'Compute-bound (64 convolutions, 4.8 GFLOP a row)',
+  encode: () => encodeModel(convolutionalNet(64, 64)),
+}
+
 export const dense: BenchModel = {
   name: 'dense',
   description: 'In between (MLP, 0.03 GFLOP a row)',

@@ -4,119 +4,154 @@ import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { request } from 'undici'
 import { type BenchOptions, median, percentile, printHeader, printRow, summary } from './figures.js'
-import { convolutional, sampleRow } from './models.js'
+import { type BenchModel, convolutional, deep, sampleRow } from './models.js'
 import { type Offer, offerLoad } from './open-loop.js'
 import { type RunningServer, startOrtserve } from './servers.js'
 import { writeWorkflow } from './workflows.js'
-import { applyLoad } from './wrk.js'
+import { applyLoad, connections } from './wrk.js'
 
 const factor = 10
 const leastShare = 0.9
-/** For the queue to fill. */
+/** For the queue to fill, or to empty. */
 const settlingMs = 1000
-const patienceMs = 250
-
-type Callers = Pick<Offer, 'headers' | 'hangUpMs'>
-
-const callers: Readonly<Record<string, Callers>> = {
-  wait: {},
-  [`set a deadline of ${patienceMs} ms`]: { headers: [`x-timeout-ms: ${patienceMs}`] },
-  [`hang up after ${patienceMs} ms`]: { hangUpMs: patienceMs },
-}
+const patienceMs = 500
 
 const pause = 'await new Promise((done) => setTimeout(done, 10))'
 const image = JSON.stringify({ inputs: { x: sampleRow(convolutional).nested } })
-const targets = [
-  { name: 'Handler that waits 10 ms', path: '/predictions/waiting', body: '{}' },
-  { name: 'Workflow of two such nodes', path: '/wfpredict/pair', body: '{}' },
-  { name: 'Compute-bound model', path: '/predictions/convolutional', body: image },
+const onCpu = ({ name, description }: BenchModel, ...flags: string[]): Work => ({
+  name: [description, ...flags.slice(1)].join(', '),
+  args: [`${name}.onnx`, ...flags],
+  path: `/predictions/${name}`,
+  body: image,
+})
+const works: readonly Work[] = [
+  { name: 'Handler that waits 10 ms', args: ['waiting'], path: '/predictions/waiting', body: '{}' },
+  {
+    name: 'Workflow of two such nodes',
+    args: ['--dt', '--set', 'load_workflows=pair'],
+    path: '/wfpredict/pair',
+    body: '{}',
+  },
+  onCpu(deep),
+  onCpu(convolutional),
+  onCpu(convolutional, '--set', 'cpu_budget=1'),
 ]
 
-interface Round {
-  readonly peak: number
+interface Work {
+  readonly name: string
+  readonly args: readonly string[]
+  readonly path: string
+  readonly body: string
+}
+
+interface Traffic {
+  /** Both a second. */
   readonly offered: number
-  readonly share: number
-  readonly refusalMs: number[]
-  readonly probeMs: number[]
+  readonly useful: number
+  readonly refusalMs: readonly number[]
+}
+
+interface Round extends Traffic {
+  readonly peak: number
+  readonly probeMs: readonly number[]
+}
+
+type Callers = (offer: Offer, folder: string) => Promise<Traffic>
+
+const manners: Readonly<Record<string, Callers>> = {
+  wait: (offer) => atFixedRate(offer),
+  'set a deadline': (offer) => atFixedRate({ ...offer, headers: [`x-timeout-ms: ${patienceMs}`] }),
+  'hang up': (offer) => atFixedRate({ ...offer, hangUpMs: patienceMs }),
+  'retry at once': withoutPause,
 }
 
 export async function measureOverload({ rounds, seconds, folder }: BenchOptions): Promise<void> {
-  await writeTargets(folder)
-  const sources = ['waiting', 'convolutional.onnx']
-  const server = await startOrtserve([...sources, '--set', 'load_workflows=pair'], folder)
+  await writeWorks(folder)
   printHeader(
     'Work',
     'Callers',
     'Peak, a second',
     'Offered',
     'Refusal ms: p50, p99',
-    '/ping and /metrics ms: p50, p99',
+    'Probe ms: p50, p99',
     'Useful share of peak',
     'Target',
   )
-  for (const { name, path, body } of targets) {
+  for (const { name, args, path, body } of works) {
+    const server = await startOrtserve(args, folder)
     const url = server.url + path
     await applyLoad(url, body, 3, folder)
-    const results = new Map(Object.keys(callers).map((kind) => [kind, [] as Round[]]))
+    const results = new Map(Object.keys(manners).map((manner) => [manner, [] as Round[]]))
     for (let round = 0; round < rounds; round++) {
+      await untilIdle(server)
       const { rate: peak } = await applyLoad(url, body, seconds, folder)
-      for (const [kind, manner] of Object.entries(callers)) {
-        const offer = {
-          ...manner,
-          url,
-          body,
-          rate: factor * peak,
-          seconds: seconds + settlingMs / 1000,
-        }
-        results.get(kind)?.push(await overload(server, offer, peak))
+      for (const [manner, callers] of Object.entries(manners)) {
+        await untilIdle(server)
+        const load = callers({ url, body, rate: factor * peak, seconds }, folder)
+        const [traffic, probeMs] = await Promise.all([load, probeDuring(load, server)])
+        results.get(manner)?.push({ ...traffic, peak, probeMs })
       }
     }
-    for (const [kind, all] of results) print(name, kind, all)
+    await server.stop()
+    for (const [manner, all] of results) print(name, manner, all)
   }
-  await server.stop()
 }
 
-async function overload(server: RunningServer, offer: Offer, peak: number): Promise<Round> {
-  await delay(settlingMs)
-  let isOver = false
-  const probeMs: number[] = []
-  const probing = [`${server.url}/ping`, `${server.metricsUrl}/metrics`].map(async (url) => {
-    while (!isOver) {
-      const sentAt = performance.now()
-      await (await request(url)).body.text()
-      probeMs.push(performance.now() - sentAt)
-      await delay(250)
-    }
-  })
-  const answers = (await offerLoad(offer)).filter(({ atMs }) => atMs > settlingMs)
-  isOver = true
-  await Promise.all(probing)
+async function atFixedRate(offer: Offer): Promise<Traffic> {
+  const all = await offerLoad({ ...offer, seconds: offer.seconds + (2 * settlingMs) / 1000 })
+  const answers = all.filter(({ atMs }) => atMs > 2 * settlingMs)
   const odd = answers.find(({ status, hasRetryAfter }) =>
     status === 503 ? !hasRetryAfter : ![0, 200, 504].includes(status),
   )
   if (odd !== undefined) throw new Error(`An answer under overload was ${JSON.stringify(odd)}.`)
-  const span = offer.seconds - settlingMs / 1000
   return {
-    peak,
-    offered: answers.length / span / peak,
-    share: answers.filter(({ status }) => status === 200).length / span / peak,
+    offered: answers.length / offer.seconds,
+    useful: answers.filter(({ status }) => status === 200).length / offer.seconds,
     refusalMs: answers.filter(({ status }) => status === 503).map(({ ms }) => ms),
-    probeMs,
   }
 }
 
+/** Ten times the connections, each of which ignores `Retry-After`. */
+async function withoutPause({ url, body, seconds }: Offer, folder: string): Promise<Traffic> {
+  const options = { allowFailures: true, callers: factor * connections }
+  const { rate, requests, failed } = await applyLoad(url, body, seconds, folder, options)
+  return { offered: rate, useful: (rate * (requests - failed)) / requests, refusalMs: [] }
+}
+
+async function untilIdle({ metricsUrl }: RunningServer): Promise<void> {
+  const scrape = async (): Promise<string> => (await request(`${metricsUrl}/metrics`)).body.text()
+  do await delay(settlingMs / 4)
+  while (/state="busy"} [1-9]/.test(await scrape()))
+}
+
+/** Each probe has a new connection, as Kubernetes' do. */
+async function probeDuring(load: Promise<unknown>, server: RunningServer): Promise<number[]> {
+  let isOver = false
+  void Promise.allSettled([load]).then(() => {
+    isOver = true
+  })
+  const times: number[] = []
+  while (!isOver) {
+    for (const url of [`${server.url}/ping`, `${server.metricsUrl}/metrics`]) {
+      await delay(125)
+      const sentAt = performance.now()
+      await (await request(url, { reset: true })).body.text()
+      times.push(performance.now() - sentAt)
+    }
+  }
+  return times
+}
+
 function print(name: string, kind: string, rounds: readonly Round[]): void {
-  const spread = (times: number[]): string =>
-    times.length === 0
-      ? 'none'
-      : [0.5, 0.99].map((it) => percentile(times, it).toFixed(1)).join(', ')
-  const shares = rounds.map(({ share }) => share)
+  const spread = (times: readonly number[]): string =>
+    times.length === 0 ? '' : [0.5, 0.99].map((it) => percentile(times, it).toFixed(1)).join(', ')
+  const shares = rounds.map(({ useful, peak }) => useful / peak)
   printRow(
     [
       name,
       kind,
       median(rounds.map(({ peak }) => peak)).toFixed(0),
-      `${median(rounds.map(({ offered }) => offered)).toFixed(1)}x`,
+      `${median(rounds.map(({ offered, peak }) => offered / peak)).toFixed(1)}x`,
       spread(rounds.flatMap(({ refusalMs }) => refusalMs)),
       spread(rounds.flatMap(({ probeMs }) => probeMs)),
       summary(shares, 2),
@@ -126,8 +161,9 @@ function print(name: string, kind: string, rounds: readonly Round[]): void {
   )
 }
 
-async function writeTargets(folder: string): Promise<void> {
-  await writeFile(join(folder, 'convolutional.onnx'), convolutional.encode())
+async function writeWorks(folder: string): Promise<void> {
+  for (const model of [convolutional, deep])
+    await writeFile(join(folder, `${model.name}.onnx`), model.encode())
   await mkdir(join(folder, 'waiting/MAR-INF'), { recursive: true })
   const model = { modelName: 'waiting', modelVersion: '1.0', handler: 'handler.mjs' }
   await writeFile(join(folder, 'waiting/MAR-INF/MANIFEST.json'), JSON.stringify({ model }))

@@ -17,7 +17,7 @@ export async function applyLoad(
   body: string,
   seconds: number,
   folder: string,
-  { allowFailures = false } = {},
+  { allowFailures = false, callers = connections } = {},
 ): Promise<LoadResult> {
   const script = join(folder, 'post.lua')
   const lines = [
@@ -26,7 +26,7 @@ export async function applyLoad(
     `wrk.body = [==[${body}]==]`,
   ]
   await writeFile(script, lines.join('\n'))
-  const args = ['-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
+  const args = ['-t1', `-c${callers}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
   const { stdout } = await promisify(execFile)('wrk', args).catch(
     (error: NodeJS.ErrnoException) => {
       if (error.code !== 'ENOENT') throw error

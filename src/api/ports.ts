@@ -15,6 +15,7 @@ import { BodyReader } from './http/body.js'
 import { createCors } from './http/cors.js'
 import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
 import { type GatedRoute, Listener } from './http/listener.js'
+import { RefusalPacer } from './http/refusal-pacer.js'
 import type { Route } from './http/route.js'
 import { inferenceRoutes } from './torchserve/inference-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
@@ -75,6 +76,7 @@ export class Ports {
         fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, undefined, options),
         cors: createCors(config),
         bodies: new BodyReader(config.max_request_size, config.job_queue_bytes),
+        refusals: new RefusalPacer(),
         idleMs: config.client_idle_timeout * 1000,
         logger,
         logsAccess: config.access_log,

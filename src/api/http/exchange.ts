@@ -7,11 +7,13 @@ import type { BodyReader } from './body.js'
 import type { Cors } from './cors.js'
 import { watchDelivery } from './delivery.js'
 import { toErrorBody } from './error-body.js'
+import type { RefusalPacer } from './refusal-pacer.js'
 
 export interface ExchangeOptions {
   readonly logger: Logger
   readonly logsAccess: boolean
   readonly bodies: BodyReader
+  readonly refusals: RefusalPacer
   readonly cors: Cors | undefined
   countResponse(status: number): void
   isClosing(): boolean
@@ -159,11 +161,11 @@ export class Exchange {
       this.#wasBrokenOff = true
       this.#response.socket?.destroySoon()
       this.#record(body.code, error)
+    } else if (failure.code === 'UNAVAILABLE') {
+      const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
+      this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
+      this.#options.refusals.refuse(() => this.sendJson(body.code, body, error))
     } else {
-      if (failure.code === 'UNAVAILABLE') {
-        const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
-        this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
-      }
       this.sendJson(body.code, body, error)
     }
   }
