@@ -1,11 +1,10 @@
 import type { Poison } from './handler.js'
+import type { WorkerFacts } from './operator.js'
 import type { Random } from './random.js'
-import type { Stage } from './stage.js'
+import { restart, restartAsService, restartDuringSwap, restartTwice } from './restarts.js'
+import type { Injection, Stage } from './stage.js'
 import { type ModelName, modelNames, queueSize, type TargetName } from './targets.js'
 import { untilSolved } from './wait.js'
-
-/** Resolves once the server has recovered. */
-type Injection = (stage: Stage, random: Random) => Promise<unknown>
 
 export interface Fault {
   readonly kind: string
@@ -27,6 +26,10 @@ function onModel(
   })
 }
 
+function onServer(how: string, inject: Injection): Fault {
+  return { kind: `Restart: ${how}`, lane: 'server', weight: 1, inject }
+}
+
 export const faults: readonly Fault[] = [
   ...onModel('Worker exits', { threads: 5, processes: 2 }, poison('exit', 'exited with code 1')),
   ...onModel('Worker throws', { threads: 5, processes: 2 }, poison('throw', 'outside a request')),
@@ -38,6 +41,7 @@ export const faults: readonly Fault[] = [
   ...onModel('Runtime crashes (SIGFPE)', { processes: 3 }, poison('divide', 'SIGFPE')),
   ...onModel('Worker gets SIGKILL', { processes: 4 }, signalWorker('SIGKILL')),
   ...onModel('Worker gets SIGTERM', { processes: 2 }, signalWorker('SIGTERM')),
+  ...onModel('Worker and its replacement get SIGKILL', { processes: 2 }, killReplacement),
   ...onModel('Scale', { threads: 9, processes: 7 }, scale),
   ...onModel(
     'Swap a version',
@@ -53,9 +57,12 @@ export const faults: readonly Fault[] = [
     inject: ({ operator }) => operator.swapWorkflow(),
   },
   ...onModel('Burst', { threads: 3, processes: 2 }, burst),
-  { kind: 'Drop connections', lane: 'connections', weight: 35, inject: dropConnections },
-  { kind: 'Restart with SIGTERM', lane: 'server', weight: 2, inject: restart('SIGTERM') },
-  { kind: 'Restart with kill -9', lane: 'server', weight: 2, inject: restart('SIGKILL') },
+  { kind: 'Drop connections', lane: 'connections', weight: 32, inject: dropConnections },
+  onServer('SIGTERM', restart('SIGTERM')),
+  onServer('SIGTERM to it and its workers', restartAsService),
+  onServer('kill -9', restart('SIGKILL')),
+  onServer('either signal, and again as it starts', restartTwice),
+  onServer('either signal, during a swap', restartDuringSwap),
 ]
 
 function poison(poison: Poison, cause: string): (model: ModelName) => Injection {
@@ -86,6 +93,25 @@ function signalWorker(signal: 'SIGKILL' | 'SIGTERM'): (model: ModelName) => Inje
     }
 }
 
+/** The second kill is aimed at the load, but may land just after it. */
+function killReplacement(target: ModelName): Injection {
+  return async ({ server, operator, history }) => {
+    const workers = await operator.untilWhole(target)
+    const loss = { kind: 'worker loss', target, status: 507, cause: 'SIGKILL' } as const
+    const kill = (worker: WorkerFacts | undefined): WorkerFacts => {
+      if (worker === undefined) throw new Error('There is no worker.')
+      process.kill(worker.pid, 'SIGKILL')
+      return worker
+    }
+    const replacement = await history.during(loss, () => {
+      kill(workers[0])
+      return operator.untilNewWorker(target, workers)
+    })
+    server.excuseFailedLoad()
+    await history.during(loss, () => operator.untilWhole(target, [kill(replacement)]))
+  }
+}
+
 function scale(model: ModelName): Injection {
   return async ({ operator }, random) => {
     const others = [1, 2, 3].filter((count) => count !== operator.workerCount(model))
@@ -111,16 +137,4 @@ async function dropConnections({ load }: Stage, random: Random): Promise<void> {
   await untilSolved(() => (waiting().length > 0 ? undefined : 'no request is under way.'))
   const victims = random.shuffled(waiting()).slice(0, 1 + random.below(32))
   for (const { connection } of victims) connection.cut(random.pick(['close', 'reset']))
-}
-
-function restart(signal: 'SIGTERM' | 'SIGKILL'): Injection {
-  return async ({ server, operator, history }) => {
-    await history.during({ kind: 'downtime' }, async () => {
-      const kind = signal === 'SIGTERM' ? 'stop' : 'kill'
-      await history.during({ kind }, () => server.stop(signal))
-      await server.untilNoWorkerIsLeft()
-    })
-    await server.start()
-    await Promise.all(modelNames.map((name) => operator.untilWhole(name)))
-  }
 }

@@ -48,10 +48,20 @@ export class Operator {
   async swapModel(name: ModelName): Promise<void> {
     const old = this.#history.defaultVersion(name)
     await this.#registerModel(name, old + 1)
-    await this.#history.swap(name, old + 1, () =>
-      this.ask('management', 'PUT', `/models/${name}/${old + 1}/set-default`),
-    )
+    await this.#makeDefault(name, old + 1)
     await this.ask('management', 'DELETE', `/models/${name}/${old}`)
+  }
+
+  /** Takes a swap that was cut short to its end, from whichever step the server has kept. */
+  async finishSwap(name: ModelName, version: number): Promise<void> {
+    const kept = (await this.#describe(name)).map(({ modelVersion }) => Number(modelVersion))
+    if (kept.includes(version)) this.#workerCounts.delete(name)
+    else if (this.#history.newestVersion(name) < version) await this.#registerModel(name, version)
+    else throw new Error(`Version ${version} of ${name} was registered, and is gone.`)
+    await this.#makeDefault(name, version)
+    if (kept.includes(version - 1)) {
+      await this.ask('management', 'DELETE', `/models/${name}/${version - 1}`)
+    }
   }
 
   swapWorkflow(): Promise<void> {
@@ -75,8 +85,8 @@ export class Operator {
   async untilWhole(name: ModelName, formerWorkers: readonly WorkerFacts[] = []) {
     let workers: readonly WorkerFacts[] = []
     await untilSolved(async () => {
-      const text = await this.ask('management', 'GET', `/models/${name}/all`)
-      const [model, ...others]: Description[] = JSON.parse(text)
+      const versions = await this.#describe(name)
+      const [model, ...others] = versions
       workers = model?.workers ?? []
       const isGone = ({ id }: WorkerFacts): boolean => workers.every((it) => it.id !== id)
       const isWhole =
@@ -85,9 +95,29 @@ export class Operator {
         workers.length === this.workerCount(name) &&
         workers.every(({ status }) => status === 'READY') &&
         (formerWorkers.length === 0 || formerWorkers.some(isGone))
-      return isWhole ? undefined : `${name} is not as it was set: ${text}`
+      return isWhole ? undefined : `${name} is not as it was set: ${JSON.stringify(versions)}`
     })
     return workers
+  }
+
+  async untilNewWorker(name: ModelName, known: readonly WorkerFacts[]) {
+    let found: WorkerFacts | undefined
+    await untilSolved(async () => {
+      const [model] = await this.#describe(name)
+      found = model?.workers.find(({ id }) => known.every((it) => it.id !== id))
+      return found === undefined ? `${name} has started no worker.` : undefined
+    })
+    return found
+  }
+
+  async #describe(name: ModelName): Promise<Description[]> {
+    return JSON.parse(await this.ask('management', 'GET', `/models/${name}/all`))
+  }
+
+  #makeDefault(name: ModelName, version: number): Promise<void> {
+    return this.#history.swap(name, version, () =>
+      this.ask('management', 'PUT', `/models/${name}/${version}/set-default`),
+    )
   }
 
   async #registerModel(name: ModelName, version: number): Promise<void> {

@@ -37,14 +37,15 @@ export class Server {
   readonly #violate: (violation: string) => void
   #child: ChildProcess | undefined
   #isReady = false
+  #excusedLoads = 0
 
   constructor(folder: string, violate: (violation: string) => void) {
     this.#folder = folder
     this.#violate = violate
   }
 
-  /** Resolves once it is ready. `ports` is set earlier, so callers meet a server that is starting. */
-  async start(): Promise<void> {
+  /** `ports` is set as soon as it listens, so callers meet a server that is still starting. */
+  async start(until: 'listening' | 'ready' = 'ready'): Promise<void> {
     const args = [cli, 'serve', ...settings.flatMap((setting) => ['--set', setting])]
     const child = spawn(process.execPath, args, { cwd: this.#folder, stdio: 'pipe' })
     this.#child = child
@@ -55,7 +56,8 @@ export class Server {
       this.ports = undefined
       if (!child.killed) this.#violate(`The server ended by itself (${signal ?? code}).`)
     })
-    await untilSolved(() => (this.#isReady || hasEnded(child) ? undefined : 'it is not ready.'))
+    const isThere = (): boolean => (until === 'ready' ? this.#isReady : this.ports !== undefined)
+    await untilSolved(() => (isThere() || hasEnded(child) ? undefined : `it is not ${until}.`))
     if (hasEnded(child)) throw new Error('The server did not start.')
   }
 
@@ -69,6 +71,11 @@ export class Server {
     if (signal === 'SIGTERM' && child.exitCode !== 0) {
       this.#violate(`SIGTERM ended the server with ${child.signalCode ?? child.exitCode}.`)
     }
+  }
+
+  /** Lets it log one worker that was killed as it loaded. */
+  excuseFailedLoad(): void {
+    this.#excusedLoads += 1
   }
 
   untilNoWorkerIsLeft(): Promise<void> {
@@ -93,6 +100,7 @@ export class Server {
       }
     } else if (msg === 'Ready.') this.#isReady = true
     else if (/^Worker \d+ is lost/.test(msg)) this.workersLost += 1
+    else if (/failed to start.*SIGKILL/.test(msg) && this.#excusedLoads > 0) this.#excusedLoads -= 1
     else if (level === 'error') this.#violate(`The server logged an error: ${line}`)
   }
 }

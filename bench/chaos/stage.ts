@@ -3,6 +3,7 @@ import type { History } from './history.js'
 import type { Ledger } from './ledger.js'
 import type { Load } from './load.js'
 import type { Operator } from './operator.js'
+import type { Random } from './random.js'
 import type { Server } from './server.js'
 
 /** The parts of a run, which faults and the audit act on. */
@@ -16,3 +17,6 @@ export interface Stage {
   readonly signal: AbortSignal
   newCaller(): Caller
 }
+
+/** Does one fault. Resolves once the server has recovered. */
+export type Injection = (stage: Stage, random: Random) => Promise<unknown>
