@@ -1,6 +1,6 @@
 import type { Server } from 'node:http'
 import { Server as NetServer, type Socket } from 'node:net'
-import { setTimeout as delay } from 'node:timers/promises'
+import { setImmediate as afterNextPoll, setTimeout as delay } from 'node:timers/promises'
 import { Server as TlsServer } from 'node:tls'
 import { tooSlow } from './client-error.js'
 import type { Exchange } from './exchange.js'
@@ -21,6 +21,7 @@ const closingLookMs = 25
 const lingerMs = 1000
 const quietMs = 20
 const longestWaitForQuietMs = 500
+const longestWaitForBacklogMs = 5000
 
 /** Watches one port's connections: ends those that stall, and closes them all without a reset. */
 export class Connections {
@@ -74,7 +75,7 @@ export class Connections {
     this.#asksToClose = true
     const closedAt = performance.now()
     while (this.#accepted.size > 0) {
-      this.#endIdle()
+      await this.#endIdle()
       const areOnlyHandshakes = this.#all.size === 0 && performance.now() - closedAt > lingerMs
       if (areOnlyHandshakes) for (const socket of this.#accepted) socket.destroy()
       await delay(closingLookMs)
@@ -85,13 +86,23 @@ export class Connections {
   /** Closing a port resets the connections that it has yet to accept, so nobody is sent to make one. */
   async #untilNoneArrives(): Promise<void> {
     this.#asksToClose = false
-    const giveUpAt = performance.now() + longestWaitForQuietMs
-    do await delay(quietMs)
-    while (performance.now() - this.#acceptedAt < quietMs && performance.now() < giveUpAt)
+    const startedAt = performance.now()
+    await delay(quietMs)
+    for (;;) {
+      // Time alone shows nothing: Node accepts one connection a turn, and a turn may be slow.
+      const now = performance.now()
+      await afterNextPoll()
+      const waitedMs = now - startedAt
+      const neededMs = waitedMs < longestWaitForQuietMs ? quietMs : 0
+      if (now - this.#acceptedAt > neededMs || waitedMs > longestWaitForBacklogMs) return
+      if (this.#acceptedAt < now) await delay(quietMs)
+    }
   }
 
-  #endIdle(): void {
+  async #endIdle(): Promise<void> {
     const now = performance.now()
+    // A request that came while the server was held up has yet to be read.
+    await afterNextPoll()
     for (const [socket, { exchange, activeAt }] of this.#all) {
       const idleSince = exchange === undefined ? activeAt : exchange.sentAt
       if (idleSince !== undefined && now - idleSince > lingerMs) socket.destroy()
