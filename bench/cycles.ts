@@ -10,7 +10,8 @@ import { type RunningServer, startOrtserve } from './servers.js'
 import { childMegabytes, descriptors, residentMegabytes, threads } from './usage.js'
 
 const cycles = 200
-const growthLimit = 0.1
+/** Resident memory moves by half of this with the collector alone. */
+const growthLimitMegabytes = 20
 const modelCounts = [10, 100]
 
 const startOpen = (folder: string, name: string, ...settings: string[]): Promise<RunningServer> => {
@@ -40,7 +41,7 @@ export async function measureCycles({ folder }: BenchOptions): Promise<void> {
     `Descriptors, ${after}`,
     'Threads',
     'state_dir bytes',
-    'Growth of memory',
+    'MB gained since the middle',
     'Target',
   )
   for (const model of [tiny, dense]) {
@@ -65,19 +66,20 @@ export async function measureCycles({ folder }: BenchOptions): Promise<void> {
       const fifths = [0, 1, 2, 3, 4].map((it) =>
         median(resident.slice((cycles * it) / 5, (cycles * (it + 1)) / 5)),
       )
-      // The first fifth is when the heap reaches its working size.
-      const growth = Number(fifths[4]) / Number(fifths[1]) - 1
+      // Until the middle, the heap and the allocator's arenas are reaching their working size.
+      const growth = Number(fifths[4]) - Number(fifths[2])
       const [early = [], late = []] = counts
       printRow(
         [
-          `${megabytes.toFixed(0)} MB`,
+          megabytes < 1 ? 'Tiny' : `${megabytes.toFixed(0)} MB`,
           isolation,
           fifths.map(Math.round).join(', '),
           ...early.map((count, position) => `${count}, ${late[position]}`),
-          `${(growth * 100).toFixed(1)}%`,
-          `under ${growthLimit * 100}%`,
+          growth.toFixed(0),
+          `under ${growthLimitMegabytes}`,
         ],
-        growth < growthLimit && late.every((count, position) => count <= Number(early[position])),
+        growth < growthLimitMegabytes &&
+          late.every((count, position) => count <= Number(early[position])),
       )
     }
   }
