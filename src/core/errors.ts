@@ -77,13 +77,26 @@ export function isWorkerCrash({ code }: Failure): boolean {
   return code === 'WORKER_DIED' || code === 'OUT_OF_MEMORY'
 }
 
+export type LossKind = 'crash' | 'hang' | 'memory'
+
+/** Why a worker is gone, or has been given up. */
+export class WorkerLoss extends Error {
+  constructor(
+    readonly kind: LossKind,
+    cause: string,
+  ) {
+    super(cause)
+  }
+}
+
 export function workersFailed(
   name: string,
   version: string | undefined,
   cause: unknown,
 ): ServeError {
   const message = `Failed to start workers for model ${name} version: ${version ?? null}`
-  return new ServeError('LOAD_FAILED', message, explain(cause))
+  const isMemory = cause instanceof WorkerLoss && cause.kind === 'memory'
+  return new ServeError(isMemory ? 'OUT_OF_MEMORY' : 'LOAD_FAILED', message, explain(cause))
 }
 
 export function messageOf(error: unknown): string {

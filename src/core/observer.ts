@@ -1,6 +1,7 @@
+import type { LossKind } from './errors.js'
 import type { InferenceRequest, Outcome, Timing } from './inference.js'
 import type { ModelStatus } from './servable.js'
-import type { BatchTiming, LossKind } from './worker.js'
+import type { BatchTiming } from './worker.js'
 
 export interface MetricSample {
   readonly type: 'counter' | 'gauge' | 'histogram'

@@ -18,15 +18,3 @@ export interface BatchTiming {
   /** Inside the worker, which adds decoding. */
   readonly workerMs: number
 }
-
-export type LossKind = 'crash' | 'hang' | 'memory'
-
-/** Why a worker is gone, or has been given up. */
-export class WorkerLoss extends Error {
-  constructor(
-    readonly kind: LossKind,
-    cause: string,
-  ) {
-    super(cause)
-  }
-}

@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { callerLeft, type Failure } from '../core/errors.js'
+import { callerLeft, type Failure, WorkerLoss } from '../core/errors.js'
 import {
   bytesOf,
   deadlineOf,
@@ -10,7 +10,7 @@ import {
   pastDeadline,
 } from '../core/inference.js'
 import type { TrafficObserver } from '../core/observer.js'
-import { type BatchRunner, type BatchTiming, WorkerLoss } from '../core/worker.js'
+import type { BatchRunner, BatchTiming } from '../core/worker.js'
 import { adaptBatchSize, type BatchLimits, decideBatch, fitToDeadlines } from './batch-policy.js'
 import { Patience } from './patience.js'
 import { dueAt } from './queue-order.js'

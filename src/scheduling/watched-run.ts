@@ -1,13 +1,13 @@
 import type { Clock } from '../core/clock.js'
-import { type ErrorCode, type Failure, messageOf } from '../core/errors.js'
-import type { InferenceRequest } from '../core/inference.js'
 import {
-  type BatchRunner,
-  type BatchTiming,
+  type ErrorCode,
+  type Failure,
   type LossKind,
-  type ReportOutcome,
+  messageOf,
   WorkerLoss,
-} from '../core/worker.js'
+} from '../core/errors.js'
+import type { InferenceRequest } from '../core/inference.js'
+import type { BatchRunner, BatchTiming, ReportOutcome } from '../core/worker.js'
 
 /** Runs a batch. Resolves with a loss if the worker dies, or gives no outcome for `timeoutMs`. */
 export function runWatched(

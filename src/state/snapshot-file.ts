@@ -62,7 +62,8 @@ export async function readSnapshot(path: string): Promise<Contents | undefined> 
     models,
     workflows,
   }: Record<string, unknown> = isRecord(parsed) ? parsed : {}
-  if (Number(written) > format) throw refuse('A newer version of ortserve wrote it')
+  if (typeof written !== 'number') throw refuse('It has no format number')
+  if (written > format) throw refuse('A newer version of ortserve wrote it')
   if (!Array.isArray(models) || !Array.isArray(workflows)) {
     throw refuse('It is not a list of models and workflows')
   }

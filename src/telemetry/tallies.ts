@@ -1,7 +1,8 @@
+import type { LossKind } from '../core/errors.js'
 import type { InferenceRequest, Outcome, Timing } from '../core/inference.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
-import type { BatchTiming, LossKind } from '../core/worker.js'
+import type { BatchTiming } from '../core/worker.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
 export class Distribution {

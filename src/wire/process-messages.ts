@@ -1,4 +1,4 @@
-import type { LossKind } from '../core/worker.js'
+import type { LossKind } from '../core/errors.js'
 import type { ChunkReceipt, WorkerEvent } from './messages.js'
 import type { TaskName, TaskOf } from './tasks.js'
 

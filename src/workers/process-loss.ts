@@ -1,4 +1,4 @@
-import { WorkerLoss } from '../core/worker.js'
+import { WorkerLoss } from '../core/errors.js'
 
 const outOfMemory = /heap out of memory|bad_alloc|out of memory/i
 

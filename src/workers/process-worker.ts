@@ -1,7 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process'
 import type { Readable } from 'node:stream'
-import { messageOf } from '../core/errors.js'
-import { WorkerLoss } from '../core/worker.js'
+import { messageOf, WorkerLoss } from '../core/errors.js'
 import type { ChunkReceipt } from '../wire/messages.js'
 import {
   type FromProcess,

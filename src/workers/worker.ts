@@ -1,6 +1,7 @@
+import type { WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { MetricSample } from '../core/observer.js'
-import type { BatchRunner, WorkerLoss } from '../core/worker.js'
+import type { BatchRunner } from '../core/worker.js'
 import type { LoadReport, RunLimits, WorkerSpec } from '../wire/messages.js'
 
 /** One life of one worker. A restart is a new `Worker`. */

@@ -4,6 +4,7 @@ import {
   gatedHandler,
   isRunning,
   metricValue,
+  openApi,
   openGate,
   statesOf,
   until,
@@ -55,6 +56,17 @@ t.test('a worker over maxWorkerMemory is ended, even while it never yields', asy
   })
   t.equal((await server.predict('m', 'next')).text, 'fine')
   t.equal(metricValue(await server.scrape(), 'ortserve_workers_lost_total', { cause: 'memory' }), 1)
+})
+
+t.test('a load that runs out of memory gets 507, and leaves nothing', async (t) => {
+  const files = modelFolder('m', { onnx: spin(), yaml: `${inProcess}maxWorkerMemory: 1` })
+  const server = await serve(t, openApi, { files })
+  t.match((await server.manage('POST', '/models?url=m')).body, {
+    code: 507,
+    message: /^Failed to start workers/,
+    detail: /over maxWorkerMemory/,
+  })
+  t.equal((await server.manage('GET', '/models/m')).status, 404)
 })
 
 t.test('SIGKILL fails the batch of a busy worker, and SIGTERM lets it finish', async (t) => {
