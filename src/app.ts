@@ -28,7 +28,7 @@ export interface App {
   workflows(): { readonly name: string; readonly files: WorkflowPackage }[]
   /** Answers what was accepted, and frees everything but stuck threads. Safe to call twice. */
   close(): Promise<void>
-  /** Resolves once no thread is stuck inside ONNX Runtime, which may be never. */
+  /** Resolves once no thread is stuck in native code, which may be never. */
   threadsReturned(): Promise<void>
 }
 
@@ -172,7 +172,7 @@ async function shutDown(
   await parts.registry.close()
   await parts.scratch.close()
   const { count } = parts.stuckThreads
-  if (count > 0) logger.warn(`All is saved. Threads that are still inside ONNX Runtime: ${count}.`)
+  if (count > 0) logger.warn(`All is saved. Threads that are still in native code: ${count}.`)
 }
 
 function announce(

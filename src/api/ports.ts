@@ -135,7 +135,7 @@ function gatedRoutes(api: Api, options: PortsOptions): GatedRoute[] {
   return api.routes.flatMap(({ methods, paths, key, handle }) =>
     paths.map((path) => {
       const gate = openPaths.includes(path) ? openGate : gateFor(api, key, options)
-      return { methods, path, handle, gate }
+      return { methods, path, handle, gate, mayBeCutShort: api.name === 'management' }
     }),
   )
 }

@@ -1,3 +1,4 @@
+import { write } from 'node:fs'
 import type { Command } from 'commander'
 import type { App } from '../app.js'
 import { ServeError } from '../core/errors.js'
@@ -38,6 +39,8 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
     )
   }
   const stop = stopOnSignal()
+  // A terminal or a reader that has gone must not take the server with it.
+  for (const output of [process.stdout, process.stderr]) output.on('error', () => {})
   const [config, { startApp }, { exampleCalls }] = await Promise.all([
     loadConfig(flags, sources),
     import('../app.js'),
@@ -74,11 +77,14 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
 
 const exitLimitMs = 20_000
 
-/** A process cannot exit while a thread is inside ONNX Runtime; it can only be killed. */
+/** A process cannot exit while a thread is in a native call or a blocked write; it can only be killed. */
 function limitTheExit(): void {
+  const kill = (): void => void process.kill(process.pid, 'SIGKILL')
   const giveUp = (): void => {
-    process.stderr.write('error: A worker thread is stuck, so the server has to kill itself.\n')
-    process.kill(process.pid, 'SIGKILL')
+    const message =
+      "A worker thread is stuck, or the log's reader is, so the server has to kill itself."
+    write(2, `error: ${message}\n`, kill)
+    setTimeout(kill, 100)
   }
   setTimeout(giveUp, exitLimitMs).unref()
 }

@@ -73,8 +73,13 @@ export function noteOnInertKey(key: string, value: string, origin: string): Note
     return { level: 'info', message }
   }
   if (!Object.hasOwn(unsupportedKeys, key)) {
-    const message = `${origin}: ${key} is not a known key.${didYouMean(key, knownKeys)}`
-    return { level: 'warn', message }
+    const hint = didYouMean(key, knownKeys)
+    // A list of secrets that lacks its backslash leaves one on a line of its own.
+    const isStray = hint === '' && /^=*$/.test(value) && key.length >= 16
+    const problem = isStray
+      ? 'this line sets nothing. To continue the one above, end that with a backslash.'
+      : `${key} is not a known key.${hint}`
+    return { level: 'warn', message: `${origin}: ${problem}` }
   }
   if (value === '' || value.toLowerCase() === unsupportedKeys[key]) return undefined
   const instead = key === 'limit_max_image_pixels' ? " Raise the handler's maxPixels instead." : ''

@@ -12,6 +12,7 @@ import {
   type JobStore,
   storedBytes,
 } from './job-store.js'
+import { Reserve } from './reserve.js'
 
 const format = 1
 
@@ -28,8 +29,11 @@ export class EmbeddedStore implements JobStore {
   readonly #answers: Database<JobAnswer, string>
   /** The bytes of each finished job, oldest first. */
   readonly #finished: Database<number, [finishedAt: number, id: string]>
+  readonly #reserve: Reserve
+  #lastExpiry: Promise<unknown> = Promise.resolve()
 
   constructor(private readonly folder: string) {
+    this.#reserve = new Reserve(join(folder, 'reserve'))
     // Requests are users' data.
     mkdirSync(folder, { recursive: true, mode: 0o700 })
     this.#root = open({
@@ -74,6 +78,7 @@ export class EmbeddedStore implements JobStore {
   }
 
   create(job: Job, request: JobRequest): Promise<Job> {
+    void this.#reserve.fill()
     return this.#write(() => {
       const earlier = job.idempotency && this.#withKey(job.idempotency.key)
       if (earlier !== undefined) return earlier
@@ -141,7 +146,15 @@ export class EmbeddedStore implements JobStore {
     return this.#answers.get(id)
   }
 
-  async expire(finishedBefore: number, maxBytes: number): Promise<void> {
+  expire(finishedBefore: number, maxBytes: number): Promise<void> {
+    const expiry = this.#lastExpiry
+      .then(() => this.#expire(finishedBefore, maxBytes, 200))
+      .catch(() => this.#reserve.lend(() => this.#expire(finishedBefore, maxBytes, 4)))
+    this.#lastExpiry = expiry.catch(() => {})
+    return expiry
+  }
+
+  async #expire(finishedBefore: number, maxBytes: number, perWrite: number): Promise<void> {
     const nextDue = (): { key: [number, string]; value: number } | undefined => {
       const [oldest] = this.#finished.getRange({ limit: 1 })
       const isTooMuch = (this.#meta.get('resultBytes') ?? 0) > maxBytes
@@ -152,7 +165,7 @@ export class EmbeddedStore implements JobStore {
       await this.#write(() => {
         for (
           let due = nextDue(), count = 0;
-          due !== undefined && count < 200;
+          due !== undefined && count < perWrite;
           due = nextDue(), count++
         ) {
           const [, id] = due.key

@@ -40,6 +40,7 @@ export class JobRunner {
   readonly #runs = new Map<string, JobRun>()
   readonly #busy = new Set<Promise<unknown>>()
   #lastSuspect: Promise<unknown> = Promise.resolve()
+  readonly #unsaved = new Set<Job>()
   #isParking = false
 
   constructor(options: RunnerOptions) {
@@ -52,6 +53,11 @@ export class JobRunner {
 
   get running(): number {
     return this.#runs.size
+  }
+
+  /** An answer is waiting for room on the disk. */
+  get isHoldingAnswers(): boolean {
+    return this.#unsaved.size > 0
   }
 
   add(job: Job): void {
@@ -130,7 +136,7 @@ export class JobRunner {
     )
     this.#runs.delete(job.id)
     const failure = answer?.outcome.kind === 'failed' ? answer.outcome.failure : undefined
-    const mayRetry = failure !== undefined && isWorkerCrash(failure) && attempt < mostAttempts
+    const mayRetry = answer !== undefined && mayBeBlameless(answer) && attempt < mostAttempts
     if (mayRetry && !this.#isParking) return this.#run(job, lease, attempt + 1)
     const mustWait = failure?.code === 'UNAVAILABLE' && !this.#isOverdue(job)
     if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
@@ -151,8 +157,11 @@ export class JobRunner {
       batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts, ms: runMs }]
     for (let tries = 1; ; tries++) {
       try {
-        return await this.#save(job, status, nodes ?? own, answer)
+        await this.#save(job, status, nodes ?? own, answer)
+        this.#unsaved.delete(job)
+        return
       } catch (error) {
+        this.#unsaved.add(job)
         if (tries === 1)
           logger.error({ jobId: job.id }, `Cannot save the job's answer: ${messageOf(error)}`)
         if (this.#isParking) return
@@ -180,6 +189,15 @@ export class JobRunner {
     this.#busy.add(work)
     return work.finally(() => this.#busy.delete(work))
   }
+}
+
+/** A job that hung with no other request beside it would only hang again. */
+function mayBeBlameless({ outcome, timing }: JobAnswer): boolean {
+  if (outcome.kind !== 'failed') return false
+  return (
+    isWorkerCrash(outcome.failure) ||
+    (outcome.failure.code === 'WORKER_HUNG' && timing.batchSize > 1)
+  )
 }
 
 function laneKey({ kind, name, version }: Target): string {

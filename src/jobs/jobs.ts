@@ -119,11 +119,7 @@ export class Jobs {
       const stored = await store
         .create(job, { id: request.id, headers: Object.fromEntries(kept), body, fields })
         .catch((error: unknown) => {
-          throw new ServeError(
-            'NOT_SAVED',
-            'The job was not accepted, because it cannot be stored.',
-            `${messageOf(error)}. Make room on the disk of state_dir.`,
-          )
+          throw cannotStore(messageOf(error))
         })
       if (stored.id === id) {
         this.#requestBytes += bytes
@@ -202,6 +198,7 @@ export class Jobs {
   }
 
   #admit(target: Target, bytes: number): Lease {
+    if (this.#runner?.isHoldingAnswers) throw cannotStore('Earlier answers are waiting for room')
     const lease = this.#options.acquire(target)
     const cause = this.#overflowCause(bytes) ?? lease.servable.outage
     if (cause === undefined) return lease
@@ -264,6 +261,15 @@ export class Jobs {
       .catch((error: unknown) => logger.error(`Cannot remove expired jobs: ${messageOf(error)}`))
     return this.#sweeping
   }
+}
+
+function cannotStore(cause: string): ServeError {
+  const detail = `${cause}. Make room on the disk of state_dir, or lower job_results_size.`
+  return new ServeError(
+    'NOT_SAVED',
+    'The job was not accepted, because it cannot be stored.',
+    detail,
+  )
 }
 
 function sameRequest(job: Job, idempotency: Job['idempotency']): Job {

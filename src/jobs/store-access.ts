@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync } from 'node:fs'
-import { statfs } from 'node:fs/promises'
+import { access, constants, statfs } from 'node:fs/promises'
 import { join } from 'node:path'
 import { explain, messageOf, ServeError } from '../core/errors.js'
 import type { JobStore } from './job-store.js'
@@ -41,6 +41,7 @@ export function accessEmbeddedStore(folder: string, claim: () => Promise<unknown
 /** LMDB maps its files into memory, so a damaged one or a full disk crashes whoever opens them. */
 async function tryOut(folder: string): Promise<void> {
   const wasThere = existsSync(join(folder, 'data.mdb'))
+  if (wasThere) await access(join(folder, 'data.mdb'), constants.W_OK)
   const child = fork(new URL('./trial-entry.js', import.meta.url), [folder], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     execArgv: [],

@@ -44,6 +44,13 @@ export class Recovery {
     return this.#fault
   }
 
+  /** Whether a failure of the try under way would be a lasting one. */
+  get isLosingHope(): boolean {
+    const { clock, retryWindowMs } = this.#options
+    const failingMs = clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
+    return failingMs >= Math.min(lastingAfterMs, retryWindowMs)
+  }
+
   /** At once the first time; later and later while workers keep failing or dying young. */
   request(): void {
     if (this.#cancelAttempt !== undefined || this.#isStopped) return
@@ -86,7 +93,7 @@ export class Recovery {
       this.#failingSince ??= this.#lastAttemptAt
       const failingMs = clock.now() - this.#failingSince
       const hasGivenUp = failingMs >= retryWindowMs
-      const isLasting = hasGivenUp || failingMs >= lastingAfterMs || error instanceof TooManyStuck
+      const isLasting = this.isLosingHope || error instanceof TooManyStuck
       const next = hasGivenUp ? ' maxRetryTimeoutInSec has passed; a scale call tries again.' : ''
       logger.error(`A worker failed to start: ${cause.replace(/\.$/, '')}.${next}`)
       if (hasGivenUp) this.#failingSince = undefined

@@ -128,7 +128,10 @@ export class ServedModel implements Servable {
   /** One worker is enough while the others are being tried, but not once the model has given up. */
   get ailment(): string | undefined {
     const { fault } = this.#recovery
-    if (fault === undefined) return undefined
+    if (fault === undefined) {
+      const isLooping = this.#pool.isCrashLooping && this.#plan.workers > 0
+      return isLooping ? `Its workers keep dying. ${this.#pool.lastLoss?.cause}` : undefined
+    }
     const needed = Math.min(this.#plan.range.minWorkers, fault.hasGivenUp ? this.#plan.workers : 1)
     return this.#pool.serving < needed ? fault.cause : undefined
   }
@@ -225,10 +228,11 @@ export class ServedModel implements Servable {
     await this.#pool.settled()
   }
 
-  /** A model that loads on demand and never has will hardly do so on a retry, so nobody waits for one. */
+  /** A model that loads on demand goes back to rest, unless it has loaded before and a retry may work. */
   #loadFailed(error: unknown): void {
-    if (this.#plan.isProven || this.#plan.range.minWorkers > 0 || this.#closed !== undefined)
-      throw error
+    const isOnDemand = this.#plan.range.minWorkers === 0 && this.#pool.serving === 0
+    const mayPass = this.#plan.isProven && !this.#recovery.isLosingHope
+    if (!isOnDemand || mayPass || this.#closed !== undefined) throw error
     const cause = `It failed to load: ${explain(error)}`
     this.#parts.logger.error(cause)
     this.#batcher.failQueued(cause)

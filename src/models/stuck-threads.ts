@@ -6,7 +6,7 @@ export const returnGraceMs = 1000
 export class TooManyStuck extends Error {}
 
 /**
- * The threads that were given up inside ONNX Runtime, and still hold a core and their memory. They
+ * The threads that were given up inside a native call, and still hold a core and their memory. They
  * are counted by model version and outlast it, so that registering it again cannot add more.
  */
 export class StuckThreads {
@@ -33,7 +33,7 @@ export class StuckThreads {
     while (threads !== undefined && threads.size >= most) {
       if (await settlesWithin(this.clock, returnGraceMs, Promise.race(threads))) continue
       throw new TooManyStuck(
-        `Its threads that are stuck inside ONNX Runtime (${threads.size}) have reached maxStuckWorkers, ` +
+        `Its threads that are stuck in native code (${threads.size}) have reached maxStuckWorkers, ` +
           'so no other starts until one returns. With "isolation: process", a hung worker is ended.',
       )
     }

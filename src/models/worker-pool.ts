@@ -42,9 +42,10 @@ export interface PoolOptions {
 
 interface Member extends Launch {
   readonly startTime: Date
-  state: 'loading' | 'serving' | 'stopping'
+  state: 'loading' | 'serving' | 'stopping' | 'stuck'
   provider: ProviderChoice | undefined
   attachment: Attachment | undefined
+  servingSince: number
   isAbandoned: boolean
   /** Resolves once it is gone, or has been stuck for a while. */
   readonly settled: Promise<void>
@@ -53,6 +54,8 @@ interface Member extends Launch {
 
 /** How long a handler's `dispose` may take. */
 const disposeLimitMs = 10_000
+const youngMs = 1000
+const crashLoopLosses = 5
 
 /** Starts and stops one model's workers until they match its plan. */
 export class WorkerPool {
@@ -61,6 +64,7 @@ export class WorkerPool {
   #lastTurn: Promise<unknown> = Promise.resolve()
   #readyAt = Number.POSITIVE_INFINITY
   #lastLoss: ModelStatus['lastLoss']
+  #youngLosses = 0
   #isClosed = false
 
   constructor(options: PoolOptions) {
@@ -76,6 +80,13 @@ export class WorkerPool {
     return this.#readyAt
   }
 
+  /** Its workers load, but one after another dies at once, and none has lasted since. */
+  get isCrashLooping(): boolean {
+    if (this.#youngLosses < crashLoopLosses) return false
+    const now = this.#options.clock.now()
+    return this.#inState('serving').every(({ servingSince }) => now - servingSince < youngMs)
+  }
+
   get lastLoss(): ModelStatus['lastLoss'] {
     return this.#lastLoss
   }
@@ -83,7 +94,7 @@ export class WorkerPool {
   status(): WorkerStatus[] {
     return [...this.#members].map(({ id, worker, startTime, threads, provider, ...member }) => ({
       id,
-      state: worker.isStuck ? 'stuck' : stateOf(member),
+      state: stateOf(member),
       startTime,
       threads,
       pid: worker.pid,
@@ -102,7 +113,8 @@ export class WorkerPool {
 
   /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */
   async settled(): Promise<void> {
-    await Promise.all(this.#inState('stopping').map((member) => member.settled))
+    const leaving = [...this.#inState('stopping'), ...this.#inState('stuck')]
+    await Promise.all(leaving.map((member) => member.settled))
   }
 
   async close(): Promise<void> {
@@ -142,7 +154,9 @@ export class WorkerPool {
 
   async #addWorker(replaced: Member | undefined): Promise<void> {
     const { plan, batcher, clock, observer, startupTimeoutMs } = this.#options
-    const staying = [...this.#members].filter((it) => it.state !== 'stopping' && it !== replaced)
+    const staying = [...this.#members].filter(
+      (it) => ['loading', 'serving'].includes(it.state) && it !== replaced,
+    )
     let settle = (): void => {}
     const settled = new Promise<void>((resolve) => {
       settle = resolve
@@ -153,6 +167,7 @@ export class WorkerPool {
       state: 'loading',
       provider: undefined,
       attachment: undefined,
+      servingSince: Number.POSITIVE_INFINITY,
       isAbandoned: false,
       settled,
       settle,
@@ -173,6 +188,7 @@ export class WorkerPool {
     observer.workerLoaded(member.id, clock.now() - startedAt)
     if (this.serving === 0) this.#readyAt = clock.now()
     member.state = 'serving'
+    member.servingSince = clock.now()
     member.attachment = batcher.attach(member.worker, (loss) => this.#lose(member, loss))
     void member.worker.exited.then((loss) => this.#lose(member, loss))
     void member.worker.dismissed?.then(() => this.#replace(member))
@@ -184,13 +200,14 @@ export class WorkerPool {
   }
 
   #lose(member: Member, { kind, message }: WorkerLoss): void {
-    const { logger, observer, onLoss } = this.#options
+    const { clock, logger, observer, onLoss } = this.#options
     const wasServing = member.state === 'serving'
     // One that was finishing its last batch would never get to its dispose().
     this.#abandon(member)
     if (!wasServing) return
     logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
     this.#lastLoss = { cause: message, time: new Date() }
+    this.#youngLosses = clock.now() - member.servingSince < youngMs ? this.#youngLosses + 1 : 0
     observer.workerLost(kind)
     onLoss()
   }
@@ -218,9 +235,16 @@ export class WorkerPool {
     member.isAbandoned = true
     void member.attachment?.detach()
     const gone = this.#stop(member, () => member.worker.abandon())
-    if (!member.worker.isStuck) return
-    onStuck(gone)
-    void settlesWithin(clock, returnGraceMs, gone).then(member.settle)
+    const setAside = (): void => {
+      if (member.state !== 'stuck') onStuck(gone)
+      member.state = 'stuck'
+    }
+    if (member.worker.isStuck) setAside()
+    void settlesWithin(clock, returnGraceMs, gone).then((isGone) => {
+      // A handler can block in native code of its own, which nothing reports.
+      if (!isGone) setAside()
+      member.settle()
+    })
   }
 
   async #stop(member: Member, end: () => Promise<void>): Promise<void> {

@@ -76,9 +76,11 @@ export async function download(
         throw orNoRoom(error, name, place)
       }),
     )
-  } finally {
-    if (progress) onProgress({ ...progress, done: true })
+  } catch (error) {
+    if (progress) onProgress({ ...progress, done: true, hasFailed: true })
+    throw error
   }
+  if (progress) onProgress({ ...progress, done: true })
 }
 
 function requireWithinLimit(name: string, bytes: number): void {

@@ -5,4 +5,5 @@ export interface DownloadProgress {
   readonly totalBytes: number | undefined
   /** The last report for this file, whether it arrived or not. */
   readonly done: boolean
+  readonly hasFailed?: boolean
 }

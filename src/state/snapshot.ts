@@ -98,7 +98,8 @@ export class Snapshot {
 
   /** A container with a read-only file system is no fault, and its management API must work. */
   #isReadOnly(error: unknown): boolean {
-    const isForbidden = ['EROFS', 'EACCES', 'EPERM'].includes(systemCodeOf(error) ?? '')
+    // There, Node's mkdir reports ENOENT.
+    const isForbidden = ['EROFS', 'EACCES', 'EPERM', 'ENOENT'].includes(systemCodeOf(error) ?? '')
     return isForbidden && !this.#hasEverWritten
   }
 }

@@ -60,7 +60,13 @@ async function terminalOutput(): Promise<Output> {
 
 /** A write per line would cost more than serving a small model does. */
 function bufferedOutput(): Output {
-  const stdout = destination({ fd: 1, sync: false, maxLength: mostUnwrittenBytes })
+  let isClosed = false
+  const stdout = destination({
+    fd: 1,
+    sync: false,
+    maxLength: mostUnwrittenBytes,
+    retryEAGAIN: () => !isClosed,
+  })
   // Losing the log must not stop the server.
   stdout.on('error', () => {})
   let held = ''
@@ -68,7 +74,7 @@ function bufferedOutput(): Output {
   const release = (): void => {
     clearTimeout(timer)
     timer = undefined
-    if (held !== '') stdout.write(held)
+    if (held !== '' && !isClosed) stdout.write(held)
     held = ''
   }
   return {
@@ -76,13 +82,17 @@ function bufferedOutput(): Output {
       held += line
       timer ??= setTimeout(release, holdMs)
     },
-    close: () =>
-      new Promise((resolve) => {
+    async close() {
+      await new Promise((resolve) => {
         const giveUp = setTimeout(resolve, closeLimitMs)
         stdout.once('drain', () => resolve(clearTimeout(giveUp)))
         clearTimeout(timer)
         stdout.write(held)
         held = ''
-      }),
+      })
+      isClosed = true
+      // Otherwise pino flushes it at exit, which on a full disk never ends. The descriptor stays open.
+      stdout.destroy()
+    },
   }
 }

@@ -5,6 +5,7 @@ interface Progress {
   readonly receivedBytes: number
   readonly totalBytes: number | undefined
   readonly done: boolean
+  readonly hasFailed?: boolean
 }
 
 const barWidth = 24
@@ -14,7 +15,7 @@ export function createProgressDisplay(logger: Logger): (progress: Progress) => v
   const isTerminal = process.stdout.isTTY
   const intervalMs = isTerminal ? 100 : 2000
   let shownAt = isTerminal ? Number.NEGATIVE_INFINITY : undefined
-  return ({ name, receivedBytes, totalBytes, done }) => {
+  return ({ name, receivedBytes, totalBytes, done, hasFailed }) => {
     const now = performance.now()
     shownAt ??= now
     if (!done && now - shownAt < intervalMs) return
@@ -23,7 +24,8 @@ export function createProgressDisplay(logger: Logger): (progress: Progress) => v
     const amount =
       formatBytes(receivedBytes) + (totalBytes && !done ? ` of ${formatBytes(totalBytes)}` : '')
     if (done || !isTerminal) {
-      logger.info(`${done ? 'Downloaded' : 'Downloading'} ${name}: ${amount}.`)
+      const ending = hasFailed ? 'Stopped downloading' : 'Downloaded'
+      logger.info(`${done ? ending : 'Downloading'} ${name}: ${amount}.`)
       return
     }
     const filled = Math.min(

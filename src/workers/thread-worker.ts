@@ -5,6 +5,7 @@ import { messageOf, systemCodeOf, WorkerLoss } from '../core/errors.js'
 import type { ChunkReceipt, WorkerEvent } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
 import type { ResultOf, TaskName, TaskOf, ThreadSetup } from '../wire/tasks.js'
+import { readLines } from './output.js'
 import { TaskWorker } from './task-worker.js'
 import type { Worker, WorkerOptions } from './worker.js'
 
@@ -39,6 +40,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
     })
     this.#channel.port1.on('message', (event: WorkerEvent) => this.handle(event))
     this.exited = this.#watchThread()
+    this.#logOutput()
   }
 
   get isStuck(): boolean {
@@ -84,6 +86,15 @@ export class ThreadWorker extends TaskWorker implements Worker {
       hiddenVariables: this.options.hiddenVariables,
     }
     return [{ ...task, ...setup }, [setup.events]]
+  }
+
+  /** Node would copy it into the server's own output, between the records. */
+  #logOutput(): void {
+    const { logger } = this.options
+    for (const { stdout, stderr } of this.#pool.threads) {
+      readLines(stdout.unpipe().resume(), (line) => logger.info(line))
+      readLines(stderr.unpipe().resume(), (line) => logger.warn(line))
+    }
   }
 
   #watchThread(): Promise<WorkerLoss> {

@@ -98,3 +98,18 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
   }
   t.same([...new Set(admitted)], open)
 })
+
+t.test('no config file hides the key variables, and a stray key is not repeated', async (t) => {
+  const cwd = tempFolder(t, {
+    'config.properties': `inference_keys=${oldKey},\n  ${newKey}`,
+    'open.properties': 'disable_token_authorization=true',
+  })
+  const stray = await runCli(['config'], { cwd })
+  t.match(stray.stdout, /config.properties:2: this line sets nothing/)
+  t.notOk(holdsAKey(stray))
+  const env = { TS_MANAGEMENT_KEYS: adminKey }
+  t.match(await runCli(['config', '--ts-config', 'open.properties'], { cwd, env }), {
+    code: 1,
+    stderr: /TS_MANAGEMENT_KEYS: management_keys would have no effect/,
+  })
+})

@@ -1,8 +1,19 @@
-import { Agent, request } from 'node:http'
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { openSync } from 'node:fs'
+import { Agent, createServer, request } from 'node:http'
+import { join } from 'node:path'
 import t from 'tap'
-import { call, serve } from '../support/cli.js'
-import { gatedHandler, openGate, until, untilQueued } from '../support/control.js'
-import { modelFolder } from '../support/files.js'
+import { anyPorts, call, cliPath, serve } from '../support/cli.js'
+import {
+  gatedHandler,
+  openApi,
+  openGate,
+  slowLoadingHandler,
+  until,
+  untilQueued,
+} from '../support/control.js'
+import { modelFolder, tempFolder } from '../support/files.js'
 import { openSocket, postHead } from '../support/sockets.js'
 
 const files = modelFolder('gated', { handler: gatedHandler })
@@ -79,4 +90,50 @@ t.test('callers that keep their connections busy see no reset', async (t) => {
   await Promise.all(callers)
   seen.delete(503)
   t.same([...seen], [200, 'ECONNREFUSED'])
+})
+
+t.test('a management call that waits for a load or a download gets 503', async (t) => {
+  const host = createServer((_, response) => response.write('PK')).listen(0, '127.0.0.1')
+  t.teardown(() => host.close().closeAllConnections())
+  await once(host, 'listening')
+  const server = await serve(t, openApi, {
+    files: modelFolder('slow', { handler: slowLoadingHandler }),
+  })
+  const calls = [`http://127.0.0.1:${host.address().port}/a.mar`, 'slow'].map((url) =>
+    server.manage('POST', `/models?url=${url}&initial_workers=1`),
+  )
+  await once(host, 'request')
+  await until(async () => (await server.manage('GET', '/models/slow')).status === 200)
+  t.match(await server.stop(), { code: 0, stderr: /^$/ })
+  for (const { body } of await Promise.all(calls))
+    t.match(body, { code: 503, message: 'The server is stopping.' })
+})
+
+t.test('a log on a full disk stops neither the serving nor the exit', async (t) => {
+  const cwd = tempFolder(t, files)
+  const socketPath = join(cwd, 'api.sock')
+  const args = [
+    cliPath,
+    'serve',
+    'gated',
+    ...anyPorts,
+    '--set',
+    `inference_address=unix:${socketPath}`,
+  ]
+  const child = spawn(process.execPath, args, {
+    cwd,
+    stdio: ['ignore', openSync('/dev/full', 'w'), 'ignore'],
+  })
+  t.teardown(() => child.kill('SIGKILL'))
+  const isHealthy = () =>
+    new Promise((resolve) => {
+      request({ socketPath, path: '/ping', agent: false }, (it) =>
+        resolve(it.resume().statusCode === 200),
+      )
+        .on('error', () => resolve(false))
+        .end()
+    })
+  await until(isHealthy)
+  child.kill()
+  t.same(await once(child, 'exit'), [0, null])
 })

@@ -16,7 +16,7 @@ const handler = `${handlerTools}
   export default { async handle(requests) {
     const bodies = requests.map(({ body }) => String(body))
     const tries = note(bodies.join())
-    await gate('go')
+    await gate(bodies.includes('hang') ? 'never' : 'go')
     if (bodies.includes('poison') || (bodies.includes('unlucky') && tries === 1)) process.kill(process.pid, 'SIGKILL')
     return bodies
   } }`
@@ -35,6 +35,16 @@ t.test('a job outlives its worker, and one that kills workers fails alone', asyn
   t.equal((await jobResult(server, bystander)).text, 'bystander')
   t.match((await jobResult(server, poison)).body, { code: 507, message: 'Worker died.' })
   t.equal(notes(server).filter((line) => line.includes('poison')).length, 3)
+})
+
+t.test('a job that shared a batch with one that hangs is tried again alone', async (t) => {
+  const yaml = 'batchSize: 2\nmaxBatchDelay: 1000\nresponseTimeout: 1'
+  const server = await serve(t, ['m'], { files: modelFolder('m', { handler, yaml }) })
+  release(server, 'go')
+  const [hang, bystander] = await Promise.all(['hang', 'bystander'].map((it) => submit(server, it)))
+  t.equal((await jobResult(server, bystander)).text, 'bystander')
+  t.match((await jobResult(server, hang)).body, { code: 500, detail: /responseTimeout/ })
+  t.equal(count(server, 'hang'), 1)
 })
 
 t.test('a job that keeps killing the server is given up, and the others finish', async (t) => {

@@ -1,3 +1,6 @@
+import { execFileSync } from 'node:child_process'
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
 import { openApi, statesOf, until } from '../support/control.js'
@@ -54,4 +57,18 @@ t.test('a thread that never returns blocks no call, and still counts after one',
     stdout: /All is saved/,
     stderr: /A worker thread is stuck/,
   })
+})
+
+t.test("a thread that is blocked in the handler's own native call counts too", async (t) => {
+  const handler = `import { readFileSync } from 'node:fs'
+    export default { handle: ([{ body }]) => [body === 'block' ? readFileSync('fifo') : 'fine'] }`
+  const server = await serve(t, ['m'], {
+    files: modelFolder('m', { handler, yaml: 'responseTimeout: 0.3' }),
+  })
+  execFileSync('mkfifo', ['fifo'], { cwd: server.cwd })
+  t.equal((await server.predict('m', 'block')).status, 500)
+  await until(async () => (await statesOf(server, 'm')) === 'stuck,idle')
+  t.equal((await server.manage('PUT', '/models/m?min_worker=1&synchronous=true')).status, 200)
+  writeFileSync(join(server.cwd, 'fifo'), '')
+  await until(async () => (await statesOf(server, 'm')) === 'idle')
 })

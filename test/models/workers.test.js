@@ -144,7 +144,7 @@ t.test("handlers get neither the listed variables nor the server's keys", async 
 t.test('a model that fails to load on demand says so at once, and is tried again', async (t) => {
   const files = modelFolder('moody', {
     handler: moody,
-    yaml: 'minWorkers: 0\nmaxWorkers: 1',
+    yaml: 'minWorkers: 0\nmaxWorkers: 1\nmaxRetryTimeoutInSec: 0.3',
     files: { cursed: '' },
   })
   const server = await serve(t, ['moody'], { files })
@@ -154,6 +154,34 @@ t.test('a model that fails to load on demand says so at once, and is tried again
   })
   rmSync(join(server.cwd, 'moody/cursed'))
   t.equal((await server.predict('moody', 'next')).text, 'fine')
+
+  writeFiles(server.cwd, { 'moody/cursed': '' })
+  await server.predict('moody', 'exit')
+  t.match((await server.predict('moody', 'waits')).body, { code: 503, detail: /cursed/ })
+  rmSync(join(server.cwd, 'moody/cursed'))
+  t.equal((await server.predict('moody', 'next')).text, 'fine', 'also after it had once loaded')
+})
+
+t.test('/ping is unhealthy while workers load and die at once', async (t) => {
+  const handler = `import { existsSync } from 'node:fs'
+    export default {
+      initialize: () => void setInterval(() => existsSync('doom') && process.exit(1), 300),
+      handle: () => ['fine'],
+    }`
+  const server = await serve(t, ['m'], { files: modelFolder('m', { handler }) })
+  const ping = () => call(`${server.inference}/ping`)
+  writeFiles(server.cwd, { doom: '' })
+  await until(async () => /keep dying. It exited with code 1/.test((await ping()).text))
+  rmSync(join(server.cwd, 'doom'))
+  await until(async () => (await ping()).status === 200)
+  t.equal((await server.predict('m', '')).text, 'fine')
+})
+
+t.test('what a handler prints becomes a log record', async (t) => {
+  const handler = `export default { handle: () => [process.stdout.write('printed\\n')] }`
+  const server = await serve(t, ['m'], { files: modelFolder('m', { handler }) })
+  await server.predict('m', '')
+  t.match(await server.logged(/^printed$/), { level: 'info', model: 'm' })
 })
 
 t.test("the runtime's telemetry is off, though nobody asked", async (t) => {

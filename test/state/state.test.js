@@ -15,7 +15,8 @@ import { modelFolder, tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { asJob, jobResult } from '../support/workflows.js'
 
-const echo = 'export default { handle: ([{ bytes }]) => [bytes] }'
+const echo =
+  'export default { handle: ([{ bytes, body }]) => [body === "grow" ? Buffer.alloc(1e6) : bytes] }'
 const files = { 'a.onnx': affine(), ...modelFolder('echo', { handler: echo }) }
 const oneRow = { inputs: [[1, 2, 3, 4]] }
 const failToStart = (cwd, ...args) => runCli(['serve', ...openApi, ...anyPorts, ...args], { cwd })
@@ -143,7 +144,14 @@ t.test('on a full disk a job is refused, and those before it are whole', async (
   t.equal((await jobResult(server, id)).text, 'early')
   t.equal((await server.predict('echo', 'plain')).text, 'plain')
 
+  server.limitFiles(statSync(join(server.cwd, '.ortserve/jobs/data.mdb')).size + 200_000)
+  const held = (await server.predict('echo', 'grow', asJob)).body
+  await server.logged(/Cannot save the job's answer/)
+  t.match((await server.predict('echo', 'x', asJob)).body, { code: 507, detail: /Earlier answers/ })
+
   server.limitFiles('unlimited')
+  t.equal((await jobResult(server, held.id)).bytes.length, 1e6, 'the answer was held')
+  await until(async () => (await server.predict('echo', 'x', asJob)).status === 202)
   const later = (await server.predict('echo', Buffer.alloc(1e6), asJob)).body
   t.equal((await jobResult(server, later.id)).bytes.length, 1e6)
   t.match(await server.stop(), { code: 0 })

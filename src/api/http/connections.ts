@@ -2,12 +2,14 @@ import type { Server } from 'node:http'
 import { Server as NetServer, type Socket } from 'node:net'
 import { setImmediate as afterNextPoll, setTimeout as delay } from 'node:timers/promises'
 import { Server as TlsServer } from 'node:tls'
+import { type Failure, serverStopping } from '../../core/errors.js'
 import { tooSlow } from './client-error.js'
 import type { Exchange } from './exchange.js'
 
 interface Connection {
   /** The latest. It is let go at the first look after it is over, since it holds its body. */
   exchange: Exchange | undefined
+  mayBeCutShort: boolean
   bytesRead: number
   /** When it was opened, or else when the last answer that has been let go was sent. */
   activeAt: number
@@ -22,6 +24,12 @@ const lingerMs = 1000
 const quietMs = 20
 const longestWaitForQuietMs = 500
 const longestWaitForBacklogMs = 5000
+
+const cutShort: Failure = {
+  ...serverStopping,
+  detail:
+    'The call had not finished. Once the server is back, describe shows whether it took effect.',
+}
 
 /** Watches one port's connections: ends those that stall, and closes them all without a reset. */
 export class Connections {
@@ -44,20 +52,29 @@ export class Connections {
     })
     server.on(server instanceof TlsServer ? 'secureConnection' : 'connection', (socket: Socket) => {
       const activeAt = performance.now()
-      this.#all.set(socket, { exchange: undefined, bytesRead: 0, activeAt, stalls: 0 })
+      this.#all.set(socket, {
+        exchange: undefined,
+        mayBeCutShort: false,
+        bytesRead: 0,
+        activeAt,
+        stalls: 0,
+      })
       socket.once('close', () => this.#all.delete(socket))
     })
     this.#looking = setInterval(() => this.#endStalled(), idleMs / looksPerTimeout).unref()
   }
 
-  /** Whether each answer should tell its caller to close the connection. */
-  get asksToClose(): boolean {
-    return this.#asksToClose
+  /** Closing after an answer would drop those that are pipelined behind it. */
+  isLast(exchange: Exchange): boolean {
+    return this.#asksToClose && this.#all.get(exchange.raw.socket)?.exchange === exchange
   }
 
-  began(exchange: Exchange): void {
+  /** A shutdown waits for the exchange only briefly if it `mayBeCutShort`. */
+  began(exchange: Exchange, mayBeCutShort: boolean): void {
     const connection = this.#all.get(exchange.raw.socket)
-    if (connection !== undefined) connection.exchange = exchange
+    if (connection === undefined) return
+    connection.exchange = exchange
+    connection.mayBeCutShort = mayBeCutShort
   }
 
   /** Moves callers that keep their connections to a server that is not about to stop. */
@@ -76,8 +93,7 @@ export class Connections {
     const closedAt = performance.now()
     while (this.#accepted.size > 0) {
       await this.#endIdle()
-      const areOnlyHandshakes = this.#all.size === 0 && performance.now() - closedAt > lingerMs
-      if (areOnlyHandshakes) for (const socket of this.#accepted) socket.destroy()
+      if (performance.now() - closedAt > lingerMs) this.#endLingering()
       await delay(closingLookMs)
     }
     clearInterval(this.#looking)
@@ -107,6 +123,14 @@ export class Connections {
       const idleSince = exchange === undefined ? activeAt : exchange.sentAt
       if (idleSince !== undefined && now - idleSince > lingerMs) socket.destroy()
     }
+  }
+
+  #endLingering(): void {
+    for (const { exchange, mayBeCutShort } of this.#all.values()) {
+      if (mayBeCutShort) exchange?.fail(cutShort)
+    }
+    // Only TLS handshakes are left.
+    if (this.#all.size === 0) for (const socket of this.#accepted) socket.destroy()
   }
 
   #endStalled(): void {

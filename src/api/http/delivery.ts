@@ -23,8 +23,24 @@ export function watchDelivery(
         onLoss(`the connection was reset when it was sent, after ${toSeconds(ms)} s`),
       )
   }
-  if (response.closed) check()
-  else response.on('close', check)
+  whenOver(response, check)
+}
+
+/** Calls back once, when the answer has gone out or never can. */
+export function whenOver(response: ServerResponse, listener: () => void): void {
+  const { socket } = response.req
+  if (response.closed || socket.closed) {
+    listener()
+  } else if (response.socket !== null) {
+    response.on('close', listener)
+  } else {
+    // It is pipelined behind another, and hears nothing of the connection until its turn.
+    socket.setMaxListeners(0).once('close', listener)
+    response.once('socket', () => {
+      socket.off('close', listener)
+      response.on('close', listener)
+    })
+  }
 }
 
 /** A balancer that has forgotten a connection lets the write succeed, and resets it afterwards. */

@@ -1,11 +1,17 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import { callerLeft, type Failure, messageOf, ServeError } from '../../core/errors.js'
+import {
+  callerLeft,
+  type Failure,
+  messageOf,
+  ServeError,
+  serverStopping,
+} from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { BodyReader } from './body.js'
 import type { Cors } from './cors.js'
-import { watchDelivery } from './delivery.js'
+import { watchDelivery, whenOver } from './delivery.js'
 import { toErrorBody } from './error-body.js'
 import type { RefusalPacer } from './refusal-pacer.js'
 
@@ -16,7 +22,8 @@ export interface ExchangeOptions {
   readonly refusals: RefusalPacer
   readonly cors: Cors | undefined
   countResponse(status: number): void
-  isClosing(): boolean
+  /** Whether this answer should tell its caller to close the connection. */
+  isLast(exchange: Exchange): boolean
 }
 
 const longestRetryAfterSec = 60
@@ -94,8 +101,7 @@ export class Exchange {
 
   /** Also called after a finished answer. */
   onClose(listener: () => void): void {
-    if (this.#response.closed) listener()
-    else this.#response.on('close', listener)
+    whenOver(this.#response, listener)
   }
 
   /** Calls back, with the cause, if the caller cannot have got the whole answer. */
@@ -159,7 +165,7 @@ export class Exchange {
     if (this.#response.headersSent || failure.code === 'CANCELLED') {
       // A stream's status has gone out, so only a broken connection can tell the caller.
       this.#wasBrokenOff = true
-      this.#response.socket?.destroySoon()
+      this.#breakOff()
       this.#record(body.code, error)
     } else if (failure.code === 'UNAVAILABLE') {
       const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
@@ -170,9 +176,17 @@ export class Exchange {
     }
   }
 
+  /** Answers that were pipelined ahead of this one go out first. */
+  #breakOff(): void {
+    const end = (): void => this.raw.socket.destroySoon()
+    if (this.#response.socket === null) this.#response.once('socket', () => setImmediate(end))
+    else end()
+  }
+
   #failWith(error: unknown): void {
     if (error instanceof ServeError) {
-      this.fail(error)
+      // A caller's leaving is an outcome. Only a shutdown cancels by throwing.
+      this.fail(error.code === 'CANCELLED' ? serverStopping : error)
       return
     }
     const stack = error instanceof Error ? error.stack : undefined
@@ -182,7 +196,7 @@ export class Exchange {
 
   #writeHead(status: number, contentType: string): void {
     this.#headers.push('content-type', contentType)
-    if (this.#options.isClosing()) this.#headers.push('connection', 'close')
+    if (this.#options.isLast(this)) this.#headers.push('connection', 'close')
     this.#response.writeHead(status, this.#headers)
   }
 

@@ -24,9 +24,11 @@ import { methods, type Route } from './route.js'
 export interface GatedRoute extends Pick<Route, 'methods' | 'handle'> {
   readonly path: string
   readonly gate: Gate
+  /** A shutdown does not wait for it, since a load can take minutes and would be thrown away. */
+  readonly mayBeCutShort: boolean
 }
 
-export interface ListenerOptions extends Omit<ExchangeOptions, 'isClosing'> {
+export interface ListenerOptions extends Omit<ExchangeOptions, 'isLast'> {
   readonly address: Address
   /** The config key of the address, for messages. */
   readonly addressKey: string
@@ -60,7 +62,7 @@ export class Listener {
     const { logger, countResponse } = options
     const idleMs = Math.ceil(Math.min(options.idleMs, uploadLimitMs))
     this.#options = options
-    this.#exchangeOptions = { ...options, isClosing: () => this.#connections.asksToClose }
+    this.#exchangeOptions = { ...options, isLast: (it) => this.#connections.isLast(it) }
     this.#fastify = Fastify({
       serverFactory: (handler) => createHttpServer(handler, options.tls, idleMs),
       genReqId: requestIdOf,
@@ -90,7 +92,7 @@ export class Listener {
       this.#fastify.route({
         method: [...route.methods],
         url: route.path,
-        handler: (request, reply) => serve(route, this.#begin(request, reply)),
+        handler: (request, reply) => serve(route, this.#begin(request, reply, route.mayBeCutShort)),
       })
     }
     this.#fastify.setNotFoundHandler((request, reply) =>
@@ -141,9 +143,9 @@ export class Listener {
     this.#fastify.server.close()
   }
 
-  #begin(request: FastifyRequest, reply: FastifyReply): Exchange {
+  #begin(request: FastifyRequest, reply: FastifyReply, mayBeCutShort = false): Exchange {
     const exchange = new Exchange(request, reply, this.#exchangeOptions)
-    this.#connections.began(exchange)
+    this.#connections.began(exchange, mayBeCutShort)
     return exchange
   }
 

@@ -1,0 +1,51 @@
+import t from 'tap'
+import { serve } from '../support/cli.js'
+import { gatedHandler, openGate, untilQueued } from '../support/control.js'
+import { modelFolder } from '../support/files.js'
+import { openSocket, postHead } from '../support/sockets.js'
+
+const files = {
+  ...modelFolder('gated', { handler: gatedHandler }),
+  ...modelFolder('broken', {
+    handler: `async function* chunks() { yield 'half'; throw new Error('snapped') }
+      export default { handle: () => [chunks()] }`,
+  }),
+}
+
+async function pipeline(t, ...calls) {
+  const server = await serve(t, ['gated', 'broken'], { files })
+  const line = await openSocket(t, server.inference)
+  const requests = calls.map(
+    ([model, body]) => postHead(`/predictions/${model}`, body.length) + body,
+  )
+  line.socket.write(requests.join(''))
+  await server.logged(/^started/)
+  return { server, ...line }
+}
+const threeCalls = ['one', 'two', 'three'].map((word) => ['gated', word])
+
+t.test('a shutdown answers every request on a connection before it closes it', async (t) => {
+  const { server, closed } = await pipeline(t, ...threeCalls)
+  await untilQueued(server, 'gated', 2)
+  const ended = server.stop()
+  await server.logged(/^Stopping/)
+  openGate(server, 'gated')
+  t.same((await closed).text.match(/one|two|three/g), ['one', 'two', 'three'])
+  t.match(await ended, { code: 0 })
+})
+
+t.test('when the caller leaves, none of its waiting requests starts', async (t) => {
+  const { server, socket } = await pipeline(t, ...threeCalls)
+  await untilQueued(server, 'gated', 2)
+  socket.resetAndDestroy()
+  await untilQueued(server, 'gated', 0)
+  openGate(server, 'gated')
+  t.notMatch((await server.stop()).stdout, /started t/)
+})
+
+t.test('a stream that fails behind another answer breaks the connection after it', async (t) => {
+  const { server, closed } = await pipeline(t, ['gated', 'one'], ['broken', ''])
+  await server.logged(({ error }) => /snapped/.test(error))
+  openGate(server, 'gated')
+  t.match((await closed).text, /one.*half\r\n$/s)
+})
