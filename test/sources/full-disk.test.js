@@ -2,14 +2,12 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { readTree, tarGzOf, zipOf } from '../support/archives.js'
-import { serve } from '../support/cli.js'
-import { projectRoot } from '../support/files.js'
+import { afterShell, serve } from '../support/cli.js'
 import { archiveFiles } from '../support/sources.js'
 import { hubHost, webHost } from '../support/web-host.js'
 
 // A limit on file size makes writes fail half way, as a full disk does, and needs no mount.
-const cli = [process.execPath, join(projectRoot, 'dist/src/cli/main.js')]
-const command = ['sh', '-c', 'ulimit -f 4096 && exec "$@"', 'sh', ...cli]
+const command = afterShell('ulimit -f 4096')
 const large = Buffer.alloc(5 * 2 ** 20)
 
 t.test('a write that finds no room says so, and leaves nothing', async (t) => {

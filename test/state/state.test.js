@@ -9,7 +9,7 @@ import {
 } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { anyPorts, cliPath, runCli, serve } from '../support/cli.js'
+import { afterShell, anyPorts, runCli, serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
@@ -97,8 +97,7 @@ t.test('a damaged job store or snapshot is named, and left as it is', async (t) 
 
 /** Past a limit on the size of files, writes fail as on a full disk, and no root is needed. */
 async function serveWithDiskLimit(t) {
-  const command = ['sh', '-c', 'trap "" XFSZ; exec "$0" "$@"', process.execPath, cliPath]
-  const server = await serve(t, openApi, { files, command })
+  const server = await serve(t, openApi, { files, command: afterShell('true') })
   server.limitFiles = (bytes) =>
     execFileSync('prlimit', [`--pid=${server.pid}`, `--fsize=${bytes}:`])
   return server

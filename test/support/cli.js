@@ -11,6 +11,11 @@ export const anyPorts = ['inference', 'management', 'metrics'].flatMap((api) => 
   `${api}_address=http://127.0.0.1:0`,
 ])
 
+/** A `command` that runs the CLI after a line of shell, and without tap's hooks, which die of SIGXFSZ. */
+export function afterShell(line) {
+  return ['sh', '-c', `${line} && NODE_OPTIONS= exec "$@"`, 'sh', process.execPath, cliPath]
+}
+
 const everyServersArgs = []
 
 /** Gives these flags to every server that this test file starts from now on. */
