@@ -32,7 +32,8 @@ const works: readonly Work[] = [
     path: '/wfpredict/pair',
     body: '{}',
   },
-  onCpu(deep),
+  // One of its batches takes seconds, and answers come a batch at a time.
+  { ...onCpu(deep), stretch: 3 },
   onCpu(convolutional),
   onCpu(convolutional, '--set', 'cpu_budget=1'),
 ]
@@ -42,6 +43,8 @@ interface Work {
   readonly args: readonly string[]
   readonly path: string
   readonly body: string
+  /** How many times longer its rounds are. */
+  readonly stretch?: number
 }
 
 interface Traffic {
@@ -65,7 +68,8 @@ const manners: Readonly<Record<string, Callers>> = {
   'retry at once': withoutPause,
 }
 
-export async function measureOverload({ rounds, seconds, folder }: BenchOptions): Promise<void> {
+export async function measureOverload(options: BenchOptions): Promise<void> {
+  const { rounds, folder } = options
   await writeWorks(folder)
   printHeader(
     'Work',
@@ -77,7 +81,8 @@ export async function measureOverload({ rounds, seconds, folder }: BenchOptions)
     'Useful share of peak',
     'Target',
   )
-  for (const { name, args, path, body } of works) {
+  for (const { name, args, path, body, stretch = 1 } of works) {
+    const seconds = options.seconds * stretch
     const server = await startOrtserve(args, folder)
     const url = server.url + path
     await applyLoad(url, body, 3, folder)
