@@ -347,6 +347,7 @@ export class Batcher {
       ticket.state = 'ended'
       ticket.cancelDeadline?.()
       if (hasStarted) this.#running -= 1
+      if (outcome.kind === 'done') this.#patience.answered(now - ticket.arrivedAt)
       this.#options.observer.requestEnded(ticket.request, outcome, timing)
     }
     ticket.listener(outcome, timing)

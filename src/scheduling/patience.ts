@@ -1,4 +1,5 @@
-const sampleSize = 8
+const leastHangUps = 8
+const mostHangUps = 16
 const leastMemoryMs = 5000
 
 /** Learns how long callers wait before they hang up, since most never say. */
@@ -8,11 +9,19 @@ export class Patience {
   #validUntil = Number.NEGATIVE_INFINITY
 
   hungUp(waitedMs: number, now: number): void {
-    if (this.#hangUps.push({ at: now, waitedMs }) > sampleSize) this.#hangUps.shift()
-    if (this.#hangUps.length < sampleSize) return
-    const waits = this.#hangUps.map((it) => it.waitedMs).sort((one, other) => one - other)
-    this.#typicalMs = waits[sampleSize / 2] as number
-    this.#validUntil = (this.#hangUps[0]?.at ?? now) + Math.max(leastMemoryMs, 4 * this.#typicalMs)
+    if (this.#hangUps.push({ at: now, waitedMs }) > mostHangUps) this.#hangUps.shift()
+    const recent = this.#hangUps.slice(-leastHangUps)
+    if (recent.length < leastHangUps) return
+    const waits = recent.map((it) => it.waitedMs).sort((one, other) => one - other)
+    this.#typicalMs = waits[leastHangUps / 2] as number
+    this.#validUntil = (recent[0]?.at ?? now) + Math.max(leastMemoryMs, 4 * this.#typicalMs)
+  }
+
+  /** Each caller who waited longer cancels a hang-up: a client that dies drops its calls at any age. */
+  answered(waitedMs: number): void {
+    if (waitedMs <= this.#typicalMs) return
+    this.#hangUps.shift()
+    if (this.#hangUps.length < leastHangUps) this.#typicalMs = Number.POSITIVE_INFINITY
   }
 
   /** Infinite unless several callers have hung up lately. */

@@ -337,6 +337,7 @@ export class Run {
       this.#conclude(step, 'cancelled')
     }
     const runMs = this.#setting.clock.now() - this.#startedAt
+    if (ending.kind === 'done') this.#setting.patience.answered(runMs)
     this.#listener(ending, { queueMs: 0, runMs, batchSize: 0, nodes: this.#reports() })
   }
 

@@ -71,6 +71,17 @@ t.test('a default batch shrinks until it ends in time, and grows back', async (t
   }
 })
 
+t.test('a client that drops all of its calls does not shrink the batches of others', async (t) => {
+  const { clock, batcher, batches } = rig(32, true)
+  const cancels = Array.from({ length: 64 }, () => batcher.submit({ id: 'x', body: '' }, ignore))
+  await clock.advance(20)
+  for (const cancel of cancels) cancel()
+  const call = () => batcher.submit({ id: 'y', body: '' }, () => clock.after(1, call))
+  for (let caller = 0; caller < 64; caller++) call()
+  for (let step = 0; step < 150; step++) await clock.advance(10)
+  t.equal(batches.at(-1).length, 32)
+})
+
 t.test('a refusal estimates when half of the queue will have run', async (t) => {
   t.equal(
     (await overload((submit) => submit())).findLast((it) => it.failure).failure.retryAfterMs,
