@@ -1,4 +1,5 @@
 // What each worker process runs. Nothing imports this file.
+import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { Worker } from 'node:worker_threads'
 import { messageOf } from '../core/errors.js'
@@ -8,7 +9,12 @@ import { linkOver } from './link.js'
 import { createTasks } from './tasks.js'
 
 const mostBytes = Number(process.argv[2])
-new Worker(new URL('./watchdog-entry.js', import.meta.url), { workerData: mostBytes }).unref()
+const watchdog = new Worker(new URL('./watchdog-entry.js', import.meta.url), {
+  workerData: mostBytes,
+})
+// Without a limit on memory, a load need not wait for it.
+const watched = Number.isFinite(mostBytes) ? once(watchdog, 'message') : undefined
+watchdog.unref()
 
 try {
   // When the machine runs out of memory, Linux should take a worker and not the server.
@@ -27,6 +33,7 @@ const tasks = createTasks(link)
 
 async function perform(order: Exclude<ToProcess, { kind: 'receipt' }>): Promise<unknown> {
   if (order.kind === 'run') return tasks.run(order.task)
+  await watched
   return order.kind === 'load' ? tasks.load(order.task) : tasks.dispose(order.task)
 }
 

@@ -1,6 +1,6 @@
 // A thread in each worker process, which acts while the main one is blocked. Nothing imports this file.
 import { Socket } from 'node:net'
-import { workerData } from 'node:worker_threads'
+import { parentPort, workerData } from 'node:worker_threads'
 import { lifelineDescriptor } from '../wire/process-messages.js'
 import { endProcess, tellServer } from './lifeline.js'
 
@@ -30,3 +30,4 @@ function look(): void {
 
 look()
 setInterval(look, lookEveryMs)
+parentPort?.postMessage('watching')
