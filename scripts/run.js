@@ -16,6 +16,7 @@ const tasks = {
   'test:interop': afterBuild((args) => runSuite('interop', args)),
   // One at a time, since it measures speed.
   'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
+  'record:torchserve': afterBuild((args) => runNode('test/interop/torchserve/record.js', args)),
   bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
   chaos: afterBuild((args) => runNode('dist/bench/chaos/main.js', args)),
   lint: (args) => runTool('@biomejs/biome', 'biome', ['check', '--error-on-warnings', ...args]),

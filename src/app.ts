@@ -123,12 +123,7 @@ async function startUp(
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
   const { config, logger, signal } = surroundings
-  const models = await prepareStartupModels(
-    config.load_models ?? [],
-    extras,
-    parts.modelSources,
-    parts.intake,
-  )
+  const models = await prepareStartupModels(config, extras, parts.modelSources, parts.intake)
   signal.throwIfAborted()
   // The workers load while the ports open; requests that come early wait in the queues.
   const { warm, finishDrains } = await boot({

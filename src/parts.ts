@@ -1,4 +1,5 @@
 import { join, resolve } from 'node:path'
+import { pythonSettings } from './config/python-settings.js'
 import { hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
@@ -109,6 +110,8 @@ export function buildParts({
     firstWorkerId: config.initial_worker_port,
     decodeBodies: config.decode_input_request,
     maxResponseBytes: config.max_response_size,
+    python: pythonSettings(config, metrics.handlerDefinitions),
+    signal,
     observe: (name, version, status) =>
       metrics.observeModel(name, version, status, modelLogger(name, version)),
   })

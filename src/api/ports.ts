@@ -5,6 +5,7 @@ import type { ServerConfig } from '../config/server-config.js'
 import type { Cancel } from '../core/clock.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { AccessLog } from '../core/observer.js'
 import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
@@ -18,6 +19,7 @@ import { type GatedRoute, Listener } from './http/listener.js'
 import { RefusalPacer } from './http/refusal-pacer.js'
 import type { Route } from './http/route.js'
 import { inferenceRoutes } from './torchserve/inference-routes.js'
+import { modelReadyRoute, openInferenceRoutes } from './torchserve/kserve-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
 import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
 import { tokenRoute } from './torchserve/token-route.js'
@@ -35,6 +37,7 @@ export interface PortsOptions {
   readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource & {
+    readonly accessLog: AccessLog | undefined
     countResponse(status: number): void
     countUndelivered(target: Target): void
   }
@@ -54,7 +57,7 @@ interface Api {
 }
 
 /** The only paths that need no key. */
-const openPaths = ['/ping', '/metrics']
+const openPaths = ['/ping', '/v2/health/live', '/v2/health/ready', '/metrics']
 
 /** The three APIs on their ports. APIs with the same address share a listener. */
 export class Ports {
@@ -80,6 +83,7 @@ export class Ports {
         idleMs: config.client_idle_timeout * 1000,
         logger,
         logsAccess: config.access_log,
+        accessLog: metrics.accessLog,
         countResponse: (status) => metrics.countResponse(status),
       })
       return [{ listener, apis }]
@@ -118,9 +122,14 @@ function apisOf(options: PortsOptions): Api[] {
   const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
   const predict = createPredictor({ inference, jobs, logger, countUndelivered })
   const routes: Record<Api['name'], Route[]> = {
-    inference: [...inferenceRoutes(inference, predict), ...jobRoutes(jobs)],
+    inference: [
+      ...inferenceRoutes(inference, predict),
+      ...jobRoutes(jobs),
+      ...(config.ts_open_inference_protocol ? openInferenceRoutes(inference) : []),
+    ],
     management: [
       ...managementRoutes(management),
+      modelReadyRoute(management),
       ...workflowRoutes(workflows),
       ...(access?.renew ? [tokenRoute(access.renew)] : []),
     ],

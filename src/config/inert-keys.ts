@@ -27,32 +27,8 @@ const pytorchKeys = [
 
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
-  disable_system_metrics: 'true',
-  enable_grpc_ssl: 'false',
-  grpc_inference_address: undefined,
-  grpc_inference_max_connection_age_grace_ms: undefined,
-  grpc_inference_max_connection_age_ms: undefined,
-  grpc_inference_port: undefined,
-  grpc_management_address: undefined,
-  grpc_management_max_connection_age_grace_ms: undefined,
-  grpc_management_max_connection_age_ms: undefined,
-  grpc_management_port: undefined,
-  install_py_dep_per_model: 'false',
   job_store: undefined,
-  limit_max_image_pixels: 'true',
-  metric_time_interval: undefined,
-  metrics_config: undefined,
   metrics_format: 'prometheus',
-  metrics_mode: 'prometheus',
-  model_metrics_auto_detect: 'true',
-  model_snapshot: undefined,
-  python: undefined,
-  service_envelope: undefined,
-  system_metrics_cmd: undefined,
-  ts_header_key_sequence_end: undefined,
-  ts_header_key_sequence_id: undefined,
-  ts_header_key_sequence_start: undefined,
-  ts_open_inference_protocol: 'false',
 }
 
 export const knownKeys: readonly string[] = [
@@ -82,6 +58,5 @@ export function noteOnInertKey(key: string, value: string, origin: string): Note
     return { level: 'warn', message: `${origin}: ${problem}` }
   }
   if (value === '' || value.toLowerCase() === unsupportedKeys[key]) return undefined
-  const instead = key === 'limit_max_image_pixels' ? " Raise the handler's maxPixels instead." : ''
-  return { level: 'warn', message: `${origin}: ${key} has no effect in this version.${instead}` }
+  return { level: 'warn', message: `${origin}: ${key} has no effect in this version.` }
 }

@@ -94,8 +94,8 @@ function addressesOf(values: Addresses): Address[] {
   return [values.inference_address, values.management_address, values.metrics_address]
 }
 
-export function usesHttps(values: Addresses): boolean {
-  return addressesOf(values).some(isSecure)
+export function usesHttps(values: Addresses & Pick<ServerValues, 'enable_grpc_ssl'>): boolean {
+  return values.enable_grpc_ssl || addressesOf(values).some(isSecure)
 }
 
 function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>): Note[] {

@@ -1,4 +1,4 @@
-import { isolations } from '../core/model-settings.js'
+import { envelopes, isolations } from '../core/model-settings.js'
 import { listenAddress } from './address.js'
 import { workerCount } from './model-keys.js'
 import {
@@ -23,12 +23,23 @@ export interface ServerKey<Value> {
 }
 
 const seconds = duration('seconds')
+const port = wholeNumber(0, 65535)
 
 /** Every key of `config.properties` that has an effect. */
 export const serverKeys = {
   inference_address: { type: listenAddress(80, 443), fallback: 'http://127.0.0.1:8080' },
   management_address: { type: listenAddress(8081, 8444), fallback: 'http://127.0.0.1:8081' },
   metrics_address: { type: listenAddress(8082, 8445), fallback: 'http://127.0.0.1:8082' },
+  enable_grpc_api: { type: trueOrFalse, fallback: 'true' },
+  grpc_inference_address: { type: text, fallback: '127.0.0.1' },
+  grpc_management_address: { type: text, fallback: '127.0.0.1' },
+  grpc_inference_port: { type: port, fallback: '7070' },
+  grpc_management_port: { type: port, fallback: '7071' },
+  grpc_inference_max_connection_age_ms: { type: wholeNumber(1) },
+  grpc_inference_max_connection_age_grace_ms: { type: wholeNumber(0) },
+  grpc_management_max_connection_age_ms: { type: wholeNumber(1) },
+  grpc_management_max_connection_age_grace_ms: { type: wholeNumber(0) },
+  enable_grpc_ssl: { type: trueOrFalse, fallback: 'false' },
   private_key_file: { type: text },
   certificate_file: { type: text },
   keystore: { type: text },
@@ -43,6 +54,7 @@ export const serverKeys = {
   workflow_store: { type: text },
   load_workflows: { type: listOf(text) },
   models: { type: text },
+  model_snapshot: { type: text },
   state_dir: { type: text, fallback: '.ortserve' },
   no_config_snapshots: { type: trueOrFalse, fallback: 'false' },
   job_retention: { type: seconds, fallback: '86400' },
@@ -53,6 +65,14 @@ export const serverKeys = {
   default_isolation: { type: oneOf(isolations), fallback: 'thread' },
   blacklist_env_vars: { type: wholePattern('') },
   default_service_handler: { type: text, fallback: 'tensor' },
+  python: { type: text, fallback: 'python3' },
+  install_py_dep_per_model: { type: trueOrFalse, fallback: 'false' },
+  limit_max_image_pixels: { type: trueOrFalse, fallback: 'true' },
+  service_envelope: { type: oneOf(envelopes) },
+  ts_open_inference_protocol: { type: trueOrFalse, fallback: 'false' },
+  ts_header_key_sequence_id: { type: headerWord, fallback: 'ts_request_sequence_id' },
+  ts_header_key_sequence_start: { type: headerWord, fallback: 'ts_request_sequence_start' },
+  ts_header_key_sequence_end: { type: headerWord, fallback: 'ts_request_sequence_end' },
   default_response_timeout: { type: seconds, fallback: '120' },
   default_startup_timeout: { type: seconds, fallback: '120' },
   unregister_model_timeout: { type: seconds, fallback: '120' },
@@ -76,6 +96,12 @@ export const serverKeys = {
   use_env_allowed_urls: { type: trueOrFalse, fallback: 'false' },
   enable_envvars_config: { type: trueOrFalse, fallback: 'false' },
   enable_metrics_api: { type: trueOrFalse, fallback: 'true' },
+  metrics_mode: { type: oneOf(['prometheus', 'log']), fallback: 'prometheus' },
+  metrics_config: { type: text },
+  model_metrics_auto_detect: { type: trueOrFalse },
+  disable_system_metrics: { type: trueOrFalse, fallback: 'false' },
+  metric_time_interval: { type: seconds, fallback: '60' },
+  system_metrics_cmd: { type: text },
   access_log: { type: trueOrFalse, fallback: 'true' },
   log_level: { type: oneOf(['debug', 'info', 'warn', 'error']), fallback: 'info' },
 } as const satisfies Record<string, ServerKey<unknown>>

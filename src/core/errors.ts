@@ -27,6 +27,7 @@ export type ErrorCode =
   | 'REQUEST_TIMEOUT'
   | 'REQUEST_TOO_LARGE'
   | 'ROUTE_NOT_FOUND'
+  | 'SETUP_FAILED'
   | 'UNAVAILABLE'
   | 'USAGE'
   | 'VERSION_NOT_FOUND'

@@ -11,6 +11,14 @@ export interface InferenceRequest {
   readonly body: Uint8Array
   /** Inputs from outside the body, such as query parameters. */
   readonly fields?: Readonly<Record<string, string>> | undefined
+  /** Named inputs in place of a body, as gRPC gives them. */
+  readonly inputs?: Readonly<Record<string, Uint8Array>> | undefined
+  /** Names and values in turn, as the caller spelt them. Python handlers can tell. */
+  readonly rawHeaders?: readonly string[] | undefined
+  /** What is wanted, if not a prediction. */
+  readonly intent?: 'explain' | 'describe' | undefined
+  /** What follows the version in the URL. */
+  readonly urlPath?: string | undefined
   /** The version that the caller asked for, if any. */
   readonly version?: string | undefined
   /** When its first bytes came, on the server's clock. Unset for nodes and jobs. */
@@ -28,6 +36,22 @@ export interface InferenceRequest {
 export interface Payload {
   readonly contentType: string
   readonly data: string | Uint8Array
+  /** From a Python handler, which decides all of its answer's head, the content type too. */
+  readonly head?: ReplyHead | undefined
+}
+
+export interface ReplyHead {
+  readonly status: number
+  readonly phrase: string
+  readonly headers: Readonly<Record<string, string>>
+}
+
+/** For a caller that cannot pass a head on: the failure that an error status in it stands for. */
+export function failureIn({ head, data }: Payload): Failure | undefined {
+  if (head === undefined || head.status < 400) return undefined
+  const text = typeof data === 'string' ? data : new TextDecoder().decode(data)
+  const code = head.status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
+  return { code, status: head.status, message: text || head.phrase }
 }
 
 /** A request gets any number of chunks, and then exactly one `done` or `failed`. */
@@ -65,7 +89,9 @@ export function isAlreadyAccepted({ node, journal }: InferenceRequest): boolean 
 }
 
 /** What a request holds while it waits. */
-export function bytesOf({ body, node }: InferenceRequest): number {
+export function bytesOf({ body, node, inputs }: InferenceRequest): number {
+  if (inputs !== undefined)
+    return Object.values(inputs).reduce((sum, it) => sum + it.length, body.length)
   return node?.values.reduce((sum, [, value]) => sum + value.length, body.length) ?? body.length
 }
 

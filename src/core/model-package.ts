@@ -2,6 +2,8 @@
 export const builtInHandlers = [
   'tensor',
   'image_classifier',
+  'object_detector',
+  'image_segmenter',
   'text_embedding',
   'text_classifier',
 ] as const

@@ -6,6 +6,9 @@ export const isolations = ['thread', 'process'] as const
 
 export type Isolation = (typeof isolations)[number]
 
+/** TorchServe's wrappers around a Python handler. */
+export const envelopes = ['body', 'json', 'kserve', 'kservev2'] as const
+
 export interface WorkerRange {
   readonly minWorkers: number
   readonly maxWorkers: number

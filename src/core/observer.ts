@@ -8,7 +8,21 @@ export interface MetricSample {
   readonly name: string
   readonly value: number
   readonly labels: Readonly<Record<string, string>>
+  /**
+   * Set for a Python handler's. Its `labels` are then all of its dimensions but `Hostname`, in order,
+   * and need not include `ModelName` or `Level`.
+   */
+  readonly torchServe?: { readonly unit: string; readonly requestIds: string } | undefined
 }
+
+/** A handler's metric that `metrics.yaml` lists. */
+export interface MetricDefinition extends Pick<MetricSample, 'type' | 'name'> {
+  readonly unit: string
+  readonly dimensions: readonly string[]
+}
+
+/** Takes each answered call, for TorchServe's access log. `call` is such as `GET /ping HTTP/1.1`. */
+export type AccessLog = (peer: string, call: string, status: number, ms: number) => void
 
 /** What a scheduler reports. */
 export interface TrafficObserver {

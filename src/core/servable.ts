@@ -37,6 +37,7 @@ export interface ModelStatus extends WorkerRange {
   readonly storedAs: string | undefined
   readonly runtime: string
   readonly handler: string
+  readonly isPython: boolean
   /** Set for a workflow's function node. */
   readonly functionName: string | undefined
   readonly loadedAtStartup: boolean

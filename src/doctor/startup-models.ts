@@ -59,7 +59,12 @@ export async function checkStartupModels(
 
   for (const entry of config.load_models ?? []) {
     await check('models', entry, async () => {
-      const candidates = await prepareStartupModels([entry], {}, modelSources, intake)
+      const candidates = await prepareStartupModels(
+        { load_models: [entry] },
+        {},
+        modelSources,
+        intake,
+      )
       await Promise.all(candidates.map((candidate) => candidate.discard()))
       return candidates.map(
         ({ name, version }) => `${name} ${version}: its files and settings are in order.`,

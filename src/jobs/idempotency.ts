@@ -12,6 +12,8 @@ export function idempotencyOf(
 ): NonNullable<Job['idempotency']> {
   const { kind, name, version } = target
   const hash = createHash('sha256').update(JSON.stringify([kind, name, version, request.fields]))
+  if (request.intent ?? request.urlPath)
+    hash.update(JSON.stringify([request.intent, request.urlPath]))
   for (const piece of withoutBoundaries(request)) hash.update(`${piece.length}:`).update(piece)
   return {
     key: createHash('sha256').update(key).digest('base64url'),

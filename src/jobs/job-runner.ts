@@ -1,6 +1,6 @@
 import type { Clock } from '../core/clock.js'
 import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
-import type { Target } from '../core/inference.js'
+import { failureIn, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { NodeReport } from '../core/run.js'
 import type { Lease } from '../core/servable.js'
@@ -151,7 +151,8 @@ export class JobRunner {
   /** An answer is never dropped: while the disk refuses it, it is held and offered again. */
   async #finish(job: Job, answer: JobAnswer, attempts = 1): Promise<void> {
     const { clock, logger } = this.#options
-    const status = answer.outcome.kind === 'done' ? 'succeeded' : 'failed'
+    const { outcome } = answer
+    const status = outcome.kind === 'done' && !failureIn(outcome.payload) ? 'succeeded' : 'failed'
     const { nodes, runMs, batchSize } = answer.timing
     const own: NodeReport[] =
       batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts, ms: runMs }]

@@ -19,7 +19,10 @@ export interface Job {
   readonly idempotency: { readonly key: string; readonly request: string } | undefined
 }
 
-export type JobRequest = Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields'>
+export type JobRequest = Pick<
+  InferenceRequest,
+  'id' | 'headers' | 'body' | 'fields' | 'rawHeaders' | 'intent' | 'urlPath'
+>
 
 /** What the waiting caller gets. */
 export interface JobAnswer {

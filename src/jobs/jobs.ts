@@ -112,15 +112,9 @@ export class Jobs {
         finishedAt: undefined,
         idempotency,
       }
-      const kept = Object.entries(request.headers).filter(
-        ([name]) => !unstoredHeaders.includes(name),
-      )
-      const { body, fields } = request
-      const stored = await store
-        .create(job, { id: request.id, headers: Object.fromEntries(kept), body, fields })
-        .catch((error: unknown) => {
-          throw cannotStore(messageOf(error))
-        })
+      const stored = await store.create(job, toStored(request)).catch((error: unknown) => {
+        throw cannotStore(messageOf(error))
+      })
       if (stored.id === id) {
         this.#requestBytes += bytes
         this.#runnerFor(store).add(job)
@@ -279,4 +273,25 @@ function sameRequest(job: Job, idempotency: Job['idempotency']): Job {
     'This Idempotency-Key was used for a different request.',
     'Send the same body to the same address, or choose a new key.',
   )
+}
+
+function toStored({
+  id,
+  headers,
+  rawHeaders,
+  body,
+  fields,
+  intent,
+  urlPath,
+}: JobRequest): JobRequest {
+  const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
+  return {
+    id,
+    headers: Object.fromEntries(Object.entries(headers).filter(([name]) => isKept(name))),
+    rawHeaders: rawHeaders?.filter((_, position) => isKept(rawHeaders[position & ~1])),
+    body,
+    fields,
+    intent,
+    urlPath,
+  }
 }

@@ -5,6 +5,7 @@ import type { Logger } from '../core/logger.js'
 import type { Scratch } from '../core/model-package.js'
 import type { ModelSettings } from '../core/model-settings.js'
 import type { ObserveModel } from '../core/observer.js'
+import type { PythonSettings } from '../core/python.js'
 import type { CloseReason, ModelLoader, ModelSpec } from '../core/servable.js'
 import type { GpuInventory } from '../system/gpus.js'
 import { ProcessWorker } from '../workers/process-worker.js'
@@ -29,6 +30,9 @@ export interface LoaderOptions {
   readonly decodeBodies: boolean
   readonly maxResponseBytes: number
   readonly hiddenVariables: readonly string[]
+  readonly python: PythonSettings
+  /** Ends the installs that are under way. */
+  readonly signal: AbortSignal
   loggerFor(name: string, version: string): Logger
 }
 

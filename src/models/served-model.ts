@@ -156,6 +156,7 @@ export class ServedModel implements Servable {
       storedAs: files.storedAs,
       runtime: files.runtime,
       handler,
+      isPython: false,
       functionName,
       loadedAtStartup,
       settings: this.#settings,

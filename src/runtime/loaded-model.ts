@@ -111,7 +111,7 @@ async function runBatch(
   await allAttempts(
     requests.map((arrived, index) =>
       attempt(
-        () => decodeRequest(arrived, spec.decodeBodies),
+        () => decodeRequest(withIntent(arrived, spec), spec.decodeBodies),
         (request) => callers.push({ index, request }),
         (error) => answers.fail(index, error),
       ),
@@ -123,4 +123,12 @@ async function runBatch(
   const outcomes = await answers.finish()
   const endedAt = performance.now()
   return { outcomes, handlerMs: endedAt - decodedAt, workerMs: endedAt - startedAt }
+}
+
+/** As in TorchServe, a handler learns from a header that an explanation is wanted. */
+function withIntent(request: ArrivedRequest, { isBuiltInHandler }: WorkerSpec): ArrivedRequest {
+  if (request.intent !== 'explain') return request
+  if (!isBuiltInHandler) return { ...request, headers: { ...request.headers, explain: 'True' } }
+  const message = 'The built-in handlers for ONNX give no explanations. Use a handler of your own.'
+  throw Object.assign(new Error(message), { statusCode: 501 })
 }

@@ -18,12 +18,29 @@ export function decodeRequest(
   decodeBodies: boolean,
 ): HandlerRequest | Promise<HandlerRequest> {
   if (request.node?.parents.length) return new NodeRequest(request, request.node)
+  if (request.inputs !== undefined) return decodeInputs(request, request.inputs, decodeBodies)
   const contentType = request.headers['content-type']
   const mediaType = mediaTypeOf(contentType)
   if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decodeBodies)
   return parseMultipart(request.body, String(contentType)).then(
     (parts) => new DecodedRequest(request, mediaType, decodeBodies, parts),
   )
+}
+
+/** Each input is a field. The body is the one that TorchServe's handlers would read, or the only one. */
+function decodeInputs(
+  request: ArrivedRequest,
+  inputs: Readonly<Record<string, Uint8Array>>,
+  decode: boolean,
+): HandlerRequest {
+  const parts = Object.entries(inputs).map(([name, bytes]) => ({
+    name,
+    bytes: Buffer.from(new Uint8Array(bytes).buffer),
+    fileType: undefined,
+  }))
+  const only = parts.length === 1 ? parts[0]?.bytes : undefined
+  const body = inputs.data ?? inputs.body ?? only ?? request.body
+  return new DecodedRequest({ ...request, body }, '', decode, parts)
 }
 
 class DecodedRequest implements HandlerRequest {

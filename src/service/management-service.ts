@@ -1,4 +1,4 @@
-import { type Clock, within } from '../core/clock.js'
+import { type Cancel, type Clock, within } from '../core/clock.js'
 import { explain, ServeError, workersFailed } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { SettingsChange } from '../core/model-settings.js'
@@ -6,6 +6,7 @@ import type { Candidate, CloseReason, ModelStatus, Servable } from '../core/serv
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 import type { ModelRecord } from '../state/snapshot-file.js'
+import { customizedMetadata } from './customized-metadata.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
 import { cleanupTimedOut, requireModelApi } from './refusals.js'
 import type { Registrations } from './registrations.js'
@@ -111,6 +112,21 @@ export class ManagementService {
     const servables =
       version === 'all' ? this.#registry.versionsOf(name) : [this.#registry.get(name, version)]
     return servables.map((servable) => servable.status())
+  }
+
+  /** What a model's handler says of itself. `onLeave` is given the function that gives up the wait. */
+  async askHandler(
+    name: string,
+    version: string | undefined,
+    requestId: string,
+    onLeave: (giveUp: Cancel) => void,
+  ): Promise<object> {
+    const lease = this.#registry.acquire(name, version)
+    try {
+      return await customizedMetadata(lease.servable, requestId, onLeave)
+    } finally {
+      lease.release()
+    }
   }
 
   /** Throws at once for a model that is not there. The promise has been logged. */

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs'
 import { basename, extname } from 'node:path'
+import type { ServerConfig } from '../config/server-config.js'
 import { explain, ServeError } from '../core/errors.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { Candidate } from '../core/servable.js'
@@ -14,13 +15,13 @@ export interface StartupExtras {
 
 /** Turns `[NAME=]SOURCE` entries and `all` into candidates. If any fails, none is left. */
 export async function prepareStartupModels(
-  entries: readonly string[],
+  config: Pick<ServerConfig, 'load_models'>,
   extras: StartupExtras,
   sources: ModelSources,
   intake: ModelIntake,
 ): Promise<Candidate[]> {
   const candidates: Candidate[] = []
-  for (const order of await expandEntries(entries, sources)) {
+  for (const order of await expandEntries(config.load_models ?? [], sources)) {
     try {
       candidates.push(await intake({ ...order, ...withHandlerFile(extras) }))
     } catch (error) {

@@ -3,7 +3,7 @@ import { type Metric, Registry } from 'prom-client'
 import { messageOf } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { MetricSample, ModelObserver } from '../core/observer.js'
+import type { AccessLog, MetricDefinition, MetricSample, ModelObserver } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import { HandlerMetrics } from './handler-metrics.js'
@@ -18,6 +18,8 @@ const mostComplaints = 20
 
 /** Counts in plain numbers while serving, and hands them to prom-client at each scrape. */
 export class Metrics {
+  readonly accessLog: AccessLog | undefined = undefined
+  readonly handlerDefinitions: readonly MetricDefinition[] = []
   readonly #registry = new Registry()
   readonly #hostname = hostname()
   readonly #handlerMetrics = new HandlerMetrics(this.#registry, this.#hostname)

@@ -1,4 +1,4 @@
-import type { InferenceRequest } from '../core/inference.js'
+import { bytesOf, type InferenceRequest } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
 
 /**
@@ -12,7 +12,7 @@ export interface PackedBatch {
 
 /** A request as a worker sees it. */
 export interface ArrivedRequest
-  extends Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields'> {
+  extends Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields' | 'inputs' | 'intent'> {
   readonly node: Pick<NodeCall, 'parents' | 'values' | 'wantsValue'> | undefined
 }
 
@@ -22,6 +22,8 @@ type PackedRequest = readonly [
   headers: InferenceRequest['headers'],
   fields: InferenceRequest['fields'],
   node: PackedNodeCall | undefined,
+  inputLengths: readonly (readonly [name: string, length: number])[] | undefined,
+  intent: InferenceRequest['intent'],
 ]
 
 type PackedNodeCall = readonly [
@@ -31,12 +33,7 @@ type PackedNodeCall = readonly [
 ]
 
 export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
-  let total = 0
-  for (const { body, node } of requests) {
-    total += body.length
-    for (const [, value] of node?.values ?? []) total += value.length
-  }
-  const bodies = new Uint8Array(total)
+  const bodies = new Uint8Array(requests.reduce((sum, request) => sum + bytesOf(request), 0))
   let offset = 0
   const put = (bytes: Uint8Array): number => {
     bodies.set(bytes, offset)
@@ -49,12 +46,14 @@ export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
     ...values.map(([parent, value]) => [parent, put(value)] as const),
   ]
   const packed = requests.map(
-    ({ id, body, headers, fields, node }): PackedRequest => [
+    ({ id, body, headers, fields, node, inputs, intent }): PackedRequest => [
       id,
       put(body),
       headers,
       fields,
       node && packNode(node),
+      inputs && Object.entries(inputs).map(([name, bytes]) => [name, put(bytes)]),
+      intent,
     ],
   )
   return { requests: packed, bodies: bodies.buffer }
@@ -75,11 +74,15 @@ export function unpackBatch({ requests, bodies }: PackedBatch): ArrivedRequest[]
     wantsValue,
     values: lengths.map(([parent, length]) => [parent, take(length)]),
   })
-  return requests.map(([id, bodyLength, headers, fields, node]) => ({
+  return requests.map(([id, bodyLength, headers, fields, node, inputLengths, intent]) => ({
     id,
     body: take(bodyLength),
     headers,
     fields,
     node: node && unpackNode(node),
+    inputs:
+      inputLengths &&
+      Object.fromEntries(inputLengths.map(([name, length]) => [name, take(length)])),
+    intent,
   }))
 }

@@ -6,10 +6,10 @@ import { projectRoot, tempFolder } from './files.js'
 
 export const cliPath = join(projectRoot, 'dist/src/cli/main.js')
 
-export const anyPorts = ['inference', 'management', 'metrics'].flatMap((api) => [
-  '--set',
-  `${api}_address=http://127.0.0.1:0`,
-])
+export const anyPorts = [
+  ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
+  ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
+].flatMap((setting) => ['--set', setting])
 
 /** A `command` that runs the CLI after a line of shell, and without tap's hooks, which die of SIGXFSZ. */
 export function afterShell(line) {
@@ -80,10 +80,23 @@ export async function serve(t, args, options = {}) {
     return ended
   }
   t.teardown(() => stop('SIGKILL'))
-  const { inference, management, metrics } = await logged(/^Listening/)
+  const { inference, management, metrics, grpcInference, grpcManagement } =
+    await logged(/^Listening/)
   await logged(until)
 
-  const server = { cwd, pid: child.pid, inference, management, metrics, logs, logged, stop, ended }
+  const server = {
+    cwd,
+    pid: child.pid,
+    inference,
+    management,
+    metrics,
+    grpcInference,
+    grpcManagement,
+    logs,
+    logged,
+    stop,
+    ended,
+  }
   server.predict = (model, body, init) =>
     call(`${inference}/predictions/${model}`, { method: 'POST', body, ...init })
   server.run = (workflow, body, init) =>

@@ -9,7 +9,7 @@ const mostTimedNodes = 32
 export function sendOutcome(exchange: Exchange, outcome: Outcome, timing: Timing): void {
   if (timing.nodes !== undefined) describeRun(exchange, timing.runMs, timing.nodes)
   else if (timing.batchSize > 0) describeBatch(exchange, timing)
-  if (outcome.kind === 'done') exchange.send(200, outcome.payload)
+  if (outcome.kind === 'done') exchange.send(outcome.payload.head?.status ?? 200, outcome.payload)
   else if (outcome.kind === 'chunk') exchange.sendChunk(outcome.payload)
   else exchange.fail(outcome.failure)
 }

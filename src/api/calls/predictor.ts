@@ -26,7 +26,7 @@ export type Predictor = (
   exchange: Exchange,
   target: Target,
   body: Buffer,
-  fields?: InferenceRequest['fields'],
+  route?: Pick<InferenceRequest, 'fields' | 'intent' | 'urlPath'>,
 ) => void
 
 export function createPredictor({
@@ -76,11 +76,22 @@ export function createPredictor({
     exchange.fail({ ...failure, detail: 'The job is kept. Send the same request again.' })
   }
 
-  return (exchange, target, body, fields) => {
+  return (exchange, target, body, route) => {
     const { id, startedAt: arrivedAt, raw } = exchange
-    const { headers } = raw
+    const { headers, rawHeaders } = raw
     const timeoutMs = readTimeout(headers['x-timeout-ms'])
-    const request = { id, headers, body, fields, version: target.version, arrivedAt, timeoutMs }
+    const request = {
+      id,
+      headers,
+      rawHeaders,
+      body,
+      fields: route?.fields,
+      intent: route?.intent,
+      urlPath: route?.urlPath,
+      version: target.version,
+      arrivedAt,
+      timeoutMs,
+    }
     if (headers.prefer !== undefined || headers['idempotency-key'] !== undefined) {
       const preferences = readPreferences(headers.prefer)
       // The key's standard puts it in quotes, and most clients do not.

@@ -32,6 +32,7 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   REQUEST_TIMEOUT: [408, 'RequestTimeoutException'],
   REQUEST_TOO_LARGE: [413, 'RequestTooLargeException'],
   ROUTE_NOT_FOUND: [404, 'ResourceNotFoundException'],
+  SETUP_FAILED: [400, 'ModelException'],
   UNAVAILABLE: [503, 'ServiceUnavailableException'],
   USAGE: [400, 'BadRequestException'],
   VERSION_NOT_FOUND: [404, 'ModelVersionNotFoundException'],

@@ -9,15 +9,18 @@ import {
 } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
+import type { AccessLog } from '../../core/observer.js'
 import type { BodyReader } from './body.js'
 import type { Cors } from './cors.js'
 import { watchDelivery, whenOver } from './delivery.js'
 import { toErrorBody } from './error-body.js'
+import { withHandlersHeaders } from './handler-headers.js'
 import type { RefusalPacer } from './refusal-pacer.js'
 
 export interface ExchangeOptions {
   readonly logger: Logger
   readonly logsAccess: boolean
+  readonly accessLog: AccessLog | undefined
   readonly bodies: BodyReader
   readonly refusals: RefusalPacer
   readonly cors: Cors | undefined
@@ -27,6 +30,10 @@ export interface ExchangeOptions {
 }
 
 const longestRetryAfterSec = 60
+
+function hasBody(status: number): boolean {
+  return status !== 204 && status !== 304
+}
 
 /**
  * One request and its response. Every answer leaves through here, so each gets its request id, its
@@ -139,23 +146,24 @@ export class Exchange {
   }
 
   /** The whole answer, or the last chunk of a stream. */
-  send(status: number, { contentType, data }: Payload, error?: string): void {
+  send(status: number, payload: Payload, error?: string): void {
+    const { data } = payload
     if (this.#endedAt !== undefined) return
     if (this.#response.destroyed) {
       this.#record(toErrorBody(callerLeft).code, callerLeft.message)
       return
     }
     if (!this.#response.headersSent) {
-      this.#headers.push('content-length', String(Buffer.byteLength(data)))
-      this.#writeHead(status, contentType)
+      this.#headers.push('content-length', String(hasBody(status) ? Buffer.byteLength(data) : 0))
+      this.#writeHead(status, payload)
     }
     this.#response.end(data)
-    this.#record(status, error)
+    this.#record(this.#response.statusCode, error)
   }
 
-  sendChunk({ contentType, data }: Payload): void {
-    if (!this.#response.headersSent) this.#writeHead(200, contentType)
-    this.#response.write(data)
+  sendChunk(payload: Payload): void {
+    if (!this.#response.headersSent) this.#writeHead(payload.head?.status ?? 200, payload)
+    this.#response.write(payload.data)
   }
 
   fail(failure: Failure): void {
@@ -194,21 +202,32 @@ export class Exchange {
     this.fail({ code: 'INTERNAL', message: 'Internal server error', detail: messageOf(error) })
   }
 
-  #writeHead(status: number, contentType: string): void {
-    this.#headers.push('content-type', contentType)
+  #writeHead(status: number, { contentType, head }: Payload): void {
     if (this.#options.isLast(this)) this.#headers.push('connection', 'close')
-    this.#response.writeHead(status, this.#headers)
+    if (head === undefined) {
+      this.#headers.push('content-type', contentType)
+      this.#response.writeHead(status, this.#headers)
+      return
+    }
+    if (head.phrase !== '') this.#response.statusMessage = head.phrase
+    this.#response.writeHead(status, withHandlersHeaders(this.#headers, head.headers))
   }
 
   #record(status: number, error: string | undefined): void {
-    const { logger, logsAccess, countResponse } = this.#options
+    const { logger, logsAccess, accessLog, countResponse } = this.#options
     this.#endedAt = performance.now()
     countResponse(status)
     if (!logsAccess) return
-    const { method, url = '' } = this.raw
+    const { method, url = '', httpVersion, socket } = this.raw
     const ms = Math.round((this.#endedAt - this.startedAt) * 100) / 100
     // A query can hold a signed URL.
     const path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
+    accessLog?.(
+      `${socket.remoteAddress}:${socket.remotePort}`,
+      `${method} ${path} HTTP/${httpVersion}`,
+      status,
+      ms,
+    )
     const record = { requestId: this.id, method, url: path, status, ms, error }
     logger.info(this.#logFields === undefined ? record : Object.assign(record, this.#logFields))
   }

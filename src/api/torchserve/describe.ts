@@ -1,7 +1,7 @@
 import type { ModelStatus, WorkerStatus } from '../../core/servable.js'
 
 /** TorchServe's fields in its order, then ours. */
-export function describeModel(status: ModelStatus, customized: boolean): object {
+export function describeModel(status: ModelStatus, customizedMetadata?: object): object {
   const { settings, workers, queued } = status
   return {
     modelName: status.name,
@@ -42,7 +42,7 @@ export function describeModel(status: ModelStatus, customized: boolean): object 
     isolation: settings.isolation,
     fault: status.fault,
     lastWorkerLoss: status.lastLoss,
-    customizedMetadata: customized ? (status.handlerSettings ?? {}) : undefined,
+    customizedMetadata,
   }
 }
 

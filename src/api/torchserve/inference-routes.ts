@@ -13,6 +13,14 @@ import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
 
 export function inferenceRoutes(service: InferenceService, predict: Predictor): Route[] {
+  const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
+    methods,
+    paths,
+    handle: (exchange) =>
+      exchange.withBody((body) =>
+        predict(exchange, modelOf(exchange), body, { intent, urlPath: exchange.param('*') }),
+      ),
+  })
   return [
     {
       methods,
@@ -23,20 +31,33 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
         else exchange.sendJson(500, { status: 'Unhealthy', detail: health.cause })
       },
     },
-    {
-      methods,
-      paths: [
+    modelRoute(
+      [
         '/predictions/:model',
         '/predictions/:model/:version',
         '/predictions/:model/:version/*',
+        '/v1/models/:model(^.+)::predict',
+        '/v2/models/:model/infer',
       ],
-      handle: (exchange) => exchange.withBody((body) => predict(exchange, modelOf(exchange), body)),
-    },
+      undefined,
+    ),
+    modelRoute(
+      [
+        '/explanations/:model',
+        '/explanations/:model/:version',
+        '/explanations/:model/:version/*',
+        '/v1/models/:model(^.+)::explain',
+        '/v2/models/:model/explain',
+      ],
+      'explain',
+    ),
     {
       methods,
       paths: ['/models/:model/invoke', '/:model/predict', '/:model/:version/predict'],
       handle: (exchange) =>
-        exchange.withBody((body) => predict(exchange, modelOf(exchange), body, exchange.query)),
+        exchange.withBody((body) =>
+          predict(exchange, modelOf(exchange), body, { fields: exchange.query }),
+        ),
     },
     {
       methods,
@@ -59,7 +80,9 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
           const model =
             query.model_name || service.onlyStartupModel() || (await modelNameField(exchange, body))
           if (!model) throw new ServeError('BAD_REQUEST', 'Parameter model_name is required.')
-          predict(exchange, { kind: 'model', name: model, version: undefined }, body, query)
+          predict(exchange, { kind: 'model', name: model, version: undefined }, body, {
+            fields: query,
+          })
         }),
     },
   ]

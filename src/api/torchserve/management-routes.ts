@@ -74,13 +74,18 @@ export function managementRoutes(service: ManagementService): Route[] {
     exchange.sendJson(200, { nextPageToken, models })
   }
 
-  function describe(exchange: Exchange): void {
+  async function describe(exchange: Exchange): Promise<void> {
     const version = exchange.param('version')
     const customized = version !== 'all' && exchange.query.customized?.toLowerCase() === 'true'
+    const metadata = customized
+      ? await service.askHandler(modelOf(exchange), version, exchange.id, (it) =>
+          exchange.onClose(it),
+        )
+      : undefined
     const statuses = service.describe(modelOf(exchange), version)
     exchange.sendJson(
       200,
-      statuses.map((status) => describeModel(status, customized)),
+      statuses.map((status) => describeModel(status, metadata)),
     )
   }
 

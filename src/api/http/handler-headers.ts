@@ -1,0 +1,16 @@
+/** These say how the message is framed or which it is, and only the server knows that. */
+const reserved =
+  /^(connection|content-length|keep-alive|trailer|transfer-encoding|upgrade|x-request-id)$/i
+
+/** The server's headers and a Python handler's, which win, as a flat list of names and values. */
+export function withHandlersHeaders(
+  own: readonly string[],
+  given: Readonly<Record<string, string>>,
+): string[] {
+  const kept = Object.entries(given).filter(([name]) => !reserved.test(name))
+  const names = kept.map(([name]) => name.toLowerCase())
+  const all = own.filter((_, position) => !names.includes(own[position & ~1] ?? ''))
+  // With no type, a browser might take a caller's echoed text for a page.
+  if (!names.includes('content-type')) all.push('x-content-type-options', 'nosniff')
+  return all.concat(...kept)
+}

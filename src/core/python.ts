@@ -1,0 +1,20 @@
+import type { envelopes } from './model-settings.js'
+import type { MetricDefinition } from './observer.js'
+
+/** The server's settings for all Python handlers. */
+export interface PythonSettings {
+  readonly interpreter: string
+  readonly installsRequirements: boolean
+  readonly limitsImagePixels: boolean
+  readonly envelope: (typeof envelopes)[number] | undefined
+  readonly sequenceHeaders: SequenceHeaders
+  readonly metricDefinitions: readonly MetricDefinition[]
+  /** The one handler that may lie outside an archive, since the operator chose it. */
+  readonly defaultHandler: string
+}
+
+export interface SequenceHeaders {
+  readonly id: string
+  readonly start: string
+  readonly end: string
+}

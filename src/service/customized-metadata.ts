@@ -1,0 +1,40 @@
+import { inOnePiece } from '../core/chunks.js'
+import type { Cancel } from '../core/clock.js'
+import { errorFrom } from '../core/errors.js'
+import type { Ending } from '../core/inference.js'
+import { isRecord } from '../core/records.js'
+import type { Servable } from '../core/servable.js'
+
+/** A Python handler is asked through the queue, as in TorchServe. Any other has declared it at load. */
+export async function customizedMetadata(
+  servable: Servable,
+  id: string,
+  onLeave: (giveUp: Cancel) => void,
+): Promise<object> {
+  const { isPython, handlerSettings = {} } = servable.status()
+  if (!isPython) return handlerSettings
+  const request = {
+    id,
+    headers: {},
+    body: new Uint8Array(),
+    inputs: {},
+    intent: 'describe',
+  } as const
+  const ending = await new Promise<Ending>((end) =>
+    onLeave(servable.infer(request, inOnePiece(end))),
+  )
+  if (ending.kind === 'done') return asObject(Buffer.from(ending.payload.data).toString())
+  const { failure } = ending
+  if (failure.code !== 'UNAVAILABLE') throw errorFrom(failure)
+  const message = `Model "${servable.name}" has no worker to serve describe request. Please use scale workers API to add workers.`
+  throw errorFrom({ ...failure, message })
+}
+
+function asObject(text: string): object {
+  try {
+    const value: unknown = JSON.parse(text)
+    return isRecord(value) ? value : {}
+  } catch {
+    return {}
+  }
+}
