@@ -12,6 +12,7 @@ import type { WorkflowPackage } from './core/workflow-package.js'
 import { Budget } from './models/budget.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
 import { boot } from './service/boot.js'
+import { mirrorModels } from './service/mirror.js'
 import { prepareStartupModels, type StartupExtras } from './service/startup.js'
 import { StateLock } from './state/lock.js'
 import { Snapshot } from './state/snapshot.js'
@@ -89,6 +90,7 @@ export async function startApp(
       access?.start()
       return bound
     })
+    undoings.push(await mirrorModels({ ...parts, config, snapshot, logger }))
     // Until now no balancer has sent callers here.
     delayMs = config.shutdown_delay * 1000
 
@@ -110,10 +112,11 @@ export async function startApp(
 }
 
 /** A bare `ortserve serve SOURCE` writes nothing, and so takes the lock only with its first job. */
-function keepsState({ file, entries, enable_model_api, state_dir }: ServerConfig): boolean {
+function keepsState(config: ServerConfig): boolean {
+  const { file, foundSnapshot, entries, enable_model_api, state_dir } = config
   const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')
   const isInUse = ['snapshot.json', 'jobs'].some((name) => existsSync(join(state_dir, name)))
-  return file !== undefined || enable_model_api || isChosen || isInUse
+  return (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || isInUse
 }
 
 async function startUp(
@@ -123,7 +126,13 @@ async function startUp(
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
   const { config, logger, signal } = surroundings
-  const models = await prepareStartupModels(config, extras, parts.modelSources, parts.intake)
+  const models = await prepareStartupModels(
+    config,
+    extras,
+    parts.modelSources,
+    parts.intake,
+    logger,
+  )
   signal.throwIfAborted()
   // The workers load while the ports open; requests that come early wait in the queues.
   const { warm, finishDrains } = await boot({

@@ -54,7 +54,7 @@ const mayImport = {
   ],
   app: ['access', 'api', 'config', 'models', 'parts', 'service', 'state', 'system', 'telemetry'],
   index: ['app', 'config'],
-  cli: ['app', 'archive', 'config', 'doctor', 'system'],
+  cli: ['access', 'app', 'archive', 'config', 'doctor', 'system'],
 }
 
 /** Libraries that only one part may know. */

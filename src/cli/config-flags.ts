@@ -1,4 +1,5 @@
 import { existsSync, statSync } from 'node:fs'
+import { basename, dirname, join } from 'node:path'
 import { type Command, Option } from 'commander'
 import type { Entry } from '../config/entries.js'
 import type { ServerConfig } from '../config/server-config.js'
@@ -23,6 +24,10 @@ const defaultFile = 'config.properties'
 /** The flags that shape the server's config: `torchserve`'s own, and `--set`. */
 export function addConfigFlags(command: Command): Command {
   const hidden = (flags: string): Option => new Option(flags).hideHelp()
+  // So that a command line of torchserve's can be given to any command as it is.
+  for (const flag of ['--start', '--foreground']) {
+    if (!command.options.some(({ long }) => long === flag)) command.addOption(hidden(flag))
+  }
   return command
     .option('--ts-config <file>', `the config file (default: ${defaultFile}, if there is one)`)
     .option('--model-store <folder>', 'where model archives are kept')
@@ -35,7 +40,6 @@ export function addConfigFlags(command: Command): Command {
     .option('--enable-model-api', 'allow registering and unregistering over HTTP')
     .option('--ncs, --no-config-snapshots', 'neither save nor restore what the API registers')
     .option('--set <key=value>', `set any key of ${defaultFile}; may be repeated`, collect)
-    .addOption(hidden('--foreground'))
     .addOption(hidden('--log-config <file>'))
     .addOption(hidden('--cpp-log-config <file>'))
     .addOption(hidden('--ppath, --plugins-path <folder>'))
@@ -45,27 +49,52 @@ export async function loadConfig(
   flags: ConfigFlags,
   sources: readonly string[] = [],
 ): Promise<ServerConfig> {
-  if (
-    flags.modelStore !== undefined &&
-    !statSync(flags.modelStore, { throwIfNoEntry: false })?.isDirectory()
-  ) {
-    throw new ServeError('INVALID_CONFIG', `--model-store directory not found: ${flags.modelStore}`)
-  }
+  const missing = missingStore(flags)
+  if (missing !== undefined) throw new ServeError('INVALID_CONFIG', missing)
   const { loadServerConfig } = await import('../config/server-config.js')
   const named = (flags.models ?? [])
     .flatMap((list) => list.split(','))
     .filter((it) => it.trim() !== '')
   return loadServerConfig({
-    file:
-      process.env.TS_CONFIG_FILE ||
-      flags.tsConfig ||
-      (existsSync(defaultFile) ? defaultFile : undefined),
+    file: namedConfigFile(flags) ?? (existsSync(defaultFile) ? defaultFile : undefined),
+    defaults: pythonBesideLink(),
+    seeksSnapshot: namedConfigFile(flags) === undefined && sources.length === 0,
     flags: toEntries(flags),
     env: process.env,
     useVariables: true,
     models: [...sources, ...named.map((it) => it.trim())],
     isQuickStart: sources.length > 0,
   })
+}
+
+/** TorchServe's message, if a store is not there. */
+export function missingStore({ modelStore, workflowStore }: ConfigFlags): string | undefined {
+  const [flag, folder] =
+    Object.entries({ '--model-store': modelStore, '--workflow-store': workflowStore }).find(
+      ([, path]) => path !== undefined && !isFolder(path),
+    ) ?? []
+  return flag && `${flag} directory not found: ${folder}`
+}
+
+export function isFolder(path: string): boolean {
+  return existsSync(path) && statSync(path).isDirectory()
+}
+
+export function namedConfigFile({ tsConfig }: ConfigFlags): string | undefined {
+  return process.env.TS_CONFIG_FILE || tsConfig || undefined
+}
+
+/** A link named `torchserve` stands in for that program. */
+export function isNamedTorchServe(): boolean {
+  return basename(process.argv[1] ?? '') === 'torchserve'
+}
+
+/** TorchServe's handlers ran in the environment that it was installed in, on the PATH or not. */
+function pythonBesideLink(): Entry[] {
+  const value = join(dirname(process.argv[1] ?? ''), 'python3')
+  return isNamedTorchServe() && existsSync(value)
+    ? [{ key: 'python', value, origin: 'default' }]
+    : []
 }
 
 function toEntries(flags: ConfigFlags): Entry[] {

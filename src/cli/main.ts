@@ -8,6 +8,7 @@ import { addConfigCommand } from './config.js'
 import { addDoctorCommand } from './doctor.js'
 import { addInstallCudaCommand } from './install-cuda.js'
 import { addServeCommand } from './serve.js'
+import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
 
 const { version, description } = createRequire(import.meta.url)('../../../package.json') as Record<
   string,
@@ -19,6 +20,7 @@ const program = new Command('ortserve')
   .version(`ortserve ${version}`, '-v, --version')
   // Or "archive --version" would be taken for this one.
   .enablePositionalOptions()
+  .addHelpText('after', torchServeHelp)
   .exitOverride()
 
 addServeCommand(program)
@@ -28,20 +30,10 @@ addConfigCommand(program)
 addDoctorCommand(program)
 addInstallCudaCommand(program)
 
-/** `torchserve` takes these anywhere among its flags. */
-function refuseDaemonFlags(args: readonly string[]): void {
-  const flag = args.find((arg) => arg === '--start' || arg === '--stop')
-  if (flag === undefined) return
-  throw new ServeError(
-    'USAGE',
-    `This version has no ${flag}, because it runs only in the foreground`,
-    'Use "ortserve serve" with the same flags, and stop it with Ctrl-C or SIGTERM.',
-  )
-}
-
 try {
-  refuseDaemonFlags(process.argv.slice(2))
-  await program.parseAsync()
+  const args = process.argv.slice(2)
+  if (isTorchServeCall(args)) await runAsTorchServe(args, version ?? '')
+  else await program.parseAsync()
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : 2

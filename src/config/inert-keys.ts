@@ -25,6 +25,9 @@ const pytorchKeys = [
   'ipex_gpu_enable',
 ]
 
+/** TorchServe adds the first two to its snapshots. KServe's sample configs have the third. */
+const unreadKeys = ['tsConfigFile', 'version', 'NUM_WORKERS']
+
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
   job_store: undefined,
@@ -46,6 +49,10 @@ export function noteOnInertKey(key: string, value: string, origin: string): Note
   }
   if (pytorchKeys.includes(key)) {
     const message = `${origin}: ${key} is for TorchServe's own workers, and is not needed.`
+    return { level: 'info', message }
+  }
+  if (unreadKeys.includes(key)) {
+    const message = `${origin}: ${key} is not needed; it sets nothing in TorchServe either.`
     return { level: 'info', message }
   }
   if (!Object.hasOwn(unsupportedKeys, key)) {

@@ -2,11 +2,15 @@ import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { suggest } from '../formats/suggest.js'
 import { type Address, isLoopback, isSecure } from './address.js'
-import { type Entry, readPropertiesFile, readVariables } from './entries.js'
+import { type Entry, protocolVariable, readPropertiesFile, readVariables } from './entries.js'
+import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
+import { inheritSettings } from './inherited-settings.js'
+import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
 import { type ModelsJson, parseModelsJson } from './models-json.js'
 import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
+import { snapshotFolderOf } from './snapshot-folder.js'
 import { type Note, readValue, trueOrFalse } from './values.js'
 
 export interface ConfigInput {
@@ -19,11 +23,20 @@ export interface ConfigInput {
   readonly models: readonly string[]
   /** The models came as bare sources: the quick start, which needs no token on loopback. */
   readonly isQuickStart: boolean
+  /** In place of the usual defaults. */
+  readonly defaults?: readonly Entry[]
+  /** No config file was named, which is when TorchServe looks for its newest snapshot. */
+  readonly seeksSnapshot?: boolean
 }
 
-export interface ServerConfig extends Omit<ServerValues, 'models'> {
+export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snapshot'> {
   readonly file: string | undefined
   readonly models: ModelsJson
+  readonly model_snapshot: readonly SavedModel[] | undefined
+  /** The snapshot in TorchServe's format that was found in its log folder. */
+  readonly foundSnapshot: FoundSnapshot | undefined
+  /** Where to write such snapshots, if anywhere. */
+  readonly snapshotFolder: string | undefined
   readonly job_queue_bytes: number
   /** The effective value of each key that has one, as text, and where it came from. */
   readonly entries: readonly Entry[]
@@ -32,7 +45,7 @@ export interface ServerConfig extends Omit<ServerValues, 'models'> {
 
 const usualQueueBytes = 256 * 2 ** 20
 
-/** Highest first: `TS_*` variables, flags, the file, the defaults. */
+/** Highest first: `TS_*` variables, flags, the file or else a found snapshot, the defaults. */
 export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig> {
   const notes: Note[] = []
   const fromFile = input.file === undefined ? [] : await readPropertiesFile(input.file, input.env)
@@ -43,6 +56,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   for (const [key, { fallback }] of Object.entries<ServerKey<unknown>>(serverKeys)) {
     if (fallback !== undefined) chosen.set(key, { key, value: fallback, origin: 'default' })
   }
+  for (const entry of input.defaults ?? []) chosen.set(entry.key, entry)
   notes.push(...noteRepeatedKeys(fromFile))
   for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
     if (isServerKey(entry.key)) {
@@ -52,6 +66,14 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     const note = noteOnInertKey(entry.key, entry.value, entry.origin)
     if (note !== undefined) notes.push(note)
   }
+
+  const folder = snapshotFolderOf(input.env)
+  const usesSnapshots = !readValues(chosen).no_config_snapshots
+  const found = usesSnapshots && input.seeksSnapshot ? await findSnapshot(folder, notes) : undefined
+  for (const entry of found ? inheritSettings(found, input.file, chosen, notes) : []) {
+    chosen.set(entry.key, entry)
+  }
+  dropSupersededList(fromFile, chosen, notes)
 
   const values = { ...readValues(chosen) }
   if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
@@ -67,6 +89,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   requireTokensForKeys(values, chosen)
   if (!usesHttps(values)) notes.push(...noteUnusedTlsKeys(chosen))
   const models = parseModelsJson(chosen.get('models'), notes)
+  const savedModels = parseModelSnapshot(chosen.get('model_snapshot'), notes)
   const queueBytes =
     values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
   const entries = [...chosen.values()].map(withoutSecrets)
@@ -74,10 +97,27 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     ...values,
     job_queue_bytes: queueBytes,
     models,
+    model_snapshot: savedModels,
+    foundSnapshot: found?.snapshot,
+    snapshotFolder:
+      usesSnapshots && input.env.LOG_LOCATION && !input.isQuickStart ? folder : undefined,
     file: input.file,
     entries,
     notes,
   })
+}
+
+/** A snapshot that TorchServe wrote still has the `load_models` of its first start. */
+function dropSupersededList(
+  fromFile: readonly Entry[],
+  chosen: Map<string, Entry>,
+  notes: Note[],
+): void {
+  const [list, snapshot] = [chosen.get('load_models'), chosen.get('model_snapshot')]
+  if (!list || !snapshot || !fromFile.includes(list) || !fromFile.includes(snapshot)) return
+  chosen.delete(list.key)
+  const message = `${list.origin}: load_models has no effect beside model_snapshot, as in TorchServe. Name further models with --models.`
+  notes.push({ level: 'warn', message })
 }
 
 function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
@@ -147,6 +187,7 @@ function admitVariables(input: ConfigInput, written: readonly Entry[], notes: No
   return readVariables(input.env).filter(({ key, origin }) => {
     // Other programs use the prefix too: ts-node and Tailscale, for two.
     if (suggest(key, knownKeys) === undefined) return false
+    if (origin === protocolVariable) return true
     const missing = missingSwitch(key)
     if (missing === undefined) return true
     notes.push({ level: 'warn', message: `${origin} is not read without ${missing}=true.` })

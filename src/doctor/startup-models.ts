@@ -60,10 +60,11 @@ export async function checkStartupModels(
   for (const entry of config.load_models ?? []) {
     await check('models', entry, async () => {
       const candidates = await prepareStartupModels(
-        { load_models: [entry] },
+        { load_models: [entry], model_snapshot: undefined },
         {},
         modelSources,
         intake,
+        logger,
       )
       await Promise.all(candidates.map((candidate) => candidate.discard()))
       return candidates.map(

@@ -1,3 +1,4 @@
+import type { ServerConfig } from '../config/server-config.js'
 import { explain, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { Candidate } from '../core/servable.js'
@@ -5,6 +6,7 @@ import type { WorkflowSources } from '../core/workflow-package.js'
 import type { Snapshot } from '../state/snapshot.js'
 import type { ManagementService } from './management-service.js'
 import { cannotServe, expandEntries } from './startup.js'
+import { takeOver } from './takeover.js'
 import type { WorkflowService } from './workflow-service.js'
 
 export interface BootOptions {
@@ -13,6 +15,7 @@ export interface BootOptions {
   readonly workflowEntries: readonly string[]
   readonly workflowSources: WorkflowSources
   readonly snapshot: Snapshot
+  readonly config: Pick<ServerConfig, 'foundSnapshot'>
   readonly management: ManagementService
   readonly workflows: WorkflowService
   readonly logger: Logger
@@ -57,6 +60,7 @@ export async function boot(
   }
 
   for (const candidate of options.models) expect(management.admit(candidate).ready)
+  await takeOver(snapshot, options.config.foundSnapshot, options.models, logger)
   for (const record of snapshot.models) {
     const { name, version, isDraining } = record
     const drain = isDraining ? () => management.remove(name, version) : undefined

@@ -16,6 +16,8 @@ export interface ModelOrder {
   readonly registration?: ModelValues | undefined
   /** From a snapshot. */
   readonly storedAs?: string | undefined
+  /** From a snapshot of TorchServe's, in which they outrank the archive's own config. */
+  readonly saved?: ModelValues | undefined
   /** For a workflow's node, whose `registration` holds the spec's settings. */
   readonly inWorkflow?: {
     readonly folder: string
@@ -46,6 +48,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     extraFiles,
     registration,
     storedAs,
+    saved,
     inWorkflow,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
@@ -67,7 +70,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         name,
         version,
         server: config,
-        yaml,
+        yaml: { ...yaml, values: { ...yaml.values, ...saved } },
         registration: inWorkflow ? withoutIdleDelay(registration, yaml.values) : registration,
       })
       const logger = options.loggerFor(name, version)

@@ -1,7 +1,9 @@
 import { existsSync } from 'node:fs'
 import { basename, extname } from 'node:path'
+import type { SavedModel } from '../config/model-snapshot.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { explain, ServeError } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { Candidate } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
@@ -13,17 +15,26 @@ export interface StartupExtras {
   readonly extraFiles?: readonly string[] | undefined
 }
 
-/** Turns `[NAME=]SOURCE` entries and `all` into candidates. If any fails, none is left. */
+export type StartupOrder = Pick<ModelOrder, 'url' | 'name'> & {
+  /** Its entry in `model_snapshot`. */
+  readonly listed?: SavedModel
+}
+
+type StartupConfig = Pick<ServerConfig, 'load_models' | 'model_snapshot'>
+
+/** Turns what the config and the command line name into candidates. If any fails, none is left. */
 export async function prepareStartupModels(
-  config: Pick<ServerConfig, 'load_models'>,
+  config: StartupConfig,
   extras: StartupExtras,
   sources: ModelSources,
   intake: ModelIntake,
+  logger: Logger,
 ): Promise<Candidate[]> {
   const candidates: Candidate[] = []
-  for (const order of await expandEntries(config.load_models ?? [], sources)) {
+  for (const order of await listStartupOrders(config, sources)) {
     try {
-      candidates.push(await intake({ ...order, ...withHandlerFile(extras) }))
+      const candidate = await prepareOrder(order, extras, intake, candidates, logger)
+      if (candidate !== undefined) candidates.push(candidate)
     } catch (error) {
       await Promise.all(candidates.map((candidate) => candidate.discard()))
       throw cannotServe(order, error)
@@ -32,7 +43,48 @@ export async function prepareStartupModels(
   return candidates
 }
 
-type StartupOrder = Pick<ModelOrder, 'url' | 'name'>
+/** In the order of loading: the first version of a name becomes its default. */
+export async function listStartupOrders(
+  { load_models = [], model_snapshot = [] }: StartupConfig,
+  sources: Pick<ModelSources, 'listStore'>,
+): Promise<StartupOrder[]> {
+  const isListed = ({ url, name }: StartupOrder): boolean =>
+    model_snapshot.some((it) => it.marName === url && (name ?? it.name) === it.name)
+  const named = await expandEntries(load_models, sources)
+  return [
+    ...named.filter((order) => !isListed(order)),
+    ...model_snapshot
+      .toSorted((one, other) => Number(other.isDefault) - Number(one.isDefault))
+      .map((listed) => ({ url: listed.marName, name: listed.name, listed })),
+  ]
+}
+
+/** Undefined for an entry of `model_snapshot` whose name and version an `earlier` one has. */
+export async function prepareOrder(
+  { listed, ...order }: StartupOrder,
+  extras: StartupExtras,
+  intake: ModelIntake,
+  earlier: readonly Pick<Candidate, 'name' | 'version'>[],
+  logger: Logger,
+): Promise<Candidate | undefined> {
+  if (listed === undefined) return intake({ ...order, ...withHandlerFile(extras) })
+  const candidate = await intake({ ...order, saved: listed.values })
+  const { name, version } = candidate
+  if (earlier.some((other) => other.name === name && other.version === version)) {
+    await candidate.discard()
+    logger.warn(
+      `${name} ${version} is named already, so ${order.url} of model_snapshot is left out.`,
+    )
+    return undefined
+  }
+  if (version !== listed.version) {
+    logger.warn(
+      `model_snapshot has ${name} as version ${listed.version}, but ${order.url} holds ${version}, which counts.`,
+    )
+  }
+  logger.info(`Taking ${name} ${version} from model_snapshot.`)
+  return candidate
+}
 
 /** Reads `[NAME=]SOURCE` entries, and `all` as everything in the store. */
 export async function expandEntries(

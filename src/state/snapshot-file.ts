@@ -22,6 +22,10 @@ export interface ModelRecord extends Registration {
   change: SettingsChange
   /** Set if it was made the default: the versions of its name that were named at start then. */
   defaultOver?: readonly string[] | undefined
+  /** Its settings in the snapshot of TorchServe's that it came from. */
+  readonly saved?: ModelValues | undefined
+  /** An earlier start named it, so it stays only until a start names others. */
+  readonly wasNamed?: boolean | undefined
 }
 
 export interface WorkflowRecord extends Registration {
@@ -32,6 +36,8 @@ export interface WorkflowRecord extends Registration {
 export interface Contents {
   models: ModelRecord[]
   workflows: WorkflowRecord[]
+  /** The newest of TorchServe's snapshots whose models have been taken in. */
+  takenOver?: string | undefined
 }
 
 const format = 1
@@ -61,6 +67,7 @@ export async function readSnapshot(path: string): Promise<Contents | undefined> 
     format: written,
     models,
     workflows,
+    takenOver,
   }: Record<string, unknown> = isRecord(parsed) ? parsed : {}
   if (typeof written !== 'number') throw refuse('It has no format number')
   if (written > format) throw refuse('A newer version of ortserve wrote it')
@@ -73,7 +80,7 @@ export async function readSnapshot(path: string): Promise<Contents | undefined> 
   ]
   if (badModel !== -1) throw refuse(`Entry ${badModel + 1} of "models" is damaged`)
   if (badWorkflow !== -1) throw refuse(`Entry ${badWorkflow + 1} of "workflows" is damaged`)
-  return { models, workflows }
+  return { models, workflows, takenOver: typeof takenOver === 'string' ? takenOver : undefined }
 }
 
 const isText = (value: unknown): boolean => typeof value === 'string'
@@ -116,6 +123,7 @@ function isModel(item: unknown): boolean {
     isText(item.version) &&
     isAbsentOr(item.handler, isText) &&
     isAbsentOr(item.defaultOver, Array.isArray) &&
+    isAbsentOr(item.saved, (saved) => isRecord(saved) && hasValues(saved)) &&
     isChange(item.change)
   )
 }

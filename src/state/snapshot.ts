@@ -21,15 +21,19 @@ export class Snapshot {
   #isClosed = false
   /** Set while the file is behind. */
   #cancelRetry: Cancel | undefined
+  #follower: (() => Promise<void>) | undefined
 
   /** Without a path, nothing is read or written. */
   static async open(path: string | undefined, clock: Clock, logger: Logger): Promise<Snapshot> {
     const contents = path === undefined ? undefined : await readSnapshot(path)
-    return new Snapshot(path, contents ?? { models: [], workflows: [] }, clock, logger)
+    const empty = { models: [], workflows: [] }
+    return new Snapshot(path, contents === undefined, contents ?? empty, clock, logger)
   }
 
   private constructor(
     readonly path: string | undefined,
+    /** There was no file to read. */
+    readonly isNew: boolean,
     private readonly contents: Contents,
     private readonly clock: Clock,
     private readonly logger: Logger,
@@ -41,6 +45,15 @@ export class Snapshot {
 
   get workflows(): readonly WorkflowRecord[] {
     return this.contents.workflows
+  }
+
+  get takenOver(): string | undefined {
+    return this.contents.takenOver
+  }
+
+  /** Each edit calls it and waits for it, even one that changes nothing here. It must not reject. */
+  follow(follower: (() => Promise<void>) | undefined): void {
+    this.#follower = follower
   }
 
   /** Rejects if one more record could not be saved just now. */
@@ -56,8 +69,9 @@ export class Snapshot {
   edit(change: (contents: Contents) => void): Promise<void> {
     const before = formatSnapshot(this.contents)
     change(this.contents)
-    if (formatSnapshot(this.contents) === before) return this.#inTurn(async () => {})
-    return this.#inTurn((path) => this.#write(path))
+    const isChanged = formatSnapshot(this.contents) !== before
+    const saved = this.#inTurn(async (path) => (isChanged ? this.#write(path) : undefined))
+    return this.#follower === undefined ? saved : saved.finally(this.#follower)
   }
 
   /** Tries once more if the file is behind. */

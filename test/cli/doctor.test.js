@@ -89,11 +89,4 @@ t.test('a broken config fails, and the machine is still examined', async (t) => 
 t.test('usage', async (t) => {
   t.match(await doctor(t, ['--help']), { code: 0, stdout: /Example:\n +ortserve doctor/ })
   t.has(await doctor(t, ['--set', 'nothing']), { code: 2, stdout: '' })
-  for (const args of [['--start', '--ncs'], ['--model-store', 'store', '--start'], ['--stop']]) {
-    t.match(
-      await runCli(args),
-      { code: 2, stderr: /^error: .*"ortserve serve".*\n$/ },
-      args.join(' '),
-    )
-  }
 })

@@ -176,6 +176,36 @@ t.test('only the quick start on loopback needs no token', async (t) => {
   }
 })
 
+t.test('model_snapshot, as people write it', async (t) => {
+  const json =
+    '{"name":"startup.cfg","modelCount":1,"models":{"m":{"1.0":{"defaultVersion":true,"marName":"m.mar","minWorkers":0,"maxWorkers":5,"responseTimeout":0}}}}'
+  const shapes = {
+    plain: json,
+    'single quotes': json.replaceAll('"', "'"),
+    'in quotes': `'${json}'`,
+    'quotes that a shell ate': json.replaceAll('"', ''),
+    'every value as text': json.replace(/:(\w+)/g, ':"$1"'),
+    'continued lines and a last comma': json.replaceAll(',', ',\\\n  ').replace('}', ',}'),
+    'no count': json.replace('"modelCount":1,', ''),
+  }
+  const values = { minWorkers: 0, maxWorkers: 5 }
+  const model = { name: 'm', version: '1.0', marName: 'm.mar', isDefault: true, wasNamed: false }
+  for (const [name, value] of Object.entries(shapes)) {
+    const config = await load(t, `NUM_WORKERS=1\nmodel_snapshot=${value}`)
+    t.strictSame(config.model_snapshot, [{ ...model, values }], name)
+    t.match(messages(config), [/^info .*NUM_WORKERS is not needed/], name)
+  }
+  t.same((await load(t, 'model_snapshot={}')).model_snapshot, [])
+})
+
+t.test('TS_OPEN_INFERENCE_PROTOCOL is read without enable_envvars_config', async (t) => {
+  for (const [value, isOn] of Object.entries({ oip: true, v1: false })) {
+    const env = { TS_OPEN_INFERENCE_PROTOCOL: value }
+    const config = await load(t, `ts_open_inference_protocol=${!isOn}`, { env })
+    t.hasStrict(config, { ts_open_inference_protocol: isOn })
+  }
+})
+
 t.test('a wrong value names its line, its key and what is expected', async (t) => {
   const cases = {
     'job_queue_size=lots': /:1: job_queue_size must be a whole number, 1 or more, not "lots"/,
@@ -186,6 +216,8 @@ t.test('a wrong value names its line, its key and what is expected', async (t) =
     'models={\n"a": {}\n}': /:1: models is not valid JSON.*must end with a backslash/,
     'models={"a": {"batchSize": 2}}': /models.a.batchSize must be a JSON object/,
     'models={"a": {"1": {"batchSize": "four"}}}': /models.a.1.batchSize must be a whole number/,
+    'model_snapshot={"models": {"a": {"1": {}}}}': /model_snapshot.models.a.1 has no marName/,
+    'model_snapshot={"a": {"1": {"marName": "a.mar"}}}': /model_snapshot has no "models"/,
     'model_store=C:\\users\\me': /not a valid properties file.*backslash/,
   }
   for (const [content, expected] of Object.entries(cases)) {

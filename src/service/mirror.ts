@@ -1,0 +1,88 @@
+import { existsSync } from 'node:fs'
+import { basename, join, resolve } from 'node:path'
+import { isHeritable } from '../config/inherited-settings.js'
+import type { SavedModel } from '../config/model-snapshot.js'
+import type { ServerConfig } from '../config/server-config.js'
+import type { Logger } from '../core/logger.js'
+import type { ModelStatus } from '../core/servable.js'
+import type { Registry } from '../registry/registry.js'
+import type { Snapshot } from '../state/snapshot.js'
+import { TorchServeSnapshots } from '../state/torchserve-snapshots.js'
+
+export interface MirrorOptions {
+  readonly config: ServerConfig
+  readonly registry: Registry
+  readonly snapshot: Snapshot
+  readonly logger: Logger
+}
+
+/**
+ * Writes the models out in TorchServe's format, now and after each change, if its log folder is in
+ * use. Resolves with the function that writes the last file.
+ */
+export async function mirrorModels(options: MirrorOptions): Promise<() => Promise<void>> {
+  const { config, snapshot, logger } = options
+  const { snapshotFolder: folder, model_store: store } = config
+  if (folder === undefined || store === undefined) return async () => {}
+  const files = new TorchServeSnapshots({
+    folder,
+    settings: config.entries.filter(({ key, origin }) => origin !== 'default' && isHeritable(key)),
+    inUse: config.file,
+    listModels: () => listModels(options, store),
+    logger,
+  })
+  snapshot.follow(() => files.write('snapshot'))
+  await files.write('startup')
+  return () => {
+    snapshot.follow(undefined)
+    return files.write('shutdown')
+  }
+}
+
+function listModels({ registry, snapshot }: MirrorOptions, store: string): SavedModel[] {
+  const statuses = registry
+    .defaults()
+    .filter(({ name }) => registry.ownerOf(name) === undefined)
+    .flatMap(({ name }) => registry.versionsOf(name).map((servable) => servable.status()))
+    // TorchServe gives up at the first archive that it cannot open.
+    .sort((one, other) => Number(other.isPython) - Number(one.isPython))
+  return statuses.flatMap((status) => {
+    const { name, version, minWorkers, maxWorkers, batchSize, settings } = status
+    const marName = nameInStore(status, store)
+    if (marName === undefined) return []
+    const record = snapshot.models.find((it) => it.name === name && it.version === version)
+    return {
+      name,
+      version,
+      marName,
+      isDefault: registry.get(name, undefined).version === version,
+      wasNamed: status.loadedAtStartup || record?.wasNamed === true,
+      values: {
+        minWorkers,
+        maxWorkers,
+        batchSize,
+        maxBatchDelay: toJavaInt(status.maxBatchDelayMs),
+        responseTimeout: toJavaInt(settings.responseTimeoutSec),
+        startupTimeout: toJavaInt(settings.startupTimeoutSec),
+      },
+    }
+  })
+}
+
+/** TorchServe does not start from a snapshot that names anything outside its store. */
+function nameInStore(
+  { url, storedAs, loadedAtStartup }: ModelStatus,
+  store: string,
+): string | undefined {
+  if (storedAs !== undefined) return storedAs
+  const name = basename(url)
+  const path = resolve(url.replace(/^file:\/\//, ''))
+  // The API, like TorchServe's, goes by the last segment of a path.
+  const isByName = name === url || (!loadedAtStartup && !url.includes('://'))
+  const meansStore = isByName || path === resolve(store, name)
+  return meansStore && existsSync(join(store, name)) ? name : undefined
+}
+
+function toJavaInt(value: number): number {
+  return Math.min(Math.ceil(value), 2 ** 31 - 1)
+}
