@@ -40,8 +40,18 @@ export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snaps
   readonly job_queue_bytes: number
   /** The effective value of each key that has one, as text, and where it came from. */
   readonly entries: readonly Entry[]
+  /** Each key that the file, a flag or a variable gives, whether or not it counts. */
+  readonly given: readonly GivenKey[]
   readonly notes: readonly Note[]
 }
+
+export interface GivenKey extends Pick<Entry, 'key' | 'origin'> {
+  readonly isBlank: boolean
+  /** One of the notes says why it has no effect. */
+  readonly isNoted: boolean
+}
+
+type PassOver = (entry: Entry, why: Note) => void
 
 const usualQueueBytes = 256 * 2 ** 20
 
@@ -57,14 +67,19 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     if (fallback !== undefined) chosen.set(key, { key, value: fallback, origin: 'default' })
   }
   for (const entry of input.defaults ?? []) chosen.set(entry.key, entry)
-  notes.push(...noteRepeatedKeys(fromFile))
+  const noted = new Set<Entry>()
+  const passOver: PassOver = (entry, note) => {
+    noted.add(entry)
+    notes.push(note)
+  }
+  noteRepeatedKeys(fromFile, passOver)
   for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
     if (isServerKey(entry.key)) {
       if (entry.value !== '') chosen.set(entry.key, entry)
       continue
     }
     const note = noteOnInertKey(entry.key, entry.value, entry.origin)
-    if (note !== undefined) notes.push(note)
+    if (note !== undefined) passOver(entry, note)
   }
 
   const folder = snapshotFolderOf(input.env)
@@ -73,7 +88,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   for (const entry of found ? inheritSettings(found, input.file, chosen, notes) : []) {
     chosen.set(entry.key, entry)
   }
-  dropSupersededList(fromFile, chosen, notes)
+  dropSupersededList(fromFile, chosen, passOver)
 
   const values = { ...readValues(chosen) }
   if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
@@ -87,7 +102,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
   }
   requireTokensForKeys(values, chosen)
-  if (!usesHttps(values)) notes.push(...noteUnusedTlsKeys(chosen))
+  if (!usesHttps(values)) noteUnusedTlsKeys(chosen, passOver)
   const models = parseModelsJson(chosen.get('models'), notes)
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'), notes)
   const queueBytes =
@@ -103,6 +118,15 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
       usesSnapshots && input.env.LOG_LOCATION && !input.isQuickStart ? folder : undefined,
     file: input.file,
     entries,
+    given: [...written, ...variables]
+      // What is no key may be a secret on a line of its own.
+      .filter(({ key }) => knownKeys.includes(key))
+      .map((it) => ({
+        key: it.key,
+        origin: it.origin,
+        isBlank: it.value === '',
+        isNoted: noted.has(it),
+      })),
     notes,
   })
 }
@@ -111,13 +135,13 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
 function dropSupersededList(
   fromFile: readonly Entry[],
   chosen: Map<string, Entry>,
-  notes: Note[],
+  passOver: PassOver,
 ): void {
   const [list, snapshot] = [chosen.get('load_models'), chosen.get('model_snapshot')]
   if (!list || !snapshot || !fromFile.includes(list) || !fromFile.includes(snapshot)) return
   chosen.delete(list.key)
   const message = `${list.origin}: load_models has no effect beside model_snapshot, as in TorchServe. Name further models with --models.`
-  notes.push({ level: 'warn', message })
+  passOver(list, { level: 'warn', message })
 }
 
 function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
@@ -138,13 +162,12 @@ export function usesHttps(values: Addresses & Pick<ServerValues, 'enable_grpc_ss
   return values.enable_grpc_ssl || addressesOf(values).some(isSecure)
 }
 
-function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>): Note[] {
-  return ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']
-    .flatMap((key) => chosen.get(key) ?? [])
-    .map(({ key, origin }) => ({
-      level: 'warn',
-      message: `${origin}: ${key} has no effect, because no address starts with https://.`,
-    }))
+function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, passOver: PassOver): void {
+  for (const key of ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']) {
+    const entry = chosen.get(key)
+    const message = `${entry?.origin}: ${key} has no effect, because no address starts with https://.`
+    if (entry !== undefined) passOver(entry, { level: 'warn', message })
+  }
 }
 
 function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
@@ -195,12 +218,12 @@ function admitVariables(input: ConfigInput, written: readonly Entry[], notes: No
   })
 }
 
-function noteRepeatedKeys(entries: readonly Entry[]): Note[] {
+function noteRepeatedKeys(entries: readonly Entry[], passOver: PassOver): void {
   const last = new Map(entries.map((entry) => [entry.key, entry]))
-  return entries
-    .filter(({ key, value }) => isServerKey(key) && last.get(key)?.value !== value)
-    .map(({ key, origin }) => ({
-      level: 'warn',
-      message: `${origin}: ${key} is set again at ${last.get(key)?.origin}, which wins.`,
-    }))
+  for (const entry of entries) {
+    const { key, value, origin } = entry
+    if (!isServerKey(key) || last.get(key)?.value === value) continue
+    const message = `${origin}: ${key} is set again at ${last.get(key)?.origin}, which wins.`
+    passOver(entry, { level: 'warn', message })
+  }
 }

@@ -4,6 +4,7 @@ import { findGpus } from '../system/gpus.js'
 import { checkCertificate, checkTokens } from './access.js'
 import type { Finding } from './finding.js'
 import { checkModelStore, checkStateDir } from './folders.js'
+import { describeConfig } from './keys.js'
 import { checkBudget, checkPython, checkVersions } from './machine.js'
 import { checkPorts } from './ports.js'
 import { checkProviders, describeGpus } from './providers.js'
@@ -37,19 +38,4 @@ export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGe
   yield checkStateDir(config.state_dir)
   yield await checkModelStore(config.model_store)
   yield* await checkStartupModels(config, gpus)
-}
-
-function describeConfig({ file, notes }: ServerConfig): Finding[] {
-  const topic = 'config'
-  const origin = file === undefined ? 'No config file is in use' : `Read ${file}`
-  return [
-    { status: 'ok', topic, text: `${origin}. "ortserve config" prints every setting.` },
-    ...notes.map(
-      ({ level, message }): Finding => ({
-        status: level === 'warn' ? 'warn' : 'ok',
-        topic,
-        text: message,
-      }),
-    ),
-  ]
 }
