@@ -7,7 +7,7 @@ import type { Candidate, CloseReason } from '../core/servable.js'
 import type { WorkflowCandidate } from '../core/workflow.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../core/workflow-package.js'
 import { registrationFailed, Workflow, type WorkflowParts } from '../workflows/workflow.js'
-import { checkName, type ModelIntake } from './model-intake.js'
+import { checkName, type ModelIntake, type ModelOrder } from './model-intake.js'
 
 export interface WorkflowOrder {
   readonly url: string
@@ -47,36 +47,10 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
     files: WorkflowPackage,
     order: WorkflowOrder,
   ): Promise<Candidate | undefined> {
-    const { source, settings } = node
-    if (source.kind === 'registered') {
-      shared.get(source.name, source.version)
-      return undefined
-    }
-    const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings
-    const asked = order.registration?.responseTimeout
-    const registration: ModelValues = {
-      minWorkers: minWorkers ?? Math.min(1, maxWorkers ?? 1),
-      maxWorkers,
-      batchSize,
-      maxBatchDelay: maxBatchDelayMs ?? (batchSize === undefined ? undefined : torchServeDelayMs),
-      // A worker that has outlasted every caller's timeout is hung, and retries need another.
-      responseTimeout: asked ?? (timeoutMs === undefined ? undefined : timeoutMs / 1000),
-      startupTimeout: order.registration?.startupTimeout,
-    }
-    const inWorkflow = {
-      folder: files.directory,
-      isNamedAtStart: order.registration === undefined,
-      initialWorkers: maxWorkers,
-    }
-    if (source.kind === 'url')
-      return intake({ url: source.url, handler: source.handler, name, registration, inWorkflow })
-    const functionNode = { name: node.name, files: handlerPackage(files) }
-    return intake({
-      url: files.url,
-      name,
-      registration,
-      inWorkflow: { ...inWorkflow, functionNode },
-    })
+    const { source } = node
+    if (source.kind !== 'registered') return intake(orderForNode(node, name, files, order))
+    shared.get(source.name, source.version)
+    return undefined
   }
 
   return async (order, checkFree) => {
@@ -123,6 +97,41 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       await discard(storedAs === undefined ? 'removed' : 'shutdown')
       throw error
     }
+  }
+}
+
+/** For a node that has a model of its own, or a function. */
+export function orderForNode(
+  node: NodeSpec,
+  name: string,
+  files: WorkflowPackage,
+  order: WorkflowOrder,
+): ModelOrder {
+  const { source, settings } = node
+  const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings
+  const asked = order.registration?.responseTimeout
+  const registration: ModelValues = {
+    minWorkers: minWorkers ?? Math.min(1, maxWorkers ?? 1),
+    maxWorkers,
+    batchSize,
+    maxBatchDelay: maxBatchDelayMs ?? (batchSize === undefined ? undefined : torchServeDelayMs),
+    // A worker that has outlasted every caller's timeout is hung, and retries need another.
+    responseTimeout: asked ?? (timeoutMs === undefined ? undefined : timeoutMs / 1000),
+    startupTimeout: order.registration?.startupTimeout,
+  }
+  const inWorkflow = {
+    folder: files.directory,
+    isNamedAtStart: order.registration === undefined,
+    initialWorkers: maxWorkers,
+  }
+  if (source.kind === 'url')
+    return { url: source.url, handler: source.handler, name, registration, inWorkflow }
+  const functionNode = { name: node.name, files: handlerPackage(files) }
+  return {
+    url: files.url,
+    name,
+    registration,
+    inWorkflow: { ...inWorkflow, functionNode },
   }
 }
 
