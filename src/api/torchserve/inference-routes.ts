@@ -1,4 +1,4 @@
-import { ServeError } from '../../core/errors.js'
+import { errorFrom } from '../../core/errors.js'
 import type { Target } from '../../core/inference.js'
 import {
   mediaTypeOf,
@@ -11,6 +11,7 @@ import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
+import { describeHealth, noModelName } from './inference-texts.js'
 
 export function inferenceRoutes(service: InferenceService, predict: Predictor): Route[] {
   const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
@@ -27,8 +28,7 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
       paths: ['/ping'],
       handle(exchange) {
         const health = service.health()
-        if (health.isHealthy) exchange.sendJson(200, { status: 'Healthy' })
-        else exchange.sendJson(500, { status: 'Unhealthy', detail: health.cause })
+        exchange.sendJson(health.isHealthy ? 200 : 500, describeHealth(health))
       },
     },
     modelRoute(
@@ -79,7 +79,7 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
           const { query } = exchange
           const model =
             query.model_name || service.onlyStartupModel() || (await modelNameField(exchange, body))
-          if (!model) throw new ServeError('BAD_REQUEST', 'Parameter model_name is required.')
+          if (!model) throw errorFrom(noModelName)
           predict(exchange, { kind: 'model', name: model, version: undefined }, body, {
             fields: query,
           })
