@@ -16,10 +16,10 @@ export interface RunningServer {
 
 /** ortserve with its defaults: metrics on, and a log line per request, written to a file. */
 export function startOrtserve(args: readonly string[], folder: string): Promise<RunningServer> {
-  const ports = ['inference', 'management', 'metrics'].flatMap((api) => [
-    '--set',
-    `${api}_address=http://127.0.0.1:0`,
-  ])
+  const ports = [
+    ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
+    ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
+  ].flatMap((setting) => ['--set', setting])
   return start('../src/cli/main.js', ['serve', ...args, ...ports], folder)
 }
 

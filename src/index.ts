@@ -34,6 +34,9 @@ export interface Server {
   readonly managementUrl: string
   /** Undefined with `enable_metrics_api: false`. */
   readonly metricsUrl: string | undefined
+  /** `HOST:PORT`. Undefined with `enable_grpc_api: false`, or if the default port was taken. */
+  readonly grpcInference: string | undefined
+  readonly grpcManagement: string | undefined
   /**
    * Answers the requests that were accepted, and frees everything. Wait for it before calling
    * `process.exit()`, which aborts the process if a model is in the middle of a run.
@@ -61,6 +64,8 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
     inferenceUrl: urls.inference,
     managementUrl: urls.management,
     metricsUrl: urls.metrics,
+    grpcInference: urls.grpcInference,
+    grpcManagement: urls.grpcManagement,
     close: () => close().then(threadsReturned),
   }
 }

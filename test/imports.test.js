@@ -58,7 +58,13 @@ const mayImport = {
 }
 
 /** Libraries that only one part may know. */
-const owners = { 'onnxruntime-node': 'runtime', piscina: 'workers', fastify: 'api', lmdb: 'jobs' }
+const owners = {
+  'onnxruntime-node': 'runtime',
+  piscina: 'workers',
+  fastify: 'api',
+  '@grpc': 'api',
+  lmdb: 'jobs',
+}
 
 /** The types that a user's handler sees, which are all that a built-in one may import. */
 const publicTypes = ['src/core/handler.js', 'src/core/logger.js', 'src/core/tensor.js']

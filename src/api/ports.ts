@@ -12,6 +12,7 @@ import type { ManagementService } from '../service/management-service.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
+import { GrpcPorts, type GrpcUrls } from './grpc/grpc-ports.js'
 import { BodyReader } from './http/body.js'
 import { createCors } from './http/cors.js'
 import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
@@ -30,7 +31,7 @@ export interface PortsOptions {
   readonly logger: Logger
   /** Undefined while tokens are off. */
   readonly access: Access | undefined
-  /** Undefined if no address is https. */
+  /** Undefined if no port uses TLS. */
   readonly certificate: Certificate | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
@@ -43,7 +44,7 @@ export interface PortsOptions {
   }
 }
 
-export interface Urls {
+export interface Urls extends GrpcUrls {
   readonly inference: string
   readonly management: string
   /** Undefined with `enable_metrics_api=false`. */
@@ -51,7 +52,7 @@ export interface Urls {
 }
 
 interface Api {
-  readonly name: keyof Urls
+  readonly name: 'inference' | 'management' | 'metrics'
   readonly address: Address
   readonly routes: readonly Route[]
 }
@@ -59,9 +60,10 @@ interface Api {
 /** The only paths that need no key. */
 const openPaths = ['/ping', '/v2/health/live', '/v2/health/ready', '/metrics']
 
-/** The three APIs on their ports. APIs with the same address share a listener. */
+/** The HTTP and gRPC APIs on their ports. APIs with the same address share a listener. */
 export class Ports {
   readonly #listeners: { readonly listener: Listener; readonly apis: readonly Api[] }[]
+  readonly #grpc: GrpcPorts
   readonly #stopFollowing: Cancel | undefined
 
   constructor(options: PortsOptions) {
@@ -88,13 +90,15 @@ export class Ports {
       })
       return [{ listener, apis }]
     })
+    this.#grpc = new GrpcPorts(options)
     this.#stopFollowing = certificate?.follow((next) => {
       for (const { listener } of this.#listeners) listener.useCertificate(next)
+      this.#grpc.useCertificate(next)
     })
   }
 
   async listen(): Promise<Urls> {
-    const urls: Partial<Record<keyof Urls, string>> = {}
+    const urls: Partial<Record<Api['name'], string>> = {}
     for (const { listener, apis } of this.#listeners) {
       const url = await listener.listen()
       for (const { name } of apis) urls[name] = url
@@ -103,17 +107,21 @@ export class Ports {
       inference: urls.inference ?? '',
       management: urls.management ?? '',
       metrics: urls.metrics,
+      // Last, so that a default gRPC port never takes one that was set for HTTP.
+      ...(await this.#grpc.listen()),
     }
   }
 
   /** From now on, each answer tells its caller to close the connection. */
   turnAway(): void {
     for (const { listener } of this.#listeners) listener.turnAway()
+    this.#grpc.turnAway()
   }
 
   async close(): Promise<void> {
     this.#stopFollowing?.()
-    await Promise.all(this.#listeners.map(({ listener }) => listener.close()))
+    const closing = this.#listeners.map(({ listener }) => listener.close())
+    await Promise.all([...closing, this.#grpc.close()])
   }
 }
 

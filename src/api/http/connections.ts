@@ -25,7 +25,7 @@ const quietMs = 20
 const longestWaitForQuietMs = 500
 const longestWaitForBacklogMs = 5000
 
-const cutShort: Failure = {
+export const cutShort: Failure = {
   ...serverStopping,
   detail:
     'The call had not finished. Once the server is back, describe shows whether it took effect.',

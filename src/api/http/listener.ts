@@ -1,6 +1,5 @@
-import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
-import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http'
+import { createServer, type RequestListener, type Server } from 'node:http'
 import { createServer as createSecureServer, Server as SecureServer } from 'node:https'
 import type { SecureContextOptions } from 'node:tls'
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify'
@@ -18,6 +17,7 @@ import { Connections } from './connections.js'
 import { isPreflight } from './cors.js'
 import { Exchange, type ExchangeOptions } from './exchange.js'
 import type { Gate } from './gate.js'
+import { requestIdFrom } from './request-id.js'
 import { methods, type Route } from './route.js'
 
 /** A route at one of its paths, with the check that its callers must pass. */
@@ -42,7 +42,7 @@ export interface ListenerOptions extends Omit<ExchangeOptions, 'isLast'> {
 }
 
 /** TCP probes keep a balancer from forgetting a connection that is waiting for a long answer. */
-const probeAfterMs = 30_000
+export const probeAfterMs = 30_000
 /** Longer than the 60 s of the usual balancers, so that they are the ones to close an idle connection. */
 const keepAliveMs = 72_000
 
@@ -65,7 +65,7 @@ export class Listener {
     this.#exchangeOptions = { ...options, isLast: (it) => this.#connections.isLast(it) }
     this.#fastify = Fastify({
       serverFactory: (handler) => createHttpServer(handler, options.tls, idleMs),
-      genReqId: requestIdOf,
+      genReqId: ({ headers }) => requestIdFrom(headers['x-request-id']),
       return503OnClosing: false,
       exposeHeadRoutes: false,
       routerOptions: { ignoreTrailingSlash: true, maxParamLength: 2048 },
@@ -184,9 +184,4 @@ function createHttpServer(
   }
   if (tls === undefined) return createServer(options, handler)
   return createSecureServer({ ...options, ...tls, handshakeTimeout: idleMs }, handler)
-}
-
-function requestIdOf({ headers }: IncomingMessage): string {
-  const given = headers['x-request-id']
-  return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
 }

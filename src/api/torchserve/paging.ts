@@ -1,11 +1,10 @@
 import { wholeNumber } from '../../config/values.js'
-import type { Exchange } from '../http/exchange.js'
 
 const pageLimit = 100
 
 /** As in TorchServe, a last page that is exactly full still has a token. */
 export function pageOf<Item>(
-  { query }: Exchange,
+  query: Readonly<Record<string, unknown>>,
   all: readonly Item[],
 ): { nextPageToken: string | undefined; items: Item[] } {
   const asked = wholeNumber(0).parse(query.limit) ?? pageLimit

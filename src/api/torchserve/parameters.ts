@@ -7,14 +7,14 @@ import { suggest } from '../../formats/suggest.js'
 import { decodeText } from '../../formats/text.js'
 import type { Exchange } from '../http/exchange.js'
 
-/** Reads a management call's parameters, checks their names, and goes on under the exchange's guard. */
+/** Reads the query, and over it a JSON or form body. Checks the names, and goes on under `guard`. */
 export function withParameters(
   exchange: Exchange,
   names: { readonly known: readonly string[]; readonly fixed?: readonly string[] },
   next: (parameters: Parameters) => unknown,
 ): void {
   exchange.withBody((body) => {
-    const parameters = new Parameters(exchange, body)
+    const parameters = new Parameters({ ...exchange.query, ...readBody(exchange, body) })
     const unknown = parameters.checkNames(names.known, names.fixed)
     if (unknown.length > 0) exchange.warn(`Ignored the unknown parameters ${unknown.join(', ')}.`)
     return next(parameters)
@@ -25,9 +25,8 @@ export function withParameters(
 export class Parameters {
   readonly #given: Readonly<Record<string, unknown>>
 
-  /** From the query, and over that from a JSON or form body. */
-  constructor(exchange: Exchange, body: Buffer) {
-    this.#given = { ...exchange.query, ...readBody(exchange, body) }
+  constructor(given: Readonly<Record<string, unknown>>) {
+    this.#given = given
   }
 
   /** Refuses a slip for a known name, and returns the names that resemble none. */

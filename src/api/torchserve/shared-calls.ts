@@ -3,12 +3,23 @@ import { type ModelValues, modelKeys } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
 import { ServeError } from '../../core/errors.js'
 import type { SettingsChange } from '../../core/model-settings.js'
-import type { Exchange } from '../http/exchange.js'
 import type { Parameters } from './parameters.js'
 
 export const liveSettings = ['batch_size', 'max_batch_delay', 'response_timeout']
 export const scaleNames = [...liveSettings, 'min_worker', 'max_worker', 'synchronous']
-export const processing = { status: 'Processing worker updates...' }
+
+/** What a call that changes something says. HTTP sends it as `status`, and gRPC as `msg`. */
+export interface Report {
+  readonly text: string
+  /** False if the workers are still starting or stopping. */
+  readonly isDone: boolean
+}
+
+export const processing: Report = { text: 'Processing worker updates...', isDone: false }
+
+export function done(text: string): Report {
+  return { text, isDone: true }
+}
 
 export function readUrl(parameters: Parameters): string {
   const url = parameters.text('url')
@@ -29,11 +40,10 @@ export function readTimeouts(parameters: Parameters): ModelValues {
 
 /** `subject` completes "Workers scaled to 2 for ...". */
 export async function scale(
-  exchange: Exchange,
   parameters: Parameters,
   subject: string,
   update: (change: SettingsChange) => Promise<void>,
-): Promise<void> {
+): Promise<Report> {
   const min = parameters.read('min_worker', modelKeys.minWorkers)
   const max = parameters.read('max_worker', wholeNumber(Number.NEGATIVE_INFINITY))
   const workers = { minWorkers: min ?? 1, maxWorkers: max ?? min ?? 1 }
@@ -49,9 +59,8 @@ export async function scale(
   const keepsWorkers =
     (min ?? max) === undefined && Object.values(settings).some((it) => it !== undefined)
   const updated = update(keepsWorkers ? settings : { ...settings, workers })
-  if (!keepsWorkers && !parameters.flag('synchronous', false))
-    return exchange.sendJson(202, processing)
+  if (!keepsWorkers && !parameters.flag('synchronous', false)) return processing
   await updated
-  const done = keepsWorkers ? 'Settings updated' : `Workers scaled to ${workers.minWorkers}`
-  exchange.sendJson(200, { status: `${done} for ${subject}` })
+  const what = keepsWorkers ? 'Settings updated' : `Workers scaled to ${workers.minWorkers}`
+  return done(`${what} for ${subject}`)
 }

@@ -6,6 +6,7 @@ import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
+import { sendReport } from './send-report.js'
 import { readTimeouts, readUrl, scale, scaleNames } from './shared-calls.js'
 
 const registerNames = [
@@ -35,14 +36,17 @@ export function workflowRoutes(service: WorkflowService): Route[] {
   }
 
   function list(exchange: Exchange): void {
-    const { nextPageToken, items } = pageOf(exchange, service.list())
+    const { nextPageToken, items } = pageOf(exchange.query, service.list())
     exchange.sendJson(200, { nextPageToken, workflows: items.map(summarise) })
   }
 
   function scaleAll(exchange: Exchange): void {
     const name = nameOf(exchange)
     withParameters(exchange, { known: scaleNames }, (parameters) =>
-      scale(exchange, parameters, `workflow: ${name}`, (change) => service.update(name, change)),
+      sendReport(
+        exchange,
+        scale(parameters, `workflow: ${name}`, (change) => service.update(name, change)),
+      ),
     )
   }
 

@@ -1,0 +1,185 @@
+import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js'
+import type { Cancel } from '../../core/clock.js'
+import { callerLeft, messageOf, ServeError, serverStopping } from '../../core/errors.js'
+import type { Logger } from '../../core/logger.js'
+import type { AccessLog } from '../../core/observer.js'
+import { toHundredths } from '../calls/answer.js'
+import { uploadLimitMs } from '../http/client-error.js'
+import { cutShort } from '../http/connections.js'
+import type { RefusalPacer } from '../http/refusal-pacer.js'
+import { requestIdFrom } from '../http/request-id.js'
+import type { GatedMethod } from './service.js'
+import { codes, pastGrpcDeadline, type Status, statusOf } from './status.js'
+import { asMetadata, descriptionOf } from './trailers.js'
+
+export interface CallOptions {
+  readonly logger: Logger
+  readonly logsAccess: boolean
+  readonly accessLog: AccessLog | undefined
+  readonly refusals: RefusalPacer
+}
+
+export type CallStream = ServerDuplexStream<object, object>
+
+const ok: Status = { code: codes.OK, message: '' }
+const noRequest: Status = { code: codes.INTERNAL, message: 'The call ended with no request.' }
+const tooSlow: Status = {
+  code: codes.DEADLINE_EXCEEDED,
+  message: `The request did not arrive within ${uploadLimitMs / 1000} s.`,
+}
+/** The library answers the last two itself, and does not say which it was. */
+const neverArrived: Status = {
+  code: codes.CANCELLED,
+  message: 'No request was read: the caller left, or it was malformed or over max_request_size.',
+}
+/** A caller's own timer ends its call a little before the server's would. */
+const deadlineSlackMs = 20
+
+/** One call of any kind, from its key to its status and its log record. */
+export class Call {
+  readonly id: string
+  readonly #stream: CallStream
+  readonly #method: GatedMethod
+  readonly #options: CallOptions
+  readonly #peer: string
+  readonly #startedAt = performance.now()
+  #state: 'waiting' | 'working' | 'ended' = 'waiting'
+  #requests = 0
+  #hasAllRequests = false
+  #isStopping = false
+  #uploadTimer: NodeJS.Timeout | undefined
+  #giveUp: Cancel | undefined
+
+  constructor(stream: CallStream, method: GatedMethod, options: CallOptions) {
+    this.#stream = stream
+    this.#method = method
+    this.#options = options
+    this.#peer = stream.getPeer()
+    this.id = requestIdFrom(stream.metadata.get('x-request-id')[0])
+  }
+
+  /** The id of the request in hand, which in a stream of them has its number. */
+  get requestId(): string {
+    return this.#method.takesStream ? `${this.id}-${this.#requests}` : this.id
+  }
+
+  /** Undefined if the caller set no deadline. */
+  get remainingMs(): number | undefined {
+    const remainingMs = Number(this.#stream.getDeadline()) - Date.now()
+    return Number.isFinite(remainingMs) ? Math.max(0, remainingMs) : undefined
+  }
+
+  get isWorking(): boolean {
+    return this.#state === 'working'
+  }
+
+  /** The key is checked before any of a request is read. */
+  start(): void {
+    const stream = this.#stream
+    const authorization = stream.metadata.get('authorization')[0]?.toString()
+    const refusal = this.#method.gate({ authorization })
+    if (refusal !== undefined) {
+      this.#end(statusOf(refusal))
+      return
+    }
+    if (!this.#method.takesStream)
+      this.#uploadTimer = setTimeout(() => this.#end(tooSlow), uploadLimitMs)
+    stream.once('cancelled', () => this.#abandon())
+    stream.on('data', (request: object) => void this.#take(request))
+    stream.once('end', () => {
+      this.#hasAllRequests = true
+      if (this.#state === 'waiting') this.#end(this.#method.takesStream ? ok : noRequest)
+    })
+  }
+
+  send(response: object): void {
+    if (this.#state !== 'ended') this.#stream.write(response)
+  }
+
+  /** Calls back if the call is broken off while the request in hand is being handled. */
+  onClose(giveUp: Cancel): void {
+    if (this.#state === 'ended') giveUp()
+    else this.#giveUp = giveUp
+  }
+
+  /** Ends the call as soon as no accepted request is lost by that. */
+  stop(): void {
+    this.#isStopping = true
+    if (this.#state === 'waiting') this.#end(statusOf(serverStopping))
+    else if (this.#method.mayBeCutShort) this.#end(statusOf(cutShort))
+  }
+
+  async #take(request: object): Promise<void> {
+    if (this.#state !== 'waiting') return
+    clearTimeout(this.#uploadTimer)
+    this.#state = 'working'
+    this.#requests += 1
+    this.#stream.pause()
+    let status: Status | undefined
+    try {
+      status = await this.#method.handle(request, this)
+    } catch (error) {
+      status = this.#statusOfThrown(error)
+    }
+    this.#giveUp = undefined
+    if (status !== undefined || !this.#method.takesStream) this.#end(status ?? ok)
+    else this.#goOn()
+  }
+
+  #goOn(): void {
+    if (this.#state === 'ended') return
+    this.#state = 'waiting'
+    if (this.#hasAllRequests) this.#end(ok)
+    else if (this.#isStopping) this.stop()
+    // A caller that does not read its answers is given no more.
+    else if (this.#stream.writableNeedDrain) this.#stream.once('drain', () => this.#stream.resume())
+    else this.#stream.resume()
+  }
+
+  #statusOfThrown(error: unknown): Status {
+    // Only a shutdown cancels by throwing.
+    if (error instanceof ServeError)
+      return statusOf(error.code === 'CANCELLED' ? serverStopping : error)
+    const stack = error instanceof Error ? error.stack : undefined
+    const detail = messageOf(error)
+    this.#options.logger.error({ requestId: this.id, stack }, detail)
+    return statusOf({ code: 'INTERNAL', message: 'Internal server error', detail })
+  }
+
+  #end(status: Status): void {
+    if (this.#state === 'ended') return
+    this.#finish(status)
+    const metadata = new Metadata()
+    metadata.set('x-request-id', this.id.trim())
+    if (status.detail !== undefined) metadata.set('ortserve-detail', asMetadata(status.detail))
+    if (status.code === codes.OK) {
+      this.#stream.end(metadata)
+      return
+    }
+    const error = { code: status.code, details: descriptionOf(status), metadata }
+    const send = (): void => void this.#stream.emit('error', error)
+    if (status.isRefusal) this.#options.refusals.refuse(send)
+    else send()
+  }
+
+  /** The library says `cancelled` at the end of every call, also of one that has had its status. */
+  #abandon(): void {
+    if (this.#state === 'ended') return
+    const isLate = (this.remainingMs ?? Number.POSITIVE_INFINITY) < deadlineSlackMs
+    if (isLate) this.#finish(pastGrpcDeadline)
+    else this.#finish(this.#requests === 0 ? neverArrived : statusOf(callerLeft))
+  }
+
+  #finish({ code, message, detail }: Status): void {
+    const { logger, logsAccess, accessLog } = this.#options
+    this.#state = 'ended'
+    clearTimeout(this.#uploadTimer)
+    this.#giveUp?.()
+    if (!logsAccess) return
+    const { path } = this.#method
+    const ms = toHundredths(performance.now() - this.#startedAt)
+    const error = detail === undefined ? message || undefined : `${message} (${detail})`
+    accessLog?.(this.#peer, `gRPC ${path.slice(1)} HTTP/2.0`, code, ms)
+    logger.info({ requestId: this.id, method: 'gRPC', url: path, status: code, ms, error })
+  }
+}

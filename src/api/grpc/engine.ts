@@ -1,0 +1,89 @@
+// This file and `call.ts` load the gRPC library, so they are imported only once a caller has come.
+import type { Socket } from 'node:net'
+import { type ConnectionInjector, Server, ServerCredentials } from '@grpc/grpc-js'
+import { fromJSON, type MessageTypeDefinition } from '@grpc/proto-loader'
+import { Call, type CallOptions, type CallStream } from './call.js'
+import type { GatedMethod, Messages } from './service.js'
+
+export interface EngineOptions extends CallOptions {
+  readonly methods: readonly GatedMethod[]
+  readonly maxRequestBytes: number
+  readonly maxAgeMs: number | undefined
+  readonly maxAgeGraceMs: number | undefined
+}
+
+type Codec = MessageTypeDefinition<object, object>
+
+/** The library adds up to a tenth to an age, and Node fires a timer of over 2^31 ms at once. */
+const longestAgeMs = 1.9e9
+
+/** Speaks gRPC on the connections that it is given. */
+export class Engine {
+  readonly #server: Server
+  readonly #calls = new Set<Call>()
+  #injector: ConnectionInjector
+
+  constructor(options: EngineOptions) {
+    this.#server = new Server({
+      'grpc.enable_channelz': 0,
+      'grpc.max_receive_message_length': options.maxRequestBytes,
+      ...timeLimit('grpc.max_connection_age_ms', options.maxAgeMs),
+      ...timeLimit('grpc.max_connection_age_grace_ms', options.maxAgeGraceMs),
+    })
+    const all = new Set(options.methods.map(({ messages }) => messages))
+    const codecs = new Map([...all].map((messages) => [messages, compile(messages)]))
+    for (const method of options.methods) {
+      const codecOf = (name: string): Codec => codecs.get(method.messages)?.[name] as Codec
+      // On the wire every kind of call is the same, and only this kind is handed over before its request.
+      this.#server.register(
+        method.path,
+        (stream: CallStream) => this.#begin(stream, method, options),
+        codecOf(method.response).serialize,
+        codecOf(method.request).deserialize,
+        'bidi',
+      )
+    }
+    this.#injector = this.#newInjector()
+  }
+
+  /** A call stays here until its status has been sent, or its caller has left. */
+  get calls(): ReadonlySet<Call> {
+    return this.#calls
+  }
+
+  accept(socket: Socket): void {
+    this.#injector.injectConnection(socket)
+    socket.resume()
+  }
+
+  /** Tells each connection to start no more calls. Those under way go on. */
+  turnAway(): void {
+    this.#injector.destroy()
+    this.#injector = this.#newInjector()
+  }
+
+  close(): void {
+    this.#server.forceShutdown()
+  }
+
+  /** TLS has been taken off before a connection gets here. */
+  #newInjector(): ConnectionInjector {
+    return this.#server.createConnectionInjector(ServerCredentials.createInsecure())
+  }
+
+  #begin(stream: CallStream, method: GatedMethod, options: CallOptions): void {
+    const call = new Call(stream, method, options)
+    this.#calls.add(call)
+    stream.once('cancelled', () => this.#calls.delete(call))
+    call.start()
+  }
+}
+
+function timeLimit(option: string, ms: number | undefined): Record<string, number> {
+  return ms === undefined || ms > longestAgeMs ? {} : { [option]: ms }
+}
+
+function compile(messages: Messages): Readonly<Record<string, unknown>> {
+  const types = Object.entries(messages).map(([name, fields]) => [name, { fields }])
+  return fromJSON({ nested: Object.fromEntries(types) }, { keepCase: true })
+}

@@ -1,0 +1,141 @@
+import type { SecureContextOptions } from 'node:tls'
+import type { Access, PortKeyName } from '../../access/access.js'
+import type { Certificate } from '../../access/certificate.js'
+import type { ServerConfig } from '../../config/server-config.js'
+import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
+import type { Logger } from '../../core/logger.js'
+import type { AccessLog } from '../../core/observer.js'
+import type { InferenceService } from '../../service/inference-service.js'
+import type { ManagementService } from '../../service/management-service.js'
+import { uploadLimitMs } from '../http/client-error.js'
+import { keyGate, openGate } from '../http/gate.js'
+import { RefusalPacer } from '../http/refusal-pacer.js'
+import { inferenceService, pingPath } from './inference.js'
+import { GrpcListener } from './listener.js'
+import { managementService } from './management.js'
+import type { GatedMethod, Service } from './service.js'
+
+export interface GrpcPortsOptions {
+  readonly config: ServerConfig
+  readonly logger: Logger
+  readonly access: Access | undefined
+  readonly certificate: Certificate | undefined
+  readonly inference: InferenceService
+  readonly management: ManagementService
+  readonly metrics: { readonly accessLog: AccessLog | undefined }
+}
+
+/** Each is `HOST:PORT`. It is undefined with `enable_grpc_api=false`, or if its default port was taken. */
+export interface GrpcUrls {
+  readonly grpcInference: string | undefined
+  readonly grpcManagement: string | undefined
+}
+
+interface Api {
+  readonly name: PortKeyName
+  readonly host: string
+  readonly port: number
+  readonly services: readonly Service[]
+}
+
+/** The only methods that need no key. */
+const openPaths = [pingPath]
+
+/** The two gRPC APIs on their ports. With the same address, they share a listener. */
+export class GrpcPorts {
+  readonly #options: GrpcPortsOptions
+  readonly #listeners: { readonly listener: GrpcListener; readonly apis: [Api, ...Api[]] }[]
+
+  constructor(options: GrpcPortsOptions) {
+    const { config, logger, certificate, metrics } = options
+    this.#options = options
+    this.#listeners = (config.enable_grpc_api ? apisByPort(options) : []).map((apis) => {
+      const [{ name, host, port }] = apis
+      const listener = new GrpcListener({
+        host,
+        port,
+        tls: config.enable_grpc_ssl ? certificate?.current : undefined,
+        methods: apis.flatMap((api) => gatedMethods(api, options)),
+        maxRequestBytes: config.max_request_size,
+        maxAgeMs: config[`grpc_${name}_max_connection_age_ms`],
+        maxAgeGraceMs: config[`grpc_${name}_max_connection_age_grace_ms`],
+        idleMs: Math.ceil(Math.min(config.client_idle_timeout * 1000, uploadLimitMs)),
+        refusals: new RefusalPacer(),
+        logger,
+        logsAccess: config.access_log,
+        accessLog: metrics.accessLog,
+      })
+      return { listener, apis }
+    })
+  }
+
+  async listen(): Promise<GrpcUrls> {
+    const urls: Partial<Record<PortKeyName, string>> = {}
+    for (const { listener, apis } of this.#listeners) {
+      try {
+        const port = await listener.listen()
+        for (const { name, host } of apis) urls[name] = formatTarget(host, port)
+      } catch (error) {
+        for (const api of apis) this.#doWithout(api, error)
+      }
+    }
+    return { grpcInference: urls.inference, grpcManagement: urls.management }
+  }
+
+  useCertificate(tls: SecureContextOptions): void {
+    for (const { listener } of this.#listeners) listener.useCertificate(tls)
+  }
+
+  turnAway(): void {
+    for (const { listener } of this.#listeners) listener.turnAway()
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.#listeners.map(({ listener }) => listener.close()))
+  }
+
+  /** Throws if the operator chose the address. Most never use gRPC, and should not be stopped by it. */
+  #doWithout({ name, host, port }: Api, error: unknown): void {
+    const { config, logger } = this.#options
+    const [addressKey, portKey] = [`grpc_${name}_address`, `grpc_${name}_port`]
+    const problem = `Cannot listen on ${formatTarget(host, port)} for gRPC ${name}`
+    const detail =
+      systemCodeOf(error) === 'EADDRINUSE'
+        ? `Another program is using it. Choose another port, with --set ${portKey}=PORT.`
+        : `${messageOf(error)}. Check ${portKey} and ${addressKey}, which is a host with no port.`
+    const isChosen = config.entries.some(
+      ({ key, origin }) => (key === addressKey || key === portKey) && origin !== 'default',
+    )
+    if (isChosen) throw new ServeError('INVALID_CONFIG', problem, detail)
+    logger.warn(`${problem}, so that API is off. ${detail}`)
+  }
+}
+
+function apisByPort({ config, inference, management }: GrpcPortsOptions): [Api, ...Api[]][] {
+  const api = (name: PortKeyName, services: readonly Service[]): Api => ({
+    name,
+    host: config[`grpc_${name}_address`].replace(/^\[(.*)\]$/, '$1'),
+    port: config[`grpc_${name}_port`],
+    services,
+  })
+  const one = api('inference', [inferenceService(inference, config.ts_header_key_sequence_id)])
+  const other = api('management', [managementService(management)])
+  const isShared = one.host === other.host && one.port === other.port && one.port !== 0
+  return isShared ? [[one, other]] : [[one], [other]]
+}
+
+/** Unlike HTTP, it needs no gate while tokens are off: a web page cannot make a gRPC call. */
+function gatedMethods(api: Api, { access }: GrpcPortsOptions): GatedMethod[] {
+  return api.services.flatMap(({ name, messages, methods }) =>
+    Object.entries(methods).map(([methodName, method]) => {
+      const path = `/${name}/${methodName}`
+      const isOpen = access === undefined || openPaths.includes(path)
+      const gate = isOpen ? openGate : keyGate(access, api.name)
+      return { ...method, path, messages, gate, mayBeCutShort: api.name === 'management' }
+    }),
+  )
+}
+
+function formatTarget(host: string, port: number): string {
+  return `${host.includes(':') ? `[${host}]` : host}:${port}`
+}

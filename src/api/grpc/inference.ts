@@ -1,0 +1,123 @@
+// TorchServe's InferenceAPIsService.
+import { inOnePiece } from '../../core/chunks.js'
+import { ServeError } from '../../core/errors.js'
+import { type InferenceRequest, type OutcomeListener, pastDeadline } from '../../core/inference.js'
+import type { InferenceService } from '../../service/inference-service.js'
+import { describeHealth, noModelName } from '../torchserve/inference-texts.js'
+import type { Call } from './call.js'
+import { inferenceMessages, type PredictionsRequest } from './inference-messages.js'
+import type { Service } from './service.js'
+import { missingParameter, pastGrpcDeadline, queuedStatusOf, type Status } from './status.js'
+
+const name = 'org.pytorch.serve.grpc.inference.InferenceAPIsService'
+export const pingPath = `/${name}/Ping`
+
+const noBytes = new Uint8Array()
+
+export function inferenceService(service: InferenceService, sequenceHeader: string): Service {
+  /** Resolves once the request has had all its answers, with the status if it failed. */
+  async function predict(
+    message: PredictionsRequest,
+    call: Call,
+    answers: 'joined' | 'as they come',
+  ): Promise<Status | undefined> {
+    if (!message.model_name) return missingParameter(noModelName.message)
+    const request = requestFrom(message, call, sequenceHeader)
+    const target = { kind: 'model', name: message.model_name, version: request.version } as const
+    try {
+      return await new Promise((resolve) => {
+        const listener = answer(call, request, resolve)
+        call.onClose(
+          service.infer(target, request, answers === 'joined' ? inOnePiece(listener) : listener),
+        )
+      })
+    } catch (error) {
+      if (error instanceof ServeError) return queuedStatusOf(error)
+      throw error
+    }
+  }
+
+  const predicting = { request: 'PredictionsRequest', response: 'PredictionResponse' }
+  return {
+    name,
+    messages: inferenceMessages,
+    methods: {
+      Ping: {
+        request: 'Empty',
+        response: 'TorchServeHealthResponse',
+        async handle(_, call) {
+          call.send({ health: JSON.stringify(describeHealth(service.health()), null, 2) })
+          return undefined
+        },
+      },
+      Predictions: { ...predicting, handle: (message, call) => predict(message, call, 'joined') },
+      StreamPredictions: {
+        ...predicting,
+        handle: (message, call) => predict(message, call, 'as they come'),
+      },
+      StreamPredictions2: {
+        ...predicting,
+        takesStream: true,
+        async handle(message: PredictionsRequest, call) {
+          const status = message.sequence_id
+            ? await predict(message, call, 'as they come')
+            : missingParameter('Parameter sequenceId is required.')
+          if (status === pastGrpcDeadline) return status
+          if (status !== undefined) call.send({ status: asMessage(status) })
+          return undefined
+        },
+      },
+    },
+  }
+}
+
+function requestFrom(
+  { model_version, input = {}, sequence_id }: PredictionsRequest,
+  call: Call,
+  sequenceHeader: string,
+): InferenceRequest {
+  const inputs = Object.entries(input).map(([key, value]): [string, Uint8Array] => [
+    key,
+    value instanceof Uint8Array ? value : noBytes,
+  ])
+  return {
+    id: call.requestId,
+    headers: sequence_id ? { [sequenceHeader.toLowerCase()]: sequence_id } : {},
+    body: noBytes,
+    inputs: Object.fromEntries(inputs),
+    version: model_version || undefined,
+    arrivedAt: performance.now(),
+    timeoutMs: call.remainingMs,
+  }
+}
+
+/** As in TorchServe, the status and headers that a Python handler gave its answer are dropped. */
+function answer(
+  call: Call,
+  request: InferenceRequest,
+  end: (status: Status | undefined) => void,
+): OutcomeListener {
+  let isStreaming = false
+  return (outcome) => {
+    if (outcome.kind === 'failed') {
+      const isLate = outcome.failure.message === pastDeadline(request).message
+      end(isLate ? pastGrpcDeadline : queuedStatusOf(outcome.failure))
+      return
+    }
+    const { data, head } = outcome.payload
+    // A JavaScript handler's stream ends with nothing. A Python handler's ends with its return value.
+    const isBareEnd = isStreaming && outcome.kind === 'done' && head === undefined && !data.length
+    if (!isBareEnd) call.send({ prediction: typeof data === 'string' ? Buffer.from(data) : data })
+    isStreaming = true
+    if (outcome.kind === 'done') end(undefined)
+  }
+}
+
+function asMessage({ code, message, reason, detail }: Status): object {
+  const value = { reason, metadata: detail === undefined ? {} : { detail } }
+  return {
+    code,
+    message,
+    details: [{ type_url: 'type.googleapis.com/google.rpc.ErrorInfo', value }],
+  }
+}

@@ -1,0 +1,94 @@
+// From failures to gRPC statuses, as TorchServe words them.
+import { type Failure, serverStopping } from '../../core/errors.js'
+import { toErrorBody } from '../http/error-body.js'
+
+/** The library has these too, but is not loaded until a caller comes. */
+export const codes = {
+  OK: 0,
+  CANCELLED: 1,
+  INVALID_ARGUMENT: 3,
+  DEADLINE_EXCEEDED: 4,
+  NOT_FOUND: 5,
+  PERMISSION_DENIED: 7,
+  RESOURCE_EXHAUSTED: 8,
+  FAILED_PRECONDITION: 9,
+  ABORTED: 10,
+  OUT_OF_RANGE: 11,
+  UNIMPLEMENTED: 12,
+  INTERNAL: 13,
+  UNAVAILABLE: 14,
+  UNAUTHENTICATED: 16,
+} as const
+
+export interface Status {
+  readonly code: number
+  readonly message: string
+  /** The name of a Java exception, which TorchServe puts after the message. */
+  readonly reason?: string | undefined
+  readonly detail?: string | undefined
+  /** The caller may well try again at once. */
+  readonly isRefusal?: boolean
+}
+
+export const pastGrpcDeadline: Status = {
+  code: codes.DEADLINE_EXCEEDED,
+  message: 'Deadline exceeded',
+}
+
+const byHttpStatus: Readonly<Record<number, number>> = {
+  400: codes.INVALID_ARGUMENT,
+  401: codes.UNAUTHENTICATED,
+  403: codes.PERMISSION_DENIED,
+  404: codes.NOT_FOUND,
+  409: codes.ABORTED,
+  413: codes.RESOURCE_EXHAUSTED,
+  416: codes.OUT_OF_RANGE,
+  429: codes.RESOURCE_EXHAUSTED,
+  499: codes.CANCELLED,
+  501: codes.UNIMPLEMENTED,
+  503: codes.UNAVAILABLE,
+  504: codes.DEADLINE_EXCEEDED,
+}
+
+/** The others are in `http`. */
+const javaPackages: Readonly<Record<string, string>> = {
+  DownloadArchiveException: 'archive',
+  InvalidModelException: 'archive.model',
+  ModelException: 'archive.model',
+  ModelNotFoundException: 'archive.model',
+  ModelVersionNotFoundException: 'archive.model',
+}
+
+export function statusOf(failure: Failure): Status {
+  const { code: httpStatus, type, message, detail } = toErrorBody(failure)
+  const reason = `org.pytorch.serve.${javaPackages[type] ?? 'http'}.${type}`
+  switch (failure.code) {
+    case 'INVALID_KEY':
+      return { code: codes.PERMISSION_DENIED, message, detail }
+    case 'METHOD_NOT_ALLOWED':
+      return { code: codes.PERMISSION_DENIED, message: 'Model API disabled', detail }
+    case 'DEFAULT_VERSION_IN_USE':
+      // Its 403 would look like a wrong token.
+      return { code: codes.FAILED_PRECONDITION, message, reason, detail }
+    default: {
+      const otherwise = httpStatus < 500 ? codes.FAILED_PRECONDITION : codes.INTERNAL
+      const isRefusal = failure.code === 'UNAVAILABLE'
+      return { code: byHttpStatus[httpStatus] ?? otherwise, message, reason, detail, isRefusal }
+    }
+  }
+}
+
+/** For a call that is meant for a worker. TorchServe gives INTERNAL if it cannot be queued. */
+export function queuedStatusOf(failure: Failure): Status {
+  const status = statusOf(failure)
+  if (failure.code === 'MODEL_NOT_FOUND' || failure.code === 'VERSION_NOT_FOUND')
+    return { ...status, code: codes.INTERNAL }
+  // A stopping server stays UNAVAILABLE, on which clients and proxies try another.
+  if (failure.code === 'UNAVAILABLE' && failure.message !== serverStopping.message)
+    return { ...status, code: codes.INTERNAL, reason: 'InternalServerException.()' }
+  return status
+}
+
+export function missingParameter(message: string): Status {
+  return { code: codes.INTERNAL, message, reason: 'BadRequestException.()' }
+}

@@ -1,0 +1,88 @@
+import { modelKeys, mostWorkers } from '../../config/model-keys.js'
+import { wholeNumber } from '../../config/values.js'
+import type { Cancel } from '../../core/clock.js'
+import { ServeError } from '../../core/errors.js'
+import type { ManagementService } from '../../service/management-service.js'
+import { describeModel } from './describe.js'
+import { pageOf } from './paging.js'
+import type { Parameters } from './parameters.js'
+import { done, processing, type Report, readTimeouts, readUrl, scale } from './shared-calls.js'
+
+/** Who waits for a handler to describe itself. */
+export interface Caller {
+  readonly id: string
+  onClose(listener: Cancel): void
+}
+
+const runtimes = ['python', 'python3', 'lsp']
+
+/** TorchServe's management calls on models, with its parameters and words, for HTTP and gRPC. */
+export class ModelCalls {
+  constructor(private readonly service: ManagementService) {}
+
+  async register(parameters: Parameters): Promise<Report> {
+    const url = readUrl(parameters)
+    const runtime = parameters.text('runtime')
+    if (runtime && !runtimes.includes(runtime.toLowerCase())) {
+      throw new ServeError('BAD_REQUEST', `Invalid RuntimeType value: ${runtime}`)
+    }
+    const workers = parameters.read(
+      'initial_workers',
+      wholeNumber(Number.NEGATIVE_INFINITY, mostWorkers),
+    )
+    const { status, ready } = await this.service.register({
+      url,
+      name: parameters.text('model_name') || undefined,
+      handler: parameters.text('handler') || undefined,
+      registration: {
+        minWorkers: workers === undefined ? undefined : Math.max(0, workers),
+        batchSize: parameters.read('batch_size', modelKeys.batchSize),
+        maxBatchDelay: parameters.read('max_batch_delay', modelKeys.maxBatchDelay),
+        ...readTimeouts(parameters),
+      },
+    })
+    const { name, version, minWorkers } = status()
+    if (minWorkers > 0 && !parameters.flag('synchronous', true)) return processing
+    await ready
+    const advice = minWorkers === 0 ? '. Use scale workers API to add workers for the model.' : ''
+    return done(
+      `Model "${name}" Version: ${version} registered with ${minWorkers} initial workers${advice}`,
+    )
+  }
+
+  scale(name: string, version: string | undefined, parameters: Parameters): Promise<Report> {
+    const subject = `model: ${name}${version === undefined ? '' : `, version: ${version}`}`
+    return scale(parameters, subject, (change) => this.service.update(name, version, change))
+  }
+
+  list(query: Readonly<Record<string, unknown>>): object {
+    const { nextPageToken, items } = pageOf(query, this.service.list())
+    const models = items.map(({ name, url }) => ({ modelName: name, modelUrl: url }))
+    return { nextPageToken, models }
+  }
+
+  /** With a `customizedFor`, the handler is asked too, unless the version is `all`. */
+  async describe(
+    name: string,
+    version: string | undefined,
+    customizedFor: Caller | undefined,
+  ): Promise<object[]> {
+    const metadata =
+      customizedFor === undefined || version === 'all'
+        ? undefined
+        : await this.service.askHandler(name, version, customizedFor.id, (giveUp) =>
+            customizedFor.onClose(giveUp),
+          )
+    return this.service.describe(name, version).map((status) => describeModel(status, metadata))
+  }
+
+  async setDefault(name: string, version: string): Promise<Report> {
+    await this.service.setDefault(name, version)
+    return done(`Default version successfully updated for model "${name}" to "${version}"`)
+  }
+
+  async unregister(name: string, version: string | undefined): Promise<Report> {
+    await this.service.unregister(name, version)
+    return done(`Model "${name}" unregistered`)
+  }
+}
