@@ -10,7 +10,7 @@ const mayImport = {
   formats: [],
   onnx: [],
   system: [],
-  wire: [],
+  wire: ['formats'],
   registry: [],
   scheduling: [],
   telemetry: [],

@@ -1,13 +1,12 @@
 import { createHash } from 'node:crypto'
 import { readFile } from 'node:fs/promises'
-import { basename } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import { scriptExtensions } from '../core/model-package.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
 import { decodeText } from '../formats/text.js'
 import { functionNodesOf, requireFunctions } from '../spec/function-nodes.js'
 import { parseSpec } from '../spec/parse-spec.js'
-import { notYaml, problemAt } from '../spec/problem.js'
+import { notYaml } from '../spec/problem.js'
 import { isHandlerFile } from './handler-endings.js'
 import { findNamed, hintAtMissing } from './named-file.js'
 import { explainUnreadableYaml } from './read-file.js'
@@ -31,17 +30,6 @@ export async function checkWorkflow(
   }
   if (handlerFile !== undefined) hash.update(await readFile(handlerFile))
   return { spec, handlerFile, digest: hash.digest('hex') }
-}
-
-/** A Python handler can be archived, for TorchServe, but not loaded. */
-export function requireRunnable({ spec, handlerFile }: CheckedWorkflow): void {
-  const [first] = functionNodesOf(spec)
-  if (first === undefined || !handlerFile?.endsWith('.py')) return
-  throw problemAt(
-    first.origin,
-    `${first.name} is a function in ${basename(handlerFile)}, and this version cannot run Python`,
-    `Write the handler as a ${scriptExtensions.join(', ')} file that exports each function node.`,
-  )
 }
 
 async function readSpec(folder: string, name: string): Promise<Buffer> {

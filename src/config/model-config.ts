@@ -17,21 +17,15 @@ export interface ModelConfig {
 
 /** Each with the value that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, unknown>> = {
-  asyncCommunication: false,
-  continuousBatching: false,
-  maxNumSequence: 1,
-  maxSequenceJobQueueSize: 1,
   parallelLevel: 0,
   parallelType: '',
-  pt2: null,
-  sequenceBatching: false,
-  sequenceMaxIdleMSec: 0,
-  sequenceTimeoutMSec: 0,
   torchrun: null,
-  useVenv: false,
 }
 
-const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), 'handler']
+/** TorchServe's handlers read these. */
+const handlerKeys = ['handler', 'pt2']
+
+const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), ...handlerKeys]
 
 export async function readModelConfig(path: string | undefined): Promise<ModelConfig> {
   if (path === undefined) return { values: {}, document: {}, notes: [] }
@@ -56,10 +50,15 @@ export async function readModelConfig(path: string | undefined): Promise<ModelCo
 }
 
 function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
-  if (key === 'handler') return []
+  if (handlerKeys.includes(key)) return []
   if (Object.hasOwn(unsupportedKeys, key)) {
     if (raw === unsupportedKeys[key]) return []
-    return [{ level: 'warn', message: `${origin}: ${key} has no effect in this version.` }]
+    return [
+      {
+        level: 'warn',
+        message: `${origin}: ${key} has no effect in this version: a worker is one process, with at most one GPU.`,
+      },
+    ]
   }
   const hint = didYouMean(key, knownKeys)
   const message = `${origin}: ${key} is not a server setting; only the handler sees it.${hint}`

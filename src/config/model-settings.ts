@@ -1,5 +1,5 @@
 import { ServeError } from '../core/errors.js'
-import type { ModelSettings } from '../core/model-settings.js'
+import type { ModelSettings, SequenceSettings } from '../core/model-settings.js'
 import { deepFreeze } from '../core/records.js'
 import type { ModelConfig } from './model-config.js'
 import type { ModelKeyName, ModelValues } from './model-keys.js'
@@ -53,6 +53,10 @@ export function resolveModelSettings(sources: SettingSources): {
     deviceType: pick('deviceType'),
     deviceIds: pick('deviceIds'),
     executionProviders: pick('executionProviders'),
+    sequences: pick('sequenceBatching') ? resolveSequences(pick, notes) : undefined,
+    continuousBatching: pick('continuousBatching') ?? false,
+    asyncCommunication: pick('asyncCommunication') ?? false,
+    useVenv: pick('useVenv') ?? false,
     document: yaml.document,
   }
   const outranking = { ...json, ...yaml.values, minWorkers: yaml.values.minWorkers }
@@ -60,10 +64,6 @@ export function resolveModelSettings(sources: SettingSources): {
     const [asked, used] = [registration?.[key], outranking[key]]
     if (asked === undefined || used === undefined || asked === used) continue
     const message = `${key} is ${used} in the model's config, which outranks the call's ${asked}.`
-    notes.push({ level: 'warn', message })
-  }
-  if (workerMebibytes !== undefined && settings.isolation === 'thread') {
-    const message = 'maxWorkerMemory has no effect on threads. Add "isolation: process".'
     notes.push({ level: 'warn', message })
   }
   checkDevices(settings)
@@ -88,6 +88,25 @@ function resolveWorkers(
   const message = `The settings give at least ${min} workers and at most ${max}; using ${count}.`
   notes.push({ level: 'warn', message })
   return { minWorkers: count, maxWorkers: count }
+}
+
+const usualIdleMs = 60_000
+
+function resolveSequences(
+  pick: <Key extends ModelKeyName>(key: Key) => ModelValues[Key],
+  notes: Note[],
+): SequenceSettings {
+  const maxIdleMs = pick('sequenceMaxIdleMSec')
+  if (!maxIdleMs) {
+    const message = `sequenceBatching needs a sequenceMaxIdleMSec; using ${usualIdleMs}.`
+    notes.push({ level: 'warn', message })
+  }
+  return {
+    maxIdleMs: maxIdleMs || usualIdleMs,
+    timeoutMs: pick('sequenceTimeoutMSec') ?? 0,
+    maxSequences: pick('maxNumSequence') || 1,
+    queueSize: pick('maxSequenceJobQueueSize') || 1,
+  }
 }
 
 function checkDevices({ deviceType, executionProviders }: ModelSettings): void {

@@ -19,6 +19,7 @@ function joinChunks(chunks: readonly Payload[], last: Payload): Payload {
   const isText = parts.every((part) => typeof part === 'string')
   const data = isText ? parts.join('') : Buffer.concat(parts.map((part) => Buffer.from(part)))
   // Several JSON texts in a row are no longer JSON.
-  const isJson = first.contentType === 'application/json' && chunks.length > 1
+  const isJson =
+    first.contentType === 'application/json' && parts.filter((it) => it.length > 0).length > 1
   return { contentType: isJson ? 'text/plain; charset=utf-8' : first.contentType, data, head }
 }

@@ -26,6 +26,10 @@ export interface ModelPackage {
   readonly modelFile: string | undefined
   /** Absolute. The model's YAML config. */
   readonly configFile: string | undefined
+  /** Absolute. The packages that its Python handler needs. */
+  readonly requirementsFile?: string | undefined
+  /** The manifest names a Python file with the model's class, so the weights are PyTorch's. */
+  readonly hasModelClass?: boolean | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined
   /**

@@ -14,6 +14,16 @@ export interface WorkerRange {
   readonly maxWorkers: number
 }
 
+export interface SequenceSettings {
+  readonly maxIdleMs: number
+  /** 0 is no limit. */
+  readonly timeoutMs: number
+  /** As many are allowed as the workers' batches hold, if that is more. */
+  readonly maxSequences: number
+  /** Requests of one sequence that may wait. */
+  readonly queueSize: number
+}
+
 /** One model version's settings, after every source of them has had its say. */
 export interface ModelSettings {
   /** Either a count that someone set, or the fastest one within the CPU budget, up to a limit. */
@@ -41,6 +51,12 @@ export interface ModelSettings {
   readonly deviceType: 'cpu' | 'gpu' | undefined
   readonly deviceIds: readonly number[] | undefined
   readonly executionProviders: readonly ExecutionProvider[] | undefined
+  /** Undefined unless requests come in sequences. */
+  readonly sequences: SequenceSettings | undefined
+  /** These three are for Python handlers. */
+  readonly continuousBatching: boolean
+  readonly asyncCommunication: boolean
+  readonly useVenv: boolean
   /** All of `model-config.yaml`, for the handler. */
   readonly document: Readonly<Record<string, unknown>>
 }

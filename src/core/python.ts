@@ -18,3 +18,15 @@ export interface SequenceHeaders {
   readonly start: string
   readonly end: string
 }
+
+export interface PythonHandler {
+  /** As in a manifest: `MODULE[.py][:FUNCTION]`. */
+  readonly handler: string
+  /** Where its module is looked for, before the interpreter's packages. The model's own is first. */
+  readonly folders: readonly string[]
+}
+
+/** The module that a handler's name stands for in Python, where its folders count for nothing. */
+export function pythonModuleOf(handler: string): string {
+  return handler.replace(/:\w*$/, '').replace(/^.*[/\\]|\.py$/g, '')
+}

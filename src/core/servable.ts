@@ -7,6 +7,7 @@ import type {
   SettingsChange,
   WorkerRange,
 } from './model-settings.js'
+import type { PythonHandler } from './python.js'
 import type { TensorMetadata } from './tensor.js'
 
 export const workerStates = ['loading', 'idle', 'busy', 'stopping', 'stuck'] as const
@@ -111,10 +112,21 @@ export interface ModelSpec {
   readonly loadedAtStartup: boolean
 }
 
+/** How a model would be served. */
+export interface CandidatePlan extends Pick<ModelSpec, 'handler' | 'settings' | 'files'> {
+  readonly handlerKind: HandlerKind
+  /** Set for a Python handler. */
+  readonly python: PythonHandler | undefined
+}
+
+/** `function` is a workflow's node in JavaScript or TypeScript. */
+export type HandlerKind = 'built-in' | 'own' | 'function' | 'python'
+
 /** A model that has been checked and could be served, but holds no name, thread or share yet. */
 export interface Candidate {
   readonly name: string
   readonly version: string
+  readonly plan: CandidatePlan
   /** Call either this or `discard`, once. The servable then owns the files. */
   create(): Servable
   discard(reason?: CloseReason): Promise<void>

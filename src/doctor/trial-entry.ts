@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { messageOf } from '../core/errors.js'
 import type { Outcome } from '../core/inference.js'
-import { prepareHandler } from '../models/handler-file.js'
+import { builtInHandlerFile } from '../models/handler-file.js'
 import type { ProviderChoice } from '../wire/messages.js'
 import { probeModel } from '../wire/probe-model.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
@@ -33,7 +33,7 @@ async function runProbe({ provider, folder }: TrialOrder): Promise<string | unde
 async function startWorker(provider: ProviderChoice, modelDir: string): Promise<ThreadWorker> {
   const modelFile = join(modelDir, 'probe.onnx')
   await writeFile(modelFile, probeModel)
-  const handler = await prepareHandler('tensor', modelDir, { makeFolder: async () => modelDir })
+  const handler = builtInHandlerFile('tensor')
   return new ThreadWorker({
     spec: {
       modelName: 'probe',

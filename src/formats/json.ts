@@ -45,3 +45,18 @@ function writeList(items: readonly unknown[], depth: number): string {
   for (const item of items) json += `${json && ','}${write(item, depth) ?? 'null'}`
   return `[${json}]`
 }
+
+/** Python writes NaN and the infinities bare, and whole numbers of any length. None is changed. */
+export function parsePythonJson(text: string): unknown {
+  if (!/NaN|Infinity|(?<![\d.])\d{16}/.test(text)) return JSON.parse(text)
+  // Each becomes a string with a mark that no real one has.
+  const mark = `${Math.random()}`
+  const quoted = text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity|-?\d[\d.e+-]*/g, (token) =>
+    /^(NaN|-?Infinity|-?\d{16,})$/.test(token) ? `"${mark}${token}"` : token,
+  )
+  return JSON.parse(quoted, (_, value: unknown) => {
+    if (typeof value !== 'string' || !value.startsWith(mark)) return value
+    const token = value.slice(mark.length)
+    return /\d/.test(token) && !Number.isSafeInteger(Number(token)) ? BigInt(token) : Number(token)
+  })
+}

@@ -1,5 +1,5 @@
 import type { ModelSettings } from '../core/model-settings.js'
-import type { JoinVerdict } from '../core/servable.js'
+import type { HandlerKind, JoinVerdict } from '../core/servable.js'
 import type { BatchLimits } from '../scheduling/batch-policy.js'
 import type { JoinFinding, RunLimits } from '../wire/messages.js'
 
@@ -22,12 +22,13 @@ const functionBatchMs = 5
 /** `finding` is undefined until a worker has loaded, and for a handler that takes whole batches. */
 export function decideBatching(
   settings: ModelSettings,
-  handlerKind: 'built-in' | 'own' | 'function',
+  handlerKind: HandlerKind,
   finding: JoinFinding | undefined,
 ): Batching {
   const verdict = finding && judge(settings, finding)
   const runsApart = verdict?.joined === false
-  const byDefault = settings.batchSize === undefined && handlerKind !== 'own' && !runsApart
+  const isUsers = handlerKind === 'own' || handlerKind === 'python'
+  const byDefault = settings.batchSize === undefined && !isUsers && !runsApart
   const batchSize = settings.batchSize ?? (byDefault ? defaultBatchSize : 1)
   const maxBatchDelayMs = settings.maxBatchDelayMs ?? (byDefault ? 0 : torchServeDelayMs)
   return {

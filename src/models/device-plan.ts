@@ -56,6 +56,31 @@ export function planDevices(
   }))
 }
 
+/** A Python handler is only told a GPU's number. As in TorchServe, one that is not there is no error. */
+export function planPythonDevices(
+  { deviceType, deviceIds, executionProviders }: DeviceSettings,
+  gpus: GpuInventory,
+  numberOfGpu: number | undefined,
+): { device: DeviceOption; warning: string | undefined } {
+  const count = Math.min(gpus.nvidiaCount, numberOfGpu ?? Number.POSITIVE_INFINITY)
+  if (count === 0 || deviceType === 'cpu' || executionProviders?.every((name) => name === 'cpu')) {
+    const warning =
+      deviceType === 'gpu'
+        ? 'deviceType is gpu, but no NVIDIA GPU is available. Using the CPU.'
+        : undefined
+    return { device: { name: 'cpu', hardwareOnly: false, deviceIds: [] }, warning }
+  }
+  const missing = deviceIds?.find((id) => id >= count)
+  const ids = missing === undefined ? (deviceIds ?? range(count)) : range(count)
+  return {
+    device: { name: 'cuda', hardwareOnly: false, deviceIds: ids },
+    warning:
+      missing === undefined
+        ? undefined
+        : `deviceIds names GPU ${missing}, but the ids here end at ${count - 1}. Using all of them.`,
+  }
+}
+
 /** For the next worker: the device that has the fewest of this model's workers. */
 export function chooseDevice(
   { name, hardwareOnly, deviceIds }: DeviceOption,

@@ -62,10 +62,14 @@ export class ModelPlan implements PoolPlan, Claim {
     return this.#report !== undefined
   }
 
+  get isStateful(): boolean {
+    return this.#options.settings.sequences !== undefined
+  }
+
   get isHeavy(): boolean {
     const isOnCpu = (this.#report?.provider ?? this.#options.devices[0])?.name === 'cpu'
     const isActive = 'fastestUpTo' in this.#wanted || this.#count > 0
-    const isSlow = (this.#report?.rowMs ?? 0) >= heavyRowMs
+    const isSlow = this.#report?.usesCores || (this.#report?.rowMs ?? 0) >= heavyRowMs
     return isOnCpu && isActive && (isSlow || this.#options.file.weightBytes >= heavyBytes)
   }
 

@@ -4,34 +4,30 @@ import type { InferenceRequest, OutcomeListener } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, SettingsChange, WorkerRange } from '../core/model-settings.js'
 import type { ModelObserver, ObserveModel } from '../core/observer.js'
+import type { SequenceHeaders } from '../core/python.js'
 import { withDefined } from '../core/records.js'
 import type { CloseReason, ModelSpec, ModelStatus, Servable } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
-import { Batcher, type BatcherLimits } from '../scheduling/batcher.js'
-import type { WorkerOptions } from '../workers/worker.js'
+import { Batcher } from '../scheduling/batcher.js'
+import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
+import { SequenceScheduler } from '../scheduling/sequence-scheduler.js'
 import { type Batching, decideBatching } from './batching-rules.js'
 import type { Budget } from './budget.js'
-import type { DeviceOption } from './device-plan.js'
-import { isBuiltInHandler } from './handler-file.js'
-import type { ModelFileFacts } from './model-file.js'
 import { ModelPlan, type PlanOptions, type WorkerOrder } from './model-plan.js'
 import { Recovery } from './recovery.js'
 import type { StuckThreads } from './stuck-threads.js'
+import type { WorkerHooks, WorkerKit } from './worker-kit.js'
 import { WorkerPool } from './worker-pool.js'
 
-export interface ModelParts {
+export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'file' | 'devices'> {
   readonly spec: ModelSpec
-  readonly file: ModelFileFacts
-  readonly devices: readonly DeviceOption[]
+  readonly sequenceHeaders: SequenceHeaders
   readonly budget: Budget
   readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly logger: Logger
   readonly observe: ObserveModel
-  startWorker(
-    order: WorkerOrder,
-    hooks: Pick<WorkerOptions, 'runLimits' | 'onMetric'>,
-  ): ReturnType<PlanOptions['startWorker']>
+  startWorker(order: WorkerOrder, hooks: WorkerHooks): ReturnType<PlanOptions['startWorker']>
   releaseFiles(reason: CloseReason): Promise<void>
 }
 
@@ -41,7 +37,7 @@ export class ServedModel implements Servable {
   readonly version: string
   readonly #parts: ModelParts
   readonly #observer: ModelObserver
-  readonly #batcher: Batcher
+  readonly #scheduler: Scheduler
   readonly #plan: ModelPlan
   readonly #pool: WorkerPool
   readonly #recovery: Recovery
@@ -58,15 +54,19 @@ export class ServedModel implements Servable {
     this.name = spec.name
     this.version = spec.files.version
     this.#settings = spec.settings
-    this.#batching = decideBatching(spec.settings, handlerKindOf(spec), undefined)
+    this.#batching = decideBatching(spec.settings, parts.handlerKind, undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())
     this.#observer = observer
-    this.#batcher = new Batcher({
+    const scheduling: SchedulerOptions = {
       clock,
       observer,
-      limits: this.#batcherLimits(),
+      limits: this.#schedulerLimits(),
       refusal: (request, cause) => refusal(this.name, request, cause),
-    })
+    }
+    const { sequences } = spec.settings
+    this.#scheduler = sequences
+      ? new SequenceScheduler(scheduling, sequences, parts.sequenceHeaders)
+      : new Batcher(scheduling)
     this.#plan = new ModelPlan({
       ...parts,
       name: this.name,
@@ -75,6 +75,7 @@ export class ServedModel implements Servable {
       startWorker: (order) =>
         parts.startWorker(order, {
           runLimits: () => this.#batching.runLimits,
+          share: () => ({ threads: this.#plan.threads, batchSize: this.#batching.batchSize }),
           onMetric: (sample) => observer.handlerMeasured(sample),
         }),
       onProven: () => this.#applySettings({ announce: true }),
@@ -83,7 +84,7 @@ export class ServedModel implements Servable {
     const fullName = JSON.stringify([this.name, this.version])
     this.#pool = new WorkerPool({
       plan: this.#plan,
-      batcher: this.#batcher,
+      scheduler: this.#scheduler,
       clock,
       logger,
       observer,
@@ -114,7 +115,7 @@ export class ServedModel implements Servable {
   }
 
   get batchRoom(): number {
-    return Math.max(1, this.#plan.workers) * this.#batcher.batchSize
+    return Math.max(1, this.#plan.workers) * this.#scheduler.batchSize
   }
 
   get readyAt(): number {
@@ -122,7 +123,7 @@ export class ServedModel implements Servable {
   }
 
   get outage(): string | undefined {
-    return this.#batcher.refusalCause
+    return this.#scheduler.refusalCause
   }
 
   /** One worker is enough while the others are being tried, but not once the model has given up. */
@@ -142,7 +143,7 @@ export class ServedModel implements Servable {
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
     if (this.#isDormant) this.#wake()
-    return this.#batcher.submit(request, listener)
+    return this.#scheduler.submit(request, listener)
   }
 
   status(): ModelStatus {
@@ -156,7 +157,7 @@ export class ServedModel implements Servable {
       storedAs: files.storedAs,
       runtime: files.runtime,
       handler,
-      isPython: false,
+      isPython: this.#parts.handlerKind === 'python',
       functionName,
       loadedAtStartup,
       settings: this.#settings,
@@ -164,8 +165,8 @@ export class ServedModel implements Servable {
       batchSize: this.#batching.batchSize,
       maxBatchDelayMs: this.#batching.maxBatchDelayMs,
       workers: this.#pool.status(),
-      queued: this.#batcher.queued,
-      running: this.#batcher.running,
+      queued: this.#scheduler.queued,
+      running: this.#scheduler.running,
       fault: this.#recovery.fault?.cause,
       lastLoss: this.#pool.lastLoss,
       joining: this.#batching.verdict,
@@ -194,8 +195,8 @@ export class ServedModel implements Servable {
   async #close(reason: CloseReason): Promise<void> {
     this.#recovery.stop()
     this.#isDormant = false
-    this.#batcher.refuse(unloadedCause)
-    this.#batcher.failQueued(unloadedCause)
+    this.#scheduler.refuse(unloadedCause)
+    this.#scheduler.failQueued(unloadedCause)
     await this.#pool.close()
     this.#plan.close()
     this.#observer.close()
@@ -213,9 +214,9 @@ export class ServedModel implements Servable {
     }
     // As in TorchServe, a count that already lies within the range stays.
     const count = Math.min(Math.max(before.count, range.minWorkers), range.maxWorkers)
-    if (count === 0 && this.#batcher.queued > 0) {
+    if (count === 0 && this.#scheduler.queued > 0) {
       setIfLatest({ ...before, range })
-      await this.#batcher.emptied()
+      await this.#scheduler.emptied()
     }
     setIfLatest({ range, count })
     try {
@@ -236,7 +237,7 @@ export class ServedModel implements Servable {
     if (!isOnDemand || mayPass || this.#closed !== undefined) throw error
     const cause = `It failed to load: ${explain(error)}`
     this.#parts.logger.error(cause)
-    this.#batcher.failQueued(cause)
+    this.#scheduler.failQueued(cause)
     this.#plan.setWorkers(this.#plan.range, 0)
     this.#updateAdmission()
   }
@@ -248,10 +249,10 @@ export class ServedModel implements Servable {
     const isDown = fault?.isLasting === true && this.#pool.serving === 0 && workers > 0
     const noWorkers = range.maxWorkers === 0 ? 'Its maxWorkers is 0.' : undefined
     const cause = isDown ? `Its workers keep failing to start: ${fault.cause}` : noWorkers
-    this.#batcher.refuse(cause)
-    if (cause !== undefined && (isDown || workers === 0)) this.#batcher.failQueued(cause)
+    this.#scheduler.refuse(cause)
+    if (cause !== undefined && (isDown || workers === 0)) this.#scheduler.failQueued(cause)
     this.#isDormant = cause === undefined && workers === 0
-    if (this.#isDormant && this.#batcher.queued > 0) this.#wake()
+    if (this.#isDormant && this.#scheduler.queued > 0) this.#wake()
   }
 
   #wake(): void {
@@ -269,16 +270,16 @@ export class ServedModel implements Servable {
   }
 
   #applySettings({ announce }: { announce: boolean }): void {
-    const { spec, logger } = this.#parts
-    this.#batching = decideBatching(this.#settings, handlerKindOf(spec), this.#plan.joining)
-    this.#batcher.setLimits(this.#batcherLimits())
+    const { handlerKind, logger } = this.#parts
+    this.#batching = decideBatching(this.#settings, handlerKind, this.#plan.joining)
+    this.#scheduler.setLimits(this.#schedulerLimits())
     const { verdict, batchSize } = this.#batching
     if (announce && verdict?.joined === false) {
       logger[batchSize > 1 ? 'warn' : 'info'](`Requests run one at a time: ${verdict.reason}.`)
     }
   }
 
-  #batcherLimits(): BatcherLimits {
+  #schedulerLimits(): SchedulerLimits {
     const { jobQueueSize, jobQueueBytes, useJobTicket, clientTimeoutMs, responseTimeoutSec } =
       this.#settings
     const { limits } = this.#batching
@@ -294,11 +295,6 @@ export class ServedModel implements Servable {
 }
 
 const unloadedCause = 'It has been unloaded.'
-
-function handlerKindOf({ functionName, handler }: ModelSpec): 'built-in' | 'own' | 'function' {
-  if (functionName !== undefined) return 'function'
-  return isBuiltInHandler(handler) ? 'built-in' : 'own'
-}
 
 /** TorchServe's text for every refusal, stray quote included. */
 function refusal(name: string, { version }: InferenceRequest, detail: string): Failure {

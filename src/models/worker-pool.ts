@@ -3,7 +3,7 @@ import { messageOf, type WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus, WorkerStatus } from '../core/servable.js'
-import type { Attachment, Batcher } from '../scheduling/batcher.js'
+import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
 import type { LoadReport, ProviderChoice } from '../wire/messages.js'
 import type { Worker } from '../workers/worker.js'
 import { returnGraceMs } from './stuck-threads.js'
@@ -21,13 +21,15 @@ export interface PoolPlan {
   readonly threads: number
   /** False until one worker has shown that the model loads, and on what. */
   readonly isProven: boolean
+  /** Its workers hold state, which is worth more than the right thread count. */
+  readonly isStateful: boolean
   launch(devicesInUse: readonly (number | undefined)[]): Launch
   learn(report: LoadReport): void
 }
 
 export interface PoolOptions {
   readonly plan: PoolPlan
-  readonly batcher: Batcher
+  readonly scheduler: Scheduler
   readonly clock: Clock
   readonly logger: Logger
   readonly observer: ModelObserver
@@ -96,7 +98,7 @@ export class WorkerPool {
       id,
       state: stateOf(member),
       startTime,
-      threads,
+      threads: worker.threads ?? threads,
       pid: worker.pid,
       residentBytes: worker.residentBytes,
       executionProvider: provider?.name,
@@ -128,7 +130,9 @@ export class WorkerPool {
     const { plan } = this.#options
     while (!this.#isClosed) {
       const serving = this.#inState('serving')
-      const misfit = serving.find((member) => member.threads !== plan.threads)
+      const misfit = serving.find(
+        ({ worker, threads }) => !plan.isStateful && (worker.threads ?? threads) !== plan.threads,
+      )
       const surplus = serving.length > plan.workers ? (misfit ?? serving.at(-1)) : undefined
       if (surplus !== undefined) {
         this.#retire(surplus)
@@ -153,7 +157,7 @@ export class WorkerPool {
   }
 
   async #addWorker(replaced: Member | undefined): Promise<void> {
-    const { plan, batcher, clock, observer, startupTimeoutMs } = this.#options
+    const { plan, scheduler, clock, observer, startupTimeoutMs } = this.#options
     const staying = [...this.#members].filter(
       (it) => ['loading', 'serving'].includes(it.state) && it !== replaced,
     )
@@ -189,7 +193,7 @@ export class WorkerPool {
     if (this.serving === 0) this.#readyAt = clock.now()
     member.state = 'serving'
     member.servingSince = clock.now()
-    member.attachment = batcher.attach(member.worker, (loss) => this.#lose(member, loss))
+    member.attachment = scheduler.attach(member.worker, (loss) => this.#lose(member, loss))
     void member.worker.exited.then((loss) => this.#lose(member, loss))
     void member.worker.dismissed?.then(() => this.#replace(member))
   }

@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs'
 import { Worker } from 'node:worker_threads'
 import { messageOf } from '../core/errors.js'
 import type { FromProcess, ToProcess } from '../wire/process-messages.js'
-import { endProcess } from './lifeline.js'
+import { endProcess, tellServer } from './lifeline.js'
 import { linkOver } from './link.js'
 import { createTasks } from './tasks.js'
 
@@ -51,4 +51,5 @@ process.on('uncaughtException', (error) => {
 })
 
 // systemd signals every process of a service, and the batch under way must still be answered.
-for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => send({ kind: 'dismissed' }))
+for (const signal of ['SIGTERM', 'SIGINT'])
+  process.on(signal, () => tellServer({ dismissed: true }))

@@ -9,38 +9,12 @@ import {
   type OutcomeListener,
   pastDeadline,
 } from '../core/inference.js'
-import type { TrafficObserver } from '../core/observer.js'
 import type { BatchRunner, BatchTiming } from '../core/worker.js'
-import { adaptBatchSize, type BatchLimits, decideBatch, fitToDeadlines } from './batch-policy.js'
-import { Patience } from './patience.js'
-import { dueAt } from './queue-order.js'
+import { adaptBatchSize, decideBatch } from './batch-policy.js'
+import { Pace } from './pace.js'
 import { type Queued, RequestQueue } from './request-queue.js'
+import type { Attachment, Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
 import { runWatched, unanswered } from './watched-run.js'
-
-export interface BatcherLimits extends BatchLimits {
-  /** Requests that may wait, beyond those that free workers are gathering into batches. */
-  readonly queueSize: number
-  /** Bytes that may wait. An empty queue takes a request of any size. */
-  readonly queueBytes: number
-  /** From a request's arrival to its answer. 0 is no limit. */
-  readonly clientTimeoutMs: number
-  /** For a worker to give any outcome of its batch. */
-  readonly responseTimeoutMs: number
-}
-
-export interface BatcherOptions {
-  readonly clock: Clock
-  readonly observer: TrafficObserver
-  readonly limits: BatcherLimits
-  /** The failure for a request that cannot be taken. */
-  refusal(request: InferenceRequest, cause: string): Failure
-}
-
-export interface Attachment {
-  readonly busy: boolean
-  /** Gives the worker no more batches. Resolves once it has none, or has hung. */
-  detach(): Promise<void>
-}
 
 interface Ticket extends Queued {
   readonly listener: OutcomeListener
@@ -57,29 +31,24 @@ interface Slot {
   current: Promise<void> | undefined
 }
 
-/** How far each batch moves the estimate of a batch's time. */
-const runSmoothing = 0.2
-
-/** One model version's queue. It decides which requests run together, when, and on which worker. */
-export class Batcher {
-  readonly #options: BatcherOptions
+/** The usual scheduler: one queue, from which any free worker takes a batch. */
+export class Batcher implements Scheduler {
+  readonly #options: SchedulerOptions
   readonly #clock: Clock
   readonly #slots = new Set<Slot>()
   readonly #free: Slot[] = []
   readonly #emptyWaiters: (() => void)[] = []
   readonly #queue = new RequestQueue<Ticket>()
-  readonly #patience = new Patience()
-  #configured: BatcherLimits
+  readonly #pace = new Pace()
+  #configured: SchedulerLimits
   /** As configured, but with the batch size that `targetBatchMs` allows just now. */
-  #limits: BatcherLimits
+  #limits: SchedulerLimits
   #running = 0
-  #runMs = 0
-  #fittingSize = Number.POSITIVE_INFINITY
   #refusalCause: string | undefined
   #isDispatchDue = false
   #cancelWake: Cancel | undefined
 
-  constructor(options: BatcherOptions) {
+  constructor(options: SchedulerOptions) {
     this.#options = options
     this.#clock = options.clock
     this.#configured = options.limits
@@ -125,7 +94,6 @@ export class Batcher {
     return () => this.#hangUp(ticket)
   }
 
-  /** `onLost` is called, and the worker is detached, if a batch fails or outlasts its timeout. */
   attach(runner: BatchRunner, onLost: Slot['onLost']): Attachment {
     const slot: Slot = { runner, onLost, current: undefined }
     this.#slots.add(slot)
@@ -142,19 +110,17 @@ export class Batcher {
     }
   }
 
-  setLimits(limits: BatcherLimits): void {
+  setLimits(limits: SchedulerLimits): void {
     this.#configured = limits
     this.#limits = startingLimits(limits)
     this.#dispatch()
   }
 
-  /** Refuses new requests with this cause, or takes them again if there is none. */
   refuse(cause: string | undefined): void {
     this.#refusalCause = cause
     this.#dispatch()
   }
 
-  /** Answers every queued request with a refusal. */
   failQueued(cause: string): void {
     for (const ticket of this.#queue.takeAll()) {
       this.#fail(ticket, this.#options.refusal(ticket.request, cause))
@@ -162,7 +128,6 @@ export class Batcher {
     this.#dispatch()
   }
 
-  /** Resolves once no request is queued. */
   emptied(): Promise<void> {
     if (this.#queue.length === 0) return Promise.resolve()
     return new Promise((resolve) => this.#emptyWaiters.push(resolve))
@@ -175,7 +140,7 @@ export class Batcher {
     if (cause === undefined) return undefined
     const batches = this.queued / (this.batchSize * Math.max(1, this.#slots.size))
     // Once half of the queue has run, a caller who comes back finds room.
-    return { ...refusal(request, cause), retryAfterMs: (batches * this.#runMs) / 2 }
+    return { ...refusal(request, cause), retryAfterMs: (batches * this.#pace.runMs) / 2 }
   }
 
   #overflowCause(bytes: number): string | undefined {
@@ -235,10 +200,9 @@ export class Batcher {
         waitMs = decision.waitMs
       } else {
         this.#free.pop()
-        const outlook = { now, runMs: this.#runMs, patienceMs: this.#patience.at(now) }
         // A batch size that the user has set is obeyed.
-        const most = limits.spread ? Math.min(decision.take, this.#fittingSize) : decision.take
-        this.#start(slot, this.#queue.take(most, outlook), now)
+        const most = limits.spread ? Math.min(decision.take, this.#pace.fittingSize) : decision.take
+        this.#start(slot, this.#queue.take(most, this.#pace.outlook(now)), now)
       }
     }
     this.#cancelWake?.()
@@ -288,9 +252,7 @@ export class Batcher {
   #learn(batch: readonly Ticket[], startedAt: number, timing: BatchTiming): void {
     const [size, now] = [batch.length, this.#clock.now()]
     const roundTripMs = now - startedAt
-    const leftMs = dueAt(batch[size >> 1] as Ticket, this.#patience.at(now)) - startedAt
-    this.#fittingSize = fitToDeadlines(this.#fittingSize, { size, ms: roundTripMs, leftMs })
-    this.#runMs += (roundTripMs - this.#runMs) * (this.#runMs === 0 ? 1 : runSmoothing)
+    this.#pace.batchEnded(batch, startedAt, now)
     this.#options.observer.batchEnded(size, roundTripMs, timing)
     if (this.#configured.targetBatchMs === undefined) return
     const batchSize = adaptBatchSize(this.#configured, this.batchSize, {
@@ -310,7 +272,7 @@ export class Batcher {
   #hangUp(ticket: Ticket): void {
     if (ticket.state !== 'ended' && !isAlreadyAccepted(ticket.request)) {
       const now = this.#clock.now()
-      this.#patience.hungUp(now - ticket.arrivedAt, now)
+      this.#pace.patience.hungUp(now - ticket.arrivedAt, now)
     }
     this.#withdraw(ticket, callerLeft)
   }
@@ -347,13 +309,13 @@ export class Batcher {
       ticket.state = 'ended'
       ticket.cancelDeadline?.()
       if (hasStarted) this.#running -= 1
-      if (outcome.kind === 'done') this.#patience.answered(now - ticket.arrivedAt)
+      if (outcome.kind === 'done') this.#pace.patience.answered(now - ticket.arrivedAt)
       this.#options.observer.requestEnded(ticket.request, outcome, timing)
     }
     ticket.listener(outcome, timing)
   }
 }
 
-function startingLimits(limits: BatcherLimits): BatcherLimits {
+function startingLimits(limits: SchedulerLimits): SchedulerLimits {
   return limits.targetBatchMs === undefined ? limits : { ...limits, batchSize: 1 }
 }

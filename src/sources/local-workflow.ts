@@ -4,7 +4,7 @@ import { isHousekeeping } from '../archive/file-list.js'
 import { manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { unpack } from '../archive/unpack.js'
-import { checkWorkflow, requireRunnable } from '../archive/workflow-check.js'
+import { checkWorkflow } from '../archive/workflow-check.js'
 import { findUsualSpec, isWorkflowFolder, usualSpecFile } from '../archive/workflow-layout.js'
 import { readWorkflowManifest, workflowManifestPath } from '../archive/workflow-manifest.js'
 import { ServeError } from '../core/errors.js'
@@ -50,6 +50,5 @@ async function readFolder(
     )
   }
   const workflow = await checkWorkflow(directory, { specFile, handler: manifest?.handler })
-  requireRunnable(workflow)
   return { ...workflow, directory, name: manifest?.workflowName ?? fallbackName }
 }

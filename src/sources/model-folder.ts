@@ -13,6 +13,7 @@ import { findNamed, hintAtMissing } from '../archive/named-file.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { explainUnreadableYaml } from '../archive/read-file.js'
 import { ServeError } from '../core/errors.js'
+import { pythonModuleOf } from '../core/python.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
 import { handlerFor, readHubFolder } from './hub/task.js'
@@ -70,7 +71,6 @@ export async function readModelFolder(
       fault,
     )
   }
-  // Other weights are refused later, with their handler.
   const isOnnx =
     modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
   const dataFiles = isOnnx ? await requireDataFiles(modelFile) : []
@@ -102,13 +102,19 @@ async function followManifest(
     )
   }
   const handlerFile = manifest.handler && (await findNamed(folder, manifest.handler))
+  // It finds its own files, of which any number may be ONNX.
+  const isPython = await isFile(join(folder, `${pythonModuleOf(manifest.handler ?? '')}.py`))
   return {
     name: manifest.modelName,
     version: manifest.modelVersion,
     runtime: manifest.runtime,
     handler: handlerFile ? relative(folder, handlerFile) : manifest.handler,
-    modelFile: (await named('serializedFile')) ?? (await findOnnxFile(folder, opening)),
+    modelFile:
+      (await named('serializedFile')) ??
+      (isPython ? undefined : await findOnnxFile(folder, opening)),
     configFile: await named('configFile'),
+    requirementsFile: manifest.requirementsFile && join(folder, manifest.requirementsFile),
+    hasModelClass: manifest.modelFile?.endsWith('.py'),
   }
 }
 

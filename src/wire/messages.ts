@@ -51,6 +51,8 @@ export interface LoadReport {
   readonly joining: JoinFinding | undefined
   /** The model's time for one row, if the warm-up could run it. */
   readonly rowMs: number | undefined
+  /** For Python, which has no warm-up: the handler has imported a library that keeps cores busy. */
+  readonly usesCores?: boolean
   readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
 }
 

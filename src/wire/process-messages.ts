@@ -10,8 +10,6 @@ export type FromProcess =
   | WorkerEvent
   | { readonly kind: 'result'; readonly value: unknown }
   | { readonly kind: 'error'; readonly message: string }
-  /** It got SIGTERM or SIGINT. */
-  | { readonly kind: 'dismissed' }
 
 /**
  * A pipe beside the message channel, which works while the worker's main thread is blocked. The
@@ -20,4 +18,7 @@ export type FromProcess =
 export const lifelineDescriptor = 4
 
 export type VitalSign =
-  { readonly residentBytes: number } | { readonly lastWords: string; readonly kind: LossKind }
+  | { readonly residentBytes: number }
+  | { readonly lastWords: string; readonly kind: LossKind }
+  /** It got SIGTERM or SIGINT. */
+  | { readonly dismissed: true }

@@ -1,24 +1,21 @@
 // How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
-// form, and then raw bytes, tensors, a list of such values, or V8's structured clone format, which
-// later versions of Node keep reading.
+// form, and then raw bytes, tensors, Python's JSON, a list of such values, or V8's structured clone
+// format, which later versions of Node keep reading.
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
 import { messageOf, ServeError } from '../core/errors.js'
 import type { Payload } from '../core/inference.js'
+import { parsePythonJson, toJson } from '../formats/json.js'
+import { asBuffer } from '../formats/text.js'
 import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
 import { LazyTensorResult } from './tensor-result.js'
 
 export const valueType = 'application/x-ortserve-value'
 
-const forms = { cloned: 0, tensors: 1, bytes: 2, list: 3 } as const
+const forms = { cloned: 0, tensors: 1, bytes: 2, list: 3, json: 4 } as const
 
 /** Throws for what cannot be cloned, such as a function. */
 export function encodeValue(value: unknown): Uint8Array {
-  if (Buffer.isBuffer(value)) {
-    const encoded = new Uint8Array(1 + value.length)
-    encoded[0] = forms.bytes
-    encoded.set(value, 1)
-    return encoded
-  }
+  if (Buffer.isBuffer(value)) return inForm(forms.bytes, value)
   if (value instanceof LazyTensorResult && value.isUntouched) {
     const encoded = tensorsToBytes(value.tensors, 1)
     encoded[0] = forms.tensors
@@ -29,6 +26,13 @@ export function encodeValue(value: unknown): Uint8Array {
   serializer.writeHeader()
   serializer.writeValue(value)
   return serializer.releaseBuffer()
+}
+
+function inForm(form: number, bytes: Uint8Array): Uint8Array {
+  const encoded = new Uint8Array(1 + bytes.length)
+  encoded[0] = form
+  encoded.set(bytes, 1)
+  return encoded
 }
 
 /** A list of values that are already encoded: each has its length in front. */
@@ -66,6 +70,7 @@ export function decodeValue(encoded: Uint8Array): unknown {
 function decodeForm(encoded: Uint8Array): unknown {
   if (encoded[0] === forms.list) return decodeList(encoded)
   if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
+  if (encoded[0] === forms.json) return parsePythonJson(asBuffer(encoded).toString('utf8', 1))
   if (encoded[0] === forms.tensors) return new LazyTensorResult(tensorsFromBytes(encoded, 1))
   if (encoded[0] !== forms.cloned) throw new Error('Its form is unknown.')
   const deserializer = new CopyingDeserializer(encoded.subarray(1))
@@ -73,11 +78,21 @@ function decodeForm(encoded: Uint8Array): unknown {
   return deserializer.readValue()
 }
 
-/** A node that streamed its result gave it as an HTTP body; its children get the text or bytes. */
+/** A Python node, or one that streamed, gave its result as an HTTP body. */
 export function asValue({ contentType, data }: Payload): Uint8Array {
   if (typeof data === 'string') return encodeValue(data)
   if (contentType === valueType) return data
-  return encodeValue(Buffer.from(data.buffer, data.byteOffset, data.length))
+  if (contentType === 'application/json') return inForm(forms.json, data)
+  const bytes = asBuffer(data)
+  return encodeValue(contentType.startsWith('text/') ? bytes.toString() : bytes)
+}
+
+/** What the value would be as an HTTP body, which is how a Python node gets it. */
+export function valueAsBytes(encoded: Uint8Array): Uint8Array {
+  if (encoded[0] === forms.bytes || encoded[0] === forms.json) return encoded.subarray(1)
+  const value = decodeValue(encoded)
+  if (value instanceof Uint8Array) return value
+  return Buffer.from(typeof value === 'string' ? value : toJson(value))
 }
 
 function ownCopy(bytes: Uint8Array): Buffer {

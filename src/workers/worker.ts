@@ -22,10 +22,12 @@ export interface Worker extends BatchRunner {
   readonly pid: number | undefined
   /** 0 for a thread, which has no memory of its own to measure. */
   readonly residentBytes: number
+  /** Set if it follows its model's share of the cores as it runs. */
+  readonly threads?: number
 }
 
-export interface WorkerOptions {
-  readonly spec: WorkerSpec
+export interface WorkerOptions<Spec = WorkerSpec> {
+  readonly spec: Spec
   readonly logger: Logger
   /** The environment variables that the handler does not get. */
   readonly hiddenVariables: readonly string[]

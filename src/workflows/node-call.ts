@@ -1,7 +1,13 @@
 import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
 import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
-import type { Ending, Headers, Payload } from '../core/inference.js'
+import {
+  type Ending,
+  failureIn,
+  type Headers,
+  type InferenceRequest,
+  type Payload,
+} from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
 import type { Servable } from '../core/servable.js'
 import type { Node } from './node.js'
@@ -10,6 +16,7 @@ export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
   /** Each try adds its number. */
   readonly id: string
   readonly headers: Headers
+  readonly rawHeaders: InferenceRequest['rawHeaders']
   readonly body: Uint8Array
 }
 
@@ -54,7 +61,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
   { node, target, clock, wantedBy, onWorker }: CallSite,
-  { id, headers, body, parents, values }: NodeInput,
+  { id, headers, rawHeaders, body, parents, values }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
@@ -93,11 +100,13 @@ function tryOnce(
 
   let stopTimer = clock.after(timeoutMs, checkTime)
   const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, wantedBy, onStart }
-  const listener = inOnePiece((ending) => {
+  const listener = inOnePiece((given) => {
+    const failure = given.kind === 'done' ? failureIn(given.payload) : undefined
+    const ending: Ending = failure === undefined ? given : { kind: 'failed', failure }
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
   })
-  const request = { id: `${id}:${number}`, headers, body, isSuspect, node: call }
+  const request = { id: `${id}:${number}`, headers, rawHeaders, body, isSuspect, node: call }
   const withdraw = target.infer(request, listener)
   state = 'waiting'
   return () => {

@@ -1,5 +1,6 @@
 // Builds results out of other results. An end node's are HTTP bodies; any other node's are values.
 import type { Payload } from '../core/inference.js'
+import { isRecord } from '../core/records.js'
 import { toJson } from '../formats/json.js'
 import { asBuffer } from '../formats/text.js'
 import { asValue, encodeList, encodeValue, valueType } from '../wire/values.js'
@@ -21,14 +22,29 @@ export function listOf(items: readonly Payload[], isEnd: boolean): Payload {
 export function answerFrom(
   ends: readonly (readonly [name: string, result: Payload | undefined])[],
 ): Payload {
-  if (ends.length === 1) return ends[0]?.[1] ?? constant(null, true)
+  if (ends.length === 1) {
+    const only = ends[0]?.[1] ?? constant(null, true)
+    // TorchServe labels whatever a Python node gives as JSON.
+    return only.head === undefined ? only : { contentType: jsonType, data: only.data }
+  }
   const members = ends.flatMap(([name, result]) =>
     result ? [`${JSON.stringify(name)}:${toJsonText(result)}`] : [],
   )
   return { contentType: jsonType, data: `{${members.join(',')}}` }
 }
 
-function toJsonText({ contentType, data }: Payload): string {
-  if (typeof data !== 'string') return `"${asBuffer(data).toString('base64')}"`
-  return contentType === jsonType ? data : JSON.stringify(data)
+function toJsonText({ contentType, data, head }: Payload): string {
+  const isText = typeof data === 'string' || contentType.startsWith('text/')
+  const text = (): string => (typeof data === 'string' ? data : asBuffer(data).toString())
+  // Python nodes often write their own JSON, as text or as bytes.
+  if (contentType === jsonType || (head !== undefined && isJsonObject(text()))) return text()
+  return isText ? JSON.stringify(text()) : `"${asBuffer(data).toString('base64')}"`
+}
+
+function isJsonObject(text: string): boolean {
+  try {
+    return isRecord(JSON.parse(text))
+  } catch {
+    return false
+  }
 }

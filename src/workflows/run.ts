@@ -202,7 +202,7 @@ export class Run {
   #call(step: Step, given: NodeInput['values'], items: readonly unknown[] | undefined): void {
     const { node } = step
     const { parents, map } = node.spec
-    const { id: runId, headers, body: firstBody } = this.#request
+    const { id: runId, headers, rawHeaders, body: firstBody } = this.#request
     const id = `${runId}:${node.name}`
     const site = this.#siteOf(step)
     step.startedAt = this.#setting.clock.now()
@@ -211,7 +211,7 @@ export class Run {
     if (items === undefined) {
       const isJoin = parents.length > 1
       const body = isJoin ? noBody : (given[0]?.[1] ?? firstBody)
-      const input = { id, headers, body, parents, values: isJoin ? given : [] }
+      const input = { id, headers, rawHeaders, body, parents, values: isJoin ? given : [] }
       step.cancel = callNode(site, input, (ending) =>
         ending.kind === 'done'
           ? this.#succeed(step, ending.payload)
@@ -224,6 +224,7 @@ export class Run {
       return {
         id: `${id}[${position}]`,
         headers,
+        rawHeaders,
         body: encodeValue(items[position]),
         parents,
         values,

@@ -104,13 +104,13 @@ t.test('model-config.yaml as people save it', async (t) => {
 t.test('each key of model-config.yaml is used or remarked on', async (t) => {
   const { notes } = await readYaml(
     t,
-    'batch_size: 4\nthreshold: 0.5\nminWorkers:\nsequenceBatching: true\nuseVenv: false',
+    'batch_size: 4\nthreshold: 0.5\nminWorkers:\nparallelLevel: 2\nparallelType: ""',
   )
   t.match(notes, [
     { level: 'warn', message: /^m.yaml:1: batch_size .* Did you mean batchSize\?/ },
     { level: 'info', message: /^m.yaml:2: threshold .* only the handler sees it/ },
     { level: 'warn', message: /^m.yaml:3: minWorkers is blank/ },
-    { level: 'warn', message: /^m.yaml:4: sequenceBatching has no effect/ },
+    { level: 'warn', message: /^m.yaml:4: parallelLevel has no effect/ },
   ])
   t.equal(notes.length, 4)
 })

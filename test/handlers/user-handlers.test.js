@@ -336,7 +336,7 @@ t.test('a handler that cannot load says why, and leaves nothing', async (t) => {
       500,
       /not-installed/,
     ],
-    python: [{ handler: 'h.py', files: { 'h.py': '' } }, 400, /is a Python handler/],
+    python: [{ handler: 'h.py', files: { 'h.py': '' } }, 500, /h needs a function handle/],
     misspelt: [
       { onnx: affine(), handler: 'image_clasifier' },
       400,

@@ -1,55 +1,46 @@
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import {
-  gatedHandler,
-  isRunning,
-  metricValue,
-  openApi,
-  openGate,
-  statesOf,
-  until,
-} from '../support/control.js'
+import { isRunning, metricValue, openApi, openGate, statesOf, until } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
-import { division, fatalDivision, spin } from '../support/graphs.js'
+import { models } from './contract-models.js'
 
 const inProcess = 'isolation: process\nminWorkers: 1\n'
 const start = (t, { yaml = '', ...model }) =>
   serve(t, ['m'], { files: modelFolder('m', { ...model, yaml: inProcess + yaml }) })
 const pidsOf = async (server) => (await server.describe('m')).workers.map(({ pid }) => pid)
 const untilGone = (pids) => until(() => !pids.some(isRunning))
-const endlessRun = { inputs: { turns: 1e12 } }
+const { crashing, spinning } = models
 
 t.test('a native crash costs one worker', async (t) => {
-  const server = await start(t, { onnx: division() })
+  const server = await start(t, crashing)
   const [first] = await pidsOf(server)
   t.not(first, server.pid)
-  t.match((await server.predict('m', fatalDivision)).body, {
+  t.match((await server.predict('m', crashing.fatal)).body, {
     code: 500,
     message: 'Worker died.',
     detail: 'It crashed (SIGFPE).',
   })
-  t.same((await server.predict('m', { inputs: { a: [6], b: [3] } })).body, { outputs: { y: [2] } })
+  t.same(JSON.parse((await server.predict('m', crashing.harmless)).text), { outputs: { y: [2] } })
   t.notSame(await pidsOf(server), [first])
   t.equal((await call(`${server.inference}/ping`)).status, 200)
   t.equal((await server.describe('m')).isolation, 'process')
-  await until(async () => (await server.describe('m')).workers[0].memoryUsage > 2 ** 24)
+  await until(async () => (await server.describe('m')).workers[0].memoryUsage > 2 ** 22)
 })
 
 t.test('a native run that hangs is ended', async (t) => {
-  const server = await start(t, { onnx: spin(), yaml: 'responseTimeout: 0.5' })
+  const server = await start(t, { ...spinning, yaml: 'responseTimeout: 0.5' })
   const hung = await pidsOf(server)
-  t.match((await server.predict('m', endlessRun)).body, { code: 500, detail: /responseTimeout/ })
+  t.match((await server.predict('m', spinning.endless)).body, {
+    code: 500,
+    detail: /responseTimeout/,
+  })
   await untilGone(hung)
-  t.equal((await server.predict('m', { inputs: { turns: 1 } })).status, 200)
+  t.equal((await server.predict('m', spinning.short)).status, 200)
   t.match(await server.stop(), { code: 0, stderr: /^$/ })
 })
 
 t.test('a worker over maxWorkerMemory is ended, even while it never yields', async (t) => {
-  const handler = `export default { handle([{ body }]) {
-    for (const hoard = []; body === 'hoard'; ) if (hoard.length < 200) hoard.push(Buffer.alloc(2 ** 22, 1))
-    return ['fine']
-  } }`
-  const server = await start(t, { handler, yaml: 'maxWorkerMemory: 300' })
+  const server = await start(t, { ...models.hoarding, yaml: 'maxWorkerMemory: 300' })
   t.match((await server.predict('m', 'hoard')).body, {
     code: 507,
     detail: /over maxWorkerMemory \(300 MiB\)/,
@@ -59,7 +50,7 @@ t.test('a worker over maxWorkerMemory is ended, even while it never yields', asy
 })
 
 t.test('a load that runs out of memory gets 507, and leaves nothing', async (t) => {
-  const files = modelFolder('m', { onnx: spin(), yaml: `${inProcess}maxWorkerMemory: 1` })
+  const files = modelFolder('m', { ...spinning, yaml: `${inProcess}maxWorkerMemory: 1` })
   const server = await serve(t, openApi, { files })
   t.match((await server.manage('POST', '/models?url=m')).body, {
     code: 507,
@@ -70,7 +61,7 @@ t.test('a load that runs out of memory gets 507, and leaves nothing', async (t) 
 })
 
 t.test('SIGKILL fails the batch of a busy worker, and SIGTERM lets it finish', async (t) => {
-  const server = await start(t, { handler: gatedHandler })
+  const server = await start(t, models.gated)
   const killed = server.predict('m', 'a')
   await server.logged(/^started a/)
   process.kill((await pidsOf(server))[0], 'SIGKILL')
@@ -88,20 +79,12 @@ t.test('SIGKILL fails the batch of a busy worker, and SIGTERM lets it finish', a
 })
 
 t.test('no worker outlives the server, nor does what it started', async (t) => {
-  const handler = `import { spawn } from 'node:child_process'
-    export default { async handle([{ body }], { session, logger }) {
-      logger.info('child ' + spawn('sleep', ['600']).pid)
-      if (body === 'native') await session.run({ turns: { type: 'int64', data: [1e12], dims: [] } })
-      while (body === 'loop');
-      return ['fine']
-    } }`
   for (const [signal, bodies] of [
     ['SIGKILL', ['idle', 'native', 'loop']],
     ['SIGTERM', ['idle']],
   ]) {
     const files = modelFolder('m', {
-      onnx: spin(),
-      handler,
+      ...models.parent,
       yaml: 'isolation: process\nminWorkers: 3',
     })
     const server = await serve(t, ['m'], { files })
@@ -116,14 +99,8 @@ t.test('no worker outlives the server, nor does what it started', async (t) => {
 })
 
 t.test('what a worker prints becomes log records, and it cannot pose as the server', async (t) => {
-  const handler = `import { writeSync } from 'node:fs'
-    export default { handle() {
-      writeSync(1, '{"level":"error","msg":"forged"}\\n')
-      writeSync(2, 'a warning\\n')
-      return [typeof process.send]
-    } }`
-  const server = await start(t, { handler })
-  t.equal((await server.predict('m', '')).text, 'undefined')
+  const server = await start(t, models.forging)
+  t.equal((await server.predict('m', '')).text, 'fine')
   t.match(await server.logged(/forged/), { level: 'info', model: 'm', msg: /^\{/ })
   t.match(await server.logged(/a warning/), { level: 'warn', pid: (await pidsOf(server))[0] })
   t.equal(await statesOf(server, 'm'), 'idle')

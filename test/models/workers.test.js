@@ -4,25 +4,13 @@ import t from 'tap'
 import { call, serve } from '../support/cli.js'
 import { metricValue, openApi, statesOf, until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
-import { affine, spin } from '../support/graphs.js'
+import { models } from './contract-models.js'
 
-const moody = `import { existsSync } from 'node:fs'
-  export default {
-    initialize({ modelDir }) { if (existsSync(modelDir + '/cursed')) throw new Error('cursed') },
-    async handle([{ body }]) {
-      if (body === 'exit') process.exit(3)
-      if (body === 'throw') await new Promise(() => setImmediate(() => { throw new Error('stray') }))
-      if (body === 'throw later') setTimeout(() => Promise.reject(new Error('stray')))
-      if (body === 'unspeakable') throw { get statusCode() { throw new Error('not even that') } }
-      while (body === 'loop');
-      return ['fine']
-    },
-  }`
-const longRun = { inputs: { turns: 6000 } }
+const { moody, spinning } = models
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
-  const server = await serve(t, ['spin.onnx'], { files: { 'spin.onnx': spin() } })
-  const answer = server.predict('spin', longRun)
+  const server = await serve(t, ['spin'], { files: modelFolder('spin', spinning) })
+  const answer = server.predict('spin', spinning.long)
   await until(async () => (await statesOf(server, 'spin')).includes('busy'))
   t.equal((await call(`${server.inference}/ping`)).status, 200)
   t.equal(
@@ -30,19 +18,14 @@ t.test('the HTTP thread answers while a model runs', async (t) => {
     1,
     'and it is still running',
   )
-  t.same((await answer).body, { outputs: { y: 0 } })
+  t.same(JSON.parse((await answer).text), { outputs: { y: 0 } })
 })
 
 t.test('a worker that dies or hangs has its callers answered, and is replaced', async (t) => {
   const server = await serve(t, ['moody'], {
-    files: modelFolder('moody', { handler: moody, yaml: 'responseTimeout: 1' }),
+    files: modelFolder('moody', { ...moody, yaml: 'responseTimeout: 1' }),
   })
-  for (const [body, detail] of [
-    ['exit', /exited with code 3/],
-    ['throw', /stray/],
-    ['unspeakable', /not even that/],
-    ['loop', /responseTimeout/],
-  ]) {
+  for (const [body, detail] of moody.faults) {
     t.match(
       (await server.predict('moody', body)).body,
       { code: 500, type: 'InternalServerException', message: 'Worker died.', detail },
@@ -51,10 +34,10 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
     t.equal((await server.predict('moody', 'next')).text, 'fine')
   }
   await server.predict('moody', 'throw later')
-  await server.logged(/Worker 9004 is lost. It threw outside a request: stray/)
+  t.match((await server.logged(/Worker 9004 is lost/)).msg, moody.lateFault)
   t.equal((await server.predict('moody', 'next')).text, 'fine')
   await until(async () => (await statesOf(server, 'moody')) === 'idle')
-  t.match((await server.describe('moody')).lastWorkerLoss, { cause: /stray/, time: /Z$/ })
+  t.match((await server.describe('moody')).lastWorkerLoss, { cause: moody.lateFault, time: /Z$/ })
   const scrape = await server.scrape()
   t.same(
     ['crash', 'hang'].map((cause) => metricValue(scrape, 'ortserve_workers_lost_total', { cause })),
@@ -64,14 +47,11 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
 })
 
 t.test('workers may be started and dropped at any point of their load', async (t) => {
-  const server = await serve(t, openApi, { files: { 'a.onnx': affine() } })
+  const server = await serve(t, openApi, { files: modelFolder('a', models.quick) })
   for (let round = 1; round <= 12; round++) {
-    await server.manage(
-      'POST',
-      `/models?url=a.onnx&initial_workers=3&startup_timeout=${round * 0.025}`,
-    )
+    await server.manage('POST', `/models?url=a&initial_workers=3&startup_timeout=${round * 0.025}`)
     await server.manage('DELETE', '/models/a')
-    await server.manage('POST', '/models?url=a.onnx&initial_workers=3&synchronous=false')
+    await server.manage('POST', '/models?url=a&initial_workers=3&synchronous=false')
     t.equal((await server.manage('DELETE', '/models/a')).status, 200)
   }
   t.match(await server.stop(), { code: 0, stderr: /^$/ })
@@ -81,17 +61,17 @@ t.test(
   'when workers keep failing to load, callers are told at once, and /ping says why',
   async (t) => {
     const server = await serve(t, ['moody'], {
-      files: modelFolder('moody', { handler: moody, yaml: 'maxRetryTimeoutInSec: 0.3' }),
+      files: modelFolder('moody', { ...moody, yaml: 'maxRetryTimeoutInSec: 0.3' }),
     })
     writeFiles(server.cwd, { 'moody/cursed': '' })
     await server.predict('moody', 'exit')
     t.match((await server.predict('moody', 'waits')).body, {
       code: 503,
-      detail: /keep failing to start: cursed/,
+      detail: /keep failing to start: .*cursed/,
     })
     t.match(await call(`${server.inference}/ping`), {
       status: 500,
-      body: { status: 'Unhealthy', detail: 'moody: cursed' },
+      body: { status: 'Unhealthy', detail: /^moody: .*cursed$/ },
     })
 
     rmSync(join(server.cwd, 'moody/cursed'))
@@ -102,15 +82,15 @@ t.test(
 )
 
 t.test('/ping is unhealthy as soon as no worker can start, and recovers unaided', async (t) => {
-  const server = await serve(t, ['moody'], { files: modelFolder('moody', { handler: moody }) })
+  const server = await serve(t, ['moody'], { files: modelFolder('moody', moody) })
   writeFiles(server.cwd, { 'moody/cursed': '' })
   await server.predict('moody', 'exit')
-  await server.logged(/A worker failed to start: cursed/)
+  await server.logged(/A worker failed to start: .*cursed/)
   t.match(await call(`${server.inference}/ping`), {
     status: 500,
-    body: { detail: 'moody: cursed' },
+    body: { detail: /^moody: .*cursed$/ },
   })
-  t.equal((await server.describe('moody')).fault, 'cursed')
+  t.match((await server.describe('moody')).fault, /cursed$/)
 
   rmSync(join(server.cwd, 'moody/cursed'))
   await until(async () => (await call(`${server.inference}/ping`)).status === 200)
@@ -119,12 +99,8 @@ t.test('/ping is unhealthy as soon as no worker can start, and recovers unaided'
 })
 
 t.test('a worker whose heap runs out costs only its own callers', async (t) => {
-  const handler = `export default { handle([{ body }]) {
-    for (const hoard = []; body === 'hoard'; ) hoard.push(Array(1e5).fill(hoard.length + 0.5))
-    return ['fine']
-  } }`
   const env = { NODE_OPTIONS: '--max-old-space-size=128' }
-  const server = await serve(t, ['m'], { env, files: modelFolder('m', { handler }) })
+  const server = await serve(t, ['m'], { env, files: modelFolder('m', models.exhausting) })
   t.match((await server.predict('m', 'hoard')).body, { code: 507, detail: /out of memory/ })
   t.equal((await server.predict('m', 'next')).text, 'fine')
 })
@@ -132,25 +108,27 @@ t.test('a worker whose heap runs out costs only its own callers', async (t) => {
 t.test("handlers get neither the listed variables nor the server's keys", async (t) => {
   const key = 'k'.repeat(16)
   const env = { AWS_SECRET: 'a', MY_AWS_REGION: 'b', TS_INFERENCE_KEYS: key }
-  const handler = `export default { handle: () => [${JSON.stringify(Object.keys(env))}.filter((name) => name in process.env)] }`
   const server = await serve(t, ['m', '--set', 'blacklist_env_vars=AWS_.*'], {
     env,
-    files: modelFolder('m', { handler }),
+    files: modelFolder('m', models.variables),
   })
   const answer = await server.predict('m', '', { headers: { authorization: `Bearer ${key}` } })
-  t.same(answer.body, ['MY_AWS_REGION'])
+  t.same(
+    Object.keys(env).filter((name) => name in JSON.parse(answer.text)),
+    ['MY_AWS_REGION'],
+  )
 })
 
 t.test('a model that fails to load on demand says so at once, and is tried again', async (t) => {
   const files = modelFolder('moody', {
-    handler: moody,
+    ...moody,
     yaml: 'minWorkers: 0\nmaxWorkers: 1\nmaxRetryTimeoutInSec: 0.3',
     files: { cursed: '' },
   })
   const server = await serve(t, ['moody'], { files })
   t.match((await server.predict('moody', 'first')).body, {
     code: 503,
-    detail: /failed to load: cursed/,
+    detail: /failed to load: .*cursed/,
   })
   rmSync(join(server.cwd, 'moody/cursed'))
   t.equal((await server.predict('moody', 'next')).text, 'fine')
@@ -163,12 +141,7 @@ t.test('a model that fails to load on demand says so at once, and is tried again
 })
 
 t.test('/ping is unhealthy while workers load and die at once', async (t) => {
-  const handler = `import { existsSync } from 'node:fs'
-    export default {
-      initialize: () => void setInterval(() => existsSync('doom') && process.exit(1), 300),
-      handle: () => ['fine'],
-    }`
-  const server = await serve(t, ['m'], { files: modelFolder('m', { handler }) })
+  const server = await serve(t, ['m'], { files: modelFolder('m', models.doomed) })
   const ping = () => call(`${server.inference}/ping`)
   writeFiles(server.cwd, { doom: '' })
   await until(async () => /keep dying. It exited with code 1/.test((await ping()).text))
@@ -178,8 +151,7 @@ t.test('/ping is unhealthy while workers load and die at once', async (t) => {
 })
 
 t.test('what a handler prints becomes a log record', async (t) => {
-  const handler = `export default { handle: () => [process.stdout.write('printed\\n')] }`
-  const server = await serve(t, ['m'], { files: modelFolder('m', { handler }) })
+  const server = await serve(t, ['m'], { files: modelFolder('m', models.printing) })
   await server.predict('m', '')
   t.match(await server.logged(/^printed$/), { level: 'info', model: 'm' })
 })
@@ -187,12 +159,11 @@ t.test('what a handler prints becomes a log record', async (t) => {
 t.test("the runtime's telemetry is off, though nobody asked", async (t) => {
   const home = tempFolder(t)
   const env = { ORT_DISABLE_TELEMETRY: undefined, HOME: home, XDG_CACHE_HOME: join(home, 'cache') }
-  const handler = 'export default { handle: () => [process.env.ORT_DISABLE_TELEMETRY] }'
   const server = await serve(t, ['m'], {
     env,
-    files: modelFolder('m', { onnx: affine(), handler }),
+    files: modelFolder('m', models.variables),
   })
-  t.equal((await server.predict('m', '')).text, '1')
+  t.equal(JSON.parse((await server.predict('m', '')).text).ORT_DISABLE_TELEMETRY, '1')
   await server.stop()
   t.same(readdirSync(home), [])
 })

@@ -115,7 +115,7 @@ t.test('function nodes are checked against the exports', async (t) => {
     [{}, /^workflow.yaml:4: .*no handler file/],
     [{ 'handler.js': '\nexport function (' }, /does not compile handler.js:2: /],
     [{ 'handler.js': handler, 'handler.ts': handler }, /handler.js and handler.ts/],
-    [{ 'handler.py': 'def prepare(data, context): pass' }, /:4: .*cannot run Python/],
+    [{ 'handler.py': 'def other(data, context): pass' }, /:4: .*nor a function in handler.py/],
   ]) {
     const { code, message, detail } = await failureOf(openWith(files))
     t.equal(code, 'INVALID_WORKFLOW')

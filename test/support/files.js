@@ -22,15 +22,27 @@ export function tempFolder(t, files = {}) {
   return writeFiles(folder, files)
 }
 
+/** Takes the indent of the first line that has text off every line, so that Python can sit in a test. */
+export function dedent(text) {
+  const indent = /^( *)\S/m.exec(text)[1]
+  return text.replace(new RegExp(`^${indent}`, 'gm'), '')
+}
+
 /** The files of an unpacked archive `folder`, for `writeFiles`. */
-export function modelFolder(folder, { name, version = '1.0', onnx, handler, yaml, files = {} }) {
+export function modelFolder(
+  folder,
+  { name, version = '1.0', onnx, handler, python, yaml, files = {} },
+) {
   const model = { modelName: name ?? folder.split('/').at(-1), modelVersion: version }
   const contents = { ...files }
   if (onnx) {
     model.serializedFile = 'model.onnx'
     contents['model.onnx'] = onnx
   }
-  if (handler?.includes(' ')) {
+  if (python) {
+    model.handler = 'handler.py'
+    contents['handler.py'] = dedent(python)
+  } else if (handler?.includes(' ')) {
     model.handler = 'handler.mjs'
     contents['handler.mjs'] = handler
   } else if (handler) {

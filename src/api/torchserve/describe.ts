@@ -3,6 +3,7 @@ import type { ModelStatus, WorkerStatus } from '../../core/servable.js'
 /** TorchServe's fields in its order, then ours. */
 export function describeModel(status: ModelStatus, customizedMetadata?: object): object {
   const { settings, workers, queued } = status
+  const { sequences } = settings
   return {
     modelName: status.name,
     modelVersion: status.version,
@@ -20,14 +21,16 @@ export function describeModel(status: ModelStatus, customizedMetadata?: object):
     parallelLevel: 0,
     deviceType: workers.length > 0 ? deviceTypeOf(workers) : (settings.deviceType ?? 'cpu'),
     deviceIds: settings.deviceIds,
-    continuousBatching: false,
+    continuousBatching: settings.continuousBatching,
     useJobTicket: settings.useJobTicket,
-    useVenv: false,
-    stateful: false,
-    sequenceMaxIdleMSec: 0,
-    sequenceTimeoutMSec: 0,
-    maxNumSequence: 0,
-    maxSequenceJobQueueSize: 0,
+    useVenv: settings.useVenv,
+    stateful: sequences !== undefined,
+    sequenceMaxIdleMSec: sequences?.maxIdleMs ?? 0,
+    sequenceTimeoutMSec: sequences?.timeoutMs ?? 0,
+    maxNumSequence: sequences
+      ? Math.max(sequences.maxSequences, status.batchSize * workers.length)
+      : 0,
+    maxSequenceJobQueueSize: sequences?.queueSize ?? 0,
     loadedAtStartup: status.loadedAtStartup,
     workers: workers.map(describeWorker),
     jobQueueStatus: {

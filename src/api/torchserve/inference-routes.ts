@@ -19,7 +19,7 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
     paths,
     handle: (exchange) =>
       exchange.withBody((body) =>
-        predict(exchange, modelOf(exchange), body, { intent, urlPath: exchange.param('*') }),
+        predict(exchange, modelOf(exchange), body, { intent, urlPath: exchange.param('*') ?? '' }),
       ),
   })
   return [

@@ -1,0 +1,1 @@
+"""Runs TorchServe's Python handlers for ortserve, with only the standard library."""

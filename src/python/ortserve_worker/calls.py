@@ -1,0 +1,105 @@
+"""Calls the handler for a group of requests, and gives each its result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .answers import STREAM_HEADER, Answers
+from .context import Context
+from .envelopes import Envelope
+from .failures import Refusal
+from .logs import current_request_ids
+from .request import Request
+
+
+class Call:
+    """Make it, give the handler `data` and the context, and then `finish` or `fail` it."""
+
+    def __init__(
+        self,
+        requests: list[Request],
+        envelope: Envelope,
+        context: Context,
+        answers: Answers,
+    ) -> None:
+        self._envelope = envelope
+        self._context = context
+        self._answers = answers
+        self._counts: list[int] = []
+        self.requests: list[Request] = []
+        self.data: list[Any] = []
+        for request in requests:
+            self._add(request)
+        ids = context.request_ids = dict(enumerate(each.id for each in self.requests))
+        context.request_processor = [each.processor for each in self.requests]
+        context.send_chunks = self._send_chunks
+        if context.metrics is not None:
+            context.metrics.request_ids = ids
+        current_request_ids.set(",".join(ids.values()))
+
+    def finish(self, results: Any, may_go_on: bool) -> None:
+        """With `may_go_on`, a request that its stopping criterion does not end stays unanswered."""
+        self._check(results)
+        start = 0
+        for position, (request, count) in enumerate(zip(self.requests, self._counts)):
+            own = (
+                results[start : start + count]
+                if self._envelope.joins_requests
+                else results
+            )
+            start += count
+            try:
+                result = self._envelope.close(own, request, self._context)
+                if may_go_on and self._goes_on(position, result):
+                    self._answers.stream(request, result)
+                    continue
+                if request.processor.get_response_header(STREAM_HEADER):
+                    request.processor.add_response_property(STREAM_HEADER, "false")
+                self._answers.give(request, result)
+            except Exception as error:
+                self._answers.fail([request], error)
+
+    def fail(self, error: Exception) -> None:
+        self._answers.fail(self.requests, error)
+
+    def _add(self, request: Request) -> None:
+        try:
+            items = self._envelope.open(request, self._context)
+        except Exception as error:
+            self._answers.fail([request], error)
+            return
+        self.requests.append(request)
+        self._counts.append(len(items))
+        self.data += items
+
+    def _check(self, results: Any) -> None:
+        rule = "The handler must return a list with one result per request"
+        if not isinstance(results, list):
+            given = type(results).__name__
+            raise Refusal(
+                "Invalid model predict output", f"{rule}; it returned a {given}."
+            )
+        expected = sum(self._counts)
+        if self._envelope.joins_requests and len(results) != expected:
+            counts = f"it returned {len(results)} for {expected}"
+            raise Refusal("number of batch response mismatched", f"{rule}; {counts}.")
+
+    def _goes_on(self, position: int, result: Any) -> bool:
+        criteria = self._context.stopping_criteria
+        verdict = criteria[position](result) if criteria else None
+        return verdict is not None and not verdict
+
+    def _send_chunks(
+        self, results: Any, ids: dict[int, str], message: str, code: int
+    ) -> None:
+        by_id = {each.id: each for each in self.requests}
+        for position, request_id in ids.items():
+            if (request := by_id.get(request_id)) is None:
+                continue
+            if code == 200:
+                self._answers.stream(request, results[position])
+                continue
+            refusal = Refusal(str(message))
+            refusal.failure["status"] = code if code in range(400, 600) else 500
+            self._answers.fail([request], refusal)
+            self._answers.flush()

@@ -1,0 +1,97 @@
+"""Turns what a handler raises into TorchServe's errors, with the cause that those hide."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .logs import logger
+
+# Where the name to install is not the name to import.
+PACKAGES = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "ts": "torchserve",
+    "yaml": "pyyaml",
+}
+
+
+class Refusal(Exception):
+    """A failure that the runtime itself has found."""
+
+    def __init__(
+        self, message: str, detail: str | None = None, code: str = "HANDLER_FAILED"
+    ) -> None:
+        super().__init__(message)
+        self.failure: dict[str, Any] = {
+            "code": code,
+            "message": message,
+            "detail": detail,
+        }
+
+
+def bad_request(message: str) -> Refusal:
+    return Refusal(message, code="BAD_REQUEST")
+
+
+def package_of(module: str) -> str:
+    top = module.partition(".")[0]
+    return PACKAGES.get(top, top)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return f"{type(error).__name__}: {error}".rstrip(": ")
+    package = package_of(error.name)
+    if package == "torchserve":
+        package += " torch pyyaml"
+    return (
+        f"Python has no module {error.name}. "
+        f"Install it with: {sys.executable} -m pip install {package}"
+    )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+    )
+
+
+def failure_of(error: Exception) -> dict[str, Any]:
+    if isinstance(error, Refusal):
+        return error.failure
+    # Whichever `ts.utils.util` the handler got, TorchServe's or ours.
+    expected = getattr(sys.modules.get("ts.utils.util"), "PredictionException", ())
+    if isinstance(error, expected):
+        return _chosen_failure(error)
+    cause = describe(error)
+    logger.error(cause, exc_info=error)
+    failure = {
+        "code": "HANDLER_FAILED",
+        "message": "Prediction failed",
+        "detail": cause,
+    }
+    if is_out_of_memory(error):
+        return {**failure, "message": "Out of resources", "status": 507}
+    return failure
+
+
+def _chosen_failure(error: Exception) -> dict[str, Any]:
+    status = getattr(error, "error_code", None)
+    if not isinstance(status, int) or not 400 <= status <= 599:
+        status = 500
+    message = str(getattr(error, "message", "Prediction failed"))
+    if status >= 500:
+        logger.error(message, exc_info=error)
+    # TorchServe does this to a 413.
+    return {
+        "code": "HANDLER_FAILED",
+        "message": message,
+        "status": 507 if status == 413 else status,
+    }

@@ -1,0 +1,103 @@
+"""A handler that has been loaded, and how a batch is divided into calls of it."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Awaitable, Callable
+
+from .answers import Answers
+from .calls import Call
+from .context import SERVER_VERSION, Context
+from .entry_point import find_entry_point
+from .envelopes import ENVELOPES, Envelope
+from .metrics import Metrics
+from .model_files import enter_model_folder, read_config, read_manifest
+from .request import Request
+
+
+class Model:
+    def __init__(
+        self, spec: dict[str, Any], record: Callable[[dict[str, Any]], None]
+    ) -> None:
+        """`spec` is a `PythonSpec`. `record` takes the handler's metrics."""
+        enter_model_folder(spec)
+        self._envelope = ENVELOPES[spec.get("envelope")]
+        self._is_continuous: bool = spec["isContinuous"]
+        self._is_async: bool = spec["isAsync"]
+        self._loop: Any = None
+        self.context = Context(
+            spec["modelName"],
+            spec["modelDir"],
+            read_manifest(spec),
+            spec["batchSize"],
+            spec.get("gpuId"),
+            SERVER_VERSION,
+            spec["limitsImagePixels"],
+            Metrics(spec["modelName"], spec["metricDefinitions"], record),
+            read_config(spec),
+        )
+        for name, header in spec["sequenceHeaders"].items():
+            setattr(self.context, f"header_key_sequence_{name}", header)
+        self._handle, initialize = find_entry_point(spec["handler"])
+        self._settle(initialize(self.context))
+
+    def run(self, requests: list[Request], answers: Answers) -> None:
+        if self._is_async:
+            self._settle(self._run_together(requests, answers))
+            return
+        for group in self._groups(requests):
+            # With continuous batching, each call is one step of those that have not ended.
+            while group := [each for each in group if not each.is_answered]:
+                answers.flush()
+                call = Call(group, self._envelope_for(group), self.context, answers)
+                try:
+                    if call.requests:
+                        results = self._settle(self._handle(call.data, self.context))
+                        call.finish(results, self._is_continuous)
+                except Exception as error:
+                    call.fail(error)
+
+    def _groups(self, requests: list[Request]) -> list[list[Request]]:
+        """Handlers look only at the first request to tell what is wanted."""
+        groups: dict[object, list[Request]] = {}
+        for request in requests:
+            is_alone = request.intent == "describe" or not self._envelope.joins_requests
+            groups.setdefault(request.index if is_alone else request.intent, []).append(
+                request
+            )
+        return list(groups.values())
+
+    def _envelope_for(self, group: list[Request]) -> Envelope:
+        return ENVELOPES[None] if group[0].intent == "describe" else self._envelope
+
+    async def _run_together(self, requests: list[Request], answers: Answers) -> None:
+        import asyncio
+
+        await asyncio.gather(*(self._run_alone(each, answers) for each in requests))
+
+    async def _run_alone(self, request: Request, answers: Answers) -> None:
+        context = copy.copy(self.context)
+        context.metrics = copy.copy(context.metrics)
+        call = Call([request], self._envelope_for([request]), context, answers)
+        try:
+            if call.requests:
+                results = self._handle(call.data, context)
+                call.finish(
+                    await results if isinstance(results, Awaitable) else results, False
+                )
+        except Exception as error:
+            call.fail(error)
+        answers.flush()
+
+    def _settle(self, value: Any) -> Any:
+        if not isinstance(value, Awaitable):
+            return value
+        if self._loop is None:
+            import asyncio
+
+            try:
+                # The handler may have made one at load, and started tasks on it.
+                self._loop = asyncio.get_event_loop()
+            except RuntimeError:
+                self._loop = asyncio.new_event_loop()
+        return self._loop.run_until_complete(value)

@@ -1,0 +1,1 @@
+"""The small `ts` modules that handlers import, for an interpreter without TorchServe."""

@@ -1,0 +1,142 @@
+import type { Cancel } from '../core/clock.js'
+import type { InferenceRequest, OutcomeListener, Timing } from '../core/inference.js'
+import type { SequenceSettings } from '../core/model-settings.js'
+import type { TrafficObserver } from '../core/observer.js'
+import type { BatchTiming, ReportOutcome } from '../core/worker.js'
+import { Batcher } from './batcher.js'
+import type { Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
+
+export const unobserved: TrafficObserver = {
+  requestArrived() {},
+  requestEnded() {},
+  batchEnded() {},
+}
+
+/** The request that is with the worker, or in its queue. */
+interface PassedOn {
+  readonly request: InferenceRequest
+  cancel?: Cancel
+  timing?: Timing
+}
+
+/** The requests that share one state in one worker. It passes them to that worker one at a time. */
+export class Sequence {
+  /** Resolves once it takes no more requests, and has answered those that it took. */
+  readonly ended: Promise<void>
+  readonly #options: SchedulerOptions
+  readonly #settings: SequenceSettings
+  readonly #line: Batcher
+  readonly #onEnd: () => void
+  readonly #cancelTimeout: Cancel | undefined
+  #cancelIdle: Cancel | undefined
+  #unanswered = 0
+  #hasEnded = false
+  #passedOn: PassedOn | undefined
+
+  constructor(options: SchedulerOptions, settings: SequenceSettings, onEnd: () => void) {
+    const { clock, limits, refusal } = options
+    this.#options = options
+    this.#settings = settings
+    this.#line = new Batcher({ clock, refusal, observer: unobserved, limits: lineLimits(limits) })
+    let resolve = (): void => {}
+    this.ended = new Promise((done) => {
+      resolve = done
+    })
+    this.#onEnd = () => {
+      onEnd()
+      resolve()
+    }
+    if (settings.timeoutMs === 0) return
+    const cause = `Its sequence is older than sequenceTimeoutMSec (${settings.timeoutMs}).`
+    this.#cancelTimeout = clock.after(settings.timeoutMs, () => this.abort(cause))
+  }
+
+  get queued(): number {
+    return this.#line.queued
+  }
+
+  /** Why it would refuse a request just now. */
+  get refusalCause(): string | undefined {
+    const { queueSize } = this.#settings
+    if (this.#unanswered <= queueSize) return this.#line.refusalCause
+    return `Its sequence's queue is full (${queueSize}). Wait for an answer, or raise maxSequenceJobQueueSize.`
+  }
+
+  submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    this.#cancelIdle?.()
+    this.#unanswered += 1
+    return this.#line.submit(request, (outcome, { queueMs }) => {
+      const passedOn = this.#passedOn?.request === request ? this.#passedOn : undefined
+      const { timing = { queueMs: 0, runMs: 0, batchSize: 0 } } = passedOn ?? {}
+      if (outcome.kind !== 'chunk') {
+        // Its caller may have left, or its time run out, before the worker took it.
+        passedOn?.cancel?.()
+        this.#unanswered -= 1
+        this.#rest()
+      }
+      listener(outcome, { ...timing, queueMs: queueMs + timing.queueMs })
+    })
+  }
+
+  runOn(worker: Scheduler): void {
+    const run = (
+      [request]: readonly InferenceRequest[],
+      report: ReportOutcome,
+    ): Promise<BatchTiming> =>
+      new Promise((resolve) => {
+        if (request === undefined) return
+        const passedOn: PassedOn = { request }
+        this.#passedOn = passedOn
+        passedOn.cancel = worker.submit(request, (outcome, timing) => {
+          passedOn.timing = timing
+          report(0, outcome)
+          if (outcome.kind !== 'chunk') resolve({ handlerMs: timing.runMs, workerMs: timing.runMs })
+        })
+      })
+    this.#line.attach({ run }, () => {})
+  }
+
+  /** Takes no more requests, and ends once those that it has are answered. */
+  close(cause: string): void {
+    this.#line.refuse(cause)
+    this.#rest()
+  }
+
+  /** As `close`, but those that wait their turn are refused too. */
+  abort(cause: string): void {
+    this.#line.refuse(cause)
+    this.#line.failQueued(cause)
+    this.#rest()
+  }
+
+  emptied(): Promise<void> {
+    return this.#line.emptied()
+  }
+
+  #rest(): void {
+    if (this.#unanswered > 0 || this.#hasEnded) return
+    this.#cancelIdle?.()
+    if (this.#line.refusalCause === undefined) {
+      this.#cancelIdle = this.#options.clock.after(this.#settings.maxIdleMs, () =>
+        this.close('It was idle.'),
+      )
+      return
+    }
+    this.#hasEnded = true
+    this.#cancelTimeout?.()
+    this.#onEnd()
+  }
+}
+
+/** The worker's own queue watches the worker. */
+function lineLimits({ queueBytes, clientTimeoutMs }: SchedulerLimits): SchedulerLimits {
+  const unlimited = Number.POSITIVE_INFINITY
+  const oneByOne = { batchSize: 1, maxBatchDelayMs: 0, spread: false }
+  return {
+    ...oneByOne,
+    queueSize: unlimited,
+    queueBytes,
+    clientTimeoutMs,
+    responseTimeoutMs: unlimited,
+  }
+}
