@@ -4,8 +4,11 @@ import { loadCertificate } from './access/certificate.js'
 import { chooseAccess, generatedKeyFile } from './access/choose-access.js'
 import { Ports, type Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
+import { logFolders } from './config/log-folders.js'
+import { readMetricsConfig } from './config/metrics-config.js'
+import { hiddenVariables } from './config/secrets.js'
 import { type ServerConfig, suppliesKeys, usesHttps } from './config/server-config.js'
-import { systemClock as clock } from './core/clock.js'
+import { type Cancel, systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
 import type { WorkflowPackage } from './core/workflow-package.js'
@@ -18,6 +21,8 @@ import { StateLock } from './state/lock.js'
 import { Snapshot } from './state/snapshot.js'
 import { findGpus } from './system/gpus.js'
 import { readMachineLimits } from './system/limits.js'
+import { usageSources } from './system/usage-sources.js'
+import { sampleHost } from './telemetry/host-sampler.js'
 import { openLog } from './telemetry/log.js'
 import { formatBytes } from './telemetry/progress.js'
 
@@ -43,12 +48,17 @@ export async function startApp(
   signal?: AbortSignal,
 ): Promise<App> {
   signal?.throwIfAborted()
-  const log = await openLog(config.log_level)
+  const folders = logFolders(config, process.env)
+  const log = await openLog(config.log_level, folders, clock)
   const { logger } = log
   const machine = readMachineLimits()
   const budget = new Budget({ ...machine, cpus: config.cpu_budget ?? machine.cpus })
   const gpus = findGpus(process.env)
   announce(config, budget, gpus.nvidiaCount, logger)
+  if (folders !== undefined) {
+    const places = new Set([folders.logs, folders.metrics ?? folders.logs])
+    logger.info(`Log files go to ${[...places].join(' and ')}.`)
+  }
 
   const stopping = new AbortController()
   const lock = new StateLock(resolve(config.state_dir), logger)
@@ -66,6 +76,8 @@ export async function startApp(
   const abort = (): void => stopping.abort()
   signal?.addEventListener('abort', abort)
   try {
+    const { list: metricList, notes } = await readMetricsConfig(config)
+    for (const { level, message } of notes) logger[level](message)
     const certificate = usesHttps(config) ? await loadCertificate(config, clock, logger) : undefined
     const access = await chooseAccess(config, clock, logger)
     undoings.push(() => access?.close())
@@ -78,8 +90,19 @@ export async function startApp(
     )
     undoings.push(() => snapshot.close())
 
-    const surroundings = { config, logger, budget, gpus, snapshot, lock, signal: stopping.signal }
+    const surroundings = {
+      config,
+      logger,
+      budget,
+      gpus,
+      snapshot,
+      lock,
+      metricList,
+      logFiles: log.files,
+      signal: stopping.signal,
+    }
     const parts = buildParts(surroundings)
+    if (!config.disable_system_metrics) undoings.push(watchHost(config, parts, logger))
     if (isLocked) await parts.scratch.removeOthers()
     const ports = new Ports({ ...parts, config, logger, access, certificate })
     let delayMs = 0
@@ -117,6 +140,18 @@ function keepsState(config: ServerConfig): boolean {
   const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')
   const isInUse = ['snapshot.json', 'jobs'].some((name) => existsSync(join(state_dir, name)))
   return (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || isInUse
+}
+
+function watchHost(config: ServerConfig, { metrics }: Parts, logger: Logger): Cancel {
+  const hidden = hiddenVariables(config, process.env)
+  const sources = usageSources({
+    command: config.system_metrics_cmd,
+    python: config.python,
+    usesGpus: config.number_of_gpu !== 0,
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !hidden.includes(name))),
+  })
+  const intervalMs = config.metric_time_interval * 1000
+  return sampleHost({ sources, intervalMs, clock, logger, record: (it) => metrics.recordHost(it) })
 }
 
 async function startUp(

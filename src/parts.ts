@@ -1,10 +1,12 @@
 import { join, resolve } from 'node:path'
+import { defaultMetricList } from './config/metric-list.js'
 import { pythonSettings } from './config/python-settings.js'
 import { hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelSources } from './core/model-package.js'
+import type { MetricList } from './core/telemetry.js'
 import type { WorkflowSources } from './core/workflow-package.js'
 import { Jobs } from './jobs/jobs.js'
 import { accessEmbeddedStore } from './jobs/store-access.js'
@@ -25,6 +27,7 @@ import type { StateLock } from './state/lock.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
 import { ScratchSpace } from './system/scratch.js'
+import type { LogFiles } from './telemetry/log-files.js'
 import { Metrics } from './telemetry/metrics.js'
 import { createProgressDisplay } from './telemetry/progress.js'
 
@@ -39,6 +42,8 @@ export interface Surroundings {
   readonly gpus: GpuInventory
   readonly snapshot: Snapshot
   readonly lock: StateLock
+  readonly metricList?: MetricList
+  readonly logFiles?: LogFiles | undefined
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
 }
@@ -68,12 +73,14 @@ export function buildParts({
   gpus,
   snapshot,
   lock,
+  metricList = defaultMetricList,
+  logFiles,
   signal,
 }: Surroundings): Parts {
   const modelLogger = (model: string, version: string): Logger => logger.child({ model, version })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
   const scratch = new ScratchSpace(resolve(config.state_dir))
-  const metrics = new Metrics(() => jobs.counts)
+  const metrics = new Metrics(metricList, logFiles, () => jobs.counts)
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 

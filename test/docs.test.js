@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { defaultMetricList } from '../dist/src/config/metric-list.js'
 import { modelKeys } from '../dist/src/config/model-keys.js'
 import { serverKeys } from '../dist/src/config/server-keys.js'
 import { seriesDefinitions } from '../dist/src/telemetry/metrics.js'
@@ -19,6 +20,7 @@ t.test('the reference pages list exactly the keys and metrics that exist', async
   const configuration = page('configuration.md')
   t.same(namesUnder(configuration, 'config.properties'), Object.keys(serverKeys).sort())
   t.same(namesUnder(configuration, 'model-config.yaml'), Object.keys(modelKeys).sort())
-  const metrics = seriesDefinitions.map(({ name }) => name)
+  const { server, model } = defaultMetricList
+  const metrics = [...seriesDefinitions, ...server, ...model].map(({ name }) => name)
   t.same(namesUnder(page('monitoring.md'), 'Metrics'), metrics.sort())
 })

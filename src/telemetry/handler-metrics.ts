@@ -1,81 +1,60 @@
-import { Counter, Gauge, Histogram, type Registry } from 'prom-client'
-import type { MetricSample } from '../core/observer.js'
+import type { MetricDefinition, MetricSample } from '../core/observer.js'
+import type { MetricLog } from './log-files.js'
+import type { SeriesScope, SeriesStore } from './series-store.js'
+import { metricLine } from './torchserve-lines.js'
 
-type Labels = Record<string, string>
-
-interface Known {
-  readonly type: MetricSample['type']
-  readonly metric: Counter | Gauge | Histogram
-  /** By model name, then by the labels as text. */
-  readonly series: Map<string, Map<string, Labels>>
+export interface HandlerMetricsOptions {
+  /** By name. The dimensions of each end with `Hostname`. */
+  readonly listed: ReadonlyMap<string, MetricDefinition>
+  readonly detectsOthers: boolean
+  readonly store: SeriesStore
+  readonly metricLog: MetricLog | undefined
+  readonly hostname: string
 }
 
-/** A label that takes a new value for each request would otherwise fill the memory. */
-const mostSeriesPerModel = 1000
-
-/** The metrics that handlers make. Each one's type and label names are fixed by its first use. */
+/** The metrics that handlers make. An unlisted one's type and label names are fixed by its first use. */
 export class HandlerMetrics {
-  readonly #known = new Map<string, Known>()
-  readonly #seriesCounts = new Map<string, number>()
+  constructor(private readonly options: HandlerMetricsOptions) {}
 
-  constructor(
-    private readonly registry: Registry,
-    private readonly hostname: string,
-  ) {}
-
-  /** Throws if the sample is not valid, or does not fit the metric of that name. */
-  record(modelName: string, sample: MetricSample): void {
-    const count = this.#seriesCounts.get(modelName) ?? 0
-    const texts = Object.entries(sample.labels).map(([name, value]) => [name, String(value)])
-    const labels: Labels = {
-      ...Object.fromEntries(texts),
-      ModelName: modelName,
-      Level: 'Model',
-      Hostname: this.hostname,
+  /** Throws if the sample is not for `/metrics`. What only Prometheus refuses is still logged. */
+  record(modelName: string, sample: MetricSample, scope: SeriesScope): void {
+    const { store, metricLog, detectsOthers } = this.options
+    const { name, value, torchServe } = sample
+    const listed = this.options.listed.get(name)
+    if (listed === undefined && !detectsOthers) {
+      throw new Error(
+        'it is not listed. List it under model_metrics in metrics_config, or set model_metrics_auto_detect=true',
+      )
     }
-    const key = JSON.stringify(labels)
-    const isNew = !this.#known.get(sample.name)?.series.get(modelName)?.has(key)
-    if (isNew && count >= mostSeriesPerModel)
-      throw new Error(`the model already has ${count} series`)
+    const own = listed ?? definitionOf(sample)
+    if (!Number.isFinite(value)) throw new Error('its value must be a finite number')
+    if (own.type === 'counter' && value < 0) throw new Error('a counter cannot go down')
+    const ids = torchServe?.requestIds ?? ''
+    metricLog?.(metricLine(own, this.#valuesFor(own, modelName, sample)), value, ids)
 
-    const { type, metric, series } = this.#known.get(sample.name) ?? this.#define(sample, labels)
-    if (type !== sample.type) throw new Error(`it is a ${type}, not a ${sample.type}`)
-    if (metric instanceof Histogram) metric.observe(labels, sample.value)
-    else if (metric instanceof Gauge) metric.set(labels, sample.value)
-    else metric.inc(labels, sample.value)
-    if (!isNew) return
-    series.set(modelName, (series.get(modelName) ?? new Map()).set(key, labels))
-    this.#seriesCounts.set(modelName, count + 1)
+    const shown = listed ?? store.detected(name) ?? own
+    if (shown.type !== own.type) throw new Error(`it is a ${shown.type}, not a ${own.type}`)
+    scope.hold(shown, this.#valuesFor(shown, modelName, sample)).record(value)
   }
 
-  forget(modelName: string): void {
-    this.#seriesCounts.delete(modelName)
-    for (const [name, { metric, series }] of this.#known) {
-      for (const labels of series.get(modelName)?.values() ?? []) metric.remove(labels)
-      series.delete(modelName)
-      if (series.size > 0) continue
-      this.#known.delete(name)
-      this.registry.removeSingleMetric(name)
-    }
+  /** A Python handler's dimensions go by position, as in TorchServe, and other handlers' by name. */
+  #valuesFor({ dimensions }: MetricDefinition, modelName: string, sample: MetricSample): string[] {
+    const { hostname } = this.options
+    if (sample.torchServe) return [...Object.values(sample.labels).map(String), hostname]
+    const stray = Object.keys(sample.labels).find((name) => !dimensions.includes(name))
+    if (stray !== undefined)
+      throw new Error(`its labels are ${dimensions.join(', ')}, not ${stray}`)
+    const given = { ...sample.labels, ModelName: modelName, Level: 'Model', Hostname: hostname }
+    const byName = new Map(Object.entries(given))
+    return dimensions.map((name) => String(byName.get(name) ?? ''))
   }
+}
 
-  #define({ type, name }: MetricSample, labels: Labels): Known {
-    const stem = name.replace(/_(bucket|sum|count)$/, '')
-    const parts =
-      type === 'histogram' ? ['bucket', 'sum', 'count'].map((part) => `${name}_${part}`) : []
-    const isStemTaken = this.#known.get(stem)?.type === 'histogram' || /^ortserve_/.test(name)
-    const clash = isStemTaken ? stem : parts.find((part) => this.#known.has(part))
-    if (clash !== undefined) throw new Error(`its name clashes with ${clash}`)
-    const Metric = { counter: Counter, gauge: Gauge, histogram: Histogram }[type]
-    const help = `A handler's own ${type}.`
-    const metric = new Metric({
-      name,
-      help,
-      labelNames: Object.keys(labels),
-      registers: [this.registry],
-    })
-    const known = { type, metric, series: new Map() }
-    this.#known.set(name, known)
-    return known
-  }
+function definitionOf({ type, name, labels, torchServe }: MetricSample): MetricDefinition {
+  if (typeof name !== 'string') throw new Error('its name must be a string')
+  const given = Object.keys(labels)
+  if (torchServe) return { type, name, unit: torchServe.unit, dimensions: [...given, 'Hostname'] }
+  const appended = ['ModelName', 'Level', 'Hostname']
+  const dimensions = [...given.filter((label) => !appended.includes(label)), ...appended]
+  return { type, name, unit: type === 'counter' ? 'Count' : 'unit', dimensions }
 }

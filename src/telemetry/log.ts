@@ -5,10 +5,14 @@ import {
   pino,
   stdTimeFunctions,
 } from 'pino'
+import type { Clock } from '../core/clock.js'
 import type { LogLevel } from '../core/logger.js'
+import type { LogFolders } from '../core/telemetry.js'
+import type { LogFiles } from './log-files.js'
 
 export interface Log {
   readonly logger: Pino
+  readonly files: LogFiles | undefined
   /** Writes out what is still held. */
   close(): Promise<void>
 }
@@ -18,8 +22,12 @@ const mostUnwrittenBytes = 16 * 2 ** 20
 const holdMs = 20
 const closeLimitMs = 2000
 
-/** Readable lines on a terminal; one JSON record per line anywhere else. */
-export async function openLog(level: LogLevel): Promise<Log> {
+/** Readable lines on a terminal; one JSON record per line anywhere else. With `folders`, files too. */
+export async function openLog(
+  level: LogLevel,
+  folders: LogFolders | undefined,
+  clock: Clock,
+): Promise<Log> {
   const options = {
     level,
     base: null,
@@ -27,7 +35,16 @@ export async function openLog(level: LogLevel): Promise<Log> {
     timestamp: stdTimeFunctions.epochTime,
   }
   const output = process.stdout.isTTY ? await terminalOutput() : bufferedOutput()
-  return { logger: pino(options, output), close: output.close }
+  if (folders === undefined)
+    return { logger: pino(options, output), files: undefined, close: output.close }
+  const { LogFiles } = await import('./log-files.js')
+  const files = new LogFiles(folders, clock, (message) => logger.warn(message))
+  const write = (line: string): void => {
+    output.write(line)
+    files.copyRecord(line)
+  }
+  const logger: Pino = pino(options, { write })
+  return { logger, files, close: () => files.close().then(output.close) }
 }
 
 type Output = DestinationStream & Pick<Log, 'close'>

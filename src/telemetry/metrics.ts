@@ -1,61 +1,58 @@
-import { hostname } from 'node:os'
 import { type Metric, Registry } from 'prom-client'
-import { messageOf } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { AccessLog, MetricDefinition, MetricSample, ModelObserver } from '../core/observer.js'
+import type { AccessLog, MetricDefinition, ModelObserver } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
+import type { HostReading, MetricList } from '../core/telemetry.js'
 import type { WorkflowObserver } from '../core/workflow.js'
-import { HandlerMetrics } from './handler-metrics.js'
+import type { LogFiles } from './log-files.js'
 import { modelSeries, type SeriesDefinition, type Snapshot } from './series.js'
 import { FamilyTally, ModelTally } from './tallies.js'
+import { TorchServeMetrics } from './torchserve-metrics.js'
 import { workflowSeries } from './workflow-series.js'
 import { WorkflowTally } from './workflow-tallies.js'
 
 export const seriesDefinitions: readonly SeriesDefinition[] = [...modelSeries, ...workflowSeries]
 
-const mostComplaints = 20
-
 /** Counts in plain numbers while serving, and hands them to prom-client at each scrape. */
 export class Metrics {
-  readonly accessLog: AccessLog | undefined = undefined
-  readonly handlerDefinitions: readonly MetricDefinition[] = []
-  readonly #registry = new Registry()
-  readonly #hostname = hostname()
-  readonly #handlerMetrics = new HandlerMetrics(this.#registry, this.#hostname)
+  readonly contentType = Registry.PROMETHEUS_CONTENT_TYPE
+  readonly accessLog: AccessLog | undefined
+  readonly handlerDefinitions: readonly MetricDefinition[]
+  readonly #torchServe: TorchServeMetrics
   readonly #families = new Map<string, FamilyTally>()
-  readonly #host = { queueMs: 0, overheadMs: 0 }
-  readonly #responses = { '2XX': 0, '4XX': 0, '5XX': 0 }
   readonly #workflows = new Map<string, WorkflowTally>()
   readonly #finishedJobs: Record<string, number> = { succeeded: 0, failed: 0, cancelled: 0 }
-  #snapshot: Snapshot | undefined
 
-  constructor(private readonly unfinishedJobs: () => Snapshot['unfinishedJobs']) {
-    for (const definition of seriesDefinitions)
-      this.#registry.registerMetric(this.#toMetric(definition))
-  }
-
-  get contentType(): string {
-    return this.#registry.contentType
+  constructor(
+    list: MetricList,
+    files: Pick<LogFiles, 'accessLog' | 'metricLog'> | undefined,
+    private readonly unfinishedJobs: () => Snapshot['unfinishedJobs'],
+  ) {
+    this.accessLog = files?.accessLog
+    this.handlerDefinitions = list.model
+    this.#torchServe = new TorchServeMetrics(list, files?.metricLog)
   }
 
   /** All metrics, or only those named. */
   async render(names: readonly string[]): Promise<string> {
-    this.#snapshot = this.#takeSnapshot()
-    if (names.length === 0) return this.#registry.metrics()
-    const known = [...new Set(names)].filter((name) =>
-      Object.hasOwn(this.#registry.getSingleMetric(name) ?? {}, 'help'),
+    const snapshot = this.#takeSnapshot()
+    const wanted = [...this.#torchServe.store.definitions(), ...seriesDefinitions].filter(
+      ({ name }) => names.length === 0 || names.includes(name),
     )
-    const parts = await Promise.all(
-      known.map((name) => this.#registry.getSingleMetricAsString(name)),
-    )
-    return parts.map((part) => `${part}\n`).join('')
+    const registry = new Registry()
+    for (const [position, definition] of wanted.entries())
+      registry.registerMetric(toMetric(`metric${position}`, definition, snapshot))
+    return wanted.length === 0 ? '' : registry.metrics()
   }
 
   countResponse(status: number): void {
-    if (status >= 200 && status < 300) this.#responses['2XX'] += 1
-    else if (status >= 400 && status < 500) this.#responses['4XX'] += 1
-    else this.#responses['5XX'] += 1
+    this.#torchServe.countResponse(status)
+  }
+
+  /** Returns whether the metric is listed. Throws if its labels do not fit. */
+  recordHost(reading: HostReading): boolean {
+    return this.#torchServe.recordHost(reading)
   }
 
   countUndelivered({ kind, name }: Target): void {
@@ -92,34 +89,30 @@ export class Metrics {
     logger: Logger,
   ): ModelObserver {
     const family = this.#families.get(name) ?? new FamilyTally(name)
-    const tally = family.versions.get(version) ?? new ModelTally(name, version, family, this.#host)
+    const tally = family.versions.get(version) ?? new ModelTally(name, version)
     this.#families.set(name, family)
     family.versions.set(version, tally)
     family.statuses.add(status)
-    const complaints = new Set<string>()
+    const listed = this.#torchServe.observeModel(name, version, logger)
     return {
-      requestArrived: tally.requestArrived.bind(tally),
-      requestEnded: tally.requestEnded.bind(tally),
-      batchEnded: tally.batchEnded.bind(tally),
-      workerLoaded: tally.workerLoaded.bind(tally),
-      workerLost: tally.workerLost.bind(tally),
-      workerEnded: tally.workerEnded.bind(tally),
-      handlerMeasured: (sample: MetricSample) => {
-        try {
-          this.#handlerMetrics.record(name, sample)
-        } catch (error) {
-          if (complaints.has(sample.name) || complaints.size >= mostComplaints) return
-          complaints.add(sample.name)
-          logger.warn(`Dropped the handler's metric ${String(sample.name)}: ${messageOf(error)}.`)
-        }
+      ...listed,
+      requestEnded(request, outcome, timing) {
+        tally.requestEnded(outcome, timing)
+        listed.requestEnded(request, outcome, timing)
+      },
+      batchEnded(size, roundTripMs, timing) {
+        tally.batchSize.observe(size)
+        listed.batchEnded(size, roundTripMs, timing)
+      },
+      workerLost(kind) {
+        tally.losses[kind] += 1
       },
       close: () => {
+        listed.close()
         family.statuses.delete(status)
         if (![...family.statuses].some((other) => other().version === version))
           family.versions.delete(version)
-        if (family.statuses.size > 0) return
-        this.#families.delete(name)
-        this.#handlerMetrics.forget(name)
+        if (family.statuses.size === 0) this.#families.delete(name)
       },
     }
   }
@@ -133,9 +126,6 @@ export class Metrics {
       )
     })
     return {
-      hostname: this.#hostname,
-      host: this.#host,
-      responses: this.#responses,
       families,
       versions,
       workflows: [...this.#workflows.values()],
@@ -143,18 +133,16 @@ export class Metrics {
       finishedJobs: this.#finishedJobs,
     }
   }
+}
 
-  /** The registry asks a metric only for `get()`, which its own classes answer in this form. */
-  #toMetric({ name, type, help, read }: SeriesDefinition): Metric {
-    const get = async (): Promise<object> => {
-      const values = read(this.#snapshot ?? this.#takeSnapshot()).map(
-        ({ suffix = '', ...sample }) => ({
-          ...sample,
-          metricName: name + suffix,
-        }),
-      )
-      return { name, type, help, values }
-    }
-    return { name, help, get } as unknown as Metric
-  }
+/**
+ * The registry asks a metric only for `get()`, which its own classes answer in this form. It files
+ * each in a plain object, so `key` stands in for a name such as `constructor`.
+ */
+function toMetric(key: string, { read, ...about }: SeriesDefinition, snapshot: Snapshot): Metric {
+  const values = read(snapshot).map(({ suffix = '', ...sample }) => ({
+    ...sample,
+    metricName: about.name + suffix,
+  }))
+  return { name: key, get: async () => ({ ...about, values }) } as unknown as Metric
 }

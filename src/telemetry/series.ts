@@ -1,5 +1,5 @@
 import { type ModelStatus, workerStates } from '../core/servable.js'
-import type { Distribution, FamilyTally, HostGauges, ModelTally, Traffic } from './tallies.js'
+import type { Distribution, FamilyTally, ModelTally } from './tallies.js'
 import type { WorkflowTally } from './workflow-tallies.js'
 
 type Labels = Readonly<Record<string, string>>
@@ -13,9 +13,6 @@ export interface Sample {
 
 /** Everything that one scrape reads. */
 export interface Snapshot {
-  readonly hostname: string
-  readonly host: HostGauges
-  readonly responses: Readonly<Record<'2XX' | '4XX' | '5XX', number>>
   readonly families: readonly FamilyTally[]
   readonly workflows: readonly WorkflowTally[]
   readonly unfinishedJobs: Readonly<Record<string, number>>
@@ -32,38 +29,6 @@ export interface SeriesDefinition {
 
 type Read = SeriesDefinition['read']
 
-function torchServe(
-  name: string,
-  type: 'counter' | 'gauge',
-  unit: string,
-  read: Read,
-): SeriesDefinition {
-  return { name, type, help: `Torchserve prometheus ${type} metric with unit: ${unit}`, read }
-}
-
-const perHost =
-  (value: (snapshot: Snapshot) => number): Read =>
-  (snapshot) => [{ labels: { Level: 'Host', Hostname: snapshot.hostname }, value: value(snapshot) }]
-
-const perRequestedVersion =
-  (value: (traffic: Traffic) => number): Read =>
-  ({ families, hostname }) =>
-    families.flatMap(({ name, unpinned, versions }) => {
-      const pinned = [...versions.values()].map((tally) => [tally.version, tally.pinned] as const)
-      return [...new Map([...pinned, ['default', unpinned]])].map(([version, traffic]) => ({
-        labels: { model_name: name, model_version: version, hostname },
-        value: value(traffic),
-      }))
-    })
-
-const perLastBatch =
-  (value: (family: FamilyTally) => number): Read =>
-  ({ families, hostname }) =>
-    families.map((family) => ({
-      labels: { ModelName: family.name, Level: 'Model', Hostname: hostname },
-      value: value(family),
-    }))
-
 const perVersion =
   (read: (tally: ModelTally, statuses: readonly ModelStatus[]) => Sample[]): Read =>
   ({ versions }) =>
@@ -74,11 +39,19 @@ const perVersion =
       })),
     )
 
-export function buckets({ bounds, counts, sum }: Distribution): Sample[] {
+export function buckets(
+  { bounds, counts, sum }: Distribution,
+  format: (bound: number) => string = String,
+): Sample[] {
   let total = 0
   const cumulative = Array.from(counts, (count, bucket) => {
     total += count
-    return { suffix: '_bucket', labels: { le: String(bounds[bucket] ?? '+Inf') }, value: total }
+    const bound = bounds[bucket]
+    return {
+      suffix: '_bucket',
+      labels: { le: bound === undefined ? '+Inf' : format(bound) },
+      value: total,
+    }
   })
   return [
     ...cumulative,
@@ -91,66 +64,8 @@ export function total<Item>(items: Iterable<Item>, value: (item: Item) => number
   return [...items].reduce((sum, item) => sum + value(item), 0)
 }
 
-/** The metrics of the server and its models: TorchServe's under their names, then ours. */
+/** The server's own metrics of its models. */
 export const modelSeries: readonly SeriesDefinition[] = [
-  ...(['2XX', '4XX', '5XX'] as const).map((kind) =>
-    torchServe(
-      `Requests${kind}`,
-      'counter',
-      'Count',
-      perHost(({ responses }) => responses[kind]),
-    ),
-  ),
-  torchServe(
-    'ts_inference_requests_total',
-    'counter',
-    'Count',
-    perRequestedVersion((it) => it.requests),
-  ),
-  torchServe(
-    'ts_inference_latency_microseconds',
-    'counter',
-    'Microseconds',
-    perRequestedVersion((it) => it.latencyMs * 1000),
-  ),
-  torchServe(
-    'ts_queue_latency_microseconds',
-    'counter',
-    'Microseconds',
-    perRequestedVersion((it) => it.queueMs * 1000),
-  ),
-  torchServe(
-    'QueueTime',
-    'gauge',
-    'Milliseconds',
-    perHost(({ host }) => host.queueMs),
-  ),
-  torchServe(
-    'WorkerThreadTime',
-    'gauge',
-    'Milliseconds',
-    perHost(({ host }) => host.overheadMs),
-  ),
-  torchServe('WorkerLoadTime', 'gauge', 'Milliseconds', ({ versions, hostname }) =>
-    versions.flatMap(([{ name, version, workerLoadMs }]) =>
-      [...workerLoadMs].map(([id, value]) => ({
-        labels: { WorkerName: `W-${id}-${name}_${version}`, Level: 'Host', Hostname: hostname },
-        value,
-      })),
-    ),
-  ),
-  torchServe(
-    'HandlerTime',
-    'gauge',
-    'ms',
-    perLastBatch((it) => it.lastBatch.handlerMs),
-  ),
-  torchServe(
-    'PredictionTime',
-    'gauge',
-    'ms',
-    perLastBatch((it) => it.lastBatch.workerMs),
-  ),
   {
     name: 'ortserve_requests_total',
     type: 'counter',

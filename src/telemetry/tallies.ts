@@ -1,8 +1,6 @@
 import type { LossKind } from '../core/errors.js'
-import type { InferenceRequest, Outcome, Timing } from '../core/inference.js'
-import type { ModelObserver } from '../core/observer.js'
+import type { Outcome, Timing } from '../core/inference.js'
 import type { ModelStatus } from '../core/servable.js'
-import type { BatchTiming } from '../core/worker.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
 export class Distribution {
@@ -27,12 +25,6 @@ export const secondsBounds = [
 ]
 const batchSizeBounds = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 
-export class Traffic {
-  requests = 0
-  latencyMs = 0
-  queueMs = 0
-}
-
 export type OutcomeCounts = Record<
   'ok' | 'invalid' | 'failed' | 'refused' | 'expired' | 'cancelled',
   number
@@ -42,83 +34,33 @@ export function noOutcomes(): OutcomeCounts {
   return { ok: 0, invalid: 0, failed: 0, refused: 0, expired: 0, cancelled: 0 }
 }
 
-/** The latest values of TorchServe's host-wide gauges. */
-export interface HostGauges {
-  queueMs: number
-  overheadMs: number
-}
-
 /** One model version's running totals, read when Prometheus scrapes. */
-export class ModelTally implements Omit<ModelObserver, 'handlerMeasured' | 'close'> {
-  /** Requests that named this version. */
-  readonly pinned = new Traffic()
+export class ModelTally {
   readonly outcomes = noOutcomes()
   readonly latency = new Distribution(secondsBounds)
   readonly queueTime = new Distribution(secondsBounds)
   readonly batchSize = new Distribution(batchSizeBounds)
-  readonly workerLoadMs = new Map<number, number>()
   readonly losses: Record<LossKind, number> = { crash: 0, hang: 0, memory: 0 }
 
   constructor(
     readonly name: string,
     readonly version: string,
-    readonly family: FamilyTally,
-    readonly host: HostGauges,
   ) {}
 
-  requestArrived(request: InferenceRequest): void {
-    // TorchServe does not count a workflow's calls here.
-    if (request.node === undefined) this.#trafficOf(request).requests += 1
-  }
-
-  requestEnded(
-    request: InferenceRequest,
-    outcome: Outcome,
-    { queueMs, runMs, batchSize }: Timing,
-  ): void {
+  requestEnded(outcome: Outcome, { queueMs, runMs, batchSize }: Timing): void {
     this.outcomes[classify(outcome)] += 1
     // A refusal takes no time, and would make an overloaded model look fast.
     if (batchSize === 0) return
     this.latency.observe((queueMs + runMs) / 1000)
     this.queueTime.observe(queueMs / 1000)
-    this.host.queueMs = queueMs
-    if (outcome.kind === 'failed') return
-    const traffic = this.#trafficOf(request)
-    traffic.latencyMs += queueMs + runMs
-    traffic.queueMs += queueMs
-  }
-
-  batchEnded(size: number, roundTripMs: number, timing: BatchTiming): void {
-    this.batchSize.observe(size)
-    this.family.lastBatch = timing
-    this.host.overheadMs = Math.max(0, roundTripMs - timing.workerMs)
-  }
-
-  workerLoaded(id: number, loadMs: number): void {
-    this.workerLoadMs.set(id, loadMs)
-  }
-
-  workerLost(kind: LossKind): void {
-    this.losses[kind] += 1
-  }
-
-  workerEnded(id: number): void {
-    this.workerLoadMs.delete(id)
-  }
-
-  #trafficOf({ version }: InferenceRequest): Traffic {
-    return version === undefined ? this.family.unpinned : this.pinned
   }
 }
 
 /** What all versions of one name share. */
 export class FamilyTally {
-  /** Requests that named no version; TorchServe labels them `default`. */
-  readonly unpinned = new Traffic()
   readonly versions = new Map<string, ModelTally>()
   /** A version that is registered again while it still drains is here twice. */
   readonly statuses = new Set<() => ModelStatus>()
-  lastBatch: BatchTiming = { handlerMs: 0, workerMs: 0 }
   undelivered = 0
 
   constructor(readonly name: string) {}

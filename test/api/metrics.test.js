@@ -1,6 +1,8 @@
+import { readdirSync } from 'node:fs'
+import { hostname, totalmem } from 'node:os'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import { metricValue, openApi } from '../support/control.js'
+import { metricValue, openApi, until } from '../support/control.js'
 import { affine } from '../support/graphs.js'
 
 const server = await serve(t, [...openApi, '--models', 'a.onnx'], { files: { 'a.onnx': affine() } })
@@ -59,11 +61,23 @@ t.test('requests are counted by version, outcome and status', async (t) => {
   t.notMatch(scrape, /nope/, 'a caller cannot make series')
 })
 
+t.test("the host's metrics need no set-up", async (t) => {
+  const scrape = await until(
+    async () => /^MemoryUsed\{/m.test(await server.scrape()) && server.scrape(),
+  )
+  const value = (name) => metricValue(scrape, name, { Level: 'Host', Hostname: hostname() })
+  for (const name of ['CPUUtilization', 'MemoryUtilization', 'DiskUtilization'])
+    t.ok(value(name) >= 0 && value(name) <= 100, `${name} is ${value(name)}`)
+  t.equal(value('MemoryUsed') + value('MemoryAvailable'), totalmem() / 2 ** 20)
+  t.ok(value('DiskUsage') > 0 && value('DiskAvailable') > 0)
+  t.notOk(readdirSync(server.cwd).includes('logs'), 'and no log file is written')
+})
+
 t.test('name[] keeps exact matches', async (t) => {
   const { text } = await call(
     `${server.metrics}/metrics?name[]=QueueTime&name[]=Requests&name[]=constructor&name[]=Requests5XX`,
   )
-  t.same(text.match(/(?<=# TYPE )\w+/g), ['QueueTime', 'Requests5XX'])
+  t.same(text.match(/(?<=# TYPE )\w+/g), ['Requests5XX', 'QueueTime'])
 })
 
 t.test('a name stays text in its labels, and its series go with it', async (t) => {

@@ -1,0 +1,167 @@
+import { hostname } from 'node:os'
+import { messageOf } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import type { MetricDefinition, ModelObserver } from '../core/observer.js'
+import type { HostReading, MetricList } from '../core/telemetry.js'
+import { HandlerMetrics } from './handler-metrics.js'
+import type { MetricLog } from './log-files.js'
+import { type SeriesScope, SeriesStore } from './series-store.js'
+import { metricLine } from './torchserve-lines.js'
+
+/** Takes the measurements of one series, whose labels were settled when it was made. */
+type Meter = (value: number, requestIds?: string) => void
+
+const mostComplaints = 20
+
+/** The metrics that go by TorchServe's list: its own, and handlers'. */
+export class TorchServeMetrics {
+  readonly store: SeriesStore
+  readonly #hostname = hostname()
+  readonly #ofServer: ReadonlyMap<string, MetricDefinition>
+  readonly #ofModels: ReadonlyMap<string, MetricDefinition>
+  readonly #handlerMetrics: HandlerMetrics
+  readonly #hostScope: SeriesScope
+  readonly #responses: Readonly<Record<'2XX' | '4XX' | '5XX', Meter>>
+  readonly #queueTime: Meter
+  readonly #overhead: Meter
+
+  constructor(
+    list: MetricList,
+    private readonly metricLog: MetricLog | undefined,
+  ) {
+    const ofModels = list.model.map((it) => ({ ...it, dimensions: [...it.dimensions, 'Hostname'] }))
+    this.#ofServer = new Map(list.server.map((it) => [it.name, it]))
+    this.#ofModels = new Map(ofModels.map((it) => [it.name, it]))
+    this.store = new SeriesStore([...list.server, ...ofModels])
+    this.#handlerMetrics = new HandlerMetrics({
+      listed: this.#ofModels,
+      detectsOthers: list.detectsOthers,
+      store: this.store,
+      metricLog,
+      hostname: this.#hostname,
+    })
+    this.#hostScope = this.store.scope()
+    const ofHost = (name: string): Meter => this.#serverMeter(this.#hostScope, name, 'Host')
+    this.#responses = {
+      '2XX': ofHost('Requests2XX'),
+      '4XX': ofHost('Requests4XX'),
+      '5XX': ofHost('Requests5XX'),
+    }
+    this.#queueTime = ofHost('QueueTime')
+    this.#overhead = ofHost('WorkerThreadTime')
+  }
+
+  countResponse(status: number): void {
+    if (status >= 200 && status < 300) this.#responses['2XX'](1)
+    else if (status >= 400 && status < 500) this.#responses['4XX'](1)
+    else this.#responses['5XX'](1)
+  }
+
+  /** Returns whether the metric is listed. Throws if its labels do not fit. */
+  recordHost({ name, value, dimensions, hostname = this.#hostname }: HostReading): boolean {
+    const definition = this.#ofServer.get(name)
+    if (definition === undefined) return false
+    const values = [...dimensions, hostname]
+    this.metricLog?.(metricLine(definition, values), value)
+    this.#hostScope.hold(definition, values).record(value)
+    return true
+  }
+
+  observeModel(name: string, version: string, logger: Logger): Omit<ModelObserver, 'workerLost'> {
+    const [scope, handlersScope] = [this.store.scope(), this.store.scope()]
+    const workerScopes = new Map<number, SeriesScope>()
+    const trafficOf = (label: string): Record<'requests' | 'latency' | 'queue', Meter> => ({
+      requests: this.#serverMeter(scope, 'ts_inference_requests_total', name, label),
+      latency: this.#serverMeter(scope, 'ts_inference_latency_microseconds', name, label),
+      queue: this.#serverMeter(scope, 'ts_queue_latency_microseconds', name, label),
+    })
+    const [pinned, unpinned] = [trafficOf(version), trafficOf('default')]
+    const ofBatch = (metric: string): Meter =>
+      this.#meter(scope, this.#ofModels.get(metric), [name, 'Model'])
+    const [handlerTime, predictionTime] = [ofBatch('HandlerTime'), ofBatch('PredictionTime')]
+    let timesItself = false
+    /** A batch's requests are answered just before it is reported. Only the log needs their ids. */
+    const answered: string[] | undefined = this.metricLog && []
+    const complaints = new Set<string>()
+
+    return {
+      requestArrived(request) {
+        // TorchServe does not count a workflow's calls here.
+        if (request.node !== undefined) return
+        const traffic = request.version === undefined ? unpinned : pinned
+        traffic.requests(1)
+      },
+      requestEnded: (request, outcome, { queueMs, runMs, batchSize }) => {
+        if (batchSize === 0) return
+        if (outcome.kind !== 'failed') {
+          const traffic = request.version === undefined ? unpinned : pinned
+          traffic.latency(rounded((queueMs + runMs) * 1000))
+          traffic.queue(rounded(queueMs * 1000))
+          answered?.push(request.id)
+        }
+        this.#queueTime(rounded(queueMs))
+      },
+      batchEnded: (size, roundTripMs, { handlerMs, workerMs }) => {
+        const ids = answered?.splice(0).slice(-size).join(',')
+        if (!timesItself) handlerTime(rounded(handlerMs), ids)
+        predictionTime(rounded(workerMs), ids)
+        this.#overhead(rounded(Math.max(0, roundTripMs - workerMs)))
+      },
+      workerLoaded: (id, loadMs) => {
+        const workerScope = workerScopes.get(id) ?? this.store.scope()
+        workerScopes.set(id, workerScope)
+        const worker = `W-${id}-${name}_${version}`
+        this.#serverMeter(workerScope, 'WorkerLoadTime', worker, 'Host')(rounded(loadMs))
+      },
+      workerEnded(id) {
+        workerScopes.get(id)?.release()
+        workerScopes.delete(id)
+      },
+      handlerMeasured: (sample) => {
+        if (sample.name === 'HandlerTime') {
+          timesItself = true
+          // BaseHandler sends it unasked, so leaving it off the list is no slip.
+          if (!this.#ofModels.has(sample.name)) return
+        }
+        try {
+          this.#handlerMetrics.record(name, sample, handlersScope)
+        } catch (error) {
+          const metric = String(sample.name)
+          if (complaints.has(metric) || complaints.size >= mostComplaints) return
+          complaints.add(metric)
+          logger.warn(`Dropped the handler's metric ${metric}: ${messageOf(error)}.`)
+        }
+      },
+      close() {
+        for (const each of [scope, handlersScope, ...workerScopes.values()]) each.release()
+      },
+    }
+  }
+
+  #serverMeter(scope: SeriesScope, name: string, ...dimensions: string[]): Meter {
+    return this.#meter(scope, this.#ofServer.get(name), dimensions)
+  }
+
+  /** The series exists from now on, so that a dashboard sees its first step. */
+  #meter(
+    scope: SeriesScope,
+    definition: MetricDefinition | undefined,
+    dimensions: readonly string[],
+  ): Meter {
+    if (definition === undefined) return () => {}
+    const values = [...dimensions, this.#hostname]
+    const fits = this.store.shows(definition) && definition.dimensions.length === values.length
+    const series = fits ? scope.hold(definition, values) : undefined
+    const { metricLog } = this
+    if (metricLog === undefined) return (value) => series?.record(value)
+    const line = metricLine(definition, values)
+    return (value, requestIds) => {
+      series?.record(value)
+      metricLog(line, value, requestIds)
+    }
+  }
+}
+
+function rounded(value: number): number {
+  return Math.round(value * 1000) / 1000
+}
