@@ -36,7 +36,8 @@ export function modelReadyRoute(service: ManagementService): Route {
     methods: ['GET'],
     paths: ['/v1/models/:model'],
     handle(exchange) {
-      const name = exchange.param('model') ?? ''
+      // TorchServe drops a verb such as `:predict`.
+      const [name = ''] = (exchange.param('model') ?? '').split(':')
       const workers = service.describe(name, undefined).flatMap((status) => status.workers)
       const ready = workers.some(({ state }) => state === 'idle' || state === 'busy')
       exchange.sendJson(200, { name, ready })
