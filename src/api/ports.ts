@@ -19,6 +19,11 @@ import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
 import { type GatedRoute, Listener } from './http/listener.js'
 import { RefusalPacer } from './http/refusal-pacer.js'
 import type { Route } from './http/route.js'
+import {
+  describingOnOptions,
+  descriptionRoutes,
+  modelDescriptionRoute,
+} from './torchserve/description-routes.js'
 import { inferenceRoutes } from './torchserve/inference-routes.js'
 import { modelReadyRoute, openInferenceRoutes } from './torchserve/kserve-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
@@ -58,7 +63,14 @@ interface Api {
 }
 
 /** The only paths that need no key. */
-const openPaths = ['/ping', '/v2/health/live', '/v2/health/ready', '/metrics']
+const openPaths = [
+  '/',
+  '/api-description',
+  '/ping',
+  '/v2/health/live',
+  '/v2/health/ready',
+  '/metrics',
+]
 
 /** The HTTP and gRPC APIs on their ports. APIs with the same address share a listener. */
 export class Ports {
@@ -72,11 +84,15 @@ export class Ports {
     this.#listeners = all.flatMap((api) => {
       const apis = all.filter((other) => other === api || isSameAddress(other.address, api.address))
       if (apis[0] !== api) return []
+      const routes = descriptionRoutes(
+        apis.map(({ name }) => name),
+        config.enable_metrics_api,
+      )
       const listener = new Listener({
         address: api.address,
         addressKey: `${api.name}_address`,
         tls: isSecure(api.address) ? certificate?.current : undefined,
-        routes: apis.flatMap((each) => gatedRoutes(each, options)),
+        routes: [...apis, { ...api, routes }].flatMap((each) => gatedRoutes(each, options)),
         // As in TorchServe, a caller with no key does not learn which paths exist.
         fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, undefined, options),
         cors: createCors(config),
@@ -131,13 +147,14 @@ function apisOf(options: PortsOptions): Api[] {
   const predict = createPredictor({ inference, jobs, logger, countUndelivered })
   const routes: Record<Api['name'], Route[]> = {
     inference: [
-      ...inferenceRoutes(inference, predict),
+      ...inferenceRoutes(inference, describingOnOptions(inference, predict)),
       ...jobRoutes(jobs),
       ...(config.ts_open_inference_protocol ? openInferenceRoutes(inference) : []),
     ],
     management: [
       ...managementRoutes(management),
       modelReadyRoute(management),
+      modelDescriptionRoute(inference),
       ...workflowRoutes(workflows),
       ...(access?.renew ? [tokenRoute(access.renew)] : []),
     ],

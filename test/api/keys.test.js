@@ -71,7 +71,7 @@ t.test('keys that would not protect stop the start, and are not repeated', async
 })
 
 t.test('every route is closed to all keys but its own, unless it is listed here', async (t) => {
-  const open = ['/ping', '/metrics']
+  const open = ['/ping', '/', '/api-description', '/metrics']
   const args = ['--models', 'a.onnx', '--enable-model-api', '--set', 'log_level=debug']
   const server = await serve(t, args, { files })
   const keys = JSON.parse(readFileSync(join(server.cwd, 'key_file.json'), 'utf8'))
@@ -79,7 +79,7 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
   const routes = server.logs.filter(({ route }) => route !== undefined)
   t.ok(routes.length > 20)
   const unrouted = ['inference_address', 'management_address'].flatMap((on) =>
-    ['/', '/nowhere', '/ping/x'].map((route) => ({ on, route, methods: ['GET', 'OPTIONS'] })),
+    ['/nowhere', '/ping/x'].map((route) => ({ on, route, methods: ['GET', 'OPTIONS'] })),
   )
   const admitted = []
   for (const { on, route, methods } of [...routes, ...unrouted]) {

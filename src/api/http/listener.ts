@@ -85,14 +85,15 @@ export class Listener {
       logger.debug({ route: url, methods: method, on: options.addressKey }, 'Added a route.'),
     )
     // Routes read their own bodies: fastify would refuse odd content types and ignore a GET's body.
-    for (const method of [...methods, 'OPTIONS']) {
+    for (const method of methods) {
       this.#fastify.addHttpMethod(method, { hasBody: false, overrideExisting: true })
     }
     for (const route of options.routes) {
       this.#fastify.route({
         method: [...route.methods],
         url: route.path,
-        handler: (request, reply) => serve(route, this.#begin(request, reply, route.mayBeCutShort)),
+        handler: (request, reply) =>
+          this.#serve(route, this.#begin(request, reply, route.mayBeCutShort)),
       })
     }
     this.#fastify.setNotFoundHandler((request, reply) =>
@@ -149,24 +150,27 @@ export class Listener {
     return exchange
   }
 
+  /** A browser sends no token with a preflight. The answer is the same for every path. */
+  #answerIfPreflight(exchange: Exchange): boolean {
+    if (this.#options.cors === undefined || !isPreflight(exchange.raw)) return false
+    exchange.send(200, { contentType: 'text/plain', data: '' })
+    return true
+  }
+
+  #serve({ gate, handle }: GatedRoute, exchange: Exchange): void {
+    if (this.#answerIfPreflight(exchange)) return
+    const refusal = gate(exchange.raw.headers)
+    if (refusal === undefined) exchange.guard(() => handle(exchange))
+    else exchange.fail(refusal)
+  }
+
   #answerUnrouted(exchange: Exchange): void {
-    // A browser sends no token with a preflight. The answer is the same for every path.
-    if (this.#options.cors !== undefined && isPreflight(exchange.raw)) {
-      exchange.send(200, { contentType: 'text/plain', data: '' })
-      return
-    }
+    if (this.#answerIfPreflight(exchange)) return
     const [url = ''] = (exchange.raw.url ?? '').split('?')
-    const isKnownPath =
-      url === '/' || methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
+    const isKnownPath = methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
     const refusal = this.#options.fallbackGate(exchange.raw.headers)
     exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
-}
-
-function serve({ gate, handle }: GatedRoute, exchange: Exchange): void {
-  const refusal = gate(exchange.raw.headers)
-  if (refusal === undefined) exchange.guard(() => handle(exchange))
-  else exchange.fail(refusal)
 }
 
 function createHttpServer(

@@ -1,6 +1,6 @@
 import type { Exchange } from './exchange.js'
 
-export const methods = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE'] as const
+export const methods = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'] as const
 
 /** It needs the key of its API, unless `ports.ts` lists its path as open. */
 export interface Route {

@@ -1,11 +1,13 @@
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import { registerParameters, scaleParameters } from './management-operations.js'
 import { ModelCalls } from './model-calls.js'
 import { withParameters } from './parameters.js'
 import { sendReport } from './send-report.js'
-import { liveSettings, scaleNames } from './shared-calls.js'
 
+const registerNames = Object.keys(registerParameters)
+const scaleNames = [...Object.keys(scaleParameters), 'model_version']
 const fixedSettings = [
   'url',
   'model_name',
@@ -14,9 +16,6 @@ const fixedSettings = [
   'initial_workers',
   'startup_timeout',
 ]
-const registerNames = [...fixedSettings, ...liveSettings, 'synchronous', 's3_sse_kms']
-/** TorchServe takes `timeout` and `number_gpu`, and ignores them too. */
-const modelScaleNames = [...scaleNames, 'model_version', 'timeout', 'number_gpu']
 
 export function managementRoutes(service: ManagementService): Route[] {
   const calls = new ModelCalls(service)
@@ -29,7 +28,7 @@ export function managementRoutes(service: ManagementService): Route[] {
   }
 
   function scale(exchange: Exchange): void {
-    withParameters(exchange, { known: modelScaleNames, fixed: fixedSettings }, (parameters) => {
+    withParameters(exchange, { known: scaleNames, fixed: fixedSettings }, (parameters) => {
       const version = versionOf(exchange) ?? (parameters.text('model_version') || undefined)
       return sendReport(exchange, calls.scale(modelOf(exchange), version, parameters))
     })

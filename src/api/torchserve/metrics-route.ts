@@ -1,4 +1,5 @@
-import type { Route } from '../http/route.js'
+import { methods, type Route } from '../http/route.js'
+import { field, type Operation } from '../openapi/operation.js'
 
 export interface MetricsSource {
   readonly contentType: string
@@ -7,11 +8,26 @@ export interface MetricsSource {
 
 export function metricsRoute(metrics: MetricsSource): Route {
   return {
-    methods: ['GET', 'HEAD'],
+    methods,
     paths: ['/metrics'],
     async handle(exchange) {
       const data = await metrics.render(exchange.queryValues('name[]'))
       exchange.send(200, { contentType: metrics.contentType, data })
     },
   }
+}
+
+export const metricsOperation: Operation = {
+  id: 'metrics',
+  method: 'GET',
+  path: '/metrics',
+  description: 'Gives the metrics. It is served at metrics_address only, and needs no key.',
+  query: { 'name[]': field('string', 'Keeps only this metric. It may be repeated.') },
+  responses: {
+    200: {
+      description: "In Prometheus's text format.",
+      mediaType: 'text/plain',
+      schema: { type: 'string' },
+    },
+  },
 }

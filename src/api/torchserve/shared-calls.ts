@@ -5,9 +5,6 @@ import { ServeError } from '../../core/errors.js'
 import type { SettingsChange } from '../../core/model-settings.js'
 import type { Parameters } from './parameters.js'
 
-export const liveSettings = ['batch_size', 'max_batch_delay', 'response_timeout']
-export const scaleNames = [...liveSettings, 'min_worker', 'max_worker', 'synchronous']
-
 /** What a call that changes something says. HTTP sends it as `status`, and gRPC as `msg`. */
 export interface Report {
   readonly text: string

@@ -7,7 +7,7 @@ import type { Route } from '../http/route.js'
 import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
 import { sendReport } from './send-report.js'
-import { readTimeouts, readUrl, scale, scaleNames } from './shared-calls.js'
+import { readTimeouts, readUrl, scale } from './shared-calls.js'
 
 const registerNames = [
   'url',
@@ -16,6 +16,14 @@ const registerNames = [
   'startup_timeout',
   's3_sse_kms',
   'replace',
+  'synchronous',
+]
+const scaleNames = [
+  'batch_size',
+  'max_batch_delay',
+  'response_timeout',
+  'min_worker',
+  'max_worker',
   'synchronous',
 ]
 
