@@ -24,7 +24,7 @@ export function tempFolder(t, files = {}) {
 
 /** Takes the indent of the first line that has text off every line, so that Python can sit in a test. */
 export function dedent(text) {
-  const indent = /^( *)\S/m.exec(text)[1]
+  const [indent] = /^ *(?=[!-~])/m.exec(text) ?? ['']
   return text.replace(new RegExp(`^${indent}`, 'gm'), '')
 }
 

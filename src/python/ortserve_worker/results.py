@@ -12,6 +12,7 @@ from .context import RequestProcessor
 from .failures import Refusal, describe
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+LONGEST_INDENTED = 4096
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -27,9 +28,15 @@ def encode_result(result: Any) -> tuple[str, bytes]:
             saved = io.BytesIO()
             torch.save(result, saved)
             return "bytes", saved.getvalue()
-        return "json", json.dumps(result, indent=2).encode()
+        return "json", _to_json(result).encode()
     except Exception as error:
         raise Refusal("Unsupported model output data type.", describe(error)) from error
+
+
+def _to_json(result: Any) -> str:
+    """Python indents several times more slowly, and nobody reads a long answer by eye."""
+    compact = json.dumps(result, separators=(",", ":"))
+    return compact if len(compact) > LONGEST_INDENTED else json.dumps(result, indent=2)
 
 
 def head_of(processor: RequestProcessor) -> dict[str, Any]:
