@@ -17,7 +17,8 @@ export interface LogFileOptions {
 const holdMs = 100
 const retryMs = 10_000
 const closeLimitMs = 5000
-const mostUnwrittenBytes = 16 * 2 ** 20
+/** Lines also pile up for the seconds that compressing a rotated file takes. */
+const mostUnwrittenBytes = 64 * 2 ** 20
 const keptFiles = 30
 
 /** A file of lines that is rotated daily and by size. Writing never throws, and never waits. */

@@ -90,8 +90,11 @@ export class LogFiles {
   }
 }
 
-/** A worker's printed line stays as it was printed, so a request's id alone is not appended. */
+/** A worker's printed line stays as it was printed, so fields are appended only if they say more. */
 function messageWith(message: string, fields: Readonly<Record<string, unknown>>): string {
-  const hasMore = Object.keys(fields).some((name) => name !== 'requestId')
+  const hasMore = Object.entries(fields).some(
+    ([name, value]) =>
+      name !== 'requestId' && !(typeof value === 'string' && message.includes(value)),
+  )
   return hasMore ? `${message} ${JSON.stringify(fields)}`.trimStart() : message
 }

@@ -110,19 +110,24 @@ model_metrics:
     - {name: PredictionTime, unit: ms, dimensions: [model, *level]}
   counter:
     - {name: Faces, unit: count, dimensions: [ModelName, Camera]}`,
-    'collect.cjs': `
-      console.log('Noise.dB:3|#Level:Host|#hostname:far,1')
-      console.log('nonsense')
-      console.log('FanSpeed.rpm:' + process.argv[2] + '|#Level:Host,n:2|#hostname:far,1\\n\\n12:34')`,
+    'collect.py': `
+import sys
+print('Noise.dB:3|#Level:Host|#hostname:far,1')
+print('nonsense')
+print(f'FanSpeed.rpm:{sys.argv[1]}|#Level:Host,n:2|#hostname:far,1\\n\\n12:34{input()}')`,
+    'p/MAR-INF/MANIFEST.json': { model: { modelName: 'p', modelVersion: '1.0', handler: 'h.py' } },
+    'p/h.py': `
+def handle(data, context):
+    context.metrics.get_metric('Faces').add_or_update(3, ['p', 'back'])
+    return data`,
   }
   const flags = settings(
     'metrics_config=metrics.yaml',
     'metrics_mode=prometheus',
-    `python=${process.execPath}`,
-    'system_metrics_cmd=collect.cjs  1e3',
+    'system_metrics_cmd=collect.py  1e3',
   )
   const env = { LOG_LOCATION: 'out' }
-  const server = await serve(t, [...openApi, '--models', 'm', ...flags], { files, env })
+  const server = await serve(t, [...openApi, '--models', 'm', 'p', ...flags], { files, env })
   for (const body of ['front', 'front']) await server.predict('m', body)
   const scrape = await scrapeWith(server, 'FanSpeed')
   t.same(scrape.match(/(?<=# TYPE )(?!ortserve_).*/g), [
@@ -138,8 +143,9 @@ model_metrics:
   t.match(scrape, 'FanSpeed{Level="Host",Fan="2",Hostname="far"} 1000\n')
   t.match(scrape, `PredictionTime_count{model="m",Level="Model",Hostname="${host}"} 2\n`)
   t.match(scrape, `Faces{ModelName="m",Camera="front",Hostname="${host}"} 4\n`)
+  t.equal(metricValue(scrape, 'Faces', { Camera: 'back' }), 3, 'Python handlers get the list')
   t.notMatch(scrape, /^(MemoryUsed|Requests5XX)\{/m)
-  t.equal(metricValue(scrape, 'ortserve_requests_total', { outcome: 'ok' }), 2)
+  t.equal(metricValue(scrape, 'ortserve_requests_total', { model_name: 'm', outcome: 'ok' }), 2)
 
   await server.stop()
   const warnings = server.logs.filter(({ level }) => level === 'warn').map(({ msg }) => msg)
