@@ -61,21 +61,25 @@ const javaPackages: Readonly<Record<string, string>> = {
 
 export function statusOf(failure: Failure): Status {
   const { code: httpStatus, type, message, detail } = toErrorBody(failure)
-  const reason = `org.pytorch.serve.${javaPackages[type] ?? 'http'}.${type}`
-  switch (failure.code) {
-    case 'INVALID_KEY':
-      return { code: codes.PERMISSION_DENIED, message, detail }
-    case 'METHOD_NOT_ALLOWED':
-      return { code: codes.PERMISSION_DENIED, message: 'Model API disabled', detail }
-    case 'DEFAULT_VERSION_IN_USE':
-      // Its 403 would look like a wrong token.
-      return { code: codes.FAILED_PRECONDITION, message, reason, detail }
-    default: {
-      const otherwise = httpStatus < 500 ? codes.FAILED_PRECONDITION : codes.INTERNAL
-      const isRefusal = failure.code === 'UNAVAILABLE'
-      return { code: byHttpStatus[httpStatus] ?? otherwise, message, reason, detail, isRefusal }
-    }
+  if (failure.code === 'INVALID_KEY') return { code: codes.PERMISSION_DENIED, message, detail }
+  if (failure.code === 'METHOD_NOT_ALLOWED') {
+    const reason = javaClass('ModelException')
+    return { code: codes.PERMISSION_DENIED, message: 'Model API disabled', reason, detail }
   }
+  const isRefusal = failure.code === 'UNAVAILABLE'
+  return { code: codeOf(failure, httpStatus), message, reason: javaClass(type), detail, isRefusal }
+}
+
+function codeOf({ code }: Failure, httpStatus: number): number {
+  // Its 403 would look like a wrong token.
+  if (code === 'DEFAULT_VERSION_IN_USE') return codes.FAILED_PRECONDITION
+  // A Python handler's 413 comes as 507.
+  if (code === 'HANDLER_FAILED' && httpStatus === 507) return codes.RESOURCE_EXHAUSTED
+  return byHttpStatus[httpStatus] ?? (httpStatus < 500 ? codes.FAILED_PRECONDITION : codes.INTERNAL)
+}
+
+function javaClass(type: string): string {
+  return `org.pytorch.serve.${javaPackages[type] ?? 'http'}.${type}`
 }
 
 /** For a call that is meant for a worker. TorchServe gives INTERNAL if it cannot be queued. */

@@ -168,7 +168,7 @@ export class Listener {
     if (this.#answerIfPreflight(exchange)) return
     const [url = ''] = (exchange.raw.url ?? '').split('?')
     const isKnownPath = methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
-    const refusal = this.#options.fallbackGate(exchange.raw.headers)
+    const refusal = url === '/' ? undefined : this.#options.fallbackGate(exchange.raw.headers)
     exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
 }
