@@ -55,6 +55,19 @@ t.test('a port that was set must be free, unless gRPC is off', async (t) => {
   await server.close()
 })
 
+t.test('the two APIs can share a port', async (t) => {
+  const { grpcClient } = await import('../support/grpc-client.js')
+  const probe = createServer().listen(0, '127.0.0.1')
+  await once(probe, 'listening')
+  const { port } = probe.address()
+  await once(probe.close(), 'close')
+  const ports = { grpc_inference_port: port, grpc_management_port: port }
+  const server = await startServer({ settings: { ...inProcess, ...ports } })
+  t.teardown(() => server.close())
+  const client = grpcClient(t, server)
+  t.same([(await client.Ping()).code, (await client.ListModels()).code], ['OK', 'OK'])
+})
+
 t.test('with tokens, TLS and an age limit, and with a default port taken', async (t) => {
   const { grpcClient, methodsOf, requestFor } = await import('../support/grpc-client.js')
   const cwd = tempFolder(t)

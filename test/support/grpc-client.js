@@ -31,14 +31,13 @@ export function grpcClient(t, { grpcInference, grpcManagement }, { ca } = {}) {
     'grpc.enable_http_proxy': 0,
     'grpc.ssl_target_name_override': 'localhost',
   }
-  const all = { clients: {} }
+  const all = {}
   for (const [api, target] of Object.entries({
     inference: grpcInference,
     management: grpcManagement,
   })) {
     const client = new grpc.Client(target, credentials, options)
     t.teardown(() => client.close())
-    all.clients[api] = client
     for (const [name, method] of Object.entries(definitions[api])) {
       all[name] = (request, init) =>
         begin(client, { ...method, path: `/${services[api]}/${name}` }, request, init)

@@ -82,13 +82,18 @@ export class Call {
       this.#end(statusOf(refusal))
       return
     }
-    if (!this.#method.takesStream)
-      this.#uploadTimer = setTimeout(() => this.#end(tooSlow), uploadLimitMs)
     stream.once('cancelled', () => this.#abandon())
-    stream.on('data', (request: object) => void this.#take(request))
+    const { messages, request, takesStream } = this.#method
+    // An empty message is not waited for, so a probe, which has no key, cannot make us hold bytes.
+    if (!takesStream && Object.keys(messages[request] ?? {}).length === 0) {
+      void this.#take({})
+      return
+    }
+    if (!takesStream) this.#uploadTimer = setTimeout(() => this.#end(tooSlow), uploadLimitMs)
+    stream.on('data', (message: object) => void this.#take(message))
     stream.once('end', () => {
       this.#hasAllRequests = true
-      if (this.#state === 'waiting') this.#end(this.#method.takesStream ? ok : noRequest)
+      if (this.#state === 'waiting') this.#end(takesStream ? ok : noRequest)
     })
   }
 
