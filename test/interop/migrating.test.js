@@ -31,30 +31,37 @@ t.test('a deployment is taken over, and then moved to ONNX', async (t) => {
     delimiter,
   )
   const env = { ...process.env, PATH, NODE_OPTIONS: '', TMPDIR: cwd, TEMP: cwd }
+  let steps = 0
   const shell = async (commands) => {
     const moved = commands.replace(/localhost:(808[01])/g, (_, port) => `127.0.0.1:${ports[port]}`)
-    return (await promisify(execFile)('sh', ['-ec', moved], { cwd, env })).stdout
+    // To a file, since a server that it starts keeps its output open.
+    const output = join(cwd, `output-${steps++}.txt`)
+    const script = `exec >${output} 2>&1\n${moved}`
+    await promisify(execFile)('sh', ['-ec', script], { cwd, env }).catch(() => {
+      throw new Error(`${commands}\n${readFileSync(output, 'utf8')}`)
+    })
+    return readFileSync(output, 'utf8')
   }
-  const lastAnswer = (output) => JSON.parse(output.slice(output.lastIndexOf('{')))
+  const answerIn = (output) => JSON.parse(/\{\s*"class [^}]*\}/.exec(output)[0])
   const predict = 'curl -fsS localhost:8080/predictions/resnet18 -T kitten.jpg'
 
   const [doctor, start, exportIt, compare, switchOver, ...others] = blocks
   t.same(others, [])
   t.match(await shell(doctor), /resnet18\.mar.*Python/s)
   try {
-    const before = lastAnswer(await shell(start))
+    const before = answerIn(await shell(start))
     await shell(exportIt)
-    const after = lastAnswer(await shell(compare))
+    const after = answerIn(await shell(compare))
     t.same(Object.keys(after), Object.keys(before))
     t.equal(Object.keys(before).length, 5)
     for (const [label, share] of Object.entries(before))
       t.ok(Math.abs(after[label] / share - 1) < 1e-3, label)
 
     await shell(switchOver)
-    t.same(lastAnswer(await shell(predict)), after)
+    t.same(answerIn(await shell(predict)), after)
     await shell('ortserve --stop --foreground')
     t.same(
-      lastAnswer(await shell(start.replace('--start', '--start --set python=none'))),
+      answerIn(await shell(start.replace('--start', '--start --set python=none'))),
       after,
       'a restart needs no Python',
     )

@@ -1,5 +1,5 @@
 import { once } from 'node:events'
-import { connect } from 'node:net'
+import { connect, createServer } from 'node:net'
 
 /** A bare connection. `closed` resolves with all that the server sent, and the error if it was reset. */
 export async function openSocket(t, url) {
@@ -25,4 +25,13 @@ export function postHead(path, length, ...headers) {
     ...headers,
   ]
   return `${lines.join('\r\n')}\r\n\r\n`
+}
+
+/** For a program that must be told its port before it starts. */
+export async function freePort() {
+  const server = createServer().listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  const { port } = server.address()
+  await once(server.close(), 'close')
+  return port
 }

@@ -11,6 +11,7 @@ import torchvision
 folder = Path(sys.argv[1])
 source = folder / "source"
 source.mkdir()
+(folder / "model_store").mkdir()
 torch.manual_seed(0)
 torch.save(torchvision.models.resnet18().state_dict(), source / "resnet18.pth")
 labels = {str(index): f"class {index}" for index in range(1000)}
