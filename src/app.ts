@@ -7,7 +7,12 @@ import { isLoopback } from './config/address.js'
 import { logFolders } from './config/log-folders.js'
 import { readMetricsConfig } from './config/metrics-config.js'
 import { hiddenVariables } from './config/secrets.js'
-import { type ServerConfig, suppliesKeys, usesHttps } from './config/server-config.js'
+import {
+  keyedAddresses,
+  type ServerConfig,
+  suppliesKeys,
+  usesHttps,
+} from './config/server-config.js'
 import { type Cancel, systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
@@ -237,7 +242,7 @@ function announce(
       ? ', with the supplied keys'
       : `; the keys are in ${generatedKeyFile}`
     logger.info(`Tokens are on${where}. ${modelApi}`)
-  } else if ([config.inference_address, config.management_address].every(isLoopback)) {
+  } else if (keyedAddresses(config).every(isLoopback)) {
     logger.info(`Tokens are off, on loopback only. ${modelApi}`)
   } else {
     logger.warn(`Tokens are off, and other machines can connect. ${modelApi}`)

@@ -158,6 +158,19 @@ function addressesOf(values: Addresses): Address[] {
   return [values.inference_address, values.management_address, values.metrics_address]
 }
 
+/** Where the APIs that tokens guard listen. */
+export function keyedAddresses(values: Omit<ServerValues, 'models' | 'model_snapshot'>): Address[] {
+  const grpc = [
+    { host: values.grpc_inference_address, port: values.grpc_inference_port },
+    { host: values.grpc_management_address, port: values.grpc_management_port },
+  ]
+  return [
+    values.inference_address,
+    values.management_address,
+    ...(values.enable_grpc_api ? grpc : []),
+  ]
+}
+
 export function usesHttps(values: Addresses & Pick<ServerValues, 'enable_grpc_ssl'>): boolean {
   return values.enable_grpc_ssl || addressesOf(values).some(isSecure)
 }
@@ -172,7 +185,8 @@ function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, passOver: PassOve
 
 function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
   const isBare = input.isQuickStart && input.file === undefined
-  return isBare && addressesOf(values).every(isLoopback) && !suppliesKeys(values)
+  const isLocal = [...keyedAddresses(values), values.metrics_address].every(isLoopback)
+  return isBare && isLocal && !suppliesKeys(values)
 }
 
 const suppliedKeySettings = ['inference_keys', 'management_keys', 'key_file'] as const

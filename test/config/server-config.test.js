@@ -167,6 +167,9 @@ t.test('only the quick start on loopback needs no token', async (t) => {
     await isOpen(undefined, { ...quick, flags: { disable_token_authorization: 'false' } }),
     false,
   )
+  for (const key of ['grpc_inference_address', 'grpc_management_address']) {
+    t.equal(await isOpen(undefined, { ...quick, flags: { [key]: '0.0.0.0' } }), false)
+  }
   for (const key of ['inference_address', 'management_address']) {
     t.equal(await isOpen(undefined, { ...quick, flags: { [key]: 'http://0.0.0.0:1' } }), false)
     t.equal(
