@@ -56,6 +56,8 @@ export interface OpenOptions {
    * and is again deleted on release, but never because opening it failed.
    */
   readonly storedAs?: string | undefined
+  /** Sign the download for S3. */
+  readonly isSigned?: boolean | undefined
   readonly signal?: AbortSignal | undefined
 }
 

@@ -11,6 +11,7 @@ export interface ModelOrder {
   readonly url: string
   readonly name?: string | undefined
   readonly handler?: string | undefined
+  readonly isSigned?: boolean | undefined
   readonly extraFiles?: readonly string[] | undefined
   /** The settings of a management call. Undefined for a model that the operator named at start. */
   readonly registration?: ModelValues | undefined
@@ -49,6 +50,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     registration,
     storedAs,
     saved,
+    isSigned,
     inWorkflow,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
@@ -60,6 +62,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         workflowFolder: inWorkflow?.folder,
         extraFiles,
         storedAs,
+        isSigned,
         signal,
       }))
     try {

@@ -14,6 +14,7 @@ export interface WorkflowOrder {
   readonly name?: string | undefined
   /** The timeouts of a management call. Undefined for a workflow that the operator named at start. */
   readonly registration?: ModelValues | undefined
+  readonly isSigned?: boolean | undefined
   readonly mayReplace?: boolean | undefined
   /** From a snapshot. */
   readonly storedAs?: string | undefined
@@ -55,8 +56,14 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
 
   return async (order, checkFree) => {
     const namedBy = order.registration === undefined ? 'operator' : 'api'
-    const { storedAs, mayReplace: isReplacement } = order
-    const files = await sources.open(order.url, { namedBy, signal, storedAs, isReplacement })
+    const { storedAs, isSigned, mayReplace: isReplacement } = order
+    const files = await sources.open(order.url, {
+      namedBy,
+      signal,
+      storedAs,
+      isSigned,
+      isReplacement,
+    })
     const models: Candidate[] = []
     const discard = async (reason: CloseReason = 'removed'): Promise<void> => {
       await Promise.all(models.map((model) => model.discard()))

@@ -13,6 +13,8 @@ export type HttpResponse = Dispatcher.ResponseData
 export interface GetOptions {
   /** Sent to the first URL's origin only. */
   readonly authorization?: string | undefined
+  /** Gives headers in place of that, likewise. */
+  readonly sign?: ((url: URL) => Record<string, string>) | undefined
   /** Throws to refuse a URL. It sees the first one and every redirect. */
   readonly checkUrl?: ((url: URL) => void) | undefined
   /** Try once and briefly, because the caller has something to fall back on. */
@@ -91,7 +93,9 @@ export class HttpClient {
         'user-agent': 'ortserve',
         'accept-encoding': 'identity',
       }
-      if (authorization && url.origin === first.origin) headers.authorization = authorization
+      if (url.origin === first.origin) {
+        Object.assign(headers, options.sign?.(url) ?? (authorization && { authorization }))
+      }
       const response = await this.#send(url, headers, waitMs)
       const { statusCode: status } = response
       if (status === 200) return response

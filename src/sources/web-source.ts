@@ -3,6 +3,7 @@ import { unescape as percentDecode } from 'node:querystring'
 import { listDataFiles } from '../archive/external-data.js'
 import { ServeError } from '../core/errors.js'
 import { requireAllowed } from './allowed-urls.js'
+import { s3Signer } from './aws-signature.js'
 import { download } from './download.js'
 import { HttpClient, TransferError } from './http-client.js'
 import type { Opening } from './opening.js'
@@ -26,6 +27,7 @@ export async function downloadSource(
   isBare: ((path: string) => Promise<boolean>) | undefined,
 ): Promise<string> {
   const { env, logger, onProgress } = opening.settings
+  const sign = opening.options.isSigned ? await s3Signer(env) : undefined
   const folder = await opening.makeFolder()
   const client = new HttpClient(env, logger, opening.options.signal)
   const place = { folder, setting: 'state_dir' }
@@ -33,7 +35,7 @@ export async function downloadSource(
 
   async function fetchFile(from: URL, name: string, context = ''): Promise<void> {
     try {
-      await download(client, from, join(folder, name), { name, place, onProgress, checkUrl })
+      await download(client, from, join(folder, name), { name, place, onProgress, checkUrl, sign })
     } catch (error) {
       if (!(error instanceof TransferError)) throw error
       const message = `Failed to download archive from: ${opening.shownUrl}`

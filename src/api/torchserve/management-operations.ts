@@ -30,7 +30,7 @@ export const registerParameters: QueryParameters = {
   startup_timeout: field('integer', 'Seconds that a worker may take to load.'),
   initial_workers: field('integer', 'Workers to start. If no config gives a number either, none.'),
   ...synchronous(true),
-  s3_sse_kms: { ...field('boolean', 'True is refused. Use a presigned URL.'), default: false },
+  s3_sse_kms: { ...field('boolean', 'Signs the download for S3.'), default: false },
 }
 
 export const scaleParameters: QueryParameters = {

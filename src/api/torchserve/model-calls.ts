@@ -6,7 +6,7 @@ import type { ManagementService } from '../../service/management-service.js'
 import { describeModel } from './describe.js'
 import { pageOf } from './paging.js'
 import type { Parameters } from './parameters.js'
-import { done, processing, type Report, readTimeouts, readUrl, scale } from './shared-calls.js'
+import { done, processing, type Report, readSource, readTimeouts, scale } from './shared-calls.js'
 
 /** Who waits for a handler to describe itself. */
 export interface Caller {
@@ -21,7 +21,7 @@ export class ModelCalls {
   constructor(private readonly service: ManagementService) {}
 
   async register(parameters: Parameters): Promise<Report> {
-    const url = readUrl(parameters)
+    const source = readSource(parameters)
     const runtime = parameters.text('runtime')
     if (runtime && !runtimes.includes(runtime.toLowerCase())) {
       throw new ServeError('BAD_REQUEST', `Invalid RuntimeType value: ${runtime}`)
@@ -31,7 +31,7 @@ export class ModelCalls {
       wholeNumber(Number.NEGATIVE_INFINITY, mostWorkers),
     )
     const { status, ready } = await this.service.register({
-      url,
+      ...source,
       name: parameters.text('model_name') || undefined,
       handler: parameters.text('handler') || undefined,
       registration: {

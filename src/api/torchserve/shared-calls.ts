@@ -18,14 +18,10 @@ export function done(text: string): Report {
   return { text, isDone: true }
 }
 
-export function readUrl(parameters: Parameters): string {
+export function readSource(parameters: Parameters): { url: string; isSigned: boolean } {
   const url = parameters.text('url')
   if (url === undefined) throw new ServeError('BAD_REQUEST', 'Parameter url is required.')
-  if (!parameters.flag('s3_sse_kms', false)) return url
-  throw new ServeError(
-    'BAD_REQUEST',
-    'This version cannot sign downloads (s3_sse_kms). Use a presigned URL.',
-  )
+  return { url, isSigned: parameters.flag('s3_sse_kms', false) }
 }
 
 export function readTimeouts(parameters: Parameters): ModelValues {

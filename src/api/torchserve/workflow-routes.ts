@@ -7,7 +7,7 @@ import type { Route } from '../http/route.js'
 import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
 import { sendReport } from './send-report.js'
-import { readTimeouts, readUrl, scale } from './shared-calls.js'
+import { readSource, readTimeouts, scale } from './shared-calls.js'
 
 const registerNames = [
   'url',
@@ -32,7 +32,7 @@ export function workflowRoutes(service: WorkflowService): Route[] {
     service.requireModelApi()
     withParameters(exchange, { known: registerNames }, async (parameters) => {
       const name = await service.register({
-        url: readUrl(parameters),
+        ...readSource(parameters),
         name: parameters.text('workflow_name') || undefined,
         registration: readTimeouts(parameters),
         mayReplace: parameters.flag('replace', false),
