@@ -32,7 +32,7 @@ import { Metrics } from './telemetry/metrics.js'
 import { createProgressDisplay } from './telemetry/progress.js'
 
 export interface ParentLogger extends Logger {
-  child(fields: Readonly<Record<string, string>>): Logger
+  child(fields: Readonly<Record<string, unknown>>): Logger
 }
 
 export interface Surroundings {
@@ -77,7 +77,8 @@ export function buildParts({
   logFiles,
   signal,
 }: Surroundings): Parts {
-  const modelLogger = (model: string, version: string): Logger => logger.child({ model, version })
+  const modelLogger = (model: string, version: string, worker?: number): Logger =>
+    logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
   const scratch = new ScratchSpace(resolve(config.state_dir))
   const metrics = new Metrics(metricList, logFiles, () => jobs.counts)

@@ -15,21 +15,14 @@ const jvmKeys = [
   'vmargs',
 ]
 
-const pytorchKeys = [
-  'cpp_log_config',
-  'cpu_launcher_args',
-  'cpu_launcher_enable',
-  'debug',
-  'initial_distribution_port',
-  'ipex_enable',
-  'ipex_gpu_enable',
-]
+const pytorchKeys = ['cpp_log_config', 'cpu_launcher_args', 'debug', 'initial_distribution_port']
 
 /** TorchServe adds the first two to its snapshots. KServe's sample configs have the third. */
 const unreadKeys = ['tsConfigFile', 'version', 'NUM_WORKERS']
 
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
+  cpu_launcher_enable: 'false',
   job_store: undefined,
   metrics_format: 'prometheus',
 }

@@ -11,6 +11,11 @@ export function pythonSettings(
     installsRequirements: config.install_py_dep_per_model,
     limitsImagePixels: config.limit_max_image_pixels,
     envelope: config.service_envelope,
+    variables: {
+      TS_DECODE_INPUT_REQUEST: `${config.decode_input_request}`,
+      TS_IPEX_ENABLE: config.ipex_enable?.toString(),
+      TS_IPEX_GPU_ENABLE: config.ipex_gpu_enable?.toString(),
+    },
     sequenceHeaders: {
       id: config.ts_header_key_sequence_id,
       start: config.ts_header_key_sequence_start,

@@ -68,6 +68,8 @@ export const serverKeys = {
   python: { type: text, fallback: 'python3' },
   install_py_dep_per_model: { type: trueOrFalse, fallback: 'false' },
   limit_max_image_pixels: { type: trueOrFalse, fallback: 'true' },
+  ipex_enable: { type: trueOrFalse },
+  ipex_gpu_enable: { type: trueOrFalse },
   service_envelope: { type: oneOf(envelopes) },
   ts_open_inference_protocol: { type: trueOrFalse, fallback: 'false' },
   ts_header_key_sequence_id: { type: headerWord, fallback: 'ts_request_sequence_id' },

@@ -7,6 +7,8 @@ export interface PythonSettings {
   readonly installsRequirements: boolean
   readonly limitsImagePixels: boolean
   readonly envelope: (typeof envelopes)[number] | undefined
+  /** The environment variables in which TorchServe's handlers look for its settings. */
+  readonly variables: Readonly<Record<string, string | undefined>>
   readonly sequenceHeaders: SequenceHeaders
   readonly metricDefinitions: readonly MetricDefinition[]
   /** The one handler that may lie outside an archive, since the operator chose it. */

@@ -35,6 +35,10 @@ export function chooseHandler(spec: ModelSpec, operatorsHandler: string): Handle
   const source = findScript(handler, files.directory)
   if (source !== undefined) return { kind: 'script', source }
   if (hasModule) return inPython()
+  if (files.runtime === 'LSP') {
+    const advice = 'Give the archive a handler in Python, JavaScript or TypeScript.'
+    throw new ServeError('INVALID_MODEL', `${handler} is for TorchServe's C++ back end`, advice)
+  }
   if (handler === operatorsHandler && isAbsolute(handler) && handler.includes('.py'))
     return inPython(dirname(handler))
   // What is left may be a module that the interpreter has.

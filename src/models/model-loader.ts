@@ -15,7 +15,7 @@ export interface LoaderOptions extends KitSettings {
   readonly clock: Clock
   readonly observe: ObserveModel
   readonly firstWorkerId: number
-  loggerFor(name: string, version: string): Logger
+  loggerFor(name: string, version: string, worker?: number): Logger
 }
 
 export function createModelLoader(options: LoaderOptions): ModelLoader {
@@ -47,10 +47,11 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
           ...kit,
           sequenceHeaders: options.python.sequenceHeaders,
           releaseFiles,
-          startWorker: (forWorker, hooks) => ({
-            id: nextWorkerId++,
-            worker: kit.createWorker(forWorker, hooks),
-          }),
+          startWorker(forWorker, hooks) {
+            const id = nextWorkerId++
+            const ownLogger = options.loggerFor(name, files.version, id)
+            return { id, worker: kit.createWorker(forWorker, hooks, ownLogger) }
+          },
         }),
     }
   }

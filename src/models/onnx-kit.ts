@@ -7,7 +7,7 @@ import type { KitOrder, WorkerKit } from './worker-kit.js'
 
 /** For a handler in JavaScript or TypeScript. Without a `source`, it is a built-in one. */
 export async function onnxKit(order: KitOrder, source: string | undefined): Promise<WorkerKit> {
-  const { spec, logger, decodeBodies, maxResponseBytes, hiddenVariables } = order
+  const { spec, decodeBodies, maxResponseBytes, hiddenVariables } = order
   const { name, files, settings, functionName } = spec
   const isBuiltInHandler = source === undefined
   // A user's handler may keep anything in its serialized file; only ONNX gets a session.
@@ -37,7 +37,7 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     file,
     devices,
     release: handlerFile.release,
-    createWorker(forThisWorker, hooks) {
+    createWorker(forThisWorker, hooks, logger) {
       const options = {
         spec: { ...forEveryWorker, ...forThisWorker },
         logger,

@@ -12,11 +12,11 @@ export async function pythonKit(
   order: KitOrder,
   { handler, folders }: PythonHandler,
 ): Promise<WorkerKit> {
-  const { spec, logger, python, decodeBodies, maxResponseBytes, hiddenVariables } = order
+  const { spec, python, decodeBodies, maxResponseBytes, hiddenVariables } = order
   const { name, files, settings } = spec
   const weightBytes = files.modelFile === undefined ? 0 : (await stat(files.modelFile)).size
   const { device, warning } = planPythonDevices(settings, order.gpus, order.numberOfGpu)
-  if (warning !== undefined) logger.warn(warning)
+  if (warning !== undefined) order.logger.warn(warning)
   const { requirementsFile } = files
   const installed =
     requirementsFile !== undefined && python.installsRequirements
@@ -34,6 +34,7 @@ export async function pythonKit(
     isContinuous: settings.continuousBatching,
     isAsync: settings.asyncCommunication,
     limitsImagePixels: python.limitsImagePixels,
+    variables: python.variables,
     envelope: python.envelope,
     sequenceHeaders: python.sequenceHeaders,
     metricDefinitions: python.metricDefinitions,
@@ -45,7 +46,7 @@ export async function pythonKit(
     file: { weightBytes, mixing: undefined },
     devices: [device],
     release: async () => installed?.release(),
-    createWorker({ providers }, hooks) {
+    createWorker({ providers }, hooks, logger) {
       const forThisWorker = { gpuId: providers[0]?.deviceId, batchSize: hooks.share().batchSize }
       return new PythonWorker(
         { spec: { ...forEveryWorker, ...forThisWorker }, logger, hiddenVariables, ...hooks },

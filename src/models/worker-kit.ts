@@ -16,7 +16,7 @@ export interface WorkerKit {
   readonly handlerKind: HandlerKind
   readonly file: ModelFileFacts
   readonly devices: readonly DeviceOption[]
-  createWorker(order: WorkerOrder, hooks: WorkerHooks): Worker
+  createWorker(order: WorkerOrder, hooks: WorkerHooks, logger: Logger): Worker
   /** Removes what was made for the workers. */
   release(): Promise<void>
 }

@@ -34,7 +34,8 @@ export function routeConsoleTo(logger: Logger): void {
 }
 
 /** The server's own fields in a record. A handler's field of such a name gets an underscore. */
-const reservedFields = /^(level|time|msg|requestId|model|version|workflow|method|url|status)$/
+const reservedFields =
+  /^(level|time|msg|requestId|model|version|worker|workflow|method|url|status)$/
 
 function createLogger(link: ServerLink): Logger {
   const method =

@@ -18,7 +18,7 @@ export interface PythonSpec
     >,
     Pick<
       PythonSettings,
-      'limitsImagePixels' | 'envelope' | 'sequenceHeaders' | 'metricDefinitions'
+      'limitsImagePixels' | 'envelope' | 'variables' | 'sequenceHeaders' | 'metricDefinitions'
     > {
   /** As in a manifest: `MODULE[.py][:FUNCTION]`. */
   readonly handler: string

@@ -7,7 +7,7 @@ import { dedent } from '../support/files.js'
 import { asJob, jobResult, jobStatus } from '../support/workflows.js'
 import { rawCall, servePython, showInputs } from './support.js'
 
-const server = await servePython(t, { max_response_size: 100_000 })
+const server = await servePython(t, { max_response_size: 100_000, ipex_enable: true })
 const urlOf = (model) => `${server.inference}/predictions/${model}`
 const json = async (answer) => JSON.parse((await answer).text)
 const typed = (type) => ({ headers: { 'content-type': type } })
@@ -98,6 +98,7 @@ t.test('a result is written as TorchServe writes it, with no content type', asyn
 })
 
 t.test('the context holds what handlers read', async (t) => {
+  t.equal((await run(`out = os.environ['TS_IPEX_ENABLE']`)).text, 'true')
   const code = `out = [context.model_name, context.manifest['model'], context.model_yaml_config,
     context.system_properties, os.getcwd(), context.get_request_id(0), sys.argv[1:],
     context.get_request_header(0, 'x-mixed'), context.get_all_request_header(0)]`
@@ -223,7 +224,12 @@ t.test('logs and metrics reach the server', async (t) => {
     context.metrics.add_size('Held', 7)
     context.metrics.add_metric_to_cache('Cached', 'ms', ['Shard'], MetricTypes.GAUGE)
     context.metrics.get_metric('Cached', MetricTypes.GAUGE).add_or_update(3, ['s1'])`)
-  t.match(await server.logged(/^careful now$/), { level: 'warn', model: 'run', requestId: /./ })
+  t.match(await server.logged(/^careful now$/), {
+    level: 'warn',
+    worker: 9000,
+    model: 'run',
+    requestId: /./,
+  })
   await server.logged(/metric Seen: a counter cannot take -1/)
   const scrape = await server.scrape()
   t.equal(metricValue(scrape, 'Seen', { Kind: 'a', ModelName: 'run', Level: 'Model' }), 4)

@@ -37,6 +37,7 @@ class Metric:
         self.dimension_names = list(dimension_names)
         self.metric_type = metric_type
         self._record = record
+        self._has_complained = False
 
     def add_or_update(
         self, value: Any, dimension_values: Sequence[Any] = (), request_id: str = ""
@@ -44,7 +45,11 @@ class Metric:
         try:
             number = self._check(value, dimension_values)
         except (TypeError, ValueError) as error:
-            logger.error("Dropped the handler's metric %s: %s", self.metric_name, error)
+            if not self._has_complained:
+                logger.warning(
+                    "Dropped the handler's metric %s: %s", self.metric_name, error
+                )
+            self._has_complained = True
             return
         self._record(
             {

@@ -13,6 +13,7 @@ def enter_model_folder(spec: dict[str, Any]) -> None:
     sys.path[:0] = folders
     inherited = filter(None, [os.environ.get("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join([*folders, *inherited])
+    os.environ.update(spec["variables"])
     os.chdir(spec["modelDir"])
 
 
