@@ -12,7 +12,7 @@ Example:
 export function addDoctorCommand(program: Command): void {
   const command = program
     .command('doctor')
-    .description('Try the providers, ports and config, and say how to mend what does not work')
+    .description('Say what will become of each key and archive, and how to mend what does not work')
   addConfigFlags(command).addHelpText('after', help).action(doctor)
 }
 

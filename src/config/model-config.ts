@@ -23,7 +23,7 @@ const unsupportedKeys: Readonly<Record<string, unknown>> = {
 }
 
 /** TorchServe's handlers read these. */
-const handlerKeys = ['handler', 'pt2']
+export const handlerKeys = ['handler', 'pt2']
 
 const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), ...handlerKeys]
 

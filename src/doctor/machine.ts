@@ -1,6 +1,4 @@
-import { execFile } from 'node:child_process'
 import { createRequire } from 'node:module'
-import { promisify } from 'node:util'
 import { readMachineLimits } from '../system/limits.js'
 import { formatBytes } from '../telemetry/progress.js'
 import type { Finding } from './finding.js'
@@ -11,7 +9,6 @@ interface Manifest {
 }
 
 const require = createRequire(import.meta.url)
-const pythonTimeoutMs = 5000
 
 export function checkVersions(): Finding[] {
   const own = require('../../../package.json') as Manifest
@@ -38,17 +35,4 @@ export function checkBudget(cpuBudget: number | undefined): Finding {
   if (cpus <= available) return { status: 'ok', topic: 'budget', text: budget }
   const text = `${budget} This process may use only ${available}; lower cpu_budget.`
   return { status: 'warn', topic: 'budget', text }
-}
-
-export async function checkPython(): Promise<Finding> {
-  const script = 'import sys; print(sys.version.split()[0], "at", sys.executable)'
-  const needsNone = 'This version runs no Python handlers, and needs none.'
-  for (const command of ['python3', 'python']) {
-    const found = await promisify(execFile)(command, ['-c', script], {
-      timeout: pythonTimeoutMs,
-    }).catch(() => undefined)
-    if (found)
-      return { status: 'ok', topic: 'python', text: `${found.stdout.trim()}. ${needsNone}` }
-  }
-  return { status: 'absent', topic: 'python', text: `None is on the PATH. ${needsNone}` }
 }

@@ -1,0 +1,54 @@
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join, resolve } from 'node:path'
+import type { ServerConfig } from '../config/server-config.js'
+import { systemClock } from '../core/clock.js'
+import { explain } from '../core/errors.js'
+import { Budget } from '../models/budget.js'
+import { buildParts } from '../parts.js'
+import { StateLock } from '../state/lock.js'
+import { Snapshot } from '../state/snapshot.js'
+import type { GpuInventory } from '../system/gpus.js'
+import { readMachineLimits } from '../system/limits.js'
+import type { Finding } from './finding.js'
+import { ModelTrial } from './model-trial.js'
+import { checkModels } from './models.js'
+import { quietLogger } from './quiet-logger.js'
+import { checkWorkflows } from './workflows.js'
+
+/**
+ * Takes each archive through the server's own steps, up to where it would start workers. They are
+ * unpacked one at a time, in a temporary folder. Nothing is downloaded or installed.
+ */
+export async function* checkArchives(
+  config: ServerConfig,
+  gpus: GpuInventory,
+): AsyncGenerator<Finding> {
+  const snapshotFile = resolve(config.state_dir, 'snapshot.json')
+  let snapshot = await Snapshot.open(undefined, systemClock, quietLogger)
+  try {
+    if (!config.no_config_snapshots)
+      snapshot = await Snapshot.open(snapshotFile, systemClock, quietLogger)
+  } catch (error) {
+    yield { status: 'fail', topic: 'state_dir', text: explain(error) }
+  }
+
+  const folder = await mkdtemp(join(tmpdir(), 'ortserve-doctor-'))
+  try {
+    const trial = new ModelTrial(config)
+    const parts = buildParts({
+      config: { ...config, state_dir: folder, install_py_dep_per_model: false },
+      logger: { ...quietLogger, child: () => trial.logger },
+      gpus,
+      budget: new Budget(readMachineLimits()),
+      snapshot,
+      lock: new StateLock(folder, quietLogger),
+      signal: new AbortController().signal,
+    })
+    const survey = { config, snapshot, parts, trial }
+    const loaded = yield* checkModels(survey)
+    yield* checkWorkflows(survey, loaded)
+  } finally {
+    await rm(folder, { recursive: true, force: true })
+  }
+}
