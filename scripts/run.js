@@ -1,4 +1,5 @@
 // Every npm script. It runs before anything is installed or built, so it is plain JavaScript.
+import { availableParallelism } from 'node:os'
 import { pathToFileURL } from 'node:url'
 import { build, cliPath } from './setup/build.js'
 import { bundleRuntime } from './setup/bundle-runtime.js'
@@ -12,7 +13,7 @@ const tasks = {
   build,
   prepare: afterBuild(async () => bundleRuntime()),
   start: afterBuild(serve),
-  test: afterBuild((args) => runTool('tap', 'tap', args)),
+  test: afterBuild((args) => runTests(args)),
   'test:interop': afterBuild((args) => runSuite('interop', args)),
   // One at a time, since it measures speed.
   'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
@@ -49,7 +50,15 @@ function serve(args) {
  */
 function runSuite(folder, args) {
   const files = [`--include=test/${folder}/*.test.js`, '--exclude=**/node_modules/**']
-  return runTool('tap', 'tap', [...files, '--timeout=900', ...args])
+  return runTests([...files, '--timeout=900', ...args])
+}
+
+/**
+ * A file for each core. tap would leave half of them idle, and these tests mostly wait on a server.
+ * @param {string[]} args
+ */
+function runTests(args) {
+  return runTool('tap', 'tap', [`--jobs=${Math.min(8, availableParallelism())}`, ...args])
 }
 
 process.env.ORT_DISABLE_TELEMETRY = '1'

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import t from 'tap'
 import { serve } from '../support/cli.js'
-import { projectRoot, tempFolder, writeFiles } from '../support/files.js'
+import { modelFolder, projectRoot, tempFolder, writeFiles } from '../support/files.js'
 import { run } from './support/programs.js'
 import { checkTypedModel, typedModelArgs, typedModelFiles } from './support/typed-model.js'
 
@@ -53,13 +53,15 @@ async function checkInstall(t, source, ...flags) {
   const cwd = tempFolder(t, {
     'package.json': { private: true, type: 'module' },
     'program.js': embeddingProgram,
+    ...modelFolder('python', { python: 'def handle(data, context): return ["from Python"]' }),
     ...typedModelFiles,
   })
   await npm(cwd, 'install', '--prefer-offline', source, ...flags)
   const command = [join(cwd, 'node_modules/.bin/ortserve')]
 
-  const classifier = await serve(t, [digits], { cwd, command })
+  const classifier = await serve(t, [digits, 'python'], { cwd, command })
   await checkDigits(t, classifier)
+  t.equal((await classifier.predict('python', '')).text, 'from Python')
   t.has(await classifier.stop(), { code: 0 })
   const typed = await serve(t, typedModelArgs, { cwd, command })
   await checkTypedModel(t, typed)
@@ -140,7 +142,7 @@ t.test('a fresh clone', async (t) => {
     })
     rmSync(join(cwd, 'dist/src/index.js'))
     const [{ filename, files }] = JSON.parse((await npm(cwd, 'pack', '--json')).stdout)
-    const unwanted = /stale|providers_cuda|^dist\/(bench|scripts)|^test\//
+    const unwanted = /stale|providers_cuda|__pycache__|^dist\/(bench|scripts)|^test\//
     t.same(
       files.filter(({ path }) => unwanted.test(path)),
       [],
