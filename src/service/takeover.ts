@@ -39,7 +39,13 @@ export function planTakeover(
   )
   const isNamed = (model: Version): boolean => named.some((it) => isSame(it, model))
   const added = offered.filter((it) => !isNamed(it)).map((it) => toRecord(it, offered))
+  // TorchServe has run again, and its newer list replaces the one that was taken over before.
+  const outdated = ours.models.filter(
+    (record) =>
+      isUnread && !found.isOwn && record.saved && !offered.some((it) => isSame(it, record)),
+  )
   const kept = ours.models
+    .filter((record) => !outdated.includes(record))
     .filter((record) => !added.some((it) => isSame(it, record)))
     .map((record) =>
       added.some((it) => it.name === record.name && it.defaultOver)
@@ -56,6 +62,7 @@ export function planTakeover(
     taken.length > 0 && `Taking over from ${found?.path}: ${namesOf(taken)}.`,
     overruled.length > 0 &&
       `Loaded as they are named now, and not as ${found?.path} has them: ${namesOf(overruled)}.`,
+    outdated.length > 0 && `Left out, since ${found?.path} has them no more: ${namesOf(outdated)}.`,
     left.length > 0 && `Left out, since this start names other models: ${namesOf(left)}.`,
   ]
   return {

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { getProperties } from 'properties-file'
 import t from 'tap'
+import { planTakeover } from '../../dist/src/service/takeover.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 
@@ -98,6 +99,26 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
   const fourth = await serve(t, [...open, '--models', 'b'], { cwd, env: logging })
   t.same(await namesOn(fourth), ['b', 'renamed'], 'a new list of models replaces the old one')
   await fourth.logged(/Left out, since this start names other models: c 1.0/)
+})
+
+t.test("a newer snapshot of TorchServe's replaces only what came from an older one", async (t) => {
+  const version = (name, more) => ({ name, version: '1.0', ...more })
+  const ours = {
+    isNew: false,
+    takenOver: '20240101000000000-startup.cfg',
+    models: [version('dropped', { saved: {} }), version('registered')],
+  }
+  const found = {
+    path: 'logs/config/20240102000000000-shutdown.cfg',
+    isOwn: false,
+    models: [version('added', { marName: 'a.mar', values: {} })],
+  }
+  const { models: kept, news } = planTakeover(ours, found, [])
+  t.same(
+    kept.map(({ name }) => name),
+    ['registered', 'added'],
+  )
+  t.match(news, [/Taking over .*: added 1.0/, /has them no more: dropped 1.0/])
 })
 
 t.test('a snapshot that was found sets no security switch, and overrides nothing', async (t) => {
