@@ -8,25 +8,18 @@ export interface Labels {
   readonly source: string
 }
 
+const example = '{"0": "cat", "1": "dog"}'
+
 export function readLabels({ modelDir, logger }: HandlerContext, classes: number): Labels {
   const indices = Array.from({ length: classes }, (_, index) => String(index))
-  const found = findMapping(modelDir)
+  const found = findEntries(modelDir)
   if (!found) return { names: indices, source: 'class indices' }
 
-  const { source, mapping } = found
-  if (typeof mapping !== 'object' || mapping === null) {
-    throw new Error(`${source} must map class indices to labels, as in {"0": "cat", "1": "dog"}.`)
-  }
-  const entries = new Map<string, unknown>(Object.entries(mapping))
+  const { source, entries } = found
   const names = indices.map((index) => {
-    const entry = entries.get(index)
-    // TorchServe's ImageNet file has ["n01440764", "tench"].
-    const label: unknown = Array.isArray(entry) ? entry.at(-1) : entry
-    if (typeof label === 'string' || typeof label === 'number') return String(label)
+    if (entries.has(index)) return labelIn(entries.get(index), index, source)
     throw new Error(
-      entry === undefined
-        ? `${source} has no label for class ${index}. The model needs labels for 0 to ${classes - 1}, as in {"0": "cat", "1": "dog"}.`
-        : `${source}: the label of class ${index} must be a string, not ${preview(entry)}.`,
+      `${source} has no label for class ${index}. The model needs labels for 0 to ${classes - 1}, as in ${example}.`,
     )
   })
   if (entries.size > classes) {
@@ -35,6 +28,42 @@ export function readLabels({ modelDir, logger }: HandlerContext, classes: number
     )
   }
   return { names, source }
+}
+
+/** For a model that does not show how many classes it has. The keys are class indices. */
+export function readSomeLabels({ modelDir }: HandlerContext): {
+  names: ReadonlyMap<string, string>
+  source: string
+} {
+  const found = findEntries(modelDir)
+  if (!found) return { names: new Map(), source: 'class indices' }
+
+  const { source, entries } = found
+  const indices = [...entries.keys()].filter((key) => /^\d+$/.test(key))
+  if (indices.length === 0) throw notAMapping(source)
+  const names = new Map(indices.map((index) => [index, labelIn(entries.get(index), index, source)]))
+  return { names, source }
+}
+
+function labelIn(entry: unknown, index: string, source: string): string {
+  // TorchServe's ImageNet file has ["n01440764", "tench"].
+  const label: unknown = Array.isArray(entry) ? entry.at(-1) : entry
+  if (typeof label === 'string' || typeof label === 'number') return String(label)
+  throw new Error(`${source}: the label of class ${index} must be a string, not ${preview(entry)}.`)
+}
+
+function notAMapping(source: string): Error {
+  return new Error(`${source} must map class indices to labels, as in ${example}.`)
+}
+
+function findEntries(
+  modelDir: string,
+): { source: string; entries: Map<string, unknown> } | undefined {
+  const found = findMapping(modelDir)
+  if (!found) return undefined
+  const { source, mapping } = found
+  if (typeof mapping !== 'object' || mapping === null) throw notAMapping(source)
+  return { source, entries: new Map(Object.entries(mapping)) }
 }
 
 function findMapping(modelDir: string): { source: string; mapping: unknown } | undefined {

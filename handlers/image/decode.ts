@@ -21,18 +21,20 @@ export function isImage(bytes: Buffer): boolean {
 
 export interface DecodeOptions {
   readonly maxPixels: number
+  /** Turns the image upright, as its EXIF tag says. */
+  readonly autoOrient: boolean
   /** Trades exactness for speed: libvips shrinks a larger image until it just covers this. */
   readonly shrinkTo: Size | undefined
 }
 
 /**
- * Gives the upright pixels that Pillow would, since models are trained on those: at full size, with
+ * Gives the pixels that Pillow would, since models are trained on those: at full size, with
  * no colour profile applied, and with alpha dropped rather than blended.
  */
 export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promise<Pixels> {
-  const { maxPixels, shrinkTo } = options
+  const { maxPixels, autoOrient, shrinkTo } = options
   const image = sharp(bytes, {
-    autoOrient: true,
+    autoOrient,
     ignoreIcc: true,
     failOn: 'error',
     limitInputPixels: false,

@@ -15,8 +15,7 @@ export interface Geometry {
   readonly cropRounding: 'even' | 'down'
 }
 
-/** Bounds the tensor where its size follows the image's. */
-const maxFreePixels = 2048 * 2048
+export type Axes = Record<'horizontal' | 'vertical', Axis>
 
 export function square(side: number): Size {
   return { height: side, width: side }
@@ -27,7 +26,8 @@ export function outputSize({ resize, crop }: Geometry): Size | undefined {
   return crop || (resize && resize.fit === 'stretch' ? resize : undefined)
 }
 
-export function axesOf(image: Size, geometry: Geometry): Record<'horizontal' | 'vertical', Axis> {
+/** `maxFreePixels` bounds the tensor where its size follows the image's. */
+export function axesOf(image: Size, geometry: Geometry, maxFreePixels: number): Axes {
   const scaled = geometry.resize ? scaledSize(image, geometry.resize) : image
   const kept = geometry.crop || scaled
   if (kept.height > scaled.height || kept.width > scaled.width) {
@@ -47,6 +47,11 @@ export function axesOf(image: Size, geometry: Geometry): Record<'horizontal' | '
     return { source: image[side], scaled: scaled[side], offset, length: kept[side] }
   }
   return { horizontal: axis('width'), vertical: axis('height') }
+}
+
+/** Where a position in the model's input lies in the image that it was made from. */
+export function positionInImage(position: number, { source, scaled, offset }: Axis): number {
+  return (position + offset) * (source / scaled)
 }
 
 function scaledSize({ height, width }: Size, target: Resize): Size {

@@ -38,10 +38,11 @@ export function imageIn(request: HandlerRequest): Buffer | unknown[] {
 
 /** Takes the list as it is, with or without its batch axis. The server checks the shape and values. */
 export function listToTensor(list: unknown[], { name, type, layout }: ImageInput): TensorInputs {
+  const axes = layout.replace('N', '')
   const dims: number[] = []
   let level = list
   dims.push(level.length)
-  while (Array.isArray(level[0]) && dims.length < layout.length) {
+  while (Array.isArray(level[0]) && dims.length <= axes.length) {
     const { length } = level[0]
     if (!level.every((row) => Array.isArray(row) && row.length === length)) {
       throw badRequest('The nested list has rows of different lengths.')
@@ -49,12 +50,10 @@ export function listToTensor(list: unknown[], { name, type, layout }: ImageInput
     dims.push(length)
     level = level.flat()
   }
-  if (dims.length === layout.length - 1) dims.unshift(1)
-  const isOneImage = dims.length === layout.length && dims[0] === 1 && level.length > 0
+  if (dims.length === axes.length) dims.unshift(1)
+  const isOneImage = dims.length > axes.length && dims[0] === 1 && level.length > 0
   if (!isOneImage || level.some((value) => Array.isArray(value))) {
-    throw badRequest(
-      `Expected one image as a nested list of numbers, laid out as ${layout.slice(1)}.`,
-    )
+    throw badRequest(`Expected one image as a nested list of numbers, laid out as ${axes}.`)
   }
-  return { [name]: { type, data: level, dims } }
+  return { [name]: { type, data: level, dims: dims.slice(-layout.length) } }
 }

@@ -2,7 +2,7 @@ import type { Session } from '../../src/core/handler.js'
 import { describeTensor, fixedLength, requireSingleRows } from '../shared/session.js'
 import type { Size } from './pixels.js'
 
-export const layouts = ['NCHW', 'NHWC', 'NHW'] as const
+export const layouts = ['NCHW', 'NHWC', 'NHW', 'CHW'] as const
 export type Layout = (typeof layouts)[number]
 
 const pixelTypes = ['float32', 'float16', 'float64', 'uint8', 'int8', 'int32'] as const
@@ -16,33 +16,47 @@ export interface ImageInput {
   readonly size: Size | undefined
 }
 
-export function imageInputOf({ inputMetadata }: Session, chosen: Layout | undefined): ImageInput {
+/** What sets one image handler's models apart. */
+export interface ModelKind {
+  readonly handler: string
+  /** What to do about a model that does not fit. */
+  readonly advice: string
+  /** How to read an input of three axes whose first is variable. */
+  readonly threeAxes: 'NHW' | 'CHW'
+}
+
+export function imageInputOf(
+  { inputMetadata }: Session,
+  chosen: Layout | undefined,
+  kind: ModelKind,
+): ImageInput {
   const refusal = new Error(
-    `image_classifier needs a model with one input, an image of 1 or 3 channels laid out as ${chosen ?? layouts.join(' or ')}. This model takes ${inputMetadata.map(describeTensor).join(', ')}. Use the tensor handler, or one of your own.`,
+    `${kind.handler} needs a model with one input, an image of 1 or 3 channels laid out as ${chosen ?? layouts.join(' or ')}. This model takes ${inputMetadata.map(describeTensor).join(', ')}. ${kind.advice}`,
   )
   const [input, ...others] = inputMetadata
   const type = pixelTypes.find((each) => each === input?.type)
   if (!input || !type || others.length > 0) throw refusal
 
   const { name, shape } = input
-  const layout = chosen ?? guessLayout(shape)
+  const layout = chosen ?? guessLayout(shape, kind)
   const lengthOf = (axis: string) => fixedLength(shape[layout.indexOf(axis)])
   const channels = layout === 'NHW' ? 1 : lengthOf('C')
   if (shape.length > 0 && shape.length !== layout.length) throw refusal
   if (channels !== undefined && channels !== 1 && channels !== 3) throw refusal
-  requireSingleRows(input)
+  if (layout !== 'CHW') requireSingleRows(input)
 
   const [height, width] = [lengthOf('H'), lengthOf('W')]
   return { name, type, layout, channels, size: height && width ? { height, width } : undefined }
 }
 
-function guessLayout(shape: readonly (number | string)[]): Layout {
-  if (shape.length === 3) return 'NHW'
+function guessLayout(shape: readonly (number | string)[], { threeAxes }: ModelKind): Layout {
+  if (shape.length === 3) return shape[0] === 3 ? 'CHW' : threeAxes
   const holdsChannels = (axis: number) => shape[axis] === 1 || shape[axis] === 3
   return holdsChannels(3) && !holdsChannels(1) ? 'NHWC' : 'NCHW'
 }
 
 export function dimsOf(layout: Layout, channels: number, { height, width }: Size): number[] {
   if (layout === 'NHW') return [1, height, width]
+  if (layout === 'CHW') return [channels, height, width]
   return layout === 'NCHW' ? [1, channels, height, width] : [1, height, width, channels]
 }

@@ -11,6 +11,7 @@ export function resample(
   vertical: Axis,
   interpolation: Interpolation,
 ): Pixels {
+  if (isWhole(horizontal) && isWhole(vertical)) return image
   const across = tapsOf(horizontal, interpolation)
   const down = tapsOf(vertical, interpolation)
   const firstRow = down.starts[0] as number
@@ -25,6 +26,10 @@ export function resample(
   resampleRows(rows, sourceStride, across, narrowed)
   const data = resampleColumns(narrowed, stride, firstRow, down)
   return { width: horizontal.length, height: vertical.length, channels, data }
+}
+
+function isWhole({ source, scaled, length }: Axis): boolean {
+  return scaled === source && length === source
 }
 
 function resampleRgbRows(

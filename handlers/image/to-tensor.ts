@@ -1,6 +1,6 @@
 import { Float16Array } from '@petamoriken/float16'
 import type { TensorInputs } from '../../src/core/tensor.js'
-import { axesOf } from './geometry.js'
+import type { Axes } from './geometry.js'
 import { dimsOf, type ImageInput } from './model-input.js'
 import { type Pixels, toGrey } from './pixels.js'
 import { resample } from './resample.js'
@@ -19,15 +19,14 @@ const arrays = {
 export function tensorMaker(
   input: ImageInput,
   transform: Transform,
-): (image: Pixels) => TensorInputs {
+): (image: Pixels, axes: Axes) => TensorInputs {
   const { name, type, layout } = input
   const { channels, channelOrder, interpolation } = transform
   const tables = Array.from({ length: channels }, (_, channel) =>
     valueTable(type, transform, channel),
   )
 
-  return (image) => {
-    const { horizontal, vertical } = axesOf(image, transform)
+  return (image, { horizontal, vertical }) => {
     const kept = resample(
       channels === 1 ? toGrey(image) : image,
       horizontal,

@@ -59,18 +59,25 @@ const imageNet = {
   3: { scale: 1 / 255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] },
 }
 
-/** TorchServe's transform, overridden by the model's own files, then by `settings`. */
+/** TorchServe's transform for classifiers, overridden by `usual`, the model's own files, and `settings`. */
 export function planTransform(
   context: HandlerContext,
   input: ImageInput,
   settings: Fields<typeof transformSchema>,
+  usual: Partial<Transform> = {},
 ): Transform {
   const files = readProcessorFiles(context)
   const channels = input.channels ?? files.channels ?? 3
   // A model that takes integers normalises them itself.
   const rawPixels = { scale: 1, mean: [input.type === 'int8' ? 128 : 0], std: [1] }
   const isFloat = input.type.startsWith('float')
-  const chosen = { ...imageNet[channels], ...files, ...(isFloat ? {} : rawPixels), ...settings }
+  const chosen = {
+    ...imageNet[channels],
+    ...usual,
+    ...files,
+    ...(isFloat ? {} : rawPixels),
+    ...settings,
+  }
 
   const perChannel = (key: 'mean' | 'std'): readonly number[] => {
     const values = chosen[key]

@@ -74,6 +74,7 @@ function numberKind(expected: string, accepts: (value: number) => boolean): Kind
 
 export const number = numberKind('a number', Number.isFinite)
 export const positive = numberKind('a number above 0', (n) => Number.isFinite(n) && n > 0)
+export const fraction = numberKind('a number from 0 to 1', (n) => n >= 0 && n <= 1)
 export const count = numberKind('a whole number above 0', (n) => Number.isInteger(n) && n > 0)
 
 export function oneOf<const Name extends string>(...names: readonly Name[]): Kind<Name> {

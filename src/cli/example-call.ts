@@ -8,6 +8,7 @@ import type { TensorMetadata } from '../core/tensor.js'
 /** A grey PNG of one pixel. */
 const tinyImage =
   'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=='
+const imageHandlers = ['image_classifier', 'image_segmenter', 'object_detector']
 const mostPrintedValues = 200
 
 /** A shell command that calls each model that can answer, and each workflow that has a sample. */
@@ -46,7 +47,7 @@ function sampleCall(curl: string, directory: string): string | undefined {
 function modelCall(curl: string, model: ModelStatus): string {
   const withSample = sampleCall(curl, model.directory)
   if (withSample !== undefined) return withSample
-  if (model.handler === 'image_classifier')
+  if (imageHandlers.includes(model.handler))
     return `${curl} -H 'Content-Type: text/plain' -d ${tinyImage}`
   if (model.handler.startsWith('text_')) return `${curl} -d 'A first sentence to try.'`
   if (model.handler !== 'tensor' || model.inputs === undefined)

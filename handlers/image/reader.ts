@@ -1,0 +1,81 @@
+// The half that the image handlers share: from a request to the model's input.
+import type { HandlerRequest } from '../../src/core/handler.js'
+import type { TensorInputs } from '../../src/core/tensor.js'
+import { count, type Fields, flag, oneOf } from '../shared/fields.js'
+import { decodeImage } from './decode.js'
+import { type Axes, axesOf, outputSize, square } from './geometry.js'
+import { imageIn, listToTensor } from './input.js'
+import { type ImageInput, layouts } from './model-input.js'
+import type { Pixels, Size } from './pixels.js'
+import { tensorMaker } from './to-tensor.js'
+import { type Transform, transformSchema } from './transform.js'
+
+export const imageSchema = {
+  ...transformSchema,
+  layout: oneOf(...layouts),
+  maxPixels: count,
+  autoOrient: flag,
+}
+
+interface ReaderOptions extends Fields<typeof imageSchema> {
+  readonly fastShrink?: boolean
+  /** Bounds the tensor where its size follows the image's. */
+  readonly maxFreePixels?: number
+}
+
+export interface ReadImage {
+  readonly tensors: TensorInputs
+  /** How the image was resized and cropped. Undefined if the request held the tensor itself. */
+  readonly axes: Axes | undefined
+}
+
+export interface ImageReader {
+  readonly settings: Readonly<Record<string, unknown>>
+  readonly samples: readonly [TensorInputs, TensorInputs]
+  read(request: HandlerRequest): Promise<ReadImage>
+}
+
+export function imageReader(
+  input: ImageInput,
+  transform: Transform,
+  options: ReaderOptions,
+): ImageReader {
+  const { maxPixels = 64_000_000, maxFreePixels = 2048 * 2048 } = options
+  const { autoOrient = true, fastShrink } = options
+  const { resize } = transform
+  // At twice the final size, most of the filtering is still done with the model's own kernel.
+  const shrinkTo =
+    fastShrink && resize ? { height: 2 * resize.height, width: 2 * resize.width } : undefined
+  const toTensor = tensorMaker(input, transform)
+  function prepare(image: Pixels, mostPixels = maxFreePixels): ReadImage {
+    const axes = axesOf(image, transform, mostPixels)
+    return { tensors: toTensor(image, axes), axes }
+  }
+  const sampleSize = outputSize(transform) ?? input.size ?? square(224)
+  const sample = (slope: number, brightest: number): TensorInputs =>
+    prepare(stripes(sampleSize, slope, brightest), Number.POSITIVE_INFINITY).tensors
+
+  // Two images at a time, so that one is decoded while the other is resized. A whole batch of
+  // decoded photographs could take gigabytes.
+  const lanes = [Promise.resolve(), Promise.resolve()]
+  return {
+    settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
+    samples: [sample(1, 255), sample(37, 96)],
+    async read(request) {
+      const image = imageIn(request)
+      if (Array.isArray(image)) return { tensors: listToTensor(image, input), axes: undefined }
+      const prepared = Promise.resolve(lanes.shift())
+        .then(() => decodeImage(image, { maxPixels, autoOrient, shrinkTo }))
+        .then(prepare)
+      lanes.push(prepared.then(forget, forget))
+      return prepared
+    },
+  }
+}
+
+function forget(): void {}
+
+function stripes({ height, width }: Size, slope: number, brightest: number): Pixels {
+  const data = new Uint8Array(height * width * 3).map((_, index) => (index * slope) % brightest)
+  return { height, width, channels: 3, data }
+}

@@ -1,0 +1,45 @@
+// An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
+import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
+import { imageInputOf, type ModelKind } from './image/model-input.js'
+import { imageReader, imageSchema } from './image/reader.js'
+import { planTransform } from './image/transform.js'
+import { tryModel } from './image/try-model.js'
+import { loadSegmenter, segmenterSchema } from './segmentation/segmenter.js'
+import { flag } from './shared/fields.js'
+import { requireSession } from './shared/session.js'
+import { readSettings } from './shared/settings.js'
+
+const schema = { ...imageSchema, ...segmenterSchema, fastShrink: flag }
+
+const kind: ModelKind = {
+  handler: 'image_segmenter',
+  advice:
+    'Export a torchvision segmenter with torch.onnx.export(model.eval(), (torch.rand(1, 3, 224, 224),), "model.onnx", input_names=["image"], dynamic_axes={"image": [0]}, dynamo=False).',
+  threeAxes: 'NHW',
+}
+
+async function load(context: HandlerContext) {
+  const session = requireSession(context)
+  const settings = { fastShrink: false, ...readSettings(context, schema) }
+  const input = imageInputOf(session, settings.layout, kind)
+  const reader = imageReader(input, planTransform(context, input, settings), settings)
+  const sample = await tryModel(session, reader.samples[0], kind)
+  const segmenter = loadSegmenter(session, { ...settings, layout: input.layout }, sample, kind)
+  const declaration: Declaration = {
+    outputs: [segmenter.output],
+    samples: reader.samples,
+    settings: { ...reader.settings, ...segmenter.settings },
+  }
+  return { declaration, reader, segmenter }
+}
+
+let model: Awaited<ReturnType<typeof load>>
+
+export default {
+  async initialize(context) {
+    model = await load(context)
+  },
+  declare: () => model.declaration,
+  preprocess: async (request) => (await model.reader.read(request)).tensors,
+  postprocess: (outputs) => model.segmenter.segment(outputs),
+} satisfies Handler

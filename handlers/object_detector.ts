@@ -1,0 +1,65 @@
+// An image in, the objects in it out. See docs/built-in-handlers.md.
+import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
+import { detectorSchema, loadDetector } from './detection/detector.js'
+import { type Axes, outputSize } from './image/geometry.js'
+import { imageInputOf, type ModelKind } from './image/model-input.js'
+import { imageReader, imageSchema } from './image/reader.js'
+import { planTransform } from './image/transform.js'
+import { tryModel } from './image/try-model.js'
+import { requireSession } from './shared/session.js'
+import { readSettings } from './shared/settings.js'
+
+const schema = { ...imageSchema, ...detectorSchema }
+
+const kind: ModelKind = {
+  handler: 'object_detector',
+  advice:
+    'Export a torchvision detector on one image: torch.onnx.export(model.eval(), ([image],), "model.onnx", input_names=["image"], dynamic_axes={"image": [1, 2]}, dynamo=False).',
+  threeAxes: 'CHW',
+}
+
+/** An image that is not resized takes 12 bytes a pixel as a tensor, and the model copies that. */
+const maxWholePixels = 25_000_000
+
+async function load(context: HandlerContext) {
+  const session = requireSession(context)
+  const settings = readSettings(context, schema)
+  const input = imageInputOf(session, settings.layout, kind)
+  // torchvision's detectors resize and normalise inside the model.
+  const transform = planTransform(context, input, settings, {
+    resize: input.size ? { ...input.size, fit: 'stretch' } : false,
+    crop: false,
+    mean: [0],
+    std: [1],
+  })
+  const maxPixels = settings.maxPixels ?? maxWholePixels
+  const wholeImages =
+    transform.resize || transform.crop ? {} : { maxPixels, maxFreePixels: maxPixels }
+  const reader = imageReader(input, transform, { ...settings, ...wholeImages })
+  const [sample] = reader.samples
+  const detector = loadDetector(context, settings, await tryModel(session, sample, kind), kind)
+
+  const declaration: Declaration = {
+    outputs: detector.outputs,
+    // One sample turns default batching off: whole photographs seldom share a size, and are large.
+    samples: detector.hasBatchAxis && !outputSize(transform) ? [sample] : reader.samples,
+    settings: { ...reader.settings, ...detector.settings },
+  }
+  return { declaration, reader, detector }
+}
+
+let model: Awaited<ReturnType<typeof load>>
+
+export default {
+  async initialize(context) {
+    model = await load(context)
+  },
+  declare: () => model.declaration,
+  async preprocess(request) {
+    const { tensors, axes } = await model.reader.read(request)
+    request.state.axes = axes
+    return tensors
+  },
+  postprocess: (outputs, { state }) =>
+    model.detector.detect(outputs, state.axes as Axes | undefined),
+} satisfies Handler

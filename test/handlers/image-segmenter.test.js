@@ -1,0 +1,156 @@
+import t from 'tap'
+import { encodeModel, integers } from '../../dist/scripts/onnx-graph.js'
+import { serve } from '../support/cli.js'
+import { modelFolder } from '../support/files.js'
+import { workflowFolder } from '../support/workflows.js'
+import { channelMeans, solid } from './support/image-models.js'
+import { batchOf, checkClose, checkRefusals, serveModels, softmax } from './support/serve-models.js'
+
+/** One class per channel. Each output is a name, and the operator that makes it from the pixels. */
+function segmenter(shape, outputs = [['61', 'Identity']]) {
+  return encodeModel({
+    inputs: [['image', 'float32', shape]],
+    outputs: outputs.map(([name]) => [name, 'float32']),
+    nodes: outputs.map(([name, operator, attributes]) => [operator, ['image'], [name], attributes]),
+  })
+}
+
+const small = ['N', 3, 2, 3]
+const server = await serveModels(t, 'image_segmenter', {
+  free: { onnx: segmenter(['N', 3, 'H', 'W']) },
+  numbered: {
+    onnx: segmenter(small, [
+      ['61', 'Identity'],
+      ['52', 'Neg'],
+    ]),
+  },
+  named: {
+    onnx: segmenter(small, [
+      ['aux', 'Neg'],
+      ['out', 'Identity'],
+    ]),
+  },
+  chosen: {
+    onnx: segmenter(small, [
+      ['out', 'Neg'],
+      ['aux', 'Identity'],
+    ]),
+    yaml: 'handler: {output: aux}',
+  },
+  probabilities: { onnx: segmenter(small, [['out', 'Softmax', { axis: 1 }]]) },
+  channels_last: { onnx: segmenter(['N', 2, 3, 3]) },
+  one_class: { onnx: segmenter([1, 1, 1, 2]) },
+  batched: { onnx: segmenter(small), yaml: batchOf(4) },
+})
+
+const classesOf = (rows) => rows.map((row) => row.map(([index]) => index))
+const allOf = (index) => Array(2).fill(Array(3).fill(index))
+
+t.test("TorchServe's transform is the default, and is described", async (t) => {
+  const { body } = await server.predict('free', await solid([0, 51, 255]))
+  t.same([body.length, body[0].length], [224, 224])
+  const scores = [(1 - 0.406) / 0.225, (0.2 - 0.456) / 0.224, (0 - 0.485) / 0.229]
+  checkClose(t, body[223][223], [2, softmax(scores)[0]], 'the class and its probability')
+  t.has((await server.describe('free')).handlerSettings, {
+    resize: { height: 256, width: 256, fit: 'cover' },
+    crop: { height: 224, width: 224 },
+    output: '61',
+    activation: 'softmax',
+    classes: 3,
+  })
+})
+
+t.test(
+  'each pixel gets its likeliest class, the first of a tie, however it was exported',
+  async (t) => {
+    const pixels = [
+      [
+        [3, 1, 2],
+        [0, 5, 1],
+        [0, 0, 4],
+      ],
+      [
+        [-9, -2, -1],
+        [1, 2, 2],
+        [700, 0, 699],
+      ],
+    ]
+    const planes = [0, 1, 2].map((index) => pixels.map((row) => row.map((scores) => scores[index])))
+    const classes = [
+      [0, 1, 2],
+      [2, 1, 0],
+    ].flat()
+    const expected = pixels
+      .flat()
+      .flatMap((scores, at) => [classes[at], softmax(scores)[classes[at]]])
+    for (const name of ['numbered', 'named', 'chosen', 'probabilities', 'channels_last']) {
+      const { body } = await server.predict(name, name === 'channels_last' ? pixels : planes)
+      t.same(
+        body.map(({ length }) => length),
+        [3, 3],
+      )
+      checkClose(t, body.flat(2), expected, name)
+    }
+  },
+)
+
+t.test('a single class gets a sigmoid, and NaN is an error', async (t) => {
+  t.same((await server.predict('one_class', [[[0, 99]]])).body, [
+    [
+      [0, 0.5],
+      [0, 1],
+    ],
+  ])
+  t.match(await server.predict('one_class', [[[0, 'NaN']]]), {
+    status: 503,
+    body: { detail: /gave NaN/ },
+  })
+})
+
+t.test('images of any size share a run, and a bad one fails alone', async (t) => {
+  const images = await Promise.all([
+    solid([255, 0, 0]),
+    solid([0, 255, 0], 9, 70),
+    solid([0, 0, 255], 1, 1),
+  ])
+  images.unshift(images[0].subarray(0, -40))
+  const [failed, ...answers] = await Promise.all(
+    images.map((image) => server.predict('batched', image)),
+  )
+  t.match(failed, { status: 400, body: { message: /damaged or cut short/ } })
+  t.same(
+    answers.map(({ body }) => classesOf(body)),
+    [0, 1, 2].map(allOf),
+  )
+  t.same(
+    answers.map(({ batchSize }) => batchSize),
+    [4, 4, 4],
+  )
+})
+
+t.test('it is a node in a workflow', async (t) => {
+  const spec = 'models:\n  min-workers: 1\n  cut: {url: cut}\ndag:\n  cut: [classes]\n'
+  const functions =
+    'export const classes = ({ body }) => body.map((row) => row.map(([index]) => index))'
+  const model = modelFolder('cut', { onnx: segmenter(small), handler: 'image_segmenter' })
+  const flow = await serve(t, ['--disable-token-auth', '--set', 'load_workflows=flow'], {
+    files: workflowFolder('flow', spec, functions, model),
+  })
+  t.same((await flow.run('flow', await solid([0, 255, 0]))).body, allOf(1))
+})
+
+t.test('a model that cannot work fails the load', (t) => {
+  const tracedAtOneSize = encodeModel({
+    inputs: [['image', 'float32', [1, 3, 'H', 'W']]],
+    outputs: [['out', 'float32']],
+    nodes: [['Reshape', ['image', 'size'], ['out']]],
+    weights: { size: integers([4], [1, 3, 8, 8]) },
+  })
+  return checkRefusals(t, 'image_segmenter', [
+    [
+      { onnx: channelMeans },
+      /\[1, classes, height, width\], .* \[1, 3, 1, 1\].*torch\.onnx\.export/,
+    ],
+    [{ onnx: tracedAtOneSize }, /fails on a sample image of shape \[1, 3, 224, 224\].*"resize"/s],
+  ])
+})
