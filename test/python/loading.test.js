@@ -67,6 +67,7 @@ t.test('the entry point is found as TorchServe finds it', async (t) => {
     ],
     absent: [named('gone.py'), /no gone.py in the archive/],
     exits: [{ python: 'raise SystemExit(5)' }, /exited with code 5/],
+    complains: [{ python: 'import sys; sys.exit("Set API_URL.")' }, /SystemExit: Set API_URL/],
   }
   for (const [name, [model, detail]] of Object.entries(failing)) {
     t.match((await server.add(name, model)).body, { code: 500, detail }, name)
@@ -78,6 +79,26 @@ t.test('the entry point is found as TorchServe finds it', async (t) => {
   t.match((await server.manage('POST', '/models?url=eager.mar&initial_workers=1')).body, {
     detail: needsTorchServe,
   })
+})
+
+t.test('torch.jit.load is put back only where PyTorch has made it private', async (t) => {
+  const server = await servePython(t)
+  const python = dedent(`
+    def handle(data, context):
+        import torch.jit
+        return data and [torch.jit.load()]`)
+  for (const [name, ownLoad] of [
+    ['private', ''],
+    ['public', 'load = lambda: "public"'],
+  ]) {
+    const files = {
+      'torch/__init__.py': '',
+      'torch/jit/__init__.py': `from . import _serialization\n${ownLoad}`,
+      'torch/jit/_serialization.py': 'load = lambda: "private"',
+    }
+    await server.add(name, { python, files })
+    t.equal((await server.predict(name, '')).text, name)
+  }
 })
 
 t.test('a bare model takes a Python handler from the command line', async (t) => {

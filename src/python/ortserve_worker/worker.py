@@ -28,6 +28,8 @@ def main() -> None:
     try:
         _serve(channel)
     except SystemExit as stop:
+        if not _is_silent(stop):
+            logger.error(describe(stop), exc_info=stop)
         # Not by returning, which would wait for the handler's threads.
         os._exit(stop.code if isinstance(stop.code, int) else 1)
     except (EOFError, ConnectionError):
@@ -37,11 +39,18 @@ def main() -> None:
     os._exit(1)
 
 
+def _is_silent(error: BaseException) -> bool:
+    """True of `sys.exit(1)`, and not of `sys.exit("why")`."""
+    return isinstance(error, SystemExit) and isinstance(error.code, (int, type(None)))
+
+
 def _serve(channel: Channel) -> None:
     spec = channel.receive()[0]["spec"]
     try:
         worker = Worker(channel, spec)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        if _is_silent(error):
+            raise
         if not isinstance(error, Refusal):
             logger.error("The handler failed to load.", exc_info=error)
         message = describe(error)

@@ -31,18 +31,25 @@ def supply_ts_modules() -> None:
     sys.meta_path.insert(0, _Finder())
 
 
+def find_elsewhere(
+    finder: object, name: str, path: Sequence[str] | None
+) -> ModuleSpec | None:
+    """What an import would find without that finder."""
+    others = (
+        each
+        for each in sys.meta_path
+        if each is not finder and hasattr(each, "find_spec")
+    )
+    return next(filter(None, (each.find_spec(name, path) for each in others)), None)
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in SUPPLIED:
             return None
-        others = (
-            each
-            for each in sys.meta_path
-            if each is not self and hasattr(each, "find_spec")
-        )
-        real = next(filter(None, (each.find_spec(name, path) for each in others)), None)
+        real = find_elsewhere(self, name, path)
         loader: Any = _Loader(real)
         spec = ModuleSpec(name, loader, is_package=name in PACKAGES)
         if real is not None:

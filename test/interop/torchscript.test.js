@@ -1,0 +1,18 @@
+import { join } from 'node:path'
+import t from 'tap'
+import { largestDifference } from '../handlers/support/serve-models.js'
+import { serve } from '../support/cli.js'
+import { referencePython, runReference } from './support/python.js'
+
+t.test("TorchScript weights run with TorchServe's handler on the newest PyTorch", async (t) => {
+  const { folder, expected } = await runReference(t, 'torchscript.py')
+  const settings = [`python=${await referencePython()}`, 'default_workers_per_model=1']
+  const server = await serve(t, [
+    join(folder, 'scripted.mar'),
+    ...settings.flatMap((it) => ['--set', it]),
+  ])
+  const { status, text } = await server.predict('scripted', expected.image)
+  t.equal(status, 200, 'it answers', { text })
+  // The labels are indices, so parsing puts them in order.
+  t.ok(largestDifference(Object.values(JSON.parse(text)), expected.shares) < 1e-6)
+})
