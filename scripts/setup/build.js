@@ -1,5 +1,6 @@
 import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { join, relative } from 'node:path'
+import { assemble } from './assemble.js'
 import { readJson, root, runTool } from './project.js'
 
 export const cliPath = join(root, 'dist/src/cli/main.js')
@@ -8,17 +9,30 @@ const buildRecord = 'build-info.json'
 
 /** Brings `dist/` up to date. It compiles nothing if no source has changed. */
 export async function build() {
-  reconcileOutputs()
+  const { include } = /** @type {{ include: string[] }} */ (readJson('tsconfig.json'))
+  const sources = include.flatMap((folder) => listFiles(root, folder))
+  const assemblies = sources.filter((source) => source.endsWith('.wat'))
+  reconcileOutputs(sources, assemblies.map(binaryOf))
   await runTool('typescript', 'tsc', ['--build'])
+  for (const source of assemblies) {
+    await assemble(join(root, source), join(root, 'dist', binaryOf(source)))
+  }
   chmodSync(cliPath, 0o755)
 }
 
-/** The compiler neither removes the output of a deleted source, nor notices a deleted output. */
-function reconcileOutputs() {
-  const { include } = /** @type {{ include: string[] }} */ (readJson('tsconfig.json'))
+/** @param {string} source */
+function binaryOf(source) {
+  return source.replace(/wat$/, 'wasm')
+}
+
+/**
+ * The compiler neither removes the output of a deleted source, nor notices a deleted output.
+ * @param {string[]} sources
+ * @param {string[]} otherOutputs
+ */
+function reconcileOutputs(sources, otherOutputs) {
   const expected = new Set(
-    include
-      .flatMap((folder) => listFiles(root, folder))
+    sources
       .filter((source) => /(?<!\.d)\.[jt]s$/.test(source))
       .flatMap((source) => ['.js', '.d.ts'].map((ending) => source.slice(0, -3) + ending)),
   )
@@ -26,6 +40,7 @@ function reconcileOutputs() {
   const present = new Set(listFiles(dist, '.'))
   const isWhole = [...expected].every((output) => present.has(output))
   if (isWhole) expected.add(buildRecord)
+  for (const output of otherOutputs) expected.add(output)
   for (const output of present) if (!expected.has(output)) rmSync(join(dist, output))
 }
 
