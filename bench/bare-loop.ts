@@ -1,5 +1,6 @@
 // The baseline for a compute-bound model: onnxruntime-node in a loop, on tensors that are ready.
 import { once } from 'node:events'
+import { availableParallelism } from 'node:os'
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 
 export interface LoopShape {
@@ -36,6 +37,25 @@ export async function runBareLoop(job: LoopJob): Promise<LoopResult> {
   await ended
   const rowsPerSecond = results.reduce((sum, result) => sum + result.rowsPerSecond, 0)
   return { rowsPerSecond, firstRow: results[0]?.firstRow ?? [] }
+}
+
+/** The loop gets whichever division of the cores, and whichever batch size, is fastest. */
+export async function fastestShape(
+  loop: (shape: LoopShape) => Promise<LoopResult>,
+): Promise<LoopShape> {
+  const cores = availableParallelism()
+  const sessionCounts = Array.from({ length: cores }, (_, i) => i + 1).filter(
+    (count) => cores % count === 0,
+  )
+  let best = { shape: { sessions: 1, threads: cores, batchSize: 1 }, rate: 0 }
+  for (const sessions of sessionCounts) {
+    for (const batchSize of [1, 8, 32, 64]) {
+      const shape = { sessions, threads: cores / sessions, batchSize }
+      const rate = (await loop(shape)).rowsPerSecond
+      if (rate > best.rate) best = { shape, rate }
+    }
+  }
+  return best.shape
 }
 
 if (!isMainThread && parentPort !== null) {

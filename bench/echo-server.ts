@@ -5,5 +5,5 @@ const server = Fastify()
 server.post('/predictions/:model', (request, reply) => {
   reply.send(request.body)
 })
-const inference = await server.listen({ host: '127.0.0.1', port: 0 })
+const inference = await server.listen({ host: '127.0.0.1', port: Number(process.argv[2] ?? 0) })
 console.log(JSON.stringify({ inference, msg: 'Ready.' }))

@@ -1,12 +1,11 @@
 import { writeFile } from 'node:fs/promises'
-import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
-import { type LoopResult, type LoopShape, runBareLoop } from './bare-loop.js'
+import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from './bare-loop.js'
 import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { type BenchModel, convolutional, dense, sampleRow, tiny } from './models.js'
 import { type RunningServer, startEcho, startOrtserve, stopServers } from './servers.js'
-import { applyLoad, connections } from './wrk.js'
+import { applyLoad } from './wrk.js'
 
 /** One model on disk, and the two ways to drive it. */
 interface Subject {
@@ -75,24 +74,11 @@ async function echoBaseline({ options, load }: Subject): Promise<Baseline> {
   return { description: 'fastify echo', measure: () => load(server, options.seconds) }
 }
 
-/** The loop gets whichever division of the cores, and whichever batch size, is fastest. */
 async function loopBaseline({ options, loop }: Subject): Promise<Baseline> {
-  const cores = availableParallelism()
-  const sessionCounts = Array.from({ length: cores }, (_, i) => i + 1).filter(
-    (count) => cores % count === 0,
-  )
-  let best = { shape: { sessions: 1, threads: cores, batchSize: 1 }, rate: 0 }
-  for (const sessions of sessionCounts) {
-    for (const batchSize of [1, 8, 32, connections]) {
-      const shape = { sessions, threads: cores / sessions, batchSize }
-      const rate = (await loop(shape, 2)).rowsPerSecond
-      if (rate > best.rate) best = { shape, rate }
-    }
-  }
-  const { sessions, threads, batchSize } = best.shape
+  const shape = await fastestShape((candidate) => loop(candidate, 2))
   return {
-    description: `bare loop: ${sessions} x ${threads} threads, batch ${batchSize}`,
-    measure: async () => (await loop(best.shape, options.seconds)).rowsPerSecond,
+    description: `bare loop: ${shape.sessions} x ${shape.threads} threads, batch ${shape.batchSize}`,
+    measure: async () => (await loop(shape, options.seconds)).rowsPerSecond,
   }
 }
 

@@ -26,18 +26,30 @@ export async function applyLoad(
     `wrk.body = [==[${body}]==]`,
   ]
   await writeFile(script, lines.join('\n'))
-  const args = ['-t1', `-c${callers}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
-  const { stdout } = await promisify(execFile)('wrk', args).catch(
-    (error: NodeJS.ErrnoException) => {
-      if (error.code !== 'ENOENT') throw error
-      throw new Error(
-        'The benchmark needs the load generator wrk: apt-get install wrk, or brew install wrk.',
-      )
-    },
-  )
+  const stdout = await runWrk(url, script, callers, seconds)
   const read = (pattern: RegExp): number => Number(pattern.exec(stdout)?.[1] ?? 0)
   const failed = read(/Non-2xx or 3xx responses: (\d+)/)
   if (/Socket errors/.test(stdout) || (failed > 0 && !allowFailures))
     throw new Error(`Requests failed:\n${stdout}`)
   return { rate: read(/Requests\/sec:\s+([\d.]+)/), requests: read(/(\d+) requests in/), failed }
+}
+
+/** Resolves with what wrk printed. */
+export async function runWrk(
+  url: string,
+  script: string,
+  callers: number,
+  seconds: number,
+  scriptArgs: readonly string[] = [],
+): Promise<string> {
+  const args = ['-t1', `-c${callers}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
+  const { stdout } = await promisify(execFile)('wrk', [...args, '--', ...scriptArgs], {
+    maxBuffer: 2 ** 26,
+  }).catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== 'ENOENT') throw error
+    throw new Error(
+      'The benchmark needs the load generator wrk: apt-get install wrk, or brew install wrk.',
+    )
+  })
+  return stdout
 }

@@ -1,0 +1,57 @@
+// Callers that each send again as soon as they are answered.
+import { writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { runWrk } from '../wrk.js'
+import { sources } from './install.js'
+import type { Target } from './server.js'
+
+export interface ClosedLoad {
+  readonly callers: number
+  readonly seconds: number
+  /** For a model so slow that filling the queue takes a real part of the time. */
+  readonly isSlow?: boolean
+  readonly isWarmUp?: boolean
+}
+
+interface WrkReport {
+  readonly requests: number
+  readonly seconds: number
+  readonly failed: number
+  readonly p50: number
+  readonly p99: number
+  readonly times: readonly number[]
+}
+
+export async function closedLoop(
+  { url, payloads, folder }: Target,
+  { callers, seconds, isSlow = false, isWarmUp = false }: ClosedLoad,
+): Promise<{ rate: number; p50: number; p99: number }> {
+  const { host, pathname } = new URL(url)
+  for (const [position, { headers, body }] of payloads.entries()) {
+    const fields = Object.entries({ host, ...headers, 'content-length': body.length })
+    const head = [`POST ${pathname} HTTP/1.1`, ...fields.map((it) => it.join(': ')), '', '']
+    const bytes = Buffer.concat([Buffer.from(head.join('\r\n')), body])
+    await writeFile(join(folder, `${position}.http`), bytes)
+  }
+  const script = [folder, String(payloads.length), isSlow ? 'timed' : 'counted']
+  const output = await runWrk(url, join(sources, 'rotate.lua'), callers, seconds, script)
+  const report: WrkReport = JSON.parse(output.slice(output.indexOf('{')))
+  if (report.failed > 0) throw new Error(`${report.failed} requests failed under load.`)
+  if (report.requests === 0 && !isWarmUp) throw new Error(`No answer came in ${seconds} s of load.`)
+  const rate = (isSlow && steadyRate(report.times)) || report.requests / report.seconds
+  return { rate, p50: report.p50, p99: report.p99 }
+}
+
+/**
+ * The slope of answers against time, by least squares. A plain count would charge a server for the
+ * batches that are under way when the load ends, and so favour small batches.
+ */
+function steadyRate(times: readonly number[]): number {
+  const meanTime = times.reduce((sum, time) => sum + time, 0) / times.length
+  let [covariance, variance] = [0, 0]
+  for (const [count, time] of times.entries()) {
+    covariance += (time - meanTime) * count
+    variance += (time - meanTime) ** 2
+  }
+  return covariance / variance
+}

@@ -1,0 +1,58 @@
+// What the benchmark needs to know of a server.
+import { availableParallelism } from 'node:os'
+import type { Sample, Subject } from './subjects.js'
+
+export const cores = availableParallelism()
+
+export interface Tuning {
+  readonly workers: number
+  /** ONNX Runtime's, in each worker. */
+  readonly threads: number
+  readonly batchSize: number
+  readonly delayMs: number
+  /** HTTP processes or threads, where the server has that choice. */
+  readonly frontEnds?: number
+}
+
+/** `light` is for the tiny model with one caller or none. */
+export type Profile = 'tiny' | 'light' | 'compute' | 'resnet' | 'minilm' | 'workflow'
+
+export interface Setup {
+  readonly subject: Subject
+  readonly tuning: Tuning
+  /** Empty, and the server's working folder. */
+  readonly folder: string
+  readonly port: number
+}
+
+export interface Launch {
+  readonly command: readonly string[]
+  readonly env?: Readonly<Record<string, string>>
+  /** Where to send the samples. */
+  readonly path: string
+  /** Anything that must be done over the network first. It is tried until it succeeds. */
+  readonly register?: () => Promise<void>
+}
+
+export interface Payload {
+  readonly headers: Readonly<Record<string, string>>
+  readonly body: Buffer
+}
+
+export interface Contender {
+  readonly name: string
+  /** Installs the server, and gives its name and version as the report shows them. */
+  install(): Promise<string>
+  /** None for a server that runs with its defaults. */
+  readonly tunings?: Readonly<Partial<Record<Profile, Tuning>>>
+  /** Times --seconds, for a server whose code is compiled as it runs. */
+  readonly warmUp?: number
+  /** Writes the server's files. This is not timed. */
+  prepare(setup: Setup): Promise<Launch>
+  /** These two are for a server whose protocol is not ortserve's. */
+  encode?(sample: Sample, subject: Subject): Payload
+  decode?(answer: unknown, subject: Subject): unknown
+}
+
+export const oneWorker: Tuning = { workers: 1, threads: 1, batchSize: 1, delayMs: 0 }
+export const workerPerCore: Tuning = { ...oneWorker, workers: cores }

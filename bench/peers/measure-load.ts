@@ -1,0 +1,75 @@
+// Throughput and latency. All the servers stay up and warm, and all but one are paused.
+import { join } from 'node:path'
+import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from '../bare-loop.js'
+import { percentile } from '../figures.js'
+import { closedLoop } from './closed-loop.js'
+import { fixedRate } from './fixed-rate.js'
+import { residentMegabytes } from './memory.js'
+import type { Figures } from './results.js'
+import { type Turn, takeTurns, unlessFailed } from './rounds.js'
+import { type Server, startServer, untilQuiet, whileAwake } from './server.js'
+import type { Trial } from './trial.js'
+
+export interface LoadPlan {
+  readonly callers: number
+  /** Requests a second for p50 and p99. Without it, they are the closed loop's. */
+  readonly arrivalRate?: number
+  /** Times --seconds. */
+  readonly length: number
+  readonly isSlow?: boolean
+  readonly hasBareLoop?: boolean
+}
+
+export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
+  const { callers, arrivalRate, isSlow } = plan
+  const seconds = Math.ceil(trial.seconds * plan.length)
+  const servers: Server[] = []
+  const turns: Turn[] = []
+  try {
+    for (const { contender, tuning, entry } of trial.entrants) {
+      entry.load = { callers, seconds, ...(arrivalRate && { arrivalRate }) }
+      await unlessFailed(entry, async () => {
+        const server = await startServer(contender, trial.subject, tuning, trial.folder)
+        servers.push(server)
+        await untilQuiet(server.tree)
+        const megabytes = residentMegabytes(server.tree.pids())
+        await whileAwake(server, async () => {
+          await server.checkAnswers()
+          // A slow model hides the server's own code, which is what a compiler needs time for.
+          const warmUp = isSlow ? 1 : Math.ceil(trial.seconds * (contender.warmUp ?? 0.25))
+          await closedLoop(server, { callers, seconds: warmUp, isWarmUp: true })
+        })
+        const measure = async (): Promise<Figures> => {
+          const closed = await closedLoop(server, { callers, seconds, isSlow })
+          if (arrivalRate === undefined) return { ...closed, megabytes }
+          await untilQuiet(server.tree)
+          const times = await fixedRate(server, arrivalRate, seconds * 0.75)
+          return { ...closed, p50: percentile(times, 0.5), p99: percentile(times, 0.99), megabytes }
+        }
+        turns.push({ entry, measure: () => whileAwake(server, measure) })
+      })
+    }
+    if (plan.hasBareLoop) turns.push(await bareLoopTurn(trial, seconds))
+    await takeTurns(turns, trial.rounds)
+  } finally {
+    await Promise.all(servers.map(({ tree }) => tree.stop()))
+  }
+}
+
+async function bareLoopTurn({ subject, addEntry }: Trial, seconds: number): Promise<Turn> {
+  const { folder, rowDims = [], samples } = subject
+  const row = JSON.parse(String(samples[0]?.body)).inputs.x.flat(Number.POSITIVE_INFINITY)
+  const loop = (shape: LoopShape, duration: number): Promise<LoopResult> =>
+    runBareLoop({
+      ...shape,
+      modelFile: join(folder, 'model.onnx'),
+      row,
+      rowDims,
+      seconds: duration,
+    })
+  const shape = await fastestShape((candidate) => loop(candidate, seconds / 4))
+  const entry = addEntry('loop', 'Bare runtime loop')
+  const { sessions: workers, threads, batchSize } = shape
+  entry.tuning = { workers, threads, batchSize, delayMs: 0 }
+  return { entry, measure: async () => ({ rate: (await loop(shape, seconds)).rowsPerSecond }) }
+}

@@ -1,0 +1,25 @@
+import { join } from 'node:path'
+import { type Contender, oneWorker, workerPerCore } from '../contender.js'
+import { installPeer, pythonPeer } from '../python-peer.js'
+
+export const mosec: Contender = {
+  name: 'mosec',
+  install: async () => `mosec ${await installPeer('mosec')}`,
+  tunings: {
+    tiny: { ...workerPerCore, batchSize: 32, delayMs: 1 },
+    light: oneWorker,
+    compute: workerPerCore,
+    resnet: workerPerCore,
+    minilm: workerPerCore,
+  },
+  async prepare(setup) {
+    const { bin, source, env } = await pythonPeer('mosec', setup)
+    const address = ['--address', '127.0.0.1', '--port', String(setup.port)]
+    const flags = [...address, '--timeout', '60000', '--log-level', 'warning']
+    return {
+      command: [join(bin, 'python'), join(source, 'server.py'), ...flags],
+      env,
+      path: '/inference',
+    }
+  },
+}

@@ -1,0 +1,35 @@
+"""One stage, since on a CPU a second would only add a hop between processes."""
+
+from typing import Any
+
+from mosec import Server, Worker
+from peer_models import JOB, load_model
+
+
+class Inference(Worker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = load_model()
+
+    def deserialize(self, data: bytes) -> bytes:
+        return data
+
+    def serialize(self, data: bytes) -> bytes:
+        return data
+
+    def forward(self, data: Any) -> bytes | list[bytes]:
+        if JOB.batch_size > 1:
+            return self.model.answer(data)
+        return self.model.answer([data])[0]
+
+
+if __name__ == "__main__":
+    server = Server()
+    server.append_worker(
+        Inference,
+        num=JOB.workers,
+        max_batch_size=JOB.batch_size,
+        # To mosec, 0 means its default of 10 ms.
+        max_wait_time=max(1, round(JOB.delay_ms)),
+    )
+    server.run()

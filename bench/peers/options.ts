@@ -1,0 +1,64 @@
+import { join, resolve } from 'node:path'
+import { parseArgs } from 'node:util'
+import { oneWorker, type Tuning } from './contender.js'
+import { sources } from './install.js'
+import { type Work, works } from './works.js'
+
+export interface Options {
+  readonly works: readonly Work[]
+  readonly servers: readonly string[]
+  readonly rounds: number
+  readonly seconds: number
+  readonly tuning: Partial<Tuning>
+  readonly isReportOnly: boolean
+  readonly files: Readonly<Record<'results' | 'tables' | 'chart', string>>
+}
+
+export function readOptions(): Options {
+  const { values: flags } = parseArgs({
+    options: {
+      only: { type: 'string' },
+      servers: { type: 'string' },
+      rounds: { type: 'string', default: '3' },
+      seconds: { type: 'string', default: '4' },
+      tune: { type: 'string' },
+      out: { type: 'string' },
+      report: { type: 'boolean', default: false },
+    },
+  })
+  const servers = new Set(works.flatMap(({ contenders }) => contenders.map(({ name }) => name)))
+  const workNames = works.map(({ name }) => name)
+  const chosen = choose('--only', flags.only, workNames)
+  const out = flags.out && resolve(process.env.INIT_CWD ?? '.', flags.out)
+  return {
+    works: works.filter(({ name }) => chosen.includes(name)),
+    servers: choose('--servers', flags.servers, [...servers]),
+    rounds: wholeNumber('--rounds', flags.rounds),
+    seconds: wholeNumber('--seconds', flags.seconds),
+    tuning: Object.fromEntries(flags.tune?.split(',').map(tuningPair) ?? []),
+    isReportOnly: flags.report,
+    files: {
+      results: join(out ?? sources, 'results.json'),
+      tables: join(out ?? sources, 'results.md'),
+      chart: join(out ?? join(sources, '../../docs'), 'performance.svg'),
+    },
+  }
+}
+
+function choose(flag: string, list: string | undefined, names: string[]): string[] {
+  const chosen = list?.split(',') ?? names
+  if (chosen.every((name) => names.includes(name))) return chosen
+  throw new Error(`${flag} takes a comma list of ${names.join(', ')}.`)
+}
+
+function wholeNumber(flag: string, text: string): number {
+  if (/^[1-9]\d*$/.test(text)) return Number(text)
+  throw new Error(`${flag} takes a whole number above 0.`)
+}
+
+function tuningPair(pair: string): [string, number] {
+  const keys = [...Object.keys(oneWorker), 'frontEnds']
+  const [, key = '', value] = /^(\w+)=([\d.]+)$/.exec(pair) ?? []
+  if (keys.includes(key)) return [key, Number(value)]
+  throw new Error(`--tune takes a comma list of KEY=NUMBER, with the keys ${keys.join(', ')}.`)
+}

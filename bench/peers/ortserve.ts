@@ -1,0 +1,57 @@
+// ortserve with its defaults: metrics on, and a log line per request, written to a file.
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { writeWorkflow } from '../workflows.js'
+import type { Contender, Launch, Setup } from './contender.js'
+import { sources } from './install.js'
+import { workflowDag, workflowNodes } from './subjects.js'
+
+const cli = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url))
+const handlers = { tensor: 'tensor', image: 'image_classifier', text: 'text_embedding' }
+
+export const ortserve: Contender = {
+  name: 'ortserve',
+  warmUp: 1,
+  async install() {
+    const { version } = JSON.parse(await readFile(join(sources, '../../package.json'), 'utf8'))
+    return `ortserve ${version}`
+  },
+  async prepare(setup) {
+    const { subject, folder } = setup
+    if (subject.kind !== 'workflow') {
+      const model = ['--models', `m=${subject.folder}`, '--handler', handlers[subject.kind]]
+      return serve(setup, model, '/predictions/m')
+    }
+    const nodes = workflowNodes.map((node) => `export const ${node} = ({ body }) => body`)
+    await writeWorkflow(folder, 'chain', workflowDag, nodes.join('\n'))
+    return serve(setup, ['--set', 'load_workflows=chain'], '/wfpredict/chain')
+  },
+}
+
+export const crowdSize = 100
+
+/** The same, with idle copies of the model beside the one that is called. */
+export const crowdedOrtserve: Contender = {
+  ...ortserve,
+  name: 'ortserve-100',
+  install: async () => `ortserve, ${crowdSize} models`,
+  async prepare(setup) {
+    const names = Array.from({ length: crowdSize }, (_, i) => `m${i || ''}`)
+    const models = names.map((name) => `${name}=${setup.subject.folder}`)
+    const register = async (): Promise<void> => {
+      const answer = await fetch(`http://127.0.0.1:${setup.port}/ping`)
+      if (!answer.ok) throw new Error(await answer.text())
+    }
+    return { ...serve(setup, ['--models', ...models], '/predictions/m'), register }
+  },
+}
+
+function serve({ port }: Setup, args: readonly string[], path: string): Launch {
+  const ports = [
+    `inference_address=http://127.0.0.1:${port}`,
+    ...['management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
+    ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
+  ].flatMap((setting) => ['--set', setting])
+  return { command: [process.execPath, cli, 'serve', ...args, '--dt', ...ports], path }
+}

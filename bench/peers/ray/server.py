@@ -1,0 +1,53 @@
+"""A cluster of one node, with a single deployment that takes the HTTP requests itself."""
+
+import signal
+
+import ray
+from peer_models import JOB, load_model
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import Response
+
+
+@serve.deployment(
+    num_replicas=JOB.workers,
+    # The default of 5 would keep batches from filling.
+    max_ongoing_requests=max(8, 2 * JOB.batch_size),
+    ray_actor_options={"num_cpus": 0},
+    logging_config={"enable_access_log": False, "log_level": "WARNING"},
+    # The benchmark pauses a server while the others are measured.
+    health_check_period_s=3600,
+    health_check_timeout_s=3600,
+)
+class Inference:
+    def __init__(self) -> None:
+        self.model = load_model()
+
+    @serve.batch(
+        max_batch_size=JOB.batch_size, batch_wait_timeout_s=JOB.delay_ms / 1000
+    )
+    async def answer(self, bodies: list[bytes]) -> list[bytes]:
+        return self.model.answer(bodies)
+
+    async def __call__(self, request: Request) -> Response:
+        body = await request.body()
+        if JOB.batch_size > 1:
+            answer = await self.answer(body)
+        else:
+            answer = self.model.answer([body])[0]
+        return Response(answer, media_type="application/json")
+
+
+if __name__ == "__main__":
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        object_store_memory=200_000_000,
+    )
+    serve.start(
+        http_options={"host": "127.0.0.1", "port": JOB.port},
+        logging_config={"enable_access_log": False, "log_level": "WARNING"},
+    )
+    serve.run(Inference.bind())
+    signal.pause()

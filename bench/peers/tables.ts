@@ -1,0 +1,81 @@
+import { median, summary } from '../figures.js'
+import type { Tuning } from './contender.js'
+import { decimalsFor, formatFigure, headings, ranked } from './ranking.js'
+import { type Entries, type Results, valuesOf } from './results.js'
+import type { Target } from './targets.js'
+import type { Work } from './works.js'
+
+/** Markdown: the targets, and then a table for each work. */
+export function formatTables({ machine, works: all }: Results, works: readonly Work[]): string {
+  const measured = works.flatMap((work) => {
+    const entries = all[work.name]
+    return entries ? [{ work, entries }] : []
+  })
+  const verdicts = measured.flatMap(({ work, entries }) =>
+    work.targets.map((target, position) => [
+      position === 0 ? work.title : '',
+      ...verdict(target, entries),
+    ]),
+  )
+  const blocks = [
+    `${machine.cores} cores of ${machine.cpu}, ${machine.gigabytes} GB, Node ${machine.node}, ` +
+      `ONNX Runtime ${machine.onnxruntime}. Each figure is a median, with the range of the rounds.`,
+    table(['Work', 'Measure', 'Target', 'Measured', 'Met'], verdicts),
+    ...measured.flatMap(({ work, entries }) => section(work, entries)),
+  ]
+  return `${blocks.join('\n\n')}\n`
+}
+
+function verdict({ description, measure, atLeast, under }: Target, entries: Entries): string[] {
+  const { value, against } = measure(entries)
+  const goal = atLeast ? `${atLeast} or more` : under ? `under ${under}` : 'none'
+  if (Number.isNaN(value)) return [description, goal, 'not measured', '']
+  const isMet = value >= (atLeast ?? 0) && value < (under ?? Number.POSITIVE_INFINITY)
+  const shown = `${formatFigure(value)}${against ? ` (${against})` : ''}`
+  return [description, goal, shown, goal === 'none' ? '' : isMet ? 'yes' : '**no**']
+}
+
+function section({ title, note, metrics }: Work, entries: Entries): string[] {
+  const all = ranked(entries, metrics[0]).map(([, entry]) => entry)
+  const rows = all.map((entry) => [
+    entry.title,
+    ...metrics.map((metric) => {
+      const values = valuesOf(entry, metric)
+      return values.length === 0 ? '' : summary(values, decimalsFor(median(values)))
+    }),
+    entry.tuning ? describeTuning(entry.tuning) : 'defaults',
+  ])
+  const notes = [
+    describeLoad(entries),
+    note,
+    new Set(all.map((it) => it.measuredAt)).size > 1 && 'These rows come from more than one run.',
+    ...all.map((it) => it.failure && `${it.title} failed: ${it.failure}`),
+  ]
+  const header = ['Server', ...metrics.map((metric) => headings[metric]), 'Tuning']
+  return [`### ${title}`, notes.filter(Boolean).join(' '), table(header, rows)]
+}
+
+function describeLoad(entries: Entries): string {
+  const entry = Object.values(entries).find(({ failure }) => failure === undefined)
+  const rounds = `Rounds: ${entry?.rounds.length ?? 0}.`
+  const { callers, seconds, arrivalRate } = entry?.load ?? {}
+  if (callers === undefined) return rounds
+  const open = arrivalRate ? ` p50 and p99 are at ${arrivalRate} arrivals a second.` : ''
+  return `${rounds} Closed loop: ${seconds} s with ${callers} ${callers === 1 ? 'caller' : 'callers'}.${open}`
+}
+
+function describeTuning({ workers, threads, batchSize, delayMs, frontEnds = 1 }: Tuning): string {
+  return [
+    `${workers} x ${threads} ${threads === 1 ? 'thread' : 'threads'}`,
+    batchSize > 1 && `batch ${batchSize}`,
+    batchSize > 1 && delayMs > 0 && `delay ${delayMs} ms`,
+    frontEnds > 1 && `${frontEnds} front ends`,
+  ]
+    .filter(Boolean)
+    .join(', ')
+}
+
+function table(header: readonly string[], rows: readonly (readonly string[])[]): string {
+  const line = (cells: readonly string[]): string => `| ${cells.join(' | ')} |`
+  return [line(header), `${'|---'.repeat(header.length)}|`, ...rows.map(line)].join('\n')
+}

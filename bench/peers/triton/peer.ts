@@ -1,0 +1,85 @@
+// NVIDIA's nvidia-pytriton wheel holds the real server. It is run directly, since PyTriton's own
+// API would put one more process between the server and the model.
+import { copyFile, mkdir, symlink, writeFile } from 'node:fs/promises'
+import { delimiter, join } from 'node:path'
+import { type Contender, oneWorker, type Setup, workerPerCore } from '../contender.js'
+import { pythonEnvironment, run } from '../install.js'
+import { installPeer, pythonPeer } from '../python-peer.js'
+import { decode, encode } from './protocol.js'
+
+export const triton: Contender = {
+  name: 'triton',
+  async install() {
+    return `Triton (nvidia-pytriton ${await installPeer('triton', 'nvidia-pytriton')}, Python backend)`
+  },
+  tunings: {
+    tiny: { ...oneWorker, batchSize: 64, frontEnds: 1 },
+    light: oneWorker,
+    compute: workerPerCore,
+    resnet: workerPerCore,
+    minilm: workerPerCore,
+  },
+  encode,
+  decode,
+  async prepare(setup) {
+    const { source, env } = await pythonPeer('triton', setup)
+    const { packages, libraries, home, version } = await describePython()
+    const root = join(packages, 'pytriton/tritonserver')
+    const model = join(setup.folder, 'models/m')
+    await mkdir(join(model, '1'), { recursive: true })
+    await copyFile(join(source, 'model.py'), join(model, '1/model.py'))
+    await writeFile(join(model, 'config.pbtxt'), modelConfig(setup))
+    const stub = 'triton_python_backend_stub'
+    await symlink(join(root, 'python_backend_stubs', version, stub), join(model, stub))
+    const flags = {
+      'model-repository': join(setup.folder, 'models'),
+      'backend-directory': join(root, 'backends'),
+      'http-address': '127.0.0.1',
+      'http-port': setup.port,
+      'http-thread-count': setup.tuning.frontEnds ?? 1,
+      'allow-grpc': false,
+      'allow-metrics': false,
+      'log-info': false,
+      'exit-timeout-secs': 1,
+    }
+    return {
+      command: [
+        join(root, 'bin/tritonserver'),
+        '--disable-auto-complete-config',
+        ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
+      ],
+      // The backend embeds Python, and so knows nothing of the virtual environment.
+      env: {
+        ...env,
+        PYTHONHOME: home,
+        PYTHONPATH: [env.PYTHONPATH, packages].join(delimiter),
+        LD_LIBRARY_PATH: libraries,
+      },
+      path: '/v2/models/m/infer',
+    }
+  },
+}
+
+type Python = Record<'packages' | 'libraries' | 'home' | 'version', string>
+
+async function describePython(): Promise<Python> {
+  const script = `import json, sys, sysconfig as s
+print(json.dumps({"packages": s.get_path("purelib"), "libraries": s.get_config_var("LIBDIR"),
+  "home": sys.base_prefix, "version": s.get_python_version()}))`
+  return JSON.parse(
+    await run(join(await pythonEnvironment('triton'), 'bin/python'), ['-c', script]),
+  )
+}
+
+function modelConfig({ subject: { kind, rowDims = [1] }, tuning }: Setup): string {
+  const typeOf = (isText: boolean): string => (isText ? 'TYPE_STRING' : 'TYPE_FP32')
+  const batching = `dynamic_batching { max_queue_delay_microseconds: ${tuning.delayMs * 1000} }`
+  return [
+    'backend: "python"',
+    `max_batch_size: ${tuning.batchSize}`,
+    `input { name: "x" data_type: ${typeOf(kind !== 'tensor')} dims: [${rowDims}] }`,
+    `output { name: "y" data_type: ${typeOf(kind === 'image')} dims: [-1] }`,
+    `instance_group { kind: KIND_CPU count: ${tuning.workers} }`,
+    tuning.batchSize > 1 ? batching : '',
+  ].join('\n')
+}

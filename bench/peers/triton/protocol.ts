@@ -1,0 +1,36 @@
+// The same samples and answers, in the Open Inference Protocol.
+import type { Payload } from '../contender.js'
+import type { Sample, Subject } from '../subjects.js'
+
+/** Inputs go as binary tensors, as Triton's own clients send them. */
+export function encode({ body }: Sample, { kind, rowDims = [1] }: Subject): Payload {
+  const data = kind === 'tensor' ? floatsOf(body) : withLength(body)
+  const input = {
+    name: 'x',
+    datatype: kind === 'tensor' ? 'FP32' : 'BYTES',
+    shape: [1, ...rowDims],
+    parameters: { binary_data_size: data.length },
+  }
+  const header = Buffer.from(JSON.stringify({ inputs: [input] }))
+  return {
+    headers: { 'inference-header-content-length': String(header.length) },
+    body: Buffer.concat([header, data]),
+  }
+}
+
+export function decode(answer: unknown, { kind }: Subject): unknown {
+  const data = (answer as { outputs: { data: unknown[] }[] }).outputs[0]?.data
+  if (kind === 'image') return JSON.parse(String(data?.[0]))
+  return kind === 'tensor' ? { outputs: { y: [data] } } : data
+}
+
+function floatsOf(json: Buffer): Buffer {
+  const values: number[] = JSON.parse(json.toString()).inputs.x.flat(Number.POSITIVE_INFINITY)
+  return Buffer.from(Float32Array.from(values).buffer)
+}
+
+function withLength(bytes: Buffer): Buffer {
+  const length = Buffer.alloc(4)
+  length.writeUInt32LE(bytes.length)
+  return Buffer.concat([length, bytes])
+}
