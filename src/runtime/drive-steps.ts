@@ -28,6 +28,7 @@ export function driveSteps(
   session: OnnxSession,
   { padding = {}, outputs: outputNames }: Declaration,
   trial: JoinTrial,
+  runCost: number,
 ): BatchDriver {
   function toItem(given: TensorInputs, caller: Caller, accept: CallerItem['accept']): CallerItem {
     const { inputs, rows, length, shapeKey } = measure(
@@ -105,6 +106,6 @@ export function driveSteps(
         (error) => answers.fail(caller.index, error),
       ),
     )
-    for (const run of planRuns(items, limits)) await runAndAnswer(run, answers, limits)
+    for (const run of planRuns(items, limits, runCost)) await runAndAnswer(run, answers, limits)
   }
 }

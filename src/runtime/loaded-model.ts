@@ -18,6 +18,7 @@ import { checkDeclaration, importFunction, importHandler } from './handler-modul
 import { findObstacle, tryJoining } from './join-check.js'
 import { JoinTrial } from './join-trial.js'
 import type { ServerLink } from './link.js'
+import { runCosts } from './plan-runs.js'
 import { openOnFirstProvider } from './providers.js'
 import { decodeRequest } from './request.js'
 import { warmUp } from './warm-up.js'
@@ -68,7 +69,14 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
     rowMs = warm.rowMs
     if (handler.handle === undefined) {
       const trial = new JoinTrial(session, declaration, onCpu, context.logger)
-      drive = driveSteps(handler, scope, session, declaration, trial)
+      drive = driveSteps(
+        handler,
+        scope,
+        session,
+        declaration,
+        trial,
+        runCosts[onCpu ? 'cpu' : 'gpu'],
+      )
       if (spec.checkJoining) {
         joining =
           findObstacle(session.inputMetadata) ??

@@ -2,7 +2,7 @@ import { deepStrictEqual, ok } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
 import { join, measure, split } from '../../dist/src/runtime/collate.js'
-import { planRuns } from '../../dist/src/runtime/plan-runs.js'
+import { planRuns as planAtCost, runCosts } from '../../dist/src/runtime/plan-runs.js'
 
 const arrays = {
   float32: (values) => Float32Array.from(values),
@@ -16,6 +16,7 @@ function tensor(type, dims, first = 1) {
 }
 
 const limits = { join: true, maxRows: 256, maxTokens: 4096 }
+const planRuns = (items, within, cost = runCosts.cpu) => planAtCost(items, within, cost)
 const textOf = (length) => measure({ ids: tensor('int64', [1, length]) }, { ids: { axis: 1 } })
 const lengthsOf = (runs) => runs.map((run) => run.map(({ length }) => length))
 
@@ -65,6 +66,15 @@ t.test('outputs without a row per input row are never handed out', async (t) => 
 t.test('one long text does not pad the short ones', async (t) => {
   const runs = planRuns([512, ...Array(31).fill(8)].map(textOf), limits)
   t.same(lengthsOf(runs), [Array(31).fill(8), [512]])
+})
+
+t.test('a text is padded only where that costs less than another run', async (t) => {
+  const texts = [10, 12, 14, 100, 110, 130].map(textOf)
+  t.same(lengthsOf(planRuns(texts, limits)), [[10, 12, 14], [100, 110], [130]])
+  t.same(lengthsOf(planRuns(texts, limits, runCosts.gpu)), [
+    [10, 12, 14],
+    [100, 110, 130],
+  ])
 })
 
 t.test('an input above the token budget runs alone', async (t) => {
