@@ -1,6 +1,14 @@
 // Fetches the outside programs that tests need into the user's cache. None of it needs root.
 import { execFile } from 'node:child_process'
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync } from 'node:fs'
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+} from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
@@ -47,6 +55,16 @@ function debianPackages(names) {
   })
 }
 
+function hasMicromamba() {
+  return run('micromamba', ['--version']).catch(() => false)
+}
+
+function condaPackage(folder, spec) {
+  return cached(folder, (prefix) =>
+    run('micromamba', ['create', '-y', '-p', prefix, '-c', 'conda-forge', spec]),
+  )
+}
+
 export async function prometheusProgram() {
   return join(await debianPackages(['prometheus']), 'usr/bin/prometheus')
 }
@@ -68,17 +86,39 @@ export function vulkanDriver(manifest) {
 
 /** The `node` of a major version: conda-forge's, or without micromamba the npm package's. */
 export async function nodeProgram(major) {
-  const hasMicromamba = await run('micromamba', ['--version']).catch(() => false)
-  if (hasMicromamba) {
-    const folder = await cached(`node-${major}`, (prefix) =>
-      run('micromamba', ['create', '-y', '-p', prefix, '-c', 'conda-forge', `nodejs=${major}`]),
-    )
-    return join(folder, 'bin/node')
-  }
+  if (await hasMicromamba())
+    return join(await condaPackage(`node-${major}`, `nodejs=${major}`), 'bin/node')
   // The package "node" only installs this one.
   const name = `node-${process.platform}-${process.arch}`
   const folder = await cached(`${name}-${major}`, (prefix) =>
     run('npm', ['install', '--prefix', prefix, '--ignore-scripts', `${name}@${major}`]),
   )
   return join(folder, 'node_modules', name, 'bin/node')
+}
+
+/** The `JAVA_HOME` of Java 17: the machine's, or else conda-forge's. */
+export async function javaHome() {
+  const settings = await run('java', ['-XshowSettings:properties', '-version']).then(
+    ({ stderr }) => stderr,
+    () => '',
+  )
+  if (/java\.specification\.version = 17$/m.test(settings)) {
+    return /java\.home = (.*)/.exec(settings)[1]
+  }
+  if (await hasMicromamba()) return join(await condaPackage('java-17', 'openjdk=17'), 'lib/jvm')
+  return debianJava()
+}
+
+/** Debian's Java links to its settings in /etc, so the links are turned to the unpacked copies. */
+async function debianJava() {
+  const packages = await debianPackages(['openjdk-17-jre-headless'])
+  return cached('debian-java-17', async (home) => {
+    const homes = join(packages, 'usr/lib/jvm')
+    const original = readdirSync(homes).find((name) => name.startsWith('java-17'))
+    await run('cp', ['-a', join(homes, original), home])
+    const { stdout } = await run('find', [home, '-lname', '/etc/*'])
+    for (const link of stdout.split('\n').filter(Boolean)) {
+      await run('ln', ['-sfn', join(packages, readlinkSync(link)), link])
+    }
+  })
 }

@@ -1,0 +1,3 @@
+"""An extra file that a handler imports."""
+
+GREETING = "from an extra file"
