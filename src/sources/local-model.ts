@@ -77,6 +77,10 @@ async function unpackToScratch(
     return folder
   } catch (error) {
     if (opening.options.namedBy === 'operator' || !(error instanceof ServeError)) throw error
+    // TorchServe reads a .mar that is no zip as an empty one.
+    if (/\.mar$/i.test(path) && !(await isArchive(path))) {
+      throw new ServeError('INVALID_MODEL', 'Model name is not defined.', explain(error))
+    }
     throw new ServeError('INTERNAL', `Failed to save model: ${opening.shownUrl}`, explain(error))
   }
 }

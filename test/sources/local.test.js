@@ -214,6 +214,15 @@ t.test('half an archive says so, and leaves nothing', async (t) => {
   t.same(scratchFolders(), [])
 })
 
+t.test('a .mar that is no archive is an invalid model, as in TorchServe', async (t) => {
+  const { register } = setUp(t, { 'store/words.mar': 'only words' })
+  t.match(await failureOf(register('words.mar')), {
+    code: 'INVALID_MODEL',
+    message: 'Model name is not defined.',
+    detail: /neither a zip nor a tar/,
+  })
+})
+
 t.test('a file URL is copied into the store, unless it is there already', async (t) => {
   const files = { 'my models/a.mar': mar, 'store/b.mar': mar, 'private/c.mar': mar }
   const allowedUrls = [/^file:\/\/.*\/(my models|store)\/.*$/i]

@@ -56,7 +56,7 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
       paths: ['/models/:model/invoke', '/:model/predict', '/:model/:version/predict'],
       handle: (exchange) =>
         exchange.withBody((body) =>
-          predict(exchange, modelOf(exchange), body, { fields: exchange.query }),
+          predict(exchange, modelOf(exchange), body, { fields: queryFields(exchange) }),
         ),
     },
     {
@@ -76,12 +76,13 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
       paths: ['/invocations'],
       handle: (exchange) =>
         exchange.withBody(async (body) => {
-          const { query } = exchange
           const model =
-            query.model_name || service.onlyStartupModel() || (await modelNameField(exchange, body))
+            exchange.query.model_name ||
+            service.onlyStartupModel() ||
+            (await modelNameField(exchange, body))
           if (!model) throw errorFrom(noModelName)
           predict(exchange, { kind: 'model', name: model, version: undefined }, body, {
-            fields: query,
+            fields: queryFields(exchange),
           })
         }),
     },
@@ -90,6 +91,12 @@ export function inferenceRoutes(service: InferenceService, predict: Predictor): 
 
 function modelOf(exchange: Exchange): Target {
   return { kind: 'model', name: exchange.param('model') ?? '', version: exchange.param('version') }
+}
+
+/** For a handler, the last value of a repeated name counts, as in a form. */
+function queryFields(exchange: Exchange): Record<string, string> {
+  const names = Object.keys(exchange.query)
+  return Object.fromEntries(names.map((name) => [name, exchange.queryValues(name).at(-1) ?? '']))
 }
 
 async function modelNameField({ raw }: Exchange, body: Buffer): Promise<string | undefined> {

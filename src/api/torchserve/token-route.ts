@@ -15,7 +15,7 @@ export function tokenRoute(renew: (name: PortKeyName) => void): Route {
         return
       }
       renew(type)
-      exchange.send(200, { contentType: 'text/plain', data: '\n' })
+      exchange.send(200, { contentType: 'application/json', data: '\n' })
     },
   }
 }

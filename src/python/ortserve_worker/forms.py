@@ -20,26 +20,30 @@ class Input(NamedTuple):
 
 
 def media_type_of(content_type: str) -> str:
-    return content_type.partition(";")[0].strip().lower()
+    """Keeps its case, since TorchServe decodes only a type that is in lower case."""
+    return content_type.partition(";")[0].strip()
+
+
+def boundary_of(content_type: str) -> str | None:
+    return _parameter(content_type, "boundary")
 
 
 def parse_url_encoded(body: bytes) -> list[Input]:
     def decode(text: bytes) -> bytes:
         return unquote_to_bytes(text.replace(b"+", b" "))
 
-    pairs = [
-        pair.partition(b"=") for pair in _split(body.rstrip(b"\r\n"), b"&") if pair
-    ]
+    fields = _split(body.rstrip(b"\r\n"), b"&")
+    # TorchServe drops a last field that has no value, such as JSON sent by `curl -d`.
+    if b"=" not in fields[-1]:
+        fields.pop()
+    pairs = [field.partition(b"=") for field in fields if field]
     return [
         Input(decode(name).decode(errors="replace"), "", decode(value))
         for name, _, value in pairs
     ]
 
 
-def parse_multipart(body: bytes, content_type: str) -> list[Input]:
-    boundary = _parameter(content_type, "boundary")
-    if not boundary:
-        raise bad_request("The Content-Type of a multipart body needs a boundary.")
+def parse_multipart(body: bytes, boundary: str) -> list[Input]:
     marker = b"--" + boundary.encode("latin-1", "replace")
     # Bodies that were typed by hand have bare line feeds.
     line_end = b"\n" if marker + b"\r\n" not in body else b"\r\n"

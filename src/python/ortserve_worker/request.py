@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Dict
 
 from .context import RequestProcessor
-from .forms import Input, media_type_of, parse_multipart, parse_url_encoded
+from .forms import Input, boundary_of, media_type_of, parse_multipart, parse_url_encoded
 
 
 class Headers(Dict[str, Any]):
@@ -61,10 +61,12 @@ def decode_request(
 
 def _inputs_in_body(body: memoryview, content_type: str) -> list[Input]:
     media_type = media_type_of(content_type)
-    if media_type == "application/x-www-form-urlencoded":
+    if media_type.lower() == "application/x-www-form-urlencoded":
         return parse_url_encoded(bytes(body))
-    if media_type == "multipart/form-data":
-        return parse_multipart(bytes(body), content_type)
+    if media_type.lower() == "multipart/form-data":
+        boundary = boundary_of(content_type)
+        if boundary:
+            return parse_multipart(bytes(body), boundary)
     return [Input("body", media_type, body)]
 
 
