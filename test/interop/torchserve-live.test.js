@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import t from 'tap'
 import { call, runCli, serve } from '../support/cli.js'
 import { projectRoot, writeFiles } from '../support/files.js'
-import { referencePython, runReference } from './support/python.js'
+import { referenceEnvironment, referencePython, runReference } from './support/python.js'
 import {
   asFlags,
   asProperties,
@@ -66,8 +66,17 @@ writeFiles(folder, {
     python: await referencePython(),
   }),
 })
-const args = ['--ts-config', 'config.properties', '--ncs', '--disable-token-auth', '--enable-model-api']
-const [ours] = await Promise.all([serve(t, args, { cwd: folder }), startTorchServe(t, args, folder)])
+const args = [
+  '--ts-config',
+  'config.properties',
+  '--ncs',
+  '--disable-token-auth',
+  '--enable-model-api',
+]
+const [ours] = await Promise.all([
+  serve(t, args, { cwd: folder, env: referenceEnvironment }),
+  startTorchServe(t, args, folder),
+])
 const theirs = { inference: ports.inference_address, management: ports.management_address }
 
 /** Makes one call to each server. TorchServe's answer is first. */
@@ -79,7 +88,14 @@ function callBoth(api, path, init) {
 /** Asserts that both answer with this status and this JSON. */
 function bothAnswer(t, answers, status, json, message) {
   const seen = answers.map((answer) => [answer.status, JSON.parse(answer.text)])
-  t.strictSame(seen, [[status, json], [status, json]], message)
+  t.strictSame(
+    seen,
+    [
+      [status, json],
+      [status, json],
+    ],
+    message,
+  )
 }
 
 t.test('an eager ResNet-18 with image_classifier gives the same answers', async (t) => {
@@ -103,10 +119,8 @@ t.test('a subclass of BaseHandler gives the same answers', async (t) => {
   const predict = (init) => callBoth('inference', '/predictions/affine', init)
   bothAnswer(t, await predict({ body }), 200, { values: [21.5, 42], unit: 'metres' }, 'predict')
 
-  const explained = await callBoth('inference', '/explanations/affine', {
-    body: { ...body, data: body.values, target: 1 },
-  })
-  bothAnswer(t, explained, 200, [3, 40], 'explain')
+  const explained = await callBoth('inference', '/explanations/affine', { body })
+  bothAnswer(t, explained, 200, [1, 20], 'explain')
 
   const [wanted, got] = await predict({ body, headers: { 'x-as': 'tensor' } })
   t.match(wanted.text, /^PK/, 'a tensor comes as the zip of torch.save')

@@ -11,7 +11,11 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 # Each photograph, and a word in the label that it should get.
-PHOTOGRAPHS = {"chelsea.png": "cat", "coffee.png": "espresso", "motorcycle_left.png": "mo"}
+PHOTOGRAPHS = {
+    "chelsea.png": "cat",
+    "coffee.png": "espresso",
+    "motorcycle_left.png": "mo",
+}
 
 
 def package_folder(name: str) -> Path:
@@ -32,7 +36,10 @@ def main(folder: Path) -> None:
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     torch.save(weights, folder / "resnet.pth")
     (folder / "index_to_name.json").write_text(json.dumps(imagenet_labels()))
-    affine = {"weight": torch.tensor([[1.0, 2], [3, 4]]), "bias": torch.tensor([0.5, -1])}
+    affine = {
+        "weight": torch.tensor([[1.0, 2], [3, 4]]),
+        "bias": torch.tensor([0.5, -1]),
+    }
     torch.save(affine, folder / "affine.pth")
     for name in PHOTOGRAPHS:
         shutil.copy(package_folder("skimage") / "data" / name, folder)

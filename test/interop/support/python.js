@@ -11,8 +11,15 @@ const references = join(projectRoot, 'test/interop/reference')
 const requirements = join(references, 'requirements.txt')
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'ortserve-interop')
 
+export const referenceEnvironment = {
+  HF_HUB_DISABLE_TELEMETRY: '1',
+  ORT_DISABLE_TELEMETRY: '1',
+  // Containers often set it, and then every process compiles PyTorch's source again.
+  PYTHONDONTWRITEBYTECODE: '',
+}
+
 function run(program, args) {
-  const env = { ...process.env, HF_HUB_DISABLE_TELEMETRY: '1', ORT_DISABLE_TELEMETRY: '1' }
+  const env = { ...process.env, ...referenceEnvironment }
   return promisify(execFile)(program, args, { env, maxBuffer: 2 ** 26 })
 }
 

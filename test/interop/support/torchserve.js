@@ -6,7 +6,7 @@ import { createServer } from 'node:net'
 import { dirname, join } from 'node:path'
 import { tempFolder } from '../../support/files.js'
 import { javaHome, run } from './programs.js'
-import { referencePython } from './python.js'
+import { referenceEnvironment, referencePython } from './python.js'
 
 async function programPath(name) {
   return join(dirname(await referencePython()), name)
@@ -15,7 +15,8 @@ async function programPath(name) {
 /** Runs `torch-model-archiver` or `torch-workflow-archiver`, with `{ flag: value }`. */
 export async function runArchiver(t, name, flags, cwd) {
   // Both stage their files under the model's name, in the temporary folder.
-  return run(await programPath(name), asFlags(flags), { cwd, env: { TMPDIR: tempFolder(t) } })
+  const env = { ...referenceEnvironment, TMPDIR: tempFolder(t) }
+  return run(await programPath(name), asFlags(flags), { cwd, env })
 }
 
 export function asFlags(flags) {
@@ -67,6 +68,7 @@ export async function startTorchServe(t, args, cwd) {
     stdio: ['ignore', 'pipe', 'pipe'],
     env: {
       ...process.env,
+      ...referenceEnvironment,
       JAVA_HOME: await javaHome(),
       // Starts sooner, on less CPU.
       JAVA_TOOL_OPTIONS: '-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData',
@@ -74,8 +76,6 @@ export async function startTorchServe(t, args, cwd) {
       TMPDIR: scratch,
       LOG_LOCATION: join(scratch, 'logs'),
       METRICS_LOCATION: join(scratch, 'logs'),
-      HF_HUB_DISABLE_TELEMETRY: '1',
-      ORT_DISABLE_TELEMETRY: '1',
     },
   })
   const closed = once(child, 'close')

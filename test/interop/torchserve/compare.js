@@ -32,7 +32,7 @@ export function compare(differences, call, theirs, ours) {
 
   const rules = differences.flatMap((row) => row.anywhere ?? [])
   const unlisted = gaps(expected, ours).filter((gap) => {
-    const context = { gap, expected, answer: ours }
+    const context = { call, answer: ours }
     const rule = rules.find((rule) =>
       ['at', 'theirs', 'ours'].every((key) => fits(rule[key], gap[key], context)),
     )

@@ -37,7 +37,11 @@ function readMessage(value, field) {
   }
   if (typeof value !== 'object') return value
   if (Array.isArray(value)) return value.map((item) => readMessage(item))
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, readMessage(item, key)]))
+  // In proto3, empty bytes are the same as none.
+  const fields = Object.entries(value).filter(
+    ([, item]) => !Buffer.isBuffer(item) || item.length > 0,
+  )
+  return Object.fromEntries(fields.map(([key, item]) => [key, readMessage(item, key)]))
 }
 
 /**

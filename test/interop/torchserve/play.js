@@ -40,6 +40,7 @@ async function setUp(t, deployment) {
     model_store: 'models',
     workflow_store: 'workflows',
     disable_system_metrics: true,
+    number_of_gpu: 0,
     ...deployment.settings,
   }
   const folder = tempFolder(t)

@@ -30,8 +30,8 @@ a diamond by PUT:
   phrase: OK
   headers: *headers1
   json:
-    measure: bytearray {"length":4}
     echo: bytearray {"body":"bytearrayb'ABCD'"}
+    measure: bytearray {"length":4}
 a function node, called alone:
   status: 200
   phrase: ""
@@ -83,11 +83,11 @@ several end nodes:
   phrase: OK
   headers: *headers1
   json:
+    measure:
+      length: 3
     surroundings:
       name: forked__surroundings
       header: me
-    measure:
-      length: 3
 register retried:
   status: 200
   phrase: OK
