@@ -3,13 +3,19 @@
 const defaults = { 'min-workers': 1, 'max-workers': 1, 'timeout-ms': 60_000 }
 const functions = (dag) => ({ models: defaults, dag })
 
+/** TorchServe puts the results of several nodes in the order in which they finish. */
+function view(answer) {
+  const entries = Object.entries(answer.json).sort(([a], [b]) => (a < b ? -1 : 1))
+  return { ...answer, json: Object.fromEntries(entries) }
+}
+
 async function running({ inference, management }) {
   const run = (name, workflow, options) => inference(name, `POST /wfpredict/${workflow}`, options)
   const register = (name) => management(`register ${name}`, `POST /workflows?url=${name}.war`)
 
   await register('diamond')
-  await run('a diamond', 'diamond', { body: 'abc' })
-  await inference('a diamond by PUT', 'PUT /wfpredict/diamond', { body: 'abcd' })
+  await run('a diamond', 'diamond', { body: 'abc', view })
+  await inference('a diamond by PUT', 'PUT /wfpredict/diamond', { body: 'abcd', view })
   await inference('a function node, called alone', 'POST /predictions/diamond__shout', {
     body: 'a',
   })
@@ -24,7 +30,7 @@ async function running({ inference, management }) {
   })
 
   await register('forked')
-  await run('several end nodes', 'forked', { body: 'abc', headers: { 'x-caller': 'me' } })
+  await run('several end nodes', 'forked', { body: 'abc', headers: { 'x-caller': 'me' }, view })
 
   await register('retried')
   await run('a node that works at the second try', 'retried', { body: 'abc' })
