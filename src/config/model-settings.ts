@@ -66,6 +66,11 @@ export function resolveModelSettings(sources: SettingSources): {
     const message = `${key} is ${used} in the model's config, which outranks the call's ${asked}.`
     notes.push({ level: 'warn', message })
   }
+  if (settings.asyncCommunication && (settings.batchSize ?? 1) === 1) {
+    const message =
+      'Each worker will take one request at a time: asyncCommunication overlaps only those of a batch. Set batchSize to how many should.'
+    notes.push({ level: 'warn', message })
+  }
   checkDevices(settings)
   return { settings: deepFreeze(settings), notes }
 }

@@ -300,6 +300,8 @@ t.test('with asyncCommunication, the requests of a batch overlap', async (t) => 
     (await Promise.all([ask('a'), ask('b')])).map(({ text }) => text),
     ['aa', 'bb'],
   )
+  await server.add('serial', { python, yaml: 'asyncCommunication: true' })
+  t.match(await server.logged(/one request at a time/), { level: 'warn', model: 'serial' })
 })
 
 t.test('a sequence stays on its worker until the handler ends it', async (t) => {
