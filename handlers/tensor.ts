@@ -1,11 +1,13 @@
-import type { Handler } from '../src/core/handler.js'
+import type { Handler, HandlerRequest } from '../src/core/handler.js'
 import type { TensorInput, TensorMetadata } from '../src/core/tensor.js'
 import { badRequest } from './shared/errors.js'
 import { count, isRecord } from './shared/fields.js'
+import { formInput } from './shared/form.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { inputsFromParents } from './tensor/from-parents.js'
 import { fromNestedLists } from './tensor/nested-lists.js'
+import { fromNpy, isNpy } from './tensor/npy.js'
 import { readJson } from './tensor/read-json.js'
 
 let signature: readonly TensorMetadata[] = []
@@ -25,6 +27,13 @@ export default {
       const rows = isRecord(body) ? (body.instances ?? body.predictions) : undefined
       if (Array.isArray(rows)) request.state.instances = rows.length
       return inputsFromParents(request, signature, maxElements)
+    }
+    const file = npyIn(request)
+    if (file !== undefined) {
+      const [only] = signature
+      if (only === undefined || signature.length > 1)
+        throw wrongInputs('A .npy file holds one input. Send JSON instead.')
+      return { [only.name]: fromNpy(file, only, maxElements) }
     }
     const json = readJson(request, takesLongIntegers)
     let columns: Record<string, unknown>
@@ -54,6 +63,13 @@ export default {
     return typeof rows !== 'number' ? result : { predictions: toPredictions(result.outputs, rows) }
   },
 } satisfies Handler
+
+function npyIn(request: HandlerRequest): Buffer | undefined {
+  const { body } = request
+  if (!Buffer.isBuffer(body)) return undefined
+  const file = isNpy(body) ? body : formInput(request, ['data', 'body'])
+  return isNpy(file) ? file : undefined
+}
 
 /** A value for each input of the model. Where there is one input, its name may be left out. */
 function byName(given: unknown): Record<string, unknown> {
