@@ -16,7 +16,9 @@ export interface ClosedLoad {
 interface WrkReport {
   readonly requests: number
   readonly seconds: number
-  readonly failed: number
+  /** Answers with an error status, which `requests` includes. */
+  readonly refused: number
+  readonly broken: number
   readonly p50: number
   readonly p99: number
   readonly times: readonly number[]
@@ -25,7 +27,7 @@ interface WrkReport {
 export async function closedLoop(
   { url, payloads, folder }: Target,
   { callers, seconds, isSlow = false, isWarmUp = false }: ClosedLoad,
-): Promise<{ rate: number; p50: number; p99: number }> {
+): Promise<{ rate: number; p50: number; p99: number; failed: number }> {
   const { host, pathname } = new URL(url)
   for (const [position, { headers, body }] of payloads.entries()) {
     const fields = Object.entries({ host, ...headers, 'content-length': body.length })
@@ -36,10 +38,10 @@ export async function closedLoop(
   const script = [folder, String(payloads.length), isSlow ? 'timed' : 'counted']
   const output = await runWrk(url, join(sources, 'rotate.lua'), callers, seconds, script)
   const report: WrkReport = JSON.parse(output.slice(output.indexOf('{')))
-  if (report.failed > 0) throw new Error(`${report.failed} requests failed under load.`)
-  if (report.requests === 0 && !isWarmUp) throw new Error(`No answer came in ${seconds} s of load.`)
-  const rate = (isSlow && steadyRate(report.times)) || report.requests / report.seconds
-  return { rate, p50: report.p50, p99: report.p99 }
+  const [answered, failed] = [report.requests - report.refused, report.refused + report.broken]
+  if (answered === 0 && !isWarmUp) throw new Error(`No answer came in ${seconds} s of load.`)
+  const rate = (isSlow && steadyRate(report.times)) || answered / report.seconds
+  return { rate, p50: report.p50, p99: report.p99, failed }
 }
 
 /**

@@ -2,6 +2,7 @@
 import { on } from 'node:events'
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 import { Pool } from 'undici'
+import { percentile } from '../figures.js'
 import type { Target } from './server.js'
 
 interface Schedule {
@@ -11,8 +12,12 @@ interface Schedule {
 
 const nowMs = (): number => Number(process.hrtime.bigint()) / 1e6
 
-/** Each request's milliseconds from when it was due, so that a late send cannot hide a stall. */
-export async function fixedRate(target: Target, rate: number, seconds: number): Promise<number[]> {
+/** Each request is timed from when it was due, so that a late send cannot hide a stall. */
+export async function fixedRate(
+  target: Target,
+  rate: number,
+  seconds: number,
+): Promise<{ p50: number; p99: number; failed: number }> {
   const { origin, pathname } = new URL(target.url)
   const pool = new Pool(origin, { headersTimeout: 60_000 })
   const send = async (position: number, dueAt: number): Promise<number> => {
@@ -30,10 +35,10 @@ export async function fixedRate(target: Target, rate: number, seconds: number): 
       answers.push(send(answers.length, dueAt).catch(() => Number.NaN))
       if (answers.length === schedule.count) break
     }
-    const times = await Promise.all(answers)
-    const failed = times.filter(Number.isNaN).length
-    if (failed > 0) throw new Error(`${failed} requests failed at ${rate} a second.`)
-    return times
+    const times = (await Promise.all(answers)).filter(Number.isFinite)
+    if (times.length === 0) throw new Error(`Every request failed at ${rate} a second.`)
+    const failed = answers.length - times.length
+    return { p50: percentile(times, 0.5), p99: percentile(times, 0.99), failed }
   } finally {
     await pool.destroy()
   }

@@ -1,7 +1,6 @@
 // Throughput and latency. All the servers stay up and warm, and all but one are paused.
 import { join } from 'node:path'
 import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from '../bare-loop.js'
-import { percentile } from '../figures.js'
 import { closedLoop } from './closed-loop.js'
 import { fixedRate } from './fixed-rate.js'
 import { residentMegabytes } from './memory.js'
@@ -40,11 +39,16 @@ export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
           await closedLoop(server, { callers, seconds: warmUp, isWarmUp: true })
         })
         const measure = async (): Promise<Figures> => {
-          const closed = await closedLoop(server, { callers, seconds, isSlow })
+          const cpuBefore = server.tree.cpuMs()
+          const load = await closedLoop(server, { callers, seconds, isSlow })
+          const closed = {
+            ...load,
+            cpuMs: (server.tree.cpuMs() - cpuBefore) / (load.rate * seconds),
+          }
           if (arrivalRate === undefined) return { ...closed, megabytes }
           await untilQuiet(server.tree)
-          const times = await fixedRate(server, arrivalRate, seconds * 0.75)
-          return { ...closed, p50: percentile(times, 0.5), p99: percentile(times, 0.99), megabytes }
+          const open = await fixedRate(server, arrivalRate, seconds * 0.75)
+          return { ...closed, ...open, failed: closed.failed + open.failed, megabytes }
         }
         turns.push({ entry, measure: () => whileAwake(server, measure) })
       })

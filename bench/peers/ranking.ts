@@ -5,6 +5,7 @@ export const headings: Record<Metric, string> = {
   rate: 'Answers a second',
   p50: 'p50, ms',
   p99: 'p99, ms',
+  cpuMs: 'CPU ms an answer',
   startMs: 'Milliseconds',
   megabytes: 'Megabytes',
 }
@@ -18,7 +19,7 @@ export function ranked(entries: Entries, metric: Metric): [name: string, entry: 
 
 /** Enough for about three digits. */
 export function decimalsFor(value: number): number {
-  return value < 10 ? 2 : value < 100 ? 1 : 0
+  return value < 1 ? 3 : value < 10 ? 2 : value < 100 ? 1 : 0
 }
 
 export function formatFigure(value: number): string {

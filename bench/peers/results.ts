@@ -10,8 +10,9 @@ import { pinnedVersion } from './install.js'
 const formatVersion = 1
 
 /** Answers a second, milliseconds, or megabytes. */
-export type Metric = 'rate' | 'p50' | 'p99' | 'startMs' | 'megabytes'
-export type Figures = Partial<Record<Metric, number>>
+export type Metric = 'rate' | 'p50' | 'p99' | 'cpuMs' | 'startMs' | 'megabytes'
+/** One round's, with the number of requests that failed in it. */
+export type Figures = Partial<Record<Metric | 'failed', number>>
 
 /** One server at one work. */
 export interface Entry {
@@ -62,7 +63,7 @@ export async function writeResults(path: string, results: Results): Promise<void
   await writeFile(path, `${JSON.stringify(results, rounded, 2)}\n`)
 }
 
-export function valuesOf(entry: Entry | undefined, metric: Metric): number[] {
+export function valuesOf(entry: Entry | undefined, metric: keyof Figures): number[] {
   return entry?.rounds.flatMap((figures) => figures[metric] ?? []) ?? []
 }
 

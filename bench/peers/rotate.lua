@@ -33,17 +33,20 @@ function init(args)
       return tonumber(moment.seconds) + tonumber(moment.nanoseconds) / 1e9
     end
     local start = now()
-    response = function() times[#times + 1] = now() - start end
+    response = function(status)
+      if status == 200 then times[#times + 1] = now() - start end
+    end
   end
 end
 
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    '{"requests":%d,"seconds":%f,"failed":%d,"p50":%f,"p99":%f,"times":[%s]}',
+    '{"requests":%d,"seconds":%f,"refused":%d,"broken":%d,"p50":%f,"p99":%f,"times":[%s]}',
     summary.requests,
     summary.duration / 1e6,
-    errors.connect + errors.read + errors.write + errors.status + errors.timeout,
+    errors.status,
+    errors.connect + errors.read + errors.write + errors.timeout,
     latency:percentile(50) / 1000,
     latency:percentile(99) / 1000,
     table.concat(threads[1]:get("times"), ",")

@@ -1,5 +1,6 @@
 // Measures servers in turn, round after round, so that a slow minute falls on all of them.
 import { messageOf } from '../../src/core/errors.js'
+import { formatFigure } from './ranking.js'
 import type { Entry, Figures } from './results.js'
 
 export interface Turn {
@@ -15,7 +16,9 @@ export async function takeTurns(turns: readonly Turn[], rounds: number): Promise
       await unlessFailed(entry, async () => {
         const figures = await measure()
         entry.rounds.push(figures)
-        const shown = Object.entries(figures).map(([name, it]) => `${name} ${it.toFixed(2)}`)
+        const shown = Object.entries(figures)
+          .filter(([, it]) => it > 0)
+          .map(([name, it]) => `${name} ${formatFigure(it)}`)
         console.error(`  round ${round + 1}, ${entry.title}: ${shown.join(', ')}`)
       })
     }

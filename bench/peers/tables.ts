@@ -1,7 +1,7 @@
 import { median, summary } from '../figures.js'
 import type { Tuning } from './contender.js'
 import { decimalsFor, formatFigure, headings, ranked } from './ranking.js'
-import { type Entries, type Results, valuesOf } from './results.js'
+import { type Entries, type Entry, type Results, valuesOf } from './results.js'
 import type { Target } from './targets.js'
 import type { Work } from './works.js'
 
@@ -49,10 +49,16 @@ function section({ title, note, metrics }: Work, entries: Entries): string[] {
     describeLoad(entries),
     note,
     new Set(all.map((it) => it.measuredAt)).size > 1 && 'These rows come from more than one run.',
-    ...all.map((it) => it.failure && `${it.title} failed: ${it.failure}`),
+    ...all.map(describeFailures),
   ]
   const header = ['Server', ...metrics.map((metric) => headings[metric]), 'Tuning']
   return [`### ${title}`, notes.filter(Boolean).join(' '), table(header, rows)]
+}
+
+function describeFailures(entry: Entry): string {
+  if (entry.failure !== undefined) return `${entry.title} failed: ${entry.failure}`
+  const failed = valuesOf(entry, 'failed').reduce((sum, count) => sum + count, 0)
+  return failed > 0 ? `${entry.title} failed ${failed} of its requests, which are not counted.` : ''
 }
 
 function describeLoad(entries: Entries): string {

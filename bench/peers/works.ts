@@ -54,7 +54,7 @@ export const works: readonly Work[] = [
     profile: 'tiny',
     subject: tinySubject,
     measure: load({ callers: 64, arrivalRate: 200, length: 0.75 }),
-    metrics: ['rate', 'p50', 'p99'],
+    metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [
       { ...overTorchServe, atLeast: 10 },
       { ...overFastest, atLeast: 1.5 },
@@ -81,7 +81,7 @@ export const works: readonly Work[] = [
     profile: 'compute',
     subject: (scratch) => tensorSubject(convolutional, scratch),
     measure: load({ callers: 64, arrivalRate: 50, length: 0.75, isSlow: true, hasBareLoop: true }),
-    metrics: ['rate', 'p50', 'p99'],
+    metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [
       { description: 'Of a bare runtime loop', measure: ratioTo('loop', 'rate'), atLeast: 0.95 },
     ],
@@ -93,7 +93,7 @@ export const works: readonly Work[] = [
     profile: 'resnet',
     subject: resnetSubject,
     measure: load({ callers: 16, arrivalRate: 8, length: 1.25, isSlow: true }),
-    metrics: ['rate', 'p50', 'p99'],
+    metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [{ ...overFastest, atLeast: 1.2 }],
   },
   {
@@ -103,7 +103,7 @@ export const works: readonly Work[] = [
     profile: 'minilm',
     subject: minilmSubject,
     measure: load({ callers: 64, arrivalRate: 30, length: 1, isSlow: true }),
-    metrics: ['rate', 'p50', 'p99'],
+    metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [{ ...overFastest, atLeast: 1.5 }],
   },
   {
@@ -113,8 +113,8 @@ export const works: readonly Work[] = [
     contenders: [ortserve, torchserve],
     profile: 'workflow',
     subject: workflowSubject,
-    measure: load({ callers: 64, arrivalRate: 50, length: 1 }),
-    metrics: ['rate', 'p50', 'p99'],
+    measure: load({ callers: 64, arrivalRate: 20, length: 1 }),
+    metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [{ ...overTorchServe, atLeast: 20 }],
   },
   {

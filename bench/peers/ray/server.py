@@ -5,8 +5,16 @@ import signal
 import ray
 from peer_models import JOB, load_model
 from ray import serve
+from ray.serve._private import replica
 from starlette.requests import Request
 from starlette.responses import Response
+
+
+def keep_replica_on_loopback() -> None:
+    """Each replica opens a gRPC port on every interface, and no setting changes that."""
+    replica.add_port_to_grpc_server = lambda server, _address: server.add_insecure_port(
+        "127.0.0.1:0"
+    )
 
 
 @serve.deployment(
@@ -21,6 +29,7 @@ from starlette.responses import Response
 )
 class Inference:
     def __init__(self) -> None:
+        keep_replica_on_loopback()
         self.model = load_model()
 
     @serve.batch(

@@ -71,7 +71,8 @@ async function archiveModel({ folder, tuning }: Setup, bin: string, source: stri
 }
 
 async function archiveWorkflow({ folder }: Setup, bin: string, source: string): Promise<void> {
-  await writeFile(join(folder, 'chain.yaml'), `models:\n  timeout-ms: 10000\n${workflowDag}\n`)
+  // TorchServe now and then loses a fast node's result, and tries again only after this long.
+  await writeFile(join(folder, 'chain.yaml'), `models:\n  timeout-ms: 2000\n${workflowDag}\n`)
   const args = [
     ...['--workflow-name', 'chain', '--spec-file', 'chain.yaml'],
     ...['--handler', join(source, 'nodes.py'), '--export-path', 'store'],

@@ -1,9 +1,9 @@
 // NVIDIA's nvidia-pytriton wheel holds the real server. It is run directly, since PyTriton's own
 // API would put one more process between the server and the model.
-import { copyFile, mkdir, symlink, writeFile } from 'node:fs/promises'
+import { copyFile, mkdir, writeFile } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
 import { type Contender, oneWorker, type Setup, workerPerCore } from '../contender.js'
-import { pythonEnvironment, run } from '../install.js'
+import { pythonEnvironment, run, sources } from '../install.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
 import { decode, encode } from './protocol.js'
 
@@ -23,14 +23,20 @@ export const triton: Contender = {
   decode,
   async prepare(setup) {
     const { source, env } = await pythonPeer('triton', setup)
-    const { packages, libraries, home, version } = await describePython()
+    const { packages, libraries, version } = await describePython()
     const root = join(packages, 'pytriton/tritonserver')
     const model = join(setup.folder, 'models/m')
     await mkdir(join(model, '1'), { recursive: true })
     await copyFile(join(source, 'model.py'), join(model, '1/model.py'))
+    // The backend's Python ignores PYTHONPATH.
+    await copyFile(join(sources, 'shared/peer_models.py'), join(model, '1/peer_models.py'))
     await writeFile(join(model, 'config.pbtxt'), modelConfig(setup))
+    // The wheel has a stub for each version of Python, and leaves the choice to its user.
     const stub = 'triton_python_backend_stub'
-    await symlink(join(root, 'python_backend_stubs', version, stub), join(model, stub))
+    await copyFile(
+      join(root, 'python_backend_stubs', version, stub),
+      join(root, 'backends/python', stub),
+    )
     const flags = {
       'model-repository': join(setup.folder, 'models'),
       'backend-directory': join(root, 'backends'),
@@ -48,24 +54,21 @@ export const triton: Contender = {
         '--disable-auto-complete-config',
         ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
       ],
-      // The backend embeds Python, and so knows nothing of the virtual environment.
       env: {
         ...env,
-        PYTHONHOME: home,
-        PYTHONPATH: [env.PYTHONPATH, packages].join(delimiter),
-        LD_LIBRARY_PATH: libraries,
+        LD_LIBRARY_PATH: [libraries, join(packages, 'nvidia_pytriton.libs')].join(delimiter),
       },
       path: '/v2/models/m/infer',
     }
   },
 }
 
-type Python = Record<'packages' | 'libraries' | 'home' | 'version', string>
+type Python = Record<'packages' | 'libraries' | 'version', string>
 
 async function describePython(): Promise<Python> {
-  const script = `import json, sys, sysconfig as s
+  const script = `import json, sysconfig as s
 print(json.dumps({"packages": s.get_path("purelib"), "libraries": s.get_config_var("LIBDIR"),
-  "home": sys.base_prefix, "version": s.get_python_version()}))`
+  "version": s.get_python_version()}))`
   return JSON.parse(
     await run(join(await pythonEnvironment('triton'), 'bin/python'), ['-c', script]),
   )
