@@ -514,10 +514,6 @@ after a crash:
   headers: *headers1
   json: 7
 killed:
-  status: 507
-  phrase: Insufficient Storage
-  headers: *headers3
   json:
-    code: 507
     type: InternalServerException
     message: Worker died.

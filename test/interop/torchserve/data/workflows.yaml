@@ -23,8 +23,8 @@ a diamond:
   phrase: OK
   headers: *headers1
   json:
-    measure: bytearray {"length":3}
     echo: bytearray {"body":"bytearrayb'ABC'"}
+    measure: bytearray {"length":3}
 a diamond by PUT:
   status: 200
   phrase: OK

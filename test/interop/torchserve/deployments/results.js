@@ -52,6 +52,7 @@ export const results = {
     await act('stream-then-fail', { mayHang: true })
     await act('crash')
     await inference('after a crash', 'POST /predictions/acts', { body: 'int' })
-    await act('killed')
+    // TorchServe gives 507 or 500, by whether it has seen the exit code yet.
+    await act('killed', { view: ({ json: { type, message } }) => ({ json: { type, message } }) })
   },
 }
