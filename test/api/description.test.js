@@ -53,7 +53,14 @@ t.test("each port has one document, with TorchServe's operations", async (t) => 
 
 t.test('every operation works as it is described', async (t) => {
   const values = { model_name: 'b', model_version: '1.0' }
-  const query = { url: 'b.onnx', runtime: 'PYTHON', handler: 'tensor', synchronous: true }
+  const query = {
+    url: 'b.onnx',
+    runtime: 'PYTHON',
+    handler: 'tensor',
+    synchronous: true,
+    startup_timeout: 120,
+    response_timeout: 120,
+  }
   const documents = await Promise.all(['inference', 'management'].map((it) => ask('OPTIONS /', it)))
   const [predicting, managing] = documents.map(({ body }) => operationsOf(body))
   const isDelete = ({ line }) => line.startsWith('DELETE')
@@ -71,7 +78,7 @@ t.test('every operation works as it is described', async (t) => {
     const answer = await ask(target, operationId === 'metrics' ? 'metrics' : api, {
       body: requestBody && { inputs: [[1, 2, 3, 4]] },
     })
-    t.equal(answer.status, 200, line)
+    t.equal(answer.status, 200, line, { body: answer.body })
     const schema = responses[200].content['application/json']?.schema
     if (schema) t.same(faultsOf(answer.body, schema), [], `the answer to ${line}`)
   }
