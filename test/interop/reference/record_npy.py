@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-SAVED_TYPES = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
+SAVED_TYPES = (
+    "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
+)
 
 
 def saved(array: np.ndarray, version: tuple[int, int] | None = None) -> str:
