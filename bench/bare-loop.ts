@@ -10,10 +10,14 @@ export interface LoopShape {
   readonly batchSize: number
 }
 
+/** One row of each of the model's inputs, without the batch axis. A batch repeats it. */
+export type LoopRow = Readonly<
+  Record<string, { type: 'float32' | 'int64'; values: readonly number[]; dims: readonly number[] }>
+>
+
 interface LoopJob extends LoopShape {
   readonly modelFile: string
-  readonly row: readonly number[]
-  readonly rowDims: readonly number[]
+  readonly row: LoopRow
   readonly seconds: number
 }
 
@@ -42,6 +46,7 @@ export async function runBareLoop(job: LoopJob): Promise<LoopResult> {
 /** The loop gets whichever division of the cores, and whichever batch size, is fastest. */
 export async function fastestShape(
   loop: (shape: LoopShape) => Promise<LoopResult>,
+  largestBatch = 64,
 ): Promise<LoopShape> {
   const cores = availableParallelism()
   const sessionCounts = Array.from({ length: cores }, (_, i) => i + 1).filter(
@@ -49,7 +54,7 @@ export async function fastestShape(
   )
   let best = { shape: { sessions: 1, threads: cores, batchSize: 1 }, rate: 0 }
   for (const sessions of sessionCounts) {
-    for (const batchSize of [1, 8, 32, 64]) {
+    for (const batchSize of [1, 8, 32, 64].filter((size) => size <= largestBatch)) {
       const shape = { sessions, threads: cores / sessions, batchSize }
       const rate = (await loop(shape)).rowsPerSecond
       if (rate > best.rate) best = { shape, rate }
@@ -59,15 +64,17 @@ export async function fastestShape(
 }
 
 if (!isMainThread && parentPort !== null) {
-  const { modelFile, row, rowDims, threads, batchSize, seconds }: LoopJob = workerData
+  const { modelFile, row, threads, batchSize, seconds }: LoopJob = workerData
   const { InferenceSession, Tensor } = await import('onnxruntime-node')
   const session = await InferenceSession.create(modelFile, { intraOpNumThreads: threads })
-  const data = Float32Array.from(
-    { length: batchSize * row.length },
-    (_, i) => row[i % row.length] ?? 0,
+  const feeds = Object.fromEntries(
+    Object.entries(row).map(([name, { type, values, dims }]) => {
+      const all = Array.from({ length: batchSize }, () => values).flat()
+      const data = type === 'int64' ? BigInt64Array.from(all, BigInt) : Float32Array.from(all)
+      return [name, new Tensor(type, data, [batchSize, ...dims])]
+    }),
   )
-  const feeds = { x: new Tensor('float32', data, [batchSize, ...rowDims]) }
-  const output = (await session.run(feeds)).y?.data as Float32Array
+  const output = Object.values(await session.run(feeds))[0]?.data as Float32Array
   parentPort.postMessage('warm')
   await once(parentPort, 'message')
 

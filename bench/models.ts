@@ -1,4 +1,5 @@
 import { encodeModel, floats, type Graph, type Node, type Weight } from '../scripts/onnx-graph.js'
+import type { LoopRow } from './bare-loop.js'
 
 export interface BenchModel {
   readonly name: string
@@ -112,4 +113,8 @@ export function sampleRow({ rowDims }: BenchModel): { values: number[]; nested: 
   const nest = (items: unknown[], size: number): unknown[] =>
     Array.from({ length: items.length / size }, (_, i) => items.slice(i * size, (i + 1) * size))
   return { values, nested: rowDims.reduceRight(nest, values) }
+}
+
+export function loopRow(model: BenchModel): LoopRow {
+  return { x: { type: 'float32', values: sampleRow(model).values, dims: model.rowDims } }
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from './bare-loop.js'
 import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
-import { type BenchModel, convolutional, dense, sampleRow, tiny } from './models.js'
+import { type BenchModel, convolutional, dense, loopRow, sampleRow, tiny } from './models.js'
 import { type RunningServer, startEcho, startOrtserve, stopServers } from './servers.js'
 import { applyLoad } from './wrk.js'
 
@@ -58,13 +58,12 @@ export async function measureThroughput(options: BenchOptions): Promise<void> {
 }
 
 function subjectFor(model: BenchModel, modelFile: string, options: BenchOptions): Subject {
-  const { name, rowDims } = model
+  const { name } = model
   return {
     options,
     load: async ({ url }, seconds) =>
       (await applyLoad(`${url}/predictions/${name}`, bodyFor(model), seconds, options.folder)).rate,
-    loop: (shape, seconds) =>
-      runBareLoop({ ...shape, modelFile, row: sampleRow(model).values, rowDims, seconds }),
+    loop: (shape, seconds) => runBareLoop({ ...shape, modelFile, row: loopRow(model), seconds }),
   }
 }
 

@@ -15,8 +15,8 @@ export interface LoadPlan {
   readonly arrivalRate?: number
   /** Times --seconds. */
   readonly length: number
+  /** The model takes most of the time, so a bare loop of it is measured too, as the ceiling. */
   readonly isSlow?: boolean
-  readonly hasBareLoop?: boolean
 }
 
 export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
@@ -53,25 +53,21 @@ export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
         turns.push({ entry, measure: () => whileAwake(server, measure) })
       })
     }
-    if (plan.hasBareLoop) turns.push(await bareLoopTurn(trial, seconds))
+    if (isSlow) turns.push(await bareLoopTurn(trial, callers, seconds))
     await takeTurns(turns, trial.rounds)
   } finally {
     await Promise.all(servers.map(({ tree }) => tree.stop()))
   }
 }
 
-async function bareLoopTurn({ subject, addEntry }: Trial, seconds: number): Promise<Turn> {
-  const { folder, rowDims = [], samples } = subject
-  const row = JSON.parse(String(samples[0]?.body)).inputs.x.flat(Number.POSITIVE_INFINITY)
+async function bareLoopTurn(
+  { subject: { folder, row }, addEntry }: Trial,
+  callers: number,
+  seconds: number,
+): Promise<Turn> {
   const loop = (shape: LoopShape, duration: number): Promise<LoopResult> =>
-    runBareLoop({
-      ...shape,
-      modelFile: join(folder, 'model.onnx'),
-      row,
-      rowDims,
-      seconds: duration,
-    })
-  const shape = await fastestShape((candidate) => loop(candidate, seconds / 4))
+    runBareLoop({ ...shape, modelFile: join(folder, 'model.onnx'), row, seconds: duration })
+  const shape = await fastestShape((candidate) => loop(candidate, seconds / 4), callers)
   const entry = addEntry('loop', 'Bare runtime loop')
   const { sessions: workers, threads, batchSize } = shape
   entry.tuning = { workers, threads, batchSize, delayMs: 0 }

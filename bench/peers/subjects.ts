@@ -1,8 +1,8 @@
 // The models, with the inputs that every server gets and the answers that it must give.
 import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { runBareLoop } from '../bare-loop.js'
-import { type BenchModel, sampleRow, tiny } from '../models.js'
+import { type LoopRow, runBareLoop } from '../bare-loop.js'
+import { type BenchModel, loopRow, sampleRow, tiny } from '../models.js'
 import { preparedInputs } from './install.js'
 
 export interface Sample {
@@ -16,8 +16,8 @@ export interface Subject {
   readonly folder: string
   readonly contentType: string
   readonly samples: readonly Sample[]
-  /** A tensor model's. */
-  readonly rowDims?: readonly number[]
+  /** What a sample comes to once it is decoded, for the bare loop. */
+  readonly row: LoopRow
 }
 
 export const workflowNodes = Array.from({ length: 7 }, (_, position) => `n${position}`)
@@ -26,17 +26,31 @@ export const workflowDag = [
   ...workflowNodes.slice(1).map((node, position) => `  n${position}: [${node}]`),
 ].join('\n')
 
-export async function tensorSubject(model: BenchModel, scratch: string): Promise<Subject> {
+export async function tensorSubject(
+  model: BenchModel,
+  format: 'json' | 'npy',
+  scratch: string,
+): Promise<Subject> {
   const folder = join(scratch, model.name)
   const modelFile = join(folder, 'model.onnx')
   await mkdir(folder, { recursive: true })
   await writeFile(modelFile, model.encode())
-  const [{ values, nested }, { rowDims }] = [sampleRow(model), model]
+  const [{ values, nested }, row] = [sampleRow(model), loopRow(model)]
   const shape = { sessions: 1, threads: 1, batchSize: 1 }
-  const { firstRow } = await runBareLoop({ ...shape, modelFile, row: values, rowDims, seconds: 0 })
-  const body = Buffer.from(JSON.stringify({ inputs: { x: nested } }))
+  const { firstRow } = await runBareLoop({ ...shape, modelFile, row, seconds: 0 })
+  const [contentType, body] =
+    format === 'json'
+      ? ['application/json', Buffer.from(JSON.stringify({ inputs: { x: nested } }))]
+      : ['application/octet-stream', npyFile(values, [1, ...model.rowDims])]
   const samples = [{ body, expected: { outputs: { y: [firstRow] } } }]
-  return { kind: 'tensor', folder, contentType: 'application/json', samples, rowDims }
+  return { kind: 'tensor', folder, contentType, samples, row }
+}
+
+/** As numpy.save writes it, with a head of 128 bytes. */
+function npyFile(values: readonly number[], dims: readonly number[]): Buffer {
+  const header = `{'descr': '<f4', 'fortran_order': False, 'shape': (${dims.join(', ')}), }`
+  const head = Buffer.from(`\x93NUMPY\x01\x00\x76\x00${header.padEnd(117)}\n`, 'latin1')
+  return Buffer.concat([head, Buffer.from(Float32Array.from(values).buffer)])
 }
 
 export async function resnetSubject(): Promise<Subject> {
@@ -48,20 +62,32 @@ export async function resnetSubject(): Promise<Subject> {
       expected,
     })),
   )
-  return { kind: 'image', folder: join(home, 'resnet'), contentType: 'image/jpeg', samples }
+  const values = Array.from({ length: 3 * 224 * 224 }, (_, i) => Math.sin(i))
+  const row: LoopRow = { image: { type: 'float32', values, dims: [3, 224, 224] } }
+  return { kind: 'image', folder: join(home, 'resnet'), contentType: 'image/jpeg', samples, row }
 }
 
 export async function minilmSubject(): Promise<Subject> {
   const home = await preparedInputs('minilm')
-  const texts: { text: string; expected: unknown }[] = await readJson(join(home, 'minilm.json'))
+  const texts: { text: string; tokens: number; expected: unknown }[] = await readJson(
+    join(home, 'minilm.json'),
+  )
   const samples = texts.map(({ text, expected }) => ({ body: Buffer.from(text), expected }))
-  return { kind: 'text', folder: join(home, 'minilm'), contentType: 'text/plain', samples }
+  // Texts of the mean length need no padding and the least attention, so no server can do better.
+  const length = Math.round(texts.reduce((sum, { tokens }) => sum + tokens, 0) / texts.length)
+  const filled = (value: number): LoopRow[string] => ({
+    type: 'int64',
+    values: Array.from({ length }, () => value),
+    dims: [length],
+  })
+  const row = { input_ids: filled(2000), attention_mask: filled(1), token_type_ids: filled(0) }
+  return { kind: 'text', folder: join(home, 'minilm'), contentType: 'text/plain', samples, row }
 }
 
 export async function workflowSubject(folder: string): Promise<Subject> {
   const expected = { inputs: { x: sampleRow(tiny).nested } }
   const samples = [{ body: Buffer.from(JSON.stringify(expected)), expected }]
-  return { kind: 'workflow', folder, contentType: 'application/json', samples }
+  return { kind: 'workflow', folder, contentType: 'application/json', samples, row: {} }
 }
 
 const tolerance = 1e-4

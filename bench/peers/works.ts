@@ -40,10 +40,11 @@ export interface Work {
 }
 
 const everyone = [ortserve, ...peers]
-const tinySubject = (scratch: string): Promise<Subject> => tensorSubject(tiny, scratch)
+const tinySubject = (scratch: string): Promise<Subject> => tensorSubject(tiny, 'json', scratch)
 const load = (plan: LoadPlan) => (trial: Trial) => measureLoad(trial, plan)
 const overTorchServe = { description: 'Times TorchServe', measure: ratioTo('torchserve', 'rate') }
 const overFastest = { description: 'Times the fastest peer', measure: ratioToBestPeer('rate') }
+const ofBareLoop = { description: 'Of a bare runtime loop', measure: ratioTo('loop', 'rate') }
 
 // Each arrival rate is one that the slowest peer sustains on two cores.
 export const works: readonly Work[] = [
@@ -79,12 +80,10 @@ export const works: readonly Work[] = [
     title: 'Compute-bound model, raw tensors',
     contenders: everyone,
     profile: 'compute',
-    subject: (scratch) => tensorSubject(convolutional, scratch),
-    measure: load({ callers: 64, arrivalRate: 50, length: 0.75, isSlow: true, hasBareLoop: true }),
+    subject: (scratch) => tensorSubject(convolutional, 'npy', scratch),
+    measure: load({ callers: 64, arrivalRate: 50, length: 0.75, isSlow: true }),
     metrics: ['rate', 'cpuMs', 'p50', 'p99'],
-    targets: [
-      { description: 'Of a bare runtime loop', measure: ratioTo('loop', 'rate'), atLeast: 0.95 },
-    ],
+    targets: [{ ...ofBareLoop, atLeast: 0.95 }],
   },
   {
     name: 'resnet',
@@ -94,7 +93,7 @@ export const works: readonly Work[] = [
     subject: resnetSubject,
     measure: load({ callers: 16, arrivalRate: 8, length: 1.25, isSlow: true }),
     metrics: ['rate', 'cpuMs', 'p50', 'p99'],
-    targets: [{ ...overFastest, atLeast: 1.2 }],
+    targets: [{ ...overFastest, atLeast: 1.2 }, ofBareLoop],
   },
   {
     name: 'minilm',
@@ -104,7 +103,7 @@ export const works: readonly Work[] = [
     subject: minilmSubject,
     measure: load({ callers: 64, arrivalRate: 30, length: 1, isSlow: true }),
     metrics: ['rate', 'cpuMs', 'p50', 'p99'],
-    targets: [{ ...overFastest, atLeast: 1.5 }],
+    targets: [{ ...overFastest, atLeast: 1.5 }, ofBareLoop],
   },
   {
     name: 'workflow',

@@ -52,14 +52,27 @@ class Model:
 
 
 class TensorModel(Model):
+    NPY_HEAD = 128
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shape = [-1, *self.session.get_inputs()[0].shape[1:]]
+
     def run(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self.session.run(None, {"x": rows})[0])
 
     def predict(self, bodies: Sequence[Any]) -> Sequence[object]:
+        outputs = self.run(self.rows(bodies))
+        return [{"outputs": {"y": row}} for row in outputs[:, None]]
+
+    def rows(self, bodies: Sequence[Any]) -> np.ndarray:
+        if not isinstance(bodies[0], dict) and bodies[0].startswith(b"\x93NUMPY"):
+            # The head is known, and numpy.load would spend time on it.
+            data = b"".join(it[self.NPY_HEAD :] for it in bodies)
+            return np.frombuffer(data, np.float32).reshape(self.shape)
         # Some servers have parsed the JSON already.
         parsed = (it if isinstance(it, dict) else orjson.loads(it) for it in bodies)
-        rows = np.array([it["inputs"]["x"][0] for it in parsed], np.float32)
-        return [{"outputs": {"y": row}} for row in self.run(rows)[:, None]]
+        return np.array([it["inputs"]["x"][0] for it in parsed], np.float32)
 
 
 class ImageModel(Model):

@@ -74,13 +74,13 @@ print(json.dumps({"packages": s.get_path("purelib"), "libraries": s.get_config_v
   )
 }
 
-function modelConfig({ subject: { kind, rowDims = [1] }, tuning }: Setup): string {
+function modelConfig({ subject: { kind, row }, tuning }: Setup): string {
   const typeOf = (isText: boolean): string => (isText ? 'TYPE_STRING' : 'TYPE_FP32')
   const batching = `dynamic_batching { max_queue_delay_microseconds: ${tuning.delayMs * 1000} }`
   return [
     'backend: "python"',
     `max_batch_size: ${tuning.batchSize}`,
-    `input { name: "x" data_type: ${typeOf(kind !== 'tensor')} dims: [${rowDims}] }`,
+    `input { name: "x" data_type: ${typeOf(kind !== 'tensor')} dims: [${row.x?.dims ?? 1}] }`,
     `output { name: "y" data_type: ${typeOf(kind === 'image')} dims: [-1] }`,
     `instance_group { kind: KIND_CPU count: ${tuning.workers} }`,
     tuning.batchSize > 1 ? batching : '',

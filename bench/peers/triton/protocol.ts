@@ -3,12 +3,12 @@ import type { Payload } from '../contender.js'
 import type { Sample, Subject } from '../subjects.js'
 
 /** Inputs go as binary tensors, as Triton's own clients send them. */
-export function encode({ body }: Sample, { kind, rowDims = [1] }: Subject): Payload {
-  const data = kind === 'tensor' ? floatsOf(body) : withLength(body)
+export function encode({ body }: Sample, { kind, row: { x } }: Subject): Payload {
+  const data = x ? Buffer.from(Float32Array.from(x.values).buffer) : withLength(body)
   const input = {
     name: 'x',
     datatype: kind === 'tensor' ? 'FP32' : 'BYTES',
-    shape: [1, ...rowDims],
+    shape: [1, ...(x?.dims ?? [1])],
     parameters: { binary_data_size: data.length },
   }
   const header = Buffer.from(JSON.stringify({ inputs: [input] }))
@@ -22,11 +22,6 @@ export function decode(answer: unknown, { kind }: Subject): unknown {
   const data = (answer as { outputs: { data: unknown[] }[] }).outputs[0]?.data
   if (kind === 'image') return JSON.parse(String(data?.[0]))
   return kind === 'tensor' ? { outputs: { y: [data] } } : data
-}
-
-function floatsOf(json: Buffer): Buffer {
-  const values: number[] = JSON.parse(json.toString()).inputs.x.flat(Number.POSITIVE_INFINITY)
-  return Buffer.from(Float32Array.from(values).buffer)
 }
 
 function withLength(bytes: Buffer): Buffer {
