@@ -4,6 +4,7 @@ import { deepFreeze } from '../core/records.js'
 import type { ModelConfig } from './model-config.js'
 import type { ModelKeyName, ModelValues } from './model-keys.js'
 import type { ServerConfig } from './server-config.js'
+import type { TritonConfig } from './triton-config.js'
 import type { Note } from './values.js'
 
 export interface SettingSources {
@@ -11,6 +12,8 @@ export interface SettingSources {
   readonly version: string
   readonly server: ServerConfig
   readonly yaml: ModelConfig
+  /** From a `config.pbtxt`, which every other source of the model's settings outranks. */
+  readonly triton?: TritonConfig
   /** The parameters of `POST /models`. Undefined for a model named at start. */
   readonly registration: ModelValues | undefined
 }
@@ -21,19 +24,21 @@ export function resolveModelSettings(sources: SettingSources): {
   notes: Note[]
 } {
   const { name, version, server, yaml, registration } = sources
-  const notes = [...yaml.notes]
+  const notes = [...(sources.triton?.notes ?? []), ...yaml.notes]
   const listed = server.models.filter((entry) => entry.name === name)
   const json = listed.find((entry) => entry.version === version)?.values
   if (json === undefined && listed.length > 0) {
     const message = `The models key has no settings for version ${version} of ${name}, only for ${listed.map((entry) => entry.version).join(', ')}.`
     notes.push({ level: 'warn', message })
   }
-  const pick = <Key extends ModelKeyName>(key: Key): ModelValues[Key] =>
+  const pickOwn = <Key extends ModelKeyName>(key: Key): ModelValues[Key] =>
     yaml.values[key] ?? json?.[key] ?? registration?.[key]
+  const triton = giveWay(sources.triton?.values ?? {}, pickOwn)
+  const pick = <Key extends ModelKeyName>(key: Key): ModelValues[Key] => pickOwn(key) ?? triton[key]
 
   const workerMebibytes = pick('maxWorkerMemory')
   const settings: ModelSettings = {
-    workers: resolveWorkers([yaml.values, registration ?? json ?? {}], sources, notes),
+    workers: resolveWorkers([yaml.values, registration ?? json ?? {}, triton], sources, notes),
     batchSize: registration?.batchSize ?? pick('batchSize'),
     maxBatchDelayMs: registration?.maxBatchDelay ?? pick('maxBatchDelay'),
     maxBatchRows: pick('maxBatchRows'),
@@ -73,6 +78,25 @@ export function resolveModelSettings(sources: SettingSources): {
   }
   checkDevices(settings)
   return { settings: deepFreeze(settings), notes }
+}
+
+/** Drops those of a `config.pbtxt`'s values that would thwart a setting from a higher source. */
+function giveWay(
+  triton: ModelValues,
+  pick: <Key extends ModelKeyName>(key: Key) => ModelValues[Key],
+): ModelValues {
+  const hasDevice =
+    (pick('deviceType') ?? pick('deviceIds') ?? pick('executionProviders')) !== undefined
+  const hasLargerBatch = (pick('batchSize') ?? 0) > (triton.maxBatchRows ?? 0)
+  return {
+    ...triton,
+    ...(hasDevice && {
+      deviceType: undefined,
+      deviceIds: undefined,
+      executionProviders: undefined,
+    }),
+    ...(hasLargerBatch && { maxBatchRows: undefined }),
+  }
 }
 
 /** Where the two ends of the range disagree, the one from the higher source holds. */

@@ -26,6 +26,10 @@ export interface ModelPackage {
   readonly modelFile: string | undefined
   /** Absolute. The model's YAML config. */
   readonly configFile: string | undefined
+  /** Absolute. A Triton folder's `config.pbtxt`, which the YAML config outranks. */
+  readonly tritonConfigFile?: string | undefined
+  /** The sources of the further versions that a Triton folder asks to have served, highest first. */
+  readonly otherVersions?: readonly string[] | undefined
   /** Absolute. The packages that its Python handler needs. */
   readonly requirementsFile?: string | undefined
   /** The manifest names a Python file with the model's class, so the weights are PyTorch's. */

@@ -1,6 +1,6 @@
 import { explain, ServeError } from '../core/errors.js'
 import type { Candidate } from '../core/servable.js'
-import { listStartupOrders, prepareOrder } from '../service/startup.js'
+import { impliedOrders, listStartupOrders, prepareOrder } from '../service/startup.js'
 import { planTakeover } from '../service/takeover.js'
 import type { Finding } from './finding.js'
 import { atHand, fates, notAmong, type Survey, type Version } from './survey.js'
@@ -31,6 +31,7 @@ export async function* checkModels(survey: Survey): AsyncGenerator<Finding, Vers
   for (const order of orders) {
     yield await trial.run(topic, order, fates.named, async () => {
       const candidate = await prepareOrder(order, {}, parts.intake, loaded, trial.logger)
+      if (candidate !== undefined) orders.push(...impliedOrders(order, candidate))
       return candidate && admit(candidate)
     })
   }

@@ -102,7 +102,7 @@ function noGpu(gpus: GpuInventory, numberOfGpu: number | undefined): ServeError 
   const cause =
     numberOfGpu === 0 ? 'number_of_gpu is 0' : `this ${gpus.platform} machine shows none`
   return refuse(
-    `The model's config asks for a GPU, but ${cause}. Run "ortserve doctor", or set deviceType: cpu.`,
+    `The model's config asks for a GPU, but ${cause}. Run "ortserve doctor", or set deviceType: cpu in its model-config.yaml.`,
   )
 }
 

@@ -2,10 +2,12 @@ import { readModelConfig } from '../config/model-config.js'
 import type { ModelValues } from '../config/model-keys.js'
 import { resolveModelSettings } from '../config/model-settings.js'
 import type { ServerConfig } from '../config/server-config.js'
+import { readTritonConfig } from '../config/triton-config.js'
 import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, ModelSources } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
+import { redactUrl } from '../formats/redact.js'
 
 export interface ModelOrder {
   readonly url: string
@@ -15,6 +17,8 @@ export interface ModelOrder {
   readonly extraFiles?: readonly string[] | undefined
   /** The settings of a management call. Undefined for a model that the operator named at start. */
   readonly registration?: ModelValues | undefined
+  /** The caller goes on to load the package's `otherVersions`, so the log need not say how to. */
+  readonly loadsOtherVersions?: boolean | undefined
   /** From a snapshot. */
   readonly storedAs?: string | undefined
   /** From a snapshot of TorchServe's, in which they outrank the archive's own config. */
@@ -52,6 +56,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     saved,
     isSigned,
     inWorkflow,
+    loadsOtherVersions,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
     const files =
@@ -69,15 +74,25 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
       const name = checkName(chosenName ?? files.name, 'model')
       const { version } = files
       const yaml = await readModelConfig(files.configFile)
+      const triton = await readTritonConfig(files.tritonConfigFile)
       const { settings, notes } = resolveModelSettings({
         name,
         version,
         server: config,
         yaml: { ...yaml, values: { ...yaml.values, ...saved } },
-        registration: inWorkflow ? withoutIdleDelay(registration, yaml.values) : registration,
+        triton,
+        registration: inWorkflow
+          ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
+          : registration,
       })
       const logger = options.loggerFor(name, version)
       for (const { level, message } of notes) logger[level](message)
+      if (files.otherVersions !== undefined && !loadsOtherVersions && !inWorkflow) {
+        const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
+        logger.warn(
+          `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
+        )
+      }
       return await load({
         name,
         files,

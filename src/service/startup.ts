@@ -18,6 +18,8 @@ export interface StartupExtras {
 export type StartupOrder = Pick<ModelOrder, 'url' | 'name'> & {
   /** Its entry in `model_snapshot`. */
   readonly listed?: SavedModel
+  /** Nobody named it: it is one of the `otherVersions` of a model that was named. */
+  readonly isImplied?: boolean
 }
 
 type StartupConfig = Pick<ServerConfig, 'load_models' | 'model_snapshot'>
@@ -31,10 +33,13 @@ export async function prepareStartupModels(
   logger: Logger,
 ): Promise<Candidate[]> {
   const candidates: Candidate[] = []
-  for (const order of await listStartupOrders(config, sources)) {
+  const orders = await listStartupOrders(config, sources)
+  for (const order of orders) {
     try {
       const candidate = await prepareOrder(order, extras, intake, candidates, logger)
-      if (candidate !== undefined) candidates.push(candidate)
+      if (candidate === undefined) continue
+      candidates.push(candidate)
+      orders.push(...impliedOrders(order, candidate))
     } catch (error) {
       await Promise.all(candidates.map((candidate) => candidate.discard()))
       throw cannotServe(order, error)
@@ -59,24 +64,34 @@ export async function listStartupOrders(
   ]
 }
 
-/** Undefined for an entry of `model_snapshot` whose name and version an `earlier` one has. */
+/** The further versions that a Triton folder asks for. They go last, so that none is the default. */
+export function impliedOrders({ listed }: StartupOrder, { name, plan }: Candidate): StartupOrder[] {
+  if (listed !== undefined) return []
+  return (plan.files.otherVersions ?? []).map((url) => ({ url, name, isImplied: true }))
+}
+
+/** Undefined for an implied order, or one of `model_snapshot`, whose version an `earlier` one is. */
 export async function prepareOrder(
-  { listed, ...order }: StartupOrder,
+  { listed, isImplied, ...order }: StartupOrder,
   extras: StartupExtras,
   intake: ModelIntake,
   earlier: readonly Pick<Candidate, 'name' | 'version'>[],
   logger: Logger,
 ): Promise<Candidate | undefined> {
-  if (listed === undefined) return intake({ ...order, ...withHandlerFile(extras) })
-  const candidate = await intake({ ...order, saved: listed.values })
+  const candidate = await intake(
+    listed === undefined
+      ? { ...order, ...withHandlerFile(extras), loadsOtherVersions: true }
+      : { ...order, saved: listed.values },
+  )
+  if (listed === undefined && !isImplied) return candidate
   const { name, version } = candidate
   if (earlier.some((other) => other.name === name && other.version === version)) {
     await candidate.discard()
-    logger.warn(
-      `${name} ${version} is named already, so ${order.url} of model_snapshot is left out.`,
-    )
+    const list = isImplied ? 'version_policy' : 'model_snapshot'
+    logger.warn(`${name} ${version} is named already, so ${order.url} of ${list} is left out.`)
     return undefined
   }
+  if (listed === undefined) return candidate
   if (version !== listed.version) {
     logger.warn(
       `model_snapshot has ${name} as version ${listed.version}, but ${order.url} holds ${version}, which counts.`,

@@ -1,5 +1,5 @@
 import { readdir, stat } from 'node:fs/promises'
-import { basename, dirname, join } from 'node:path'
+import { basename, dirname, join, relative, sep } from 'node:path'
 import { requireDataFiles } from '../archive/external-data.js'
 import { defaultRuntime, defaultVersion, manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
@@ -8,11 +8,20 @@ import { explain, ServeError } from '../core/errors.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { enterModelFolder, readModelFolder } from './model-folder.js'
 import type { FoundModel, Opening } from './opening.js'
+import { isTritonFolder, isVersionFolder } from './triton/layout.js'
+import { readTritonModel } from './triton/triton-model.js'
 
 const archiveExtension = /\.(mar|model|zip|tar|tar\.gz|tgz)$/i
 
 /** Opens a folder, an archive or an ONNX file on this machine. */
 export async function openLocal(path: string, opening: Opening): Promise<FoundModel> {
+  if (await isVersionFolder(path, opening.store)) {
+    const parent = dirname(path)
+    return readTritonModel(
+      { path: parent, name: basename(parent), version: basename(path) },
+      opening,
+    )
+  }
   if (await isFolder(path)) return openFolder(path, folderModelName(path), opening)
   if (!(await isFile(path))) {
     throw new ServeError('INVALID_MODEL', `${opening.shownUrl} is neither a file nor a folder`)
@@ -49,10 +58,22 @@ async function openFolder(
   packedBytes?: number,
 ): Promise<FoundModel> {
   const folder = await enterModelFolder(root)
+  if (await isTritonFolder(folder)) {
+    const steps = relative(root, folder).split(sep).filter(Boolean)
+    const url = packedBytes === undefined ? sourceBelow(opening.url, steps) : undefined
+    return readTritonModel({ path: folder, name: steps.at(-1) ?? name, url }, opening)
+  }
   const wrapped = await findWrappedArchive(folder)
   if (wrapped === undefined) return readModelFolder(folder, name, opening)
   const inner = await enterModelFolder(await unpackToScratch(wrapped, opening, packedBytes))
   return readModelFolder(inner, fileModelName(wrapped), opening)
+}
+
+function sourceBelow(source: string, steps: readonly string[]): string {
+  const isUrl = /^file:/i.test(source)
+  return [source.replace(/[/\\]+$/, ''), ...(isUrl ? steps.map(encodeURIComponent) : steps)].join(
+    '/',
+  )
 }
 
 /** SageMaker takes only a tar.gz, so its users put their .mar inside one. */

@@ -17,8 +17,9 @@ import { pythonModuleOf } from '../core/python.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
 import { handlerFor, readHubFolder } from './hub/task.js'
-import { chooseOnnxFile } from './onnx-choice.js'
+import { chooseOnnxFile, listNames } from './onnx-choice.js'
 import type { FoundModel, Opening } from './opening.js'
+import { isTritonFolder, listRepository, tritonConfigName } from './triton/layout.js'
 
 export const usualConfigFile = 'model-config.yaml'
 const deepestWrapping = 3
@@ -30,26 +31,12 @@ export async function enterModelFolder(root: string): Promise<string> {
   let folder = root
   for (let depth = 0; depth < deepestWrapping; depth++) {
     const names = (await readdir(folder)).filter((name) => !isHousekeeping(name))
-    await refuseTritonLayout(folder, names)
     const [only] = names
     if (only === undefined || names.length > 1 || only === 'MAR-INF') break
-    if (!(await isFolder(join(folder, only)))) break
+    if (!(await isFolder(join(folder, only))) || (await isTritonFolder(folder))) break
     folder = join(folder, only)
   }
   return folder
-}
-
-async function refuseTritonLayout(folder: string, names: readonly string[]): Promise<void> {
-  if (names.some((name) => name === 'MAR-INF' || name.endsWith('.onnx'))) return
-  for (const version of names.filter((name) => /^\d+$/.test(name))) {
-    if (!(await isFile(join(folder, version, 'model.onnx')))) continue
-    if (await isFile(join(folder, version, manifestPath))) continue
-    throw new ServeError(
-      'INVALID_MODEL',
-      'Triton model folders are not supported in this version',
-      `Serve its ${version}/model.onnx directly, or pack that with \`ortserve archive\`.`,
-    )
-  }
 }
 
 /** Reads an unpacked archive, a Hugging Face model folder, or a folder with an ONNX file. */
@@ -62,15 +49,7 @@ export async function readModelFolder(
   const contents = manifest
     ? await followManifest(directory, manifest, opening)
     : await followConventions(directory, fallbackName, opening)
-  const { modelFile, configFile } = contents
-  const fault = configFile && (await explainUnreadableYaml(configFile))
-  if (configFile && fault) {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `${basename(configFile)}: not a valid model config`,
-      fault,
-    )
-  }
+  const { modelFile } = contents
   const isOnnx =
     modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
   const dataFiles = isOnnx ? await requireDataFiles(modelFile) : []
@@ -112,7 +91,7 @@ async function followManifest(
     modelFile:
       (await named('serializedFile')) ??
       (isPython ? undefined : await findOnnxFile(folder, opening)),
-    configFile: await named('configFile'),
+    configFile: await requireReadableConfig(await named('configFile')),
     requirementsFile: manifest.requirementsFile && join(folder, manifest.requirementsFile),
     hasModelClass: manifest.modelFile?.endsWith('.py'),
   }
@@ -125,6 +104,7 @@ async function followConventions(
 ): Promise<FolderContents> {
   const modelFile = await findOnnxFile(folder, opening)
   const hubModel = await readHubFolder(folder)
+  if (modelFile === undefined) await refuseRepository(folder, opening)
   if (modelFile === undefined && !opening.options.hasHandler) {
     const hasArchives = (await readdir(folder)).some((file) => file.endsWith('.mar'))
     throw new ServeError(
@@ -133,15 +113,50 @@ async function followConventions(
       hasArchives ? 'To serve the archives in it, give it as the --model-store.' : exportAdvice,
     )
   }
-  const configFile = join(folder, usualConfigFile)
+  if (await isFile(join(folder, tritonConfigName))) {
+    opening.settings.logger.warn(
+      `${tritonConfigName} in ${opening.shownUrl} is not read, because there is no version ` +
+        'folder. Move the model to 1/model.onnx.',
+    )
+  }
   return {
     name,
     version: defaultVersion,
     runtime: defaultRuntime,
     handler: hubModel && handlerFor([hubModel.task], opening),
     modelFile,
-    configFile: (await isFile(configFile)) ? configFile : undefined,
+    configFile: await findUsualConfig(folder),
   }
+}
+
+async function refuseRepository(
+  folder: string,
+  { url, shownUrl, options }: Opening,
+): Promise<void> {
+  const models = await listRepository(folder)
+  if (models.length === 0) return
+  const message = `${shownUrl} is a Triton repository, with the models ${listNames(models)}`
+  if (options.namedBy === 'api') {
+    throw new ServeError('INVALID_MODEL', message, "Register each model's own folder.")
+  }
+  const place = (await isFolder(url)) ? url.replace(/[/\\]+$/, '') : 'FOLDER'
+  throw new ServeError(
+    'INVALID_MODEL',
+    message,
+    `Serve them all with "ortserve serve --model-store ${place} --models all", ` +
+      `or one with "ortserve serve ${place}/${models[0]}".`,
+  )
+}
+
+export async function findUsualConfig(folder: string): Promise<string | undefined> {
+  const path = join(folder, usualConfigFile)
+  return (await isFile(path)) ? requireReadableConfig(path) : undefined
+}
+
+async function requireReadableConfig(path: string | undefined): Promise<string | undefined> {
+  const fault = path && (await explainUnreadableYaml(path))
+  if (!path || !fault) return path
+  throw new ServeError('INVALID_CONFIG', `${basename(path)}: not a valid model config`, fault)
 }
 
 async function findOnnxFile(folder: string, { shownUrl }: Opening): Promise<string | undefined> {

@@ -16,8 +16,11 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
 
   const nameOf = (path: string): string => relative(model.directory, path).replaceAll(sep, '/')
   const files = model.isBare ? new Map<string, string>() : await listFolder(model.directory)
+  // A Triton model's config may lie above its version folder, and is read from there.
+  const isOwn = (path: string | undefined): path is string =>
+    path !== undefined && isInside(model.directory, path)
   for (const path of [model.modelFile, model.configFile, ...dataPaths(model)]) {
-    if (path !== undefined) files.set(nameOf(path), path)
+    if (isOwn(path)) files.set(nameOf(path), path)
   }
 
   const directory = await opening.makeFolder()
@@ -28,7 +31,7 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
       throw orNoRoom(error, name, { folder: directory, setting: 'state_dir' })
     })
   }
-  const staged = (path: string | undefined) => path && join(directory, nameOf(path))
+  const staged = (path: string | undefined) => (isOwn(path) ? join(directory, nameOf(path)) : path)
   return {
     ...model,
     directory,

@@ -60,7 +60,6 @@ t.test('goes by convention where the manifest does not say', async (t) => {
     'store/code/MAR-INF/MANIFEST.json': { model: { modelName: 'code', handler: 'h.js' } },
     'store/torch/model.pt': '',
     ...under('store/eager', { ...archiveFiles({ serializedFile: 'w.pt' }), 'w.pt': 'pickle' }),
-    'store/triton/1/model.onnx': onnx,
     'store/lost.mar': zipOf(archiveFiles({ serializedFile: 'other.onnx' })),
   })
   t.match(await open('only.mar'), { name: 'only', modelFile: /net\.onnx$/, configFile: /\.yaml$/ })
@@ -77,7 +76,6 @@ t.test('goes by convention where the manifest does not say', async (t) => {
   t.match((await open('eager')).modelFile, /w\.pt$/)
   t.match(await failureOf(open('torch')), { message: /no ONNX file/, detail: /Export/ })
   t.equal((await open('torch', { hasHandler: true })).modelFile, undefined)
-  t.match((await failureOf(open('triton'))).message, /Triton.*not supported in this version/)
   t.match((await failureOf(open('lost.mar'))).message, 'other.onnx is missing from lost.mar')
 })
 
