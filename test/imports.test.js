@@ -17,6 +17,7 @@ const mayImport = {
   config: ['formats'],
   access: ['config', 'formats'],
   state: ['config', 'formats', 'system'],
+  client: ['formats', 'state'],
   jobs: ['formats'],
   workflows: ['formats', 'scheduling', 'wire'],
   spec: ['config', 'formats', 'system'],
@@ -54,7 +55,7 @@ const mayImport = {
   ],
   app: ['access', 'api', 'config', 'models', 'parts', 'service', 'state', 'system', 'telemetry'],
   index: ['app', 'config'],
-  cli: ['access', 'app', 'archive', 'config', 'doctor', 'system'],
+  cli: ['access', 'app', 'archive', 'client', 'config', 'doctor', 'system'],
 }
 
 /** Libraries that only one part may know. */

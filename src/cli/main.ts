@@ -9,6 +9,7 @@ import { addDoctorCommand } from './doctor.js'
 import { addInstallCudaCommand } from './install-cuda.js'
 import { addServeCommand } from './serve.js'
 import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
+import { addTransformCommand } from './transform.js'
 
 const { version, description } = createRequire(import.meta.url)('../../../package.json') as Record<
   string,
@@ -26,6 +27,7 @@ const program = new Command('ortserve')
 addServeCommand(program)
 addArchiveCommand(program)
 addArchiveWorkflowCommand(program)
+addTransformCommand(program)
 addConfigCommand(program)
 addDoctorCommand(program)
 addInstallCudaCommand(program)

@@ -1,0 +1,78 @@
+import { type Command, InvalidArgumentError, Option } from 'commander'
+import type { TransformRequest } from '../client/transform/run.js'
+import { ServeError } from '../core/errors.js'
+import { untilInterrupted } from './archive.js'
+
+interface TransformFlags extends Omit<TransformRequest, 'url' | 'headers'> {
+  readonly header?: readonly string[]
+  readonly contentType?: string
+}
+
+const help = `
+After an interruption, the same command resumes. If records fail, it lists them in
+failed-records.jsonl in the output folder, and exits with 1.
+
+Examples:
+  ortserve transform http://127.0.0.1:8080/predictions/digits --input images --output labels
+  ortserve transform http://127.0.0.1:8080/invocations --input rows.jsonl --output out --split line`
+
+export function addTransformCommand(program: Command): void {
+  program
+    .command('transform')
+    .description('send files or their lines to a server, and write NAME.out for each file NAME')
+    .argument('<url>', 'where to POST, such as http://127.0.0.1:8080/predictions/MODEL')
+    .requiredOption('--input <path>', 'a file, or a folder with its subfolders')
+    .requiredOption('--output <folder>', 'where to write; it is made if missing')
+    .addOption(
+      new Option('--split <type>', '"line": each line is a record, and gets a line of output')
+        .argParser(parseSplit)
+        .default('none'),
+    )
+    .option(
+      '--concurrency <n>',
+      "requests at a time (default: the server's wish, or 4)",
+      wholeNumber(1, 1000),
+    )
+    .option(
+      '--records-per-request <n>',
+      'with --split line (default: 100 if the server takes several, or 1)',
+      wholeNumber(1, 100_000),
+    )
+    .option('--content-type <type>', "of the requests (default: by the file's ending)")
+    .option(
+      '-H, --header <header>',
+      '"Name: value", or @FILE with one on each line; may be repeated',
+      (header: string, earlier: readonly string[] = []) => [...earlier, header],
+    )
+    .option('--retries <n>', 'for each request, with growing waits', wholeNumber(0, 10_000), 8)
+    .addHelpText('after', help)
+    .action(runTransform)
+}
+
+/** SageMaker spells them "Line" and "None". */
+function parseSplit(text: string): TransformFlags['split'] {
+  const split = text.toLowerCase()
+  if (split === 'line' || split === 'none') return split
+  throw new InvalidArgumentError('It takes line or none.')
+}
+
+function wholeNumber(least: number, most: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text)
+    throw new InvalidArgumentError(`It takes a whole number from ${least} to ${most}.`)
+  }
+}
+
+async function runTransform(address: string, flags: TransformFlags): Promise<void> {
+  const { header = [], contentType, ...rest } = flags
+  if (flags.recordsPerRequest !== undefined && flags.split !== 'line') {
+    throw new ServeError('USAGE', '--records-per-request needs --split line.')
+  }
+  if (flags.output === '') throw new ServeError('USAGE', '--output is empty. Name a folder.')
+  const { parseHeaders, parseUrl } = await import('../client/target.js')
+  const url = parseUrl(address)
+  const headers = parseHeaders(contentType ? [...header, `content-type: ${contentType}`] : header)
+  const { transform } = await import('../client/transform/run.js')
+  const summary = await untilInterrupted((signal) => transform({ ...rest, url, headers }, signal))
+  process.stdout.write(`${summary}\n`)
+}

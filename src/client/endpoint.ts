@@ -1,0 +1,95 @@
+import { unescape as percentDecode } from 'node:querystring'
+import type { Readable } from 'node:stream'
+import { Agent, type Dispatcher, EnvHttpProxyAgent } from 'undici'
+import { messageOf, ServeError } from '../core/errors.js'
+import { redactUrl } from '../formats/redact.js'
+
+/** With names in lower case. */
+export type Headers = Readonly<Record<string, string>>
+
+export type Response = Dispatcher.ResponseData
+
+/** A request's body, which can be sent any number of times. */
+export interface Payload {
+  readonly contentType: string | undefined
+  readonly size: number
+  open(): Buffer | Readable
+}
+
+/** SageMaker's default. */
+const longestSilenceMs = 600_000
+
+/** One URL of a running server, with the connections to it. */
+export class Endpoint {
+  /** For messages: without the parts that may be secret. */
+  readonly name: string
+  readonly #headers: Headers
+  readonly #agent: Dispatcher
+
+  constructor(
+    readonly url: URL,
+    headers: Headers,
+  ) {
+    this.name = redactUrl(url)
+    this.#headers = { 'user-agent': 'ortserve', ...basicAuthorization(url), ...headers }
+    this.#agent = createAgent(url)
+  }
+
+  post({ contentType, size, open }: Payload): Promise<Response> {
+    return this.#agent.request({
+      origin: this.url.origin,
+      path: this.url.pathname + this.url.search,
+      method: 'POST',
+      headers: { ...this.#headers, 'content-type': contentType, 'content-length': String(size) },
+      body: open(),
+      headersTimeout: longestSilenceMs,
+      bodyTimeout: longestSilenceMs,
+    })
+  }
+
+  /** Asks another path of the same server, with the same query. */
+  get(path: string, timeoutMs: number): Promise<Response> {
+    return this.#agent.request({
+      origin: this.url.origin,
+      path: path + this.url.search,
+      method: 'GET',
+      headers: { ...this.#headers, accept: 'application/json' },
+      signal: AbortSignal.timeout(timeoutMs),
+    })
+  }
+
+  /** Fails the requests that are under way. Safe to call twice. */
+  close(): Promise<void> {
+    return this.#agent.destroy()
+  }
+}
+
+/** The first `limit` bytes of an answer. The rest is never read. */
+export async function readUpTo({ body }: Response, limit: number): Promise<Buffer> {
+  const chunks: Buffer[] = []
+  let size = 0
+  for await (const chunk of body as AsyncIterable<Buffer>) {
+    chunks.push(chunk)
+    size += chunk.length
+    if (size >= limit) break
+  }
+  return Buffer.concat(chunks, Math.min(size, limit))
+}
+
+function basicAuthorization({ username, password }: URL): Headers {
+  if (username === '' && password === '') return {}
+  const credentials = Buffer.from(percentDecode(`${username}:${password}`))
+  return { authorization: `Basic ${credentials.toString('base64')}` }
+}
+
+function createAgent({ hostname }: URL): Dispatcher {
+  // A proxy's loopback is not this machine's.
+  if (/^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/.test(hostname)) return new Agent()
+  try {
+    // Many proxies allow CONNECT to port 443 only, so plain http is forwarded instead.
+    return new EnvHttpProxyAgent({ proxyTunnel: false })
+  } catch (error) {
+    const detail = 'Write HTTP_PROXY and HTTPS_PROXY as http://HOST:PORT.'
+    throw new ServeError('INVALID_CONFIG', `Cannot use the proxy: ${messageOf(error)}`, detail)
+  }
+}

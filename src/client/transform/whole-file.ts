@@ -1,0 +1,46 @@
+import { accessSync, constants, createReadStream, statSync } from 'node:fs'
+import { messageOf } from '../../core/errors.js'
+import type { Payload, Response } from '../endpoint.js'
+import { typeOfFile } from './content-types.js'
+import type { Step } from './in-order.js'
+import type { InputFile } from './input-files.js'
+import type { RunParts } from './run-parts.js'
+
+/** Sends a file as one request. Both it and its answer stream, so either may be of any size. */
+export function wholeFileStep(file: InputFile, parts: RunParts): Step {
+  return { weight: 0, ready: send(file, parts) }
+}
+
+async function send(file: InputFile, parts: RunParts): Step['ready'] {
+  const { sender, output, tally } = parts
+  const fail = (error: string, status?: number) => (): void => {
+    const failures = [{ file: file.name, status, error }]
+    output.discard(file)
+    output.report(failures)
+    tally.add(1, file.size, failures)
+  }
+  const read = async ({ body }: Response): Promise<void> => {
+    output.begin(file)
+    for await (const chunk of body as AsyncIterable<Buffer>) output.append(file, chunk)
+    // Files do not wait for each other, so that an interruption loses no answer.
+    output.finish(file, 1)
+  }
+
+  let payload: Payload
+  try {
+    payload = toPayload(file, parts.contentType)
+  } catch (error) {
+    return fail(messageOf(error))
+  }
+  const sent = await sender.send({ payload, read })
+  return 'fault' in sent
+    ? fail(sent.fault.message, sent.fault.status)
+    : () => tally.add(1, file.size)
+}
+
+function toPayload({ path, name }: InputFile, contentType: string | undefined): Payload {
+  // Later, a failure to read it would look like the connection's.
+  accessSync(path, constants.R_OK)
+  const { size } = statSync(path)
+  return { contentType: contentType ?? typeOfFile(name), size, open: () => createReadStream(path) }
+}
