@@ -1,5 +1,5 @@
 import type { Handler, HandlerRequest } from '../src/core/handler.js'
-import type { TensorInput, TensorMetadata } from '../src/core/tensor.js'
+import type { TensorInput, TensorMetadata, Tensors } from '../src/core/tensor.js'
 import { badRequest } from './shared/errors.js'
 import { count, isRecord } from './shared/fields.js'
 import { formInput } from './shared/form.js'
@@ -9,6 +9,7 @@ import { inputsFromParents } from './tensor/from-parents.js'
 import { fromNestedLists } from './tensor/nested-lists.js'
 import { fromNpy, isNpy } from './tensor/npy.js'
 import { readJson } from './tensor/read-json.js'
+import { fromCsv, isCsv, isJsonLines, readJsonLines } from './tensor/records.js'
 
 let signature: readonly TensorMetadata[] = []
 let takesLongIntegers = false
@@ -28,6 +29,12 @@ export default {
       if (Array.isArray(rows)) request.state.instances = rows.length
       return inputsFromParents(request, signature, maxElements)
     }
+    if (request.tensors !== undefined) return checked(request.tensors)
+    if (isCsv(request)) {
+      const { inputs, rows } = fromCsv(request, signature)
+      request.state.instances = rows
+      return inputs
+    }
     const file = npyIn(request)
     if (file !== undefined) {
       const [only] = signature
@@ -35,7 +42,9 @@ export default {
         throw wrongInputs('A .npy file holds one input. Send JSON instead.')
       return { [only.name]: fromNpy(file, only, maxElements) }
     }
-    const json = readJson(request, takesLongIntegers)
+    const json = isJsonLines(request)
+      ? readJsonLines(request, signature)
+      : readJson(request, takesLongIntegers)
     let columns: Record<string, unknown>
     if (isRecord(json) && json.inputs !== undefined && json.instances === undefined) {
       columns = byName(json.inputs)
@@ -63,6 +72,14 @@ export default {
     return typeof rows !== 'number' ? result : { predictions: toPredictions(result.outputs, rows) }
   },
 } satisfies Handler
+
+/** The server would blame the handler for a wrong name or type. */
+function checked(tensors: Tensors): Tensors {
+  byName(tensors)
+  const wrong = signature.find(({ name, type }) => tensors[name]?.type !== type)
+  if (wrong === undefined) return tensors
+  throw wrongInputs(`Input "${wrong.name}" is ${tensors[wrong.name]?.type}.`)
+}
 
 function npyIn(request: HandlerRequest): Buffer | undefined {
   const { body } = request

@@ -3,6 +3,7 @@ import type { Handler } from '../src/core/handler.js'
 import { type Classifier, classifierSchema, loadClassifier } from './classes/classifier.js'
 import { readSettings } from './shared/settings.js'
 import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+import { withUsage } from './text/usage.js'
 
 let encoder: Encoder
 let classifier: Classifier
@@ -20,5 +21,5 @@ export default {
     settings: { ...encoder.settings, ...classifier.settings },
   }),
   preprocess: (request) => encoder.encode(request),
-  postprocess: (outputs) => classifier.classify(outputs),
+  postprocess: (outputs, request) => withUsage(request, classifier.classify(outputs)),
 } satisfies Handler

@@ -7,8 +7,15 @@ import { readSettings } from './shared/settings.js'
 import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
 import { normalized, type PoolingMode, pool } from './text/pooling.js'
 import { poolingKind, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
+import { withUsage } from './text/usage.js'
 
-const schema = { ...encoderSchema, output: text, pooling: poolingKind, normalize: flag }
+const schema = {
+  ...encoderSchema,
+  output: text,
+  pooling: poolingKind,
+  normalize: flag,
+  matryoshka: flag,
+}
 
 const tokenOutputs = ['last_hidden_state', 'token_embeddings']
 
@@ -96,5 +103,5 @@ export default {
   },
   declare: () => model.declaration,
   preprocess: (request) => model.encoder.encode(request),
-  postprocess: (outputs) => model.embed(outputs),
+  postprocess: (outputs, request) => withUsage(request, model.embed(outputs)),
 } satisfies Handler

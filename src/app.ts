@@ -13,6 +13,7 @@ import {
   suppliesKeys,
   usesHttps,
 } from './config/server-config.js'
+import { traceSettings } from './config/trace-settings.js'
 import { type Cancel, systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
@@ -95,7 +96,13 @@ export async function startApp(
     )
     undoings.push(() => snapshot.close())
 
+    const traces = traceSettings(config.otlp_endpoint, process.env)
+    const tracer =
+      traces && (await (await import('./telemetry/tracing.js')).openTracing(traces, clock, logger))
+    undoings.push(() => tracer?.close())
+
     const surroundings = {
+      tracer,
       config,
       logger,
       budget,
@@ -236,6 +243,8 @@ function announce(
       `number_of_gpu allows ${config.number_of_gpu}, but ${nvidiaCount} NVIDIA GPUs are visible.`,
     )
   }
+  if (config.sagemaker)
+    logger.info("SageMaker's routes need no token, since it checks callers itself.")
   const modelApi = `The model API is ${config.enable_model_api ? 'on' : 'off'}.`
   if (!config.disable_token_authorization) {
     const where = suppliesKeys(config)

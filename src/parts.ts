@@ -7,6 +7,7 @@ import { systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelSources } from './core/model-package.js'
 import type { MetricList } from './core/telemetry.js'
+import type { Tracer } from './core/tracing.js'
 import type { WorkflowSources } from './core/workflow-package.js'
 import { Jobs } from './jobs/jobs.js'
 import { accessEmbeddedStore } from './jobs/store-access.js'
@@ -15,10 +16,12 @@ import { createModelLoader } from './models/model-loader.js'
 import { StuckThreads } from './models/stuck-threads.js'
 import { Registry } from './registry/registry.js'
 import { WorkflowRegistry } from './registry/workflow-registry.js'
+import { Catalog } from './service/catalog.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
 import { createModelIntake, type ModelIntake } from './service/model-intake.js'
 import { Registrations } from './service/registrations.js'
+import { RepositoryService } from './service/repository-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
 import { createModelSources } from './sources/model-sources.js'
@@ -44,6 +47,7 @@ export interface Surroundings {
   readonly lock: StateLock
   readonly metricList?: MetricList
   readonly logFiles?: LogFiles | undefined
+  readonly tracer?: Tracer | undefined
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
 }
@@ -59,6 +63,8 @@ export interface Parts {
   readonly registry: Registry
   readonly workflowRegistry: WorkflowRegistry
   readonly registrations: Registrations
+  readonly catalog: Catalog
+  readonly repository: RepositoryService
   readonly inference: InferenceService
   readonly management: ManagementService
   readonly workflows: WorkflowService
@@ -75,6 +81,7 @@ export function buildParts({
   lock,
   metricList = defaultMetricList,
   logFiles,
+  tracer,
   signal,
 }: Surroundings): Parts {
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
@@ -120,6 +127,7 @@ export function buildParts({
     maxResponseBytes: config.max_response_size,
     python: pythonSettings(config, metrics.handlerDefinitions),
     signal,
+    tracer,
     observe: (name, version, status) =>
       metrics.observeModel(name, version, status, modelLogger(name, version)),
   })
@@ -138,7 +146,9 @@ export function buildParts({
     shared: registry,
     queueSize: config.job_queue_size,
     queueBytes: config.job_queue_bytes,
+    maxResponseBytes: config.max_response_size,
     loggerFor: workflowLogger,
+    tracer,
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
@@ -160,7 +170,9 @@ export function buildParts({
     intake: workflowIntake,
     loggerFor: workflowLogger,
   })
-  const inference = new InferenceService(registry, workflowRegistry)
+  const inference = new InferenceService(registry, workflowRegistry, clock, tracer)
+  const catalog = new Catalog(registry, workflowRegistry)
+  const repository = new RepositoryService(modelSources, catalog, management)
   const jobs: Jobs = new Jobs({
     stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
     clock,
@@ -182,6 +194,8 @@ export function buildParts({
     registry,
     workflowRegistry,
     registrations,
+    catalog,
+    repository,
     inference,
     management,
     workflows,

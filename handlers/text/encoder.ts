@@ -44,13 +44,16 @@ export interface Encoder {
   readonly isFixedLength: boolean
   readonly samples: readonly TensorInputs[]
   readonly settings: Readonly<Record<string, unknown>>
-  /** One item of one row per text. */
-  encode(request: HandlerRequest): TensorInputs | TensorInputs[]
+  /** One item of one row per text. `given` stands in for the request's texts. */
+  encode(request: HandlerRequest, given?: readonly unknown[]): TensorInputs | TensorInputs[]
 }
 
 export function loadEncoder(
   context: HandlerContext,
-  options: Fields<typeof encoderSchema> & { readonly lowerCase?: boolean },
+  options: Fields<typeof encoderSchema> & {
+    readonly lowerCase?: boolean
+    readonly needsPairs?: boolean
+  },
 ): Encoder {
   const { maxTexts = 1024, maxCharacters = 5_000_000, prompt = '' } = options
   const { inputMetadata } = requireSession(context)
@@ -82,11 +85,16 @@ export function loadEncoder(
   const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
   const cased = (value: string) => (options.lowerCase ? lowerCase(value) : value)
 
-  function toTensors({ text, pair }: Passage, limit: number): TensorInputs {
+  function toTensors(
+    { text, pair }: Passage,
+    limit: number,
+    notes: Record<string, unknown> = {},
+  ): TensorInputs {
     const passage = { text: cased(prompt + text), pair: pair && cased(pair) }
     const { ids, typeIds } = tokenizer.encode(passage, limit)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
+    notes.tokens = ids.length
     const valueAt = {
       ids: (index: number) => ids[index] as number,
       mask: () => 1,
@@ -115,9 +123,14 @@ export function loadEncoder(
     isFixedLength: fixed !== undefined,
     samples: sampleTexts.map((text) => toTensors({ text }, sampleLength)),
     settings: { maxLength, maxTexts, maxCharacters, prompt },
-    encode(request) {
-      const passages = passagesIn(request, { maxTexts, maxCharacters })
-      if (!Array.isArray(passages)) return toTensors(passages, maxLength)
+    encode(request, given) {
+      const passages = passagesIn(request, { maxTexts, maxCharacters }, given)
+      if (options.needsPairs && [passages].flat().some(({ pair }) => pair === undefined)) {
+        throw badRequest(
+          'Expected pairs of texts: {"query", "documents"}, {"text", "text_pair"}, or a list of lists of two.',
+        )
+      }
+      if (!Array.isArray(passages)) return toTensors(passages, maxLength, request.state)
       return passages.map((passage) => toTensors(passage, maxLength))
     },
   }

@@ -22,8 +22,9 @@ export interface TextLimits {
 export function passagesIn(
   request: HandlerRequest,
   { maxTexts, maxCharacters }: TextLimits,
+  given?: readonly unknown[],
 ): Passage | Passage[] {
-  const value = unwrap(isPair(request.fields) ? request.fields : payloadOf(request, names))
+  const value = given ?? unwrap(isPair(request.fields) ? request.fields : payloadOf(request, names))
   if (!Array.isArray(value)) return toPassage(value, maxCharacters)
   if (value.length > maxTexts) {
     throw badRequest(

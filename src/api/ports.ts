@@ -1,51 +1,22 @@
-import type { Access, KeyName } from '../access/access.js'
 import type { Certificate } from '../access/certificate.js'
-import { type Address, isSameAddress, isSecure } from '../config/address.js'
-import type { ServerConfig } from '../config/server-config.js'
+import { isSameAddress, isSecure } from '../config/address.js'
 import type { Cancel } from '../core/clock.js'
-import type { Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
 import type { AccessLog } from '../core/observer.js'
-import type { Jobs } from '../jobs/jobs.js'
-import type { InferenceService } from '../service/inference-service.js'
-import type { ManagementService } from '../service/management-service.js'
-import type { WorkflowService } from '../service/workflow-service.js'
-import { jobRoutes } from './calls/job-routes.js'
-import { createPredictor } from './calls/predictor.js'
 import { GrpcPorts, type GrpcUrls } from './grpc/grpc-ports.js'
 import { BodyReader } from './http/body.js'
 import { createCors } from './http/cors.js'
-import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
-import { type GatedRoute, Listener } from './http/listener.js'
+import { openGate } from './http/gate.js'
+import { Listener } from './http/listener.js'
 import { RefusalPacer } from './http/refusal-pacer.js'
-import type { Route } from './http/route.js'
-import {
-  describingOnOptions,
-  descriptionRoutes,
-  modelDescriptionRoute,
-} from './torchserve/description-routes.js'
-import { inferenceRoutes } from './torchserve/inference-routes.js'
-import { modelReadyRoute, openInferenceRoutes } from './torchserve/kserve-routes.js'
-import { managementRoutes } from './torchserve/management-routes.js'
-import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
-import { tokenRoute } from './torchserve/token-route.js'
-import { workflowRoutes } from './torchserve/workflow-routes.js'
+import { type Api, apisOf, gatedRoutes, gateFor, type RoutingOptions } from './routing.js'
+import { descriptionRoutes } from './torchserve/description-routes.js'
 
-export interface PortsOptions {
-  readonly config: ServerConfig
-  readonly logger: Logger
-  /** Undefined while tokens are off. */
-  readonly access: Access | undefined
+export interface PortsOptions extends RoutingOptions {
   /** Undefined if no port uses TLS. */
   readonly certificate: Certificate | undefined
-  readonly inference: InferenceService
-  readonly management: ManagementService
-  readonly workflows: WorkflowService
-  readonly jobs: Jobs
-  readonly metrics: MetricsSource & {
+  readonly metrics: RoutingOptions['metrics'] & {
     readonly accessLog: AccessLog | undefined
     countResponse(status: number): void
-    countUndelivered(target: Target): void
   }
 }
 
@@ -55,22 +26,6 @@ export interface Urls extends GrpcUrls {
   /** Undefined with `enable_metrics_api=false`. */
   readonly metrics: string | undefined
 }
-
-interface Api {
-  readonly name: 'inference' | 'management' | 'metrics'
-  readonly address: Address
-  readonly routes: readonly Route[]
-}
-
-/** The only paths that need no key. */
-const openPaths = [
-  '/',
-  '/api-description',
-  '/ping',
-  '/v2/health/live',
-  '/v2/health/ready',
-  '/metrics',
-]
 
 /** The HTTP and gRPC APIs on their ports. APIs with the same address share a listener. */
 export class Ports {
@@ -92,9 +47,9 @@ export class Ports {
         address: api.address,
         addressKey: `${api.name}_address`,
         tls: isSecure(api.address) ? certificate?.current : undefined,
-        routes: [...apis, { ...api, routes }].flatMap((each) => gatedRoutes(each, options)),
+        routes: gatedRoutes([...apis, { ...api, routes }], options),
         // As in TorchServe, a caller with no key does not learn which paths exist.
-        fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, undefined, options),
+        fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, options),
         cors: createCors(config),
         bodies: new BodyReader(config.max_request_size, config.job_queue_bytes),
         refusals: new RefusalPacer(),
@@ -139,43 +94,4 @@ export class Ports {
     const closing = this.#listeners.map(({ listener }) => listener.close())
     await Promise.all([...closing, this.#grpc.close()])
   }
-}
-
-function apisOf(options: PortsOptions): Api[] {
-  const { config, logger, access, inference, management, workflows, jobs, metrics } = options
-  const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
-  const predict = createPredictor({ inference, jobs, logger, countUndelivered })
-  const routes: Record<Api['name'], Route[]> = {
-    inference: [
-      ...inferenceRoutes(inference, describingOnOptions(inference, predict)),
-      ...jobRoutes(jobs),
-      ...(config.ts_open_inference_protocol ? openInferenceRoutes(inference) : []),
-    ],
-    management: [
-      ...managementRoutes(management),
-      modelReadyRoute(management),
-      modelDescriptionRoute(inference),
-      ...workflowRoutes(workflows),
-      ...(access?.renew ? [tokenRoute(access.renew)] : []),
-    ],
-    metrics: [metricsRoute(metrics)],
-  }
-  return (['inference', 'management', 'metrics'] as const)
-    .filter((name) => name !== 'metrics' || config.enable_metrics_api)
-    .map((name) => ({ name, address: config[`${name}_address`], routes: routes[name] }))
-}
-
-function gatedRoutes(api: Api, options: PortsOptions): GatedRoute[] {
-  return api.routes.flatMap(({ methods, paths, key, handle }) =>
-    paths.map((path) => {
-      const gate = openPaths.includes(path) ? openGate : gateFor(api, key, options)
-      return { methods, path, handle, gate, mayBeCutShort: api.name === 'management' }
-    }),
-  )
-}
-
-function gateFor(api: Api, ownKey: KeyName | undefined, { access, config }: PortsOptions): Gate {
-  const key = ownKey ?? (api.name === 'inference' ? 'inference' : 'management')
-  if (access !== undefined) return keyGate(access, key)
-  return key === 'inference' ? openGate : browserGate(api.address, config)
 }

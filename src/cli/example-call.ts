@@ -49,6 +49,8 @@ function modelCall(curl: string, model: ModelStatus): string {
   if (withSample !== undefined) return withSample
   if (imageHandlers.includes(model.handler))
     return `${curl} -H 'Content-Type: text/plain' -d ${tinyImage}`
+  if (model.handler === 'cross_encoder')
+    return `${curl} -d '{"query": "What purrs?", "documents": ["Cats purr.", "Dogs bark."]}'`
   if (model.handler.startsWith('text_')) return `${curl} -d 'A first sentence to try.'`
   if (model.handler !== 'tensor' || model.inputs === undefined)
     return `${curl} -H 'Content-Type: application/json' -d '{}'`

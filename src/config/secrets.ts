@@ -6,7 +6,7 @@ import { type ServerValues, secretKeys } from './server-keys.js'
 export function withoutSecrets(entry: Entry): Entry {
   const { key, value } = entry
   if (secretKeys.includes(key)) return { ...entry, value: '(hidden)' }
-  if (!key.startsWith('load_')) return entry
+  if (!key.startsWith('load_') && key !== 'otlp_endpoint') return entry
   return { ...entry, value: value.split(',').map(redactUrlsIn).join(',') }
 }
 

@@ -8,6 +8,13 @@ import { knownKeys, noteOnInertKey } from './inert-keys.js'
 import { inheritSettings } from './inherited-settings.js'
 import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
 import { type ModelsJson, parseModelsJson } from './models-json.js'
+import {
+  type InvocationSettings,
+  invocationSettings,
+  looksLikeSageMaker,
+  sageMakerDefaults,
+  sageMakerPort,
+} from './sagemaker.js'
 import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
 import { snapshotFolderOf } from './snapshot-folder.js'
@@ -38,6 +45,7 @@ export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snaps
   /** Where to write such snapshots, if anywhere. */
   readonly snapshotFolder: string | undefined
   readonly job_queue_bytes: number
+  readonly invocations: InvocationSettings
   /** The effective value of each key that has one, as text, and where it came from. */
   readonly entries: readonly Entry[]
   /** Each key that the file, a flag or a variable gives, whether or not it counts. */
@@ -66,7 +74,9 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   for (const [key, { fallback }] of Object.entries<ServerKey<unknown>>(serverKeys)) {
     if (fallback !== undefined) chosen.set(key, { key, value: fallback, origin: 'default' })
   }
-  for (const entry of input.defaults ?? []) chosen.set(entry.key, entry)
+  const sageMaker = sageMakerEntries(input, [...written, ...variables])
+  for (const entry of [...(input.defaults ?? []), ...sageMaker.defaults])
+    chosen.set(entry.key, entry)
   const noted = new Set<Entry>()
   const passOver: PassOver = (entry, note) => {
     noted.add(entry)
@@ -81,6 +91,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     const note = noteOnInertKey(entry.key, entry.value, entry.origin)
     if (note !== undefined) passOver(entry, note)
   }
+  for (const entry of sageMaker.overrides) chosen.set(entry.key, entry)
 
   const folder = snapshotFolderOf(input.env)
   const usesSnapshots = !readValues(chosen).no_config_snapshots
@@ -111,6 +122,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   return deepFreeze({
     ...values,
     job_queue_bytes: queueBytes,
+    invocations: invocationSettings(input.env, values.sagemaker),
     models,
     model_snapshot: savedModels,
     foundSnapshot: found?.snapshot,
@@ -129,6 +141,20 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
       })),
     notes,
   })
+}
+
+function sageMakerEntries(
+  { env, models, useVariables }: ConfigInput,
+  given: readonly Entry[],
+): { defaults: Entry[]; overrides: Entry[] } {
+  const textOf = (key: string): string | undefined => given.findLast((it) => it.key === key)?.value
+  const lists = ['load_models', 'load_workflows', 'model_snapshot']
+  const hasModels = models.length > 0 || lists.some(textOf)
+  const isBare = !hasModels && !['model_store', 'enable_model_api'].some(textOf)
+  const isOn =
+    trueOrFalse.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
+  if (!isOn) return { defaults: [], overrides: [] }
+  return { defaults: sageMakerDefaults(env, hasModels), overrides: sageMakerPort(env) }
 }
 
 /** A snapshot that TorchServe wrote still has the `load_models` of its first start. */

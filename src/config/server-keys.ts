@@ -72,6 +72,8 @@ export const serverKeys = {
   ipex_gpu_enable: { type: trueOrFalse },
   service_envelope: { type: oneOf(envelopes) },
   ts_open_inference_protocol: { type: trueOrFalse, fallback: 'false' },
+  sagemaker: { type: trueOrFalse, fallback: 'false' },
+  sagemaker_multi_model: { type: trueOrFalse, fallback: 'false' },
   ts_header_key_sequence_id: { type: headerWord, fallback: 'ts_request_sequence_id' },
   ts_header_key_sequence_start: { type: headerWord, fallback: 'ts_request_sequence_start' },
   ts_header_key_sequence_end: { type: headerWord, fallback: 'ts_request_sequence_end' },
@@ -104,6 +106,7 @@ export const serverKeys = {
   disable_system_metrics: { type: trueOrFalse, fallback: 'false' },
   metric_time_interval: { type: seconds, fallback: '60' },
   system_metrics_cmd: { type: text },
+  otlp_endpoint: { type: text },
   access_log: { type: trueOrFalse, fallback: 'true' },
   log_level: { type: oneOf(['debug', 'info', 'warn', 'error']), fallback: 'info' },
 } as const satisfies Record<string, ServerKey<unknown>>

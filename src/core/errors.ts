@@ -64,6 +64,10 @@ export function errorFrom({ code, message, detail }: Failure): ServeError {
   return new ServeError(code, message, detail)
 }
 
+export function failureOf({ code, message, detail }: ServeError): Failure {
+  return { code, message, detail, status: code === 'BAD_REQUEST' ? 400 : undefined }
+}
+
 export const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 
 export const serverStopping: Failure = { code: 'UNAVAILABLE', message: 'The server is stopping.' }
@@ -71,6 +75,11 @@ export const serverStopping: Failure = { code: 'UNAVAILABLE', message: 'The serv
 export const wrongMethod: Failure = {
   code: 'METHOD_NOT_ALLOWED',
   message: 'Requested method is not allowed, please refer to API document.',
+}
+
+export function answerTooLarge(bytes: number | string, limit: number): Failure {
+  const message = `The answer has ${bytes} bytes, over max_response_size (${limit}).`
+  return { code: 'INTERNAL', message }
 }
 
 /** The worker was lost while it had this request, which may or may not be the cause. */

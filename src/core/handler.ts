@@ -18,6 +18,8 @@ export interface HandlerRequest<Body = unknown> {
    * several parents' are in `fields`. Empty for a request that came over HTTP.
    */
   readonly parents: readonly string[]
+  /** The inputs of an Open Inference request, by name. Undefined for any other request. */
+  readonly tensors?: Tensors | undefined
   /** For `preprocess` to leave notes for `postprocess`. The handler itself is shared by a batch. */
   readonly state: Record<string, unknown>
 }

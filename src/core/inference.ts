@@ -17,6 +17,8 @@ export interface InferenceRequest {
   readonly rawHeaders?: readonly string[] | undefined
   /** What is wanted, if not a prediction. */
   readonly intent?: 'explain' | 'describe' | undefined
+  /** The body is a message of this protocol, and the answer must be one. */
+  readonly protocol?: 'open-inference' | undefined
   /** What follows the version in the URL. */
   readonly urlPath?: string | undefined
   /** The version that the caller asked for, if any. */
@@ -27,6 +29,8 @@ export interface InferenceRequest {
   readonly timeoutMs?: number | undefined
   /** It was in a worker that crashed, so it gets a batch to itself. */
   readonly isSuspect?: boolean | undefined
+  /** Its position, if it is an item of a list. Only the first takes a caller's place in a queue. */
+  readonly item?: number | undefined
   /** Set when a workflow calls one of its nodes. */
   readonly node?: NodeCall | undefined
   /** Set for a job. */
@@ -83,9 +87,9 @@ export interface Target {
   readonly version: string | undefined
 }
 
-/** Work that was accepted earlier, as a job or a run, is never refused for a full queue. */
-export function isAlreadyAccepted({ node, journal }: InferenceRequest): boolean {
-  return node !== undefined || journal !== undefined
+/** Work that was accepted earlier, as a job, a run or a list, is never refused for a full queue. */
+export function isAlreadyAccepted({ node, journal, item }: InferenceRequest): boolean {
+  return node !== undefined || journal !== undefined || Boolean(item)
 }
 
 /** What a request holds while it waits. */

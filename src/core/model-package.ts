@@ -6,7 +6,14 @@ export const builtInHandlers = [
   'image_segmenter',
   'text_embedding',
   'text_classifier',
+  'cross_encoder',
 ] as const
+
+export const textHandlers: readonly string[] = [
+  'text_embedding',
+  'text_classifier',
+  'cross_encoder',
+]
 
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']

@@ -24,6 +24,23 @@ export interface MetricDefinition extends Pick<MetricSample, 'type' | 'name'> {
 /** Takes each answered call, for TorchServe's access log. `call` is such as `GET /ping HTTP/1.1`. */
 export type AccessLog = (peer: string, call: string, status: number, ms: number) => void
 
+/** Requests, and the time that they spent in one stage. */
+export interface Spent {
+  readonly count: number
+  readonly ms: number
+}
+
+/** A model version's or a workflow's totals. In a batch, each request counts all of its time. */
+export interface Usage {
+  /** In milliseconds since 1970. 0 if it has had no request. */
+  readonly lastAt: number
+  readonly rows: number
+  readonly runs: number
+  readonly stages: Readonly<
+    Record<'succeeded' | 'failed' | 'queued' | 'preparing' | 'running' | 'finishing', Spent>
+  >
+}
+
 /** What a scheduler reports. */
 export interface TrafficObserver {
   requestArrived(request: InferenceRequest): void

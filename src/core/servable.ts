@@ -65,6 +65,10 @@ export interface Callable {
   readonly capacity: number
   /** Why it would refuse any request just now, however idle. */
   readonly outage: string | undefined
+  /** The model that reads a request. */
+  readonly first: Servable
+  /** The model whose result is the answer, if that is one model's. */
+  readonly last: Servable | undefined
   /** Resolves once the workers are warm. Requests that come earlier wait. */
   start(): Promise<void>
   /** The listener gets exactly one final outcome, also after a cancel. */
@@ -78,6 +82,10 @@ export interface Callable {
 /** One version of a model. */
 export interface Servable extends Callable {
   readonly version: string
+  readonly handlerKind: HandlerKind
+  /** Undefined for a handler of the user's. */
+  readonly builtInHandler: string | undefined
+  readonly settings: ModelSettings
   /** As `capacity`, but counting the batches that a quick function has grown to. */
   readonly batchRoom: number
   /** When it last went from no worker to having one. Infinite while it waits for that one to load. */
@@ -92,6 +100,8 @@ export interface Servable extends Callable {
 /** Keeps something loaded until it is released, once. */
 export interface Lease<Held extends Callable = Callable> {
   readonly servable: Held
+  /** Its first load is over. */
+  readonly isWarm: boolean
   /** Another lease on the same thing, even if it has lost its name since. */
   lend(): Lease<Held>
   release(): void

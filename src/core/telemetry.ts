@@ -47,3 +47,12 @@ export function namingFault({ type, name, dimensions }: MetricDefinition): strin
   }
   return undefined
 }
+
+export interface TraceSettings {
+  readonly url: string
+  readonly isJson: boolean
+  /** From 0 to 1. */
+  readonly sampledShare: number
+  /** A caller's own choice of whether to sample outranks the share. */
+  readonly followsCaller: boolean
+}

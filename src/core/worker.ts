@@ -17,4 +17,15 @@ export interface BatchTiming {
   readonly handlerMs: number
   /** Inside the worker, which adds decoding. */
   readonly workerMs: number
+  /** Undefined unless the worker ran an ONNX model. */
+  readonly model?: ModelUse | undefined
+}
+
+/** What one batch asked of the model. */
+export interface ModelUse {
+  readonly runs: number
+  readonly rows: number
+  /** From the batch's arrival in the worker to the first run. */
+  readonly leadMs: number
+  readonly runMs: number
 }

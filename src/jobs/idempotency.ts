@@ -14,6 +14,7 @@ export function idempotencyOf(
   const hash = createHash('sha256').update(JSON.stringify([kind, name, version, request.fields]))
   if (request.intent ?? request.urlPath)
     hash.update(JSON.stringify([request.intent, request.urlPath]))
+  if (request.protocol) hash.update(request.protocol)
   for (const piece of withoutBoundaries(request)) hash.update(`${piece.length}:`).update(piece)
   return {
     key: createHash('sha256').update(key).digest('base64url'),

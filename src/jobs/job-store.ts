@@ -21,7 +21,7 @@ export interface Job {
 
 export type JobRequest = Pick<
   InferenceRequest,
-  'id' | 'headers' | 'body' | 'fields' | 'rawHeaders' | 'intent' | 'urlPath'
+  'id' | 'headers' | 'body' | 'fields' | 'rawHeaders' | 'intent' | 'urlPath' | 'protocol'
 >
 
 /** What the waiting caller gets. */

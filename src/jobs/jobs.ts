@@ -283,6 +283,7 @@ function toStored({
   fields,
   intent,
   urlPath,
+  protocol,
 }: JobRequest): JobRequest {
   const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
   return {
@@ -293,5 +294,6 @@ function toStored({
     fields,
     intent,
     urlPath,
+    protocol,
   }
 }

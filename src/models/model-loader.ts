@@ -2,6 +2,7 @@ import type { Clock } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
 import type { ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelLoader } from '../core/servable.js'
+import type { Tracer } from '../core/tracing.js'
 import type { Budget } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
@@ -14,6 +15,7 @@ export interface LoaderOptions extends KitSettings {
   readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly observe: ObserveModel
+  readonly tracer?: Tracer | undefined
   readonly firstWorkerId: number
   loggerFor(name: string, version: string, worker?: number): Logger
 }

@@ -27,6 +27,7 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     handlerFile: handlerFile.path,
     functionName,
     isBuiltInHandler,
+    takesTensors: isBuiltInHandler && spec.handler === 'tensor',
     config: settings.document,
     decodeBodies,
     maxResponseBytes,

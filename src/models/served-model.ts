@@ -6,7 +6,14 @@ import type { ModelSettings, SettingsChange, WorkerRange } from '../core/model-s
 import type { ModelObserver, ObserveModel } from '../core/observer.js'
 import type { SequenceHeaders } from '../core/python.js'
 import { withDefined } from '../core/records.js'
-import type { CloseReason, ModelSpec, ModelStatus, Servable } from '../core/servable.js'
+import type {
+  CloseReason,
+  HandlerKind,
+  ModelSpec,
+  ModelStatus,
+  Servable,
+} from '../core/servable.js'
+import { callTraced, type Tracer } from '../core/tracing.js'
 import { redactUrl } from '../formats/redact.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
@@ -27,6 +34,7 @@ export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'file' | 'de
   readonly clock: Clock
   readonly logger: Logger
   readonly observe: ObserveModel
+  readonly tracer?: Tracer | undefined
   startWorker(order: WorkerOrder, hooks: WorkerHooks): ReturnType<PlanOptions['startWorker']>
   releaseFiles(reason: CloseReason): Promise<void>
 }
@@ -35,6 +43,10 @@ export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'file' | 'de
 export class ServedModel implements Servable {
   readonly name: string
   readonly version: string
+  readonly handlerKind: HandlerKind
+  readonly builtInHandler: string | undefined
+  readonly first = this
+  readonly last = this
   readonly #parts: ModelParts
   readonly #observer: ModelObserver
   readonly #scheduler: Scheduler
@@ -53,6 +65,8 @@ export class ServedModel implements Servable {
     this.#parts = parts
     this.name = spec.name
     this.version = spec.files.version
+    this.handlerKind = parts.handlerKind
+    this.builtInHandler = parts.handlerKind === 'built-in' ? spec.handler : undefined
     this.#settings = spec.settings
     this.#batching = decideBatching(spec.settings, parts.handlerKind, undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())
@@ -109,6 +123,10 @@ export class ServedModel implements Servable {
     this.#updateAdmission()
   }
 
+  get settings(): ModelSettings {
+    return this.#settings
+  }
+
   get capacity(): number {
     const { targetBatchMs } = this.#batching.limits
     return targetBatchMs === undefined ? this.batchRoom : Math.max(1, this.#plan.workers)
@@ -143,7 +161,13 @@ export class ServedModel implements Servable {
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
     if (this.#isDormant) this.#wake()
-    return this.#scheduler.submit(request, listener)
+    const { tracer } = this.#parts
+    if (tracer === undefined) return this.#scheduler.submit(request, listener)
+    const attributes = { 'model.name': this.name, 'model.version': this.version }
+    const traced = { name: `model ${this.name}`, attributes, hasQueue: true }
+    return callTraced(tracer, traced, request, listener, (...call) =>
+      this.#scheduler.submit(...call),
+    )
   }
 
   status(): ModelStatus {

@@ -15,6 +15,8 @@ interface Family {
 /** Owns names and versions. A version can be leased from its registration until its removal. */
 export class Registry {
   readonly #families = new Map<string, Family>()
+  /** Replacements that are still loading. */
+  readonly #staged = new Set<Version>()
   readonly #unloadings = new Unloadings()
   #isClosed = false
 
@@ -45,6 +47,33 @@ export class Registry {
       await this.#unloadings.track(entry.servable.close(onFailure))
       throw workersFailed(name, version, error)
     })
+  }
+
+  /**
+   * Takes over the candidates, which share a name. Once all are warm, they take the place of every
+   * version of that name, the first as the default. If one fails, the name stays as it was.
+   */
+  async replace(candidates: readonly [Candidate, ...Candidate[]]): Promise<void> {
+    const [{ name, version }] = candidates
+    const entries = candidates.map((candidate) => new Entry(candidate.create()))
+    const retire = (some: Iterable<Version>): Promise<unknown> =>
+      this.#unloadings.track(Promise.all([...some].map((entry) => entry.retire('replaced'))))
+    for (const entry of entries) this.#staged.add(entry)
+    try {
+      await Promise.all(entries.map(({ loaded }) => loaded)).catch((error: unknown) => {
+        throw workersFailed(name, version, error)
+      })
+      this.#requireOpen()
+      this.#requireUnowned(name)
+    } catch (error) {
+      await retire(entries)
+      throw error
+    } finally {
+      for (const entry of entries) this.#staged.delete(entry)
+    }
+    void retire(this.#families.get(name)?.versions.values() ?? [])
+    const versions = new Map(entries.map((entry) => [entry.servable.version, entry]))
+    this.#families.set(name, { versions, defaultVersion: version })
   }
 
   /** Starts loading a workflow's own models, or throws if their names are someone else's. */
@@ -155,7 +184,8 @@ export class Registry {
 
   async close(): Promise<void> {
     this.#isClosed = true
-    for (const entry of this.#entries()) this.#unloadings.track(entry.retire('shutdown'))
+    for (const entry of [...this.#entries(), ...this.#staged])
+      this.#unloadings.track(entry.retire('shutdown'))
     this.#families.clear()
     await this.#unloadings.settled()
   }

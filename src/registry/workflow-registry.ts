@@ -63,6 +63,10 @@ export class WorkflowRegistry {
       })
   }
 
+  has(name: string): boolean {
+    return this.#entries.has(name)
+  }
+
   acquire(name: string): Lease<ServedWorkflow> {
     return this.#entry(name).lend()
   }

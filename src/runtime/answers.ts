@@ -1,18 +1,21 @@
-import { type Failure, messageOf, ServeError } from '../core/errors.js'
+import { answerTooLarge, type Failure, messageOf, ServeError } from '../core/errors.js'
 import type { Outcome, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
+import { type Wishes, writeResponse } from '../formats/open-inference/response.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
+import { outputsOf } from '../wire/result-outputs.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
+import { BadInput } from './bad-input.js'
 import type { ServerLink } from './link.js'
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class Answers {
   readonly #link: ServerLink
-  readonly #maxBytes: number
+  readonly #spec: WorkerSpec
   readonly #requests: readonly ArrivedRequest[]
-  readonly #isBuiltInHandler: boolean
+  readonly #wishes: Wishes[] = []
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
@@ -20,8 +23,12 @@ export class Answers {
   constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
     this.#link = link
     this.#requests = requests
-    this.#maxBytes = spec.maxResponseBytes
-    this.#isBuiltInHandler = spec.isBuiltInHandler
+    this.#spec = spec
+  }
+
+  /** The request is answered in the Open Inference Protocol. */
+  heed(index: number, wishes: Wishes): void {
+    if (this.#requests[index]?.node === undefined) this.#wishes[index] = wishes
   }
 
   isAnswered(index: number): boolean {
@@ -29,7 +36,9 @@ export class Answers {
   }
 
   give(index: number, result: unknown): void {
+    const wishes = this.#wishes[index]
     if (result instanceof Error) this.fail(index, result)
+    else if (wishes !== undefined) this.#giveOutputs(index, result, wishes)
     else if (isStream(result)) this.#streams.push(this.#stream(index, result))
     else if (this.#requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
     else this.#end(index, this.#encode(result))
@@ -69,18 +78,32 @@ export class Answers {
   /** No size limit: it never leaves the server. */
   #encodeValue(result: unknown): Outcome {
     try {
-      const data = encodeValue(this.#isBuiltInHandler ? withoutMaps(result) : result)
+      const data = encodeValue(this.#spec.isBuiltInHandler ? withoutMaps(result) : result)
       return { kind: 'done', payload: { contentType: valueType, data } }
     } catch (error) {
       return unsupported(error)
     }
   }
 
+  #giveOutputs(index: number, result: unknown, wishes: Wishes): void {
+    const { modelName: name, modelVersion: version, maxResponseBytes } = this.#spec
+    try {
+      if (isStream(result)) throw new BadInput('This model streams its answer. Call /predictions.')
+      const outputs = outputsOf(result, wishes.listLength)
+      const payload = writeResponse({ name, version, maxResponseBytes }, wishes, outputs)
+      this.#end(index, { kind: 'done', payload })
+    } catch (error) {
+      const isExpected = error instanceof ServeError || error instanceof BadInput
+      this.#end(index, isExpected ? failed(toFailure(error)) : unsupported(error))
+    }
+  }
+
   #encode(result: unknown, sentBytes = 0): Outcome {
+    const limit = this.#spec.maxResponseBytes
     // Each item takes two bytes at least. Writing them all out could exhaust the memory.
     const leastBytes =
       result instanceof LazyTensorResult && result.isUntouched ? 2 * result.size : 0
-    if (leastBytes > this.#maxBytes) return this.#tooLarge(`at least ${leastBytes}`)
+    if (leastBytes > limit) return failed(answerTooLarge(`at least ${leastBytes}`, limit))
     let payload: Payload
     try {
       payload = toPayload(result)
@@ -88,12 +111,7 @@ export class Answers {
       return unsupported(error)
     }
     const bytes = sentBytes + Buffer.byteLength(payload.data)
-    return bytes <= this.#maxBytes ? { kind: 'done', payload } : this.#tooLarge(`${bytes}`)
-  }
-
-  #tooLarge(bytes: string): Outcome {
-    const message = `The answer has ${bytes} bytes, over max_response_size (${this.#maxBytes}).`
-    return { kind: 'failed', failure: { code: 'INTERNAL', message } }
+    return bytes <= limit ? { kind: 'done', payload } : failed(answerTooLarge(bytes, limit))
   }
 
   async #stream(index: number, chunks: AsyncIterable<unknown>): Promise<void> {
@@ -115,9 +133,13 @@ export class Answers {
   }
 }
 
+function failed(failure: Failure): Outcome {
+  return { kind: 'failed', failure }
+}
+
 function unsupported(error: unknown): Outcome {
   const message = 'Unsupported model output data type.'
-  return { kind: 'failed', failure: { code: 'HANDLER_FAILED', message, detail: messageOf(error) } }
+  return failed({ code: 'HANDLER_FAILED', message, detail: messageOf(error) })
 }
 
 /** Classifiers use a Map only to order their JSON. The next node expects what a caller would see. */

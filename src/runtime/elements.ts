@@ -136,6 +136,15 @@ export function allocate(type: TensorType, length: number): Elements {
   return new elementTypes[type].array(length)
 }
 
+const unshared = new WeakSet<object>()
+
+/** For one request alone, so that a large one need not be copied again on its way into the model. */
+export function allocateUnshared(type: TensorType, length: number): Elements {
+  const elements = allocate(type, length)
+  if (length >= 1024) unshared.add(elements)
+  return elements
+}
+
 export function makeTensor(type: TensorType, data: Elements, dims: readonly number[]): Tensor {
   return { type, data: data as TensorArrays[TensorType], dims } as Tensor
 }
@@ -153,11 +162,13 @@ export function toElement(type: TensorType, value: unknown, where: () => string)
   throw new BadInput(`${where()} is ${found}; expected ${expected} (${type}).`)
 }
 
-/** Always a copy, so that a handler may fill the same array again for the next request. */
+/** A copy, so that a handler may fill the same array again for the next request. */
 export function toElements(name: string, { type, data }: TensorInput): Elements {
   const { array, convert } = elementTypes[type]
+  const isReady = ArrayBuffer.isView(data) && data instanceof array && type !== 'bool'
+  if (isReady && unshared.delete(data)) return data
   const elements = new array(data.length)
-  if (ArrayBuffer.isView(data) && data instanceof array && type !== 'bool') {
+  if (isReady) {
     copyInto(elements, data, 0)
     return elements
   }

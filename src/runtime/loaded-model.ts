@@ -2,25 +2,18 @@ import type { Handler } from '../core/handler.js'
 import { toJson } from '../formats/json.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { LoadReport, RunLimits, RunReport, WorkerSpec } from '../wire/messages.js'
-import { Answers } from './answers.js'
 import { createContext, currentRequestId, routeConsoleTo } from './context.js'
 import { driveFunction } from './drive-function.js'
 import { driveSteps } from './drive-steps.js'
 import { driveWholeBatch } from './drive-whole-batch.js'
-import {
-  allAttempts,
-  attempt,
-  type BatchDriver,
-  type Caller,
-  type HandlerScope,
-} from './handler-call.js'
+import type { HandlerScope } from './handler-call.js'
 import { checkDeclaration, importFunction, importHandler } from './handler-module.js'
 import { findObstacle, tryJoining } from './join-check.js'
 import { JoinTrial } from './join-trial.js'
 import type { ServerLink } from './link.js'
 import { runCosts } from './plan-runs.js'
 import { openOnFirstProvider } from './providers.js'
-import { decodeRequest } from './request.js'
+import { runBatch } from './run-batch.js'
 import { warmUp } from './warm-up.js'
 
 /** A handler and its session, warm, inside one worker. */
@@ -85,6 +78,9 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
     }
   }
 
+  // The warm-up's runs belong to no batch.
+  session?.takeUse(0)
+  const setting = { drive, session, spec, link }
   return {
     report: {
       provider,
@@ -95,7 +91,7 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
       rowMs,
       handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
     },
-    run: (requests, limits) => runBatch(requests, limits, drive, spec, link),
+    run: (requests, limits) => runBatch(requests, limits, setting),
     async dispose() {
       try {
         await handler.dispose?.(context)
@@ -104,39 +100,4 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
       }
     },
   }
-}
-
-async function runBatch(
-  requests: readonly ArrivedRequest[],
-  limits: RunLimits,
-  drive: BatchDriver,
-  spec: WorkerSpec,
-  link: ServerLink,
-): Promise<RunReport> {
-  const startedAt = performance.now()
-  const answers = new Answers(link, requests, spec)
-  const callers: Caller[] = []
-  await allAttempts(
-    requests.map((arrived, index) =>
-      attempt(
-        () => decodeRequest(withIntent(arrived, spec), spec.decodeBodies),
-        (request) => callers.push({ index, request }),
-        (error) => answers.fail(index, error),
-      ),
-    ),
-  )
-  callers.sort((one, other) => one.index - other.index)
-  const decodedAt = performance.now()
-  if (callers.length > 0) await drive(callers, answers, limits)
-  const outcomes = await answers.finish()
-  const endedAt = performance.now()
-  return { outcomes, handlerMs: endedAt - decodedAt, workerMs: endedAt - startedAt }
-}
-
-/** As in TorchServe, a handler learns from a header that an explanation is wanted. */
-function withIntent(request: ArrivedRequest, { isBuiltInHandler }: WorkerSpec): ArrivedRequest {
-  if (request.intent !== 'explain') return request
-  if (!isBuiltInHandler) return { ...request, headers: { ...request.headers, explain: 'True' } }
-  const message = 'The built-in handlers for ONNX give no explanations. Use a handler of your own.'
-  throw Object.assign(new Error(message), { statusCode: 501 })
 }

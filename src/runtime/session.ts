@@ -1,6 +1,7 @@
 import type * as Ort from 'onnxruntime-node'
 import type { Session } from '../core/handler.js'
 import type { Tensor, TensorInputs, TensorMetadata, Tensors } from '../core/tensor.js'
+import type { ModelUse } from '../core/worker.js'
 import type { ProviderChoice } from '../wire/messages.js'
 import { type Elements, isTensorType, makeTensor } from './elements.js'
 import type { ServerLink } from './link.js'
@@ -25,6 +26,7 @@ export class OnnxSession implements Session {
   readonly #ort: typeof Ort
   readonly #session: Ort.InferenceSession
   readonly #native: Native
+  #use = unused()
 
   static async open(model: string | Uint8Array, options: SessionOptions): Promise<OnnxSession> {
     const { provider, native } = options
@@ -69,15 +71,30 @@ export class OnnxSession implements Session {
       // From Node 24 on, the constructor turns the bits into a Float16Array, which the binding cannot read.
       if (type === 'float16') Object.defineProperty(feeds[name], 'data', { value: data })
     }
+    const startedAt = performance.now()
     const results = await this.#native(() => this.#session.run(feeds, outputNames))
+    if (this.#use.runs++ === 0) this.#use.firstAt = startedAt
+    this.#use.rows += inputs[this.inputNames[0] ?? '']?.dims[0] ?? 1
+    this.#use.runMs += performance.now() - startedAt
     const outputs: Record<string, Tensor> = {}
     for (const [name, tensor] of Object.entries(results)) outputs[name] = toPlain(tensor)
     return outputs
   }
 
+  /** The runs since the last call, for a batch that arrived at `startedAt`. */
+  takeUse(startedAt: number): ModelUse {
+    const { runs, rows, firstAt, runMs } = this.#use
+    this.#use = unused()
+    return { runs, rows, leadMs: Math.max(0, firstAt - startedAt), runMs }
+  }
+
   release(): Promise<void> {
     return this.#native(() => this.#session.release())
   }
+}
+
+function unused(): { runs: number; rows: number; firstAt: number; runMs: number } {
+  return { runs: 0, rows: 0, firstAt: 0, runMs: 0 }
 }
 
 function toOrtOptions({ provider, threads }: SessionOptions): Ort.InferenceSession.SessionOptions {

@@ -44,7 +44,7 @@ function checkInput(input: TensorInput | undefined, { name, type, shape }: Tenso
       `Input "${name}" has shape [${dims.join(', ')}]; expected [${wanted}].${hint}`,
     )
   }
-  checkSize(name, dims)
+  checkPlaces(name, dims)
   const length = Array.isArray(data) || ArrayBuffer.isView(data) ? data.length : 'no list of'
   if (length !== elementCount(dims)) {
     throw new BadInput(
@@ -54,7 +54,7 @@ function checkInput(input: TensorInput | undefined, { name, type, shape }: Tenso
   return makeTensor(type, toElements(name, input), dims.slice())
 }
 
-function checkSize(name: string, dims: readonly number[]): void {
+export function checkPlaces(name: string, dims: readonly number[]): void {
   const places = dims.reduce((product, size) => product * (size || 1), 1)
   if (places <= mostEmptyPlaces) return
   const shape = `Input "${name}" has shape [${dims.join(', ')}]`

@@ -146,7 +146,7 @@ export class Batcher implements Scheduler {
   #overflowCause(bytes: number): string | undefined {
     const { queueSize, queueBytes, batchSize } = this.#limits
     const advice = 'Try again later, add workers, or raise'
-    if (this.queued >= queueSize + this.#free.length * batchSize) {
+    if (this.#queue.callers >= queueSize + this.#free.length * batchSize) {
       return `Its queue is full (${queueSize}). ${advice} jobQueueSize.`
     }
     if (this.queued > 0 && this.#queue.bytes + bytes > queueBytes) {

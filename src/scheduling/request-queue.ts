@@ -14,9 +14,15 @@ export class RequestQueue<Item extends Queued> {
   #bytes = 0
   /** Those with a `wantedBy`. While there are none, the order is plain and costs nothing. */
   #dated = 0
+  #furtherItems = 0
 
   get length(): number {
     return this.#items.length
+  }
+
+  /** A list counts as one. */
+  get callers(): number {
+    return this.#items.length - this.#furtherItems
   }
 
   get bytes(): number {
@@ -67,7 +73,8 @@ export class RequestQueue<Item extends Queued> {
     return taken
   }
 
-  #count({ bytes, wantedBy }: Item, sign: 1 | -1): void {
+  #count({ request, bytes, wantedBy }: Item, sign: 1 | -1): void {
+    if (request.item) this.#furtherItems += sign
     this.#bytes += sign * bytes
     if (Number.isFinite(wantedBy)) this.#dated += sign
   }

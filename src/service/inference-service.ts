@@ -1,9 +1,11 @@
-import type { Cancel } from '../core/clock.js'
+import type { Cancel, Clock } from '../core/clock.js'
 import { errorFrom, serverStopping } from '../core/errors.js'
 import type { InferenceRequest, OutcomeListener, Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
+import { callTraced, type Tracer } from '../core/tracing.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
+import { type ItemList, ListCalls } from './list-calls.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
@@ -12,12 +14,21 @@ export type Health =
 export class InferenceService {
   readonly #registry: Registry
   readonly #workflows: WorkflowRegistry
+  readonly #lists: ListCalls
+  readonly #tracer: Tracer | undefined
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
   #closedAt = Number.POSITIVE_INFINITY
   #underWay = 0
   #onIdle: (() => void) | undefined
 
-  constructor(registry: Registry, workflows: WorkflowRegistry) {
+  constructor(
+    registry: Registry,
+    workflows: WorkflowRegistry,
+    clock: Clock,
+    tracer: Tracer | undefined,
+  ) {
+    this.#tracer = tracer
+    this.#lists = new ListCalls(clock)
     this.#workflows = workflows
     this.#registry = registry
   }
@@ -40,29 +51,32 @@ export class InferenceService {
     return kind === 'model' ? this.#registry.acquire(name, version) : this.#workflows.acquire(name)
   }
 
-  /** Throws if there is no such target. Otherwise the listener gets exactly one final outcome. */
-  infer(target: Target, request: InferenceRequest, listener: OutcomeListener): Cancel {
+  /**
+   * Throws if there is no such target. Otherwise the listener gets exactly one final outcome. With
+   * a `list`, its items take the place of the request's body.
+   */
+  infer(
+    target: Target,
+    request: InferenceRequest,
+    listener: OutcomeListener,
+    list?: ItemList,
+  ): Cancel {
     if ((request.arrivedAt ?? 0) > this.#closedAt) throw errorFrom(serverStopping)
     const lease = this.acquire(target)
     this.#underWay += 1
-    return lease.servable.infer(request, (outcome, timing) => {
+    const hear: OutcomeListener = (outcome, timing) => {
       if (outcome.kind !== 'chunk') {
         lease.release()
         if (--this.#underWay === 0) this.#onIdle?.()
       }
       listener(outcome, timing)
-    })
-  }
-
-  /** The model that a request with no name means, if exactly one was named at start. */
-  onlyStartupModel(): string | undefined {
-    const atStartup = this.#registry
-      .defaults()
-      .filter(
-        (model) =>
-          model.status().loadedAtStartup && this.#registry.ownerOf(model.name) === undefined,
-      )
-    return atStartup.length === 1 ? atStartup[0]?.name : undefined
+    }
+    if (list === undefined) return lease.servable.infer(request, hear)
+    const call = (given: InferenceRequest, end: OutcomeListener): Cancel =>
+      this.#lists.call(lease.servable, given, list, end)
+    if (this.#tracer === undefined || list.count === 1) return call(request, hear)
+    const traced = { name: `list ${target.name}`, attributes: { 'list.size': list.count } }
+    return callTraced(this.#tracer, traced, request, hear, call)
   }
 
   health(): Health {

@@ -70,6 +70,50 @@ export class ManagementService {
     return { status, ready }
   }
 
+  /** Loads a source with workers, and puts it in the place of every version of its name. */
+  async reload({ url, name }: { readonly url: string; readonly name: string }): Promise<void> {
+    this.requireModelApi()
+    const { intake, registrations, loggerFor } = this.#options
+    await registrations.requireRoom()
+    const order = { name, registration: {}, startsWorkers: true }
+    const candidates: [Candidate] = [await intake({ ...order, url, loadsOtherVersions: true })]
+    const isNew = ({ version }: Servable): boolean =>
+      candidates.some((it) => it.version === version)
+    let earlier: Servable[]
+    try {
+      for (const other of candidates[0].plan.files.otherVersions ?? [])
+        candidates.push(await intake({ ...order, url: other, loadsOtherVersions: true }))
+      earlier = this.#registry.has(name, undefined) ? this.#registry.versionsOf(name) : []
+      for (const servable of earlier) if (!isNew(servable)) this.#requireUnshared(servable, false)
+    } catch (error) {
+      await Promise.all(candidates.map((candidate) => candidate.discard('replaced')))
+      throw error
+    }
+    // The next start names it again, and reads it as it is then.
+    const isNamedAtStart = earlier.some((servable) => servable.status().loadedAtStartup)
+    await this.#registry.replace(candidates)
+    for (const { version, plan } of candidates) {
+      const status = this.#registry.get(name, version).status()
+      loggerFor(name, version).info(`Registered, ${summarise(status)}.`)
+      const record = {
+        ...order,
+        version,
+        url: plan.files.url,
+        storedAs: undefined,
+        handler: undefined,
+      }
+      if (!isNamedAtStart) await registrations.add({ ...record, change: {} })
+    }
+    for (const gone of earlier)
+      if (!isNew(gone)) await registrations.forget('models', name, gone.version)
+  }
+
+  /** As if the operator had named it at start: any path will do, and no snapshot keeps it. */
+  async loadForOperator(order: Pick<ModelOrder, 'url' | 'name'>): Promise<void> {
+    const { ready } = await this.#admitOrDiscard(await this.#options.intake(order), 'removed')
+    await ready
+  }
+
   /** What a snapshot names stays in the store even if it fails, for the next start to try again. */
   async restore({ change, defaultOver, ...order }: ModelRecord): Promise<Admission> {
     const candidate = await this.#options.intake(order)
@@ -168,7 +212,7 @@ export class ManagementService {
   async remove(name: string, version: string | undefined): Promise<void> {
     const { registrations, loggerFor } = this.#options
     const servable = this.#registry.get(name, version)
-    this.#requireUnshared(servable)
+    this.#requireUnshared(servable, this.#registry.versionsOf(name).length === 1)
     await registrations.drain(
       'models',
       name,
@@ -201,8 +245,7 @@ export class ManagementService {
     return registrations.changeNode(owner, name.slice(`${owner}__`.length), change)
   }
 
-  #requireUnshared({ name, version }: Servable): void {
-    const isLast = this.#registry.versionsOf(name).length === 1
+  #requireUnshared({ name, version }: Servable, isLast: boolean): void {
     const user = this.#options.workflows
       .list()
       .find(({ files }) =>

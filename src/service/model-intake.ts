@@ -17,6 +17,8 @@ export interface ModelOrder {
   readonly extraFiles?: readonly string[] | undefined
   /** The settings of a management call. Undefined for a model that the operator named at start. */
   readonly registration?: ModelValues | undefined
+  /** It gets workers as one named at start does, though the call names no count. */
+  readonly startsWorkers?: boolean | undefined
   /** The caller goes on to load the package's `otherVersions`, so the log need not say how to. */
   readonly loadsOtherVersions?: boolean | undefined
   /** From a snapshot. */
@@ -57,6 +59,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     isSigned,
     inWorkflow,
     loadsOtherVersions,
+    startsWorkers,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
     const files =
@@ -83,7 +86,9 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         triton,
         registration: inWorkflow
           ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
-          : registration,
+          : startsWorkers
+            ? undefined
+            : registration,
       })
       const logger = options.loggerFor(name, version)
       for (const { level, message } of notes) logger[level](message)

@@ -21,7 +21,10 @@ export interface WorkflowOrder {
 }
 
 export interface WorkflowIntakeOptions
-  extends Pick<WorkflowParts, 'shared' | 'queueSize' | 'queueBytes' | 'clock' | 'observe'> {
+  extends Pick<
+    WorkflowParts,
+    'shared' | 'queueSize' | 'queueBytes' | 'maxResponseBytes' | 'clock' | 'observe' | 'tracer'
+  > {
   readonly sources: WorkflowSources
   readonly intake: ModelIntake
   readonly signal: AbortSignal

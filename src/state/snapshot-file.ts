@@ -18,6 +18,8 @@ interface Registration {
 export interface ModelRecord extends Registration {
   readonly version: string
   readonly handler: string | undefined
+  /** It was loaded by Triton's repository call. */
+  readonly startsWorkers?: boolean | undefined
   /** What scale calls have changed since. */
   change: SettingsChange
   /** Set if it was made the default: the versions of its name that were named at start then. */

@@ -1,7 +1,7 @@
 import { type Metric, Registry } from 'prom-client'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { AccessLog, MetricDefinition, ModelObserver } from '../core/observer.js'
+import type { AccessLog, MetricDefinition, ModelObserver, Usage } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { HostReading, MetricList } from '../core/telemetry.js'
 import type { WorkflowObserver } from '../core/workflow.js'
@@ -60,6 +60,12 @@ export class Metrics {
     if (tally !== undefined) tally.undelivered += 1
   }
 
+  /** A model's version must be named. */
+  usageOf({ kind, name, version = '' }: Target): Usage | undefined {
+    if (kind === 'workflow') return this.#workflows.get(name)?.usage
+    return this.#families.get(name)?.versions.get(version)?.usage
+  }
+
   countFinishedJob(status: string): void {
     this.#finishedJobs[status] = (this.#finishedJobs[status] ?? 0) + 1
   }
@@ -102,6 +108,7 @@ export class Metrics {
       },
       batchEnded(size, roundTripMs, timing) {
         tally.batchSize.observe(size)
+        tally.usage.batchEnded(size, timing)
         listed.batchEnded(size, roundTripMs, timing)
       },
       workerLost(kind) {

@@ -1,6 +1,7 @@
 import type { LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
 import type { ModelStatus } from '../core/servable.js'
+import { UsageTally } from './usage-tally.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
 export class Distribution {
@@ -40,6 +41,7 @@ export class ModelTally {
   readonly latency = new Distribution(secondsBounds)
   readonly queueTime = new Distribution(secondsBounds)
   readonly batchSize = new Distribution(batchSizeBounds)
+  readonly usage = new UsageTally()
   readonly losses: Record<LossKind, number> = { crash: 0, hang: 0, memory: 0 }
 
   constructor(
@@ -47,7 +49,9 @@ export class ModelTally {
     readonly version: string,
   ) {}
 
-  requestEnded(outcome: Outcome, { queueMs, runMs, batchSize }: Timing): void {
+  requestEnded(outcome: Outcome, timing: Timing): void {
+    const { queueMs, runMs, batchSize } = timing
+    this.usage.requestEnded(outcome, timing)
     this.outcomes[classify(outcome)] += 1
     // A refusal takes no time, and would make an overloaded model look fast.
     if (batchSize === 0) return

@@ -2,6 +2,7 @@ import type { Outcome, Timing } from '../core/inference.js'
 import type { NodeReport } from '../core/run.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import { classify, Distribution, noOutcomes, secondsBounds } from './tallies.js'
+import { UsageTally } from './usage-tally.js'
 
 export class NodeTally {
   readonly duration = new Distribution(secondsBounds)
@@ -14,6 +15,7 @@ export class NodeTally {
 export class WorkflowTally implements Omit<WorkflowObserver, 'close'> {
   readonly outcomes = noOutcomes()
   readonly duration = new Distribution(secondsBounds)
+  readonly usage = new UsageTally()
   readonly nodes = new Map<string, NodeTally>()
   /** One for each workflow of this name that is loaded: two during a replacement. */
   readonly holders = new Set<{ readonly nodes: readonly string[]; pending(): number }>()
@@ -28,7 +30,10 @@ export class WorkflowTally implements Omit<WorkflowObserver, 'close'> {
     for (const name of this.nodes.keys()) if (!names.has(name)) this.nodes.delete(name)
   }
 
-  runEnded(outcome: Outcome, { runMs, nodes }: Timing): void {
+  runEnded(outcome: Outcome, timing: Timing): void {
+    const { runMs, nodes } = timing
+    this.usage.requestEnded(outcome, timing)
+    if (outcome.kind === 'done') this.usage.batchEnded(1, { workerMs: runMs })
     this.outcomes[classify(outcome)] += 1
     if (nodes !== undefined) this.duration.observe(runMs / 1000)
   }

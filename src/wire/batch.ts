@@ -12,7 +12,10 @@ export interface PackedBatch {
 
 /** A request as a worker sees it. */
 export interface ArrivedRequest
-  extends Pick<InferenceRequest, 'id' | 'headers' | 'body' | 'fields' | 'inputs' | 'intent'> {
+  extends Pick<
+    InferenceRequest,
+    'id' | 'headers' | 'body' | 'fields' | 'inputs' | 'intent' | 'protocol'
+  > {
   readonly node: Pick<NodeCall, 'parents' | 'values' | 'wantsValue'> | undefined
 }
 
@@ -24,6 +27,7 @@ type PackedRequest = readonly [
   node: PackedNodeCall | undefined,
   inputLengths: readonly (readonly [name: string, length: number])[] | undefined,
   intent: InferenceRequest['intent'],
+  protocol: InferenceRequest['protocol'],
 ]
 
 type PackedNodeCall = readonly [
@@ -46,7 +50,7 @@ export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
     ...values.map(([parent, value]) => [parent, put(value)] as const),
   ]
   const packed = requests.map(
-    ({ id, body, headers, fields, node, inputs, intent }): PackedRequest => [
+    ({ id, body, headers, fields, node, inputs, intent, protocol }): PackedRequest => [
       id,
       put(body),
       headers,
@@ -54,6 +58,7 @@ export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
       node && packNode(node),
       inputs && Object.entries(inputs).map(([name, bytes]) => [name, put(bytes)]),
       intent,
+      protocol,
     ],
   )
   return { requests: packed, bodies: bodies.buffer }
@@ -74,15 +79,18 @@ export function unpackBatch({ requests, bodies }: PackedBatch): ArrivedRequest[]
     wantsValue,
     values: lengths.map(([parent, length]) => [parent, take(length)]),
   })
-  return requests.map(([id, bodyLength, headers, fields, node, inputLengths, intent]) => ({
-    id,
-    body: take(bodyLength),
-    headers,
-    fields,
-    node: node && unpackNode(node),
-    inputs:
-      inputLengths &&
-      Object.fromEntries(inputLengths.map(([name, length]) => [name, take(length)])),
-    intent,
-  }))
+  return requests.map(
+    ([id, bodyLength, headers, fields, node, inputLengths, intent, protocol]) => ({
+      id,
+      body: take(bodyLength),
+      headers,
+      fields,
+      node: node && unpackNode(node),
+      inputs:
+        inputLengths &&
+        Object.fromEntries(inputLengths.map(([name, length]) => [name, take(length)])),
+      intent,
+      protocol,
+    }),
+  )
 }

@@ -22,6 +22,8 @@ export interface WorkerSpec {
   /** For a workflow's function node: the export to call. */
   readonly functionName?: string | undefined
   readonly isBuiltInHandler: boolean
+  /** The handler is the built-in one that gives a request's tensors to the model as they are. */
+  readonly takesTensors?: boolean
   readonly config: Readonly<Record<string, unknown>>
   /** Tried in order. */
   readonly providers: readonly ProviderChoice[]

@@ -1,6 +1,8 @@
 // Requests as TorchServe gives them to Python, and the outcomes that come back.
-import { messageOf } from '../core/errors.js'
+
+import { type Failure, failureOf, messageOf, ServeError } from '../core/errors.js'
 import type { InferenceRequest, Outcome, Payload } from '../core/inference.js'
+import { asPlainJson } from '../formats/open-inference/message.js'
 import type { IndexedOutcome } from './messages.js'
 import type { PythonOutcome, PythonPayload, PythonRequest } from './python-messages.js'
 import { valueAsBytes } from './values.js'
@@ -10,21 +12,19 @@ type Input = readonly [name: string, bytes: Uint8Array]
 /** Only the route says these. A caller that could would change what its whole batch does. */
 const controlHeaders = ['explain', 'describe', 'url_path']
 
-/** Fails the request if a parent's result has no form as bytes. */
+/** Fails the request if it, or a parent's result, has no form that Python can take. */
 export function packForPython(
-  request: InferenceRequest,
+  given: InferenceRequest,
 ): { sent: PythonRequest; blobs: Uint8Array[] } | Outcome {
-  const { id, intent, headers, body, node, inputs: named } = request
+  let request: InferenceRequest
   let inputs: Input[]
   try {
+    request = given.protocol === undefined ? given : { ...given, ...asPlainJson(given) }
     inputs = inputsOf(request)
   } catch (error) {
-    const message = "A parent's result cannot be given to Python."
-    return {
-      kind: 'failed',
-      failure: { code: 'HANDLER_FAILED', message, detail: messageOf(error) },
-    }
+    return { kind: 'failed', failure: unfit(error) }
   }
+  const { id, intent, headers, body, node, inputs: named } = request
   const hasBody = named === undefined && !node?.parents.length
   const blobs = inputs.map(([, bytes]) => bytes)
   if (hasBody) blobs.push(body)
@@ -37,6 +37,12 @@ export function packForPython(
     length: blobs.reduce((sum, blob) => sum + blob.length, 0),
   }
   return { sent, blobs }
+}
+
+function unfit(error: unknown): Failure {
+  if (error instanceof ServeError && error.code === 'BAD_REQUEST') return failureOf(error)
+  const message = "A parent's result cannot be given to Python."
+  return { code: 'HANDLER_FAILED', message, detail: messageOf(error) }
 }
 
 function inputsOf({ node, body, inputs, fields = {} }: InferenceRequest): Input[] {

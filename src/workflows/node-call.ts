@@ -18,12 +18,14 @@ export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
   readonly headers: Headers
   readonly rawHeaders: InferenceRequest['rawHeaders']
   readonly body: Uint8Array
+  readonly protocol?: InferenceRequest['protocol']
 }
 
 export interface CallSite {
   readonly node: Node
   readonly target: Pick<Servable, 'infer' | 'batchRoom' | 'readyAt'>
   readonly clock: Clock
+  readonly wantsValue: boolean
   readonly wantedBy: number
   onAttempt(attempt: number): void
   /** The try has left the queue. */
@@ -60,8 +62,8 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
-  { node, target, clock, wantedBy, onWorker }: CallSite,
-  { id, headers, rawHeaders, body, parents, values }: NodeInput,
+  { node, target, clock, wantsValue, wantedBy, onWorker }: CallSite,
+  { id, headers, rawHeaders, body, protocol, parents, values }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
@@ -99,14 +101,22 @@ function tryOnce(
   }
 
   let stopTimer = clock.after(timeoutMs, checkTime)
-  const call = { parents, values, wantsValue: !node.isEnd, timeoutMs, wantedBy, onStart }
+  const call = { parents, values, wantsValue, timeoutMs, wantedBy, onStart }
   const listener = inOnePiece((given) => {
     const failure = given.kind === 'done' ? failureIn(given.payload) : undefined
     const ending: Ending = failure === undefined ? given : { kind: 'failed', failure }
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
   })
-  const request = { id: `${id}:${number}`, headers, rawHeaders, body, isSuspect, node: call }
+  const request = {
+    id: `${id}:${number}`,
+    headers,
+    rawHeaders,
+    body,
+    protocol,
+    isSuspect,
+    node: call,
+  }
   const withdraw = target.infer(request, listener)
   state = 'waiting'
   return () => {

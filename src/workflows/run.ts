@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { callerLeft, type Failure, messageOf } from '../core/errors.js'
+import { callerLeft, type Failure, failureOf, messageOf, ServeError } from '../core/errors.js'
 import {
   deadlineOf,
   type Ending,
@@ -10,23 +10,28 @@ import {
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
+import type { Span, Tracer } from '../core/tracing.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { ResultPath } from '../core/workflow-package.js'
+import type { Responder } from '../formats/open-inference/response.js'
 import type { Patience } from '../scheduling/patience.js'
 import { asValue, decodeValue, encodeValue } from '../wire/values.js'
 import { follow, holds, itemsOf } from './conditions.js'
 import type { Node } from './node.js'
 import { type CallSite, callNode, isCallersFault, mapNode, type NodeInput } from './node-call.js'
-import { answerFrom, constant, listOf } from './results.js'
+import { answerFrom, constant, type End, listOf } from './results.js'
+import { tensorAnswerFrom } from './tensor-answer.js'
 
 /** What all runs of one workflow share. */
 export interface RunSetting {
   /** Parents come before their children. */
   readonly nodes: readonly Node[]
   readonly revision: string
+  readonly responder: Responder
   readonly clock: Clock
   readonly logger: Logger
   readonly observer: WorkflowObserver
+  readonly tracer: Tracer | undefined
   readonly patience: Patience
 }
 
@@ -34,6 +39,8 @@ export interface RunSetting {
 interface Step {
   readonly node: Node
   readonly target: CallSite['target']
+  /** Its result goes into the answer as it is, so the worker writes it as an HTTP body. */
+  readonly givesBody: boolean
   readonly report: { -readonly [Key in keyof NodeReport]: NodeReport[Key] }
   unfinishedParents: number
   /** Once none is left, the result is let go: it may be large. */
@@ -42,6 +49,7 @@ interface Step {
   /** Undefined if it was skipped and gives nothing. */
   result: Payload | undefined
   cancel: Cancel | undefined
+  span: Span | undefined
   /** Its latest try has left the queue. */
   isOnWorker: boolean
 }
@@ -78,12 +86,14 @@ export class Run {
     this.#steps = setting.nodes.map((node) => ({
       node,
       target: targetOf(node),
+      givesBody: node.isEnd && request.protocol === undefined,
       report: { name: node.name, state: 'pending', attempts: 0, ms: 0 },
       unfinishedParents: node.parents.length,
       unstartedChildren: node.children.length,
       startedAt: 0,
       result: undefined,
       cancel: undefined,
+      span: undefined,
       isOnWorker: false,
     }))
     const usable = request.journal?.checkpoints.filter(
@@ -147,20 +157,23 @@ export class Run {
   }
 
   #answer(): Ending {
-    const ends = this.#steps.filter(({ node }) => node.isEnd)
+    const ends = this.#steps
+      .filter(({ node }) => node.isEnd)
+      .map(({ node, result }): End => [node.name, result])
     try {
-      return {
-        kind: 'done',
-        payload: answerFrom(ends.map(({ node, result }) => [node.name, result])),
-      }
+      const payload = this.#request.protocol
+        ? tensorAnswerFrom(ends, this.#request, this.#setting.responder)
+        : answerFrom(ends)
+      return { kind: 'done', payload }
     } catch (error) {
+      if (error instanceof ServeError) return { kind: 'failed', failure: failureOf(error) }
       const message = "The end nodes' results do not fit in one answer."
       return { kind: 'failed', failure: { code: 'INTERNAL', message, detail: messageOf(error) } }
     }
   }
 
   #begin(step: Step): 'called' | 'ended' {
-    const { name, isEnd, parents, spec } = step.node
+    const { name, parents, spec } = step.node
     const given = this.#takeResults(parents)
     const checkpoint = this.#checkpoints?.get(name)
     if (checkpoint !== undefined) {
@@ -175,13 +188,13 @@ export class Run {
     const lacks = (parent: string): boolean => !given.some(([giver]) => giver === parent)
     const hasNoInput = spec.map ? lacks(spec.map.parent) : parents.length > 0 && given.length === 0
     if (hasNoInput || (spec.when !== undefined && !holds(spec.when, read(spec.when.path)))) {
-      step.result = spec.otherwise && constant(spec.otherwise.value, isEnd)
+      step.result = spec.otherwise && constant(spec.otherwise.value, step.givesBody)
       this.#conclude(step, 'skipped')
       return 'ended'
     }
     const items = spec.map && itemsOf(read(spec.map), spec.map)
     if (items?.length === 0) {
-      step.result = listOf([], isEnd)
+      step.result = listOf([], step.givesBody)
       this.#conclude(step, 'skipped')
       return 'ended'
     }
@@ -202,7 +215,11 @@ export class Run {
   #call(step: Step, given: NodeInput['values'], items: readonly unknown[] | undefined): void {
     const { node } = step
     const { parents, map } = node.spec
-    const { id: runId, headers, rawHeaders, body: firstBody } = this.#request
+    const { id: runId, rawHeaders, body: firstBody } = this.#request
+    step.span = this.#setting.tracer?.start(`node ${node.name}`, this.#request.headers, {
+      'node.name': node.name,
+    })
+    const { headers } = step.span ?? this.#request
     const id = `${runId}:${node.name}`
     const site = this.#siteOf(step)
     step.startedAt = this.#setting.clock.now()
@@ -211,7 +228,16 @@ export class Run {
     if (items === undefined) {
       const isJoin = parents.length > 1
       const body = isJoin ? noBody : (given[0]?.[1] ?? firstBody)
-      const input = { id, headers, rawHeaders, body, parents, values: isJoin ? given : [] }
+      const protocol = parents.length === 0 ? this.#request.protocol : undefined
+      const input = {
+        id,
+        headers,
+        rawHeaders,
+        body,
+        protocol,
+        parents,
+        values: isJoin ? given : [],
+      }
       step.cancel = callNode(site, input, (ending) =>
         ending.kind === 'done'
           ? this.#succeed(step, ending.payload)
@@ -233,7 +259,7 @@ export class Run {
     step.cancel = mapNode(site, items.length, inputFor, (ending) => {
       if ('code' in ending) return this.#fail(step, ending)
       try {
-        this.#succeed(step, listOf(ending, node.isEnd))
+        this.#succeed(step, listOf(ending, step.givesBody))
       } catch (error) {
         this.#fail(step, { code: 'INTERNAL', message: messageOf(error) })
       }
@@ -247,6 +273,7 @@ export class Run {
       node,
       target,
       clock,
+      wantsValue: !step.givesBody,
       wantedBy: this.#wantedBy(node),
       onWorker: () => {
         step.isOnWorker = true
@@ -306,7 +333,7 @@ export class Run {
       this.#end({ kind: 'failed', failure: cause })
       return
     }
-    this.#conclude(step, 'failed')
+    this.#conclude(step, 'failed', cause)
     const { name, attempts } = step.report
     const where = `In node ${name} of request ${this.#request.id}`
     const tries = attempts > 1 ? `, after ${attempts} tries` : ''
@@ -320,8 +347,10 @@ export class Run {
     this.#end({ kind: 'failed', failure })
   }
 
-  #conclude(step: Step, state: NodeReport['state']): void {
+  #conclude(step: Step, state: NodeReport['state'], cause?: Failure): void {
     const { clock, observer } = this.#setting
+    step.span?.end(cause, { 'node.state': state, 'node.attempts': step.report.attempts })
+    step.span = undefined
     if (step.report.state === 'running') step.report.ms = clock.now() - step.startedAt
     step.report.state = state
     step.cancel = undefined
@@ -333,6 +362,8 @@ export class Run {
     this.#isOver = true
     this.#cancelDeadline?.()
     for (const step of this.#steps) {
+      // A job's node that was withdrawn will be called again.
+      if (step.report.state === 'pending') step.span?.end(undefined, { 'node.state': 'pending' })
       if (step.report.state !== 'running') continue
       step.cancel?.()
       this.#conclude(step, 'cancelled')

@@ -7,6 +7,7 @@ import {
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { CloseReason, Lease, Servable } from '../core/servable.js'
+import { callTraced, type Tracer } from '../core/tracing.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
 import { Patience } from '../scheduling/patience.js'
@@ -28,9 +29,11 @@ export interface WorkflowParts {
   /** For a workflow with no model of its own to take them from. */
   readonly queueSize: number
   readonly queueBytes: number
+  readonly maxResponseBytes: number
   readonly clock: Clock
   readonly logger: Logger
   readonly observe: ObserveWorkflow
+  readonly tracer?: Tracer | undefined
 }
 
 /** A DAG of models that answers requests as one model does. It decides at the door who gets in. */
@@ -49,7 +52,7 @@ export class Workflow implements ServedWorkflow {
   #closed: Promise<void> | undefined
 
   constructor(parts: WorkflowParts) {
-    const { name, files, group, clock, logger } = parts
+    const { name, files, group, clock, logger, tracer } = parts
     const nodes = linkNodes(files.spec.nodes)
     const owning = nodes.filter(({ spec }) => spec.source.kind !== 'registered')
     const own = group.members.map(({ servable }) => servable)
@@ -71,11 +74,30 @@ export class Workflow implements ServedWorkflow {
       nodes.map((node) => node.name),
       () => this.#pending,
     )
-    this.#setting = { nodes, revision, clock, logger, observer, patience: new Patience() }
+    const responder = { name, version: undefined, maxResponseBytes: parts.maxResponseBytes }
+    this.#setting = {
+      nodes,
+      revision,
+      responder,
+      clock,
+      logger,
+      observer,
+      tracer,
+      patience: new Patience(),
+    }
   }
 
   get pending(): number {
     return this.#pending
+  }
+
+  get first(): Servable {
+    return this.#modelOf(this.#setting.nodes[0] as Node)
+  }
+
+  get last(): Servable | undefined {
+    const [only, other] = this.#setting.nodes.filter(({ isEnd }) => isEnd)
+    return only && !other && !only.spec.map ? this.#modelOf(only) : undefined
   }
 
   get capacity(): number {
@@ -109,6 +131,13 @@ export class Workflow implements ServedWorkflow {
   }
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    const { tracer } = this.#setting
+    if (tracer === undefined) return this.#admit(request, listener)
+    const traced = { name: `workflow ${this.name}`, attributes: { 'workflow.name': this.name } }
+    return callTraced(tracer, traced, request, listener, (...call) => this.#admit(...call))
+  }
+
+  #admit(request: InferenceRequest, listener: OutcomeListener): Cancel {
     const { observer } = this.#setting
     const bytes = request.body.length
     const cause =

@@ -9,6 +9,7 @@ import {
 import type { Logger } from '../../core/logger.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { InferenceService } from '../../service/inference-service.js'
+import type { ItemList } from '../../service/list-calls.js'
 import type { Exchange } from '../http/exchange.js'
 import { sendOutcome } from './answer.js'
 import { sendAccepted, sendResult } from './job-routes.js'
@@ -26,8 +27,15 @@ export type Predictor = (
   exchange: Exchange,
   target: Target,
   body: Buffer,
-  route?: Pick<InferenceRequest, 'fields' | 'intent' | 'urlPath'>,
+  route?: RouteReading,
 ) => void
+
+/** What a route has made of the request. */
+export interface RouteReading
+  extends Pick<InferenceRequest, 'fields' | 'intent' | 'urlPath' | 'protocol'> {
+  /** It is never a job. */
+  readonly list?: ItemList | undefined
+}
 
 export function createPredictor({
   inference,
@@ -88,11 +96,13 @@ export function createPredictor({
       fields: route?.fields,
       intent: route?.intent,
       urlPath: route?.urlPath,
+      protocol: route?.protocol,
       version: target.version,
       arrivedAt,
       timeoutMs,
     }
-    if (headers.prefer !== undefined || headers['idempotency-key'] !== undefined) {
+    const mayBeJob = (headers.prefer ?? headers['idempotency-key']) !== undefined
+    if (mayBeJob && route?.list === undefined) {
       const preferences = readPreferences(headers.prefer)
       // The key's standard puts it in quotes, and most clients do not.
       const key = String(headers['idempotency-key'] ?? '').replace(/^"(.*)"$/, '$1') || undefined
@@ -101,8 +111,11 @@ export function createPredictor({
         return
       }
     }
-    const cancel = inference.infer(target, request, (outcome, timing) =>
-      sendOutcome(exchange, outcome, timing),
+    const cancel = inference.infer(
+      target,
+      request,
+      (outcome, timing) => sendOutcome(exchange, outcome, timing),
+      route?.list,
     )
     exchange.watchDelivery((cause) => {
       cancel()

@@ -43,12 +43,13 @@ export class Call {
   readonly #options: CallOptions
   readonly #peer: string
   readonly #startedAt = performance.now()
+  readonly #giveUps = new Set<Cancel>()
   #state: 'waiting' | 'working' | 'ended' = 'waiting'
   #requests = 0
+  #inHand = 0
   #hasAllRequests = false
   #isStopping = false
   #uploadTimer: NodeJS.Timeout | undefined
-  #giveUp: Cancel | undefined
 
   constructor(stream: CallStream, method: GatedMethod, options: CallOptions) {
     this.#stream = stream
@@ -101,44 +102,55 @@ export class Call {
     if (this.#state !== 'ended') this.#stream.write(response)
   }
 
-  /** Calls back if the call is broken off while the request in hand is being handled. */
-  onClose(giveUp: Cancel): void {
+  /** Calls back if the call is broken off while a request is in hand. Returns what undoes that. */
+  onClose(giveUp: Cancel): () => void {
     if (this.#state === 'ended') giveUp()
-    else this.#giveUp = giveUp
+    else this.#giveUps.add(giveUp)
+    return () => this.#giveUps.delete(giveUp)
+  }
+
+  /** The caller's place in a trace. */
+  get traceHeaders(): Record<string, string> {
+    const { metadata } = this.#stream
+    const given = ['traceparent', 'tracestate'].filter((name) => metadata.get(name).length > 0)
+    return Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
   }
 
   /** Ends the call as soon as no accepted request is lost by that. */
   stop(): void {
     this.#isStopping = true
+    this.#stream.pause()
     if (this.#state === 'waiting') this.#end(statusOf(serverStopping))
     else if (this.#method.mayBeCutShort) this.#end(statusOf(cutShort))
   }
 
   async #take(request: object): Promise<void> {
-    if (this.#state !== 'waiting') return
+    const { overlap = 1 } = this.#method
+    if (this.#state === 'ended' || this.#inHand === overlap) return
     clearTimeout(this.#uploadTimer)
     this.#state = 'working'
     this.#requests += 1
-    this.#stream.pause()
+    if (++this.#inHand === overlap) this.#stream.pause()
     let status: Status | undefined
     try {
       status = await this.#method.handle(request, this)
     } catch (error) {
       status = this.#statusOfThrown(error)
     }
-    this.#giveUp = undefined
+    if (--this.#inHand === 0) this.#giveUps.clear()
     if (status !== undefined || !this.#method.takesStream) this.#end(status ?? ok)
     else this.#goOn()
   }
 
   #goOn(): void {
     if (this.#state === 'ended') return
-    this.#state = 'waiting'
-    if (this.#hasAllRequests) this.#end(ok)
+    if (this.#inHand === 0) this.#state = 'waiting'
+    if (this.#hasAllRequests && this.#inHand === 0) this.#end(ok)
     else if (this.#isStopping) this.stop()
+    else if (!this.#stream.writableNeedDrain) this.#stream.resume()
     // A caller that does not read its answers is given no more.
-    else if (this.#stream.writableNeedDrain) this.#stream.once('drain', () => this.#stream.resume())
-    else this.#stream.resume()
+    else if (this.#stream.pause().listenerCount('drain') === 0)
+      this.#stream.once('drain', () => this.#goOn())
   }
 
   #statusOfThrown(error: unknown): Status {
@@ -179,7 +191,7 @@ export class Call {
     const { logger, logsAccess, accessLog } = this.#options
     this.#state = 'ended'
     clearTimeout(this.#uploadTimer)
-    this.#giveUp?.()
+    for (const giveUp of this.#giveUps) giveUp()
     if (!logsAccess) return
     const { path } = this.#method
     const ms = toHundredths(performance.now() - this.#startedAt)

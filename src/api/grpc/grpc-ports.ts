@@ -1,6 +1,7 @@
 import type { SecureContextOptions } from 'node:tls'
 import type { Access, PortKeyName } from '../../access/access.js'
 import type { Certificate } from '../../access/certificate.js'
+import { isLoopback } from '../../config/address.js'
 import type { ServerConfig } from '../../config/server-config.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
 import type { Logger } from '../../core/logger.js'
@@ -10,19 +11,21 @@ import type { ManagementService } from '../../service/management-service.js'
 import { uploadLimitMs } from '../http/client-error.js'
 import { keyGate, openGate } from '../http/gate.js'
 import { RefusalPacer } from '../http/refusal-pacer.js'
+import { OpenInferenceCalls, type OpenInferenceOptions } from '../open-inference/calls.js'
+import { openInferenceServices, probePaths } from '../open-inference/grpc-services.js'
 import { inferenceService, pingPath } from './inference.js'
 import { GrpcListener } from './listener.js'
 import { managementService } from './management.js'
 import type { GatedMethod, Service } from './service.js'
 
-export interface GrpcPortsOptions {
+export interface GrpcPortsOptions extends OpenInferenceOptions {
   readonly config: ServerConfig
   readonly logger: Logger
   readonly access: Access | undefined
   readonly certificate: Certificate | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
-  readonly metrics: { readonly accessLog: AccessLog | undefined }
+  readonly metrics: OpenInferenceOptions['metrics'] & { readonly accessLog: AccessLog | undefined }
 }
 
 /** Each is `HOST:PORT`. It is undefined with `enable_grpc_api=false`, or if its default port was taken. */
@@ -39,7 +42,7 @@ interface Api {
 }
 
 /** The only methods that need no key. */
-const openPaths = [pingPath]
+const openPaths = [pingPath, ...probePaths]
 
 /** The two gRPC APIs on their ports. With the same address, they share a listener. */
 export class GrpcPorts {
@@ -111,16 +114,22 @@ export class GrpcPorts {
   }
 }
 
-function apisByPort({ config, inference, management }: GrpcPortsOptions): [Api, ...Api[]][] {
-  const api = (name: PortKeyName, services: readonly Service[]): Api => ({
+function apisByPort(options: GrpcPortsOptions): [Api, ...Api[]][] {
+  const { config, access, inference, management } = options
+  const addressOf = (name: PortKeyName): Omit<Api, 'services'> => ({
     name,
     host: config[`grpc_${name}_address`].replace(/^\[(.*)\]$/, '$1'),
     port: config[`grpc_${name}_port`],
-    services,
   })
-  const one = api('inference', [inferenceService(inference, config.ts_header_key_sequence_id)])
-  const other = api('management', [managementService(management)])
-  const isShared = one.host === other.host && one.port === other.port && one.port !== 0
+  const [here, there] = [addressOf('inference'), addressOf('management')]
+  const isShared = here.host === there.host && here.port === there.port && here.port !== 0
+  const isPublic = access === undefined && !isShared && !isLoopback(here)
+  const services = [
+    inferenceService(inference, config.ts_header_key_sequence_id),
+    ...openInferenceServices({ calls: new OpenInferenceCalls(options), inference, isPublic }),
+  ]
+  const one = { ...here, services }
+  const other = { ...there, services: [managementService(management)] }
   return isShared ? [[one, other]] : [[one], [other]]
 }
 
@@ -130,8 +139,9 @@ function gatedMethods(api: Api, { access }: GrpcPortsOptions): GatedMethod[] {
     Object.entries(methods).map(([methodName, method]) => {
       const path = `/${name}/${methodName}`
       const isOpen = access === undefined || openPaths.includes(path)
-      const gate = isOpen ? openGate : keyGate(access, api.name)
-      return { ...method, path, messages, gate, mayBeCutShort: api.name === 'management' }
+      const key = method.key ?? api.name
+      const gate = isOpen ? openGate : keyGate(access, key)
+      return { ...method, path, messages, gate, mayBeCutShort: key === 'management' }
     }),
   )
 }

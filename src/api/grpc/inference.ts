@@ -82,7 +82,10 @@ function requestFrom(
   ])
   return {
     id: call.requestId,
-    headers: sequence_id ? { [sequenceHeader.toLowerCase()]: sequence_id } : {},
+    headers: {
+      ...call.traceHeaders,
+      ...(sequence_id && { [sequenceHeader.toLowerCase()]: sequence_id }),
+    },
     body: noBytes,
     inputs: Object.fromEntries(inputs),
     version: model_version || undefined,

@@ -19,6 +19,10 @@ export interface Method {
   readonly response: string
   /** Its requests are handled one at a time, in order, until the caller has sent them all. */
   readonly takesStream?: true
+  /** How many of a stream's requests may be in hand at once, if more than one. */
+  readonly overlap?: number
+  /** If it is not that of its API. */
+  readonly key?: 'management'
   /** Sends the responses to one request. A status, or an error that it throws, ends the call. */
   handle(request: object, call: Call): Promise<Status | undefined>
 }

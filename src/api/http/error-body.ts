@@ -53,3 +53,19 @@ export function toErrorBody({ code, status, message, detail }: Failure): ErrorBo
   const [usualStatus, type] = answers[code]
   return { code: status ?? usualStatus, type, message, detail }
 }
+
+/** How one protocol words an error. */
+export type ErrorForm = (
+  body: ErrorBody,
+  failure: Failure,
+) => { readonly status: number; readonly json: object; readonly headers?: Record<string, string> }
+
+export function sentenceOf({ message, detail }: Pick<Failure, 'message' | 'detail'>): string {
+  return detail === undefined ? message : `${message.replace(/\.$/, '')}. ${detail}`
+}
+
+/** KServe's and Triton's clients read only `error`. */
+export const withErrorText: ErrorForm = (body) => ({
+  status: body.code,
+  json: { ...body, error: sentenceOf(body) },
+})

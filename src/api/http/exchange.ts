@@ -13,7 +13,7 @@ import type { AccessLog } from '../../core/observer.js'
 import type { BodyReader } from './body.js'
 import type { Cors } from './cors.js'
 import { watchDelivery, whenOver } from './delivery.js'
-import { toErrorBody } from './error-body.js'
+import { type ErrorForm, toErrorBody } from './error-body.js'
 import { withHandlersHeaders } from './handler-headers.js'
 import type { RefusalPacer } from './refusal-pacer.js'
 
@@ -43,6 +43,8 @@ export class Exchange {
   readonly id: string
   readonly raw: IncomingMessage
   readonly startedAt = performance.now()
+  /** Undefined for TorchServe's. */
+  errorForm: ErrorForm | undefined
   readonly #request: FastifyRequest
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
@@ -175,12 +177,16 @@ export class Exchange {
       this.#wasBrokenOff = true
       this.#breakOff()
       this.#record(body.code, error)
-    } else if (failure.code === 'UNAVAILABLE') {
+      return
+    }
+    const { status = body.code, json = body, headers = {} } = this.errorForm?.(body, failure) ?? {}
+    for (const [name, value] of Object.entries(headers)) this.addHeader(name, value)
+    if (failure.code === 'UNAVAILABLE') {
       const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
       this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
-      this.#options.refusals.refuse(() => this.sendJson(body.code, body, error))
+      this.#options.refusals.refuse(() => this.sendJson(status, json, error))
     } else {
-      this.sendJson(body.code, body, error)
+      this.sendJson(status, json, error)
     }
   }
 

@@ -21,7 +21,7 @@ import { requestIdFrom } from './request-id.js'
 import { methods, type Route } from './route.js'
 
 /** A route at one of its paths, with the check that its callers must pass. */
-export interface GatedRoute extends Pick<Route, 'methods' | 'handle'> {
+export interface GatedRoute extends Pick<Route, 'methods' | 'errorForm' | 'handle'> {
   readonly path: string
   readonly gate: Gate
   /** A shutdown does not wait for it, since a load can take minutes and would be thrown away. */
@@ -157,7 +157,8 @@ export class Listener {
     return true
   }
 
-  #serve({ gate, handle }: GatedRoute, exchange: Exchange): void {
+  #serve({ gate, errorForm, handle }: GatedRoute, exchange: Exchange): void {
+    exchange.errorForm = errorForm
     if (this.#answerIfPreflight(exchange)) return
     const refusal = gate(exchange.raw.headers)
     if (refusal === undefined) exchange.guard(() => handle(exchange))

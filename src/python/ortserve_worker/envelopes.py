@@ -89,6 +89,9 @@ ENVELOPES: dict[str | None, Envelope] = {
 }
 
 
+_ANSWER_KEYS = {"instances": "predictions", "inputs": "outputs"}
+
+
 def _content_of(request: Request) -> Any:
     return request.row.get("data") or request.row.get("body")
 
@@ -105,7 +108,9 @@ def _document_of(request: Request) -> dict[str, Any]:
 
 
 def _list_in(request: Request, key: str) -> list[Any]:
-    items = _document_of(request).get(key)
+    document = _document_of(request)
+    # In a workflow, the body is what the envelope made of the parent's results.
+    items = document.get(key, document.get(_ANSWER_KEYS[key]))
     if isinstance(items, list) and items:
         return items
     raise bad_request(f'The service_envelope needs a JSON body with a list of "{key}".')

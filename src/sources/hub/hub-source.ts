@@ -123,6 +123,8 @@ class HubModel {
   /** The model's card decides, but a classifier under any task, such as a reranker, is one. */
   async #chooseHandler({ task }: Snapshot, directory: string): Promise<string | undefined> {
     const evident = (await readHubFolder(directory))?.task
+    // The hub has filed cross-encoders under several tasks.
+    if (evident === 'text-ranking') return handlerFor([evident], this.opening)
     const trustsFiles = task === undefined || evident === 'text-classification'
     return handlerFor(trustsFiles ? [task, evident] : [task], this.opening)
   }

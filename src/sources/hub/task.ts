@@ -14,6 +14,7 @@ const handlersByTask = new Map<string | undefined, (typeof builtInHandlers)[numb
   ['feature-extraction', 'text_embedding'],
   ['sentence-similarity', 'text_embedding'],
   ['text-classification', 'text_classifier'],
+  ['text-ranking', 'cross_encoder'],
   ['image-classification', 'image_classifier'],
 ])
 
@@ -31,7 +32,13 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
 
   const [first] = Array.isArray(config.architectures) ? config.architectures : []
   const architecture = typeof first === 'string' ? first : ''
-  if (architecture.endsWith('ForSequenceClassification')) return { task: 'text-classification' }
+  if (architecture.endsWith('ForSequenceClassification')) {
+    // sentence-transformers leaves one of these in a cross-encoder's config.
+    const isRanker =
+      (config.sbert_ce_default_activation_function ?? config.sentence_transformers) !== undefined
+    const classes = isRecord(config.id2label) ? Object.keys(config.id2label).length : 2
+    return { task: isRanker && classes === 1 ? 'text-ranking' : 'text-classification' }
+  }
   if (architecture.includes('ForImageClassification')) return { task: 'image-classification' }
   if (await isFile(join(folder, 'modules.json'))) return { task: 'sentence-similarity' }
   const hasNoHead = /(?<!Head|Heads)Model$/.test(architecture)

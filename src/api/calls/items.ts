@@ -1,0 +1,11 @@
+import { toJson } from '../../formats/json.js'
+import { jsonType } from '../../formats/payload.js'
+import type { Item } from '../../service/list-calls.js'
+
+export function textItem(text: string): Item {
+  return { contentType: 'text/plain; charset=utf-8', body: Buffer.from(text) }
+}
+
+export function jsonItem(value: unknown): Item {
+  return { contentType: jsonType, body: Buffer.from(toJson(value)) }
+}

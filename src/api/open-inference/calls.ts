@@ -1,0 +1,105 @@
+import { createRequire } from 'node:module'
+import { ServeError } from '../../core/errors.js'
+import type { Target } from '../../core/inference.js'
+import type { Usage } from '../../core/observer.js'
+import type { Catalog, Listing } from '../../service/catalog.js'
+import type { RepositoryService } from '../../service/repository-service.js'
+import { configOf, type ModelConfig, metadataOf, statisticsOf } from './model-documents.js'
+
+export interface OpenInferenceOptions {
+  readonly catalog: Catalog
+  readonly repository: RepositoryService
+  readonly metrics: { usageOf(target: Target): Usage | undefined }
+}
+
+const manifest = createRequire(import.meta.url)('../../../package.json') as { version: string }
+
+export const serverMetadata = {
+  name: 'ortserve',
+  version: manifest.version,
+  extensions: [
+    'binary_tensor_data',
+    'classification',
+    'model_configuration',
+    'model_repository',
+    'statistics',
+  ],
+}
+
+/** The protocol's calls besides inference, for HTTP and gRPC. An empty version is the default one. */
+export class OpenInferenceCalls {
+  constructor(private readonly options: OpenInferenceOptions) {}
+
+  has(name = '', version?: string): boolean {
+    const { catalog } = this.options
+    if (!catalog.has(name)) return false
+    const names = catalog.versionsOf(name).map((it) => it.version ?? '1')
+    return !version || names.includes(version) || names.includes(`${version}.0`)
+  }
+
+  find(name = '', version?: string): Listing {
+    return this.options.catalog.find(name, version || undefined)
+  }
+
+  metadata(name = '', version?: string): object {
+    return metadataOf(this.find(name, version), this.options.catalog.versionsOf(name))
+  }
+
+  config(name = '', version?: string): ModelConfig {
+    return configOf(this.find(name, version))
+  }
+
+  /** With no name, of every model. With no version, of every version. */
+  statistics(name?: string, version?: string): object {
+    const { catalog, metrics } = this.options
+    const listings = version
+      ? [this.find(name, version)]
+      : name
+        ? catalog.versionsOf(name)
+        : this.#all()
+    return {
+      model_stats: listings.flatMap((listing) => {
+        const usage = metrics.usageOf(listing.target)
+        return usage === undefined ? [] : statisticsOf(listing, usage)
+      }),
+    }
+  }
+
+  async index(onlyReady: boolean): Promise<object[]> {
+    const unloaded = onlyReady ? [] : await this.options.repository.unloadedNames()
+    const loaded = this.#all().filter(({ isReady }) => isReady || !onlyReady)
+    return [
+      ...loaded.map(({ target: { name }, version, isReady, callable: { outage } }) => {
+        const state = isReady ? 'READY' : outage ? 'UNAVAILABLE' : 'LOADING'
+        return { name, version, state, reason: outage ?? '' }
+      }),
+      ...unloaded.map((name) => ({ name, state: 'UNAVAILABLE', reason: 'unloaded' })),
+    ]
+  }
+
+  async load(name = '', parameters: object = {}): Promise<void> {
+    if (Object.keys(parameters).some((key) => key === 'config' || key.startsWith('file:'))) {
+      const advice = 'Put them in the model store, and load the model by its name alone.'
+      throw new ServeError('BAD_REQUEST', 'A config or model files cannot be uploaded', advice)
+    }
+    await this.options.repository.load(name)
+  }
+
+  unload(name = ''): Promise<void> {
+    return this.options.repository.unload(name)
+  }
+
+  #all(): Listing[] {
+    const { catalog } = this.options
+    return catalog.list().flatMap(({ target }) => catalog.versionsOf(target.name))
+  }
+}
+
+/** With tokens off, whoever reaches the inference port must not get to manage the models. */
+export function refuseOnPublicPort(): never {
+  throw new ServeError(
+    'FORBIDDEN',
+    'Models cannot be loaded or unloaded on this port, because other machines can reach it and tokens are off',
+    'Make the same call over HTTP on the management port, or turn tokens on.',
+  )
+}

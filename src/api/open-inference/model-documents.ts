@@ -1,0 +1,137 @@
+// What the Open Inference Protocol and Triton's extensions say of one model, for HTTP and gRPC.
+import { ServeError } from '../../core/errors.js'
+import type { Spent, Usage } from '../../core/observer.js'
+import type { ModelStatus, Servable } from '../../core/servable.js'
+import type { TensorMetadata } from '../../core/tensor.js'
+import { type Datatype, datatypes } from '../../formats/open-inference/datatypes.js'
+import type { Listing } from '../../service/catalog.js'
+
+interface TensorDescription {
+  readonly name: string
+  readonly datatype: Datatype
+  readonly shape: readonly number[]
+}
+
+export interface ModelConfig {
+  readonly input: readonly { readonly data_type: string }[]
+  readonly output: readonly { readonly data_type: string }[]
+  readonly instance_group: readonly { readonly kind: string; readonly count: number }[]
+  readonly [key: string]: unknown
+}
+
+export function metadataOf(listing: Listing, versions: readonly Listing[]): object {
+  return {
+    name: listing.target.name,
+    versions: versions.flatMap(({ version }) => version ?? []),
+    platform: platformOf(listing),
+    ...signatureOf(listing),
+  }
+}
+
+export function configOf(listing: Listing): ModelConfig {
+  const { inputs, outputs } = signatureOf(listing)
+  const { builtInHandler } = listing.callable.first
+  const { settings, batchSize, maxBatchDelayMs, workers } = listing.callable.first.status()
+  const hasBatchAxis =
+    builtInHandler !== undefined && [...inputs, ...outputs].every(({ shape }) => shape[0] === -1)
+  // With a batch size, Triton's `dims` leave the batch axis out.
+  const describe = ({ name, datatype, shape }: TensorDescription) => ({
+    name,
+    data_type: `TYPE_${datatype === 'BYTES' ? 'STRING' : datatype}`,
+    dims: shape.slice(hasBatchAxis ? 1 : 0),
+  })
+  const isOnGpu = workers.some(({ executionProvider = 'cpu' }) => executionProvider !== 'cpu')
+  return {
+    name: listing.target.name,
+    platform:
+      listing.target.kind === 'model' && builtInHandler ? 'onnxruntime_onnx' : platformOf(listing),
+    max_batch_size: hasBatchAxis ? (settings.maxBatchRows ?? batchSize) : 0,
+    input: inputs.map(describe),
+    output: outputs.map(describe),
+    instance_group: [{ kind: isOnGpu ? 'KIND_GPU' : 'KIND_CPU', count: workers.length }],
+    // Its mere presence means that batching is on.
+    ...(batchSize > 1 && {
+      dynamic_batching: { max_queue_delay_microseconds: Math.round(maxBatchDelayMs * 1000) },
+    }),
+  }
+}
+
+export function statisticsOf({ target, version = '1' }: Listing, usage: Usage): object {
+  const { stages } = usage
+  const duration = ({ count, ms }: Spent) => ({ count, ns: Math.round(ms * 1e6) })
+  return {
+    name: target.name,
+    // perf_analyzer reads it as a whole number, and looks it up again.
+    version: version.replace(/^(\d+)\.0$/, '$1'),
+    last_inference: usage.lastAt,
+    inference_count: usage.rows,
+    execution_count: usage.runs,
+    inference_stats: {
+      success: duration(stages.succeeded),
+      fail: duration(stages.failed),
+      queue: duration(stages.queued),
+      compute_input: duration(stages.preparing),
+      compute_infer: duration(stages.running),
+      compute_output: duration(stages.finishing),
+      cache_hit: { count: 0, ns: 0 },
+      cache_miss: { count: 0, ns: 0 },
+    },
+    batch_stats: [],
+  }
+}
+
+function platformOf({ target, callable }: Listing): string {
+  if (target.kind === 'workflow') return 'ortserve_workflow'
+  const { handlerKind } = callable.first
+  if (handlerKind === 'built-in') return 'onnx_onnxv1'
+  return handlerKind === 'python' ? 'python' : 'javascript'
+}
+
+/** Nothing is known of what a user's handler takes and gives. */
+function signatureOf({ callable: { first, last } }: Listing): {
+  inputs: TensorDescription[]
+  outputs: TensorDescription[]
+} {
+  return {
+    inputs: first.builtInHandler ? inputsOf(first) : [],
+    outputs: last?.builtInHandler ? outputsOf(last) : [],
+  }
+}
+
+function inputsOf(model: Servable): TensorDescription[] {
+  if (model.builtInHandler === 'tensor') return (loaded(model).inputs ?? []).map(describeTensor)
+  const shapes: Record<string, number[]> = {
+    text_embedding: [-1],
+    text_classifier: [-1],
+    cross_encoder: [-1, 2],
+  }
+  return [{ name: 'input', datatype: 'BYTES', shape: shapes[model.builtInHandler ?? ''] ?? [1] }]
+}
+
+function outputsOf(model: Servable): TensorDescription[] {
+  const name = 'output'
+  switch (model.builtInHandler) {
+    case 'tensor':
+      return (loaded(model).outputs ?? []).map(describeTensor)
+    case 'text_embedding':
+      return [
+        { name, datatype: 'FP32', shape: [-1, Number(loaded(model).handlerSettings?.dimensions)] },
+      ]
+    case 'cross_encoder':
+      return [{ name, datatype: 'FP64', shape: [-1] }]
+    default:
+      return [{ name, datatype: 'BYTES', shape: [-1] }]
+  }
+}
+
+function loaded(model: Servable): ModelStatus {
+  const status = model.status()
+  if (status.inputs !== undefined) return status
+  const detail = 'Its inputs and outputs are known once a worker has loaded it.'
+  throw new ServeError('UNAVAILABLE', `Model ${model.name} has not been loaded yet`, detail)
+}
+
+function describeTensor({ name, type, shape }: TensorMetadata): TensorDescription {
+  const lengths = shape.map((axis) => (typeof axis === 'number' ? axis : -1))
+  return { name, datatype: datatypes[type], shape: lengths }
+}

@@ -1,0 +1,98 @@
+// The Open Inference Protocol over HTTP. See docs/open-inference.md.
+import { jsonLengthHeader } from '../../formats/open-inference/message.js'
+import type { InferenceService } from '../../service/inference-service.js'
+import type { Predictor } from '../calls/predictor.js'
+import { decompress } from '../http/compression.js'
+import { withErrorText } from '../http/error-body.js'
+import type { Exchange } from '../http/exchange.js'
+import { methods, type Route } from '../http/route.js'
+import { type OpenInferenceCalls, serverMetadata } from './calls.js'
+
+export interface OpenInferenceRouteOptions {
+  readonly calls: OpenInferenceCalls
+  readonly inference: InferenceService
+  readonly predict: Predictor
+  readonly maxRequestBytes: number
+  /** Its users' checks may look for TorchServe's name. */
+  readonly posesAsTorchServe: boolean
+}
+
+/** As TorchServe gives it, misspelling included. */
+const torchServeMetadata = {
+  name: 'Torchserve',
+  version: '0.12.0',
+  extenstion: ['kserve', 'kubeflow'],
+}
+
+function modelPaths(ending: string): string[] {
+  return [`/v2/models/:model${ending}`, `/v2/models/:model/versions/:version${ending}`]
+}
+
+export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[] {
+  const { calls, inference, predict, maxRequestBytes, posesAsTorchServe } = options
+  const named = (it: Exchange) => [it.param('model'), it.param('version')] as const
+  const reading = (paths: string[], read: (exchange: Exchange) => object): Route => ({
+    methods: ['GET', 'HEAD'],
+    paths,
+    errorForm: withErrorText,
+    handle: (exchange) => exchange.sendJson(200, read(exchange)),
+  })
+
+  function infer(exchange: Exchange, body: Buffer): void {
+    const { target, callable } = calls.find(...named(exchange))
+    const isPython = target.kind === 'model' && callable.first.handlerKind === 'python'
+    // As in TorchServe, it is up to the handler, or its envelope, to know the protocol.
+    const isPassedOn = isPython && exchange.raw.headers[jsonLengthHeader] === undefined
+    if (isPassedOn) exchange.errorForm = undefined
+    predict(exchange, target, body, {
+      urlPath: '',
+      protocol: isPassedOn ? undefined : 'open-inference',
+    })
+  }
+
+  return [
+    {
+      methods,
+      paths: modelPaths('/infer'),
+      errorForm: withErrorText,
+      handle: (exchange) =>
+        exchange.withBody((body) => {
+          const encoding = exchange.raw.headers['content-encoding']
+          if (encoding === undefined) return infer(exchange, body)
+          return decompress(body, encoding, maxRequestBytes).then((plain) => infer(exchange, plain))
+        }),
+    },
+    {
+      methods,
+      paths: ['/v2'],
+      errorForm: withErrorText,
+      handle: (exchange) =>
+        exchange.sendJson(200, { ...serverMetadata, ...(posesAsTorchServe && torchServeMetadata) }),
+    },
+    {
+      methods,
+      paths: ['/v2/health/live'],
+      handle: (exchange) => exchange.sendJson(200, { live: true }),
+    },
+    {
+      methods,
+      paths: ['/v2/health/ready'],
+      handle(exchange) {
+        const { isHealthy } = inference.health()
+        exchange.sendJson(isHealthy ? 200 : 503, { ready: isHealthy })
+      },
+    },
+    {
+      methods: ['GET', 'HEAD'],
+      paths: modelPaths('/ready'),
+      errorForm: withErrorText,
+      handle(exchange) {
+        const { target, isReady } = calls.find(...named(exchange))
+        exchange.sendJson(isReady ? 200 : 503, { name: target.name, ready: isReady })
+      },
+    },
+    reading(modelPaths(''), (it) => calls.metadata(...named(it))),
+    reading(modelPaths('/config'), (it) => calls.config(...named(it))),
+    reading([...modelPaths('/stats'), '/v2/models/stats'], (it) => calls.statistics(...named(it))),
+  ]
+}

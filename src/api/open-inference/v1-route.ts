@@ -1,0 +1,66 @@
+// KServe's first protocol: a list of instances in, and a list of predictions out.
+import { isRecord } from '../../core/records.js'
+import { jsonType, toJsonText } from '../../formats/payload.js'
+import type { Catalog } from '../../service/catalog.js'
+import type { Item, ItemList } from '../../service/list-calls.js'
+import { jsonItem, textItem } from '../calls/items.js'
+import { badRequest, readJsonObject } from '../calls/json-body.js'
+import type { Predictor } from '../calls/predictor.js'
+import { withErrorText } from '../http/error-body.js'
+import { methods, type Route } from '../http/route.js'
+
+export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
+  return {
+    methods,
+    paths: ['/v1/models/:model(^.+)::predict'],
+    errorForm: withErrorText,
+    handle: (exchange) =>
+      exchange.withBody((body) => {
+        const { target, callable } = catalog.find(exchange.param('model') ?? '')
+        const { handlerKind, builtInHandler } = callable.first
+        if (handlerKind === 'python') exchange.errorForm = undefined
+        // One of these knows the protocol itself, and the other is treated as in TorchServe.
+        const takesAll = builtInHandler === 'tensor' || handlerKind === 'python'
+        const isSplit = !takesAll && body.includes('"instances"')
+        predict(exchange, target, body, {
+          urlPath: '',
+          list: isSplit ? instancesIn(body) : undefined,
+        })
+      }),
+  }
+}
+
+function instancesIn(body: Buffer): ItemList {
+  const { instances } = readJsonObject(body)
+  if (!Array.isArray(instances) || instances.length === 0)
+    throw badRequest('The body must be {"instances": [...]}, with at least one instance.')
+  const predictions = new Array<string>(instances.length)
+  return {
+    count: instances.length,
+    nameAt: (position) => `instances[${position}]`,
+    itemAt: (position) => toItem(instances[position]),
+    keep(position, answer) {
+      predictions[position] = toJsonText(answer)
+    },
+    join: () => ({ contentType: jsonType, data: `{"predictions":[${predictions.join(',')}]}` }),
+  }
+}
+
+function toItem(instance: unknown): Item {
+  if (typeof instance === 'string') return textItem(instance)
+  const encoded = base64In(instance) ?? base64In(onlyValueOf(instance))
+  if (encoded === undefined) return jsonItem(instance)
+  if (!/^[\w+/\s=-]*$/.test(encoded)) throw badRequest('Its "b64" value is not base64.')
+  return { contentType: 'application/octet-stream', body: Buffer.from(encoded, 'base64') }
+}
+
+function base64In(value: unknown): string | undefined {
+  const isEncoded =
+    isRecord(value) && typeof value.b64 === 'string' && onlyValueOf(value) !== undefined
+  return isEncoded ? String(value.b64) : undefined
+}
+
+function onlyValueOf(value: unknown): unknown {
+  const values = isRecord(value) ? Object.values(value) : []
+  return values.length === 1 ? values[0] : undefined
+}

@@ -1,0 +1,101 @@
+// OpenAI's /v1/embeddings. See docs/openai.md.
+import { isRecord } from '../../core/records.js'
+import { jsonType } from '../../formats/payload.js'
+import type { Catalog, Listing } from '../../service/catalog.js'
+import type { ItemList } from '../../service/list-calls.js'
+import { textItem } from '../calls/items.js'
+import { badRequest, readJsonObject } from '../calls/json-body.js'
+import type { Predictor } from '../calls/predictor.js'
+import type { Route } from '../http/route.js'
+import { openAiError } from './errors.js'
+import { chooseModel } from './models.js'
+import { findWithin, isNumbers, readResult, usageFields } from './results.js'
+
+export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
+  return {
+    methods: ['POST'],
+    paths: ['/v1/embeddings'],
+    errorForm: openAiError,
+    handle: (exchange) =>
+      exchange.withBody((body) => {
+        const request = readJsonObject(body)
+        const model = chooseModel(catalog, request.model, 'text_embedding')
+        predict(exchange, model.target, body, { list: embeddingsOf(request, model) })
+      }),
+  }
+}
+
+function embeddingsOf(request: Record<string, unknown>, model: Listing): ItemList {
+  const { name } = model.target
+  const texts = textsIn(request.input)
+  const write = writerFor(request.encoding_format ?? 'float')
+  const resize = resizerFor(request.dimensions ?? undefined, model)
+  const fields = usageFields(model)
+  const entries = new Array<string>(texts.length)
+  let tokens = 0
+  return {
+    count: texts.length,
+    nameAt: (position) => `input[${position}]`,
+    itemAt: (position) => ({ ...textItem(texts[position] ?? ''), fields }),
+    keep(position, answer) {
+      const result = readResult(answer)
+      const vector = findWithin(result.value, ['embedding', 'embeddings'], isNumbers)
+      if (vector === undefined)
+        throw badRequest(
+          `${name} is no embedding model: it does not answer a text with a list of numbers.`,
+        )
+      tokens += result.tokens
+      entries[position] =
+        `{"object":"embedding","index":${position},"embedding":${write(resize(vector))}}`
+    },
+    join() {
+      const usage = `{"prompt_tokens":${tokens},"total_tokens":${tokens}}`
+      const data = `{"object":"list","model":${JSON.stringify(name)},"data":[${entries.join(',')}],"usage":${usage}}`
+      return { contentType: jsonType, data }
+    },
+  }
+}
+
+function textsIn(input: unknown): string[] {
+  const items: unknown[] = Array.isArray(input) ? input : [input]
+  if (items.length > 0 && items.every((item) => typeof item === 'string')) return items
+  if (isNumbers(items) || isNumbers(items[0])) {
+    throw badRequest(
+      `"input" holds token ids, which are those of the caller's tokenizer and not this model's. Send the texts; in LangChain, set check_embedding_ctx_length=False.`,
+    )
+  }
+  throw badRequest('"input" must be a text, or a list of one or more texts.')
+}
+
+function writerFor(format: unknown): (vector: readonly number[]) => string {
+  if (format === 'float') return (vector) => JSON.stringify(vector)
+  if (format !== 'base64') throw badRequest('"encoding_format" must be float or base64.')
+  return (vector) => `"${Buffer.from(Float32Array.from(vector).buffer).toString('base64')}"`
+}
+
+/** Only a model that was trained for it keeps its meaning when its vector is cut. */
+function resizerFor(
+  dimensions: unknown,
+  { target, callable }: Listing,
+): (vector: number[]) => number[] {
+  if (dimensions === undefined) return (vector) => vector
+  if (typeof dimensions !== 'number' || !Number.isInteger(dimensions) || dimensions < 1)
+    throw badRequest('"dimensions" must be a whole number, 1 or more.')
+  const { handler } = (callable.last ?? callable.first).settings.document
+  const mayCut = isRecord(handler) && String(handler.matryoshka).toLowerCase() === 'true'
+  return (vector) => {
+    if (dimensions === vector.length) return vector
+    if (dimensions > vector.length || !mayCut) {
+      const advice =
+        dimensions > vector.length
+          ? ''
+          : ' If it was trained to be shortened, set the handler setting "matryoshka".'
+      throw badRequest(
+        `${target.name} gives ${vector.length} dimensions, not ${dimensions}.${advice}`,
+      )
+    }
+    const kept = vector.slice(0, dimensions)
+    const length = Math.sqrt(kept.reduce((sum, value) => sum + value * value, 0)) || 1
+    return kept.map((value) => Math.fround(value / length))
+  }
+}

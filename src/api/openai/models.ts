@@ -1,0 +1,68 @@
+import { ServeError } from '../../core/errors.js'
+import { textHandlers } from '../../core/model-package.js'
+import type { Catalog, Listing } from '../../service/catalog.js'
+import { badRequest } from '../calls/json-body.js'
+import type { Route } from '../http/route.js'
+import { openAiError } from './errors.js'
+
+/** KServe's first protocol has the same paths, so each body serves both. */
+export function modelRoutes(catalog: Catalog): Route[] {
+  const created = Math.floor(performance.timeOrigin / 1000)
+  const describe = ({ target: { name }, isReady }: Listing): object => ({
+    id: name,
+    object: 'model',
+    created,
+    owned_by: 'ortserve',
+    name,
+    ready: isReady,
+  })
+  return [
+    {
+      methods: ['GET'],
+      paths: ['/v1/models'],
+      errorForm: openAiError,
+      handle(exchange) {
+        const all = catalog.list()
+        const models = all.map(({ target }) => target.name)
+        exchange.sendJson(200, { object: 'list', data: all.map(describe), models })
+      },
+    },
+    {
+      methods: ['GET'],
+      paths: ['/v1/models/:model'],
+      errorForm: openAiError,
+      handle: (exchange) =>
+        exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
+    },
+  ]
+}
+
+/** Clients often give a hub model's whole name, of which only the last part is its name here. */
+function findNamed(catalog: Catalog, name: string): Listing {
+  const found = [name, name.slice(name.lastIndexOf('/') + 1)].find((it) => catalog.has(it))
+  if (found !== undefined) return catalog.find(found)
+  const message = `Model not found: ${name.slice(0, 200)}`
+  throw new ServeError('MODEL_NOT_FOUND', message, 'GET /v1/models lists those that are served.')
+}
+
+/** With no name, the only model with this built-in handler, else the only one of all. */
+export function chooseModel(catalog: Catalog, name: unknown, handler: string): Listing {
+  if (typeof name === 'string' && name !== '') return requireText(findNamed(catalog, name), handler)
+  const fitting = catalog
+    .list()
+    .filter(
+      ({ target, callable }) =>
+        target.kind === 'model' && callable.first.builtInHandler === handler,
+    )
+  const only = fitting.length === 1 ? fitting[0] : catalog.findOnly()
+  if (only !== undefined && (name ?? '') === '') return requireText(only, handler)
+  throw badRequest('"model" must name a model. GET /v1/models lists them.')
+}
+
+function requireText(listing: Listing, wanted: string): Listing {
+  const { builtInHandler = wanted } = listing.callable.first
+  if (textHandlers.includes(builtInHandler)) return listing
+  throw badRequest(
+    `${listing.target.name} has the ${builtInHandler} handler, which takes no text. Serve it with --handler ${wanted}, or name another model.`,
+  )
+}

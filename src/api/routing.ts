@@ -1,0 +1,145 @@
+// Which routes each API has, and who may call them.
+import type { Access, KeyName } from '../access/access.js'
+import { type Address, isLoopback, isSameAddress } from '../config/address.js'
+import type { ServerConfig } from '../config/server-config.js'
+import type { Target } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { Jobs } from '../jobs/jobs.js'
+import type { InferenceService } from '../service/inference-service.js'
+import type { ManagementService } from '../service/management-service.js'
+import type { WorkflowService } from '../service/workflow-service.js'
+import { jobRoutes } from './calls/job-routes.js'
+import { createPredictor } from './calls/predictor.js'
+import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
+import type { GatedRoute } from './http/listener.js'
+import type { Route } from './http/route.js'
+import { OpenInferenceCalls, type OpenInferenceOptions } from './open-inference/calls.js'
+import { repositoryRoutes } from './open-inference/repository-routes.js'
+import { openInferenceRoutes } from './open-inference/routes.js'
+import { kserveV1Route } from './open-inference/v1-route.js'
+import { embeddingsRoute } from './openai/embeddings.js'
+import { modelRoutes } from './openai/models.js'
+import { rerankRoute } from './openai/rerank.js'
+import { invocationRoutes } from './sagemaker/invocations.js'
+import { multiModelRoutes } from './sagemaker/multi-model.js'
+import { describingOnOptions, modelDescriptionRoute } from './torchserve/description-routes.js'
+import { inferenceRoutes } from './torchserve/inference-routes.js'
+import { managementRoutes } from './torchserve/management-routes.js'
+import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
+import { modelReadyRoute } from './torchserve/model-ready-route.js'
+import { tokenRoute } from './torchserve/token-route.js'
+import { workflowRoutes } from './torchserve/workflow-routes.js'
+
+export interface RoutingOptions extends OpenInferenceOptions {
+  readonly config: ServerConfig
+  readonly logger: Logger
+  /** Undefined while tokens are off. */
+  readonly access: Access | undefined
+  readonly inference: InferenceService
+  readonly management: ManagementService
+  readonly workflows: WorkflowService
+  readonly jobs: Jobs
+  readonly metrics: MetricsSource &
+    OpenInferenceOptions['metrics'] & { countUndelivered(target: Target): void }
+}
+
+export interface Api {
+  readonly name: 'inference' | 'management' | 'metrics'
+  readonly address: Address
+  readonly routes: readonly Route[]
+}
+
+/** The only paths that need no key. */
+const openPaths = [
+  '/',
+  '/api-description',
+  '/ping',
+  '/v2/health/live',
+  '/v2/health/ready',
+  '/metrics',
+]
+/** SageMaker checks callers itself, and passes no token on. */
+const sageMakerPaths = ['/invocations', '/execution-parameters']
+const multiModelPaths = ['/models', '/models/:model', '/models/:model/invoke']
+
+export function apisOf(options: RoutingOptions): Api[] {
+  const { config, access, inference, management, workflows, metrics } = options
+  const calls = new OpenInferenceCalls(options)
+  const routes: Record<Api['name'], Route[]> = {
+    inference: inferenceApi(options, calls),
+    management: [
+      ...managementRoutes(management),
+      modelReadyRoute(management),
+      modelDescriptionRoute(inference),
+      ...workflowRoutes(workflows),
+      ...repositoryRoutes(calls),
+      ...(access?.renew ? [tokenRoute(access.renew)] : []),
+    ],
+    metrics: [metricsRoute(metrics)],
+  }
+  return (['inference', 'management', 'metrics'] as const)
+    .filter((name) => name !== 'metrics' || config.enable_metrics_api)
+    .map((name) => ({ name, address: config[`${name}_address`], routes: routes[name] }))
+}
+
+function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route[] {
+  const { config, logger, access, catalog, inference, management, jobs, metrics } = options
+  const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
+  const predict = describingOnOptions(
+    inference,
+    createPredictor({ inference, jobs, logger, countUndelivered }),
+  )
+  const { inference_address: address, max_request_size: maxRequestBytes } = config
+  const isPublic =
+    access === undefined &&
+    !isLoopback(address) &&
+    !isSameAddress(address, config.management_address)
+  const posesAsTorchServe = config.ts_open_inference_protocol
+  return [
+    ...inferenceRoutes(inference, predict),
+    ...jobRoutes(jobs),
+    ...openInferenceRoutes({ calls, inference, predict, maxRequestBytes, posesAsTorchServe }),
+    ...repositoryRoutes(calls, { isPublic }),
+    kserveV1Route(catalog, predict),
+    ...modelRoutes(catalog),
+    embeddingsRoute(catalog, predict),
+    rerankRoute(catalog, predict),
+    ...invocationRoutes({ catalog, predict, settings: config.invocations, maxRequestBytes }),
+    ...(isMultiModel(config) ? multiModelRoutes(management) : []),
+  ]
+}
+
+function isMultiModel({ sagemaker, sagemaker_multi_model }: ServerConfig): boolean {
+  return sagemaker && sagemaker_multi_model
+}
+
+/** For the APIs that share a port. Where two have the same route, the earlier one answers. */
+export function gatedRoutes(apis: readonly Api[], options: RoutingOptions): GatedRoute[] {
+  const taken = new Set<string>()
+  const isNew = (call: string): boolean => taken.size < taken.add(call).size
+  return apis.flatMap((api) =>
+    api.routes.flatMap(({ methods: all, paths, key = keyOf(api), errorForm, handle }) =>
+      paths.flatMap((path) => {
+        const methods = all.filter((method) => isNew(`${method} ${path}`))
+        const access = isOpenToSageMaker(api, path, options.config) ? undefined : options.access
+        const gate = openPaths.includes(path) ? openGate : gateFor(api, { ...options, access }, key)
+        const mayBeCutShort = api.name === 'management' || key === 'management'
+        return methods.length === 0 ? [] : { methods, path, errorForm, handle, gate, mayBeCutShort }
+      }),
+    ),
+  )
+}
+
+function isOpenToSageMaker({ name }: Api, path: string, config: ServerConfig): boolean {
+  if (name !== 'inference' || !config.sagemaker) return false
+  return sageMakerPaths.includes(path) || (isMultiModel(config) && multiModelPaths.includes(path))
+}
+
+function keyOf({ name }: Api): KeyName {
+  return name === 'inference' ? 'inference' : 'management'
+}
+
+export function gateFor(api: Api, { access, config }: RoutingOptions, key = keyOf(api)): Gate {
+  if (access !== undefined) return keyGate(access, key)
+  return key === 'inference' ? openGate : browserGate(api.address, config)
+}

@@ -1,0 +1,106 @@
+// The routes that SageMaker calls to predict. See docs/sagemaker.md.
+import type { InvocationSettings } from '../../config/sagemaker.js'
+import { errorFrom } from '../../core/errors.js'
+import { textHandlers } from '../../core/model-package.js'
+import {
+  mediaTypeOf,
+  multipartType,
+  parseMultipart,
+  parseUrlEncoded,
+  urlEncodedType,
+} from '../../formats/forms.js'
+import type { Catalog, Listing } from '../../service/catalog.js'
+import { queryFields } from '../calls/fields.js'
+import type { Predictor } from '../calls/predictor.js'
+import type { Exchange } from '../http/exchange.js'
+import { methods, type Route } from '../http/route.js'
+import { noModelName } from '../torchserve/inference-texts.js'
+import { holdsRecords, recordsIn } from './records.js'
+
+export interface InvocationOptions {
+  readonly catalog: Catalog
+  readonly predict: Predictor
+  readonly settings: InvocationSettings
+  readonly maxRequestBytes: number
+}
+
+/** SageMaker's limit on a job's concurrency times its payload. */
+const mostMegabytes = 100
+const usualPayloadMb = 6
+
+export function invocationRoutes(options: InvocationOptions): Route[] {
+  const { catalog, predict, settings, maxRequestBytes } = options
+
+  function invoke(exchange: Exchange, { target, callable }: Listing, body: Buffer): void {
+    const { headers, method } = exchange.raw
+    const isPassedOn = callable.first.handlerKind === 'python' && settings.splitsFor !== 'all'
+    const reading = { splits: settings.splitsFor !== 'none', accept: settings.defaultAccept }
+    const hasRecords = holdsRecords(headers) && !isPassedOn && method !== 'OPTIONS'
+    const list = hasRecords ? recordsIn(body, headers, callable, reading) : undefined
+    const storedAs = headers['x-amzn-sagemaker-target-model']
+    if (storedAs !== undefined) exchange.logAlso({ targetModel: storedAs })
+    predict(exchange, target, body, { fields: queryFields(exchange), list })
+  }
+
+  async function choose(exchange: Exchange, body: Buffer): Promise<Listing> {
+    const named = exchange.query.model_name
+    const only = named ? catalog.find(named) : catalog.findOnly()
+    const field = only ? undefined : await modelNameField(exchange, body)
+    if (only === undefined && !field) throw errorFrom(noModelName)
+    return only ?? catalog.find(field ?? '')
+  }
+
+  return [
+    {
+      methods,
+      paths: ['/invocations'],
+      handle: (exchange) =>
+        exchange.withBody(async (body) => invoke(exchange, await choose(exchange, body), body)),
+    },
+    {
+      methods,
+      paths: ['/models/:model/invoke'],
+      handle: (exchange) =>
+        exchange.withBody((body) =>
+          invoke(exchange, catalog.find(exchange.param('model') ?? ''), body),
+        ),
+    },
+    {
+      methods: ['GET'],
+      paths: ['/execution-parameters'],
+      async handle(exchange) {
+        const listing = await choose(exchange, Buffer.alloc(0))
+        exchange.sendJson(200, executionParameters(listing, maxRequestBytes))
+      },
+    },
+  ]
+}
+
+/** Enough requests at once to fill every worker's batch, even if each holds one record. */
+function executionParameters({ callable }: Listing, maxRequestBytes: number): object {
+  const { builtInHandler: handler, settings } = callable.first
+  const takesImages =
+    handler !== undefined && handler !== 'tensor' && !textHandlers.includes(handler)
+  // More at once would leave each request too few megabytes for a photo.
+  const most = takesImages ? Math.floor(mostMegabytes / usualPayloadMb) : mostMegabytes
+  const concurrency = Math.min(
+    callable.capacity,
+    most,
+    settings.jobQueueSize + callable.first.capacity,
+  )
+  const payloadMb = Math.min(usualPayloadMb, mostMegabytes / concurrency, maxRequestBytes / 2 ** 20)
+  return {
+    MaxConcurrentTransforms: concurrency,
+    // Any other handler could need longer for a megabyte of records than SageMaker waits.
+    BatchStrategy: handler === 'tensor' ? 'MULTI_RECORD' : 'SINGLE_RECORD',
+    MaxPayloadInMB: Math.max(1, Math.floor(payloadMb)),
+  }
+}
+
+async function modelNameField({ raw }: Exchange, body: Buffer): Promise<string | undefined> {
+  const contentType = raw.headers['content-type'] ?? ''
+  const mediaType = mediaTypeOf(contentType)
+  let parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
+  if (mediaType === multipartType) parts = await parseMultipart(body, contentType)
+  return parts.findLast(({ name }) => name === 'model_name')?.bytes.toString()
+}

@@ -1,0 +1,49 @@
+// The routes with which SageMaker loads and evicts the models of a multi-model endpoint.
+import { isAbsolute } from 'node:path'
+import type { ModelStatus } from '../../core/servable.js'
+import type { ManagementService } from '../../service/management-service.js'
+import { badRequest, readJsonObject } from '../calls/json-body.js'
+import type { Exchange } from '../http/exchange.js'
+import type { Route } from '../http/route.js'
+import { pageOf } from '../torchserve/paging.js'
+
+export function multiModelRoutes(service: ManagementService): Route[] {
+  const nameIn = (exchange: Exchange): string => exchange.param('model') ?? ''
+  const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
+
+  async function load(exchange: Exchange, body: Buffer): Promise<void> {
+    const { model_name: name, url } = { ...exchange.query, ...readJsonObject(body) }
+    if (typeof name !== 'string' || typeof url !== 'string' || !isAbsolute(url))
+      throw badRequest(
+        'The body must be {"model_name", "url"}, where the url is an absolute path on this machine.',
+      )
+    await service.loadForOperator({ name, url })
+    exchange.sendJson(200, { status: `Model "${name}" is loaded.` })
+  }
+
+  function list(exchange: Exchange): void {
+    const { nextPageToken, items } = pageOf(exchange.query, service.list())
+    exchange.sendJson(200, { models: items.map(describe), nextPageToken })
+  }
+
+  async function unload(exchange: Exchange): Promise<void> {
+    await service.remove(nameIn(exchange), undefined)
+    exchange.sendJson(200, { status: `Model "${nameIn(exchange)}" is unloaded.` })
+  }
+
+  const routes: Route[] = [
+    {
+      methods: ['POST'],
+      paths: ['/models'],
+      handle: (it) => it.withBody((body) => load(it, body)),
+    },
+    { methods: ['GET'], paths: ['/models'], handle: list },
+    {
+      methods: ['GET'],
+      paths: ['/models/:model'],
+      handle: (it) => it.sendJson(200, service.describe(nameIn(it), undefined).map(describe)[0]),
+    },
+    { methods: ['DELETE'], paths: ['/models/:model'], handle: unload },
+  ]
+  return routes.map((route) => ({ ...route, key: 'management' }))
+}

@@ -1,0 +1,132 @@
+// SageMaker's container contract, as settings. See docs/sagemaker.md.
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { ServeError } from '../core/errors.js'
+import type { Entry } from './entries.js'
+import { readValue, trueOrFalse, wholeNumber } from './values.js'
+
+/** How `/invocations` treats a body. */
+export interface InvocationSettings {
+  /** Whose bodies of several records are split. A Python handler gets its body whole from TorchServe. */
+  readonly splitsFor: 'all' | 'all but Python' | 'none'
+  readonly defaultAccept: string | undefined
+}
+
+type Env = NodeJS.ProcessEnv
+
+/** Only SageMaker's own runs set these. Its notebooks, which are no servers, set others. */
+const signs = [
+  'SAGEMAKER_BIND_TO_PORT',
+  'SAGEMAKER_SAFE_PORT_RANGE',
+  'SAGEMAKER_BATCH',
+  'SAGEMAKER_MULTI_MODEL',
+]
+const mebibyte = 2 ** 20
+
+/** A plain endpoint sets no variable: it only puts the model in its place, and says `serve`. */
+export function looksLikeSageMaker(env: Env, hasModels: boolean): boolean {
+  const isSet = (name: string): boolean =>
+    !['', 'false'].includes(env[name]?.trim().toLowerCase() ?? '')
+  return signs.some(isSet) || (!hasModels && namesIn(modelFolder(env)).length > 0)
+}
+
+/** In place of the usual defaults. */
+export function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
+  const isMultiModel = trueOrFalse.parse(env.SAGEMAKER_MULTI_MODEL?.trim()) === true
+  const payloadMb = readNumber(env, 'SAGEMAKER_MAX_PAYLOAD_IN_MB', 0, 100)
+  const values = {
+    sagemaker: 'true',
+    sagemaker_multi_model: isMultiModel ? 'true' : undefined,
+    inference_address: 'http://0.0.0.0:8080',
+    ...sideAddresses(env),
+    enable_grpc_api: 'false',
+    // 0 is no limit to SageMaker, but a body is held whole.
+    max_request_size:
+      payloadMb === undefined ? undefined : `${((payloadMb || 100) + 1) * mebibyte}`,
+    ...(!hasModels && !isMultiModel && contentsOf(modelFolder(env))),
+  }
+  return [
+    ...Object.entries(values).flatMap(([key, value]) =>
+      value ? { key, value, origin: 'SageMaker' } : [],
+    ),
+    ...fromVariable(env, 'SAGEMAKER_MODEL_SERVER_WORKERS', 'default_workers_per_model'),
+    ...fromVariable(env, 'SAGEMAKER_MODEL_SERVER_TIMEOUT', 'default_response_timeout'),
+  ]
+}
+
+/** It outranks a config file, since no other port would be called. */
+export function sageMakerPort(env: Env): Entry[] {
+  const origin = 'SAGEMAKER_BIND_TO_PORT'
+  const port = readNumber(env, origin, 0, 65535)
+  return port === undefined
+    ? []
+    : [{ key: 'inference_address', value: `http://0.0.0.0:${port}`, origin }]
+}
+
+export function invocationSettings(env: Env, isSageMaker: boolean): InvocationSettings {
+  if (!isSageMaker) return { splitsFor: 'all but Python', defaultAccept: undefined }
+  const strategy = env.SAGEMAKER_BATCH_STRATEGY?.replace('_', '').trim().toLowerCase()
+  const splitsFor = { multirecord: 'all', singlerecord: 'none' } as const
+  return {
+    splitsFor:
+      strategy === 'multirecord' || strategy === 'singlerecord'
+        ? splitsFor[strategy]
+        : 'all but Python',
+    defaultAccept: env.SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT?.trim() || undefined,
+  }
+}
+
+/** The containers of a pipeline share their ports, and each is given a range. */
+function sideAddresses(env: Env): Record<string, string> {
+  const range = env.SAGEMAKER_SAFE_PORT_RANGE?.trim()
+  if (!range) return {}
+  const [low = 0, high = 0] = /^(\d{1,5})\s*-\s*(\d{1,5})$/.exec(range)?.slice(1).map(Number) ?? []
+  const taken = readNumber(env, 'SAGEMAKER_BIND_TO_PORT', 0, 65535) ?? 8080
+  const free = [low, low + 1, low + 2].filter((port) => port > 0 && port <= high && port !== taken)
+  const [management, metrics = management] = free
+  if (management === undefined) {
+    const message = `SAGEMAKER_SAFE_PORT_RANGE must be LOW-HIGH, with a port to spare, not ${JSON.stringify(range)}`
+    throw new ServeError('INVALID_CONFIG', message)
+  }
+  return {
+    management_address: `http://127.0.0.1:${management}`,
+    metrics_address: `http://127.0.0.1:${metrics}`,
+  }
+}
+
+function modelFolder(env: Env): string {
+  return env.SM_MODEL_DIR || join(env.SAGEMAKER_BASE_DIR || '/opt/ml', 'model')
+}
+
+/** SageMaker has unpacked `model.tar.gz` there. It held archives, or else one model's files. */
+function contentsOf(folder: string): Record<string, string> {
+  const names = namesIn(folder)
+  const listOf = (ending: RegExp): string =>
+    names
+      .filter((name) => ending.test(name))
+      .map((name) => join(folder, name))
+      .join(',')
+  const [models, workflows] = [listOf(/\.mar$/i), listOf(/\.war$/i)]
+  if (workflows) return { model_store: folder, load_workflows: workflows }
+  return { load_models: models || folder }
+}
+
+function namesIn(folder: string): string[] {
+  try {
+    return readdirSync(folder)
+      .filter((name) => !name.startsWith('.'))
+      .sort()
+  } catch {
+    return []
+  }
+}
+
+function fromVariable(env: Env, origin: string, key: string): Entry[] {
+  const value = env[origin]?.trim()
+  return value ? [{ key, value, origin }] : []
+}
+
+function readNumber(env: Env, name: string, least: number, most: number): number | undefined {
+  const value = env[name]?.trim()
+  return value ? readValue(wholeNumber(least, most), value, name, 'The environment') : undefined
+}

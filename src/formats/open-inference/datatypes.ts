@@ -1,0 +1,136 @@
+// The Open Inference Protocol's element types, and their raw form: little-endian, with no padding.
+import { Float16Array } from '@petamoriken/float16'
+import { ServeError } from '../../core/errors.js'
+import type { TensorType } from '../../core/tensor.js'
+import { asBuffer } from '../text.js'
+
+export const tensorTypes = {
+  BOOL: 'bool',
+  UINT8: 'uint8',
+  UINT16: 'uint16',
+  UINT32: 'uint32',
+  UINT64: 'uint64',
+  INT8: 'int8',
+  INT16: 'int16',
+  INT32: 'int32',
+  INT64: 'int64',
+  FP16: 'float16',
+  FP32: 'float32',
+  FP64: 'float64',
+  BYTES: 'string',
+} as const satisfies Record<string, TensorType>
+
+export type Datatype = keyof typeof tensorTypes
+
+export const datatypes = Object.fromEntries(
+  Object.entries(tensorTypes).map(([datatype, type]) => [type, datatype]),
+) as Readonly<Record<TensorType, Datatype>>
+
+/** A tensor in a message. Its data is raw, or a flat list as JSON has it. */
+export interface MessageTensor {
+  readonly name: string
+  readonly datatype: Datatype
+  readonly shape: readonly number[]
+  readonly data: Uint8Array | readonly unknown[]
+}
+
+const arrays = {
+  BOOL: Uint8Array,
+  UINT8: Uint8Array,
+  UINT16: Uint16Array,
+  UINT32: Uint32Array,
+  UINT64: BigUint64Array,
+  INT8: Int8Array,
+  INT16: Int16Array,
+  INT32: Int32Array,
+  INT64: BigInt64Array,
+  FP16: Float16Array,
+  FP32: Float32Array,
+  FP64: Float64Array,
+} satisfies Record<Exclude<Datatype, 'BYTES'>, unknown>
+
+const lengthBytes = 4
+
+export function malformed(problem: string): ServeError {
+  return new ServeError('BAD_REQUEST', problem)
+}
+
+export function quoted(name: string): string {
+  return JSON.stringify(name.slice(0, 80))
+}
+
+export function countOf(shape: readonly number[]): number {
+  return shape.reduce((count, size) => count * size, 1)
+}
+
+/** Throws unless the data fills the shape exactly. */
+export function checkSize(tensor: MessageTensor): MessageTensor {
+  const { name, datatype, shape, data } = tensor
+  const isCounted = Array.isArray(data) || datatype === 'BYTES'
+  const found = isCounted ? valuesOf(tensor).length : data.length
+  const needed = countOf(shape) * (isCounted ? 1 : arrays[datatype].BYTES_PER_ELEMENT)
+  if (found === needed) return tensor
+  throw malformed(
+    `Tensor ${quoted(name)} has ${found} ${isCounted ? 'values' : 'bytes'}, but ${datatype} [${shape.join(', ')}] takes ${needed}.`,
+  )
+}
+
+/** The elements in order. Those of raw BYTES are views of the data. */
+export function valuesOf({ name, datatype, data }: MessageTensor): readonly unknown[] {
+  if (!(data instanceof Uint8Array)) return data
+  if (datatype === 'BYTES') return splitElements(name, asBuffer(data))
+  // A copy, since the data may start at any offset.
+  const view: new (buffer: ArrayBuffer) => ArrayLike<unknown> = arrays[datatype]
+  const values = new view(new Uint8Array(data).buffer)
+  return datatype === 'BOOL' ? Array.from(values, Boolean) : Array.from(values)
+}
+
+function splitElements(name: string, data: Buffer): Buffer[] {
+  const elements: Buffer[] = []
+  for (let start = lengthBytes; start < data.length + lengthBytes; ) {
+    const end = start <= data.length ? start + data.readUInt32LE(start - lengthBytes) : Infinity
+    if (end > data.length) {
+      throw malformed(
+        `Element ${elements.length} of tensor ${quoted(name)} is cut short. Each is a length of 4 bytes, and then that many bytes.`,
+      )
+    }
+    elements.push(data.subarray(start, end))
+    start = end + lengthBytes
+  }
+  return elements
+}
+
+/** Throws for a value that the datatype cannot hold. */
+export function rawOf({ name, datatype, data }: MessageTensor): Uint8Array {
+  if (data instanceof Uint8Array) return data
+  if (datatype === 'BYTES') return joinElements(data.map(toBytes))
+  const array = new arrays[datatype](data.length)
+  const slots: Record<number, number | bigint> = array
+  const [isFloat, isLong] = [datatype.startsWith('FP'), datatype.endsWith('INT64')]
+  for (const [position, value] of data.entries()) {
+    const number = isLong ? toBigInt(value) : Number(value)
+    if (number !== undefined) slots[position] = number
+    if (isFloat || slots[position] === number) continue
+    throw malformed(`Value ${position} of tensor ${quoted(name)} does not fit ${datatype}.`)
+  }
+  return new Uint8Array(array.buffer)
+}
+
+function toBigInt(value: unknown): bigint | undefined {
+  return /^-?\d{1,20}$/.test(String(value)) ? BigInt(String(value)) : undefined
+}
+
+export function toBytes(element: unknown): Uint8Array {
+  if (element instanceof Uint8Array) return element
+  return Buffer.from(typeof element === 'string' ? element : (JSON.stringify(element) ?? ''))
+}
+
+function joinElements(elements: readonly Uint8Array[]): Uint8Array {
+  const raw = Buffer.alloc(elements.reduce((sum, it) => sum + lengthBytes + it.length, 0))
+  let offset = 0
+  for (const element of elements) {
+    raw.set(element, raw.writeUInt32LE(element.length, offset))
+    offset += lengthBytes + element.length
+  }
+  return raw
+}

@@ -1,0 +1,113 @@
+// The response to a request: the outputs that it names, each in the form that it asks for.
+import { answerTooLarge, errorFrom } from '../../core/errors.js'
+import type { Headers, Payload } from '../../core/inference.js'
+import { isRecord } from '../../core/records.js'
+import { countOf, type MessageTensor, malformed, quoted, valuesOf } from './datatypes.js'
+import {
+  type Document,
+  isBareTensor,
+  parametersOf,
+  refuseSharedMemory,
+  writeMessage,
+} from './message.js'
+
+/** What a request says about its response. */
+export interface Wishes {
+  readonly id: string
+  /** Undefined for all of them. */
+  readonly outputs: readonly WantedOutput[] | undefined
+  readonly isBinary: boolean
+  /** Set if its one input is BYTES with several elements, which a handler sees as a list this long. */
+  readonly listLength: number | undefined
+}
+
+export interface Responder {
+  readonly name: string
+  readonly version: string | undefined
+  readonly maxResponseBytes: number
+}
+
+interface WantedOutput {
+  readonly name: string
+  readonly isBinary: boolean | undefined
+  /** How many of the highest values are wanted in place of all. */
+  readonly classes: number | undefined
+}
+
+export function wishesIn(document: Document, headers: Headers, requestId: string): Wishes {
+  const { id, outputs } = document
+  if (outputs !== undefined && outputs !== null && !Array.isArray(outputs))
+    throw malformed('"outputs" must be a list of objects, each with a name.')
+  return {
+    id: typeof id === 'string' || typeof id === 'number' ? String(id) : requestId,
+    outputs: outputs?.length ? outputs.map(readWanted) : undefined,
+    isBinary: isBareTensor(headers) || parametersOf(document).binary_data_output === true,
+    listLength: listLengthOf(document.inputs),
+  }
+}
+
+function listLengthOf(inputs: unknown): number | undefined {
+  const only: unknown = Array.isArray(inputs) && inputs.length === 1 && inputs[0]
+  if (!isRecord(only) || only.datatype !== 'BYTES' || !Array.isArray(only.shape)) return undefined
+  return countOf(only.shape) === 1 ? undefined : only.shape[0]
+}
+
+function readWanted(entry: unknown): WantedOutput {
+  if (!isRecord(entry) || typeof entry.name !== 'string')
+    throw malformed('Each entry of "outputs" needs a "name".')
+  refuseSharedMemory(entry)
+  const { binary_data, classification } = parametersOf(entry)
+  return {
+    name: entry.name,
+    isBinary: typeof binary_data === 'boolean' ? binary_data : undefined,
+    classes: Number(classification) >= 1 ? Number(classification) : undefined,
+  }
+}
+
+/** Throws a ServeError if an output is unknown, or the response too large. */
+export function writeResponse(
+  { name, version, maxResponseBytes }: Responder,
+  { id, outputs: wanted, isBinary: isAllBinary }: Wishes,
+  given: readonly MessageTensor[],
+): Payload {
+  // By name, so that naming one output many times cannot multiply the answer.
+  const wishes = new Map(wanted?.map((it) => [it.name, it]))
+  const outputs = wanted ? [...wishes.values()].map((it) => pick(it, given)) : given
+  const isBinary = (it: MessageTensor): boolean => wishes.get(it.name)?.isBinary ?? isAllBinary
+  // In JSON a value takes two bytes at least. Writing them all out could exhaust the memory.
+  const leastBytes = outputs.reduce(
+    (sum, it) => sum + (isBinary(it) ? it.data.length : 2 * countOf(it.shape)),
+    0,
+  )
+  if (leastBytes > maxResponseBytes)
+    throw errorFrom(answerTooLarge(`at least ${leastBytes}`, maxResponseBytes))
+  const document = { model_name: name, model_version: version, id }
+  const { body, headers } = writeMessage(document, 'outputs', outputs, { isBinary })
+  if (body.length > maxResponseBytes) throw errorFrom(answerTooLarge(body.length, maxResponseBytes))
+  const contentType = headers['content-type'] ?? ''
+  if (contentType === 'application/json') return { contentType, data: body }
+  return { contentType, data: body, head: { status: 200, phrase: '', headers } }
+}
+
+function pick({ name, classes }: WantedOutput, given: readonly MessageTensor[]): MessageTensor {
+  const tensor = given.find((it) => it.name === name)
+  if (tensor !== undefined) return classes === undefined ? tensor : classify(tensor, classes)
+  const names = given.map((it) => it.name).join(', ')
+  throw malformed(`There is no output ${quoted(name)}. The outputs are ${names}.`)
+}
+
+/** Triton's classification extension: for each row, its highest values as `VALUE:INDEX`. */
+function classify(tensor: MessageTensor, classes: number): MessageTensor {
+  const { name, datatype, shape } = tensor
+  if (datatype === 'BYTES') throw malformed(`Output ${quoted(name)} has no scores to classify by.`)
+  const rowShape = shape.length > 1 ? shape.slice(0, 1) : []
+  const values = valuesOf(tensor).map(Number)
+  const width = values.length / (countOf(rowShape) || 1)
+  const count = Math.min(Math.floor(classes), width)
+  const data: string[] = []
+  for (let start = 0; start < values.length; start += width) {
+    const ranked = [...values.slice(start, start + width).entries()].sort((a, b) => b[1] - a[1])
+    for (const [index, value] of ranked.slice(0, count)) data.push(`${value.toFixed(6)}:${index}`)
+  }
+  return { name, datatype: 'BYTES', shape: [...rowShape, count], data }
+}

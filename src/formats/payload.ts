@@ -1,0 +1,27 @@
+import type { Payload } from '../core/inference.js'
+import { isRecord } from '../core/records.js'
+import { asBuffer } from './text.js'
+
+export const jsonType = 'application/json'
+
+export function textOf({ data }: Payload): string {
+  return typeof data === 'string' ? data : asBuffer(data).toString()
+}
+
+/** An answer as part of a JSON document: text becomes a string, and bytes their base64. */
+export function toJsonText(payload: Payload): string {
+  const { contentType, data, head } = payload
+  // Python handlers often write their own JSON, as text or as bytes.
+  if (contentType === jsonType || (head !== undefined && isJsonObject(textOf(payload))))
+    return textOf(payload)
+  const isText = typeof data === 'string' || contentType.startsWith('text/')
+  return isText ? JSON.stringify(textOf(payload)) : `"${asBuffer(data).toString('base64')}"`
+}
+
+function isJsonObject(text: string): boolean {
+  try {
+    return isRecord(JSON.parse(text))
+  } catch {
+    return false
+  }
+}
