@@ -21,6 +21,9 @@ export interface WarmUp {
 
 /** Batching gains a model this slow little, so its start is not held up for more samples. */
 const slowRunMs = 2000
+/** On a busy machine a tiny model's first runs can take this long, which would win it a share of the cores. */
+const retimedBelowMs = 20
+const retimings = { mostRuns: 30, mostMs: 40 }
 
 /**
  * Runs the model before any caller does. A failure is not a failed load, because the samples may be
@@ -49,10 +52,28 @@ export async function warmUp(
           return { runs: [], rowMs, shortfall: `one run takes over ${slowRunMs / 1000} s` }
         }
       }
+      const [first] = runs
+      if (first !== undefined && options.allSamples && rowMs < retimedBelowMs)
+        rowMs = Math.min(rowMs, await bestRowMs(session, first.item, outputNames))
       return { runs, rowMs, shortfall: undefined }
     } catch (error) {
       result = { ...result, shortfall: `it refused the sample inputs (${messageOf(error).trim()})` }
     }
   }
   return result
+}
+
+async function bestRowMs(
+  session: OnnxSession,
+  { inputs, rows }: Item,
+  outputNames: Declaration['outputs'],
+): Promise<number> {
+  const endsAt = performance.now() + retimings.mostMs
+  let best = Number.POSITIVE_INFINITY
+  for (let run = 0; run < retimings.mostRuns && performance.now() < endsAt; run++) {
+    const start = performance.now()
+    await session.runChecked(inputs, outputNames)
+    best = Math.min(best, performance.now() - start)
+  }
+  return best / Math.max(1, rows)
 }

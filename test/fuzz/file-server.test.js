@@ -7,7 +7,7 @@ import t from 'tap'
 import { parseKeyFile } from '../../dist/src/access/key-file.js'
 import { readPreferences } from '../../dist/src/api/calls/prefer.js'
 import { browserGate } from '../../dist/src/api/http/gate.js'
-import { Parameters } from '../../dist/src/api/torchserve/parameters.js'
+import { withParameters } from '../../dist/src/api/torchserve/parameters.js'
 import { formatAddress, listenAddress } from '../../dist/src/config/address.js'
 import { modelKeys } from '../../dist/src/config/model-keys.js'
 import { readValue } from '../../dist/src/config/values.js'
@@ -89,11 +89,12 @@ t.test("a management call's body", (t) =>
     codes: ['BAD_REQUEST'],
     read(text) {
       const raw = { headers: { 'content-type': 'application/x-www-form-urlencoded' } }
-      const parameters = new Parameters({ raw, query: {} }, Buffer.from(text))
-      parameters.checkNames(['url', 'batch_size', 'synchronous'])
-      parameters.text('url')
-      parameters.flag('synchronous', false)
-      parameters.read('batch_size', modelKeys.batchSize)
+      const exchange = { raw, query: {}, warn() {}, withBody: (next) => next(Buffer.from(text)) }
+      withParameters(exchange, { known: ['url', 'batch_size', 'synchronous'] }, (parameters) => {
+        parameters.text('url')
+        parameters.flag('synchronous', false)
+        parameters.read('batch_size', modelKeys.batchSize)
+      })
     },
   }),
 )

@@ -117,7 +117,7 @@ export async function call(url, { body, headers, ...init } = {}) {
   })
   const bytes = Buffer.from(await response.arrayBuffer())
   const text = bytes.toString()
-  const parsed = response.headers.get('content-type')?.includes('json') && text.trim() !== ''
+  const parsed = /[/+]json\b/.test(response.headers.get('content-type')) && text.trim() !== ''
   return {
     status: response.status,
     headers: response.headers,

@@ -12,7 +12,7 @@ export interface OpenInferenceOptions {
   readonly metrics: { usageOf(target: Target): Usage | undefined }
 }
 
-const manifest = createRequire(import.meta.url)('../../../package.json') as { version: string }
+const manifest = createRequire(import.meta.url)('../../../../package.json') as { version: string }
 
 export const serverMetadata = {
   name: 'ortserve',

@@ -45,9 +45,11 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
   async function choose(exchange: Exchange, body: Buffer): Promise<Listing> {
     const named = exchange.query.model_name
     const only = named ? catalog.find(named) : catalog.findOnly()
-    const field = only ? undefined : await modelNameField(exchange, body)
-    if (only === undefined && !field) throw errorFrom(noModelName)
-    return only ?? catalog.find(field ?? '')
+    if (only !== undefined && (named || only.target.kind === 'model')) return only
+    const field = await modelNameField(exchange, body)
+    const chosen = field ? catalog.find(field) : only
+    if (chosen === undefined) throw errorFrom(noModelName)
+    return chosen
   }
 
   return [
