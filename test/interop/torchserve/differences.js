@@ -4,6 +4,7 @@
 // `anywhere` allows a gap in any call: `at` is its place in the answer, and `theirs` and `ours` are a
 // value, a pattern or a test. `calls` turns TorchServe's answer to "DEPLOYMENT: CALL" into ours.
 import { STATUS_CODES } from 'node:http'
+import { serverMetadata } from '../../../dist/src/api/open-inference/calls.js'
 
 const isPresent = (value) => value !== undefined
 const added = (at, ours = isPresent) => ({ at, theirs: undefined, ours })
@@ -53,12 +54,6 @@ const squareFor = (id) => {
   const outputs = [{ name: 'x', datatype: 'INT64', data: [1, 2, 3, 4], shape: [4] }]
   return handlerAnswer({ json: { id, model_name: 'pairs', model_version: '1.0', outputs } })
 }
-const unimplemented = (method) =>
-  grpcFailure(
-    'UNIMPLEMENTED',
-    `The server does not implement the method /org.pytorch.serve.grpc.openinference.GRPCInferenceService/${method}`,
-  )
-
 const http = [
   {
     id: 'Cache headers',
@@ -126,6 +121,32 @@ const http = [
           },
         }),
     },
+  },
+  {
+    id: 'The Open Inference routes',
+    calls: {
+      'requests: /v2/health/live while the protocol is off': serverAnswer(200, { live: true }),
+      'envelope-kservev2: /v2': withJson({ extensions: serverMetadata.extensions }),
+      'envelope-kservev2: /v2/models/single/ready': serverAnswer(200, {
+        name: 'single',
+        ready: true,
+      }),
+      'envelope-kservev2: a version': (answer) => {
+        const json = {
+          ...squareFor('<uuid>')(answer).json,
+          model_name: 'single',
+          model_version: '3.0',
+        }
+        return handlerAnswer({ json })(answer)
+      },
+    },
+  },
+  {
+    id: 'An unknown model on a KServe route',
+    calls: forEach(
+      ['requests: /v1/models/absent:predict', 'requests: /v2/models/absent/infer'],
+      withJson({ error: 'Model not found: absent' }),
+    ),
   },
   {
     id: 'Past `clientTimeoutInMills`',
@@ -357,16 +378,8 @@ const grpc = [
   {
     id: '`GRPCInferenceService`',
     calls: {
-      'envelope-kservev2: ServerLive': unimplemented('ServerLive'),
-      'envelope-kservev2: ServerReady': unimplemented('ServerReady'),
-      'envelope-kservev2: ServerMetadata': unimplemented('ServerMetadata'),
-      'envelope-kservev2: ModelReady': unimplemented('ModelReady'),
-      'envelope-kservev2: ModelReady of an unknown model': unimplemented('ModelReady'),
-      'envelope-kservev2: ModelMetadata': unimplemented('ModelMetadata'),
-      'envelope-kservev2: ModelMetadata of an unknown model': unimplemented('ModelMetadata'),
-      'envelope-kservev2: ModelInfer': unimplemented('ModelInfer'),
-      'envelope-kservev2: ModelInfer of an unknown model': unimplemented('ModelInfer'),
-      'grpc: the open protocol while it is off': unimplemented('ServerLive'),
+      'envelope-kservev2: ServerMetadata': grpcAnswer(serverMetadata),
+      'grpc: the open protocol while it is off': grpcAnswer({ live: true }),
     },
   },
 ]
