@@ -29,6 +29,7 @@ import { createWorkflowSources } from './sources/workflow-sources.js'
 import type { StateLock } from './state/lock.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
+import { readFreeMemory } from './system/limits.js'
 import { ScratchSpace } from './system/scratch.js'
 import type { LogFiles } from './telemetry/log-files.js'
 import { Metrics } from './telemetry/metrics.js'
@@ -163,6 +164,7 @@ export function buildParts({
     ...managing,
     registry,
     intake,
+    freeMemory: () => readFreeMemory(),
     loggerFor: modelLogger,
   })
   const workflows = new WorkflowService({

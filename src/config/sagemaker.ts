@@ -36,7 +36,7 @@ export function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
   const payloadMb = readNumber(env, 'SAGEMAKER_MAX_PAYLOAD_IN_MB', 0, 100)
   const values = {
     sagemaker: 'true',
-    sagemaker_multi_model: isMultiModel ? 'true' : undefined,
+    ...(isMultiModel && { sagemaker_multi_model: 'true', default_workers_per_model: '1' }),
     inference_address: 'http://0.0.0.0:8080',
     ...sideAddresses(env),
     enable_grpc_api: 'false',

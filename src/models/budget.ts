@@ -13,7 +13,7 @@ export interface Claim {
 /** Past this, a run gains little from another thread, and another worker does better. */
 const threadsWorthSharing = 4
 /** A loaded session takes about this many times its weights, with room to run. */
-const memoryPerWeightByte = 3
+export const memoryPerWeightByte = 3
 
 /** The server's cores and memory, divided equally among the models that need them. */
 export class Budget {

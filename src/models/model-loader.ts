@@ -3,7 +3,7 @@ import type { Logger } from '../core/logger.js'
 import type { ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
-import type { Budget } from './budget.js'
+import { type Budget, memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
 import { ServedModel } from './served-model.js'
@@ -38,10 +38,11 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
       await kit.release()
       await files.release({ keepDownload: reason !== 'removed' })
     }
+    const bytesPerWorker = kit.file.weightBytes * memoryPerWeightByte
     return {
       name,
       version: files.version,
-      plan: { handler, handlerKind: kit.handlerKind, python, settings, files },
+      plan: { handler, handlerKind: kit.handlerKind, bytesPerWorker, python, settings, files },
       discard: (reason = 'removed') => releaseFiles(reason),
       create: () =>
         new ServedModel({

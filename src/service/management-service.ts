@@ -19,6 +19,7 @@ export interface ManagementOptions {
   readonly clock: Clock
   readonly isModelApiEnabled: boolean
   readonly unregisterTimeoutMs: number
+  freeMemory(): number
   loggerFor(name: string, version: string): Logger
 }
 
@@ -28,10 +29,15 @@ export interface Admission {
   readonly ready: Promise<void>
 }
 
+/** For a worker itself, and for the requests of the models that are loaded. */
+const spareBytes = 256 * 2 ** 20
+
 /** Each management operation, once for every protocol. */
 export class ManagementService {
   readonly #options: ManagementOptions
   readonly #registry: Registry
+  /** For the loads that are under way. */
+  #promisedBytes = 0
 
   constructor(options: ManagementOptions) {
     this.#options = options
@@ -108,10 +114,30 @@ export class ManagementService {
       if (!isNew(gone)) await registrations.forget('models', name, gone.version)
   }
 
-  /** As if the operator had named it at start: any path will do, and no snapshot keeps it. */
-  async loadForOperator(order: Pick<ModelOrder, 'url' | 'name'>): Promise<void> {
-    const { ready } = await this.#admitOrDiscard(await this.#options.intake(order), 'removed')
-    await ready
+  /**
+   * As if the operator had named it at start: any path will do, and no snapshot keeps it. It is
+   * refused if it might not fit in memory, so that the caller can unload others first.
+   */
+  async loadIfRoom(order: { readonly url: string; readonly name: string }): Promise<void> {
+    if (this.#registry.has(order.name, undefined))
+      throw new ServeError('CONFLICT', `Model ${order.name} is already loaded`)
+    const candidate = await this.#options.intake(order)
+    const { bytesPerWorker, settings } = candidate.plan
+    const bytes =
+      bytesPerWorker * ('minWorkers' in settings.workers ? settings.workers.minWorkers : 1)
+    const free = this.#options.freeMemory() - this.#promisedBytes - spareBytes
+    if (bytes > free) {
+      await candidate.discard()
+      const [needed, left] = [bytes, Math.max(0, free)].map((it) => Math.ceil(it / 2 ** 20))
+      const detail = `It needs about ${needed} MiB, and ${left} are free. Unload other models.`
+      throw new ServeError('OUT_OF_MEMORY', `There is no room for model ${order.name}`, detail)
+    }
+    this.#promisedBytes += bytes
+    try {
+      await (await this.#admitOrDiscard(candidate, 'removed')).ready
+    } finally {
+      this.#promisedBytes -= bytes
+    }
   }
 
   /** What a snapshot names stays in the store even if it fails, for the next start to try again. */

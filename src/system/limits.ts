@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs'
-import { availableParallelism, totalmem } from 'node:os'
+import { availableParallelism, freemem, totalmem } from 'node:os'
 import { posix } from 'node:path'
 
 export interface MachineLimits {
@@ -47,8 +47,24 @@ export function readMachineLimits(
   }
 }
 
+/** What can still be taken without pushing out more than the page cache. */
+export function readFreeMemory(read: Host['read'] = readSystemFile): number {
+  const numberIn = (path: string, name = ''): number =>
+    Number(new RegExp(`^${name}[: ]*(\\d+)`, 'm').exec(read(path) ?? '')?.[1])
+  const room = (folder: string, limit: string, used: string): number =>
+    numberIn(`${folder}/${limit}`) - numberIn(`${folder}/memory.stat`, used)
+  const rooms = [
+    numberIn('/proc/meminfo', 'MemAvailable') * 1024 || freemem(),
+    ...cgroupFolders({ read }, '').map((folder) => room(folder, 'memory.max', 'anon')),
+    ...cgroupFolders({ read }, 'memory').map((folder) =>
+      room(folder, 'memory.limit_in_bytes', 'total_rss'),
+    ),
+  ]
+  return Math.min(...rooms.filter(Number.isFinite))
+}
+
 /** The process's own group and all above it, for a version 1 controller or, with '', version 2. */
-function cgroupFolders(host: Host, controller: string): string[] {
+function cgroupFolders(host: Pick<Host, 'read'>, controller: string): string[] {
   const own = (host.read('/proc/self/cgroup') ?? '')
     .split('\n')
     .map((line) => /^\d+:([^:]*):(\/.*)$/.exec(line))

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
 import { Budget } from '../../dist/src/models/budget.js'
-import { readMachineLimits } from '../../dist/src/system/limits.js'
+import { readFreeMemory, readMachineLimits } from '../../dist/src/system/limits.js'
 import { serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
 import { affine, heavy } from '../support/graphs.js'
@@ -44,6 +44,22 @@ t.test("the limits are the container's, not the host's", async (t) => {
     'memory/job/memory.limit_in_bytes': `${gigabyte}\n`,
   }
   t.same(limitsWith(version1), { cpus: 3, memoryBytes: gigabyte })
+})
+
+t.test("free memory is the container's, and the page cache counts as free", async (t) => {
+  const host = { '/proc/meminfo': 'MemFree: 1 kB\nMemAvailable:   8 kB\n' }
+  const freeWith = (files) =>
+    readFreeMemory((path) => ({ ...host, ...files })[path.replace('/sys/fs/cgroup/', '')])
+  const stat = 'anon 1000\nfile 4000\nanon_thp 5\n'
+  t.equal(freeWith({ 'memory.max': 'max\n', 'memory.stat': stat }), 8192)
+  t.equal(freeWith({ 'memory.max': '5000\n', 'memory.stat': stat }), 4000)
+  t.equal(
+    freeWith({
+      'memory/memory.limit_in_bytes': '5000\n',
+      'memory/memory.stat': 'total_rss 3000\n',
+    }),
+    2000,
+  )
 })
 
 t.test('a large model is not loaded once per core', async (t) => {

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs'
+import { existsSync, truncateSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { encodeModel } from '../../dist/scripts/onnx-graph.js'
@@ -6,6 +6,7 @@ import { loadServerConfig } from '../../dist/src/config/server-config.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
+import { doubler } from '../support/sources.js'
 import { typed, withCalls } from './support.js'
 
 const container = async (t, cwd, env, args = []) =>
@@ -131,6 +132,8 @@ t.test('a multi-model endpoint', async (t) => {
   const cwd = tempFolder(t, {
     'models/a1/model/model.onnx': affine(),
     'models/bad/model/model.onnx': 'damaged',
+    'models/huge/model/model.onnx': doubler('weights'),
+    'models/huge/model/weights': '',
   })
   const server = await container(t, cwd, { SAGEMAKER_MULTI_MODEL: 'true' })
   const url = join(cwd, 'models/a1/model')
@@ -147,6 +150,9 @@ t.test('a multi-model endpoint', async (t) => {
     ],
     [400, 400],
   )
+  // The file has no blocks, and is never read.
+  truncateSync(join(cwd, 'models/huge/model/weights'), 2 ** 40)
+  t.equal(await load('huge', join(cwd, 'models/huge/model')), 507)
   t.same((await server.get('/models/a1')).body, { modelName: 'a1', modelUrl: url })
   const { models, nextPageToken } = (await server.get('/models?limit=1')).body
   t.match(

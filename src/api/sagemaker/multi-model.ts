@@ -17,7 +17,7 @@ export function multiModelRoutes(service: ManagementService): Route[] {
       throw badRequest(
         'The body must be {"model_name", "url"}, where the url is an absolute path on this machine.',
       )
-    await service.loadForOperator({ name, url })
+    await service.loadIfRoom({ name, url })
     exchange.sendJson(200, { status: `Model "${name}" is loaded.` })
   }
 
