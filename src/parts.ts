@@ -20,6 +20,7 @@ import { Catalog } from './service/catalog.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
 import { createModelIntake, type ModelIntake } from './service/model-intake.js'
+import { ModelShelf } from './service/model-shelf.js'
 import { Registrations } from './service/registrations.js'
 import { RepositoryService } from './service/repository-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
@@ -66,6 +67,7 @@ export interface Parts {
   readonly registrations: Registrations
   readonly catalog: Catalog
   readonly repository: RepositoryService
+  readonly shelf: ModelShelf
   readonly inference: InferenceService
   readonly management: ManagementService
   readonly workflows: WorkflowService
@@ -160,13 +162,8 @@ export function buildParts({
     isModelApiEnabled: config.enable_model_api,
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   }
-  const management = new ManagementService({
-    ...managing,
-    registry,
-    intake,
-    freeMemory: () => readFreeMemory(),
-    loggerFor: modelLogger,
-  })
+  const managingModels = { ...managing, registry, intake, loggerFor: modelLogger }
+  const management = new ManagementService(managingModels)
   const workflows = new WorkflowService({
     ...managing,
     intake: workflowIntake,
@@ -174,7 +171,8 @@ export function buildParts({
   })
   const inference = new InferenceService(registry, workflowRegistry, clock, tracer)
   const catalog = new Catalog(registry, workflowRegistry)
-  const repository = new RepositoryService(modelSources, catalog, management)
+  const repository = new RepositoryService(modelSources, catalog, management, managingModels)
+  const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
   const jobs: Jobs = new Jobs({
     stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
     clock,
@@ -198,6 +196,7 @@ export function buildParts({
     registrations,
     catalog,
     repository,
+    shelf,
     inference,
     management,
     workflows,

@@ -7,6 +7,7 @@ import type { Logger } from '../core/logger.js'
 import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
+import type { ModelShelf } from '../service/model-shelf.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
@@ -37,6 +38,7 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly access: Access | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
+  readonly shelf: ModelShelf
   readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
@@ -105,7 +107,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
     embeddingsRoute(catalog, predict),
     rerankRoute(catalog, predict),
     ...invocationRoutes({ catalog, predict, settings: config.invocations, maxRequestBytes }),
-    ...(isMultiModel(config) ? multiModelRoutes(management) : []),
+    ...(isMultiModel(config) ? multiModelRoutes(management, options.shelf) : []),
   ]
 }
 

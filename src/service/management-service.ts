@@ -8,8 +8,9 @@ import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 import type { ModelRecord } from '../state/snapshot-file.js'
 import { customizedMetadata } from './customized-metadata.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
-import { cleanupTimedOut, requireModelApi } from './refusals.js'
+import { cleanupTimedOut, requireModelApi, requireUnshared } from './refusals.js'
 import type { Registrations } from './registrations.js'
+import { summarise } from './summary.js'
 
 export interface ManagementOptions {
   readonly registry: Registry
@@ -19,7 +20,6 @@ export interface ManagementOptions {
   readonly clock: Clock
   readonly isModelApiEnabled: boolean
   readonly unregisterTimeoutMs: number
-  freeMemory(): number
   loggerFor(name: string, version: string): Logger
 }
 
@@ -29,15 +29,10 @@ export interface Admission {
   readonly ready: Promise<void>
 }
 
-/** For a worker itself, and for the requests of the models that are loaded. */
-const spareBytes = 256 * 2 ** 20
-
 /** Each management operation, once for every protocol. */
 export class ManagementService {
   readonly #options: ManagementOptions
   readonly #registry: Registry
-  /** For the loads that are under way. */
-  #promisedBytes = 0
 
   constructor(options: ManagementOptions) {
     this.#options = options
@@ -53,7 +48,7 @@ export class ManagementService {
     const { intake, registrations } = this.#options
     await registrations.requireRoom()
     const candidate = await intake(order)
-    const { status, ready: loaded } = await this.#admitOrDiscard(candidate, 'removed')
+    const { status, ready: loaded } = await this.admitOrDiscard(candidate, 'removed')
     const { name, version, storedAs } = status()
     const { url, handler, registration = {} } = order
     const record = {
@@ -76,70 +71,6 @@ export class ManagementService {
     return { status, ready }
   }
 
-  /** Loads a source with workers, and puts it in the place of every version of its name. */
-  async reload({ url, name }: { readonly url: string; readonly name: string }): Promise<void> {
-    this.requireModelApi()
-    const { intake, registrations, loggerFor } = this.#options
-    await registrations.requireRoom()
-    const order = { name, registration: {}, startsWorkers: true }
-    const candidates: [Candidate] = [await intake({ ...order, url, loadsOtherVersions: true })]
-    const isNew = ({ version }: Servable): boolean =>
-      candidates.some((it) => it.version === version)
-    let earlier: Servable[]
-    try {
-      for (const other of candidates[0].plan.files.otherVersions ?? [])
-        candidates.push(await intake({ ...order, url: other, loadsOtherVersions: true }))
-      earlier = this.#registry.has(name, undefined) ? this.#registry.versionsOf(name) : []
-      for (const servable of earlier) if (!isNew(servable)) this.#requireUnshared(servable, false)
-    } catch (error) {
-      await Promise.all(candidates.map((candidate) => candidate.discard('replaced')))
-      throw error
-    }
-    // The next start names it again, and reads it as it is then.
-    const isNamedAtStart = earlier.some((servable) => servable.status().loadedAtStartup)
-    await this.#registry.replace(candidates)
-    for (const { version, plan } of candidates) {
-      const status = this.#registry.get(name, version).status()
-      loggerFor(name, version).info(`Registered, ${summarise(status)}.`)
-      const record = {
-        ...order,
-        version,
-        url: plan.files.url,
-        storedAs: undefined,
-        handler: undefined,
-      }
-      if (!isNamedAtStart) await registrations.add({ ...record, change: {} })
-    }
-    for (const gone of earlier)
-      if (!isNew(gone)) await registrations.forget('models', name, gone.version)
-  }
-
-  /**
-   * As if the operator had named it at start: any path will do, and no snapshot keeps it. It is
-   * refused if it might not fit in memory, so that the caller can unload others first.
-   */
-  async loadIfRoom(order: { readonly url: string; readonly name: string }): Promise<void> {
-    if (this.#registry.has(order.name, undefined))
-      throw new ServeError('CONFLICT', `Model ${order.name} is already loaded`)
-    const candidate = await this.#options.intake(order)
-    const { bytesPerWorker, settings } = candidate.plan
-    const bytes =
-      bytesPerWorker * ('minWorkers' in settings.workers ? settings.workers.minWorkers : 1)
-    const free = this.#options.freeMemory() - this.#promisedBytes - spareBytes
-    if (bytes > free) {
-      await candidate.discard()
-      const [needed, left] = [bytes, Math.max(0, free)].map((it) => Math.ceil(it / 2 ** 20))
-      const detail = `It needs about ${needed} MiB, and ${left} are free. Unload other models.`
-      throw new ServeError('OUT_OF_MEMORY', `There is no room for model ${order.name}`, detail)
-    }
-    this.#promisedBytes += bytes
-    try {
-      await (await this.#admitOrDiscard(candidate, 'removed')).ready
-    } finally {
-      this.#promisedBytes -= bytes
-    }
-  }
-
   /** What a snapshot names stays in the store even if it fails, for the next start to try again. */
   async restore({ change, defaultOver, ...order }: ModelRecord): Promise<Admission> {
     const candidate = await this.#options.intake(order)
@@ -151,7 +82,7 @@ export class ManagementService {
         `Its archive now holds version ${version}. Register it again.`,
       )
     }
-    const { status, ready } = await this.#admitOrDiscard(candidate, 'shutdown')
+    const { status, ready } = await this.admitOrDiscard(candidate, 'shutdown')
     const updated = this.#registry.get(name, version).update(change)
     // A version that is new on the command line outranks an earlier choice.
     const isDefault =
@@ -238,7 +169,7 @@ export class ManagementService {
   async remove(name: string, version: string | undefined): Promise<void> {
     const { registrations, loggerFor } = this.#options
     const servable = this.#registry.get(name, version)
-    this.#requireUnshared(servable, this.#registry.versionsOf(name).length === 1)
+    requireUnshared(this.#options.workflows, servable, this.#registry.versionsOf(name).length === 1)
     await registrations.drain(
       'models',
       name,
@@ -253,7 +184,7 @@ export class ManagementService {
     return statuses.filter(({ loadedAtStartup }) => loadedAtStartup).map(({ version }) => version)
   }
 
-  async #admitOrDiscard(candidate: Candidate, onFailure: CloseReason): Promise<Admission> {
+  async admitOrDiscard(candidate: Candidate, onFailure: CloseReason): Promise<Admission> {
     try {
       const admission = this.admit(candidate, onFailure)
       admission.ready.catch(() => {})
@@ -271,39 +202,7 @@ export class ManagementService {
     return registrations.changeNode(owner, name.slice(`${owner}__`.length), change)
   }
 
-  #requireUnshared({ name, version }: Servable, isLast: boolean): void {
-    const user = this.#options.workflows
-      .list()
-      .find(({ files }) =>
-        files.spec.nodes.some(
-          ({ source }) =>
-            source.kind === 'registered' &&
-            source.name === name &&
-            (isLast || source.version === version),
-        ),
-      )
-    if (user === undefined) return
-    throw new ServeError(
-      'CONFLICT',
-      `Model ${name} is in use by workflow ${user.name}`,
-      'Unregister the workflow first.',
-    )
-  }
-
   #logFailure({ name, version }: Pick<Candidate, 'name' | 'version'>, error: unknown): void {
     this.#options.loggerFor(name, version).error(explain(error))
   }
-}
-
-function summarise(status: ModelStatus): string {
-  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = status
-  const serving = workers.filter(({ state }) => state !== 'stopping' && state !== 'stuck')
-  const [first] = serving
-  if (first === undefined) return 'with no workers'
-  const count = (n: number, noun: string): string => `${n} ${noun}${n === 1 ? '' : 's'}`
-  const batches =
-    batchSize === 1 || joining?.joined === false
-      ? 'no batching'
-      : `batches of up to ${batchSize} within ${maxBatchDelayMs} ms`
-  return `with the ${handler} handler, ${count(serving.length, settings.isolation === 'process' ? 'process worker' : 'worker')} of ${count(first.threads, 'thread')} on ${first.executionProvider}, and ${batches}`
 }

@@ -2,7 +2,8 @@ import { basename } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { Catalog } from './catalog.js'
-import type { ManagementService } from './management-service.js'
+import type { ManagementOptions, ManagementService } from './management-service.js'
+import { reload } from './reload.js'
 
 /** The model store as Triton's repository: each entry is loaded and unloaded by its bare name. */
 export class RepositoryService {
@@ -10,6 +11,7 @@ export class RepositoryService {
     private readonly store: Pick<ModelSources, 'listStore'>,
     private readonly catalog: Catalog,
     private readonly management: ManagementService,
+    private readonly options: ManagementOptions,
   ) {}
 
   async unloadedNames(): Promise<string[]> {
@@ -26,7 +28,7 @@ export class RepositoryService {
     const url =
       entries.find((entry) => entry === basename(loaded?.url ?? '')) ??
       entries.find((entry) => nameOf(entry) === name)
-    if (url !== undefined) return this.management.reload({ url, name })
+    if (url !== undefined) return reload(name, url, this.options)
     throw new ServeError(
       'MODEL_NOT_FOUND',
       `The model store has no model named ${name}`,

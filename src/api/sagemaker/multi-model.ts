@@ -2,12 +2,13 @@
 import { isAbsolute } from 'node:path'
 import type { ModelStatus } from '../../core/servable.js'
 import type { ManagementService } from '../../service/management-service.js'
+import type { ModelShelf } from '../../service/model-shelf.js'
 import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { pageOf } from '../torchserve/paging.js'
 
-export function multiModelRoutes(service: ManagementService): Route[] {
+export function multiModelRoutes(service: ManagementService, shelf: ModelShelf): Route[] {
   const nameIn = (exchange: Exchange): string => exchange.param('model') ?? ''
   const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
 
@@ -17,7 +18,7 @@ export function multiModelRoutes(service: ManagementService): Route[] {
       throw badRequest(
         'The body must be {"model_name", "url"}, where the url is an absolute path on this machine.',
       )
-    await service.loadIfRoom({ name, url })
+    await shelf.load({ name, url })
     exchange.sendJson(200, { status: `Model "${name}" is loaded.` })
   }
 

@@ -1,0 +1,15 @@
+import type { ModelStatus } from '../core/servable.js'
+
+/** How a model is served, for the log. */
+export function summarise(status: ModelStatus): string {
+  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = status
+  const serving = workers.filter(({ state }) => state !== 'stopping' && state !== 'stuck')
+  const [first] = serving
+  if (first === undefined) return 'with no workers'
+  const count = (n: number, noun: string): string => `${n} ${noun}${n === 1 ? '' : 's'}`
+  const batches =
+    batchSize === 1 || joining?.joined === false
+      ? 'no batching'
+      : `batches of up to ${batchSize} within ${maxBatchDelayMs} ms`
+  return `with the ${handler} handler, ${count(serving.length, settings.isolation === 'process' ? 'process worker' : 'worker')} of ${count(first.threads, 'thread')} on ${first.executionProvider}, and ${batches}`
+}
