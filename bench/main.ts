@@ -9,6 +9,7 @@ import { measureFileGrowth } from './growth-files.js'
 import { measureOverload } from './overload.js'
 import { stopServers } from './servers.js'
 import { measureThroughput } from './throughput.js'
+import { measureTransform } from './transform.js'
 import { measureMemory, measureNodeCost } from './workflows.js'
 import { connections } from './wrk.js'
 
@@ -21,6 +22,7 @@ const parts = {
   count: measureModelCount,
   bodies: measureBodyGrowth,
   files: measureFileGrowth,
+  transform: measureTransform,
 }
 
 const { values: flags } = parseArgs({

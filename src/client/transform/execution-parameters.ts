@@ -9,6 +9,8 @@ export interface ExecutionParameters {
 }
 
 const timeoutMs = 10_000
+/** As for the flag. Each takes a connection, and memory. */
+const mostConcurrency = 1000
 
 /** The route is optional, so a failure means no wishes. A server's trouble shows in the first call. */
 export async function askExecutionParameters(endpoint: Endpoint): Promise<ExecutionParameters> {
@@ -21,7 +23,9 @@ export async function askExecutionParameters(endpoint: Endpoint): Promise<Execut
     if (response.statusCode !== 200 || !isRecord(said)) return {}
     const megabytes = positive(said.MaxPayloadInMB)
     return {
-      concurrency: positive(Math.floor(Number(said.MaxConcurrentTransforms))),
+      concurrency: positive(
+        Math.min(Math.floor(Number(said.MaxConcurrentTransforms)), mostConcurrency),
+      ),
       takesGroups: /^multi_?record$/i.test(String(said.BatchStrategy)),
       payloadBytes: megabytes && megabytes * 1_000_000,
     }

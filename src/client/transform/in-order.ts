@@ -7,7 +7,8 @@ export interface Step {
 
 /** Room for the others to go on while one request is slow. */
 const stepsPerSlot = 8
-const spareBytes = 16_000_000
+/** Large steps get less of that room: what waits long is slow to be collected as garbage. */
+const spareBytes = 500_000
 
 /** Draws steps only as fast as they end, which bounds memory, and commits them in their order. */
 export async function commitInOrder(
@@ -18,7 +19,7 @@ export async function commitInOrder(
   let weight = 0
   const isFull = (): boolean =>
     window.length >= concurrency * stepsPerSlot ||
-    (window.length > concurrency && weight > spareBytes)
+    (window.length >= concurrency * 2 && weight > spareBytes)
   const commitOldest = async (): Promise<void> => {
     const oldest = window.shift()
     if (oldest === undefined) return
