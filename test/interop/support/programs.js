@@ -59,10 +59,38 @@ function hasMicromamba() {
   return run('micromamba', ['--version']).catch(() => false)
 }
 
-function condaPackage(folder, spec) {
+function condaPackage(folder, ...specs) {
   return cached(folder, (prefix) =>
-    run('micromamba', ['create', '-y', '-p', prefix, '-c', 'conda-forge', spec]),
+    run('micromamba', ['create', '-y', '-p', prefix, '-c', 'conda-forge', ...specs]),
   )
+}
+
+/** The folder of a package from npm, which is kept out of the project's own dependencies. */
+export async function npmPackage(name, version) {
+  const folder = await cached(`${name}-${version}`, (prefix) => {
+    const flags = ['--ignore-scripts', '--no-audit', '--no-fund']
+    return run('npm', ['install', '--prefix', prefix, ...flags, `${name}@${version}`])
+  })
+  return join(folder, 'node_modules', name)
+}
+
+/** The command of NVIDIA's `perf_analyzer`. Where the C library is too old for it, conda-forge's runs it. */
+export async function perfAnalyzerCommand(python) {
+  const [version, leastGlibc] = ['2.60.0', 38]
+  const folder = await cached(`perf-analyzer-${version}`, (target) => {
+    const platform = ['--platform', `manylinux_2_${leastGlibc}_x86_64`, '--only-binary', ':all:']
+    const wanted = ['--no-deps', '--target', target, `perf-analyzer==${version}`]
+    return run(python, ['-m', 'pip', 'install', '--quiet', ...platform, ...wanted])
+  })
+  const program = join(folder, 'perf_analyzer/bin/perf_analyzer')
+  const glibc = process.report.getReport().header.glibcVersionRuntime
+  if (Number(glibc.split('.')[1]) >= leastGlibc) return [program]
+  if (!(await hasMicromamba()))
+    throw new Error(`perf_analyzer needs glibc 2.${leastGlibc}, or micromamba to fetch it.`)
+  const prefix = await condaPackage('glibc-2.39', 'sysroot_linux-64=2.39', 'libstdcxx>=14')
+  const libraries = join(prefix, 'x86_64-conda-linux-gnu/sysroot/lib64')
+  const path = [libraries, join(prefix, 'lib'), '/lib/x86_64-linux-gnu'].join(':')
+  return [join(libraries, 'ld-linux-x86-64.so.2'), '--library-path', path, program]
 }
 
 export async function prometheusProgram() {
@@ -89,11 +117,7 @@ export async function nodeProgram(major) {
   if (await hasMicromamba())
     return join(await condaPackage(`node-${major}`, `nodejs=${major}`), 'bin/node')
   // The package "node" only installs this one.
-  const name = `node-${process.platform}-${process.arch}`
-  const folder = await cached(`${name}-${major}`, (prefix) =>
-    run('npm', ['install', '--prefix', prefix, '--ignore-scripts', `${name}@${major}`]),
-  )
-  return join(folder, 'node_modules', name, 'bin/node')
+  return join(await npmPackage(`node-${process.platform}-${process.arch}`, major), 'bin/node')
 }
 
 /** The `JAVA_HOME` of Java 17: the machine's, or else conda-forge's. */

@@ -1,4 +1,4 @@
-// Runs the Python references, in a virtual environment that is made once and kept in the user's cache.
+// Runs Python references and clients, in virtual environments that are made once and kept in the user's cache.
 import { execFile } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
@@ -8,7 +8,6 @@ import { promisify } from 'node:util'
 import { projectRoot, tempFolder } from '../../support/files.js'
 
 const references = join(projectRoot, 'test/interop/reference')
-const requirements = join(references, 'requirements.txt')
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'ortserve-interop')
 
 export const referenceEnvironment = {
@@ -23,8 +22,12 @@ function run(program, args) {
   return promisify(execFile)(program, args, { env, maxBuffer: 2 ** 26 })
 }
 
-/** The path of an interpreter that has the pinned packages. */
-export async function referencePython() {
+export function referencePython() {
+  return pythonWith(join(references, 'requirements.txt'))
+}
+
+/** The path of an interpreter that has the packages which the file `requirements` pins. */
+export async function pythonWith(requirements) {
   const hash = createHash('sha256').update(readFileSync(requirements)).digest('hex')
   const link = join(cache, `python-${hash.slice(0, 16)}`)
   const python = join(link, 'bin/python')
