@@ -90,7 +90,9 @@ export function loadEncoder(
     limit: number,
     notes: Record<string, unknown> = {},
   ): TensorInputs {
-    const passage = { text: cased(prompt + text), pair: pair && cased(pair) }
+    // transformers' pipeline drops an empty second text, and sentence-transformers' CrossEncoder does not.
+    const isPair = pair !== undefined && (pair !== '' || options.needsPairs)
+    const passage = { text: cased(prompt + text), ...(isPair && { pair: cased(pair) }) }
     const { ids, typeIds } = tokenizer.encode(passage, limit)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')

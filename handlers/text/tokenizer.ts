@@ -81,9 +81,9 @@ export function loadTokenizer(modelDir: string): Tokenizer {
     limit: (config.model_max_length ?? Infinity) < 1e9 ? config.model_max_length : undefined,
     pairOverhead,
     encode({ text, pair }, maxLength) {
-      const room = maxLength - (pair ? pairOverhead : singleOverhead)
+      const room = maxLength - (pair === undefined ? singleOverhead : pairOverhead)
       const first = tokensWithin(text, room, side, tokenize)
-      if (!pair) return frame(keep(first, room), null)
+      if (pair === undefined) return frame(keep(first, room), null)
       const second = tokensWithin(pair, room, side, tokenize)
       const shares = pairShares(first.length, second.length, room)
       return frame(keep(first, shares[0]), keep(second, shares[1]))

@@ -15,13 +15,20 @@ export class Answers {
   readonly #link: ServerLink
   readonly #spec: WorkerSpec
   readonly #requests: readonly ArrivedRequest[]
+  readonly #leftOut: readonly string[]
   readonly #wishes: Wishes[] = []
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
 
-  constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
+  constructor(
+    link: ServerLink,
+    requests: readonly ArrivedRequest[],
+    spec: WorkerSpec,
+    leftOut: readonly string[] = [],
+  ) {
     this.#link = link
+    this.#leftOut = leftOut
     this.#requests = requests
     this.#spec = spec
   }
@@ -90,6 +97,14 @@ export class Answers {
     try {
       if (isStream(result)) throw new BadInput('This model streams its answer. Call /predictions.')
       const outputs = outputsOf(result, wishes.listLength)
+      const lost = wishes.outputs?.find(
+        (it) => this.#leftOut.includes(it.name) && !outputs.some((given) => given.name === it.name),
+      )
+      if (lost !== undefined) {
+        throw new BadInput(
+          `The output "${lost.name}" is left out, since ONNX Runtime's Node binding cannot carry its type. For skl2onnx, export with zipmap=False.`,
+        )
+      }
       const payload = writeResponse({ name, version, maxResponseBytes }, wishes, outputs)
       this.#end(index, { kind: 'done', payload })
     } catch (error) {

@@ -22,7 +22,7 @@ export async function runBatch(
   { drive, session, spec, link }: BatchSetting,
 ): Promise<RunReport> {
   const startedAt = performance.now()
-  const answers = new Answers(link, requests, spec)
+  const answers = new Answers(link, requests, spec, session?.unusableOutputs)
   const decode = (
     arrived: ArrivedRequest,
     index: number,
