@@ -83,10 +83,11 @@ t.test('perf_analyzer', async (t) => {
     const { stdout } = await run(program, args, { cwd, env: clientEnvironment })
     const csv = readFileSync(join(cwd, 'report.csv'), 'utf8').trim()
     const [report] = Papa.parse(csv, { header: true, dynamicTyping: true }).data
-    for (const column of ['Inferences/Second', 'Server Queue', 'Server Compute Infer'])
+    // A workflow has no queue but those of its nodes.
+    const queue = model === 'twice' ? [] : ['Server Queue']
+    for (const column of ['Inferences/Second', 'Server Compute Infer', ...queue])
       t.ok(report[column] > 0, `${name}: ${column}`, { stdout })
     for (const count of ['Inference count', 'Execution count', 'Successful request count'])
       t.match(stdout, new RegExp(`${count}: [1-9]`), `${name}: ${count}`)
-    if (process.env.SHOW) console.error(stdout)
   }
 })

@@ -14,7 +14,10 @@ const server = await serve(t, [`hf://Xenova/${model}`, 'failing', ...keyFlags], 
 const texts = ['Cats purr.', '猫 😍', ...Array.from({ length: 70 }, (_, n) => `Page ${n}`)]
 const { body: vectors } = await server.predict(model, { inputs: texts }, withInferenceKey)
 
-const embed = (more) => ({ method: 'embeddings.create', argument: { model, input: texts, ...more } })
+const embed = (more) => ({
+  method: 'embeddings.create',
+  argument: { model, input: texts, ...more },
+})
 const refusals = {
   'a wrong key': [
     { ...embed(), key: 'wrong' },
@@ -32,7 +35,10 @@ const refusals = {
     embed({ input: [[1, 2]] }),
     { kind: 'BadRequestError', type: 'invalid_request_error', message: /token ids/ },
   ],
-  'fewer dimensions': [embed({ dimensions: 8 }), { kind: 'BadRequestError', message: /matryoshka/ }],
+  'fewer dimensions': [
+    embed({ dimensions: 8 }),
+    { kind: 'BadRequestError', message: /matryoshka/ },
+  ],
   'a handler that fails': [
     embed({ model: 'failing', input: 'a' }),
     { kind: 'InternalServerError', type: 'server_error' },
@@ -49,7 +55,9 @@ const calls = {
   base64: embed({ encoding_format: 'base64' }),
   ...Object.fromEntries(Object.entries(refusals).map(([name, [call]]) => [name, call])),
 }
-const fromBase64 = (text) => [...new Float32Array(new Uint8Array(Buffer.from(text, 'base64')).buffer)]
+const fromBase64 = (text) => [
+  ...new Float32Array(new Uint8Array(Buffer.from(text, 'base64')).buffer),
+]
 
 for (const language of languages) {
   t.test(`OpenAI's ${language} client`, async (t) => {
@@ -66,7 +74,9 @@ for (const language of languages) {
       const { data } = outcomes[format].result
       const indices = data.map(({ index }) => index)
       t.same(indices, [...texts.keys()], `${format}: the order`)
-      const values = data.flatMap(({ embedding: it }) => (format === 'base64' ? fromBase64(it) : it))
+      const values = data.flatMap(({ embedding: it }) =>
+        format === 'base64' ? fromBase64(it) : it,
+      )
       checkClose(t, values, vectors.flat(), `${format}: the vectors`, 1e-5)
     }
 

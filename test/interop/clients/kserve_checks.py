@@ -1,16 +1,15 @@
 """KServe's own clients: REST in both protocols, and gRPC."""
 
-from types import SimpleNamespace
-
 import grpc
 import httpx
 import numpy as np
-from checks import check, raises, run_checks, same, settings
+from checks import Way, check, raises, run_checks, same, settings
 from kserve import (
     InferenceGRPCClient,
     InferenceRESTClient,
     InferInput,
     InferRequest,
+    InferResponse,
     RESTConfig,
 )
 from kserve.protocol.infer_type import RequestedOutput
@@ -20,39 +19,43 @@ from tensors import ROWS, SAMPLES, same_tensor
 KEY = {"authorization": f"Bearer {settings.keys['inference']}"}
 
 
-def rest(protocol):
+def rest(protocol: str) -> InferenceRESTClient:
     return InferenceRESTClient(RESTConfig(protocol=protocol))
 
 
-async def infer_over_rest(request):
+async def infer_over_rest(request: InferRequest) -> InferResponse:
     async with rest("v2") as client:
         return await client.infer(settings.http, request, request.model_name, {**KEY})
 
 
-async def infer_over_grpc(request):
+async def infer_over_grpc(request: InferRequest) -> InferResponse:
     async with InferenceGRPCClient(settings.grpc) as client:
         return await client.infer(request, headers=list(KEY.items()))
 
 
-REST = SimpleNamespace(name="REST v2", infer=infer_over_rest, error=httpx.HTTPError)
-GRPC = SimpleNamespace(name="gRPC", infer=infer_over_grpc, error=grpc.RpcError)
+REST = Way(name="REST v2", infer=infer_over_rest, error=httpx.HTTPError)
+GRPC = Way(name="gRPC", infer=infer_over_grpc, error=grpc.RpcError)
 
 
-def request_for(model, values, is_binary=False, **options):
+def request_for(
+    model: str, values: np.ndarray, is_binary: bool = False, **options: object
+) -> InferRequest:
     tensor = InferInput("x", list(values.shape), from_np_dtype(values.dtype))
     tensor.set_data_from_numpy(values, binary_data=is_binary)
     return InferRequest(model, [tensor], request_id="mine", **options)
 
 
 @check()
-async def v1_health():
+async def v1_health() -> None:
     async with rest("v1") as client:
-        same(await client.is_server_live(settings.http), True)
         same(await client.is_model_ready(settings.http, "affine", KEY), True)
+        # It asks for "/", where the answer is TorchServe's.
+        with raises(httpx.HTTPStatusError, "405"):
+            await client.is_server_live(settings.http)
 
 
 @check()
-async def v1_predict():
+async def v1_predict() -> None:
     body = {"instances": ROWS.tolist()}
     async with rest("v1") as client:
         for model, wanted in [("affine", 2 * ROWS + 1), ("twice", 4 * ROWS + 3)]:
@@ -63,7 +66,7 @@ async def v1_predict():
 
 
 @check()
-async def v2_health():
+async def v2_health() -> None:
     async with rest("v2") as client:
         same(await client.is_server_live(settings.http), True)
         same(await client.is_server_ready(settings.http), True)
@@ -72,7 +75,7 @@ async def v2_health():
 
 
 @check()
-async def grpc_health():
+async def grpc_health() -> None:
     async with InferenceGRPCClient(settings.grpc) as client:
         same(await client.is_server_live(), True)
         same(await client.is_server_ready(), True)
@@ -80,7 +83,7 @@ async def grpc_health():
 
 
 @check(REST, GRPC)
-async def every_datatype_as_values_and_as_bytes(way):
+async def every_datatype_as_values_and_as_bytes(way: Way) -> None:
     for datatype, values in SAMPLES.items():
         # The client has FP16 only as bytes.
         for is_binary in [True] if datatype == "FP16" else [False, True]:
@@ -92,7 +95,7 @@ async def every_datatype_as_values_and_as_bytes(way):
 
 
 @check(REST, GRPC)
-async def a_workflow_and_a_python_handler(way):
+async def a_workflow_and_a_python_handler(way: Way) -> None:
     for model, wanted in [
         ("twice", 4 * ROWS + 3),
         ("sums", ROWS.sum(axis=1, dtype=np.float64)),
@@ -102,7 +105,7 @@ async def a_workflow_and_a_python_handler(way):
 
 
 @check(REST, GRPC)
-async def errors(way):
+async def errors(way: Way) -> None:
     with raises(way.error, "Model not found: absent"):
         await way.infer(request_for("absent", ROWS))
     with raises(way.error, r"expected \[N, 4\]"):

@@ -16,11 +16,17 @@ async function outcomeOf({ method, argument, key = usualKey }) {
   const resource = path.slice(0, -1).reduce((it, name) => it[name], client)
   try {
     const answer = await resource[path.at(-1)](argument)
-    return { result: Symbol.asyncIterator in answer ? await Array.fromAsync(answer) : answer, tries }
+    return {
+      result: Symbol.asyncIterator in answer ? await Array.fromAsync(answer) : answer,
+      tries,
+    }
   } catch (error) {
     if (!(error instanceof APIError)) throw error
     const { status, code, type, message, requestID: requestId } = error
-    return { error: { kind: error.constructor.name, status, code, type, message, requestId }, tries }
+    return {
+      error: { kind: error.constructor.name, status, code, type, message, requestId },
+      tries,
+    }
   }
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def _extremes(kind):
+def _extremes(kind: str) -> np.ndarray:
     limits = np.iinfo(kind) if np.issubdtype(kind, np.integer) else np.finfo(kind)
     return np.array([[limits.min, limits.max, 0], [1, limits.max / 3, 2]], dtype=kind)
 
@@ -19,7 +19,7 @@ SAMPLES = {
 ROWS = np.array([[1, 4, 3, 2], [8, 5, 6, 7]], np.float32)
 
 
-def same_tensor(found, wanted):
+def same_tensor(found: np.ndarray, wanted: np.ndarray) -> None:
     """Clients give an element of BYTES as text or as bytes, by how it travelled."""
     if wanted.dtype == object:
         as_bytes = [it.encode() if isinstance(it, str) else it for it in found.flat]

@@ -1,13 +1,13 @@
 """NVIDIA's `tritonclient`, over HTTP and gRPC."""
 
 import queue
-from types import SimpleNamespace
+from collections.abc import Iterable
 
 import grpc
 import numpy as np
 import tritonclient.grpc as grpcclient
 import tritonclient.http as httpclient
-from checks import check, raises, run_checks, same, settings
+from checks import Way, check, raises, run_checks, same, settings
 from tensors import ROWS, SAMPLES, same_tensor
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -16,14 +16,14 @@ INFERENCE, MANAGEMENT = (
     {"authorization": f"Bearer {settings.keys[api]}"}
     for api in ("inference", "management")
 )
-HTTP = SimpleNamespace(
+HTTP = Way(
     name="HTTP",
     api=httpclient,
     client=httpclient.InferenceServerClient(settings.http.removeprefix("http://")),
     as_json={},
     statuses={"bad": "400", "absent": "404", "key": "400", "failed": "503"},
 )
-GRPC = SimpleNamespace(
+GRPC = Way(
     name="gRPC",
     api=grpcclient,
     client=grpcclient.InferenceServerClient(settings.grpc),
@@ -37,26 +37,36 @@ GRPC = SimpleNamespace(
 )
 
 
-def inputs_of(way, values, name="x", **encoding):
+def inputs_of(way: Way, values: np.ndarray, name: str = "x", **encoding: bool) -> list:
     tensor = way.api.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
     return [tensor.set_data_from_numpy(values, **encoding)]
 
 
-def infer(way, model, values=ROWS, name="x", headers=INFERENCE, **options):
-    inputs = inputs_of(way, values, name)
-    return way.client.infer(model, inputs, headers=headers, **options)
+def infer(
+    way: Way,
+    model: str,
+    values: np.ndarray = ROWS,
+    name: str = "x",
+    headers: dict | None = INFERENCE,
+    **options: object,
+) -> httpclient.InferResult | grpcclient.InferResult:
+    inputs = options.pop("inputs", None) or inputs_of(way, values, name)
+    # The HTTP client writes into the headers that it is given.
+    return way.client.infer(model, inputs, headers={**(headers or {})}, **options)
 
 
-def read(way, call, *arguments, headers=INFERENCE):
+def read(
+    way: Way, call: str, *arguments: str, headers: dict | None = INFERENCE
+) -> dict | list:
     return getattr(way.client, call)(*arguments, headers=headers, **way.as_json)
 
 
-def numbers(values):
+def numbers(values: Iterable[int | str]) -> list[int]:
     """The JSON form of a gRPC message has its 64-bit numbers as texts."""
     return [int(value) for value in values]
 
 
-def counts_of(way, model):
+def counts_of(way: Way, model: str) -> np.ndarray:
     [stats] = read(way, "get_inference_statistics", model)["model_stats"]
     success = stats["inference_stats"]["success"]
     counts = [stats.get(f"{it}_count", 0) for it in ("inference", "execution")]
@@ -64,7 +74,7 @@ def counts_of(way, model):
 
 
 @check(HTTP, GRPC)
-def health(way):
+def health(way: Way) -> None:
     same([way.client.is_server_live(), way.client.is_server_ready()], [True, True])
     for name, version, is_ready in [
         ("affine", "", True),
@@ -77,7 +87,7 @@ def health(way):
 
 
 @check(HTTP, GRPC)
-def metadata(way):
+def metadata(way: Way) -> None:
     server = read(way, "get_server_metadata")
     same(server["name"], "ortserve")
     assert {"binary_tensor_data", "statistics"} <= set(server["extensions"])
@@ -88,13 +98,13 @@ def metadata(way):
         same(found, [name, "FP32", [-1, 4]])
 
 
-def config_of(way, model):
+def config_of(way: Way, model: str) -> dict:
     answer = read(way, "get_model_config", model)
     return answer["config"] if way is GRPC else answer
 
 
 @check(HTTP, GRPC)
-def a_triton_folder_has_its_versions_and_config(way):
+def a_triton_folder_has_its_versions_and_config(way: Way) -> None:
     same(sorted(read(way, "get_model_metadata", "scale")["versions"]), ["1", "3"])
     same_tensor(infer(way, "scale").as_numpy("y"), 3 * ROWS + 1)
     same_tensor(infer(way, "scale", model_version="1").as_numpy("y"), ROWS + 1)
@@ -107,7 +117,7 @@ def a_triton_folder_has_its_versions_and_config(way):
 
 
 @check(HTTP, GRPC)
-def every_datatype_as_raw_bytes(way):
+def every_datatype_as_raw_bytes(way: Way) -> None:
     for datatype, values in SAMPLES.items():
         same_tensor(infer(way, datatype, values).as_numpy("y"), values)
         data_type = f"TYPE_{datatype}".replace("BYTES", "STRING")
@@ -115,16 +125,18 @@ def every_datatype_as_raw_bytes(way):
 
 
 @check(HTTP)
-def every_datatype_as_json(way):
+def every_datatype_as_json(way: Way) -> None:
     outputs = [httpclient.InferRequestedOutput("y", binary_data=False)]
     for datatype, values in SAMPLES.items():
         inputs = inputs_of(way, values, binary_data=False)
-        result = way.client.infer(datatype, inputs, outputs=outputs, headers=INFERENCE)
+        result = infer(way, datatype, inputs=inputs, outputs=outputs)
         assert "data" in result.get_output("y")
         same_tensor(result.as_numpy("y"), values)
 
 
-def typed_request(datatype, values):
+def typed_request(
+    datatype: str, values: np.ndarray
+) -> tuple[service_pb2.ModelInferRequest, str]:
     field = {"INT": "int", "UINT": "uint"}.get(datatype.rstrip("81632"), datatype)
     request = service_pb2.ModelInferRequest(model_name=datatype)
     tensor = request.inputs.add(name="x", datatype=datatype, shape=values.shape)
@@ -134,7 +146,7 @@ def typed_request(datatype, values):
 
 
 @check(GRPC)
-def every_datatype_as_typed_contents_in_both_packages(_):
+def every_datatype_as_typed_contents_in_both_packages(_: Way) -> None:
     metadata = list(INFERENCE.items())
     with grpc.insecure_channel(settings.grpc) as channel:
         standard = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
@@ -154,7 +166,7 @@ def every_datatype_as_typed_contents_in_both_packages(_):
 
 
 @check(HTTP, GRPC)
-def odd_sizes_and_values(way):
+def odd_sizes_and_values(way: Way) -> None:
     for values in [
         np.zeros((0, 3), np.float32),
         np.array([[np.nan, np.inf, -np.inf]], np.float32),
@@ -165,16 +177,18 @@ def odd_sizes_and_values(way):
 
 
 @check(HTTP, GRPC)
-def compression(way):
+def compression(way: Way) -> None:
     values = np.tile(ROWS, (500, 1))
     options = ["request_", "response_"] if way is HTTP else [""]
     for algorithm in ("gzip", "deflate"):
         chosen = {f"{it}compression_algorithm": algorithm for it in options}
-        same_tensor(infer(way, "affine", values, **chosen).as_numpy("y"), 2 * values + 1)
+        same_tensor(
+            infer(way, "affine", values, **chosen).as_numpy("y"), 2 * values + 1
+        )
 
 
 @check(HTTP, GRPC)
-def the_id_comes_back_and_other_parameters_do_no_harm(way):
+def the_id_comes_back_and_other_parameters_do_no_harm(way: Way) -> None:
     options = {"priority": 1, "timeout": 60_000_000, "parameters": {"own": 1.5}}
     result = infer(way, "affine", request_id="mine", **options)
     response = result.get_response(**way.as_json)
@@ -182,14 +196,14 @@ def the_id_comes_back_and_other_parameters_do_no_harm(way):
 
 
 @check(HTTP, GRPC)
-def class_count(way):
+def class_count(way: Way) -> None:
     outputs = [way.api.InferRequestedOutput("y", class_count=2)]
     wanted = [[b"9.000000:1", b"7.000000:2"], [b"17.000000:0", b"15.000000:3"]]
     same(infer(way, "affine", outputs=outputs).as_numpy("y").tolist(), wanted)
 
 
 @check(HTTP, GRPC)
-def statistics(way):
+def statistics(way: Way) -> None:
     before = counts_of(way, "affine")
     infer(way, "affine")
     same((counts_of(way, "affine") - before).tolist(), [len(ROWS), 1, 1])
@@ -198,13 +212,13 @@ def statistics(way):
 
 
 @check(HTTP, GRPC)
-def a_workflow(way):
+def a_workflow(way: Way) -> None:
     same(read(way, "get_model_metadata", "twice")["inputs"][0]["name"], "x")
     same_tensor(infer(way, "twice").as_numpy("y"), 4 * ROWS + 3)
 
 
 @check(HTTP, GRPC)
-def a_python_handler_in_the_kservev2_envelope(way):
+def a_python_handler_in_the_kservev2_envelope(way: Way) -> None:
     # The envelope names a result after its input, and flattens it.
     sums = ROWS.sum(axis=1, dtype=np.float64)
     result = infer(way, "sums", request_id="mine")
@@ -216,12 +230,12 @@ def a_python_handler_in_the_kservev2_envelope(way):
     )
     if way is HTTP:
         inputs = inputs_of(way, ROWS, binary_data=False)
-        result = way.client.infer("sums", inputs, headers=INFERENCE)
+        result = infer(way, "sums", inputs=inputs)
         same_tensor(result.as_numpy("x"), sums)
 
 
 @check(HTTP, GRPC)
-def errors(way):
+def errors(way: Way) -> None:
     unknown = [way.api.InferRequestedOutput("z")]
     for status, pattern, call in [
         ("absent", "Model not found: absent", lambda: infer(way, "absent")),
@@ -240,7 +254,7 @@ def errors(way):
 
 
 @check(HTTP, GRPC)
-def tokens(way):
+def tokens(way: Way) -> None:
     for call in [
         lambda: infer(way, "affine", headers=None),
         lambda: infer(way, "affine", headers=MANAGEMENT),
@@ -256,8 +270,8 @@ def tokens(way):
 
 
 @check(HTTP, GRPC)
-def the_repository(way):
-    def state():
+def the_repository(way: Way) -> None:
+    def state() -> list[str]:
         index = read(way, "get_model_repository_index", headers=MANAGEMENT)
         entries = index["models"] if way is GRPC else index
         return [it["state"] for it in entries if it["name"] == "spare"]
@@ -276,7 +290,9 @@ def the_repository(way):
         way.client.load_model("spare", headers=MANAGEMENT, config="{}", files=files)
 
 
-def stream(requests, headers=INFERENCE):
+def stream(
+    requests: Iterable[tuple[str, np.ndarray]], headers: dict | None = INFERENCE
+) -> list:
     """The result or the error of each `(model, values)`, in the order of their arrival."""
     arrivals = queue.SimpleQueue()
     with grpcclient.InferenceServerClient(settings.grpc) as client:
@@ -290,7 +306,7 @@ def stream(requests, headers=INFERENCE):
 
 
 @check(GRPC)
-def one_stream_fills_batches_and_keeps_its_order(way):
+def one_stream_fills_batches_and_keeps_its_order(way: Way) -> None:
     # "five" waits for a full batch, so each answer of "affine" is ready before an earlier one.
     rows = [ROWS[:1] + number for number in range(200)]
     results = stream(zip(["five", "affine"] * 100, rows, strict=True))
@@ -301,7 +317,7 @@ def one_stream_fills_batches_and_keeps_its_order(way):
 
 
 @check(GRPC)
-def a_stream_of_large_tensors_loses_none(_):
+def a_stream_of_large_tensors_loses_none(_: Way) -> None:
     tensors = [np.full((1, 50_000), number, np.float32) for number in range(100)]
     results = stream(("FP32", it) for it in tensors)
     for result, values in zip(results, tensors, strict=True):
@@ -309,7 +325,7 @@ def a_stream_of_large_tensors_loses_none(_):
 
 
 @check(GRPC)
-def an_error_does_not_end_a_stream(_):
+def an_error_does_not_end_a_stream(_: Way) -> None:
     absent, misshapen, good = stream(
         [("absent", ROWS), ("affine", ROWS[:, :3]), ("affine", ROWS)]
     )
@@ -319,7 +335,7 @@ def an_error_does_not_end_a_stream(_):
 
 
 @check(GRPC)
-def a_stream_needs_the_key(way):
+def a_stream_needs_the_key(way: Way) -> None:
     [refusal] = stream([], headers=None)
     same(refusal.status(), way.statuses["key"])
 

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-import torch
+from text_export import export_logits
 from texts import LONG_PROSE, TEXTS
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
@@ -37,18 +37,7 @@ def main(folder: Path) -> None:
 
     names = ["input_ids", "attention_mask"]
     example = tokenizer(TEXTS[:3], padding=True, return_tensors="pt")
-    torch.onnx.export(
-        model,
-        tuple(example[name] for name in names),
-        folder / "sentiment" / "model.onnx",
-        input_names=names,
-        output_names=["logits"],
-        dynamic_axes={
-            **{name: {0: "batch", 1: "length"} for name in names},
-            "logits": {0: "batch"},
-        },
-        dynamo=False,
-    )
+    export_logits(model, {name: example[name] for name in names}, folder / "sentiment")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,65 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { largestDifference } from '../handlers/support/serve-models.js'
+import { call, serve } from '../support/cli.js'
+import { projectRoot } from '../support/files.js'
+import { run } from './support/programs.js'
+import { runReference } from './support/python.js'
+
+const name = 'ms-marco-MiniLM-L6-v2'
+const { folder, expected } = await runReference(t, 'cross_encoder.py')
+const exported = join(folder, name)
+const rerank = async ({ inference }, body) =>
+  (await call(`${inference}/v1/rerank`, { method: 'POST', body })).body.results
+
+t.test("MiniLM's rerank scores match sentence-transformers", async (t) => {
+  const server = await serve(t, [exported])
+  for (const [kind, tolerance] of Object.entries({ logits: 1e-3, scores: 1e-4 })) {
+    const differences = []
+    for (const { query, documents, [kind]: wanted } of expected) {
+      const results = await rerank(server, { query, documents, raw_scores: kind === 'logits' })
+      const label = `${kind} for "${query.slice(0, 15)}"`
+      const found = results.map((it) => it.relevance_score)
+      const inOurOrder = results.map(({ index }) => wanted[index])
+      t.equal(new Set(results.map(({ index }) => index)).size, documents.length, `${label}: all`)
+      // Some documents have the same tokens, so the order is compared by the reference's values.
+      const bestFirst = wanted.toSorted((a, b) => b - a)
+      t.ok(largestDifference(inOurOrder, bestFirst) < tolerance / 10, `${label}: the order`)
+      differences.push(largestDifference(found, inOurOrder))
+    }
+    t.comment(`The largest difference in ${kind} is ${Math.max(...differences)}`)
+    t.ok(Math.max(...differences) < tolerance, `${kind} agree`)
+  }
+})
+
+t.test("the README's workflow runs as it is written", async (t) => {
+  const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8')
+  const section = readme.split(/^## /m).find((it) => it.startsWith('A workflow'))
+  const [spec, handler, commands] = [...section.matchAll(/```\w+\n(.*?)```/gs)].map((it) => it[1])
+  const pathOf = (text) => `search/${/^\S+ (.*)/.exec(text)[1]}`
+  const files = { [pathOf(spec)]: spec, [pathOf(handler)]: handler }
+  const [start, curl, shown] = commands.split('\n')
+  // Some mirrors of the hub hold only a model's PyTorch weights.
+  const args = start.split(' ').map((it) => (it === `hf://cross-encoder/${name}` ? exported : it))
+  const server = await serve(t, args.slice(2), { files })
+
+  const line = curl.replace('http://127.0.0.1:8080', server.inference)
+  const { stdout } = await run('sh', ['-c', line], { env: { no_proxy: '127.0.0.1' } })
+  for (const piece of shown.slice(2).split('...').filter(Boolean)) t.match(stdout, piece)
+
+  const documents = Array.from({ length: 100 }, (_, n) => `Invoice ${n} is due on Friday.`)
+  documents[37] = 'Berlin is known for its museums.'
+  documents[81] = 'About 3.7 million people live in Berlin.'
+  const query = 'What is the population of Berlin?'
+  const shortlisted = await rerank(server, { model: 'search', query, documents })
+  const all = await rerank(server, { model: name, query, documents })
+  t.equal(shortlisted.length, 20)
+  t.match(
+    shortlisted,
+    [81, 37].map((index) => ({ index, document: { text: documents[index] } })),
+  )
+  const direct = new Map(all.map((it) => [it.index, it.relevance_score]))
+  const agrees = (it) => Math.abs(it.relevance_score - direct.get(it.index)) < 1e-5
+  t.ok(shortlisted.every(agrees), "the scores are the cross-encoder's")
+})
