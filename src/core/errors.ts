@@ -125,3 +125,8 @@ export function systemCodeOf(error: unknown): string | undefined {
   const code = error instanceof Error && 'code' in error ? error.code : undefined
   return typeof code === 'string' ? code : undefined
 }
+
+export const unknownPath: Failure = {
+  code: 'ROUTE_NOT_FOUND',
+  message: 'Requested resource is not found, please refer to API document.',
+}

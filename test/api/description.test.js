@@ -61,6 +61,7 @@ t.test('every operation works as it is described', async (t) => {
     startup_timeout: 120,
     response_timeout: 120,
   }
+  const tensor = { name: 'x', datatype: 'FP32', shape: [1, 4], data: [1, 2, 3, 4] }
   const documents = await Promise.all(['inference', 'management'].map((it) => ask('OPTIONS /', it)))
   const [predicting, managing] = documents.map(({ body }) => operationsOf(body))
   const isDelete = ({ line }) => line.startsWith('DELETE')
@@ -76,7 +77,7 @@ t.test('every operation works as it is described', async (t) => {
     const target = `${line.replace(/{(\w+)}/g, (_, name) => values[name])}?${new URLSearchParams(sent)}`
     const api = predicting.includes(operation) ? 'inference' : 'management'
     const answer = await ask(target, operationId === 'metrics' ? 'metrics' : api, {
-      body: requestBody && { inputs: [[1, 2, 3, 4]] },
+      body: requestBody && { inputs: line.endsWith('/infer') ? [tensor] : [tensor.data] },
     })
     t.equal(answer.status, 200, line, { body: answer.body })
     const schema = responses[200].content['application/json']?.schema
@@ -93,10 +94,14 @@ t.test('every operation works as it is described', async (t) => {
 t.test('every route is described, unless TorchServe leaves it out too', async (t) => {
   const leftOut =
     /^\/(explanations|invocations|wfpredict|workflows|jobs)|(invoke|\/predict|explain|\*)$|^\/v1\/models\/:model$/
+  const ofOtherProtocols =
+    /^\/(v2(?!\/models\/:model\/infer$)|v1\/(?!models\/)|rerank|execution-parameters)/
   const shapeOf = (path) => path.replace(/{\w+}|(?<=\/):\w+(\(.*\))?/g, '_').replace('::', ':')
   for (const api of ['inference', 'management']) {
     const routes = server.logs.filter(({ on, route }) => on === `${api}_address` && route)
-    const served = routes.map(({ route }) => route).filter((route) => !leftOut.test(route))
+    const served = routes
+      .map(({ route }) => route)
+      .filter((route) => !leftOut.test(route) && !ofOtherProtocols.test(route))
     const described = Object.keys((await ask('OPTIONS /', api)).body.paths)
     t.same(new Set([...served, '/metrics'].map(shapeOf)), new Set(described.map(shapeOf)))
   }

@@ -71,7 +71,7 @@ t.test('keys that would not protect stop the start, and are not repeated', async
 })
 
 t.test('every route is closed to all keys but its own, unless it is listed here', async (t) => {
-  const open = ['/ping', '/', '/api-description', '/metrics']
+  const open = ['/ping', '/v2/health/live', '/v2/health/ready', '/', '/api-description', '/metrics']
   const args = ['--models', 'a.onnx', '--enable-model-api', '--set', 'log_level=debug']
   const server = await serve(t, args, { files })
   const keys = JSON.parse(readFileSync(join(server.cwd, 'key_file.json'), 'utf8'))
@@ -84,14 +84,15 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
   const admitted = []
   for (const { on, route, methods } of [...routes, ...unrouted]) {
     const api = on.replace('_address', '')
-    const ownKey = route === '/token' ? 'API' : api
+    const ownKey = route === '/token' ? 'API' : /^\/v2\/repository/.test(route) ? 'management' : api
     const wrongKeys = Object.keys(keys).filter((name) => name !== ownKey)
-    const url = server[api] + route.replace(/:\w+|\*/g, 'a')
+    const url = server[api] + route.replace(/(?<=\/):\w+(\(.*\))?|\*/g, 'a').replace('::', ':')
     for (const method of [methods].flat()) {
       for (const init of [{}, ...wrongKeys.map((name) => bearer(keys[name].key))]) {
         const { status, body } = await call(url, { method, ...init })
         const isRefused =
-          status === 400 && (method === 'HEAD' || body.type === 'InvalidKeyException')
+          (status === 400 && (method === 'HEAD' || body.type === 'InvalidKeyException')) ||
+          (status === 401 && body.error.code === 'invalid_api_key')
         if (!isRefused) admitted.push(route)
       }
     }

@@ -160,7 +160,7 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
     ['masks', undefined, { hasHandler: true }],
     ['similar', 'text_embedding'],
     ['untagged', 'text_embedding'],
-    ['ranks', 'text_classifier'],
+    ['ranks', 'cross_encoder'],
     ['images', 'image_classifier'],
   ]) {
     t.equal((await open(`hf://org/${name}`, options)).handler, handler)

@@ -4,13 +4,7 @@ import { createServer as createSecureServer, Server as SecureServer } from 'node
 import type { SecureContextOptions } from 'node:tls'
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify'
 import { type Address, formatAddress } from '../../config/address.js'
-import {
-  type Failure,
-  messageOf,
-  ServeError,
-  systemCodeOf,
-  wrongMethod,
-} from '../../core/errors.js'
+import { messageOf, ServeError, systemCodeOf, unknownPath, wrongMethod } from '../../core/errors.js'
 import { greetOrRemove } from '../../system/unix-socket.js'
 import { answerClientError, invalidHttp, uploadLimitMs } from './client-error.js'
 import { Connections } from './connections.js'
@@ -45,11 +39,6 @@ export interface ListenerOptions extends Omit<ExchangeOptions, 'isLast'> {
 export const probeAfterMs = 30_000
 /** Longer than the 60 s of the usual balancers, so that they are the ones to close an idle connection. */
 const keepAliveMs = 72_000
-
-const unknownPath: Failure = {
-  code: 'ROUTE_NOT_FOUND',
-  message: 'Requested resource is not found, please refer to API document.',
-}
 
 /** One port and its routes. */
 export class Listener {

@@ -1,4 +1,4 @@
-import { ServeError } from '../../core/errors.js'
+import { ServeError, unknownPath } from '../../core/errors.js'
 import { textHandlers } from '../../core/model-package.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { badRequest } from '../calls/json-body.js'
@@ -34,6 +34,8 @@ export function modelRoutes(catalog: Catalog): Route[] {
       handle: (exchange) =>
         exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
     },
+    // A misspelt `:predict` lands here. As in TorchServe, its path is at fault, not its method.
+    { methods: ['POST'], paths: ['/v1/models/:model'], handle: (it) => it.fail(unknownPath) },
   ]
 }
 
