@@ -23,6 +23,7 @@ import { createModelIntake, type ModelIntake } from './service/model-intake.js'
 import { ModelShelf } from './service/model-shelf.js'
 import { Registrations } from './service/registrations.js'
 import { RepositoryService } from './service/repository-service.js'
+import { createScorer } from './service/reward-calls.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
 import { createModelSources } from './sources/model-sources.js'
@@ -119,6 +120,7 @@ export function buildParts({
   const load = createModelLoader({
     budget,
     stuckThreads,
+    score: createScorer(registry),
     hiddenVariables: hiddenVariables(config, process.env),
     clock,
     gpus,

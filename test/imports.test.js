@@ -67,8 +67,9 @@ const owners = {
   lmdb: 'jobs',
 }
 
-/** The types that a user's handler sees, which are all that a built-in one may import. */
+/** The types that a user's handler sees, which are all that a built-in one may import, but for the generators. */
 const publicTypes = ['src/core/handler.js', 'src/core/logger.js', 'src/core/tensor.js']
+const generatorTypes = 'src/core/generation.js'
 
 function partOf(path) {
   const [top, name] = path.split('/')
@@ -101,7 +102,7 @@ function isAllowed(file, { name, isTypeOnly }) {
   const target = posix.join(posix.dirname(file), name)
   const to = partOf(target)
   if (to === from) return true
-  if (from === 'handlers') return isTypeOnly && publicTypes.includes(target)
+  if (from === 'handlers') return isTypeOnly && [...publicTypes, generatorTypes].includes(target)
   return to === 'core' || mayImport[from]?.includes(to)
 }
 

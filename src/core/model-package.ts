@@ -7,12 +7,17 @@ export const builtInHandlers = [
   'text_embedding',
   'text_classifier',
   'cross_encoder',
+  'text_generation',
+  'translation',
 ] as const
+
+export const generatingHandlers: readonly string[] = ['text_generation', 'translation']
 
 export const textHandlers: readonly string[] = [
   'text_embedding',
   'text_classifier',
   'cross_encoder',
+  ...generatingHandlers,
 ]
 
 /** The endings of a handler in JavaScript or TypeScript. */

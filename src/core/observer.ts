@@ -1,7 +1,7 @@
 import type { LossKind } from './errors.js'
 import type { InferenceRequest, Outcome, Timing } from './inference.js'
 import type { ModelStatus } from './servable.js'
-import type { BatchTiming } from './worker.js'
+import type { BatchTiming, CacheUse } from './worker.js'
 
 export interface MetricSample {
   readonly type: 'counter' | 'gauge' | 'histogram'
@@ -48,8 +48,20 @@ export interface TrafficObserver {
   batchEnded(size: number, roundTripMs: number, timing: BatchTiming): void
 }
 
+/** What a generator's scheduler reports besides. */
+export interface TokenObserver {
+  tokensHandled(prompt: number, generated: number): void
+  firstToken(sinceArrivalMs: number): void
+  /** From a request's first token to its last. */
+  generationEnded(tokensPerSecond: number): void
+  /** Of all workers together. */
+  cacheChanged(use: CacheUse): void
+}
+
 /** What one model version reports, from its registration until `close`. */
 export interface ModelObserver extends TrafficObserver {
+  /** Only a model that asks for this has its metrics. */
+  observeTokens(): TokenObserver
   workerLoaded(id: number, loadMs: number): void
   workerLost(kind: LossKind): void
   workerEnded(id: number): void

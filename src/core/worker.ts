@@ -1,3 +1,6 @@
+import type { Cancel } from './clock.js'
+import type { Failure } from './errors.js'
+import type { ScoreOrder } from './generation.js'
 import type { InferenceRequest, Outcome } from './inference.js'
 
 /** Takes an outcome by its request's position. False means that nobody waits for more of them. */
@@ -29,3 +32,39 @@ export interface ModelUse {
   readonly leadMs: number
   readonly runMs: number
 }
+
+/** What has changed for a generator's worker since its last step. Requests go by number. */
+export interface StepOrder {
+  readonly joining: readonly (readonly [key: number, request: InferenceRequest])[]
+  readonly leaving: readonly number[]
+  readonly verdicts: readonly (readonly [key: number, answers: readonly string[]])[]
+}
+
+export interface StepResult extends BatchTiming {
+  readonly outcomes: readonly (readonly [key: number, outcome: Outcome])[]
+  readonly toScore: readonly (readonly [key: number, order: ScoreOrder])[]
+  /** The new tokens of each request that got some. */
+  readonly generated: readonly (readonly [key: number, tokens: number])[]
+  readonly promptTokens: number
+  readonly cache: CacheUse
+  /** Some of its requests wait for room in the cache. */
+  readonly isFull: boolean
+}
+
+/** In tokens. */
+export interface CacheUse {
+  readonly held: number
+  readonly budget: number
+}
+
+/** A worker that holds its requests, and their caches, from one step to the next. */
+export interface StepRunner extends BatchRunner {
+  step(order: StepOrder): Promise<StepResult>
+}
+
+/** Has a reward model score the replies to `request`. It may call back before it returns. */
+export type Scorer = (
+  order: ScoreOrder,
+  request: InferenceRequest,
+  done: (result: { readonly answers: readonly string[] } | { readonly failure: Failure }) => void,
+) => Cancel

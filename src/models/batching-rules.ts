@@ -1,7 +1,8 @@
 import type { ModelSettings } from '../core/model-settings.js'
-import type { HandlerKind, JoinVerdict } from '../core/servable.js'
+import type { JoinVerdict } from '../core/servable.js'
 import type { BatchLimits } from '../scheduling/batch-policy.js'
 import type { JoinFinding, RunLimits } from '../wire/messages.js'
+import type { WorkerKit } from './worker-kit.js'
 
 export interface Batching {
   /** What the settings and defaults come to, as describe shows it. */
@@ -22,11 +23,13 @@ const functionBatchMs = 5
 /** `finding` is undefined until a worker has loaded, and for a handler that takes whole batches. */
 export function decideBatching(
   settings: ModelSettings,
-  handlerKind: HandlerKind,
+  { handlerKind, generates }: Pick<WorkerKit, 'handlerKind' | 'generates'>,
   finding: JoinFinding | undefined,
 ): Batching {
   const verdict = finding && judge(settings, finding)
-  const runsApart = verdict?.joined === false
+  const mayJoin = verdict?.joined !== false
+  // A generator's requests can still take turns, so that none waits for another's whole answer.
+  const runsApart = !mayJoin && !generates
   const isUsers = handlerKind === 'own' || handlerKind === 'python'
   const byDefault = settings.batchSize === undefined && !isUsers && !runsApart
   const batchSize = settings.batchSize ?? (byDefault ? defaultBatchSize : 1)
@@ -41,7 +44,8 @@ export function decideBatching(
       targetBatchMs: byDefault && handlerKind === 'function' ? functionBatchMs : undefined,
     },
     runLimits: {
-      join: !runsApart,
+      join: mayJoin,
+      isForced: settings.joinRequests === 'always',
       isOnTrial: finding?.kind === 'untested' && settings.joinRequests === 'checked',
       maxRows: settings.maxBatchRows ?? Math.max(defaultMaxRows, batchSize),
       maxTokens: settings.maxBatchTokens,

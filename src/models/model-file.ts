@@ -8,6 +8,7 @@ export interface ModelFileFacts {
   readonly weightBytes: number
   /** Set if an operator is known to mix rows, however well a trial with samples might go. */
   readonly mixing: JoinFinding | undefined
+  readonly hasGroupedAttention?: boolean
 }
 
 /** These take one scale from the whole batch, so each row's rounding depends on its neighbours. */
@@ -23,5 +24,6 @@ export async function inspectModelFile(path: string | undefined): Promise<ModelF
   return {
     weightBytes: sizes.reduce((sum, size) => sum + size),
     mixing: mixer === undefined ? undefined : { kind: 'unsafe', reason },
+    hasGroupedAttention: operators.has('GroupQueryAttention'),
   }
 }

@@ -3,6 +3,7 @@ import type { Logger } from '../core/logger.js'
 import type { ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
+import type { Scorer } from '../core/worker.js'
 import { type Budget, memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
@@ -16,6 +17,7 @@ export interface LoaderOptions extends KitSettings {
   readonly clock: Clock
   readonly observe: ObserveModel
   readonly tracer?: Tracer | undefined
+  readonly score: Scorer
   readonly firstWorkerId: number
   loggerFor(name: string, version: string, worker?: number): Logger
 }

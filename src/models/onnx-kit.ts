@@ -1,6 +1,8 @@
+import { generatingHandlers } from '../core/model-package.js'
 import { ProcessWorker } from '../workers/process-worker.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
 import { planDevices } from './device-plan.js'
+import { inspectGenerator } from './generator-facts.js'
 import { builtInHandlerFile, compileHandler } from './handler-file.js'
 import { inspectModelFile } from './model-file.js'
 import type { KitOrder, WorkerKit } from './worker-kit.js'
@@ -13,7 +15,11 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
   // A user's handler may keep anything in its serialized file; only ONNX gets a session.
   const modelFile =
     isBuiltInHandler || /\.onnx$/i.test(files.modelFile ?? '') ? files.modelFile : undefined
-  const file = await inspectModelFile(modelFile)
+  const generates = isBuiltInHandler && generatingHandlers.includes(spec.handler)
+  const { file, generator } =
+    generates && modelFile !== undefined
+      ? await inspectGenerator(modelFile)
+      : { file: await inspectModelFile(modelFile), generator: undefined }
   const devices = planDevices(settings, order.gpus, order.numberOfGpu)
   warnOfIdleKeys(order)
   const handlerFile = isBuiltInHandler
@@ -24,6 +30,7 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     modelVersion: files.version,
     modelDir: files.directory,
     modelFile,
+    generator,
     handlerFile: handlerFile.path,
     functionName,
     isBuiltInHandler,
@@ -35,6 +42,7 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
   const ownKind = functionName === undefined ? 'own' : 'function'
   return {
     handlerKind: isBuiltInHandler ? 'built-in' : ownKind,
+    generates,
     file,
     devices,
     release: handlerFile.release,

@@ -14,10 +14,12 @@ import type {
   Servable,
 } from '../core/servable.js'
 import { callTraced, type Tracer } from '../core/tracing.js'
+import type { Scorer } from '../core/worker.js'
 import { redactUrl } from '../formats/redact.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
 import { SequenceScheduler } from '../scheduling/sequence-scheduler.js'
+import { StepScheduler } from '../scheduling/step-scheduler.js'
 import { type Batching, decideBatching } from './batching-rules.js'
 import type { Budget } from './budget.js'
 import { ModelPlan, type PlanOptions, type WorkerOrder } from './model-plan.js'
@@ -26,7 +28,7 @@ import type { StuckThreads } from './stuck-threads.js'
 import type { WorkerHooks, WorkerKit } from './worker-kit.js'
 import { WorkerPool } from './worker-pool.js'
 
-export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'file' | 'devices'> {
+export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'generates' | 'file' | 'devices'> {
   readonly spec: ModelSpec
   readonly sequenceHeaders: SequenceHeaders
   readonly budget: Budget
@@ -35,6 +37,7 @@ export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'file' | 'de
   readonly logger: Logger
   readonly observe: ObserveModel
   readonly tracer?: Tracer | undefined
+  readonly score: Scorer
   startWorker(order: WorkerOrder, hooks: WorkerHooks): ReturnType<PlanOptions['startWorker']>
   releaseFiles(reason: CloseReason): Promise<void>
 }
@@ -68,7 +71,7 @@ export class ServedModel implements Servable {
     this.handlerKind = parts.handlerKind
     this.builtInHandler = parts.handlerKind === 'built-in' ? spec.handler : undefined
     this.#settings = spec.settings
-    this.#batching = decideBatching(spec.settings, parts.handlerKind, undefined)
+    this.#batching = decideBatching(spec.settings, parts, undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())
     this.#observer = observer
     const scheduling: SchedulerOptions = {
@@ -77,10 +80,7 @@ export class ServedModel implements Servable {
       limits: this.#schedulerLimits(),
       refusal: (request, cause) => refusal(this.name, request, cause),
     }
-    const { sequences } = spec.settings
-    this.#scheduler = sequences
-      ? new SequenceScheduler(scheduling, sequences, parts.sequenceHeaders)
-      : new Batcher(scheduling)
+    this.#scheduler = createScheduler(scheduling, parts, observer)
     this.#plan = new ModelPlan({
       ...parts,
       name: this.name,
@@ -294,12 +294,13 @@ export class ServedModel implements Servable {
   }
 
   #applySettings({ announce }: { announce: boolean }): void {
-    const { handlerKind, logger } = this.#parts
-    this.#batching = decideBatching(this.#settings, handlerKind, this.#plan.joining)
+    const { logger, generates } = this.#parts
+    this.#batching = decideBatching(this.#settings, this.#parts, this.#plan.joining)
     this.#scheduler.setLimits(this.#schedulerLimits())
     const { verdict, batchSize } = this.#batching
     if (announce && verdict?.joined === false) {
-      logger[batchSize > 1 ? 'warn' : 'info'](`Requests run one at a time: ${verdict.reason}.`)
+      const how = generates ? 'take turns, a token at a time' : 'run one at a time'
+      logger[batchSize > 1 ? 'warn' : 'info'](`Requests ${how}: ${verdict.reason}.`)
     }
   }
 
@@ -316,6 +317,18 @@ export class ServedModel implements Servable {
       responseTimeoutMs: responseTimeoutSec * 1000,
     }
   }
+}
+
+function createScheduler(
+  options: SchedulerOptions,
+  { spec, generates, score, sequenceHeaders }: ModelParts,
+  observer: ModelObserver,
+): Scheduler {
+  if (generates) return new StepScheduler(options, observer.observeTokens(), score)
+  const { sequences } = spec.settings
+  return sequences
+    ? new SequenceScheduler(options, sequences, sequenceHeaders)
+    : new Batcher(options)
 }
 
 const unloadedCause = 'It has been unloaded.'

@@ -14,6 +14,8 @@ export type WorkerHooks = Pick<PythonWorkerOptions, 'runLimits' | 'share' | 'onM
 /** What it takes to start one model's workers, in whichever language its handler is. */
 export interface WorkerKit {
   readonly handlerKind: HandlerKind
+  /** Its workers hold their requests, and go a token at a time. */
+  readonly generates?: boolean
   readonly file: ModelFileFacts
   readonly devices: readonly DeviceOption[]
   createWorker(order: WorkerOrder, hooks: WorkerHooks, logger: Logger): Worker

@@ -33,6 +33,7 @@ const tasks = createTasks(link)
 
 async function perform(order: Exclude<ToProcess, { kind: 'receipt' }>): Promise<unknown> {
   if (order.kind === 'run') return tasks.run(order.task)
+  if (order.kind === 'step') return tasks.step(order.task)
   await watched
   return order.kind === 'load' ? tasks.load(order.task) : tasks.dispose(order.task)
 }

@@ -27,7 +27,7 @@ const advice: Readonly<Record<ExecutionProvider, string>> = {
  * do: it throws on a missing CUDA library, and drops other missing providers silently.
  */
 export async function openOnFirstProvider(
-  modelFile: string,
+  model: string | Uint8Array,
   providers: readonly ProviderChoice[],
   options: Omit<SessionOptions, 'provider'>,
 ): Promise<OpenedSession> {
@@ -35,7 +35,7 @@ export async function openOnFirstProvider(
   for (const provider of providers) {
     try {
       if (provider.hardwareOnly) await refuseSoftwareAdapter({ ...options, provider })
-      const session = await OnnxSession.open(modelFile, { ...options, provider })
+      const session = await OnnxSession.open(model, { ...options, provider })
       return { session, provider, passedOver }
     } catch (error) {
       passedOver.push(describeFailure(provider.name, error))

@@ -23,23 +23,11 @@ export async function runBatch(
 ): Promise<RunReport> {
   const startedAt = performance.now()
   const answers = new Answers(link, requests, spec, session?.unusableOutputs)
-  const decode = (
-    arrived: ArrivedRequest,
-    index: number,
-  ): HandlerRequest | Promise<HandlerRequest> => {
-    if (arrived.protocol === undefined) return decodeRequest(arrived, spec.decodeBodies)
-    const request = new TensorRequest(arrived, {
-      signature: spec.takesTensors ? session?.inputMetadata : undefined,
-      parsesJson: spec.decodeBodies && !spec.isBuiltInHandler,
-    })
-    answers.heed(index, TensorRequest.wishesOf(request))
-    return request
-  }
   const callers: Caller[] = []
   await allAttempts(
     requests.map((arrived, index) =>
       attempt(
-        () => decode(withIntent(arrived, spec), index),
+        () => decodeFor(answers, arrived, index, { spec, session }),
         (request) => callers.push({ index, request }),
         (error) => answers.fail(index, error),
       ),
@@ -52,6 +40,23 @@ export async function runBatch(
   const endedAt = performance.now()
   const model = session?.takeUse(startedAt)
   return { outcomes, handlerMs: endedAt - decodedAt, workerMs: endedAt - startedAt, model }
+}
+
+/** Decodes a request, and tells `answers` of the form that its answer must have. */
+export function decodeFor(
+  answers: Answers,
+  given: ArrivedRequest,
+  index: number,
+  { spec, session }: Pick<BatchSetting, 'spec' | 'session'>,
+): HandlerRequest | Promise<HandlerRequest> {
+  const arrived = withIntent(given, spec)
+  if (arrived.protocol === undefined) return decodeRequest(arrived, spec.decodeBodies)
+  const request = new TensorRequest(arrived, {
+    signature: spec.takesTensors ? session?.inputMetadata : undefined,
+    parsesJson: spec.decodeBodies && !spec.isBuiltInHandler,
+  })
+  answers.heed(index, TensorRequest.wishesOf(request))
+  return request
 }
 
 /** As in TorchServe, a handler learns from a header that an explanation is wanted. */

@@ -13,6 +13,8 @@ export interface SessionOptions {
   readonly provider: ProviderChoice
   readonly threads: number
   readonly native: Native
+  /** Where the external data is, for a model that is given as bytes. */
+  readonly dataFolder?: string
 }
 
 /** The only code that touches ONNX Runtime. Plain tensors go in and come out. */
@@ -97,7 +99,9 @@ function unused(): { runs: number; rows: number; firstAt: number; runMs: number 
   return { runs: 0, rows: 0, firstAt: 0, runMs: 0 }
 }
 
-function toOrtOptions({ provider, threads }: SessionOptions): Ort.InferenceSession.SessionOptions {
+function toOrtOptions(options: SessionOptions): Ort.InferenceSession.SessionOptions {
+  const { provider, threads, dataFolder } = options
+  const data = dataFolder && { model_external_initializers_file_folder_path: dataFolder }
   const device = provider.deviceId === undefined ? {} : { deviceId: provider.deviceId }
   // What TensorRT cannot run should stay on the GPU.
   const names = provider.name === 'tensorrt' ? ['tensorrt', 'cuda'] : [provider.name]
@@ -110,7 +114,7 @@ function toOrtOptions({ provider, threads }: SessionOptions): Ort.InferenceSessi
     enableMemPattern: provider.name !== 'dml',
     logSeverityLevel: 4,
     // Spinning threads burn the cores that other sessions and the HTTP thread need.
-    extra: { session: { intra_op: { allow_spinning: '0' } } },
+    extra: { session: { intra_op: { allow_spinning: '0' }, ...data } },
   }
 }
 

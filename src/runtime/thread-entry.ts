@@ -21,10 +21,14 @@ export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
   return tasks.load(task)
 }
 
-export const run: WorkerTasks['run'] = (task) => {
+function loaded(): WorkerTasks {
   if (tasks === undefined) throw new Error('The worker thread was restarted, and has no model.')
-  return tasks.run(task)
+  return tasks
 }
+
+export const run: WorkerTasks['run'] = (task) => loaded().run(task)
+
+export const step: WorkerTasks['step'] = (task) => loaded().step(task)
 
 export const dispose: WorkerTasks['dispose'] = async () => tasks?.dispose(undefined)
 

@@ -17,6 +17,20 @@ export function runWatched(
   clock: Clock,
   timeoutMs: number,
 ): Promise<BatchTiming | WorkerLoss> {
+  return watched(clock, timeoutMs, (heard) =>
+    runner.run(requests, (index, outcome) => {
+      heard()
+      return report(index, outcome)
+    }),
+  )
+}
+
+/** Resolves with a loss if `task` fails, or goes for `timeoutMs` without calling `heard`. */
+export function watched<Result>(
+  clock: Clock,
+  timeoutMs: number,
+  task: (heard: () => void) => Promise<Result>,
+): Promise<Result | WorkerLoss> {
   return new Promise((resolve) => {
     let heardAt = clock.now()
     const watch = (): void => {
@@ -29,16 +43,13 @@ export function runWatched(
       resolve(new WorkerLoss('hang', cause))
     }
     let stopWatching = clock.after(timeoutMs, watch)
-    const end = (result: BatchTiming | WorkerLoss): void => {
+    const end = (result: Result | WorkerLoss): void => {
       stopWatching()
       resolve(result)
     }
-    const hear: ReportOutcome = (index, outcome) => {
+    task(() => {
       heardAt = clock.now()
-      return report(index, outcome)
-    }
-    runner
-      .run(requests, hear)
+    })
       .then(end, (error: unknown) =>
         end(error instanceof WorkerLoss ? error : new WorkerLoss('crash', messageOf(error))),
       )

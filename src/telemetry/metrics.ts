@@ -1,3 +1,5 @@
+import { TokenTally } from './token-tally.js'
+import { tokenSeries } from './token-series.js'
 import { type Metric, Registry } from 'prom-client'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
@@ -110,6 +112,10 @@ export class Metrics {
         tally.batchSize.observe(size)
         tally.usage.batchEnded(size, timing)
         listed.batchEnded(size, roundTripMs, timing)
+      },
+      observeTokens() {
+        tally.tokens ??= new TokenTally()
+        return tally.tokens
       },
       workerLost(kind) {
         tally.losses[kind] += 1

@@ -29,7 +29,7 @@ export interface SeriesDefinition {
 
 type Read = SeriesDefinition['read']
 
-const perVersion =
+export const perVersion =
   (read: (tally: ModelTally, statuses: readonly ModelStatus[]) => Sample[]): Read =>
   ({ versions }) =>
     versions.flatMap(([tally, statuses]) =>

@@ -1,6 +1,7 @@
 import type { LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
 import type { ModelStatus } from '../core/servable.js'
+import type { TokenTally } from './token-tally.js'
 import { UsageTally } from './usage-tally.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
@@ -43,6 +44,8 @@ export class ModelTally {
   readonly batchSize = new Distribution(batchSizeBounds)
   readonly usage = new UsageTally()
   readonly losses: Record<LossKind, number> = { crash: 0, hang: 0, memory: 0 }
+  /** Only for a generator. */
+  tokens: TokenTally | undefined
 
   constructor(
     readonly name: string,

@@ -12,12 +12,24 @@ export interface ProviderChoice {
   readonly hardwareOnly?: boolean | undefined
 }
 
+/** A generator's graphs. Each is an absolute path. */
+export interface GeneratorFiles {
+  /** It takes a cache. */
+  readonly decoder: string
+  /** For the first step, if `decoder` cannot take that one. */
+  readonly firstDecoder: string | undefined
+  readonly encoder: string | undefined
+  readonly weightBytes: number
+  readonly hasGroupedAttention: boolean
+}
+
 /** All that a worker needs to load one model. */
 export interface WorkerSpec {
   readonly modelName: string
   readonly modelVersion: string
   readonly modelDir: string
   readonly modelFile: string | undefined
+  readonly generator?: GeneratorFiles | undefined
   readonly handlerFile: string
   /** For a workflow's function node: the export to call. */
   readonly functionName?: string | undefined
@@ -63,6 +75,8 @@ export interface RunLimits {
   readonly join: boolean
   /** The check at load told nothing, so each worker makes it on real requests before it joins any. */
   readonly isOnTrial?: boolean
+  /** Join, whatever the check at load found. */
+  readonly isForced?: boolean
   readonly maxRows: number
   /** Rows times padded length, where the handler declares padding. */
   readonly maxTokens: number

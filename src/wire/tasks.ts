@@ -1,4 +1,5 @@
 import type { MessagePort } from 'node:worker_threads'
+import type { StepOrder, StepResult } from '../core/worker.js'
 import type { PackedBatch } from './batch.js'
 import type { LoadReport, RunLimits, RunReport, WorkerSpec } from './messages.js'
 
@@ -6,7 +7,15 @@ import type { LoadReport, RunLimits, RunReport, WorkerSpec } from './messages.js
 export interface WorkerTasks {
   load(task: { readonly spec: WorkerSpec }): Promise<LoadReport>
   run(task: { readonly batch: PackedBatch; readonly limits: RunLimits }): Promise<RunReport>
+  step(task: StepTask): Promise<StepResult>
   dispose(task: undefined): Promise<void>
+}
+
+/** A `StepOrder`, with those who join as a batch and their `keys`. */
+export interface StepTask extends Omit<StepOrder, 'joining'> {
+  readonly batch: PackedBatch
+  readonly keys: readonly number[]
+  readonly limits: RunLimits
 }
 
 export type TaskName = keyof WorkerTasks

@@ -1,6 +1,6 @@
 import { messageOf } from '../core/errors.js'
 import type { InferenceRequest } from '../core/inference.js'
-import type { BatchTiming, ReportOutcome } from '../core/worker.js'
+import type { BatchTiming, ReportOutcome, StepOrder, StepResult } from '../core/worker.js'
 import { packBatch } from '../wire/batch.js'
 import type { ChunkReceipt, LoadReport, WorkerEvent } from '../wire/messages.js'
 import type { ResultOf, TaskName, TaskOf } from '../wire/tasks.js'
@@ -27,6 +27,12 @@ export abstract class TaskWorker {
     } finally {
       this.#report = undefined
     }
+  }
+
+  step({ joining, ...order }: StepOrder): Promise<StepResult> {
+    const batch = packBatch(joining.map(([, request]) => request))
+    const keys = joining.map(([key]) => key)
+    return this.call('step', { ...order, batch, keys, limits: this.options.runLimits() })
   }
 
   async stop(): Promise<void> {

@@ -1,0 +1,63 @@
+// What a generating handler and the runtime know of each other. The handler has the text and
+// chooses tokens; the runtime has the graphs and the cache.
+import type { HandlerContext, HandlerRequest } from './handler.js'
+
+/** One continuation of a prompt. */
+export interface Candidate {
+  /** Chooses a token, and leaves `logits` as they are. Undefined once there is none to feed back. */
+  next(logits: Float32Array): number | undefined
+}
+
+export interface Prompt {
+  readonly ids: readonly number[]
+  /** The most tokens that one candidate can come to hold, with the prompt. */
+  readonly mostTokens: number
+  readonly candidates: readonly Candidate[]
+}
+
+/** Replies for a reward model to score. */
+export interface ScoreOrder {
+  readonly model: string
+  readonly pairs: readonly (readonly [prompt: string, reply: string])[]
+}
+
+/** One request's work. */
+export interface Generation {
+  readonly prompts: readonly Prompt[]
+  /** Undefined unless the answer is a stream. */
+  readonly stream: { readonly contentType: string; take(): string } | undefined
+  /** Asked once every candidate has ended. */
+  toScore(): ScoreOrder | undefined
+  /** The result, or the rest of the stream. `verdicts` are the reward model's answers, in order. */
+  finish(verdicts: readonly string[]): unknown
+}
+
+/** What the model's JSON files say, and its graphs may not. */
+export interface Architecture {
+  /** The token that an encoder-decoder's decoder starts from. */
+  readonly startToken: number | undefined
+  readonly cacheHeads: number | undefined
+  readonly headSize: number | undefined
+  /** Some layers look no further back than this. */
+  readonly attentionWindow: number
+}
+
+export interface GraphFacts {
+  readonly hasEncoder: boolean
+  readonly bytesPerToken: number
+  readonly isOnCpu: boolean
+}
+
+export interface GeneratorSetup {
+  readonly maxCachedTokens: number
+  /** A longer prompt is read in pieces of this size, with the others' steps between. */
+  readonly prefillTokens: number
+  /** Shown by `GET /models/NAME`, as `handlerSettings`. */
+  readonly settings: Readonly<Record<string, unknown>>
+  begin(request: HandlerRequest, canStream: boolean): Generation
+}
+
+export interface Generator {
+  architecture(context: HandlerContext): Architecture
+  open(context: HandlerContext, graph: GraphFacts): Promise<GeneratorSetup>
+}

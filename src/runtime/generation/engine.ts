@@ -1,0 +1,178 @@
+import type { Candidate, GeneratorSetup, Prompt } from '../../core/generation.js'
+import { Block } from './block.js'
+import { BlockSet, type Grouping } from './block-set.js'
+import type { Network } from './network.js'
+
+/** One request, as the engine sees it. */
+export interface Work {
+  /** Its prompts that have no room in the cache yet. */
+  readonly waiting: Prompt[]
+  /** Its candidates that have not ended. */
+  open: number
+  /** Tokens since this was last reset. */
+  generated: number
+  error: unknown
+}
+
+interface Reading {
+  readonly work: Work
+  readonly prompt: Prompt
+  readonly block: Block<undefined>
+  done: number
+}
+
+interface Row {
+  readonly work: Work
+  readonly candidate: Candidate
+  readonly mostTokens: number
+  /** What it feeds to the next step. Undefined once it has ended. */
+  token: number | undefined
+}
+
+export interface EngineLimits extends Pick<GeneratorSetup, 'maxCachedTokens' | 'prefillTokens'> {
+  readonly readsInPieces: boolean
+}
+
+/**
+ * An encoder-decoder's rows share a run only if they started together. While this many groups run,
+ * newcomers gather for up to this many steps.
+ */
+const gathering = { groups: 2, steps: 16 }
+
+/** Takes prompts through the model a step at a time, within a budget of cached tokens. */
+export class Engine {
+  readonly #network: Network
+  readonly #limits: EngineLimits
+  readonly #blocks: BlockSet<Row>
+  #waiting: Work[] = []
+  #readings: Reading[] = []
+  #stepsSinceStart = 0
+
+  constructor(network: Network, limits: EngineLimits, grouping: Grouping) {
+    this.#network = network
+    this.#limits = limits
+    this.#blocks = new BlockSet(network.layout, grouping)
+  }
+
+  get held(): number {
+    return this.#readings.reduce((sum, { block }) => sum + block.held, this.#blocks.held)
+  }
+
+  /** The next prompt has no room, until some rows end. */
+  get isFull(): boolean {
+    const next = this.#waiting[0]?.waiting[0]
+    return next !== undefined && !this.#hasRoomFor(next)
+  }
+
+  regroup(change: Partial<Grouping>): void {
+    this.#blocks.grouping = { ...this.#blocks.grouping, ...change }
+  }
+
+  add(prompts: readonly Prompt[]): Work {
+    const open = prompts.reduce((sum, { candidates }) => sum + candidates.length, 0)
+    const work: Work = { waiting: [...prompts], open, generated: 0, error: undefined }
+    if (prompts.length > 0) this.#waiting.push(work)
+    return work
+  }
+
+  remove(work: Work): void {
+    this.#waiting = this.#waiting.filter((it) => it !== work)
+    this.#readings = this.#readings.filter((it) => it.work !== work)
+    this.#blocks.dropWhere((row) => row.work === work)
+  }
+
+  /** Gives every row a token, and reads on in the prompts. Resolves with the tokens read. */
+  async step(): Promise<number> {
+    this.#blocks.regroup()
+    for (const block of this.#blocks.all) await this.#advance(block)
+    this.#blocks.dropWhere(({ token }) => token === undefined)
+    this.#admit()
+    return this.#isGathering() ? 0 : this.#readSome()
+  }
+
+  async #advance(block: Block<Row>): Promise<void> {
+    try {
+      const ids = block.rows.map(({ token }) => token ?? 0)
+      const logits = await this.#network.step(block, ids, this.#blocks.ruleFor(block.own.longest))
+      for (const [index, row] of block.rows.entries()) choose(row, logits[index] as Float32Array)
+    } catch (error) {
+      for (const { work } of block.rows) work.error ??= error
+    }
+  }
+
+  /** In order of arrival. A request with many prompts goes to the back after each. */
+  #admit(): void {
+    for (let work = this.#waiting[0]; work !== undefined; work = this.#waiting[0]) {
+      const prompt = work.waiting[0] as Prompt
+      const isHogging = this.#readings.filter((it) => it.work === work).length >= 16
+      if (isHogging && this.#waiting.length === 1) return
+      if (!this.#hasRoomFor(prompt)) return
+      const block = Block.empty(this.#network.layout, undefined)
+      this.#readings.push({ work, prompt, block, done: 0 })
+      work.waiting.shift()
+      this.#waiting.shift()
+      if (work.waiting.length > 0) this.#waiting.push(work)
+    }
+  }
+
+  /** Each row reserves the most that it can come to hold, so none is ever stopped for room. */
+  #hasRoomFor(prompt: Prompt): boolean {
+    let reserved = 0
+    for (const { mostTokens, candidates } of [prompt, ...this.#readings.map((it) => it.prompt)]) {
+      reserved += mostTokens * candidates.length
+    }
+    for (const { rows } of this.#blocks.all) for (const row of rows) reserved += row.mostTokens
+    return reserved <= this.#limits.maxCachedTokens
+  }
+
+  #isGathering(): boolean {
+    const { rule } = this.#blocks.grouping
+    const groups = this.#blocks.all.length
+    this.#stepsSinceStart += 1
+    if (this.#network.graphs.encoder === undefined || rule !== 'exact') return false
+    return groups >= gathering.groups && this.#stepsSinceStart < gathering.steps
+  }
+
+  /**
+   * Reads a piece of the oldest prompt, and as much again of those that end within that. A prompt's
+   * pieces are the same under any load, so its logits are too.
+   */
+  async #readSome(): Promise<number> {
+    const { prefillTokens, readsInPieces } = this.#limits
+    let [read, spare] = [0, prefillTokens]
+    for (const [position, reading] of [...this.#readings].entries()) {
+      const left = reading.prompt.ids.length - reading.done
+      if (position > 0 && left > spare) continue
+      if (position > 0) spare -= left
+      const count = readsInPieces ? Math.min(left, prefillTokens) : left
+      await this.#read(reading, count).catch((error: unknown) => {
+        reading.work.error ??= error
+      })
+      read += count
+      this.#stepsSinceStart = 0
+    }
+    return read
+  }
+
+  async #read(reading: Reading, count: number): Promise<void> {
+    const { work, prompt, block, done } = reading
+    const logits = await this.#network.read(block, prompt.ids.slice(done, done + count))
+    reading.done += count
+    if (reading.done < prompt.ids.length) return
+    this.#readings.splice(this.#readings.indexOf(reading), 1)
+    const { candidates, mostTokens } = prompt
+    const rows = candidates.map((candidate): Row => ({ work, candidate, mostTokens, token: 0 }))
+    for (const row of rows) choose(row, logits)
+    this.#blocks.add(block, rows.filter(({ token }) => token !== undefined))
+  }
+}
+
+function choose(row: Row, logits: Float32Array): void {
+  try {
+    row.token = row.candidate.next(logits)
+    row.work.generated += 1
+    if (row.token === undefined) row.work.open -= 1
+  } catch (error) {
+    row.work.error ??= error
+  }
+}

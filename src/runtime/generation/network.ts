@@ -1,0 +1,125 @@
+import type { Tensor, Tensors } from '../../core/tensor.js'
+import { fromHalfBits, makeTensor } from '../elements.js'
+import type { OnnxSession } from '../session.js'
+import { type Block, paddedWidth } from './block.js'
+import { addedInputs, pickedFrom } from './graph-patch.js'
+import { hiddenStates, type Layout, type PaddingRule } from './layout.js'
+
+export interface Graphs {
+  readonly decoder: OnnxSession
+  readonly firstDecoder: OnnxSession | undefined
+  readonly encoder: OnnxSession | undefined
+}
+
+/** A model's graphs, run on blocks. Each run adds to the block's cache, and gives each row's logits. */
+export class Network {
+  constructor(
+    readonly graphs: Graphs,
+    readonly layout: Layout,
+    private readonly startToken: number,
+  ) {}
+
+  /** Adds the next piece of a prompt to a block of one row. An encoder needs all of it at once. */
+  async read<Row>(block: Block<Row>, ids: readonly number[]): Promise<Float32Array> {
+    const { encoder } = this.graphs
+    if (encoder === undefined) return (await this.#run(block, ids, 'exact'))[0] as Float32Array
+    const dims = [1, ids.length]
+    const given = { input_ids: ints(ids, dims), attention_mask: mask([ids.length], ids.length) }
+    const output = encoder.outputNames.slice(0, 1)
+    const [hidden] = Object.values(await encoder.runChecked(forGraph(encoder, given), output))
+    const source = { [hiddenStates]: hidden as Tensor, encoder_attention_mask: given.attention_mask }
+    return (await this.#run(block, [this.startToken], 'exact', source))[0] as Float32Array
+  }
+
+  /** Adds one token to each row. */
+  step<Row>(block: Block<Row>, ids: readonly number[], rule: PaddingRule): Promise<Float32Array[]> {
+    return this.#run(block, ids, rule)
+  }
+
+  async #run<Row>(
+    { own, source, rows }: Block<Row>,
+    ids: readonly number[],
+    rule: PaddingRule,
+    newSource?: Tensors,
+  ): Promise<Float32Array[]> {
+    const [count, longest] = [ids.length / rows.length, own.longest]
+    own.reshape(rule === 'exact' ? longest : paddedWidth(longest + 1))
+    const { lengths, width } = own
+    const columns = rule === 'grouped' ? lengths : range(width, count)
+    const given = {
+      ...own.tensors(),
+      ...source.tensors(),
+      input_ids: ints(ids, [rows.length, count]),
+      attention_mask:
+        rule === 'grouped'
+          ? mask(lengths.map((length) => length + 1), longest + 1)
+          : mask(lengths, width, count),
+      position_ids: ints(lengths.flatMap((length) => range(length, count)), [rows.length, count]),
+      cache_position: ints(range(width, count)),
+      use_cache_branch: makeTensor('bool', Uint8Array.of(longest > 0 ? 1 : 0), [1]),
+      num_logits_to_keep: ints([1], []),
+      encoder_attention_mask: mask(source.lengths, source.width),
+      [addedInputs.columns]: ints(columns),
+      ...newSource,
+    }
+    const graph = (longest === 0 && this.graphs.firstDecoder) || this.graphs.decoder
+    const position = graph.inputNames.includes('num_logits_to_keep') ? 0 : count - 1
+    const planes = [...this.layout.own, ...(newSource ? this.layout.source : [])]
+    const wanted = planes.map(({ output }) => output).filter((name) => name !== hiddenStates)
+    const outputs = await graph.runChecked(
+      forGraph(graph, { ...given, [addedInputs.position]: ints([position]) }),
+      [pickedFrom('logits'), ...wanted],
+    )
+    own.reshape(Math.max(width, longest + count))
+    own.extend(outputs, count, rule === 'grouped' ? (row) => row : () => 0)
+    if (newSource !== undefined) {
+      const length = newSource[hiddenStates]?.dims[1] ?? 0
+      source.reshape(length)
+      source.extend({ ...outputs, ...newSource }, length, () => 0)
+    }
+    return rowsOf(outputs[pickedFrom('logits')] as Tensor)
+  }
+}
+
+/** The inputs that this graph takes. Some have int32 where the usual is int64. */
+function forGraph({ inputMetadata }: OnnxSession, given: Tensors): Tensors {
+  const entries = inputMetadata.map(({ name, type }) => {
+    const tensor = given[name]
+    if (tensor?.type !== 'int64' || type !== 'int32') return [name, tensor]
+    return [name, makeTensor(type, Int32Array.from(tensor.data, Number), tensor.dims)]
+  })
+  return Object.fromEntries(entries)
+}
+
+function range(start: number, count: number): number[] {
+  return Array.from({ length: count }, (_, index) => start + index)
+}
+
+function ints(values: readonly number[], dims: readonly number[] = [values.length]): Tensor {
+  return { type: 'int64', data: BigInt64Array.from(values, BigInt), dims }
+}
+
+/** Ones for each row's own tokens, and for the `added` ones after the padding. */
+function mask(lengths: readonly number[], width: number, added = 0): Tensor {
+  const total = width + added
+  const data = new BigInt64Array(lengths.length * total).fill(1n)
+  for (const [row, length] of lengths.entries()) {
+    data.fill(0n, row * total + length, row * total + width)
+  }
+  return { type: 'int64', data, dims: [lengths.length, total] }
+}
+
+let halves: Float32Array | undefined
+
+function rowsOf(logits: Tensor): Float32Array[] {
+  const [rows = 0, size = 0] = [logits.dims[0], logits.dims.at(-1)]
+  const all = logits.type === 'float16' ? widen(logits.data) : (logits.data as Float32Array)
+  return range(0, rows).map((row) => all.subarray(row * size, (row + 1) * size))
+}
+
+function widen(bits: Uint16Array): Float32Array {
+  halves ??= Float32Array.from({ length: 2 ** 16 }, (_, pattern) => fromHalfBits(pattern))
+  const values = new Float32Array(bits.length)
+  for (let at = 0; at < bits.length; at++) values[at] = halves[bits[at] as number] as number
+  return values
+}

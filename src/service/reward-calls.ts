@@ -1,0 +1,91 @@
+import type { Cancel } from '../core/clock.js'
+import type { Failure } from '../core/errors.js'
+import type { ScoreOrder } from '../core/generation.js'
+import { failureIn, type InferenceRequest } from '../core/inference.js'
+import { generatingHandlers } from '../core/model-package.js'
+import type { Lease, Servable } from '../core/servable.js'
+import type { Scorer } from '../core/worker.js'
+import type { Registry } from '../registry/registry.js'
+
+/** These cut an overlong text at its end, where the reply is. In a pair, the reply survives. */
+const readersOfPairs: readonly unknown[] = ['text_classifier', 'cross_encoder']
+
+/** Scores a generator's replies with another served model, as any client would call it. */
+export function createScorer(registry: Registry): Scorer {
+  return (order, request, done) => {
+    const lease = acquire(registry, order.model)
+    if ('code' in lease) {
+      done({ failure: lease })
+      return () => {}
+    }
+    const answers: string[] = order.pairs.map(() => '')
+    const cancels: Cancel[] = []
+    const cancel = (): void => {
+      for (const it of cancels.splice(0)) it()
+    }
+    let [pending, hasFailed] = [order.pairs.length, false]
+    for (const [index, pair] of order.pairs.entries()) {
+      const call = scoreRequest(request, lease.servable, pair, index)
+      const text = new TextDecoder()
+      cancels.push(
+        lease.servable.infer(call, (outcome) => {
+          const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
+          if (outcome.kind !== 'failed') {
+            const { data } = outcome.payload
+            answers[index] += typeof data === 'string' ? data : text.decode(data, { stream: true })
+          }
+          if (outcome.kind !== 'chunk' && --pending === 0) lease.release()
+          if (hasFailed) return
+          hasFailed = failure !== undefined
+          if (failure !== undefined) {
+            done({ failure: { ...failure, message: `${named(order.model)}: ${failure.message}` } })
+            cancel()
+          } else if (pending === 0) {
+            done({ answers })
+          }
+        }),
+      )
+    }
+    return cancel
+  }
+}
+
+function named(model: string): string {
+  return `The reward_model ${JSON.stringify(model)}`
+}
+
+function acquire(registry: Registry, model: string): Lease<Servable> | Failure {
+  const [name = '', version] = model.split('/')
+  const refusal = (cause: string): Failure => ({
+    code: 'BAD_REQUEST',
+    status: 400,
+    message: `${named(model)} ${cause}`,
+  })
+  let lease: Lease<Servable>
+  try {
+    lease = registry.acquire(name, version)
+  } catch {
+    return refusal('is not served. Register it, or name another.')
+  }
+  if (!generatingHandlers.includes(lease.servable.builtInHandler ?? '')) return lease
+  lease.release()
+  return refusal('generates text. Name a model that gives a score, such as a text_classifier.')
+}
+
+function scoreRequest(
+  { id, headers: { traceparent, tracestate } }: InferenceRequest,
+  { builtInHandler }: Servable,
+  [prompt, reply]: ScoreOrder['pairs'][number],
+  index: number,
+): InferenceRequest {
+  const [type, body] = readersOfPairs.includes(builtInHandler)
+    ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply })]
+    : ['text/plain; charset=utf-8', prompt + reply]
+  const headers = {
+    'content-type': type,
+    ...(traceparent && { traceparent }),
+    ...(tracestate && { tracestate }),
+  }
+  // As a further item of accepted work, it is not refused for a full queue.
+  return { id, headers, body: Buffer.from(body), item: index + 1 }
+}
