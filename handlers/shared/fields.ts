@@ -62,7 +62,7 @@ export const anything: Kind<unknown> = { expected: 'a value', parse: (value) => 
 /** A number in quotes counts too. */
 const numeral = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i
 
-function numberKind(expected: string, accepts: (value: number) => boolean): Kind<number> {
+export function numberKind(expected: string, accepts: (value: number) => boolean): Kind<number> {
   return {
     expected,
     parse(value) {

@@ -57,7 +57,7 @@ function toPassage(value: unknown, maxCharacters: number): Passage {
   return { text: toText(value) }
 }
 
-function checked(text: string, maxCharacters: number): string {
+export function checked(text: string, maxCharacters: number): string {
   if (text.length > maxCharacters) {
     throw badRequest(
       `A text has ${text.length} characters, and the limit is ${maxCharacters}. Split it, or raise the handler setting "maxCharacters".`,
@@ -67,7 +67,7 @@ function checked(text: string, maxCharacters: number): string {
   return text
 }
 
-function decoded(value: unknown): string {
+export function decoded(value: unknown): string {
   if (typeof value === 'string') return value
   if (!Buffer.isBuffer(value)) {
     throw badRequest(

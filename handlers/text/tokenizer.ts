@@ -1,27 +1,10 @@
 // The model's own tokenizer.json, with the truncation that the JavaScript library lacks.
-import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers'
-import { messageOf } from '../shared/errors.js'
 import { anything, isRecord, type Kind, number, oneOf } from '../shared/fields.js'
-import { readJson, readJsonFields } from '../shared/model-files.js'
-import { bertNormalizer } from './bert-normalizer.js'
+import { readJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
 import { checkMarks } from './marks.js'
+import { type Framed, openLibrary } from './tokenizer-library.js'
 import { pairShares, type Side, tokensWithin } from './truncation.js'
-
-/** The part of the library that is used here. Its own declarations do not resolve under Node's rules. */
-interface Library {
-  normalizer: ((text: string) => string) | null
-  readonly model: { readonly unk_token_id?: number }
-  readonly post_processor: ((first: string[], second: string[] | null) => Framed) | null
-  tokenize(text: string): string[]
-  token_to_id(token: string): number | undefined
-}
-
-interface Framed {
-  readonly tokens: readonly string[]
-  readonly tokens_pair?: readonly string[] | null
-  readonly token_type_ids?: readonly number[]
-}
 
 export interface Encoding {
   readonly ids: readonly number[]
@@ -89,23 +72,4 @@ export function loadTokenizer(modelDir: string): Tokenizer {
       return frame(keep(first, shares[0]), keep(second, shares[1]))
     },
   }
-}
-
-function openLibrary(modelDir: string): Library {
-  const file = readJson(modelDir, 'tokenizer.json')
-  if (file === undefined) {
-    throw new Error(
-      "The model has no tokenizer.json. Add the one that the tokenizer's save_pretrained() writes, with --extra-files or in the archive.",
-    )
-  }
-  let library: Library
-  try {
-    library = new LibraryTokenizer(file, {})
-  } catch (error) {
-    throw new Error(`tokenizer.json cannot be used: ${messageOf(error)}`)
-  }
-  if (isRecord(file) && isRecord(file.normalizer) && file.normalizer.type === 'BertNormalizer') {
-    library.normalizer = bertNormalizer(file.normalizer)
-  }
-  return library
 }

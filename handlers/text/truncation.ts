@@ -6,6 +6,11 @@ const unsettledTokens = 100
 const usualCharactersPerToken = 5
 const mostCharactersPerToken = 100
 
+/** How much of a text is ever read for `wanted` tokens. */
+export function readableCharacters(wanted: number): number {
+  return (wanted + unsettledTokens) * mostCharactersPerToken
+}
+
 /**
  * Tokenizes only as much of `text` as gives `wanted` settled tokens, so that a huge text costs
  * little more than the part that is kept. The result may hold more than `wanted`.
@@ -17,7 +22,7 @@ export function tokensWithin(
   tokenize: (text: string) => string[],
 ): string[] {
   const needed = wanted + unsettledTokens
-  const readable = Math.min(text.length, needed * mostCharactersPerToken)
+  const readable = Math.min(text.length, readableCharacters(wanted))
   for (let window = needed * usualCharactersPerToken; ; window *= 2) {
     const length = Math.min(window, readable)
     const tokens = tokenize(side === 'right' ? text.slice(0, length) : text.slice(-length))

@@ -1,0 +1,54 @@
+// Where top_k, top_p and min_p cut a vocabulary off. Sorting it would cost as much as a small
+// model's step, so scores are put in bins and only the bin at the border is sorted.
+
+export interface Cutoffs {
+  readonly top_k?: number | undefined
+  readonly top_p?: number | undefined
+  readonly min_p?: number | undefined
+}
+
+const binsPerUnit = 16
+const bins = new Float64Array(1024)
+
+/**
+ * The lowest score that stays. `scores` are log-probabilities, shifted so that the highest is 0.
+ * As in transformers, top_p is a share of what top_k has left, and ties stay together.
+ */
+export function lowestKept(scores: Float32Array, cutoffs: Cutoffs): number {
+  const { top_k = 0, top_p = 1, min_p = 0 } = cutoffs
+  let floor = -Infinity
+  if (top_k > 0) floor = borderOf(scores, floor, false, () => top_k)
+  if (top_p < 1) floor = borderOf(scores, floor, true, (total) => total * top_p)
+  return Math.max(floor, Math.log(min_p))
+}
+
+/** Goes down from the highest score until the tokens, or their probabilities, reach `goalOf`. */
+function borderOf(
+  scores: Float32Array,
+  floor: number,
+  isWeighted: boolean,
+  goalOf: (total: number) => number,
+): number {
+  bins.fill(0)
+  for (let token = 0; token < scores.length; token++) {
+    const score = scores[token] as number
+    if (score >= floor) (bins[binOf(score)] as number) += isWeighted ? Math.exp(score) : 1
+  }
+  let missing = goalOf(bins.reduce((sum, weight) => sum + weight))
+  let bin = 0
+  for (; bin < bins.length && (bins[bin] as number) < missing; bin++) missing -= bins[bin] as number
+  const members: number[] = []
+  for (let token = 0; token < scores.length; token++) {
+    const score = scores[token] as number
+    if (score >= floor && binOf(score) === bin) members.push(score)
+  }
+  for (const score of Float32Array.from(members).sort().reverse()) {
+    missing -= isWeighted ? Math.exp(score) : 1
+    if (missing <= 1e-12) return score
+  }
+  return floor
+}
+
+function binOf(score: number): number {
+  return Math.min(-score * binsPerUnit, bins.length - 1) | 0
+}

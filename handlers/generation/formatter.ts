@@ -1,0 +1,95 @@
+// The `formatter` setting: five small templates with names in braces.
+import { flag, isRecord, preview, readFields, text } from '../shared/fields.js'
+import type { ChatFormat } from './chat-format.js'
+
+const source = 'The formatter in model-config.yaml'
+
+const schema = {
+  memory_template: text,
+  prompt_template: text,
+  bot_template: text,
+  user_template: text,
+  response_template: text,
+  truncate_by_message: flag,
+}
+
+const defaults = {
+  memory_template: '{memory}\n',
+  prompt_template: '{prompt}\n',
+  bot_template: '{bot_name}: {message}\n',
+  user_template: '{user_name}: {message}\n',
+  response_template: '{bot_name}:',
+}
+
+type TemplateName = keyof typeof defaults
+
+const ownNames: Readonly<Record<TemplateName, readonly string[]>> = {
+  memory_template: ['memory'],
+  prompt_template: ['prompt'],
+  bot_template: ['message'],
+  user_template: ['message'],
+  response_template: [],
+}
+
+/** As in Python's `str.format`, a doubled brace is a brace. */
+const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
+
+export function readFormatter(setting: unknown): ChatFormat {
+  const { truncate_by_message, ...given } = readFields(source, setting, schema)
+  const templates = { ...defaults, ...given }
+  const unknownKey = Object.keys(isRecord(setting) ? setting : {}).find((key) => !(key in schema))
+  if (unknownKey !== undefined) {
+    throw new Error(
+      `${source} has the unknown key ${unknownKey}. The keys are ${Object.keys(schema).join(', ')}.`,
+    )
+  }
+  for (const name of Object.keys(defaults) as TemplateName[]) checkSlots(name, templates[name])
+
+  const byDefault = setting === undefined ? 'ifAsked' : 'never'
+  return {
+    name: setting === undefined ? 'default formatter' : 'formatter',
+    isChatTemplate: false,
+    dropsMessages: truncate_by_message ? 'always' : byDefault,
+    render({ memory, prompt, botName, userName, messages }) {
+      const names = { bot_name: botName, user_name: userName }
+      const turns = messages.map(({ role, content, name }) => {
+        if (role === 'system') return fill(templates.prompt_template, { ...names, prompt: content })
+        const [template, speaker] =
+          role === 'assistant'
+            ? [templates.bot_template, { bot_name: name ?? botName }]
+            : [templates.user_template, { user_name: name ?? userName }]
+        return fill(template, { ...names, ...speaker, message: content })
+      })
+      return [
+        memory && fill(templates.memory_template, { ...names, memory }),
+        prompt && fill(templates.prompt_template, { ...names, prompt }),
+        ...turns,
+        fill(templates.response_template, names),
+      ].join('')
+    },
+    stopWords: ({ user_name = 'User' }) =>
+      given.user_template === undefined ? [`\n${user_name}:`] : [],
+  }
+}
+
+/** In one pass, so that braces in a value stay as they are. */
+function fill(template: string, values: Readonly<Record<string, string>>): string {
+  return template.replace(slot, (whole, name?: string) =>
+    name === undefined ? whole.slice(1) : (values[name] ?? ''),
+  )
+}
+
+function checkSlots(key: TemplateName, template: string): void {
+  const allowed = [...ownNames[key], 'bot_name', 'user_name']
+  const used = [...template.matchAll(slot)].flatMap(([, name]) => name ?? [])
+  const stranger = used.find((name) => !allowed.includes(name))
+  if (stranger !== undefined) {
+    const choices = allowed.map((name) => `{${name}}`).join(', ')
+    throw new Error(
+      `${source}: ${key} has {${stranger}}, but can hold only ${choices}. For a brace itself, write two.`,
+    )
+  }
+  if (allowed.includes('message') && !used.includes('message')) {
+    throw new Error(`${source}: ${key} is ${preview(template)}, which lacks {message}. Add it.`)
+  }
+}

@@ -1,0 +1,134 @@
+// What steers a generation. Each may be a model's default, and each may come with a request.
+import { distance } from 'fastest-levenshtein'
+import { badRequest, messageOf } from '../shared/errors.js'
+import {
+  count,
+  type Fields,
+  flag,
+  fraction,
+  isRecord,
+  type Kind,
+  numberKind,
+  positive,
+  readFields,
+  text,
+} from '../shared/fields.js'
+
+const most = { candidates: 128, stopWords: 64, stopWordLength: 1000 }
+
+const penalty = numberKind('a number from -2 to 2', (n) => Math.abs(n) <= 2)
+const candidates = numberKind(
+  `a whole number from 1 to ${most.candidates}`,
+  (n) => Number.isInteger(n) && n >= 1 && n <= most.candidates,
+)
+
+const stopWords: Kind<readonly string[]> = {
+  expected: `a text, or a list of up to ${most.stopWords} texts of up to ${most.stopWordLength} characters`,
+  parse(value) {
+    const words: unknown[] = Array.isArray(value) ? value : [value]
+    const fits = (word: unknown): word is string =>
+      typeof word === 'string' && word.length <= most.stopWordLength
+    if (words.length > most.stopWords || !words.every(fits)) return undefined
+    return words.filter((word) => word !== '')
+  },
+}
+
+const biases: Kind<Readonly<Record<string, number>>> = {
+  expected: 'a map from token ids to numbers from -100 to 100',
+  parse(value) {
+    if (!isRecord(value)) return undefined
+    const isBias = ([id, bias]: [string, unknown]): boolean =>
+      /^\d+$/.test(id) && typeof bias === 'number' && Math.abs(bias) <= 100
+    return Object.entries(value).every(isBias) ? (value as Record<string, number>) : undefined
+  },
+}
+
+export const samplingSchema = {
+  do_sample: flag,
+  temperature: numberKind('a number, 0 or more', (n) => Number.isFinite(n) && n >= 0),
+  top_p: fraction,
+  top_k: numberKind('a whole number, or 0 for no limit', (n) => Number.isInteger(n) && n >= -1),
+  min_p: fraction,
+  repetition_penalty: positive,
+}
+
+export const parameterSchema = {
+  ...samplingSchema,
+  presence_penalty: penalty,
+  frequency_penalty: penalty,
+  logit_bias: biases,
+  stopping_words: stopWords,
+  max_input_tokens: count,
+  max_output_tokens: count,
+  seed: numberKind('a whole number', Number.isInteger),
+  best_of: candidates,
+  reward_model: text,
+  reward_label: text,
+  bot_name: text,
+  user_name: text,
+}
+
+/** With the names that OpenAI and transformers use. */
+const requestSchema = {
+  ...parameterSchema,
+  n: candidates,
+  stream: flag,
+  stop: stopWords,
+  max_tokens: count,
+  max_new_tokens: count,
+  max_completion_tokens: count,
+}
+
+export type Parameters = Fields<typeof parameterSchema> & {
+  readonly n?: number
+  readonly stream?: boolean
+}
+
+/** A later source wins over an earlier one. */
+export function parametersIn(sources: readonly Readonly<Record<string, unknown>>[]): Parameters {
+  return Object.assign({}, ...sources.map(readSource))
+}
+
+function readSource(source: Readonly<Record<string, unknown>>): Parameters {
+  for (const key of Object.keys(source)) refuseMisspelt(key)
+  try {
+    const { stop, max_tokens, max_new_tokens, max_completion_tokens, ...named } = readFields(
+      'The request',
+      source,
+      requestSchema,
+    )
+    const length = max_completion_tokens ?? max_new_tokens ?? max_tokens
+    return {
+      ...(stop && { stopping_words: stop }),
+      ...(length !== undefined && { max_output_tokens: length }),
+      ...named,
+    }
+  } catch (error) {
+    throw badRequest(messageOf(error))
+  }
+}
+
+const bare = (key: string): string => key.toLowerCase().replace(/[-_\s]/g, '')
+const bareKeys = Object.keys(requestSchema).map((key) => [key, bare(key)] as const)
+
+/** Clients send keys of their own, so only what is nearly one of ours is refused. */
+function refuseMisspelt(key: string): void {
+  if (Object.hasOwn(requestSchema, key) || key.length > 32) return
+  const given = bare(key)
+  for (const [known, letters] of bareKeys) {
+    if (distance(given, letters) > (letters.length >= 8 ? 1 : 0)) continue
+    throw badRequest(`The request has the unknown key ${JSON.stringify(key)}. Write ${known}.`)
+  }
+}
+
+/**
+ * Greedy, unless something asks for chance. `suggested` is generation_config.json, whose
+ * temperature counts only once there is sampling, as in transformers.
+ */
+export function temperatureOf(given: Parameters, suggested: Parameters): number {
+  if (given.do_sample === false) return 0
+  if (given.temperature !== undefined) return given.temperature
+  const { do_sample, top_k, top_p, min_p, seed, best_of = 1, n = 1 } = given
+  const isImplied = (top_k ?? top_p ?? min_p ?? seed) !== undefined || best_of > 1 || n > 1
+  return do_sample || suggested.do_sample || isImplied ? (suggested.temperature ?? 1) : 0
+}

@@ -1,0 +1,41 @@
+// A prompt or a conversation in, the model's reply out. See docs/generation.md.
+import { encodeChat } from './generation/chat-format.js'
+import { loadChatTemplate } from './generation/chat-template.js'
+import { conversationIn } from './generation/conversation.js'
+import { readFormatter } from './generation/formatter.js'
+import { generatorOf } from './generation/generator.js'
+import { fitted } from './generation/limits.js'
+import { textsIn } from './generation/request.js'
+import { encodeText } from './generation/text-prompt.js'
+import { anything } from './shared/fields.js'
+
+export default generatorOf({ formatter: anything }, async ({ modelDir }, { formatter }, model) => {
+  const { vocabulary, limits } = model
+  const template = formatter === undefined ? await loadChatTemplate(modelDir) : undefined
+  const format = template ?? readFormatter(formatter)
+  return {
+    settings: { chat_format: format.name },
+    write(ask, parameters, room) {
+      const conversation =
+        ask.body && conversationIn(ask.body, parameters, (text) => vocabulary.asPlainText(text))
+      if (conversation === undefined) {
+        return {
+          prompts: textsIn(ask).map((text) => encodeText(text, room, model)),
+          isList: Array.isArray(ask.input),
+          isContinued: !limits.hasEncoder,
+        }
+      }
+      const mayCut = room.mayCut || format.dropsMessages === 'always'
+      const ids = fitted(room, mayCut, (limit) =>
+        encodeChat(conversation, format, vocabulary, { limit, mayCut }),
+      )
+      return {
+        prompts: [ids],
+        isList: false,
+        isContinued: false,
+        trimsStart: !format.isChatTemplate,
+        stopWords: format.stopWords(parameters),
+      }
+    },
+  }
+})
