@@ -76,5 +76,7 @@ export function fitted(
     ? 'even without its older messages. Shorten the memory, or raise max_input_tokens.'
     : 'which is all that this model takes. Shorten it, or set max_input_tokens to have it cut.'
   // Clients of OpenAI's routes look for these first words.
-  throw badRequest(`The maximum context length is exceeded: the prompt is over ${limit} tokens, ${fix}`)
+  throw badRequest(
+    `The maximum context length is exceeded: the prompt is over ${limit} tokens, ${fix}`,
+  )
 }

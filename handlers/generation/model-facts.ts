@@ -78,7 +78,8 @@ export function readModelFacts(modelDir: string): ModelFacts {
       startToken: tokens.decoder_start_token_id,
       cacheHeads: shape.num_key_value_heads ?? heads,
       headSize: shape.head_dim ?? shape.d_kv ?? (width && heads && width / heads),
-      attentionWindow: firstSize(sliding, shape.window_size, shape.attention_chunk_size) ?? Infinity,
+      attentionWindow:
+        firstSize(sliding, shape.window_size, shape.attention_chunk_size) ?? Infinity,
     },
     contextTokens: firstSize(shape.max_position_embeddings, shape.n_positions),
     firstToken: tokens.bos_token_id,

@@ -27,7 +27,11 @@ export function askIn(request: HandlerRequest): Ask {
   if (!isRecord(parameters)) {
     throw badRequest(`"parameters" must be a map, not ${preview(parameters)}.`)
   }
-  return { body: payload, input: firstNamed(payload, names), sources: [fields, payload, parameters] }
+  return {
+    body: payload,
+    input: firstNamed(payload, names),
+    sources: [fields, payload, parameters],
+  }
 }
 
 export function textsIn({ body, input }: Ask): string[] {
@@ -36,7 +40,9 @@ export function textsIn({ body, input }: Ask): string[] {
   }
   const items: unknown[] = Array.isArray(input) ? input : [input]
   if (items.length > mostPrompts) {
-    throw badRequest(`The list has ${items.length} texts, and the limit is ${mostPrompts}. Split it.`)
+    throw badRequest(
+      `The list has ${items.length} texts, and the limit is ${mostPrompts}. Split it.`,
+    )
   }
   return items.map((item) => {
     if (typeof item === 'string' || Buffer.isBuffer(item)) return checked(decoded(item), Infinity)

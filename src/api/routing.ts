@@ -18,6 +18,7 @@ import { OpenInferenceCalls, type OpenInferenceOptions } from './open-inference/
 import { repositoryRoutes } from './open-inference/repository-routes.js'
 import { openInferenceRoutes } from './open-inference/routes.js'
 import { kserveV1Route } from './open-inference/v1-route.js'
+import { completionRoutes } from './openai/completions.js'
 import { embeddingsRoute } from './openai/embeddings.js'
 import { modelRoutes } from './openai/models.js'
 import { rerankRoute } from './openai/rerank.js'
@@ -104,6 +105,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
     ...repositoryRoutes(calls, { isPublic }),
     kserveV1Route(catalog, predict),
     ...modelRoutes(catalog),
+    ...completionRoutes(catalog, predict),
     embeddingsRoute(catalog, predict),
     rerankRoute(catalog, predict),
     ...invocationRoutes({ catalog, predict, settings: config.invocations, maxRequestBytes }),

@@ -1,7 +1,7 @@
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../core/errors.js'
-import { builtInHandlers } from '../core/model-package.js'
-import { requireDataFiles } from './external-data.js'
+import { builtInHandlers, generatingHandlers } from '../core/model-package.js'
+import { requireCompanions, requireDataFiles } from './external-data.js'
 import { type FileList, listExtraFiles } from './file-list.js'
 import { handlerEndings, isHandlerFile } from './handler-endings.js'
 import { isVersion, type Manifest, manifestPath } from './manifest.js'
@@ -66,7 +66,8 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   }
   if (!recordedHandlers.includes(handler)) await include('--handler', await handlerFile(handler))
   if (serializedFile !== undefined && /\.onnx$/i.test(serializedFile)) {
-    for (const name of await requireDataFiles(serializedFile)) {
+    const list = generatingHandlers.includes(handler) ? requireCompanions : requireDataFiles
+    for (const name of await list(serializedFile)) {
       await files.add(name, join(dirname(serializedFile), name))
     }
   }

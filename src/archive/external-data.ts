@@ -1,6 +1,8 @@
+import { existsSync } from 'node:fs'
 import { realpath } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../core/errors.js'
+import { otherGraphsOf } from '../formats/generator-files.js'
 import { isInside } from '../formats/paths.js'
 import { readOutline } from '../onnx/outline.js'
 import { explainPlaceholder } from '../onnx/stand-ins.js'
@@ -41,6 +43,16 @@ export async function requireDataFiles(modelFile: string): Promise<string[]> {
     if (standIn !== undefined) throw refuse(name, 'does not hold them', standIn)
   }
   return names
+}
+
+/** All that must stay beside a model's file: its data files, and a generator's other graphs. */
+export async function requireCompanions(modelFile: string): Promise<string[]> {
+  const folder = dirname(modelFile)
+  const names = await requireDataFiles(modelFile)
+  for (const graph of otherGraphsOf(basename(modelFile), (it) => existsSync(join(folder, it)))) {
+    names.push(graph, ...(await requireDataFiles(join(folder, graph))))
+  }
+  return [...new Set(names)]
 }
 
 /** A link may lead where the model's own does: in Python's hub cache, every file is a link. */

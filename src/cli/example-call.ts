@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { join, relative } from 'node:path'
 import type { App } from '../app.js'
 import { type ServerConfig, suppliesKeys } from '../config/server-config.js'
+import { textHandlers } from '../core/model-package.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { TensorMetadata } from '../core/tensor.js'
 
@@ -51,7 +52,9 @@ function modelCall(curl: string, model: ModelStatus): string {
     return `${curl} -H 'Content-Type: text/plain' -d ${tinyImage}`
   if (model.handler === 'cross_encoder')
     return `${curl} -d '{"query": "What purrs?", "documents": ["Cats purr.", "Dogs bark."]}'`
-  if (model.handler.startsWith('text_')) return `${curl} -d 'A first sentence to try.'`
+  if (model.handler === 'text_generation')
+    return `${curl} -d '{"prompt": "Once upon a time", "max_output_tokens": 32}'`
+  if (textHandlers.includes(model.handler)) return `${curl} -d 'A first sentence to try.'`
   if (model.handler !== 'tensor' || model.inputs === undefined)
     return `${curl} -H 'Content-Type: application/json' -d '{}'`
 

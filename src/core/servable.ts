@@ -125,6 +125,7 @@ export interface ModelSpec {
 /** How a model would be served. */
 export interface CandidatePlan extends Pick<ModelSpec, 'handler' | 'settings' | 'files'> {
   readonly handlerKind: HandlerKind
+  readonly generates: boolean
   /** An estimate, from the size of its weights. */
   readonly bytesPerWorker: number
   /** Set for a Python handler. */

@@ -12,8 +12,12 @@ export function describeRuntime({ handler, handlerKind, files }: CandidatePlan):
   return `It runs ${runtime}, with ${handler}.`
 }
 
-export function describeScale({ settings, handlerKind }: CandidatePlan): string {
-  const { batchSize, maxBatchDelayMs } = decideBatching(settings, handlerKind, undefined)
+export function describeScale({ settings, handlerKind, generates }: CandidatePlan): string {
+  const { batchSize, maxBatchDelayMs } = decideBatching(
+    settings,
+    { handlerKind, generates },
+    undefined,
+  )
   const proviso = handlerKind === 'built-in' ? ', if that changes no answer' : ''
   const batches =
     batchSize === 1 ? 'none' : `up to ${batchSize} within ${maxBatchDelayMs} ms${proviso}`

@@ -44,7 +44,15 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
     return {
       name,
       version: files.version,
-      plan: { handler, handlerKind: kit.handlerKind, bytesPerWorker, python, settings, files },
+      plan: {
+        handler,
+        handlerKind: kit.handlerKind,
+        generates: kit.generates,
+        bytesPerWorker,
+        python,
+        settings,
+        files,
+      },
       discard: (reason = 'removed') => releaseFiles(reason),
       create: () =>
         new ServedModel({

@@ -28,7 +28,8 @@ import type { StuckThreads } from './stuck-threads.js'
 import type { WorkerHooks, WorkerKit } from './worker-kit.js'
 import { WorkerPool } from './worker-pool.js'
 
-export interface ModelParts extends Pick<WorkerKit, 'handlerKind' | 'generates' | 'file' | 'devices'> {
+export interface ModelParts
+  extends Pick<WorkerKit, 'handlerKind' | 'generates' | 'file' | 'devices'> {
   readonly spec: ModelSpec
   readonly sequenceHeaders: SequenceHeaders
   readonly budget: Budget

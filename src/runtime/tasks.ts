@@ -13,7 +13,11 @@ export function createTasks(link: ServerLink): WorkerTasks {
       if (!spec.isBuiltInHandler) process.setSourceMapsEnabled(true)
       try {
         model = spec.generator
-          ? await (await import('./generation/loaded-generator.js')).loadGenerator(spec, spec.generator, link)
+          ? await (await import('./generation/loaded-generator.js')).loadGenerator(
+              spec,
+              spec.generator,
+              link,
+            )
           : await loadModel(spec, link)
         return model.report
       } catch (error) {

@@ -14,7 +14,9 @@ export interface Member {
   laterTokens: number
 }
 
-type Growing<Order> = { [Key in keyof Order]: Order[Key] extends readonly (infer It)[] ? It[] : never }
+type Growing<Order> = {
+  [Key in keyof Order]: Order[Key] extends readonly (infer It)[] ? It[] : never
+}
 
 /** One worker of a generator: whom it holds, and what it has yet to be told. */
 export class StepSlot {

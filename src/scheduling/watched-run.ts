@@ -49,10 +49,9 @@ export function watched<Result>(
     }
     task(() => {
       heardAt = clock.now()
-    })
-      .then(end, (error: unknown) =>
-        end(error instanceof WorkerLoss ? error : new WorkerLoss('crash', messageOf(error))),
-      )
+    }).then(end, (error: unknown) =>
+      end(error instanceof WorkerLoss ? error : new WorkerLoss('crash', messageOf(error))),
+    )
   })
 }
 

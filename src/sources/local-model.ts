@@ -1,6 +1,6 @@
 import { readdir, stat } from 'node:fs/promises'
 import { basename, dirname, join, relative, sep } from 'node:path'
-import { requireDataFiles } from '../archive/external-data.js'
+import { requireCompanions } from '../archive/external-data.js'
 import { defaultRuntime, defaultVersion, manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { isArchive, unpack } from '../archive/unpack.js'
@@ -46,7 +46,7 @@ async function openBareModel(path: string): Promise<FoundModel> {
     handler: undefined,
     modelFile: path,
     configFile: undefined,
-    dataFiles: await requireDataFiles(path),
+    companions: await requireCompanions(path),
     isBare: true,
   }
 }

@@ -1,6 +1,6 @@
 import { readdir } from 'node:fs/promises'
 import { basename, join, relative } from 'node:path'
-import { requireDataFiles } from '../archive/external-data.js'
+import { requireCompanions } from '../archive/external-data.js'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
   defaultRuntime,
@@ -24,7 +24,7 @@ import { isTritonFolder, listRepository, tritonConfigName } from './triton/layou
 export const usualConfigFile = 'model-config.yaml'
 const deepestWrapping = 3
 
-type FolderContents = Omit<FoundModel, 'directory' | 'dataFiles' | 'isBare'>
+type FolderContents = Omit<FoundModel, 'directory' | 'companions' | 'isBare'>
 
 /** Steps into a folder that is alone at the top, as tar and "compress this folder" leave it. */
 export async function enterModelFolder(root: string): Promise<string> {
@@ -52,8 +52,8 @@ export async function readModelFolder(
   const { modelFile } = contents
   const isOnnx =
     modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
-  const dataFiles = isOnnx ? await requireDataFiles(modelFile) : []
-  return { ...contents, directory, dataFiles, isBare: false }
+  const companions = isOnnx ? await requireCompanions(modelFile) : []
+  return { ...contents, directory, companions, isBare: false }
 }
 
 async function followManifest(

@@ -25,7 +25,7 @@ export function createModelSources(
       const opening = new Opening(url, options, settings, modelKind, store)
       return opening.complete(async () => {
         const found = await fetchSource(opening, modelReader)
-        const { dataFiles, isBare, ...model } = await stageIfNeeded(found, opening)
+        const { companions, isBare, ...model } = await stageIfNeeded(found, opening)
         return model
       })
     },

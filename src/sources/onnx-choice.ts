@@ -1,4 +1,5 @@
 import { ServeError } from '../core/errors.js'
+import { usualDecoderAmong } from '../formats/generator-files.js'
 
 const usualNames = ['model.onnx', 'onnx/model.onnx']
 const mostNamesShown = 20
@@ -19,7 +20,8 @@ export function chooseOnnxFile(
   howToChoose: (example: string) => string,
 ): string | undefined {
   const candidates = onnxFilesAmong(names)
-  const usual = usualNames.find((name) => candidates.includes(name))
+  const usual =
+    usualNames.find((name) => candidates.includes(name)) ?? usualDecoderAmong(candidates)
   const [first, second] = candidates
   if (usual !== undefined || first === undefined || second === undefined) return usual ?? first
   throw new ServeError(

@@ -22,8 +22,8 @@ export interface Opened extends Pick<ModelPackage, 'url' | 'release'> {
 
 /** A model's files, found and checked. */
 export interface FoundModel extends Omit<ModelPackage, keyof Opened> {
-  /** The ONNX file's external data files, relative to its folder. */
-  readonly dataFiles: readonly string[]
+  /** The ONNX file's data files and a generator's other graphs, relative to its folder. */
+  readonly companions: readonly string[]
   /** A bare ONNX file: the rest of `directory` is not the model's. */
   readonly isBare: boolean
 }

@@ -42,8 +42,8 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
   }
 }
 
-function dataPaths({ modelFile, dataFiles }: FoundModel): string[] {
-  return modelFile === undefined ? [] : dataFiles.map((name) => join(dirname(modelFile), name))
+function dataPaths({ modelFile, companions }: FoundModel): string[] {
+  return modelFile === undefined ? [] : companions.map((name) => join(dirname(modelFile), name))
 }
 
 async function hasDataLinkedOutside(model: FoundModel): Promise<boolean> {

@@ -1,5 +1,3 @@
-import { TokenTally } from './token-tally.js'
-import { tokenSeries } from './token-series.js'
 import { type Metric, Registry } from 'prom-client'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
@@ -10,11 +8,17 @@ import type { WorkflowObserver } from '../core/workflow.js'
 import type { LogFiles } from './log-files.js'
 import { modelSeries, type SeriesDefinition, type Snapshot } from './series.js'
 import { FamilyTally, ModelTally } from './tallies.js'
+import { tokenSeries } from './token-series.js'
+import { TokenTally } from './token-tally.js'
 import { TorchServeMetrics } from './torchserve-metrics.js'
 import { workflowSeries } from './workflow-series.js'
 import { WorkflowTally } from './workflow-tallies.js'
 
-export const seriesDefinitions: readonly SeriesDefinition[] = [...modelSeries, ...workflowSeries]
+export const seriesDefinitions: readonly SeriesDefinition[] = [
+  ...modelSeries,
+  ...tokenSeries,
+  ...workflowSeries,
+]
 
 /** Counts in plain numbers while serving, and hands them to prom-client at each scrape. */
 export class Metrics {

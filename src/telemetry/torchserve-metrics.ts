@@ -67,7 +67,11 @@ export class TorchServeMetrics {
     return true
   }
 
-  observeModel(name: string, version: string, logger: Logger): Omit<ModelObserver, 'workerLost'> {
+  observeModel(
+    name: string,
+    version: string,
+    logger: Logger,
+  ): Omit<ModelObserver, 'workerLost' | 'observeTokens'> {
     const [scope, handlersScope] = [this.store.scope(), this.store.scope()]
     const workerScopes = new Map<number, SeriesScope>()
     const trafficOf = (label: string): Record<'requests' | 'latency' | 'queue', Meter> => ({

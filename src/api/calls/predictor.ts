@@ -1,8 +1,10 @@
+import type { IncomingHttpHeaders } from 'node:http'
 import { duration } from '../../config/values.js'
 import { ServeError, serverStopping } from '../../core/errors.js'
 import {
   deadlineOf,
   type InferenceRequest,
+  type OutcomeListener,
   pastDeadline,
   type Target,
 } from '../../core/inference.js'
@@ -35,6 +37,8 @@ export interface RouteReading
   extends Pick<InferenceRequest, 'fields' | 'intent' | 'urlPath' | 'protocol'> {
   /** It is never a job. */
   readonly list?: ItemList | undefined
+  /** The body is JSON that the route wrote, and its outcomes go here. It is never a job. */
+  readonly relay?: OutcomeListener | undefined
 }
 
 export function createPredictor({
@@ -86,7 +90,7 @@ export function createPredictor({
 
   return (exchange, target, body, route) => {
     const { id, startedAt: arrivedAt, raw } = exchange
-    const { headers, rawHeaders } = raw
+    const { headers, rawHeaders } = route?.relay === undefined ? raw : asJson(raw.headers)
     const timeoutMs = readTimeout(headers['x-timeout-ms'])
     const request = {
       id,
@@ -102,7 +106,7 @@ export function createPredictor({
       timeoutMs,
     }
     const mayBeJob = (headers.prefer ?? headers['idempotency-key']) !== undefined
-    if (mayBeJob && route?.list === undefined) {
+    if (mayBeJob && route?.list === undefined && route?.relay === undefined) {
       const preferences = readPreferences(headers.prefer)
       // The key's standard puts it in quotes, and most clients do not.
       const key = String(headers['idempotency-key'] ?? '').replace(/^"(.*)"$/, '$1') || undefined
@@ -114,7 +118,7 @@ export function createPredictor({
     const cancel = inference.infer(
       target,
       request,
-      (outcome, timing) => sendOutcome(exchange, outcome, timing),
+      route?.relay ?? ((outcome, timing) => sendOutcome(exchange, outcome, timing)),
       route?.list,
     )
     exchange.watchDelivery((cause) => {
@@ -122,6 +126,10 @@ export function createPredictor({
       reportUndelivered(exchange, target, cause)
     })
   }
+}
+
+function asJson(given: IncomingHttpHeaders): Pick<InferenceRequest, 'headers' | 'rawHeaders'> {
+  return { headers: { ...given, 'content-type': 'application/json' }, rawHeaders: undefined }
 }
 
 const milliseconds = duration('milliseconds', { zero: true })

@@ -104,6 +104,8 @@ function inputsOf(model: Servable): TensorDescription[] {
     text_embedding: [-1],
     text_classifier: [-1],
     cross_encoder: [-1, 2],
+    text_generation: [-1],
+    translation: [-1],
   }
   return [{ name: 'input', datatype: 'BYTES', shape: shapes[model.builtInHandler ?? ''] ?? [1] }]
 }

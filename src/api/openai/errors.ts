@@ -9,13 +9,18 @@ const codes: Readonly<Partial<Record<ErrorCode, string>>> = {
 /** The same request would fail in the same way, and OpenAI's clients would send it twice more. */
 const lasting: readonly ErrorCode[] = ['HANDLER_FAILED', 'NODE_FAILED', 'INTERNAL']
 
+/** How a generating handler's refusal begins. */
+const overlong = 'The maximum context length is exceeded'
+
 export const openAiError: ErrorForm = (body, { code, status: handlersStatus }) => {
   const status = code === 'INVALID_KEY' ? 401 : body.code
   const type = status < 500 ? 'invalid_request_error' : 'server_error'
   const isLasting = lasting.includes(code) && handlersStatus === undefined
+  const message = sentenceOf(body)
+  const name = message.includes(overlong) ? 'context_length_exceeded' : (codes[code] ?? null)
   return {
     status,
-    json: { error: { message: sentenceOf(body), type, param: null, code: codes[code] ?? null } },
+    json: { error: { message, type, param: null, code: name } },
     ...(isLasting && { headers: { 'x-should-retry': 'false' } }),
   }
 }

@@ -35,7 +35,10 @@ export class BlockSet<Row> {
 
   /** Adds rows that each start from a copy of the prompt's cache. */
   add<Other>(prompt: Block<Other>, rows: readonly Row[]): void {
-    this.#place(prompt, rows.map((row) => [0, row]))
+    this.#place(
+      prompt,
+      rows.map((row) => [0, row]),
+    )
   }
 
   dropWhere(isGone: (row: Row) => boolean): void {
@@ -88,7 +91,8 @@ export class BlockSet<Row> {
     let [best, least]: [Block<Row> | undefined, number] = [undefined, this.grouping.tokensPerRun]
     for (const block of this.#blocks) {
       if (!this.#mayShare([...block.own.lengths, ...own])) continue
-      const padding = addedPadding(block.own.lengths, own) + addedPadding(block.source.lengths, source)
+      const padding =
+        addedPadding(block.own.lengths, own) + addedPadding(block.source.lengths, source)
       if (padding <= least) [best, least] = [block, padding]
     }
     return best

@@ -163,7 +163,10 @@ export class Engine {
     const { candidates, mostTokens } = prompt
     const rows = candidates.map((candidate): Row => ({ work, candidate, mostTokens, token: 0 }))
     for (const row of rows) choose(row, logits)
-    this.#blocks.add(block, rows.filter(({ token }) => token !== undefined))
+    this.#blocks.add(
+      block,
+      rows.filter(({ token }) => token !== undefined),
+    )
   }
 }
 

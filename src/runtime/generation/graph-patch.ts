@@ -49,7 +49,8 @@ export async function readPatched(path: string): Promise<Buffer> {
 /** Picks the position before the projection onto the vocabulary if it can, which saves the work too. */
 function pickLogits(fields: readonly Field[], shapes: ReadonlyMap<string, Field>): Buffer[] {
   const makers = new Map<string | undefined, Field>()
-  for (const it of fields) if (it.number === graph.node) makers.set(textsIn(it.bytes, node.output)[0], it)
+  for (const it of fields)
+    if (it.number === graph.node) makers.set(textsIn(it.bytes, node.output)[0], it)
   const chain: string[] = []
   for (let value = 'logits'; ; ) {
     const maker = makers.get(value)?.bytes

@@ -92,7 +92,8 @@ async function openGraphs(
     OnnxSession.open(model, { ...options, provider: opened.provider })
   const graphs = {
     decoder: opened.session,
-    firstDecoder: firstDecoder === undefined ? undefined : await open(await readPatched(firstDecoder)),
+    firstDecoder:
+      firstDecoder === undefined ? undefined : await open(await readPatched(firstDecoder)),
     encoder: encoder === undefined ? undefined : await open(encoder),
   }
   return [graphs, opened]
@@ -110,7 +111,9 @@ function checkParts(
     throw new Error(`${name} needs its encoder. Put the export's encoder_model.onnx beside it.`)
   }
   if (firstDecoder === undefined && !decoder.inputNames.includes('use_cache_branch')) {
-    throw new Error(`${name} cannot take the first step. Put decoder_model.onnx beside it. ${exportAdvice}`)
+    throw new Error(
+      `${name} cannot take the first step. Put decoder_model.onnx beside it. ${exportAdvice}`,
+    )
   }
   if (startToken === undefined) {
     throw new Error("config.json gives no decoder_start_token_id. Add the model's own config.json.")

@@ -27,7 +27,10 @@ export class Network {
     const given = { input_ids: ints(ids, dims), attention_mask: mask([ids.length], ids.length) }
     const output = encoder.outputNames.slice(0, 1)
     const [hidden] = Object.values(await encoder.runChecked(forGraph(encoder, given), output))
-    const source = { [hiddenStates]: hidden as Tensor, encoder_attention_mask: given.attention_mask }
+    const source = {
+      [hiddenStates]: hidden as Tensor,
+      encoder_attention_mask: given.attention_mask,
+    }
     return (await this.#run(block, [this.startToken], 'exact', source))[0] as Float32Array
   }
 
@@ -52,9 +55,15 @@ export class Network {
       input_ids: ints(ids, [rows.length, count]),
       attention_mask:
         rule === 'grouped'
-          ? mask(lengths.map((length) => length + 1), longest + 1)
+          ? mask(
+              lengths.map((length) => length + 1),
+              longest + 1,
+            )
           : mask(lengths, width, count),
-      position_ids: ints(lengths.flatMap((length) => range(length, count)), [rows.length, count]),
+      position_ids: ints(
+        lengths.flatMap((length) => range(length, count)),
+        [rows.length, count],
+      ),
       cache_position: ints(range(width, count)),
       use_cache_branch: makeTensor('bool', Uint8Array.of(longest > 0 ? 1 : 0), [1]),
       num_logits_to_keep: ints([1], []),

@@ -66,7 +66,11 @@ async function continued(
   }
   let logits: Float32Array[] = []
   for (let step = 0; step < steps; step++) {
-    logits = await network.step(block, block.rows.map((last) => last + step), rule)
+    logits = await network.step(
+      block,
+      block.rows.map((last) => last + step),
+      rule,
+    )
   }
   return logits
 }

@@ -1,8 +1,9 @@
 import { join, posix } from 'node:path'
-import { listDataFiles, requireDataFiles } from '../../archive/external-data.js'
+import { listDataFiles, requireCompanions } from '../../archive/external-data.js'
 import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
 import { isFile } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
+import { otherGraphsOf } from '../../formats/generator-files.js'
 import { TransferError } from '../http-client.js'
 import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
@@ -14,8 +15,10 @@ import { handlerFor, readHubFolder } from './task.js'
 const modulesFile = 'modules.json'
 /** What the built-in handlers read besides the pooling files. Data only: never code or settings. */
 const sideFiles = [
+  'chat_template.jinja',
   'config.json',
   'config_sentence_transformers.json',
+  'generation_config.json',
   'index_to_name.json',
   'preprocessor_config.json',
   'special_tokens_map.json',
@@ -64,11 +67,12 @@ class HubModel {
       await this.#borrowPooling(snapshot, directory)
     }
 
-    await this.#fetch(snapshot, [weights], directory)
-    const dataFiles = await listDataFiles(modelFile)
-    const data = dataFiles.map((name) => this.#dataFile(snapshot, weights, name))
-    await this.#fetch(snapshot, data, directory)
-    if (dataFiles.length > 0) await requireDataFiles(modelFile)
+    const has = (name: string) => snapshot.files.some(({ path }) => path === name)
+    const others = otherGraphsOf(weights.path, has)
+    for (const graph of [weights, ...snapshot.files.filter(({ path }) => others.includes(path))]) {
+      await this.#fetchGraph(snapshot, graph, directory)
+    }
+    const companions = await requireCompanions(modelFile)
     if (snapshot !== known) await this.#cache.remember(this.reference, snapshot)
 
     return {
@@ -79,7 +83,7 @@ class HubModel {
       handler,
       modelFile,
       configFile: undefined,
-      dataFiles,
+      companions,
       isBare: false,
     }
   }
@@ -152,6 +156,16 @@ class HubModel {
           `be read, so the handler's default applies. ${error.message}`,
       )
     }
+  }
+
+  async #fetchGraph(snapshot: Snapshot, graph: HubFile, directory: string): Promise<void> {
+    await this.#fetch(snapshot, [graph], directory)
+    const names = await listDataFiles(join(directory, graph.path))
+    await this.#fetch(
+      snapshot,
+      names.map((name) => this.#dataFile(snapshot, graph, name)),
+      directory,
+    )
   }
 
   #dataFile({ files }: Snapshot, weights: HubFile, name: string): HubFile {

@@ -16,6 +16,10 @@ const handlersByTask = new Map<string | undefined, (typeof builtInHandlers)[numb
   ['text-classification', 'text_classifier'],
   ['text-ranking', 'cross_encoder'],
   ['image-classification', 'image_classifier'],
+  ['text-generation', 'text_generation'],
+  ['text2text-generation', 'text_generation'],
+  ['summarization', 'text_generation'],
+  ['translation', 'translation'],
 ])
 
 export interface HubFolder {
@@ -41,6 +45,10 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
   }
   if (architecture.includes('ForImageClassification')) return { task: 'image-classification' }
   if (await isFile(join(folder, 'modules.json'))) return { task: 'sentence-similarity' }
+  if (/(ForCausalLM|LMHeadModel)$/.test(architecture)) return { task: 'text-generation' }
+  if (architecture.endsWith('T5ForConditionalGeneration')) {
+    return { task: 'text2text-generation' }
+  }
   const hasNoHead = /(?<!Head|Heads)Model$/.test(architecture)
   if (hasNoHead && (await isFile(join(folder, 'tokenizer.json')))) {
     return { task: 'feature-extraction' }

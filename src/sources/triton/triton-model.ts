@@ -1,6 +1,6 @@
 import { readdir, readFile, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { requireDataFiles } from '../../archive/external-data.js'
+import { requireCompanions } from '../../archive/external-data.js'
 import { defaultRuntime } from '../../archive/manifest.js'
 import { confine, isFile, isFolder } from '../../archive/paths.js'
 import { readHead } from '../../archive/read-file.js'
@@ -66,7 +66,7 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
     configFile: (await findUsualConfig(directory)) ?? (await findUsualConfig(folder.path)),
     tritonConfigFile,
     otherVersions: hasOthers ? others.map((other) => `${folder.url}/${other}`) : undefined,
-    dataFiles: await requireDataFiles(modelFile),
+    companions: await requireCompanions(modelFile),
     isBare: false,
   }
 }
