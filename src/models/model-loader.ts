@@ -47,7 +47,7 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
       plan: {
         handler,
         handlerKind: kit.handlerKind,
-        generates: kit.generates,
+        generates: kit.generates === true,
         bytesPerWorker,
         python,
         settings,

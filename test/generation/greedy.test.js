@@ -1,0 +1,46 @@
+import t from 'tap'
+import { expected, generator, serveStore } from './support.js'
+
+const models = {
+  gpt2: { fixture: 'gpt2', padding: 'masked' },
+  'gpt2-fp16': { fixture: 'gpt2-fp16', padding: 'masked' },
+  'gpt2-no-positions': { fixture: 'gpt2-no-positions', padding: 'exact' },
+  llama: { fixture: 'llama', padding: 'masked' },
+  'llama-gqa': { fixture: 'llama-gqa', padding: 'grouped' },
+  t5: { fixture: 't5', padding: 'exact' },
+  't5-unmerged': { fixture: 't5', padding: 'exact', files: { 'decoder_model_merged.onnx': undefined } },
+}
+const yaml = 'minWorkers: 1\nhandler:\n  prefill_tokens: 16\n  max_output_tokens: 24\n'
+const folders = Object.entries(models).map(([name, { fixture, files }]) =>
+  generator(name, fixture, { yaml, files }),
+)
+const server = await serveStore(t, Object.assign({}, ...folders))
+
+const ask = (name, { prompt, messages }, more) => server.predict(name, { prompt, messages, ...more })
+const wanted = ({ text, promptIds, ids }) => [text, promptIds.length, ids.length]
+const got = ({ body }) => [body.text, body.usage?.prompt_tokens, body.usage?.completion_tokens]
+
+for (const [name, { fixture, padding }] of Object.entries(models)) {
+  const cases = expected[fixture]
+
+  t.test(`${name} writes what transformers writes`, async (t) => {
+    t.equal((await server.describe(name)).handlerSettings.padding, padding)
+    for (const it of cases) t.strictSame(got(await ask(name, it)), wanted(it), 'alone')
+
+    const crowd = [...cases, ...cases.toReversed(), ...cases]
+    const answers = await Promise.all(crowd.map((it) => ask(name, it)))
+    t.strictSame(answers.map(got), crowd.map(wanted), 'beside prompts of other lengths')
+    t.ok(answers.some(({ batchSize }) => batchSize > 1), 'which did run together')
+  })
+
+  t.test(`${name} gives a seed the same text under load`, async (t) => {
+    const seeded = (it, seed) => ask(name, it, { seed, temperature: 1.5, top_p: 0.95 })
+    const alone = []
+    for (const [seed, it] of cases.entries()) alone.push((await seeded(it, seed)).body.text)
+    const noise = cases.map((it) => ask(name, it, { temperature: 1, best_of: 3 }))
+    const loaded = await Promise.all(cases.map(seeded))
+    await Promise.all(noise)
+    t.strictSame(loaded.map(({ body }) => body.text), alone)
+    t.not((await seeded(cases[0], 99)).body.text, alone[0], 'and another seed another')
+  })
+}
