@@ -8,7 +8,11 @@ const models = {
   llama: { fixture: 'llama', padding: 'masked' },
   'llama-gqa': { fixture: 'llama-gqa', padding: 'grouped' },
   t5: { fixture: 't5', padding: 'exact' },
-  't5-unmerged': { fixture: 't5', padding: 'exact', files: { 'decoder_model_merged.onnx': undefined } },
+  't5-unmerged': {
+    fixture: 't5',
+    padding: 'exact',
+    files: { 'decoder_model_merged.onnx': undefined },
+  },
 }
 const yaml = 'minWorkers: 1\nhandler:\n  prefill_tokens: 16\n  max_output_tokens: 24\n'
 const folders = Object.entries(models).map(([name, { fixture, files }]) =>
@@ -16,7 +20,8 @@ const folders = Object.entries(models).map(([name, { fixture, files }]) =>
 )
 const server = await serveStore(t, Object.assign({}, ...folders))
 
-const ask = (name, { prompt, messages }, more) => server.predict(name, { prompt, messages, ...more })
+const ask = (name, { prompt, messages }, more) =>
+  server.predict(name, { prompt, messages, ...more })
 const wanted = ({ text, promptIds, ids }) => [text, promptIds.length, ids.length]
 const got = ({ body }) => [body.text, body.usage?.prompt_tokens, body.usage?.completion_tokens]
 
@@ -30,7 +35,10 @@ for (const [name, { fixture, padding }] of Object.entries(models)) {
     const crowd = [...cases, ...cases.toReversed(), ...cases]
     const answers = await Promise.all(crowd.map((it) => ask(name, it)))
     t.strictSame(answers.map(got), crowd.map(wanted), 'beside prompts of other lengths')
-    t.ok(answers.some(({ batchSize }) => batchSize > 1), 'which did run together')
+    t.ok(
+      answers.some(({ batchSize }) => batchSize > 1),
+      'which did run together',
+    )
   })
 
   t.test(`${name} gives a seed the same text under load`, async (t) => {
@@ -40,7 +48,10 @@ for (const [name, { fixture, padding }] of Object.entries(models)) {
     const noise = cases.map((it) => ask(name, it, { temperature: 1, best_of: 3 }))
     const loaded = await Promise.all(cases.map(seeded))
     await Promise.all(noise)
-    t.strictSame(loaded.map(({ body }) => body.text), alone)
+    t.strictSame(
+      loaded.map(({ body }) => body.text),
+      alone,
+    )
     t.not((await seeded(cases[0], 99)).body.text, alone[0], 'and another seed another')
   })
 }

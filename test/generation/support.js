@@ -27,7 +27,10 @@ export function serveStore(t, files, args = []) {
 }
 
 export function jsonLines(text) {
-  return text.trimEnd().split('\n').map((line) => JSON.parse(line))
+  return text
+    .trimEnd()
+    .split('\n')
+    .map((line) => JSON.parse(line))
 }
 
 /** A fixture's id for a token, as its tokenizer.json spells it. */
