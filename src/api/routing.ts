@@ -99,7 +99,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
     !isSameAddress(address, config.management_address)
   const posesAsTorchServe = config.ts_open_inference_protocol
   return [
-    ...inferenceRoutes(inference, predict),
+    ...inferenceRoutes(inference, catalog, predict),
     ...jobRoutes(jobs),
     ...openInferenceRoutes({ calls, inference, predict, maxRequestBytes, posesAsTorchServe }),
     ...repositoryRoutes(calls, { isPublic }),

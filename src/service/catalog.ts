@@ -1,4 +1,5 @@
 import type { Target } from '../core/inference.js'
+import { generatingHandlers } from '../core/model-package.js'
 import type { Callable, Lease } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
@@ -31,6 +32,11 @@ export class Catalog {
     const isShortened = asked && !models.has(name, asked) && models.has(name, `${asked}.0`)
     const version = isShortened ? `${asked}.0` : asked
     return listingOf({ kind: 'model', name, version }, models.acquire(name, version))
+  }
+
+  generates({ name, version }: Target): boolean {
+    if (!this.models.has(name, version)) return false
+    return generatingHandlers.includes(this.find(name, version).callable.first.builtInHandler ?? '')
   }
 
   versionsOf(name: string): Listing[] {

@@ -29,7 +29,7 @@ const server = await serveStore(
       'export const check = ({ body }) => body',
     ),
   },
-  ['flows/guarded'],
+  ['--workflow-store', 'flows', '--set', 'load_workflows=guarded'],
 )
 const post = (path, body, init) =>
   call(`${server.inference}/v1/${path}`, {

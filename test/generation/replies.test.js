@@ -47,7 +47,7 @@ const server = await serveStore(
        export const shout = ({ body }) => body.text.toUpperCase()`,
     ),
   },
-  ['flows/shout'],
+  ['--workflow-store', 'flows', '--set', 'load_workflows=shout'],
 )
 const ask = async (body) => (await server.predict('toy', body)).body
 const usage = (read, written) => ({
@@ -117,7 +117,7 @@ t.test('a stream holds a character back until it is whole', async (t) => {
 
 t.test('candidates are drawn from the model, after one pass over the prompt', async (t) => {
   const read = async () =>
-    metricValue(await server.scrape(), 'ortserve_prompt_tokens_total', { model: 'toy' })
+    metricValue(await server.scrape(), 'ortserve_prompt_tokens_total', { model_name: 'toy' })
   const before = await read()
   const { choices } = await ask({ prompt: 'Well?', n: 128, seed: 3 })
   t.equal((await read()) - before, 5)
@@ -173,7 +173,7 @@ t.test('bad requests are refused with their cause', async (t) => {
   }
   t.match(
     (await server.predict('toy', { ...contest, reward_model: 'broken' })).text,
-    /reward_model .*broken.*Out of order/,
+    /reward_model .*broken.*Out of order/s,
   )
   t.equal(await ask('3'), 'Over and out', 'and the model goes on')
 })

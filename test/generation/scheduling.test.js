@@ -20,7 +20,7 @@ const server = await serveStore(t, {
   ...toy('leaky', { ...design, leaks: true, yaml: one('') }),
 })
 const metric = async (name, model) =>
-  metricValue(await server.scrape(), `ortserve_${name}`, { model })
+  metricValue(await server.scrape(), `ortserve_${name}`, { model_name: model })
 
 /** A stream that would go on for a million tokens. Resolves once it has begun, with a way to leave. */
 async function endless(model, prompt = '~') {

@@ -1,4 +1,5 @@
 import type { Target } from '../../core/inference.js'
+import type { Catalog } from '../../service/catalog.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -6,14 +7,22 @@ import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
 import { describeHealth } from './inference-texts.js'
 
-export function inferenceRoutes(service: InferenceService, predict: Predictor): Route[] {
+export function inferenceRoutes(
+  service: InferenceService,
+  catalog: Catalog,
+  predict: Predictor,
+): Route[] {
+  /** TorchServe keeps the query from a handler. A generator takes its parameters there. */
+  const fieldsFor = (exchange: Exchange, target: Target): Record<string, string> | undefined =>
+    exchange.raw.url?.includes('?') && catalog.generates(target) ? queryFields(exchange) : undefined
   const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
     methods,
     paths,
     handle: (exchange) =>
-      exchange.withBody((body) =>
-        predict(exchange, modelOf(exchange), body, { intent, urlPath: exchange.param('*') ?? '' }),
-      ),
+      exchange.withBody((body) => {
+        const [target, urlPath] = [modelOf(exchange), exchange.param('*') ?? '']
+        predict(exchange, target, body, { intent, urlPath, fields: fieldsFor(exchange, target) })
+      }),
   })
   return [
     {
