@@ -20,6 +20,7 @@ const tasks = {
   'record:torchserve': afterBuild((args) => runNode('test/interop/torchserve/record.js', args)),
   bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
   'bench:peers': afterBuild((args) => runNode('dist/bench/peers/main.js', args)),
+  'bench:generation': afterBuild((args) => runNode('dist/bench/peers/generation/main.js', args)),
   chaos: afterBuild((args) => runNode('dist/bench/chaos/main.js', args)),
   lint: (args) => runTool('@biomejs/biome', 'biome', ['check', '--error-on-warnings', ...args]),
   format: (args) => runTool('@biomejs/biome', 'biome', ['check', '--write', ...args]),

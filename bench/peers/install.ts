@@ -59,7 +59,7 @@ function requirementsOf(name: string): string {
 }
 
 /** An environment cannot be moved once made, so a mark tells a whole folder from a broken one. */
-async function cached(
+export async function cached(
   name: string,
   recipe: readonly string[],
   make: (folder: string) => Promise<void>,

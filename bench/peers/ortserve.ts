@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { writeWorkflow } from '../workflows.js'
-import type { Contender, Launch, Setup } from './contender.js'
+import type { Contender, Launch } from './contender.js'
 import { sources } from './install.js'
 import { workflowDag, workflowNodes } from './subjects.js'
 
@@ -21,11 +21,11 @@ export const ortserve: Contender = {
     const { subject, folder } = setup
     if (subject.kind !== 'workflow') {
       const model = ['--models', `m=${subject.folder}`, '--handler', handlers[subject.kind]]
-      return serve(setup, model, '/predictions/m')
+      return serveOn(setup.port, model, '/predictions/m')
     }
     const nodes = workflowNodes.map((node) => `export const ${node} = ({ body }) => body`)
     await writeWorkflow(folder, 'chain', workflowDag, nodes.join('\n'))
-    return serve(setup, ['--set', 'load_workflows=chain'], '/wfpredict/chain')
+    return serveOn(setup.port, ['--set', 'load_workflows=chain'], '/wfpredict/chain')
   },
 }
 
@@ -43,11 +43,11 @@ export const crowdedOrtserve: Contender = {
       const answer = await fetch(`http://127.0.0.1:${setup.port}/ping`)
       if (!answer.ok) throw new Error(await answer.text())
     }
-    return { ...serve(setup, ['--models', ...models], '/predictions/m'), register }
+    return { ...serveOn(setup.port, ['--models', ...models], '/predictions/m'), register }
   },
 }
 
-function serve({ port }: Setup, args: readonly string[], path: string): Launch {
+export function serveOn(port: number, args: readonly string[], path: string): Launch {
   const ports = [
     `inference_address=http://127.0.0.1:${port}`,
     ...['management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),

@@ -67,7 +67,10 @@ export async function startServer(
 }
 
 /** Lets a paused server run, and pauses it again once it has finished what the load left behind. */
-export async function whileAwake<T>({ tree }: Server, work: () => Promise<T>): Promise<T> {
+export async function whileAwake<T>(
+  { tree }: Pick<Server, 'tree'>,
+  work: () => Promise<T>,
+): Promise<T> {
   tree.signal('SIGCONT')
   try {
     await untilQuiet(tree)
@@ -97,7 +100,7 @@ async function ask(url: string, payload: Payload): Promise<unknown> {
   return JSON.parse(text)
 }
 
-async function untilDone(tree: ProcessTree, attempt: () => Promise<void>): Promise<void> {
+export async function untilDone(tree: ProcessTree, attempt: () => Promise<void>): Promise<void> {
   for (const startedAt = performance.now(); ; ) {
     try {
       return await attempt()
