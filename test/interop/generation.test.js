@@ -106,7 +106,7 @@ for (const language of languages) {
       },
       overlong: chat({ stream: true, messages: [user(story.repeat(500))] }),
     })
-    t.match(text, /😀.*é/su, 'the reply has what a careless stream would break')
+    t.match(text, /🎉.*é/su, 'the reply has what a careless stream would break')
     t.equal(whole.result.choices[0].message.content, text)
     const pieces = streamed.result.flatMap(({ choices }) => choices[0]?.delta.content || [])
     t.equal(pieces.join(''), text)
