@@ -31,7 +31,7 @@ export function limitsOf(
 ): Limits {
   const cachedTokens =
     settings.max_cached_tokens ?? Math.max(Math.floor(usualCacheBytes / bytesPerToken), 2048)
-  const context = facts.contextTokens ?? (hasEncoder ? 512 : 2048)
+  const context = facts.architecture.contextTokens ?? (hasEncoder ? 512 : 2048)
   const cpuPrefill = hasEncoder ? 512 : 128
   return {
     hasEncoder,

@@ -45,8 +45,6 @@ const shapeSchema = {
 
 export interface ModelFacts {
   readonly architecture: Architecture
-  /** The most positions that the model was made for, if its files say. */
-  readonly contextTokens: number | undefined
   readonly firstToken: number | undefined
   readonly endTokens: readonly number[]
   /** What every reply starts with, such as the mark of a language. */
@@ -80,8 +78,8 @@ export function readModelFacts(modelDir: string): ModelFacts {
       headSize: shape.head_dim ?? shape.d_kv ?? (width && heads && width / heads),
       attentionWindow:
         firstSize(sliding, shape.window_size, shape.attention_chunk_size) ?? Infinity,
+      contextTokens: firstSize(shape.max_position_embeddings, shape.n_positions),
     },
-    contextTokens: firstSize(shape.max_position_embeddings, shape.n_positions),
     firstToken: tokens.bos_token_id,
     endTokens: tokens.eos_token_id ?? [],
     forcedToken: tokens.forced_bos_token_id,

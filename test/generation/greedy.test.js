@@ -18,7 +18,10 @@ const yaml = 'minWorkers: 1\nhandler:\n  prefill_tokens: 16\n  max_output_tokens
 const folders = Object.entries(models).map(([name, { fixture, files }]) =>
   generator(name, fixture, { yaml, files }),
 )
-const server = await serveStore(t, Object.assign({}, ...folders))
+const apart = ['gpt2', 'llama'].map((name) =>
+  generator(`${name}-apart`, name, { yaml: `${yaml}joinRequests: never\n` }),
+)
+const server = await serveStore(t, Object.assign({}, ...folders, ...apart))
 
 const ask = (name, { prompt, messages }, more) =>
   server.predict(name, { prompt, messages, ...more })
@@ -55,3 +58,31 @@ for (const [name, { fixture, padding }] of Object.entries(models)) {
     t.not((await seeded(cases[0], 99)).body.text, alone[0], 'and another seed another')
   })
 }
+
+t.test('candidates that share their cache write what those with copies write', async (t) => {
+  for (const name of ['gpt2', 'llama']) {
+    t.equal((await server.describe(name)).handlerSettings.candidates_share_cache, true)
+    const longest = expected[name].toSorted((a, b) => b.promptIds.length - a.promptIds.length)[0]
+    // The stopping words end candidates at different steps.
+    const sampled = { n: 6, seed: 5, temperature: 2, max_tokens: 10, stop: ['e', 'a', '?'] }
+    const [shared, copied] = [
+      await ask(name, longest, sampled),
+      await ask(`${name}-apart`, longest, sampled),
+    ]
+    t.strictSame(shared.body, copied.body)
+    t.ok(new Set(shared.body.choices.map(({ text }) => text)).size > 2)
+  }
+})
+
+t.test('a padded batch runs up to the end of the context', async (t) => {
+  for (const name of ['gpt2', 'llama', 'llama-gqa']) {
+    const [first, second] = expected[name]
+    const toTheEnd = (it) =>
+      ask(name, it, { max_tokens: 999, logit_bias: { 292: -100, 294: -100 } })
+    const answers = await Promise.all([first, second].map(toTheEnd))
+    t.match(
+      answers,
+      Array(2).fill({ body: { finish_reason: 'length', usage: { total_tokens: 128 } } }),
+    )
+  }
+})

@@ -1,6 +1,7 @@
 import type { Candidate, GeneratorSetup, Prompt } from '../../core/generation.js'
-import { Block } from './block.js'
+import { Block, paddedWidth } from './block.js'
 import { BlockSet, type Grouping } from './block-set.js'
+import { Fork } from './fork.js'
 import type { Network } from './network.js'
 
 /** One request, as the engine sees it. */
@@ -31,6 +32,8 @@ interface Row {
 
 export interface EngineLimits extends Pick<GeneratorSetup, 'maxCachedTokens' | 'prefillTokens'> {
   readonly readsInPieces: boolean
+  /** A prompt's candidates may share its cache. */
+  readonly forks: boolean
 }
 
 /**
@@ -39,6 +42,9 @@ export interface EngineLimits extends Pick<GeneratorSetup, 'maxCachedTokens' | '
  */
 const gathering = { groups: 2, steps: 16 }
 
+/** In a fork each candidate's attention passes over all the others' tokens, which many make costly. */
+const mostForked = 32
+
 /** Takes prompts through the model a step at a time, within a budget of cached tokens. */
 export class Engine {
   readonly #network: Network
@@ -46,6 +52,8 @@ export class Engine {
   readonly #blocks: BlockSet<Row>
   #waiting: Work[] = []
   #readings: Reading[] = []
+  /** Each with the tokens that it has reserved. */
+  readonly #forks = new Map<Fork<Row>, number>()
   #stepsSinceStart = 0
 
   constructor(network: Network, limits: EngineLimits, grouping: Grouping) {
@@ -55,7 +63,8 @@ export class Engine {
   }
 
   get held(): number {
-    return this.#readings.reduce((sum, { block }) => sum + block.held, this.#blocks.held)
+    const holders = [this.#blocks, ...this.#forks.keys(), ...this.#readings.map((it) => it.block)]
+    return holders.reduce((sum, { held }) => sum + held, 0)
   }
 
   /** The next prompt has no room, until some rows end. */
@@ -78,25 +87,29 @@ export class Engine {
   remove(work: Work): void {
     this.#waiting = this.#waiting.filter((it) => it !== work)
     this.#readings = this.#readings.filter((it) => it.work !== work)
-    this.#blocks.dropWhere((row) => row.work === work)
+    this.#dropWhere((row) => row.work === work)
   }
 
   /** Gives every row a token, and reads on in the prompts. Resolves with the tokens read. */
   async step(): Promise<number> {
     this.#blocks.regroup()
-    for (const block of this.#blocks.all) await this.#advance(block)
-    this.#blocks.dropWhere(({ token }) => token === undefined)
+    for (const block of this.#blocks.all) {
+      const rule = this.#blocks.ruleFor(block.own.longest)
+      await advance(block.rows, (ids) => this.#network.step(block, ids, rule))
+    }
+    for (const fork of this.#forks.keys()) {
+      await advance(fork.rows, (ids) => fork.step(this.#network, ids))
+    }
+    this.#dropWhere(({ token }) => token === undefined)
     this.#admit()
     return this.#isGathering() ? 0 : this.#readSome()
   }
 
-  async #advance(block: Block<Row>): Promise<void> {
-    try {
-      const ids = block.rows.map(({ token }) => token ?? 0)
-      const logits = await this.#network.step(block, ids, this.#blocks.ruleFor(block.own.longest))
-      for (const [index, row] of block.rows.entries()) choose(row, logits[index] as Float32Array)
-    } catch (error) {
-      for (const { work } of block.rows) work.error ??= error
+  #dropWhere(isGone: (row: Row) => boolean): void {
+    this.#blocks.dropWhere(isGone)
+    for (const fork of this.#forks.keys()) {
+      fork.rows = fork.rows.filter((row) => !isGone(row))
+      if (fork.rows.length === 0) this.#forks.delete(fork)
     }
   }
 
@@ -122,6 +135,7 @@ export class Engine {
       reserved += mostTokens * candidates.length
     }
     for (const { rows } of this.#blocks.all) for (const row of rows) reserved += row.mostTokens
+    for (const tokens of this.#forks.values()) reserved += tokens
     return reserved <= this.#limits.maxCachedTokens
   }
 
@@ -163,10 +177,33 @@ export class Engine {
     const { candidates, mostTokens } = prompt
     const rows = candidates.map((candidate): Row => ({ work, candidate, mostTokens, token: 0 }))
     for (const row of rows) choose(row, logits)
-    this.#blocks.add(
-      block,
-      rows.filter(({ token }) => token !== undefined),
-    )
+    const going = rows.filter(({ token }) => token !== undefined)
+    const forkTokens = prompt.ids.length + going.length * (mostTokens - prompt.ids.length)
+    if (this.#shouldFork(going.length, prompt.ids.length, forkTokens)) {
+      this.#forks.set(new Fork(block, going), forkTokens)
+    } else {
+      this.#blocks.add(block, going)
+    }
+  }
+
+  /** A fork needs a run of its own, so the copies that it saves must be worth a good part of one. */
+  #shouldFork(rows: number, promptTokens: number, forkTokens: number): boolean {
+    const { rule, attentionWindow, tokensPerRun } = this.#blocks.grouping
+    if (!this.#limits.forks || rule !== 'masked' || rows > mostForked) return false
+    if (paddedWidth(forkTokens) + rows >= attentionWindow) return false
+    return (rows - 1) * promptTokens > tokensPerRun / 4
+  }
+}
+
+async function advance(
+  rows: readonly Row[],
+  run: (ids: readonly number[]) => Promise<Float32Array[]>,
+): Promise<void> {
+  try {
+    const logits = await run(rows.map(({ token }) => token ?? 0))
+    for (const [index, row] of rows.entries()) choose(row, logits[index] as Float32Array)
+  } catch (error) {
+    for (const { work } of rows) work.error ??= error
   }
 }
 

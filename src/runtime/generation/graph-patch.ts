@@ -1,6 +1,17 @@
 // The binding copies every output. As exported, that is the whole cache at each step, and the
 // logits of every position of a prompt. The patched graph gives only what is new.
 import { open } from 'node:fs/promises'
+import { biasAttention } from './attention-patch.js'
+import {
+  elementTypes,
+  graph,
+  makeInput,
+  makeNode,
+  model,
+  nameOf,
+  node,
+  rewired,
+} from './graph-parts.js'
 import { bytesField, type Field, fieldsOf, numberField, renumber, textsIn } from './protobuf.js'
 
 /** The inputs that the patch adds: which columns of the cache to give, and which position's logits. */
@@ -11,11 +22,7 @@ export function pickedFrom(output: string): string {
   return `${output}.picked`
 }
 
-// Numbered as in onnx.proto.
-const model = { graph: 7 }
-const graph = { node: 1, input: 11, output: 12, valueInfo: 13, unused: 9 }
-const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
-const [int64Type, intAttribute] = [7, 2]
+const intAttribute = 2
 
 /** Between the last projection and the logits, these treat each position by itself. */
 const positionWise = ['Cast', 'Identity', 'Tanh', 'Div', 'Mul']
@@ -33,7 +40,8 @@ export async function readPatched(path: string): Promise<Buffer> {
     .flatMap((it) => fieldsOf(it.bytes))
   const named = (number: number): Map<string, Field> =>
     new Map(fields.flatMap((it) => (it.number === number ? [[nameOf(it), it]] : [])))
-  const additions = Object.values(addedInputs).map((name) => indexInput(name))
+  const additions = Object.values(addedInputs).map((name) => makeInput(name, elementTypes.int64, 1))
+  additions.push(...biasAttention(fields, named(graph.input)))
   for (const [name, output] of named(graph.output)) {
     const isCache = name.startsWith('present') && !name.includes('.encoder.')
     if (!isCache && name !== 'logits') continue
@@ -60,45 +68,21 @@ function pickLogits(fields: readonly Field[], shapes: ReadonlyMap<string, Field>
       return [gather('logits', addedInputs.position, 1)]
     }
     chain.push(value)
-    const [first = '', ...others] = textsIn(maker, node.input)
+    const [first = ''] = textsIn(maker, node.input)
     value = first
     if (!isProjection) continue
     for (const it of chain.flatMap((name) => shapes.get(name) ?? [])) renumber(it, graph.unused)
-    for (const it of fieldsOf(maker)) if (it.number === node.input) renumber(it, node.unused)
-    renumber(makers.get(chain.at(-1)) as Field, graph.unused)
-    const inputs = [pickedFrom(first), ...others].map((name) => bytesField(node.input, name))
     return [
       gather(first, addedInputs.position, 1),
-      bytesField(graph.node, ...inputs, maker),
+      rewired(makers.get(chain.at(-1)) as Field, pickedFrom(first)),
       makeNode('Identity', ['logits'], pickedFrom('logits')),
     ]
   }
 }
 
-function nameOf(value: Field): string {
-  return textsIn(value.bytes, 1)[0] ?? ''
-}
-
 function gather(from: string, indices: string, axis: number): Buffer {
   const parts = [bytesField(1, 'axis'), numberField(3, axis), numberField(20, intAttribute)]
   return makeNode('Gather', [from, indices], pickedFrom(from), bytesField(node.attribute, ...parts))
-}
-
-function makeNode(operator: string, inputs: string[], output: string, ...rest: Buffer[]): Buffer {
-  return bytesField(
-    graph.node,
-    ...inputs.map((name) => bytesField(node.input, name)),
-    bytesField(node.output, output),
-    bytesField(node.operator, operator),
-    ...rest,
-  )
-}
-
-/** A list of int64, of any length. */
-function indexInput(name: string): Buffer {
-  const shape = bytesField(2, bytesField(1, bytesField(2, `${name}.length`)))
-  const type = bytesField(2, bytesField(1, numberField(1, int64Type), shape))
-  return bytesField(graph.input, bytesField(1, name), type)
 }
 
 async function readWithRoom(path: string): Promise<[bytes: Buffer, size: number]> {

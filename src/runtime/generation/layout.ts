@@ -2,6 +2,7 @@
 import type { Architecture } from '../../core/generation.js'
 import type { TensorMetadata } from '../../core/tensor.js'
 import type { OnnxSession } from '../session.js'
+import { biasInput } from './attention-patch.js'
 import { addedInputs, pickedFrom } from './graph-patch.js'
 import type { Plane } from './sheet.js'
 
@@ -31,6 +32,7 @@ const knownInputs = [
   'num_logits_to_keep',
   'encoder_attention_mask',
   hiddenStates,
+  biasInput,
   ...Object.values(addedInputs),
 ]
 

@@ -13,7 +13,7 @@ import { Engine } from './engine.js'
 import { readPatched } from './graph-patch.js'
 import { exportAdvice, type Layout, readLayout } from './layout.js'
 import { type Graphs, Network } from './network.js'
-import { checkAbilities } from './padding-check.js'
+import { canFork, checkAbilities, findWidthLimit } from './padding-check.js'
 import { bytesPerToken } from './sheet.js'
 
 /** A generating handler and its graphs, warm, inside one worker. */
@@ -46,15 +46,20 @@ export async function loadGenerator(
   const network = new Network(graphs, layout, architecture.startToken ?? 0)
   const { rule, finding, readsInPieces } = await checkAbilities(network)
   const tokensPerRun = files.weightBytes / (tokenBytes * passesOverCache)
-  const { attentionWindow } = architecture
+  const attentionWindow = await findWidthLimit(network, architecture)
+  const forks = rule === 'masked' && (await canFork(network))
   const engine = new Engine(
     network,
-    { ...setup, readsInPieces },
+    { ...setup, readsInPieces, forks },
     { rule, maxRows: 1, attentionWindow, tokensPerRun },
   )
   const calls = new Calls(engine, setup, spec, link)
   const sessions = Object.values(graphs).filter((it): it is OnnxSession => it !== undefined)
-  const found = { padding: rule ?? 'none', prefill_in_pieces: readsInPieces }
+  const found = {
+    padding: rule ?? 'none',
+    prefill_in_pieces: readsInPieces,
+    candidates_share_cache: forks,
+  }
   return {
     report: {
       provider,

@@ -1,6 +1,7 @@
 import type { Tensor, Tensors } from '../../core/tensor.js'
 import { fromHalfBits, makeTensor } from '../elements.js'
 import type { OnnxSession } from '../session.js'
+import { biasInput } from './attention-patch.js'
 import { type Block, paddedWidth } from './block.js'
 import { addedInputs, pickedFrom } from './graph-patch.js'
 import { hiddenStates, type Layout, type PaddingRule } from './layout.js'
@@ -10,6 +11,21 @@ export interface Graphs {
   readonly firstDecoder: OnnxSession | undefined
   readonly encoder: OnnxSession | undefined
 }
+
+/** Makes a run's tokens alternatives for one position, and not a sequence. */
+export interface Branching {
+  readonly position: number
+  /** Whether a new token may attend to a cached one. */
+  sees(token: number, column: number): boolean
+}
+
+interface Extras {
+  readonly newSource?: Tensors
+  readonly branching?: Branching
+  readonly leastWidth?: number
+}
+
+const noBias = makeTensor('float32', Float32Array.of(0), [1, 1])
 
 /** A model's graphs, run on blocks. Each run adds to the block's cache, and gives each row's logits. */
 export class Network {
@@ -31,7 +47,9 @@ export class Network {
       [hiddenStates]: hidden as Tensor,
       encoder_attention_mask: given.attention_mask,
     }
-    return (await this.#run(block, [this.startToken], 'exact', source))[0] as Float32Array
+    return (
+      await this.#run(block, [this.startToken], 'exact', { newSource: source })
+    )[0] as Float32Array
   }
 
   /** Adds one token to each row. */
@@ -39,16 +57,31 @@ export class Network {
     return this.#run(block, ids, rule)
   }
 
+  /** For finding out whether the graph takes a cache that is padded to `width`. */
+  stepAtWidth<Row>(block: Block<Row>, ids: readonly number[], width: number): Promise<unknown> {
+    return this.#run(block, ids, 'masked', { leastWidth: width })
+  }
+
+  /** Adds `ids` to a block of one row, and gives the logits of each. */
+  branch<Row>(
+    block: Block<Row>,
+    ids: readonly number[],
+    branching: Branching,
+  ): Promise<Float32Array[]> {
+    return this.#run(block, ids, 'masked', { branching })
+  }
+
   async #run<Row>(
     { own, source, rows }: Block<Row>,
     ids: readonly number[],
     rule: PaddingRule,
-    newSource?: Tensors,
+    { newSource, branching, leastWidth = 0 }: Extras = {},
   ): Promise<Float32Array[]> {
     const [count, longest] = [ids.length / rows.length, own.longest]
-    own.reshape(rule === 'exact' ? longest : paddedWidth(longest + 1))
+    own.reshape(rule === 'exact' ? longest : Math.max(leastWidth, paddedWidth(longest + 1)))
     const { lengths, width } = own
     const columns = rule === 'grouped' ? lengths : range(width, count)
+    const kept = branching === undefined ? 1 : count
     const given = {
       ...own.tensors(),
       ...source.tensors(),
@@ -61,22 +94,23 @@ export class Network {
             )
           : mask(lengths, width, count),
       position_ids: ints(
-        lengths.flatMap((length) => range(length, count)),
+        branching ? ids.map(() => branching.position) : lengths.flatMap((it) => range(it, count)),
         [rows.length, count],
       ),
       cache_position: ints(range(width, count)),
       use_cache_branch: makeTensor('bool', Uint8Array.of(longest > 0 ? 1 : 0), [1]),
-      num_logits_to_keep: ints([1], []),
+      num_logits_to_keep: ints([kept], []),
       encoder_attention_mask: mask(source.lengths, source.width),
       [addedInputs.columns]: ints(columns),
+      [biasInput]: branching ? biasOf(branching, count, longest, width) : noBias,
       ...newSource,
     }
     const graph = (longest === 0 && this.graphs.firstDecoder) || this.graphs.decoder
-    const position = graph.inputNames.includes('num_logits_to_keep') ? 0 : count - 1
+    const position = graph.inputNames.includes('num_logits_to_keep') ? 0 : count - kept
     const planes = [...this.layout.own, ...(newSource ? this.layout.source : [])]
     const wanted = planes.map(({ output }) => output).filter((name) => name !== hiddenStates)
     const outputs = await graph.runChecked(
-      forGraph(graph, { ...given, [addedInputs.position]: ints([position]) }),
+      forGraph(graph, { ...given, [addedInputs.position]: ints(range(position, kept)) }),
       [pickedFrom('logits'), ...wanted],
     )
     own.reshape(Math.max(width, longest + count))
@@ -118,12 +152,24 @@ function mask(lengths: readonly number[], width: number, added = 0): Tensor {
   return { type: 'int64', data, dims: [lengths.length, total] }
 }
 
+function biasOf({ sees }: Branching, count: number, cached: number, width: number): Tensor {
+  const total = width + count
+  const data = new Float32Array(count * total).fill(-Infinity)
+  for (let token = 0; token < count; token++) {
+    for (let column = 0; column < cached; column++) {
+      if (sees(token, column)) data[token * total + column] = 0
+    }
+    data[token * total + width + token] = 0
+  }
+  return { type: 'float32', data, dims: [count, total] }
+}
+
 let halves: Float32Array | undefined
 
 function rowsOf(logits: Tensor): Float32Array[] {
-  const [rows = 0, size = 0] = [logits.dims[0], logits.dims.at(-1)]
+  const size = logits.dims.at(-1) ?? 1
   const all = logits.type === 'float16' ? widen(logits.data) : (logits.data as Float32Array)
-  return range(0, rows).map((row) => all.subarray(row * size, (row + 1) * size))
+  return range(0, all.length / size).map((row) => all.subarray(row * size, (row + 1) * size))
 }
 
 function widen(bits: Uint16Array): Float32Array {

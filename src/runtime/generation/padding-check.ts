@@ -1,7 +1,11 @@
 // A wrong padding rule gives wrong numbers and no error, so each worker tries its rule at load.
+
 import { messageOf } from '../../core/errors.js'
+import type { Architecture } from '../../core/generation.js'
 import type { JoinFinding } from '../../wire/messages.js'
+import { biasInput } from './attention-patch.js'
 import { Block } from './block.js'
+import { Fork } from './fork.js'
 import type { PaddingRule } from './layout.js'
 import type { Network } from './network.js'
 
@@ -21,6 +25,47 @@ const reasons: Readonly<Record<PaddingRule, string>> = {
   masked: 'a padded batch matched single runs, with a mask and a position for each row',
   grouped: 'a padded batch matched single runs, padded at the right for GroupQueryAttention',
   exact: 'sequences of equal length matched single runs; others cannot share a run',
+}
+
+/** Longer contexts are not worth a run at load: few requests come near their end. */
+const longestProbe = 4096
+
+/** The width from which there can be no padding. Older exports hold a mask as wide as the context. */
+export async function findWidthLimit(
+  network: Network,
+  { attentionWindow, contextTokens = Infinity }: Architecture,
+): Promise<number> {
+  const limit = Math.min(attentionWindow, contextTokens)
+  if (limit === attentionWindow || limit > longestProbe || network.layout.rule !== 'masked')
+    return limit
+  const block = Block.empty(network.layout, 0)
+  await network.read(block, sampleIds(2, 0))
+  try {
+    await network.stepAtWidth(block, sampleIds(1, 0), limit + 1)
+    return attentionWindow
+  } catch {
+    return limit
+  }
+}
+
+/** Whether candidates on one copy of their prompt get the logits that they get alone. */
+export async function canFork(network: Network): Promise<boolean> {
+  if (!network.graphs.decoder.inputNames.includes(biasInput)) return false
+  const [prompt, firsts] = [sampleIds(7, 0), sampleIds(3, 1)]
+  const block = Block.empty(network.layout, undefined)
+  try {
+    await network.read(block, prompt)
+    const fork = new Fork(block, [...firsts.keys()])
+    await fork.step(network, firsts)
+    for (const [row, logits] of (await fork.step(network, firsts)).entries()) {
+      const token = firsts[row] as number
+      const alone = await network.read(Block.empty(network.layout, 0), [...prompt, token, token])
+      if (!(difference(logits, alone) < tolerances.float32)) return false
+    }
+    return true
+  } catch {
+    return false
+  }
 }
 
 export async function checkAbilities(network: Network): Promise<Abilities> {
