@@ -34,10 +34,8 @@ export async function measureSteps(server: Running, models: string): Promise<voi
       const bytes = Object.values(feeds).reduce((sum, { size }) => sum + size * 4, 0)
       const plain = []
       for (let step = 0; step < 7; step++) plain.push(await secondsOf(() => session.run(feeds)))
-      const ours = await server.stepSeconds(promptOf(tokens, 0), {
-        n: rows,
-        max_input_tokens: tokens,
-      })
+      const prompts = Array.from({ length: rows }, (_, row) => promptOf(tokens, row))
+      const ours = await server.stepSeconds(prompts, { max_input_tokens: tokens })
       const figures = [bytes / 2 ** 20, median(plain) * 1000, ours * 1000].map((it) =>
         it.toFixed(0),
       )

@@ -15,15 +15,15 @@ export interface Running {
   readonly name: string
   readonly tree: ProcessTree
   complete(prompt: string, tokens: number, more?: object): Promise<Completion>
-  /** The usual time between the pieces of a stream, once its prompt has been read. */
-  stepSeconds(prompt: string, more: object): Promise<number>
+  /** The usual time between the pieces of a stream, once all its prompts have been read. */
+  stepSeconds(prompts: readonly string[], more: object): Promise<number>
 }
 
 export async function start(server: TextServer, models: string, scratch: string): Promise<Running> {
   const [folder, port] = [await mkdtemp(join(scratch, 's')), await freePort()]
   const launch = await server.prepare({ models, folder, port })
   const tree = new ProcessTree(launch, folder)
-  async function post(prompt: string, tokens: number, more?: object): Promise<Response> {
+  async function post(prompt: unknown, tokens: number, more?: object): Promise<Response> {
     const body = { prompt, max_tokens: tokens, temperature: 0, ...server.extras, ...more }
     const answer = await fetch(`http://127.0.0.1:${port}${launch.path}`, {
       method: 'POST',
@@ -35,10 +35,14 @@ export async function start(server: TextServer, models: string, scratch: string)
   }
   const complete: Running['complete'] = async (...order) =>
     (await (await post(...order)).json()) as Completion
-  async function stepSeconds(prompt: string, more: object): Promise<number> {
+  async function stepSeconds(prompts: readonly string[], more: object): Promise<number> {
     const times: number[] = []
-    const { body } = await post(prompt, 24, { ...more, stream: true })
-    for await (const _ of body ?? []) times.push(performance.now() / 1000)
+    // Long enough that the first reply is still going when the last prompt has been read.
+    const { body } = await post(prompts, 200, { ...more, stream: true })
+    for await (const piece of body ?? []) {
+      if (!Buffer.from(piece).includes(`"index":${prompts.length - 1},`)) continue
+      if (times.push(performance.now() / 1000) === 24) break
+    }
     return median(times.slice(1).map((time, at) => time - (times[at] ?? 0)))
   }
   try {
