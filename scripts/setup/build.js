@@ -33,8 +33,10 @@ function binaryOf(source) {
 function reconcileOutputs(sources, otherOutputs) {
   const expected = new Set(
     sources
-      .filter((source) => /(?<!\.d)\.[jt]s$/.test(source))
-      .flatMap((source) => ['.js', '.d.ts'].map((ending) => source.slice(0, -3) + ending)),
+      .filter((source) => /(?<!\.d)\.c?[jt]s$/.test(source))
+      .flatMap((source) =>
+        ['.$1js', '.d.$1ts'].map((ending) => source.replace(/\.(c?)[jt]s$/, ending)),
+      ),
   )
   const dist = join(root, 'dist')
   const present = new Set(listFiles(dist, '.'))

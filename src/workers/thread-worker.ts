@@ -9,7 +9,7 @@ import { readLines } from './output.js'
 import { TaskWorker } from './task-worker.js'
 import type { Worker, WorkerOptions } from './worker.js'
 
-const entryFile = new URL('../runtime/thread-entry.js', import.meta.url).href
+const entryFile = new URL('../runtime/thread-entry.cjs', import.meta.url).href
 const sealRetryMs = 10
 
 /** A piscina pool of exactly one thread, since a session belongs to the thread that loaded it. */
@@ -30,6 +30,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
     process.env.ORT_DISABLE_TELEMETRY = '1'
     this.#pool = new Piscina({
       filename: entryFile,
+      name: 'load',
       minThreads: 1,
       maxThreads: 1,
       // Otherwise a handler's timers freeze between batches.

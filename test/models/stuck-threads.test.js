@@ -72,3 +72,14 @@ t.test("a thread that is blocked in the handler's own native call counts too", a
   writeFileSync(join(server.cwd, 'fifo'), '')
   await until(async () => (await statesOf(server, 'm')) === 'idle')
 })
+
+t.test('a thread requires no ES module, since ending it meanwhile would abort', async (t) => {
+  const handler = `import { createRequire } from 'node:module'
+    export default { handle: () => [Object.keys(createRequire('/').cache)] }`
+  const server = await serve(t, ['a'], { files: modelFolder('a', { handler }) })
+  const { body } = await server.predict('a', '')
+  t.match(
+    body.filter((file) => file.includes('/dist/src/runtime/')).join(' '),
+    /^\S+thread-entry\.cjs$/,
+  )
+})

@@ -143,13 +143,14 @@ t.test("infers a Hugging Face folder's handler", async (t) => {
     [named('BertForSequenceClassification'), modules, 'text_classifier'],
     [named('ResNetForImageClassification'), {}, 'image_classifier'],
     [{ architecture: 'resnet18', pretrained_cfg: {} }, {}, 'image_classifier'],
+    [named('GPT2LMHeadModel'), tokenizer, 'text_generation'],
     [{ threshold: 0.5 }, {}, undefined],
   ]) {
     t.equal((await openWith(config, files)).handler, handler)
   }
-  const generator = [named('GPT2LMHeadModel'), tokenizer]
-  t.match(await failureOf(openWith(...generator)), { message: /GPT2LMHead/, detail: /--handler/ })
-  t.equal((await openWith(...generator, { hasHandler: true })).handler, undefined)
+  const tagger = [named('BertForTokenClassification'), tokenizer]
+  t.match(await failureOf(openWith(...tagger)), { message: /ForToken/, detail: /--handler/ })
+  t.equal((await openWith(...tagger, { hasHandler: true })).handler, undefined)
   t.match((await failureOf(openWith('{', {}))).message, /config\.json cannot be read/)
 })
 

@@ -1,4 +1,4 @@
-// What piscina loads in each worker thread. Nothing imports this file.
+// The tasks of a worker thread, as piscina calls them.
 import type { LoadReport } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
 import type { TaskOf, ThreadSetup, WorkerTasks } from '../wire/tasks.js'
@@ -31,5 +31,3 @@ export const run: WorkerTasks['run'] = (task) => loaded().run(task)
 export const step: WorkerTasks['step'] = (task) => loaded().step(task)
 
 export const dispose: WorkerTasks['dispose'] = async () => tasks?.dispose(undefined)
-
-export default run
