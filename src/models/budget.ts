@@ -6,6 +6,8 @@ export interface Claim {
   readonly name: string
   /** Only a model that keeps a core busy has a share. A light one gets one thread and no more. */
   readonly isHeavy: boolean
+  /** Each of a generator's workers reads all the weights at every step, so fewer do better. */
+  readonly generates?: boolean
   /** Called when another model's claim has changed this one's share. */
   onShareChanged(): void
 }
@@ -41,10 +43,11 @@ export class Budget {
   fastestWorkerCount(claim: Claim, weightBytes: number, threadsPerWorker?: number): number {
     if (!claim.isHeavy) return 1
     const cores = this.#cores
-    let byCores = Math.min(cores, Math.max(2, Math.floor(cores / threadsWorthSharing)))
+    const least = claim.generates ? 1 : 2
+    let byCores = Math.min(cores, Math.max(least, Math.floor(cores / threadsWorthSharing)))
     if (threadsPerWorker !== undefined) byCores = Math.floor(cores / threadsPerWorker)
     // An odd few cores are better used one each than one left idle.
-    else if (cores === 3) byCores = 3
+    else if (cores === 3 && !claim.generates) byCores = 3
     const memory = this.limits.memoryBytes / 2 / Math.max(1, this.#heavyNames)
     const byMemory = Math.floor(memory / (weightBytes * memoryPerWeightByte))
     return Math.max(1, Math.min(byCores, byMemory))

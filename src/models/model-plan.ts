@@ -17,6 +17,7 @@ export interface PlanOptions {
   readonly settings: ModelSettings
   readonly initialWorkers: number | undefined
   readonly file: ModelFileFacts
+  readonly generates?: boolean
   readonly devices: readonly DeviceOption[]
   readonly budget: Budget
   readonly logger: Logger
@@ -60,6 +61,10 @@ export class ModelPlan implements PoolPlan, Claim {
 
   get isProven(): boolean {
     return this.#report !== undefined
+  }
+
+  get generates(): boolean {
+    return this.#options.generates === true
   }
 
   get isStateful(): boolean {

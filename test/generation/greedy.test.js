@@ -1,4 +1,6 @@
+import { join } from 'node:path'
 import t from 'tap'
+import { readPatched } from '../../dist/src/runtime/generation/graph-patch.js'
 import { expected, generator, serveStore } from './support.js'
 
 const models = {
@@ -85,4 +87,14 @@ t.test('a padded batch runs up to the end of the context', async (t) => {
       Array(2).fill({ body: { finish_reason: 'length', usage: { total_tokens: 128 } } }),
     )
   }
+})
+
+t.test('the copy of the cache for each query head is taken out, where there is one', async (t) => {
+  const stacksOf = async (name) => {
+    const graph = await readPatched(join(import.meta.dirname, 'models', name, 'model.onnx'))
+    return new Set(graph.toString('latin1').match(/[\w/.]+\.stack\.shape/g)).size
+  }
+  t.equal(await stacksOf('llama'), 4, 'keys and values, in two layers')
+  t.equal(await stacksOf('gpt2'), 0)
+  t.equal(await stacksOf('llama-gqa'), 0)
 })

@@ -1,15 +1,14 @@
 // An exported graph takes only a mask of whole columns. This gives it one with a row for each token.
 import {
   elementTypes,
-  graph,
+  type GraphNode,
   holdsFloat32,
   makeInput,
   makeNode,
   nameOf,
-  node,
   rewired,
 } from './graph-parts.js'
-import { type Field, textsIn } from './protobuf.js'
+import type { Field } from './protobuf.js'
 
 /** Added to every layer's attention scores: [new tokens, all tokens], or [1, 1] for none. */
 export const biasInput = 'ortserve.bias'
@@ -19,19 +18,11 @@ const passing = ['Cast', 'Identity', 'IsNaN', 'Where']
 
 /** Nothing, for a graph whose attention is fused, in a branch, or not in float32. */
 export function biasAttention(
-  fields: readonly Field[],
+  nodes: readonly GraphNode[],
   inputs: ReadonlyMap<string, Field>,
 ): Buffer[] {
   const cache = [...inputs.values()].find((it) => nameOf(it).startsWith('past_key_values'))
   if (cache === undefined || !holdsFloat32(cache) || !inputs.has('position_ids')) return []
-  const nodes = fields
-    .filter((it) => it.number === graph.node)
-    .map((field) => ({
-      field,
-      operator: textsIn(field.bytes, node.operator)[0] ?? '',
-      inputs: textsIn(field.bytes, node.input),
-      output: textsIn(field.bytes, node.output)[0] ?? '',
-    }))
   // The softmax that chooses among experts does not.
   const weighsValues = (value: string): boolean =>
     nodes.some(

@@ -3,9 +3,70 @@ import { bytesField, type Field, fieldsOf, numberField, renumber, textsIn } from
 
 // Numbered as in onnx.proto.
 export const model = { graph: 7 }
-export const graph = { node: 1, input: 11, output: 12, valueInfo: 13, unused: 9 }
+export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo: 13, unused: 9 }
 export const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
 export const elementTypes = { float32: 1, int64: 7 }
+const tensor = { dims: 1, type: 2, name: 8, rawData: 9 }
+const attributeTensor = 5
+
+/** A node as it was before any edit. */
+export interface GraphNode {
+  readonly field: Field
+  readonly operator: string
+  readonly inputs: readonly string[]
+  readonly outputs: readonly string[]
+  readonly output: string
+}
+
+export function nodesOf(fields: readonly Field[]): GraphNode[] {
+  return fields
+    .filter((it) => it.number === graph.node)
+    .map((field) => {
+      const [inputs, outputs] = [
+        textsIn(field.bytes, node.input),
+        textsIn(field.bytes, node.output),
+      ]
+      const operator = textsIn(field.bytes, node.operator)[0] ?? ''
+      return { field, operator, inputs, outputs, output: outputs[0] ?? '' }
+    })
+}
+
+/** The graph's short int64 constants, by name. */
+export function integersOf(
+  fields: readonly Field[],
+  nodes: readonly GraphNode[],
+): Map<string, number[]> {
+  const found = new Map<string, number[]>()
+  function add(name: string, bytes: Buffer | undefined): void {
+    const raw = within(bytes, tensor.rawData)
+    if (raw === undefined || raw.length > 64 || raw.length % 8 !== 0) return
+    const values = Array.from({ length: raw.length / 8 }, (_, at) => raw.readBigInt64LE(at * 8))
+    found.set(name, values.map(Number))
+  }
+  for (const { number, bytes } of fields) {
+    if (number === graph.initializer) add(textsIn(bytes, tensor.name)[0] ?? '', bytes)
+  }
+  for (const { operator, output, field } of nodes) {
+    if (operator !== 'Constant') continue
+    add(output, within(within(field.bytes, node.attribute), attributeTensor))
+  }
+  return found
+}
+
+export function makeIntegers(name: string, values: readonly number[]): Buffer {
+  return bytesField(
+    graph.initializer,
+    numberField(tensor.dims, values.length),
+    numberField(tensor.type, elementTypes.int64),
+    bytesField(tensor.name, name),
+    bytesField(tensor.rawData, Buffer.from(BigInt64Array.from(values, BigInt).buffer)),
+  )
+}
+
+export function axisAttribute(axis: number): Buffer {
+  const isInteger = numberField(20, 2)
+  return bytesField(node.attribute, bytesField(1, 'axis'), numberField(3, axis), isInteger)
+}
 
 export function nameOf(value: Field): string {
   return textsIn(value.bytes, 1)[0] ?? ''
@@ -44,8 +105,10 @@ export function makeInput(name: string, elementType: number, rank: number): Buff
 }
 
 export function holdsFloat32(value: Field): boolean {
-  const within = (bytes: Buffer | undefined, number: number): Buffer | undefined =>
-    bytes && fieldsOf(bytes).find((it) => it.number === number)?.bytes
   const mark = numberField(1, elementTypes.float32)
   return within(within(value.bytes, 2), 1)?.subarray(0, mark.length).equals(mark) === true
+}
+
+function within(bytes: Buffer | undefined, number: number): Buffer | undefined {
+  return bytes && fieldsOf(bytes).find((it) => it.number === number)?.bytes
 }

@@ -3,16 +3,20 @@
 import { open } from 'node:fs/promises'
 import { biasAttention } from './attention-patch.js'
 import {
+  axisAttribute,
   elementTypes,
+  type GraphNode,
   graph,
+  integersOf,
   makeInput,
   makeNode,
   model,
   nameOf,
-  node,
+  nodesOf,
   rewired,
 } from './graph-parts.js'
-import { bytesField, type Field, fieldsOf, numberField, renumber, textsIn } from './protobuf.js'
+import { bytesField, type Field, fieldsOf, renumber } from './protobuf.js'
+import { shareHeads } from './shared-heads-patch.js'
 
 /** The inputs that the patch adds: which columns of the cache to give, and which position's logits. */
 export const addedInputs = { columns: 'ortserve.columns', position: 'ortserve.position' }
@@ -21,8 +25,6 @@ export const addedInputs = { columns: 'ortserve.columns', position: 'ortserve.po
 export function pickedFrom(output: string): string {
   return `${output}.picked`
 }
-
-const intAttribute = 2
 
 /** Between the last projection and the logits, these treat each position by itself. */
 const positionWise = ['Cast', 'Identity', 'Tanh', 'Div', 'Mul']
@@ -41,48 +43,47 @@ export async function readPatched(path: string): Promise<Buffer> {
   const named = (number: number): Map<string, Field> =>
     new Map(fields.flatMap((it) => (it.number === number ? [[nameOf(it), it]] : [])))
   const additions = Object.values(addedInputs).map((name) => makeInput(name, elementTypes.int64, 1))
-  additions.push(...biasAttention(fields, named(graph.input)))
+  const [nodes, shapes] = [nodesOf(fields), named(graph.valueInfo)]
+  additions.push(...shareHeads(nodes, integersOf(fields, nodes), shapes))
+  additions.push(...biasAttention(nodes, named(graph.input)))
   for (const [name, output] of named(graph.output)) {
     const isCache = name.startsWith('present') && !name.includes('.encoder.')
     if (!isCache && name !== 'logits') continue
     renumber(output, graph.unused)
     additions.push(bytesField(graph.output, bytesField(1, pickedFrom(name))))
     if (isCache) additions.push(gather(name, addedInputs.columns, 2))
-    else additions.push(...pickLogits(fields, named(graph.valueInfo)))
+    else additions.push(...pickLogits(nodes, shapes))
   }
   const patch = bytesField(model.graph, ...additions)
   return bytes.subarray(0, size + patch.copy(bytes, size))
 }
 
 /** Picks the position before the projection onto the vocabulary if it can, which saves the work too. */
-function pickLogits(fields: readonly Field[], shapes: ReadonlyMap<string, Field>): Buffer[] {
-  const makers = new Map<string | undefined, Field>()
-  for (const it of fields)
-    if (it.number === graph.node) makers.set(textsIn(it.bytes, node.output)[0], it)
+function pickLogits(nodes: readonly GraphNode[], shapes: ReadonlyMap<string, Field>): Buffer[] {
+  const makers = new Map<string | undefined, GraphNode>(nodes.map((it) => [it.output, it]))
   const chain: string[] = []
   for (let value = 'logits'; ; ) {
-    const maker = makers.get(value)?.bytes
-    const operator = (maker && textsIn(maker, node.operator)[0]) ?? ''
+    const maker = makers.get(value)
+    const operator = maker?.operator ?? ''
     const isProjection = projections.includes(operator)
     if (maker === undefined || !(isProjection || positionWise.includes(operator))) {
       return [gather('logits', addedInputs.position, 1)]
     }
     chain.push(value)
-    const [first = ''] = textsIn(maker, node.input)
+    const [first = ''] = maker.inputs
     value = first
     if (!isProjection) continue
     for (const it of chain.flatMap((name) => shapes.get(name) ?? [])) renumber(it, graph.unused)
     return [
       gather(first, addedInputs.position, 1),
-      rewired(makers.get(chain.at(-1)) as Field, pickedFrom(first)),
+      rewired(maker.field, pickedFrom(first)),
       makeNode('Identity', ['logits'], pickedFrom('logits')),
     ]
   }
 }
 
 function gather(from: string, indices: string, axis: number): Buffer {
-  const parts = [bytesField(1, 'axis'), numberField(3, axis), numberField(20, intAttribute)]
-  return makeNode('Gather', [from, indices], pickedFrom(from), bytesField(node.attribute, ...parts))
+  return makeNode('Gather', [from, indices], pickedFrom(from), axisAttribute(axis))
 }
 
 async function readWithRoom(path: string): Promise<[bytes: Buffer, size: number]> {
