@@ -34,8 +34,7 @@ export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
         const megabytes = residentMegabytes(server.tree.pids())
         await whileAwake(server, async () => {
           await server.checkAnswers()
-          // A slow model hides the server's own code, which is what a compiler needs time for.
-          const warmUp = isSlow ? 1 : Math.ceil(trial.seconds * (contender.warmUp ?? 0.25))
+          const warmUp = Math.ceil(trial.seconds * (contender.warmUp ?? 0.25))
           await closedLoop(server, { callers, seconds: warmUp, isWarmUp: true })
         })
         const measure = async (): Promise<Figures> => {

@@ -12,7 +12,7 @@ const handlers = { tensor: 'tensor', image: 'image_classifier', text: 'text_embe
 
 export const ortserve: Contender = {
   name: 'ortserve',
-  warmUp: 1,
+  warmUp: 4,
   async install() {
     const { version } = JSON.parse(await readFile(join(sources, '../../package.json'), 'utf8'))
     return `ortserve ${version}`

@@ -1,8 +1,7 @@
-"""Raw bodies go to a mounted route, and tensors that are to be batched to a batchable API."""
+"""A mounted route takes raw bodies, past the validation of BentoML's own APIs."""
 
 import bentoml
-import numpy as np
-from peer_models import JOB, TensorModel, load_model
+from peer_models import JOB, load_model
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -27,11 +26,3 @@ async def answer(request: Request) -> Response:
 class Inference:
     def __init__(self) -> None:
         self.model = load_model()
-
-    # The latency is a limit past which requests are refused. BentoML finds the delay itself.
-    @bentoml.api(
-        batchable=True, max_batch_size=max(2, JOB.batch_size), max_latency_ms=60_000
-    )
-    async def batched(self, rows: list[list[float]]) -> list[list[float]]:
-        assert isinstance(self.model, TensorModel)
-        return self.model.run(np.array(rows, np.float32)).tolist()
