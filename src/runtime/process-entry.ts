@@ -3,9 +3,10 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { Worker } from 'node:worker_threads'
 import { messageOf } from '../core/errors.js'
-import type { FromProcess, ToProcess } from '../wire/process-messages.js'
+import type { FromWorker } from '../wire/process-messages.js'
 import { endProcess, tellServer } from './lifeline.js'
 import { linkOver } from './link.js'
+import { obeying } from './orders.js'
 import { createTasks } from './tasks.js'
 
 const mostBytes = Number(process.argv[2])
@@ -27,23 +28,15 @@ const sendToServer = process.send?.bind(process)
 // A handler's libraries must not take the server for their process manager.
 delete process.send
 // A send fails only once the server is gone, and then the watchdog ends this process.
-const send = (message: FromProcess): void => void sendToServer?.(message, undefined, {}, () => {})
+const send = (message: FromWorker): void => void sendToServer?.(message, undefined, {}, () => {})
 const [link, receive] = linkOver(send, (call) => call())
 const tasks = createTasks(link)
 
-async function perform(order: Exclude<ToProcess, { kind: 'receipt' }>): Promise<unknown> {
-  if (order.kind === 'run') return tasks.run(order.task)
-  if (order.kind === 'step') return tasks.step(order.task)
+const load: typeof tasks.load = async (task) => {
   await watched
-  return order.kind === 'load' ? tasks.load(order.task) : tasks.dispose(order.task)
+  return tasks.load(task)
 }
-
-process.on('message', (message: ToProcess) => {
-  if (message.kind === 'receipt') return receive(message.receipt)
-  perform(message)
-    .then((value) => send({ kind: 'result', value }))
-    .catch((error: unknown) => send({ kind: 'error', message: messageOf(error) }))
-})
+process.on('message', obeying({ ...tasks, load }, receive, send))
 
 process.on('uncaughtException', (error) => {
   // As in a thread, a handler that listens too has taken charge.

@@ -2,11 +2,11 @@ import type { LossKind } from '../core/errors.js'
 import type { ChunkReceipt, WorkerEvent } from './messages.js'
 import type { TaskName, TaskOf } from './tasks.js'
 
-export type ToProcess =
+export type ToWorker =
   | { [Name in TaskName]: { readonly kind: Name; readonly task: TaskOf<Name> } }[TaskName]
   | { readonly kind: 'receipt'; readonly receipt: ChunkReceipt }
 
-export type FromProcess =
+export type FromWorker =
   | WorkerEvent
   | { readonly kind: 'result'; readonly value: unknown }
   | { readonly kind: 'error'; readonly message: string }

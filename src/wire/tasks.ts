@@ -24,8 +24,8 @@ export type ResultOf<Name extends TaskName> = Awaited<ReturnType<WorkerTasks[Nam
 
 /** What a thread gets with its `load` task. */
 export interface ThreadSetup {
-  /** Carries `WorkerEvent`s one way and `ChunkReceipt`s the other. */
-  readonly events: MessagePort
+  /** Carries the later tasks and their results, as a process's channel does. */
+  readonly port: MessagePort
   readonly guardMemory: SharedArrayBuffer
   readonly hiddenVariables: readonly string[]
 }

@@ -1,7 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process'
 import type { WorkerLoss } from '../core/errors.js'
 import type { ChunkReceipt } from '../wire/messages.js'
-import type { FromProcess, ToProcess } from '../wire/process-messages.js'
+import type { FromWorker, ToWorker } from '../wire/process-messages.js'
 import type { ResultOf, TaskName, TaskOf } from '../wire/tasks.js'
 import { TaskWorker } from './task-worker.js'
 import type { Worker, WorkerOptions } from './worker.js'
@@ -27,7 +27,7 @@ export class ProcessWorker extends TaskWorker implements Worker {
       serialization: 'advanced',
       stdio: ['ignore', 'pipe', 'pipe', 'ipc', 'pipe'],
     })
-    this.#child.on('message', (message: FromProcess) => this.#receive(message))
+    this.#child.on('message', (message: FromWorker) => this.#receive(message))
     this.#process = new WorkerProcess(this.#child, options.logger)
     this.dismissed = this.#process.dismissed
     this.exited = this.#process.exited.then((loss) => {
@@ -50,7 +50,7 @@ export class ProcessWorker extends TaskWorker implements Worker {
     if (this.#loss !== undefined) return Promise.reject(this.#loss)
     return new Promise((resolve, reject) => {
       this.#pending = { resolve, reject }
-      this.#send({ kind: name, task } as ToProcess)
+      this.#send({ kind: name, task } as ToWorker)
     })
   }
 
@@ -63,11 +63,11 @@ export class ProcessWorker extends TaskWorker implements Worker {
   }
 
   /** A send fails only if the process is gone, and its exit says why. */
-  #send(message: ToProcess): void {
+  #send(message: ToWorker): void {
     if (this.#child.connected) this.#child.send(message, () => {})
   }
 
-  #receive(message: FromProcess): void {
+  #receive(message: FromWorker): void {
     if (message.kind === 'result') this.#pending?.resolve(message.value)
     else if (message.kind === 'error') this.#pending?.reject(new Error(message.message))
     else this.handle(message)

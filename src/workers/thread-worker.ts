@@ -1,9 +1,10 @@
 import { setTimeout as delay } from 'node:timers/promises'
-import { MessageChannel, receiveMessageOnPort, type Transferable } from 'node:worker_threads'
+import { MessageChannel, receiveMessageOnPort } from 'node:worker_threads'
 import { Piscina } from 'piscina'
 import { messageOf, systemCodeOf, WorkerLoss } from '../core/errors.js'
-import type { ChunkReceipt, WorkerEvent } from '../wire/messages.js'
+import type { ChunkReceipt } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
+import type { FromWorker, ToWorker } from '../wire/process-messages.js'
 import type { ResultOf, TaskName, TaskOf, ThreadSetup } from '../wire/tasks.js'
 import { readLines } from './output.js'
 import { TaskWorker } from './task-worker.js'
@@ -21,6 +22,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
   readonly #channel = new MessageChannel()
   readonly #guard = new NativeGuard()
   #loss: WorkerLoss | undefined
+  #pending: { resolve(value: unknown): void; reject(error: Error): void } | undefined
   #hasExited = false
   #isStuck = false
 
@@ -39,7 +41,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
       execArgv: [],
       recordTiming: false,
     })
-    this.#channel.port1.on('message', (event: WorkerEvent) => this.handle(event))
+    this.#channel.port1.on('message', (message: FromWorker) => this.#receive(message))
     this.exited = this.#watchThread()
     this.#logOutput()
   }
@@ -48,23 +50,19 @@ export class ThreadWorker extends TaskWorker implements Worker {
     return this.#isStuck
   }
 
-  /** Never pass piscina a signal: it would end the thread in the middle of a native run. */
-  protected async call<Name extends TaskName>(
-    name: Name,
-    task: TaskOf<Name>,
-  ): Promise<ResultOf<Name>> {
-    const [sent, transferList] = this.#forThread(task)
-    try {
-      return await this.#pool.run(sent, { name, transferList })
-    } catch (error) {
-      throw this.#loss ?? error
-    } finally {
-      this.#readEvents()
-    }
+  /** A task of piscina's costs more than a small model's run, so only the load is one. */
+  protected call<Name extends TaskName>(name: Name, task: TaskOf<Name>): Promise<ResultOf<Name>> {
+    if (name === 'load') return this.#load(task as TaskOf<'load'>) as Promise<ResultOf<Name>>
+    if (this.#loss !== undefined) return Promise.reject(this.#loss)
+    return new Promise((resolve, reject) => {
+      this.#pending = { resolve, reject }
+      const transfers = task !== undefined && 'batch' in task ? [task.batch.bodies] : []
+      this.#channel.port1.postMessage({ kind: name, task }, transfers)
+    })
   }
 
   protected acknowledge(receipt: ChunkReceipt): void {
-    this.#channel.port1.postMessage(receipt)
+    this.#channel.port1.postMessage({ kind: 'receipt', receipt } satisfies ToWorker)
   }
 
   protected async end(): Promise<void> {
@@ -78,15 +76,26 @@ export class ThreadWorker extends TaskWorker implements Worker {
     this.#channel.port1.close()
   }
 
-  #forThread(task: TaskOf<TaskName>): [task: unknown, transferList: Transferable[]] {
-    if (task === undefined) return [task, []]
-    if ('batch' in task) return [task, [task.batch.bodies]]
+  /** Never pass piscina a signal: it would end the thread in the middle of a native call. */
+  async #load(task: TaskOf<'load'>): Promise<ResultOf<'load'>> {
     const setup: ThreadSetup = {
-      events: this.#channel.port2,
+      port: this.#channel.port2,
       guardMemory: this.#guard.memory,
       hiddenVariables: this.options.hiddenVariables,
     }
-    return [{ ...task, ...setup }, [setup.events]]
+    try {
+      return await this.#pool.run({ ...task, ...setup }, { transferList: [setup.port] })
+    } catch (error) {
+      throw this.#loss ?? error
+    } finally {
+      this.#readEvents()
+    }
+  }
+
+  #receive(message: FromWorker): void {
+    if (message.kind === 'result') this.#pending?.resolve(message.value)
+    else if (message.kind === 'error') this.#pending?.reject(new Error(message.message))
+    else this.handle(message)
   }
 
   /** Node would copy it into the server's own output, between the records. */
@@ -112,6 +121,8 @@ export class ThreadWorker extends TaskWorker implements Worker {
       thread?.once('exit', (code) => {
         this.#hasExited = true
         this.#loss ??= new WorkerLoss('crash', `It exited with code ${code}.`)
+        this.#readEvents()
+        this.#pending?.reject(this.#loss)
         resolve(this.#loss)
         // piscina has started another thread by now, which has no model.
         void this.abandon()
@@ -119,12 +130,12 @@ export class ThreadWorker extends TaskWorker implements Worker {
     })
   }
 
-  /** Events have their own port, so a task's result can overtake them. */
+  /** The load's result and the thread's exit can overtake what is on the port. */
   #readEvents(): void {
     for (;;) {
       const received = receiveMessageOnPort(this.#channel.port1)
       if (received === undefined) return
-      this.handle(received.message)
+      this.#receive(received.message)
     }
   }
 }

@@ -1,0 +1,20 @@
+// The one task that piscina gives a worker thread. The rest come over a port.
+import type { LoadReport } from '../wire/messages.js'
+import { NativeGuard } from '../wire/native-guard.js'
+import type { FromWorker } from '../wire/process-messages.js'
+import type { TaskOf, ThreadSetup } from '../wire/tasks.js'
+import { linkOver } from './link.js'
+import { obeying } from './orders.js'
+import { createTasks } from './tasks.js'
+
+export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
+  const { port, guardMemory, hiddenVariables } = task
+  // A thread has its own copy of the environment.
+  for (const name of hiddenVariables) delete process.env[name]
+  const guard = new NativeGuard(guardMemory)
+  const send = (message: FromWorker): void => port.postMessage(message)
+  const [link, receive] = linkOver(send, (call) => guard.around(call))
+  const tasks = createTasks(link)
+  port.on('message', obeying(tasks, receive, send))
+  return tasks.load(task)
+}
