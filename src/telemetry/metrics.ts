@@ -1,4 +1,4 @@
-import { type Metric, Registry } from 'prom-client'
+import type { Metric } from 'prom-client'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { AccessLog, MetricDefinition, ModelObserver, Usage } from '../core/observer.js'
@@ -22,7 +22,7 @@ export const seriesDefinitions: readonly SeriesDefinition[] = [
 
 /** Counts in plain numbers while serving, and hands them to prom-client at each scrape. */
 export class Metrics {
-  readonly contentType = Registry.PROMETHEUS_CONTENT_TYPE
+  readonly contentType = 'text/plain; version=0.0.4; charset=utf-8'
   readonly accessLog: AccessLog | undefined
   readonly handlerDefinitions: readonly MetricDefinition[]
   readonly #torchServe: TorchServeMetrics
@@ -42,6 +42,7 @@ export class Metrics {
 
   /** All metrics, or only those named. */
   async render(names: readonly string[]): Promise<string> {
+    const { Registry } = await import('prom-client')
     const snapshot = this.#takeSnapshot()
     const wanted = [...this.#torchServe.store.definitions(), ...seriesDefinitions].filter(
       ({ name }) => names.length === 0 || names.includes(name),

@@ -55,6 +55,10 @@ export class Listener {
     this.#fastify = Fastify({
       serverFactory: (handler) => createHttpServer(handler, options.tls, idleMs),
       genReqId: ({ headers }) => requestIdFrom(headers['x-request-id']),
+      // Unless it is given compilers, fastify loads its own, which is a tenth of the start.
+      schemaController: {
+        compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas },
+      },
       return503OnClosing: false,
       exposeHeadRoutes: false,
       routerOptions: { ignoreTrailingSlash: true, maxParamLength: 2048 },
@@ -161,6 +165,10 @@ export class Listener {
     const refusal = url === '/' ? undefined : this.#options.fallbackGate(exchange.raw.headers)
     exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
+}
+
+function noSchemas(): never {
+  throw new Error('Routes read their own bodies, and give fastify no schemas.')
 }
 
 function createHttpServer(
