@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
 from generation import Case, greedy
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -42,6 +41,8 @@ from transformers import (
 )
 from transformers.pytorch_utils import Conv1D
 
+import onnx
+
 TARGET = Path(__file__).parents[2] / "generation/models"
 POSITIONS = 128
 NEW_TOKENS = 24
@@ -56,7 +57,9 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 # As byte-level BPE spells them: Ġ is a space, and Ã© is é.
-MERGED_WORDS = "Ġthe Ġand Ġof Ġto Ġin Ġis Ġwas Ġcat Ġon ing er ed en es at or ou ll st Ã© The user"
+MERGED_WORDS = (
+    "Ġthe Ġand Ġof Ġto Ġin Ġis Ġwas Ġcat Ġon ing er ed en es at or ou ll st Ã© The user"
+)
 TO_FRENCH = "translate English to French: "
 TO_GERMAN = "translate English to German: "
 
@@ -155,7 +158,9 @@ def choose_weights(
     """Leaves the first seed's weights that suit the tests in `model`, and gives its results."""
     model.eval()
     texts = [tokenizer.decode([index]) for index in range(len(tokenizer))]
-    unprintable = [i for i, s in enumerate(texts) if "\ufffd" in s or not s.isprintable()]
+    unprintable = [
+        i for i, s in enumerate(texts) if "\ufffd" in s or not s.isprintable()
+    ]
     for seed in range(10_000):
         randomise(model, unprintable, seed)
         results = []
@@ -187,7 +192,9 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def shrink(file: Path) -> None:
     """Drops notes and shortens inner names, which outweigh weights as small as these."""
     model = onnx.load(file)
-    names = {v.name: v.name for v in [*model.graph.input, *model.graph.output]} | {"": ""}
+    names = {v.name: v.name for v in [*model.graph.input, *model.graph.output]} | {
+        "": ""
+    }
 
     def short(name: str) -> str:
         return names.setdefault(name, f"{len(names):x}")
