@@ -24,20 +24,17 @@ export function fromCsv(
   request: HandlerRequest,
   signature: readonly TensorMetadata[],
 ): { inputs: Record<string, TensorInput>; rows: number } {
-  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
-  const { data: rows, errors } = papa.parse<string[]>(textOf(request), {
-    delimiter: ',',
-    skipEmptyLines: 'greedy',
-  })
-  if (errors[0] !== undefined) throw badRequest(`The body is not valid CSV: ${errors[0].message}.`)
+  const rows = csvRows(textOf(request))
   const columns = rows[0]?.length ?? 0
   const shapes = signature.map(({ shape }) => rowShape(shape, signature.length === 1 ? columns : 1))
   const widths = shapes.map((shape) => shape.reduce((product, size) => product * size, 1))
   const needed = widths.reduce((sum, width) => sum + width, 0)
   const wrong = rows.length === 0 ? [] : rows.find((row) => row.length !== needed)
   if (wrong !== undefined) {
+    const advice =
+      separatorAdvice(wrong.join()) || ' Send no header row, and no label or id column.'
     throw badRequest(
-      `A row has ${wrong.length} columns, but the model takes ${needed}: ${signature.map(describeTensor).join(', ')}. Send no header row, and no label or id column.`,
+      `A row has ${wrong.length} columns, but the model takes ${needed}: ${signature.map(describeTensor).join(', ')}.${advice}`,
     )
   }
   const inputs: Record<string, TensorInput> = {}
@@ -50,6 +47,31 @@ export function fromCsv(
     start = end
   }
   return { inputs, rows: rows.length }
+}
+
+/** A row of empty cells is a row, since leaving it out would shift the answers to those after it. */
+function csvRows(text: string): string[][] {
+  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
+  const rows: string[][] = []
+  let start = 0
+  papa.parse<string[]>(text, {
+    delimiter: ',',
+    step({ data, errors: [error], meta }) {
+      if (error !== undefined) {
+        throw badRequest(`The body is not valid CSV: ${error.message}.${separatorAdvice(text)}`)
+      }
+      if (text.slice(start, meta.cursor).trim() !== '') rows.push(data)
+      start = meta.cursor
+    },
+  })
+  return rows
+}
+
+/** Spreadsheets in many languages save CSV with semicolons, and with a decimal comma. */
+function separatorAdvice(text: string): string {
+  const found = /[;\t]/.exec(text)?.[0]
+  if (found === undefined) return ''
+  return ` If ${found === ';' ? 'semicolons' : 'tabs'} separate the columns, use commas, and a point for decimals.`
 }
 
 /** A variable axis takes the columns that the fixed ones leave. */

@@ -9,6 +9,24 @@ export function decodeUnicode(bytes: Uint8Array): string | undefined {
   return asBuffer(bytes).toString('utf8', start)
 }
 
+/**
+ * UTF-8 is tried before a named charset, since clients that name Latin-1 often send UTF-8. Its result
+ * does not count if it has NULs, as unmarked UTF-16 would give.
+ */
+export function decodeCharacters(bytes: Uint8Array, contentType: string): string | undefined {
+  const text = decodeUnicode(bytes)
+  if (text !== undefined && !text.includes('\0')) return text
+  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1]
+  if (charset === undefined || (text !== undefined && !/^utf-16/i.test(charset))) return text
+  try {
+    // Unless it streams, some versions of Node read Windows-1252 as Latin-1, and lose € and “ ”.
+    const decoder = new TextDecoder(charset, { fatal: true })
+    return decoder.decode(bytes, { stream: true }) + decoder.decode()
+  } catch {
+    return text
+  }
+}
+
 /** Decodes a text file as editors save it. What is not Unicode is Latin-1, as in Java. */
 export function decodeText(bytes: Uint8Array): string {
   return decodeUnicode(bytes) ?? asBuffer(bytes).toString('latin1')

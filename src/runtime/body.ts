@@ -1,6 +1,6 @@
 import { urlEncodedType } from '../formats/forms.js'
 import { checkNesting } from '../formats/nesting.js'
-import { decodeUnicode } from '../formats/text.js'
+import { decodeCharacters } from '../formats/text.js'
 
 /** Undefined if the bytes should stay bytes. */
 export function decodeBody(bytes: Uint8Array, mediaType: string, contentType = ''): unknown {
@@ -15,21 +15,5 @@ export function decodeBody(bytes: Uint8Array, mediaType: string, contentType = '
     return JSON.parse(text)
   } catch {
     return undefined
-  }
-}
-
-/**
- * UTF-8 is tried before a named charset, since clients that name Latin-1 often send UTF-8. Its result
- * does not count if it has NULs, as unmarked UTF-16 would give.
- */
-function decodeCharacters(bytes: Uint8Array, contentType: string): string | undefined {
-  const text = decodeUnicode(bytes)
-  if (text !== undefined && !text.includes('\0')) return text
-  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1]
-  if (charset === undefined || (text !== undefined && !/^utf-16/i.test(charset))) return text
-  try {
-    return new TextDecoder(charset, { fatal: true }).decode(bytes)
-  } catch {
-    return text
   }
 }

@@ -308,3 +308,14 @@ t.test("KServe's first protocol", async (t) => {
   t.match(await predict('embed', []), { code: 400, error: /at least one/ })
   t.hasStrict((await server.get('/v1/models/embed')).body, { name: 'embed', ready: true })
 })
+
+t.test(
+  "the calls that set up shared memory are refused in words that Triton's clients show",
+  async (t) => {
+    for (const path of ['systemsharedmemory/unregister', 'cudasharedmemory/region/in/register'])
+      t.match((await server.post(`/v2/${path}`)).body, {
+        code: 400,
+        error: /^Shared memory is not supported/,
+      })
+  },
+)

@@ -84,6 +84,8 @@ t.test(
     for (const [body, type, message] of [
       ['a,b,c,d\n1,2,3,4', csv, /^Record 1: Value 0 of input "x" is 'a'/],
       ['1,2,3,4\n1,2,3', csv, /^Record 2: A row has 3 columns, but the model takes 4/],
+      ['1,5;2;3;4', csv, /If semicolons separate the columns, use commas/],
+      ['"1"\t"2"\t3\t4', csv, /If tabs separate the columns/],
       ['1,2,3,"4', csv, /not valid CSV/],
       ['[1,2,3,4]\n{', lines, /^Record 2: The body is not valid JSON/],
       ['\n', lines, /no records/],
@@ -104,10 +106,21 @@ t.test("records reach a user's handler one by one, and columns reach their input
     outputs: columns.map(([name, type]) => [`${name}_out`, type, ['N', 1]]),
     nodes: columns.map(([name]) => ['Identity', [name], [`${name}_out`]]),
   })
-  const cwd = tempFolder(t, { ...modelFolder('own', { handler }), 'table.onnx': onnx })
+  const words = encodeModel({
+    inputs: [['x', 'string', ['N', 1]]],
+    outputs: [['y', 'string', ['N', 1]]],
+    nodes: [['Identity', ['x'], ['y']]],
+  })
+  const cwd = tempFolder(t, {
+    ...modelFolder('own', { handler }),
+    'table.onnx': onnx,
+    'words.onnx': words,
+  })
   const server = await container(t, cwd, { SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT: csv }, [
     'own',
     'table.onnx',
+    'words.onnx',
+    '--disable-token-auth',
   ])
   const invoke = async (model, body, ...types) =>
     (await server.post(`/invocations?model_name=${model}`, body, typed(...types))).bytes.toString()
@@ -123,6 +136,31 @@ t.test("records reach a user's handler one by one, and columns reach their input
     await invoke('table', '"Doe, J",9007199254740993,True', csv),
     '"Doe, J",9007199254740993,true\n',
   )
+  const whole = async (body) => (await server.post('/predictions/words', body, typed(csv))).body
+  t.same(await whole('a\r\n""\r\n\r\n"b\n\nc"\r\n'), { predictions: [['a'], [''], ['b\n\nc']] })
+  t.equal(
+    await invoke('words', 'a\n""\nb', csv, 'application/json'),
+    JSON.stringify(['a', '', 'b'].map((it) => ({ predictions: [[it]] }))),
+  )
+  t.match((await server.post('/predictions/table', 'a,1,true\n,,\nb,2,true', typed(csv))).body, {
+    code: 400,
+    message: /Value 1 of input "age" is ''/,
+  })
+  for (const [charset, hex, name] of [
+    ['windows-1252', '8093e994', '€“é”'],
+    ['shift_jis', '93fa967b', '日本'],
+  ]) {
+    const row = Buffer.concat([Buffer.from(hex, 'hex'), Buffer.from(',1,true')])
+    const type = `${csv}; charset=${charset}`
+    t.equal(await invoke('table', row, type), `${name},1,true\n`)
+    const plain = await server.post(
+      '/invocations?model_name=own',
+      row,
+      typed(`text/plain; charset=${charset}`),
+    )
+    t.same(plain.body, { body: `${name},1,true` })
+    t.match(await invoke('table', row, csv), /name its charset/, 'the charset is not guessed')
+  }
   t.hasStrict((await server.get('/execution-parameters?model_name=own')).body, {
     BatchStrategy: 'SINGLE_RECORD',
   })

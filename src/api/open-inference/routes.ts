@@ -1,5 +1,5 @@
 // The Open Inference Protocol over HTTP. See docs/open-inference.md.
-import { jsonLengthHeader } from '../../formats/open-inference/message.js'
+import { jsonLengthHeader, noSharedMemory } from '../../formats/open-inference/message.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
 import { decompress } from '../http/compression.js'
@@ -23,6 +23,10 @@ const torchServeMetadata = {
   version: '0.12.0',
   extenstion: ['kserve', 'kubeflow'],
 }
+
+const sharedMemoryPaths = ['system', 'cuda'].flatMap((kind) =>
+  [':call', 'region/:region/:call'].map((ending) => `/v2/${kind}sharedmemory/${ending}`),
+)
 
 function modelPaths(ending: string): string[] {
   return [`/v2/models/:model${ending}`, `/v2/models/:model/versions/:version${ending}`]
@@ -89,6 +93,14 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
       handle(exchange) {
         const { target, isReady } = calls.find(...named(exchange))
         exchange.sendJson(isReady ? 200 : 503, { name: target.name, ready: isReady })
+      },
+    },
+    {
+      methods,
+      paths: sharedMemoryPaths,
+      errorForm: withErrorText,
+      handle() {
+        throw noSharedMemory()
       },
     },
     reading(modelPaths(''), (it) => calls.metadata(...named(it))),

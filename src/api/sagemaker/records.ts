@@ -6,7 +6,7 @@ import type { Callable } from '../../core/servable.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
-import { decodeText } from '../../formats/text.js'
+import { decodeCharacters } from '../../formats/text.js'
 import type { ItemList } from '../../service/list-calls.js'
 import { badRequest } from '../calls/json-body.js'
 
@@ -30,7 +30,12 @@ export function recordsIn(
   { splits, accept }: { readonly splits: boolean; readonly accept: string | undefined },
 ): ItemList {
   const type = mediaTypeOf(headers['content-type'])
-  const text = decodeText(body)
+  const text = decodeCharacters(body, String(headers['content-type']))
+  if (text === undefined) {
+    throw badRequest(
+      'The body must be text in UTF-8. Convert it, or name its charset in the Content-Type, as in "text/csv; charset=windows-1252".',
+    )
+  }
   const records = (splits ? text.split(/\r\n?|\n/) : [text.trim()]).filter(
     (line) => line.trim() !== '',
   )

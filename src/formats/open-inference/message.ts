@@ -115,8 +115,11 @@ export function readHead(entry: unknown): Omit<MessageTensor, 'data'> {
 }
 
 export function refuseSharedMemory(entry: unknown): void {
-  if (parametersOf(entry).shared_memory_region === undefined) return
-  throw malformed('Shared memory is not supported. Send the tensors in the request.')
+  if (parametersOf(entry).shared_memory_region !== undefined) throw noSharedMemory()
+}
+
+export function noSharedMemory(): Error {
+  return malformed('Shared memory is not supported. Send the tensors in the request.')
 }
 
 function isSize(value: unknown): value is number {
