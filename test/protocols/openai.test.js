@@ -5,7 +5,7 @@ import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { workflowFolder } from '../support/workflows.js'
-import { withCalls } from './support.js'
+import { typed, withCalls } from './support.js'
 
 const textModel = (name, handler, onnx, settings = '{}') =>
   modelFolder(name, {
@@ -179,4 +179,17 @@ t.test('the cross-encoder on /predictions', async (t) => {
     1,
   )
   t.match((await server.predict('rank', 'good')).body, { code: 400, message: /pairs of texts/ })
+})
+
+t.test("a text model does not see the quotes of a CSV's only column", async (t) => {
+  const embed = async (text) =>
+    (await server.post('/v1/embeddings', { model: 'embed', input: text })).body.data[0].embedding
+  const rows = '"good, ""bad"" film"\r\n"good" film\r\n'
+  const { body } = await server.post(
+    '/invocations?model_name=embed',
+    rows,
+    typed('text/csv', 'application/json'),
+  )
+  t.same(body, [await embed('good, "bad" film'), await embed('"good" film')])
+  t.notSame(body[0], await embed('"good, ""bad"" film"'))
 })

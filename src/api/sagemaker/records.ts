@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module'
 import type Papa from 'papaparse'
 import type { Headers, Payload } from '../../core/inference.js'
+import { textHandlers } from '../../core/model-package.js'
 import type { Callable } from '../../core/servable.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
@@ -44,11 +45,13 @@ export function recordsIn(
   const contentType =
     type === csvType || first.builtInHandler === 'tensor' || !splits ? type : jsonType
   const answerType = chooseType(headers.accept) ?? chooseType(accept) ?? type
+  const isText = type === csvType && textHandlers.includes(first.builtInHandler ?? '')
+  const bodyOf = (record = ''): Buffer => Buffer.from(isText ? unquoted(record) : record)
   const lines = new Array<string>(records.length)
   return {
     count: records.length,
     nameAt: (position) => `Record ${position + 1}`,
-    itemAt: (position) => ({ contentType, body: Buffer.from(records[position] ?? '') }),
+    itemAt: (position) => ({ contentType, body: bodyOf(records[position]) }),
     keep(position, answer) {
       lines[position] = answerType === csvType ? toCsvLine(answer) : toJsonLine(answer)
     },
@@ -57,6 +60,19 @@ export function recordsIn(
       data: answerType === jsonType ? `[${lines.join(',')}]` : `${lines.join('\n')}\n`,
     }),
   }
+}
+
+/** CSV writers quote a text that has a comma, and a model would take those quotes for part of it. */
+function unquoted(record: string): string {
+  if (!record.startsWith('"')) return record
+  const { data, errors } = csvLibrary().parse<string[]>(record, { delimiter: ',' })
+  const [cell, ...others] = data.flat()
+  return cell !== undefined && others.length === 0 && errors.length === 0 ? cell : record
+}
+
+function csvLibrary(): typeof Papa {
+  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
+  return papa
 }
 
 function chooseType(accept: Headers[string]): string | undefined {
@@ -77,8 +93,7 @@ function toJsonLine(answer: Payload): string {
 function toCsvLine(answer: Payload): string {
   const result = parsePythonJson(toJsonText(answer))
   if (typeof result === 'string' && !/[\r\n]/.test(result.trimEnd())) return result.trimEnd()
-  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
-  return papa.unparse([cellsOf(result)])
+  return csvLibrary().unparse([cellsOf(result)])
 }
 
 function cellsOf(value: unknown): string[] {
