@@ -125,3 +125,12 @@ t.test('a usage error exits with 2 and one line', async (t) => {
     }),
   )
 })
+
+t.test('the size of a group does not change how /invocations reads a line', async (t) => {
+  const url = `${server.inference}/invocations?model_name=affine`
+  for (const size of ['1', '2']) {
+    const { run, outputs } = workspace(t, { 'rows.jsonl': '[0,0,0,0]\n{"features":[1,0,0,0]}\n' })
+    await run(url, '--split', 'line', '--records-per-request', size, ...withKey)
+    t.same(jsonLines(outputs()['rows.jsonl.out']), [answer(0), answer(1)])
+  }
+})

@@ -33,7 +33,8 @@ export function chooseGrouping(
   const isOffered = takesGroups && isLineType(contentType ?? typeOfLines(name, true))
   const mostRecords = recordsPerRequest ?? (isOffered ? usualGroup : 1)
   return {
-    contentType: contentType ?? typeOfLines(name, mostRecords > 1),
+    // A server that takes lines may read a lone one otherwise as plain JSON.
+    contentType: contentType ?? typeOfLines(name, isOffered || mostRecords > 1),
     mostRecords,
     mostBytes: payloadBytes,
   }
