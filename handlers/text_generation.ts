@@ -34,7 +34,7 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
         isList: false,
         isContinued: false,
         trimsStart: !format.isChatTemplate,
-        stopWords: format.stopWords(parameters),
+        stopWords: format.stopWords(conversation),
       }
     },
   }

@@ -10,7 +10,7 @@ export interface ChatFormat {
   readonly dropsMessages: 'always' | 'ifAsked' | 'never'
   render(conversation: Conversation): string
   /** For a request and a model that name no stopping words. */
-  stopWords(parameters: { readonly user_name?: string }): readonly string[]
+  stopWords(conversation: Conversation): readonly string[]
 }
 
 /** `wasCut` says that the conversation did not fit in any way that is allowed. */

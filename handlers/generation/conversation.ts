@@ -52,6 +52,9 @@ export function conversationIn(
 
 function messageOf(item: unknown, place: string, botName: string): Message {
   if (isRecord(item) && typeof item.sender === 'string' && item.role === undefined) {
+    if (item.message === undefined) {
+      throw badRequest(`${place} has no "message". Put the message's text there.`)
+    }
     const isBot = [botName.toLowerCase(), 'bot', 'assistant'].includes(item.sender.toLowerCase())
     const content = textOf(item.message, `${place}.message`)
     return isBot ? { role: 'assistant', content } : { role: 'user', content, name: item.sender }

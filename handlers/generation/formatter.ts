@@ -31,6 +31,9 @@ const ownNames: Readonly<Record<TemplateName, readonly string[]>> = {
   response_template: [],
 }
 
+/** Each user's name is a stopping word, which is looked for at every token. */
+const mostUsers = 64
+
 /** As in Python's `str.format`, a doubled brace is a brace. */
 const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
 
@@ -67,8 +70,12 @@ export function readFormatter(setting: unknown): ChatFormat {
         fill(templates.response_template, names),
       ].join('')
     },
-    stopWords: ({ user_name = 'User' }) =>
-      given.user_template === undefined ? [`\n${user_name}:`] : [],
+    stopWords({ userName, messages }) {
+      if (given.user_template !== undefined) return []
+      const latestFirst = messages.filter(({ role }) => role === 'user').reverse()
+      const users = new Set([userName, ...latestFirst.flatMap(({ name }) => name ?? [])])
+      return [...users].slice(0, mostUsers).map((name) => `\n${name}:`)
+    },
   }
 }
 

@@ -11,7 +11,14 @@ import { namedTokens } from './chat-template.js'
 import { Dice } from './draw.js'
 import { type Limits, limitsOf, type Room, roomFor } from './limits.js'
 import { type ModelFacts, readModelFacts } from './model-facts.js'
-import { type Parameters, parameterSchema, parametersIn, temperatureOf } from './parameters.js'
+import {
+  defaultsSchema,
+  overDefaults,
+  type Parameters,
+  parametersIn,
+  temperatureOf,
+  underOwnNames,
+} from './parameters.js'
 import { Reply } from './reply.js'
 import { TokenReader } from './reply-text.js'
 import { type Ask, askIn } from './request.js'
@@ -40,7 +47,7 @@ export interface PromptWriter {
   write(ask: Ask, parameters: Parameters, room: Room): Written
 }
 
-const sharedSchema = { ...parameterSchema, max_cached_tokens: count, prefill_tokens: count }
+const sharedSchema = { ...defaultsSchema, max_cached_tokens: count, prefill_tokens: count }
 
 export function generatorOf<Own extends Schema>(
   ownSchema: Own,
@@ -48,10 +55,12 @@ export function generatorOf<Own extends Schema>(
 ): Generator {
   async function open(context: HandlerContext, graph: GraphFacts): Promise<GeneratorSetup> {
     const all = readSettings(context, { ...sharedSchema, ...ownSchema })
-    const defaults = all as Fields<typeof sharedSchema>
+    const settings = all as Fields<typeof sharedSchema>
+    const defaults = underOwnNames(settings)
     const facts = readModelFacts(context.modelDir)
     const vocabulary = new Vocabulary(context.modelDir)
-    const limits = limitsOf(defaults, facts, graph)
+    checkBiases(defaults, vocabulary)
+    const limits = limitsOf(settings, facts, graph)
     const model = { facts, vocabulary, limits }
     const writer = await openWriter(context, all as Fields<Own>, model)
     const { eos_token = '' } = namedTokens(readJson(context.modelDir, 'tokenizer_config.json'))
@@ -75,7 +84,8 @@ export function generatorOf<Own extends Schema>(
         if ((asked.best_of ?? Infinity) < (asked.n ?? 1)) {
           throw badRequest(`best_of is ${asked.best_of}, but must be at least n, ${asked.n}.`)
         }
-        const given = { ...defaults, ...asked }
+        checkBiases(asked, vocabulary)
+        const given = overDefaults(asked, defaults)
         const parameters = { ...facts.suggested, ...given }
         const room = roomFor(parameters, limits)
         const written = writer.write(ask, parameters, room)
@@ -123,6 +133,13 @@ function withCandidates(ids: readonly number[], plan: Plan, model: Model): Repli
     return new Reply(replyRules, sampler, new TokenReader(vocabulary, before))
   })
   return { ids, mostTokens: ids.length + replyRules.mostTokens, candidates }
+}
+
+/** Ids from another model's tokenizer would be passed over without a sign. */
+function checkBiases({ logit_bias = {} }: Parameters, vocabulary: Vocabulary): void {
+  const stranger = Object.keys(logit_bias).find((id) => !vocabulary.has(Number(id)))
+  if (stranger === undefined) return
+  throw badRequest(`logit_bias names the token ${stranger}, which this model's tokenizer lacks.`)
 }
 
 function specialIds(tokens: readonly string[], vocabulary: Vocabulary): number[] {

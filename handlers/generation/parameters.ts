@@ -52,7 +52,7 @@ export const samplingSchema = {
   repetition_penalty: positive,
 }
 
-export const parameterSchema = {
+const parameterSchema = {
   ...samplingSchema,
   presence_penalty: penalty,
   frequency_penalty: penalty,
@@ -69,15 +69,15 @@ export const parameterSchema = {
 }
 
 /** With the names that OpenAI and transformers use. */
-const requestSchema = {
+export const defaultsSchema = {
   ...parameterSchema,
-  n: candidates,
-  stream: flag,
   stop: stopWords,
   max_tokens: count,
   max_new_tokens: count,
   max_completion_tokens: count,
 }
+
+const requestSchema = { ...defaultsSchema, n: candidates, stream: flag }
 
 export type Parameters = Fields<typeof parameterSchema> & {
   readonly n?: number
@@ -92,19 +92,32 @@ export function parametersIn(sources: readonly Readonly<Record<string, unknown>>
 function readSource(source: Readonly<Record<string, unknown>>): Parameters {
   for (const key of Object.keys(source)) refuseMisspelt(key)
   try {
-    const { stop, max_tokens, max_new_tokens, max_completion_tokens, ...named } = readFields(
-      'The request',
-      source,
-      requestSchema,
-    )
-    const length = max_completion_tokens ?? max_new_tokens ?? max_tokens
-    return {
-      ...(stop && { stopping_words: stop }),
-      ...(length !== undefined && { max_output_tokens: length }),
-      ...named,
-    }
+    return underOwnNames(readFields('The request', source, requestSchema))
   } catch (error) {
     throw badRequest(messageOf(error))
+  }
+}
+
+export function underOwnNames(fields: Fields<typeof defaultsSchema>): Parameters {
+  const { stop, max_tokens, max_new_tokens, max_completion_tokens, ...named } = fields
+  const length = max_completion_tokens ?? max_new_tokens ?? max_tokens
+  return {
+    ...(stop && { stopping_words: stop }),
+    ...(length !== undefined && { max_output_tokens: length }),
+    ...named,
+  }
+}
+
+/** Two keys can make a model greedy, and a request that names either outranks both. */
+export function overDefaults(asked: Parameters, defaults: Parameters): Parameters {
+  const { do_sample, temperature, ...others } = defaults
+  const keepsSwitch = do_sample !== undefined && asked.temperature === undefined
+  const keepsTemperature = temperature !== undefined && !(asked.do_sample && temperature === 0)
+  return {
+    ...others,
+    ...(keepsSwitch && { do_sample }),
+    ...(keepsTemperature && { temperature }),
+    ...asked,
   }
 }
 

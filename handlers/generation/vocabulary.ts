@@ -65,13 +65,17 @@ export class Vocabulary {
     return this.#library.token_to_id(token)
   }
 
+  has(id: number): boolean {
+    return this.#library.id_to_token(id) !== undefined
+  }
+
   isSpecial(id: number): boolean {
     return this.#specialIds.has(id)
   }
 
   /** False for a special token, and for the spare rows that pad a model's vocabulary. */
   hasText(id: number): boolean {
-    return !this.isSpecial(id) && this.#library.id_to_token(id) !== undefined
+    return !this.isSpecial(id) && this.has(id)
   }
 
   decode(ids: readonly number[]): string {

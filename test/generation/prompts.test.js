@@ -76,6 +76,12 @@ t.test('a formatter fills its templates', async (t) => {
 t.test('with neither, a plain format stops where the user would speak', async (t) => {
   const { body } = await server.predict('bare', { user_name: 'Ada', messages: [user('Hi')] })
   t.match(body, { text: /^Hello$/, finish_reason: 'stop' })
+  for (const named of [
+    { chat_history: [{ sender: 'Ada', message: 'Hi' }] },
+    { messages: [{ ...user('Hi'), name: 'Ada' }] },
+  ]) {
+    t.equal((await server.predict('bare', named)).body.text, 'Hello', 'named only by a message')
+  }
 })
 
 t.test("a chat template is the model's own", async (t) => {

@@ -25,6 +25,8 @@ const server = await serveStore(
       ...design,
       yaml: 'handler: {best_of: 64, reward_model: mood, stopping_words: [two]}',
     }),
+    ...toy('switched', { ...design, yaml: 'handler: {do_sample: false, stop: two}' }),
+    ...toy('cold', { ...design, yaml: 'handler: {temperature: 0, max_tokens: 1}' }),
     ...generator('french', 't5', {
       handler: 'translation',
       yaml: 'batchSize: 4\nmaxBatchDelay: 1\nhandler: {target_language: fr, max_output_tokens: 24}',
@@ -126,6 +128,25 @@ t.test('candidates are drawn from the model, after one pass over the prompt', as
     t.ok(Math.abs(share(word) - odds) < 0.1, word)
 })
 
+t.test("a request's word on sampling outranks the model's", async (t) => {
+  const kinds = async (model, more) => {
+    const { body } = await server.predict(model, { prompt: '?', n: 64, seed: 3, ...more })
+    return new Set(body.choices.map(({ text }) => text)).size
+  }
+  for (const model of ['switched', 'cold']) {
+    t.equal(await kinds(model), 1)
+    t.equal(await kinds(model, { temperature: 1 }), 3)
+    t.equal(await kinds(model, { do_sample: true }), 3)
+    t.equal(await kinds(model, { temperature: 1, do_sample: false }), 1)
+  }
+})
+
+t.test("a model's defaults may have OpenAI's names", async (t) => {
+  t.equal((await server.predict('switched', '1')).text, 'One ')
+  t.equal((await server.predict('cold', '1')).text, 'One')
+  t.equal((await server.predict('cold?max_output_tokens=2', '1')).text, 'One two')
+})
+
 t.test('best_of takes the likeliest reply, or the one that the reward model prefers', async (t) => {
   const best = (more) => ask({ prompt: 'Well?', best_of: 64, seed: 1, ...more })
   const likeliest = await best()
@@ -160,6 +181,8 @@ t.test('bad requests are refused with their cause', async (t) => {
     [{ promt: '1' }, /under "prompt"/],
     [{ prompt: [[1, 2]] }, /Token ids are not taken/],
     [{ prompt: '' }, /prompt is empty/],
+    [{ prompt: '1', logit_bias: { 50256: -100 } }, /logit_bias names the token 50256/],
+    [{ chat_history: [{ sender: 'Al', content: 'a' }] }, /chat_history\[0\] has no "message"/],
     [{ messages: [] }, /one or more messages/],
     [{ messages: [{ role: 'human', content: 'a' }] }, /messages\[0\] needs .* "role"/],
     [{ messages: [{ role: 'user', content: [{ type: 'image_url' }] }] }, /reads only text/],
