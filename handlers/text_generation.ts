@@ -32,7 +32,7 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
       return {
         prompts: [ids],
         isList: false,
-        isContinued: false,
+        isContinued: !format.isChatTemplate && !limits.hasEncoder,
         trimsStart: !format.isChatTemplate,
         stopWords: format.stopWords(conversation),
       }

@@ -1,6 +1,7 @@
 // Plain text in, its translation out. See docs/generation.md.
 import { generatorOf } from './generation/generator.js'
 import { directionFor, readDirections, type Wish } from './generation/languages.js'
+import { refuseMisspelt } from './generation/parameters.js'
 import { type Ask, textsIn } from './generation/request.js'
 import { encodeText } from './generation/text-prompt.js'
 import { badRequest, messageOf } from './shared/errors.js'
@@ -13,6 +14,7 @@ export default generatorOf({ ...wishSchema, prefix: text }, async (context, sett
   const usual = settings.prefix ?? directionFor(directions, settings)?.prefix ?? ''
 
   function prefixFor({ sources }: Ask): string {
+    for (const source of sources) refuseMisspelt(source, wishSchema)
     try {
       const wishes = sources.map((source) => readFields('The request', source, wishSchema))
       const wish: Wish = Object.assign({}, ...wishes)

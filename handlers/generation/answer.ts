@@ -50,7 +50,7 @@ export class Answer implements Generation {
     if (!model || !this.#isContest || this.replied.length === 0) return undefined
     const pairs = this.replied.flatMap(({ ids, candidates }) => {
       const prompt = this.vocabulary.decode(ids)
-      return candidates.map(({ text }) => [prompt, text] as const)
+      return candidates.map(({ asWritten }) => [prompt, asWritten] as const)
     })
     return { model, pairs }
   }

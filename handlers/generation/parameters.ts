@@ -11,6 +11,7 @@ import {
   numberKind,
   positive,
   readFields,
+  type Schema,
   text,
 } from '../shared/fields.js'
 
@@ -90,7 +91,7 @@ export function parametersIn(sources: readonly Readonly<Record<string, unknown>>
 }
 
 function readSource(source: Readonly<Record<string, unknown>>): Parameters {
-  for (const key of Object.keys(source)) refuseMisspelt(key)
+  refuseMisspelt(source, requestSchema)
   try {
     return underOwnNames(readFields('The request', source, requestSchema))
   } catch (error) {
@@ -122,16 +123,26 @@ export function overDefaults(asked: Parameters, defaults: Parameters): Parameter
 }
 
 const bare = (key: string): string => key.toLowerCase().replace(/[-_\s]/g, '')
-const bareKeys = Object.keys(requestSchema).map((key) => [key, bare(key)] as const)
 
 /** Clients send keys of their own, so only what is nearly one of ours is refused. */
-function refuseMisspelt(key: string): void {
-  if (Object.hasOwn(requestSchema, key) || key.length > 32) return
-  const given = bare(key)
-  for (const [known, letters] of bareKeys) {
-    if (distance(given, letters) > (letters.length >= 8 ? 1 : 0)) continue
-    throw badRequest(`The request has the unknown key ${JSON.stringify(key)}. Write ${known}.`)
+export function refuseMisspelt(source: Readonly<Record<string, unknown>>, schema: Schema): void {
+  const bareKeys = Object.keys(schema).map((key) => [key, bare(key)] as const)
+  for (const key of Object.keys(source)) {
+    if (Object.hasOwn(schema, key) || key.length > 32) continue
+    const given = bare(key)
+    for (const [known, letters] of bareKeys) {
+      if (!isNearly(given, letters)) continue
+      throw badRequest(`The request has the unknown key ${JSON.stringify(key)}. Write ${known}.`)
+    }
   }
+}
+
+/** A long key may have one wrong letter, or two that changed places. */
+function isNearly(given: string, known: string): boolean {
+  if (known.length < 8) return given === known
+  const slips = distance(given, known)
+  const sorted = (key: string): string => [...key].sort().join('')
+  return slips <= 1 || (slips === 2 && sorted(given) === sorted(known))
 }
 
 /**

@@ -17,6 +17,8 @@ export class Reply implements Candidate {
   readonly #filter: StopFilter
   #logProbability = 0
   text = ''
+  /** With the space that was trimmed, which a reward model must see between prompt and reply. */
+  asWritten = ''
   /** With the end token. */
   tokens = 0
   finishReason: 'stop' | 'length' | undefined
@@ -48,6 +50,7 @@ export class Reply implements Candidate {
   }
 
   #show(fresh: string): void {
+    this.asWritten += fresh
     this.text += this.text === '' && this.rules.trimsStart ? fresh.trimStart() : fresh
   }
 }

@@ -2,7 +2,7 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { badRequest } from '../shared/errors.js'
 import { isRecord, preview } from '../shared/fields.js'
-import { firstNamed, payloadOf } from '../shared/form.js'
+import { firstNamed, formInput, isUrlEncoded, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 
 const names = ['prompt', 'inputs', 'input', 'text', 'data', 'body']
@@ -20,8 +20,7 @@ export interface Ask {
 
 export function askIn(request: HandlerRequest): Ask {
   const payload = payloadOf(request, names)
-  // In a workflow, the fields are parents' results.
-  const fields = request.parents.length > 0 ? {} : request.fields
+  const fields = parameterFields(request)
   if (!isRecord(payload)) return { body: undefined, input: payload, sources: [fields] }
   const parameters = payload.parameters ?? {}
   if (!isRecord(parameters)) {
@@ -32,6 +31,16 @@ export function askIn(request: HandlerRequest): Ask {
     input: firstNamed(payload, names),
     sources: [fields, payload, parameters],
   }
+}
+
+function parameterFields(request: HandlerRequest): Keyed {
+  // In a workflow, the fields are parents' results.
+  if (request.parents.length > 0) return {}
+  if (!isUrlEncoded(request) || formInput(request, names) !== undefined) return request.fields
+  // curl calls any body a form, but the "n=2" within a text is no parameter.
+  const inText = new URLSearchParams(request.bytes.toString())
+  const entries = Object.entries(request.fields)
+  return Object.fromEntries(entries.filter(([key, value]) => !inText.has(key, String(value))))
 }
 
 export function textsIn({ body, input }: Ask): string[] {

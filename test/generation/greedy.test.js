@@ -79,8 +79,8 @@ t.test('candidates that share their cache write what those with copies write', a
 t.test('a padded batch runs up to the end of the context', async (t) => {
   for (const name of ['gpt2', 'llama', 'llama-gqa']) {
     const [first, second] = expected[name]
-    const toTheEnd = (it) =>
-      ask(name, it, { max_tokens: 999, logit_bias: { 292: -100, 294: -100 } })
+    const logit_bias = { 292: -100, ...(name !== 'gpt2' && { 294: -100 }) }
+    const toTheEnd = (it) => ask(name, it, { max_tokens: 999, logit_bias })
     const answers = await Promise.all([first, second].map(toTheEnd))
     t.match(
       answers,

@@ -84,6 +84,13 @@ t.test('with neither, a plain format stops where the user would speak', async (t
   }
 })
 
+t.test('a reward model reads the space that the caller is spared', async (t) => {
+  t.equal(
+    await promptOf('bare', { messages: [user('Hi')], max_tokens: 1 }),
+    'User: Hi\nAssistant: Hello',
+  )
+})
+
 t.test("a chat template is the model's own", async (t) => {
   for (const model of ['templated', 'listed']) {
     t.equal(

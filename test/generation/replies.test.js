@@ -81,6 +81,13 @@ t.test('text gets text, and JSON gets JSON', async (t) => {
   t.strictSame(body.outputs[0].data, ['Over and out', ' café 😀!'], 'Open Inference')
 })
 
+t.test('a text that curl calls a form sets no parameters', async (t) => {
+  const headers = { 'content-type': 'application/x-www-form-urlencoded' }
+  const send = async (path, body) => (await server.predict(path, body, { headers })).text
+  t.equal(await send('toy?max_tokens=2', 'Stop = see x?a&n=2&stop=two&b=1'), 'One two')
+  t.equal(await send('toy', 'prompt=1&stop=two'), 'One ', 'a real form does')
+})
+
 t.test('a stopping word ends the text across token borders, and never shows', async (t) => {
   t.match(await ask({ prompt: '1', stopping_words: ['\nUser:'] }), {
     text: /^One two$/,
@@ -222,5 +229,9 @@ t.test('translation puts the words for its languages before plain text', async (
     (await server.predict('french', { text: 'a', target_language: 'ja' })).text,
     /no translation to .*ja.*It has en to de, en to fr/,
   )
+  for (const key of ['targetLanguage', 'target_langauge']) {
+    const { text } = await server.predict('french', { text: 'a', [key]: 'de' })
+    t.match(text, /unknown key .*Write target_language/)
+  }
   t.equal(await prompted(expected.t5[0].prompt), expected.t5[0].text)
 })
