@@ -56,11 +56,11 @@ function runSuite(folder, args) {
 }
 
 /**
- * A file for each core. tap would leave half of them idle, and these tests mostly wait on a server.
+ * A file for each core, and one more. tap would leave half of them idle, since tests often wait on a server.
  * @param {string[]} args
  */
 function runTests(args) {
-  return runTool('tap', 'tap', [`--jobs=${Math.min(8, availableParallelism())}`, ...args])
+  return runTool('tap', 'tap', [`--jobs=${Math.min(8, availableParallelism() + 1)}`, ...args])
 }
 
 process.env.ORT_DISABLE_TELEMETRY = '1'

@@ -149,15 +149,13 @@ t.test('a fresh clone', async (t) => {
       'holds only what users need',
     )
 
-    await t.test('the tarball installs', async (t) => {
-      const project = await checkInstall(t, join(cwd, filename))
+    // The git URL's install below runs the same package's scripts.
+    await t.test('the tarball installs, even with --ignore-scripts', async (t) => {
+      const project = await checkInstall(t, join(cwd, filename), '--ignore-scripts')
       t.has(await typeCheck(project, 'handler.ts'), { stdout: '' }, 'a handler type-checks')
       const wrong = typedModelFiles['handler.ts'].replace("'float32'", "'float33'")
       writeFiles(project, { 'wrong.ts': wrong })
       t.match((await typeCheck(project, 'wrong.ts')).stdout, /wrong\.ts.*error TS/)
-    })
-    await t.test('the tarball installs with --ignore-scripts', async (t) => {
-      await checkInstall(t, join(cwd, filename), '--ignore-scripts')
     })
   })
 })
