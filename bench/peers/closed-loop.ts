@@ -1,6 +1,7 @@
 // Callers that each send again as soon as they are answered.
 import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
+import { percentile } from '../figures.js'
 import { runWrk } from '../wrk.js'
 import { sources } from './install.js'
 import type { Target } from './server.js'
@@ -35,13 +36,20 @@ export async function closedLoop(
     const bytes = Buffer.concat([Buffer.from(head.join('\r\n')), body])
     await writeFile(join(folder, `${position}.http`), bytes)
   }
-  const script = [folder, String(payloads.length), isSlow ? 'timed' : 'counted']
+  const script = [folder, String(payloads.length), isSlow || callers === 1 ? 'timed' : 'counted']
   const output = await runWrk(url, join(sources, 'rotate.lua'), callers, seconds, script)
   const report: WrkReport = JSON.parse(output.slice(output.indexOf('{')))
   const [answered, failed] = [report.requests - report.refused, report.refused + report.broken]
   if (answered === 0 && !isWarmUp) throw new Error(`No answer came in ${seconds} s of load.`)
   const rate = (isSlow && steadyRate(report.times)) || answered / report.seconds
-  return { rate, p50: report.p50, p99: report.p99, failed }
+  const { p50, p99 } = callers === 1 ? latenciesOfOne(report.times) : report
+  return { rate, p50, p99, failed }
+}
+
+/** From each answer to the next. wrk's own figures add made-up requests for each stall. */
+function latenciesOfOne(times: readonly number[]): { p50: number; p99: number } {
+  const gaps = times.slice(1).map((time, at) => (time - (times[at] ?? 0)) * 1000)
+  return { p50: percentile(gaps, 0.5), p99: percentile(gaps, 0.99) }
 }
 
 /**

@@ -37,6 +37,10 @@ async function measure(work: Work, options: Options, folder: string): Promise<En
 }
 
 async function measureAll(options: Options): Promise<void> {
+  const contenders = options.works.flatMap((work) => work.contenders)
+  if (!contenders.some(({ name }) => options.servers.includes(name))) {
+    throw new Error('None of --servers takes part in the works of --only.')
+  }
   const results = await resultsToExtend(options.files.results)
   const folder = await mkdtemp(join(tmpdir(), 'peers-'))
   process.on('exit', () => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }))

@@ -58,7 +58,7 @@ function wholeNumber(flag: string, text: string): number {
 
 function tuningPair(pair: string): [string, number] {
   const keys = [...Object.keys(oneWorker), 'frontEnds']
-  const [, key = '', value] = /^(\w+)=([\d.]+)$/.exec(pair) ?? []
+  const [, key = '', value] = /^(\w+)=(\d+(?:\.\d+)?)$/.exec(pair) ?? []
   if (keys.includes(key)) return [key, Number(value)]
   throw new Error(`--tune takes a comma list of KEY=NUMBER, with the keys ${keys.join(', ')}.`)
 }

@@ -7,6 +7,7 @@ const settings = {
   // Despite its name, this keeps a cluster on loopback on Linux too.
   RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER: '0',
   RAY_SERVE_THROUGHPUT_OPTIMIZED: '1',
+  // Direct ingress gives each replica a port, for a balancer of the operator's.
   RAY_SERVE_ENABLE_DIRECT_INGRESS: '0',
   RAY_SERVE_USE_GRPC_BY_DEFAULT: '0',
 }

@@ -19,8 +19,8 @@ def keep_replica_on_loopback() -> None:
 
 @serve.deployment(
     num_replicas=JOB.workers,
-    # The default of 5 would keep batches from filling.
-    max_ongoing_requests=max(8, 2 * JOB.batch_size),
+    # With fewer than there are callers, the router spends its time on retries.
+    max_ongoing_requests=128,
     ray_actor_options={"num_cpus": 0},
     logging_config={"enable_access_log": False, "log_level": "WARNING"},
     # The benchmark pauses a server while the others are measured.
