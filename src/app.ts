@@ -150,7 +150,9 @@ export async function startApp(
 function keepsState(config: ServerConfig): boolean {
   const { file, foundSnapshot, entries, enable_model_api, state_dir } = config
   const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')
-  const isInUse = ['snapshot.json', 'jobs'].some((name) => existsSync(join(state_dir, name)))
+  const isInUse = ['snapshot.json', 'jobs', 'ledger'].some((name) =>
+    existsSync(join(state_dir, name)),
+  )
   return (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || isInUse
 }
 
@@ -188,6 +190,7 @@ async function startUp(
     models,
     workflowEntries: config.load_workflows ?? [],
   })
+  await parts.book.load()
   const resumeJobs = await parts.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()
@@ -198,6 +201,7 @@ async function startUp(
   signal.throwIfAborted()
   resumeJobs()
   finishDrains()
+  parts.traffic.resume()
   parts.inference.enter('serving')
   logger.info('Ready.')
   return urls
@@ -212,6 +216,7 @@ async function shutDown(
 ): Promise<void> {
   parts.inference.enter('stopping')
   parts.registrations.stop()
+  parts.traffic.stop()
   ports.turnAway()
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   parts.registry.flush()
@@ -221,6 +226,7 @@ async function shutDown(
   await parts.jobs.close()
   await parts.workflowRegistry.close()
   await parts.registry.close()
+  await parts.ledger.close()
   await parts.scratch.close()
   const { count } = parts.stuckThreads
   if (count > 0) logger.warn(`All is saved. Threads that are still in native code: ${count}.`)

@@ -4,6 +4,7 @@ import { pythonSettings } from './config/python-settings.js'
 import { hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
+import type { Ledger } from './core/ledger.js'
 import type { Logger } from './core/logger.js'
 import type { ModelSources } from './core/model-package.js'
 import type { MetricList } from './core/telemetry.js'
@@ -24,10 +25,12 @@ import { ModelShelf } from './service/model-shelf.js'
 import { Registrations } from './service/registrations.js'
 import { RepositoryService } from './service/repository-service.js'
 import { createScorer } from './service/reward-calls.js'
+import { TrafficService } from './service/traffic-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
 import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
+import { embeddedLedger } from './state/embedded-ledger.js'
 import type { StateLock } from './state/lock.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
@@ -36,6 +39,8 @@ import { ScratchSpace } from './system/scratch.js'
 import type { LogFiles } from './telemetry/log-files.js'
 import { Metrics } from './telemetry/metrics.js'
 import { createProgressDisplay } from './telemetry/progress.js'
+import { Router } from './traffic/router.js'
+import { TrafficBook } from './traffic/traffic-book.js'
 
 export interface ParentLogger extends Logger {
   child(fields: Readonly<Record<string, unknown>>): Logger
@@ -73,6 +78,9 @@ export interface Parts {
   readonly management: ManagementService
   readonly workflows: WorkflowService
   readonly jobs: Jobs
+  readonly ledger: Ledger
+  readonly book: TrafficBook
+  readonly traffic: TrafficService
 }
 
 /** Builds the parts and hands each its collaborators. Nothing starts yet. */
@@ -157,6 +165,9 @@ export function buildParts({
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
+  const ledger = embeddedLedger(resolve(config.state_dir, 'ledger'), () => lock.take())
+  const book = new TrafficBook(ledger)
+  const router = new Router(book, registry, config.ts_header_key_sequence_id.toLowerCase())
   const managing = {
     workflows: workflowRegistry,
     registrations,
@@ -164,14 +175,15 @@ export function buildParts({
     isModelApiEnabled: config.enable_model_api,
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   }
-  const managingModels = { ...managing, registry, intake, loggerFor: modelLogger }
+  const managingModels = { ...managing, registry, book, intake, loggerFor: modelLogger }
   const management = new ManagementService(managingModels)
   const workflows = new WorkflowService({
     ...managing,
     intake: workflowIntake,
     loggerFor: workflowLogger,
   })
-  const inference = new InferenceService(registry, workflowRegistry, clock, tracer)
+  const inference = new InferenceService(registry, workflowRegistry, router, clock, tracer)
+  const traffic = new TrafficService({ ...managingModels, management })
   const catalog = new Catalog(registry, workflowRegistry)
   const repository = new RepositoryService(modelSources, catalog, management, managingModels)
   const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
@@ -203,6 +215,9 @@ export function buildParts({
     management,
     workflows,
     jobs,
+    ledger,
+    book,
+    traffic,
   }
 }
 

@@ -12,13 +12,15 @@ const mayImport = {
   system: [],
   wire: ['formats'],
   registry: [],
+  measure: [],
   scheduling: [],
   telemetry: [],
   config: ['formats'],
   access: ['config', 'formats'],
   state: ['config', 'formats', 'system'],
-  client: ['formats', 'state'],
-  jobs: ['formats'],
+  client: ['formats', 'measure', 'state'],
+  jobs: ['formats', 'state'],
+  traffic: ['config', 'measure', 'registry'],
   workflows: ['formats', 'scheduling', 'wire'],
   spec: ['config', 'formats', 'system'],
   archive: ['formats', 'onnx', 'spec'],
@@ -26,8 +28,8 @@ const mayImport = {
   runtime: ['formats', 'wire'],
   workers: ['wire'],
   models: ['formats', 'onnx', 'scheduling', 'system', 'wire', 'workers'],
-  service: ['config', 'formats', 'registry', 'state', 'workflows'],
-  api: ['access', 'config', 'formats', 'jobs', 'service', 'system'],
+  service: ['config', 'formats', 'measure', 'registry', 'state', 'traffic', 'workflows'],
+  api: ['access', 'config', 'formats', 'jobs', 'service', 'system', 'traffic'],
   parts: [
     'config',
     'jobs',
@@ -38,6 +40,7 @@ const mayImport = {
     'state',
     'system',
     'telemetry',
+    'traffic',
   ],
   doctor: [
     'access',
@@ -64,7 +67,8 @@ const owners = {
   piscina: 'workers',
   fastify: 'api',
   '@grpc': 'api',
-  lmdb: 'jobs',
+  lmdb: 'state',
+  '@aws-sdk': 'sources',
 }
 
 /** The types that a user's handler sees, which are all that a built-in one may import, but for the generators. */

@@ -8,9 +8,11 @@ import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
 import type { ModelShelf } from '../service/model-shelf.js'
+import type { TrafficService } from '../service/traffic-service.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
+import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
 import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
 import type { Route } from './http/route.js'
@@ -40,6 +42,7 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly inference: InferenceService
   readonly management: ManagementService
   readonly shelf: ModelShelf
+  readonly traffic: TrafficService
   readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
@@ -72,6 +75,7 @@ export function apisOf(options: RoutingOptions): Api[] {
     inference: inferenceApi(options, calls),
     management: [
       ...managementRoutes(management),
+      ...trafficRoutes(options.traffic),
       modelReadyRoute(management),
       modelDescriptionRoute(inference),
       ...workflowRoutes(workflows),
@@ -101,6 +105,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
   return [
     ...inferenceRoutes(inference, catalog, predict),
     ...jobRoutes(jobs),
+    feedbackRoute(options.traffic),
     ...openInferenceRoutes({ calls, inference, predict, maxRequestBytes, posesAsTorchServe }),
     ...repositoryRoutes(calls, { isPublic }),
     kserveV1Route(catalog, predict),

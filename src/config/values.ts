@@ -58,6 +58,17 @@ export function wholeNumber(
   }
 }
 
+export function numberFrom(least = -Infinity, most = Infinity): ValueType<number> {
+  const upTo = Number.isFinite(most) ? ` from ${least} to ${most}` : `, ${least} or more`
+  return {
+    expected: `a number${Number.isFinite(least) ? upTo : ''}`,
+    parse(raw) {
+      const value = toNumber(raw)
+      return Number.isFinite(value) && value >= least && value <= most ? value : undefined
+    },
+  }
+}
+
 export function duration(unit: string, { zero = false } = {}): ValueType<number> {
   return {
     expected: `a number of ${unit}, ${zero ? '0 or more' : 'more than 0'}`,
@@ -73,7 +84,7 @@ export const text: ValueType<string> = {
   parse: (raw) => (typeof raw === 'string' ? unquote(raw) : undefined),
 }
 
-function matching(pattern: RegExp, expected: string): ValueType<string> {
+export function matching(pattern: RegExp, expected: string): ValueType<string> {
   return {
     expected,
     parse(raw) {

@@ -1,12 +1,14 @@
-import type { Ending, OutcomeListener, Payload, Timing } from './inference.js'
+import type { AnswerListener, Ending, Payload, Timing } from './inference.js'
 
 /** For a caller that cannot stream: it hears only the end, with any chunks joined into the answer. */
-export function inOnePiece(listener: (ending: Ending, timing: Timing) => void): OutcomeListener {
+export function inOnePiece(
+  listener: (ending: Ending, timing: Timing, version?: string) => void,
+): AnswerListener {
   const chunks: Payload[] = []
-  return (outcome, timing) => {
+  return (outcome, timing, version) => {
     if (outcome.kind === 'chunk') chunks.push(outcome.payload)
-    else if (outcome.kind === 'failed') listener(outcome, timing)
-    else listener({ kind: 'done', payload: joinChunks(chunks, outcome.payload) }, timing)
+    else if (outcome.kind === 'failed') listener(outcome, timing, version)
+    else listener({ kind: 'done', payload: joinChunks(chunks, outcome.payload) }, timing, version)
   }
 }
 

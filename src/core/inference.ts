@@ -79,6 +79,9 @@ export interface Timing {
 /** Must not throw. It may be called before the call that took it returns. */
 export type OutcomeListener = (outcome: Outcome, timing: Timing) => void
 
+/** Also hears which version of a model gave the outcome. */
+export type AnswerListener = (outcome: Outcome, timing: Timing, version?: string) => void
+
 /** What a request is for. */
 export interface Target {
   readonly kind: 'model' | 'workflow'

@@ -62,11 +62,12 @@ export class JobRun {
     if (job.target.kind === 'model')
       journal.progress([{ name: target.name, state: 'running', attempts: attempt, ms: 0 }])
     return new Promise((resolve) => {
+      const version = job.target.kind === 'model' ? target.first.version : undefined
       const isSuspect = attempt > 1
       const request = { ...work.request, version: job.target.version, isSuspect, journal }
       this.#cancel = target.infer(
         request,
-        inOnePiece((outcome, timing) => resolve({ outcome, timing })),
+        inOnePiece((outcome, timing) => resolve({ outcome, timing, version })),
       )
     })
   }

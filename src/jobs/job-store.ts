@@ -28,6 +28,8 @@ export type JobRequest = Pick<
 export interface JobAnswer {
   readonly outcome: Ending
   readonly timing: Timing
+  /** Of the model that gave it. */
+  readonly version?: string | undefined
 }
 
 export type JobProgress = Pick<Job, 'status' | 'nodes'> & Partial<Pick<Job, 'interruptions'>>

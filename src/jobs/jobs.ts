@@ -4,6 +4,7 @@ import { messageOf, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Lease } from '../core/servable.js'
+import type { StoreAccess } from '../state/store-access.js'
 import { idempotencyOf } from './idempotency.js'
 import { JobRunner } from './job-runner.js'
 import {
@@ -14,10 +15,9 @@ import {
   type JobStore,
   requeued,
 } from './job-store.js'
-import type { StoreAccess } from './store-access.js'
 
 export interface JobsOptions {
-  readonly stores: StoreAccess
+  readonly stores: StoreAccess<JobStore>
   readonly clock: Clock
   readonly logger: Logger
   readonly retentionMs: number
@@ -87,10 +87,18 @@ export class Jobs {
     }
   }
 
-  /** Resolves once the job is on disk. With a key that is known, it is the earlier job. */
-  async submit(target: Target, request: JobRequest, key: string | undefined): Promise<Job> {
+  /**
+   * Resolves once the job is on disk. With a key that is known, it is the earlier job. It runs on
+   * `target`, which may be a version that the caller left open.
+   */
+  async submit(
+    asked: Target,
+    request: JobRequest,
+    key: string | undefined,
+    target = asked,
+  ): Promise<Job> {
     const { stores, clock } = this.#options
-    const idempotency = key === undefined ? undefined : idempotencyOf(key, target, request)
+    const idempotency = key === undefined ? undefined : idempotencyOf(key, asked, request)
     const known = idempotency && (await (await this.#openSwept())?.findByKey(idempotency.key))
     if (known !== undefined) return sameRequest(known, idempotency)
 

@@ -1,12 +1,5 @@
-// The child process that opens a job store before the server dares to. Nothing imports this file.
-import { messageOf } from '../core/errors.js'
+// A child process starts here. Nothing imports this file.
+import { tryStore } from '../state/store-access.js'
 import { EmbeddedStore } from './embedded-store.js'
 
-try {
-  const store = new EmbeddedStore(process.argv[2] ?? '')
-  store.readThrough()
-  await store.close()
-} catch (error) {
-  process.exitCode = 1
-  process.send?.(messageOf(error))
-}
+await tryStore(EmbeddedStore)

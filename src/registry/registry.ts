@@ -12,10 +12,20 @@ interface Family {
   readonly owner?: string
 }
 
+/** A version that is loaded, but that only its holder can reach. */
+export interface HeldVersion {
+  readonly lease: Lease<Servable>
+  /** Resolves when its workers are warm. Whether or not it rejects, call one of the two below. */
+  readonly loaded: Promise<void>
+  /** Makes it a version like any other. */
+  publish(): void
+  unload(): Promise<void>
+}
+
 /** Owns names and versions. A version can be leased from its registration until its removal. */
 export class Registry {
   readonly #families = new Map<string, Family>()
-  /** Replacements that are still loading. */
+  /** Replacements that are still loading, and held versions. */
   readonly #staged = new Set<Version>()
   readonly #unloadings = new Unloadings()
   #isClosed = false
@@ -26,27 +36,53 @@ export class Registry {
    */
   add(candidate: Candidate, onFailure: CloseReason): Promise<void> {
     const { name, version } = candidate
-    this.#requireOpen()
-    this.#requireUnowned(name)
-    const family: Family = this.#families.get(name) ?? {
-      versions: new Map(),
-      defaultVersion: version,
-    }
-    if (family.versions.has(version)) {
-      throw new ServeError(
-        'CONFLICT',
-        `Model version ${version} is already registered for model ${name}`,
-      )
-    }
+    this.requireFree(name, version)
     const entry = new Entry(candidate.create())
-    family.versions.set(version, entry)
-    this.#families.set(name, family)
+    this.#enter(entry)
     return entry.loaded.catch(async (error: unknown) => {
       this.#forget(entry)
       // Its queued requests hold leases that only closing will end.
       await this.#unloadings.track(entry.servable.close(onFailure))
       throw workersFailed(name, version, error)
     })
+  }
+
+  /** Reserves the version at once, or throws and leaves the candidate with the caller. */
+  hold(candidate: Candidate): HeldVersion {
+    const { name, version } = candidate
+    this.requireFree(name, version)
+    const entry = new Entry(candidate.create())
+    this.#staged.add(entry)
+    return {
+      lease: entry,
+      loaded: entry.loaded.catch((error: unknown) => {
+        throw workersFailed(name, version, error)
+      }),
+      publish: () => {
+        this.#requireOpen()
+        this.#requireUnowned(name)
+        if (this.#staged.delete(entry)) this.#enter(entry)
+      },
+      unload: async () => {
+        if (!this.#staged.has(entry)) return
+        await this.#unloadings.track(entry.retire('replaced'))
+        this.#staged.delete(entry)
+      },
+    }
+  }
+
+  requireFree(name: string, version: string): void {
+    this.#requireOpen()
+    this.#requireUnowned(name)
+    const isStaged = [...this.#staged].some(
+      ({ servable: it }) => it.name === name && it.version === version,
+    )
+    if (!isStaged && !this.has(name, version)) return
+    throw new ServeError(
+      'CONFLICT',
+      `Model version ${version} is already registered for model ${name}`,
+      isStaged ? 'It is being deployed or reloaded.' : undefined,
+    )
   }
 
   /**
@@ -147,18 +183,20 @@ export class Registry {
   }
 
   /** Waits for the version to be warm, so that no traffic goes to one that may fail to load. */
-  async setDefault(name: string, version: string): Promise<void> {
+  async requireWarm(name: string, version: string): Promise<void> {
     await this.#family(name)
       .versions.get(version)
       ?.loaded.catch(() => {})
-    const family = this.#family(name)
-    if (!family.versions.has(version)) {
-      throw new ServeError(
-        'VERSION_NOT_FOUND',
-        `Model version ${version} does not exist for model ${name}`,
-      )
-    }
-    family.defaultVersion = version
+    if (this.#family(name).versions.has(version)) return
+    throw new ServeError(
+      'VERSION_NOT_FOUND',
+      `Model version ${version} does not exist for model ${name}`,
+    )
+  }
+
+  async setDefault(name: string, version: string): Promise<void> {
+    await this.requireWarm(name, version)
+    if (this.has(name, version)) this.#family(name).defaultVersion = version
   }
 
   /** Frees the name at once. Resolves when every accepted request is answered and it is unloaded. */
@@ -188,6 +226,13 @@ export class Registry {
       this.#unloadings.track(entry.retire('shutdown'))
     this.#families.clear()
     await this.#unloadings.settled()
+  }
+
+  #enter(entry: Version): void {
+    const { name, version } = entry.servable
+    const family = this.#families.get(name) ?? { versions: new Map(), defaultVersion: version }
+    family.versions.set(version, entry)
+    this.#families.set(name, family)
   }
 
   #entries(): Version[] {

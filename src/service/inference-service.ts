@@ -1,11 +1,18 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { errorFrom, serverStopping } from '../core/errors.js'
-import type { InferenceRequest, OutcomeListener, Target } from '../core/inference.js'
-import type { Lease } from '../core/servable.js'
+import type {
+  AnswerListener,
+  Headers,
+  InferenceRequest,
+  OutcomeListener,
+  Target,
+} from '../core/inference.js'
+import type { Callable, Lease } from '../core/servable.js'
 import { callTraced, type Tracer } from '../core/tracing.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
-import { type ItemList, ListCalls } from './list-calls.js'
+import type { Router } from '../traffic/router.js'
+import { type ItemList, ListCalls, tentatively } from './list-calls.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
@@ -14,6 +21,7 @@ export type Health =
 export class InferenceService {
   readonly #registry: Registry
   readonly #workflows: WorkflowRegistry
+  readonly #router: Router
   readonly #lists: ListCalls
   readonly #tracer: Tracer | undefined
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
@@ -24,9 +32,11 @@ export class InferenceService {
   constructor(
     registry: Registry,
     workflows: WorkflowRegistry,
+    router: Router,
     clock: Clock,
     tracer: Tracer | undefined,
   ) {
+    this.#router = router
     this.#tracer = tracer
     this.#lists = new ListCalls(clock)
     this.#workflows = workflows
@@ -51,6 +61,18 @@ export class InferenceService {
     return kind === 'model' ? this.#registry.acquire(name, version) : this.#workflows.acquire(name)
   }
 
+  /** With the version that the traffic weights draw, if there are any and the caller named none. */
+  choose(target: Target, headers: Headers): Target {
+    if (!isOpenChoice(target)) return target
+    const version = this.#router.versionFor(target.name, headers)
+    return version === undefined ? target : { ...target, version }
+  }
+
+  /** For a protocol that passes on only some headers. */
+  stickyHeaderOf(model: string): string | undefined {
+    return this.#router.stickyHeaderOf(model)
+  }
+
   /**
    * Throws if there is no such target. Otherwise the listener gets exactly one final outcome. With
    * a `list`, its items take the place of the request's body.
@@ -58,24 +80,48 @@ export class InferenceService {
   infer(
     target: Target,
     request: InferenceRequest,
-    listener: OutcomeListener,
+    listener: AnswerListener,
     list?: ItemList,
   ): Cancel {
     if ((request.arrivedAt ?? 0) > this.#closedAt) throw errorFrom(serverStopping)
-    const lease = this.acquire(target)
+    const lease = this.acquire(this.choose(target, request.headers))
+    const { servable } = lease
+    const liveVersion = target.kind === 'model' ? servable.first.version : undefined
     this.#underWay += 1
-    const hear: OutcomeListener = (outcome, timing) => {
+    const hear: AnswerListener = (outcome, timing, version = liveVersion) => {
       if (outcome.kind !== 'chunk') {
         lease.release()
         if (--this.#underWay === 0) this.#onIdle?.()
       }
-      listener(outcome, timing)
+      listener(outcome, timing, version)
     }
-    if (list === undefined) return lease.servable.infer(request, hear)
+    const rollout = isOpenChoice(target) ? this.#router.trials.get(target.name) : undefined
+    if (rollout === undefined) return this.#send(servable, request, list, hear)
+    return rollout.trial.serve(
+      {
+        key: this.#router.keyOf(target.name, request.headers),
+        liveVersion: servable.first.version,
+        toLive: (end) => this.#send(servable, request, list, end),
+        toCandidate: (candidate, isCopy, end) => {
+          const given = isCopy ? { ...request, arrivedAt: undefined } : request
+          return this.#send(candidate, given, list && tentatively(list, isCopy), end)
+        },
+      },
+      hear,
+    )
+  }
+
+  #send(
+    to: Callable,
+    request: InferenceRequest,
+    list: ItemList | undefined,
+    hear: OutcomeListener,
+  ): Cancel {
+    if (list === undefined) return to.infer(request, hear)
     const call = (given: InferenceRequest, end: OutcomeListener): Cancel =>
-      this.#lists.call(lease.servable, given, list, end)
+      this.#lists.call(to, given, list, end)
     if (this.#tracer === undefined || list.count === 1) return call(request, hear)
-    const traced = { name: `list ${target.name}`, attributes: { 'list.size': list.count } }
+    const traced = { name: `list ${to.name}`, attributes: { 'list.size': list.count } }
     return callTraced(this.#tracer, traced, request, hear, call)
   }
 
@@ -87,4 +133,8 @@ export class InferenceService {
     }
     return { isHealthy: true }
   }
+}
+
+function isOpenChoice({ kind, version }: Target): boolean {
+  return kind === 'model' && version === undefined
 }

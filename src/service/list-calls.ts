@@ -28,6 +28,23 @@ export interface ItemList {
   join(): Payload
 }
 
+/** The same items for a version that may fail. The list hears of all answers or none, and none of a copy's. */
+export function tentatively(list: ItemList, isCopy: boolean): ItemList {
+  const answers: Payload[] = []
+  return {
+    count: list.count,
+    nameAt: (position) => list.nameAt(position),
+    itemAt: (position) => list.itemAt(position),
+    keep(position, answer) {
+      if (!isCopy) answers[position] = answer
+    },
+    join() {
+      for (const [position, answer] of answers.entries()) list.keep(position, answer)
+      return isCopy ? { contentType: 'text/plain', data: '' } : list.join()
+    },
+  }
+}
+
 /** What the lists for one model or workflow share. */
 interface Share {
   lists: number

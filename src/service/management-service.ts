@@ -6,6 +6,7 @@ import type { Candidate, CloseReason, ModelStatus, Servable } from '../core/serv
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 import type { ModelRecord } from '../state/snapshot-file.js'
+import type { TrafficBook } from '../traffic/traffic-book.js'
 import { customizedMetadata } from './customized-metadata.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
 import { cleanupTimedOut, requireModelApi, requireUnshared } from './refusals.js'
@@ -16,6 +17,7 @@ export interface ManagementOptions {
   readonly registry: Registry
   readonly workflows: WorkflowRegistry
   readonly registrations: Registrations
+  readonly book: TrafficBook
   readonly intake: ModelIntake
   readonly clock: Clock
   readonly isModelApiEnabled: boolean
@@ -148,8 +150,10 @@ export class ManagementService {
     return updated
   }
 
-  async setDefault(name: string, version: string): Promise<void> {
+  /** As in TorchServe, the default takes all the traffic, so any weights go. */
+  async setDefault(name: string, version: string, { keepsWeights = false } = {}): Promise<void> {
     await this.#registry.setDefault(name, version)
+    if (!keepsWeights) await this.#options.book.clearWeights(name)
     await this.#options.registrations.setDefault(name, version, this.#namedAtStart(name))
     this.#options.loggerFor(name, version).info('Now the default version.')
   }
@@ -176,6 +180,7 @@ export class ManagementService {
       servable.version,
       this.#registry.remove(name, version),
     )
+    await this.#options.book.versionRemoved(name, servable.version)
     loggerFor(name, servable.version).info('Unregistered.')
   }
 

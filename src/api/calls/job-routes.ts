@@ -43,6 +43,7 @@ export async function sendResult(
   exchange.addHeader('x-job-id', id)
   exchange.logAlso({ jobId: id })
   if (answer === undefined) return job
+  exchange.modelVersion = answer.version
   sendOutcome(exchange, answer.outcome, answer.timing)
   return undefined
 }

@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http'
 import { duration } from '../../config/values.js'
 import { ServeError, serverStopping } from '../../core/errors.js'
 import {
+  type AnswerListener,
   deadlineOf,
   type InferenceRequest,
   type OutcomeListener,
@@ -71,7 +72,7 @@ export function createPredictor({
     key: string | undefined,
     { respondAsync, waitMs }: Preferences,
   ): Promise<void> {
-    const job = await jobs.submit(target, request, key)
+    const job = await jobs.submit(target, request, key, inference.choose(target, request.headers))
     if (respondAsync && waitMs === 0) {
       exchange.addHeader('preference-applied', 'respond-async')
       sendAccepted(exchange, job)
@@ -115,12 +116,12 @@ export function createPredictor({
         return
       }
     }
-    const cancel = inference.infer(
-      target,
-      request,
-      route?.relay ?? ((outcome, timing) => sendOutcome(exchange, outcome, timing)),
-      route?.list,
-    )
+    const hear: AnswerListener = (outcome, timing, version) => {
+      exchange.modelVersion = version
+      if (route?.relay === undefined) sendOutcome(exchange, outcome, timing)
+      else route.relay(outcome, timing)
+    }
+    const cancel = inference.infer(target, request, hear, route?.list)
     exchange.watchDelivery((cause) => {
       cancel()
       reportUndelivered(exchange, target, cause)

@@ -6,6 +6,7 @@ import type { AccessLog } from '../../core/observer.js'
 import { toHundredths } from '../calls/answer.js'
 import { uploadLimitMs } from '../http/client-error.js'
 import { cutShort } from '../http/connections.js'
+import { asHeader, versionHeader } from '../http/model-version.js'
 import type { RefusalPacer } from '../http/refusal-pacer.js'
 import { requestIdFrom } from '../http/request-id.js'
 import type { GatedMethod } from './service.js'
@@ -47,6 +48,8 @@ export class Call {
   #state: 'waiting' | 'working' | 'ended' = 'waiting'
   #requests = 0
   #inHand = 0
+  /** The version of the model that gave the latest answer. */
+  modelVersion: string | undefined
   #hasAllRequests = false
   #isStopping = false
   #uploadTimer: NodeJS.Timeout | undefined
@@ -109,10 +112,15 @@ export class Call {
     return () => this.#giveUps.delete(giveUp)
   }
 
-  /** The caller's place in a trace. */
-  get traceHeaders(): Record<string, string> {
+  /** The caller's place in a trace, and its key for traffic weights. */
+  headersWith(stickyHeader: string | undefined): Record<string, string> {
     const { metadata } = this.#stream
-    const given = ['traceparent', 'tracestate'].filter((name) => metadata.get(name).length > 0)
+    const wanted = [
+      'traceparent',
+      'tracestate',
+      ...(stickyHeader === undefined ? [] : [stickyHeader]),
+    ]
+    const given = wanted.filter((name) => metadata.get(name).length > 0)
     return Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
   }
 
@@ -168,6 +176,7 @@ export class Call {
     this.#finish(status)
     const metadata = new Metadata()
     metadata.set('x-request-id', this.id.trim())
+    if (this.modelVersion !== undefined) metadata.set(versionHeader, asHeader(this.modelVersion))
     if (status.detail !== undefined) metadata.set('ortserve-detail', asMetadata(status.detail))
     if (status.code === codes.OK) {
       this.#stream.end(metadata)

@@ -1,7 +1,7 @@
 // TorchServe's InferenceAPIsService.
 import { inOnePiece } from '../../core/chunks.js'
 import { ServeError } from '../../core/errors.js'
-import { type InferenceRequest, type OutcomeListener, pastDeadline } from '../../core/inference.js'
+import { type AnswerListener, type InferenceRequest, pastDeadline } from '../../core/inference.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import { describeHealth, noModelName } from '../torchserve/inference-texts.js'
 import type { Call } from './call.js'
@@ -22,7 +22,12 @@ export function inferenceService(service: InferenceService, sequenceHeader: stri
     answers: 'joined' | 'as they come',
   ): Promise<Status | undefined> {
     if (!message.model_name) return missingParameter(noModelName.message)
-    const request = requestFrom(message, call, sequenceHeader)
+    const request = requestFrom(
+      message,
+      call,
+      sequenceHeader,
+      service.stickyHeaderOf(message.model_name),
+    )
     const target = { kind: 'model', name: message.model_name, version: request.version } as const
     try {
       return await new Promise((resolve) => {
@@ -75,6 +80,7 @@ function requestFrom(
   { model_version, input = {}, sequence_id }: PredictionsRequest,
   call: Call,
   sequenceHeader: string,
+  stickyHeader: string | undefined,
 ): InferenceRequest {
   const inputs = Object.entries(input).map(([key, value]): [string, Uint8Array] => [
     key,
@@ -83,7 +89,7 @@ function requestFrom(
   return {
     id: call.requestId,
     headers: {
-      ...call.traceHeaders,
+      ...call.headersWith(stickyHeader),
       ...(sequence_id && { [sequenceHeader.toLowerCase()]: sequence_id }),
     },
     body: noBytes,
@@ -99,9 +105,10 @@ function answer(
   call: Call,
   request: InferenceRequest,
   end: (status: Status | undefined) => void,
-): OutcomeListener {
+): AnswerListener {
   let isStreaming = false
-  return (outcome) => {
+  return (outcome, _, version) => {
+    call.modelVersion = version
     if (outcome.kind === 'failed') {
       const isLate = outcome.failure.message === pastDeadline(request).message
       end(isLate ? pastGrpcDeadline : queuedStatusOf(outcome.failure))

@@ -15,6 +15,7 @@ import type { Cors } from './cors.js'
 import { watchDelivery, whenOver } from './delivery.js'
 import { type ErrorForm, toErrorBody } from './error-body.js'
 import { withHandlersHeaders } from './handler-headers.js'
+import { asHeader, versionHeader } from './model-version.js'
 import type { RefusalPacer } from './refusal-pacer.js'
 
 export interface ExchangeOptions {
@@ -45,6 +46,8 @@ export class Exchange {
   readonly startedAt = performance.now()
   /** Undefined for TorchServe's. */
   errorForm: ErrorForm | undefined
+  /** The version of the model that answers. */
+  modelVersion: string | undefined
   readonly #request: FastifyRequest
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
@@ -209,6 +212,8 @@ export class Exchange {
   }
 
   #writeHead(status: number, { contentType, head }: Payload): void {
+    if (this.modelVersion !== undefined)
+      this.#headers.push(versionHeader, asHeader(this.modelVersion))
     if (this.#options.isLast(this)) this.#headers.push('connection', 'close')
     if (head === undefined) {
       this.#headers.push('content-type', contentType)

@@ -181,21 +181,23 @@ async function infer(
   const { requestId: id, remainingMs: timeoutMs } = call
   let forget = (): void => {}
   try {
-    const { target, callable, version } = calls.find(request.model_name, request.model_version)
+    const { target, callable } = calls.find(request.model_name, request.model_version)
     const isAsTorchServe = isTorchServe && callable.first.handlerKind === 'python'
     const { body, headers } = isAsTorchServe ? toTorchServeMessage(request) : toMessage(request)
     const inferring = {
       id,
-      headers: { ...call.traceHeaders, ...headers },
+      headers: { ...call.headersWith(inference.stickyHeaderOf(target.name)), ...headers },
       body,
       protocol: 'open-inference',
       version: target.version,
       arrivedAt: performance.now(),
       timeoutMs,
     } as const
-    const ending = await new Promise<Ending>((resolve) => {
-      forget = call.onClose(inference.infer(target, inferring, inOnePiece(resolve)))
+    const [ending, version] = await new Promise<[Ending, string | undefined]>((resolve) => {
+      const hear = inOnePiece((last, _, by) => resolve([last, by]))
+      forget = call.onClose(inference.infer(target, inferring, hear))
     })
+    call.modelVersion = version
     if (ending.kind === 'failed') return failed(ending.failure)
     const failure = failureIn(ending.payload)
     if (failure !== undefined) return failed(failure)

@@ -1,0 +1,37 @@
+import { readDocument } from '../../config/shape.js'
+import type { TrafficService } from '../../service/traffic-service.js'
+import { feedbackOrder, trafficOrder } from '../../traffic/orders.js'
+import type { Route } from '../http/route.js'
+
+export function trafficRoutes(traffic: TrafficService): Route[] {
+  const paths = ['/models/:model/traffic']
+  return [
+    {
+      methods: ['GET'],
+      paths,
+      handle: (exchange) => exchange.sendJson(200, traffic.describe(exchange.param('model') ?? '')),
+    },
+    {
+      methods: ['PUT'],
+      paths,
+      handle: (exchange) =>
+        exchange.withBody(async (body) => {
+          const model = exchange.param('model') ?? ''
+          await traffic.update(model, await readDocument(body, 'body', trafficOrder))
+          exchange.sendJson(200, traffic.describe(model))
+        }),
+    },
+  ]
+}
+
+export function feedbackRoute(traffic: TrafficService): Route {
+  return {
+    methods: ['POST'],
+    paths: ['/feedback'],
+    handle: (exchange) =>
+      exchange.withBody(async (body) => {
+        const reason = await traffic.addFeedback(await readDocument(body, 'body', feedbackOrder))
+        exchange.sendJson(200, { recorded: reason === undefined, reason })
+      }),
+  }
+}

@@ -1,0 +1,138 @@
+// Reads a YAML or JSON document against a table of its keys.
+import type { Node } from 'yaml'
+import { ServeError } from '../core/errors.js'
+import { redactUrlsIn } from '../formats/redact.js'
+import { didYouMean } from '../formats/suggest.js'
+import { decodeText } from '../formats/text.js'
+import { parseYaml } from '../formats/yaml.js'
+import type { ValueType } from './values.js'
+
+/** A value, and where it stands. */
+export interface Given {
+  readonly data: unknown
+  /** A number as it was written, so that version `2.0` is not `2`. Otherwise the same as `data`. */
+  readonly written: unknown
+  /** Such as `rollout.canary`. */
+  readonly path: string
+  /** Undefined unless it is a map. */
+  entries(): [key: string, value: Given][] | undefined
+  refuse(fault: string, fix?: string): ServeError
+}
+
+export type Reader<Value> = (given: Given) => Value
+
+type Shape = Readonly<Record<string, Reader<unknown>>>
+export type ValuesOf<Keys extends Shape> = { readonly [Key in keyof Keys]: ReturnType<Keys[Key]> }
+
+export async function readDocument<Value>(
+  bytes: Uint8Array,
+  name: string,
+  read: Reader<Value>,
+): Promise<Value> {
+  const { isMap, isScalar } = await import('yaml')
+  const { tree, at } = await parseYaml(decodeText(bytes), name, (origin, fault) =>
+    refusal(`${origin}: not valid YAML or JSON`, fault),
+  )
+  const givenOf = (node: Node | null, path: string, origin: string): Given => {
+    const dataOf = (): unknown => node?.toJS(tree) ?? undefined
+    const refuse = (fault: string, fix?: string): ServeError =>
+      refusal(`${origin}: ${path || 'it'} ${fault}`, fix)
+    return {
+      get data() {
+        return dataOf()
+      },
+      get written() {
+        return isScalar(node) && typeof node.value === 'number' ? node.source : dataOf()
+      },
+      path,
+      refuse,
+      entries() {
+        if (!isMap<Node | null, Node | null>(node)) return undefined
+        const found = new Map<string, Given>()
+        for (const { key, value } of node.items) {
+          const name = isScalar(key) ? (key.source ?? '') : ''
+          const entry = givenOf(value, path ? `${path}.${name}` : name, at(key?.range?.[0]))
+          if (found.has(name)) throw entry.refuse('is given twice', 'Keep one of them.')
+          found.set(name, entry)
+        }
+        return [...found]
+      },
+    }
+  }
+  try {
+    return read(givenOf(tree.contents, '', name))
+  } catch (error) {
+    if (error instanceof ServeError || !(error instanceof Error)) throw error
+    // The library throws for a merge key whose value is no map.
+    throw refusal(`${name}: not valid YAML or JSON`, error.message)
+  }
+}
+
+function refusal(message: string, detail: string | undefined): ServeError {
+  return new ServeError('BAD_REQUEST', redactUrlsIn(message), detail)
+}
+
+export function required<Value>(type: ValueType<Value>): Reader<Value> {
+  return (given) => {
+    const { written } = given
+    if (written === undefined) throw given.refuse('is missing', `It must be ${type.expected}.`)
+    const value = type.parse(written)
+    if (value !== undefined) return value
+    throw given.refuse(`must be ${type.expected}, not ${JSON.stringify(given.data).slice(0, 80)}`)
+  }
+}
+
+export function optional<Value>(type: ValueType<Value>): Reader<Value | undefined>
+export function optional<Value>(type: ValueType<Value>, fallback: Value): Reader<Value>
+export function optional<Value>(
+  type: ValueType<Value>,
+  fallback?: Value,
+): Reader<Value | undefined> {
+  return (given) => (given.data === undefined ? fallback : required(type)(given))
+}
+
+/** A map with these keys and no others. A blank one has only the defaults. */
+export function section<Keys extends Shape>(keys: Keys): Reader<ValuesOf<Keys>> {
+  const known = Object.keys(keys)
+  return (given) => {
+    const listed = given.data === undefined ? [] : given.entries()
+    if (listed === undefined)
+      throw given.refuse(
+        'must be a map',
+        `Its keys are ${known.join(', ')}. Put a space after each colon.`,
+      )
+    const entries = new Map(listed)
+    for (const [key, entry] of entries) {
+      const hint = didYouMean(key, known).trim() || `The keys here are ${known.join(', ')}.`
+      if (!known.includes(key)) throw entry.refuse('is not a known key', hint)
+    }
+    const values = Object.entries(keys).map(([key, read]) => [
+      key,
+      read(entries.get(key) ?? absent(given, key)),
+    ])
+    return Object.fromEntries(values)
+  }
+}
+
+/** `false` turns it off, and `true` on with its defaults. Left out or blank, it is as `isUsual` says. */
+export function switchable<Value>(
+  read: Reader<Value>,
+  isUsual: boolean,
+): Reader<Value | undefined> {
+  return (given) => {
+    const { data = isUsual } = given
+    if (data === false) return undefined
+    return read(data === true ? { ...given, data: undefined, written: undefined } : given)
+  }
+}
+
+function absent(parent: Given, key: string): Given {
+  return {
+    data: undefined,
+    written: undefined,
+    path: parent.path ? `${parent.path}.${key}` : key,
+    entries: () => undefined,
+    refuse: (fault, fix) =>
+      parent.refuse(fault === 'is missing' ? `needs ${key}` : `${key} ${fault}`, fix),
+  }
+}

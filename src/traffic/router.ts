@@ -1,0 +1,38 @@
+import type { Headers } from '../core/inference.js'
+import type { Registry } from '../registry/registry.js'
+import { drawVersion } from './split.js'
+import type { TrafficBook } from './traffic-book.js'
+import type { Trial } from './trial.js'
+
+/** Says where a request goes that names a model but no version. */
+export class Router {
+  /** By model: the rollouts that are under way, each with the header that keeps a caller in it. */
+  readonly trials = new Map<
+    string,
+    { readonly trial: Trial; readonly stickyHeader: string | undefined }
+  >()
+
+  constructor(
+    private readonly book: TrafficBook,
+    private readonly registry: Registry,
+    private readonly sequenceHeader: string,
+  ) {}
+
+  stickyHeaderOf(model: string): string | undefined {
+    return this.trials.get(model)?.stickyHeader ?? this.book.find(model)?.stickyHeader
+  }
+
+  /** A sequence must stay on one version, whatever the caller's key is. */
+  keyOf(model: string, headers: Headers): string | undefined {
+    const name = this.stickyHeaderOf(model)
+    const key = headers[this.sequenceHeader] ?? (name === undefined ? undefined : headers[name])
+    return key ? String(key) : undefined
+  }
+
+  /** Undefined for the default version. */
+  versionFor(model: string, headers: Headers): string | undefined {
+    const weights = this.book.find(model)?.weights
+    if (weights === undefined || weights.length === 0) return undefined
+    return drawVersion(weights, this.keyOf(model, headers), (it) => this.registry.has(model, it))
+  }
+}
