@@ -6,7 +6,7 @@ import { Ports, type Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
 import { logFolders } from './config/log-folders.js'
 import { readMetricsConfig } from './config/metrics-config.js'
-import { hiddenVariables } from './config/secrets.js'
+import { handlersEnvironment } from './config/secrets.js'
 import {
   keyedAddresses,
   type ServerConfig,
@@ -18,6 +18,7 @@ import { type Cancel, systemClock as clock } from './core/clock.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
 import type { WorkflowPackage } from './core/workflow-package.js'
+import { formatBytes } from './formats/bytes.js'
 import { Budget } from './models/budget.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
 import { boot } from './service/boot.js'
@@ -30,7 +31,6 @@ import { readMachineLimits } from './system/limits.js'
 import { usageSources } from './system/usage-sources.js'
 import { sampleHost } from './telemetry/host-sampler.js'
 import { openLog } from './telemetry/log.js'
-import { formatBytes } from './telemetry/progress.js'
 
 export interface App {
   readonly urls: Urls
@@ -157,12 +157,11 @@ function keepsState(config: ServerConfig): boolean {
 }
 
 function watchHost(config: ServerConfig, { metrics }: Parts, logger: Logger): Cancel {
-  const hidden = hiddenVariables(config, process.env)
   const sources = usageSources({
     command: config.system_metrics_cmd,
     python: config.python,
     usesGpus: config.number_of_gpu !== 0,
-    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !hidden.includes(name))),
+    env: handlersEnvironment(config, process.env),
   })
   const intervalMs = config.metric_time_interval * 1000
   return sampleHost({ sources, intervalMs, clock, logger, record: (it) => metrics.recordHost(it) })
@@ -202,6 +201,7 @@ async function startUp(
   resumeJobs()
   finishDrains()
   parts.traffic.resume()
+  await parts.deployments.resume()
   parts.inference.enter('serving')
   logger.info('Ready.')
   return urls
@@ -218,10 +218,11 @@ async function shutDown(
   parts.registrations.stop()
   parts.traffic.stop()
   ports.turnAway()
+  const parked = parts.deployments.park()
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   parts.registry.flush()
   // The ports stay open meanwhile, so that probes and new callers get an answer.
-  await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park()])
+  await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park(), parked])
   await ports.close()
   await parts.jobs.close()
   await parts.workflowRegistry.close()

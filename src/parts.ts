@@ -1,7 +1,7 @@
 import { join, resolve } from 'node:path'
 import { defaultMetricList } from './config/metric-list.js'
 import { pythonSettings } from './config/python-settings.js'
-import { hiddenVariables } from './config/secrets.js'
+import { handlersEnvironment, hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
 import type { Ledger } from './core/ledger.js'
@@ -10,6 +10,8 @@ import type { ModelSources } from './core/model-package.js'
 import type { MetricList } from './core/telemetry.js'
 import type { Tracer } from './core/tracing.js'
 import type { WorkflowSources } from './core/workflow-package.js'
+import { Deployments } from './deploy/deployments.js'
+import { isS3Url } from './formats/paths.js'
 import { Jobs } from './jobs/jobs.js'
 import { accessEmbeddedStore } from './jobs/store-access.js'
 import type { Budget } from './models/budget.js'
@@ -28,6 +30,7 @@ import { createScorer } from './service/reward-calls.js'
 import { TrafficService } from './service/traffic-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
+import { createFileSources } from './sources/file-sources.js'
 import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
 import { embeddedLedger } from './state/embedded-ledger.js'
@@ -81,6 +84,7 @@ export interface Parts {
   readonly ledger: Ledger
   readonly book: TrafficBook
   readonly traffic: TrafficService
+  readonly deployments: Deployments
 }
 
 /** Builds the parts and hands each its collaborators. Nothing starts yet. */
@@ -184,6 +188,22 @@ export function buildParts({
   })
   const inference = new InferenceService(registry, workflowRegistry, router, clock, tracer)
   const traffic = new TrafficService({ ...managingModels, management })
+  const { model_store: store } = config
+  const deployments = new Deployments({
+    ...managingModels,
+    ledger,
+    management,
+    traffic,
+    router,
+    sources: modelSources,
+    files: createFileSources(fetching),
+    allowedUrls: config.allowed_urls,
+    python: { program: config.python, env: handlersEnvironment(config, process.env) },
+    machine: budget.limits,
+    usualStore:
+      store !== undefined && isS3Url(store) ? store : resolve(config.state_dir, 'archives'),
+    workFolder: resolve(config.state_dir, 'deployments'),
+  })
   const catalog = new Catalog(registry, workflowRegistry)
   const repository = new RepositoryService(modelSources, catalog, management, managingModels)
   const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
@@ -218,6 +238,7 @@ export function buildParts({
     ledger,
     book,
     traffic,
+    deployments,
   }
 }
 

@@ -4,6 +4,7 @@ import { type Address, isLoopback, isSameAddress } from '../config/address.js'
 import type { ServerConfig } from '../config/server-config.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { Deployments } from '../deploy/deployments.js'
 import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
@@ -12,6 +13,7 @@ import type { TrafficService } from '../service/traffic-service.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
+import { deploymentRoutes } from './control/deployment-routes.js'
 import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
 import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
@@ -43,6 +45,7 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly management: ManagementService
   readonly shelf: ModelShelf
   readonly traffic: TrafficService
+  readonly deployments: Deployments
   readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
@@ -76,6 +79,7 @@ export function apisOf(options: RoutingOptions): Api[] {
     management: [
       ...managementRoutes(management),
       ...trafficRoutes(options.traffic),
+      ...deploymentRoutes(options.deployments),
       modelReadyRoute(management),
       modelDescriptionRoute(inference),
       ...workflowRoutes(workflows),

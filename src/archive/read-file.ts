@@ -1,3 +1,5 @@
+import { createHash } from 'node:crypto'
+import { createReadStream } from 'node:fs'
 import { open, stat } from 'node:fs/promises'
 import { yamlLimits, yamlTooLarge } from '../formats/yaml-limits.js'
 import { explainPlaceholder } from '../onnx/stand-ins.js'
@@ -17,4 +19,10 @@ export async function readHead(path: string): Promise<Buffer> {
 export async function explainUnreadableYaml(path: string): Promise<string | undefined> {
   if ((await stat(path)).size > yamlLimits.bytes) return `The file ${yamlTooLarge}`
   return explainPlaceholder(await readHead(path))
+}
+
+export async function sha256Of(path: string, signal: AbortSignal | undefined): Promise<string> {
+  const hash = createHash('sha256')
+  for await (const chunk of createReadStream(path, { signal })) hash.update(chunk)
+  return hash.digest('hex')
 }

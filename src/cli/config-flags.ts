@@ -4,6 +4,7 @@ import { type Command, Option } from 'commander'
 import type { Entry } from '../config/entries.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { ServeError } from '../core/errors.js'
+import { isS3Url } from '../formats/paths.js'
 
 export interface ConfigFlags {
   readonly tsConfig?: string
@@ -71,7 +72,7 @@ export async function loadConfig(
 export function missingStore({ modelStore, workflowStore }: ConfigFlags): string | undefined {
   const [flag, folder] =
     Object.entries({ '--model-store': modelStore, '--workflow-store': workflowStore }).find(
-      ([, path]) => path !== undefined && !isFolder(path),
+      ([, path]) => path !== undefined && !isS3Url(path) && !isFolder(path),
     ) ?? []
   return flag && `${flag} directory not found: ${folder}`
 }

@@ -5,8 +5,10 @@ import { explain, ServeError } from '../core/errors.js'
 import { addArchiveCommand } from './archive.js'
 import { addArchiveWorkflowCommand } from './archive-workflow.js'
 import { addConfigCommand } from './config.js'
+import { addDeployCommand } from './deploy.js'
 import { addDoctorCommand } from './doctor.js'
 import { addInstallCudaCommand } from './install-cuda.js'
+import { addProfileCommand } from './profile.js'
 import { addServeCommand } from './serve.js'
 import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
 import { addTransformCommand } from './transform.js'
@@ -27,6 +29,8 @@ const program = new Command('ortserve')
 addServeCommand(program)
 addArchiveCommand(program)
 addArchiveWorkflowCommand(program)
+addDeployCommand(program)
+addProfileCommand(program)
 addTransformCommand(program)
 addConfigCommand(program)
 addDoctorCommand(program)

@@ -1,12 +1,17 @@
-import { type Command, InvalidArgumentError, Option } from 'commander'
+import { type Command, Option } from 'commander'
 import type { TransformRequest } from '../client/transform/run.js'
 import { ServeError } from '../core/errors.js'
 import { untilInterrupted } from './archive.js'
 
-interface TransformFlags extends Omit<TransformRequest, 'url' | 'headers'> {
-  readonly header?: readonly string[]
-  readonly contentType?: string
-}
+import {
+  type HeaderFlags,
+  headerOption,
+  parseSplit,
+  readTarget,
+  wholeNumber,
+} from './client-flags.js'
+
+type TransformFlags = Omit<TransformRequest, 'url' | 'headers'> & HeaderFlags
 
 const help = `
 After an interruption, the same command resumes. If records fail, it lists them in
@@ -39,40 +44,19 @@ export function addTransformCommand(program: Command): void {
       wholeNumber(1, 100_000),
     )
     .option('--content-type <type>', "of the requests (default: by the file's ending)")
-    .option(
-      '-H, --header <header>',
-      '"Name: value", or @FILE with one on each line; may be repeated',
-      (header: string, earlier: readonly string[] = []) => [...earlier, header],
-    )
+    .addOption(headerOption())
     .option('--retries <n>', 'for each request, with growing waits', wholeNumber(0, 10_000), 8)
     .addHelpText('after', help)
     .action(runTransform)
 }
 
-/** SageMaker spells them "Line" and "None". */
-function parseSplit(text: string): TransformFlags['split'] {
-  const split = text.toLowerCase()
-  if (split === 'line' || split === 'none') return split
-  throw new InvalidArgumentError('It takes line or none.')
-}
-
-function wholeNumber(least: number, most: number): (text: string) => number {
-  return (text) => {
-    if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text)
-    throw new InvalidArgumentError(`It takes a whole number from ${least} to ${most}.`)
-  }
-}
-
 async function runTransform(address: string, flags: TransformFlags): Promise<void> {
-  const { header = [], contentType, ...rest } = flags
   if (flags.recordsPerRequest !== undefined && flags.split !== 'line') {
     throw new ServeError('USAGE', '--records-per-request needs --split line.')
   }
   if (flags.output === '') throw new ServeError('USAGE', '--output is empty. Name a folder.')
-  const { parseHeaders, parseUrl } = await import('../client/target.js')
-  const url = parseUrl(address)
-  const headers = parseHeaders(contentType ? [...header, `content-type: ${contentType}`] : header)
+  const target = await readTarget(address, flags)
   const { transform } = await import('../client/transform/run.js')
-  const summary = await untilInterrupted((signal) => transform({ ...rest, url, headers }, signal))
+  const summary = await untilInterrupted((signal) => transform({ ...flags, ...target }, signal))
   process.stdout.write(`${summary}\n`)
 }

@@ -20,3 +20,11 @@ export function hiddenVariables(
     (name) => own.includes(name) || config.blacklist_env_vars?.test(name),
   )
 }
+
+export function handlersEnvironment(
+  config: Pick<ServerValues, 'blacklist_env_vars'>,
+  env: NodeJS.ProcessEnv,
+): NodeJS.ProcessEnv {
+  const hidden = hiddenVariables(config, env)
+  return Object.fromEntries(Object.entries(env).filter(([name]) => !hidden.includes(name)))
+}

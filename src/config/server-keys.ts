@@ -96,7 +96,10 @@ export const serverKeys = {
   key_file: { type: text },
   token_expiration_min: { type: duration('minutes'), fallback: '60' },
   enable_model_api: { type: trueOrFalse, fallback: 'false' },
-  allowed_urls: { type: listOf(wholePattern('i')), fallback: 'file://.*|http(s)?://.*|hf://.*' },
+  allowed_urls: {
+    type: listOf(wholePattern('i')),
+    fallback: 'file://.*|http(s)?://.*|hf://.*|s3://.*',
+  },
   use_env_allowed_urls: { type: trueOrFalse, fallback: 'false' },
   enable_envvars_config: { type: trueOrFalse, fallback: 'false' },
   enable_metrics_api: { type: trueOrFalse, fallback: 'true' },

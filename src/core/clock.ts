@@ -60,3 +60,21 @@ export function settlesWithin(
     })
   })
 }
+
+/** Settles as `work` does, or rejects once `signal` aborts. The work goes on. */
+export function unlessAborted<Value>(work: Promise<Value>, signal: AbortSignal): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const stop = (): void => reject(signal.reason)
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', stop))
+    if (signal.aborted) stop()
+    else signal.addEventListener('abort', stop)
+  })
+}
+
+export function pause(clock: Clock, delayMs: number, signal: AbortSignal): Promise<void> {
+  let cancel: Cancel | undefined
+  const over = new Promise<void>((resolve) => {
+    cancel = clock.after(delayMs, resolve)
+  })
+  return unlessAborted(over, signal).finally(cancel)
+}

@@ -5,6 +5,7 @@ export type ErrorCode =
   | 'CONFLICT'
   | 'DEADLINE_EXCEEDED'
   | 'DEFAULT_VERSION_IN_USE'
+  | 'DEPLOYMENT_NOT_FOUND'
   | 'DOWNLOAD_FAILED'
   | 'FILE_EXISTS'
   | 'FORBIDDEN'
@@ -59,6 +60,9 @@ export class ServeError extends Error implements Failure {
     super(message)
   }
 }
+
+/** The same work may succeed if it is tried again shortly. */
+export class PassingError extends ServeError {}
 
 export function errorFrom({ code, message, detail }: Failure): ServeError {
   return new ServeError(code, message, detail)

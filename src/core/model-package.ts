@@ -23,6 +23,9 @@ export const textHandlers: readonly string[] = [
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
+/** The name of an archive that a deployment has stored. */
+export const deployedArchive = /\.deployed-[\da-f]{16}\.mar$/
+
 /** A model's files, on disk and ready to load, whatever source they came from. */
 export interface ModelPackage {
   /** The source, as the user gave it. */
@@ -46,6 +49,9 @@ export interface ModelPackage {
   readonly requirementsFile?: string | undefined
   /** The manifest names a Python file with the model's class, so the weights are PyTorch's. */
   readonly hasModelClass?: boolean | undefined
+  /** A bare ONNX file: the rest of `directory` is not the model's. */
+  readonly isBare?: boolean | undefined
+  readonly hub?: { readonly repo: string; readonly commit: string } | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined
   /**
@@ -74,8 +80,24 @@ export interface OpenOptions {
   readonly storedAs?: string | undefined
   /** Sign the download for S3. */
   readonly isSigned?: boolean | undefined
+  /** It is what a deployment starts from: it is not kept in the store, and a hub model may lack ONNX weights. */
+  readonly isMaterial?: boolean | undefined
+  /** An archive's checksum, in hex. */
+  readonly sha256?: string | undefined
   readonly signal?: AbortSignal | undefined
+  /** In place of the server's own display. */
+  onProgress?(progress: {
+    readonly name: string
+    readonly receivedBytes: number
+    readonly totalBytes: number | undefined
+  }): void
 }
+
+/** Brings any file or folder that a caller of the API names by its URL to this machine. */
+export type FileSources = (
+  url: string,
+  signal: AbortSignal,
+) => Promise<{ readonly path: string; release(): Promise<void> }>
 
 export interface ModelSources {
   /** Resolves with the files in place, or rejects with a `ServeError` and leaves nothing behind. */

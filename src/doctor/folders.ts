@@ -1,6 +1,7 @@
 import { accessSync, constants, existsSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { explain, messageOf } from '../core/errors.js'
+import { absolutePlace } from '../formats/paths.js'
 import { listStore } from '../sources/store.js'
 import type { Finding } from './finding.js'
 
@@ -11,7 +12,7 @@ export async function checkModelStore(store: string | undefined): Promise<Findin
   }
   try {
     const { length } = await listStore(store)
-    const text = `${resolve(store)} holds ${length} model${length === 1 ? '' : 's'}.`
+    const text = `${absolutePlace(store)} holds ${length} model${length === 1 ? '' : 's'}.`
     return { status: 'ok', topic, text }
   } catch (error) {
     // If a model named at start needs the store, that model's own line fails.

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
+import { formatBytes } from '../formats/bytes.js'
 import { readMachineLimits } from '../system/limits.js'
-import { formatBytes } from '../telemetry/progress.js'
 import type { Finding } from './finding.js'
 
 interface Manifest {

@@ -9,6 +9,8 @@ export interface Outline {
   readonly operators: ReadonlySet<string>
   /** The external data files, relative to the model's folder, as the model spells them. */
   readonly externalFiles: readonly string[]
+  /** The values in its initializers. */
+  readonly parameters: number
 }
 
 type Kind = 'model' | 'function' | 'graph' | 'node' | 'attribute' | 'sparse' | 'tensor' | 'entry'
@@ -26,6 +28,7 @@ const wantedFields: Record<Kind, Readonly<Record<number, Kind | TextField>>> = {
   entry: { 1: 'key', 2: 'value' },
 }
 const modelField = { irVersion: 1, graph: 7, opsetImport: 8 }
+const dimsField = 1
 const dataLocation = { field: 14, external: 1 }
 const wireType = { varint: 0, fixed64: 1, delimited: 2, fixed32: 5 }
 /** A tag and a length, each a varint. */
@@ -38,6 +41,8 @@ interface Message extends Partial<Record<TextField, string>> {
   readonly end: number
   location?: string | undefined
   isExternal?: boolean
+  /** The product of a tensor's dimensions so far. */
+  values?: number
 }
 
 /** Reads what a model is made of without reading its weights. */
@@ -80,6 +85,7 @@ function explainOtherFormat(head: Buffer): string | undefined {
 async function walk(window: FileWindow): Promise<Outline | string> {
   const operators = new Set<string>()
   const externalFiles = new Set<string>()
+  let parameters = 0
   const modelFields = new Set<number>()
   const path: Message[] = [{ kind: 'model', end: window.size }]
   const explainFault = (isCutShort: boolean): string => {
@@ -94,6 +100,7 @@ async function walk(window: FileWindow): Promise<Outline | string> {
       const parent = path.at(-1)
       if (message.operator !== undefined) operators.add(message.operator)
       if (message.key === 'location' && parent) parent.location = message.value
+      if (parent?.kind === 'graph') parameters += message.values ?? 0
       if (message.isExternal) externalFiles.add(message.location ?? '')
       continue
     }
@@ -106,6 +113,8 @@ async function walk(window: FileWindow): Promise<Outline | string> {
     if (type === wireType.varint) {
       const value = window.varint()
       if (!Number.isFinite(value)) length = value
+      if (message.kind === 'tensor' && field === dimsField)
+        message.values = (message.values ?? 1) * value
       if (message.kind === 'tensor' && field === dataLocation.field) {
         message.isExternal = value === dataLocation.external
       }
@@ -120,7 +129,13 @@ async function walk(window: FileWindow): Promise<Outline | string> {
     if (message.kind === 'model') modelFields.add(field)
 
     const wanted = type === wireType.delimited ? wantedFields[message.kind][field] : undefined
-    if (wanted === undefined) {
+    if (message.kind === 'tensor' && field === dimsField && length > 0 && length <= windowBytes) {
+      // Some writers pack the dimensions into one field.
+      if (!window.holds(length)) await window.load()
+      for (let left = length; left > 0 && window.position < end; left--)
+        message.values = (message.values ?? 1) * window.varint()
+      window.position = end
+    } else if (wanted === undefined) {
       window.position = end
     } else if (wanted === 'operator' || wanted === 'key' || wanted === 'value') {
       if (length > windowBytes) return explainFault(false)
@@ -132,5 +147,5 @@ async function walk(window: FileWindow): Promise<Outline | string> {
   }
 
   const isWhole = modelFields.has(modelField.graph) && modelFields.has(modelField.opsetImport)
-  return isWhole ? { operators, externalFiles: [...externalFiles] } : explainFault(true)
+  return isWhole ? { operators, externalFiles: [...externalFiles], parameters } : explainFault(true)
 }

@@ -8,6 +8,7 @@ import type { Logger } from '../core/logger.js'
 import type { ModelPackage, ModelSources } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
+import type { Deployed } from '../state/snapshot-file.js'
 
 export interface ModelOrder {
   readonly url: string
@@ -25,6 +26,10 @@ export interface ModelOrder {
   readonly storedAs?: string | undefined
   /** From a snapshot of TorchServe's, in which they outrank the archive's own config. */
   readonly saved?: ModelValues | undefined
+  /** For what a deployment has made, wherever that lies. The version outranks the archive's. */
+  readonly deployed?: Deployed | undefined
+  /** In place of the server's own. */
+  readonly signal?: AbortSignal | undefined
   /** For a workflow's node, whose `registration` holds the spec's settings. */
   readonly inWorkflow?: {
     readonly folder: string
@@ -47,7 +52,7 @@ export interface IntakeOptions {
 export type ModelIntake = (order: ModelOrder) => Promise<Candidate>
 
 export function createModelIntake(options: IntakeOptions): ModelIntake {
-  const { config, sources, load, signal } = options
+  const { config, sources, load } = options
   return async ({
     url,
     name: chosenName,
@@ -60,12 +65,15 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     inWorkflow,
     loadsOtherVersions,
     startsWorkers,
+    deployed,
+    signal = options.signal,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
-    const files =
+    const opened =
       inWorkflow?.functionNode?.files ??
       (await sources.open(url, {
-        namedBy: isNamedAtStart ? 'operator' : 'api',
+        namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
+        sha256: deployed?.sha256,
         hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
         workflowFolder: inWorkflow?.folder,
         extraFiles,
@@ -73,6 +81,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         isSigned,
         signal,
       }))
+    const files = deployed ? { ...opened, version: deployed.version } : opened
     try {
       const name = checkName(chosenName ?? files.name, 'model')
       const { version } = files

@@ -72,8 +72,8 @@ function acquire(registry: Registry, model: string): Lease<Servable> | Failure {
   return refusal('generates text. Name a model that gives a score, such as a text_classifier.')
 }
 
-function scoreRequest(
-  { id, headers: { traceparent, tracestate } }: InferenceRequest,
+export function scoreRequest(
+  { id, headers: { traceparent, tracestate } }: Pick<InferenceRequest, 'id' | 'headers'>,
   { builtInHandler }: Servable,
   [prompt, reply]: ScoreOrder['pairs'][number],
   index: number,

@@ -8,13 +8,16 @@ import type { Opening } from './opening.js'
  */
 export function requireAllowed(url: URL, opening: Opening): void {
   const { options, settings, shownUrl, kind } = opening
-  if (options.namedBy === 'operator') return
-  const bare = Object.assign(new URL(url), { username: '', password: '', hash: '' }).href
-  const spellings = [bare, bare.replaceAll('%20', ' ')]
-  if (settings.allowedUrls.some((pattern) => spellings.some((text) => pattern.test(text)))) return
+  if (options.namedBy === 'operator' || isAllowed(url, settings.allowedUrls)) return
   throw new ServeError(
     kind.notFoundCode,
     `Given URL ${shownUrl} does not match any allowed URL(s)`,
-    `It leads to ${redactUrl(bare)}. To allow that, add a pattern for it to allowed_urls.`,
+    `It leads to ${redactUrl(url)}. To allow that, add a pattern for it to allowed_urls.`,
   )
+}
+
+export function isAllowed(url: URL, patterns: readonly RegExp[]): boolean {
+  const bare = Object.assign(new URL(url), { username: '', password: '', hash: '' }).href
+  const spellings = [bare, bare.replaceAll('%20', ' ')]
+  return patterns.some((pattern) => spellings.some((text) => pattern.test(text)))
 }

@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto'
 import { rm } from 'node:fs/promises'
-import { basename, join } from 'node:path'
-import { isFile, isFolder, statIfPresent } from '../archive/paths.js'
-import { isInside } from '../formats/paths.js'
+import { basename } from 'node:path'
+import { isFile, isFolder } from '../archive/paths.js'
+import { isInside, isS3Url, placeIn } from '../formats/paths.js'
 import type { HubReference } from './hub/reference.js'
 import { locate, unsupportedScheme } from './locate.js'
 import type { Opening } from './opening.js'
-import { keepInStore, requireFreeName } from './store.js'
+import { isInStore, keepInStore, requireFreeName } from './store.js'
 
 /** Makes sense of a source once it is on this machine. */
 export interface SourceReader<Found> {
@@ -24,7 +24,7 @@ export async function fetchSource<Found>(
   const earlier = await findEarlierDownload(opening)
   if (earlier !== undefined) {
     opening.adopt(earlier)
-    return reader.read(earlier, opening)
+    return isS3Url(earlier) ? readFromS3(earlier, opening, reader) : reader.read(earlier, opening)
   }
   const location = await locate(opening.url, opening)
   switch (location.kind) {
@@ -33,7 +33,7 @@ export async function fetchSource<Found>(
     case 'file-url': {
       const { path } = location
       const { store } = opening
-      const staysPut = store === undefined || isInside(store, path) || (await isFolder(path))
+      const staysPut = (store !== undefined && isInside(store, path)) || (await isFolder(path))
       return staysPut ? reader.read(path, opening) : readAndKeep(path, opening, reader)
     }
     case 'web': {
@@ -47,16 +47,31 @@ export async function fetchSource<Found>(
       if (!(await reader.isBare?.(path))) await rm(path)
       return found
     }
+    case 's3':
+      return readFromS3(location.url, opening, reader)
     case 'hub':
       if (reader.readHub === undefined) throw unsupportedScheme('hf', opening)
       return reader.readHub(location.reference, opening)
   }
 }
 
-async function findEarlierDownload({ store, options }: Opening): Promise<string | undefined> {
-  if (store === undefined || options.storedAs === undefined) return undefined
-  const path = join(store, basename(options.storedAs))
-  return (await isFile(path)) ? path : undefined
+/** It can be fetched again at any time, so it is not kept in the store. */
+async function readFromS3<Found>(
+  url: string,
+  opening: Opening,
+  reader: SourceReader<Found>,
+): Promise<Found> {
+  const { downloadFromS3 } = await import('./s3/s3-source.js')
+  const path = await downloadFromS3(url, opening, reader.isBare)
+  const found = await reader.read(path, opening)
+  if ((await isFile(path)) && !(await reader.isBare?.(path))) await rm(path)
+  return found
+}
+
+async function findEarlierDownload({ storePlace, options }: Opening): Promise<string | undefined> {
+  if (storePlace === undefined || options.storedAs === undefined) return undefined
+  const name = basename(options.storedAs)
+  return (await isInStore(storePlace, name)) ? placeIn(storePlace, name) : undefined
 }
 
 /** As in TorchServe, an archive that the API fetched stays in the store while it is registered. */
@@ -77,10 +92,11 @@ async function choosePlace(
   name: string,
   opening: Opening,
 ): Promise<{ store: string; name: string } | undefined> {
-  const { store, options } = opening
-  const isKept = options.namedBy === 'api' && options.workflowFolder === undefined
+  const { storePlace: store, options } = opening
+  const isKept =
+    options.namedBy === 'api' && options.workflowFolder === undefined && !options.isMaterial
   if (store === undefined || !isKept) return undefined
-  if (options.isReplacement && (await statIfPresent(join(store, name)))) {
+  if (options.isReplacement && (await isInStore(store, name))) {
     return { store, name: `${randomBytes(4).toString('hex')}-${name}` }
   }
   await requireFreeName(store, name, opening.kind)

@@ -3,6 +3,7 @@ import { basename, dirname, join, relative, sep } from 'node:path'
 import { requireCompanions } from '../archive/external-data.js'
 import { defaultRuntime, defaultVersion, manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
+import { sha256Of } from '../archive/read-file.js'
 import { isArchive, unpack } from '../archive/unpack.js'
 import { explain, ServeError } from '../core/errors.js'
 import { holdsOnnx } from '../onnx/outline.js'
@@ -26,9 +27,20 @@ export async function openLocal(path: string, opening: Opening): Promise<FoundMo
   if (!(await isFile(path))) {
     throw new ServeError('INVALID_MODEL', `${opening.shownUrl} is neither a file nor a folder`)
   }
+  await requireChecksum(path, opening)
   if (await isBareModel(path)) return openBareModel(path)
   const { size } = await stat(path)
   return openFolder(await unpackToScratch(path, opening), fileModelName(path), opening, size)
+}
+
+async function requireChecksum(path: string, { options, shownUrl }: Opening): Promise<void> {
+  if (options.sha256 === undefined || options.sha256 === (await sha256Of(path, options.signal)))
+    return
+  throw new ServeError(
+    'INVALID_MODEL',
+    `${shownUrl} is not the archive that was stored`,
+    'Its SHA-256 checksum differs. Put the original back, or delete it and deploy again.',
+  )
 }
 
 /** A file that is no archive is taken for ONNX, unless it is neither and has an archive's name. */

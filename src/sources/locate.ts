@@ -2,7 +2,7 @@ import { basename, dirname, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { statIfPresent } from '../archive/paths.js'
 import { messageOf, ServeError } from '../core/errors.js'
-import { isInside } from '../formats/paths.js'
+import { isInside, placeIn } from '../formats/paths.js'
 import { suggest } from '../formats/suggest.js'
 import { requireAllowed } from './allowed-urls.js'
 import { type HubReference, parseHubReference } from './hub/reference.js'
@@ -12,6 +12,7 @@ import { listStore } from './store.js'
 export type Location =
   | { readonly kind: 'path' | 'file-url'; readonly path: string }
   | { readonly kind: 'web'; readonly url: URL }
+  | { readonly kind: 's3'; readonly url: string }
   | { readonly kind: 'hub'; readonly reference: HubReference }
 
 /** Decides where a source is, and whether the one who named it may have it. Fetches nothing. */
@@ -33,6 +34,8 @@ export async function locate(source: string, opening: Opening): Promise<Location
   for (const path of candidatePaths(source, opening)) {
     if (await statIfPresent(path)) return { kind: 'path', path }
   }
+  if (opening.storePlace !== opening.store && opening.storePlace !== undefined)
+    return { kind: 's3', url: placeIn(opening.storePlace, source.replace(/^\.?\/+/, '')) }
   if (opening.options.namedBy === 'api' && opening.store === undefined) {
     throw new ServeError(
       notFoundCode,
@@ -51,6 +54,7 @@ async function locateUrl(source: string, scheme: string, opening: Opening): Prom
   if (url === undefined) throw notFound(opening, 'That is not a valid URL.')
   requireAllowed(url, opening)
   if (scheme === 'hf') return { kind: 'hub', reference: parseHubReference(source) }
+  if (scheme === 's3') return { kind: 's3', url: source }
   if (scheme !== 'file') return { kind: 'web', url }
 
   let path: string
@@ -111,8 +115,10 @@ async function explainAbsence(name: string, { options, store, kind }: Opening): 
 
 export function unsupportedScheme(scheme: string, opening: Opening): ServeError {
   const others = ['file', ...opening.kind.otherSchemes].map((name) => `${name}://`)
-  const advice = scheme === 's3' ? 'a presigned https:// URL' : `http(s)://, ${others.join(' or ')}`
-  return notFound(opening, `${scheme}:// URLs are not supported in this version. Use ${advice}.`)
+  return notFound(
+    opening,
+    `${scheme}:// URLs are not supported. Use http(s)://, ${others.join(' or ')}.`,
+  )
 }
 
 function notFound({ kind, shownUrl }: Opening, detail: string): ServeError {

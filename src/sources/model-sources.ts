@@ -1,5 +1,5 @@
-import { resolve } from 'node:path'
 import type { ModelSources } from '../core/model-package.js'
+import { absolutePlace } from '../formats/paths.js'
 import { fetchSource, type SourceReader } from './fetch-source.js'
 import { isBareModel, openLocal } from './local-model.js'
 import { type FoundModel, Opening, type SourceSettings } from './opening.js'
@@ -19,13 +19,19 @@ const modelReader: SourceReader<FoundModel> = {
 export function createModelSources(
   settings: SourceSettings & { readonly modelStore: string | undefined },
 ): ModelSources {
-  const store = settings.modelStore === undefined ? undefined : resolve(settings.modelStore)
+  const store = settings.modelStore === undefined ? undefined : absolutePlace(settings.modelStore)
   return {
     open(url, options) {
-      const opening = new Opening(url, options, settings, modelKind, store)
+      const opening = new Opening(
+        url,
+        options,
+        { ...settings, onProgress: options.onProgress ?? settings.onProgress },
+        modelKind,
+        store,
+      )
       return opening.complete(async () => {
         const found = await fetchSource(opening, modelReader)
-        const { companions, isBare, ...model } = await stageIfNeeded(found, opening)
+        const { companions, ...model } = await stageIfNeeded(found, opening)
         return model
       })
     },

@@ -1,11 +1,12 @@
-import { rm } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.js'
+import { isS3Url } from '../formats/paths.js'
 import { redactUrl } from '../formats/redact.js'
 import type { DownloadProgress } from './progress.js'
 import type { SourceKind } from './source-kinds.js'
+import { removePlace } from './store.js'
 
 export interface SourceSettings {
   readonly allowedUrls: readonly RegExp[]
@@ -24,7 +25,6 @@ export interface Opened extends Pick<ModelPackage, 'url' | 'release'> {
 export interface FoundModel extends Omit<ModelPackage, keyof Opened> {
   /** The ONNX file's data files and a generator's other graphs, relative to its folder. */
   readonly companions: readonly string[]
-  /** A bare ONNX file: the rest of `directory` is not the model's. */
   readonly isBare: boolean
 }
 
@@ -32,6 +32,8 @@ export interface FoundModel extends Omit<ModelPackage, keyof Opened> {
 export class Opening {
   /** The source, safe to put in a message. */
   readonly shownUrl: string
+  /** The store, if it is a folder. */
+  readonly store: string | undefined
   /** The archive in the store that is deleted on release. */
   storedFile: string | undefined
   #isAdopted = false
@@ -43,9 +45,10 @@ export class Opening {
     readonly options: OpenOptions & { readonly isReplacement?: boolean | undefined },
     readonly settings: SourceSettings,
     readonly kind: SourceKind,
-    /** Absolute. The store for sources of this kind. */
-    readonly store: string | undefined,
+    /** Absolute, or an `s3://` URL. The store for sources of this kind. */
+    readonly storePlace: string | undefined,
   ) {
+    this.store = storePlace !== undefined && isS3Url(storePlace) ? undefined : storePlace
     this.shownUrl = redactUrl(url)
   }
 
@@ -92,7 +95,7 @@ export class Opening {
 
   async #remove(paths: readonly string[]): Promise<void> {
     for (const path of paths) {
-      await rm(path, { recursive: true, force: true }).catch((error: Error) => {
+      await removePlace(path).catch((error: Error) => {
         this.settings.logger.warn(`Cannot remove ${path}: ${error.message}`)
       })
     }

@@ -5,11 +5,20 @@ import { orNoRoom } from '../archive/disk.js'
 import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
 import { explain, messageOf, ServeError } from '../core/errors.js'
+import { deployedArchive } from '../core/model-package.js'
+import { isS3Url, placeIn } from '../formats/paths.js'
 import type { Opening } from './opening.js'
+import { isInS3Store, listS3Store, putInS3Store, removeFromS3 } from './s3/s3-store.js'
 import { modelKind, type SourceKind } from './source-kinds.js'
 
 export async function listStore(store: string | undefined, kind = modelKind): Promise<string[]> {
   if (store === undefined) return []
+  const names = isS3Url(store) ? await listS3Store(store, kind) : await listFolderStore(store, kind)
+  // Some were rolled back, and the snapshot knows which are live.
+  return names.filter((name) => !deployedArchive.test(name))
+}
+
+async function listFolderStore(store: string, kind: SourceKind): Promise<string[]> {
   const names = await readdir(store).catch((error: unknown) => {
     throw new ServeError(
       'INVALID_CONFIG',
@@ -28,7 +37,16 @@ export async function listStore(store: string | undefined, kind = modelKind): Pr
 
 /** A file that cannot be deleted stays, as any other file of the store. */
 export async function removeFromStore(store: string | undefined, name: string): Promise<void> {
-  if (store !== undefined) await rm(join(store, basename(name)), { force: true }).catch(() => {})
+  if (store !== undefined) await removePlace(placeIn(store, basename(name))).catch(() => {})
+}
+
+export function removePlace(place: string): Promise<void> {
+  return isS3Url(place) ? removeFromS3(place) : rm(place, { recursive: true, force: true })
+}
+
+export async function isInStore(store: string, name: string): Promise<boolean> {
+  if (isS3Url(store)) return isInS3Store(store, name)
+  return (await statIfPresent(join(store, name))) !== undefined
 }
 
 export async function requireFreeName(
@@ -36,7 +54,7 @@ export async function requireFreeName(
   name: string,
   kind: SourceKind,
 ): Promise<void> {
-  if (await statIfPresent(join(store, name))) throw nameTaken(name, kind)
+  if (await isInStore(store, name)) throw nameTaken(name, kind)
 }
 
 /** Puts a whole copy of `file` in the store, or nothing, and never replaces what is there. */
@@ -46,7 +64,12 @@ export async function keepInStore(
   name: string,
   opening: Opening,
 ): Promise<void> {
-  const destination = join(store, name)
+  const destination = placeIn(store, name)
+  if (isS3Url(store)) {
+    await putInS3Store(destination, file, opening.options.signal)
+    opening.storedFile = destination
+    return
+  }
   const partial = join(store, `.${randomUUID()}.partial`)
   try {
     // A file of the user's is copied, so that later edits to it leave the store's alone.

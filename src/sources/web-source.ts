@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
 import { listDataFiles } from '../archive/external-data.js'
-import { ServeError } from '../core/errors.js'
+import { PassingError, ServeError } from '../core/errors.js'
 import { requireAllowed } from './allowed-urls.js'
 import { s3Signer } from './aws-signature.js'
 import { download } from './download.js'
@@ -39,7 +39,11 @@ export async function downloadSource(
     } catch (error) {
       if (!(error instanceof TransferError)) throw error
       const message = `Failed to download archive from: ${opening.shownUrl}`
-      throw new ServeError('DOWNLOAD_FAILED', message, context + error.message)
+      throw new (error.isPassing ? PassingError : ServeError)(
+        'DOWNLOAD_FAILED',
+        message,
+        context + error.message,
+      )
     }
   }
 

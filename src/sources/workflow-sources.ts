@@ -1,5 +1,5 @@
-import { resolve } from 'node:path'
 import type { WorkflowSources } from '../core/workflow-package.js'
+import { absolutePlace } from '../formats/paths.js'
 import { fetchSource } from './fetch-source.js'
 import { Opening, type SourceSettings } from './opening.js'
 import { workflowKind } from './source-kinds.js'
@@ -8,7 +8,8 @@ import { listStore, removeFromStore } from './store.js'
 export function createWorkflowSources(
   settings: SourceSettings & { readonly workflowStore: string | undefined },
 ): WorkflowSources {
-  const store = settings.workflowStore === undefined ? undefined : resolve(settings.workflowStore)
+  const store =
+    settings.workflowStore === undefined ? undefined : absolutePlace(settings.workflowStore)
   return {
     open(url, options) {
       const opening = new Opening(url, options, settings, workflowKind, store)

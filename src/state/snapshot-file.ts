@@ -15,7 +15,13 @@ interface Registration {
   readonly registration: ModelValues
 }
 
+export interface Deployed {
+  readonly version: string
+  readonly sha256?: string | undefined
+}
+
 export interface ModelRecord extends Registration {
+  readonly deployed?: Deployed | undefined
   readonly version: string
   readonly handler: string | undefined
   /** It was loaded by Triton's repository call. */
@@ -124,6 +130,7 @@ function isModel(item: unknown): boolean {
     isRegistration(item) &&
     isText(item.version) &&
     isAbsentOr(item.handler, isText) &&
+    isAbsentOr(item.deployed, (it) => isRecord(it) && isText(it.version)) &&
     isAbsentOr(item.defaultOver, Array.isArray) &&
     isAbsentOr(item.saved, (saved) => isRecord(saved) && hasValues(saved)) &&
     isChange(item.change)

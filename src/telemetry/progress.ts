@@ -1,4 +1,5 @@
 import type { Logger } from '../core/logger.js'
+import { formatBytes } from '../formats/bytes.js'
 
 interface Progress {
   readonly name: string
@@ -35,9 +36,4 @@ export function createProgressDisplay(logger: Logger): (progress: Progress) => v
     const line = `[${'='.repeat(filled).padEnd(barWidth)}] ${amount} ${name.replace(/\p{Cc}/gu, ' ')}`
     process.stdout.write(line.slice(0, (process.stdout.columns || 80) - 1))
   }
-}
-
-export function formatBytes(bytes: number): string {
-  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`
-  return bytes >= 1e6 ? `${(bytes / 1e6).toFixed(1)} MB` : `${Math.ceil(bytes / 1e3)} kB`
 }

@@ -10,6 +10,7 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   CONFLICT: [409, 'ConflictStatusException'],
   DEADLINE_EXCEEDED: [504, 'GatewayTimeoutException'],
   DEFAULT_VERSION_IN_USE: [403, 'InvalidModelVersionException'],
+  DEPLOYMENT_NOT_FOUND: [404, 'DeploymentNotFoundException'],
   DOWNLOAD_FAILED: [400, 'DownloadArchiveException'],
   FILE_EXISTS: [500, 'FileAlreadyExistsException'],
   FORBIDDEN: [403, 'ForbiddenException'],

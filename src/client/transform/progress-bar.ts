@@ -1,19 +1,15 @@
+import { StatusLine, type Terminal } from '../status-line.js'
 import type { Tally } from './tally.js'
 
-type Terminal = Pick<NodeJS.WriteStream, 'write' | 'isTTY' | 'columns'>
-
-const redrawMs = 200
-const plainLineMs = 10_000
 const barWidth = 20
-const clearLine = '\r\x1b[K'
 
 /** A bar on a terminal, and elsewhere a plain line now and then. */
 export class ProgressBar {
-  readonly #isLive: boolean
+  readonly #line: StatusLine
   #timer: NodeJS.Timeout | undefined
 
-  constructor(private readonly terminal: Terminal) {
-    this.#isLive = terminal.isTTY === true && process.env.TERM !== 'dumb'
+  constructor(terminal: Terminal) {
+    this.#line = new StatusLine(terminal)
   }
 
   start(tally: Tally, totalBytes: number): void {
@@ -30,29 +26,23 @@ export class ProgressBar {
       ]
       this.#show(share, figures.filter(Boolean).join(', '))
     }
-    if (this.#isLive) draw()
-    this.#timer = setInterval(draw, this.#isLive ? redrawMs : plainLineMs).unref()
+    if (this.#line.isLive) draw()
+    this.#timer = setInterval(draw, this.#line.intervalMs).unref()
   }
 
   /** A line that stays, above the bar. */
   tell(notice: string): void {
-    this.terminal.write(`${this.#isLive ? clearLine : ''}${notice}\n`)
+    this.#line.tell(notice)
   }
 
   stop(): void {
     clearInterval(this.#timer)
-    if (this.#isLive) this.terminal.write(clearLine)
+    this.#line.clear()
   }
 
   #show(share: number, figures: string): void {
-    if (!this.#isLive) {
-      this.tell(figures)
-      return
-    }
     const bar = '#'.repeat(Math.floor(share * barWidth)).padEnd(barWidth, '-')
-    // A line that wraps could not be drawn over.
-    const width = (this.terminal.columns || 80) - 1
-    this.terminal.write(clearLine + `[${bar}] ${figures}`.slice(0, width))
+    this.#line.draw(this.#line.isLive ? `[${bar}] ${figures}` : figures)
   }
 }
 

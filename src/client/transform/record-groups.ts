@@ -1,10 +1,11 @@
 // Decides which records share a request, and gets a result for each of them.
+
+import { isLineType, typeOfLines } from '../../formats/content-types.js'
 import { type Response, readUpTo } from '../endpoint.js'
 import type { Fault } from '../faults.js'
+import { type InputRecord, longestLineBytes } from '../records.js'
 import { toLinePerRecord } from './answer-lines.js'
-import { isLineType, typeOfLines } from './content-types.js'
 import type { ExecutionParameters } from './execution-parameters.js'
-import { type InputRecord, longestLineBytes } from './records.js'
 import type { Sender } from './sender.js'
 
 export interface Grouping {

@@ -1,9 +1,9 @@
 import { messageOf } from '../../core/errors.js'
+import { type InputRecord, readRecords } from '../records.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'
 import type { FailedRecord } from './output-folder.js'
 import { type Grouping, type RecordResult, sendGroup } from './record-groups.js'
-import { type InputRecord, readRecords } from './records.js'
 import type { RunParts } from './run-parts.js'
 
 /** Sends a file line by line, and writes a line for each record. */

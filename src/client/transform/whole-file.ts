@@ -1,7 +1,7 @@
 import { accessSync, constants, createReadStream, statSync } from 'node:fs'
 import { messageOf } from '../../core/errors.js'
+import { typeOfFile } from '../../formats/content-types.js'
 import type { Payload, Response } from '../endpoint.js'
-import { typeOfFile } from './content-types.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'
 import type { RunParts } from './run-parts.js'

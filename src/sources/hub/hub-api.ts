@@ -1,6 +1,6 @@
 import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
-import { ServeError } from '../../core/errors.js'
+import { PassingError, ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { download } from '../download.js'
 import { type GetOptions, HttpClient, TransferError } from '../http-client.js'
@@ -81,12 +81,16 @@ export class HubApi {
   }
 
   /** What a user can do about a failure, as a `ServeError`. */
-  explain({ status, message }: TransferError): ServeError {
+  explain({ status, message, isPassing }: TransferError): ServeError {
     const { shownUrl } = this.opening
     const notFound = (detail: string) =>
       new ServeError('MODEL_NOT_FOUND', `Model not found at: ${shownUrl}`, `${message} ${detail}`)
     const failed = (detail: string) =>
-      new ServeError('DOWNLOAD_FAILED', `Failed to download archive from: ${shownUrl}`, detail)
+      new (isPassing ? PassingError : ServeError)(
+        'DOWNLOAD_FAILED',
+        `Failed to download archive from: ${shownUrl}`,
+        detail,
+      )
     if (status === 404) {
       return notFound('Check the name and the revision. A private model needs HF_TOKEN.')
     }

@@ -55,12 +55,25 @@ class HubModel {
     const known = await this.#cache.recall(this.reference)
     const snapshot = await this.#currentSnapshot(known)
     const directory = this.#cache.folderOf(snapshot)
-    const weights = this.#chooseWeights(snapshot)
+    const hasOnnx = onnxFilesAmong(snapshot.files.map(({ path }) => path)).length > 0
+    const weights =
+      hasOnnx || !this.opening.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
 
     // The small files come first, so that a model with no handler is refused before its weights.
     const wanted = ({ path }: HubFile) => sideFiles.includes(path) || isPoolingFile(path)
     await this.#fetch(snapshot, snapshot.files.filter(wanted), directory)
     const handler = await this.#chooseHandler(snapshot, directory)
+    const found = {
+      directory,
+      name: posix.basename(this.reference.repo),
+      version: defaultVersion,
+      runtime: defaultRuntime,
+      handler,
+      configFile: undefined,
+      isBare: false,
+      hub: { repo: snapshot.repo, commit: snapshot.commit },
+    }
+    if (weights === undefined) return { ...found, modelFile: undefined, companions: [] }
     const modelFile = join(directory, weights.path)
     // Weights arrive after the pooling, so cached weights show that it has been settled.
     if (handler === 'text_embedding' && !(await isFile(modelFile))) {
@@ -75,17 +88,7 @@ class HubModel {
     const companions = await requireCompanions(modelFile)
     if (snapshot !== known) await this.#cache.remember(this.reference, snapshot)
 
-    return {
-      directory,
-      name: posix.basename(this.reference.repo),
-      version: defaultVersion,
-      runtime: defaultRuntime,
-      handler,
-      modelFile,
-      configFile: undefined,
-      companions,
-      isBare: false,
-    }
+    return { ...found, modelFile, companions }
   }
 
   async #currentSnapshot(known: Snapshot | undefined): Promise<Snapshot> {
@@ -120,7 +123,7 @@ class HubModel {
     throw new ServeError(
       'INVALID_MODEL',
       `${shownUrl} has no ONNX weights`,
-      `Export them with \`optimum-cli export onnx --model ${repo} FOLDER\`, then serve FOLDER.`,
+      `Export them with \`optimum-cli export onnx --model ${repo} FOLDER\`, then serve FOLDER. \`ortserve deploy\` does both.`,
     )
   }
 

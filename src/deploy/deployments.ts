@@ -1,0 +1,176 @@
+import { createHash, randomBytes } from 'node:crypto'
+import { unlessAborted } from '../core/clock.js'
+import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
+import type { Ledger } from '../core/ledger.js'
+import type { Pipeline } from './pipeline.js'
+import { type Deployment, deploymentAddress, deploymentShelf, stageNames } from './record.js'
+import { type DeploymentReport, reportOf } from './report.js'
+import type { Spec } from './spec.js'
+import type { Tools } from './stage.js'
+
+export interface DeploymentsOptions extends Tools {
+  readonly ledger: Ledger
+  readonly allowedUrls: readonly RegExp[]
+}
+
+/** Accepts, resumes and reports deployments. What runs them is loaded with the first. */
+export class Deployments {
+  readonly #options: DeploymentsOptions
+  readonly #runs = new Map<string, { readonly pipeline: Pipeline; readonly over: Promise<void> }>()
+  #lastSubmission: Promise<unknown> = Promise.resolve()
+  #lastTurn: Promise<unknown> = Promise.resolve()
+  #isParked = false
+
+  constructor(options: DeploymentsOptions) {
+    this.#options = options
+  }
+
+  /** Goes on with what an earlier server left unfinished. */
+  resume(): Promise<void> {
+    return this.#oneAtATime(async () => {
+      for (const deployment of (await this.#all()).toReversed())
+        if (deployment.state === 'running') await this.#start(deployment)
+    })
+  }
+
+  /** Resolves once it is recorded. The same spec again gives the earlier deployment, unless that has failed. */
+  async submit(
+    text: Uint8Array,
+    fileName: string,
+    base: string | undefined,
+  ): Promise<{ report: DeploymentReport; isNew: boolean }> {
+    this.#options.management.requireModelApi()
+    const spec = await (await import('./spec.js')).readSpec(text, fileName, base)
+    const { id, isNew } = await this.#oneAtATime(() => this.#admit(spec))
+    return { report: await this.get(id), isNew }
+  }
+
+  /** The newest first. */
+  async list(model: string | undefined): Promise<DeploymentReport[]> {
+    const all = await this.#all()
+    return all.filter(({ name }) => name === (model ?? name)).map((it) => this.#report(it, all))
+  }
+
+  async get(id: string): Promise<DeploymentReport> {
+    const running = this.#runs.get(id)?.pipeline.deployment
+    const all = running?.state === 'running' ? [running] : await this.#all()
+    const deployment = all.find((it) => it.id === id)
+    if (deployment !== undefined) return this.#report(deployment, all)
+    throw new ServeError(
+      'DEPLOYMENT_NOT_FOUND',
+      `Deployment not found: ${id}`,
+      'GET /deployments lists them.',
+    )
+  }
+
+  /** Resolves once it is rolled back. One that is over stays as it is. */
+  async cancel(id: string): Promise<DeploymentReport> {
+    const run = this.#runs.get(id)
+    run?.pipeline.stop('cancel')
+    if (!run?.pipeline.deployment.isPromoting) await run?.over
+    return this.get(id)
+  }
+
+  /** Ends the stages that are under way, and leaves the rest for the next start. */
+  async park(): Promise<void> {
+    this.#isParked = true
+    await this.#lastSubmission
+    for (const { pipeline } of this.#runs.values()) pipeline.stop('shutdown')
+    await Promise.all([...this.#runs.values()].map(({ over }) => over))
+  }
+
+  async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
+    const { registry, clock, allowedUrls } = this.#options
+    const { chooseVersion, requireAllowedStore } = await import('./admission.js')
+    if (this.#isParked) throw errorFrom(serverStopping)
+    requireAllowedStore(spec, allowedUrls)
+    const specDigest = createHash('sha256').update(JSON.stringify(spec)).digest('hex')
+    const earlier = (await this.#all()).filter(({ name }) => name === spec.name)
+    const running = earlier.find(({ state }) => state === 'running')
+    const wentLive = earlier.filter(({ state }) => state === 'succeeded')
+    const done = wentLive.find(
+      ({ version }) => version === spec.version && registry.has(spec.name, version),
+    )
+    const same = [running, done].find((it) => it?.specDigest === specDigest)
+    if (same !== undefined) return { id: same.id, isNew: false }
+    if (running !== undefined) {
+      const detail = `Wait for it, or cancel it with DELETE /deployments/${running.id}.`
+      throw new ServeError(
+        'CONFLICT',
+        `Version ${running.version} of ${spec.name} is being deployed`,
+        detail,
+      )
+    }
+    const deployment: Deployment = {
+      id: randomBytes(6).toString('hex'),
+      name: spec.name,
+      version: chooseVersion(
+        spec,
+        wentLive.map(({ version }) => version),
+        this.#options,
+      ),
+      spec,
+      specDigest,
+      state: 'running',
+      createdAt: clock.epoch(),
+      stages: stageNames.map((name) => ({ name, state: 'pending', attempts: 0, durationMs: 0 })),
+      interruptions: 0,
+    }
+    await this.#save(deployment)
+    await this.#start(deployment)
+    return { id: deployment.id, isNew: true }
+  }
+
+  async #start(deployment: Deployment): Promise<void> {
+    const { Pipeline } = await import('./pipeline.js')
+    const pipeline = new Pipeline(deployment, this.#options, {
+      save: () => this.#save(deployment),
+      takeTurn: (signal) => this.#takeTurn(signal),
+    })
+    const over = pipeline.run().finally(() => this.#runs.delete(deployment.id))
+    this.#runs.set(deployment.id, { pipeline, over })
+  }
+
+  /** Two deployments at once would spoil each other's measurements. */
+  async #takeTurn(signal: AbortSignal): Promise<() => void> {
+    const before = this.#lastTurn
+    let end = (): void => {}
+    const ended = new Promise<void>((resolve) => {
+      end = resolve
+    })
+    this.#lastTurn = Promise.all([before, ended])
+    await unlessAborted(before, signal).catch((error: unknown) => {
+      end()
+      throw error
+    })
+    return end
+  }
+
+  #save(deployment: Deployment): Promise<void> {
+    const [address, copy] = [deploymentAddress(deployment.id), structuredClone(deployment)]
+    return this.#options.ledger.transact([address], (records) => records.set(address, copy))
+  }
+
+  async #all(): Promise<Deployment[]> {
+    const stored = await this.#options.ledger.list<Deployment>(deploymentShelf)
+    return stored
+      .map((it) => this.#runs.get(it.id)?.pipeline.deployment ?? it)
+      .sort((one, other) => other.createdAt - one.createdAt)
+  }
+
+  #report(deployment: Deployment, all: readonly Deployment[]): DeploymentReport {
+    const { id, name, version } = deployment
+    const latest = all.find(
+      (it) => it.name === name && it.version === version && it.state === 'succeeded',
+    )
+    const standings = latest === deployment ? this.#options.traffic.standings(name) : []
+    const standing = standings.find((it) => it.version === version)
+    return reportOf(deployment, standing, this.#runs.get(id)?.pipeline.runningMs)
+  }
+
+  #oneAtATime<Result>(work: () => Promise<Result>): Promise<Result> {
+    const done = this.#lastSubmission.then(work)
+    this.#lastSubmission = done.catch(() => {})
+    return done
+  }
+}

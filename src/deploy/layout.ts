@@ -1,0 +1,141 @@
+// Any model's files, as those of an unpacked archive.
+import { createHash } from 'node:crypto'
+import { mkdir, readFile, writeFile } from 'node:fs/promises'
+import { dirname, join, relative, sep } from 'node:path'
+import { stringify } from 'yaml'
+import { requireCompanions } from '../archive/external-data.js'
+import { listFolder } from '../archive/file-list.js'
+import { formatManifest, type Manifest, manifestPath, readManifest } from '../archive/manifest.js'
+import { sha256Of } from '../archive/read-file.js'
+import { copyFiles } from '../archive/write.js'
+import { readModelConfig } from '../config/model-config.js'
+import { readTritonConfig } from '../config/triton-config.js'
+import type { ModelPackage } from '../core/model-package.js'
+import { isRecord } from '../core/records.js'
+import { decodeText } from '../formats/text.js'
+import { holdsOnnx, readOutline } from '../onnx/outline.js'
+import { usualConfigFile } from '../sources/model-folder.js'
+import { parsedOrText } from './asking.js'
+import type { ModelFacts } from './record.js'
+import type { Spec } from './spec.js'
+
+export interface Layout {
+  readonly manifest: Manifest
+  /** Paths on disk, by their names in the archive. */
+  readonly files: ReadonlyMap<string, string>
+  /** Set if the model's own config file does not say all. */
+  readonly config: string | undefined
+}
+
+/** A model in a plain folder often has its other variants, and PyTorch's weights, beside it. */
+const otherWeights = /\.(onnx|onnx[._]data(_\d+)?|safetensors|bin|pt|pth|h5|msgpack|ot|gguf)$/i
+
+/** `model` was opened with the spec's extra files, whose names are `extras`. */
+export async function layOut(
+  model: ModelPackage,
+  spec: Spec,
+  handler: string | undefined,
+  extras: readonly string[],
+): Promise<Layout> {
+  const { directory, modelFile } = model
+  const nameOf = (path: string): string => relative(directory, path).replaceAll(sep, '/')
+  const own = model.isBare ? undefined : await readManifest(directory)
+  const needed = [...(await weightFilesOf(modelFile)).map(nameOf), ...extras]
+  const files = model.isBare ? new Map<string, string>() : await listFolder(directory)
+  // A handler of the user's may read any file.
+  const keepsAll = own !== undefined || /[.:]/.test(handler ?? '')
+  for (const name of files.keys())
+    if (name.startsWith('.') || name === manifestPath || (!keepsAll && otherWeights.test(name)))
+      files.delete(name)
+  for (const name of needed) files.set(name, join(directory, name))
+
+  const triton = (await readTritonConfig(model.tritonConfigFile)).values
+  const isRewritten = spec.config !== undefined || model.tritonConfigFile !== undefined
+  const { document } = await readModelConfig(model.configFile)
+  const config = isRewritten ? stringify({ ...triton, ...document, ...spec.config }) : undefined
+  const ownConfig = model.configFile && nameOf(model.configFile)
+  if (isRewritten) files.delete(usualConfigFile)
+  const manifest = {
+    ...own,
+    runtime: model.runtime,
+    modelName: spec.name,
+    modelVersion: model.version,
+    handler,
+    serializedFile: modelFile && nameOf(modelFile),
+    configFile: isRewritten ? usualConfigFile : ownConfig,
+  }
+  return { manifest, files, config }
+}
+
+/** The model's file, and all that must stay beside it. */
+export async function weightFilesOf(modelFile: string | undefined): Promise<string[]> {
+  if (modelFile === undefined) return []
+  const companions = (await holdsOnnx(modelFile)) ? await requireCompanions(modelFile) : []
+  return [modelFile, ...companions.map((name) => join(dirname(modelFile), name))]
+}
+
+/** The same for the same contents, wherever they lie and whatever version they get. */
+export async function digestOf(
+  { manifest, files, config }: Layout,
+  more: unknown,
+  signal: AbortSignal,
+): Promise<string> {
+  const hash = createHash('sha256').update(
+    JSON.stringify([{ ...manifest, modelVersion: '' }, config, more]),
+  )
+  for (const name of [...files.keys()].sort())
+    hash.update(JSON.stringify([name, await sha256Of(files.get(name) ?? '', signal)]))
+  return hash.digest('hex')
+}
+
+export async function writeLayout(
+  { manifest, files, config }: Layout,
+  folder: string,
+  signal: AbortSignal,
+): Promise<void> {
+  await copyFiles(files, folder, signal)
+  if (config !== undefined) await writeFile(join(folder, usualConfigFile), config)
+  await mkdir(dirname(join(folder, manifestPath)), { recursive: true })
+  await writeFile(join(folder, manifestPath), formatManifest(manifest, new Date()))
+}
+
+/** Operators that say what kind of network a graph is. */
+const tellingOperators = [
+  'Conv',
+  'LSTM',
+  'GRU',
+  'Attention',
+  'MatMul',
+  'Gemm',
+  'TreeEnsembleClassifier',
+  'TreeEnsembleRegressor',
+]
+
+export async function factsOf(
+  { manifest, files }: Layout,
+  commit: string | undefined,
+): Promise<ModelFacts> {
+  const configFile = files.get('config.json')
+  const config = configFile && parsedOrText(decodeText(await readFile(configFile)))
+  const { architectures, architecture, model_type } = isRecord(config)
+    ? config
+    : ({} as Record<string, unknown>)
+  const named = [architectures, architecture, model_type]
+    .flat()
+    .find((it) => typeof it === 'string')
+  const modelFile = files.get(manifest.serializedFile ?? '')
+  if (modelFile === undefined || !(await holdsOnnx(modelFile)))
+    return { architecture: named, parameters: undefined, commit }
+  const { operators, parameters } = await readOutline(modelFile)
+  const encoder = (await weightFilesOf(modelFile))
+    .slice(1)
+    .find((it) => /encoder_model\w*\.onnx$/.test(it))
+  const telling = tellingOperators.filter((it) => operators.has(it))
+  return {
+    architecture:
+      named ??
+      `ONNX graph of ${(telling.length > 0 ? telling : [...operators].slice(0, 5)).join(', ')}`,
+    parameters: parameters + (encoder === undefined ? 0 : (await readOutline(encoder)).parameters),
+    commit,
+  }
+}

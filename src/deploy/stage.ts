@@ -1,0 +1,56 @@
+import type { Clock } from '../core/clock.js'
+import { ServeError } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import type { FileSources, ModelSources } from '../core/model-package.js'
+import type { Registry } from '../registry/registry.js'
+import type { ManagementService } from '../service/management-service.js'
+import type { ModelIntake } from '../service/model-intake.js'
+import type { Registrations } from '../service/registrations.js'
+import type { TrafficService } from '../service/traffic-service.js'
+import type { MachineLimits } from '../system/limits.js'
+import type { Router } from '../traffic/router.js'
+import type { Contender } from './contender.js'
+import type { Examples } from './examples.js'
+import type { Interpreter } from './python-tools.js'
+import type { Deployment, StageRecord } from './record.js'
+
+/** The parts of the server that deployments work with. */
+export interface Tools {
+  readonly sources: ModelSources
+  readonly files: FileSources
+  readonly intake: ModelIntake
+  readonly registry: Registry
+  readonly registrations: Registrations
+  readonly management: ManagementService
+  readonly traffic: TrafficService
+  readonly router: Router
+  readonly python: Interpreter
+  readonly machine: MachineLimits
+  readonly clock: Clock
+  /** Where archives go if a spec names no store. */
+  readonly usualStore: string
+  /** Each unfinished deployment has a folder in it. */
+  readonly workFolder: string
+  loggerFor(name: string, version: string): Logger
+}
+
+export interface Work extends Tools {
+  readonly deployment: Deployment
+  /** A stage writes its `summary` and `result` as it goes. */
+  readonly stage: StageRecord
+  readonly contender: Contender
+  /** Unpacked archives: the model as it was fetched, and quantized. */
+  readonly folders: Readonly<Record<'root' | 'fetched' | 'quantized', string>>
+  readonly store: string
+  readonly signal: AbortSignal
+  examples(kind: 'samples' | 'data'): Promise<Examples['all'] | undefined>
+  save(): Promise<void>
+}
+
+/** It can be run again from its start. It resolves with its summary, or with why it does not apply. */
+export type Stage = (work: Work) => Promise<string | { readonly skipped: string }>
+
+/** The version has not met a limit of the spec. */
+export function rejection(reason: string): ServeError {
+  return new ServeError('INVALID_MODEL', reason)
+}

@@ -1,0 +1,150 @@
+import { pause } from '../../core/clock.js'
+import type { Lease, Servable } from '../../core/servable.js'
+import { type Spread, spreadOf } from '../../measure/statistics.js'
+import { Trial, type TrialStep } from '../../traffic/trial.js'
+import { rejection, type Stage, type Work } from '../stage.js'
+import { objectionTo } from '../verdict.js'
+
+interface StepReport extends TrialStep {
+  readonly requests: number
+  readonly faults: number
+  readonly latencyMs: Spread<50 | 90>
+  readonly liveLatencyMs: Spread<50 | 90>
+  readonly passed: boolean
+}
+
+interface Progress {
+  readonly steps: StepReport[]
+  /** The versions that had traffic before it. */
+  previous?: readonly string[]
+  /** Why steps were left out. */
+  note?: string
+}
+
+const lookMs = 100
+
+export const rolloutStage: Stage = async (work) => {
+  const { deployment, stage, contender, traffic } = work
+  const progress: Progress = { steps: [], ...stage.result }
+  stage.result = progress
+  if (!deployment.isPromoting) {
+    await tryOnTraffic((await contender.loaded()).lease, progress, work)
+    work.signal.throwIfAborted()
+    const live = traffic.standings(deployment.name).filter(({ status }) => status === 'deployed')
+    progress.previous = live.map(({ version }) => version)
+    deployment.isPromoting = true
+    await work.save()
+  }
+  const outcome = await promote(progress.previous ?? [], work)
+  const steps = progress.steps.map(
+    ({ kind, percent, requests }) => `${kind} ${percent}% (${requests})`,
+  )
+  return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
+}
+
+async function tryOnTraffic(lease: Lease<Servable>, progress: Progress, work: Work): Promise<void> {
+  const { deployment, registry, router, clock } = work
+  const { name, rollout, traffic } = deployment.spec
+  if (!registry.has(name, undefined)) return
+  if (lease.servable.settings.sequences !== undefined) {
+    progress.note = 'no shadow or canary, since its requests come in sequences'
+    return
+  }
+  const steps: TrialStep[] = [
+    { kind: 'shadow' as const, percent: rollout.shadow },
+    ...rollout.canary.map((percent) => ({
+      kind: 'canary' as const,
+      percent: Math.min(percent, rollout.percent),
+    })),
+  ].filter(
+    (step, at, all) =>
+      step.percent > 0 &&
+      (all[at - 1]?.kind !== step.kind || all[at - 1]?.percent !== step.percent),
+  )
+  const trial = new Trial(lease, clock)
+  router.trials.set(name, { trial, stickyHeader: traffic.stickyHeader || undefined })
+  try {
+    for (const step of steps.slice(progress.steps.length)) {
+      const callsBefore = trial.calls
+      await runStep(trial, step, progress, work)
+      await work.save()
+      if (trial.calls > callsBefore) continue
+      progress.note = 'no live request came, so no further step was tried'
+      return
+    }
+  } catch (error) {
+    router.trials.delete(name)
+    trial.takeBack()
+    throw error
+  }
+}
+
+async function runStep(
+  trial: Trial,
+  step: TrialStep,
+  { steps }: Progress,
+  work: Work,
+): Promise<void> {
+  const { deployment, stage, clock, signal } = work
+  const limits = deployment.spec.rollout
+  const title = `${step.kind === 'shadow' ? 'Shadow' : 'Canary'} ${step.percent}%`
+  const startedAt = clock.now()
+  trial.begin(step)
+  for (;;) {
+    await pause(clock, lookMs, signal)
+    const { evidence } = trial
+    const { requests, faults, timesMs, waitingMs, liveTimesMs } = evidence
+    const seconds = (clock.now() - startedAt) / 1000
+    const hasEnough = requests >= limits.requests
+    // A version that answers nothing is waited for, until it is late or its timeout fails it.
+    const isSilent = requests === 0 && waitingMs.length > 0
+    const isDue = seconds >= limits.minSeconds && (hasEnough || seconds >= limits.maxSeconds)
+    const tooFew = `It got ${requests} of ${limits.requests} requests within maxSeconds (${limits.maxSeconds}), and requireTraffic is set.`
+    const objection =
+      objectionTo(evidence, limits, isDue) ??
+      (isDue && !hasEnough && limits.requireTraffic ? tooFew : undefined)
+    stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
+    if (objection === undefined && (!isDue || isSilent)) continue
+    const [latencyMs, liveLatencyMs] = [
+      spreadOf(timesMs, [50, 90]),
+      spreadOf(liveTimesMs, [50, 90]),
+    ]
+    steps.push({
+      ...step,
+      requests,
+      faults,
+      latencyMs,
+      liveLatencyMs,
+      passed: objection === undefined,
+    })
+    if (objection !== undefined) throw rejection(`${title}: ${objection}`)
+    return
+  }
+}
+
+/** Each step can be done twice, so an interrupted promotion is simply repeated. */
+async function promote(previous: readonly string[], work: Work): Promise<string> {
+  const { deployment, contender, registry, registrations, management, traffic, router } = work
+  const { name, version, change = {}, spec } = deployment
+  const { percent, tearDownPreviousAfter } = spec.rollout
+  if (!registry.has(name, version)) (await contender.loaded()).publish()
+  await registrations.add({
+    ...contender.order,
+    version,
+    storedAs: undefined,
+    handler: undefined,
+    change,
+  })
+  const isShared = percent < 100 && previous.length > 0
+  const weights = isShared ? traffic.weightsWith(name, version, percent) : undefined
+  const hasOrders = (weights ?? spec.traffic.stickyHeader ?? spec.traffic.retire) !== undefined
+  if (hasOrders) await traffic.update(name, { ...spec.traffic, weights })
+  if (!isShared) await management.setDefault(name, version)
+  router.trials.delete(name)
+  if (isShared) return `version ${version} has ${percent}% of the traffic`
+  if (tearDownPreviousAfter !== undefined) {
+    for (const other of previous)
+      await traffic.retire(name, other, `Version ${version} replaced it.`, tearDownPreviousAfter)
+  }
+  return `version ${version} is the default`
+}

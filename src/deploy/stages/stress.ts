@@ -1,0 +1,38 @@
+import { measure } from '../../measure/closed-loop.js'
+import { spreadOf } from '../../measure/statistics.js'
+import { sender } from '../asking.js'
+import { rejection, type Stage } from '../stage.js'
+
+export const stressPercents = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99] as const
+
+export const stressStage: Stage = async ({
+  deployment,
+  stage,
+  contender,
+  examples,
+  clock,
+  signal,
+}) => {
+  const [{ stress }, samples] = [deployment.spec, await examples('samples')]
+  if (stress === undefined || samples === undefined)
+    return { skipped: stress ? 'No samples' : 'Turned off' }
+  const { servable } = (await contender.loaded()).lease
+  const send = await sender(servable, samples.slice(0, stress.requests), signal)
+  const { requests, failed, firstFailure, timesMs } = await measure(
+    send,
+    stress,
+    clock,
+    (answered) => {
+      stage.summary = `${answered} of ${stress.requests} requests`
+    },
+  )
+  const latencyMs = spreadOf(timesMs, stressPercents)
+  stage.result = { requests, failed, concurrency: stress.concurrency, latencyMs }
+  if (failed > stress.maxFailures)
+    throw rejection(
+      `${failed} of ${requests} requests failed, over maxFailures (${stress.maxFailures}). The first: ${firstFailure}`,
+    )
+  if ((latencyMs.p99 ?? Infinity) > (stress.maxP99Ms ?? Infinity))
+    throw rejection(`Its p99 is ${latencyMs.p99} ms, over maxP99Ms (${stress.maxP99Ms}).`)
+  return `${requests} requests, ${failed} failed; mean ${latencyMs.mean} ms, p50 ${latencyMs.p50}, p99 ${latencyMs.p99}`
+}

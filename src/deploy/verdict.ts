@@ -1,0 +1,45 @@
+// Whether a step of a rollout shows the candidate to be broken or slow.
+import { percentileOf, rounded } from '../measure/statistics.js'
+import type { Evidence } from '../traffic/trial.js'
+import type { Spec } from './spec.js'
+
+type Limits = Pick<Spec['rollout'], 'requests' | 'maxErrorRate' | 'maxLatencyRatio' | 'maxP90Ms'>
+
+/** A pause of the garbage collector is no reason to roll back a model that takes a millisecond. */
+const slackMs = 5
+const leastLiveTimes = 5
+/** Before a step is over, a few slow calls could be chance. */
+const leastEarlyTimes = 20
+const standardErrors = 3
+
+/** The reason to roll back, if there is one. Until the step `isOver`, only what is certain counts. */
+export function objectionTo(
+  evidence: Evidence,
+  limits: Limits,
+  isOver: boolean,
+): string | undefined {
+  const { requests, faults, lastFault, timesMs, waitingMs, liveTimesMs } = evidence
+  if (faults > limits.maxErrorRate * (isOver ? requests : Math.max(requests, limits.requests))) {
+    return `It failed ${faults} of ${requests} requests that the live version answered, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
+  }
+  const live = Float64Array.from(liveTimesMs).sort()
+  const bounds = (live.length < leastLiveTimes ? [] : [50, 90]).map((percent) => {
+    const liveMs = percentileOf(live, percent)
+    const why = `maxLatencyRatio (${limits.maxLatencyRatio}) times the live version's p${percent} of ${rounded(liveMs, 1)} ms, plus ${slackMs}`
+    return { percent, ms: liveMs * limits.maxLatencyRatio + slackMs, why }
+  })
+  if (limits.maxP90Ms !== undefined)
+    bounds.push({ percent: 90, ms: limits.maxP90Ms, why: 'maxP90Ms' })
+  for (const { percent, ms, why } of bounds) {
+    const known = [...timesMs, ...waitingMs.filter((it) => it > ms)]
+    const [slow, count, share] = [
+      known.filter((it) => it > ms).length,
+      known.length,
+      1 - percent / 100,
+    ]
+    const byChance = count * share + standardErrors * Math.sqrt(count * share * (1 - share))
+    if (slow > byChance && (isOver || count >= leastEarlyTimes))
+      return `${slow} of its ${count} requests took over ${rounded(ms, 1)} ms, which is ${why}.`
+  }
+  return undefined
+}

@@ -1,0 +1,100 @@
+"""`prepare.py export|quantize ORDER_JSON`: the steps of a deployment that need Python's tools.
+
+The last line that it writes to stderr says why it failed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from typing import Any
+
+NEEDS = {"export": '"optimum-onnx[onnxruntime]"', "quantize": "onnxruntime onnx onnx-ir sympy"}
+# A protobuf file holds at most 2 GB.
+LARGEST_SINGLE_FILE = 1_500_000_000
+
+
+def export(repo: str, commit: str, task: str, output: str) -> None:
+    from optimum.exporters.onnx import main_export
+
+    # As a sentence-transformers model, it would get outputs that no other export has.
+    library = "transformers" if task == "feature-extraction" else None
+    main_export(
+        repo, output, task=task, revision=commit, library_name=library, do_validation=False
+    )
+
+
+def quantize(mode: str, source: str, output: str) -> None:
+    import onnx
+
+    model = onnx.load(source)
+    is_large = sum(len(it.raw_data) for it in model.graph.initializer) > LARGEST_SINGLE_FILE
+    if mode == "int8":
+        to_int8(model, output, is_large)
+        return
+    model = to_int4(model) if mode == "int4" else to_fp16(model, is_large)
+    location = os.path.basename(output) + ".data"
+    onnx.save(model, output, save_as_external_data=is_large, location=location)
+
+
+def to_int8(model: Any, output: str, is_large: bool) -> None:
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    quantize_dynamic(
+        model,
+        output,
+        # A dynamically quantized convolution is slower than a plain one.
+        op_types_to_quantize=["MatMul", "Gather", "Attention", "LSTM"],
+        per_channel=True,
+        # Processors without VNNI overflow on the full eight bits.
+        reduce_range=True,
+        weight_type=QuantType.QInt8,
+        use_external_data_format=is_large,
+        extra_options={"EnableSubgraph": True},
+    )
+
+
+def to_int4(model: Any) -> Any:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=False)
+    quantizer.process()
+    return quantizer.model.model
+
+
+def to_fp16(model: Any, is_large: bool) -> Any:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    half = OnnxModel(convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=is_large))
+    # The casts that it adds are out of order.
+    half.topological_sort()
+    return half.model
+
+
+def end_with_server() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main() -> None:
+    step, order = sys.argv[1], json.loads(sys.argv[2])
+    threading.Thread(target=end_with_server, daemon=True).start()
+    try:
+        if step == "export":
+            export(**order)
+        else:
+            quantize(**order)
+    except ImportError as error:
+        missing = error.name or " ".join(str(error).split())
+        sys.exit(
+            f"{sys.executable} lacks {missing}. Run: {sys.executable} -m pip install {NEEDS[step]}"
+        )
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+import type { S3 } from './bucket.js'
+
+/** The SDK is loaded here, on first use, since it is large. */
+export async function withS3<Result>(
+  signal: AbortSignal | undefined,
+  work: (s3: S3) => Promise<Result>,
+): Promise<Result> {
+  // It tells whoever runs it on Node 20 of its future releases, which only this package can act on.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true'
+  const s3 = new (await import('./bucket.js')).S3(process.env, signal)
+  return work(s3).finally(() => s3.close())
+}

@@ -1,0 +1,74 @@
+import { join, posix } from 'node:path'
+import { listDataFiles } from '../../archive/external-data.js'
+import { confine } from '../../archive/paths.js'
+import { showBytes, unpackLimits } from '../../archive/unpack-target.js'
+import { ServeError } from '../../core/errors.js'
+import { placeIn } from '../../formats/paths.js'
+import type { Opening } from '../opening.js'
+import type { S3, S3Object } from './bucket.js'
+import { withS3 } from './connect.js'
+
+/** Downloads an object, an ONNX file with its data files, or all below a prefix. Returns the path. */
+export function downloadFromS3(
+  url: string,
+  opening: Opening,
+  isBare: ((path: string) => Promise<boolean>) | undefined,
+): Promise<string> {
+  return withS3(opening.options.signal, async (s3) => {
+    const folder = await opening.makeFolder()
+    const name = posix.basename(url)
+    const parent = url.slice(0, url.lastIndexOf(name))
+    const bytes = await s3.sizeOf(url)
+    const below = bytes === undefined ? await s3.list(url, 'all') : []
+    const files = below
+      .filter((it) => !it.name.endsWith('/'))
+      .map((it) => ({ ...it, name: `${name}/${it.name}` }))
+    if (bytes === undefined && files.length === 0) {
+      const { notFoundCode, notFound } = opening.kind
+      throw new ServeError(notFoundCode, notFound(opening.shownUrl), `Nothing is at ${url}.`)
+    }
+    const fetch = (objects: readonly S3Object[]): Promise<void> =>
+      fetchAll(s3, parent, objects, folder, opening)
+    await fetch(bytes === undefined ? files : [{ name, bytes }])
+    const path = join(folder, name)
+    for (const dataFile of bytes !== undefined && (await isBare?.(path))
+      ? await listDataFiles(path)
+      : []) {
+      const size = await s3.sizeOf(placeIn(parent, dataFile))
+      // Opening the model names a file that is missing.
+      if (size !== undefined) await fetch([{ name: dataFile, bytes: size }])
+    }
+    return path
+  })
+}
+
+async function fetchAll(
+  s3: S3,
+  parent: string,
+  objects: readonly S3Object[],
+  folder: string,
+  { shownUrl, settings }: Opening,
+): Promise<void> {
+  const totalBytes = objects.reduce((sum, { bytes }) => sum + bytes, 0)
+  const refuse = (detail: string): ServeError =>
+    new ServeError('DOWNLOAD_FAILED', `Failed to download archive from: ${shownUrl}`, detail)
+  if (totalBytes > unpackLimits.bytes)
+    throw refuse(
+      `It is over ${showBytes(unpackLimits.bytes)}, the limit. Name one model's own prefix.`,
+    )
+  const progress = {
+    name: objects[0]?.name.split('/')[0] ?? '',
+    receivedBytes: 0,
+    totalBytes,
+    done: false,
+  }
+  for (const { name } of objects) {
+    if (confine(name) === undefined)
+      throw refuse(`The key ${JSON.stringify(name)} leads outside its folder.`)
+    await s3.download(parent + name, join(folder, name), (count) => {
+      progress.receivedBytes += count
+      settings.onProgress(progress)
+    })
+  }
+  settings.onProgress({ ...progress, done: true })
+}
