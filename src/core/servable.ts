@@ -107,8 +107,11 @@ export interface Lease<Held extends Callable = Callable> {
   release(): void
 }
 
-/** Only `removed` deletes an archive that was downloaded into a store. */
-export type CloseReason = 'removed' | 'replaced' | 'shutdown'
+/**
+ * Only `removed` deletes an archive that was downloaded into a store. A version that is `withdrawn`
+ * was on trial, so a run that it has not finished is not waited for.
+ */
+export type CloseReason = 'removed' | 'replaced' | 'withdrawn' | 'shutdown'
 
 export interface ModelSpec {
   readonly name: string

@@ -43,7 +43,7 @@ const percent: ValueType<number> = {
 }
 
 const mode = oneOf(['int8', 'int4', 'fp16'])
-const usualTolerance = { int8: 0.2, int4: 0.4, fp16: 0.02 }
+const usualTolerance = { int8: 0.25, int4: 0.4, fp16: 0.02 }
 const quantizeKeys = section({ mode: required(mode), tolerance: optional(numberFrom(0)) })
 
 const quantize = switchable((given) => {

@@ -222,7 +222,7 @@ export class ServedModel implements Servable {
     this.#isDormant = false
     this.#scheduler.refuse(unloadedCause)
     this.#scheduler.failQueued(unloadedCause)
-    await this.#pool.close()
+    await this.#pool.close({ waitsForRuns: reason !== 'withdrawn' })
     this.#plan.close()
     this.#observer.close()
     await this.#parts.releaseFiles(reason)

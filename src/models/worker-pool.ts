@@ -119,10 +119,13 @@ export class WorkerPool {
     await Promise.all(leaving.map((member) => member.settled))
   }
 
-  async close(): Promise<void> {
+  async close({ waitsForRuns = true } = {}): Promise<void> {
     this.#isClosed = true
     for (const member of this.#inState('loading')) this.#abandon(member)
-    for (const member of this.#inState('serving')) this.#retire(member)
+    for (const member of this.#inState('serving')) {
+      if (member.attachment?.busy && !waitsForRuns) this.#abandon(member)
+      else this.#retire(member)
+    }
     await this.settled()
   }
 

@@ -100,7 +100,7 @@ async function walk(window: FileWindow): Promise<Outline | string> {
       const parent = path.at(-1)
       if (message.operator !== undefined) operators.add(message.operator)
       if (message.key === 'location' && parent) parent.location = message.value
-      if (parent?.kind === 'graph') parameters += message.values ?? 0
+      if (message.kind === 'tensor' && parent?.kind === 'graph') parameters += message.values ?? 1
       if (message.isExternal) externalFiles.add(message.location ?? '')
       continue
     }

@@ -65,7 +65,7 @@ export class Registry {
       },
       unload: async () => {
         if (!this.#staged.has(entry)) return
-        await this.#unloadings.track(entry.retire('replaced'))
+        await this.#unloadings.track(entry.retire('withdrawn'))
         this.#staged.delete(entry)
       },
     }

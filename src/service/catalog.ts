@@ -55,7 +55,8 @@ export class Catalog {
   findOnly(): Listing | undefined {
     const all = this.list()
     const atStart = all.filter(
-      ({ target, callable }) => target.kind === 'model' && callable.first.status().loadedAtStartup,
+      ({ target: { kind, name } }) =>
+        kind === 'model' && this.models.versionsOf(name).some((it) => it.status().loadedAtStartup),
     )
     const choice = atStart.length > 0 ? atStart : all.filter((it) => it.target.kind === 'workflow')
     return choice.length === 1 ? choice[0] : undefined

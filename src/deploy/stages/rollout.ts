@@ -25,7 +25,8 @@ const lookMs = 100
 
 export const rolloutStage: Stage = async (work) => {
   const { deployment, stage, contender, traffic } = work
-  const progress: Progress = { steps: [], ...stage.result }
+  const earlier: Progress = { steps: [], ...stage.result }
+  const progress = { ...earlier, steps: earlier.steps.filter(({ passed }) => passed) }
   stage.result = progress
   if (!deployment.isPromoting) {
     await tryOnTraffic((await contender.loaded()).lease, progress, work)

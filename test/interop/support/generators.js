@@ -39,7 +39,7 @@ async function cachedForPins(name, fill) {
 }
 
 /** A folder for `PYTHONPATH`. An environment of its own would need a second PyTorch. */
-function optimumPackages() {
+export function optimumPackages() {
   return cachedForPins('optimum', async (folder) => {
     const install = ['-m', 'uv', 'pip', 'install', '--python', await referencePython()]
     await python([...install, '--no-deps', '--target', folder, '-r', optimumPins])

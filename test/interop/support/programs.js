@@ -93,6 +93,10 @@ export async function perfAnalyzerCommand(python) {
   return [join(libraries, 'ld-linux-x86-64.so.2'), '--library-path', path, program]
 }
 
+export async function seaweedProgram() {
+  return join(await condaPackage('seaweedfs-4.18', 'seaweedfs=4.18'), 'bin/weed')
+}
+
 export async function prometheusProgram() {
   return join(await debianPackages(['prometheus']), 'usr/bin/prometheus')
 }

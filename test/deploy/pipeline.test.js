@@ -1,0 +1,276 @@
+import { createHash } from 'node:crypto'
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { runCli, serve } from '../support/cli.js'
+import { openApi } from '../support/control.js'
+import { answering, deploy, stageOf, submit, untilOver } from '../support/deploying.js'
+import { modelFolder, writeFiles } from '../support/files.js'
+import { affine, division, fatalDivision } from '../support/graphs.js'
+import { answer, thenServe, webHost } from '../support/web-host.js'
+
+const row = { inputs: { x: [[1, 2, 3, 4]] } }
+const quick = { name: 'm', source: 'affine.onnx', samples: [row], profile: false }
+const files = { 'affine.onnx': affine() }
+
+t.test(
+  'a model goes from a file to live, with every figure on a record that survives a crash',
+  async (t) => {
+    const labelled = [0, 1, 2, 3].map((top) => ({
+      input: { inputs: { x: [[0, 1, 2, 3].map((at) => Number(at === top))] } },
+      label: Math.min(top, 2),
+    }))
+    const first = await serve(t, openApi, {
+      files: { ...files, 'test.jsonl': labelled.map((it) => JSON.stringify(it)).join('\r\n') },
+    })
+    const { code, stderr, report, stage } = await deploy(
+      first,
+      `
+name: m
+version: 2.10
+source: affine.onnx
+samples:
+  - inputs: {x: [[1, 2, 3, 4]]}
+config: {jobQueueSize: 77}
+profile: {concurrency: [1, 4], requests: 20, latencyBudgetMs: 60000, batchSizes: [2], workers: [1, 2], apply: true}
+score: {data: test.jsonl, min: 0.2}
+`,
+    )
+    t.equal(code, 0, stderr)
+    t.match(stderr, /^stress +succeeded +[\d.]+ s +100 requests, 0 failed/m)
+    t.has(report, {
+      version: '2.10',
+      status: 'deployed',
+      parameters: 2,
+      architecture: 'ONNX graph of Mul, Add',
+      settings: { handler: 'tensor' },
+      hardware: { executionProvider: 'cpu' },
+    })
+    t.match(stage('stress').result, {
+      requests: 100,
+      failed: 0,
+      latencyMs: { p5: Number, p99: Number },
+    })
+    t.match(stage('profile').result, {
+      levels: [{ concurrency: 1, requests: 20 }, { concurrency: 4 }],
+      withinBudget: { budgetMs: 60000 },
+      settings: { length: 3 },
+    })
+    t.has(stage('score').result, { examples: 4, mean: 0.75, standardError: 0.25, lowerBound: 0.25 })
+    const { url, sha256 } = report.archive
+    t.equal(createHash('sha256').update(readFileSync(url)).digest('hex'), sha256)
+    t.match(readFileSync(`${url}.sha256`, 'utf8'), sha256)
+    t.same(readdirSync(join(first.cwd, '.ortserve/deployments')), [])
+
+    await first.stop('SIGKILL')
+    const server = await serve(t, openApi, { cwd: first.cwd })
+    t.same((await server.predict('m', row)).body, { outputs: { y: [[3, 5, 7, 9]] } })
+    t.same((await server.manage('GET', '/deployments')).body, { deployments: [report] })
+    const { batchSize, workers } = stage('profile').result.best
+    t.has(await server.describe('m'), {
+      modelVersion: '2.10',
+      batchSize,
+      minWorkers: workers,
+      jobQueueStatus: { remainingCapacity: 77 },
+    })
+  },
+)
+
+t.test(
+  'stored work is used again, a damaged archive is refused, and `all` leaves it alone',
+  async (t) => {
+    const server = await serve(t, ['--model-store', 'store', ...openApi.slice(2)], {
+      files: { ...files, 'store/.keep': '' },
+    })
+    const spec = { ...quick, store: 'store', rollout: { maxSeconds: 0, tearDownPreviousAfter: 0 } }
+    const [one, two] = [await deploy(server, spec), await deploy(server, spec)]
+    t.same([one.report.version, two.report.version], ['1.0', '2.0'])
+    t.has(two.stage('store').result, { reused: true, sha256: one.report.archive.sha256 })
+    await server.logged(/^Unregistered/)
+    const listed = (await server.manage('GET', '/deployments')).body.deployments
+    t.same(
+      listed.map(({ status }) => status),
+      ['deployed', 'torndown'],
+    )
+    await server.stop()
+    const again = await serve(
+      t,
+      ['--model-store', 'store', '--models', 'all', ...openApi.slice(2)],
+      { cwd: server.cwd },
+    )
+    t.match((await again.manage('GET', '/models/m/all')).body, {
+      length: 1,
+      0: { modelVersion: '2.0' },
+    })
+
+    const { url } = one.report.archive
+    writeFileSync(url, readFileSync(url).reverse())
+    t.match((await deploy(again, spec)).report, { status: 'failed', error: /checksum differs/ })
+    writeFiles(again.cwd, { 'affine.onnx': affine({ scale: 3 }) })
+    t.has((await deploy(again, spec)).stage('store').result, { reused: false })
+  },
+)
+
+t.test('each failed stage rolls back, and the live version goes on', async (t) => {
+  const models = {
+    ...files,
+    'junk.onnx': 'not a model',
+    'division.onnx': division(),
+    'fatal.json': fatalDivision,
+    ...modelFolder('wontload', {
+      handler: "export default { initialize() { throw new Error('no licence') }, handle() {} }",
+    }),
+    ...modelFolder('tiring', {
+      handler: `let calls = 0\n${answering("++calls > 10 ? new Error('worn out') : 'ok'")}`,
+    }),
+    ...modelFolder('slow', { handler: answering('delay(20, 1)') }),
+  }
+  const server = await serve(
+    t,
+    [...openApi, '--models', 'm=affine.onnx', '--set', 'python=no-such-python'],
+    { files: models },
+  )
+  const cases = [
+    [{ source: 'absent.onnx' }, 'fetch', /Model not found at: absent.onnx/],
+    [{ source: 'junk.onnx' }, 'fetch', /not a valid ONNX model/],
+    [{ score: { data: [row] } }, 'fetch', /score.data\[0\] has no label/],
+    [{ quantize: 'int8' }, 'quantize', /Cannot run the Python interpreter no-such-python/],
+    [{ store: 'affine.onnx/below' }, 'store', /Cannot write/],
+    [{ source: 'wontload' }, 'load', /no licence/],
+    [{ samples: [{ inputs: { z: [1] } }] }, 'load', /failed on samples\[0\]/],
+    [{ source: 'division.onnx', samples: 'fatal.json' }, 'load', /failed on fatal.json/],
+    [{ source: 'tiring' }, 'stress', /90 of 100 requests failed.*worn out/],
+    [{ source: 'slow', stress: { requests: 5, maxP99Ms: 10 } }, 'stress', /over maxP99Ms/],
+    [
+      {
+        score: {
+          data: [
+            { input: row, label: 3 },
+            { input: row, label: 0 },
+          ],
+          min: 0.4,
+        },
+      },
+      'score',
+      /scored 0.5 with a standard error of 0.5/,
+    ],
+    [{ rollout: { maxSeconds: 0, requireTraffic: true } }, 'rollout', /got 0 of 50 requests/],
+  ]
+  for (const [change, name, error] of cases) {
+    const report = await untilOver(server, (await submit(server, { ...quick, ...change })).body.id)
+    t.match(report, { status: 'failed', version: '2.0', error }, name)
+    t.equal(stageOf(report, name).state, 'failed')
+    t.equal((await server.manage('GET', '/models/m/all')).body.length, 1)
+    t.equal((await server.predict('m', row)).status, 200)
+  }
+  t.notMatch(await server.scrape(), 'model_version="2.0"')
+  t.match(await deploy(server, { ...quick, source: 'junk.onnx' }), {
+    code: 1,
+    stderr: /error: Version 2.0 is rolled back/,
+  })
+})
+
+t.test('a served scorer judges the answers, of a handler that the spec brings', async (t) => {
+  const server = await serve(t, [...openApi, '--models', 'length'], {
+    files: {
+      ...files,
+      'shout.mjs': answering('body.toUpperCase()'),
+      'texts.txt': '\ufeffab\r\n\r\nabcd\r\n',
+      ...modelFolder('length', {
+        handler: answering("({ capitals: body.replace(/[a-z]/g, '').length, other: 0 })"),
+      }),
+    },
+  })
+  const spec = {
+    ...quick,
+    handler: 'shout.mjs',
+    samples: 'texts.txt',
+    score: { data: 'texts.txt', scorer: 'length' },
+  }
+  t.match((await deploy(server, spec)).report.error, /under score.scoreKey/)
+  const { stage } = await deploy(server, {
+    ...spec,
+    score: { ...spec.score, scoreKey: 'capitals' },
+  })
+  t.has(stage('score').result, { mean: 3, standardError: 1, judge: 'length' })
+})
+
+t.test('a passing fault is tried again, and a signed URL is never shown', async (t) => {
+  const host = await webHost(t, { '/m.onnx': thenServe(Array(3).fill(answer(503)), affine()) })
+  const server = await serve(t, openApi)
+  const { report, stage, stderr } = await deploy(server, {
+    ...quick,
+    source: `${host.url}/m.onnx?sig=SECRET`,
+  })
+  t.has(stage('fetch'), { state: 'succeeded', attempts: 2 })
+  t.notMatch(JSON.stringify([report, stderr, server.logs]), 'SECRET')
+})
+
+t.test('the same spec joins a deployment, another waits, and a cancel ends it', async (t) => {
+  const host = await webHost(t, { '/m.onnx': () => {} })
+  const server = await serve(t, openApi, { files })
+  const spec = { ...quick, source: `${host.url}/m.onnx` }
+  const [one, two] = await Promise.all([submit(server, spec), submit(server, spec)])
+  t.same([[one.status, two.status].sort(), two.body.id], [[200, 202], one.body.id])
+  t.match(await submit(server, quick), { status: 409, text: /is being deployed/ })
+  t.equal((await server.predict('m', row)).status, 404, 'a first version has no traffic either')
+  const other = await submit(server, { ...quick, name: 'other' })
+  t.has((await server.manage('DELETE', one.headers.get('location'))).body, { status: 'cancelled' })
+  t.has(await untilOver(server, other.body.id), { status: 'deployed' })
+  t.equal((await server.manage('GET', '/deployments/none')).status, 404)
+})
+
+t.test('a stop or a crash in a stage is resumed, but not for ever', async (t) => {
+  const slow = modelFolder('slow', { handler: answering('delay(10, 1)') })
+  const start = (cwd) => serve(t, openApi, cwd ? { cwd } : { files: slow })
+  let server = await start()
+  const spec = { ...quick, source: 'slow', stress: { requests: 50 } }
+  const { id } = (await submit(server, spec)).body
+  for (const signal of ['SIGKILL', 'SIGTERM', 'SIGTERM', 'SIGTERM']) {
+    await server.logged(/stress started/)
+    t.has(await server.stop(signal), signal === 'SIGTERM' ? { code: 0 } : { signal })
+    server = await start(server.cwd)
+  }
+  const report = await untilOver(server, id)
+  t.same(
+    [report.status, stageOf(report, 'fetch').attempts, stageOf(report, 'stress').attempts],
+    ['deployed', 1, 5],
+  )
+
+  const second = (await submit(server, spec)).body.id
+  for (let crashes = 0; crashes < 3; crashes++) {
+    await server.logged(new RegExp(`${second}: stress started`))
+    await server.stop('SIGKILL')
+    server = await start(server.cwd)
+  }
+  t.match(await untilOver(server, second), { status: 'failed', error: /died 3 times/ })
+})
+
+t.test('a spec with a slip is refused at once, with its line and the fix', async (t) => {
+  const server = await serve(
+    t,
+    [...openApi, '--models', 'm=affine.onnx', '--set', 'allowed_urls=https://.*'],
+    { files },
+  )
+  const head = 'name: m\nsource: affine.onnx\n'
+  const cases = [
+    ['source: a.onnx', /deploy.yaml: it needs name/],
+    [`${head}quantise: int8`, /deploy.yaml:3: quantise is not a known key: Did you mean quantize/],
+    [`${head}quantize: int8`, /deploy.yaml:3: quantize needs samples/],
+    [`${head}quantize: int3`, /quantize must be one of int8, int4, fp16, not "int3"/],
+    [`${head}rollout:\n  canary: [5, 250]`, /deploy.yaml:4: rollout.canary must be a list/],
+    [`${head}config: {batchSize: many}`, /config.batchSize must be a whole number/],
+    [`${head}name: n`, /name is given twice/],
+    [`${head}version: 1.0`, /Version 1.0 of m is already registered/],
+    [`${head}store: /tmp`, /does not match any allowed URL/],
+    [`${head}score: {data: [a], scorer: judge}`, /scorer judge is not served/],
+  ]
+  for (const [spec, stderr] of cases) t.match(await deploy(server, spec), { code: 1, stderr })
+  t.notOk(existsSync(join(server.cwd, '.ortserve/ledger')), 'nothing is recorded')
+  t.match((await deploy(server, head)).report.error, /does not match any allowed URL/)
+  t.match(await runCli(['deploy', 'absent.yaml']), { code: 2, stderr: /Cannot read absent.yaml/ })
+  const closed = await serve(t, ['affine.onnx'], { files })
+  t.match(await deploy(closed, head), { code: 1, stderr: /--enable-model-api/ })
+  await closed.stop()
+  t.match(await deploy(closed, head), { code: 1, stderr: /Start a server/ })
+})

@@ -1,0 +1,156 @@
+import t from 'tap'
+import { call, serve } from '../support/cli.js'
+import { openApi, until } from '../support/control.js'
+import { answering } from '../support/deploying.js'
+import { modelFolder } from '../support/files.js'
+import { grpcClient, requestFor } from '../support/grpc-client.js'
+
+const versions = { one: '1.0', two: '2.0', three: 'trois é' }
+const files = Object.assign(
+  {},
+  ...Object.entries(versions).map(([folder, version]) =>
+    modelFolder(folder, { name: 'm', version, handler: answering(`'${folder}'`) }),
+  ),
+)
+
+async function serveVersions(t, folders = ['one', 'two']) {
+  const server = await serve(t, openApi, { files })
+  for (const folder of folders)
+    await server.manage('POST', `/models?url=${folder}&initial_workers=1`)
+  return server
+}
+
+const setTraffic = (server, body) => server.manage('PUT', '/models/m/traffic', { body })
+const report = async (server) => (await server.manage('GET', '/models/m/traffic')).body
+const statuses = async (server) =>
+  (await report(server)).versions.map(({ status }) => status).join()
+
+async function answersOf(server, count, headersAt = () => ({})) {
+  const answers = []
+  for (let at = 0; at < count; at++) {
+    const { text, headers } = await server.predict('m', 'x', { headers: headersAt(at) })
+    answers.push(`${text} ${decodeURIComponent(headers.get('x-model-version'))}`)
+  }
+  return answers
+}
+
+function judge(server, pair, winner, loser) {
+  const side = (version) => ({ id: `${pair}-${version}`, version })
+  const body = { model: 'm', winner: side(winner), loser: side(loser) }
+  return call(`${server.inference}/feedback`, { method: 'POST', body })
+}
+
+t.test('weights divide the traffic, survive a crash, and go with set-default', async (t) => {
+  const first = await serveVersions(t, Object.keys(versions))
+  t.same(await answersOf(first, 1), ['one 1.0'])
+  const set = await setTraffic(first, '{\n\t"weights": {\n\t\t"2.0": 3, "trois é": 1}\n}')
+  t.same(
+    set.body.versions.map(({ status, percent }) => [status, percent]),
+    [
+      ['inactive', 0],
+      ['deployed', 75],
+      ['deployed', 25],
+    ],
+  )
+  await first.stop('SIGKILL')
+
+  const server = await serve(t, openApi, { cwd: first.cwd })
+  t.same(new Set(await answersOf(server, 80)), new Set(['two 2.0', 'three trois é']))
+  t.equal((await server.predict('m/1.0', 'x')).text, 'one', 'a caller can still name a version')
+  await server.manage('DELETE', '/models/m/2.0')
+  t.same((await report(server)).weights, { 'trois é': 1 })
+  await server.manage('PUT', '/models/m/1.0/set-default')
+  t.same(new Set(await answersOf(server, 10)), new Set(['one 1.0']))
+})
+
+t.test("a caller's key keeps it on one version, over HTTP, gRPC and jobs", async (t) => {
+  const server = await serveVersions(t)
+  await setTraffic(server, { weights: { '1.0': 1, '2.0': 1 }, stickyHeader: 'X-User' })
+  const user = (at) => ({ 'x-user': `u${at}` })
+  const plain = await answersOf(server, 20, user)
+  t.equal(new Set(plain).size, 2)
+  t.same(await answersOf(server, 20, user), plain)
+  t.same(await answersOf(server, 20, (at) => ({ ...user(at), 'idempotency-key': `k${at}` })), plain)
+  t.same(
+    await answersOf(server, 20, (at) => ({ 'idempotency-key': `k${at}` })),
+    plain,
+    'a repeat is the same job',
+  )
+  const grpc = grpcClient(t, server)
+  for (const [at, expected] of plain.entries()) {
+    const { texts, trailers } = await grpc.Predictions(requestFor('m', 'x'), { metadata: user(at) })
+    t.equal(`${texts[0]} ${trailers['x-model-version']}`, expected)
+  }
+})
+
+t.test('bad weights and bad feedback are refused with the cause, and change nothing', async (t) => {
+  const server = await serveVersions(t)
+  const refusals = [
+    [{ weights: { '3.0': 1 } }, 404, /3.0 does not exist/],
+    [{ weights: { '1.0': -1 } }, 400, /weights.1.0 must be a number from 0/],
+    [{ weights: { '1.0': 0 } }, 400, /must give some version more than 0/],
+    [{ weights: [90, 10] }, 400, /must be a map of versions/],
+    [{ weight: {} }, 400, /Did you mean weights/],
+    [{ retire: { confidence: 95 } }, 400, /retire.confidence must be a number from 0.5/],
+    ['{"weights": {', 400, /not valid YAML or JSON/],
+    ['', 400, /changes nothing/],
+  ]
+  for (const [body, status, text] of refusals)
+    t.match(await setTraffic(server, body), { status, text })
+  t.equal(
+    (await server.manage('PUT', '/models/other/traffic', { body: { weights: {} } })).status,
+    404,
+  )
+  t.match(await judge(server, 'a', '1.0', '9'), { status: 404 })
+  const half = { model: 'm', winner: { id: 'a', version: '1.0' } }
+  t.match(await call(`${server.inference}/feedback`, { method: 'POST', body: half }), {
+    status: 400,
+    text: /loser needs id/,
+  })
+  t.match(await report(server), {
+    weights: {},
+    versions: [{ battles: 0, rating: null }, { battles: 0 }],
+  })
+})
+
+t.test('a pair counts once, also when it is sent at once and after a crash', async (t) => {
+  const first = await serveVersions(t)
+  const answers = await Promise.all(
+    Array.from({ length: 8 }, () => judge(first, 'a', '2.0', '1.0')),
+  )
+  t.equal(answers.filter(({ body }) => body.recorded).length, 1)
+  t.has((await judge(first, 'b', '1.0', '1.0')).body, { recorded: false })
+  await first.stop('SIGKILL')
+  const server = await serve(t, openApi, { cwd: first.cwd })
+  t.has((await judge(server, 'a', '2.0', '1.0')).body, { recorded: false })
+  t.equal((await judge(server, 'a', '1.0', '2.0')).status, 409)
+  for (let pair = 0; pair < 30; pair++) await judge(server, pair, '2.0', '1.0')
+  const [one, two] = (await report(server)).versions
+  t.has(
+    one,
+    { battles: 31, wins: 0, winRatio: 0, status: 'deployed' },
+    'with no rule, none is retired',
+  )
+  t.ok(two.ratingInterval[0] > 1000 && one.ratingInterval[1] < 1000)
+})
+
+t.test('the rule takes a loser through inactive to torndown, across a restart', async (t) => {
+  const first = await serveVersions(t)
+  await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: true })
+  for (let pair = 0; pair < 12; pair++) await judge(first, pair, '2.0', '1.0')
+  t.equal(await statuses(first), 'inactive,deployed')
+  t.same(new Set(await answersOf(first, 20)), new Set(['two 2.0']))
+
+  await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: { tearDownAfter: 0.5 } })
+  t.equal(await statuses(first), 'deployed,deployed', 'a weight brings it back')
+  await judge(first, 'again', '2.0', '1.0')
+  await first.stop('SIGKILL')
+  const server = await serve(t, openApi, { cwd: first.cwd })
+  await until(async () => (await statuses(server)) === 'deployed,torndown')
+  t.equal((await server.describe('m')).modelVersion, '2.0', 'the default has moved')
+  for (let pair = 0; pair < 80; pair++) await judge(server, `late${pair}`, '1.0', '2.0')
+  t.match((await report(server)).versions, [
+    { version: '2.0', status: 'deployed' },
+    { version: '1.0', status: 'torndown', battles: 93, retired: { reason: /lost 13 of 13/ } },
+  ])
+})

@@ -1,0 +1,132 @@
+import { createHash } from 'node:crypto'
+import t from 'tap'
+import { serve } from '../support/cli.js'
+import { deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
+import { optimumPackages } from './support/generators.js'
+import { referenceEnvironment, referencePython } from './support/python.js'
+import { startS3 } from './support/s3.js'
+
+const s3 = await startS3(t)
+const source = 'hf://Xenova/all-MiniLM-L6-v2'
+const samples = [
+  'A cat sat on the mat.',
+  'Stocks fell sharply on Monday.',
+  'How do I reset my password?',
+  'Crème brûlée is a dessert.',
+]
+const open = ['--disable-token-auth', '--enable-model-api']
+const args = [...open, '--set', `python=${await referencePython()}`]
+const env = { ...s3.env, ...referenceEnvironment }
+const text = { headers: { 'content-type': 'text/plain' } }
+const brief = { samples, stress: false, profile: false, rollout: { maxSeconds: 0 } }
+const cosine = (one, other) => one.reduce((sum, it, at) => sum + it * other[at], 0)
+const embed = async (server, model) => (await server.predict(model, samples[0], text)).body
+
+t.test(
+  'MiniLM is quantized, stored in S3 and rolled out under load, with no failed request',
+  async (t) => {
+    const server = await serve(t, [`minilm=${source}`, ...args], { env })
+    const spec = {
+      name: 'minilm',
+      source,
+      samples,
+      quantize: 'int8',
+      store: 's3://models/live',
+      profile: { concurrency: [1, 4], requests: 40, latencyBudgetMs: 5000 },
+      rollout: { requests: 20, maxLatencyRatio: 10 },
+    }
+    const stop = keepCalling(() => server.predict('minilm', samples[1], text), 2)
+    const { code, stderr, report, stage } = await deploy(server, spec)
+    t.same(Object.keys(await stop()).sort(), ['200 1.0', '200 2.0'])
+    t.equal(code, 0)
+    t.comment(stderr)
+    t.match(report, { status: 'deployed', architecture: 'BertModel', commit: /^[\da-f]{40}$/ })
+    t.equal(Math.round(report.parameters / 1e5), 226)
+    t.ok(stage('quantize').result.bytesAfter < stage('quantize').result.bytesBefore / 3)
+    t.equal(stage('rollout').result.steps.length, 4)
+    t.ok(cosine(await embed(server, 'minilm'), await embed(server, 'minilm/1.0')) > 0.98)
+
+    const Key = report.archive.url.replace('s3://models/', '')
+    const { Body, ETag } = await s3.client.getObject({ Bucket: 'models', Key })
+    t.match(ETag, /-3"$/, 'it went in parts')
+    t.equal(
+      createHash('sha256')
+        .update(await Body.transformToByteArray())
+        .digest('hex'),
+      report.archive.sha256,
+    )
+    t.same(await s3.keys('live/'), [Key, `${Key}.json`, `${Key}.sha256`])
+
+    const other = await serve(t, [...open, '--set', 'python=no-such-python'], { env })
+    const again = await deploy(other, { ...spec, ...brief })
+    t.has(
+      again.stage('quantize'),
+      { state: 'succeeded', result: { reused: true } },
+      'another server does none of it again',
+    )
+    const strict = await deploy(other, {
+      ...spec,
+      ...brief,
+      quantize: { mode: 'int8', tolerance: 0.001 },
+    })
+    t.match(strict.report.error, /over the tolerance/)
+  },
+)
+
+t.test('killing the server in each stage loses nothing', async (t) => {
+  const start = (cwd) => serve(t, [`minilm=${source}`, ...args], { env, cwd })
+  let server = await start()
+  const spec = {
+    name: 'minilm',
+    source,
+    samples,
+    quantize: 'int4',
+    store: 's3://models/killed',
+    profile: { concurrency: [2], requests: 20, batchSizes: [4], workers: [1] },
+    score: { data: Array(40).fill({ input: samples[0], label: 'none' }) },
+    rollout: { maxSeconds: 1 },
+  }
+  const { id, stages } = (await submit(server, spec)).body
+  for (const { name } of stages) {
+    await server.logged(new RegExp(`${name} started`))
+    await server.stop('SIGKILL')
+    server = await start(server.cwd)
+    t.equal((await server.predict('minilm', 'x', text)).status, 200, `after ${name}`)
+  }
+  const report = await untilOver(server, id)
+  t.equal(report.status, 'deployed', report.error)
+  t.comment(stageOf(report, 'quantize').summary)
+  t.same(
+    report.stages.map(({ state, attempts }) => `${state} ${attempts}`),
+    Array(8).fill('succeeded 2'),
+  )
+  t.ok(report.stages.every(({ name, result }) => name === 'load' || result !== undefined))
+  t.equal((await s3.keys('killed/')).length, 3)
+  await server.stop('SIGKILL')
+  t.equal((await (await start(server.cwd)).describe('minilm')).modelVersion, '2.0')
+})
+
+t.test('a hub model with no ONNX weights is exported with Optimum, and halved', async (t) => {
+  const spec = {
+    name: 'sentiment',
+    source: 'hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english',
+    ...brief,
+  }
+  const lacking = await serve(t, args, { env })
+  t.match(
+    (await deploy(lacking, spec)).report.error,
+    /lacks optimum.* -m pip install "optimum-onnx/,
+  )
+  const server = await serve(t, args, { env: { ...env, PYTHONPATH: await optimumPackages() } })
+  const minilm = {
+    name: 'minilm',
+    source: 'hf://sentence-transformers/all-MiniLM-L6-v2',
+    ...brief,
+    quantize: 'fp16',
+  }
+  const { stderr, report, stage } = await deploy(server, minilm)
+  t.comment(stderr)
+  t.has([report.status, stage('fetch').result], ['deployed', { exported: true }])
+  const reference = await serve(t, [`minilm=${source}`])
+  t.ok(cosine(await embed(server, 'minilm'), await embed(reference, 'minilm')) > 0.9999)
+})
