@@ -190,7 +190,7 @@ t.test('a caller of the API is held to the store', async (t) => {
     ['a\0b', 'Model not found at: a\0b'],
     ['dobler.mar', 'Model not found at: dobler.mar', /Did you mean doubler\.mar\?/],
     ['doubler', 'Model not found at: doubler', /Did you mean doubler\.mar\?/],
-    ['s3://b/m.mar', 'Model not found at: s3://b/m.mar', /not supported in this version/],
+    ['gs://b/m.mar', 'Model not found at: gs://b/m.mar', /gs:.. URLs are not supported/],
   ]) {
     t.match(await failureOf(register(url)), { code: 'MODEL_NOT_FOUND', message, detail })
   }
