@@ -25,6 +25,8 @@ export interface Examples {
   release(): Promise<void>
 }
 
+const aboutTheData = /^(readme|licen[cs]e)(\.(md|rst|txt))?$/i
+
 export async function openExamples(
   source: ExampleSource,
   key: string,
@@ -48,7 +50,7 @@ export async function openExamples(
 async function examplesAt(path: string): Promise<Example[]> {
   if (await isFolder(path)) {
     const files = [...(await listFolder(path))].filter(
-      ([name]) => !isHousekeeping(posix.basename(name)),
+      ([name]) => !isHousekeeping(posix.basename(name)) && !aboutTheData.test(name),
     )
     // As image data sets are laid out, the subfolder is the label.
     return files.map(([name, file]) =>

@@ -26,7 +26,10 @@ export function matchesLabel(answer: unknown, label: unknown): boolean {
   const given = unwrapped(answer)
   if (typeof label === 'object') return isDeepStrictEqual(given, unwrapped(label))
   const wanted = String(label).trim()
-  const plain = isRecord(given) && typeof given.label === 'string' ? given.label : given
+  // A class may be a number, and scikit-learn's comes in a tensor, beside its probabilities.
+  const plain = isRecord(given) && 'label' in given ? unwrapped(given.label) : given
+  // An answer of 1.50 has been read as a number by now.
+  if (typeof plain === 'number') return wanted !== '' && plain === Number(wanted)
   return topOf(plain) === wanted || textIn(plain).trim() === wanted
 }
 

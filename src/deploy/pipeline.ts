@@ -193,10 +193,11 @@ export class Pipeline {
       this.#examples.get(key) ??
       (await openExamples(source, key, this.tools.files, this.#stopping.signal))
     this.#examples.set(key, examples)
-    const unlabelled = examples.all.find(({ label }) => label === undefined)
+    const unlabelled = examples.all.find(({ label }) => label === undefined || label === null)
     if (kind === 'samples' || score?.scorer !== undefined || unlabelled === undefined)
       return examples.all
-    const detail = 'Write each line as {"input": ..., "label": ...}, or name a score.scorer.'
+    const detail =
+      'Write each item as {"input": ..., "label": ...}, put each file in a subfolder named for its label, or name a score.scorer.'
     throw new ServeError('BAD_REQUEST', `${unlabelled.origin} has no label`, detail)
   }
 }

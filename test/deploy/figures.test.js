@@ -204,6 +204,9 @@ t.test('answers are compared, matched with labels, and read for a score', async 
     [{ text: 'hi', usage: {} }, 'hi'],
     [{ label: 'a', score: 1 }, 'a'],
     [{ y: [[1, 2]] }, [1, 2]],
+    [{ label: 3, score: 9.5 }, 3],
+    [{ outputs: { label: [2], probabilities: [[0.1, 0.2, 0.7]] } }, '2'],
+    [1.5, '1.50'],
   ]
   for (const [answer, label] of right) {
     t.ok(matchesLabel(answer, label), JSON.stringify(answer))

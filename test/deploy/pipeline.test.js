@@ -134,6 +134,7 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
     [{ source: 'absent.onnx' }, 'fetch', /Model not found at: absent.onnx/],
     [{ source: 'junk.onnx' }, 'fetch', /not a valid ONNX model/],
     [{ score: { data: [row] } }, 'fetch', /score.data\[0\] has no label/],
+    [{ score: { data: [{ input: row, label: null }] } }, 'fetch', /has no label/],
     [{ quantize: 'int8' }, 'quantize', /Cannot run the Python interpreter no-such-python/],
     [{ store: 'affine.onnx/below' }, 'store', /Cannot write/],
     [{ source: 'wontload' }, 'load', /no licence/],

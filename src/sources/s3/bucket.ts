@@ -4,6 +4,7 @@ import { dirname } from 'node:path'
 import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import {
+  AbortMultipartUploadCommand,
   DeleteObjectCommand,
   GetObjectCommand,
   HeadObjectCommand,
@@ -23,6 +24,8 @@ export interface S3Object {
 
 const partBytes = 8 * 2 ** 20
 const mostParts = 10_000
+/** How long a cancel or a shutdown waits for S3 to drop the parts of an upload. */
+const tidyMs = 2000
 
 /** S3, or the server at AWS_ENDPOINT_URL. Its methods take `s3://` URLs, and reject with a `ServeError`. */
 export class S3 {
@@ -111,17 +114,12 @@ export class S3 {
       const Body = isText ? content : createReadStream(content.path)
       const partSize = Math.max(partBytes, isText ? 0 : Math.ceil(content.bytes / mostParts))
       const upload = new Upload({
-        client: this.#client,
+        client: this.#uploadClient(),
         params: { ...objectAt(url), Body },
         partSize,
       })
-      const stop = (): void => void upload.abort()
-      const signal = this.#abort.abortSignal
-      signal?.throwIfAborted()
-      signal?.addEventListener('abort', stop)
       upload.on('httpUploadProgress', ({ loaded = 0 }) => onProgress(loaded))
       await upload.done().finally(() => {
-        signal?.removeEventListener('abort', stop)
         if (typeof Body !== 'string') Body.destroy()
       })
     })
@@ -133,6 +131,17 @@ export class S3 {
 
   close(): void {
     this.#client.destroy()
+  }
+
+  /** The SDK's own `abort` leaves the parts that are under way running, and retrying. */
+  #uploadClient(): S3Client {
+    const client = this.#client
+    const send = (command: Parameters<S3Client['send']>[0]): Promise<unknown> =>
+      command instanceof AbortMultipartUploadCommand
+        ? // Its failure would hide why the upload ended.
+          client.send(command, { abortSignal: AbortSignal.timeout(tidyMs) }).catch(() => {})
+        : client.send(command, this.#abort)
+    return Object.assign(Object.create(client), { send })
   }
 
   #try<Result>(verb: string, url: string, work: () => Promise<Result>): Promise<Result> {
