@@ -14,6 +14,14 @@ from typing import Any
 NEEDS = {"export": '"optimum-onnx[onnxruntime]"', "quantize": "onnxruntime onnx onnx-ir sympy"}
 # A protobuf file holds at most 2 GB.
 LARGEST_SINGLE_FILE = 1_500_000_000
+QUANTIZED_OPERATORS = {
+    "DequantizeLinear",
+    "DynamicQuantizeLSTM",
+    "GatherBlockQuantized",
+    "MatMulInteger",
+    "MatMulNBits",
+    "QAttention",
+}
 
 
 def export(repo: str, commit: str, task: str, output: str) -> None:
@@ -31,12 +39,25 @@ def quantize(mode: str, source: str, output: str) -> None:
 
     model = onnx.load(source)
     is_large = sum(len(it.raw_data) for it in model.graph.initializer) > LARGEST_SINGLE_FILE
+    before = count_quantized(model.graph)
     if mode == "int8":
         to_int8(model, output, is_large)
-        return
-    model = to_int4(model) if mode == "int4" else to_fp16(model, is_large)
-    location = os.path.basename(output) + ".data"
-    onnx.save(model, output, save_as_external_data=is_large, location=location)
+        model = onnx.load(output, load_external_data=False)
+    else:
+        model = to_int4(model) if mode == "int4" else to_fp16(model, is_large)
+        location = os.path.basename(output) + ".data"
+        onnx.save(model, output, save_as_external_data=is_large, location=location)
+    if mode != "fp16" and count_quantized(model.graph) == before:
+        why = "is quantized already" if before else f"has no weights that {mode} applies to"
+        sys.exit(f'{os.path.basename(source)} {why}. Remove "quantize".')
+
+
+def count_quantized(graph: Any) -> int:
+    return sum(
+        (node.op_type in QUANTIZED_OPERATORS)
+        + sum(count_quantized(it.g) for it in node.attribute if it.HasField("g"))
+        for node in graph.node
+    )
 
 
 def to_int8(model: Any, output: str, is_large: bool) -> None:
@@ -58,8 +79,12 @@ def to_int8(model: Any, output: str, is_large: bool) -> None:
 
 def to_int4(model: Any) -> Any:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.quantization.onnx_model import ONNXModel
 
-    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=False)
+    # PyTorch exports many linear layers as Gemm, which the quantizer passes over.
+    plain = ONNXModel(model)
+    plain.replace_gemm_with_matmul()
+    quantizer = MatMulNBitsQuantizer(plain.model, block_size=32, is_symmetric=False)
     quantizer.process()
     return quantizer.model.model
 

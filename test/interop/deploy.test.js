@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto'
 import t from 'tap'
 import { serve } from '../support/cli.js'
 import { deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
+import { projectRoot } from '../support/files.js'
 import { optimumPackages } from './support/generators.js'
 import { referenceEnvironment, referencePython } from './support/python.js'
 import { startS3 } from './support/s3.js'
@@ -72,6 +73,16 @@ t.test(
     t.match(strict.report.error, /over the tolerance/)
   },
 )
+
+t.test('int4 reaches linear layers, and is not done twice', async (t) => {
+  const server = await serve(t, args, { env })
+  const folder = `${projectRoot}/model-store/digits`
+  const spec = { ...brief, name: 'digits', samples: `${folder}/sample.png`, quantize: 'int4' }
+  const { report, stage } = await deploy(server, { ...spec, source: folder })
+  t.ok(stage('quantize').result.bytesAfter < stage('quantize').result.bytesBefore / 3)
+  const again = await deploy(server, { ...spec, source: report.archive.url })
+  t.match(again.report.error, /is quantized already/)
+})
 
 t.test('killing the server in each stage loses nothing', async (t) => {
   const start = (cwd) => serve(t, [`minilm=${source}`, ...args], { env, cwd })
