@@ -1,13 +1,12 @@
 // Whether a step of a rollout shows the candidate to be broken or slow.
 import { percentileOf, rounded } from '../measure/statistics.js'
-import type { Evidence } from '../traffic/trial.js'
+import { type Evidence, leastLiveTimes } from '../traffic/trial.js'
 import type { Spec } from './spec.js'
 
 type Limits = Pick<Spec['rollout'], 'requests' | 'maxErrorRate' | 'maxLatencyRatio' | 'maxP90Ms'>
 
 /** A pause of the garbage collector is no reason to roll back a model that takes a millisecond. */
 const slackMs = 5
-const leastLiveTimes = 5
 /** Before a step is over, a few slow calls could be chance. */
 const leastEarlyTimes = 20
 const standardErrors = 3

@@ -49,6 +49,10 @@ interface Attempt {
 }
 
 const timesKept = 2000
+/** With fewer of the live versions' times, there is nothing to compare with. */
+export const leastLiveTimes = 5
+/** A live version that fails every request gives no times, and must not keep its cure waiting. */
+const mostCallsHeldBack = 20
 
 /** Tries a version on live requests. A request that it fails goes to the live version instead. */
 export class Trial {
@@ -90,7 +94,13 @@ export class Trial {
     const { kind, percent } = this.#step
     this.#calls += 1
     const isDrawn = lotOf(call.key, `trial of ${this.candidate.servable.version}`) * 100 < percent
-    if (isDrawn && kind === 'canary') return this.#serveByCandidate(call, listener)
+    if (isDrawn && kind === 'canary') {
+      // With no step before it, or after a restart, a step of 100% would never time the live version.
+      const lacksTimes = this.#liveTimesMs.length < leastLiveTimes
+      return percent === 100 && lacksTimes && this.#calls <= mostCallsHeldBack
+        ? this.#serveLive(call, listener, () => {})
+        : this.#serveByCandidate(call, listener)
+    }
     return this.#serveLive(call, listener, () => {
       // Copies never queue up, so a slow candidate takes a bounded share of the machine.
       const hasRoom = this.#attempts.size < this.candidate.servable.capacity

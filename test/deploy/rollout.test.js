@@ -74,6 +74,7 @@ t.test(
         { requests: 5, shadow: 0, canary: [30], maxP90Ms: 200 },
         /^Canary 30%: .* took over/,
       ],
+      ['slow', { requests: 5, shadow: 0, canary: [100] }, /^Canary 100%: .* took over/],
       [
         'hung',
         { shadow: 0, canary: [50], maxSeconds: 1, maxP90Ms: 200 },
