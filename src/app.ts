@@ -101,7 +101,9 @@ export async function startApp(
       traces && (await (await import('./telemetry/tracing.js')).openTracing(traces, clock, logger))
     undoings.push(() => tracer?.close())
 
+    const cluster = await joinCluster(config, logger, undoings)
     const surroundings = {
+      cluster,
       tracer,
       config,
       logger,
@@ -156,6 +158,22 @@ function keepsState(config: ServerConfig): boolean {
   return (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || isInUse
 }
 
+async function joinCluster(
+  { job_store, job_lease, state_dir }: ServerConfig,
+  logger: Logger,
+  undoings: (() => unknown)[],
+): Promise<Surroundings['cluster']> {
+  if (job_store === undefined) return undefined
+  const { PostgresCluster } = await import('./cluster/postgres-cluster.js')
+  const cluster = new PostgresCluster(job_store, job_lease * 1000, clock, logger)
+  undoings.push(() => cluster.close())
+  await cluster.join()
+  const unread = ['jobs', 'ledger'].map((name) => join(state_dir, name)).filter(existsSync)
+  if (unread.length > 0)
+    logger.warn(`With job_store set, what is in ${unread.join(' and ')} is not read.`)
+  return cluster
+}
+
 function watchHost(config: ServerConfig, { metrics }: Parts, logger: Logger): Cancel {
   const sources = usageSources({
     command: config.system_metrics_cmd,
@@ -173,7 +191,13 @@ async function startUp(
   extras: StartupExtras,
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
-  const { config, logger, signal } = surroundings
+  const { config, logger, signal, cluster } = surroundings
+  const joining =
+    cluster &&
+    (await (
+      await import('./replication/joining.js')
+    ).beginJoining({ ...surroundings, ...parts, cluster, clock }))
+  signal.addEventListener('abort', () => joining?.stop())
   const models = await prepareStartupModels(
     config,
     extras,
@@ -189,14 +213,17 @@ async function startUp(
     models,
     workflowEntries: config.load_workflows ?? [],
   })
-  await parts.book.load()
+  if (joining === undefined) await parts.book.load()
   const resumeJobs = await parts.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()
   const addresses = Object.entries(urls).filter(([, url]) => url !== undefined)
   logger.info(urls, `Listening: ${addresses.map(([api, url]) => `${api} on ${url}`).join(', ')}.`)
   signal.throwIfAborted()
-  await Promise.race([warm, new Promise((done) => signal.addEventListener('abort', done))])
+  await Promise.race([
+    warm.then(() => (signal.aborted ? undefined : joining?.catchUp())),
+    new Promise((done) => signal.addEventListener('abort', done)),
+  ])
   signal.throwIfAborted()
   resumeJobs()
   finishDrains()

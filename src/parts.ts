@@ -1,4 +1,5 @@
 import { join, resolve } from 'node:path'
+import type { PostgresCluster } from './cluster/postgres-cluster.js'
 import { defaultMetricList } from './config/metric-list.js'
 import { pythonSettings } from './config/python-settings.js'
 import { handlersEnvironment, hiddenVariables } from './config/secrets.js'
@@ -19,6 +20,7 @@ import { createModelLoader } from './models/model-loader.js'
 import { StuckThreads } from './models/stuck-threads.js'
 import { Registry } from './registry/registry.js'
 import { WorkflowRegistry } from './registry/workflow-registry.js'
+import { Commons, type MemoryRules } from './scaling/commons.js'
 import { Catalog } from './service/catalog.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
@@ -56,6 +58,7 @@ export interface Surroundings {
   readonly gpus: GpuInventory
   readonly snapshot: Snapshot
   readonly lock: StateLock
+  readonly cluster?: PostgresCluster | undefined
   readonly metricList?: MetricList
   readonly logFiles?: LogFiles | undefined
   readonly tracer?: Tracer | undefined
@@ -95,6 +98,7 @@ export function buildParts({
   gpus,
   snapshot,
   lock,
+  cluster,
   metricList = defaultMetricList,
   logFiles,
   tracer,
@@ -104,7 +108,10 @@ export function buildParts({
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
   const scratch = new ScratchSpace(resolve(config.state_dir))
-  const metrics = new Metrics(metricList, logFiles, () => jobs.counts)
+  const metrics = new Metrics(metricList, logFiles, () => ({
+    unfinishedJobs: jobs.counts,
+    plainDemand: inference.demand,
+  }))
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 
@@ -131,6 +138,7 @@ export function buildParts({
   const stuckThreads = new StuckThreads(clock)
   const load = createModelLoader({
     budget,
+    commons: new Commons(budget.limits.cpus, memoryRules(config, budget), clock),
     stuckThreads,
     score: createScorer(registry),
     hiddenVariables: hiddenVariables(config, process.env),
@@ -169,7 +177,8 @@ export function buildParts({
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
-  const ledger = embeddedLedger(resolve(config.state_dir, 'ledger'), () => lock.take())
+  const ledger =
+    cluster?.ledger ?? embeddedLedger(resolve(config.state_dir, 'ledger'), () => lock.take())
   const book = new TrafficBook(ledger)
   const router = new Router(book, registry, config.ts_header_key_sequence_id.toLowerCase())
   const managing = {
@@ -186,12 +195,19 @@ export function buildParts({
     intake: workflowIntake,
     loggerFor: workflowLogger,
   })
-  const inference = new InferenceService(registry, workflowRegistry, router, clock, tracer)
+  const inference: InferenceService = new InferenceService(
+    registry,
+    workflowRegistry,
+    router,
+    clock,
+    tracer,
+  )
   const traffic = new TrafficService({ ...managingModels, management })
   const { model_store: store } = config
   const deployments = new Deployments({
     ...managingModels,
     ledger,
+    cluster,
     management,
     traffic,
     router,
@@ -208,7 +224,10 @@ export function buildParts({
   const repository = new RepositoryService(modelSources, catalog, management, managingModels)
   const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
   const jobs: Jobs = new Jobs({
-    stores: accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
+    cluster,
+    stores:
+      cluster?.jobs ??
+      accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
     clock,
     logger,
     retentionMs: config.job_retention * 1000,
@@ -251,5 +270,17 @@ function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
   return {
     ...sources,
     listStore: async () => (await sources.listStore()).filter((name) => !isDownload(name)),
+  }
+}
+
+/** The rest is for the server itself, its queues, and the error of the estimates. */
+const usualMemoryShare = 0.8
+
+function memoryRules({ memory_budget: mebibytes }: ServerConfig, { limits }: Budget): MemoryRules {
+  return {
+    budgetBytes:
+      mebibytes === undefined ? limits.memoryBytes * usualMemoryShare : mebibytes * 2 ** 20,
+    isStrict: mebibytes !== undefined,
+    freeBytes: readFreeMemory,
   }
 }

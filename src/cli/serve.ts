@@ -52,7 +52,7 @@ async function serve(sources: string[], flags: ServeFlags): Promise<void> {
 function requireSomethingToServe(config: ServerConfig): ServerConfig {
   const { load_models, model_snapshot, model_store, load_workflows, enable_model_api } = config
   if ((load_models ?? model_snapshot ?? model_store ?? load_workflows) !== undefined) return config
-  if (enable_model_api || config.sagemaker_multi_model) return config
+  if (enable_model_api || config.sagemaker_multi_model || config.job_store) return config
   throw new ServeError(
     'USAGE',
     'There is nothing to serve',

@@ -23,7 +23,6 @@ const unreadKeys = ['tsConfigFile', 'version', 'NUM_WORKERS']
 /** Each with the value, if any, that asks for what the server does anyway. */
 const unsupportedKeys: Readonly<Record<string, string | undefined>> = {
   cpu_launcher_enable: 'false',
-  job_store: undefined,
   metrics_format: 'prometheus',
 }
 

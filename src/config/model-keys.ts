@@ -12,6 +12,8 @@ export const workerCount = wholeNumber(0, mostWorkers)
 export const modelKeys = {
   minWorkers: workerCount,
   maxWorkers: wholeNumber(0),
+  scaleDownDelay: seconds,
+  unloadAfter: seconds,
   batchSize: wholeNumber(1),
   maxBatchDelay: milliseconds,
   maxBatchRows: wholeNumber(1),

@@ -39,6 +39,8 @@ export function resolveModelSettings(sources: SettingSources): {
   const workerMebibytes = pick('maxWorkerMemory')
   const settings: ModelSettings = {
     workers: resolveWorkers([yaml.values, registration ?? json ?? {}, triton], sources, notes),
+    scaleDownDelaySec: pick('scaleDownDelay') ?? server.default_scale_down_delay,
+    unloadAfterSec: pick('unloadAfter') ?? server.default_unload_after,
     batchSize: registration?.batchSize ?? pick('batchSize'),
     maxBatchDelayMs: registration?.maxBatchDelay ?? pick('maxBatchDelay'),
     maxBatchRows: pick('maxBatchRows'),

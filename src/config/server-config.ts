@@ -243,6 +243,8 @@ function admitVariables(input: ConfigInput, written: readonly Entry[], notes: No
   const missingSwitch = (key: string): string | undefined => {
     // Passing these over could leave a server open that its operator believes closed.
     if (key === 'inference_keys' || key === 'management_keys') return undefined
+    // It holds a password, so it comes from a secret and not from the file.
+    if (key === 'job_store') return undefined
     if (input.file !== undefined && !isOn('enable_envvars_config')) return 'enable_envvars_config'
     if (key === 'allowed_urls' && !isOn('use_env_allowed_urls')) return 'use_env_allowed_urls'
     return undefined

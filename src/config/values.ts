@@ -99,6 +99,18 @@ export const accessKey = matching(
   'a key of 16 or more ASCII characters with no spaces, as "openssl rand -hex 24" makes',
 )
 
+export const databaseUrl: ValueType<string> = {
+  expected:
+    'a URL such as postgres://USER:PASSWORD@HOST/DATABASE, with signs in the password percent-encoded',
+  parse(raw) {
+    const url = text.parse(raw) ?? ''
+    // With a socket in its query, it has a user but no host.
+    return /^postgres(ql)?:\/\//.test(url) && URL.canParse(url.replace('@/', '@host/'))
+      ? url
+      : undefined
+  },
+}
+
 export const headerWord = matching(/^[!-~]+$/, 'ASCII text with no spaces')
 
 export function oneOf<const Choice extends string>(choices: readonly Choice[]): ValueType<Choice> {

@@ -28,6 +28,8 @@ export interface SequenceSettings {
 export interface ModelSettings {
   /** Either a count that someone set, or the fastest one within the CPU budget, up to a limit. */
   readonly workers: WorkerRange | { readonly fastestUpTo: number }
+  readonly scaleDownDelaySec: number
+  readonly unloadAfterSec: number
   /** Undefined where no config sets it; the default then depends on the handler and the model. */
   readonly batchSize: number | undefined
   readonly maxBatchDelayMs: number | undefined

@@ -73,6 +73,8 @@ export interface Callable {
   start(): Promise<void>
   /** The listener gets exactly one final outcome, also after a cancel. */
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel
+  /** Until the result is called, its workers follow these jobs too, which wait outside its queue. */
+  expect(waitingJobs: () => number): Cancel
   /** Stops waiting for fuller batches, because no more requests will come. */
   flush(): void
   /** Fails what is still queued, waits for what runs, and frees everything. Safe to call twice. */

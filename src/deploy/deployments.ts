@@ -1,15 +1,19 @@
 import { createHash, randomBytes } from 'node:crypto'
-import { unlessAborted } from '../core/clock.js'
+import { type Cancel, unlessAborted } from '../core/clock.js'
+import type { Cluster } from '../core/cluster.js'
 import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
+import { isS3Url } from '../formats/paths.js'
+import { DeploymentStore } from './deployment-store.js'
 import type { Pipeline } from './pipeline.js'
-import { type Deployment, deploymentAddress, deploymentShelf, stageNames } from './record.js'
+import { type Deployment, stageNames } from './record.js'
 import { type DeploymentReport, reportOf } from './report.js'
 import type { Spec } from './spec.js'
 import type { Tools } from './stage.js'
 
 export interface DeploymentsOptions extends Tools {
   readonly ledger: Ledger
+  readonly cluster: Cluster | undefined
   readonly allowedUrls: readonly RegExp[]
 }
 
@@ -17,20 +21,24 @@ export interface DeploymentsOptions extends Tools {
 export class Deployments {
   readonly #options: DeploymentsOptions
   readonly #runs = new Map<string, { readonly pipeline: Pipeline; readonly over: Promise<void> }>()
+  readonly #store: DeploymentStore
+  #stopBeats: Cancel | undefined
+  #isTending = false
+  #lastSave: Promise<unknown> = Promise.resolve()
   #lastSubmission: Promise<unknown> = Promise.resolve()
   #lastTurn: Promise<unknown> = Promise.resolve()
   #isParked = false
 
   constructor(options: DeploymentsOptions) {
     this.#options = options
+    this.#store = new DeploymentStore(options.ledger, options.cluster)
   }
 
-  /** Goes on with what an earlier server left unfinished. */
-  resume(): Promise<void> {
-    return this.#oneAtATime(async () => {
-      for (const deployment of (await this.#all()).toReversed())
-        if (deployment.state === 'running') await this.#start(deployment)
-    })
+  /** Goes on with what an earlier server left unfinished, and from now on with what a replica leaves. */
+  async resume(): Promise<void> {
+    const { cluster } = this.#options
+    if (cluster === undefined) return this.#adopt()
+    this.#stopBeats = cluster.onBeat(() => void this.#tend())
   }
 
   /** Resolves once it is recorded. The same spec again gives the earlier deployment, unless that has failed. */
@@ -63,9 +71,11 @@ export class Deployments {
     )
   }
 
-  /** Resolves once it is rolled back. One that is over stays as it is. */
+  /** Resolves once it is rolled back, or its replica has been asked to. One that is over stays as it is. */
   async cancel(id: string): Promise<DeploymentReport> {
     const run = this.#runs.get(id)
+    const report = await this.get(id)
+    if (run === undefined && report.status === 'running') await this.#store.askToCancel(report)
     run?.pipeline.stop('cancel')
     if (!run?.pipeline.deployment.isPromoting) await run?.over
     return this.get(id)
@@ -74,16 +84,21 @@ export class Deployments {
   /** Ends the stages that are under way, and leaves the rest for the next start. */
   async park(): Promise<void> {
     this.#isParked = true
+    this.#stopBeats?.()
     await this.#lastSubmission
     for (const { pipeline } of this.#runs.values()) pipeline.stop('shutdown')
     await Promise.all([...this.#runs.values()].map(({ over }) => over))
   }
 
   async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
-    const { registry, clock, allowedUrls } = this.#options
+    const { registry, clock, allowedUrls, cluster, usualStore } = this.#options
     const { chooseVersion, requireAllowedStore } = await import('./admission.js')
     if (this.#isParked) throw errorFrom(serverStopping)
     requireAllowedStore(spec, allowedUrls)
+    if (cluster !== undefined && spec.store === undefined && !isS3Url(usualStore)) {
+      const detail = 'Add "store: s3://BUCKET/PREFIX", or a folder that they all have.'
+      throw new ServeError('BAD_REQUEST', 'The other replicas could not read the archive', detail)
+    }
     const specDigest = createHash('sha256').update(JSON.stringify(spec)).digest('hex')
     const earlier = (await this.#all()).filter(({ name }) => name === spec.name)
     const running = earlier.find(({ state }) => state === 'running')
@@ -116,15 +131,16 @@ export class Deployments {
       stages: stageNames.map((name) => ({ name, state: 'pending', attempts: 0, durationMs: 0 })),
       interruptions: 0,
     }
-    await this.#save(deployment)
+    if (!(await this.#store.create(deployment)))
+      throw new ServeError('CONFLICT', `Another replica has just begun to deploy ${spec.name}`)
     await this.#start(deployment)
     return { id: deployment.id, isNew: true }
   }
 
   async #start(deployment: Deployment): Promise<void> {
     const { Pipeline } = await import('./pipeline.js')
-    const pipeline = new Pipeline(deployment, this.#options, {
-      save: () => this.#save(deployment),
+    const pipeline: Pipeline = new Pipeline(deployment, this.#options, {
+      save: () => this.#save(pipeline),
       takeTurn: (signal) => this.#takeTurn(signal),
     })
     const over = pipeline.run().finally(() => this.#runs.delete(deployment.id))
@@ -146,13 +162,38 @@ export class Deployments {
     return end
   }
 
-  #save(deployment: Deployment): Promise<void> {
-    const [address, copy] = [deploymentAddress(deployment.id), structuredClone(deployment)]
-    return this.#options.ledger.transact([address], (records) => records.set(address, copy))
+  /** Saves take turns, so that an earlier state never overwrites a later one. */
+  #save(pipeline: Pipeline): Promise<void> {
+    const saved = this.#lastSave.then(async () => {
+      const claim = await this.#store.save(pipeline.deployment)
+      if (claim === undefined) pipeline.stop('shutdown')
+      else if (claim.isCancelled) pipeline.stop('cancel')
+    })
+    this.#lastSave = saved.catch(() => {})
+    return saved
+  }
+
+  #adopt(): Promise<void> {
+    return this.#oneAtATime(async () => {
+      if (this.#isParked) return
+      for (const deployment of await this.#store.adopt(new Set(this.#runs.keys())))
+        await this.#start(deployment)
+    })
+  }
+
+  /** Shows the other replicas how this one's deployments stand. What fails is tried at the next beat. */
+  async #tend(): Promise<void> {
+    if (this.#isTending) return
+    this.#isTending = true
+    await Promise.allSettled([
+      this.#adopt(),
+      ...[...this.#runs.values()].map(({ pipeline }) => this.#save(pipeline)),
+    ])
+    this.#isTending = false
   }
 
   async #all(): Promise<Deployment[]> {
-    const stored = await this.#options.ledger.list<Deployment>(deploymentShelf)
+    const stored = await this.#store.list()
     return stored
       .map((it) => this.#runs.get(it.id)?.pipeline.deployment ?? it)
       .sort((one, other) => other.createdAt - one.createdAt)

@@ -79,6 +79,21 @@ export interface Deployment {
   isPromoting?: boolean | undefined
 }
 
+/** Which replica is deploying a model. Only it may write that deployment's record. */
+export interface Claim {
+  readonly name: string
+  /** Undefined once the deployment is over. */
+  readonly id: string | undefined
+  readonly replica: string
+  readonly isCancelled?: boolean | undefined
+}
+
+export const claimShelf = 'deploying'
+
+export function claimAddress(name: string): Address<Claim> {
+  return { shelf: claimShelf, key: name }
+}
+
 export const deploymentShelf = 'deployments'
 
 export function deploymentAddress(id: string): Address<Deployment> {

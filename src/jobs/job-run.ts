@@ -1,6 +1,6 @@
 import { inOnePiece } from '../core/chunks.js'
-import type { Cancel } from '../core/clock.js'
-import { messageOf } from '../core/errors.js'
+import type { Cancel, Clock } from '../core/clock.js'
+import { messageOf, PassingError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { RunJournal } from '../core/run.js'
 import type { Callable } from '../core/servable.js'
@@ -8,10 +8,13 @@ import type { Job, JobAnswer, JobStore } from './job-store.js'
 
 export interface JobRunOptions {
   readonly store: JobStore
+  readonly clock: Clock
   readonly logger: Logger
   /** From 1. A job for a model is tried again if its worker crashes. */
   readonly attempt: number
 }
+
+const readRetryMs = 500
 
 /** One try at a job in this process, from its last checkpoints. */
 export class JobRun {
@@ -35,10 +38,23 @@ export class JobRun {
     this.#onPark?.()
   }
 
+  /** A database that is away must not fail the job. */
+  async #read({ id }: Job, store: JobStore, clock: Clock): ReturnType<JobStore['work']> {
+    while (!this.#isCalledOff) {
+      try {
+        return await store.work(id)
+      } catch (error) {
+        if (!(error instanceof PassingError)) throw error
+        await new Promise<void>((resolve) => clock.after(readRetryMs, resolve))
+      }
+    }
+    return undefined
+  }
+
   async #run(
     job: Job,
     target: Callable,
-    { store, logger, attempt }: JobRunOptions,
+    { store, clock, logger, attempt }: JobRunOptions,
   ): Promise<JobAnswer | undefined> {
     // Without its progress on disk, the job still finishes; only a restart would repeat work.
     const complain = (error: unknown): void =>
@@ -46,7 +62,7 @@ export class JobRun {
     // If this job is what crashes the server, the next start must know that it ran.
     if (job.interruptions > 0)
       await store.update(job.id, { status: 'running', nodes: job.nodes }).catch(complain)
-    const work = await store.work(job.id)
+    const work = await this.#read(job, store, clock)
     if (work === undefined || this.#isCalledOff) return undefined
     const journal: RunJournal = {
       checkpoints: work.checkpoints,

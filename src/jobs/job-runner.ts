@@ -1,9 +1,10 @@
 import type { Clock } from '../core/clock.js'
-import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
+import { explain, type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
 import { failureIn, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { NodeReport } from '../core/run.js'
 import type { Lease } from '../core/servable.js'
+import type { StoreAccess } from '../state/store-access.js'
 import { JobRun } from './job-run.js'
 import {
   type Job,
@@ -12,18 +13,21 @@ import {
   type JobStore,
   requeued,
   storedBytes,
+  targetKey,
 } from './job-store.js'
 import { Lane } from './lane.js'
 
 export interface RunnerOptions {
-  readonly store: JobStore
+  readonly stores: StoreAccess<JobStore>
   readonly clock: Clock
   readonly logger: Logger
   /** How long a job waits for a target that is missing or has no workers. */
   readonly patienceMs: number
   readonly maxAnswerBytes: number
-  /** Throws if there is no such target. */
-  acquire(target: Target): Lease
+  /** Undefined if there is no such target. */
+  find(target: Target): Lease | undefined
+  /** It could start another job. */
+  onRoom(): void
   /** The job is over, and its answer is on disk. */
   onFinished(job: Job, answer: JobAnswer): void
 }
@@ -38,7 +42,8 @@ export class JobRunner {
   readonly #options: RunnerOptions
   readonly #lanes = new Map<string, Lane>()
   readonly #runs = new Map<string, JobRun>()
-  readonly #busy = new Set<Promise<unknown>>()
+  /** With the id of the job that each is for. */
+  readonly #busy = new Map<Promise<unknown>, string>()
   #lastSuspect: Promise<unknown> = Promise.resolve()
   readonly #unsaved = new Set<Job>()
   #isParking = false
@@ -55,7 +60,17 @@ export class JobRunner {
     return this.#runs.size
   }
 
-  /** An answer is waiting for room on the disk. */
+  /** Of the jobs that it has and has not finished with. */
+  get ids(): Set<string> {
+    const waiting = [...this.#lanes.values()].flatMap((lane) => [...lane.waitingIds])
+    return new Set([...waiting, ...this.#busy.values()])
+  }
+
+  loadOf(target: Target): number {
+    return this.#lanes.get(targetKey(target))?.load ?? 0
+  }
+
+  /** An answer is waiting for its store to take it. */
   get isHoldingAnswers(): boolean {
     return this.#unsaved.size > 0
   }
@@ -70,7 +85,7 @@ export class JobRunner {
     const detail =
       'Its input may crash the runtime. With "isolation: process", that costs only a worker.'
     this.#options.logger.error({ jobId: job.id }, `${message} It is not tried again.`)
-    void this.#track(this.#finish(job, unstarted({ code: 'INTERNAL', message, detail })))
+    void this.#track(job, this.#finish(job, unstarted({ code: 'INTERNAL', message, detail })))
   }
 
   async cancel(job: Job): Promise<void> {
@@ -78,10 +93,14 @@ export class JobRunner {
     const nodes = job.nodes.map((node) =>
       node.state === 'running' ? { ...node, state: 'cancelled' as const } : node,
     )
-    const saved = this.#save(job, 'cancelled', nodes, unstarted(failure))
-    this.#lanes.get(laneKey(job.target))?.remove(job.id)
-    this.#runs.get(job.id)?.cancel()
-    await saved
+    await this.#save(job, 'cancelled', nodes, unstarted(failure))
+    this.drop(job.id)
+  }
+
+  /** Stops working on a job, and leaves its record as it is. */
+  drop(id: string): void {
+    for (const lane of this.#lanes.values()) lane.remove(id)
+    this.#runs.get(id)?.cancel()
   }
 
   /** Starts no more jobs or nodes. Resolves once the nodes that were running have been saved. */
@@ -89,25 +108,20 @@ export class JobRunner {
     this.#isParking = true
     for (const lane of this.#lanes.values()) lane.stop()
     for (const run of this.#runs.values()) run.park()
-    while (this.#busy.size > 0) await Promise.allSettled(this.#busy)
+    while (this.#busy.size > 0) await Promise.allSettled(this.#busy.keys())
   }
 
   #laneOf(target: Target): Lane {
-    const { clock, acquire } = this.#options
-    const key = laneKey(target)
+    const { clock, find, onRoom } = this.#options
+    const key = targetKey(target)
     const lane: Lane =
       this.#lanes.get(key) ??
       new Lane({
         clock,
-        acquire() {
-          try {
-            return acquire(target)
-          } catch {
-            return undefined
-          }
-        },
-        run: (job, lease) => this.#track(this.#runInTurn(job, lease)),
-        abandon: (job, failure) => void this.#track(this.#finish(job, unstarted(failure))),
+        acquire: () => find(target),
+        onRoom,
+        run: (job, lease) => this.#track(job, this.#runInTurn(job, lease)),
+        abandon: (job, failure) => void this.#track(job, this.#finish(job, unstarted(failure))),
         isOverdue: (job) => this.#isOverdue(job),
         onEmpty: () => this.#lanes.delete(key),
       })
@@ -124,8 +138,10 @@ export class JobRunner {
   }
 
   async #run(job: Job, lease: Lease, attempt: number): Promise<'over' | 'again'> {
-    const { store, logger } = this.#options
-    const run = new JobRun(job, lease.servable, { store, logger, attempt })
+    const { stores, clock, logger } = this.#options
+    const store = await stores.open()
+    const run = new JobRun(job, lease.servable, { store, clock, logger, attempt })
+    if (this.#isParking) run.park()
     this.#runs.set(job.id, run)
     const answer = await run.answer.catch((error: unknown) =>
       unstarted({
@@ -148,7 +164,7 @@ export class JobRunner {
     return 'over'
   }
 
-  /** An answer is never dropped: while the disk refuses it, it is held and offered again. */
+  /** An answer is never dropped: while the store refuses it, it is held and offered again. */
   async #finish(job: Job, answer: JobAnswer, attempts = 1): Promise<void> {
     const { clock, logger } = this.#options
     const { outcome } = answer
@@ -164,7 +180,7 @@ export class JobRunner {
       } catch (error) {
         this.#unsaved.add(job)
         if (tries === 1)
-          logger.error({ jobId: job.id }, `Cannot save the job's answer: ${messageOf(error)}`)
+          logger.error({ jobId: job.id }, `Cannot save the job's answer: ${explain(error)}`)
         if (this.#isParking) return
         await new Promise<void>((resolve) => clock.after(saveRetryMs, resolve))
       }
@@ -177,7 +193,8 @@ export class JobRunner {
     nodes: readonly NodeReport[],
     answer: JobAnswer,
   ): Promise<void> {
-    const { store, clock, onFinished } = this.#options
+    const { stores, clock, onFinished } = this.#options
+    const store = await stores.open()
     const ending = { status, nodes, finishedAt: clock.epoch() }
     if (await store.finish(job.id, ending, answer)) onFinished({ ...job, ...ending }, answer)
   }
@@ -186,8 +203,8 @@ export class JobRunner {
     return this.#options.clock.epoch() - createdAt > this.#options.patienceMs
   }
 
-  #track<Result>(work: Promise<Result>): Promise<Result> {
-    this.#busy.add(work)
+  #track<Result>({ id }: Job, work: Promise<Result>): Promise<Result> {
+    this.#busy.set(work, id)
     return work.finally(() => this.#busy.delete(work))
   }
 }
@@ -199,10 +216,6 @@ function mayBeBlameless({ outcome, timing }: JobAnswer): boolean {
     isWorkerCrash(outcome.failure) ||
     (outcome.failure.code === 'WORKER_HUNG' && timing.batchSize > 1)
   )
-}
-
-function laneKey({ kind, name, version }: Target): string {
-  return JSON.stringify([kind, name, version])
 }
 
 function unstarted(failure: Failure): JobAnswer {

@@ -79,3 +79,33 @@ const recordBytes = 1024
 export function storedBytes({ outcome }: JobAnswer): number {
   return recordBytes + (outcome.kind === 'done' ? Buffer.byteLength(outcome.payload.data) : 0)
 }
+
+/** The unclaimed jobs for one target. */
+export interface Backlog {
+  readonly target: Target
+  readonly jobs: number
+  readonly bytes: number
+}
+
+/**
+ * A store that several replicas share. A job's progress and its answer count only from the replica
+ * whose claim is the latest. A cancel counts from any.
+ */
+export interface SharedJobStore extends JobStore {
+  /** The oldest unclaimed jobs of a target, but for those made after `createdBefore`, or named in `except`. */
+  claim(
+    target: Target,
+    most: number,
+    except: readonly string[],
+    createdBefore?: number,
+  ): Promise<Job[]>
+  /** Frees the jobs of replicas that have died. Gives the ids that this one has claims on, and what nobody has. */
+  survey(): Promise<{ readonly claimed: readonly string[]; readonly backlogs: readonly Backlog[] }>
+  /** Gives up this replica's claims on these jobs. */
+  release(ids: readonly string[]): Promise<void>
+  finishedAmong(ids: readonly string[]): Promise<string[]>
+}
+
+export function targetKey({ kind, name, version }: Target): string {
+  return JSON.stringify([kind, name, version])
+}

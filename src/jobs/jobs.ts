@@ -1,10 +1,12 @@
 import { randomBytes } from 'node:crypto'
 import type { Cancel, Clock } from '../core/clock.js'
-import { messageOf, ServeError } from '../core/errors.js'
+import type { Cluster } from '../core/cluster.js'
+import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
+import type { Feed } from './feed.js'
 import { idempotencyOf } from './idempotency.js'
 import { JobRunner } from './job-runner.js'
 import {
@@ -13,11 +15,15 @@ import {
   type JobAnswer,
   type JobRequest,
   type JobStore,
-  requeued,
+  type SharedJobStore,
 } from './job-store.js'
+import { LocalFeed } from './local-feed.js'
+import { SharedFeed } from './shared-feed.js'
 
 export interface JobsOptions {
   readonly stores: StoreAccess<JobStore>
+  /** Set if replicas share the store. */
+  readonly cluster?: (Cluster & { readonly jobs: StoreAccess<SharedJobStore> }) | undefined
   readonly clock: Clock
   readonly logger: Logger
   readonly retentionMs: number
@@ -45,46 +51,60 @@ const sweepMs = 60_000
 export class Jobs {
   readonly #options: JobsOptions
   readonly #waiters = new Map<string, Set<Waiter>>()
-  #runner: JobRunner | undefined
-  #beingStored = 0
-  /** The bodies of the unfinished jobs. */
-  #requestBytes = 0
+  readonly #runner: JobRunner
+  readonly #feed: Feed
+  readonly #beingStored = { jobs: 0, bytes: 0 }
   #cancelSweep: Cancel | undefined
   #sweeping: Promise<void> = Promise.resolve()
-  #phase: 'open' | 'parking' | 'parked' = 'open'
+  #isParked = false
 
   constructor(options: JobsOptions) {
+    const { stores, cluster, clock, logger, retentionMs: patienceMs, onFinished } = options
+    const find = (target: Target): Lease | undefined => {
+      try {
+        return options.acquire(target)
+      } catch {
+        return undefined
+      }
+    }
     this.#options = options
+    const runner = new JobRunner({
+      stores,
+      clock,
+      logger,
+      patienceMs,
+      maxAnswerBytes: options.maxResultBytes,
+      find: (target) => find(target) ?? shared?.lend(target),
+      onRoom: () => shared?.refill(),
+      onFinished: (job, answer) => {
+        this.#feed.finished(job)
+        onFinished(job)
+        for (const waiter of this.#waiters.get(job.id) ?? []) waiter(answer)
+        if (cluster === undefined) void this.#sweep()
+      },
+    })
+    const shared: SharedFeed | undefined =
+      cluster &&
+      new SharedFeed({ stores: cluster.jobs, cluster, runner, clock, logger, patienceMs, find })
+    this.#runner = runner
+    this.#feed = shared ?? new LocalFeed(stores, runner, logger)
   }
 
   get counts(): { readonly queued: number; readonly running: number } {
-    return { queued: this.#runner?.waiting ?? 0, running: this.#runner?.running ?? 0 }
+    return { queued: this.#runner.waiting + this.#feed.share, running: this.#runner.running }
   }
 
   get isParked(): boolean {
-    return this.#phase === 'parked'
+    return this.#isParked
   }
 
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
   async findUnfinished(): Promise<() => void> {
-    const store = await this.#options.stores.openIfPresent()
-    if (store === undefined) return () => {}
-    const unfinished = await Promise.all(
-      (await store.unfinished()).map(async (job) => {
-        this.#requestBytes += job.bytes
-        if (job.status !== 'running') return job
-        const progress = { ...requeued(job.nodes), interruptions: job.interruptions + 1 }
-        // On a full disk the server must still start, so that answers can be fetched.
-        await store.update(job.id, progress).catch(() => {})
-        return { ...job, ...progress }
-      }),
-    )
-    const runner = this.#runnerFor(store)
-    return () => {
-      if (unfinished.length > 0)
-        this.#options.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
-      for (const job of unfinished) runner.add(job)
-    }
+    const resume = await this.#feed.prepare()
+    const { cluster, stores } = this.#options
+    if (cluster !== undefined || (await stores.openIfPresent()) !== undefined)
+      this.#sweepRegularly()
+    return resume
   }
 
   /**
@@ -104,8 +124,8 @@ export class Jobs {
 
     const bytes = request.body.length
     const lease = this.#admit(target, bytes)
-    this.#beingStored += 1
-    this.#requestBytes += bytes
+    this.#beingStored.jobs += 1
+    this.#beingStored.bytes += bytes
     try {
       const store = await stores.open()
       const id = randomBytes(18).toString('base64url')
@@ -121,16 +141,14 @@ export class Jobs {
         idempotency,
       }
       const stored = await store.create(job, toStored(request)).catch((error: unknown) => {
-        throw cannotStore(messageOf(error))
+        throw error instanceof ServeError ? error : cannotStore(messageOf(error))
       })
-      if (stored.id === id) {
-        this.#requestBytes += bytes
-        this.#runnerFor(store).add(job)
-      }
+      if (stored.id === id) this.#feed.stored(job)
+      if (this.#cancelSweep === undefined) this.#sweepRegularly()
       return sameRequest(stored, idempotency)
     } finally {
-      this.#beingStored -= 1
-      this.#requestBytes -= bytes
+      this.#beingStored.jobs -= 1
+      this.#beingStored.bytes -= bytes
       lease.release()
     }
   }
@@ -162,15 +180,17 @@ export class Jobs {
       waitMs > 0 && Number.isFinite(waitMs)
         ? this.#options.clock.after(waitMs, () => waiter(undefined))
         : undefined
+    let stopWatching: Cancel | undefined
     try {
-      const job = await this.get(id)
-      if (isFinished(job))
-        return { job, answer: await (await this.#options.stores.open()).answer(id) }
-      if (waitMs === 0 || this.#phase === 'parked') return { job, answer: undefined }
+      const { job, answer: stored } = await this.#lookUp(id)
+      if (isFinished(job)) return { job, answer: stored }
+      if (waitMs === 0 || this.#isParked) return { job, answer: undefined }
       onGiveUp(() => waiter(undefined))
+      stopWatching = this.#feed.watch(id, () => waiter(undefined))
       const answer = await told
-      return { job: answer === undefined ? await this.get(id) : job, answer }
+      return answer === undefined ? await this.#lookUp(id) : { job, answer }
     } finally {
+      stopWatching?.()
       stopTimer?.()
       waiters.delete(waiter)
       if (waiters.size === 0) this.#waiters.delete(id)
@@ -181,15 +201,14 @@ export class Jobs {
   async cancel(id: string): Promise<Job> {
     const job = await this.get(id)
     if (isFinished(job)) return job
-    await this.#runner?.cancel(job)
+    await this.#runner.cancel(job)
     return this.get(id)
   }
 
   /** Lets running nodes finish, and leaves the rest on disk. New jobs are still accepted. */
   async park(): Promise<void> {
-    this.#phase = 'parking'
-    await this.#runner?.park()
-    this.#phase = 'parked'
+    await this.#feed.stop(this.#runner.park())
+    this.#isParked = true
     for (const waiters of this.#waiters.values()) for (const waiter of waiters) waiter(undefined)
   }
 
@@ -199,8 +218,18 @@ export class Jobs {
     await this.#options.stores.close()
   }
 
+  async #lookUp(id: string): Promise<JobResult> {
+    const job = await this.get(id)
+    return {
+      job,
+      answer: isFinished(job) ? await (await this.#options.stores.open()).answer(id) : undefined,
+    }
+  }
+
   #admit(target: Target, bytes: number): Lease {
-    if (this.#runner?.isHoldingAnswers) throw cannotStore('Earlier answers are waiting for room')
+    // A database says for itself why it takes no job.
+    if (this.#runner.isHoldingAnswers && this.#options.cluster === undefined)
+      throw cannotStore('Earlier answers are waiting for room')
     const lease = this.#options.acquire(target)
     const cause = this.#overflowCause(bytes) ?? lease.servable.outage
     if (cause === undefined) return lease
@@ -214,53 +243,36 @@ export class Jobs {
 
   #overflowCause(bytes: number): string | undefined {
     const { maxWaiting, maxWaitingBytes } = this.#options
-    if (this.counts.queued + this.#beingStored >= maxWaiting) {
+    if (this.#feed.total.jobs + this.#beingStored.jobs >= maxWaiting) {
       return `There are ${maxWaiting} jobs waiting, which is max_waiting_jobs.`
     }
-    if (this.#requestBytes + bytes > maxWaitingBytes) {
+    if (this.#feed.total.bytes + this.#beingStored.bytes + bytes > maxWaitingBytes) {
       return `With it, the unfinished jobs would be over waiting_jobs_size (${maxWaitingBytes} bytes).`
     }
     return undefined
   }
 
-  #runnerFor(store: JobStore): JobRunner {
-    if (this.#runner !== undefined) return this.#runner
-    const { clock, logger, acquire, retentionMs, onFinished } = this.#options
-    this.#runner = new JobRunner({
-      store,
-      clock,
-      logger,
-      acquire,
-      patienceMs: retentionMs,
-      maxAnswerBytes: this.#options.maxResultBytes,
-      onFinished: (job, answer) => {
-        this.#requestBytes -= job.bytes
-        onFinished(job)
-        for (const waiter of this.#waiters.get(job.id) ?? []) waiter(answer)
-        void this.#sweep(store)
-      },
-    })
-    if (this.#phase !== 'open') void this.#runner.park()
-    const sweepRegularly = (): void => {
-      void this.#sweep(store)
-      this.#cancelSweep = clock.after(sweepMs, sweepRegularly)
-    }
-    sweepRegularly()
-    return this.#runner
+  #sweepRegularly(): void {
+    void this.#sweep()
+    this.#cancelSweep = this.#options.clock.after(sweepMs, () => this.#sweepRegularly())
   }
 
-  /** What has expired is never seen, however long ago the last sweep was. */
+  /** What has expired is never seen. In a database, where a sweep costs more, it may be for a minute. */
   async #openSwept(): Promise<JobStore | undefined> {
-    const store = await this.#options.stores.openIfPresent()
-    if (store !== undefined) await this.#sweep(store)
-    return store
+    const { stores, cluster } = this.#options
+    if (cluster === undefined) await this.#sweep()
+    return stores.openIfPresent()
   }
 
-  #sweep(store: JobStore): Promise<void> {
-    const { clock, logger, retentionMs, maxResultBytes } = this.#options
-    this.#sweeping = store
-      .expire(clock.epoch() - retentionMs, maxResultBytes)
-      .catch((error: unknown) => logger.error(`Cannot remove expired jobs: ${messageOf(error)}`))
+  #sweep(): Promise<void> {
+    const { stores, clock, logger, retentionMs, maxResultBytes } = this.#options
+    this.#sweeping = stores
+      .openIfPresent()
+      .then((store) => store?.expire(clock.epoch() - retentionMs, maxResultBytes))
+      .catch((error: unknown) => {
+        if (!(error instanceof PassingError))
+          logger.error(`Cannot remove expired jobs: ${messageOf(error)}`)
+      })
     return this.#sweeping
   }
 }

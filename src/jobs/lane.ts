@@ -13,6 +13,7 @@ export interface LaneOptions {
   abandon(job: Job, failure: Failure): void
   isOverdue(job: Job): boolean
   onEmpty(): void
+  onRoom(): void
 }
 
 const retryMs = 500
@@ -26,6 +27,7 @@ export class Lane {
   readonly #waiting = new Map<string, Job>()
   /** Keeps the target loaded for the waiting jobs, even if it is unregistered. */
   #held: Lease | undefined
+  #stopExpecting: Cancel | undefined
   #running = 0
   #cancelRetry: Cancel | undefined
   #isStopped = false
@@ -36,6 +38,14 @@ export class Lane {
 
   get waiting(): number {
     return this.#waiting.size
+  }
+
+  get load(): number {
+    return this.#waiting.size + this.#running
+  }
+
+  get waitingIds(): Iterable<string> {
+    return this.#waiting.keys()
   }
 
   add(job: Job): void {
@@ -62,17 +72,20 @@ export class Lane {
       this.#cancelRetry = this.#options.clock.after(retryMs, () => this.#pump())
       return
     }
-    this.#held?.release()
-    this.#held = undefined
+    this.#hold(undefined)
     if (this.#running === 0) this.#options.onEmpty()
+  }
+
+  #hold(lease: Lease | undefined): void {
+    this.#stopExpecting?.()
+    this.#stopExpecting = lease?.servable.expect(() => this.waiting)
+    this.#held?.release()
+    this.#held = lease
   }
 
   #startWhatFits(): void {
     const current = this.#options.acquire()
-    if (current !== undefined) {
-      this.#held?.release()
-      this.#held = current
-    }
+    if (current !== undefined) this.#hold(current)
     const held = this.#held
     const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
     const isGoneForGood = held !== undefined && current === undefined
@@ -98,6 +111,7 @@ export class Lane {
       if (verdict === 'again' && !this.#isStopped) this.#waiting.set(job.id, job)
       this.#pump()
       lease.release()
+      this.#options.onRoom()
     })
   }
 }

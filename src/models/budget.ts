@@ -35,6 +35,10 @@ export class Budget {
     this.#recount(claim)
   }
 
+  coresFor(claim: Claim): number {
+    return claim.isHeavy ? this.#cores : this.limits.cpus
+  }
+
   threadsPerWorker(claim: Claim, workers: number): number {
     return claim.isHeavy ? Math.max(1, Math.floor(this.#cores / Math.max(1, workers))) : 1
   }

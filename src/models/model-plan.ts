@@ -80,11 +80,21 @@ export class ModelPlan implements PoolPlan, Claim {
 
   get workers(): number {
     if ('minWorkers' in this.#wanted) return this.#count
+    return Math.min(Math.max(this.#count, this.#fastest), this.#wanted.fastestUpTo)
+  }
+
+  /** The most cores that it may use, and the most workers that they can keep busy. */
+  get cpu(): { cores: number; mostWorkers: number } {
+    const cores = this.#options.budget.coresFor(this)
+    return { cores, mostWorkers: this.generates ? this.#fastest : Number.POSITIVE_INFINITY }
+  }
+
+  get #fastest(): number {
     const { budget, file, settings } = this.#options
-    const fastest =
+    return (
       this.#device?.deviceIds.length ||
       budget.fastestWorkerCount(this, file.weightBytes, settings.threadsPerWorker)
-    return Math.min(fastest, this.#wanted.fastestUpTo)
+    )
   }
 
   get threads(): number {
@@ -95,13 +105,17 @@ export class ModelPlan implements PoolPlan, Claim {
   get range(): WorkerRange {
     if ('minWorkers' in this.#wanted) return this.#wanted
     const { fastestUpTo } = this.#wanted
-    const minWorkers = this.workers
+    const minWorkers = Math.min(this.#fastest, fastestUpTo)
     return { minWorkers, maxWorkers: Number.isFinite(fastestUpTo) ? fastestUpTo : minWorkers }
   }
 
   setWorkers(range: WorkerRange, count: number): void {
-    this.#count = count
     this.#wanted = range
+    this.setCount(count)
+  }
+
+  setCount(count: number): void {
+    this.#count = count
     this.#options.budget.update(this)
   }
 

@@ -62,6 +62,11 @@ export class Recovery {
     this.#cancelAttempt = clock.after(this.#delayMs, () => void this.#attempt())
   }
 
+  /** The workers were stopped on purpose, so the next start is no retry. */
+  rest(): void {
+    this.#lastAttemptAt = Number.NEGATIVE_INFINITY
+  }
+
   /** What stood in the way is gone, so there is no reason to wait. */
   retryNow(): void {
     if (this.#fault === undefined || this.#isStopped) return

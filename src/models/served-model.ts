@@ -16,12 +16,14 @@ import type {
 import { callTraced, type Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
 import { redactUrl } from '../formats/redact.js'
+import { Autoscaler } from '../scaling/autoscaler.js'
+import type { Commons } from '../scaling/commons.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
 import { SequenceScheduler } from '../scheduling/sequence-scheduler.js'
 import { StepScheduler } from '../scheduling/step-scheduler.js'
 import { type Batching, decideBatching } from './batching-rules.js'
-import type { Budget } from './budget.js'
+import { type Budget, memoryPerWeightByte } from './budget.js'
 import { ModelPlan, type PlanOptions, type WorkerOrder } from './model-plan.js'
 import { Recovery } from './recovery.js'
 import type { StuckThreads } from './stuck-threads.js'
@@ -33,6 +35,7 @@ export interface ModelParts
   readonly spec: ModelSpec
   readonly sequenceHeaders: SequenceHeaders
   readonly budget: Budget
+  readonly commons: Commons
   readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly logger: Logger
@@ -57,10 +60,13 @@ export class ServedModel implements Servable {
   readonly #plan: ModelPlan
   readonly #pool: WorkerPool
   readonly #recovery: Recovery
+  readonly #scaler: Autoscaler
   #settings: ModelSettings
   #batching: Batching
   #isFlushing = false
   #isDormant = false
+  /** Set while its first worker waits for memory. */
+  #cancelWaking: Cancel | undefined
   #scaleCalls = 0
   #closed: Promise<void> | undefined
 
@@ -75,9 +81,10 @@ export class ServedModel implements Servable {
     this.#batching = decideBatching(spec.settings, parts, undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())
     this.#observer = observer
+    this.#scaler = this.#createScaler()
     const scheduling: SchedulerOptions = {
       clock,
-      observer,
+      observer: this.#scaler.meter.watch(observer, () => this.#scaler.stir()),
       limits: this.#schedulerLimits(),
       refusal: (request, cause) => refusal(this.name, request, cause),
     }
@@ -156,12 +163,23 @@ export class ServedModel implements Servable {
     return this.#pool.serving < needed ? fault.cause : undefined
   }
 
-  start(): Promise<void> {
-    return this.#pool.reconcile()
+  async start(): Promise<void> {
+    await this.#pool.reconcile()
+    this.#scaler.restart()
+  }
+
+  expect(waitingJobs: () => number): Cancel {
+    this.#scaler.backlogs.add(waitingJobs)
+    return () => this.#scaler.backlogs.delete(waitingJobs)
   }
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
-    if (this.#isDormant) this.#wake()
+    const cancel = this.#submit(request, listener)
+    if (this.#isDormant && this.#scheduler.queued > 0) this.#wake()
+    return cancel
+  }
+
+  #submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
     const { tracer } = this.#parts
     if (tracer === undefined) return this.#scheduler.submit(request, listener)
     const attributes = { 'model.name': this.name, 'model.version': this.version }
@@ -219,6 +237,8 @@ export class ServedModel implements Servable {
 
   async #close(reason: CloseReason): Promise<void> {
     this.#recovery.stop()
+    this.#scaler.close()
+    this.#cancelWaking?.()
     this.#isDormant = false
     this.#scheduler.refuse(unloadedCause)
     this.#scheduler.failQueued(unloadedCause)
@@ -252,6 +272,7 @@ export class ServedModel implements Servable {
       throw error
     }
     this.#recovery.succeeded()
+    this.#scaler.restart()
     await this.#pool.settled()
   }
 
@@ -276,14 +297,61 @@ export class ServedModel implements Servable {
     const cause = isDown ? `Its workers keep failing to start: ${fault.cause}` : noWorkers
     this.#scheduler.refuse(cause)
     if (cause !== undefined && (isDown || workers === 0)) this.#scheduler.failQueued(cause)
+    this.#cancelWaking?.()
     this.#isDormant = cause === undefined && workers === 0
     if (this.#isDormant && this.#scheduler.queued > 0) this.#wake()
   }
 
+  /** All who wait share this one load. */
   #wake(): void {
+    const { commons, clock } = this.#parts
+    const { startupTimeoutSec } = this.#settings
+    const refuse = (cause: string): void => {
+      cancelTimer()
+      this.#scheduler.failQueued(cause)
+      this.#updateAdmission()
+    }
+    const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
+    const cancelTimer = clock.after(startupTimeoutSec * 1000, () => refuse(late))
     this.#isDormant = false
-    this.#plan.setWorkers(this.#plan.range, 1)
-    this.#recovery.request()
+    const withdraw = commons.apply({
+      tenant: this.#scaler,
+      bytes: this.#scaler.bytesPerWorker,
+      refuse,
+      grant: () => {
+        cancelTimer()
+        this.#parts.logger.info({ from: 0, to: 1 }, 'Scaling from 0 to 1 workers: a request waits.')
+        this.#plan.setCount(1)
+        this.#recovery.request()
+      },
+    })
+    this.#cancelWaking = () => {
+      cancelTimer()
+      withdraw()
+    }
+  }
+
+  #createScaler(): Autoscaler {
+    const { spec, file, commons, clock, logger } = this.#parts
+    const resize = (count: number): Promise<void> => {
+      this.#plan.setCount(count)
+      if (count === 0) this.#recovery.rest()
+      this.#updateAdmission()
+      return this.#pool.reconcile()
+    }
+    const scalable = {
+      name: this.name,
+      settings: spec.settings,
+      loadedBytes: file.weightBytes * memoryPerWeightByte,
+      range: () => this.#plan.range,
+      planned: () => this.#plan.workers,
+      workers: () => this.#pool.use,
+      queue: () => this.#scheduler,
+      cpu: () => this.#plan.cpu,
+      computedMs: () => (this.handlerKind === 'built-in' ? undefined : this.#pool.computedMs),
+      resize,
+    }
+    return new Autoscaler(scalable, commons, clock, logger)
   }
 
   #resize(): void {

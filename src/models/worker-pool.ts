@@ -3,6 +3,7 @@ import { messageOf, type WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus, WorkerStatus } from '../core/servable.js'
+import type { WorkerUse } from '../scaling/autoscaler.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
 import type { LoadReport, ProviderChoice } from '../wire/messages.js'
 import type { Worker } from '../workers/worker.js'
@@ -67,6 +68,7 @@ export class WorkerPool {
   #readyAt = Number.POSITIVE_INFINITY
   #lastLoss: ModelStatus['lastLoss']
   #youngLosses = 0
+  #loadMs = 0
   #isClosed = false
 
   constructor(options: PoolOptions) {
@@ -91,6 +93,24 @@ export class WorkerPool {
 
   get lastLoss(): ModelStatus['lastLoss'] {
     return this.#lastLoss
+  }
+
+  get use(): WorkerUse {
+    const serving = this.#inState('serving')
+    return {
+      serving: serving.length,
+      busy: serving.filter(({ attachment }) => attachment?.busy).length,
+      present: this.#members.size,
+      loadMs: this.#loadMs,
+      residentBytes: Math.max(0, ...serving.map(({ worker }) => worker.residentBytes)),
+    }
+  }
+
+  get computedMs(): Map<number, number> | undefined {
+    const times = this.#inState('serving').map(
+      ({ id, worker }) => [id, worker.computedMs ?? -1] as const,
+    )
+    return times.some(([, ms]) => ms < 0) ? undefined : new Map(times)
   }
 
   status(): WorkerStatus[] {
@@ -192,6 +212,8 @@ export class WorkerPool {
       this.#abandon(member)
       this.#loadFailed(error)
     }
+    // Workers that load side by side slow each other down.
+    this.#loadMs = Math.min(this.#loadMs || Infinity, clock.now() - startedAt)
     observer.workerLoaded(member.id, clock.now() - startedAt)
     if (this.serving === 0) this.#readyAt = clock.now()
     member.state = 'serving'

@@ -91,25 +91,20 @@ export class Registry {
    */
   async replace(candidates: readonly [Candidate, ...Candidate[]]): Promise<void> {
     const [{ name, version }] = candidates
-    const entries = candidates.map((candidate) => new Entry(candidate.create()))
-    const retire = (some: Iterable<Version>): Promise<unknown> =>
-      this.#unloadings.track(Promise.all([...some].map((entry) => entry.retire('replaced'))))
-    for (const entry of entries) this.#staged.add(entry)
-    try {
-      await Promise.all(entries.map(({ loaded }) => loaded)).catch((error: unknown) => {
-        throw workersFailed(name, version, error)
-      })
-      this.#requireOpen()
-      this.#requireUnowned(name)
-    } catch (error) {
-      await retire(entries)
-      throw error
-    } finally {
-      for (const entry of entries) this.#staged.delete(entry)
-    }
-    void retire(this.#families.get(name)?.versions.values() ?? [])
-    const versions = new Map(entries.map((entry) => [entry.servable.version, entry]))
-    this.#families.set(name, { versions, defaultVersion: version })
+    await this.#whenWarm(candidates, (entries) => {
+      void this.#retire(this.#families.get(name)?.versions.values() ?? [])
+      const versions = new Map(entries.map((entry) => [entry.servable.version, entry]))
+      this.#families.set(name, { versions, defaultVersion: version })
+    })
+  }
+
+  /** The same for one version alone. */
+  swap(candidate: Candidate): Promise<void> {
+    return this.#whenWarm([candidate], (entries) => {
+      const earlier = this.#families.get(candidate.name)?.versions.get(candidate.version)
+      if (earlier !== undefined) void this.#retire([earlier])
+      for (const entry of entries) this.#enter(entry)
+    })
   }
 
   /** Starts loading a workflow's own models, or throws if their names are someone else's. */
@@ -164,6 +159,10 @@ export class Registry {
     return family?.versions.has(version ?? family.defaultVersion) ?? false
   }
 
+  isWarm(name: string, version: string): boolean {
+    return this.#families.get(name)?.versions.get(version)?.isWarm ?? false
+  }
+
   acquire(name: string, version: string | undefined): Lease<Servable> {
     return this.#entry(name, version).lend()
   }
@@ -200,7 +199,11 @@ export class Registry {
   }
 
   /** Frees the name at once. Resolves when every accepted request is answered and it is unloaded. */
-  remove(name: string, version: string | undefined): Promise<void> {
+  remove(
+    name: string,
+    version: string | undefined,
+    reason: CloseReason = 'removed',
+  ): Promise<void> {
     const entry = this.#entry(name, version)
     this.#requireUnowned(name)
     const { versions, defaultVersion } = this.#family(name)
@@ -212,7 +215,7 @@ export class Registry {
       )
     }
     this.#forget(entry)
-    return this.#unloadings.track(entry.retire('removed'))
+    return this.#unloadings.track(entry.retire(reason))
   }
 
   /** Stops every model from waiting for fuller batches. */
@@ -226,6 +229,34 @@ export class Registry {
       this.#unloadings.track(entry.retire('shutdown'))
     this.#families.clear()
     await this.#unloadings.settled()
+  }
+
+  async #whenWarm(
+    candidates: readonly [Candidate, ...Candidate[]],
+    use: (entries: Version[]) => void,
+  ): Promise<void> {
+    const [{ name, version }] = candidates
+    const entries = candidates.map((candidate) => new Entry(candidate.create()))
+    for (const entry of entries) this.#staged.add(entry)
+    try {
+      await Promise.all(entries.map(({ loaded }) => loaded)).catch((error: unknown) => {
+        throw workersFailed(name, version, error)
+      })
+      this.#requireOpen()
+      this.#requireUnowned(name)
+    } catch (error) {
+      await this.#retire(entries)
+      throw error
+    } finally {
+      for (const entry of entries) this.#staged.delete(entry)
+    }
+    use(entries)
+  }
+
+  #retire(entries: Iterable<Version>): Promise<unknown> {
+    return this.#unloadings.track(
+      Promise.all([...entries].map((entry) => entry.retire('replaced'))),
+    )
   }
 
   #enter(entry: Version): void {

@@ -81,12 +81,12 @@ export class WorkflowRegistry {
   }
 
   /** Frees the name at once. Resolves when every accepted run has ended and it is unloaded. */
-  remove(name: string): Promise<void> {
+  remove(name: string, reason: CloseReason = 'removed'): Promise<void> {
     const entries = [this.#entry(name), this.#staged.get(name)]
     this.#entries.delete(name)
     this.#staged.delete(name)
     this.#models.disown(name)
-    const retired = Promise.all(entries.map((entry) => entry?.retire('removed')))
+    const retired = Promise.all(entries.map((entry) => entry?.retire(reason)))
     return this.#unloadings.track(retired.then(() => {}))
   }
 

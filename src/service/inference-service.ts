@@ -13,6 +13,7 @@ import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 import type { Router } from '../traffic/router.js'
 import { type ItemList, ListCalls, tentatively } from './list-calls.js'
+import { RefusedCallers } from './refused-callers.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
@@ -23,6 +24,7 @@ export class InferenceService {
   readonly #workflows: WorkflowRegistry
   readonly #router: Router
   readonly #lists: ListCalls
+  readonly #refused: RefusedCallers
   readonly #tracer: Tracer | undefined
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
   #closedAt = Number.POSITIVE_INFINITY
@@ -38,9 +40,15 @@ export class InferenceService {
   ) {
     this.#router = router
     this.#tracer = tracer
+    this.#refused = new RefusedCallers(clock)
     this.#lists = new ListCalls(clock)
     this.#workflows = workflows
     this.#registry = registry
+  }
+
+  /** The plain requests that are under way, or would be if the queues had room. */
+  get demand(): number {
+    return this.#underWay + this.#refused.count
   }
 
   enter(phase: 'serving' | 'stopping'): void {
@@ -91,6 +99,7 @@ export class InferenceService {
     const hear: AnswerListener = (outcome, timing, version = liveVersion) => {
       if (outcome.kind !== 'chunk') {
         lease.release()
+        this.#refused.hear(outcome, timing)
         if (--this.#underWay === 0) this.#onIdle?.()
       }
       listener(outcome, timing, version)

@@ -9,11 +9,27 @@ import type { ModelRecord, WorkflowRecord } from '../state/snapshot-file.js'
 type AnyRecord = ModelRecord | WorkflowRecord
 type List = 'models' | 'workflows'
 
+/** What a management call has changed. */
+export type RegistrationEvent = { readonly list: List; readonly name: string } & (
+  | { readonly kind: 'added'; readonly record: AnyRecord }
+  | { readonly kind: 'removed'; readonly version: string | undefined }
+  | { readonly kind: 'chosen'; readonly version: string; readonly over: readonly string[] }
+  /** `part` is a model's version, or a workflow's node. */
+  | { readonly kind: 'changed'; readonly part: string; readonly change: SettingsChange }
+)
+
+/** Tells other replicas. */
+export interface Announcer {
+  requireReachable(): Promise<void>
+  announce(event: RegistrationEvent): Promise<void>
+}
+
 /**
- * Keeps the snapshot in step with the management API. What was named at start is not in it. An
+ * Keeps the snapshot, and any other replicas, in step with the management API. What was named at start is not in it. An
  * archive that was downloaded into a store goes with its record.
  */
 export class Registrations {
+  announcer: Announcer | undefined
   #isStopping = false
 
   constructor(
@@ -32,6 +48,7 @@ export class Registrations {
   async requireRoom(): Promise<void> {
     if (this.#isStopping) throw errorFrom(serverStopping)
     await this.snapshot.requireRoom()
+    await this.announcer?.requireReachable()
   }
 
   /** Takes the place of any record with the same name and version. */
@@ -43,20 +60,33 @@ export class Registrations {
     if (earlier?.storedAs === basename(record.url)) record.storedAs ??= earlier.storedAs
     // With the archive at hand, its URL's credentials need not be on disk.
     if (record.storedAs !== undefined) record.url = redactUrl(record.url)
-    return this.#swap(listOf(record), isSame, record).then(() => {})
+    const [list, { name }] = [listOf(record), record]
+    return this.#tell({ kind: 'added', list, name, record }, this.#swap(list, isSame, record))
   }
 
-  /** For a record whose load has failed, or whose drain is over. */
+  /** For a record whose load has failed. */
   async drop(record: AnyRecord): Promise<void> {
-    if (!this.#isStopping) await this.#swap(listOf(record), (other) => other === record)
+    if (this.#isStopping) return
+    const [list, { name }, version] = [listOf(record), record, versionOf(record)]
+    const isSame = (it: AnyRecord): boolean =>
+      it.name === name && versionOf(it) === version && it.url === record.url
+    if (this.#all(list).some((it) => isSame(it) && !it.isDraining))
+      await this.#tell({ kind: 'removed', list, name, version }, this.#swap(list, isSame))
   }
 
   /** For what could not be restored. Without a version, all of them. Resolves with whether there was any. */
-  forget(list: List, name: string, version?: string): Promise<boolean> {
-    return this.#swap(
-      list,
+  async forget(list: List, name: string, version?: string): Promise<boolean> {
+    const gone = this.#all(list).filter(
       (it) => it.name === name && !it.isDraining && (version ?? versionOf(it)) === versionOf(it),
     )
+    const saved = this.#swap(list, (it) => gone.includes(it))
+    await Promise.all([
+      saved,
+      ...gone.map((it) =>
+        this.#tell({ kind: 'removed', list, name, version: versionOf(it) }, saved),
+      ),
+    ])
+    return gone.length > 0
   }
 
   /** Until `removed` resolves, the record stays, so that its jobs still have a target after a crash. */
@@ -71,44 +101,52 @@ export class Registrations {
       if (record !== undefined) record.isDraining = true
     })
     // The last edit is the one that the caller hears of.
-    await Promise.all([removed, marked.catch(() => {})])
-    if (record !== undefined) await this.drop(record)
+    const drained = Promise.all([removed, marked.catch(() => {})]).then(async () => {
+      if (record !== undefined && !this.#isStopping) await this.#swap(list, (it) => it === record)
+    })
+    await this.#tell({ kind: 'removed', list, name, version }, drained)
   }
 
   changeModel(name: string, version: string, change: SettingsChange): Promise<void> {
-    return this.snapshot.edit(({ models }) => {
+    const saved = this.snapshot.edit(({ models }) => {
       const record = models.find((it) => it.name === name && it.version === version)
       if (record !== undefined) record.change = withDefined(record.change, change)
     })
+    return this.#tell({ kind: 'changed', list: 'models', name, part: version, change }, saved)
   }
 
   /** `over` holds the versions of that name that were named at start. */
   setDefault(name: string, version: string, over: readonly string[]): Promise<void> {
-    return this.snapshot.edit(({ models }) => {
+    const saved = this.snapshot.edit(({ models }) => {
       for (const record of models) {
         if (record.name === name) record.defaultOver = record.version === version ? over : undefined
       }
     })
+    return this.#tell({ kind: 'chosen', list: 'models', name, version, over }, saved)
   }
 
   changeNode(workflow: string, node: string, change: SettingsChange): Promise<void> {
-    return this.snapshot.edit(({ workflows }) => {
+    const saved = this.snapshot.edit(({ workflows }) => {
       const changes = workflows.find(({ name }) => name === workflow)?.changes
       const earlier = changes?.find(([name]) => name === node)
       if (earlier === undefined) changes?.push([node, change])
       else earlier[1] = withDefined(earlier[1], change)
     })
+    return this.#tell(
+      { kind: 'changed', list: 'workflows', name: workflow, part: node, change },
+      saved,
+    )
+  }
+
+  async #tell(event: RegistrationEvent, saved: Promise<unknown>): Promise<void> {
+    await Promise.all([saved, this.announcer?.announce(event)])
   }
 
   #all(list: List): readonly AnyRecord[] {
     return this.snapshot[list]
   }
 
-  async #swap(
-    list: List,
-    goes: (record: AnyRecord) => boolean,
-    added?: AnyRecord,
-  ): Promise<boolean> {
+  async #swap(list: List, goes: (record: AnyRecord) => boolean, added?: AnyRecord): Promise<void> {
     const gone = this.#all(list).filter(goes)
     const kept = [
       ...this.#all(list).filter((record) => !gone.includes(record)),
@@ -123,7 +161,6 @@ export class Registrations {
       if (isUnused) await this.stores[list].removeFromStore(storedAs)
     }
     await saved
-    return gone.length > 0
   }
 }
 

@@ -72,11 +72,19 @@ export class WorkflowService {
     return this.#add(order)
   }
 
-  async restore({ changes, ...record }: WorkflowRecord): Promise<LoadingWorkflow> {
-    const { ready } = await this.#add(record)
-    const { ownModels } = this.#workflows.get(record.name)
-    const updates = changes.map(([node, change]) => ownModels.get(node)?.update(change))
-    return { ready: Promise.all([ready, ...updates]).then(() => {}) }
+  async restore(
+    { changes, ...record }: WorkflowRecord,
+    mayReplace = false,
+  ): Promise<LoadingWorkflow> {
+    const { ready } = await this.#add({ ...record, mayReplace })
+    const update = (): Promise<unknown> => {
+      const { ownModels } = this.#workflows.get(record.name)
+      return Promise.all(changes.map(([node, change]) => ownModels.get(node)?.update(change)))
+    }
+    // A replacement has its name only once it is warm.
+    return {
+      ready: Promise.all([ready, mayReplace ? ready.then(update) : update()]).then(() => {}),
+    }
   }
 
   list(): ServedWorkflow[] {

@@ -1,6 +1,8 @@
 import { spawnSync } from 'node:child_process'
-import { readFileSync } from 'node:fs'
 import { ServeError } from '../core/errors.js'
+import { readSystemFile } from './limits.js'
+
+const msPerTick = 10
 
 export interface ProcessFacts {
   /** Differs between two processes that have had the same id. */
@@ -13,17 +15,24 @@ export function inspectProcess(pid: number): ProcessFacts | undefined {
   return process.platform === 'linux' ? askProc(pid) : askPs(pid)
 }
 
-function askProc(pid: number): ProcessFacts | undefined {
-  const read = (name: string): string => {
-    try {
-      return readFileSync(`/proc/${name}`, 'utf8')
-    } catch {
-      return ''
-    }
-  }
+/** With that of its children that have ended. Only Linux tells it cheaply. */
+export function cpuMsOf(pid: number | undefined): number | undefined {
+  const ticks = statFields(pid).slice(11, 15)
+  return ticks.length === 0 ? undefined : ticks.reduce((sum, it) => sum + Number(it), 0) * msPerTick
+}
+
+function read(name: string): string {
+  return readSystemFile(`/proc/${name}`) ?? ''
+}
+
+/** The fields from the third on. The name before them may hold anything. */
+function statFields(pid: number | undefined): string[] {
   const stat = read(`${pid}/stat`)
-  // The fields from the third on. The name before them may hold anything.
-  const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ')
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ')
+}
+
+function askProc(pid: number): ProcessFacts | undefined {
+  const fields = statFields(pid)
   const [state, threads, startTicks] = [fields[0], fields[17], fields[19]]
   // While other threads are ending, the process still has its ports.
   if (startTicks === undefined || (state === 'Z' && Number(threads) <= 1)) return undefined

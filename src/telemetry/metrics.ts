@@ -33,7 +33,7 @@ export class Metrics {
   constructor(
     list: MetricList,
     files: Pick<LogFiles, 'accessLog' | 'metricLog'> | undefined,
-    private readonly unfinishedJobs: () => Snapshot['unfinishedJobs'],
+    private readonly readDemand: () => Pick<Snapshot, 'unfinishedJobs' | 'plainDemand'>,
   ) {
     this.accessLog = files?.accessLog
     this.handlerDefinitions = list.model
@@ -147,7 +147,7 @@ export class Metrics {
       families,
       versions,
       workflows: [...this.#workflows.values()],
-      unfinishedJobs: this.unfinishedJobs(),
+      ...this.readDemand(),
       finishedJobs: this.#finishedJobs,
     }
   }

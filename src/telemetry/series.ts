@@ -16,6 +16,7 @@ export interface Snapshot {
   readonly families: readonly FamilyTally[]
   readonly workflows: readonly WorkflowTally[]
   readonly unfinishedJobs: Readonly<Record<string, number>>
+  readonly plainDemand: number
   readonly finishedJobs: Readonly<Record<string, number>>
   readonly versions: readonly (readonly [ModelTally, readonly ModelStatus[]])[]
 }

@@ -70,6 +70,13 @@ export const workflowSeries: readonly SeriesDefinition[] = [
     read: ({ unfinishedJobs }) => byLabel('status', unfinishedJobs),
   },
   {
+    name: 'ortserve_demand',
+    type: 'gauge',
+    help: 'Requests and jobs that wait or run, and callers who are being refused. Sum it over replicas.',
+    read: ({ plainDemand, unfinishedJobs }) =>
+      one(plainDemand + total(Object.values(unfinishedJobs), (it) => it)),
+  },
+  {
     name: 'ortserve_jobs_finished_total',
     type: 'counter',
     help: 'Jobs that have finished, by status.',

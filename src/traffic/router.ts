@@ -33,6 +33,6 @@ export class Router {
   versionFor(model: string, headers: Headers): string | undefined {
     const weights = this.book.find(model)?.weights
     if (weights === undefined || weights.length === 0) return undefined
-    return drawVersion(weights, this.keyOf(model, headers), (it) => this.registry.has(model, it))
+    return drawVersion(weights, this.keyOf(model, headers), (it) => this.registry.isWarm(model, it))
   }
 }

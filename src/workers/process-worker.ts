@@ -1,5 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process'
 import type { WorkerLoss } from '../core/errors.js'
+import { cpuMsOf } from '../system/processes.js'
 import type { ChunkReceipt } from '../wire/messages.js'
 import type { FromWorker, ToWorker } from '../wire/process-messages.js'
 import type { ResultOf, TaskName, TaskOf } from '../wire/tasks.js'
@@ -40,6 +41,10 @@ export class ProcessWorker extends TaskWorker implements Worker {
 
   get pid(): number | undefined {
     return this.#child.pid
+  }
+
+  get computedMs(): number | undefined {
+    return cpuMsOf(this.pid)
   }
 
   get residentBytes(): number {

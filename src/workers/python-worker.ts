@@ -3,6 +3,7 @@ import type { Duplex } from 'node:stream'
 import { messageOf, WorkerLoss } from '../core/errors.js'
 import type { InferenceRequest } from '../core/inference.js'
 import type { BatchTiming, ReportOutcome } from '../core/worker.js'
+import { cpuMsOf } from '../system/processes.js'
 import type { LoadReport } from '../wire/messages.js'
 import { outcomesFrom, packForPython, payloadFrom } from '../wire/python-batch.js'
 import {
@@ -74,6 +75,10 @@ export class PythonWorker implements Worker {
 
   get pid(): number | undefined {
     return this.#child.pid
+  }
+
+  get computedMs(): number | undefined {
+    return cpuMsOf(this.pid)
   }
 
   get residentBytes(): number {

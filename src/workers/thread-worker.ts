@@ -50,6 +50,10 @@ export class ThreadWorker extends TaskWorker implements Worker {
     return this.#isStuck
   }
 
+  get computedMs(): number | undefined {
+    return this.#pool.threads[0]?.performance.eventLoopUtilization().active
+  }
+
   /** A task of piscina's costs more than a small model's run, so only the load is one. */
   protected call<Name extends TaskName>(name: Name, task: TaskOf<Name>): Promise<ResultOf<Name>> {
     if (name === 'load') return this.#load(task as TaskOf<'load'>) as Promise<ResultOf<Name>>

@@ -22,6 +22,8 @@ export interface Worker extends BatchRunner {
   readonly pid: number | undefined
   /** 0 for a thread, which has no memory of its own to measure. */
   readonly residentBytes: number
+  /** The time in which it has not been waiting. Undefined if that cannot be told. */
+  readonly computedMs: number | undefined
   /** Set if it follows its model's share of the cores as it runs. */
   readonly threads?: number
 }

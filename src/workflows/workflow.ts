@@ -182,6 +182,13 @@ export class Workflow implements ServedWorkflow {
     return () => run.cancel()
   }
 
+  expect(waitingJobs: () => number): Cancel {
+    const cancels = [...this.ownModels.values()].map((model) => model.expect(waitingJobs))
+    return () => {
+      for (const cancel of cancels) cancel()
+    }
+  }
+
   flush(): void {
     for (const model of this.ownModels.values()) model.flush()
   }

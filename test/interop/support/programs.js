@@ -93,6 +93,14 @@ export async function perfAnalyzerCommand(python) {
   return [join(libraries, 'ld-linux-x86-64.so.2'), '--library-path', path, program]
 }
 
+export function postgresPackages() {
+  return debianPackages(['postgresql-15', 'libpq5'])
+}
+
+export async function nginxProgram() {
+  return join(await debianPackages(['nginx']), 'usr/sbin/nginx')
+}
+
 export async function seaweedProgram() {
   return join(await condaPackage('seaweedfs-4.18', 'seaweedfs=4.18'), 'bin/weed')
 }

@@ -1,0 +1,156 @@
+import { randomBytes } from 'node:crypto'
+import { hostname } from 'node:os'
+import type { Cancel, Clock } from '../core/clock.js'
+import type { Cluster } from '../core/cluster.js'
+import { explain, PassingError } from '../core/errors.js'
+import type { Ledger } from '../core/ledger.js'
+import type { Logger } from '../core/logger.js'
+import type { SharedJobStore } from '../jobs/job-store.js'
+import type { StoreAccess } from '../state/store-access.js'
+import { Database } from './database.js'
+import { PostgresJobs } from './postgres-jobs.js'
+import { postgresLedger } from './postgres-ledger.js'
+import { prepareSchema } from './schema.js'
+
+interface Follower {
+  readonly shelf: string
+  readonly listener: () => Promise<void>
+  revision: number | undefined
+  isBusy: boolean
+}
+
+const workConnections = 4
+const longestBeatMs = 1000
+
+/** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is away. */
+export class PostgresCluster implements Cluster {
+  readonly replica = `${hostname()}-${randomBytes(4).toString('hex')}`
+  readonly ledger: Ledger
+  readonly jobs: StoreAccess<SharedJobStore>
+  living: ReadonlySet<string> = new Set()
+  readonly #work: Database
+  /** A connection of its own, so that a flood of jobs cannot cost this replica its lease. */
+  readonly #heart: Database
+  readonly #listeners = new Set<() => void>()
+  readonly #followers = new Set<Follower>()
+  #prepared: Promise<void> | undefined
+  #lastBeat: Promise<unknown> = Promise.resolve()
+  #cancelBeat: Cancel | undefined
+  #isAway = false
+  #isClosed = false
+
+  constructor(
+    url: string,
+    private readonly leaseMs: number,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
+    this.#work = new Database(url, workConnections)
+    this.#heart = new Database(url, 1)
+    this.ledger = postgresLedger(() => this.#connect())
+    const store = new PostgresJobs(this.#work, this.replica, leaseMs)
+    const open = (): Promise<SharedJobStore> => this.#connect().then(() => store)
+    this.jobs = { open, openIfPresent: open, close: async () => {} }
+  }
+
+  /** Rejects only if the database will never answer, as for a wrong password. */
+  async join(): Promise<void> {
+    await this.#beat().catch((error: unknown) => {
+      if (!(error instanceof PassingError)) throw error
+      this.#noteAway(error)
+    })
+    this.#beatLater()
+    if (!this.#isAway)
+      this.logger.info(`Sharing state in ${this.#work.name}, as replica ${this.replica}.`)
+  }
+
+  onBeat(listener: () => void): Cancel {
+    this.#listeners.add(listener)
+    return () => this.#listeners.delete(listener)
+  }
+
+  follow(shelf: string, listener: () => Promise<void>): Cancel {
+    const follower = { shelf, listener, revision: undefined, isBusy: false }
+    this.#followers.add(follower)
+    return () => this.#followers.delete(follower)
+  }
+
+  /** Others may take over its work at once. */
+  async close(): Promise<void> {
+    this.#isClosed = true
+    this.#cancelBeat?.()
+    await this.#lastBeat
+    if (!this.#isAway)
+      await this.#heart
+        .query('DELETE FROM ortserve_replicas WHERE id = $1', [this.replica])
+        .catch(() => {})
+    await Promise.all([this.#work.close(), this.#heart.close()])
+  }
+
+  async #connect(): Promise<Database> {
+    this.#prepared ??= prepareSchema(this.#heart).catch((error: unknown) => {
+      this.#prepared = undefined
+      throw error
+    })
+    await this.#prepared
+    return this.#work
+  }
+
+  #beatLater(): void {
+    if (this.#isClosed) return
+    this.#cancelBeat = this.clock.after(Math.min(longestBeatMs, this.leaseMs / 5), () => {
+      this.#lastBeat = this.#beat()
+        .catch((error: unknown) => this.#noteAway(error))
+        .finally(() => this.#beatLater())
+    })
+  }
+
+  async #beat(): Promise<void> {
+    await this.#connect()
+    // A shelf's sum of revisions only grows, in whatever order transactions commit.
+    const [row] = await this.#heart.query<{
+      living: string[]
+      revisions: Record<string, number> | null
+    }>(
+      `WITH renewed AS (
+         INSERT INTO ortserve_replicas VALUES ($1, now() + $2 * interval '1 millisecond')
+         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at
+       ), forgotten AS (
+         DELETE FROM ortserve_replicas WHERE id IN (
+           SELECT id FROM ortserve_replicas WHERE expires_at < now() - interval '1 day' AND id <> $1 FOR UPDATE SKIP LOCKED)
+       ) SELECT ARRAY(
+         SELECT id FROM ortserve_replicas
+         WHERE expires_at > now() OR now() < pg_postmaster_start_time() + $2 * interval '1 millisecond'
+       ) AS living, (
+         SELECT json_object_agg(shelf, revision) FROM (
+           SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf
+         ) AS shelves) AS revisions`,
+      [this.replica, this.leaseMs, [...this.#followers].map(({ shelf }) => shelf)],
+    )
+    if (this.#isClosed) return
+    if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
+    this.#isAway = false
+    this.living = new Set([...(row?.living ?? []), this.replica])
+    for (const follower of this.#followers)
+      void this.#tell(follower, row?.revisions?.[follower.shelf] ?? 0)
+    for (const listener of this.#listeners) listener()
+  }
+
+  async #tell(follower: Follower, revision: number): Promise<void> {
+    if (follower.isBusy || follower.revision === revision) return
+    follower.isBusy = true
+    try {
+      await follower.listener()
+      follower.revision = revision
+    } catch (error) {
+      if (!(error instanceof PassingError || this.#isClosed)) this.logger.error(explain(error))
+    } finally {
+      follower.isBusy = false
+    }
+  }
+
+  #noteAway(error: unknown): void {
+    if (!this.#isAway) this.logger.warn(`${explain(error)} Plain requests go on, and jobs wait.`)
+    this.#isAway = true
+  }
+}

@@ -1,0 +1,248 @@
+import type { Target } from '../core/inference.js'
+import type { Checkpoint } from '../core/run.js'
+import {
+  type Job,
+  type JobAnswer,
+  type JobProgress,
+  type JobRequest,
+  type JobStore,
+  requeued,
+  type SharedJobStore,
+  storedBytes,
+  targetKey,
+} from '../jobs/job-store.js'
+import { type Database, lockOf } from './database.js'
+import { pack, unpack } from './packing.js'
+
+interface Row extends Pick<Job, 'status' | 'interruptions'> {
+  readonly head: string
+  readonly nodes: string
+  readonly finished_at: number | null
+  readonly fence: string
+}
+
+const columns = 'head, status, nodes, interruptions, finished_at, fence'
+const unclaimed = 'finished_at IS NULL AND owner IS NULL'
+/** Each claim, and each loss of one, raises the fence. */
+const stillMine = 'id = $1 AND fence = $2 AND owner IS NOT NULL'
+
+/** Jobs in PostgreSQL. Each method is one statement, and so one transaction. */
+export class PostgresJobs implements SharedJobStore {
+  /** Of this replica's claims. */
+  readonly #fences = new Map<string, string>()
+  readonly #lastWrites = new Map<string, Promise<unknown>>()
+
+  constructor(
+    private readonly database: Database,
+    private readonly replica: string,
+    private readonly leaseMs: number,
+  ) {}
+
+  async create(job: Job, request: JobRequest): Promise<Job> {
+    const { id, idempotency, target, status, bytes, createdAt } = job
+    const created = await this.database.query(
+      `INSERT INTO ortserve_jobs (id, key, target, head, status, nodes, interruptions, bytes, created_at, request)
+       VALUES ($1, $2, $3, $4, $5, '[]', 0, $6, $7, $8) ON CONFLICT (key) DO NOTHING RETURNING id`,
+      [
+        id,
+        idempotency?.key,
+        targetKey(target),
+        JSON.stringify(job),
+        status,
+        bytes,
+        createdAt,
+        pack(request),
+      ],
+    )
+    if (created.length > 0 || idempotency === undefined) return job
+    // The holder of the key may have expired just now.
+    return (await this.findByKey(idempotency.key)) ?? this.create(job, request)
+  }
+
+  async get(id: string): Promise<Job | undefined> {
+    return (await this.#select('id = $1', id))[0]
+  }
+
+  async findByKey(key: string): Promise<Job | undefined> {
+    return (await this.#select('key = $1', key))[0]
+  }
+
+  unfinished(): Promise<Job[]> {
+    return this.#select('finished_at IS NULL ORDER BY position')
+  }
+
+  async work(id: string): ReturnType<JobStore['work']> {
+    const [row] = await this.database.query<{ request: Buffer; checkpoints: Buffer[] }>(
+      `SELECT request, ARRAY(SELECT checkpoint FROM ortserve_checkpoints WHERE job = id ORDER BY node) AS checkpoints
+       FROM ortserve_jobs WHERE ${stillMine}`,
+      [id, this.#fences.get(id)],
+    )
+    return (
+      row && { request: unpack(row.request), checkpoints: row.checkpoints.map(unpack<Checkpoint>) }
+    )
+  }
+
+  async update(id: string, { status, nodes, interruptions }: JobProgress): Promise<void> {
+    await this.#write(
+      id,
+      `UPDATE ortserve_jobs SET status = $3, nodes = $4, interruptions = coalesce($5, interruptions) WHERE ${stillMine}`,
+      [status, JSON.stringify(nodes), interruptions],
+    )
+  }
+
+  async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
+    await this.#write(
+      id,
+      `WITH mine AS (UPDATE ortserve_jobs SET interruptions = 0 WHERE ${stillMine} RETURNING id)
+       INSERT INTO ortserve_checkpoints SELECT id, $3, $4 FROM mine
+       ON CONFLICT (job, node) DO UPDATE SET checkpoint = excluded.checkpoint`,
+      [JSON.stringify(checkpoint.report.name), pack(checkpoint)],
+    )
+  }
+
+  async finish(
+    id: string,
+    ending: Parameters<JobStore['finish']>[1],
+    answer: JobAnswer,
+  ): Promise<boolean> {
+    const finished = await this.#write(
+      id,
+      `WITH ended AS (
+         UPDATE ortserve_jobs
+         SET status = $3, nodes = $4, finished_at = $5, answer = $6, bytes = $7, request = NULL, owner = NULL
+         WHERE (${stillMine}) OR (id = $1 AND $3 = 'cancelled' AND finished_at IS NULL) RETURNING id
+       ), cleared AS (DELETE FROM ortserve_checkpoints WHERE job IN (SELECT id FROM ended))
+       SELECT id FROM ended`,
+      [
+        ending.status,
+        JSON.stringify(ending.nodes),
+        ending.finishedAt,
+        pack(answer),
+        storedBytes(answer),
+      ],
+    )
+    this.#fences.delete(id)
+    return finished.length > 0
+  }
+
+  async answer(id: string): Promise<JobAnswer | undefined> {
+    const [row] = await this.database.query<{ answer: Buffer }>(
+      'SELECT answer FROM ortserve_jobs WHERE id = $1 AND answer IS NOT NULL',
+      [id],
+    )
+    return row && unpack(row.answer)
+  }
+
+  /** While one replica does this, the others need not. */
+  async expire(finishedBefore: number, maxBytes: number): Promise<void> {
+    await this.database.query(
+      `DELETE FROM ortserve_jobs WHERE (SELECT pg_try_advisory_xact_lock($3)) AND id IN (
+         SELECT id FROM (
+           SELECT id, finished_at, sum(bytes) OVER (ORDER BY finished_at DESC, id) AS total
+           FROM ortserve_jobs WHERE finished_at IS NOT NULL
+         ) AS finished WHERE finished_at < $1 OR total > $2)`,
+      [finishedBefore, maxBytes, lockOf('expiry')],
+    )
+  }
+
+  async claim(
+    target: Target,
+    most: number,
+    except: readonly string[],
+    createdBefore = Infinity,
+  ): Promise<Job[]> {
+    const rows = await this.database.query<Row>(
+      `WITH chosen AS MATERIALIZED (
+         SELECT id FROM ortserve_jobs WHERE ${unclaimed} AND target = $2 AND id <> ALL($4) AND created_at < $5
+         ORDER BY position LIMIT $3 FOR UPDATE SKIP LOCKED
+       ), claimed AS (
+         UPDATE ortserve_jobs SET owner = $1, fence = fence + 1 WHERE id IN (SELECT id FROM chosen)
+         RETURNING position, ${columns}
+       ) SELECT * FROM claimed ORDER BY position`,
+      [this.replica, targetKey(target), most, except, createdBefore],
+    )
+    return rows.map((row) => {
+      const job = jobOf(row)
+      this.#fences.set(job.id, row.fence)
+      return job
+    })
+  }
+
+  async survey(): ReturnType<SharedJobStore['survey']> {
+    // After a restart of the database every lease has run out, though nobody has died.
+    const [row] = await this.database.query<{
+      claimed: string[]
+      backlogs: [string, number, number][] | null
+    }>(
+      `WITH orphans AS (
+         SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner <> $1
+           AND owner NOT IN (SELECT id FROM ortserve_replicas WHERE expires_at > now())
+           AND now() > pg_postmaster_start_time() + $2 * interval '1 millisecond'
+         FOR UPDATE SKIP LOCKED
+       ), freed AS (
+         UPDATE ortserve_jobs
+         SET owner = NULL, fence = fence + 1, status = 'queued', interruptions = interruptions + (status = 'running')::integer
+         WHERE id IN (SELECT id FROM orphans)
+       ) SELECT ARRAY(SELECT id FROM ortserve_jobs WHERE owner = $1) AS claimed, (
+         SELECT json_agg(json_build_array(target, jobs, bytes)) FROM (
+           SELECT target, count(*) AS jobs, sum(bytes) AS bytes FROM ortserve_jobs WHERE ${unclaimed} GROUP BY target
+         ) AS waiting) AS backlogs`,
+      [this.replica, this.leaseMs],
+    )
+    const backlogs = (row?.backlogs ?? []).map(([key, jobs, bytes]) => {
+      const [kind, name, version] = JSON.parse(key)
+      return { target: { kind, name, version: version ?? undefined }, jobs, bytes }
+    })
+    const claimed = new Set(row?.claimed)
+    for (const id of this.#fences.keys()) if (!claimed.has(id)) this.#fences.delete(id)
+    return { claimed: [...claimed], backlogs }
+  }
+
+  async release(ids: readonly string[]): Promise<void> {
+    await this.database.query(
+      "UPDATE ortserve_jobs SET owner = NULL, fence = fence + 1, status = 'queued' WHERE owner = $1 AND id = ANY($2)",
+      [this.replica, ids],
+    )
+  }
+
+  async finishedAmong(ids: readonly string[]): Promise<string[]> {
+    const rows = await this.database.query<{ id: string }>(
+      'SELECT id FROM ortserve_jobs WHERE id = ANY($1) AND finished_at IS NOT NULL',
+      [ids],
+    )
+    return rows.map(({ id }) => id)
+  }
+
+  /** Its connections are the cluster's. */
+  async close(): Promise<void> {}
+
+  async #select(where: string, ...values: string[]): Promise<Job[]> {
+    return (
+      await this.database.query<Row>(`SELECT ${columns} FROM ortserve_jobs WHERE ${where}`, values)
+    ).map(jobOf)
+  }
+
+  /** A job's writes keep their order, though they may use different connections. */
+  #write(id: string, text: string, values: readonly unknown[]): Promise<unknown[]> {
+    const fenced = [id, this.#fences.get(id), ...values]
+    const written = Promise.resolve(this.#lastWrites.get(id)).then(() =>
+      this.database.query(text, fenced),
+    )
+    const settled = Promise.allSettled([written]).then(() => {
+      if (this.#lastWrites.get(id) === settled) this.#lastWrites.delete(id)
+    })
+    this.#lastWrites.set(id, settled)
+    return written
+  }
+}
+
+function jobOf({ head, status, nodes, interruptions, finished_at }: Row): Job {
+  const job: Job = {
+    ...JSON.parse(head),
+    status,
+    nodes: JSON.parse(nodes),
+    interruptions,
+    finishedAt: finished_at ?? undefined,
+  }
+  return status === 'queued' ? { ...job, ...requeued(job.nodes) } : job
+}

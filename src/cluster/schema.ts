@@ -1,0 +1,56 @@
+import { ServeError } from '../core/errors.js'
+import type { Database } from './database.js'
+
+const format = 1
+
+/** JSON is kept as text, since jsonb refuses a NUL. */
+const tables = `
+  CREATE TABLE ortserve_format (format integer NOT NULL);
+  INSERT INTO ortserve_format VALUES (${format});
+  CREATE TABLE ortserve_replicas (id text PRIMARY KEY, expires_at timestamptz NOT NULL);
+  CREATE TABLE ortserve_records (
+    shelf text, key text, value text NOT NULL, revision bigint NOT NULL DEFAULT 1,
+    PRIMARY KEY (shelf, key)
+  );
+  CREATE TABLE ortserve_jobs (
+    id text PRIMARY KEY,
+    position bigint GENERATED ALWAYS AS IDENTITY,
+    key text UNIQUE,
+    target text NOT NULL,
+    head text NOT NULL,
+    status text NOT NULL,
+    nodes text NOT NULL,
+    interruptions integer NOT NULL,
+    bytes bigint NOT NULL,
+    created_at double precision NOT NULL,
+    finished_at double precision,
+    owner text,
+    fence bigint NOT NULL DEFAULT 0,
+    request bytea,
+    answer bytea
+  );
+  CREATE INDEX ON ortserve_jobs (target, position) WHERE finished_at IS NULL AND owner IS NULL;
+  CREATE INDEX ON ortserve_jobs (owner) WHERE owner IS NOT NULL;
+  CREATE INDEX ON ortserve_jobs (finished_at) WHERE finished_at IS NOT NULL;
+  CREATE TABLE ortserve_checkpoints (
+    job text REFERENCES ortserve_jobs ON DELETE CASCADE, node text, checkpoint bytea NOT NULL,
+    PRIMARY KEY (job, node)
+  )`
+
+/** Makes the tables if this is the first replica. */
+export function prepareSchema(database: Database): Promise<void> {
+  return database.transaction(['schema'], async (query) => {
+    const [found] = await query<{ name: string | null }>(
+      "SELECT to_regclass('ortserve_format') AS name",
+    )
+    if (found?.name === null) await query(tables)
+    const [stored] = await query<{ format: number }>('SELECT format FROM ortserve_format')
+    if (Number(stored?.format) <= format) return
+    const detail = 'Upgrade this replica, or give it a database of its own.'
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `A newer version of ortserve wrote ${database.name}`,
+      detail,
+    )
+  })
+}

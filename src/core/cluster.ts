@@ -1,0 +1,13 @@
+import type { Cancel } from './clock.js'
+
+/** The other servers that share this one's state. */
+export interface Cluster {
+  /** New at each start. */
+  readonly replica: string
+  /** The replicas whose leases hold, as of the last heartbeat. */
+  readonly living: ReadonlySet<string>
+  /** Calls back after each heartbeat that reached the others. Must not throw. */
+  onBeat(listener: () => void): Cancel
+  /** The same, if the ledger's shelf has changed since `listener` last resolved. Calls never overlap. */
+  follow(shelf: string, listener: () => Promise<void>): Cancel
+}

@@ -1,0 +1,82 @@
+import type { Cluster } from '../core/cluster.js'
+import type { Ledger } from '../core/ledger.js'
+import {
+  type Claim,
+  claimAddress,
+  claimShelf,
+  type Deployment,
+  deploymentAddress,
+  deploymentShelf,
+} from './record.js'
+
+/** The records of deployments, and which server runs each. */
+export class DeploymentStore {
+  /** A server that runs alone is the only one that lives. */
+  readonly #replica: string
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly cluster: Cluster | undefined,
+  ) {
+    this.#replica = cluster?.replica ?? 'alone'
+  }
+
+  list(): Promise<Deployment[]> {
+    return this.ledger.list(deploymentShelf)
+  }
+
+  /** Resolves with false, and stores nothing, if another deployment of that model is under way. */
+  create(deployment: Deployment): Promise<boolean> {
+    const { id, name } = deployment
+    const [claim, address] = [claimAddress(name), deploymentAddress(id)]
+    return this.ledger.transact([claim, address], (records) => {
+      if (records.get(claim)?.id !== undefined) return false
+      records.set(claim, { name, id, replica: this.#replica })
+      records.set(address, deployment)
+      return true
+    })
+  }
+
+  /** Resolves with the claim, or with nothing if the deployment is another's now, and was not saved. */
+  save(deployment: Deployment): Promise<Claim | undefined> {
+    const copy = structuredClone(deployment)
+    const [claimed, address] = [claimAddress(copy.name), deploymentAddress(copy.id)]
+    return this.ledger.transact([claimed, address], (records) => {
+      const claim = records.get(claimed)
+      if (claim?.id !== copy.id || claim.replica !== this.#replica) return undefined
+      records.set(address, copy)
+      if (copy.state !== 'running') records.set(claimed, { ...claim, id: undefined })
+      return claim
+    })
+  }
+
+  /** Takes over the unfinished deployments that no living server runs. This one runs those in `running`. */
+  async adopt(running: ReadonlySet<string>): Promise<Deployment[]> {
+    const isOrphan = ({ id, replica }: Claim): boolean =>
+      id !== undefined &&
+      (replica === this.#replica ? !running.has(id) : !this.cluster?.living.has(replica))
+    const adopted: Deployment[] = []
+    for (const { name, id = '', replica } of (await this.ledger.list<Claim>(claimShelf)).filter(
+      isOrphan,
+    )) {
+      const [claimed, address] = [claimAddress(name), deploymentAddress(id)]
+      const deployment = await this.ledger.transact([claimed, address], (records) => {
+        const claim = records.get(claimed)
+        if (claim?.id !== id || claim.replica !== replica) return undefined
+        records.set(claimed, { ...claim, replica: this.#replica })
+        return records.get(address)
+      })
+      if (deployment !== undefined) adopted.push(deployment)
+    }
+    return adopted.sort((one, other) => one.createdAt - other.createdAt)
+  }
+
+  /** Its server sees this when it next saves. */
+  askToCancel({ id, name }: Pick<Deployment, 'id' | 'name'>): Promise<void> {
+    const claimed = claimAddress(name)
+    return this.ledger.transact([claimed], (records) => {
+      const claim = records.get(claimed)
+      if (claim?.id === id) records.set(claimed, { ...claim, isCancelled: true })
+    })
+  }
+}

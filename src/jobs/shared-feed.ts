@@ -1,0 +1,173 @@
+import type { Cancel, Clock } from '../core/clock.js'
+import type { Cluster } from '../core/cluster.js'
+import { explain, PassingError } from '../core/errors.js'
+import type { Target } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { Lease } from '../core/servable.js'
+import type { StoreAccess } from '../state/store-access.js'
+import type { Feed } from './feed.js'
+import { FinishWatch } from './finish-watch.js'
+import type { JobRunner } from './job-runner.js'
+import { type Backlog, type Job, type SharedJobStore, targetKey } from './job-store.js'
+
+export interface SharedFeedOptions {
+  readonly stores: StoreAccess<SharedJobStore>
+  readonly cluster: Cluster
+  readonly runner: JobRunner
+  readonly clock: Clock
+  readonly logger: Logger
+  /** How long a job waits for a target that no replica has. */
+  readonly patienceMs: number
+  /** Undefined if this replica has no such target. */
+  find(target: Target): Lease | undefined
+}
+
+interface Waiting extends Backlog {
+  /** Keeps the target loaded for its jobs, even if it is unregistered. */
+  readonly held: { readonly lease: Lease; readonly stopExpecting: Cancel } | undefined
+}
+
+/** For replicas: each claims only the jobs that it can start at once, and the rest stay for whoever is free first. */
+export class SharedFeed implements Feed {
+  readonly #options: SharedFeedOptions
+  readonly #backlogs = new Map<string, Waiting>()
+  readonly #watch: FinishWatch
+  #stopBeats: Cancel | undefined
+  #turn: Promise<void> | undefined
+  #due = { claim: false, survey: false }
+
+  constructor(options: SharedFeedOptions) {
+    this.#options = options
+    this.#watch = new FinishWatch(options.stores, options.clock)
+  }
+
+  get total(): Feed['total'] {
+    const all = [...this.#backlogs.values()]
+    return {
+      jobs: all.reduce((sum, it) => sum + it.jobs, 0),
+      bytes: all.reduce((sum, it) => sum + it.bytes, 0),
+    }
+  }
+
+  get share(): number {
+    return this.total.jobs / Math.max(1, this.#options.cluster.living.size)
+  }
+
+  async prepare(): Promise<() => void> {
+    return () => {
+      this.#stopBeats = this.#options.cluster.onBeat(() => this.#request('survey'))
+      this.#request('survey')
+    }
+  }
+
+  stored({ target, bytes }: Job): void {
+    if (this.#stopBeats === undefined) return
+    this.#count(target, 1, bytes)
+    this.#request('claim')
+  }
+
+  finished(): void {}
+
+  /** The runner has room again. */
+  refill(): void {
+    this.#request('claim')
+  }
+
+  /** A target that has lost its name, but still has jobs. */
+  lend(target: Target): Lease | undefined {
+    return this.#backlogs.get(targetKey(target))?.held?.lease.lend()
+  }
+
+  watch(id: string, onFinished: () => void): Cancel {
+    return this.#watch.add(id, onFinished)
+  }
+
+  async stop(idle: Promise<void>): Promise<void> {
+    this.#stopBeats?.()
+    this.#stopBeats = undefined
+    await Promise.all([this.#turn, idle])
+    // If this fails, they are freed when the lease runs out.
+    await this.#survey().catch(() => {})
+    for (const { target } of [...this.#backlogs.values()]) this.#set({ target, jobs: 0, bytes: 0 })
+  }
+
+  /** Claims and surveys take turns, so that a survey never misses a claim that is on its way. */
+  #request(work: 'claim' | 'survey'): void {
+    this.#due[work] = true
+    if (this.#turn !== undefined || this.#stopBeats === undefined) return
+    const { survey } = this.#due
+    this.#due = { claim: false, survey: false }
+    this.#turn = (survey ? this.#survey() : Promise.resolve())
+      .then(() => this.#claim(survey))
+      .catch((error: unknown) => {
+        if (!(error instanceof PassingError))
+          this.#options.logger.error(`Cannot fetch jobs: ${explain(error)}`)
+      })
+      .finally(() => {
+        this.#turn = undefined
+        if (this.#due.claim || this.#due.survey) this.#request('claim')
+      })
+  }
+
+  async #survey(): Promise<void> {
+    const { stores, runner } = this.#options
+    const store = await stores.open()
+    const { claimed, backlogs } = await store.survey()
+    const [mine, active] = [new Set(claimed), runner.ids]
+    // It was cancelled elsewhere, or this replica was taken for dead.
+    for (const id of active) if (!mine.has(id)) runner.drop(id)
+    // The answer to a claim can get lost.
+    const unknown = claimed.filter((id) => !active.has(id))
+    if (unknown.length > 0) await store.release(unknown)
+    const found = new Set(backlogs.map(({ target }) => targetKey(target)))
+    for (const [key, { target }] of this.#backlogs)
+      if (!found.has(key)) this.#set({ target, jobs: 0, bytes: 0 })
+    for (const backlog of backlogs) this.#set(backlog)
+  }
+
+  async #claim(isThorough: boolean): Promise<void> {
+    const { stores, runner, clock, patienceMs } = this.#options
+    const store = await stores.open()
+    for (const { target, held } of [...this.#backlogs.values()]) {
+      const canServe = held?.lease.isWarm === true && held.lease.servable.outage === undefined
+      const room = canServe
+        ? held.lease.servable.capacity - runner.loadOf(target)
+        : Number(isThorough) * 100
+      if (room <= 0 || this.#stopBeats === undefined) continue
+      // A job that has waited too long is claimed all the same, for its lane to fail it.
+      const jobs = await store.claim(
+        target,
+        room,
+        [...runner.ids],
+        canServe ? undefined : clock.epoch() - patienceMs,
+      )
+      for (const job of jobs) runner.add(job)
+      for (const { bytes } of jobs) this.#count(target, -1, -bytes)
+      // Others have taken the rest. A job that was stored meanwhile has asked for another turn.
+      if (canServe && jobs.length < room && !this.#due.claim)
+        this.#set({ target, jobs: 0, bytes: 0 })
+    }
+  }
+
+  #count(target: Target, moreJobs: number, moreBytes: number): void {
+    const { jobs = 0, bytes = 0 } = this.#backlogs.get(targetKey(target)) ?? {}
+    this.#set({ target, jobs: jobs + moreJobs, bytes: Math.max(0, bytes + moreBytes) })
+  }
+
+  #set(backlog: Backlog): void {
+    const { find, cluster } = this.#options
+    const key = targetKey(backlog.target)
+    const earlier = this.#backlogs.get(key)?.held
+    const isOfUse = earlier !== undefined && earlier.lease.servable.outage === undefined
+    const lease =
+      backlog.jobs > 0
+        ? (find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined))
+        : undefined
+    const waitingHere = (): number => Math.ceil(backlog.jobs / Math.max(1, cluster.living.size))
+    const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
+    earlier?.stopExpecting()
+    earlier?.lease.release()
+    if (backlog.jobs > 0) this.#backlogs.set(key, { ...backlog, held })
+    else this.#backlogs.delete(key)
+  }
+}

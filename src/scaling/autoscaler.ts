@@ -1,0 +1,230 @@
+import type { Cancel, Clock } from '../core/clock.js'
+import { explain } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
+import type { Commons, Tenant } from './commons.js'
+import { ComputingShare } from './computing-share.js'
+import { DemandMeter } from './meter.js'
+import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
+
+export interface WorkerUse {
+  readonly serving: number
+  readonly busy: number
+  /** With those that are loading or stopping. */
+  readonly present: number
+  /** The least that a worker's load has taken. */
+  readonly loadMs: number
+  readonly residentBytes: number
+}
+
+/** A model, as its autoscaler sees it. */
+export interface Scalable {
+  readonly name: string
+  readonly settings: ModelSettings
+  /** An estimate of what its weights take in one worker. */
+  readonly loadedBytes: number
+  readonly range: () => WorkerRange
+  readonly planned: () => number
+  readonly workers: () => WorkerUse
+  readonly queue: () => {
+    readonly queued: number
+    readonly running: number
+    readonly batchSize: number
+  }
+  /** The most cores that it may use, and the most workers that they can keep busy. */
+  readonly cpu: () => { readonly cores: number; readonly mostWorkers: number }
+  /** The time in which each serving worker has computed, by id. Undefined if they never wait, or it cannot be told. */
+  readonly computedMs: () => ReadonlyMap<number, number> | undefined
+  /** Rejects if a worker does not load. */
+  resize(count: number): Promise<void>
+}
+
+const busyLookMs = 50
+const quietLookMs = 1000
+const afterFailureMs = 60_000
+/** A worker with no weights, measured with a small handler. */
+const emptyWorkerBytes = { thread: 12 * 2 ** 20, process: 64 * 2 ** 20 }
+
+/** Moves one model's worker count within its range. With nothing to decide, it has no timer. */
+export class Autoscaler implements Tenant {
+  readonly name: string
+  readonly meter = new DemandMeter()
+  /** Each gives a number of jobs that wait for this model outside its queue. */
+  readonly backlogs = new Set<() => number>()
+  coresInUse = 0
+  #history = noHistory
+  readonly #computing = new ComputingShare()
+  #measuredBytes = 0
+  #lookedAt = 0
+  /** The looks in a row at which every worker was busy. */
+  #fullLooks = 0
+  #activeAt: number
+  #blockedUntil = 0
+  #isAlert = false
+  #cancelLook: Cancel | undefined
+
+  constructor(
+    private readonly model: Scalable,
+    private readonly commons: Commons,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
+    this.name = model.name
+    this.#activeAt = clock.now()
+    commons.tenants.add(this)
+  }
+
+  get bytesPerWorker(): number {
+    const { loadedBytes, settings } = this.model
+    return Math.max(this.#measuredBytes, loadedBytes + emptyWorkerBytes[settings.isolation])
+  }
+
+  get bytes(): number {
+    return Math.max(this.model.planned(), this.model.workers().present) * this.bytesPerWorker
+  }
+
+  get isOnDemand(): boolean {
+    return this.model.range().minWorkers === 0
+  }
+
+  get idleSince(): number | undefined {
+    const { queued, running } = this.model.queue()
+    // An open sequence has state in its worker.
+    const mayHoldState =
+      this.clock.now() - this.#activeAt < (this.model.settings.sequences?.maxIdleMs ?? 0)
+    const isIdle = queued + running + this.#jobs() === 0 && !mayHoldState
+    return this.isOnDemand && isIdle ? this.#activeAt : undefined
+  }
+
+  unload(reason: string): void {
+    if (this.model.planned() > 0) this.#move(0, reason)
+  }
+
+  /** A request has come, or the range has changed. */
+  stir(): void {
+    if (this.#isAlert) return
+    const { minWorkers, maxWorkers } = this.model.range()
+    if (minWorkers === maxWorkers || !this.commons.tenants.has(this)) return
+    this.#activeAt = this.clock.now()
+    this.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
+    this.#computing.learn(this.model.computedMs(), 0)
+    this.#lookedAt = this.#activeAt
+    this.#lookIn(busyLookMs)
+  }
+
+  /** The operator has set the count, which then holds for a whole delay. */
+  restart(): void {
+    this.#history = noHistory
+    this.#blockedUntil = 0
+    this.stir()
+  }
+
+  close(): void {
+    this.#cancelLook?.()
+    this.commons.tenants.delete(this)
+  }
+
+  #lookIn(delayMs: number): void {
+    this.#cancelLook?.()
+    this.#isAlert = delayMs === busyLookMs
+    this.#cancelLook = this.clock.after(delayMs, () => this.#look())
+  }
+
+  #look(): void {
+    const { model, clock } = this
+    const [now, workers, { queued, running }] = [clock.now(), model.workers(), model.queue()]
+    const sinceMs = now - this.#lookedAt
+    // A node of a workflow that is not the slowest gains nothing from more workers.
+    this.#fullLooks = workers.busy >= workers.serving ? this.#fullLooks + 1 : 0
+    const jobs = this.#fullLooks >= 3 ? this.#jobs() : 0
+    const demand = this.meter.read(sinceMs, { backlog: queued + jobs, running, busy: workers.busy })
+    const isActive = queued + running > 0 || this.meter.latest.arrivals > 0
+    this.#lookedAt = now
+    this.#measuredBytes = workers.residentBytes || this.#measuredBytes
+    if (isActive) this.#activeAt = now
+    const busyMs = Math.min(this.meter.latest.workerMs, sinceMs * workers.serving)
+    const computingShare = this.#computing.learn(model.computedMs(), busyMs)
+    this.coresInUse =
+      Math.min(workers.serving, (demand.arrivalRate * demand.serviceMs) / 1000) *
+      (computingShare ?? 1)
+
+    const { unloadAfterSec, sequences } = model.settings
+    if (now - (this.idleSince ?? now) >= unloadAfterSec * 1000)
+      this.unload(`it has had no request for ${unloadAfterSec} s`)
+    else if (workers.serving > 0 && sequences === undefined)
+      this.#decide(demand, sinceMs, workers, computingShare)
+
+    const { minWorkers, maxWorkers } = model.range()
+    this.#isAlert = false
+    if (minWorkers < maxWorkers && (isActive || model.planned() > minWorkers))
+      this.#lookIn(isActive ? busyLookMs : quietLookMs)
+    else this.coresInUse = 0
+  }
+
+  #decide(
+    demand: Demand,
+    sinceMs: number,
+    { serving, loadMs }: WorkerUse,
+    computingShare: number | undefined,
+  ): void {
+    const { model } = this
+    const [planned, { minWorkers, maxWorkers }] = [model.planned(), model.range()]
+    const mayGrow =
+      demand.backlog > 0 && planned < maxWorkers && this.clock.now() >= this.#blockedUntil
+    const limits =
+      mayGrow && computingShare !== undefined
+        ? { maxWorkers, ...this.#machineLimits(demand, computingShare) }
+        : { maxWorkers: planned }
+    const supply = {
+      serving: Math.min(serving, planned),
+      starting: Math.max(0, planned - serving),
+      batchSize: model.queue().batchSize,
+      startMs: Math.max(1, loadMs),
+      minWorkers,
+      limits,
+    }
+    const scaleDownMs = model.settings.scaleDownDelaySec * 1000
+    const { workers, history, reason } = decideWorkers(demand, supply, this.#history, {
+      sinceMs,
+      scaleDownMs,
+    })
+    this.#history = history
+    if (reason !== undefined) this.#move(workers, reason)
+  }
+
+  #machineLimits({ serviceMs }: Demand, computingShare: number): Record<string, number> {
+    const { model, commons } = this
+    const { cores, mostWorkers } = model.cpu()
+    const byCpu = mostWorkersFor({
+      cores: Math.min(cores, Math.round(commons.cpus - commons.coresUsedBeside(this))),
+      computingShare,
+      threadsPerWorker: model.settings.threadsPerWorker ?? 1,
+      serviceMs,
+    })
+    const byMemory = model.planned() + Math.floor(commons.roomBytes / this.bytesPerWorker)
+    return { 'the CPU budget': Math.min(byCpu, mostWorkers), memory: byMemory }
+  }
+
+  #move(count: number, reason: string): void {
+    const { model, logger } = this
+    const before = model.planned()
+    logger.info(
+      { from: before, to: count },
+      `Scaling from ${before} to ${count} workers: ${reason}.`,
+    )
+    model.resize(count).catch((error: unknown) => {
+      if (!this.commons.tenants.has(this) || model.planned() !== count) return
+      logger.warn(
+        `A further worker failed to start, so none is added for a minute: ${explain(error)}`,
+      )
+      this.#blockedUntil = this.clock.now() + afterFailureMs
+      model.resize(Math.max(before, model.workers().serving)).catch(() => {})
+    })
+  }
+
+  #jobs(): number {
+    let total = 0
+    for (const count of this.backlogs) total += count()
+    return total
+  }
+}

@@ -1,0 +1,94 @@
+import t from 'tap'
+import { PostgresCluster } from '../../dist/src/cluster/postgres-cluster.js'
+import { runCli } from '../support/cli.js'
+import { FakeClock } from '../support/clock.js'
+import { tempFolder } from '../support/files.js'
+import {
+  answerOf,
+  checkpointOf,
+  endingAt,
+  jobOf,
+  request,
+  testJobStore,
+  testLedger,
+} from '../support/store-suite.js'
+import { startPostgres } from './support/postgres.js'
+
+const postgres = await startPostgres(t)
+const { target } = jobOf('any')
+
+/** Its clock stands still, so it beats only once. */
+async function join(t, url, leaseMs = 600_000) {
+  const cluster = new PostgresCluster(url, leaseMs, new FakeClock(), { info() {} })
+  t.teardown(() => cluster.close())
+  await cluster.join()
+  return { cluster, store: await cluster.jobs.open() }
+}
+
+testJobStore(t, async (t) => {
+  const url = await postgres.newDatabase()
+  const { store } = await join(t, url)
+  async function reopen() {
+    await store.release((await store.survey()).claimed)
+    const other = (await join(t, url)).store
+    await other.claim(target, 99, [])
+    return other
+  }
+  return { store, take: () => store.claim(target, 99, []), reopen }
+})
+
+testLedger(t, async (t) => {
+  const url = await postgres.newDatabase()
+  const reopen = async () => (await join(t, url)).cluster.ledger
+  return { ledger: await reopen(), reopen }
+})
+
+t.test('replicas that start and claim at once never get the same job', async (t) => {
+  const url = await postgres.newDatabase()
+  const stores = (await Promise.all([1, 2, 3].map(() => join(t, url)))).map(({ store }) => store)
+  for (let id = 0; id < 30; id++) await stores[0].create(jobOf(`${id}`), request)
+  const claims = await Promise.all(
+    [...stores, ...stores].map((store) => store.claim(target, 5, [])),
+  )
+  t.same([claims.flat().length, new Set(claims.flat().map(({ id }) => id)).size], [30, 30])
+})
+
+t.test('a replica that was taken for dead can write nothing more', async (t) => {
+  const url = await postgres.newDatabase()
+  const [old, heir] = [await join(t, url), await join(t, url, 1)]
+  await old.store.create(jobOf('a'), request)
+  await old.store.claim(target, 1, [])
+  await old.store.update('a', { status: 'running', nodes: [] })
+  await old.store.checkpoint('a', checkpointOf('first'))
+  await heir.store.survey()
+  t.same(await heir.store.claim(target, 1, []), [], 'while its lease holds, the job is its own')
+
+  await postgres.query(url, 'UPDATE ortserve_replicas SET expires_at = now() WHERE id = $1', [
+    old.cluster.replica,
+  ])
+  await heir.store.survey()
+  t.has(await heir.store.claim(target, 1, []), [{ id: 'a', interruptions: 1 }])
+  await old.store.checkpoint('a', checkpointOf('late'))
+  t.equal(await old.store.finish('a', endingAt(1), answerOf('stale')), false)
+  t.same((await heir.store.work('a')).checkpoints, [checkpointOf('first')])
+  t.equal(await heir.store.finish('a', endingAt(2), answerOf('fresh')), true)
+  t.same(await old.store.answer('a'), answerOf('fresh'))
+})
+
+t.test(
+  'a database that can never work stops the start, and its password is not shown',
+  async (t) => {
+    const newer = await postgres.newDatabase()
+    await postgres.query(newer, 'CREATE TABLE ortserve_format AS SELECT 2 AS format')
+    const cases = [
+      [postgres.urlOf('absent'), /database "absent" does not exist. Check job_store/],
+      [newer, /A newer version of ortserve wrote/],
+      ['mysql://test:secret-word@host/db', /job_store must be a URL such as postgres:/],
+    ]
+    for (const [url, stderr] of cases) {
+      const ended = await runCli(['serve'], { cwd: tempFolder(t), env: { TS_JOB_STORE: url } })
+      t.match(ended, { code: 1, stderr })
+      t.notMatch(ended.stdout + ended.stderr, 'secret-word')
+    }
+  },
+)

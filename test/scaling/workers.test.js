@@ -1,0 +1,154 @@
+import t from 'tap'
+import { serve } from '../support/cli.js'
+import {
+  gatedHandler,
+  metricValue,
+  openApi,
+  openGate,
+  statesOf,
+  until,
+} from '../support/control.js'
+import { answering, keepCalling } from '../support/deploying.js'
+import { modelFolder } from '../support/files.js'
+import { asJob, jobResult, release, workflowFolder } from '../support/workflows.js'
+
+const movesOf = ({ logs }, name) =>
+  logs.filter(({ model, to }) => model === name && to !== undefined).map(({ to }) => to)
+const countOf = async (server, name) => (await server.describe(name)).workers.length
+const range = (min, max, more = '') => `minWorkers: ${min}\nmaxWorkers: ${max}\n${more}`
+const many = (count, send) => Promise.all(Array.from({ length: count }, send))
+const sleeper = answering('delay(100, "ok")')
+
+t.test('a burst of 200 gets all its workers in one decision', async (t) => {
+  const files = modelFolder('m', { handler: sleeper, yaml: range(1, 6, 'jobQueueSize: 200') })
+  const server = await serve(t, ['m'], { files })
+  const answers = await many(200, () => server.predict('m', 'x'))
+  t.same(new Set(answers.map(({ status }) => status)), new Set([200]))
+  t.same(movesOf(server, 'm'), [6])
+  t.match(
+    (await server.logged(/^Scaling/)).msg,
+    /from 1 to 6 workers: \d+ requests wait, and each takes .*ms; maxWorkers allows 6/,
+  )
+})
+
+t.test('workers grow under steady callers, and shrink with no lost call', async (t) => {
+  const python = `
+    import time
+    def handle(data, context):
+        time.sleep(0.1)
+        return data and ["ok"]`
+  const files = modelFolder('m', { python, yaml: range(1, 4, 'scaleDownDelay: 0.3') })
+  const server = await serve(t, ['m', '--set', 'cpu_budget=1'], { files })
+  const stopMany = keepCalling(() => server.predict('m', 'x'), 15)
+  const stopOne = keepCalling(() => server.predict('m', 'x'), 1)
+  await until(async () => (await statesOf(server, 'm')) === 'busy,busy,busy,busy')
+  t.same(Object.keys(await stopMany()), ['200 1.0'])
+  await until(async () => (await countOf(server, 'm')) <= 2)
+  t.same(Object.keys(await stopOne()), ['200 1.0'])
+  await until(async () => (await countOf(server, 'm')) === 1)
+})
+
+t.test('the cores and the memory hold the count', async (t) => {
+  const spinner = answering(
+    '{ const end = performance.now() + 30; while (performance.now() < end); return 1 }',
+  )
+  const files = {
+    ...modelFolder('spins', { handler: spinner, yaml: range(1, 16) }),
+    ...modelFolder('sleeps', { handler: sleeper, yaml: range(1, 16) }),
+  }
+  const server = await serve(
+    t,
+    ['spins', 'sleeps', '--set', 'cpu_budget=2', '--set', 'memory_budget=60'],
+    { files },
+  )
+  await many(60, () => server.predict('spins', 'x'))
+  t.same(movesOf(server, 'spins'), [2])
+  await server.logged(/the CPU budget allows 2/)
+  await many(40, () => server.predict('sleeps', 'x'))
+  t.same(movesOf(server, 'sleeps'), [3])
+  await server.logged(/memory allows 3/)
+})
+
+t.test("waiting jobs count, and scale a workflow's slow node alone", async (t) => {
+  const functions = `
+    export const quick = ({ body }) => body
+    export const slow = ({ body }) => gate('go').then(() => body)`
+  const files = workflowFolder('w', 'dag:\n  quick: [slow]', functions)
+  const server = await serve(t, [...openApi, '--set', 'load_workflows=w'], { files })
+  await server.manage('PUT', '/workflows/w?min_worker=1&max_worker=1&synchronous=true')
+  const jobs = await many(100, () => server.run('w', 'x', asJob))
+  t.match(await server.scrape(), /^ortserve_demand 100$/m)
+  await server.manage('PUT', '/workflows/w?min_worker=1&max_worker=5&synchronous=true')
+  await server.logged(/^Scaling/)
+  release(server, 'go')
+  for (const { body } of jobs) await jobResult(server, body.id)
+  t.same([movesOf(server, 'w__quick'), movesOf(server, 'w__slow')], [[], [5]])
+})
+
+t.test('refused callers are part of the demand', async (t) => {
+  const server = await serve(t, ['m'], {
+    files: modelFolder('m', { handler: gatedHandler, yaml: range(1, 1, 'jobQueueSize: 2') }),
+  })
+  const answers = many(10, () => server.predict('m', 'x'))
+  await until(
+    async () =>
+      metricValue(await server.scrape(), 'ortserve_requests_total', { outcome: 'refused' }) === 7,
+  )
+  t.ok(Number(/^ortserve_demand (.*)$/m.exec(await server.scrape())[1]) > 6)
+  openGate(server, 'm')
+  await answers
+})
+
+t.test('a model loads once for all who wait, and goes to zero when it is idle', async (t) => {
+  const server = await serve(t, ['m'], {
+    files: modelFolder('m', { handler: answering('1'), yaml: range(0, 1, 'unloadAfter: 0.2') }),
+  })
+  for (let round = 0; round < 2; round++) {
+    t.equal(await countOf(server, 'm'), 0)
+    t.ok((await many(20, () => server.predict('m', 'x'))).every(({ status }) => status === 200))
+    await until(() => movesOf(server, 'm').length === 2 * (round + 1))
+    await until(async () => (await countOf(server, 'm')) === 0)
+  }
+  t.same(movesOf(server, 'm'), [1, 0, 1, 0])
+})
+
+t.test('five models take turns in room for two, and only an idle one makes room', async (t) => {
+  const names = ['a', 'b', 'c', 'd']
+  const files = Object.assign(
+    modelFolder('busy', { handler: gatedHandler, yaml: range(0, 1) }),
+    modelFolder('large', { handler: gatedHandler, yaml: range(0, 1, 'isolation: process') }),
+    ...names.map((name) =>
+      modelFolder(name, { handler: answering(`'${name}'`), yaml: range(0, 1) }),
+    ),
+  )
+  const server = await serve(t, ['busy', 'large', ...names, '--set', 'memory_budget=24'], { files })
+  const held = server.predict('busy', 'kept')
+  await server.logged(/started kept/)
+  const order = [...names, ...names, ...names]
+  t.same(
+    (await Promise.all(order.map((name) => server.predict(name, 'x')))).map(({ text }) => text),
+    order,
+  )
+  for (const name of names) t.equal((await server.predict(name, 'x')).text, name)
+  let [loaded, most] = [0, 0]
+  for (const { from, to } of server.logs.filter((it) => it.to !== undefined)) {
+    loaded += to - from
+    most = Math.max(most, loaded)
+  }
+  t.same([most, movesOf(server, 'busy')], [2, [1]])
+  t.match(await server.predict('large', 'x'), {
+    status: 503,
+    text: /needs about 67.1 MB, and memory_budget leaves 25.2 MB/,
+  })
+  openGate(server, 'busy')
+  t.equal((await held).text, 'kept')
+})
+
+t.test('a further worker that fails to load leaves the others serving', async (t) => {
+  const handler = `import { writeFileSync } from 'node:fs'\n${sleeper.replace('handle:', "initialize() { writeFileSync('only-one', '', { flag: 'wx' }) },\nhandle:")}`
+  const server = await serve(t, ['m'], { files: modelFolder('m', { handler, yaml: range(1, 3) }) })
+  const stop = keepCalling(() => server.predict('m', 'x'), 8)
+  await server.logged(/none is added for a minute/)
+  t.same([Object.keys(await stop()), movesOf(server, 'm')], [['200 1.0'], [3]])
+  await until(async () => (await statesOf(server, 'm')) === 'idle')
+})

@@ -1,0 +1,129 @@
+// What every job store and every ledger must do.
+
+export const jobOf = (id, key) => ({
+  id,
+  target: { kind: 'model', name: 'm' },
+  status: 'queued',
+  nodes: [],
+  bytes: 2,
+  createdAt: 0,
+  idempotency: key && { key, request: 'r' },
+})
+export const request = { id: 'r', headers: { a: 'b\0\ud7ff' }, body: Buffer.of(0, 255) }
+export const answerOf = (data) => ({
+  outcome: { kind: 'done', payload: { contentType: 'x', data } },
+  timing: { runMs: 1 },
+})
+export const endingAt = (finishedAt) => ({ status: 'succeeded', nodes: [], finishedAt })
+export const checkpointOf = (name) => ({
+  revision: '1',
+  report: { name },
+  result: { contentType: 'x', data: Buffer.of(1) },
+})
+
+/** `open` gives an empty `store`, `take`, which makes its jobs this server's, and `reopen`. */
+export function testJobStore(t, open) {
+  t.test(
+    'unfinished jobs come back in order, with their requests and their own checkpoints',
+    async (t) => {
+      const { store, take, reopen } = await open(t)
+      for (const id of ['z', 'a', 'ab']) await store.create(jobOf(id), request)
+      await take()
+      for (const [id, node] of [
+        ['a', 'x'],
+        ['a', '\uffff'],
+        ['ab', 'y'],
+      ])
+        await store.checkpoint(id, checkpointOf(node))
+
+      const reopened = await reopen()
+      t.same(
+        (await reopened.unfinished()).map(({ id }) => id),
+        ['z', 'a', 'ab'],
+      )
+      t.same(await reopened.work('a'), {
+        request,
+        checkpoints: [checkpointOf('x'), checkpointOf('\uffff')],
+      })
+    },
+  )
+
+  t.test('one key makes one job, however many race for it', async (t) => {
+    const { store } = await open(t)
+    const created = await Promise.all(
+      ['a', 'b', 'c'].map((id) => store.create(jobOf(id, 'k'), request)),
+    )
+    t.equal(new Set(created.map(({ id }) => id)).size, 1)
+    t.equal((await store.unfinished()).length, 1)
+  })
+
+  t.test('a job finishes once, and nothing changes it afterwards', async (t) => {
+    const { store, take } = await open(t)
+    await store.create(jobOf('a'), request)
+    await take()
+    t.same(
+      await Promise.all(
+        ['first', 'second'].map((text) => store.finish('a', endingAt(1), answerOf(text))),
+      ),
+      [true, false],
+    )
+    await store.update('a', { status: 'running', nodes: [] })
+    await store.checkpoint('a', checkpointOf('late'))
+    t.same(
+      [
+        (await store.get('a')).status,
+        await store.answer('a'),
+        await store.work('a'),
+        await store.unfinished(),
+      ],
+      ['succeeded', answerOf('first'), undefined, []],
+    )
+  })
+
+  t.test('finished jobs expire by age, and then by total size, oldest first', async (t) => {
+    const { store, take } = await open(t)
+    const ids = ['d', 'c', 'b', 'a', 'unfinished']
+    for (const id of ids) await store.create(jobOf(id, `key-${id}`), request)
+    await take()
+    for (const [time, id] of ids.slice(0, 4).entries())
+      await store.finish(id, endingAt(time), answerOf(Buffer.alloc(8976)))
+    const kept = async () =>
+      (await Promise.all(ids.map((id) => store.findByKey(`key-${id}`)))).flatMap(
+        (job) => job?.id ?? [],
+      )
+    await store.expire(1, 40_000)
+    t.same(await kept(), ['c', 'b', 'a', 'unfinished'])
+    await store.expire(0, 20_000)
+    t.same(await kept(), ['b', 'a', 'unfinished'])
+    await store.expire(99, 0)
+    t.same([await kept(), await store.answer('a')], [['unfinished'], undefined])
+  })
+}
+
+/** `open` gives an empty `ledger`, and `reopen`. */
+export function testLedger(t, open) {
+  t.test('transactions on one record take turns, and one that throws leaves nothing', async (t) => {
+    const { ledger, reopen } = await open(t)
+    const [count, other] = [
+      { shelf: 'a', key: 'é/1' },
+      { shelf: 'ab', key: 'x' },
+    ]
+    const add = (records) => records.set(count, { n: (records.get(count)?.n ?? 0) + 1, text: '\0' })
+    await Promise.all(Array.from({ length: 20 }, () => ledger.transact([count], add)))
+    await ledger.transact([other], (records) => records.set(other, false))
+    const failing = ledger.transact([other, count], (records) => {
+      add(records)
+      throw new Error('no')
+    })
+    await t.rejects(failing)
+    const reopened = await reopen()
+    t.strictSame(
+      [
+        await reopened.list('a'),
+        await reopened.get(other),
+        await reopened.get({ shelf: 'a', key: 'x' }),
+      ],
+      [[{ n: 20, text: '\0' }], false, undefined],
+    )
+  })
+}
