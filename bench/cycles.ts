@@ -1,12 +1,11 @@
 // What a server keeps after it has loaded and unloaded models, and what each loaded model costs.
 import { lstat, readdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { request } from 'undici'
 import { writeArchive } from '../src/archive/write.js'
 import { isolations } from '../src/core/model-settings.js'
 import { type BenchOptions, median, printHeader, printRow } from './figures.js'
 import { type BenchModel, dense, sampleRow, tiny } from './models.js'
-import { type RunningServer, startOrtserve } from './servers.js'
+import { call, type RunningServer, startOrtserve } from './servers.js'
 import { childMegabytes, descriptors, residentMegabytes, threads } from './usage.js'
 
 const cycles = 200
@@ -17,12 +16,6 @@ const modelCounts = [10, 100]
 const startOpen = (folder: string, name: string, ...settings: string[]): Promise<RunningServer> => {
   const sets = [`state_dir=${name}`, ...settings].flatMap((setting) => ['--set', setting])
   return startOrtserve(['--dt', '--enable-model-api', '--model-store', '.', ...sets], folder)
-}
-
-async function call(method: string, url: string, body?: string): Promise<void> {
-  const answer = await request(url, { method, body })
-  const text = await answer.body.text()
-  if (answer.statusCode !== 200) throw new Error(`${method} ${url} gave ${text}`)
 }
 
 async function loadAndAsk(server: RunningServer, model: BenchModel, name: string): Promise<void> {

@@ -3,7 +3,9 @@ import { availableParallelism, cpus, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { messageOf } from '../src/core/errors.js'
+import { measureBurst } from './burst.js'
 import { measureCycles, measureModelCount } from './cycles.js'
+import { measureFleet } from './fleet.js'
 import { measureBodyGrowth } from './growth-bodies.js'
 import { measureFileGrowth } from './growth-files.js'
 import { measureOverload } from './overload.js'
@@ -23,6 +25,8 @@ const parts = {
   bodies: measureBodyGrowth,
   files: measureFileGrowth,
   transform: measureTransform,
+  burst: measureBurst,
+  fleet: measureFleet,
 }
 
 const { values: flags } = parseArgs({

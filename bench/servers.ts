@@ -4,6 +4,7 @@ import { closeSync, openSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
+import { request } from 'undici'
 
 export interface RunningServer {
   readonly url: string
@@ -11,6 +12,7 @@ export interface RunningServer {
   readonly managementUrl: string
   readonly metricsUrl: string
   readonly pid: number
+  log(): string
   stop(): Promise<void>
 }
 
@@ -54,9 +56,15 @@ async function start(script: string, args: readonly string[], cwd: string): Prom
         managementUrl: urlOf('management'),
         metricsUrl: urlOf('metrics'),
       }
-      return { ...urls, pid: child.pid ?? 0, stop }
+      return { ...urls, pid: child.pid ?? 0, log: () => readFileSync(logFile, 'utf8'), stop }
     }
     await delay(20)
   }
   throw new Error(`${script} ended before it was ready.`)
+}
+
+export async function call(method: string, url: string, body?: string): Promise<void> {
+  const answer = await request(url, { method, body })
+  const text = await answer.body.text()
+  if (answer.statusCode !== 200) throw new Error(`${method} ${url} gave ${text}`)
 }

@@ -72,7 +72,7 @@ async function follow(
     if (report.stages.every(({ state }) => state === 'pending'))
       line.update('Waiting for another deployment')
     await sleep(pollMs)
-    const goesOn = `The deployment goes on. Run the same command to follow it, or cancel it with DELETE /deployments/${first.id}.`
+    const goesOn = `The deployment goes on. See it with GET /deployments/${first.id}, or cancel it with DELETE. While it runs, the same command follows it.`
     if (signal.aborted) throw new ServeError('CANCELLED', 'Stopped following', goesOn)
     const next = await reportFrom(endpoint.get(`${endpoint.url.pathname}/${first.id}`, 30_000))
     if (!('kind' in next)) [report, heardAt] = [next, performance.now()]

@@ -9,7 +9,7 @@ import type { Example } from '../examples.js'
 import { matchesLabel, scoreIn, textIn } from '../judging.js'
 import { rejection, type Stage, type Work } from '../stage.js'
 
-type Judge = (example: Example, answer: unknown) => Promise<number>
+type Judge = (example: Example, answer: string) => Promise<number>
 
 export const scoreStage: Stage = async (work) => {
   const { deployment, stage, contender, registry, clock, signal } = work
@@ -20,13 +20,11 @@ export const scoreStage: Stage = async (work) => {
   const scorer = name === undefined ? undefined : registry.acquire(name, version)
   const judge: Judge = scorer
     ? byScorer(scorer.servable, plan.scoreKey, work)
-    : async ({ label }, answer) => Number(matchesLabel(answer, label))
+    : async ({ label }, answer) => Number(matchesLabel(parsedOrText(answer), label))
   const scores: number[] = []
   const scoreOne = async (index: number): Promise<undefined> => {
     const example = data[index] as Example
-    scores.push(
-      await judge(example, parsedOrText(await answerTo(servable, example, 'The model', signal))),
-    )
+    scores.push(await judge(example, await answerTo(servable, example, 'The model', signal)))
     stage.summary = `${scores.length} of ${data.length} examples`
   }
   await measure(scoreOne, { concurrency: plan.concurrency, requests: data.length }, clock).finally(
@@ -55,7 +53,11 @@ export const scoreStage: Stage = async (work) => {
 
 function byScorer(scorer: Servable, key: string | undefined, { signal }: Work): Judge {
   return async ({ origin, read }, answer) => {
-    const pair = [decodeText(await read()), textIn(answer)] as const
+    const parsed = parsedOrText(answer)
+    const pair = [
+      decodeText(await read()),
+      typeof parsed === 'object' ? textIn(parsed) : answer,
+    ] as const
     const reply = await ask(
       scorer,
       scoreRequest({ id: 'deployment', headers: {} }, scorer, pair, 0),
