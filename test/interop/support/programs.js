@@ -158,3 +158,9 @@ async function debianJava() {
     }
   })
 }
+
+/** The folder that holds `etcd`, `kube-apiserver`, `kube-controller-manager` and `helm`. */
+export async function kubernetesPrograms() {
+  const specs = ['kubernetes-server=1.34.3', 'etcd=3.4.16', 'kubernetes-helm=4.2.0']
+  return join(await condaPackage('kubernetes-1.34.3', ...specs), 'bin')
+}
