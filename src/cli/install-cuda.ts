@@ -8,7 +8,7 @@ import { cudaProviderPath, runtimePackageFolder } from '../system/gpus.js'
 
 const help = `
 It downloads from NuGet, through HTTPS_PROXY if that is set. The machine also needs an NVIDIA
-driver, CUDA 12 and cuDNN 9.
+driver, CUDA 13 and cuDNN 9.
 
 Example:
   ortserve install-cuda && ortserve doctor`

@@ -11,7 +11,7 @@ export interface OpenedSession {
 }
 
 const nvidiaAdvice =
-  'It needs an NVIDIA GPU, CUDA 12, cuDNN 9 and "ortserve install-cuda"; see "ortserve doctor".'
+  'It needs an NVIDIA GPU, CUDA 13, cuDNN 9 and "ortserve install-cuda"; see "ortserve doctor".'
 
 const advice: Readonly<Record<ExecutionProvider, string>> = {
   cpu: '',
