@@ -8,6 +8,7 @@ import { createCors } from './http/cors.js'
 import { openGate } from './http/gate.js'
 import { Listener } from './http/listener.js'
 import { RefusalPacer } from './http/refusal-pacer.js'
+import { documentRoute } from './openapi/document-route.js'
 import { type Api, apisOf, gatedRoutes, gateFor, type RoutingOptions } from './routing.js'
 import { descriptionRoutes } from './torchserve/description-routes.js'
 
@@ -39,15 +40,20 @@ export class Ports {
     this.#listeners = all.flatMap((api) => {
       const apis = all.filter((other) => other === api || isSameAddress(other.address, api.address))
       if (apis[0] !== api) return []
-      const routes = descriptionRoutes(
-        apis.map(({ name }) => name),
-        config.enable_metrics_api,
+      const names = apis.map(({ name }) => name)
+      const own = [
+        ...descriptionRoutes(names, config.enable_metrics_api),
+        documentRoute(names, () => routes),
+      ]
+      const routes: ReturnType<typeof gatedRoutes> = gatedRoutes(
+        [...apis, { ...api, routes: own }],
+        options,
       )
       const listener = new Listener({
         address: api.address,
         addressKey: `${api.name}_address`,
         tls: isSecure(api.address) ? certificate?.current : undefined,
-        routes: gatedRoutes([...apis, { ...api, routes }], options),
+        routes,
         // As in TorchServe, a caller with no key does not learn which paths exist.
         fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, options),
         cors: createCors(config),

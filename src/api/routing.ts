@@ -26,6 +26,7 @@ import { completionRoutes } from './openai/completions.js'
 import { embeddingsRoute } from './openai/embeddings.js'
 import { modelRoutes } from './openai/models.js'
 import { rerankRoute } from './openai/rerank.js'
+import type { ListedRoute } from './openapi/port-document.js'
 import { invocationRoutes } from './sagemaker/invocations.js'
 import { multiModelRoutes } from './sagemaker/multi-model.js'
 import { describingOnOptions, modelDescriptionRoute } from './torchserve/description-routes.js'
@@ -62,6 +63,7 @@ export interface Api {
 const openPaths = [
   '/',
   '/api-description',
+  '/openapi.json',
   '/ping',
   '/v2/health/live',
   '/v2/health/ready',
@@ -127,17 +129,23 @@ function isMultiModel({ sagemaker, sagemaker_multi_model }: ServerConfig): boole
 }
 
 /** For the APIs that share a port. Where two have the same route, the earlier one answers. */
-export function gatedRoutes(apis: readonly Api[], options: RoutingOptions): GatedRoute[] {
+export function gatedRoutes(
+  apis: readonly Api[],
+  options: RoutingOptions,
+): (GatedRoute & ListedRoute)[] {
   const taken = new Set<string>()
   const isNew = (call: string): boolean => taken.size < taken.add(call).size
   return apis.flatMap((api) =>
-    api.routes.flatMap(({ methods: all, paths, key = keyOf(api), errorForm, handle }) =>
+    api.routes.flatMap(({ methods: all, paths, key = keyOf(api), ...rest }) =>
       paths.flatMap((path) => {
         const methods = all.filter((method) => isNew(`${method} ${path}`))
         const access = isOpenToSageMaker(api, path, options.config) ? undefined : options.access
         const gate = openPaths.includes(path) ? openGate : gateFor(api, { ...options, access }, key)
         const mayBeCutShort = api.name === 'management' || key === 'management'
-        return methods.length === 0 ? [] : { methods, path, errorForm, handle, gate, mayBeCutShort }
+        const needed = access === undefined || gate === openGate ? undefined : key
+        return methods.length === 0
+          ? []
+          : { ...rest, methods, path, gate, key: needed, mayBeCutShort }
       }),
     ),
   )

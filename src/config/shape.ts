@@ -1,6 +1,7 @@
 // Reads a YAML or JSON document against a table of its keys.
 import type { Node } from 'yaml'
 import { ServeError } from '../core/errors.js'
+import type { Schema } from '../core/schema.js'
 import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeText } from '../formats/text.js'
@@ -19,7 +20,20 @@ export interface Given {
   refuse(fault: string, fix?: string): ServeError
 }
 
-export type Reader<Value> = (given: Given) => Value
+export interface Reader<Value> {
+  (given: Given): Value
+  /** What it takes, for the OpenAPI document. */
+  readonly schema?: Schema | undefined
+  readonly isRequired?: boolean | undefined
+}
+
+export function described<Value>(
+  schema: Schema | undefined,
+  read: (given: Given) => Value,
+  isRequired = false,
+): Reader<Value> {
+  return Object.assign(read, { schema, isRequired })
+}
 
 type Shape = Readonly<Record<string, Reader<unknown>>>
 export type ValuesOf<Keys extends Shape> = { readonly [Key in keyof Keys]: ReturnType<Keys[Key]> }
@@ -73,13 +87,18 @@ function refusal(message: string, detail: string | undefined): ServeError {
 }
 
 export function required<Value>(type: ValueType<Value>): Reader<Value> {
-  return (given) => {
-    const { written } = given
-    if (written === undefined) throw given.refuse('is missing', `It must be ${type.expected}.`)
-    const value = type.parse(written)
-    if (value !== undefined) return value
-    throw given.refuse(`must be ${type.expected}, not ${JSON.stringify(given.data).slice(0, 80)}`)
-  }
+  const schema = { ...type.schema, description: `It is ${type.expected}.` }
+  return described(
+    schema,
+    (given) => {
+      const { written } = given
+      if (written === undefined) throw given.refuse('is missing', `It must be ${type.expected}.`)
+      const value = type.parse(written)
+      if (value !== undefined) return value
+      throw given.refuse(`must be ${type.expected}, not ${JSON.stringify(given.data).slice(0, 80)}`)
+    },
+    true,
+  )
 }
 
 export function optional<Value>(type: ValueType<Value>): Reader<Value | undefined>
@@ -88,30 +107,44 @@ export function optional<Value>(
   type: ValueType<Value>,
   fallback?: Value,
 ): Reader<Value | undefined> {
-  return (given) => (given.data === undefined ? fallback : required(type)(given))
+  const read = required(type)
+  return described({ ...read.schema, default: fallback }, (given) =>
+    given.data === undefined ? fallback : read(given),
+  )
 }
 
 /** A map with these keys and no others. A blank one has only the defaults. */
 export function section<Keys extends Shape>(keys: Keys): Reader<ValuesOf<Keys>> {
   const known = Object.keys(keys)
-  return (given) => {
-    const listed = given.data === undefined ? [] : given.entries()
-    if (listed === undefined)
-      throw given.refuse(
-        'must be a map',
-        `Its keys are ${known.join(', ')}. Put a space after each colon.`,
-      )
-    const entries = new Map(listed)
-    for (const [key, entry] of entries) {
-      const hint = didYouMean(key, known).trim() || `The keys here are ${known.join(', ')}.`
-      if (!known.includes(key)) throw entry.refuse('is not a known key', hint)
-    }
-    const values = Object.entries(keys).map(([key, read]) => [
-      key,
-      read(entries.get(key) ?? absent(given, key)),
-    ])
-    return Object.fromEntries(values)
+  const needed = known.filter((key) => keys[key]?.isRequired)
+  const schema: Schema = {
+    type: 'object',
+    properties: Object.fromEntries(known.map((key) => [key, keys[key]?.schema ?? {}])),
+    additionalProperties: false,
+    ...(needed.length > 0 && { required: needed }),
   }
+  return described(
+    schema,
+    (given) => {
+      const listed = given.data === undefined ? [] : given.entries()
+      if (listed === undefined)
+        throw given.refuse(
+          'must be a map',
+          `Its keys are ${known.join(', ')}. Put a space after each colon.`,
+        )
+      const entries = new Map(listed)
+      for (const [key, entry] of entries) {
+        const hint = didYouMean(key, known).trim() || `The keys here are ${known.join(', ')}.`
+        if (!known.includes(key)) throw entry.refuse('is not a known key', hint)
+      }
+      const values = Object.entries(keys).map(([key, read]) => [
+        key,
+        read(entries.get(key) ?? absent(given, key)),
+      ])
+      return Object.fromEntries(values)
+    },
+    needed.length > 0,
+  )
 }
 
 /** `false` turns it off, and `true` on with its defaults. Left out or blank, it is as `isUsual` says. */
@@ -119,11 +152,11 @@ export function switchable<Value>(
   read: Reader<Value>,
   isUsual: boolean,
 ): Reader<Value | undefined> {
-  return (given) => {
+  return described({ anyOf: [{ type: 'boolean' }, read.schema ?? {}] }, (given) => {
     const { data = isUsual } = given
     if (data === false) return undefined
     return read(data === true ? { ...given, data: undefined, written: undefined } : given)
-  }
+  })
 }
 
 function absent(parent: Given, key: string): Given {

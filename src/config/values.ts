@@ -1,10 +1,13 @@
 import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
+import type { Schema } from '../core/schema.js'
 
 /** Reads one setting's value, from text or from parsed YAML or JSON. */
 export interface ValueType<Value> {
   /** Completes "must be ...". */
   readonly expected: string
+  /** Of the plain way to write it in JSON. */
+  readonly schema?: Schema
   /** Undefined if the value is not of this type. */
   parse(raw: unknown): Value | undefined
 }
@@ -43,6 +46,13 @@ function toNumber(raw: unknown): number {
   return /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
 }
 
+function boundsOf(minimum: number, maximum: number): Schema {
+  return {
+    ...(Number.isFinite(minimum) && { minimum }),
+    ...(Number.isFinite(maximum) && { maximum }),
+  }
+}
+
 export function wholeNumber(
   minimum: number,
   maximum = Number.POSITIVE_INFINITY,
@@ -51,6 +61,7 @@ export function wholeNumber(
   const most = Number.isFinite(maximum) ? `, and at most ${maximum}` : ''
   return {
     expected: `a whole number${least}${most}`,
+    schema: { type: 'integer', ...boundsOf(minimum, maximum) },
     parse(raw) {
       const value = toNumber(raw)
       return Number.isInteger(value) && value >= minimum && value <= maximum ? value : undefined
@@ -62,6 +73,7 @@ export function numberFrom(least = -Infinity, most = Infinity): ValueType<number
   const upTo = Number.isFinite(most) ? ` from ${least} to ${most}` : `, ${least} or more`
   return {
     expected: `a number${Number.isFinite(least) ? upTo : ''}`,
+    schema: { type: 'number', ...boundsOf(least, most) },
     parse(raw) {
       const value = toNumber(raw)
       return Number.isFinite(value) && value >= least && value <= most ? value : undefined
@@ -72,6 +84,7 @@ export function numberFrom(least = -Infinity, most = Infinity): ValueType<number
 export function duration(unit: string, { zero = false } = {}): ValueType<number> {
   return {
     expected: `a number of ${unit}, ${zero ? '0 or more' : 'more than 0'}`,
+    schema: { type: 'number', minimum: 0 },
     parse(raw) {
       const value = toNumber(raw)
       return Number.isFinite(value) && (value > 0 || (zero && value === 0)) ? value : undefined
@@ -81,12 +94,14 @@ export function duration(unit: string, { zero = false } = {}): ValueType<number>
 
 export const text: ValueType<string> = {
   expected: 'text',
+  schema: { type: 'string' },
   parse: (raw) => (typeof raw === 'string' ? unquote(raw) : undefined),
 }
 
 export function matching(pattern: RegExp, expected: string): ValueType<string> {
   return {
     expected,
+    schema: { type: 'string' },
     parse(raw) {
       const value = text.parse(raw)
       return value !== undefined && pattern.test(value) ? value : undefined
@@ -116,12 +131,14 @@ export const headerWord = matching(/^[!-~]+$/, 'ASCII text with no spaces')
 export function oneOf<const Choice extends string>(choices: readonly Choice[]): ValueType<Choice> {
   return {
     expected: `one of ${choices.join(', ')}`,
+    schema: { type: 'string', enum: choices },
     parse: (raw) => choices.find((choice) => choice === unquote(asText(raw)).toLowerCase()),
   }
 }
 
 export const trueOrFalse: ValueType<boolean> = {
   expected: 'true or false',
+  schema: { type: 'boolean' },
   parse(raw) {
     const word = oneOf(['true', 'false']).parse(raw)
     return word === undefined ? undefined : word === 'true'
@@ -137,6 +154,7 @@ function unquoteList(list: string): string {
 export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> {
   return {
     expected: `a list in which each item is ${type.expected}`,
+    schema: { type: 'array', items: type.schema ?? {} },
     parse(raw) {
       if (isRecord(raw)) return undefined
       const parts: unknown[] = Array.isArray(raw) ? raw : unquoteList(asText(raw)).split(',')

@@ -5,6 +5,7 @@ import { pathToFileURL } from 'node:url'
 import { isVersion } from '../archive/manifest.js'
 import { isModelKey, modelKeys } from '../config/model-keys.js'
 import {
+  described,
   optional,
   type Reader,
   readDocument,
@@ -30,6 +31,7 @@ export type ExampleSource = string | readonly unknown[]
 
 const segment: ValueType<string> = {
   expected: 'text of 1 to 200 characters, with no slash',
+  schema: { type: 'string' },
   parse: (raw) => (typeof raw === 'string' && isVersion(raw.trim()) ? raw.trim() : undefined),
 }
 const seconds = duration('seconds', { zero: true })
@@ -38,6 +40,7 @@ const count = wholeNumber(1, 1_000_000)
 const callers = wholeNumber(1, 1024)
 const percent: ValueType<number> = {
   expected: 'a percentage from 0 to 100',
+  schema: { type: 'number', minimum: 0, maximum: 100 },
   parse: (raw) =>
     numberFrom(0, 100).parse(typeof raw === 'string' ? raw.replace(/\s*%$/, '') : raw),
 }
@@ -46,12 +49,15 @@ const mode = oneOf(['int8', 'int4', 'fp16'])
 const usualTolerance = { int8: 0.25, int4: 0.4, fp16: 0.02 }
 const quantizeKeys = section({ mode: required(mode), tolerance: optional(numberFrom(0)) })
 
-const quantize = switchable((given) => {
-  const asked = given.entries()
-    ? quantizeKeys(given)
-    : { mode: required(mode)(given), tolerance: undefined }
-  return { mode: asked.mode, tolerance: asked.tolerance ?? usualTolerance[asked.mode] }
-}, false)
+const quantize = switchable(
+  described({ anyOf: [mode.schema ?? {}, quantizeKeys.schema ?? {}] }, (given) => {
+    const asked = given.entries()
+      ? quantizeKeys(given)
+      : { mode: required(mode)(given), tolerance: undefined }
+    return { mode: asked.mode, tolerance: asked.tolerance ?? usualTolerance[asked.mode] }
+  }),
+  false,
+)
 
 const stress = section({
   requests: optional(count, 100),
@@ -76,9 +82,10 @@ const canary: Reader<readonly number[]> = (given) => {
 }
 
 const rollout = section({
-  shadow: (given) =>
+  shadow: described(percent.schema, (given) =>
     typeof given.data === 'boolean' ? 100 * Number(given.data) : optional(percent, 100)(given),
-  canary,
+  ),
+  canary: described(listOf(percent).schema, canary),
   requests: optional(count, 50),
   minSeconds: optional(seconds, 0),
   maxSeconds: optional(seconds, 30),
@@ -110,10 +117,12 @@ function keysFrom(base: string | undefined) {
   }
   const place: ValueType<string> = {
     expected: base === undefined ? 'a URL or an absolute path' : 'a URL or a path',
+    schema: { type: 'string' },
     parse: (raw) => (typeof raw === 'string' && raw.trim() !== '' ? urlOf(raw.trim()) : undefined),
   }
   const examples: ValueType<ExampleSource> = {
     expected: `${place.expected}, or a list of inputs`,
+    schema: { anyOf: [{ type: 'string' }, { type: 'array', items: {} }] },
     parse: (raw) => (Array.isArray(raw) && raw.length > 0 ? raw : place.parse(raw)),
   }
   /** What is no file may be a name: of an entry of the model store, or of a handler. */
@@ -135,11 +144,15 @@ function keysFrom(base: string | undefined) {
   return section({
     name: required(segment),
     version: optional(segment),
-    source: (given) =>
-      fileOrName(required({ ...text, parse: (raw) => text.parse(raw) || undefined })(given)),
-    handler: readHandler,
+    source: described(
+      text.schema,
+      (given) =>
+        fileOrName(required({ ...text, parse: (raw) => text.parse(raw) || undefined })(given)),
+      true,
+    ),
+    handler: described(text.schema, readHandler),
     extraFiles: optional(listOf(place), []),
-    config: modelConfig,
+    config: described({ type: 'object' }, modelConfig),
     samples: optional(examples),
     quantize,
     store: optional(place),
@@ -150,6 +163,8 @@ function keysFrom(base: string | undefined) {
     traffic: section(ruleKeys),
   })
 }
+
+export const specSchema = keysFrom(undefined).schema ?? {}
 
 export type Spec = ReturnType<ReturnType<typeof keysFrom>>
 

@@ -1,11 +1,12 @@
 // Fills the cache ahead of the interop tests, which would each wait for the same downloads.
-import { clientPython } from './support/clients.js'
+import { clientPython, schemathesisPython } from './support/clients.js'
 import { exportedGenerator } from './support/generators.js'
 import { kubernetesPrograms, prometheusProgram } from './support/programs.js'
 import { referencePython } from './support/python.js'
 
 await referencePython()
 await clientPython()
+await schemathesisPython()
 for (const name of ['distilgpt2', 'smollm2', 't5-small']) await exportedGenerator(name)
 await kubernetesPrograms()
 await prometheusProgram()

@@ -2,6 +2,7 @@ import type { Job } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import { aboutJobs } from './about.js'
 import { sendOutcome, toHundredths } from './answer.js'
 import { readPreferences } from './prefer.js'
 
@@ -11,18 +12,21 @@ export function jobRoutes(jobs: Jobs): Route[] {
     {
       methods: ['GET'],
       paths: ['/jobs/:id'],
+      about: aboutJobs.status,
       handle: async (exchange) =>
         exchange.sendJson(200, describeJob(await jobs.get(idOf(exchange)))),
     },
     {
       methods: ['DELETE'],
       paths: ['/jobs/:id'],
+      about: aboutJobs.cancel,
       handle: async (exchange) =>
         exchange.sendJson(200, describeJob(await jobs.cancel(idOf(exchange)))),
     },
     {
       methods: ['GET'],
       paths: ['/jobs/:id/result'],
+      about: aboutJobs.result,
       async handle(exchange) {
         const { waitMs } = readPreferences(exchange.raw.headers.prefer)
         const unfinished = await sendResult(exchange, jobs, idOf(exchange), waitMs)

@@ -3,6 +3,7 @@ import { ServeError } from '../../core/errors.js'
 import type { Deployments } from '../../deploy/deployments.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import { aboutDeployments } from './about.js'
 
 export function deploymentRoutes(deployments: Deployments): Route[] {
   async function submit(exchange: Exchange, body: Buffer): Promise<void> {
@@ -22,22 +23,26 @@ export function deploymentRoutes(deployments: Deployments): Route[] {
     {
       methods: ['POST'],
       paths: ['/deployments'],
+      about: aboutDeployments.submit,
       handle: (exchange) => exchange.withBody((body) => submit(exchange, body)),
     },
     {
       methods: ['GET'],
       paths: ['/deployments'],
+      about: aboutDeployments.list,
       handle: async (exchange) =>
         exchange.sendJson(200, { deployments: await deployments.list(exchange.query.model) }),
     },
     {
       methods: ['GET'],
       paths: ['/deployments/:id'],
+      about: aboutDeployments.read,
       handle: async (exchange) => exchange.sendJson(200, await deployments.get(idOf(exchange))),
     },
     {
       methods: ['DELETE'],
       paths: ['/deployments/:id'],
+      about: aboutDeployments.cancel,
       handle: async (exchange) => exchange.sendJson(200, await deployments.cancel(idOf(exchange))),
     },
   ]

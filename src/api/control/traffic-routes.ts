@@ -2,6 +2,7 @@ import { readDocument } from '../../config/shape.js'
 import type { TrafficService } from '../../service/traffic-service.js'
 import { feedbackOrder, trafficOrder } from '../../traffic/orders.js'
 import type { Route } from '../http/route.js'
+import { aboutTraffic } from './about.js'
 
 export function trafficRoutes(traffic: TrafficService): Route[] {
   const paths = ['/models/:model/traffic']
@@ -9,11 +10,13 @@ export function trafficRoutes(traffic: TrafficService): Route[] {
     {
       methods: ['GET'],
       paths,
+      about: aboutTraffic.read,
       handle: (exchange) => exchange.sendJson(200, traffic.describe(exchange.param('model') ?? '')),
     },
     {
       methods: ['PUT'],
       paths,
+      about: aboutTraffic.change,
       handle: (exchange) =>
         exchange.withBody(async (body) => {
           const model = exchange.param('model') ?? ''
@@ -28,6 +31,7 @@ export function feedbackRoute(traffic: TrafficService): Route {
   return {
     methods: ['POST'],
     paths: ['/feedback'],
+    about: aboutTraffic.feedback,
     handle: (exchange) =>
       exchange.withBody(async (body) => {
         const reason = await traffic.addFeedback(await readDocument(body, 'body', feedbackOrder))

@@ -1,3 +1,4 @@
+import type { About } from '../openapi/operation.js'
 import type { ErrorForm } from './error-body.js'
 import type { Exchange } from './exchange.js'
 
@@ -10,5 +11,7 @@ export interface Route {
   /** If it is not that of its API. */
   readonly key?: 'API' | 'management'
   readonly errorForm?: ErrorForm | undefined
+  /** A function is called only for the document. A route that only refuses or serves files is `unlisted`. */
+  readonly about: About | (() => Promise<About>) | 'unlisted'
   handle(exchange: Exchange): unknown
 }

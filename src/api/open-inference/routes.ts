@@ -1,4 +1,5 @@
 // The Open Inference Protocol over HTTP. See docs/open-inference.md.
+
 import { jsonLengthHeader, noSharedMemory } from '../../formats/open-inference/message.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -6,6 +7,7 @@ import { decompress } from '../http/compression.js'
 import { withErrorText } from '../http/error-body.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
+import { aboutOpenInference } from './about.js'
 import { type OpenInferenceCalls, serverMetadata } from './calls.js'
 
 export interface OpenInferenceRouteOptions {
@@ -35,10 +37,15 @@ function modelPaths(ending: string): string[] {
 export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[] {
   const { calls, inference, predict, maxRequestBytes, posesAsTorchServe } = options
   const named = (it: Exchange) => [it.param('model'), it.param('version')] as const
-  const reading = (paths: string[], read: (exchange: Exchange) => object): Route => ({
+  const reading = (
+    paths: string[],
+    about: Route['about'],
+    read: (exchange: Exchange) => object,
+  ): Route => ({
     methods: ['GET', 'HEAD'],
     paths,
     errorForm: withErrorText,
+    about,
     handle: (exchange) => exchange.sendJson(200, read(exchange)),
   })
 
@@ -58,6 +65,7 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     {
       methods,
       paths: modelPaths('/infer'),
+      about: aboutOpenInference.infer,
       errorForm: withErrorText,
       handle: (exchange) =>
         exchange.withBody((body) => {
@@ -69,6 +77,7 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     {
       methods,
       paths: ['/v2'],
+      about: aboutOpenInference.server,
       errorForm: withErrorText,
       handle: (exchange) =>
         exchange.sendJson(200, { ...serverMetadata, ...(posesAsTorchServe && torchServeMetadata) }),
@@ -76,11 +85,13 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     {
       methods,
       paths: ['/v2/health/live'],
+      about: aboutOpenInference.live,
       handle: (exchange) => exchange.sendJson(200, { live: true }),
     },
     {
       methods,
       paths: ['/v2/health/ready'],
+      about: aboutOpenInference.ready,
       handle(exchange) {
         const { isHealthy } = inference.health()
         exchange.sendJson(isHealthy ? 200 : 503, { ready: isHealthy })
@@ -89,6 +100,7 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     {
       methods: ['GET', 'HEAD'],
       paths: modelPaths('/ready'),
+      about: aboutOpenInference.modelReady,
       errorForm: withErrorText,
       handle(exchange) {
         const { target, isReady } = calls.find(...named(exchange))
@@ -98,13 +110,16 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     {
       methods,
       paths: sharedMemoryPaths,
+      about: 'unlisted',
       errorForm: withErrorText,
       handle() {
         throw noSharedMemory()
       },
     },
-    reading(modelPaths(''), (it) => calls.metadata(...named(it))),
-    reading(modelPaths('/config'), (it) => calls.config(...named(it))),
-    reading([...modelPaths('/stats'), '/v2/models/stats'], (it) => calls.statistics(...named(it))),
+    reading(modelPaths(''), aboutOpenInference.metadata, (it) => calls.metadata(...named(it))),
+    reading(modelPaths('/config'), aboutOpenInference.config, (it) => calls.config(...named(it))),
+    reading([...modelPaths('/stats'), '/v2/models/stats'], aboutOpenInference.statistics, (it) =>
+      calls.statistics(...named(it)),
+    ),
   ]
 }

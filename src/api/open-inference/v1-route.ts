@@ -1,4 +1,5 @@
 // KServe's first protocol: a list of instances in, and a list of predictions out.
+
 import { isRecord } from '../../core/records.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
 import type { Catalog } from '../../service/catalog.js'
@@ -8,11 +9,13 @@ import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import { withErrorText } from '../http/error-body.js'
 import { methods, type Route } from '../http/route.js'
+import { aboutOpenInference } from './about.js'
 
 export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
   return {
     methods,
     paths: ['/v1/models/:model(^.+)::predict'],
+    about: aboutOpenInference.predictV1,
     errorForm: withErrorText,
     handle: (exchange) =>
       exchange.withBody((body) => {

@@ -1,10 +1,13 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
+
 import { generatingHandlers } from '../../core/model-package.js'
 import { isRecord } from '../../core/records.js'
+import { toJson } from '../../formats/json.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
+import { aboutOpenAi } from './about.js'
 import { type CompletionForm, chatForm, textForm } from './completion-forms.js'
 import { relayCompletion } from './completion-relay.js'
 import { openAiError } from './errors.js'
@@ -16,6 +19,7 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
   const route = (path: string, form: CompletionForm, inputOf: (it: Request) => Request): Route => ({
     methods: ['POST'],
     paths: [path],
+    about: form === chatForm ? aboutOpenAi.chat : aboutOpenAi.completions,
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
@@ -30,7 +34,7 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
           isStream: stream === true,
           wantsUsage: isRecord(stream_options) && stream_options.include_usage === true,
         })
-        predict(exchange, target, Buffer.from(JSON.stringify(inputOf(request))), { relay })
+        predict(exchange, target, Buffer.from(toJson(inputOf(request))), { relay })
       }),
   })
   return [

@@ -1,4 +1,5 @@
 // OpenAI's /v1/embeddings. See docs/openai.md.
+
 import { isRecord } from '../../core/records.js'
 import { jsonType } from '../../formats/payload.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
@@ -7,6 +8,7 @@ import { textItem } from '../calls/items.js'
 import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
+import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
 import { findWithin, isNumbers, readResult, usageFields } from './results.js'
@@ -15,6 +17,7 @@ export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
   return {
     methods: ['POST'],
     paths: ['/v1/embeddings'],
+    about: aboutOpenAi.embeddings,
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {

@@ -3,6 +3,7 @@ import { textHandlers } from '../../core/model-package.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { badRequest } from '../calls/json-body.js'
 import type { Route } from '../http/route.js'
+import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 
 /** KServe's first protocol has the same paths, so each body serves both. */
@@ -20,6 +21,7 @@ export function modelRoutes(catalog: Catalog): Route[] {
     {
       methods: ['GET'],
       paths: ['/v1/models'],
+      about: aboutOpenAi.models,
       errorForm: openAiError,
       handle(exchange) {
         const all = catalog.list()
@@ -30,12 +32,18 @@ export function modelRoutes(catalog: Catalog): Route[] {
     {
       methods: ['GET'],
       paths: ['/v1/models/:model'],
+      about: aboutOpenAi.model,
       errorForm: openAiError,
       handle: (exchange) =>
         exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
     },
     // A misspelt `:predict` lands here. As in TorchServe, its path is at fault, not its method.
-    { methods: ['POST'], paths: ['/v1/models/:model'], handle: (it) => it.fail(unknownPath) },
+    {
+      methods: ['POST'],
+      paths: ['/v1/models/:model'],
+      about: 'unlisted',
+      handle: (it) => it.fail(unknownPath),
+    },
   ]
 }
 

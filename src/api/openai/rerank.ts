@@ -1,4 +1,5 @@
 // Reranking as vLLM, Cohere and Text Embeddings Inference take it. See docs/openai.md.
+
 import type { Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { jsonType } from '../../formats/payload.js'
@@ -8,6 +9,7 @@ import { jsonItem } from '../calls/items.js'
 import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
+import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
 import { findWithin, readResult, usageFields } from './results.js'
@@ -32,6 +34,7 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
   return {
     methods: ['POST'],
     paths: ['/v1/rerank', '/v2/rerank', '/rerank'],
+    about: aboutOpenAi.rerank,
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {

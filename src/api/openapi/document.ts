@@ -1,3 +1,4 @@
+import type { Schema } from '../../core/schema.js'
 import { type Content, field, type Operation, objectOf } from './operation.js'
 
 export interface Info {
@@ -12,7 +13,7 @@ const pathParameters: Readonly<Record<string, { name: string; description: strin
   version: { name: 'model_version', description: 'One of its versions.' },
 }
 
-const errorBody = objectOf(
+export const errorBody = objectOf(
   {
     code: field('integer', 'The HTTP status.'),
     type: field('string', 'The kind of failure, such as ModelNotFoundException.'),
@@ -22,7 +23,13 @@ const errorBody = objectOf(
   ['detail'],
 )
 
-export function documentOf(info: Info, operations: readonly Operation[]): object {
+/** An operation of a port's whole document. */
+export interface PortOperation extends Operation {
+  readonly errorSchema?: Schema
+  readonly more?: object
+}
+
+export function documentOf(info: Info, operations: readonly PortOperation[]): object {
   const paths: Record<string, object> = {}
   for (const operation of operations) {
     const { template, parameters } = readPath(operation.path)
@@ -33,7 +40,7 @@ export function documentOf(info: Info, operations: readonly Operation[]): object
 }
 
 /** The router writes a parameter as `:name` or `:name(pattern)`, and a colon as `::`. */
-function readPath(path: string): { template: string; parameters: object[] } {
+export function readPath(path: string): { template: string; parameters: object[] } {
   const parameters: object[] = []
   const template = path.replace(/::|:(\w+)(?:\(.*?\))?/g, (_, key: string | undefined) => {
     if (key === undefined) return ':'
@@ -44,8 +51,14 @@ function readPath(path: string): { template: string; parameters: object[] } {
   return { template, parameters }
 }
 
-function describe(operation: Operation, inPath: readonly object[]): object {
-  const { id, description, query = {}, body, responses, isDeprecated } = operation
+function describe(operation: PortOperation, inPath: readonly object[]): object {
+  const { id, description, query = {}, headers = {}, body, responses, isDeprecated } = operation
+  const inHeader = Object.entries(headers).map(([name, { description, ...schema }]) => ({
+    in: 'header',
+    name,
+    description,
+    schema,
+  }))
   const inQuery = Object.entries(query).map(([name, { description, isRequired, ...schema }]) => ({
     in: 'query',
     name,
@@ -54,18 +67,23 @@ function describe(operation: Operation, inPath: readonly object[]): object {
     schema,
   }))
   const answers = Object.entries({ 500: 'The server failed.', ...responses }).map(
-    ([status, it]) => [
+    ([status, it = '']) => [
       status,
-      describeContent(typeof it === 'string' ? { description: it, schema: errorBody } : it),
+      describeContent(
+        typeof it === 'string'
+          ? { description: it, schema: operation.errorSchema ?? errorBody }
+          : it,
+      ),
     ],
   )
   return {
     description,
     operationId: id,
-    parameters: [...inPath, ...inQuery],
+    parameters: [...inPath, ...inQuery, ...inHeader],
     requestBody: body && { ...describeContent(body), required: true },
     responses: Object.fromEntries(answers),
     deprecated: isDeprecated,
+    ...operation.more,
   }
 }
 

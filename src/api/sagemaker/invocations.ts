@@ -1,4 +1,5 @@
 // The routes that SageMaker calls to predict. See docs/sagemaker.md.
+
 import type { InvocationSettings } from '../../config/sagemaker.js'
 import { errorFrom } from '../../core/errors.js'
 import { textHandlers } from '../../core/model-package.js'
@@ -10,10 +11,12 @@ import {
   urlEncodedType,
 } from '../../formats/forms.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
+import { predicting } from '../calls/about.js'
 import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
+import { aCount, aText, field, json, objectOf } from '../openapi/operation.js'
 import { noModelName } from '../torchserve/inference-texts.js'
 import { holdsRecords, recordsIn } from './records.js'
 
@@ -27,6 +30,7 @@ export interface InvocationOptions {
 /** SageMaker's limit on a job's concurrency times its payload. */
 const mostMegabytes = 100
 const usualPayloadMb = 6
+const whichModel = { model_name: field('string', 'Needed unless one model was named at start.') }
 
 export function invocationRoutes(options: InvocationOptions): Route[] {
   const { catalog, predict, settings, maxRequestBytes } = options
@@ -56,12 +60,17 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
     {
       methods,
       paths: ['/invocations'],
+      about: {
+        ...predicting("SageMaker's call. JSON Lines and CSV are split into records."),
+        query: whichModel,
+      },
       handle: (exchange) =>
         exchange.withBody(async (body) => invoke(exchange, await choose(exchange, body), body)),
     },
     {
       methods,
       paths: ['/models/:model/invoke'],
+      about: predicting("SageMaker's call for one model of several."),
       handle: (exchange) =>
         exchange.withBody((body) =>
           invoke(exchange, catalog.find(exchange.param('model') ?? ''), body),
@@ -70,6 +79,20 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
     {
       methods: ['GET'],
       paths: ['/execution-parameters'],
+      about: {
+        description: 'Tells a batch transform how to fill the batches.',
+        query: whichModel,
+        responses: {
+          200: json(
+            'For SageMaker.',
+            objectOf({
+              MaxConcurrentTransforms: aCount,
+              BatchStrategy: aText,
+              MaxPayloadInMB: aCount,
+            }),
+          ),
+        },
+      },
       async handle(exchange) {
         const listing = await choose(exchange, Buffer.alloc(0))
         exchange.sendJson(200, executionParameters(listing, maxRequestBytes))

@@ -1,4 +1,5 @@
 // The routes with which SageMaker loads and evicts the models of a multi-model endpoint.
+
 import { isAbsolute } from 'node:path'
 import type { ModelStatus } from '../../core/servable.js'
 import type { ManagementService } from '../../service/management-service.js'
@@ -6,6 +7,8 @@ import type { ModelShelf } from '../../service/model-shelf.js'
 import { badRequest, readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import { aText, json, objectOf } from '../openapi/operation.js'
+import { aboutCall, report } from '../torchserve/management-operations.js'
 import { pageOf } from '../torchserve/paging.js'
 
 export function multiModelRoutes(service: ManagementService, shelf: ModelShelf): Route[] {
@@ -36,15 +39,36 @@ export function multiModelRoutes(service: ManagementService, shelf: ModelShelf):
     {
       methods: ['POST'],
       paths: ['/models'],
+      about: {
+        description: 'Loads a model for SageMaker.',
+        body: json(
+          'The url is a path on this machine.',
+          objectOf({ model_name: aText, url: aText }),
+        ),
+        responses: {
+          200: report('It is warm.'),
+          409: 'It is loaded already.',
+          507: 'There is no room for it.',
+        },
+      },
       handle: (it) => it.withBody((body) => load(it, body)),
     },
-    { methods: ['GET'], paths: ['/models'], handle: list },
+    { methods: ['GET'], paths: ['/models'], about: aboutCall('listModels'), handle: list },
     {
       methods: ['GET'],
       paths: ['/models/:model'],
+      about: {
+        description: 'Says that a model is loaded.',
+        responses: { 200: json('It is.', objectOf({ modelName: aText, modelUrl: aText })) },
+      },
       handle: (it) => it.sendJson(200, service.describe(nameIn(it), undefined).map(describe)[0]),
     },
-    { methods: ['DELETE'], paths: ['/models/:model'], handle: unload },
+    {
+      methods: ['DELETE'],
+      paths: ['/models/:model'],
+      about: { description: 'Unloads a model.', responses: { 200: report('It is unloaded.') } },
+      handle: unload,
+    },
   ]
   return routes.map((route) => ({ ...route, key: 'management' }))
 }

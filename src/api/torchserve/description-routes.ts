@@ -51,8 +51,13 @@ export function descriptionRoutes(
   ]
   const handle: Route['handle'] = (exchange) => exchange.sendJson(200, documentOf(info, operations))
   return [
-    { methods: ['OPTIONS'], paths: ['/'], handle },
-    { methods, paths: ['/api-description'], handle },
+    { methods: ['OPTIONS'], paths: ['/'], about: 'unlisted', handle },
+    {
+      methods,
+      paths: ['/api-description'],
+      about: { ...thisDocument, description: "Gives TorchServe's own, smaller document." },
+      handle,
+    },
   ]
 }
 
@@ -60,6 +65,7 @@ export function modelDescriptionRoute(service: InferenceService): Route {
   return {
     methods: ['OPTIONS'],
     paths: [...new Set(oneModelOperations.map(({ path }) => path))],
+    about: 'unlisted',
     handle(exchange) {
       const name = exchange.param('model') ?? ''
       service.acquire({ kind: 'model', name, version: exchange.param('version') }).release()

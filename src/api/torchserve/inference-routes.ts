@@ -1,11 +1,17 @@
 import type { Target } from '../../core/inference.js'
 import type { Catalog } from '../../service/catalog.js'
 import type { InferenceService } from '../../service/inference-service.js'
+import { predicting } from '../calls/about.js'
 import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
+import { ping } from './inference-operations.js'
 import { describeHealth } from './inference-texts.js'
+
+const explaining = predicting("Asks a model's handler to explain its prediction.", undefined, {
+  501: 'The handler gives no explanations.',
+})
 
 export function inferenceRoutes(
   service: InferenceService,
@@ -18,6 +24,7 @@ export function inferenceRoutes(
   const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
     methods,
     paths,
+    about: intent === undefined ? predicting('Predicts with a model.') : explaining,
     handle: (exchange) =>
       exchange.withBody((body) => {
         const [target, urlPath] = [modelOf(exchange), exchange.param('*') ?? '']
@@ -28,6 +35,7 @@ export function inferenceRoutes(
     {
       methods,
       paths: ['/ping'],
+      about: ping,
       handle(exchange) {
         const health = service.health()
         exchange.sendJson(health.isHealthy ? 200 : 500, describeHealth(health))
@@ -50,6 +58,7 @@ export function inferenceRoutes(
     {
       methods,
       paths: ['/:model/predict', '/:model/:version/predict'],
+      about: { ...predicting("TorchServe's older path for a prediction."), isDeprecated: true },
       handle: (exchange) =>
         exchange.withBody((body) =>
           predict(exchange, modelOf(exchange), body, { fields: queryFields(exchange) }),
@@ -58,6 +67,7 @@ export function inferenceRoutes(
     {
       methods,
       paths: ['/wfpredict/:name'],
+      about: predicting('Runs a workflow.'),
       handle: (exchange) =>
         exchange.withBody((body) =>
           predict(

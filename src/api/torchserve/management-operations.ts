@@ -1,4 +1,5 @@
 import {
+  type About,
   type Content,
   field,
   type Operation,
@@ -6,7 +7,7 @@ import {
   type QueryParameters,
 } from '../openapi/operation.js'
 
-const liveSettings: QueryParameters = {
+const liveSettings = {
   batch_size: field('integer', 'The most requests in one batch.'),
   max_batch_delay: field('integer', 'Milliseconds that a request waits for its batch to fill.'),
   response_timeout: field('integer', 'Seconds that a worker may take over a batch.'),
@@ -18,7 +19,7 @@ function synchronous(fallback: boolean): QueryParameters {
 }
 
 /** The routes take their lists of known names from these two. */
-export const registerParameters: QueryParameters = {
+export const registerParameters = {
   url: { ...field('string', 'A name in the model store, or a URL.'), isRequired: true },
   model_name: field('string', "Replaces the manifest's name."),
   handler: field('string', "Replaces the manifest's handler."),
@@ -31,7 +32,7 @@ export const registerParameters: QueryParameters = {
   initial_workers: field('integer', 'Workers to start. If no config gives a number either, none.'),
   ...synchronous(true),
   s3_sse_kms: { ...field('boolean', 'Signs the download for S3.'), default: false },
-}
+} satisfies QueryParameters
 
 export const scaleParameters: QueryParameters = {
   min_worker: { ...field('integer', 'The fewest workers.'), default: 1 },
@@ -73,7 +74,7 @@ const model = objectOf(
   ['customizedMetadata'],
 )
 
-function report(description: string): Content {
+export function report(description: string): Content {
   return { description, schema: objectOf({ status: field('string', 'What was done.') }) }
 }
 
@@ -185,3 +186,11 @@ export const managementOperations: readonly Operation[] = [
   },
   ...oneModelOperations,
 ]
+
+/** What TorchServe's document says of a call, and that it may not be saved. */
+export function aboutCall(id: string): About {
+  const operation = managementOperations.find((it) => it.id === id) as Operation
+  const isChange = operation.method !== 'GET'
+  const unsaved = { 507: 'The change cannot be saved, or a worker ran out of memory.' }
+  return { ...operation, responses: { ...operation.responses, ...(isChange && unsaved) } }
+}

@@ -1,7 +1,7 @@
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
-import { registerParameters, scaleParameters } from './management-operations.js'
+import { aboutCall, registerParameters, scaleParameters } from './management-operations.js'
 import { ModelCalls } from './model-calls.js'
 import { withParameters } from './parameters.js'
 import { sendReport } from './send-report.js'
@@ -44,20 +44,23 @@ export function managementRoutes(service: ManagementService): Route[] {
     {
       methods: ['GET'],
       paths: ['/models'],
+      about: aboutCall('listModels'),
       handle: (exchange) => exchange.sendJson(200, calls.list(exchange.query)),
     },
-    { methods: ['POST'], paths: ['/models'], handle: register },
-    { methods: ['GET'], paths: oneModel, handle: describe },
-    { methods: ['PUT'], paths: oneModel, handle: scale },
+    { methods: ['POST'], paths: ['/models'], about: aboutCall('registerModel'), handle: register },
+    { methods: ['GET'], paths: oneModel, about: aboutCall('describeModel'), handle: describe },
+    { methods: ['PUT'], paths: oneModel, about: aboutCall('setAutoScale'), handle: scale },
     {
       methods: ['DELETE'],
       paths: oneModel,
+      about: aboutCall('unregisterModel'),
       handle: (exchange) =>
         sendReport(exchange, calls.unregister(modelOf(exchange), versionOf(exchange))),
     },
     {
       methods: ['PUT'],
       paths: ['/models/:model/:version/set-default'],
+      about: aboutCall('setDefault'),
       handle: (exchange) =>
         sendReport(exchange, calls.setDefault(modelOf(exchange), versionOf(exchange) ?? '')),
     },

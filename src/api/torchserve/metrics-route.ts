@@ -10,6 +10,7 @@ export function metricsRoute(metrics: MetricsSource): Route {
   return {
     methods,
     paths: ['/metrics'],
+    about: metricsOperation,
     async handle(exchange) {
       const data = await metrics.render(exchange.queryValues('name[]'))
       exchange.send(200, { contentType: metrics.contentType, data })

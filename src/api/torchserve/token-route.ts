@@ -1,6 +1,7 @@
 import type { PortKeyName } from '../../access/access.js'
 import { invalidKey } from '../http/gate.js'
 import { methods, type Route } from '../http/route.js'
+import { anything } from '../openapi/operation.js'
 
 /** As in TorchServe, the new key is only written to the key file, never returned. */
 export function tokenRoute(renew: (name: PortKeyName) => void): Route {
@@ -8,6 +9,11 @@ export function tokenRoute(renew: (name: PortKeyName) => void): Route {
     methods,
     paths: ['/token'],
     key: 'API',
+    about: {
+      description: 'Makes a new key, and writes it to the key file.',
+      query: { type: { type: 'string', enum: ['inference', 'management'], isRequired: true } },
+      responses: { 200: anything('An empty line.') },
+    },
     handle(exchange) {
       const { type } = exchange.query
       if (type !== 'inference' && type !== 'management') {

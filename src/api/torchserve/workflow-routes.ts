@@ -8,24 +8,10 @@ import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
 import { sendReport } from './send-report.js'
 import { readSource, readTimeouts, scale } from './shared-calls.js'
+import { aboutWorkflows } from './workflow-about.js'
 
-const registerNames = [
-  'url',
-  'workflow_name',
-  'response_timeout',
-  'startup_timeout',
-  's3_sse_kms',
-  'replace',
-  'synchronous',
-]
-const scaleNames = [
-  'batch_size',
-  'max_batch_delay',
-  'response_timeout',
-  'min_worker',
-  'max_worker',
-  'synchronous',
-]
+const registerNames = Object.keys(aboutWorkflows.register.query)
+const scaleNames = Object.keys(aboutWorkflows.scale.query)
 
 export function workflowRoutes(service: WorkflowService): Route[] {
   function register(exchange: Exchange): void {
@@ -65,15 +51,16 @@ export function workflowRoutes(service: WorkflowService): Route[] {
 
   const one = ['/workflows/:name']
   return [
-    { methods: ['GET'], paths: ['/workflows'], handle: list },
-    { methods: ['POST'], paths: ['/workflows'], handle: register },
+    { methods: ['GET'], paths: ['/workflows'], about: aboutWorkflows.list, handle: list },
+    { methods: ['POST'], paths: ['/workflows'], about: aboutWorkflows.register, handle: register },
     {
       methods: ['GET'],
       paths: one,
+      about: aboutWorkflows.describe,
       handle: (exchange) => exchange.sendJson(200, [describe(service.get(nameOf(exchange)))]),
     },
-    { methods: ['PUT'], paths: one, handle: scaleAll },
-    { methods: ['DELETE'], paths: one, handle: unregister },
+    { methods: ['PUT'], paths: one, about: aboutWorkflows.scale, handle: scaleAll },
+    { methods: ['DELETE'], paths: one, about: aboutWorkflows.unregister, handle: unregister },
   ]
 }
 

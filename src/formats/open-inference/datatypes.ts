@@ -2,6 +2,7 @@
 import { Float16Array } from '@petamoriken/float16'
 import { ServeError } from '../../core/errors.js'
 import type { TensorType } from '../../core/tensor.js'
+import { toJson } from '../json.js'
 import { asBuffer } from '../text.js'
 
 export const tensorTypes = {
@@ -122,7 +123,7 @@ function toBigInt(value: unknown): bigint | undefined {
 
 export function toBytes(element: unknown): Uint8Array {
   if (element instanceof Uint8Array) return element
-  return Buffer.from(typeof element === 'string' ? element : (JSON.stringify(element) ?? ''))
+  return Buffer.from(typeof element === 'string' ? element : toJson(element))
 }
 
 function joinElements(elements: readonly Uint8Array[]): Uint8Array {

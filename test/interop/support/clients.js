@@ -39,3 +39,7 @@ export async function runChecks(t, script, settings) {
   t.ok(outcomes.length > 0, `${script} has checks`)
   for (const { name, failure } of outcomes) t.ok(failure === null, name, { failure })
 }
+
+export function schemathesisPython() {
+  return pythonWith(join(projectRoot, 'test/interop/clients/schemathesis.txt'))
+}
