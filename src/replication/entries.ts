@@ -2,7 +2,7 @@
 import type { Address } from '../core/ledger.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import { withDefined } from '../core/records.js'
-import type { RegistrationEvent } from '../service/registrations.js'
+import type { AnyRecord, RegistrationEvent } from '../service/registrations.js'
 import type { ModelRecord, WorkflowRecord } from '../state/snapshot-file.js'
 
 export interface Registered<Record> {
@@ -34,6 +34,11 @@ export interface WorkflowEntry extends Registered<WorkflowRecord> {
 
 export type Entry = ModelEntry | WorkflowEntry
 
+/** A registration or a removal: of a model's version, or of a workflow, which has none. */
+export interface Part extends Registered<AnyRecord> {
+  readonly version?: string
+}
+
 export const entryShelf = 'registrations'
 
 export function keyOf({ list, name }: Pick<Entry, 'list' | 'name'>): string {
@@ -46,6 +51,16 @@ export function entryAddress(of: Pick<Entry, 'list' | 'name'>): Address<Entry> {
 
 export function blankEntry({ list, name }: Pick<Entry, 'list' | 'name'>): Entry {
   return list === 'models' ? { list, name, versions: [] } : { list, name, changes: [] }
+}
+
+export function partsOf(entry: Entry): Part[] {
+  const parts: readonly Part[] = entry.list === 'models' ? entry.versions : [entry]
+  return parts.filter(({ stamp }) => stamp !== undefined)
+}
+
+/** JSON drops what is undefined, so the ledger's copy would differ from any other. */
+export function asStored<Value>(value: Value): Value {
+  return JSON.parse(JSON.stringify(value))
 }
 
 /** Applying an event twice, with the same stamp, is as applying it once. */
@@ -61,19 +76,21 @@ function modelWith(entry: ModelEntry, event: RegistrationEvent, stamp: string): 
     ...entry,
     versions: [...versions.filter(({ version }) => version !== next.version), next],
   })
+  const chosenUnless = (version: string): ModelEntry['chosen'] =>
+    chosen?.version === version ? undefined : chosen
   if (event.kind === 'added' && 'version' in event.record) {
     const { record } = event
-    const over = record.defaultOver
+    const { version, defaultOver: over } = record
     return {
-      ...replace({ version: record.version, stamp, record, change: record.change }),
-      chosen: over ? { version: record.version, over } : chosen,
+      ...replace({ version, stamp, record, change: record.change }),
+      chosen: over ? { version, over } : chosenUnless(version),
     }
   }
   if (event.kind === 'removed' && event.version !== undefined) {
     const { version } = event
     return {
       ...replace({ version, stamp, isGone: true, change: {} }),
-      chosen: chosen?.version === version ? undefined : chosen,
+      chosen: chosenUnless(version),
     }
   }
   if (event.kind === 'chosen')

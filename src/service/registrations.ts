@@ -6,7 +6,7 @@ import { redactUrl } from '../formats/redact.js'
 import type { Snapshot } from '../state/snapshot.js'
 import type { ModelRecord, WorkflowRecord } from '../state/snapshot-file.js'
 
-type AnyRecord = ModelRecord | WorkflowRecord
+export type AnyRecord = ModelRecord | WorkflowRecord
 type List = 'models' | 'workflows'
 
 /** What a management call has changed. */
@@ -25,8 +25,8 @@ export interface Announcer {
 }
 
 /**
- * Keeps the snapshot, and any other replicas, in step with the management API. What was named at start is not in it. An
- * archive that was downloaded into a store goes with its record.
+ * Keeps the snapshot, and any other replicas, in step with the management API. What was named at
+ * start is not in it. An archive that was downloaded into a store goes with its record.
  */
 export class Registrations {
   announcer: Announcer | undefined
@@ -168,6 +168,6 @@ function listOf(record: AnyRecord): List {
   return 'version' in record ? 'models' : 'workflows'
 }
 
-function versionOf(record: AnyRecord): string | undefined {
+export function versionOf(record: AnyRecord): string | undefined {
   return 'version' in record ? record.version : undefined
 }

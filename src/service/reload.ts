@@ -21,10 +21,12 @@ export async function reload(name: string, url: string, options: ManagementOptio
     await Promise.all(candidates.map((candidate) => candidate.discard('replaced')))
     throw error
   }
-  // The next start names it again, and reads it as it is then.
-  const isNamedAtStart = earlier.some((servable) => servable.status().loadedAtStartup)
+  // The next start names it again, and reads it as it is then. Other replicas need a record to go by.
+  const needsRecord =
+    registrations.announcer !== undefined ||
+    !earlier.some((servable) => servable.status().loadedAtStartup)
   await registry.replace(candidates)
-  for (const { version, plan } of candidates) {
+  const added = candidates.map(({ version, plan }) => {
     const status = registry.get(name, version).status()
     loggerFor(name, version).info(`Registered, ${summarise(status)}.`)
     const record = {
@@ -34,8 +36,10 @@ export async function reload(name: string, url: string, options: ManagementOptio
       storedAs: undefined,
       handler: undefined,
     }
-    if (!isNamedAtStart) await registrations.add({ ...record, change: {} })
-  }
-  for (const gone of earlier)
-    if (!isNew(gone)) await registrations.forget('models', name, gone.version)
+    return needsRecord && registrations.add({ ...record, change: {} })
+  })
+  const removed = earlier
+    .filter((servable) => !isNew(servable))
+    .map(({ version }) => registrations.drain('models', name, version, Promise.resolve()))
+  await Promise.all([...added, ...removed])
 }

@@ -127,6 +127,60 @@ t.test('one management call reaches every replica, and a new one catches up', as
 })
 
 t.test(
+  'replicas end up the same after calls that cross or follow each other closely',
+  async (t) => {
+    const { start } = await newFleet(t)
+    await s3.put('store/r.mar', await archive('r', '1.0', answering("'before'")))
+    const all = await Promise.all([1, 2].map(() => start(['--models', 'r.mar'])))
+    const [a, b] = all
+    const register = (server, name, file) =>
+      server.manage('POST', `/models?url=${file}.mar&model_name=${name}&initial_workers=1`)
+    const answers = (name) => Promise.all(all.map(async (it) => (await it.predict(name, 'x')).text))
+    await Promise.all([register(a, 'both', 'one'), register(b, 'both', 'two')])
+    await register(a, 'next', 'one')
+    await until(async () => (await answers('next')).join() === 'one,one')
+
+    // Frozen, it sees only where the calls have ended.
+    process.kill(b.pid, 'SIGSTOP')
+    await a.manage('DELETE', '/models/next/1.0')
+    await register(a, 'next', 'two')
+    await s3.put('store/r.mar', await archive('r', '2.0', answering("'after'")))
+    t.equal(
+      (await call(`${a.inference}/v2/repository/models/r/load`, { method: 'POST' })).status,
+      200,
+    )
+    process.kill(b.pid, 'SIGCONT')
+    await until(async () => (await answers('next')).join() === 'two,two')
+    await until(async () => (await answers('r')).join() === 'after,after')
+    t.equal(new Set(await answers('both')).size, 1, 'one default')
+
+    const ranges = () => Promise.all(all.map(async (it) => (await it.describe('next')).maxWorkers))
+    await Promise.all([
+      a.manage('PUT', '/models/next?min_worker=2&max_worker=3&synchronous=true'),
+      b.manage('PUT', '/models/next?min_worker=1&max_worker=4&synchronous=true'),
+    ])
+    await until(async () => new Set(await ranges()).size === 1)
+  },
+)
+
+t.test('jobs go to a replica whose workers start, and outlast an unregister', async (t) => {
+  const { start } = await newFleet(t)
+  const handler = `import { existsSync } from 'node:fs'
+    ${answering("'done'").replace('handle:', "initialize() { if (!existsSync('well')) throw new Error('ill') },\nhandle:")}`
+  await s3.put('store/picky.mar', await archive('picky', '1.0', handler))
+  const [ill, well] = await Promise.all([start(), start([], { files: { well: '' } })])
+  await well.manage('POST', '/models?url=picky.mar')
+  await well.manage('PUT', '/models/picky?min_worker=0&max_worker=1&synchronous=true')
+  await until(async () => (await ill.describe('picky'))?.maxWorkers === 1)
+  t.equal((await jobResult(ill, (await ill.predict('picky', 'x', asJob)).body.id)).text, 'done')
+
+  await well.manage('POST', '/models?url=slow.mar&initial_workers=1')
+  const jobs = await Promise.all(Array.from({ length: 20 }, () => well.predict('slow', 'x', asJob)))
+  t.equal((await well.manage('DELETE', '/models/slow')).status, 200)
+  for (const { body } of jobs) t.equal((await jobResult(ill, body.id)).status, 200)
+})
+
+t.test(
   'a workflow job goes on from its finished node when its replica dies, and any replica can cancel',
   async (t) => {
     const { start } = await newFleet(t)
