@@ -26,6 +26,8 @@ export interface RunnerOptions {
   readonly maxAnswerBytes: number
   /** Undefined if there is no such target. */
   find(target: Target): Lease | undefined
+  /** One that has lost its name, and is kept for its jobs. */
+  inherit(target: Target): Lease | undefined
   /** It could start another job. */
   onRoom(): void
   /** The job is over, and its answer is on disk. */
@@ -62,8 +64,8 @@ export class JobRunner {
 
   /** Of the jobs that it has and has not finished with. */
   get ids(): Set<string> {
-    const waiting = [...this.#lanes.values()].flatMap((lane) => [...lane.waitingIds])
-    return new Set([...waiting, ...this.#busy.values()])
+    const waiting = [...this.#lanes.values()].flatMap((lane) => lane.waitingJobs)
+    return new Set([...waiting.map(({ id }) => id), ...this.#busy.values()])
   }
 
   loadOf(target: Target): number {
@@ -103,6 +105,13 @@ export class JobRunner {
     this.#runs.get(id)?.cancel()
   }
 
+  /** Gives up the jobs whose target cannot take them here, and returns them. */
+  dropStalled(): Job[] {
+    const jobs = [...this.#lanes.values()].flatMap((it) => (it.isStalled ? it.waitingJobs : []))
+    for (const { id } of jobs) this.drop(id)
+    return jobs
+  }
+
   /** Starts no more jobs or nodes. Resolves once the nodes that were running have been saved. */
   async park(): Promise<void> {
     this.#isParking = true
@@ -112,13 +121,14 @@ export class JobRunner {
   }
 
   #laneOf(target: Target): Lane {
-    const { clock, find, onRoom } = this.#options
+    const { clock, find, inherit, onRoom } = this.#options
     const key = targetKey(target)
     const lane: Lane =
       this.#lanes.get(key) ??
       new Lane({
         clock,
         acquire: () => find(target),
+        inherit: () => inherit(target),
         onRoom,
         run: (job, lease) => this.#track(job, this.#runInTurn(job, lease)),
         abandon: (job, failure) => void this.#track(job, this.#finish(job, unstarted(failure))),
@@ -130,14 +140,16 @@ export class JobRunner {
   }
 
   /** Jobs that were running at several crashes take turns, so that only the one at fault is blamed. */
-  #runInTurn(job: Job, lease: Lease): Promise<'over' | 'again'> {
+  #runInTurn(job: Job, lease: Lease): Promise<Failure | undefined> {
     if (job.interruptions < suspectAfterInterruptions) return this.#run(job, lease, 1)
-    const turn = this.#lastSuspect.then(() => (this.#isParking ? 'over' : this.#run(job, lease, 1)))
+    const turn = this.#lastSuspect.then(() =>
+      this.#isParking ? undefined : this.#run(job, lease, 1),
+    )
     this.#lastSuspect = turn
     return turn
   }
 
-  async #run(job: Job, lease: Lease, attempt: number): Promise<'over' | 'again'> {
+  async #run(job: Job, lease: Lease, attempt: number): Promise<Failure | undefined> {
     const { stores, clock, logger } = this.#options
     const store = await stores.open()
     const run = new JobRun(job, lease.servable, { store, clock, logger, attempt })
@@ -158,10 +170,10 @@ export class JobRunner {
     if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
       // A job that is still marked as running at the next start counts as interrupted.
       await store.update(job.id, requeued(answer?.timing.nodes ?? job.nodes)).catch(() => {})
-      return mustWait ? 'again' : 'over'
+      return mustWait ? failure : undefined
     }
     await this.#finish(job, withinLimit(answer, this.#options.maxAnswerBytes), attempt)
-    return 'over'
+    return undefined
   }
 
   /** An answer is never dropped: while the store refuses it, it is held and offered again. */

@@ -68,13 +68,14 @@ export class Jobs {
       }
     }
     this.#options = options
-    const runner = new JobRunner({
+    const runner: JobRunner = new JobRunner({
       stores,
       clock,
       logger,
       patienceMs,
       maxAnswerBytes: options.maxResultBytes,
-      find: (target) => find(target) ?? shared?.lend(target),
+      find,
+      inherit: (target) => shared?.lend(target),
       onRoom: () => shared?.refill(),
       onFinished: (job, answer) => {
         this.#feed.finished(job)

@@ -7,8 +7,10 @@ export interface LaneOptions {
   readonly clock: Clock
   /** Undefined while nothing has the target's name. */
   acquire(): Lease | undefined
-  /** Resolves with `again` if the target refused the job before starting it. Never rejects. */
-  run(job: Job, lease: Lease): Promise<'over' | 'again'>
+  /** A target that has lost its name, and is kept for its jobs. */
+  inherit(): Lease | undefined
+  /** Resolves with the target's refusal, if it did not start the job. Never rejects. */
+  run(job: Job, lease: Lease): Promise<Failure | undefined>
   /** The job will never run. */
   abandon(job: Job, failure: Failure): void
   isOverdue(job: Job): boolean
@@ -30,6 +32,9 @@ export class Lane {
   #stopExpecting: Cancel | undefined
   #running = 0
   #cancelRetry: Cancel | undefined
+  /** Set for a while after a refusal, since the next try would get the same at once. */
+  #rest: { readonly refusal: Failure; readonly until: number } | undefined
+  #isStalled = false
   #isStopped = false
 
   constructor(options: LaneOptions) {
@@ -44,8 +49,13 @@ export class Lane {
     return this.#waiting.size + this.#running
   }
 
-  get waitingIds(): Iterable<string> {
-    return this.#waiting.keys()
+  get waitingJobs(): Job[] {
+    return [...this.#waiting.values()]
+  }
+
+  /** Its jobs wait for more than a free worker. */
+  get isStalled(): boolean {
+    return this.#isStalled
   }
 
   add(job: Job): void {
@@ -66,6 +76,7 @@ export class Lane {
 
   #pump(): void {
     this.#cancelRetry?.()
+    this.#isStalled = false
     if (this.#waiting.size > 0) this.#startWhatFits()
     // The target may come back, or be scaled, without a word to this lane.
     if (this.#waiting.size > 0) {
@@ -84,10 +95,15 @@ export class Lane {
   }
 
   #startWhatFits(): void {
-    const current = this.#options.acquire()
-    if (current !== undefined) this.#hold(current)
+    const { acquire, inherit, clock } = this.#options
+    const current = acquire()
+    if (current !== undefined || this.#held === undefined) this.#hold(current ?? inherit())
     const held = this.#held
-    const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
+    const { refusal } = this.#rest !== undefined && clock.now() < this.#rest.until ? this.#rest : {}
+    const outage =
+      held === undefined
+        ? 'Nothing of that name is registered.'
+        : (held.servable.outage ?? refusal?.detail ?? refusal?.message)
     const isGoneForGood = held !== undefined && current === undefined
     for (const job of this.#waiting.values()) {
       if (held !== undefined && outage === undefined) {
@@ -98,6 +114,7 @@ export class Lane {
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`
         this.#options.abandon(job, { code: 'UNAVAILABLE', message, detail: outage })
       } else {
+        this.#isStalled = true
         return
       }
     }
@@ -106,9 +123,13 @@ export class Lane {
   #start(job: Job, lease: Lease): void {
     this.#waiting.delete(job.id)
     this.#running += 1
-    void this.#options.run(job, lease).then((verdict) => {
+    void this.#options.run(job, lease).then((refusal) => {
       this.#running -= 1
-      if (verdict === 'again' && !this.#isStopped) this.#waiting.set(job.id, job)
+      if (refusal !== undefined && !this.#isStopped) {
+        this.#rest = { refusal, until: this.#options.clock.now() + retryMs }
+        this.#waiting.set(job.id, job)
+        if (this.#held === undefined) this.#hold(lease.lend())
+      }
       this.#pump()
       lease.release()
       this.#options.onRoom()

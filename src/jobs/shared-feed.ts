@@ -32,6 +32,10 @@ export class SharedFeed implements Feed {
   readonly #options: SharedFeedOptions
   readonly #backlogs = new Map<string, Waiting>()
   readonly #watch: FinishWatch
+  /** The targets that got a job since this turn began, which its queries may have missed. */
+  readonly #fresh = new Set<string>()
+  /** The targets whose jobs it has handed back, and leaves to the others until the next survey. */
+  #shunned = new Set<string>()
   #stopBeats: Cancel | undefined
   #turn: Promise<void> | undefined
   #due = { claim: false, survey: false }
@@ -54,6 +58,8 @@ export class SharedFeed implements Feed {
   }
 
   async prepare(): Promise<() => void> {
+    // A target that was restored only for its jobs must be held before it is unregistered again.
+    await this.#survey().catch(() => {})
     return () => {
       this.#stopBeats = this.#options.cluster.onBeat(() => this.#request('survey'))
       this.#request('survey')
@@ -62,6 +68,7 @@ export class SharedFeed implements Feed {
 
   stored({ target, bytes }: Job): void {
     if (this.#stopBeats === undefined) return
+    this.#fresh.add(targetKey(target))
     this.#count(target, 1, bytes)
     this.#request('claim')
   }
@@ -88,7 +95,7 @@ export class SharedFeed implements Feed {
     await Promise.all([this.#turn, idle])
     // If this fails, they are freed when the lease runs out.
     await this.#survey().catch(() => {})
-    for (const { target } of [...this.#backlogs.values()]) this.#set({ target, jobs: 0, bytes: 0 })
+    for (const { target } of this.#backlogs.values()) this.#forget(target)
   }
 
   /** Claims and surveys take turns, so that a survey never misses a claim that is on its way. */
@@ -97,6 +104,7 @@ export class SharedFeed implements Feed {
     if (this.#turn !== undefined || this.#stopBeats === undefined) return
     const { survey } = this.#due
     this.#due = { claim: false, survey: false }
+    this.#fresh.clear()
     this.#turn = (survey ? this.#survey() : Promise.resolve())
       .then(() => this.#claim(survey))
       .catch((error: unknown) => {
@@ -112,6 +120,10 @@ export class SharedFeed implements Feed {
   async #survey(): Promise<void> {
     const { stores, runner } = this.#options
     const store = await stores.open()
+    // Another replica's workers may be well.
+    const stalled = runner.dropStalled()
+    this.#shunned = new Set(stalled.map(({ target }) => targetKey(target)))
+    if (stalled.length > 0) await store.release(stalled.map(({ id }) => id))
     const { claimed, backlogs } = await store.survey()
     const [mine, active] = [new Set(claimed), runner.ids]
     // It was cancelled elsewhere, or this replica was taken for dead.
@@ -120,8 +132,7 @@ export class SharedFeed implements Feed {
     const unknown = claimed.filter((id) => !active.has(id))
     if (unknown.length > 0) await store.release(unknown)
     const found = new Set(backlogs.map(({ target }) => targetKey(target)))
-    for (const [key, { target }] of this.#backlogs)
-      if (!found.has(key)) this.#set({ target, jobs: 0, bytes: 0 })
+    for (const [key, { target }] of this.#backlogs) if (!found.has(key)) this.#foundEmpty(target)
     for (const backlog of backlogs) this.#set(backlog)
   }
 
@@ -133,7 +144,8 @@ export class SharedFeed implements Feed {
       const room = canServe
         ? held.lease.servable.capacity - runner.loadOf(target)
         : Number(isThorough) * 100
-      if (room <= 0 || this.#stopBeats === undefined) continue
+      if (room <= 0 || this.#shunned.has(targetKey(target)) || this.#stopBeats === undefined)
+        continue
       // A job that has waited too long is claimed all the same, for its lane to fail it.
       const jobs = await store.claim(
         target,
@@ -143,15 +155,25 @@ export class SharedFeed implements Feed {
       )
       for (const job of jobs) runner.add(job)
       for (const { bytes } of jobs) this.#count(target, -1, -bytes)
-      // Others have taken the rest. A job that was stored meanwhile has asked for another turn.
-      if (canServe && jobs.length < room && !this.#due.claim)
-        this.#set({ target, jobs: 0, bytes: 0 })
+      // The count may be a beat old, so only a claim that falls short shows that none are left.
+      if (canServe && jobs.length < room) this.#foundEmpty(target)
     }
+  }
+
+  #foundEmpty(target: Target): void {
+    if (!this.#fresh.has(targetKey(target))) this.#forget(target)
+  }
+
+  #forget(target: Target): void {
+    const { held } = this.#backlogs.get(targetKey(target)) ?? {}
+    this.#backlogs.delete(targetKey(target))
+    held?.stopExpecting()
+    held?.lease.release()
   }
 
   #count(target: Target, moreJobs: number, moreBytes: number): void {
     const { jobs = 0, bytes = 0 } = this.#backlogs.get(targetKey(target)) ?? {}
-    this.#set({ target, jobs: jobs + moreJobs, bytes: Math.max(0, bytes + moreBytes) })
+    this.#set({ target, jobs: Math.max(0, jobs + moreJobs), bytes: Math.max(0, bytes + moreBytes) })
   }
 
   #set(backlog: Backlog): void {
@@ -159,15 +181,10 @@ export class SharedFeed implements Feed {
     const key = targetKey(backlog.target)
     const earlier = this.#backlogs.get(key)?.held
     const isOfUse = earlier !== undefined && earlier.lease.servable.outage === undefined
-    const lease =
-      backlog.jobs > 0
-        ? (find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined))
-        : undefined
+    const lease = find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined)
     const waitingHere = (): number => Math.ceil(backlog.jobs / Math.max(1, cluster.living.size))
     const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
-    earlier?.stopExpecting()
-    earlier?.lease.release()
-    if (backlog.jobs > 0) this.#backlogs.set(key, { ...backlog, held })
-    else this.#backlogs.delete(key)
+    this.#forget(backlog.target)
+    this.#backlogs.set(key, { ...backlog, held })
   }
 }
