@@ -259,7 +259,7 @@ export class ServedModel implements Servable {
     }
     // As in TorchServe, a count that already lies within the range stays.
     const count = Math.min(Math.max(before.count, range.minWorkers), range.maxWorkers)
-    if (count === 0 && this.#scheduler.queued > 0) {
+    if (range.maxWorkers === 0 && this.#scheduler.queued > 0) {
       setIfLatest({ ...before, range })
       await this.#scheduler.emptied()
     }

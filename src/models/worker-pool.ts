@@ -101,6 +101,7 @@ export class WorkerPool {
       serving: serving.length,
       busy: serving.filter(({ attachment }) => attachment?.busy).length,
       present: this.#members.size,
+      stopping: this.#inState('stopping').length,
       loadMs: this.#loadMs,
       residentBytes: Math.max(0, ...serving.map(({ worker }) => worker.residentBytes)),
     }

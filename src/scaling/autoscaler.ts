@@ -12,6 +12,8 @@ export interface WorkerUse {
   readonly busy: number
   /** With those that are loading or stopping. */
   readonly present: number
+  /** Without those that are stuck, and may never go. */
+  readonly stopping: number
   /** The least that a worker's load has taken. */
   readonly loadMs: number
   readonly residentBytes: number
@@ -42,6 +44,8 @@ export interface Scalable {
 const busyLookMs = 50
 const quietLookMs = 1000
 const afterFailureMs = 60_000
+/** Waiting jobs that send no request for this long are held up elsewhere, as at another node. */
+const betweenJobsMs = 250
 /** A worker with no weights, measured with a small handler. */
 const emptyWorkerBytes = { thread: 12 * 2 ** 20, process: 64 * 2 ** 20 }
 
@@ -83,21 +87,36 @@ export class Autoscaler implements Tenant {
     return Math.max(this.model.planned(), this.model.workers().present) * this.bytesPerWorker
   }
 
-  get isOnDemand(): boolean {
-    return this.model.range().minWorkers === 0
+  get keptBytes(): number {
+    return this.model.range().minWorkers * this.bytesPerWorker
+  }
+
+  get isShrinking(): boolean {
+    return this.model.workers().stopping > 0
   }
 
   get idleSince(): number | undefined {
-    const { queued, running } = this.model.queue()
+    const { model } = this
+    const { queued, running } = model.queue()
     // An open sequence has state in its worker.
-    const mayHoldState =
-      this.clock.now() - this.#activeAt < (this.model.settings.sequences?.maxIdleMs ?? 0)
-    const isIdle = queued + running + this.#jobs() === 0 && !mayHoldState
-    return this.isOnDemand && isIdle ? this.#activeAt : undefined
+    const holdMs = Math.max(
+      model.settings.sequences?.maxIdleMs ?? 0,
+      this.#jobs() > 0 ? betweenJobsMs : 0,
+    )
+    const isIdle = queued + running === 0 && this.clock.now() - this.#activeAt >= holdMs
+    return isIdle && model.planned() > model.range().minWorkers ? this.#activeAt : undefined
   }
 
-  unload(reason: string): void {
-    if (this.model.planned() > 0) this.#move(0, reason)
+  get spareWorkers(): number {
+    const { model } = this
+    if (model.settings.sequences !== undefined) return 0
+    return Math.max(0, model.planned() - Math.max(1, model.range().minWorkers))
+  }
+
+  makeRoom(forWhom: string): void {
+    const { model } = this
+    if (this.idleSince === undefined) this.#move(model.planned() - 1, `${forWhom} needs the memory`)
+    else this.#move(model.range().minWorkers, `it is idle, and ${forWhom} needs the memory`)
   }
 
   /** A request has come, or the range has changed. */
@@ -149,12 +168,12 @@ export class Autoscaler implements Tenant {
       (computingShare ?? 1)
 
     const { unloadAfterSec, sequences } = model.settings
-    if (now - (this.idleSince ?? now) >= unloadAfterSec * 1000)
-      this.unload(`it has had no request for ${unloadAfterSec} s`)
+    const { minWorkers, maxWorkers } = model.range()
+    if (minWorkers === 0 && now - (this.idleSince ?? Infinity) >= unloadAfterSec * 1000)
+      this.#move(0, `it has had no request for ${unloadAfterSec} s`)
     else if (workers.serving > 0 && sequences === undefined)
       this.#decide(demand, sinceMs, workers, computingShare)
 
-    const { minWorkers, maxWorkers } = model.range()
     this.#isAlert = false
     if (minWorkers < maxWorkers && (isActive || model.planned() > minWorkers))
       this.#lookIn(isActive ? busyLookMs : quietLookMs)

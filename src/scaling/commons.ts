@@ -7,11 +7,16 @@ export interface Tenant {
   /** An estimate, for its workers that are loading, serving or stopping. */
   readonly bytes: number
   readonly coresInUse: number
-  /** It loads on demand, so it may be unloaded when it is idle. */
-  readonly isOnDemand: boolean
-  /** Undefined unless it may be unloaded now. */
+  /** The part of `bytes` that it never gives up. */
+  readonly keptBytes: number
+  /** Some of its workers are stopping, so room is on its way. */
+  readonly isShrinking: boolean
+  /** Undefined unless it is idle, and has more workers than it must. */
   readonly idleSince: number | undefined
-  unload(reason: string): void
+  /** The workers that it could lose, and still serve within its range. */
+  readonly spareWorkers: number
+  /** An idle one goes down to its least. Another gives up one spare worker. */
+  makeRoom(forWhom: string): void
 }
 
 export interface MemoryRules {
@@ -68,11 +73,10 @@ export class Commons {
     this.#cancelRetry?.()
     for (const application of this.#waiting) {
       const { bytes, tenant } = application
-      const neverFree = this.#sum((it) => (it.isOnDemand ? 0 : it.bytes))
-      const mostBytes = this.memory.budgetBytes - neverFree
+      const mostBytes = this.memory.budgetBytes - this.#sum(({ keptBytes }) => keptBytes)
       const isHopeless = bytes > mostBytes
       if (this.#unusedBytes < bytes && !isHopeless) {
-        this.#unloadFor(application)
+        this.#makeRoomFor(tenant)
         this.#cancelRetry = this.clock.after(retryMs, () => this.#serve())
         return
       }
@@ -84,12 +88,18 @@ export class Commons {
     }
   }
 
-  /** One at a time, and the longest idle first. */
-  #unloadFor({ tenant }: Application): void {
-    const [oldest] = [...this.tenants]
-      .filter((it) => it.idleSince !== undefined && it.bytes > 0)
+  /** One at a time: the longest idle first, and then the one with the most spare workers. */
+  #makeRoomFor({ name }: Tenant): void {
+    const tenants = [...this.tenants]
+    if (tenants.some(({ isShrinking }) => isShrinking)) return
+    const [oldest] = tenants
+      .filter(({ idleSince }) => idleSince !== undefined)
       .sort((one, other) => (one.idleSince ?? 0) - (other.idleSince ?? 0))
-    oldest?.unload(`it is idle, and ${tenant.name} needs the memory`)
+    const [largest] = tenants
+      .filter(({ spareWorkers }) => spareWorkers > 0)
+      .sort((one, other) => other.spareWorkers - one.spareWorkers)
+    const giver = oldest ?? largest
+    giver?.makeRoom(name)
   }
 
   get #unusedBytes(): number {

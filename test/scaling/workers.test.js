@@ -144,6 +144,38 @@ t.test('five models take turns in room for two, and only an idle one makes room'
   t.equal((await held).text, 'kept')
 })
 
+t.test('a model that has grown gives up a spare worker to one that has none', async (t) => {
+  const files = {
+    ...modelFolder('grown', { handler: sleeper, yaml: range(1, 3) }),
+    ...modelFolder('late', { handler: answering("'late'"), yaml: range(0, 1) }),
+  }
+  const server = await serve(t, ['grown', 'late', '--set', 'memory_budget=40'], { files })
+  const stop = keepCalling(() => server.predict('grown', 'x'), 15)
+  await until(async () => (await statesOf(server, 'grown')) === 'busy,busy,busy')
+  t.equal((await server.predict('late', 'x')).text, 'late')
+  t.same([Object.keys(await stop()), movesOf(server, 'grown')], [['200 1.0'], [3, 2]])
+})
+
+t.test("a workflow's nodes take turns in room for one, also while jobs wait", async (t) => {
+  const functions = 'export const one = () => "a", two = ({ body }) => body + "b"'
+  const files = workflowFolder('w', 'dag:\n  one: [two]', functions)
+  const args = [...openApi, '--set', 'load_workflows=w', '--set', 'memory_budget=13']
+  const server = await serve(t, args, { files })
+  await server.manage('PUT', '/workflows/w?min_worker=0&max_worker=0&synchronous=true')
+  await server.manage('PUT', '/workflows/w?min_worker=0&max_worker=1&synchronous=true')
+  for (const { body } of await many(4, () => server.run('w', 'x', asJob)))
+    t.equal((await jobResult(server, body.id)).text, 'ab')
+})
+
+t.test('a job that can get no worker rests between tries, and ends with its model', async (t) => {
+  const files = modelFolder('m', { handler: answering('1'), yaml: range(0, 1) })
+  const server = await serve(t, ['m', ...openApi, '--set', 'memory_budget=1'], { files })
+  const { id } = (await server.predict('m', 'x', asJob)).body
+  await until(async () => /^ortserve_jobs{status="queued"} 1$/m.test(await server.scrape()))
+  t.equal((await server.manage('DELETE', '/models/m')).status, 200)
+  t.match(await jobResult(server, id), { status: 503, text: /memory_budget leaves/ })
+})
+
 t.test('a further worker that fails to load leaves the others serving', async (t) => {
   const handler = `import { writeFileSync } from 'node:fs'\n${sleeper.replace('handle:', "initialize() { writeFileSync('only-one', '', { flag: 'wx' }) },\nhandle:")}`
   const server = await serve(t, ['m'], { files: modelFolder('m', { handler, yaml: range(1, 3) }) })
