@@ -65,6 +65,7 @@ const mayImport = {
     'traffic',
   ],
   doctor: [
+    'cluster',
     'access',
     'config',
     'formats',

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto'
+import { Socket } from 'node:net'
 import pg from 'pg'
 import { messageOf, PassingError, ServeError, systemCodeOf } from '../core/errors.js'
 import { redactUrl } from '../formats/redact.js'
@@ -6,8 +7,6 @@ import { redactUrl } from '../formats/redact.js'
 export type Query = <Row = unknown>(text: string, values?: readonly unknown[]) => Promise<Row[]>
 
 const connectMs = 5000
-/** A network that drops packets gives no error of its own. */
-const answerMs = 30_000
 /** By their SQL classes: a wrong login, an absent database or schema, and missing rights or tables. */
 const lastingFaults = /^(28|3D|3F|42)/
 
@@ -16,8 +15,11 @@ export class Database {
   /** For messages. */
   readonly name: string
   readonly #pool: pg.Pool
+  readonly #sockets = new Set<Socket>()
+  #outage: unknown
 
-  constructor(url: string, connections: number) {
+  /** A network that drops packets gives no error of its own, so a statement gets `answerMs`. */
+  constructor(url: string, connections: number, answerMs: number) {
     this.name = redactUrl(url)
     this.#pool = new pg.Pool({
       connectionString: url,
@@ -26,6 +28,11 @@ export class Database {
       connectionTimeoutMillis: connectMs,
       query_timeout: answerMs,
       keepAlive: true,
+      stream: () => {
+        const socket: Socket = new Socket().once('close', () => this.#sockets.delete(socket))
+        this.#sockets.add(socket)
+        return socket
+      },
     })
     // A connection that breaks also fails the query that it has, if any.
     this.#pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}))
@@ -39,6 +46,7 @@ export class Database {
     subjects: readonly string[],
     work: (query: Query) => Promise<Result>,
   ): Promise<Result> {
+    if (this.#outage !== undefined) throw this.#outage
     const client = await this.#pool.connect().catch((error: unknown) => this.#fail(error))
     const query: Query = (text, values) => this.#send(client, text, values)
     const locks = subjects
@@ -61,8 +69,20 @@ export class Database {
     }
   }
 
-  close(): Promise<void> {
-    return this.#pool.end()
+  /** Until `resume`, everything fails at once with this error, also what is under way. */
+  suspend(outage: unknown): void {
+    this.#outage = outage
+    for (const socket of this.#sockets) socket.destroy()
+  }
+
+  resume(): void {
+    this.#outage = undefined
+  }
+
+  /** Does not wait for the other side, which may be frozen. */
+  close(): void {
+    this.#pool.end().catch(() => {})
+    for (const socket of this.#sockets) socket.destroySoon()
   }
 
   async #send<Row>(
@@ -70,6 +90,7 @@ export class Database {
     text: string,
     values: readonly unknown[] | undefined,
   ): Promise<Row[]> {
+    if (this.#outage !== undefined) throw this.#outage
     const result = await to
       .query(text, values && [...values])
       .catch((error: unknown) => this.#fail(error))
@@ -77,6 +98,7 @@ export class Database {
   }
 
   #fail(error: unknown): never {
+    if (this.#outage !== undefined) throw this.#outage
     const cause = (messageOf(error) || systemCodeOf(error))?.replace(/\.$/, '')
     const isLasting =
       (error instanceof pg.DatabaseError && lastingFaults.test(error.code ?? '')) ||

@@ -21,6 +21,8 @@ interface Follower {
 
 const workConnections = 4
 const longestBeatMs = 1000
+/** Work may move large bodies. A heartbeat that takes this long means that the database is away. */
+const answerMs = { work: 30_000, heart: 5000 }
 
 /** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is away. */
 export class PostgresCluster implements Cluster {
@@ -33,7 +35,7 @@ export class PostgresCluster implements Cluster {
   readonly #heart: Database
   readonly #listeners = new Set<() => void>()
   readonly #followers = new Set<Follower>()
-  #prepared: Promise<void> | undefined
+  #isPrepared = false
   #lastBeat: Promise<unknown> = Promise.resolve()
   #cancelBeat: Cancel | undefined
   #isAway = false
@@ -45,15 +47,15 @@ export class PostgresCluster implements Cluster {
     private readonly clock: Clock,
     private readonly logger: Logger,
   ) {
-    this.#work = new Database(url, workConnections)
-    this.#heart = new Database(url, 1)
-    this.ledger = postgresLedger(() => this.#connect())
+    this.#work = new Database(url, workConnections, answerMs.work)
+    this.#heart = new Database(url, 1, answerMs.heart)
+    this.ledger = postgresLedger(this.#work)
     const store = new PostgresJobs(this.#work, this.replica, leaseMs)
-    const open = (): Promise<SharedJobStore> => this.#connect().then(() => store)
+    const open = async (): Promise<SharedJobStore> => store
     this.jobs = { open, openIfPresent: open, close: async () => {} }
   }
 
-  /** Rejects only if the database will never answer, as for a wrong password. */
+  /** Before any other use. Rejects only if the database will never answer, as for a wrong password. */
   async join(): Promise<void> {
     await this.#beat().catch((error: unknown) => {
       if (!(error instanceof PassingError)) throw error
@@ -79,21 +81,13 @@ export class PostgresCluster implements Cluster {
   async close(): Promise<void> {
     this.#isClosed = true
     this.#cancelBeat?.()
-    await this.#lastBeat
+    if (!this.#isAway) await this.#lastBeat
     if (!this.#isAway)
       await this.#heart
         .query('DELETE FROM ortserve_replicas WHERE id = $1', [this.replica])
         .catch(() => {})
-    await Promise.all([this.#work.close(), this.#heart.close()])
-  }
-
-  async #connect(): Promise<Database> {
-    this.#prepared ??= prepareSchema(this.#heart).catch((error: unknown) => {
-      this.#prepared = undefined
-      throw error
-    })
-    await this.#prepared
-    return this.#work
+    this.#work.close()
+    this.#heart.close()
   }
 
   #beatLater(): void {
@@ -106,21 +100,25 @@ export class PostgresCluster implements Cluster {
   }
 
   async #beat(): Promise<void> {
-    await this.#connect()
+    if (!this.#isPrepared) await prepareSchema(this.#heart)
+    this.#isPrepared = true
+    // A replica that is back from an outage gives the others a whole lease to come back too.
     // A shelf's sum of revisions only grows, in whatever order transactions commit.
     const [row] = await this.#heart.query<{
       living: string[]
       revisions: Record<string, number> | null
     }>(
       `WITH renewed AS (
-         INSERT INTO ortserve_replicas VALUES ($1, now() + $2 * interval '1 millisecond')
-         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at
+         INSERT INTO ortserve_replicas AS own VALUES ($1, now() + $2 * interval '1 millisecond')
+         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at,
+           back_at = CASE WHEN own.expires_at < now() + $2 * interval '0.5 millisecond' THEN now() ELSE own.back_at END
+         RETURNING back_at
        ), forgotten AS (
          DELETE FROM ortserve_replicas WHERE id IN (
            SELECT id FROM ortserve_replicas WHERE expires_at < now() - interval '1 day' AND id <> $1 FOR UPDATE SKIP LOCKED)
        ) SELECT ARRAY(
          SELECT id FROM ortserve_replicas
-         WHERE expires_at > now() OR now() < pg_postmaster_start_time() + $2 * interval '1 millisecond'
+         WHERE expires_at > now() OR now() < greatest(pg_postmaster_start_time(), (SELECT back_at FROM renewed)) + $2 * interval '1 millisecond'
        ) AS living, (
          SELECT json_object_agg(shelf, revision) FROM (
            SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf
@@ -130,6 +128,7 @@ export class PostgresCluster implements Cluster {
     if (this.#isClosed) return
     if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
     this.#isAway = false
+    this.#work.resume()
     this.living = new Set([...(row?.living ?? []), this.replica])
     for (const follower of this.#followers)
       void this.#tell(follower, row?.revisions?.[follower.shelf] ?? 0)
@@ -152,5 +151,6 @@ export class PostgresCluster implements Cluster {
   #noteAway(error: unknown): void {
     if (!this.#isAway) this.logger.warn(`${explain(error)} Plain requests go on, and jobs wait.`)
     this.#isAway = true
+    this.#work.suspend(error)
   }
 }

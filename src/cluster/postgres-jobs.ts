@@ -169,7 +169,7 @@ export class PostgresJobs implements SharedJobStore {
   }
 
   async survey(): ReturnType<SharedJobStore['survey']> {
-    // After a restart of the database every lease has run out, though nobody has died.
+    // After an outage of the database every lease has run out, though nobody has died.
     const [row] = await this.database.query<{
       claimed: string[]
       backlogs: [string, number, number][] | null
@@ -177,7 +177,8 @@ export class PostgresJobs implements SharedJobStore {
       `WITH orphans AS (
          SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner <> $1
            AND owner NOT IN (SELECT id FROM ortserve_replicas WHERE expires_at > now())
-           AND now() > pg_postmaster_start_time() + $2 * interval '1 millisecond'
+           AND $1 IN (SELECT id FROM ortserve_replicas WHERE expires_at > now())
+           AND now() > greatest(pg_postmaster_start_time(), (SELECT back_at FROM ortserve_replicas WHERE id = $1)) + $2 * interval '1 millisecond'
          FOR UPDATE SKIP LOCKED
        ), freed AS (
          UPDATE ortserve_jobs

@@ -9,10 +9,9 @@ interface Row {
 
 const idOf = ({ shelf, key }: Address<unknown> | Row): string => JSON.stringify([shelf, key])
 
-/** `connect` resolves once the tables are there. */
-export function postgresLedger(connect: () => Promise<Database>): Ledger {
+export function postgresLedger(database: Database): Ledger {
   const select = async <Value>(where: string, values: readonly string[]): Promise<Value[]> => {
-    const rows = await (await connect()).query<Row>(
+    const rows = await database.query<Row>(
       `SELECT value FROM ortserve_records WHERE ${where} ORDER BY key`,
       values,
     )
@@ -22,8 +21,8 @@ export function postgresLedger(connect: () => Promise<Database>): Ledger {
     get: async <Value>({ shelf, key }: Address<Value>) =>
       (await select<Value>('shelf = $1 AND key = $2', [shelf, key]))[0],
     list: (shelf) => select('shelf = $1', [shelf]),
-    transact: async (addresses, change) =>
-      (await connect()).transaction(addresses.map(idOf), async (query) => {
+    transact: (addresses, change) =>
+      database.transaction(addresses.map(idOf), async (query) => {
         const rows = await query<Row>(
           'SELECT shelf, key, value FROM ortserve_records JOIN unnest($1::text[], $2::text[]) AS wanted (shelf, key) USING (shelf, key)',
           [addresses.map(({ shelf }) => shelf), addresses.map(({ key }) => key)],

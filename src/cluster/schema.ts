@@ -1,5 +1,5 @@
 import { ServeError } from '../core/errors.js'
-import type { Database } from './database.js'
+import type { Database, Query } from './database.js'
 
 const format = 1
 
@@ -7,7 +7,7 @@ const format = 1
 const tables = `
   CREATE TABLE ortserve_format (format integer NOT NULL);
   INSERT INTO ortserve_format VALUES (${format});
-  CREATE TABLE ortserve_replicas (id text PRIMARY KEY, expires_at timestamptz NOT NULL);
+  CREATE TABLE ortserve_replicas (id text PRIMARY KEY, expires_at timestamptz NOT NULL, back_at timestamptz);
   CREATE TABLE ortserve_records (
     shelf text, key text, value text NOT NULL, revision bigint NOT NULL DEFAULT 1,
     PRIMARY KEY (shelf, key)
@@ -40,17 +40,18 @@ const tables = `
 /** Makes the tables if this is the first replica. */
 export function prepareSchema(database: Database): Promise<void> {
   return database.transaction(['schema'], async (query) => {
-    const [found] = await query<{ name: string | null }>(
-      "SELECT to_regclass('ortserve_format') AS name",
-    )
-    if (found?.name === null) await query(tables)
-    const [stored] = await query<{ format: number }>('SELECT format FROM ortserve_format')
-    if (Number(stored?.format) <= format) return
-    const detail = 'Upgrade this replica, or give it a database of its own.'
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `A newer version of ortserve wrote ${database.name}`,
-      detail,
-    )
+    if (!(await hasTables(database.name, query))) await query(tables)
   })
+}
+
+/** Throws if they are too new. */
+export async function hasTables(name: string, query: Query): Promise<boolean> {
+  const [found] = await query<{ name: string | null }>(
+    "SELECT to_regclass('ortserve_format') AS name",
+  )
+  if (found?.name === null) return false
+  const [stored] = await query<{ format: number }>('SELECT format FROM ortserve_format')
+  if (Number(stored?.format) <= format) return true
+  const detail = 'Upgrade this replica, or give it a database of its own.'
+  throw new ServeError('INVALID_CONFIG', `A newer version of ortserve wrote ${name}`, detail)
 }

@@ -6,6 +6,7 @@ import { checkCertificate, checkTokens } from './access.js'
 import { checkArchives } from './archives.js'
 import type { Finding } from './finding.js'
 import { checkModelStore, checkStateDir } from './folders.js'
+import { checkJobStore } from './job-store.js'
 import { describeConfig } from './keys.js'
 import { checkBudget, checkVersions } from './machine.js'
 import { checkMetricsFile } from './metrics.js'
@@ -40,6 +41,7 @@ export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGe
   yield* await checkCertificate(config)
   yield await checkTokens(config)
   yield checkStateDir(config.state_dir)
+  yield* await checkJobStore(config)
   yield await checkModelStore(config.model_store)
   yield* checkArchives(config, gpus)
 }

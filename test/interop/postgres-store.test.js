@@ -1,5 +1,7 @@
 import t from 'tap'
+import { Database } from '../../dist/src/cluster/database.js'
 import { PostgresCluster } from '../../dist/src/cluster/postgres-cluster.js'
+import { checkJobStore } from '../../dist/src/doctor/job-store.js'
 import { runCli } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { tempFolder } from '../support/files.js'
@@ -13,13 +15,14 @@ import {
   testLedger,
 } from '../support/store-suite.js'
 import { startPostgres } from './support/postgres.js'
+import { freePorts } from './support/services.js'
 
 const postgres = await startPostgres(t)
 const { target } = jobOf('any')
 
 /** Its clock stands still, so it beats only once. */
-async function join(t, url, leaseMs = 600_000) {
-  const cluster = new PostgresCluster(url, leaseMs, new FakeClock(), { info() {} })
+async function join(t, url, leaseMs = 600_000, clock = new FakeClock()) {
+  const cluster = new PostgresCluster(url, leaseMs, clock, { info() {} })
   t.teardown(() => cluster.close())
   await cluster.join()
   return { cluster, store: await cluster.jobs.open() }
@@ -60,6 +63,7 @@ t.test('a replica that was taken for dead can write nothing more', async (t) => 
   await old.store.claim(target, 1, [])
   await old.store.update('a', { status: 'running', nodes: [] })
   await old.store.checkpoint('a', checkpointOf('first'))
+  await postgres.query(url, "UPDATE ortserve_replicas SET expires_at = now() + interval '1 hour'")
   await heir.store.survey()
   t.same(await heir.store.claim(target, 1, []), [], 'while its lease holds, the job is its own')
 
@@ -73,6 +77,47 @@ t.test('a replica that was taken for dead can write nothing more', async (t) => 
   t.same((await heir.store.work('a')).checkpoints, [checkpointOf('first')])
   t.equal(await heir.store.finish('a', endingAt(2), answerOf('fresh')), true)
   t.same(await old.store.answer('a'), answerOf('fresh'))
+})
+
+t.test('the first replica to come back from an outage takes nobody for dead', async (t) => {
+  const url = await postgres.newDatabase()
+  const clock = new FakeClock()
+  const leaseMs = 1000
+  const [other, first] = [await join(t, url), await join(t, url, leaseMs, clock)]
+  await other.store.create(jobOf('a'), request)
+  await other.store.claim(target, 1, [])
+  await postgres.query(url, 'UPDATE ortserve_replicas SET expires_at = now()')
+  t.same((await first.store.survey()).backlogs, [])
+  const beat = new Promise((resolve) => first.cluster.onBeat(resolve))
+  clock.advance(leaseMs / 5)
+  await beat
+  t.ok(first.cluster.living.has(other.cluster.replica))
+})
+
+t.test('once the database is taken to be away, nothing waits for it', async (t) => {
+  const database = new Database(postgres.urlOf('postgres'), 1, 600_000)
+  t.teardown(() => database.close())
+  await database.query('SELECT 1')
+  const [outage, waiting] = [new Error('away'), database.query('SELECT pg_sleep(600)')]
+  database.suspend(outage)
+  await t.rejects(waiting, outage)
+  await t.rejects(database.query('SELECT 1'), outage)
+  database.resume()
+  t.same(await database.query('SELECT 1 AS one'), [{ one: 1 }])
+})
+
+t.test('the doctor says whether job_store works, and writes nothing', async (t) => {
+  const url = await postgres.newDatabase()
+  const findingOf = async (job_store) => (await checkJobStore({ job_store }))[0]
+  t.match(await findingOf(url), { status: 'ok', text: /The first start makes the tables/ })
+  t.same(await postgres.query(url, "SELECT to_regclass('ortserve_format') AS it"), [{ it: null }])
+  await postgres.query(url, 'CREATE USER guest')
+  t.match(await findingOf(url.replace('test:', 'guest:')), { status: 'fail', text: /Grant it/ })
+  await join(t, url)
+  t.match(await findingOf(url), { status: 'ok', text: /use it now: 1/ })
+  t.match(await findingOf(postgres.urlOf('absent')), { status: 'fail', text: /does not exist/ })
+  const [port] = await freePorts(1)
+  t.match(await findingOf(`postgres://127.0.0.1:${port}/x`), { status: 'warn', text: /is away/ })
 })
 
 t.test(

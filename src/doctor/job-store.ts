@@ -1,0 +1,37 @@
+import type { ServerConfig } from '../config/server-config.js'
+import { explain, PassingError } from '../core/errors.js'
+import type { Finding } from './finding.js'
+
+const topic = 'job_store'
+const answerMs = 5000
+
+/** Writes nothing. */
+export async function checkJobStore({ job_store: url }: ServerConfig): Promise<Finding[]> {
+  if (url === undefined) return []
+  const { Database } = await import('../cluster/database.js')
+  const { hasTables } = await import('../cluster/schema.js')
+  const database = new Database(url, 1, answerMs)
+  const { name, query } = database
+  try {
+    if (await hasTables(name, query)) {
+      const { length } = await query('SELECT id FROM ortserve_replicas WHERE expires_at > now()')
+      return [
+        { status: 'ok', topic, text: `${name} answers. Replicas that use it now: ${length}.` },
+      ]
+    }
+    const [rights] = await query<{ may: boolean | null }>(
+      "SELECT has_schema_privilege(current_schema(), 'CREATE') AS may",
+    )
+    if (rights?.may)
+      return [{ status: 'ok', topic, text: `${name} answers. The first start makes the tables.` }]
+    const text = `${name} answers, but this user may not make the tables. Grant it CREATE on the schema.`
+    return [{ status: 'fail', topic, text }]
+  } catch (error) {
+    // The server starts while the database is away.
+    return [
+      { status: error instanceof PassingError ? 'warn' : 'fail', topic, text: explain(error) },
+    ]
+  } finally {
+    database.close()
+  }
+}
