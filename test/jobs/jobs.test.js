@@ -205,6 +205,7 @@ t.test('an answer that cannot be kept says so', async (t) => {
 t.test('with time, answers and keys expire, and a job with no target gives up', async (t) => {
   const [clock, folder] = [new FakeClock(), join(tempFolder(t), 'jobs')]
   const servable = {
+    expect: () => () => {},
     capacity: 1,
     infer: (_, listener) => listener({ kind: 'done', payload: { data: 'ok' } }, { batchSize: 1 }),
   }
