@@ -65,8 +65,8 @@ const mayImport = {
     'traffic',
   ],
   doctor: [
-    'cluster',
     'access',
+    'cluster',
     'config',
     'formats',
     'models',

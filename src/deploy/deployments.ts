@@ -4,6 +4,7 @@ import type { Cluster } from '../core/cluster.js'
 import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
 import { isS3Url } from '../formats/paths.js'
+import type { TrafficBook } from '../traffic/traffic-book.js'
 import { DeploymentStore } from './deployment-store.js'
 import type { Pipeline } from './pipeline.js'
 import { type Deployment, stageNames } from './record.js'
@@ -14,8 +15,11 @@ import type { Tools } from './stage.js'
 export interface DeploymentsOptions extends Tools {
   readonly ledger: Ledger
   readonly cluster: Cluster | undefined
+  readonly book: TrafficBook
   readonly allowedUrls: readonly RegExp[]
 }
+
+const catchUpMs = 600_000
 
 /** Accepts, resumes and reports deployments. What runs them is loaded with the first. */
 export class Deployments {
@@ -63,7 +67,10 @@ export class Deployments {
     const running = this.#runs.get(id)?.pipeline.deployment
     const all = running?.state === 'running' ? [running] : await this.#all()
     const deployment = all.find((it) => it.id === id)
-    if (deployment !== undefined) return this.#report(deployment, all)
+    if (deployment !== undefined) {
+      const isOnItsWay = await this.#isOnItsWay(deployment)
+      return this.#report(isOnItsWay ? { ...deployment, state: 'running' } : deployment, all)
+    }
     throw new ServeError(
       'DEPLOYMENT_NOT_FOUND',
       `Deployment not found: ${id}`,
@@ -197,6 +204,16 @@ export class Deployments {
     return stored
       .map((it) => this.#runs.get(it.id)?.pipeline.deployment ?? it)
       .sort((one, other) => other.createdAt - one.createdAt)
+  }
+
+  /** A version that another replica has just deployed would look torn down until it has loaded here. */
+  async #isOnItsWay({ id, name, state, finishedAt = 0 }: Deployment): Promise<boolean> {
+    const { registrations, book, clock } = this.#options
+    const { announcer } = registrations
+    const isRecent = state === 'succeeded' && clock.epoch() - finishedAt < catchUpMs
+    if (announcer === undefined || !isRecent || this.#runs.has(id)) return false
+    await book.load()
+    return !(await announcer.hasCaughtUp(name))
   }
 
   #report(deployment: Deployment, all: readonly Deployment[]): DeploymentReport {

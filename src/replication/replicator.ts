@@ -79,6 +79,14 @@ export class Replicator implements Announcer {
     await this.#options.ledger.get(entryAddress({ list: 'models', name: '' }))
   }
 
+  async hasCaughtUp(name: string): Promise<boolean> {
+    const address = entryAddress({ list: 'models', name })
+    const entry = await this.#options.ledger.get(address)
+    return (
+      isDeepStrictEqual(entry, this.#wanted.get(address.key)) && !this.#workers.has(address.key)
+    )
+  }
+
   /** If it rejects, the event is still sent once it can be. */
   announce(given: RegistrationEvent): Promise<void> {
     const { ledger, clock, signal } = this.#options

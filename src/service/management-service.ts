@@ -152,9 +152,12 @@ export class ManagementService {
 
   /** As in TorchServe, the default takes all the traffic, so any weights go. */
   async setDefault(name: string, version: string, { keepsWeights = false } = {}): Promise<void> {
+    const { book, registrations } = this.#options
     await this.#registry.setDefault(name, version)
-    if (!keepsWeights) await this.#options.book.clearWeights(name)
-    await this.#options.registrations.setDefault(name, version, this.#namedAtStart(name))
+    // Another replica may have set weights just now.
+    if (registrations.announcer !== undefined) await book.load().catch(() => {})
+    if (!keepsWeights) await book.clearWeights(name)
+    await registrations.setDefault(name, version, this.#namedAtStart(name))
     this.#options.loggerFor(name, version).info('Now the default version.')
   }
 

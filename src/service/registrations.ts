@@ -22,6 +22,8 @@ export type RegistrationEvent = { readonly list: List; readonly name: string } &
 export interface Announcer {
   requireReachable(): Promise<void>
   announce(event: RegistrationEvent): Promise<void>
+  /** Whether this replica has tried all that the others have done to a model. */
+  hasCaughtUp(model: string): Promise<boolean>
 }
 
 /**

@@ -154,6 +154,11 @@ t.test(
     await until(async () => (await answers('r')).join() === 'after,after')
     t.equal(new Set(await answers('both')).size, 1, 'one default')
 
+    await a.manage('PUT', '/models/both/traffic', { body: { weights: { '1.0': 1 } } })
+    await b.manage('PUT', '/models/both/2.0/set-default')
+    t.same((await b.manage('GET', '/models/both/traffic')).body.weights, {})
+    await until(async () => (await answers('both')).join() === 'two,two')
+
     const ranges = () => Promise.all(all.map(async (it) => (await it.describe('next')).maxWorkers))
     await Promise.all([
       a.manage('PUT', '/models/next?min_worker=2&max_worker=3&synchronous=true'),
@@ -230,7 +235,7 @@ t.test(
   'a deployment is taken over when its replica dies, and its version reaches all',
   async (t) => {
     const { start } = await newFleet(t)
-    const [a, b] = await Promise.all([start(), start()])
+    const [a, b, c] = await Promise.all([start(), start(), start()])
     const spec = {
       name: 'd',
       source: 'slow.mar',
@@ -242,9 +247,8 @@ t.test(
     t.equal((await submit(b, spec)).body.id, id)
     await a.logged(/stress started/)
     await a.stop('SIGKILL')
-    const report = await untilOver(b, id)
-    t.same([report.status, stageOf(report, 'store').attempts], ['deployed', 1])
-    const c = await start()
+    for (const report of await Promise.all([untilOver(b, id), untilOver(c, id)]))
+      t.same([report.status, stageOf(report, 'store').attempts], ['deployed', 1])
     t.equal((await c.predict('d', 'x')).status, 200)
     const second = (await submit(b, { ...spec, stress: { requests: 100_000 } })).body.id
     await c.manage('DELETE', `/deployments/${second}`)
