@@ -8,6 +8,7 @@ import type { Logger } from '../core/logger.js'
 import type { SharedJobStore } from '../jobs/job-store.js'
 import type { StoreAccess } from '../state/store-access.js'
 import { Database } from './database.js'
+import { living, mayJudge, renewal, tidying } from './leases.js'
 import { PostgresJobs } from './postgres-jobs.js'
 import { postgresLedger } from './postgres-ledger.js'
 import { prepareSchema } from './schema.js'
@@ -29,7 +30,6 @@ export class PostgresCluster implements Cluster {
   readonly replica = `${hostname()}-${randomBytes(4).toString('hex')}`
   readonly ledger: Ledger
   readonly jobs: StoreAccess<SharedJobStore>
-  living: ReadonlySet<string> = new Set()
   readonly #work: Database
   /** A connection of its own, so that a flood of jobs cannot cost this replica its lease. */
   readonly #heart: Database
@@ -66,6 +66,14 @@ export class PostgresCluster implements Cluster {
       this.logger.info(`Sharing state in ${this.#work.name}, as replica ${this.replica}.`)
   }
 
+  async isAlive(replica: string): Promise<boolean> {
+    const [row] = await this.#work.query<{ alive: boolean }>(
+      `SELECT $3 IN (${living}) OR NOT ${mayJudge} AS alive`,
+      [this.replica, this.leaseMs, replica],
+    )
+    return row?.alive !== false
+  }
+
   onBeat(listener: () => void): Cancel {
     this.#listeners.add(listener)
     return () => this.#listeners.delete(listener)
@@ -100,38 +108,21 @@ export class PostgresCluster implements Cluster {
   }
 
   async #beat(): Promise<void> {
-    if (!this.#isPrepared) await prepareSchema(this.#heart)
+    if (!this.#isPrepared) await prepareSchema(this.#heart).then(() => this.#heart.query(tidying))
     this.#isPrepared = true
-    // A replica that is back from an outage gives the others a whole lease to come back too.
     // A shelf's sum of revisions only grows, in whatever order transactions commit.
-    const [row] = await this.#heart.query<{
-      living: string[]
-      revisions: Record<string, number> | null
-    }>(
-      `WITH renewed AS (
-         INSERT INTO ortserve_replicas AS own VALUES ($1, now() + $2 * interval '1 millisecond')
-         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at,
-           back_at = CASE WHEN own.expires_at < now() + $2 * interval '0.5 millisecond' THEN now() ELSE own.back_at END
-         RETURNING back_at
-       ), forgotten AS (
-         DELETE FROM ortserve_replicas WHERE id IN (
-           SELECT id FROM ortserve_replicas WHERE expires_at < now() - interval '1 day' AND id <> $1 FOR UPDATE SKIP LOCKED)
-       ) SELECT ARRAY(
-         SELECT id FROM ortserve_replicas
-         WHERE expires_at > now() OR now() < greatest(pg_postmaster_start_time(), (SELECT back_at FROM renewed)) + $2 * interval '1 millisecond'
-       ) AS living, (
-         SELECT json_object_agg(shelf, revision) FROM (
-           SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf
-         ) AS shelves) AS revisions`,
+    const shelves = await this.#heart.query<{ shelf: string; revision: string }>(
+      `WITH renewed AS (${renewal})
+       SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf`,
       [this.replica, this.leaseMs, [...this.#followers].map(({ shelf }) => shelf)],
     )
     if (this.#isClosed) return
     if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
     this.#isAway = false
     this.#work.resume()
-    this.living = new Set([...(row?.living ?? []), this.replica])
+    const revisions = new Map(shelves.map(({ shelf, revision }) => [shelf, Number(revision)]))
     for (const follower of this.#followers)
-      void this.#tell(follower, row?.revisions?.[follower.shelf] ?? 0)
+      void this.#tell(follower, revisions.get(follower.shelf) ?? 0)
     for (const listener of this.#listeners) listener()
   }
 

@@ -8,10 +8,12 @@ import {
   type JobStore,
   requeued,
   type SharedJobStore,
+  type Survey,
   storedBytes,
   targetKey,
 } from '../jobs/job-store.js'
 import { type Database, lockOf } from './database.js'
+import { living, mayJudge } from './leases.js'
 import { pack, unpack } from './packing.js'
 
 interface Row extends Pick<Job, 'status' | 'interruptions'> {
@@ -21,6 +23,9 @@ interface Row extends Pick<Job, 'status' | 'interruptions'> {
   readonly fence: string
 }
 
+type Census = Pick<Survey, 'backlogs' | 'replicas'>
+
+const costly = { replicas: 10, jobs: 500 }
 const columns = 'head, status, nodes, interruptions, finished_at, fence'
 const unclaimed = 'finished_at IS NULL AND owner IS NULL'
 /** Each claim, and each loss of one, raises the fence. */
@@ -151,9 +156,11 @@ export class PostgresJobs implements SharedJobStore {
     except: readonly string[],
     createdBefore = Infinity,
   ): Promise<Job[]> {
+    // Looking at the oldest first saves reading a whole backlog that has none so old.
     const rows = await this.database.query<Row>(
       `WITH chosen AS MATERIALIZED (
          SELECT id FROM ortserve_jobs WHERE ${unclaimed} AND target = $2 AND id <> ALL($4) AND created_at < $5
+           AND (SELECT created_at FROM ortserve_jobs WHERE ${unclaimed} AND target = $2 ORDER BY position LIMIT 1) < $5
          ORDER BY position LIMIT $3 FOR UPDATE SKIP LOCKED
        ), claimed AS (
          UPDATE ortserve_jobs SET owner = $1, fence = fence + 1 WHERE id IN (SELECT id FROM chosen)
@@ -168,35 +175,17 @@ export class PostgresJobs implements SharedJobStore {
     })
   }
 
-  async survey(): ReturnType<SharedJobStore['survey']> {
-    // After an outage of the database every lease has run out, though nobody has died.
-    const [row] = await this.database.query<{
-      claimed: string[]
-      backlogs: [string, number, number][] | null
-    }>(
-      `WITH orphans AS (
-         SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner <> $1
-           AND owner NOT IN (SELECT id FROM ortserve_replicas WHERE expires_at > now())
-           AND $1 IN (SELECT id FROM ortserve_replicas WHERE expires_at > now())
-           AND now() > greatest(pg_postmaster_start_time(), (SELECT back_at FROM ortserve_replicas WHERE id = $1)) + $2 * interval '1 millisecond'
-         FOR UPDATE SKIP LOCKED
-       ), freed AS (
-         UPDATE ortserve_jobs
-         SET owner = NULL, fence = fence + 1, status = 'queued', interruptions = interruptions + (status = 'running')::integer
-         WHERE id IN (SELECT id FROM orphans)
-       ) SELECT ARRAY(SELECT id FROM ortserve_jobs WHERE owner = $1) AS claimed, (
-         SELECT json_agg(json_build_array(target, jobs, bytes)) FROM (
-           SELECT target, count(*) AS jobs, sum(bytes) AS bytes FROM ortserve_jobs WHERE ${unclaimed} GROUP BY target
-         ) AS waiting) AS backlogs`,
-      [this.replica, this.leaseMs],
+  async survey(): Promise<Survey> {
+    const [row] = await this.database.query<{ claimed: string[]; census: string | null }>(
+      `SELECT ARRAY(SELECT id FROM ortserve_jobs WHERE owner = $1) AS claimed,
+         (SELECT census FROM ortserve_census WHERE taken_at > now() - interval '1 second') AS census`,
+      [this.replica],
     )
-    const backlogs = (row?.backlogs ?? []).map(([key, jobs, bytes]) => {
-      const [kind, name, version] = JSON.parse(key)
-      return { target: { kind, name, version: version ?? undefined }, jobs, bytes }
-    })
-    const claimed = new Set(row?.claimed)
-    for (const id of this.#fences.keys()) if (!claimed.has(id)) this.#fences.delete(id)
-    return { claimed: [...claimed], backlogs }
+    const { claimed = [], census: recent = null } = row ?? {}
+    const mine = new Set(claimed)
+    for (const id of this.#fences.keys()) if (!mine.has(id)) this.#fences.delete(id)
+    const census: Census = recent === null ? await this.#takeCensus() : JSON.parse(recent)
+    return { ...census, claimed, isCurrent: recent === null }
   }
 
   async release(ids: readonly string[]): Promise<void> {
@@ -216,6 +205,37 @@ export class PostgresJobs implements SharedJobStore {
 
   /** Its connections are the cluster's. */
   async close(): Promise<void> {}
+
+  /** Where this costs much, the other replicas use the result, so that the cost does not grow with their number. */
+  async #takeCensus(): Promise<Census> {
+    const [row] = await this.database.query<{
+      replicas: number
+      backlogs: [string, number, number][] | null
+    }>(
+      `WITH orphans AS (
+         SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner NOT IN (${living}) AND ${mayJudge}
+         FOR UPDATE SKIP LOCKED
+       ), freed AS (
+         UPDATE ortserve_jobs
+         SET owner = NULL, fence = fence + 1, status = 'queued', interruptions = interruptions + (status = 'running')::integer
+         WHERE id IN (SELECT id FROM orphans)
+       ) SELECT (SELECT count(*) FROM (${living}) AS living)::integer AS replicas, (
+         SELECT json_agg(json_build_array(target, jobs, bytes)) FROM (
+           SELECT target, count(*) AS jobs, sum(bytes) AS bytes FROM ortserve_jobs WHERE ${unclaimed} GROUP BY target
+         ) AS waiting) AS backlogs`,
+      [this.replica, this.leaseMs],
+    )
+    const backlogs = (row?.backlogs ?? []).map(([key, jobs, bytes]) => {
+      const [kind, name, version] = JSON.parse(key)
+      return { target: { kind, name, version: version ?? undefined }, jobs, bytes }
+    })
+    const census = { backlogs, replicas: Math.max(1, row?.replicas ?? 1) }
+    if (census.replicas >= costly.replicas || backlogs.some(({ jobs }) => jobs >= costly.jobs))
+      await this.database.query('UPDATE ortserve_census SET taken_at = now(), census = $1', [
+        JSON.stringify(census),
+      ])
+    return census
+  }
 
   async #select(where: string, ...values: string[]): Promise<Job[]> {
     return (

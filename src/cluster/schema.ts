@@ -8,6 +8,8 @@ const tables = `
   CREATE TABLE ortserve_format (format integer NOT NULL);
   INSERT INTO ortserve_format VALUES (${format});
   CREATE TABLE ortserve_replicas (id text PRIMARY KEY, expires_at timestamptz NOT NULL, back_at timestamptz);
+  CREATE TABLE ortserve_census (taken_at timestamptz NOT NULL, census text);
+  INSERT INTO ortserve_census VALUES ('-infinity');
   CREATE TABLE ortserve_records (
     shelf text, key text, value text NOT NULL, revision bigint NOT NULL DEFAULT 1,
     PRIMARY KEY (shelf, key)

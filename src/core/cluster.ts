@@ -4,8 +4,8 @@ import type { Cancel } from './clock.js'
 export interface Cluster {
   /** New at each start. */
   readonly replica: string
-  /** The replicas whose leases hold, as of the last heartbeat. */
-  readonly living: ReadonlySet<string>
+  /** Whether its lease holds, or may only have run out because the database was away. */
+  isAlive(replica: string): Promise<boolean>
   /** Calls back after each heartbeat that reached the others. Must not throw. */
   onBeat(listener: () => void): Cancel
   /** The same, if the ledger's shelf has changed since `listener` last resolved. Calls never overlap. */

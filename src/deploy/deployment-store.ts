@@ -52,13 +52,11 @@ export class DeploymentStore {
 
   /** Takes over the unfinished deployments that no living server runs. This one runs those in `running`. */
   async adopt(running: ReadonlySet<string>): Promise<Deployment[]> {
-    const isOrphan = ({ id, replica }: Claim): boolean =>
-      id !== undefined &&
-      (replica === this.#replica ? !running.has(id) : !this.cluster?.living.has(replica))
+    const isAttended = async (id: string, replica: string): Promise<boolean | undefined> =>
+      replica === this.#replica ? running.has(id) : this.cluster?.isAlive(replica)
     const adopted: Deployment[] = []
-    for (const { name, id = '', replica } of (await this.ledger.list<Claim>(claimShelf)).filter(
-      isOrphan,
-    )) {
+    for (const { name, id, replica } of await this.ledger.list<Claim>(claimShelf)) {
+      if (id === undefined || (await isAttended(id, replica))) continue
       const [claimed, address] = [claimAddress(name), deploymentAddress(id)]
       const deployment = await this.ledger.transact([claimed, address], (records) => {
         const claim = records.get(claimed)

@@ -34,7 +34,7 @@ export class ModelTrial {
     change: SettingsChange = {},
   ): Promise<Finding> {
     const shown = redactUrl(source.url)
-    if (isRemote(source)) {
+    if (isRemote(source, this.config.model_store)) {
       return { status: 'absent', topic, text: `${shown} is fetched at start, and was not checked.` }
     }
     this.#notes.length = 0

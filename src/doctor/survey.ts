@@ -1,6 +1,8 @@
+import { existsSync } from 'node:fs'
 import { basename, resolve } from 'node:path'
 import type { ServerConfig } from '../config/server-config.js'
 import type { Candidate } from '../core/servable.js'
+import { isS3Url } from '../formats/paths.js'
 import type { Parts } from '../parts.js'
 import type { Snapshot } from '../state/snapshot.js'
 import type { Finding } from './finding.js'
@@ -31,11 +33,13 @@ export const fates = {
 interface Source {
   readonly url: string
   readonly storedAs?: string | undefined
+  readonly inWorkflow?: { readonly folder: string } | undefined
 }
 
 /** Opening it would download it. */
-export function isRemote({ url }: Source): boolean {
-  return /^(https?|hf):\/\//i.test(url)
+export function isRemote({ url, inWorkflow }: Source, store: string | undefined): boolean {
+  if (url.includes('://')) return !/^file:/i.test(url)
+  return isS3Url(store ?? '') && !existsSync(resolve(inWorkflow?.folder ?? '', url))
 }
 
 /** The API's download as a file of the store, so that opening it neither fetches nor deletes it. */

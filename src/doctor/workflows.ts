@@ -42,11 +42,11 @@ export async function* checkWorkflows(
 async function* checkWorkflow(
   order: WorkflowOrder,
   fate: Fate,
-  { parts, trial }: Survey,
+  { config, parts, trial }: Survey,
   loaded: readonly Version[],
 ): AsyncGenerator<Finding> {
   const shown = redactUrl(order.url)
-  if (isRemote(order)) {
+  if (isRemote(order, config.workflow_store ?? config.model_store)) {
     yield { status: 'absent', topic, text: `${shown} is fetched, and was not checked.` }
     return
   }

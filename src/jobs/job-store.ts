@@ -87,6 +87,15 @@ export interface Backlog {
   readonly bytes: number
 }
 
+export interface Survey {
+  /** The ids that this replica has claims on. */
+  readonly claimed: readonly string[]
+  readonly backlogs: readonly Backlog[]
+  readonly replicas: number
+  /** Otherwise the last two are up to a second old. */
+  readonly isCurrent: boolean
+}
+
 /**
  * A store that several replicas share. A job's progress and its answer count only from the replica
  * whose claim is the latest. A cancel counts from any.
@@ -99,8 +108,8 @@ export interface SharedJobStore extends JobStore {
     except: readonly string[],
     createdBefore?: number,
   ): Promise<Job[]>
-  /** Frees the jobs of replicas that have died. Gives the ids that this one has claims on, and what nobody has. */
-  survey(): Promise<{ readonly claimed: readonly string[]; readonly backlogs: readonly Backlog[] }>
+  /** Frees the jobs of replicas that have died, and says how things stand. */
+  survey(): Promise<Survey>
   /** Gives up this replica's claims on these jobs. */
   release(ids: readonly string[]): Promise<void>
   finishedAmong(ids: readonly string[]): Promise<string[]>

@@ -36,6 +36,7 @@ export class SharedFeed implements Feed {
   readonly #fresh = new Set<string>()
   /** The targets whose jobs it has handed back, and leaves to the others until the next survey. */
   #shunned = new Set<string>()
+  #replicas = 1
   #stopBeats: Cancel | undefined
   #turn: Promise<void> | undefined
   #due = { claim: false, survey: false }
@@ -54,7 +55,7 @@ export class SharedFeed implements Feed {
   }
 
   get share(): number {
-    return this.total.jobs / Math.max(1, this.#options.cluster.living.size)
+    return this.total.jobs / this.#replicas
   }
 
   async prepare(): Promise<() => void> {
@@ -124,7 +125,8 @@ export class SharedFeed implements Feed {
     const stalled = runner.dropStalled()
     this.#shunned = new Set(stalled.map(({ target }) => targetKey(target)))
     if (stalled.length > 0) await store.release(stalled.map(({ id }) => id))
-    const { claimed, backlogs } = await store.survey()
+    const { claimed, backlogs, replicas, isCurrent } = await store.survey()
+    this.#replicas = replicas
     const [mine, active] = [new Set(claimed), runner.ids]
     // It was cancelled elsewhere, or this replica was taken for dead.
     for (const id of active) if (!mine.has(id)) runner.drop(id)
@@ -132,7 +134,8 @@ export class SharedFeed implements Feed {
     const unknown = claimed.filter((id) => !active.has(id))
     if (unknown.length > 0) await store.release(unknown)
     const found = new Set(backlogs.map(({ target }) => targetKey(target)))
-    for (const [key, { target }] of this.#backlogs) if (!found.has(key)) this.#foundEmpty(target)
+    for (const [key, { target, held }] of this.#backlogs)
+      if (!found.has(key) && (isCurrent || held === undefined)) this.#foundEmpty(target)
     for (const backlog of backlogs) this.#set(backlog)
   }
 
@@ -177,12 +180,12 @@ export class SharedFeed implements Feed {
   }
 
   #set(backlog: Backlog): void {
-    const { find, cluster } = this.#options
+    const { find } = this.#options
     const key = targetKey(backlog.target)
     const earlier = this.#backlogs.get(key)?.held
     const isOfUse = earlier !== undefined && earlier.lease.servable.outage === undefined
     const lease = find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined)
-    const waitingHere = (): number => Math.ceil(backlog.jobs / Math.max(1, cluster.living.size))
+    const waitingHere = (): number => Math.ceil(backlog.jobs / this.#replicas)
     const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
     this.#forget(backlog.target)
     this.#backlogs.set(key, { ...backlog, held })

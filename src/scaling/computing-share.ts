@@ -1,7 +1,7 @@
 /** How much of its weight an earlier look keeps. */
 const fading = 0.9
-/** The kernel counts a process's time in steps of 10 ms. */
-const leastBusyMs = 40
+/** The kernel counts a process's time in steps of 10 ms, and a first request also compiles code. */
+const leastBusyMs = 100
 
 /** Learns whether busy workers compute, or wait for something else. */
 export class ComputingShare {
@@ -18,7 +18,7 @@ export class ComputingShare {
         (sum, [id, ms]) => sum + ms - (this.#last.get(id) ?? ms),
         0,
       )
-      const kept = this.#busyMs < 10 * leastBusyMs ? 1 : fading
+      const kept = this.#busyMs < 4 * leastBusyMs ? 1 : fading
       this.#computedMs = this.#computedMs * kept + fresh
       this.#busyMs = this.#busyMs * kept + busyMs
     }

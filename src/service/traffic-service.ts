@@ -183,6 +183,9 @@ export class TrafficService {
     const { tearDownAt = Infinity } =
       book.find(model)?.retired.find((it) => it.version === version) ?? {}
     if (tearDownAt > clock.epoch()) return 1
+    // A replica that has it loaded goes first.
+    if (!registry.has(model, version) && clock.epoch() < tearDownAt + tearDownRetryMs)
+      return tearDownRetryMs
     const [heir] = this.#percents(model).toSorted((one, other) => other[1] - one[1])
     if (heir?.[0] === version || !registry.has(model, version)) {
       await book.versionRemoved(model, version)

@@ -56,6 +56,18 @@ t.test('replicas that start and claim at once never get the same job', async (t)
   t.same([claims.flat().length, new Set(claims.flat().map(({ id }) => id)).size], [30, 30])
 })
 
+t.test('one replica counts a large backlog for all', async (t) => {
+  const url = await postgres.newDatabase()
+  const [{ store: first }, { store: other }] = [await join(t, url), await join(t, url)]
+  await Promise.all(Array.from({ length: 500 }, (_, id) => first.create(jobOf(`${id}`), request)))
+  const counted = { replicas: 2, backlogs: [{ target, jobs: 500, bytes: 1000 }] }
+  t.has(await first.survey(), { ...counted, isCurrent: true })
+  await postgres.query(url, "UPDATE ortserve_census SET taken_at = 'infinity'")
+  t.same(await other.claim(target, 1, [], 0), [], 'none is overdue')
+  await other.claim(target, 1, [])
+  t.has(await other.survey(), { ...counted, isCurrent: false, claimed: { length: 1 } })
+})
+
 t.test('a replica that was taken for dead can write nothing more', async (t) => {
   const url = await postgres.newDatabase()
   const [old, heir] = [await join(t, url), await join(t, url, 1)]
@@ -91,7 +103,7 @@ t.test('the first replica to come back from an outage takes nobody for dead', as
   const beat = new Promise((resolve) => first.cluster.onBeat(resolve))
   clock.advance(leaseMs / 5)
   await beat
-  t.ok(first.cluster.living.has(other.cluster.replica))
+  t.ok(await first.cluster.isAlive(other.cluster.replica))
 })
 
 t.test('once the database is taken to be away, nothing waits for it', async (t) => {

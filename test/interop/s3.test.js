@@ -64,6 +64,13 @@ t.test(
   },
 )
 
+t.test('doctor lists such a store, and downloads none of it', async (t) => {
+  const args = ['doctor', '--model-store', 's3://models/store', '--models', 'packed.mar']
+  const { stdout } = await runCli(args, { cwd: tempFolder(t), env })
+  t.match(stdout, 's3://models/store holds 3 models')
+  t.equal(stdout.match(/was not checked/g).length, 3)
+})
+
 t.test('a wrong key, bucket or endpoint is named', async (t) => {
   const cases = [
     ['s3://models/store/packed.mar', { AWS_SECRET_ACCESS_KEY: 'wrong' }, /Access was denied/],
