@@ -5,7 +5,9 @@ import {
   type JobAnswer,
   type JobProgress,
   type JobRequest,
+  type JobStatus,
   type JobStore,
+  mostSearched,
   requeued,
   type SharedJobStore,
   type Survey,
@@ -74,6 +76,20 @@ export class PostgresJobs implements SharedJobStore {
 
   unfinished(): Promise<Job[]> {
     return this.#select('finished_at IS NULL ORDER BY position')
+  }
+
+  async recent(most: number, status?: JobStatus): Promise<Job[]> {
+    const rows = await this.database.query<Row>(
+      `SELECT ${columns} FROM (
+         (SELECT position, ${columns} FROM ortserve_jobs WHERE finished_at IS NULL)
+         UNION ALL
+         (SELECT position, ${columns} FROM ortserve_jobs WHERE finished_at IS NOT NULL
+          ORDER BY finished_at DESC LIMIT $3)
+       ) AS jobs WHERE status = coalesce($2, status)
+       ORDER BY finished_at DESC NULLS FIRST, position DESC LIMIT $1`,
+      [most, status, status === undefined ? most : mostSearched],
+    )
+    return rows.map(jobOf)
   }
 
   async work(id: string): ReturnType<JobStore['work']> {

@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Checkpoint } from '../core/run.js'
 import { keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
@@ -7,7 +8,9 @@ import {
   type JobAnswer,
   type JobProgress,
   type JobRequest,
+  type JobStatus,
   type JobStore,
+  mostSearched,
   storedBytes,
 } from './job-store.js'
 import { Reserve } from './reserve.js'
@@ -72,6 +75,27 @@ export class EmbeddedStore implements JobStore {
   async unfinished(): Promise<Job[]> {
     const order = [...this.#order.getRange()].sort((one, other) => one.value - other.value)
     return order.flatMap(({ key }) => this.#jobs.get(key) ?? [])
+  }
+
+  async recent(most: number, status?: JobStatus): Promise<Job[]> {
+    const ids: string[] = []
+    if (status === undefined || !isFinished({ status })) {
+      const order = [...this.#order.getRange()].sort((one, other) => other.value - one.value)
+      for (const { key } of order) ids.push(key)
+    }
+    if (status === undefined || isFinished({ status })) {
+      const limit = status === undefined ? most : mostSearched
+      for (const [, id] of this.#finished.getKeys({ reverse: true, limit })) ids.push(id)
+    }
+    const found: Job[] = []
+    for (const [position, id] of ids.entries()) {
+      if (found.length === most) break
+      // Reads run on this thread, which has requests to answer too.
+      if (position % 200 === 199) await nextTurn()
+      const job = this.#jobs.get(id)
+      if (job !== undefined && job.status === (status ?? job.status)) found.push(job)
+    }
+    return found
   }
 
   async work(id: string): ReturnType<JobStore['work']> {

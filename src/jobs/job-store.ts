@@ -1,7 +1,12 @@
 import type { Ending, InferenceRequest, Target, Timing } from '../core/inference.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 
-export type JobStatus = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'
+export const jobStatuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled'] as const
+
+export type JobStatus = (typeof jobStatuses)[number]
+
+/** No index has the status, so a search by it looks at only this many of the finished jobs. */
+export const mostSearched = 10_000
 
 /** Times are in milliseconds since 1970. */
 export interface Job {
@@ -42,6 +47,8 @@ export interface JobStore {
   findByKey(key: string): Promise<Job | undefined>
   /** Oldest first. */
   unfinished(): Promise<Job[]>
+  /** The unfinished jobs, newest first, and then the others, the last to finish first. */
+  recent(most: number, status?: JobStatus): Promise<Job[]>
   /** What a run needs. Undefined once the job has finished. */
   work(id: string): Promise<{ request: JobRequest; checkpoints: Checkpoint[] } | undefined>
   /** These two do nothing to a job that has finished. A checkpoint clears its `interruptions`. */

@@ -14,6 +14,7 @@ import {
   type Job,
   type JobAnswer,
   type JobRequest,
+  type JobStatus,
   type JobStore,
   type SharedJobStore,
 } from './job-store.js'
@@ -162,6 +163,14 @@ export class Jobs {
       `Job not found: ${id}`,
       'Finished jobs expire; see job_retention and job_results_size.',
     )
+  }
+
+  async recent(most: number, status: JobStatus | undefined): Promise<Job[]> {
+    return (await (await this.#openSwept())?.recent(most, status)) ?? []
+  }
+
+  async unfinished(): Promise<Job[]> {
+    return (await (await this.#options.stores.openIfPresent())?.unfinished()) ?? []
   }
 
   /** Waits for the answer until `waitMs` has passed, `onGiveUp`'s callback is called, or the server parks. */

@@ -48,6 +48,26 @@ export function testJobStore(t, open) {
     },
   )
 
+  t.test('recent jobs are the unfinished ones, newest first, and then the rest', async (t) => {
+    const { store, take } = await open(t)
+    t.same(await store.recent(5), [])
+    for (const id of ['c', 'a', 'e', 'b', 'd']) await store.create(jobOf(id), request)
+    await take()
+    await store.update('a', { status: 'running', nodes: [] })
+    await store.finish('d', endingAt(1), answerOf('x'))
+    await store.finish('e', { ...endingAt(2), status: 'failed' }, answerOf('x'))
+    await store.finish('c', endingAt(3), answerOf('x'))
+    const recent = async (...args) => (await store.recent(...args)).map(({ id }) => id).join('')
+    t.same([await recent(9), await recent(3), await recent(1)], ['baced', 'bac', 'b'])
+    t.same(
+      await Promise.all(
+        ['queued', 'running', 'succeeded', 'failed', 'cancelled'].map((it) => recent(9, it)),
+      ),
+      ['b', 'a', 'cd', 'e', ''],
+    )
+    t.equal(await recent(1, 'failed'), 'e', 'the limit counts only those that match')
+  })
+
   t.test('one key makes one job, however many race for it', async (t) => {
     const { store } = await open(t)
     const created = await Promise.all(
