@@ -2,6 +2,7 @@
 import { availableParallelism } from 'node:os'
 import { pathToFileURL } from 'node:url'
 import { build, cliPath } from './setup/build.js'
+import { consoleFolder } from './setup/bundle-console.js'
 import { bundleRuntime } from './setup/bundle-runtime.js'
 import { install } from './setup/install.js'
 import { ProgramFailed, runNode, runTool } from './setup/project.js'
@@ -24,8 +25,7 @@ const tasks = {
   chaos: afterBuild((args) => runNode('dist/bench/chaos/main.js', args)),
   lint: (args) => runTool('@biomejs/biome', 'biome', ['check', '--error-on-warnings', ...args]),
   format: (args) => runTool('@biomejs/biome', 'biome', ['check', '--write', ...args]),
-  typecheck: (args) =>
-    runTool('typescript', 'tsc', ['--noEmit', '--incremental', 'false', ...args]),
+  typecheck,
 }
 
 /**
@@ -34,6 +34,17 @@ const tasks = {
  */
 function afterBuild(task) {
   return (args) => build().then(() => task(args))
+}
+
+/**
+ * The console is a project of its own, since it has the browser's globals and not Node's.
+ * @param {string[]} args
+ */
+async function typecheck(args) {
+  for (const project of ['.', consoleFolder]) {
+    const flags = ['--project', project, '--noEmit', '--incremental', 'false']
+    await runTool('typescript', 'tsc', [...flags, ...args])
+  }
 }
 
 /**

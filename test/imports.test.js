@@ -7,6 +7,7 @@ import { projectRoot } from './support/files.js'
 /** What each part of src/ may import besides `core`. A part may name only parts above it. */
 const mayImport = {
   core: [],
+  console: [],
   formats: [],
   onnx: [],
   system: [],
@@ -154,7 +155,7 @@ function wrongImports(file, text) {
 
 function sourceFiles(folder) {
   return readdirSync(join(projectRoot, folder), { recursive: true })
-    .filter((path) => /\.[cm]?[jt]s$/.test(path))
+    .filter((path) => /\.[cm]?[jt]sx?$/.test(path))
     .map((path) => posix.join(folder, ...path.split(sep)))
 }
 

@@ -1,6 +1,7 @@
 import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { join, relative } from 'node:path'
 import { assemble } from './assemble.js'
+import { bundleConsole, consoleFolder, consoleOutputs } from './bundle-console.js'
 import { readJson, root, runTool } from './project.js'
 
 export const cliPath = join(root, 'dist/src/cli/main.js')
@@ -10,13 +11,17 @@ const buildRecord = 'build-info.json'
 /** Brings `dist/` up to date. It compiles nothing if no source has changed. */
 export async function build() {
   const { include } = /** @type {{ include: string[] }} */ (readJson('tsconfig.json'))
-  const sources = include.flatMap((folder) => listFiles(root, folder))
+  const forBrowser = listFiles(root, consoleFolder)
+  const sources = include
+    .flatMap((folder) => listFiles(root, folder))
+    .filter((source) => !forBrowser.includes(source))
   const assemblies = sources.filter((source) => source.endsWith('.wat'))
-  reconcileOutputs(sources, assemblies.map(binaryOf))
+  reconcileOutputs(sources, [...assemblies.map(binaryOf), ...consoleOutputs])
   await runTool('typescript', 'tsc', ['--build'])
   for (const source of assemblies) {
     await assemble(join(root, source), join(root, 'dist', binaryOf(source)))
   }
+  await bundleConsole(forBrowser)
   chmodSync(cliPath, 0o755)
 }
 

@@ -1,0 +1,76 @@
+// Turns the totals of successive samples into what happened between them.
+import type { Histogram, Stats, VersionStats } from '../../core/stats.js'
+import { combined, emptyHistogram, inMs, meanOf, quantileOf, sumOf } from './histogram.js'
+import type { History, Sample } from './history.js'
+
+/** A version's totals, or a workflow's. */
+type Totals = Pick<VersionStats, 'outcomes' | 'durationSeconds' | 'running'> & Partial<VersionStats>
+
+/** Picks the totals that are shown as one. */
+export type Subject = (stats: Stats) => readonly Totals[]
+
+export function modelSubject(name: string, version?: string): Subject {
+  return ({ models }) =>
+    models.filter((it) => it.name === name && it.version === (version ?? it.version))
+}
+
+export function workflowSubject(name: string): Subject {
+  return ({ workflows }) => workflows.filter((it) => it.name === name)
+}
+
+export interface Activity {
+  readonly at: number
+  /** These two are for each second. */
+  readonly rate: number
+  readonly errorRate: number
+  readonly p50Ms: number | null
+  readonly p99Ms: number | null
+  readonly batchSize: number | null
+  readonly queued: number
+  readonly running: number
+}
+
+export function activityOf(history: History, subject: Subject): Activity[] {
+  return history.flatMap((sample, position) => {
+    const earlier = history[position - 1]
+    return earlier === undefined || earlier.at >= sample.at ? [] : between(earlier, sample, subject)
+  })
+}
+
+function between(earlier: Sample, { at, stats }: Sample, subject: Subject): Activity {
+  const pairs = subject(stats).map((now) => {
+    const before = subject(earlier.stats).find(({ version }) => version === now.version)
+    // Totals start again with a restart or a reload.
+    return { now, before: before && requestsOf(before) <= requestsOf(now) ? before : undefined }
+  })
+  const perSecond = (read: (totals: Totals) => number): number => {
+    const gains = pairs.map(({ now, before }) => read(now) - (before ? read(before) : 0))
+    return (Math.max(0, sumOf(gains)) * 1000) / (at - earlier.at)
+  }
+  const gained = (name: 'durationSeconds' | 'batchSize'): Histogram =>
+    pairs
+      .map(({ now, before }) =>
+        combined(now[name] ?? emptyHistogram, before?.[name] ?? emptyHistogram, -1),
+      )
+      .reduce((all, it) => combined(all, it), emptyHistogram)
+  const durations = gained('durationSeconds')
+  return {
+    at,
+    rate: perSecond(requestsOf),
+    errorRate: perSecond(errorsOf),
+    p50Ms: inMs(quantileOf(durations, 0.5)),
+    p99Ms: inMs(quantileOf(durations, 0.99)),
+    batchSize: meanOf(gained('batchSize')),
+    queued: sumOf(pairs.map(({ now }) => now.queued ?? 0)),
+    running: sumOf(pairs.map(({ now }) => now.running)),
+  }
+}
+
+function requestsOf({ outcomes }: Totals): number {
+  return sumOf(Object.values(outcomes))
+}
+
+/** A caller's leaving is no error. */
+function errorsOf({ outcomes: { invalid, failed, refused, expired } }: Totals): number {
+  return invalid + failed + refused + expired
+}

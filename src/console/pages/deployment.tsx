@@ -1,0 +1,105 @@
+import type { Deployment, RolloutStep, Stage, Traffic } from '../api/answers.js'
+import { get, path } from '../api/client.js'
+import { formatBytes, formatMoment, formatMs, formatNumber, noValue } from '../format.js'
+import { usePoll } from '../live/use-poll.js'
+import { Profile } from '../panels/profile.js'
+import { Standings } from '../panels/standings.js'
+import { Badge } from '../parts/badge.js'
+import { Card, Facts, Page } from '../parts/frames.js'
+import { ErrorNotice, Loaded } from '../parts/notices.js'
+import { type Column, Table } from '../parts/table.js'
+import { linkTo } from '../place.js'
+
+const stageColumns: Column<Stage>[] = [
+  { title: 'Stage', cell: ({ name }) => <b>{name}</b> },
+  { title: 'State', cell: ({ state }) => <Badge state={state} /> },
+  {
+    title: 'Took',
+    kind: 'figure',
+    cell: ({ durationMs, attempts }) =>
+      (durationMs > 0 ? formatMs(durationMs) : noValue) +
+      (attempts > 1 ? `, ${attempts} tries` : ''),
+  },
+  { title: 'Summary', kind: 'wide', cell: ({ summary }) => summary },
+]
+
+const stepColumns: Column<RolloutStep>[] = [
+  { title: 'Step', kind: 'wide', cell: ({ kind, percent }) => <b>{`${kind} ${percent}%`}</b> },
+  { title: 'Verdict', cell: ({ passed }) => <Badge state={passed ? 'passed' : 'failed'} /> },
+  { title: 'Requests', kind: 'figure', cell: ({ requests }) => formatNumber(requests) },
+  { title: 'Faults', kind: 'figure', cell: ({ faults }) => formatNumber(faults) },
+  { title: 'Its p90', kind: 'figure', cell: ({ latencyMs }) => formatMs(latencyMs.p90) },
+  { title: 'Live p90', kind: 'figure', cell: ({ liveLatencyMs }) => formatMs(liveLatencyMs.p90) },
+]
+
+interface Report {
+  readonly deployment: Deployment
+  readonly traffic: Traffic | undefined
+}
+
+export function DeploymentPage({ id }: { id: string }) {
+  const polled = usePoll(async (): Promise<Report> => {
+    const deployment = await get<Deployment>(path`/deployments/${id}`)
+    const route = path`/models/${deployment.name}/traffic`
+    return { deployment, traffic: deployment.traffic && (await get<Traffic>(route)) }
+  })
+  const found = polled.value?.deployment
+  return (
+    <Page
+      title={found ? `${found.name} ${found.version}` : 'Deployment'}
+      parent="deployments"
+      aside={found && <Badge state={found.status} />}
+    >
+      <Loaded polled={polled}>{(report) => <Cards {...report} />}</Loaded>
+    </Page>
+  )
+}
+
+function Cards({ deployment, traffic }: Report) {
+  const { name, error, stages, parameters, archive } = deployment
+  const resultOf = (stage: string) => stages.find((it) => it.name === stage)?.result
+  const levels = resultOf('profile')?.levels
+  const steps = resultOf('rollout')?.steps ?? []
+  return (
+    <>
+      {error && <ErrorNotice error={{ message: 'It was rolled back.', detail: error }} />}
+      <Card title="Stages">
+        <Facts
+          facts={{
+            Model: traffic && <a href={linkTo('models', name)}>{name}</a>,
+            Started: formatMoment(deployment.createdAt),
+            Architecture: deployment.architecture,
+            Parameters: parameters && formatNumber(parameters),
+            Archive: archive && formatBytes(archive.bytes),
+            Source: deployment.source,
+          }}
+        />
+        <Table label="Stages" columns={stageColumns} rows={stages} keyOf={(it) => it.name} />
+      </Card>
+      <Card title="Profile">
+        {levels ? (
+          <Profile levels={levels} />
+        ) : (
+          <p class="muted">
+            The curve comes from the profile stage, which needs <code>samples</code> in the spec.
+          </p>
+        )}
+      </Card>
+      {steps.length > 0 && (
+        <Card title="Rollout">
+          <Table
+            label="Steps"
+            columns={stepColumns}
+            rows={steps}
+            keyOf={(it) => steps.indexOf(it)}
+          />
+        </Card>
+      )}
+      {traffic && (
+        <Card title="Traffic and ratings">
+          <Standings versions={traffic.versions} />
+        </Card>
+      )}
+    </>
+  )
+}

@@ -1,0 +1,45 @@
+import type { Deployment } from '../api/answers.js'
+import { get } from '../api/client.js'
+import { formatMoment, formatNumber, formatPercent } from '../format.js'
+import { usePoll } from '../live/use-poll.js'
+import { Badge, Progress } from '../parts/badge.js'
+import { Page } from '../parts/frames.js'
+import { Empty, Loaded } from '../parts/notices.js'
+import { type Column, Table } from '../parts/table.js'
+import { linkTo } from '../place.js'
+
+const columns: Column<Deployment>[] = [
+  {
+    title: 'Deployment',
+    kind: 'wide',
+    cell: ({ id, name, version }) => <a href={linkTo('deployments', id)}>{`${name} ${version}`}</a>,
+  },
+  { title: 'Status', cell: ({ status }) => <Badge state={status} /> },
+  { title: 'Stages', cell: ({ stages }) => <Progress steps={stages} /> },
+  { title: 'Traffic', kind: 'figure', cell: ({ traffic }) => formatPercent(traffic?.percent) },
+  { title: 'Rating', kind: 'figure', cell: ({ traffic }) => formatNumber(traffic?.rating) },
+  { title: 'Started', kind: 'figure', cell: ({ createdAt }) => formatMoment(createdAt) },
+]
+
+export function DeploymentsPage() {
+  const polled = usePoll(() => get<{ deployments: Deployment[] }>('/deployments'))
+  return (
+    <Page title="Deployments">
+      <Loaded polled={polled}>
+        {({ deployments }) =>
+          deployments.length > 0 ? (
+            <Table label="Deployments" columns={columns} rows={deployments} keyOf={(it) => it.id} />
+          ) : (
+            <Empty title="No deployments yet">
+              <p>
+                A deployment checks a new version and takes it to live traffic. With the model API
+                on, write its <code>name</code> and <code>source</code> in a file, and run:
+              </p>
+              <pre>ortserve deploy model.yaml --url {location.origin}</pre>
+            </Empty>
+          )
+        }
+      </Loaded>
+    </Page>
+  )
+}

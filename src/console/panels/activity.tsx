@@ -1,0 +1,58 @@
+import { formatMs, formatNumber } from '../format.js'
+import type { Activity } from '../live/activity.js'
+import { Chart, type Line } from '../parts/chart.js'
+import type { Column } from '../parts/table.js'
+
+interface ChartsProps {
+  readonly activity: readonly Activity[]
+  /** A workflow has no queue and no batches of its own. */
+  readonly isWorkflow?: boolean
+}
+
+export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
+  const xs = activity.map(({ at }) => at / 1000)
+  const line = (name: string, colour: Line['colour'], figure: keyof Activity): Line => ({
+    name,
+    colour,
+    values: activity.map((it) => it[figure]),
+  })
+  const running = line('running', isWorkflow ? 'first' : 'second', 'running')
+  return (
+    <div class={isWorkflow ? 'charts three' : 'charts'}>
+      <Chart
+        title={isWorkflow ? 'Runs a second' : 'Requests a second'}
+        xs={xs}
+        lines={[line('all', 'first', 'rate'), line('errors', 'bad', 'errorRate')]}
+      />
+      <Chart
+        title="Latency, ms"
+        xs={xs}
+        lines={[line('p50', 'first', 'p50Ms'), line('p99', 'second', 'p99Ms')]}
+      />
+      {isWorkflow ? (
+        <Chart title="Runs under way" xs={xs} lines={[running]} />
+      ) : (
+        <>
+          <Chart title="Queue" xs={xs} lines={[line('waiting', 'first', 'queued'), running]} />
+          <Chart title="Batch size" xs={xs} lines={[line('mean', 'first', 'batchSize')]} />
+        </>
+      )}
+    </div>
+  )
+}
+
+/** For a list whose rows each have their latest activity. */
+export function activityColumns(noun: string): Column<{ now: Activity | undefined }>[] {
+  return [
+    { title: `${noun}/s`, kind: 'figure', cell: ({ now }) => formatNumber(now?.rate) },
+    {
+      title: 'Errors/s',
+      kind: 'figure',
+      cell: ({ now }) => (
+        <span class={now?.errorRate ? 'alarm' : ''}>{formatNumber(now?.errorRate)}</span>
+      ),
+    },
+    { title: 'p50', kind: 'figure', cell: ({ now }) => formatMs(now?.p50Ms) },
+    { title: 'p99', kind: 'figure', cell: ({ now }) => formatMs(now?.p99Ms) },
+  ]
+}

@@ -1,0 +1,109 @@
+import { useEffect, useMemo, useState } from 'preact/hooks'
+import type { Version } from '../api/answers.js'
+import { ApiError, path, send } from '../api/client.js'
+import { saveKey } from '../api/keys.js'
+import { formatMs } from '../format.js'
+import { ActionForm, useAction } from '../parts/action.js'
+import { ChoiceField, KeyField } from '../parts/fields.js'
+import { type Answer, AnswerView, Picture, readAnswer } from './answer.js'
+
+const kinds = ['Text', 'JSON', 'Image'] as const
+type Kind = (typeof kinds)[number]
+
+interface TryProps {
+  readonly route: string
+  /** None for a workflow. */
+  readonly versions?: readonly Version[]
+}
+
+export function TryForm({ route, versions = [] }: TryProps) {
+  const action = useAction()
+  const [kind, setKind] = useState(likelyKind(versions[0]))
+  const [text, setText] = useState('')
+  const [file, setFile] = useState<File | undefined>(undefined)
+  const [chosen, setChosen] = useState('')
+  /** Undefined unless the server has asked for one. */
+  const [key, setKey] = useState<string | undefined>(undefined)
+  const [answer, setAnswer] = useState<Answer | undefined>(undefined)
+  // The server drops work that nobody waits for.
+  const leaving = useMemo(() => new AbortController(), [])
+  useEffect(() => () => leaving.abort(), [])
+  const version = versions.find(({ modelVersion }) => modelVersion === chosen)
+
+  async function predict(): Promise<string> {
+    if (key !== undefined) saveKey('inference', key)
+    setAnswer(undefined)
+    const type = kind === 'JSON' ? 'application/json' : 'text/plain; charset=utf-8'
+    const body = kind === 'Image' ? file : new Blob([text], { type })
+    const startedAt = performance.now()
+    const target = `/inference${route}${version ? path`/${chosen}` : ''}`
+    const init = { method: 'POST', body, signal: leaving.signal }
+    const response = await send('inference', target, init).catch((error: unknown) => {
+      setKey(error instanceof ApiError && error.wantsKey ? '' : undefined)
+      throw error
+    })
+    setKey(undefined)
+    setAnswer(await readAnswer(response))
+    const answerer = response.headers.get('x-model-version')
+    const from = answerer === null ? '' : ` from version ${answerer}`
+    return `${response.status}${from} in ${formatMs(performance.now() - startedAt)}`
+  }
+
+  return (
+    <>
+      <ActionForm action={action} verb="Send" work={predict}>
+        <fieldset class="segments" aria-label="Kind of input">
+          {kinds.map((it) => (
+            <label key={it}>
+              <input type="radio" name="kind" checked={it === kind} onChange={() => setKind(it)} />
+              {it}
+            </label>
+          ))}
+        </fieldset>
+        <label class="whole" hidden={kind === 'Image'}>
+          <span>Input</span>
+          <textarea
+            rows={4}
+            spellcheck={false}
+            placeholder={kind === 'JSON' ? tensorHint(version ?? versions[0]) : undefined}
+            value={text}
+            onInput={(event) => setText(event.currentTarget.value)}
+          />
+        </label>
+        <div class="whole upload" hidden={kind !== 'Image'}>
+          <label>
+            <span>File</span>
+            <input
+              type="file"
+              required={kind === 'Image'}
+              onChange={(event) => setFile(event.currentTarget.files?.[0])}
+            />
+          </label>
+          {file && <Picture blob={file} label="The input" />}
+        </div>
+        {versions.length > 1 && (
+          <ChoiceField
+            label="Send to"
+            none="Any, by the weights"
+            choices={versions.map(({ modelVersion }) => modelVersion)}
+            value={version ? chosen : ''}
+            onChange={setChosen}
+          />
+        )}
+        {key !== undefined && <KeyField name="inference" value={key} onChange={setKey} />}
+      </ActionForm>
+      {answer && <AnswerView answer={answer} />}
+    </>
+  )
+}
+
+function likelyKind(version: Version | undefined): Kind {
+  if (version?.handler === 'tensor') return 'JSON'
+  return /^(image_|object_detector)/.test(version?.handler ?? '') ? 'Image' : 'Text'
+}
+
+function tensorHint(version: Version | undefined): string | undefined {
+  if (version?.handler !== 'tensor' || version.inputs === undefined) return undefined
+  const inputs = version.inputs.map((it) => `"${it.name}": ${it.type}[${it.shape.join(', ')}]`)
+  return `{"inputs": {${inputs.join(', ')}}}`
+}
