@@ -13,7 +13,11 @@ import type { TrafficService } from '../service/traffic-service.js'
 import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
+import { consoleFileRoutes } from './console/file-routes.js'
+import { predictionRoutes } from './console/prediction-routes.js'
 import { deploymentRoutes } from './control/deployment-routes.js'
+import { jobListRoutes } from './control/job-list-routes.js'
+import { type StatsSource, statsRoute } from './control/stats-route.js'
 import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
 import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
@@ -50,6 +54,7 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
+    StatsSource &
     OpenInferenceOptions['metrics'] & { countUndelivered(target: Target): void }
 }
 
@@ -68,6 +73,7 @@ const openPaths = [
   '/v2/health/live',
   '/v2/health/ready',
   '/metrics',
+  ...consoleFileRoutes.flatMap(({ paths }) => paths),
 ]
 /** SageMaker checks callers itself, and passes no token on. */
 const sageMakerPaths = ['/invocations', '/execution-parameters']
@@ -76,12 +82,17 @@ const multiModelPaths = ['/models', '/models/:model', '/models/:model/invoke']
 export function apisOf(options: RoutingOptions): Api[] {
   const { config, access, inference, management, workflows, metrics } = options
   const calls = new OpenInferenceCalls(options)
+  const inferring = inferenceApi(options, calls)
   const routes: Record<Api['name'], Route[]> = {
-    inference: inferenceApi(options, calls),
+    inference: inferring,
     management: [
       ...managementRoutes(management),
       ...trafficRoutes(options.traffic),
       ...deploymentRoutes(options.deployments),
+      ...jobListRoutes(options.jobs),
+      statsRoute(metrics),
+      ...consoleFileRoutes,
+      ...predictionRoutes(inferring),
       modelReadyRoute(management),
       modelDescriptionRoute(inference),
       ...workflowRoutes(workflows),
@@ -141,11 +152,8 @@ export function gatedRoutes(
         const methods = all.filter((method) => isNew(`${method} ${path}`))
         const access = isOpenToSageMaker(api, path, options.config) ? undefined : options.access
         const gate = openPaths.includes(path) ? openGate : gateFor(api, { ...options, access }, key)
-        const mayBeCutShort = api.name === 'management' || key === 'management'
-        const needed = access === undefined || gate === openGate ? undefined : key
-        return methods.length === 0
-          ? []
-          : { ...rest, methods, path, gate, key: needed, mayBeCutShort }
+        const mayBeCutShort = key !== 'inference'
+        return methods.length === 0 ? [] : { methods, path, errorForm, handle, gate, mayBeCutShort }
       }),
     ),
   )
@@ -162,5 +170,7 @@ function keyOf({ name }: Api): KeyName {
 
 export function gateFor(api: Api, { access, config }: RoutingOptions, key = keyOf(api)): Gate {
   if (access !== undefined) return keyGate(access, key)
-  return key === 'inference' ? openGate : browserGate(api.address, config)
+  return key === 'inference' && api.name === 'inference'
+    ? openGate
+    : browserGate(api.address, config)
 }

@@ -3,10 +3,12 @@ import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { AccessLog, MetricDefinition, ModelObserver, Usage } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
+import type { Stats } from '../core/stats.js'
 import type { HostReading, MetricList } from '../core/telemetry.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { LogFiles } from './log-files.js'
 import { modelSeries, type SeriesDefinition, type Snapshot } from './series.js'
+import { statsOf } from './stats.js'
 import { FamilyTally, ModelTally } from './tallies.js'
 import { tokenSeries } from './token-series.js'
 import { TokenTally } from './token-tally.js'
@@ -51,6 +53,10 @@ export class Metrics {
     for (const [position, definition] of wanted.entries())
       registry.registerMetric(toMetric(`metric${position}`, definition, snapshot))
     return wanted.length === 0 ? '' : registry.metrics()
+  }
+
+  stats(): Stats {
+    return statsOf(this.#takeSnapshot())
   }
 
   countResponse(status: number): void {

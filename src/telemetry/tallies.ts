@@ -1,6 +1,7 @@
 import type { LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
 import type { ModelStatus } from '../core/servable.js'
+import type { OutcomeCounts } from '../core/stats.js'
 import type { TokenTally } from './token-tally.js'
 import { UsageTally } from './usage-tally.js'
 
@@ -26,11 +27,6 @@ export const secondsBounds = [
   0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800,
 ]
 const batchSizeBounds = [1, 2, 4, 8, 16, 32, 64, 128, 256]
-
-export type OutcomeCounts = Record<
-  'ok' | 'invalid' | 'failed' | 'refused' | 'expired' | 'cancelled',
-  number
->
 
 export function noOutcomes(): OutcomeCounts {
   return { ok: 0, invalid: 0, failed: 0, refused: 0, expired: 0, cancelled: 0 }

@@ -58,7 +58,7 @@ export function sendAccepted(exchange: Exchange, { id, status }: Job): void {
   exchange.sendJson(202, { id, status })
 }
 
-function describeJob({ id, status, target, nodes, createdAt, finishedAt }: Job): object {
+export function describeJob({ id, status, target, nodes, createdAt, finishedAt }: Job): object {
   return {
     id,
     status,

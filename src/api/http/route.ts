@@ -1,4 +1,4 @@
-import type { About } from '../openapi/operation.js'
+import type { KeyName } from '../../access/access.js'
 import type { ErrorForm } from './error-body.js'
 import type { Exchange } from './exchange.js'
 
@@ -9,7 +9,7 @@ export interface Route {
   readonly methods: readonly (typeof methods)[number][]
   readonly paths: readonly string[]
   /** If it is not that of its API. */
-  readonly key?: 'API' | 'management'
+  readonly key?: KeyName
   readonly errorForm?: ErrorForm | undefined
   /** A function is called only for the document. A route that only refuses or serves files is `unlisted`. */
   readonly about: About | (() => Promise<About>) | 'unlisted'

@@ -1,0 +1,16 @@
+import type { Stats } from '../../core/stats.js'
+import type { Route } from '../http/route.js'
+
+export interface StatsSource {
+  stats(): Stats
+}
+
+export function statsRoute(source: StatsSource): Route {
+  return {
+    methods: ['GET'],
+    paths: ['/stats'],
+    // Indented, each bucket would take a line.
+    handle: (exchange) =>
+      exchange.send(200, { contentType: 'application/json', data: JSON.stringify(source.stats()) }),
+  }
+}
