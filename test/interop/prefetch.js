@@ -1,9 +1,10 @@
 // Fills the cache ahead of the interop tests, which would each wait for the same downloads.
 import { clientPython, schemathesisPython } from './support/clients.js'
 import { exportedGenerator } from './support/generators.js'
-import { kubernetesPrograms, prometheusProgram } from './support/programs.js'
+import { chromiumProgram } from './support/programs.js'
 import { referencePython } from './support/python.js'
 
+await chromiumProgram()
 await referencePython()
 await clientPython()
 await schemathesisPython()

@@ -10,7 +10,7 @@ import {
   rmSync,
 } from 'node:fs'
 import { homedir } from 'node:os'
-import { join } from 'node:path'
+import { delimiter, join } from 'node:path'
 import { promisify } from 'node:util'
 
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'ortserve-interop')
@@ -42,13 +42,22 @@ async function cached(name, fill) {
   return folder
 }
 
-/** Unpacks Debian packages instead of installing them, which would also start their services. */
-function debianPackages(names) {
+/**
+ * Unpacks Debian packages instead of installing them, which would also start their services.
+ * `withDependencies` adds those that they need and this machine lacks.
+ */
+function debianPackages(names, { withDependencies = false } = {}) {
   return cached(`debian-${names.join('+')}`, async (folder, work) => {
     mkdirSync(join(work, 'lists/partial'), { recursive: true })
     const ownState = ['-o', `Dir::State::Lists=${work}/lists`, '-o', `Dir::Cache=${work}`]
-    await run('apt-get', [...ownState, 'update'])
-    await run('apt-get', [...ownState, 'download', ...names], { cwd: work })
+    const apt = (...args) => run('apt-get', [...ownState, ...args], { cwd: work })
+    await apt('update')
+    const wanted = new Set(names)
+    if (withDependencies) {
+      const { stdout } = await apt('install', '--simulate', '--no-install-recommends', ...names)
+      for (const [, name] of stdout.matchAll(/^Inst (\S+)/gm)) wanted.add(name)
+    }
+    await apt('download', ...wanted)
     for (const file of readdirSync(work).filter((name) => name.endsWith('.deb'))) {
       await run('dpkg', ['--extract', join(work, file), folder])
     }
@@ -107,6 +116,28 @@ export async function seaweedProgram() {
 
 export async function prometheusProgram() {
   return join(await debianPackages(['prometheus']), 'usr/bin/prometheus')
+}
+
+/** Chromium's program and its environment: the one on `PATH`, or else Debian's. */
+export async function chromiumProgram() {
+  const installed = process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, 'chromium'))
+    .find(existsSync)
+  if (installed) return { path: installed, env: {} }
+  const folder = await debianPackages(['chromium', 'fontconfig-config', 'fonts-inter'], {
+    withDependencies: true,
+  })
+  const libraries = readdirSync(join(folder, 'usr/lib')).find((name) => name.includes('-linux-'))
+  const places = ['usr/lib', 'lib'].map((place) => join(folder, place, libraries))
+  return {
+    path: join(folder, 'usr/lib/chromium/chromium'),
+    env: {
+      LD_LIBRARY_PATH: [...places, join(places[0], 'pulseaudio')].join(delimiter),
+      // Where fontconfig then finds its settings, and the fonts.
+      FONTCONFIG_PATH: join(folder, 'etc/fonts'),
+      XDG_DATA_HOME: join(folder, 'usr/share'),
+    },
+  }
 }
 
 /** The environment in which SwiftShader, Chromium's software GPU, is the only Vulkan driver. */
