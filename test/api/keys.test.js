@@ -71,7 +71,16 @@ t.test('keys that would not protect stop the start, and are not repeated', async
 })
 
 t.test('every route is closed to all keys but its own, unless it is listed here', async (t) => {
-  const open = ['/ping', '/v2/health/live', '/v2/health/ready', '/', '/api-description', '/metrics']
+  const open = [
+    ...['/ping', '/v2/health/live', '/v2/health/ready', '/', '/api-description', '/console'],
+    ...['main.js', 'main.css', 'icon.svg', 'licenses.txt'].map((name) => `/console/${name}`),
+    '/metrics',
+  ]
+  const otherKeys = [
+    [/^\/token$/, 'API'],
+    [/^\/v2\/repository/, 'management'],
+    [/^\/inference\//, 'inference'],
+  ]
   const args = ['--models', 'a.onnx', '--enable-model-api', '--set', 'log_level=debug']
   const server = await serve(t, args, { files })
   const keys = JSON.parse(readFileSync(join(server.cwd, 'key_file.json'), 'utf8'))
@@ -84,7 +93,7 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
   const admitted = []
   for (const { on, route, methods } of [...routes, ...unrouted]) {
     const api = on.replace('_address', '')
-    const ownKey = route === '/token' ? 'API' : /^\/v2\/repository/.test(route) ? 'management' : api
+    const ownKey = otherKeys.find(([paths]) => paths.test(route))?.[1] ?? api
     const wrongKeys = Object.keys(keys).filter((name) => name !== ownKey)
     const url = server[api] + route.replace(/(?<=\/):\w+(\(.*\))?|\*/g, 'a').replace('::', ':')
     for (const method of [methods].flat()) {
