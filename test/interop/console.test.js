@@ -236,7 +236,7 @@ t.test('jobs show their progress, and one is cancelled', async (t) => {
   await page.getByLabel('Status').selectOption('succeeded')
   await job.waitFor({ state: 'detached' })
   await server.run('flow', 'wait-on', asJob)
-  t.same(faults.splice(0), [])
+  t.same(faults.splice(0), [`Cancel job ${id.slice(0, 8)}? This cannot be undone.`])
 })
 
 t.test('a deployment shows its stages, its curve and its ratings', async (t) => {

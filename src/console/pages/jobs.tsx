@@ -46,6 +46,8 @@ export function JobsPage() {
   const action = useAction()
 
   async function cancel(shortId: string): Promise<string> {
+    // A poll can move another job's button under the pointer.
+    if (!confirm(`Cancel job ${shortId}? This cannot be undone.`)) return ''
     const job = await manage<Job>('PUT', path`/jobs/${shortId}/cancel`)
     await refresh()
     return `Job ${shortId} ${job.status === 'cancelled' ? 'is cancelled' : 'had already finished'}.`

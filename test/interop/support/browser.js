@@ -17,7 +17,7 @@ export async function launchBrowser(t) {
 
 /**
  * Opens a server's console in a tab with storage of its own. `faults` gathers each request to another
- * origin, each dialog, and each error or warning in the browser's console.
+ * origin, each dialog (which it accepts), and each error or warning in the browser's console.
  */
 export async function openConsole(t, browser, server, options = {}) {
   const context = await browser.newContext({ viewport: { width: 1200, height: 800 }, ...options })
@@ -34,7 +34,10 @@ export async function openConsole(t, browser, server, options = {}) {
     faults.push(/responded with a status of (\d+)/.exec(message.text())?.[1] ?? message.text())
   })
   page.on('pageerror', (error) => faults.push(error.stack))
-  page.on('dialog', (dialog) => faults.push(dialog.message()) && dialog.dismiss())
+  page.on('dialog', (dialog) => {
+    faults.push(dialog.message())
+    return dialog.accept()
+  })
   await page.goto(`${server.management}/console`)
   return { page, faults }
 }
