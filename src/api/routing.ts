@@ -153,7 +153,10 @@ export function gatedRoutes(
         const access = isOpenToSageMaker(api, path, options.config) ? undefined : options.access
         const gate = openPaths.includes(path) ? openGate : gateFor(api, { ...options, access }, key)
         const mayBeCutShort = key !== 'inference'
-        return methods.length === 0 ? [] : { methods, path, errorForm, handle, gate, mayBeCutShort }
+        const needed = access === undefined || gate === openGate ? undefined : key
+        return methods.length === 0
+          ? []
+          : { ...rest, methods, path, gate, key: needed, mayBeCutShort }
       }),
     ),
   )

@@ -31,6 +31,8 @@ export async function runServer({ loadConfig, extras = {}, onReady }: ServerRun)
   }
   const calls = exampleCalls(app, config)
   for (const call of calls.slice(0, mostExampleCalls)) app.logger.info(`Try it: ${call}`)
+  const { management } = app.urls
+  if (management.startsWith('http')) app.logger.info(`The console is at ${management}/console/`)
   onReady?.(config)
   if (!stop.aborted) await new Promise((resolve) => stop.addEventListener('abort', resolve))
   app.logger.info('Stopping, once the accepted requests are answered. Signal again to stop now.')

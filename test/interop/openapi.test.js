@@ -86,7 +86,13 @@ async function fuzz(api, isWanted) {
       // With it, every status would count as documented.
       delete operation.responses.default
       const id = path.startsWith('/jobs') ? job.body.id : report.id
-      const real = { model_name: ['m', 'gpt2'], model_version: ['1.0'], name: ['w'], id: [id] }
+      const real = {
+        model_name: ['m', 'gpt2'],
+        model_version: ['1.0'],
+        name: ['w'],
+        id: [id],
+        shortId: [id.slice(0, 8)],
+      }
       for (const it of operation.parameters)
         if (it.in === 'path') it.schema = { anyOf: [{ enum: real[it.name] }, it.schema] }
     }

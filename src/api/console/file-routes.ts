@@ -33,11 +33,12 @@ const headers = {
 const methods = ['GET', 'HEAD'] as const
 
 export const consoleFileRoutes: readonly Route[] = [
-  { methods, paths: ['/console'], handle: sendPage },
+  { methods, paths: ['/console'], about: 'unlisted', handle: sendPage },
   ...Object.entries(assetTypes).map(
     ([name, type]): Route => ({
       methods,
       paths: [`/console/${name}`],
+      about: 'unlisted',
       handle: (exchange) => sendFile(exchange, name, type),
     }),
   ),

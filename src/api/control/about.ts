@@ -1,6 +1,9 @@
-// What the routes of traffic and deployments say of themselves.
+// What the operator's own routes say of themselves.
+
 import { stageNames } from '../../deploy/record.js'
+import { jobStatuses } from '../../jobs/job-store.js'
 import { feedbackOrder, trafficOrder } from '../../traffic/orders.js'
+import { job } from '../calls/about.js'
 import {
   type About,
   aCount,
@@ -132,4 +135,58 @@ export const aboutDeployments = {
   },
   read: { description: "Gives a deployment's stages and figures.", responses: { 200: record } },
   cancel: { description: 'Rolls a running deployment back.', responses: { 200: record } },
+}
+
+const { id: _, ...jobFields } = job.properties ?? {}
+const listedJob = {
+  ...job,
+  properties: { shortId: aText, ...jobFields },
+  required: job.required?.map((name) => (name === 'id' ? 'shortId' : name)),
+}
+
+export const aboutJobList = {
+  list: {
+    description: 'Lists the unfinished jobs, and then those that finished last.',
+    query: {
+      status: { ...aText, enum: jobStatuses },
+      limit: { ...aCount, minimum: 1, maximum: 1000, default: 100 },
+    },
+    responses: {
+      200: json('With no id that would open an answer.', objectOf({ jobs: arrayOf(listedJob) })),
+    },
+  },
+  cancel: {
+    description: 'Cancels an unfinished job.',
+    responses: { 200: json('As it now stands.', listedJob) },
+  },
+} satisfies Record<string, About>
+
+const histogram = objectOf({ bounds: arrayOf(aNumber), counts: arrayOf(aCount), sum: aNumber })
+const timed = { name: aText, durationSeconds: histogram }
+const served = {
+  ...timed,
+  outcomes: { ...anObject, additionalProperties: aCount },
+  running: aCount,
+}
+const node = objectOf({ ...timed, attempts: aCount, errors: aCount, skips: aCount })
+
+export const aboutStats: About = {
+  description: "Gives this server's totals, each since its model or workflow was loaded.",
+  responses: {
+    200: json(
+      "A histogram's counts are by bucket, and its last bucket has no bound.",
+      objectOf({
+        models: arrayOf(
+          objectOf({
+            ...served,
+            version: aText,
+            batchSize: histogram,
+            queued: aCount,
+            workers: aCount,
+          }),
+        ),
+        workflows: arrayOf(objectOf({ ...served, nodes: arrayOf(node) })),
+      }),
+    ),
+  },
 }

@@ -6,6 +6,7 @@ import type { Jobs } from '../../jobs/jobs.js'
 import { describeJob } from '../calls/job-routes.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import { aboutJobList } from './about.js'
 
 /** 48 of an id's 144 bits. */
 const shortIdLength = 8
@@ -31,9 +32,14 @@ export function jobListRoutes(jobs: Jobs): Route[] {
   }
 
   return [
-    { methods: ['GET'], paths: ['/jobs'], handle: list },
+    { methods: ['GET'], paths: ['/jobs'], about: aboutJobList.list, handle: list },
     // DELETE /jobs/ID is the inference API's, which may share this port.
-    { methods: ['PUT'], paths: ['/jobs/:shortId/cancel'], handle: cancel },
+    {
+      methods: ['PUT'],
+      paths: ['/jobs/:shortId/cancel'],
+      about: aboutJobList.cancel,
+      handle: cancel,
+    },
   ]
 }
 

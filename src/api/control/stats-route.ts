@@ -1,5 +1,6 @@
 import type { Stats } from '../../core/stats.js'
 import type { Route } from '../http/route.js'
+import { aboutStats } from './about.js'
 
 export interface StatsSource {
   stats(): Stats
@@ -9,6 +10,7 @@ export function statsRoute(source: StatsSource): Route {
   return {
     methods: ['GET'],
     paths: ['/stats'],
+    about: aboutStats,
     // Indented, each bucket would take a line.
     handle: (exchange) =>
       exchange.send(200, { contentType: 'application/json', data: JSON.stringify(source.stats()) }),

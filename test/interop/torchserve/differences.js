@@ -68,6 +68,7 @@ const http = [
       added('headers.date', '<HTTP time>'),
       added('headers.keep-alive', /^timeout=\d+$/),
       added('headers.server-timing'),
+      added('headers.x-model-version'),
       added('headers.retry-after', (value, { answer }) => value > 0 && answer.status === 503),
       added(
         'headers.access-control-expose-headers',
