@@ -122,14 +122,12 @@ export function buildParts({
     env: process.env,
     onProgress: createProgressDisplay(logger),
   }
-  const modelSources = withoutDownloads(
-    createModelSources({ ...fetching, modelStore: config.model_store }),
-    snapshot.models,
-  )
+  const wholeStore = createModelSources({ ...fetching, modelStore: config.model_store })
+  const modelSources = withoutDownloads(wholeStore, () => snapshot.models)
   const workflowStore = config.workflow_store ?? config.model_store
   const workflowSources = withoutDownloads(
     createWorkflowSources({ ...fetching, workflowStore }),
-    snapshot.workflows,
+    () => snapshot.workflows,
   )
   const registrations = new Registrations(snapshot, {
     models: modelSources,
@@ -221,7 +219,7 @@ export function buildParts({
     workFolder: resolve(config.state_dir, 'deployments'),
   })
   const catalog = new Catalog(registry, workflowRegistry)
-  const repository = new RepositoryService(modelSources, catalog, management, managingModels)
+  const repository = new RepositoryService(wholeStore, catalog, management, managingModels)
   const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
   const jobs: Jobs = new Jobs({
     cluster,
@@ -264,9 +262,9 @@ export function buildParts({
 /** `all` leaves what the API downloaded to the snapshot, which knows its name and its settings. */
 function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
   sources: Sources,
-  records: readonly { readonly storedAs: string | undefined }[],
+  records: () => readonly { readonly storedAs: string | undefined }[],
 ): Sources {
-  const isDownload = (name: string): boolean => records.some(({ storedAs }) => storedAs === name)
+  const isDownload = (name: string): boolean => records().some(({ storedAs }) => storedAs === name)
   return {
     ...sources,
     listStore: async () => (await sources.listStore()).filter((name) => !isDownload(name)),

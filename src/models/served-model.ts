@@ -65,8 +65,6 @@ export class ServedModel implements Servable {
   #batching: Batching
   #isFlushing = false
   #isDormant = false
-  /** Set while its first worker waits for memory. */
-  #cancelWaking: Cancel | undefined
   #scaleCalls = 0
   #closed: Promise<void> | undefined
 
@@ -238,7 +236,6 @@ export class ServedModel implements Servable {
   async #close(reason: CloseReason): Promise<void> {
     this.#recovery.stop()
     this.#scaler.close()
-    this.#cancelWaking?.()
     this.#isDormant = false
     this.#scheduler.refuse(unloadedCause)
     this.#scheduler.failQueued(unloadedCause)
@@ -297,38 +294,24 @@ export class ServedModel implements Servable {
     const cause = isDown ? `Its workers keep failing to start: ${fault.cause}` : noWorkers
     this.#scheduler.refuse(cause)
     if (cause !== undefined && (isDown || workers === 0)) this.#scheduler.failQueued(cause)
-    this.#cancelWaking?.()
+    this.#scaler.stopWaking()
     this.#isDormant = cause === undefined && workers === 0
     if (this.#isDormant && this.#scheduler.queued > 0) this.#wake()
   }
 
   /** All who wait share this one load. */
   #wake(): void {
-    const { commons, clock } = this.#parts
-    const { startupTimeoutSec } = this.#settings
-    const refuse = (cause: string): void => {
-      cancelTimer()
-      this.#scheduler.failQueued(cause)
-      this.#updateAdmission()
-    }
-    const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
-    const cancelTimer = clock.after(startupTimeoutSec * 1000, () => refuse(late))
     this.#isDormant = false
-    const withdraw = commons.apply({
-      tenant: this.#scaler,
-      bytes: this.#scaler.bytesPerWorker,
-      refuse,
+    this.#scaler.wake({
       grant: () => {
-        cancelTimer()
-        this.#parts.logger.info({ from: 0, to: 1 }, 'Scaling from 0 to 1 workers: a request waits.')
         this.#plan.setCount(1)
         this.#recovery.request()
       },
+      refuse: (cause) => {
+        this.#scheduler.failQueued(cause)
+        this.#updateAdmission()
+      },
     })
-    this.#cancelWaking = () => {
-      cancelTimer()
-      withdraw()
-    }
   }
 
   #createScaler(): Autoscaler {

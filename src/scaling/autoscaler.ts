@@ -2,7 +2,7 @@ import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
-import type { Commons, Tenant } from './commons.js'
+import type { Application, Commons, Tenant } from './commons.js'
 import { ComputingShare } from './computing-share.js'
 import { DemandMeter } from './meter.js'
 import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
@@ -66,6 +66,7 @@ export class Autoscaler implements Tenant {
   #blockedUntil = 0
   #isAlert = false
   #cancelLook: Cancel | undefined
+  readonly #wakingCancels: Cancel[] = []
 
   constructor(
     private readonly model: Scalable,
@@ -138,7 +139,31 @@ export class Autoscaler implements Tenant {
     this.stir()
   }
 
+  /** Waits for the memory that the first worker needs. */
+  wake({ grant, refuse }: Pick<Application, 'grant' | 'refuse'>): void {
+    const { startupTimeoutSec } = this.model.settings
+    const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
+    const cancelTimer = this.clock.after(startupTimeoutSec * 1000, () => refuse(late))
+    this.#wakingCancels.push(cancelTimer)
+    const withdraw = this.commons.apply({
+      tenant: this,
+      bytes: this.bytesPerWorker,
+      refuse,
+      grant: () => {
+        cancelTimer()
+        this.logger.info({ from: 0, to: 1 }, 'Scaling from 0 to 1 workers: a request waits.')
+        grant()
+      },
+    })
+    this.#wakingCancels.push(withdraw)
+  }
+
+  stopWaking(): void {
+    for (const cancel of this.#wakingCancels.splice(0)) cancel()
+  }
+
   close(): void {
+    this.stopWaking()
     this.#cancelLook?.()
     this.commons.tenants.delete(this)
   }

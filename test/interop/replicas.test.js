@@ -109,6 +109,13 @@ t.test('one management call reaches every replica, and a new one catches up', as
   await onAll(all, async (server) => (await viewOf(server)) === expected)
   all.push(await start(named))
   t.equal(await viewOf(all[2]), expected, 'as soon as it is ready')
+  const withAll = await start(['--models', 'all'])
+  t.equal(
+    (await withAll.describe('web')).loadedAtStartup,
+    false,
+    '`all` leaves a download to its record',
+  )
+  await withAll.stop()
 
   for (const path of ['/models/m/1.0', '/models/web', '/workflows/w', '/models/named'])
     await all[2].manage('DELETE', path)
