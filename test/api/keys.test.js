@@ -72,7 +72,15 @@ t.test('keys that would not protect stop the start, and are not repeated', async
 
 t.test('every route is closed to all keys but its own, unless it is listed here', async (t) => {
   const open = [
-    ...['/ping', '/v2/health/live', '/v2/health/ready', '/', '/api-description', '/console'],
+    ...[
+      '/ping',
+      '/v2/health/live',
+      '/v2/health/ready',
+      '/',
+      '/api-description',
+      '/openapi.json',
+      '/console',
+    ],
     ...['main.js', 'main.css', 'icon.svg', 'licenses.txt'].map((name) => `/console/${name}`),
     '/metrics',
   ]

@@ -94,7 +94,7 @@ t.test('killing the server in each stage loses nothing', async (t) => {
     quantize: 'int4',
     store: 's3://models/killed',
     profile: { concurrency: [2], requests: 20, batchSizes: [4], workers: [1] },
-    score: { data: Array(40).fill({ input: samples[0], label: 'none' }) },
+    score: { data: Array(200).fill({ input: samples[0], label: 'none' }) },
     rollout: { maxSeconds: 1 },
   }
   const { id, stages } = (await submit(server, spec)).body

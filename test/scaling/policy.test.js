@@ -176,7 +176,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
       await clock.advance(50)
     }
   }
-  return { moves, ends, send, pass }
+  return { moves, ends, send, pass, scaler }
 }
 
 t.test('a burst of 200 gets its workers in one decision, which then go slowly', async (t) => {
@@ -220,3 +220,27 @@ t.test('under steady random arrivals, or regular bursts, the count settles', asy
   }
   t.equal(moves.length, 1)
 })
+
+t.test(
+  "waiting jobs bring workers to a workflow's slow node, and none to a quick one",
+  async (t) => {
+    for (const [serviceMs, expected] of [
+      [5, []],
+      [2000, [8]],
+    ]) {
+      const { moves, send, pass, scaler } = simulate({
+        serviceMs,
+        range: { minWorkers: 1, maxWorkers: 8 },
+      })
+      scaler.backlogs.add(() => 10_000)
+      for (let run = 0; run < 5; run++) {
+        send()
+        await pass(2000)
+      }
+      t.same(
+        moves.map(({ to }) => to),
+        expected,
+      )
+    }
+  },
+)
