@@ -12,7 +12,7 @@ function setUp(list = defaultMetricList) {
   const [lines, warnings] = [[], []]
   const metricLog = (line, value, ids) =>
     lines.push(line(value, 5000, ids).replace(`#hostname:${host}`, '#hostname:H'))
-  const metrics = new Metrics(list, { metricLog }, () => ({}))
+  const metrics = new Metrics(list, { metricLog }, () => ({ unfinishedJobs: {}, plainDemand: 0 }))
   const observe = (version) => {
     const status = () => ({ version, workers: [], queued: 0, running: 0 })
     const observer = metrics.observeModel('m', version, status, { warn: (it) => warnings.push(it) })

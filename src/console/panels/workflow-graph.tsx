@@ -21,7 +21,8 @@ export function WorkflowGraph({ nodes }: { nodes: readonly MeasuredNode[] }) {
   const { x, y, width, height, corners, edges } = useMemo(() => layOut(nodes, room), [shape, room])
   const scale = Math.max(leastScale, Math.min(1, room / width))
   return (
-    <div ref={box} class="graph" tabIndex={room / width < leastScale ? 0 : undefined}>
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it.
+    <div ref={box} class="graph" tabIndex={0}>
       <svg
         role="img"
         aria-label="The graph of the nodes"
