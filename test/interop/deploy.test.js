@@ -34,9 +34,9 @@ t.test(
       quantize: 'int8',
       store: 's3://models/live',
       profile: { concurrency: [1, 4], requests: 40, latencyBudgetMs: 5000 },
-      rollout: { requests: 20, maxLatencyRatio: 10 },
+      rollout: { canary: [25, 100], requests: 20, maxLatencyRatio: 10 },
     }
-    const stop = keepCalling(() => server.predict('minilm', samples[1], text), 2)
+    const stop = keepCalling(() => server.predict('minilm', samples[1], text), 2, 100)
     const { code, stderr, report, stage } = await deploy(server, spec)
     t.same(Object.keys(await stop()).sort(), ['200 1.0', '200 2.0'])
     t.equal(code, 0)
@@ -44,7 +44,7 @@ t.test(
     t.match(report, { status: 'deployed', architecture: 'BertModel', commit: /^[\da-f]{40}$/ })
     t.equal(Math.round(report.parameters / 1e5), 226)
     t.ok(stage('quantize').result.bytesAfter < stage('quantize').result.bytesBefore / 3)
-    t.equal(stage('rollout').result.steps.length, 4)
+    t.equal(stage('rollout').result.steps.length, 3)
     t.ok(cosine(await embed(server, 'minilm'), await embed(server, 'minilm/1.0')) > 0.98)
 
     const Key = report.archive.url.replace('s3://models/', '')

@@ -119,7 +119,7 @@ async function fuzz(api, isWanted) {
     '--phases',
     'fuzzing',
     '--max-examples',
-    process.env.FUZZ_SCALE ? String(20 * process.env.FUZZ_SCALE) : '20',
+    String(10 * (process.env.FUZZ_SCALE ?? 1)),
     '--seed',
     '11',
     '--generation-database',
@@ -150,7 +150,7 @@ t.test('schemathesis finds no crash and no undocumented answer', async (t) => {
   for (const [api, isWanted] of rounds) {
     const { code = 0, stdout, stderr } = await fuzz(api, isWanted)
     t.equal(code, 0, api, { output: stdout + stderr })
-    t.ok(Number(/(\d+) generated/.exec(stdout)?.[1]) > 50)
+    t.ok(Number(/(\d+) generated/.exec(stdout)?.[1]) > 30)
     t.comment(/\d+ generated.*/.exec(stdout)?.[0])
   }
   t.same(

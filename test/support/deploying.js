@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
 import { stringify } from 'yaml'
 import { runCli } from './cli.js'
 import { until } from './control.js'
@@ -37,7 +38,7 @@ export function untilOver(server, id) {
 }
 
 /** Callers that send until `stop`, which resolves with how many answers had each "STATUS VERSION". */
-export function keepCalling(send, callers = 4) {
+export function keepCalling(send, callers = 4, pauseMs = 5) {
   const counts = {}
   let isOver = false
   const loops = Array.from({ length: callers }, async () => {
@@ -45,6 +46,8 @@ export function keepCalling(send, callers = 4) {
       const { status, headers } = await send()
       const key = `${status} ${headers.get('x-model-version')}`
       counts[key] = (counts[key] ?? 0) + 1
+      // Without it, they would take the processor from the other tests.
+      await delay(pauseMs)
     }
   })
   return async () => {
