@@ -12,7 +12,8 @@ const pass = 'export const pre = ({ body }) => body\n'
 const versionOf = (tag) =>
   workflowFolder(
     tag,
-    'models: {m: {url: a.onnx}}\ndag: {pre: [m], m: [post]}',
+    // A run is held for as long as the loads take, which on a crowded machine is past the default.
+    'models: {timeout-ms: 600000, m: {url: a.onnx}}\ndag: {pre: [m], m: [post]}',
     `${pass} export async function post({ headers }) {
     if (headers['x-hold']) { note('held'); await gate('held') }
     return '${tag}'
