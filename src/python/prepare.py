@@ -11,7 +11,10 @@ import sys
 import threading
 from typing import Any
 
-NEEDS = {"export": '"optimum-onnx[onnxruntime]"', "quantize": "onnxruntime onnx onnx-ir sympy"}
+NEEDS = {
+    "export": '"optimum-onnx[onnxruntime]"',
+    "quantize": "onnxruntime onnx onnx-ir sympy",
+}
 # A protobuf file holds at most 2 GB.
 LARGEST_SINGLE_FILE = 1_500_000_000
 QUANTIZED_OPERATORS = {
@@ -30,7 +33,12 @@ def export(repo: str, commit: str, task: str, output: str) -> None:
     # As a sentence-transformers model, it would get outputs that no other export has.
     library = "transformers" if task == "feature-extraction" else None
     main_export(
-        repo, output, task=task, revision=commit, library_name=library, do_validation=False
+        repo,
+        output,
+        task=task,
+        revision=commit,
+        library_name=library,
+        do_validation=False,
     )
 
 
@@ -38,7 +46,9 @@ def quantize(mode: str, source: str, output: str) -> None:
     import onnx
 
     model = onnx.load(source)
-    is_large = sum(len(it.raw_data) for it in model.graph.initializer) > LARGEST_SINGLE_FILE
+    is_large = (
+        sum(len(it.raw_data) for it in model.graph.initializer) > LARGEST_SINGLE_FILE
+    )
     before = count_quantized(model.graph)
     if mode == "int8":
         to_int8(model, output, is_large)
@@ -48,7 +58,11 @@ def quantize(mode: str, source: str, output: str) -> None:
         location = os.path.basename(output) + ".data"
         onnx.save(model, output, save_as_external_data=is_large, location=location)
     if mode != "fp16" and count_quantized(model.graph) == before:
-        why = "is quantized already" if before else f"has no weights that {mode} applies to"
+        why = (
+            "is quantized already"
+            if before
+            else f"has no weights that {mode} applies to"
+        )
         sys.exit(f'{os.path.basename(source)} {why}. Remove "quantize".')
 
 
@@ -93,7 +107,11 @@ def to_fp16(model: Any, is_large: bool) -> Any:
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    half = OnnxModel(convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=is_large))
+    half = OnnxModel(
+        convert_float_to_float16(
+            model, keep_io_types=True, disable_shape_infer=is_large
+        )
+    )
     # The casts that it adds are out of order.
     half.topological_sort()
     return half.model
