@@ -1,12 +1,14 @@
+import { sum } from '../core/numbers.js'
+
 export function meanOf(values: readonly number[]): number {
-  return values.reduce((sum, value) => sum + value, 0) / values.length
+  return sum(values) / values.length
 }
 
 /** Of the mean, from the sample's own spread. 0 for fewer than two values. */
 export function standardErrorOf(values: readonly number[]): number {
   if (values.length < 2) return 0
   const mean = meanOf(values)
-  const squares = values.reduce((sum, value) => sum + (value - mean) ** 2, 0)
+  const squares = sum(values.map((value) => (value - mean) ** 2))
   return Math.sqrt(squares / (values.length - 1) / values.length)
 }
 

@@ -3,6 +3,7 @@ import type { Cancel } from '../core/clock.js'
 import type { WorkerLoss } from '../core/errors.js'
 import type { InferenceRequest, Outcome, OutcomeListener } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
+import { sum } from '../core/numbers.js'
 import type { SequenceHeaders } from '../core/python.js'
 import type { BatchRunner } from '../core/worker.js'
 import { Batcher } from './batcher.js'
@@ -186,8 +187,4 @@ export class SequenceScheduler implements Scheduler {
 function laneLimits(limits: SchedulerLimits): SchedulerLimits {
   const unlimited = Number.POSITIVE_INFINITY
   return { ...limits, queueSize: unlimited, queueBytes: unlimited, clientTimeoutMs: 0 }
-}
-
-function sum(counts: readonly number[]): number {
-  return counts.reduce((total, count) => total + count, 0)
 }

@@ -1,5 +1,6 @@
 import { readFile, statfs } from 'node:fs/promises'
 import { cpus, freemem, totalmem } from 'node:os'
+import { sum } from '../core/numbers.js'
 import type { HostReading } from '../core/telemetry.js'
 
 interface CpuTime {
@@ -42,7 +43,6 @@ export function hostUsageReader(read = readText): () => Promise<HostReading[]> {
 
 /** On Linux `os.cpus()` reads a file for each core, and would do so on the HTTP thread. */
 async function cpuTime(read: ReadText): Promise<CpuTime> {
-  const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0)
   const line = /^cpu +(.*)/.exec((await read('/proc/stat')) ?? '')?.[1]
   if (line === undefined) {
     const times = cpus().map((core) => core.times)

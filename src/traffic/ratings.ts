@@ -1,4 +1,5 @@
 // Bradley-Terry ratings. Unlike Elo's own updates, they do not depend on the order of the battles.
+import { sum } from '../core/numbers.js'
 import { meanOf, rounded } from '../measure/statistics.js'
 import type { Wins } from './traffic-record.js'
 
@@ -94,8 +95,4 @@ function inverse(matrix: Matrix): Matrix {
 
 function cell(matrix: Matrix, row: number, column: number): number {
   return matrix[row]?.[column] ?? 0
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0)
 }
