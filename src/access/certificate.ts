@@ -4,9 +4,10 @@ import { createSecureContext, type SecureContextOptions } from 'node:tls'
 import { isDeepStrictEqual } from 'node:util'
 import type { ServerValues } from '../config/server-keys.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain, messageOf, ServeError } from '../core/errors.js'
+import { messageOf, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { decodeText } from '../formats/text.js'
+import { keepRereading } from './reread.js'
 
 type TlsSettings = Pick<
   ServerValues,
@@ -40,29 +41,18 @@ export async function loadCertificate(
   return {
     current: first,
     follow(onChange) {
-      let [seen, lastComplaint, isStopped] = [first, '', false]
+      let seen = first
       const reread = async (): Promise<void> => {
-        try {
-          const next = (await readFiles(settings)) ?? seen
-          if (isDeepStrictEqual(next, seen)) return
-          check(next, settings)
-          onChange(next)
-          seen = next
-          lastComplaint = ''
-          logger.info('The TLS certificate has changed, and new connections use it.')
-        } catch (error) {
-          if (explain(error) !== lastComplaint)
-            logger.error(`The earlier certificate stays in use. ${explain(error)}`)
-          lastComplaint = explain(error)
-        } finally {
-          if (!isStopped) cancel = clock.after(rereadMs, reread)
-        }
+        const next = (await readFiles(settings)) ?? seen
+        if (isDeepStrictEqual(next, seen)) return
+        check(next, settings)
+        onChange(next)
+        seen = next
+        logger.info('The TLS certificate has changed, and new connections use it.')
       }
-      let cancel = clock.after(rereadMs, reread)
-      return () => {
-        isStopped = true
-        cancel()
-      }
+      return keepRereading(clock, rereadMs, reread, (cause) =>
+        logger.error(`The earlier certificate stays in use. ${cause}`),
+      )
     },
   }
 }

@@ -1,13 +1,12 @@
 import type { ServerValues } from '../config/server-keys.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { type Access, bearsAny, digestOf, type Key, type KeyName } from './access.js'
 import { type PortKeys, parseKeyFile, readKeyFile } from './key-file.js'
+import { keepRereading } from './reread.js'
 
 type KeySettings = Pick<ServerValues, 'inference_keys' | 'management_keys' | 'key_file'>
 
-/** Polling also sees Kubernetes swap a mounted Secret, which it does through a link to a folder. */
 const rereadMs = 1000
 
 /** The operator's own keys, which replicas share. Any of a port's keys opens it, so they can overlap. */
@@ -15,9 +14,7 @@ export class SuppliedKeys implements Access {
   readonly #fixed: PortKeys
   #keys: PortKeys
   #fileText: string | undefined
-  #lastComplaint: string | undefined
-  #cancelReread: Cancel | undefined
-  #isClosed = false
+  #stopRereading: Cancel | undefined
 
   static async open(settings: KeySettings, clock: Clock, logger: Logger): Promise<SuppliedKeys> {
     const keys = new SuppliedKeys(settings, clock, logger)
@@ -49,28 +46,18 @@ export class SuppliedKeys implements Access {
 
   start(): void {
     this.#announce('The supplied keys are')
-    if (this.settings.key_file !== undefined) this.#follow(this.settings.key_file)
+    const { key_file: path } = this.settings
+    if (path === undefined) return
+    const reread = async (): Promise<void> => {
+      if (await this.#read(path)) this.#announce(`${path} has changed. The keys are now`)
+    }
+    this.#stopRereading = keepRereading(this.clock, rereadMs, reread, (cause) =>
+      this.logger.error(`The earlier keys stay in use. ${cause}`),
+    )
   }
 
   close(): void {
-    this.#isClosed = true
-    this.#cancelReread?.()
-  }
-
-  #follow(path: string): void {
-    if (this.#isClosed) return
-    this.#cancelReread = this.clock.after(rereadMs, async () => {
-      try {
-        if (await this.#read(path)) this.#announce(`${path} has changed. The keys are now`)
-        this.#lastComplaint = undefined
-      } catch (error) {
-        const complaint = explain(error)
-        if (complaint !== this.#lastComplaint)
-          this.logger.error(`The earlier keys stay in use. ${complaint}`)
-        this.#lastComplaint = complaint
-      }
-      this.#follow(path)
-    })
+    this.#stopRereading?.()
   }
 
   /** Resolves with whether the file has changed. */
