@@ -2,6 +2,7 @@ import type { Cancel, Clock } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { HostReading, HostSource } from '../core/telemetry.js'
+import { warningOnce } from './warn-once.js'
 
 export interface HostSamplerOptions {
   readonly sources: readonly HostSource[]
@@ -12,19 +13,14 @@ export interface HostSamplerOptions {
   record(reading: HostReading): boolean
 }
 
-const mostComplaints = 20
-
 /** Reads each source now, and again an interval after each reading. One that hangs holds up no other. */
 export function sampleHost(options: HostSamplerOptions): Cancel {
   const { sources, intervalMs, clock, logger, record } = options
   const stopping = new AbortController()
   const timers = new Map<HostSource, Cancel>()
-  const complaints = new Set<string>()
-  const warnOnce = (message: string, topic = message): void => {
-    if (stopping.signal.aborted || complaints.has(topic) || complaints.size >= mostComplaints)
-      return
-    complaints.add(topic)
-    logger.warn(message)
+  const warn = warningOnce(logger)
+  const warnOnce: typeof warn = (message, topic) => {
+    if (!stopping.signal.aborted) warn(message, topic)
   }
 
   function take(reading: HostReading, { isCustom }: HostSource): void {

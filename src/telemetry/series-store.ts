@@ -1,6 +1,6 @@
 import type { MetricDefinition } from '../core/observer.js'
 import { namingFault } from '../core/telemetry.js'
-import { buckets, type Sample, type SeriesDefinition } from './series.js'
+import { buckets, labelled, type Sample, type SeriesDefinition } from './series.js'
 import { Distribution } from './tallies.js'
 import { javaNumber } from './torchserve-lines.js'
 
@@ -31,10 +31,7 @@ export class Series {
 
   samples(): Sample[] {
     if (this.#distribution === undefined) return [{ labels: this.#labels, value: this.#value }]
-    return buckets(this.#distribution, javaNumber).map((sample) => ({
-      ...sample,
-      labels: { ...this.#labels, ...sample.labels },
-    }))
+    return labelled(this.#labels, buckets(this.#distribution, javaNumber))
   }
 }
 

@@ -1,11 +1,8 @@
-import { buckets, perVersion, type Sample, type SeriesDefinition } from './series.js'
+import { buckets, one, perVersion, type Read, type Sample, type SeriesDefinition } from './series.js'
 import type { TokenTally } from './token-tally.js'
 
-const perGenerator = (read: (tokens: TokenTally) => Sample[] | number): SeriesDefinition['read'] =>
-  perVersion(({ tokens }) => {
-    const value = tokens === undefined ? [] : read(tokens)
-    return typeof value === 'number' ? [{ labels: {}, value }] : value
-  })
+const perGenerator = (read: (tokens: TokenTally) => Sample[]): Read =>
+  perVersion(({ tokens }) => (tokens === undefined ? [] : read(tokens)))
 
 /** The metrics of models that generate text. */
 export const tokenSeries: readonly SeriesDefinition[] = [
@@ -13,13 +10,13 @@ export const tokenSeries: readonly SeriesDefinition[] = [
     name: 'ortserve_prompt_tokens_total',
     type: 'counter',
     help: 'Tokens of prompts that were read.',
-    read: perGenerator(({ prompt }) => prompt),
+    read: perGenerator(({ prompt }) => one(prompt)),
   },
   {
     name: 'ortserve_generated_tokens_total',
     type: 'counter',
     help: 'Tokens that were generated, for every candidate.',
-    read: perGenerator(({ generated }) => generated),
+    read: perGenerator(({ generated }) => one(generated)),
   },
   {
     name: 'ortserve_time_to_first_token_seconds',
@@ -37,12 +34,12 @@ export const tokenSeries: readonly SeriesDefinition[] = [
     name: 'ortserve_cache_tokens',
     type: 'gauge',
     help: "Tokens in the workers' key-value caches.",
-    read: perGenerator(({ cache }) => cache.held),
+    read: perGenerator(({ cache }) => one(cache.held)),
   },
   {
     name: 'ortserve_cache_budget_tokens',
     type: 'gauge',
     help: "Tokens that the workers' key-value caches may hold.",
-    read: perGenerator(({ cache }) => cache.budget),
+    read: perGenerator(({ cache }) => one(cache.budget)),
   },
 ]

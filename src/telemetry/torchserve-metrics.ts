@@ -7,11 +7,10 @@ import { HandlerMetrics } from './handler-metrics.js'
 import type { MetricLog } from './log-files.js'
 import { type SeriesScope, SeriesStore } from './series-store.js'
 import { metricLine } from './torchserve-lines.js'
+import { warningOnce } from './warn-once.js'
 
 /** Takes the measurements of one series, whose labels were settled when it was made. */
 type Meter = (value: number, requestIds?: string) => void
-
-const mostComplaints = 20
 
 /** The metrics that go by TorchServe's list: its own, and handlers'. */
 export class TorchServeMetrics {
@@ -86,7 +85,7 @@ export class TorchServeMetrics {
     let timesItself = false
     /** A batch's requests are answered just before it is reported. Only the log needs their ids. */
     const answered: string[] | undefined = this.metricLog && []
-    const complaints = new Set<string>()
+    const warnOnce = warningOnce(logger)
 
     return {
       requestArrived(request) {
@@ -131,9 +130,7 @@ export class TorchServeMetrics {
           this.#handlerMetrics.record(name, sample, handlersScope)
         } catch (error) {
           const metric = String(sample.name)
-          if (complaints.has(metric) || complaints.size >= mostComplaints) return
-          complaints.add(metric)
-          logger.warn(`Dropped the handler's metric ${metric}: ${messageOf(error)}.`)
+          warnOnce(`Dropped the handler's metric ${metric}: ${messageOf(error)}.`, metric)
         }
       },
       close() {

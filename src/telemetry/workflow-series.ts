@@ -1,10 +1,6 @@
-import { buckets, type Sample, type SeriesDefinition, total } from './series.js'
+import { sum } from '../core/numbers.js'
+import { buckets, byLabel, labelled, one, type Read, type Sample, type SeriesDefinition, total } from './series.js'
 import type { NodeTally, WorkflowTally } from './workflow-tallies.js'
-
-type Read = SeriesDefinition['read']
-
-const labelled = (labels: Sample['labels'], samples: readonly Sample[]): Sample[] =>
-  samples.map((sample) => ({ ...sample, labels: { ...labels, ...sample.labels } }))
 
 const perWorkflow =
   (read: (tally: WorkflowTally) => Sample[]): Read =>
@@ -13,11 +9,6 @@ const perWorkflow =
 
 const perNode = (read: (tally: NodeTally) => Sample[]): Read =>
   perWorkflow(({ nodes }) => [...nodes].flatMap(([node, tally]) => labelled({ node }, read(tally))))
-
-const one = (value: number): Sample[] => [{ labels: {}, value }]
-
-const byLabel = (label: string, counts: Readonly<Record<string, number>>): Sample[] =>
-  Object.entries(counts).map(([key, value]) => ({ labels: { [label]: key }, value }))
 
 /** The metrics of workflows, jobs and lost answers. */
 export const workflowSeries: readonly SeriesDefinition[] = [
@@ -74,7 +65,7 @@ export const workflowSeries: readonly SeriesDefinition[] = [
     type: 'gauge',
     help: 'Requests and jobs that wait or run, and callers who are being refused. Sum it over replicas.',
     read: ({ plainDemand, unfinishedJobs }) =>
-      one(plainDemand + total(Object.values(unfinishedJobs), (it) => it)),
+      one(plainDemand + sum(Object.values(unfinishedJobs))),
   },
   {
     name: 'ortserve_jobs_finished_total',
