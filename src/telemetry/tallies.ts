@@ -50,8 +50,9 @@ export class ModelTally {
 
   requestEnded(outcome: Outcome, timing: Timing): void {
     const { queueMs, runMs, batchSize } = timing
-    this.usage.requestEnded(outcome, timing)
-    this.outcomes[classify(outcome)] += 1
+    const ending = classify(outcome)
+    this.usage.requestEnded(ending === 'ok', timing)
+    this.outcomes[ending] += 1
     // A refusal takes no time, and would make an overloaded model look fast.
     if (batchSize === 0) return
     this.latency.observe((queueMs + runMs) / 1000)
@@ -70,10 +71,16 @@ export class FamilyTally {
 }
 
 export function classify(outcome: Outcome): keyof OutcomeCounts {
-  if (outcome.kind !== 'failed') return 'ok'
+  // A Python handler may answer with an error status, and not raise.
+  if (outcome.kind !== 'failed') return classifyStatus(outcome.payload.head?.status ?? 200)
   const { code, status = 500 } = outcome.failure
   if (code === 'UNAVAILABLE') return 'refused'
   if (code === 'DEADLINE_EXCEEDED') return 'expired'
   if (code === 'CANCELLED') return 'cancelled'
+  return classifyStatus(status)
+}
+
+function classifyStatus(status: number): keyof OutcomeCounts {
+  if (status < 400) return 'ok'
   return status < 500 ? 'invalid' : 'failed'
 }

@@ -1,4 +1,4 @@
-import type { Outcome, Timing } from '../core/inference.js'
+import type { Timing } from '../core/inference.js'
 import type { Usage } from '../core/observer.js'
 import type { BatchTiming } from '../core/worker.js'
 
@@ -26,9 +26,9 @@ export class UsageTally implements Usage {
     finishing: new Stage(),
   }
 
-  requestEnded({ kind }: Outcome, { queueMs, runMs }: Timing): void {
-    this.stages[kind === 'failed' ? 'failed' : 'succeeded'].add(1, queueMs + runMs)
-    if (kind !== 'failed') this.stages.queued.add(1, queueMs)
+  requestEnded(hasSucceeded: boolean, { queueMs, runMs }: Timing): void {
+    this.stages[hasSucceeded ? 'succeeded' : 'failed'].add(1, queueMs + runMs)
+    if (hasSucceeded) this.stages.queued.add(1, queueMs)
   }
 
   /** A handler with no ONNX model stands for the model, and each request for a row. */

@@ -32,9 +32,10 @@ export class WorkflowTally implements Omit<WorkflowObserver, 'close'> {
 
   runEnded(outcome: Outcome, timing: Timing): void {
     const { runMs, nodes } = timing
-    this.usage.requestEnded(outcome, timing)
+    const ending = classify(outcome)
+    this.usage.requestEnded(ending === 'ok', timing)
     if (outcome.kind === 'done') this.usage.batchEnded(1, { workerMs: runMs })
-    this.outcomes[classify(outcome)] += 1
+    this.outcomes[ending] += 1
     if (nodes !== undefined) this.duration.observe(runMs / 1000)
   }
 

@@ -143,6 +143,13 @@ t.test(
     const { id } = (await run(teapot, asJob)).body
     t.has(await jobResult(server, id), { status: 418, text: 'fine' }, 'a job keeps the head')
     t.equal((await jobStatus(server, id)).status, 'failed')
+
+    const outcomes = async () =>
+      (await server.manage('GET', '/stats')).body.models.find(({ name }) => name === 'run').outcomes
+    const before = await outcomes()
+    for (const status of [206, 418, 502]) await run(`context.set_response_status(${status})`)
+    const { ok, invalid, failed } = before
+    t.same(await outcomes(), { ...before, ok: ok + 1, invalid: invalid + 1, failed: failed + 1 })
   },
 )
 
