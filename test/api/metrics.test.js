@@ -45,6 +45,7 @@ t.test('requests are counted by version, outcome and status', async (t) => {
     ['nope', oneRow],
   ])
     await server.predict(model, body)
+  t.equal((await server.manage('GET', '/console', { redirect: 'manual' })).status, 302)
   const scrape = await server.scrape()
   const counts = [
     ['ts_inference_requests_total', { model_version: 'default' }, 3],
@@ -54,6 +55,7 @@ t.test('requests are counted by version, outcome and status', async (t) => {
     ['ortserve_request_duration_seconds_bucket', { le: '+Inf' }, 4],
     ['ortserve_batch_size_bucket', { le: '1' }, 4],
     ['Requests4XX', {}, 2],
+    ['Requests5XX', {}, 0],
   ]
   for (const [name, labels, count] of counts)
     t.equal(metricValue(scrape, name, labels), count, `${name} ${Object.values(labels)}`)

@@ -163,7 +163,9 @@ export class Exchange {
       this.#writeHead(status, payload)
     }
     this.#response.end(data)
-    this.#record(this.#response.statusCode, error)
+    // TorchServe's metrics count a redirect as 5XX, and the server's own is no error.
+    const isCounted = status !== 302 || payload.head !== undefined
+    this.#record(this.#response.statusCode, error, isCounted)
   }
 
   sendChunk(payload: Payload): void {
@@ -224,10 +226,10 @@ export class Exchange {
     this.#response.writeHead(status, withHandlersHeaders(this.#headers, head.headers))
   }
 
-  #record(status: number, error: string | undefined): void {
+  #record(status: number, error: string | undefined, isCounted = true): void {
     const { logger, logsAccess, accessLog, countResponse } = this.#options
     this.#endedAt = performance.now()
-    countResponse(status)
+    if (isCounted) countResponse(status)
     if (!logsAccess) return
     const { method, url = '', httpVersion, socket } = this.raw
     const ms = Math.round((this.#endedAt - this.startedAt) * 100) / 100
