@@ -101,8 +101,6 @@ export class Registry {
   /** The same for one version alone. */
   swap(candidate: Candidate): Promise<void> {
     return this.#whenWarm([candidate], (entries) => {
-      const earlier = this.#families.get(candidate.name)?.versions.get(candidate.version)
-      if (earlier !== undefined) void this.#retire([earlier])
       for (const entry of entries) this.#enter(entry)
     })
   }
@@ -259,9 +257,12 @@ export class Registry {
     )
   }
 
+  /** A version that has the same name and number is unloaded, once its requests are answered. */
   #enter(entry: Version): void {
     const { name, version } = entry.servable
     const family = this.#families.get(name) ?? { versions: new Map(), defaultVersion: version }
+    const earlier = family.versions.get(version)
+    if (earlier !== undefined) void this.#retire([earlier])
     family.versions.set(version, entry)
     this.#families.set(name, family)
   }
