@@ -5,7 +5,7 @@ import { summarise } from './summary.js'
 
 /** Loads a source with workers, and puts it in the place of every version of its name. */
 export async function reload(name: string, url: string, options: ManagementOptions): Promise<void> {
-  const { registry, workflows, intake, registrations, loggerFor } = options
+  const { registry, workflows, intake, registrations, book, loggerFor } = options
   await registrations.requireRoom()
   const order = { name, registration: {}, startsWorkers: true }
   const candidates: [Candidate] = [await intake({ ...order, url, loadsOtherVersions: true })]
@@ -40,6 +40,9 @@ export async function reload(name: string, url: string, options: ManagementOptio
   })
   const removed = earlier
     .filter((servable) => !isNew(servable))
-    .map(({ version }) => registrations.drain('models', name, version, Promise.resolve()))
+    .flatMap(({ version }) => [
+      registrations.drain('models', name, version, Promise.resolve()),
+      book.versionRemoved(name, version),
+    ])
   await Promise.all([...added, ...removed])
 }

@@ -15,7 +15,9 @@ export class RepositoryService {
   ) {}
 
   async unloadedNames(): Promise<string[]> {
-    const inUse = new Set(this.management.list().map(({ url }) => basename(url)))
+    const { management } = this
+    const versions = management.list().flatMap(({ name }) => management.describe(name, 'all'))
+    const inUse = new Set(versions.map(({ url }) => basename(url)))
     const entries = (await this.store.listStore()).filter((entry) => !inUse.has(entry))
     return [...new Set(entries.map(nameOf))].filter((name) => !this.catalog.has(name))
   }

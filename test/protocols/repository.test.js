@@ -20,6 +20,10 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
   t.equal((await repository(server, 'models/scale/load')).status, 200)
   t.same(await states(server, { ready: true }), ['scale 1 READY'])
 
+  await server.manage('PUT', '/models/scale/traffic', { body: '{"weights": {"1": 100}}' })
+  const weights = async () => (await server.manage('GET', '/models/scale/traffic')).body.weights
+  t.same(await weights(), { 1: 100 })
+
   const seen = []
   const caller = (async () => {
     while (seen.at(-1) !== 4) seen.push(await firstValue(server))
@@ -31,6 +35,10 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
   await caller
   t.same([...new Set(seen)], [3, 4], 'the old version answers until the new one does')
   t.same(await states(server, { ready: true }), ['scale 2 READY'])
+  t.strictSame(await weights(), {}, 'a weight goes with its version')
+
+  await server.manage('POST', '/models?url=other.onnx&model_name=scale&initial_workers=1')
+  t.same(await states(server), ['scale 2 READY', 'scale 1.0 READY'], 'no entry is listed twice')
 
   const uploading = { parameters: { config: '{}' } }
   t.match((await repository(server, 'models/scale/load', uploading)).body, {
