@@ -1,4 +1,5 @@
-import { messageOf, ServeError } from '../core/errors.js'
+import { messageOf } from '../core/errors.js'
+import { badRequest } from './bad-request.js'
 import { boundaryOf, checkParts, notMultipart } from './multipart-check.js'
 import { asBuffer, decodeUnicode } from './text.js'
 
@@ -27,8 +28,7 @@ export function parseUrlEncoded(body: Uint8Array): FormPart[] {
   for (let start = 0; start < bytes.length; start++) {
     if (bytes[start] === ampersand) continue
     if (parts.length === mostFields) {
-      throw new ServeError(
-        'BAD_REQUEST',
+      throw badRequest(
         `The form has more than ${mostFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
       )
     }

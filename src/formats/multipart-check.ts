@@ -1,6 +1,7 @@
 // What is checked in a multipart body before it is parsed. The parser's own limits drop or cut a part
 // without a word, and only after the work of reading it.
-import { ServeError } from '../core/errors.js'
+import type { ServeError } from '../core/errors.js'
+import { badRequest } from './bad-request.js'
 
 export const mostParts = 1000
 export const longestPartHeader = 16_384
@@ -31,8 +32,7 @@ export function checkParts(body: Buffer, boundary: string): void {
   if (body[start] === 0x0a) throw notMultipart('its lines end in LF. They must end in CRLF.')
   for (let part = 1; body.toString('latin1', start, start + 2) !== '--'; part++) {
     if (part > mostParts) {
-      throw new ServeError(
-        'BAD_REQUEST',
+      throw badRequest(
         `The form has more than ${mostParts} parts, which is the limit. Split it into several requests.`,
       )
     }
@@ -44,8 +44,7 @@ export function checkParts(body: Buffer, boundary: string): void {
       if (content.length <= longestPartHeader) {
         throw notMultipart(`part ${part} has no blank line after its headers.`)
       }
-      throw new ServeError(
-        'BAD_REQUEST',
+      throw badRequest(
         `The headers of part ${part} are over ${longestPartHeader} bytes, which is the limit. Shorten its name and file name.`,
       )
     }
@@ -54,5 +53,5 @@ export function checkParts(body: Buffer, boundary: string): void {
 }
 
 export function notMultipart(fault: string): ServeError {
-  return new ServeError('BAD_REQUEST', `The body is not valid multipart/form-data: ${fault}`)
+  return badRequest(`The body is not valid multipart/form-data: ${fault}`)
 }

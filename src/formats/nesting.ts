@@ -1,5 +1,5 @@
 // handlers/shared/nesting.ts is its twin, since handlers import no code of the server's.
-import { ServeError } from '../core/errors.js'
+import { badRequest } from './bad-request.js'
 
 /** Far below the depth at which code that walks a value runs out of stack. */
 export const deepestJson = 256
@@ -22,8 +22,7 @@ export function checkNesting(json: string): void {
     } else if (json[at] === ']' || json[at] === '}') {
       depth--
     } else if (++depth > deepestJson) {
-      throw new ServeError(
-        'BAD_REQUEST',
+      throw badRequest(
         `The JSON is nested more than ${deepestJson} levels deep, which is the limit. Flatten it.`,
       )
     }

@@ -2,13 +2,13 @@
 import { isUtf8 } from 'node:buffer'
 import type { HandlerRequest } from '../core/handler.js'
 import type { Tensor, TensorMetadata, Tensors } from '../core/tensor.js'
+import { badRequest } from '../formats/bad-request.js'
 import { toJson } from '../formats/json.js'
 import {
   checkSize,
   countOf,
   datatypes,
   type MessageTensor,
-  malformed,
   quoted,
   tensorTypes,
   toBytes,
@@ -115,7 +115,7 @@ function toTensor(input: MessageTensor): Tensor {
   const values = valuesOf(input).map((value) => {
     if (!Buffer.isBuffer(value)) return value
     if (isUtf8(value)) return value.toString()
-    throw malformed(`Input ${quoted(name)} must hold text in UTF-8, as every ONNX string does.`)
+    throw badRequest(`Input ${quoted(name)} must hold text in UTF-8, as every ONNX string does.`)
   })
   return makeTensor(type, toElements(name, { type, data: values, dims }), dims)
 }
@@ -129,7 +129,7 @@ function bareTensor(data: Uint8Array, signature: TensorReading['signature']): Me
   )
   const fixed = axes.filter((axis) => typeof axis === 'number')
   if (others.length > 0 || axes.length - fixed.length > 1)
-    throw malformed('A body with no JSON fits only one input with one variable axis at most.')
+    throw badRequest('A body with no JSON fits only one input with one variable axis at most.')
   if (type === 'string') return checkSize({ name, datatype: 'BYTES', shape: fixed, data: [data] })
   const size = (allocate(type, 0) as Uint8Array).BYTES_PER_ELEMENT * countOf(fixed)
   const shape = axes.map((axis) =>

@@ -1,12 +1,9 @@
-import { messageOf, ServeError } from '../../core/errors.js'
+import { messageOf } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { checkNesting } from '../../formats/nesting.js'
 import { decodeUnicode } from '../../formats/text.js'
-
-export function badRequest(message: string): ServeError {
-  return new ServeError('BAD_REQUEST', message)
-}
 
 /** For a route that must look inside the body, whatever its content type. An empty one is `{}`. */
 export function readJsonObject(body: Uint8Array): Record<string, unknown> {

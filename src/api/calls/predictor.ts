@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { duration } from '../../config/values.js'
-import { ServeError, serverStopping } from '../../core/errors.js'
+import { serverStopping } from '../../core/errors.js'
 import {
   type AnswerListener,
   deadlineOf,
@@ -10,6 +10,7 @@ import {
   type Target,
 } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { ItemList } from '../../service/list-calls.js'
@@ -140,5 +141,5 @@ function readTimeout(header: string | string[] | undefined): number | undefined 
   const timeoutMs = milliseconds.parse(header)
   if (timeoutMs !== undefined) return timeoutMs
   const message = `X-Timeout-Ms must be ${milliseconds.expected}, not ${JSON.stringify(header)}.`
-  throw new ServeError('BAD_REQUEST', message)
+  throw badRequest(message)
 }

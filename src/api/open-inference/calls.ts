@@ -2,6 +2,7 @@ import { createRequire } from 'node:module'
 import { ServeError } from '../../core/errors.js'
 import type { Target } from '../../core/inference.js'
 import type { Usage } from '../../core/observer.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { RepositoryService } from '../../service/repository-service.js'
 import { configOf, type ModelConfig, metadataOf, statisticsOf } from './model-documents.js'
@@ -80,7 +81,7 @@ export class OpenInferenceCalls {
   async load(name = '', parameters: object = {}): Promise<void> {
     if (Object.keys(parameters).some((key) => key === 'config' || key.startsWith('file:'))) {
       const advice = 'Put them in the model store, and load the model by its name alone.'
-      throw new ServeError('BAD_REQUEST', 'A config or model files cannot be uploaded', advice)
+      throw badRequest('A config or model files cannot be uploaded', advice)
     }
     await this.options.repository.load(name)
   }

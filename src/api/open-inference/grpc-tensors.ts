@@ -1,10 +1,10 @@
 // Between gRPC's messages and those of HTTP, which are what workers read and write.
 import type { Payload } from '../../core/inference.js'
+import { badRequest } from '../../formats/bad-request.js'
 import {
   checkSize,
   type Datatype,
   type MessageTensor,
-  malformed,
   quoted,
   rawOf,
   toBytes,
@@ -61,14 +61,14 @@ export function toTorchServeMessage(request: InferRequest): Framed {
 
 function inputsOf({ inputs = [], raw_input_contents: raw = [] }: InferRequest): MessageTensor[] {
   if (raw.length > 0 && raw.length !== inputs.length)
-    throw malformed(`raw_input_contents has ${raw.length} entries, for ${inputs.length} inputs.`)
+    throw badRequest(`raw_input_contents has ${raw.length} entries, for ${inputs.length} inputs.`)
   return inputs.map(({ shape = [], parameters, contents, ...rest }, position) => {
     refuseSharedMemory({ parameters: plain(parameters) })
     const head = readHead({ ...rest, shape: shape.map(Number) })
     const field = contentFields[head.datatype]
     const data = raw[position] ?? (field && (contents?.[field] ?? []))
     if (!data)
-      throw malformed(`Tensor ${quoted(head.name)} is FP16, so it must be in raw_input_contents.`)
+      throw badRequest(`Tensor ${quoted(head.name)} is FP16, so it must be in raw_input_contents.`)
     const isLong = Array.isArray(data) && head.datatype.endsWith('INT64')
     return checkSize({ ...head, data: isLong ? data.map((it) => BigInt(String(it))) : data })
   })

@@ -1,11 +1,12 @@
 // KServe's first protocol: a list of instances in, and a list of predictions out.
 
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
 import type { Catalog } from '../../service/catalog.js'
 import type { Item, ItemList } from '../../service/list-calls.js'
 import { jsonItem, textItem } from '../calls/items.js'
-import { badRequest, readJsonObject } from '../calls/json-body.js'
+import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import { withErrorText } from '../http/error-body.js'
 import { methods, type Route } from '../http/route.js'

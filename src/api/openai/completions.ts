@@ -2,9 +2,10 @@
 
 import { generatingHandlers } from '../../core/model-package.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { toJson } from '../../formats/json.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
-import { badRequest, readJsonObject } from '../calls/json-body.js'
+import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'

@@ -1,11 +1,12 @@
 // OpenAI's /v1/embeddings. See docs/openai.md.
 
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { jsonType } from '../../formats/payload.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { ItemList } from '../../service/list-calls.js'
 import { textItem } from '../calls/items.js'
-import { badRequest, readJsonObject } from '../calls/json-body.js'
+import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'

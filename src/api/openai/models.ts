@@ -1,7 +1,7 @@
 import { ServeError, unknownPath } from '../../core/errors.js'
 import { textHandlers } from '../../core/model-package.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
-import { badRequest } from '../calls/json-body.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'

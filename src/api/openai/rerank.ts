@@ -2,11 +2,12 @@
 
 import type { Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { jsonType } from '../../formats/payload.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { ItemList } from '../../service/list-calls.js'
 import { jsonItem } from '../calls/items.js'
-import { badRequest, readJsonObject } from '../calls/json-body.js'
+import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'

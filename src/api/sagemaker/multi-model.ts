@@ -2,9 +2,10 @@
 
 import { isAbsolute } from 'node:path'
 import type { ModelStatus } from '../../core/servable.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { ManagementService } from '../../service/management-service.js'
 import type { ModelShelf } from '../../service/model-shelf.js'
-import { badRequest, readJsonObject } from '../calls/json-body.js'
+import { readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { aText, json, objectOf } from '../openapi/operation.js'

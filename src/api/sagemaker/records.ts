@@ -4,12 +4,12 @@ import type Papa from 'papaparse'
 import type { Headers, Payload } from '../../core/inference.js'
 import { textHandlers } from '../../core/model-package.js'
 import type { Callable } from '../../core/servable.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
 import { decodeCharacters } from '../../formats/text.js'
 import type { ItemList } from '../../service/list-calls.js'
-import { badRequest } from '../calls/json-body.js'
 
 const csvType = 'text/csv'
 const jsonLinesTypes = ['jsonlines', 'jsonl', 'x-ndjson', 'ndjson', 'x-jsonlines'].map(

@@ -1,7 +1,7 @@
 import { modelKeys, mostWorkers } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
 import type { Cancel } from '../../core/clock.js'
-import { ServeError } from '../../core/errors.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { ManagementService } from '../../service/management-service.js'
 import { describeModel } from './describe.js'
 import { pageOf } from './paging.js'
@@ -24,7 +24,7 @@ export class ModelCalls {
     const source = readSource(parameters)
     const runtime = parameters.text('runtime')
     if (runtime && !runtimes.includes(runtime.toLowerCase())) {
-      throw new ServeError('BAD_REQUEST', `Invalid RuntimeType value: ${runtime}`)
+      throw badRequest(`Invalid RuntimeType value: ${runtime}`)
     }
     const workers = parameters.read(
       'initial_workers',

@@ -1,6 +1,7 @@
 import type { ValueType } from '../../config/values.js'
-import { messageOf, ServeError } from '../../core/errors.js'
+import { messageOf } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
 import { mediaTypeOf, parseUrlEncoded, urlEncodedType } from '../../formats/forms.js'
 import { checkNesting } from '../../formats/nesting.js'
 import { suggest } from '../../formats/suggest.js'
@@ -34,14 +35,11 @@ export class Parameters {
     const unknown = Object.keys(this.#given).filter((name) => !known.includes(name))
     for (const name of unknown) {
       if (refused.includes(name)) {
-        throw new ServeError(
-          'BAD_REQUEST',
-          `Parameter ${name} cannot be changed. Register the model again.`,
-        )
+        throw badRequest(`Parameter ${name} cannot be changed. Register the model again.`)
       }
       const meant = suggest(name, known)
       if (meant !== undefined) {
-        throw new ServeError('BAD_REQUEST', `Unknown parameter ${name}. Did you mean ${meant}?`)
+        throw badRequest(`Unknown parameter ${name}. Did you mean ${meant}?`)
       }
     }
     return unknown
@@ -53,10 +51,7 @@ export class Parameters {
     if (raw === '') return undefined
     const value = type.parse(raw)
     if (value !== undefined) return value
-    throw new ServeError(
-      'BAD_REQUEST',
-      `Parameter ${name} must be ${type.expected}, not ${JSON.stringify(raw)}.`,
-    )
+    throw badRequest(`Parameter ${name} must be ${type.expected}, not ${JSON.stringify(raw)}.`)
   }
 
   /** Empty text is kept. */
@@ -64,7 +59,7 @@ export class Parameters {
     const raw = this.#given[name]
     if (raw === undefined || raw === null) return undefined
     if (typeof raw !== 'object') return String(raw)
-    throw new ServeError('BAD_REQUEST', `Parameter ${name} must be text, not a list or an object.`)
+    throw badRequest(`Parameter ${name} must be text, not a list or an object.`)
   }
 
   /** As in TorchServe, only `true` is true. */
@@ -91,8 +86,8 @@ function readBody({ raw }: Exchange, body: Buffer): Record<string, unknown> {
       ),
     )
   } catch (error) {
-    throw new ServeError('BAD_REQUEST', 'The body is not valid JSON.', messageOf(error))
+    throw badRequest('The body is not valid JSON.', messageOf(error))
   }
   if (isRecord(parsed)) return parsed
-  throw new ServeError('BAD_REQUEST', 'The body must be a JSON object of parameters.')
+  throw badRequest('The body must be a JSON object of parameters.')
 }

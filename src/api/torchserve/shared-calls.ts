@@ -1,8 +1,8 @@
 // What the register and scale calls of models and of workflows have in common.
 import { type ModelValues, modelKeys } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
-import { ServeError } from '../../core/errors.js'
 import type { SettingsChange } from '../../core/model-settings.js'
+import { badRequest } from '../../formats/bad-request.js'
 import type { Parameters } from './parameters.js'
 
 /** What a call that changes something says. HTTP sends it as `status`, and gRPC as `msg`. */
@@ -20,7 +20,7 @@ export function done(text: string): Report {
 
 export function readSource(parameters: Parameters): { url: string; isSigned: boolean } {
   const url = parameters.text('url')
-  if (url === undefined) throw new ServeError('BAD_REQUEST', 'Parameter url is required.')
+  if (url === undefined) throw badRequest('Parameter url is required.')
   return { url, isSigned: parameters.flag('s3_sse_kms', false) }
 }
 
@@ -41,7 +41,7 @@ export async function scale(
   const max = parameters.read('max_worker', wholeNumber(Number.NEGATIVE_INFINITY))
   const workers = { minWorkers: min ?? 1, maxWorkers: max ?? min ?? 1 }
   if (workers.maxWorkers < workers.minWorkers) {
-    throw new ServeError('BAD_REQUEST', 'max_worker cannot be less than min_worker.')
+    throw badRequest('max_worker cannot be less than min_worker.')
   }
   const settings = {
     batchSize: parameters.read('batch_size', modelKeys.batchSize),

@@ -1,7 +1,7 @@
 // The Open Inference Protocol's element types, and their raw form: little-endian, with no padding.
 import { Float16Array } from '@petamoriken/float16'
-import { ServeError } from '../../core/errors.js'
 import type { TensorType } from '../../core/tensor.js'
+import { badRequest } from '../bad-request.js'
 import { toJson } from '../json.js'
 import { asBuffer } from '../text.js'
 
@@ -52,10 +52,6 @@ const arrays = {
 
 const lengthBytes = 4
 
-export function malformed(problem: string): ServeError {
-  return new ServeError('BAD_REQUEST', problem)
-}
-
 export function quoted(name: string): string {
   return JSON.stringify(name.slice(0, 80))
 }
@@ -71,7 +67,7 @@ export function checkSize(tensor: MessageTensor): MessageTensor {
   const found = isCounted ? valuesOf(tensor).length : data.length
   const needed = countOf(shape) * (isCounted ? 1 : arrays[datatype].BYTES_PER_ELEMENT)
   if (found === needed) return tensor
-  throw malformed(
+  throw badRequest(
     `Tensor ${quoted(name)} has ${found} ${isCounted ? 'values' : 'bytes'}, but ${datatype} [${shape.join(', ')}] takes ${needed}.`,
   )
 }
@@ -91,7 +87,7 @@ function splitElements(name: string, data: Buffer): Buffer[] {
   for (let start = lengthBytes; start < data.length + lengthBytes; ) {
     const end = start <= data.length ? start + data.readUInt32LE(start - lengthBytes) : Infinity
     if (end > data.length) {
-      throw malformed(
+      throw badRequest(
         `Element ${elements.length} of tensor ${quoted(name)} is cut short. Each is a length of 4 bytes, and then that many bytes.`,
       )
     }
@@ -112,7 +108,7 @@ export function rawOf({ name, datatype, data }: MessageTensor): Uint8Array {
     const number = isLong ? toBigInt(value) : Number(value)
     if (number !== undefined) slots[position] = number
     if (isFloat || slots[position] === number) continue
-    throw malformed(`Value ${position} of tensor ${quoted(name)} does not fit ${datatype}.`)
+    throw badRequest(`Value ${position} of tensor ${quoted(name)} does not fit ${datatype}.`)
   }
   return new Uint8Array(array.buffer)
 }

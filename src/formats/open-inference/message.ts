@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer'
 import { messageOf } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../bad-request.js'
 import { parsePythonJson, toJson } from '../json.js'
 import { checkNesting } from '../nesting.js'
 import { asBuffer, decodeUnicode } from '../text.js'
@@ -10,7 +11,6 @@ import {
   checkSize,
   type Datatype,
   type MessageTensor,
-  malformed,
   quoted,
   rawOf,
   tensorTypes,
@@ -39,22 +39,22 @@ export function readMessage(body: Uint8Array, headers: Headers): Message {
   const given = headers[jsonLengthHeader]
   const length = given === undefined ? body.length : Number(/^\d+$/.exec(String(given))?.[0])
   if (!(length <= body.length)) {
-    throw malformed(
+    throw badRequest(
       `Inference-Header-Content-Length must be the length of the body's JSON, at most ${body.length}.`,
     )
   }
   if (isBareTensor(headers)) return { document: {}, binary: body }
   const text = decodeUnicode(body.subarray(0, length))
   const advice = 'Binary data after it needs Inference-Header-Content-Length.'
-  if (text === undefined) throw malformed(`The body must start with JSON in UTF-8. ${advice}`)
+  if (text === undefined) throw badRequest(`The body must start with JSON in UTF-8. ${advice}`)
   checkNesting(text)
   let document: unknown
   try {
     document = parsePythonJson(text)
   } catch (error) {
-    throw malformed(`The body is not valid JSON: ${messageOf(error)}`)
+    throw badRequest(`The body is not valid JSON: ${messageOf(error)}`)
   }
-  if (!isRecord(document)) throw malformed('The body must be a JSON object with "inputs".')
+  if (!isRecord(document)) throw badRequest('The body must be a JSON object with "inputs".')
   return { document, binary: body.subarray(length) }
 }
 
@@ -73,13 +73,13 @@ export function tensorsIn(
 ): MessageTensor[] {
   const listed = document[key]
   if (!Array.isArray(listed))
-    throw malformed(
+    throw badRequest(
       `"${key}" must be a list of tensors, each with a name, shape, datatype and data.`,
     )
   let offset = 0
   const takeBinary = (name: string, size: unknown): Uint8Array => {
     if (!isSize(size) || offset + size > binary.length) {
-      throw malformed(
+      throw badRequest(
         `The binary_data_size of tensor ${quoted(name)} does not fit the ${binary.length - offset} bytes that are left after the JSON.`,
       )
     }
@@ -91,26 +91,26 @@ export function tensorsIn(
     const head = readHead(entry)
     const { name } = head
     if (names.size === names.add(name).size)
-      throw malformed(`Tensor ${quoted(name)} is given twice.`)
+      throw badRequest(`Tensor ${quoted(name)} is given twice.`)
     refuseSharedMemory(entry)
     const size = parametersOf(entry).binary_data_size
     return checkSize({ ...head, data: size === undefined ? listIn(entry) : takeBinary(name, size) })
   })
   if (offset === binary.length) return tensors
-  throw malformed(`${binary.length - offset} bytes after the JSON belong to no tensor.`)
+  throw badRequest(`${binary.length - offset} bytes after the JSON belong to no tensor.`)
 }
 
 export function readHead(entry: unknown): Omit<MessageTensor, 'data'> {
   const { name, datatype, shape } = isRecord(entry) ? entry : ({} as Document)
-  if (typeof name !== 'string') throw malformed('Each tensor needs a "name".')
+  if (typeof name !== 'string') throw badRequest('Each tensor needs a "name".')
   if (typeof datatype !== 'string' || !Object.hasOwn(tensorTypes, datatype)) {
-    throw malformed(
+    throw badRequest(
       `Tensor ${quoted(name)} needs a "datatype" of ${Object.keys(tensorTypes).join(', ')}.` +
         (datatype === 'BF16' ? " ONNX Runtime's Node binding cannot carry BF16." : ''),
     )
   }
   if (!Array.isArray(shape) || shape.length > highestRank || !shape.every(isSize))
-    throw malformed(`Tensor ${quoted(name)} needs a "shape": a list of lengths, none below 0.`)
+    throw badRequest(`Tensor ${quoted(name)} needs a "shape": a list of lengths, none below 0.`)
   return { name, datatype: datatype as Datatype, shape }
 }
 
@@ -119,7 +119,7 @@ export function refuseSharedMemory(entry: unknown): void {
 }
 
 export function noSharedMemory(): Error {
-  return malformed('Shared memory is not supported. Send the tensors in the request.')
+  return badRequest('Shared memory is not supported. Send the tensors in the request.')
 }
 
 function isSize(value: unknown): value is number {
@@ -128,7 +128,7 @@ function isSize(value: unknown): value is number {
 
 function listIn(entry: unknown): readonly unknown[] {
   const { name, data } = entry as { name: string; data?: unknown }
-  if (data === undefined) throw malformed(`Tensor ${quoted(name)} has no "data".`)
+  if (data === undefined) throw badRequest(`Tensor ${quoted(name)} has no "data".`)
   if (!Array.isArray(data)) return [data]
   if (!data.some(Array.isArray)) return data
   // `flat()` takes several times as long.

@@ -2,7 +2,8 @@
 import { answerTooLarge, errorFrom } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
-import { countOf, type MessageTensor, malformed, quoted, valuesOf } from './datatypes.js'
+import { badRequest } from '../bad-request.js'
+import { countOf, type MessageTensor, quoted, valuesOf } from './datatypes.js'
 import {
   type Document,
   isBareTensor,
@@ -37,7 +38,7 @@ interface WantedOutput {
 export function wishesIn(document: Document, headers: Headers, requestId: string): Wishes {
   const { id, outputs } = document
   if (outputs !== undefined && outputs !== null && !Array.isArray(outputs))
-    throw malformed('"outputs" must be a list of objects, each with a name.')
+    throw badRequest('"outputs" must be a list of objects, each with a name.')
   return {
     id: typeof id === 'string' || typeof id === 'number' ? String(id) : requestId,
     outputs: outputs?.length ? outputs.map(readWanted) : undefined,
@@ -54,7 +55,7 @@ function listLengthOf(inputs: unknown): number | undefined {
 
 function readWanted(entry: unknown): WantedOutput {
   if (!isRecord(entry) || typeof entry.name !== 'string')
-    throw malformed('Each entry of "outputs" needs a "name".')
+    throw badRequest('Each entry of "outputs" needs a "name".')
   refuseSharedMemory(entry)
   const { binary_data, classification } = parametersOf(entry)
   return {
@@ -93,13 +94,13 @@ function pick({ name, classes }: WantedOutput, given: readonly MessageTensor[]):
   const tensor = given.find((it) => it.name === name)
   if (tensor !== undefined) return classes === undefined ? tensor : classify(tensor, classes)
   const names = given.map((it) => it.name).join(', ')
-  throw malformed(`There is no output ${quoted(name)}. The outputs are ${names}.`)
+  throw badRequest(`There is no output ${quoted(name)}. The outputs are ${names}.`)
 }
 
 /** Triton's classification extension: for each row, its highest values as `VALUE:INDEX`. */
 function classify(tensor: MessageTensor, classes: number): MessageTensor {
   const { name, datatype, shape } = tensor
-  if (datatype === 'BYTES') throw malformed(`Output ${quoted(name)} has no scores to classify by.`)
+  if (datatype === 'BYTES') throw badRequest(`Output ${quoted(name)} has no scores to classify by.`)
   const rowShape = shape.length > 1 ? shape.slice(0, 1) : []
   const values = valuesOf(tensor).map(Number)
   const width = values.length / (countOf(rowShape) || 1)
