@@ -1,6 +1,6 @@
 import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js'
 import type { Cancel } from '../../core/clock.js'
-import { callerLeft, messageOf, ServeError, serverStopping } from '../../core/errors.js'
+import { callerLeft, serverStopping } from '../../core/errors.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
 import { toHundredths } from '../calls/answer.js'
@@ -9,6 +9,7 @@ import { cutShort } from '../http/connections.js'
 import { asHeader, versionHeader } from '../http/model-version.js'
 import type { RefusalPacer } from '../http/refusal-pacer.js'
 import { requestIdFrom } from '../http/request-id.js'
+import { failureOfThrown } from '../http/thrown.js'
 import type { GatedMethod } from './service.js'
 import { codes, pastGrpcDeadline, type Status, statusOf } from './status.js'
 import { asMetadata, descriptionOf } from './trailers.js'
@@ -143,7 +144,7 @@ export class Call {
     try {
       status = await this.#method.handle(request, this)
     } catch (error) {
-      status = this.#statusOfThrown(error)
+      status = statusOf(failureOfThrown(error, this.id, this.#options.logger))
     }
     if (--this.#inHand === 0) this.#giveUps.clear()
     if (status !== undefined || !this.#method.takesStream) this.#end(status ?? ok)
@@ -159,16 +160,6 @@ export class Call {
     // A caller that does not read its answers is given no more.
     else if (this.#stream.pause().listenerCount('drain') === 0)
       this.#stream.once('drain', () => this.#goOn())
-  }
-
-  #statusOfThrown(error: unknown): Status {
-    // Only a shutdown cancels by throwing.
-    if (error instanceof ServeError)
-      return statusOf(error.code === 'CANCELLED' ? serverStopping : error)
-    const stack = error instanceof Error ? error.stack : undefined
-    const detail = messageOf(error)
-    this.#options.logger.error({ requestId: this.id, stack }, detail)
-    return statusOf({ code: 'INTERNAL', message: 'Internal server error', detail })
   }
 
   #end(status: Status): void {

@@ -1,4 +1,3 @@
-import { once } from 'node:events'
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net'
 import { setTimeout as delay } from 'node:timers/promises'
 import {
@@ -7,7 +6,7 @@ import {
   type Server as TlsServer,
 } from 'node:tls'
 import { messageOf } from '../../core/errors.js'
-import { probeAfterMs } from '../http/listener.js'
+import { listenOn, probeAfterMs } from '../http/listen.js'
 import type { Engine, EngineOptions } from './engine.js'
 
 export interface GrpcListenerOptions extends EngineOptions {
@@ -50,12 +49,7 @@ export class GrpcListener {
   /** Resolves with the port in use. Rejects with the system's error. */
   async listen(): Promise<number> {
     const { host, port, logger } = this.#options
-    // The name may stand for ::1 first, and most callers try 127.0.0.1.
-    const address = { host: host === 'localhost' ? '127.0.0.1' : host, port, backlog: 4096 }
-    await once(this.#server.listen(address), 'listening')
-    this.#server.on('error', ({ message }) =>
-      logger.error(`Cannot accept a connection: ${message}`),
-    )
+    await listenOn(this.#server, { host, port }, logger)
     return (this.#server.address() as AddressInfo).port
   }
 

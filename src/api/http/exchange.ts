@@ -1,12 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import {
-  callerLeft,
-  type Failure,
-  messageOf,
-  ServeError,
-  serverStopping,
-} from '../../core/errors.js'
+import { callerLeft, type Failure } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
@@ -17,6 +11,7 @@ import { type ErrorForm, toErrorBody } from './error-body.js'
 import { withHandlersHeaders } from './handler-headers.js'
 import { asHeader, versionHeader } from './model-version.js'
 import type { RefusalPacer } from './refusal-pacer.js'
+import { failureOfThrown } from './thrown.js'
 
 export interface ExchangeOptions {
   readonly logger: Logger
@@ -203,14 +198,7 @@ export class Exchange {
   }
 
   #failWith(error: unknown): void {
-    if (error instanceof ServeError) {
-      // A caller's leaving is an outcome. Only a shutdown cancels by throwing.
-      this.fail(error.code === 'CANCELLED' ? serverStopping : error)
-      return
-    }
-    const stack = error instanceof Error ? error.stack : undefined
-    this.#options.logger.error({ requestId: this.id, stack }, messageOf(error))
-    this.fail({ code: 'INTERNAL', message: 'Internal server error', detail: messageOf(error) })
+    this.fail(failureOfThrown(error, this.id, this.#options.logger))
   }
 
   #writeHead(status: number, { contentType, head }: Payload): void {

@@ -1,4 +1,3 @@
-import { once } from 'node:events'
 import { createServer, type RequestListener, type Server } from 'node:http'
 import { createServer as createSecureServer, Server as SecureServer } from 'node:https'
 import type { SecureContextOptions } from 'node:tls'
@@ -11,6 +10,7 @@ import { Connections } from './connections.js'
 import { isPreflight } from './cors.js'
 import { Exchange, type ExchangeOptions } from './exchange.js'
 import type { Gate } from './gate.js'
+import { listenOn, probeAfterMs } from './listen.js'
 import { requestIdFrom } from './request-id.js'
 import { methods, type Route } from './route.js'
 
@@ -35,8 +35,6 @@ export interface ListenerOptions extends Omit<ExchangeOptions, 'isLast'> {
   readonly idleMs: number
 }
 
-/** TCP probes keep a balancer from forgetting a connection that is waiting for a long answer. */
-export const probeAfterMs = 30_000
 /** Longer than the 60 s of the usual balancers, so that they are the ones to close an idle connection. */
 const keepAliveMs = 72_000
 
@@ -101,9 +99,7 @@ export class Listener {
     await this.#fastify.ready()
     try {
       if ('path' in address) await greetOrRemove(address.path)
-      // The name may stand for ::1 first, and most callers try 127.0.0.1.
-      const host = 'host' in address && address.host === 'localhost' ? { host: '127.0.0.1' } : {}
-      await once(server.listen({ ...address, ...host, backlog: 4096 }), 'listening')
+      await listenOn(server, address, logger)
     } catch (error) {
       const cause =
         systemCodeOf(error) === 'EADDRINUSE' ? 'Another program is using it' : messageOf(error)
@@ -113,8 +109,6 @@ export class Listener {
         `${cause}. Choose another address, with --set ${addressKey}=http://127.0.0.1:PORT.`,
       )
     }
-    // Such as running out of descriptors. Unheard, it would end the server.
-    server.on('error', (error) => logger.error(`Cannot accept a connection: ${error.message}`))
     const bound = server.address()
     const port = typeof bound === 'object' ? bound?.port : undefined
     return formatAddress(port === undefined ? address : { ...address, port })
