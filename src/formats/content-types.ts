@@ -43,5 +43,5 @@ export function typeOfLines(name: string, isGrouped: boolean): string | undefine
 
 /** Whether the type itself tells a server that each line is a record. */
 export function isLineType(type: string | undefined): boolean {
-  return /^(application\/(jsonlines|x-ndjson|jsonl)|text\/csv)\s*(;|$)/i.test(type ?? '')
+  return /^(application\/(x-)?(jsonlines|jsonl|ndjson)|text\/csv)\s*(;|$)/i.test(type ?? '')
 }

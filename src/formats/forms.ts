@@ -19,7 +19,7 @@ export function mediaTypeOf(contentType: string | string[] | undefined): string 
   return (end === -1 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
 }
 
-export const mostFields = 10_000
+const mostFields = 10_000
 
 /** Values stay bytes, because clients send whole images this way. Throws if there are too many. */
 export function parseUrlEncoded(body: Uint8Array): FormPart[] {

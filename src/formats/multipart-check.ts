@@ -3,8 +3,8 @@
 import type { ServeError } from '../core/errors.js'
 import { badRequest } from './bad-request.js'
 
-export const mostParts = 1000
-export const longestPartHeader = 16_384
+const mostParts = 1000
+const longestPartHeader = 16_384
 /** RFC 2046 allows 70. */
 const longestBoundary = 200
 

@@ -12,16 +12,18 @@ export function textOf({ data }: Payload): string {
 export function toJsonText(payload: Payload): string {
   const { contentType, data, head } = payload
   // Python handlers often write their own JSON, as text or as bytes.
-  if (contentType === jsonType || (head !== undefined && isJsonObject(textOf(payload))))
+  if (contentType === jsonType || (head !== undefined && jsonObjectIn(payload) !== undefined))
     return textOf(payload)
   const isText = typeof data === 'string' || contentType.startsWith('text/')
   return isText ? JSON.stringify(textOf(payload)) : `"${asBuffer(data).toString('base64')}"`
 }
 
-function isJsonObject(text: string): boolean {
+/** Undefined if it holds anything else. */
+export function jsonObjectIn(payload: Payload): Record<string, unknown> | undefined {
   try {
-    return isRecord(JSON.parse(text))
+    const value: unknown = JSON.parse(textOf(payload))
+    return isRecord(value) ? value : undefined
   } catch {
-    return false
+    return undefined
   }
 }

@@ -36,7 +36,7 @@ export class Catalog {
 
   generates({ name, version }: Target): boolean {
     if (!this.models.has(name, version)) return false
-    return generatingHandlers.includes(this.find(name, version).callable.first.builtInHandler ?? '')
+    return generatingHandlers.includes(this.models.get(name, version).builtInHandler ?? '')
   }
 
   versionsOf(name: string): Listing[] {

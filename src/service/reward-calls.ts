@@ -1,3 +1,4 @@
+import { inOnePiece } from '../core/chunks.js'
 import type { Cancel } from '../core/clock.js'
 import type { Failure } from '../core/errors.js'
 import type { ScoreOrder } from '../core/generation.js'
@@ -5,6 +6,7 @@ import { failureIn, type InferenceRequest } from '../core/inference.js'
 import { generatingHandlers } from '../core/model-package.js'
 import type { Lease, Servable } from '../core/servable.js'
 import type { Scorer } from '../core/worker.js'
+import { textOf } from '../formats/payload.js'
 import type { Registry } from '../registry/registry.js'
 
 /** These cut an overlong text at its end, where the reply is. In a pair, the reply survives. */
@@ -25,26 +27,20 @@ export function createScorer(registry: Registry): Scorer {
     }
     let [pending, hasFailed] = [order.pairs.length, false]
     for (const [index, pair] of order.pairs.entries()) {
-      const call = scoreRequest(request, lease.servable, pair, index)
-      const text = new TextDecoder()
-      cancels.push(
-        lease.servable.infer(call, (outcome) => {
-          const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
-          if (outcome.kind !== 'failed') {
-            const { data } = outcome.payload
-            answers[index] += typeof data === 'string' ? data : text.decode(data, { stream: true })
-          }
-          if (outcome.kind !== 'chunk' && --pending === 0) lease.release()
-          if (hasFailed) return
-          hasFailed = failure !== undefined
-          if (failure !== undefined) {
-            done({ failure: { ...failure, message: `${named(order.model)}: ${failure.message}` } })
-            cancel()
-          } else if (pending === 0) {
-            done({ answers })
-          }
-        }),
-      )
+      const hear = inOnePiece((ending) => {
+        if (--pending === 0) lease.release()
+        if (hasFailed) return
+        const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
+        if (failure !== undefined) {
+          hasFailed = true
+          done({ failure: { ...failure, message: `${named(order.model)}: ${failure.message}` } })
+          cancel()
+        } else if (ending.kind === 'done') {
+          answers[index] = textOf(ending.payload)
+          if (pending === 0) done({ answers })
+        }
+      })
+      cancels.push(lease.servable.infer(scoreRequest(request, lease.servable, pair, index), hear))
     }
     return cancel
   }

@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { sum } from '../core/numbers.js'
 import { rounded } from '../measure/statistics.js'
 import type { Registry } from '../registry/registry.js'
 import type { Feedback, TrafficOrder } from '../traffic/orders.js'
@@ -106,7 +107,7 @@ export class TrafficService {
   /** The weights that give a version this share, and the others the rest in their present ratio. */
   weightsWith(model: string, version: string, percent: number): Weights {
     const others = this.#percents(model).filter(([other]) => other !== version)
-    const total = others.reduce((sum, [, share]) => sum + share, 0)
+    const total = sum(others.map(([, share]) => share))
     const scaled = others.map(
       ([other, share]) => [other, rounded((share / total) * (100 - percent), 6)] as const,
     )
@@ -150,7 +151,7 @@ export class TrafficService {
       ([version, weight]) => weight > 0 && registry.has(model, version),
     )
     if (live.length === 0) return [[registry.get(model, undefined).version, 100]]
-    const total = live.reduce((sum, [, weight]) => sum + weight, 0)
+    const total = sum(live.map(([, weight]) => weight))
     return live.map(([version, weight]) => [version, (100 * weight) / total])
   }
 

@@ -114,8 +114,7 @@ export class WorkflowService {
   async unregister(name: string): Promise<void> {
     this.requireModelApi()
     const { registrations, clock, unregisterTimeoutMs } = this.#options
-    const isRegistered = this.list().some((workflow) => workflow.name === name)
-    if (!isRegistered && (await registrations.forget('workflows', name))) return
+    if (!this.#workflows.has(name) && (await registrations.forget('workflows', name))) return
     await within(clock, unregisterTimeoutMs, this.remove(name), () => cleanupTimedOut(name))
   }
 

@@ -98,23 +98,23 @@ export class TorchServeMetrics {
         if (batchSize === 0) return
         if (outcome.kind !== 'failed') {
           const traffic = request.version === undefined ? unpinned : pinned
-          traffic.latency(rounded((queueMs + runMs) * 1000))
-          traffic.queue(rounded(queueMs * 1000))
+          traffic.latency(toThousandths((queueMs + runMs) * 1000))
+          traffic.queue(toThousandths(queueMs * 1000))
           answered?.push(request.id)
         }
-        this.#queueTime(rounded(queueMs))
+        this.#queueTime(toThousandths(queueMs))
       },
       batchEnded: (size, roundTripMs, { handlerMs, workerMs }) => {
         const ids = answered?.splice(0).slice(-size).join(',')
-        if (!timesItself) handlerTime(rounded(handlerMs), ids)
-        predictionTime(rounded(workerMs), ids)
-        this.#overhead(rounded(Math.max(0, roundTripMs - workerMs)))
+        if (!timesItself) handlerTime(toThousandths(handlerMs), ids)
+        predictionTime(toThousandths(workerMs), ids)
+        this.#overhead(toThousandths(Math.max(0, roundTripMs - workerMs)))
       },
       workerLoaded: (id, loadMs) => {
         const workerScope = workerScopes.get(id) ?? this.store.scope()
         workerScopes.set(id, workerScope)
         const worker = `W-${id}-${name}_${version}`
-        this.#serverMeter(workerScope, 'WorkerLoadTime', worker, 'Host')(rounded(loadMs))
+        this.#serverMeter(workerScope, 'WorkerLoadTime', worker, 'Host')(toThousandths(loadMs))
       },
       workerEnded(id) {
         workerScopes.get(id)?.release()
@@ -163,6 +163,7 @@ export class TorchServeMetrics {
   }
 }
 
-function rounded(value: number): number {
+/** It runs for each request, so it does not go through text as `toFixed` does. */
+function toThousandths(value: number): number {
   return Math.round(value * 1000) / 1000
 }

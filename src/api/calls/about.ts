@@ -1,4 +1,5 @@
 // What the routes that predict, and those of jobs, say of themselves.
+import { jobStatuses } from '../../jobs/job-store.js'
 import {
   type About,
   aCount,
@@ -27,7 +28,7 @@ export const predictionErrors = {
 export const anyInput = anyBytes("The input, in a form that the model's handler reads.")
 export const anyAnswer = anything("The handler's answer.")
 
-const status = { ...aText, enum: ['queued', 'running', 'succeeded', 'failed', 'cancelled'] }
+const status = { ...aText, enum: jobStatuses }
 const accepted = json('The job is stored, and has not finished.', objectOf({ id: aText, status }))
 const jobOutcomes = { 202: accepted, 409: 'The job was cancelled.' }
 const handlersOwn = anything('A status that the handler chose.')

@@ -5,6 +5,7 @@ import type { ModelStatus, Servable } from '../../core/servable.js'
 import type { TensorMetadata } from '../../core/tensor.js'
 import { type Datatype, datatypes } from '../../formats/open-inference/datatypes.js'
 import type { Listing } from '../../service/catalog.js'
+import { isOnGpu } from '../torchserve/describe.js'
 
 interface TensorDescription {
   readonly name: string
@@ -40,7 +41,7 @@ export function configOf(listing: Listing): ModelConfig {
     data_type: `TYPE_${datatype === 'BYTES' ? 'STRING' : datatype}`,
     dims: shape.slice(hasBatchAxis ? 1 : 0),
   })
-  const isOnGpu = workers.some(({ executionProvider = 'cpu' }) => executionProvider !== 'cpu')
+  const kind = workers.some(isOnGpu) ? 'KIND_GPU' : 'KIND_CPU'
   return {
     name: listing.target.name,
     platform:
@@ -48,7 +49,7 @@ export function configOf(listing: Listing): ModelConfig {
     max_batch_size: hasBatchAxis ? (settings.maxBatchRows ?? batchSize) : 0,
     input: inputs.map(describe),
     output: outputs.map(describe),
-    instance_group: [{ kind: isOnGpu ? 'KIND_GPU' : 'KIND_CPU', count: workers.length }],
+    instance_group: [{ kind, count: workers.length }],
     // Its mere presence means that batching is on.
     ...(batchSize > 1 && {
       dynamic_batching: { max_queue_delay_microseconds: Math.round(maxBatchDelayMs * 1000) },

@@ -10,9 +10,10 @@ import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { aText, json, objectOf } from '../openapi/operation.js'
 import { aboutCall, report } from '../torchserve/management-operations.js'
-import { pageOf } from '../torchserve/paging.js'
+import { ModelCalls } from '../torchserve/model-calls.js'
 
 export function multiModelRoutes(service: ManagementService, shelf: ModelShelf): Route[] {
+  const calls = new ModelCalls(service)
   const nameIn = (exchange: Exchange): string => exchange.param('model') ?? ''
   const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
 
@@ -24,11 +25,6 @@ export function multiModelRoutes(service: ManagementService, shelf: ModelShelf):
       )
     await shelf.load({ name, url })
     exchange.sendJson(200, { status: `Model "${name}" is loaded.` })
-  }
-
-  function list(exchange: Exchange): void {
-    const { nextPageToken, items } = pageOf(exchange.query, service.list())
-    exchange.sendJson(200, { models: items.map(describe), nextPageToken })
   }
 
   async function unload(exchange: Exchange): Promise<void> {
@@ -54,7 +50,12 @@ export function multiModelRoutes(service: ManagementService, shelf: ModelShelf):
       },
       handle: (it) => it.withBody((body) => load(it, body)),
     },
-    { methods: ['GET'], paths: ['/models'], about: aboutCall('listModels'), handle: list },
+    {
+      methods: ['GET'],
+      paths: ['/models'],
+      about: aboutCall('listModels'),
+      handle: (it) => it.sendJson(200, calls.list(it.query)),
+    },
     {
       methods: ['GET'],
       paths: ['/models/:model'],

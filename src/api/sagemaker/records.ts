@@ -5,6 +5,7 @@ import type { Headers, Payload } from '../../core/inference.js'
 import { textHandlers } from '../../core/model-package.js'
 import type { Callable } from '../../core/servable.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { isLineType } from '../../formats/content-types.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
@@ -12,15 +13,11 @@ import { decodeCharacters } from '../../formats/text.js'
 import type { ItemList } from '../../service/list-calls.js'
 
 const csvType = 'text/csv'
-const jsonLinesTypes = ['jsonlines', 'jsonl', 'x-ndjson', 'ndjson', 'x-jsonlines'].map(
-  (it) => `application/${it}`,
-)
 
 let papa: typeof Papa | undefined
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {
-  const type = mediaTypeOf(contentType)
-  return type === csvType || jsonLinesTypes.includes(type)
+  return isLineType(mediaTypeOf(contentType))
 }
 
 /** `accept` stands in for a missing `Accept`. Without `splits`, the whole body is one record. */
@@ -79,7 +76,7 @@ function chooseType(accept: Headers[string]): string | undefined {
   const types = String(accept)
     .split(',')
     .map((it) => mediaTypeOf(it))
-  return types.find((type) => [csvType, jsonType, ...jsonLinesTypes].includes(type))
+  return types.find((type) => type === jsonType || isLineType(type))
 }
 
 /** In JSON, a line can end only between tokens. */

@@ -70,6 +70,6 @@ function deviceTypeOf(workers: readonly WorkerStatus[]): string {
   return workers.some(isOnGpu) ? 'gpu' : 'cpu'
 }
 
-function isOnGpu({ executionProvider = 'cpu' }: WorkerStatus): boolean {
+export function isOnGpu({ executionProvider = 'cpu' }: WorkerStatus): boolean {
   return executionProvider !== 'cpu'
 }

@@ -1,3 +1,4 @@
+import { workerStates } from '../../core/servable.js'
 import {
   type About,
   type Content,
@@ -52,7 +53,7 @@ const worker = objectOf({
   id: field('string', 'A number that no other worker has.'),
   startTime: field('string', 'In UTC.'),
   status: { type: 'string', enum: ['READY', 'UNLOADING'] },
-  state: { type: 'string', enum: ['loading', 'idle', 'busy', 'stopping', 'stuck'] },
+  state: { type: 'string', enum: workerStates },
   gpu: field('boolean', 'Whether it runs on a GPU.'),
 })
 
