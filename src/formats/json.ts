@@ -51,7 +51,7 @@ export function parsePythonJson(text: string): unknown {
   if (!/NaN|Infinity|(?<![\d.])\d{16}/.test(text)) return JSON.parse(text)
   // Each becomes a string with a mark that no real one has.
   const mark = `${Math.random()}`
-  const quoted = text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity|-?\d[\d.e+-]*/g, (token) =>
+  const quoted = text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity|-?\d[\d.eE+-]*/g, (token) =>
     /^(NaN|-?Infinity|-?\d{16,})$/.test(token) ? `"${mark}${token}"` : token,
   )
   return JSON.parse(quoted, (_, value: unknown) => {

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
 import { parseUrlEncoded } from '../../dist/src/formats/forms.js'
-import { toJson } from '../../dist/src/formats/json.js'
+import { parsePythonJson, toJson } from '../../dist/src/formats/json.js'
 
 t.test('ordinary values are written as JSON.stringify writes them', async (t) => {
   const property = fc.property(fc.jsonValue(), (value) => toJson(value) === JSON.stringify(value))
@@ -27,6 +27,14 @@ t.test('what JSON.stringify would lose or refuse is kept', async (t) => {
   const loop = {}
   loop.self = loop
   t.throws(() => toJson(loop), /refers to itself/)
+})
+
+t.test('a long number keeps its digits, unless it has an exponent', async (t) => {
+  t.strictSame(parsePythonJson('[9007199254740993, 1000000000000000e2, 1000000000000000E2]'), [
+    9007199254740993n,
+    1e17,
+    1e17,
+  ])
 })
 
 t.test('forms read as URLSearchParams writes them', async (t) => {
