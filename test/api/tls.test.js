@@ -6,7 +6,10 @@ import { join } from 'node:path'
 import { promisify } from 'node:util'
 import t from 'tap'
 import { Agent, request } from 'undici'
+import { loadCertificate } from '../../dist/src/access/certificate.js'
 import { anyPorts, call, runCli, serve } from '../support/cli.js'
+import { FakeClock } from '../support/clock.js'
+import { until } from '../support/control.js'
 import { tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 
@@ -53,6 +56,23 @@ t.test('a PEM pair serves https, and is replaced without a restart', async (t) =
   const silent = connect(new URL(server.inference).port, '127.0.0.1').on('error', () => {})
   await once(silent, 'connect')
   t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'a handshake does not hold up the exit')
+})
+
+t.test('each spell of a damaged certificate is logged once', async (t) => {
+  const [clock, errors] = [new FakeClock(), []]
+  const settings = {
+    private_key_file: join(cwd, 'one.key'),
+    certificate_file: join(cwd, 'own.pem'),
+  }
+  copyFileSync(join(cwd, 'one.pem'), settings.certificate_file)
+  const certificate = await loadCertificate(settings, clock, { error: (it) => errors.push(it) })
+  t.teardown(certificate.follow(t.fail))
+  for (const name of ['two.pem', 'two.pem', 'one.pem', 'two.pem']) {
+    copyFileSync(join(cwd, name), settings.certificate_file)
+    await clock.advance(2000)
+    await until(() => clock.pendingTimers === 1)
+  }
+  t.equal(errors.length, 2)
 })
 
 t.test('a keystore outranks the pair, and its password is never printed', async (t) => {
