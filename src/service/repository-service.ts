@@ -43,7 +43,11 @@ export class RepositoryService {
     const { catalog, management } = this
     management.requireModelApi()
     if (!catalog.has(name)) return
-    const { version: usual } = catalog.find(name)
+    const { target, version: usual } = catalog.find(name)
+    if (target.kind === 'workflow') {
+      const detail = 'Unregister it with DELETE /workflows/NAME on the management port.'
+      throw new ServeError('CONFLICT', `${name} is a workflow`, detail)
+    }
     const others = management.describe(name, 'all').filter(({ version }) => version !== usual)
     await Promise.all(others.map(({ version }) => management.unregister(name, version)))
     await management.unregister(name, usual)

@@ -3,6 +3,7 @@ import { anyPorts, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 import { writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
+import { workflowFolder } from '../support/workflows.js'
 import { tensor, withCalls } from './support.js'
 
 const files = { 'scale/1/model.onnx': affine(), 'other.onnx': affine() }
@@ -97,10 +98,16 @@ t.test('they are guarded as the management API is', async (t) => {
   })
 
   const ports = [...anyPorts, '--set', 'inference_address=http://0.0.0.0:0']
-  const open = withCalls(await serve(t, openApi, { files, ports }))
+  const flow = workflowFolder('flow', 'dag: {only: []}', 'export const only = () => 1')
+  const args = [...openApi, '--workflow-store', '.', '--set', 'load_workflows=flow']
+  const open = withCalls(await serve(t, args, { files: { ...files, ...flow }, ports }))
   t.match((await repository(open, 'models/scale/load')).body, {
     code: 403,
     error: /management port/,
   })
   t.equal((await open.manage('POST', '/v2/repository/models/scale/load')).status, 200)
+  t.match((await open.manage('POST', '/v2/repository/models/flow/unload')).body, {
+    code: 409,
+    error: /is a workflow.*DELETE/,
+  })
 })

@@ -46,7 +46,7 @@ function changing(description: string): About {
   const responses = {
     200: json('It is done.', anObject),
     405: 'The model API is off.',
-    409: 'A workflow needs it.',
+    409: 'A workflow needs it, or it is one.',
   }
   return { description, responses }
 }
