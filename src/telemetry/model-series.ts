@@ -7,7 +7,7 @@ export const modelSeries: readonly SeriesDefinition[] = [
     name: 'ortserve_requests_total',
     type: 'counter',
     help: 'Requests that have ended, by outcome.',
-    read: perVersion(({ outcomes }) => byLabel('outcome', outcomes)    ),
+    read: perVersion(({ outcomes }) => byLabel('outcome', outcomes)),
   },
   {
     name: 'ortserve_request_duration_seconds',
@@ -61,6 +61,6 @@ export const modelSeries: readonly SeriesDefinition[] = [
     name: 'ortserve_workers_lost_total',
     type: 'counter',
     help: 'Workers that died or were given up, by cause.',
-    read: perVersion(({ losses }) => byLabel('cause', losses)    ),
+    read: perVersion(({ losses }) => byLabel('cause', losses)),
   },
 ]

@@ -1,4 +1,11 @@
-import { buckets, one, perVersion, type Read, type Sample, type SeriesDefinition } from './series.js'
+import {
+  buckets,
+  one,
+  perVersion,
+  type Read,
+  type Sample,
+  type SeriesDefinition,
+} from './series.js'
 import type { TokenTally } from './token-tally.js'
 
 const perGenerator = (read: (tokens: TokenTally) => Sample[]): Read =>

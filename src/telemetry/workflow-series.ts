@@ -1,5 +1,14 @@
 import { sum } from '../core/numbers.js'
-import { buckets, byLabel, labelled, one, type Read, type Sample, type SeriesDefinition, total } from './series.js'
+import {
+  buckets,
+  byLabel,
+  labelled,
+  one,
+  type Read,
+  type Sample,
+  type SeriesDefinition,
+  total,
+} from './series.js'
 import type { NodeTally, WorkflowTally } from './workflow-tallies.js'
 
 const perWorkflow =
