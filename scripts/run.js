@@ -20,6 +20,7 @@ const tasks = {
   'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
   'record:torchserve': afterBuild((args) => runNode('test/interop/torchserve/record.js', args)),
   bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
+  'bench:gpu': afterBuild((args) => runNode('dist/bench/gpu/main.js', args)),
   'bench:peers': afterBuild((args) => runNode('dist/bench/peers/main.js', args)),
   'bench:generation': afterBuild((args) => runNode('dist/bench/peers/generation/main.js', args)),
   chaos: afterBuild((args) => runNode('dist/bench/chaos/main.js', args)),

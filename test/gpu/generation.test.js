@@ -1,0 +1,9 @@
+// A generator that names no device takes the GPU, and must write there what it writes on the CPU.
+import t from 'tap'
+import { generator, serveStore } from '../generation/support.js'
+
+t.test('a generator takes the GPU', async (t) => {
+  const server = await serveStore(t, generator('llama', 'llama'))
+  t.has(await server.describe('llama'), { deviceType: 'gpu' })
+})
+await import('../generation/greedy.test.js')
