@@ -22,7 +22,7 @@ export function startOrtserve(args: readonly string[], folder: string): Promise<
     ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
     ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
   ].flatMap((setting) => ['--set', setting])
-  return start('../src/cli/main.js', ['serve', ...args, ...ports], folder)
+  return start('../server/cli/main.js', ['serve', ...args, ...ports], folder)
 }
 
 export function startEcho(folder: string): Promise<RunningServer> {

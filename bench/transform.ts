@@ -60,7 +60,7 @@ async function transform(
   output: string,
   flags: readonly string[],
 ): Promise<{ peakMegabytes: number; seconds: number }> {
-  const cli = fileURLToPath(new URL('../src/cli/main.js', import.meta.url))
+  const cli = fileURLToPath(new URL('../server/cli/main.js', import.meta.url))
   const args = [cli, 'transform', url, '--input', input, '--output', output, ...flags]
   const startedMs = performance.now()
   const child = spawn(process.execPath, args, { stdio: 'ignore' })

@@ -19,11 +19,11 @@ RUN npm run build \
  && find node_modules/onnxruntime-node/bin -mindepth 3 -maxdepth 3 \
       ! -path "*/linux/$(node -p process.arch)" -exec rm -r {} + \
  && mkdir -p /opt/ortserve \
- && cp -r --parents LICENSE package.json dist/src dist/handlers src/python /opt/ortserve \
+ && cp -r --parents LICENSE package.json dist/server dist/src/console dist/handlers src/python /opt/ortserve \
  && mv node_modules /opt/ortserve
 
 FROM build AS build-cuda
-RUN node /opt/ortserve/dist/src/cli/main.js install-cuda
+RUN node /opt/ortserve/dist/server/cli/main.js install-cuda
 
 FROM ${CUDA_IMAGE} AS cuda
 COPY --from=build /usr/local/bin/node /usr/local/bin/node
@@ -40,7 +40,7 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --no-log-init --create-home --home-dir /var/lib/ortserve ortserve \
- && ln -s /opt/ortserve/dist/src/cli/main.js /usr/local/bin/ortserve
+ && ln -s /opt/ortserve/dist/server/cli/main.js /usr/local/bin/ortserve
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
       com.amazonaws.sagemaker.capabilities.multi-models=true
 ENV ORT_DISABLE_TELEMETRY=1 HOME=/var/lib/ortserve
@@ -59,7 +59,7 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --no-log-init --create-home --home-dir /var/lib/ortserve ortserve \
- && ln -s /opt/ortserve/dist/src/cli/main.js /usr/local/bin/ortserve
+ && ln -s /opt/ortserve/dist/server/cli/main.js /usr/local/bin/ortserve
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
       com.amazonaws.sagemaker.capabilities.multi-models=true
 ENV ORT_DISABLE_TELEMETRY=1 HOME=/var/lib/ortserve

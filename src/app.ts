@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { loadCertificate } from './access/certificate.js'
 import { chooseAccess, generatedKeyFile } from './access/choose-access.js'
-import { Ports, type Urls } from './api/ports.js'
+import type { Ports, Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
 import { logFolders } from './config/log-folders.js'
 import { readMetricsConfig } from './config/metrics-config.js'
@@ -118,11 +118,15 @@ export async function startApp(
     const parts = buildParts(surroundings)
     if (!config.disable_system_metrics) undoings.push(watchHost(config, parts, logger))
     if (isLocked) await parts.scratch.removeOthers()
-    const ports = new Ports({ ...parts, config, logger, access, certificate })
+    let ports: Ports | undefined
     let delayMs = 0
     undoings.push(() => shutDown(parts, ports, delayMs, logger))
     signal?.throwIfAborted()
     const urls = await startUp(surroundings, parts, extras, async () => {
+      // Only now, so that the workers load their models while this thread loads fastify.
+      const { Ports } = await import('./api/ports.js')
+      stopping.signal.throwIfAborted()
+      ports = new Ports({ ...parts, config, logger, access, certificate })
       const bound = await ports.listen()
       access?.start()
       return bound
@@ -237,20 +241,20 @@ async function startUp(
 /** From the outside in: each part closes once nothing can call it any more. */
 async function shutDown(
   parts: Parts,
-  ports: Ports,
+  ports: Ports | undefined,
   delayMs: number,
   logger: Logger,
 ): Promise<void> {
   parts.inference.enter('stopping')
   parts.registrations.stop()
   parts.traffic.stop()
-  ports.turnAway()
+  ports?.turnAway()
   const parked = parts.deployments.park()
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   parts.registry.flush()
   // The ports stay open meanwhile, so that probes and new callers get an answer.
   await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park(), parked])
-  await ports.close()
+  await ports?.close()
   await parts.jobs.close()
   await parts.workflowRegistry.close()
   await parts.registry.close()

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import t from 'tap'
-import * as ortserve from '../dist/src/index.js'
+import * as ortserve from '../dist/server/index.js'
 import { call } from './support/cli.js'
 import { tempFolder } from './support/files.js'
 import { affine } from './support/graphs.js'

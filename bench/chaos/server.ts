@@ -13,7 +13,7 @@ interface LogRecord extends Partial<Record<keyof Ports, string>> {
   readonly msg?: string
 }
 
-const cli = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url))
+const cli = fileURLToPath(new URL('../../server/cli/main.js', import.meta.url))
 const settings = [
   'inference_address=http://127.0.0.1:0',
   'management_address=http://127.0.0.1:0',

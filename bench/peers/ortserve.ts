@@ -7,7 +7,7 @@ import type { Contender, Launch } from './contender.js'
 import { sources } from './install.js'
 import { workflowDag, workflowNodes } from './subjects.js'
 
-const cli = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url))
+const cli = fileURLToPath(new URL('../../server/cli/main.js', import.meta.url))
 const handlers = { tensor: 'tensor', image: 'image_classifier', text: 'text_embedding' }
 
 export const ortserve: Contender = {

@@ -2,9 +2,10 @@ import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { join, relative } from 'node:path'
 import { assemble } from './assemble.js'
 import { bundleConsole, consoleFolder, consoleOutputs } from './bundle-console.js'
+import { bundleServer, serverFolder } from './bundle-server.js'
 import { readJson, root, runTool } from './project.js'
 
-export const cliPath = join(root, 'dist/src/cli/main.js')
+export const cliPath = join(root, 'dist', serverFolder, 'cli/main.js')
 
 const buildRecord = 'build-info.json'
 
@@ -22,7 +23,13 @@ export async function build() {
     await assemble(join(root, source), join(root, 'dist', binaryOf(source)))
   }
   await bundleConsole(forBrowser)
+  await bundleServer(listFiles(join(root, 'dist/src'), '.').filter(isServerModule))
   chmodSync(cliPath, 0o755)
+}
+
+/** @param {string} path From `dist/src`. */
+function isServerModule(path) {
+  return /\.c?js$/.test(path) && !join('src', path).startsWith(consoleFolder)
 }
 
 /** @param {string} source */
@@ -44,7 +51,7 @@ function reconcileOutputs(sources, otherOutputs) {
       ),
   )
   const dist = join(root, 'dist')
-  const present = new Set(listFiles(dist, '.'))
+  const present = new Set(listFiles(dist, '.').filter((it) => !it.startsWith(serverFolder)))
   const isWhole = [...expected].every((output) => present.has(output))
   if (isWhole) expected.add(buildRecord)
   for (const output of otherOutputs) expected.add(output)

@@ -1,6 +1,6 @@
-import { copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { copyFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { readJson, root } from './project.js'
+import { changedAt, readJson, root } from './project.js'
 
 /** Its path in the project, and in `dist/`. */
 export const consoleFolder = join('src', 'console')
@@ -34,11 +34,6 @@ export async function bundleConsole(sources) {
   })
   for (const name of copied) copyFileSync(join(root, consoleFolder, name), join(outdir, name))
   writeFileSync(join(outdir, 'licenses.txt'), noticesOf(Object.keys(metafile.inputs)))
-}
-
-/** @param {string} path */
-function changedAt(path) {
-  return statSync(join(root, path), { throwIfNoEntry: false })?.mtimeMs ?? 0
 }
 
 /** @param {string[]} bundled */

@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process'
-import { readFileSync } from 'node:fs'
+import { readFileSync, statSync } from 'node:fs'
 import { constants } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -55,4 +55,12 @@ export function runTool(packageName, command, args) {
     readJson(join(folder, 'package.json'))
   )
   return runNode(join(folder, typeof bin === 'string' ? bin : (bin[command] ?? '')), args)
+}
+
+/**
+ * @param {string} path From the project's root.
+ * @returns {number} 0 if it is not there.
+ */
+export function changedAt(path) {
+  return statSync(join(root, path), { throwIfNoEntry: false })?.mtimeMs ?? 0
 }

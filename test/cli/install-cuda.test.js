@@ -45,7 +45,7 @@ function copyPackage(t, { arch = 'x64' } = {}) {
     'platform.cjs': `Object.defineProperties(process, {
       platform: { value: 'linux' }, arch: { value: '${arch}' } })`,
   })
-  for (const path of ['package.json', 'dist/src', `${runtime}/package.json`, `${runtime}/script`]) {
+  for (const path of ['package.json', 'dist/server', `${runtime}/package.json`, `${runtime}/script`]) {
     cpSync(join(projectRoot, path), join(home, path), { recursive: true })
   }
   for (const name of ['commander', 'adm-zip', 'global-agent']) {
@@ -66,7 +66,7 @@ function copyPackage(t, { arch = 'x64' } = {}) {
     [home, temporary].flatMap((it) => readdirSync(it, { recursive: true })).sort()
   const installCuda = (env) =>
     runCli(['install-cuda'], {
-      command: [process.execPath, join(home, 'dist/src/cli/main.js')],
+      command: [process.execPath, join(home, 'dist/server/cli/main.js')],
       env: {
         ...Object.fromEntries(
           Object.keys(process.env)

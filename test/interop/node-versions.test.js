@@ -25,7 +25,7 @@ for (const major of [22, 24]) {
   t.test(`Node ${major}`, async (t) => {
     const node = await nodeProgram(major)
     t.match((await run(node, ['--version'])).stdout, new RegExp(`^v${major}\\.`))
-    const command = [node, join(projectRoot, 'dist/src/cli/main.js')]
+    const command = [node, join(projectRoot, 'dist/server/cli/main.js')]
 
     const files = Object.fromEntries(
       Object.keys(valuesByType).map((type) => [`${type}.onnx`, identity(type)]),

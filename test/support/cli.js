@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { projectRoot, tempFolder } from './files.js'
 
-export const cliPath = join(projectRoot, 'dist/src/cli/main.js')
+export const cliPath = join(projectRoot, 'dist/server/cli/main.js')
 
 export const anyPorts = [
   ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),

@@ -3,7 +3,7 @@ import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 
 /** Where the build puts them. */
-const folder = new URL('../../console/', import.meta.url)
+const folder = new URL('../../../src/console/', import.meta.url)
 
 /** Each is a route of its own, so no part of a request ever names a file. */
 const assetTypes = {
