@@ -1,7 +1,7 @@
 #!/usr/bin/env node
-import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { explain, ServeError } from '../core/errors.js'
+import { ownPackage } from '../system/own-package.js'
 import { addArchiveCommand } from './archive.js'
 import { addArchiveWorkflowCommand } from './archive-workflow.js'
 import { addConfigCommand } from './config.js'
@@ -13,13 +13,10 @@ import { addServeCommand } from './serve.js'
 import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
 import { addTransformCommand } from './transform.js'
 
-const { version, description } = createRequire(import.meta.url)('../../../package.json') as Record<
-  string,
-  string
->
+const { version, description } = ownPackage
 
 const program = new Command('ortserve')
-  .description(description ?? '')
+  .description(description)
   .version(`ortserve ${version}`, '-v, --version')
   // Or "archive --version" would be taken for this one.
   .enablePositionalOptions()
@@ -38,7 +35,7 @@ addInstallCudaCommand(program)
 
 try {
   const args = process.argv.slice(2)
-  if (isTorchServeCall(args)) await runAsTorchServe(args, version ?? '')
+  if (isTorchServeCall(args)) await runAsTorchServe(args, version)
   else await program.parseAsync()
 } catch (error) {
   if (error instanceof CommanderError) {

@@ -118,10 +118,14 @@ export function messageOf(error: unknown): string {
   return 'message' in error ? String(error.message) : Object.prototype.toString.call(error)
 }
 
-/** The message and its detail as one text, for logs and the terminal. */
+/** The message and its detail as one text. */
+export function sentenceOf({ message, detail }: Pick<Failure, 'message' | 'detail'>): string {
+  return detail === undefined ? message : `${message.replace(/\.$/, '')}. ${detail}`
+}
+
+/** Whatever was thrown, for logs and the terminal. */
 export function explain(error: unknown): string {
-  if (!(error instanceof ServeError) || error.detail === undefined) return messageOf(error)
-  return `${error.message.replace(/\.$/, '')}. ${error.detail}`
+  return error instanceof ServeError ? sentenceOf(error) : messageOf(error)
 }
 
 /** The `code` of a Node system error, such as `ENOENT`. */

@@ -1,26 +1,21 @@
 import { createRequire } from 'node:module'
 import { formatBytes } from '../formats/bytes.js'
 import { readMachineLimits } from '../system/limits.js'
+import { ownPackage } from '../system/own-package.js'
 import type { Finding } from './finding.js'
 
-interface Manifest {
-  readonly version: string
-  readonly engines: { readonly node: string }
-}
-
-const require = createRequire(import.meta.url)
-
 export function checkVersions(): Finding[] {
-  const own = require('../../../package.json') as Manifest
-  const runtime = require('onnxruntime-node/package.json') as Manifest
-  const oldest = own.engines.node.replace('>=', '')
+  const runtime: { version: string } = createRequire(import.meta.url)(
+    'onnxruntime-node/package.json',
+  )
+  const oldest = ownPackage.engines.node.replace('>=', '')
   const isRecent = process.versions.node.localeCompare(oldest, 'en', { numeric: true }) >= 0
   const node = `${process.version} on ${process.platform}/${process.arch}`
   return [
     {
       status: 'ok',
       topic: 'ortserve',
-      text: `${own.version}, with ONNX Runtime ${runtime.version}.`,
+      text: `${ownPackage.version}, with ONNX Runtime ${runtime.version}.`,
     },
     isRecent
       ? { status: 'ok', topic: 'node', text: `${node}.` }

@@ -1,4 +1,5 @@
 import type { ErrorCode, Failure } from '../../core/errors.js'
+import { sentenceOf } from '../../core/errors.js'
 
 const internal = 'InternalServerException'
 
@@ -60,10 +61,6 @@ export type ErrorForm = (
   body: ErrorBody,
   failure: Failure,
 ) => { readonly status: number; readonly json: object; readonly headers?: Record<string, string> }
-
-export function sentenceOf({ message, detail }: Pick<Failure, 'message' | 'detail'>): string {
-  return detail === undefined ? message : `${message.replace(/\.$/, '')}. ${detail}`
-}
 
 /** KServe's and Triton's clients read only `error`. */
 export const withErrorText: ErrorForm = (body) => ({

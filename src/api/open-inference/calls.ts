@@ -1,10 +1,10 @@
-import { createRequire } from 'node:module'
 import { ServeError } from '../../core/errors.js'
 import type { Target } from '../../core/inference.js'
 import type { Usage } from '../../core/observer.js'
 import { badRequest } from '../../formats/bad-request.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { RepositoryService } from '../../service/repository-service.js'
+import { ownPackage } from '../../system/own-package.js'
 import { configOf, type ModelConfig, metadataOf, statisticsOf } from './model-documents.js'
 
 export interface OpenInferenceOptions {
@@ -13,11 +13,9 @@ export interface OpenInferenceOptions {
   readonly metrics: { usageOf(target: Target): Usage | undefined }
 }
 
-const manifest = createRequire(import.meta.url)('../../../../package.json') as { version: string }
-
 export const serverMetadata = {
   name: 'ortserve',
-  version: manifest.version,
+  version: ownPackage.version,
   extensions: [
     'binary_tensor_data',
     'classification',

@@ -1,12 +1,11 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
 import { inOnePiece } from '../../core/chunks.js'
-import { ServeError } from '../../core/errors.js'
+import { ServeError, sentenceOf } from '../../core/errors.js'
 import { type Ending, failureIn } from '../../core/inference.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Call } from '../grpc/call.js'
 import type { Method, Service } from '../grpc/service.js'
 import { codes, queuedStatusOf, type Status, statusOf } from '../grpc/status.js'
-import { sentenceOf } from '../http/error-body.js'
 import { type OpenInferenceCalls, refuseOnPublicPort, serverMetadata } from './calls.js'
 import {
   configDataTypes,

@@ -1,5 +1,6 @@
 import type { ErrorCode } from '../../core/errors.js'
-import { type ErrorForm, sentenceOf } from '../http/error-body.js'
+import { sentenceOf } from '../../core/errors.js'
+import type { ErrorForm } from '../http/error-body.js'
 
 const codes: Readonly<Partial<Record<ErrorCode, string>>> = {
   INVALID_KEY: 'invalid_api_key',
