@@ -7,7 +7,8 @@ import { explain, PassingError, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { Contender } from './contender.js'
 import { type Examples, openExamples } from './examples.js'
-import { type Deployment, type StageName, type StageRecord, withoutSecrets } from './record.js'
+import type { Deployment, StageName, StageRecord } from './record.js'
+import { shownSpec } from './shown-spec.js'
 import type { Stage, Tools, Work } from './stage.js'
 import { fetchStage } from './stages/fetch.js'
 import { loadStage } from './stages/load.js'
@@ -96,7 +97,7 @@ export class Pipeline {
       state,
       error: cause,
       finishedAt: this.tools.clock.epoch(),
-      spec: withoutSecrets(deployment.spec),
+      spec: shownSpec(deployment.spec),
     })
     if (cause === undefined) this.#logger.info(`Deployment ${deployment.id} is live.`)
     else this.#logger.warn(`Deployment ${deployment.id} is rolled back. ${cause}`)

@@ -1,7 +1,6 @@
 import type { Address } from '../core/ledger.js'
 import type { SettingsChange } from '../core/model-settings.js'
-import { redactUrl } from '../formats/redact.js'
-import type { ExampleSource, Spec } from './spec.js'
+import type { Spec } from './spec.js'
 
 export const stageNames = [
   'fetch',
@@ -98,19 +97,4 @@ export const deploymentShelf = 'deployments'
 
 export function deploymentAddress(id: string): Address<Deployment> {
   return { shelf: deploymentShelf, key: id }
-}
-
-/** A URL may hold a signature, and examples are users' data. */
-export function withoutSecrets(spec: Spec): Spec {
-  const shown = (source: ExampleSource): string =>
-    typeof source === 'string' ? redactUrl(source) : `(${source.length} in the spec)`
-  const { source, handler, extraFiles, samples, score } = spec
-  return {
-    ...spec,
-    source: redactUrl(source),
-    handler: handler && redactUrl(handler),
-    extraFiles: extraFiles.map(shown),
-    samples: samples && shown(samples),
-    score: score && { ...score, data: shown(score.data) },
-  }
 }

@@ -1,5 +1,6 @@
 import type { VersionStanding } from '../service/traffic-service.js'
-import { type Deployment, withoutSecrets } from './record.js'
+import type { Deployment } from './record.js'
+import { shownSpec } from './shown-spec.js'
 
 export type DeploymentReport = ReturnType<typeof reportOf>
 
@@ -10,7 +11,7 @@ export function reportOf(
   runningMs = 0,
 ) {
   const { id, name, version, state, error, createdAt, finishedAt, stages, facts } = deployment
-  const spec = state === 'running' ? withoutSecrets(deployment.spec) : deployment.spec
+  const spec = state === 'running' ? shownSpec(deployment.spec) : deployment.spec
   const { status = 'torndown', version: _, ...traffic } = standing ?? {}
   return {
     id,
