@@ -34,7 +34,7 @@ export async function writeArchive(
   return output
 }
 
-async function writeFolder(folder: string, packing: Packing): Promise<void> {
+export async function writeFolder(folder: string, packing: Packing): Promise<void> {
   await mkdir(dirname(join(folder, packing.manifestPath)), { recursive: true })
   await writeFile(join(folder, packing.manifestPath), packing.manifest)
   await copyFiles(packing.files, folder, packing.signal)

@@ -83,7 +83,7 @@ export function resolveModelSettings(sources: SettingSources): {
 }
 
 /** Drops those of a `config.pbtxt`'s values that would thwart a setting from a higher source. */
-function giveWay(
+export function giveWay(
   triton: ModelValues,
   pick: <Key extends ModelKeyName>(key: Key) => ModelValues[Key],
 ): ModelValues {

@@ -40,7 +40,7 @@ export function ask(
   })
 }
 
-export async function requestOf({ origin, contentType, read }: Example): Promise<InferenceRequest> {
+async function requestOf({ origin, contentType, read }: Example): Promise<InferenceRequest> {
   const id = `deployment-${origin.replace(/[^!-~]/g, '_')}`
   return { id, headers: { 'content-type': contentType }, body: await read() }
 }

@@ -1,17 +1,21 @@
 // Any model's files, as those of an unpacked archive.
+
 import { createHash } from 'node:crypto'
-import { mkdir, readFile, writeFile } from 'node:fs/promises'
+import { readFile, writeFile } from 'node:fs/promises'
 import { dirname, join, relative, sep } from 'node:path'
 import { stringify } from 'yaml'
 import { requireCompanions } from '../archive/external-data.js'
 import { listFolder } from '../archive/file-list.js'
 import { formatManifest, type Manifest, manifestPath, readManifest } from '../archive/manifest.js'
 import { sha256Of } from '../archive/read-file.js'
-import { copyFiles } from '../archive/write.js'
+import { writeFolder } from '../archive/write.js'
 import { readModelConfig } from '../config/model-config.js'
+import { type ModelKeyName, type ModelValues, modelKeys } from '../config/model-keys.js'
+import { giveWay } from '../config/model-settings.js'
 import { readTritonConfig } from '../config/triton-config.js'
 import type { ModelPackage } from '../core/model-package.js'
 import { isRecord } from '../core/records.js'
+import { isInside } from '../formats/paths.js'
 import { decodeText } from '../formats/text.js'
 import { holdsOnnx, readOutline } from '../onnx/outline.js'
 import { usualConfigFile } from '../sources/model-folder.js'
@@ -49,10 +53,8 @@ export async function layOut(
       files.delete(name)
   for (const name of needed) files.set(name, join(directory, name))
 
-  const triton = (await readTritonConfig(model.tritonConfigFile)).values
-  const isRewritten = spec.config !== undefined || model.tritonConfigFile !== undefined
-  const { document } = await readModelConfig(model.configFile)
-  const config = isRewritten ? stringify({ ...triton, ...document, ...spec.config }) : undefined
+  const config = await mergedConfig(model, spec)
+  const isRewritten = config !== undefined
   const ownConfig = model.configFile && nameOf(model.configFile)
   if (isRewritten) files.delete(usualConfigFile)
   const manifest = {
@@ -65,6 +67,25 @@ export async function layOut(
     configFile: isRewritten ? usualConfigFile : ownConfig,
   }
   return { manifest, files, config }
+}
+
+/** Undefined if the model's own file, if it has one, says all and can go into the archive as it is. */
+async function mergedConfig(
+  { directory, configFile, tritonConfigFile }: ModelPackage,
+  spec: Spec,
+): Promise<string | undefined> {
+  const { document } = await readModelConfig(configFile)
+  // A Triton model's config may lie above its version folder.
+  const isOutside = configFile !== undefined && !isInside(directory, configFile)
+  if (spec.config === undefined && tritonConfigFile === undefined && !isOutside) return undefined
+  const own = { ...document, ...spec.config }
+  const pick = <Key extends ModelKeyName>(key: Key) =>
+    modelKeys[key].parse(own[key]) as ModelValues[Key]
+  const triton = giveWay((await readTritonConfig(tritonConfigFile)).values, pick)
+  // In one file, a least number of workers would outrank a most.
+  const minWorkers =
+    triton.minWorkers && Math.min(triton.minWorkers, pick('maxWorkers') ?? Infinity)
+  return stringify({ ...triton, minWorkers, ...own })
 }
 
 /** The model's file, and all that must stay beside it. */
@@ -93,10 +114,9 @@ export async function writeLayout(
   folder: string,
   signal: AbortSignal,
 ): Promise<void> {
-  await copyFiles(files, folder, signal)
+  const text = formatManifest(manifest, new Date())
+  await writeFolder(folder, { manifestPath, manifest: text, files, signal })
   if (config !== undefined) await writeFile(join(folder, usualConfigFile), config)
-  await mkdir(dirname(join(folder, manifestPath)), { recursive: true })
-  await writeFile(join(folder, manifestPath), formatManifest(manifest, new Date()))
 }
 
 /** Operators that say what kind of network a graph is. */

@@ -194,18 +194,41 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
     score: { ...spec.score, scoreKey: 'capitals' },
   })
   t.has(stage('score').result, { mean: 3, standardError: 1, judge: 'length' })
+
+  await t.test("a Triton folder's settings rank as they do when it is served", async (t) => {
+    writeFiles(server.cwd, {
+      'above/1/model.onnx': affine(),
+      'above/model-config.yaml': 'batchSize: 3',
+      'gpu/1/model.onnx': affine(),
+      'gpu/config.pbtxt': 'instance_group { kind: KIND_GPU count: 2 }',
+    })
+    const deployed = async (name, config) =>
+      untilOver(server, (await submit(server, { name, source: name, config })).body.id)
+    t.has(await deployed('above'), { status: 'deployed', settings: { batchSize: 3 } })
+    t.has(await deployed('gpu', { executionProviders: ['cpu'], maxWorkers: 1 }), {
+      status: 'deployed',
+      settings: { minWorkers: 1, maxWorkers: 1 },
+    })
+  })
 })
 
-t.test('a passing fault is tried again, and a signed URL is never shown', async (t) => {
-  const host = await webHost(t, { '/m.onnx': thenServe(Array(3).fill(answer(503)), affine()) })
-  const server = await serve(t, openApi)
-  const { report, stage, stderr } = await deploy(server, {
-    ...quick,
-    source: `${host.url}/m.onnx?sig=SECRET`,
-  })
-  t.has(stage('fetch'), { state: 'succeeded', attempts: 2 })
-  t.notMatch(JSON.stringify([report, stderr, server.logs]), 'SECRET')
-})
+t.test(
+  "a passing fault is tried again, and neither a signed URL nor a handler's setting is shown",
+  async (t) => {
+    const host = await webHost(t, { '/m.onnx': thenServe(Array(3).fill(answer(503)), affine()) })
+    const server = await serve(t, openApi)
+    const spec = {
+      ...quick,
+      source: `${host.url}/m.onnx?sig=SECRET`,
+      config: { batchSize: 4, database: { password: 'SECRET' } },
+    }
+    const running = await submit(server, spec)
+    const { report, stage, stderr } = await deploy(server, spec)
+    t.same(report.spec.config, { batchSize: 4, database: '(hidden)' })
+    t.has(stage('fetch'), { state: 'succeeded', attempts: 2 })
+    t.notMatch(JSON.stringify([running.body, report, stderr, server.logs]), 'SECRET')
+  },
+)
 
 t.test('the same spec joins a deployment, another waits, and a cancel ends it', async (t) => {
   const host = await webHost(t, { '/m.onnx': () => {} })
