@@ -43,7 +43,7 @@ export async function readDocument<Value>(
   name: string,
   read: Reader<Value>,
 ): Promise<Value> {
-  const { isMap, isScalar } = await import('yaml')
+  const { isMap, isScalar, isSeq } = await import('yaml')
   const { tree, at } = await parseYaml(decodeText(bytes), name, (origin, fault) =>
     refusal(`${origin}: not valid YAML or JSON`, fault),
   )
@@ -63,12 +63,21 @@ export async function readDocument<Value>(
       entries() {
         if (!isMap<Node | null, Node | null>(node)) return undefined
         const found = new Map<string, Given>()
+        const merged: [string, Given][] = []
         for (const { key, value } of node.items) {
           const name = isScalar(key) ? (key.source ?? '') : ''
-          const entry = givenOf(value, path ? `${path}.${name}` : name, at(key?.range?.[0]))
-          if (found.has(name)) throw entry.refuse('is given twice', 'Keep one of them.')
-          found.set(name, entry)
+          const origin = at(key?.range?.[0])
+          const entry = givenOf(value, path ? `${path}.${name}` : name, origin)
+          if (name === '<<') {
+            for (const map of isSeq<Node | null>(value) ? value.items : [value]) {
+              const entries = givenOf(map, path, origin).entries()
+              if (entries === undefined) throw entry.refuse('must be a map, or a list of maps')
+              merged.push(...entries)
+            }
+          } else if (found.has(name)) throw entry.refuse('is given twice', 'Keep one of them.')
+          else found.set(name, entry)
         }
+        for (const [name, entry] of merged) if (!found.has(name)) found.set(name, entry)
         return [...found]
       },
     }
@@ -155,6 +164,8 @@ export function switchable<Value>(
   return described({ anyOf: [{ type: 'boolean' }, read.schema ?? {}] }, (given) => {
     const { data = isUsual } = given
     if (data === false) return undefined
+    if (typeof data === 'string' && /^(false|no|none|off)$/i.test(data))
+      throw given.refuse(`is the text "${data}"`, 'To turn it off, write false, with no quotes.')
     return read(data === true ? { ...given, data: undefined, written: undefined } : given)
   })
 }

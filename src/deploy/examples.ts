@@ -1,4 +1,5 @@
 // Sample inputs and data sets.
+
 import { readFile } from 'node:fs/promises'
 import { basename, posix } from 'node:path'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
@@ -7,6 +8,7 @@ import { messageOf, ServeError } from '../core/errors.js'
 import type { FileSources } from '../core/model-package.js'
 import { isRecord } from '../core/records.js'
 import { typeOfFile } from '../formats/content-types.js'
+import { parsePythonJson, toJson } from '../formats/json.js'
 import { redactUrl } from '../formats/redact.js'
 import { decodeText } from '../formats/text.js'
 import type { ExampleSource } from './spec.js'
@@ -79,14 +81,14 @@ async function fromLines(
 function readJsonLine(line: string, origin: string): Example {
   let value: unknown
   try {
-    value = JSON.parse(line.trim())
+    value = parsePythonJson(line.trim())
   } catch (error) {
     throw invalid(
       `${origin} is not valid JSON`,
       `${messageOf(error)}. Put one JSON value on each line.`,
     )
   }
-  // Sent as it is written, a body keeps every digit of an int64.
+  // Sent as it is written, a body keeps what Python tells apart, such as 1.0 and 1.
   return isLabelled(value) || typeof value === 'string'
     ? exampleOf(value, origin)
     : { ...exampleOf(value, origin), read: async () => Buffer.from(line.trim()) }
@@ -102,8 +104,9 @@ function exampleOf(item: unknown, origin: string): Example {
   return {
     origin,
     contentType: isText ? 'text/plain; charset=utf-8' : 'application/json',
-    label,
-    read: async () => Buffer.from(isText ? input : JSON.stringify(input ?? null)),
+    // Answers are read with their long numbers rounded, so a label must be too.
+    label: typeof label === 'object' ? JSON.parse(toJson(label)) : label,
+    read: async () => Buffer.from(isText ? input : toJson(input)),
   }
 }
 

@@ -3,6 +3,7 @@ import { createServer } from 'node:http'
 import { join } from 'node:path'
 import t from 'tap'
 import { openExamples } from '../../dist/src/deploy/examples.js'
+import { readSpec } from '../../dist/src/deploy/spec.js'
 import { withS3 } from '../../dist/src/sources/s3/connect.js'
 import { tempFolder } from '../support/files.js'
 
@@ -13,6 +14,29 @@ t.test("a folder's subfolders are its labels, and its README is no example", asy
     all.map(({ label }) => label),
     ['3', '7'],
   )
+})
+
+t.test('JSON Lines from Python keep their NaN and every digit', async (t) => {
+  const lines = ['{"input": [9007199254740993, NaN], "label": [1]}', '{"x": [-Infinity, 1.0]}']
+  const path = join(tempFolder(t, { 'rows.jsonl': lines.join('\n') }), 'rows.jsonl')
+  const { all } = await openExamples('file', 'data', async () => ({ path, release() {} }))
+  t.same(all[0].label, [1])
+  t.equal(String(await all[0].read()), '[9007199254740993,"NaN"]')
+  t.equal(String(await all[1].read()), lines[1])
+})
+
+t.test('a spec may merge maps, and is told how to turn a stage off', async (t) => {
+  const read = (rest) =>
+    readSpec(Buffer.from(`name: m\nsource: m.onnx\nsamples: [a]\n${rest}`), 'd.yaml', undefined)
+  const { profile, config } = await read(`
+stress: &few {requests: 5, concurrency: 2}
+profile: {concurrency: [3], <<: *few}
+config: {<<: [{batchSize: 4}, {batchSize: 8, own: 1}]}`)
+  t.has(profile, { requests: 5, concurrency: [3] })
+  t.same(config, { batchSize: 4, own: 1 })
+  await t.rejects(read('config: {<<: {batchSize: many}}'), /config.batchSize must be/)
+  await t.rejects(read('config: {<<: 1}'), /not valid YAML/)
+  await t.rejects(read('stress: off'), { detail: /write false/ })
 })
 
 t.test('a cancelled upload ends its stalled parts, and has S3 drop them', async (t) => {
