@@ -8,7 +8,7 @@ import { readSettings } from './shared/settings.js'
 import { inputsFromParents } from './tensor/from-parents.js'
 import { fromNestedLists } from './tensor/nested-lists.js'
 import { fromNpy, isNpy } from './tensor/npy.js'
-import { readJson } from './tensor/read-json.js'
+import { jsonIn } from './tensor/read-json.js'
 import { fromCsv, isCsv, isJsonLines, readJsonLines } from './tensor/records.js'
 
 let signature: readonly TensorMetadata[] = []
@@ -44,7 +44,7 @@ export default {
     }
     const json = isJsonLines(request)
       ? readJsonLines(request, signature)
-      : readJson(request, takesLongIntegers)
+      : jsonIn(request, takesLongIntegers)
     let columns: Record<string, unknown>
     if (isRecord(json) && json.inputs !== undefined && json.instances === undefined) {
       columns = byName(json.inputs)

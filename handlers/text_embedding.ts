@@ -14,6 +14,7 @@ const schema = {
   output: text,
   pooling: poolingKind,
   normalize: flag,
+  // The server's /v1/embeddings reads this one.
   matryoshka: flag,
 }
 

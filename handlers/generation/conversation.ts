@@ -35,7 +35,7 @@ export function conversationIn(
     throw badRequest(`"${key}" must be a list of one or more messages, not ${preview(list)}.`)
   }
   const messages = list.map((item: unknown, at): Message => {
-    const { role, content, name } = messageOf(item, `${key}[${at}]`, bot_name)
+    const { role, content, name } = readMessage(item, `${key}[${at}]`, bot_name)
     return { role, content: clean(content), name: name && clean(name) }
   })
   const firstTurn = messages.findIndex(({ role }) => role !== 'system')
@@ -50,7 +50,7 @@ export function conversationIn(
   }
 }
 
-function messageOf(item: unknown, place: string, botName: string): Message {
+function readMessage(item: unknown, place: string, botName: string): Message {
   if (isRecord(item) && typeof item.sender === 'string' && item.role === undefined) {
     if (item.message === undefined) {
       throw badRequest(`${place} has no "message". Put the message's text there.`)

@@ -1,5 +1,6 @@
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
+import { checkSize } from './size-limit.js'
 
 const highestRank = 32
 
@@ -15,11 +16,7 @@ export function fromNestedLists(
       throw badRequest(`Input "${name}" is nested more than ${highestRank} lists deep.`)
     }
   }
-  if (dims.reduce((count, size) => count * (size || 1), 1) > maxElements) {
-    throw badRequest(
-      `Input "${name}" has shape [${dims.join(', ')}], going by its first lists, and the limit is ${maxElements} elements. Split it, or raise the handler setting "maxElements".`,
-    )
-  }
+  checkSize(name, dims, maxElements, ', going by its first lists')
   const innermost: unknown[][] = []
   const rank = dims.length
   const collect = (level: unknown, axis: number): void => {

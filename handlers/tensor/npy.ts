@@ -1,7 +1,9 @@
 // One array as numpy.save writes it: a magic string, a version, a Python dict, and the raw values.
+
 import { Float16Array } from '@petamoriken/float16'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
+import { checkSize } from './size-limit.js'
 
 const magic = Buffer.from('\x93NUMPY', 'latin1')
 const longestHeader = 10_000
@@ -39,17 +41,12 @@ export function fromNpy(
     )
   }
   const [ownType, OwnArray] = dtypes[dtype as keyof typeof dtypes]
-  const shape = `shape [${dims.join(', ')}]`
-  if (dims.reduce((count, size) => count * (size || 1), 1) > maxElements) {
-    throw badRequest(
-      `Input "${name}" has ${shape}, and the limit is ${maxElements} elements. Split it, or raise the handler setting "maxElements".`,
-    )
-  }
+  checkSize(name, dims, maxElements)
   const size = OwnArray.BYTES_PER_ELEMENT
   const count = dims.reduce((product, length) => product * length, 1)
   if (values.length !== count * size) {
     throw badRequest(
-      `The .npy file has ${values.length} bytes of values, but ${ownType} of ${shape} takes ${count * size}. ${sendAgain}`,
+      `The .npy file has ${values.length} bytes of values, but ${ownType} of shape [${dims.join(', ')}] takes ${count * size}. ${sendAgain}`,
     )
   }
   let bytes = isFortranOrder ? toRowMajor(values, dims, size) : values

@@ -10,7 +10,7 @@ import { unicodeText } from '../shared/unicode.js'
  * The request's JSON, whatever content type it came with. Integers too long for a double, and the
  * bare NaN and Infinity that Python writes, become strings, which tensors take as numbers.
  */
-export function readJson(request: HandlerRequest, takesLongIntegers: boolean): unknown {
+export function jsonIn(request: HandlerRequest, takesLongIntegers: boolean): unknown {
   const { body } = request
   if (!isUnparsed(body)) {
     const text = takesLongIntegers ? unicodeText(request.bytes) : undefined

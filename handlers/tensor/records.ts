@@ -4,7 +4,7 @@ import type Papa from 'papaparse'
 import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord } from '../shared/fields.js'
+import { flag, isRecord } from '../shared/fields.js'
 import { describeTensor } from '../shared/session.js'
 import { unicodeText } from '../shared/unicode.js'
 import { parseJson } from './read-json.js'
@@ -42,7 +42,7 @@ export function fromCsv(
   for (const [position, { name, type }] of signature.entries()) {
     const end = start + (widths[position] ?? 0)
     const cells = rows.flatMap((row) => row.slice(start, end))
-    const data = type === 'bool' ? cells.map(toTruth) : cells
+    const data = type === 'bool' ? cells.map((cell) => flag.parse(cell) ?? cell.trim()) : cells
     inputs[name] = { type, data, dims: [rows.length, ...(shapes[position] ?? [])] }
     start = end
   }
@@ -86,11 +86,6 @@ function rowShape(shape: TensorMetadata['shape'], columns: number): number[] {
     if (typeof axis === 'number') return axis
     return position === variable ? Math.max(1, Math.floor(columns / fixed)) : 1
   })
-}
-
-function toTruth(cell: string): unknown {
-  const word = cell.trim().toLowerCase()
-  return word === 'true' || word === 'false' ? word === 'true' : word
 }
 
 /** Each line is an instance, bare or under `features`. A lone line may be a whole request. */
