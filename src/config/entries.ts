@@ -2,7 +2,6 @@ import { readFile } from 'node:fs/promises'
 import { Properties } from 'properties-file/parser'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
-import { knownKeys } from './inert-keys.js'
 
 /** One key's value as written, and where. */
 export interface Entry {
@@ -64,27 +63,4 @@ function substituteVariables(entry: Entry, env: NodeJS.ProcessEnv): Entry {
     )
   })
   return { ...entry, value }
-}
-
-const irregularVariables: Readonly<Record<string, string>> = {
-  TS_TOKEN_EXPIRATION_TIME_MIN: 'token_expiration_min',
-}
-
-export const protocolVariable = 'TS_OPEN_INFERENCE_PROTOCOL'
-
-/** KServe gives it the name of a protocol. */
-function readProtocolVariable(value: string): Entry {
-  const isOn = /^(oip|true)$/i.test(value)
-  return { key: 'ts_open_inference_protocol', value: String(isOn), origin: protocolVariable }
-}
-
-/** The `TS_*` variables that have a value, under the keys that they set. */
-export function readVariables(env: NodeJS.ProcessEnv): Entry[] {
-  return Object.entries(env).flatMap(([name, value = '']) => {
-    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value.trim() === '') return []
-    if (name === protocolVariable) return [readProtocolVariable(value.trim())]
-    const whole = name.toLowerCase()
-    const key = irregularVariables[name] ?? (knownKeys.includes(whole) ? whole : whole.slice(3))
-    return [{ key, value: value.trim(), origin: name }]
-  })
 }

@@ -6,6 +6,7 @@ const milliseconds = duration('milliseconds', { zero: true })
 
 /** More is a slip of the finger, which would take the machine's memory. */
 export const mostWorkers = 1024
+export const mostThreads = 1024
 export const workerCount = wholeNumber(0, mostWorkers)
 
 /** Every key of `model-config.yaml` that the server acts on. */
@@ -37,7 +38,7 @@ export const modelKeys = {
   isolation: oneOf(isolations),
   maxWorkerMemory: wholeNumber(1),
   maxStuckWorkers: wholeNumber(1),
-  threadsPerWorker: wholeNumber(1, 1024),
+  threadsPerWorker: wholeNumber(1, mostThreads),
   deviceType: oneOf(['cpu', 'gpu']),
   deviceIds: listOf(wholeNumber(0)),
   executionProviders: listOf(oneOf(executionProviders)),

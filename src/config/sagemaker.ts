@@ -14,6 +14,13 @@ export interface InvocationSettings {
 
 type Env = NodeJS.ProcessEnv
 
+interface Start {
+  readonly env: Env
+  readonly useVariables: boolean
+  /** Named on the command line. */
+  readonly models: readonly string[]
+}
+
 /** Only SageMaker's own runs set these. Its notebooks, which are no servers, set others. */
 const signs = [
   'SAGEMAKER_BIND_TO_PORT',
@@ -23,15 +30,30 @@ const signs = [
 ]
 const mebibyte = 2 ** 20
 
+/** Both lists are empty unless the `given` keys or the variables say that this is SageMaker. */
+export function sageMakerEntries(
+  { env, models, useVariables }: Start,
+  given: readonly Entry[],
+): { defaults: Entry[]; overrides: Entry[] } {
+  const textOf = (key: string): string | undefined => given.findLast((it) => it.key === key)?.value
+  const lists = ['load_models', 'load_workflows', 'model_snapshot']
+  const hasModels = models.length > 0 || lists.some(textOf)
+  const isBare = !hasModels && !['model_store', 'enable_model_api'].some(textOf)
+  const isOn =
+    trueOrFalse.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
+  if (!isOn) return { defaults: [], overrides: [] }
+  return { defaults: sageMakerDefaults(env, hasModels), overrides: sageMakerPort(env) }
+}
+
 /** A plain endpoint sets no variable: it only puts the model in its place, and says `serve`. */
-export function looksLikeSageMaker(env: Env, hasModels: boolean): boolean {
+function looksLikeSageMaker(env: Env, hasModels: boolean): boolean {
   const isSet = (name: string): boolean =>
     !['', 'false'].includes(env[name]?.trim().toLowerCase() ?? '')
   return signs.some(isSet) || (!hasModels && namesIn(modelFolder(env)).length > 0)
 }
 
 /** In place of the usual defaults. */
-export function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
+function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
   const isMultiModel = trueOrFalse.parse(env.SAGEMAKER_MULTI_MODEL?.trim()) === true
   const payloadMb = readNumber(env, 'SAGEMAKER_MAX_PAYLOAD_IN_MB', 0, 100)
   const values = {
@@ -55,7 +77,7 @@ export function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
 }
 
 /** It outranks a config file, since no other port would be called. */
-export function sageMakerPort(env: Env): Entry[] {
+function sageMakerPort(env: Env): Entry[] {
   const origin = 'SAGEMAKER_BIND_TO_PORT'
   const port = readNumber(env, origin, 0, 65535)
   return port === undefined

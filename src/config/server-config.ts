@@ -1,24 +1,18 @@
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
-import { suggest } from '../formats/suggest.js'
 import { type Address, isLoopback, isSecure } from './address.js'
-import { type Entry, protocolVariable, readPropertiesFile, readVariables } from './entries.js'
+import { type Entry, readPropertiesFile } from './entries.js'
 import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
 import { inheritSettings } from './inherited-settings.js'
 import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
 import { type ModelsJson, parseModelsJson } from './models-json.js'
-import {
-  type InvocationSettings,
-  invocationSettings,
-  looksLikeSageMaker,
-  sageMakerDefaults,
-  sageMakerPort,
-} from './sagemaker.js'
+import { type InvocationSettings, invocationSettings, sageMakerEntries } from './sagemaker.js'
 import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
 import { snapshotFolderOf } from './snapshot-folder.js'
-import { type Note, readValue, trueOrFalse } from './values.js'
+import { type Note, readValue } from './values.js'
+import { admitVariables } from './variables.js'
 
 export interface ConfigInput {
   readonly file: string | undefined
@@ -143,20 +137,6 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   })
 }
 
-function sageMakerEntries(
-  { env, models, useVariables }: ConfigInput,
-  given: readonly Entry[],
-): { defaults: Entry[]; overrides: Entry[] } {
-  const textOf = (key: string): string | undefined => given.findLast((it) => it.key === key)?.value
-  const lists = ['load_models', 'load_workflows', 'model_snapshot']
-  const hasModels = models.length > 0 || lists.some(textOf)
-  const isBare = !hasModels && !['model_store', 'enable_model_api'].some(textOf)
-  const isOn =
-    trueOrFalse.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
-  if (!isOn) return { defaults: [], overrides: [] }
-  return { defaults: sageMakerDefaults(env, hasModels), overrides: sageMakerPort(env) }
-}
-
 /** A snapshot that TorchServe wrote still has the `load_models` of its first start. */
 function dropSupersededList(
   fromFile: readonly Entry[],
@@ -234,30 +214,6 @@ function requireTokensForKeys(values: ServerValues, chosen: ReadonlyMap<string, 
     `${supplied.origin}: ${supplied.key} would have no effect, because ${origin} turns tokens off`,
     'Remove one of the two.',
   )
-}
-
-/** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */
-function admitVariables(input: ConfigInput, written: readonly Entry[], notes: Note[]): Entry[] {
-  const isOn = (key: string): boolean =>
-    trueOrFalse.parse(written.findLast((entry) => entry.key === key)?.value) === true
-  const missingSwitch = (key: string): string | undefined => {
-    // Passing these over could leave a server open that its operator believes closed.
-    if (key === 'inference_keys' || key === 'management_keys') return undefined
-    // It holds a password, so it comes from a secret and not from the file.
-    if (key === 'job_store') return undefined
-    if (input.file !== undefined && !isOn('enable_envvars_config')) return 'enable_envvars_config'
-    if (key === 'allowed_urls' && !isOn('use_env_allowed_urls')) return 'use_env_allowed_urls'
-    return undefined
-  }
-  return readVariables(input.env).filter(({ key, origin }) => {
-    // Other programs use the prefix too: ts-node and Tailscale, for two.
-    if (suggest(key, knownKeys) === undefined) return false
-    if (origin === protocolVariable) return true
-    const missing = missingSwitch(key)
-    if (missing === undefined) return true
-    notes.push({ level: 'warn', message: `${origin} is not read without ${missing}=true.` })
-    return false
-  })
 }
 
 function noteRepeatedKeys(entries: readonly Entry[], passOver: PassOver): void {

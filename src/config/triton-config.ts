@@ -5,14 +5,13 @@ import { decodeText } from '../formats/text.js'
 import { asInteger, fieldError, type TextMessage } from '../formats/text-message.js'
 import { parseTextProto } from '../formats/text-proto.js'
 import type { ModelConfig } from './model-config.js'
-import { type ModelValues, mostWorkers } from './model-keys.js'
+import { type ModelValues, mostThreads, mostWorkers } from './model-keys.js'
 import { noteOnUnusedKeys, threadsParameter } from './triton-keys.js'
 import type { Note } from './values.js'
 
 export type TritonConfig = Pick<ModelConfig, 'values' | 'notes'>
 
 const microsecondsPerMs = 1000
-const mostThreads = 1024
 
 /** Gives the settings of a `config.pbtxt` the names that they have in `model-config.yaml`. */
 export async function readTritonConfig(path: string | undefined): Promise<TritonConfig> {
