@@ -29,8 +29,6 @@ const recordedHandlers: readonly string[] = [
   ...builtInHandlers,
   'base_handler',
   'dali_image_classifier',
-  'image_segmenter',
-  'object_detector',
   'trt_llm_handler',
   'vllm_handler',
   'BaseHandler',

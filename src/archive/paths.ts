@@ -1,4 +1,4 @@
-import type { Stats } from 'node:fs'
+import { existsSync, type Stats, statSync } from 'node:fs'
 import { stat } from 'node:fs/promises'
 import { systemCodeOf } from '../core/errors.js'
 
@@ -30,4 +30,8 @@ export async function isFile(path: string): Promise<boolean> {
 
 export async function isFolder(path: string): Promise<boolean> {
   return (await statIfPresent(path))?.isDirectory() ?? false
+}
+
+export function isFolderSync(path: string): boolean {
+  return existsSync(path) && statSync(path).isDirectory()
 }

@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import type { WorkflowRequest } from '../archive/write-workflow.js'
-import { addToList, untilInterrupted } from './archive.js'
+import { untilInterrupted } from './interruption.js'
+import { addToList } from './repeated-flags.js'
 
 interface WorkflowFlags extends WorkflowRequest {
   readonly exportPath: string

@@ -2,6 +2,8 @@ import { type Command, Option } from 'commander'
 import type { ArchiveRequest } from '../archive/contents.js'
 import { type ArchiveFormat, archiveExtensions } from '../archive/formats.js'
 import { defaultRuntime, runtimes } from '../archive/manifest.js'
+import { untilInterrupted } from './interruption.js'
+import { addToList } from './repeated-flags.js'
 
 interface ArchiveFlags extends ArchiveRequest {
   readonly exportPath: string
@@ -46,10 +48,6 @@ export function addArchiveCommand(program: Command): void {
     .action(archive)
 }
 
-export function addToList(list: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, ...list.split(',').map((item) => item.trim())].filter(Boolean)
-}
-
 async function archive(flags: ArchiveFlags): Promise<void> {
   const { exportPath, archiveFormat: format, force = false, ...request } = flags
   const { writeArchive } = await import('../archive/write.js')
@@ -57,18 +55,4 @@ async function archive(flags: ArchiveFlags): Promise<void> {
     writeArchive(request, { format, exportPath, force, signal }),
   )
   process.stdout.write(`Wrote ${path}\n`)
-}
-
-/** Turns Ctrl-C into a signal, so that an interrupted run removes its partial file before it exits. */
-export async function untilInterrupted<Result>(
-  work: (signal: AbortSignal) => Promise<Result>,
-): Promise<Result> {
-  const interruption = new AbortController()
-  const interrupt = (): void => interruption.abort()
-  process.once('SIGINT', interrupt).once('SIGTERM', interrupt)
-  try {
-    return await work(interruption.signal)
-  } finally {
-    process.off('SIGINT', interrupt).off('SIGTERM', interrupt)
-  }
 }

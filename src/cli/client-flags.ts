@@ -1,5 +1,7 @@
 // The flags of the commands that call a running server.
+
 import { InvalidArgumentError, Option } from 'commander'
+import { collect } from './repeated-flags.js'
 
 /** SageMaker spells them "Line" and "None". */
 export function parseSplit(text: string): 'line' | 'none' {
@@ -19,7 +21,7 @@ export function headerOption(): Option {
   return new Option(
     '-H, --header <header>',
     '"Name: value", or @FILE with one on each line; may be repeated',
-  ).argParser((header: string, earlier: readonly string[] = []) => [...earlier, header])
+  ).argParser(collect)
 }
 
 export interface HeaderFlags {

@@ -1,10 +1,12 @@
-import { existsSync, statSync } from 'node:fs'
+import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { type Command, Option } from 'commander'
+import { isFolderSync } from '../archive/paths.js'
 import type { Entry } from '../config/entries.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { ServeError } from '../core/errors.js'
 import { isS3Url } from '../formats/paths.js'
+import { addToList, collect } from './repeated-flags.js'
 
 export interface ConfigFlags {
   readonly tsConfig?: string
@@ -53,9 +55,6 @@ export async function loadConfig(
   const missing = missingStore(flags)
   if (missing !== undefined) throw new ServeError('INVALID_CONFIG', missing)
   const { loadServerConfig } = await import('../config/server-config.js')
-  const named = (flags.models ?? [])
-    .flatMap((list) => list.split(','))
-    .filter((it) => it.trim() !== '')
   return loadServerConfig({
     file: namedConfigFile(flags) ?? (existsSync(defaultFile) ? defaultFile : undefined),
     defaults: pythonBesideLink(),
@@ -63,7 +62,7 @@ export async function loadConfig(
     flags: toEntries(flags),
     env: process.env,
     useVariables: true,
-    models: [...sources, ...named.map((it) => it.trim())],
+    models: [...sources, ...(flags.models ?? []).flatMap((list) => addToList(list))],
     isQuickStart: sources.length > 0,
   })
 }
@@ -72,13 +71,9 @@ export async function loadConfig(
 export function missingStore({ modelStore, workflowStore }: ConfigFlags): string | undefined {
   const [flag, folder] =
     Object.entries({ '--model-store': modelStore, '--workflow-store': workflowStore }).find(
-      ([, path]) => path !== undefined && !isS3Url(path) && !isFolder(path),
+      ([, path]) => path !== undefined && !isS3Url(path) && !isFolderSync(path),
     ) ?? []
   return flag && `${flag} directory not found: ${folder}`
-}
-
-export function isFolder(path: string): boolean {
-  return existsSync(path) && statSync(path).isDirectory()
 }
 
 export function namedConfigFile({ tsConfig }: ConfigFlags): string | undefined {
@@ -121,8 +116,4 @@ function parseAssignment(assignment: string): Entry {
   if (key !== undefined && value !== undefined)
     return { key: key.trim(), value: value.trim(), origin: '--set' }
   throw new ServeError('USAGE', `--set takes KEY=VALUE, not ${JSON.stringify(assignment)}`)
-}
-
-function collect(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value]
 }

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
-import { StatusLine } from '../client/status-line.js'
+import { printable, StatusLine } from '../client/status-line.js'
 import { ServeError } from '../core/errors.js'
-import { untilInterrupted } from './archive.js'
 import { type HeaderFlags, headerOption, readTarget } from './client-flags.js'
+import { untilInterrupted } from './interruption.js'
 
 interface DeployFlags extends HeaderFlags {
   readonly url: string
@@ -36,7 +36,7 @@ export function addDeployCommand(program: Command): void {
 
 async function runDeploy(file: string, flags: DeployFlags): Promise<void> {
   const target = await readTarget(flags.url, flags)
-  const { deploy, printable } = await import('../client/deploy.js')
+  const { deploy } = await import('../client/deploy.js')
   const line = new StatusLine(flags.json ? process.stderr : process.stdout)
   const report = await untilInterrupted((signal) =>
     deploy({ file, wait: flags.wait, ...target }, line, signal),

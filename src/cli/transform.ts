@@ -1,8 +1,6 @@
 import { type Command, Option } from 'commander'
 import type { TransformRequest } from '../client/transform/run.js'
 import { ServeError } from '../core/errors.js'
-import { untilInterrupted } from './archive.js'
-
 import {
   type HeaderFlags,
   headerOption,
@@ -10,6 +8,7 @@ import {
   readTarget,
   wholeNumber,
 } from './client-flags.js'
+import { untilInterrupted } from './interruption.js'
 
 type TransformFlags = Omit<TransformRequest, 'url' | 'headers'> & HeaderFlags
 

@@ -7,7 +7,7 @@ import { isRecord } from '../core/records.js'
 import type { DeploymentReport } from '../deploy/report.js'
 import { Endpoint, type Headers, type Response } from './endpoint.js'
 import { describeFault, type Fault, faultOfConnection, faultOfResponse } from './faults.js'
-import type { StatusLine } from './status-line.js'
+import { printable, type StatusLine } from './status-line.js'
 
 export interface DeployRequest {
   readonly file: string
@@ -109,9 +109,4 @@ function refusal(fault: Fault, endpoint: Endpoint): ServeError {
   if (fault.kind === 'rejected') return new ServeError('BAD_REQUEST', fault.message)
   const message = `Cannot deploy at ${endpoint.name}: ${describeFault(fault)}`
   return new ServeError('UNAVAILABLE', message, isElsewhere ? portAdvice : fault.advice)
-}
-
-/** A handler's message must not steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(/\p{Cc}+/gu, ' ')
 }

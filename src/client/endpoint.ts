@@ -1,7 +1,7 @@
-import { unescape as percentDecode } from 'node:querystring'
 import type { Readable } from 'node:stream'
 import { Agent, type Dispatcher, EnvHttpProxyAgent } from 'undici'
 import { messageOf, ServeError } from '../core/errors.js'
+import { basicAuthorization, proxyOptions } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
 
 /** With names in lower case. */
@@ -31,7 +31,12 @@ export class Endpoint {
     headers: Headers,
   ) {
     this.name = redactUrl(url)
-    this.#headers = { 'user-agent': 'ortserve', ...basicAuthorization(url), ...headers }
+    const authorization = basicAuthorization(url)
+    this.#headers = {
+      'user-agent': 'ortserve',
+      ...(authorization && { authorization }),
+      ...headers,
+    }
     this.#agent = createAgent(url)
   }
 
@@ -76,20 +81,12 @@ export async function readUpTo({ body }: Response, limit: number): Promise<Buffe
   return Buffer.concat(chunks, Math.min(size, limit))
 }
 
-function basicAuthorization({ username, password }: URL): Headers {
-  if (username === '' && password === '') return {}
-  const credentials = Buffer.from(percentDecode(`${username}:${password}`))
-  return { authorization: `Basic ${credentials.toString('base64')}` }
-}
-
 function createAgent({ hostname }: URL): Dispatcher {
   // A proxy's loopback is not this machine's.
   if (/^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/.test(hostname)) return new Agent()
   try {
-    // Many proxies allow CONNECT to port 443 only, so plain http is forwarded instead.
-    return new EnvHttpProxyAgent({ proxyTunnel: false })
+    return new EnvHttpProxyAgent(proxyOptions(process.env))
   } catch (error) {
-    const detail = 'Write HTTP_PROXY and HTTPS_PROXY as http://HOST:PORT.'
-    throw new ServeError('INVALID_CONFIG', `Cannot use the proxy: ${messageOf(error)}`, detail)
+    throw new ServeError('INVALID_CONFIG', 'Cannot use the proxy', messageOf(error))
   }
 }

@@ -1,9 +1,12 @@
 // What a failed request says about its cause.
+
 import { STATUS_CODES } from 'node:http'
 import { messageOf, systemCodeOf } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
+import { certificateAdvice } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
 import { type Response, readUpTo } from './endpoint.js'
+import { printable } from './status-line.js'
 
 export type FaultKind =
   /** The server refuses this body, and would again. */
@@ -37,7 +40,7 @@ export async function faultOfResponse(response: Response): Promise<Fault> {
   // The status is worth having even if the connection breaks in the body.
   const body = await readUpTo(response, longestErrorBody).catch(() => '')
   const { type, text } = readErrorBody(body.toString())
-  const message = text.replace(/\p{Cc}+/gu, ' ').slice(0, longestMessage)
+  const message = printable(text).slice(0, longestMessage)
   const answer = { status, message: message || (STATUS_CODES[status] ?? 'No message') }
   const retryAfterMs = parseRetryAfter(headers['retry-after'])
 
@@ -69,10 +72,8 @@ export function faultOfConnection(error: unknown): Fault {
   if (/^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|UND_ERR_CONNECT_TIMEOUT)$/.test(code)) {
     return { kind: 'unreachable', message, advice: 'Check the URL, and that the server runs.' }
   }
-  if (/CERT|SIGNATURE/.test(code)) {
-    const advice = 'To trust a private certificate authority, set NODE_EXTRA_CA_CERTS.'
-    return { kind: 'misdirected', message, advice }
-  }
+  const advice = certificateAdvice(code)
+  if (advice !== undefined) return { kind: 'misdirected', message, advice }
   if (code.startsWith('ERR_SSL') || (error instanceof Error && error.name === 'HTTPParserError')) {
     return { kind: 'misdirected', message, advice: 'Check the port, and http or https.' }
   }

@@ -37,3 +37,8 @@ export class StatusLine {
     if (this.isLive) this.terminal.write(clearLine)
   }
 }
+
+/** A handler's message must not steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(/\p{Cc}+/gu, ' ')
+}

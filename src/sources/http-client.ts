@@ -1,11 +1,11 @@
 import { addAbortListener } from 'node:events'
 import { STATUS_CODES } from 'node:http'
-import { unescape as percentDecode } from 'node:querystring'
 import { setTimeout as delay } from 'node:timers/promises'
 import { type Dispatcher, EnvHttpProxyAgent, request } from 'undici'
 import { systemClock, within } from '../core/clock.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { basicAuthorization, certificateAdvice, proxyOptions } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
 
 export type HttpResponse = Dispatcher.ResponseData
@@ -112,7 +112,7 @@ export class HttpClient {
 
   /** undici heeds neither its signal nor its timeouts while it waits for a proxy's tunnel. */
   async #send(url: URL, headers: Record<string, string>, waitMs: number): Promise<HttpResponse> {
-    this.#agent ??= createAgent(this.env)
+    this.#agent ??= new EnvHttpProxyAgent(proxyOptions(this.env))
     const response = request(url.origin + url.pathname + url.search, {
       dispatcher: this.#agent,
       headers,
@@ -143,11 +143,12 @@ export class HttpClient {
     if (stallCodes.includes(code)) return stalled()
     const cause = messageOf(error).replace(/\.$/, '') || code
     const advice = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|ETIMEDOUT)$/.test(code)
-      ? ' Check the address and the network; behind a proxy, set HTTPS_PROXY.'
-      : /CERT|SIGNATURE/.test(code)
-        ? ' To trust a private certificate authority, set NODE_EXTRA_CA_CERTS.'
-        : ''
-    return new TransferError(`${cause}.${advice}`, code === 'EAI_AGAIN' || code === 'ETIMEDOUT')
+      ? 'Check the address and the network; behind a proxy, set HTTPS_PROXY.'
+      : certificateAdvice(code)
+    return new TransferError(
+      `${cause}. ${advice ?? ''}`.trimEnd(),
+      code === 'EAI_AGAIN' || code === 'ETIMEDOUT',
+    )
   }
 }
 
@@ -164,27 +165,4 @@ function redirectTarget({ headers: { location } }: HttpResponse, from: URL): URL
   const target = isValid ? new URL(location, from) : undefined
   if (target?.protocol === 'http:' || target?.protocol === 'https:') return target
   throw new TransferError(`${from.host} redirected to something that is no http(s) URL.`, false)
-}
-
-function basicAuthorization({ username, password }: URL): string | undefined {
-  if (username === '' && password === '') return undefined
-  return `Basic ${Buffer.from(percentDecode(`${username}:${password}`)).toString('base64')}`
-}
-
-function createAgent(env: NodeJS.ProcessEnv): Dispatcher {
-  // Empty rather than undefined, or undici would read process.env itself.
-  const variable = (name: string): string => env[name.toLowerCase()] || env[name] || ''
-  function proxy(name: string): string {
-    const value = variable(name).trim()
-    const url = value === '' || value.includes('://') ? value : `http://${value}`
-    if (url === '' || URL.canParse(url)) return url
-    throw new TransferError(`${name} is not a URL. Write it as http://HOST:PORT.`, false)
-  }
-  return new EnvHttpProxyAgent({
-    httpProxy: proxy('HTTP_PROXY'),
-    httpsProxy: proxy('HTTPS_PROXY'),
-    noProxy: variable('NO_PROXY'),
-    // Many proxies allow CONNECT to port 443 only, so plain http is forwarded instead.
-    proxyTunnel: false,
-  })
 }

@@ -43,7 +43,7 @@ export async function locate(source: string, opening: Opening): Promise<Location
       `Start the server with --${noun}-store, or give a URL in place of ${opening.shownUrl}.`,
     )
   }
-  throw notFound(opening, await explainAbsence(opening.shownUrl, opening))
+  throw opening.notFound(await explainAbsence(opening.shownUrl, opening))
 }
 
 async function locateUrl(source: string, scheme: string, opening: Opening): Promise<Location> {
@@ -51,7 +51,7 @@ async function locateUrl(source: string, scheme: string, opening: Opening): Prom
     throw unsupportedScheme(scheme, opening)
   }
   const url = URL.canParse(source) ? new URL(source) : undefined
-  if (url === undefined) throw notFound(opening, 'That is not a valid URL.')
+  if (url === undefined) throw opening.notFound('That is not a valid URL.')
   requireAllowed(url, opening)
   if (scheme === 'hf') return { kind: 'hub', reference: parseHubReference(source) }
   if (scheme === 's3') return { kind: 's3', url: source }
@@ -61,14 +61,10 @@ async function locateUrl(source: string, scheme: string, opening: Opening): Prom
   try {
     path = resolve(fileURLToPath(url))
   } catch (error) {
-    throw notFound(opening, `${messageOf(error)}. Write a file URL as file:///ABSOLUTE/PATH.`)
+    throw opening.notFound(`${messageOf(error)}. Write a file URL as file:///ABSOLUTE/PATH.`)
   }
   if (await statIfPresent(path)) return { kind: 'file-url', path }
-  throw new ServeError(
-    'DOWNLOAD_FAILED',
-    `Failed to download archive from: ${opening.shownUrl}`,
-    `There is no file at ${path} on the server.`,
-  )
+  throw opening.downloadFailed(`There is no file at ${path} on the server.`)
 }
 
 /** A node's model is looked for in its workflow's folder first. */
@@ -115,12 +111,7 @@ async function explainAbsence(name: string, { options, store, kind }: Opening): 
 
 export function unsupportedScheme(scheme: string, opening: Opening): ServeError {
   const others = ['file', ...opening.kind.otherSchemes].map((name) => `${name}://`)
-  return notFound(
-    opening,
+  return opening.notFound(
     `${scheme}:// URLs are not supported. Use http(s)://, ${others.join(' or ')}.`,
   )
-}
-
-function notFound({ kind, shownUrl }: Opening, detail: string): ServeError {
-  return new ServeError(kind.notFoundCode, kind.notFound(shownUrl), detail)
 }

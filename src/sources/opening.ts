@@ -1,5 +1,5 @@
 import { basename } from 'node:path'
-import { messageOf, ServeError } from '../core/errors.js'
+import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.js'
 import { isS3Url } from '../formats/paths.js'
@@ -78,6 +78,16 @@ export class Opening {
   adopt(storedFile: string): void {
     this.storedFile = storedFile
     this.#isAdopted = true
+  }
+
+  /** In TorchServe's words. A deployment tries again after a fault that `isPassing`. */
+  downloadFailed(detail: string, isPassing = false): ServeError {
+    const message = `Failed to download archive from: ${this.shownUrl}`
+    return new (isPassing ? PassingError : ServeError)('DOWNLOAD_FAILED', message, detail)
+  }
+
+  notFound(detail: string): ServeError {
+    return new ServeError(this.kind.notFoundCode, this.kind.notFound(this.shownUrl), detail)
   }
 
   async makeFolder(): Promise<string> {

@@ -1,7 +1,6 @@
 import { join } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
 import { listDataFiles } from '../archive/external-data.js'
-import { PassingError, ServeError } from '../core/errors.js'
 import { requireAllowed } from './allowed-urls.js'
 import { s3Signer } from './aws-signature.js'
 import { download } from './download.js'
@@ -38,12 +37,7 @@ export async function downloadSource(
       await download(client, from, join(folder, name), { name, place, onProgress, checkUrl, sign })
     } catch (error) {
       if (!(error instanceof TransferError)) throw error
-      const message = `Failed to download archive from: ${opening.shownUrl}`
-      throw new (error.isPassing ? PassingError : ServeError)(
-        'DOWNLOAD_FAILED',
-        message,
-        context + error.message,
-      )
+      throw opening.downloadFailed(context + error.message, error.isPassing)
     }
   }
 

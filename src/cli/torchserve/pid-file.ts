@@ -1,8 +1,8 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join, resolve } from 'node:path'
+import { isFolderSync } from '../../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
 import { inspectProcess } from '../../system/processes.js'
-import { isFolder } from '../config-flags.js'
 import { Refusal } from './refusal.js'
 
 export const serverClass = 'org.pytorch.serve.ModelServer'
@@ -20,7 +20,7 @@ export interface RunningServer {
 /** In Python's order, which is not Node's. */
 function tempFolder(): string {
   const { TMPDIR, TEMP, TMP } = process.env
-  return resolve([TMPDIR, TEMP, TMP].find((it) => it && isFolder(it)) ?? '/tmp')
+  return resolve([TMPDIR, TEMP, TMP].find((it) => it && isFolderSync(it)) ?? '/tmp')
 }
 
 const pidFile = (): string => join(tempFolder(), '.model_server.pid')

@@ -1,13 +1,8 @@
 import { existsSync, rmSync } from 'node:fs'
 import { resolve } from 'node:path'
+import { isFolderSync } from '../../archive/paths.js'
 import type { ServerConfig } from '../../config/server-config.js'
-import {
-  type ConfigFlags,
-  isFolder,
-  loadConfig,
-  missingStore,
-  namedConfigFile,
-} from '../config-flags.js'
+import { type ConfigFlags, loadConfig, missingStore, namedConfigFile } from '../config-flags.js'
 import { runServer } from '../run-server.js'
 import { reportReady, startInBackground } from './background.js'
 import { claimPidFile, requireNoServer } from './pid-file.js'
@@ -48,7 +43,7 @@ export async function start(flags: StartFlags, args: readonly string[]): Promise
 
 function checkPaths(flags: ConfigFlags): void {
   const { TEMP } = process.env
-  if (TEMP && !isFolder(TEMP)) {
+  if (TEMP && !isFolderSync(TEMP)) {
     throw new Refusal(`Invalid temp directory: ${TEMP}, please check TEMP environment variable.`)
   }
   const file = namedConfigFile(flags)

@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer'
 import { parsePythonJson } from '../../formats/json.js'
 
 /** The answer to a single record, whatever its form. */
-export function toOneLine(answer: Buffer): string {
+function toOneLine(answer: Buffer): string {
   if (!isUtf8(answer)) return JSON.stringify({ b64: answer.toString('base64') })
   const lines = linesOf(answer)
   if (lines.length === 1) return lines.join('')

@@ -1,6 +1,6 @@
 import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
-import { PassingError, ServeError } from '../../core/errors.js'
+import { ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { download } from '../download.js'
 import { type GetOptions, HttpClient, TransferError } from '../http-client.js'
@@ -82,15 +82,8 @@ export class HubApi {
 
   /** What a user can do about a failure, as a `ServeError`. */
   explain({ status, message, isPassing }: TransferError): ServeError {
-    const { shownUrl } = this.opening
-    const notFound = (detail: string) =>
-      new ServeError('MODEL_NOT_FOUND', `Model not found at: ${shownUrl}`, `${message} ${detail}`)
-    const failed = (detail: string) =>
-      new (isPassing ? PassingError : ServeError)(
-        'DOWNLOAD_FAILED',
-        `Failed to download archive from: ${shownUrl}`,
-        detail,
-      )
+    const notFound = (detail: string) => this.opening.notFound(`${message} ${detail}`)
+    const failed = (detail: string) => this.opening.downloadFailed(detail, isPassing)
     if (status === 404) {
       return notFound('Check the name and the revision. A private model needs HF_TOKEN.')
     }

@@ -114,11 +114,7 @@ class HubModel {
     const weights = files.find(({ path }) => path === name)
     if (weights) return weights
     if (names.length > 0) {
-      throw new ServeError(
-        'MODEL_NOT_FOUND',
-        `Model not found at: ${shownUrl}`,
-        `${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`,
-      )
+      throw this.opening.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
     }
     throw new ServeError(
       'INVALID_MODEL',

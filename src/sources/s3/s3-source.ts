@@ -2,7 +2,6 @@ import { join, posix } from 'node:path'
 import { listDataFiles } from '../../archive/external-data.js'
 import { confine } from '../../archive/paths.js'
 import { showBytes, unpackLimits } from '../../archive/unpack-target.js'
-import { ServeError } from '../../core/errors.js'
 import { placeIn } from '../../formats/paths.js'
 import type { Opening } from '../opening.js'
 import type { S3, S3Object } from './bucket.js'
@@ -23,17 +22,13 @@ export function downloadFromS3(
     const files = below
       .filter((it) => !it.name.endsWith('/'))
       .map((it) => ({ ...it, name: `${name}/${it.name}` }))
-    if (bytes === undefined && files.length === 0) {
-      const { notFoundCode, notFound } = opening.kind
-      throw new ServeError(notFoundCode, notFound(opening.shownUrl), `Nothing is at ${url}.`)
-    }
+    if (bytes === undefined && files.length === 0) throw opening.notFound(`Nothing is at ${url}.`)
     const fetch = (objects: readonly S3Object[]): Promise<void> =>
       fetchAll(s3, parent, objects, folder, opening)
     await fetch(bytes === undefined ? files : [{ name, bytes }])
     const path = join(folder, name)
-    for (const dataFile of bytes !== undefined && (await isBare?.(path))
-      ? await listDataFiles(path)
-      : []) {
+    const hasDataFiles = bytes !== undefined && (await isBare?.(path))
+    for (const dataFile of hasDataFiles ? await listDataFiles(path) : []) {
       const size = await s3.sizeOf(placeIn(parent, dataFile))
       // Opening the model names a file that is missing.
       if (size !== undefined) await fetch([{ name: dataFile, bytes: size }])
@@ -47,13 +42,12 @@ async function fetchAll(
   parent: string,
   objects: readonly S3Object[],
   folder: string,
-  { shownUrl, settings }: Opening,
+  opening: Opening,
 ): Promise<void> {
+  const { settings } = opening
   const totalBytes = objects.reduce((sum, { bytes }) => sum + bytes, 0)
-  const refuse = (detail: string): ServeError =>
-    new ServeError('DOWNLOAD_FAILED', `Failed to download archive from: ${shownUrl}`, detail)
   if (totalBytes > unpackLimits.bytes)
-    throw refuse(
+    throw opening.downloadFailed(
       `It is over ${showBytes(unpackLimits.bytes)}, the limit. Name one model's own prefix.`,
     )
   const progress = {
@@ -64,7 +58,7 @@ async function fetchAll(
   }
   for (const { name } of objects) {
     if (confine(name) === undefined)
-      throw refuse(`The key ${JSON.stringify(name)} leads outside its folder.`)
+      throw opening.downloadFailed(`The key ${JSON.stringify(name)} leads outside its folder.`)
     await s3.download(parent + name, join(folder, name), (count) => {
       progress.receivedBytes += count
       settings.onProgress(progress)
