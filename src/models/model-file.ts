@@ -1,5 +1,6 @@
 import { stat } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
+import { sum } from '../core/numbers.js'
 import { readOutline } from '../onnx/outline.js'
 import type { JoinFinding } from '../wire/messages.js'
 
@@ -22,7 +23,7 @@ export async function inspectModelFile(path: string | undefined): Promise<ModelF
   const mixer = [...operators].find((operator) => dynamicQuantization.test(operator))
   const reason = `${mixer} (dynamic int8) rounds each row according to the rest of its batch`
   return {
-    weightBytes: sizes.reduce((sum, size) => sum + size),
+    weightBytes: sum(sizes),
     mixing: mixer === undefined ? undefined : { kind: 'unsafe', reason },
     hasGroupedAttention: operators.has('GroupQueryAttention'),
   }

@@ -46,9 +46,11 @@ export class Recovery {
 
   /** Whether a failure of the try under way would be a lasting one. */
   get isLosingHope(): boolean {
-    const { clock, retryWindowMs } = this.#options
-    const failingMs = clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
-    return failingMs >= Math.min(lastingAfterMs, retryWindowMs)
+    return this.#failingMs >= Math.min(lastingAfterMs, this.#options.retryWindowMs)
+  }
+
+  get #failingMs(): number {
+    return this.#options.clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
   }
 
   /** At once the first time; later and later while workers keep failing or dying young. */
@@ -96,8 +98,7 @@ export class Recovery {
       if (this.#isStopped) return
       const cause = explain(error)
       this.#failingSince ??= this.#lastAttemptAt
-      const failingMs = clock.now() - this.#failingSince
-      const hasGivenUp = failingMs >= retryWindowMs
+      const hasGivenUp = this.#failingMs >= retryWindowMs
       const isLasting = this.isLosingHope || error instanceof TooManyStuck
       const next = hasGivenUp ? ' maxRetryTimeoutInSec has passed; a scale call tries again.' : ''
       logger.error(`A worker failed to start: ${cause.replace(/\.$/, '')}.${next}`)

@@ -4,6 +4,7 @@ import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus, WorkerStatus } from '../core/servable.js'
 import type { WorkerUse } from '../scaling/autoscaler.js'
+import { type Deferred, deferred } from '../scheduling/deferred.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
 import type { LoadReport, ProviderChoice } from '../wire/messages.js'
 import type { Worker } from '../workers/worker.js'
@@ -51,8 +52,7 @@ interface Member extends Launch {
   servingSince: number
   isAbandoned: boolean
   /** Resolves once it is gone, or has been stuck for a while. */
-  readonly settled: Promise<void>
-  settle(): void
+  readonly settled: Deferred
 }
 
 /** How long a handler's `dispose` may take. */
@@ -137,7 +137,7 @@ export class WorkerPool {
   /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */
   async settled(): Promise<void> {
     const leaving = [...this.#inState('stopping'), ...this.#inState('stuck')]
-    await Promise.all(leaving.map((member) => member.settled))
+    await Promise.all(leaving.map((member) => member.settled.promise))
   }
 
   async close({ waitsForRuns = true } = {}): Promise<void> {
@@ -185,10 +185,6 @@ export class WorkerPool {
     const staying = [...this.#members].filter(
       (it) => ['loading', 'serving'].includes(it.state) && it !== replaced,
     )
-    let settle = (): void => {}
-    const settled = new Promise<void>((resolve) => {
-      settle = resolve
-    })
     const member: Member = {
       ...plan.launch(staying.map(({ deviceId }) => deviceId)),
       startTime: new Date(),
@@ -197,8 +193,7 @@ export class WorkerPool {
       attachment: undefined,
       servingSince: Number.POSITIVE_INFINITY,
       isAbandoned: false,
-      settled,
-      settle,
+      settled: deferred(),
     }
     this.#members.add(member)
     const startedAt = clock.now()
@@ -273,7 +268,7 @@ export class WorkerPool {
     void settlesWithin(clock, returnGraceMs, gone).then((isGone) => {
       // A handler can block in native code of its own, which nothing reports.
       if (!isGone) setAside()
-      member.settle()
+      member.settled.resolve()
     })
   }
 
@@ -287,7 +282,7 @@ export class WorkerPool {
     )
     this.#members.delete(member)
     observer.workerEnded(member.id)
-    member.settle()
+    member.settled.resolve()
   }
 
   #inState(state: Member['state']): Member[] {

@@ -4,7 +4,7 @@ import type { Logger } from '../core/logger.js'
 import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
 import type { Application, Commons, Tenant } from './commons.js'
 import { ComputingShare } from './computing-share.js'
-import { DemandMeter } from './meter.js'
+import type { DemandMeter } from './meter.js'
 import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
 
 export interface WorkerUse {
@@ -25,6 +25,7 @@ export interface Scalable {
   readonly settings: ModelSettings
   /** An estimate of what its weights take in one worker. */
   readonly loadedBytes: number
+  readonly meter: DemandMeter
   readonly range: () => WorkerRange
   readonly planned: () => number
   readonly workers: () => WorkerUse
@@ -52,7 +53,6 @@ const emptyWorkerBytes = { thread: 12 * 2 ** 20, process: 64 * 2 ** 20 }
 /** Moves one model's worker count within its range. With nothing to decide, it has no timer. */
 export class Autoscaler implements Tenant {
   readonly name: string
-  readonly meter = new DemandMeter()
   /** Each gives a number of jobs that wait for this model outside its queue. */
   readonly backlogs = new Set<() => number>()
   coresInUse = 0
@@ -126,7 +126,7 @@ export class Autoscaler implements Tenant {
     const { minWorkers, maxWorkers } = this.model.range()
     if (minWorkers === maxWorkers || !this.commons.tenants.has(this)) return
     this.#activeAt = this.clock.now()
-    this.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
+    this.model.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
     this.#computing.learn(this.model.computedMs(), 0)
     this.#lookedAt = this.#activeAt
     this.#lookIn(busyLookMs)
@@ -181,12 +181,16 @@ export class Autoscaler implements Tenant {
     // A node of a workflow that is not the slowest gains nothing from more workers.
     this.#fullLooks = workers.busy >= workers.serving ? this.#fullLooks + 1 : 0
     const jobs = this.#fullLooks >= 3 ? this.#jobs() : 0
-    const demand = this.meter.read(sinceMs, { backlog: queued + jobs, running, busy: workers.busy })
-    const isActive = queued + running > 0 || this.meter.latest.arrivals > 0
+    const demand = model.meter.read(sinceMs, {
+      backlog: queued + jobs,
+      running,
+      busy: workers.busy,
+    })
+    const isActive = queued + running > 0 || model.meter.latest.arrivals > 0
     this.#lookedAt = now
     this.#measuredBytes = workers.residentBytes || this.#measuredBytes
     if (isActive) this.#activeAt = now
-    const busyMs = Math.min(this.meter.latest.workerMs, sinceMs * workers.serving)
+    const busyMs = Math.min(model.meter.latest.workerMs, sinceMs * workers.serving)
     const computingShare = this.#computing.learn(model.computedMs(), busyMs)
     this.coresInUse =
       Math.min(workers.serving, (demand.arrivalRate * demand.serviceMs) / 1000) *

@@ -104,7 +104,7 @@ export class SequenceScheduler implements Scheduler {
         lane.isLeaving = true
         const sequences = [...lane.sequences]
         for (const sequence of sequences) sequence.close("Its sequence's worker is stopping.")
-        await Promise.all(sequences.map(({ ended }) => ended))
+        await Promise.all(sequences.map(({ ended }) => ended.promise))
         await attachment.detach()
         this.#lanes.delete(lane)
       },

@@ -4,6 +4,7 @@ import type { SequenceSettings } from '../core/model-settings.js'
 import type { TrafficObserver } from '../core/observer.js'
 import type { BatchTiming, ReportOutcome } from '../core/worker.js'
 import { Batcher } from './batcher.js'
+import { deferred } from './deferred.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
 
 export const unobserved: TrafficObserver = {
@@ -22,7 +23,7 @@ interface PassedOn {
 /** The requests that share one state in one worker. It passes them to that worker one at a time. */
 export class Sequence {
   /** Resolves once it takes no more requests, and has answered those that it took. */
-  readonly ended: Promise<void>
+  readonly ended = deferred()
   readonly #options: SchedulerOptions
   readonly #settings: SequenceSettings
   readonly #line: Batcher
@@ -38,14 +39,7 @@ export class Sequence {
     this.#options = options
     this.#settings = settings
     this.#line = new Batcher({ clock, refusal, observer: unobserved, limits: lineLimits(limits) })
-    let resolve = (): void => {}
-    this.ended = new Promise((done) => {
-      resolve = done
-    })
-    this.#onEnd = () => {
-      onEnd()
-      resolve()
-    }
+    this.#onEnd = onEnd
     if (settings.timeoutMs === 0) return
     const cause = `Its sequence is older than sequenceTimeoutMSec (${settings.timeoutMs}).`
     this.#cancelTimeout = clock.after(settings.timeoutMs, () => this.abort(cause))
@@ -125,6 +119,7 @@ export class Sequence {
     this.#hasEnded = true
     this.#cancelTimeout?.()
     this.#onEnd()
+    this.ended.resolve()
   }
 }
 

@@ -1,6 +1,7 @@
 import type { Cancel } from '../core/clock.js'
 import type { WorkerLoss } from '../core/errors.js'
 import type { CacheUse, StepOrder, StepRunner } from '../core/worker.js'
+import { deferred } from './deferred.js'
 import type { Ticket } from './queue-scheduler.js'
 
 /** A request that a generator's worker holds. */
@@ -98,12 +99,4 @@ export class StepSlot {
 
 function noOrder(): Growing<StepOrder> {
   return { joining: [], leaving: [], verdicts: [] }
-}
-
-function deferred(): { readonly promise: Promise<void>; readonly resolve: () => void } {
-  let resolve = (): void => {}
-  const promise = new Promise<void>((settle) => {
-    resolve = settle
-  })
-  return { promise, resolve }
 }

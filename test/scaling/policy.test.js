@@ -2,6 +2,7 @@ import fc from 'fast-check'
 import t from 'tap'
 import { Autoscaler } from '../../dist/src/scaling/autoscaler.js'
 import { Commons } from '../../dist/src/scaling/commons.js'
+import { DemandMeter } from '../../dist/src/scaling/meter.js'
 import { decideWorkers, mostWorkersFor, noHistory } from '../../dist/src/scaling/policy.js'
 import { Batcher } from '../../dist/src/scheduling/batcher.js'
 import { FakeClock } from '../support/clock.js'
@@ -130,6 +131,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
     name: 'm',
     settings: { isolation: 'thread', scaleDownDelaySec: 60, unloadAfterSec: 600 },
     loadedBytes: 0,
+    meter: new DemandMeter(),
     range: () => range,
     planned: () => planned,
     workers: () => ({
@@ -155,7 +157,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
   const unheard = { requestArrived() {}, requestEnded() {}, batchEnded() {} }
   const batcher = new Batcher({
     clock,
-    observer: scaler.meter.watch(unheard, () => scaler.stir()),
+    observer: model.meter.watch(unheard, () => scaler.stir()),
     limits: {
       batchSize: 1,
       maxBatchDelayMs: 0,
