@@ -1,5 +1,5 @@
 import { writeSync } from 'node:fs'
-import { lifelineDescriptor, type VitalSign } from '../wire/process-messages.js'
+import { lifelineDescriptor, type VitalSign } from '../wire/vital-signs.js'
 
 export function tellServer(sign: VitalSign): void {
   try {

@@ -1,7 +1,6 @@
 import { messageOf } from '../core/errors.js'
 import type { ChunkReceipt } from '../wire/messages.js'
-import type { FromWorker, ToWorker } from '../wire/process-messages.js'
-import type { WorkerTasks } from '../wire/tasks.js'
+import type { FromWorker, ToWorker, WorkerTasks } from '../wire/tasks.js'
 
 /** The listener for the server's messages. Each task is answered with a result or an error. */
 export function obeying(

@@ -1,8 +1,7 @@
 // The one task that piscina gives a worker thread. The rest come over a port.
 import type { LoadReport } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
-import type { FromWorker } from '../wire/process-messages.js'
-import type { TaskOf, ThreadSetup } from '../wire/tasks.js'
+import type { FromWorker, TaskOf, ThreadSetup } from '../wire/tasks.js'
 import { linkOver } from './link.js'
 import { obeying } from './orders.js'
 import { createTasks } from './tasks.js'

@@ -1,7 +1,7 @@
 // A thread in each worker process, which acts while the main one is blocked. Nothing imports this file.
 import { Socket } from 'node:net'
 import { parentPort, workerData } from 'node:worker_threads'
-import { lifelineDescriptor } from '../wire/process-messages.js'
+import { lifelineDescriptor } from '../wire/vital-signs.js'
 import { endProcess, tellServer } from './lifeline.js'
 
 const mostBytes: number = workerData

@@ -1,7 +1,14 @@
 import type { MessagePort } from 'node:worker_threads'
 import type { StepOrder, StepResult } from '../core/worker.js'
 import type { PackedBatch } from './batch.js'
-import type { LoadReport, RunLimits, RunReport, WorkerSpec } from './messages.js'
+import type {
+  ChunkReceipt,
+  LoadReport,
+  RunLimits,
+  RunReport,
+  WorkerEvent,
+  WorkerSpec,
+} from './messages.js'
 
 /** What the server asks of a worker of any kind, one task at a time. */
 export interface WorkerTasks {
@@ -21,6 +28,15 @@ export interface StepTask extends Omit<StepOrder, 'joining'> {
 export type TaskName = keyof WorkerTasks
 export type TaskOf<Name extends TaskName> = Parameters<WorkerTasks[Name]>[0]
 export type ResultOf<Name extends TaskName> = Awaited<ReturnType<WorkerTasks[Name]>>
+
+export type ToWorker =
+  | { [Name in TaskName]: { readonly kind: Name; readonly task: TaskOf<Name> } }[TaskName]
+  | { readonly kind: 'receipt'; readonly receipt: ChunkReceipt }
+
+export type FromWorker =
+  | WorkerEvent
+  | { readonly kind: 'result'; readonly value: unknown }
+  | { readonly kind: 'error'; readonly message: string }
 
 /** What a thread gets with its `load` task. */
 export interface ThreadSetup {

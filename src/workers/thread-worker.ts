@@ -2,10 +2,9 @@ import { setTimeout as delay } from 'node:timers/promises'
 import { MessageChannel, receiveMessageOnPort } from 'node:worker_threads'
 import { Piscina } from 'piscina'
 import { messageOf, systemCodeOf, WorkerLoss } from '../core/errors.js'
-import type { ChunkReceipt } from '../wire/messages.js'
+import type { LoadReport } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
-import type { FromWorker, ToWorker } from '../wire/process-messages.js'
-import type { ResultOf, TaskName, TaskOf, ThreadSetup } from '../wire/tasks.js'
+import type { FromWorker, ThreadSetup, ToWorker } from '../wire/tasks.js'
 import { readLines } from './output.js'
 import { TaskWorker } from './task-worker.js'
 import type { Worker, WorkerOptions } from './worker.js'
@@ -21,8 +20,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
   readonly #pool: Piscina
   readonly #channel = new MessageChannel()
   readonly #guard = new NativeGuard()
-  #loss: WorkerLoss | undefined
-  #pending: { resolve(value: unknown): void; reject(error: Error): void } | undefined
+  #cause: WorkerLoss | undefined
   #hasExited = false
   #isStuck = false
 
@@ -41,7 +39,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
       execArgv: [],
       recordTiming: false,
     })
-    this.#channel.port1.on('message', (message: FromWorker) => this.#receive(message))
+    this.#channel.port1.on('message', (message: FromWorker) => this.receive(message))
     this.exited = this.#watchThread()
     this.#logOutput()
   }
@@ -54,19 +52,29 @@ export class ThreadWorker extends TaskWorker implements Worker {
     return this.#pool.threads[0]?.performance.eventLoopUtilization().active
   }
 
-  /** A task of piscina's costs more than a small model's run, so only the load is one. */
-  protected call<Name extends TaskName>(name: Name, task: TaskOf<Name>): Promise<ResultOf<Name>> {
-    if (name === 'load') return this.#load(task as TaskOf<'load'>) as Promise<ResultOf<Name>>
-    if (this.#loss !== undefined) return Promise.reject(this.#loss)
-    return new Promise((resolve, reject) => {
-      this.#pending = { resolve, reject }
-      const transfers = task !== undefined && 'batch' in task ? [task.batch.bodies] : []
-      this.#channel.port1.postMessage({ kind: name, task }, transfers)
-    })
+  /**
+   * A task of piscina's costs more than a small model's run, so only the load is one. Never pass
+   * piscina a signal: it would end the thread in the middle of a native call.
+   */
+  override async load(): Promise<LoadReport> {
+    const { spec, hiddenVariables } = this.options
+    const setup: ThreadSetup = {
+      port: this.#channel.port2,
+      guardMemory: this.#guard.memory,
+      hiddenVariables,
+    }
+    try {
+      return await this.#pool.run({ spec, ...setup }, { transferList: [setup.port] })
+    } catch (error) {
+      throw this.#cause ?? error
+    } finally {
+      this.#readEvents()
+    }
   }
 
-  protected acknowledge(receipt: ChunkReceipt): void {
-    this.#channel.port1.postMessage({ kind: 'receipt', receipt } satisfies ToWorker)
+  protected send(message: ToWorker): void {
+    const hasBatch = message.kind === 'run' || message.kind === 'step'
+    this.#channel.port1.postMessage(message, hasBatch ? [message.task.batch.bodies] : [])
   }
 
   protected async end(): Promise<void> {
@@ -78,28 +86,6 @@ export class ThreadWorker extends TaskWorker implements Worker {
     await this.#pool.destroy()
     this.#readEvents()
     this.#channel.port1.close()
-  }
-
-  /** Never pass piscina a signal: it would end the thread in the middle of a native call. */
-  async #load(task: TaskOf<'load'>): Promise<ResultOf<'load'>> {
-    const setup: ThreadSetup = {
-      port: this.#channel.port2,
-      guardMemory: this.#guard.memory,
-      hiddenVariables: this.options.hiddenVariables,
-    }
-    try {
-      return await this.#pool.run({ ...task, ...setup }, { transferList: [setup.port] })
-    } catch (error) {
-      throw this.#loss ?? error
-    } finally {
-      this.#readEvents()
-    }
-  }
-
-  #receive(message: FromWorker): void {
-    if (message.kind === 'result') this.#pending?.resolve(message.value)
-    else if (message.kind === 'error') this.#pending?.reject(new Error(message.message))
-    else this.handle(message)
   }
 
   /** Node would copy it into the server's own output, between the records. */
@@ -116,7 +102,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
     // The thread's own error event has the cause; unheard, the pool's would end the server.
     this.#pool.on('error', () => {})
     thread?.once('error', (error) => {
-      this.#loss =
+      this.#cause =
         systemCodeOf(error) === 'ERR_WORKER_OUT_OF_MEMORY'
           ? new WorkerLoss('memory', 'Its JavaScript heap ran out of memory.')
           : new WorkerLoss('crash', `It threw outside a request: ${messageOf(error)}`)
@@ -124,12 +110,11 @@ export class ThreadWorker extends TaskWorker implements Worker {
     return new Promise((resolve) => {
       thread?.once('exit', (code) => {
         this.#hasExited = true
-        this.#loss ??= new WorkerLoss('crash', `It exited with code ${code}.`)
+        this.#cause ??= new WorkerLoss('crash', `It exited with code ${code}.`)
         this.#readEvents()
-        this.#pending?.reject(this.#loss)
-        resolve(this.#loss)
-        // piscina has started another thread by now, which has no model.
-        void this.abandon()
+        resolve(this.#cause)
+        // This also ends the thread that piscina has started by now, which has no model.
+        this.lost(this.#cause)
       })
     })
   }
@@ -139,7 +124,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
     for (;;) {
       const received = receiveMessageOnPort(this.#channel.port1)
       if (received === undefined) return
-      this.#receive(received.message)
+      this.receive(received.message)
     }
   }
 }

@@ -2,7 +2,7 @@ import type { ChildProcess } from 'node:child_process'
 import type { Readable } from 'node:stream'
 import { messageOf, WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import { lifelineDescriptor, type VitalSign } from '../wire/process-messages.js'
+import { lifelineDescriptor, type VitalSign } from '../wire/vital-signs.js'
 import { readLines } from './output.js'
 import { explainExit } from './process-loss.js'
 

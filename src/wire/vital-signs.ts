@@ -1,15 +1,4 @@
 import type { LossKind } from '../core/errors.js'
-import type { ChunkReceipt, WorkerEvent } from './messages.js'
-import type { TaskName, TaskOf } from './tasks.js'
-
-export type ToWorker =
-  | { [Name in TaskName]: { readonly kind: Name; readonly task: TaskOf<Name> } }[TaskName]
-  | { readonly kind: 'receipt'; readonly receipt: ChunkReceipt }
-
-export type FromWorker =
-  | WorkerEvent
-  | { readonly kind: 'result'; readonly value: unknown }
-  | { readonly kind: 'error'; readonly message: string }
 
 /**
  * A pipe beside the message channel, which works while the worker's main thread is blocked. The
