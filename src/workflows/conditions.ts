@@ -5,6 +5,8 @@ export function follow(result: unknown, { steps }: ResultPath): unknown {
   let value = result
   for (const step of steps) {
     if (value instanceof Map) value = value.get(step)
+    // Unlike a list's, the length of bytes or of a typed array is not its own property.
+    else if (step === 'length' && ArrayBuffer.isView(value)) value = Reflect.get(value, step)
     else if (value === undefined || value === null || !Object.hasOwn(Object(value), step))
       return undefined
     else value = Reflect.get(Object(value), step)

@@ -101,6 +101,7 @@ t.test('conditions', async (t) => {
     ],
     [true, false, false, true, true, false],
   )
+  t.ok(check(['typed', 'length'], '==', 1), 'a typed array has a length, as a list does')
   t.throws(() => check(['list'], '>', 1), /is a list, which has no order with 1/)
 })
 
