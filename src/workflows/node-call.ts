@@ -1,25 +1,11 @@
 import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
-import {
-  type Ending,
-  failureIn,
-  type Headers,
-  type InferenceRequest,
-  type Payload,
-} from '../core/inference.js'
-import type { NodeCall } from '../core/run.js'
+import { type Failure, isWorkerCrash } from '../core/errors.js'
+import { type Ending, failureIn } from '../core/inference.js'
 import type { Servable } from '../core/servable.js'
 import type { Node } from './node.js'
-
-export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
-  /** Each try adds its number. */
-  readonly id: string
-  readonly headers: Headers
-  readonly rawHeaders: InferenceRequest['rawHeaders']
-  readonly body: Uint8Array
-  readonly protocol?: InferenceRequest['protocol']
-}
+import { isCallersFault } from './node-failure.js'
+import type { NodeInput } from './node-input.js'
 
 export interface CallSite {
   readonly node: Node
@@ -35,10 +21,6 @@ export interface CallSite {
 
 const firstBackOffMs = 50
 const longestBackOffMs = 5000
-
-export function isCallersFault({ status = 500 }: Failure): boolean {
-  return status < 500
-}
 
 /** Calls a node until it answers or is out of tries. After a cancel, `done` is not called. */
 export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending) => void): Cancel {
@@ -124,51 +106,4 @@ function tryOnce(
     stopTimer()
     withdraw()
   }
-}
-
-/**
- * Calls a node for each item, as many at a time as it can work on, and gives the results in order.
- * The first item that fails ends the rest. There must be at least one item.
- */
-export function mapNode(
-  site: CallSite,
-  count: number,
-  inputFor: (position: number) => NodeInput,
-  done: (ending: readonly Payload[] | Failure) => void,
-): Cancel {
-  const results = new Array<Payload>(count)
-  const underWay = new Map<number, Cancel>()
-  let next = 0
-  const cancelAll = (): void => {
-    for (const cancel of underWay.values()) cancel()
-    underWay.clear()
-  }
-  const fill = (): void => {
-    // One more than fits keeps the workers fed, and shows a function node that it has a backlog.
-    while (next < count && underWay.size <= site.target.batchRoom) {
-      const position = next++
-      const onEnd = (ending: Ending): void => {
-        underWay.delete(position)
-        if (ending.kind === 'failed') {
-          cancelAll()
-          done(ending.failure)
-          return
-        }
-        results[position] = ending.payload
-        if (next < count) fill()
-        else if (underWay.size === 0) done(results)
-      }
-      try {
-        underWay.set(position, callNode(site, inputFor(position), onEnd))
-      } catch (error) {
-        onEnd({
-          kind: 'failed',
-          failure: { code: 'INTERNAL', message: `Item ${position}: ${messageOf(error)}` },
-        })
-        return
-      }
-    }
-  }
-  fill()
-  return cancelAll
 }

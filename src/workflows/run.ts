@@ -12,14 +12,16 @@ import type { Logger } from '../core/logger.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { Span, Tracer } from '../core/tracing.js'
 import type { WorkflowObserver } from '../core/workflow.js'
-import type { ResultPath } from '../core/workflow-package.js'
 import type { Responder } from '../formats/open-inference/response.js'
 import type { Patience } from '../scheduling/patience.js'
-import { asValue, decodeValue, encodeValue } from '../wire/values.js'
-import { follow, holds, itemsOf } from './conditions.js'
+import { asValue } from '../wire/values.js'
+import { mapNode } from './map-node.js'
 import type { Node } from './node.js'
-import { type CallSite, callNode, isCallersFault, mapNode, type NodeInput } from './node-call.js'
-import { answerFrom, constant, type End, listOf } from './results.js'
+import { type CallSite, callNode } from './node-call.js'
+import { causeOf, isCallersFault, runFailure } from './node-failure.js'
+import { inputFor, itemInputsFor, type NodeInput } from './node-input.js'
+import { answerFrom, type End, listOf } from './results.js'
+import { decideStep } from './step-decision.js'
 import { tensorAnswerFrom } from './tensor-answer.js'
 
 /** What all runs of one workflow share. */
@@ -54,7 +56,6 @@ interface Step {
   isOnWorker: boolean
 }
 
-const noBody = new Uint8Array()
 const parked: Failure = { code: 'CANCELLED', message: 'The server is stopping.' }
 
 /** One request's way through a workflow. Its listener gets exactly one outcome. */
@@ -181,25 +182,14 @@ export class Run {
       step.result = checkpoint.result
       return 'ended'
     }
-    const read = (path: ResultPath): unknown => {
-      const value = given.find(([parent]) => parent === path.parent)?.[1]
-      return value && follow(decodeValue(value), path)
+    const decision = decideStep(spec, given, step.givesBody)
+    if (decision.kind === 'call') {
+      this.#call(step, given, decision.items)
+      return 'called'
     }
-    const lacks = (parent: string): boolean => !given.some(([giver]) => giver === parent)
-    const hasNoInput = spec.map ? lacks(spec.map.parent) : parents.length > 0 && given.length === 0
-    if (hasNoInput || (spec.when !== undefined && !holds(spec.when, read(spec.when.path)))) {
-      step.result = spec.otherwise && constant(spec.otherwise.value, step.givesBody)
-      this.#conclude(step, 'skipped')
-      return 'ended'
-    }
-    const items = spec.map && itemsOf(read(spec.map), spec.map)
-    if (items?.length === 0) {
-      step.result = listOf([], step.givesBody)
-      this.#conclude(step, 'skipped')
-      return 'ended'
-    }
-    this.#call(step, given, items)
-    return 'called'
+    step.result = decision.result
+    this.#conclude(step, 'skipped')
+    return 'ended'
   }
 
   #takeResults(parents: readonly Node[]): NodeInput['values'] {
@@ -214,49 +204,25 @@ export class Run {
 
   #call(step: Step, given: NodeInput['values'], items: readonly unknown[] | undefined): void {
     const { node } = step
-    const { parents, map } = node.spec
-    const { id: runId, rawHeaders, body: firstBody } = this.#request
-    step.span = this.#setting.tracer?.start(`node ${node.name}`, this.#request.headers, {
+    const request = this.#request
+    step.span = this.#setting.tracer?.start(`node ${node.name}`, request.headers, {
       'node.name': node.name,
     })
-    const { headers } = step.span ?? this.#request
-    const id = `${runId}:${node.name}`
+    const { headers } = step.span ?? request
     const site = this.#siteOf(step)
     step.startedAt = this.#setting.clock.now()
     step.report.state = 'running'
     this.#active += 1
     if (items === undefined) {
-      const isJoin = parents.length > 1
-      const body = isJoin ? noBody : (given[0]?.[1] ?? firstBody)
-      const protocol = parents.length === 0 ? this.#request.protocol : undefined
-      const input = {
-        id,
-        headers,
-        rawHeaders,
-        body,
-        protocol,
-        parents,
-        values: isJoin ? given : [],
-      }
-      step.cancel = callNode(site, input, (ending) =>
+      step.cancel = callNode(site, inputFor(node.spec, given, request, headers), (ending) =>
         ending.kind === 'done'
           ? this.#succeed(step, ending.payload)
           : this.#fail(step, ending.failure),
       )
       return
     }
-    const values = given.filter(([parent]) => parent !== map?.parent)
-    const inputFor = (position: number): NodeInput => {
-      return {
-        id: `${id}[${position}]`,
-        headers,
-        rawHeaders,
-        body: encodeValue(items[position]),
-        parents,
-        values,
-      }
-    }
-    step.cancel = mapNode(site, items.length, inputFor, (ending) => {
+    const inputs = itemInputsFor(node.spec, given, request, headers, items)
+    step.cancel = mapNode(site, items.length, inputs, (ending) => {
       if ('code' in ending) return this.#fail(step, ending)
       try {
         this.#succeed(step, listOf(ending, step.givesBody))
@@ -334,17 +300,7 @@ export class Run {
       return
     }
     this.#conclude(step, 'failed', cause)
-    const { name, attempts } = step.report
-    const where = `In node ${name} of request ${this.#request.id}`
-    const tries = attempts > 1 ? `, after ${attempts} tries` : ''
-    const failure: Failure = isCallersFault(cause)
-      ? { ...cause, detail: `${where}.` }
-      : {
-          code: 'NODE_FAILED',
-          message: `Error executing ${name}`,
-          detail: `${where}${tries}: ${causeOf(cause)}`,
-        }
-    this.#end({ kind: 'failed', failure })
+    this.#end({ kind: 'failed', failure: runFailure(cause, step.report, this.#request.id) })
   }
 
   #conclude(step: Step, state: NodeReport['state'], cause?: Failure): void {
@@ -384,12 +340,4 @@ export class Run {
   #stepAt(index: number): Step {
     return this.#steps[index] as Step
   }
-}
-
-function causeOf({ code, message, detail }: Failure): string {
-  if (detail === undefined) return message
-  // TorchServe's text for a refusal is long, and says nothing that the detail does not.
-  return code === 'UNAVAILABLE'
-    ? `The model takes no requests. ${detail}`
-    : `${message.replace(/\.$/, '')}: ${detail}`
 }

@@ -1,0 +1,52 @@
+import type { Cancel } from '../core/clock.js'
+import { type Failure, messageOf } from '../core/errors.js'
+import type { Ending, Payload } from '../core/inference.js'
+import { type CallSite, callNode } from './node-call.js'
+import type { NodeInput } from './node-input.js'
+
+/**
+ * Calls a node for each item, as many at a time as it can work on, and gives the results in order.
+ * The first item that fails ends the rest. There must be at least one item.
+ */
+export function mapNode(
+  site: CallSite,
+  count: number,
+  inputFor: (position: number) => NodeInput,
+  done: (ending: readonly Payload[] | Failure) => void,
+): Cancel {
+  const results = new Array<Payload>(count)
+  const underWay = new Map<number, Cancel>()
+  let next = 0
+  const cancelAll = (): void => {
+    for (const cancel of underWay.values()) cancel()
+    underWay.clear()
+  }
+  const fill = (): void => {
+    // One more than fits keeps the workers fed, and shows a function node that it has a backlog.
+    while (next < count && underWay.size <= site.target.batchRoom) {
+      const position = next++
+      const onEnd = (ending: Ending): void => {
+        underWay.delete(position)
+        if (ending.kind === 'failed') {
+          cancelAll()
+          done(ending.failure)
+          return
+        }
+        results[position] = ending.payload
+        if (next < count) fill()
+        else if (underWay.size === 0) done(results)
+      }
+      try {
+        underWay.set(position, callNode(site, inputFor(position), onEnd))
+      } catch (error) {
+        onEnd({
+          kind: 'failed',
+          failure: { code: 'INTERNAL', message: `Item ${position}: ${messageOf(error)}` },
+        })
+        return
+      }
+    }
+  }
+  fill()
+  return cancelAll
+}

@@ -1,0 +1,28 @@
+import type { Failure } from '../core/errors.js'
+import type { NodeReport } from '../core/run.js'
+
+/** Another try would fail in the same way. */
+export function isCallersFault({ status = 500 }: Failure): boolean {
+  return status < 500
+}
+
+/** What the workflow's caller gets: a node's 4xx as it is, and otherwise TorchServe's error. */
+export function runFailure(
+  cause: Failure,
+  { name, attempts }: NodeReport,
+  requestId: string,
+): Failure {
+  const where = `In node ${name} of request ${requestId}`
+  if (isCallersFault(cause)) return { ...cause, detail: `${where}.` }
+  const tries = attempts > 1 ? `, after ${attempts} tries` : ''
+  const detail = `${where}${tries}: ${causeOf(cause)}`
+  return { code: 'NODE_FAILED', message: `Error executing ${name}`, detail }
+}
+
+export function causeOf({ code, message, detail }: Failure): string {
+  if (detail === undefined) return message
+  // TorchServe's text for a refusal is long, and says nothing that the detail does not.
+  return code === 'UNAVAILABLE'
+    ? `The model takes no requests. ${detail}`
+    : `${message.replace(/\.$/, '')}: ${detail}`
+}

@@ -1,0 +1,53 @@
+import type { Headers, InferenceRequest } from '../core/inference.js'
+import type { NodeCall } from '../core/run.js'
+import type { NodeSpec } from '../core/workflow-package.js'
+import { encodeValue } from '../wire/values.js'
+
+export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
+  /** Each try adds its number. */
+  readonly id: string
+  readonly headers: Headers
+  readonly rawHeaders: InferenceRequest['rawHeaders']
+  readonly body: Uint8Array
+  readonly protocol?: InferenceRequest['protocol']
+}
+
+const noBody = new Uint8Array()
+
+/** The start node gets the request's body, a join its parents' results by name, and another node the one result. */
+export function inputFor(
+  { name, parents }: NodeSpec,
+  given: NodeCall['values'],
+  request: InferenceRequest,
+  headers: Headers,
+): NodeInput {
+  const isJoin = parents.length > 1
+  return {
+    id: `${request.id}:${name}`,
+    headers,
+    rawHeaders: request.rawHeaders,
+    body: isJoin ? noBody : (given[0]?.[1] ?? request.body),
+    protocol: parents.length === 0 ? request.protocol : undefined,
+    parents,
+    values: isJoin ? given : [],
+  }
+}
+
+/** For a node that maps over `items`: each is a body in turn, beside the other parents' results. */
+export function itemInputsFor(
+  { name, parents, map }: NodeSpec,
+  given: NodeCall['values'],
+  { id, rawHeaders }: InferenceRequest,
+  headers: Headers,
+  items: readonly unknown[],
+): (position: number) => NodeInput {
+  const values = given.filter(([parent]) => parent !== map?.parent)
+  return (position) => ({
+    id: `${id}:${name}[${position}]`,
+    headers,
+    rawHeaders,
+    body: encodeValue(items[position]),
+    parents,
+    values,
+  })
+}

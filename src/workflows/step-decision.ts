@@ -1,0 +1,31 @@
+import type { Payload } from '../core/inference.js'
+import type { NodeCall } from '../core/run.js'
+import type { NodeSpec, ResultPath } from '../core/workflow-package.js'
+import { decodeValue } from '../wire/values.js'
+import { follow, holds, itemsOf } from './conditions.js'
+import { constant, listOf } from './results.js'
+
+export type StepDecision =
+  /** Once, or once for each of `items`, of which there is at least one. */
+  | { readonly kind: 'call'; readonly items: readonly unknown[] | undefined }
+  | { readonly kind: 'skip'; readonly result: Payload | undefined }
+
+/** What a node's `when`, `otherwise` and `map` make of the results that its parents have `given`. */
+export function decideStep(
+  { parents, when, otherwise, map }: NodeSpec,
+  given: NodeCall['values'],
+  givesBody: boolean,
+): StepDecision {
+  const resultFor = (path: ResultPath): Uint8Array | undefined =>
+    given.find(([parent]) => parent === path.parent)?.[1]
+  const read = (path: ResultPath): unknown => {
+    const result = resultFor(path)
+    return result && follow(decodeValue(result), path)
+  }
+  const hasNoInput = map ? resultFor(map) === undefined : parents.length > 0 && given.length === 0
+  if (hasNoInput || (when !== undefined && !holds(when, read(when.path))))
+    return { kind: 'skip', result: otherwise && constant(otherwise.value, givesBody) }
+  const items = map && itemsOf(read(map), map)
+  if (items?.length === 0) return { kind: 'skip', result: listOf([], givesBody) }
+  return { kind: 'call', items }
+}
