@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto'
+import { ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import { mediaTypeOf, multipartType } from '../formats/forms.js'
 import { asBuffer } from '../formats/text.js'
@@ -20,6 +21,16 @@ export function idempotencyOf(
     key: createHash('sha256').update(key).digest('base64url'),
     request: hash.digest('base64url'),
   }
+}
+
+/** Gives the job that a key led to, or throws if it was made for another request. */
+export function sameRequest(job: Job, idempotency: Job['idempotency']): Job {
+  if (job.idempotency?.request === idempotency?.request) return job
+  throw new ServeError(
+    'KEY_REUSED',
+    'This Idempotency-Key was used for a different request.',
+    'Send the same body to the same address, or choose a new key.',
+  )
 }
 
 /** A client draws a new multipart boundary each time that it sends the same form. */

@@ -1,13 +1,12 @@
 import { randomBytes } from 'node:crypto'
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
-import { messageOf, PassingError, ServeError } from '../core/errors.js'
+import { messageOf, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
 import type { Feed } from './feed.js'
-import { idempotencyOf } from './idempotency.js'
+import { idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner } from './job-runner.js'
 import {
   isFinished,
@@ -20,15 +19,13 @@ import {
 } from './job-store.js'
 import { LocalFeed } from './local-feed.js'
 import { SharedFeed } from './shared-feed.js'
+import { toStored } from './stored-request.js'
+import { Sweeper, type SweeperOptions } from './sweeper.js'
+import { Waiters } from './waiters.js'
 
-export interface JobsOptions {
-  readonly stores: StoreAccess<JobStore>
+export interface JobsOptions extends SweeperOptions {
   /** Set if replicas share the store. */
   readonly cluster?: (Cluster & { readonly jobs: StoreAccess<SharedJobStore> }) | undefined
-  readonly clock: Clock
-  readonly logger: Logger
-  readonly retentionMs: number
-  readonly maxResultBytes: number
   readonly maxWaiting: number
   readonly maxWaitingBytes: number
   /** Throws if there is no such target. */
@@ -42,21 +39,14 @@ export interface JobResult {
   readonly answer: JobAnswer | undefined
 }
 
-type Waiter = (answer: JobAnswer | undefined) => void
-
-/** Tokens and sessions do not belong on disk. */
-const unstoredHeaders = ['authorization', 'proxy-authorization', 'cookie', 'idempotency-key']
-const sweepMs = 60_000
-
 /** Work that outlives its connection, and the server. */
 export class Jobs {
   readonly #options: JobsOptions
-  readonly #waiters = new Map<string, Set<Waiter>>()
+  readonly #waiters = new Waiters()
   readonly #runner: JobRunner
   readonly #feed: Feed
   readonly #beingStored = { jobs: 0, bytes: 0 }
-  #cancelSweep: Cancel | undefined
-  #sweeping: Promise<void> = Promise.resolve()
+  readonly #sweeper: Sweeper
   #isParked = false
 
   constructor(options: JobsOptions) {
@@ -69,6 +59,7 @@ export class Jobs {
       }
     }
     this.#options = options
+    this.#sweeper = new Sweeper(options)
     const runner: JobRunner = new JobRunner({
       stores,
       clock,
@@ -81,8 +72,8 @@ export class Jobs {
       onFinished: (job, answer) => {
         this.#feed.finished(job)
         onFinished(job)
-        for (const waiter of this.#waiters.get(job.id) ?? []) waiter(answer)
-        if (cluster === undefined) void this.#sweep()
+        this.#waiters.tell(job.id, answer)
+        if (cluster === undefined) void this.#sweeper.sweep()
       },
     })
     const shared: SharedFeed | undefined =
@@ -104,8 +95,7 @@ export class Jobs {
   async findUnfinished(): Promise<() => void> {
     const resume = await this.#feed.prepare()
     const { cluster, stores } = this.#options
-    if (cluster !== undefined || (await stores.openIfPresent()) !== undefined)
-      this.#sweepRegularly()
+    if (cluster !== undefined || (await stores.openIfPresent()) !== undefined) this.#sweeper.start()
     return resume
   }
 
@@ -146,7 +136,7 @@ export class Jobs {
         throw error instanceof ServeError ? error : cannotStore(messageOf(error))
       })
       if (stored.id === id) this.#feed.stored(job)
-      if (this.#cancelSweep === undefined) this.#sweepRegularly()
+      this.#sweeper.start()
       return sameRequest(stored, idempotency)
     } finally {
       this.#beingStored.jobs -= 1
@@ -179,31 +169,23 @@ export class Jobs {
     waitMs: number,
     onGiveUp: (giveUp: () => void) => void,
   ): Promise<JobResult> {
-    let waiter: Waiter = () => {}
-    const told = new Promise<JobAnswer | undefined>((resolve) => {
-      waiter = resolve
-    })
     // Listening comes before looking, so that an answer cannot slip between the two.
-    const waiters = this.#waiters.get(id) ?? new Set()
-    this.#waiters.set(id, waiters.add(waiter))
-    const stopTimer =
-      waitMs > 0 && Number.isFinite(waitMs)
-        ? this.#options.clock.after(waitMs, () => waiter(undefined))
-        : undefined
+    const wait = this.#waiters.add(id)
+    const isTimed = waitMs > 0 && Number.isFinite(waitMs)
+    const stopTimer = isTimed ? this.#options.clock.after(waitMs, wait.end) : undefined
     let stopWatching: Cancel | undefined
     try {
       const { job, answer: stored } = await this.#lookUp(id)
       if (isFinished(job)) return { job, answer: stored }
       if (waitMs === 0 || this.#isParked) return { job, answer: undefined }
-      onGiveUp(() => waiter(undefined))
-      stopWatching = this.#feed.watch(id, () => waiter(undefined))
-      const answer = await told
+      onGiveUp(wait.end)
+      stopWatching = this.#feed.watch(id, wait.end)
+      const answer = await wait.answer
       return answer === undefined ? await this.#lookUp(id) : { job, answer }
     } finally {
       stopWatching?.()
       stopTimer?.()
-      waiters.delete(waiter)
-      if (waiters.size === 0) this.#waiters.delete(id)
+      wait.end()
     }
   }
 
@@ -219,12 +201,11 @@ export class Jobs {
   async park(): Promise<void> {
     await this.#feed.stop(this.#runner.park())
     this.#isParked = true
-    for (const waiters of this.#waiters.values()) for (const waiter of waiters) waiter(undefined)
+    this.#waiters.dismissAll()
   }
 
   async close(): Promise<void> {
-    this.#cancelSweep?.()
-    await this.#sweeping
+    await this.#sweeper.stop()
     await this.#options.stores.close()
   }
 
@@ -262,28 +243,11 @@ export class Jobs {
     return undefined
   }
 
-  #sweepRegularly(): void {
-    void this.#sweep()
-    this.#cancelSweep = this.#options.clock.after(sweepMs, () => this.#sweepRegularly())
-  }
-
   /** What has expired is never seen. In a database, where a sweep costs more, it may be for a minute. */
   async #openSwept(): Promise<JobStore | undefined> {
     const { stores, cluster } = this.#options
-    if (cluster === undefined) await this.#sweep()
+    if (cluster === undefined) await this.#sweeper.sweep()
     return stores.openIfPresent()
-  }
-
-  #sweep(): Promise<void> {
-    const { stores, clock, logger, retentionMs, maxResultBytes } = this.#options
-    this.#sweeping = stores
-      .openIfPresent()
-      .then((store) => store?.expire(clock.epoch() - retentionMs, maxResultBytes))
-      .catch((error: unknown) => {
-        if (!(error instanceof PassingError))
-          logger.error(`Cannot remove expired jobs: ${messageOf(error)}`)
-      })
-    return this.#sweeping
   }
 }
 
@@ -294,36 +258,4 @@ function cannotStore(cause: string): ServeError {
     'The job was not accepted, because it cannot be stored.',
     detail,
   )
-}
-
-function sameRequest(job: Job, idempotency: Job['idempotency']): Job {
-  if (job.idempotency?.request === idempotency?.request) return job
-  throw new ServeError(
-    'KEY_REUSED',
-    'This Idempotency-Key was used for a different request.',
-    'Send the same body to the same address, or choose a new key.',
-  )
-}
-
-function toStored({
-  id,
-  headers,
-  rawHeaders,
-  body,
-  fields,
-  intent,
-  urlPath,
-  protocol,
-}: JobRequest): JobRequest {
-  const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
-  return {
-    id,
-    headers: Object.fromEntries(Object.entries(headers).filter(([name]) => isKept(name))),
-    rawHeaders: rawHeaders?.filter((_, position) => isKept(rawHeaders[position & ~1])),
-    body,
-    fields,
-    intent,
-    urlPath,
-    protocol,
-  }
 }
