@@ -56,6 +56,11 @@ t.test('Python and ONNX nodes mix, and Python gets bytes', async (t) => {
   t.same((await server.run('mixed', '')).body, expected)
   t.same((await jobResult(server, (await server.run('mixed', '', asJob)).body.id)).body, expected)
   t.match((await server.run('mixed', 'refuse')).body, { code: 422, message: 'no face' })
+  const cutShort = await rawCall(`${server.inference}/wfpredict/mixed`, {
+    headers: { 'content-type': 'multipart/form-data; boundary=b' },
+    body: '--b\r\n\r\nno end',
+  })
+  t.match(JSON.parse(cutShort.text), { code: 400, message: /multipart body/ })
   t.has(await server.describe('mixed__first'), { batchSize: 1, isolation: 'process' })
 })
 

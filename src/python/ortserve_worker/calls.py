@@ -99,7 +99,6 @@ class Call:
             if code == 200:
                 self._answers.stream(request, results[position])
                 continue
-            refusal = Refusal(str(message))
-            refusal.failure["status"] = code if code in range(400, 600) else 500
-            self._answers.fail([request], refusal)
+            status = code if code in range(400, 600) else 500
+            self._answers.fail([request], Refusal(str(message), status=status))
             self._answers.flush()

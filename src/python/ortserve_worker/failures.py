@@ -24,7 +24,11 @@ class Refusal(Exception):
     """A failure that the runtime itself has found."""
 
     def __init__(
-        self, message: str, detail: str | None = None, code: str = "HANDLER_FAILED"
+        self,
+        message: str,
+        detail: str | None = None,
+        code: str = "HANDLER_FAILED",
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.failure: dict[str, Any] = {
@@ -32,10 +36,12 @@ class Refusal(Exception):
             "message": message,
             "detail": detail,
         }
+        if status is not None:
+            self.failure["status"] = status
 
 
 def bad_request(message: str) -> Refusal:
-    return Refusal(message, code="BAD_REQUEST")
+    return Refusal(message, code="BAD_REQUEST", status=400)
 
 
 def package_of(module: str) -> str:
