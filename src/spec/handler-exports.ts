@@ -10,14 +10,19 @@ export function listExports(file: string): Promise<string[] | undefined> {
   return file.endsWith('.py') ? listPythonNames(file) : listModuleExports(file)
 }
 
+/** What a Python file may bind a name with, at any depth: a name too many only fails later, at load. */
+const pythonBindings = [
+  /\bdef[ \t]+(\p{IDC}+)[ \t]*\(/gu,
+  /^[ \t]*(\p{IDC}[\p{IDC}, \t]*)(?::[^=\n]*)?=/gmu,
+  /^[ \t]*from .* import (\([^)]*|.*)/gm,
+]
+
 async function listPythonNames(file: string): Promise<string[] | undefined> {
-  const text = decodeText(await readFile(file))
-  if (/^from .* import \*/m.test(text)) return undefined
-  const defined = text.matchAll(/\bdef[ \t]+(\p{IDC}+)[ \t]*\(|^(\p{IDC}+)[ \t]*=/gmu)
-  const imported = text.matchAll(/^from .* import (\([^)]*|.*)/gm)
-  return [...defined, ...imported].flatMap(([, first, second]) => {
-    return (first ?? second)?.match(/\p{IDC}+/gu) ?? []
-  })
+  const text = decodeText(await readFile(file)).replace(/\\\r?\n/g, ' ')
+  if (/^[ \t]*from .* import \*/m.test(text)) return undefined
+  return pythonBindings
+    .flatMap((pattern) => [...text.matchAll(pattern)])
+    .flatMap(([, names]) => names?.match(/\p{IDC}+/gu) ?? [])
 }
 
 async function listModuleExports(file: string): Promise<string[] | undefined> {

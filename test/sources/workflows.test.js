@@ -100,6 +100,12 @@ t.test('function nodes are checked against the exports', async (t) => {
     { 'handler.mjs': 'export * from "some-package"' },
     { 'handler.js': 'import x from "some-package"; export { x as prepare }' },
     { 'handler.js': commonJs },
+    { 'handler.py': 'prepare: Callable = make()' },
+    { 'handler.py': 'if fast:\n    prepare = quick' },
+    { 'handler.py': 'first, prepare = make()' },
+    { 'handler.py': 'from steps import first, \\\n    prepare' },
+    { 'handler.py': 'try:\n    from steps import prepare\nexcept ImportError: raise' },
+    { 'handler.py': 'try:\n    from steps import *\nexcept ImportError: raise' },
     { 'handler.js': 'export default { prepare() {} }', 'handler.py': '' },
   ]) {
     t.match((await openWith(files)).handlerFile, Object.keys(files)[0], Object.values(files)[0])
