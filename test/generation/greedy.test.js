@@ -1,6 +1,10 @@
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { graph, model } from '../../dist/src/runtime/generation/graph-parts.js'
 import { readPatched } from '../../dist/src/runtime/generation/graph-patch.js'
+import { bytesField, fieldsOf } from '../../dist/src/runtime/generation/protobuf.js'
+import { tempFolder } from '../support/files.js'
 import { expected, generator, serveStore } from './support.js'
 
 const models = {
@@ -91,10 +95,19 @@ t.test('a padded batch runs up to the end of the context', async (t) => {
 
 t.test('the copy of the cache for each query head is taken out, where there is one', async (t) => {
   const stacksOf = async (name) => {
-    const graph = await readPatched(join(import.meta.dirname, 'models', name, 'model.onnx'))
-    return new Set(graph.toString('latin1').match(/[\w/.]+\.stack\.shape/g)).size
+    const patched = await readPatched(join(import.meta.dirname, 'models', name, 'model.onnx'))
+    return new Set(patched.toString('latin1').match(/[\w/.]+\.stack\.shape/g)).size
   }
   t.equal(await stacksOf('llama'), 4, 'keys and values, in two layers')
   t.equal(await stacksOf('gpt2'), 0)
   t.equal(await stacksOf('llama-gqa'), 0)
+})
+
+t.test('a patch of any size is added whole', async (t) => {
+  const names = Array.from({ length: 500 }, (_, at) => `present.${'x'.repeat(1000)}.${at}`)
+  const outputs = names.map((name) => bytesField(graph.output, bytesField(1, name)))
+  const file = join(tempFolder(t), 'model.onnx')
+  writeFileSync(file, bytesField(model.graph, ...outputs))
+  const [, patch] = fieldsOf(await readPatched(file))
+  t.equal(fieldsOf(patch.bytes).filter((it) => it.number === graph.output).length, names.length)
 })

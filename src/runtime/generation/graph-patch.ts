@@ -55,6 +55,7 @@ export async function readPatched(path: string): Promise<Buffer> {
     else additions.push(...pickLogits(nodes, shapes))
   }
   const patch = bytesField(model.graph, ...additions)
+  if (patch.length > roomForPatch) return Buffer.concat([bytes.subarray(0, size), patch])
   return bytes.subarray(0, size + patch.copy(bytes, size))
 }
 
