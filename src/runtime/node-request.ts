@@ -1,7 +1,6 @@
 import type { HandlerRequest } from '../core/handler.js'
-import { toJson } from '../formats/json.js'
 import type { ArrivedRequest } from '../wire/batch.js'
-import { decodeValue } from '../wire/values.js'
+import { asBody, decodeValue } from '../wire/values.js'
 
 /** The request of a workflow's node that has parents: their results, as they gave them. */
 export class NodeRequest implements HandlerRequest {
@@ -24,8 +23,6 @@ export class NodeRequest implements HandlerRequest {
 
   /** What the body would be over HTTP. */
   get bytes(): Buffer {
-    const { body } = this
-    if (Buffer.isBuffer(body)) return body
-    return Buffer.from(typeof body === 'string' || body instanceof Uint8Array ? body : toJson(body))
+    return asBody(this.body)
   }
 }

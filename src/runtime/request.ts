@@ -9,6 +9,7 @@ import {
 } from '../formats/forms.js'
 import { decodeUnicode } from '../formats/text.js'
 import type { ArrivedRequest } from '../wire/batch.js'
+import { ownCopy } from '../wire/own-copy.js'
 import { decodeBody } from './body.js'
 import { NodeRequest } from './node-request.js'
 
@@ -35,7 +36,7 @@ function decodeInputs(
 ): HandlerRequest {
   const parts = Object.entries(inputs).map(([name, bytes]) => ({
     name,
-    bytes: Buffer.from(new Uint8Array(bytes).buffer),
+    bytes: ownCopy(bytes),
     fileType: undefined,
   }))
   const only = parts.length === 1 ? parts[0]?.bytes : undefined
@@ -78,9 +79,8 @@ class DecodedRequest implements HandlerRequest {
     }
   }
 
-  /** A copy: the original shares its memory with the bodies of the other callers in the batch. */
   get bytes(): Buffer {
-    this.#bytes ??= Buffer.from(new Uint8Array(this.#arrived).buffer)
+    this.#bytes ??= ownCopy(this.#arrived)
     return this.#bytes
   }
 }

@@ -29,7 +29,7 @@ const guesses: readonly Guess[] = [
   { axisSize: 224, integerLimit: 2, floatRanges: narrow },
 ]
 
-const mostElements = 2 ** 24
+const mostSampleElements = 2 ** 24
 
 /** Sets of made-up inputs for a model whose handler brings none, the most telling first. */
 export function* inventSamples(signature: readonly TensorMetadata[]): Generator<TensorInputs[]> {
@@ -42,7 +42,7 @@ export function* inventSamples(signature: readonly TensorMetadata[]): Generator<
         const isImageChannels = shape.length === 4 && index === 1
         return isImageChannels ? 3 : guess.axisSize
       })
-    if (signature.some((input) => elementCount(dimsOf(input, 2)) > mostElements)) continue
+    if (signature.some((input) => elementCount(dimsOf(input, 2)) > mostSampleElements)) continue
     yield guess.floatRanges.map(([low, high], position) => {
       const draw = ({ type }: TensorMetadata): number | string => {
         if (type === 'string') return `text ${Math.floor(random() * 100)}`

@@ -6,7 +6,7 @@ import { makeTensor, toElements } from './elements.js'
 export const mostElements = 2 ** 28
 
 /** An empty tensor costs its sender nothing, however long its other axes, but a model may fill them. */
-export const mostEmptyPlaces = 2 ** 20
+const mostEmptyPlaces = 2 ** 20
 
 export function elementCount(dims: readonly number[]): number {
   return dims.reduce((product, size) => product * size, 1)

@@ -17,6 +17,7 @@ import {
 import { isBareTensor, readMessage, tensorsIn } from '../formats/open-inference/message.js'
 import { type Wishes, wishesIn } from '../formats/open-inference/response.js'
 import type { ArrivedRequest } from '../wire/batch.js'
+import { ownCopy } from '../wire/own-copy.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { decodeBody } from './body.js'
 import { allocate, allocateUnshared, makeTensor, toElements } from './elements.js'
@@ -73,7 +74,7 @@ export class TensorRequest implements HandlerRequest {
   get bytes(): Buffer {
     const only = this.#onlyBytes
     const isOne = only !== undefined && countOf(only.shape) === 1
-    return isOne ? ownCopy(valuesOf(only)[0]) : Buffer.from(toJson(this.body))
+    return isOne ? ownCopy(toBytes(valuesOf(only)[0])) : Buffer.from(toJson(this.body))
   }
 
   get #onlyBytes(): MessageTensor | undefined {
@@ -84,7 +85,7 @@ export class TensorRequest implements HandlerRequest {
   #readBody(): unknown {
     const only = this.#onlyBytes
     if (only === undefined) return { inputs: new LazyTensorResult(this.tensors).outputs }
-    const elements = valuesOf(only).map((element) => this.#decode(ownCopy(element)))
+    const elements = valuesOf(only).map((element) => this.#decode(ownCopy(toBytes(element))))
     if (elements.length === 1) return elements[0]
     const width = countOf(only.shape.slice(1))
     if (width <= 1) return elements
@@ -97,11 +98,6 @@ export class TensorRequest implements HandlerRequest {
     const json = this.#parsesJson ? decodeBody(bytes, '') : undefined
     return json ?? (isUtf8(bytes) ? bytes.toString() : bytes)
   }
-}
-
-/** The original shares its memory with the bodies of the other callers in the batch. */
-function ownCopy(element: unknown): Buffer {
-  return Buffer.from(new Uint8Array(toBytes(element)).buffer)
 }
 
 function toTensor(input: MessageTensor): Tensor {

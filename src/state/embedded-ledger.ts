@@ -1,5 +1,6 @@
-import { messageOf, ServeError } from '../core/errors.js'
+import { ServeError } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
+import { notSaved } from './not-saved.js'
 import { accessLmdb } from './store-access.js'
 
 /** The ledger of a server that runs alone. Its folder is made with the first record. */
@@ -17,13 +18,7 @@ export function embeddedLedger(folder: string, claim: () => Promise<unknown>): L
     list: async (shelf) => (await file.openIfPresent())?.list(shelf) ?? [],
     transact: async (addresses, change) =>
       (await file.open()).transact(addresses, change).catch((error: unknown) => {
-        if (error instanceof ServeError) throw error
-        const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
-        throw new ServeError(
-          'NOT_SAVED',
-          `Nothing changed, because ${folder} cannot be written`,
-          detail,
-        )
+        throw error instanceof ServeError ? error : notSaved('Nothing changed', folder, error)
       }),
     close: file.close,
   }

@@ -1,7 +1,8 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
+import { messageOf, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { rehearseWrite, writeAtomically } from './atomic-file.js'
+import { notSaved } from './not-saved.js'
 import {
   type Contents,
   formatSnapshot,
@@ -116,9 +117,4 @@ export class Snapshot {
     const isForbidden = ['EROFS', 'EACCES', 'EPERM', 'ENOENT'].includes(systemCodeOf(error) ?? '')
     return isForbidden && !this.#hasEverWritten
   }
-}
-
-function notSaved(outcome: string, path: string, error: unknown): ServeError {
-  const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
-  return new ServeError('NOT_SAVED', `${outcome}, because ${path} cannot be written.`, detail)
 }

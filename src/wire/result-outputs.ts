@@ -18,7 +18,7 @@ export function outputsOf(result: unknown, listLength?: number): MessageTensor[]
 }
 
 function namedOutputs(result: unknown): MessageTensor[] | undefined {
-  if (!isRecord(result) || ArrayBuffer.isView(result)) return undefined
+  if (!isRecord(result)) return undefined
   const isLazy = result instanceof LazyTensorResult && result.isUntouched
   const outputs = isLazy ? result.tensors : Object.keys(result).length === 1 && result.outputs
   if (isRecord(outputs)) return Object.entries(outputs).map(([name, it]) => toOutput(name, it))

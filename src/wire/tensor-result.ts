@@ -43,7 +43,7 @@ export class LazyTensorResult implements TensorResult {
 }
 
 /** A longer array can end the process, where V8 fails to allocate it. */
-export const mostListedItems = 100_000_000
+const mostListedItems = 100_000_000
 
 function sizeOf(tensors: Tensors): number {
   let size = 0

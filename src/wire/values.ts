@@ -6,6 +6,7 @@ import { messageOf, ServeError } from '../core/errors.js'
 import type { Payload } from '../core/inference.js'
 import { parsePythonJson, toJson } from '../formats/json.js'
 import { asBuffer } from '../formats/text.js'
+import { ownCopy } from './own-copy.js'
 import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
 import { LazyTensorResult } from './tensor-result.js'
 
@@ -90,13 +91,15 @@ export function asValue({ contentType, data }: Payload): Uint8Array {
 /** What the value would be as an HTTP body, which is how a Python node gets it. */
 export function valueAsBytes(encoded: Uint8Array): Uint8Array {
   if (encoded[0] === forms.bytes || encoded[0] === forms.json) return encoded.subarray(1)
-  const value = decodeValue(encoded)
-  if (value instanceof Uint8Array) return value
-  return Buffer.from(typeof value === 'string' ? value : toJson(value))
+  return asBody(decodeValue(encoded))
 }
 
-function ownCopy(bytes: Uint8Array): Buffer {
-  return Buffer.from(new Uint8Array(bytes).buffer)
+/** What a decoded value would be as an HTTP body. */
+export function asBody(value: unknown): Buffer {
+  if (Buffer.isBuffer(value)) return value
+  return Buffer.from(
+    typeof value === 'string' || value instanceof Uint8Array ? value : toJson(value),
+  )
 }
 
 const readView = Reflect.get(DefaultDeserializer.prototype, '_readHostObject') as () => Float32Array

@@ -1,3 +1,4 @@
+import { sum } from '../../core/numbers.js'
 import type { Layout, PaddingRule } from './layout.js'
 import { Sheet } from './sheet.js'
 
@@ -30,7 +31,7 @@ export class Block<Row> {
 
   /** The tokens that it holds, without the padding. */
   get held(): number {
-    return [...this.own.lengths, ...this.source.lengths].reduce((sum, length) => sum + length, 0)
+    return sum(this.own.lengths) + sum(this.source.lengths)
   }
 
   /** Adds `rows`, each with a copy of the cache at its position in `other`. */
