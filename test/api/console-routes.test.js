@@ -6,7 +6,7 @@ import { anyPorts, call, serve } from '../support/cli.js'
 import { gatedHandler, openApi, openGate, until } from '../support/control.js'
 import { answering } from '../support/deploying.js'
 import { modelFolder, projectRoot } from '../support/files.js'
-import { asJob, jobResult, workflowFolder } from '../support/workflows.js'
+import { asJob, jobResult, withKey, workflowFolder } from '../support/workflows.js'
 
 const files = {
   ...modelFolder('echo', { handler: answering('String(body)') }),
@@ -55,6 +55,18 @@ t.test('with tokens off', async (t) => {
     t.equal((await manage('POST', '/inference/wfpredict/flow', { body: 'hi' })).text, 'hi!')
     t.equal((await manage('GET', '/inference/predictions/echo')).status, 405)
     t.equal((await manage('POST', '/predictions/echo')).status, 404)
+    t.match(await manage('POST', '/inference/wfpredict/flow', { body: 'hi', ...asJob }), {
+      status: 400,
+      text: /respond-async.*inference port/s,
+    })
+    const { post } = (await manage('GET', '/openapi.json')).body.paths[
+      '/inference/wfpredict/{name}'
+    ]
+    t.same(
+      post.parameters.map(({ name }) => name),
+      ['name', 'X-Timeout-Ms', 'Idempotency-Key'],
+    )
+    t.notOk(post.responses[202])
     const foreign = { headers: { origin: 'http://elsewhere.test' } }
     t.equal((await manage('POST', '/inference/predictions/echo', foreign)).status, 403)
     t.equal((await manage('GET', '/jobs', foreign)).status, 403)
@@ -107,6 +119,14 @@ t.test('with tokens off', async (t) => {
     t.equal((await jobResult(server, done)).status, 404)
     openGate(server, 'held')
     t.equal((await jobResult(server, ids[1])).text, 'a')
+    const keyed = await manage('POST', '/inference/predictions/echo', {
+      body: 'c',
+      ...withKey('k'),
+    })
+    t.same(
+      [keyed.text, await listed('?limit=1')],
+      ['c', [keyed.headers.get('x-job-id').slice(0, 8)]],
+    )
   })
 })
 

@@ -140,7 +140,10 @@ export const aboutDeployments = {
 const { id: _, ...jobFields } = job.properties ?? {}
 const listedJob = {
   ...job,
-  properties: { shortId: aText, ...jobFields },
+  properties: {
+    shortId: field('string', 'The start of its id, which does not open its answer.'),
+    ...jobFields,
+  },
   required: job.required?.map((name) => (name === 'id' ? 'shortId' : name)),
 }
 
@@ -148,8 +151,8 @@ export const aboutJobList = {
   list: {
     description: 'Lists the unfinished jobs, and then those that finished last.',
     query: {
-      status: { ...aText, enum: jobStatuses },
-      limit: { ...aCount, minimum: 1, maximum: 1000, default: 100 },
+      status: { ...field('string', 'Keeps only the jobs that have it.'), enum: jobStatuses },
+      limit: { ...field('integer', 'The most to list.'), minimum: 1, maximum: 1000, default: 100 },
     },
     responses: {
       200: json('With no id that would open an answer.', objectOf({ jobs: arrayOf(listedJob) })),
@@ -157,7 +160,10 @@ export const aboutJobList = {
   },
   cancel: {
     description: 'Cancels an unfinished job.',
-    responses: { 200: json('As it now stands.', listedJob) },
+    responses: {
+      200: json('As it now stands.', listedJob),
+      404: 'No unfinished job has that shortId.',
+    },
   },
 } satisfies Record<string, About>
 
