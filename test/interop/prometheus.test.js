@@ -83,18 +83,26 @@ t.test('a real Prometheus scrapes the server', async (t) => {
 })
 
 t.test("each of the dashboard's queries has data", async (t) => {
-  const { panels } = JSON.parse(readFileSync(join(projectRoot, 'deploy/grafana/dashboard.json')))
+  const { panels, templating } = JSON.parse(
+    readFileSync(join(projectRoot, 'deploy/grafana/dashboard.json')),
+  )
   await server.predict('gpt2', { prompt: 'Hello', max_output_tokens: 4 })
   await server.run(
     'read_number',
     readFileSync(join(projectRoot, 'workflow-store/read_number/sample.png')),
   )
+  const values = { job: 'ortserve', model: '.*', __rate_interval: '5m' }
+  const filled = (text) => text.replace(/\$(\w+)/g, (_, name) => values[name])
   for (const { title, targets = [] } of panels) {
     for (const { expr } of targets) {
       // NaN, as for a model that has had no request, is no data.
-      const numbers = `(${expr.replaceAll('$model', '.*').replaceAll('$__rate_interval', '5m')}) >= 0`
-      t.ok((await query(numbers)) >= 0, title)
+      t.ok((await query(`(${filled(expr)}) >= 0`)) >= 0, title)
+      t.notMatch(expr, /ortserve_\w+\b(?!{job=~"\$job")/, 'it reads only the chosen jobs')
     }
+  }
+  for (const variable of templating.list.filter(({ type }) => type === 'query')) {
+    const [, series, label] = /^label_values\((.*), (\w+)\)$/.exec(filled(variable.query))
+    t.ok((await query(`count(${series} and on (${label}) {${label}!=""})`)) > 0, variable.name)
   }
 })
 
