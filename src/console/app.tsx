@@ -10,7 +10,7 @@ import { SignIn } from './pages/sign-in.js'
 import { WorkflowPage } from './pages/workflow.js'
 import { WorkflowsPage } from './pages/workflows.js'
 import { Badge } from './parts/badge.js'
-import { ErrorNotice } from './parts/notices.js'
+import { Contained, ErrorNotice } from './parts/notices.js'
 import { linkTo, type Place, type Section, sections, usePlace } from './place.js'
 
 export function App() {
@@ -51,7 +51,7 @@ export function App() {
         {/* Hidden and not removed, so that a key's expiry loses no form. */}
         {history && (
           <div key={address} class="page" hidden={isLocked}>
-            {pageAt(place, history)}
+            <Contained>{pageAt(place, history)}</Contained>
           </div>
         )}
       </main>

@@ -114,6 +114,7 @@ t.test('models are listed, and their charts follow the traffic', async (t) => {
   t.equal(await page.title(), 'echo · ortserve')
   const [{ id }] = (await server.describe('echo/2.0')).workers
   await shows(row(id, card('Version 2.0')), 'cpu')
+  await shows(card('Version 1.0'), /^Off$/)
   t.same(faults.splice(0), [])
 })
 
@@ -191,7 +192,48 @@ t.test('a name in a link stays text too', async (t) => {
   await shows(page.getByRole('alert'), `Model not found: ${markup}`)
   t.equal(await page.getByRole('heading', { level: 1 }).textContent(), markup)
   t.equal(await page.locator('main img').count(), 0)
+  await visit('workflows/.', page)
+  await shows(page.getByRole('alert'), 'The console cannot show this page.')
+  await page.getByRole('link', { name: 'Models' }).click()
+  await shows(row('echo', page), '1.0, 2.0')
   t.same([...new Set(faults)], ['404'])
+})
+
+t.test('a chart has true times from its first point, and a gap for an outage', async (t) => {
+  const { page } = await openConsole(t, browser, server)
+  await page.addInitScript(() => {
+    const { fillText } = CanvasRenderingContext2D.prototype
+    window.labels = []
+    CanvasRenderingContext2D.prototype.fillText = function (text, ...place) {
+      window.labels.push(text)
+      fillText.call(this, text, ...place)
+    }
+  })
+  const reads = []
+  await page.goto('about:blank')
+  await page.route('**/stats', (read) => reads.push(read))
+  await page.goto(`${server.management}/console/#/models/echo`)
+  const nextRead = () => until(() => reads.shift())
+  const rates = page.getByRole('figure', { name: 'Requests a second' })
+  await (await nextRead()).continue()
+  await (await nextRead()).continue()
+  await shows(rates, /^all 0$/)
+  await (await nextRead()).abort()
+  await shows(page, 'offline')
+  const times = (await page.evaluate(() => window.labels)).filter((it) => it.includes(':'))
+  t.ok(times.length > 0 && times.every((it, at) => it !== times[at + 1]), times.join())
+  await (await nextRead()).continue()
+  await shows(rates, /^all –$/)
+  t.equal(await page.getByRole('alert').count(), 0)
+})
+
+t.test('a model that is unloaded stops looking alive', async (t) => {
+  const { page } = await openConsole(t, browser, server)
+  await visit('models/digits', page)
+  await server.manage('DELETE', '/models/digits')
+  await pollNow(page)
+  await shows(page.getByRole('alert'), 'Model not found: digits')
+  t.notOk(await card('Version 1.0', page).isVisible())
 })
 
 t.test('a workflow is a graph with the time and errors of each node', async (t) => {
@@ -257,6 +299,8 @@ t.test('a deployment shows its stages, its curve and its ratings', async (t) => 
   await shows(card('Traffic and ratings'), Math.round(traffic.rating).toLocaleString('en'))
   await visit(`deployments/${failed.id}`)
   await shows(page.getByRole('alert'), error)
+  await shows(row('rollout', card('Stages')), 'not reached')
+  t.equal(await card('Profile').count(), 0)
   t.same(faults.splice(0), [])
 })
 
@@ -285,6 +329,14 @@ t.test('a server that is gone is reported, and the page stays', async (t) => {
   await pollNow()
   await shows(page.getByRole('alert'), 'The server does not answer.')
   t.ok(await card('Stages').isVisible())
+  await page.evaluate(() => scrollTo(0, document.body.scrollHeight))
+  t.ok((await page.getByRole('alert').boundingBox()).y >= 0, 'the notice stays in view')
+  await Promise.all([
+    page.waitForEvent('requestfailed', (request) => request.url().includes('/jobs')),
+    page.getByRole('link', { name: 'Jobs' }).click(),
+  ])
+  await page.evaluate(() => new Promise(requestAnimationFrame))
+  t.equal(await page.getByRole('alert').count(), 1)
   await page.close()
 })
 
@@ -314,6 +366,8 @@ t.test('with tokens on, it asks for each key and keeps it in the tab', async (t)
   await locked.manage('POST', '/models?url=echo&initial_workers=1', asManager)
   await page.reload()
   await visit('models/echo', page)
+  t.match(await tryWith('Text', 'hello', page), /need the inference key/)
+  await page.getByLabel('Inference key').fill(keys.management)
   t.match(await tryWith('Text', 'hello', page), /Token Authorization failed.*inference/)
   await page.getByLabel('Inference key').fill(keys.inference)
   t.equal(await tryWith('Text', 'hello', page), 'hello')

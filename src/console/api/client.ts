@@ -1,5 +1,7 @@
 import { type KeyName, readKey } from './keys.js'
 
+const unanswered = 'The server does not answer.'
+
 /** A failure in the server's own words, where it gave any. */
 export class ApiError extends Error {
   constructor(
@@ -9,6 +11,10 @@ export class ApiError extends Error {
     readonly type?: string,
   ) {
     super(message)
+  }
+
+  get isUnanswered(): boolean {
+    return this.message === unanswered
   }
 
   get wantsKey(): boolean {
@@ -32,7 +38,7 @@ export async function send(key: KeyName, route: string, init: RequestInit): Prom
   const secret = readKey(key)
   if (secret) headers.set('authorization', `Bearer ${secret}`)
   const response = await fetch(`..${route}`, { ...init, headers, cache: 'no-store' }).catch(() => {
-    throw new ApiError('The server does not answer.', 'Check that it runs and can be reached.')
+    throw new ApiError(unanswered, 'Check that it runs and can be reached.')
   })
   if (!response.ok) throw await errorOf(response)
   return response

@@ -18,22 +18,24 @@ export function workflowSubject(name: string): Subject {
   return ({ workflows }) => workflows.filter((it) => it.name === name)
 }
 
+/** After a gap it has only `at`. */
 export interface Activity {
   readonly at: number
   /** These two are for each second. */
-  readonly rate: number
-  readonly errorRate: number
-  readonly p50Ms: number | null
-  readonly p99Ms: number | null
-  readonly batchSize: number | null
-  readonly queued: number
-  readonly running: number
+  readonly rate?: number
+  readonly errorRate?: number
+  readonly p50Ms?: number | null
+  readonly p99Ms?: number | null
+  readonly batchSize?: number | null
+  readonly queued?: number
+  readonly running?: number
 }
 
 export function activityOf(history: History, subject: Subject): Activity[] {
   return history.flatMap((sample, position) => {
     const earlier = history[position - 1]
-    return earlier === undefined || earlier.at >= sample.at ? [] : between(earlier, sample, subject)
+    if (earlier === undefined || earlier.at >= sample.at) return []
+    return sample.followsGap ? { at: sample.at } : between(earlier, sample, subject)
   })
 }
 

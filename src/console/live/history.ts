@@ -7,6 +7,8 @@ export interface Sample {
   /** In milliseconds since 1970. */
   readonly at: number
   readonly stats: Stats
+  /** A read has failed since the sample before, so what happened between them is unknown. */
+  readonly followsGap: boolean
 }
 
 /** Oldest first. The server keeps only totals, so it starts when the page opens. */
@@ -16,13 +18,20 @@ const keptMs = 5 * 60_000
 
 export function useHistory(): Polled<History> {
   const kept = useRef<History>([])
+  const hasFailed = useRef(false)
   return usePoll(async () => {
-    const stats = await get<Stats>('/stats')
+    const stats = await get<Stats>('/stats').catch((error: unknown) => {
+      hasFailed.current = true
+      throw error
+    })
     const at = Date.now()
     const earlier = kept.current.filter((it) => at - it.at < keptMs)
     // A refresh comes between two polls, and a rate over a moment would be a spike.
-    if (earlier.length > 1 && at - (earlier.at(-1)?.at ?? 0) < pollMs / 2) earlier.pop()
-    kept.current = [...earlier, { at, stats }]
+    const isTooSoon = earlier.length > 1 && at - (earlier.at(-1)?.at ?? 0) < pollMs / 2
+    const replaced = isTooSoon ? earlier.pop() : undefined
+    const followsGap = hasFailed.current || (replaced?.followsGap ?? false)
+    hasFailed.current = false
+    kept.current = [...earlier, { at, stats, followsGap }]
     return kept.current
   })
 }

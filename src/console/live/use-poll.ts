@@ -18,7 +18,7 @@ export async function refresh(): Promise<void> {
 
 document.addEventListener('visibilitychange', () => document.hidden || refresh())
 
-/** Reads now, and again and again while the tab is in view. A new `subject` reads at once. */
+/** Reads now, and again and again while the tab is in view. A new `subject` starts afresh. */
 export function usePoll<Value>(read: () => Promise<Value>, subject = ''): Polled<Value> {
   const [polled, setPolled] = useState<Polled<Value>>({})
   const reader = useRef(read)
@@ -45,6 +45,7 @@ export function usePoll<Value>(read: () => Promise<Value>, subject = ''): Polled
       latest += 1
       clearTimeout(timer)
       polls.delete(poll)
+      setPolled({})
     }
   }, [subject])
   return polled

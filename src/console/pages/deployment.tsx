@@ -56,7 +56,10 @@ export function DeploymentPage({ id }: { id: string }) {
 }
 
 function Cards({ deployment, traffic }: Report) {
-  const { name, error, stages, parameters, archive } = deployment
+  const { name, status, error, parameters, archive } = deployment
+  const stages = deployment.stages.map((it) =>
+    it.state === 'pending' && status !== 'running' ? { ...it, state: 'not reached' } : it,
+  )
   const resultOf = (stage: string) => stages.find((it) => it.name === stage)?.result
   const levels = resultOf('profile')?.levels
   const steps = resultOf('rollout')?.steps ?? []
@@ -76,15 +79,11 @@ function Cards({ deployment, traffic }: Report) {
         />
         <Table label="Stages" columns={stageColumns} rows={stages} keyOf={(it) => it.name} />
       </Card>
-      <Card title="Profile">
-        {levels ? (
+      {levels && (
+        <Card title="Profile">
           <Profile levels={levels} />
-        ) : (
-          <p class="muted">
-            The curve comes from the profile stage, which needs <code>samples</code> in the spec.
-          </p>
-        )}
-      </Card>
+        </Card>
+      )}
       {steps.length > 0 && (
         <Card title="Rollout">
           <Table

@@ -83,7 +83,9 @@ export function JobsPage() {
                 keyOf={(it) => it.shortId}
               />
               {jobs.length === limit && (
-                <p class="muted">These are the newest {limit}. Choose a status to see others.</p>
+                <p class="muted">
+                  These are the newest {limit}.{!status && ' Choose a status to see others.'}
+                </p>
               )}
             </>
           ) : (

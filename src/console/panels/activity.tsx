@@ -14,7 +14,7 @@ export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
   const line = (name: string, colour: Line['colour'], figure: keyof Activity): Line => ({
     name,
     colour,
-    values: activity.map((it) => it[figure]),
+    values: activity.map((it) => it[figure] ?? null),
   })
   const running = line('running', isWorkflow ? 'first' : 'second', 'running')
   return (

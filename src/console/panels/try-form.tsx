@@ -39,8 +39,10 @@ export function TryForm({ route, versions = [] }: TryProps) {
     const target = `/inference${route}${version ? path`/${chosen}` : ''}`
     const init = { method: 'POST', body, signal: leaving.signal }
     const response = await send('inference', target, init).catch((error: unknown) => {
-      setKey(error instanceof ApiError && error.wantsKey ? '' : undefined)
-      throw error
+      const wantsKey = error instanceof ApiError && error.wantsKey
+      setKey(wantsKey ? '' : undefined)
+      if (!wantsKey || key !== undefined) throw error
+      throw new ApiError('Predictions need the inference key.', 'Enter it, and send again.')
     })
     setKey(undefined)
     setAnswer(await readAnswer(response))

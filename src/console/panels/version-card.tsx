@@ -28,7 +28,7 @@ export function VersionCard({ version }: { version: Version }) {
         facts={{
           Source: version.modelUrl,
           Handler: version.handler,
-          Batches: `Up to ${batchSize}${delay}`,
+          Batches: batchSize > 1 ? `Up to ${batchSize}${delay}` : 'Off',
           Isolation: version.isolation,
         }}
       />

@@ -57,6 +57,12 @@ export function WorkflowGraph({ nodes }: { nodes: readonly MeasuredNode[] }) {
   )
 }
 
+/** Siblings' names tend to differ at one end or the other. */
+function shortened(name: string): string {
+  const half = mostNameChars / 2
+  return name.length > mostNameChars ? `${name.slice(0, half)}…${name.slice(1 - half)}` : name
+}
+
 function NodeBox({ node: { name, kind, stats } }: { node: MeasuredNode }) {
   const errors = stats?.errors ?? 0
   const right = nodeSize.width - 12
@@ -65,7 +71,7 @@ function NodeBox({ node: { name, kind, stats } }: { node: MeasuredNode }) {
       <title>{name}</title>
       <rect {...nodeSize} rx="8" />
       <text class="name" x="12" y="22">
-        {name.length > mostNameChars ? `${name.slice(0, mostNameChars - 1)}…` : name}
+        {shortened(name)}
       </text>
       <text x="12" y="38">
         {kind}

@@ -82,9 +82,10 @@ function optionsFor(
   }
   const times = {
     scale: {
-      range: (_: uPlot, first: number | null, last: number | null): uPlot.Range.MinMax => {
-        const end = last ?? Date.now() / 1000
-        return [Math.min(first ?? end, end - leastSpanSec), end]
+      // The range that uPlot offers for a single point is years wide.
+      range: ({ data: [moments] }: uPlot): uPlot.Range.MinMax => {
+        const end = moments[moments.length - 1] ?? Date.now() / 1000
+        return [Math.min(moments[0] ?? end, end - leastSpanSec), end]
       },
     },
     axis: {

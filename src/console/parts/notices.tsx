@@ -1,5 +1,6 @@
 import type { ComponentChildren } from 'preact'
-import type { ApiError } from '../api/client.js'
+import { useErrorBoundary } from 'preact/hooks'
+import { type ApiError, toApiError } from '../api/client.js'
 import type { Polled } from '../live/use-poll.js'
 
 type Failure = Pick<ApiError, 'message' | 'detail' | 'status'>
@@ -33,12 +34,26 @@ interface LoadedProps<Value> {
 
 /** What was last read stays under an error, so that a short outage loses no form. */
 export function Loaded<Value>({ polled: { value, error }, children }: LoadedProps<Value>) {
-  // The frame says so if the server does not answer.
-  const shown = value !== undefined && error?.status === undefined ? undefined : error
   return (
     <>
-      <ErrorNotice error={shown} />
-      {value === undefined ? !error && <p class="muted">Loading…</p> : children(value)}
+      {/* The frame says so if the server does not answer. */}
+      {!error?.isUnanswered && <ErrorNotice error={error} />}
+      {value === undefined ? (
+        (error?.isUnanswered ?? true) && <p class="muted">Loading…</p>
+      ) : (
+        // What has been unloaded must not look alive, but it may be back after a restart.
+        <div class="page" hidden={error?.status === 404}>
+          {children(value)}
+        </div>
+      )}
     </>
   )
+}
+
+/** Without it, one answer of an unexpected shape would stop every page until a reload. */
+export function Contained({ children }: { children: ComponentChildren }) {
+  const [error] = useErrorBoundary()
+  if (error === undefined) return <>{children}</>
+  const message = 'The console cannot show this page. Check its address, or reload it.'
+  return <ErrorNotice error={{ message, detail: toApiError(error).message }} />
 }
