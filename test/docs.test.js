@@ -1,26 +1,108 @@
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 import t from 'tap'
 import { defaultMetricList } from '../dist/src/config/metric-list.js'
 import { modelKeys } from '../dist/src/config/model-keys.js'
+import { resolveModelSettings } from '../dist/src/config/model-settings.js'
 import { serverKeys } from '../dist/src/config/server-keys.js'
 import { seriesDefinitions } from '../dist/src/telemetry/metrics.js'
 import { projectRoot } from './support/files.js'
 
-const page = (name) => readFileSync(join(projectRoot, 'docs', name), 'utf8')
+const read = (path) => readFileSync(join(projectRoot, path), 'utf8')
+const withoutCode = (text) => text.replace(/^```.*?^```/gms, '')
+const pages = readdirSync(join(projectRoot, 'docs'))
+  .filter((name) => name.endsWith('.md'))
+  .map((name) => `docs/${name}`)
 
-/** The names in the first column of the tables under a heading. */
-function namesUnder(text, heading) {
-  const [section] = text.split(`\n## ${heading}\n`)[1].split('\n## ')
-  const firstCells = section.match(/^\| `[^|]*/gm)
-  return firstCells.flatMap((cell) => cell.match(/\w+/g)).sort()
+/** Each name in the first column of the tables under a heading, with its part of the second. */
+function entriesUnder(path, heading) {
+  const [section] = read(path).split(`\n## ${heading}\n`)[1].split('\n## ')
+  return [...section.matchAll(/^\| (`[^|]*) \| ([^|]*) \|/gm)].flatMap(([, first, second]) => {
+    const names = first.match(/\w+/g)
+    const parts = second.split(', ')
+    return names.map((name, i) => [name, parts.length === names.length ? parts[i] : second])
+  })
 }
 
-t.test('the reference pages list exactly the keys and metrics that exist', async (t) => {
-  const configuration = page('configuration.md')
-  t.same(namesUnder(configuration, 'config.properties'), Object.keys(serverKeys).sort())
-  t.same(namesUnder(configuration, 'model-config.yaml'), Object.keys(modelKeys).sort())
-  const { server, model } = defaultMetricList
-  const metrics = [...seriesDefinitions, ...server, ...model].map(({ name }) => name)
-  t.same(namesUnder(page('monitoring.md'), 'Metrics'), metrics.sort())
+const namesOf = (entries) => entries.map(([name]) => name).sort()
+const unquoted = (cell) => cell.replaceAll('`', '')
+
+t.test('the reference has exactly the server keys, each with its default', async (t) => {
+  const entries = entriesUnder('docs/configuration.md', 'config.properties')
+  t.strictSame(namesOf(entries), Object.keys(serverKeys).sort())
+
+  // These defaults are worked out elsewhere, or are told in words.
+  const inWords = new Set([
+    'allowed_urls',
+    'cpu_budget',
+    'job_queue_bytes',
+    'job_store',
+    'keystore_pass',
+    'memory_budget',
+    'model_metrics_auto_detect',
+    'number_of_gpu',
+    'sagemaker',
+    'sagemaker_multi_model',
+    'workflow_store',
+  ])
+  const plain = entries.filter(([name]) => !inWords.has(name))
+  t.strictSame(
+    Object.fromEntries(plain.map(([name, cell]) => [name, unquoted(cell)])),
+    Object.fromEntries(plain.map(([name]) => [name, serverKeys[name]?.fallback ?? 'none'])),
+  )
+})
+
+t.test('the reference has exactly the model keys, and a default changes nothing', async (t) => {
+  const entries = entriesUnder('docs/configuration.md', 'model-config.yaml')
+  t.strictSame(namesOf(entries), Object.keys(modelKeys).sort())
+
+  // Each server key stands for itself, so that a default which names one can be checked too.
+  const server = {
+    ...Object.fromEntries(Object.keys(serverKeys).map((it) => [it, it])),
+    models: [],
+  }
+  const settingsWith = (values) =>
+    resolveModelSettings({ server, yaml: { values, notes: [] } }).settings
+  for (const [name, cell] of entries) {
+    if (!/^(\d+|`\w+`)$/.test(cell) || unquoted(cell) in modelKeys) continue
+    const value =
+      unquoted(cell) in serverKeys ? unquoted(cell) : modelKeys[name].parse(unquoted(cell))
+    const others = name === 'sequenceBatching' ? {} : { sequenceBatching: true }
+    t.strictSame(settingsWith({ ...others, [name]: value }), settingsWith(others), name)
+  }
+})
+
+t.test('the reference has exactly the metrics, and ours with their types', async (t) => {
+  const entries = entriesUnder('docs/monitoring.md', 'Metrics')
+  const all = [...seriesDefinitions, ...defaultMetricList.server, ...defaultMetricList.model]
+  t.strictSame(namesOf(entries), all.map(({ name }) => name).sort())
+  t.has(
+    Object.fromEntries(entries),
+    Object.fromEntries(seriesDefinitions.map(({ name, type }) => [name, type])),
+  )
+})
+
+t.test('each link leads to a file and a heading, and the README to each page', async (t) => {
+  const anchorsOf = (path) =>
+    [...withoutCode(read(path)).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    )
+  const linksOf = (page) =>
+    [...withoutCode(read(page)).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].map(
+      ([, file, anchor]) => ({ page, path: file ? join(dirname(page), file) : page, anchor }),
+    )
+  const works = ({ path, anchor }) =>
+    existsSync(join(projectRoot, path)) && (!anchor || anchorsOf(path).includes(anchor))
+  t.strictSame(
+    ['README.md', ...pages].flatMap(linksOf).filter((link) => !works(link)),
+    [],
+  )
+  const [, contents] = read('README.md').split('\n## Docs\n')
+  t.strictSame(
+    pages.filter((page) => !contents.includes(`(${page})`)),
+    [],
+  )
 })

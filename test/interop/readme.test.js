@@ -85,7 +85,7 @@ t.test('each way to serve a model prints a curl line that works', async (t) => {
 t.test('a TorchServe deployment is examined, and started', async (t) => {
   const ports = anyPorts.filter((it) => it !== '--set').join('\n')
   const cwd = tempFolder(t, { 'config.properties': ports, 'model_store/affine.onnx': affine() })
-  const [doctor, start] = take(/^ortserve (doctor|--start) /)
+  const [doctor, start, stop] = take(/^ortserve (doctor|--start|--stop)\b/)
   t.match(await runCli(argsOf(doctor), { cwd }), { code: 0, stdout: /affine/ })
   const options = { cwd, env: { TMPDIR: cwd } }
   t.teardown(() => runCli(['--stop'], options))
@@ -96,7 +96,7 @@ t.test('a TorchServe deployment is examined, and started', async (t) => {
     options,
   )
   t.match(readFileSync(join(cwd, 'log'), 'utf8'), 'Model server started.')
-  t.has(await runCli(['--stop'], options), { code: 0 })
+  t.has(await runCli(argsOf(stop), options), { code: 0 })
 })
 
 t.test('no command is left out, and each has help with an example', async (t) => {
