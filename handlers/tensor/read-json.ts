@@ -26,7 +26,11 @@ export function isUnparsed(value: unknown): value is string | Buffer {
 
 export function parseJson(source: string | Buffer): unknown {
   const text = typeof source === 'string' ? source : unicodeText(source)
-  if (text === undefined) throw badRequest('The body must be JSON, but it is not Unicode text.')
+  if (text === undefined) {
+    throw badRequest(
+      'The body must be JSON, but it is not Unicode text. This model takes raw tensors; to send it pictures, serve it with an image handler, such as --handler image_classifier.',
+    )
+  }
   checkNesting(text)
   const quoted = quoteInexact(text)
   try {

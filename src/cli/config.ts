@@ -4,7 +4,7 @@ import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
 export function addConfigCommand(program: Command): void {
   const command = program
     .command('config')
-    .description('Print each setting that "serve" would use, and where it comes from')
+    .description('print each setting that "serve" would use, and where it comes from')
   addConfigFlags(command)
     .addHelpText('after', '\nExample:\n  ortserve config --ts-config config.properties')
     .action(printConfig)

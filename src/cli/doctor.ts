@@ -1,25 +1,27 @@
 import type { Command } from 'commander'
 import { ServeError } from '../core/errors.js'
 import { formatFinding } from '../doctor/finding.js'
-import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
+import { loadConfig } from './config-flags.js'
+import { addSourceFlags, extrasOf, type SourceFlags } from './source-flags.js'
 
 const help = `
-It exits with 1 if something would stop "ortserve serve" with the same flags.
+It exits with 1 if something would stop "ortserve serve" with the same arguments.
 
-Example:
+Examples:
+  ortserve doctor model.onnx
   ortserve doctor --ts-config config.properties`
 
 export function addDoctorCommand(program: Command): void {
   const command = program
     .command('doctor')
-    .description('Say what will become of each key and archive, and how to mend what does not work')
-  addConfigFlags(command).addHelpText('after', help).action(doctor)
+    .description('say what will become of each key and archive, and how to mend what does not work')
+  addSourceFlags(command).addHelpText('after', help).action(doctor)
 }
 
-async function doctor(flags: ConfigFlags): Promise<void> {
+async function doctor(sources: string[], flags: SourceFlags): Promise<void> {
   const { examine } = await import('../doctor/examine.js')
   const failed = new Set<string>()
-  for await (const finding of examine(() => loadConfig(flags))) {
+  for await (const finding of examine(() => loadConfig(flags, sources), extrasOf(sources, flags))) {
     process.stdout.write(`${formatFinding(finding)}\n`)
     if (finding.status === 'fail') failed.add(finding.topic)
   }

@@ -25,6 +25,14 @@ export function exampleCalls(app: App, config: ServerConfig): string[] {
   ]
 }
 
+/** What an example call to an image model does not show. */
+export function pictureHint(app: App): string | undefined {
+  const isSampled = ({ directory }: ModelStatus): boolean => sampleIn(directory) !== undefined
+  if (!app.models().some((it) => imageHandlers.includes(it.handler) && !isSampled(it)))
+    return undefined
+  return 'For a picture of your own, give curl -T FILE in place of the content type and -d.'
+}
+
 function curlFor(inferenceUrl: string, path: string, config: ServerConfig): string {
   const target = inferenceUrl.startsWith('unix:')
     ? `--unix-socket ${quote(inferenceUrl.slice('unix:'.length))} ${quote(`http://localhost${path}`)}`
@@ -38,10 +46,14 @@ function curlFor(inferenceUrl: string, path: string, config: ServerConfig): stri
   return `curl ${isSelfSigned ? '-k ' : ''}${target}${token}`
 }
 
-function sampleCall(curl: string, directory: string): string | undefined {
-  const sample = ['png', 'jpg', 'json', 'txt']
+function sampleIn(directory: string): string | undefined {
+  return ['png', 'jpg', 'json', 'txt']
     .map((type) => join(directory, `sample.${type}`))
     .find(existsSync)
+}
+
+function sampleCall(curl: string, directory: string): string | undefined {
+  const sample = sampleIn(directory)
   return sample && `${curl} -T ${quote(relative('.', sample))}`
 }
 

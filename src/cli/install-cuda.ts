@@ -16,7 +16,7 @@ Example:
 export function addInstallCudaCommand(program: Command): void {
   program
     .command('install-cuda')
-    .description("Fetch ONNX Runtime's CUDA and TensorRT providers")
+    .description("fetch ONNX Runtime's CUDA and TensorRT providers")
     .addHelpText('after', help)
     .action(installCuda)
 }

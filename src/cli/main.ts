@@ -20,7 +20,7 @@ const program = new Command('ortserve')
   .version(`ortserve ${version}`, '-v, --version')
   // Or "archive --version" would be taken for this one.
   .enablePositionalOptions()
-  .addHelpText('after', torchServeHelp)
+  .addHelpText('after', `\nExample:\n  ortserve serve model.onnx\n${torchServeHelp}`)
   .exitOverride()
 
 addServeCommand(program)

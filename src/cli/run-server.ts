@@ -16,7 +16,7 @@ export async function runServer({ loadConfig, extras = {}, onReady }: ServerRun)
   const stop = stopOnSignal()
   // A terminal or a reader that has gone must not take the server with it.
   for (const output of [process.stdout, process.stderr]) output.on('error', () => {})
-  const [config, { startApp }, { exampleCalls }] = await Promise.all([
+  const [config, { startApp }, { exampleCalls, pictureHint }] = await Promise.all([
     loadConfig(),
     import('../app.js'),
     import('./example-call.js'),
@@ -31,6 +31,8 @@ export async function runServer({ loadConfig, extras = {}, onReady }: ServerRun)
   }
   const calls = exampleCalls(app, config)
   for (const call of calls.slice(0, mostExampleCalls)) app.logger.info(`Try it: ${call}`)
+  const hint = pictureHint(app)
+  if (hint !== undefined) app.logger.info(hint)
   const { management } = app.urls
   if (management.startsWith('http')) app.logger.info(`The console is at ${management}/console/`)
   onReady?.(config)

@@ -1,51 +1,27 @@
 import type { Command } from 'commander'
 import type { ServerConfig } from '../config/server-config.js'
 import { ServeError } from '../core/errors.js'
-import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
+import { loadConfig } from './config-flags.js'
 import { runServer } from './run-server.js'
-
-interface ServeFlags extends ConfigFlags {
-  readonly handler?: string
-  readonly extraFiles?: string
-}
+import { addSourceFlags, extrasOf, type SourceFlags } from './source-flags.js'
 
 const examples = `
 Examples:
   ortserve serve model.onnx
   ortserve serve hf://Xenova/all-MiniLM-L6-v2
   ortserve serve resnet.onnx --handler image_classifier --extra-files index_to_name.json
+  ortserve serve model.onnx --set inference_address=http://127.0.0.1:9000
   ortserve serve --ts-config config.properties --model-store models --models all`
 
 export function addServeCommand(program: Command): void {
-  const command = program
-    .command('serve')
-    .description('Run the server in the foreground')
-    .argument('[sources...]', 'an .onnx file, an archive, a folder, hf://ORG/NAME or a URL')
-    .option(
-      '--handler <name or file>',
-      'a built-in handler, or a JavaScript, TypeScript or Python file',
-    )
-    .option('--extra-files <files>', 'a comma list of files for the handler, such as its labels')
-  addConfigFlags(command).addHelpText('after', examples).action(serve)
+  const command = program.command('serve').description('run the server in the foreground')
+  addSourceFlags(command).addHelpText('after', examples).action(serve)
 }
 
-async function serve(sources: string[], flags: ServeFlags): Promise<void> {
-  if (
-    (flags.handler ?? flags.extraFiles) !== undefined &&
-    sources.length + (flags.models?.length ?? 0) === 0
-  ) {
-    throw new ServeError(
-      'USAGE',
-      '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
-    )
-  }
-  const extraFiles = flags.extraFiles
-    ?.split(',')
-    .map((it) => it.trim())
-    .filter((it) => it !== '')
+async function serve(sources: string[], flags: SourceFlags): Promise<void> {
   await runServer({
     loadConfig: () => loadConfig(flags, sources).then(requireSomethingToServe),
-    extras: { handler: flags.handler, extraFiles },
+    extras: extrasOf(sources, flags),
   })
 }
 

@@ -104,7 +104,7 @@ async function reportFrom(call: Promise<Response>): Promise<DeploymentReport | F
 
 function refusal(fault: Fault, endpoint: Endpoint): ServeError {
   const portAdvice =
-    'Start a server with "ortserve serve --enable-model-api", or give its management port with --url.'
+    'Start a server with "ortserve serve --enable-model-api --disable-token-auth", or give its management port with --url.'
   const isElsewhere = fault.kind === 'unreachable' || fault.status === 404
   if (fault.kind === 'rejected') return new ServeError('BAD_REQUEST', fault.message)
   const message = `Cannot deploy at ${endpoint.name}: ${describeFault(fault)}`

@@ -1,7 +1,7 @@
 // What a failed request says about its cause.
 
 import { STATUS_CODES } from 'node:http'
-import { messageOf, systemCodeOf } from '../core/errors.js'
+import { messageOf, systemCodeOf, wrongMethod } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { certificateAdvice } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
@@ -93,7 +93,9 @@ function readErrorBody(body: string): { type?: unknown; text: string } {
   } catch {}
   if (!isRecord(json)) return { text: /<title>([^<]+)/i.exec(body)?.[1] ?? body.trim() }
   const { message, detail, error, type } = json
-  const texts = [message ?? (isRecord(error) ? error.message : error), detail]
+  const main = message ?? (isRecord(error) ? error.message : error)
+  // TorchServe's words for a call that is turned off point away from the cause.
+  const texts = (main === wrongMethod.message && detail ? [detail] : [main, detail])
     .filter((part) => part !== undefined && part !== null)
     .map((part) => (typeof part === 'string' ? part.replace(/\.$/, '') : JSON.stringify(part)))
   return { type, text: texts.join(': ') || body.trim() }

@@ -1,3 +1,5 @@
+import type { DownloadProgress } from './progress.js'
+
 /** The handlers in `handlers/`, by the names that manifests and `--handler` use. */
 export const builtInHandlers = [
   'tensor',
@@ -86,11 +88,7 @@ export interface OpenOptions {
   readonly sha256?: string | undefined
   readonly signal?: AbortSignal | undefined
   /** In place of the server's own display. */
-  onProgress?(progress: {
-    readonly name: string
-    readonly receivedBytes: number
-    readonly totalBytes: number | undefined
-  }): void
+  onProgress?(progress: DownloadProgress): void
 }
 
 /** Brings any file or folder that a caller of the API names by its URL to this machine. */

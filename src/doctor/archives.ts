@@ -6,6 +6,7 @@ import { systemClock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import { Budget } from '../models/budget.js'
 import { buildParts } from '../parts.js'
+import type { StartupExtras } from '../service/startup.js'
 import { StateLock } from '../state/lock.js'
 import { Snapshot } from '../state/snapshot.js'
 import type { GpuInventory } from '../system/gpus.js'
@@ -22,6 +23,7 @@ import { checkWorkflows } from './workflows.js'
  */
 export async function* checkArchives(
   config: ServerConfig,
+  extras: StartupExtras,
   gpus: GpuInventory,
 ): AsyncGenerator<Finding> {
   const snapshotFile = resolve(config.state_dir, 'snapshot.json')
@@ -46,7 +48,7 @@ export async function* checkArchives(
       signal: new AbortController().signal,
     })
     const survey = { config, snapshot, parts, trial }
-    const loaded = yield* checkModels(survey)
+    const loaded = yield* checkModels(survey, extras)
     yield* checkWorkflows(survey, loaded)
   } finally {
     await rm(folder, { recursive: true, force: true })

@@ -1,6 +1,7 @@
 import type { ServerConfig } from '../config/server-config.js'
 import { serverKeys } from '../config/server-keys.js'
 import { explain, ServeError } from '../core/errors.js'
+import type { StartupExtras } from '../service/startup.js'
 import { findGpus } from '../system/gpus.js'
 import { checkCertificate, checkTokens } from './access.js'
 import { checkArchives } from './archives.js'
@@ -15,7 +16,10 @@ import { checkProviders, describeGpus } from './providers.js'
 import { checkInterpreter } from './python.js'
 
 /** Gives each finding as it is made. With a broken config, the machine is still examined. */
-export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGenerator<Finding> {
+export async function* examine(
+  loadConfig: () => Promise<ServerConfig>,
+  extras: StartupExtras,
+): AsyncGenerator<Finding> {
   const gpus = findGpus(process.env)
   let config: ServerConfig | undefined
   let configProblem = ''
@@ -43,5 +47,5 @@ export async function* examine(loadConfig: () => Promise<ServerConfig>): AsyncGe
   yield checkStateDir(config.state_dir)
   yield* await checkJobStore(config)
   yield await checkModelStore(config.model_store)
-  yield* checkArchives(config, gpus)
+  yield* checkArchives(config, extras, gpus)
 }

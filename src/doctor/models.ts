@@ -1,6 +1,11 @@
 import { explain, ServeError } from '../core/errors.js'
 import type { Candidate } from '../core/servable.js'
-import { impliedOrders, listStartupOrders, prepareOrder } from '../service/startup.js'
+import {
+  impliedOrders,
+  listStartupOrders,
+  prepareOrder,
+  type StartupExtras,
+} from '../service/startup.js'
 import { planTakeover } from '../service/takeover.js'
 import type { Finding } from './finding.js'
 import { atHand, fates, notAmong, type Survey, type Version } from './survey.js'
@@ -8,7 +13,10 @@ import { atHand, fates, notAmong, type Survey, type Version } from './survey.js'
 const topic = 'models'
 
 /** In the order of the start, and then the rest of the store. Returns those that would be served. */
-export async function* checkModels(survey: Survey): AsyncGenerator<Finding, Version[]> {
+export async function* checkModels(
+  survey: Survey,
+  extras: StartupExtras,
+): AsyncGenerator<Finding, Version[]> {
   const { config, snapshot, parts, trial } = survey
   const loaded: Version[] = []
   const admit = async (candidate: Candidate): Promise<Candidate> => {
@@ -30,7 +38,7 @@ export async function* checkModels(survey: Survey): AsyncGenerator<Finding, Vers
   }
   for (const order of orders) {
     yield await trial.run(topic, order, fates.named, async () => {
-      const candidate = await prepareOrder(order, {}, parts.intake, loaded, trial.logger)
+      const candidate = await prepareOrder(order, extras, parts.intake, loaded, trial.logger)
       if (candidate !== undefined) orders.push(...impliedOrders(order, candidate))
       return candidate && admit(candidate)
     })

@@ -4,13 +4,13 @@ import { dirname } from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import { freeBytesIn, noRoom, orNoRoom, type Place } from '../archive/disk.js'
 import { chunkBytes, showBytes, unpackLimits } from '../archive/unpack-target.js'
+import type { DownloadProgress } from '../core/progress.js'
 import {
   type GetOptions,
   type HttpClient,
   type HttpResponse,
   TransferError,
 } from './http-client.js'
-import type { DownloadProgress } from './progress.js'
 
 export interface DownloadOptions extends GetOptions {
   /** What progress reports call the file. */

@@ -1,18 +1,11 @@
 import type { Logger } from '../core/logger.js'
+import type { DownloadProgress } from '../core/progress.js'
 import { formatBytes } from '../formats/bytes.js'
-
-interface Progress {
-  readonly name: string
-  readonly receivedBytes: number
-  readonly totalBytes: number | undefined
-  readonly done: boolean
-  readonly hasFailed?: boolean
-}
 
 const barWidth = 24
 
 /** Shows downloads as a bar on a terminal, and as an occasional log record elsewhere. */
-export function createProgressDisplay(logger: Logger): (progress: Progress) => void {
+export function createProgressDisplay(logger: Logger): (progress: DownloadProgress) => void {
   const isTerminal = process.stdout.isTTY
   const intervalMs = isTerminal ? 100 : 2000
   let shownAt = isTerminal ? Number.NEGATIVE_INFINITY : undefined

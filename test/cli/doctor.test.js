@@ -45,6 +45,13 @@ t.test('a sound set-up passes, with or without a GPU', async (t) => {
   t.same(readdirSync(cwd), [], 'it leaves no files')
 })
 
+t.test("it takes serve's sources, with their handler", async (t) => {
+  const model = join(projectRoot, 'model-store/digits/model.onnx')
+  const { code, about } = await doctor(t, [model, '--handler', 'image_classifier'])
+  t.equal(code, 0)
+  t.match(about('models'), [{ status: 'ok', text: /loads at start.*built-in image_classifier/ }])
+})
+
 t.test('what would not stop the server is reported, and passes', async (t) => {
   const { code, about } = await doctor(t, ['--models', 'a=http://me:secret@127.0.0.1:1/a.mar'], {
     env: { PATH: '' },
@@ -164,6 +171,6 @@ t.test('a broken config fails, and the machine is still examined', async (t) => 
 })
 
 t.test('usage', async (t) => {
-  t.match(await doctor(t, ['--help']), { code: 0, stdout: /Example:\n +ortserve doctor/ })
+  t.match(await doctor(t, ['--help']), { code: 0, stdout: /Examples:\n +ortserve doctor/ })
   t.has(await doctor(t, ['--set', 'nothing']), { code: 2, stdout: '' })
 })

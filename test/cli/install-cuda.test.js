@@ -45,7 +45,12 @@ function copyPackage(t, { arch = 'x64' } = {}) {
     'platform.cjs': `Object.defineProperties(process, {
       platform: { value: 'linux' }, arch: { value: '${arch}' } })`,
   })
-  for (const path of ['package.json', 'dist/server', `${runtime}/package.json`, `${runtime}/script`]) {
+  for (const path of [
+    'package.json',
+    'dist/server',
+    `${runtime}/package.json`,
+    `${runtime}/script`,
+  ]) {
     cpSync(join(projectRoot, path), join(home, path), { recursive: true })
   }
   for (const name of ['commander', 'adm-zip', 'global-agent']) {

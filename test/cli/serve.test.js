@@ -38,6 +38,11 @@ t.test('a bare source needs no config and no token, and the printed calls work',
   t.same(odd, { outputs: { y: [[3, 3, 3, 3]] } })
   t.same(words, { outputs: { y: [['text', 'text', 'text']] } })
   t.equal(wide.outputs.y[0].length, 1024)
+  const picture = readFileSync(join(projectRoot, 'model-store/digits/sample.png'))
+  t.match(await server.predict('wide', picture), {
+    status: 400,
+    text: /--handler image_classifier/,
+  })
   t.equal((await server.manage('POST', '/models?url=wide.onnx')).status, 405)
   t.same(readdirSync(server.cwd).sort(), Object.keys(files).sort(), 'it writes nothing')
 })
@@ -75,10 +80,19 @@ t.test('--handler and --extra-files give a bare model a handler', async (t) => {
     'a.onnx': affine(),
     'code/mine.ts': handler,
     'code/extra.js': 'export const offset = 100',
+    'b.txt': '',
   }
   const server = await serve(
     t,
-    ['a.onnx', '--handler', 'code/mine.ts', '--extra-files', 'code/extra.js'],
+    [
+      'a.onnx',
+      '--handler',
+      'code/mine.ts',
+      '--extra-files',
+      'code/extra.js',
+      '--extra-files',
+      'b.txt',
+    ],
     { files },
   )
   t.equal((await server.predict('a', [1, 2, 3, 4])).body, 103)
@@ -171,7 +185,7 @@ t.test('a failure is one message, with 2 for usage and 1 for the rest', async (t
     }),
   })
   const cases = [
-    [['--bogus'], 2, /unknown option '--bogus'/],
+    [['--bogus'], 2, /unknown option '--bogus'.*--set inference_address=/s],
     [[], 2, /nothing to serve/],
     [['--handler', 'tensor'], 2, /need a model/],
     [['a.onnx', '--set', 'oops'], 2, /KEY=VALUE/],

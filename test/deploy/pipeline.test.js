@@ -230,6 +230,14 @@ t.test(
   },
 )
 
+t.test('a version that nothing has asked goes live with a warning', async (t) => {
+  const server = await serve(t, openApi, { files })
+  const untried = await deploy(server, { ...quick, samples: undefined })
+  t.match(untried.stage('rollout').summary, /^No request has tried it.*samples.*is the default$/)
+  const tried = await deploy(server, { ...quick, name: 'other' })
+  t.equal(tried.stage('rollout').summary, 'version 1.0 is the default')
+})
+
 t.test('the same spec joins a deployment, another waits, and a cancel ends it', async (t) => {
   const host = await webHost(t, { '/m.onnx': () => {} })
   const server = await serve(t, openApi, { files })

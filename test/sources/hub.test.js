@@ -149,7 +149,9 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
     'org/untagged': embedder({}, { task: undefined }),
     'org/ranks': embedder(classifier, { task: 'text-ranking' }),
     'org/images': embedder({}, { task: 'image-classification' }),
+    'org/torch-ranks': { task: 'text-ranking', files: classifier },
   })
+  t.match((await failureOf(open('hf://org/torch-ranks'))).detail, '--task text-classification')
   t.match(await failureOf(open('hf://org/masks')), { message: /fill-mask/, detail: /--handler/ })
   t.match(
     (await failureOf(open('hf://org/torch'))).detail,

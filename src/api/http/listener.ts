@@ -106,7 +106,7 @@ export class Listener {
       throw new ServeError(
         'INVALID_CONFIG',
         `Cannot listen on ${formatAddress(address)}`,
-        `${cause}. Choose another address, with --set ${addressKey}=http://127.0.0.1:PORT.`,
+        `${cause}. Choose another address, with --set ${addressKey}=http://127.0.0.1:PORT. A second server needs its own inference_address, management_address and metrics_address.`,
       )
     }
     const bound = server.address()

@@ -22,6 +22,8 @@ interface Progress {
 }
 
 const lookMs = 100
+/** The stages before this one that send the version requests. */
+const askingStages: readonly string[] = ['stress', 'profile', 'score']
 
 export const rolloutStage: Stage = async (work) => {
   const { deployment, stage, contender, traffic } = work
@@ -40,7 +42,15 @@ export const rolloutStage: Stage = async (work) => {
   const steps = progress.steps.map(
     ({ kind, percent, requests }) => `${kind} ${percent}% (${requests})`,
   )
-  return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
+  const isTried =
+    progress.steps.some(({ requests }) => requests > 0) ||
+    deployment.stages.some(
+      ({ name, state }) => askingStages.includes(name) && state === 'succeeded',
+    )
+  const warning = isTried
+    ? undefined
+    : 'No request has tried it: give samples, or set rollout.requireTraffic'
+  return [steps.join(', '), progress.note, warning, outcome].filter(Boolean).join('; ')
 }
 
 async function tryOnTraffic(lease: Lease<Servable>, progress: Progress, work: Work): Promise<void> {

@@ -34,5 +34,8 @@ export const stressStage: Stage = async ({
     )
   if ((latencyMs.p99 ?? Infinity) > (stress.maxP99Ms ?? Infinity))
     throw rejection(`Its p99 is ${latencyMs.p99} ms, over maxP99Ms (${stress.maxP99Ms}).`)
-  return `${requests} requests, ${failed} failed; mean ${latencyMs.mean} ms, p50 ${latencyMs.p50}, p99 ${latencyMs.p99}`
+  const [mean, p50, p99] = [latencyMs.mean, latencyMs.p50, latencyMs.p99].map((ms) =>
+    ms?.toFixed(1),
+  )
+  return `${requests} requests, ${failed} failed; mean ${mean} ms, p50 ${p50}, p99 ${p99}`
 }

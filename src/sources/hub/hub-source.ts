@@ -106,7 +106,7 @@ class HubModel {
     }
   }
 
-  #chooseWeights({ files }: Snapshot): HubFile {
+  #chooseWeights({ files, task }: Snapshot): HubFile {
     const { repo, file } = this.reference
     const { shownUrl } = this.opening
     const names = onnxFilesAmong(files.map(({ path }) => path))
@@ -116,10 +116,12 @@ class HubModel {
     if (names.length > 0) {
       throw this.opening.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
     }
+    // Optimum does not know the hub's name for a cross-encoder's task.
+    const taskFlag = task === 'text-ranking' ? ' --task text-classification' : ''
     throw new ServeError(
       'INVALID_MODEL',
       `${shownUrl} has no ONNX weights`,
-      `Export them with \`optimum-cli export onnx --model ${repo} FOLDER\`, then serve FOLDER. \`ortserve deploy\` does both.`,
+      `Install "optimum-onnx[onnxruntime]" with pip, export them with \`optimum-cli export onnx --model ${repo}${taskFlag} FOLDER\`, then serve FOLDER. \`ortserve deploy\` does both.`,
     )
   }
 
