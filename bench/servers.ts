@@ -17,12 +17,18 @@ export interface RunningServer {
 }
 
 /** ortserve with its defaults: metrics on, and a log line per request, written to a file. */
-export function startOrtserve(args: readonly string[], folder: string): Promise<RunningServer> {
-  const ports = [
+export function startOrtserve(
+  args: readonly string[],
+  folder: string,
+  { usesGpus = false } = {},
+): Promise<RunningServer> {
+  const settings = [
     ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
     ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
+    // The baselines run on the CPU.
+    ...(usesGpus ? [] : ['number_of_gpu=0']),
   ].flatMap((setting) => ['--set', setting])
-  return start('../server/cli/main.js', ['serve', ...args, ...ports], folder)
+  return start('../server/cli/main.js', ['serve', ...args, ...settings], folder)
 }
 
 export function startEcho(folder: string): Promise<RunningServer> {

@@ -66,7 +66,7 @@ async function measure(
   const settings = { executionProviders: [provider], minWorkers: workers && Number(workers) }
   await writeFile(join(home, 'model-config.yaml'), JSON.stringify(settings))
   const samples = await readSamples(home)
-  const server = await startOrtserve([home, '--handler', handler], folder)
+  const server = await startOrtserve([home, '--handler', handler], folder, { usesGpus: true })
   const url = `${server.url}/predictions/${name}`
   const error = await errorOf(url, contentType, samples)
   const payloads = samples.map(({ body }) => ({ headers: { 'content-type': contentType }, body }))

@@ -48,10 +48,12 @@ export const crowdedOrtserve: Contender = {
 }
 
 export function serveOn(port: number, args: readonly string[], path: string): Launch {
-  const ports = [
+  const settings = [
     `inference_address=http://127.0.0.1:${port}`,
     ...['management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
     ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
+    // The peers run on the CPU.
+    'number_of_gpu=0',
   ].flatMap((setting) => ['--set', setting])
-  return { command: [process.execPath, cli, 'serve', ...args, '--dt', ...ports], path }
+  return { command: [process.execPath, cli, 'serve', ...args, '--dt', ...settings], path }
 }

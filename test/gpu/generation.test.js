@@ -1,6 +1,9 @@
 // A generator that names no device takes the GPU, and must write there what it writes on the CPU.
 import t from 'tap'
 import { generator, serveStore } from '../generation/support.js'
+import { useGpus } from '../support/cli.js'
+
+useGpus()
 
 t.test('a generator takes the GPU', async (t) => {
   const server = await serveStore(t, generator('llama', 'llama'))

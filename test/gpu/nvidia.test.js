@@ -1,10 +1,12 @@
 // What only an NVIDIA GPU shows: CUDA as the default, its memory, its metrics, and Python workers.
 import { execFileSync } from 'node:child_process'
 import t from 'tap'
-import { serve } from '../support/cli.js'
+import { serve, useGpus } from '../support/cli.js'
 import { metricValue, openApi, until } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { denseNetwork, largestDifference } from './support.js'
+
+useGpus()
 
 function usedMiB() {
   const query = ['--query-gpu=memory.used', '--format=csv,noheader,nounits']

@@ -1,7 +1,9 @@
 import t from 'tap'
-import { runCli, serve } from '../support/cli.js'
+import { runCli, serve, useGpus } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { denseNetwork, largestDifference } from './support.js'
+
+useGpus()
 
 const network = denseNetwork(Number(process.env.ORTSERVE_GPU_WIDTH ?? 1024), 8)
 const requests = Array.from({ length: 8 }, (_, seed) => network.request(seed))

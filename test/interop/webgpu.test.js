@@ -3,9 +3,11 @@ import { join } from 'node:path'
 import t from 'tap'
 import { tryProvider } from '../../dist/src/doctor/provider-trial.js'
 import { denseNetwork, largestDifference } from '../gpu/support.js'
-import { anyPorts, runCli, serve } from '../support/cli.js'
+import { anyPorts, runCli, serve, useGpus } from '../support/cli.js'
 import { projectRoot, tempFolder } from '../support/files.js'
 import { run, swiftShaderEnvironment, vulkanDriver } from './support/programs.js'
+
+useGpus()
 
 // Hidden, so that the tests mean the same on a machine with an NVIDIA GPU.
 const noNvidia = { CUDA_VISIBLE_DEVICES: '-1' }

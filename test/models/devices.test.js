@@ -4,10 +4,12 @@ import { explain } from '../../dist/src/core/errors.js'
 import { chooseDevice, planDevices } from '../../dist/src/models/device-plan.js'
 import { countVisible } from '../../dist/src/system/gpus.js'
 import { probeModel } from '../../dist/src/wire/probe-model.js'
-import { serve } from '../support/cli.js'
+import { serve, useGpus } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
+
+useGpus()
 
 const bare = { platform: 'linux', nvidiaCount: 0, hasCudaProvider: false, hasRenderDevice: false }
 const fourNvidia = { ...bare, nvidiaCount: 4, hasCudaProvider: true, hasRenderDevice: true }

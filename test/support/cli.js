@@ -16,7 +16,14 @@ export function afterShell(line) {
   return ['sh', '-c', `${line} && NODE_OPTIONS= exec "$@"`, 'sh', process.execPath, cliPath]
 }
 
+/** So that a test means the same on a machine with a GPU. */
+let gpuArgs = ['--set', 'number_of_gpu=0']
 const everyServersArgs = []
+
+/** Lets every server that this test file starts from now on see the GPUs. */
+export function useGpus() {
+  gpuArgs = []
+}
 
 /** Gives these flags to every server that this test file starts from now on. */
 export function serveAllWith(...args) {
@@ -51,7 +58,7 @@ export function runCli(args, options = {}) {
  */
 export async function serve(t, args, options = {}) {
   const { files, cwd = tempFolder(t, files), until = /^Ready/, ports = anyPorts } = options
-  const { child, ended } = launch(['serve', ...args, ...ports, ...everyServersArgs], {
+  const { child, ended } = launch(['serve', ...args, ...ports, ...gpuArgs, ...everyServersArgs], {
     ...options,
     cwd,
   })

@@ -2,9 +2,11 @@ import { chmodSync, readdirSync, readFileSync } from 'node:fs'
 import { hostname } from 'node:os'
 import { delimiter, join } from 'node:path'
 import t from 'tap'
-import { afterShell, call, runCli, serve } from '../support/cli.js'
+import { afterShell, call, runCli, serve, useGpus } from '../support/cli.js'
 import { metricValue, openApi, until } from '../support/control.js'
 import { tempFolder } from '../support/files.js'
+
+useGpus()
 
 const stamp = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d,\d{3} /
 const model = {
