@@ -3,6 +3,7 @@ import { join, relative } from 'node:path'
 import type { App } from '../app.js'
 import { type ServerConfig, suppliesKeys } from '../config/server-config.js'
 import { textHandlers } from '../core/model-package.js'
+import { elementCount, sum } from '../core/numbers.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { TensorMetadata } from '../core/tensor.js'
 
@@ -71,7 +72,7 @@ function modelCall(curl: string, model: ModelStatus): string {
     return `${curl} -H 'Content-Type: application/json' -d '{}'`
 
   const inputs = model.inputs.map((input) => ({ ...input, dims: exampleDims(input) }))
-  const values = inputs.reduce((sum, { dims }) => sum + dims.reduce((a, b) => a * b, 1), 0)
+  const values = sum(inputs.map(({ dims }) => elementCount(dims)))
   const body = (fill: (input: (typeof inputs)[number]) => string): string =>
     `{"inputs":{${inputs.map((input) => `${JSON.stringify(input.name)}:${fill(input)}`).join(',')}}}`
   const element = ({ type }: TensorMetadata): string =>

@@ -76,6 +76,9 @@ export interface Timing {
   readonly nodes?: readonly NodeReport[] | undefined
 }
 
+/** Of a request that never reached a queue. */
+export const noTiming: Timing = { queueMs: 0, runMs: 0, batchSize: 0 }
+
 /** Must not throw. It may be called before the call that took it returns. */
 export type OutcomeListener = (outcome: Outcome, timing: Timing) => void
 

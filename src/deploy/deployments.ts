@@ -3,6 +3,7 @@ import { type Cancel, unlessAborted } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
 import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
+import { Turns } from '../core/turns.js'
 import { isS3Url } from '../formats/paths.js'
 import type { TrafficBook } from '../traffic/traffic-book.js'
 import { DeploymentStore } from './deployment-store.js'
@@ -28,8 +29,8 @@ export class Deployments {
   readonly #store: DeploymentStore
   #stopBeats: Cancel | undefined
   #isTending = false
-  #lastSave: Promise<unknown> = Promise.resolve()
-  #lastSubmission: Promise<unknown> = Promise.resolve()
+  readonly #saves = new Turns()
+  readonly #submissions = new Turns()
   #lastTurn: Promise<unknown> = Promise.resolve()
   #isParked = false
 
@@ -53,7 +54,7 @@ export class Deployments {
   ): Promise<{ report: DeploymentReport; isNew: boolean }> {
     this.#options.management.requireModelApi()
     const spec = await (await import('./spec.js')).readSpec(text, fileName, base)
-    const { id, isNew } = await this.#oneAtATime(() => this.#admit(spec))
+    const { id, isNew } = await this.#submissions.take(() => this.#admit(spec))
     return { report: await this.get(id), isNew }
   }
 
@@ -92,7 +93,7 @@ export class Deployments {
   async park(): Promise<void> {
     this.#isParked = true
     this.#stopBeats?.()
-    await this.#lastSubmission
+    await this.#submissions.over()
     for (const { pipeline } of this.#runs.values()) pipeline.stop('shutdown')
     await Promise.all([...this.#runs.values()].map(({ over }) => over))
   }
@@ -171,17 +172,15 @@ export class Deployments {
 
   /** Saves take turns, so that an earlier state never overwrites a later one. */
   #save(pipeline: Pipeline): Promise<void> {
-    const saved = this.#lastSave.then(async () => {
+    return this.#saves.take(async () => {
       const claim = await this.#store.save(pipeline.deployment)
       if (claim === undefined) pipeline.stop('shutdown')
       else if (claim.isCancelled) pipeline.stop('cancel')
     })
-    this.#lastSave = saved.catch(() => {})
-    return saved
   }
 
   #adopt(): Promise<void> {
-    return this.#oneAtATime(async () => {
+    return this.#submissions.take(async () => {
       if (this.#isParked) return
       for (const deployment of await this.#store.adopt(new Set(this.#runs.keys())))
         await this.#start(deployment)
@@ -224,11 +223,5 @@ export class Deployments {
     const standings = latest === deployment ? this.#options.traffic.standings(name) : []
     const standing = standings.find((it) => it.version === version)
     return reportOf(deployment, standing, this.#runs.get(id)?.pipeline.runningMs)
-  }
-
-  #oneAtATime<Result>(work: () => Promise<Result>): Promise<Result> {
-    const done = this.#lastSubmission.then(work)
-    this.#lastSubmission = done.catch(() => {})
-    return done
   }
 }

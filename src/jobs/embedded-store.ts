@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Checkpoint } from '../core/run.js'
+import { Turns } from '../core/turns.js'
 import { keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
   isFinished,
@@ -30,7 +31,7 @@ export class EmbeddedStore implements JobStore {
   /** The bytes of each finished job, oldest first. */
   readonly #finished: Table<number, [finishedAt: number, id: string]>
   readonly #reserve: Reserve
-  #lastExpiry: Promise<unknown> = Promise.resolve()
+  readonly #expiries = new Turns()
 
   constructor(path: string) {
     this.#reserve = new Reserve(join(path, 'reserve'))
@@ -142,11 +143,8 @@ export class EmbeddedStore implements JobStore {
   }
 
   expire(finishedBefore: number, maxBytes: number): Promise<void> {
-    const expiry = this.#lastExpiry
-      .then(() => this.#expire(finishedBefore, maxBytes, 200))
-      .catch(() => this.#reserve.lend(() => this.#expire(finishedBefore, maxBytes, 4)))
-    this.#lastExpiry = expiry.catch(() => {})
-    return expiry
+    const expire = (perWrite: number) => this.#expire(finishedBefore, maxBytes, perWrite)
+    return this.#expiries.take(() => expire(200).catch(() => this.#reserve.lend(() => expire(4))))
   }
 
   async #expire(finishedBefore: number, maxBytes: number, perWrite: number): Promise<void> {

@@ -1,6 +1,6 @@
 import type { Clock } from '../core/clock.js'
 import { explain, type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
-import { failureIn, type Target } from '../core/inference.js'
+import { failureIn, noTiming, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { NodeReport } from '../core/run.js'
 import type { Lease } from '../core/servable.js'
@@ -231,7 +231,7 @@ function mayBeBlameless({ outcome, timing }: JobAnswer): boolean {
 }
 
 function unstarted(failure: Failure): JobAnswer {
-  return { outcome: { kind: 'failed', failure }, timing: { queueMs: 0, runMs: 0, batchSize: 0 } }
+  return { outcome: { kind: 'failed', failure }, timing: noTiming }
 }
 
 /** An answer that cannot be kept would push out every other, and then vanish itself. */

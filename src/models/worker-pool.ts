@@ -3,6 +3,7 @@ import { messageOf, type WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus, WorkerStatus } from '../core/servable.js'
+import { Turns } from '../core/turns.js'
 import type { WorkerUse } from '../scaling/autoscaler.js'
 import { type Deferred, deferred } from '../scheduling/deferred.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
@@ -64,7 +65,7 @@ const crashLoopLosses = 5
 export class WorkerPool {
   readonly #options: PoolOptions
   readonly #members = new Set<Member>()
-  #lastTurn: Promise<unknown> = Promise.resolve()
+  readonly #turns = new Turns()
   #readyAt = Number.POSITIVE_INFINITY
   #lastLoss: ModelStatus['lastLoss']
   #youngLosses = 0
@@ -129,9 +130,7 @@ export class WorkerPool {
 
   /** Resolves once the planned workers are warm. Rejects if one fails to load. Calls take turns. */
   reconcile(): Promise<void> {
-    const turn = this.#lastTurn.then(() => this.#followPlan())
-    this.#lastTurn = turn.catch(() => {})
-    return turn
+    return this.#turns.take(() => this.#followPlan())
   }
 
   /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */

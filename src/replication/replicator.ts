@@ -4,6 +4,7 @@ import { type Cancel, type Clock, pause } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
 import { explain, PassingError } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
+import { Turns } from '../core/turns.js'
 import type { Announcer, RegistrationEvent } from '../service/registrations.js'
 import type { Snapshot } from '../state/snapshot.js'
 import { Applier, type ApplierOptions } from './applier.js'
@@ -39,7 +40,7 @@ export class Replicator implements Announcer {
   readonly #workers = new Map<string, Promise<void>>()
   readonly #retries = new Set<string>()
   #lastSend: Promise<unknown> = Promise.resolve()
-  #lastRead: Promise<unknown> = Promise.resolve()
+  readonly #reads = new Turns()
   #isBehind = false
   #isPrepared = false
   #isFollowing = false
@@ -67,9 +68,8 @@ export class Replicator implements Announcer {
     })
     // Reads take turns, so that an older list never follows a newer one.
     const read = async (): Promise<void> => {
-      const turn = this.#lastRead.then(() => this.#read())
-      this.#lastRead = turn.catch(() => {})
-      void (await turn).tried.then(onCaughtUp)
+      const { tried } = await this.#reads.take(() => this.#read())
+      void tried.then(onCaughtUp)
     }
     if (this.#isPrepared) read().catch(() => {})
     return { caughtUp, stop: this.#options.cluster.follow(entryShelf, read) }

@@ -1,7 +1,8 @@
 import type { Declaration } from '../core/handler.js'
+import { elementCount } from '../core/numbers.js'
 import type { Tensor, Tensors } from '../core/tensor.js'
 import { allocate, copyInto, makeTensor, toElement } from './elements.js'
-import { elementCount, mostElements } from './signature.js'
+import { mostElements } from './signature.js'
 
 export type Padding = NonNullable<Declaration['padding']>
 

@@ -1,5 +1,5 @@
+import { elementCount } from '../core/numbers.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../core/tensor.js'
-import { elementCount } from './signature.js'
 
 /** One guess at what a model accepts. */
 interface Guess {

@@ -1,3 +1,4 @@
+import { elementCount } from '../core/numbers.js'
 import type { Tensor, TensorInput, TensorInputs, TensorMetadata, Tensors } from '../core/tensor.js'
 import { BadInput } from './bad-input.js'
 import { makeTensor, toElements } from './elements.js'
@@ -7,10 +8,6 @@ export const mostElements = 2 ** 28
 
 /** An empty tensor costs its sender nothing, however long its other axes, but a model may fill them. */
 const mostEmptyPlaces = 2 ** 20
-
-export function elementCount(dims: readonly number[]): number {
-  return dims.reduce((product, size) => product * size, 1)
-}
 
 /**
  * Checks a handler's tensors against the model's inputs and converts them. Wrong values and shapes

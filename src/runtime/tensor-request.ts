@@ -1,12 +1,13 @@
 // An Open Inference request as a handler sees it. See docs/open-inference.md.
+
 import { isUtf8 } from 'node:buffer'
 import type { HandlerRequest } from '../core/handler.js'
+import { elementCount } from '../core/numbers.js'
 import type { Tensor, TensorMetadata, Tensors } from '../core/tensor.js'
 import { badRequest } from '../formats/bad-request.js'
 import { toJson } from '../formats/json.js'
 import {
   checkSize,
-  countOf,
   datatypes,
   type MessageTensor,
   quoted,
@@ -73,7 +74,7 @@ export class TensorRequest implements HandlerRequest {
   /** What the body would be on `/predictions`. */
   get bytes(): Buffer {
     const only = this.#onlyBytes
-    const isOne = only !== undefined && countOf(only.shape) === 1
+    const isOne = only !== undefined && elementCount(only.shape) === 1
     return isOne ? ownCopy(toBytes(valuesOf(only)[0])) : Buffer.from(toJson(this.body))
   }
 
@@ -87,7 +88,7 @@ export class TensorRequest implements HandlerRequest {
     if (only === undefined) return { inputs: new LazyTensorResult(this.tensors).outputs }
     const elements = valuesOf(only).map((element) => this.#decode(ownCopy(toBytes(element))))
     if (elements.length === 1) return elements[0]
-    const width = countOf(only.shape.slice(1))
+    const width = elementCount(only.shape.slice(1))
     if (width <= 1) return elements
     return Array.from({ length: elements.length / width }, (_, row) =>
       elements.slice(row * width, (row + 1) * width),
@@ -104,7 +105,7 @@ function toTensor(input: MessageTensor): Tensor {
   const { name, datatype, shape: dims, data } = input
   const type = tensorTypes[datatype]
   if (data instanceof Uint8Array && type !== 'string') {
-    const elements = allocateUnshared(type, countOf(dims)) as Uint8Array
+    const elements = allocateUnshared(type, elementCount(dims)) as Uint8Array
     new Uint8Array(elements.buffer).set(data)
     return makeTensor(type, elements, dims)
   }
@@ -127,7 +128,7 @@ function bareTensor(data: Uint8Array, signature: TensorReading['signature']): Me
   if (others.length > 0 || axes.length - fixed.length > 1)
     throw badRequest('A body with no JSON fits only one input with one variable axis at most.')
   if (type === 'string') return checkSize({ name, datatype: 'BYTES', shape: fixed, data: [data] })
-  const size = (allocate(type, 0) as Uint8Array).BYTES_PER_ELEMENT * countOf(fixed)
+  const size = (allocate(type, 0) as Uint8Array).BYTES_PER_ELEMENT * elementCount(fixed)
   const shape = axes.map((axis) =>
     typeof axis === 'number' ? axis : Math.floor(data.length / size),
   )

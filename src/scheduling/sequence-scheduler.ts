@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import type { Cancel } from '../core/clock.js'
 import type { WorkerLoss } from '../core/errors.js'
 import type { InferenceRequest, Outcome, OutcomeListener } from '../core/inference.js'
+import { noTiming } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
 import { sum } from '../core/numbers.js'
 import type { SequenceHeaders } from '../core/python.js'
@@ -72,10 +73,7 @@ export class SequenceScheduler implements Scheduler {
     const tooMany = `It has ${this.#sequences.size} open sequences. Try again later, or raise maxNumSequence.`
     const cause = this.#refusalCause ?? (isFull ? tooMany : known?.refusalCause)
     if (cause === undefined) return (known ?? this.#open(id)).submit(request, answer)
-    answer(
-      { kind: 'failed', failure: refusal(request, cause) },
-      { queueMs: 0, runMs: 0, batchSize: 0 },
-    )
+    answer({ kind: 'failed', failure: refusal(request, cause) }, noTiming)
     return () => {}
   }
 

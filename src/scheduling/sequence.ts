@@ -1,5 +1,6 @@
 import type { Cancel } from '../core/clock.js'
 import type { InferenceRequest, OutcomeListener, Timing } from '../core/inference.js'
+import { noTiming } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
 import type { TrafficObserver } from '../core/observer.js'
 import type { BatchTiming, ReportOutcome } from '../core/worker.js'
@@ -61,7 +62,7 @@ export class Sequence {
     this.#unanswered += 1
     return this.#line.submit(request, (outcome, { queueMs }) => {
       const passedOn = this.#passedOn?.request === request ? this.#passedOn : undefined
-      const { timing = { queueMs: 0, runMs: 0, batchSize: 0 } } = passedOn ?? {}
+      const { timing = noTiming } = passedOn ?? {}
       if (outcome.kind !== 'chunk') {
         // Its caller may have left, or its time run out, before the worker took it.
         passedOn?.cancel?.()

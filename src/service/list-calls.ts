@@ -5,6 +5,7 @@ import {
   type Ending,
   failureIn,
   type InferenceRequest,
+  noTiming,
   type OutcomeListener,
   type Payload,
   type Timing,
@@ -87,7 +88,7 @@ class ListRun {
   #weight = 0
   #next = 0
   #answerBytes = 0
-  #timing: Timing = { queueMs: 0, runMs: 0, batchSize: 0 }
+  #timing: Timing = noTiming
   #isOver = false
 
   constructor(

@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { messageOf, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { Turns } from '../core/turns.js'
 import { rehearseWrite, writeAtomically } from './atomic-file.js'
 import { notSaved } from './not-saved.js'
 import {
@@ -17,7 +18,7 @@ const spareText = ' '.repeat(4096)
 
 /** What was registered through the management API, kept on disk so that a restart brings it back. */
 export class Snapshot {
-  #lastWrite: Promise<unknown> = Promise.resolve()
+  readonly #writes = new Turns()
   #hasEverWritten = false
   #isClosed = false
   /** Set while the file is behind. */
@@ -88,9 +89,7 @@ export class Snapshot {
 
   #inTurn(step: (path: string) => Promise<void>): Promise<void> {
     const { path } = this
-    const done = this.#lastWrite.then(() => (path === undefined ? undefined : step(path)))
-    this.#lastWrite = done.catch(() => {})
-    return done
+    return this.#writes.take(() => (path === undefined ? undefined : step(path)))
   }
 
   async #write(path: string): Promise<void> {

@@ -1,5 +1,6 @@
 // Tensors as bytes: the length of a header, the header in JSON, and each tensor's data in turn.
 // For small tensors this takes half of the time that a structured clone does.
+import { elementCount } from '../core/numbers.js'
 import type { Tensor, Tensors, TensorType } from '../core/tensor.js'
 
 type NumericType = Exclude<TensorType, 'string'>
@@ -73,6 +74,6 @@ export function tensorsFromBytes(encoded: Uint8Array, start: number): Tensors {
 }
 
 function whole(tensor: Tensor): Tensor {
-  if (tensor.dims.reduce((count, size) => count * size, 1) === tensor.data.length) return tensor
+  if (elementCount(tensor.dims) === tensor.data.length) return tensor
   throw new Error("A tensor's data does not fit its shape.")
 }

@@ -3,6 +3,7 @@ import { type Failure, messageOf, ServeError, workersFailed } from '../core/erro
 import {
   type InferenceRequest,
   isAlreadyAccepted,
+  noTiming,
   type OutcomeListener,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
@@ -149,10 +150,7 @@ export class Workflow implements ServedWorkflow {
         detail: cause,
         retryAfterMs: this.#lastRunMs / 2,
       }
-      const [outcome, timing] = [
-        { kind: 'failed', failure } as const,
-        { queueMs: 0, runMs: 0, batchSize: 0 },
-      ]
+      const [outcome, timing] = [{ kind: 'failed', failure } as const, noTiming]
       observer.runEnded(outcome, timing)
       listener(outcome, timing)
       return () => {}

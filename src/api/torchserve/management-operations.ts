@@ -193,5 +193,7 @@ export function aboutCall(id: string): About {
   const operation = managementOperations.find((it) => it.id === id) as Operation
   const isChange = operation.method !== 'GET'
   const unsaved = { 507: 'The change cannot be saved, or a worker ran out of memory.' }
-  return { ...operation, responses: { ...operation.responses, ...(isChange && unsaved) } }
+  const version = { model_version: field('string', 'Another version than the default.') }
+  const query = id === 'setAutoScale' ? { ...operation.query, ...version } : operation.query
+  return { ...operation, query, responses: { ...operation.responses, ...(isChange && unsaved) } }
 }

@@ -1,6 +1,7 @@
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
+import type { About } from '../openapi/operation.js'
 import { aboutCall, registerParameters, scaleParameters } from './management-operations.js'
 import { ModelCalls } from './model-calls.js'
 import { withParameters } from './parameters.js'
@@ -39,7 +40,17 @@ export function managementRoutes(service: ManagementService): Route[] {
     exchange.sendJson(200, await calls.describe(modelOf(exchange), versionOf(exchange), caller))
   }
 
-  const oneModel = ['/models/:model', '/models/:model/:version']
+  const onOneModel = (path: string, about: (id: string) => About): Route[] => [
+    { methods: ['GET'], paths: [path], about: about('describeModel'), handle: describe },
+    { methods: ['PUT'], paths: [path], about: about('setAutoScale'), handle: scale },
+    {
+      methods: ['DELETE'],
+      paths: [path],
+      about: about('unregisterModel'),
+      handle: (exchange) =>
+        sendReport(exchange, calls.unregister(modelOf(exchange), versionOf(exchange))),
+    },
+  ]
   return [
     {
       methods: ['GET'],
@@ -48,15 +59,8 @@ export function managementRoutes(service: ManagementService): Route[] {
       handle: (exchange) => exchange.sendJson(200, calls.list(exchange.query)),
     },
     { methods: ['POST'], paths: ['/models'], about: aboutCall('registerModel'), handle: register },
-    { methods: ['GET'], paths: oneModel, about: aboutCall('describeModel'), handle: describe },
-    { methods: ['PUT'], paths: oneModel, about: aboutCall('setAutoScale'), handle: scale },
-    {
-      methods: ['DELETE'],
-      paths: oneModel,
-      about: aboutCall('unregisterModel'),
-      handle: (exchange) =>
-        sendReport(exchange, calls.unregister(modelOf(exchange), versionOf(exchange))),
-    },
+    ...onOneModel('/models/:model', aboutCall),
+    ...onOneModel('/models/:model/:version', (id) => aboutCall(`version_${id}`)),
     {
       methods: ['PUT'],
       paths: ['/models/:model/:version/set-default'],

@@ -1,5 +1,7 @@
 // The Open Inference Protocol's element types, and their raw form: little-endian, with no padding.
+
 import { Float16Array } from '@petamoriken/float16'
+import { elementCount } from '../../core/numbers.js'
 import type { TensorType } from '../../core/tensor.js'
 import { badRequest } from '../bad-request.js'
 import { toJson } from '../json.js'
@@ -56,16 +58,12 @@ export function quoted(name: string): string {
   return JSON.stringify(name.slice(0, 80))
 }
 
-export function countOf(shape: readonly number[]): number {
-  return shape.reduce((count, size) => count * size, 1)
-}
-
 /** Throws unless the data fills the shape exactly. */
 export function checkSize(tensor: MessageTensor): MessageTensor {
   const { name, datatype, shape, data } = tensor
   const isCounted = Array.isArray(data) || datatype === 'BYTES'
   const found = isCounted ? valuesOf(tensor).length : data.length
-  const needed = countOf(shape) * (isCounted ? 1 : arrays[datatype].BYTES_PER_ELEMENT)
+  const needed = elementCount(shape) * (isCounted ? 1 : arrays[datatype].BYTES_PER_ELEMENT)
   if (found === needed) return tensor
   throw badRequest(
     `Tensor ${quoted(name)} has ${found} ${isCounted ? 'values' : 'bytes'}, but ${datatype} [${shape.join(', ')}] takes ${needed}.`,

@@ -1,9 +1,11 @@
 // The response to a request: the outputs that it names, each in the form that it asks for.
+
 import { answerTooLarge, errorFrom } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
+import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../bad-request.js'
-import { countOf, type MessageTensor, quoted, valuesOf } from './datatypes.js'
+import { type MessageTensor, quoted, valuesOf } from './datatypes.js'
 import {
   type Document,
   isBareTensor,
@@ -50,7 +52,7 @@ export function wishesIn(document: Document, headers: Headers, requestId: string
 function listLengthOf(inputs: unknown): number | undefined {
   const only: unknown = Array.isArray(inputs) && inputs.length === 1 && inputs[0]
   if (!isRecord(only) || only.datatype !== 'BYTES' || !Array.isArray(only.shape)) return undefined
-  return countOf(only.shape) === 1 ? undefined : only.shape[0]
+  return elementCount(only.shape) === 1 ? undefined : only.shape[0]
 }
 
 function readWanted(entry: unknown): WantedOutput {
@@ -77,7 +79,7 @@ export function writeResponse(
   const isBinary = (it: MessageTensor): boolean => wishes.get(it.name)?.isBinary ?? isAllBinary
   // In JSON a value takes two bytes at least. Writing them all out could exhaust the memory.
   const leastBytes = outputs.reduce(
-    (sum, it) => sum + (isBinary(it) ? it.data.length : 2 * countOf(it.shape)),
+    (sum, it) => sum + (isBinary(it) ? it.data.length : 2 * elementCount(it.shape)),
     0,
   )
   if (leastBytes > maxResponseBytes)
@@ -103,7 +105,7 @@ function classify(tensor: MessageTensor, classes: number): MessageTensor {
   if (datatype === 'BYTES') throw badRequest(`Output ${quoted(name)} has no scores to classify by.`)
   const rowShape = shape.length > 1 ? shape.slice(0, 1) : []
   const values = valuesOf(tensor).map(Number)
-  const width = values.length / (countOf(rowShape) || 1)
+  const width = values.length / (elementCount(rowShape) || 1)
   const count = Math.min(Math.floor(classes), width)
   const data: string[] = []
   for (let start = 0; start < values.length; start += width) {

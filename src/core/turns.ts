@@ -1,0 +1,15 @@
+/** Runs work one piece at a time, in the order given. A failure is only its own caller's. */
+export class Turns {
+  #last: Promise<unknown> = Promise.resolve()
+
+  take<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    const done = this.#last.then(work)
+    this.#last = done.catch(() => {})
+    return done
+  }
+
+  /** Resolves once the work given so far is over. */
+  async over(): Promise<void> {
+    await this.#last
+  }
+}
