@@ -7,7 +7,8 @@ import { ServeError } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
 import { describeBuildFailure, withEsbuild } from '../system/esbuild.js'
 
-const serverFolder = dirname(fileURLToPath(import.meta.url))
+/** One up, since the bundle that ships has no folder for this module. */
+const serverFolder = fileURLToPath(new URL('..', import.meta.url))
 
 /**
  * Compiles a user's handler and its own modules into one ES module. JavaScript goes this way too,
