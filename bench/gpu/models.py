@@ -61,7 +61,8 @@ class Encoder(torch.nn.Module):
         self.bert = BertModel(BertConfig(**shape, attn_implementation="eager"))
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.bert(**dict(zip(TEXT_INPUTS, inputs))).last_hidden_state
+        feeds = dict(zip(TEXT_INPUTS, inputs, strict=True))
+        return self.bert(**feeds).last_hidden_state
 
 
 def write_minilm(folder: Path) -> list[dict[str, object]]:
