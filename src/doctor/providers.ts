@@ -41,6 +41,10 @@ function providersOn(platform: NodeJS.Platform): ExecutionProvider[] {
 }
 
 async function checkProvider(topic: ExecutionProvider, gpus: GpuInventory): Promise<Finding> {
+  if (needsCuda(topic) && !gpus.hasCudaProvider) {
+    const text = 'Not installed. For an NVIDIA GPU, run "ortserve install-cuda".'
+    return { status: statusWithout(topic, gpus), topic, text }
+  }
   const problem = await tryProvider({ name: topic })
   if (problem !== undefined) return describeProblem(topic, problem, gpus)
   if (
@@ -59,14 +63,19 @@ function describeProblem(topic: ExecutionProvider, problem: string, gpus: GpuInv
     const text = `${problem} ONNX Runtime needs Linux with glibc, Windows, or macOS on Apple silicon.`
     return { status: 'fail', topic, text }
   }
-  const isNvidia = topic === 'cuda' || topic === 'tensorrt'
-  // It deserves a warning only where there is a GPU going unused.
-  const hasDevice = isNvidia ? topic === 'cuda' && gpus.nvidiaCount > 0 : gpus.hasRenderDevice
-  const status = hasDevice ? 'warn' : 'absent'
-  if (isNvidia && !gpus.hasCudaProvider) {
-    return { status, topic, text: 'Not installed. For an NVIDIA GPU, run "ortserve install-cuda".' }
-  }
-  return { status, topic, text: withoutPreamble(problem) }
+  return { status: statusWithout(topic, gpus), topic, text: withoutPreamble(problem) }
+}
+
+function needsCuda(provider: ExecutionProvider): boolean {
+  return provider === 'cuda' || provider === 'tensorrt'
+}
+
+/** A provider's lack deserves a warning only where there is a GPU going unused. */
+function statusWithout(provider: ExecutionProvider, gpus: GpuInventory): Finding['status'] {
+  const hasDevice = needsCuda(provider)
+    ? provider === 'cuda' && gpus.nvidiaCount > 0
+    : gpus.hasRenderDevice
+  return hasDevice ? 'warn' : 'absent'
 }
 
 /** The worker words its message for a model's load, and the runtime adds its C++ source line. */

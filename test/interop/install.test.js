@@ -98,7 +98,7 @@ t.test('a fresh clone', async (t) => {
     ]),
   )
   const npmStart = (t, args, env) =>
-    serve(t, args, {
+    serve(t, ['--', ...args], {
       cwd,
       // The shell drops the word "serve", which follows the command, and then becomes npm.
       command: ['sh', '-c', 'exec npm start "$@"'],
@@ -127,7 +127,7 @@ t.test('a fresh clone', async (t) => {
       npm_config_registry: 'http://127.0.0.1:1',
       npm_config_cache: tempFolder(t),
     }
-    const server = await npmStart(t, ['--', '--set', 'job_queue_size=7'], noRegistry)
+    const server = await npmStart(t, ['--set', 'job_queue_size=7'], noRegistry)
     t.has(await server.describe('digits'), { jobQueueStatus: { remainingCapacity: 7 } })
     const { code, stderr } = await server.stop('SIGINT')
     t.equal(code, 0)
@@ -137,10 +137,13 @@ t.test('a fresh clone', async (t) => {
 
   await t.test('npm pack', async (t) => {
     writeFiles(cwd, {
-      'dist/src/stale.js': '',
+      'dist/src/stale.d.ts': '',
       'node_modules/onnxruntime-node/bin/napi-v6/linux/x64/libonnxruntime_providers_cuda.so': '',
     })
     rmSync(join(cwd, 'dist/src/index.js'))
+    // Compressing them is most of the time, and the git URL's install below has them all.
+    for (const platform of ['darwin', 'win32'].filter((it) => it !== process.platform))
+      rmSync(join(cwd, 'node_modules/onnxruntime-node/bin/napi-v6', platform), { recursive: true })
     const [{ filename, files }] = JSON.parse((await npm(cwd, 'pack', '--json')).stdout)
     const unwanted = /stale|providers_cuda|__pycache__|^dist\/(bench|scripts)|^test\//
     t.same(

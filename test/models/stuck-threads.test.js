@@ -79,7 +79,7 @@ t.test('a thread requires no ES module, since ending it meanwhile would abort', 
   const server = await serve(t, ['a'], { files: modelFolder('a', { handler }) })
   const { body } = await server.predict('a', '')
   t.match(
-    body.filter((file) => file.includes('/dist/src/runtime/')).join(' '),
+    body.filter((file) => file.includes('/dist/server/')).join(' '),
     /^\S+thread-entry\.cjs$/,
   )
 })
