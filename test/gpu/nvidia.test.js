@@ -76,12 +76,12 @@ t.test('a Python handler gets a GPU, and outlives a request too large for it', a
         if data is None: return None
         device = f"cuda:{context.system_properties['gpu_id']}"
         ones = torch.ones(data[0]['body']['count'], device=device)
-        return [{'device': str(ones.device), 'sum': ones.sum().item()}]`
+        return [f'{ones.device} {ones.sum().item():.0f}']`
   const files = modelFolder('model', { python, yaml: 'minWorkers: 2' })
   const server = await serve(t, ['model'], { files })
   const { workers } = await server.describe('model')
   t.has(workers, [{ gpu: true }, { gpu: true }])
-  const answer = { status: 200, body: { device: /^cuda:\d$/, sum: 1000 } }
+  const answer = { status: 200, text: /^cuda:\d 1000$/ }
   t.match(await server.predict('model', { count: 1000 }), answer)
   t.match(await server.predict('model', { count: 2 ** 40 }), { status: 507 })
   t.match(await server.predict('model', { count: 1000 }), answer)

@@ -166,6 +166,12 @@ t.test("each failure has TorchServe's answer and its cause, and the worker goes 
     [`raise PredictionException('odd', 'x')`, 500, 'odd'],
     ['1 / 0', 503, 'Prediction failed', /^ZeroDivisionError/],
     [`raise RuntimeError('CUDA out of memory')`, 507, 'Out of resources', /CUDA/],
+    [
+      `raise RuntimeError("DefaultCPUAllocator: can't allocate memory")`,
+      507,
+      'Out of resources',
+      /CPU/,
+    ],
     [`raise RuntimeError('CUDA is not the cause')`, 503, 'Prediction failed', /not the cause/],
     ['import cv2', 503, 'Prediction failed', /python -m pip install opencv-python-headless$/],
     ['whole = (1,)', 503, 'Invalid model predict output', /a tuple/],

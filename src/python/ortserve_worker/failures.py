@@ -64,8 +64,11 @@ def describe(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    # PyTorch's words for a GPU, and for the host.
+    signs = ("out of memory", "can't allocate memory")
     return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+        isinstance(error, RuntimeError)
+        and any(sign in str(error).lower() for sign in signs)
     )
 
 
