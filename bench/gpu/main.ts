@@ -24,7 +24,7 @@ const { values: flags } = parseArgs({
   options: {
     setups: { type: 'string', default: 'cpu,cuda,cuda:4,webgpu' },
     rounds: { type: 'string', default: '3' },
-    seconds: { type: 'string', default: '2' },
+    seconds: { type: 'string', default: '6' },
   },
 })
 const [rounds, seconds] = [Number(flags.rounds), Number(flags.seconds)]

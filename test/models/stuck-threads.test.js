@@ -78,8 +78,5 @@ t.test('a thread requires no ES module, since ending it meanwhile would abort', 
     export default { handle: () => [Object.keys(createRequire('/').cache)] }`
   const server = await serve(t, ['a'], { files: modelFolder('a', { handler }) })
   const { body } = await server.predict('a', '')
-  t.match(
-    body.filter((file) => file.includes('/dist/server/')).join(' '),
-    /^\S+thread-entry\.cjs$/,
-  )
+  t.match(body.filter((file) => file.includes('/dist/server/')).join(' '), /^\S+thread-entry\.cjs$/)
 })
