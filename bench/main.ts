@@ -1,15 +1,12 @@
-import { mkdtemp, rm } from 'node:fs/promises'
-import { availableParallelism, cpus, tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { availableParallelism, cpus } from 'node:os'
 import { parseArgs } from 'node:util'
-import { messageOf } from '../src/core/errors.js'
 import { measureBurst } from './burst.js'
 import { measureCycles, measureModelCount } from './cycles.js'
 import { measureFleet } from './fleet.js'
 import { measureBodyGrowth } from './growth-bodies.js'
 import { measureFileGrowth } from './growth-files.js'
 import { measureOverload } from './overload.js'
-import { stopServers } from './servers.js'
+import { runBenchmark } from './run-benchmark.js'
 import { measureThroughput } from './throughput.js'
 import { measureTransform } from './transform.js'
 import { measureMemory, measureNodeCost } from './workflows.js'
@@ -36,10 +33,9 @@ const { values: flags } = parseArgs({
     only: { type: 'string' },
   },
 })
-const folder = await mkdtemp(join(tmpdir(), 'ortserve-bench-'))
-const options = { rounds: Number(flags.rounds), seconds: Number(flags.seconds), folder }
 
-try {
+await runBenchmark(async (folder) => {
+  const options = { rounds: Number(flags.rounds), seconds: Number(flags.seconds), folder }
   const chosen = Object.entries(parts).filter(([name]) => (flags.only ?? name) === name)
   if (chosen.length === 0) throw new Error(`--only takes one of ${Object.keys(parts).join(', ')}.`)
   console.log(
@@ -47,10 +43,4 @@ try {
   )
   console.log(`The median (range) of ${options.rounds} interleaved rounds of ${options.seconds} s.`)
   for (const [, measure] of chosen) await measure(options)
-} catch (error) {
-  console.error(`error: ${messageOf(error)}`)
-  process.exitCode = 1
-} finally {
-  await stopServers()
-  await rm(folder, { recursive: true, force: true })
-}
+})

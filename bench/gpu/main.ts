@@ -1,13 +1,13 @@
 // ResNet-50 and MiniLM on each provider of this machine, through the whole server.
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises'
-import { availableParallelism, cpus, tmpdir } from 'node:os'
+import { readFile, writeFile } from 'node:fs/promises'
+import { availableParallelism, cpus } from 'node:os'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
-import { messageOf } from '../../src/core/errors.js'
 import { printHeader, printRow, summary } from '../figures.js'
 import { closedLoop } from '../peers/closed-loop.js'
 import { run, sources } from '../peers/install.js'
-import { startOrtserve, stopServers } from '../servers.js'
+import { runBenchmark } from '../run-benchmark.js'
+import { startOrtserve } from '../servers.js'
 import { connections } from '../wrk.js'
 
 const models = [
@@ -94,8 +94,7 @@ async function measure(
   printRow([name, `${provider}`, `${status?.workers.length}`, ...figures], error < 0.02)
 }
 
-const folder = await mkdtemp(join(tmpdir(), 'ortserve-bench-'))
-try {
+await runBenchmark(async (folder) => {
   await run('python3', [join(sources, '../gpu/models.py'), folder])
   console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}.`)
   const crowd = `${connections} callers, a second`
@@ -103,10 +102,4 @@ try {
   for (const model of models) {
     for (const setup of flags.setups.split(',')) await measure(model, setup, folder)
   }
-} catch (error) {
-  console.error(`error: ${messageOf(error)}`)
-  process.exitCode = 1
-} finally {
-  await stopServers()
-  await rm(folder, { recursive: true, force: true })
-}
+})
