@@ -1,7 +1,8 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
 import type { Handler, HandlerRequest } from '../src/core/handler.js'
+import { isRecord } from '../src/core/records.js'
+import { oneOf, text } from '../src/formats/fields.js'
 import { badRequest } from './shared/errors.js'
-import { isRecord, oneOf, text } from './shared/fields.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'

@@ -1,10 +1,10 @@
 // An image in, its likeliest classes out. See docs/built-in-handlers.md.
 import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
+import { flag } from '../src/formats/fields.js'
 import { classifierSchema, loadClassifier } from './classes/classifier.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
-import { flag } from './shared/fields.js'
 import { requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 

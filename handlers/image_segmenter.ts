@@ -1,11 +1,11 @@
 // An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
 import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
+import { flag } from '../src/formats/fields.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
 import { tryModel } from './image/try-model.js'
 import { loadSegmenter, segmenterSchema } from './segmentation/segmenter.js'
-import { flag } from './shared/fields.js'
 import { requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 

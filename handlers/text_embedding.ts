@@ -1,7 +1,7 @@
 // A text in, its vector out. See docs/built-in-handlers.md.
 import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import type { Tensors } from '../src/core/tensor.js'
-import { flag, text } from './shared/fields.js'
+import { flag, text } from '../src/formats/fields.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'

@@ -1,4 +1,6 @@
 // A prompt or a conversation in, the model's reply out. See docs/generation.md.
+
+import { anything } from '../src/formats/fields.js'
 import { encodeChat } from './generation/chat-format.js'
 import { loadChatTemplate } from './generation/chat-template.js'
 import { conversationIn } from './generation/conversation.js'
@@ -7,7 +9,6 @@ import { generatorOf } from './generation/generator.js'
 import { fitted } from './generation/limits.js'
 import { textsIn } from './generation/request.js'
 import { encodeText } from './generation/text-prompt.js'
-import { anything } from './shared/fields.js'
 
 export default generatorOf({ formatter: anything }, async ({ modelDir }, { formatter }, model) => {
   const { vocabulary, limits } = model

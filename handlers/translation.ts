@@ -1,11 +1,12 @@
 // Plain text in, its translation out. See docs/generation.md.
+
+import { pickFields, text } from '../src/formats/fields.js'
 import { generatorOf } from './generation/generator.js'
 import { directionFor, readDirections, type Wish } from './generation/languages.js'
 import { refuseMisspelt } from './generation/parameters.js'
 import { type Ask, textsIn } from './generation/request.js'
 import { encodeText } from './generation/text-prompt.js'
 import { badRequest, messageOf } from './shared/errors.js'
-import { readFields, text } from './shared/fields.js'
 
 const wishSchema = { source_language: text, target_language: text }
 
@@ -16,7 +17,7 @@ export default generatorOf({ ...wishSchema, prefix: text }, async (context, sett
   function prefixFor({ sources }: Ask): string {
     for (const source of sources) refuseMisspelt(source, wishSchema)
     try {
-      const wishes = sources.map((source) => readFields('The request', source, wishSchema))
+      const wishes = sources.map((source) => pickFields('The request', source, wishSchema))
       const wish: Wish = Object.assign({}, ...wishes)
       if (Object.keys(wish).length === 0) return usual
       return directionFor(directions, { ...settings, ...wish })?.prefix ?? usual

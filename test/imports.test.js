@@ -106,10 +106,11 @@ const owners = {
   '@grpc': 'api',
   lmdb: 'state',
   pg: 'cluster',
+  zod: 'formats',
   '@aws-sdk': 'sources',
 }
 
-/** The types that a user's handler sees, which are all that a built-in one may import, but for the generators. */
+/** The types that a user's handler sees, which a built-in one may import besides `formats`. */
 const publicTypes = ['src/core/handler.js', 'src/core/logger.js', 'src/core/tensor.js']
 const generatorTypes = 'src/core/generation.js'
 
@@ -144,7 +145,10 @@ function isAllowed(file, { name, isTypeOnly }) {
   const target = posix.join(posix.dirname(file), name)
   const to = partOf(target)
   if (to === from) return true
-  if (from === 'handlers') return isTypeOnly && [...publicTypes, generatorTypes].includes(target)
+  if (from === 'handlers') {
+    if (to === 'formats' || target === 'src/core/records.js') return true
+    return isTypeOnly && [...publicTypes, generatorTypes].includes(target)
+  }
   return to === 'core' || mayImport[from]?.includes(to)
 }
 

@@ -1,8 +1,8 @@
 // The half that the image and text classifiers share: from scores to `{label: probability}`.
 import type { HandlerContext } from '../../src/core/handler.js'
 import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
-import { count, type Fields, oneOf, text } from '../shared/fields.js'
-import { readJsonFields } from '../shared/model-files.js'
+import { count, type Fields, oneOf, text } from '../../src/formats/fields.js'
+import { pickJsonFields } from '../shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
 import { readLabels } from './labels.js'
 import { type Activation, activations, areProbabilities, highestScores } from './scores.js'
@@ -65,7 +65,7 @@ export async function loadClassifier(
 
 /** The choice that the pipelines of transformers make. */
 function activationOfLogits(modelDir: string, classes: number): Activation {
-  const { problem_type } = readJsonFields(modelDir, 'config.json', { problem_type: text })
+  const { problem_type } = pickJsonFields(modelDir, 'config.json', { problem_type: text })
   if (problem_type === 'regression') return 'none'
   return problem_type === 'multi_label_classification' || classes === 1 ? 'sigmoid' : 'softmax'
 }

@@ -1,6 +1,7 @@
 import type { HandlerContext } from '../../src/core/handler.js'
-import { anything, isRecord, preview } from '../shared/fields.js'
-import { readJson, readJsonFields } from '../shared/model-files.js'
+import { isRecord } from '../../src/core/records.js'
+import { anything, preview } from '../../src/formats/fields.js'
+import { pickJsonFields, readJson } from '../shared/model-files.js'
 
 export interface Labels {
   /** One per class. */
@@ -72,7 +73,7 @@ function findMapping(modelDir: string): { source: string; mapping: unknown } | u
   if (own !== undefined) {
     return { source, mapping: isRecord(own) ? (own.object_type_names ?? own) : own }
   }
-  const config = readJsonFields(modelDir, 'config.json', {
+  const config = pickJsonFields(modelDir, 'config.json', {
     id2label: anything,
     label_names: anything,
   })

@@ -1,10 +1,10 @@
 // From a detector's outputs to TorchServe's `[{label: box, score}]`.
 import type { HandlerContext } from '../../src/core/handler.js'
 import type { Tensor, Tensors } from '../../src/core/tensor.js'
+import { type Fields, fraction } from '../../src/formats/fields.js'
 import { readSomeLabels } from '../classes/labels.js'
 import { type Axes, positionInImage } from '../image/geometry.js'
 import type { ModelKind } from '../image/model-input.js'
-import { type Fields, fraction } from '../shared/fields.js'
 import { floatValues } from '../shared/session.js'
 import { findOutputs, outputsSchema } from './outputs.js'
 

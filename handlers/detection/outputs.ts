@@ -2,8 +2,8 @@
 // ties: exporters number the outputs, and since SSD orders them unlike Faster R-CNN, the usual
 // output_names list puts "labels" on its scores.
 import type { Tensor, Tensors } from '../../src/core/tensor.js'
+import { type Fields, text } from '../../src/formats/fields.js'
 import type { ModelKind } from '../image/model-input.js'
-import { type Fields, text } from '../shared/fields.js'
 import { describeTensor } from '../shared/session.js'
 
 export const outputsSchema = { boxesOutput: text, scoresOutput: text, labelsOutput: text }

@@ -1,8 +1,8 @@
 // The Jinja template that a chat model's makers wrote.
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { isRecord } from '../../src/core/records.js'
 import { badRequest, messageOf } from '../shared/errors.js'
-import { isRecord } from '../shared/fields.js'
 import { readJson } from '../shared/model-files.js'
 import { unicodeText } from '../shared/unicode.js'
 import type { ChatFormat } from './chat-format.js'

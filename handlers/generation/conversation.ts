@@ -1,6 +1,8 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
+
+import { isRecord } from '../../src/core/records.js'
+import { preview } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord, preview } from '../shared/fields.js'
 import type { Parameters } from './parameters.js'
 
 export interface Message {

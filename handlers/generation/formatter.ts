@@ -1,5 +1,6 @@
 // The `formatter` setting: five small templates with names in braces.
-import { flag, isRecord, preview, readFields, text } from '../shared/fields.js'
+import { isRecord } from '../../src/core/records.js'
+import { flag, pickFields, preview, text } from '../../src/formats/fields.js'
 import type { ChatFormat } from './chat-format.js'
 
 const source = 'The formatter in model-config.yaml'
@@ -38,7 +39,7 @@ const mostUsers = 64
 const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
 
 export function readFormatter(setting: unknown): ChatFormat {
-  const { truncate_by_message, ...given } = readFields(source, setting, schema)
+  const { truncate_by_message, ...given } = pickFields(source, setting, schema)
   const templates = { ...defaults, ...given }
   const unknownKey = Object.keys(isRecord(setting) ? setting : {}).find((key) => !(key in schema))
   if (unknownKey !== undefined) {

@@ -1,5 +1,6 @@
 // The words that tell a T5 model what to translate into.
-import { isRecord, preview } from '../shared/fields.js'
+import { isRecord } from '../../src/core/records.js'
+import { preview } from '../../src/formats/fields.js'
 import { readJson } from '../shared/model-files.js'
 
 export interface Direction {

@@ -1,19 +1,24 @@
 // What config.json and generation_config.json say of a generating model.
 import type { Architecture } from '../../src/core/generation.js'
-import { anything, count, flag, type Kind, numberKind, readFields } from '../shared/fields.js'
-import { readJson, readJsonFields } from '../shared/model-files.js'
+import {
+  anything,
+  count,
+  flag,
+  kind,
+  numberKind,
+  parsed,
+  pickFields,
+} from '../../src/formats/fields.js'
+import { pickJsonFields, readJson } from '../shared/model-files.js'
 import { type Parameters, samplingSchema } from './parameters.js'
 
 const tokenId = numberKind('a token id', Number.isInteger)
 const size = numberKind('a number', (n) => !Number.isNaN(n))
 
-const tokenIds: Kind<number[]> = {
-  expected: 'a token id, or a list of them',
-  parse(value) {
-    const ids = (Array.isArray(value) ? value : [value]).map((id) => tokenId.parse(id))
-    return ids.every((id) => id !== undefined) ? ids : undefined
-  },
-}
+const tokenIds = kind<number[]>('a token id, or a list of them', (value) => {
+  const ids = (Array.isArray(value) ? value : [value]).map((id) => parsed(tokenId, id))
+  return ids.every((id) => id !== undefined) ? ids : undefined
+})
 
 const tokenSchema = {
   bos_token_id: tokenId,
@@ -55,13 +60,13 @@ export interface ModelFacts {
 
 export function readModelFacts(modelDir: string): ModelFacts {
   const config = readJson(modelDir, 'config.json')
-  const shape = readFields('config.json', config, shapeSchema)
+  const shape = pickFields('config.json', config, shapeSchema)
   const advice = 'generation_config.json'
   const tokens = {
-    ...readFields('config.json', config, tokenSchema),
-    ...readJsonFields(modelDir, advice, tokenSchema),
+    ...pickFields('config.json', config, tokenSchema),
+    ...pickJsonFields(modelDir, advice, tokenSchema),
   }
-  const { max_new_tokens, ...sampling } = readJsonFields(modelDir, advice, {
+  const { max_new_tokens, ...sampling } = pickJsonFields(modelDir, advice, {
     ...samplingSchema,
     max_new_tokens: count,
   })

@@ -1,19 +1,19 @@
 // What steers a generation. Each may be a model's default, and each may come with a request.
 import { distance } from 'fastest-levenshtein'
-import { badRequest, messageOf } from '../shared/errors.js'
+import { isRecord } from '../../src/core/records.js'
 import {
   count,
   type Fields,
   flag,
   fraction,
-  isRecord,
-  type Kind,
+  kind,
   numberKind,
+  pickFields,
   positive,
-  readFields,
   type Schema,
   text,
-} from '../shared/fields.js'
+} from '../../src/formats/fields.js'
+import { badRequest, messageOf } from '../shared/errors.js'
 
 const most = { candidates: 128, stopWords: 64, stopWordLength: 1000 }
 
@@ -23,26 +23,26 @@ const candidates = numberKind(
   (n) => Number.isInteger(n) && n >= 1 && n <= most.candidates,
 )
 
-const stopWords: Kind<readonly string[]> = {
-  expected: `a text, or a list of up to ${most.stopWords} texts of up to ${most.stopWordLength} characters`,
-  parse(value) {
+const stopWords = kind<readonly string[]>(
+  `a text, or a list of up to ${most.stopWords} texts of up to ${most.stopWordLength} characters`,
+  (value) => {
     const words: unknown[] = Array.isArray(value) ? value : [value]
     const fits = (word: unknown): word is string =>
       typeof word === 'string' && word.length <= most.stopWordLength
     if (words.length > most.stopWords || !words.every(fits)) return undefined
     return words.filter((word) => word !== '')
   },
-}
+)
 
-const biases: Kind<Readonly<Record<string, number>>> = {
-  expected: 'a map from token ids to numbers from -100 to 100',
-  parse(value) {
+const biases = kind<Readonly<Record<string, number>>>(
+  'a map from token ids to numbers from -100 to 100',
+  (value) => {
     if (!isRecord(value)) return undefined
     const isBias = ([id, bias]: [string, unknown]): boolean =>
       /^\d+$/.test(id) && typeof bias === 'number' && Math.abs(bias) <= 100
     return Object.entries(value).every(isBias) ? (value as Record<string, number>) : undefined
   },
-}
+)
 
 export const samplingSchema = {
   do_sample: flag,
@@ -93,7 +93,7 @@ export function parametersIn(sources: readonly Readonly<Record<string, unknown>>
 function readSource(source: Readonly<Record<string, unknown>>): Parameters {
   refuseMisspelt(source, requestSchema)
   try {
-    return underOwnNames(readFields('The request', source, requestSchema))
+    return underOwnNames(pickFields('The request', source, requestSchema))
   } catch (error) {
     throw badRequest(messageOf(error))
   }

@@ -1,7 +1,8 @@
 // Takes a request apart into its texts and its parameters.
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
+import { preview } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord, preview } from '../shared/fields.js'
 import { firstNamed, formInput, isUrlEncoded, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 

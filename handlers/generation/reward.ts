@@ -1,6 +1,8 @@
 // Finds the score in a reward model's answers.
+
+import { isRecord } from '../../src/core/records.js'
+import { preview } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord, preview } from '../shared/fields.js'
 import type { Parameters } from './parameters.js'
 
 const wrappers = ['outputs', 'result']

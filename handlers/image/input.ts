@@ -1,8 +1,8 @@
 // Finds the image in a request.
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord } from '../shared/fields.js'
 import { firstNamed, isUrlEncoded, payloadOf } from '../shared/form.js'
 import { isLfsPointer, lfsPointerFault } from '../shared/lfs.js'
 import { unicodeText } from '../shared/unicode.js'

@@ -1,21 +1,22 @@
 // The preprocessing that a transformers or timm model states in its own files.
 import type { HandlerContext } from '../../src/core/handler.js'
 import type { Logger } from '../../src/core/logger.js'
+import { isRecord } from '../../src/core/records.js'
 import {
   anything,
   count,
   type Fields,
   flag,
-  isRecord,
-  type Kind,
+  kind,
   number,
   oneOf,
   oneOrMore,
+  parsed,
+  pickFields,
   positive,
-  readFields,
   text,
-} from '../shared/fields.js'
-import { readJson, readJsonFields } from '../shared/model-files.js'
+} from '../../src/formats/fields.js'
+import { pickJsonFields, readJson } from '../shared/model-files.js'
 import { type Resize, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
 import type { Size } from './pixels.js'
@@ -24,7 +25,7 @@ import type { Transform } from './transform.js'
 type Stated = Partial<Transform>
 
 export function readProcessorFiles({ modelDir, logger }: HandlerContext): Stated {
-  const config = readJsonFields(modelDir, 'config.json', {
+  const config = pickJsonFields(modelDir, 'config.json', {
     pretrained_cfg: anything,
     num_channels: count,
   })
@@ -41,21 +42,21 @@ export function readProcessorFiles({ modelDir, logger }: HandlerContext): Stated
 }
 
 /** A bare number has no `fit`: what it means depends on the processor's class. */
-const processorSize: Kind<Size & Partial<Resize>> = {
-  expected: 'a whole number, {"height", "width"} or {"shortest_edge"}',
-  parse(value) {
+const processorSize = kind<Size & Partial<Resize>>(
+  'a whole number, {"height", "width"} or {"shortest_edge"}',
+  (value) => {
     const sides = isRecord(value) ? [value.height, value.width] : value
-    const [height, width] = oneOrMore(count).parse(sides) ?? []
+    const [height, width] = parsed(oneOrMore(count), sides) ?? []
     if (height) return width ? { height, width, fit: 'stretch' } : square(height)
-    const shortSide = isRecord(value) ? count.parse(value.shortest_edge) : undefined
+    const shortSide = isRecord(value) ? parsed(count, value.shortest_edge) : undefined
     return shortSide ? { ...square(shortSide), fit: 'cover' } : undefined
   },
-}
+)
 
-const pillowFilter: Kind<Interpolation> = {
-  expected: "one of Pillow's filter codes, 0 to 5",
-  parse: (value) => interpolations[number.parse(value) ?? -1],
-}
+const pillowFilter = kind<Interpolation>(
+  "one of Pillow's filter codes, 0 to 5",
+  (value) => interpolations[parsed(number, value) ?? -1],
+)
 
 const processorSchema = {
   image_processor_type: text,
@@ -79,7 +80,7 @@ const processorSchema = {
 
 function fromTransformers(content: unknown, logger: Logger): Stated {
   const source = 'preprocessor_config.json'
-  const file = readFields(source, content, processorSchema)
+  const file = pickFields(source, content, processorSchema)
   for (const key of ['do_pad', 'include_top', 'rescale_offset'] as const) {
     if (file[key]) warnOfUnapplied(logger, `${key} in ${source}`)
   }
@@ -118,7 +119,7 @@ function processorGeometry(file: Fields<typeof processorSchema>): Stated {
 
 function fromTimm(content: unknown, logger: Logger): Stated {
   const source = 'pretrained_cfg in config.json'
-  const file = readFields(source, content, {
+  const file = pickFields(source, content, {
     input_size: oneOrMore(count),
     interpolation: oneOf(...interpolations),
     crop_pct: positive,

@@ -1,7 +1,7 @@
 // The half that the image handlers share: from a request to the model's input.
 import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
-import { count, type Fields, flag, oneOf } from '../shared/fields.js'
+import { count, type Fields, flag, oneOf } from '../../src/formats/fields.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, square } from './geometry.js'
 import { imageIn, listToTensor } from './input.js'

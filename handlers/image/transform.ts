@@ -4,35 +4,33 @@ import {
   count,
   type Fields,
   flag,
-  type Kind,
+  kind,
   number,
   oneOf,
   oneOrMore,
+  parsed,
   positive,
-} from '../shared/fields.js'
+} from '../../src/formats/fields.js'
 import { type Geometry, outputSize, type Resize, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
 import type { ImageInput } from './model-input.js'
 import type { Size } from './pixels.js'
 import { readProcessorFiles } from './processor-files.js'
 
-const size: Kind<Size | false> = {
-  expected: 'a whole number, [height, width] or false',
-  parse(value) {
-    if (flag.parse(value) === false) return false
-    const [height, width = height, ...more] = oneOrMore(count).parse(value) ?? []
-    return height && width && more.length === 0 ? { height, width } : undefined
-  },
-}
+const size = kind<Size | false>('a whole number, [height, width] or false', (value) => {
+  if (parsed(flag, value) === false) return false
+  const [height, width = height, ...more] = parsed(oneOrMore(count), value) ?? []
+  return height && width && more.length === 0 ? { height, width } : undefined
+})
 
-const resize: Kind<Resize | false> = {
-  expected: 'the length of the short side, [height, width] or false',
-  parse(value) {
-    const parsed = size.parse(value)
+const resize = kind<Resize | false>(
+  'the length of the short side, [height, width] or false',
+  (value) => {
+    const sides = parsed(size, value)
     const fit = Array.isArray(value) && value.length === 2 ? 'stretch' : 'cover'
-    return parsed && { ...parsed, fit }
+    return sides && { ...sides, fit }
   },
-}
+)
 
 export const transformSchema = {
   resize,

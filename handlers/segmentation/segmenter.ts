@@ -1,10 +1,10 @@
 // From each pixel's class scores to TorchServe's height x width x `[class, probability]`.
 import type { Session } from '../../src/core/handler.js'
 import type { Tensor, Tensors } from '../../src/core/tensor.js'
+import type { Fields } from '../../src/formats/fields.js'
 import { classifierSchema } from '../classes/classifier.js'
 import { activations, areProbabilities } from '../classes/scores.js'
 import type { Layout, ModelKind } from '../image/model-input.js'
-import type { Fields } from '../shared/fields.js'
 import { chooseOutput, floatValues } from '../shared/session.js'
 
 const { output, activation } = classifierSchema

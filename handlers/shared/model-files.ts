@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { type Fields, readFields, type Schema } from './fields.js'
+import { type Fields, pickFields, readFields, type Schema } from '../../src/formats/fields.js'
 import { jsonFault } from './json-fault.js'
 import { quoteInexact } from './python-json.js'
 import { unicodeText } from './unicode.js'
@@ -27,11 +27,20 @@ function parse(json: string): unknown {
   }
 }
 
-/** The keys of a JSON file that `schema` names. A missing file has none. */
+/** A JSON file, each of whose keys `schema` must list. A missing file has none. */
 export function readJsonFields<Kinds extends Schema>(
   modelDir: string,
   name: string,
   schema: Kinds,
 ): Fields<Kinds> {
   return readFields(name, readJson(modelDir, name), schema)
+}
+
+/** Only the keys that `schema` lists, as with `pickFields`. */
+export function pickJsonFields<Kinds extends Schema>(
+  modelDir: string,
+  name: string,
+  schema: Kinds,
+): Fields<Kinds> {
+  return pickFields(name, readJson(modelDir, name), schema)
 }

@@ -1,6 +1,6 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { isRecord } from '../shared/fields.js'
 import { describeTensor } from '../shared/session.js'
 import { fromNestedLists } from './nested-lists.js'
 import { isUnparsed, parseJson } from './read-json.js'

@@ -2,9 +2,10 @@
 import { createRequire } from 'node:module'
 import type Papa from 'papaparse'
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import { flag, parsed } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { flag, isRecord } from '../shared/fields.js'
 import { describeTensor } from '../shared/session.js'
 import { unicodeText } from '../shared/unicode.js'
 import { parseJson } from './read-json.js'
@@ -42,7 +43,7 @@ export function fromCsv(
   for (const [position, { name, type }] of signature.entries()) {
     const end = start + (widths[position] ?? 0)
     const cells = rows.flatMap((row) => row.slice(start, end))
-    const data = type === 'bool' ? cells.map((cell) => flag.parse(cell) ?? cell.trim()) : cells
+    const data = type === 'bool' ? cells.map((cell) => parsed(flag, cell) ?? cell.trim()) : cells
     inputs[name] = { type, data, dims: [rows.length, ...(shapes[position] ?? [])] }
     start = end
   }

@@ -1,4 +1,4 @@
-import { flag, readFields } from '../shared/fields.js'
+import { flag, pickFields } from '../../src/formats/fields.js'
 
 const dropped = /(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\p{Cs}\ufffd]/gu
 const ideographs =
@@ -19,7 +19,7 @@ export function bertNormalizer(config: unknown): (text: string) => string {
     handle_chinese_chars = true,
     lowercase = true,
     strip_accents = lowercase,
-  } = readFields('The normalizer in tokenizer.json', config, {
+  } = pickFields('The normalizer in tokenizer.json', config, {
     clean_text: flag,
     handle_chinese_chars: flag,
     lowercase: flag,

@@ -1,9 +1,9 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
 import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
+import { count, type Fields, number, text } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { count, type Fields, number, text } from '../shared/fields.js'
-import { readJsonFields } from '../shared/model-files.js'
+import { pickJsonFields } from '../shared/model-files.js'
 import {
   describeTensor,
   fixedLength,
@@ -150,7 +150,7 @@ function roleOf(input: TensorMetadata, all: readonly TensorMetadata[]): Role {
 }
 
 function readModelLimits(modelDir: string) {
-  const config = readJsonFields(modelDir, 'config.json', {
+  const config = pickJsonFields(modelDir, 'config.json', {
     model_type: text,
     max_position_embeddings: number,
     n_positions: number,

@@ -1,7 +1,8 @@
 // Finds the text, or the list of texts, in a request.
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
+import { preview } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { isRecord, preview } from '../shared/fields.js'
 import { firstNamed, payloadOf } from '../shared/form.js'
 import { isUnmarkedUtf16, unicodeText, unmarkedUtf16Fault } from '../shared/unicode.js'
 

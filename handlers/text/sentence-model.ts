@@ -1,7 +1,15 @@
 // What the files of a sentence-transformers model say about making its vectors.
 import { posix } from 'node:path'
-import { anything, count, flag, oneOf, oneOrMore, readFields, text } from '../shared/fields.js'
-import { readJson, readJsonFields } from '../shared/model-files.js'
+import {
+  anything,
+  count,
+  flag,
+  oneOf,
+  oneOrMore,
+  pickFields,
+  text,
+} from '../../src/formats/fields.js'
+import { pickJsonFields, readJson } from '../shared/model-files.js'
 import { type PoolingMode, poolingModes } from './pooling.js'
 
 export const poolingKind = oneOrMore(oneOf(...poolingModes))
@@ -34,7 +42,7 @@ export function readSentenceModel(modelDir: string): SentenceModel {
   const modules = readModules(modelDir)
   const folder = modules?.find(({ kind }) => kind === 'Pooling')?.path ?? '1_Pooling'
   const poolingFile = posix.join(folder, 'config.json')
-  const transformer = readJsonFields(modelDir, 'sentence_bert_config.json', {
+  const transformer = pickJsonFields(modelDir, 'sentence_bert_config.json', {
     max_seq_length: count,
     do_lower_case: flag,
   })
@@ -56,7 +64,7 @@ function readModules(modelDir: string): { kind: string; path: string | undefined
   if (modules === undefined) return undefined
   if (!Array.isArray(modules)) throw new Error('modules.json must be a list of modules.')
   return modules.map((module) => {
-    const { type, path } = readFields('A module in modules.json', module, {
+    const { type, path } = pickFields('A module in modules.json', module, {
       type: text,
       path: text,
     })
@@ -67,9 +75,9 @@ function readModules(modelDir: string): { kind: string; path: string | undefined
 
 function readPooling(modelDir: string, name: string) {
   const content = readJson(modelDir, name)
-  const file = readFields(name, content, { pooling_mode: poolingKind, include_prompt: flag })
+  const file = pickFields(name, content, { pooling_mode: poolingKind, include_prompt: flag })
   const flagged = Object.entries(modesByFlag)
-    .filter(([key]) => readFields(name, content, { [key]: flag })[key])
+    .filter(([key]) => pickFields(name, content, { [key]: flag })[key])
     .map(([, mode]) => mode)
   const pooling: PoolingMode[] = file.pooling_mode ?? (flagged.length > 0 ? flagged : ['mean'])
   return {
@@ -80,9 +88,9 @@ function readPooling(modelDir: string, name: string) {
 
 function readDefaultPrompt(modelDir: string): string | undefined {
   const name = 'config_sentence_transformers.json'
-  const { prompts, default_prompt_name: key } = readJsonFields(modelDir, name, {
+  const { prompts, default_prompt_name: key } = pickJsonFields(modelDir, name, {
     prompts: anything,
     default_prompt_name: text,
   })
-  return key && readFields(`prompts in ${name}`, prompts, { [key]: text })[key]
+  return key && pickFields(`prompts in ${name}`, prompts, { [key]: text })[key]
 }

@@ -1,6 +1,6 @@
 import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers'
+import { isRecord } from '../../src/core/records.js'
 import { messageOf } from '../shared/errors.js'
-import { isRecord } from '../shared/fields.js'
 import { readJson } from '../shared/model-files.js'
 import { bertNormalizer } from './bert-normalizer.js'
 

@@ -1,6 +1,7 @@
 // The model's own tokenizer.json, with the truncation that the JavaScript library lacks.
-import { anything, isRecord, type Kind, number, oneOf } from '../shared/fields.js'
-import { readJsonFields } from '../shared/model-files.js'
+import { isRecord } from '../../src/core/records.js'
+import { anything, kind, number, oneOf, parsed } from '../../src/formats/fields.js'
+import { pickJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
 import { checkMarks } from './marks.js'
 import { type Framed, openLibrary } from './tokenizer-library.js'
@@ -22,21 +23,20 @@ export interface Tokenizer {
   encode(passage: Passage, maxLength: number): Encoding
 }
 
-const lengthLimit: Kind<number> = {
-  expected: number.expected,
-  parse: (value) => (value === 'Infinity' ? Infinity : number.parse(value)),
-}
+const lengthLimit = kind<number>('a number', (value) =>
+  value === 'Infinity' ? Infinity : parsed(number, value),
+)
 
 export function loadTokenizer(modelDir: string): Tokenizer {
   const library = openLibrary(modelDir)
-  const config = readJsonFields(modelDir, 'tokenizer_config.json', {
+  const config = pickJsonFields(modelDir, 'tokenizer_config.json', {
     model_max_length: lengthLimit,
     truncation_side: oneOf<Side>('left', 'right'),
     pad_token: anything,
   })
   const side = config.truncation_side ?? 'right'
   const padToken = isRecord(config.pad_token) ? config.pad_token.content : config.pad_token
-  const { pad_token_id } = readJsonFields(modelDir, 'config.json', { pad_token_id: number })
+  const { pad_token_id } = pickJsonFields(modelDir, 'config.json', { pad_token_id: number })
 
   function frame(first: string[], second: string[] | null): Encoding {
     const framed: Framed = library.post_processor?.(first, second) ?? {

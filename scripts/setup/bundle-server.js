@@ -1,13 +1,15 @@
 // Node takes longer to find and read the server's several hundred modules than to run them. So what
-// ships, in dist/server, is dist/src joined into few files. Packages are left as they are.
-import { copyFileSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+// ships, in dist/server, is dist/src and dist/handlers joined into few files. Packages stay outside,
+// but for zod: whole, it would cost each worker 15 MB, and little of it is used.
+import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join, relative, sep } from 'node:path'
-import { changedAt, root } from './project.js'
+import { changedAt, readJson, root } from './project.js'
 
 /** Its path in `dist/`, beside `src`, so that paths from a module to the rest of the package hold. */
 export const serverFolder = 'server'
 
 const [from, to] = [join(root, 'dist/src'), join(root, 'dist', serverFolder)]
+const handlerFolder = join(root, 'dist/handlers')
 /** Written last, so an interrupted bundle has none. */
 const mark = join('dist', serverFolder, '.whole')
 /** What is started by its file's name, and so keeps its path. */
@@ -18,28 +20,50 @@ const entryPattern = /^(index|cli\/main|runtime\/thread-load|.*-entry)\.c?js$/
  * @param {string[]} modules Paths from `dist/src`.
  */
 export async function bundleServer(modules) {
-  const inputs = [...modules.map((it) => join('dist/src', it)), 'scripts/setup/bundle-server.js']
+  const handlers = readdirSync(handlerFolder, { recursive: true, encoding: 'utf8' }).filter((it) =>
+    it.endsWith('.js'),
+  )
+  const inputs = [
+    ...modules.map((it) => join('dist/src', it)),
+    ...handlers.map((it) => join('dist/handlers', it)),
+    'scripts/setup/bundle-server.js',
+    'package-lock.json',
+  ]
   if (changedAt(mark) > Math.max(...inputs.map(changedAt))) return
   rmSync(to, { recursive: true, force: true })
   const entries = modules.filter((path) => entryPattern.test(slashed(path)))
+  const serverEntries = entries.filter((path) => path.endsWith('.js'))
+  const handlerEntries = handlers.filter((path) => !path.includes(sep))
+  await bundle(from, serverEntries, to)
+  await bundle(handlerFolder, handlerEntries, join(to, 'handlers'))
+  for (const path of entries.filter((it) => it.endsWith('.cjs')))
+    copyFileSync(join(from, path), join(to, path))
+  copyFileSync(join(root, 'node_modules/zod/LICENSE'), join(to, 'zod-license.txt'))
+  writeFileSync(join(root, mark), '')
+}
+
+/**
+ * @param {string} folder
+ * @param {string[]} entries Paths from `folder`.
+ * @param {string} outdir
+ */
+async function bundle(folder, entries, outdir) {
   const { build } = await import('esbuild')
+  const { dependencies } = /** @type {{ dependencies: object }} */ (readJson('package.json'))
   await build({
-    absWorkingDir: from,
-    entryPoints: entries.filter((path) => path.endsWith('.js')).map((path) => join(from, path)),
-    outbase: from,
-    outdir: to,
+    absWorkingDir: folder,
+    entryPoints: entries.map((path) => join(folder, path)),
+    outbase: folder,
+    outdir,
     chunkNames: 'parts/[name]-[hash]',
     bundle: true,
     // What is imported on first use still is.
     splitting: true,
-    packages: 'external',
+    external: Object.keys(dependencies).filter((name) => name !== 'zod'),
     platform: 'node',
     format: 'esm',
     plugins: [keepModuleUrls],
   })
-  for (const path of entries.filter((it) => it.endsWith('.cjs')))
-    copyFileSync(join(from, path), join(to, path))
-  writeFileSync(join(root, mark), '')
 }
 
 /**

@@ -10,7 +10,7 @@ export interface HandlerFile {
 }
 
 export function builtInHandlerFile(name: string): HandlerFile {
-  const path = fileURLToPath(new URL(`../../handlers/${name}.js`, import.meta.url))
+  const path = fileURLToPath(new URL(`../../server/handlers/${name}.js`, import.meta.url))
   return { path, release: async () => {} }
 }
 
