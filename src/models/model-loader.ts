@@ -5,6 +5,7 @@ import type { CloseReason, ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
 import type { Commons } from '../scaling/commons.js'
+import { SequenceHistory } from '../scheduling/sequence-history.js'
 import { type Budget, memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
@@ -26,6 +27,7 @@ export interface LoaderOptions extends KitSettings {
 
 export function createModelLoader(options: LoaderOptions): ModelLoader {
   let nextWorkerId = options.firstWorkerId
+  const sequenceHistory = new SequenceHistory()
 
   return async (given) => {
     const { name, files, handler } = given
@@ -61,6 +63,7 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
           ...order,
           ...kit,
           sequenceHeaders: options.python.sequenceHeaders,
+          sequenceHistory,
           releaseFiles,
           startWorker(forWorker, hooks) {
             const id = nextWorkerId++

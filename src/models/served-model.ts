@@ -12,6 +12,7 @@ import { redactUrl } from '../formats/redact.js'
 import { DemandMeter } from '../scaling/meter.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
+import type { SequenceHistory } from '../scheduling/sequence-history.js'
 import { SequenceScheduler } from '../scheduling/sequence-scheduler.js'
 import { StepScheduler } from '../scheduling/step-scheduler.js'
 import { type Batching, decideBatching } from './batching-rules.js'
@@ -21,6 +22,7 @@ import type { WorkerHooks } from './worker-kit.js'
 
 export interface ModelParts extends StaffingParts {
   readonly sequenceHeaders: SequenceHeaders
+  readonly sequenceHistory: SequenceHistory
   readonly observe: ObserveModel
   readonly tracer?: Tracer | undefined
   readonly score: Scorer
@@ -212,13 +214,17 @@ export class ServedModel implements Servable {
 
 function createScheduler(
   options: SchedulerOptions,
-  { spec, generates, score, sequenceHeaders }: ModelParts,
+  { spec, generates, score, sequenceHeaders: headers, sequenceHistory: history }: ModelParts,
   observer: ModelObserver,
 ): Scheduler {
   if (generates) return new StepScheduler(options, observer.observeTokens(), score)
-  const { sequences } = spec.settings
-  return sequences
-    ? new SequenceScheduler(options, sequences, sequenceHeaders)
+  const {
+    name: model,
+    files,
+    settings: { sequences: settings },
+  } = spec
+  return settings
+    ? new SequenceScheduler(options, { model, version: files.version, settings, headers, history })
     : new Batcher(options)
 }
 

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import type { Cancel } from '../core/clock.js'
-import type { WorkerLoss } from '../core/errors.js'
+import type { Failure, WorkerLoss } from '../core/errors.js'
 import type { InferenceRequest, Outcome, OutcomeListener } from '../core/inference.js'
 import { noTiming } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
@@ -10,6 +10,18 @@ import type { BatchRunner } from '../core/worker.js'
 import { Batcher } from './batcher.js'
 import type { Attachment, Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
 import { Sequence, unobserved } from './sequence.js'
+import type { SequenceHistory, SequenceRecord } from './sequence-history.js'
+
+export interface SequenceOptions {
+  readonly model: string
+  readonly version: string
+  readonly settings: SequenceSettings
+  readonly headers: SequenceHeaders
+  readonly history: SequenceHistory
+}
+
+/** An id that a server has made. It needs no record, since it never starts a sequence twice. */
+const generatedId = /^ts-seq-[\da-f-]{36}$/
 
 /** One worker, with a queue of its own. */
 interface Lane {
@@ -20,7 +32,10 @@ interface Lane {
 
 /** Keeps each sequence on one worker and in order. A batch holds one request each of several. */
 export class SequenceScheduler implements Scheduler {
+  readonly #model: string
+  readonly #version: string
   readonly #settings: SequenceSettings
+  readonly #history: SequenceHistory
   readonly #headers: SequenceHeaders
   readonly #sequences = new Map<string, Sequence>()
   readonly #withoutWorker = new Set<Sequence>()
@@ -30,9 +45,11 @@ export class SequenceScheduler implements Scheduler {
 
   constructor(
     options: SchedulerOptions,
-    settings: SequenceSettings,
-    { id, start, end }: SequenceHeaders,
+    { model, version, settings, headers: { id, start, end }, history }: SequenceOptions,
   ) {
+    this.#model = model
+    this.#version = version
+    this.#history = history
     this.#options = options
     this.#settings = settings
     this.#headers = { id: id.toLowerCase(), start: start.toLowerCase(), end: end.toLowerCase() }
@@ -66,6 +83,11 @@ export class SequenceScheduler implements Scheduler {
     }
     observer.requestArrived(request)
     const known = this.#sequences.get(id)
+    const lossCause = known ? known.lossCause : this.#lossCause(id, request)
+    if (lossCause !== undefined) {
+      answer({ kind: 'failed', failure: this.#stateLost(lossCause) }, noTiming)
+      return () => {}
+    }
     const isFull =
       known === undefined &&
       given.intent !== 'describe' &&
@@ -86,7 +108,7 @@ export class SequenceScheduler implements Scheduler {
     })
     const lane: Lane = { batcher, sequences: new Set(), isLeaving: false }
     const attachment = batcher.attach(runner, (loss) => {
-      const cause = "Its sequence's worker is lost, and its state with it."
+      const cause = "Its sequence's worker is lost."
       batcher.refuse(cause)
       for (const sequence of lane.sequences) sequence.abort(cause)
       batcher.failQueued(cause)
@@ -101,7 +123,7 @@ export class SequenceScheduler implements Scheduler {
       detach: async () => {
         lane.isLeaving = true
         const sequences = [...lane.sequences]
-        for (const sequence of sequences) sequence.close("Its sequence's worker is stopping.")
+        for (const sequence of sequences) sequence.close("Its sequence's worker was stopped.")
         await Promise.all(sequences.map(({ ended }) => ended.promise))
         await attachment.detach()
         this.#lanes.delete(lane)
@@ -145,11 +167,38 @@ export class SequenceScheduler implements Scheduler {
     }
   }
 
+  /** Why a request for a sequence that is not open here cannot open it. */
+  #lossCause(id: string, { headers, version }: InferenceRequest): string | undefined {
+    if (String(headers[this.#headers.start]).toLowerCase() === 'true') return undefined
+    if (generatedId.test(id)) return 'Its sequence has ended, or its worker is gone.'
+    const record = this.#history.find(this.#model, id, version && this.#version)
+    if (record === undefined) return undefined
+    return (
+      record.lossCause ??
+      `Its sequence is on version ${record.version}, which no longer gets its requests.`
+    )
+  }
+
+  #stateLost(cause: string): Failure {
+    return {
+      code: 'CONFLICT',
+      message: 'The state of this sequence is lost.',
+      detail: `${cause} Start again with a new id, or with the header ${this.#headers.start}: true.`,
+    }
+  }
+
   #open(id: string): Sequence {
-    const sequence: Sequence = new Sequence(this.#options, this.#settings, () => {
-      this.#sequences.delete(id)
-      this.#withoutWorker.delete(sequence)
-      for (const { sequences } of this.#lanes) sequences.delete(sequence)
+    const record: SequenceRecord = { version: this.#version, lossCause: undefined }
+    const sequence: Sequence = new Sequence(this.#options, this.#settings, {
+      onFirstRun: () => {
+        if (!generatedId.test(id)) this.#history.add(this.#model, id, record)
+      },
+      onEnd: () => {
+        record.lossCause = sequence.lossCause
+        this.#sequences.delete(id)
+        this.#withoutWorker.delete(sequence)
+        for (const { sequences } of this.#lanes) sequences.delete(sequence)
+      },
     })
     this.#sequences.set(id, sequence)
     this.#withoutWorker.add(sequence)
@@ -177,7 +226,8 @@ export class SequenceScheduler implements Scheduler {
   }
 
   #end(id: string): void {
-    this.#sequences.get(id)?.abort('Its sequence has ended.')
+    this.#sequences.get(id)?.finish()
+    this.#history.remove(this.#model, id, this.#version)
   }
 }
 

@@ -21,6 +21,12 @@ interface PassedOn {
   timing?: Timing
 }
 
+interface SequenceEvents {
+  /** From now on a worker may hold state for it. */
+  onFirstRun(): void
+  onEnd(): void
+}
+
 /** The requests that share one state in one worker. It passes them to that worker one at a time. */
 export class Sequence {
   /** Resolves once it takes no more requests, and has answered those that it took. */
@@ -28,19 +34,21 @@ export class Sequence {
   readonly #options: SchedulerOptions
   readonly #settings: SequenceSettings
   readonly #line: Batcher
-  readonly #onEnd: () => void
+  readonly #events: SequenceEvents
   readonly #cancelTimeout: Cancel | undefined
   #cancelIdle: Cancel | undefined
   #unanswered = 0
+  #hasRun = false
+  #isFinished = false
   #hasEnded = false
   #passedOn: PassedOn | undefined
 
-  constructor(options: SchedulerOptions, settings: SequenceSettings, onEnd: () => void) {
+  constructor(options: SchedulerOptions, settings: SequenceSettings, events: SequenceEvents) {
     const { clock, limits, refusal } = options
     this.#options = options
     this.#settings = settings
     this.#line = new Batcher({ clock, refusal, observer: unobserved, limits: lineLimits(limits) })
-    this.#onEnd = onEnd
+    this.#events = events
     if (settings.timeoutMs === 0) return
     const cause = `Its sequence is older than sequenceTimeoutMSec (${settings.timeoutMs}).`
     this.#cancelTimeout = clock.after(settings.timeoutMs, () => this.abort(cause))
@@ -48,6 +56,11 @@ export class Sequence {
 
   get queued(): number {
     return this.#line.queued
+  }
+
+  /** Why it cannot go on, unless its handler has ended it. */
+  get lossCause(): string | undefined {
+    return this.#isFinished ? undefined : this.#line.refusalCause
   }
 
   /** Why it would refuse a request just now. */
@@ -82,6 +95,8 @@ export class Sequence {
         if (request === undefined) return
         const passedOn: PassedOn = { request }
         this.#passedOn = passedOn
+        if (!this.#hasRun) this.#events.onFirstRun()
+        this.#hasRun = true
         passedOn.cancel = worker.submit(request, (outcome, timing) => {
           passedOn.timing = timing
           report(0, outcome)
@@ -93,7 +108,7 @@ export class Sequence {
 
   /** Takes no more requests, and ends once those that it has are answered. */
   close(cause: string): void {
-    this.#line.refuse(cause)
+    this.#line.refuse(this.#line.refusalCause ?? cause)
     this.#rest()
   }
 
@@ -104,6 +119,12 @@ export class Sequence {
     this.#rest()
   }
 
+  /** Its handler needs its state no more. */
+  finish(): void {
+    this.#isFinished = true
+    this.abort('Its sequence has ended.')
+  }
+
   emptied(): Promise<void> {
     return this.#line.emptied()
   }
@@ -112,14 +133,15 @@ export class Sequence {
     if (this.#unanswered > 0 || this.#hasEnded) return
     this.#cancelIdle?.()
     if (this.#line.refusalCause === undefined) {
-      this.#cancelIdle = this.#options.clock.after(this.#settings.maxIdleMs, () =>
-        this.close('It was idle.'),
+      const { maxIdleMs } = this.#settings
+      this.#cancelIdle = this.#options.clock.after(maxIdleMs, () =>
+        this.close(`Its sequence was idle for sequenceMaxIdleMSec (${maxIdleMs}).`),
       )
       return
     }
     this.#hasEnded = true
     this.#cancelTimeout?.()
-    this.#onEnd()
+    this.#events.onEnd()
     this.ended.resolve()
   }
 }

@@ -42,7 +42,20 @@ def handle(data, context):
     return [data[0]["data"]]
 `
 
+const sum = {
+  yaml: 'sequenceBatching: true\nsequenceMaxIdleMSec: 600000\nmaxNumSequence: 9',
+  handler: `
+    const sums = new Map()
+    function add({ bytes, headers: { ts_request_sequence_id: id } }) {
+      if (String(bytes) === 'exit') process.exit(1)
+      return String(sums.set(id, (sums.get(id) ?? 0) + Number(bytes)).get(id))
+    }
+    export default { handle: (requests) => requests.map(add) }`,
+}
+
 const files = {
+  ...modelFolder('sum', sum),
+  ...modelFolder('sum2', { ...sum, name: 'sum', version: '2.0' }),
   'a.onnx': affine(),
   ...modelFolder('echo', { handler }),
   ...modelFolder('echo2', { name: 'echo', version: '2.0', handler }),
@@ -139,6 +152,40 @@ t.test('StreamPredictions2 answers in order, and goes on after an error', async 
     },
   ])
   t.equal((await client.StreamPredictions2([])).code, 'OK')
+})
+
+t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t) => {
+  const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)
+  const scale = (count) => server.manage('PUT', `/models/sum?min_worker=${count}&synchronous=true`)
+  const add = (id, body, more) =>
+    server.predict('sum', body, { headers: { ts_request_sequence_id: id, ...more } })
+  const causes = {
+    exit: async () => {
+      await add('other', 'exit')
+      await scale(1)
+    },
+    'scale down': () => scale(0).then(() => scale(1)),
+    reload: () => server.manage('DELETE', '/models/sum').then(() => register('sum')),
+    'new default': () =>
+      register('sum2').then(() => server.manage('PUT', '/models/sum/2.0/set-default')),
+  }
+  const message = 'The state of this sequence is lost.'
+  await register('sum')
+  for (const [id, lose] of Object.entries(causes)) {
+    t.strictSame([(await add(id, '5')).text, (await add(id, '5')).text], ['5', '10'], id)
+    await lose()
+    t.has((await add(id, '5')).body, { code: 409, message })
+    const step = requestFor('sum', '5', { sequence_id: id })
+    t.match(outcomeOf(await client.Predictions(step)), ['ABORTED', message])
+    t.has((await client.StreamPredictions2([step])).messages[0].status, { code: 10, message })
+    t.equal((await add(id, '5', { ts_request_sequence_start: 'true' })).text, '5')
+    t.equal((await add(id, '1')).text, '6')
+  }
+  const named = { headers: { ts_request_sequence_id: 'reload' } }
+  t.equal((await server.predict('sum/2.0', '2', named)).text, '2', 'versions keep their own')
+  const fromEarlierServer = `ts-seq-${crypto.randomUUID()}`
+  t.equal((await add(fromEarlierServer, '5')).status, 409)
+  for (const version of ['1.0', '2.0']) await server.manage('DELETE', `/models/sum/${version}`)
 })
 
 t.test('models are managed as over HTTP', async (t) => {

@@ -1,5 +1,6 @@
 import fc from 'fast-check'
 import t from 'tap'
+import { SequenceHistory } from '../../dist/src/scheduling/sequence-history.js'
 import { SequenceScheduler } from '../../dist/src/scheduling/sequence-scheduler.js'
 import { FakeClock } from '../support/clock.js'
 
@@ -27,8 +28,13 @@ function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = 
       },
       refusal: (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail }),
     },
-    { maxIdleMs: 100, timeoutMs: 0, maxSequences: 1, queueSize: 1, ...settings },
-    { id: 'Id', start: 'start', end: 'end' },
+    {
+      model: 'm',
+      version: '1',
+      settings: { maxIdleMs: 100, timeoutMs: 0, maxSequences: 1, queueSize: 1, ...settings },
+      headers: { id: 'Id', start: 'start', end: 'end' },
+      history: new SequenceHistory(),
+    },
   )
   const [runs, endings] = [[], []]
   const attach = (worker) => {
@@ -90,6 +96,8 @@ t.test('a sequence ends when it is idle, and when it is old', async (t) => {
   await step(runs[1].finish)
   t.equal(how('b2'), 'done', 'what runs is still answered')
   t.equal(clock.pendingTimers, 0)
+  await send('a2', 'b4')
+  t.match([how('a2'), how('b4'), runs.length], [/sequenceMaxIdleMSec/, /sequenceTimeoutMSec/, 2])
 })
 
 t.test("a request that nobody waits for never starts, even from the worker's queue", async (t) => {
@@ -115,9 +123,19 @@ t.test('a lost worker ends its sequences, and one that leaves answers them first
   void attachments[1].detach().then(() => (hasLeft = true))
   await step(runs[1].finish)
   await send('b3')
-  t.match([hasLeft, how('b3')], [false, /worker is stopping/])
+  t.match([hasLeft, how('b3')], [false, /worker was stopped/])
   await step(runs[2].finish)
   t.same([hasLeft, how('b2')], [true, 'done'])
+})
+
+t.test('a sequence that never reached a worker has no state to lose', async (t) => {
+  const { runs, send, step, how, attach, scheduler } = rig({ workers: 0 })
+  await send('a1')
+  await step(() => scheduler.failQueued('No workers.'))
+  attach(0)
+  await send('a2')
+  await step(runs[0].finish)
+  t.strictSame([how('a1'), how('a2')], ['No workers.', 'done'])
 })
 
 t.test('whatever happens, each request ends once, in order and on one worker', async (t) => {
