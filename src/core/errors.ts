@@ -81,8 +81,18 @@ export const wrongMethod: Failure = {
   message: 'Requested method is not allowed, please refer to API document.',
 }
 
-export function answerTooLarge(bytes: number | string, limit: number): Failure {
-  const message = `The answer has ${bytes} bytes, over max_response_size (${limit}).`
+export interface AnswerLimit {
+  readonly maxBytes: number
+  /** It holds the answers to a list, whose length the caller chose. */
+  readonly isList: boolean
+}
+
+export function answerTooLarge(bytes: number | string, { maxBytes, isList }: AnswerLimit): Failure {
+  if (isList) {
+    const message = `The answers are over job_queue_bytes (${maxBytes}). Send a shorter list.`
+    return { code: 'REQUEST_TOO_LARGE', status: 413, message }
+  }
+  const message = `The answer has ${bytes} bytes, over max_response_size (${maxBytes}).`
   return { code: 'INTERNAL', message }
 }
 

@@ -14,6 +14,8 @@ export interface NodeCall {
   readonly wantedBy: number
   /** Called when the request leaves the queue for a worker. */
   onStart(): void
+  /** Called when the model has run a part of a long list: this one, or one that it waits behind. */
+  onProgress(): void
 }
 
 export interface NodeReport {

@@ -11,8 +11,13 @@ export interface BatchRunner {
   /**
    * Reports outcomes as they come, and resolves when the worker is free again. Rejects if the
    * worker died, with a `WorkerLoss` if the cause is known. A run of the model that has started cannot be cancelled.
+   * `onProgress` hears of each part of a long list that the model has run.
    */
-  run(requests: readonly InferenceRequest[], report: ReportOutcome): Promise<BatchTiming>
+  run(
+    requests: readonly InferenceRequest[],
+    report: ReportOutcome,
+    onProgress?: () => void,
+  ): Promise<BatchTiming>
 }
 
 export interface BatchTiming {

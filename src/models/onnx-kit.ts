@@ -1,4 +1,4 @@
-import { generatingHandlers } from '../core/model-package.js'
+import { generatingHandlers, textHandlers } from '../core/model-package.js'
 import { ProcessWorker } from '../workers/process-worker.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
 import { planDevices } from './device-plan.js'
@@ -38,6 +38,8 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     config: settings.document,
     decodeBodies,
     maxResponseBytes,
+    maxListBytes:
+      isBuiltInHandler && textHandlers.includes(spec.handler) ? settings.jobQueueBytes : undefined,
   }
   const ownKind = functionName === undefined ? 'own' : 'function'
   return {

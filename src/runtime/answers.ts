@@ -1,4 +1,10 @@
-import { answerTooLarge, type Failure, messageOf, ServeError } from '../core/errors.js'
+import {
+  type AnswerLimit,
+  answerTooLarge,
+  type Failure,
+  messageOf,
+  ServeError,
+} from '../core/errors.js'
 import type { Outcome, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
 import { type Wishes, writeResponse } from '../formats/open-inference/response.js'
@@ -67,6 +73,11 @@ export class Answers {
     this.#link.send({ kind: 'outcomes', outcomes: this.#unsent.splice(0) })
   }
 
+  /** A list may take any time, so long as each of its runs is within the time limits. */
+  reportProgress(): void {
+    this.#link.send({ kind: 'progress' })
+  }
+
   /** Waits for the streams to end, and gives the outcomes that are still unsent. */
   async finish(): Promise<IndexedOutcome[]> {
     if (this.#streams.length > 0) {
@@ -93,7 +104,7 @@ export class Answers {
   }
 
   #giveOutputs(index: number, result: unknown, wishes: Wishes): void {
-    const { modelName: name, modelVersion: version, maxResponseBytes } = this.#spec
+    const { modelName: name, modelVersion: version } = this.#spec
     try {
       if (isStream(result)) throw new BadInput('This model streams its answer. Call /predictions.')
       const outputs = outputsOf(result, wishes.listLength)
@@ -105,7 +116,7 @@ export class Answers {
           `The output "${lost.name}" is left out, since ONNX Runtime's Node binding cannot carry its type. For skl2onnx, export with zipmap=False.`,
         )
       }
-      const payload = writeResponse({ name, version, maxResponseBytes }, wishes, outputs)
+      const payload = writeResponse({ name, version, ...this.#limitOf(result) }, wishes, outputs)
       this.#end(index, { kind: 'done', payload })
     } catch (error) {
       const isExpected = error instanceof ServeError || error instanceof BadInput
@@ -113,12 +124,18 @@ export class Answers {
     }
   }
 
+  #limitOf(result: unknown): AnswerLimit {
+    const { maxResponseBytes, maxListBytes } = this.#spec
+    const isList = maxListBytes !== undefined && Array.isArray(result)
+    return { maxBytes: isList ? maxListBytes : maxResponseBytes, isList }
+  }
+
   #encode(result: unknown, sentBytes = 0): Outcome {
-    const limit = this.#spec.maxResponseBytes
+    const limit = this.#limitOf(result)
     // Each item takes two bytes at least. Writing them all out could exhaust the memory.
     const leastBytes =
       result instanceof LazyTensorResult && result.isUntouched ? 2 * result.size : 0
-    if (leastBytes > limit) return failed(answerTooLarge(`at least ${leastBytes}`, limit))
+    if (leastBytes > limit.maxBytes) return failed(answerTooLarge(`at least ${leastBytes}`, limit))
     let payload: Payload
     try {
       payload = toPayload(result)
@@ -126,7 +143,9 @@ export class Answers {
       return unsupported(error)
     }
     const bytes = sentBytes + Buffer.byteLength(payload.data)
-    return bytes <= limit ? { kind: 'done', payload } : failed(answerTooLarge(bytes, limit))
+    return bytes <= limit.maxBytes
+      ? { kind: 'done', payload }
+      : failed(answerTooLarge(bytes, limit))
   }
 
   async #stream(index: number, chunks: AsyncIterable<unknown>): Promise<void> {

@@ -88,6 +88,7 @@ export function driveSteps(
           (error) => answers.fail(index, error),
         ),
       )
+      if (items.some(({ caller }) => !answers.isAnswered(caller.index))) answers.reportProgress()
     } else if (items.length > 1) {
       const half = Math.ceil(items.length / 2)
       await runAndAnswer(items.slice(0, half), answers, limits)

@@ -101,7 +101,10 @@ export class Batcher extends QueueScheduler {
       return ticket?.state === 'running'
     }
     const requests = batch.map((ticket) => ticket.request)
-    return runWatched(runner, requests, report, this.clock, timeoutMs)
+    const onProgress = (): void => {
+      for (const { request } of [...batch, ...this.queue]) request.node?.onProgress()
+    }
+    return runWatched(runner, requests, report, onProgress, this.clock, timeoutMs)
   }
 
   #learn(batch: readonly Ticket[], startedAt: number, timing: BatchTiming): void {

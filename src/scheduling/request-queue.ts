@@ -33,6 +33,10 @@ export class RequestQueue<Item extends Queued> {
     return this.#items[0]
   }
 
+  [Symbol.iterator](): Iterator<Item> {
+    return this.#items.values()
+  }
+
   push(item: Item): void {
     this.#items.push(item)
     this.#count(item, 1)

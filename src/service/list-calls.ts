@@ -1,6 +1,14 @@
 import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { callerLeft, type Failure, failureOf, messageOf, ServeError } from '../core/errors.js'
+import {
+  answerTooLarge,
+  callerLeft,
+  errorFrom,
+  type Failure,
+  failureOf,
+  messageOf,
+  ServeError,
+} from '../core/errors.js'
 import {
   type Ending,
   failureIn,
@@ -53,7 +61,7 @@ interface Share {
 }
 
 const bytesPerToken = 3
-/** A text model cuts what is longer. */
+/** A text model reads about this much at most. */
 const mostCountedBytes = 2000
 
 /**
@@ -177,10 +185,8 @@ class ListRun {
   #keep(position: number, answer: Payload): void {
     const { jobQueueBytes } = this.target.first.settings
     this.#answerBytes += answer.data.length
-    if (this.#answerBytes > jobQueueBytes) {
-      const message = `The answers are over job_queue_bytes (${jobQueueBytes}). Send a shorter list.`
-      throw new ServeError('REQUEST_TOO_LARGE', message)
-    }
+    if (this.#answerBytes > jobQueueBytes)
+      throw errorFrom(answerTooLarge(this.#answerBytes, { maxBytes: jobQueueBytes, isList: true }))
     this.list.keep(position, answer)
   }
 

@@ -87,6 +87,9 @@ export class Expression {
 
   #readLiteral(text: string, test: Comparison): Literal {
     if (text === '') throw this.#problem(`nothing follows ${test}`, 'Add a value to compare with.')
+    if (/^[-+]?\d+$/.test(text) && !Number.isSafeInteger(Number(text))) {
+      throw this.#unreadable(text, 'It has too many digits. Compare it in a function node.')
+    }
     if (numberPattern.test(text)) return Number(text)
     if (quotedPattern.test(text)) return this.#unquote(text)
     if (test !== '==' && test !== '!=') {

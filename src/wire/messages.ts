@@ -44,6 +44,8 @@ export interface WorkerSpec {
   readonly checkJoining: boolean
   readonly decodeBodies: boolean
   readonly maxResponseBytes: number
+  /** For a built-in text handler: the limit of an answer that is a list. */
+  readonly maxListBytes?: number | undefined
 }
 
 /**
@@ -93,6 +95,8 @@ export interface RunReport extends BatchTiming {
 export type WorkerEvent =
   | { readonly kind: 'outcomes'; readonly outcomes: readonly IndexedOutcome[] }
   | { readonly kind: 'chunk'; readonly index: number; readonly payload: Payload }
+  /** The model has run a part of a list, which is not answered yet. */
+  | { readonly kind: 'progress' }
   | { readonly kind: 'metric'; readonly sample: MetricSample }
   | {
       readonly kind: 'log'

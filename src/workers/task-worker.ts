@@ -9,6 +9,7 @@ import type { WorkerOptions } from './worker.js'
 /** The server's side of the talk with a worker. A subclass carries the messages, and ends the worker. */
 export abstract class TaskWorker {
   #report: ReportOutcome | undefined
+  #onProgress: (() => void) | undefined
   #pending: { resolve(value: unknown): void; reject(error: Error): void } | undefined
   #loss: WorkerLoss | undefined
   #ended: Promise<void> | undefined
@@ -19,8 +20,13 @@ export abstract class TaskWorker {
     return this.#call('load', { spec: this.options.spec })
   }
 
-  async run(requests: readonly InferenceRequest[], report: ReportOutcome): Promise<BatchTiming> {
+  async run(
+    requests: readonly InferenceRequest[],
+    report: ReportOutcome,
+    onProgress?: () => void,
+  ): Promise<BatchTiming> {
     this.#report = report
+    this.#onProgress = onProgress
     try {
       const task = { batch: packBatch(requests), limits: this.options.runLimits() }
       const result = await this.#call('run', task)
@@ -28,6 +34,7 @@ export abstract class TaskWorker {
       return result
     } finally {
       this.#report = undefined
+      this.#onProgress = undefined
     }
   }
 
@@ -80,6 +87,9 @@ export abstract class TaskWorker {
         this.send({ kind: 'receipt', receipt: { index, wantsMore } })
         break
       }
+      case 'progress':
+        this.#onProgress?.()
+        break
       case 'metric':
         this.options.onMetric(message.sample)
         break

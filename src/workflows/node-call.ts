@@ -9,7 +9,7 @@ import type { NodeInput } from './node-input.js'
 
 export interface CallSite {
   readonly node: Node
-  readonly target: Pick<Servable, 'infer' | 'batchRoom' | 'readyAt'>
+  readonly target: Servable
   readonly clock: Clock
   readonly wantsValue: boolean
   readonly wantedBy: number
@@ -50,17 +50,21 @@ function tryOnce(
   done: (ending: Ending) => void,
 ): Cancel {
   const { timeoutMs } = node
-  const arrivedAt = clock.now()
+  let waitingSince = clock.now()
   let countedFrom: number | undefined
   let state: 'submitting' | 'waiting' | 'over' = 'submitting'
 
   // Waiting counts, but not for a worker to load, nor behind runs that the node did answer: the
   // door let this run in, so the backlog alone must not fail it halfway.
   const clockStart = (): number =>
-    countedFrom ?? Math.max(arrivedAt, node.answeredAt, Math.min(target.readyAt, clock.now()))
+    countedFrom ?? Math.max(waitingSince, node.answeredAt, Math.min(target.readyAt, clock.now()))
   const onStart = (): void => {
     countedFrom = clockStart()
     onWorker()
+  }
+  const onProgress = (): void => {
+    if (countedFrom === undefined) waitingSince = clock.now()
+    else countedFrom = clock.now()
   }
   const end = (ending: Ending): void => {
     if (state === 'over') return
@@ -83,7 +87,7 @@ function tryOnce(
   }
 
   let stopTimer = clock.after(timeoutMs, checkTime)
-  const call = { parents, values, wantsValue, timeoutMs, wantedBy, onStart }
+  const call = { parents, values, wantsValue, timeoutMs, wantedBy, onStart, onProgress }
   const listener = inOnePiece((given) => {
     const failure = given.kind === 'done' ? failureIn(given.payload) : undefined
     const ending: Ending = failure === undefined ? given : { kind: 'failed', failure }

@@ -41,7 +41,7 @@ export function itemInputsFor(
   headers: Headers,
   items: readonly unknown[],
 ): (position: number) => NodeInput {
-  const values = given.filter(([parent]) => parent !== map?.parent)
+  const values = given.filter(([parent]) => parent !== (map?.parent ?? parents[0]))
   return (position) => ({
     id: `${id}:${name}[${position}]`,
     headers,

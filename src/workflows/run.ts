@@ -9,13 +9,14 @@ import {
   pastDeadline,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import { textHandlers } from '../core/model-package.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { Span, Tracer } from '../core/tracing.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { Responder } from '../formats/open-inference/response.js'
 import type { Patience } from '../scheduling/patience.js'
 import { asValue } from '../wire/values.js'
-import { mapNode } from './map-node.js'
+import { longListFor, mapNode } from './map-node.js'
 import type { Node } from './node.js'
 import { type CallSite, callNode } from './node-call.js'
 import { causeOf, isCallersFault, runFailure } from './node-failure.js'
@@ -29,7 +30,9 @@ export interface RunSetting {
   /** Parents come before their children. */
   readonly nodes: readonly Node[]
   readonly revision: string
-  readonly responder: Responder
+  readonly name: string
+  readonly maxResponseBytes: number
+  readonly maxListBytes: number
   readonly clock: Clock
   readonly logger: Logger
   readonly observer: WorkflowObserver
@@ -163,7 +166,7 @@ export class Run {
       .map(({ node, result }): End => [node.name, result])
     try {
       const payload = this.#request.protocol
-        ? tensorAnswerFrom(ends, this.#request, this.#setting.responder)
+        ? tensorAnswerFrom(ends, this.#request, this.#responder())
         : answerFrom(ends)
       return { kind: 'done', payload }
     } catch (error) {
@@ -171,6 +174,15 @@ export class Run {
       const message = "The end nodes' results do not fit in one answer."
       return { kind: 'failed', failure: { code: 'INTERNAL', message, detail: messageOf(error) } }
     }
+  }
+
+  /** What a text model gives for a list has the limit of a list, as when it is called itself. */
+  #responder(): Responder {
+    const { name, maxResponseBytes, maxListBytes } = this.#setting
+    const isList = this.#steps.some(
+      ({ node, target }) => node.isEnd && textHandlers.includes(target.builtInHandler ?? ''),
+    )
+    return { name, version: undefined, isList, maxBytes: isList ? maxListBytes : maxResponseBytes }
   }
 
   #begin(step: Step): 'called' | 'ended' {
@@ -184,7 +196,7 @@ export class Run {
     }
     const decision = decideStep(spec, given, step.givesBody)
     if (decision.kind === 'call') {
-      this.#call(step, given, decision.items)
+      this.#call(step, given, decision.items ?? longListFor(step.target, spec, given))
       return 'called'
     }
     step.result = decision.result
@@ -222,8 +234,11 @@ export class Run {
       return
     }
     const inputs = itemInputsFor(node.spec, given, request, headers, items)
-    step.cancel = mapNode(site, items.length, inputs, (ending) => {
-      if ('code' in ending) return this.#fail(step, ending)
+    step.cancel = mapNode(site, items.length, inputs, (ending, position) => {
+      if ('code' in ending) {
+        const where = node.spec.map === undefined ? `Text ${position}: ` : ''
+        return this.#fail(step, { ...ending, message: where + ending.message })
+      }
       try {
         this.#succeed(step, listOf(ending, step.givesBody))
       } catch (error) {

@@ -1,8 +1,8 @@
 import type { Payload } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
-import type { NodeSpec, ResultPath } from '../core/workflow-package.js'
+import type { Condition, NodeSpec, ResultPath } from '../core/workflow-package.js'
 import { decodeValue } from '../wire/values.js'
-import { follow, holds, itemsOf } from './conditions.js'
+import { holds, holdsOfNothing, itemsOf } from './conditions.js'
 import { constant, listOf } from './results.js'
 
 export type StepDecision =
@@ -18,14 +18,15 @@ export function decideStep(
 ): StepDecision {
   const resultFor = (path: ResultPath): Uint8Array | undefined =>
     given.find(([parent]) => parent === path.parent)?.[1]
-  const read = (path: ResultPath): unknown => {
-    const result = resultFor(path)
-    return result && follow(decodeValue(result), path)
+  const isMet = (condition: Condition): boolean => {
+    const result = resultFor(condition.path)
+    return result ? holds(condition, decodeValue(result)) : holdsOfNothing(condition)
   }
-  const hasNoInput = map ? resultFor(map) === undefined : parents.length > 0 && given.length === 0
-  if (hasNoInput || (when !== undefined && !holds(when, read(when.path))))
+  const list = map && resultFor(map)
+  const hasNoInput = map ? list === undefined : parents.length > 0 && given.length === 0
+  if (hasNoInput || (when !== undefined && !isMet(when)))
     return { kind: 'skip', result: otherwise && constant(otherwise.value, givesBody) }
-  const items = map && itemsOf(read(map), map)
+  const items = list && itemsOf(decodeValue(list), map)
   if (items?.length === 0) return { kind: 'skip', result: listOf([], givesBody) }
   return { kind: 'call', items }
 }

@@ -75,11 +75,12 @@ export class Workflow implements ServedWorkflow {
       nodes.map((node) => node.name),
       () => this.#pending,
     )
-    const responder = { name, version: undefined, maxResponseBytes: parts.maxResponseBytes }
     this.#setting = {
       nodes,
       revision,
-      responder,
+      name,
+      maxResponseBytes: parts.maxResponseBytes,
+      maxListBytes: this.#queueBytes,
       clock,
       logger,
       observer,

@@ -11,7 +11,7 @@ import { FakeClock } from '../support/clock.js'
 const ignore = () => {}
 const deaf = new Proxy({}, { get: () => ignore })
 
-/** Each node answers "NAME(INPUTS)". `script(id)` may give a try's `ms`, and a `status` to fail with. */
+/** Each node answers "NAME(INPUTS)". `script(id)` may give a try's `ms`, its further `parts`, and a `status` to fail with. */
 async function rig(yaml, script, { queueSize = 100, batchSize = 1, workers = 1 } = {}) {
   const clock = new FakeClock()
   const spec = await parseSpec(yaml, 'workflow.yaml')
@@ -44,10 +44,14 @@ async function rig(yaml, script, { queueSize = 100, batchSize = 1, workers = 1 }
       limits,
       refusal: () => ({ code: 'UNAVAILABLE' }),
     })
-    const run = async (requests, report) => {
+    const run = async (requests, report, onProgress) => {
       started.push(...requests.map(({ id }) => ({ id, at: clock.now() })))
       const ms = Math.max(...requests.map(({ id }) => script(id).ms ?? 0))
       await new Promise((resolve) => clock.after(ms, resolve))
+      for (const partMs of script(requests[0].id).parts ?? []) {
+        onProgress()
+        await new Promise((resolve) => clock.after(partMs, resolve))
+      }
       for (const [index, request] of requests.entries()) report(index, answer(name, request))
       return {}
     }
@@ -130,6 +134,22 @@ t.test("a node's timeout-ms outranks the server's 120 s, however long it is", as
     t.match(it.endings, [{ kind: 'done', at: ms }])
     t.same(it.starts(), ['r:a:1@0'])
   }
+})
+
+t.test('each run of a long list has its own time, also for those who wait behind it', async (t) => {
+  const parts = { 'long:a:1': Array(20).fill(9000), 'stuck:a:1': [9000, 60_000] }
+  const script = (id) => ({ ms: 9000, parts: parts[id] })
+  const it = await rig('models: {retry-attempts: 0}\ndag: {a: []}', script)
+  for (const id of ['long', 'behind', 'stuck']) it.submit(id)
+  await it.clock.advance(300_000)
+  t.same(
+    it.endings.map(({ id, kind, at }) => [id, kind, at]),
+    [
+      ['long', 'done', 189_000],
+      ['behind', 'done', 198_000],
+      ['stuck', 'failed', 226_000],
+    ],
+  )
 })
 
 t.test('a backlog that the node is working off fails no run', async (t) => {

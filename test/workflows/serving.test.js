@@ -107,6 +107,11 @@ nodes:
      export const merge = ({ fields }) => fields`,
   ),
   ...workflowFolder(
+    'scored',
+    'models: {m: {url: twice.onnx}}\ndag: {m: [next]}\nnodes: {next: {when: "m.outputs.score[0][0] > 0"}}',
+    'export const next = () => 1',
+  ),
+  ...workflowFolder(
     'faults',
     'models: {retry-attempts: 2}\ndag: {first: [check, slow], check: [last], slow: [afterSlow]}\nnodes: {check: {timeout-ms: 1500}}',
     `export const first = ({ body }) => body
@@ -244,7 +249,7 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
       { label: 'dog', score: 0.5 },
       { dog: 'dog', fallback: { used: false } },
     ],
-    [{}, { fallback: 'unknown' }],
+    [{ label: '', score: 0 }, { fallback: 'unknown' }],
   ]
   for (const [body, expected] of cases) t.same((await server.run('choice', body)).body, expected)
   t.equal(
@@ -254,6 +259,14 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
     }),
     2,
   )
+  t.match((await server.run('choice', { lable: 'cat', score: 0 })).body, {
+    code: 500,
+    detail: 'when: classify.label leads nowhere: there is no "label" in {lable, score}.',
+  })
+  t.match((await server.run('scored', { x: [[1, 2, 3, 4]] })).body, {
+    code: 500,
+    detail: 'when: m.outputs.score[0][0] leads nowhere: there is no "score" in {y}.',
+  })
 })
 
 t.test("a node's 4xx reaches the caller, is not retried, and cancels the rest", async (t) => {

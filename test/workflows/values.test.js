@@ -2,9 +2,10 @@ import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
 import { adaptBatchSize } from '../../dist/src/scheduling/batch-policy.js'
+import { parseSpec } from '../../dist/src/spec/parse-spec.js'
 import { LazyTensorResult } from '../../dist/src/wire/tensor-result.js'
 import { decodeValue, encodeValue } from '../../dist/src/wire/values.js'
-import { follow, holds } from '../../dist/src/workflows/conditions.js'
+import { decideStep } from '../../dist/src/workflows/step-decision.js'
 
 t.test('any value crosses an edge unchanged', async (t) => {
   const anything = fc.anything({
@@ -72,37 +73,60 @@ t.test('values that format 1 of the job store holds still read', async (t) => {
 })
 
 t.test('conditions', async (t) => {
-  const path = (...steps) => ({ parent: 'p', steps, text: 'p' })
   const result = {
     list: [{ score: 0.5 }],
     none: [],
     label: 'cat',
+    id: '7',
+    blank: null,
+    nan: Number.NaN,
     big: 3n,
     typed: Float32Array.of(7),
   }
-  const check = (steps, test, ...value) => {
-    const condition = { path: path(...steps), test, ...(value.length > 0 && { value: value[0] }) }
-    return holds(condition, follow(result, condition.path))
+  const nodeWith = async (key, text) => {
+    const yaml = `dag: {p: [c]}\nnodes: {c: {${key}: ${JSON.stringify(text)}}}`
+    return (await parseSpec(yaml, 'workflow.yaml')).nodes[1]
+  }
+  const decide = async (key, text) =>
+    decideStep(await nodeWith(key, text), [['p', encodeValue(result)]], true).kind
+  const met = [
+    ...['p.list', 'p.typed[0]', 'not p.nope', 'p.list[0].score >= 0.5', 'p.big == 3'],
+    ...['p.typed.length == 1', 'p.blank == null', 'p.blank != cat', 'p.list != null'],
+  ]
+  const unmet = [
+    ...['p.none', 'p.nope.deeper', 'p.constructor', 'p.list.length < 1', 'p.label != cat'],
+    'p.label == false',
+  ]
+  for (const text of met) t.equal(await decide('when', text), 'call', text)
+  for (const text of unmet) t.equal(await decide('when', text), 'skip', text)
+
+  const faults = [
+    ['p.lable == "cat"', 'p.lable leads nowhere: there is no "lable" in {list, none, label, id,'],
+    ['p.lable != "cat"', 'p.lable leads nowhere'],
+    ['p.lable == null', 'p.lable leads nowhere'],
+    ['p.none[0].score > 0', 'p.none[0].score leads nowhere: there is no "0" in a list of 0'],
+    ['p.blank.score > 0', 'there is no "score" in null'],
+    ['p.list > 1', 'p.list is a list, which has no order with 1'],
+    ['p.blank > 1', 'p.blank is null, which has no order'],
+    ['p.nan <= 1', 'p.nan is NaN, which has no order'],
+    ['p.typed == 7', 'p.typed is a list, which can never equal 7'],
+    ['p.id != 7', 'p.id is a string, which can never equal 7'],
+    ['p.big == 9007199254740993', 'cannot read "9007199254740993"'],
+  ]
+  for (const [text, message] of faults) await t.rejects(decide('when', text), { message }, text)
+  await t.rejects(decide('map', 'p.lsit'), { message: 'map: p.lsit leads nowhere' })
+
+  const afterSkip = async (text) => {
+    const node = { ...(await nodeWith('when', text)), parents: ['p', 'other'] }
+    return decideStep(node, [['other', encodeValue(1)]], true).kind
   }
   t.same(
-    [['list'], ['none'], ['nope', 'deeper'], ['constructor'], ['typed', '0']].map((steps) =>
-      check(steps, 'present'),
+    await Promise.all(
+      ['not p', 'p.x != 1', 'p == null', 'p', 'p.x == 1', 'p.x < 1'].map(afterSkip),
     ),
-    [true, false, false, false, true],
+    ['call', 'call', 'call', 'skip', 'skip', 'skip'],
+    'a skipped parent fails no run',
   )
-  t.same(
-    [
-      check(['list', '0', 'score'], '>=', 0.5),
-      check(['list', 'length'], '<', 1),
-      check(['label'], '!=', 'cat'),
-      check(['big'], '==', 3),
-      check(['nope'], '==', null),
-      check(['nope'], '>', 0),
-    ],
-    [true, false, false, true, true, false],
-  )
-  t.ok(check(['typed', 'length'], '==', 1), 'a typed array has a length, as a list does')
-  t.throws(() => check(['list'], '>', 1), /is a list, which has no order with 1/)
 })
 
 t.test("a function's batches grow only while it is quick and others wait", async (t) => {

@@ -1,6 +1,6 @@
 // The response to a request: the outputs that it names, each in the form that it asks for.
 
-import { answerTooLarge, errorFrom } from '../../core/errors.js'
+import { type AnswerLimit, answerTooLarge, errorFrom } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
 import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
@@ -24,10 +24,9 @@ export interface Wishes {
   readonly listLength: number | undefined
 }
 
-export interface Responder {
+export interface Responder extends AnswerLimit {
   readonly name: string
   readonly version: string | undefined
-  readonly maxResponseBytes: number
 }
 
 interface WantedOutput {
@@ -69,7 +68,7 @@ function readWanted(entry: unknown): WantedOutput {
 
 /** Throws a ServeError if an output is unknown, or the response too large. */
 export function writeResponse(
-  { name, version, maxResponseBytes }: Responder,
+  { name, version, ...limit }: Responder,
   { id, outputs: wanted, isBinary: isAllBinary }: Wishes,
   given: readonly MessageTensor[],
 ): Payload {
@@ -82,11 +81,10 @@ export function writeResponse(
     (sum, it) => sum + (isBinary(it) ? it.data.length : 2 * elementCount(it.shape)),
     0,
   )
-  if (leastBytes > maxResponseBytes)
-    throw errorFrom(answerTooLarge(`at least ${leastBytes}`, maxResponseBytes))
+  if (leastBytes > limit.maxBytes) throw errorFrom(answerTooLarge(`at least ${leastBytes}`, limit))
   const document = { model_name: name, model_version: version, id }
   const { body, headers } = writeMessage(document, 'outputs', outputs, { isBinary })
-  if (body.length > maxResponseBytes) throw errorFrom(answerTooLarge(body.length, maxResponseBytes))
+  if (body.length > limit.maxBytes) throw errorFrom(answerTooLarge(body.length, limit))
   const contentType = headers['content-type'] ?? ''
   if (contentType === 'application/json') return { contentType, data: body }
   return { contentType, data: body, head: { status: 200, phrase: '', headers } }
