@@ -263,7 +263,7 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
     code: 500,
     detail: 'when: classify.label leads nowhere: there is no "label" in {lable, score}.',
   })
-  t.match((await server.run('scored', { x: [[1, 2, 3, 4]] })).body, {
+  t.match((await server.run('scored', { inputs: [[1, 2, 3, 4]] })).body, {
     code: 500,
     detail: 'when: m.outputs.score[0][0] leads nowhere: there is no "score" in {y}.',
   })
