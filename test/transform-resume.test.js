@@ -84,7 +84,7 @@ t.test('a resumed run sends only what is missing, and drops what a crash tore', 
   t.match(await run(url, ...oneByOne), { code: 0, stderr: 'Resuming after 7 records.\n' })
   t.same(seen, ['6', '7', '8', '9'])
   t.same(outputs(), { 'a.out': files.a, 'b.out': files.b })
-  t.same(readdirSync(out), ['a.out', 'b.out'])
+  t.same(readdirSync(out), ['.ortserve-outputs.jsonl', 'a.out', 'b.out'])
 })
 
 t.test('changed settings are refused, and a changed file starts over', async (t) => {

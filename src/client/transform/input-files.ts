@@ -1,9 +1,11 @@
 import { readdirSync, realpathSync, type Stats, statSync } from 'node:fs'
-import { basename, join } from 'node:path'
+import { basename, join, resolve } from 'node:path'
 import { ServeError } from '../../core/errors.js'
 
 export interface InputFile {
   readonly path: string
+  /** With links followed. It says whether two runs have the same input. */
+  readonly realPath: string
   /** From the input folder, with forward slashes. */
   readonly name: string
   readonly size: number
@@ -48,5 +50,6 @@ function* walk(folder: string, prefix: string, closed: readonly string[]): Gener
 }
 
 function describe(path: string, name: string, stats: Stats | undefined): InputFile {
-  return { path, name, size: stats?.size ?? 0, modifiedMs: stats?.mtimeMs ?? 0 }
+  const realPath = stats === undefined ? resolve(path) : realpathSync(path)
+  return { path, realPath, name, size: stats?.size ?? 0, modifiedMs: stats?.mtimeMs ?? 0 }
 }

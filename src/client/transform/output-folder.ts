@@ -1,8 +1,12 @@
+import { createHash } from 'node:crypto'
 import {
   appendFileSync,
   closeSync,
+  existsSync,
+  fsyncSync,
   mkdirSync,
   openSync,
+  readSync,
   renameSync,
   rmSync,
   statSync,
@@ -10,6 +14,7 @@ import {
 import { dirname } from 'node:path'
 import { messageOf, ServeError } from '../../core/errors.js'
 import type { InputFile } from './input-files.js'
+import type { OutputOrigins } from './output-origins.js'
 import type { OutputPaths } from './output-paths.js'
 import { type FileProgress, toJsonLine } from './progress-file.js'
 
@@ -30,15 +35,20 @@ export interface FailedRecord {
 export class OutputFolder {
   readonly #open = new Map<InputFile, number>()
 
-  constructor(private readonly paths: OutputPaths) {}
+  /** `failed` has the failed records of the outputs that are under way, by name. */
+  constructor(
+    private readonly paths: OutputPaths,
+    private readonly origins: OutputOrigins,
+    private readonly failed: Map<string, number[]>,
+    private readonly tell: (notice: string) => void,
+  ) {}
 
-  /** Empties the file's output. */
+  /** Starts a new output, beside that of an earlier run. */
   begin(file: InputFile): void {
     const path = this.paths.unfinished(file.name)
     this.#writing(() => {
       this.#close(file)
       mkdirSync(dirname(path), { recursive: true })
-      rmSync(this.paths.finished(file.name), { force: true })
       this.#open.set(file, openSync(path, 'w'))
       this.#store(file)
     })
@@ -52,30 +62,59 @@ export class OutputFolder {
     })
   }
 
+  /** It takes an earlier output's place, unless it failed a record which that one has answered. */
   finish(file: InputFile, records: number): void {
-    const path = this.paths.unfinished(file.name)
+    const [path, finished] = [this.paths.unfinished(file.name), this.paths.finished(file.name)]
+    const [failed = [], earlier] = [this.failed.get(file.name), this.origins.get(file.name)]
+    this.failed.delete(file.name)
     this.#writing(() => {
       this.#close(file)
+      if (existsSync(finished)) {
+        const failedBefore = new Set(earlier?.failed)
+        if (failed.some((record) => !failedBefore.has(record))) {
+          this.tell(`${finished} is kept, since records failed. This run's lines are in ${path}.`)
+          return
+        }
+        // Or a power cut could leave neither.
+        withFile(path, 'r+', fsyncSync)
+        if (earlier === undefined && digestOf(path) !== digestOf(finished)) this.#backUp(file)
+      }
+      this.origins.add(file, failed)
       this.#store(file, { records, outputBytes: statSync(path).size })
-      renameSync(path, this.paths.finished(file.name))
+      renameSync(path, finished)
     })
   }
 
-  /** Leaves the file with no output, not even that of an earlier run. */
+  /** Drops what this run has written for the file. */
   discard(file: InputFile): void {
+    this.failed.delete(file.name)
     this.#writing(() => {
       this.#close(file)
       rmSync(this.paths.unfinished(file.name), { force: true })
-      rmSync(this.paths.finished(file.name), { force: true })
     })
   }
 
+  /** For an output that an interrupted run has finished. */
+  keep(file: InputFile): void {
+    if (this.origins.get(file.name) !== undefined) return
+    this.#writing(() => this.origins.add(file, this.failed.get(file.name) ?? []))
+  }
+
   report(failures: readonly FailedRecord[]): void {
+    for (const { file, record } of failures) noteFailed(this.failed, file, record)
     this.#writing(() => appendFileSync(this.paths.failures, failures.map(toJsonLine).join('')))
   }
 
   close(): void {
     for (const file of this.#open.keys()) this.#close(file)
+  }
+
+  #backUp({ name }: InputFile): void {
+    let number = 1
+    while (existsSync(this.paths.backup(name, number))) number++
+    const [path, backup] = [this.paths.finished(name), this.paths.backup(name, number)]
+    renameSync(path, backup)
+    this.tell(`Nothing says which input ${path} was from, so it is kept as ${backup}.`)
   }
 
   #store({ name, size, modifiedMs }: InputFile, finished?: FileProgress['finished']): void {
@@ -94,6 +133,31 @@ export class OutputFolder {
     } catch (error) {
       throw cannotWrite(this.paths, error)
     }
+  }
+}
+
+export function noteFailed(failed: Map<string, number[]>, name: string, record: unknown): void {
+  if (typeof record !== 'number') return
+  const records = failed.get(name) ?? []
+  records.push(record)
+  failed.set(name, records)
+}
+
+function digestOf(path: string): string {
+  const [hash, chunk] = [createHash('sha256'), Buffer.allocUnsafe(65_536)]
+  withFile(path, 'r', (descriptor) => {
+    for (let bytes = 1; bytes > 0; hash.update(chunk.subarray(0, bytes)))
+      bytes = readSync(descriptor, chunk)
+  })
+  return hash.digest('hex')
+}
+
+function withFile(path: string, flags: string, use: (descriptor: number) => void): void {
+  const descriptor = openSync(path, flags)
+  try {
+    use(descriptor)
+  } finally {
+    closeSync(descriptor)
   }
 }
 

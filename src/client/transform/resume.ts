@@ -4,7 +4,9 @@ import { createReadStream, createWriteStream, existsSync, statSync } from 'node:
 import { rename, truncate } from 'node:fs/promises'
 import { pipeline } from 'node:stream/promises'
 import { ServeError } from '../../core/errors.js'
+import { sum } from '../../core/numbers.js'
 import type { InputFile } from './input-files.js'
+import { noteFailed } from './output-folder.js'
 import type { OutputPaths } from './output-paths.js'
 import {
   type FileProgress,
@@ -27,6 +29,8 @@ export interface Resumed {
   readonly kept: ReadonlyMap<string, Kept>
   readonly records: number
   readonly failed: number
+  /** Their numbers, by file. */
+  readonly failedRecords: Map<string, number[]>
   /** How many records the same command had tried, if every one of them failed. */
   readonly failedInVain: number
 }
@@ -71,10 +75,12 @@ export async function resume(
   for (const [name, { isFinished, outputBytes }] of kept) {
     if (!isFinished) await truncate(paths.unfinished(name), outputBytes)
   }
+  const failedRecords = await keepFailures(paths, kept)
   return {
     kept,
     records: countRecords(kept),
-    failed: await keepFailures(paths, kept),
+    failed: sum([...failedRecords.values()].map(({ length }) => length)),
+    failedRecords,
     failedInVain: hasAnswers || changed.length > 0 ? 0 : failures.all,
   }
 }
@@ -102,8 +108,11 @@ async function inspectOutput(
 ): Promise<Kept | undefined> {
   const { name, finished } = progress
   const size = statSync(paths.finished(name), { throwIfNoEntry: false })?.size
-  if (finished && finished.outputBytes === size) return { progress, ...finished, isFinished: true }
-  if (!isSplit || !existsSync(paths.unfinished(name))) return undefined
+  // While the new output has not taken its place, the finished one is an earlier run's.
+  const isUnderWay = existsSync(paths.unfinished(name))
+  if (!isUnderWay && finished && finished.outputBytes === size)
+    return { progress, ...finished, isFinished: true }
+  if (!isSplit || !isUnderWay) return undefined
 
   let [records, outputBytes, offset] = [0, 0, 0]
   for await (const chunk of createReadStream(paths.unfinished(name)) as AsyncIterable<Buffer>) {
@@ -121,18 +130,21 @@ function isWritten(failure: Record<string, unknown>, kept: ReadonlyMap<string, K
   return Number(failure.record) <= (kept.get(String(failure.file))?.records ?? 0)
 }
 
-async function keepFailures(paths: OutputPaths, kept: ReadonlyMap<string, Kept>): Promise<number> {
-  let count = 0
+async function keepFailures(
+  paths: OutputPaths,
+  kept: ReadonlyMap<string, Kept>,
+): Promise<Map<string, number[]>> {
+  const failed = new Map<string, number[]>()
   const draft = `${paths.failures}.draft`
   await pipeline(async function* () {
     for await (const failure of readJsonLines(paths.failures)) {
       if (!isWritten(failure, kept)) continue
-      count++
+      noteFailed(failed, String(failure.file), failure.record)
       yield toJsonLine(failure)
     }
   }, createWriteStream(draft))
   await rename(draft, paths.failures)
-  return count
+  return failed
 }
 
 function countRecords(kept: ReadonlyMap<string, Kept>): number {

@@ -1,17 +1,21 @@
 import { createHash } from 'node:crypto'
-import { copyFile, rm } from 'node:fs/promises'
-import { relative, resolve } from 'node:path'
+import { createReadStream, createWriteStream, existsSync, realpathSync, statSync } from 'node:fs'
+import { rename, rm } from 'node:fs/promises'
+import { relative } from 'node:path'
+import { pipeline } from 'node:stream/promises'
 import { explain, ServeError } from '../../core/errors.js'
 import { Endpoint, type Headers } from '../endpoint.js'
 import { describeFault, type Fault } from '../faults.js'
+import { withoutOutputs } from './earlier-outputs.js'
 import { askExecutionParameters } from './execution-parameters.js'
 import { commitInOrder, type Step } from './in-order.js'
 import { type InputFile, listInputFiles } from './input-files.js'
 import { OutputFolder } from './output-folder.js'
 import { lockOutput } from './output-lock.js'
+import { OutputOrigins } from './output-origins.js'
 import { OutputPaths } from './output-paths.js'
 import { counted, ProgressBar } from './progress-bar.js'
-import type { RunIdentity } from './progress-file.js'
+import { type RunIdentity, readJsonLines, toJsonLine } from './progress-file.js'
 import { chooseGrouping } from './record-groups.js'
 import { resume } from './resume.js'
 import { Sender } from './sender.js'
@@ -35,24 +39,23 @@ const waitNoticeGapMs = 30_000
 
 /** Resolves with a summary. Rejects if it stopped early, or if any record failed. */
 export async function transform(request: TransformRequest, signal: AbortSignal): Promise<string> {
-  const files = listInputFiles(request.input, request.output)
-  const paths = new OutputPaths(request.output)
-  if (resolve(request.input) === resolve(paths.report)) {
-    throw new ServeError('USAGE', 'The report would replace --input. Name another --output.')
-  }
   const bar = new ProgressBar(process.stderr)
-  const lock = await lockOutput(paths, (notice) => bar.tell(notice))
+  const tell = (notice: string): void => bar.tell(notice)
+  const listed = listInputFiles(request.input, request.output)
+  const files = await withoutOutputs(listed, request.input, tell)
+  const paths = new OutputPaths(request.output)
+  requireInputsSafe(files, paths)
+  const lock = await lockOutput(paths, tell)
   let tally: Tally
   try {
     tally = await sendFiles(request, files, paths, bar, signal)
-    // A copy, since a run that dies here needs the original to end as this one would have.
-    if (tally.failed > 0) await copyFile(paths.failures, paths.report)
+    await writeReport(files, paths)
     await rm(paths.progress)
   } finally {
     bar.stop()
     await lock.release()
+    if (!existsSync(paths.progress)) await rm(paths.state, { recursive: true, force: true })
   }
-  await rm(paths.state, { recursive: true, force: true })
 
   const isSplit = request.split === 'line'
   const all = counted(tally.records, isSplit ? 'record' : 'file')
@@ -63,6 +66,31 @@ export async function transform(request: TransformRequest, signal: AbortSignal):
   return `Transformed ${all}${isSplit ? ` in ${counted(files.length, 'file')}` : ''} into ${paths.folder}`
 }
 
+function requireInputsSafe(files: readonly InputFile[], { folder }: OutputPaths): void {
+  if (!existsSync(folder)) return
+  const real = new OutputPaths(realpathSync(folder))
+  const inputs = new Set(files.map(({ realPath }) => realPath))
+  const written = files.flatMap(({ name }) => [real.finished(name), real.unfinished(name)])
+  const input = [real.report, ...written].find((path) => inputs.has(path))
+  if (input !== undefined)
+    throw new ServeError(
+      'USAGE',
+      `The run would replace its input ${input}. Name another --output.`,
+    )
+}
+
+/** What it says of the folder's other outputs stays. A run that dies here writes it again. */
+async function writeReport(files: readonly InputFile[], paths: OutputPaths): Promise<void> {
+  const names = new Set<unknown>(files.map(({ name }) => name))
+  const draft = `${paths.failures}.draft`
+  await pipeline(async function* () {
+    for await (const failure of readJsonLines(paths.report))
+      if (!names.has(failure.file)) yield toJsonLine(failure)
+    yield* createReadStream(paths.failures)
+  }, createWriteStream(draft))
+  await (statSync(draft).size > 0 ? rename(draft, paths.report) : rm(paths.report, { force: true }))
+}
+
 async function sendFiles(
   request: TransformRequest,
   files: readonly InputFile[],
@@ -70,11 +98,12 @@ async function sendFiles(
   bar: ProgressBar,
   signal: AbortSignal,
 ): Promise<Tally> {
-  const resumed = await resume(paths, files, identify(request), (notice) => bar.tell(notice))
+  const tell = (notice: string): void => bar.tell(notice)
+  const origins = await OutputOrigins.open(paths, files)
+  const resumed = await resume(paths, files, identify(request), tell)
   if (resumed.records > 0) bar.tell(`Resuming after ${counted(resumed.records, 'record')}.`)
-  await rm(paths.report, { force: true })
   const tally = new Tally(resumed)
-  const output = new OutputFolder(paths)
+  const output = new OutputFolder(paths, origins, resumed.failedRecords, tell)
   const endpoint = new Endpoint(request.url, request.headers)
   signal.addEventListener('abort', () => void endpoint.close())
 
@@ -91,8 +120,10 @@ async function sendFiles(
     for (const file of files) {
       signal.throwIfAborted()
       const kept = resumed.kept.get(file.name)
-      if (kept?.isFinished) tally.skip(file.size)
-      else if (request.split === 'none') yield wholeFileStep(file, parts)
+      if (kept?.isFinished) {
+        output.keep(file)
+        tally.skip(file.size)
+      } else if (request.split === 'none') yield wholeFileStep(file, parts)
       else {
         const grouping = chooseGrouping(file.name, parts.contentType, wishes)
         yield* new SplitFile(file, grouping, kept?.records ?? 0, parts).steps()
