@@ -2,6 +2,8 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type ErrorCode, messageOf, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
+import { repeatedKeyIn } from '../formats/repeated-keys.js'
+import { suggest } from '../formats/suggest.js'
 import { decodeText } from '../formats/text.js'
 import { explainPlaceholder } from '../onnx/stand-ins.js'
 import { confine, statIfPresent } from './paths.js'
@@ -54,6 +56,18 @@ export class ManifestFile {
     return document
   }
 
+  /** Other tools add keys of their own, so only one that is meant as one of `keys` is refused. */
+  refuseSlips(document: Fields, section: string, keys: readonly string[]): void {
+    const fields = document[section] as Fields
+    for (const key of Object.keys({ ...document, ...fields })) {
+      const meant = suggest(key, keys)
+      if (meant === undefined || Object.hasOwn(fields, meant)) continue
+      throw this.#unreadable(
+        `has "${key}", which sets nothing. Write "${meant}" inside "${section}".`,
+      )
+    }
+  }
+
   textField(fields: Fields, key: string): string | undefined {
     const value = fields[key] ?? ''
     if (typeof value !== 'string') throw this.#unreadable(`needs text in "${key}".`)
@@ -85,11 +99,16 @@ export class ManifestFile {
     }
     // Read as a number, version 1.10 would become 1.1, and 2.0 would become 2.
     const unquoted = /("(?:modelVersion|modelName|workflowName)"\s*:\s*)(\d[\d.]*)(?=\s*[,}])/g
+    const json = text.replaceAll('\u00a0', ' ').replace(unquoted, '$1"$2"')
+    let document: unknown
     try {
-      return JSON.parse(text.replaceAll('\u00a0', ' ').replace(unquoted, '$1"$2"'))
+      document = JSON.parse(json)
     } catch (error) {
       throw this.#unreadable(`is not valid JSON: ${messageOf(error).replace(/\s+/g, ' ')}`)
     }
+    const repeated = repeatedKeyIn(json)
+    if (repeated === undefined) return document
+    throw this.#unreadable(`has the key "${repeated}" twice. Keep one of them.`)
   }
 
   #unreadable(fault: string): ServeError {

@@ -59,6 +59,8 @@ export async function readManifest(folder: string): Promise<Manifest | undefined
       `needs a "modelVersion" of at most ${longestVersion} characters, with no slash.`,
     )
   }
+  const fileKeys = ['handler', 'serializedFile', 'modelFile', 'requirementsFile', 'configFile']
+  file.refuseSlips(document, 'model', ['modelVersion', ...fileKeys])
   // The handler may be a built-in name or `module:function`, so it is checked but not tidied.
   file.fileField(model, 'handler')
   return {

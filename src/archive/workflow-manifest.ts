@@ -35,5 +35,6 @@ export async function readWorkflowManifest(folder: string): Promise<WorkflowMani
       'needs a "specFile" inside "workflow".',
     )
   }
+  file.refuseSlips(document, 'workflow', ['handler'])
   return { workflowName, specFile, handler: file.fileField(workflow, 'handler') }
 }

@@ -1,7 +1,9 @@
 import { readFile } from 'node:fs/promises'
-import { Properties } from 'properties-file/parser'
+import { Properties, type PropertyNode } from 'properties-file/parser'
+import { unescapeContent } from 'properties-file/unescape'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
+import { knownKeys } from './inert-keys.js'
 
 /** One key's value as written, and where. */
 export interface Entry {
@@ -19,7 +21,10 @@ export async function readPropertiesFile(path: string, env: NodeJS.ProcessEnv): 
   return parseProperties(decodeText(bytes), path).map((entry) => substituteVariables(entry, env))
 }
 
-/** Java's syntax, except that a `#` after white space starts a comment anywhere on a line. */
+/**
+ * Java's syntax, except that a `#` after white space starts a comment anywhere on a line, and that a
+ * Windows path or a regular expression keeps its single backslashes.
+ */
 export function parseProperties(source: string, fileName: string): Entry[] {
   if (source.includes('\0')) {
     throw new ServeError(
@@ -30,14 +35,15 @@ export function parseProperties(source: string, fileName: string): Entry[] {
   }
   // Web pages paste no-break spaces. Editors hide white space after a backslash, and Java would end the value there.
   const tidied = source.replaceAll('\u00a0', ' ').replace(/\\[ \t]+(?=\r|\n)/g, '\\')
+  return propertiesIn(tidied, fileName).map((node) => {
+    const origin = `${fileName}:${node.startingLineNumber}`
+    return { key: node.key, value: readValue(node, origin), origin }
+  })
+}
+
+function propertiesIn(source: string, fileName: string): PropertyNode[] {
   try {
-    return new Properties(tidied).nodes
-      .filter((node) => node.type === 'property')
-      .map(({ key, value, separatorTrailing, startingLineNumber }) => ({
-        key,
-        value: withoutComment(separatorTrailing + value),
-        origin: `${fileName}:${startingLineNumber}`,
-      }))
+    return new Properties(source).nodes.filter((node) => node.type === 'property')
   } catch (error) {
     throw new ServeError(
       'INVALID_CONFIG',
@@ -47,10 +53,44 @@ export function parseProperties(source: string, fileName: string): Entry[] {
   }
 }
 
+/** Their values have a syntax of their own, which shows any line that was lost or gained. */
+const jsonKeys = ['models', 'model_snapshot']
+
+function readValue(node: PropertyNode, origin: string): string {
+  const { key, separatorChar, separatorTrailing, escapedValue } = node
+  const written = withoutComment((separatorChar ? separatorTrailing : ' ') + escapedValue)
+  if (jsonKeys.includes(key)) return unescapeContent(written).trim()
+  if (knownKeys.includes(key)) refuseFalseContinuation(node, origin)
+  return (hasPlainBackslash(written) ? written : unescapeContent(written)).trim()
+}
+
+/** A backslash after a drive's letter, or before anything that Java needs none for. */
+function hasPlainBackslash(written: string): boolean {
+  const escapes = /\\\\|(?<!\b[a-zA-Z]:)\\([ :=#!,"']|u[\da-fA-F]{4})/g
+  return written.replace(escapes, '').includes('\\')
+}
+
+/** A Windows folder's last backslash would join the next line to its name. */
+function refuseFalseContinuation({ key, rawLines }: PropertyNode, origin: string): void {
+  for (const [index, next] of rawLines.slice(1).entries()) {
+    if (next.trim() === '') continue
+    const line = (rawLines[index] as string).slice(0, -1)
+    const endsPath = /\b[a-z]:(\\|$)|\w\\\w/i.test(line) && !/[\s,|]$/.test(line)
+    const [word = ''] = next.trim().split(/[\s=:]/)
+    const startsEntry = /^[#!]/.test(word) || knownKeys.includes(word)
+    if (!endsPath && !startsEntry && withoutComment(line) === line) continue
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `${origin}: a backslash at the end of a line joins the next one to ${key}`,
+      'Remove that backslash, or write the whole value on one line, with no comment inside it.',
+    )
+  }
+}
+
 /** A `#` inside double quotes is text. */
 function withoutComment(value: string): string {
-  const comment = [...value.matchAll(/"[^"]*"|(?:^|\s)#/g)].find(([match]) => match[0] !== '"')
-  return value.slice(0, comment?.index).trim()
+  const comment = [...value.matchAll(/"[^"]*"|\\.|\s#/g)].find(([match]) => /^\s/.test(match))
+  return value.slice(0, comment?.index)
 }
 
 function substituteVariables(entry: Entry, env: NodeJS.ProcessEnv): Entry {

@@ -1,4 +1,5 @@
 import { messageOf, ServeError } from '../core/errors.js'
+import { repeatedKeyIn } from '../formats/repeated-keys.js'
 import type { Entry } from './entries.js'
 import { unquote } from './values.js'
 
@@ -16,8 +17,9 @@ export function parseLooseJson({ key, value, origin }: Entry): unknown {
       return text === undefined || isLiteral ? whole : JSON.stringify(text) + (colon ?? '')
     },
   )
+  let parsed: unknown
   try {
-    return JSON.parse(strict)
+    parsed = JSON.parse(strict)
   } catch (error) {
     throw new ServeError(
       'INVALID_CONFIG',
@@ -25,4 +27,8 @@ export function parseLooseJson({ key, value, origin }: Entry): unknown {
       `${messageOf(error)}. Each of its lines but the last must end with a backslash.`,
     )
   }
+  const repeated = repeatedKeyIn(strict)
+  if (repeated === undefined) return parsed
+  const message = `${origin}: ${repeated} is given twice in ${key}`
+  throw new ServeError('INVALID_CONFIG', message, 'Merge the two.')
 }

@@ -86,10 +86,6 @@ class Reader {
         const hint = suggest(written, keys) ? didYouMean(written, keys) : ` ${choices}`
         throw this.#fault(key, `"${written}" is not a key here.${hint}`)
       }
-      if (found.has(known)) {
-        const message = `${known} is set again here, which drops what it held before.`
-        this.warnings.push(`${this.#at(key)}: ${message}`)
-      }
       found.set(known, value)
     }
     for (const [key, value] of merged) if (!found.has(key)) found.set(key, value)

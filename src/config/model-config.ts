@@ -49,6 +49,20 @@ export async function readModelConfig(path: string | undefined): Promise<ModelCo
   return { values, document, notes }
 }
 
+/** A handler of the user's may have keys of its own. A built-in one reads only its section. */
+export async function refuseOtherKeys({ document }: ModelConfig, path: string): Promise<void> {
+  const { anything, ignored, readFields } = await import('../formats/fields.js')
+  const schema = Object.fromEntries(
+    knownKeys.map((key) => [key, key === 'handler' || isModelKey(key) ? anything : ignored]),
+  )
+  try {
+    readFields(basename(path), document, schema)
+  } catch (error) {
+    const place = 'The settings of a built-in handler go below "handler:", indented.'
+    throw new ServeError('INVALID_CONFIG', messageOf(error), place)
+  }
+}
+
 function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
   if (handlerKeys.includes(key)) return []
   if (Object.hasOwn(unsupportedKeys, key)) {
@@ -87,6 +101,6 @@ async function parseYamlMap(source: string, fileName: string): Promise<YamlMap> 
   }
   const keys = isMap(tree.contents) ? tree.contents.items.map((pair) => pair.key) : []
   const originOf = (key: string): string =>
-    at(keys.findLast((node) => isScalar(node) && String(node.value) === key)?.range?.[0])
+    at(keys.find((node) => isScalar(node) && String(node.value) === key)?.range?.[0])
   return { document, originOf }
 }

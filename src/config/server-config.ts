@@ -76,7 +76,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     noted.add(entry)
     notes.push(note)
   }
-  noteRepeatedKeys(fromFile, passOver)
+  refuseRepeatedKeys(fromFile)
   for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
     if (isServerKey(entry.key)) {
       if (entry.value !== '') chosen.set(entry.key, entry)
@@ -216,12 +216,14 @@ function requireTokensForKeys(values: ServerValues, chosen: ReadonlyMap<string, 
   )
 }
 
-function noteRepeatedKeys(entries: readonly Entry[], passOver: PassOver): void {
+function refuseRepeatedKeys(entries: readonly Entry[]): void {
   const last = new Map(entries.map((entry) => [entry.key, entry]))
-  for (const entry of entries) {
-    const { key, value, origin } = entry
+  for (const { key, value, origin } of entries) {
     if (!isServerKey(key) || last.get(key)?.value === value) continue
-    const message = `${origin}: ${key} is set again at ${last.get(key)?.origin}, which wins.`
-    passOver(entry, { level: 'warn', message })
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `${origin}: ${key} is given twice`,
+      `It is also at ${last.get(key)?.origin}. Keep one of them.`,
+    )
   }
 }

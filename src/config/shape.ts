@@ -74,8 +74,7 @@ export async function readDocument<Value>(
               if (entries === undefined) throw entry.refuse('must be a map, or a list of maps')
               merged.push(...entries)
             }
-          } else if (found.has(name)) throw entry.refuse('is given twice', 'Keep one of them.')
-          else found.set(name, entry)
+          } else found.set(name, entry)
         }
         for (const [name, entry] of merged) if (!found.has(name)) found.set(name, entry)
         return [...found]

@@ -1,3 +1,4 @@
+import { ServeError } from '../core/errors.js'
 import { didYouMean } from '../formats/suggest.js'
 import { shorten, type TextField, type TextMessage } from '../formats/text-message.js'
 import type { Note } from './values.js'
@@ -44,19 +45,14 @@ const configKeys: Keys = {
 
 export const threadsParameter = 'intra_op_thread_count'
 
-/** A warning for each key that Triton does not have, and one note for all that do nothing here. */
+/** Refuses a key that Triton does not have, as Triton does. Gives one note for all that do nothing here. */
 export function noteOnUnusedKeys(config: TextMessage, fileName: string): Note[] {
   const inert = new Set<string>()
-  const unknown = new Map<string, Note>()
-  const warnOf = ({ name, origin }: TextField, path: string, hint: string): void => {
-    const message = `${origin}: ${path}${shorten(name)} is not a known key, and has no effect.${hint}`
-    if (!unknown.has(path + name)) unknown.set(path + name, { level: 'warn', message })
-  }
   function visit(message: TextMessage, keys: Keys, path: string): void {
     for (const field of message.fields) {
       const { name, value } = field
       const use = Object.hasOwn(keys, name) ? keys[name] : undefined
-      if (use === undefined) warnOf(field, path, didYouMean(name, Object.keys(keys)))
+      if (use === undefined) throw unknownKey(field, path, didYouMean(name, Object.keys(keys)))
       if (use === 'inert') inert.add(path + name)
       if (typeof use === 'object' && typeof value !== 'string') visit(value, use, `${path}${name}.`)
     }
@@ -66,13 +62,15 @@ export function noteOnUnusedKeys(config: TextMessage, fileName: string): Note[] 
     if (key === threadsParameter) continue
     const hint = key === 'inter_op_thread_count' ? '' : didYouMean(key, [threadsParameter])
     if (hint === '') inert.add(`parameters.${shorten(key)}`)
-    else warnOf(field, 'parameters.', hint)
+    else throw unknownKey(field, 'parameters.', hint)
   }
 
-  const notes = [...unknown.values()].slice(0, mostWarnings)
-  if (inert.size === 0) return notes
+  if (inert.size === 0) return []
   const message = `${fileName}: these have no effect here: ${[...inert].join(', ')}.`
-  return [...notes, { level: 'info', message }]
+  return [{ level: 'info', message }]
 }
 
-const mostWarnings = 20
+function unknownKey({ name, origin }: TextField, path: string, hint: string): ServeError {
+  const message = `${origin}: ${path}${shorten(name)} is not a known key`
+  return new ServeError('INVALID_CONFIG', message, hint.trim() || 'Remove it.')
+}

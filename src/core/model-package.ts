@@ -53,6 +53,8 @@ export interface ModelPackage {
   readonly hasModelClass?: boolean | undefined
   /** A bare ONNX file: the rest of `directory` is not the model's. */
   readonly isBare?: boolean | undefined
+  /** Its handler is `tensor` for want of another, since Triton has none. */
+  readonly isTriton?: boolean | undefined
   readonly hub?: { readonly repo: string; readonly commit: string } | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined
@@ -63,6 +65,11 @@ export interface ModelPackage {
   release(options?: { readonly keepDownload?: boolean }): Promise<void>
 }
 
+/** Its manifest or its task names one. */
+export function hasOwnHandler(model: Pick<ModelPackage, 'handler' | 'isTriton'>): boolean {
+  return model.handler !== undefined && !model.isTriton
+}
+
 export interface OpenOptions {
   /** The operator may name any path. A caller of the API is held to the store and `allowed_urls`. */
   readonly namedBy: 'operator' | 'api'
@@ -70,6 +77,8 @@ export interface OpenOptions {
   readonly hasHandler?: boolean | undefined
   /** Files and folders to lay beside the model's own, which are left untouched. */
   readonly extraFiles?: readonly string[] | undefined
+  /** The handler and the extra files were given for several models, so one with its own handler takes neither. */
+  readonly sharesFlags?: boolean | undefined
   /**
    * For a workflow's node: the workflow's folder, which is searched before the store. A download
    * then never goes into the store, since several nodes may name one URL.

@@ -18,7 +18,7 @@ import { isRecord } from '../core/records.js'
 import { isInside } from '../formats/paths.js'
 import { decodeText } from '../formats/text.js'
 import { holdsOnnx, readOutline } from '../onnx/outline.js'
-import { usualConfigFile } from '../sources/model-folder.js'
+import { listSideFiles, usualConfigFile } from '../sources/side-files.js'
 import { parsedOrText } from './asking.js'
 import type { ModelFacts } from './record.js'
 import type { Spec } from './spec.js'
@@ -45,7 +45,7 @@ export async function layOut(
   const nameOf = (path: string): string => relative(directory, path).replaceAll(sep, '/')
   const own = model.isBare ? undefined : await readManifest(directory)
   const needed = [...(await weightFilesOf(modelFile)).map(nameOf), ...extras]
-  const files = model.isBare ? new Map<string, string>() : await listFolder(directory)
+  const files = await (model.isBare ? listSideFiles : listFolder)(directory)
   // A handler of the user's may read any file.
   const keepsAll = own !== undefined || /[.:]/.test(handler ?? '')
   for (const name of files.keys())

@@ -7,7 +7,7 @@ import { YamlFault, yamlLimits, yamlTooDeep, yamlTooLarge } from './yaml-limits.
 type Library = typeof import('yaml')
 
 export interface YamlFile {
-  /** It holds no alias. Keys may repeat in it: each reader has its own rule for that. */
+  /** It holds no alias, and no map in it has a key twice. */
   readonly tree: Document.Parsed
   /** `FILE:LINE` of an offset in the text. */
   at(offset: number | undefined): string
@@ -21,19 +21,24 @@ export async function parseYaml(
   source: string,
   fileName: string,
   refuse: (origin: string, fault: string) => Error,
+  refuseKey = (origin: string, fault: string, fix: string) => refuse(origin, `${fault}. ${fix}`),
 ): Promise<YamlFile> {
   if (source.length > yamlLimits.bytes) throw refuse(fileName, `The file ${yamlTooLarge}`)
   const yaml = await import('yaml')
   const lines = new yaml.LineCounter()
   const at = (offset: number | undefined): string =>
     offset === undefined ? fileName : `${fileName}:${lines.linePos(offset).line}`
-  const text = source.replaceAll('\u00a0', ' ').replace(/\r\n?/g, '\n')
+  const text = source.replace(/\r\n?/g, '\n')
   try {
     if (text.includes('\0')) {
       throw new YamlFault(0, 'The file is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
     }
     const tree = compose(yaml, await tokenize(yaml, text, lines.addNewLine), text.length)
     await nextTurn()
+    forRepeatedKeys(yaml, tree, (key, first, second) => {
+      const fix = `It is also at ${at(first)}. Keep one of them.`
+      throw refuseKey(at(second), `${redactUrlsIn(key)} is given twice`, fix)
+    })
     writeOutAliases(yaml, tree, text.length)
     return { tree, at }
   } catch (error) {
@@ -51,8 +56,11 @@ async function tokenize(
   const tokens: CST.Token[] = []
   let count = 0
   onLine(0)
-  for (const lexeme of new Lexer().lex(text)) {
-    tokens.push(...parser.next(lexeme))
+  for (const lexeme of new Lexer().lex(text.replaceAll('\u00a0', ' '))) {
+    // Within quotes, a no-break space is meant.
+    const isQuoted = /^["']/.test(lexeme)
+    const { offset } = parser
+    tokens.push(...parser.next(isQuoted ? text.slice(offset, offset + lexeme.length) : lexeme))
     // The stack also holds the document and the value that is being read.
     if (parser.stack.length > yamlLimits.depth + 2) throw new YamlFault(parser.offset, yamlTooDeep)
     if (lexeme === CST.SCALAR || lexeme[0] === ' ') continue
@@ -91,6 +99,25 @@ function compose({ Composer }: Library, tokens: CST.Token[], length: number): Do
   }
   if (second === undefined) return tree
   throw new YamlFault(second.range[0], 'A second YAML document starts here. Keep only one.')
+}
+
+/** The library's own check takes the square of a map's size, and tells `1` from `"1"`. */
+function forRepeatedKeys(
+  { isScalar, visit }: Library,
+  tree: Document.Parsed,
+  found: (key: string, firstOffset: number, secondOffset: number) => void,
+): void {
+  visit(tree, {
+    Map(_, { items }) {
+      const earlier = new Map<string, number>()
+      for (const { key } of items) {
+        if (!isScalar(key) || key.source === undefined || key.source === '<<') continue
+        const [first, offset] = [earlier.get(key.source), key.range?.[0] ?? 0]
+        if (first !== undefined) found(key.source, first, offset)
+        earlier.set(key.source, offset)
+      }
+    },
+  })
 }
 
 /** A file marked as YAML 1.1 would get sets, bytes and lists of pairs, which are no plain data. */

@@ -1,11 +1,11 @@
-import { readModelConfig } from '../config/model-config.js'
+import { readModelConfig, refuseOtherKeys } from '../config/model-config.js'
 import type { ModelValues } from '../config/model-keys.js'
 import { resolveModelSettings } from '../config/model-settings.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { readTritonConfig } from '../config/triton-config.js'
 import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { ModelPackage, ModelSources } from '../core/model-package.js'
+import { hasOwnHandler, type ModelPackage, type ModelSources } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import type { Deployed } from '../state/snapshot-file.js'
@@ -16,6 +16,8 @@ export interface ModelOrder {
   readonly handler?: string | undefined
   readonly isSigned?: boolean | undefined
   readonly extraFiles?: readonly string[] | undefined
+  /** The two above are for several models, so one with its own handler takes neither. */
+  readonly sharesFlags?: boolean | undefined
   /** The settings of a management call. Undefined for a model that the operator named at start. */
   readonly registration?: ModelValues | undefined
   /** It gets workers as one named at start does, though the call names no count. */
@@ -58,6 +60,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     name: chosenName,
     handler,
     extraFiles,
+    sharesFlags,
     registration,
     storedAs,
     saved,
@@ -77,6 +80,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
         workflowFolder: inWorkflow?.folder,
         extraFiles,
+        sharesFlags,
         storedAs,
         isSigned,
         signal,
@@ -107,17 +111,22 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
           `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
         )
       }
-      return await load({
+      const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
+      const candidate = await load({
         name,
         files,
         settings,
-        handler: handler ?? files.handler ?? config.default_service_handler,
+        handler: given ?? files.handler ?? config.default_service_handler,
         loadedAtStartup: isNamedAtStart,
         functionName: inWorkflow?.functionNode?.name,
         // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
         initialWorkers:
           yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
       })
+      // A built-in handler's candidate holds nothing but the files.
+      if (candidate.plan.handlerKind === 'built-in' && files.configFile !== undefined)
+        await refuseOtherKeys(yaml, files.configFile)
+      return candidate
     } catch (error) {
       await files.release({ keepDownload: storedAs !== undefined })
       throw error

@@ -4,18 +4,18 @@ import type { SavedModel } from '../config/model-snapshot.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { explain, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { ModelSources } from '../core/model-package.js'
+import { hasOwnHandler, type ModelSources } from '../core/model-package.js'
 import type { Candidate } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import type { ModelIntake, ModelOrder } from './model-intake.js'
 
-/** What `--handler` and `--extra-files` give every model that is named at start. */
+/** What `--handler` and `--extra-files` give the models that are named at start. */
 export interface StartupExtras {
   readonly handler?: string | undefined
   readonly extraFiles?: readonly string[] | undefined
 }
 
-export type StartupOrder = Pick<ModelOrder, 'url' | 'name'> & {
+export type StartupOrder = Pick<ModelOrder, 'url' | 'name' | 'sharesFlags'> & {
   /** Its entry in `model_snapshot`. */
   readonly listed?: SavedModel
   /** Nobody named it: it is one of the `otherVersions` of a model that was named. */
@@ -34,6 +34,7 @@ export async function prepareStartupModels(
 ): Promise<Candidate[]> {
   const candidates: Candidate[] = []
   const orders = await listStartupOrders(config, sources)
+  const sharers = orders.filter(({ sharesFlags }) => sharesFlags).length
   for (const order of orders) {
     try {
       const candidate = await prepareOrder(order, extras, intake, candidates, logger)
@@ -45,6 +46,16 @@ export async function prepareStartupModels(
       throw cannotServe(order, error)
     }
   }
+  const named = candidates.slice(0, sharers)
+  const hasFlags = (extras.handler ?? extras.extraFiles) !== undefined
+  if (hasFlags && sharers > 0 && named.every(({ plan }) => hasOwnHandler(plan.files))) {
+    await Promise.all(candidates.map((candidate) => candidate.discard()))
+    throw new ServeError(
+      'USAGE',
+      '--handler and --extra-files apply to none of these models, since each has its own handler',
+      'To replace it, serve that model alone, or pack it with `ortserve archive --handler`.',
+    )
+  }
   return candidates
 }
 
@@ -55,9 +66,9 @@ export async function listStartupOrders(
 ): Promise<StartupOrder[]> {
   const isListed = ({ url, name }: StartupOrder): boolean =>
     model_snapshot.some((it) => it.marName === url && (name ?? it.name) === it.name)
-  const named = await expandEntries(load_models, sources)
+  const named = (await expandEntries(load_models, sources)).filter((order) => !isListed(order))
   return [
-    ...named.filter((order) => !isListed(order)),
+    ...named.map((order) => ({ ...order, sharesFlags: named.length > 1 })),
     ...model_snapshot
       .toSorted((one, other) => Number(other.isDefault) - Number(one.isDefault))
       .map((listed) => ({ url: listed.marName, name: listed.name, listed })),
@@ -65,9 +76,17 @@ export async function listStartupOrders(
 }
 
 /** The further versions that a Triton folder asks for. They go last, so that none is the default. */
-export function impliedOrders({ listed }: StartupOrder, { name, plan }: Candidate): StartupOrder[] {
+export function impliedOrders(
+  { listed, sharesFlags }: StartupOrder,
+  { name, plan }: Candidate,
+): StartupOrder[] {
   if (listed !== undefined) return []
-  return (plan.files.otherVersions ?? []).map((url) => ({ url, name, isImplied: true }))
+  return (plan.files.otherVersions ?? []).map((url) => ({
+    url,
+    name,
+    sharesFlags,
+    isImplied: true,
+  }))
 }
 
 /** Undefined for an implied order, or one of `model_snapshot`, whose version an `earlier` one is. */

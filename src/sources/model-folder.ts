@@ -1,5 +1,5 @@
 import { readdir } from 'node:fs/promises'
-import { basename, join, relative } from 'node:path'
+import { basename, dirname, extname, join, relative } from 'node:path'
 import { requireCompanions } from '../archive/external-data.js'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
@@ -11,17 +11,17 @@ import {
 } from '../archive/manifest.js'
 import { findNamed, hintAtMissing } from '../archive/named-file.js'
 import { isFile, isFolder } from '../archive/paths.js'
-import { explainUnreadableYaml } from '../archive/read-file.js'
 import { ServeError } from '../core/errors.js'
+import { scriptExtensions } from '../core/model-package.js'
 import { pythonModuleOf } from '../core/python.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
 import { handlerFor, readHubFolder } from './hub/task.js'
 import { chooseOnnxFile, listNames } from './onnx-choice.js'
 import type { FoundModel, Opening } from './opening.js'
+import { findUsualConfig, requireReadableConfig } from './side-files.js'
 import { isTritonFolder, listRepository, tritonConfigName } from './triton/layout.js'
 
-export const usualConfigFile = 'model-config.yaml'
 const deepestWrapping = 3
 
 type FolderContents = Omit<FoundModel, 'directory' | 'companions' | 'isBare'>
@@ -74,24 +74,34 @@ async function followManifest(
     )
   }
 
-  if (manifest.configFile === undefined && (await isFile(join(folder, usualConfigFile)))) {
-    opening.settings.logger.warn(
-      `${usualConfigFile} in ${opening.shownUrl} is not read, because the manifest names no ` +
-        'configFile. Archive it with --config-file.',
-    )
-  }
   const handlerFile = manifest.handler && (await findNamed(folder, manifest.handler))
   // It finds its own files, of which any number may be ONNX.
   const isPython = await isFile(join(folder, `${pythonModuleOf(manifest.handler ?? '')}.py`))
+  const modelFile =
+    (await named('serializedFile')) ?? (isPython ? undefined : await findOnnxFile(folder, opening))
+
+  async function findUnnamedConfig(): Promise<string | undefined> {
+    const isScript = scriptExtensions.includes(extname(manifest.handler ?? ''))
+    if (isScript || (!isPython && (modelFile === undefined || (await holdsOnnx(modelFile)))))
+      return findUsualConfig(folder, modelFile && dirname(modelFile))
+    // TorchServe leaves such a file to the Python handler, which may read it in its own way.
+    const path = await findUsualConfig(folder).catch(() => undefined)
+    if (path === undefined) return undefined
+    opening.settings.logger.warn(
+      `${basename(path)} in ${opening.shownUrl} is left to the Python handler, as in TorchServe, ` +
+        'because the manifest names no configFile. Archive it with --config-file.',
+    )
+    return undefined
+  }
+
   return {
     name: manifest.modelName,
     version: manifest.modelVersion,
     runtime: manifest.runtime,
     handler: handlerFile ? relative(folder, handlerFile) : manifest.handler,
-    modelFile:
-      (await named('serializedFile')) ??
-      (isPython ? undefined : await findOnnxFile(folder, opening)),
-    configFile: await requireReadableConfig(await named('configFile')),
+    modelFile,
+    configFile:
+      (await requireReadableConfig(await named('configFile'))) ?? (await findUnnamedConfig()),
     requirementsFile: manifest.requirementsFile && join(folder, manifest.requirementsFile),
     hasModelClass: manifest.modelFile?.endsWith('.py'),
   }
@@ -114,9 +124,10 @@ async function followConventions(
     )
   }
   if (await isFile(join(folder, tritonConfigName))) {
-    opening.settings.logger.warn(
-      `${tritonConfigName} in ${opening.shownUrl} is not read, because there is no version ` +
-        'folder. Move the model to 1/model.onnx.',
+    throw new ServeError(
+      'INVALID_MODEL',
+      `${opening.shownUrl} has a ${tritonConfigName}, but no version folder`,
+      `Move the model to 1/model.onnx, or remove ${tritonConfigName}.`,
     )
   }
   return {
@@ -125,7 +136,7 @@ async function followConventions(
     runtime: defaultRuntime,
     handler: hubModel && handlerFor([hubModel.task], opening),
     modelFile,
-    configFile: await findUsualConfig(folder),
+    configFile: await findUsualConfig(folder, modelFile && dirname(modelFile)),
   }
 }
 
@@ -146,17 +157,6 @@ async function refuseRepository(
     `Serve them all with "ortserve serve --model-store ${place} --models all", ` +
       `or one with "ortserve serve ${place}/${models[0]}".`,
   )
-}
-
-export async function findUsualConfig(folder: string): Promise<string | undefined> {
-  const path = join(folder, usualConfigFile)
-  return (await isFile(path)) ? requireReadableConfig(path) : undefined
-}
-
-async function requireReadableConfig(path: string | undefined): Promise<string | undefined> {
-  const fault = path && (await explainUnreadableYaml(path))
-  if (!path || !fault) return path
-  throw new ServeError('INVALID_CONFIG', `${basename(path)}: not a valid model config`, fault)
 }
 
 async function findOnnxFile(folder: string, { shownUrl }: Opening): Promise<string | undefined> {

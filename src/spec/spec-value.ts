@@ -18,7 +18,7 @@ export class SpecValue {
   readonly #file: YamlFile
 
   static async parse(source: string, fileName: string): Promise<SpecValue> {
-    const file = await parseYaml(source, fileName, notYaml)
+    const file = await parseYaml(source, fileName, notYaml, problemAt)
     requirePlainData(file)
     return new SpecValue(file.tree.contents, file)
   }
@@ -107,19 +107,6 @@ function requirePlainData(file: YamlFile): void {
           'Remove it. To negate a condition, write "when: not PATH".',
         )
       }
-      if (isMap(node)) requireDistinctKeys(node.items, file)
     },
   })
-}
-
-function requireDistinctKeys(pairs: readonly { key: unknown }[], file: YamlFile): void {
-  const earlier = new Map<string, unknown>()
-  for (const { key } of pairs) {
-    const name = textOf(key)
-    if (earlier.has(name) && name !== '<<') {
-      const fix = `It is also at ${originOf(earlier.get(name), file)}. Keep one of them.`
-      throw problemAt(originOf(key, file), `${name} is given twice`, fix)
-    }
-    earlier.set(name, key)
-  }
 }

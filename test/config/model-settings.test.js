@@ -98,6 +98,8 @@ t.test('model-config.yaml as people save it', async (t) => {
     t.same(document.handler, { top: 3 })
     t.same(notes, [])
   }
+  const quoted = await readYaml(t, 'handler:\n\u00a0\u00a0label:\u00a0"5\u00a0€"')
+  t.same(quoted.document.handler, { label: '5\u00a0€' }, 'a no-break space in quotes stays')
   t.same((await readYaml(t, '# nothing yet\n')).values, {})
 })
 
@@ -121,6 +123,8 @@ t.test('a wrong model-config.yaml names its line', async (t) => {
       /^m.yaml:2: batchSize must be a whole number, 1 or more, not "four"/,
     'executionProviders: [cudaa, cpu]': /^m.yaml:1: executionProviders must be .* one of cpu, cuda/,
     'a: 1\nhandler:\n\tx: 1': /^m.yaml:3: not a valid model config. Tabs/,
+    'handler: {mean: 0}\nhandler: {std: 1}': /^m.yaml:2: .*handler is given twice.* at m.yaml:1/,
+    'handler:\n  mean: 0\n  "mean": 1': /^m.yaml:3: .*mean is given twice/,
     'batchSize:4': /with a space after the colon/,
   }
   for (const [content, expected] of Object.entries(cases)) {

@@ -95,12 +95,11 @@ t.test('no key is ignored silently', async (t) => {
     'metrics_mode=prometheus',
     'vmargs=-Xmx1g',
     'vmargs=-Xmx2g',
-    'job_queue_size=1',
+    'job_queue_size=2',
     'job_queue_size=2',
     'models={"a":{"1":{"batchsize":2}}}',
   ]
   t.same(messages(await load(t, lines.join('\n'))), [
-    'warn c.properties:8: job_queue_size is set again at c.properties:9, which wins.',
     'warn c.properties:1: workflow-store is not a known key. Did you mean workflow_store?',
     'warn c.properties:2: jobQueueSize is not a known key. Did you mean job_queue_size?',
     'warn c.properties:3: colour is not a known key.',
@@ -222,9 +221,43 @@ t.test('a wrong value names its line, its key and what is expected', async (t) =
     'model_snapshot={"models": {"a": {"1": {}}}}': /model_snapshot.models.a.1 has no marName/,
     'model_snapshot={"a": {"1": {"marName": "a.mar"}}}': /model_snapshot has no "models"/,
     'model_store=C:\\users\\me': /not a valid properties file.*backslash/,
+    'model_store=C:\\store\\\nlog_level=debug':
+      /:1: a backslash .* joins the next one to model_store/,
+    'model_store=C:\\store\\\r\ncolour=blue': /:1: a backslash .* joins/,
+    'model_store=D:\\\ncolour=blue': /:1: a backslash .* joins/,
+    'state_dir=state\\\nlog_level debug': /:1: a backslash .* joins/,
+    'state_dir=state\\\n# logs': /:1: a backslash .* joins/,
+    'load_models=a.mar, # first \\\n  b.mar': /:1: a backslash .* no comment inside/,
+    'log_level=warn\n\nlog_level=debug': /:1: log_level is given twice. It is also at .*:3/,
+    'models={"a": {"1": {"batchSize": 2}}, "a": {"2": {}}}': /:1: a is given twice in models/,
+    'models={a: {1: {batchSize: 2, batchSize: 3}}}': /batchSize is given twice in models/,
   }
   for (const [content, expected] of Object.entries(cases)) {
     t.match(await load(t, content).catch(explain), expected, content)
+  }
+})
+
+t.test("a value is as typed, unless its backslashes are Java's", async (t) => {
+  const { raw } = String
+  const typed = [
+    raw`C:\models\new`,
+    raw`C:\new\temp\runs`,
+    raw`D:\#1`,
+    raw`models\new`,
+    raw`\\nas\team\models`,
+    raw`"C:\Program Files\models"`,
+    raw`https://a\.example/\d+`,
+    '#secret',
+  ].map((value) => [value, value])
+  const escaped = [
+    [raw`C\:\\models\\new`, raw`C:\models\new`],
+    [raw`C:\\models\\new  # was C:\old`, raw`C:\models\new`],
+    [raw`http\://host/caf\u00e9 \#1`, 'http://host/café #1'],
+    ['a.mar,\\\n  b=C:\\new\\b.mar,\\\n  c.mar', raw`a.mar,b=C:\new\b.mar,c.mar`],
+    ['https://very\\\n  long', 'https://verylong'],
+  ]
+  for (const [written, value] of [...typed, ...escaped]) {
+    t.equal(parseProperties(`load_models=${written}\n`, 'f')[0].value, value, written)
   }
 })
 

@@ -38,12 +38,13 @@ t.test('uses a folder and a bare ONNX file in place', async (t) => {
     ...under('store/folder/top', archiveFiles()),
     'store/net.v2.onnx': doubler('net.bin'),
     'store/net.bin': doublerData,
-    'store/model-config.yaml': 'of: another model',
+    'store/model-config.yaml': '',
   })
   const folder = await open('folder')
   t.equal(folder.directory, join(root, 'store/folder/top'))
   const bare = await open('net.v2.onnx')
-  t.hasStrict(bare, { name: 'net.v2', version: '1.0', handler: undefined, configFile: undefined })
+  t.hasStrict(bare, { name: 'net.v2', version: '1.0', handler: undefined })
+  t.equal(bare.configFile, join(root, 'store/model-config.yaml'))
   t.same(scratchFolders(), [])
   await Promise.all([folder.release(), bare.release()])
   t.ok(existsSync(folder.modelFile) && existsSync(bare.modelFile))
@@ -58,6 +59,14 @@ t.test('goes by convention where the manifest does not say', async (t) => {
     ...under('store/unnamed', archiveFiles({ serializedFile: undefined })),
     'store/unnamed/model-config.yaml': '',
     'store/code/MAR-INF/MANIFEST.json': { model: { modelName: 'code', handler: 'h.js' } },
+    ...under('store/short', { 'a.onnx': onnx, 'model-config.yml': '' }),
+    ...under('store/below', { 'onnx/model.onnx': onnx, 'onnx/model_config.yaml': '', 'a.txt': '' }),
+    ...under('store/two', { 'a.onnx': onnx, 'model-config.yml': '', 'model-config.yaml': '' }),
+    ...under('store/python', {
+      ...archiveFiles({ handler: 'h.py' }),
+      'h.py': '',
+      'model-config.yaml': '',
+    }),
     'store/torch/model.pt': '',
     ...under('store/eager', { ...archiveFiles({ serializedFile: 'w.pt' }), 'w.pt': 'pickle' }),
     'store/lost.mar': zipOf(archiveFiles({ serializedFile: 'other.onnx' })),
@@ -69,8 +78,12 @@ t.test('goes by convention where the manifest does not say', async (t) => {
 
   const unnamed = await open('unnamed')
   t.match(unnamed.modelFile, /net\.onnx$/)
-  t.equal(unnamed.configFile, undefined)
-  t.match(logs, [/model-config\.yaml in unnamed is not read/])
+  t.match(unnamed.configFile, /unnamed.model-config\.yaml$/)
+  t.match((await open('short')).configFile, /short.model-config\.yml$/)
+  t.match((await open('below')).configFile, /onnx.model_config\.yaml$/)
+  t.match((await failureOf(open('two'))).message, 'model-config.yaml and model-config.yml')
+  t.equal((await open('python')).configFile, undefined)
+  t.match(logs, [/model-config\.yaml in python is left to the Python handler/])
 
   t.equal((await open('code')).modelFile, undefined)
   t.match((await open('eager')).modelFile, /w\.pt$/)
@@ -108,6 +121,13 @@ t.test("lays extra files beside the model, and leaves the user's alone", async (
   const { open, root, scratchFolders } = setUp(t, {
     ...under('store/own', { 'net.onnx': doubler('w.bin'), 'w.bin': doublerData, 'a/b.txt': '' }),
     'store/own/labels.json': 'old',
+    ...under('store/pooled', {
+      'net.onnx': doubler(),
+      'modules.json': '',
+      '1_Pooling/config.json': '',
+      'model-config.yml': '',
+      'key_file.json': '',
+    }),
     ...under('extra', { 'labels.json': 'new', 'model-config.yaml': '' }),
   })
   const before = readTree(join(root, 'store'))
@@ -123,7 +143,21 @@ t.test("lays extra files beside the model, and leaves the user's alone", async (
   t.equal(readFileSync(join(folder.directory, 'labels.json'), 'utf8'), 'new')
   t.equal(folder.configFile, join(folder.directory, 'model-config.yaml'))
 
-  await Promise.all([bare.release(), folder.release()])
+  const pooled = await open('pooled/net.onnx', { extraFiles: [join(root, 'extra/labels.json')] })
+  t.equal(
+    namesIn(pooled.directory).join(' '),
+    '1_Pooling/config.json labels.json model-config.yml modules.json net.onnx',
+  )
+  t.equal(pooled.configFile, join(pooled.directory, 'model-config.yml'))
+  for (const [source, name] of [
+    ['own', 'labels.json'],
+    ['pooled/net.onnx', 'model-config.yml'],
+  ]) {
+    const shared = open(source, { extraFiles: [join(root, 'extra')], sharesFlags: true })
+    t.match((await failureOf(shared)).message, `would replace the ${name} that ${source} has`)
+  }
+
+  await Promise.all([bare.release(), folder.release(), pooled.release()])
   t.same(readTree(join(root, 'store')), before)
   t.same(scratchFolders(), [])
   t.equal((await failureOf(open('own', { extraFiles: ['absent.json'] }))).code, 'USAGE')

@@ -46,8 +46,7 @@ t.test('finds the name, the version and the file', async (t) => {
   t.has(await open('7'), { name: '7', version: '1.0' })
   t.has(await open('unpacked'), { name: 'doubler', version: '2.0' })
   t.same(logs, [])
-  await open('unversioned')
-  t.match(logs, [/config\.pbtxt in unversioned is not read/])
+  t.match((await failureOf(open('unversioned'))).message, 'config.pbtxt, but no version folder')
 
   const staged = await open('plain', { extraFiles: [join(root, 'labels.json')] })
   t.ok(existsSync(join(staged.directory, 'labels.json')) && existsSync(staged.modelFile))
@@ -163,13 +162,20 @@ t.test('says which keys do nothing', async (t) => {
   const { notes } = await read(
     t,
     `output [{ label_filename: "a.txt" }, { label_filename: "b.txt" }]
-    dynamic_batching { max_queue_delay_microsecond: 5 preserve_ordering: true }
-    parameters [{ key: "intra_op_threads_count" }, { key: "inter_op_thread_count" }]`,
+    dynamic_batching { preserve_ordering: true }
+    parameters [{ key: "inter_op_thread_count" }]`,
   )
-  t.equal(notes.length, 3)
+  t.equal(notes.length, 1)
+  for (const [text, message] of [
+    [
+      'dynamic_batching { max_queue_delay_microsecond: 5 }',
+      /:1: .* mean max_queue_delay_microseconds\?/,
+    ],
+    ['parameters { key: "intra_op_threads_count" }', /:1: .* mean intra_op_thread_count\?/],
+  ]) {
+    t.match(await said(read(t, text)), message)
+  }
   t.match(notes, [
-    { level: 'warn', message: /:2: dynamic_batching\..* mean max_queue_delay_microseconds\?/ },
-    { level: 'warn', message: /:3: .* mean intra_op_thread_count\?/ },
     {
       level: 'info',
       message:

@@ -9,9 +9,9 @@ import { decodeText } from '../../formats/text.js'
 import { fieldError, TextMessage } from '../../formats/text-message.js'
 import { parseTextProto, textProtoLimits, textProtoTooLarge } from '../../formats/text-proto.js'
 import { explainPlaceholder, exportAdvice } from '../../onnx/stand-ins.js'
-import { findUsualConfig } from '../model-folder.js'
 import { listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
+import { findUsualConfig } from '../side-files.js'
 import { listVersions, tritonConfigName, usualModelName } from './layout.js'
 import { requireServable } from './refusals.js'
 import { chooseVersions } from './version-policy.js'
@@ -68,6 +68,7 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
     otherVersions: hasOthers ? others.map((other) => `${folder.url}/${other}`) : undefined,
     companions: await requireCompanions(modelFile),
     isBare: false,
+    isTriton: true,
   }
 }
 
