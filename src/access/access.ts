@@ -10,6 +10,8 @@ export interface Access {
   allows(name: KeyName, authorization: string | undefined): boolean
   /** Completes "Send the key ...", for a caller who was refused. */
   whereToFind(name: KeyName): string
+  /** Tells the holders of different keys apart. Without it, all are one caller. */
+  callerOf?(authorization: string | undefined): string
   /** Replaces a key. Only keys that the server made can be renewed. */
   readonly renew?: (name: PortKeyName) => void
   /** Called once the ports are open. */
@@ -26,13 +28,17 @@ export function digestOf(secret: string): Buffer {
   return createHash('sha256').update(secret).digest()
 }
 
+export function secretIn(authorization: string | undefined): string | undefined {
+  return /^Bearer +(\S+)$/i.exec(authorization ?? '')?.[1]
+}
+
 /** Whether the header holds one of these keys. The time that it takes says nothing of them. */
 export function bearsAny(
   authorization: string | undefined,
   keys: readonly Key[],
   now: number,
 ): boolean {
-  const secret = /^Bearer +(\S+)$/i.exec(authorization ?? '')?.[1]
+  const secret = secretIn(authorization)
   if (secret === undefined) return false
   const given = digestOf(secret)
   return keys.some(({ digest, expiresAt }) => timingSafeEqual(given, digest) && now < expiresAt)

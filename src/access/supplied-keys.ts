@@ -1,7 +1,7 @@
 import type { ServerValues } from '../config/server-keys.js'
 import type { Cancel, Clock } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
-import { type Access, bearsAny, digestOf, type Key, type KeyName } from './access.js'
+import { type Access, bearsAny, digestOf, type Key, type KeyName, secretIn } from './access.js'
 import { type PortKeys, parseKeyFile, readKeyFile } from './key-file.js'
 import { keepRereading } from './reread.js'
 
@@ -38,6 +38,10 @@ export class SuppliedKeys implements Access {
 
   allows(name: KeyName, authorization: string | undefined): boolean {
     return name !== 'API' && bearsAny(authorization, this.#keys[name], this.clock.epoch())
+  }
+
+  callerOf(authorization: string | undefined): string {
+    return digestOf(secretIn(authorization) ?? '').toString('hex')
   }
 
   whereToFind(name: KeyName): string {

@@ -19,7 +19,7 @@ import { deploymentRoutes } from './control/deployment-routes.js'
 import { jobListRoutes } from './control/job-list-routes.js'
 import { type StatsSource, statsRoute } from './control/stats-route.js'
 import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
-import { browserGate, type Gate, keyGate, openGate } from './http/gate.js'
+import { browserGate, type Gate, keyGate, openGate, refusingIdempotencyKeys } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
 import type { Route } from './http/route.js'
 import { OpenInferenceCalls, type OpenInferenceOptions } from './open-inference/calls.js'
@@ -64,7 +64,7 @@ export interface Api {
   readonly routes: readonly Route[]
 }
 
-/** The only paths that need no key. */
+/** With the metrics, the only paths that need no key. */
 const openPaths = [
   '/',
   '/api-description',
@@ -72,7 +72,6 @@ const openPaths = [
   '/ping',
   '/v2/health/live',
   '/v2/health/ready',
-  '/metrics',
   ...consoleFileRoutes.flatMap(({ paths }) => paths),
 ]
 /** SageMaker checks callers itself, and passes no token on. */
@@ -111,7 +110,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
   const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
   const predict = describingOnOptions(
     inference,
-    createPredictor({ inference, jobs, logger, countUndelivered }),
+    createPredictor({ access, inference, jobs, logger, countUndelivered }),
   )
   const { inference_address: address, max_request_size: maxRequestBytes } = config
   const isPublic =
@@ -150,16 +149,24 @@ export function gatedRoutes(
     api.routes.flatMap(({ methods: all, paths, key = keyOf(api), ...rest }) =>
       paths.flatMap((path) => {
         const methods = all.filter((method) => isNew(`${method} ${path}`))
-        const access = isOpenToSageMaker(api, path, options.config) ? undefined : options.access
-        const gate = openPaths.includes(path) ? openGate : gateFor(api, { ...options, access }, key)
+        const isOpen = openPaths.includes(path)
+        const needsNoKey =
+          isOpen || api.name === 'metrics' || isOpenToSageMaker(api, path, options.config)
+        const access = needsNoKey ? undefined : options.access
+        const admit = isOpen ? openGate : gateFor(api, { ...options, access }, key)
+        const gate = isOpen || canBeJob(rest) ? admit : refusingIdempotencyKeys(admit)
         const mayBeCutShort = key !== 'inference'
-        const needed = access === undefined || gate === openGate ? undefined : key
+        const needed = access === undefined ? undefined : key
         return methods.length === 0
           ? []
           : { ...rest, methods, path, gate, key: needed, mayBeCutShort }
       }),
     ),
   )
+}
+
+function canBeJob({ about }: Pick<Route, 'about'>): boolean {
+  return typeof about === 'object' && about.headers?.['Idempotency-Key'] !== undefined
 }
 
 function isOpenToSageMaker({ name }: Api, path: string, config: ServerConfig): boolean {
@@ -173,7 +180,6 @@ function keyOf({ name }: Api): KeyName {
 
 export function gateFor(api: Api, { access, config }: RoutingOptions, key = keyOf(api)): Gate {
   if (access !== undefined) return keyGate(access, key)
-  return key === 'inference' && api.name === 'inference'
-    ? openGate
-    : browserGate(api.address, config)
+  const manages = api.name === 'inference' && key !== 'inference'
+  return browserGate(api.address, config, manages ? 'management' : api.name)
 }

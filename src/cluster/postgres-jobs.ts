@@ -74,6 +74,10 @@ export class PostgresJobs implements SharedJobStore {
     return (await this.#select('key = $1', key))[0]
   }
 
+  async releaseKey(id: string): Promise<void> {
+    await this.database.query('UPDATE ortserve_jobs SET key = NULL WHERE id = $1', [id])
+  }
+
   unfinished(): Promise<Job[]> {
     return this.#select('finished_at IS NULL ORDER BY position')
   }

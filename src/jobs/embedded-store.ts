@@ -73,6 +73,10 @@ export class EmbeddedStore implements JobStore {
     return this.#withKey(key)
   }
 
+  releaseKey(id: string): Promise<void> {
+    return this.#folder.write(() => this.#releaseKey(id))
+  }
+
   async unfinished(): Promise<Job[]> {
     const order = [...this.#order.getRange()].sort((one, other) => one.value - other.value)
     return order.flatMap(({ key }) => this.#jobs.get(key) ?? [])
@@ -162,8 +166,7 @@ export class EmbeddedStore implements JobStore {
           due = nextDue(), count++
         ) {
           const [, id] = due.key
-          const key = this.#jobs.get(id)?.idempotency?.key
-          if (key !== undefined) this.#keys.removeSync(key)
+          this.#releaseKey(id)
           this.#jobs.removeSync(id)
           this.#answers.removeSync(id)
           this.#finished.removeSync(due.key)
@@ -189,6 +192,11 @@ export class EmbeddedStore implements JobStore {
   #withKey(key: string): Job | undefined {
     const id = this.#keys.get(key)
     return id === undefined ? undefined : this.#jobs.get(id)
+  }
+
+  #releaseKey(id: string): void {
+    const key = this.#jobs.get(id)?.idempotency?.key
+    if (key !== undefined && this.#keys.get(key) === id) this.#keys.removeSync(key)
   }
 
   #add(counter: 'resultBytes' | 'created', amount: number): number {

@@ -1,26 +1,72 @@
-import { createHash } from 'node:crypto'
-import { ServeError } from '../core/errors.js'
-import type { Target } from '../core/inference.js'
+import { createHash, createHmac } from 'node:crypto'
+import { type ErrorCode, ServeError } from '../core/errors.js'
+import { failureIn, type Target } from '../core/inference.js'
 import { mediaTypeOf, multipartType } from '../formats/forms.js'
 import { asBuffer } from '../formats/text.js'
-import type { Job, JobRequest } from './job-store.js'
+import type { Job, JobAnswer, JobRequest, JobStore } from './job-store.js'
 
-/** Two requests are the same if they have the same target, fields and body. */
+type Idempotency = NonNullable<Job['idempotency']>
+
+/**
+ * Two requests are the same if they have the same target, fields and body. `caller` is undefined
+ * where all callers are one.
+ */
 export function idempotencyOf(
   key: string,
   target: Target,
   request: JobRequest,
-): NonNullable<Job['idempotency']> {
+  caller: string | undefined,
+): Idempotency {
   const { kind, name, version } = target
   const hash = createHash('sha256').update(JSON.stringify([kind, name, version, request.fields]))
   if (request.intent ?? request.urlPath)
     hash.update(JSON.stringify([request.intent, request.urlPath]))
   if (request.protocol) hash.update(request.protocol)
   for (const piece of withoutBoundaries(request)) hash.update(`${piece.length}:`).update(piece)
-  return {
-    key: createHash('sha256').update(key).digest('base64url'),
-    request: hash.digest('base64url'),
-  }
+  return { key: digestOf(key, caller), request: hash.digest('base64url') }
+}
+
+function digestOf(key: string, caller: string | undefined): string {
+  const hash = caller === undefined ? createHash('sha256') : createHmac('sha256', caller)
+  return hash.update(key).digest('base64url')
+}
+
+/** The job that this request joins. One that is worth another try gives up its key instead. */
+export async function findEarlier(
+  store: JobStore,
+  key: string,
+  idempotency: Idempotency,
+): Promise<Job | undefined> {
+  const job =
+    (await store.findByKey(idempotency.key)) ?? (await findShared(store, key, idempotency))
+  if (job === undefined || sameRequest(job, idempotency).status !== 'failed') return job
+  const answer = await store.answer(job.id)
+  if (answer !== undefined && !mayPass(answer)) return job
+  await store.releaseKey(job.id)
+  return undefined
+}
+
+/** A key that was stored while all callers were one has no owner, so only its own request finds it. */
+async function findShared(
+  store: JobStore,
+  key: string,
+  idempotency: Idempotency,
+): Promise<Job | undefined> {
+  const shared = digestOf(key, undefined)
+  const job = shared === idempotency.key ? undefined : await store.findByKey(shared)
+  return job?.idempotency?.request === idempotency.request ? job : undefined
+}
+
+/** `INTERNAL` is an answer over a limit, or an input that kept crashing the server. */
+const lastingCodes: readonly ErrorCode[] = ['BAD_REQUEST', 'REQUEST_TOO_LARGE', 'INTERNAL']
+
+/** Whether the cause of a failure may lie outside the request. */
+function mayPass({ outcome }: JobAnswer): boolean {
+  const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
+  if (failure === undefined) return false
+  const { code, status } = failure
+  if (status === undefined) return !lastingCodes.includes(code)
+  return status >= 500 || status === 408 || status === 429
 }
 
 /** Gives the job that a key led to, or throws if it was made for another request. */

@@ -4,7 +4,7 @@ import { messageOf, PassingError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { RunJournal } from '../core/run.js'
 import type { Callable } from '../core/servable.js'
-import type { Job, JobAnswer, JobStore } from './job-store.js'
+import { type Job, type JobAnswer, type JobStore, shortIdOf } from './job-store.js'
 
 export interface JobRunOptions {
   readonly store: JobStore
@@ -58,7 +58,10 @@ export class JobRun {
   ): Promise<JobAnswer | undefined> {
     // Without its progress on disk, the job still finishes; only a restart would repeat work.
     const complain = (error: unknown): void =>
-      logger.error({ jobId: job.id }, `Cannot save the job's progress: ${messageOf(error)}`)
+      logger.error(
+        { jobId: shortIdOf(job.id) },
+        `Cannot save the job's progress: ${messageOf(error)}`,
+      )
     // If this job is what crashes the server, the next start must know that it ran.
     if (job.interruptions > 0)
       await store.update(job.id, { status: 'running', nodes: job.nodes }).catch(complain)

@@ -12,6 +12,7 @@ import {
   type JobStatus,
   type JobStore,
   requeued,
+  shortIdOf,
   storedBytes,
   targetKey,
 } from './job-store.js'
@@ -86,7 +87,7 @@ export class JobRunner {
     const message = `The server died ${job.interruptions} times in a row while this job ran.`
     const detail =
       'Its input may crash the runtime. With "isolation: process", that costs only a worker.'
-    this.#options.logger.error({ jobId: job.id }, `${message} It is not tried again.`)
+    this.#options.logger.error({ jobId: shortIdOf(job.id) }, `${message} It is not tried again.`)
     void this.#track(job, this.#finish(job, unstarted({ code: 'INTERNAL', message, detail })))
   }
 
@@ -192,7 +193,10 @@ export class JobRunner {
       } catch (error) {
         this.#unsaved.add(job)
         if (tries === 1)
-          logger.error({ jobId: job.id }, `Cannot save the job's answer: ${explain(error)}`)
+          logger.error(
+            { jobId: shortIdOf(job.id) },
+            `Cannot save the job's answer: ${explain(error)}`,
+          )
         if (this.#isParking) return
         await new Promise<void>((resolve) => clock.after(saveRetryMs, resolve))
       }

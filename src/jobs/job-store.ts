@@ -20,7 +20,7 @@ export interface Job {
   readonly interruptions: number
   readonly createdAt: number
   readonly finishedAt: number | undefined
-  /** A digest of the caller's `Idempotency-Key`, and one of the request that it came with. */
+  /** A digest of the caller and its `Idempotency-Key`, and one of the request that it came with. */
   readonly idempotency: { readonly key: string; readonly request: string } | undefined
 }
 
@@ -45,6 +45,8 @@ export interface JobStore {
   create(job: Job, request: JobRequest): Promise<Job>
   get(id: string): Promise<Job | undefined>
   findByKey(key: string): Promise<Job | undefined>
+  /** Lets another job take this one's idempotency key, if none has yet. */
+  releaseKey(id: string): Promise<void>
   /** Oldest first. */
   unfinished(): Promise<Job[]>
   /** The unfinished jobs, newest first, and then the others, the last to finish first. */
@@ -64,6 +66,11 @@ export interface JobStore {
   /** Removes the jobs that finished before a time, and then the oldest until the rest fit. */
   expire(finishedBefore: number, maxBytes: number): Promise<void>
   close(): Promise<void>
+}
+
+/** 48 of an id's 144 bits. A whole id opens the job's answer, so logs and lists have only this. */
+export function shortIdOf(id: string): string {
+  return id.slice(0, 8)
 }
 
 export function isFinished({ status }: Pick<Job, 'status'>): boolean {

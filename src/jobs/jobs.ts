@@ -6,7 +6,7 @@ import type { Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
 import type { Feed } from './feed.js'
-import { idempotencyOf, sameRequest } from './idempotency.js'
+import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner } from './job-runner.js'
 import {
   isFinished,
@@ -100,19 +100,24 @@ export class Jobs {
   }
 
   /**
-   * Resolves once the job is on disk. With a key that is known, it is the earlier job. It runs on
-   * `target`, which may be a version that the caller left open.
+   * Resolves once the job is on disk. With a key that `caller` has used, it is the earlier job. It
+   * runs on `target`, which may be a version that the caller left open.
    */
   async submit(
     asked: Target,
     request: JobRequest,
     key: string | undefined,
     target = asked,
+    caller?: string,
   ): Promise<Job> {
     const { stores, clock } = this.#options
-    const idempotency = key === undefined ? undefined : idempotencyOf(key, asked, request)
-    const known = idempotency && (await (await this.#openSwept())?.findByKey(idempotency.key))
-    if (known !== undefined) return sameRequest(known, idempotency)
+    let idempotency: Job['idempotency']
+    if (key !== undefined) {
+      idempotency = idempotencyOf(key, asked, request, caller)
+      const store = await this.#openSwept()
+      const earlier = store && (await findEarlier(store, key, idempotency))
+      if (earlier !== undefined) return earlier
+    }
 
     const bytes = request.body.length
     const lease = this.#admit(target, bytes)

@@ -77,6 +77,22 @@ export function testJobStore(t, open) {
     t.equal((await store.unfinished()).length, 1)
   })
 
+  t.test(
+    'a released key goes to the next job, which keeps it when the first expires',
+    async (t) => {
+      const { store, take } = await open(t)
+      await store.create(jobOf('a', 'k'), request)
+      await take()
+      await store.finish('a', endingAt(1), answerOf('x'))
+      await store.releaseKey('a')
+      t.equal((await store.create(jobOf('b', 'k'), request)).id, 'b')
+      t.same(await store.answer('a'), answerOf('x'))
+      await store.releaseKey('a')
+      await store.expire(99, 0)
+      t.equal((await store.findByKey('k')).id, 'b')
+    },
+  )
+
   t.test('a job finishes once, and nothing changes it afterwards', async (t) => {
     const { store, take } = await open(t)
     await store.create(jobOf('a'), request)

@@ -45,7 +45,7 @@ export async function sendResult(
 ): Promise<Job | undefined> {
   const { job, answer } = await jobs.result(id, waitMs, (giveUp) => exchange.onClose(giveUp))
   exchange.addHeader('x-job-id', id)
-  exchange.logAlso({ jobId: id })
+  exchange.jobId = id
   if (answer === undefined) return job
   exchange.modelVersion = answer.version
   sendOutcome(exchange, answer.outcome, answer.timing)
@@ -54,7 +54,7 @@ export async function sendResult(
 
 export function sendAccepted(exchange: Exchange, { id, status }: Job): void {
   exchange.addHeader('location', `/jobs/${id}`)
-  exchange.logAlso({ jobId: id })
+  exchange.jobId = id
   exchange.sendJson(202, { id, status })
 }
 

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http'
+import type { Access } from '../../access/access.js'
 import { duration } from '../../config/values.js'
-import { serverStopping } from '../../core/errors.js'
+import { errorFrom, serverStopping } from '../../core/errors.js'
 import {
   type AnswerListener,
   deadlineOf,
@@ -11,15 +12,18 @@ import {
 } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { shortIdOf } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { ItemList } from '../../service/list-calls.js'
 import type { Exchange } from '../http/exchange.js'
+import { idempotencyKeyRefused } from '../http/gate.js'
 import { sendOutcome } from './answer.js'
 import { sendAccepted, sendResult } from './job-routes.js'
 import { type Preferences, readPreferences } from './prefer.js'
 
 export interface PredictorOptions {
+  readonly access: Access | undefined
   readonly inference: InferenceService
   readonly jobs: Jobs
   readonly logger: Logger
@@ -44,6 +48,7 @@ export interface RouteReading
 }
 
 export function createPredictor({
+  access,
   inference,
   jobs,
   logger,
@@ -61,7 +66,7 @@ export function createPredictor({
         ? 'With an Idempotency-Key or "Prefer: respond-async", the answer would have been kept.'
         : 'The job keeps it.'
     logger.warn(
-      { requestId: id, jobId },
+      { requestId: id, jobId: jobId && shortIdOf(jobId) },
       `The answer of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
     )
   }
@@ -73,7 +78,9 @@ export function createPredictor({
     key: string | undefined,
     { respondAsync, waitMs }: Preferences,
   ): Promise<void> {
-    const job = await jobs.submit(target, request, key, inference.choose(target, request.headers))
+    const caller = access?.callerOf?.(exchange.raw.headers.authorization)
+    const chosen = inference.choose(target, request.headers)
+    const job = await jobs.submit(target, request, key, chosen, caller)
     if (respondAsync && waitMs === 0) {
       exchange.addHeader('preference-applied', 'respond-async')
       sendAccepted(exchange, job)
@@ -108,11 +115,13 @@ export function createPredictor({
       timeoutMs,
     }
     const mayBeJob = (headers.prefer ?? headers['idempotency-key']) !== undefined
-    if (mayBeJob && route?.list === undefined && route?.relay === undefined) {
+    if (mayBeJob) {
+      const canBeJob = route?.list === undefined && route?.relay === undefined
       const preferences = readPreferences(headers.prefer)
       // The key's standard puts it in quotes, and most clients do not.
       const key = String(headers['idempotency-key'] ?? '').replace(/^"(.*)"$/, '$1') || undefined
-      if (preferences.respondAsync || key !== undefined) {
+      if (key !== undefined && !canBeJob) throw errorFrom(idempotencyKeyRefused)
+      if (canBeJob && (preferences.respondAsync || key !== undefined)) {
         exchange.guard(() => predictAsJob(exchange, target, request, key, preferences))
         return
       }

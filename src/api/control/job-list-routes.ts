@@ -1,15 +1,13 @@
 // An operator's view of jobs. A whole id opens a job's answer, so these routes never give one.
 import { oneOf, type ValueType, wholeNumber } from '../../config/values.js'
 import { ServeError } from '../../core/errors.js'
-import { type Job, jobStatuses } from '../../jobs/job-store.js'
+import { type Job, jobStatuses, shortIdOf } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import { describeJob } from '../calls/job-routes.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { aboutJobList } from './about.js'
 
-/** 48 of an id's 144 bits. */
-const shortIdLength = 8
 const usualLimit = 100
 const limits = wholeNumber(1, 1000)
 const statuses = oneOf(jobStatuses)
@@ -23,7 +21,7 @@ export function jobListRoutes(jobs: Jobs): Route[] {
 
   async function cancel(exchange: Exchange): Promise<void> {
     const shortId = exchange.param('shortId')
-    const job = (await jobs.unfinished()).find((it) => shortIdOf(it) === shortId)
+    const job = (await jobs.unfinished()).find((it) => shortIdOf(it.id) === shortId)
     if (job === undefined) {
       const detail = 'It may have finished. GET /jobs gives the shortId of each job.'
       throw new ServeError('JOB_NOT_FOUND', `No unfinished job has the shortId ${shortId}`, detail)
@@ -43,12 +41,8 @@ export function jobListRoutes(jobs: Jobs): Route[] {
   ]
 }
 
-function shortIdOf({ id }: Job): string {
-  return id.slice(0, shortIdLength)
-}
-
 function summarise(job: Job): object {
-  return { shortId: shortIdOf(job), ...describeJob(job), id: undefined }
+  return { shortId: shortIdOf(job.id), ...describeJob(job), id: undefined }
 }
 
 function readQuery<Value>(

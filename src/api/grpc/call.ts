@@ -81,8 +81,11 @@ export class Call {
   /** The key is checked before any of a request is read. */
   start(): void {
     const stream = this.#stream
-    const authorization = stream.metadata.get('authorization')[0]?.toString()
-    const refusal = this.#method.gate({ authorization })
+    const first = (name: string): string | undefined => stream.metadata.get(name)[0]?.toString()
+    const refusal = this.#method.gate(
+      { authorization: first('authorization'), 'idempotency-key': first('idempotency-key') },
+      'POST',
+    )
     if (refusal !== undefined) {
       this.#end(statusOf(refusal))
       return

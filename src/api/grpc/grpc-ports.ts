@@ -9,7 +9,7 @@ import type { AccessLog } from '../../core/observer.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { ManagementService } from '../../service/management-service.js'
 import { uploadLimitMs } from '../http/client-error.js'
-import { keyGate, openGate } from '../http/gate.js'
+import { keyGate, openGate, refusingIdempotencyKeys } from '../http/gate.js'
 import { RefusalPacer } from '../http/refusal-pacer.js'
 import { OpenInferenceCalls, type OpenInferenceOptions } from '../open-inference/calls.js'
 import { openInferenceServices, probePaths } from '../open-inference/grpc-services.js'
@@ -138,9 +138,9 @@ function gatedMethods(api: Api, { access }: GrpcPortsOptions): GatedMethod[] {
   return api.services.flatMap(({ name, messages, methods }) =>
     Object.entries(methods).map(([methodName, method]) => {
       const path = `/${name}/${methodName}`
-      const isOpen = access === undefined || openPaths.includes(path)
       const key = method.key ?? api.name
-      const gate = isOpen ? openGate : keyGate(access, key)
+      const admit = access === undefined ? openGate : keyGate(access, key)
+      const gate = openPaths.includes(path) ? openGate : refusingIdempotencyKeys(admit)
       return { ...method, path, messages, gate, mayBeCutShort: key === 'management' }
     }),
   )

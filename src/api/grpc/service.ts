@@ -1,4 +1,4 @@
-import type { Failure } from '../../core/errors.js'
+import type { Gate } from '../http/gate.js'
 import type { Call } from './call.js'
 import type { Status } from './status.js'
 
@@ -39,7 +39,7 @@ export interface Service {
 export interface GatedMethod extends Method {
   readonly path: string
   readonly messages: Messages
-  gate(headers: { readonly authorization: string | undefined }): Failure | undefined
+  readonly gate: Gate
   /** A shutdown does not wait for it, since a load can take minutes and would be thrown away. */
   readonly mayBeCutShort: boolean
 }

@@ -4,6 +4,7 @@ import { callerLeft, type Failure } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
+import { shortIdOf } from '../../jobs/job-store.js'
 import type { BodyReader } from './body.js'
 import type { Cors } from './cors.js'
 import { watchDelivery, whenOver } from './delivery.js'
@@ -26,6 +27,8 @@ export interface ExchangeOptions {
 }
 
 const longestRetryAfterSec = 60
+/** Also of a request that is refused, or that no route takes. */
+const jobInPath = /\/jobs\/+([^/]{24,})/
 
 function hasBody(status: number): boolean {
   return status !== 204 && status !== 304
@@ -43,6 +46,8 @@ export class Exchange {
   errorForm: ErrorForm | undefined
   /** The version of the model that answers. */
   modelVersion: string | undefined
+  /** Of the job that answers. */
+  jobId: string | undefined
   readonly #request: FastifyRequest
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
@@ -214,7 +219,7 @@ export class Exchange {
     this.#response.writeHead(status, withHandlersHeaders(this.#headers, head.headers))
   }
 
-  #record(status: number, error: string | undefined, isCounted = true): void {
+  #record(status: number, cause: string | undefined, isCounted = true): void {
     const { logger, logsAccess, accessLog, countResponse } = this.#options
     this.#endedAt = performance.now()
     if (isCounted) countResponse(status)
@@ -222,7 +227,15 @@ export class Exchange {
     const { method, url = '', httpVersion, socket } = this.raw
     const ms = Math.round((this.#endedAt - this.startedAt) * 100) / 100
     // A query can hold a signed URL.
-    const path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
+    let path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
+    let error = cause
+    const jobId = jobInPath.exec(path)?.[1] ?? this.jobId
+    if (jobId !== undefined) {
+      const shortId = shortIdOf(jobId)
+      path = path.replaceAll(jobId, () => shortId)
+      error = error?.replaceAll(jobId, () => shortId)
+      this.logAlso({ jobId: shortId })
+    }
     accessLog?.(
       `${socket.remoteAddress}:${socket.remotePort}`,
       `${method} ${path} HTTP/${httpVersion}`,

@@ -147,16 +147,17 @@ export class Listener {
   #serve({ gate, errorForm, handle }: GatedRoute, exchange: Exchange): void {
     exchange.errorForm = errorForm
     if (this.#answerIfPreflight(exchange)) return
-    const refusal = gate(exchange.raw.headers)
+    const refusal = gate(exchange.raw.headers, exchange.raw.method)
     if (refusal === undefined) exchange.guard(() => handle(exchange))
     else exchange.fail(refusal)
   }
 
   #answerUnrouted(exchange: Exchange): void {
     if (this.#answerIfPreflight(exchange)) return
-    const [url = ''] = (exchange.raw.url ?? '').split('?')
+    const { headers, method: asked, url: whole = '' } = exchange.raw
+    const [url = ''] = whole.split('?')
     const isKnownPath = methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
-    const refusal = url === '/' ? undefined : this.#options.fallbackGate(exchange.raw.headers)
+    const refusal = url === '/' ? undefined : this.#options.fallbackGate(headers, asked)
     exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
 }

@@ -1,0 +1,136 @@
+// One client's keys, job ids and data never reach another.
+import { readFileSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import t from 'tap'
+import { Jobs } from '../../dist/src/jobs/jobs.js'
+import { accessEmbeddedStore } from '../../dist/src/jobs/store-access.js'
+import { call, serve } from '../support/cli.js'
+import { FakeClock } from '../support/clock.js'
+import { until } from '../support/control.js'
+import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
+import { grpcClient, requestFor } from '../support/grpc-client.js'
+import { asJob, handlerTools, notes } from '../support/workflows.js'
+
+const [a, b, admin] = ['a', 'b', 'admin'].map((name) => `${name}-0123456789abcdef`)
+const as = (key, headers) => ({ headers: { authorization: `Bearer ${key}`, ...headers } })
+const keyed = (token, key) => as(token, { 'idempotency-key': key })
+
+const files = {
+  ...modelFolder('count', {
+    handler: `${handlerTools} export default { async handle([{ body }]) {
+      const runs = note(String(body))
+      if (body === 'held') await gate('never')
+      if (body === 'outage' && existsSync('outage')) throw new Error('down')
+      return [/^\\d{3}$/.test(body) ? refusal(Number(body), 'run ' + runs) : body + ' ' + runs]
+    } }`,
+  }),
+}
+const server = await serve(t, ['--model-store', '.', '--models', 'all'], {
+  files,
+  env: { TS_INFERENCE_KEYS: `${a},${b}`, TS_MANAGEMENT_KEYS: admin, LOG_LOCATION: '.logs' },
+})
+const post = (path, body, init) => call(server.inference + path, { method: 'POST', body, ...init })
+
+t.test('an idempotency key belongs to the token that sent it', async (t) => {
+  const answers = []
+  for (const [token, key, body] of [
+    [a, 'order-1', 'same'],
+    [b, 'order-1', 'same'],
+    [a, 'order-1', 'same'],
+    [b, 'order-1', 'same'],
+    [a, 'order-2', 'mine'],
+    [b, 'order-2', 'yours'],
+  ])
+    answers.push((await server.predict('count', body, keyed(token, key))).text)
+  t.strictSame(answers, ['same 1', 'same 2', 'same 1', 'same 2', 'mine 1', 'yours 1'])
+  t.equal((await server.predict('count', 'yours', keyed(a, 'order-2'))).status, 422)
+})
+
+t.test('a keyed call runs again after a failure that can pass', async (t) => {
+  const send = (body) => server.predict('count', body, keyed(a, body))
+  writeFiles(server.cwd, { outage: '' })
+  const failed = await send('outage')
+  t.equal(failed.status, 503)
+  rmSync(join(server.cwd, 'outage'))
+  const retries = await Promise.all([send('outage'), send('outage')])
+  t.strictSame(
+    [...retries, await send('outage')].map(({ text }) => text),
+    Array(3).fill('outage 2'),
+  )
+  const result = `${server.inference}/jobs/${failed.headers.get('x-job-id')}/result`
+  t.equal((await call(result, as(a))).status, 503, 'the first job keeps its own answer')
+  for (const [status, message] of Object.entries({ 422: 'run 1', 429: 'run 2', 500: 'run 2' })) {
+    await send(status)
+    t.equal((await send(status)).body.message, message, status)
+  }
+})
+
+t.test('a call that cannot honour a key refuses it by name, and runs nothing', async (t) => {
+  const before = notes(server)
+  const refusal = { status: 400, text: /Idempotency-Key/ }
+  const lines = as(a, { 'idempotency-key': 'k', 'content-type': 'application/jsonlines' })
+  t.match(await post('/invocations?model_name=count', '"x"\n"y"\n', lines), refusal)
+  const model = 'count'
+  for (const [path, body] of Object.entries({
+    '/v1/models/count:predict': { instances: ['x', 'y'] },
+    '/v1/embeddings': { model, input: ['x', 'y'] },
+    '/v1/rerank': { model, query: 'x', documents: ['y'] },
+    '/v1/completions': { model, prompt: 'x' },
+    '/v1/chat/completions': { model, messages: [] },
+    '/feedback': {},
+  }))
+    t.match(await post(path, body, keyed(a, 'k')), refusal, path)
+  for (const path of ['/models?url=count', '/workflows?url=w', '/deployments'])
+    t.match(await server.manage('POST', path, keyed(admin, 'k')), refusal, path)
+  t.equal((await server.manage('GET', '/models', keyed(admin, 'k'))).status, 200)
+  const metadata = keyed(a, 'k').headers
+  t.match(await grpcClient(t, server).Predictions(requestFor(model, 'x'), { metadata }), {
+    code: 'INVALID_ARGUMENT',
+    details: /Idempotency-Key/,
+  })
+  t.strictSame(notes(server), before)
+})
+
+t.test('no log, metric or list has a whole job id', async (t) => {
+  const submit = () =>
+    server.predict('count', 'held', as(a, { ...asJob.headers, 'idempotency-key': 'held' }))
+  const { id } = (await submit()).body
+  const job = `${server.inference}/jobs/${id}`
+  await call(job, as(a))
+  await call(job, { method: 'DELETE', ...as(a) })
+  t.equal((await call(`${job}/result`, as(a))).status, 409)
+  t.equal((await server.predict('count', 'held', keyed(a, 'held'))).status, 409)
+  await call(`${job}/result`)
+  await call(`${job}x/nowhere`, as(a))
+  await server.manage('PUT', `/jobs/${id}/cancel`, as(admin))
+  await server.logged(({ url }) => url === `/jobs/${id.slice(0, 8)}/cancel`)
+  const accessLog = await until(() => {
+    const text = readFileSync(join(server.cwd, '.logs/access_log.log'), 'utf8')
+    return text.includes('/cancel') && text
+  })
+  const list = (await server.manage('GET', '/jobs', as(admin))).text
+  for (const text of [JSON.stringify(server.logs), accessLog, list, await server.scrape()])
+    t.notOk(text.includes(id.slice(0, 9)))
+  t.match(await server.logged(({ status }) => status === 202), { jobId: id.slice(0, 8) })
+})
+
+t.test('a key that was stored with no owner is still found, by its own request', async (t) => {
+  const stores = accessEmbeddedStore(join(tempFolder(t), 'jobs'), async () => {})
+  const servable = { expect: () => () => {}, capacity: 0 }
+  const lease = { servable, lend: () => lease, release() {} }
+  const limits = { retentionMs: 5000, maxResultBytes: 1e9, maxWaiting: 9 }
+  const options = { stores, clock: new FakeClock(), logger: console, acquire: () => lease }
+  const jobs = new Jobs({ ...options, ...limits })
+  t.teardown(() => jobs.close())
+  const target = { kind: 'model', name: 'm' }
+  // The digests that version 0.1.0 stored for the key "k" and the body "x".
+  const idempotency = {
+    key: 'glTDKakoUPbVOd03b0gW7idkUX2l4CNVFK9DMWRIDXo',
+    request: 'FqScRjF8PgNopRQWcjJ2lZih6UxknzopBVqUc3Ltv80',
+  }
+  await (await stores.open()).create({ id: 'old', target, status: 'queued', idempotency }, {})
+  const idOf = async (body, caller) =>
+    (await jobs.submit(target, { headers: {}, body: Buffer.from(body) }, 'k', target, caller)).id
+  t.strictSame([await idOf('x'), await idOf('x', 'a')], ['old', 'old'])
+  t.not(await idOf('y', 'b'), 'old')
+})
