@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { loadCertificate } from './access/certificate.js'
-import { chooseAccess, generatedKeyFile } from './access/choose-access.js'
+import { chooseAccess } from './access/choose-access.js'
 import type { Ports, Urls } from './api/ports.js'
 import { isLoopback } from './config/address.js'
 import { logFolders } from './config/log-folders.js'
@@ -35,6 +35,8 @@ import { openLog } from './telemetry/log.js'
 export interface App {
   readonly urls: Urls
   readonly logger: Logger
+  /** Undefined unless the server made its keys. */
+  readonly keyFile: string | undefined
   /** Without those that belong to workflows. */
   models(): ModelStatus[]
   workflows(): { readonly name: string; readonly files: WorkflowPackage }[]
@@ -128,7 +130,7 @@ export async function startApp(
       stopping.signal.throwIfAborted()
       ports = new Ports({ ...parts, config, logger, access, certificate })
       const bound = await ports.listen()
-      access?.start()
+      await access?.start()
       return bound
     })
     undoings.push(await mirrorModels({ ...parts, config, snapshot, logger }))
@@ -139,6 +141,7 @@ export async function startApp(
     return {
       urls,
       logger,
+      keyFile: access?.keyFile,
       models: () => management.list().filter(({ name }) => registry.ownerOf(name) === undefined),
       workflows: () => workflows.list(),
       close,
@@ -285,9 +288,7 @@ function announce(
     logger.info("SageMaker's routes need no token, since it checks callers itself.")
   const modelApi = `The model API is ${config.enable_model_api ? 'on' : 'off'}.`
   if (!config.disable_token_authorization) {
-    const where = suppliesKeys(config)
-      ? ', with the supplied keys'
-      : `; the keys are in ${generatedKeyFile}`
+    const where = suppliesKeys(config) ? ', with the supplied keys' : ''
     logger.info(`Tokens are on${where}. ${modelApi}`)
   } else if (keyedAddresses(config).every(isLoopback)) {
     logger.info(`Tokens are off, on loopback only. ${modelApi}`)

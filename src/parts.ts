@@ -1,4 +1,5 @@
 import { join, resolve } from 'node:path'
+import { pathToFileURL } from 'node:url'
 import type { PostgresCluster } from './cluster/postgres-cluster.js'
 import { defaultMetricList } from './config/metric-list.js'
 import { pythonSettings } from './config/python-settings.js'
@@ -32,6 +33,7 @@ import { createScorer } from './service/reward-calls.js'
 import { TrafficService } from './service/traffic-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
 import { WorkflowService } from './service/workflow-service.js'
+import { isAllowed } from './sources/allowed-urls.js'
 import { createFileSources } from './sources/file-sources.js'
 import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
@@ -220,7 +222,9 @@ export function buildParts({
   })
   const catalog = new Catalog(registry, workflowRegistry)
   const repository = new RepositoryService(wholeStore, catalog, management, managingModels)
-  const shelf = new ModelShelf(intake, catalog, management, readFreeMemory)
+  const shelf = new ModelShelf(intake, catalog, management, readFreeMemory, (path) =>
+    isAllowed(pathToFileURL(path), config.multiModelUrls),
+  )
   const jobs: Jobs = new Jobs({
     cluster,
     stores:

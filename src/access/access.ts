@@ -14,9 +14,12 @@ export interface Access {
   callerOf?(authorization: string | undefined): string
   /** Replaces a key. Only keys that the server made can be renewed. */
   readonly renew?: (name: PortKeyName) => void
+  /** Where the server has written the keys that it made. */
+  readonly keyFile?: string | undefined
   /** Called once the ports are open. */
-  start(): void
-  close(): void
+  start(): Promise<void> | void
+  /** Safe to call twice. */
+  close(): Promise<void> | void
 }
 
 export interface Key {

@@ -1,12 +1,9 @@
-import { resolve } from 'node:path'
 import { type ServerConfig, suppliesKeys } from '../config/server-config.js'
 import type { Clock } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
 import type { Access } from './access.js'
 import { GeneratedKeys } from './generated-keys.js'
 import { SuppliedKeys } from './supplied-keys.js'
-
-export const generatedKeyFile = 'key_file.json'
 
 /** The keys that the config calls for. Undefined while tokens are off. Nothing is written yet. */
 export async function chooseAccess(
@@ -16,5 +13,5 @@ export async function chooseAccess(
 ): Promise<Access | undefined> {
   if (config.disable_token_authorization) return undefined
   if (suppliesKeys(config)) return SuppliedKeys.open(config, clock, logger)
-  return new GeneratedKeys(resolve(generatedKeyFile), config.token_expiration_min * 60_000, clock)
+  return new GeneratedKeys(process.cwd(), config.token_expiration_min * 60_000, clock, logger)
 }

@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto'
 import { existsSync, renameSync, rmSync, writeFileSync } from 'node:fs'
-import { basename } from 'node:path'
+import { basename, join } from 'node:path'
 import type { Clock } from '../core/clock.js'
 import { messageOf, ServeError } from '../core/errors.js'
+import type { Logger } from '../core/logger.js'
+import { keyFileName } from '../formats/key-file-names.js'
 import {
   type Access,
   bearsAny,
@@ -11,6 +13,7 @@ import {
   type KeyName,
   type PortKeyName,
 } from './access.js'
+import { claimKeyFile, type KeyFileClaim } from './key-file-claim.js'
 
 interface OwnKey extends Key {
   readonly secret: string
@@ -18,13 +21,16 @@ interface OwnKey extends Key {
 
 /** TorchServe's tokens: new keys at each start, in a file that only this user can read. */
 export class GeneratedKeys implements Access {
-  readonly #keyFile: string
+  readonly #folder: string
+  readonly #logger: Logger
   readonly #lifetimeMs: number
   readonly #clock: Clock
+  #claim: KeyFileClaim | undefined
   #keys: Readonly<Record<KeyName, OwnKey>>
 
-  constructor(keyFile: string, lifetimeMs: number, clock: Clock) {
-    this.#keyFile = keyFile
+  constructor(folder: string, lifetimeMs: number, clock: Clock, logger: Logger) {
+    this.#folder = folder
+    this.#logger = logger
     this.#lifetimeMs = lifetimeMs
     this.#clock = clock
     this.#keys = {
@@ -34,19 +40,29 @@ export class GeneratedKeys implements Access {
     }
   }
 
-  /** Writes the key file. Not before the ports are ours: it may be another server's until then. */
-  start(): void {
-    this.#write(this.#keys)
+  get keyFile(): string {
+    return this.#claim?.path ?? join(this.#folder, keyFileName())
   }
 
-  close(): void {}
+  /** Writes the key file. Not before the ports are ours: until then, the server that had them has it. */
+  async start(): Promise<void> {
+    this.#claim = await claimKeyFile(this.#folder, this.#logger)
+    this.#write(this.#keys)
+    const [name, usual] = [basename(this.keyFile), keyFileName()]
+    if (name === usual) this.#logger.info(`The keys are in ${name}.`)
+    else this.#logger.warn(`The keys are in ${name}, since ${usual} holds another server's.`)
+  }
+
+  async close(): Promise<void> {
+    await this.#claim?.release()
+  }
 
   allows(name: KeyName, authorization: string | undefined): boolean {
     return bearsAny(authorization, [this.#keys[name]], this.#clock.now())
   }
 
   whereToFind(name: KeyName): string {
-    return `the ${name} key from ${basename(this.#keyFile)}`
+    return `the ${name} key from ${basename(this.keyFile)}`
   }
 
   readonly renew = (name: PortKeyName): void => {
@@ -70,16 +86,16 @@ export class GeneratedKeys implements Access {
       inference: expiring(inference),
       API: { key: API.secret },
     }
-    const draft = `${this.#keyFile}.${process.pid}`
+    const draft = `${this.keyFile}.${process.pid}`
     try {
       rmSync(draft, { force: true })
       writeFileSync(draft, `${JSON.stringify(file, null, 2)}\n`, { mode: 0o600, flag: 'wx' })
-      renameSync(draft, this.#keyFile)
+      renameSync(draft, this.keyFile)
     } catch (error) {
       if (existsSync(draft)) rmSync(draft)
       throw new ServeError(
         'INTERNAL',
-        `Cannot write ${this.#keyFile}`,
+        `Cannot write ${this.keyFile}`,
         `${messageOf(error)}. Start in a folder that the server can write to, supply inference_keys and management_keys, or use --disable-token-auth.`,
       )
     }

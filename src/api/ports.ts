@@ -1,3 +1,4 @@
+import type { Access } from '../access/access.js'
 import type { Certificate } from '../access/certificate.js'
 import { isSameAddress, isSecure } from '../config/address.js'
 import type { Cancel } from '../core/clock.js'
@@ -32,10 +33,12 @@ export interface Urls extends GrpcUrls {
 export class Ports {
   readonly #listeners: { readonly listener: Listener; readonly apis: readonly Api[] }[]
   readonly #grpc: GrpcPorts
+  readonly #access: Access | undefined
   readonly #stopFollowing: Cancel | undefined
 
   constructor(options: PortsOptions) {
     const { config, logger, certificate, metrics } = options
+    this.#access = options.access
     const all = apisOf(options)
     this.#listeners = all.flatMap((api) => {
       const apis = all.filter((other) => other === api || isSameAddress(other.address, api.address))
@@ -99,5 +102,7 @@ export class Ports {
     this.#stopFollowing?.()
     const closing = this.#listeners.map(({ listener }) => listener.close())
     await Promise.all([...closing, this.#grpc.close()])
+    // The next server on these ports must find the key file free.
+    await this.#access?.close()
   }
 }

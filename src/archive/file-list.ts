@@ -1,6 +1,7 @@
 import { readdir, realpath } from 'node:fs/promises'
 import { basename, join, resolve } from 'node:path'
 import { ServeError } from '../core/errors.js'
+import { isKeyFileName } from '../formats/key-file-names.js'
 import { expandGlob } from './glob.js'
 import { statIfPresent } from './paths.js'
 
@@ -8,6 +9,10 @@ import { statIfPresent } from './paths.js'
 export class FileList extends Map<string, string> {
   /** Adding one file twice is harmless; two files under one name are a usage error. */
   async add(name: string, path: string): Promise<void> {
+    if (await isKeyFile(path)) {
+      const fix = "Leave it out. If it is not a server's key file, give it another name."
+      throw new ServeError('USAGE', `${path} would put a server's keys into the model's files`, fix)
+    }
     const earlier = this.get(name)
     if (earlier !== undefined && (await realpath(earlier)) !== (await realpath(path))) {
       throw new ServeError(
@@ -20,6 +25,12 @@ export class FileList extends Map<string, string> {
   }
 }
 
+/** A link may lead to it under another name. */
+async function isKeyFile(path: string): Promise<boolean> {
+  const target = await realpath(path).catch(() => path)
+  return [path, target].some((it) => isKeyFileName(basename(it)))
+}
+
 /** What macOS adds to the archives and drives that it writes. */
 export function isFinderLitter(name: string): boolean {
   return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
@@ -30,7 +41,7 @@ export function isHousekeeping(name: string): boolean {
   return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
 }
 
-/** The files below `folder`, following links, without hidden folders and caches. */
+/** The files below `folder`, following links, without hidden folders, caches and key files. */
 export async function listFolder(folder: string, depth = Infinity): Promise<FileList> {
   const files = new FileList()
   async function visit(path: string, prefix: string, above: readonly string[]): Promise<void> {
@@ -42,7 +53,8 @@ export async function listFolder(folder: string, depth = Infinity): Promise<File
       if (isFinderLitter(name)) continue
       const child = join(path, name)
       const kind = entry.isSymbolicLink() ? await statIfPresent(child) : entry
-      if (kind?.isFile()) files.set(prefix + name, child)
+      const holdsKeys = entry.isSymbolicLink() ? await isKeyFile(child) : isKeyFileName(name)
+      if (kind?.isFile() && !holdsKeys) files.set(prefix + name, child)
       if (kind?.isDirectory() && !isHousekeeping(name) && above.length < depth) {
         await visit(child, `${prefix}${name}/`, [...above, real])
       }
@@ -67,7 +79,8 @@ export async function listExtraFiles(patterns: readonly string[]): Promise<FileL
     for (const match of matches) {
       const path = resolve(match)
       const stats = await statIfPresent(path)
-      if (stats?.isFile()) await files.add(basename(path), path)
+      const isLeftOut = path !== resolve(pattern) && (await isKeyFile(path))
+      if (stats?.isFile() && !isLeftOut) await files.add(basename(path), path)
       if (!stats?.isDirectory()) continue
       for (const [name, file] of await listFolder(path)) await files.add(name, file)
     }

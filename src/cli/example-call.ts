@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
-import { join, relative } from 'node:path'
+import { basename, join, relative } from 'node:path'
 import type { App } from '../app.js'
-import { type ServerConfig, suppliesKeys } from '../config/server-config.js'
+import type { ServerConfig } from '../config/server-config.js'
 import { textHandlers } from '../core/model-package.js'
 import { elementCount, sum } from '../core/numbers.js'
 import type { ModelStatus } from '../core/servable.js'
@@ -16,7 +16,7 @@ const mostPrintedValues = 200
 /** A shell command that calls each model that can answer, and each workflow that has a sample. */
 export function exampleCalls(app: App, config: ServerConfig): string[] {
   const curl = (route: string, name: string): string =>
-    curlFor(app.urls.inference, `/${route}/${encodeURIComponent(name)}`, config)
+    curlFor(app, `/${route}/${encodeURIComponent(name)}`, config)
   const models = app.models().filter(({ maxWorkers }) => maxWorkers > 0)
   return [
     ...models.map((model) => modelCall(curl('predictions', model.name), model)),
@@ -34,15 +34,15 @@ export function pictureHint(app: App): string | undefined {
   return 'For a picture of your own, give curl -T FILE in place of the content type and -d.'
 }
 
-function curlFor(inferenceUrl: string, path: string, config: ServerConfig): string {
+function curlFor({ urls, keyFile }: App, path: string, config: ServerConfig): string {
+  const inferenceUrl = urls.inference
   const target = inferenceUrl.startsWith('unix:')
     ? `--unix-socket ${quote(inferenceUrl.slice('unix:'.length))} ${quote(`http://localhost${path}`)}`
     : quote(inferenceUrl.replace('//0.0.0.0:', '//127.0.0.1:') + path)
   const isSelfSigned =
     inferenceUrl.startsWith('https:') && !config.keystore && !config.certificate_file
-  const key = suppliesKeys(config)
-    ? '$KEY'
-    : `$(node -p 'require("./key_file.json").inference.key')`
+  const key =
+    keyFile === undefined ? '$KEY' : `$(node -p 'require("./${basename(keyFile)}").inference.key')`
   const token = config.disable_token_authorization ? '' : ` -H "Authorization: Bearer ${key}"`
   return `curl ${isSelfSigned ? '-k ' : ''}${target}${token}`
 }

@@ -6,7 +6,7 @@ export interface ServerRun {
   loadConfig(): Promise<ServerConfig>
   readonly extras?: Parameters<typeof startApp>[1]
   /** Called once the models are warm. */
-  onReady?(config: ServerConfig): void
+  onReady?(app: App): void
 }
 
 const mostExampleCalls = 5
@@ -35,7 +35,7 @@ export async function runServer({ loadConfig, extras = {}, onReady }: ServerRun)
   if (hint !== undefined) app.logger.info(hint)
   const { management } = app.urls
   if (management.startsWith('http')) app.logger.info(`The console is at ${management}/console/`)
-  onReady?.(config)
+  onReady?.(app)
   if (!stop.aborted) await new Promise((resolve) => stop.addEventListener('abort', resolve))
   app.logger.info('Stopping, once the accepted requests are answered. Signal again to stop now.')
   await app.close().finally(limitTheExit)

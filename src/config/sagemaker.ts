@@ -116,8 +116,17 @@ function sideAddresses(env: Env): Record<string, string> {
   }
 }
 
+function baseFolder(env: Env): string {
+  return env.SAGEMAKER_BASE_DIR || '/opt/ml'
+}
+
 function modelFolder(env: Env): string {
-  return env.SM_MODEL_DIR || join(env.SAGEMAKER_BASE_DIR || '/opt/ml', 'model')
+  return env.SM_MODEL_DIR || join(baseFolder(env), 'model')
+}
+
+/** Where SageMaker unpacks the models of a multi-model endpoint. */
+export function multiModelFolder(env: Env): string {
+  return join(baseFolder(env), 'models')
 }
 
 /** SageMaker has unpacked `model.tar.gz` there. It held archives, or else one model's files. */

@@ -1,13 +1,19 @@
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { type Address, isLoopback, isSecure } from './address.js'
+import { isOpenToNetwork, patternBelow } from './allowed-urls.js'
 import { type Entry, readPropertiesFile } from './entries.js'
 import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
 import { inheritSettings } from './inherited-settings.js'
 import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
 import { type ModelsJson, parseModelsJson } from './models-json.js'
-import { type InvocationSettings, invocationSettings, sageMakerEntries } from './sagemaker.js'
+import {
+  type InvocationSettings,
+  invocationSettings,
+  multiModelFolder,
+  sageMakerEntries,
+} from './sagemaker.js'
 import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
 import { snapshotFolderOf } from './snapshot-folder.js'
@@ -40,6 +46,8 @@ export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snaps
   readonly snapshotFolder: string | undefined
   readonly job_queue_bytes: number
   readonly invocations: InvocationSettings
+  /** What the route of a multi-model endpoint may load. */
+  readonly multiModelUrls: readonly RegExp[]
   /** The effective value of each key that has one, as text, and where it came from. */
   readonly entries: readonly Entry[]
   /** Each key that the file, a flag or a variable gives, whether or not it counts. */
@@ -107,6 +115,15 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
   }
   requireTokensForKeys(values, chosen)
+  if (chosen.get('allowed_urls')?.origin === 'default' && isOpenToNetwork(values)) {
+    const stores = [values.model_store, values.workflow_store].flatMap((it) => it ?? [])
+    values.allowed_urls = stores.map(patternBelow)
+    const value = values.allowed_urls.map(({ source }) => `${source}.*`).join(',')
+    chosen.set('allowed_urls', { key: 'allowed_urls', value, origin: 'default' })
+    const message =
+      'Other machines can register models with no token, so only what is in the store is allowed. Set allowed_urls to allow more.'
+    notes.push({ level: 'info', message })
+  }
   if (!usesHttps(values)) noteUnusedTlsKeys(chosen, passOver)
   const models = parseModelsJson(chosen.get('models'), notes)
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'), notes)
@@ -117,6 +134,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     ...values,
     job_queue_bytes: queueBytes,
     invocations: invocationSettings(input.env, values.sagemaker),
+    multiModelUrls: [patternBelow(multiModelFolder(input.env)), ...values.allowed_urls],
     models,
     model_snapshot: savedModels,
     foundSnapshot: found?.snapshot,

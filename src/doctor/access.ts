@@ -1,8 +1,9 @@
 import { loadCertificate } from '../access/certificate.js'
-import { chooseAccess, generatedKeyFile } from '../access/choose-access.js'
+import { chooseAccess } from '../access/choose-access.js'
 import { type ServerConfig, suppliesKeys, usesHttps } from '../config/server-config.js'
 import { systemClock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
+import { keyFileName } from '../formats/key-file-names.js'
 import type { Finding } from './finding.js'
 import { obstacleToWriting } from './folders.js'
 import { quietLogger } from './quiet-logger.js'
@@ -18,8 +19,8 @@ export async function checkTokens(config: ServerConfig): Promise<Finding> {
   }
   const obstacle = obstacleToWriting(process.cwd())
   if (obstacle === undefined)
-    return { status: 'ok', topic, text: `On; the keys go to ${generatedKeyFile}.` }
-  const text = `Cannot write ${generatedKeyFile}: ${obstacle}. Start in a writable folder, supply keys, or use --disable-token-auth.`
+    return { status: 'ok', topic, text: `On; the keys go to ${keyFileName()}.` }
+  const text = `Cannot write ${keyFileName()}: ${obstacle}. Start in a writable folder, supply keys, or use --disable-token-auth.`
   return { status: 'fail', topic, text }
 }
 

@@ -16,10 +16,19 @@ export class ModelShelf {
     private readonly catalog: Catalog,
     private readonly management: ManagementService,
     private readonly freeMemory: () => number,
+    private readonly isAllowed: (path: string) => boolean,
   ) {}
 
-  /** As if the operator had named it at start: any path will do, and no snapshot keeps it. */
+  /** As if the operator had named it at start, so no snapshot keeps it. */
   async load(order: { readonly url: string; readonly name: string }): Promise<void> {
+    if (!this.isAllowed(order.url)) {
+      const message = `Given URL ${order.url} does not match any allowed URL(s)`
+      throw new ServeError(
+        'MODEL_NOT_FOUND',
+        message,
+        'Add a file:// pattern for it to allowed_urls.',
+      )
+    }
     if (this.catalog.has(order.name))
       throw new ServeError('CONFLICT', `Model ${order.name} is already loaded`)
     const candidate = await this.intake(order)

@@ -1,23 +1,28 @@
 import { readFileSync, statSync } from 'node:fs'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import t from 'tap'
 import { Client } from 'undici'
 import { GeneratedKeys } from '../../dist/src/access/generated-keys.js'
-import { call, serve } from '../support/cli.js'
+import { anyPorts, call, runCli, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
-import { tempFolder } from '../support/files.js'
+import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 
 const files = { 'a.onnx': affine() }
 const oneRow = { inputs: [[1, 2, 3, 4]] }
-const readKeys = (folder) => JSON.parse(readFileSync(join(folder, 'key_file.json'), 'utf8'))
+const readKeys = (folder, name = 'key_file.json') =>
+  JSON.parse(readFileSync(join(folder, name), 'utf8'))
 const bearer = ({ key }) => ({ headers: { authorization: `Bearer ${key}` } })
 
 t.test('by default, tokens are on and the model API is off', async (t) => {
   const server = await serve(t, ['--model-store', '.', '--models', 'a.onnx'], { files })
   const { inference, management, API } = readKeys(server.cwd)
   t.equal(statSync(join(server.cwd, 'key_file.json')).mode & 0o777, 0o600)
-  t.same((await call(`${server.inference}/ping`)).body, { status: 'Healthy' })
+  const ping = await call(`${server.inference}/ping`, { headers: { origin: 'https://a.example' } })
+  t.same(
+    [ping.body, ping.headers.get('access-control-allow-origin')],
+    [{ status: 'Healthy' }, null],
+  )
   t.match(await server.scrape(), /Requests2XX/)
 
   const refused = { code: 400, type: 'InvalidKeyException', message: /^Token Authorization failed/ }
@@ -49,6 +54,21 @@ t.test('by default, tokens are on and the model API is off', async (t) => {
   t.equal((await server.predict('a', oneRow, bearer(inference))).status, 400)
   t.equal((await server.predict('a', oneRow, bearer(readKeys(server.cwd).inference))).status, 200)
 
+  const before = readKeys(server.cwd)
+  const beside = (name) => ['--model-store', '.', '--set', `state_dir=.${name}`, '--models', name]
+  writeFiles(server.cwd, {
+    ...modelFolder('broken', { handler: 'throw new Error("broken")' }),
+    ...modelFolder('second', { onnx: affine() }),
+  })
+  const failed = await runCli(['serve', ...beside('broken'), ...anyPorts], { cwd: server.cwd })
+  t.equal(failed.code, 1)
+  const second = await serve(t, beside('second'), { cwd: server.cwd })
+  t.strictSame(readKeys(server.cwd), before, 'further servers in the folder leave the file alone')
+  t.equal((await server.predict('a', oneRow, bearer(before.inference))).status, 200)
+  const own = readKeys(server.cwd, 'key_file.2.json')
+  t.equal((await second.predict('second', oneRow, bearer(own.inference))).status, 200)
+  t.match((await second.logged(/^Try it/)).msg, 'key_file.2.json')
+
   const { stdout } = await server.stop()
   t.notOk(
     [inference, management, API].some(({ key }) => stdout.includes(key)),
@@ -58,8 +78,9 @@ t.test('by default, tokens are on and the model API is off', async (t) => {
 
 t.test('keys expire, except the one that renews them', async (t) => {
   const [folder, clock] = [tempFolder(t), new FakeClock()]
-  const access = new GeneratedKeys(join(folder, 'key_file.json'), 60_000, clock)
-  access.start()
+  const access = new GeneratedKeys(folder, 60_000, clock, { info() {} })
+  await access.start()
+  t.teardown(() => access.close())
   const allowed = () =>
     Object.entries(readKeys(folder))
       .filter(([name, { key }]) => access.allows(name, `Bearer ${key}`))
@@ -71,6 +92,23 @@ t.test('keys expire, except the one that renews them', async (t) => {
   access.renew('management')
   t.same(allowed(), ['management', 'API'])
 })
+
+t.test(
+  "a key file is replaced once its server has stopped, and the operator's never",
+  async (t) => {
+    const start = async (folder) => {
+      const access = new GeneratedKeys(folder, 60_000, new FakeClock(), { info() {}, warn() {} })
+      await access.start()
+      await access.close()
+      return basename(access.keyFile)
+    }
+    const folder = tempFolder(t)
+    t.strictSame([await start(folder), await start(folder)], ['key_file.json', 'key_file.json'])
+    const supplied = { inference: 'k'.repeat(16) }
+    writeFiles(folder, { 'key_file.json': supplied })
+    t.strictSame([await start(folder), readKeys(folder)], ['key_file.2.json', supplied])
+  },
+)
 
 t.test('APIs with one address share it, and each route checks its own key', async (t) => {
   const cwd = tempFolder(t, files)

@@ -45,17 +45,21 @@ for (const format of formats) {
       'extras/1_Pooling/config.json': '{}',
       'extras/.git/HEAD': '',
       'extras/__pycache__/x.pyc': '',
+      'extras/key_file.json': '{}',
+      'extras/1_Pooling/key_file.2.json': '{}',
+      'labels/key_file.json': '{}',
       'labels/a.json': 'a',
       'labels/b.txt': 'b',
     })
     linkSync('labels/a.json', 'extras/hard.json')
     symlinkSync('../labels/b.txt', 'extras/soft.txt')
     symlinkSync('.', 'extras/loop')
+    symlinkSync('key_file.json', 'extras/keys.json')
     const request = {
       serializedFile: 'weights/net.onnx',
       handler: 'code/handler.ts',
       configFile: 'settings.yaml',
-      extraFiles: ['extras', 'l?bels/[!b].js*'],
+      extraFiles: ['extras', 'l?bels/[!b].js*', 'labels/k*'],
     }
     const { model, files, names } = await contentsOf(await write(request, { format }))
     t.strictSame(model, {
@@ -142,4 +146,11 @@ t.test('--force spares a folder that is not an archive', async (t) => {
   const failure = await failureOf(write({}, { format: 'no-archive', force: true }))
   t.match(failure.message, /is not an archive/)
   t.same(readdirSync('out/m'), ['train.py'])
+})
+
+t.test('a key file that is named outright is refused', async (t) => {
+  workIn({ 'key_file.json': '{}' })
+  symlinkSync('key_file.json', 'keys.yaml')
+  for (const request of [{ extraFiles: ['./key_file.json'] }, { configFile: 'keys.yaml' }])
+    await t.rejects(write(request), { code: 'USAGE', message: /a server's keys/ })
 })

@@ -1,5 +1,4 @@
 import { existsSync, rmSync } from 'node:fs'
-import { resolve } from 'node:path'
 import { isFolderSync } from '../../archive/paths.js'
 import type { ServerConfig } from '../../config/server-config.js'
 import { type ConfigFlags, loadConfig, missingStore, namedConfigFile } from '../config-flags.js'
@@ -22,18 +21,10 @@ export async function start(flags: StartFlags, args: readonly string[]): Promise
   process.env.LOG_LOCATION ||= 'logs'
   const releasePidFile = claimPidFile()
   process.once('exit', releasePidFile)
-  const [{ suppliesKeys }, { generatedKeyFile }] = await Promise.all([
-    import('../../config/server-config.js'),
-    import('../../access/choose-access.js'),
-  ])
   await runServer({
     loadConfig: () => loadConfig(flags).then(requireStore),
-    onReady(config) {
-      // Only the server knows whether that file is its own or the operator's.
-      if (!config.disable_token_authorization && !suppliesKeys(config)) {
-        const keyFile = resolve(generatedKeyFile)
-        process.once('exit', () => rmSync(keyFile, { force: true }))
-      }
+    onReady({ keyFile }) {
+      if (keyFile !== undefined) process.once('exit', () => rmSync(keyFile, { force: true }))
       process.stdout.write('Model server started.\n', () => {
         if (flags.detachedAs !== undefined) reportReady()
       })
