@@ -18,7 +18,7 @@ export default {
   async initialize(context) {
     const settings = readSettings(context, schema)
     const session = requireSession(context)
-    encoder = loadEncoder(context, { ...settings, needsPairs: true })
+    encoder = await loadEncoder(context, { ...settings, needsPairs: true })
     output = chooseOutput(session, settings.output, ['logits']).name
     activation = settings.activation ?? 'sigmoid'
     const sample = (await session.run(encoder.samples[0] ?? {}, [output]))[output]

@@ -11,7 +11,7 @@ let classifier: Classifier
 export default {
   async initialize(context) {
     const settings = readSettings(context, { ...encoderSchema, ...classifierSchema })
-    encoder = loadEncoder(context, settings)
+    encoder = await loadEncoder(context, settings)
     classifier = await loadClassifier(context, settings, encoder.samples)
   },
   declare: () => ({

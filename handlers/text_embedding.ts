@@ -25,7 +25,7 @@ async function load(context: HandlerContext) {
   const session = requireSession(context)
   const files = readSentenceModel(context.modelDir)
   const { maxLength, prompt, lowerCase } = files
-  const encoder = loadEncoder(context, { maxLength, prompt, lowerCase, ...settings })
+  const encoder = await loadEncoder(context, { maxLength, prompt, lowerCase, ...settings })
 
   const usualOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
   const output = chooseOutput(session, settings.output, usualOutputs).name

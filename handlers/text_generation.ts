@@ -16,18 +16,18 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
   const format = template ?? readFormatter(formatter)
   return {
     settings: { chat_format: format.name },
-    write(ask, parameters, room) {
+    async write(ask, parameters, room) {
       const conversation =
         ask.body && conversationIn(ask.body, parameters, (text) => vocabulary.asPlainText(text))
       if (conversation === undefined) {
         return {
-          prompts: textsIn(ask).map((text) => encodeText(text, room, model)),
+          prompts: await Promise.all(textsIn(ask).map((text) => encodeText(text, room, model))),
           isList: Array.isArray(ask.input),
           isContinued: !limits.hasEncoder,
         }
       }
       const mayCut = room.mayCut || format.dropsMessages === 'always'
-      const ids = fitted(room, mayCut, (limit) =>
+      const ids = await fitted(room, mayCut, (limit) =>
         encodeChat(conversation, format, vocabulary, { limit, mayCut }),
       )
       return {

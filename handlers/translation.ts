@@ -28,13 +28,17 @@ export default generatorOf({ ...wishSchema, prefix: text }, async (context, sett
 
   return {
     settings: { prefix: usual, directions: directions.map((it) => `${it.source} to ${it.target}`) },
-    write(ask, _parameters, room) {
+    async write(ask, _parameters, room) {
       const prefix = prefixFor(ask)
       const prompts = textsIn(ask).map((given) => {
         const source = model.vocabulary.asPlainText(given.trim())
         return source === '' ? [] : encodeText(prefix + source, room, model)
       })
-      return { prompts, isList: Array.isArray(ask.input), isContinued: false }
+      return {
+        prompts: await Promise.all(prompts),
+        isList: Array.isArray(ask.input),
+        isContinued: false,
+      }
     },
   }
 })

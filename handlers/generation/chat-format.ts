@@ -14,41 +14,44 @@ export interface ChatFormat {
 }
 
 /** `wasCut` says that the conversation did not fit in any way that is allowed. */
-export function encodeChat(
+export async function encodeChat(
   conversation: Conversation,
   format: ChatFormat,
   vocabulary: Vocabulary,
   { limit, mayCut }: { readonly limit: number; readonly mayCut: boolean },
-): Encoded {
-  const encode = (messages: readonly Message[]): Encoded =>
+): Promise<Encoded> {
+  const encode = (messages: readonly Message[]): Promise<Encoded> =>
     vocabulary.encode(format.render({ ...conversation, messages }), {
       limit,
       side: 'left',
       isFramed: !format.isChatTemplate,
     })
   const { messages } = conversation
-  const whole = encode(messages)
+  const whole = await encode(messages)
   if (!whole.wasCut || !mayCut) return whole
   if (format.dropsMessages === 'never') return { ids: whole.ids, wasCut: false }
 
   const starts = [...messages.keys()].filter(
     (at) => !format.isChatTemplate || messages[at]?.role === 'user',
   )
-  const byMessage = firstThatFits(starts.length, (at) => encode(messages.slice(starts[at])))
+  const byMessage = await firstThatFits(starts.length, (at) => encode(messages.slice(starts[at])))
   const [oldest, ...later] = messages.slice(starts.at(-1))
   if (byMessage !== undefined || oldest === undefined) return byMessage ?? whole
   const from = (at: number): Message => ({
     ...oldest,
     content: oldest.content.slice(at).replace(/^[\udc00-\udfff]/, ''),
   })
-  return firstThatFits(oldest.content.length, (at) => encode([from(at), ...later])) ?? whole
+  return (await firstThatFits(oldest.content.length, (at) => encode([from(at), ...later]))) ?? whole
 }
 
-function firstThatFits(count: number, attempt: (at: number) => Encoded): Encoded | undefined {
+async function firstThatFits(
+  count: number,
+  attempt: (at: number) => Promise<Encoded>,
+): Promise<Encoded | undefined> {
   let found: Encoded | undefined
   for (let [low, high] = [0, count]; low < high; ) {
     const middle = (low + high) >>> 1
-    const encoded = attempt(middle)
+    const encoded = await attempt(middle)
     if (encoded.wasCut) low = middle + 1
     else [found, high] = [encoded, middle]
   }

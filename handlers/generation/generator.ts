@@ -44,7 +44,7 @@ export interface Written {
 /** The part in which the generating handlers differ. */
 export interface PromptWriter {
   readonly settings: Readonly<Record<string, unknown>>
-  write(ask: Ask, parameters: Parameters, room: Room): Written
+  write(ask: Ask, parameters: Parameters, room: Room): Promise<Written>
 }
 
 const sharedSchema = { ...defaultsSchema, max_cached_tokens: count, prefill_tokens: count }
@@ -78,7 +78,7 @@ export function generatorOf<Own extends Schema>(
         context_tokens: limits.contextTokens,
         ...writer.settings,
       },
-      begin(request, canStream) {
+      async begin(request, canStream) {
         const ask = askIn(request)
         const asked = parametersIn(ask.sources)
         if ((asked.best_of ?? Infinity) < (asked.n ?? 1)) {
@@ -88,7 +88,7 @@ export function generatorOf<Own extends Schema>(
         const given = overDefaults(asked, defaults)
         const parameters = { ...facts.suggested, ...given }
         const room = roomFor(parameters, limits)
-        const written = writer.write(ask, parameters, room)
+        const written = await writer.write(ask, parameters, room)
         const temperature = temperatureOf(given, facts.suggested)
         const plan = { parameters, temperature, room, written, endTokens }
         const isStream = canStream && parameters.stream === true

@@ -64,13 +64,13 @@ export function roomFor(parameters: Parameters, limits: Limits): Room {
 }
 
 /** `encode` gets the limit that applies. A prompt that is still too long is refused. */
-export function fitted(
+export async function fitted(
   { inputTokens }: Room,
   mayCut: boolean,
-  encode: (limit: number) => Encoded,
-): readonly number[] {
+  encode: (limit: number) => Promise<Encoded>,
+): Promise<readonly number[]> {
   const limit = mayCut ? inputTokens.cut : inputTokens.whole
-  const { ids, wasCut } = encode(limit)
+  const { ids, wasCut } = await encode(limit)
   if (!wasCut) return ids
   const fix = mayCut
     ? 'even without its older messages. Shorten the memory, or raise max_input_tokens.'

@@ -3,11 +3,15 @@ import type { Model } from './generator.js'
 import { fitted, type Room } from './limits.js'
 
 /** A decoder goes on from a text's end, so that is kept. An encoder's task stands at its start. */
-export function encodeText(text: string, room: Room, model: Model): readonly number[] {
+export async function encodeText(
+  text: string,
+  room: Room,
+  model: Model,
+): Promise<readonly number[]> {
   const side = model.limits.hasEncoder ? 'right' : 'left'
-  const ids = fitted(room, room.mayCut, (limit) => {
-    const encoded = model.vocabulary.encode(text, { limit, side, isFramed: true })
-    return { ids: encoded.ids, wasCut: encoded.wasCut && !room.mayCut }
+  const ids = await fitted(room, room.mayCut, async (limit) => {
+    const encoded = await model.vocabulary.encode(text, { limit, side, isFramed: true })
+    return { ...encoded, wasCut: encoded.wasCut && !room.mayCut }
   })
   if (ids.length > 0) return ids
   if (model.facts.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')

@@ -1,11 +1,13 @@
 // A generating model's tokenizer, in both directions.
-import { checkMarks } from '../text/marks.js'
-import { type Library, openLibrary } from '../text/tokenizer-library.js'
-import { readableCharacters, type Side, tokensWithin } from '../text/truncation.js'
+import { Tokenizer } from '../text/tokenizer.js'
+import { type Definition, stepsIn } from '../text/tokenizer-definition.js'
+import type { Side } from '../text/truncation.js'
 
 export interface Encoded {
   readonly ids: readonly number[]
   readonly wasCut: boolean
+  /** How many tokens there were before the cut, for a message. */
+  readonly excess?: string | undefined
 }
 
 export interface Cut {
@@ -19,23 +21,15 @@ export interface Cut {
 const seam = '\ufdd0'
 
 export class Vocabulary {
-  readonly #library: Library
-  readonly #specialIds: ReadonlySet<number>
+  readonly #tokenizer: Tokenizer
+  readonly #specialIds: ReadonlySet<number | undefined>
   readonly #specialText: RegExp
 
   constructor(modelDir: string) {
-    const library = openLibrary(modelDir)
-    const split = library.pre_tokenizer ?? ((text: string) => [text])
-    library.pre_tokenizer = (text, place) =>
-      text
-        .split(seam)
-        .flatMap((part, index) =>
-          part === '' ? [] : split(part, { section_index: place.section_index + index }),
-        )
-    const literals = library.special_tokens.map((it) => it.replace(/[^\p{L}\p{N}_\s]/gu, escaped))
-    this.#library = library
-    this.#specialIds = new Set(library.all_special_ids)
-    this.#specialText = new RegExp(`(?=${literals.join('|') || '(?!)'}).`, 'gsu')
+    this.#tokenizer = new Tokenizer(modelDir, splitAtSeams)
+    const { specialTokens } = this.#tokenizer
+    this.#specialIds = new Set(specialTokens.map((token) => this.idOf(token)))
+    this.#specialText = new RegExp(`(?=${anyOf(specialTokens)}).`, 'gsu')
   }
 
   /** Keeps a special token's name in `text` from being read as that token. */
@@ -43,30 +37,18 @@ export class Vocabulary {
     return text.replace(this.#specialText, `$&${seam}`)
   }
 
-  encode(text: string, { limit, side, isFramed }: Cut): Encoded {
-    const frame = (tokens: string[]): readonly string[] =>
-      (isFramed && this.#library.post_processor?.(tokens, null).tokens) || tokens
-    const tokens = tokensWithin(text, limit, side, (part) => {
-      checkMarks(part)
-      return this.#library.tokenize(part)
-    })
-    // A prompt that is written with its opening token does not get a second.
-    if (isFramed && tokens[0] !== undefined && frame([''])[0] === tokens[0]) tokens.shift()
-    const room = Math.max(0, limit - frame([]).length)
-    const start = side === 'right' ? 0 : Math.max(0, tokens.length - room)
-    const { unk_token_id = 0 } = this.#library.model
-    return {
-      ids: frame(tokens.slice(start, start + room)).map((it) => this.idOf(it) ?? unk_token_id),
-      wasCut: tokens.length > room || text.length > readableCharacters(limit),
-    }
+  async encode(text: string, { limit, side, isFramed }: Cut): Promise<Encoded> {
+    const cut = { maxLength: limit, side, isFramed }
+    const { ids, excess } = await this.#tokenizer.encodeCut({ text }, cut)
+    return { ids, wasCut: excess !== undefined, excess }
   }
 
   idOf(token: string): number | undefined {
-    return this.#library.token_to_id(token)
+    return this.#tokenizer.idOf(token)
   }
 
   has(id: number): boolean {
-    return this.#library.id_to_token(id) !== undefined
+    return this.#tokenizer.tokenOf(id) !== undefined
   }
 
   isSpecial(id: number): boolean {
@@ -79,12 +61,27 @@ export class Vocabulary {
   }
 
   decode(ids: readonly number[]): string {
-    const shown = ids.filter((id) => this.hasText(id))
-    if (shown.length === 0) return ''
-    return this.#library.decode(shown, { clean_up_tokenization_spaces: false })
+    const shown = ids.flatMap((id) =>
+      this.isSpecial(id) ? [] : (this.#tokenizer.tokenOf(id) ?? []),
+    )
+    return shown.length === 0 ? '' : this.#tokenizer.decode(shown)
   }
 }
 
-function escaped(character: string): string {
-  return `\\u{${character.codePointAt(0)?.toString(16)}}`
+/** Has the pre-tokenizer drop each seam that `asPlainText` put in, and end a word there. */
+function splitAtSeams(definition: Definition): void {
+  const special = definition.added_tokens.filter((it) => it.special)
+  const ends = special.map(({ content }) => content.replace(/^./su, ''))
+  const pattern = { Regex: `${seam}(?=(?i)${anyOf(ends)})` }
+  const split = { type: 'Split', pattern, behavior: 'Removed', invert: false }
+  const steps = stepsIn(definition.pre_tokenizer)
+  // Metaspace would put a space after the seam, and ByteLevel would spell it in bytes.
+  const isLast = steps.some(({ type }) => type === 'Metaspace')
+  const pretokenizers = isLast ? [...steps, split] : [split, ...steps]
+  definition.pre_tokenizer = { type: 'Sequence', pretokenizers }
+}
+
+/** A pattern that JavaScript and the library read alike. */
+function anyOf(texts: readonly string[]): string {
+  return texts.map((it) => it.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')).join('|') || '(?!)'
 }

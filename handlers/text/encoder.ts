@@ -1,7 +1,7 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
 import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
-import { count, type Fields, number, text } from '../../src/formats/fields.js'
+import { count, type Fields, flag, number, text } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import {
@@ -10,15 +10,15 @@ import {
   requireSession,
   requireSingleRows,
 } from '../shared/session.js'
-import { lowerCase } from './bert-normalizer.js'
 import { type Passage, passagesIn } from './input.js'
-import { loadTokenizer } from './tokenizer.js'
+import { Tokenizer } from './tokenizer.js'
 
 export const encoderSchema = {
   maxLength: count,
   maxTexts: count,
   maxCharacters: count,
   prompt: text,
+  truncate: flag,
 }
 
 type Role = 'ids' | 'mask' | 'types' | 'positions'
@@ -45,20 +45,23 @@ export interface Encoder {
   readonly samples: readonly TensorInputs[]
   readonly settings: Readonly<Record<string, unknown>>
   /** One item of one row per text. `given` stands in for the request's texts. */
-  encode(request: HandlerRequest, given?: readonly unknown[]): TensorInputs | TensorInputs[]
+  encode(
+    request: HandlerRequest,
+    given?: readonly unknown[],
+  ): Promise<TensorInputs | TensorInputs[]>
 }
 
-export function loadEncoder(
+export async function loadEncoder(
   context: HandlerContext,
   options: Fields<typeof encoderSchema> & {
     readonly lowerCase?: boolean
     readonly needsPairs?: boolean
   },
-): Encoder {
-  const { maxTexts = 1024, maxCharacters = 5_000_000, prompt = '' } = options
+): Promise<Encoder> {
+  const { maxTexts = 1024, maxCharacters = 5_000_000, prompt = '', truncate = false } = options
   const { inputMetadata } = requireSession(context)
   const inputs = inputMetadata.map((input) => ({ ...input, role: roleOf(input, inputMetadata) }))
-  const tokenizer = loadTokenizer(context.modelDir)
+  const tokenizer = new Tokenizer(context.modelDir)
   const model = readModelLimits(context.modelDir)
 
   const hasMask = inputs.some(({ role }) => role === 'mask')
@@ -76,24 +79,24 @@ export function loadEncoder(
       `The model takes at most ${capacity} tokens, so texts are cut there and not at ${wanted}.`,
     )
   }
-  if (maxLength <= tokenizer.pairOverhead) {
+  if (maxLength <= (await tokenizer.pairOverhead())) {
     throw new Error(
       `A maximum length of ${maxLength} leaves no room beside the special tokens. Raise the handler setting "maxLength".`,
     )
   }
 
   const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
-  const cased = (value: string) => (options.lowerCase ? lowerCase(value) : value)
+  const cased = (value: string) => (options.lowerCase ? value.toLowerCase() : value)
 
-  function toTensors(
+  async function toTensors(
     { text, pair }: Passage,
-    limit: number,
+    cut: { readonly maxLength: number; readonly truncate: boolean },
     notes: Record<string, unknown> = {},
-  ): TensorInputs {
+  ): Promise<TensorInputs> {
     // transformers' pipeline drops an empty second text, and sentence-transformers' CrossEncoder does not.
     const isPair = pair !== undefined && (pair !== '' || options.needsPairs)
     const passage = { text: cased(prompt + text), ...(isPair && { pair: cased(pair) }) }
-    const { ids, typeIds } = tokenizer.encode(passage, limit)
+    const { ids, typeIds } = await tokenizer.encode(passage, cut)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
     notes.tokens = ids.length
@@ -123,17 +126,23 @@ export function loadEncoder(
           )
         : undefined,
     isFixedLength: fixed !== undefined,
-    samples: sampleTexts.map((text) => toTensors({ text }, sampleLength)),
+    samples: await Promise.all(
+      sampleTexts.map((text) => toTensors({ text }, { maxLength: sampleLength, truncate: true })),
+    ),
     settings: { maxLength, maxTexts, maxCharacters, prompt },
-    encode(request, given) {
+    async encode(request, given) {
       const passages = passagesIn(request, { maxTexts, maxCharacters }, given)
       if (options.needsPairs && [passages].flat().some(({ pair }) => pair === undefined)) {
         throw badRequest(
           'Expected pairs of texts: {"query", "documents"}, {"text", "text_pair"}, or a list of lists of two.',
         )
       }
-      if (!Array.isArray(passages)) return toTensors(passages, maxLength, request.state)
-      return passages.map((passage) => toTensors(passage, maxLength))
+      const cut = { maxLength, truncate }
+      if (!Array.isArray(passages)) return toTensors(passages, cut, request.state)
+      // One at a time, since the tokenizer runs on the threads that all the process's file I/O shares.
+      const items: TensorInputs[] = []
+      for (const passage of passages) items.push(await toTensors(passage, cut))
+      return items
     },
   }
 }

@@ -1,75 +1,131 @@
-// The model's own tokenizer.json, with the truncation that the JavaScript library lacks.
+// The model's own tokenizer, run by the same Rust code as in Python.
+import { Tokenizer as RustTokenizer } from 'tokenizers'
 import { isRecord } from '../../src/core/records.js'
-import { anything, kind, number, oneOf, parsed } from '../../src/formats/fields.js'
+import { number } from '../../src/formats/fields.js'
+import { badRequest, messageOf } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
-import { checkMarks } from './marks.js'
-import { type Framed, openLibrary } from './tokenizer-library.js'
-import { pairShares, type Side, tokensWithin } from './truncation.js'
+import { readTokenizerConfig } from './tokenizer-config.js'
+import { type Definition, readDefinition } from './tokenizer-definition.js'
+import { countInPieces, pairShares, partToRead, type Side } from './truncation.js'
+
+export interface Cut {
+  /** Special tokens included. */
+  readonly maxLength: number
+  /** Default: what the tokenizer's files say. */
+  readonly side?: Side | undefined
+  /** The second text of a pair is first cut to this many tokens. */
+  readonly maxPairTokens?: number | undefined
+  /** False leaves out the special tokens that the tokenizer puts around a text. */
+  readonly isFramed?: boolean
+}
 
 export interface Encoding {
   readonly ids: readonly number[]
-  /** Which text of a pair each token belongs to. Those left out are 0. */
+  /** Which text of a pair each token belongs to. */
   readonly typeIds: readonly number[]
+  /** How many tokens there were, for a message, if that was over `maxLength`. */
+  readonly excess: string | undefined
 }
 
-export interface Tokenizer {
+export class Tokenizer {
   readonly padId: number
   /** The most tokens that the tokenizer's files allow, if they say. */
   readonly limit: number | undefined
-  /** How many special tokens frame a pair of texts. */
-  readonly pairOverhead: number
-  /** At most `maxLength` tokens, special ones included. */
-  encode(passage: Passage, maxLength: number): Encoding
-}
+  readonly specialTokens: readonly string[]
+  readonly #library: RustTokenizer
+  readonly #side: Side
 
-const lengthLimit = kind<number>('a number', (value) =>
-  value === 'Infinity' ? Infinity : parsed(number, value),
-)
-
-export function loadTokenizer(modelDir: string): Tokenizer {
-  const library = openLibrary(modelDir)
-  const config = pickJsonFields(modelDir, 'tokenizer_config.json', {
-    model_max_length: lengthLimit,
-    truncation_side: oneOf<Side>('left', 'right'),
-    pad_token: anything,
-  })
-  const side = config.truncation_side ?? 'right'
-  const padToken = isRecord(config.pad_token) ? config.pad_token.content : config.pad_token
-  const { pad_token_id } = pickJsonFields(modelDir, 'config.json', { pad_token_id: number })
-
-  function frame(first: string[], second: string[] | null): Encoding {
-    const framed: Framed = library.post_processor?.(first, second) ?? {
-      tokens: first,
-      tokens_pair: second,
+  /** `change` may edit the definition before it is loaded. */
+  constructor(modelDir: string, change?: (definition: Definition) => void) {
+    const config = readTokenizerConfig(modelDir)
+    const definition = readDefinition(modelDir, config)
+    change?.(definition)
+    try {
+      // Exports often hold the fixed length that they were traced with.
+      const json = JSON.stringify({ ...definition, truncation: null, padding: null })
+      this.#library = RustTokenizer.fromString(json)
+    } catch (error) {
+      const reason = messageOf(error).replace(/ at line \d+ column \d+/, '')
+      throw new Error(`tokenizer.json cannot be used: ${reason}`)
     }
-    const tokens = [...framed.tokens, ...(framed.tokens_pair ?? [])]
-    return {
-      ids: tokens.map((token) => library.token_to_id(token) ?? library.model.unk_token_id ?? 0),
-      typeIds: framed.token_type_ids ?? [],
-    }
-  }
-  const singleOverhead = frame([], null).ids.length
-  const pairOverhead = frame([], []).ids.length
-  const tokenize = (text: string) => {
-    checkMarks(text)
-    return library.tokenize(text)
-  }
-  const keep = (tokens: string[], length: number) =>
-    side === 'right' ? tokens.slice(0, length) : tokens.slice(Math.max(0, tokens.length - length))
-
-  return {
-    padId: library.token_to_id(String(padToken)) ?? Math.max(pad_token_id ?? 0, 0),
+    const { truncation, added_tokens } = definition
+    const { truncation_side, max_len = Infinity, model_max_length = max_len } = config.options
+    const { pad_token_id = 0 } = pickJsonFields(modelDir, 'config.json', { pad_token_id: number })
+    const cutsLeft = isRecord(truncation) && truncation.direction === 'Left'
+    this.#side = truncation_side ?? (cutsLeft ? 'left' : 'right')
     // transformers writes 1e30 for "no limit".
-    limit: (config.model_max_length ?? Infinity) < 1e9 ? config.model_max_length : undefined,
-    pairOverhead,
-    encode({ text, pair }, maxLength) {
-      const room = maxLength - (pair === undefined ? singleOverhead : pairOverhead)
-      const first = tokensWithin(text, room, side, tokenize)
-      if (pair === undefined) return frame(keep(first, room), null)
-      const second = tokensWithin(pair, room, side, tokenize)
-      const shares = pairShares(first.length, second.length, room)
-      return frame(keep(first, shares[0]), keep(second, shares[1]))
-    },
+    this.limit = model_max_length < 1e9 ? model_max_length : undefined
+    this.padId = this.idOf(config.padToken ?? '') ?? Math.max(pad_token_id, 0)
+    this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
+
+  /** How many special tokens frame a pair of texts. */
+  async pairOverhead(): Promise<number> {
+    return (await this.#library.encode('', '')).getLength()
+  }
+
+  /** Refuses a passage that is over `maxLength`, unless `truncate` asks for the cut. */
+  async encode(passage: Passage, cut: Cut & { readonly truncate: boolean }): Promise<Encoding> {
+    const encoding = await this.encodeCut(passage, cut)
+    if (encoding.excess === undefined || cut.truncate) return encoding
+    const subject = passage.pair === undefined ? 'The text has' : 'The pair of texts has'
+    throw badRequest(
+      `${subject} ${encoding.excess} tokens, and the model's limit is ${cut.maxLength}. Shorten it, or have it cut with "truncate": true, in the request's JSON or as a handler setting.`,
+    )
+  }
+
+  /** Cuts a passage that is over `maxLength`, and says so in `excess`. */
+  async encodeCut({ text, pair }: Passage, cut: Cut): Promise<Encoding> {
+    const { maxLength, side = this.#side, maxPairTokens = Infinity, isFramed = true } = cut
+    const first = await partToRead(text, maxLength, side, this.#count)
+    const second = pair && (await partToRead(pair, maxLength, side, this.#count))
+    const whole = await this.#library.encode(first, second, { addSpecialTokens: isFramed })
+    const [ids, typeIds] = [whole.getIds(), whole.getTypeIds()]
+    if (ids.length <= Math.min(maxLength, maxPairTokens)) return { ids, typeIds, excess: undefined }
+
+    const isFrame = whole.getSpecialTokensMask()
+    const textAt = whole.getSequenceIds()
+    const placesOf = (index: number): number[] =>
+      [...ids.keys()].filter((at) => !isFrame[at] && textAt[at] === index)
+    const keep = (places: number[], length: number): number[] =>
+      side === 'right' ? places.slice(0, length) : places.slice(Math.max(0, places.length - length))
+    const frame = [...ids.keys()].filter((at) => isFrame[at])
+    const [ofFirst, ofSecond] = [placesOf(0), keep(placesOf(1), maxPairTokens)]
+    const room = Math.max(0, maxLength - frame.length)
+    const isPartial = first !== text || second !== pair
+    // Where both must give way, the longer keeps the odd token.
+    const needsCounts = isPartial && room % 2 === 1 && ofSecond.length > room / 2
+    const shares = pairShares(
+      needsCounts ? await countInPieces(text, this.#count) : ofFirst.length,
+      needsCounts
+        ? Math.min(await countInPieces(pair ?? '', this.#count), maxPairTokens)
+        : ofSecond.length,
+      room,
+    )
+    const kept = new Set([...frame, ...keep(ofFirst, shares[0]), ...keep(ofSecond, shares[1])])
+    const length = frame.length + ofFirst.length + ofSecond.length
+    return {
+      ids: ids.filter((_, at) => kept.has(at)),
+      typeIds: typeIds.filter((_, at) => kept.has(at)),
+      excess: length > maxLength ? `${isPartial ? 'at least ' : ''}${length}` : undefined,
+    }
+  }
+
+  idOf(token: string): number | undefined {
+    return this.#library.tokenToId(token) ?? undefined
+  }
+
+  tokenOf(id: number): string | undefined {
+    // The library would take any other number modulo 2^32.
+    return id === id >>> 0 ? (this.#library.idToToken(id) ?? undefined) : undefined
+  }
+
+  /** The library's own `decode` does the same, but not at once. */
+  decode(tokens: string[]): string {
+    return this.#library.getDecoder()?.decode(tokens) ?? tokens.join(' ')
+  }
+
+  readonly #count = async (text: string): Promise<number> =>
+    (await this.#library.encode(text, null, { addSpecialTokens: false })).getLength()
 }

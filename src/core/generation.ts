@@ -56,7 +56,7 @@ export interface GeneratorSetup {
   readonly prefillTokens: number
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
   readonly settings: Readonly<Record<string, unknown>>
-  begin(request: HandlerRequest, canStream: boolean): Generation
+  begin(request: HandlerRequest, canStream: boolean): Promise<Generation>
 }
 
 export interface Generator {

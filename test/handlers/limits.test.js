@@ -90,7 +90,7 @@ t.test('an image is refused by its header', async (t) => {
   await refuses(t, /65536 x 1.* 65535 a side/, 'image', await solid([0, 0, 0], 65_536, 1))
 })
 
-t.test('texts are limited in number, length and combining marks', async (t) => {
+t.test('texts are limited in number and length', async (t) => {
   t.same((await server.predict('short', 'good')).body, countsOf('[CLS] good [SEP]'))
   await refuses(t, /5 characters, and the limit is 4.*"maxCharacters"/, 'short', 'films')
   await refuses(t, /limit is 4/, 'short', { text: 'good', text_pair: 'films' })
@@ -99,8 +99,6 @@ t.test('texts are limited in number, length and combining marks', async (t) => {
   const accented = (marks) => `cafe${marks} ${'\n'.repeat(300)}`
   const { body } = await server.predict('text', accented('\u0301'.repeat(256)))
   t.same(body, countsOf('[CLS] cafe [SEP]'))
-  await refuses(t, /256 combining marks/, 'text', accented('\u0301'.repeat(257)))
-  await refuses(t, /256 combining marks/, 'text', accented('\u0301\u200b'.repeat(257)))
 })
 
 t.test('a form is limited in parts, fields and header size', async (t) => {

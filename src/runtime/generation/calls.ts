@@ -62,7 +62,7 @@ export class Calls {
     try {
       const request = await decodeFor(answers, arrived, 0, { spec: this.spec, session: undefined })
       const canStream = arrived.protocol === undefined && !arrived.node?.wantsValue
-      const generation = this.setup.begin(request, canStream)
+      const generation = await this.setup.begin(request, canStream)
       const work = this.engine.add(generation.prompts)
       this.#calls.set(key, { answers, generation, work, verdicts: undefined })
     } catch (error) {

@@ -1,0 +1,123 @@
+// What tokenizer_config.json and the older files beside it say. The Rust library reads none of them.
+import { isRecord } from '../../src/core/records.js'
+import {
+  anything,
+  type Fields,
+  flag,
+  ignored,
+  kind,
+  number,
+  oneOf,
+  only,
+  parsed,
+  pickFields,
+  readFields,
+  text,
+} from '../../src/formats/fields.js'
+import { readJson } from '../shared/model-files.js'
+
+const configFile = 'tokenizer_config.json'
+
+const map = kind('a map', (value) => (isRecord(value) ? value : undefined))
+
+/** Each is about padding, decoding, offsets or saving, or is one that transformers passes over too. */
+const inertKeys = `add_bos_token add_eos_token backend chat_template clean_up_tokenization_spaces
+  do_basic_tokenize errors full_tokenizer_file init_inputs is_local language_codes legacy_behaviour
+  local_files_only max_length merges_file model_input_names name_or_path never_split
+  pad_to_multiple_of pad_token_type_id padding padding_side processor_class response_schema
+  response_template sp_model_kwargs spaces_between_special_tokens special_tokens_map_file stride
+  tokenizer_file trim_offsets truncation truncation_strategy use_default_system_prompt use_fast
+  from_slow vocab_file vocab_size vocab_type extra_ids remove_space normalization tgt_lang
+  wordpieces_prefix clean_text lowercase add_special_tokens trust_remote_code return_tensors
+  return_token_type_ids do_lowercase device_map torch_dtype revision cache_dir`.split(/\s+/)
+
+const configSchema = {
+  tokenizer_class: text,
+  model_max_length: kind('a number', (it) => (it === 'Infinity' ? Infinity : parsed(number, it))),
+  max_len: number,
+  truncation_side: oneOf('left', 'right'),
+  do_lower_case: flag,
+  strip_accents: flag,
+  keep_accents: flag,
+  tokenize_chinese_chars: flag,
+  split_by_punct: flag,
+  add_prefix_space: flag,
+  legacy: flag,
+  split_special_tokens: flag,
+  src_lang: text,
+  added_tokens_decoder: map,
+  additional_special_tokens: anything,
+  extra_special_tokens: anything,
+  model_specific_special_tokens: map,
+  auto_map: only(),
+  fix_mistral_regex: only(false),
+}
+
+const wholeSchema = {
+  ...Object.fromEntries(inertKeys.map((key) => [key, ignored])),
+  ...configSchema,
+}
+
+const tokenSchema = {
+  content: text,
+  single_word: flag,
+  lstrip: flag,
+  rstrip: flag,
+  normalized: flag,
+  special: flag,
+}
+
+export type AddedToken = Required<Fields<typeof tokenSchema>>
+
+export interface TokenizerConfig {
+  readonly options: Fields<typeof configSchema>
+  /** These outrank the added tokens of tokenizer.json. */
+  readonly addedTokens: readonly AddedToken[]
+  /** These are added unless tokenizer.json has them. */
+  readonly namedTokens: readonly AddedToken[]
+  readonly padToken: string | undefined
+}
+
+export function readTokenizerConfig(modelDir: string): TokenizerConfig {
+  const content = readJson(modelDir, configFile) ?? {}
+  const namesToken = (key: string): boolean => /(?<!^add_[be]os)_token$/.test(key)
+  const stated = isRecord(content) ? Object.entries(content) : undefined
+  const others = stated && Object.fromEntries(stated.filter(([key]) => !namesToken(key)))
+  const options: TokenizerConfig['options'] = readFields(configFile, others ?? content, wholeSchema)
+
+  // transformers reads the two older files only where the config lists no added tokens.
+  const older = (name: string): Record<string, unknown> =>
+    (options.added_tokens_decoder ? undefined : parsed(map, readJson(modelDir, name))) ?? {}
+  const named = { ...Object.fromEntries(stated ?? []), ...older('special_tokens_map.json') }
+  const special = (token: unknown): AddedToken => addedToken(configFile, token, true)
+  const namedTokens = [
+    ...Object.entries(named).flatMap(([key, token]) => (namesToken(key) ? [token] : [])),
+    ...[named.additional_special_tokens, named.extra_special_tokens].flatMap(valuesOf),
+    ...valuesOf(named.model_specific_special_tokens),
+  ]
+    .filter((token) => isRecord(token) || (typeof token === 'string' && token !== ''))
+    .map(special)
+  const olderTokens = Object.entries(older('added_tokens.json'))
+    .sort(([, one], [, other]) => Number(one) - Number(other))
+    .map(([name]) => namedTokens.find((it) => it.content === name) ?? addedToken(configFile, name))
+  return {
+    options,
+    addedTokens: valuesOf(options.added_tokens_decoder).map((it) => addedToken(configFile, it)),
+    namedTokens: [...olderTokens, ...namedTokens],
+    padToken: named.pad_token ? special(named.pad_token).content : undefined,
+  }
+}
+
+function valuesOf(listOrMap: unknown): unknown[] {
+  return typeof listOrMap === 'object' && listOrMap !== null ? Object.values(listOrMap) : []
+}
+
+/** With the defaults of Python's `AddedToken`. */
+export function addedToken(source: string, given: unknown, isSpecial?: true): AddedToken {
+  const token = typeof given === 'string' ? { content: given } : given
+  const { content, ...flags } = pickFields(`A token in ${source}`, token, tokenSchema)
+  if (content === undefined) throw new Error(`A token in ${source} has no content.`)
+  const special = isSpecial ?? flags.special ?? false
+  const edges = { single_word: false, lstrip: false, rstrip: false }
+  return { content, ...edges, normalized: !special, ...flags, special }
+}
