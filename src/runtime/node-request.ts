@@ -11,14 +11,18 @@ export class NodeRequest implements HandlerRequest {
   readonly body: unknown
   readonly fields: Record<string, unknown>
 
-  constructor({ id, headers, body }: ArrivedRequest, node: NonNullable<ArrivedRequest['node']>) {
+  constructor(
+    { id, headers, fields, body }: ArrivedRequest,
+    node: NonNullable<ArrivedRequest['node']>,
+  ) {
     this.id = id
     this.headers = headers
     this.parents = node.parents
-    this.fields = Object.fromEntries(
+    const results = Object.fromEntries(
       node.values.map(([parent, value]) => [parent, decodeValue(value)]),
     )
-    this.body = body.length === 0 ? this.fields : decodeValue(body)
+    this.fields = fields === undefined ? results : { ...fields, ...results }
+    this.body = body.length === 0 ? results : decodeValue(body)
   }
 
   /** What the body would be over HTTP. */

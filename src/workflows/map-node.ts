@@ -1,29 +1,8 @@
 import type { Cancel } from '../core/clock.js'
 import { type Failure, messageOf } from '../core/errors.js'
 import type { Ending, Payload } from '../core/inference.js'
-import type { Servable } from '../core/servable.js'
-import type { NodeSpec } from '../core/workflow-package.js'
-import { decodeValue } from '../wire/values.js'
 import { type CallSite, callNode } from './node-call.js'
 import type { NodeInput } from './node-input.js'
-
-/**
- * The texts of a list that a built-in text handler would take whole, if they fill more than a round
- * of its batches. Mapping over them gives the same result, and lets other callers in between.
- */
-export function longListFor(
-  target: Servable,
-  { parents }: NodeSpec,
-  given: NodeInput['values'],
-): string[] | undefined {
-  const value = parents.length === 1 ? given[0]?.[1] : undefined
-  if (!['text_embedding', 'text_classifier'].includes(target.builtInHandler ?? '')) return undefined
-  if (value === undefined || value.length <= target.settings.maxBatchTokens) return undefined
-  const list = decodeValue(value)
-  const maxTexts = Number(target.status().handlerSettings?.maxTexts)
-  const isLong = Array.isArray(list) && list.length > target.batchRoom && list.length <= maxTexts
-  return isLong && list.every((item) => typeof item === 'string') ? list : undefined
-}
 
 /**
  * Calls a node for each item, as many at a time as it can work on, and gives the results in order.

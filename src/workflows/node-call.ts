@@ -45,7 +45,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
   { node, target, clock, wantsValue, wantedBy, onWorker }: CallSite,
-  { id, headers, rawHeaders, body, protocol, parents, values }: NodeInput,
+  { id, headers, fields, rawHeaders, body, protocol, parents, values }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
@@ -97,6 +97,7 @@ function tryOnce(
   const request = {
     id: `${id}:${number}`,
     headers,
+    fields,
     rawHeaders,
     body,
     protocol,

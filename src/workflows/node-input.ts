@@ -1,12 +1,14 @@
-import type { Headers, InferenceRequest } from '../core/inference.js'
+import type { InferenceRequest } from '../core/inference.js'
 import type { NodeCall } from '../core/run.js'
 import type { NodeSpec } from '../core/workflow-package.js'
 import { encodeValue } from '../wire/values.js'
 
-export interface NodeInput extends Pick<NodeCall, 'parents' | 'values'> {
+/** What every call to one node of a run carries. */
+type Shared = Pick<InferenceRequest, 'headers' | 'fields'>
+
+export interface NodeInput extends Shared, Pick<NodeCall, 'parents' | 'values'> {
   /** Each try adds its number. */
   readonly id: string
-  readonly headers: Headers
   readonly rawHeaders: InferenceRequest['rawHeaders']
   readonly body: Uint8Array
   readonly protocol?: InferenceRequest['protocol']
@@ -19,12 +21,12 @@ export function inputFor(
   { name, parents }: NodeSpec,
   given: NodeCall['values'],
   request: InferenceRequest,
-  headers: Headers,
+  shared: Shared,
 ): NodeInput {
   const isJoin = parents.length > 1
   return {
     id: `${request.id}:${name}`,
-    headers,
+    ...shared,
     rawHeaders: request.rawHeaders,
     body: isJoin ? noBody : (given[0]?.[1] ?? request.body),
     protocol: parents.length === 0 ? request.protocol : undefined,
@@ -38,13 +40,13 @@ export function itemInputsFor(
   { name, parents, map }: NodeSpec,
   given: NodeCall['values'],
   { id, rawHeaders }: InferenceRequest,
-  headers: Headers,
+  shared: Shared,
   items: readonly unknown[],
 ): (position: number) => NodeInput {
   const values = given.filter(([parent]) => parent !== (map?.parent ?? parents[0]))
   return (position) => ({
     id: `${id}:${name}[${position}]`,
-    headers,
+    ...shared,
     rawHeaders,
     body: encodeValue(items[position]),
     parents,

@@ -9,14 +9,13 @@ import {
   pastDeadline,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import { textHandlers } from '../core/model-package.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { Span, Tracer } from '../core/tracing.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { Responder } from '../formats/open-inference/response.js'
 import type { Patience } from '../scheduling/patience.js'
 import { asValue } from '../wire/values.js'
-import { longListFor, mapNode } from './map-node.js'
+import { mapNode } from './map-node.js'
 import type { Node } from './node.js'
 import { type CallSite, callNode } from './node-call.js'
 import { causeOf, isCallersFault, runFailure } from './node-failure.js'
@@ -24,6 +23,7 @@ import { inputFor, itemInputsFor, type NodeInput } from './node-input.js'
 import { answerFrom, type End, listOf } from './results.js'
 import { decideStep } from './step-decision.js'
 import { tensorAnswerFrom } from './tensor-answer.js'
+import { cutFieldsOf, longListFor, readsText } from './text-nodes.js'
 
 /** What all runs of one workflow share. */
 export interface RunSetting {
@@ -73,6 +73,7 @@ export class Run {
   /** Steps that are calling their node, or saving its result. */
   #active = 0
   #cancelDeadline: Cancel | undefined
+  #cutFields: InferenceRequest['fields']
   #isParking = false
   #isOver = false
 
@@ -179,9 +180,7 @@ export class Run {
   /** What a text model gives for a list has the limit of a list, as when it is called itself. */
   #responder(): Responder {
     const { name, maxResponseBytes, maxListBytes } = this.#setting
-    const isList = this.#steps.some(
-      ({ node, target }) => node.isEnd && textHandlers.includes(target.builtInHandler ?? ''),
-    )
+    const isList = this.#steps.some(({ node, target }) => node.isEnd && readsText(target))
     return { name, version: undefined, isList, maxBytes: isList ? maxListBytes : maxResponseBytes }
   }
 
@@ -220,23 +219,23 @@ export class Run {
     step.span = this.#setting.tracer?.start(`node ${node.name}`, request.headers, {
       'node.name': node.name,
     })
-    const { headers } = step.span ?? request
+    const shared = { headers: (step.span ?? request).headers, fields: this.#fieldsFor(step) }
     const site = this.#siteOf(step)
     step.startedAt = this.#setting.clock.now()
     step.report.state = 'running'
     this.#active += 1
     if (items === undefined) {
-      step.cancel = callNode(site, inputFor(node.spec, given, request, headers), (ending) =>
+      step.cancel = callNode(site, inputFor(node.spec, given, request, shared), (ending) =>
         ending.kind === 'done'
           ? this.#succeed(step, ending.payload)
           : this.#fail(step, ending.failure),
       )
       return
     }
-    const inputs = itemInputsFor(node.spec, given, request, headers, items)
+    const inputs = itemInputsFor(node.spec, given, request, shared, items)
     step.cancel = mapNode(site, items.length, inputs, (ending, position) => {
       if ('code' in ending) {
-        const where = node.spec.map === undefined ? `Text ${position}: ` : ''
+        const where = node.spec.map === undefined ? `Item ${position}: ` : ''
         return this.#fail(step, { ...ending, message: where + ending.message })
       }
       try {
@@ -245,6 +244,14 @@ export class Run {
         this.#fail(step, { code: 'INTERNAL', message: messageOf(error) })
       }
     })
+  }
+
+  /** A user's handler would take them for inputs. */
+  #fieldsFor({ node, target }: Step): InferenceRequest['fields'] {
+    if (!readsText(target)) return undefined
+    if (node.parents.length === 0) return this.#request.fields
+    this.#cutFields ??= cutFieldsOf(this.#request)
+    return this.#cutFields
   }
 
   #siteOf(step: Step): CallSite {

@@ -107,8 +107,12 @@ t.test('what cannot be embedded', async (t) => {
   const cases = [
     [{ input: [] }, /one or more texts/],
     [{ input: [[1, 2]] }, /token ids/],
-    [{ input: 'a', encoding_format: 'hex' }, /float or base64/],
+    [{ input: 'a', encoding_format: 'hex' }, /encoding_format must be one of float, base64/],
     [{ input: 'a', dimensions: 4 }, /11 dimensions, not 4.*matryoshka/],
+    [{ input: 'a', colour: 'green' }, /unknown key, "colour"/],
+    [{ input: 'a', truncate: 'END' }, /truncate must be true or false/],
+    [{ input: 'a', model: 'own', prompt_name: 'query' }, /"prompt_name" is for built-in handlers/],
+    [{ input: 'a', model: 'own', truncation_direction: 'left' }, /"truncation_direction" is for/],
     [{ input: 'a', model: 'affine' }, /takes no text/],
     [{ input: 'a', model: 'yes_no' }, /no embedding model/],
     [{ input: 'a', model: undefined }, /must name a model/],
@@ -148,6 +152,11 @@ t.test('rerank', async (t) => {
     { index: 1, score: 1 },
     { index: 0, score: -1 },
   ])
+  t.same(
+    await rerank({ texts: ['good'], documents: null, top_n: null, user: 'u', return_text: true }),
+    [{ index: 0, score: sigmoid(1), text: 'good' }],
+    'null is absent',
+  )
   t.same((await rerank({ documents: [] })).results, [])
   t.same(
     (await rerank({ model: 'shortlist', documents })).results.map((it) => [
@@ -162,7 +171,14 @@ t.test('rerank', async (t) => {
   for (const [body, message] of [
     [{ documents: [1] }, /list of texts/],
     [{ documents, query: 1 }, /"query"/],
-    [{ documents, top_n: -1 }, /"top_n"/],
+    [{ documents, top_n: -1 }, /top_n must be/],
+    [{ documents, texts: ['good'] }, /both "documents" and "texts"/],
+    [{ documents, top_k: 1 }, /unknown key, "top_k"/],
+    [{ documents, rank_fields: ['title'] }, /rank_fields must be/],
+    [{ documents, max_chunks_per_doc: 5 }, /max_chunks_per_doc must be/],
+    [{ documents, raw_scores: 'yes' }, /raw_scores must be/],
+    [{ documents, model: 'own', raw_scores: true }, /"raw_scores" is for built-in handlers/],
+    [{ documents, model: 'shortlist', max_tokens_per_doc: 1 }, /"max_tokens_per_doc" is for/],
     [{ documents, model: 'embed' }, /no reranker/],
     [{ documents, model: 'yes_no' }, /no reranker.*--handler cross_encoder/],
   ])

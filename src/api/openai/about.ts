@@ -48,6 +48,11 @@ const sampling = {
   n: aCount,
   best_of: aCount,
 }
+const reading = {
+  truncate: aFlag,
+  truncation_direction: { ...aText, enum: ['left', 'right'] },
+  prompt_name: aText,
+}
 const completion = anything("OpenAI's JSON, or with stream its server-sent events.")
 const ranked = objectOf({ results: arrayOf(objectOf({ index: aCount, relevance_score: aNumber })) })
 
@@ -64,7 +69,7 @@ export const aboutOpenAi = {
     'Gives a vector for each text.',
     body(
       { input: texts },
-      { encoding_format: { ...aText, enum: ['float', 'base64'] }, dimensions: aCount },
+      { encoding_format: { ...aText, enum: ['float', 'base64'] }, dimensions: aCount, ...reading },
     ),
     json(
       'In the order of the input.',
@@ -91,6 +96,8 @@ export const aboutOpenAi = {
         top_n: aCount,
         return_documents: aFlag,
         raw_scores: aFlag,
+        max_tokens_per_doc: aCount,
+        ...reading,
       },
     ),
     json('The best first. For texts, a bare list.', {

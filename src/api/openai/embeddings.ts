@@ -2,7 +2,9 @@
 
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { anything, count, type Fields, oneOf, readFields, text } from '../../formats/fields.js'
 import { jsonType } from '../../formats/payload.js'
+import { callerFields, cutFields } from '../../formats/text-fields.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { ItemList } from '../../service/list-calls.js'
 import { textItem } from '../calls/items.js'
@@ -12,7 +14,17 @@ import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
-import { findWithin, isNumbers, readResult, usageFields } from './results.js'
+import { fieldsFor, findWithin, isNumbers, readResult } from './results.js'
+
+const schema = {
+  model: text,
+  input: anything,
+  encoding_format: oneOf('float', 'base64'),
+  dimensions: count,
+  prompt_name: text,
+  ...cutFields,
+  ...callerFields,
+}
 
 export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
   return {
@@ -22,19 +34,20 @@ export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const request = readJsonObject(body)
+        const request = readFields('The request', readJsonObject(body), schema)
         const model = chooseModel(catalog, request.model, 'text_embedding')
         predict(exchange, model.target, body, { list: embeddingsOf(request, model) })
       }),
   }
 }
 
-function embeddingsOf(request: Record<string, unknown>, model: Listing): ItemList {
+function embeddingsOf(request: Fields<typeof schema>, model: Listing): ItemList {
   const { name } = model.target
   const texts = textsIn(request.input)
   const write = writerFor(request.encoding_format ?? 'float')
-  const resize = resizerFor(request.dimensions ?? undefined, model)
-  const fields = usageFields(model)
+  const resize = resizerFor(request.dimensions, model)
+  const { truncate, truncation_direction, prompt_name } = request
+  const fields = fieldsFor(model, { truncate, truncation_direction, prompt_name })
   const entries = new Array<string>(texts.length)
   let tokens = 0
   return {
@@ -71,20 +84,17 @@ function textsIn(input: unknown): string[] {
   throw badRequest('"input" must be a text, or a list of one or more texts.')
 }
 
-function writerFor(format: unknown): (vector: readonly number[]) => string {
+function writerFor(format: 'float' | 'base64'): (vector: readonly number[]) => string {
   if (format === 'float') return (vector) => JSON.stringify(vector)
-  if (format !== 'base64') throw badRequest('"encoding_format" must be float or base64.')
   return (vector) => `"${Buffer.from(Float32Array.from(vector).buffer).toString('base64')}"`
 }
 
 /** Only a model that was trained for it keeps its meaning when its vector is cut. */
 function resizerFor(
-  dimensions: unknown,
+  dimensions: number | undefined,
   { target, callable }: Listing,
 ): (vector: number[]) => number[] {
   if (dimensions === undefined) return (vector) => vector
-  if (typeof dimensions !== 'number' || !Number.isInteger(dimensions) || dimensions < 1)
-    throw badRequest('"dimensions" must be a whole number, 1 or more.')
   const { handler } = (callable.last ?? callable.first).settings.document
   const mayCut = isRecord(handler) && String(handler.matryoshka).toLowerCase() === 'true'
   return (vector) => {

@@ -3,9 +3,20 @@
 import type { Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
+import {
+  anything,
+  count,
+  type Fields,
+  flag,
+  numberKind,
+  only,
+  readFields,
+  text,
+} from '../../formats/fields.js'
 import { jsonType } from '../../formats/payload.js'
+import { callerFields, cutFields } from '../../formats/text-fields.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
-import type { ItemList } from '../../service/list-calls.js'
+import type { Item, ItemList } from '../../service/list-calls.js'
 import { jsonItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -13,7 +24,24 @@ import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
-import { findWithin, readResult, usageFields } from './results.js'
+import { fieldsFor, findWithin, readResult } from './results.js'
+
+const schema = {
+  model: text,
+  query: anything,
+  documents: anything,
+  texts: anything,
+  top_n: numberKind('a whole number, or 0 for all', (n) => Number.isInteger(n) && n >= 0),
+  return_documents: flag,
+  return_text: flag,
+  raw_scores: flag,
+  prompt_name: text,
+  max_tokens_per_doc: count,
+  max_chunks_per_doc: only(1),
+  rank_fields: only(['text']),
+  ...cutFields,
+  ...callerFields,
+}
 
 interface Order {
   readonly id: string
@@ -25,6 +53,7 @@ interface Order {
   readonly isBare: boolean
   readonly returnsText: boolean
   readonly wantsRawScores: boolean
+  readonly fields: Item['fields']
 }
 
 type Scored = readonly [index: number, score: number]
@@ -39,7 +68,11 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const order = readOrder(readJsonObject(body), exchange.id, catalog)
+        const order = readOrder(
+          readFields('The request', readJsonObject(body), schema),
+          exchange.id,
+          catalog,
+        )
         const { target } = order.model
         const isWhole = target.kind === 'workflow'
         if (order.documents.length === 0) return exchange.send(200, answerTo(order, [], 0))
@@ -48,38 +81,45 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
   }
 }
 
-function readOrder(request: Record<string, unknown>, id: string, catalog: Catalog): Order {
+function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog): Order {
   const { query, texts, return_documents, return_text } = request
   const model = chooseModel(catalog, request.model, 'cross_encoder')
-  const isBare = request.documents === undefined && texts !== undefined
+  const isBare = texts !== undefined
+  if (isBare && request.documents !== undefined)
+    throw badRequest('The request has both "documents" and "texts". Send one of them.')
+  if ((return_text ?? return_documents) !== (return_documents ?? return_text))
+    throw badRequest('"return_text" and "return_documents" disagree. Send one of them.')
   const given = isBare ? texts : request.documents
   const documents = Array.isArray(given)
     ? given.map((it: unknown) => (isRecord(it) ? it.text : it))
     : undefined
-  const topN = request.top_n ?? 0
   if (typeof query !== 'string') throw badRequest('"query" must be a text.')
   if (!documents?.every((it) => typeof it === 'string'))
     throw badRequest(
       `"${isBare ? 'texts' : 'documents'}" must be a list of texts, or of objects with a "text".`,
     )
-  if (typeof topN !== 'number' || !Number.isInteger(topN) || topN < 0)
-    throw badRequest('"top_n" must be a whole number. 0 is all.')
   return {
     id,
     model,
     query,
     documents,
-    topN: topN || documents.length,
+    topN: request.top_n || documents.length,
     isBare,
-    returnsText: isBare ? return_text === true : return_documents !== false,
+    returnsText: return_text ?? return_documents ?? !isBare,
     wantsRawScores: request.raw_scores === true,
+    fields: fieldsFor(model, {
+      truncate: request.truncate,
+      truncation_direction: request.truncation_direction,
+      prompt_name: request.prompt_name,
+      max_tokens_per_doc: request.max_tokens_per_doc,
+      // A workflow gets it in its body.
+      raw_scores: (model.target.kind === 'model' && request.raw_scores) || undefined,
+    }),
   }
 }
 
 function asPairs(order: Order): ItemList {
-  const { model, query, documents } = order
-  const counted = usageFields(model)
-  const fields = counted && { ...counted, raw_scores: String(order.wantsRawScores) }
+  const { model, query, documents, fields } = order
   const scores: Scored[] = []
   let tokens = 0
   return {
@@ -106,12 +146,17 @@ function asPairs(order: Order): ItemList {
 
 /** A workflow sees all the documents, so that it can choose which of them to score. */
 function asOneRun(order: Order): ItemList {
-  const { model, query, documents, topN, wantsRawScores } = order
+  const { model, query, documents, topN, wantsRawScores, fields } = order
+  // A built-in handler scores them all.
+  const top_n = model.callable.first.builtInHandler ? undefined : topN
   let scores: Scored[] = []
   return {
     count: 1,
     nameAt: () => 'The request',
-    itemAt: () => jsonItem({ query, documents, top_n: topN, raw_scores: wantsRawScores }),
+    itemAt: () => ({
+      ...jsonItem({ query, documents, top_n, raw_scores: wantsRawScores }),
+      fields,
+    }),
     keep(_, answer) {
       const entries = findWithin(readResult(answer).value, ['results'], Array.isArray) ?? [
         undefined,

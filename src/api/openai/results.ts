@@ -1,8 +1,11 @@
 // What a text model's answer may look like, whatever handler gave it.
 import type { Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
+import { badRequest } from '../../formats/bad-request.js'
+import type { Fields } from '../../formats/fields.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { textOf } from '../../formats/payload.js'
+import { asFormFields, type cutFields } from '../../formats/text-fields.js'
 import type { Listing } from '../../service/catalog.js'
 
 export interface Reading {
@@ -11,9 +14,24 @@ export interface Reading {
   readonly tokens: number
 }
 
-/** A built-in handler then adds its count of tokens. Any other would take the field for an input. */
-export function usageFields({ target, callable }: Listing): Record<string, string> | undefined {
-  return target.kind === 'model' && callable.first.builtInHandler ? { usage: 'true' } : undefined
+/**
+ * The fields that carry a request's `options` to the model. A built-in handler applies them, and adds
+ * its count of tokens. Any other would take them for inputs, so they are refused.
+ */
+export function fieldsFor(
+  { target, callable }: Listing,
+  { truncate, truncation_direction, ...own }: Fields<typeof cutFields> & Record<string, unknown>,
+): Record<string, string> | undefined {
+  const isModel = target.kind === 'model'
+  const cut = { truncate, truncation_direction }
+  if (callable.first.builtInHandler) return asFormFields({ ...cut, ...own, usage: isModel || null })
+  // A workflow hands the cut to its nodes. To a model, "truncate" is only leave to cut.
+  const direction = isModel && truncation_direction === 'left' ? { truncation_direction } : {}
+  const [unusable] = Object.keys(asFormFields({ ...own, ...direction }))
+  if (unusable === undefined) return isModel ? undefined : asFormFields(cut)
+  throw badRequest(
+    `"${unusable}" is for built-in handlers, and ${target.name} reads requests with one of its own. Leave it out.`,
+  )
 }
 
 export function readResult(answer: Payload): Reading {

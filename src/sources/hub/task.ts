@@ -29,20 +29,24 @@ export interface HubFolder {
 
 /** Undefined unless the folder has a config.json as transformers or timm writes it. */
 export async function readHubFolder(folder: string): Promise<HubFolder | undefined> {
-  const config = await readConfig(join(folder, 'config.json'))
-  if (!isRecord(config)) return undefined
+  const config = await readConfig(folder, 'config.json')
+  const saved = await readConfig(folder, 'config_sentence_transformers.json')
+  const isCrossEncoder = isRecord(saved) && saved.model_type === 'CrossEncoder'
+  if (!isRecord(config)) return isCrossEncoder ? { task: 'text-ranking' } : undefined
   if (isRecord(config.pretrained_cfg)) return { task: 'image-classification' }
-  if (config.architectures === undefined && config.model_type === undefined) return undefined
+  if (!isCrossEncoder && (config.architectures ?? config.model_type) === undefined) return undefined
 
   const [first] = Array.isArray(config.architectures) ? config.architectures : []
   const architecture = typeof first === 'string' ? first : ''
   if (architecture.endsWith('ForSequenceClassification')) {
-    // sentence-transformers leaves one of these in a cross-encoder's config.
+    // Older versions of sentence-transformers left one of these in a cross-encoder's config.
     const isRanker =
       (config.sbert_ce_default_activation_function ?? config.sentence_transformers) !== undefined
-    const classes = isRecord(config.id2label) ? Object.keys(config.id2label).length : 2
-    return { task: isRanker && classes === 1 ? 'text-ranking' : 'text-classification' }
+    const classes = isRecord(config.id2label) ? Object.keys(config.id2label).length : undefined
+    const ranks = isCrossEncoder ? (classes ?? 1) === 1 : isRanker && classes === 1
+    return { task: ranks ? 'text-ranking' : 'text-classification' }
   }
+  if (isCrossEncoder) return { task: 'text-ranking' }
   if (architecture.includes('ForImageClassification')) return { task: 'image-classification' }
   if (await isFile(join(folder, 'modules.json'))) return { task: 'sentence-similarity' }
   if (/(ForCausalLM|LMHeadModel)$/.test(architecture)) return { task: 'text-generation' }
@@ -56,11 +60,12 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
   return { task: architecture || undefined }
 }
 
-async function readConfig(path: string): Promise<unknown> {
+async function readConfig(folder: string, name: string): Promise<unknown> {
+  const path = join(folder, name)
   const stats = await statIfPresent(path)
   if (!stats?.isFile()) return undefined
   const refuse = (detail: string): ServeError =>
-    new ServeError('INVALID_MODEL', "The model's config.json cannot be read", detail)
+    new ServeError('INVALID_MODEL', `The model's ${name} cannot be read`, detail)
   if (stats.size > largestConfigBytes) {
     throw refuse('It is larger than 16 MiB, the limit. Keep data in files of its own.')
   }

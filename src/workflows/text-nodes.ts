@@ -1,0 +1,57 @@
+// What a run does for the nodes that have a built-in text handler.
+import type { InferenceRequest } from '../core/inference.js'
+import { textHandlers } from '../core/model-package.js'
+import { isRecord } from '../core/records.js'
+import type { Servable } from '../core/servable.js'
+import type { NodeSpec } from '../core/workflow-package.js'
+import { parsePythonJson } from '../formats/json.js'
+import { readMessage } from '../formats/open-inference/message.js'
+import { asBuffer, decodeUnicode } from '../formats/text.js'
+import { asFormFields, cutFields } from '../formats/text-fields.js'
+import { decodeValue } from '../wire/values.js'
+import type { NodeInput } from './node-input.js'
+
+export function readsText({ builtInHandler = '' }: Servable): boolean {
+  return textHandlers.includes(builtInHandler)
+}
+
+/** The caller's wish to have long texts cut, which holds in every node, whatever came between. */
+export function cutFieldsOf(request: InferenceRequest): InferenceRequest['fields'] {
+  const { parameters, truncate, truncation_direction } = documentOf(request)
+  const given = {
+    ...request.fields,
+    ...asFormFields({ truncate, truncation_direction, parameters }),
+  }
+  return Object.fromEntries(Object.entries(given).filter(([key]) => Object.hasOwn(cutFields, key)))
+}
+
+/** Only a body that may hold the wish is parsed on this thread. */
+function documentOf({ body, headers, protocol }: InferenceRequest): Record<string, unknown> {
+  if (!asBuffer(body).includes('"truncat')) return {}
+  if (protocol !== undefined) return readMessage(body, headers).document
+  try {
+    const document = parsePythonJson(decodeUnicode(body) ?? '')
+    return isRecord(document) ? document : {}
+  } catch {
+    // The start node may take any body.
+    return {}
+  }
+}
+
+/**
+ * The texts of a list that a built-in text handler would take whole, if they fill more than a round
+ * of its batches. Mapping over them gives the same result, and lets other callers in between.
+ */
+export function longListFor(
+  target: Servable,
+  { parents }: NodeSpec,
+  given: NodeInput['values'],
+): string[] | undefined {
+  const value = parents.length === 1 ? given[0]?.[1] : undefined
+  if (!['text_embedding', 'text_classifier'].includes(target.builtInHandler ?? '')) return undefined
+  if (value === undefined || value.length <= target.settings.maxBatchTokens) return undefined
+  const list = decodeValue(value)
+  const maxTexts = Number(target.status().handlerSettings?.maxTexts)
+  const isLong = Array.isArray(list) && list.length > target.batchRoom && list.length <= maxTexts
+  return isLong && list.every((item) => typeof item === 'string') ? list : undefined
+}
