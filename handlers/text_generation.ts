@@ -26,8 +26,8 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
           isContinued: !limits.hasEncoder,
         }
       }
-      const mayCut = room.mayCut || format.dropsMessages === 'always'
-      const ids = await fitted(room, mayCut, (limit) =>
+      const allowsCut = room.mayCut ?? format.dropsMessages === 'always'
+      const ids = await fitted(room, allowsCut, (limit, mayCut) =>
         encodeChat(conversation, format, vocabulary, { limit, mayCut }),
       )
       return {

@@ -1,5 +1,6 @@
 // A request's replies as its answer: ranked, and then whole or as a stream. See docs/generation.md.
 import type { Generation, Prompt, ScoreOrder } from '../../src/core/generation.js'
+import { badRequest } from '../shared/errors.js'
 import type { Parameters } from './parameters.js'
 import type { Reply } from './reply.js'
 import { scoresIn } from './reward.js'
@@ -14,6 +15,8 @@ export interface AnswerForm {
   readonly isPlain: boolean
   readonly isList: boolean
   readonly isStream: boolean
+  /** The caller has accepted that a plain text may end at the token limit. */
+  readonly mayCut: boolean
 }
 
 interface Choice {
@@ -52,7 +55,7 @@ export class Answer implements Generation {
       const prompt = this.vocabulary.decode(ids)
       return candidates.map(({ asWritten }) => [prompt, asWritten] as const)
     })
-    return { model, pairs }
+    return { model, pairs, truncate: this.parameters.truncate }
   }
 
   finish(verdicts: readonly string[]): unknown {
@@ -60,12 +63,23 @@ export class Answer implements Generation {
     const chosen = this.replied.map(({ candidates }, at) =>
       this.#choose(candidates, scores.slice(at * candidates.length)),
     )
+    if (this.form.isPlain && !this.form.mayCut) this.#refuseCut(chosen.flat())
     if (this.form.isStream) {
       const usage = this.form.isPlain ? '' : line({ usage: usageOf(this.replied) })
       return this.#news(chosen.flat()) + usage
     }
     const results = this.replied.map((prompt, at) => this.#resultOf(prompt, chosen[at] ?? []))
     return this.form.isList ? results : results[0]
+  }
+
+  /** A plain text has no `finish_reason` to show it by. */
+  #refuseCut(choices: readonly Choice[]): void {
+    const at = choices.findIndex(({ reply }) => reply.finishReason === 'length')
+    if (at < 0) return
+    const which = this.form.isList ? `The reply to item ${at}` : 'The reply'
+    throw badRequest(
+      `${which} is cut short at its limit of ${choices[at]?.reply.tokens} tokens. Raise max_output_tokens, shorten the text, set truncate to true, or send JSON, whose answer has a finish_reason.`,
+    )
   }
 
   #choose(replies: readonly Reply[], scores: readonly number[]): Choice[] {

@@ -5,6 +5,9 @@ export interface Cutoffs {
   readonly top_k?: number | undefined
   readonly top_p?: number | undefined
   readonly min_p?: number | undefined
+  readonly typical_p?: number | undefined
+  readonly epsilon_cutoff?: number | undefined
+  readonly eta_cutoff?: number | undefined
 }
 
 const binsPerUnit = 16
@@ -20,6 +23,51 @@ export function lowestKept(scores: Float32Array, cutoffs: Cutoffs): number {
   if (top_k > 0) floor = borderOf(scores, floor, false, () => top_k)
   if (top_p < 1) floor = borderOf(scores, floor, true, (total) => total * top_p)
   return Math.max(floor, Math.log(min_p))
+}
+
+/** The rarer cutoffs, each on what the one before has left. A dropped token's score is -Infinity. */
+export function dropUnusual(scores: Float32Array, floor: number, cutoffs: Cutoffs): void {
+  const { typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0 } = cutoffs
+  const keep = (choose: (odds: Odds[], entropy: number) => (it: Odds) => boolean): void => {
+    const odds = oddsOf(scores, floor)
+    const entropy = odds.reduce((sum, { p }) => sum - p * Math.log(p), 0)
+    const stays = choose(odds, entropy)
+    for (const it of odds) if (!stays(it)) scores[it.token] = -Infinity
+  }
+  const atLeast = (odds: readonly Odds[], min: number): ((it: Odds) => boolean) => {
+    const best = odds.reduce((max, { p }) => Math.max(max, p), 0)
+    return ({ p }) => p >= Math.min(min, best)
+  }
+  if (typical_p < 1) {
+    keep((odds, entropy) => {
+      const gap = ({ p }: Odds): number => Math.abs(Math.log(p) + entropy)
+      let missing = typical_p
+      for (const it of odds.sort((one, other) => gap(one) - gap(other))) {
+        missing -= it.p
+        if (missing <= 0) return (other) => gap(other) <= gap(it)
+      }
+      return () => true
+    })
+  }
+  if (epsilon_cutoff > 0 && epsilon_cutoff < 1) keep((odds) => atLeast(odds, epsilon_cutoff))
+  if (eta_cutoff > 0 && eta_cutoff < 1) {
+    keep((odds, entropy) =>
+      atLeast(odds, Math.min(eta_cutoff, Math.sqrt(eta_cutoff) * Math.exp(-entropy))),
+    )
+  }
+}
+
+interface Odds {
+  readonly token: number
+  readonly p: number
+}
+
+function oddsOf(scores: Float32Array, floor: number): Odds[] {
+  // Below this, a probability rounds to 0.
+  const lowest = Math.max(floor, -700)
+  const tokens = [...scores.keys()].filter((token) => (scores[token] as number) >= lowest)
+  const total = tokens.reduce((sum, token) => sum + Math.exp(scores[token] as number), 0)
+  return tokens.map((token) => ({ token, p: Math.exp(scores[token] as number) / total }))
 }
 
 /** Goes down from the highest score until the tokens, or their probabilities, reach `goalOf`. */

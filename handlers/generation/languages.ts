@@ -1,9 +1,9 @@
 // The words that tell a T5 model what to translate into.
-import { isRecord } from '../../src/core/records.js'
 import { preview } from '../../src/formats/fields.js'
-import { readJson } from '../shared/model-files.js'
+import { badRequest } from '../shared/errors.js'
+import { readTasks, type Suggestion, suggestionIn } from './generation-config.js'
 
-export interface Direction {
+export interface Direction extends Suggestion {
   readonly source: string
   readonly target: string
   readonly prefix: string
@@ -18,12 +18,11 @@ const englishNames = new Intl.DisplayNames('en', { type: 'language', fallback: '
 
 /** The `translation_xx_to_yy` tasks of config.json, in its order. */
 export function readDirections(modelDir: string): Direction[] {
-  const config = readJson(modelDir, 'config.json')
-  const tasks = isRecord(config) ? config.task_specific_params : undefined
-  return Object.entries(isRecord(tasks) ? tasks : {}).flatMap(([name, task]) => {
+  return readTasks(modelDir).flatMap(([name, { prefix, ...keys }]) => {
     const [, source, target] = /^translation_(.+)_to_(.+)$/.exec(name) ?? []
-    if (source === undefined || target === undefined || !isRecord(task)) return []
-    return { source, target, prefix: typeof task.prefix === 'string' ? task.prefix : '' }
+    if (source === undefined || target === undefined) return []
+    const suggestion = suggestionIn(`config.json's task ${name}`, keys)
+    return { source, target, prefix: typeof prefix === 'string' ? prefix : '', ...suggestion }
   })
 }
 
@@ -40,7 +39,7 @@ export function directionFor(directions: readonly Direction[], wish: Wish): Dire
   const fix = known
     ? `It has ${known}.`
     : 'It names no languages: leave them out, or give the handler setting "prefix".'
-  throw new Error(`The model's config.json has no translation${from}${to}. ${fix}`)
+  throw badRequest(`The model's config.json has no translation${from}${to}. ${fix}`)
 }
 
 /** By its code, with or without a region, or by its English name. */

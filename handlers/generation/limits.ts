@@ -15,10 +15,13 @@ export interface Limits {
 }
 
 export interface Room {
-  /** The most tokens of a prompt that may not be cut, and of one that may. */
+  /** The most tokens of a prompt, and how many are kept of one that is cut. */
   readonly inputTokens: { readonly whole: number; readonly cut: number }
-  /** `max_input_tokens` was given. */
-  readonly mayCut: boolean
+  /** The parameter that sets `whole`, unless the model's context does. */
+  readonly limitedBy: string | undefined
+  /** Whether a prompt that is too long is cut. Undefined if no parameter says. */
+  readonly mayCut: boolean | undefined
+  readonly side: Parameters['truncation_direction']
   outputTokens(promptTokens: number, candidates: number): number
 }
 
@@ -44,16 +47,24 @@ export function limitsOf(
 
 export function roomFor(parameters: Parameters, limits: Limits): Room {
   const { hasEncoder, contextTokens, cachedTokens } = limits
-  const { max_input_tokens, max_output_tokens = limits.usualOutputTokens } = parameters
-  const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, contextTokens >> 1)
+  const { max_input_tokens = Infinity, max_length = Infinity, truncate } = parameters
+  const isOpenEnded = parameters.max_output_tokens === undefined && max_length < Infinity
+  const { max_output_tokens = isOpenEnded ? Infinity : limits.usualOutputTokens } = parameters
+  if (max_length === 1) throw badRequest('A max_length of 1 leaves no room for a reply. Raise it.')
+  const shared = hasEncoder ? contextTokens : Math.min(contextTokens, max_length)
+  const whole = Math.min(max_input_tokens, hasEncoder ? shared : shared - 1)
+  const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
+  const byLength = shared < contextTokens ? 'max_length' : undefined
   return {
-    inputTokens: {
-      whole: hasEncoder ? contextTokens : contextTokens - 1,
-      cut: Math.min(max_input_tokens ?? Infinity, contextTokens - keptForReply),
-    },
-    mayCut: max_input_tokens !== undefined,
+    inputTokens: { whole, cut: Math.min(whole, shared - keptForReply) },
+    limitedBy: whole === max_input_tokens ? 'max_input_tokens' : byLength,
+    mayCut: truncate ?? (max_input_tokens < Infinity || undefined),
+    side: parameters.truncation_direction,
     outputTokens(promptTokens, candidates) {
-      const output = Math.min(max_output_tokens, contextTokens - (hasEncoder ? 0 : promptTokens))
+      const left = hasEncoder ? Math.min(shared, max_length - 1) : shared - promptTokens
+      // A max_length is often the whole context, which several candidates cannot each reserve.
+      const share = Math.max(1, Math.floor(cachedTokens / candidates) - promptTokens)
+      const output = Math.min(isOpenEnded ? share : max_output_tokens, left)
       const needed = (promptTokens + output) * candidates
       if (needed <= cachedTokens) return output
       throw badRequest(
@@ -63,20 +74,22 @@ export function roomFor(parameters: Parameters, limits: Limits): Room {
   }
 }
 
-/** `encode` gets the limit that applies. A prompt that is still too long is refused. */
+/** A prompt that fits stays whole. One that is cut leaves room for the reply. */
 export async function fitted(
-  { inputTokens }: Room,
+  { inputTokens, limitedBy }: Room,
   mayCut: boolean,
-  encode: (limit: number) => Promise<Encoded>,
+  encode: (limit: number, mayCut: boolean) => Promise<Encoded>,
 ): Promise<readonly number[]> {
-  const limit = mayCut ? inputTokens.cut : inputTokens.whole
-  const { ids, wasCut } = await encode(limit)
-  if (!wasCut) return ids
-  const fix = mayCut
-    ? 'even without its older messages. Shorten the memory, or raise max_input_tokens.'
-    : 'which is all that this model takes. Shorten it, or set max_input_tokens to have it cut.'
+  const whole = await encode(inputTokens.whole, false)
+  if (!whole.wasCut) return whole.ids
+  const cut = mayCut ? await encode(inputTokens.cut, true) : undefined
+  if (cut?.wasCut === false) return cut.ids
+  const limit = `${cut ? inputTokens.cut : inputTokens.whole}${limitedBy ? `, by ${limitedBy}` : ''}`
+  const fix = cut
+    ? 'It does not fit even without its older messages. Shorten the memory.'
+    : 'Shorten it, or set truncate to true to have it cut.'
   // Clients of OpenAI's routes look for these first words.
   throw badRequest(
-    `The maximum context length is exceeded: the prompt is over ${limit} tokens, ${fix}`,
+    `The maximum context length is exceeded: the prompt has ${whole.excess} tokens, and the limit is ${limit}. ${fix}`,
   )
 }

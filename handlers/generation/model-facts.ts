@@ -1,33 +1,11 @@
-// What config.json and generation_config.json say of a generating model.
+// What a generating model's JSON files say of it.
 import type { Architecture } from '../../src/core/generation.js'
-import {
-  anything,
-  count,
-  flag,
-  kind,
-  numberKind,
-  parsed,
-  pickFields,
-} from '../../src/formats/fields.js'
+import { isRecord } from '../../src/core/records.js'
+import { count, flag, numberKind, pickFields } from '../../src/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
-import { type Parameters, samplingSchema } from './parameters.js'
+import { readGenerationConfig, type Suggestion } from './generation-config.js'
 
-const tokenId = numberKind('a token id', Number.isInteger)
 const size = numberKind('a number', (n) => !Number.isNaN(n))
-
-const tokenIds = kind<number[]>('a token id, or a list of them', (value) => {
-  const ids = (Array.isArray(value) ? value : [value]).map((id) => parsed(tokenId, id))
-  return ids.every((id) => id !== undefined) ? ids : undefined
-})
-
-const tokenSchema = {
-  bos_token_id: tokenId,
-  eos_token_id: tokenIds,
-  decoder_start_token_id: tokenId,
-  forced_bos_token_id: tokenId,
-  suppress_tokens: tokenIds,
-  bad_words_ids: anything,
-}
 
 const shapeSchema = {
   num_key_value_heads: count,
@@ -46,36 +24,26 @@ const shapeSchema = {
   attention_chunk_size: size,
   max_position_embeddings: size,
   n_positions: size,
+  max_seq_len: size,
 }
 
-export interface ModelFacts {
+export interface ModelFacts extends Suggestion {
   readonly architecture: Architecture
   readonly firstToken: number | undefined
   readonly endTokens: readonly number[]
-  /** What every reply starts with, such as the mark of a language. */
-  readonly forcedToken: number | undefined
-  readonly bannedTokens: readonly number[]
-  readonly suggested: Parameters
 }
 
 export function readModelFacts(modelDir: string): ModelFacts {
-  const config = readJson(modelDir, 'config.json')
-  const shape = pickFields('config.json', config, shapeSchema)
-  const advice = 'generation_config.json'
-  const tokens = {
-    ...pickFields('config.json', config, tokenSchema),
-    ...pickJsonFields(modelDir, advice, tokenSchema),
-  }
-  const { max_new_tokens, ...sampling } = pickJsonFields(modelDir, advice, {
-    ...samplingSchema,
-    max_new_tokens: count,
+  const shape = pickJsonFields(modelDir, 'config.json', shapeSchema)
+  const { tokens, ...suggestion } = readGenerationConfig(modelDir)
+  const genai = readJson(modelDir, 'genai_config.json')
+  const { context_length } = pickFields('genai_config.json', isRecord(genai) ? genai.model : {}, {
+    context_length: size,
   })
   const heads =
     shape.decoder_attention_heads ?? shape.num_attention_heads ?? shape.num_heads ?? shape.n_head
   const width = shape.hidden_size ?? shape.d_model ?? shape.n_embd
   const sliding = shape.use_sliding_window === false ? undefined : shape.sliding_window
-  const badWords: unknown[] = Array.isArray(tokens.bad_words_ids) ? tokens.bad_words_ids : []
-  const badTokens = badWords.map((word) => tokenIds.parse(word) ?? [])
   return {
     architecture: {
       startToken: tokens.decoder_start_token_id,
@@ -83,16 +51,16 @@ export function readModelFacts(modelDir: string): ModelFacts {
       headSize: shape.head_dim ?? shape.d_kv ?? (width && heads && width / heads),
       attentionWindow:
         firstSize(sliding, shape.window_size, shape.attention_chunk_size) ?? Infinity,
-      contextTokens: firstSize(shape.max_position_embeddings, shape.n_positions),
+      contextTokens: firstSize(
+        context_length,
+        shape.max_position_embeddings,
+        shape.n_positions,
+        shape.max_seq_len,
+      ),
     },
     firstToken: tokens.bos_token_id,
     endTokens: tokens.eos_token_id ?? [],
-    forcedToken: tokens.forced_bos_token_id,
-    bannedTokens: [
-      ...(tokens.suppress_tokens ?? []),
-      ...badTokens.filter((word) => word.length === 1).flat(),
-    ],
-    suggested: { ...sampling, ...(max_new_tokens && { max_output_tokens: max_new_tokens }) },
+    ...suggestion,
   }
 }
 

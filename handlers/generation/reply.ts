@@ -5,7 +5,8 @@ import { logProbability, type Sampler } from './sampler.js'
 export interface ReplyRules {
   readonly mostTokens: number
   readonly endTokens: ReadonlySet<number>
-  readonly forcedToken: number | undefined
+  /** Takes the last place of a reply that has not ended by itself. */
+  readonly lastToken: number | undefined
   readonly stopWords: readonly string[]
   /** After a formatter's "Bot:", the space is the model's and not the reply's. */
   readonly trimsStart: boolean
@@ -37,12 +38,13 @@ export class Reply implements Candidate {
   }
 
   next(logits: Float32Array): number | undefined {
-    const { forcedToken, endTokens, mostTokens, needsLikelihood } = this.rules
-    const token = (this.tokens === 0 ? forcedToken : undefined) ?? this.sampler.choose(logits)
+    const { lastToken, endTokens, mostTokens, needsLikelihood } = this.rules
+    const chosen = this.sampler.choose(logits)
+    const isEnd = endTokens.has(chosen)
     this.tokens += 1
+    const token = (this.tokens === mostTokens && !isEnd ? lastToken : undefined) ?? chosen
     if (needsLikelihood) this.#logProbability += logProbability(logits, token)
-    const isEnd = endTokens.has(token)
-    if (!isEnd) this.#show(this.#filter.pass(this.reader.read(token)))
+    if (!endTokens.has(token)) this.#show(this.#filter.pass(this.reader.read(token)))
     if (!isEnd && !this.#filter.hasStopped && this.tokens < mostTokens) return token
     this.#show(this.#filter.pass(this.reader.rest()) + this.#filter.rest())
     this.finishReason = isEnd || this.#filter.hasStopped ? 'stop' : 'length'

@@ -1,53 +1,104 @@
-// Takes a request apart into its texts and its parameters.
+// Takes a request apart into its texts and its parameters. Each of its fields is applied or refused.
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
-import { preview } from '../../src/formats/fields.js'
+import { FieldError, preview, readFields, type Schema } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { firstNamed, formInput, isUrlEncoded, payloadOf } from '../shared/form.js'
+import { formInput, isUrlEncoded, payloadOf } from '../shared/form.js'
+import { unicodeText } from '../shared/unicode.js'
 import { checked, decoded } from '../text/input.js'
+import { type Parameters, underOwnNames } from './parameters.js'
 
 const names = ['prompt', 'inputs', 'input', 'text', 'data', 'body']
+const chatNames = ['messages', 'chat_history']
+/** They stand beside a chat, and conversation.ts reads them. */
+const chatKeys = [
+  'memory',
+  'prompt',
+  'chat_template_kwargs',
+  'continue_final_message',
+  'add_generation_prompt',
+]
+/** What stands beside the text when a generator's answer is the next node's request. */
+const answerKeys = ['finish_reason', 'usage', 'score']
 const mostPrompts = 1024
 
 type Keyed = Readonly<Record<string, unknown>>
 
 export interface Ask {
-  /** The JSON object that came. Undefined for a bare text or list. */
+  /** The JSON object that came, less its nulls. Undefined for a bare text or list. */
   readonly body: Keyed | undefined
   readonly input: unknown
-  /** Where parameters may stand, the weakest first. */
-  readonly sources: readonly Keyed[]
+  readonly parameters: Parameters
 }
 
-export function askIn(request: HandlerRequest): Ask {
-  const payload = payloadOf(request, names)
-  const fields = parameterFields(request)
-  if (!isRecord(payload)) return { body: undefined, input: payload, sources: [fields] }
-  const parameters = payload.parameters ?? {}
-  if (!isRecord(parameters)) {
-    throw badRequest(`"parameters" must be a map, not ${preview(parameters)}.`)
-  }
-  return {
-    body: payload,
-    input: firstNamed(payload, names),
-    sources: [fields, payload, parameters],
-  }
-}
-
-function parameterFields(request: HandlerRequest): Keyed {
-  // In a workflow, the fields are parents' results.
-  if (request.parents.length > 0) return {}
-  if (!isUrlEncoded(request) || formInput(request, names) !== undefined) return request.fields
-  // curl calls any body a form, but the "n=2" within a text is no parameter.
-  const inText = new URLSearchParams(request.bytes.toString())
-  const entries = Object.entries(request.fields)
-  return Object.fromEntries(entries.filter(([key, value]) => !inText.has(key, String(value))))
-}
-
-export function textsIn({ body, input }: Ask): string[] {
-  if (input === undefined || input === null) {
+export function askIn(request: HandlerRequest, schema: Schema, takesChats: boolean): Ask {
+  const { payload, fields } = partsOf(request, schema)
+  const read = (...sources: unknown[]): Parameters =>
+    underOwnNames('The request', ...sources.map((it) => readFields('The request', it, schema)))
+  if (!isRecord(payload)) return { body: undefined, input: payload, parameters: read(fields) }
+  const body = filtered(payload, (_, value) => value !== null)
+  const chatName = takesChats ? soleKey(body, chatNames) : undefined
+  const inputName = chatName ?? soleKey(body, names)
+  if (inputName === undefined) {
     throw badRequest(`Expected a text as the body or under "prompt", but got ${preview(body)}.`)
   }
+  const stray = chatKeys.find((key) => key !== 'prompt' && Object.hasOwn(body, key))
+  if (takesChats && chatName === undefined && stray !== undefined) {
+    throw new FieldError(`${stray} is for a chat. Send "messages", or leave it out.`, stray)
+  }
+  if (!isRecord(body.parameters ?? {})) {
+    throw badRequest(`"parameters" must be a map, not ${preview(body.parameters)}.`)
+  }
+  const taken = [
+    inputName,
+    'parameters',
+    ...(chatName === undefined ? [] : chatKeys),
+    ...(request.parents.length > 0 ? answerKeys : []),
+  ]
+  const rest = filtered(body, (key) => !taken.includes(key))
+  const parameters = read(fields, rest, body.parameters)
+  if (chatName !== undefined && parameters.truncation_direction === 'right') {
+    throw badRequest('A chat loses its oldest messages. Leave truncation_direction out.')
+  }
+  return { body, input: body[inputName], parameters }
+}
+
+function soleKey(body: Keyed, keys: readonly string[]): string | undefined {
+  const [one, other] = keys.filter((key) => Object.hasOwn(body, key))
+  if (other === undefined) return one
+  throw new FieldError(`The request has both ${one} and ${other}. Keep one.`, other)
+}
+
+/** The input, and the other fields of the query, the form or a gRPC message. */
+function partsOf(request: HandlerRequest, schema: Schema): { payload: unknown; fields: Keyed } {
+  const payload = payloadOf(request, names)
+  const { fields, parents } = request
+  if (parents.length > 0 || Object.keys(fields).length === 0) {
+    return { payload, fields: filtered(fields, (key) => !parents.includes(key)) }
+  }
+  const { bytes } = request
+  const name = bytes.length === 0 ? soleKey(fields, names) : undefined
+  if (name !== undefined) {
+    return { payload: fields[name], fields: filtered(fields, (key) => key !== name) }
+  }
+  const inForm = formInput(request, names)
+  if (isUrlEncoded(request) && inForm === undefined) {
+    // curl calls any body a form, but the "n=2" within a text is no parameter.
+    const inText = new URLSearchParams(bytes.toString())
+    return { payload, fields: filtered(fields, (key, value) => !inText.has(key, String(value))) }
+  }
+  const input = inForm ?? unicodeText(bytes)
+  const isInput = (key: string, value: unknown): boolean =>
+    !Object.hasOwn(schema, key) &&
+    (value === input || (Buffer.isBuffer(value) && value.equals(bytes)))
+  return { payload, fields: filtered(fields, (key, value) => !isInput(key, value)) }
+}
+
+function filtered(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {
+  return Object.fromEntries(Object.entries(record).filter(([key, value]) => keeps(key, value)))
+}
+
+export function textsIn({ input }: Ask): string[] {
   const items: unknown[] = Array.isArray(input) ? input : [input]
   if (items.length > mostPrompts) {
     throw badRequest(

@@ -8,10 +8,10 @@ export async function encodeText(
   room: Room,
   model: Model,
 ): Promise<readonly number[]> {
-  const side = model.limits.hasEncoder ? 'right' : 'left'
-  const ids = await fitted(room, room.mayCut, async (limit) => {
+  const side = room.side ?? (model.limits.hasEncoder ? 'right' : 'left')
+  const ids = await fitted(room, room.mayCut ?? false, async (limit, mayCut) => {
     const encoded = await model.vocabulary.encode(text, { limit, side, isFramed: true })
-    return { ...encoded, wasCut: encoded.wasCut && !room.mayCut }
+    return { ...encoded, wasCut: encoded.wasCut && !mayCut }
   })
   if (ids.length > 0) return ids
   if (model.facts.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')

@@ -19,6 +19,8 @@ export interface Prompt {
 export interface ScoreOrder {
   readonly model: string
   readonly pairs: readonly (readonly [prompt: string, reply: string])[]
+  /** Whether a pair that is too long may be cut, if the generator's parameters say. */
+  readonly truncate?: boolean | undefined
 }
 
 /** One request's work. */

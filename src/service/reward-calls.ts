@@ -9,7 +9,7 @@ import type { Scorer } from '../core/worker.js'
 import { textOf } from '../formats/payload.js'
 import type { Registry } from '../registry/registry.js'
 
-/** These cut an overlong text at its end, where the reply is. In a pair, the reply survives. */
+/** If these cut a text, it is at its end, where the reply is. In a pair, the reply survives. */
 const readersOfPairs: readonly unknown[] = ['text_classifier', 'cross_encoder']
 
 /** Scores a generator's replies with another served model, as any client would call it. */
@@ -40,7 +40,8 @@ export function createScorer(registry: Registry): Scorer {
           if (pending === 0) done({ answers })
         }
       })
-      cancels.push(lease.servable.infer(scoreRequest(request, lease.servable, pair, index), hear))
+      const asked = scoreRequest(request, lease.servable, pair, index, order.truncate)
+      cancels.push(lease.servable.infer(asked, hear))
     }
     return cancel
   }
@@ -73,9 +74,10 @@ export function scoreRequest(
   { builtInHandler }: Servable,
   [prompt, reply]: ScoreOrder['pairs'][number],
   index: number,
+  truncate?: boolean,
 ): InferenceRequest {
   const [type, body] = readersOfPairs.includes(builtInHandler)
-    ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply })]
+    ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply, truncate })]
     : ['text/plain; charset=utf-8', prompt + reply]
   const headers = {
     'content-type': type,

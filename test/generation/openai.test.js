@@ -121,15 +121,15 @@ t.test('refusals come with a status, also for a stream', async (t) => {
     [
       { messages: [{ role: 'user', content: 'x'.repeat(99) }] },
       400,
-      /over 63 tokens/,
+      /has 116 tokens, and the limit is 63/,
       'context_length_exceeded',
     ],
     [{ model: 'absent' }, 404, /absent/, 'model_not_found'],
     [{ model: 'mood' }, 400, /generates no text/],
     [{ messages: undefined, prompt: 'a' }, 400, /call \/v1\/completions/],
-    [{ tools: [{ type: 'function' }] }, 400, /"tools" is not supported/],
-    [{ response_format: { type: 'json_object' } }, 400, /"response_format" is not supported/],
-    [{ logprobs: true }, 400, /"logprobs" is not supported/],
+    [{ tools: [{ type: 'function' }] }, 400, /tools must be .*not supported/],
+    [{ response_format: { type: 'json_object' } }, 400, /response_format must be .*not supported/],
+    [{ logprobs: true }, 400, /logprobs must be .*not supported/],
     [{ top_p: 2 }, 400, /top_p must be/],
   ]
   for (const [more, status, message, code = null] of cases) {

@@ -154,7 +154,7 @@ t.test('what gives way in a long conversation', async (t) => {
 t.test('a prompt is cut only if that was asked for', async (t) => {
   t.match(
     await promptOf('bare', { prompt: 'x'.repeat(40) }),
-    /over 39 tokens.*set max_input_tokens/,
+    /has 40 tokens, and the limit is 39.*set truncate/,
   )
   t.equal(await promptOf('bare', { prompt: `${'x'.repeat(2e6)}end`, max_input_tokens: 5 }), 'xxend')
   const { body } = await server.predict('bare', { prompt: `${'x'.repeat(36)}:` })

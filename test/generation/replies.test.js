@@ -26,12 +26,12 @@ const server = await serveStore(
       yaml: 'handler: {best_of: 64, reward_model: mood, stopping_words: [two]}',
     }),
     ...toy('switched', { ...design, yaml: 'handler: {do_sample: false, stop: two}' }),
-    ...toy('cold', { ...design, yaml: 'handler: {temperature: 0, max_tokens: 1}' }),
+    ...toy('cold', { ...design, yaml: 'handler: {temperature: 0, max_tokens: 1, truncate: true}' }),
     ...generator('french', 't5', {
       handler: 'translation',
-      yaml: 'batchSize: 4\nmaxBatchDelay: 1\nhandler: {target_language: fr, max_output_tokens: 24}',
+      yaml: 'batchSize: 4\nmaxBatchDelay: 1\nhandler: {target_language: fr, max_tokens: 24, truncate: true}',
     }),
-    ...generator('t5', 't5', { yaml: 'handler: {max_output_tokens: 24}' }),
+    ...generator('t5', 't5', { yaml: 'handler: {max_output_tokens: 24, truncate: true}' }),
     ...judge(
       'length',
       '(text) => text.endsWith("film") ? { size: 5, other: 0 } : { size: 1, other: 2 }',
@@ -181,9 +181,9 @@ t.test('bad requests are refused with their cause', async (t) => {
     [{ prompt: '1', top_p: 90 }, /top_p must be a number from 0 to 1/],
     [
       { prompt: '1', maxOutputTokens: 3 },
-      /unknown key "maxOutputTokens"\. Write max_output_tokens/,
+      /unknown key, "maxOutputTokens"\. Did you mean max_output_tokens/,
     ],
-    [{ prompt: '1', parameters: { temprature: 1 } }, /Write temperature/],
+    [{ prompt: '1', parameters: { temprature: 1 } }, /Did you mean temperature/],
     [{ prompt: '1', n: 3, best_of: 2 }, /must be at least n/],
     [{ promt: '1' }, /under "prompt"/],
     [{ prompt: [[1, 2]] }, /Token ids are not taken/],
@@ -231,7 +231,7 @@ t.test('translation puts the words for its languages before plain text', async (
   )
   for (const key of ['targetLanguage', 'target_langauge']) {
     const { text } = await server.predict('french', { text: 'a', [key]: 'de' })
-    t.match(text, /unknown key .*Write target_language/)
+    t.match(text, /unknown key, .*Did you mean target_language/)
   }
   t.equal(await prompted(expected.t5[0].prompt), expected.t5[0].text)
 })

@@ -10,8 +10,11 @@ const logits = Float32Array.from(odds, (it) => Math.log(it) + 3)
 const draws = 30_000
 
 function sampler({ temperature = 1, seen = [], ...parameters }, seed = 1, candidate = 0) {
-  const rules = { parameters, temperature, bannedTokens: [], seenTokens: new Set(seen) }
-  return new Sampler(rules, new Dice(seed, candidate))
+  const context = { prompt: seen, opening: seen, endTokens: new Set() }
+  return new Sampler(
+    { ...context, parameters: { ...parameters, temperature } },
+    new Dice(seed, candidate),
+  )
 }
 
 /** Pearson's statistic. With 5 degrees of freedom it is over 20.5 once in 1,000; with 35, over 66.6. */
@@ -41,6 +44,10 @@ t.test('each sampler draws from the distribution that it stands for', async (t) 
     [{ min_p: 0.3 }, only(1, 3, 5)],
     [{ top_k: 3, top_p: 0.7 }, only(1, 3)],
     [{ temperature: 0.5, min_p: 0.3 }, only(1, 3).map((it) => it ** 2)],
+    [{ typical_p: 0.4 }, only(3, 5)],
+    [{ epsilon_cutoff: 0.15 }, only(1, 3, 5)],
+    [{ epsilon_cutoff: 0.9 }, only(1)],
+    [{ eta_cutoff: 0.09 }, only(1, 2, 3, 5)],
     [{ logit_bias: { 1: -100, 4: Math.log(10) } }, [0.05, 0, 0.1, 0.25, 0.2, 0.18]],
   ]
   for (const [parameters, weights] of cases) {
@@ -109,6 +116,7 @@ t.test('penalties', async (t) => {
   t.strictSame(run({ presence_penalty: 1 }), [0, 1, 0, 0, 0, 0], 'presence counts once')
   t.strictSame(run({ frequency_penalty: 1 }), [0, 1, 0, 1, 0, 2], 'frequency counts each time')
   t.strictSame(run({ repetition_penalty: 2, seen: [0] }), [1, 0, 0, 0, 0, 0], 'with the prompt')
+  t.throws(() => run({ suppress_tokens: [0, 1, 2] }), /leave no token to choose/)
   t.throws(() => sampler({}).choose(Float32Array.of(Number.NaN, Number.NaN)), /no finite logits/)
 })
 

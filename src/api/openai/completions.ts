@@ -1,8 +1,17 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
 import { generatingHandlers } from '../../core/model-package.js'
-import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { unsupportedFields } from '../../formats/completion-fields.js'
+import {
+  anything,
+  flag,
+  ignored,
+  kind,
+  only,
+  pickFields,
+  readFields,
+} from '../../formats/fields.js'
 import { toJson } from '../../formats/json.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { readJsonObject } from '../calls/json-body.js'
@@ -16,6 +25,19 @@ import { chooseModel } from './models.js'
 
 type Request = Readonly<Record<string, unknown>>
 
+/** The model judges the other fields. A handler of the user's own may have its own. */
+const routeSchema = {
+  ...unsupportedFields,
+  stream: kind('true or false', (value) => (typeof value === 'boolean' ? value : undefined)),
+  stream_options: anything,
+}
+
+const streamSchema = {
+  include_usage: flag,
+  include_obfuscation: ignored,
+  continuous_usage_stats: only(false),
+}
+
 export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] {
   const route = (path: string, form: CompletionForm, inputOf: (it: Request) => Request): Route => ({
     methods: ['POST'],
@@ -24,27 +46,27 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const request = readJsonObject(body)
+        const request = withoutUnusedTools(readJsonObject(body))
         const { target } = requireGenerator(chooseModel(catalog, request.model, 'text_generation'))
-        refuseUnsupported(request)
-        const { stream, stream_options } = request
-        if (typeof (stream ?? false) !== 'boolean')
-          throw badRequest('"stream" must be true or false.')
+        const { stream, stream_options } = pickFields('The request', request, routeSchema)
+        const { include_usage } = readFields('stream_options', stream_options, streamSchema)
         const relay = relayCompletion(exchange, form, {
           model: target.name,
           isStream: stream === true,
-          wantsUsage: isRecord(stream_options) && stream_options.include_usage === true,
+          wantsUsage: include_usage === true,
         })
         predict(exchange, target, Buffer.from(toJson(inputOf(request))), { relay })
       }),
   })
   return [
-    route('/v1/completions', textForm, ({ messages, chat_history, ...request }) => {
-      const { prompt } = request
+    route('/v1/completions', textForm, (request) => {
+      const { prompt, messages, chat_history } = request
+      if ((messages ?? chat_history ?? null) !== null) {
+        const key = (messages ?? null) === null ? 'chat_history' : 'messages'
+        throw badRequest(`"${key}" is for a chat. Call /v1/chat/completions.`)
+      }
       if (Array.isArray(prompt) ? prompt.length > 0 : typeof prompt === 'string') return request
-      throw badRequest(
-        '"prompt" must be a text, or a list of one or more texts. For messages, call /v1/chat/completions.',
-      )
+      throw badRequest('"prompt" must be a text, or a list of one or more texts.')
     }),
     route('/v1/chat/completions', chatForm, (request) => {
       if (Array.isArray(request.messages)) return request
@@ -61,17 +83,10 @@ function requireGenerator(listing: Listing): Listing {
   )
 }
 
-/** An answer that passed over these would look right and be wrong. */
-function refuseUnsupported(request: Request): void {
-  const hasItems = (value: unknown): boolean => Array.isArray(value) && value.length > 0
-  const asked = {
-    tools: hasItems(request.tools) && request.tool_choice !== 'none',
-    functions: hasItems(request.functions) && request.function_call !== 'none',
-    response_format: isRecord(request.response_format) && request.response_format.type !== 'text',
-    logprobs: (request.logprobs ?? false) !== false,
-    echo: request.echo === true,
-    suffix: Boolean(request.suffix),
+function withoutUnusedTools(request: Request): Request {
+  return {
+    ...request,
+    ...(request.tool_choice === 'none' && { tools: undefined }),
+    ...(request.function_call === 'none' && { functions: undefined }),
   }
-  const [key] = Object.entries(asked).find(([, isAsked]) => isAsked) ?? []
-  if (key !== undefined) throw badRequest(`"${key}" is not supported. Leave it out.`)
 }

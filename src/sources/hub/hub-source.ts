@@ -18,6 +18,7 @@ const sideFiles = [
   'chat_template.jinja',
   'config.json',
   'config_sentence_transformers.json',
+  'genai_config.json',
   'generation_config.json',
   'index_to_name.json',
   'preprocessor_config.json',
