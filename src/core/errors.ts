@@ -48,6 +48,8 @@ export interface Failure {
   readonly status?: number | undefined
   /** For a refusal: when there should be room again. */
   readonly retryAfterMs?: number | undefined
+  /** It failed several requests at once, and any of them may be the cause. */
+  readonly isShared?: boolean | undefined
 }
 
 /** An expected failure: it is reported to the caller or the operator without a stack trace. */
@@ -71,6 +73,9 @@ export function errorFrom({ code, message, detail }: Failure): ServeError {
 export function failureOf({ code, message, detail }: ServeError): Failure {
   return { code, message, detail, status: code === 'BAD_REQUEST' ? 400 : undefined }
 }
+
+/** In place of a text that may quote another caller's input, or a secret of the operator's. */
+export const causeIsLogged = "The server's log has the cause."
 
 export const callerLeft: Failure = { code: 'CANCELLED', message: 'The caller left.' }
 
@@ -103,13 +108,18 @@ export function isWorkerCrash({ code }: Failure): boolean {
 
 export type LossKind = 'crash' | 'hang' | 'memory'
 
-/** Why a worker is gone, or has been given up. */
+/** Why a worker is gone, or has been given up. `message` is for the operator. */
 export class WorkerLoss extends Error {
+  /** For callers: without `quote`, the worker's own words, which may hold any caller's data. */
+  readonly summary: string
+
   constructor(
     readonly kind: LossKind,
     cause: string,
+    quote?: string,
   ) {
-    super(cause)
+    super(quote === undefined ? cause : `${cause}: ${quote}`)
+    this.summary = quote === undefined ? cause : `${cause}. ${causeIsLogged}`
   }
 }
 

@@ -16,3 +16,8 @@ export function redactUrl(source: string | URL): string {
 export function redactUrlsIn(text: string): string {
   return text.replace(/(?:https?|hf|s3):\/\/[^\s"]+/gi, (url) => redactUrl(url))
 }
+
+/** For what a handler threw. A client library's errors often quote its connection string. */
+export function redactThrown(text: string): string {
+  return redactUrlsIn(text.replace(/:\/\/(?:[^\s/:@]*:\S{0,256}|[^\s/@]*)@/g, '://'))
+}

@@ -64,7 +64,8 @@ const lastingCodes: readonly ErrorCode[] = ['BAD_REQUEST', 'REQUEST_TOO_LARGE', 
 function mayPass({ outcome }: JobAnswer): boolean {
   const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
   if (failure === undefined) return false
-  const { code, status } = failure
+  const { code, status, isShared } = failure
+  if (isShared) return true
   if (status === undefined) return !lastingCodes.includes(code)
   return status >= 500 || status === 408 || status === 429
 }

@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain } from '../core/errors.js'
+import { causeIsLogged, explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { TooManyStuck } from './stuck-threads.js'
 
@@ -15,6 +15,8 @@ export interface RecoveryOptions {
 /** Why the latest try at starting workers failed. */
 export interface Fault {
   readonly cause: string
+  /** For callers, who must not see what a handler threw at its start. */
+  readonly summary: string
   /** No request should wait for it to pass. */
   readonly isLasting: boolean
   readonly hasGivenUp: boolean
@@ -104,7 +106,8 @@ export class Recovery {
       logger.error(`A worker failed to start: ${cause.replace(/\.$/, '')}.${next}`)
       if (hasGivenUp) this.#failingSince = undefined
       else this.request()
-      this.#setFault({ cause, isLasting, hasGivenUp })
+      const summary = error instanceof TooManyStuck ? cause : causeIsLogged
+      this.#setFault({ cause, summary, isLasting, hasGivenUp })
     }
   }
 

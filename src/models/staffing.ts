@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain } from '../core/errors.js'
+import { causeIsLogged, explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { WorkerRange } from '../core/model-settings.js'
 import type { ModelObserver } from '../core/observer.js'
@@ -81,12 +81,13 @@ export class Staffing {
   /** One worker is enough while the others are being tried, but not once the model has given up. */
   get ailment(): string | undefined {
     const { fault } = this.#recovery
+    const ailment = `A model cannot keep its workers running. ${causeIsLogged}`
     if (fault === undefined) {
       const isLooping = this.pool.isCrashLooping && this.plan.workers > 0
-      return isLooping ? `Its workers keep dying. ${this.pool.lastLoss?.cause}` : undefined
+      return isLooping ? ailment : undefined
     }
     const needed = Math.min(this.plan.range.minWorkers, fault.hasGivenUp ? this.plan.workers : 1)
-    return this.pool.serving < needed ? fault.cause : undefined
+    return this.pool.serving < needed ? ailment : undefined
   }
 
   async start(): Promise<void> {
@@ -164,9 +165,8 @@ export class Staffing {
     const isOnDemand = this.plan.range.minWorkers === 0 && this.pool.serving === 0
     const mayPass = this.plan.isProven && !this.#recovery.isLosingHope
     if (!isOnDemand || mayPass || this.#isClosed) throw error
-    const cause = `It failed to load: ${explain(error)}`
-    this.#logger.error(cause)
-    this.#scheduler.failQueued(cause)
+    this.#logger.error(`It failed to load: ${explain(error)}`)
+    this.#scheduler.failQueued(`It failed to load. ${causeIsLogged}`)
     this.plan.setWorkers(this.plan.range, 0)
     this.#updateAdmission()
   }
@@ -177,7 +177,7 @@ export class Staffing {
     const { fault } = this.#recovery
     const isDown = fault?.isLasting === true && this.pool.serving === 0 && workers > 0
     const noWorkers = range.maxWorkers === 0 ? 'Its maxWorkers is 0.' : undefined
-    const cause = isDown ? `Its workers keep failing to start: ${fault.cause}` : noWorkers
+    const cause = isDown ? `Its workers keep failing to start. ${fault.summary}` : noWorkers
     this.#scheduler.refuse(cause)
     if (cause !== undefined && (isDown || workers === 0)) this.#scheduler.failQueued(cause)
     this.#scaler.stopWaking()

@@ -223,13 +223,15 @@ export class WorkerPool {
     throw error
   }
 
-  #lose(member: Member, { kind, message }: WorkerLoss): void {
+  #lose(member: Member, { kind, message, summary }: WorkerLoss): void {
     const { clock, logger, observer, onLoss } = this.#options
     const wasServing = member.state === 'serving'
+    // The callers in a retiring worker's last batch are also told that the log has the cause.
+    if (wasServing || (message !== summary && !member.isAbandoned))
+      logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
     // One that was finishing its last batch would never get to its dispose().
     this.#abandon(member)
     if (!wasServing) return
-    logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
     this.#lastLoss = { cause: message, time: new Date() }
     this.#youngLosses = clock.now() - member.servingSince < youngMs ? this.#youngLosses + 1 : 0
     observer.workerLost(kind)

@@ -1,6 +1,7 @@
 import {
   type AnswerLimit,
   answerTooLarge,
+  causeIsLogged,
   type Failure,
   messageOf,
   ServeError,
@@ -8,6 +9,7 @@ import {
 import type { Outcome, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
 import { type Wishes, writeResponse } from '../formats/open-inference/response.js'
+import { redactThrown } from '../formats/redact.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
 import { outputsOf } from '../wire/result-outputs.js'
@@ -15,6 +17,7 @@ import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
 import { BadInput } from './bad-input.js'
 import type { ServerLink } from './link.js'
+import { SharedError } from './shared-error.js'
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class Answers {
@@ -60,9 +63,11 @@ export class Answers {
   fail(index: number, error: unknown): void {
     if (this.isAnswered(index)) return
     const failure = toFailure(error)
-    if (failure.status === undefined && error instanceof Error) {
-      const fields = { requestId: this.#requests[index]?.id, stack: String(error.stack) }
-      this.#link.send({ kind: 'log', level: 'error', fields, message: messageOf(error) })
+    if (failure.isShared || failure.status === undefined) {
+      const cause = error instanceof SharedError ? error.cause : error
+      const stack = cause instanceof Error ? { stack: String(cause.stack) } : {}
+      const fields = { requestId: this.#requests[index]?.id, ...stack }
+      this.#link.send({ kind: 'log', level: 'error', fields, message: messageOf(cause) })
     }
     this.#end(index, { kind: 'failed', failure })
   }
@@ -202,12 +207,17 @@ function toPayload(result: unknown): Payload {
   return { contentType: 'application/json', data: toJson(result) }
 }
 
-function statusOf(error: unknown): unknown {
+export function statusOf(error: unknown): unknown {
   if (error instanceof ServeError && error.code === 'BAD_REQUEST') return 400
   return typeof error === 'object' && error !== null && 'statusCode' in error && error.statusCode
 }
 
 function toFailure(error: unknown): Failure {
+  if (error instanceof SharedError) {
+    const { code, status } = toFailure(error.cause)
+    const detail = `Its whole batch failed. ${causeIsLogged}`
+    return { code, status, message: error.message, detail, isShared: true }
+  }
   const status = statusOf(error)
   if (typeof status === 'number' && Number.isInteger(status) && status >= 400 && status <= 599) {
     const code = status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
@@ -216,5 +226,9 @@ function toFailure(error: unknown): Failure {
   if (error instanceof ServeError) {
     return { code: error.code, message: error.message, detail: error.detail }
   }
-  return { code: 'HANDLER_FAILED', message: 'Prediction failed', detail: messageOf(error) }
+  return {
+    code: 'HANDLER_FAILED',
+    message: 'Prediction failed',
+    detail: redactThrown(messageOf(error)),
+  }
 }

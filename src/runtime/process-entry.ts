@@ -41,7 +41,7 @@ process.on('message', obeying({ ...tasks, load }, receive, send))
 process.on('uncaughtException', (error) => {
   // As in a thread, a handler that listens too has taken charge.
   if (process.listenerCount('uncaughtException') > 1) return
-  endProcess({ kind: 'crash', lastWords: `It threw outside a request: ${messageOf(error)}` })
+  endProcess({ kind: 'crash', lastWords: 'It threw outside a request', quote: messageOf(error) })
 })
 
 // systemd signals every process of a service, and the batch under way must still be answered.

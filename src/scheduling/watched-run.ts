@@ -58,7 +58,11 @@ export function watched<Result>(
     task(() => {
       heardAt = clock.now()
     }).then(end, (error: unknown) =>
-      end(error instanceof WorkerLoss ? error : new WorkerLoss('crash', messageOf(error))),
+      end(
+        error instanceof WorkerLoss
+          ? error
+          : new WorkerLoss('crash', 'It failed', messageOf(error)),
+      ),
     )
   })
 }
@@ -71,6 +75,6 @@ const codes: Readonly<Record<LossKind, ErrorCode>> = {
 
 /** For a request that its batch left without an answer. */
 export function unanswered(loss: WorkerLoss | undefined): Failure {
-  const detail = loss?.message ?? 'The worker gave no answer to this request.'
+  const detail = loss?.summary ?? 'The worker gave no answer to this request.'
   return { code: codes[loss?.kind ?? 'crash'], message: 'Worker died.', detail }
 }

@@ -3,6 +3,7 @@
 import { type Failure, failureOf, messageOf, ServeError } from '../core/errors.js'
 import type { InferenceRequest, Outcome, Payload } from '../core/inference.js'
 import { asPlainJson } from '../formats/open-inference/message.js'
+import { redactThrown } from '../formats/redact.js'
 import type { IndexedOutcome } from './messages.js'
 import type { PythonOutcome, PythonPayload, PythonRequest } from './python-messages.js'
 import { valueAsBytes } from './values.js'
@@ -89,7 +90,8 @@ export function outcomesFrom(outcomes: readonly PythonOutcome[], blob: Buffer): 
   return outcomes.map(({ index, ...ending }) => {
     if ('failure' in ending) {
       // Python has only null for what is absent.
-      const failure = { ...ending.failure, detail: ending.failure.detail ?? undefined }
+      const detail = ending.failure.detail ?? undefined
+      const failure = { ...ending.failure, detail: detail && redactThrown(detail) }
       return [index, { kind: 'failed', failure }]
     }
     const start = offset

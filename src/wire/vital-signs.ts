@@ -8,6 +8,6 @@ export const lifelineDescriptor = 4
 
 export type VitalSign =
   | { readonly residentBytes: number }
-  | { readonly lastWords: string; readonly kind: LossKind }
+  | { readonly lastWords: string; readonly kind: LossKind; readonly quote?: string }
   /** It got SIGTERM or SIGINT. */
   | { readonly dismissed: true }

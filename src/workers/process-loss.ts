@@ -14,7 +14,7 @@ export function explainExit(
   }
   const complaint = errorLines.findLast((line) => outOfMemory.test(line))
   if (signal !== null && complaint !== undefined) {
-    return new WorkerLoss('memory', `It ran out of memory: ${complaint.trim()}`)
+    return new WorkerLoss('memory', 'It ran out of memory', complaint.trim())
   }
   // What it printed is in the log. It may hold another caller's data, so it is not in the cause.
   const cause = signal === null ? `It exited with code ${code}.` : `It crashed (${signal}).`

@@ -68,7 +68,7 @@ export class PythonWorker implements Worker {
       try {
         read(piece)
       } catch (error) {
-        void this.#process.kill(`Its messages cannot be read: ${messageOf(error)}`)
+        void this.#process.kill('Its messages cannot be read', messageOf(error))
       }
     })
   }

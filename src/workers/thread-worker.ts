@@ -105,7 +105,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
       this.#cause =
         systemCodeOf(error) === 'ERR_WORKER_OUT_OF_MEMORY'
           ? new WorkerLoss('memory', 'Its JavaScript heap ran out of memory.')
-          : new WorkerLoss('crash', `It threw outside a request: ${messageOf(error)}`)
+          : new WorkerLoss('crash', 'It threw outside a request', messageOf(error))
     })
     return new Promise((resolve) => {
       thread?.once('exit', (code) => {

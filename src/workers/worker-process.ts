@@ -43,10 +43,10 @@ export class WorkerProcess {
     return this.#residentBytes
   }
 
-  async kill(cause = 'It was stopped.'): Promise<void> {
+  async kill(cause = 'It was stopped.', quote?: string): Promise<void> {
     // Once it has exited, its number may be another process's.
     if (this.#child.exitCode === null && this.#child.signalCode === null) {
-      this.#lastWords ??= new WorkerLoss('crash', cause)
+      this.#lastWords ??= new WorkerLoss('crash', cause, quote)
       this.#killGroup()
     }
     await this.exited
@@ -62,7 +62,8 @@ export class WorkerProcess {
     readLines(stdio[lifelineDescriptor] as Readable, (line) => {
       const sign = parseSign(line)
       if (sign === undefined) return
-      if ('lastWords' in sign) this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords)
+      if ('lastWords' in sign)
+        this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
       else if ('dismissed' in sign) dismiss()
       else this.#residentBytes = sign.residentBytes
     })

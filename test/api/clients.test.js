@@ -4,18 +4,54 @@ import { join } from 'node:path'
 import t from 'tap'
 import { Jobs } from '../../dist/src/jobs/jobs.js'
 import { accessEmbeddedStore } from '../../dist/src/jobs/store-access.js'
+import { rawCall } from '../python/support.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { grpcClient, requestFor } from '../support/grpc-client.js'
-import { asJob, handlerTools, notes } from '../support/workflows.js'
+import { asJob, handlerTools, notes, workflowFolder } from '../support/workflows.js'
 
 const [a, b, admin] = ['a', 'b', 'admin'].map((name) => `${name}-0123456789abcdef`)
 const as = (key, headers) => ({ headers: { authorization: `Bearer ${key}`, ...headers } })
 const keyed = (token, key) => as(token, { 'idempotency-key': key })
 
+const inPairs = 'batchSize: 2\nmaxBatchDelay: 600000\nminWorkers: 1\nmaxWorkers: 1'
+const secretUrl = 'postgres://app:p/w@db/app'
+const script = `${handlerTools} export default { handle(requests) {
+  const [how] = requests.map(({ bytes }) => String(bytes)).filter((it) => !it.startsWith('card'))
+  const text = requests.map(({ bytes }) => String(bytes)).join()
+  const error = new Error(text)
+  if (how === 'status') throw refusal(422, text)
+  if (how === 'bare') throw text
+  if (how === 'returned') return requests.map(() => error)
+  if (how === 'rejected') return requests.map(() => Promise.reject(error))
+  if (how === 'stray') return new Promise(() => setImmediate(() => { throw error }))
+  if (how === 'own') return requests.map(({ bytes }) => new Error(String(bytes)))
+  if (how === 'secret') throw new Error('No answer from ${secretUrl}')
+  return requests.map(({ bytes }) => BigInt(String(bytes)))
+} }`
+const python = `
+  from ts.handler_utils.utils import send_intermediate_predict_response
+  from ts.utils.util import PredictionException
+
+  def handle(data, context):
+      if data is None: return None
+      words = [row.get('body') or row['data'].decode() for row in data]
+      if 'status' in words: raise PredictionException(str(words), 422)
+      if 'memory' in words: raise MemoryError(str(words))
+      if 'secret' in words: raise OSError('No answer from ${secretUrl}')
+      if 'chunk' in words: send_intermediate_predict_response(words, context.request_ids, str(words), 409, context)
+      if 'phrase' in words:
+          context.set_all_response_status(500, str(words))
+          return ['', '']
+      return [int(word) for word in words]`
+
 const files = {
+  ...modelFolder('js', { handler: script, yaml: inPairs }),
+  ...modelFolder('child', { handler: script, yaml: `${inPairs}\nisolation: process` }),
+  ...modelFolder('py', { python, yaml: inPairs }),
+  ...workflowFolder('w', 'models: {retry-attempts: 0, js: {model: js}}\ndag: {js: []}'),
   ...modelFolder('count', {
     handler: `${handlerTools} export default { async handle([{ body }]) {
       const runs = note(String(body))
@@ -25,11 +61,88 @@ const files = {
     } }`,
   }),
 }
-const server = await serve(t, ['--model-store', '.', '--models', 'all'], {
-  files,
-  env: { TS_INFERENCE_KEYS: `${a},${b}`, TS_MANAGEMENT_KEYS: admin, LOG_LOCATION: '.logs' },
-})
+const server = await serve(
+  t,
+  ['--model-store', '.', '--models', 'all', '--set', 'load_workflows=w'],
+  {
+    files,
+    env: { TS_INFERENCE_KEYS: `${a},${b}`, TS_MANAGEMENT_KEYS: admin, LOG_LOCATION: '.logs' },
+  },
+)
 const post = (path, body, init) => call(server.inference + path, { method: 'POST', body, ...init })
+
+t.test("what fails a whole batch goes to the log, and into no caller's answer", async (t) => {
+  let cards = 4111
+  for (const [model, how, status] of [
+    ['js', '1', 503],
+    ['js', 'status', 422],
+    ['js', 'bare', 503],
+    ['js', 'returned', 503],
+    ['js', 'rejected', 503],
+    ['js', 'stray', 500],
+    ['child', 'stray', 500],
+    ['py', '1', 503],
+    ['py', 'status', 422],
+    ['py', 'memory', 507],
+    ['py', 'chunk', 409],
+    ['py', 'phrase', 500],
+  ]) {
+    const card = `card-${cards++}`
+    const send = (token, body) =>
+      rawCall(`${server.inference}/predictions/${model}`, {
+        body,
+        ...as(token, { 'content-type': 'text/plain' }),
+      })
+    const [answer] = await Promise.all([send(a, how), send(b, card)])
+    t.strictSame([answer.status, JSON.stringify(answer).includes(card)], [status, false], how)
+    await server.logged(({ msg }) => msg?.includes(card))
+  }
+  const own = await Promise.all(['own', 'card'].map((body) => server.predict('js', body, as(a))))
+  t.strictSame(
+    own.map(({ body }) => body.detail),
+    ['own', 'card'],
+  )
+})
+
+t.test('nor into a job, a workflow, a list or a gRPC status', async (t) => {
+  const grpc = grpcClient(t, server)
+  const metadata = as(a).headers
+  for (const send of [
+    () => server.predict('js', '1', keyed(a, 'in a batch')),
+    () => server.run('w', '1', as(a)),
+    () => post('/v1/models/js:predict', { instances: ['1'] }, as(a)),
+    () => grpc.Predictions(requestFor('js', '1'), { metadata }),
+    () => grpc.StreamPredictions(requestFor('js', '1'), { metadata }),
+  ]) {
+    const [{ text, details, trailers }] = await Promise.all([
+      send(),
+      server.predict('js', 'card-1', as(b)),
+    ])
+    const said = JSON.stringify([text, details, trailers])
+    t.strictSame([/whole batch failed/.test(said), /card/.test(said)], [true, false], `${send}`)
+  }
+})
+
+t.test("a key is not spent on a 4xx that may be another caller's", async (t) => {
+  for (const [other, status] of [
+    ['status', 422],
+    ['2', 200],
+  ]) {
+    const [answer] = await Promise.all([
+      server.predict('py', '1', keyed(a, 'innocent')),
+      server.predict('py', other, as(b)),
+    ])
+    t.equal(answer.status, status)
+  }
+})
+
+t.test("a caller who is alone gets the cause, but no URL's password", async (t) => {
+  for (const [model, type] of Object.entries({ js: '', py: 'OSError: ' })) {
+    await server.manage('PUT', `/models/${model}?batch_size=1&synchronous=true`, as(admin))
+    const { body } = await server.predict(model, 'secret', as(a))
+    t.equal(body.detail, `${type}No answer from postgres://db/app`)
+  }
+})
 
 t.test('an idempotency key belongs to the token that sent it', async (t) => {
   const answers = []

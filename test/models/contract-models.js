@@ -26,8 +26,8 @@ const inJavaScript = {
   }`,
     faults: [
       ['exit', /exited with code 3/],
-      ['throw', /stray/],
-      ['unspeakable', /not even that/],
+      ['throw', /^It threw outside a request. The server's log has the cause.$/],
+      ['unspeakable', /^It failed. The server's log has the cause.$/],
       ['loop', /responseTimeout/],
     ],
     lateFault: /It threw outside a request: stray/,

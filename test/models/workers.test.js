@@ -7,6 +7,7 @@ import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { models } from './contract-models.js'
 
 const { moody, spinning } = models
+const noWorkers = /A model cannot keep its workers running. The server's log has the cause.$/
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
   const server = await serve(t, ['spin'], { files: modelFolder('spin', spinning) })
@@ -58,7 +59,7 @@ t.test('workers may be started and dropped at any point of their load', async (t
 })
 
 t.test(
-  'when workers keep failing to load, callers are told at once, and /ping says why',
+  'when workers keep failing to load, callers are told at once, and only the log says why',
   async (t) => {
     const server = await serve(t, ['moody'], {
       files: modelFolder('moody', { ...moody, yaml: 'maxRetryTimeoutInSec: 0.3' }),
@@ -67,11 +68,11 @@ t.test(
     await server.predict('moody', 'exit')
     t.match((await server.predict('moody', 'waits')).body, {
       code: 503,
-      detail: /keep failing to start: .*cursed/,
+      detail: /^Its workers keep failing to start. The server's log has the cause.$/,
     })
     t.match(await call(`${server.inference}/ping`), {
       status: 500,
-      body: { status: 'Unhealthy', detail: /^moody: .*cursed$/ },
+      body: { status: 'Unhealthy', detail: noWorkers },
     })
 
     rmSync(join(server.cwd, 'moody/cursed'))
@@ -88,7 +89,7 @@ t.test('/ping is unhealthy as soon as no worker can start, and recovers unaided'
   await server.logged(/A worker failed to start: .*cursed/)
   t.match(await call(`${server.inference}/ping`), {
     status: 500,
-    body: { detail: /^moody: .*cursed$/ },
+    body: { detail: noWorkers },
   })
   t.match((await server.describe('moody')).fault, /cursed$/)
 
@@ -128,14 +129,15 @@ t.test('a model that fails to load on demand says so at once, and is tried again
   const server = await serve(t, ['moody'], { files })
   t.match((await server.predict('moody', 'first')).body, {
     code: 503,
-    detail: /failed to load: .*cursed/,
+    detail: /^It failed to load. The server's log has the cause.$/,
   })
+  await server.logged(/failed to load: .*cursed/)
   rmSync(join(server.cwd, 'moody/cursed'))
   t.equal((await server.predict('moody', 'next')).text, 'fine')
 
   writeFiles(server.cwd, { 'moody/cursed': '' })
   await server.predict('moody', 'exit')
-  t.match((await server.predict('moody', 'waits')).body, { code: 503, detail: /cursed/ })
+  t.match((await server.predict('moody', 'waits')).body, { code: 503, detail: /failed to load/ })
   rmSync(join(server.cwd, 'moody/cursed'))
   t.equal((await server.predict('moody', 'next')).text, 'fine', 'also after it had once loaded')
 })
@@ -144,7 +146,7 @@ t.test('/ping is unhealthy while workers load and die at once', async (t) => {
   const server = await serve(t, ['m'], { files: modelFolder('m', models.doomed) })
   const ping = () => call(`${server.inference}/ping`)
   writeFiles(server.cwd, { doom: '' })
-  await until(async () => /keep dying. It exited with code 1/.test((await ping()).text))
+  await until(async () => noWorkers.test((await ping()).body.detail))
   rmSync(join(server.cwd, 'doom'))
   await until(async () => (await ping()).status === 200)
   t.equal((await server.predict('m', '')).text, 'fine')

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from .channel import Channel
-from .failures import Refusal, failure_of
+from .failures import Refusal, failure_of, shared_failure_of
 from .request import Request
 from .results import encode_result, head_of
 
@@ -39,7 +39,10 @@ class Answers:
                 request.is_answered = not self._channel.receive()[0]["wantsMore"]
 
     def fail(self, requests: list[Request], error: Exception) -> None:
-        failure = failure_of(error)
+        explain = shared_failure_of if len(requests) > 1 else failure_of
+        self.fail_with(requests, explain(error))
+
+    def fail_with(self, requests: list[Request], failure: dict[str, Any]) -> None:
         with self._lock:
             for request in requests:
                 if not request.is_answered:

@@ -7,8 +7,8 @@ from typing import Any
 from .answers import STREAM_HEADER, Answers
 from .context import Context
 from .envelopes import Envelope
-from .failures import Refusal
-from .logs import current_request_ids
+from .failures import Refusal, withheld
+from .logs import current_request_ids, logger
 from .request import Request
 
 
@@ -93,12 +93,15 @@ class Call:
         self, results: Any, ids: dict[int, str], message: str, code: int
     ) -> None:
         by_id = {each.id: each for each in self.requests}
-        for position, request_id in ids.items():
-            if (request := by_id.get(request_id)) is None:
-                continue
-            if code == 200:
+        named = {at: by_id[each] for at, each in ids.items() if each in by_id}
+        if code == 200:
+            for position, request in named.items():
                 self._answers.stream(request, results[position])
-                continue
-            status = code if code in range(400, 600) else 500
-            self._answers.fail([request], Refusal(str(message), status=status))
-            self._answers.flush()
+            return
+        status = code if code in range(400, 600) else 500
+        failure = Refusal(str(message), status=status).failure
+        if len(named) > 1:
+            logger.error(message)
+            failure = withheld(failure)
+        self._answers.fail_with(list(named.values()), failure)
+        self._answers.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any, Callable
 
 # Handlers compare it with TorchServe's releases.
@@ -119,5 +120,10 @@ class Context:
             self.request_processor[idx].report_status(code, phrase)
 
     def set_all_response_status(self, code: int = 200, phrase: str = "") -> None:
-        for request in self.request_processor or []:
+        requests = self.request_processor or []
+        # The reason why a whole batch failed may quote any of its requests.
+        if phrase and len(requests) > 1 and isinstance(code, int) and code >= 400:
+            logging.getLogger("ortserve").error(phrase)
+            phrase = ""
+        for request in requests:
             request.report_status(code, phrase)

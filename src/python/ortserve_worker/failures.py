@@ -91,12 +91,32 @@ def failure_of(error: Exception) -> dict[str, Any]:
     return failure
 
 
+def shared_failure_of(error: Exception) -> dict[str, Any]:
+    """For several requests at once. The text may quote any of them, so only the log gets it."""
+    failure = failure_of(error)
+    if isinstance(error, Refusal):
+        return failure
+    if failure.get("status", 500) < 500:
+        logger.warning(failure["message"], exc_info=error)
+    return withheld(
+        failure,
+        "Out of resources" if is_out_of_memory(error) else "Prediction failed",
+    )
+
+
+def withheld(
+    failure: dict[str, Any], message: str = "Prediction failed"
+) -> dict[str, Any]:
+    detail = "Its whole batch failed. The server's log has the cause."
+    return {**failure, "message": message, "detail": detail, "isShared": True}
+
+
 def _chosen_failure(error: Exception) -> dict[str, Any]:
     status = getattr(error, "error_code", None)
     if not isinstance(status, int) or not 400 <= status <= 599:
         status = 500
     message = str(getattr(error, "message", "Prediction failed"))
-    if status >= 500:
+    if status >= 500 or status == 413:
         logger.error(message, exc_info=error)
     # TorchServe does this to a 413.
     return {

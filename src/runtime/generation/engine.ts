@@ -1,4 +1,5 @@
 import type { Candidate, GeneratorSetup, Prompt } from '../../core/generation.js'
+import { SharedError } from '../shared-error.js'
 import { Block, paddedWidth } from './block.js'
 import { BlockSet, type Grouping } from './block-set.js'
 import { Fork } from './fork.js'
@@ -203,7 +204,8 @@ async function advance(
     const logits = await run(rows.map(({ token }) => token ?? 0))
     for (const [index, row] of rows.entries()) choose(row, logits[index] as Float32Array)
   } catch (error) {
-    for (const { work } of rows) work.error ??= error
+    const isShared = rows.some(({ work }) => work !== rows[0]?.work)
+    for (const { work } of rows) work.error ??= isShared ? new SharedError(error) : error
   }
 }
 

@@ -265,6 +265,19 @@ const python = [
     },
   },
   {
+    id: 'A `PredictionException` or an error phrase for a batch of several',
+    calls: {
+      ...forEach(
+        ['results: refuse 400, beside int', 'results: int, beside refuse 400'],
+        withJson({ message: 'Prediction failed' }),
+      ),
+      ...forEach(
+        ['results: status-for-all 418, beside int', 'results: int, beside status-for-all 418'],
+        changed({ phrase: STATUS_CODES[418] }),
+      ),
+    },
+  },
+  {
     id: 'An exception that mentions CUDA',
     calls: {
       'results: cuda-mention': failure(503, 'InternalServerException', 'Prediction failed'),
