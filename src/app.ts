@@ -261,6 +261,7 @@ async function shutDown(
   await parts.jobs.close()
   await parts.workflowRegistry.close()
   await parts.registry.close()
+  await parts.answers.close()
   await parts.ledger.close()
   await parts.scratch.close()
   const { count } = parts.stuckThreads

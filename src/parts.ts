@@ -46,6 +46,8 @@ import { ScratchSpace } from './system/scratch.js'
 import type { LogFiles } from './telemetry/log-files.js'
 import { Metrics } from './telemetry/metrics.js'
 import { createProgressDisplay } from './telemetry/progress.js'
+import { withoutChecks } from './telemetry/without-checks.js'
+import { AnswerLog } from './traffic/answer-log.js'
 import { Router } from './traffic/router.js'
 import { TrafficBook } from './traffic/traffic-book.js'
 
@@ -88,6 +90,7 @@ export interface Parts {
   readonly jobs: Jobs
   readonly ledger: Ledger
   readonly book: TrafficBook
+  readonly answers: AnswerLog
   readonly traffic: TrafficService
   readonly deployments: Deployments
 }
@@ -154,7 +157,7 @@ export function buildParts({
     signal,
     tracer,
     observe: (name, version, status) =>
-      metrics.observeModel(name, version, status, modelLogger(name, version)),
+      withoutChecks(metrics.observeModel(name, version, status, modelLogger(name, version))),
   })
   const intake = createModelIntake({
     config,
@@ -195,14 +198,16 @@ export function buildParts({
     intake: workflowIntake,
     loggerFor: workflowLogger,
   })
+  const answers = new AnswerLog(ledger, cluster !== undefined, clock, logger)
+  const traffic = new TrafficService({ ...managingModels, management, answers })
   const inference: InferenceService = new InferenceService(
     registry,
     workflowRegistry,
     router,
+    traffic,
     clock,
     tracer,
   )
-  const traffic = new TrafficService({ ...managingModels, management })
   const { model_store: store } = config
   const deployments = new Deployments({
     ...managingModels,
@@ -237,6 +242,9 @@ export function buildParts({
     maxWaiting: config.max_waiting_jobs,
     maxWaitingBytes: config.waiting_jobs_size,
     acquire: (target) => inference.acquire(target),
+    onDelivered: ({ id: jobId, target }, { outcome, version }, id) => {
+      if (version !== undefined) traffic.noteAnswer(target.name, outcome, { version, id, jobId })
+    },
     onFinished: ({ status }) => metrics.countFinishedJob(status),
   })
   return {
@@ -258,6 +266,7 @@ export function buildParts({
     jobs,
     ledger,
     book,
+    answers,
     traffic,
     deployments,
   }

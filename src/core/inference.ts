@@ -29,6 +29,10 @@ export interface InferenceRequest {
   readonly timeoutMs?: number | undefined
   /** It was in a worker that crashed, so it gets a batch to itself. */
   readonly isSuspect?: boolean | undefined
+  /** A deployment sent it, as a sample or as a copy. No caller waits for it, and no metric counts it. */
+  readonly isCheck?: boolean | undefined
+  /** Called as a worker takes it. From then on it may have had its effects. */
+  readonly onStart?: (() => void) | undefined
   /** Its position, if it is an item of a list. Only the first takes a caller's place in a queue. */
   readonly item?: number | undefined
   /** Set when a workflow calls one of its nodes. */

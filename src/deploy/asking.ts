@@ -1,14 +1,17 @@
 // Calls a model as a client would, with no protocol between.
+import { isUtf8 } from 'node:buffer'
 import { setMaxListeners } from 'node:events'
 import { inOnePiece } from '../core/chunks.js'
 import { errorFrom, explain, ServeError } from '../core/errors.js'
-import { failureIn, type InferenceRequest } from '../core/inference.js'
+import { failureIn, type InferenceRequest, type Payload } from '../core/inference.js'
 import type { Callable } from '../core/servable.js'
+import { textOf } from '../formats/payload.js'
 import { asBuffer } from '../formats/text.js'
 import type { Send } from '../measure/closed-loop.js'
 import type { Example } from './examples.js'
+import { flawIn, notFinite } from './usable.js'
 
-export type Reply = { readonly text: string } | { readonly failure: string }
+export type Reply = { readonly payload: Payload } | { readonly failure: string }
 
 /** Rejects only if `signal` aborts. */
 export function ask(
@@ -25,16 +28,13 @@ export function ask(
     }
     signal.addEventListener('abort', stop)
     const cancel = model.infer(
-      request,
+      { ...request, isCheck: true },
       inOnePiece((ending) => {
         signal.removeEventListener('abort', stop)
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
-        const data = ending.kind === 'done' ? ending.payload.data : ''
-        const text = typeof data === 'string' ? data : asBuffer(data).toString()
-        const reply = failure === undefined ? { text } : { failure: explain(errorFrom(failure)) }
         // A refusal comes at once, and a loop of them would keep the event loop from turning.
-        if (failure === undefined) resolve(reply)
-        else setImmediate(resolve, reply)
+        if (failure !== undefined) setImmediate(resolve, { failure: explain(errorFrom(failure)) })
+        else if (ending.kind === 'done') resolve({ payload: ending.payload })
       }),
     )
   })
@@ -45,16 +45,30 @@ async function requestOf({ origin, contentType, read }: Example): Promise<Infere
   return { id, headers: { 'content-type': contentType }, body: await read() }
 }
 
-/** The answer as text. A failure is thrown, with `who` and the example's place. */
+/** An answer with NaN is a failure too, unless the request had one to pass on. */
+async function askChecked(
+  model: Callable,
+  request: InferenceRequest,
+  signal: AbortSignal,
+): Promise<Reply> {
+  const reply = await ask(model, request, signal)
+  const flaw = 'payload' in reply ? flawIn(reply.payload, true) : undefined
+  const isPassedOn = (): boolean =>
+    isUtf8(request.body) && notFinite.test(asBuffer(request.body).toString())
+  return flaw === undefined || isPassedOn() ? reply : { failure: flaw }
+}
+
+/** A failure is thrown, with `who` and the example's place. */
 export async function answerTo(
   model: Callable,
   example: Example,
   who: string,
   signal: AbortSignal,
-): Promise<string> {
-  const reply = await ask(model, await requestOf(example), signal)
-  if ('text' in reply) return reply.text
-  throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, reply.failure)
+): Promise<{ readonly text: string; readonly isUsable: boolean }> {
+  const reply = await askChecked(model, await requestOf(example), signal)
+  if ('failure' in reply)
+    throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, reply.failure)
+  return { text: textOf(reply.payload), isUsable: flawIn(reply.payload, false) === undefined }
 }
 
 /** Sends the examples in turn. They are read first, so that the disk is not timed. */
@@ -66,7 +80,11 @@ export async function sender(
   const requests: InferenceRequest[] = []
   for (const example of examples) requests.push(await requestOf(example))
   return async (index) => {
-    const reply = await ask(model, requests[index % requests.length] as InferenceRequest, signal)
+    const reply = await askChecked(
+      model,
+      requests[index % requests.length] as InferenceRequest,
+      signal,
+    )
     return 'failure' in reply
       ? `${examples[index % requests.length]?.origin}: ${reply.failure}`
       : undefined

@@ -27,6 +27,10 @@ export interface Examples {
   release(): Promise<void>
 }
 
+export function hasLabel({ label }: Example): boolean {
+  return label !== undefined && label !== null
+}
+
 const aboutTheData = /^(readme|licen[cs]e)(\.(md|rst|txt))?$/i
 
 export async function openExamples(

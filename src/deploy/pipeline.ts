@@ -6,7 +6,7 @@ import { pause } from '../core/clock.js'
 import { explain, PassingError, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { Contender } from './contender.js'
-import { type Examples, openExamples } from './examples.js'
+import { type Examples, hasLabel, openExamples } from './examples.js'
 import type { Deployment, StageName, StageRecord } from './record.js'
 import { shownSpec } from './shown-spec.js'
 import type { Stage, Tools, Work } from './stage.js'
@@ -112,8 +112,11 @@ export class Pipeline {
       )
     }
     const isFolderLost = deployment.archive === undefined && !existsSync(this.#folders.root)
+    // An earlier version's load stage did not look at the answers.
+    const isUnchecked = ({ name, result }: StageRecord): boolean =>
+      name === 'load' && result === undefined && !deployment.isPromoting
     const left = deployment.stages.filter(
-      ({ state }) => isFolderLost || !['succeeded', 'skipped'].includes(state),
+      (it) => isFolderLost || isUnchecked(it) || !['succeeded', 'skipped'].includes(it.state),
     )
     for (const stage of left) stage.state = 'pending'
     const endTurn = await this.hooks.takeTurn(this.#stopping.signal)
@@ -194,7 +197,7 @@ export class Pipeline {
       this.#examples.get(key) ??
       (await openExamples(source, key, this.tools.files, this.#stopping.signal))
     this.#examples.set(key, examples)
-    const unlabelled = examples.all.find(({ label }) => label === undefined || label === null)
+    const unlabelled = examples.all.find((it) => !hasLabel(it))
     if (kind === 'samples' || score?.scorer !== undefined || unlabelled === undefined)
       return examples.all
     const detail =

@@ -17,9 +17,18 @@ export function objectionTo(
   limits: Limits,
   isOver: boolean,
 ): string | undefined {
-  const { requests, faults, lastFault, timesMs, waitingMs, liveTimesMs } = evidence
-  if (faults > limits.maxErrorRate * (isOver ? requests : Math.max(requests, limits.requests))) {
+  const { requests, faults, misses, lastFault, timesMs, waitingMs, liveTimesMs } = evidence
+  const allowed = limits.maxErrorRate * (isOver ? requests : Math.max(requests, limits.requests))
+  if (faults > allowed) {
     return `It failed ${faults} of ${requests} requests that the live version answered, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
+  }
+  for (const kind of ['failed', 'invalid'] as const) {
+    // Callers' own mistakes reach both versions, so the live version's share of them is allowed.
+    const [count, liveMisses] = [Math.max(1, evidence.live.requests), evidence.live[kind]]
+    const share = liveMisses / count
+    const variance = requests * share * (1 - share) * (1 + requests / count)
+    if (faults + misses[kind] > allowed + requests * share + standardErrors * Math.sqrt(variance))
+      return `It failed ${faults + misses[kind]} of ${requests} requests, and the live version ${liveMisses} of ${evidence.live.requests}. That is over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
   }
   const live = Float64Array.from(liveTimesMs).sort()
   const bounds = (live.length < leastLiveTimes ? [] : [50, 90]).map((percent) => {

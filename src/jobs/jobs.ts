@@ -31,6 +31,8 @@ export interface JobsOptions extends SweeperOptions {
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   onFinished(job: Job): void
+  /** Its answer is going out, to the request with this id. */
+  onDelivered?(job: Job, answer: JobAnswer, requestId: string): void
 }
 
 /** `answer` is undefined if the job is unfinished. */
@@ -192,6 +194,10 @@ export class Jobs {
       stopTimer?.()
       wait.end()
     }
+  }
+
+  noteDelivery(job: Job, answer: JobAnswer, requestId: string): void {
+    this.#options.onDelivered?.(job, answer, requestId)
   }
 
   /** A job that has finished stays as it is. */

@@ -157,6 +157,12 @@ export class Registry {
     return family?.versions.has(version ?? family.defaultVersion) ?? false
   }
 
+  /** Whether it is one of several versions. */
+  hasOthers(name: string, version: string): boolean {
+    const versions = this.#families.get(name)?.versions
+    return versions !== undefined && versions.size > 1 && versions.has(version)
+  }
+
   isWarm(name: string, version: string): boolean {
     return this.#families.get(name)?.versions.get(version)?.isWarm ?? false
   }

@@ -145,6 +145,7 @@ export abstract class QueueScheduler implements Scheduler {
       ticket.startedAt = now
       ticket.batchSize = batchSize
       ticket.request.node?.onStart()
+      ticket.request.onStart?.()
     }
     this.#running += tickets.length
   }

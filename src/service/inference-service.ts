@@ -14,6 +14,7 @@ import type { WorkflowRegistry } from '../registry/workflow-registry.js'
 import type { Router } from '../traffic/router.js'
 import { type ItemList, ListCalls, tentatively } from './list-calls.js'
 import { RefusedCallers } from './refused-callers.js'
+import type { TrafficService } from './traffic-service.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
@@ -35,6 +36,7 @@ export class InferenceService {
     registry: Registry,
     workflows: WorkflowRegistry,
     router: Router,
+    private readonly traffic: Pick<TrafficService, 'noteAnswer'>,
     clock: Clock,
     tracer: Tracer | undefined,
   ) {
@@ -100,6 +102,8 @@ export class InferenceService {
       if (outcome.kind !== 'chunk') {
         lease.release()
         this.#refused.hear(outcome, timing)
+        if (version !== undefined)
+          this.traffic.noteAnswer(target.name, outcome, { version, id: request.id })
         if (--this.#underWay === 0) this.#onIdle?.()
       }
       listener(outcome, timing, version)
@@ -109,11 +113,11 @@ export class InferenceService {
     return rollout.trial.serve(
       {
         key: this.#router.keyOf(target.name, request.headers),
-        liveVersion: servable.first.version,
-        toLive: (end) => this.#send(servable, request, list, end),
-        toCandidate: (candidate, isCopy, end) => {
-          const given = isCopy ? { ...request, arrivedAt: undefined } : request
-          return this.#send(candidate, given, list && tentatively(list, isCopy), end)
+        live: servable.first,
+        send: (to, sending) => {
+          const { isCopy, onStart, listener: end } = sending
+          const given = isCopy ? { arrivedAt: undefined, isCheck: true } : { onStart }
+          return this.#send(to, { ...request, ...given }, list && tentatively(list, sending), end)
         },
       },
       hear,

@@ -20,6 +20,7 @@ import {
 } from '../core/inference.js'
 import { textHandlers } from '../core/model-package.js'
 import type { Callable } from '../core/servable.js'
+import type { Sending } from '../traffic/trial.js'
 
 export interface Item extends Pick<InferenceRequest, 'body' | 'fields'> {
   readonly contentType: string
@@ -37,19 +38,21 @@ export interface ItemList {
   join(): Payload
 }
 
-/** The same items for a version that may fail. The list hears of all answers or none, and none of a copy's. */
-export function tentatively(list: ItemList, isCopy: boolean): ItemList {
+/** The same items in a trial. The list hears of all answers or none, and none that the trial drops. */
+export function tentatively(list: ItemList, { onItem, isDropped }: Sending): ItemList {
   const answers: Payload[] = []
   return {
     count: list.count,
     nameAt: (position) => list.nameAt(position),
     itemAt: (position) => list.itemAt(position),
     keep(position, answer) {
-      if (!isCopy) answers[position] = answer
+      onItem(answer)
+      if (!isDropped()) answers[position] = answer
     },
     join() {
+      if (isDropped()) return { contentType: 'text/plain', data: '' }
       for (const [position, answer] of answers.entries()) list.keep(position, answer)
-      return isCopy ? { contentType: 'text/plain', data: '' } : list.join()
+      return list.join()
     },
   }
 }

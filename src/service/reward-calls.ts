@@ -70,7 +70,11 @@ function acquire(registry: Registry, model: string): Lease<Servable> | Failure {
 }
 
 export function scoreRequest(
-  { id, headers: { traceparent, tracestate } }: Pick<InferenceRequest, 'id' | 'headers'>,
+  {
+    id,
+    headers: { traceparent, tracestate },
+    isCheck,
+  }: Pick<InferenceRequest, 'id' | 'headers' | 'isCheck'>,
   { builtInHandler }: Servable,
   [prompt, reply]: ScoreOrder['pairs'][number],
   index: number,
@@ -85,5 +89,5 @@ export function scoreRequest(
     ...(tracestate && { tracestate }),
   }
   // As a further item of accepted work, it is not refused for a full queue.
-  return { id, headers, body: Buffer.from(body), item: index + 1 }
+  return { id, headers, body: Buffer.from(body), item: index + 1, isCheck }
 }

@@ -1,9 +1,11 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
+import { failureIn, type Outcome } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import { sum } from '../core/numbers.js'
 import { rounded } from '../measure/statistics.js'
 import type { Registry } from '../registry/registry.js'
+import type { AnswerLog, GivenAnswer } from '../traffic/answer-log.js'
 import type { Feedback, TrafficOrder } from '../traffic/orders.js'
 import { type Standing, standingsOf, unrated } from '../traffic/ratings.js'
 import { withRetired } from '../traffic/retirement.js'
@@ -29,6 +31,7 @@ export interface TrafficReport {
 
 export interface TrafficOptions {
   readonly book: TrafficBook
+  readonly answers: AnswerLog
   readonly registry: Registry
   readonly management: ManagementService
   readonly clock: Clock
@@ -114,10 +117,17 @@ export class TrafficService {
     return [...scaled, [version, percent]]
   }
 
+  /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
+  noteAnswer(model: string, ending: Outcome, answer: GivenAnswer): void {
+    const { answers, registry } = this.#options
+    if (!registry.hasOthers(model, answer.version)) return
+    if (ending.kind === 'done' && failureIn(ending.payload) === undefined)
+      answers.add(model, answer)
+  }
+
   /** Resolves with the reason, if the battle does not count. */
-  async addFeedback(feedback: Feedback): Promise<string | undefined> {
-    const { book, registry, clock } = this.#options
-    const { model, winner, loser } = feedback
+  async addFeedback({ model, winner, loser }: Feedback): Promise<string | undefined> {
+    const { answers, book, registry, clock } = this.#options
     const { wins, retired } = book.find(model) ?? blankRecord(model)
     for (const { version } of [winner, loser]) {
       // Feedback may come after a version has gone.
@@ -126,9 +136,15 @@ export class TrafficService {
       if (!isOnRecord) registry.get(model, version)
     }
     if (winner.version === loser.version) return 'Both answers are from one version.'
-    if (!(await book.addBattle(feedback, clock.epoch()))) return 'This pair was recorded before.'
+    const [winnerId, loserId] = await answers.identify(model, [winner, loser])
+    if (winnerId === undefined || loserId === undefined) {
+      const { id, version } = winnerId === undefined ? winner : loser
+      return `Version ${version} has no recent answer with the x-request-id ${id}.`
+    }
+    const battle = { model, winner: { ...winner, id: winnerId }, loser: { ...loser, id: loserId } }
+    const reason = await book.addBattle(battle, clock.epoch())
     this.#scheduleTearDowns(model)
-    return undefined
+    return reason
   }
 
   async retire(

@@ -61,29 +61,39 @@ export class TrafficBook {
     })
   }
 
-  /** Counts the battle and applies the rule. Resolves with false if this pair was counted before. */
-  async addBattle({ model, winner, loser }: Feedback, now: number): Promise<boolean> {
+  /** Counts the battle and applies the rule. Resolves with the reason, if it does not count. */
+  async addBattle({ model, winner, loser }: Feedback, now: number): Promise<string | undefined> {
     const sides = [winner, loser].map(({ version, id }) => JSON.stringify([model, version, id]))
     const sorted = sides.toSorted()
-    const key = createHash('sha256').update(sorted.join()).digest('base64url').slice(0, 24)
-    const pair: Address<boolean> = { shelf: 'pairs', key }
+    const pair = addressOf('pairs', sorted)
+    const meetings = [loser, winner].map(({ version }, at) =>
+      addressOf('met', [sides[at], version]),
+    )
     const hasFirstWon = sorted[0] === sides[0]
     const address = trafficAddress(model)
-    const saved = await this.ledger.transact([pair, address], (records) => {
+    const saved = await this.ledger.transact([pair, ...meetings, address], (records) => {
       const earlier = records.get(pair)
-      if (earlier === hasFirstWon) return undefined
+      if (earlier === hasFirstWon) return 'This pair was recorded before.'
       if (earlier !== undefined) {
         const detail = 'A pair of answers is judged once. Ask for two new ones.'
         throw new ServeError('CONFLICT', 'The other answer of this pair has already won', detail)
       }
+      if (meetings.some((it) => records.get(it)))
+        return 'One of these answers has been judged against the other version before.'
       const before = records.get(address) ?? blankRecord(model)
       const versions = [winner.version, loser.version] as const
       const next = applyRule({ ...before, wins: withWin(before.wins, ...versions) }, versions, now)
       records.set(pair, hasFirstWon)
+      for (const it of meetings) records.set(it, true)
       records.set(address, next)
       return next
     })
-    if (saved !== undefined) this.#records.set(model, saved)
-    return saved !== undefined
+    if (typeof saved === 'string') return saved
+    this.#records.set(model, saved)
+    return undefined
   }
+}
+
+function addressOf(shelf: string, parts: readonly unknown[]): Address<boolean> {
+  return { shelf, key: createHash('sha256').update(parts.join()).digest('base64url').slice(0, 24) }
 }

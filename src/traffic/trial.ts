@@ -5,6 +5,7 @@ import {
   failureIn,
   type Outcome,
   type OutcomeListener,
+  type Payload,
 } from '../core/inference.js'
 import type { Lease, Servable } from '../core/servable.js'
 import { lotOf } from './split.js'
@@ -15,37 +16,64 @@ export interface TrialStep {
   readonly percent: number
 }
 
+/** Requests that got no usable answer: those turned down with a 4xx, and the rest. */
+export type Misses = Record<'invalid' | 'failed', number>
+
 /** What the candidate has done in one step. */
 export interface Evidence {
   readonly requests: number
+  readonly usable: number
   /** Requests that it failed, and that a live version then answered or had answered. */
   readonly faults: number
+  /** Those that it failed, and that could not be repeated to see whose fault that was. */
+  readonly misses: Readonly<Misses>
   readonly lastFault: string | undefined
   readonly timesMs: readonly number[]
   /** How long each of its unanswered requests has taken so far. */
   readonly waitingMs: readonly number[]
   /** The latest of the live versions', from every step. */
   readonly liveTimesMs: readonly number[]
+  /** From every step too. */
+  readonly live: Readonly<Misses & { requests: number }>
+}
+
+/** What the trial hears of one sending of a request. */
+export interface Sending {
+  readonly listener: OutcomeListener
+  readonly isCopy?: boolean
+  /** A worker has taken it, or one of its items. */
+  onStart(): void
+  /** Each answer to an item of a list, before they are joined. */
+  onItem(answer: Payload): void
+  /** Whether the answer will not go to the caller. Once true, it stays so. */
+  isDropped(): boolean
 }
 
 /** One caller's request, which can be sent more than once. */
 export interface TrialCall {
   readonly key: string | undefined
-  readonly liveVersion: string
-  toLive(listener: OutcomeListener): Cancel
-  toCandidate(candidate: Servable, isCopy: boolean, listener: OutcomeListener): Cancel
+  readonly live: Servable
+  send(to: Servable, sending: Sending): Cancel
 }
 
-interface Tally {
-  requests: number
-  faults: number
-  lastFault: string | undefined
-  readonly timesMs: number[]
-}
+/** Why an answer is of no use, if it is not. A part of a stream may be empty. */
+export type FindFlaw = (answer: Payload, isPart: boolean) => string | undefined
+
+type Tally = {
+  -readonly [Key in 'requests' | 'usable' | 'faults' | 'lastFault']: Evidence[Key]
+} & { readonly misses: Misses; readonly timesMs: number[] }
+
+/** Also hears what is wrong with the answer so far. */
+type Judged = (...heard: [...Parameters<OutcomeListener>, problem: Failure | undefined]) => void
 
 interface Attempt {
   readonly startedAt: number
-  takeBack(): void
+  /** A worker has it, so its effects may have happened. */
+  hasStarted: boolean
+  /** A part of its answer has gone out. */
+  hasBegun: boolean
+  readonly isRepeatable: boolean
+  cancel?: Cancel
 }
 
 const timesKept = 2000
@@ -53,18 +81,38 @@ const timesKept = 2000
 export const leastLiveTimes = 5
 /** A live version that fails every request gives no times, and must not keep its cure waiting. */
 const mostCallsHeldBack = 20
+/** How long a rollback waits for a request that only the candidate may answer, at least. */
+const leastGraceMs = 10_000
 
-/** Tries a version on live requests. A request that it fails goes to the live version instead. */
+const withdrawn: Failure = {
+  code: 'WORKER_HUNG',
+  message: 'The version that had this request was rolled back before it answered.',
+  detail: 'The request was not repeated, since it may have had its effects.',
+}
+
+/** A built-in handler only computes. Anyone else's may write, send or charge. */
+export function mayHaveEffects({ handlerKind }: Servable): boolean {
+  return handlerKind !== 'built-in'
+}
+
+/**
+ * Tries a version on live requests. A request that it fails goes to the live version instead, unless
+ * it could then have its effects twice.
+ */
 export class Trial {
   readonly #attempts = new Set<Attempt>()
   readonly #liveTimesMs: number[] = []
+  readonly #live = { requests: 0, invalid: 0, failed: 0 }
   #step: TrialStep = { kind: 'shadow', percent: 0 }
   #tally = newTally()
   #calls = 0
   #hasLiveRefused = false
+  #isPaused = false
+  #cancelGrace: Cancel | undefined
 
   constructor(
     private readonly candidate: Lease<Servable>,
+    private readonly findFlaw: FindFlaw,
     private readonly clock: Clock,
   ) {}
 
@@ -76,7 +124,7 @@ export class Trial {
   get evidence(): Evidence {
     const now = this.clock.now()
     const waitingMs = [...this.#attempts].map(({ startedAt }) => now - startedAt)
-    return { ...this.#tally, waitingMs, liveTimesMs: this.#liveTimesMs }
+    return { ...this.#tally, waitingMs, liveTimesMs: this.#liveTimesMs, live: this.#live }
   }
 
   begin(step: TrialStep): void {
@@ -84,10 +132,23 @@ export class Trial {
     this.#tally = newTally()
   }
 
-  /** Moves the requests that the candidate has not begun to answer to the live version. */
+  /** After a failure that reached its caller, the candidate gets no request until this is called. */
+  resume(): void {
+    this.#isPaused = false
+  }
+
+  /** Moves the candidate's requests to the live version. Those that cannot move get time to end. */
   takeBack(): void {
+    const graceMs = Math.max(
+      leastGraceMs,
+      10 * Math.max(...this.#liveTimesMs, ...this.#tally.timesMs),
+    )
     this.begin({ kind: 'shadow', percent: 0 })
-    for (const attempt of [...this.#attempts]) attempt.takeBack()
+    for (const attempt of [...this.#attempts]) if (canMove(attempt)) attempt.cancel?.()
+    if (this.#attempts.size === 0) return
+    this.#cancelGrace = this.clock.after(graceMs, () => {
+      for (const attempt of [...this.#attempts]) if (!attempt.hasBegun) attempt.cancel?.()
+    })
   }
 
   serve(call: TrialCall, listener: AnswerListener): Cancel {
@@ -95,9 +156,12 @@ export class Trial {
     this.#calls += 1
     const isDrawn = lotOf(call.key, `trial of ${this.candidate.servable.version}`) * 100 < percent
     if (isDrawn && kind === 'canary') {
-      // With no step before it, or after a restart, a step of 100% would never time the live version.
-      const lacksTimes = this.#liveTimesMs.length < leastLiveTimes
-      return percent === 100 && lacksTimes && this.#calls <= mostCallsHeldBack
+      // With no step before it, or after a restart, the live version may not have been measured yet.
+      const isHeldBack =
+        (percent === 100 || !this.#isRepeatable(call)) &&
+        this.#liveTimesMs.length < leastLiveTimes &&
+        this.#calls <= mostCallsHeldBack
+      return isHeldBack || this.#isPaused
         ? this.#serveLive(call, listener, () => {})
         : this.#serveByCandidate(call, listener)
     }
@@ -108,83 +172,128 @@ export class Trial {
     })
   }
 
-  #serveLive(call: TrialCall, listener: AnswerListener, onSuccess: () => void): Cancel {
+  #isRepeatable({ live }: TrialCall): boolean {
+    return !mayHaveEffects(live) || !mayHaveEffects(this.candidate.servable)
+  }
+
+  #serveLive(call: TrialCall, listener: AnswerListener, onUsable: () => void): Cancel {
     const startedAt = this.clock.now()
-    return call.toLive((outcome, timing) => {
+    const { listener: hear, onItem } = this.#judging((outcome, timing, problem) => {
       const ms = this.clock.now() - startedAt
-      listener(outcome, timing, call.liveVersion)
-      const failure = failureOf(outcome)
-      if (failure?.code === 'UNAVAILABLE') this.#hasLiveRefused = true
-      if (outcome.kind === 'chunk' || failure !== undefined) return
-      keep(this.#liveTimesMs, ms)
-      onSuccess()
+      listener(outcome, timing, call.live.version)
+      if (problem?.code === 'UNAVAILABLE') this.#hasLiveRefused = true
+      if (outcome.kind === 'chunk' || this.#isExcused(problem)) return
+      this.#live.requests += 1
+      if (failureOf(outcome) === undefined) keep(this.#liveTimesMs, ms)
+      if (problem === undefined) onUsable()
+      else this.#live[kindOf(problem)] += 1
     })
+    return call.send(call.live, { listener: hear, onItem, onStart() {}, isDropped: () => false })
   }
 
   #sendCopy(call: TrialCall): void {
     const tally = this.#tally
-    this.#attempt(call, true, (outcome) => {
-      const failure = failureOf(outcome)
-      if (failure !== undefined) this.#blame(tally, failure)
+    this.#attempt(call, true, this.#newAttempt(true), (outcome, _, problem) => {
+      if (outcome.kind !== 'chunk' && problem !== undefined) this.#blame(tally, problem)
     })
   }
 
   #serveByCandidate(call: TrialCall, listener: AnswerListener): Cancel {
-    const tally = this.#tally
-    let [hasBegun, hasLeft] = [false, false]
+    const [tally, attempt] = [this.#tally, this.#newAttempt(this.#isRepeatable(call))]
+    let hasLeft = false
     let cancelLive: Cancel | undefined
-    const hear: OutcomeListener = (outcome, timing) => {
-      const failure = failureOf(outcome)
-      if (failure !== undefined && !hasBegun && !hasLeft) {
-        cancelLive = this.#serveLive(call, listener, () => this.#blame(tally, failure))
+    this.#attempt(call, false, attempt, (outcome, timing, problem) => {
+      if (outcome.kind === 'chunk') attempt.hasBegun = true
+      else if (problem !== undefined && !hasLeft && canMove(attempt)) {
+        cancelLive = this.#serveLive(call, listener, () => this.#blame(tally, problem))
         return
+      } else if (problem !== undefined && !this.#isExcused(problem)) {
+        tally.misses[kindOf(problem)] += 1
+        tally.lastFault = explain(errorFrom(problem))
+        this.#isPaused = true
       }
-      if (failure !== undefined) this.#blame(tally, failure)
-      hasBegun = true
-      listener(outcome, timing, this.candidate.servable.version)
-    }
-    const cancel = this.#attempt(call, false, hear, () => hasBegun)
+      const isTakenBack = problem?.code === 'CANCELLED' && !hasLeft
+      const heard: Outcome = isTakenBack ? { kind: 'failed', failure: withdrawn } : outcome
+      listener(heard, timing, this.candidate.servable.version)
+    })
     return () => {
       hasLeft = true
-      ;(cancelLive ?? cancel)()
+      ;(cancelLive ?? attempt.cancel)?.()
     }
   }
 
-  #attempt(
-    call: TrialCall,
-    isCopy: boolean,
-    listener: OutcomeListener,
-    mustStay = () => false,
-  ): Cancel {
+  #newAttempt(isRepeatable: boolean): Attempt {
+    return { startedAt: this.clock.now(), hasStarted: false, hasBegun: false, isRepeatable }
+  }
+
+  #attempt(call: TrialCall, isCopy: boolean, attempt: Attempt, listener: Judged): void {
     const [tally, lease] = [this.#tally, this.candidate.lend()]
-    const attempt: Attempt = { startedAt: this.clock.now(), takeBack: () => mustStay() || cancel() }
     this.#attempts.add(attempt)
-    const cancel = call.toCandidate(lease.servable, isCopy, (outcome, timing) => {
+    const { hasFlaw, ...sending } = this.#judging((outcome, timing, problem) => {
       if (outcome.kind !== 'chunk') {
         this.#attempts.delete(attempt)
+        if (this.#attempts.size === 0) this.#cancelGrace?.()
         lease.release()
         const code = failureOf(outcome)?.code
         if (code !== 'CANCELLED') tally.requests += 1
+        if (problem === undefined) tally.usable += 1
         // A caller that gave up had waited at least this long.
         if (code === undefined || code === 'CANCELLED' || code === 'DEADLINE_EXCEEDED')
           keep(tally.timesMs, this.clock.now() - attempt.startedAt)
       }
-      listener(outcome, timing)
+      listener(outcome, timing, problem)
     })
-    return cancel
+    const onStart = (): void => {
+      attempt.hasStarted = true
+    }
+    const isDropped = (): boolean => isCopy || (hasFlaw() && canMove(attempt))
+    attempt.cancel = call.send(lease.servable, { ...sending, isCopy, onStart, isDropped })
   }
 
-  #blame(tally: Tally, failure: Failure): void {
-    // Under overload, which of two versions has room is chance.
-    const isOverload = failure.code === 'UNAVAILABLE' && this.#hasLiveRefused
-    if (isOverload || failure.code === 'CANCELLED') return
+  #judging(listener: Judged): Pick<Sending, 'listener' | 'onItem'> & { hasFlaw(): boolean } {
+    let flaw: string | undefined
+    let isPart = false
+    return {
+      hasFlaw: () => flaw !== undefined,
+      onItem: (answer) => {
+        flaw ??= this.findFlaw(answer, false)
+        isPart = true
+      },
+      listener: (outcome, timing) => {
+        isPart ||= outcome.kind === 'chunk'
+        if (outcome.kind !== 'failed') flaw ??= this.findFlaw(outcome.payload, isPart)
+        const flawed: Failure | undefined =
+          flaw === undefined ? undefined : { code: 'HANDLER_FAILED', message: flaw }
+        listener(outcome, timing, failureOf(outcome) ?? flawed)
+      },
+    }
+  }
+
+  /** Under overload, which of two versions has room is chance. */
+  #isExcused(problem: Failure | undefined): boolean {
+    return (
+      problem?.code === 'CANCELLED' || (problem?.code === 'UNAVAILABLE' && this.#hasLiveRefused)
+    )
+  }
+
+  #blame(tally: Tally, problem: Failure): void {
+    if (this.#isExcused(problem)) return
     tally.faults += 1
-    tally.lastFault = explain(errorFrom(failure))
+    tally.lastFault = explain(errorFrom(problem))
   }
 }
 
+function canMove({ hasBegun, hasStarted, isRepeatable }: Attempt): boolean {
+  return !hasBegun && (isRepeatable || !hasStarted)
+}
+
 function newTally(): Tally {
-  return { requests: 0, faults: 0, lastFault: undefined, timesMs: [] }
+  const misses = { invalid: 0, failed: 0 }
+  return { requests: 0, usable: 0, faults: 0, misses, lastFault: undefined, timesMs: [] }
+}
+
+function kindOf({ code, status = 500 }: Failure): keyof Misses {
+  return code === 'BAD_REQUEST' || status < 500 ? 'invalid' : 'failed'
 }
 
 function failureOf(outcome: Outcome): Failure | undefined {

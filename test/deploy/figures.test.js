@@ -3,14 +3,17 @@ import t from 'tap'
 import { differenceOf } from '../../dist/src/deploy/difference.js'
 import { matchesLabel, scoreIn } from '../../dist/src/deploy/judging.js'
 import { stressPercents } from '../../dist/src/deploy/stages/stress.js'
+import { flawIn } from '../../dist/src/deploy/usable.js'
 import { objectionTo } from '../../dist/src/deploy/verdict.js'
 import { measure } from '../../dist/src/measure/closed-loop.js'
 import { curveOf, levelOf } from '../../dist/src/measure/curve.js'
 import { spreadOf, standardErrorOf } from '../../dist/src/measure/statistics.js'
+import { AnswerLog } from '../../dist/src/traffic/answer-log.js'
 import { standingsOf } from '../../dist/src/traffic/ratings.js'
 import { applyRule } from '../../dist/src/traffic/retirement.js'
 import { drawVersion } from '../../dist/src/traffic/split.js'
 import { withWin } from '../../dist/src/traffic/traffic-record.js'
+import { Trial } from '../../dist/src/traffic/trial.js'
 import { FakeClock } from '../support/clock.js'
 import { seeded } from '../support/deploying.js'
 
@@ -170,6 +173,8 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   const fine = {
     requests: 50,
     faults: 0,
+    misses: { failed: 0, invalid: 0 },
+    live: { requests: 500, failed: 0, invalid: 100 },
     timesMs: times(50, 100),
     waitingMs: [],
     liveTimesMs: times(50, 100),
@@ -180,6 +185,9 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   t.equal(judge({ faults: 2 }), undefined)
   t.match(judge({ faults: 3, requests: 3 }, false), /failed 3 of 3/)
   t.equal(judge({ faults: 1, requests: 1 }, false), undefined)
+  t.equal(judge({ misses: { failed: 0, invalid: 15 } }), undefined)
+  t.match(judge({ misses: { failed: 0, invalid: 25 } }), /25 of 50 .* live version 100 of 500/)
+  t.match(judge({ misses: { failed: 3, invalid: 0 } }), /3 of 50 .* live version 0 of 500/)
   t.equal(judge({ timesMs: [...times(45, 100), ...times(5, 900)] }), undefined)
   t.match(
     judge({ timesMs: [...times(35, 100), ...times(15, 900)] }),
@@ -188,6 +196,80 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   t.equal(judge({ timesMs: times(3, 900) }, false), undefined)
   t.match(judge({ requests: 0, timesMs: [], waitingMs: times(3, 900) }), /3 of its 3/)
   t.match(judge({}, true, { maxP90Ms: 50 }), /maxP90Ms/)
+})
+
+t.test('an answer is of no use if it is empty, or its numbers are not finite', async (t) => {
+  const flawOf = (data) => flawIn({ contentType: 'text/plain', data }, false)
+  const useless = {
+    NaN: [
+      '{"y":[[1,"NaN"]]}',
+      '{\n  "y": NaN\n}',
+      'nan',
+      '[nan nan]',
+      '1,NaN\n',
+      '{"a":1}{"a":"NaN"}',
+    ],
+    ' Infinity': ['[1,"Infinity"]', 'inf'],
+    '-Infinity': ['["-Infinity","-Infinity"]'],
+    empty: ['', ' \n', 'null', '{"y":[null,null]}'],
+  }
+  for (const [flaw, texts] of Object.entries(useless))
+    for (const text of texts) t.match(flawOf(text), flaw, text)
+  const fine = [
+    '[]',
+    '0',
+    '{"NaN": 0.9}',
+    '[-0.1,"-Infinity"]',
+    'NaN is no number',
+    '["Nan", null]',
+  ]
+  for (const text of fine) t.equal(flawOf(text), undefined, text)
+})
+
+t.test('a rollback repeats only the requests that no worker has taken', async (t) => {
+  const clock = new FakeClock()
+  const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'own' }))
+  const lease = { servable, lend: () => lease, release() {} }
+  const trial = new Trial(lease, flawIn, clock)
+  const heard = []
+  const request = (isTaken) => {
+    const send = (to, { listener, onStart }) => {
+      if (to === live) listener({ kind: 'done', payload: { data: '1' } })
+      else if (isTaken) onStart()
+      return () => listener({ kind: 'failed', failure: { code: 'CANCELLED' } })
+    }
+    trial.serve({ live, send }, ({ failure }, _, version) => heard.push([version, failure?.code]))
+  }
+  trial.begin({ kind: 'canary', percent: 100 })
+  for (const isTaken of [...Array(5).fill(false), true, false]) request(isTaken)
+  heard.length = 0
+  trial.takeBack()
+  t.strictSame(heard.splice(0), [['1.0', undefined]])
+  await clock.advance(10_000)
+  t.strictSame(heard, [['2.0', 'WORKER_HUNG']])
+})
+
+t.test("a model's latest 200,000 answers are known, and no more are kept", async (t) => {
+  const shelves = {}
+  const get = ({ shelf, key }) => shelves[shelf]?.[key]
+  const set = ({ shelf, key }, value) =>
+    Object.assign(shelves, { [shelf]: { ...shelves[shelf], [key]: value } })
+  const ledger = {
+    get,
+    list: (shelf) => Object.values(shelves[shelf]),
+    transact: (_, change) => change({ get, set }),
+  }
+  const answer = (id) => ({ version: '1.0', id: `${id}` })
+  for (const [from, to] of [
+    [0, 1500],
+    [1500, 200_500],
+  ]) {
+    const log = new AnswerLog(ledger, false, new FakeClock(), console)
+    for (let id = from; id < to; id++) log.add('m', answer(id))
+    await log.close()
+  }
+  const ids = await new AnswerLog(ledger).identify('m', [999, 1000, 200_499].map(answer))
+  t.strictSame([ids, ledger.list('answers/m').length], [[undefined, '1000', '200499'], 200])
 })
 
 t.test('answers are compared, matched with labels, and read for a score', async (t) => {

@@ -115,6 +115,13 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
   const models = {
     ...files,
     'junk.onnx': 'not a model',
+    'nan.onnx': affine({ scale: Number.NaN }),
+    'endless.onnx': affine({ scale: Number.POSITIVE_INFINITY }),
+    ...modelFolder('throwing', { handler: answering("new Error('always')") }),
+    ...modelFolder('mute', { handler: answering('null') }),
+    ...modelFolder('drifting', {
+      handler: `let calls = 0\n${answering('[1, ++calls > 10 ? NaN : 1]')}`,
+    }),
     'division.onnx': division(),
     'fatal.json': fatalDivision,
     ...modelFolder('wontload', {
@@ -140,6 +147,17 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
     [{ source: 'wontload' }, 'load', /no licence/],
     [{ samples: [{ inputs: { z: [1] } }] }, 'load', /failed on samples\[0\]/],
     [{ source: 'division.onnx', samples: 'fatal.json' }, 'load', /failed on fatal.json/],
+    [{ source: 'nan.onnx' }, 'load', /failed on samples\[0\]. The answer holds NaN/],
+    [{ source: 'endless.onnx' }, 'load', /The answer holds Infinity/],
+    [{ source: 'mute' }, 'load', /Every answer to a sample is empty/],
+    [{ samples: [{ input: row, label: 0 }] }, 'load', /No answer matches its sample's label/],
+    [{ source: 'drifting' }, 'stress', /90 of 100 requests failed.*holds NaN/],
+    [{ score: { data: [{ input: row, label: 0 }] } }, 'score', /None of its 1 answers matches/],
+    [
+      { source: 'throwing', samples: undefined, rollout: { maxSeconds: 0 } },
+      'rollout',
+      /no usable answer \(no live request came.*Add "samples/,
+    ],
     [{ source: 'tiring' }, 'stress', /90 of 100 requests failed.*worn out/],
     [{ source: 'slow', stress: { requests: 5, maxP99Ms: 10 } }, 'stress', /over maxP99Ms/],
     [
@@ -165,6 +183,8 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
     t.equal((await server.predict('m', row)).status, 200)
   }
   t.notMatch(await server.scrape(), 'model_version="2.0"')
+  const untried = await submit(server, { ...quick, name: 'first', samples: undefined })
+  t.match(await untilOver(server, untried.body.id), { status: 'failed', error: /no usable answer/ })
   t.match(await deploy(server, { ...quick, source: 'junk.onnx' }), {
     code: 1,
     stderr: /error: Version 2.0 is rolled back/,
@@ -194,6 +214,17 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
     score: { ...spec.score, scoreKey: 'capitals' },
   })
   t.has(stage('score').result, { mean: 3, standardError: 1, judge: 'length' })
+  await server.predict('m', 'a', { headers: { 'content-type': 'text/plain' } })
+  const scrape = await server.scrape()
+  for (const name of [
+    'ortserve_requests_total',
+    'ts_inference_requests_total',
+    'ortserve_batch_size_count',
+  ]) {
+    const lines = scrape.split('\n').filter((line) => line.startsWith(`${name}{`))
+    const total = lines.reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0)
+    t.equal(total, 1, `${name} counts neither the checks nor their scoring`)
+  }
 
   await t.test("a Triton folder's settings rank as they do when it is served", async (t) => {
     writeFiles(server.cwd, {
@@ -203,7 +234,7 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
       'gpu/config.pbtxt': 'instance_group { kind: KIND_GPU count: 2 }',
     })
     const deployed = async (name, config) =>
-      untilOver(server, (await submit(server, { name, source: name, config })).body.id)
+      untilOver(server, (await submit(server, { ...quick, name, source: name, config })).body.id)
     t.has(await deployed('above'), { status: 'deployed', settings: { batchSize: 3 } })
     t.has(await deployed('gpu', { executionProviders: ['cpu'], maxWorkers: 1 }), {
       status: 'deployed',
@@ -229,14 +260,6 @@ t.test(
     t.notMatch(JSON.stringify([running.body, report, stderr, server.logs]), 'SECRET')
   },
 )
-
-t.test('a version that nothing has asked goes live with a warning', async (t) => {
-  const server = await serve(t, openApi, { files })
-  const untried = await deploy(server, { ...quick, samples: undefined })
-  t.match(untried.stage('rollout').summary, /^No request has tried it.*samples.*is the default$/)
-  const tried = await deploy(server, { ...quick, name: 'other' })
-  t.equal(tried.stage('rollout').summary, 'version 1.0 is the default')
-})
 
 t.test('the same spec joins a deployment, another waits, and a cancel ends it', async (t) => {
   const host = await webHost(t, { '/m.onnx': () => {} })
@@ -297,7 +320,12 @@ t.test('a spec with a slip is refused at once, with its line and the fix', async
     [`${head}store: /tmp`, /does not match any allowed URL/],
     [`${head}score: {data: [a], scorer: judge}`, /scorer judge is not served/],
   ]
-  for (const [spec, stderr] of cases) t.match(await deploy(server, spec), { code: 1, stderr })
+  const path = `/deployments?file=deploy.yaml&base=${encodeURIComponent(server.cwd)}`
+  for (const [body, error] of cases) {
+    const { message, detail } = (await server.manage('POST', path, { body })).body
+    t.match(`${message}: ${detail}`, error)
+  }
+  t.match(await deploy(server, cases[1][0]), { code: 1, stderr: cases[1][1] })
   t.notOk(existsSync(join(server.cwd, '.ortserve/ledger')), 'nothing is recorded')
   t.match((await deploy(server, head)).report.error, /does not match any allowed URL/)
   t.match(await runCli(['deploy', 'absent.yaml']), { code: 2, stderr: /Cannot read absent.yaml/ })

@@ -1,147 +1,187 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import { openApi } from '../support/control.js'
-import { answering, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
-import { modelFolder } from '../support/files.js'
+import { metricValue, openApi } from '../support/control.js'
+import {
+  answerBy,
+  answering,
+  keepCalling,
+  sendFeedback,
+  stageOf,
+  submit,
+  untilOver,
+} from '../support/deploying.js'
+import { modelFolder, tempFolder } from '../support/files.js'
+import { affine } from '../support/graphs.js'
 
+const effects = join(tempFolder(t), 'effects')
 const refusing = "Object.assign(new Error('bad input'), { statusCode: 400 })"
 const handlers = {
   live: `body === 'bad' ? ${refusing} : [1]`,
   good: `body === 'bad' ? ${refusing} : [2]`,
   broken: "new Error('no such column')",
+  fussy: refusing,
   slow: 'delay(300, [2])',
   hung: 'new Promise(() => {})',
 }
+/** Each writes down the requests that it gets. */
+const noting = (expression) => `
+  import { appendFileSync } from 'node:fs'
+  ${answering(`(appendFileSync(${JSON.stringify(effects)}, JSON.stringify(body) + '\\n'), ${expression})`)}`
 const files = Object.assign(
-  {},
+  {
+    'one.onnx': affine(),
+    'two.onnx': affine({ scale: 3 }),
+    'nan.onnx': affine({ scale: Number.NaN }),
+  },
   ...Object.entries(handlers).map(([name, it]) =>
-    modelFolder(name, { handler: answering(it), yaml: 'maxBatchDelay: 0' }),
+    modelFolder(name, { handler: noting(it), yaml: 'maxBatchDelay: 0' }),
   ),
 )
 const text = { headers: { 'content-type': 'text/plain' } }
+const row = { inputs: { x: [[1, 2, 3, 4]] } }
 /** On a busy machine, only a version that is slow on purpose should be too slow. */
-const lenient = { requests: 20, maxLatencyRatio: 1000, maxSeconds: 600 }
+const lenient = { requests: 10, canary: [25, 100], maxLatencyRatio: 1000, maxSeconds: 600 }
 
-async function rollOut(
-  server,
-  source,
-  rollout,
-  send = () => server.predict('m', 'x', text),
-  more = {},
-) {
+const models = [
+  ...['graph', 'kept', 'listed', 'rated'].map((name) => `${name}=one.onnx`),
+  ...['own', 'steady'].map((name) => `${name}=live`),
+]
+const server = await serve(t, [...openApi, '--models', ...models], { files })
+
+async function rollOut(name, source, rollout, send = () => server.predict(name, row), more = {}) {
   const stop = keepCalling(send)
-  const { id } = (await submit(server, { name: 'm', source, rollout, ...more })).body
+  const { id } = (await submit(server, { name, source, rollout, ...more })).body
   const report = await untilOver(server, id)
-  return { report, steps: stageOf(report, 'rollout').result.steps, counts: await stop() }
+  const { result, summary } = stageOf(report, 'rollout')
+  const counts = await stop()
+  const steps = result.steps.map(({ kind, percent, faults }) => `${kind} ${percent} ${faults}`)
+  return { report, steps, summary, counts, seen: Object.keys(counts).sort() }
 }
 
-const serveLive = (t) => serve(t, [...openApi, '--models', 'm=live'], { files })
+/** Sends numbered texts. `runs()` gives how often a handler has had each. */
+function numbered(name, prefix) {
+  const sent = []
+  return {
+    send: () => server.predict(name, sent[sent.push(`${prefix} ${sent.length}`) - 1], text),
+    runs() {
+      const lines = readFileSync(effects, 'utf8').split('\n')
+      return new Set(sent.map((it) => lines.filter((line) => line === `"${it}"`).length))
+    },
+  }
+}
+
+t.test("a graph goes through shadow and canary to default, despite callers' errors", async (t) => {
+  let sent = 0
+  const send = () => server.predict('graph', ++sent % 3 === 0 ? { inputs: { z: [1] } } : row)
+  const rollout = { ...lenient, canary: undefined }
+  const { report, steps, counts, seen } = await rollOut('graph', 'two.onnx', rollout, send)
+  t.equal(report.status, 'deployed')
+  t.same(steps, ['shadow 100 0', 'canary 5 0', 'canary 25 0', 'canary 100 0'])
+  t.same(
+    seen.filter((it) => !it.startsWith('400')),
+    ['200 1.0', '200 2.0'],
+  )
+  const labels = { model_name: 'graph', model_version: '2.0', outcome: 'ok' }
+  const counted = metricValue(await server.scrape(), 'ortserve_requests_total', labels)
+  t.equal(counted, counts['200 2.0'], 'copies are not counted')
+})
 
 t.test(
-  "a good version goes through shadow and canary to default, despite callers' own errors",
+  'a broken, a slow and a hung version are rolled back with no error for a caller',
   async (t) => {
-    const server = await serveLive(t)
-    let sent = 0
-    const send = () => server.predict('m', ++sent % 3 === 0 ? 'bad' : 'x', text)
-    const { report, steps, counts } = await rollOut(server, 'good', lenient, send)
-    t.equal(report.status, 'deployed')
-    t.same(
-      steps.map(({ kind, percent, faults }) => `${kind} ${percent} ${faults}`),
-      ['shadow 100 0', 'canary 5 0', 'canary 25 0', 'canary 100 0'],
-    )
-    t.same(
-      Object.keys(counts)
-        .filter((it) => !it.startsWith('400'))
-        .sort(),
-      ['200 1.0', '200 2.0'],
-    )
-    await server.stop('SIGKILL')
-    const again = await serve(t, [...openApi, '--models', 'm=live'], { cwd: server.cwd })
-    t.same((await again.predict('m', 'x', text)).body, [2])
+    const tensor = { name: 'x', shape: [1, 4], datatype: 'FP32', data: [1, 2, 3, 4] }
+    const body = { inputs: [tensor], parameters: { binary_data_output: true } }
+    const inBinary = () =>
+      call(`${server.inference}/v2/models/kept/infer`, { method: 'POST', body })
+    const cases = [
+      ['nan.onnx', lenient, /^Shadow 100%: It failed .* holds NaN/],
+      ['nan.onnx', { ...lenient, shadow: false }, /^Canary 25%: It failed .* holds NaN/, inBinary],
+      ['broken', lenient, /^Canary 25%: It failed .* no such column/],
+      ['slow', { requests: 5, canary: [30], maxP90Ms: 200 }, /^Canary 30%: .* took over/],
+      ['slow', { requests: 5, canary: [100] }, /^Canary 100%: .* took over/],
+      ['hung', { canary: [50], maxSeconds: 1, maxP90Ms: 200 }, /^Canary 50%: 4 of its 4 /],
+    ]
+    for (const [source, rollout, error, send] of cases) {
+      const { report, seen } = await rollOut('kept', source, rollout, send)
+      t.match(report, { status: 'failed', error }, source)
+      t.same(seen, source === 'slow' ? ['200 1.0', '200 2.0'] : ['200 1.0'])
+      t.equal((await server.manage('GET', '/models/kept/all')).body.length, 1)
+    }
   },
 )
 
+t.test("between handlers of the user's, each request runs once", async (t) => {
+  const cases = [
+    ['broken', lenient, /It failed .* live version 0 of .* no such column/, '503 2.0'],
+    ['fussy', lenient, /It failed .* bad input/, '400 2.0'],
+    ['slow', { requests: 5, canary: [100] }, /took over/, '200 2.0'],
+  ]
+  for (const [source, rollout, error, answer] of cases) {
+    const { send, runs } = numbered('own', source)
+    const { report, seen } = await rollOut('own', source, rollout, send)
+    t.match(report, { status: 'failed', error }, source)
+    t.same([seen, runs()], [['200 1.0', answer], new Set([1])])
+  }
+  const { send, runs } = numbered('own', 'good')
+  const { report, steps, summary } = await rollOut('own', 'good', lenient, send)
+  t.same(
+    [report.status, steps, runs()],
+    ['deployed', ['canary 25 0', 'canary 100 0'], new Set([1])],
+  )
+  t.match(summary, 'no shadow, since its handler may have effects')
+})
+
 t.test(
-  'a broken, a slow and a hung version are rolled back, and no caller gets an error',
+  "callers' own errors do not count against a handler that cannot be asked twice",
   async (t) => {
-    const server = await serveLive(t)
-    const cases = [
-      ['broken', lenient, /^Shadow 100%: It failed .* no such column/],
-      ['broken', { ...lenient, shadow: false }, /^Canary 5%: It failed/],
-      ['slow', { requests: 5, maxSeconds: 600 }, /^Shadow 100%: .* took over/],
-      [
-        'slow',
-        { requests: 5, shadow: 0, canary: [30], maxP90Ms: 200 },
-        /^Canary 30%: .* took over/,
-      ],
-      ['slow', { requests: 5, shadow: 0, canary: [100] }, /^Canary 100%: .* took over/],
-      [
-        'hung',
-        { shadow: 0, canary: [50], maxSeconds: 1, maxP90Ms: 200 },
-        /^Canary 50%: 4 of its 4 /,
-      ],
-    ]
-    for (const [source, rollout, error] of cases) {
-      const { report, counts } = await rollOut(server, source, rollout)
-      t.match(report, { status: 'failed', error }, source)
-      const allowed =
-        source === 'slow' && rollout.shadow === 0 ? ['200 1.0', '200 2.0'] : ['200 1.0']
-      t.same(Object.keys(counts).sort(), allowed)
-      t.equal((await server.manage('GET', '/models/m/all')).body.length, 1)
-    }
+    let sent = 0
+    const send = () => server.predict('steady', ++sent % 3 === 0 ? 'bad' : 'x', text)
+    t.equal((await rollOut('steady', 'good', lenient, send)).report.status, 'deployed')
   },
 )
 
 t.test("a list's answer is all of one version, when the candidate fails on it", async (t) => {
-  const server = await serveLive(t)
   const answers = new Set()
   const send = async () => {
-    const answer = await call(`${server.inference}/invocations`, {
+    const answer = await call(`${server.inference}/invocations?model_name=listed`, {
       method: 'POST',
-      body: '1\n2\n3\n',
+      body: '[1,1,1,1]\n[2,2,2,2]\n',
       headers: { 'content-type': 'application/jsonlines' },
     })
-    answers.add(`${answer.headers.get('x-model-version')} ${answer.text.replaceAll('\n', '')}`)
+    answers.add(`${answer.headers.get('x-model-version')} ${answer.text.match(/\d|NaN/g).join('')}`)
     return answer
   }
-  t.equal(
-    (await rollOut(server, 'broken', { ...lenient, shadow: 0 }, send)).report.status,
-    'failed',
-  )
-  t.equal((await rollOut(server, 'good', lenient, send)).report.status, 'deployed')
-  t.same([...answers].sort(), ['1.0 [1][1][1]', '2.0 [2][2][2]'])
+  const statuses = []
+  for (const source of ['broken', 'nan.onnx', 'two.onnx'])
+    statuses.push((await rollOut('listed', source, { ...lenient, shadow: 0 }, send)).report.status)
+  t.same(statuses, ['failed', 'failed', 'deployed'])
+  t.same([...answers].sort(), ['1.0 33335555', '2.0 44447777'])
 })
 
 t.test('a version can stop at a share, to be rated', async (t) => {
-  const server = await serveLive(t)
   const traffic = { stickyHeader: 'x-user', retire: true }
-  const { report, steps } = await rollOut(
-    server,
-    'good',
-    { ...lenient, percent: '20%' },
-    undefined,
-    { traffic },
-  )
-  t.same(
-    steps.map(({ percent }) => percent),
-    [100, 5, 20],
-  )
+  const rollout = { ...lenient, canary: [15, 25, 100], percent: '20%' }
+  const { report, steps } = await rollOut('rated', 'two.onnx', rollout, undefined, { traffic })
+  t.same(steps, ['shadow 100 0', 'canary 15 0', 'canary 20 0'])
   t.has(report, { status: 'deployed', traffic: { percent: 20, battles: 0 } })
-  t.has((await server.manage('GET', '/models/m/traffic')).body, {
+  t.has((await server.manage('GET', '/models/rated/traffic')).body, {
     weights: { '1.0': 80, '2.0': 20 },
     stickyHeader: 'x-user',
     retire: { confidence: 0.95 },
   })
-  for (let id = 0; id < 12; id++) {
-    const body = {
-      model: 'm',
-      winner: { id: `a${id}`, version: '1.0' },
-      loser: { id: `b${id}`, version: '2.0' },
-    }
-    await call(`${server.inference}/feedback`, { method: 'POST', body })
-  }
+  const by = (version) => answerBy(server, 'rated', version, row)
+  for (let battle = 0; battle < 12; battle++)
+    await sendFeedback(server, 'rated', await by('1.0'), await by('2.0'))
   t.has(await untilOver(server, report.id), {
     status: 'inactive',
     traffic: { battles: 12, wins: 0 },
   })
+})
+
+t.test('what has gone live is the default after a crash', async (t) => {
+  await server.stop('SIGKILL')
+  const again = await serve(t, [...openApi, '--models', ...models], { cwd: server.cwd })
+  t.same((await again.predict('own', 'x', text)).body, [2])
 })

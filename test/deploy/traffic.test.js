@@ -1,7 +1,7 @@
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
-import { answering } from '../support/deploying.js'
+import { answerBy, answering, sendFeedback } from '../support/deploying.js'
 import { modelFolder } from '../support/files.js'
 import { grpcClient, requestFor } from '../support/grpc-client.js'
 
@@ -9,9 +9,15 @@ const versions = { one: '1.0', two: '2.0', three: 'trois é' }
 const files = Object.assign(
   {},
   ...Object.entries(versions).map(([folder, version]) =>
-    modelFolder(folder, { name: 'm', version, handler: answering(`'${folder}'`) }),
+    modelFolder(folder, {
+      name: 'm',
+      version,
+      handler: answering(`body === 'bad' ? new Error('No') : '${folder}'`),
+    }),
   ),
 )
+
+const asText = { 'content-type': 'text/plain' }
 
 async function serveVersions(t, folders = ['one', 'two']) {
   const server = await serve(t, openApi, { files })
@@ -34,11 +40,10 @@ async function answersOf(server, count, headersAt = () => ({})) {
   return answers
 }
 
-function judge(server, pair, winner, loser) {
-  const side = (version) => ({ id: `${pair}-${version}`, version })
-  const body = { model: 'm', winner: side(winner), loser: side(loser) }
-  return call(`${server.inference}/feedback`, { method: 'POST', body })
-}
+/** New answers of these versions. */
+const pairOf = (server, ...versions) => Promise.all(versions.map((it) => answerBy(server, 'm', it)))
+const judge = (server, pair) => sendFeedback(server, 'm', ...pair)
+const judgeNew = async (server, ...versions) => judge(server, await pairOf(server, ...versions))
 
 t.test('weights divide the traffic, survive a crash, and go with set-default', async (t) => {
   const first = await serveVersions(t, Object.keys(versions))
@@ -101,7 +106,7 @@ t.test('bad weights and bad feedback are refused with the cause, and change noth
     (await server.manage('PUT', '/models/other/traffic', { body: { weights: {} } })).status,
     404,
   )
-  t.match(await judge(server, 'a', '1.0', '9'), { status: 404 })
+  t.match(await judgeNew(server, '1.0', '9'), { status: 404 })
   const half = { model: 'm', winner: { id: 'a', version: '1.0' } }
   t.match(await call(`${server.inference}/feedback`, { method: 'POST', body: half }), {
     status: 400,
@@ -113,18 +118,63 @@ t.test('bad weights and bad feedback are refused with the cause, and change noth
   })
 })
 
-t.test('a pair counts once, also when it is sent at once and after a crash', async (t) => {
+t.test('an answer counts only if it was given, and once against each other version', async (t) => {
+  const server = await serveVersions(t, Object.keys(versions))
+  await setTraffic(server, { weights: { '1.0': 1, '2.0': 1 }, retire: true })
+  const counts = async (...pair) => (await judge(server, pair)).body.recorded
+  const side = (version, id) => ({ version, id })
+  const sideOf = (version, { headers }) => side(version, headers.get('x-request-id'))
+  const fresh = (version) => answerBy(server, 'm', version)
+  await server.manage('POST', '/models?url=one&model_name=other&initial_workers=1')
+  await server.manage('POST', '/models?url=two&model_name=other&initial_workers=1')
+
+  for (let at = 0; at < 30; at++)
+    t.equal(await counts(side('2.0', `a${at}`), side('1.0', `b${at}`)), false)
+  const [winner, loser] = await pairOf(server, '2.0', '1.0')
+  t.same((await judge(server, [winner, side('1.0', 'none')])).body, {
+    recorded: false,
+    reason: 'Version 1.0 has no recent answer with the x-request-id none.',
+  })
+  const notGiven = {
+    "another version's": side('1.0', (await fresh('2.0')).id),
+    "another model's": await answerBy(server, 'other', '1.0'),
+    'a failure': sideOf('1.0', await server.predict('m/1.0', 'bad', { headers: asText })),
+  }
+  for (const [name, it] of Object.entries(notGiven)) t.equal(await counts(winner, it), false, name)
+
+  t.equal(await counts(winner, loser), true)
+  for (let at = 0; at < 30; at++) t.equal(await counts(await fresh('2.0'), loser), false)
+  t.equal(await counts(winner, await fresh('1.0')), false)
+  t.equal(await counts(loser, await fresh('2.0')), false)
+  t.equal(await counts(await fresh('trois é'), loser), true)
+
+  const named = await answerBy(server, 'm', '2.0', 'x', { headers: { 'x-request-id': 'my own' } })
+  const { trailers } = await grpcClient(t, server).Predictions(requestFor('m', 'x'))
+  const overGrpc = side(trailers['x-model-version'], trailers['x-request-id'])
+  t.equal(await counts(await fresh('trois é'), named), true)
+  t.equal(await counts(await fresh('trois é'), overGrpc), true)
+
+  const asJob = () => answerBy(server, 'm', '1.0', 'x', { headers: { 'idempotency-key': 'k' } })
+  const [once, again] = [await asJob(), await asJob()]
+  t.equal(await counts(await fresh('2.0'), again), true)
+  t.equal(await counts(await fresh('2.0'), once), false, "a job's answer is one, however fetched")
+  t.equal(await statuses(server), 'deployed,deployed,inactive')
+  t.equal((await report(server)).versions[2].battles, 3)
+})
+
+t.test('a pair counts once, also when it is sent at once and after a restart', async (t) => {
   const first = await serveVersions(t)
-  const answers = await Promise.all(
-    Array.from({ length: 8 }, () => judge(first, 'a', '2.0', '1.0')),
-  )
+  const pair = await pairOf(first, '2.0', '1.0')
+  const answers = await Promise.all(Array.from({ length: 8 }, () => judge(first, pair)))
   t.equal(answers.filter(({ body }) => body.recorded).length, 1)
-  t.has((await judge(first, 'b', '1.0', '1.0')).body, { recorded: false })
-  await first.stop('SIGKILL')
+  t.has((await judgeNew(first, '1.0', '1.0')).body, { recorded: false })
+  const unjudged = await pairOf(first, '2.0', '1.0')
+  await first.stop()
   const server = await serve(t, openApi, { cwd: first.cwd })
-  t.has((await judge(server, 'a', '2.0', '1.0')).body, { recorded: false })
-  t.equal((await judge(server, 'a', '1.0', '2.0')).status, 409)
-  for (let pair = 0; pair < 30; pair++) await judge(server, pair, '2.0', '1.0')
+  t.has((await judge(server, pair)).body, { recorded: false })
+  t.same((await judge(server, unjudged)).body, { recorded: true })
+  t.equal((await judge(server, pair.toReversed())).status, 409)
+  for (let battle = 0; battle < 29; battle++) await judgeNew(server, '2.0', '1.0')
   const [one, two] = (await report(server)).versions
   t.has(
     one,
@@ -137,18 +187,19 @@ t.test('a pair counts once, also when it is sent at once and after a crash', asy
 t.test('the rule takes a loser through inactive to torndown, across a restart', async (t) => {
   const first = await serveVersions(t)
   await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: true })
-  for (let pair = 0; pair < 12; pair++) await judge(first, pair, '2.0', '1.0')
+  const late = await Promise.all(Array.from({ length: 80 }, () => pairOf(first, '1.0', '2.0')))
+  for (let pair = 0; pair < 12; pair++) await judgeNew(first, '2.0', '1.0')
   t.equal(await statuses(first), 'inactive,deployed')
   t.same(new Set(await answersOf(first, 20)), new Set(['two 2.0']))
 
   await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: { tearDownAfter: 0.5 } })
   t.equal(await statuses(first), 'deployed,deployed', 'a weight brings it back')
-  await judge(first, 'again', '2.0', '1.0')
+  await judgeNew(first, '2.0', '1.0')
   await first.stop('SIGKILL')
   const server = await serve(t, openApi, { cwd: first.cwd })
   await until(async () => (await statuses(server)) === 'deployed,torndown')
   t.equal((await server.describe('m')).modelVersion, '2.0', 'the default has moved')
-  for (let pair = 0; pair < 80; pair++) await judge(server, `late${pair}`, '1.0', '2.0')
+  await Promise.all(late.map((pair) => judge(server, pair)))
   t.match((await report(server)).versions, [
     { version: '2.0', status: 'deployed' },
     { version: '1.0', status: 'torndown', battles: 93, retired: { reason: /lost 13 of 13/ } },

@@ -1,8 +1,15 @@
 import { join } from 'node:path'
 import t from 'tap'
-import { call, serve } from '../support/cli.js'
+import { serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
-import { answering, keepCalling, submit, untilOver } from '../support/deploying.js'
+import {
+  answerBy,
+  answering,
+  keepCalling,
+  sendFeedback,
+  submit,
+  untilOver,
+} from '../support/deploying.js'
 import { modelFolder, projectRoot, writeFiles } from '../support/files.js'
 import { asJob, jobStatus, release, untilNoted, workflowFolder } from '../support/workflows.js'
 import { accessibilityFaults, launchBrowser, openConsole } from './support/browser.js'
@@ -282,11 +289,8 @@ t.test('jobs show their progress, and one is cancelled', async (t) => {
 })
 
 t.test('a deployment shows its stages, its curve and its ratings', async (t) => {
-  const [winner, loser] = ['2.0', '1.0'].map((version) => ({ id: version, version }))
-  await call(`${server.inference}/feedback`, {
-    method: 'POST',
-    body: { model: 'echo', winner, loser },
-  })
+  const by = (version) => answerBy(server, 'echo', version)
+  await sendFeedback(server, 'echo', await by('2.0'), await by('1.0'))
   const failed = (await submit(server, { name: 'lost', source: 'nowhere' })).body
   const { error } = await untilOver(server, failed.id)
   await page.getByRole('link', { name: 'Deployments' }).click()

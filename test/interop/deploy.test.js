@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto'
 import t from 'tap'
 import { serve } from '../support/cli.js'
-import { deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
-import { projectRoot } from '../support/files.js'
+import { answering, deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
+import { modelFolder, projectRoot } from '../support/files.js'
 import { optimumPackages } from './support/generators.js'
 import { referenceEnvironment, referencePython } from './support/python.js'
 import { startS3 } from './support/s3.js'
@@ -85,7 +85,8 @@ t.test('int4 reaches linear layers, and is not done twice', async (t) => {
 })
 
 t.test('killing the server in each stage loses nothing', async (t) => {
-  const start = (cwd) => serve(t, [`minilm=${source}`, ...args], { env, cwd })
+  const files = modelFolder('judge', { handler: answering('[1]') })
+  const start = (cwd) => serve(t, [`minilm=${source}`, 'judge', ...args], { env, cwd, files })
   let server = await start()
   const spec = {
     name: 'minilm',
@@ -94,7 +95,7 @@ t.test('killing the server in each stage loses nothing', async (t) => {
     quantize: 'int4',
     store: 's3://models/killed',
     profile: { concurrency: [2], requests: 20, batchSizes: [4], workers: [1] },
-    score: { data: Array(200).fill({ input: samples[0], label: 'none' }) },
+    score: { data: Array(200).fill(samples[0]), scorer: 'judge' },
     rollout: { maxSeconds: 1 },
   }
   const { id, stages } = (await submit(server, spec)).body
@@ -111,7 +112,7 @@ t.test('killing the server in each stage loses nothing', async (t) => {
     report.stages.map(({ state, attempts }) => `${state} ${attempts}`),
     Array(8).fill('succeeded 2'),
   )
-  t.ok(report.stages.every(({ name, result }) => name === 'load' || result !== undefined))
+  t.ok(report.stages.every(({ result }) => result !== undefined))
   t.equal((await s3.keys('killed/')).length, 3)
   await server.stop('SIGKILL')
   t.equal((await (await start(server.cwd)).describe('minilm')).modelVersion, '2.0')

@@ -5,7 +5,14 @@ import t from 'tap'
 import { bytesOf, zipOf } from '../support/archives.js'
 import { anyPorts, call, serve } from '../support/cli.js'
 import { until } from '../support/control.js'
-import { answering, stageOf, submit, untilOver } from '../support/deploying.js'
+import {
+  answerBy,
+  answering,
+  sendFeedback,
+  stageOf,
+  submit,
+  untilOver,
+} from '../support/deploying.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { webHost } from '../support/web-host.js'
 import { asJob, jobResult, jobStatus } from '../support/workflows.js'
@@ -85,14 +92,8 @@ t.test('one management call reaches every replica, and a new one catches up', as
   await b.manage('POST', `/workflows?url=${host.url}/w.war&replace=true`)
   await b.manage('PUT', '/models/w__second?min_worker=2&synchronous=true')
   await host.close()
-  const body = {
-    model: 'm',
-    winner: { id: 'a', version: '1.0' },
-    loser: { id: 'b', version: '2.0' },
-  }
-  const votes = await Promise.all(
-    all.map(({ inference }) => call(`${inference}/feedback`, { method: 'POST', body })),
-  )
+  const pair = [await answerBy(a, 'm', '1.0'), await answerBy(b, 'm', '2.0')]
+  const votes = await Promise.all(all.map((server) => sendFeedback(server, 'm', ...pair)))
   t.same(votes.map((it) => it.body.recorded).sort(), [false, true])
 
   const viewOf = async (server) =>

@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { stringify } from 'yaml'
-import { runCli } from './cli.js'
+import { call, runCli } from './cli.js'
 import { until } from './control.js'
 import { writeFiles } from './files.js'
 
@@ -55,6 +55,16 @@ export function keepCalling(send, callers = 4, pauseMs = 5) {
     await Promise.all(loops)
     return counts
   }
+}
+
+/** One side of a battle: an answer that this version has really given. */
+export async function answerBy(server, model, version, body = 'x', options = {}) {
+  const { headers } = await server.predict(`${model}/${encodeURIComponent(version)}`, body, options)
+  return { id: headers.get('x-request-id'), version }
+}
+
+export function sendFeedback(server, model, winner, loser) {
+  return call(`${server.inference}/feedback`, { method: 'POST', body: { model, winner, loser } })
 }
 
 /** Mulberry32. */

@@ -48,6 +48,7 @@ export async function sendResult(
   exchange.jobId = id
   if (answer === undefined) return job
   exchange.modelVersion = answer.version
+  jobs.noteDelivery(job, answer, exchange.id)
   sendOutcome(exchange, answer.outcome, answer.timing)
   return undefined
 }

@@ -57,7 +57,8 @@ export const aboutTraffic = {
     responses: { 200: traffic, 405: 'Retiring needs the model API, which is off.', ...unsaved },
   },
   feedback: {
-    description: 'Records which of two answers won, once for each pair.',
+    description:
+      'Records which of two answers won. An answer counts once against each other version.',
     body: json("Each answer's x-request-id and x-model-version.", feedbackOrder.schema ?? {}),
     responses: {
       200: json(

@@ -1,23 +1,48 @@
 import { cpus } from 'node:os'
 import type { Servable } from '../../core/servable.js'
 import { summarise } from '../../service/summary.js'
-import { answerTo } from '../asking.js'
-import type { Stage, Work } from '../stage.js'
+import { answerTo, parsedOrText } from '../asking.js'
+import { type Example, hasLabel } from '../examples.js'
+import { matchesLabel } from '../judging.js'
+import { rejection, type Stage, type Work } from '../stage.js'
 
 const mostTried = 20
 
 export const loadStage: Stage = async (work) => {
   const { contender, stage, signal } = work
-  const samples = (await work.examples('samples'))?.slice(0, mostTried) ?? []
+  const samples = (await work.examples('samples')) ?? []
   // On a thread, a crash inside the runtime would take the live version with it.
   stage.summary = 'Trying it in a process of its own'
-  await contender.inProcess(undefined, async ({ lease }) => {
-    for (const sample of samples) await answerTo(lease.servable, sample, 'The model', signal)
-  })
+  const usable = await contender.inProcess(undefined, ({ lease }) =>
+    trySamples(lease.servable, samples, signal),
+  )
+  stage.result = { usable }
   stage.summary = 'Starting its workers'
   const { servable } = (await contender.loaded()).lease
   noteSettings(servable, work)
   return `Warm, ${summarise(servable.status())}`
+}
+
+/** Resolves with the number of usable answers. It goes past the first samples until a label is met. */
+async function trySamples(
+  servable: Servable,
+  samples: readonly Example[],
+  signal: AbortSignal,
+): Promise<number> {
+  let [usable, isLabelMet] = [0, false]
+  for (const [position, sample] of samples.entries()) {
+    if (position >= mostTried && (isLabelMet || !hasLabel(sample))) continue
+    const { text, isUsable } = await answerTo(servable, sample, 'The model', signal)
+    usable += Number(isUsable)
+    isLabelMet ||= hasLabel(sample) && matchesLabel(parsedOrText(text), sample.label)
+  }
+  if (samples.some(hasLabel) && !isLabelMet)
+    throw rejection(
+      "No answer matches its sample's label. If the labels are not this model's answers, leave them out.",
+    )
+  if (samples.length > 0 && usable === 0)
+    throw rejection('Every answer to a sample is empty, or holds NaN or an infinity.')
+  return usable
 }
 
 export function noteSettings(servable: Servable, { deployment, machine }: Work): void {

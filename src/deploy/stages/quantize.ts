@@ -83,7 +83,7 @@ async function compare(
       const answers: unknown[] = []
       for (const sample of samples) {
         stage.summary = `${who}: sample ${answers.length + 1} of ${samples.length}`
-        answers.push(parsedOrText(await answerTo(lease.servable, sample, who, signal)))
+        answers.push(parsedOrText((await answerTo(lease.servable, sample, who, signal)).text))
       }
       return answers
     })

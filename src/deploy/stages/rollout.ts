@@ -1,12 +1,15 @@
 import { pause } from '../../core/clock.js'
+import { isRecord } from '../../core/records.js'
 import type { Lease, Servable } from '../../core/servable.js'
 import { type Spread, spreadOf } from '../../measure/statistics.js'
-import { Trial, type TrialStep } from '../../traffic/trial.js'
+import { mayHaveEffects, Trial, type TrialStep } from '../../traffic/trial.js'
 import { rejection, type Stage, type Work } from '../stage.js'
+import { flawIn } from '../usable.js'
 import { objectionTo } from '../verdict.js'
 
 interface StepReport extends TrialStep {
   readonly requests: number
+  readonly usable: number
   readonly faults: number
   readonly latencyMs: Spread<50 | 90>
   readonly liveLatencyMs: Spread<50 | 90>
@@ -22,8 +25,6 @@ interface Progress {
 }
 
 const lookMs = 100
-/** The stages before this one that send the version requests. */
-const askingStages: readonly string[] = ['stress', 'profile', 'score']
 
 export const rolloutStage: Stage = async (work) => {
   const { deployment, stage, contender, traffic } = work
@@ -33,6 +34,7 @@ export const rolloutStage: Stage = async (work) => {
   if (!deployment.isPromoting) {
     await tryOnTraffic((await contender.loaded()).lease, progress, work)
     work.signal.throwIfAborted()
+    requireUsableAnswers(progress, work)
     const live = traffic.standings(deployment.name).filter(({ status }) => status === 'deployed')
     progress.previous = live.map(({ version }) => version)
     deployment.isPromoting = true
@@ -42,15 +44,15 @@ export const rolloutStage: Stage = async (work) => {
   const steps = progress.steps.map(
     ({ kind, percent, requests }) => `${kind} ${percent}% (${requests})`,
   )
-  const isTried =
-    progress.steps.some(({ requests }) => requests > 0) ||
-    deployment.stages.some(
-      ({ name, state }) => askingStages.includes(name) && state === 'succeeded',
-    )
-  const warning = isTried
-    ? undefined
-    : 'No request has tried it: give samples, or set rollout.requireTraffic'
-  return [steps.join(', '), progress.note, warning, outcome].filter(Boolean).join('; ')
+  return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
+}
+
+function requireUsableAnswers({ steps, note }: Progress, { deployment }: Work): void {
+  const results = [...deployment.stages.map(({ result }) => result), ...steps]
+  if (results.some((it) => isRecord(it) && Number(it.usable) > 0)) return
+  throw rejection(
+    `It has given no usable answer${note ? ` (${note})` : ''}. Add "samples: FILE", or a list of inputs.`,
+  )
 }
 
 async function tryOnTraffic(lease: Lease<Servable>, progress: Progress, work: Work): Promise<void> {
@@ -61,8 +63,11 @@ async function tryOnTraffic(lease: Lease<Servable>, progress: Progress, work: Wo
     progress.note = 'no shadow or canary, since its requests come in sequences'
     return
   }
+  const hasEffects = mayHaveEffects(lease.servable)
+  if (hasEffects && rollout.shadow > 0)
+    progress.note = 'no shadow, since its handler may have effects'
   const steps: TrialStep[] = [
-    { kind: 'shadow' as const, percent: rollout.shadow },
+    { kind: 'shadow' as const, percent: hasEffects ? 0 : rollout.shadow },
     ...rollout.canary.map((percent) => ({
       kind: 'canary' as const,
       percent: Math.min(percent, rollout.percent),
@@ -72,10 +77,13 @@ async function tryOnTraffic(lease: Lease<Servable>, progress: Progress, work: Wo
       step.percent > 0 &&
       (all[at - 1]?.kind !== step.kind || all[at - 1]?.percent !== step.percent),
   )
-  const trial = new Trial(lease, clock)
+  if (rollout.requireTraffic && steps.length === 0 && progress.note !== undefined)
+    throw rejection(`requireTraffic is set, and there is ${progress.note}. Add a canary step.`)
+  const done = progress.steps.filter(({ kind }) => steps.some((it) => it.kind === kind))
+  const trial = new Trial(lease, flawIn, clock)
   router.trials.set(name, { trial, stickyHeader: traffic.stickyHeader || undefined })
   try {
-    for (const step of steps.slice(progress.steps.length)) {
+    for (const step of steps.slice(done.length)) {
       const callsBefore = trial.calls
       await runStep(trial, step, progress, work)
       await work.save()
@@ -104,7 +112,7 @@ async function runStep(
   for (;;) {
     await pause(clock, lookMs, signal)
     const { evidence } = trial
-    const { requests, faults, timesMs, waitingMs, liveTimesMs } = evidence
+    const { requests, usable, faults, misses, timesMs, waitingMs, liveTimesMs } = evidence
     const seconds = (clock.now() - startedAt) / 1000
     const hasEnough = requests >= limits.requests
     // A version that answers nothing is waited for, until it is late or its timeout fails it.
@@ -115,6 +123,7 @@ async function runStep(
       objectionTo(evidence, limits, isDue) ??
       (isDue && !hasEnough && limits.requireTraffic ? tooFew : undefined)
     stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
+    if (objection === undefined) trial.resume()
     if (objection === undefined && (!isDue || isSilent)) continue
     const [latencyMs, liveLatencyMs] = [
       spreadOf(timesMs, [50, 90]),
@@ -123,7 +132,8 @@ async function runStep(
     steps.push({
       ...step,
       requests,
-      faults,
+      usable,
+      faults: faults + misses.failed,
       latencyMs,
       liveLatencyMs,
       passed: objection === undefined,

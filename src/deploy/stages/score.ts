@@ -1,5 +1,6 @@
 import { ServeError } from '../../core/errors.js'
 import type { Servable } from '../../core/servable.js'
+import { textOf } from '../../formats/payload.js'
 import { decodeText } from '../../formats/text.js'
 import { measure } from '../../measure/closed-loop.js'
 import { meanOf, rounded, standardErrorOf } from '../../measure/statistics.js'
@@ -22,9 +23,12 @@ export const scoreStage: Stage = async (work) => {
     ? byScorer(scorer.servable, plan.scoreKey, work)
     : async ({ label }, answer) => Number(matchesLabel(parsedOrText(answer), label))
   const scores: number[] = []
+  let usable = 0
   const scoreOne = async (index: number): Promise<undefined> => {
     const example = data[index] as Example
-    scores.push(await judge(example, await answerTo(servable, example, 'The model', signal)))
+    const { text, isUsable } = await answerTo(servable, example, 'The model', signal)
+    usable += Number(isUsable)
+    scores.push(await judge(example, text))
     stage.summary = `${scores.length} of ${data.length} examples`
   }
   await measure(scoreOne, { concurrency: plan.concurrency, requests: data.length }, clock).finally(
@@ -40,11 +44,14 @@ export const scoreStage: Stage = async (work) => {
   }
   stage.result = {
     examples: scores.length,
+    usable,
     ...figures,
     min: plan.min,
     judge: plan.scorer ?? 'labels',
   }
   const summary = `${rounded(mean, 4)} with a standard error of ${rounded(standardError, 5)}, on ${scores.length} examples`
+  if (scorer === undefined && mean === 0)
+    throw rejection(`None of its ${scores.length} answers matches its label.`)
   if (lowerBound >= (plan.min ?? -Infinity)) return summary
   throw rejection(
     `It scored ${summary}. Less ${plan.standardErrors} standard errors, that is under min (${plan.min}).`,
@@ -65,9 +72,10 @@ function byScorer(scorer: Servable, key: string | undefined, { signal }: Work): 
     )
     const message = `The scorer ${scorer.name} gave no score for ${origin}`
     if ('failure' in reply) throw new ServeError('HANDLER_FAILED', message, reply.failure)
-    const score = scoreIn(parsedOrText(reply.text), key)
+    const verdict = textOf(reply.payload)
+    const score = scoreIn(parsedOrText(verdict), key)
     if (score !== undefined) return score
-    const detail = `It answered ${reply.text.slice(0, 200)}. That must be one number, or hold one under score.scoreKey.`
+    const detail = `It answered ${verdict.slice(0, 200)}. That must be one number, or hold one under score.scoreKey.`
     throw new ServeError('HANDLER_FAILED', message, detail)
   }
 }
