@@ -1,0 +1,50 @@
+// Python's int(), float() and round().
+import { scaled } from './formatting.js'
+import { strip } from './strings.js'
+import { fail, numberOf, textOf, Undefined, type Value } from './values.js'
+
+/** Python reads the digits of any script, and underscores between digits. */
+function numeral(text: string): string {
+  const ascii = (digit: string): string => {
+    const code = digit.codePointAt(0) ?? 0
+    let zero = code
+    while (/\p{Nd}/u.test(String.fromCodePoint(zero - 1))) zero -= 1
+    return String((code - zero) % 10)
+  }
+  const digits = strip(text, 'both').replace(/\p{Nd}/gu, ascii)
+  return digits.toLowerCase().replace(/(?<=\d)_(?=\d)/g, '')
+}
+
+/** Undefined if `value` is no number. */
+export function toFloat(value: Value): number | undefined {
+  if (value instanceof Undefined) fail(value.reason)
+  if (numberOf(value) !== undefined) return Number(value)
+  const text = numeral(textOf(value) ?? '').replace(/inf(inity)?$/, 'Infinity')
+  const isFloat = /^[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|Infinity|nan)$/.test(text)
+  return isFloat ? Number(text) : undefined
+}
+
+const prefixes: Record<number, string> = { 2: '0b', 8: '0o', 16: '0x' }
+
+/** As Jinja's `int`, which also cuts "4.2" to 4. */
+export function toInt(value: Value, base: number): bigint | undefined {
+  if (typeof value === 'bigint') return value
+  const pattern = new RegExp(`^([-+]?)(?:${prefixes[base] ?? ''})?([\\da-z]{1,4300})$`)
+  const [, sign, word = ''] = pattern.exec(numeral(textOf(value) ?? '')) ?? []
+  const digits = [...word].map((digit) => Number.parseInt(digit, base))
+  if (word !== '' && !digits.some(Number.isNaN)) {
+    const size = digits.reduce((total, digit) => total * BigInt(base) + BigInt(digit), 0n)
+    return sign === '-' ? -size : size
+  }
+  const float = toFloat(value) ?? Number.NaN
+  return Number.isFinite(float) ? BigInt(Math.trunc(float)) : undefined
+}
+
+export function round(number: bigint | number, places: number): bigint | number {
+  if (number < 0) return -round(-number, places)
+  if (typeof number === 'number') {
+    const isRounded = number === 0 || !Number.isFinite(number)
+    return isRounded ? number : Number(`${scaled(number, places)}e${-places}`)
+  }
+  return places >= 0 ? number : scaled(number, places) * 10n ** BigInt(-places)
+}
