@@ -14,11 +14,11 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
   const { vocabulary, limits } = model
   const template = formatter === undefined ? await loadChatTemplate(modelDir) : undefined
   const format = template ?? readFormatter(formatter)
+  const reader = { words: format.words, clean: (text: string) => vocabulary.asPlainText(text) }
   return {
     settings: { chat_format: format.name },
     async write(ask, parameters, room) {
-      const conversation =
-        ask.body && conversationIn(ask.body, parameters, (text) => vocabulary.asPlainText(text))
+      const conversation = ask.body && conversationIn(ask.body, parameters, reader)
       if (conversation === undefined) {
         return {
           prompts: await Promise.all(textsIn(ask).map((text) => encodeText(text, room, model))),
@@ -30,11 +30,12 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
       const ids = await fitted(room, allowsCut, (limit, mayCut) =>
         encodeChat(conversation, format, vocabulary, { limit, mayCut }),
       )
+      const continues = conversation.ending === 'continued'
       return {
         prompts: [ids],
         isList: false,
-        isContinued: !format.isChatTemplate && !limits.hasEncoder,
-        trimsStart: !format.isChatTemplate,
+        isContinued: (continues || !format.isChatTemplate) && !limits.hasEncoder,
+        trimsStart: !continues && !format.isChatTemplate,
         stopWords: format.stopWords(conversation),
       }
     },

@@ -1,7 +1,7 @@
 // The `formatter` setting: five small templates with names in braces.
-import { isRecord } from '../../src/core/records.js'
-import { flag, pickFields, preview, text } from '../../src/formats/fields.js'
+import { FieldError, flag, preview, readFields, text } from '../../src/formats/fields.js'
 import type { ChatFormat } from './chat-format.js'
+import { joinedLines, splitOpening, textOf } from './conversation.js'
 
 const source = 'The formatter in model-config.yaml'
 
@@ -39,14 +39,8 @@ const mostUsers = 64
 const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
 
 export function readFormatter(setting: unknown): ChatFormat {
-  const { truncate_by_message, ...given } = pickFields(source, setting, schema)
+  const { truncate_by_message, ...given } = readFields(source, setting, schema)
   const templates = { ...defaults, ...given }
-  const unknownKey = Object.keys(isRecord(setting) ? setting : {}).find((key) => !(key in schema))
-  if (unknownKey !== undefined) {
-    throw new Error(
-      `${source} has the unknown key ${unknownKey}. The keys are ${Object.keys(schema).join(', ')}.`,
-    )
-  }
   for (const name of Object.keys(defaults) as TemplateName[]) checkSlots(name, templates[name])
 
   const byDefault = setting === undefined ? 'ifAsked' : 'never'
@@ -54,27 +48,36 @@ export function readFormatter(setting: unknown): ChatFormat {
     name: setting === undefined ? 'default formatter' : 'formatter',
     isChatTemplate: false,
     dropsMessages: truncate_by_message ? 'always' : byDefault,
-    render({ memory, prompt, botName, userName, messages }) {
+    words: new Set(),
+    render({ prompt, botName, userName, ending, variables, ...chat }) {
+      if (Object.keys(variables).length > 0) {
+        const message =
+          'chat_template_kwargs is for a chat template, and this model has a formatter. Leave it out.'
+        throw new FieldError(message, 'chat_template_kwargs')
+      }
+      const [opening, messages] = splitOpening(chat.messages)
+      const memory = joinedLines(chat.memory, ...opening.map(textOf))
       const names = { bot_name: botName, user_name: userName }
-      const turns = messages.map(({ role, content, name }) => {
+      const turns = messages.map((message) => {
+        const [{ role, name }, content] = [message, textOf(message)]
         if (role === 'system') return fill(templates.prompt_template, { ...names, prompt: content })
         const [template, speaker] =
           role === 'assistant'
-            ? [templates.bot_template, { bot_name: name ?? botName }]
-            : [templates.user_template, { user_name: name ?? userName }]
+            ? [templates.bot_template, { bot_name: name || botName }]
+            : [templates.user_template, { user_name: name || userName }]
         return fill(template, { ...names, ...speaker, message: content })
       })
       return [
         memory && fill(templates.memory_template, { ...names, memory }),
         prompt && fill(templates.prompt_template, { ...names, prompt }),
         ...turns,
-        fill(templates.response_template, names),
+        ending === 'reply' ? fill(templates.response_template, names) : '',
       ].join('')
     },
     stopWords({ userName, messages }) {
       if (given.user_template !== undefined) return []
       const latestFirst = messages.filter(({ role }) => role === 'user').reverse()
-      const users = new Set([userName, ...latestFirst.flatMap(({ name }) => name ?? [])])
+      const users = new Set([userName, ...latestFirst.flatMap(({ name }) => name || [])])
       return [...users].slice(0, mostUsers).map((name) => `\n${name}:`)
     },
   }

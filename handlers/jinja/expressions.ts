@@ -132,7 +132,9 @@ export class ExpressionParser {
       }
       return [args, keywords]
     }
-    return Object.assign(evaluate, { literals: given.map(([, it]) => it.literal) })
+    return Object.assign(evaluate, {
+      literals: given.map(([key, it]) => (key === '' ? it.literal : undefined)),
+    })
   }
 
   #logical(word: 'and' | 'or', operand: () => Expression): Expression {

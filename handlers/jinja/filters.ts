@@ -180,7 +180,9 @@ const filters: ReadonlyMap<string, Callable> = table<Callable>({
     return orUndefined(item)
   }),
   last: native('seq', (seq) =>
-    seq instanceof Lazy ? wrongType('last cannot take a', seq) : like(seq, orUndefined(listOf(seq).at(-1))),
+    seq instanceof Lazy
+      ? wrongType('last cannot take a', seq)
+      : like(seq, orUndefined(listOf(seq).at(-1))),
   ),
   reverse: native('value', (value) => {
     if (textOf(value) !== undefined) return getSlice(value, [null, null, -1n])

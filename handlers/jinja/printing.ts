@@ -77,7 +77,8 @@ export function escapeHtml(value: Value): string {
 }
 
 /** An indent is a text, or a number of spaces. */
-export const marginOf = (indent: Value): string => typeof indent === 'string' ? indent : ' '.repeat(Math.max(0, asIndex(indent)))
+export const marginOf = (indent: Value): string =>
+  typeof indent === 'string' ? indent : ' '.repeat(Math.max(0, asIndex(indent)))
 
 /** transformers' own, which unlike Jinja's neither sorts keys nor escapes HTML. */
 export const toJson = native(

@@ -22,7 +22,7 @@ import {
 } from './values.js'
 
 export interface Template {
-  /** Its names and strings, among which are the keys and the roles that it knows. */
+  /** Its attributes and strings, among which are the keys and the roles that it knows. */
   readonly words: ReadonlySet<string>
   /** `variables` are JSON. */
   render(variables: Readonly<Record<string, unknown>>): string
@@ -42,7 +42,10 @@ export function compileTemplate(source: string): Template {
   } catch (error) {
     throw new Error(`on line ${tokens.line}, ${messageOf(error)}`)
   }
-  const named = tokens.all.filter(({ kind }) => kind === 'name' || kind === 'string')
+  const named = tokens.all.filter(
+    ({ kind, text }, at, all) =>
+      /^\w+$/.test(text) && (kind === 'string' || all[at - 1]?.text === '.'),
+  )
   return {
     words: new Set(named.map(({ text }) => text)),
     render(variables) {

@@ -67,6 +67,18 @@ const tokenSchema = {
   special: flag,
 }
 
+const endOfText = { eos_token: '<|endoftext|>', unk_token: '<|endoftext|>' }
+
+/** What the classes of generators' tokenizers give where the files say nothing. */
+const classTokens: Readonly<Record<string, object>> = {
+  GPT2: { ...endOfText, bos_token: '<|endoftext|>' },
+  GPTNeoX: { ...endOfText, bos_token: '<|endoftext|>', pad_token: '<|padding|>' },
+  Qwen2: { ...endOfText, pad_token: '<|endoftext|>' },
+  Llama: { bos_token: '<s>', eos_token: '</s>', unk_token: '<unk>' },
+  Gemma: { bos_token: '<bos>', eos_token: '<eos>', unk_token: '<unk>', pad_token: '<pad>' },
+  T5: { eos_token: '</s>', unk_token: '<unk>', pad_token: '<pad>' },
+}
+
 export type AddedToken = Required<Fields<typeof tokenSchema>>
 
 export interface TokenizerConfig {
@@ -76,6 +88,8 @@ export interface TokenizerConfig {
   /** These are added unless tokenizer.json has them. */
   readonly namedTokens: readonly AddedToken[]
   readonly padToken: string | undefined
+  /** `eos_token` and its like, as transformers' `special_tokens_map` has them. */
+  readonly tokensByName: Readonly<Record<string, string>>
 }
 
 export function readTokenizerConfig(modelDir: string): TokenizerConfig {
@@ -100,8 +114,15 @@ export function readTokenizerConfig(modelDir: string): TokenizerConfig {
   const olderTokens = Object.entries(older('added_tokens.json'))
     .sort(([, one], [, other]) => Number(one) - Number(other))
     .map(([name]) => namedTokens.find((it) => it.content === name) ?? addedToken(configFile, name))
+  const byName = Object.entries({
+    ...classTokens[options.tokenizer_class?.replace(/Tokenizer(Fast)?$/, '') ?? ''],
+    ...Object.fromEntries(Object.entries(named).filter(([key]) => namesToken(key))),
+    ...parsed(map, named.model_specific_special_tokens),
+    ...parsed(map, named.extra_special_tokens),
+  }).filter(([, token]) => isRecord(token) || typeof token === 'string')
   return {
     options,
+    tokensByName: Object.fromEntries(byName.map(([key, token]) => [key, special(token).content])),
     addedTokens: valuesOf(options.added_tokens_decoder).map((it) => addedToken(configFile, it)),
     namedTokens: [...olderTokens, ...namedTokens],
     padToken: named.pad_token ? special(named.pad_token).content : undefined,
