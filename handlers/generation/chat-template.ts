@@ -37,14 +37,6 @@ const reservedNames = `messages conversation tools chat_template add_generation_
   continue_final_message tokenize sanitize_control_tokens padding truncation max_length
   return_tensors return_dict return_assistant_tokens_mask tokenizer_kwargs`.split(/\s+/)
 
-/** `eos_token` and its like, from tokenizer_config.json. */
-export function namedTokens(config: unknown): Record<string, string> {
-  const named = Object.entries(isRecord(config) ? config : {})
-    .filter(([key]) => key.endsWith('_token'))
-    .map(([key, token]) => [key, isRecord(token) ? token.content : token])
-  return Object.fromEntries(named.filter(([, token]) => typeof token === 'string'))
-}
-
 /** Undefined if the model has none. */
 export async function loadChatTemplate(modelDir: string): Promise<ChatFormat | undefined> {
   const [name, source] = findTemplate(modelDir) ?? []

@@ -4,10 +4,9 @@ import type { Generator, GeneratorSetup, GraphFacts } from '../../src/core/gener
 import type { HandlerContext } from '../../src/core/handler.js'
 import { count, type Fields, type Schema } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { readJson } from '../shared/model-files.js'
 import { readSettings } from '../shared/settings.js'
+import { readTokenizerConfig } from '../text/tokenizer-config.js'
 import { Answer, type RepliedPrompt } from './answer.js'
-import { namedTokens } from './chat-template.js'
 import { Dice } from './draw.js'
 import { namesOf, readTasks } from './generation-config.js'
 import { type Limits, limitsOf, type Room, roomFor } from './limits.js'
@@ -72,7 +71,7 @@ export function generatorOf<Own extends Schema>(
     const limits = limitsOf(settings, facts, graph)
     const model = { facts, vocabulary, limits }
     const writer = await openWriter(context, all as Fields<Own>, model)
-    const { eos_token = '' } = namedTokens(readJson(context.modelDir, 'tokenizer_config.json'))
+    const { eos_token = '' } = readTokenizerConfig(context.modelDir).tokensByName
     const endTokens = [...facts.endTokens, ...specialIds([eos_token], vocabulary)]
     const { task } = writer
     const schema = { ...requestSchema, ...writer.requestSchema }

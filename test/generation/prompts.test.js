@@ -262,6 +262,13 @@ t.test('what gives way in a long conversation', async (t) => {
     '[system]Kind.\n[user]Third one\n[assistant]',
     'a template begins with the user',
   )
+  const overlong = { messages: [user('x'.repeat(30)), bot('Newer'), user('Hi')], max_tokens: 1 }
+  t.match(await promptOf('bare', overlong), /maximum context length is exceeded/)
+  t.equal(
+    await promptOf('bare', { ...overlong, truncate: true }),
+    'Assistant: Newer\nUser: Hi\nAssistant: Hello',
+    'messages are dropped only if that was asked for',
+  )
   const long = {
     ...chat,
     max_tokens: 60,

@@ -101,7 +101,10 @@ t.test('a model that cannot generate is refused with the cause and the fix', asy
       /bot_template has \{name\}, but can hold only/,
     ],
     'no-slot': [toy('no-slot', formatter('user_template: "You: "')), /lacks \{message\}/],
-    'bad-key': [toy('bad-key', formatter('bot_templat: "{message}"')), /unknown key bot_templat/],
+    'bad-key': [
+      toy('bad-key', formatter('bot_templat: "{message}"')),
+      /unknown key, .*bot_templat.*Did you mean bot_template/,
+    ],
     'bad-value': [
       toy('bad-value', { yaml: 'handler: {top_p: 90}' }),
       /top_p must be a number from 0 to 1/,

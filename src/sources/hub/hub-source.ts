@@ -16,6 +16,7 @@ const modulesFile = 'modules.json'
 /** What the built-in handlers read besides the pooling files. Data only: never code or settings. */
 const sideFiles = [
   'chat_template.jinja',
+  'chat_template.json',
   'config.json',
   'config_sentence_transformers.json',
   'genai_config.json',
