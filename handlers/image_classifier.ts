@@ -36,6 +36,6 @@ export default {
     model = await load(context)
   },
   declare: () => model.declaration,
-  preprocess: async (request) => (await model.reader.read(request)).tensors,
+  preprocess: (request) => model.reader.readEach(request),
   postprocess: (outputs) => model.classifier.classify(outputs),
 } satisfies Handler

@@ -1,26 +1,39 @@
-import type { Handler, HandlerRequest } from '../src/core/handler.js'
+import type { Handler } from '../src/core/handler.js'
 import { isRecord } from '../src/core/records.js'
 import type { TensorInput, TensorMetadata, Tensors } from '../src/core/tensor.js'
-import { count } from '../src/formats/fields.js'
+import { isLineType } from '../src/formats/content-types.js'
+import { csvType } from '../src/formats/csv.js'
+import { anything, count, ignored, only, readFields } from '../src/formats/fields.js'
+import { charsetOf } from '../src/formats/text.js'
+import { callerFields } from '../src/formats/text-fields.js'
 import { badRequest } from './shared/errors.js'
-import { formInput } from './shared/form.js'
+import { formInput, mediaTypeIn, parametersIn, textIn } from './shared/form.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { inputsFromParents } from './tensor/from-parents.js'
 import { fromNestedLists } from './tensor/nested-lists.js'
 import { fromNpy, isNpy } from './tensor/npy.js'
-import { jsonIn } from './tensor/read-json.js'
-import { fromCsv, isCsv, isJsonLines, readJsonLines } from './tensor/records.js'
+import { asJson } from './tensor/read-json.js'
+import { fromCsv, readJsonLines } from './tensor/records.js'
+
+const names = ['data', 'body']
+const bodySchema = {
+  inputs: anything,
+  instances: anything,
+  parameters: anything,
+  ...callerFields,
+  model_name: ignored,
+  // TensorFlow Serving's clients send it.
+  signature_name: only('serving_default', ''),
+}
 
 let signature: readonly TensorMetadata[] = []
-let takesLongIntegers = false
 let maxElements = 64_000_000
 
 export default {
   initialize(context) {
     maxElements = readSettings(context, { maxElements: count }).maxElements ?? maxElements
     signature = requireSession(context).inputMetadata
-    takesLongIntegers = signature.some(({ type }) => type === 'int64' || type === 'uint64')
   },
 
   preprocess(request) {
@@ -30,26 +43,36 @@ export default {
       if (Array.isArray(rows)) request.state.instances = rows.length
       return inputsFromParents(request, signature, maxElements)
     }
+    const parameters = parametersIn(request, names)
+    if (Object.keys(parameters).length > 0) readFields('The request', parameters, callerFields)
     if (request.tensors !== undefined) return checked(request.tensors)
-    if (isCsv(request)) {
-      const { inputs, rows } = fromCsv(request, signature)
+    const mediaType = mediaTypeIn(request)
+    if (mediaType === csvType) {
+      const { inputs, rows } = fromCsv(textIn(request), signature)
       request.state.instances = rows
       return inputs
     }
-    const file = npyIn(request)
-    if (file !== undefined) {
-      const [only] = signature
-      if (only === undefined || signature.length > 1)
+    const field = formInput(request, names)
+    const given = field ?? request.body
+    if (isNpy(given)) {
+      const [input] = signature
+      if (input === undefined || signature.length > 1)
         throw wrongInputs('A .npy file holds one input. Send JSON instead.')
-      return { [only.name]: fromNpy(file, only, maxElements) }
+      return { [input.name]: fromNpy(given, input, maxElements) }
     }
-    const json = isJsonLines(request)
-      ? readJsonLines(request, signature)
-      : jsonIn(request, takesLongIntegers)
+    if (Array.isArray(field)) {
+      const name = Object.keys(request.fields).find((it) => request.fields[it] === field)
+      throw badRequest(
+        `The form field "${name}" must be given once, with one JSON object or .npy file.`,
+      )
+    }
+    const json = isLineType(mediaType)
+      ? readJsonLines(textIn(request), signature)
+      : asJson(given, field === undefined ? charsetOf(request.headers['content-type']) : undefined)
     let columns: Record<string, unknown>
-    if (isRecord(json) && json.inputs !== undefined && json.instances === undefined) {
+    if (isRecord(json) && !isAbsent(json.inputs) && isAbsent(json.instances)) {
       columns = byName(json.inputs)
-    } else if (isRecord(json) && Array.isArray(json.instances) && json.inputs === undefined) {
+    } else if (isRecord(json) && Array.isArray(json.instances) && isAbsent(json.inputs)) {
       const rows = json.instances.map(byName)
       columns = Object.fromEntries(
         signature.map(({ name }) => [name, rows.map((row) => row[name])]),
@@ -60,6 +83,12 @@ export default {
         'The body must be either {"inputs": {NAME: values}} or {"instances": [rows]}.',
       )
     }
+    if (Object.keys(json).length > 1)
+      readFields(
+        '"parameters"',
+        readFields('The request', json, bodySchema).parameters,
+        callerFields,
+      )
     const inputs: Record<string, TensorInput> = {}
     for (const input of signature) {
       inputs[input.name] = fromNestedLists(columns[input.name], input, maxElements)
@@ -74,6 +103,10 @@ export default {
   },
 } satisfies Handler
 
+function isAbsent(value: unknown): boolean {
+  return value === undefined || value === null
+}
+
 /** The server would blame the handler for a wrong name or type. */
 function checked(tensors: Tensors): Tensors {
   byName(tensors)
@@ -82,18 +115,11 @@ function checked(tensors: Tensors): Tensors {
   throw wrongInputs(`Input "${wrong.name}" is ${tensors[wrong.name]?.type}.`)
 }
 
-function npyIn(request: HandlerRequest): Buffer | undefined {
-  const { body } = request
-  if (!Buffer.isBuffer(body)) return undefined
-  const file = isNpy(body) ? body : formInput(request, ['data', 'body'])
-  return isNpy(file) ? file : undefined
-}
-
 /** A value for each input of the model. Where there is one input, its name may be left out. */
 function byName(given: unknown): Record<string, unknown> {
   if (!isRecord(given)) {
-    const [only] = signature
-    if (only !== undefined && signature.length === 1) return { [only.name]: given }
+    const [input] = signature
+    if (input !== undefined && signature.length === 1) return { [input.name]: given }
     throw wrongInputs('Each input must be given by name.')
   }
   const unknown = Object.keys(given).find((key) => !signature.some(({ name }) => name === key))

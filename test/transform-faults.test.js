@@ -156,7 +156,7 @@ t.test('records share a request where the server offers it, and a bad one is fou
   })
   const { run, outputs } = workspace(t, { 'a.csv': asLines(numbers(99)), 'b.txt': '1\n2\n' })
   t.equal((await run(`${url}/invocations`, ...split)).code, 1)
-  const failure = '{"error":"Internal Server Error","status":500}'
+  const failure = 'error,500,Internal Server Error'
   t.equal(outputs()['a.csv.out'], asLines(numbers(99).with(6, failure)))
   t.equal(seen[0], asLines(numbers(69)), 'as many as fit in the payload')
   t.ok(

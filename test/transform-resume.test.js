@@ -106,7 +106,7 @@ t.test('changed settings are refused, and a changed file starts over', async (t)
 t.test('progress in a later format is refused and left alone', async (t) => {
   const { url } = await mockServer(t, (body) => body)
   const progress = '../out/.ortserve-transform/progress.jsonl'
-  const { cwd, run } = workspace(t, { a: '1', [progress]: '{"format": 2}\n' })
-  t.match(await run(url), { code: 1, stderr: /has format 2, and this ortserve reads format 1/ })
+  const { cwd, run } = workspace(t, { a: '1', [progress]: '{"format": 3}\n' })
+  t.match(await run(url), { code: 1, stderr: /has format 3, and this ortserve reads format 2/ })
   t.ok(existsSync(join(cwd, 'in', progress)))
 })

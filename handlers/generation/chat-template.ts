@@ -3,10 +3,10 @@ import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { isRecord } from '../../src/core/records.js'
 import { FieldError, kind } from '../../src/formats/fields.js'
+import { decodeUnicode } from '../../src/formats/text.js'
 import type { Template } from '../jinja/template.js'
 import { badRequest, messageOf } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
-import { unicodeText } from '../shared/unicode.js'
 import { readTokenizerConfig } from '../text/tokenizer-config.js'
 import type { ChatFormat } from './chat-format.js'
 import {
@@ -80,7 +80,7 @@ export async function loadChatTemplate(modelDir: string): Promise<ChatFormat | u
 function findTemplate(modelDir: string): [name: string, source: string] | undefined {
   const path = join(modelDir, ownFile)
   if (existsSync(path)) {
-    const source = unicodeText(readFileSync(path))
+    const source = decodeUnicode(readFileSync(path))
     if (source === undefined) throw new Error(`${ownFile} is not Unicode text. Save it as UTF-8.`)
     return [ownFile, source]
   }

@@ -3,8 +3,7 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import { FieldError, preview, readFields, type Schema } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { formInput, isUrlEncoded, payloadOf } from '../shared/form.js'
-import { unicodeText } from '../shared/unicode.js'
+import { parametersIn, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 import { type Parameters, underOwnNames } from './parameters.js'
 
@@ -32,7 +31,7 @@ export interface Ask {
 }
 
 export function askIn(request: HandlerRequest, schema: Schema, takesChats: boolean): Ask {
-  const { payload, fields } = partsOf(request, schema)
+  const [payload, fields] = [payloadOf(request, names), parametersIn(request, names)]
   const read = (...sources: unknown[]): Parameters =>
     underOwnNames('The request', ...sources.map((it) => readFields('The request', it, schema)))
   if (!isRecord(payload)) return { body: undefined, input: payload, parameters: read(fields) }
@@ -67,31 +66,6 @@ function soleKey(body: Keyed, keys: readonly string[]): string | undefined {
   const [one, other] = keys.filter((key) => Object.hasOwn(body, key))
   if (other === undefined) return one
   throw new FieldError(`The request has both ${one} and ${other}. Keep one.`, other)
-}
-
-/** The input, and the other fields of the query, the form or a gRPC message. */
-function partsOf(request: HandlerRequest, schema: Schema): { payload: unknown; fields: Keyed } {
-  const payload = payloadOf(request, names)
-  const { fields, parents } = request
-  if (parents.length > 0 || Object.keys(fields).length === 0) {
-    return { payload, fields: filtered(fields, (key) => !parents.includes(key)) }
-  }
-  const { bytes } = request
-  const name = bytes.length === 0 ? soleKey(fields, names) : undefined
-  if (name !== undefined) {
-    return { payload: fields[name], fields: filtered(fields, (key) => key !== name) }
-  }
-  const inForm = formInput(request, names)
-  if (isUrlEncoded(request) && inForm === undefined) {
-    // curl calls any body a form, but the "n=2" within a text is no parameter.
-    const inText = new URLSearchParams(bytes.toString())
-    return { payload, fields: filtered(fields, (key, value) => !inText.has(key, String(value))) }
-  }
-  const input = inForm ?? unicodeText(bytes)
-  const isInput = (key: string, value: unknown): boolean =>
-    !Object.hasOwn(schema, key) &&
-    (value === input || (Buffer.isBuffer(value) && value.equals(bytes)))
-  return { payload, fields: filtered(fields, (key, value) => !isInput(key, value)) }
 }
 
 function filtered(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {

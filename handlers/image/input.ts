@@ -2,32 +2,62 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
+import { ignored, only, readFields } from '../../src/formats/fields.js'
+import { urlEncodedType } from '../../src/formats/forms.js'
+import { isLfsPointer, lfsPointerFault } from '../../src/formats/lfs.js'
+import { decodeUnicode } from '../../src/formats/text.js'
+import { callerFields } from '../../src/formats/text-fields.js'
 import { badRequest } from '../shared/errors.js'
-import { firstNamed, isUrlEncoded, payloadOf } from '../shared/form.js'
-import { isLfsPointer, lfsPointerFault } from '../shared/lfs.js'
-import { unicodeText } from '../shared/unicode.js'
+import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../shared/form.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
+const besideImage = { ...callerFields, parameters: only({}), model: ignored, model_name: ignored }
 
-/** An image file's bytes, or a nested list that is the tensor itself. */
-export function imageIn(request: HandlerRequest): Buffer | unknown[] {
+/** The tensors of a list are all held at once. */
+const mostImages = 32
+
+/** An image file's bytes, a list of them, or a nested list that is the tensor itself. */
+export type Given =
+  { readonly image: Buffer } | { readonly images: Buffer[] } | { readonly tensor: unknown[] }
+
+export function imagesIn(request: HandlerRequest): Given {
   const { body } = request
-  if (Buffer.isBuffer(body) && isImage(body)) return body
+  if (request.parents.length === 0)
+    readFields('The request', parametersIn(request, names), besideImage)
+  if (Buffer.isBuffer(body) && isImage(body)) return { image: body }
   // A client may give an image any content type.
-  if (isImage(request.bytes)) return request.bytes
+  if (isImage(request.bytes)) return { image: request.bytes }
 
-  let value = payloadOf(request, names)
-  const isFormField = typeof value === 'string' && isUrlEncoded(request)
-  while (isRecord(value)) value = firstNamed(value, names)
-  if (Array.isArray(value)) return value
-  if (Buffer.isBuffer(value) && isImage(value)) return value
-  const text = Buffer.isBuffer(value) ? unicodeText(value) : value
+  const value = unwrap(payloadOf(request, names), request)
+  if (!Array.isArray(value)) return { image: toImage(value, request) }
+  if (value.length === 0 || Array.isArray(value[0]) || typeof value[0] === 'number')
+    return { tensor: value }
+  if (value.length <= mostImages)
+    return { images: value.map((item) => toImage(unwrap(item, request), request)) }
+  throw badRequest(`The list has ${value.length} images, and the limit is ${mostImages}. Split it.`)
+}
+
+function unwrap(value: unknown, request: HandlerRequest): unknown {
+  if (!isRecord(value)) return value
+  const key = inputKey(value, names)
+  if (key === undefined) return undefined
+  // A parent's result may hold more, for other nodes.
+  if (request.parents.length === 0)
+    readFields('The request', { ...value, [key]: null }, besideImage)
+  return unwrap(value[key], request)
+}
+
+function toImage(value: unknown, request: HandlerRequest): Buffer {
+  // A small image can pass for text.
+  const raw = typeof value === 'string' ? Buffer.from(value) : value
+  if (Buffer.isBuffer(raw) && isImage(raw)) return raw
+  const text = Buffer.isBuffer(value) ? decodeUnicode(value) : value
   if (typeof text === 'string') {
     if (isLfsPointer(text)) throw badRequest(`The image is ${lfsPointerFault}`)
     // Form decoding turns the plus signs of unescaped base64 into spaces.
-    const digits = isFormField ? text.replaceAll(' ', '+') : text
+    const digits = mediaTypeIn(request) === urlEncodedType ? text.replaceAll(' ', '+') : text
     const bytes = Buffer.from(digits.trimStart().replace(/^data:[^,]*,/, ''), 'base64')
     if (isImage(bytes)) return bytes
   }

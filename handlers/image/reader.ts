@@ -2,9 +2,10 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
 import { count, type Fields, flag, oneOf } from '../../src/formats/fields.js'
+import { badRequest } from '../shared/errors.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, square } from './geometry.js'
-import { imageIn, listToTensor } from './input.js'
+import { type Given, imagesIn, listToTensor } from './input.js'
 import { type ImageInput, layouts } from './model-input.js'
 import type { Pixels, Size } from './pixels.js'
 import { tensorMaker } from './to-tensor.js'
@@ -33,6 +34,8 @@ export interface ImageReader {
   readonly settings: Readonly<Record<string, unknown>>
   readonly samples: readonly [TensorInputs, TensorInputs]
   read(request: HandlerRequest): Promise<ReadImage>
+  /** As `read`, but a list of images gives a list. */
+  readEach(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]>
 }
 
 export function imageReader(
@@ -58,17 +61,31 @@ export function imageReader(
   // Two images at a time, so that one is decoded while the other is resized. A whole batch of
   // decoded photographs could take gigabytes.
   const lanes = [Promise.resolve(), Promise.resolve()]
+  async function readOne(given: Exclude<Given, { images: unknown }>): Promise<ReadImage> {
+    if ('tensor' in given) return { tensors: listToTensor(given.tensor, input), axes: undefined }
+    const prepared = Promise.resolve(lanes.shift())
+      .then(() => decodeImage(given.image, { maxPixels, autoOrient, shrinkTo }))
+      .then(prepare)
+    lanes.push(prepared.then(forget, forget))
+    return prepared
+  }
   return {
     settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
     samples: [sample(1, 255), sample(37, 96)],
     async read(request) {
-      const image = imageIn(request)
-      if (Array.isArray(image)) return { tensors: listToTensor(image, input), axes: undefined }
-      const prepared = Promise.resolve(lanes.shift())
-        .then(() => decodeImage(image, { maxPixels, autoOrient, shrinkTo }))
-        .then(prepare)
-      lanes.push(prepared.then(forget, forget))
-      return prepared
+      const given = imagesIn(request)
+      if (!('images' in given)) return readOne(given)
+      const [name] = Object.entries(request.fields).find(([, it]) => Array.isArray(it)) ?? []
+      const list = name === undefined ? 'The list' : `The field "${name}"`
+      throw badRequest(
+        `${list} has ${given.images.length} images, but this model takes one image in a request, with no list.`,
+      )
+    },
+    async readEach(request) {
+      const given = imagesIn(request)
+      if (!('images' in given)) return (await readOne(given)).tensors
+      const all = await Promise.all(given.images.map((image) => readOne({ image })))
+      return all.map(({ tensors }) => tensors)
     },
   }
 }

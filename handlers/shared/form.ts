@@ -1,43 +1,78 @@
+// Finds a request's input, and the fields beside it.
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { csvCells, csvRecords, csvType, separatorAdvice } from '../../src/formats/csv.js'
+import {
+  isUrlEncodedForm,
+  mediaTypeOf,
+  multipartType,
+  parseUrlEncoded,
+  urlEncodedType,
+} from '../../src/formats/forms.js'
+import { requireJson } from '../../src/formats/json.js'
+import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/formats/text.js'
 import { badRequest } from './errors.js'
-import { jsonFault } from './json-fault.js'
-import { checkNesting } from './nesting.js'
-import { unicodeText } from './unicode.js'
 
-/** The value under the first of `names` that `record` has. */
-export function firstNamed(
-  record: Readonly<Record<string, unknown>>,
-  names: readonly string[],
-): unknown {
-  const found = names.find((name) => Object.hasOwn(record, name))
-  return found === undefined ? undefined : record[found]
+type Keyed = Readonly<Record<string, unknown>>
+
+/** The one of `names` that `record` has a value for. Two would leave one unanswered. */
+export function inputKey(record: Keyed, names: readonly string[]): string | undefined {
+  const [key, second] = names.filter((name) => Object.hasOwn(record, name) && record[name] !== null)
+  if (second === undefined) return key
+  throw badRequest(`Both "${key}" and "${second}" hold an input. Send one of them.`)
 }
 
-function contentTypeOf({ headers }: HandlerRequest): string {
-  return String(headers['content-type']).toLowerCase()
+/** The value under that key. */
+export function firstNamed(record: Keyed, names: readonly string[]): unknown {
+  const key = inputKey(record, names)
+  return key === undefined ? undefined : record[key]
 }
 
-export function isUrlEncoded(request: HandlerRequest): boolean {
-  return contentTypeOf(request).startsWith('application/x-www-form-urlencoded')
+export function mediaTypeIn({ headers }: HandlerRequest): string {
+  return mediaTypeOf(headers['content-type'])
 }
 
-/**
- * The form field that holds the input: the first of `names`, else the only part or only file of a
- * multipart body. Undefined if the body is not such a form.
- */
+function isUrlEncoded(request: HandlerRequest): boolean {
+  return mediaTypeIn(request) === urlEncodedType && isUrlEncodedForm(request.bytes)
+}
+
+/** One of `names`, else a multipart body's only part or only file. Undefined if the body is the input. */
+function inputField(request: HandlerRequest, names: readonly string[]): string | undefined {
+  const { body, parents } = request
+  if (parents.length > 0 || !Buffer.isBuffer(body)) return undefined
+  const isMultipart = mediaTypeIn(request) === multipartType
+  if (!isMultipart && body.length > 0 && !isUrlEncoded(request)) return undefined
+  const { fields } = request
+  const named = inputKey(fields, names)
+  if (named !== undefined || !isMultipart) return named
+  const parts = Object.keys(fields).filter((name) => name !== 'model_name')
+  const files = parts.filter((name) => [fields[name]].flat().some(Buffer.isBuffer))
+  const [only, second] = parts.length === 1 ? parts : files
+  if (only !== undefined && second === undefined) return only
+  const given = parts.slice(0, 10).map((name) => JSON.stringify(name.slice(0, 80)))
+  throw badRequest(
+    `Expected a form with one part, or with a part named ${names.join(' or ')}, but got ${given.join(', ') || 'none'}.`,
+  )
+}
+
+/** The form field that holds the input, as a list if it is repeated. Undefined if there is none. */
 export function formInput(request: HandlerRequest, names: readonly string[]): unknown {
-  if (request.parents.length > 0) return undefined
-  if (isUrlEncoded(request)) {
-    // curl gives this type to any body, so `-d 'text'` must not count as an empty field.
-    return request.bytes.includes('=') ? firstNamed(request.fields, names) : undefined
-  }
-  if (!contentTypeOf(request).startsWith('multipart/')) return undefined
-  const named = firstNamed(request.fields, names)
-  if (named !== undefined) return named
-  const parts = Object.values(request.fields)
-  const candidates = parts.length === 1 ? parts : parts.filter((part) => Buffer.isBuffer(part))
-  if (candidates.length === 1) return candidates[0]
-  throw badRequest(`Expected a form with one part, or with a part named ${names.join(' or ')}.`)
+  const name = inputField(request, names)
+  return name === undefined ? undefined : request.fields[name]
+}
+
+/** The fields beside the input, from a form, the query or the protocol. Each is applied or refused. */
+export function parametersIn(request: HandlerRequest, names: readonly string[]): Keyed {
+  // In a workflow, parents' results are fields too.
+  const given = Object.entries(request.fields).filter(([name]) => !request.parents.includes(name))
+  if (given.length === 0) return {}
+  const input = inputField(request, names)
+  // curl calls any body a form, but the "n=2" within a text is no parameter.
+  const inText =
+    request.parents.length === 0 && input === undefined && isUrlEncoded(request)
+      ? parseUrlEncoded(request.bytes)
+      : []
+  const others = new Set([input, 'model_name', ...inText.map(({ name }) => name)])
+  return Object.fromEntries(given.filter(([name]) => !others.has(name)))
 }
 
 /**
@@ -45,19 +80,36 @@ export function formInput(request: HandlerRequest, names: readonly string[]): un
  * refused, so that a typing error is never taken for the input itself.
  */
 export function payloadOf(request: HandlerRequest, names: readonly string[]): unknown {
-  const payload = formInput(request, names) ?? request.body
+  const { body, headers, parents } = request
   // In a workflow, the headers describe the caller's body and not the parent's result.
-  if (!Buffer.isBuffer(payload) || request.parents.length > 0) return payload
-  const isDeclared = contentTypeOf(request).includes('json')
-  const text = unicodeText(payload)
-  if (!isDeclared && !/^\s*(?:[[{]\s*)+"/.test(text?.slice(0, 256) ?? '')) return payload
-  if (text === undefined) throw badRequest('The body is not valid JSON: it is not UTF-8 text.')
-  checkNesting(text)
-  try {
-    return JSON.parse(text)
-  } catch (error) {
+  if (parents.length > 0) return body
+  const mediaType = mediaTypeIn(request)
+  if (mediaType === csvType) return csvTexts(textIn(request))
+  const field = formInput(request, names)
+  const payload = field ?? body
+  if (!Buffer.isBuffer(payload)) return payload
+  if (mediaType.includes('json')) return requireJson(textIn(request), asPlainText)
+  const charset = field === undefined ? charsetOf(headers['content-type']) : undefined
+  const text = decodeCharacters(payload, charset)
+  if (text === undefined) return payload
+  return /^\s*(?:[[{]\s*)+"/.test(text.slice(0, 256)) ? requireJson(text, asPlainText) : text
+}
+
+const asPlainText = ' If it is plain text, send it as text/plain.'
+
+/** The body of a request that must be text. */
+export function textIn({ bytes, headers }: HandlerRequest): string {
+  return decodeTextBody(bytes, headers['content-type'])
+}
+
+/** A record's one cell, or a list with that of each record. */
+function csvTexts(csv: string): string | string[] {
+  const texts = csvRecords(csv).map((record) => {
+    const cells = csvCells(record)
+    if (cells.length === 1) return cells[0] as string
     throw badRequest(
-      `The body is not valid JSON: ${jsonFault(text, error)} If it is plain text, send it as text/plain.`,
+      `A row has ${cells.length} columns, but the model takes one. Leave out the others, and put a text that has a comma in quotes.${separatorAdvice(record)}`,
     )
-  }
+  })
+  return texts.length === 1 ? (texts[0] as string) : texts
 }

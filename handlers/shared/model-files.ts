@@ -1,15 +1,15 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/formats/fields.js'
-import { jsonFault } from './json-fault.js'
-import { quoteInexact } from './python-json.js'
-import { unicodeText } from './unicode.js'
+import { parsePythonJson } from '../../src/formats/json.js'
+import { jsonFault } from '../../src/formats/json-fault.js'
+import { decodeUnicode } from '../../src/formats/text.js'
 
 /** Parses a JSON file in the model's folder. Undefined if there is none. */
 export function readJson(modelDir: string, name: string): unknown {
   const path = join(modelDir, name)
   if (!existsSync(path)) return undefined
-  const json = unicodeText(readFileSync(path))
+  const json = decodeUnicode(readFileSync(path))
   if (json === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
   try {
     return parse(json)
@@ -18,12 +18,12 @@ export function readJson(modelDir: string, name: string): unknown {
   }
 }
 
-/** A vocabulary has so many strings that the second way is worth avoiding. */
+/** A vocabulary has so many keys that the second way is worth avoiding. */
 function parse(json: string): unknown {
   try {
     return JSON.parse(json)
   } catch {
-    return JSON.parse(quoteInexact(json))
+    return parsePythonJson(json)
   }
 }
 

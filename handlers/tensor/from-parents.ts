@@ -3,7 +3,7 @@ import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
 import { describeTensor } from '../shared/session.js'
 import { fromNestedLists } from './nested-lists.js'
-import { isUnparsed, parseJson } from './read-json.js'
+import { asJson } from './read-json.js'
 
 /** A tensor or nested lists that a parent gave. */
 interface Offer {
@@ -23,9 +23,11 @@ export function inputsFromParents(
   signature: readonly TensorMetadata[],
   maxElements: number,
 ): Record<string, TensorInput> {
-  const results = Object.entries(fields)
-  if (body !== fields)
-    results.push([parents.find((name) => !Object.hasOwn(fields, name)) ?? '', body])
+  // The other fields are the caller's.
+  const results = Object.entries(fields).filter(([name]) => parents.includes(name))
+  const isAll =
+    isRecord(body) && results.length > 0 && results.every(([name, it]) => body[name] === it)
+  if (!isAll) results.push([parents.find((name) => !Object.hasOwn(fields, name)) ?? '', body])
   const offers = results.flatMap(([parent, result]) => offersOf(parent, result))
   const inputs: Record<string, TensorInput> = {}
   for (const input of signature) {
@@ -45,7 +47,7 @@ export function inputsFromParents(
 }
 
 function offersOf(parent: string, result: unknown): Offer[] {
-  const named = Object.entries(namedValues(isUnparsed(result) ? parseJson(result) : result))
+  const named = Object.entries(namedValues(asJson(result)))
   return named.map(([name, value]) => ({ parent, name, value, isOnly: named.length === 1 }))
 }
 

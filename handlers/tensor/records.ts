@@ -1,31 +1,21 @@
 // Rows as CSV or JSON Lines, which is how SageMaker sends them.
-import { createRequire } from 'node:module'
-import type Papa from 'papaparse'
-import type { HandlerRequest } from '../../src/core/handler.js'
+
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { flag, parsed } from '../../src/formats/fields.js'
+import { csvCells, csvRecords, separatorAdvice } from '../../src/formats/csv.js'
+import { anything, flag, parsed, readFields } from '../../src/formats/fields.js'
+import { requireJson } from '../../src/formats/json.js'
+import { callerFields } from '../../src/formats/text-fields.js'
 import { badRequest } from '../shared/errors.js'
 import { describeTensor } from '../shared/session.js'
-import { unicodeText } from '../shared/unicode.js'
-import { parseJson } from './read-json.js'
-
-let papa: typeof Papa | undefined
-
-export function isCsv({ headers }: HandlerRequest): boolean {
-  return /^text\/csv\b/i.test(String(headers['content-type']))
-}
-
-export function isJsonLines({ headers }: HandlerRequest): boolean {
-  return /^application\/(x-)?(jsonlines|jsonl|ndjson)\b/i.test(String(headers['content-type']))
-}
 
 /** The columns are dealt to the inputs in the model's order. */
 export function fromCsv(
-  request: HandlerRequest,
+  csv: string,
   signature: readonly TensorMetadata[],
 ): { inputs: Record<string, TensorInput>; rows: number } {
-  const rows = csvRows(textOf(request))
+  const records = csvRecords(csv)
+  const rows = records.map((record) => csvCells(record))
   const columns = rows[0]?.length ?? 0
   const shapes = signature.map(({ shape }) => rowShape(shape, signature.length === 1 ? columns : 1))
   const widths = shapes.map((shape) => shape.reduce((product, size) => product * size, 1))
@@ -37,6 +27,10 @@ export function fromCsv(
     throw badRequest(
       `A row has ${wrong.length} columns, but the model takes ${needed}: ${signature.map(describeTensor).join(', ')}.${advice}`,
     )
+  }
+  if (needed > 1 && /[;\t]/.test(csv)) {
+    const isText = signature.flatMap(({ type }, at) => Array(widths[at]).fill(type === 'string'))
+    for (const record of records) refuseOtherSeparators(record, isText)
   }
   const inputs: Record<string, TensorInput> = {}
   let start = 0
@@ -50,29 +44,17 @@ export function fromCsv(
   return { inputs, rows: rows.length }
 }
 
-/** A row of empty cells is a row, since leaving it out would shift the answers to those after it. */
-function csvRows(text: string): string[][] {
-  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
-  const rows: string[][] = []
-  let start = 0
-  papa.parse<string[]>(text, {
-    delimiter: ',',
-    step({ data, errors: [error], meta }) {
-      if (error !== undefined) {
-        throw badRequest(`The body is not valid CSV: ${error.message}.${separatorAdvice(text)}`)
-      }
-      if (text.slice(start, meta.cursor).trim() !== '') rows.push(data)
-      start = meta.cursor
-    },
-  })
-  return rows
-}
-
-/** Spreadsheets in many languages save CSV with semicolons, and with a decimal comma. */
-function separatorAdvice(text: string): string {
-  const found = /[;\t]/.exec(text)?.[0]
-  if (found === undefined) return ''
-  return ` If ${found === ';' ? 'semicolons' : 'tabs'} separate the columns, use commas, and a point for decimals.`
+/** "tea;1,5" has two columns by its comma too, so it is refused wherever both readings fit. */
+function refuseOtherSeparators(record: string, isText: readonly boolean[]): void {
+  for (const separator of [';', '\t']) {
+    const cells = csvCells(record, separator)
+    const fits = (cell: string, at: number): boolean =>
+      isText[at] || /^[-+\d.,e\s'%]*$|^(true|false|nan|-?inf(inity)?)$/i.test(cell.trim())
+    if (cells.length !== isText.length || !cells.every(fits)) continue
+    throw badRequest(
+      `A row can be split in two ways.${separatorAdvice(separator)} If they are part of a text, put that in quotes.`,
+    )
+  }
 }
 
 /** A variable axis takes the columns that the fixed ones leave. */
@@ -89,26 +71,19 @@ function rowShape(shape: TensorMetadata['shape'], columns: number): number[] {
   })
 }
 
+const lineSchema = { ...callerFields, features: anything }
+
 /** Each line is an instance, bare or under `features`. A lone line may be a whole request. */
-export function readJsonLines(
-  request: HandlerRequest,
-  signature: readonly TensorMetadata[],
-): unknown {
-  const lines = textOf(request)
-    .split('\n')
+export function readJsonLines(text: string, signature: readonly TensorMetadata[]): unknown {
+  const lines = text
+    .split(/\r\n?|\n/)
     .filter((line) => line.trim() !== '')
-    .map((line) => parseJson(line))
-  const wraps = (line: unknown, key: string): line is Record<string, unknown> =>
+    .map((line) => requireJson(line))
+  const wraps = (line: unknown, key: string): boolean =>
     isRecord(line) && Object.hasOwn(line, key) && !signature.some(({ name }) => name === key)
   const [first] = lines
   if (lines.length === 1 && (wraps(first, 'inputs') || wraps(first, 'instances'))) return first
-  return { instances: lines.map((line) => (wraps(line, 'features') ? line.features : line)) }
-}
-
-function textOf({ body, bytes }: HandlerRequest): string {
-  const text = typeof body === 'string' ? body : unicodeText(bytes)
-  if (text !== undefined) return text
-  throw badRequest(
-    'The body must be text in UTF-8. Convert it, or name its charset in the Content-Type.',
-  )
+  const unwrap = (line: unknown): unknown =>
+    wraps(line, 'features') ? readFields('The line', line, lineSchema).features : line
+  return { instances: lines.map(unwrap) }
 }

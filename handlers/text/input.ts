@@ -2,9 +2,9 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import { preview } from '../../src/formats/fields.js'
+import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
 import { badRequest } from '../shared/errors.js'
 import { firstNamed, payloadOf } from '../shared/form.js'
-import { isUnmarkedUtf16, unicodeText, unmarkedUtf16Fault } from '../shared/unicode.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 
@@ -75,7 +75,7 @@ export function decoded(value: unknown): string {
       `Expected a text or a list of texts, as the body or under "inputs", but got ${preview(value)}.`,
     )
   }
-  const text = unicodeText(value)
+  const text = decodeUnicode(value)
   if (text === undefined)
     throw badRequest(
       'Expected text in UTF-8, but got other bytes. Convert it, or name its charset in a text/plain Content-Type.',

@@ -7,6 +7,7 @@ import {
   ignored,
   kind,
   number,
+  numberKind,
   oneOf,
   only,
   parsed,
@@ -33,7 +34,7 @@ const inertKeys = `add_bos_token add_eos_token backend chat_template clean_up_to
 
 const configSchema = {
   tokenizer_class: text,
-  model_max_length: kind('a number', (it) => (it === 'Infinity' ? Infinity : parsed(number, it))),
+  model_max_length: numberKind('a number', (it) => !Number.isNaN(it)),
   max_len: number,
   truncation_side: oneOf('left', 'right'),
   do_lower_case: flag,

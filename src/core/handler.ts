@@ -5,11 +5,11 @@ type Awaitable<Value> = Value | Promise<Value>
 
 export interface HandlerRequest<Body = unknown> {
   readonly id: string
-  /** Parsed JSON, a string for `text/*`, else a Buffer. */
+  /** Parsed JSON, a string for `text/*`, else a Buffer. An integer beyond 2^53 is a BigInt. */
   readonly body: Body
   /** The body as it arrived. */
   readonly bytes: Buffer
-  /** Form fields as strings, and uploaded files decoded by their own content type. */
+  /** Form fields as strings, and files decoded by their own type. A repeated name has a list. */
   readonly fields: Readonly<Record<string, unknown>>
   /** Names are in lower case. */
   readonly headers: Readonly<Record<string, string | string[] | undefined>>

@@ -10,7 +10,7 @@ export interface InferenceRequest {
   readonly headers: Headers
   readonly body: Uint8Array
   /** Inputs from outside the body, such as query parameters. */
-  readonly fields?: Readonly<Record<string, string>> | undefined
+  readonly fields?: Readonly<Record<string, unknown>> | undefined
   /** Named inputs in place of a body, as gRPC gives them. */
   readonly inputs?: Readonly<Record<string, Uint8Array>> | undefined
   /** Names and values in turn, as the caller spelt them. Python handlers can tell. */

@@ -1,13 +1,12 @@
-import { messageOf } from '../core/errors.js'
 import { badRequest } from './bad-request.js'
-import { boundaryOf, checkParts, notMultipart } from './multipart-check.js'
-import { asBuffer, decodeUnicode } from './text.js'
+import { asBuffer, decodeUnicode, markedCharset } from './text.js'
 
 export interface FormPart {
   readonly name: string
   readonly bytes: Buffer
   /** Set for an uploaded file; a plain field has none. */
   readonly fileType: string | undefined
+  readonly charset: string | undefined
 }
 
 export const urlEncodedType = 'application/x-www-form-urlencoded'
@@ -19,51 +18,89 @@ export function mediaTypeOf(contentType: string | string[] | undefined): string 
   return (end === -1 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
 }
 
-const mostFields = 10_000
-
-/** Values stay bytes, because clients send whole images this way. Throws if there are too many. */
-export function parseUrlEncoded(body: Uint8Array): FormPart[] {
-  const bytes = asSent(body)
-  const parts: FormPart[] = []
-  for (let start = 0; start < bytes.length; start++) {
-    if (bytes[start] === ampersand) continue
-    if (parts.length === mostFields) {
-      throw badRequest(
-        `The form has more than ${mostFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
-      )
-    }
-    const end = bytes.indexOf(ampersand, start)
-    const pair = bytes.subarray(start, end === -1 ? bytes.length : end)
-    const split = pair.includes(equalsSign) ? pair.indexOf(equalsSign) : pair.length
-    const name = percentDecode(pair.subarray(0, split)).toString()
-    parts.push({ name, bytes: percentDecode(pair.subarray(split + 1)), fileType: undefined })
-    start += pair.length
-  }
-  return parts
+/** Each name with its value, or with the list of them if it is repeated. */
+export function groupByName(
+  pairs: readonly (readonly [string, unknown])[],
+): Record<string, unknown> {
+  const lists = new Map<string, unknown[]>()
+  for (const [name, value] of pairs) lists.get(name)?.push(value) ?? lists.set(name, [value])
+  return Object.fromEntries([...lists].map(([name, all]) => [name, all.length > 1 ? all : all[0]]))
 }
 
-const [ampersand, equalsSign, percent, plus, space] = [0x26, 0x3d, 0x25, 0x2b, 0x20]
+// `curl -d` gives the form type to whatever was typed, so a parser of forms alone would cut a text
+// at "&" and lose its plus signs. src/python/ortserve_worker/forms.py has the same rules.
+
+const mostFields = 10_000
+const notInName = String.raw`\0- "{}<>?=`
+const firstField = new RegExp(`^[^${notInName}]*=`)
+const nextField = new RegExp(`&(?=[^${notInName}&]*=)`)
+/** No encoder leaves these as they are. */
+const typedByHand = /[\t\n\r "]/
+
+/** Whether it starts as a form does, with a name and an equals sign. */
+export function isUrlEncodedForm(body: Uint8Array): boolean {
+  return firstField.test(asSent(body).toString('latin1', 0, 4096))
+}
+
+/** Values stay bytes, because clients send whole images this way. Throws if there are too many. */
+export function parseUrlEncoded(body: Uint8Array, charset?: string): FormPart[] {
+  const text = asSent(body).toString('latin1')
+  if (text.split('&', mostFields + 1).length > mostFields) {
+    throw badRequest(
+      `The form has more than ${mostFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
+    )
+  }
+  return pairsIn(text).map((pair) => {
+    const split = pair.includes('=') ? pair.indexOf('=') : pair.length
+    const name = percentDecode(pair.slice(0, split)).toString()
+    return { name, bytes: bytesOf(name, pair.slice(split + 1)), fileType: undefined, charset }
+  })
+}
+
+/** In a value typed by hand, "&" ends it only before the next name, and not within a URL. */
+function pairsIn(text: string): string[] {
+  const pairs: string[] = []
+  let isInUrl = false
+  for (const piece of text.split(nextField)) {
+    const isTyped = typedByHand.test(piece)
+    if (isInUrl) pairs.push(`${pairs.pop()}&${piece}`)
+    else if (isTyped) pairs.push(piece)
+    else pairs.push(...piece.split('&').filter(Boolean))
+    if (isTyped) isInUrl = /\?[^\t\n\r ?=]+=[^\t\n\r "]*$/.test(piece.slice(-1000))
+  }
+  return pairs
+}
+
+function bytesOf(name: string, value: string): Buffer {
+  if (!typedByHand.test(value)) return percentDecode(value)
+  const [escaped] = /%[\da-f]{2}/i.exec(value) ?? []
+  if (escaped === undefined) return Buffer.from(value, 'latin1')
+  throw badRequest(
+    `The form field ${JSON.stringify(name.slice(0, 80))} has spaces or quotes that are not encoded, so it is unclear whether ${escaped} is. Encode all of it, as curl --data-urlencode does, or send it as text/plain.`,
+  )
+}
 
 /** A form that was saved as a file may have gained a byte order mark and a last line end. */
 function asSent(body: Uint8Array): Buffer {
-  const mayHaveMark = (body[0] ?? 0) >= 0xef
-  const text = mayHaveMark ? decodeUnicode(body) : undefined
+  const text = markedCharset(body) === undefined ? undefined : decodeUnicode(body)
   const bytes = text === undefined ? asBuffer(body) : Buffer.from(text)
   let end = bytes.length
   while (bytes[end - 1] === 0x0a || bytes[end - 1] === 0x0d) end--
   return bytes.subarray(0, end)
 }
 
+const [percent, plus, space] = [0x25, 0x2b, 0x20]
 const hexDigits = Int8Array.from({ length: 256 }, (_, byte) =>
   '0123456789abcdef'.indexOf(String.fromCharCode(byte).toLowerCase()),
 )
 
-function percentDecode(encoded: Buffer): Buffer {
-  const digitAt = (at: number): number => hexDigits[encoded[at] ?? 0] ?? -1
-  const decoded = Buffer.alloc(encoded.length)
+/** `URLSearchParams` would replace the bytes that are not UTF-8. */
+function percentDecode(text: string): Buffer {
+  const digitAt = (at: number): number => hexDigits[text.charCodeAt(at)] ?? -1
+  const decoded = Buffer.alloc(text.length)
   let length = 0
-  for (let at = 0; at < encoded.length; at++) {
-    const byte = encoded[at] as number
+  for (let at = 0; at < text.length; at++) {
+    const byte = text.charCodeAt(at)
     if (byte === percent && digitAt(at + 1) >= 0 && digitAt(at + 2) >= 0) {
       decoded[length++] = digitAt(++at) * 16 + digitAt(++at)
     } else {
@@ -71,31 +108,4 @@ function percentDecode(encoded: Buffer): Buffer {
     }
   }
   return decoded.subarray(0, length)
-}
-
-/** Rejects with a ServeError if the body is over a limit, or is not what `contentType` says. */
-export async function parseMultipart(body: Uint8Array, contentType: string): Promise<FormPart[]> {
-  const boundary = boundaryOf(contentType)
-  checkParts(asBuffer(body), boundary)
-  const { Busboy } = await import('@fastify/busboy')
-  return new Promise<FormPart[]>((resolve, reject) => {
-    const parts: FormPart[] = []
-    // Written afresh, so that the parser goes by the boundary that was checked.
-    const headers = { 'content-type': `${multipartType}; boundary="${boundary}"` }
-    const parser = new Busboy({ headers, isPartAFile: () => true })
-    parser.on('file', (name: string | undefined, stream, fileName, _encoding, mediaType) => {
-      // Without a type, a part reads as text/plain, so that says nothing about a plain field.
-      const isFile = fileName !== undefined || mediaType !== 'text/plain'
-      const fileType = isFile ? mediaType : undefined
-      const chunks: Buffer[] = []
-      stream.on('data', (chunk: Buffer) => chunks.push(chunk)).on('error', reject)
-      stream.on('end', () =>
-        parts.push({ name: name ?? '', bytes: Buffer.concat(chunks), fileType }),
-      )
-    })
-    parser.on('error', reject).on('finish', () => resolve(parts))
-    parser.end(asBuffer(body))
-  }).catch((error: unknown) => {
-    throw notMultipart(messageOf(error))
-  })
 }

@@ -1,3 +1,8 @@
+import { badRequest } from './bad-request.js'
+import { jsonFault } from './json-fault.js'
+import { checkNesting } from './nesting.js'
+import { repeatedKeyIn } from './repeated-keys.js'
+
 /**
  * JSON for results. Unlike `JSON.stringify`, it keeps every digit of a BigInt, writes typed arrays
  * as lists and Maps as objects in order, and writes NaN and the infinities as strings, not null.
@@ -46,14 +51,90 @@ function writeList(items: readonly unknown[], depth: number): string {
   return `[${json}]`
 }
 
-/** Python writes NaN and the infinities bare, and whole numbers of any length. None is changed. */
+/**
+ * As `JSON.parse`, but an integer that a double would round is a BigInt, and NaN and the infinities
+ * may stand bare, as Python writes them.
+ */
 export function parsePythonJson(text: string): unknown {
-  if (!/NaN|Infinity|(?<![\d.])\d{16}/.test(text)) return JSON.parse(text)
-  // Each becomes a string with a mark that no real one has.
-  const mark = `${Math.random()}`
-  const quoted = text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity|-?\d[\d.eE+-]*/g, (token) =>
-    /^(NaN|-?Infinity|-?\d{16,})$/.test(token) ? `"${mark}${token}"` : token,
+  return parseAndCount(text).value
+}
+
+/** A request's JSON, read as by `parsePythonJson`. Throws a SyntaxError for what is not JSON. */
+export function parseRequestJson(text: string): unknown {
+  checkNesting(text)
+  const { value, keys } = parseAndCount(text)
+  // Each key has a colon, so the text needs a closer look only if it has more of those.
+  let at = -1
+  for (let colons = 0; colons <= keys; colons++) {
+    at = text.indexOf(':', at + 1)
+    if (at === -1) return value
+  }
+  const key = repeatedKeyIn(text)
+  if (key === undefined) return value
+  throw badRequest(
+    `The JSON has the key ${JSON.stringify(key.slice(0, 80))} twice. Give it once, with a list if it has several values.`,
   )
+}
+
+/** As `parseRequestJson`, for a body that must be JSON. `advice` ends the refusal. */
+export function requireJson(text: string, advice = ''): unknown {
+  try {
+    return parseRequestJson(text)
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error
+    throw badRequest(`The body is not valid JSON: ${jsonFault(text, error)}${advice}`)
+  }
+}
+
+interface Parsed {
+  value: unknown
+  keys: number
+  mayBeRounded: boolean
+}
+
+/** A walk over the value takes a small part of the time that a search of the text would. */
+function parseAndCount(text: string): Parsed {
+  const parsed: Parsed = { value: undefined, keys: 0, mayBeRounded: false }
+  try {
+    parsed.value = JSON.parse(text)
+  } catch (error) {
+    if (!/NaN|Infinity/.test(text)) throw error
+    parsed.value = parseExactly(text)
+    survey(parsed.value, parsed)
+    return parsed
+  }
+  survey(parsed.value, parsed)
+  if (parsed.mayBeRounded) parsed.value = parseExactly(text)
+  return parsed
+}
+
+function survey(value: unknown, parsed: Parsed): void {
+  if (typeof value === 'number') {
+    if (Math.abs(value) > Number.MAX_SAFE_INTEGER) parsed.mayBeRounded = true
+  } else if (Array.isArray(value)) {
+    for (let i = 0; i < value.length; i++) survey(value[i], parsed)
+  } else if (typeof value === 'object') {
+    for (const key in value) {
+      parsed.keys++
+      survey((value as Record<string, unknown>)[key], parsed)
+    }
+  }
+}
+
+const stringsAndNumbers = /"[^"\\]*(?:\\.[^"\\]*)*"?|NaN|-?Infinity|-?\d[\d.eE+-]*/g
+
+/** Making a BigInt takes more than linear time. Python has the same limit. */
+const mostDigits = 4300
+
+function parseExactly(text: string): unknown {
+  // Each such number becomes a string with a mark that no real one has.
+  const mark = `${Math.random()}`
+  const quoted = text.replace(stringsAndNumbers, (token) => {
+    const [, special] = /^(NaN|-?Infinity|-?[1-9]\d{15,})(?:\.0+)?$/.exec(token) ?? []
+    if (special === undefined) return token
+    if (special.length <= mostDigits) return `"${mark}${special}"`
+    throw badRequest(`The JSON has an integer of over ${mostDigits} digits. Put it in quotes.`)
+  })
   return JSON.parse(quoted, (_, value: unknown) => {
     if (typeof value !== 'string' || !value.startsWith(mark)) return value
     const token = value.slice(mark.length)

@@ -1,4 +1,3 @@
-// handlers/shared/nesting.ts is its twin, since handlers import no code of the server's.
 import { badRequest } from './bad-request.js'
 
 /** Far below the depth at which code that walks a value runs out of stack. */

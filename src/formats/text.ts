@@ -1,35 +1,99 @@
-import { isUtf8 } from 'node:buffer'
+import { isAscii, isUtf8 } from 'node:buffer'
+import { badRequest } from './bad-request.js'
+
+/** The charset that a byte order mark at the start stands for. */
+export function markedCharset(bytes: Uint8Array): string | undefined {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return 'utf-16le'
+  if (bytes[0] === 0xfe && bytes[1] === 0xff) return 'utf-16be'
+  return bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 'utf-8' : undefined
+}
 
 /** Decodes UTF-8, or UTF-16 that has a byte order mark. Undefined if the bytes are neither. */
 export function decodeUnicode(bytes: Uint8Array): string | undefined {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return new TextDecoder('utf-16le').decode(bytes)
-  if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder('utf-16be').decode(bytes)
-  if (!isUtf8(bytes)) return undefined
-  const start = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 3 : 0
-  return asBuffer(bytes).toString('utf8', start)
+  const marked = markedCharset(bytes)
+  if (marked === undefined) return isUtf8(bytes) ? asBuffer(bytes).toString() : undefined
+  try {
+    return new TextDecoder(marked, { fatal: true }).decode(bytes)
+  } catch {
+    return undefined
+  }
+}
+
+/** In lower case. `binary` is what `file --mime` writes for no charset. */
+export function charsetOf(contentType: unknown): string | undefined {
+  const named = /;\s*charset\s*=\s*["']?([^"';\s]+)/i.exec(String(contentType))?.[1]?.toLowerCase()
+  return named === 'binary' ? undefined : named
 }
 
 /**
- * UTF-8 is tried before a named charset, since clients that name Latin-1 often send UTF-8. Its result
- * does not count if it has NULs, as unmarked UTF-16 would give.
+ * Decodes by the declared charset, and refuses bytes that are not valid in it. With none, it is
+ * `decodeUnicode`. `source` starts the refusal.
  */
-export function decodeCharacters(bytes: Uint8Array, contentType: string): string | undefined {
-  const text = decodeUnicode(bytes)
-  if (text !== undefined && !text.includes('\0')) return text
-  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1]
-  if (charset === undefined || (text !== undefined && !/^utf-16/i.test(charset))) return text
-  try {
-    // Unless it streams, some versions of Node read Windows-1252 as Latin-1, and lose € and “ ”.
-    const decoder = new TextDecoder(charset, { fatal: true })
-    return decoder.decode(bytes, { stream: true }) + decoder.decode()
-  } catch {
+export function decodeCharacters(
+  bytes: Uint8Array,
+  charset: string | undefined,
+  source = 'The body',
+): string | undefined {
+  if (charset === undefined || (charset === 'utf-8' && isUtf8(bytes))) return decodeUnicode(bytes)
+  return charsetDecoder(charset, bytes, source)(bytes, true)
+}
+
+/** Decodes a text piece by piece. `start` is its first piece. */
+export function charsetDecoder(
+  charset: string,
+  start: Uint8Array,
+  source: string,
+): (bytes: Uint8Array, isLast: boolean) => string {
+  const marked = markedCharset(start)
+  const invalid = (): Error =>
+    badRequest(
+      `${source} is not valid ${charset}, which its Content-Type names. Name its true charset.`,
+    )
+  // Only the mark gives the byte order of plain "utf-16".
+  const decoder = decoderFor(charset === 'utf-16' && marked === 'utf-16be' ? marked : charset)
+  if (marked !== undefined && marked !== decoder.encoding) throw invalid()
+  return (bytes, isLast) => {
+    let text: string
+    try {
+      // Unless it streams, some versions of Node read Windows-1252 as Latin-1, and lose € and “ ”.
+      text = decoder.decode(bytes, { stream: true }) + (isLast ? decoder.decode() : '')
+    } catch {
+      throw invalid()
+    }
+    // The decoder takes ASCII for Windows-1252, and gives a control for a byte that has no letter.
+    if (charset.endsWith('ascii') && !isAscii(bytes)) throw invalid()
+    if (!decoder.encoding.startsWith('utf-') && /[\x80-\x9f]/.test(text)) throw invalid()
     return text
   }
 }
 
-/** Decodes a text file as editors save it. What is not Unicode is Latin-1, as in Java. */
+function decoderFor(charset: string): InstanceType<typeof TextDecoder> {
+  try {
+    return new TextDecoder(charset, { fatal: true })
+  } catch {
+    throw badRequest(`The charset ${JSON.stringify(charset.slice(0, 40))} is unknown. Send UTF-8.`)
+  }
+}
+
+/** As `decodeCharacters`, for a body that must be text. */
+export function decodeTextBody(bytes: Uint8Array, contentType: unknown): string {
+  const text = decodeCharacters(bytes, charsetOf(contentType))
+  if (text !== undefined) return text
+  throw badRequest(
+    'The body is not UTF-8 text. Convert it, or name its charset in the Content-Type, as in "; charset=windows-1252".',
+  )
+}
+
+export const unmarkedUtf16Fault = 'UTF-16 with no byte order mark, or UTF-32. Use UTF-8.'
+
+/** Such text passes for UTF-8, with a NUL beside each letter. */
+export function isUnmarkedUtf16(text: string): boolean {
+  return /^(?:(?:[^\0]\0){2}|(?:\0[^\0]){2})/.test(text.slice(0, 4))
+}
+
+/** Decodes a text file as editors save it. What is not Unicode is Windows-1252. */
 export function decodeText(bytes: Uint8Array): string {
-  return decodeUnicode(bytes) ?? asBuffer(bytes).toString('latin1')
+  return decodeUnicode(bytes) ?? new TextDecoder('windows-1252').decode(bytes, { stream: true })
 }
 
 /** A Buffer over the same memory. */

@@ -1,14 +1,17 @@
 import type { HandlerRequest } from '../core/handler.js'
 import {
   type FormPart,
+  groupByName,
+  isUrlEncodedForm,
   mediaTypeOf,
   multipartType,
-  parseMultipart,
   parseUrlEncoded,
   urlEncodedType,
 } from '../formats/forms.js'
-import { decodeUnicode } from '../formats/text.js'
+import { parseMultipart } from '../formats/multipart.js'
+import { charsetOf, decodeCharacters } from '../formats/text.js'
 import type { ArrivedRequest } from '../wire/batch.js'
+import type { WorkerSpec } from '../wire/messages.js'
 import { ownCopy } from '../wire/own-copy.js'
 import { decodeBody } from './body.js'
 import { NodeRequest } from './node-request.js'
@@ -16,15 +19,17 @@ import { NodeRequest } from './node-request.js'
 /** Only a multipart body needs waiting for. */
 export function decodeRequest(
   request: ArrivedRequest,
-  decodeBodies: boolean,
+  { decodeBodies, isBuiltInHandler }: Pick<WorkerSpec, 'decodeBodies' | 'isBuiltInHandler'>,
 ): HandlerRequest | Promise<HandlerRequest> {
   if (request.node?.parents.length) return new NodeRequest(request, request.node)
-  if (request.inputs !== undefined) return decodeInputs(request, request.inputs, decodeBodies)
+  const decode = decodeBodies || isBuiltInHandler
+  if (request.inputs !== undefined)
+    return decodeInputs(request, request.inputs, decode, isBuiltInHandler)
   const contentType = request.headers['content-type']
   const mediaType = mediaTypeOf(contentType)
-  if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decodeBodies)
+  if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decode)
   return parseMultipart(request.body, String(contentType)).then(
-    (parts) => new DecodedRequest(request, mediaType, decodeBodies, parts),
+    (parts) => new DecodedRequest(request, mediaType, decode, parts),
   )
 }
 
@@ -33,15 +38,20 @@ function decodeInputs(
   request: ArrivedRequest,
   inputs: Readonly<Record<string, Uint8Array>>,
   decode: boolean,
+  isBuiltInHandler: boolean,
 ): HandlerRequest {
   const parts = Object.entries(inputs).map(([name, bytes]) => ({
     name,
     bytes: ownCopy(bytes),
     fileType: undefined,
+    charset: undefined,
   }))
-  const only = parts.length === 1 ? parts[0]?.bytes : undefined
-  const body = inputs.data ?? inputs.body ?? only ?? request.body
-  return new DecodedRequest({ ...request, body }, '', decode, parts)
+  const named = (name: string): FormPart | undefined => parts.find((it) => it.name === name)
+  const chosen = parts.length === 1 ? parts[0] : (named('data') ?? named('body'))
+  // A built-in handler refuses each field that it has no use for.
+  const fields = isBuiltInHandler ? parts.filter((it) => it !== chosen) : parts
+  const body = chosen?.bytes ?? request.body
+  return new DecodedRequest({ ...request, body }, '', decode, fields)
 }
 
 class DecodedRequest implements HandlerRequest {
@@ -58,25 +68,17 @@ class DecodedRequest implements HandlerRequest {
     this.id = request.id
     this.headers = request.headers
     this.#arrived = request.body
-    const decoded = decode
-      ? decodeBody(request.body, mediaType, String(request.headers['content-type']))
-      : undefined
+    const charset = charsetOf(request.headers['content-type'])
+    const decoded = decode ? decodeBody(request.body, mediaType, charset) : undefined
     this.body = decoded === undefined ? this.bytes : decoded
     const fieldsWith = (given: readonly FormPart[]): Record<string, unknown> => ({
       ...request.fields,
-      ...Object.fromEntries(
-        given.map((part) => [part.name, decode ? decodePart(part) : part.bytes]),
-      ),
+      ...groupByName(given.map((part) => [part.name, decode ? decodePart(part) : part.bytes])),
     })
     this.fields = parts === undefined ? { ...request.fields } : fieldsWith(parts)
     // curl gives the form type to any body, so it counts as a form only for a handler that asks.
-    if (mediaType === urlEncodedType && decoded === undefined) {
-      readOnDemand(this, 'fields', () =>
-        fieldsWith(
-          decodeUnicode(this.#arrived) === undefined ? [] : parseUrlEncoded(this.#arrived),
-        ),
-      )
-    }
+    if (mediaType === urlEncodedType && isUrlEncodedForm(request.body))
+      readOnDemand(this, 'fields', () => fieldsWith(parseUrlEncoded(this.#arrived, charset)))
   }
 
   get bytes(): Buffer {
@@ -94,7 +96,11 @@ function readOnDemand(target: object, key: string, read: () => unknown): void {
   Object.defineProperty(target, key, { get: () => set(read()), set })
 }
 
-function decodePart({ bytes, fileType }: FormPart): unknown {
-  const decoded = fileType === undefined ? decodeUnicode(bytes) : decodeBody(bytes, fileType)
+function decodePart({ name, bytes, fileType, charset }: FormPart): unknown {
+  const source = `The form field ${JSON.stringify(name.slice(0, 80))}`
+  const decoded =
+    fileType === undefined
+      ? decodeCharacters(bytes, charset, source)
+      : decodeBody(bytes, fileType, charset, source)
   return decoded === undefined ? bytes : decoded
 }

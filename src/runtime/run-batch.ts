@@ -50,7 +50,7 @@ export function decodeFor(
   { spec, session }: Pick<BatchSetting, 'spec' | 'session'>,
 ): HandlerRequest | Promise<HandlerRequest> {
   const arrived = withIntent(given, spec)
-  if (arrived.protocol === undefined) return decodeRequest(arrived, spec.decodeBodies)
+  if (arrived.protocol === undefined) return decodeRequest(arrived, spec)
   const request = new TensorRequest(arrived, {
     signature: spec.takesTensors ? session?.inputMetadata : undefined,
     parsesJson: spec.decodeBodies && !spec.isBuiltInHandler,

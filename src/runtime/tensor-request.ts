@@ -36,7 +36,7 @@ export class TensorRequest implements HandlerRequest {
   readonly id: string
   readonly headers: HandlerRequest['headers']
   readonly parents: readonly string[] = []
-  readonly fields = {}
+  readonly fields: HandlerRequest['fields']
   readonly state = {}
   readonly #wishes: Wishes
   readonly #inputs: readonly MessageTensor[]
@@ -49,6 +49,7 @@ export class TensorRequest implements HandlerRequest {
     this.id = id
     this.headers = headers
     this.#wishes = wishesIn(message.document, headers, id)
+    this.fields = this.#wishes.parameters
     this.#inputs = isBareTensor(headers)
       ? [bareTensor(body, signature)]
       : tensorsIn(message, 'inputs')

@@ -6,7 +6,7 @@ import { asPlainJson } from '../formats/open-inference/message.js'
 import { redactThrown } from '../formats/redact.js'
 import type { IndexedOutcome } from './messages.js'
 import type { PythonOutcome, PythonPayload, PythonRequest } from './python-messages.js'
-import { valueAsBytes } from './values.js'
+import { asBody, valueAsBytes } from './values.js'
 
 type Input = readonly [name: string, bytes: Uint8Array]
 
@@ -49,7 +49,9 @@ function unfit(error: unknown): Failure {
 function inputsOf({ node, body, inputs, fields = {} }: InferenceRequest): Input[] {
   if (inputs !== undefined) return Object.entries(inputs)
   if (!node?.parents.length)
-    return Object.entries(fields).map(([name, text]) => [name, Buffer.from(text)])
+    return Object.entries(fields).flatMap(([name, given]) =>
+      [given].flat().map((value): Input => [name, asBody(value)]),
+    )
   const values: readonly Input[] = body.length > 0 ? [...node.values, ['body', body]] : node.values
   return values.map(([name, value]) => [name, valueAsBytes(value)])
 }

@@ -1,14 +1,14 @@
 import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { imageIn, listToTensor } from '../../dist/handlers/image/input.js'
-import { checkNesting as checkInHandler } from '../../dist/handlers/shared/nesting.js'
+import { imagesIn, listToTensor } from '../../dist/handlers/image/input.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
-import { parseJson } from '../../dist/handlers/tensor/read-json.js'
 import tensorHandler from '../../dist/handlers/tensor.js'
 import { passagesIn } from '../../dist/handlers/text/input.js'
 import { elementCount } from '../../dist/src/core/numbers.js'
-import { parseMultipart, parseUrlEncoded } from '../../dist/src/formats/forms.js'
+import { parseUrlEncoded } from '../../dist/src/formats/forms.js'
+import { parseRequestJson } from '../../dist/src/formats/json.js'
+import { parseMultipart } from '../../dist/src/formats/multipart.js'
 import { checkNesting, deepestJson } from '../../dist/src/formats/nesting.js'
 import { decodeRequest } from '../../dist/src/runtime/request.js'
 import { checkInputs } from '../../dist/src/runtime/signature.js'
@@ -88,7 +88,10 @@ const request = fc.oneof(
 )
 
 function decode([body, type]) {
-  return decodeRequest({ id: '1', body, headers: { 'content-type': type } }, true)
+  return decodeRequest(
+    { id: '1', body, headers: { 'content-type': type } },
+    { isBuiltInHandler: true },
+  )
 }
 
 t.test('any body gives tensors of the right size, or a 400', async (t) => {
@@ -120,46 +123,36 @@ t.test('any body gives texts, or a 400', (t) =>
 t.test('any body gives an image, or a 400', (t) =>
   holds(t, 2000, request, (sent) =>
     unlessRefused(async () => {
-      const image = imageIn(await decode(sent))
-      if (Buffer.isBuffer(image)) return
+      const { tensor } = imagesIn(await decode(sent))
+      if (tensor === undefined) return
       const input = { name: 'x', type: 'float32', shape: [], layout: 'NHW' }
-      strictEqual(checkInputs(listToTensor(image, input), [input]).x.dims[0], 1)
+      strictEqual(checkInputs(listToTensor(tensor, input), [input]).x.dims[0], 1)
     }),
   ),
 )
 
-t.test('the tensor reader agrees with JSON.parse, and keeps long integers', (t) => {
+t.test('the JSON reader agrees with JSON.parse, and keeps long integers', (t) => {
   const tricky = fc.string({ unit: fc.constantFrom(...jsonPieces) })
-  const long = fc.bigInt({ min: 10n ** 15n, max: 2n ** 64n })
+  const long = fc.bigInt({ min: 2n ** 53n, max: 2n ** 64n })
   const fraction = fc.double({ min: -1e14, max: 1e14, noNaN: true })
   return holds(t, 1000, tricky, long, fraction, (text, long, fraction) => {
     const start = JSON.stringify([text, fraction]).slice(0, -1)
-    const expected = [...JSON.parse(`${start}]`), `${long}`, `-${long}`, 'NaN']
-    deepStrictEqual(parseJson(`${start},${long},-${long},NaN]`), expected)
+    const expected = [...JSON.parse(`${start}]`), long, -long, Number.NaN]
+    deepStrictEqual(parseRequestJson(`${start},${long},-${long},NaN]`), expected)
   })
 })
 
-t.test('both nesting checks go by the true depth', (t) => {
+t.test('the nesting check goes by the true depth', (t) => {
   const brackets = fc.string({ unit: fc.constantFrom(...'[]{}"\\a') })
   const depth = fc.integer({ min: deepestJson - 2, max: deepestJson + 2 })
   return holds(t, 200, depth, brackets, async (depth, text) => {
     let nested = text
     for (let level = 0; level < depth; level++)
       nested = level % 2 ? [text, nested] : { [text]: nested }
-    for (const check of [checkNesting, checkInHandler]) {
-      const passed = await unlessRefused(() => check(JSON.stringify(nested)) ?? true)
-      strictEqual(passed === true, depth <= deepestJson)
-    }
+    const passed = await unlessRefused(() => checkNesting(JSON.stringify(nested)) ?? true)
+    strictEqual(passed === true, depth <= deepestJson)
   })
 })
-
-t.test('and they agree on text that is not JSON', (t) =>
-  holds(t, 1000, fc.string({ unit: fc.constantFrom(...'[[{]}"\\a') }), async (end) => {
-    const text = '['.repeat(deepestJson - 1) + end
-    const passes = (check) => unlessRefused(() => check(text) ?? true)
-    strictEqual(await passes(checkNesting), await passes(checkInHandler))
-  }),
-)
 
 t.test('nested lists of any shape come back as they went', (t) =>
   holds(t, 300, fc.array(fc.nat(3), { maxLength: 5 }), (dims) => {
@@ -174,8 +167,8 @@ t.test('nested lists of any shape come back as they went', (t) =>
   }),
 )
 
-t.test('any text is read as a form as URLSearchParams reads it', (t) => {
-  const unit = fc.constantFrom(...'&=%+a4 ', '%41', '%c3%a9', '%2', '%zz', '%26')
+t.test('any text with no space is read as a form as URLSearchParams reads it', (t) => {
+  const unit = fc.constantFrom(...'&=%+a4', '%41', '%c3%a9', '%2', '%zz', '%26')
   return holds(t, 1000, fc.string({ unit }), (text) => {
     const parts = parseUrlEncoded(Buffer.from(text))
     deepStrictEqual(

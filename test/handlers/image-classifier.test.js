@@ -58,8 +58,8 @@ t.test('requests', async (t) => {
     const ways = {
       'as curl sends bytes': [blue, asCurl],
       'with its type': [blue, { headers: { 'content-type': 'image/png' } }],
-      'as the part named data': [form({ note: 'hello', data: new Blob([blue]) })],
-      'as the only file': [form({ note: 'hello', photo: new Blob([blue]) })],
+      'as the part named data': [form({ id: 'hello', data: new Blob([blue]) })],
+      'as the only file': [form({ id: 'hello', photo: new Blob([blue]) })],
       'as base64 text': [base64],
       'as wrapped base64 from curl': [base64.replace(/.{76}/g, '$&\n'), asCurl],
       'as an unescaped form field': [`body=${base64}`, asCurl],

@@ -82,7 +82,7 @@ t.test('requests', async (t) => {
       [{ sentence: 'good' }, /under "inputs", but got {"sentence":"good"}/],
       [Buffer.from('{"inputs": "good'), /not valid JSON.*text\/plain/],
       [['good', 7], /but got 7/],
-      [{ inputs: null }, /but got null/],
+      [{ inputs: null }, /but got {"inputs":null}/],
       [Buffer.from([0x89, 0xff]), /UTF-8/],
       [['a', 'b', 'c', 'd'], /4 texts, and the limit is 3/],
     ]

@@ -165,7 +165,7 @@ t.test('form fields are text, and files are decoded by their own type', async (t
   ])
   t.equal(
     JSON.stringify((await server.predict('inspect', fields)).body.fields),
-    '{"a":"l\u00e4st +","__proto__":"p"}',
+    '{"a":["first","l\u00e4st +"],"__proto__":"p"}',
   )
   const form = new FormData()
   form.set('note', '[1]')

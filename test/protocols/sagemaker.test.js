@@ -126,7 +126,7 @@ t.test("records reach a user's handler one by one, and columns reach their input
     (await server.post(`/invocations?model_name=${model}`, body, typed(...types))).bytes.toString()
   t.equal(
     await invoke('own', '{"a": 1}\n{"say": "two\\nlines"}', lines, 'text/csv;q=1'),
-    '1\ntwo lines\n',
+    '1\n"two\nlines"\n',
   )
   t.equal(
     await invoke('own', 'a,b\nc', csv, 'application/x-ndjson'),

@@ -54,14 +54,16 @@ t.test('a body reaches the handler as TorchServe gives it', async (t) => {
   t.same(await show(Buffer.from('{"a": 1}')), { body: 'bytearray {"a": 1}' })
   t.same(await show('[1]', typed('Application/JSON')), { body: 'bytearray [1]' })
   t.same(await show('raw', typed('multipart/form-data')), { body: 'bytearray raw' })
-  t.same(await show('{"a": 1}', typed('application/x-www-form-urlencoded')), {})
+  t.same(await show('{"a": 1}', typed('application/x-www-form-urlencoded')), {
+    body: 'bytearray {"a": 1}',
+  })
   t.same(await show(), { body: 'bytearray ' })
   t.same(await show(new URLSearchParams('a=1&b=x+%26&a=2')), {
-    a: 'bytearray 2',
+    a: ['bytearray 1', 'bytearray 2'],
     b: 'bytearray x &',
   })
   t.same(await json(call(`${server.inference}/show/predict?q=0&q=1`)), {
-    q: 'bytearray 1',
+    q: ['bytearray 0', 'bytearray 1'],
     body: 'bytearray ',
   })
 
@@ -71,7 +73,7 @@ t.test('a body reaches the handler as TorchServe gives it', async (t) => {
   t.same(await show(form), { plain: 'bytearray {"a": 1}', parsed: { a: 1 } })
   for (const [body, type, message] of [
     ['--b\r\n\r\nx', 'multipart/form-data; boundary=b', /cut short/],
-    ['a&'.repeat(10_001), 'application/x-www-form-urlencoded', /more than 10000 fields/],
+    ['a=&'.repeat(10_001), 'application/x-www-form-urlencoded', /more than 10000 fields/],
   ]) {
     t.match(await show(body, typed(type)), { code: 400, message })
   }

@@ -51,6 +51,7 @@ export function rawCall(url, { headers, body } = {}, onChunk = () => {}) {
 export const showInputs = `
   def show(value):
       if isinstance(value, dict): return {name: show(each) for name, each in value.items()}
+      if isinstance(value, list): return [show(each) for each in value]
       return f'{type(value).__name__} {value.decode("latin-1")}' if isinstance(value, (bytes, bytearray)) else value
 
   def handle(data, context):

@@ -1,7 +1,10 @@
+import { groupByName } from '../../formats/forms.js'
 import type { Exchange } from '../http/exchange.js'
 
-/** For a handler, the last value of a repeated name counts, as in a form. */
-export function queryFields(exchange: Exchange): Record<string, string> {
+/** For a handler. A repeated name gives a list, as in a form. */
+export function queryFields(exchange: Exchange): Record<string, unknown> {
   const names = Object.keys(exchange.query)
-  return Object.fromEntries(names.map((name) => [name, exchange.queryValues(name).at(-1) ?? '']))
+  return groupByName(
+    names.flatMap((name) => exchange.queryValues(name).map((it) => [name, it] as const)),
+  )
 }

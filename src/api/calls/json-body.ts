@@ -1,21 +1,12 @@
-import { messageOf } from '../../core/errors.js'
+import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
-import { parsePythonJson } from '../../formats/json.js'
-import { checkNesting } from '../../formats/nesting.js'
-import { decodeUnicode } from '../../formats/text.js'
+import { requireJson } from '../../formats/json.js'
+import { decodeTextBody } from '../../formats/text.js'
 
-/** For a route that must look inside the body, whatever its content type. An empty one is `{}`. */
-export function readJsonObject(body: Uint8Array): Record<string, unknown> {
-  const text = decodeUnicode(body)
-  if (text === undefined) throw badRequest('The body must be JSON in UTF-8.')
-  checkNesting(text)
-  let value: unknown
-  try {
-    value = parsePythonJson(text.trim() || '{}')
-  } catch (error) {
-    throw badRequest(`The body is not valid JSON: ${messageOf(error)}`)
-  }
+/** For a route that must look inside the body, whatever its media type. An empty one is `{}`. */
+export function readJsonObject(body: Uint8Array, headers: Headers): Record<string, unknown> {
+  const value = requireJson(decodeTextBody(body, headers['content-type']).trim() || '{}')
   if (isRecord(value)) return value
   throw badRequest('The body must be a JSON object.')
 }

@@ -2,6 +2,7 @@ import { ServeError } from '../../core/errors.js'
 import type { Target } from '../../core/inference.js'
 import type { Usage } from '../../core/observer.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { ignored, readFields } from '../../formats/fields.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import type { RepositoryService } from '../../service/repository-service.js'
 import { ownPackage } from '../../system/own-package.js'
@@ -81,10 +82,13 @@ export class OpenInferenceCalls {
       const advice = 'Put them in the model store, and load the model by its name alone.'
       throw badRequest('A config or model files cannot be uploaded', advice)
     }
+    readFields('"parameters"', parameters, {})
     await this.options.repository.load(name)
   }
 
-  unload(name = ''): Promise<void> {
+  unload(name = '', parameters: object = {}): Promise<void> {
+    // Only an ensemble has dependents.
+    readFields('"parameters"', parameters, { unload_dependents: ignored })
     return this.options.repository.unload(name)
   }
 

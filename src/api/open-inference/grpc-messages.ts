@@ -18,6 +18,7 @@ export interface InferRequest {
   readonly model_name?: string
   readonly model_version?: string
   readonly id?: string
+  readonly parameters?: Parameters
   readonly inputs?: readonly WireTensor[]
   readonly outputs?: readonly Pick<WireTensor, 'name' | 'parameters'>[]
   readonly raw_input_contents?: readonly Uint8Array[]
@@ -64,6 +65,7 @@ export const openInferenceMessages: Messages = {
   TensorMetadata: tensorHead,
   InferRequest: {
     ...inferHead,
+    parameters: parameters(4),
     inputs: many(5, 'Tensor'),
     outputs: many(6, 'WantedOutput'),
     raw_input_contents: many(7, 'bytes'),
@@ -80,6 +82,8 @@ export const openInferenceMessages: Messages = {
     bool_param: one(1, 'bool'),
     int64_param: one(2, 'int64'),
     string_param: one(3),
+    double_param: one(4, 'double'),
+    uint64_param: one(5, 'uint64'),
   },
   Contents: {
     bool_contents: many(1, 'bool'),

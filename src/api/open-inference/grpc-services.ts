@@ -118,8 +118,8 @@ function tritonMethods(options: GrpcServiceOptions): Record<string, Method> {
     RepositoryModelLoad: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
       isPublic ? refuseOnPublicPort() : calls.load(model_name, parameters),
     ),
-    RepositoryModelUnload: managing('RepositoryRequest', 'Empty', ({ model_name }) =>
-      isPublic ? refuseOnPublicPort() : calls.unload(model_name),
+    RepositoryModelUnload: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
+      isPublic ? refuseOnPublicPort() : calls.unload(model_name, parameters),
     ),
     ModelStreamInfer: {
       request: 'InferRequest',

@@ -1,6 +1,7 @@
 // Between gRPC's messages and those of HTTP, which are what workers read and write.
 import type { Payload } from '../../core/inference.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { parsePythonJson } from '../../formats/json.js'
 import {
   checkSize,
   type Datatype,
@@ -19,6 +20,7 @@ import {
   tensorsIn,
   writeMessage,
 } from '../../formats/open-inference/message.js'
+import { checkInput } from '../../formats/open-inference/request-fields.js'
 import type { InferRequest, Parameters } from './grpc-messages.js'
 
 /** FP16 has none. */
@@ -44,7 +46,7 @@ export function toMessage(request: InferRequest): Framed {
   }))
   const document = {
     id: request.id || undefined,
-    parameters: { binary_data_output: true },
+    parameters: { ...plain(request.parameters), binary_data_output: true },
     outputs,
   }
   return writeMessage(document, 'inputs', inputsOf(request), { isBinary: () => true })
@@ -52,7 +54,9 @@ export function toMessage(request: InferRequest): Framed {
 
 /** What TorchServe makes of it for a Python handler. */
 export function toTorchServeMessage(request: InferRequest): Framed {
-  const document = { id: request.id ?? '', model_name: request.model_name }
+  const given = plain(request.parameters)
+  const parameters = Object.keys(given).length > 0 ? given : undefined
+  const document = { id: request.id ?? '', model_name: request.model_name, parameters }
   return writeMessage(document, 'inputs', inputsOf(request), {
     isBinary: () => false,
     bytesAs: 'base64',
@@ -65,7 +69,18 @@ function inputsOf({ inputs = [], raw_input_contents: raw = [] }: InferRequest): 
   return inputs.map(({ shape = [], parameters, contents, ...rest }, position) => {
     refuseSharedMemory({ parameters: plain(parameters) })
     const head = readHead({ ...rest, shape: shape.map(Number) })
+    checkInput(head.name, { parameters: plain(parameters) })
     const field = contentFields[head.datatype]
+    const [unread] =
+      Object.entries(contents ?? {}).find(
+        ([key, it]) => it?.length && (raw.length > 0 || key !== field),
+      ) ?? []
+    if (unread !== undefined) {
+      const place = raw.length === 0 && field ? field : 'raw_input_contents'
+      throw badRequest(
+        `Tensor ${quoted(head.name)} has ${unread}, but its data must be in ${place} alone.`,
+      )
+    }
     const data = raw[position] ?? (field && (contents?.[field] ?? []))
     if (!data)
       throw badRequest(`Tensor ${quoted(head.name)} is FP16, so it must be in raw_input_contents.`)
@@ -77,7 +92,7 @@ function inputsOf({ inputs = [], raw_input_contents: raw = [] }: InferRequest): 
 function plain(parameters: Parameters = {}): Document {
   const entries = Object.entries(parameters).map(([name, given = {}]) => {
     const [value] = Object.values(given ?? {})
-    return [name, typeof value === 'object' ? Number(value) : value]
+    return [name, typeof value === 'object' ? parsePythonJson(String(value)) : value]
   })
   return Object.fromEntries(entries)
 }

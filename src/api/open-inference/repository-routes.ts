@@ -1,11 +1,14 @@
 // Triton's model repository extension.
 
-import { parametersOf } from '../../formats/open-inference/message.js'
+import { flag, readFields } from '../../formats/fields.js'
+import { parameterMap } from '../../formats/open-inference/request-fields.js'
 import { readJsonObject } from '../calls/json-body.js'
 import { withErrorText } from '../http/error-body.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenInference } from './about.js'
 import { type OpenInferenceCalls, refuseOnPublicPort } from './calls.js'
+
+const indexSchema = { ready: flag }
 
 export function repositoryRoutes(calls: OpenInferenceCalls, { isPublic = false } = {}): Route[] {
   const route = (
@@ -20,16 +23,25 @@ export function repositoryRoutes(calls: OpenInferenceCalls, { isPublic = false }
     errorForm: withErrorText,
     handle: (exchange) =>
       exchange.withBody(async (body) =>
-        exchange.sendJson(200, (await call(readJsonObject(body), exchange.param('model'))) ?? {}),
+        exchange.sendJson(
+          200,
+          (await call(readJsonObject(body, exchange.raw.headers), exchange.param('model'))) ?? {},
+        ),
       ),
   })
   return [
-    route('index', aboutOpenInference.index, ({ ready }) => calls.index(ready === true)),
-    route('models/:model/load', aboutOpenInference.load, (request, model) =>
-      isPublic ? refuseOnPublicPort() : calls.load(model, parametersOf(request)),
+    route('index', aboutOpenInference.index, (request) =>
+      calls.index(readFields('The request', request, indexSchema).ready === true),
     ),
-    route('models/:model/unload', aboutOpenInference.unload, (_, model) =>
-      isPublic ? refuseOnPublicPort() : calls.unload(model),
+    route('models/:model/load', aboutOpenInference.load, (request, model) =>
+      isPublic ? refuseOnPublicPort() : calls.load(model, parametersIn(request)),
+    ),
+    route('models/:model/unload', aboutOpenInference.unload, (request, model) =>
+      isPublic ? refuseOnPublicPort() : calls.unload(model, parametersIn(request)),
     ),
   ]
+}
+
+function parametersIn(request: unknown): object | undefined {
+  return readFields('The request', request, { parameters: parameterMap }).parameters
 }

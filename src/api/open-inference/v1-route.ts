@@ -1,8 +1,12 @@
 // KServe's first protocol: a list of instances in, and a list of predictions out.
 
+import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { only, readFields } from '../../formats/fields.js'
+import { parameterMap } from '../../formats/open-inference/request-fields.js'
 import { jsonType, toJsonText } from '../../formats/payload.js'
+import { charsetOf, decodeCharacters } from '../../formats/text.js'
 import type { Catalog } from '../../service/catalog.js'
 import type { Item, ItemList } from '../../service/list-calls.js'
 import { jsonItem, textItem } from '../calls/items.js'
@@ -11,6 +15,12 @@ import type { Predictor } from '../calls/predictor.js'
 import { withErrorText } from '../http/error-body.js'
 import { methods, type Route } from '../http/route.js'
 import { aboutOpenInference } from './about.js'
+
+const besideInstances = {
+  parameters: parameterMap,
+  // TensorFlow Serving's clients send it.
+  signature_name: only('serving_default', ''),
+}
 
 export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
   return {
@@ -25,24 +35,30 @@ export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
         if (handlerKind === 'python') exchange.errorForm = undefined
         // One of these knows the protocol itself, and the other is treated as in TorchServe.
         const takesAll = builtInHandler === 'tensor' || handlerKind === 'python'
-        const isSplit = !takesAll && body.includes('"instances"')
-        predict(exchange, target, body, {
-          urlPath: '',
-          list: isSplit ? instancesIn(body) : undefined,
-        })
+        const document = takesAll ? undefined : withInstances(body, exchange.raw.headers)
+        predict(exchange, target, body, { urlPath: '', list: document && instancesIn(document) })
       }),
   }
 }
 
-function instancesIn(body: Buffer): ItemList {
-  const { instances } = readJsonObject(body)
+/** Undefined for another body, which goes to the handler whole. */
+function withInstances(body: Buffer, headers: Headers): Record<string, unknown> | undefined {
+  const text = decodeCharacters(body, charsetOf(headers['content-type']))
+  return text?.includes('"instances"') ? readJsonObject(body, headers) : undefined
+}
+
+/** The other keys, and those in `parameters`, are each item's fields, for its handler to judge. */
+function instancesIn({ instances, ...rest }: Record<string, unknown>): ItemList {
+  const { parameters, id: _, signature_name, ...others } = rest
+  const given = readFields('The request', { parameters, signature_name }, besideInstances)
+  const fields = { ...others, ...given.parameters }
   if (!Array.isArray(instances) || instances.length === 0)
     throw badRequest('The body must be {"instances": [...]}, with at least one instance.')
   const predictions = new Array<string>(instances.length)
   return {
     count: instances.length,
     nameAt: (position) => `instances[${position}]`,
-    itemAt: (position) => toItem(instances[position]),
+    itemAt: (position) => ({ ...toItem(instances[position]), fields }),
     keep(position, answer) {
       predictions[position] = toJsonText(answer)
     },

@@ -4,12 +4,13 @@ import type { InvocationSettings } from '../../config/sagemaker.js'
 import { errorFrom } from '../../core/errors.js'
 import { textHandlers } from '../../core/model-package.js'
 import {
+  isUrlEncodedForm,
   mediaTypeOf,
   multipartType,
-  parseMultipart,
   parseUrlEncoded,
   urlEncodedType,
 } from '../../formats/forms.js'
+import { parseMultipart } from '../../formats/multipart.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { predicting } from '../calls/about.js'
 import { queryFields } from '../calls/fields.js'
@@ -125,7 +126,7 @@ function executionParameters({ callable }: Listing, maxRequestBytes: number): ob
 async function modelNameField({ raw }: Exchange, body: Buffer): Promise<string | undefined> {
   const contentType = raw.headers['content-type'] ?? ''
   const mediaType = mediaTypeOf(contentType)
-  let parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
+  let parts = mediaType === urlEncodedType && isUrlEncodedForm(body) ? parseUrlEncoded(body) : []
   if (mediaType === multipartType) parts = await parseMultipart(body, contentType)
   return parts.findLast(({ name }) => name === 'model_name')?.bytes.toString()
 }

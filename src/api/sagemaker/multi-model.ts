@@ -3,6 +3,7 @@
 import { isAbsolute } from 'node:path'
 import type { ModelStatus } from '../../core/servable.js'
 import { badRequest } from '../../formats/bad-request.js'
+import { anything, readFields } from '../../formats/fields.js'
 import type { ManagementService } from '../../service/management-service.js'
 import type { ModelShelf } from '../../service/model-shelf.js'
 import { readJsonObject } from '../calls/json-body.js'
@@ -12,13 +13,16 @@ import { aText, json, objectOf } from '../openapi/operation.js'
 import { aboutCall, report } from '../torchserve/management-operations.js'
 import { ModelCalls } from '../torchserve/model-calls.js'
 
+const loadSchema = { model_name: anything, url: anything }
+
 export function multiModelRoutes(service: ManagementService, shelf: ModelShelf): Route[] {
   const calls = new ModelCalls(service)
   const nameIn = (exchange: Exchange): string => exchange.param('model') ?? ''
   const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
 
   async function load(exchange: Exchange, body: Buffer): Promise<void> {
-    const { model_name: name, url } = { ...exchange.query, ...readJsonObject(body) }
+    const given = { ...exchange.query, ...readJsonObject(body, exchange.raw.headers) }
+    const { model_name: name, url } = readFields('The request', given, loadSchema)
     if (typeof name !== 'string' || typeof url !== 'string' || !isAbsolute(url))
       throw badRequest(
         'The body must be {"model_name", "url"}, where the url is an absolute path on this machine.',

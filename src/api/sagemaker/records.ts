@@ -1,20 +1,20 @@
-// A body of several records, one to a line, and its answer with a line for each.
-import { createRequire } from 'node:module'
-import type Papa from 'papaparse'
+// A body of several records, and its answer with a record for each.
 import type { Headers, Payload } from '../../core/inference.js'
-import { textHandlers } from '../../core/model-package.js'
 import type { Callable } from '../../core/servable.js'
 import { badRequest } from '../../formats/bad-request.js'
 import { isLineType } from '../../formats/content-types.js'
+import {
+  csvRecords,
+  csvType,
+  resultCells,
+  toCsvRecord,
+  withoutFormulas,
+} from '../../formats/csv.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
-import { jsonType, toJsonText } from '../../formats/payload.js'
-import { decodeCharacters } from '../../formats/text.js'
+import { jsonType, textOf, toJsonText } from '../../formats/payload.js'
+import { decodeTextBody } from '../../formats/text.js'
 import type { ItemList } from '../../service/list-calls.js'
-
-const csvType = 'text/csv'
-
-let papa: typeof Papa | undefined
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {
   return isLineType(mediaTypeOf(contentType))
@@ -28,29 +28,21 @@ export function recordsIn(
   { splits, accept }: { readonly splits: boolean; readonly accept: string | undefined },
 ): ItemList {
   const type = mediaTypeOf(headers['content-type'])
-  const text = decodeCharacters(body, String(headers['content-type']))
-  if (text === undefined) {
-    throw badRequest(
-      'The body must be text in UTF-8. Convert it, or name its charset in the Content-Type, as in "text/csv; charset=windows-1252".',
-    )
-  }
-  const records = (splits ? text.split(/\r\n?|\n/) : [text.trim()]).filter(
-    (line) => line.trim() !== '',
-  )
+  const text = decodeTextBody(body, headers['content-type'])
+  const records = (splits ? split(text, type) : [text]).filter((it) => it.trim() !== '')
   if (records.length === 0) throw badRequest('The body has no records.')
   // To any handler but this one, a line of JSON is just JSON.
   const contentType =
     type === csvType || first.builtInHandler === 'tensor' || !splits ? type : jsonType
   const answerType = chooseType(headers.accept) ?? chooseType(accept) ?? type
-  const isText = type === csvType && textHandlers.includes(first.builtInHandler ?? '')
-  const bodyOf = (record = ''): Buffer => Buffer.from(isText ? unquoted(record) : record)
+  const isClassifier = first.builtInHandler?.endsWith('_classifier') === true
   const lines = new Array<string>(records.length)
   return {
     count: records.length,
     nameAt: (position) => `Record ${position + 1}`,
-    itemAt: (position) => ({ contentType, body: bodyOf(records[position]) }),
+    itemAt: (position) => ({ contentType, body: Buffer.from(records[position] ?? '') }),
     keep(position, answer) {
-      lines[position] = answerType === csvType ? toCsvLine(answer) : toJsonLine(answer)
+      lines[position] = answerType === csvType ? toCsv(answer, isClassifier) : toJsonLine(answer)
     },
     join: () => ({
       contentType: answerType,
@@ -59,24 +51,17 @@ export function recordsIn(
   }
 }
 
-/** CSV writers quote a text that has a comma, and a model would take those quotes for part of it. */
-function unquoted(record: string): string {
-  if (!record.startsWith('"')) return record
-  const { data, errors } = csvLibrary().parse<string[]>(record, { delimiter: ',' })
-  const [cell, ...others] = data.flat()
-  return cell !== undefined && others.length === 0 && errors.length === 0 ? cell : record
+function split(text: string, type: string): string[] {
+  return type === csvType ? csvRecords(text) : text.split(/\r\n?|\n/)
 }
 
-function csvLibrary(): typeof Papa {
-  papa ??= createRequire(import.meta.url)('papaparse') as typeof Papa
-  return papa
-}
-
+/** The type that `accept` likes best, of those that hold records. */
 function chooseType(accept: Headers[string]): string | undefined {
-  const types = String(accept)
+  const wishes = String(accept)
     .split(',')
-    .map((it) => mediaTypeOf(it))
-  return types.find((type) => type === jsonType || isLineType(type))
+    .map((it) => ({ type: mediaTypeOf(it), weight: Number(/;\s*q=([\d.]+)/i.exec(it)?.[1] ?? 1) }))
+    .filter(({ type, weight }) => weight > 0 && (type === jsonType || isLineType(type)))
+  return wishes.sort((a, b) => b.weight - a.weight)[0]?.type
 }
 
 /** In JSON, a line can end only between tokens. */
@@ -86,19 +71,11 @@ function toJsonLine(answer: Payload): string {
     .replace(/[\r\n]\s*/g, '')
 }
 
-/** A text is taken for the line itself. Of anything else, the values in order. */
-function toCsvLine(answer: Payload): string {
-  const result = parsePythonJson(toJsonText(answer))
-  if (typeof result === 'string' && !/[\r\n]/.test(result.trimEnd())) return result.trimEnd()
-  return csvLibrary().unparse([cellsOf(result)])
-}
-
-function cellsOf(value: unknown): string[] {
-  if (typeof value !== 'object') return [String(value).replace(/[\r\n]+/g, ' ')]
-  if (value === null) return ['']
-  const members = Object.entries(value)
-  // A classifier's scores come highest first, so only their labels say which is which.
-  const isScores =
-    !Array.isArray(value) && members.length > 1 && members.every(([, it]) => typeof it === 'number')
-  return (isScores ? members.flat() : Object.values(value)).flatMap(cellsOf)
+/** A text is one cell, unless its Python handler calls it CSV. A lone class needs its label too. */
+function toCsv(answer: Payload, isClassifier: boolean): string {
+  const isCsv = Object.entries(answer.head?.headers ?? {}).some(
+    ([name, value]) => name.toLowerCase() === 'content-type' && mediaTypeOf(value) === csvType,
+  )
+  if (isCsv) return csvRecords(textOf(answer)).map(withoutFormulas).join('\n') || '""'
+  return toCsvRecord(resultCells(parsePythonJson(toJsonText(answer)), isClassifier ? 1 : 2))
 }

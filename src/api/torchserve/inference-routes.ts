@@ -19,7 +19,7 @@ export function inferenceRoutes(
   predict: Predictor,
 ): Route[] {
   /** TorchServe keeps the query from a handler. A generator takes its parameters there. */
-  const fieldsFor = (exchange: Exchange, target: Target): Record<string, string> | undefined =>
+  const fieldsFor = (exchange: Exchange, target: Target): Record<string, unknown> | undefined =>
     exchange.raw.url?.includes('?') && catalog.generates(target) ? queryFields(exchange) : undefined
   const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
     methods,

@@ -6,7 +6,7 @@ import { measure, type Send } from '../../measure/closed-loop.js'
 import { type Curve, curveOf, type Level, levelOf } from '../../measure/curve.js'
 import { Endpoint, type Headers, type Payload } from '../endpoint.js'
 import { describeFault, type Fault, faultOfConnection, faultOfResponse } from '../faults.js'
-import { readRecords } from '../records.js'
+import { readRecords, typeOfRecords } from '../records.js'
 
 export interface ProfileRequest {
   readonly url: URL
@@ -54,13 +54,14 @@ async function readPayloads({
   requests,
 }: ProfileRequest): Promise<Payload[]> {
   const bodies = split === 'line' ? [] : [await readFile(input)]
-  for await (const records of split === 'line' ? readRecords(input) : []) {
+  const type =
+    headers['content-type'] ?? (split === 'line' ? typeOfLines(input, false) : typeOfFile(input))
+  for await (const records of split === 'line' ? readRecords(input, type) : []) {
     for (const { bytes } of records) bodies.push(Buffer.from(bytes, 'latin1'))
     if (bodies.length >= requests) break
   }
   if (bodies.length === 0) throw new Error('It has no lines.')
-  const contentType =
-    headers['content-type'] ?? (split === 'line' ? typeOfLines(input, false) : typeOfFile(input))
+  const contentType = split === 'line' ? typeOfRecords(type) : type
   return bodies.map((body) => ({ contentType, size: body.length, open: () => body }))
 }
 

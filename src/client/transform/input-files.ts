@@ -10,6 +10,8 @@ export interface InputFile {
   readonly name: string
   readonly size: number
   readonly modifiedMs: number
+  /** Whether its output is written as CSV records, which may span lines. */
+  readonly isCsv?: boolean | undefined
 }
 
 /** The file, or those in and under the folder by name, without hidden ones and the output's. */

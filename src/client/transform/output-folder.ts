@@ -117,8 +117,8 @@ export class OutputFolder {
     this.tell(`Nothing says which input ${path} was from, so it is kept as ${backup}.`)
   }
 
-  #store({ name, size, modifiedMs }: InputFile, finished?: FileProgress['finished']): void {
-    appendFileSync(this.paths.progress, toJsonLine({ name, size, modifiedMs, finished }))
+  #store({ name, size, modifiedMs, isCsv }: InputFile, finished?: FileProgress['finished']): void {
+    appendFileSync(this.paths.progress, toJsonLine({ name, size, modifiedMs, isCsv, finished }))
   }
 
   #close(file: InputFile): void {

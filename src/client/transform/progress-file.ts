@@ -6,7 +6,8 @@ import { ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { writeAtomically } from '../../state/atomic-file.js'
 
-const format = 1
+/** Format 1 lacks `isCsv`. */
+const format = 2
 
 export interface RunIdentity {
   /** May change, since a server can come back at another address. */
@@ -20,6 +21,7 @@ export interface FileProgress {
   /** These two are the input's, from when it was begun. */
   readonly size: number
   readonly modifiedMs: number
+  readonly isCsv?: boolean | undefined
   readonly finished?: { readonly records: number; readonly outputBytes: number }
 }
 
@@ -36,10 +38,11 @@ export async function readProgress(path: string): Promise<StoredProgress | undef
   for await (const entry of readJsonLines(path)) {
     if (identity === undefined) {
       const { origin, settings } = entry
-      if (typeof entry.format === 'number' && entry.format !== format) {
+      const isKnown = entry.format === 1 || entry.format === format
+      if (typeof entry.format === 'number' && !isKnown) {
         throw unreadable(`has format ${entry.format}, and this ortserve reads format ${format}`)
       }
-      if (entry.format !== format || typeof origin !== 'string' || !isRecord(settings)) break
+      if (!isKnown || typeof origin !== 'string' || !isRecord(settings)) break
       identity = { origin, settings }
     } else if (isFileProgress(entry)) {
       files.set(entry.name, entry)

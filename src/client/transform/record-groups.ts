@@ -1,16 +1,19 @@
 // Decides which records share a request, and gets a result for each of them.
 
 import { isLineType, typeOfLines } from '../../formats/content-types.js'
-import { type Response, readUpTo } from '../endpoint.js'
+import { csvType } from '../../formats/csv.js'
+import { mediaTypeOf } from '../../formats/forms.js'
+import { type Headers, type Response, readUpTo } from '../endpoint.js'
 import type { Fault } from '../faults.js'
-import { type InputRecord, longestLineBytes } from '../records.js'
-import { toLinePerRecord } from './answer-lines.js'
+import { type InputRecord, longestLineBytes, typeOfRecords } from '../records.js'
+import { type OutputForm, toOutputRecords } from './answer-lines.js'
 import type { ExecutionParameters } from './execution-parameters.js'
+import type { InputFile } from './input-files.js'
 import type { Sender } from './sender.js'
 
-export interface Grouping {
+export interface Grouping extends OutputForm {
+  /** Of the file's records, before their charset is changed. */
   readonly contentType: string | undefined
-  readonly mostRecords: number
   readonly mostBytes: number
 }
 
@@ -18,7 +21,7 @@ export interface GroupingWishes extends ExecutionParameters {
   readonly recordsPerRequest: number | undefined
 }
 
-/** A line of output, or why there is none. */
+/** A record of output, or why there is none. */
 export type RecordResult = string | Pick<Fault, 'status' | 'message'>
 
 /** Not as many as fit, since an answer can be a thousand times the size of its record. */
@@ -26,8 +29,14 @@ const usualGroup = 100
 /** SageMaker's default. */
 const usualPayloadBytes = 6_000_000
 
+/** CSV is answered in CSV, unless `Accept` asks for something else. */
+export function givesCsv(name: string, { accept = '*/*', 'content-type': type }: Headers): boolean {
+  const isOpen = accept.trim() === '*/*'
+  return mediaTypeOf(isOpen ? (type ?? typeOfLines(name, true)) : accept.split(',')[0]) === csvType
+}
+
 export function chooseGrouping(
-  name: string,
+  { name, isCsv = false }: InputFile,
   contentType: string | undefined,
   { recordsPerRequest, takesGroups, payloadBytes = usualPayloadBytes }: GroupingWishes,
 ): Grouping {
@@ -38,6 +47,7 @@ export function chooseGrouping(
     contentType: contentType ?? typeOfLines(name, isOffered || mostRecords > 1),
     mostRecords,
     mostBytes: payloadBytes,
+    isCsv,
   }
 }
 
@@ -50,12 +60,19 @@ export async function sendGroup(
   const ending = grouping.mostRecords > 1 ? '\n' : ''
   const body = Buffer.from(records.map(({ bytes }) => bytes + ending).join(''), 'latin1')
   const sent = await sender.send({
-    payload: { contentType: grouping.contentType, size: body.length, open: () => body },
-    read: (response: Response) => readUpTo(response, longestLineBytes),
+    payload: {
+      contentType: typeOfRecords(grouping.contentType),
+      size: body.length,
+      open: () => body,
+    },
+    read: async (response: Response) => ({
+      body: await readUpTo(response, longestLineBytes),
+      contentType: response.headers['content-type'],
+    }),
     isDivisible: records.length > 1,
   })
-  if ('answer' in sent && sent.answer.length < longestLineBytes) {
-    const lines = toLinePerRecord(sent.answer, records.length)
+  if ('answer' in sent && sent.answer.body.length < longestLineBytes) {
+    const lines = toOutputRecords(sent.answer, records.length, grouping)
     if (lines) return lines
   }
   if (records.length === 1) {

@@ -91,12 +91,15 @@ function unchanged(
   tell: (notice: string) => void,
 ): Map<string, Kept> {
   const kept = new Map<string, Kept>()
-  for (const { name, size, modifiedMs } of files) {
+  for (const { name, size, modifiedMs, isCsv } of files) {
     const output = found.get(name)
     if (output === undefined) continue
     const { progress } = output
-    if (progress.size === size && progress.modifiedMs === modifiedMs) kept.set(name, output)
-    else tell(`${name} has changed since the last run, so it starts over.`)
+    if (progress.size !== size || progress.modifiedMs !== modifiedMs)
+      tell(`${name} has changed since the last run, so it starts over.`)
+    else if (isCsv && !progress.isCsv && !output.isFinished)
+      tell(`The output of ${name} so far is not CSV, so it starts over.`)
+    else kept.set(name, output)
   }
   return kept
 }
@@ -114,11 +117,14 @@ async function inspectOutput(
     return { progress, ...finished, isFinished: true }
   if (!isSplit || !isUnderWay) return undefined
 
-  let [records, outputBytes, offset] = [0, 0, 0]
+  let [records, outputBytes, offset, isInQuotes] = [0, 0, 0, false]
   for await (const chunk of createReadStream(paths.unfinished(name)) as AsyncIterable<Buffer>) {
-    for (let end = chunk.indexOf(0x0a); end >= 0; end = chunk.indexOf(0x0a, end + 1)) {
+    for (let at = 0; at < chunk.length; at++) {
+      // In the CSV that is written here, each quote opens or closes.
+      if (chunk[at] === 0x22 && progress.isCsv) isInQuotes = !isInQuotes
+      if (chunk[at] !== 0x0a || isInQuotes) continue
       records++
-      outputBytes = offset + end + 1
+      outputBytes = offset + at + 1
     }
     offset += chunk.length
   }

@@ -16,7 +16,7 @@ import { OutputOrigins } from './output-origins.js'
 import { OutputPaths } from './output-paths.js'
 import { counted, ProgressBar } from './progress-bar.js'
 import { type RunIdentity, readJsonLines, toJsonLine } from './progress-file.js'
-import { chooseGrouping } from './record-groups.js'
+import { chooseGrouping, givesCsv } from './record-groups.js'
 import { resume } from './resume.js'
 import { Sender } from './sender.js'
 import { SplitFile } from './split-file.js'
@@ -42,7 +42,10 @@ export async function transform(request: TransformRequest, signal: AbortSignal):
   const bar = new ProgressBar(process.stderr)
   const tell = (notice: string): void => bar.tell(notice)
   const listed = listInputFiles(request.input, request.output)
-  const files = await withoutOutputs(listed, request.input, tell)
+  const files = (await withoutOutputs(listed, request.input, tell)).map((file) => ({
+    ...file,
+    isCsv: request.split === 'line' && givesCsv(file.name, request.headers),
+  }))
   const paths = new OutputPaths(request.output)
   requireInputsSafe(files, paths)
   const lock = await lockOutput(paths, tell)
@@ -125,7 +128,7 @@ async function sendFiles(
         tally.skip(file.size)
       } else if (request.split === 'none') yield wholeFileStep(file, parts)
       else {
-        const grouping = chooseGrouping(file.name, parts.contentType, wishes)
+        const grouping = chooseGrouping(file, parts.contentType, wishes)
         yield* new SplitFile(file, grouping, kept?.records ?? 0, parts).steps()
       }
     }

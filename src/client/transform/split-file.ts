@@ -1,12 +1,13 @@
 import { messageOf } from '../../core/errors.js'
 import { type InputRecord, readRecords } from '../records.js'
+import { failureRecord } from './answer-lines.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'
 import type { FailedRecord } from './output-folder.js'
 import { type Grouping, type RecordResult, sendGroup } from './record-groups.js'
 import type { RunParts } from './run-parts.js'
 
-/** Sends a file line by line, and writes a line for each record. */
+/** Sends a file record by record, and writes a record for each. */
 export class SplitFile {
   /** The records that the output has, and how far into the input they reach. */
   #written: number
@@ -40,7 +41,7 @@ export class SplitFile {
     const { mostRecords, mostBytes } = this.grouping
     let toSkip = this.keptRecords
     let group = { records: [] as InputRecord[], weight: 0 }
-    for await (const records of readRecords(this.file.path)) {
+    for await (const records of readRecords(this.file.path, this.grouping.contentType)) {
       this.parts.signal.throwIfAborted()
       for (const record of records) {
         if (toSkip-- > 0) {
@@ -68,7 +69,7 @@ export class SplitFile {
       const { status, message: error } = result
       const place = { record: this.#written + index + 1, line: records[index]?.line }
       failures.push({ file: this.file.name, ...place, status, error })
-      return JSON.stringify({ error, status })
+      return failureRecord(error, status, this.grouping)
     })
     if (this.#written === 0) output.begin(this.file)
     if (failures.length > 0) output.report(failures)

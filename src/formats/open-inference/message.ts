@@ -1,12 +1,10 @@
 // A request or a response over HTTP: JSON, and then the raw data of the tensors that have none in it.
 import { isUtf8 } from 'node:buffer'
-import { messageOf } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../bad-request.js'
-import { parsePythonJson, toJson } from '../json.js'
-import { checkNesting } from '../nesting.js'
-import { asBuffer, decodeUnicode } from '../text.js'
+import { requireJson, toJson } from '../json.js'
+import { asBuffer, charsetOf, decodeCharacters } from '../text.js'
 import {
   checkSize,
   type Datatype,
@@ -16,6 +14,7 @@ import {
   tensorTypes,
   valuesOf,
 } from './datatypes.js'
+import { checkInput } from './request-fields.js'
 
 export const jsonLengthHeader = 'inference-header-content-length'
 
@@ -44,16 +43,10 @@ export function readMessage(body: Uint8Array, headers: Headers): Message {
     )
   }
   if (isBareTensor(headers)) return { document: {}, binary: body }
-  const text = decodeUnicode(body.subarray(0, length))
+  const text = decodeCharacters(body.subarray(0, length), charsetOf(headers['content-type']))
   const advice = 'Binary data after it needs Inference-Header-Content-Length.'
   if (text === undefined) throw badRequest(`The body must start with JSON in UTF-8. ${advice}`)
-  checkNesting(text)
-  let document: unknown
-  try {
-    document = parsePythonJson(text)
-  } catch (error) {
-    throw badRequest(`The body is not valid JSON: ${messageOf(error)}`)
-  }
+  const document = requireJson(text)
   if (!isRecord(document)) throw badRequest('The body must be a JSON object with "inputs".')
   return { document, binary: body.subarray(length) }
 }
@@ -93,8 +86,12 @@ export function tensorsIn(
     if (names.size === names.add(name).size)
       throw badRequest(`Tensor ${quoted(name)} is given twice.`)
     refuseSharedMemory(entry)
+    if (key === 'inputs') checkInput(name, entry)
     const size = parametersOf(entry).binary_data_size
-    return checkSize({ ...head, data: size === undefined ? listIn(entry) : takeBinary(name, size) })
+    return checkSize({
+      ...head,
+      data: size === undefined || size === null ? listIn(entry) : takeBinary(name, size),
+    })
   })
   if (offset === binary.length) return tensors
   throw badRequest(`${binary.length - offset} bytes after the JSON belong to no tensor.`)

@@ -6,13 +6,8 @@ import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../bad-request.js'
 import { type MessageTensor, quoted, valuesOf } from './datatypes.js'
-import {
-  type Document,
-  isBareTensor,
-  parametersOf,
-  refuseSharedMemory,
-  writeMessage,
-} from './message.js'
+import { type Document, isBareTensor, refuseSharedMemory, writeMessage } from './message.js'
+import { readOutput, readRequest } from './request-fields.js'
 
 /** What a request says about its response. */
 export interface Wishes {
@@ -22,6 +17,8 @@ export interface Wishes {
   readonly isBinary: boolean
   /** Set if its one input is BYTES with several elements, which a handler sees as a list this long. */
   readonly listLength: number | undefined
+  /** Those that are the handler's to apply or refuse. */
+  readonly parameters: Document
 }
 
 export interface Responder extends AnswerLimit {
@@ -37,14 +34,20 @@ interface WantedOutput {
 }
 
 export function wishesIn(document: Document, headers: Headers, requestId: string): Wishes {
-  const { id, outputs } = document
-  if (outputs !== undefined && outputs !== null && !Array.isArray(outputs))
+  const { id = requestId, outputs = [], isBinary, forHandler } = readRequest(document)
+  if (!Array.isArray(outputs))
     throw badRequest('"outputs" must be a list of objects, each with a name.')
+  const wanted = outputs.map(readWanted)
+  const names = new Set<string>()
+  const repeated = wanted.find(({ name }) => names.size === names.add(name).size)
+  if (repeated !== undefined)
+    throw badRequest(`Output ${quoted(repeated.name)} is asked for twice.`)
   return {
-    id: typeof id === 'string' || typeof id === 'number' ? String(id) : requestId,
-    outputs: outputs?.length ? outputs.map(readWanted) : undefined,
-    isBinary: isBareTensor(headers) || parametersOf(document).binary_data_output === true,
+    id,
+    outputs: wanted.length > 0 ? wanted : undefined,
+    isBinary: isBinary || isBareTensor(headers),
     listLength: listLengthOf(document.inputs),
+    parameters: forHandler,
   }
 }
 
@@ -58,12 +61,8 @@ function readWanted(entry: unknown): WantedOutput {
   if (!isRecord(entry) || typeof entry.name !== 'string')
     throw badRequest('Each entry of "outputs" needs a "name".')
   refuseSharedMemory(entry)
-  const { binary_data, classification } = parametersOf(entry)
-  return {
-    name: entry.name,
-    isBinary: typeof binary_data === 'boolean' ? binary_data : undefined,
-    classes: Number(classification) >= 1 ? Number(classification) : undefined,
-  }
+  const { binary_data, classification } = readOutput(entry.name, entry)
+  return { name: entry.name, isBinary: binary_data, classes: classification || undefined }
 }
 
 /** Throws a ServeError if an output is unknown, or the response too large. */
@@ -72,9 +71,8 @@ export function writeResponse(
   { id, outputs: wanted, isBinary: isAllBinary }: Wishes,
   given: readonly MessageTensor[],
 ): Payload {
-  // By name, so that naming one output many times cannot multiply the answer.
   const wishes = new Map(wanted?.map((it) => [it.name, it]))
-  const outputs = wanted ? [...wishes.values()].map((it) => pick(it, given)) : given
+  const outputs = wanted?.map((it) => pick(it, given)) ?? given
   const isBinary = (it: MessageTensor): boolean => wishes.get(it.name)?.isBinary ?? isAllBinary
   // In JSON a value takes two bytes at least. Writing them all out could exhaust the memory.
   const leastBytes = outputs.reduce(
@@ -104,7 +102,7 @@ function classify(tensor: MessageTensor, classes: number): MessageTensor {
   const rowShape = shape.length > 1 ? shape.slice(0, 1) : []
   const values = valuesOf(tensor).map(Number)
   const width = values.length / (elementCount(rowShape) || 1)
-  const count = Math.min(Math.floor(classes), width)
+  const count = Math.min(classes, width)
   const data: string[] = []
   for (let start = 0; start < values.length; start += width) {
     const ranked = [...values.slice(start, start + width).entries()].sort((a, b) => b[1] - a[1])

@@ -12,11 +12,20 @@ MOST_FIELDS = 10_000
 LONGEST_PART_HEAD = 16_384
 
 
+# `curl -d` gives the form type to whatever was typed. src/formats/forms.ts has the same rules.
+FIRST_FIELD = re.compile(rb'[^\0- "{}<>?=]*=')
+NEXT_FIELD = re.compile(rb'&(?=[^\0- "{}<>?=&]*=)')
+# No encoder leaves these as they are.
+TYPED_BY_HAND = re.compile(rb'[\t\n\r "]')
+OPEN_URL = re.compile(rb'\?[^\t\n\r ?=]+=[^\t\n\r "]*\Z')
+
+
 class Input(NamedTuple):
     name: str
     # Empty for a plain field.
     media_type: str
     data: bytes | memoryview
+    charset: str | None = None
 
 
 def media_type_of(content_type: str) -> str:
@@ -28,19 +37,57 @@ def boundary_of(content_type: str) -> str | None:
     return _parameter(content_type, "boundary")
 
 
-def parse_url_encoded(body: bytes) -> list[Input]:
-    def decode(text: bytes) -> bytes:
-        return unquote_to_bytes(text.replace(b"+", b" "))
+def charset_of(content_type: str) -> str | None:
+    """`binary` is what `file --mime` writes for no charset."""
+    named = (_parameter(content_type, "charset") or "").strip("'").lower()
+    return None if named in ("", "binary") else named
 
-    fields = _split(body.rstrip(b"\r\n"), b"&")
-    # TorchServe drops a last field that has no value, such as JSON sent by `curl -d`.
-    if b"=" not in fields[-1]:
-        fields.pop()
-    pairs = [field.partition(b"=") for field in fields if field]
-    return [
-        Input(decode(name).decode(errors="replace"), "", decode(value))
-        for name, _, value in pairs
-    ]
+
+def is_url_encoded_form(body: bytes) -> bool:
+    return not body or FIRST_FIELD.match(body, 0, 4096) is not None
+
+
+def parse_url_encoded(body: bytes, charset: str | None) -> list[Input]:
+    _check_count(body, b"&")
+    inputs = []
+    for pair in _pairs_in(body.rstrip(b"\r\n")):
+        encoded_name, _, value = pair.partition(b"=")
+        name = _unquote(encoded_name).decode(errors="replace")
+        inputs.append(Input(name, "", _value_of(name, value), charset))
+    return inputs
+
+
+def _pairs_in(body: bytes) -> list[bytes]:
+    """In a value typed by hand, "&" ends it only before the next name, and not within a URL."""
+    pairs: list[list[bytes]] = []
+    is_in_url = False
+    for piece in NEXT_FIELD.split(body):
+        is_typed = TYPED_BY_HAND.search(piece) is not None
+        if is_in_url:
+            pairs[-1].append(piece)
+        elif is_typed:
+            pairs.append([piece])
+        else:
+            pairs += ([each] for each in piece.split(b"&") if each)
+        if is_typed:
+            is_in_url = OPEN_URL.search(piece[-1000:]) is not None
+    return [b"&".join(pieces) for pieces in pairs]
+
+
+def _value_of(name: str, value: bytes) -> bytes:
+    if not TYPED_BY_HAND.search(value):
+        return _unquote(value)
+    if escaped := re.search(rb"%[0-9a-fA-F]{2}", value):
+        raise bad_request(
+            f'The form field "{name[:80]}" has spaces or quotes that are not encoded, '
+            f"so it is unclear whether {escaped[0].decode()} is. Encode all of it, "
+            "as curl --data-urlencode does, or send it as text/plain."
+        )
+    return value
+
+
+def _unquote(text: bytes) -> bytes:
+    return unquote_to_bytes(text.replace(b"+", b" "))
 
 
 def parse_multipart(body: bytes, boundary: str) -> list[Input]:
@@ -48,7 +95,8 @@ def parse_multipart(body: bytes, boundary: str) -> list[Input]:
     # Bodies that were typed by hand have bare line feeds.
     line_end = b"\n" if marker + b"\r\n" not in body else b"\r\n"
     inputs: list[Input] = []
-    for part in _split(line_end + body, line_end + marker)[1:]:
+    _check_count(body, marker)
+    for part in (line_end + body).split(line_end + marker)[1:]:
         if part.startswith(b"--"):
             return inputs
         inputs.append(_parse_part(part, line_end))
@@ -67,13 +115,18 @@ def _parse_part(part: bytes, line_end: bytes) -> Input:
     pairs = (line.partition(":") for line in lines)
     headers = {name.strip().lower(): value for name, _, value in pairs}
     disposition = headers.get("content-disposition", "")
-    media_type = ""
-    if _parameter(disposition, r"filename\*?") is not None:
-        media_type = media_type_of(
-            headers.get("content-type", "application/octet-stream")
+    encoding = headers.get("content-transfer-encoding", "").strip().lower()
+    if encoding not in ("", "binary", "7bit", "8bit"):
+        raise bad_request(
+            "A part of the multipart body has a Content-Transfer-Encoding. "
+            "Send its bytes as they are."
         )
+    content_type = headers.get("content-type", "application/octet-stream")
+    is_file = _parameter(disposition, r"filename\*?") is not None
+    media_type = media_type_of(content_type) if is_file else ""
     data = memoryview(part)[head_end + 2 * len(line_end) :]
-    return Input(_parameter(disposition, "name") or "", media_type, data)
+    name = _parameter(disposition, "name") or ""
+    return Input(name, media_type, data, charset_of(content_type))
 
 
 def _parameter(header: str, name: str) -> str | None:
@@ -81,10 +134,9 @@ def _parameter(header: str, name: str) -> str | None:
     return None if found is None else found[1] or found[2] or ""
 
 
-def _split(body: bytes, separator: bytes) -> list[bytes]:
+def _check_count(body: bytes, separator: bytes) -> None:
     if body.count(separator) > MOST_FIELDS:
         raise bad_request(
             f"The form has more than {MOST_FIELDS} fields, which is the limit. "
             "If the body is not a form, give it its own Content-Type."
         )
-    return body.split(separator)

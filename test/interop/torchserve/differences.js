@@ -246,6 +246,20 @@ const management = [
 
 const python = [
   {
+    id: 'A repeated form field',
+    anywhere: [
+      {
+        at: /^json\.(data|q)$/,
+        theirs: "bytearray b'2'",
+        ours: "list [bytearray(b'1'), bytearray(b'2')]",
+      },
+    ],
+  },
+  {
+    id: 'A body from `curl -d` that is no form',
+    calls: { 'requests: JSON sent as a form': withJson({ body: `bytearray b'{"a": 1}'` }) },
+  },
+  {
     id: 'Reading a request header',
     calls: { 'requests: a header in another case': withJson({ 'x-mixed': '1' }) },
   },

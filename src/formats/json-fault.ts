@@ -1,7 +1,7 @@
 // Says why a text is not JSON, in terms of what its author did.
-import { messageOf } from './errors.js'
+import { messageOf } from '../core/errors.js'
 import { isLfsPointer, lfsPointerFault } from './lfs.js'
-import { isUnmarkedUtf16, unmarkedUtf16Fault } from './unicode.js'
+import { isUnmarkedUtf16, unmarkedUtf16Fault } from './text.js'
 
 const strings = /"[^"\\]*(?:\\.[^"\\]*)*"?/g
 
