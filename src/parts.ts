@@ -198,7 +198,9 @@ export function buildParts({
     intake: workflowIntake,
     loggerFor: workflowLogger,
   })
-  const answers = new AnswerLog(ledger, cluster !== undefined, clock, logger)
+  const isShared = cluster !== undefined
+  const mayWrite = (): boolean => isShared || lock.isTaken
+  const answers = new AnswerLog({ ledger, isShared, mayWrite, clock, logger })
   const traffic = new TrafficService({ ...managingModels, management, answers })
   const inference: InferenceService = new InferenceService(
     registry,

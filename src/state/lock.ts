@@ -26,6 +26,11 @@ export class StateLock {
     private readonly logger: Logger,
   ) {}
 
+  /** Whether the server has begun to keep its state in the folder. */
+  get isTaken(): boolean {
+    return this.#taken !== undefined
+  }
+
   /** Rejects if another server has it. Resolves with false if the folder cannot hold a lock. */
   take(): Promise<boolean> {
     this.#taken ??= this.#take().catch(async (error: unknown) => {

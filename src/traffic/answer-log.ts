@@ -12,6 +12,16 @@ export interface GivenAnswer {
   readonly jobId?: string | undefined
 }
 
+export interface AnswerLogOptions {
+  readonly ledger: Ledger
+  /** Whether replicas write to the ledger too. */
+  readonly isShared: boolean
+  readonly clock: Clock
+  readonly logger: Logger
+  /** A server that has written nothing does not begin to for these. */
+  mayWrite(): boolean
+}
+
 /** A model's answers fill pages in turn, and the last page is followed by the first. */
 const pages = 200
 const answersPerPage = 1000
@@ -31,18 +41,13 @@ export class AnswerLog {
   #retryMs = 0
   #isClosed = false
 
-  constructor(
-    private readonly ledger: Ledger,
-    private readonly isShared: boolean,
-    private readonly clock: Clock,
-    private readonly logger: Logger,
-  ) {}
+  constructor(private readonly options: AnswerLogOptions) {}
 
   /** Returns at once. No answer waits for the disk. */
   add(model: string, { version, id, jobId }: GivenAnswer): void {
     const entries = this.#unsaved.get(model) ?? []
     this.#unsaved.set(model, entries)
-    if (entries.length === pages * answersPerPage) return
+    if (entries.length === pages * answersPerPage) entries.splice(0, answersPerPage)
     entries.push(digestOf(version, id) + (jobId === undefined ? '' : digestOf(version, jobId)))
     if (this.#saving === undefined && this.#cancelWait === undefined) this.#saveAndWait()
   }
@@ -52,11 +57,11 @@ export class AnswerLog {
     for (let tries = 0; ; tries++) {
       // In this order, an entry that is being saved is seen at least once.
       const unsaved = this.#unsaved.get(model)?.join(' ') ?? ''
-      const known = [...(await this.ledger.list<string>(shelfOf(model))), unsaved]
+      const known = [...(await this.options.ledger.list<string>(shelfOf(model))), unsaved]
       const ids = answers.map((answer) => idAmong(known, answer))
       const waitMs = replicaWaitsMs[tries]
-      if (!this.isShared || waitMs === undefined || !ids.includes(undefined)) return ids
-      await pause(this.clock, waitMs, new AbortController().signal)
+      if (!this.options.isShared || waitMs === undefined || !ids.includes(undefined)) return ids
+      await pause(this.options.clock, waitMs, new AbortController().signal)
     }
   }
 
@@ -64,15 +69,15 @@ export class AnswerLog {
     this.#isClosed = true
     this.#cancelWait?.()
     await this.#saving
-    if (this.#retryMs === 0) await this.#save()
+    if (this.#retryMs === 0 && this.options.mayWrite()) await this.#save()
   }
 
   #saveAndWait(): void {
-    if (this.#isClosed) return
+    if (this.#isClosed || !this.options.mayWrite()) return
     this.#saving = this.#save().then(() => {
       this.#saving = undefined
       if (this.#isClosed) return
-      this.#cancelWait = this.clock.after(this.#retryMs || gapMs, () => {
+      this.#cancelWait = this.options.clock.after(this.#retryMs || gapMs, () => {
         this.#cancelWait = undefined
         if (this.#unsaved.size > 0) this.#saveAndWait()
       })
@@ -83,7 +88,7 @@ export class AnswerLog {
   async #save(): Promise<void> {
     try {
       for (const [model, entries] of [...this.#unsaved]) {
-        for (let left = entries.length; left > 0; ) {
+        for (let left = entries.length; left > 0 && entries.length > 0; ) {
           const saved = await this.#append(model, entries.slice(0, answersPerPage))
           left -= entries.splice(0, saved).length
         }
@@ -92,7 +97,9 @@ export class AnswerLog {
       this.#retryMs = 0
     } catch (error) {
       if (this.#retryMs === 0)
-        this.logger.warn(`The ids of answers, for feedback, wait in memory. ${explain(error)}`)
+        this.options.logger.warn(
+          `The ids of answers, for feedback, wait in memory. ${explain(error)}`,
+        )
       this.#retryMs = Math.min(2 * this.#retryMs || 1000, longestRetryMs)
     }
   }
@@ -104,8 +111,8 @@ export class AnswerLog {
       shelf: shelfOf(model),
       key: String(Math.floor(count / answersPerPage) % pages),
     })
-    const page = pageAt(await this.ledger.get(counter))
-    return this.ledger.transact([counter, page], (records) => {
+    const page = pageAt(await this.options.ledger.get(counter))
+    return this.options.ledger.transact([counter, page], (records) => {
       const count = records.get(counter) ?? 0
       if (pageAt(count).key !== page.key) return 0
       const filled = count % answersPerPage

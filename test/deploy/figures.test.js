@@ -264,11 +264,11 @@ t.test("a model's latest 200,000 answers are known, and no more are kept", async
     [0, 1500],
     [1500, 200_500],
   ]) {
-    const log = new AnswerLog(ledger, false, new FakeClock(), console)
+    const log = new AnswerLog({ ledger, mayWrite: () => true, clock: new FakeClock() })
     for (let id = from; id < to; id++) log.add('m', answer(id))
     await log.close()
   }
-  const ids = await new AnswerLog(ledger).identify('m', [999, 1000, 200_499].map(answer))
+  const ids = await new AnswerLog({ ledger }).identify('m', [999, 1000, 200_499].map(answer))
   t.strictSame([ids, ledger.list('answers/m').length], [[undefined, '1000', '200499'], 200])
 })
 

@@ -1,3 +1,5 @@
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
@@ -160,6 +162,15 @@ t.test('an answer counts only if it was given, and once against each other versi
   t.equal(await counts(await fresh('2.0'), once), false, "a job's answer is one, however fetched")
   t.equal(await statuses(server), 'deployed,deployed,inactive')
   t.equal((await report(server)).versions[2].battles, 3)
+})
+
+t.test('a server that keeps no state writes nothing before its first battle', async (t) => {
+  const server = await serve(t, ['one', 'two', '--disable-token-auth'], { files })
+  await pairOf(server, '2.0', '1.0')
+  await server.stop()
+  t.notOk(existsSync(join(server.cwd, '.ortserve/ledger')))
+  const again = await serve(t, ['one', 'two', '--disable-token-auth'], { cwd: server.cwd })
+  t.same((await judgeNew(again, '2.0', '1.0')).body, { recorded: true })
 })
 
 t.test('a pair counts once, also when it is sent at once and after a restart', async (t) => {
