@@ -22,8 +22,8 @@ const elementTypes = {
 
 type ElementType = keyof typeof elementTypes
 
-/** A name, a type and a shape. Without a shape, the rank is unknown. */
-export type Value = readonly [string, ElementType, (readonly (number | string)[])?]
+/** A name, a type and a shape. Without a shape, the rank is unknown, and without a type, it is inferred. */
+export type Value = readonly [string, ElementType?, (readonly (number | string)[])?]
 
 export interface Weight {
   readonly type: ElementType
@@ -36,7 +36,7 @@ export interface Weight {
 /** Numbers are integers. */
 type Attribute = number | string | readonly number[] | { float: number } | { graph: Graph }
 
-/** An operator, its inputs, its outputs and its attributes. */
+/** An operator, after its domain if it has one, and its inputs, its outputs and its attributes. */
 export type Node = readonly [
   string,
   readonly string[],
@@ -57,6 +57,13 @@ export function encodeModel(graph: Graph): Uint8Array {
   out.writeVarintField(1, 10)
   nest(out, 7, () => writeGraph(out, graph))
   nest(out, 8, () => out.writeVarintField(2, graph.opset ?? 17))
+  for (const domain of new Set(graph.nodes.map(([operator]) => domainOf(operator)))) {
+    if (domain === '') continue
+    nest(out, 8, () => {
+      out.writeStringField(1, domain)
+      out.writeVarintField(2, 1)
+    })
+  }
   return out.finish()
 }
 
@@ -66,6 +73,10 @@ export function floats(dims: readonly number[], values: ArrayLike<number>): Weig
 
 export function integers(dims: readonly number[], values: readonly number[]): Weight {
   return { type: 'int64', dims, data: BigInt64Array.from(values, BigInt) }
+}
+
+function domainOf(operator: string): string {
+  return operator.replace(/\.?\w+$/, '')
 }
 
 function nest(out: PbfWriter, field: number, write: () => void): void {
@@ -85,7 +96,8 @@ function writeGraph(out: PbfWriter, graph: Graph): void {
 function writeNode(out: PbfWriter, [operator, inputs, outputs, attributes]: Node): void {
   for (const input of inputs) out.writeStringField(1, input)
   for (const output of outputs) out.writeStringField(2, output)
-  out.writeStringField(4, operator)
+  out.writeStringField(4, operator.replace(/.*\./, ''))
+  if (domainOf(operator) !== '') out.writeStringField(7, domainOf(operator))
   for (const [name, value] of Object.entries(attributes ?? {})) {
     nest(out, 5, () => {
       out.writeStringField(1, name)
@@ -134,13 +146,13 @@ function writeWeight(out: PbfWriter, name: string, { type, dims, data, location 
 function writeValue(out: PbfWriter, [name, type, shape]: Value): void {
   const writeAxis = (axis: number | string): void =>
     typeof axis === 'number' ? out.writeVarintField(1, axis) : out.writeStringField(2, axis)
-  const writeTensorType = (): void => {
-    out.writeVarintField(1, elementTypes[type])
+  const writeTensorType = (known: ElementType): void => {
+    out.writeVarintField(1, elementTypes[known])
     if (shape === undefined) return
     nest(out, 2, () => {
       for (const axis of shape) nest(out, 1, () => writeAxis(axis))
     })
   }
   out.writeStringField(1, name)
-  nest(out, 2, () => nest(out, 1, writeTensorType))
+  if (type !== undefined) nest(out, 2, () => nest(out, 1, () => writeTensorType(type)))
 }

@@ -27,7 +27,7 @@ const mayImport = {
   spec: ['config', 'formats', 'system'],
   archive: ['formats', 'onnx', 'spec'],
   sources: ['archive', 'formats', 'onnx'],
-  runtime: ['formats', 'wire'],
+  runtime: ['formats', 'onnx', 'wire'],
   workers: ['system', 'wire'],
   models: ['formats', 'onnx', 'scaling', 'scheduling', 'system', 'wire', 'workers'],
   service: ['config', 'formats', 'measure', 'registry', 'state', 'traffic', 'workflows'],

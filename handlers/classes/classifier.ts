@@ -5,7 +5,7 @@ import { count, type Fields, oneOf, text } from '../../src/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
 import { readLabels } from './labels.js'
-import { type Activation, activations, areProbabilities, highestScores } from './scores.js'
+import { type Activation, activationAfter, activations, highestScores } from './scores.js'
 
 export const classifierSchema = {
   output: text,
@@ -20,7 +20,7 @@ export interface Classifier {
   classify(outputs: Tensors): Map<string, number>
 }
 
-/** Runs the model on `samples` to learn how many classes it has and what its scores are. */
+/** Runs the model on `samples` to learn how many classes it has. */
 export async function loadClassifier(
   context: HandlerContext,
   settings: Fields<typeof classifierSchema>,
@@ -44,7 +44,8 @@ export async function loadClassifier(
   const topK = Math.min(settings.topK ?? classes, classes)
   const activation =
     settings.activation ??
-    (sampleScores.every(areProbabilities) ? 'none' : activationOfLogits(context.modelDir, classes))
+    activationAfter(session.activationOf(output), sampleScores) ??
+    activationOfLogits(context.modelDir, classes)
 
   return {
     output,

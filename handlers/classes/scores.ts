@@ -1,3 +1,5 @@
+import type { Activation as GraphActivation } from '../../src/core/handler.js'
+
 type Scores = Float32Array | Float64Array
 
 /** Each takes all the scores of one answer, and gives the function from a score to its probability. */
@@ -14,6 +16,18 @@ export const activations = {
 } satisfies Record<string, (scores: Scores) => (score: number) => number>
 
 export type Activation = keyof typeof activations
+
+/** What is left to apply after the graph's own activation. Undefined for logits. */
+export function activationAfter(
+  inGraph: GraphActivation | undefined,
+  samples: readonly Scores[],
+): Activation | undefined {
+  if (inGraph === 'log_softmax') return 'softmax'
+  if (inGraph !== undefined && inGraph !== 'tanh') return 'none'
+  // Some weights make probabilities with no operator to show it, as a forest's leaves do.
+  const vary = new Set(samples.map((scores) => scores.join())).size > 1
+  return vary && samples.every(areProbabilities) ? 'none' : undefined
+}
 
 /** The tolerance allows for a softmax in half precision. */
 export function areProbabilities(scores: Scores): boolean {

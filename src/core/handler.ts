@@ -24,12 +24,19 @@ export interface HandlerRequest<Body = unknown> {
   readonly state: Record<string, unknown>
 }
 
+/** `probability` is any other way to a value from 0 to 1, such as a mean of several softmaxes. */
+export type Activation = 'softmax' | 'sigmoid' | 'log_softmax' | 'tanh' | 'probability'
+
 /** The worker's own ONNX Runtime session. It takes and gives plain tensors. */
 export interface Session {
   readonly inputNames: readonly string[]
   readonly outputNames: readonly string[]
   readonly inputMetadata: readonly TensorMetadata[]
   readonly outputMetadata: readonly TensorMetadata[]
+  /** The ONNX file's `metadata_props`. */
+  readonly metadata: Readonly<Record<string, string>>
+  /** What the graph has already applied to an output. Undefined for logits. */
+  activationOf(outputName: string): Activation | undefined
   run(inputs: TensorInputs, outputNames?: readonly string[]): Promise<Tensors>
 }
 
@@ -81,7 +88,7 @@ export interface Declaration {
   /** The outputs that `postprocess` needs. Default: all. */
   readonly outputs?: readonly string[]
   /**
-   * Two or more realistic, unlike inputs, for the warm-up and for the check that joining requests
+   * Two or more realistic, unlike inputs, for the warm-up and for the check that padding
    * leaves their answers unchanged. Default: made up from the model's signature.
    */
   readonly samples?: readonly TensorInputs[]

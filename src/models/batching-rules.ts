@@ -46,7 +46,6 @@ export function decideBatching(
     runLimits: {
       join: mayJoin,
       isForced: settings.joinRequests === 'always',
-      isOnTrial: finding?.kind === 'untested' && settings.joinRequests === 'checked',
       maxRows: settings.maxBatchRows ?? Math.max(defaultMaxRows, batchSize),
       maxTokens: settings.maxBatchTokens,
     },
@@ -54,16 +53,10 @@ export function decideBatching(
   }
 }
 
-function judge(
-  { joinRequests, batchSize }: ModelSettings,
-  { kind, reason }: JoinFinding,
-): JoinVerdict {
+function judge({ joinRequests }: ModelSettings, { kind, reason }: JoinFinding): JoinVerdict {
   if (kind === 'impossible') return { joined: false, reason }
   if (joinRequests !== 'checked') {
     return { joined: joinRequests === 'always', reason: `joinRequests is ${joinRequests}` }
-  }
-  if (kind === 'untested' && (batchSize ?? 1) > 1) {
-    return { joined: true, reason: `once it has been checked on real requests; at load, ${reason}` }
   }
   return { joined: kind === 'safe', reason }
 }

@@ -54,9 +54,7 @@ export class ModelPlan implements PoolPlan, Claim {
   }
 
   get joining(): JoinFinding | undefined {
-    const tried = this.#report?.joining
-    if (tried === undefined || tried.kind === 'impossible') return tried
-    return this.#options.file.mixing ?? tried
+    return this.#report?.joining
   }
 
   get isProven(): boolean {

@@ -43,7 +43,7 @@ export async function pythonKit(
   }
   return {
     handlerKind: 'python',
-    file: { weightBytes, mixing: undefined },
+    file: { weightBytes },
     devices: [device],
     release: async () => installed?.release(),
     createWorker({ providers }, hooks, logger) {

@@ -1,6 +1,6 @@
 import type { FileHandle } from 'node:fs/promises'
 
-export const windowBytes = 32 * 1024
+const windowBytes = 32 * 1024
 
 /** Reads a file through one small buffer, so that skipping over bytes costs nothing. */
 export class FileWindow {
@@ -38,9 +38,14 @@ export class FileWindow {
     return Number.POSITIVE_INFINITY
   }
 
-  text(length: number): string {
+  /** The next bytes, which the window must hold. They are valid until it moves. */
+  view(length: number): Buffer {
     const offset = this.position - this.#start
-    this.position += length
-    return this.#buffer.toString('utf8', offset, offset + length)
+    return this.#buffer.subarray(offset, offset + length)
+  }
+
+  /** The next bytes, however many. */
+  async read(length: number): Promise<Buffer> {
+    return (await this.file.read(Buffer.alloc(length), 0, length, this.position)).buffer
   }
 }

@@ -24,20 +24,13 @@ export class Answers {
   readonly #link: ServerLink
   readonly #spec: WorkerSpec
   readonly #requests: readonly ArrivedRequest[]
-  readonly #leftOut: readonly string[]
   readonly #wishes: Wishes[] = []
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
 
-  constructor(
-    link: ServerLink,
-    requests: readonly ArrivedRequest[],
-    spec: WorkerSpec,
-    leftOut: readonly string[] = [],
-  ) {
+  constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
     this.#link = link
-    this.#leftOut = leftOut
     this.#requests = requests
     this.#spec = spec
   }
@@ -113,14 +106,6 @@ export class Answers {
     try {
       if (isStream(result)) throw new BadInput('This model streams its answer. Call /predictions.')
       const outputs = outputsOf(result, wishes.listLength)
-      const lost = wishes.outputs?.find(
-        (it) => this.#leftOut.includes(it.name) && !outputs.some((given) => given.name === it.name),
-      )
-      if (lost !== undefined) {
-        throw new BadInput(
-          `The output "${lost.name}" is left out, since ONNX Runtime's Node binding cannot carry its type. For skl2onnx, export with zipmap=False.`,
-        )
-      }
       const payload = writeResponse({ name, version, ...this.#limitOf(result) }, wishes, outputs)
       this.#end(index, { kind: 'done', payload })
     } catch (error) {

@@ -1,6 +1,5 @@
 import type { Declaration, Handler } from '../core/handler.js'
 import type { TensorInputs, Tensors } from '../core/tensor.js'
-import type { RunLimits } from '../wire/messages.js'
 import type { Answers } from './answers.js'
 import { type Item, join, measure, split } from './collate.js'
 import {
@@ -10,7 +9,6 @@ import {
   type Caller,
   type HandlerScope,
 } from './handler-call.js'
-import type { JoinTrial } from './join-trial.js'
 import { planRuns } from './plan-runs.js'
 import type { OnnxSession } from './session.js'
 import { checkInputs } from './signature.js'
@@ -27,7 +25,6 @@ export function driveSteps(
   { context, on }: HandlerScope,
   session: OnnxSession,
   { padding = {}, outputs: outputNames }: Declaration,
-  trial: JoinTrial,
   runCost: number,
 ): BatchDriver {
   function toItem(given: TensorInputs, caller: Caller, accept: CallerItem['accept']): CallerItem {
@@ -53,29 +50,21 @@ export function driveSteps(
     )
   }
 
-  async function runModel(
-    items: readonly CallerItem[],
-    limits: RunLimits,
-  ): Promise<Tensors[] | undefined> {
+  async function runModel(items: readonly CallerItem[]): Promise<Tensors[] | undefined> {
     const [only] = items
     if (only !== undefined && items.length === 1) {
       return [await session.runChecked(only.inputs, outputNames)]
     }
-    if (limits.isOnTrial && !trial.hasPassed) return trial.runApart(items)
     return split(await session.runChecked(join(items, padding), outputNames), items, padding)
   }
 
   /** A run that fails is halved until the items at fault are alone. */
-  async function runAndAnswer(
-    planned: readonly CallerItem[],
-    answers: Answers,
-    limits: RunLimits,
-  ): Promise<void> {
+  async function runAndAnswer(planned: readonly CallerItem[], answers: Answers): Promise<void> {
     const items = planned.filter(({ caller }) => !answers.isAnswered(caller.index))
     const [first] = items
     if (first === undefined) return
     answers.flush()
-    const outputs = await runModel(items, limits).catch((error: unknown) => {
+    const outputs = await runModel(items).catch((error: unknown) => {
       if (items.length === 1) answers.fail(first.caller.index, error)
       return undefined
     })
@@ -91,8 +80,8 @@ export function driveSteps(
       if (items.some(({ caller }) => !answers.isAnswered(caller.index))) answers.reportProgress()
     } else if (items.length > 1) {
       const half = Math.ceil(items.length / 2)
-      await runAndAnswer(items.slice(0, half), answers, limits)
-      await runAndAnswer(items.slice(half), answers, limits)
+      await runAndAnswer(items.slice(0, half), answers)
+      await runAndAnswer(items.slice(half), answers)
     }
   }
 
@@ -107,6 +96,6 @@ export function driveSteps(
         (error) => answers.fail(caller.index, error),
       ),
     )
-    for (const run of planRuns(items, limits, runCost)) await runAndAnswer(run, answers, limits)
+    for (const run of planRuns(items, limits, runCost)) await runAndAnswer(run, answers)
   }
 }

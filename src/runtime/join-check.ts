@@ -2,14 +2,37 @@ import { isDeepStrictEqual } from 'node:util'
 import { messageOf } from '../core/errors.js'
 import type { Declaration } from '../core/handler.js'
 import type { Tensor, TensorMetadata, Tensors } from '../core/tensor.js'
+import { findMixing } from '../onnx/batch-axis/trace.js'
+import type { Model } from '../onnx/graph.js'
 import type { JoinFinding } from '../wire/messages.js'
 import { join, split } from './collate.js'
 import { fromHalfBits } from './elements.js'
 import type { OnnxSession } from './session.js'
 import type { WarmUp } from './warm-up.js'
 
+/** The graph must show that rows stay apart. Samples can only speak against joining. */
+export async function checkJoining(
+  model: Model,
+  session: OnnxSession,
+  declaration: Declaration,
+  warmUp: WarmUp,
+  onCpu: boolean,
+): Promise<JoinFinding> {
+  const obstacle = findObstacle(session.inputMetadata)
+  if (obstacle !== undefined) return obstacle
+  const tried = await trySamples(session, declaration, warmUp, onCpu)
+  if (tried?.kind === 'impossible') return tried
+  const reason = findMixing(
+    model,
+    session.inputMetadata,
+    declaration.outputs ?? session.outputNames,
+  )
+  if (reason !== undefined) return { kind: 'unsafe', reason }
+  return tried ?? { kind: 'safe', reason: "the graph's operators keep the rows apart" }
+}
+
 /** What the signature alone rules out. */
-export function findObstacle(signature: readonly TensorMetadata[]): JoinFinding | undefined {
+function findObstacle(signature: readonly TensorMetadata[]): JoinFinding | undefined {
   if (signature.length === 0) return { kind: 'impossible', reason: 'the model has no inputs' }
   for (const { name, shape } of signature) {
     if (typeof shape[0] === 'number') {
@@ -28,18 +51,22 @@ export function findObstacle(signature: readonly TensorMetadata[]): JoinFinding 
   return undefined
 }
 
-/** Runs the warm-up's samples together, and compares with what each gave alone. */
-export async function tryJoining(
+/**
+ * Runs the warm-up's samples together, and says what is wrong if they give other answers than alone.
+ * This is what finds a model that does not mask its padding.
+ */
+async function trySamples(
   session: OnnxSession,
-  { padding = {}, outputs: outputNames }: Declaration,
-  { runs, shortfall }: Pick<WarmUp, 'runs' | 'shortfall'>,
+  { padding = {}, outputs: outputNames, samples }: Declaration,
+  { runs, shortfall }: WarmUp,
   onCpu: boolean,
-): Promise<JoinFinding> {
+): Promise<JoinFinding | undefined> {
   const shapeKey = runs[0]?.item.shapeKey
   const alike = runs.filter(({ item }) => shapeKey !== undefined && item.shapeKey === shapeKey)
   if (alike.length < 2) {
-    const reason = `joining could not be checked: ${shortfall ?? 'there are no two samples of one shape'}`
-    return { kind: 'untested', reason }
+    if (shortfall === undefined || !samples?.length || Object.keys(padding).length === 0)
+      return undefined
+    return { kind: 'unsafe', reason: `padding could not be checked: ${shortfall}` }
   }
   const items = alike.map(({ item }) => item)
   let together: Tensors[] | undefined
@@ -57,11 +84,7 @@ export async function tryJoining(
       return { kind: 'unsafe', reason: `output "${name}" changes when requests are joined` }
     }
   }
-  if (!hasUnlikeRows(together)) {
-    const reason = 'joining could not be checked: every sample gave the same answer'
-    return { kind: 'untested', reason }
-  }
-  return { kind: 'safe', reason: 'a joined run gave the same answers as single runs' }
+  return undefined
 }
 
 /** Floats may differ by rounding, because a kernel sums in another order for another batch size. */
@@ -84,17 +107,4 @@ function agrees(alone: Tensor, joined: Tensor | undefined, onCpu: boolean): bool
 function toFloats({ type, data }: Tensor): Float64Array {
   if (type === 'float16') return Float64Array.from(data, fromHalfBits)
   return type === 'float32' || type === 'float64' ? new Float64Array(data) : new Float64Array()
-}
-
-/** If all rows come out alike, the comparison would not have noticed rows being swapped or mixed. */
-function hasUnlikeRows([first = {}, ...others]: readonly Tensors[]): boolean {
-  const differs = ({ data, dims }: Tensor, other: Tensor | undefined): boolean => {
-    for (let i = 0; i < data.length / (dims[0] ?? 1); i++) {
-      if (data[i] !== other?.data[i] && !Object.is(data[i], other?.data[i])) return true
-    }
-    return false
-  }
-  return others.some((other) =>
-    Object.entries(first).some(([name, tensor]) => differs(tensor, other[name])),
-  )
 }

@@ -1,5 +1,9 @@
+import { dirname } from 'node:path'
 import type { Handler } from '../core/handler.js'
 import { toJson } from '../formats/json.js'
+import { findActivations } from '../onnx/activation.js'
+import { type Model, readModel } from '../onnx/graph.js'
+import { hasZipMap, withoutZipMap } from '../onnx/zip-map.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { LoadReport, RunLimits, RunReport, WorkerSpec } from '../wire/messages.js'
 import { createContext, currentRequestId, routeConsoleTo } from './context.js'
@@ -8,12 +12,12 @@ import { driveSteps } from './drive-steps.js'
 import { driveWholeBatch } from './drive-whole-batch.js'
 import type { HandlerScope } from './handler-call.js'
 import { checkDeclaration, importFunction, importHandler } from './handler-module.js'
-import { findObstacle, tryJoining } from './join-check.js'
-import { JoinTrial } from './join-trial.js'
+import { checkJoining } from './join-check.js'
 import type { ServerLink } from './link.js'
 import { runCosts } from './plan-runs.js'
-import { openOnFirstProvider } from './providers.js'
+import { type OpenedSession, openOnFirstProvider } from './providers.js'
 import { runBatch } from './run-batch.js'
+import { unsupported } from './session.js'
 import { warmUp } from './warm-up.js'
 
 /** A handler and its session, warm, inside one worker. */
@@ -24,21 +28,12 @@ export interface LoadedModel {
 }
 
 export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<LoadedModel> {
-  const { modelFile, providers, threads } = spec
-  const opened =
-    modelFile === undefined
-      ? undefined
-      : await openOnFirstProvider(modelFile, providers, { threads, native: link.native })
+  const [opened, model] = spec.modelFile === undefined ? [] : await open(spec.modelFile, spec, link)
   const session = opened?.session
   const provider = opened?.provider ?? { name: 'cpu' }
   const onCpu = provider.name === 'cpu'
   const context = createContext(spec, session, link)
   routeConsoleTo(context.logger)
-  if (spec.checkJoining && session?.unusableOutputs.length) {
-    context.logger.warn(
-      `Left out the output ${session.unusableOutputs.join(', ')}: the runtime's binding carries only tensors. For skl2onnx, export with zipmap=False.`,
-    )
-  }
 
   const { handlerFile, functionName } = spec
   const handler: Handler =
@@ -56,25 +51,18 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
       ? driveWholeBatch(handler, scope)
       : driveFunction(await importFunction(handlerFile, functionName), scope)
   let [joining, rowMs]: [LoadReport['joining'], LoadReport['rowMs']] = [undefined, undefined]
-  if (session !== undefined) {
+  if (session !== undefined && model !== undefined) {
     checkDeclaration(declaration, session)
+    const [lost] = declaration.outputs === undefined ? session.unusableOutputs : []
+    if (lost !== undefined) {
+      const advice = 'Or use a handler whose declare() lists the outputs that it needs.'
+      throw new Error(`${unsupported(`Output "${lost}"`).message} ${advice}`)
+    }
     const warm = await warmUp(session, declaration, { allSamples: spec.checkJoining, onCpu })
     rowMs = warm.rowMs
     if (handler.handle === undefined) {
-      const trial = new JoinTrial(session, declaration, onCpu, context.logger)
-      drive = driveSteps(
-        handler,
-        scope,
-        session,
-        declaration,
-        trial,
-        runCosts[onCpu ? 'cpu' : 'gpu'],
-      )
-      if (spec.checkJoining) {
-        joining =
-          findObstacle(session.inputMetadata) ??
-          (await tryJoining(session, declaration, warm, onCpu))
-      }
+      drive = driveSteps(handler, scope, session, declaration, runCosts[onCpu ? 'cpu' : 'gpu'])
+      if (spec.checkJoining) joining = await checkJoining(model, session, declaration, warm, onCpu)
     }
   }
 
@@ -100,4 +88,21 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
       }
     },
   }
+}
+
+async function open(
+  path: string,
+  { providers, threads }: WorkerSpec,
+  { native }: ServerLink,
+): Promise<[OpenedSession, Model]> {
+  const model = await readModel(path)
+  const facts = { metadata: model.metadata, activations: findActivations(model) }
+  const options = { threads, native, facts }
+  const opened = hasZipMap(model)
+    ? openOnFirstProvider(await withoutZipMap(path), providers, {
+        ...options,
+        dataFolder: dirname(path),
+      })
+    : openOnFirstProvider(path, providers, options)
+  return [await opened, model]
 }

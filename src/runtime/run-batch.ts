@@ -22,7 +22,7 @@ export async function runBatch(
   { drive, session, spec, link }: BatchSetting,
 ): Promise<RunReport> {
   const startedAt = performance.now()
-  const answers = new Answers(link, requests, spec, session?.unusableOutputs)
+  const answers = new Answers(link, requests, spec)
   const callers: Caller[] = []
   await allAttempts(
     requests.map((arrived, index) =>

@@ -1,5 +1,5 @@
 import type * as Ort from 'onnxruntime-node'
-import type { Session } from '../core/handler.js'
+import type { Activation, Session } from '../core/handler.js'
 import type { Tensor, TensorInputs, TensorMetadata, Tensors } from '../core/tensor.js'
 import type { ModelUse } from '../core/worker.js'
 import type { ProviderChoice } from '../wire/messages.js'
@@ -15,6 +15,11 @@ export interface SessionOptions {
   readonly native: Native
   /** Where the external data is, for a model that is given as bytes. */
   readonly dataFolder?: string
+  /** What the runtime does not tell of the model. */
+  readonly facts?: {
+    readonly metadata: Session['metadata']
+    readonly activations: ReadonlyMap<string, Activation>
+  }
 }
 
 /** The only code that touches ONNX Runtime. Plain tensors go in and come out. */
@@ -23,11 +28,13 @@ export class OnnxSession implements Session {
   readonly outputNames: readonly string[]
   readonly inputMetadata: readonly TensorMetadata[]
   readonly outputMetadata: readonly TensorMetadata[]
+  readonly metadata: Session['metadata']
   /** Sequences and maps: the binding throws if a run asks for one. */
   readonly unusableOutputs: readonly string[]
   readonly #ort: typeof Ort
   readonly #session: Ort.InferenceSession
   readonly #native: Native
+  readonly #activations: ReadonlyMap<string, Activation> | undefined
   #use = unused()
 
   static async open(model: string | Uint8Array, options: SessionOptions): Promise<OnnxSession> {
@@ -44,10 +51,16 @@ export class OnnxSession implements Session {
         ? ort.InferenceSession.create(model, settings)
         : ort.InferenceSession.create(model, settings),
     )
-    return new OnnxSession(ort, session, native)
+    return new OnnxSession(ort, session, options)
   }
 
-  private constructor(ort: typeof Ort, session: Ort.InferenceSession, native: Native) {
+  private constructor(
+    ort: typeof Ort,
+    session: Ort.InferenceSession,
+    { native, facts }: SessionOptions,
+  ) {
+    this.metadata = facts?.metadata ?? {}
+    this.#activations = facts?.activations
     this.#ort = ort
     this.#session = session
     this.#native = native
@@ -59,6 +72,10 @@ export class OnnxSession implements Session {
     const unusableInput = session.inputNames.find((name) => !this.inputNames.includes(name))
     if (unusableInput !== undefined) throw unsupported(`Input "${unusableInput}"`)
     if (this.outputNames.length === 0) throw unsupported('Every output')
+  }
+
+  activationOf(outputName: string): Activation | undefined {
+    return this.#activations?.get(outputName)
   }
 
   async run(inputs: TensorInputs, outputNames?: readonly string[]): Promise<Tensors> {
@@ -126,10 +143,10 @@ function usable(values: readonly Ort.InferenceSession.ValueMetadata[]): TensorMe
   )
 }
 
-function unsupported(what: string): Error {
+export function unsupported(what: string): Error {
   return new Error(
     `${what} is a sequence, a map or a 4-bit tensor, which ONNX Runtime's Node binding cannot ` +
-      'carry. Export the model with plain tensors; for skl2onnx, set the option zipmap=False.',
+      'carry. Export the model with plain tensors.',
   )
 }
 

@@ -49,11 +49,11 @@ export interface WorkerSpec {
 }
 
 /**
- * `safe`: joining was tried and left the answers unchanged. `untested`: it could not be tried.
- * `unsafe`: it may change answers. `impossible`: the model cannot take joined inputs at all.
+ * `safe`: joining leaves the answers unchanged. `unsafe`: it may change them. `impossible`: the model
+ * cannot take joined inputs at all.
  */
 export interface JoinFinding {
-  readonly kind: 'safe' | 'untested' | 'unsafe' | 'impossible'
+  readonly kind: 'safe' | 'unsafe' | 'impossible'
   readonly reason: string
 }
 
@@ -75,8 +75,6 @@ export interface LoadReport {
 /** How the requests of a batch may share runs of the model. */
 export interface RunLimits {
   readonly join: boolean
-  /** The check at load told nothing, so each worker makes it on real requests before it joins any. */
-  readonly isOnTrial?: boolean
   /** Join, whatever the check at load found. */
   readonly isForced?: boolean
   readonly maxRows: number

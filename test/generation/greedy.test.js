@@ -1,9 +1,9 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { graph, model } from '../../dist/src/runtime/generation/graph-parts.js'
+import { graph, model } from '../../dist/src/onnx/graph-parts.js'
+import { bytesField, fieldsOf } from '../../dist/src/onnx/protobuf.js'
 import { readPatched } from '../../dist/src/runtime/generation/graph-patch.js'
-import { bytesField, fieldsOf } from '../../dist/src/runtime/generation/protobuf.js'
 import { tempFolder } from '../support/files.js'
 import { expected, generator, serveStore } from './support.js'
 

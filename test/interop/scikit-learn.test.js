@@ -13,25 +13,24 @@ const server = withCalls(await serve(t, models, { cwd }))
 const predict = async (model) => (await server.predict(model, { inputs: rows })).body.outputs
 const inputs = [tensor('X', 'FP32', [rows.length, 4], rows.flat())]
 
-t.test('with the defaults, a regressor gives its values and a classifier its labels', async (t) => {
+t.test('a regressor gives its values', async (t) => {
   t.ok(largestDifference((await predict('regressor')).variable.flat(), expected.values) < 1e-5)
-  t.strictSame(await predict('forest'), { output_label: expected.classes })
-  t.strictSame(await predict('pipeline'), { output_label: expected.names })
-  t.same((await server.infer('pipeline', { inputs })).body.outputs, [
-    tensor('output_label', 'BYTES', [rows.length], expected.names),
-  ])
 })
 
-t.test('the log, and a request for the probabilities, name the option to change', async (t) => {
-  t.match((await server.logged(/output_probability/)).msg, 'zipmap=False')
-  const outputs = [{ name: 'output_probability' }]
-  const { status, body } = await server.infer('forest', { inputs, outputs })
-  t.equal(status, 400)
-  t.match(body.error, /output_probability.*zipmap=False/)
+t.test('a classifier gives its labels and probabilities, with ZipMap or without', async (t) => {
+  t.strictSame((await predict('forest')).output_label, expected.classes)
+  for (const model of ['pipeline', 'plain']) {
+    const [labels, probabilities] = Object.values(await predict(model))
+    t.strictSame(labels, expected.names)
+    t.ok(largestDifference(probabilities.flat(), expected.probabilities.flat()) < 1e-5, model)
+  }
+  const [labels, probabilities] = (await server.infer('pipeline', { inputs })).body.outputs
+  t.strictSame(labels, tensor('output_label', 'BYTES', [rows.length], expected.names))
+  t.match(probabilities, { name: 'output_probability', shape: [rows.length, 3] })
 })
 
-t.test('with that option, the probabilities come too', async (t) => {
-  const { label, probabilities } = await predict('plain')
-  t.same(label, expected.names)
-  t.ok(largestDifference(probabilities.flat(), expected.probabilities.flat()) < 1e-5)
+t.test('each is joined by default', async (t) => {
+  for (const model of ['forest', 'pipeline', 'regressor', 'plain']) {
+    t.match((await server.describe(model)).batching, { joined: true }, model)
+  }
 })

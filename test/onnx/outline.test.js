@@ -58,7 +58,7 @@ t.test('finds them in functions, constants and sparse initializers', async (t) =
     ]),
   )
   t.same([...operators], ['Mul', 'Constant', 'Erf'])
-  t.same(externalFiles, ['constant.bin', 'values', 'indices'])
+  t.same(externalFiles, ['values', 'indices', 'constant.bin'])
 })
 
 t.test('reads a graph that is many windows long', async (t) => {

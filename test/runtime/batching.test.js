@@ -10,27 +10,28 @@ const batchOf = (size, more = '') => `batchSize: ${size}\nmaxBatchDelay: 600000\
 
 const softmaxOverRows = xToY([['Softmax', ['x'], ['y'], { axis: 0 }]])
 
+const branch = (operator) => ({
+  graph: { inputs: [], outputs: [['z', 'float32']], nodes: [[operator, ['x'], ['z']]] },
+})
+
 const unjoinable = {
   fixed: [affine({ shape: [1, 4] }), /first axis of input "x" is fixed at 1/],
-  softmax: [softmaxOverRows, /output "y" changes when requests are joined/],
+  softmax: [softmaxOverRows, /the Softmax that makes "y" works across the rows/],
   cumulative: [
     xToY([['CumSum', ['x', 'zero'], ['y']]], { weights: { zero: integers([], [0]) } }),
-    /output "y" changes/,
+    /the CumSum/,
   ],
   total: [
     xToY([['ReduceMean', ['x'], ['y'], { axes: [0] }]], { output: [1, 4] }),
     /do not have one row for each/,
   ],
-  transposed: [
-    xToY([['Transpose', ['x'], ['y']]], { output: [4, 'N'] }),
-    /output "y" changes|one row for each/,
-  ],
+  transposed: [xToY([['Transpose', ['x'], ['y']]], { output: [4, 'N'] }), /one row for each/],
   reshaped: [
     xToY([['Reshape', ['x', 'to'], ['y']]], {
       weights: { to: integers([2], [1, 4]) },
       output: [1, 4],
     }),
-    /could not be checked: it refused/,
+    /the Reshape that makes "y" moves the rows/,
   ],
   shapeless: [
     encodeModel({
@@ -50,11 +51,50 @@ const unjoinable = {
       ],
       { output: ['N', 8], weights: { far: floats([], [200000]) } },
     ),
-    /output "y" changes/,
+    /the ReduceMean that makes "mean"/,
   ],
-  constant: [
-    xToY([['Mul', ['x', 'zero'], ['y']]], { weights: { zero: floats([], [0]) } }),
-    /every sample gave the same answer/,
+  // These two mix rows only for values that no sample has.
+  shifted: [
+    xToY(
+      [
+        ['ReduceMax', ['x'], ['max']],
+        ['Sub', ['x', 'max'], ['low']],
+        ['Exp', ['low'], ['e']],
+        ['ReduceSum', ['e', 'one'], ['sum']],
+        ['Div', ['e', 'sum'], ['y']],
+      ],
+      { weights: { one: integers([1], [1]) } },
+    ),
+    /the ReduceMax that makes "max" works across the rows of a batch/,
+  ],
+  capped: [
+    xToY(
+      [
+        ['ReduceMax', ['x'], ['max'], { axes: [0] }],
+        ['Max', ['max', 'floor'], ['scale']],
+        ['Div', ['x', 'scale'], ['y']],
+      ],
+      { weights: { floor: floats([], [100]) } },
+    ),
+    /the ReduceMax/,
+  ],
+  counted: [runSize(0), /the Expand that makes "y" computes with the size of the batch/],
+  branching: [
+    xToY(
+      [
+        ['ReduceMax', ['x'], ['max'], { keepdims: 0 }],
+        ['Greater', ['max', 'limit'], ['isLarge']],
+        ['If', ['isLarge'], ['y'], { then_branch: branch('Neg'), else_branch: branch('Abs') }],
+      ],
+      { weights: { limit: floats([], [500]) } },
+    ),
+    /the ReduceMax/,
+  ],
+  noRule: [
+    xToY([['ReverseSequence', ['x', 'lengths'], ['y'], { batch_axis: 1, time_axis: 0 }]], {
+      weights: { lengths: integers([4], [1, 1, 1, 1]) },
+    }),
+    /the ReverseSequence that makes "y" is not known to keep rows apart/,
   ],
   int8: [
     xToY([
@@ -65,7 +105,7 @@ const unjoinable = {
   ],
 }
 
-/** Made-up indices are out of range for these two, so the check at load tells nothing. */
+/** Made-up indices are out of range for these two, so no sample can run. */
 const picks = (axis) =>
   encodeModel({
     inputs: [
@@ -112,7 +152,7 @@ const files = {
       output: ['M', 4],
       weights: { keep: { type: 'bool', dims: [4], data: Uint8Array.of(1, 1, 1, 1) } },
     }),
-    yaml: batchOf(6),
+    yaml: batchOf(6, 'joinRequests: always'),
   }),
 }
 for (const [name, [onnx]] of Object.entries(unjoinable))
@@ -192,7 +232,7 @@ t.test('declared padding joins near lengths across requests, and is cut off agai
   )
 })
 
-t.test('a model is batched by default once joining has been checked', async (t) => {
+t.test('a model is batched by default if its graph keeps rows apart', async (t) => {
   t.match(await server.describe('plain'), {
     batchSize: 32,
     maxBatchDelay: 0,
@@ -238,7 +278,7 @@ t.test('a batchSize does not make such a model mix its rows, or wait for nothing
   t.equal(record.level, 'warn')
 })
 
-t.test('a model that passes the check but loses rows in a larger run is run apart', async (t) => {
+t.test('a model that is made to join but loses rows in a larger run is run apart', async (t) => {
   t.equal((await server.describe('unsplittable')).batching.joined, true)
   const inputs = Array.from({ length: 6 }, (_, i) => rowsOf(1, i))
   t.same(
@@ -247,30 +287,16 @@ t.test('a model that passes the check but loses rows in a larger run is run apar
   )
 })
 
-t.test(
-  'with a batchSize, a model that could not be checked at load is checked on real requests',
-  async (t) => {
-    for (const model of ['picksRows', 'picksColumns']) {
-      t.match((await server.describe(model)).batching.reason, /checked on real requests/)
-      for (const first of [1, 5]) {
-        const answers = await predictAll(
-          model,
-          [first, 3].map((value) => ({ x: [[value, 0]], i: [[100]] })),
-        )
-        t.same(
-          answers.map(({ body, batchSize }) => [body.outputs.y[0][0], batchSize]),
-          [
-            [first, 2],
-            [3, 2],
-          ],
-          model,
-        )
-      }
-    }
-    await server.logged(/This worker runs requests one at a time: output "y" changes/)
-    t.same(
-      server.logs.filter(({ msg }) => /^This worker/.test(msg)).map(({ model }) => model),
-      ['picksRows'],
+t.test('the graph decides even where no sample can run', async (t) => {
+  for (const [model, size] of Object.entries({ picksRows: 1, picksColumns: 2 })) {
+    const inputs = [5, 3].map((value) => ({ x: [[value, 0]], i: [[100]] }))
+    t.strictSame(
+      (await predictAll(model, inputs)).map(({ body, batchSize }) => [body.outputs.y, batchSize]),
+      [
+        [[[5]], size],
+        [[[3]], size],
+      ],
+      model,
     )
-  },
-)
+  }
+})

@@ -1,14 +1,14 @@
 // An exported graph takes only a mask of whole columns. This gives it one with a row for each token.
+import { elementTypes } from '../../onnx/graph.js'
 import {
-  elementTypes,
   type GraphNode,
   holdsFloat32,
   makeInput,
   makeNode,
   nameOf,
   rewired,
-} from './graph-parts.js'
-import type { Field } from './protobuf.js'
+} from '../../onnx/graph-parts.js'
+import type { Field } from '../../onnx/protobuf.js'
 
 /** Added to every layer's attention scores: [new tokens, all tokens], or [1, 1] for none. */
 export const biasInput = 'ortserve.bias'

@@ -1,10 +1,9 @@
 // The binding copies every output. As exported, that is the whole cache at each step, and the
 // logits of every position of a prompt. The patched graph gives only what is new.
 import { open } from 'node:fs/promises'
-import { biasAttention } from './attention-patch.js'
+import { elementTypes } from '../../onnx/graph.js'
 import {
   axisAttribute,
-  elementTypes,
   type GraphNode,
   graph,
   integersOf,
@@ -14,8 +13,9 @@ import {
   nameOf,
   nodesOf,
   rewired,
-} from './graph-parts.js'
-import { bytesField, type Field, fieldsOf, renumber } from './protobuf.js'
+} from '../../onnx/graph-parts.js'
+import { bytesField, type Field, fieldsOf, renumber } from '../../onnx/protobuf.js'
+import { biasAttention } from './attention-patch.js'
 import { shareHeads } from './shared-heads-patch.js'
 
 /** The inputs that the patch adds: which columns of the cache to give, and which position's logits. */

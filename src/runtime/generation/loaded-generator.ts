@@ -2,6 +2,8 @@ import { basename, dirname } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import type { Generator } from '../../core/generation.js'
 import type { StepResult } from '../../core/worker.js'
+import { findMixing } from '../../onnx/batch-axis/trace.js'
+import { readModel } from '../../onnx/graph.js'
 import type { GeneratorFiles, LoadReport, WorkerSpec } from '../../wire/messages.js'
 import type { StepTask } from '../../wire/tasks.js'
 import { createContext } from '../context.js'
@@ -44,7 +46,10 @@ export async function loadGenerator(
     isOnCpu: provider.name === 'cpu',
   })
   const network = new Network(graphs, layout, architecture.startToken ?? 0)
-  const { rule, finding, readsInPieces } = await checkAbilities(network)
+  const { rule, finding, readsInPieces } = await checkAbilities(
+    network,
+    await findMixingIn(files, graphs),
+  )
   const tokensPerRun = files.weightBytes / (tokenBytes * passesOverCache)
   const attentionWindow = await findWidthLimit(network, architecture)
   const forks = rule === 'masked' && (await canFork(network))
@@ -84,6 +89,22 @@ export async function loadGenerator(
       for (const session of sessions) await session.release()
     },
   }
+}
+
+/** Reads the graphs that run rows together, as they were exported. A prompt is always read alone. */
+async function findMixingIn(
+  files: GeneratorFiles,
+  { decoder }: Graphs,
+): Promise<string | undefined> {
+  const model = await readModel(files.decoder)
+  // An encoder's cache is taken from the first step only.
+  const outputs = model.graph.outputs.filter((it) =>
+    /^(logits|present(?!.*\.encoder\.).*)$/.test(it),
+  )
+  const signature = decoder.inputMetadata.map((input) =>
+    input.name === 'cache_position' ? { ...input, shape: [1] } : input,
+  )
+  return findMixing(model, signature, outputs)
 }
 
 async function openGraphs(

@@ -68,11 +68,18 @@ export async function canFork(network: Network): Promise<boolean> {
   }
 }
 
-export async function checkAbilities(network: Network): Promise<Abilities> {
+/** `mixing` is what the graph's operators show against joining, which no trial overrules. */
+export async function checkAbilities(
+  network: Network,
+  mixing: string | undefined,
+): Promise<Abilities> {
   const { layout, graphs } = network
   const tolerance = tolerances[layout.own[0]?.type ?? 'float32']
   const hasEncoder = graphs.encoder !== undefined
   const readsInPieces = !hasEncoder && (await piecesDiffer(network).catch(() => 1)) < tolerance
+  if (mixing !== undefined) {
+    return { rule: undefined, readsInPieces, finding: { kind: 'unsafe', reason: mixing } }
+  }
   let fault = ''
   for (const rule of new Set<PaddingRule>([layout.rule, 'exact'])) {
     const lengths = rule === 'exact' && !hasEncoder ? [5, 5] : [11, 2, 6]

@@ -1,7 +1,13 @@
 // Where several query heads share a cache head, an export copies the cache once for each of them at
 // every step. This stacks those queries instead, which gives the same products with no copy.
-import { axisAttribute, type GraphNode, graph, makeIntegers, makeNode } from './graph-parts.js'
-import { type Field, renumber } from './protobuf.js'
+import {
+  axisAttribute,
+  type GraphNode,
+  graph,
+  makeIntegers,
+  makeNode,
+} from '../../onnx/graph-parts.js'
+import { type Field, renumber } from '../../onnx/protobuf.js'
 
 const constants = {
   'ortserve.batch_heads': [0, 1],

@@ -1,11 +1,11 @@
 // The pieces of an ONNX graph that a patch reads and writes.
+import { elementTypes } from './graph.js'
 import { bytesField, type Field, fieldsOf, numberField, renumber, textsIn } from './protobuf.js'
 
 // Numbered as in onnx.proto.
 export const model = { graph: 7 }
 export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo: 13, unused: 9 }
 export const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
-export const elementTypes = { float32: 1, int64: 7 }
 const tensor = { dims: 1, type: 2, name: 8, rawData: 9 }
 const attributeTensor = 5
 

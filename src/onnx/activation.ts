@@ -1,0 +1,147 @@
+// Reads from a graph's operators whether an output is already a probability.
+import type { Activation } from '../core/handler.js'
+import { evaluate } from './evaluate.js'
+import { type GraphNode, isFloatType, type Model } from './graph.js'
+
+interface Fact {
+  /** Bounds on every element, whatever the inputs. */
+  readonly min: number
+  readonly max: number
+  readonly activation?: Activation | undefined
+  /** For a sum along an axis: what was summed. */
+  readonly sumOf?: Fact | undefined
+  /** Bounds alone do not make a constant a probability. */
+  readonly isConstant?: boolean
+}
+
+const unbounded = (): Fact => ({ min: -Infinity, max: Infinity })
+const share = (activation?: Activation): Fact => ({ min: 0, max: 1, activation })
+
+/** These give some of their first input's elements, or values between them. */
+const passesOn =
+  /^(Identity|Dropout|Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Slice|Split|Gather\w*|Expand|Tile|Resize|Upsample|TopK|Reduce(Max|Mean|Min)|\w*(Average|Max)Pool|(Deq|Q)uantizeLinear|CastLike|ZipMap)$/
+
+/** By output name: what the graph has last applied. An output of logits has no entry. */
+export function findActivations(model: Model): Map<string, Activation> {
+  const facts = evaluate<Fact>(model, new Map(), {
+    unknown: unbounded(),
+    ofConstant: ({ values }) =>
+      values
+        ? { min: Math.min(...values), max: Math.max(...values), isConstant: true }
+        : unbounded(),
+    ofNode(node, inputs, branch) {
+      if (node.operator === 'If') {
+        const [one = [], other = []] = [...node.attributes.values()].flatMap((it) =>
+          it.graphs.map(branch),
+        )
+        return one.map((fact, at) => either([fact, other[at] ?? fact]))
+      }
+      if (/Classifier$/.test(node.operator)) return [unbounded(), postTransformed(node)]
+      const fact = follow(
+        node,
+        inputs.map((it) => it ?? unbounded()),
+      )
+      return node.outputs.map((_, at) =>
+        at === 0 || node.operator === 'Split' ? fact : unbounded(),
+      )
+    },
+  })
+  return new Map(
+    [...facts].flatMap(([name, { min, max, activation, isConstant }]) => {
+      const isShare = min >= 0 && max <= 1 + 1e-6 && !isConstant
+      const found = activation ?? (isShare ? 'probability' : undefined)
+      return found === undefined ? [] : [[name, found]]
+    }),
+  )
+}
+
+function follow(node: GraphNode, inputs: readonly Fact[]): Fact {
+  const operator = node.operator.replace(/.*\./, '').replace(/^QLinear/, '')
+  const [x = unbounded(), y = unbounded()] = inputs
+  if (passesOn.test(operator)) return x
+  const isConstant = inputs.every((it) => it.isConstant)
+  const isLogShare = x.activation === 'log_softmax'
+  switch (operator) {
+    case 'Cast':
+      return isFloatType(node.attributes.get('to')?.numbers[0]) ? x : unbounded()
+    case 'Softmax':
+      return share('softmax')
+    case 'Sigmoid':
+    case 'HardSigmoid':
+      return share('sigmoid')
+    case 'LogSoftmax':
+      return { min: -Infinity, max: 0, activation: 'log_softmax' }
+    case 'Tanh':
+      return { min: -1, max: 1, activation: 'tanh' }
+    case 'Log':
+      return { ...unbounded(), activation: x.activation === 'softmax' ? 'log_softmax' : undefined }
+    case 'Exp':
+      return isLogShare ? share('softmax') : { min: Math.exp(x.min), max: Math.exp(x.max) }
+    case 'Relu':
+      return { min: 0, max: Math.max(0, x.max) }
+    case 'Abs':
+    case 'Softplus':
+      return { min: 0, max: Infinity }
+    case 'Clip':
+      return x.min >= 0 && x.max <= 1 ? x : clipped(node, inputs)
+    case 'ReduceSum':
+      return { ...unbounded(), min: x.min >= 0 ? 0 : -Infinity, sumOf: x }
+    case 'Normalizer':
+      return x.min >= 0 ? share() : unbounded()
+    case 'Concat':
+    case 'Max':
+    case 'Min':
+    case 'Mean':
+      return either(inputs)
+    case 'Where':
+      return either(inputs.slice(1))
+    case 'Add':
+    case 'Sum':
+      return inputs.reduce((a, b) => ({ min: a.min + b.min, max: a.max + b.max, isConstant }))
+    case 'Sub':
+      return { min: x.min - y.max, max: x.max - y.min, isConstant }
+    case 'Mul':
+      return { ...times(x, y), isConstant }
+    case 'Div':
+      if (y.sumOf === x && x.min >= 0) return share('softmax')
+      return { ...times(x, inverse(y)), isConstant }
+    case 'Reciprocal':
+      return inverse(x)
+    default:
+      return /Regressor$|^TreeEnsemble$/.test(operator) ? postTransformed(node) : unbounded()
+  }
+}
+
+function either(facts: readonly Fact[]): Fact {
+  const varying = facts.filter((it) => !it.isConstant)
+  const { activation } = varying[0] ?? {}
+  return {
+    min: Math.min(...facts.map((it) => it.min)),
+    max: Math.max(...facts.map((it) => it.max)),
+    activation: varying.every((it) => it.activation === activation) ? activation : undefined,
+    isConstant: varying.length === 0,
+  }
+}
+
+function times(a: Fact, b: Fact): Fact {
+  const corners = [a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max].map((it) => it || 0)
+  const isZero = [a, b].some(({ min, max }) => min === 0 && max === 0)
+  return isZero ? unbounded() : { min: Math.min(...corners), max: Math.max(...corners) }
+}
+
+function inverse({ min, max }: Fact): Fact {
+  return min > 0 ? { min: 1 / max, max: 1 / min } : unbounded()
+}
+
+function clipped({ attributes, inputs: names }: GraphNode, [, low, high]: readonly Fact[]): Fact {
+  return {
+    min: attributes.get('min')?.numbers[0] ?? (names[1] ? low?.min : undefined) ?? -Infinity,
+    max: attributes.get('max')?.numbers[0] ?? (names[2] ? high?.max : undefined) ?? Infinity,
+  }
+}
+
+function postTransformed({ attributes }: GraphNode): Fact {
+  const transform = attributes.get('post_transform')?.text ?? ''
+  if (transform.startsWith('SOFTMAX')) return share('softmax')
+  return transform === 'LOGISTIC' ? share('sigmoid') : unbounded()
+}
