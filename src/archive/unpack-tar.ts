@@ -11,7 +11,7 @@ import {
 } from './unpack-target.js'
 
 /** An entry's header, followed by the pieces of its content. */
-type Token = EntryHeader | Buffer
+type Token = (EntryHeader & Pick<ReadEntry, 'type' | 'linkpath'>) | Buffer
 
 /** Headers and padding are inflated too, and no entry's size counts them. */
 const overhead = { perEntry: 4096, once: 64 * 2 ** 20 }
@@ -21,6 +21,8 @@ const kinds: Readonly<Record<string, EntryHeader['kind']>> = {
   OldFile: 'file',
   ContiguousFile: 'file',
   Directory: 'folder',
+  Link: 'link',
+  SymbolicLink: 'link',
 }
 
 export async function unpackTar(
@@ -48,7 +50,11 @@ export async function unpackTar(
     // Content reaches this loop only when its entry was skipped.
     if (Buffer.isBuffer(token)) continue
     const destination = target.admit(token)
-    if (destination !== undefined) await target.write(destination, token, nextContent(token.size))
+    if (destination === undefined) continue
+    const { name, type, linkpath = '' } = token
+    if (type === 'Link') await target.addHardLink(name, linkpath)
+    else if (type === 'SymbolicLink') target.addSymbolicLink(name, linkpath)
+    else await target.write(destination, token, nextContent(token.size))
   }
 }
 
@@ -63,9 +69,10 @@ async function* tokensOf(
   let bytesLeft = overhead.once
   const parser = new Parser({ strict: true, brotli: false, zstd: false })
     .on('entry', (entry: ReadEntry) => {
-      const kind = kinds[entry.type] ?? 'link or device'
+      const kind = kinds[entry.type] ?? 'device'
       bytesLeft += entry.size + overhead.perEntry
-      parsed.push({ name: entry.path, kind, size: entry.size, mode: entry.mode ?? 0 })
+      const { path: name, size, mode = 0, type, linkpath } = entry
+      parsed.push({ name, kind, size, mode, type, linkpath })
       entry.on('data', (piece) => parsed.push(piece))
     })
     .on('ignoredEntry', ({ path, type }: ReadEntry) => {

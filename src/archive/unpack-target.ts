@@ -1,10 +1,10 @@
 import { createWriteStream } from 'node:fs'
-import { mkdir } from 'node:fs/promises'
+import { constants, copyFile, mkdir } from 'node:fs/promises'
 import { dirname, join, posix } from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import { freeBytesIn, noRoom } from './disk.js'
 import { isFinderLitter } from './file-list.js'
-import { confine } from './paths.js'
+import { confine, statIfPresent } from './paths.js'
 
 export interface UnpackLimits {
   readonly entries: number
@@ -15,7 +15,9 @@ export const unpackLimits: UnpackLimits = { entries: 200_000, bytes: 512 * 2 ** 
 
 /** Trained weights shrink by less than half. Small archives may hold anything, such as zeros. */
 const expansion = { ratio: 100, aboveBytes: 4 * 2 ** 30 }
-const longestName = 1024
+export const longestName = 1024
+/** Linux's limit. */
+const maxLinkSteps = 40
 
 /** Large enough to keep the disk busy, small enough to checksum without holding the event loop. */
 export const chunkBytes = 1024 * 1024
@@ -41,7 +43,7 @@ export interface UnpackRules {
 
 export interface EntryHeader {
   readonly name: string
-  readonly kind: 'file' | 'folder' | 'link or device'
+  readonly kind: 'file' | 'folder' | 'link' | 'device'
   readonly size: number
   readonly mode: number
 }
@@ -53,6 +55,9 @@ export class UnpackTarget {
   #bytes = 0
   /** Whether each path so far is a file or a folder, with the folders that are only implied. */
   readonly #kinds = new Map<string, EntryHeader['kind']>()
+
+  /** Where each symbolic link leads. Its target may come later in the archive. */
+  readonly #links = new Map<string, string>()
 
   private constructor(
     private readonly folder: string,
@@ -80,20 +85,56 @@ export class UnpackTarget {
     if (clean === undefined) {
       throw new Error(`The entry ${quoted} leads outside the archive. Use relative paths in it.`)
     }
-    if (kind === 'link or device') {
-      throw new Error(`The entry ${quoted} is a link or a device. Archive the file itself instead.`)
-    }
+    if (kind === 'device')
+      throw new Error(`The entry ${quoted} is a device or a pipe. Leave it out.`)
     if (!Number.isSafeInteger(size) || size < 0) throw damagedArchive(`${quoted} has no valid size`)
     const isSkipped = clean === '' || clean.split('/').some(isFinderLitter)
     this.#entries += 1
-    if (!isSkipped) this.#claim(clean, kind)
+    if (!isSkipped) this.#claim(clean, kind === 'folder' ? 'folder' : 'file')
+    // Of two entries with one name, the later holds.
+    this.#links.delete(clean)
     this.requireFewEntries(Math.max(this.#entries, this.#kinds.size))
     this.#countBytes(size)
-    if (this.#bytes > this.freeBytes) {
-      const cause = `It unpacks to more than the ${this.freeBytes} bytes that are free.`
-      throw noRoom(this.rules.name, { folder: this.folder, setting: 'state_dir' }, cause)
-    }
     return isSkipped ? undefined : join(this.folder, clean)
+  }
+
+  /** `target` is the name of an earlier entry. */
+  async addHardLink(name: string, target: string): Promise<void> {
+    const path = confine(name) ?? ''
+    const from = requireInside(name, target)
+    // tar writes a file that it is given twice as a link to itself.
+    if (from !== path) await this.#copy(path, from)
+  }
+
+  /** `target` is relative to the link's folder. */
+  addSymbolicLink(name: string, target: string): void {
+    const path = confine(name) ?? ''
+    const isAbsolute = /^([/\\]|[a-z]:)/i.test(target)
+    const joined = isAbsolute ? `/${target}` : posix.join(posix.dirname(path), target)
+    this.#links.set(path, requireInside(name, joined))
+  }
+
+  /** After the last entry. */
+  async finish(): Promise<void> {
+    for (const [path, target] of this.#links) await this.#copy(path, target)
+  }
+
+  /** A link becomes a copy, so that nothing is ever written or read through one. */
+  async #copy(path: string, target: string): Promise<void> {
+    this.signal?.throwIfAborted()
+    let from = target
+    for (let step = 0; step < maxLinkSteps; step++) from = this.#links.get(from) ?? from
+    const [source, destination] = [join(this.folder, from), join(this.folder, path)]
+    const stats = this.#links.has(from) ? undefined : await statIfPresent(source)
+    if (!stats?.isFile()) {
+      throw new Error(
+        `The entry ${JSON.stringify(path)} is a link to ${JSON.stringify(target)}, which is no ` +
+          'file in the archive. Archive what it stands for instead.',
+      )
+    }
+    this.#countBytes(stats.size)
+    await mkdir(dirname(destination), { recursive: true })
+    await copyFile(source, destination, constants.COPYFILE_FICLONE)
   }
 
   requireFewEntries(count: number): void {
@@ -119,6 +160,10 @@ export class UnpackTarget {
         `The archive unpacks to more than ${showBytes(expansion.aboveBytes)} and to more than ` +
           `${expansion.ratio} times its size, the limit. ${fix}`,
       )
+    }
+    if (this.#bytes > this.freeBytes) {
+      const cause = `It unpacks to more than the ${this.freeBytes} bytes that are free.`
+      throw noRoom(this.rules.name, { folder: this.folder, setting: 'state_dir' }, cause)
     }
   }
 
@@ -148,4 +193,12 @@ export class UnpackTarget {
       return closed
     })
   }
+}
+
+function requireInside(link: string, target: string): string {
+  const clean = confine(target)
+  if (clean !== undefined) return clean
+  throw new Error(
+    `The entry ${JSON.stringify(link)} is a link that leads outside the archive. Archive the file itself instead.`,
+  )
 }

@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer'
 import { createReadStream } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { pipeline } from 'node:stream'
+import { text } from 'node:stream/consumers'
 import { crc32, createInflateRaw } from 'node:zlib'
 import yauzl, { type Entry, type ZipFile } from 'yauzl'
 import { messageOf, systemCodeOf } from '../core/errors.js'
@@ -9,6 +10,7 @@ import {
   chunkBytes,
   damagedArchive,
   type EntryHeader,
+  longestName,
   truncatedArchive,
   type UnpackTarget,
 } from './unpack-target.js'
@@ -23,7 +25,7 @@ const otherMethods = new Map([
   [95, 'xz'],
   [98, 'PPMd'],
 ])
-const unixType = { mask: 0o170000, file: 0o100000, folder: 0o040000 }
+const unixType = { mask: 0o170000, file: 0o100000, folder: 0o040000, link: 0o120000 }
 
 export async function unpackZip(path: string, size: number, target: UnpackTarget): Promise<void> {
   const file = await open(path)
@@ -45,7 +47,10 @@ export async function unpackZip(path: string, size: number, target: UnpackTarget
       if (destination !== undefined) admitted.push({ entry, header, destination })
     }
     for (const { entry, header, destination } of admitted) {
-      await target.write(destination, header, contentOf(path, zip, entry, header.name))
+      const content = contentOf(path, zip, entry, header.name)
+      if (header.kind !== 'link') await target.write(destination, header, content)
+      else if (header.size > longestName) throw damagedArchive('a link in it has no valid target')
+      else target.addSymbolicLink(header.name, await text(content))
     }
   } finally {
     await file.close()
@@ -87,7 +92,8 @@ function headerOf(entry: Entry): EntryHeader {
   const type = mode & unixType.mask
   const isPlain = type === 0 || type === unixType.file || type === unixType.folder
   const plainKind = /[/\\]$/.test(name) || type === unixType.folder ? 'folder' : 'file'
-  return { name, kind: isPlain ? plainKind : 'link or device', size: entry.uncompressedSize, mode }
+  const otherKind = type === unixType.link ? 'link' : 'device'
+  return { name, kind: isPlain ? plainKind : otherKind, size: entry.uncompressedSize, mode }
 }
 
 /** yauzl's own streams check no checksum, and read in pieces too small for gigabytes of weights. */

@@ -60,6 +60,7 @@ export async function unpack(
       const { unpackTar } = await import('./unpack-tar.js')
       await unpackTar(path, format === 'tar.gz', target)
     }
+    await target.finish()
   } catch (error) {
     const fault = orNoRoom(error, name, { folder, setting: 'state_dir' })
     if (fault instanceof ServeError) throw fault

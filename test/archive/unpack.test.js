@@ -90,11 +90,46 @@ t.test('a zip64 offset beyond any file is damage', async (t) => {
   t.match(await faultOf(Buffer.concat([zipOf({ a: 'x' }), end])), /damaged.*past its own end/)
 })
 
-t.test('refuses links', async (t) => {
-  t.match(await faultOf(zipOf({ a: 'b' }, { a: { mode: 0o120777 } })), /"a" is a link/)
-  for (const type of ['SymbolicLink', 'Link']) {
-    t.match(await faultOf(tarGzOf({ a: '' }, { a: { type, linkpath: 'b' } })), /"a" is a link/)
+t.test('unpacks a link to a file of the archive as that file', async (t) => {
+  const textsOf = async (bytes) =>
+    Object.fromEntries(Object.entries(await unpacked(bytes)).map(([name, it]) => [name, `${it}`]))
+  const hard = (linkpath) => ({ type: 'Link', linkpath })
+  const soft = (linkpath) => ({ type: 'SymbolicLink', linkpath })
+  const files = { 'early/a': '', './blobs/1': 'one', 'm/b': '', c: '', 'blobs/./1': '' }
+  const links = {
+    'early/a': soft('../c'),
+    'm/b': hard('./blobs/1'),
+    c: soft('m/b'),
+    'blobs/./1': hard('blobs/1'),
   }
+  const all = { 'early/a': 'one', 'blobs/1': 'one', 'm/b': 'one', c: 'one' }
+  t.strictSame(await textsOf(tarGzOf(files, links)), all)
+  t.strictSame(
+    await textsOf(
+      tarOf({ a: 'old', b: '', c: '', './a': 'new', './c': 'own' }, { b: hard('a'), c: soft('a') }),
+    ),
+    { a: 'new', b: 'old', c: 'own' },
+    'a later entry replaces one name only',
+  )
+  const zip = zipOf({ 'm/a': '../b', b: 'x' }, { 'm/a': { mode: 0o120777 } })
+  t.strictSame(await textsOf(zip), { 'm/a': 'x', b: 'x' })
+  const copies = tarOf({ a: '12345', b: '', c: '' }, { b: hard('a'), c: soft('a') })
+  t.match(await faultOf(copies, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
+})
+
+t.test('refuses every other link, and devices', async (t) => {
+  const tar = (type, linkpath) => tarGzOf({ 'd/f': 'x', a: '' }, { a: { type, linkpath } })
+  const zip = (target) => zipOf({ 'd/f': 'x', a: target }, { a: { mode: 0o120777 } })
+  for (const pack of [(to) => tar('Link', to), (to) => tar('SymbolicLink', to), zip]) {
+    for (const target of ['../a.mar', 'd/../../a.mar', '..\\a.mar', join(root, 'x'), 'C:\\x']) {
+      t.match(await faultOf(pack(target)), /"a" is a link that leads outside/, target)
+    }
+    for (const target of ['absent', 'd']) {
+      t.match(await faultOf(pack(target)), /"a" is a link to .*, which is no file/, target)
+    }
+  }
+  t.match(await faultOf(tar('SymbolicLink', 'a')), /which is no file/, 'a loop')
+  t.match(await faultOf(tar('FIFO')), /"a" is a device or a pipe/)
 })
 
 t.test('notices content that is not what was packed', async (t) => {
