@@ -119,10 +119,11 @@ export const databaseUrl: ValueType<string> = {
     'a URL such as postgres://USER:PASSWORD@HOST/DATABASE, with signs in the password percent-encoded',
   parse(raw) {
     const url = text.parse(raw) ?? ''
-    // With a socket in its query, it has a user but no host.
-    return /^postgres(ql)?:\/\//.test(url) && URL.canParse(url.replace('@/', '@host/'))
-      ? url
-      : undefined
+    // With a socket in its query, it has a user but no host. It may have several hosts too.
+    const withOneHost = url
+      .replace(/@([/?]|$)/, '@host$1')
+      .replace(/(:\d+|\]),[^/?@]*(?=[/?]|$)/, '$1')
+    return /^postgres(ql)?:\/\//.test(url) && URL.canParse(withOneHost) ? url : undefined
   },
 }
 

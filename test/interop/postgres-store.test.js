@@ -15,6 +15,7 @@ import {
   testLedger,
 } from '../support/store-suite.js'
 import { startPostgres } from './support/postgres.js'
+import { testConnections } from './support/postgres-tls.js'
 import { freePorts } from './support/services.js'
 
 const postgres = await startPostgres(t)
@@ -149,3 +150,5 @@ t.test(
     }
   },
 )
+
+testConnections(t, postgres)

@@ -1,5 +1,13 @@
 import { execFile } from 'node:child_process'
-import { chmodSync, cpSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
+import {
+  chmodSync,
+  chownSync,
+  cpSync,
+  mkdtempSync,
+  readdirSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
@@ -62,6 +70,12 @@ export async function startPostgres(t, settings = []) {
     stop: (signal) => service.stop(signal),
     query,
     urlOf,
+    libpq: join(cwd, 'usr/lib', libraries, 'libpq.so.5'),
+    writeData(name, content) {
+      const path = join(cwd, 'data', name)
+      writeFileSync(path, content, { mode: 0o600 })
+      chownSync(path, user.uid ?? -1, user.gid ?? -1)
+    },
     async newDatabase() {
       const name = `test${++databases}`
       await query(urlOf('postgres'), `CREATE DATABASE ${name}`)
