@@ -98,7 +98,7 @@ export async function startApp(
     )
     undoings.push(() => snapshot.close())
 
-    const traces = traceSettings(config.otlp_endpoint, process.env)
+    const traces = traceSettings(config.otlp_endpoint, process.env, (it) => logger.warn(it))
     const tracer =
       traces && (await (await import('./telemetry/tracing.js')).openTracing(traces, clock, logger))
     undoings.push(() => tracer?.close())

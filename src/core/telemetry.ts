@@ -50,9 +50,16 @@ export function namingFault({ type, name, dimensions }: MetricDefinition): strin
 
 export interface TraceSettings {
   readonly url: string
-  readonly isJson: boolean
+  readonly protocol: 'http/protobuf' | 'http/json' | 'grpc'
+  readonly isGzipped: boolean
+  readonly timeoutMs: number | undefined
   /** From 0 to 1. */
   readonly sampledShare: number
   /** A caller's own choice of whether to sample outranks the share. */
   readonly followsCaller: boolean
+  /** Whether `traceparent` is read and passed on. */
+  readonly propagates: boolean
+  /** These two are options of the SDK, by its names. */
+  readonly batching: Readonly<Record<string, number | undefined>>
+  readonly spanLimits: Readonly<Record<string, number | undefined>>
 }

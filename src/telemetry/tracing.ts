@@ -7,7 +7,12 @@ import {
   SpanStatusCode,
   trace,
 } from '@opentelemetry/api'
-import { ExportResultCode, millisToHrTime, W3CTraceContextPropagator } from '@opentelemetry/core'
+import {
+  CompositePropagator,
+  ExportResultCode,
+  millisToHrTime,
+  W3CTraceContextPropagator,
+} from '@opentelemetry/core'
 import {
   defaultResource,
   detectResources,
@@ -32,6 +37,12 @@ export interface Tracing extends Tracer {
   close(): Promise<void>
 }
 
+const exporters = {
+  'http/protobuf': () => import('@opentelemetry/exporter-trace-otlp-proto'),
+  'http/json': () => import('@opentelemetry/exporter-trace-otlp-http'),
+  grpc: () => import('@opentelemetry/exporter-trace-otlp-grpc'),
+}
+
 const closingLimitMs = 3000
 const mostDriftMs = 50
 
@@ -40,23 +51,20 @@ export async function openTracing(
   clock: Clock,
   logger: Logger,
 ): Promise<Tracing> {
-  const { OTLPTraceExporter } = settings.isJson
-    ? await import('@opentelemetry/exporter-trace-otlp-http')
-    : await import('@opentelemetry/exporter-trace-otlp-proto')
   const { origin } = new URL(settings.url)
-  const exporter = reportingFaults(new OTLPTraceExporter({ url: settings.url }), origin, logger)
+  const exporter = reportingFaults(await openExporter(settings), origin, logger)
   const byShare = new TraceIdRatioBasedSampler(settings.sampledShare)
   const provider = new TracerProvider({
     resource: defaultResource()
       .merge(resourceFromAttributes({ 'service.name': 'ortserve' }))
       .merge(detectResources({ detectors: [envDetector] })),
     sampler: settings.followsCaller ? new ParentBasedSampler({ root: byShare }) : byShare,
-    spanProcessors: [
-      new BatchSpanProcessor({ exporter, scheduledDelayMillis: 1000, maxQueueSize: 16_384 }),
-    ],
+    spanLimits: settings.spanLimits,
+    spanProcessors: [new BatchSpanProcessor({ exporter, ...settings.batching })],
   })
   const tracer = provider.getTracer('ortserve')
-  const propagator = new W3CTraceContextPropagator()
+  const propagators = settings.propagates ? [new W3CTraceContextPropagator()] : []
+  const propagator = new CompositePropagator({ propagators })
   let offsetMs = 0
   // One offset for all spans, so that each child lies within its parent to the microsecond.
   const now = (): number => {
@@ -107,6 +115,17 @@ export async function openTracing(
   }
 }
 
+async function openExporter(settings: TraceSettings): Promise<SpanExporter> {
+  const { OTLPTraceExporter } = await exporters[settings.protocol]()
+  type Options = NonNullable<ConstructorParameters<typeof OTLPTraceExporter>[0]>
+  return new OTLPTraceExporter({
+    url: settings.url,
+    // The enum's package is not among our dependencies.
+    compression: (settings.isGzipped ? 'gzip' : 'none') as Options['compression'],
+    timeoutMillis: settings.timeoutMs,
+  })
+}
+
 function prefixed(attributes: Attributes): Attributes {
   return Object.fromEntries(
     Object.entries(attributes).map(([key, value]) => [`ortserve.${key}`, value]),
@@ -122,7 +141,7 @@ function reportingFaults(exporter: SpanExporter, origin: string, logger: Logger)
         const hasFailed = result.code !== ExportResultCode.SUCCESS
         if (hasFailed && !isFailing) {
           logger.warn(
-            `Traces are being dropped, because ${origin} does not take them: ${causeOf(result.error)}. It must be a collector's OTLP port for HTTP, which is usually 4318.`,
+            `Traces are being dropped, because ${origin} does not take them: ${causeOf(result.error)}. It must be a collector's OTLP port: usually 4318 for HTTP, and 4317 with OTEL_EXPORTER_OTLP_PROTOCOL=grpc.`,
           )
         }
         isFailing = hasFailed

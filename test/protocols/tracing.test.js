@@ -1,8 +1,12 @@
 import { once } from 'node:events'
 import { createServer } from 'node:http'
+import { createServer as createHttp2Server } from 'node:http2'
 import { buffer } from 'node:stream/consumers'
+import { gunzipSync } from 'node:zlib'
 import t from 'tap'
 import { traceSettings } from '../../dist/src/config/trace-settings.js'
+import { systemClock } from '../../dist/src/core/clock.js'
+import { openTracing } from '../../dist/src/telemetry/tracing.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
@@ -117,40 +121,113 @@ t.test('a collector that refuses costs no answer, and is named in the log', asyn
   const { posts, url } = await collector(t, 404)
   const server = await serve(t, ['affine.onnx', '--set', `otlp_endpoint=${url}/`], {
     files,
-    env: { OTEL_EXPORTER_OTLP_HEADERS: 'x-key=secret' },
+    env: {
+      OTEL_EXPORTER_OTLP_HEADERS: 'x-key=secret',
+      OTEL_EXPORTER_OTLP_COMPRESSION: 'GZIP',
+      OTEL_BSP_SCHEDULE_DELAY: '1',
+      OTEL_TRACES_SAMPLER: 'xray',
+      OTEL_EXPORTER_OTLP_PROTOCOL: 'thrift',
+    },
   })
+  await server.logged(/OTEL_TRACES_SAMPLER is ignored/)
+  await server.logged(/OTEL_EXPORTER_OTLP_PROTOCOL is ignored/)
   t.equal((await server.predict('affine', ones)).status, 200)
   await server.logged(/Traces are being dropped/)
   t.match(posts[0], {
     url: '/v1/traces',
     headers: { 'content-type': 'application/x-protobuf', 'x-key': 'secret' },
   })
+  t.match(String(gunzipSync(posts[0].body)), 'model affine')
   t.equal((await server.stop()).code, 0)
 })
 
+const on = { OTEL_EXPORTER_OTLP_ENDPOINT: 'http://localhost:4318' }
+
+function settingsOf(env) {
+  const warnings = []
+  return { settings: traceSettings(undefined, env, (it) => warnings.push(it)), warnings }
+}
+
+t.test('sends by gRPC, and leaves the context alone with no propagator', async (t) => {
+  const calls = []
+  const server = createHttp2Server(async (request, response) => {
+    calls.push([request.url, String(await buffer(request))])
+    response.setHeader('content-type', 'application/grpc')
+    response.addTrailers({ 'grpc-status': '0' })
+    response.end(Buffer.alloc(5))
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  t.teardown(() => server.close())
+  const { settings } = settingsOf({
+    OTEL_EXPORTER_OTLP_ENDPOINT: `http://127.0.0.1:${server.address().port}`,
+    OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc',
+    OTEL_PROPAGATORS: 'none',
+  })
+  const tracing = await openTracing(settings, systemClock, { info() {}, warn: t.fail })
+  const span = tracing.start('model mine', {}, {}, true)
+  span.end()
+  await tracing.close()
+  t.strictSame(span.headers, {})
+  t.match(calls, [['/opentelemetry.proto.collector.trace.v1.TraceService/Export', 'model mine']])
+})
+
 t.test('the settings', async (t) => {
-  const on = { OTEL_EXPORTER_OTLP_ENDPOINT: 'http://localhost:4318' }
   for (const env of [
     {},
     { ...on, OTEL_SDK_DISABLED: 'TRUE' },
-    { ...on, OTEL_TRACES_EXPORTER: 'none' },
+    { ...on, OTEL_TRACES_EXPORTER: 'None' },
   ])
-    t.equal(traceSettings(undefined, env), undefined)
-  const env = {
+    t.strictSame(settingsOf(env), { settings: undefined, warnings: [] })
+  const { settings, warnings } = settingsOf({
     ...on,
     OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: 'http://localhost/own',
-    OTEL_TRACES_SAMPLER: 'traceidratio',
+    OTEL_TRACES_SAMPLER: 'TraceIdRatio',
     OTEL_TRACES_SAMPLER_ARG: '0.25',
-  }
-  t.same(traceSettings(undefined, env), {
+    OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: '',
+    OTEL_EXPORTER_OTLP_PROTOCOL: 'http/json',
+    OTEL_EXPORTER_OTLP_TIMEOUT: '700',
+    OTEL_EXPORTER_OTLP_HEADERS: 'a=Basic%20b==, c=d',
+    OTEL_PROPAGATORS: 'tracecontext, baggage',
+    OTEL_BSP_MAX_QUEUE_SIZE: '9',
+    OTEL_ATTRIBUTE_COUNT_LIMIT: '2',
+  })
+  t.strictSame(warnings, [])
+  t.hasStrict(settings, {
     url: 'http://localhost/own',
-    isJson: false,
+    protocol: 'http/json',
+    timeoutMs: 700,
     sampledShare: 0.25,
     followsCaller: false,
+    propagates: true,
+    batching: { maxQueueSize: 9 },
+    spanLimits: { attributeCountLimit: 2 },
   })
   t.throws(() => traceSettings('localhost:4318', {}), /no http\(s\) URL/)
-  t.throws(
-    () => traceSettings(undefined, { ...on, OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc' }),
-    /OTEL_EXPORTER_OTLP_PROTOCOL.*http\/protobuf/,
-  )
+})
+
+t.test('a wrong OTEL_ value is logged, and counts as unset', async (t) => {
+  const base = { ...on, OTEL_TRACES_SAMPLER: 'parentbased_traceidratio' }
+  for (const [name, value] of Object.entries({
+    OTEL_SDK_DISABLED: '1',
+    OTEL_TRACES_EXPORTER: 'zipkin',
+    OTEL_PROPAGATORS: 'xray',
+    OTEL_TRACES_SAMPLER: 'jaeger_remote',
+    OTEL_TRACES_SAMPLER_ARG: '1.5',
+    OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: 'me:secret@collector',
+    OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: 'thrift',
+    OTEL_EXPORTER_OTLP_COMPRESSION: 'zstd',
+    OTEL_EXPORTER_OTLP_TIMEOUT: '10s',
+    OTEL_EXPORTER_OTLP_HEADERS: 'Authorization: secret',
+    OTEL_RESOURCE_ATTRIBUTES: 'team',
+    OTEL_BSP_SCHEDULE_DELAY: '-1',
+  })) {
+    const { settings, warnings } = settingsOf({ ...base, [name]: value })
+    t.strictSame(settings, settingsOf(base).settings, name)
+    t.match(warnings, [`${name} is ignored`])
+    t.notMatch(warnings.join(), 'secret')
+  }
+  t.match(settingsOf({ OTEL_EXPORTER_OTLP_ENDPOINT: 'localhost:4318' }), {
+    settings: undefined,
+    warnings: [/OTEL_EXPORTER_OTLP_ENDPOINT is ignored/],
+  })
 })
