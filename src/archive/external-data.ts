@@ -1,5 +1,4 @@
 import { existsSync } from 'node:fs'
-import { realpath } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import { otherGraphsOf } from '../formats/generator-files.js'
@@ -7,7 +6,7 @@ import { isInside } from '../formats/paths.js'
 import { readOutline } from '../onnx/outline.js'
 import { explainPlaceholder } from '../onnx/stand-ins.js'
 import { hintAtMissing } from './named-file.js'
-import { confine, isFile } from './paths.js'
+import { confine, isFile, resolveLinks } from './paths.js'
 import { readHead } from './read-file.js'
 
 /** The data files that an ONNX model names, as clean paths relative to its folder. */
@@ -57,7 +56,7 @@ export async function requireCompanions(modelFile: string): Promise<string[]> {
 
 /** A link may lead where the model's own does: in Python's hub cache, every file is a link. */
 async function isLinkedAway(modelFile: string, name: string): Promise<boolean> {
-  const target = await realpath(join(dirname(modelFile), name))
-  const homes = [await realpath(dirname(modelFile)), dirname(await realpath(modelFile))]
+  const target = await resolveLinks(join(dirname(modelFile), name))
+  const homes = [await resolveLinks(dirname(modelFile)), dirname(await resolveLinks(modelFile))]
   return !homes.some((home) => isInside(home, target))
 }

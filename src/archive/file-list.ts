@@ -1,9 +1,9 @@
-import { readdir, realpath } from 'node:fs/promises'
+import { readdir } from 'node:fs/promises'
 import { basename, join, resolve } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import { isKeyFileName } from '../formats/key-file-names.js'
 import { expandGlob } from './glob.js'
-import { statIfPresent } from './paths.js'
+import { resolveLinks, statIfPresent } from './paths.js'
 
 /** Files by the name that each will have in an archive or a folder. Values are paths on disk. */
 export class FileList extends Map<string, string> {
@@ -14,7 +14,7 @@ export class FileList extends Map<string, string> {
       throw new ServeError('USAGE', `${path} would put a server's keys into the model's files`, fix)
     }
     const earlier = this.get(name)
-    if (earlier !== undefined && (await realpath(earlier)) !== (await realpath(path))) {
+    if (earlier !== undefined && (await resolveLinks(earlier)) !== (await resolveLinks(path))) {
       throw new ServeError(
         'USAGE',
         `Two files would both be named ${name}: ${earlier} and ${path}`,
@@ -27,7 +27,7 @@ export class FileList extends Map<string, string> {
 
 /** A link may lead to it under another name. */
 async function isKeyFile(path: string): Promise<boolean> {
-  const target = await realpath(path).catch(() => path)
+  const target = await resolveLinks(path).catch(() => path)
   return [path, target].some((it) => isKeyFileName(basename(it)))
 }
 
@@ -45,7 +45,7 @@ export function isHousekeeping(name: string): boolean {
 export async function listFolder(folder: string, depth = Infinity): Promise<FileList> {
   const files = new FileList()
   async function visit(path: string, prefix: string, above: readonly string[]): Promise<void> {
-    const real = await realpath(path)
+    const real = await resolveLinks(path)
     if (above.includes(real)) return
     const entries = await readdir(path, { withFileTypes: true })
     for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {

@@ -1,5 +1,6 @@
 import { existsSync, type Stats, statSync } from 'node:fs'
-import { stat } from 'node:fs/promises'
+import { lstat, readlink, stat } from 'node:fs/promises'
+import { basename, dirname, isAbsolute, join, resolve, sep } from 'node:path'
 import { systemCodeOf } from '../core/errors.js'
 
 /**
@@ -22,6 +23,25 @@ export async function statIfPresent(path: string): Promise<Stats | undefined> {
     if (absenceCodes.includes(systemCodeOf(error) ?? '')) return undefined
     throw error
   }
+}
+
+/**
+ * As `realpath`, but it stays below `/proc/PID/root`, where KServe's `oci://` storage puts a model.
+ * That link reads as `/`, though it leads into the files of another container.
+ */
+export async function resolveLinks(path: string): Promise<string> {
+  async function follow(at: string): Promise<string> {
+    if (dirname(at) === at) return resolve(at)
+    const folder = await follow(dirname(at))
+    const entry = join(folder, basename(at))
+    if (/^\/proc\/\d+\/root$/.test(entry) || !(await lstat(entry)).isSymbolicLink()) return entry
+    const target = await readlink(entry)
+    // Not joined, since a `..` after a link in it must not be tidied away.
+    return follow(isAbsolute(target) ? target : folder + sep + target)
+  }
+  // This rejects a loop.
+  await stat(path)
+  return follow(path)
 }
 
 export async function isFile(path: string): Promise<boolean> {

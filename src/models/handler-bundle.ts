@@ -5,7 +5,7 @@ import { fileURLToPath, pathToFileURL } from 'node:url'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
-import { describeBuildFailure, withEsbuild } from '../system/esbuild.js'
+import { describeBuildFailure, entryOptions, withEsbuild } from '../system/esbuild.js'
 
 /** One up, since the bundle that ships has no folder for this module. */
 const serverFolder = fileURLToPath(new URL('..', import.meta.url))
@@ -16,12 +16,12 @@ const serverFolder = fileURLToPath(new URL('..', import.meta.url))
  */
 export async function bundleHandler(source: string, outfile: string): Promise<void> {
   const sourceUrl = JSON.stringify(pathToFileURL(source).href)
+  const entry = await entryOptions(source)
   try {
     await withEsbuild(({ build }) =>
       build({
-        entryPoints: [source],
+        ...entry,
         outfile,
-        absWorkingDir: dirname(source),
         bundle: true,
         platform: 'node',
         format: 'esm',

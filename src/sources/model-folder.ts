@@ -1,5 +1,5 @@
 import { readdir } from 'node:fs/promises'
-import { basename, dirname, extname, join, relative } from 'node:path'
+import { basename, dirname, extname, join, posix, relative, sep } from 'node:path'
 import { requireCompanions } from '../archive/external-data.js'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
@@ -16,10 +16,10 @@ import { scriptExtensions } from '../core/model-package.js'
 import { pythonModuleOf } from '../core/python.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
-import { handlerFor, readHubFolder } from './hub/task.js'
+import { type HubFolder, handlerFor, readHubFolder } from './hub/task.js'
 import { chooseOnnxFile, listNames } from './onnx-choice.js'
 import type { FoundModel, Opening } from './opening.js'
-import { findUsualConfig, requireReadableConfig } from './side-files.js'
+import { chooseDataFiles, findUsualConfig, requireReadableConfig } from './side-files.js'
 import { isTritonFolder, listRepository, tritonConfigName } from './triton/layout.js'
 
 const deepestWrapping = 3
@@ -113,7 +113,7 @@ async function followConventions(
   opening: Opening,
 ): Promise<FolderContents> {
   const modelFile = await findOnnxFile(folder, opening)
-  const hubModel = await readHubFolder(folder)
+  const hubModel = await readHubModel(folder, modelFile)
   if (modelFile === undefined) await refuseRepository(folder, opening)
   if (modelFile === undefined && !opening.options.hasHandler) {
     const hasArchives = (await readdir(folder)).some((file) => file.endsWith('.mar'))
@@ -138,6 +138,19 @@ async function followConventions(
     modelFile,
     configFile: await findUsualConfig(folder, modelFile && dirname(modelFile)),
   }
+}
+
+/** By the config.json that the handler will get. */
+async function readHubModel(
+  folder: string,
+  modelFile: string | undefined,
+): Promise<HubFolder | undefined> {
+  const graph = relative(folder, modelFile ?? folder).replaceAll(sep, '/')
+  const configs = []
+  for (const path of ['config.json', posix.join(posix.dirname(graph), 'config.json')])
+    if (await isFile(join(folder, path))) configs.push(path)
+  const config = chooseDataFiles(configs, graph).get('config.json') ?? ''
+  return readHubFolder(join(folder, dirname(config)))
 }
 
 async function refuseRepository(

@@ -1,4 +1,5 @@
 import { basename } from 'node:path'
+import type { Clock } from '../core/clock.js'
 import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.js'
@@ -12,6 +13,8 @@ export interface SourceSettings {
   readonly allowedUrls: readonly RegExp[]
   readonly scratch: Scratch
   readonly logger: Logger
+  /** For the waits between retries. */
+  readonly clock?: Clock
   readonly env: NodeJS.ProcessEnv
   onProgress(progress: DownloadProgress): void
 }

@@ -1,23 +1,30 @@
 // The files beside a model that say how to serve it.
 import { readdir } from 'node:fs/promises'
-import { basename, join } from 'node:path'
+import { basename, dirname, join, posix, relative, sep } from 'node:path'
 import { listFolder } from '../archive/file-list.js'
+import { manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { explainUnreadableYaml } from '../archive/read-file.js'
 import { ServeError } from '../core/errors.js'
+import { builtInHandlers } from '../core/model-package.js'
+import type { FoundModel } from './opening.js'
 
 export const usualConfigFile = 'model-config.yaml'
+
+/** Where the hub's models keep their ONNX files. */
+const exportFolder = 'onnx'
 
 /** TorchServe's examples have both the hyphen and the underscore. */
 const configName = /^model[-_]config\.ya?ml$/i
 
-/** What the built-in handlers read. */
+/** What the built-in handlers read. Data only, since these are what comes from the hub. */
 const dataNames = new Set([
   'added_tokens.json',
   'chat_template.jinja',
   'chat_template.json',
   'config.json',
   'config_sentence_transformers.json',
+  'genai_config.json',
   'generation_config.json',
   'index_to_name.json',
   'modules.json',
@@ -30,7 +37,53 @@ const dataNames = new Set([
 ])
 
 /** The modules of sentence-transformers, such as 1_Pooling, and named chat templates. */
-const dataFolder = /^(\d+_[A-Z]\w*|additional_chat_templates)$/
+const dataFolder = /^(\d+_[A-Z]\w*|[^/]*_Pooling|additional_chat_templates)$/
+
+function isDataFile(name: string): boolean {
+  const isInFolder = dataFolder.test(posix.dirname(name)) && /\/config\.json$|\.jinja$/.test(name)
+  return isInFolder || dataNames.has(name)
+}
+
+/**
+ * Of a model's `paths`, those that the built-in handlers read, by the name that they look for. Each
+ * is at the root or beside the graph. `onnx/` holds an export of the root's model, so its copies
+ * only fill gaps. Any other folder may hold another model, so its files come first.
+ */
+export function chooseDataFiles(paths: readonly string[], graph = ''): Map<string, string> {
+  const folder = posix.dirname(graph)
+  const prefixes = folder === exportFolder ? [`${folder}/`, ''] : ['', `${folder}/`]
+  return new Map(
+    prefixes.flatMap((prefix) =>
+      paths
+        .filter((path) => path.startsWith(prefix) && isDataFile(path.slice(prefix.length)))
+        .map((path) => [path.slice(prefix.length), path] as const),
+    ),
+  )
+}
+
+/** Data files that must be laid in the model's own folder, where handlers look. Paths by name. */
+export async function findDataFilesElsewhere(model: FoundModel): Promise<Map<string, string>> {
+  const { directory, modelFile, handler } = model
+  const found = new Map<string, string>()
+  const isBuiltIn = handler === undefined || builtInHandlers.some((it) => it === handler)
+  if (modelFile === undefined || !isBuiltIn) return found
+  // An ONNX file may be named by itself to choose among the exports of a Hugging Face folder.
+  const root = model.isBare && basename(directory) === exportFolder ? dirname(directory) : directory
+  const graph = relative(root, modelFile).replaceAll(sep, '/')
+  if (!graph.includes('/')) return found
+  const own = [...(await listSideFiles(root)).keys()]
+  if (model.isBare && !own.some((name) => /^(modules|tokenizer|preprocessor_config)\./.test(name)))
+    return found
+  const beside = [...(await listSideFiles(dirname(modelFile))).keys()]
+  const paths = [...own, ...beside.map((name) => `${posix.dirname(graph)}/${name}`)]
+  // Whoever made an archive has chosen what lies at its root.
+  const chosen = (await isFile(join(root, manifestPath))) ? own : []
+  for (const [name, path] of chooseDataFiles(paths, graph)) {
+    const file = join(root, path)
+    if (file !== join(directory, name) && !chosen.includes(name)) found.set(name, file)
+  }
+  return found
+}
 
 /** Paths by name. A bare ONNX file may lie in any folder, so no other file there is taken for its own. */
 export async function listSideFiles(folder: string): Promise<Map<string, string>> {
@@ -41,7 +94,7 @@ export async function listSideFiles(folder: string): Promise<Map<string, string>
       files.set(name, path)
     if (!dataFolder.test(name) || !(await isFolder(path))) continue
     for (const [below, file] of await listFolder(path, 0))
-      if (/^config\.json$|\.jinja$/.test(below)) files.set(`${name}/${below}`, file)
+      if (isDataFile(`${name}/${below}`)) files.set(`${name}/${below}`, file)
   }
   return files
 }

@@ -1,24 +1,33 @@
-import { constants, copyFile, link, mkdir, realpath } from 'node:fs/promises'
+import { constants, copyFile, link, mkdir } from 'node:fs/promises'
 import { basename, dirname, join, relative, sep } from 'node:path'
 import { orNoRoom } from '../archive/disk.js'
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
+import { isFolder, resolveLinks } from '../archive/paths.js'
 import { ServeError } from '../core/errors.js'
 import { hasOwnHandler } from '../core/model-package.js'
 import { isInside } from '../formats/paths.js'
 import type { FoundModel, Opening } from './opening.js'
-import { chooseConfig, listSideFiles, requireReadableConfig } from './side-files.js'
+import {
+  chooseConfig,
+  findDataFilesElsewhere,
+  listSideFiles,
+  requireReadableConfig,
+} from './side-files.js'
 
 /**
  * Lays a model out afresh in a scratch folder when it cannot be served where it is: because extra
- * files must lie beside it, or because ONNX Runtime would refuse its linked data files.
+ * files, or its own from another folder, must lie in its folder, or because ONNX Runtime would refuse its linked data files.
  */
 export async function stageIfNeeded(model: FoundModel, opening: Opening): Promise<FoundModel> {
   const { extraFiles = [], sharesFlags } = opening.options
   const extras = await listExtraFiles(sharesFlags && hasOwnHandler(model) ? [] : extraFiles)
-  if (extras.size === 0 && !(await hasDataLinkedOutside(model))) return model
+  const moved = await findDataFilesElsewhere(model)
+  const isLaidOut = extras.size + moved.size === 0 && !(await hasDataLinkedOutside(model))
+  if (isLaidOut && !(await needsRealPaths(model))) return model
 
   const nameOf = (path: string): string => relative(model.directory, path).replaceAll(sep, '/')
-  const files = await (model.isBare ? listSideFiles : listFolder)(model.directory)
+  const listed = await (model.isBare ? listSideFiles : listFolder)(model.directory)
+  const files = new Map([...listed, ...moved])
   // A Triton model's config may lie above its version folder, and is read from there.
   const isOwn = (path: string | undefined): path is string =>
     path !== undefined && isInside(model.directory, path)
@@ -39,7 +48,7 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
   // Merged first: writing an extra over a hard link would change the user's own file.
   for (const [name, path] of new Map([...files, ...extras])) {
     opening.options.signal?.throwIfAborted()
-    await linkOrCopy(await realpath(path), join(directory, name)).catch((error: unknown) => {
+    await linkOrCopy(await resolveLinks(path), join(directory, name)).catch((error: unknown) => {
       throw orNoRoom(error, name, { folder: directory, setting: 'state_dir' })
     })
   }
@@ -60,7 +69,7 @@ async function refuseReplacing(
   extra: string,
   { shownUrl }: Opening,
 ): Promise<void> {
-  if (own === undefined || (await realpath(own)) === (await realpath(extra))) return
+  if (own === undefined || (await resolveLinks(own)) === (await resolveLinks(extra))) return
   throw new ServeError(
     'USAGE',
     `--extra-files would replace the ${basename(own)} that ${shownUrl} has`,
@@ -74,11 +83,18 @@ function dataPaths({ modelFile, companions }: FoundModel): string[] {
 
 async function hasDataLinkedOutside(model: FoundModel): Promise<boolean> {
   if (model.modelFile === undefined) return false
-  const folder = await realpath(dirname(model.modelFile))
+  const folder = await resolveLinks(dirname(model.modelFile))
   for (const path of dataPaths(model)) {
-    if (!isInside(folder, await realpath(path))) return true
+    if (!isInside(folder, await resolveLinks(path))) return true
   }
   return false
+}
+
+/** ONNX Runtime opens data files, and Node packages, by real paths. Below `/proc/PID/root` there are none. */
+async function needsRealPaths({ directory, companions, isBare }: FoundModel): Promise<boolean> {
+  const hasData = companions.some((name) => !name.endsWith('.onnx'))
+  const hasPackages = !isBare && (await isFolder(join(directory, 'node_modules')))
+  return (hasData || hasPackages) && isInside('/proc', await resolveLinks(directory))
 }
 
 async function linkOrCopy(source: string, destination: string): Promise<void> {

@@ -2,10 +2,10 @@ import { join } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
 import { listDataFiles } from '../archive/external-data.js'
 import { requireAllowed } from './allowed-urls.js'
-import { s3Signer } from './aws-signature.js'
 import { download } from './download.js'
-import { HttpClient, TransferError } from './http-client.js'
+import { HttpClient } from './http-client.js'
 import type { Opening } from './opening.js'
+import { TransferError } from './transfer-error.js'
 
 /** In bytes. File systems take 255. */
 const longestName = 240
@@ -25,16 +25,17 @@ export async function downloadSource(
   opening: Opening,
   isBare: ((path: string) => Promise<boolean>) | undefined,
 ): Promise<string> {
-  const { env, logger, onProgress } = opening.settings
-  const sign = opening.options.isSigned ? await s3Signer(env) : undefined
+  const { isSigned, signal } = opening.options
+  const sign = isSigned ? await (await import('./s3/signature.js')).s3Signer(url) : undefined
   const folder = await opening.makeFolder()
-  const client = new HttpClient(env, logger, opening.options.signal)
+  const client = new HttpClient(opening.settings.env, signal)
   const place = { folder, setting: 'state_dir' }
   const checkUrl = (hop: URL): void => requireAllowed(hop, opening)
 
   async function fetchFile(from: URL, name: string, context = ''): Promise<void> {
+    const get = (headers: Record<string, string>) => client.get(from, { headers, checkUrl, sign })
     try {
-      await download(client, from, join(folder, name), { name, place, onProgress, checkUrl, sign })
+      await download({ url: from, name, get }, join(folder, name), place, opening)
     } catch (error) {
       if (!(error instanceof TransferError)) throw error
       throw opening.downloadFailed(context + error.message, error.isPassing)

@@ -1,9 +1,9 @@
 import { readFile } from 'node:fs/promises'
-import { basename, dirname, resolve } from 'node:path'
+import { basename } from 'node:path'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
-import { describeBuildFailure, withEsbuild } from '../system/esbuild.js'
+import { describeBuildFailure, entryOptions, withEsbuild } from '../system/esbuild.js'
 
 /** The names that a handler file offers, found without running it. Undefined if only a run can tell. */
 export function listExports(file: string): Promise<string[] | undefined> {
@@ -26,10 +26,10 @@ async function listPythonNames(file: string): Promise<string[] | undefined> {
 }
 
 async function listModuleExports(file: string): Promise<string[] | undefined> {
+  const entry = await entryOptions(file)
   const { metafile, outputFiles } = await withEsbuild(({ build }) =>
     build({
-      entryPoints: [resolve(file)],
-      absWorkingDir: dirname(resolve(file)),
+      ...entry,
       bundle: true,
       packages: 'external',
       platform: 'node',

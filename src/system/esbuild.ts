@@ -1,4 +1,6 @@
-import type { BuildFailure } from 'esbuild'
+import { realpath, stat } from 'node:fs/promises'
+import { dirname, resolve } from 'node:path'
+import type { BuildFailure, BuildOptions } from 'esbuild'
 import { messageOf } from '../core/errors.js'
 
 type Esbuild = typeof import('esbuild')
@@ -17,6 +19,18 @@ export async function withEsbuild<Result>(
     users -= 1
     if (users === 0) await esbuild.stop()
   }
+}
+
+/** The options that make `file` a build's entry. */
+export async function entryOptions(
+  file: string,
+): Promise<Pick<BuildOptions, 'entryPoints' | 'absWorkingDir' | 'preserveSymlinks'>> {
+  const path = resolve(file)
+  const lookUps = [stat(path), realpath(path).then((real) => stat(real))]
+  const [own, real] = await Promise.all(lookUps.map((it) => it.catch(() => undefined)))
+  // A link to /proc/PID/root, as KServe's oci:// storage makes, does not lead where its text says.
+  const preserveSymlinks = own?.dev !== real?.dev || own?.ino !== real?.ino
+  return { entryPoints: [path], absWorkingDir: dirname(path), preserveSymlinks }
 }
 
 /** The first error of a failed build, with its file and line. */

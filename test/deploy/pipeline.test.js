@@ -246,7 +246,9 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
 t.test(
   "a passing fault is tried again, and neither a signed URL nor a handler's setting is shown",
   async (t) => {
-    const host = await webHost(t, { '/m.onnx': thenServe(Array(3).fill(answer(503)), affine()) })
+    const host = await webHost(t, {
+      '/m.onnx': thenServe(Array(6).fill(answer(503, { 'retry-after': '0' })), affine()),
+    })
     const server = await serve(t, openApi)
     const spec = {
       ...quick,

@@ -1,14 +1,16 @@
-import { readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { parseHubReference } from '../../dist/src/sources/hub/reference.js'
-import { readTree } from '../support/archives.js'
-import { tempFolder } from '../support/files.js'
+import { readTree, under } from '../support/archives.js'
+import { projectRoot, tempFolder } from '../support/files.js'
 import { doubler, doublerData, failureOf, setUp } from '../support/sources.js'
 import { answer, hubHost } from '../support/web-host.js'
 
 const pooling = {
   '1_Pooling/config.json': { pooling_mode_cls_token: true },
+  '2_Dense/config.json': { out_features: 4 },
+  'config_sentence_transformers.json': { default_prompt_name: null },
   'modules.json': [{ path: '1_Pooling' }],
   'sentence_bert_config.json': { max_seq_length: 256 },
 }
@@ -44,7 +46,15 @@ t.test('reads the forms of hf://', async (t) => {
   ]) {
     t.strictSame(parseHubReference(`hf://org/name${rest}`), { repo: 'org/name', revision, file })
   }
-  for (const bad of ['name', 'org/..', 'org/name@', 'org/name@..', 'org/name/x', 'o/n/../q.onnx']) {
+  for (const bad of [
+    '',
+    '..',
+    'org/..',
+    'org/name@',
+    'org/name@..',
+    'org/name/x',
+    'o/n/../q.onnx',
+  ]) {
     t.throws(() => parseHubReference(`hf://${bad}`), { detail: /hf:\/\/ORG\/NAME/ }, bad)
   }
 })
@@ -78,7 +88,7 @@ t.test('downloads only what it needs, and only once', async (t) => {
 
 t.test('follows a revision as it moves, and serves from the cache without the hub', async (t) => {
   const repos = { 'org/tiny': embedder() }
-  const { hub, open, start, logs } = await withHub(t, repos)
+  const { hub, open, start, logs, waits } = await withHub(t, repos)
   const pinned = `hf://org/tiny@${hub.commitOf('org/tiny')}`
   const old = await open(pinned)
   await open('hf://org/tiny')
@@ -91,7 +101,15 @@ t.test('follows a revision as it moves, and serves from the cache without the hu
   t.equal((await offline.open('hf://org/tiny')).directory, directory)
   t.match((await failureOf(offline.open('hf://org/other'))).detail, /HF_HUB_OFFLINE/)
   t.equal((await open(pinned)).directory, old.directory)
+  t.equal((await offline.open(`hf://org/tiny@${hub.commitOf('org/tiny')}`)).directory, directory)
+  t.equal((await start({ TRANSFORMERS_OFFLINE: 'yes' }).open('hf://org/tiny')).directory, directory)
   t.same(hub.requests, [])
+
+  for (const status of [401, 429]) {
+    hub.routes['/api/models/org/tiny/revision/main'] = answer(status, { 'retry-after': '60' })
+    t.equal((await open('hf://org/tiny')).directory, directory, `at once, after a ${status}`)
+  }
+  t.same(waits, [])
 
   await hub.close()
   t.equal((await open('hf://org/tiny')).directory, directory)
@@ -122,6 +140,7 @@ t.test('keeps its cache where the environment says', async (t) => {
   const openWith = (env) => start({ HF_HOME: '', HOME: home, ...env }).open('hf://org/tiny')
   t.match((await openWith({})).directory, join(home, '.cache/ortserve/hub/v1/'))
   t.match((await openWith({ XDG_CACHE_HOME: home })).directory, join(home, 'ortserve/hub/v1/'))
+  t.match((await openWith({ HF_HOME: '~/a/$B', B: 'b' })).directory, join(home, 'a/b/ortserve/v1/'))
   writeFileSync(join(home, 'file'), '')
   t.match((await failureOf(openWith({ HF_HOME: join(home, 'file') }))).detail, /Set HF_HOME/)
 })
@@ -171,7 +190,7 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
 
 t.test("a conversion takes its base model's pooling", async (t) => {
   const conversionOf = (base) => embedder({}, { tags: [`base_model:quantized:${base}`] })
-  const { open, hub, logs } = await withHub(t, {
+  const { open, hub } = await withHub(t, {
     'org/base': { files: { ...pooling, 'config.json': { ofTheBase: true } } },
     'org/converted': conversionOf('org/base'),
     'org/orphan': conversionOf('org/gone'),
@@ -182,8 +201,9 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.same(namesIn(directory), [...own, ...Object.keys(pooling)].sort())
   t.match(String(readTree(directory)['config.json']), 'BertModel')
   t.same(namesIn((await open('hf://org/tuned')).directory), own)
-  t.same(namesIn((await open('hf://org/orphan')).directory), own)
-  t.match(logs.at(-1), /org\/gone cannot be read/)
+  t.match(await failureOf(open('hf://org/orphan')), { message: /org\/gone cannot be read/ })
+  const extras = tempFolder(t, { 'model-config.yaml': 'handler: {pooling: cls}' })
+  t.match(await open('hf://org/orphan', { extraFiles: [extras] }), { configFile: 'model-config' })
 
   rmSync(directory, { recursive: true })
   await open('hf://org/converted')
@@ -215,12 +235,113 @@ t.test('sends the token to the hub alone, and explains refusals', async (t) => {
   t.notMatch(JSON.stringify([logs, progress]), 'secret')
 })
 
+t.test('finds the token where huggingface_hub does', async (t) => {
+  const { hub, start } = await withHub(t, {})
+  const HOME = tempFolder(t, {
+    '.cache/huggingface/token': 'usual\n',
+    'xdg/huggingface/token': 'xdg',
+    'hf/token': ' home\r\n',
+    mounted: 'mounted',
+  })
+  let env = { HOME, HF_HOME: '' }
+  for (const [more, token] of [
+    [{}, 'usual'],
+    [{ XDG_CACHE_HOME: join(HOME, 'xdg') }, 'xdg'],
+    [{ HF_HOME: '~/hf', HF_TOKEN: '' }, 'home'],
+    [{ HF_TOKEN_PATH: '$HOME/mounted' }, 'mounted'],
+    [{ HUGGING_FACE_HUB_TOKEN: 'older' }, 'older'],
+    [{ HF_TOKEN: 'own' }, 'own'],
+    [{ HF_HUB_DISABLE_IMPLICIT_TOKEN: '1' }, undefined],
+  ]) {
+    env = { ...env, ...more }
+    await failureOf(start(env).open('hf://org/private'))
+    t.equal(hub.requests.at(-1).headers.authorization, token && `Bearer ${token}`)
+  }
+})
+
+t.test('follows the hub from a name with no organization', async (t) => {
+  const repos = { 'org/tiny': embedder({ 'q.onnx': doubler() }, { earlierName: 'tiny' }) }
+  const { open, start, hub } = await withHub(t, repos, { HF_TOKEN: 'own' })
+  const forms = [
+    ['', 'onnx/model.onnx'],
+    ['@main', 'onnx/model.onnx'],
+    ['@main/q.onnx', 'q.onnx'],
+    ['/q.onnx', 'q.onnx'],
+    ['/onnx/model.onnx', 'onnx/model.onnx'],
+  ]
+  const { directory } = await open('hf://org/tiny')
+  for (const server of [{ open }, start({ HF_HUB_OFFLINE: '1' })]) {
+    for (const [rest, file] of forms) {
+      const { name, modelFile } = await server.open(`hf://tiny${rest}`)
+      t.strictSame([name, modelFile], ['tiny', join(directory, file)], rest)
+    }
+  }
+  t.ok(hub.requests.every(({ headers }) => headers.authorization === 'Bearer own'))
+  t.equal((await failureOf(open('hf://absent/onnx/model.onnx'))).code, 'MODEL_NOT_FOUND')
+})
+
+t.test('brings what the handlers read, from the root or from beside the graph', async (t) => {
+  const names = [
+    ...Object.keys(pooling),
+    ...['added_tokens', 'special_tokens_map', 'tokenizer', 'chat_template'].map(
+      (it) => `${it}.json`,
+    ),
+    ...['generation', 'preprocessor', 'processor', 'tokenizer'].map((it) => `${it}_config.json`),
+    'additional_chat_templates/tool_use.jinja',
+    'chat_template.jinja',
+    'config.json',
+  ]
+  const all = (from) =>
+    Object.fromEntries(names.map((name) => [name, { from, architectures: ['BertModel'] }]))
+  const graph = { 'model.onnx': doubler() }
+  const rootPair = { 'config.json': all('root')['config.json'], 'modules.json': { from: 'root' } }
+  const repos = {
+    'org/root': { files: { ...all('root'), ...under('onnx', graph) } },
+    'org/beside': { files: under('onnx', { ...all('beside'), ...graph }) },
+    'org/mixed': { files: { ...rootPair, ...under('onnx', { ...all('beside'), ...graph }) } },
+    'org/other': { files: { ...all('root'), ...under('small', { ...all('beside'), ...graph }) } },
+  }
+  const { open } = await withHub(t, repos)
+  for (const [repo, { files }] of Object.entries(repos)) {
+    const isFromRoot = (name) => repo === 'org/root' || (repo === 'org/mixed' && name in rootPair)
+    const folder = tempFolder(t, { ...files, 'README.md': '' })
+    const bare = repo === 'org/other' ? [] : [join(folder, 'onnx/model.onnx')]
+    for (const source of [`hf://${repo}`, folder, ...bare]) {
+      const { directory, handler } = await open(source)
+      const tree = readTree(directory)
+      t.strictSame(
+        [handler, ...names.map((name) => JSON.parse(tree[name]).from)],
+        [
+          bare.includes(source) ? undefined : 'text_embedding',
+          ...names.map((name) => (isFromRoot(name) ? 'root' : 'beside')),
+        ],
+        `${repo} as ${source}`,
+      )
+    }
+  }
+})
+
+t.test('a cache of the first format opens offline, and is completed online', async (t) => {
+  const repo = embedder({ 'added_tokens.json': { new: 7 } })
+  const { hub, home, start, open } = await withHub(t, { 'org/tiny': repo })
+  cpSync(join(projectRoot, 'test/sources/data/hub-cache-1'), home, { recursive: true })
+  const pinned = join(home, 'ortserve/v1/models/org/tiny', hub.commitOf('org/tiny'))
+  const offline = start({ HF_HUB_OFFLINE: '1' })
+  t.hasStrict(await offline.open('hf://org/tiny'), { directory: pinned, handler: 'text_embedding' })
+  t.match(offline.logs, [/earlier version/])
+
+  t.equal((await open('hf://org/tiny')).directory, pinned)
+  t.same(hub.downloads(), ['added_tokens.json'])
+  await offline.open('hf://org/tiny')
+  t.equal(offline.logs.length, 1)
+})
+
 t.test('caches no weights that arrive wrong or not at all', async (t) => {
   const { open, hub, home, start } = await withHub(t, { 'org/tiny': embedder() })
   hub.cdn.routes['/onnx/model.onnx'] = (_, response) => response.end(doubler().toReversed())
   t.match((await failureOf(open('hf://org/tiny'))).detail, /wrong SHA-256/)
   hub.cdn.routes['/onnx/model.onnx'] = (_, response) => response.write('x')
-  const impatient = start({ HF_HUB_DOWNLOAD_TIMEOUT: '0.2' })
+  const impatient = start({ HF_HUB_DOWNLOAD_TIMEOUT: '0.1' })
   t.match((await failureOf(impatient.open('hf://org/tiny'))).detail, /stopped answering/)
   t.notMatch(namesIn(home).join(), /onnx|partial|revisions/)
 })

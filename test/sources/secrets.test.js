@@ -3,7 +3,7 @@ import { zipOf } from '../support/archives.js'
 import { runCli, serve } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { archiveFiles, doubler, failureOf, setUp } from '../support/sources.js'
-import { answer, cutShort, hubHost, webHost } from '../support/web-host.js'
+import { answer, cutShort, hubHost, thenServe, webHost } from '../support/web-host.js'
 
 const mar = zipOf(archiveFiles())
 const withPassword = (url) => url.replace('//', '//me:secret@')
@@ -18,7 +18,7 @@ t.test('no secret in a URL reaches the log or an answer', async (t) => {
     '/bare.onnx': doubler(),
     '/lost.onnx': doubler('lost.bin'),
     '/page.mar': '<html>',
-    '/short.mar': cutShort(mar),
+    '/short.mar': thenServe([cutShort(mar), answer(410)]),
     '/away.mar': answer(302, { location: signed(other, 'm.mar') }),
   })
   host.routes['/good.war'] = zipOf({ 'workflow.yaml': spec('bare.onnx') })

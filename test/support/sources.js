@@ -26,17 +26,27 @@ export function archiveFiles(model = {}) {
   return { 'MAR-INF/MANIFEST.json': { runtime: 'python', model: fields }, 'net.onnx': doubler() }
 }
 
-/** Model sources in a new folder that holds `files`, with its `store` as the model store. */
+/**
+ * Model sources in a new folder that holds `files`, with its `store` as the model store. A wait
+ * between retries is over at once, and noted in `waits`.
+ */
 export function setUp(t, files = {}, settings = {}) {
   const root = tempFolder(t, { 'store/.keep': '', ...files })
   const logs = []
   const progress = []
+  const waits = []
+  function after(delayMs, callback) {
+    waits.push(delayMs)
+    setImmediate(callback)
+    return () => {}
+  }
   const log = (message) => logs.push(message)
   const sources = createModelSources({
     modelStore: join(root, 'store'),
     allowedUrls: [/^(file|https?|hf):\/\/.*$/i],
     scratch: new ScratchSpace(join(root, 'state')),
     logger: { debug: log, info: log, warn: log, error: log },
+    clock: { after },
     onProgress: (report) => progress.push(report),
     ...settings,
     env: { HF_HOME: join(root, 'hf'), ...settings.env },
@@ -46,6 +56,7 @@ export function setUp(t, files = {}, settings = {}) {
     root,
     logs,
     progress,
+    waits,
     sources,
     open: (url, options) => sources.open(url, { namedBy: 'operator', ...options }),
     register: (url, options) => sources.open(url, { namedBy: 'api', ...options }),
@@ -66,4 +77,22 @@ export async function failureOf(promise) {
     return { code: error.code, message: error.message, detail: error.detail }
   }
   throw new Error('It did not fail')
+}
+
+const ownEnv = process.env
+
+/** The SDK reads the process's own variables. They are these until the test ends. */
+export function useAws(t, variables) {
+  const others = Object.entries(ownEnv).filter(([name]) => !/^AWS_|_proxy$/i.test(name))
+  process.env = {
+    ...Object.fromEntries(others),
+    HOME: tempFolder(t),
+    AWS_EC2_METADATA_DISABLED: 'true',
+    AWS_ACCESS_KEY_ID: 'id',
+    AWS_SECRET_ACCESS_KEY: 'secret',
+    ...variables,
+  }
+  t.teardown(() => {
+    process.env = ownEnv
+  })
 }

@@ -35,6 +35,22 @@ export function cutShort(content) {
   }
 }
 
+/** Knows `Range`, but not `If-Range`. It hangs up after `maxBytes` of any response. */
+export function inRanges(content, headers = {}, maxBytes = Infinity) {
+  return (request, response) => {
+    const start = Number(/^bytes=(\d+)-$/.exec(request.headers.range)?.[1] ?? 0)
+    const rest = content.subarray(start)
+    const range = { 'content-range': `bytes ${start}-${content.length - 1}/${content.length}` }
+    response.writeHead(start ? 206 : 200, {
+      ...headers,
+      ...(start && range),
+      'content-length': rest.length,
+    })
+    if (rest.length <= maxBytes || request.method === 'HEAD') response.end(rest)
+    else response.write(rest.subarray(0, maxBytes), () => response.destroy())
+  }
+}
+
 /** Answers with each listener in turn, and with `content` ever after. */
 export function thenServe(listeners, content) {
   const left = [...listeners]
@@ -45,7 +61,7 @@ const digest = (algorithm, bytes) => createHash(algorithm).update(bytes).digest(
 
 /**
  * A stand-in for the Hugging Face Hub, with `repos` as `{ 'org/name': { files, task, tags,
- * revisions } }`. Like the real one, it lists files in pages and sends weights from another host.
+ * revisions, earlierName } }`. Like the real one, it lists files in pages and sends weights from another host.
  */
 export async function hubHost(t, repos) {
   const cdn = await webHost(t)
@@ -67,14 +83,19 @@ export async function hubHost(t, repos) {
   }
 
   const hub = await webHost(t, {}, (request, response, url) => {
-    const form = /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/
+    const form =
+      /^(?:\/api\/models)?\/([^/]+(?:\/[^/]+)?)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/
     const [, name, action, revision, path] = form.exec(url.pathname).map(decodeURIComponent)
+    const moved = Object.keys(repos).find((it) => repos[it].earlierName === name)
+    if (moved) return answer(307, { location: request.url.replace(name, moved) })(request, response)
     const repo = repos[name]
     const revisions = repo ? [commitOf(name), ...(repo.revisions ?? ['main'])] : []
     if (!revisions.includes(revision)) return answer(404)(request, response)
     if (action === 'tree') return listFiles(repo, url, response)
     if (action === 'revision') {
-      return response.end(bytesOf({ sha: revisions[0], pipeline_tag: repo.task, tags: repo.tags }))
+      return response.end(
+        bytesOf({ id: name, sha: revisions[0], pipeline_tag: repo.task, tags: repo.tags }),
+      )
     }
     if (!isLarge(path)) return response.end(bytesOf(repo.files[path]))
     if (typeof cdn.routes[`/${path}`] !== 'function') cdn.routes[`/${path}`] = repo.files[path]

@@ -1,10 +1,13 @@
 import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
-import { ServeError } from '../../core/errors.js'
+import type { ServeError } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { download } from '../download.js'
-import { type GetOptions, HttpClient, TransferError } from '../http-client.js'
+import { HttpClient } from '../http-client.js'
 import type { Opening } from '../opening.js'
+import { withRetries } from '../retry.js'
+import { networkError, TransferError } from '../transfer-error.js'
+import type { HubEnvironment } from './hub-environment.js'
 import { repoPattern } from './reference.js'
 
 export interface HubFile {
@@ -23,79 +26,79 @@ export interface Snapshot {
   readonly files: readonly HubFile[]
 }
 
+interface JsonPage {
+  readonly value: unknown
+  readonly link: string
+}
+
 export const commitPattern = /^[\da-f]{40}$/
 const largestAnswerBytes = 32 * 1024 * 1024
 const mostPages = 100
 
 /** The Hugging Face Hub, or the mirror at HF_ENDPOINT. Its methods reject with `TransferError`. */
 export class HubApi {
-  readonly isOffline: boolean
   readonly #client: HttpClient
-  readonly #endpoint: string
-  readonly #token: string | undefined
 
-  constructor(private readonly opening: Opening) {
-    const { env, logger } = opening.settings
-    this.isOffline = /^(1|true|yes|on)$/i.test(env.HF_HUB_OFFLINE?.trim() ?? '')
-    this.#endpoint = (env.HF_ENDPOINT?.trim() || 'https://huggingface.co').replace(/\/+$/, '')
-    if (!/^https?:\/\//i.test(this.#endpoint) || !URL.canParse(this.#endpoint)) {
-      throw new ServeError('INVALID_CONFIG', 'HF_ENDPOINT must be an http:// or https:// URL')
-    }
-    this.#token = env.HF_TOKEN?.trim() || undefined
-    if (/[^!-~]/.test(this.#token ?? '')) {
-      const fix = 'It has a space, a line break or a character that is not ASCII. Copy it again.'
-      throw new ServeError('INVALID_CONFIG', 'HF_TOKEN is not a token', fix)
-    }
-    const timeoutMs = Math.ceil(Number(env.HF_HUB_DOWNLOAD_TIMEOUT) * 1000)
-    const stallMs = timeoutMs > 0 ? Math.min(timeoutMs, Number.MAX_SAFE_INTEGER) : undefined
-    this.#client = new HttpClient(env, logger, opening.options.signal, stallMs)
+  constructor(
+    readonly environment: HubEnvironment,
+    private readonly opening: Opening,
+  ) {
+    this.#client = new HttpClient(opening.settings.env, opening.options.signal)
   }
 
   /** The snapshot at a revision. With one `known`, this asks briefly and lists no files again. */
   async snapshot(repo: string, revision: string, known?: Snapshot): Promise<Snapshot> {
     const url = this.#url(`api/models/${repo}/revision/${encodeURIComponent(revision)}`)
-    const { value: info } = await this.#getJson(url, { isOptional: known !== undefined })
+    const { value: info } = await (known === undefined
+      ? this.#getJson(url)
+      : this.#getJsonOnce(url, this.environment.revisionWaitMs).catch((error: unknown) => {
+          if (error instanceof TransferError || this.opening.options.signal?.aborted) throw error
+          throw networkError(error)
+        }))
     if (!isRecord(info) || typeof info.sha !== 'string' || !commitPattern.test(info.sha)) {
       throw this.#notAHub()
     }
     if (info.sha === known?.commit) return known
+    // The hub redirects a name with no organization, or an earlier name, to this one.
+    const id = typeof info.id === 'string' && repoPattern.test(info.id) ? info.id : repo
     return {
-      repo,
+      repo: id,
       commit: info.sha,
       task: typeof info.pipeline_tag === 'string' ? info.pipeline_tag : undefined,
       convertedFrom: conversionSource(info.tags),
-      files: await this.#listFiles(repo, info.sha),
+      files: await this.#listFiles(id, info.sha),
     }
   }
 
   async download({ repo, commit }: Snapshot, file: HubFile, destination: string): Promise<void> {
     const path = file.path.split('/').map(encodeURIComponent).join('/')
-    await download(this.#client, this.#url(`${repo}/resolve/${commit}/${path}`), destination, {
-      name: `${repo}/${file.path}`,
-      place: { folder: dirname(destination), setting: 'HF_HOME' },
-      size: file.size,
-      sha256: file.sha256,
-      authorization: this.#authorization,
-      onProgress: this.opening.settings.onProgress,
-    })
+    const url = this.#url(`${repo}/resolve/${commit}/${path}`)
+    const { stallMs } = this.environment
+    const get = (headers: Record<string, string>) =>
+      this.#client.get(url, { headers, authorization: this.#authorization, stallMs })
+    const remote = { ...file, url, name: `${repo}/${file.path}`, isImmutable: true, get }
+    const place = { folder: dirname(destination), setting: 'HF_HOME' }
+    await download(remote, destination, place, this.opening)
   }
 
   /** What a user can do about a failure, as a `ServeError`. */
-  explain({ status, message, isPassing }: TransferError): ServeError {
+  explain({ facts: { status }, message, isPassing }: TransferError): ServeError {
     const notFound = (detail: string) => this.opening.notFound(`${message} ${detail}`)
     const failed = (detail: string) => this.opening.downloadFailed(detail, isPassing)
+    const { token } = this.environment
+    const logIn = 'set HF_TOKEN, or run `hf auth login`'
     if (status === 404) {
-      return notFound('Check the name and the revision. A private model needs HF_TOKEN.')
+      return notFound(`Check the name and the revision. For a private model, ${logIn}.`)
     }
-    // The hub gives strangers the same answer for a private model and for none.
-    if (status === 401 && this.#token === undefined) {
-      return notFound('Check the name. If the model is private or gated, set HF_TOKEN.')
+    if (status === 401) {
+      // The hub gives strangers the same answer for a private model and for none.
+      return token === undefined
+        ? notFound(`Check the name. If the model is private or gated, ${logIn}.`)
+        : failed(`${message} Check that the token in ${token.source} is valid and may read it.`)
     }
-    if (status === 401) return failed(`${message} Check that HF_TOKEN is valid and may read it.`)
     if (status !== 403) return failed(message)
     return failed(
-      `${message} If the model is gated, accept its terms on the hub, and set HF_TOKEN to a ` +
-        'token of that account.',
+      `${message} If the model is gated, accept its terms on the hub. Then ${logIn}, for that account.`,
     )
   }
 
@@ -104,13 +107,15 @@ export class HubApi {
   }
 
   get #authorization(): string | undefined {
-    return this.#token && `Bearer ${this.#token}`
+    const { token } = this.environment
+    return token && `Bearer ${token.value}`
   }
 
   #url(path: string): URL {
-    if (!this.isOffline) return new URL(`${this.#endpoint}/${path}`)
+    const { endpoint, isOffline } = this.environment
+    if (!isOffline) return new URL(`${endpoint}/${path}`)
     throw new TransferError(
-      'HF_HUB_OFFLINE is set, and the model is not in the cache. Start once without it.',
+      "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set, and the model's files are not in ortserve's cache. Start once without it.",
       false,
     )
   }
@@ -130,26 +135,29 @@ export class HubApi {
     throw new TransferError(`${repo} has more files than can be listed.`, false)
   }
 
-  #getJson(url: URL, options: GetOptions = {}): Promise<{ value: unknown; link: string }> {
-    const authorized = { ...options, authorization: this.#authorization }
-    return this.#client.get(url, authorized, async ({ headers, body }) => {
-      const chunks: Buffer[] = []
-      let size = 0
-      for await (const chunk of body as AsyncIterable<Buffer>) {
-        chunks.push(chunk)
-        size += chunk.length
-        if (size > largestAnswerBytes) throw this.#notAHub()
-      }
-      try {
-        return { value: JSON.parse(Buffer.concat(chunks).toString()), link: String(headers.link) }
-      } catch {
-        throw this.#notAHub()
-      }
-    })
+  #getJson(url: URL): Promise<JsonPage> {
+    return withRetries(url, this.opening, () => this.#getJsonOnce(url, this.environment.stallMs))
+  }
+
+  async #getJsonOnce(url: URL, stallMs: number | undefined): Promise<JsonPage> {
+    const options = { authorization: this.#authorization, stallMs }
+    const { headers, body } = await this.#client.get(url, options)
+    const chunks: Buffer[] = []
+    let size = 0
+    for await (const chunk of body as AsyncIterable<Buffer>) {
+      chunks.push(chunk)
+      size += chunk.length
+      if (size > largestAnswerBytes) throw this.#notAHub()
+    }
+    try {
+      return { value: JSON.parse(Buffer.concat(chunks).toString()), link: String(headers.link) }
+    } catch {
+      throw this.#notAHub()
+    }
   }
 
   #notAHub(): TransferError {
-    const { host } = new URL(this.#endpoint)
+    const { host } = new URL(this.environment.endpoint)
     return new TransferError(`${host} does not answer as a model hub. Check HF_ENDPOINT.`, false)
   }
 }

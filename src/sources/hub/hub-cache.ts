@@ -1,17 +1,28 @@
 import { randomUUID } from 'node:crypto'
 import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
-import { homedir } from 'node:os'
 import { basename, dirname, join, resolve } from 'node:path'
 import { orNoRoom } from '../../archive/disk.js'
 import { statIfPresent } from '../../archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { commitPattern, type HubFile, type Snapshot } from './hub-api.js'
+import { hubCacheFolder } from './hub-environment.js'
 import type { HubReference } from './reference.js'
 
 const layoutVersion = 'v1'
+/** Of a revision's record. The first had no number, and was written once fewer files were there. */
+const recordFormat = 2
 /** A running download writes far more often than this. */
 const abandonedAfterMs = 60 * 60 * 1000
+
+export interface CachedSnapshot extends Snapshot {
+  readonly format?: number
+}
+
+/** Whether every file that today's handlers read was fetched with it. */
+export function isComplete(snapshot: CachedSnapshot): boolean {
+  return (snapshot.format ?? 1) >= recordFormat
+}
 
 /**
  * Hub files on disk. Every file appears whole, by a rename, and a commit's files never change, so
@@ -21,9 +32,7 @@ export class HubCache {
   readonly #root: string
 
   constructor(env: NodeJS.ProcessEnv) {
-    const userCache = env.XDG_CACHE_HOME || join(env.HOME || homedir(), '.cache')
-    const base = env.HF_HOME ? join(env.HF_HOME, 'ortserve') : join(userCache, 'ortserve', 'hub')
-    this.#root = resolve(base, layoutVersion)
+    this.#root = resolve(hubCacheFolder(env), layoutVersion)
   }
 
   folderOf({ repo, commit }: Snapshot): string {
@@ -31,17 +40,20 @@ export class HubCache {
   }
 
   /** The snapshot that this reference was last served from. A damaged record counts as none. */
-  async recall(reference: HubReference): Promise<Snapshot | undefined> {
+  async recall(reference: HubReference): Promise<CachedSnapshot | undefined> {
     const record: unknown = await readFile(this.#recordPath(reference), 'utf8')
       .then(JSON.parse)
       .catch(() => undefined)
     return isSnapshot(record) ? record : undefined
   }
 
-  /** Call this once the model's files are all in place. */
-  remember(reference: HubReference, snapshot: Snapshot): Promise<void> {
-    const text = JSON.stringify(snapshot)
-    return this.put(this.#recordPath(reference), (partial) => writeFile(partial, text))
+  /** Call this once the model's files are all in place. A source may then name the commit too. */
+  async remember(reference: HubReference, snapshot: Snapshot): Promise<void> {
+    const text = JSON.stringify({ ...snapshot, format: recordFormat })
+    for (const revision of new Set([reference.revision, snapshot.commit])) {
+      const path = this.#recordPath({ ...reference, revision })
+      await this.put(path, (partial) => writeFile(partial, text))
+    }
   }
 
   async holds(path: string, { size }: HubFile): Promise<boolean> {

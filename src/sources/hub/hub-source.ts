@@ -1,39 +1,42 @@
 import { join, posix } from 'node:path'
 import { listDataFiles, requireCompanions } from '../../archive/external-data.js'
+import { listExtraFiles } from '../../archive/file-list.js'
 import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
 import { isFile } from '../../archive/paths.js'
-import { ServeError } from '../../core/errors.js'
+import { explain, ServeError } from '../../core/errors.js'
 import { otherGraphsOf } from '../../formats/generator-files.js'
-import { TransferError } from '../http-client.js'
 import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
+import { chooseDataFiles } from '../side-files.js'
+import { TransferError } from '../transfer-error.js'
 import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
-import { HubCache } from './hub-cache.js'
-import type { HubReference } from './reference.js'
+import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
+import { readHubEnvironment } from './hub-environment.js'
+import { type HubReference, withoutOrganization } from './reference.js'
 import { handlerFor, readHubFolder } from './task.js'
 
 const modulesFile = 'modules.json'
-/** What the built-in handlers read besides the pooling files. Data only: never code or settings. */
-const sideFiles = [
-  'chat_template.jinja',
-  'chat_template.json',
-  'config.json',
-  'config_sentence_transformers.json',
-  'genai_config.json',
-  'generation_config.json',
-  'index_to_name.json',
-  'preprocessor_config.json',
-  'special_tokens_map.json',
-  'tokenizer.json',
-  'tokenizer_config.json',
-]
+/** sentence-transformers' own files, with those of its modules. */
+const sentenceFile =
+  /^(modules|config_sentence_transformers|sentence_bert_config|(\d+_[A-Z]\w*|[^/]*_Pooling)\/config)\.json$/
 const codeOrSettings = /\.([mc]?[jt]s|py|ya?ml)$/i
 const refusalStatuses = [401, 403, 404]
 
 export async function openHubModel(reference: HubReference, opening: Opening): Promise<FoundModel> {
-  const api = new HubApi(opening)
+  const api = new HubApi(await readHubEnvironment(opening.settings), opening)
+  const cache = new HubCache(opening.settings.env)
+  const open = (it: HubReference) => new HubModel(it, api, cache, opening).open()
   try {
-    return await new HubModel(reference, api, opening).open()
+    const other = withoutOrganization(reference)
+    if (other === undefined || (await cache.recall(reference))) return await open(reference)
+    if (await cache.recall(other)) return await open(other)
+    // In the order in which huggingface_hub tries the two readings.
+    return await open(reference).catch((error: unknown) => {
+      if (!isRefusal(error)) throw error
+      return open(other).catch((second: unknown) => {
+        throw isRefusal(second) ? error : second
+      })
+    })
   } catch (error) {
     throw error instanceof TransferError ? api.explain(error) : error
   } finally {
@@ -43,28 +46,35 @@ export async function openHubModel(reference: HubReference, opening: Opening): P
 
 /** Brings the files of one `hf://` source into the cache. */
 class HubModel {
-  readonly #cache: HubCache
+  /** Why nothing can be fetched, once that is known. */
+  #outage: unknown
 
   constructor(
     private readonly reference: HubReference,
     private readonly api: HubApi,
+    private readonly cache: HubCache,
     private readonly opening: Opening,
-  ) {
-    this.#cache = new HubCache(opening.settings.env)
-  }
+  ) {}
 
   async open(): Promise<FoundModel> {
-    const known = await this.#cache.recall(this.reference)
+    const known = await this.cache.recall(this.reference)
     const snapshot = await this.#currentSnapshot(known)
-    const directory = this.#cache.folderOf(snapshot)
-    const hasOnnx = onnxFilesAmong(snapshot.files.map(({ path }) => path)).length > 0
+    const directory = this.cache.folderOf(snapshot)
+    const paths = snapshot.files.map(({ path }) => path)
+    const hasOnnx = onnxFilesAmong(paths).length > 0
     const weights =
       hasOnnx || !this.opening.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
+    const isEarlierFormat = snapshot === known && !isComplete(known)
+    const fill = (work: () => Promise<void>): Promise<void> =>
+      isEarlierFormat ? work().catch((error: unknown) => this.#serveAsCached(error)) : work()
 
     // The small files come first, so that a model with no handler is refused before its weights.
-    const wanted = ({ path }: HubFile) => sideFiles.includes(path) || isPoolingFile(path)
-    await this.#fetch(snapshot, snapshot.files.filter(wanted), directory)
-    const handler = await this.#chooseHandler(snapshot, directory)
+    const small = chooseDataFiles(paths, weights?.path)
+    const wanted = new Set(small.values())
+    const files = snapshot.files.filter(({ path }) => wanted.has(path))
+    await fill(() => this.#fetch(snapshot, files, directory))
+    const configFolder = join(directory, posix.dirname(small.get('config.json') ?? ''))
+    const handler = await this.#chooseHandler(snapshot, configFolder)
     const found = {
       directory,
       name: posix.basename(this.reference.repo),
@@ -78,28 +88,42 @@ class HubModel {
     if (weights === undefined) return { ...found, modelFile: undefined, companions: [] }
     const modelFile = join(directory, weights.path)
     // Weights arrive after the pooling, so cached weights show that it has been settled.
-    if (handler === 'text_embedding' && !(await isFile(modelFile))) {
-      await this.#borrowPooling(snapshot, directory)
+    const isCached = await isFile(modelFile)
+    if (handler === 'text_embedding' && !small.has(modulesFile) && (!isCached || isEarlierFormat)) {
+      await fill(() => this.#borrowPooling(snapshot, directory, isCached))
     }
 
-    const has = (name: string) => snapshot.files.some(({ path }) => path === name)
-    const others = otherGraphsOf(weights.path, has)
+    const others = otherGraphsOf(weights.path, (name) => paths.includes(name))
     for (const graph of [weights, ...snapshot.files.filter(({ path }) => others.includes(path))]) {
       await this.#fetchGraph(snapshot, graph, directory)
     }
     const companions = await requireCompanions(modelFile)
-    if (snapshot !== known) await this.#cache.remember(this.reference, snapshot)
+    if (snapshot !== known || (isEarlierFormat && this.#outage === undefined)) {
+      await fill(() => this.cache.remember(this.reference, snapshot))
+    }
 
     return { ...found, modelFile, companions }
   }
 
-  async #currentSnapshot(known: Snapshot | undefined): Promise<Snapshot> {
+  /** What an earlier ortserve cached still opens offline, or from a read-only volume. */
+  #serveAsCached(error: unknown): void {
+    if (this.opening.options.signal?.aborted) throw error
+    this.#outage = error
+    this.opening.settings.logger.warn(
+      `Serving ${this.opening.shownUrl} with the files that an earlier version of ortserve ` +
+        `cached. The next start tries to complete them. ${explain(error)}`,
+    )
+  }
+
+  async #currentSnapshot(known: CachedSnapshot | undefined): Promise<Snapshot> {
     const { repo, revision } = this.reference
-    if (known && (this.api.isOffline || known.commit === revision)) return known
+    if (known && (this.api.environment.isOffline || known.commit === revision)) return known
     try {
       return await this.api.snapshot(repo, revision, known)
     } catch (error) {
-      if (known === undefined || !(error instanceof TransferError) || isRefusal(error)) throw error
+      // As in huggingface_hub, a token that has expired does not take a cached model away.
+      if (!known || !(error instanceof TransferError) || error.facts.status === 404) throw error
+      this.#outage = error
       this.opening.settings.logger.warn(
         `Serving ${this.opening.shownUrl} from the cache, at commit ${known.commit}, because ` +
           `the hub cannot be asked for a newer one. ${error.message}`,
@@ -137,26 +161,36 @@ class HubModel {
   }
 
   /** ONNX conversions often leave out how the original pools, and a guess gives wrong vectors. */
-  async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<void> {
-    if (convertedFrom === undefined || (await isFile(join(directory, modulesFile)))) return
-    const { logger } = this.opening.settings
+  async #borrowPooling(
+    { convertedFrom }: Snapshot,
+    directory: string,
+    wasServed: boolean,
+  ): Promise<void> {
+    if (convertedFrom === undefined) return
+    if (this.#outage) throw this.#outage
+    const { settings, options } = this.opening
     const { repo } = this.reference
     try {
       const original = await this.api.snapshot(convertedFrom, 'main')
       const missing = []
-      for (const file of original.files.filter(({ path }) => isPoolingFile(path))) {
+      for (const file of original.files.filter(({ path }) => sentenceFile.test(path))) {
         if (!(await isFile(join(directory, file.path)))) missing.push(file)
       }
       // modules.json comes last: once it is there, so are the files that it points to.
       const isLast = ({ path }: HubFile) => Number(path === modulesFile)
       missing.sort((a, b) => isLast(a) - isLast(b))
       await this.#fetch(original, missing, directory)
-      if (missing.length > 0) logger.info(`Took the pooling of ${repo} from ${convertedFrom}`)
+      if (missing.length === 0) return
+      settings.logger.info(`Took the pooling of ${repo} from ${convertedFrom}`)
     } catch (error) {
-      if (!(error instanceof TransferError && isRefusal(error))) throw error
-      logger.warn(
-        `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot ` +
-          `be read, so the handler's default applies. ${error.message}`,
+      if (!isRefusal(error) || wasServed) throw error
+      const extras = [...(await listExtraFiles(options.extraFiles ?? [])).keys()]
+      if (extras.some((name) => /^(modules\.json|model-config\.ya?ml)$/.test(name))) return
+      if (await isFile(join(directory, modulesFile))) return
+      throw new ServeError(
+        'INVALID_MODEL',
+        `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot be read`,
+        `${error.message} Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.`,
       )
     }
   }
@@ -185,16 +219,13 @@ class HubModel {
   async #fetch(snapshot: Snapshot, files: readonly HubFile[], directory: string): Promise<void> {
     for (const file of files) {
       const path = join(directory, file.path)
-      if (await this.#cache.holds(path, file)) continue
-      await this.#cache.put(path, (partial) => this.api.download(snapshot, file, partial))
+      if (await this.cache.holds(path, file)) continue
+      if (this.#outage) throw this.#outage
+      await this.cache.put(path, (partial) => this.api.download(snapshot, file, partial))
     }
   }
 }
 
-function isPoolingFile(path: string): boolean {
-  return /^(modules|sentence_bert_config|[^/]*_Pooling\/config)\.json$/.test(path)
-}
-
-function isRefusal({ status }: TransferError): boolean {
-  return status !== undefined && refusalStatuses.includes(status)
+function isRefusal(error: unknown): error is TransferError {
+  return error instanceof TransferError && refusalStatuses.includes(error.facts.status ?? 0)
 }

@@ -4,24 +4,24 @@ import { ServeError } from '../../core/errors.js'
 import { redactUrl } from '../../formats/redact.js'
 
 export interface HubReference {
-  /** `ORG/NAME`. */
+  /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
   readonly repo: string
   readonly revision: string
   /** The ONNX file that the user chose, as a path in the repository. */
   readonly file: string | undefined
 }
 
-export const repoPattern = /^\w[\w.-]*\/\w[\w.-]*$/
+export const repoPattern = /^(\w[\w.-]*\/)?\w[\w.-]*$/
 
 /**
- * Reads `hf://ORG/NAME[@REVISION][/FILE.onnx]`. Before a file, a revision is one segment or
+ * Reads `hf://[ORG/]NAME[@REVISION][/FILE.onnx]`. Before a file, a revision is one segment or
  * `refs/KIND/NAME`; any other slash in it is written `%2F`.
  */
 export function parseHubReference(source: string): HubReference {
   const text = source.slice('hf://'.length).replace(/\/$/, '')
   const form = /\.onnx$/i.test(text)
-    ? /^([^/]+\/[^/@]+)(?:@(refs\/[^/]+\/[^/]+|[^/]+))?(?:\/(.+))?$/
-    : /^([^/]+\/[^/@]+)(?:@(.+))?$/
+    ? /^((?:[^/@]+\/)?[^/@]+)(?:@(refs\/[^/]+\/[^/]+|[^/]+))?(?:\/(.+))?$/
+    : /^((?:[^/@]+\/)?[^/@]+)(?:@(.+))?$/
   const [, repo = '', revision = 'main', file] = form.exec(text) ?? []
   const reference = { repo, revision: percentDecode(revision), file: file && percentDecode(file) }
   const isClean = (path: string | undefined) => path === undefined || confine(path) === path
@@ -32,4 +32,16 @@ export function parseHubReference(source: string): HubReference {
     `Model not found at: ${redactUrl(source)}`,
     'Write it as hf://ORG/NAME[@REVISION][/FILE.onnx], such as hf://Xenova/all-MiniLM-L6-v2.',
   )
+}
+
+/** `hf://gpt2/onnx/model.onnx` reads as a repository `gpt2/onnx`, but may mean a file of `gpt2`. */
+export function withoutOrganization({
+  repo,
+  revision,
+  file,
+}: HubReference): HubReference | undefined {
+  const [name = '', folder] = repo.split('/')
+  const path = [folder, file].filter(Boolean).join('/')
+  const isAmbiguous = folder !== undefined && revision === 'main' && /\.onnx$/i.test(path)
+  return isAmbiguous ? { repo: name, revision, file: path } : undefined
 }

@@ -1,8 +1,5 @@
-import { createReadStream, createWriteStream } from 'node:fs'
-import { mkdir } from 'node:fs/promises'
-import { dirname } from 'node:path'
+import { createReadStream } from 'node:fs'
 import type { Readable } from 'node:stream'
-import { pipeline } from 'node:stream/promises'
 import {
   AbortMultipartUploadCommand,
   DeleteObjectCommand,
@@ -13,8 +10,14 @@ import {
   S3ServiceException,
 } from '@aws-sdk/client-s3'
 import { Upload } from '@aws-sdk/lib-storage'
-import { orNoRoom } from '../../archive/disk.js'
-import { messageOf, PassingError, ServeError, systemCodeOf } from '../../core/errors.js'
+import { UndiciHttpHandler } from '@smithy/undici-http-handler'
+import { EnvHttpProxyAgent } from 'undici'
+import { messageOf, PassingError, ServeError } from '../../core/errors.js'
+import { proxyOptions } from '../../formats/outgoing-http.js'
+import type { FileResponse } from '../download.js'
+import { defaultStallMs } from '../http-client.js'
+import { networkError, statusError, type TransferError } from '../transfer-error.js'
+import { readS3Settings, type S3Settings } from './settings.js'
 
 export interface S3Object {
   /** Below the prefix that was listed. A folder's ends in a slash. */
@@ -27,17 +30,21 @@ const mostParts = 10_000
 /** How long a cancel or a shutdown waits for S3 to drop the parts of an upload. */
 const tidyMs = 2000
 
-/** S3, or the server at AWS_ENDPOINT_URL. Its methods take `s3://` URLs, and reject with a `ServeError`. */
+/** S3, or the operator's own server. Its methods take `s3://` URLs, and reject with a `ServeError`. */
 export class S3 {
   readonly #client: S3Client
   readonly #abort: { abortSignal?: AbortSignal }
 
-  constructor(env: NodeJS.ProcessEnv, signal: AbortSignal | undefined) {
-    const isOtherServer = Boolean(env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL)
-    const region = env.AWS_REGION || env.AWS_DEFAULT_REGION
+  private constructor(
+    readonly settings: S3Settings,
+    signal: AbortSignal | undefined,
+  ) {
+    const isOtherServer = settings.endpoint !== undefined
+    const timeouts = { headersTimeout: defaultStallMs, bodyTimeout: defaultStallMs }
+    const dispatcher = new EnvHttpProxyAgent({ ...proxyOptions(process.env), ...timeouts })
     this.#abort = { abortSignal: signal }
     this.#client = new S3Client({
-      region: region || (env.AWS_PROFILE ? undefined : 'us-east-1'),
+      region: settings.region,
       followRegionRedirects: true,
       // Other servers seldom have a host name for each bucket, or know AWS's newer checksums.
       forcePathStyle: isOtherServer,
@@ -45,8 +52,17 @@ export class S3 {
         requestChecksumCalculation: 'WHEN_REQUIRED',
         responseChecksumValidation: 'WHEN_REQUIRED',
       }),
-      requestHandler: { connectionTimeout: 10_000, socketTimeout: 60_000 },
+      requestHandler: new UndiciHttpHandler({ dispatcher }),
     })
+  }
+
+  static async open(signal: AbortSignal | undefined): Promise<S3> {
+    return new S3(await readS3Settings(), signal)
+  }
+
+  /** `url` is what they are needed for. */
+  credentials(url: string) {
+    return this.#try('read', url, () => this.#client.config.credentials())
   }
 
   /** Undefined if there is no such object. */
@@ -90,16 +106,23 @@ export class S3 {
     })
   }
 
-  download(url: string, path: string, onBytes: (count: number) => void): Promise<void> {
+  /** `range` is the value of that header. */
+  get(url: string, range: string | undefined): Promise<FileResponse> {
     return this.#try('read', url, async () => {
-      await mkdir(dirname(path), { recursive: true })
-      const { Body } = await this.#client.send(new GetObjectCommand(objectAt(url)), this.#abort)
-      const body = Body as Readable
-      const saved = pipeline(body, createWriteStream(path), { signal: this.#abort.abortSignal })
-      body.on('data', (chunk: Buffer) => onBytes(chunk.length))
-      await saved.catch((error: unknown) => {
-        throw orNoRoom(error, url, { folder: dirname(path), setting: 'state_dir' })
-      })
+      const command = new GetObjectCommand({ ...objectAt(url), Range: range })
+      const { Body, ContentLength, ContentRange, ETag } = await this.#client.send(
+        command,
+        this.#abort,
+      )
+      return {
+        statusCode: ContentRange === undefined ? 200 : 206,
+        headers: {
+          'content-length': ContentLength?.toString(),
+          'content-range': ContentRange,
+          etag: ETag,
+        },
+        body: Body as Readable,
+      }
     })
   }
 
@@ -166,20 +189,24 @@ function orAbsent(error: unknown): undefined {
   throw error
 }
 
+/** The `cause` of a failure of the network or the server is a `TransferError`. */
 function explained(message: string, error: unknown): ServeError {
-  const lasting = (detail: string): ServeError => new ServeError('DOWNLOAD_FAILED', message, detail)
-  const keys =
-    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the server's environment, or give it a role."
-  if (error instanceof Error && error.name === 'CredentialsProviderError')
-    return lasting(`There are no AWS credentials. ${keys}`)
-  const status = error instanceof S3ServiceException ? error.$metadata.httpStatusCode : undefined
-  const cause = (messageOf(error) || systemCodeOf(error))?.replace(/\.$/, '')
-  if (status === 401 || status === 403)
-    return lasting(`Access was denied (${status}). Check the credentials, and the bucket's policy.`)
-  if (status === 404)
-    return lasting(`${cause}. Check the bucket's name, and create it if it is new.`)
-  if (status !== undefined && status < 500 && status !== 408 && status !== 429)
-    return lasting(`${cause} (${status}).`)
-  const advice = status === undefined ? ' Check the network, AWS_REGION and AWS_ENDPOINT_URL.' : ''
-  return new PassingError('DOWNLOAD_FAILED', message, `${cause}.${advice}`)
+  if (error instanceof Error && error.name === 'CredentialsProviderError') {
+    const detail =
+      "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the server's environment, or give it a profile or a role."
+    return new ServeError('DOWNLOAD_FAILED', message, detail)
+  }
+  const cause = error instanceof S3ServiceException ? refusalOf(error) : networkError(error)
+  if (cause.facts.isUnreachable) cause.message += ' Check AWS_REGION and AWS_ENDPOINT_URL too.'
+  const Kind = cause.isPassing || cause.facts.status === undefined ? PassingError : ServeError
+  return Object.assign(new Kind('DOWNLOAD_FAILED', message, cause.message), { cause })
+}
+
+function refusalOf(error: S3ServiceException): TransferError {
+  const status = error.$metadata.httpStatusCode ?? 500
+  const cause = messageOf(error).replace(/\.$/, '')
+  const denied = `Access was denied (${status}). Check the credentials, and the bucket's policy.`
+  const absent = `${cause}. Check the bucket's name, and create it if it is new.`
+  const message = { 401: denied, 403: denied, 404: absent }[status] ?? `${cause} (${status}).`
+  return statusError(message, status, error.$response?.headers ?? {})
 }

@@ -7,6 +7,6 @@ export async function withS3<Result>(
 ): Promise<Result> {
   // It tells whoever runs it on Node 20 of its future releases, which only this package can act on.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true'
-  const s3 = new (await import('./bucket.js')).S3(process.env, signal)
+  const s3 = await (await import('./bucket.js')).S3.open(signal)
   return work(s3).finally(() => s3.close())
 }

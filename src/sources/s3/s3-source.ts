@@ -2,8 +2,12 @@ import { join, posix } from 'node:path'
 import { listDataFiles } from '../../archive/external-data.js'
 import { confine } from '../../archive/paths.js'
 import { showBytes, unpackLimits } from '../../archive/unpack-target.js'
+import type { DownloadProgress } from '../../core/progress.js'
 import { placeIn } from '../../formats/paths.js'
+import { download } from '../download.js'
 import type { Opening } from '../opening.js'
+import { withRetries } from '../retry.js'
+import { TransferError } from '../transfer-error.js'
 import type { S3, S3Object } from './bucket.js'
 import { withS3 } from './connect.js'
 
@@ -13,12 +17,14 @@ export function downloadFromS3(
   opening: Opening,
   isBare: ((path: string) => Promise<boolean>) | undefined,
 ): Promise<string> {
+  const ask = <Result>(about: string, request: () => Promise<Result>): Promise<Result> =>
+    withRetries(about, opening, () => request().catch(throwCause))
   return withS3(opening.options.signal, async (s3) => {
     const folder = await opening.makeFolder()
     const name = posix.basename(url)
     const parent = url.slice(0, url.lastIndexOf(name))
-    const bytes = await s3.sizeOf(url)
-    const below = bytes === undefined ? await s3.list(url, 'all') : []
+    const bytes = await ask(url, () => s3.sizeOf(url))
+    const below = bytes === undefined ? await ask(url, () => s3.list(url, 'all')) : []
     const files = below
       .filter((it) => !it.name.endsWith('/'))
       .map((it) => ({ ...it, name: `${name}/${it.name}` }))
@@ -29,12 +35,20 @@ export function downloadFromS3(
     const path = join(folder, name)
     const hasDataFiles = bytes !== undefined && (await isBare?.(path))
     for (const dataFile of hasDataFiles ? await listDataFiles(path) : []) {
-      const size = await s3.sizeOf(placeIn(parent, dataFile))
+      const size = await ask(url, () => s3.sizeOf(placeIn(parent, dataFile)))
       // Opening the model names a file that is missing.
       if (size !== undefined) await fetch([{ name: dataFile, bytes: size }])
     }
     return path
+  }).catch((error: unknown) => {
+    if (!(error instanceof TransferError)) throw error
+    throw opening.downloadFailed(error.message, error.isPassing || error.facts.isUnreachable)
   })
+}
+
+/** Retries go by the fault itself, not by the message that was made of it. */
+function throwCause(error: unknown): never {
+  throw error instanceof Error && error.cause instanceof TransferError ? error.cause : error
 }
 
 async function fetchAll(
@@ -56,13 +70,24 @@ async function fetchAll(
     totalBytes,
     done: false,
   }
-  for (const { name } of objects) {
-    if (confine(name) === undefined)
-      throw opening.downloadFailed(`The key ${JSON.stringify(name)} leads outside its folder.`)
-    await s3.download(parent + name, join(folder, name), (count) => {
-      progress.receivedBytes += count
-      settings.onProgress(progress)
-    })
+  const place = { folder, setting: 'state_dir' }
+  try {
+    for (const { name } of objects) {
+      if (confine(name) === undefined)
+        throw opening.downloadFailed(`The key ${JSON.stringify(name)} leads outside its folder.`)
+      const url = parent + name
+      const get = ({ range }: Record<string, string>) => s3.get(url, range).catch(throwCause)
+      const earlierBytes = progress.receivedBytes
+      // A prefix is reported as one download.
+      const report = ({ receivedBytes }: DownloadProgress): void => {
+        progress.receivedBytes = earlierBytes + receivedBytes
+        settings.onProgress(progress)
+      }
+      await download({ url, name, get }, join(folder, name), place, opening, report)
+    }
+  } catch (error) {
+    settings.onProgress({ ...progress, done: true, hasFailed: true })
+    throw error
   }
   settings.onProgress({ ...progress, done: true })
 }
