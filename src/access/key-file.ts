@@ -33,10 +33,13 @@ export function parseKeyFile(text: string, path: string): PortKeys {
   }
   const keysFor = (name: PortKeyName): Key[] =>
     [file[name] ?? []].flat().map((entry: unknown, index) => {
-      const { key, 'expiration time': expiry } = isRecord(entry) ? entry : { key: entry }
+      const { key, 'expiration time': expiry, ...others } = isRecord(entry) ? entry : { key: entry }
       const secret = accessKey.parse(key)
       const which = `Entry ${index + 1} of "${name}"`
       if (secret === undefined) throw refuse(`${which} must be ${accessKey.expected}.`)
+      // A misspelt expiry would keep the key alive. It is not named, since it may be a secret.
+      if (Object.keys(others).length > 0)
+        throw refuse(`${which} may have only "key" and "expiration time".`)
       const expiresAt = expiry === undefined ? Number.POSITIVE_INFINITY : parseTime(expiry)
       if (!Number.isNaN(expiresAt)) return { digest: digestOf(secret), expiresAt }
       throw refuse(`${which} needs its "expiration time" as in 2030-01-31T12:00:00Z.`)

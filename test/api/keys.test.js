@@ -55,10 +55,15 @@ t.test('a key file rotates with overlap, and a damaged one changes nothing', asy
 })
 
 t.test('keys that would not protect stop the start, and are not repeated', async (t) => {
-  const cwd = tempFolder(t, { ...files, 'short.json': { inference: [oldKey, '0123456789'] } })
+  const cwd = tempFolder(t, {
+    ...files,
+    'short.json': { inference: [oldKey, '0123456789'] },
+    'misspelt.json': { inference: { key: oldKey, expires: '2020-01-01' } },
+  })
   for (const [setting, message, ...more] of [
     ['inference_keys=0123456789', /inference_keys must be .*16 or more/],
     ['key_file=short.json', /Entry 2 of "inference" must be a key of 16/],
+    ['key_file=misspelt.json', /may have only "key" and "expiration time"/],
     ['key_file=nowhere', /Cannot read the key_file nowhere/],
     [`management_keys=${adminKey}`, /no effect, because --disable-token-auth turns/, '--dt'],
   ]) {
