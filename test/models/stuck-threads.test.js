@@ -37,7 +37,8 @@ t.test('at the limit the model is down and says why, until a thread returns', as
   const refused = await server.predict('spin', shortRun)
   t.match(refused.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
   t.equal(await statesOf(server, 'spin'), 'stuck')
-  t.match((await call(`${server.inference}/ping`)).body.detail, /^spin: .*stuck/)
+  t.equal((await call(`${server.inference}/ping`)).status, 500)
+  t.match((await server.describe('spin')).fault, /stuck/)
   t.equal((await server.predict('a', { inputs: [[1, 2, 3, 4]] })).status, 200, 'others serve on')
 
   await until(async () => (await call(`${server.inference}/ping`)).status === 200)
