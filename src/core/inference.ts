@@ -33,6 +33,8 @@ export interface InferenceRequest {
   readonly isCheck?: boolean | undefined
   /** Called as a worker takes it. From then on it may have had its effects. */
   readonly onStart?: (() => void) | undefined
+  /** Called if its model passes it on to another, whose handler may have effects. */
+  readonly onEffects?: (() => void) | undefined
   /** Its position, if it is an item of a list. Only the first takes a caller's place in a queue. */
   readonly item?: number | undefined
   /** Set when a workflow calls one of its nodes. */

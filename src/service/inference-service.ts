@@ -115,8 +115,8 @@ export class InferenceService {
         key: this.#router.keyOf(target.name, request.headers),
         live: servable.first,
         send: (to, sending) => {
-          const { isCopy, onStart, listener: end } = sending
-          const given = isCopy ? { arrivedAt: undefined, isCheck: true } : { onStart }
+          const { isCopy, onStart, onEffects, listener: end } = sending
+          const given = isCopy ? { arrivedAt: undefined, isCheck: true } : { onStart, onEffects }
           return this.#send(to, { ...request, ...given }, list && tentatively(list, sending), end)
         },
       },

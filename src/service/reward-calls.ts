@@ -8,6 +8,7 @@ import type { Lease, Servable } from '../core/servable.js'
 import type { Scorer } from '../core/worker.js'
 import { textOf } from '../formats/payload.js'
 import type { Registry } from '../registry/registry.js'
+import { mayHaveEffects } from '../traffic/trial.js'
 
 /** If these cut a text, it is at its end, where the reply is. In a pair, the reply survives. */
 const readersOfPairs: readonly unknown[] = ['text_classifier', 'cross_encoder']
@@ -20,6 +21,7 @@ export function createScorer(registry: Registry): Scorer {
       done({ failure: lease })
       return () => {}
     }
+    if (mayHaveEffects(lease.servable)) request.onEffects?.()
     const answers: string[] = order.pairs.map(() => '')
     const cancels: Cancel[] = []
     const cancel = (): void => {

@@ -43,6 +43,8 @@ export interface Sending {
   readonly isCopy?: boolean
   /** A worker has taken it, or one of its items. */
   onStart(): void
+  /** It has reached a reward model that may have effects. */
+  onEffects(): void
   /** Each answer to an item of a list, before they are joined. */
   onItem(answer: Payload): void
   /** Whether the answer will not go to the caller. Once true, it stays so. */
@@ -72,7 +74,7 @@ interface Attempt {
   hasStarted: boolean
   /** A part of its answer has gone out. */
   hasBegun: boolean
-  readonly isRepeatable: boolean
+  isRepeatable: boolean
   cancel?: Cancel
 }
 
@@ -165,10 +167,10 @@ export class Trial {
         ? this.#serveLive(call, listener, () => {})
         : this.#serveByCandidate(call, listener)
     }
-    return this.#serveLive(call, listener, () => {
+    return this.#serveLive(call, listener, (hasEffects) => {
       // Copies never queue up, so a slow candidate takes a bounded share of the machine.
       const hasRoom = this.#attempts.size < this.candidate.servable.capacity
-      if (isDrawn && hasRoom && this.#step.percent > 0) this.#sendCopy(call)
+      if (isDrawn && hasRoom && !hasEffects && this.#step.percent > 0) this.#sendCopy(call)
     })
   }
 
@@ -176,7 +178,15 @@ export class Trial {
     return !mayHaveEffects(live) || !mayHaveEffects(this.candidate.servable)
   }
 
-  #serveLive(call: TrialCall, listener: AnswerListener, onUsable: () => void): Cancel {
+  #serveLive(
+    call: TrialCall,
+    listener: AnswerListener,
+    onUsable: (hasEffects: boolean) => void,
+  ): Cancel {
+    let hasEffects = false
+    const onEffects = (): void => {
+      hasEffects = true
+    }
     const startedAt = this.clock.now()
     const { listener: hear, onItem } = this.#judging((outcome, timing, problem) => {
       const ms = this.clock.now() - startedAt
@@ -185,10 +195,16 @@ export class Trial {
       if (outcome.kind === 'chunk' || this.#isExcused(problem)) return
       this.#live.requests += 1
       if (failureOf(outcome) === undefined) keep(this.#liveTimesMs, ms)
-      if (problem === undefined) onUsable()
+      if (problem === undefined) onUsable(hasEffects)
       else this.#live[kindOf(problem)] += 1
     })
-    return call.send(call.live, { listener: hear, onItem, onStart() {}, isDropped: () => false })
+    return call.send(call.live, {
+      listener: hear,
+      onItem,
+      onEffects,
+      onStart() {},
+      isDropped: () => false,
+    })
   }
 
   #sendCopy(call: TrialCall): void {
@@ -246,8 +262,17 @@ export class Trial {
     const onStart = (): void => {
       attempt.hasStarted = true
     }
+    const onEffects = (): void => {
+      attempt.isRepeatable = false
+    }
     const isDropped = (): boolean => isCopy || (hasFlaw() && canMove(attempt))
-    attempt.cancel = call.send(lease.servable, { ...sending, isCopy, onStart, isDropped })
+    attempt.cancel = call.send(lease.servable, {
+      ...sending,
+      isCopy,
+      onStart,
+      onEffects,
+      isDropped,
+    })
   }
 
   #judging(listener: Judged): Pick<Sending, 'listener' | 'onItem'> & { hasFlaw(): boolean } {

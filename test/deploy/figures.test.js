@@ -249,6 +249,36 @@ t.test('a rollback repeats only the requests that no worker has taken', async (t
   t.strictSame(heard, [['2.0', 'WORKER_HUNG']])
 })
 
+t.test('a request that has reached a reward model with effects is not sent again', async (t) => {
+  const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'built-in' }))
+  const lease = {
+    servable: Object.assign(servable, { capacity: 1 }),
+    lend: () => lease,
+    release() {},
+  }
+  const trial = new Trial(lease, flawIn, new FakeClock())
+  const versionsAsked = (kind, hasEffects) => {
+    const asked = []
+    const send = (to, { listener, onStart, onEffects }) => {
+      asked.push(to.version)
+      onStart()
+      if (hasEffects) onEffects()
+      listener(
+        to === live
+          ? { kind: 'done', payload: { data: '1' } }
+          : { kind: 'failed', failure: { message: 'No' } },
+      )
+    }
+    trial.begin({ kind, percent: 100 })
+    trial.serve({ live, send }, () => {})
+    return asked.join()
+  }
+  for (let timed = 0; timed < 5; timed++) t.equal(versionsAsked('shadow', true), '1.0')
+  t.equal(versionsAsked('shadow', false), '1.0,2.0')
+  t.equal(versionsAsked('canary', false), '2.0,1.0')
+  t.equal(versionsAsked('canary', true), '2.0')
+})
+
 t.test("a model's latest 200,000 answers are known, and no more are kept", async (t) => {
   const shelves = {}
   const get = ({ shelf, key }) => shelves[shelf]?.[key]
