@@ -39,6 +39,7 @@ import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
 import { embeddedLedger } from './state/embedded-ledger.js'
 import type { StateLock } from './state/lock.js'
+import { SequenceFile } from './state/sequence-file.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
 import { readFreeMemory } from './system/limits.js'
@@ -151,6 +152,7 @@ export function buildParts({
     loggerFor: modelLogger,
     numberOfGpu: config.number_of_gpu,
     firstWorkerId: config.initial_worker_port,
+    sequenceJournal: new SequenceFile(resolve(config.state_dir, 'sequences'), logger),
     decodeBodies: config.decode_input_request,
     maxResponseBytes: config.max_response_size,
     python: pythonSettings(config, metrics.handlerDefinitions),

@@ -3,7 +3,7 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import { FieldError, preview, readFields, type Schema } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
-import { parametersIn, payloadOf } from '../shared/form.js'
+import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 import { type Parameters, underOwnNames } from './parameters.js'
 
@@ -36,8 +36,8 @@ export function askIn(request: HandlerRequest, schema: Schema, takesChats: boole
     underOwnNames('The request', ...sources.map((it) => readFields('The request', it, schema)))
   if (!isRecord(payload)) return { body: undefined, input: payload, parameters: read(fields) }
   const body = filtered(payload, (_, value) => value !== null)
-  const chatName = takesChats ? soleKey(body, chatNames) : undefined
-  const inputName = chatName ?? soleKey(body, names)
+  const chatName = takesChats ? inputKey(body, chatNames) : undefined
+  const inputName = chatName ?? inputKey(body, names)
   if (inputName === undefined) {
     throw badRequest(`Expected a text as the body or under "prompt", but got ${preview(body)}.`)
   }
@@ -60,12 +60,6 @@ export function askIn(request: HandlerRequest, schema: Schema, takesChats: boole
     throw badRequest('A chat loses its oldest messages. Leave truncation_direction out.')
   }
   return { body, input: body[inputName], parameters }
-}
-
-function soleKey(body: Keyed, keys: readonly string[]): string | undefined {
-  const [one, other] = keys.filter((key) => Object.hasOwn(body, key))
-  if (other === undefined) return one
-  throw new FieldError(`The request has both ${one} and ${other}. Keep one.`, other)
 }
 
 function filtered(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {

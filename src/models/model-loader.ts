@@ -5,7 +5,7 @@ import type { CloseReason, ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
 import type { Commons } from '../scaling/commons.js'
-import { SequenceHistory } from '../scheduling/sequence-history.js'
+import { SequenceHistory, type SequenceJournal } from '../scheduling/sequence-history.js'
 import { type Budget, memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
@@ -22,12 +22,13 @@ export interface LoaderOptions extends KitSettings {
   readonly tracer?: Tracer | undefined
   readonly score: Scorer
   readonly firstWorkerId: number
+  readonly sequenceJournal: SequenceJournal
   loggerFor(name: string, version: string, worker?: number): Logger
 }
 
 export function createModelLoader(options: LoaderOptions): ModelLoader {
   let nextWorkerId = options.firstWorkerId
-  const sequenceHistory = new SequenceHistory()
+  const sequenceHistory = new SequenceHistory(options.sequenceJournal)
 
   return async (given) => {
     const { name, files, handler } = given

@@ -1,5 +1,7 @@
 import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
 import { connect } from 'node:http2'
+import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
 import {
@@ -157,8 +159,7 @@ t.test('StreamPredictions2 answers in order, and goes on after an error', async 
 t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t) => {
   const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)
   const scale = (count) => server.manage('PUT', `/models/sum?min_worker=${count}&synchronous=true`)
-  const add = (id, body, more) =>
-    server.predict('sum', body, { headers: { ts_request_sequence_id: id, ...more } })
+  const add = (id, body) => server.predict('sum', body, { headers: { ts_request_sequence_id: id } })
   const causes = {
     exit: async () => {
       await add('other', 'exit')
@@ -178,7 +179,8 @@ t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t
     const step = requestFor('sum', '5', { sequence_id: id })
     t.match(outcomeOf(await client.Predictions(step)), ['ABORTED', message])
     t.has((await client.StreamPredictions2([step])).messages[0].status, { code: 10, message })
-    t.equal((await add(id, '5', { ts_request_sequence_start: 'true' })).text, '5')
+    const metadata = { ts_request_sequence_id: id, ts_request_sequence_start: 'true' }
+    t.strictSame((await client.Predictions(requestFor('sum', '5'), { metadata })).texts, ['5'])
     t.equal((await add(id, '1')).text, '6')
   }
   const named = { headers: { ts_request_sequence_id: 'reload' } }
@@ -186,6 +188,15 @@ t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t
   const fromEarlierServer = `ts-seq-${crypto.randomUUID()}`
   t.equal((await add(fromEarlierServer, '5')).status, 409)
   for (const version of ['1.0', '2.0']) await server.manage('DELETE', `/models/sum/${version}`)
+
+  const sequences = readFileSync(join(server.cwd, '.ortserve/sequences'))
+  const later = await serve(t, [...args, 'sum'], {
+    files: { ...files, '.ortserve/sequences': sequences },
+  })
+  t.match((await later.predict('sum', '5', named)).body, {
+    message,
+    detail: /server has restarted/,
+  })
 })
 
 t.test('models are managed as over HTTP', async (t) => {

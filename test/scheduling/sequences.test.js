@@ -1,10 +1,15 @@
+import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
 import { SequenceHistory } from '../../dist/src/scheduling/sequence-history.js'
 import { SequenceScheduler } from '../../dist/src/scheduling/sequence-scheduler.js'
+import { SequenceFile } from '../../dist/src/state/sequence-file.js'
 import { FakeClock } from '../support/clock.js'
+import { tempFolder } from '../support/files.js'
 
 const ignore = () => {}
+const file = new SequenceFile(join(tempFolder(t), 'state/sequences'), console)
+const noFile = { read: () => [], append: ignore }
 
 /** A request's id is its sequence's letter and a number. Workers answer only when told to. */
 function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = {}) {
@@ -33,7 +38,7 @@ function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = 
       version: '1',
       settings: { maxIdleMs: 100, timeoutMs: 0, maxSequences: 1, queueSize: 1, ...settings },
       headers: { id: 'Id', start: 'start', end: 'end' },
-      history: new SequenceHistory(),
+      history: new SequenceHistory(noFile),
     },
   )
   const [runs, endings] = [[], []]
@@ -118,7 +123,7 @@ t.test('a lost worker ends its sequences, and one that leaves answers them first
   const { runs, send, step, how, attachments } = rig({ workers: 2, batchSize: 1 })
   await send('a1', 'a2', 'b1', 'b2')
   await step(runs[0].die)
-  t.match([how('a1'), how('a2')], [/boom/, /worker is lost/])
+  t.match([how('a1'), how('a2')], [/log has the cause/, /worker is lost/])
   let hasLeft = false
   void attachments[1].detach().then(() => (hasLeft = true))
   await step(runs[1].finish)
@@ -136,6 +141,19 @@ t.test('a sequence that never reached a worker has no state to lose', async (t) 
   await send('a2')
   await step(runs[0].finish)
   t.strictSame([how('a1'), how('a2')], ['No workers.', 'done'])
+})
+
+t.test('the newest ids outlast the server, in a file of bounded size', async (t) => {
+  const history = new SequenceHistory(file, 3)
+  for (const id of 'abcdefg') history.add('m', id, { version: '1' })
+  history.remove('m', 'f', '1')
+  const next = new SequenceHistory(file, 3)
+  t.strictSame(
+    [...'abcdefg'].filter((id) => next.find('m', id, '1')),
+    ['d', 'e', 'g'],
+  )
+  t.strictSame([next.find('m', 'g', '2'), next.find('n', 'g', '1')], [undefined, undefined])
+  t.equal(file.read().length, 5)
 })
 
 t.test('whatever happens, each request ends once, in order and on one worker', async (t) => {

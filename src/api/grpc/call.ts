@@ -19,6 +19,7 @@ export interface CallOptions {
   readonly logsAccess: boolean
   readonly accessLog: AccessLog | undefined
   readonly refusals: RefusalPacer
+  readonly sequenceHeaders: readonly string[]
 }
 
 export type CallStream = ServerDuplexStream<object, object>
@@ -116,12 +117,13 @@ export class Call {
     return () => this.#giveUps.delete(giveUp)
   }
 
-  /** The caller's place in a trace, and its key for traffic weights. */
+  /** The caller's place in a trace and in a sequence, and its key for traffic weights. */
   headersWith(stickyHeader: string | undefined): Record<string, string> {
     const { metadata } = this.#stream
     const wanted = [
       'traceparent',
       'tracestate',
+      ...this.#options.sequenceHeaders,
       ...(stickyHeader === undefined ? [] : [stickyHeader]),
     ]
     const given = wanted.filter((name) => metadata.get(name).length > 0)

@@ -65,6 +65,10 @@ export class GrpcPorts {
         idleMs: Math.ceil(Math.min(config.client_idle_timeout * 1000, uploadLimitMs)),
         refusals: new RefusalPacer(),
         logger,
+        sequenceHeaders: [
+          config.ts_header_key_sequence_id,
+          config.ts_header_key_sequence_start,
+        ].map((name) => name.toLowerCase()),
         logsAccess: config.access_log,
         accessLog: metrics.accessLog,
       })
