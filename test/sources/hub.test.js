@@ -1,6 +1,7 @@
 import { cpSync, readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { encodeModel } from '../../dist/scripts/onnx-graph.js'
 import { parseHubReference } from '../../dist/src/sources/hub/reference.js'
 import { readTree, under } from '../support/archives.js'
 import { projectRoot, tempFolder } from '../support/files.js'
@@ -189,11 +190,20 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
 })
 
 t.test("a conversion takes its base model's pooling", async (t) => {
+  const pooled = encodeModel({
+    inputs: [['x', 'float32', ['N', 4]]],
+    outputs: [['sentence_embedding', 'float32', ['N', 4]]],
+    nodes: [['Identity', ['x'], ['sentence_embedding']]],
+  })
   const conversionOf = (base) => embedder({}, { tags: [`base_model:quantized:${base}`] })
   const { open, hub } = await withHub(t, {
     'org/base': { files: { ...pooling, 'config.json': { ofTheBase: true } } },
     'org/converted': conversionOf('org/base'),
     'org/orphan': conversionOf('org/gone'),
+    'org/pooled': embedder(
+      { 'onnx/model.onnx': pooled },
+      { tags: ['base_model:quantized:org/gone'] },
+    ),
     'org/tuned': embedder({}, { tags: ['base_model:finetune:org/base'] }),
   })
   const own = Object.keys(embedder().files)
@@ -204,6 +214,12 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.match(await failureOf(open('hf://org/orphan')), { message: /org\/gone cannot be read/ })
   const extras = tempFolder(t, { 'model-config.yaml': 'handler: {pooling: cls}' })
   t.match(await open('hf://org/orphan', { extraFiles: [extras] }), { configFile: 'model-config' })
+  t.match(
+    await failureOf(open('hf://org/orphan')),
+    { message: /cannot be read/ },
+    'nor when cached',
+  )
+  t.equal((await open('hf://org/pooled')).handler, 'text_embedding', 'its graph does the pooling')
 
   rmSync(directory, { recursive: true })
   await open('hf://org/converted')

@@ -17,6 +17,8 @@ const abandonedAfterMs = 60 * 60 * 1000
 
 export interface CachedSnapshot extends Snapshot {
   readonly format?: number
+  /** The hub refused the base model that it takes its pooling from. */
+  readonly lacksPooling?: boolean
 }
 
 /** Whether every file that today's handlers read was fetched with it. */
@@ -48,7 +50,7 @@ export class HubCache {
   }
 
   /** Call this once the model's files are all in place. A source may then name the commit too. */
-  async remember(reference: HubReference, snapshot: Snapshot): Promise<void> {
+  async remember(reference: HubReference, snapshot: CachedSnapshot): Promise<void> {
     const text = JSON.stringify({ ...snapshot, format: recordFormat })
     for (const revision of new Set([reference.revision, snapshot.commit])) {
       const path = this.#recordPath({ ...reference, revision })

@@ -5,9 +5,10 @@ import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
 import { isFile } from '../../archive/paths.js'
 import { explain, ServeError } from '../../core/errors.js'
 import { otherGraphsOf } from '../../formats/generator-files.js'
+import { readModel } from '../../onnx/graph.js'
 import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
-import { chooseDataFiles } from '../side-files.js'
+import { chooseConfig, chooseDataFiles } from '../side-files.js'
 import { TransferError } from '../transfer-error.js'
 import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
@@ -87,10 +88,13 @@ class HubModel {
     }
     if (weights === undefined) return { ...found, modelFile: undefined, companions: [] }
     const modelFile = join(directory, weights.path)
-    // Weights arrive after the pooling, so cached weights show that it has been settled.
-    const isCached = await isFile(modelFile)
-    if (handler === 'text_embedding' && !small.has(modulesFile) && (!isCached || isEarlierFormat)) {
-      await fill(() => this.#borrowPooling(snapshot, directory, isCached))
+    // A record is written after the pooling has been settled, and the weights arrive after it too.
+    const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
+    let lacksPooling = isSettled && known.lacksPooling === true
+    if (handler === 'text_embedding' && !small.has(modulesFile) && !isSettled) {
+      await fill(async () => {
+        lacksPooling = !(await this.#borrowPooling(snapshot, directory))
+      })
     }
 
     const others = otherGraphsOf(weights.path, (name) => paths.includes(name))
@@ -98,8 +102,9 @@ class HubModel {
       await this.#fetchGraph(snapshot, graph, directory)
     }
     const companions = await requireCompanions(modelFile)
-    if (snapshot !== known || (isEarlierFormat && this.#outage === undefined)) {
-      await fill(() => this.cache.remember(this.reference, snapshot))
+    if (lacksPooling) await this.#requireOwnPooling(snapshot, directory, modelFile)
+    if (!isSettled && this.#outage === undefined) {
+      await fill(() => this.cache.remember(this.reference, { ...snapshot, lacksPooling }))
     }
 
     return { ...found, modelFile, companions }
@@ -160,16 +165,13 @@ class HubModel {
     return handlerFor(trustsFiles ? [task, evident] : [task], this.opening)
   }
 
-  /** ONNX conversions often leave out how the original pools, and a guess gives wrong vectors. */
-  async #borrowPooling(
-    { convertedFrom }: Snapshot,
-    directory: string,
-    wasServed: boolean,
-  ): Promise<void> {
-    if (convertedFrom === undefined) return
+  /**
+   * ONNX conversions often leave out how the original pools, and a guess gives wrong vectors.
+   * False if the hub refuses the original.
+   */
+  async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<boolean> {
+    if (convertedFrom === undefined) return true
     if (this.#outage) throw this.#outage
-    const { settings, options } = this.opening
-    const { repo } = this.reference
     try {
       const original = await this.api.snapshot(convertedFrom, 'main')
       const missing = []
@@ -180,19 +182,31 @@ class HubModel {
       const isLast = ({ path }: HubFile) => Number(path === modulesFile)
       missing.sort((a, b) => isLast(a) - isLast(b))
       await this.#fetch(original, missing, directory)
-      if (missing.length === 0) return
-      settings.logger.info(`Took the pooling of ${repo} from ${convertedFrom}`)
+      const { logger } = this.opening.settings
+      if (missing.length > 0)
+        logger.info(`Took the pooling of ${this.reference.repo} from ${convertedFrom}`)
+      return true
     } catch (error) {
-      if (!isRefusal(error) || wasServed) throw error
-      const extras = [...(await listExtraFiles(options.extraFiles ?? [])).keys()]
-      if (extras.some((name) => /^(modules\.json|model-config\.ya?ml)$/.test(name))) return
-      if (await isFile(join(directory, modulesFile))) return
-      throw new ServeError(
-        'INVALID_MODEL',
-        `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot be read`,
-        `${error.message} Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.`,
-      )
+      if (!isRefusal(error)) throw error
+      return false
     }
+  }
+
+  async #requireOwnPooling(
+    { repo, convertedFrom }: Snapshot,
+    directory: string,
+    modelFile: string,
+  ): Promise<void> {
+    const { extraFiles = [], hasHandler } = this.opening.options
+    const extras = [...(await listExtraFiles(extraFiles)).keys()]
+    if (hasHandler || extras.includes(modulesFile) || chooseConfig(extras)) return
+    if (await isFile(join(directory, modulesFile))) return
+    if ((await readModel(modelFile)).graph.outputs.includes('sentence_embedding')) return
+    throw new ServeError(
+      'INVALID_MODEL',
+      `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot be read`,
+      'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
+    )
   }
 
   async #fetchGraph(snapshot: Snapshot, graph: HubFile, directory: string): Promise<void> {
