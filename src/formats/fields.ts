@@ -70,7 +70,7 @@ function objectOf(schema: Schema): Kind<unknown> {
 
 function unknownKey(source: string, key: string, schema: Schema): FieldError {
   const applied = Object.keys(schema).filter((name) => !inert.has(schema[name] as Kind<unknown>))
-  const nearest = suggest(key, Object.keys(schema))
+  const nearest = suggest(key, applied)
   const keys = applied.length > 0 ? ` The keys are ${applied.join(', ')}.` : ''
   const fix = nearest === undefined ? `Remove it.${keys}` : `Did you mean ${nearest}?`
   return new FieldError(`${source} has an unknown key, ${preview(key)}. ${fix}`, key)

@@ -57,15 +57,14 @@ function findObstacle(signature: readonly TensorMetadata[]): JoinFinding | undef
  */
 async function trySamples(
   session: OnnxSession,
-  { padding = {}, outputs: outputNames, samples }: Declaration,
+  { padding = {}, outputs: outputNames }: Declaration,
   { runs, shortfall }: WarmUp,
   onCpu: boolean,
 ): Promise<JoinFinding | undefined> {
   const shapeKey = runs[0]?.item.shapeKey
   const alike = runs.filter(({ item }) => shapeKey !== undefined && item.shapeKey === shapeKey)
   if (alike.length < 2) {
-    if (shortfall === undefined || !samples?.length || Object.keys(padding).length === 0)
-      return undefined
+    if (shortfall === undefined || Object.keys(padding).length === 0) return undefined
     return { kind: 'unsafe', reason: `padding could not be checked: ${shortfall}` }
   }
   const items = alike.map(({ item }) => item)

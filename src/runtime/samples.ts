@@ -1,5 +1,6 @@
 import { elementCount } from '../core/numbers.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../core/tensor.js'
+import type { Padding } from './collate.js'
 
 /** One guess at what a model accepts. */
 interface Guess {
@@ -32,13 +33,18 @@ const guesses: readonly Guess[] = [
 const mostSampleElements = 2 ** 24
 
 /** Sets of made-up inputs for a model whose handler brings none, the most telling first. */
-export function* inventSamples(signature: readonly TensorMetadata[]): Generator<TensorInputs[]> {
+export function* inventSamples(
+  signature: readonly TensorMetadata[],
+  padding: Padding,
+): Generator<TensorInputs[]> {
   for (const guess of guesses) {
     const random = seededRandom()
-    const dimsOf = ({ shape }: TensorMetadata, rows: number): number[] =>
+    const dimsOf = ({ name, shape }: TensorMetadata, rows: number, longerBy = 0): number[] =>
       shape.map((axis, index) => {
         if (typeof axis === 'number') return axis
         if (index === 0) return rows
+        // Samples of one length would not show whether the model masks its padding.
+        if (index === padding[name]?.axis) return guess.axisSize + longerBy
         const isImageChannels = shape.length === 4 && index === 1
         return isImageChannels ? 3 : guess.axisSize
       })
@@ -50,7 +56,7 @@ export function* inventSamples(signature: readonly TensorMetadata[]): Generator<
         return Math.floor(random() * (type === 'bool' ? 2 : guess.integerLimit))
       }
       const invent = (input: TensorMetadata): TensorInput => {
-        const dims = dimsOf(input, position === 1 ? 2 : 1)
+        const dims = dimsOf(input, position === 1 ? 2 : 1, position * guess.axisSize)
         const data = Array.from({ length: elementCount(dims) }, () => draw(input))
         return { type: input.type, data, dims }
       }

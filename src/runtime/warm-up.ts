@@ -35,7 +35,7 @@ export async function warmUp(
   options: { readonly allSamples: boolean; readonly onCpu: boolean },
 ): Promise<WarmUp> {
   const { samples, padding = {}, outputs: outputNames } = declaration
-  const sampleSets = samples?.length ? [samples] : inventSamples(session.inputMetadata)
+  const sampleSets = samples?.length ? [samples] : inventSamples(session.inputMetadata, padding)
   let result: WarmUp = { runs: [], rowMs: undefined, shortfall: 'its inputs are too large to try' }
   for (const sampleSet of sampleSets) {
     const runs: SampleRun[] = []

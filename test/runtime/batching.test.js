@@ -142,6 +142,10 @@ const files = {
     handler: paddingHandler,
     yaml: batchOf(2, 'joinRequests: always'),
   }),
+  ...modelFolder('unmasked', {
+    onnx: xToY([['Softmax', ['x'], ['y']]], { input: ['N', 'L'] }),
+    handler: paddingHandler,
+  }),
   ...modelFolder('insists', { onnx: softmaxOverRows, yaml: batchOf(4) }),
   ...modelFolder('insistsFixed', {
     onnx: unjoinable.fixed[0],
@@ -261,6 +265,10 @@ t.test('a model is not batched by default if joining could change its answers', 
       alone,
     )
   }
+})
+
+t.test('a model that does not mask its padding is not joined', async (t) => {
+  t.match((await server.describe('unmasked')).batching, { joined: false, reason: /"y" changes/ })
 })
 
 t.test('a batchSize does not make such a model mix its rows, or wait for nothing', async (t) => {

@@ -261,6 +261,7 @@ export const layerRules: Readonly<Record<string, Rule>> = {
   ...each('LSTM GRU RNN', recurrent),
 
   ...each(`Conv ConvInteger ${contrib('FusedConv')}`, convolution(1)),
+  'com.microsoft.QLinearSoftmax': along((call, rank) => from(call.int('axis', -1), rank)),
   QLinearConv: convolution(3),
   // MaxPool's second output counts from the start of the batch, and so is left out.
   ...each(

@@ -35,7 +35,10 @@ const identity = vocabulary.flatMap(countsOf)
  * where the mask is 1. `mixed` is both added, so that a wrong mask changes every token. `second` is
  * `counts` for the second text of a pair.
  */
-export function toyModel(outputs, { type = 'int64', length = 'L', inputs, sentiment } = {}) {
+export function toyModel(
+  outputs,
+  { type = 'int64', length = 'L', inputs, sentiment, last = 'Identity' } = {},
+) {
   const names = inputs ?? ['input_ids', 'attention_mask', 'token_type_ids']
   const sumWhere = (input, sum) =>
     names.includes(input)
@@ -66,7 +69,8 @@ export function toyModel(outputs, { type = 'int64', length = 'L', inputs, sentim
       ['Add', ['last_hidden_state', 'context'], ['mixed']],
       ['Identity', ['counts'], ['sentence_embedding']],
       ['Cast', ['counts'], ['half'], { to: 10 }],
-      ['Gemm', ['counts', 'sentiment'], ['logits'], { transB: 1 }],
+      ['Gemm', ['counts', 'sentiment'], ['scores'], { transB: 1 }],
+      [last, ['scores'], ['logits']],
     ],
   })
 }
