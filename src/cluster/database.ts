@@ -31,7 +31,8 @@ export class Database {
     private readonly answerMs: number,
     private readonly env = process.env,
   ) {
-    this.name = redactUrl(url)
+    // To libpq, a # is part of the password.
+    this.name = redactUrl(url.replaceAll('#', '%23'))
   }
 
   /** A failure that may pass is a `PassingError`. The statement may have taken effect all the same. */

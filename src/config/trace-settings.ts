@@ -29,6 +29,13 @@ const pairs: ValueType<true> = {
   parse: (raw) => /^(\s*[^\s,=]+\s*=([^,%]|%[\da-f]{2})*(,|$))+$/i.test(`${raw}`) || undefined,
 }
 
+/** What both HTTP and gRPC can carry. */
+const headers: ValueType<true> = {
+  expected: pairs.expected,
+  parse: (raw) =>
+    /^(\s*[\w.-]+\s*=([ -$&-+\--~]|%(?!7f)[2-7][\da-f])*(,|$))+$/i.test(`${raw}`) || undefined,
+}
+
 /**
  * From `otlp_endpoint` and OpenTelemetry's own variables. Undefined while traces are off. As its
  * specification asks, a variable that is empty is unset, and a wrong one is logged and ignored.
@@ -42,7 +49,9 @@ export function traceSettings(
     const raw = env[`OTEL_${name}`]?.trim()
     const value = raw ? type.parse(raw) : undefined
     // These may hold a secret.
-    const given = type === httpUrl || type === pairs ? '' : `, not ${JSON.stringify(raw)}`
+    const given = [httpUrl, pairs, headers].some((it) => it === type)
+      ? ''
+      : `, not ${JSON.stringify(raw)}`
     if (raw && value === undefined)
       warn(`OTEL_${name} is ignored. It must be ${type.expected}${given}.`)
     return value
@@ -69,7 +78,9 @@ export function traceSettings(
   if (base === undefined || !isListed('TRACES_EXPORTER', 'otlp')) return undefined
 
   // The library reads these itself, and says nothing of what it leaves out.
-  readOtlp(pairs, 'HEADERS')
+  const hiddenVariables = ['EXPORTER_OTLP_TRACES_HEADERS', 'EXPORTER_OTLP_HEADERS']
+    .filter((name) => env[`OTEL_${name}`] && !read(headers, name))
+    .map((name) => `OTEL_${name}`)
   read(pairs, 'RESOURCE_ATTRIBUTES')
   const protocol =
     readOtlp(oneOf(['http/protobuf', 'http/json', 'grpc']), 'PROTOCOL') ?? 'http/protobuf'
@@ -86,6 +97,7 @@ export function traceSettings(
     sampledShare: sampler.endsWith('off') ? 0 : (share ?? 1),
     followsCaller: sampler.startsWith('parentbased'),
     propagates: isListed('PROPAGATORS', 'tracecontext'),
+    hiddenVariables,
     batching: {
       scheduledDelayMillis: read(count, 'BSP_SCHEDULE_DELAY') ?? 1000,
       exportTimeoutMillis: read(positive, 'BSP_EXPORT_TIMEOUT'),

@@ -59,6 +59,8 @@ export interface TraceSettings {
   readonly followsCaller: boolean
   /** Whether `traceparent` is read and passed on. */
   readonly propagates: boolean
+  /** Invalid variables that the exporter would read by itself. */
+  readonly hiddenVariables: readonly string[]
   /** These two are options of the SDK, by its names. */
   readonly batching: Readonly<Record<string, number | undefined>>
   readonly spanLimits: Readonly<Record<string, number | undefined>>

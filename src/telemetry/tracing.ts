@@ -118,12 +118,19 @@ export async function openTracing(
 async function openExporter(settings: TraceSettings): Promise<SpanExporter> {
   const { OTLPTraceExporter } = await exporters[settings.protocol]()
   type Options = NonNullable<ConstructorParameters<typeof OTLPTraceExporter>[0]>
-  return new OTLPTraceExporter({
-    url: settings.url,
-    // The enum's package is not among our dependencies.
-    compression: (settings.isGzipped ? 'gzip' : 'none') as Options['compression'],
-    timeoutMillis: settings.timeoutMs,
-  })
+  // It has no option against reading them, and one wrong header would fail every export.
+  const hidden = Object.entries(process.env).filter(([it]) => settings.hiddenVariables.includes(it))
+  for (const [name] of hidden) delete process.env[name]
+  try {
+    return new OTLPTraceExporter({
+      url: settings.url,
+      // The enum's package is not among our dependencies.
+      compression: (settings.isGzipped ? 'gzip' : 'none') as Options['compression'],
+      timeoutMillis: settings.timeoutMs,
+    })
+  } finally {
+    Object.assign(process.env, Object.fromEntries(hidden))
+  }
 }
 
 function prefixed(attributes: Attributes): Attributes {

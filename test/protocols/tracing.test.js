@@ -124,6 +124,7 @@ t.test('a collector that refuses costs no answer, and is named in the log', asyn
     env: {
       OTEL_EXPORTER_OTLP_HEADERS: 'x-key=secret',
       OTEL_EXPORTER_OTLP_COMPRESSION: 'GZIP',
+      OTEL_EXPORTER_OTLP_TRACES_HEADERS: 'no(name=1',
       OTEL_BSP_SCHEDULE_DELAY: '1',
       OTEL_TRACES_SAMPLER: 'xray',
       OTEL_EXPORTER_OTLP_PROTOCOL: 'thrift',
@@ -222,7 +223,7 @@ t.test('a wrong OTEL_ value is logged, and counts as unset', async (t) => {
     OTEL_BSP_SCHEDULE_DELAY: '-1',
   })) {
     const { settings, warnings } = settingsOf({ ...base, [name]: value })
-    t.strictSame(settings, settingsOf(base).settings, name)
+    t.strictSame({ ...settings, hiddenVariables: [] }, settingsOf(base).settings, name)
     t.match(warnings, [`${name} is ignored`])
     t.notMatch(warnings.join(), 'secret')
   }
