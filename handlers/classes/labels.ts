@@ -11,39 +11,43 @@ export interface Labels {
 
 const example = '{"0": "cat", "1": "dog"}'
 
-export function readLabels({ modelDir, logger }: HandlerContext, classes: number): Labels {
+export function readLabels(context: HandlerContext, classes: number): Labels {
   const indices = Array.from({ length: classes }, (_, index) => String(index))
-  const found = findEntries(modelDir)
-  if (!found) return { names: indices, source: 'class indices' }
+  const { names, source } = readSomeLabels(context)
+  if (names.size === 0) return { names: indices, source }
 
-  const { source, entries } = found
-  const names = indices.map((index) => {
-    if (entries.has(index)) return labelIn(entries.get(index), index, source)
-    throw new Error(
-      `${source} has no label for class ${index}. The model needs labels for 0 to ${classes - 1}, as in ${example}.`,
-    )
-  })
-  if (entries.size > classes) {
-    logger.warn(
-      `${source} has ${entries.size} labels, but the model has ${classes} classes. Check that they belong together.`,
-    )
-  }
-  return { names, source }
+  const lacking = indices.find((index) => !names.has(index))
+  if (lacking === undefined && names.size === classes)
+    return { names: indices.map((index) => names.get(index) as string), source }
+  const counts = `has ${names.size} labels, but the model has ${classes} classes`
+  const fault =
+    lacking === undefined
+      ? counts
+      : `has no label for class ${lacking}${names.size === classes ? '' : `: it ${counts}`}`
+  throw new Error(
+    `${source} ${fault}. Give one label for each of 0 to ${classes - 1}, as in ${example}.`,
+  )
 }
 
 /** For a model that does not show how many classes it has. The keys are class indices. */
-export function readSomeLabels({ modelDir }: HandlerContext): {
+export function readSomeLabels(context: HandlerContext): {
   names: ReadonlyMap<string, string>
   source: string
 } {
-  const found = findEntries(modelDir)
+  const found = findMapping(context)
   if (!found) return { names: new Map(), source: 'class indices' }
 
-  const { source, entries } = found
-  const indices = [...entries.keys()].filter((key) => /^\d+$/.test(key))
-  if (indices.length === 0) throw notAMapping(source)
-  const names = new Map(indices.map((index) => [index, labelIn(entries.get(index), index, source)]))
-  return { names, source }
+  const { source, mapping } = found
+  const entries = typeof mapping === 'object' && mapping !== null ? Object.entries(mapping) : []
+  const [stray] = entries.find(([key]) => !/^(0|[1-9]\d*)$/.test(key)) ?? []
+  if (entries.length === 0 || stray !== undefined) {
+    const key = stray === undefined ? '' : ` It has the key ${preview(stray)}.`
+    throw new Error(`${source} must map class indices to labels, as in ${example}.${key}`)
+  }
+  return {
+    names: new Map(entries.map(([key, entry]) => [key, labelIn(entry, key, source)])),
+    source,
+  }
 }
 
 function labelIn(entry: unknown, index: string, source: string): string {
@@ -53,30 +57,21 @@ function labelIn(entry: unknown, index: string, source: string): string {
   throw new Error(`${source}: the label of class ${index} must be a string, not ${preview(entry)}.`)
 }
 
-function notAMapping(source: string): Error {
-  return new Error(`${source} must map class indices to labels, as in ${example}.`)
-}
-
-function findEntries(
-  modelDir: string,
-): { source: string; entries: Map<string, unknown> } | undefined {
-  const found = findMapping(modelDir)
-  if (!found) return undefined
-  const { source, mapping } = found
-  if (typeof mapping !== 'object' || mapping === null) throw notAMapping(source)
-  return { source, entries: new Map(Object.entries(mapping)) }
-}
-
-function findMapping(modelDir: string): { source: string; mapping: unknown } | undefined {
-  const source = 'index_to_name.json'
-  const own = readJson(modelDir, source)
+function findMapping({
+  modelDir,
+}: HandlerContext): { source: string; mapping: unknown } | undefined {
+  const own = readJson(modelDir, 'index_to_name.json')
   if (own !== undefined) {
-    return { source, mapping: isRecord(own) ? (own.object_type_names ?? own) : own }
+    const mapping = isRecord(own) ? (own.object_type_names ?? own) : own
+    return { source: 'index_to_name.json', mapping }
   }
-  const config = pickJsonFields(modelDir, 'config.json', {
+  const { pretrained_cfg, ...config } = pickJsonFields(modelDir, 'config.json', {
     id2label: anything,
     label_names: anything,
+    pretrained_cfg: anything,
   })
-  const [entry] = Object.entries(config)
-  return entry && { source: `${entry[0]} in config.json`, mapping: entry[1] }
+  const inTimms = isRecord(pretrained_cfg) ? pretrained_cfg.label_names : undefined
+  const [key, mapping] = Object.entries(config)[0] ?? ['label_names', inTimms ?? undefined]
+  if (mapping !== undefined) return { source: `${key} in config.json`, mapping }
+  return undefined
 }

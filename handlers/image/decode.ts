@@ -1,23 +1,16 @@
-import sharp from 'sharp'
+import sharp, { type Metadata } from 'sharp'
 import { badRequest, messageOf } from '../shared/errors.js'
+import { bmpSize, decodeBmp } from './bmp.js'
+import { formatOf, holdsPlainYCbCr, imageFormats, readFormats } from './formats.js'
+import { gifToRgb } from './gif.js'
 import { cmykToRgb, type Pixels, type Size } from './pixels.js'
 
 // The server budgets the CPU, and no image is seen twice.
 sharp.concurrency(1)
 sharp.cache(false)
 
-export const imageFormats = 'JPEG, PNG, WebP, GIF, TIFF or AVIF'
-
 /** JPEG's own limit. Without one, a thin strip costs far more than its pixel count suggests. */
 const maxSide = 65_535
-
-const signatures =
-  /^(?:ffd8ff|89504e470d0a1a0a|52494646.{8}57454250|47494638|4949(?:2a|2b)00|4d4d00(?:2a|2b)|.{8}66747970)/
-
-/** Only these formats reach libvips, which would also render SVG documents. */
-export function isImage(bytes: Buffer): boolean {
-  return signatures.test(bytes.toString('hex', 0, 12))
-}
 
 export interface DecodeOptions {
   readonly maxPixels: number
@@ -33,13 +26,52 @@ export interface DecodeOptions {
  */
 export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promise<Pixels> {
   const { maxPixels, autoOrient, shrinkTo } = options
+  const format = formatOf(bytes)
+  if (format === undefined || !readFormats.includes(format)) throw notRead(`${format}`)
+  if (format === 'BMP') {
+    requireSize(await unlessDamaged(() => bmpSize(bytes)), maxPixels)
+    return unlessDamaged(() => decodeBmp(bytes))
+  }
+
   const image = sharp(bytes, {
     autoOrient,
     ignoreIcc: true,
     failOn: 'error',
     limitInputPixels: false,
   })
-  const { width, height, space } = await image.metadata().catch(refuse)
+  const metadata = await unlessDamaged(() => image.metadata())
+  requireSize(metadata, maxPixels)
+  if (format === 'TIFF') await requireUsualTiff(bytes, metadata)
+  const { space, depth } = metadata
+  if (format === 'GIF') {
+    const rgba = await unlessDamaged(() => image.ensureAlpha().raw().toBuffer())
+    const { width, height } = metadata
+    const data = await unlessDamaged(() => gifToRgb(bytes, rgba, metadata))
+    return { width, height, channels: 3, data }
+  }
+
+  // Of 16 bits, Pillow keeps the high 8. libvips does so only for RGB.
+  const isDeep = depth === 'ushort' && space !== 'rgb16'
+  if (shrinkTo) image.resize({ ...shrinkTo, fit: 'outside', withoutEnlargement: true })
+  if (space === 'cmyk') image.pipelineColourspace('cmyk').toColourspace('cmyk')
+  else image.removeAlpha().toColourspace(space === 'b-w' || space === 'grey16' ? space : 'srgb')
+  image.raw({ depth: isDeep ? 'ushort' : 'uchar' })
+
+  const { data, info } = await unlessDamaged(() => image.toBuffer({ resolveWithObject: true }))
+  const levels = isDeep ? highBytes(data) : data
+  return {
+    width: info.width,
+    height: info.height,
+    channels: info.channels === 1 ? 1 : 3,
+    data: space === 'cmyk' ? cmykToRgb(levels, info.channels) : levels,
+  }
+}
+
+function highBytes(words: Buffer): Uint8Array {
+  return new Uint8Array(words.length / 2).map((_, index) => words[2 * index + 1] as number)
+}
+
+function requireSize({ width, height }: Size, maxPixels: number): void {
   if (width * height > maxPixels) {
     throw badRequest(
       `The image is ${width} x ${height}, and the limit is ${maxPixels} pixels. Shrink it, or raise the handler setting "maxPixels".`,
@@ -50,19 +82,39 @@ export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promis
       `The image is ${width} x ${height}, and the limit is ${maxSide} a side. Shrink or crop it.`,
     )
   }
-  if (shrinkTo) image.resize({ ...shrinkTo, fit: 'outside', withoutEnlargement: true })
-  if (space === 'cmyk') image.pipelineColourspace('cmyk').toColourspace('cmyk')
-  else image.removeAlpha().toColourspace(space === 'b-w' || space === 'grey16' ? 'b-w' : 'srgb')
-
-  const { data, info } = await image.raw().toBuffer({ resolveWithObject: true }).catch(refuse)
-  return {
-    width: info.width,
-    height: info.height,
-    channels: info.channels === 1 ? 1 : 3,
-    data: space === 'cmyk' ? cmykToRgb(data, info.channels) : data,
-  }
 }
 
-function refuse(error: unknown): never {
-  throw badRequest(`The image is damaged or cut short: ${messageOf(error).split('\n')[0]}`)
+/** The most channels of each colour space, with alpha. libvips never finishes some Lab images. */
+const tiffChannels: Readonly<Record<string, number>> = {
+  'b-w': 2,
+  grey16: 2,
+  srgb: 4,
+  rgb16: 4,
+  cmyk: 5,
+}
+
+async function requireUsualTiff(
+  bytes: Buffer,
+  { space, depth, channels }: Metadata,
+): Promise<void> {
+  const hasLevels = depth === 'uchar' || depth === 'ushort' || (space === 'b-w' && depth !== 'char')
+  if (!hasLevels || channels > (tiffChannels[space] ?? 0))
+    throw notRead(
+      `a TIFF with ${channels} channel(s) of the type ${depth} in the colour space ${space}`,
+    )
+  if (await unlessDamaged(() => holdsPlainYCbCr(bytes))) throw notRead('a TIFF in YCbCr')
+}
+
+function notRead(what: string): Error {
+  return badRequest(
+    `The image is ${what}, which is not read. Expected a ${imageFormats} image, in RGB, CMYK or grey.`,
+  )
+}
+
+async function unlessDamaged<Value>(read: () => Value | Promise<Value>): Promise<Value> {
+  try {
+    return await read()
+  } catch (error) {
+    throw badRequest(`The image is damaged or cut short: ${messageOf(error).split('\n')[0]}`)
+  }
 }

@@ -6,6 +6,8 @@ import type { Size } from './pixels.js'
 export interface Resize extends Size {
   /** `cover` keeps the aspect ratio, so one side may come out longer. */
   readonly fit: 'cover' | 'stretch'
+  /** With `cover`, the image is made smaller where its long side would pass this. */
+  readonly longest?: number
 }
 
 export interface Geometry {
@@ -56,8 +58,21 @@ export function positionInImage(position: number, { source, scaled, offset }: Ax
 
 function scaledSize({ height, width }: Size, target: Resize): Size {
   if (target.fit === 'stretch') return target
+  if (target.longest) return cappedSize({ height, width }, target.height, target.longest)
   const round = target.height === target.width ? Math.floor : Math.round
   return width * target.height > height * target.width
     ? { height: target.height, width: round((target.height * width) / height) }
     : { height: round((target.width * height) / width), width: target.width }
+}
+
+function cappedSize(image: Size, shortest: number, longest: number): Size {
+  const [short, long] = [Math.min(image.height, image.width), Math.max(image.height, image.width)]
+  const exact = (long / short) * shortest > longest ? (longest * short) / long : shortest
+  // Python rounds a half to even.
+  const side = Math.max(1, Math.round(exact) - (exact % 2 === 0.5 ? 1 : 0))
+  if (side === short) return image
+  const other = Math.floor((exact * long) / short)
+  return image.width < image.height
+    ? { height: other, width: side }
+    : { height: side, width: other }
 }

@@ -9,7 +9,7 @@ import { decodeUnicode } from '../../src/formats/text.js'
 import { callerFields } from '../../src/formats/text-fields.js'
 import { badRequest } from '../shared/errors.js'
 import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../shared/form.js'
-import { imageFormats, isImage } from './decode.js'
+import { imageFormats, isImage } from './formats.js'
 import type { ImageInput } from './model-input.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']

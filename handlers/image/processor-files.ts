@@ -1,39 +1,55 @@
-// The preprocessing that a transformers or timm model states in its own files.
+// The preprocessing that a model states in its own files.
 import type { HandlerContext } from '../../src/core/handler.js'
-import type { Logger } from '../../src/core/logger.js'
 import { isRecord } from '../../src/core/records.js'
 import {
   anything,
   count,
   type Fields,
-  flag,
-  kind,
+  ignored,
   number,
   oneOf,
   oneOrMore,
-  parsed,
-  pickFields,
   positive,
+  readFields,
   text,
 } from '../../src/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
-import { type Resize, square } from './geometry.js'
-import { type Interpolation, interpolations } from './kernels.js'
-import type { Size } from './pixels.js'
-import type { Transform } from './transform.js'
+import { interpolations } from './kernels.js'
+import type { Stated } from './transform.js'
+import { fromTransformers } from './transformers-processor.js'
 
-type Stated = Partial<Transform>
+const timmSchema = {
+  input_size: oneOrMore(count),
+  interpolation: oneOf(...interpolations),
+  crop_pct: positive,
+  crop_mode: oneOf('center', 'squash'),
+  mean: oneOrMore(number),
+  std: oneOrMore(positive),
+}
 
-export function readProcessorFiles({ modelDir, logger }: HandlerContext): Stated {
+/** They are about the weights and their origin, or a test size that timm uses only when asked. */
+const otherTimmKeys = `architecture classifier custom_load description file first_conv fixed_input_size
+  hf_hub_filename hf_hub_id label_descriptions label_names label_offset license min_input_size notes
+  num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct test_input_size
+  test_pool_size url`
+
+export function readProcessorFiles({ modelDir }: HandlerContext): Stated {
   const config = pickJsonFields(modelDir, 'config.json', {
     pretrained_cfg: anything,
+    architecture: anything,
+    input_size: anything,
+    model_type: text,
     num_channels: count,
   })
-  const processor = readJson(modelDir, 'preprocessor_config.json')
-  const layers: Stated[] = [
-    config.num_channels === 1 ? { channels: 1 } : {},
-    processor === undefined ? {} : fromTransformers(processor, logger),
-    config.pretrained_cfg === undefined ? {} : fromTimm(config.pretrained_cfg, logger),
+  const layers: (Stated | false)[] = [
+    config.num_channels === 1 && { channels: 1 },
+    fromProcessor(modelDir, config.model_type),
+    config.pretrained_cfg !== undefined
+      ? readTimm('pretrained_cfg in config.json', config.pretrained_cfg)
+      : // Before version 0.8, timm wrote these keys at the top.
+        config.architecture !== undefined &&
+        config.input_size !== undefined &&
+        fromTimm('config.json', pickJsonFields(modelDir, 'config.json', timmSchema)),
   ]
   // What a file leaves out must not hide a default.
   return Object.fromEntries(
@@ -41,94 +57,35 @@ export function readProcessorFiles({ modelDir, logger }: HandlerContext): Stated
   )
 }
 
-/** A bare number has no `fit`: what it means depends on the processor's class. */
-const processorSize = kind<Size & Partial<Resize>>(
-  'a whole number, {"height", "width"} or {"shortest_edge"}',
-  (value) => {
-    const sides = isRecord(value) ? [value.height, value.width] : value
-    const [height, width] = parsed(oneOrMore(count), sides) ?? []
-    if (height) return width ? { height, width, fit: 'stretch' } : square(height)
-    const shortSide = isRecord(value) ? parsed(count, value.shortest_edge) : undefined
-    return shortSide ? { ...square(shortSide), fit: 'cover' } : undefined
-  },
-)
-
-const pillowFilter = kind<Interpolation>(
-  "one of Pillow's filter codes, 0 to 5",
-  (value) => interpolations[parsed(number, value) ?? -1],
-)
-
-const processorSchema = {
-  image_processor_type: text,
-  feature_extractor_type: text,
-  do_resize: flag,
-  size: processorSize,
-  resample: pillowFilter,
-  crop_pct: positive,
-  do_center_crop: flag,
-  crop_size: processorSize,
-  do_rescale: flag,
-  rescale_factor: positive,
-  do_normalize: flag,
-  image_mean: oneOrMore(number),
-  image_std: oneOrMore(positive),
-  do_flip_channel_order: flag,
-  do_pad: flag,
-  include_top: flag,
-  rescale_offset: flag,
-}
-
-function fromTransformers(content: unknown, logger: Logger): Stated {
-  const source = 'preprocessor_config.json'
-  const file = pickFields(source, content, processorSchema)
-  for (const key of ['do_pad', 'include_top', 'rescale_offset'] as const) {
-    if (file[key]) warnOfUnapplied(logger, `${key} in ${source}`)
-  }
-  // MobileViT's processor, the one that flips channels, never normalises.
-  const normalises = file.do_normalize ?? file.do_flip_channel_order === undefined
-  return {
-    ...processorGeometry(file),
-    cropRounding: 'down',
-    interpolation: file.resample,
-    channelOrder: file.do_flip_channel_order ? 'BGR' : undefined,
-    scale: file.do_rescale === false ? 1 : file.rescale_factor,
-    mean: normalises ? file.image_mean : [0],
-    std: normalises ? file.image_std : [1],
-  }
-}
-
-function processorGeometry(file: Fields<typeof processorSchema>): Stated {
-  const { size, crop_size } = file
-  const family = file.image_processor_type ?? file.feature_extractor_type ?? ''
-  const cropSize = crop_size && { height: crop_size.height, width: crop_size.width }
-  const crop = file.do_center_crop === false ? false : cropSize
-  if (file.do_resize === false) return { resize: false, crop }
-  if (!size) return { crop }
-
-  const covering = (side: number): Resize => ({ ...square(Math.floor(side)), fit: 'cover' })
-  const isConvNext = family.startsWith('ConvNext')
-  if (isConvNext && size.height >= 384) return { resize: { ...size, fit: 'stretch' }, crop: false }
-  const keptShare =
-    file.crop_pct ?? (isConvNext || family.startsWith('Levit') ? 224 / 256 : undefined)
-  if (keptShare)
-    return { resize: covering(size.height / keptShare), crop: crop || square(size.height) }
-
-  const fit = size.fit ?? (/^(?:Bit|CLIP|MobileNet|MobileViT)/.test(family) ? 'cover' : 'stretch')
-  return { resize: { ...size, fit }, crop: crop ?? false }
-}
-
-function fromTimm(content: unknown, logger: Logger): Stated {
-  const source = 'pretrained_cfg in config.json'
-  const file = pickFields(source, content, {
-    input_size: oneOrMore(count),
-    interpolation: oneOf(...interpolations),
-    crop_pct: positive,
-    crop_mode: oneOf('center', 'squash', 'border'),
-    mean: oneOrMore(number),
-    std: oneOrMore(positive),
+/** In the order of transformers. */
+function fromProcessor(modelDir: string, modelType: string | undefined): Stated | false {
+  const { image_processor } = pickJsonFields(modelDir, 'processor_config.json', {
+    image_processor: anything,
   })
-  if (file.crop_mode === 'border') warnOfUnapplied(logger, `crop_mode "border" of ${source}`)
-  const [channels, height = 224, width = 224] = file.input_size ?? []
+  if (image_processor !== undefined)
+    return fromTransformers('image_processor in processor_config.json', image_processor, modelType)
+  const source = 'preprocessor_config.json'
+  const content = readJson(modelDir, source)
+  if (!isRecord(content) || !/^TimmWrapper/.test(String(content.image_processor_type)))
+    return content !== undefined && fromTransformers(source, content, modelType)
+  const wrapper = {
+    data_config: anything,
+    image_processor_type: ignored,
+    architecture: ignored,
+    _not_supports_tensor_input: ignored,
+  }
+  return readTimm(`data_config in ${source}`, readFields(source, content, wrapper).data_config)
+}
+
+function readTimm(source: string, content: unknown): Stated {
+  const others = Object.fromEntries(otherTimmKeys.split(/\s+/).map((key) => [key, ignored]))
+  return fromTimm(source, readFields(source, content, { ...others, ...timmSchema }))
+}
+
+function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
+  const [channels, height, width, ...more] = file.input_size ?? [3, 224, 224]
+  if (!height || !width || more.length > 0)
+    throw new Error(`${source}: input_size must be [channels, height, width].`)
   const widen = (side: number) => Math.floor(side / (file.crop_pct ?? 0.875))
   const fit = file.crop_mode === 'squash' ? 'stretch' : 'cover'
   return {
@@ -140,10 +97,4 @@ function fromTimm(content: unknown, logger: Logger): Stated {
     mean: file.mean,
     std: file.std,
   }
-}
-
-function warnOfUnapplied(logger: Logger, what: string): void {
-  logger.warn(
-    `${what} is not applied, so answers may differ from Python's. State the preprocessing in the handler section of model-config.yaml.`,
-  )
 }

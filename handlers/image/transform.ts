@@ -52,6 +52,14 @@ export interface Transform extends Geometry {
   readonly std: readonly number[]
 }
 
+/** What a model's files say. */
+export interface Stated extends Partial<Transform> {
+  /** Taken from a pixel before the mean is. */
+  readonly meanOffset?: number
+  /** Divides a pixel after `std` has. */
+  readonly secondStd?: readonly number[]
+}
+
 const imageNet = {
   1: { scale: 1 / 255, mean: [0.449], std: [0.226] },
   3: { scale: 1 / 255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] },
@@ -77,14 +85,15 @@ export function planTransform(
     ...settings,
   }
 
-  const perChannel = (key: 'mean' | 'std'): readonly number[] => {
-    const values = chosen[key]
+  const perChannel = (key: 'mean' | 'std', values = chosen[key]): readonly number[] => {
     if (values.length === channels) return values
     if (values.length === 1) return Array.from({ length: channels }, () => values[0] as number)
     throw new Error(
       `The ${key} has ${values.length} values, but the model's input has ${channels} channel(s). Give one value, or one per channel, as the handler setting "${key}".`,
     )
   }
+  const offset = (isFloat && !settings.mean && files.meanOffset) || 0
+  const secondStd = perChannel('std', (isFloat && !settings.std && files.secondStd) || [1])
   const crop = chosen.crop ?? input.size ?? defaultCrop(chosen.resize)
   const transform: Transform = {
     resize: chosen.resize ?? defaultResize(crop, input.size),
@@ -94,8 +103,8 @@ export function planTransform(
     channels,
     channelOrder: chosen.channelOrder ?? 'RGB',
     scale: chosen.scale,
-    mean: perChannel('mean'),
-    std: perChannel('std'),
+    mean: perChannel('mean').map((mean) => mean + offset),
+    std: perChannel('std').map((std, channel) => std * (secondStd[channel] as number)),
   }
   checkSizes(transform, input.size)
   return transform

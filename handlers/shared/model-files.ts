@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/formats/fields.js'
 import { parsePythonJson } from '../../src/formats/json.js'
 import { jsonFault } from '../../src/formats/json-fault.js'
+import { repeatedKeyIn } from '../../src/formats/repeated-keys.js'
 import { decodeUnicode } from '../../src/formats/text.js'
 
 /** Parses a JSON file in the model's folder. Undefined if there is none. */
@@ -11,11 +12,16 @@ export function readJson(modelDir: string, name: string): unknown {
   if (!existsSync(path)) return undefined
   const json = decodeUnicode(readFileSync(path))
   if (json === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
+  let content: unknown
   try {
-    return parse(json)
+    content = parse(json)
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${jsonFault(json, error)}`)
   }
+  // Nobody writes a vocabulary by hand, and searching one would slow each load.
+  const repeated = name === 'tokenizer.json' ? undefined : repeatedKeyIn(json)
+  if (repeated === undefined) return content
+  throw new Error(`${name} has the key ${JSON.stringify(repeated)} twice. Keep one of them.`)
 }
 
 /** A vocabulary has so many keys that the second way is worth avoiding. */

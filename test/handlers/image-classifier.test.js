@@ -35,6 +35,19 @@ t.test('requests', async (t) => {
     colours,
     small: { onnx: elementsAsScores([3, 1, 2]), yaml: 'handler: {maxPixels: 1000}' },
     uncropped: { ...colours, yaml: 'handler: {resize: 32, crop: false}' },
+    stated: {
+      onnx: channelMeans,
+      files: { 'preprocessor_config.json': { size: 64, resample: 3, image_mean: [0.5, 0.5, 0.5] } },
+      yaml: 'handler: {mean: 0}',
+    },
+    offset: {
+      onnx: channelMeans,
+      files: { 'preprocessor_config.json': { do_normalize: false, rescale_offset: true } },
+    },
+    typed: {
+      onnx: channelMeans,
+      files: { 'config.json': { model_type: 'resnet' }, 'preprocessor_config.json': { size: 28 } },
+    },
     unresized: { ...colours, yaml: 'handler: {resize: false, crop: 35}' },
   })
 
@@ -49,6 +62,21 @@ t.test('requests', async (t) => {
       interpolation: 'bilinear',
       activation: 'softmax',
       labels: 'index_to_name.json',
+    })
+  })
+
+  await t.test('the files are applied, and settings outrank them', async (t) => {
+    const settingsOf = async (model) => (await server.describe(model)).handlerSettings
+    t.has(await settingsOf('stated'), {
+      resize: { height: 64, width: 64, fit: 'stretch' },
+      interpolation: 'bicubic',
+      mean: [0, 0, 0],
+    })
+    t.has(await settingsOf('offset'), { mean: [1, 1, 1], std: [1, 1, 1] })
+    t.has(await settingsOf('typed'), {
+      resize: { height: 32, width: 32, fit: 'cover' },
+      crop: { height: 28, width: 28 },
+      mean: [0.5, 0.5, 0.5],
     })
   })
 
@@ -100,10 +128,19 @@ t.test('requests', async (t) => {
 
   await t.test('what cannot be used gets a 400 that says why', async (t) => {
     const svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
+    const heic = Buffer.from('\0\0\0\x18ftypheic\0\0\0\0mif1heic')
+    const hugeBmp = readData('images/colour.bmp')
+    hugeBmp.writeUInt32LE(30_000, 18)
     const cases = [
       ['colours', 'hello', /Expected a JPEG, PNG/],
       ['colours', Buffer.alloc(0), /Expected a JPEG, PNG/],
-      ['colours', Buffer.from(svg), /Expected a JPEG, PNG/],
+      ['colours', Buffer.from(svg), /is SVG, which is not read. Expected a JPEG, PNG/],
+      ['colours', heic, /is HEIC, which is not read/],
+      ['colours', { data: heic.toString('base64') }, /is HEIC/],
+      ['colours', readData('unread/lab.tif'), /colour space lab, which is not read/],
+      ['colours', readData('unread/ycbcr.tif'), /a TIFF in YCbCr, which is not read/],
+      ['colours', readData('images/colour.bmp').subarray(0, -40), /damaged or cut short/],
+      ['small', hugeBmp, /30000 x 16.*1000 pixels/],
       ['colours', { url: 'cat.jpg' }, /under "data"/],
       ['colours', form({ a: new Blob([blue]), b: new Blob([blue]) }), /a part named data/],
       ['colours', blue.subarray(0, 20), /damaged or cut short/],
@@ -167,25 +204,23 @@ t.test('softmax is applied once, as decided at load', async (t) => {
   }
 })
 
-t.test('settings outrank the files, and a misspelt one gets a suggestion', async (t) => {
-  const files = {
-    'preprocessor_config.json': { size: 64, resample: 3, image_mean: [0.5, 0.5, 0.5] },
-  }
-  const yaml = 'handler: {mean: 0, top_k: 2}'
-  const server = await serveModels(t, 'image_classifier', {
-    model: { onnx: channelMeans, files, yaml },
-  })
-  t.has((await server.describe('model')).handlerSettings, {
-    resize: { height: 64, width: 64, fit: 'stretch' },
-    interpolation: 'bicubic',
-    mean: [0, 0, 0],
-  })
-  t.match((await server.logged(/top_k/)).msg, 'Did you mean topK?')
-})
-
 t.test('a model or setting that cannot work fails the load', (t) => {
   const onnx = elementsAsScores([3, 4, 4])
+  const processed = (file) => ({ onnx, files: { 'preprocessor_config.json': file } })
+  const timm = (pretrained_cfg) => ({ onnx, files: { 'config.json': { pretrained_cfg } } })
   return checkRefusals(t, 'image_classifier', [
+    [{ onnx, yaml: 'handler: {top_k: 2}' }, /"top_k". Did you mean topK/],
+    [processed({ image_means: 0 }), /"image_means". Did you mean image_mean/],
+    [processed({ do_pad: true }), /do_pad must be false or left out/],
+    [processed({ size: { longest_edge: 4 } }), /size must be .*not {"longest_edge":4}/],
+    [processed({ size: 4, do_center_crop: true }), /has do_center_crop, but no crop_size/],
+    [processed({ image_processor_type: 'DonutImageProcessor' }), /Donut, which is not supported/],
+    [
+      processed({ image_processor_type: 'ViTImageProcessor', include_top: true }),
+      /ViT: include_top/,
+    ],
+    [timm({ crop_mode: 'border' }), /crop_mode must be one of center, squash, not "border"/],
+    [timm({ crop_border_pixels: 2 }), /pretrained_cfg .* unknown key, "crop_border_pixels"/],
     [{ onnx, yaml: 'handler: {topK: many}' }, /topK must be a whole number above 0, not "many"/],
     [{ onnx, yaml: 'handler: {resize: 2}' }, /crop \[4, 4\] is larger than the resize \[2, 2\]/],
     [{ onnx, yaml: 'handler: {crop: 3}' }, /takes images of \[4, 4\], but .* gives \[3, 3\]/],

@@ -24,13 +24,15 @@ t.test('labels are read in every form', async (t) => {
       onnx,
       files: { 'index_to_name.json': list, 'config.json': { id2label: ['a', 'b', 'c'] } },
     },
-    extra: withLabels([...list, 'fox']),
+    timm: {
+      onnx,
+      files: { 'config.json': { pretrained_cfg: { label_names: list, input_size: [3, 1, 1] } } },
+    },
   }
   const server = await serveModels(t, 'image_classifier', models)
   for (const name of Object.keys(models)) {
     t.same(labelsOf(await server.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
   }
-  t.match((await server.logged(/labels/)).msg, 'has 4 labels, but the model has 3 classes')
 })
 
 t.test('odd labels keep their place in the answer', async (t) => {
@@ -47,6 +49,11 @@ t.test('a broken label file is named', (t) =>
     [withLabels('{\n"0": "cat",\n}'), /index_to_name\.json is not valid JSON: .* line 3/],
     [withLabels(Buffer.from('["émeu"]', 'latin1')), /index_to_name\.json .* Save it as UTF-8/],
     [withLabels({ 1: 'cat', 2: 'dog', 3: 'emu' }), /index_to_name\.json has no label for class 0/],
+    [withLabels(['background', 'cat', 'dog', 'emu']), /has 4 labels, but the model has 3 classes/],
+    [withLabels(['cat', 'dog']), /no label for class 2: it has 2 labels, but the model has 3/],
+    [{ onnx, files: { 'config.json': { id2label: [...'abcd'] } } }, /id2label .* has 4 labels/],
+    [withLabels('{"0": "a", "1": "b", "1": "c", "2": "d"}'), /has the key "1" twice/],
+    [withLabels({ cat: 0, dog: 1, emu: 2 }), /must map class indices .* the key "cat"/],
     [withLabels(['cat', {}, 'emu']), /index_to_name\.json: the label of class 1 must be a string/],
   ]),
 )

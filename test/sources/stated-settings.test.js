@@ -15,7 +15,7 @@ const pets = modelFolder('pets', {
 })
 const ownKeys = modelFolder('own', {
   handler: 'export default { handle: (_, { config }) => [config.label] }',
-  yaml: 'label: five',
+  yaml: Buffer.from('label: \x935 \x80\x94', 'latin1'),
 })
 
 t.test('settings beside a model are read, and flags leave an archive its own', async (t) => {
@@ -55,7 +55,7 @@ t.test('settings beside a model are read, and flags leave an archive its own', a
     checkClose(t, Object.values(answer.body), scores, name, 1e-3)
   }
   t.same(labelsOf(await server.predict('pets', image)), ['cat', 'dog', 'emu'])
-  t.equal((await server.predict('own', 'x')).text, 'five')
+  t.equal((await server.predict('own', 'x')).text, '“5 €”', 'from Windows-1252')
 
   const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)
   t.match((await register('slip')).text, /unknown key, \\"handlers\\". Did you mean handler/)

@@ -1,5 +1,5 @@
-import { anyPorts, runCli, serve } from '../../support/cli.js'
-import { modelFolder, tempFolder } from '../../support/files.js'
+import { serve } from '../../support/cli.js'
+import { modelFolder } from '../../support/files.js'
 
 function archives(handler, models) {
   const folders = Object.entries(models).map(([name, { yaml, ...model }]) =>
@@ -15,11 +15,13 @@ export function serveModels(t, handler, models) {
 
 /** Checks that each `[model, pattern]` fails to load, with a message that matches. */
 export async function checkRefusals(t, handler, cases) {
-  for (const [model, pattern] of cases) {
-    const cwd = tempFolder(t, archives(handler, { model }))
-    const { code, stderr } = await runCli(['serve', 'model', ...anyPorts], { cwd })
-    t.equal(code, 1)
-    t.match(stderr, pattern)
+  const models = Object.fromEntries(cases.map(([model], index) => [`store/m${index}`, model]))
+  const flags = ['--model-store', 'store', '--enable-model-api', '--disable-token-auth']
+  const server = await serve(t, flags, { files: archives(handler, models) })
+  for (const [index, [, pattern]] of cases.entries()) {
+    const { status, body } = await server.manage('POST', `/models?url=m${index}`)
+    t.ok(status >= 400)
+    t.match(`${body.message} ${body.detail}`, pattern)
   }
 }
 

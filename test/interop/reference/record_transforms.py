@@ -6,12 +6,14 @@ Writes the images and the expected tensors that test/handlers/image-transform.te
 """
 
 import json
+import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 import timm.data
 import transformers
 from numpy.typing import ArrayLike
@@ -31,6 +33,17 @@ def pattern(width: int, height: int) -> Image.Image:
     return Image.fromarray((base + noise).clip(0, 255).astype(np.uint8))
 
 
+def write_bmp(path: Path, bits: int, masks: tuple[int, ...]) -> None:
+    """With the longest header, which Pillow reads but does not write."""
+    pixels = np.random.default_rng(bits).bytes(16 * 16 * bits // 8)
+    compression = 3 if masks else 0
+    header = struct.pack(
+        f"<IiiHHI20x{len(masks)}I", 124, 16, -16, 1, bits, compression, *masks
+    )
+    start = struct.pack("<2sI4xI", b"BM", 138 + len(pixels), 138)
+    path.write_bytes(start + header.ljust(124, b"\0") + pixels)
+
+
 def write_images(folder: Path) -> None:
     image = pattern(45, 31)
     image.save(folder / "colour.png")
@@ -41,6 +54,16 @@ def write_images(folder: Path) -> None:
     image.convert("CMYK").save(folder / "cmyk.jpg")
     image.quantize(16).save(folder / "palette.gif")
     image.quantize(16).save(folder / "palette.png", transparency=0)
+    image.quantize(16).save(folder / "transparent.gif", transparency=3)
+    # A canvas that is larger than the frame.
+    gif = (folder / "palette.gif").read_bytes()
+    (folder / "inset.gif").write_bytes(gif[:6] + struct.pack("<HH", 60, 40) + gif[10:])
+    pattern(17, 16).save(folder / "colour.bmp")
+    pattern(17, 16).quantize(16).save(folder / "palette.bmp")
+    write_bmp(folder / "565.bmp", 16, (0xF800, 0x7E0, 0x1F))
+    write_bmp(folder / "unmasked.bmp", 32, ())
+    inks = np.random.default_rng(0).integers(0, 65536, (16, 16, 4), np.uint16)
+    tifffile.imwrite(folder / "cmyk16.tif", inks, photometric="separated")
     alpha = Image.linear_gradient("L").resize(image.size)
     Image.merge("RGBA", (*image.split(), alpha)).save(folder / "alpha.png")
     Image.merge("LA", (image.convert("L"), alpha)).save(folder / "grey-alpha.png")
@@ -81,7 +104,6 @@ def torchvision(
 
 
 def processor_case(family: str, **config: Any) -> dict[str, Any]:
-    config = {"resample": 3, "image_mean": MEAN, "image_std": STD, **config}
     processor = getattr(transformers, f"{family}ImageProcessorPil")(**config)
     stated = {"image_processor_type": f"{family}ImageProcessor", **config}
     return {
@@ -132,16 +154,28 @@ def cases(images: list[str]) -> dict[str, dict[str, Any]]:
             input_size=[3, SIDE, SIDE], crop_pct=0.8, crop_mode="squash"
         ),
         "timm, oblong": timm_case(input_size=[3, 10, SIDE], crop_pct=0.8),
-        "ViT": processor_case("ViT", size=SIDE),
+        "ViT": processor_case("ViT", size=SIDE, resample=3, image_std=STD),
+        "EfficientNet": processor_case(
+            "EfficientNet", size=SIDE, rescale_factor=1 / 127.5, rescale_offset=True
+        ),
+        "DETR": {
+            **processor_case("Detr", size={"shortest_edge": 12, "longest_edge": SIDE}),
+            "isFree": True,
+        },
+        "LeViT": processor_case("Levit", size=SIDE, crop_size=12),
+        "MobileViT": processor_case("MobileViT", size=17, crop_size=SIDE),
         "ConvNeXt": processor_case("ConvNext", size=SIDE, crop_pct=0.8),
-        "CLIP": processor_case("CLIP", size=17, do_center_crop=True, crop_size=SIDE),
-        "DeiT": processor_case("DeiT", size=17, do_center_crop=True, crop_size=SIDE),
+        "CLIP": processor_case("CLIP", size=17, crop_size=SIDE),
+        "DeiT": processor_case("DeiT", size=17, crop_size=SIDE),
     }
 
 
 def main(folder: Path) -> None:
     (folder / "images").mkdir(parents=True, exist_ok=True)
     write_images(folder / "images")
+    (folder / "unread").mkdir(exist_ok=True)
+    for mode in ("LAB", "YCbCr"):
+        pattern(7, 5).convert(mode).save(folder / "unread" / f"{mode.lower()}.tif")
     images = sorted(path.name for path in (folder / "images").iterdir())
     lines = []
     for name, case in cases(images).items():
@@ -152,7 +186,7 @@ def main(folder: Path) -> None:
             expected[image] = tensor.round(4).ravel().tolist()
         record = {
             "name": name,
-            "shape": tensor.shape,
+            "shape": [3, "H", "W"] if case.get("isFree") else tensor.shape,
             "settings": case.get("settings", ""),
             "files": case.get("files", {}),
             "expected": expected,
