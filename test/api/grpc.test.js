@@ -40,7 +40,7 @@ def handle(data, context):
         return [{"from": "python"}]
     if data[0]["data"] == b"large":
         raise PredictionException("Too large", 413)
-    context.set_response_status(418)
+    context.set_response_status(418 if data[0]["data"] == b"tea" else 201)
     return [data[0]["data"]]
 `
 
@@ -110,11 +110,12 @@ t.test("failures have TorchServe's codes and texts", async (t) => {
     [failing(429), 'RESOURCE_EXHAUSTED'],
     [failing(502), 'INTERNAL'],
     [requestFor('py', 'large'), 'RESOURCE_EXHAUSTED', `Too large\n${internal}`],
+    [requestFor('py', 'tea'), 'FAILED_PRECONDITION', `tea\n${internal}`],
     [requestFor('echo', Buffer.alloc(1_000_001)), 'RESOURCE_EXHAUSTED', /larger than max/],
   ]) {
     t.match(outcomeOf(await client.Predictions(request)), expected)
   }
-  t.has(await client.Predictions(requestFor('py', 'tea')), { code: 'OK', texts: ['tea'] })
+  t.has(await client.Predictions(requestFor('py', 'made')), { code: 'OK', texts: ['made'] })
   t.equal((await client.Predictions([])).details, 'The call ended with no request.')
 })
 

@@ -1,13 +1,24 @@
 // TorchServe's InferenceAPIsService.
 import { inOnePiece } from '../../core/chunks.js'
-import { ServeError } from '../../core/errors.js'
-import { type AnswerListener, type InferenceRequest, pastDeadline } from '../../core/inference.js'
+import { type Failure, ServeError } from '../../core/errors.js'
+import {
+  type AnswerListener,
+  failureIn,
+  type InferenceRequest,
+  pastDeadline,
+} from '../../core/inference.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import { describeHealth, noModelName } from '../torchserve/inference-texts.js'
 import type { Call } from './call.js'
 import { inferenceMessages, type PredictionsRequest } from './inference-messages.js'
 import type { Service } from './service.js'
-import { missingParameter, pastGrpcDeadline, queuedStatusOf, type Status } from './status.js'
+import {
+  missingParameter,
+  pastGrpcDeadline,
+  queuedStatusOf,
+  type Status,
+  statusOf,
+} from './status.js'
 
 const name = 'org.pytorch.serve.grpc.inference.InferenceAPIsService'
 export const pingPath = `/${name}/Ping`
@@ -100,18 +111,24 @@ function requestFrom(
   }
 }
 
-/** As in TorchServe, the status and headers that a Python handler gave its answer are dropped. */
+/** An error status that a Python handler gave its answer fails the call. Its headers are dropped. */
 function answer(
   call: Call,
   request: InferenceRequest,
   end: (status: Status | undefined) => void,
 ): AnswerListener {
   let isStreaming = false
+  let refusal: Failure | undefined
   return (outcome, _, version) => {
     call.modelVersion = version
     if (outcome.kind === 'failed') {
       const isLate = outcome.failure.message === pastDeadline(request).message
       end(isLate ? pastGrpcDeadline : queuedStatusOf(outcome.failure))
+      return
+    }
+    refusal ??= failureIn(outcome.payload)
+    if (refusal !== undefined) {
+      if (outcome.kind === 'done') end(statusOf(refusal))
       return
     }
     const { data, head } = outcome.payload

@@ -381,6 +381,15 @@ const grpc = [
     calls: { 'grpc: memory-error': changed({ code: 'RESOURCE_EXHAUSTED' }) },
   },
   {
+    id: 'A handler sets an error status on its answer',
+    calls: {
+      'grpc: status 404 Lost': grpcFailure(
+        'NOT_FOUND',
+        `${JSON.stringify({ seen: [404, 'Lost'] }, null, 2)}\norg.pytorch.serve.http.InternalServerException`,
+      ),
+    },
+  },
+  {
     id: '`StreamPredictions` on a handler that does not stream',
     calls: {
       'grpc: a stream from a handler that sends none': changed({ code: 'OK', details: undefined }),
