@@ -92,8 +92,8 @@ export interface Servable extends Callable {
   readonly batchRoom: number
   /** When it last went from no worker to having one. Infinite while it waits for that one to load. */
   readonly readyAt: number
-  /** Why the server should not be called healthy, if this is a default version. */
-  readonly ailment: string | undefined
+  /** The server should not be called healthy, if this is a default version. */
+  readonly isAiling: boolean
   status(): ModelStatus
   /** Resolves once the change is in effect. On failure, the worker count goes back. */
   update(change: SettingsChange): Promise<void>

@@ -105,8 +105,8 @@ export class ServedModel implements Servable {
     return this.#scheduler.refusalCause
   }
 
-  get ailment(): string | undefined {
-    return this.#staffing.ailment
+  get isAiling(): boolean {
+    return this.#staffing.isAiling
   }
 
   start(): Promise<void> {

@@ -79,15 +79,11 @@ export class Staffing {
   }
 
   /** One worker is enough while the others are being tried, but not once the model has given up. */
-  get ailment(): string | undefined {
+  get isAiling(): boolean {
     const { fault } = this.#recovery
-    const ailment = `A model cannot keep its workers running. ${causeIsLogged}`
-    if (fault === undefined) {
-      const isLooping = this.pool.isCrashLooping && this.plan.workers > 0
-      return isLooping ? ailment : undefined
-    }
+    if (fault === undefined) return this.pool.isCrashLooping && this.plan.workers > 0
     const needed = Math.min(this.plan.range.minWorkers, fault.hasGivenUp ? this.plan.workers : 1)
-    return this.pool.serving < needed ? ailment : undefined
+    return this.pool.serving < needed
   }
 
   async start(): Promise<void> {

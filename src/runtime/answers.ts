@@ -172,7 +172,7 @@ function withoutMaps(result: unknown): unknown {
   return Array.isArray(result) ? result.map(withoutMaps) : result
 }
 
-function isStream(result: unknown): result is AsyncIterable<unknown> {
+export function isStream(result: unknown): result is AsyncIterable<unknown> {
   return typeof result === 'object' && result !== null && Symbol.asyncIterator in result
 }
 

@@ -1,6 +1,6 @@
 import { ServeError } from '../core/errors.js'
 import type { Handler } from '../core/handler.js'
-import { statusOf } from './answers.js'
+import { isStream, statusOf } from './answers.js'
 import { allAttempts, attempt, type BatchDriver, type HandlerScope } from './handler-call.js'
 import { SharedError } from './shared-error.js'
 
@@ -30,10 +30,11 @@ export function driveWholeBatch(handler: Handler, { context, on }: HandlerScope)
       callers.map(({ index }, position) =>
         attempt(
           () => results[position],
-          (result) =>
-            result instanceof Error && !statusOf(result)
-              ? fail(index, result)
-              : answers.give(index, result),
+          (result) => {
+            if (result instanceof Error) fail(index, result)
+            else if (isStream(result) && callers.length > 1) answers.give(index, inBatch(result))
+            else answers.give(index, result)
+          },
           (error) => fail(index, error),
         ),
       ),
@@ -42,6 +43,15 @@ export function driveWholeBatch(handler: Handler, { context, on }: HandlerScope)
       const shown = indexes.length > 1 ? new SharedError(error) : error
       for (const index of indexes) answers.fail(index, shown)
     }
+  }
+}
+
+/** A batch's streams often draw on one run, so only an error with a status counts as one stream's own. */
+async function* inBatch(chunks: AsyncIterable<unknown>): AsyncIterable<unknown> {
+  try {
+    yield* chunks
+  } catch (error) {
+    throw statusOf(error) ? error : new SharedError(error)
   }
 }
 

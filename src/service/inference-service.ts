@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { errorFrom, serverStopping } from '../core/errors.js'
+import { causeIsLogged, errorFrom, serverStopping } from '../core/errors.js'
 import type {
   AnswerListener,
   Headers,
@@ -138,11 +138,16 @@ export class InferenceService {
     return callTraced(this.#tracer, traced, request, hear, call)
   }
 
+  /** It is asked with no token, so it names no model and quotes nothing. */
   health(): Health {
     if (this.#phase !== 'serving')
       return { isHealthy: false, cause: `The server is ${this.#phase}.` }
-    for (const { name, ailment } of this.#registry.defaults()) {
-      if (ailment !== undefined) return { isHealthy: false, cause: `${name}: ${ailment}` }
+    for (const { isAiling } of this.#registry.defaults()) {
+      if (isAiling)
+        return {
+          isHealthy: false,
+          cause: `A model cannot keep its workers running. ${causeIsLogged}`,
+        }
     }
     return { isHealthy: true }
   }

@@ -26,6 +26,7 @@ const script = `${handlerTools} export default { handle(requests) {
   if (how === 'bare') throw text
   if (how === 'returned') return requests.map(() => error)
   if (how === 'rejected') return requests.map(() => Promise.reject(error))
+  if (how === 'stream') return requests.map(async function* () { throw error })
   if (how === 'stray') return new Promise(() => setImmediate(() => { throw error }))
   if (how === 'own') return requests.map(({ bytes }) => new Error(String(bytes)))
   if (how === 'secret') throw new Error('No answer from ${secretUrl}')
@@ -79,6 +80,7 @@ t.test("what fails a whole batch goes to the log, and into no caller's answer", 
     ['js', 'bare', 503],
     ['js', 'returned', 503],
     ['js', 'rejected', 503],
+    ['js', 'stream', 503],
     ['js', 'stray', 500],
     ['child', 'stray', 500],
     ['py', '1', 503],

@@ -7,7 +7,7 @@ import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { models } from './contract-models.js'
 
 const { moody, spinning } = models
-const noWorkers = /A model cannot keep its workers running. The server's log has the cause.$/
+const noWorkers = /^A model cannot keep its workers running. The server's log has the cause.$/
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
   const server = await serve(t, ['spin'], { files: modelFolder('spin', spinning) })
