@@ -119,3 +119,21 @@ t.test('a run that the first release left unfinished is resumed', async (t) => {
   writeFiles(cwd, { 'other/a': 'other' })
   t.match((await run(url, '--input', 'other')).stderr, /a\.out holds the answers for/)
 })
+
+t.test('but its output for a CSV file starts over, since that may hold JSON', async (t) => {
+  const { url, set } = await echoServer(t)
+  set('', { bad: 400 })
+  const { cwd, out, run, outputs } = workspace(t, { 'b.csv': '1\nbad\nstop\n4\n' })
+  utimesSync(join(cwd, 'in/b.csv'), 1_700_000_000, 1_700_000_000)
+  writeFiles(out, {
+    'b.csv.out.part': `1\n${refused}\n`,
+    '.ortserve-transform/failures.jsonl':
+      '{"file":"b.csv","record":2,"line":2,"status":400,"error":"No"}\n',
+    '.ortserve-transform/progress.jsonl': `\
+{"format":1,"origin":"http://127.0.0.1:33451","settings":{"URL":"8a5edab282632443219e051e4ade2d1d5bbc671c781051bf1437897cbdfea0f1","--input":"../in","--split":"line"}}
+{"name":"b.csv","size":13,"modifiedMs":1700000000000}
+`,
+  })
+  t.match((await run(url, ...split)).stderr, /b\.csv so far is not CSV.*1 of 4 records failed/s)
+  t.equal(outputs()['b.csv.out'], '1\nerror,400,No\nstop\n4\n')
+})

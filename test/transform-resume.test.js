@@ -1,8 +1,9 @@
-import { appendFileSync, existsSync, readdirSync, writeFileSync } from 'node:fs'
+import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import fc from 'fast-check'
 import t from 'tap'
+import { until } from './support/control.js'
 import { asLines, jsonLines, mockServer, numbers, workspace } from './transform-support.js'
 
 t.jobs = 2
@@ -109,4 +110,20 @@ t.test('progress in a later format is refused and left alone', async (t) => {
   const { cwd, run } = workspace(t, { a: '1', [progress]: '{"format": 3}\n' })
   t.match(await run(url), { code: 1, stderr: /has format 3, and this ortserve reads format 2/ })
   t.ok(existsSync(join(cwd, 'in', progress)))
+})
+
+t.test('CSV resumes after whole records, however many lines they span', async (t) => {
+  const rows = '"a\n""b""\n",1\nstop\n"c\nd"\n'
+  const { url, seen, run, outputs, interrupt, out } = await runUntil(
+    t,
+    { 'a.csv': rows },
+    'stop',
+    oneByOne,
+  )
+  const part = join(out, 'a.csv.out.part')
+  await until(() => existsSync(part) && readFileSync(part, 'utf8').endsWith('1\n'))
+  await interrupt('SIGKILL')
+  appendFileSync(part, '"cut\n')
+  t.match(await run(url, ...oneByOne), { code: 0 })
+  t.strictSame([seen, outputs()], [['stop', '"c\nd"'], { 'a.csv.out': rows }])
 })

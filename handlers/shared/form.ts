@@ -1,10 +1,9 @@
 // Finds a request's input, and the fields beside it.
 import type { HandlerRequest } from '../../src/core/handler.js'
-import { csvCells, csvRecords, csvType, separatorAdvice } from '../../src/formats/csv.js'
+import { csvRecords, csvType, soleCell } from '../../src/formats/csv.js'
 import {
   isUrlEncodedForm,
   mediaTypeOf,
-  multipartType,
   parseUrlEncoded,
   urlEncodedType,
 } from '../../src/formats/forms.js'
@@ -39,7 +38,7 @@ function isUrlEncoded(request: HandlerRequest): boolean {
 function inputField(request: HandlerRequest, names: readonly string[]): string | undefined {
   const { body, parents } = request
   if (parents.length > 0 || !Buffer.isBuffer(body)) return undefined
-  const isMultipart = mediaTypeIn(request) === multipartType
+  const isMultipart = mediaTypeIn(request).startsWith('multipart/')
   if (!isMultipart && body.length > 0 && !isUrlEncoded(request)) return undefined
   const { fields } = request
   const named = inputKey(fields, names)
@@ -104,12 +103,6 @@ export function textIn({ bytes, headers }: HandlerRequest): string {
 
 /** A record's one cell, or a list with that of each record. */
 function csvTexts(csv: string): string | string[] {
-  const texts = csvRecords(csv).map((record) => {
-    const cells = csvCells(record)
-    if (cells.length === 1) return cells[0] as string
-    throw badRequest(
-      `A row has ${cells.length} columns, but the model takes one. Leave out the others, and put a text that has a comma in quotes.${separatorAdvice(record)}`,
-    )
-  })
+  const texts = csvRecords(csv).map(soleCell)
   return texts.length === 1 ? (texts[0] as string) : texts
 }

@@ -2,7 +2,7 @@
 
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { csvCells, csvRecords, separatorAdvice } from '../../src/formats/csv.js'
+import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/formats/csv.js'
 import { anything, flag, parsed, readFields } from '../../src/formats/fields.js'
 import { requireJson } from '../../src/formats/json.js'
 import { callerFields } from '../../src/formats/text-fields.js'
@@ -28,9 +28,12 @@ export function fromCsv(
       `A row has ${wrong.length} columns, but the model takes ${needed}: ${signature.map(describeTensor).join(', ')}.${advice}`,
     )
   }
-  if (needed > 1 && /[;\t]/.test(csv)) {
+  if (/[;\t]/.test(csv)) {
     const isText = signature.flatMap(({ type }, at) => Array(widths[at]).fill(type === 'string'))
-    for (const record of records) refuseOtherSeparators(record, isText)
+    for (const record of records) {
+      if (needed === 1) soleCell(record)
+      else refuseOtherSeparators(record, isText)
+    }
   }
   const inputs: Record<string, TensorInput> = {}
   let start = 0
@@ -44,17 +47,20 @@ export function fromCsv(
   return { inputs, rows: rows.length }
 }
 
-/** "tea;1,5" has two columns by its comma too, so it is refused wherever both readings fit. */
+/** "tea;1,5" has two columns by its comma too, so a row that either reading fits is refused. */
 function refuseOtherSeparators(record: string, isText: readonly boolean[]): void {
-  for (const separator of [';', '\t']) {
+  const bare = record.replace(/"[^"]*"/g, '"')
+  const cutsDecimal = /[;\t][-+]?[\d.]+,\d|\d,\d+[;\t]/.test(bare)
+  const isValue = (cell: string, at: number): boolean =>
+    isText[at] || /^[-+\d.,e\s'%]*$|^(true|false|nan|-?inf(inity)?)$/i.test(cell.trim())
+  const fits = (separator: string): boolean => {
     const cells = csvCells(record, separator)
-    const fits = (cell: string, at: number): boolean =>
-      isText[at] || /^[-+\d.,e\s'%]*$|^(true|false|nan|-?inf(inity)?)$/i.test(cell.trim())
-    if (cells.length !== isText.length || !cells.every(fits)) continue
-    throw badRequest(
-      `A row can be split in two ways.${separatorAdvice(separator)} If they are part of a text, put that in quotes.`,
-    )
+    return cells.length === isText.length && cells.every(isValue)
   }
+  if (!/[;\t]/.test(bare) || !(cutsDecimal || fits(';') || fits('\t'))) return
+  throw badRequest(
+    `A row can be split in two ways.${separatorAdvice(bare)} If they are part of a text, put that in quotes.`,
+  )
 }
 
 /** A variable axis takes the columns that the fixed ones leave. */

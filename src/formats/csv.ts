@@ -62,6 +62,17 @@ export function csvCells(record: string, delimiter = ','): string[] {
   return parse(record, delimiter).data[0] ?? []
 }
 
+/** The text of a record that must have one column. */
+export function soleCell(record: string): string {
+  const cells = csvCells(record)
+  // A text may hold these too, but hardly beside a bare number at its edge, or before a quote.
+  const hasOthers = cells[0] === record && /^\d+[;\t]|[;\t](\d+$|")/.test(record)
+  if (cells.length === 1 && !hasOthers) return cells[0] as string
+  throw badRequest(
+    `A row has ${hasOthers ? 'several' : cells.length} columns, but the model takes one. Leave out the others, and put a text that has a separator in quotes.${separatorAdvice(record)}`,
+  )
+}
+
 /** Spreadsheets in many languages save CSV with semicolons, and with a decimal comma. */
 export function separatorAdvice(text: string): string {
   const found = /[;\t]/.exec(text)?.[0]
@@ -73,8 +84,8 @@ export function separatorAdvice(text: string): string {
 export function toCsvRecord(cells: readonly Cell[]): string {
   const record = library().unparse([cells], {
     escapeFormulae: /^(?!-Infinity$)\s*[-=+@＝＋－＠]/,
-    // A spreadsheet in another language would start a new cell there.
-    quotes: (cell: unknown) => typeof cell === 'string' && /[;\t]/.test(cell),
+    // A spreadsheet in another language would start a new cell at a semicolon or a tab.
+    quotes: (cell: unknown) => typeof cell === 'string' && /^'|[;\t]/.test(cell),
   })
   // A blank line would be no record.
   return record || '""'

@@ -112,7 +112,11 @@ function survey(value: unknown, parsed: Parsed): void {
   if (typeof value === 'number') {
     if (Math.abs(value) > Number.MAX_SAFE_INTEGER) parsed.mayBeRounded = true
   } else if (Array.isArray(value)) {
-    for (let i = 0; i < value.length; i++) survey(value[i], parsed)
+    for (let i = 0; i < value.length; i++) {
+      const item: unknown = value[i]
+      // A call for each number of a tensor would take a fifth as long as the parsing.
+      if (typeof item !== 'number' || Math.abs(item) > Number.MAX_SAFE_INTEGER) survey(item, parsed)
+    }
   } else if (typeof value === 'object') {
     for (const key in value) {
       parsed.keys++

@@ -133,7 +133,10 @@ def _decode_instance(instance: Any) -> Any:
 def _decode_tensor(tensor: Any) -> dict[str, Any]:
     try:
         if tensor["datatype"] == "BYTES":
-            return {**tensor, "name": tensor["name"], "data": tensor["data"][0]}
+            # TorchServe gives the first element, and loses any others.
+            elements = tensor["data"]
+            data = elements if len(elements) > 1 else elements[0]
+            return {**tensor, "name": tensor["name"], "data": data}
         values = _one_type(_flatten(tensor["data"]))
         return {
             **tensor,

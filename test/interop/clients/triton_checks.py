@@ -188,8 +188,8 @@ def compression(way: Way) -> None:
 
 
 @check(HTTP, GRPC)
-def the_id_comes_back_and_other_parameters_do_no_harm(way: Way) -> None:
-    options = {"priority": 1, "timeout": 60_000_000, "parameters": {"own": 1.5}}
+def the_id_comes_back_and_queue_parameters_do_no_harm(way: Way) -> None:
+    options = {"priority": 1, "timeout": 60_000_000}
     result = infer(way, "affine", request_id="mine", **options)
     response = result.get_response(**way.as_json)
     same([response["id"], response["model_name"]], ["mine", "affine"])

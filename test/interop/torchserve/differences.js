@@ -246,6 +246,15 @@ const management = [
 
 const python = [
   {
+    id: 'Several `BYTES` elements, in the `kservev2` envelope',
+    calls: {
+      'envelope-kservev2: each datatype': (answer) => {
+        Object.assign(answer.json.outputs[2], { data: ['first', 'second'], shape: [2] })
+        return answer
+      },
+    },
+  },
+  {
     id: 'A repeated form field',
     anywhere: [
       {
