@@ -37,6 +37,7 @@ const classifier: BodyKind['model'] = {
 const embedder: BodyKind['model'] = {
   handler: 'text_embedding',
   files: {
+    'model-config.yaml': 'handler: {truncate: true}',
     'model.onnx': encodeModel({
       inputs: [['input_ids', 'int64', ['N', 'L']]],
       outputs: [['last_hidden_state', 'float32', ['N', 'L', 4]]],

@@ -1,57 +1,94 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
-import type { Handler, HandlerRequest } from '../src/core/handler.js'
-import { isRecord } from '../src/core/records.js'
+import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
+import type { Tensors } from '../src/core/tensor.js'
 import { oneOf, text } from '../src/formats/fields.js'
-import { badRequest } from './shared/errors.js'
+import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
-import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+import { encoderSchema, loadEncoder } from './text/encoder.js'
+import { chooseActivation, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
 import { withUsage } from './text/usage.js'
 
-const schema = { ...encoderSchema, output: text, activation: oneOf('sigmoid', 'none') }
+const schema = { ...encoderSchema, output: text, activation: oneOf('sigmoid', 'tanh', 'none') }
 
-let encoder: Encoder
-let output: string
-let activation: string
+const activations = {
+  sigmoid: (logit: number) => 1 / (1 + Math.exp(-logit)),
+  tanh: Math.tanh,
+  none: (logit: number) => logit,
+}
 
-export default {
-  async initialize(context) {
-    const settings = readSettings(context, schema)
-    const session = requireSession(context)
-    encoder = await loadEncoder(context, { ...settings, needsPairs: true })
-    output = chooseOutput(session, settings.output, ['logits']).name
-    activation = settings.activation ?? 'sigmoid'
-    const sample = (await session.run(encoder.samples[0] ?? {}, [output]))[output]
-    if (floatValues(sample).length <= 2) return
+type ByClass = Readonly<Record<string, keyof typeof activations>>
+
+const forOneScore: ByClass = { Identity: 'none', Sigmoid: 'sigmoid', Tanh: 'tanh' }
+/** The sigmoid of their difference is their softmax. */
+const forNoAndYes: ByClass = { Identity: 'none', Softmax: 'sigmoid' }
+
+async function load(context: HandlerContext) {
+  const settings = readSettings(context, schema)
+  const session = requireSession(context)
+  const files = readSentenceModel(context.modelDir, 'scores')
+  const encoder = await loadEncoder(context, files, { ...settings, needsPairs: true })
+  const output = chooseOutput(session, settings.output, ['scores', 'logits']).name
+  const sample = (await session.run(encoder.samples[0] ?? {}, [output]))[output]
+  const width = floatValues(sample).length
+  if (width > 2) {
     throw new Error(
       `The output ${output} has shape [${sample?.dims.join(', ')}], but a cross-encoder gives one score, or one each for no and yes. Name another with the handler setting "output", or use text_classifier.`,
     )
-  },
-  declare: () => ({
+  }
+  if (output === 'logits' && settings.output === undefined) refuseModulesAfterLogits(files)
+
+  const wanted =
+    settings.activation ??
+    chooseActivation(files.activation, width === 1 ? forOneScore : forNoAndYes) ??
+    'sigmoid'
+  const applied = session.activationOf(output)
+  const isProbability = applied === 'sigmoid' || applied === 'softmax' || applied === 'probability'
+  const isInGraph =
+    (wanted === 'sigmoid' && isProbability) ||
+    (wanted === 'tanh' && applied === 'tanh' && !endsInDenseTanh(files, context.modelDir))
+  const activation = isInGraph ? 'none' : wanted
+
+  function score(outputs: Tensors, isRaw: boolean): number {
+    const [first = Number.NaN, yes] = floatValues(outputs[output])
+    const raw = yes === undefined ? first : isProbability ? yes : yes - first
+    if (Number.isNaN(raw)) throw new Error('The model gave NaN for this pair.')
+    return isRaw ? raw : activations[activation](raw)
+  }
+
+  const declaration: Declaration = {
     padding: encoder.padding,
     outputs: [output],
     samples: encoder.samples,
     settings: { ...encoder.settings, output, activation },
-  }),
-  preprocess: (request) => encoder.encode(request, pairsIn(request)),
-  postprocess(outputs, request) {
-    const [first = Number.NaN, yes] = floatValues(outputs[output])
-    // The sigmoid of this difference is the softmax of the two.
-    const logit = yes === undefined ? first : yes - first
-    if (Number.isNaN(logit)) throw new Error('The model gave NaN for this pair.')
-    const isRaw = activation === 'none' || wantsRawScores(request)
-    return withUsage(request, isRaw ? logit : 1 / (1 + Math.exp(-logit)))
+  }
+  return { declaration, encoder, score }
+}
+
+/** Without pooling, the logits are the transformer's own, and what follows it is not in them. */
+function refuseModulesAfterLogits({ leftToGraph, modules }: SentenceModel): void {
+  if (leftToGraph.length === 0 || modules?.some(({ kind }) => kind === 'Pooling')) return
+  throw new Error(
+    `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a scores output.`,
+  )
+}
+
+/** The graph's Tanh is then that module's, and the model's own comes on top. */
+function endsInDenseTanh({ modules }: SentenceModel, modelDir: string): boolean {
+  const last = modules?.at(-1)
+  if (last?.kind !== 'Dense') return false
+  const config = pickJsonFields(modelDir, last.configFile, { activation_function: text })
+  return config.activation_function?.endsWith('.Tanh') ?? true
+}
+
+let model: Awaited<ReturnType<typeof load>>
+
+export default {
+  async initialize(context) {
+    model = await load(context)
   },
+  declare: () => model.declaration,
+  preprocess: (request) => model.encoder.encode(request),
+  postprocess: (outputs, request) =>
+    withUsage(request, model.score(outputs, request.state.wantsRawScores === true)),
 } satisfies Handler
-
-/** Undefined unless the body has a query, and documents to pair it with. */
-function pairsIn({ body }: HandlerRequest): unknown[] | undefined {
-  if (!isRecord(body) || body.query === undefined) return undefined
-  const documents = body.documents ?? body.texts
-  if (!Array.isArray(documents)) throw badRequest('A "query" needs a list of "documents".')
-  return documents.map((it: unknown) => [body.query, isRecord(it) ? it.text : it])
-}
-
-function wantsRawScores({ body, fields }: HandlerRequest): boolean {
-  return fields.raw_scores === 'true' || (isRecord(body) && body.raw_scores === true)
-}

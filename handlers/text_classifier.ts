@@ -3,7 +3,10 @@ import type { Handler } from '../src/core/handler.js'
 import { type Classifier, classifierSchema, loadClassifier } from './classes/classifier.js'
 import { readSettings } from './shared/settings.js'
 import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+import { chooseActivation, readSentenceModel } from './text/sentence-model.js'
 import { withUsage } from './text/usage.js'
+
+const activationsByClass = { Identity: 'none', Sigmoid: 'sigmoid', Softmax: 'softmax' } as const
 
 let encoder: Encoder
 let classifier: Classifier
@@ -11,8 +14,10 @@ let classifier: Classifier
 export default {
   async initialize(context) {
     const settings = readSettings(context, { ...encoderSchema, ...classifierSchema })
-    encoder = await loadEncoder(context, settings)
-    classifier = await loadClassifier(context, settings, encoder.samples)
+    const files = readSentenceModel(context.modelDir, 'scores')
+    const activation = settings.activation ?? chooseActivation(files.activation, activationsByClass)
+    encoder = await loadEncoder(context, files, settings)
+    classifier = await loadClassifier(context, settings, encoder.samples, activation)
   },
   declare: () => ({
     padding: encoder.padding,

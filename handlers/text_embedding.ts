@@ -1,10 +1,12 @@
 // A text in, its vector out. See docs/built-in-handlers.md.
 import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import type { Tensors } from '../src/core/tensor.js'
-import { flag, text } from '../src/formats/fields.js'
+import { anything, flag, text } from '../src/formats/fields.js'
+import { badRequest } from './shared/errors.js'
+import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
-import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+import { encoderSchema, loadEncoder } from './text/encoder.js'
 import { normalized, type PoolingMode, pool } from './text/pooling.js'
 import { poolingKind, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
 import { withUsage } from './text/usage.js'
@@ -23,9 +25,8 @@ const tokenOutputs = ['last_hidden_state', 'token_embeddings']
 async function load(context: HandlerContext) {
   const settings = readSettings(context, schema)
   const session = requireSession(context)
-  const files = readSentenceModel(context.modelDir)
-  const { maxLength, prompt, lowerCase } = files
-  const encoder = await loadEncoder(context, { maxLength, prompt, lowerCase, ...settings })
+  const files = readSentenceModel(context.modelDir, 'vectors')
+  const encoder = await loadEncoder(context, files, settings)
 
   const usualOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
   const output = chooseOutput(session, settings.output, usualOutputs).name
@@ -37,17 +38,36 @@ async function load(context: HandlerContext) {
       `The output ${output} has shape [${dims.join(', ')}], not a vector per token${settings.pooling ? ' to pool' : ' or per text'}. Name another with the handler setting "output".`,
     )
   }
-  if (output !== 'sentence_embedding' && settings.output === undefined) refuseOtherModules(files)
-  const pooling = isPerToken ? (settings.pooling ?? poolingOf(files)) : undefined
-  if (pooling) checkPoolable(files, encoder)
-  const normalize = settings.normalize ?? files.normalize ?? true
+  if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined))
+    refuseOtherModules(files)
+  const pooling = isPerToken ? (settings.pooling ?? poolingOf(files, context.modelDir)) : undefined
+  if (pooling && encoder.isFixedLength) {
+    throw new Error(
+      'The model takes one length only, so its padding would be pooled. Export the whole model, with a sentence_embedding output or a variable length.',
+    )
+  }
+  const last = files.modules?.findLast(({ kind }) => kind !== 'Dropout')
+  const normalize = settings.normalize ?? (last === undefined || last.kind === 'Normalize')
   const width = dims.at(-1) ?? 0
+  const dimensions = Math.min(width * (pooling?.length ?? 1), files.dimensions ?? Infinity)
 
-  function embed(outputs: Tensors): Float32Array | Float64Array {
+  /** How many tokens at the start the pooling leaves out. */
+  async function skippedFor(prompt: unknown): Promise<number> {
+    if (files.poolsPrompt || !prompt) return 0
+    if (pooling) return encoder.promptLength(String(prompt))
+    throw badRequest(
+      `${files.poolingFile} has include_prompt: false, but the graph pools every token. Use no prompt, or give the handler setting "pooling" for a graph with a vector per token.`,
+    )
+  }
+  await skippedFor(encoder.settings.prompt)
+
+  function embed(outputs: Tensors, skipped: number): Float32Array | Float64Array {
     const values = floatValues(outputs[output])
-    const vector = pooling ? pool(values, width, pooling) : values
+    const vector = pooling ? pool(values, width, pooling, skipped) : values
     if (vector.some(Number.isNaN)) throw new Error('The model gave NaN for this text.')
-    return normalize ? normalized(vector) : vector
+    // sentence-transformers cuts after the model's own Normalize, and before the one that a user asks for.
+    if (settings.normalize) return normalized(vector.subarray(0, dimensions))
+    return (normalize ? normalized(vector) : vector).subarray(0, dimensions)
   }
 
   const declaration: Declaration = {
@@ -59,41 +79,36 @@ async function load(context: HandlerContext) {
       output,
       pooling: pooling ?? 'in the model',
       normalize,
-      dimensions: width * (pooling?.length ?? 1),
+      dimensions,
     },
   }
-  return { declaration, encoder, embed }
+  return { declaration, encoder, skippedFor, embed }
 }
 
-function refuseOtherModules({ otherModules }: SentenceModel): void {
-  if (otherModules.length === 0) return
+function refuseOtherModules({ leftToGraph }: SentenceModel): void {
+  if (leftToGraph.length === 0) return
   throw new Error(
-    `modules.json lists ${otherModules.join(' and ')}, which this handler cannot apply. Export the whole model, with a sentence_embedding output.`,
+    `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a sentence_embedding output.`,
   )
 }
 
-function poolingOf({ pooling, poolingFile, normalize }: SentenceModel): readonly PoolingMode[] {
+function poolingOf(
+  { pooling, poolingFile, modules }: SentenceModel,
+  modelDir: string,
+): readonly PoolingMode[] {
   if (pooling) return pooling
-  const hasModules = normalize !== undefined
-  if (!hasModules) return ['mean']
-  throw new Error(
-    `The model has modules.json but no ${poolingFile}. Add that file, or give the handler setting "pooling".`,
-  )
-}
-
-/** Pooling sees only the model's output, so every token in it must count. */
-function checkPoolable({ poolsPrompt, poolingFile }: SentenceModel, encoder: Encoder): void {
-  const advice = 'Export the whole model, with a sentence_embedding output'
-  if (encoder.isFixedLength) {
+  if (modules !== undefined) {
     throw new Error(
-      `The model takes one length only, so its padding would be pooled. ${advice} or a variable length.`,
+      `The model has modules.json but no ${poolingFile}. Add that file, or give the handler setting "pooling".`,
     )
   }
-  if (!poolsPrompt && encoder.settings.prompt) {
-    throw new Error(
-      `${poolingFile} leaves the prompt out of the pooling, which this handler cannot do. Set the handler setting "prompt" to "", or write a handler.`,
-    )
-  }
+  // sentence-transformers' choice for a model that was not saved by it.
+  const config = pickJsonFields(modelDir, 'config.json', {
+    architectures: anything,
+    is_causal: flag,
+  })
+  const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM')
+  return isCausal && config.is_causal !== false ? ['lasttoken'] : ['mean']
 }
 
 let model: Awaited<ReturnType<typeof load>>
@@ -103,6 +118,11 @@ export default {
     model = await load(context)
   },
   declare: () => model.declaration,
-  preprocess: (request) => model.encoder.encode(request),
-  postprocess: (outputs, request) => withUsage(request, model.embed(outputs)),
+  async preprocess(request) {
+    const inputs = await model.encoder.encode(request)
+    request.state.skipped = await model.skippedFor(request.state.prompt)
+    return inputs
+  },
+  postprocess: (outputs, request) =>
+    withUsage(request, model.embed(outputs, Number(request.state.skipped))),
 } satisfies Handler

@@ -25,6 +25,8 @@ export async function loadClassifier(
   context: HandlerContext,
   settings: Fields<typeof classifierSchema>,
   samples: readonly TensorInputs[],
+  /** What the model's own files want done with its logits. */
+  stated?: Activation,
 ): Promise<Classifier> {
   const session = requireSession(context)
   const output = chooseOutput(session, settings.output, ['logits']).name
@@ -45,6 +47,7 @@ export async function loadClassifier(
   const activation =
     settings.activation ??
     activationAfter(session.activationOf(output), sampleScores) ??
+    stated ??
     activationOfLogits(context.modelDir, classes)
 
   return {

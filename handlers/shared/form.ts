@@ -20,12 +20,6 @@ export function inputKey(record: Keyed, names: readonly string[]): string | unde
   throw badRequest(`Both "${key}" and "${second}" hold an input. Send one of them.`)
 }
 
-/** The value under that key. */
-export function firstNamed(record: Keyed, names: readonly string[]): unknown {
-  const key = inputKey(record, names)
-  return key === undefined ? undefined : record[key]
-}
-
 export function mediaTypeIn({ headers }: HandlerRequest): string {
   return mediaTypeOf(headers['content-type'])
 }

@@ -1,7 +1,8 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
 import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
+import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
-import { count, type Fields, flag, number, text } from '../../src/formats/fields.js'
+import { count, type Fields, flag, number, preview, text } from '../../src/formats/fields.js'
 import { badRequest } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import {
@@ -10,8 +11,10 @@ import {
   requireSession,
   requireSingleRows,
 } from '../shared/session.js'
-import { type Passage, passagesIn } from './input.js'
-import { Tokenizer } from './tokenizer.js'
+import { type Item, type Passage, readRequest, requestSchema } from './input.js'
+import type { SentenceModel } from './sentence-model.js'
+import { type Cut, Tokenizer } from './tokenizer.js'
+import type { Definition } from './tokenizer-definition.js'
 
 export const encoderSchema = {
   maxLength: count,
@@ -19,6 +22,16 @@ export const encoderSchema = {
   maxCharacters: count,
   prompt: text,
   truncate: flag,
+}
+
+const rankingSchema = { ...requestSchema, raw_scores: flag, max_tokens_per_doc: count }
+
+/** What `encode` leaves in a request's state. */
+export interface Notes {
+  /** Of a request with one text. */
+  tokens?: number
+  prompt?: string
+  wantsRawScores?: boolean | undefined
 }
 
 type Role = 'ids' | 'mask' | 'types' | 'positions'
@@ -44,24 +57,22 @@ export interface Encoder {
   readonly isFixedLength: boolean
   readonly samples: readonly TensorInputs[]
   readonly settings: Readonly<Record<string, unknown>>
-  /** One item of one row per text. `given` stands in for the request's texts. */
-  encode(
-    request: HandlerRequest,
-    given?: readonly unknown[],
-  ): Promise<TensorInputs | TensorInputs[]>
+  /** One item of one row per text. */
+  encode(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]>
+  /** How many tokens come before the text that follows `prompt`. */
+  promptLength(prompt: string): Promise<number>
 }
 
 export async function loadEncoder(
   context: HandlerContext,
-  options: Fields<typeof encoderSchema> & {
-    readonly lowerCase?: boolean
-    readonly needsPairs?: boolean
-  },
+  files: SentenceModel,
+  options: Fields<typeof encoderSchema> & { readonly needsPairs?: boolean },
 ): Promise<Encoder> {
-  const { maxTexts = 1024, maxCharacters = 5_000_000, prompt = '', truncate = false } = options
+  const { maxTexts = 1024, maxCharacters = 5_000_000, truncate = false } = options
+  const { prompt = files.prompt ?? '', needsPairs = false } = options
   const { inputMetadata } = requireSession(context)
   const inputs = inputMetadata.map((input) => ({ ...input, role: roleOf(input, inputMetadata) }))
-  const tokenizer = new Tokenizer(context.modelDir)
+  const tokenizer = new Tokenizer(context.modelDir, files.lowerCase ? addLowercase : undefined)
   const model = readModelLimits(context.modelDir)
 
   const hasMask = inputs.some(({ role }) => role === 'mask')
@@ -72,11 +83,15 @@ export async function loadEncoder(
     )
   }
   const capacity = Math.min(fixed ?? Infinity, model.positions ?? Infinity)
-  const wanted = options.maxLength ?? tokenizer.limit ?? (capacity < Infinity ? capacity : 512)
+  const wanted =
+    options.maxLength ??
+    files.maxLength ??
+    tokenizer.limit ??
+    (capacity < Infinity ? capacity : 512)
   const maxLength = Math.min(wanted, capacity)
   if (options.maxLength && options.maxLength > capacity) {
-    context.logger.warn(
-      `The model takes at most ${capacity} tokens, so texts are cut there and not at ${wanted}.`,
+    throw new Error(
+      `The handler setting "maxLength" is ${wanted}, but the model takes at most ${capacity} tokens. Lower it.`,
     )
   }
   if (maxLength <= (await tokenizer.pairOverhead())) {
@@ -86,16 +101,15 @@ export async function loadEncoder(
   }
 
   const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
-  const cased = (value: string) => (options.lowerCase ? value.toLowerCase() : value)
 
   async function toTensors(
     { text, pair }: Passage,
-    cut: { readonly maxLength: number; readonly truncate: boolean },
-    notes: Record<string, unknown> = {},
+    cut: Cut & { readonly truncate: boolean },
+    notes: Notes,
   ): Promise<TensorInputs> {
     // transformers' pipeline drops an empty second text, and sentence-transformers' CrossEncoder does not.
-    const isPair = pair !== undefined && (pair !== '' || options.needsPairs)
-    const passage = { text: cased(prompt + text), ...(isPair && { pair: cased(pair) }) }
+    const isPair = pair !== undefined && (pair !== '' || needsPairs)
+    const passage = { text: (notes.prompt ?? prompt) + text, ...(isPair && { pair }) }
     const { ids, typeIds } = await tokenizer.encode(passage, cut)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
@@ -116,6 +130,17 @@ export async function loadEncoder(
     return tensors
   }
 
+  function promptNamed(name: string): string {
+    const found = files.prompts.get(name)
+    if (found !== undefined) return found
+    const known = [...files.prompts.keys()].join(', ')
+    throw badRequest(
+      `prompt_name is ${preview(name)}, but the model has ${known ? `only the prompts ${known}` : 'no prompts'}.`,
+    )
+  }
+
+  const schema: typeof requestSchema = needsPairs ? rankingSchema : requestSchema
+  const reading = { schema, takesQuery: needsPairs, maxTexts, maxCharacters }
   // Without a mask, only samples of one length can be joined to check the batching.
   const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
@@ -127,24 +152,53 @@ export async function loadEncoder(
         : undefined,
     isFixedLength: fixed !== undefined,
     samples: await Promise.all(
-      sampleTexts.map((text) => toTensors({ text }, { maxLength: sampleLength, truncate: true })),
+      sampleTexts.map((text) =>
+        toTensors({ text }, { maxLength: sampleLength, truncate: true }, {}),
+      ),
     ),
-    settings: { maxLength, maxTexts, maxCharacters, prompt },
-    async encode(request, given) {
-      const passages = passagesIn(request, { maxTexts, maxCharacters }, given)
-      if (options.needsPairs && [passages].flat().some(({ pair }) => pair === undefined)) {
+    settings: { maxLength, maxTexts, maxCharacters, prompt, truncate },
+    async encode(request) {
+      const { input, options } = readRequest(request, reading)
+      const asked: Fields<typeof rankingSchema> = options
+      if (needsPairs && [input].flat().some(({ pair }) => pair === undefined)) {
         throw badRequest(
           'Expected pairs of texts: {"query", "documents"}, {"text", "text_pair"}, or a list of lists of two.',
         )
       }
-      const cut = { maxLength, truncate }
-      if (!Array.isArray(passages)) return toTensors(passages, cut, request.state)
+      const notes: Notes = request.state
+      notes.prompt = asked.prompt_name === undefined ? prompt : promptNamed(asked.prompt_name)
+      notes.wantsRawScores = asked.raw_scores
+      const cutOf = (item: Item) => ({
+        maxLength,
+        truncate: item.truncate ?? asked.truncate ?? truncate,
+        side: item.truncation_direction ?? asked.truncation_direction ?? files.side,
+        maxPairTokens: asked.max_tokens_per_doc,
+      })
+      if (!Array.isArray(input)) return toTensors(input, cutOf(input), notes)
       // One at a time, since the tokenizer runs on the threads that all the process's file I/O shares.
       const items: TensorInputs[] = []
-      for (const passage of passages) items.push(await toTensors(passage, cut))
+      try {
+        for (const item of input) items.push(await toTensors(item, cutOf(item), { ...notes }))
+      } catch (error) {
+        if (error instanceof Error) error.message = `Item ${items.length}: ${error.message}`
+        throw error
+      }
       return items
     },
+    async promptLength(text) {
+      const { ids } = await tokenizer.encodeCut({ text }, { maxLength })
+      const last = tokenizer.tokenOf(ids.at(-1) ?? -1) ?? ''
+      return ids.length - Number(tokenizer.specialTokens.includes(last))
+    },
   }
+}
+
+/** As sentence-transformers applies `do_lower_case`. */
+function addLowercase(definition: Definition): void {
+  const { normalizer } = definition
+  const steps = isRecord(normalizer) ? [normalizer.normalizers ?? normalizer].flat() : []
+  if (steps.some((step) => isRecord(step) && step.type === 'Lowercase')) return
+  definition.normalizer = { type: 'Sequence', normalizers: [{ type: 'Lowercase' }, ...steps] }
 }
 
 function roleOf(input: TensorMetadata, all: readonly TensorMetadata[]): Role {

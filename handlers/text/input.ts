@@ -1,12 +1,44 @@
-// Finds the text, or the list of texts, in a request.
+// Finds the texts of a request, and what it asks to have done with them.
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
-import { preview } from '../../src/formats/fields.js'
+import {
+  type Fields,
+  ignored,
+  kind,
+  only,
+  pickFields,
+  preview,
+  readFields,
+  type Schema,
+  text,
+} from '../../src/formats/fields.js'
 import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
+import { callerFields, cutFields } from '../../src/formats/text-fields.js'
 import { badRequest } from '../shared/errors.js'
-import { firstNamed, payloadOf } from '../shared/form.js'
+import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
+
+/** Hugging Face's clients send these about its own service. */
+const serviceOptions = ['use_cache', 'wait_for_model']
+
+/** What a request to any of the text handlers may hold beside its texts. */
+export const requestSchema = {
+  ...cutFields,
+  prompt_name: text,
+  ...callerFields,
+  model: ignored,
+  stream: only(false),
+  // See usage.ts.
+  usage: ignored,
+  options: kind(`a map of ${serviceOptions.join(' and ')}`, (value) =>
+    isRecord(value) && Object.keys(value).every((key) => serviceOptions.includes(key))
+      ? value
+      : undefined,
+  ),
+}
+
+const itemSchema = { ...cutFields, ...callerFields }
 
 /** One input of the model: a text, or a pair of texts that it reads together. */
 export interface Passage {
@@ -14,39 +46,100 @@ export interface Passage {
   readonly pair?: string
 }
 
-export interface TextLimits {
+/** An item of a list may have its own cut. */
+export type Item = Passage & Fields<typeof cutFields>
+
+export interface Reading<Kinds extends Schema> {
+  readonly schema: Kinds
+  /** It takes a query, and documents to pair it with. */
+  readonly takesQuery: boolean
   readonly maxTexts: number
   /** In one text, counted as UTF-16 units. */
   readonly maxCharacters: number
 }
 
-export function passagesIn(
+type Keyed = Readonly<Record<string, unknown>>
+
+export function readRequest<Kinds extends Schema>(
   request: HandlerRequest,
-  { maxTexts, maxCharacters }: TextLimits,
-  given?: readonly unknown[],
-): Passage | Passage[] {
-  const value = given ?? unwrap(isPair(request.fields) ? request.fields : payloadOf(request, names))
-  if (!Array.isArray(value)) return toPassage(value, maxCharacters)
+  { schema, takesQuery, maxTexts, maxCharacters }: Reading<Kinds>,
+): { readonly input: Item | Item[]; readonly options: Fields<Kinds> } {
+  // A parent's result is for all of its children, so it may hold more than this node needs.
+  const isResult = request.parents.length > 0
+  const read = isResult ? pickFields : readFields
+  const fields = isResult ? request.fields : parametersIn(request, names)
+  const { text_pair, ...beside } = fields
+  const payload = payloadOf(request, names)
+  const whole = isResult || text_pair === undefined ? payload : { text: payload, text_pair }
+  const { value, others } = unwrap(whole, { takesQuery, isResult })
+  const options = read('The request', merged([beside, ...others], isResult), schema)
+  if (!Array.isArray(value)) return { input: toPassage(value, maxCharacters), options }
   if (value.length > maxTexts) {
     throw badRequest(
       `The list has ${value.length} texts, and the limit is ${maxTexts}. Split it, or raise the handler setting "maxTexts".`,
     )
   }
-  return value.map((item) => toPassage(unwrap(item), maxCharacters))
+  const input = value.map((entry: unknown, position) => {
+    const item = unwrap(entry, { takesQuery: false, isResult })
+    const own = item.others.length > 0 ? merged(item.others, isResult) : undefined
+    return { ...toPassage(item.value, maxCharacters), ...read(`Item ${position}`, own, itemSchema) }
+  })
+  return { input, options }
+}
+
+/** Steps into the objects around a text, a pair or a list, and gathers their other keys. */
+function unwrap(
+  outer: unknown,
+  { takesQuery, isResult }: { readonly takesQuery: boolean; readonly isResult: boolean },
+): { value: unknown; others: Keyed[] } {
+  const others: Keyed[] = []
+  const keyIn = (record: Keyed, keys: readonly string[]): string | undefined =>
+    isResult ? keys.find((key) => isGiven(record[key])) : inputKey(record, keys)
+  let value = outer
+  while (isRecord(value)) {
+    const record = value
+    const take = (...keys: string[]): void => {
+      const { parameters, ...rest } = record
+      for (const key of keys) delete rest[key]
+      others.push(...(isRecord(parameters) ? [rest, parameters] : [{ ...rest, parameters }]))
+    }
+    if (takesQuery && isGiven(record.query)) {
+      const key = keyIn(record, ['documents', 'texts']) ?? 'documents'
+      const documents = record[key]
+      if (!Array.isArray(documents)) throw badRequest('A "query" needs a list of "documents".')
+      take('query', key)
+      return { value: documents.map((it) => [record.query, isRecord(it) ? it.text : it]), others }
+    }
+    if (isPair(record)) {
+      take('text', 'text_pair')
+      break
+    }
+    const key = keyIn(record, names)
+    if (key === undefined) break
+    take(key)
+    value = record[key]
+  }
+  return { value, others }
+}
+
+/** Between nodes, what a parent says outranks what the caller said. */
+function merged(sources: readonly Keyed[], mayOverride: boolean): Keyed {
+  const all = new Map<string, unknown>()
+  for (const [key, value] of sources.flatMap(Object.entries)) {
+    if (!isGiven(value)) continue
+    if (!mayOverride && all.has(key) && String(all.get(key)) !== String(value))
+      throw badRequest(`The request gives ${preview(key)} twice, with different values.`)
+    all.set(key, value)
+  }
+  return Object.fromEntries(all)
+}
+
+function isGiven(value: unknown): boolean {
+  return value !== undefined && value !== null
 }
 
 function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> {
-  return isRecord(value) && value.text_pair !== undefined && value.text_pair !== null
-}
-
-function unwrap(value: unknown): unknown {
-  let inner = value
-  while (isRecord(inner) && !isPair(inner)) {
-    const named = firstNamed(inner, names)
-    if (named === undefined) break
-    inner = named
-  }
-  return inner
+  return isRecord(value) && isGiven(value.text_pair)
 }
 
 function toPassage(value: unknown, maxCharacters: number): Passage {

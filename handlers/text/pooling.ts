@@ -1,14 +1,15 @@
 // From one vector per token to one per text. The modes have sentence-transformers' names.
 type Values = Float32Array | Float64Array
-type Pool = (tokens: Values, width: number) => ArrayLike<number>
+/** `skipped` tokens came before these. */
+type Pool = (tokens: Values, width: number, skipped: number) => ArrayLike<number>
 
 /** The sum of the token vectors, each times the weight of its position. */
-function weighted(weightOf: (position: number, length: number) => number): Pool {
-  return (tokens, width) => {
+function weighted(weightOf: (position: number, length: number, skipped: number) => number): Pool {
+  return (tokens, width, skipped) => {
     const sums = new Float64Array(width)
     const length = tokens.length / width
     for (let position = 0, from = 0; position < length; position++) {
-      const weight = weightOf(position, length)
+      const weight = weightOf(position, length, skipped)
       for (let to = 0; to < width; to++, from++) {
         sums[to] = (sums[to] as number) + (tokens[from] as number) * weight
       }
@@ -30,17 +31,27 @@ const pools = {
   },
   mean: weighted((_, length) => 1 / length),
   mean_sqrt_len_tokens: weighted((_, length) => 1 / Math.sqrt(length)),
-  weightedmean: weighted((position, length) => (2 * (position + 1)) / (length * (length + 1))),
+  weightedmean: weighted(
+    (position, length, skipped) =>
+      (2 * (skipped + position + 1)) / (length * (2 * skipped + length + 1)),
+  ),
   lasttoken: (tokens, width) => tokens.subarray(-width),
 } satisfies Record<string, Pool>
 
 export type PoolingMode = keyof typeof pools
 export const poolingModes = Object.keys(pools) as PoolingMode[]
 
-/** `tokens` holds no padding. The vectors of several modes are laid end to end. */
-export function pool(tokens: Values, width: number, modes: readonly PoolingMode[]): Float32Array {
+/** `tokens` holds no padding, and its first `skipped` are left out. The vectors of several modes are laid end to end. */
+export function pool(
+  tokens: Values,
+  width: number,
+  modes: readonly PoolingMode[],
+  skipped: number,
+): Float32Array {
+  const pooled = tokens.subarray(skipped * width)
   const vector = new Float32Array(width * modes.length)
-  for (const [index, mode] of modes.entries()) vector.set(pools[mode](tokens, width), index * width)
+  for (const [index, mode] of modes.entries())
+    vector.set(pools[mode](pooled, width, skipped), index * width)
   return vector
 }
 

@@ -1,18 +1,88 @@
-// What the files of a sentence-transformers model say about making its vectors.
-import { posix } from 'node:path'
+// What the files of a sentence-transformers model say. Each key is applied, or refused by name.
+import { existsSync } from 'node:fs'
+import { join, posix } from 'node:path'
+import { isRecord } from '../../src/core/records.js'
 import {
   anything,
   count,
   flag,
+  ignored,
+  kind,
   oneOf,
   oneOrMore,
+  only,
   pickFields,
+  preview,
+  readFields,
   text,
 } from '../../src/formats/fields.js'
-import { pickJsonFields, readJson } from '../shared/model-files.js'
+import { pickJsonFields, readJson, readJsonFields } from '../shared/model-files.js'
 import { type PoolingMode, poolingModes } from './pooling.js'
+import type { Side } from './truncation.js'
 
 export const poolingKind = oneOrMore(oneOf(...poolingModes))
+
+const modelFile = 'config_sentence_transformers.json'
+
+const modelSchema = {
+  prompts: kind('a map of names to texts', (value) =>
+    isRecord(value) && Object.values(value).every((it) => it === null || typeof it === 'string')
+      ? new Map(Object.entries(value).map(([name, prompt]) => [name, String(prompt ?? '')]))
+      : undefined,
+  ),
+  default_prompt_name: text,
+  __version__: ignored,
+  requirements: ignored,
+  keep_in_fp32_modules: ignored,
+  // It is for comparing vectors, which the caller does.
+  similarity_fn_name: ignored,
+}
+
+/** The keys that only one kind of model has. */
+const schemas = {
+  vectors: {
+    ...modelSchema,
+    model_type: oneOf('SentenceTransformer'),
+    truncate_dim: count,
+    activation_fn: only(),
+  },
+  scores: {
+    ...modelSchema,
+    model_type: oneOf('CrossEncoder', 'SentenceTransformer'),
+    truncate_dim: only(),
+    activation_fn: text,
+  },
+}
+
+/** In the order in which sentence-transformers looks for them. */
+const transformerFiles = 'bert roberta distilbert camembert albert xlm-roberta xlnet'
+  .split(' ')
+  .map((family) => `sentence_${family}_config.json`)
+
+const transformerSchema = {
+  max_seq_length: count,
+  do_lower_case: flag,
+  transformer_task: oneOf('feature-extraction', 'sequence-classification'),
+  modality_config: anything,
+  processing_kwargs: anything,
+  processor_kwargs: anything,
+  tokenizer_args: anything,
+  query_length: only(),
+  document_length: only(),
+  query_expansion: only(),
+  tokenizer_name_or_path: only(),
+  // These chose how the weights were loaded, which the export has settled.
+  model_args: ignored,
+  model_kwargs: ignored,
+  config_args: ignored,
+  config_kwargs: ignored,
+  backend: ignored,
+  unpad_inputs: ignored,
+  module_output_name: ignored,
+}
+
+/** A text never meets these. */
+const otherMedia = { image: ignored, audio: ignored, video: ignored }
 
 /** The older form of a pooling config has a flag per mode. Their vectors are joined in this order. */
 const modesByFlag = {
@@ -24,60 +94,150 @@ const modesByFlag = {
   pooling_mode_lasttoken: 'lasttoken',
 } as const
 
+const poolingSchema = {
+  pooling_mode: poolingKind,
+  include_prompt: flag,
+  ...Object.fromEntries(Object.keys(modesByFlag).map((key) => [key, flag])),
+  embedding_dimension: ignored,
+  word_embedding_dimension: ignored,
+}
+
+interface Module {
+  /** The class's short name, or the whole name of one that is not the library's. */
+  readonly kind: string
+  readonly path: string
+  readonly configFile: string
+}
+
+/** A class of PyTorch, and the key that names it. */
+export interface StatedActivation {
+  readonly name: string
+  readonly source: string
+}
+
 export interface SentenceModel {
   readonly maxLength: number | undefined
+  readonly side: Side | undefined
   readonly lowerCase: boolean
+  readonly prompts: ReadonlyMap<string, string>
   readonly prompt: string | undefined
+  readonly dimensions: number | undefined
+  readonly activation: StatedActivation | undefined
   /** Undefined if the model has no modules.json. */
-  readonly normalize: boolean | undefined
-  /** The modules that only the ONNX graph could apply, such as Dense. */
-  readonly otherModules: readonly string[]
+  readonly modules: readonly Module[] | undefined
+  /** What the files ask for and only the ONNX graph could apply, such as a Dense module. */
+  readonly leftToGraph: readonly string[]
   /** The pooling config's name. The file may be missing. */
   readonly poolingFile: string
   readonly pooling: readonly PoolingMode[] | undefined
   readonly poolsPrompt: boolean
 }
 
-export function readSentenceModel(modelDir: string): SentenceModel {
+export function readSentenceModel(modelDir: string, gives: keyof typeof schemas): SentenceModel {
+  const schema = schemas[gives]
+  const saved = readJsonFields(modelDir, modelFile, schema)
+  const { prompts = new Map<string, string>(), default_prompt_name: promptName } = saved
+  if (promptName !== undefined && !prompts.has(promptName)) {
+    throw new Error(
+      `${modelFile}: default_prompt_name is ${preview(promptName)}, which is not among its prompts.`,
+    )
+  }
   const modules = readModules(modelDir)
-  const folder = modules?.find(({ kind }) => kind === 'Pooling')?.path ?? '1_Pooling'
-  const poolingFile = posix.join(folder, 'config.json')
-  const transformer = pickJsonFields(modelDir, 'sentence_bert_config.json', {
-    max_seq_length: count,
-    do_lower_case: flag,
-  })
-  const kinds = modules?.map(({ kind }) => kind)
+  const { outputKey, ...transformer } = readTransformer(modelDir, modules?.[0]?.path ?? '')
+  const poolingFile =
+    modules?.findLast(({ kind }) => kind === 'Pooling')?.configFile ?? '1_Pooling/config.json'
+  const others = modules?.filter((module) => !isApplied(modelDir, module)) ?? []
   return {
-    maxLength: transformer.max_seq_length,
-    lowerCase: transformer.do_lower_case ?? false,
-    prompt: readDefaultPrompt(modelDir),
-    normalize: kinds?.includes('Normalize'),
-    otherModules:
-      kinds?.filter((kind) => !['Transformer', 'Pooling', 'Normalize'].includes(kind)) ?? [],
+    ...transformer,
+    prompts,
+    prompt: promptName === undefined ? undefined : prompts.get(promptName),
+    dimensions: saved.truncate_dim as number | undefined,
+    activation: gives === 'scores' ? activationIn(modelDir, saved.activation_fn) : undefined,
+    modules,
+    leftToGraph: [...outputKey, ...others.map(({ kind }) => `modules.json lists ${kind}`)],
     poolingFile,
     ...readPooling(modelDir, poolingFile),
   }
 }
 
-function readModules(modelDir: string): { kind: string; path: string | undefined }[] | undefined {
+function readModules(modelDir: string): Module[] | undefined {
   const modules = readJson(modelDir, 'modules.json')
   if (modules === undefined) return undefined
   if (!Array.isArray(modules)) throw new Error('modules.json must be a list of modules.')
+  const source = 'A module in modules.json'
+  const schema = { type: text, path: text, idx: ignored, name: ignored, kwargs: ignored }
   return modules.map((module) => {
-    const { type, path } = pickFields('A module in modules.json', module, {
-      type: text,
-      path: text,
-    })
-    if (!type) throw new Error('A module in modules.json has no type.')
-    return { kind: type.slice(type.lastIndexOf('.') + 1), path }
+    const { type, path = '' } = readFields(source, module, schema)
+    if (!type) throw new Error(`${source} has no type.`)
+    if (path.split(/[\\/]/).includes('..')) throw new Error(`${source} has a path with "..".`)
+    const kind = type.replace(/^sentence_transformers\.(.*\.)?/, '')
+    return { kind, path, configFile: posix.join(path, 'config.json') }
   })
+}
+
+function isApplied(modelDir: string, { kind, path, configFile }: Module): boolean {
+  // Dropout does nothing once a model is trained.
+  if (kind !== 'Normalize') return ['Transformer', 'Pooling', 'Dropout'].includes(kind)
+  const schema = { module_input_name: text, module_output_name: text }
+  const names = path === '' ? {} : readJsonFields(modelDir, configFile, schema)
+  return Object.values(names).every((name) => name === 'sentence_embedding')
+}
+
+function readTransformer(modelDir: string, folder: string) {
+  const name =
+    [folder, '']
+      .flatMap((it) => transformerFiles.map((file) => posix.join(it, file)))
+      .find((it) => existsSync(join(modelDir, it))) ?? 'sentence_bert_config.json'
+  const file = readJsonFields(modelDir, name, transformerSchema)
+  const tokenizerKey = file.tokenizer_args === undefined ? 'processor_kwargs' : 'tokenizer_args'
+  const tokenizer = readFields(`${tokenizerKey} in ${name}`, file[tokenizerKey], {
+    model_max_length: count,
+    truncation_side: oneOf('left', 'right'),
+    padding_side: ignored,
+    trust_remote_code: ignored,
+    use_fast: ignored,
+  })
+  const calls = readFields(`processing_kwargs in ${name}`, file.processing_kwargs, {
+    text: anything,
+    common: anything,
+    ...otherMedia,
+  })
+  const [forText, forAll] = (['text', 'common'] as const).map((key) =>
+    readFields(`processing_kwargs.${key} in ${name}`, calls[key], {
+      max_length: count,
+      truncation: only(true, 'longest_first'),
+      padding: ignored,
+      pad_to_multiple_of: ignored,
+      return_tensors: ignored,
+    }),
+  )
+  const modalities = readFields(`modality_config in ${name}`, file.modality_config, {
+    text: anything,
+    message: only(),
+    ...otherMedia,
+  })
+  const { method_output_name: output } = readFields(`modality_config in ${name}`, modalities.text, {
+    method: only('forward'),
+    method_output_name: text,
+  })
+  const isUsual = output === undefined || ['last_hidden_state', 'logits'].includes(output)
+  return {
+    maxLength:
+      forAll?.max_length ??
+      forText?.max_length ??
+      tokenizer.model_max_length ??
+      file.max_seq_length,
+    side: tokenizer.truncation_side,
+    lowerCase: file.do_lower_case ?? false,
+    outputKey: isUsual ? [] : [`${name} has the method_output_name ${output}`],
+  }
 }
 
 function readPooling(modelDir: string, name: string) {
   const content = readJson(modelDir, name)
-  const file = pickFields(name, content, { pooling_mode: poolingKind, include_prompt: flag })
+  const file = readFields(name, content, poolingSchema)
   const flagged = Object.entries(modesByFlag)
-    .filter(([key]) => pickFields(name, content, { [key]: flag })[key])
+    .filter(([key]) => Reflect.get(file, key))
     .map(([, mode]) => mode)
   const pooling: PoolingMode[] = file.pooling_mode ?? (flagged.length > 0 ? flagged : ['mean'])
   return {
@@ -86,11 +246,37 @@ function readPooling(modelDir: string, name: string) {
   }
 }
 
-function readDefaultPrompt(modelDir: string): string | undefined {
-  const name = 'config_sentence_transformers.json'
-  const { prompts, default_prompt_name: key } = pickJsonFields(modelDir, name, {
-    prompts: anything,
-    default_prompt_name: text,
+/** Each version of sentence-transformers has had its own place for it. The newest counts. */
+function activationIn(modelDir: string, saved: unknown): StatedActivation | undefined {
+  const config = pickJsonFields(modelDir, 'config.json', {
+    sentence_transformers: anything,
+    sbert_ce_default_activation_function: text,
   })
-  return key && pickFields(`prompts in ${name}`, prompts, { [key]: text })[key]
+  const section = 'sentence_transformers in config.json'
+  const places = [
+    [`${modelFile}: activation_fn`, saved],
+    [
+      `${section}: activation_fn`,
+      pickFields(section, config.sentence_transformers, { activation_fn: text }).activation_fn,
+    ],
+    [
+      'config.json: sbert_ce_default_activation_function',
+      config.sbert_ce_default_activation_function,
+    ],
+  ] as const
+  const [source, name] = places.find(([, it]) => it !== undefined) ?? []
+  return source && { source, name: String(name) }
+}
+
+/** What `byClass` has for the stated activation. Throws if it has nothing. */
+export function chooseActivation<Name>(
+  stated: StatedActivation | undefined,
+  byClass: Readonly<Record<string, Name>>,
+): Name | undefined {
+  if (stated === undefined) return undefined
+  const name = /^torch\.nn\.(?:.*\.)?(\w+)$/.exec(stated.name)?.[1] ?? ''
+  if (Object.hasOwn(byClass, name)) return byClass[name]
+  throw new Error(
+    `${stated.source} is ${preview(stated.name)}, which this handler cannot apply to this model. It can apply PyTorch's ${Object.keys(byClass).join(', ')}. Export the model with its activation and give the handler setting "activation: none".`,
+  )
 }

@@ -1,5 +1,5 @@
 import type { Target } from '../core/inference.js'
-import { generatingHandlers } from '../core/model-package.js'
+import { textHandlers } from '../core/model-package.js'
 import type { Callable, Lease } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
@@ -34,9 +34,9 @@ export class Catalog {
     return listingOf({ kind: 'model', name, version }, models.acquire(name, version))
   }
 
-  generates({ name, version }: Target): boolean {
+  readsText({ name, version }: Target): boolean {
     if (!this.models.has(name, version)) return false
-    return generatingHandlers.includes(this.models.get(name, version).builtInHandler ?? '')
+    return textHandlers.includes(this.models.get(name, version).builtInHandler ?? '')
   }
 
   versionsOf(name: string): Listing[] {

@@ -5,9 +5,9 @@ import { isRecord } from '../core/records.js'
 import type { Servable } from '../core/servable.js'
 import type { NodeSpec } from '../core/workflow-package.js'
 import { parsePythonJson } from '../formats/json.js'
-import { readMessage } from '../formats/open-inference/message.js'
+import { parametersOf, readMessage } from '../formats/open-inference/message.js'
 import { asBuffer, decodeUnicode } from '../formats/text.js'
-import { asFormFields, cutFields } from '../formats/text-fields.js'
+import { cutFields } from '../formats/text-fields.js'
 import { decodeValue } from '../wire/values.js'
 import type { NodeInput } from './node-input.js'
 
@@ -17,12 +17,14 @@ export function readsText({ builtInHandler = '' }: Servable): boolean {
 
 /** The caller's wish to have long texts cut, which holds in every node, whatever came between. */
 export function cutFieldsOf(request: InferenceRequest): InferenceRequest['fields'] {
-  const { parameters, truncate, truncation_direction } = documentOf(request)
-  const given = {
-    ...request.fields,
-    ...asFormFields({ truncate, truncation_direction, parameters }),
-  }
-  return Object.fromEntries(Object.entries(given).filter(([key]) => Object.hasOwn(cutFields, key)))
+  const document = documentOf(request)
+  const sources = [parametersOf(document), document, request.fields]
+  return Object.fromEntries(
+    Object.keys(cutFields).map((key) => [
+      key,
+      sources.find((it) => it?.[key] !== undefined && it[key] !== null)?.[key],
+    ]),
+  )
 }
 
 /** Only a body that may hold the wish is parsed on this thread. */

@@ -86,7 +86,11 @@ t.test('texts, and the files of a text model', async (t) => {
   const embed = async (...request) => (await server.predict('clean', ...request)).body
   const expected = countsOf('[CLS] good cafe [SEP]')
   for (const [name, save] of Object.entries(savings)) {
-    t.same((await server.predict(name, 'good café bad')).body, expected, name)
+    t.same(
+      (await server.predict(name, { text: 'good café bad', truncate: true })).body,
+      expected,
+      name,
+    )
     for (const type of types) {
       t.same(await embed(save(indented({ text: 'good café' })), typed(type)), expected, type)
     }

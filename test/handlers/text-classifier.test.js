@@ -29,11 +29,13 @@ t.test('the activation is the one that transformers would choose', async (t) => 
     multi: model({ problem_type: 'multi_label_classification' }),
     one_logit: model({ onnx: oneLogit, id2label: { 0: 'relevant' } }),
     regression: model({ onnx: oneLogit, id2label: { 0: 'stars' }, problem_type: 'regression' }),
+    stated: model({ sentence_transformers: { activation_fn: 'torch.nn.Sigmoid' } }),
     best_only: model({ yaml: 'handler: {topK: 1}' }),
   })
   const classify = async (name) => (await server.predict(name, 'good good good bad')).body
   checkAnswer(t, await classify('single'), ['positive', 'negative'], softmax([6, 1]))
   checkAnswer(t, await classify('multi'), ['positive', 'negative'], [6, 1].map(sigmoid))
+  checkAnswer(t, await classify('stated'), ['positive', 'negative'], [6, 1].map(sigmoid))
   checkAnswer(t, await classify('one_logit'), ['relevant'], [sigmoid(3)])
   checkAnswer(t, await classify('regression'), ['stars'], [3])
   checkAnswer(t, await classify('best_only'), ['positive'], softmax([6, 1]).slice(0, 1))
@@ -56,7 +58,7 @@ t.test('a pair is one input, and its longer text is cut first', async (t) => {
   const revealing = (output) => ({
     onnx: toyModel([output]),
     files: tokenizerFiles,
-    yaml: 'handler: {activation: none, maxLength: 8}',
+    yaml: 'handler: {activation: none, maxLength: 8, truncate: true}',
   })
   const server = await serveModels(t, 'text_classifier', {
     whole: revealing('counts'),

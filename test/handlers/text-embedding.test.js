@@ -32,6 +32,13 @@ function pooled(config, ...more) {
   return model(perToken, { ...modules('Pooling', ...more), '1_Pooling/config.json': config })
 }
 
+const withFiles = (base, files) => ({ ...base, files: { ...base.files, ...files } })
+const saved = (config) => ({ 'config_sentence_transformers.json': config })
+const prompted = saved({
+  prompts: { query: 'cafe bad ', document: null },
+  default_prompt_name: 'query',
+})
+
 const scaled = (values, factor) => values.map((value) => value * factor)
 const unit = (values) => scaled(values, 1 / Math.hypot(...values))
 
@@ -53,6 +60,16 @@ t.test('requests', async (t) => {
       ],
       'as JSON from curl': [JSON.stringify({ inputs: text }), asCurl],
       'under input': [{ input: text, model: 'ignored' }],
+      'beside keys that change nothing': [
+        {
+          id: 7,
+          inputs: text,
+          text: null,
+          parameters: {},
+          user: 'u',
+          options: { wait_for_model: true },
+        },
+      ],
       'under text': [{ text }],
       'under data': [{ data: text }],
       'as a form field': [new URLSearchParams({ text })],
@@ -84,6 +101,16 @@ t.test('requests', async (t) => {
       [['good', 7], /but got 7/],
       [{ inputs: null }, /but got {"inputs":null}/],
       [Buffer.from([0x89, 0xff]), /UTF-8/],
+      [{ inputs: 'good', colour: 'green' }, /unknown key, "colour"/],
+      [{ inputs: 'good', parameters: { truncation: true } }, /unknown key, "truncation"/],
+      [{ inputs: 'good', parameters: 5 }, /"parameters"/],
+      [{ inputs: 'good', text: 'bad' }, /"inputs" and "text"/],
+      [{ inputs: { text: 'good', raw_scores: true } }, /unknown key, "raw_scores"/],
+      [{ inputs: 'good', truncate: true, parameters: { truncate: false } }, /"truncate" twice/],
+      [{ inputs: 'good', options: { truncate: true } }, /options must be/],
+      [{ inputs: 'good', prompt_name: 'query' }, /prompt_name is "query", but the model has no/],
+      [['good', { text: 'bad', prompt_name: 'query' }], /Item 1 has an unknown key, "prompt_name"/],
+      [form({ text: 'good', colour: 'green' }), /unknown key, "colour"/],
       [['a', 'b', 'c', 'd'], /4 texts, and the limit is 3/],
     ]
     for (const [body, message] of cases) {
@@ -108,6 +135,43 @@ t.test("pooling follows the model's files", async (t) => {
     joined: [pooled({ pooling_mode: ['lasttoken', 'cls'] }), [...last, ...first]],
     setting: [{ ...pooled({ pooling_mode: 'cls' }), yaml: 'handler: {pooling: lasttoken}' }, last],
     in_graph: [model(wholeModel, modules('Pooling', 'Dense')), counts],
+    shortened: [
+      withFiles(pooled({}, 'Normalize'), saved({ truncate_dim: 3 })),
+      unit(counts).slice(0, 3),
+    ],
+    rescaled: [
+      model(perToken, saved({ truncate_dim: 4 }), 'handler: {normalize: true}'),
+      unit(counts.slice(0, 4)),
+    ],
+    dense_last: [model(wholeModel, modules('Pooling', 'Normalize', 'Dense')), counts],
+    causal: [model(perToken, { 'config.json': { architectures: ['Qwen3ForCausalLM'] } }), last],
+    past_prompt: [
+      withFiles(
+        pooled({ include_prompt: false, pooling_mode: ['mean', 'weightedmean'] }),
+        prompted,
+      ),
+      [
+        ...scaled(countsOf('good good [SEP]'), 1 / 3),
+        ...scaled(countsOf(`${'good '.repeat(4 + 5)}${'[SEP] '.repeat(6)}`), 1 / 15),
+      ],
+    ],
+    version_6: [
+      withFiles(pooled({ embedding_dimension: 11, pooling_mode: 'cls', include_prompt: true }), {
+        ...saved({
+          model_type: 'SentenceTransformer',
+          __version__: {},
+          prompts: { query: '' },
+          default_prompt_name: null,
+          similarity_fn_name: 'cosine',
+        }),
+        'sentence_bert_config.json': {
+          transformer_task: 'feature-extraction',
+          modality_config: { text: { method: 'forward', method_output_name: 'last_hidden_state' } },
+          module_output_name: 'token_embeddings',
+        },
+      }),
+      first,
+    ],
     half: [model(toyModel(['half'])), unit(counts)],
   }
   const models = Object.entries(cases).map(([name, [files]]) => [name, files])
@@ -123,34 +187,51 @@ t.test("pooling follows the model's files", async (t) => {
   })
 })
 
-t.test('a long text is cut at the limit, and keeps its special tokens', async (t) => {
-  const limit = (length, more) => ({
-    'tokenizer_config.json': { model_max_length: length, ...more },
-  })
-  const sentenceLimit = { ...limit(9), 'sentence_bert_config.json': { max_seq_length: 5 } }
-  const roberta = { model_type: 'roberta', max_position_embeddings: 7, pad_token_id: 1 }
-  const prompts = { prompts: { query: 'cafe ' }, default_prompt_name: 'query' }
-  const cases = {
-    sentence_limit: [counting(sentenceLimit), 'good film film'],
-    tokenizer_limit: [counting(limit(4)), 'good film'],
-    positions: [counting({ 'config.json': roberta }), 'good film film'],
-    setting: [counting(sentenceLimit, 'maxLength: 4'), 'good film'],
-    left: [counting(limit(4, { truncation_side: 'left' })), 'film bad'],
-    prompt: [counting({ ...limit(4), 'config_sentence_transformers.json': prompts }), 'cafe good'],
-    fixed: [counting({}, '', { length: 4 }), 'good film'],
-  }
-  const models = Object.entries(cases).map(([name, [files]]) => [name, files])
-  const server = await serveModels(t, 'text_embedding', Object.fromEntries(models))
-  const text = `good ${' '.repeat(3000)}${'film '.repeat(200_000)}bad`
-  for (const [name, [, kept]] of Object.entries(cases)) {
-    t.same((await server.predict(name, text)).body, countsOf(`[CLS] ${kept} [SEP]`), name)
-  }
-  t.same(
-    (await server.predict('fixed', '')).body,
-    countsOf('[CLS] [SEP]'),
-    'padded to the fixed length',
-  )
-})
+t.test(
+  'with truncate, a long text is cut at the limit, and keeps its special tokens',
+  async (t) => {
+    const limit = (length, more) => ({
+      'tokenizer_config.json': { model_max_length: length, ...more },
+    })
+    const sentenceLimit = { ...limit(9), 'sentence_bert_config.json': { max_seq_length: 5 } }
+    const roberta = { model_type: 'roberta', max_position_embeddings: 7, pad_token_id: 1 }
+    const prompts = { prompts: { query: 'cafe ' }, default_prompt_name: 'query' }
+    const cases = {
+      sentence_limit: [counting(sentenceLimit), 'good film film'],
+      tokenizer_limit: [counting(limit(4)), 'good film'],
+      positions: [counting({ 'config.json': roberta }), 'good film film'],
+      setting: [counting(sentenceLimit, 'maxLength: 4'), 'good film'],
+      left: [counting(limit(4, { truncation_side: 'left' })), 'film bad'],
+      prompt: [
+        counting({ ...limit(4), 'config_sentence_transformers.json': prompts }),
+        'cafe good',
+      ],
+      old_name: [counting({ 'sentence_roberta_config.json': { max_seq_length: 4 } }), 'good film'],
+      call_limit: [
+        counting({
+          'sentence_bert_config.json': { processing_kwargs: { text: { max_length: 4 } } },
+        }),
+        'good film',
+      ],
+      fixed: [counting({}, '', { length: 4 }), 'good film'],
+    }
+    const models = Object.entries(cases).map(([name, [files]]) => [name, files])
+    const server = await serveModels(t, 'text_embedding', Object.fromEntries(models))
+    const text = `good ${' '.repeat(3000)}${'film '.repeat(200_000)}bad`
+    for (const [name, [, kept]] of Object.entries(cases)) {
+      t.same(
+        (await server.predict(name, { text, truncate: true })).body,
+        countsOf(`[CLS] ${kept} [SEP]`),
+        name,
+      )
+    }
+    t.same(
+      (await server.predict('fixed', '')).body,
+      countsOf('[CLS] [SEP]'),
+      'padded to the fixed length',
+    )
+  },
+)
 
 t.test('texts of mixed lengths get the same vectors together as alone', async (t) => {
   const texts = ['good', '', 'bad films', 'good bad film cafe', 'film '.repeat(40), 'bad']
@@ -196,6 +277,17 @@ t.test('a model that would give other vectors than in Python fails the load', (t
     [
       pooled({ pooling_mode: 'median' }),
       /1_Pooling\/config\.json: pooling_mode must be one of cls/,
+    ],
+    [pooled({ pooling_mode_median_tokens: true }), /unknown key, "pooling_mode_median_tokens"/],
+    [model(perToken, saved({ model_type: 'SparseEncoder' })), /model_type must be.*SparseEncoder/],
+    [model(perToken, { 'sentence_bert_config.json': { query_length: 8 } }), /query_length must/],
+    [
+      withFiles(counting(prompted), { '1_Pooling/config.json': { include_prompt: false } }),
+      /include_prompt: false/,
+    ],
+    [
+      counting({}, 'maxLength: 9', { length: 8 }),
+      /"maxLength" is 9, but the model takes at most 8/,
     ],
     [model(toyModel(['mixed'], { length: 8 })), /one length only/],
     [model(toyModel(['mixed'], { inputs: ['input_ids', 'task_id'] })), /cannot fill .* task_id/],

@@ -9,7 +9,7 @@ t.test("MiniLM's vectors match sentence-transformers", async (t) => {
   const { expected } = await runReference(t, 'embedding.py')
   const texts = expected.map(({ text }) => text)
   const server = await serve(t, [`hf://Xenova/${name}`])
-  const embed = (inputs) => server.predict(name, { inputs })
+  const embed = (inputs) => server.predict(name, { inputs, truncate: true })
 
   function compare(way, vectors) {
     const cosines = expected.map(({ text, vector }, index) => {

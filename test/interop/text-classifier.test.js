@@ -8,7 +8,8 @@ t.test("DistilBERT's sentiments match transformers' pipeline", async (t) => {
   const { folder, expected } = await runReference(t, 'text_classifier.py')
   const server = await serve(t, [join(folder, 'sentiment')])
   t.equal((await server.describe('sentiment')).batching.joined, true)
-  const classify = async (inputs) => (await server.predict('sentiment', { inputs })).body
+  const classify = async (inputs) =>
+    (await server.predict('sentiment', { inputs, truncate: true })).body
   const inputs = expected.map(({ input }) => input)
   const alone = []
   for (const input of inputs) alone.push(await classify(input))

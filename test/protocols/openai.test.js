@@ -116,7 +116,7 @@ t.test('what cannot be embedded', async (t) => {
     [{ input: 'a', model: 'affine' }, /takes no text/],
     [{ input: 'a', model: 'yes_no' }, /no embedding model/],
     [{ input: 'a', model: undefined }, /must name a model/],
-    [{ input: ['a', 'b\u0301'.padEnd(400, '\u0301')] }, /^input\[1\]: /],
+    [{ input: ['a', 'good '.repeat(600)] }, /^input\[1\]: /],
   ]
   for (const [body, message] of cases)
     t.match(
@@ -200,12 +200,12 @@ t.test('the cross-encoder on /predictions', async (t) => {
 t.test("a text model does not see the quotes of a CSV's only column", async (t) => {
   const embed = async (text) =>
     (await server.post('/v1/embeddings', { model: 'embed', input: text })).body.data[0].embedding
-  const rows = '"good, ""bad"" film"\r\n"good" film\r\n'
+  const rows = '"good, ""bad"" film"\r\ngood film\r\n'
   const { body } = await server.post(
     '/invocations?model_name=embed',
     rows,
     typed('text/csv', 'application/json'),
   )
-  t.same(body, [await embed('good, "bad" film'), await embed('"good" film')])
+  t.same(body, [await embed('good, "bad" film'), await embed('good film')])
   t.notSame(body[0], await embed('"good, ""bad"" film"'))
 })

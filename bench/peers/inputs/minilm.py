@@ -52,6 +52,8 @@ def main(folder: Path) -> None:
         shutil.copy(
             hf_hub_download(repository, name), folder / "minilm" / Path(name).name
         )
+    # The peers cut long texts too.
+    (folder / "minilm/model-config.yaml").write_text("handler: {truncate: true}")
 
     tokenizer = AutoTokenizer.from_pretrained(ORIGINAL)
     model = AutoModel.from_pretrained(ORIGINAL).eval()

@@ -1,11 +1,11 @@
 // What a text model's answer may look like, whatever handler gave it.
-import type { Payload } from '../../core/inference.js'
+import type { InferenceRequest, Payload } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
 import type { Fields } from '../../formats/fields.js'
 import { parsePythonJson } from '../../formats/json.js'
 import { textOf } from '../../formats/payload.js'
-import { asFormFields, type cutFields } from '../../formats/text-fields.js'
+import type { cutFields } from '../../formats/text-fields.js'
 import type { Listing } from '../../service/catalog.js'
 
 export interface Reading {
@@ -21,14 +21,15 @@ export interface Reading {
 export function fieldsFor(
   { target, callable }: Listing,
   { truncate, truncation_direction, ...own }: Fields<typeof cutFields> & Record<string, unknown>,
-): Record<string, string> | undefined {
+): InferenceRequest['fields'] {
   const isModel = target.kind === 'model'
   const cut = { truncate, truncation_direction }
-  if (callable.first.builtInHandler) return asFormFields({ ...cut, ...own, usage: isModel || null })
+  if (callable.first.builtInHandler) return { ...cut, ...own, ...(isModel && { usage: 'true' }) }
   // A workflow hands the cut to its nodes. To a model, "truncate" is only leave to cut.
   const direction = isModel && truncation_direction === 'left' ? { truncation_direction } : {}
-  const [unusable] = Object.keys(asFormFields({ ...own, ...direction }))
-  if (unusable === undefined) return isModel ? undefined : asFormFields(cut)
+  const [unusable] =
+    Object.entries({ ...own, ...direction }).find(([, it]) => it !== undefined) ?? []
+  if (unusable === undefined) return isModel ? undefined : cut
   throw badRequest(
     `"${unusable}" is for built-in handlers, and ${target.name} reads requests with one of its own. Leave it out.`,
   )

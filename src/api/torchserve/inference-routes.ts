@@ -18,9 +18,9 @@ export function inferenceRoutes(
   catalog: Catalog,
   predict: Predictor,
 ): Route[] {
-  /** TorchServe keeps the query from a handler. A generator takes its parameters there. */
+  /** TorchServe keeps the query from a handler. A built-in text handler takes its parameters there. */
   const fieldsFor = (exchange: Exchange, target: Target): Record<string, unknown> | undefined =>
-    exchange.raw.url?.includes('?') && catalog.generates(target) ? queryFields(exchange) : undefined
+    exchange.raw.url?.includes('?') && catalog.readsText(target) ? queryFields(exchange) : undefined
   const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
     methods,
     paths,

@@ -19,7 +19,7 @@ import { handlerFor, readHubFolder } from './task.js'
 const modulesFile = 'modules.json'
 /** sentence-transformers' own files, with those of its modules. */
 const sentenceFile =
-  /^(modules|config_sentence_transformers|sentence_bert_config|(\d+_[A-Z]\w*|[^/]*_Pooling)\/config)\.json$/
+  /^(modules|config_sentence_transformers|(\d+_[A-Z]\w*\/)?sentence_[a-z-]+_config|(\d+_[A-Z]\w*|[^/]*_Pooling)\/config)\.json$/
 const codeOrSettings = /\.([mc]?[jt]s|py|ya?ml)$/i
 const refusalStatuses = [401, 403, 404]
 

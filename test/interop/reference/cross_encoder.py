@@ -48,7 +48,7 @@ def main(folder: Path) -> None:
                 "query": query,
                 "documents": documents,
                 "logits": logits.tolist(),
-                "scores": logits.sigmoid().tolist(),
+                "scores": model.activation_fn(logits).tolist(),
             }
         )
     (folder / "expected.json").write_text(json.dumps(expected))
