@@ -77,6 +77,7 @@ function unknownKey(source: string, key: string, schema: Schema): FieldError {
 }
 
 export function preview(value: unknown): string {
+  if (typeof value === 'number') return String(value)
   const json =
     JSON.stringify(value, (_, it: unknown) => (typeof it === 'bigint' ? String(it) : it)) ??
     String(value)
