@@ -174,6 +174,12 @@ t.test('best_of takes the likeliest reply, or the one that the reward model pref
   ])
 })
 
+t.test('a reward model cuts a long pair only if that was asked for', async (t) => {
+  const contest = { prompt: `${'the '.repeat(600)}?`, best_of: 2, reward_model: 'mood' }
+  t.match(await ask(contest), { code: 400, message: /reward_model "mood".* \d+ tokens.*limit is/ })
+  t.match(await ask({ ...contest, truncate: true }), { finish_reason: 'stop', score: Number })
+})
+
 t.test('bad requests are refused with their cause', async (t) => {
   const contest = { prompt: '?', best_of: 2 }
   const cases = [
@@ -189,7 +195,10 @@ t.test('bad requests are refused with their cause', async (t) => {
     [{ prompt: [[1, 2]] }, /Token ids are not taken/],
     [{ prompt: '' }, /prompt is empty/],
     [{ prompt: '1', logit_bias: { 50256: -100 } }, /logit_bias names the token 50256/],
-    [{ chat_history: [{ sender: 'Al', content: 'a' }] }, /chat_history\[0\] has no "message"/],
+    [
+      { chat_history: [{ sender: 'Al', content: 'a' }] },
+      /chat_history\[0\] has an unknown key, "content"/,
+    ],
     [{ messages: [] }, /one or more messages/],
     [{ messages: [{ role: 'human', content: 'a' }] }, /messages\[0\] needs .* "role"/],
     [{ messages: [{ role: 'user', content: [{ type: 'image_url' }] }] }, /reads only text/],

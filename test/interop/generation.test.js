@@ -39,13 +39,35 @@ const cases = {
   ],
 }
 
+const steered = [
+  { no_repeat_ngram_size: 2, min_new_tokens: 24 },
+  { repetition_penalty: 1.3, encoder_repetition_penalty: 1.5, encoder_no_repeat_ngram_size: 3 },
+  { bad_words_ids: [[11], [286, 262], [325, 4053]], begin_suppress_tokens: [286, 3, 312] },
+  {
+    sequence_bias: [
+      [[13, 198], -9.5],
+      [[5], -4.5],
+    ],
+    min_length: 20,
+    forced_eos_token_id: 1,
+  },
+  { exponential_decay_length_penalty: [3, 1.1], forced_bos_token_id: 312, suppress_tokens: [259] },
+]
+for (const asked of [cases.distilgpt2, cases['t5-small']]) {
+  asked.push(...steered.map((parameters) => ({ ...asked[1], parameters })))
+}
+
 const references = {}
 const cwd = tempFolder(t, {
   'french/model-config.yaml': 'batchSize: 4\nmaxBatchDelay: 500\nhandler: {target_language: fr}',
 })
 for (const [name, asked] of Object.entries(cases)) {
   symlinkSync(await exportedGenerator(name), join(cwd, name))
-  const prompts = asked.map(({ prompt, messages }) => ({ prompt, messages }))
+  const prompts = asked.map(({ prompt, messages, parameters }) => ({
+    prompt,
+    messages,
+    parameters,
+  }))
   references[name] = await greedyReference(name, prompts, mostTokens)
 }
 const translating = ['--handler', 'translation', '--extra-files', 'french/model-config.yaml']
@@ -55,8 +77,8 @@ const [server, translator] = await Promise.all([
 ])
 
 for (const [name, asked] of Object.entries(cases)) {
-  const ask = async ({ text, prompt, messages }, more) => {
-    const body = { prompt: text ?? prompt, messages, max_tokens: mostTokens, ...more }
+  const ask = async ({ text, prompt, messages, parameters }, more) => {
+    const body = { prompt: text ?? prompt, messages, parameters, max_tokens: mostTokens, ...more }
     return (await (text ? translator : server).predict(name, body, withInferenceKey)).body
   }
   const summary = ({ text, usage }) => [text, usage?.prompt_tokens, usage?.completion_tokens]

@@ -47,6 +47,7 @@ const sampling = {
   seed: aCount,
   n: aCount,
   best_of: aCount,
+  truncate: aFlag,
 }
 const reading = {
   truncate: aFlag,

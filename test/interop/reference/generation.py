@@ -43,6 +43,7 @@ def greedy(
         num_beams=1,
         output_logits=True,
         return_dict_in_generate=True,
+        **case.get("parameters", {}),
     )
     ids = output.sequences[0, -len(output.logits) :].tolist()
     best, second = torch.cat(output.logits).topk(2).values.T
