@@ -131,5 +131,6 @@ export const openInferenceMessages: Messages = {
   IndexRequest: { ready: one(2, 'bool') },
   IndexResponse: { models: many(1, 'IndexEntry') },
   IndexEntry: { ...named, state: one(3), reason: one(4) },
-  RepositoryRequest: { model_name: one(2), parameters: parameters(3) },
+  // Its parameters are of another type than a request's, and only their names count.
+  RepositoryRequest: { model_name: one(2), parameters: { ...parameters(3), type: 'Empty' } },
 }
