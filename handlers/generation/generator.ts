@@ -100,14 +100,15 @@ export function generatorOf<Own extends Schema>(
           throw badRequest(`best_of is ${asked.best_of}, but must be at least n, ${asked.n}.`)
         }
         checkTokens(asked, vocabulary)
-        const parameters = settled(overDefaults(asked, defaults), suggestedFor(asked))
+        const given = overDefaults(asked, defaults)
+        const parameters = settled(given, suggestedFor(asked))
         const room = roomFor(parameters, limits)
         const written = await writer.write(ask, parameters, room)
         const plan = { parameters, room, written, endTokens }
         const isStream = canStream && parameters.stream === true
         const isOneText = (parameters.n ?? 1) === 1 && !(isStream && written.isList)
         // Any start of a continuation is one too, but half a translation is wrong.
-        const asksForLength = !task && (asked.max_output_tokens ?? asked.max_length) !== undefined
+        const asksForLength = !task && (given.max_output_tokens ?? given.max_length) !== undefined
         const form = {
           isPlain: !ask.body && isOneText,
           isList: written.isList,

@@ -26,7 +26,7 @@ const server = await serveStore(
       yaml: 'handler: {best_of: 64, reward_model: mood, stopping_words: [two]}',
     }),
     ...toy('switched', { ...design, yaml: 'handler: {do_sample: false, stop: two}' }),
-    ...toy('cold', { ...design, yaml: 'handler: {temperature: 0, max_tokens: 1, truncate: true}' }),
+    ...toy('cold', { ...design, yaml: 'handler: {temperature: 0, max_tokens: 1}' }),
     ...generator('french', 't5', {
       handler: 'translation',
       yaml: 'batchSize: 4\nmaxBatchDelay: 1\nhandler: {target_language: fr, max_tokens: 24, truncate: true}',

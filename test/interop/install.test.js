@@ -3,6 +3,7 @@ import { cpSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import t from 'tap'
+import { tokenizerFiles, toyModel } from '../handlers/support/text-models.js'
 import { serve } from '../support/cli.js'
 import { modelFolder, projectRoot, tempFolder, writeFiles } from '../support/files.js'
 import { run } from './support/programs.js'
@@ -54,14 +55,20 @@ async function checkInstall(t, source, ...flags) {
     'package.json': { private: true, type: 'module' },
     'program.js': embeddingProgram,
     ...modelFolder('python', { python: 'def handle(data, context): return ["from Python"]' }),
+    ...modelFolder('text', {
+      handler: 'text_embedding',
+      onnx: toyModel(['counts']),
+      files: tokenizerFiles,
+    }),
     ...typedModelFiles,
   })
   await npm(cwd, 'install', '--prefer-offline', source, ...flags)
   const command = [join(cwd, 'node_modules/.bin/ortserve')]
 
-  const classifier = await serve(t, [digits, 'python'], { cwd, command })
+  const classifier = await serve(t, [digits, 'python', 'text'], { cwd, command })
   await checkDigits(t, classifier)
   t.equal((await classifier.predict('python', '')).text, 'from Python')
+  t.equal((await classifier.predict('text', 'good')).status, 200, "the tokenizer's binary loads")
   t.has(await classifier.stop(), { code: 0 })
   const typed = await serve(t, typedModelArgs, { cwd, command })
   await checkTypedModel(t, typed)
