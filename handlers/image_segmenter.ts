@@ -1,6 +1,7 @@
 // An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
 import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import { flag } from '../src/formats/fields.js'
+import { readSomeLabels } from './classes/labels.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
@@ -25,10 +26,13 @@ async function load(context: HandlerContext) {
   const reader = imageReader(input, planTransform(context, input, settings), settings)
   const sample = await tryModel(session, reader.samples[0], kind)
   const segmenter = loadSegmenter(session, { ...settings, layout: input.layout }, sample, kind)
+  // The answer has TorchServe's class indices, so a client looks their names up here.
+  const { names, source } = readSomeLabels(context)
+  const labels = { labels: source, classNames: Object.fromEntries(names) }
   const declaration: Declaration = {
     outputs: [segmenter.output],
     samples: reader.samples,
-    settings: { ...reader.settings, ...segmenter.settings },
+    settings: { ...reader.settings, ...segmenter.settings, ...labels },
   }
   return { declaration, reader, segmenter }
 }

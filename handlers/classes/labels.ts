@@ -59,6 +59,7 @@ function labelIn(entry: unknown, index: string, source: string): string {
 
 function findMapping({
   modelDir,
+  session,
 }: HandlerContext): { source: string; mapping: unknown } | undefined {
   const own = readJson(modelDir, 'index_to_name.json')
   if (own !== undefined) {
@@ -73,5 +74,28 @@ function findMapping({
   const inTimms = isRecord(pretrained_cfg) ? pretrained_cfg.label_names : undefined
   const [key, mapping] = Object.entries(config)[0] ?? ['label_names', inTimms ?? undefined]
   if (mapping !== undefined) return { source: `${key} in config.json`, mapping }
-  return undefined
+  const names = session?.metadata.names
+  if (names === undefined) return undefined
+  return { source: "names in the ONNX file's metadata", mapping: parsePythonLiteral(names) }
+}
+
+const pythonToken = /'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|\d+(?=\s*:)/g
+const pythonEscape = /\\(x..|u.{4}|U.{8}|.)/g
+const controls: Readonly<Record<string, string>> = { n: '\n', r: '\r', t: '\t', b: '\b', f: '\f' }
+
+/** A dict or a list of strings as Python prints it, which is how Ultralytics writes it; or JSON. */
+function parsePythonLiteral(literal: string): unknown {
+  const character = (_: string, code: string): string =>
+    code.length > 1
+      ? String.fromCodePoint(Number.parseInt(code.slice(1), 16))
+      : (controls[code] ?? code)
+  try {
+    return JSON.parse(
+      literal.replace(pythonToken, (whole, single?: string, double?: string) =>
+        JSON.stringify((single ?? double ?? whole).replace(pythonEscape, character)),
+      ),
+    )
+  } catch {
+    return undefined
+  }
 }

@@ -33,7 +33,7 @@ const otherTimmKeys = `architecture classifier custom_load description file firs
   num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct test_input_size
   test_pool_size url`
 
-export function readProcessorFiles({ modelDir }: HandlerContext): Stated {
+export function readProcessorFiles({ modelDir, session }: HandlerContext): Stated {
   const config = pickJsonFields(modelDir, 'config.json', {
     pretrained_cfg: anything,
     architecture: anything,
@@ -43,6 +43,7 @@ export function readProcessorFiles({ modelDir }: HandlerContext): Stated {
   })
   const layers: (Stated | false)[] = [
     config.num_channels === 1 && { channels: 1 },
+    fromUltralytics(session?.metadata ?? {}),
     fromProcessor(modelDir, config.model_type),
     config.pretrained_cfg !== undefined
       ? readTimm('pretrained_cfg in config.json', config.pretrained_cfg)
@@ -97,4 +98,16 @@ function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
     mean: file.mean,
     std: file.std,
   }
+}
+
+/** Its classifiers take the centre of the image with no margin, and no mean or std. */
+function fromUltralytics({
+  author,
+  task,
+  imgsz = '',
+}: Readonly<Record<string, string>>): Stated | false {
+  if (author !== 'Ultralytics' || task !== 'classify') return false
+  const [height = 224, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []
+  const resize = { height, width, fit: height === width ? 'cover' : 'stretch' } as const
+  return { resize, crop: { height, width }, mean: [0], std: [1] }
 }

@@ -3,7 +3,7 @@ import type { Session } from '../../src/core/handler.js'
 import type { Tensor, Tensors } from '../../src/core/tensor.js'
 import type { Fields } from '../../src/formats/fields.js'
 import { classifierSchema } from '../classes/classifier.js'
-import { activations, areProbabilities } from '../classes/scores.js'
+import { activationAfter, activations } from '../classes/scores.js'
 import type { Layout, ModelKind } from '../image/model-input.js'
 import { chooseOutput, floatValues } from '../shared/session.js'
 
@@ -35,11 +35,11 @@ export function loadSegmenter(
       `${handler} needs scores of shape [1, ${expected}], but for a sample image the output ${output} has shape [${dims.join(', ')}]. Name another with the handler setting "output". Mask R-CNN needs object_detector. ${advice}`,
     )
   }
-  const isNormalised = mapPixels(sample[output], classesLast, areProbabilities)
-    .flat()
-    .every(Boolean)
+  const pixels = mapPixels(sample[output], classesLast, (scores) => scores.slice()).flat()
   const activation =
-    settings.activation ?? (classes === 1 ? 'sigmoid' : isNormalised ? 'none' : 'softmax')
+    settings.activation ??
+    activationAfter(session.activationOf(output), pixels) ??
+    (classes === 1 ? 'sigmoid' : 'softmax')
 
   return {
     output,

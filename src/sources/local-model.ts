@@ -9,7 +9,7 @@ import { explain, ServeError } from '../core/errors.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { enterModelFolder, readModelFolder } from './model-folder.js'
 import type { FoundModel, Opening } from './opening.js'
-import { findUsualConfig } from './side-files.js'
+import { findConfigOfBare } from './side-files.js'
 import { isTritonFolder, isVersionFolder } from './triton/layout.js'
 import { readTritonModel } from './triton/triton-model.js'
 
@@ -58,7 +58,7 @@ async function openBareModel(path: string): Promise<FoundModel> {
     runtime: defaultRuntime,
     handler: undefined,
     modelFile: path,
-    configFile: await findUsualConfig(dirname(path)),
+    configFile: await findConfigOfBare(dirname(path)),
     companions: await requireCompanions(path),
     isBare: true,
   }

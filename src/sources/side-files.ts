@@ -112,6 +112,10 @@ export async function findUsualConfig(
   return requireReadableConfig(chooseConfig(paths))
 }
 
+export function findConfigOfBare(folder: string): Promise<string | undefined> {
+  return findUsualConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
+}
+
 /** The one of `paths` that has a config's usual name. */
 export function chooseConfig(paths: readonly string[]): string | undefined {
   const [path, other] = paths.filter((it) => configName.test(basename(it))).sort()

@@ -4,7 +4,13 @@ import sharp from 'sharp'
 import t from 'tap'
 import { serve } from '../support/cli.js'
 import { projectRoot } from '../support/files.js'
-import { channelMeans, elementsAsScores, readData, solid } from './support/image-models.js'
+import {
+  channelMeans,
+  elementsAsScores,
+  readData,
+  solid,
+  withMetadata,
+} from './support/image-models.js'
 import {
   asCurl,
   batchOf,
@@ -48,6 +54,13 @@ t.test('requests', async (t) => {
       onnx: channelMeans,
       files: { 'config.json': { model_type: 'resnet' }, 'preprocessor_config.json': { size: 28 } },
     },
+    yolo: {
+      onnx: withMetadata(channelMeans, {
+        author: 'Ultralytics',
+        task: 'classify',
+        imgsz: '[32, 32]',
+      }),
+    },
     unresized: { ...colours, yaml: 'handler: {resize: false, crop: 35}' },
   })
 
@@ -71,6 +84,11 @@ t.test('requests', async (t) => {
       resize: { height: 64, width: 64, fit: 'stretch' },
       interpolation: 'bicubic',
       mean: [0, 0, 0],
+    })
+    t.has(await settingsOf('yolo'), {
+      resize: { height: 32, fit: 'cover' },
+      crop: { height: 32 },
+      std: [1, 1, 1],
     })
     t.has(await settingsOf('offset'), { mean: [1, 1, 1], std: [1, 1, 1] })
     t.has(await settingsOf('typed'), {

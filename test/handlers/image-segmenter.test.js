@@ -3,7 +3,7 @@ import { encodeModel, integers } from '../../dist/scripts/onnx-graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { workflowFolder } from '../support/workflows.js'
-import { channelMeans, solid } from './support/image-models.js'
+import { channelMeans, solid, withMetadata } from './support/image-models.js'
 import { batchOf, checkClose, checkRefusals, serveModels, softmax } from './support/serve-models.js'
 
 /** One class per channel. Each output is a name, and the operator that makes it from the pixels. */
@@ -17,7 +17,7 @@ function segmenter(shape, outputs = [['61', 'Identity']]) {
 
 const small = ['N', 3, 2, 3]
 const server = await serveModels(t, 'image_segmenter', {
-  free: { onnx: segmenter(['N', 3, 'H', 'W']) },
+  free: { onnx: withMetadata(segmenter(['N', 3, 'H', 'W']), { names: "['rust', 'moss', 'sky']" }) },
   numbered: {
     onnx: segmenter(small, [
       ['61', 'Identity'],
@@ -40,6 +40,8 @@ const server = await serveModels(t, 'image_segmenter', {
   probabilities: { onnx: segmenter(small, [['out', 'Softmax', { axis: 1 }]]) },
   channels_last: { onnx: segmenter(['N', 2, 3, 3]) },
   one_class: { onnx: segmenter([1, 1, 1, 2]) },
+  one_mask: { onnx: segmenter([1, 1, 1, 2], [['out', 'Sigmoid']]) },
+  masks: { onnx: segmenter([1, 3, 1, 2], [['out', 'Sigmoid']]) },
   batched: { onnx: segmenter(small), yaml: batchOf(4) },
 })
 
@@ -57,6 +59,7 @@ t.test("TorchServe's transform is the default, and is described", async (t) => {
     output: '61',
     activation: 'softmax',
     classes: 3,
+    classNames: { 0: 'rust', 1: 'moss', 2: 'sky' },
   })
 })
 
@@ -105,6 +108,17 @@ t.test('a single class gets a sigmoid, and NaN is an error', async (t) => {
     status: 503,
     body: { detail: /gave NaN/ },
   })
+})
+
+t.test("the graph's own sigmoid is the only activation", async (t) => {
+  const scoresOf = async (...request) => (await server.predict(...request)).body.flat(2)
+  checkClose(t, await scoresOf('one_mask', [[[0, -3]]]), [0, 0.5, 0, 0.0474259], 'one class')
+  checkClose(
+    t,
+    await scoresOf('masks', [[[1, -3]], [[3, -9]], [[0, -9]]]),
+    [1, 0.9525741, 0, 0.0474259],
+    'three',
+  )
 })
 
 t.test('images of any size share a run, and a bad one fails alone', async (t) => {

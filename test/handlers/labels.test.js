@@ -1,5 +1,5 @@
 import t from 'tap'
-import { elementsAsScores } from './support/image-models.js'
+import { elementsAsScores, withMetadata } from './support/image-models.js'
 import { checkRefusals, labelsOf, serveModels } from './support/serve-models.js'
 
 const onnx = elementsAsScores([3, 1, 1])
@@ -19,6 +19,7 @@ t.test('labels are read in every form', async (t) => {
     bom_and_crlf: withLabels(windowsText),
     utf16: withLabels(Buffer.from(windowsText, 'utf16le')),
     utf16_big_endian: withLabels(Buffer.from(windowsText, 'utf16le').swap16()),
+    metadata: { onnx: withMetadata(onnx, { names: "{0: 'cat', 1: 'dog', 2: 'émeu'}" }) },
     id2label: { onnx, files: { 'config.json': { id2label: byIndex } } },
     both: {
       onnx,
@@ -38,9 +39,19 @@ t.test('labels are read in every form', async (t) => {
 t.test('odd labels keep their place in the answer', async (t) => {
   const server = await serveModels(t, 'image_classifier', {
     numbers: withLabels([10, '5', '20']),
+    python: {
+      onnx: withMetadata(onnx, {
+        names: String.raw`{0: "jack-o'-lantern", 1: '1: a\\b', 2: 'a\xa0"\''}`,
+      }),
+    },
     twins: withLabels(['crane', '__proto__', 'crane']),
   })
   t.same(labelsOf(await server.predict('numbers', scores)), ['20', '10', '5'])
+  t.same(labelsOf(await server.predict('python', scores)), [
+    'a\u00a0"\'',
+    "jack-o'-lantern",
+    '1: a\\b',
+  ])
   t.same(labelsOf(await server.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
 })
 
@@ -54,6 +65,7 @@ t.test('a broken label file is named', (t) =>
     [{ onnx, files: { 'config.json': { id2label: [...'abcd'] } } }, /id2label .* has 4 labels/],
     [withLabels('{"0": "a", "1": "b", "1": "c", "2": "d"}'), /has the key "1" twice/],
     [withLabels({ cat: 0, dog: 1, emu: 2 }), /must map class indices .* the key "cat"/],
+    [{ onnx: withMetadata(onnx, { names: 'cat, dog, emu' }) }, /names in the ONNX .* must map/],
     [withLabels(['cat', {}, 'emu']), /index_to_name\.json: the label of class 1 must be a string/],
   ]),
 )

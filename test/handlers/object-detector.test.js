@@ -6,7 +6,7 @@ import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { workflowFolder } from '../support/workflows.js'
-import { channelMeans, solid } from './support/image-models.js'
+import { channelMeans, solid, withMetadata } from './support/image-models.js'
 import { batchOf, checkClose, checkRefusals, serveModels } from './support/serve-models.js'
 
 /**
@@ -75,6 +75,9 @@ const exports = {
     shape: ['N', 3, 'H', 'W'],
     outputs: { rowOfBoxes: 'found', rowOfLabels: 'class_ids', rowOfScores: 'confidence' },
   }),
+  named_in_metadata: {
+    onnx: withMetadata(detector(), { names: "{1: 'red', 2: 'green', 3: 'blue'}" }),
+  },
   resized: { ...plain, yaml: 'handler: {resize: 15}' },
 }
 const withHalves = detector({ outputs: { boxes: 'a', labels: 'b', scores: 'c', halves: 'd' } })

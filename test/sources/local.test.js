@@ -61,6 +61,7 @@ t.test('goes by convention where the manifest does not say', async (t) => {
     'store/code/MAR-INF/MANIFEST.json': { model: { modelName: 'code', handler: 'h.js' } },
     ...under('store/short', { 'a.onnx': onnx, 'model-config.yml': '' }),
     ...under('store/below', { 'onnx/model.onnx': onnx, 'onnx/model_config.yaml': '', 'a.txt': '' }),
+    ...under('store/above', { 'onnx/a.onnx': onnx, 'model-config.yaml': '' }),
     ...under('store/two', { 'a.onnx': onnx, 'model-config.yml': '', 'model-config.yaml': '' }),
     ...under('store/python', {
       ...archiveFiles({ handler: 'h.py' }),
@@ -80,6 +81,7 @@ t.test('goes by convention where the manifest does not say', async (t) => {
   t.match(unnamed.modelFile, /net\.onnx$/)
   t.match(unnamed.configFile, /unnamed.model-config\.yaml$/)
   t.match((await open('short')).configFile, /short.model-config\.yml$/)
+  t.match((await open('above/onnx/a.onnx')).configFile, /above.model-config\.yaml$/)
   t.match((await open('below')).configFile, /onnx.model_config\.yaml$/)
   t.match((await failureOf(open('two'))).message, 'model-config.yaml and model-config.yml')
   t.equal((await open('python')).configFile, undefined)

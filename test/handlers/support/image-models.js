@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs'
+import { PbfWriter } from 'pbf'
 import sharp from 'sharp'
 import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
 
@@ -30,4 +31,16 @@ export function solid([r, g, b], width = 40, height = 30) {
   return sharp({ create: { width, height, channels: 3, background: { r, g, b } } })
     .png()
     .toBuffer()
+}
+
+/** Appends `metadata_props`, which is field 14 of a model. */
+export function withMetadata(onnx, metadata) {
+  const out = new PbfWriter()
+  for (const [key, value] of Object.entries(metadata)) {
+    out.writeMessage(14, () => {
+      out.writeStringField(1, key)
+      out.writeStringField(2, value)
+    })
+  }
+  return Buffer.concat([onnx, out.finish()])
 }
