@@ -1,5 +1,6 @@
 import { availableParallelism, cpus } from 'node:os'
 import { parseArgs } from 'node:util'
+import { measureAgainst } from './baseline.js'
 import { measureBurst } from './burst.js'
 import { measureCycles, measureModelCount } from './cycles.js'
 import { measureFleet } from './fleet.js'
@@ -31,6 +32,7 @@ const { values: flags } = parseArgs({
     rounds: { type: 'string', default: '7' },
     seconds: { type: 'string', default: '6' },
     only: { type: 'string' },
+    baseline: { type: 'string' },
   },
 })
 
@@ -42,5 +44,6 @@ await runBenchmark(async (folder) => {
     `${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}, ${connections} connections.`,
   )
   console.log(`The median (range) of ${options.rounds} interleaved rounds of ${options.seconds} s.`)
-  for (const [, measure] of chosen) await measure(options)
+  if (flags.baseline !== undefined) await measureAgainst(flags.baseline, options)
+  else for (const [, measure] of chosen) await measure(options)
 })

@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { closeSync, openSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
-import { fileURLToPath } from 'node:url'
+import { fileURLToPath, pathToFileURL } from 'node:url'
 import { request } from 'undici'
 
 export interface RunningServer {
@@ -20,7 +20,7 @@ export interface RunningServer {
 export function startOrtserve(
   args: readonly string[],
   folder: string,
-  { usesGpus = false } = {},
+  { usesGpus = false, checkout }: { usesGpus?: boolean; checkout?: string | undefined } = {},
 ): Promise<RunningServer> {
   const settings = [
     ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
@@ -28,7 +28,9 @@ export function startOrtserve(
     // The baselines run on the CPU.
     ...(usesGpus ? [] : ['number_of_gpu=0']),
   ].flatMap((setting) => ['--set', setting])
-  return start('../server/cli/main.js', ['serve', ...args, ...settings], folder)
+  const cli = 'server/cli/main.js'
+  const script = checkout ? pathToFileURL(join(checkout, 'dist', cli)).href : `../${cli}`
+  return start(script, ['serve', ...args, ...settings], folder)
 }
 
 export function startEcho(folder: string): Promise<RunningServer> {

@@ -11,10 +11,10 @@ export interface LoadResult {
   readonly failed: number
 }
 
-/** Each connection sends again as soon as it is answered. */
+/** Each connection sends again as soon as it is answered. Several bodies are sent in turn. */
 export async function applyLoad(
   url: string,
-  body: string,
+  body: string | readonly string[],
   seconds: number,
   folder: string,
   { allowFailures = false, callers = connections } = {},
@@ -23,7 +23,13 @@ export async function applyLoad(
   const lines = [
     'wrk.method = "POST"',
     'wrk.headers["Content-Type"] = "application/json"',
-    `wrk.body = [==[${body}]==]`,
+    `local bodies, sent = {${[body].flat().map((it) => `[==[${it}]==]`)}}, 0`,
+    'wrk.body = bodies[1]',
+    // wrk stays out of Lua while it runs, unless `request` exists.
+    'if #bodies > 1 then request = function()',
+    '  sent = sent + 1',
+    '  return wrk.format(nil, nil, nil, bodies[sent % #bodies + 1])',
+    'end end',
   ]
   await writeFile(script, lines.join('\n'))
   const stdout = await runWrk(url, script, callers, seconds)
