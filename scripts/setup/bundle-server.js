@@ -78,7 +78,7 @@ const keepModuleUrls = {
     build.onLoad({ filter: /\.js$/ }, ({ path }) => {
       const url = `(${base} + '${folder}${slashed(relative(from, path))}')`
       // In quotes, it is the text that users' handlers are compiled with.
-      return { contents: readFileSync(path, 'utf8').replace(/(?<!')import\.meta\.url/g, url) }
+      return { contents: readFileSync(path, 'utf8').replace(/(?<!['"])import\.meta\.url/g, url) }
     })
   },
 }
