@@ -30,7 +30,9 @@ const dataNames = new Set([
   'modules.json',
   'preprocessor_config.json',
   'processor_config.json',
-  'sentence_bert_config.json',
+  ...['bert', 'roberta', 'distilbert', 'camembert', 'albert', 'xlm-roberta', 'xlnet'].map(
+    (family) => `sentence_${family}_config.json`,
+  ),
   'special_tokens_map.json',
   'tokenizer.json',
   'tokenizer_config.json',
