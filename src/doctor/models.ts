@@ -5,6 +5,7 @@ import {
   listStartupOrders,
   prepareOrder,
   type StartupExtras,
+  unusedFlags,
 } from '../service/startup.js'
 import { planTakeover } from '../service/takeover.js'
 import type { Finding } from './finding.js'
@@ -36,13 +37,18 @@ export async function* checkModels(
   } catch (error) {
     yield { status: 'fail', topic, text: explain(error) }
   }
+  const opened: Candidate[] = []
   for (const order of orders) {
     yield await trial.run(topic, order, fates.named, async () => {
       const candidate = await prepareOrder(order, extras, parts.intake, loaded, trial.logger)
-      if (candidate !== undefined) orders.push(...impliedOrders(order, candidate))
-      return candidate && admit(candidate)
+      if (candidate === undefined) return undefined
+      opened.push(candidate)
+      orders.push(...impliedOrders(order, candidate))
+      return admit(candidate)
     })
   }
+  const refusal = unusedFlags(extras, orders, opened)
+  if (refusal !== undefined) yield { status: 'fail', topic, text: explain(refusal) }
 
   const { models, news } = planTakeover(snapshot, config.foundSnapshot, [...loaded])
   for (const text of news) yield { status: 'ok', topic: 'snapshot', text }

@@ -34,7 +34,6 @@ export async function prepareStartupModels(
 ): Promise<Candidate[]> {
   const candidates: Candidate[] = []
   const orders = await listStartupOrders(config, sources)
-  const sharers = orders.filter(({ sharesFlags }) => sharesFlags).length
   for (const order of orders) {
     try {
       const candidate = await prepareOrder(order, extras, intake, candidates, logger)
@@ -46,17 +45,27 @@ export async function prepareStartupModels(
       throw cannotServe(order, error)
     }
   }
-  const named = candidates.slice(0, sharers)
-  const hasFlags = (extras.handler ?? extras.extraFiles) !== undefined
-  if (hasFlags && sharers > 0 && named.every(({ plan }) => hasOwnHandler(plan.files))) {
-    await Promise.all(candidates.map((candidate) => candidate.discard()))
-    throw new ServeError(
-      'USAGE',
-      '--handler and --extra-files apply to none of these models, since each has its own handler',
-      'To replace it, serve that model alone, or pack it with `ortserve archive --handler`.',
-    )
-  }
-  return candidates
+  const refusal = unusedFlags(extras, orders, candidates)
+  if (refusal === undefined) return candidates
+  await Promise.all(candidates.map((candidate) => candidate.discard()))
+  throw refusal
+}
+
+/** The error for flags that each of several models has passed over. `opened` is in their order. */
+export function unusedFlags(
+  { handler, extraFiles }: StartupExtras,
+  orders: readonly StartupOrder[],
+  opened: readonly Candidate[],
+): ServeError | undefined {
+  const sharers = orders.filter((it) => it.sharesFlags && !it.isImplied).length
+  if ((handler ?? extraFiles) === undefined || sharers === 0 || opened.length < sharers)
+    return undefined
+  if (!opened.slice(0, sharers).every(({ plan }) => hasOwnHandler(plan.files))) return undefined
+  return new ServeError(
+    'USAGE',
+    '--handler and --extra-files apply to none of these models, since each has its own handler',
+    'To replace it, serve that model alone, or pack it with `ortserve archive --handler`.',
+  )
 }
 
 /** In the order of loading: the first version of a name becomes its default. */

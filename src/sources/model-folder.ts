@@ -12,7 +12,7 @@ import {
 import { findNamed, hintAtMissing } from '../archive/named-file.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { ServeError } from '../core/errors.js'
-import { scriptExtensions } from '../core/model-package.js'
+import { builtInHandlers, scriptExtensions } from '../core/model-package.js'
 import { pythonModuleOf } from '../core/python.js'
 import { holdsOnnx } from '../onnx/outline.js'
 import { exportAdvice } from '../onnx/stand-ins.js'
@@ -81,8 +81,13 @@ async function followManifest(
     (await named('serializedFile')) ?? (isPython ? undefined : await findOnnxFile(folder, opening))
 
   async function findUnnamedConfig(): Promise<string | undefined> {
-    const isScript = scriptExtensions.includes(extname(manifest.handler ?? ''))
-    if (isScript || (!isPython && (modelFile === undefined || (await holdsOnnx(modelFile)))))
+    const { handler = 'tensor' } = manifest
+    const isBuiltIn = !isPython && builtInHandlers.some((it) => it === handler)
+    const scripts = await Promise.all(
+      scriptExtensions.map((it) => isFile(join(folder, handler + it))),
+    )
+    const isScript = scriptExtensions.includes(extname(handler)) || scripts.includes(true)
+    if (isScript || (isBuiltIn && modelFile !== undefined && (await holdsOnnx(modelFile))))
       return findUsualConfig(folder, modelFile && dirname(modelFile))
     // TorchServe leaves such a file to the Python handler, which may read it in its own way.
     const path = await findUsualConfig(folder).catch(() => undefined)

@@ -3,9 +3,11 @@ import { createServer } from 'node:http'
 import { join } from 'node:path'
 import t from 'tap'
 import { openExamples } from '../../dist/src/deploy/examples.js'
+import { layOut } from '../../dist/src/deploy/layout.js'
 import { readSpec } from '../../dist/src/deploy/spec.js'
 import { withS3 } from '../../dist/src/sources/s3/connect.js'
 import { tempFolder } from '../support/files.js'
+import { doubler, setUp } from '../support/sources.js'
 
 t.test("a folder's subfolders are its labels, and its README is no example", async (t) => {
   const path = tempFolder(t, { 'README.md': 'Digits', '3/a.png': 'a', '7/b.png': 'b' })
@@ -37,6 +39,18 @@ config: {<<: [{batchSize: 4}, {batchSize: 8, own: 1}]}`)
   await t.rejects(read('config: {<<: {batchSize: many}}'), /config.batchSize must be/)
   await t.rejects(read('config: {<<: 1}'), /not valid YAML/)
   await t.rejects(read('stress: off'), { detail: /write false/ })
+})
+
+t.test('a bare model is deployed with the files that it is served with', async (t) => {
+  const { open } = setUp(t, {
+    'store/m.onnx': doubler(),
+    'store/model-config.yml': 'batchSize: 2',
+    'store/preprocessor_config.json': {},
+    'store/key_file.json': {},
+  })
+  const { manifest, files } = await layOut(await open('m.onnx'), { name: 'm' }, 'tensor', [])
+  t.same([...files.keys()].sort(), ['m.onnx', 'model-config.yml', 'preprocessor_config.json'])
+  t.equal(manifest.configFile, 'model-config.yml')
 })
 
 t.test('a cancelled upload ends its stalled parts, and has S3 drop them', async (t) => {
