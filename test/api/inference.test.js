@@ -28,7 +28,7 @@ t.test('the routes that predict, and which of them pass the query on', async (t)
     '/predictions/echo/?q=1': {},
     '/predictions/echo/1.0/any/more?q=1': {},
     '/invocations?model_name=echo': { model_name: 'echo' },
-    '/models/echo/invoke?q=1&q=2': { q: '2' },
+    '/models/echo/invoke?q=1&q=2': { q: ['1', '2'] },
     '/echo/predict?q=1': { q: '1' },
     '/echo/1.0/predict': {},
   }

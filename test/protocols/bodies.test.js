@@ -142,6 +142,7 @@ t.test('a built-in handler answers every input of a form, or names the field', a
     ['image', { data: encoded[0], top_k: 2 }, /unknown key, "top_k"/],
     ['image', Array(33).fill(encoded[0]), /33 images, and the limit is 32/],
     ['text', formOf(['text', 'good'], ['data', 'bad']), /Both "text" and "data"/],
+    ['text', formOf(['text', 'good'], ['more', 'bad']), /unknown key, "more"/],
     ['affine', formOf(['data', rows], ['data', rows]), /"data" must be given once/],
     ['affine', formOf(['data', rows], ['scale', '2']), /unknown key, "scale"/],
   ])
