@@ -42,7 +42,9 @@ const dataNames = new Set([
 const dataFolder = /^(\d+_[A-Z]\w*|[^/]*_Pooling|additional_chat_templates)$/
 
 function isDataFile(name: string): boolean {
-  const isInFolder = dataFolder.test(posix.dirname(name)) && /\/config\.json$|\.jinja$/.test(name)
+  const isInFolder =
+    dataFolder.test(posix.dirname(name)) &&
+    /\/(sentence_[a-z-]+_)?config\.json$|\.jinja$/.test(name)
   return isInFolder || dataNames.has(name)
 }
 

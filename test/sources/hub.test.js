@@ -305,6 +305,8 @@ t.test('brings what the handlers read, from the root or from beside the graph', 
     ...['generation', 'preprocessor', 'processor', 'tokenizer'].map((it) => `${it}_config.json`),
     'additional_chat_templates/tool_use.jinja',
     'chat_template.jinja',
+    'sentence_xlm-roberta_config.json',
+    '0_Transformer/sentence_bert_config.json',
     'config.json',
   ]
   const all = (from) =>
