@@ -98,7 +98,7 @@ const found = async (model, image) => (await server.predict(model, image)).body
 t.test('a form with two images is refused by the name of their field', async (t) => {
   const form = new FormData()
   for (const red of [0, 255]) form.append('data', new Blob([await solid([red, 0, 0])]))
-  t.match(await found('free', form), { code: 400, message: /"data" has 2 images/ })
+  t.match(await found('plain', form), { code: 400, message: /"data" has 2 images/ })
 })
 const magenta = await solid([255, 0, 255])
 const whole = [0, 0, 40, 30]
