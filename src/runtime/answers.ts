@@ -19,6 +19,9 @@ import { BadInput } from './bad-input.js'
 import type { ServerLink } from './link.js'
 import { SharedError } from './shared-error.js'
 
+/** A quick batch is spared the messages. */
+const minProgressMs = 20
+
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class Answers {
   readonly #link: ServerLink
@@ -28,6 +31,7 @@ export class Answers {
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
+  #progressAt = performance.now()
 
   constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
     this.#link = link
@@ -71,8 +75,11 @@ export class Answers {
     this.#link.send({ kind: 'outcomes', outcomes: this.#unsent.splice(0) })
   }
 
-  /** A list may take any time, so long as each of its runs is within the time limits. */
+  /** A batch may take any time, so long as each of its runs is within the time limits. */
   reportProgress(): void {
+    const now = performance.now()
+    if (now - this.#progressAt < minProgressMs) return
+    this.#progressAt = now
     this.#link.send({ kind: 'progress' })
   }
 

@@ -64,6 +64,7 @@ export function driveSteps(
     const [first] = items
     if (first === undefined) return
     answers.flush()
+    answers.reportProgress()
     const outputs = await runModel(items).catch((error: unknown) => {
       if (items.length === 1) answers.fail(first.caller.index, error)
       return undefined
@@ -77,7 +78,6 @@ export function driveSteps(
           (error) => answers.fail(index, error),
         ),
       )
-      if (items.some(({ caller }) => !answers.isAnswered(caller.index))) answers.reportProgress()
     } else if (items.length > 1) {
       const half = Math.ceil(items.length / 2)
       await runAndAnswer(items.slice(0, half), answers)

@@ -93,7 +93,7 @@ export interface RunReport extends BatchTiming {
 export type WorkerEvent =
   | { readonly kind: 'outcomes'; readonly outcomes: readonly IndexedOutcome[] }
   | { readonly kind: 'chunk'; readonly index: number; readonly payload: Payload }
-  /** The model has run a part of a list, which is not answered yet. */
+  /** A long batch, such as one with a list, is starting another run of the model. */
   | { readonly kind: 'progress' }
   | { readonly kind: 'metric'; readonly sample: MetricSample }
   | {

@@ -49,7 +49,7 @@ function tryOnce(
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
-  const { timeoutMs } = node
+  const timeoutMs = node.timeoutMsOn(target)
   let waitingSince = clock.now()
   let countedFrom: number | undefined
   let state: 'submitting' | 'waiting' | 'over' = 'submitting'

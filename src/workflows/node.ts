@@ -1,4 +1,6 @@
+import type { Servable } from '../core/servable.js'
 import type { NodeSpec } from '../core/workflow-package.js'
+import { readsText } from './text-nodes.js'
 
 const torchServeRetries = 1
 const torchServeTimeoutMs = 10_000
@@ -8,7 +10,6 @@ export class Node {
   readonly name: string
   readonly isEnd: boolean
   readonly tries: number
-  readonly timeoutMs: number
   readonly parents: Node[] = []
   readonly children: Node[] = []
   /** When it last answered any run. */
@@ -21,7 +22,14 @@ export class Node {
     this.name = spec.name
     this.isEnd = spec.children.length === 0
     this.tries = 1 + (spec.settings.retryAttempts ?? torchServeRetries)
-    this.timeoutMs = spec.settings.timeoutMs ?? torchServeTimeoutMs
+  }
+
+  /** A text model's time grows with what it is sent, so by default it has as long as for any caller. */
+  timeoutMsOn(target: Servable): number {
+    const usualMs = readsText(target)
+      ? target.settings.responseTimeoutSec * 1000
+      : torchServeTimeoutMs
+    return this.spec.settings.timeoutMs ?? usualMs
   }
 }
 

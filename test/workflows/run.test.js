@@ -12,7 +12,11 @@ const ignore = () => {}
 const deaf = new Proxy({}, { get: () => ignore })
 
 /** Each node answers "NAME(INPUTS)". `script(id)` may give a try's `ms`, its further `parts`, and a `status` to fail with. */
-async function rig(yaml, script, { queueSize = 100, batchSize = 1, workers = 1 } = {}) {
+async function rig(
+  yaml,
+  script,
+  { queueSize = 100, batchSize = 1, workers = 1, builtInHandler } = {},
+) {
   const clock = new FakeClock()
   const spec = await parseSpec(yaml, 'workflow.yaml')
   const started = []
@@ -65,6 +69,8 @@ async function rig(yaml, script, { queueSize = 100, batchSize = 1, workers = 1 }
         capacity: workers * batchSize,
         batchRoom: workers * batchSize,
         readyAt: 0,
+        builtInHandler,
+        settings: { responseTimeoutSec: 120 },
         status,
         infer,
       },
@@ -150,6 +156,20 @@ t.test('each run of a long list has its own time, also for those who wait behind
       ['stuck', 'failed', 226_000],
     ],
   )
+})
+
+t.test('a text model has its responseTimeout, unless the spec gives another limit', async (t) => {
+  for (const [spec, kind] of [
+    ['', 'done'],
+    ['models: {timeout-ms: 10000}', 'failed'],
+  ]) {
+    const it = await rig(`${spec}\ndag: {a: []}`, () => ({ ms: 30_000 }), {
+      builtInHandler: 'text_embedding',
+    })
+    it.submit('r')
+    await it.clock.advance(60_000)
+    t.match(it.endings, [{ kind }])
+  }
 })
 
 t.test('a backlog that the node is working off fails no run', async (t) => {
