@@ -13,6 +13,10 @@ export async function decodeBmp(bmp: Buffer): Promise<Pixels> {
     bmp.readUInt32LE(30),
   ]
   if (compression > 3) throw new Error(`its compression, ${compression}, is not read`)
+  // The library would fill in the missing rows of a run-length image.
+  const isRunLength = compression === 1 || compression === 2
+  if (isRunLength && bmp.readUInt32LE(10) + bmp.readUInt32LE(34) > bmp.length)
+    throw new Error('its pixels end early')
   // Without compression the masks of a longer header do not count, but the library would use them.
   const bytes = compression === 0 && bits > 8 && headerBytes > 40 ? Buffer.from(bmp) : bmp
   if (bytes !== bmp) bytes.writeUInt32LE(40, 14)

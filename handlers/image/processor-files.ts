@@ -9,6 +9,7 @@ import {
   number,
   oneOf,
   oneOrMore,
+  parsed,
   positive,
   readFields,
   text,
@@ -67,7 +68,7 @@ function fromProcessor(modelDir: string, modelType: string | undefined): Stated 
     return fromTransformers('image_processor in processor_config.json', image_processor, modelType)
   const source = 'preprocessor_config.json'
   const content = readJson(modelDir, source)
-  if (!isRecord(content) || !/^TimmWrapper/.test(String(content.image_processor_type)))
+  if (!isRecord(content) || !/^TimmWrapper/.test(parsed(text, content.image_processor_type) ?? ''))
     return content !== undefined && fromTransformers(source, content, modelType)
   const wrapper = {
     data_config: anything,

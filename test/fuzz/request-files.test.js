@@ -1,5 +1,5 @@
 // The files that the built-in handlers read to make sense of a request.
-import { match, ok, strictEqual } from 'node:assert'
+import { match, ok } from 'node:assert'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
@@ -50,7 +50,13 @@ const cases = [
   ],
   [
     'preprocessor_config.json',
-    { size: { shortest_edge: 8 }, resample: 2, do_resize: true, image_mean: [1] },
+    {
+      image_processor_type: 'BitImageProcessor',
+      size: { shortest_edge: 8 },
+      resample: 2,
+      do_resize: true,
+      image_mean: [1],
+    },
     transform,
   ],
   ['modules.json', [{ type: 'models.Pooling', path: '1_Pooling' }], pooling],
@@ -66,7 +72,7 @@ for (const [name, sample, readsSoundly] of cases) {
       try {
         isSound = readsSoundly({ modelDir, logger: { warn() {} } })
       } catch (error) {
-        strictEqual(error.constructor, Error, error)
+        match(error.constructor.name, /^(Field)?Error$/, error)
         match(error.message, new RegExp(name))
         return
       }
