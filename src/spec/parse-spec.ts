@@ -48,10 +48,18 @@ export async function parseSpec(source: string, fileName: string): Promise<Parse
 }
 
 /** TorchServe passes over other top-level keys, and people keep their anchors under them. */
-function noteOnOtherSection({ key, origin }: Entry): string {
+function noteOnOtherSection({ key, origin, value }: Entry): string {
   const fix =
     didYouMean(key, sectionKeys) || (didYouMean(key, settingKeys) && 'Indent it under models.')
   if (fix !== '') throw problemAt(origin, `${key} is not a top-level key`, fix)
+  const lost = flowKeys.find((it) => it === key) ?? value.unanchoredKey(nodeKeys)
+  if (lost !== undefined) {
+    throw problemAt(
+      origin,
+      `${redactUrlsIn(key)} is not a top-level key, so its ${lost} would have no effect`,
+      'Move it under models or nodes.',
+    )
+  }
   return `${origin}: ${redactUrlsIn(key)} is none of ${sectionKeys.join(', ')}, so it is not read.`
 }
 

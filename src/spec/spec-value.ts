@@ -70,6 +70,19 @@ export class SpecValue {
     return [...entries.values()]
   }
 
+  /** The first of `keys` within this value, but for what has an anchor and so may count elsewhere. */
+  unanchoredKey(keys: readonly string[]): string | undefined {
+    if (this.#hasAnchor) return undefined
+    const entries = this.entries().filter(({ value }) => !value.#hasAnchor)
+    const own = entries.find(({ key }) => keys.includes(key))
+    const inner = [...entries.map(({ value }) => value), ...this.items()]
+    return own?.key ?? inner.map((it) => it.unanchoredKey(keys)).find(Boolean)
+  }
+
+  get #hasAnchor(): boolean {
+    return isNode(this.#node) && this.#node.anchor !== undefined
+  }
+
   /** As JSON would hold it. */
   toData(): unknown {
     if (isSeq(this.#node)) return this.items().map((item) => item.toData())

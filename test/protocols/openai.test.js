@@ -23,7 +23,7 @@ const files = {
   ...textModel('embed', 'text_embedding', counting, '{ normalize: false }'),
   ...textModel('nested', 'text_embedding', counting, '{ matryoshka: true }'),
   ...textModel('rank', 'cross_encoder', ranking),
-  ...textModel('yes_no', 'text_classifier', toyModel(['logits'])),
+  ...textModel('yes_no', 'text_classifier', toyModel(['logits']), '{ topK: 1 }'),
   ...modelFolder('own', {
     handler: `export default { handle: (all) => all.map(({ body }) => body === 'throw' ? new Error('No.') : { embedding: [body.length] }) }`,
   }),
@@ -32,7 +32,7 @@ const files = {
     'shortlist',
     'models:\n  score: { model: rank }\ndag:\n  drop_first: [score]\n  score: [number]',
     `export const drop_first = ({ body }) => ({ ...body, documents: body.documents.slice(1) })
-     export const number = ({ body }) => body.map((score, at) => ({ index: at + 1, score }))`,
+     export const number = ({ body }) => body.length === 1 ? body : body.map((score, at) => ({ index: at + 1, score }))`,
   ),
 }
 const names = ['affine', 'embed', 'nested', 'own', 'rank', 'shortlist', 'yes_no']
@@ -179,6 +179,7 @@ t.test('rerank', async (t) => {
     [{ documents, raw_scores: 'yes' }, /raw_scores must be/],
     [{ documents, model: 'own', raw_scores: true }, /"raw_scores" is for built-in handlers/],
     [{ documents, model: 'shortlist', max_tokens_per_doc: 1 }, /"max_tokens_per_doc" is for/],
+    [{ documents: ['a', 'b'], model: 'shortlist' }, /a score for each document/],
     [{ documents, model: 'embed' }, /no reranker/],
     [{ documents, model: 'yes_no' }, /no reranker.*--handler cross_encoder/],
   ])

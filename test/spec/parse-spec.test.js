@@ -133,6 +133,18 @@ dag: { a: [b, c] }`)
   t.match(spec.notes, [/^w.yaml:1: shared .* not read/])
 })
 
+t.test(
+  'settings under an unknown top-level key are refused, and a description is not',
+  async (t) => {
+    const withDag = (lines) => parseSpec(`${lines}\ndag: {a: [b]}`, 'w.yaml')
+    await t.rejects(withDag('steps: {b: {when: a.x}}'), {
+      message: /steps .* its when would have no/,
+    })
+    await t.rejects(withDag('common: {timeout-ms: 5}'), { message: /common .* its timeout-ms/ })
+    t.equal((await withDag('about: {owner: me}\nx: {timeout-ms: &t 5}')).notes.length, 2)
+  },
+)
+
 const joinWith = (line) =>
   `dag: { a: [a.b, a-1, not, z], a.b: [z], a-1: [z], not: [z] }|nodes:|  z:|    ${line}`
 

@@ -120,6 +120,8 @@ function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog)
 
 function asPairs(order: Order): ItemList {
   const { model, query, documents, fields } = order
+  // With a topK of 1, its answer would pass for one score, whichever class that is for.
+  const classes = Number(model.callable.first.status().handlerSettings?.classes)
   const scores: Scored[] = []
   let tokens = 0
   return {
@@ -132,7 +134,7 @@ function asPairs(order: Order): ItemList {
     keep(position, answer) {
       const result = readResult(answer)
       const score = findWithin(result.value, scoreNames, isScore)
-      if (score === undefined) {
+      if (score === undefined || classes > 1) {
         throw badRequest(
           `${model.target.name} is no reranker: it does not answer a pair of texts with one score. If it is a cross-encoder, serve it with --handler cross_encoder.`,
         )
@@ -162,7 +164,8 @@ function asOneRun(order: Order): ItemList {
         undefined,
       ]
       scores = entries.map((entry: unknown, position): Scored => {
-        const index = isRecord(entry) ? (entry.index ?? position) : position
+        const place = entries.length === documents.length ? position : undefined
+        const index = isRecord(entry) ? (entry.index ?? place) : place
         const score = findWithin(entry, scoreNames, isScore)
         if (score !== undefined && typeof index === 'number' && index in documents)
           return [index, score]

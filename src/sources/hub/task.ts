@@ -4,6 +4,7 @@ import { isFile, statIfPresent } from '../../archive/paths.js'
 import { messageOf, ServeError } from '../../core/errors.js'
 import type { builtInHandlers } from '../../core/model-package.js'
 import { isRecord } from '../../core/records.js'
+import { parsePythonJson } from '../../formats/json.js'
 import { decodeText } from '../../formats/text.js'
 import { explainPlaceholder } from '../../onnx/stand-ins.js'
 import type { Opening } from '../opening.js'
@@ -71,7 +72,7 @@ async function readConfig(folder: string, name: string): Promise<unknown> {
   }
   const bytes = await readFile(path)
   try {
-    return JSON.parse(decodeText(bytes))
+    return parsePythonJson(decodeText(bytes))
   } catch (error) {
     throw refuse(explainPlaceholder(bytes) ?? `${messageOf(error)}. Correct it, or copy it again.`)
   }
