@@ -30,7 +30,14 @@ const inertKeys = `add_bos_token add_eos_token backend chat_template clean_up_to
   tokenizer_file trim_offsets truncation truncation_strategy use_default_system_prompt use_fast
   from_slow vocab_file vocab_size vocab_type extra_ids remove_space normalization tgt_lang
   wordpieces_prefix clean_text lowercase add_special_tokens trust_remote_code return_tensors
-  return_token_type_ids do_lowercase device_map torch_dtype revision cache_dir`.split(/\s+/)
+  return_token_type_ids do_lowercase device_map torch_dtype revision cache_dir
+  return_attention_mask return_offsets_mapping return_special_tokens_mask pad_to_max_length verbose
+  decode_with_prefix_space source_lang target_lang source_spm target_spm spm_file added_tokens_file
+  unk_id bos_token_id eos_token_id pad_token_id offset mask_token_sent num_madeup_words
+  max_model_input_sizes model_type tokenizer_type transformers_version tool_parser_type subfolder
+  from_tf from_pt force_download low_cpu_mem_usage dtype attn_implementation _commit_hash _from_auto`.split(
+  /\s+/,
+)
 
 const configSchema = {
   tokenizer_class: text,
@@ -50,7 +57,11 @@ const configSchema = {
   additional_special_tokens: anything,
   extra_special_tokens: anything,
   model_specific_special_tokens: map,
-  auto_map: only(),
+  auto_map: kind(
+    'left out, since it names code for the tokenizer that only Python can run',
+    (value) => (isRecord(value) && !value.AutoTokenizer ? value : undefined),
+  ),
+  separate_vocabs: only(false),
   fix_mistral_regex: only(false),
 }
 

@@ -1,5 +1,6 @@
 // Reads from a graph's operators whether an output is already a probability.
 import type { Activation } from '../core/handler.js'
+import { sum } from '../core/numbers.js'
 import { evaluate } from './evaluate.js'
 import { type GraphNode, isFloatType, type Model } from './graph.js'
 
@@ -10,16 +11,19 @@ interface Fact {
   readonly activation?: Activation | undefined
   /** For a sum along an axis: what was summed. */
   readonly sumOf?: Fact | undefined
+  /** For a sum of tensors that are never negative. */
+  readonly terms?: readonly Fact[] | undefined
   /** Bounds alone do not make a constant a probability. */
   readonly isConstant?: boolean
 }
 
 const unbounded = (): Fact => ({ min: -Infinity, max: Infinity })
 const share = (activation?: Activation): Fact => ({ min: 0, max: 1, activation })
+const isShare = ({ min, max }: Fact): boolean => min >= 0 && max <= 1 + 1e-6
 
 /** These give some of their first input's elements, or values between them. */
 const passesOn =
-  /^(Identity|Dropout|Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Slice|Split|Gather\w*|Expand|Tile|Resize|Upsample|TopK|Reduce(Max|Mean|Min)|\w*(Average|Max)Pool|(Deq|Q)uantizeLinear|CastLike|ZipMap)$/
+  /^(Identity|Dropout|Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Slice|Split|Gather\w*|Expand|Tile|Resize|Upsample|TopK|Reduce(Max|Mean|Min)|\w*(Average|Max)Pool|(Deq|Q)uantizeLinear|CastLike|ZipMap|Compress|ArrayFeatureExtractor)$/
 
 /** By output name: what the graph has last applied. An output of logits has no entry. */
 export function findActivations(model: Model): Map<string, Activation> {
@@ -37,29 +41,31 @@ export function findActivations(model: Model): Map<string, Activation> {
         return one.map((fact, at) => either([fact, other[at] ?? fact]))
       }
       if (/Classifier$/.test(node.operator)) return [unbounded(), postTransformed(node)]
-      const fact = follow(
-        node,
-        inputs.map((it) => it ?? unbounded()),
-      )
+      const given = inputs.map((it) => it ?? unbounded())
+      const followed = follow(node, given)
+      const isConstant = given.length > 0 && given.every((it) => it.isConstant)
+      const fact = isConstant ? { ...followed, isConstant } : followed
       return node.outputs.map((_, at) =>
         at === 0 || node.operator === 'Split' ? fact : unbounded(),
       )
     },
   })
   return new Map(
-    [...facts].flatMap(([name, { min, max, activation, isConstant }]) => {
-      const isShare = min >= 0 && max <= 1 + 1e-6 && !isConstant
-      const found = activation ?? (isShare ? 'probability' : undefined)
+    [...facts].flatMap(([name, fact]) => {
+      const found =
+        fact.activation ?? (isShare(fact) && !fact.isConstant ? 'probability' : undefined)
       return found === undefined ? [] : [[name, found]]
     }),
   )
 }
 
 function follow(node: GraphNode, inputs: readonly Fact[]): Fact {
-  const operator = node.operator.replace(/.*\./, '').replace(/^QLinear/, '')
+  // The runtime's optimizer folds an activation into the layer before it.
+  const folded = node.attributes.get('activation')?.text
+  if (folded !== undefined) return follow({ ...node, operator: folded, attributes: new Map() }, [])
+  const operator = node.operator.replace(/.*\./, '').replace(/^QLinear(?=S)/, '')
   const [x = unbounded(), y = unbounded()] = inputs
   if (passesOn.test(operator)) return x
-  const isConstant = inputs.every((it) => it.isConstant)
   const isLogShare = x.activation === 'log_softmax'
   switch (operator) {
     case 'Cast':
@@ -78,33 +84,48 @@ function follow(node: GraphNode, inputs: readonly Fact[]): Fact {
     case 'Exp':
       return isLogShare ? share('softmax') : { min: Math.exp(x.min), max: Math.exp(x.max) }
     case 'Relu':
-      return { min: 0, max: Math.max(0, x.max) }
     case 'Abs':
+      if (x.min >= 0) return x
+      return { min: 0, max: Math.max(operator === 'Abs' ? -x.min : 0, x.max) }
     case 'Softplus':
       return { min: 0, max: Infinity }
+    case 'Neg':
+      return { min: -x.max, max: -x.min }
+    case 'Sqrt':
+      return { min: 0, max: Math.sqrt(Math.max(0, x.max)) }
+    case 'Pow':
+      return isShare(x) && y.min > 0 ? share() : unbounded()
+    case 'ReduceProd':
+      return isShare(x) ? share() : unbounded()
     case 'Clip':
-      return x.min >= 0 && x.max <= 1 ? x : clipped(node, inputs)
+      return isShare(x) ? x : clipped(node, inputs)
     case 'ReduceSum':
       return { ...unbounded(), min: x.min >= 0 ? 0 : -Infinity, sumOf: x }
     case 'Normalizer':
       return x.min >= 0 ? share() : unbounded()
     case 'Concat':
-    case 'Max':
-    case 'Min':
     case 'Mean':
       return either(inputs)
+    case 'Max':
+      return { ...either(inputs), min: Math.max(...inputs.map((it) => it.min)) }
+    case 'Min':
+      return { ...either(inputs), max: Math.min(...inputs.map((it) => it.max)) }
     case 'Where':
       return either(inputs.slice(1))
     case 'Add':
     case 'Sum':
-      return inputs.reduce((a, b) => ({ min: a.min + b.min, max: a.max + b.max, isConstant }))
+      return {
+        min: sum(inputs.map((it) => it.min)),
+        max: sum(inputs.map((it) => it.max)),
+        terms: inputs.every((it) => it.min >= 0) ? inputs : undefined,
+      }
     case 'Sub':
-      return { min: x.min - y.max, max: x.max - y.min, isConstant }
+      return { min: x.min - y.max, max: x.max - y.min }
     case 'Mul':
-      return { ...times(x, y), isConstant }
+      return times(x, y)
     case 'Div':
       if (y.sumOf === x && x.min >= 0) return share('softmax')
-      return { ...times(x, inverse(y)), isConstant }
+      return y.terms?.includes(x) ? share() : times(x, inverse(y))
     case 'Reciprocal':
       return inverse(x)
     default:
@@ -133,11 +154,19 @@ function inverse({ min, max }: Fact): Fact {
   return min > 0 ? { min: 1 / max, max: 1 / min } : unbounded()
 }
 
-function clipped({ attributes, inputs: names }: GraphNode, [, low, high]: readonly Fact[]): Fact {
-  return {
-    min: attributes.get('min')?.numbers[0] ?? (names[1] ? low?.min : undefined) ?? -Infinity,
-    max: attributes.get('max')?.numbers[0] ?? (names[2] ? high?.max : undefined) ?? Infinity,
+function clipped(
+  { attributes, inputs: names }: GraphNode,
+  [x = unbounded(), low, high]: readonly Fact[],
+): Fact {
+  const bound = (name: string, given: Fact | undefined, absent: number): Fact => {
+    const value = attributes.get(name)?.numbers[0] ?? absent
+    return given ?? { min: value, max: value }
   }
+  const floor = bound('min', names[1] ? low : undefined, -Infinity)
+  const ceiling = bound('max', names[2] ? high : undefined, Infinity)
+  const within = (end: 'min' | 'max'): number =>
+    Math.min(Math.max(x[end], floor[end]), ceiling[end])
+  return { min: within('min'), max: within('max') }
 }
 
 function postTransformed({ attributes }: GraphNode): Fact {

@@ -43,6 +43,13 @@ t.test('each part of tokenizer.json, and each option beside it, is applied', asy
     ['Red', 'red', cased, config({ do_lower_case: true })],
     ['Red', 'Red', cased],
     ['Red', 'Red', cased, config({ do_lower_case: true, tokenizer_class: 'TokenizersBackend' })],
+    ['Red', 'Red', cased, config({ source_lang: 'en', target_lang: 'de', separate_vocabs: false })],
+    [
+      'Red',
+      'Red',
+      cased,
+      config({ return_attention_mask: false, auto_map: { AutoProcessor: 'p.P' } }),
+    ],
     ['café', 'café', { pre_tokenizer: { type: 'Whitespace' } }],
     ['a-b', 'a- b', { pre_tokenizer: split }],
     ['a<x>', 'a <x>', {}, { 'special_tokens_map.json': { mask_token: '<x>' } }],
@@ -57,6 +64,7 @@ t.test('an option that cannot be applied is refused by name', async (t) => {
   for (const [keys, message] of [
     [{ do_lower_cse: true }, /unknown key, "do_lower_cse". Did you mean do_lower_case/],
     [{ auto_map: { AutoTokenizer: ['own.Tokenizer'] } }, /auto_map must be left out/],
+    [{ separate_vocabs: true }, /separate_vocabs must be false/],
     [{ src_lang: 'fra_Latn' }, /disagree on src_lang/],
     [{ tokenizer_class: 'AlbertTokenizer', do_lower_case: true }, /disagree on do_lower_case/],
   ]) {

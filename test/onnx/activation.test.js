@@ -11,13 +11,20 @@ import { serve } from '../support/cli.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 import { xToY } from '../support/graphs.js'
 
-const weights = { one: floats([], [1]), half: floats([], [0.5]), axis: integers([1], [1]) }
+const weights = {
+  zero: floats([], [0]),
+  one: floats([], [1]),
+  half: floats([], [0.5]),
+  axis: integers([1], [1]),
+}
 
-/** Each step is `Operator input...`, and its output has the step's position as its name. */
+/** Each step is `Operator input...` or `Operator:Activation input...`, and its output has the step's position as its name. */
 function chain(...steps) {
   const nodes = steps.map((step, at) => {
-    const [operator, ...inputs] = step.split(' ')
-    return [operator, inputs, [at === steps.length - 1 ? 'y' : String(at)]]
+    const [head, ...inputs] = step.split(' ')
+    const [operator, activation] = head.split(':')
+    const output = at === steps.length - 1 ? 'y' : String(at)
+    return [operator, inputs, [output], activation && { activation }]
   })
   return xToY(nodes, { weights })
 }
@@ -34,6 +41,18 @@ t.test('the last activation is found behind other operators, and in its parts', 
     ['probability', 'Neg x', 'Exp 0', 'Add one 1', 'Reciprocal 2'],
     ['probability', 'Sigmoid x', 'Sub one 0', 'Concat 1 0'],
     ['probability', 'Softmax x', 'Sigmoid x', 'Add 0 1', 'Mul 2 half'],
+    ['probability', 'Sigmoid x', 'Neg 0', 'Add 1 one'],
+    ['probability', 'Exp x', 'Add one 0', 'Div 0 1'],
+    ['probability', 'Sigmoid x', 'Softmax x', 'Mul 0 1', 'Sqrt 2'],
+    ['probability', 'Sigmoid x', 'Pow 0 half'],
+    ['probability', 'Min x one', 'Max 0 zero'],
+    ['probability', 'Relu x', 'Clip 0  one'],
+    ['sigmoid', 'com.microsoft.FusedGemm:Sigmoid x x'],
+    [undefined, 'com.microsoft.FusedGemm:Relu x x'],
+    [undefined, 'Sigmoid x', 'com.microsoft.QLinearMul 0 half zero x half zero'],
+    [undefined, 'Sigmoid x', 'Pow 0 x'],
+    [undefined, 'Add one x', 'Div x 0'],
+    [undefined, 'Gather half x', 'Exp 0', 'Reciprocal 1'],
     [undefined, 'Sigmoid x', 'MatMul 0 x'],
     [undefined, 'Sigmoid x', 'Mul 0 x'],
     [undefined, 'Sigmoid x', 'Add 0 one'],

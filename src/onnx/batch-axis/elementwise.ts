@@ -32,7 +32,9 @@ const plain =
   StringConcat Sum Swish Tan Tanh ThresholdedRelu Xor ai.onnx.ml.Binarizer ai.onnx.ml.CategoryMapper
   ai.onnx.ml.LabelEncoder com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu
   com.microsoft.QuickGelu com.microsoft.QLinearAdd com.microsoft.QLinearMul
-  com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu`.split(/\s+/)
+  com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu com.microsoft.QLinearWhere`.split(
+    /\s+/,
+  )
 
 function elementwise(call: Call): Shaped {
   const isIndex = (at: number): boolean => call.inputs[at]?.rowStride !== undefined

@@ -150,6 +150,8 @@ function perSample(
     for (const other of inputs.filter((at) => call.inputs[at]).map((at) => call.data(at))) {
       const [a, b] = [x, other].map((it) => ({ shape: it.shape.slice(0, 1), batch: it.batch }))
       if ((other.batch?.axis ?? 0) !== 0 || (other.batch && !x.batch)) throw new Mixing(acrossRows)
+      // Attention reads a mask of twice the batch's length as all the ends, then all the starts.
+      if (other.batch && !isSame(other.shape[0], x.shape[0])) throw new Mixing(acrossRows)
       broadcastAll([a, b] as Shaped[])
     }
     return shapesOf(call, x).map(
@@ -286,6 +288,24 @@ export const layerRules: Readonly<Record<string, Rule>> = {
     'DepthToSpace SpaceToDepth GridSample',
     perSample((call, { shape }) => [unknownLengths(call, shape.length - 1)], [1]),
   ),
+  // What the runtime's optimizer saves on x64. Their channels are padded to whole blocks.
+  ...each(
+    'Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool Upsample ReorderInput'.replace(
+      /\S+/g,
+      'com.microsoft.nchwc.$&',
+    ),
+    perSample(
+      (call) => {
+        const isGlobal = call.node.operator.includes('Global')
+        return [isGlobal ? [call.unknownLength(), one, one] : unknownLengths(call, 3)]
+      },
+      [3],
+    ),
+  ),
+  'com.microsoft.nchwc.ReorderOutput': perSample((call, { shape }) => {
+    const [channels, sides] = [fixed(call.int('channels', 0)), shape.slice(2)]
+    return [call.int('channels_last', 0) ? [...sides, channels] : [channels, ...sides]]
+  }),
   ...each(`InstanceNormalization GroupNormalization LRN ${contrib('GroupNorm')}`, sameShape),
   BatchNormalization(call) {
     // In training, it takes its mean from the batch.

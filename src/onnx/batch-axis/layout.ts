@@ -133,8 +133,8 @@ function tile(call: Call): Shaped {
   return { shape, batch: { axis: x.batch.axis, outer } }
 }
 
-function concat(call: Call): Shaped {
-  const parts = call.given.map((index) => call.take(index))
+function concat(call: Call, given = call.given): Shaped {
+  const parts = given.map((index) => call.take(index))
   const [first = call.take(0), ...others] = parts
   const axis = axisIn(first.shape.length, call.int('axis', 0))
   for (const part of parts) apartFromBatch(part, [axis])
@@ -146,7 +146,7 @@ function concat(call: Call): Shaped {
   const startsWithRow = isRowNumber && isSame(first.below, one) && isSame(first.shape.at(-1), one)
   const isIndex = startsWithRow && axis === shape.length - 1 && others.every((it) => !it.rowStride)
   if (isIndex) return { ...across, shape, rowStride: 'first' }
-  if (across.batch) for (const index of call.given) call.data(index)
+  if (across.batch) for (const index of given) call.data(index)
   const items = itemsOf(shape, (position) => {
     let at = position[axis] ?? 0
     for (const part of parts) {
@@ -263,6 +263,12 @@ export const layoutRules: Readonly<Record<string, Rule>> = {
   Expand: expand,
   Tile: tile,
   Concat: concat,
+  // Each tensor has a scale and a zero point after it, and the result's come first.
+  'com.microsoft.QLinearConcat': (call) =>
+    concat(
+      call,
+      call.given.filter((at) => at % 3 === 2),
+    ),
   Split: split,
   Pad: pad,
   Resize: resize,
