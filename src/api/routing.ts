@@ -1,5 +1,6 @@
 // Which routes each API has, and who may call them.
 import type { Access, KeyName } from '../access/access.js'
+import { sequenceScope } from '../access/sequence-scope.js'
 import { type Address, isLoopback, isSameAddress } from '../config/address.js'
 import type { ServerConfig } from '../config/server-config.js'
 import type { Target } from '../core/inference.js'
@@ -108,9 +109,10 @@ export function apisOf(options: RoutingOptions): Api[] {
 function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route[] {
   const { config, logger, access, catalog, inference, management, jobs, metrics } = options
   const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
+  const scopeSequence = sequenceScope(access, config.ts_header_key_sequence_id)
   const predict = describingOnOptions(
     inference,
-    createPredictor({ access, inference, jobs, logger, countUndelivered }),
+    createPredictor({ access, scopeSequence, inference, jobs, logger, countUndelivered }),
   )
   const { inference_address: address, max_request_size: maxRequestBytes } = config
   const isPublic =

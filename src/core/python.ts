@@ -32,3 +32,6 @@ export interface PythonHandler {
 export function pythonModuleOf(handler: string): string {
   return handler.replace(/:\w*$/, '').replace(/^.*[/\\]|\.py$/g, '')
 }
+
+/** An id that a server has made. Nobody can guess it, and it never starts a sequence twice. */
+export const generatedSequenceId = /^ts-seq-[\da-f-]{36}$/

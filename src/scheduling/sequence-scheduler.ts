@@ -5,7 +5,7 @@ import type { InferenceRequest, Outcome, OutcomeListener } from '../core/inferen
 import { noTiming } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
 import { sum } from '../core/numbers.js'
-import type { SequenceHeaders } from '../core/python.js'
+import { generatedSequenceId, type SequenceHeaders } from '../core/python.js'
 import type { BatchRunner } from '../core/worker.js'
 import { Batcher } from './batcher.js'
 import type { Attachment, Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
@@ -19,9 +19,6 @@ export interface SequenceOptions {
   readonly headers: SequenceHeaders
   readonly history: SequenceHistory
 }
-
-/** An id that a server has made. It needs no record, since it never starts a sequence twice. */
-const generatedId = /^ts-seq-[\da-f-]{36}$/
 
 /** One worker, with a queue of its own. */
 interface Lane {
@@ -170,7 +167,7 @@ export class SequenceScheduler implements Scheduler {
   /** Why a request for a sequence that is not open here cannot open it. */
   #lossCause(id: string, { headers, version }: InferenceRequest): string | undefined {
     if (String(headers[this.#headers.start]).toLowerCase() === 'true') return undefined
-    if (generatedId.test(id)) return 'Its sequence has ended, or its worker is gone.'
+    if (generatedSequenceId.test(id)) return 'Its sequence has ended, or its worker is gone.'
     const record = this.#history.find(this.#model, id, version && this.#version)
     if (record === undefined) return undefined
     return (
@@ -191,7 +188,7 @@ export class SequenceScheduler implements Scheduler {
     const record: SequenceRecord = { version: this.#version, lossCause: undefined }
     const sequence: Sequence = new Sequence(this.#options, this.#settings, {
       onFirstRun: () => {
-        if (!generatedId.test(id)) this.#history.add(this.#model, id, record)
+        if (!generatedSequenceId.test(id)) this.#history.add(this.#model, id, record)
       },
       onEnd: () => {
         record.lossCause = sequence.lossCause

@@ -53,6 +53,17 @@ const files = {
   ...modelFolder('child', { handler: script, yaml: `${inPairs}\nisolation: process` }),
   ...modelFolder('py', { python, yaml: inPairs }),
   ...workflowFolder('w', 'models: {retry-attempts: 0, js: {model: js}}\ndag: {js: []}'),
+  ...modelFolder('history', {
+    yaml: 'sequenceBatching: true\nsequenceMaxIdleMSec: 600000\nmaxNumSequence: 9\nminWorkers: 1',
+    python: `
+      seen = {}
+      def handle(data, context):
+          if data is None: return None
+          id = context.get_sequence_id(0)
+          seen[id] = seen.get(id, '') + (data[0].get('body') or data[0]['data'].decode())
+          context.set_response_header(0, context.header_key_sequence_id, id)
+          return [seen[id]]`,
+  }),
   ...modelFolder('count', {
     handler: `${handlerTools} export default { async handle([{ body }]) {
       const runs = note(String(body))
@@ -159,6 +170,23 @@ t.test('an idempotency key belongs to the token that sent it', async (t) => {
     answers.push((await server.predict('count', body, keyed(token, key))).text)
   t.strictSame(answers, ['same 1', 'same 2', 'same 1', 'same 2', 'mine 1', 'yours 1'])
   t.equal((await server.predict('count', 'yours', keyed(a, 'order-2'))).status, 422)
+})
+
+t.test('so does a sequence, on every protocol', async (t) => {
+  const grpc = grpcClient(t, server)
+  const inSequence = (token, id, more) => as(token, { ts_request_sequence_id: id, ...more })
+  const send = (token, id, body, more) =>
+    server.predict('history', body, inSequence(token, id, more))
+  const given = (await send(a, 'chat', 'a')).headers.get('ts_request_sequence_id')
+  t.equal((await send(b, 'chat', 'b')).text, 'b')
+  t.equal((await send(b, given, '?')).text, '?')
+  t.equal((await send(a, given, '1')).text, 'a1')
+  t.equal((await send(b, 'chat', '2', { 'idempotency-key': 'job' })).text, 'b2')
+  const inMessage = { ...requestFor('history', '3'), sequence_id: 'chat' }
+  await grpc.Predictions(inMessage, { metadata: as(b).headers })
+  await grpc.Predictions(requestFor('history', '4'), { metadata: inSequence(a, 'chat').headers })
+  t.equal((await send(a, 'chat', '.')).text, 'a14.')
+  t.equal((await send(b, 'chat', '.')).text, 'b23.')
 })
 
 t.test('a keyed call runs again after a failure that can pass', async (t) => {

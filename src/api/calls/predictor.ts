@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Access } from '../../access/access.js'
+import type { SequenceScope } from '../../access/sequence-scope.js'
 import { duration } from '../../config/values.js'
 import { errorFrom, serverStopping } from '../../core/errors.js'
 import {
@@ -24,6 +25,7 @@ import { type Preferences, readPreferences } from './prefer.js'
 
 export interface PredictorOptions {
   readonly access: Access | undefined
+  readonly scopeSequence: SequenceScope
   readonly inference: InferenceService
   readonly jobs: Jobs
   readonly logger: Logger
@@ -49,6 +51,7 @@ export interface RouteReading
 
 export function createPredictor({
   access,
+  scopeSequence,
   inference,
   jobs,
   logger,
@@ -103,7 +106,7 @@ export function createPredictor({
     const timeoutMs = readTimeout(headers['x-timeout-ms'])
     const request = {
       id,
-      headers,
+      headers: scopeSequence(headers, raw.headers.authorization),
       rawHeaders,
       body,
       fields: route?.fields,

@@ -1,6 +1,8 @@
 import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js'
+import type { SequenceScope } from '../../access/sequence-scope.js'
 import type { Cancel } from '../../core/clock.js'
 import { callerLeft, serverStopping } from '../../core/errors.js'
+import type { Headers } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
 import { toHundredths } from '../calls/answer.js'
@@ -20,6 +22,7 @@ export interface CallOptions {
   readonly accessLog: AccessLog | undefined
   readonly refusals: RefusalPacer
   readonly sequenceHeaders: readonly string[]
+  readonly scopeSequence: SequenceScope
 }
 
 export type CallStream = ServerDuplexStream<object, object>
@@ -118,7 +121,7 @@ export class Call {
   }
 
   /** The caller's place in a trace and in a sequence, and its key for traffic weights. */
-  headersWith(stickyHeader: string | undefined): Record<string, string> {
+  headersWith(stickyHeader: string | undefined, fromMessage: Headers | undefined): Headers {
     const { metadata } = this.#stream
     const wanted = [
       'traceparent',
@@ -127,7 +130,9 @@ export class Call {
       ...(stickyHeader === undefined ? [] : [stickyHeader]),
     ]
     const given = wanted.filter((name) => metadata.get(name).length > 0)
-    return Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
+    const headers = Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
+    const authorization = metadata.get('authorization')[0]?.toString()
+    return this.#options.scopeSequence({ ...headers, ...fromMessage }, authorization)
   }
 
   /** Ends the call as soon as no accepted request is lost by that. */

@@ -1,6 +1,7 @@
 import type { SecureContextOptions } from 'node:tls'
 import type { Access, PortKeyName } from '../../access/access.js'
 import type { Certificate } from '../../access/certificate.js'
+import { sequenceScope } from '../../access/sequence-scope.js'
 import { isLoopback } from '../../config/address.js'
 import type { ServerConfig } from '../../config/server-config.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
@@ -69,6 +70,7 @@ export class GrpcPorts {
           config.ts_header_key_sequence_id,
           config.ts_header_key_sequence_start,
         ].map((name) => name.toLowerCase()),
+        scopeSequence: sequenceScope(options.access, config.ts_header_key_sequence_id),
         logsAccess: config.access_log,
         accessLog: metrics.accessLog,
       })

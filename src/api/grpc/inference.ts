@@ -99,10 +99,10 @@ function requestFrom(
   ])
   return {
     id: call.requestId,
-    headers: {
-      ...call.headersWith(stickyHeader),
-      ...(sequence_id && { [sequenceHeader.toLowerCase()]: sequence_id }),
-    },
+    headers: call.headersWith(
+      stickyHeader,
+      sequence_id ? { [sequenceHeader.toLowerCase()]: sequence_id } : undefined,
+    ),
     body: noBytes,
     inputs: Object.fromEntries(inputs),
     version: model_version || undefined,

@@ -185,7 +185,7 @@ async function infer(
     const { body, headers } = isAsTorchServe ? toTorchServeMessage(request) : toMessage(request)
     const inferring = {
       id,
-      headers: { ...call.headersWith(inference.stickyHeaderOf(target.name)), ...headers },
+      headers: call.headersWith(inference.stickyHeaderOf(target.name), headers),
       body,
       protocol: 'open-inference',
       version: target.version,
