@@ -15,6 +15,10 @@ export function isOpenToNetwork(values: ServerValues): boolean {
   ].every(isLoopback)
 }
 
+export function storeUrls({ model_store, workflow_store }: ServerValues): RegExp[] {
+  return [model_store, workflow_store].flatMap((it) => it ?? []).map(patternBelow)
+}
+
 /** Matches the URL of whatever lies in a folder, or under a prefix in S3. */
 export function patternBelow(place: string): RegExp {
   const url = (isS3Url(place) ? place : pathToFileURL(place).href).replace(/\/*$/, '/')

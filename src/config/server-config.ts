@@ -1,7 +1,7 @@
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { type Address, isLoopback, isSecure } from './address.js'
-import { isOpenToNetwork, patternBelow } from './allowed-urls.js'
+import { isOpenToNetwork, patternBelow, storeUrls } from './allowed-urls.js'
 import { type Entry, readPropertiesFile } from './entries.js'
 import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
@@ -115,9 +115,11 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
   }
   requireTokensForKeys(values, chosen)
-  if (chosen.get('allowed_urls')?.origin === 'default' && isOpenToNetwork(values)) {
-    const stores = [values.model_store, values.workflow_store].flatMap((it) => it ?? [])
-    values.allowed_urls = stores.map(patternBelow)
+  const isUrlDefault = chosen.get('allowed_urls')?.origin === 'default'
+  // SageMaker's routes take no token, whatever the others do.
+  const isOpenOnLoopback = values[tokenKey] && isLoopback(values.inference_address)
+  if (isUrlDefault && isOpenToNetwork(values)) {
+    values.allowed_urls = storeUrls(values)
     const value = values.allowed_urls.map(({ source }) => `${source}.*`).join(',')
     chosen.set('allowed_urls', { key: 'allowed_urls', value, origin: 'default' })
     const message =
@@ -134,7 +136,10 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     ...values,
     job_queue_bytes: queueBytes,
     invocations: invocationSettings(input.env, values.sagemaker),
-    multiModelUrls: [patternBelow(multiModelFolder(input.env)), ...values.allowed_urls],
+    multiModelUrls: [
+      patternBelow(multiModelFolder(input.env)),
+      ...(isUrlDefault && !isOpenOnLoopback ? storeUrls(values) : values.allowed_urls),
+    ],
     models,
     model_snapshot: savedModels,
     foundSnapshot: found?.snapshot,

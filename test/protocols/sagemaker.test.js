@@ -169,6 +169,7 @@ t.test("records reach a user's handler one by one, and columns reach their input
 t.test('a multi-model endpoint', async (t) => {
   const cwd = tempFolder(t, {
     'models/a1/model/model.onnx': affine(),
+    'private/model.onnx': affine(),
     'models/bad/model/model.onnx': 'damaged',
     'models/huge/model/model.onnx': doubler('weights'),
     'models/huge/model/weights': '',
@@ -188,6 +189,8 @@ t.test('a multi-model endpoint', async (t) => {
     ],
     [400, 400],
   )
+  for (const path of ['private', 'models/../private'])
+    t.equal(await load('private', `${cwd}/${path}`), 404, 'no token opens no other folder')
   // The file has no blocks, and is never read.
   truncateSync(join(cwd, 'models/huge/model/weights'), 2 ** 40)
   t.equal(await load('huge', join(cwd, 'models/huge/model')), 507)
