@@ -3,7 +3,7 @@
 import { createHash } from 'node:crypto'
 import { readFile, writeFile } from 'node:fs/promises'
 import { dirname, join, relative, sep } from 'node:path'
-import { stringify } from 'yaml'
+import { isMap, parseDocument, stringify, visit } from 'yaml'
 import { requireCompanions } from '../archive/external-data.js'
 import { listFolder } from '../archive/file-list.js'
 import { formatManifest, type Manifest, manifestPath, readManifest } from '../archive/manifest.js'
@@ -13,10 +13,12 @@ import { readModelConfig } from '../config/model-config.js'
 import { type ModelKeyName, type ModelValues, modelKeys } from '../config/model-keys.js'
 import { giveWay } from '../config/model-settings.js'
 import { readTritonConfig } from '../config/triton-config.js'
+import { ServeError } from '../core/errors.js'
 import type { ModelPackage } from '../core/model-package.js'
 import { isRecord } from '../core/records.js'
 import { isInside } from '../formats/paths.js'
 import { decodeText } from '../formats/text.js'
+import { parseYaml } from '../formats/yaml.js'
 import { holdsOnnx, readOutline } from '../onnx/outline.js'
 import { listSideFiles, usualConfigFile } from '../sources/side-files.js'
 import { parsedOrText } from './asking.js'
@@ -85,7 +87,26 @@ async function mergedConfig(
   // In one file, a least number of workers would outrank a most.
   const minWorkers =
     triton.minWorkers && Math.min(triton.minWorkers, pick('maxWorkers') ?? Infinity)
-  return stringify({ ...triton, minWorkers, ...own })
+  if (configFile === undefined) return stringify({ ...triton, minWorkers, ...own })
+  const added = Object.entries({ ...triton, minWorkers }).filter(([key]) => !(key in document))
+  return withKeys(configFile, { ...Object.fromEntries(added), ...spec.config })
+}
+
+/** The file's other values stay as they are written, since Python tells 1.0 from 1, and "no" from no. */
+async function withKeys(path: string, keys: object): Promise<string> {
+  const refuse = (origin: string, fault: string) => new ServeError('INVALID_CONFIG', origin, fault)
+  const { tree } = await parseYaml(decodeText(await readFile(path)), path, refuse)
+  const asText = { schema: 'failsafe' }
+  const { contents } = parseDocument(stringify(keys, { aliasDuplicateObjects: false }), asText)
+  if (!isMap(tree.contents) || !isMap(contents)) return stringify(keys)
+  visit(tree, {
+    Scalar(_, node) {
+      if (node.type === 'PLAIN') node.value = node.source || 'null'
+    },
+  })
+  tree.setSchema('1.2', asText)
+  for (const { key, value } of contents.items) tree.set(String(key), value)
+  return tree.toString({ directives: false })
 }
 
 /** The model's file, and all that must stay beside it. */

@@ -4,6 +4,7 @@ import type { PythonHandler } from '../core/python.js'
 import type { ModelSpec } from '../core/servable.js'
 import { PythonWorker } from '../workers/python-worker.js'
 import { planPythonDevices } from './device-plan.js'
+import { readTypedConfig } from './python-config.js'
 import { installRequirements } from './python-requirements.js'
 import type { KitOrder, WorkerKit } from './worker-kit.js'
 
@@ -28,7 +29,7 @@ export async function pythonKit(
     handler,
     importFolders: [...(installed?.importFolders ?? []), ...folders.slice(1)],
     hasUninstalledRequirements: requirementsFile !== undefined && installed === undefined,
-    config: settings.document,
+    config: await readTypedConfig(files.configFile),
     configFile: files.configFile,
     manifest: standInManifest(spec),
     isContinuous: settings.continuousBatching,

@@ -10,12 +10,19 @@ export const channelDescriptor = 3
 /** What `main.py` exits with. */
 export const tooOldExitCode = 78
 
+/** Plain JSON would not tell 1 from 1.0, and would make every key a string. */
+export type TypedValue =
+  | string
+  | boolean
+  | null
+  | readonly TypedValue[]
+  | { readonly int: string }
+  | { readonly float: string }
+  | { readonly dict: readonly (readonly [TypedValue, TypedValue])[] }
+
 /** All that a Python worker needs to load one model. */
 export interface PythonSpec
-  extends Pick<
-      WorkerSpec,
-      'modelName' | 'modelDir' | 'config' | 'decodeBodies' | 'maxResponseBytes'
-    >,
+  extends Pick<WorkerSpec, 'modelName' | 'modelDir' | 'decodeBodies' | 'maxResponseBytes'>,
     Pick<
       PythonSettings,
       'limitsImagePixels' | 'envelope' | 'variables' | 'sequenceHeaders' | 'metricDefinitions'
@@ -25,6 +32,7 @@ export interface PythonSpec
   /** Searched after the model's own. */
   readonly importFolders: readonly string[]
   readonly hasUninstalledRequirements: boolean
+  readonly config: TypedValue
   readonly configFile: string | undefined
   /** For a model that has no manifest file. */
   readonly manifest: object | null

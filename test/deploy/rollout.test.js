@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { barePython } from '../python/support.js'
 import { call, serve } from '../support/cli.js'
 import { metricValue, openApi } from '../support/control.js'
 import {
@@ -39,6 +40,23 @@ const files = Object.assign(
     modelFolder(name, { handler: noting(it), yaml: 'maxBatchDelay: 0' }),
   ),
 )
+const pythonModel = (name, result) =>
+  modelFolder(name, {
+    yaml: 'maxBatchDelay: 0\nminWorkers: 1\nown: {a: 1.0, 2: no, c: "no", d: 9007199254740993, e: , f: -.inf}',
+    python: `
+      def handle(data, context):
+          if data is None: return None
+          with open(${JSON.stringify(effects)}, 'a') as file:
+              file.writelines('"%s"\\n' % row['body'] for row in data)
+          return [${result} for row in data]`,
+  })
+Object.assign(
+  files,
+  pythonModel('py-live', '[1]'),
+  pythonModel('py-nan', '[float("nan")]'),
+  pythonModel('py-broken', 'row["missing"]'),
+  pythonModel('py-good', 'repr(context.model_yaml_config["own"])'),
+)
 const text = { headers: { 'content-type': 'text/plain' } }
 const row = { inputs: { x: [[1, 2, 3, 4]] } }
 /** On a busy machine, only a version that is slow on purpose should be too slow. */
@@ -47,8 +65,13 @@ const lenient = { requests: 10, canary: [25, 100], maxLatencyRatio: 1000, maxSec
 const models = [
   ...['graph', 'kept', 'listed', 'rated'].map((name) => `${name}=one.onnx`),
   ...['own', 'steady'].map((name) => `${name}=live`),
+  'python=py-live',
 ]
-const server = await serve(t, [...openApi, '--models', ...models], { files })
+const server = await serve(
+  t,
+  [...openApi, '--set', `python=${barePython(t)}`, '--models', ...models],
+  { files },
+)
 
 async function rollOut(name, source, rollout, send = () => server.predict(name, row), more = {}) {
   const stop = keepCalling(send)
@@ -141,6 +164,23 @@ t.test(
     t.equal((await rollOut('steady', 'good', lenient, send)).report.status, 'deployed')
   },
 )
+
+t.test('so it does between Python handlers, whose config keeps its types', async (t) => {
+  for (const [source, outcome] of [
+    ['py-nan', { status: 'failed', error: /holds NaN/ }],
+    ['py-broken', { status: 'failed', error: /KeyError/ }],
+    ['py-good', { status: 'deployed' }],
+  ]) {
+    const { send, runs } = numbered('python', source)
+    const { report } = await rollOut('python', source, lenient, send, { config: { batchSize: 2 } })
+    t.match(report, outcome, source)
+    t.same(runs(), new Set([1]))
+  }
+  t.equal(
+    (await server.predict('python', 'x', text)).text,
+    "{'a': 1.0, 2: False, 'c': 'no', 'd': 9007199254740993, 'e': None, 'f': -inf}",
+  )
+})
 
 t.test("a list's answer is all of one version, when the candidate fails on it", async (t) => {
   const answers = new Set()

@@ -26,13 +26,23 @@ def read_manifest(spec: dict[str, Any]) -> Any:
 
 
 def read_config(spec: dict[str, Any]) -> Any:
-    """By PyYAML if it is there, since the server's reading has lost the difference of 1 and 1.0."""
+    """By PyYAML, as in TorchServe, if it is there and can read the file."""
     if "configFile" not in spec:
-        return spec["config"]
+        return {}
     try:
         import yaml
 
         with open(spec["configFile"], "rb") as file:
             return yaml.safe_load(file) or {}
     except Exception:
-        return spec["config"]
+        return _untyped(spec["config"])
+
+
+def _untyped(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_untyped(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "dict" in value:
+        return {_untyped(key): _untyped(item) for key, item in value["dict"]}
+    return int(value["int"]) if "int" in value else float(value["float"])
