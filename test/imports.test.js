@@ -47,7 +47,7 @@ const mayImport = {
     'traffic',
     'workers',
   ],
-  client: ['deploy', 'formats', 'measure', 'state'],
+  client: ['archive', 'deploy', 'formats', 'measure', 'state'],
   api: ['access', 'config', 'deploy', 'formats', 'jobs', 'service', 'system', 'traffic'],
   parts: [
     'cluster',

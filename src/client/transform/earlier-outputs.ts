@@ -1,6 +1,6 @@
 // Keeps what earlier runs wrote from being sent as input.
-import { realpathSync } from 'node:fs'
 import { basename, dirname, relative, sep } from 'node:path'
+import { resolveLinks } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
 import type { InputFile } from './input-files.js'
 import { type Origin, readOrigins } from './output-origins.js'
@@ -21,7 +21,7 @@ export async function withoutOutputs(
     lists.set(folder, list)
     return list
   }
-  const root = realpathSync(input)
+  const root = await resolveLinks(input)
   if (files[0]?.realPath === root) return files
   const [inputs, named]: [InputFile[], InputFile[]] = [[], []]
   for (const file of files) {

@@ -1,7 +1,8 @@
 // Which input each output of a folder is from. It stays when a run ends: a header, then a line for each.
-import { appendFileSync, existsSync, realpathSync } from 'node:fs'
+import { appendFileSync, existsSync } from 'node:fs'
 import { chmod, stat } from 'node:fs/promises'
 import { join, relative } from 'node:path'
+import { resolveLinks } from '../../archive/paths.js'
 import { ServeError } from '../../core/errors.js'
 import { writeAtomically } from '../../state/atomic-file.js'
 import type { InputFile } from './input-files.js'
@@ -37,20 +38,17 @@ export async function readOrigins(paths: OutputPaths): Promise<Map<string, Origi
 
 /** The list of the folder that a run writes to. */
 export class OutputOrigins {
-  readonly #folder: string
-
   private constructor(
     private readonly paths: OutputPaths,
     private readonly origins: Map<string, Origin>,
-  ) {
-    this.#folder = realpathSync(paths.folder)
-  }
+    private readonly realFolder: string,
+  ) {}
 
   /** Rejects, having changed nothing, if an output of `files` would replace another input's. */
   static async open(paths: OutputPaths, files: readonly InputFile[]): Promise<OutputOrigins> {
     const origins = (await readOrigins(paths)) ?? new Map<string, Origin>()
     for (const name of origins.keys()) if (!existsSync(paths.finished(name))) origins.delete(name)
-    const opened = new OutputOrigins(paths, origins)
+    const opened = new OutputOrigins(paths, origins, await resolveLinks(paths.folder))
     for (const file of files) {
       const earlier = origins.get(file.name)?.input
       // A broken link fails, and so replaces nothing.
@@ -58,7 +56,7 @@ export class OutputOrigins {
         continue
       throw new ServeError(
         'CONFLICT',
-        `${paths.finished(file.name)} holds the answers for ${join(opened.#folder, earlier)}, not for ${file.path}`,
+        `${paths.finished(file.name)} holds the answers for ${join(opened.realFolder, earlier)}, not for ${file.path}`,
         'Name another --output, or remove that file.',
       )
     }
@@ -80,6 +78,6 @@ export class OutputOrigins {
   }
 
   #inputOf({ realPath }: InputFile): string {
-    return relative(this.#folder, realPath)
+    return relative(this.realFolder, realPath)
   }
 }

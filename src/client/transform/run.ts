@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto'
-import { createReadStream, createWriteStream, existsSync, realpathSync, statSync } from 'node:fs'
+import { createReadStream, createWriteStream, existsSync, statSync } from 'node:fs'
 import { rename, rm } from 'node:fs/promises'
 import { relative } from 'node:path'
 import { pipeline } from 'node:stream/promises'
+import { resolveLinks } from '../../archive/paths.js'
 import { explain, ServeError } from '../../core/errors.js'
 import { Endpoint, type Headers } from '../endpoint.js'
 import { describeFault, type Fault } from '../faults.js'
@@ -41,13 +42,13 @@ const waitNoticeGapMs = 30_000
 export async function transform(request: TransformRequest, signal: AbortSignal): Promise<string> {
   const bar = new ProgressBar(process.stderr)
   const tell = (notice: string): void => bar.tell(notice)
-  const listed = listInputFiles(request.input, request.output)
+  const listed = await listInputFiles(request.input, request.output)
   const files = (await withoutOutputs(listed, request.input, tell)).map((file) => ({
     ...file,
     isCsv: request.split === 'line' && givesCsv(file.name, request.headers),
   }))
   const paths = new OutputPaths(request.output)
-  requireInputsSafe(files, paths)
+  await requireInputsSafe(files, paths)
   const lock = await lockOutput(paths, tell)
   let tally: Tally
   try {
@@ -69,9 +70,12 @@ export async function transform(request: TransformRequest, signal: AbortSignal):
   return `Transformed ${all}${isSplit ? ` in ${counted(files.length, 'file')}` : ''} into ${paths.folder}`
 }
 
-function requireInputsSafe(files: readonly InputFile[], { folder }: OutputPaths): void {
+async function requireInputsSafe(
+  files: readonly InputFile[],
+  { folder }: OutputPaths,
+): Promise<void> {
   if (!existsSync(folder)) return
-  const real = new OutputPaths(realpathSync(folder))
+  const real = new OutputPaths(await resolveLinks(folder))
   const inputs = new Set(files.map(({ realPath }) => realPath))
   const written = files.flatMap(({ name }) => [real.finished(name), real.unfinished(name)])
   const input = [real.report, ...written].find((path) => inputs.has(path))
