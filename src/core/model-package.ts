@@ -1,4 +1,6 @@
+import { ServeError } from './errors.js'
 import type { DownloadProgress } from './progress.js'
+import { isRecord } from './records.js'
 
 /** The handlers in `handlers/`, by the names that manifests and `--handler` use. */
 export const builtInHandlers = [
@@ -55,6 +57,8 @@ export interface ModelPackage {
   readonly isBare?: boolean | undefined
   /** Its handler is `tensor` for want of another, since Triton has none. */
   readonly isTriton?: boolean | undefined
+  /** The base model that alone says how this one pools, and that the hub refuses. */
+  readonly refusedBase?: string | undefined
   readonly hub?: { readonly repo: string; readonly commit: string } | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined
@@ -68,6 +72,21 @@ export interface ModelPackage {
 /** Its manifest or its task names one. */
 export function hasOwnHandler(model: Pick<ModelPackage, 'handler' | 'isTriton'>): boolean {
   return model.handler !== undefined && !model.isTriton
+}
+
+/** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
+export function requireKnownPooling(
+  { hub, refusedBase }: ModelPackage,
+  handler: string | undefined,
+  { handler: settings }: Readonly<Record<string, unknown>>,
+): void {
+  if (refusedBase === undefined || handler !== 'text_embedding') return
+  if (isRecord(settings) && settings.pooling) return
+  throw new ServeError(
+    'INVALID_MODEL',
+    `${hub?.repo} does not say how to pool its tokens, and its base model ${refusedBase} cannot be read`,
+    'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
+  )
 }
 
 export interface OpenOptions {

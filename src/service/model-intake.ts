@@ -5,7 +5,12 @@ import type { ServerConfig } from '../config/server-config.js'
 import { readTritonConfig } from '../config/triton-config.js'
 import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import { hasOwnHandler, type ModelPackage, type ModelSources } from '../core/model-package.js'
+import {
+  hasOwnHandler,
+  type ModelPackage,
+  type ModelSources,
+  requireKnownPooling,
+} from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import type { Deployed } from '../state/snapshot-file.js'
@@ -112,11 +117,13 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         )
       }
       const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
+      const chosen = given ?? files.handler ?? config.default_service_handler
+      requireKnownPooling(files, chosen, yaml.document)
       const candidate = await load({
         name,
         files,
         settings,
-        handler: given ?? files.handler ?? config.default_service_handler,
+        handler: chosen,
         loadedAtStartup: isNamedAtStart,
         functionName: inWorkflow?.functionNode?.name,
         // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.

@@ -199,6 +199,8 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   const { open, hub } = await withHub(t, {
     'org/base': { files: { ...pooling, 'config.json': { ofTheBase: true } } },
     'org/converted': conversionOf('org/base'),
+    'org/gated': conversionOf('org/base'),
+    'org/untagged': { ...conversionOf('org/base'), task: 'fill-mask' },
     'org/orphan': conversionOf('org/gone'),
     'org/pooled': embedder(
       { 'onnx/model.onnx': pooled },
@@ -211,21 +213,24 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.same(namesIn(directory), [...own, ...Object.keys(pooling)].sort())
   t.match(String(readTree(directory)['config.json']), 'BertModel')
   t.same(namesIn((await open('hf://org/tuned')).directory), own)
-  t.match(await failureOf(open('hf://org/orphan')), { message: /org\/gone cannot be read/ })
-  const extras = tempFolder(t, { 'model-config.yaml': 'handler: {pooling: cls}' })
-  t.match(await open('hf://org/orphan', { extraFiles: [extras] }), { configFile: 'model-config' })
-  t.match(
-    await failureOf(open('hf://org/orphan')),
-    { message: /cannot be read/ },
-    'nor when cached',
-  )
-  t.equal((await open('hf://org/pooled')).handler, 'text_embedding', 'its graph does the pooling')
+  const refusedBaseOf = async (name) => (await open(`hf://org/${name}`)).refusedBase
+  t.equal(await refusedBaseOf('orphan'), 'org/gone')
+  t.equal(await refusedBaseOf('orphan'), 'org/gone', 'also when cached')
+  t.equal(await refusedBaseOf('pooled'), undefined, 'its graph does the pooling')
+  const untagged = await open('hf://org/untagged', { hasHandler: true })
+  t.ok(namesIn(untagged.directory).includes('modules.json'), 'whatever its task')
+
+  const basePath = '/api/models/org/base/revision/main'
+  hub.routes[basePath] = answer(403)
+  t.equal(await refusedBaseOf('gated'), 'org/base')
+  delete hub.routes[basePath]
+  t.equal(await refusedBaseOf('gated'), undefined, 'a refusal is not kept once it is lifted')
 
   rmSync(directory, { recursive: true })
   await open('hf://org/converted')
   t.ok(namesIn(directory).includes('modules.json'), 'also after its folder was deleted')
 
-  hub.routes['/api/models/org/base/revision/main'] = answer(400)
+  hub.routes[basePath] = answer(400)
   await t.resolves(open('hf://org/converted'), 'the base is not asked again')
 })
 

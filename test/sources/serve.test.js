@@ -1,11 +1,12 @@
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdirSync, readdirSync, realpathSync, symlinkSync } from 'node:fs'
+import { mkdirSync, readdirSync, readFileSync, realpathSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import t from 'tap'
 import { tarGzOf, under, zipOf } from '../support/archives.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
+import { submit, untilOver } from '../support/deploying.js'
 import { tempFolder } from '../support/files.js'
 import { archiveFiles, doubler, doublerData } from '../support/sources.js'
 import { hubHost, webHost } from '../support/web-host.js'
@@ -95,6 +96,8 @@ t.test(
           'node_modules/word/index.js': 'module.exports = "package"',
         }),
       ),
+      'image/monday/rows': 'x',
+      'image/tuesday/rows': 'y',
       // This side has another folder at that path, which must not be read.
       'models/split/net.bin': new Uint8Array(16),
     })
@@ -111,6 +114,22 @@ t.test(
     for (const name of [...graphs, 'bare']) await checkDoubles(t, server, name)
     for (const name of scripts) t.equal((await server.predict(name, 'x')).text, name)
     t.equal((await server.run('flow', { inputs: { x: [[1, 2, 3, 4]] } })).text, 'flow')
+
+    const transform = (input) =>
+      runCli(
+        [
+          'transform',
+          `${server.inference}/predictions/js`,
+          '--input',
+          input,
+          '--output',
+          'mnt/out',
+        ],
+        { cwd },
+      )
+    t.equal((await transform('mnt/monday')).code, 0)
+    t.equal(readFileSync(join(cwd, 'mnt/out/rows.out'), 'utf8'), 'js')
+    t.match((await transform('mnt/tuesday')).stderr, /holds the answers for .*monday/)
   },
 )
 
@@ -121,6 +140,25 @@ t.test('serves from the hub, and again once the hub has gone', async (t) => {
   await checkDoubles(t, await serve(t, args, options), 'tiny')
   await hub.close()
   await checkDoubles(t, await serve(t, args, options), 'tiny')
+})
+
+t.test('a conversion whose pooling is unknown gets no guess, by any way in', async (t) => {
+  const tags = ['base_model:quantized:org/gone']
+  const hub = await hubHost(t, { 'org/m': { task: 'feature-extraction', tags, files: split } })
+  const env = { HF_ENDPOINT: hub.url, HF_HOME: tempFolder(t), HF_HUB_OFFLINE: '' }
+  const server = await serve(t, openApi, { env, files: { 'store/.keep': '' } })
+  const register = (query) =>
+    server.manage('POST', `/models?initial_workers=1&url=hf://org/m${query}`)
+  const unknown = /its base model org\/gone cannot be read/
+  for (const query of ['', '&handler=text_embedding'])
+    t.match((await register(query)).text, unknown)
+  const errorWith = async (config) => {
+    const spec = { name: 'm', source: 'hf://org/m', samples: ['a'], config }
+    return (await untilOver(server, (await submit(server, spec)).body.id)).error
+  }
+  t.match(await errorWith({ batchSize: 2 }), unknown)
+  t.match(await errorWith({ handler: { pooling: 'cls' } }), /tokenizer/, 'it gets to the load')
+  t.equal((await register('&handler=tensor')).status, 200)
 })
 
 t.test('an archive from a URL is in the store only while it is registered', async (t) => {

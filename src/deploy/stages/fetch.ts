@@ -4,7 +4,12 @@ import { mkdir, rm } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { listExtraFiles, listFolder } from '../../archive/file-list.js'
 import { copyFiles } from '../../archive/write.js'
-import type { ModelPackage, OpenOptions } from '../../core/model-package.js'
+import { readModelConfig } from '../../config/model-config.js'
+import {
+  type ModelPackage,
+  type OpenOptions,
+  requireKnownPooling,
+} from '../../core/model-package.js'
 import { formatBytes } from '../../formats/bytes.js'
 import { archivePlace, findArchive } from '../archive-shelf.js'
 import { digestOf, factsOf, type Layout, layOut, writeLayout } from '../layout.js'
@@ -62,6 +67,8 @@ async function fetchModel(
   }
   const source = await keep(sources.open(spec.source, options))
   const handler = named ?? source.handler
+  const { document } = await readModelConfig(source.configFile)
+  requireKnownPooling(source, handler, { ...document, ...spec.config })
   let layout = await layOut(source, spec, handler, extras)
   const unexported = source.modelFile === undefined ? source.hub : undefined
 

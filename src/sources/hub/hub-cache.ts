@@ -17,8 +17,8 @@ const abandonedAfterMs = 60 * 60 * 1000
 
 export interface CachedSnapshot extends Snapshot {
   readonly format?: number
-  /** The hub refused the base model that it takes its pooling from. */
-  readonly lacksPooling?: boolean
+  /** The hub refused the base model that it takes its pooling from. Unset if it was not asked. */
+  readonly lacksPooling?: boolean | undefined
 }
 
 /** Whether every file that today's handlers read was fetched with it. */

@@ -8,7 +8,7 @@ import { otherGraphsOf } from '../../formats/generator-files.js'
 import { readModel } from '../../onnx/graph.js'
 import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
-import { chooseConfig, chooseDataFiles } from '../side-files.js'
+import { chooseDataFiles } from '../side-files.js'
 import { TransferError } from '../transfer-error.js'
 import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
@@ -90,11 +90,19 @@ class HubModel {
     const modelFile = join(directory, weights.path)
     // A record is written after the pooling has been settled, and the weights arrive after it too.
     const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
-    let lacksPooling = isSettled && known.lacksPooling === true
-    if (handler === 'text_embedding' && !small.has(modulesFile) && !isSettled) {
-      await fill(async () => {
-        lacksPooling = !(await this.#borrowPooling(snapshot, directory))
-      })
+    const recorded = isSettled ? known.lacksPooling : undefined
+    let lacksPooling = recorded
+    const mayEmbed = handler === 'text_embedding' || handler === undefined
+    const borrow = async (): Promise<void> => {
+      lacksPooling = !(await this.#borrowPooling(snapshot, directory))
+    }
+    if (mayEmbed && !small.has(modulesFile) && recorded !== false) {
+      if (!isSettled) await fill(borrow)
+      else {
+        // The token may be new. If the hub is out of reach, the pooling stays unknown.
+        lacksPooling = true
+        await borrow().catch(() => this.opening.options.signal?.throwIfAborted())
+      }
     }
 
     const others = otherGraphsOf(weights.path, (name) => paths.includes(name))
@@ -102,12 +110,12 @@ class HubModel {
       await this.#fetchGraph(snapshot, graph, directory)
     }
     const companions = await requireCompanions(modelFile)
-    if (lacksPooling) await this.#requireOwnPooling(snapshot, directory, modelFile)
     if (!isSettled && this.#outage === undefined) {
       await fill(() => this.cache.remember(this.reference, { ...snapshot, lacksPooling }))
     }
-
-    return { ...found, modelFile, companions }
+    const isUnknown = lacksPooling && !(await this.#hasOwnPooling(directory, modelFile))
+    const refusedBase = isUnknown ? snapshot.convertedFrom : undefined
+    return { ...found, modelFile, companions, refusedBase }
   }
 
   /** What an earlier ortserve cached still opens offline, or from a read-only volume. */
@@ -170,7 +178,7 @@ class HubModel {
    * False if the hub refuses the original.
    */
   async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<boolean> {
-    if (convertedFrom === undefined) return true
+    if (convertedFrom === undefined || (await isFile(join(directory, modulesFile)))) return true
     if (this.#outage) throw this.#outage
     try {
       const original = await this.api.snapshot(convertedFrom, 'main')
@@ -192,21 +200,11 @@ class HubModel {
     }
   }
 
-  async #requireOwnPooling(
-    { repo, convertedFrom }: Snapshot,
-    directory: string,
-    modelFile: string,
-  ): Promise<void> {
-    const { extraFiles = [], hasHandler } = this.opening.options
-    const extras = [...(await listExtraFiles(extraFiles)).keys()]
-    if (hasHandler || extras.includes(modulesFile) || chooseConfig(extras)) return
-    if (await isFile(join(directory, modulesFile))) return
-    if ((await readModel(modelFile)).graph.outputs.includes('sentence_embedding')) return
-    throw new ServeError(
-      'INVALID_MODEL',
-      `${repo} does not say how to pool its tokens, and its base model ${convertedFrom} cannot be read`,
-      'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
-    )
+  /** Whether its pooling comes from elsewhere than the base model. */
+  async #hasOwnPooling(directory: string, modelFile: string): Promise<boolean> {
+    const extras = await listExtraFiles(this.opening.options.extraFiles ?? [])
+    if (extras.has(modulesFile) || (await isFile(join(directory, modulesFile)))) return true
+    return (await readModel(modelFile)).graph.outputs.includes('sentence_embedding')
   }
 
   async #fetchGraph(snapshot: Snapshot, graph: HubFile, directory: string): Promise<void> {
