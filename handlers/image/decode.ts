@@ -1,7 +1,7 @@
 import sharp, { type Metadata } from 'sharp'
 import { badRequest, messageOf } from '../shared/errors.js'
 import { bmpSize, decodeBmp } from './bmp.js'
-import { formatOf, holdsPlainYCbCr, imageFormats, readFormats } from './formats.js'
+import { formatOf, holdsPlainYCbCr, imageFormats, readFormats, readTiffTags } from './formats.js'
 import { gifToRgb } from './gif.js'
 import { cmykToRgb, type Pixels, type Size } from './pixels.js'
 
@@ -58,7 +58,10 @@ export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promis
   image.raw({ depth: isDeep ? 'ushort' : 'uchar' })
 
   const { data, info } = await unlessDamaged(() => image.toBuffer({ resolveWithObject: true }))
-  const levels = isDeep ? highBytes(data) : data
+  // Byte 25 of a PNG is its colour type. With an alpha channel, Pillow reads grey as it does RGB.
+  const isClipped =
+    space === 'grey16' && (format === 'TIFF' || (format === 'PNG' && bytes[25] === 0))
+  const levels = isClipped ? unclippedLevels(data) : isDeep ? highBytes(data) : data
   return {
     width: info.width,
     height: info.height,
@@ -69,6 +72,15 @@ export async function decodeImage(bytes: Buffer, options: DecodeOptions): Promis
 
 function highBytes(words: Buffer): Uint8Array {
   return new Uint8Array(words.length / 2).map((_, index) => words[2 * index + 1] as number)
+}
+
+/** Pillow turns each level over 255 white, and no file says if its model was trained on that. */
+function unclippedLevels(words: Buffer): Uint8Array {
+  if (highBytes(words).every((byte) => byte === 0))
+    return new Uint8Array(words.length / 2).map((_, index) => words[2 * index] as number)
+  throw badRequest(
+    'The image is 16-bit grey with levels over 255, which may be scaled or clipped. Convert it to 8 bits as was done in training, or send its values as a nested list.',
+  )
 }
 
 function requireSize({ width, height }: Size, maxPixels: number): void {
@@ -102,7 +114,8 @@ async function requireUsualTiff(
     throw notRead(
       `a TIFF with ${channels} channel(s) of the type ${depth} in the colour space ${space}`,
     )
-  if (await unlessDamaged(() => holdsPlainYCbCr(bytes))) throw notRead('a TIFF in YCbCr')
+  if (holdsPlainYCbCr(await unlessDamaged(() => readTiffTags(bytes))))
+    throw notRead('a TIFF in YCbCr')
 }
 
 function notRead(what: string): Error {

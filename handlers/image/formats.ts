@@ -42,8 +42,11 @@ export function isImage(bytes: Buffer): boolean {
   return formatOf(bytes) !== undefined
 }
 
-/** libvips hands over such a TIFF's luma and chroma as if they were red, green and blue. */
-export function holdsPlainYCbCr(tiff: Buffer): boolean {
+/** The bytes of one value, by a TIFF field's type. */
+const tiffTypeBytes = [0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8]
+
+/** The first 16 bits of each tag. Throws if one is cut off: libtiff would go on without a palette. */
+export function readTiffTags(tiff: Buffer): Map<number, number> {
   const view = new DataView(tiff.buffer, tiff.byteOffset, tiff.length)
   const isLittleEndian = tiff[0] === 0x49
   const short = (at: number): number => view.getUint16(at, isLittleEndian)
@@ -55,8 +58,18 @@ export function holdsPlainYCbCr(tiff: Buffer): boolean {
     ? [long(directory), directory + 8, 20, 12]
     : [short(directory), directory + 2, 12, 8]
   const tags = new Map<number, number>()
-  for (let at = first; at < first + count * step; at += step)
+  for (let at = first; at < first + count * step; at += step) {
+    const size = long(at + 4) * (tiffTypeBytes[short(at + 2)] ?? 0)
+    // Tags from 700 up hold metadata, which does not change the pixels.
+    if (short(at) < 700 && size > step - valueAt && long(at + valueAt) + size > tiff.length)
+      throw new Error(`its tag ${short(at)} ends early`)
     tags.set(short(at), short(at + valueAt))
+  }
+  return tags
+}
+
+/** libvips hands over such a TIFF's luma and chroma as if they were red, green and blue. */
+export function holdsPlainYCbCr(tags: ReadonlyMap<number, number>): boolean {
   const [compression, photometric] = [tags.get(259), tags.get(262)]
   // 6 and 7 are JPEG, whose decoder converts.
   return photometric === 6 && compression !== 6 && compression !== 7

@@ -137,6 +137,9 @@ t.test('requests', async (t) => {
       )
       t.same(Object.keys(body), ['blue', 'green', 'red'], format)
     }
+    const palette = readData('palette.tif')
+    const asPng = await server.predict('colours', await sharp(palette).png().toBuffer())
+    t.hasStrict(await server.predict('colours', palette), { status: 200, body: asPng.body })
   })
 
   await t.test('a thin strip costs no more than its crop', async (t) => {
@@ -147,6 +150,7 @@ t.test('requests', async (t) => {
   await t.test('what cannot be used gets a 400 that says why', async (t) => {
     const svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
     const heic = Buffer.from('\0\0\0\x18ftypheic\0\0\0\0mif1heic')
+    const deepGrey = sharp(blue).toColourspace('grey16')
     const hugeBmp = readData('images/colour.bmp')
     hugeBmp.writeUInt32LE(30_000, 18)
     const cases = [
@@ -157,6 +161,9 @@ t.test('requests', async (t) => {
       ['colours', { data: heic.toString('base64') }, /is HEIC/],
       ['colours', readData('unread/lab.tif'), /colour space lab, which is not read/],
       ['colours', readData('unread/ycbcr.tif'), /a TIFF in YCbCr, which is not read/],
+      ['colours', readData('palette.tif').subarray(0, -1), /cut short: its tag 320 ends early/],
+      ['colours', await deepGrey.clone().png().toBuffer(), /16-bit grey with levels over 255/],
+      ['colours', await deepGrey.tiff({ compression: 'none' }).toBuffer(), /16-bit grey/],
       ['colours', readData('images/colour.bmp').subarray(0, -40), /damaged or cut short/],
       ['small', hugeBmp, /30000 x 16.*1000 pixels/],
       ['colours', { url: 'cat.jpg' }, /under "data"/],

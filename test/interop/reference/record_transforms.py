@@ -67,7 +67,7 @@ def write_images(folder: Path) -> None:
     alpha = Image.linear_gradient("L").resize(image.size)
     Image.merge("RGBA", (*image.split(), alpha)).save(folder / "alpha.png")
     Image.merge("LA", (image.convert("L"), alpha)).save(folder / "grey-alpha.png")
-    Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 257).save(
+    Image.fromarray(np.asarray(image.convert("L"), np.uint16)).save(
         folder / "grey16.png"
     )
     for orientation in (6, 7):
@@ -88,11 +88,7 @@ def write_images(folder: Path) -> None:
 
 
 def open_upright(path: Path, mode: str) -> Image.Image:
-    image = ImageOps.exif_transpose(Image.open(path))
-    if image.mode == "I;16":
-        # Pillow would clip these to 255 rather than scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert(mode)
+    return ImageOps.exif_transpose(Image.open(path)).convert(mode)
 
 
 def torchvision(
@@ -176,6 +172,8 @@ def main(folder: Path) -> None:
     (folder / "unread").mkdir(exist_ok=True)
     for mode in ("LAB", "YCbCr"):
         pattern(7, 5).convert(mode).save(folder / "unread" / f"{mode.lower()}.tif")
+    palette = pattern(7, 5).quantize(16)
+    palette.save(folder / "palette.tif", compression="tiff_lzw")
     images = sorted(path.name for path in (folder / "images").iterdir())
     lines = []
     for name, case in cases(images).items():
