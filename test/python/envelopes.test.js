@@ -9,10 +9,10 @@ const python = `
           return item['data'] if isinstance(item, dict) and 'datatype' in item else item
       return data and [answer(item) for item in data]`
 
-/** Sends three requests in one batch, of which the last is wrong. */
+/** Sends the requests in one batch, of which the last is wrong. */
 async function batchThrough(t, envelope, path, bodies) {
   const server = await servePython(t, { service_envelope: envelope })
-  await server.add('m', python, '&batch_size=3&max_batch_delay=100000')
+  await server.add('m', python, `&batch_size=${bodies.length + 1}&max_batch_delay=100000`)
   const post = (body) => call(server.inference + path, { method: 'POST', body })
   const answers = await Promise.all([...bodies, { other: 1 }].map(post))
   return answers.map(({ text }) => JSON.parse(text))
@@ -45,13 +45,27 @@ t.test('kservev2', async (t) => {
       inputs: [input('x', 'FP32', [2, -1], [1, 2.5, 3, 4]), input('s', 'BYTES', [1], ['hi'])],
     },
     { inputs: [input('x', 'INT64', [3], [1, 2])] },
+    ...[{ name: 'b' }, { name: 'c' }, { name: 'b', parameters: { classification: 1 } }].map(
+      (output) => ({
+        inputs: [input('a', 'INT64', [1], [1]), input('b', 'INT64', [1], [2])],
+        outputs: [output],
+      }),
+    ),
   ]
-  const [first, second, wrong] = await batchThrough(t, 'kservev2', '/v2/models/m/infer', bodies)
+  const [first, second, chosen, unknown, classified, wrong] = await batchThrough(
+    t,
+    'kservev2',
+    '/v2/models/m/infer',
+    bodies,
+  )
   t.same(first, {
     id: 'a',
     model_name: 'm',
     model_version: '1.0',
     outputs: [input('x', 'FP64', [4], [1, 2.5, 3, 4]), input('s', 'BYTES', [1], ['hi'])],
   })
+  t.same(chosen.outputs, [input('b', 'INT64', [1], [2])])
+  t.match(unknown, { code: 400, message: "There is no output 'c'. The outputs are a, b." })
+  t.match(classified, { code: 400, message: /cannot apply "classification"/ })
   t.match([second, wrong], [{ code: 400, message: /2 values do not fill/ }, { code: 400 }])
 })

@@ -70,13 +70,12 @@ class KServeV2Envelope(Envelope):
             cause = "The kservev2 envelope names each result after an input, and there are more."
             raise Refusal("Prediction failed", cause)
         model = (context.manifest or {}).get("model", {})
+        outputs = [_encode_tensor(name, result) for name, result in zip(names, results)]
         return {
             "id": vars(context)["input_request_id"],
             "model_name": model.get("modelName"),
             "model_version": model.get("modelVersion"),
-            "outputs": [
-                _encode_tensor(name, result) for name, result in zip(names, results)
-            ],
+            "outputs": _choose_outputs(outputs, request),
         }
 
 
@@ -114,6 +113,26 @@ def _list_in(request: Request, key: str) -> list[Any]:
     if isinstance(items, list) and items:
         return items
     raise bad_request(f'The service_envelope needs a JSON body with a list of "{key}".')
+
+
+def _choose_outputs(outputs: list[dict[str, Any]], request: Request) -> list[Any]:
+    document = _document_of(request)
+    # With no "inputs", the "outputs" are a parent's results.
+    wanted = document.get("outputs") if "inputs" in document else None
+    if not wanted:
+        return outputs
+    by_name = {output["name"]: output for output in outputs}
+    chosen = []
+    for entry in wanted if isinstance(wanted, list) else [None]:
+        name = entry.get("name") if isinstance(entry, dict) else None
+        if not isinstance(name, str) or name not in by_name:
+            known = ", ".join(map(str, by_name))
+            raise bad_request(f"There is no output {name!r}. The outputs are {known}.")
+        parameters = entry.get("parameters")
+        if isinstance(parameters, dict) and parameters.get("classification"):
+            raise bad_request('The kservev2 envelope cannot apply "classification".')
+        chosen.append(by_name[name])
+    return chosen
 
 
 def _decode_instance(instance: Any) -> Any:
