@@ -61,12 +61,13 @@ t.test('reads the forms of hf://', async (t) => {
 })
 
 t.test('downloads only what it needs, and only once', async (t) => {
-  const unwanted = ['model.safetensors', 'onnx/model_q.onnx', 'model-config.yaml', 'handler.js']
+  const unwanted = ['model.safetensors', 'onnx/model_q.onnx', 'x/model-config.yaml', 'handler.js']
   const files = {
     ...pooling,
     ...Object.fromEntries([...unwanted, '../x_Pooling/config.json'].map((name) => [name, 'x'])),
     'onnx/model.onnx': doubler('model.onnx_data'),
     'onnx/model.onnx_data': doublerData,
+    'model-config.yaml': 'handler: {pooling: max}',
   }
   const { hub, home, open, start } = await withHub(t, { 'org/tiny': embedder(files) })
   const model = await open('hf://org/tiny')
@@ -74,7 +75,8 @@ t.test('downloads only what it needs, and only once', async (t) => {
   t.hasStrict(model, { name: 'tiny', version: '1.0', handler: 'text_embedding', directory })
   t.equal(model.modelFile, join(directory, 'onnx/model.onnx'))
   const needed = ['config.json', 'onnx/model.onnx', 'onnx/model.onnx_data', 'tokenizer.json']
-  t.same(hub.downloads().sort(), [...needed, ...Object.keys(pooling)].sort())
+  t.equal(model.configFile, join(directory, 'model-config.yaml'))
+  t.same(hub.downloads().sort(), [...needed, 'model-config.yaml', ...Object.keys(pooling)].sort())
   t.same(namesIn(directory), hub.downloads().sort())
   await model.release()
 

@@ -8,7 +8,7 @@ import { otherGraphsOf } from '../../formats/generator-files.js'
 import { readModel } from '../../onnx/graph.js'
 import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
 import type { FoundModel, Opening } from '../opening.js'
-import { chooseDataFiles } from '../side-files.js'
+import { chooseConfig, chooseDataFiles, requireReadableConfig } from '../side-files.js'
 import { TransferError } from '../transfer-error.js'
 import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
@@ -71,18 +71,22 @@ class HubModel {
 
     // The small files come first, so that a model with no handler is refused before its weights.
     const small = chooseDataFiles(paths, weights?.path)
-    const wanted = new Set(small.values())
+    const folders = ['.', posix.dirname(weights?.path ?? '')]
+    const config = chooseConfig(paths.filter((path) => folders.includes(posix.dirname(path))))
+    const wanted = new Set([...small.values(), config])
     const files = snapshot.files.filter(({ path }) => wanted.has(path))
     await fill(() => this.#fetch(snapshot, files, directory))
     const configFolder = join(directory, posix.dirname(small.get('config.json') ?? ''))
     const handler = await this.#chooseHandler(snapshot, configFolder)
+    // What an earlier version cached has no config until the hub can be reached.
+    const hasConfig = config !== undefined && (await isFile(join(directory, config)))
     const found = {
       directory,
       name: posix.basename(this.reference.repo),
       version: defaultVersion,
       runtime: defaultRuntime,
       handler,
-      configFile: undefined,
+      configFile: hasConfig ? await requireReadableConfig(join(directory, config)) : undefined,
       isBare: false,
       hub: { repo: snapshot.repo, commit: snapshot.commit },
     }
