@@ -95,7 +95,7 @@ const mayImport = {
     'telemetry',
   ],
   index: ['app', 'config'],
-  cli: ['access', 'app', 'archive', 'client', 'config', 'doctor', 'formats', 'system'],
+  cli: ['access', 'app', 'archive', 'client', 'config', 'doctor', 'formats', 'sources', 'system'],
 }
 
 /** Libraries that only one part may know. */

@@ -18,6 +18,8 @@ export interface ArchiveRequest {
   readonly requirementsFile?: string | undefined
   readonly configFile?: string | undefined
   readonly extraFiles?: readonly string[] | undefined
+  /** The files that were found beside the model, by their names in the archive. */
+  readonly sideFiles?: ReadonlyMap<string, string> | undefined
 }
 
 export interface ArchiveContents {
@@ -48,6 +50,7 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   const files = await listExtraFiles(request.extraFiles ?? [])
   // An unpacked archive given as extra files brings its old manifest.
   files.delete(manifestPath)
+  for (const [name, path] of request.sideFiles ?? []) await files.add(name, path)
   async function include(flag: string, path: string | undefined): Promise<string | undefined> {
     return path === undefined ? undefined : includeFile(files, flag, path)
   }

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { ServeError } from '../core/errors.js'
 import { scriptExtensions } from '../core/model-package.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
-import { decodeText } from '../formats/text.js'
+import { decodeSource } from '../formats/text.js'
 import { functionNodesOf, requireFunctions } from '../spec/function-nodes.js'
 import { parseSpec } from '../spec/parse-spec.js'
 import { notYaml } from '../spec/problem.js'
@@ -20,7 +20,7 @@ export async function checkWorkflow(
   { specFile, handler }: Omit<WorkflowManifest, 'workflowName'>,
 ): Promise<CheckedWorkflow> {
   const specBytes = await readSpec(folder, specFile)
-  const parsed = await parseSpec(decodeText(specBytes), specFile)
+  const parsed = await parseSpec(decodeSource(specBytes), specFile)
   const { modelNames, ...spec } = parsed
   const hash = createHash('sha256').update(`${specBytes.length}:`).update(specBytes)
   let handlerFile: string | undefined

@@ -22,7 +22,10 @@ export function addArchiveCommand(program: Command): void {
     .description("pack a model into an archive, with torch-model-archiver's flags")
     .requiredOption('--model-name <name>', 'the name to serve it under, and of the archive')
     .requiredOption('-v, --version <version>', "the model's version, such as 1.0")
-    .option('--serialized-file <file>', 'the ONNX file; its external data files come along')
+    .option(
+      '--serialized-file <file>',
+      'the ONNX file; its external data, config, labels and preprocessing come along',
+    )
     .option(
       '--handler <handler>',
       'a built-in name, or a JavaScript, TypeScript or Python file',
@@ -49,10 +52,16 @@ export function addArchiveCommand(program: Command): void {
 }
 
 async function archive(flags: ArchiveFlags): Promise<void> {
-  const { exportPath, archiveFormat: format, force = false, ...request } = flags
+  const { exportPath, archiveFormat: format, force = false, ...named } = flags
+  const { withSideFiles } = await import('../sources/side-files.js')
+  const request = await withSideFiles(named)
   const { writeArchive } = await import('../archive/write.js')
   const path = await untilInterrupted((signal) =>
     writeArchive(request, { format, exportPath, force, signal }),
   )
+  const found = [...(request.sideFiles?.values() ?? [])]
+  if (request.configFile !== undefined && named.configFile === undefined)
+    found.push(request.configFile)
+  for (const file of found) process.stdout.write(`Added ${file}, which lies beside the model\n`)
   process.stdout.write(`Wrote ${path}\n`)
 }

@@ -35,7 +35,7 @@ async function readFind(path: string): Promise<Find> {
   // With no variables: a file in the log folder has no business reading them.
   const entries = await readPropertiesFile(path, {})
   const entryOf = (key: string): Entry | undefined => entries.findLast((it) => it.key === key)
-  const saved = parseModelSnapshot(entryOf('model_snapshot'), [])
+  const saved = parseModelSnapshot(entryOf('model_snapshot'))
   if (saved === undefined) throw new Error('It has no model_snapshot.')
   const named = (entryOf('load_models')?.value ?? '')
     .split(',')

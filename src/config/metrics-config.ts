@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises'
 import { messageOf, ServeError } from '../core/errors.js'
 import { type MetricList, namingFault } from '../core/telemetry.js'
 import { didYouMean } from '../formats/suggest.js'
-import { decodeText } from '../formats/text.js'
+import { decodeSource } from '../formats/text.js'
 import { batchTimes, defaultMetricList } from './metric-list.js'
 import type { ListedMetric } from './metrics-yaml.js'
 import type { ServerValues } from './server-keys.js'
@@ -31,7 +31,7 @@ export async function readMetricsConfig(settings: Settings): Promise<MetricsConf
     )
   })
   const { parseMetricsYaml } = await import('./metrics-yaml.js')
-  const { server, model, warnings } = await parseMetricsYaml(decodeText(bytes), path)
+  const { server, model, warnings } = await parseMetricsYaml(decodeSource(bytes), path)
   const problems = [
     ...warnings,
     ...server.flatMap((metric) => warnOfServerMetric(metric, settings)),

@@ -3,7 +3,7 @@ import { basename } from 'node:path'
 import { messageOf, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { didYouMean } from '../formats/suggest.js'
-import { decodeText } from '../formats/text.js'
+import { decodeSource } from '../formats/text.js'
 import { parseYaml } from '../formats/yaml.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
 import { type Note, readValue, type ValueType } from './values.js'
@@ -32,7 +32,7 @@ export async function readModelConfig(path: string | undefined): Promise<ModelCo
   const bytes = await readFile(path).catch((error: unknown) => {
     throw new ServeError('INVALID_CONFIG', `Cannot read ${basename(path)}`, messageOf(error))
   })
-  const { document, originOf } = await parseYamlMap(decodeText(bytes), basename(path))
+  const { document, originOf } = await parseYamlMap(decodeSource(bytes), basename(path))
   const values: Record<string, unknown> = {}
   const notes: Note[] = []
   for (const [key, raw] of Object.entries(document)) {

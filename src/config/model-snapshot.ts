@@ -4,7 +4,7 @@ import type { Entry } from './entries.js'
 import { parseLooseJson } from './loose-json.js'
 import type { ModelValues } from './model-keys.js'
 import { listVersions, readSettings } from './models-json.js'
-import { type Note, readValue, trueOrFalse } from './values.js'
+import { readValue, trueOrFalse } from './values.js'
 
 /** One model version in the `model_snapshot` key. */
 export interface SavedModel {
@@ -23,10 +23,7 @@ const mayBeZero = ['minWorkers', 'maxWorkers', 'maxBatchDelay']
 const headKeys = ['name', 'modelCount', 'created']
 
 /** `modelCount` is not read: people forget to raise it. */
-export function parseModelSnapshot(
-  entry: Entry | undefined,
-  notes: Note[],
-): SavedModel[] | undefined {
+export function parseModelSnapshot(entry: Entry | undefined): SavedModel[] | undefined {
   if (entry === undefined) return undefined
   const { origin } = entry
   const refuse = (problem: string): ServeError =>
@@ -47,7 +44,7 @@ export function parseModelSnapshot(
       marName: marName.trim(),
       isDefault: readValue(trueOrFalse, defaultVersion ?? false, `${path}.defaultVersion`, origin),
       wasNamed: namedAtStart === true,
-      values: readSettings(it, origin, notes, mayBeZero),
+      values: readSettings(it, origin, mayBeZero),
     }
   })
 }

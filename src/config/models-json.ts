@@ -4,7 +4,7 @@ import { didYouMean } from '../formats/suggest.js'
 import type { Entry } from './entries.js'
 import { parseLooseJson } from './loose-json.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
-import { type Note, readValue, type ValueType, wholeNumber } from './values.js'
+import { readValue, type ValueType, wholeNumber } from './values.js'
 
 /** The `models` key of `config.properties`: settings by model name and version. */
 export type ModelsJson = readonly {
@@ -28,16 +28,17 @@ const descriptiveKeys = [
   'marName',
   'runtimeType',
   'parallelLevel',
+  'parallelType',
   'namedAtStart',
 ]
 
-export function parseModelsJson(entry: Entry | undefined, notes: Note[]): ModelsJson {
+export function parseModelsJson(entry: Entry | undefined): ModelsJson {
   if (entry === undefined) return []
   const form = 'models={"NAME": {"VERSION": {"batchSize": 4}}}'
   return listVersions(parseLooseJson(entry), 'models', entry.origin, form).map((it) => ({
     name: it.name,
     version: it.version,
-    values: readSettings(it, entry.origin, notes),
+    values: readSettings(it, entry.origin),
   }))
 }
 
@@ -64,7 +65,6 @@ export function listVersions(
 export function readSettings(
   { path, fields }: VersionEntry,
   origin: string,
-  notes: Note[],
   mayBeZero: readonly string[] = ['maxBatchDelay'],
 ): ModelValues {
   const values: Record<string, unknown> = {}
@@ -79,7 +79,8 @@ export function readSettings(
       values[key] = readValue(type, raw, `${path}.${key}`, origin)
     } else if (!descriptiveKeys.includes(key)) {
       const hint = didYouMean(key, [...Object.keys(modelKeys), ...descriptiveKeys])
-      notes.push({ level: 'warn', message: `${origin}: ${path}.${key} is not a known key.${hint}` })
+      const fix = hint.trim() || "Remove it. A handler's settings go in its model-config.yaml."
+      throw new ServeError('INVALID_CONFIG', `${origin}: ${path}.${key} is not a known key`, fix)
     }
   }
   return values

@@ -127,8 +127,8 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     notes.push({ level: 'info', message })
   }
   if (!usesHttps(values)) noteUnusedTlsKeys(chosen, passOver)
-  const models = parseModelsJson(chosen.get('models'), notes)
-  const savedModels = parseModelSnapshot(chosen.get('model_snapshot'), notes)
+  const models = parseModelsJson(chosen.get('models'))
+  const savedModels = parseModelSnapshot(chosen.get('model_snapshot'))
   const queueBytes =
     values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
   const entries = [...chosen.values()].map(withoutSecrets)

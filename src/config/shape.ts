@@ -4,7 +4,7 @@ import { ServeError } from '../core/errors.js'
 import type { Schema } from '../core/schema.js'
 import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
-import { decodeText } from '../formats/text.js'
+import { decodeSource } from '../formats/text.js'
 import { parseYaml } from '../formats/yaml.js'
 import type { ValueType } from './values.js'
 
@@ -44,7 +44,7 @@ export async function readDocument<Value>(
   read: Reader<Value>,
 ): Promise<Value> {
   const { isMap, isScalar, isSeq } = await import('yaml')
-  const { tree, at } = await parseYaml(decodeText(bytes), name, (origin, fault) =>
+  const { tree, at } = await parseYaml(decodeSource(bytes), name, (origin, fault) =>
     refusal(`${origin}: not valid YAML or JSON`, fault),
   )
   const givenOf = (node: Node | null, path: string, origin: string): Given => {

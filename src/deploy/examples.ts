@@ -10,7 +10,7 @@ import { isRecord } from '../core/records.js'
 import { typeOfFile } from '../formats/content-types.js'
 import { parsePythonJson, toJson } from '../formats/json.js'
 import { redactUrl } from '../formats/redact.js'
-import { decodeText } from '../formats/text.js'
+import { decodeUnicode } from '../formats/text.js'
 import type { ExampleSource } from './spec.js'
 
 export interface Example {
@@ -73,7 +73,8 @@ async function fromLines(
   path: string,
   read: (line: string, origin: string) => Example,
 ): Promise<Example[]> {
-  const text = decodeText(await readFile(path))
+  const text = decodeUnicode(await readFile(path))
+  if (text === undefined) throw invalid(`${basename(path)} is not UTF-8 text`, 'Save it as UTF-8.')
   if (text.includes('\0'))
     throw invalid(`${basename(path)} is not text, or is UTF-16 with no BOM`, 'Save it as UTF-8.')
   return text.split(/\r\n|\r|\n/).flatMap((line, index) =>

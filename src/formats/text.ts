@@ -91,10 +91,32 @@ export function isUnmarkedUtf16(text: string): boolean {
   return /^(?:(?:[^\0]\0){2}|(?:\0[^\0]){2})/.test(text.slice(0, 4))
 }
 
-/** Decodes a text file as editors save it. What is not Unicode is Windows-1252. */
+/** Decodes a file of names and paths. What is not Unicode is Windows-1252, which covers Java's Latin-1. */
 export function decodeText(bytes: Uint8Array): string {
   return decodeUnicode(bytes) ?? new TextDecoder('windows-1252').decode(bytes, { stream: true })
 }
+
+/**
+ * Decodes a file whose text reaches answers. If it is not Unicode, nothing says what its bytes above
+ * ASCII mean. Each becomes a lone surrogate, which does no harm in a comment: see `hasUnknownBytes`.
+ */
+export function decodeSource(bytes: Uint8Array): string {
+  const asSurrogate = (byte: string): string => String.fromCharCode(0xdc00 + byte.charCodeAt(0))
+  // 0xa0 stays a no-break space, which web pages paste as indentation.
+  return (
+    decodeUnicode(bytes) ??
+    asBuffer(bytes)
+      .toString('latin1')
+      .replace(/[\x80-\x9f\xa1-\xff]/g, asSurrogate)
+  )
+}
+
+export function hasUnknownBytes(source: string): boolean {
+  return /[\udc80-\udcff]/u.test(source)
+}
+
+export const notUtf8Fault =
+  'The text is not UTF-8, and its encoding is unknown. Save the file as UTF-8.'
 
 /** A Buffer over the same memory. */
 export function asBuffer(bytes: ArrayBufferView): Buffer {

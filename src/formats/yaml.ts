@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { CST, Document, Tags } from 'yaml'
 import { redactUrlsIn } from './redact.js'
+import { hasUnknownBytes, notUtf8Fault } from './text.js'
 import { writeOutAliases } from './yaml-aliases.js'
 import { YamlFault, yamlLimits, yamlTooDeep, yamlTooLarge } from './yaml-limits.js'
 
@@ -55,11 +56,16 @@ async function tokenize(
   const parser = new Parser(onLine)
   const tokens: CST.Token[] = []
   let count = 0
+  // A block of text may start as a comment does.
+  let isText = false
   onLine(0)
   for (const lexeme of new Lexer().lex(text.replaceAll('\u00a0', ' '))) {
     // Within quotes, a no-break space is meant.
     const isQuoted = /^["']/.test(lexeme)
     const { offset } = parser
+    if (hasUnknownBytes(lexeme) && (isText || lexeme[0] !== '#'))
+      throw new YamlFault(offset, notUtf8Fault)
+    isText = lexeme === CST.SCALAR
     tokens.push(...parser.next(isQuoted ? text.slice(offset, offset + lexeme.length) : lexeme))
     // The stack also holds the document and the value that is being read.
     if (parser.stack.length > yamlLimits.depth + 2) throw new YamlFault(parser.offset, yamlTooDeep)

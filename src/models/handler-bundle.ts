@@ -1,10 +1,10 @@
 import { readFile } from 'node:fs/promises'
 import { isBuiltin } from 'node:module'
-import { dirname } from 'node:path'
+import { basename, dirname } from 'node:path'
 import { fileURLToPath, pathToFileURL } from 'node:url'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../core/errors.js'
-import { decodeText } from '../formats/text.js'
+import { decodeSource, hasUnknownBytes, notUtf8Fault } from '../formats/text.js'
 import { describeBuildFailure, entryOptions, withEsbuild } from '../system/esbuild.js'
 
 /** One up, since the bundle that ships has no folder for this module. */
@@ -66,8 +66,15 @@ const keepFileLocations: Plugin = {
   name: 'keep-file-locations',
   setup(build) {
     build.onLoad({ filter: /\.[cm]?[jt]s$/ }, async ({ path }) => {
-      const text = decodeText(await readFile(path))
+      const text = decodeSource(await readFile(path))
       const loader = path.endsWith('ts') ? 'ts' : 'js'
+      if (hasUnknownBytes(text)) {
+        // In esbuild each becomes U+FFFD, and only those in comments are dropped.
+        const bare = { loader, minifyWhitespace: true, legalComments: 'none' } as const
+        const { code } = await build.esbuild.transform(text, bare).catch(() => ({ code: text }))
+        if (hasUnknownBytes(code) || /\\uFFFD|\ufffd/.test(code))
+          return { errors: [{ text: `${basename(path)}: ${notUtf8Fault}` }] }
+      }
       const [file, folder] = [JSON.stringify(path), JSON.stringify(dirname(path))]
       const define = {
         __dirname: folder,

@@ -1,12 +1,13 @@
 // The files beside a model that say how to serve it.
 import { readdir } from 'node:fs/promises'
-import { basename, dirname, join, posix, relative, sep } from 'node:path'
-import { listFolder } from '../archive/file-list.js'
+import { basename, dirname, extname, join, posix, relative, resolve, sep } from 'node:path'
+import type { ArchiveRequest } from '../archive/contents.js'
+import { listExtraFiles, listFolder } from '../archive/file-list.js'
 import { manifestPath } from '../archive/manifest.js'
 import { isFile, isFolder } from '../archive/paths.js'
 import { explainUnreadableYaml } from '../archive/read-file.js'
 import { ServeError } from '../core/errors.js'
-import { builtInHandlers } from '../core/model-package.js'
+import { builtInHandlers, scriptExtensions } from '../core/model-package.js'
 import type { FoundModel } from './opening.js'
 
 export const usualConfigFile = 'model-config.yaml'
@@ -66,7 +67,9 @@ export function chooseDataFiles(paths: readonly string[], graph = ''): Map<strin
 }
 
 /** Data files that must be laid in the model's own folder, where handlers look. Paths by name. */
-export async function findDataFilesElsewhere(model: FoundModel): Promise<Map<string, string>> {
+export async function findDataFilesElsewhere(
+  model: Pick<FoundModel, 'directory' | 'modelFile' | 'handler' | 'isBare'>,
+): Promise<Map<string, string>> {
   const { directory, modelFile, handler } = model
   const found = new Map<string, string>()
   const isBuiltIn = handler === undefined || builtInHandlers.some((it) => it === handler)
@@ -118,6 +121,29 @@ export async function findUsualConfig(
 
 export function findConfigOfBare(folder: string): Promise<string | undefined> {
   return findUsualConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
+}
+
+/** Adds what a bare ONNX file is served with, so that its archive answers as it does. */
+export async function withSideFiles(request: ArchiveRequest): Promise<ArchiveRequest> {
+  const { serializedFile = '', handler = 'tensor', extraFiles = [] } = request
+  // A Python handler gets only the files that are named, as from torch-model-archiver.
+  const isPython =
+    !builtInHandlers.some((it) => it === handler) && !scriptExtensions.includes(extname(handler))
+  if (isPython || !/\.onnx$/i.test(serializedFile) || !(await isFile(serializedFile)))
+    return request
+  const modelFile = resolve(serializedFile)
+  const directory = dirname(modelFile)
+  const extras = await listExtraFiles(extraFiles)
+  const found = [
+    ...(await listSideFiles(directory)),
+    ...(await findDataFilesElsewhere({ directory, modelFile, handler: undefined, isBare: true })),
+  ]
+  const hasConfig = request.configFile ?? [...extras.keys()].find((name) => configName.test(name))
+  return {
+    ...request,
+    configFile: hasConfig ? request.configFile : await findConfigOfBare(directory),
+    sideFiles: new Map(found.filter(([name]) => isDataFile(name) && !extras.has(name))),
+  }
 }
 
 /** The one of `paths` that has a config's usual name. */

@@ -97,7 +97,6 @@ t.test('no key is ignored silently', async (t) => {
     'vmargs=-Xmx2g',
     'job_queue_size=2',
     'job_queue_size=2',
-    'models={"a":{"1":{"batchsize":2}}}',
   ]
   t.same(messages(await load(t, lines.join('\n'))), [
     'warn c.properties:1: workflow-store is not a known key. Did you mean workflow_store?',
@@ -105,8 +104,13 @@ t.test('no key is ignored silently', async (t) => {
     'warn c.properties:3: colour is not a known key.',
     'info c.properties:7: vmargs is for the JVM, and is not needed.',
     'warn c.properties:4: keystore_pass has no effect, because no address starts with https://.',
-    'warn c.properties:10: models.a.1.batchsize is not a known key. Did you mean batchSize?',
   ])
+  await t.rejects(load(t, 'models={"a":{"1":{"batchsize":2}}}'), {
+    message: 'c.properties:1: models.a.1.batchsize is not a known key',
+    detail: 'Did you mean batchSize?',
+  })
+  const saved = 'model_snapshot={"models":{"a":{"1":{"marName":"a.mar","handler":{"mean":0}}}}}'
+  await t.rejects(load(t, saved), { message: /1\.handler is not/, detail: /model-config\.yaml/ })
 })
 
 t.test('variables outrank flags, which outrank the file', async (t) => {

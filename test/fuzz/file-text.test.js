@@ -144,7 +144,7 @@ t.test('the models key', (t) => {
       settings.map((it) => JSON.stringify({ m: { 1: it } })),
     ),
     codes: ['INVALID_CONFIG'],
-    read: (value) => parseModelsJson({ key: 'models', value, origin: 'c:1' }, []),
+    read: (value) => parseModelsJson({ key: 'models', value, origin: 'c:1' }),
   })
 })
 

@@ -50,7 +50,7 @@ t.test('the models key may stand in quotes', async (t) => {
   const json = '{"m": {"1.0": {"batchSize": "4"}}}'
   for (const value of [`'${json}'`, `"${json}"`, `"${json.replaceAll('"', "'")}"`]) {
     const expected = [{ name: 'm', version: '1.0', values: { batchSize: 4 } }]
-    t.strictSame(parseModelsJson({ key: 'models', value, origin: 'c:1' }, []), expected)
+    t.strictSame(parseModelsJson({ key: 'models', value, origin: 'c:1' }), expected)
   }
 })
 

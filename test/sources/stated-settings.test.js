@@ -1,8 +1,9 @@
 // What a model's files state reaches its answers, or stops its load.
+import { join } from 'node:path'
 import t from 'tap'
 import { channelMeans, solid } from '../handlers/support/image-models.js'
 import { checkClose, labelsOf } from '../handlers/support/serve-models.js'
-import { under, zipOf } from '../support/archives.js'
+import { readTree, under, zipOf } from '../support/archives.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 
@@ -13,10 +14,19 @@ const pets = modelFolder('pets', {
   handler: 'image_classifier',
   files: { 'index_to_name.json': ['cat', 'dog', 'emu'] },
 })
+const legacy = (text) => Buffer.from(text, 'latin1')
+const showsLabel = 'export default { handle: (_, { config }) => [config.label] }'
 const ownKeys = modelFolder('own', {
-  handler: 'export default { handle: (_, { config }) => [config.label] }',
-  yaml: Buffer.from('label: \x935 \x80\x94', 'latin1'),
+  handler: showsLabel,
+  yaml: legacy('# \x93caf\xe9\x94\nlabel:\xa0plain # \xe9'),
 })
+
+const notUtf8 = {
+  western: 'label: \x935 \x80\x94',
+  cyrillic: 'label: "a #\xea\xee\xf2"',
+  japanese: 'label: [\x94\x4c]',
+  block: 'label: |\n  # \xe9',
+}
 
 t.test('settings beside a model are read, and flags leave an archive its own', async (t) => {
   const files = {
@@ -37,6 +47,15 @@ t.test('settings beside a model are read, and flags leave an archive its own', a
       handler: 'image_classifier',
       yaml: 'handler: {means: 0}',
     }),
+    ...Object.assign(
+      {},
+      ...Object.entries(notUtf8).map(([name, yaml]) =>
+        modelFolder(`store/${name}`, { handler: showsLabel, yaml: legacy(`a: 1\n${yaml}`) }),
+      ),
+    ),
+    ...modelFolder('store/literal', { handler: showsLabel }),
+    'store/literal/handler.mjs': legacy('export default { handle: () => ["\xea\xee\xf2"] }'),
+    'own/handler.mjs': legacy(`// \xea\xee\xf2\n${showsLabel}`),
     ...modelFolder('store/compiled', { onnx: channelMeans, yaml: 'pt2: eager\nparallelLevel: 0' }),
   }
   const sources = ['processed/processed.onnx', 'bare/bare.onnx', 'short', 'pets.mar', 'own']
@@ -55,13 +74,50 @@ t.test('settings beside a model are read, and flags leave an archive its own', a
     checkClose(t, Object.values(answer.body), scores, name, 1e-3)
   }
   t.same(labelsOf(await server.predict('pets', image)), ['cat', 'dog', 'emu'])
-  t.equal((await server.predict('own', 'x')).text, '“5 €”', 'from Windows-1252')
+  t.equal((await server.predict('own', 'x')).text, 'plain', 'comments may be in any encoding')
 
   const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)
   t.match((await register('slip')).text, /unknown key, \\"handlers\\". Did you mean handler/)
   t.match((await register('outdented')).text, /unknown key, \\"mean\\".* go below \\"handler:/s)
   t.match((await register('inner')).text, /unknown key, \\"means\\". Did you mean mean/)
+  for (const name of Object.keys(notUtf8))
+    t.match((await register(name)).text, /yaml:[23]: .*Save the file as UTF-8/s, name)
+  t.match((await register('literal')).text, /handler\.mjs: The text is not UTF-8/)
   t.equal((await register('compiled')).status, 200)
+})
+
+t.test('an archive gets the files beside its model, unless others are named', async (t) => {
+  const cwd = tempFolder(t, {
+    'hub/onnx/model.onnx': channelMeans,
+    'hub/preprocessor_config.json': '{"do_normalize": false}',
+    'hub/index_to_name.json': '["beside"]',
+    'hub/model-config.yml': raw,
+    'hub/notes.txt': 'x',
+    'index_to_name.json': '["named"]',
+    'other.yaml': 'batchSize: 2',
+  })
+  async function archive(name, ...more) {
+    const model = ['--serialized-file', 'hub/onnx/model.onnx', '--handler', 'image_classifier']
+    const output = ['--model-name', name, '-v', '1', '--archive-format', 'no-archive']
+    const { stdout } = await runCli(['archive', ...model, ...output, ...more], { cwd })
+    t.match(stdout, /^Added .*preprocessor_config\.json, which lies beside/m)
+    const {
+      'MAR-INF/MANIFEST.json': manifest,
+      'model.onnx': _,
+      ...files
+    } = readTree(join(cwd, name))
+    const texts = Object.entries(files).map(([file, bytes]) => [file, String(bytes)])
+    return [JSON.parse(manifest).model.configFile, Object.fromEntries(texts)]
+  }
+  const processor = { 'preprocessor_config.json': '{"do_normalize": false}' }
+  t.strictSame(await archive('found'), [
+    'model-config.yml',
+    { ...processor, 'index_to_name.json': '["beside"]', 'model-config.yml': raw },
+  ])
+  t.strictSame(await archive('named', '-c', 'other.yaml', '--extra-files', 'index_to_name.json'), [
+    'other.yaml',
+    { ...processor, 'index_to_name.json': '["named"]', 'other.yaml': 'batchSize: 2' },
+  ])
 })
 
 t.test('flags that no model takes are refused', async (t) => {
