@@ -19,6 +19,7 @@ import {
   positive,
   text,
 } from '../../src/formats/fields.js'
+import { serviceOptions } from '../../src/formats/text-fields.js'
 
 const most = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
 
@@ -176,7 +177,7 @@ export const requestSchema = {
   details: only(false),
   decoder_input_details: only(false),
   watermark: only(false),
-  options: ignored,
+  options: serviceOptions,
   // SageMaker's route reads it.
   model_name: ignored,
 }
@@ -193,7 +194,7 @@ export function underOwnNames(source: string, ...maps: readonly object[]): Param
   for (const [key, value] of maps.flatMap(Object.entries)) {
     const name = ownNames[key] ?? key
     if (givenAs.has(name) && !isDeepStrictEqual(values[name], value)) {
-      const keys = `${givenAs.get(name)} and ${key}`
+      const keys = [...new Set([givenAs.get(name), key])].join(' and ')
       throw new FieldError(`${source} gives ${keys} different values. Keep one.`, key)
     }
     givenAs.set(name, key)

@@ -4,7 +4,6 @@ import { isRecord } from '../../src/core/records.js'
 import {
   type Fields,
   ignored,
-  kind,
   only,
   pickFields,
   preview,
@@ -13,14 +12,11 @@ import {
   text,
 } from '../../src/formats/fields.js'
 import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
-import { callerFields, cutFields } from '../../src/formats/text-fields.js'
+import { callerFields, cutFields, serviceOptions } from '../../src/formats/text-fields.js'
 import { badRequest } from '../shared/errors.js'
 import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
-
-/** Hugging Face's clients send these about its own service. */
-const serviceOptions = ['use_cache', 'wait_for_model']
 
 /** What a request to any of the text handlers may hold beside its texts. */
 export const requestSchema = {
@@ -31,11 +27,7 @@ export const requestSchema = {
   stream: only(false),
   // See usage.ts.
   usage: ignored,
-  options: kind(`a map of ${serviceOptions.join(' and ')}`, (value) =>
-    isRecord(value) && Object.keys(value).every((key) => serviceOptions.includes(key))
-      ? value
-      : undefined,
-  ),
+  options: serviceOptions,
 }
 
 const itemSchema = { ...cutFields, ...callerFields }

@@ -147,6 +147,7 @@ t.test('any other field is refused by name', async (t) => {
   const strangers = {
     colour: 'green',
     guided_choice: ['yes', 'no'],
+    options: { temperature: 2 },
     num_beams: 4,
     top_logprobs: 2,
     tool_choice: 'required',
@@ -184,6 +185,7 @@ t.test('nulls, and fields that cannot change the answer, pass', async (t) => {
   const fields = {
     ...{ model: 'toy', colour: null, tools: null, input: null, suffix: null, logprobs: null },
     ...{ user: 'a', metadata: { k: 'v' }, store: true, service_tier: 'auto', echo: false },
+    options: { wait_for_model: true },
     ...{ n: 1, best_of: 1, logit_bias: {}, frequency_penalty: 0, temperature: 0, num_beams: 1 },
   }
   const { body } = await post('v1/completions', { prompt: '1', messages: null, ...fields })
