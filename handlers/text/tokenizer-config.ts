@@ -99,7 +99,8 @@ export interface TokenizerConfig {
   readonly addedTokens: readonly AddedToken[]
   /** These are added unless tokenizer.json has them. */
   readonly namedTokens: readonly AddedToken[]
-  readonly padToken: string | undefined
+  /** The token of a role such as `pad_token`, if the files name one. */
+  tokenFor(role: string): string | undefined
   /** `eos_token` and its like, as transformers' `special_tokens_map` has them. */
   readonly tokensByName: Readonly<Record<string, string>>
 }
@@ -137,7 +138,7 @@ export function readTokenizerConfig(modelDir: string): TokenizerConfig {
     tokensByName: Object.fromEntries(byName.map(([key, token]) => [key, special(token).content])),
     addedTokens: valuesOf(options.added_tokens_decoder).map((it) => addedToken(configFile, it)),
     namedTokens: [...olderTokens, ...namedTokens],
-    padToken: named.pad_token ? special(named.pad_token).content : undefined,
+    tokenFor: (role) => (named[role] ? special(named[role]).content : undefined),
   }
 }
 

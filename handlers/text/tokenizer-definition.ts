@@ -41,7 +41,7 @@ export function readDefinition(modelDir: string, config: TokenizerConfig): Defin
   }
   if (!isPlain) {
     applyPrefixSpace(definition, options, modelDir)
-    checkAgreement(definition, options)
+    checkAgreement(definition, config)
   }
   return definition
 }
@@ -105,13 +105,17 @@ function applyPrefixSpace(
 }
 
 /** These options are built into tokenizer.json when it is saved, and cannot be changed afterwards. */
-function checkAgreement(definition: Definition, options: TokenizerConfig['options']): void {
+function checkAgreement(definition: Definition, { options, tokenFor }: TokenizerConfig): void {
   const { do_lower_case, keep_accents, split_by_punct, src_lang } = options
   const has = (part: string, type: string): boolean =>
     stepsIn(definition[part]).some((step) => step.type === type)
   const framing = JSON.stringify(definition.post_processor ?? null)
   const agreements = {
     src_lang: src_lang === undefined || framing.includes(src_lang),
+    ...(/^(Bert|DistilBert|Electra|MPNet|Roberta)Tok/.test(options.tokenizer_class ?? '') && {
+      cls_token: framing.includes(tokenFor('cls_token') ?? ''),
+      sep_token: framing.includes(tokenFor('sep_token') ?? ''),
+    }),
     ...(/^(Albert|DebertaV2|FNet|RemBert|XLNet)Tok/.test(options.tokenizer_class ?? '') && {
       do_lower_case: do_lower_case !== !has('normalizer', 'Lowercase'),
       keep_accents: keep_accents !== has('normalizer', 'StripAccents'),

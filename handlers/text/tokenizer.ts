@@ -56,7 +56,7 @@ export class Tokenizer {
     this.#side = truncation_side ?? (cutsLeft ? 'left' : 'right')
     // transformers writes 1e30 for "no limit".
     this.limit = model_max_length < 1e9 ? model_max_length : undefined
-    this.padId = this.idOf(config.padToken ?? '') ?? Math.max(pad_token_id, 0)
+    this.padId = this.idOf(config.tokenFor('pad_token') ?? '') ?? Math.max(pad_token_id, 0)
     this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
 

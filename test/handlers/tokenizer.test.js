@@ -65,6 +65,7 @@ t.test('an option that cannot be applied is refused by name', async (t) => {
     [{ do_lower_cse: true }, /unknown key, "do_lower_cse". Did you mean do_lower_case/],
     [{ auto_map: { AutoTokenizer: ['own.Tokenizer'] } }, /auto_map must be left out/],
     [{ separate_vocabs: true }, /separate_vocabs must be false/],
+    [{ tokenizer_class: 'BertTokenizer', cls_token: 'red' }, /disagree on cls_token/],
     [{ src_lang: 'fra_Latn' }, /disagree on src_lang/],
     [{ tokenizer_class: 'AlbertTokenizer', do_lower_case: true }, /disagree on do_lower_case/],
   ]) {
