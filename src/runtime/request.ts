@@ -71,10 +71,11 @@ class DecodedRequest implements HandlerRequest {
     const charset = charsetOf(request.headers['content-type'])
     const decoded = decode ? decodeBody(request.body, mediaType, charset) : undefined
     this.body = decoded === undefined ? this.bytes : decoded
-    const fieldsWith = (given: readonly FormPart[]): Record<string, unknown> => ({
-      ...request.fields,
-      ...groupByName(given.map((part) => [part.name, decode ? decodePart(part) : part.bytes])),
-    })
+    const fieldsWith = (given: readonly FormPart[]): Record<string, unknown> =>
+      joinFields(
+        request.fields ?? {},
+        groupByName(given.map((part) => [part.name, decode ? decodePart(part) : part.bytes])),
+      )
     this.fields = parts === undefined ? { ...request.fields } : fieldsWith(parts)
     // curl gives the form type to any body, so it counts as a form only for a handler that asks.
     if (mediaType === urlEncodedType && isUrlEncodedForm(request.body))
@@ -85,6 +86,17 @@ class DecodedRequest implements HandlerRequest {
     this.#bytes ??= ownCopy(this.#arrived)
     return this.#bytes
   }
+}
+
+/** A name that has one value in the query and another in the form is repeated, so it has a list. */
+function joinFields(
+  query: Readonly<Record<string, unknown>>,
+  form: Readonly<Record<string, unknown>>,
+): Record<string, unknown> {
+  const repeated = Object.keys(query)
+    .filter((name) => Object.hasOwn(form, name) && form[name] !== query[name])
+    .map((name) => [name, [query[name], form[name]].flat()])
+  return { ...query, ...form, ...Object.fromEntries(repeated) }
 }
 
 /** It stays an own property, so copies of `target` have it too. */

@@ -120,6 +120,14 @@ t.test('what is typed after curl -d arrives as typed, and a real form is decoded
   t.strictSame(await answer('text', question, asCurl), await answer('text', question))
 })
 
+t.test('a form does not hide a query parameter of the same name', async (t) => {
+  const both = [counts('bad'), counts('good')]
+  t.strictSame(await answer('text?text=bad', 'text=good', asCurl), both)
+  t.strictSame(await answer('text?text=bad', formOf(['text', 'good'])), both)
+  const { body } = await server.post('/js/predict?a=1&b=2', 'a=1&b=3', asCurl)
+  t.strictSame(body, { a: '1', b: ['2', '3'] })
+})
+
 t.test('a built-in handler answers every input of a form, or names the field', async (t) => {
   const [red, blue] = await Promise.all([solid([255, 0, 0]), solid([0, 0, 255])])
   const labels = (list) => list.flatMap(Object.keys)
