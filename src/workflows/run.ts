@@ -23,7 +23,7 @@ import { inputFor, itemInputsFor, type NodeInput } from './node-input.js'
 import { answerFrom, type End, listOf } from './results.js'
 import { decideStep } from './step-decision.js'
 import { tensorAnswerFrom } from './tensor-answer.js'
-import { cutFieldsOf, longListFor, readsText } from './text-nodes.js'
+import { longListFor, readsText, textFieldsOf } from './text-nodes.js'
 
 /** What all runs of one workflow share. */
 export interface RunSetting {
@@ -73,7 +73,7 @@ export class Run {
   /** Steps that are calling their node, or saving its result. */
   #active = 0
   #cancelDeadline: Cancel | undefined
-  #cutFields: InferenceRequest['fields']
+  #textFields: InferenceRequest['fields']
   #isParking = false
   #isOver = false
 
@@ -250,8 +250,8 @@ export class Run {
   #fieldsFor({ node, target }: Step): InferenceRequest['fields'] {
     if (!readsText(target)) return undefined
     if (node.parents.length === 0) return this.#request.fields
-    this.#cutFields ??= cutFieldsOf(this.#request)
-    return this.#cutFields
+    this.#textFields ??= textFieldsOf(this.#request)
+    return this.#textFields
   }
 
   #siteOf(step: Step): CallSite {

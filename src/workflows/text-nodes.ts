@@ -15,12 +15,14 @@ export function readsText({ builtInHandler = '' }: Servable): boolean {
   return textHandlers.includes(builtInHandler)
 }
 
-/** The caller's wish to have long texts cut, which holds in every node, whatever came between. */
-export function cutFieldsOf(request: InferenceRequest): InferenceRequest['fields'] {
+const passedKeys = [...Object.keys(cutFields), 'raw_scores']
+
+/** The caller's wish for a cut or for raw scores, which holds in every node, whatever came between. */
+export function textFieldsOf(request: InferenceRequest): InferenceRequest['fields'] {
   const document = documentOf(request)
   const sources = [parametersOf(document), document, request.fields]
   return Object.fromEntries(
-    Object.keys(cutFields).map((key) => [
+    passedKeys.map((key) => [
       key,
       sources.find((it) => it?.[key] !== undefined && it[key] !== null)?.[key],
     ]),
@@ -29,7 +31,7 @@ export function cutFieldsOf(request: InferenceRequest): InferenceRequest['fields
 
 /** Only a body that may hold the wish is parsed on this thread. */
 function documentOf({ body, headers, protocol }: InferenceRequest): Record<string, unknown> {
-  if (!asBuffer(body).includes('"truncat')) return {}
+  if (!['"truncat', '"raw_scores'].some((it) => asBuffer(body).includes(it))) return {}
   if (protocol !== undefined) return readMessage(body, headers).document
   try {
     const document = parsePythonJson(decodeUnicode(body) ?? '')

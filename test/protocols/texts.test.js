@@ -32,6 +32,7 @@ const models = {
   ),
   ...textModel('classify', 'text_classifier', toyModel(['logits']), 'handler: {activation: none}'),
   ...textModel('rank', 'cross_encoder', ranking, 'handler: {activation: none}', prompts),
+  ...textModel('chance', 'cross_encoder', ranking, 'handler: {activation: sigmoid}'),
 }
 const workflows = {
   ...workflowFolder('whole', 'models: {m: {model: embed}}\ndag: {m: []}'),
@@ -44,6 +45,12 @@ const workflows = {
     'search',
     'models: {m: {model: rank}}\ndag: {pick: [m]}',
     'export const pick = ({ body: { query, documents } }) => ({ query, documents, indices: [0] })',
+  ),
+  ...workflowFolder(
+    'odds',
+    'models: {e: {model: embed}, m: {model: chance}}\ndag: {texts: [e, pairs], e: [pairs], pairs: [m]}',
+    `export const texts = ({ body }) => body.documents
+     export const pairs = ({ fields }) => ({ query: 'film', documents: fields.texts })`,
   ),
 }
 const foldersOf = (files) => [...new Set(Object.keys(files).map((path) => path.split('/')[0]))]
@@ -125,6 +132,15 @@ t.test('a long text is refused, unless the request asks for the cut', async (t) 
 
   t.match((await server.predict('classify', long)).body, { code: 400, message: /44 tokens.* 32/ })
   t.same((await server.predict('classify', { text: long, truncate: true })).body, { 0: 0, 1: 2 })
+})
+
+t.test("raw_scores reaches a workflow's reranker, past other nodes", async (t) => {
+  const request = { model: 'odds', query: 'film', documents: ['good good'] }
+  const score = async (more) =>
+    (await server.post('/v1/rerank', { ...request, ...more })).body.results[0].relevance_score
+  t.equal(await score({}), 1 / (1 + Math.exp(-2)))
+  t.equal(await score({ raw_scores: true }), 2)
+  t.same((await server.post('/wfpredict/odds', { ...request, raw_scores: true })).body, [2])
 })
 
 t.test('a long pair is refused, unless the request asks for the cut', async (t) => {
