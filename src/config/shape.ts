@@ -17,6 +17,8 @@ export interface Given {
   readonly path: string
   /** Undefined unless it is a map. */
   entries(): [key: string, value: Given][] | undefined
+  /** Undefined unless it is a list. */
+  items?(): Given[] | undefined
   refuse(fault: string, fix?: string): ServeError
 }
 
@@ -60,6 +62,10 @@ export async function readDocument<Value>(
       },
       path,
       refuse,
+      items: () =>
+        isSeq<Node | null>(node)
+          ? node.items.map((it, index) => givenOf(it, `${path}[${index}]`, at(it?.range?.[0])))
+          : undefined,
       entries() {
         if (!isMap<Node | null, Node | null>(node)) return undefined
         const found = new Map<string, Given>()

@@ -6,6 +6,7 @@ import { isVersion } from '../archive/manifest.js'
 import { isModelKey, modelKeys } from '../config/model-keys.js'
 import {
   described,
+  type Given,
   optional,
   type Reader,
   readDocument,
@@ -179,6 +180,19 @@ export function readSpec(
       if (['quantize', 'stress', 'profile'].includes(key) && value.data)
         throw value.refuse('needs samples', 'Add "samples: FILE", or a list of inputs.')
     }
+    for (const [key, value] of given.entries() ?? [])
+      if (['config', 'samples', 'score'].includes(key)) requireEveryDigit(value)
     return spec
   })
+}
+
+/** A spec is kept as JSON, whose numbers are doubles. */
+function requireEveryDigit(given: Given): void {
+  const children = given.entries()?.map(([, value]) => value) ?? given.items?.()
+  for (const child of children ?? []) requireEveryDigit(child)
+  if (children !== undefined) return
+  const { data, written } = given
+  if (typeof data !== 'number' || !/^[+-]?\d+$/.test(String(written))) return
+  if (!Number.isSafeInteger(data))
+    throw given.refuse('would lose digits', 'Put it in quotes, or in a file.')
 }

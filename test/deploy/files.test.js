@@ -37,6 +37,10 @@ config: {<<: [{batchSize: 4}, {batchSize: 8, own: 1}]}`)
   t.has(profile, { requests: 5, concurrency: [3] })
   t.same(config, { batchSize: 4, own: 1 })
   await t.rejects(read('config: {<<: {batchSize: many}}'), /config.batchSize must be/)
+  await t.rejects(
+    read('config: {id: [9007199254740993]}'),
+    /d.yaml:4: config.id.* would lose digits/,
+  )
   await t.rejects(read('config: {<<: 1}'), /not valid YAML/)
   await t.rejects(read('stress: off'), { detail: /write false/ })
 })
