@@ -1,7 +1,8 @@
 import { ServeError } from '../core/errors.js'
 import type { Database, Query } from './database.js'
 
-const format = 1
+/** Format 1 has the same tables. Its idempotency keys have no owner, and its ledger has no answers. */
+const format = 2
 
 /** JSON is kept as text, since jsonb refuses a NUL. */
 const tables = `
@@ -39,10 +40,11 @@ const tables = `
     PRIMARY KEY (job, node)
   )`
 
-/** Makes the tables if this is the first replica. */
+/** Makes the tables if this is the first replica, or else upgrades them. */
 export function prepareSchema(database: Database): Promise<void> {
   return database.transaction(['schema'], async (query) => {
     if (!(await hasTables(database.name, query))) await query(tables)
+    else await query(`UPDATE ortserve_format SET format = ${format} WHERE format < ${format}`)
   })
 }
 

@@ -16,7 +16,8 @@ import {
 } from './job-store.js'
 import { Reserve } from './reserve.js'
 
-const format = 1
+/** In format 1, an idempotency key has no owner, and stays with its job. */
+const format = 2
 
 /** Jobs in an LMDB folder. */
 export class EmbeddedStore implements JobStore {

@@ -1,7 +1,8 @@
 import type { Address, Ledger, Records } from '../core/ledger.js'
 import { keysUnder, LmdbFolder, type Table } from './lmdb-folder.js'
 
-const format = 1
+/** Format 1 lacks the answers that were given, and the versions that each has met. */
+const format = 2
 
 /** A ledger in an LMDB folder. */
 export class LedgerFile implements Ledger {

@@ -1,7 +1,17 @@
-import { appendFileSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  writeFileSync,
+} from 'node:fs'
 import { dirname } from 'node:path'
-import { messageOf, systemCodeOf } from '../core/errors.js'
+import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+
+const format = 1
+const header = `format ${format}`
 
 /** Lines that outlast the server. Each is written before its request runs, so a crash loses none. */
 export class SequenceFile {
@@ -10,21 +20,27 @@ export class SequenceFile {
   constructor(
     private readonly path: string,
     private readonly logger: Logger,
-  ) {}
+  ) {
+    const text = existsSync(path) ? this.#attempt(() => readFileSync(path, 'latin1')) : undefined
+    if (Number(/^format (\d+)/.exec(text ?? '')?.[1]) > format) {
+      const detail = 'Upgrade, or move that file away.'
+      throw new ServeError('INTERNAL', `A newer version of ortserve wrote ${path}`, detail)
+    }
+  }
 
   read(): string[] {
     const text = this.#attempt(() => readFileSync(this.path, 'utf8'))
-    return text?.split('\n').filter((line) => line !== '') ?? []
+    return text?.split('\n').filter((line) => line !== '' && line !== header) ?? []
   }
 
   append(line: string): void {
     // The break comes first, so that a line which a full disk cut short spoils no other.
-    this.#write(() => appendFileSync(this.path, `\n${line}`))
+    this.#write(() => appendFileSync(this.path, `${existsSync(this.path) ? '' : header}\n${line}`))
   }
 
   replace(lines: readonly string[]): void {
     this.#write(() => {
-      writeFileSync(`${this.path}.draft`, lines.join('\n'))
+      writeFileSync(`${this.path}.draft`, [header, ...lines].join('\n'))
       renameSync(`${this.path}.draft`, this.path)
     })
   }

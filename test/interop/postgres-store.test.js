@@ -47,6 +47,15 @@ testLedger(t, async (t) => {
   return { ledger: await reopen(), reopen }
 })
 
+t.test('tables of format 1 are upgraded, and keep their jobs', async (t) => {
+  const url = await postgres.newDatabase()
+  const { store } = await join(t, url)
+  await store.create(jobOf('old'), request)
+  await postgres.query(url, 'UPDATE ortserve_format SET format = 1')
+  t.equal((await (await join(t, url)).store.get('old')).id, 'old')
+  t.strictSame(await postgres.query(url, 'SELECT format FROM ortserve_format'), [{ format: 2 }])
+})
+
 t.test('replicas that start and claim at once never get the same job', async (t) => {
   const url = await postgres.newDatabase()
   const stores = (await Promise.all([1, 2, 3].map(() => join(t, url)))).map(({ store }) => store)
@@ -137,7 +146,7 @@ t.test(
   'a database that can never work stops the start, and its password is not shown',
   async (t) => {
     const newer = await postgres.newDatabase()
-    await postgres.query(newer, 'CREATE TABLE ortserve_format AS SELECT 2 AS format')
+    await postgres.query(newer, 'CREATE TABLE ortserve_format AS SELECT 3 AS format')
     const cases = [
       [postgres.urlOf('absent'), /database "absent" does not exist. Check job_store/],
       [newer, /A newer version of ortserve wrote/],

@@ -33,7 +33,7 @@ testLedger(t, async (t) => {
 t.test('a store of a newer format is refused', async (t) => {
   const folder = join(tempFolder(t), 'jobs')
   const root = open({ path: folder })
-  await root.openDB({ name: 'meta' }).put('format', 2)
+  await root.openDB({ name: 'meta' }).put('format', 3)
   await root.close()
   await t.rejects(accessEmbeddedStore(folder, async () => {}).open(), {
     detail: /newer version of ortserve/,
