@@ -53,7 +53,7 @@ function copyPackage(t, { arch = 'x64' } = {}) {
   ]) {
     cpSync(join(projectRoot, path), join(home, path), { recursive: true })
   }
-  for (const name of ['commander', 'adm-zip', 'global-agent']) {
+  for (const name of ['commander', 'adm-zip', 'global-agent', 'fastest-levenshtein']) {
     symlinkSync(
       join(projectRoot, 'node_modules', name),
       join(home, 'node_modules', name),

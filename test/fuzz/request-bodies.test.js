@@ -4,7 +4,7 @@ import t from 'tap'
 import { imagesIn, listToTensor } from '../../dist/handlers/image/input.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
 import tensorHandler from '../../dist/handlers/tensor.js'
-import { passagesIn } from '../../dist/handlers/text/input.js'
+import { readRequest, requestSchema } from '../../dist/handlers/text/input.js'
 import { elementCount } from '../../dist/src/core/numbers.js'
 import { parseUrlEncoded } from '../../dist/src/formats/forms.js'
 import { parseRequestJson } from '../../dist/src/formats/json.js'
@@ -14,6 +14,9 @@ import { decodeRequest } from '../../dist/src/runtime/request.js'
 import { checkInputs } from '../../dist/src/runtime/signature.js'
 import { LazyTensorResult } from '../../dist/src/wire/tensor-result.js'
 import { damaged, holds, jsonPieces, unlessRefused } from './request-support.js'
+
+const passagesIn = (request, limits) =>
+  readRequest(request, { ...limits, schema: requestSchema, takesQuery: false }).input
 
 const name = fc.constantFrom(
   ...['inputs', 'instances', 'x', 'data', 'text', 'text_pair', 'b64', '__proto__', 'toString'],

@@ -124,11 +124,12 @@ def _choose_outputs(outputs: list[dict[str, Any]], request: Request) -> list[Any
     by_name = {output["name"]: output for output in outputs}
     chosen = []
     for entry in wanted if isinstance(wanted, list) else [None]:
-        name = entry.get("name") if isinstance(entry, dict) else None
+        fields = entry if isinstance(entry, dict) else {}
+        name = fields.get("name")
         if not isinstance(name, str) or name not in by_name:
             known = ", ".join(map(str, by_name))
             raise bad_request(f"There is no output {name!r}. The outputs are {known}.")
-        parameters = entry.get("parameters")
+        parameters = fields.get("parameters")
         if isinstance(parameters, dict) and parameters.get("classification"):
             raise bad_request('The kservev2 envelope cannot apply "classification".')
         chosen.append(by_name[name])
