@@ -18,6 +18,13 @@ export interface GraphNode {
   readonly output: string
 }
 
+/** Of a whole model's bytes. Its graph may come in several parts. */
+export function graphFieldsOf(bytes: Buffer): Field[] {
+  return fieldsOf(bytes)
+    .filter((it) => it.number === model.graph)
+    .flatMap((it) => fieldsOf(it.bytes))
+}
+
 export function nodesOf(fields: readonly Field[]): GraphNode[] {
   return fields
     .filter((it) => it.number === graph.node)

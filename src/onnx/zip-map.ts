@@ -1,8 +1,8 @@
 // skl2onnx ends a classifier in ZipMap, whose list of maps the runtime's binding cannot carry.
 import { readFile } from 'node:fs/promises'
 import type { Model } from './graph.js'
-import { graph, makeNode, model, nameOf, nodesOf } from './graph-parts.js'
-import { bytesField, fieldsOf, renumber } from './protobuf.js'
+import { graph, graphFieldsOf, makeNode, model, nameOf, nodesOf } from './graph-parts.js'
+import { bytesField, renumber } from './protobuf.js'
 
 export function hasZipMap({ graph }: Model): boolean {
   return graph.nodes.some(({ operator }) => operator === 'ai.onnx.ml.ZipMap')
@@ -11,9 +11,7 @@ export function hasZipMap({ graph }: Model): boolean {
 /** The model, with each such output as the tensor that went in: a column for each class. */
 export async function withoutZipMap(path: string): Promise<Buffer> {
   const bytes = await readFile(path)
-  const fields = fieldsOf(bytes)
-    .filter((it) => it.number === model.graph)
-    .flatMap((it) => fieldsOf(it.bytes))
+  const fields = graphFieldsOf(bytes)
   const replaced = new Set<string>()
   const additions: Buffer[] = []
   for (const { field, operator, inputs, output } of nodesOf(fields)) {

@@ -17,7 +17,6 @@ import type { ServerLink } from './link.js'
 import { runCosts } from './plan-runs.js'
 import { type OpenedSession, openOnFirstProvider } from './providers.js'
 import { runBatch } from './run-batch.js'
-import { unsupported } from './session.js'
 import { warmUp } from './warm-up.js'
 
 /** A handler and its session, warm, inside one worker. */
@@ -53,11 +52,7 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
   let [joining, rowMs]: [LoadReport['joining'], LoadReport['rowMs']] = [undefined, undefined]
   if (session !== undefined && model !== undefined) {
     checkDeclaration(declaration, session)
-    const [lost] = declaration.outputs === undefined ? session.unusableOutputs : []
-    if (lost !== undefined) {
-      const advice = 'Or use a handler whose declare() lists the outputs that it needs.'
-      throw new Error(`${unsupported(`Output "${lost}"`).message} ${advice}`)
-    }
+    if (declaration.outputs === undefined) session.requireAllOutputs()
     const warm = await warmUp(session, declaration, { allSamples: spec.checkJoining, onCpu })
     rowMs = warm.rowMs
     if (handler.handle === undefined) {

@@ -30,7 +30,7 @@ export class OnnxSession implements Session {
   readonly outputMetadata: readonly TensorMetadata[]
   readonly metadata: Session['metadata']
   /** Sequences and maps: the binding throws if a run asks for one. */
-  readonly unusableOutputs: readonly string[]
+  readonly #unusableOutputs: readonly string[]
   readonly #ort: typeof Ort
   readonly #session: Ort.InferenceSession
   readonly #native: Native
@@ -68,10 +68,18 @@ export class OnnxSession implements Session {
     this.outputMetadata = usable(session.outputMetadata)
     this.inputNames = this.inputMetadata.map(({ name }) => name)
     this.outputNames = this.outputMetadata.map(({ name }) => name)
-    this.unusableOutputs = session.outputNames.filter((name) => !this.outputNames.includes(name))
+    this.#unusableOutputs = session.outputNames.filter((name) => !this.outputNames.includes(name))
     const unusableInput = session.inputNames.find((name) => !this.inputNames.includes(name))
     if (unusableInput !== undefined) throw unsupported(`Input "${unusableInput}"`)
     if (this.outputNames.length === 0) throw unsupported('Every output')
+  }
+
+  /** For a handler that takes every output, so that none is left out silently. */
+  requireAllOutputs(): void {
+    const [lost] = this.#unusableOutputs
+    if (lost === undefined) return
+    const advice = 'Or use a handler whose declare() lists the outputs that it needs.'
+    throw new Error(`${unsupported(`Output "${lost}"`).message} ${advice}`)
   }
 
   activationOf(outputName: string): Activation | undefined {
@@ -143,7 +151,7 @@ function usable(values: readonly Ort.InferenceSession.ValueMetadata[]): TensorMe
   )
 }
 
-export function unsupported(what: string): Error {
+function unsupported(what: string): Error {
   return new Error(
     `${what} is a sequence, a map or a 4-bit tensor, which ONNX Runtime's Node binding cannot ` +
       'carry. Export the model with plain tensors.',

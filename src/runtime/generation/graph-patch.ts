@@ -6,6 +6,7 @@ import {
   axisAttribute,
   type GraphNode,
   graph,
+  graphFieldsOf,
   integersOf,
   makeInput,
   makeNode,
@@ -14,7 +15,7 @@ import {
   nodesOf,
   rewired,
 } from '../../onnx/graph-parts.js'
-import { bytesField, type Field, fieldsOf, renumber } from '../../onnx/protobuf.js'
+import { bytesField, type Field, renumber } from '../../onnx/protobuf.js'
 import { biasAttention } from './attention-patch.js'
 import { shareHeads } from './shared-heads-patch.js'
 
@@ -37,9 +38,7 @@ const roomForPatch = 2 ** 20
  */
 export async function readPatched(path: string): Promise<Buffer> {
   const [bytes, size] = await readWithRoom(path)
-  const fields = fieldsOf(bytes.subarray(0, size))
-    .filter((it) => it.number === model.graph)
-    .flatMap((it) => fieldsOf(it.bytes))
+  const fields = graphFieldsOf(bytes.subarray(0, size))
   const named = (number: number): Map<string, Field> =>
     new Map(fields.flatMap((it) => (it.number === number ? [[nameOf(it), it]] : [])))
   const additions = Object.values(addedInputs).map((name) => makeInput(name, elementTypes.int64, 1))

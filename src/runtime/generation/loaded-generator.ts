@@ -91,7 +91,7 @@ export async function loadGenerator(
   }
 }
 
-/** Reads the graphs that run rows together, as they were exported. A prompt is always read alone. */
+/** Reads the one graph that runs rows together, as it was exported. A prompt is always read alone. */
 async function findMixingIn(
   files: GeneratorFiles,
   { decoder }: Graphs,
