@@ -21,7 +21,7 @@ import { createModelLoader } from './models/model-loader.js'
 import { StuckThreads } from './models/stuck-threads.js'
 import { Registry } from './registry/registry.js'
 import { WorkflowRegistry } from './registry/workflow-registry.js'
-import { Commons, type MemoryRules } from './scaling/commons.js'
+import { MemoryBudget } from './scaling/memory-budget.js'
 import { Catalog } from './service/catalog.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
@@ -74,6 +74,7 @@ export interface Surroundings {
 /** All of the server behind its ports. */
 export interface Parts {
   readonly scratch: ScratchSpace
+  readonly memory: MemoryBudget
   readonly stuckThreads: StuckThreads
   readonly metrics: Metrics
   readonly modelSources: ModelSources
@@ -114,6 +115,17 @@ export function buildParts({
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
   const scratch = new ScratchSpace(resolve(config.state_dir))
+  const memory = new MemoryBudget(
+    {
+      totalBytes: budget.limits.memoryBytes,
+      modelMiB: config.memory_budget,
+      requestMiB: config.request_memory_budget,
+      maxMessageBytes: Math.max(config.max_request_size, config.max_response_size),
+      queueBytes: config.job_queue_bytes,
+      freeBytes: readFreeMemory,
+    },
+    clock,
+  )
   const metrics = new Metrics(metricList, logFiles, () => ({
     unfinishedJobs: jobs.counts,
     plainDemand: inference.demand,
@@ -142,7 +154,7 @@ export function buildParts({
   const stuckThreads = new StuckThreads(clock)
   const load = createModelLoader({
     budget,
-    commons: new Commons(budget.limits.cpus, memoryRules(config, budget), clock),
+    memory,
     stuckThreads,
     score: createScorer(registry),
     hiddenVariables: hiddenVariables(config, process.env),
@@ -231,7 +243,7 @@ export function buildParts({
   })
   const catalog = new Catalog(registry, workflowRegistry)
   const repository = new RepositoryService(wholeStore, catalog, management, managingModels)
-  const shelf = new ModelShelf(intake, catalog, management, readFreeMemory, (path) =>
+  const shelf = new ModelShelf(intake, catalog, management, memory, (path) =>
     isAllowed(pathToFileURL(path), config.multiModelUrls),
   )
   const jobs: Jobs = new Jobs({
@@ -253,6 +265,7 @@ export function buildParts({
   })
   return {
     scratch,
+    memory,
     stuckThreads,
     metrics,
     modelSources,
@@ -285,17 +298,5 @@ function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
   return {
     ...sources,
     listStore: async () => (await sources.listStore()).filter((name) => !isDownload(name)),
-  }
-}
-
-/** The rest is for the server itself, its queues, and the error of the estimates. */
-const usualMemoryShare = 0.8
-
-function memoryRules({ memory_budget: mebibytes }: ServerConfig, { limits }: Budget): MemoryRules {
-  return {
-    budgetBytes:
-      mebibytes === undefined ? limits.memoryBytes * usualMemoryShare : mebibytes * 2 ** 20,
-    isStrict: mebibytes !== undefined,
-    freeBytes: readFreeMemory,
   }
 }

@@ -41,6 +41,7 @@ t.test('the reference has exactly the server keys, each with its default', async
     'memory_budget',
     'model_metrics_auto_detect',
     'number_of_gpu',
+    'request_memory_budget',
     'sagemaker',
     'sagemaker_multi_model',
     'workflow_store',

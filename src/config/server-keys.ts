@@ -94,6 +94,7 @@ export const serverKeys = {
   decode_input_request: { type: trueOrFalse, fallback: 'true' },
   cpu_budget: { type: wholeNumber(1) },
   memory_budget: { type: wholeNumber(1) },
+  request_memory_budget: { type: wholeNumber(1) },
   number_of_gpu: { type: wholeNumber(0) },
   initial_worker_port: { type: wholeNumber(0), fallback: '9000' },
   disable_token_authorization: { type: trueOrFalse, fallback: 'false' },

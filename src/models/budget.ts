@@ -17,7 +17,7 @@ const threadsWorthSharing = 4
 /** A loaded session takes about this many times its weights, with room to run. */
 export const memoryPerWeightByte = 3
 
-/** The server's cores and memory, divided equally among the models that need them. */
+/** The server's cores, divided equally among the models that need them. */
 export class Budget {
   readonly #claims = new Set<Claim>()
   #heavyNames = 0
@@ -43,8 +43,8 @@ export class Budget {
     return claim.isHeavy ? Math.max(1, Math.floor(this.#cores / Math.max(1, workers))) : 1
   }
 
-  /** Two or more workers overlap one's decoding with another's run, if memory allows. */
-  fastestWorkerCount(claim: Claim, weightBytes: number, threadsPerWorker?: number): number {
+  /** Two or more workers overlap one's decoding with another's run. All models' memory holds `fitting`. */
+  fastestWorkerCount(claim: Claim, fitting: number, threadsPerWorker?: number): number {
     if (!claim.isHeavy) return 1
     const cores = this.#cores
     const least = claim.generates ? 1 : 2
@@ -52,8 +52,7 @@ export class Budget {
     if (threadsPerWorker !== undefined) byCores = Math.floor(cores / threadsPerWorker)
     // An odd few cores are better used one each than one left idle.
     else if (cores === 3 && !claim.generates) byCores = 3
-    const memory = this.limits.memoryBytes / 2 / Math.max(1, this.#heavyNames)
-    const byMemory = Math.floor(memory / (weightBytes * memoryPerWeightByte))
+    const byMemory = Math.floor(fitting / Math.max(1, this.#heavyNames))
     return Math.max(1, Math.min(byCores, byMemory))
   }
 

@@ -4,7 +4,7 @@ import type { ObserveModel } from '../core/observer.js'
 import type { CloseReason, ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
-import type { Commons } from '../scaling/commons.js'
+import type { MemoryBudget } from '../scaling/memory-budget.js'
 import { SequenceHistory, type SequenceJournal } from '../scheduling/sequence-history.js'
 import { type Budget, memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
@@ -15,7 +15,7 @@ import type { KitSettings } from './worker-kit.js'
 
 export interface LoaderOptions extends KitSettings {
   readonly budget: Budget
-  readonly commons: Commons
+  readonly memory: MemoryBudget
   readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly observe: ObserveModel

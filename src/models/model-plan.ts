@@ -1,7 +1,7 @@
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
 import type { JoinFinding, LoadReport, ProviderChoice } from '../wire/messages.js'
-import type { Budget, Claim } from './budget.js'
+import { type Budget, type Claim, memoryPerWeightByte } from './budget.js'
 import { chooseDevice, type DeviceOption } from './device-plan.js'
 import type { ModelFileFacts } from './model-file.js'
 import type { Launch, PoolPlan } from './worker-pool.js'
@@ -20,6 +20,7 @@ export interface PlanOptions {
   readonly generates?: boolean
   readonly devices: readonly DeviceOption[]
   readonly budget: Budget
+  readonly memory: { readonly modelLimitBytes: number }
   readonly logger: Logger
   startWorker(order: WorkerOrder): Pick<Launch, 'id' | 'worker'>
   onProven(): void
@@ -81,17 +82,18 @@ export class ModelPlan implements PoolPlan, Claim {
     return Math.min(Math.max(this.#count, this.#fastest), this.#wanted.fastestUpTo)
   }
 
-  /** The most cores that it may use, and the most workers that they can keep busy. */
-  get cpu(): { cores: number; mostWorkers: number } {
-    const cores = this.#options.budget.coresFor(this)
-    return { cores, mostWorkers: this.generates ? this.#fastest : Number.POSITIVE_INFINITY }
+  get cpu(): { cpus: number; cores: number; mostWorkers: number } {
+    const { budget } = this.#options
+    const mostWorkers = this.generates ? this.#fastest : Number.POSITIVE_INFINITY
+    return { cpus: budget.limits.cpus, cores: budget.coresFor(this), mostWorkers }
   }
 
   get #fastest(): number {
-    const { budget, file, settings } = this.#options
+    const { budget, memory, file, settings } = this.#options
+    const fitting = memory.modelLimitBytes / (file.weightBytes * memoryPerWeightByte)
     return (
       this.#device?.deviceIds.length ||
-      budget.fastestWorkerCount(this, file.weightBytes, settings.threadsPerWorker)
+      budget.fastestWorkerCount(this, fitting, settings.threadsPerWorker)
     )
   }
 

@@ -5,7 +5,7 @@ import type { WorkerRange } from '../core/model-settings.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelSpec } from '../core/servable.js'
 import { Autoscaler } from '../scaling/autoscaler.js'
-import type { Commons } from '../scaling/commons.js'
+import type { MemoryBudget } from '../scaling/memory-budget.js'
 import type { DemandMeter } from '../scaling/meter.js'
 import type { Scheduler } from '../scheduling/scheduler.js'
 import { type Budget, memoryPerWeightByte } from './budget.js'
@@ -19,7 +19,7 @@ export interface StaffingParts
   extends Pick<WorkerKit, 'handlerKind' | 'generates' | 'file' | 'devices'> {
   readonly spec: ModelSpec
   readonly budget: Budget
-  readonly commons: Commons
+  readonly memory: MemoryBudget
   readonly stuckThreads: StuckThreads
   readonly clock: Clock
   readonly logger: Logger
@@ -189,7 +189,7 @@ export class Staffing {
     })
   }
 
-  #createScaler({ spec, handlerKind, file, meter, commons, clock }: StaffingOptions): Autoscaler {
+  #createScaler({ spec, handlerKind, file, meter, memory, clock }: StaffingOptions): Autoscaler {
     const resize = (count: number): Promise<void> => {
       this.plan.setCount(count)
       if (count === 0) this.#recovery.rest()
@@ -209,7 +209,7 @@ export class Staffing {
       computedMs: () => (handlerKind === 'built-in' ? undefined : this.pool.computedMs),
       resize,
     }
-    return new Autoscaler(scalable, commons, clock, this.#logger)
+    return new Autoscaler(scalable, memory, clock, this.#logger)
   }
 
   #createPool({ spec, stuckThreads, clock, observer }: StaffingOptions): WorkerPool {

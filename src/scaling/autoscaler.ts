@@ -2,8 +2,8 @@ import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
-import type { Application, Commons, Tenant } from './commons.js'
 import { ComputingShare } from './computing-share.js'
+import type { Application, MemoryBudget, Tenant } from './memory-budget.js'
 import type { DemandMeter } from './meter.js'
 import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
 
@@ -34,8 +34,8 @@ export interface Scalable {
     readonly running: number
     readonly batchSize: number
   }
-  /** The most cores that it may use, and the most workers that they can keep busy. */
-  readonly cpu: () => { readonly cores: number; readonly mostWorkers: number }
+  /** The server's cores, the most that it may use, and the most workers that those can keep busy. */
+  readonly cpu: () => Readonly<Record<'cpus' | 'cores' | 'mostWorkers', number>>
   /** The time in which each serving worker has computed, by id. Undefined if they never wait, or it cannot be told. */
   readonly computedMs: () => ReadonlyMap<number, number> | undefined
   /** Rejects if a worker does not load. */
@@ -70,13 +70,13 @@ export class Autoscaler implements Tenant {
 
   constructor(
     private readonly model: Scalable,
-    private readonly commons: Commons,
+    private readonly memory: MemoryBudget,
     private readonly clock: Clock,
     private readonly logger: Logger,
   ) {
     this.name = model.name
     this.#activeAt = clock.now()
-    commons.tenants.add(this)
+    memory.tenants.add(this)
   }
 
   get bytesPerWorker(): number {
@@ -124,7 +124,7 @@ export class Autoscaler implements Tenant {
   stir(): void {
     if (this.#isAlert) return
     const { minWorkers, maxWorkers } = this.model.range()
-    if (minWorkers === maxWorkers || !this.commons.tenants.has(this)) return
+    if (minWorkers === maxWorkers || !this.memory.tenants.has(this)) return
     this.#activeAt = this.clock.now()
     this.model.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
     this.#computing.learn(this.model.computedMs(), 0)
@@ -145,7 +145,7 @@ export class Autoscaler implements Tenant {
     const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
     const cancelTimer = this.clock.after(startupTimeoutSec * 1000, () => refuse(late))
     this.#wakingCancels.push(cancelTimer)
-    const withdraw = this.commons.apply({
+    const withdraw = this.memory.apply({
       tenant: this,
       bytes: this.bytesPerWorker,
       refuse,
@@ -165,7 +165,7 @@ export class Autoscaler implements Tenant {
   close(): void {
     this.stopWaking()
     this.#cancelLook?.()
-    this.commons.tenants.delete(this)
+    this.memory.tenants.delete(this)
   }
 
   #lookIn(delayMs: number): void {
@@ -241,15 +241,17 @@ export class Autoscaler implements Tenant {
   }
 
   #machineLimits({ serviceMs }: Demand, computingShare: number): Record<string, number> {
-    const { model, commons } = this
-    const { cores, mostWorkers } = model.cpu()
+    const { model, memory } = this
+    const { cpus, cores, mostWorkers } = model.cpu()
+    let unused = cpus
+    for (const other of memory.tenants) if (other !== this) unused -= other.coresInUse
     const byCpu = mostWorkersFor({
-      cores: Math.min(cores, Math.round(commons.cpus - commons.coresUsedBeside(this))),
+      cores: Math.min(cores, Math.round(unused)),
       computingShare,
       threadsPerWorker: model.settings.threadsPerWorker ?? 1,
       serviceMs,
     })
-    const byMemory = model.planned() + Math.floor(commons.roomBytes / this.bytesPerWorker)
+    const byMemory = model.planned() + Math.floor(memory.roomBytes / this.bytesPerWorker)
     return { 'the CPU budget': Math.min(byCpu, mostWorkers), memory: byMemory }
   }
 
@@ -261,7 +263,7 @@ export class Autoscaler implements Tenant {
       `Scaling from ${before} to ${count} workers: ${reason}.`,
     )
     model.resize(count).catch((error: unknown) => {
-      if (!this.commons.tenants.has(this) || model.planned() !== count) return
+      if (!this.memory.tenants.has(this) || model.planned() !== count) return
       logger.warn(
         `A further worker failed to start, so none is added for a minute: ${explain(error)}`,
       )

@@ -66,8 +66,8 @@ t.test('a large model is not loaded once per core', async (t) => {
   const budget = new Budget({ cpus: 16, memoryBytes: 16 * gigabyte })
   const model = claim('a')
   budget.update(model)
-  t.equal(budget.fastestWorkerCount(model, 0.1 * gigabyte), 4)
-  t.equal(budget.fastestWorkerCount(model, 4 * gigabyte), 1)
+  t.equal(budget.fastestWorkerCount(model, 40), 4)
+  t.equal(budget.fastestWorkerCount(model, 1.1), 1)
   t.equal(budget.threadsPerWorker(model, 1), 16)
 })
 
@@ -80,7 +80,7 @@ t.test('the default counts never add up to more threads than cores, or one each'
       const claims = megabytes.map((_, i) => claim(`m${i}`))
       for (const each of claims) budget.update(each)
       const threads = claims.map((each, i) => {
-        const workers = budget.fastestWorkerCount(each, megabytes[i] * 2 ** 20)
+        const workers = budget.fastestWorkerCount(each, 8000 / megabytes[i])
         return workers * budget.threadsPerWorker(each, workers)
       })
       return threads.reduce((a, b) => a + b) <= Math.max(cpus, claims.length)

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
 import { Autoscaler } from '../../dist/src/scaling/autoscaler.js'
-import { Commons } from '../../dist/src/scaling/commons.js'
+import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
 import { DemandMeter } from '../../dist/src/scaling/meter.js'
 import { decideWorkers, mostWorkersFor, noHistory } from '../../dist/src/scaling/policy.js'
 import { Batcher } from '../../dist/src/scheduling/batcher.js'
@@ -142,7 +142,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
       residentBytes: 0,
     }),
     queue: () => batcher,
-    cpu: () => ({ cores: 1000, mostWorkers: 1000 }),
+    cpu: () => ({ cpus: 1000, cores: 1000, mostWorkers: 1000 }),
     computedMs: () => undefined,
     async resize(count) {
       planned = count
@@ -150,8 +150,9 @@ function simulate({ serviceMs, startMs = 200, range }) {
       clock.after(startMs, fill)
     },
   }
-  const commons = new Commons(1000, { budgetBytes: 1e12, freeBytes: () => 1e12 }, clock)
-  const scaler = new Autoscaler(model, commons, clock, {
+  const sizes = { totalBytes: 1e12, maxMessageBytes: 1, queueBytes: 1, freeBytes: () => 1e12 }
+  const memory = new MemoryBudget(sizes, clock)
+  const scaler = new Autoscaler(model, memory, clock, {
     info: ({ to }) => moves.push({ to, at: clock.now() }),
   })
   const unheard = { requestArrived() {}, requestEnded() {}, batchEnded() {} }

@@ -1,4 +1,7 @@
 import type { Cancel, Clock } from '../core/clock.js'
+import { ServeError } from '../core/errors.js'
+import { RequestMemory } from '../core/request-memory.js'
+import type { CandidatePlan } from '../core/servable.js'
 import { formatBytes } from '../formats/bytes.js'
 
 /** A model, as the others see it. */
@@ -19,10 +22,16 @@ export interface Tenant {
   makeRoom(forWhom: string): void
 }
 
-export interface MemoryRules {
-  readonly budgetBytes: number
-  /** Only a budget that the operator has set refuses a load: the sizes are estimates. */
-  readonly isStrict: boolean
+export interface MemorySettings {
+  /** The container's limit, or else the machine's memory. */
+  readonly totalBytes: number
+  /** Only a budget that the operator has set refuses a first worker: the sizes are estimates. */
+  readonly modelMiB?: number | undefined
+  readonly requestMiB?: number | undefined
+  /** Of one request or response. */
+  readonly maxMessageBytes: number
+  /** What the operator lets one queue hold. */
+  readonly queueBytes: number
   freeBytes(): number
 }
 
@@ -35,29 +44,64 @@ export interface Application {
 }
 
 const retryMs = 20
-/** For requests, and for the server itself. */
-const spareBytes = 128 * 2 ** 20
+const mebibyte = 2 ** 20
+/** The rest is for the server itself, for copies and garbage, and for the error of the estimates. */
+const usualShares = { models: 0.8, requests: 0.1 }
 
-/** The memory and the cores that all models' workers share. */
-export class Commons {
+/** The server's memory, in two accounts: the models' workers, and what is held for requests. */
+export class MemoryBudget {
+  readonly requests: RequestMemory
+  readonly modelLimitBytes: number
   readonly tenants = new Set<Tenant>()
   readonly #waiting = new Set<Application>()
+  /** For the loads that are under way. */
+  #reservedBytes = 0
   #cancelRetry: Cancel | undefined
 
   constructor(
-    readonly cpus: number,
-    private readonly memory: MemoryRules,
+    private readonly settings: MemorySettings,
     private readonly clock: Clock,
-  ) {}
-
-  coresUsedBeside(tenant: Tenant): number {
-    return this.#sum((other) => (other === tenant ? 0 : other.coresInUse))
+  ) {
+    const { totalBytes, modelMiB, requestMiB, maxMessageBytes, queueBytes } = settings
+    const wanted = Math.max(queueBytes * 0.625, 4 * maxMessageBytes)
+    const usual = Math.floor(Math.min(totalBytes * usualShares.requests, wanted))
+    const limitBytes = requestMiB === undefined ? usual : requestMiB * mebibyte
+    this.requests = new RequestMemory(
+      limitBytes,
+      Math.max(limitBytes / 2, 4 * maxMessageBytes),
+      clock,
+    )
+    this.modelLimitBytes =
+      modelMiB === undefined ? Math.floor(totalBytes * usualShares.models) : modelMiB * mebibyte
   }
 
-  /** For more workers of a model that has some. A model that waits for its first goes ahead. */
+  get modelBytes(): number {
+    return this.#sum(({ bytes }) => bytes)
+  }
+
+  /**
+   * For more workers or models: what their account has left, if the machine has that free besides
+   * the requests' account. A model that waits for its first worker goes ahead.
+   */
   get roomBytes(): number {
     if (this.#waiting.size > 0) return 0
-    return Math.max(0, Math.min(this.#unusedBytes, this.memory.freeBytes() - spareBytes))
+    const { limitBytes, bytes } = this.requests
+    const free = this.settings.freeBytes() - Math.max(0, limitBytes - bytes)
+    return Math.max(0, Math.min(this.#unusedBytes, free) - this.#reservedBytes)
+  }
+
+  /** Throws unless the model's workers fit. The result is to be called once its load has ended. */
+  reserveModel(name: string, { bytesPerWorker, settings: { workers } }: CandidatePlan): Cancel {
+    const bytes = bytesPerWorker * ('minWorkers' in workers ? workers.minWorkers : 1)
+    const room = this.roomBytes
+    if (bytes > room) {
+      const detail = `It needs about ${formatBytes(bytes)}, and ${formatBytes(room)} are free. Unload other models.`
+      throw new ServeError('OUT_OF_MEMORY', `There is no room for model ${name}`, detail)
+    }
+    this.#reservedBytes += bytes
+    return () => {
+      this.#reservedBytes -= bytes
+    }
   }
 
   /** For a model's first worker. In order of arrival, and at once if there is room. */
@@ -73,7 +117,7 @@ export class Commons {
     this.#cancelRetry?.()
     for (const application of this.#waiting) {
       const { bytes, tenant } = application
-      const mostBytes = this.memory.budgetBytes - this.#sum(({ keptBytes }) => keptBytes)
+      const mostBytes = this.modelLimitBytes - this.#sum(({ keptBytes }) => keptBytes)
       const isHopeless = bytes > mostBytes
       if (this.#unusedBytes < bytes && !isHopeless) {
         this.#makeRoomFor(tenant)
@@ -82,7 +126,7 @@ export class Commons {
       }
       this.#waiting.delete(application)
       const sizes = `about ${formatBytes(bytes)}, and memory_budget leaves ${formatBytes(Math.max(0, mostBytes))}`
-      if (isHopeless && this.memory.isStrict)
+      if (isHopeless && this.settings.modelMiB !== undefined)
         application.refuse(`A worker of ${tenant.name} needs ${sizes}.`)
       else application.grant()
     }
@@ -103,7 +147,7 @@ export class Commons {
   }
 
   get #unusedBytes(): number {
-    return this.memory.budgetBytes - this.#sum(({ bytes }) => bytes)
+    return this.modelLimitBytes - this.modelBytes
   }
 
   #sum(value: (tenant: Tenant) => number): number {
