@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto'
-import { maxHeaderSize, STATUS_CODES } from 'node:http'
+import { maxHeaderSize, type ServerResponse, STATUS_CODES } from 'node:http'
 import type { Socket } from 'node:net'
 import { type Failure, systemCodeOf } from '../../core/errors.js'
 import { toErrorBody } from './error-body.js'
+import { responseOn } from './half-close.js'
 
 /** For a caller to send all of its request. The wait for the answer has no limit here. */
 export const uploadLimitMs = 300_000
@@ -17,17 +18,28 @@ export function tooSlow(idleMs: number): Failure {
   }
 }
 
-/** Answers what never became a request, and closes the connection. Gives the status, if it sent one. */
+/** Node repeats a parser's error for each further read. */
+const deferred = new WeakSet<ServerResponse>()
+
+/** Answers what never became a request, after the whole ones ahead of it, and closes the connection. */
 export function answerClientError(
   error: Error,
   socket: Socket,
   idleMs: number,
-): number | undefined {
+  countResponse: (status: number) => void,
+): void {
   const code = systemCodeOf(error) ?? ''
   // A connection that was opened ahead of need would take an answer for that of its first request.
   if (!socket.writable || socket.bytesRead === 0 || !/^(HPE_|ERR_HTTP_)/.test(code)) {
     socket.destroy()
-    return undefined
+    return
+  }
+  const ahead = responseOn(socket)
+  if (ahead?.req.complete) {
+    if (deferred.has(ahead)) return
+    deferred.add(ahead)
+    ahead.once('finish', () => answerClientError(error, socket, idleMs, countResponse))
+    return
   }
   const errorBody = toErrorBody(failureOf(error, code, idleMs))
   const body = `${JSON.stringify(errorBody, null, 2)}\n`
@@ -40,7 +52,7 @@ export function answerClientError(
   ]
   socket.write(`${head.join('\r\n')}\r\n\r\n${body}`)
   socket.destroySoon()
-  return errorBody.code
+  countResponse(errorBody.code)
 }
 
 function failureOf(error: Error, code: string, idleMs: number): Failure {

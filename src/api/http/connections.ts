@@ -5,6 +5,7 @@ import { Server as TlsServer } from 'node:tls'
 import { type Failure, serverStopping } from '../../core/errors.js'
 import { tooSlow } from './client-error.js'
 import type { Exchange } from './exchange.js'
+import { probeAfterFin } from './half-close.js'
 
 interface Connection {
   /** The latest. It is let go at the first look after it is over, since it holds its body. */
@@ -45,21 +46,29 @@ export class Connections {
   constructor(server: Server, idleMs: number) {
     this.#server = server
     this.#idleMs = idleMs
+    // Node then closes a half-closed connection after its last answer, and not at once.
+    Object.assign(server, { httpAllowHalfOpen: true })
     server.on('connection', (socket) => {
       this.#acceptedAt = performance.now()
       this.#accepted.add(socket)
       socket.once('close', () => this.#accepted.delete(socket))
     })
     server.on(server instanceof TlsServer ? 'secureConnection' : 'connection', (socket: Socket) => {
-      const activeAt = performance.now()
-      this.#all.set(socket, {
+      const connection: Connection = {
         exchange: undefined,
         mayBeCutShort: false,
         bytesRead: 0,
-        activeAt,
+        activeAt: performance.now(),
         stalls: 0,
-      })
+      }
+      this.#all.set(socket, connection)
       socket.once('close', () => this.#all.delete(socket))
+      // With TLS it is set only now, so that a FIN still ends a handshake.
+      socket.allowHalfOpen = true
+      socket.once('end', () => {
+        const { exchange } = connection
+        if (socket.writable) probeAfterFin(socket, performance.now() - (exchange?.startedAt ?? 0))
+      })
     })
     this.#looking = setInterval(() => this.#endStalled(), idleMs / looksPerTimeout).unref()
   }

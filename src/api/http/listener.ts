@@ -60,10 +60,8 @@ export class Listener {
       return503OnClosing: false,
       exposeHeadRoutes: false,
       routerOptions: { ignoreTrailingSlash: true, maxParamLength: 2048 },
-      clientErrorHandler: (error, socket) => {
-        const status = answerClientError(error, socket, idleMs)
-        if (status !== undefined) countResponse(status)
-      },
+      clientErrorHandler: (error, socket) =>
+        answerClientError(error, socket, idleMs, countResponse),
       // The message would repeat the URL, whose query can hold a secret.
       frameworkErrors: (_, request, reply) =>
         this.#begin(request, reply).fail({
