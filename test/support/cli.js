@@ -54,7 +54,8 @@ export function runCli(args, options = {}) {
 
 /**
  * Starts `ortserve serve ARGS` on free ports, in a new folder that holds `files` (or in `cwd`), and
- * stops it when the test ends. Resolves once it is ready, or at the log message `until`.
+ * stops it when the test ends. Resolves once it is ready, or at the log message `until`. `onLaunch`
+ * gets the child process at once.
  */
 export async function serve(t, args, options = {}) {
   const { files, cwd = tempFolder(t, files), until = /^Ready/, ports = anyPorts } = options
@@ -62,6 +63,7 @@ export async function serve(t, args, options = {}) {
     ...options,
     cwd,
   })
+  options.onLaunch?.(child)
   const logs = []
   const arrivals = new EventEmitter().setMaxListeners(0)
   createInterface({ input: child.stdout }).on('line', (line) => {

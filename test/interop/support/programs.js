@@ -106,6 +106,14 @@ export function postgresPackages() {
   return debianPackages(['postgresql-15', 'libpq5'])
 }
 
+/** The program `pg_dump`, and its environment. */
+export async function pgDumpProgram() {
+  const folder = join(await debianPackages(['postgresql-client-15', 'libpq5']), 'usr/lib')
+  const libraries = readdirSync(folder).find((name) => name.includes('-linux-'))
+  const env = { LD_LIBRARY_PATH: join(folder, libraries) }
+  return { path: join(folder, 'postgresql/15/bin/pg_dump'), env }
+}
+
 export async function nginxProgram() {
   return join(await debianPackages(['nginx']), 'usr/sbin/nginx')
 }
