@@ -19,8 +19,10 @@ const answer = (call, { id = call.id, version = 1, nonce = 0, job = 'a' } = {}) 
 const accepted = (call) => response(call, 202, {}, { location: '/jobs/a' })
 const died = (call) => response(call, 500, { detail: 'It exited.' })
 const stopping = (call, headers) => response(call, 503, 'The server is stopping.', headers)
+const noRoom = (call, headers) => response(call, 507, {}, headers)
 const reset = () => ({ kind: 'broken', cause: 'ECONNRESET', openedAt: performance.now() })
 const loss = { kind: 'worker loss', target: 'threads', status: 500, cause: 'exited' }
+const full = { kind: 'full disk' }
 
 /** The violations in one call's replies, which come while `effect` lasts. */
 async function violationsOf(mode, replies, effect) {
@@ -41,6 +43,8 @@ t.test('what the server may do is no violation', async (t) => {
     'a job that is fetched twice': ['async', (it) => [accepted(it), answer(it), answer(it)]],
     'a killed worker': ['plain', (it) => [died(it)], loss],
     'a reset by kill -9': ['keyed', (it) => [reset(), answer(it)], { kind: 'kill' }],
+    'a job that has no room': ['async', (it) => [noRoom(it)], full],
+    'a fetched answer that gives way': ['async', (it) => [answer(it), response(it, 404, {})], full],
     'a refusal': ['plain', (it) => [stopping(it, { 'retry-after': '1' })], { kind: 'stop' }],
   }
   for (const [name, args] of Object.entries(cases)) t.same(await violationsOf(...args), [], name)
@@ -63,6 +67,12 @@ t.test('anything else is one', async (t) => {
     ['no fault explains 500', 'plain', (it) => [died(it)], { ...loss, cause: 'SIGFPE' }],
     ['no fault explains 500', 'async', (it) => [accepted(it), died(it)], loss],
     ['no fault explains 404', 'async', (it) => [accepted(it), response(it, 404, {})], loss],
+    ['no fault explains 507', 'async', (it) => [noRoom(it)]],
+    ['no fault explains 507', 'plain', (it) => [noRoom(it)], full],
+    ['no fault explains 507', 'keyed', (it) => [noRoom(it, { 'x-job-id': 'a' })], full],
+    ['accepted, and then refused', 'async', (it) => [accepted(it), noRoom(it)], full],
+    ['no fault explains 404', 'async', (it) => [accepted(it), response(it, 404, {})], full],
+    ['no fault explains 404', 'async', (it) => [answer(it), response(it, 404, {})]],
     ['no fault explains 504', 'plain', (it) => [response(it, 504, {})]],
     ['no fault explains 503', 'plain', (it) => [stopping(it, { 'retry-after': '1' })]],
     ['without Retry-After', 'plain', (it) => [stopping(it)], { kind: 'stop' }],
@@ -94,7 +104,7 @@ t.test('once a swap is confirmed, the old version may answer only earlier calls'
   const history = new History()
   const ledger = new Ledger(history)
   const before = ledger.begin('threads', 'plain')
-  await history.swap('threads', 2, async () => {})
+  history.allow('threads', [2])
   const after = ledger.begin('threads', 'plain')
   t.equal(ledger.record(before, 0, answer(before)), 'answered')
   t.match(ledger.record(after, 0, answer(after)), { violation: /^version 1 of threads/ })

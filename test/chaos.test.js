@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process'
 import { fileURLToPath } from 'node:url'
 import t from 'tap'
-import { faults } from '../dist/bench/chaos/faults.js'
+import { faults, fullDisk } from '../dist/bench/chaos/faults.js'
 
 const main = fileURLToPath(new URL('../dist/bench/chaos/main.js', import.meta.url))
 
@@ -17,8 +17,12 @@ t.test('a short run has each kind of fault, and no violation', async (t) => {
   t.match(stdout, /^Violations: 0$/m)
   const countOf = (label) =>
     Number(stdout.split(`| ${label} | `)[1]?.split(' ')[0].replaceAll(',', ''))
+  const hasDisk = !stdout.includes('The disk was never full')
   const rows = [
-    ...new Set(faults.map(({ kind }) => kind)),
+    ...new Set(faults.filter((it) => hasDisk || it !== fullDisk).map(({ kind }) => kind)),
+    ...(hasDisk ? ['A job that a full disk refused'] : []),
+    'Acknowledged',
+    'Bad, and refused',
     '200, with its own answer',
     '500 or 507, in the batch of a killed worker',
     'Broken by kill -9',

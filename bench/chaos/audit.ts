@@ -10,20 +10,28 @@ const gauges = [
 ]
 const readers = 16
 
-/** What must hold once the load has stopped. */
-export async function audit({ server, operator, history, ledger, newCaller }: Stage) {
-  // Every answer is fetched again, since the restarts after it must not have lost or changed it.
-  const jobs = ledger.jobs.values()
-  const reread = async (): Promise<void> => {
+/** The restarts since an answer was fetched must not have lost or changed it. */
+export async function fetchAgain({ ledger, newCaller }: Stage): Promise<void> {
+  const jobs = [...ledger.jobs.values()]
+    .filter((job) => job.answer !== undefined && !ledger.mayBeGone(job))
+    .values()
+  const read = async (): Promise<void> => {
     const caller = newCaller()
     for (const { call } of jobs) await caller.collect(call)
     caller.connection.cut()
   }
-  await Promise.all(Array.from({ length: readers }, reread))
+  await Promise.all(Array.from({ length: readers }, read))
+}
+
+/** What must hold once the load has stopped. */
+export async function audit(stage: Stage): Promise<void> {
+  const { server, operator, history, ledger } = stage
+  await fetchAgain(stage)
   ledger.close()
 
-  await untilSolved(async () => findPending(await operator.ask('metrics', 'GET', '/metrics')))
-  await operator.ask('inference', 'GET', '/ping')
+  await untilSolved(async () => findPending(await operator.ask('metrics', '/metrics')))
+  await operator.ask('inference', '/ping')
+  await operator.checkAll()
   await Promise.all(modelNames.map((name) => operator.untilWhole(name)))
   await server.stop('SIGTERM')
   await server.untilNoWorkerIsLeft()

@@ -30,7 +30,7 @@ export class Caller {
     const port = await this.#port()
     const call = this.#ledger.begin(target, 'plain', timeoutMs)
     const headers = timeoutMs === undefined ? undefined : { 'x-timeout-ms': String(timeoutMs) }
-    return this.#send(port, call, prediction(call, headers, poison))
+    return this.#send(port, call, prediction(call, headers, { poison }))
   }
 
   /** Sends the request until it is answered, and then once more, which must change nothing. */
@@ -40,10 +40,11 @@ export class Caller {
     if (await this.#repeat(call, message, 'answered')) await this.#repeat(call, message, 'answered')
   }
 
-  /** Gives the call once it has its 202. Without a key, each try may leave a job of its own. */
-  async submit(target: TargetName): Promise<Call | undefined> {
+  /** Gives the call once it has its 202, unless a full disk refuses it. Each try may leave a job of its own. */
+  async submit(target: TargetName, padding?: number): Promise<Call | undefined> {
     const call = this.#ledger.begin(target, 'async')
-    const message = prediction(call, { prefer: 'respond-async' })
+    const pad = padding === undefined ? undefined : 'x'.repeat(padding)
+    const message = prediction(call, { prefer: 'respond-async' }, { pad })
     return (await this.#repeat(call, message, 'pending')) ? call : undefined
   }
 
@@ -57,7 +58,8 @@ export class Caller {
     const giveUpAt = performance.now() + jobLimitMs
     while (performance.now() < giveUpAt) {
       const verdict = await this.#send(await this.#port(), call, message)
-      if (verdict === wanted || typeof verdict === 'object') return verdict === wanted
+      if (verdict === wanted) return true
+      if (verdict === 'noRoom' || typeof verdict === 'object') return false
       if (verdict === 'pending') await this.#pause(pollPauseMs)
     }
     this.#ledger.fail(call, `the job has no answer after ${jobLimitMs / 1000} s`)
@@ -91,11 +93,11 @@ export class Caller {
   }
 }
 
-function prediction(call: Call, headers: Message['headers'], poison?: Poison): Message {
+function prediction(call: Call, headers: Message['headers'], more?: object): Message {
   return {
     method: 'POST',
     path: pathOf(call.target),
     headers: { 'content-type': 'application/json', 'x-request-id': String(call.id), ...headers },
-    body: JSON.stringify({ id: call.id, poison }),
+    body: JSON.stringify({ id: call.id, ...more }),
   }
 }

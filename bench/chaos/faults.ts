@@ -1,7 +1,15 @@
+import * as changes from './changes.js'
+import { fillDisk } from './full-disk.js'
 import type { Poison } from './handler.js'
 import type { WorkerFacts } from './operator.js'
 import type { Random } from './random.js'
-import { restart, restartAsService, restartDuringSwap, restartTwice } from './restarts.js'
+import {
+  killAfterChange,
+  restart,
+  restartAsService,
+  restartDuringChanges,
+  restartTwice,
+} from './restarts.js'
 import type { Injection, Stage } from './stage.js'
 import { type ModelName, modelNames, queueSize, type TargetName } from './targets.js'
 import { untilSolved } from './wait.js'
@@ -30,6 +38,17 @@ function onServer(how: string, inject: Injection): Fault {
   return { kind: `Restart: ${how}`, lane: 'server', weight: 1, inject }
 }
 
+function onWeighted(kind: string, weight: number, inject: Injection): Fault {
+  return { kind, lane: 'weighted', weight, inject }
+}
+
+export const fullDisk: Fault = {
+  kind: 'Full disk, with changes and kill -9',
+  lane: 'server',
+  weight: 1,
+  inject: fillDisk,
+}
+
 export const faults: readonly Fault[] = [
   ...onModel('Worker exits', { threads: 5, processes: 2 }, poison('exit', 'exited with code 1')),
   ...onModel('Worker throws', { threads: 5, processes: 2 }, poison('throw', 'outside a request')),
@@ -43,26 +62,20 @@ export const faults: readonly Fault[] = [
   ...onModel('Worker gets SIGTERM', { processes: 2 }, signalWorker('SIGTERM')),
   ...onModel('Worker and its replacement get SIGKILL', { processes: 2 }, killReplacement),
   ...onModel('Scale', { threads: 9, processes: 7 }, scale),
-  ...onModel(
-    'Swap a version',
-    { threads: 6, processes: 6 },
-    (model) =>
-      ({ operator }) =>
-        operator.swapModel(model),
-  ),
-  {
-    kind: 'Replace the workflow',
-    lane: 'flow',
-    weight: 3,
-    inject: ({ operator }) => operator.swapWorkflow(),
-  },
+  ...onModel('Swap a version', { threads: 6, processes: 6 }, changes.swap),
+  onWeighted('Set weights', 6, changes.setWeights),
+  onWeighted('Set the default', 3, changes.setDefault),
+  onWeighted('Register or unregister a version', 5, changes.toggleVersion),
+  onWeighted('Six calls that must be refused', 2, changes.makeBadCalls),
+  { kind: 'Replace the workflow', lane: 'flow', weight: 3, inject: changes.replaceWorkflow },
   ...onModel('Burst', { threads: 3, processes: 2 }, burst),
   { kind: 'Drop connections', lane: 'connections', weight: 32, inject: dropConnections },
-  onServer('SIGTERM', restart('SIGTERM')),
+  onServer('SIGTERM', (stage) => restart(stage, 'SIGTERM')),
   onServer('SIGTERM to it and its workers', restartAsService),
-  onServer('kill -9', restart('SIGKILL')),
+  onServer('kill -9, just after a change', killAfterChange),
   onServer('either signal, and again as it starts', restartTwice),
-  onServer('either signal, during a swap', restartDuringSwap),
+  onServer('either signal, during changes', restartDuringChanges),
+  fullDisk,
 ]
 
 function poison(poison: Poison, cause: string): (model: ModelName) => Injection {
@@ -113,10 +126,9 @@ function killReplacement(target: ModelName): Injection {
 }
 
 function scale(model: ModelName): Injection {
-  return async ({ operator }, random) => {
-    const others = [1, 2, 3].filter((count) => count !== operator.workerCount(model))
-    await operator.scale(model, random.pick(others) ?? 1)
-    await operator.untilWhole(model)
+  return async (stage, random) => {
+    await changes.scale(model)(stage, random)
+    await stage.operator.untilWhole(model)
   }
 }
 

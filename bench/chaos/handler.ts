@@ -1,7 +1,12 @@
-// Copied into each model's folder, so it imports only types.
+// Copied into each model's folder, so it imports only types and Node's own modules.
+import { existsSync } from 'node:fs'
+import { setTimeout as delay } from 'node:timers/promises'
 import type { Handler } from '../../src/index.js'
 
 export type Poison = 'exit' | 'throw' | 'spin' | 'divide'
+
+/** A padded request waits while the server's folder has this file. */
+export const holdFile = 'hold'
 
 const leastInt64 = -(2n ** 63n)
 
@@ -14,7 +19,8 @@ function divide(x: bigint, by: bigint) {
 
 export default {
   declare: () => ({ samples: [divide(6n, 1n), divide(8n, 2n)] }),
-  preprocess({ body: { id, poison } }) {
+  async preprocess({ body: { id, poison, pad } }) {
+    while (pad !== undefined && existsSync(holdFile)) await delay(20)
     if (poison === 'exit') process.exit(1)
     while (poison === 'spin');
     if (poison === 'throw') {
@@ -31,4 +37,4 @@ export default {
     [modelName]: Number(y?.data[0]),
     nonce: Math.random(),
   }),
-} satisfies Handler<{ id: number; poison?: Poison }>
+} satisfies Handler<{ id: number; poison?: Poison; pad?: string }>

@@ -3,7 +3,7 @@ import { batchSize, type TargetName } from './targets.js'
 
 /** What a fault may do to callers while it lasts. Swaps and scaling may do nothing. */
 export type Effect =
-  | { readonly kind: 'stop' | 'kill' | 'downtime' }
+  | { readonly kind: 'stop' | 'kill' | 'downtime' | 'full disk' }
   | { readonly kind: 'overload'; readonly target: TargetName }
   | {
       readonly kind: 'worker loss'
@@ -22,8 +22,7 @@ interface Span {
 /** What the run has done to the server, and when. Times are those of `performance.now()`. */
 export class History {
   readonly #spans: Span[] = []
-  readonly #newest = new Map<TargetName, number>()
-  readonly #defaults = new Map<TargetName, number>()
+  readonly #allowed = new Map<TargetName, (readonly number[])[]>()
 
   async during<Result>(effect: Effect, act: () => Promise<Result>): Promise<Result> {
     const span = { effect, from: performance.now(), to: Number.POSITIVE_INFINITY, victims: 0 }
@@ -62,19 +61,23 @@ export class History {
     return span !== undefined
   }
 
-  /** The version that the server has confirmed. A request sent now must get no older one. */
-  defaultVersion(target: TargetName): number {
-    return this.#defaults.get(target) ?? 1
+  /** From now on, a request to this target may be answered only by these versions. */
+  allow(target: TargetName, versions: readonly number[]): void {
+    this.#periodsOf(target).push(versions)
   }
 
-  newestVersion(target: TargetName): number {
-    return this.#newest.get(target) ?? 1
+  /** A number for the time since the target's latest `allow`. */
+  period(target: TargetName): number {
+    return this.#periodsOf(target).length - 1
   }
 
-  /** While `makeDefault` runs, either version may answer. */
-  async swap(target: TargetName, version: number, makeDefault: () => Promise<unknown>) {
-    this.#newest.set(target, version)
-    await makeDefault()
-    this.#defaults.set(target, version)
+  allowedSince(target: TargetName, period: number): number[] {
+    return this.#periodsOf(target).slice(period).flat()
+  }
+
+  #periodsOf(target: TargetName): (readonly number[])[] {
+    const periods = this.#allowed.get(target) ?? [[1]]
+    this.#allowed.set(target, periods)
+    return periods
   }
 }

@@ -8,8 +8,8 @@ export interface Call {
   readonly target: TargetName
   readonly mode: 'plain' | 'async' | 'keyed'
   readonly timeoutMs: number | undefined
-  /** For each contributor, the default version when the call began. */
-  readonly oldestVersions: readonly number[]
+  /** For each contributor, its period in the history when the call began. */
+  readonly periods: readonly number[]
 }
 
 export const outcomes = {
@@ -18,6 +18,7 @@ export const outcomes = {
   overloaded: '503, in a burst',
   stopping: '503, during SIGTERM',
   late: '504, past its own deadline',
+  noRoom: 'A job that a full disk refused',
   cut: 'Cut by the run',
   killed: 'Broken by kill -9',
   down: 'No connection, server down',
@@ -58,6 +59,8 @@ function judgeResponse(call: Call, sentAt: number, response: Response, history: 
     if (history.hasSeen('stop', sentAt) && body.includes('is stopping')) return 'stopping'
     if (mode === 'plain' && history.hasSeen('overload', sentAt, target)) return 'overloaded'
   }
+  const isRefusal = [429, 503, 507].includes(status) && headers['x-job-id'] === undefined
+  if (isRefusal && mode !== 'plain' && history.hasSeen('full disk', sentAt)) return 'noRoom'
   // Timers round to the millisecond.
   if (status === 504 && timeoutMs !== undefined && performance.now() - sentAt > timeoutMs - 1) {
     return 'late'
@@ -75,9 +78,9 @@ function judgeAnswer(call: Call, body: string, history: History): Verdict {
       return { violation: `not its own answer: ${body}` }
     }
     const version = value % stride
-    const [oldest = 1, newest] = [call.oldestVersions[index], history.newestVersion(name)]
-    if (version < oldest || version > newest) {
-      return { violation: `version ${version} of ${name} answered, not ${oldest} to ${newest}` }
+    const allowed = history.allowedSince(name, call.periods[index] ?? 0)
+    if (!allowed.includes(version)) {
+      return { violation: `version ${version} of ${name} answered, not ${[...new Set(allowed)]}` }
     }
   }
   return 'answered'

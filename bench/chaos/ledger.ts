@@ -7,6 +7,7 @@ export interface JobRecord {
   readonly call: Call
   readonly jobId: string
   answer: string | undefined
+  fetchedAt?: number
 }
 
 /** Accounts for every call: each must end exactly once, and a job only with its answer. */
@@ -33,20 +34,30 @@ export class Ledger {
   }
 
   begin(target: TargetName, mode: Call['mode'], timeoutMs?: number): Call {
-    const oldestVersions = contributorsOf(target).map((it) => this.#history.defaultVersion(it))
-    const call = { id: ++this.#calls, target, mode, timeoutMs, oldestVersions }
+    const periods = contributorsOf(target).map((it) => this.#history.period(it))
+    const call = { id: ++this.#calls, target, mode, timeoutMs, periods }
     this.#open.set(call.id, call)
     return call
   }
 
   record(call: Call, sentAt: number, reply: Reply): Verdict {
     const verdict = judge(call, sentAt, reply, this.#history)
+    const mayBeGone = this.mayBeGone(this.jobs.get(call.id))
+    const isGone = reply.kind === 'response' && reply.status === 404
+    if (mayBeGone && (isGone || verdict === 'answered' || verdict === 'noRoom')) return 'answered'
     if (typeof verdict === 'object') this.fail(call, verdict.violation)
     else if (verdict === 'pending' || (verdict === 'answered' && call.mode !== 'plain')) {
       if (reply.kind === 'response') this.#recordJob(call, reply)
-    } else if (call.mode === 'plain') this.#end(call, verdict)
+    } else if (verdict === 'noRoom' && this.jobs.has(call.id)) {
+      this.fail(call, `its job was accepted, and then refused: ${JSON.stringify(reply)}`)
+    } else if (call.mode === 'plain' || verdict === 'noRoom') this.#end(call, verdict)
     else this.#retries += 1
     return verdict
+  }
+
+  /** On a full disk, an answer that has been fetched gives way to new jobs. */
+  mayBeGone(job: JobRecord | undefined): boolean {
+    return job?.fetchedAt !== undefined && this.#history.hasSeen('full disk', job.fetchedAt)
   }
 
   fail({ id, mode, target }: Call, violation: string): void {
@@ -66,7 +77,7 @@ export class Ledger {
   /** A job's answer may be fetched any number of times, but is always the same. */
   #recordJob(call: Call, { status, headers, body }: Response): void {
     const jobId = headers['x-job-id'] ?? headers.location?.replace('/jobs/', '') ?? ''
-    const job = this.jobs.get(call.id) ?? { call, jobId, answer: undefined }
+    const job: JobRecord = this.jobs.get(call.id) ?? { call, jobId, answer: undefined }
     this.jobs.set(call.id, job)
     if (jobId === '') {
       this.fail(call, `${status} names no job`)
@@ -74,6 +85,7 @@ export class Ledger {
       this.fail(call, `two jobs: ${job.jobId} and ${jobId}`)
     } else if (job.answer === undefined && status === 200) {
       job.answer = body
+      job.fetchedAt = performance.now()
       this.#end(call, 'answered')
     } else if (job.answer !== undefined && job.answer !== body) {
       this.fail(call, `two answers: ${job.answer} and ${body}`)

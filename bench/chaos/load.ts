@@ -33,6 +33,8 @@ async function rest({ connection }: Caller, random: Random): Promise<void> {
 const crowd: readonly (readonly [TargetName, Habit, callers: number])[] = [
   ['threads', plain, 24],
   ['processes', plain, 24],
+  ['weighted', plain, 4],
+  ['weighted', detached, 1],
   ['hanging_threads', plain, 8],
   ['hanging_processes', plain, 8],
   ['flow', plain, 4],

@@ -1,8 +1,9 @@
-import { Connection } from './connection.js'
+import { isDeepStrictEqual } from 'node:util'
+import { Connection, type Response } from './connection.js'
 import type { History } from './history.js'
 import type { Ports, Server } from './server.js'
 import { writeModel, writeWorkflow } from './store.js'
-import { type ModelName, modelNames } from './targets.js'
+import { type ModelName, namedAtStart, type TargetName, targetNames } from './targets.js'
 import { untilSolved } from './wait.js'
 
 export interface WorkerFacts {
@@ -13,15 +14,34 @@ export interface WorkerFacts {
 
 interface Description {
   readonly modelVersion: string
+  readonly minWorkers: number
   readonly workers: readonly WorkerFacts[]
 }
 
-/** Manages the server through its API. Any call that fails throws, since no fault excuses it. */
+type ByVersion = Readonly<Record<number, number>>
+
+/** All that management calls can set. */
+export interface Settings {
+  readonly defaultVersion: number
+  /** Has every version of a model. Empty for the workflow. */
+  readonly workers: ByVersion
+  readonly weights: ByVersion
+}
+
+type Request = readonly [method: string, path: string, body?: object]
+
+/**
+ * Manages the server through its API, and keeps what it has acknowledged. A change resolves with
+ * false if a full disk refused it. Any other failure throws.
+ */
 export class Operator {
+  readonly counts = { acknowledged: 0, refused: 0, noRoom: 0, cutShort: 0 }
   readonly #server: Server
   readonly #history: History
   readonly #store: string
-  readonly #workerCounts = new Map<ModelName, number>()
+  readonly #settings = new Map<TargetName, Settings>()
+  /** What a call asked for that has had no answer. */
+  readonly #unanswered = new Map<TargetName, Settings>()
 
   constructor(server: Server, history: History, store: string) {
     this.#server = server
@@ -29,73 +49,95 @@ export class Operator {
     this.#store = store
   }
 
-  async ask(api: keyof Ports, method: string, path: string): Promise<string> {
-    const port = this.#server.ports?.[api]
-    if (port === undefined) throw new Error(`${method} ${path}: the server is down.`)
-    const connection = new Connection(() => {})
-    const reply = await connection.send(port, { method, path })
-    connection.cut()
-    if (reply.kind === 'response' && reply.status === 200) return reply.body
-    throw new Error(`${method} ${path}: ${JSON.stringify(reply)}`)
+  async ask(api: keyof Ports, path: string): Promise<string> {
+    const { status, body } = await this.#send(api, ['GET', path])
+    if (status === 200) return body
+    throw new Error(`GET ${path} got ${status}: ${body}`)
   }
 
-  /** All through the API, so that each restart has to bring them back from its snapshot. */
-  async registerAll(): Promise<void> {
-    await Promise.all(modelNames.map((name) => this.#registerModel(name, 1)))
-    await this.#registerWorkflow(1)
-  }
-
-  async swapModel(name: ModelName): Promise<void> {
-    const old = this.#history.defaultVersion(name)
-    await this.#registerModel(name, old + 1)
-    await this.#makeDefault(name, old + 1)
-    await this.ask('management', 'DELETE', `/models/${name}/${old}`)
-  }
-
-  /** Takes a swap that was cut short to its end, from whichever step the server has kept. */
-  async finishSwap(name: ModelName, version: number): Promise<void> {
-    const kept = (await this.#describe(name)).map(({ modelVersion }) => Number(modelVersion))
-    if (kept.includes(version)) this.#workerCounts.delete(name)
-    else if (this.#history.newestVersion(name) < version) await this.#registerModel(name, version)
-    else throw new Error(`Version ${version} of ${name} was registered, and is gone.`)
-    await this.#makeDefault(name, version)
-    if (kept.includes(version - 1)) {
-      await this.ask('management', 'DELETE', `/models/${name}/${version - 1}`)
+  /** Some are named at start and some registered, so that a restart has to bring back both kinds. */
+  async startServer(): Promise<void> {
+    for (const [name, versions] of namedAtStart) {
+      for (const version of versions) await writeModel(this.#store, name, version)
+      const workers = Object.fromEntries(versions.map((version) => [version, 1]))
+      this.#settings.set(name, { ...this.settingsOf(name), workers })
     }
+    await writeWorkflow(this.#store, 1)
+    await this.#server.start()
+    await Promise.all([this.register('hanging_threads', 1), this.register('hanging_processes', 1)])
   }
 
-  swapWorkflow(): Promise<void> {
-    const version = this.#history.defaultVersion('flow') + 1
-    return this.#history.swap('flow', version, () => this.#registerWorkflow(version))
+  settingsOf(name: TargetName): Settings {
+    return this.#settings.get(name) ?? { defaultVersion: 1, workers: {}, weights: {} }
   }
 
-  workerCount(name: ModelName): number {
-    return this.#workerCounts.get(name) ?? 1
+  versionsOf(name: ModelName): number[] {
+    return Object.keys(this.settingsOf(name).workers).map(Number)
   }
 
-  async scale(name: ModelName, count: number): Promise<void> {
-    await this.ask('management', 'PUT', `/models/${name}?min_worker=${count}&synchronous=true`)
-    this.#workerCounts.set(name, count)
+  async register(name: ModelName, version: number): Promise<boolean> {
+    const url = await writeModel(this.#store, name, version)
+    const workers = { ...this.settingsOf(name).workers, [version]: 1 }
+    return this.#change(name, { workers }, ['POST', `/models?url=${url}&initial_workers=1`])
+  }
+
+  unregister(name: ModelName, version: number): Promise<boolean> {
+    const { [version]: _count, ...workers } = this.settingsOf(name).workers
+    const { [version]: _weight, ...weights } = this.settingsOf(name).weights
+    return this.#change(name, { workers, weights }, ['DELETE', `/models/${name}/${version}`])
+  }
+
+  setDefault(name: ModelName, defaultVersion: number): Promise<boolean> {
+    const path = `/models/${name}/${defaultVersion}/set-default`
+    return this.#change(name, { defaultVersion, weights: {} }, ['PUT', path])
+  }
+
+  setWeights(name: ModelName, weights: ByVersion): Promise<boolean> {
+    return this.#change(name, { weights }, ['PUT', `/models/${name}/traffic`, { weights }])
+  }
+
+  scale(name: ModelName, count: number, synchronous: boolean): Promise<boolean> {
+    const now = this.settingsOf(name)
+    const path = `/models/${name}?min_worker=${count}&synchronous=${synchronous}`
+    const workers = { ...now.workers, [now.defaultVersion]: count }
+    return this.#change(name, { workers }, ['PUT', path])
+  }
+
+  async replaceWorkflow(): Promise<boolean> {
+    const defaultVersion = this.settingsOf('flow').defaultVersion + 1
+    const url = await writeWorkflow(this.#store, defaultVersion)
+    const path = `/workflows?url=${url}&workflow_name=flow&replace=true`
+    return this.#change('flow', { defaultVersion }, ['POST', path])
+  }
+
+  /** Makes a call that must be refused, and must change nothing. */
+  async expectRefusal(name: TargetName, request: Request): Promise<void> {
+    const { status, body } = await this.#send('management', request)
+    if (status < 400) throw new Error(`${request[0]} ${request[1]} got ${status}: ${body}`)
+    this.counts.refused += 1
+    await this.#check(name)
+  }
+
+  /** Throws unless all is as acknowledged. A call that had no answer is there whole, or not at all. */
+  async checkAll(): Promise<void> {
+    await Promise.all(targetNames.map((name) => this.#check(name)))
   }
 
   /**
-   * Resolves with the workers once the model is as it was last set: that version alone, and that
-   * many ready. With `formerWorkers`, one of those must be gone.
+   * Resolves with the default version's workers once as many are ready as were set. With
+   * `formerWorkers`, one of those must be gone.
    */
   async untilWhole(name: ModelName, formerWorkers: readonly WorkerFacts[] = []) {
+    const { defaultVersion, workers: counts } = this.settingsOf(name)
     let workers: readonly WorkerFacts[] = []
     await untilSolved(async () => {
-      const versions = await this.#describe(name)
-      const [model, ...others] = versions
-      workers = model?.workers ?? []
+      workers = await this.#workersOf(name)
       const isGone = ({ id }: WorkerFacts): boolean => workers.every((it) => it.id !== id)
       const isWhole =
-        others.length === 0 &&
-        model?.modelVersion === String(this.#history.defaultVersion(name)) &&
-        workers.length === this.workerCount(name) &&
+        workers.length === counts[defaultVersion] &&
         workers.every(({ status }) => status === 'READY') &&
         (formerWorkers.length === 0 || formerWorkers.some(isGone))
-      return isWhole ? undefined : `${name} is not as it was set: ${JSON.stringify(versions)}`
+      return isWhole ? undefined : `${name} is not as it was set: ${JSON.stringify(workers)}`
     })
     return workers
   }
@@ -103,31 +145,78 @@ export class Operator {
   async untilNewWorker(name: ModelName, known: readonly WorkerFacts[]) {
     let found: WorkerFacts | undefined
     await untilSolved(async () => {
-      const [model] = await this.#describe(name)
-      found = model?.workers.find(({ id }) => known.every((it) => it.id !== id))
+      found = (await this.#workersOf(name)).find(({ id }) => known.every((it) => it.id !== id))
       return found === undefined ? `${name} has started no worker.` : undefined
     })
     return found
   }
 
-  async #describe(name: ModelName): Promise<Description[]> {
-    return JSON.parse(await this.ask('management', 'GET', `/models/${name}/all`))
+  async #change(name: TargetName, edit: Partial<Settings>, request: Request): Promise<boolean> {
+    const [before, sentAt] = [this.settingsOf(name), performance.now()]
+    const after = { ...before, ...edit }
+    this.#unanswered.set(name, after)
+    this.#history.allow(name, [...answering(before), ...answering(after)])
+    const { status, body } = await this.#send('management', request)
+    const isKept = status === 200 || status === 202
+    if (!isKept && !(status === 507 && this.#history.hasSeen('full disk', sentAt))) {
+      throw new Error(`${request[0]} ${request[1]} got ${status}: ${body}`)
+    }
+    this.counts[isKept ? 'acknowledged' : 'noRoom'] += 1
+    this.#settle(name, isKept ? after : before)
+    if (!isKept) await this.#check(name)
+    return isKept
   }
 
-  #makeDefault(name: ModelName, version: number): Promise<void> {
-    return this.#history.swap(name, version, () =>
-      this.ask('management', 'PUT', `/models/${name}/${version}/set-default`),
-    )
+  #settle(name: TargetName, settings: Settings): void {
+    this.#unanswered.delete(name)
+    this.#settings.set(name, settings)
+    this.#history.allow(name, answering(settings))
   }
 
-  async #registerModel(name: ModelName, version: number): Promise<void> {
-    const url = await writeModel(this.#store, name, version)
-    await this.ask('management', 'POST', `/models?url=${url}&initial_workers=1`)
-    this.#workerCounts.delete(name)
+  async #check(name: TargetName): Promise<void> {
+    const [found, wanted] = [await this.#read(name), this.settingsOf(name)]
+    if (![wanted, this.#unanswered.get(name)].some((it) => isDeepStrictEqual(it, found))) {
+      throw new Error(`${name} is ${JSON.stringify(found)}, not ${JSON.stringify(wanted)}.`)
+    }
+    if (this.#unanswered.has(name)) this.counts.cutShort += 1
+    this.#settle(name, found)
   }
 
-  async #registerWorkflow(version: number): Promise<void> {
-    const url = await writeWorkflow(this.#store, version)
-    await this.ask('management', 'POST', `/workflows?url=${url}&workflow_name=flow&replace=true`)
+  async #read(name: TargetName): Promise<Settings> {
+    if (name === 'flow') {
+      const [{ workflowUrl }] = await this.#get<[{ workflowUrl: string }]>('/workflows/flow')
+      return { defaultVersion: Number(workflowUrl.split('-').at(-1)), workers: {}, weights: {} }
+    }
+    const [[usual], all, { weights }] = await Promise.all([
+      this.#get<[Description]>(`/models/${name}`),
+      this.#get<Description[]>(`/models/${name}/all`),
+      this.#get<{ weights: ByVersion }>(`/models/${name}/traffic`),
+    ])
+    const workers = Object.fromEntries(all.map((it) => [it.modelVersion, it.minWorkers]))
+    return { defaultVersion: Number(usual.modelVersion), workers, weights }
   }
+
+  async #workersOf(name: ModelName): Promise<readonly WorkerFacts[]> {
+    return (await this.#get<[Description]>(`/models/${name}`))[0].workers
+  }
+
+  async #get<Body>(path: string): Promise<Body> {
+    return JSON.parse(await this.ask('management', path))
+  }
+
+  async #send(api: keyof Ports, [method, path, body]: Request): Promise<Response> {
+    const port = this.#server.ports?.[api]
+    if (port === undefined) throw new Error(`${method} ${path}: the server is down.`)
+    const connection = new Connection(() => {})
+    const reply = await connection.send(port, { method, path, body: JSON.stringify(body) })
+    connection.cut()
+    if (reply.kind === 'response') return reply
+    throw new Error(`${method} ${path}: ${JSON.stringify(reply)}`)
+  }
+}
+
+/** The versions that may answer a request that names none. */
+function answering({ defaultVersion, weights }: Settings): number[] {
+  const weighted = Object.keys(weights).map(Number)
+  return weighted.length > 0 ? weighted : [defaultVersion]
 }

@@ -9,7 +9,7 @@ export function total(counts: ReadonlyMap<unknown, number>): number {
   return [...counts.values()].reduce((sum, count) => sum + count, 0)
 }
 
-export function printReport({ ledger, faults }: Results): void {
+export function printReport({ ledger, faults, operator, disk }: Results): void {
   printTable('Requests', [
     ...Object.entries(outcomes).map(
       ([outcome, label]) => [label, ledger.outcomes.get(outcome as Outcome) ?? 0] as const,
@@ -28,6 +28,15 @@ export function printReport({ ledger, faults }: Results): void {
     ['Succeeded', jobs.filter(({ answer }) => answer !== undefined).length],
     ['Calls repeated after a fault', ledger.retries],
   ])
+  printTable('Management calls', [
+    ['Acknowledged', operator.counts.acknowledged],
+    ['Bad, and refused', operator.counts.refused],
+    ['Refused with 507 on a full disk', operator.counts.noRoom],
+    ['Cut short by a restart', operator.counts.cutShort],
+  ])
+  if (disk.mountError !== undefined) {
+    console.log(`\nThe disk was never full: it takes root to mount a tmpfs (${disk.mountError}).`)
+  }
   console.log(`\nViolations: ${ledger.violations.length}`)
   for (const violation of ledger.violations.slice(0, mostShownViolations)) {
     console.log(`- ${violation}`)

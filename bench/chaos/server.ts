@@ -4,6 +4,8 @@ import { appendFileSync, readdirSync, readlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
+import type { History } from './history.js'
+import { namedAtStart } from './targets.js'
 import { untilSolved } from './wait.js'
 
 export type Ports = Readonly<Record<'inference' | 'management' | 'metrics', number>>
@@ -14,6 +16,7 @@ interface LogRecord extends Partial<Record<keyof Ports, string>> {
 }
 
 const cli = fileURLToPath(new URL('../../server/cli/main.js', import.meta.url))
+const named = [...namedAtStart].flatMap(([name, all]) => all.map((it) => `${name}-${it}`))
 const settings = [
   'inference_address=http://127.0.0.1:0',
   'management_address=http://127.0.0.1:0',
@@ -22,12 +25,15 @@ const settings = [
   'grpc_management_port=0',
   'model_store=store',
   'workflow_store=store',
+  `load_models=${named}`,
+  'load_workflows=flow=flow-1',
   'state_dir=state',
   'enable_model_api=true',
   'disable_token_authorization=true',
   'access_log=false',
 ]
 const orphanLimitMs = 10_000
+const logDelayMs = 2000
 
 /** The built CLI, in one life after another on the same state folder. */
 export class Server {
@@ -35,32 +41,46 @@ export class Server {
   ports: Ports | undefined
   /** As its log tells. */
   workersLost = 0
-  readonly #folder: string
+  readonly folder: string
+  readonly #history: History
   readonly #violate: (violation: string) => void
   #child: ChildProcess | undefined
   #isReady = false
   #excusedLoads = 0
 
-  constructor(folder: string, violate: (violation: string) => void) {
-    this.#folder = folder
+  constructor(folder: string, history: History, violate: (violation: string) => void) {
+    this.folder = folder
+    this.#history = history
     this.#violate = violate
   }
 
   /** `ports` is set as soon as it listens, so callers meet a server that is still starting. */
   async start(until: 'listening' | 'ready' = 'ready'): Promise<void> {
     const args = [cli, 'serve', ...settings.flatMap((setting) => ['--set', setting])]
-    const child = spawn(process.execPath, args, { cwd: this.#folder, stdio: 'pipe' })
+    const child = spawn(process.execPath, args, { cwd: this.folder, stdio: 'pipe' })
     this.#child = child
     this.#isReady = false
     createInterface(child.stdout).on('line', (line) => this.#read(line, child))
-    createInterface(child.stderr).on('line', (line) => this.#violate(`The server printed: ${line}`))
+    createInterface(child.stderr).on('line', (line) => {
+      this.#log(line)
+      // LMDB itself prints each write that fails.
+      if (!this.#isDiskFull()) this.#violate(`The server printed: ${line}`)
+    })
     child.once('exit', (code, signal) => {
       this.ports = undefined
       if (!child.killed) this.#violate(`The server ended by itself (${signal ?? code}).`)
     })
-    const isThere = (): boolean => (until === 'ready' ? this.#isReady : this.ports !== undefined)
-    await untilSolved(() => (isThere() || hasEnded(child) ? undefined : `it is not ${until}.`))
-    if (hasEnded(child)) throw new Error('The server did not start.')
+    await this.until(until)
+  }
+
+  async until(state: 'listening' | 'ready'): Promise<void> {
+    const isThere = (): boolean => (state === 'ready' ? this.#isReady : this.ports !== undefined)
+    await untilSolved(() => {
+      if (this.#child === undefined || hasEnded(this.#child)) {
+        throw new Error('The server did not start.')
+      }
+      return isThere() ? undefined : `it is not ${state}.`
+    })
   }
 
   async stop(signal: 'SIGTERM' | 'SIGKILL'): Promise<void> {
@@ -82,13 +102,17 @@ export class Server {
 
   untilNoWorkerIsLeft(): Promise<void> {
     return untilSolved(() => {
-      const pids = processesIn(this.#folder)
+      const pids = processesIn(this.folder)
       return pids.length === 0 ? undefined : `these processes outlive the server: ${pids}.`
     }, orphanLimitMs)
   }
 
+  #log(line: string): void {
+    appendFileSync(join(this.folder, 'server.log'), `${line}\n`)
+  }
+
   #read(line: string, child: ChildProcess): void {
-    appendFileSync(join(this.#folder, 'server.log'), `${line}\n`)
+    this.#log(line)
     // kill -9 can cut a line short.
     if (!line.endsWith('}')) return
     const record: LogRecord = JSON.parse(line)
@@ -103,7 +127,18 @@ export class Server {
     } else if (msg === 'Ready.') this.#isReady = true
     else if (/^Worker \d+ is lost/.test(msg)) this.workersLost += 1
     else if (/failed to start.*SIGKILL/.test(msg) && this.#excusedLoads > 0) this.#excusedLoads -= 1
-    else if (level === 'error') this.#violate(`The server logged an error: ${line}`)
+    else if (level === 'error' && !this.#isExcused(msg)) {
+      this.#violate(`The server logged an error: ${line}`)
+    }
+  }
+
+  #isExcused(message: string): boolean {
+    if (message.includes('broken on purpose')) return true
+    return this.#isDiskFull() && /ENOSPC|space|room|full|Input\/output/.test(message)
+  }
+
+  #isDiskFull(): boolean {
+    return this.#history.hasSeen('full disk', performance.now() - logDelayMs)
   }
 }
 

@@ -1,4 +1,5 @@
 import type { Caller } from './caller.js'
+import type { Disk } from './disk.js'
 import type { History } from './history.js'
 import type { Ledger } from './ledger.js'
 import type { Load } from './load.js'
@@ -9,6 +10,7 @@ import type { Server } from './server.js'
 /** The parts of a run, which faults and the audit act on. */
 export interface Stage {
   readonly server: Server
+  readonly disk: Disk
   readonly operator: Operator
   readonly history: History
   readonly ledger: Ledger

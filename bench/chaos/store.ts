@@ -3,6 +3,17 @@ import { join } from 'node:path'
 import { encodeModel, integers } from '../../scripts/onnx-graph.js'
 import { batchSize, type ModelName, models, queueSize, stride } from './targets.js'
 
+const brokenVersion = 4
+/** A version of `weighted` whose load fails. */
+export const brokenEntry = `weighted-${brokenVersion}`
+
+export async function writeBrokenModel(store: string): Promise<void> {
+  await writeModel(store, 'weighted', brokenVersion)
+  const handler =
+    'export default { initialize() { throw new Error("broken on purpose") }, handle() {} }'
+  await writeFile(join(store, brokenEntry, 'handler.mjs'), handler)
+}
+
 /** Writes one version of a model, and gives its name in the store. */
 export async function writeModel(store: string, name: ModelName, version: number): Promise<string> {
   const entry = `${name}-${version}`
@@ -15,7 +26,13 @@ export async function writeModel(store: string, name: ModelName, version: number
     handler: 'handler.mjs',
     configFile: 'model-config.yaml',
   }
-  const config = { ...models[name], batchSize, maxBatchDelay: 0, jobQueueSize: queueSize }
+  const config = {
+    ...models[name],
+    minWorkers: 1,
+    batchSize,
+    maxBatchDelay: 0,
+    jobQueueSize: queueSize,
+  }
   await Promise.all([
     writeFile(join(folder, 'MAR-INF/MANIFEST.json'), JSON.stringify({ model })),
     writeFile(join(folder, model.configFile), JSON.stringify(config)),

@@ -5,6 +5,7 @@
 export const models = {
   threads: { isolation: 'thread', responseTimeout: 120 },
   processes: { isolation: 'process', responseTimeout: 120 },
+  weighted: { isolation: 'thread', responseTimeout: 120 },
   hanging_threads: { isolation: 'thread', responseTimeout: 3 },
   hanging_processes: { isolation: 'process', responseTimeout: 3 },
 } as const
@@ -13,6 +14,13 @@ export type ModelName = keyof typeof models
 export type TargetName = ModelName | 'flow'
 
 export const modelNames = Object.keys(models) as ModelName[]
+export const targetNames: readonly TargetName[] = [...modelNames, 'flow']
+/** With their versions. The workflow is named too. */
+export const namedAtStart = new Map<ModelName, readonly number[]>([
+  ['threads', [1]],
+  ['processes', [1]],
+  ['weighted', [1, 2]],
+])
 export const batchSize = 8
 export const queueSize = 100
 
