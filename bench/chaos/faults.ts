@@ -5,9 +5,8 @@ import type { WorkerFacts } from './operator.js'
 import type { Random } from './random.js'
 import {
   killAfterChange,
-  restart,
-  restartAsService,
   restartDuringChanges,
+  restartGracefully,
   restartTwice,
 } from './restarts.js'
 import type { Injection, Stage } from './stage.js'
@@ -70,8 +69,7 @@ export const faults: readonly Fault[] = [
   { kind: 'Replace the workflow', lane: 'flow', weight: 3, inject: changes.replaceWorkflow },
   ...onModel('Burst', { threads: 3, processes: 2 }, burst),
   { kind: 'Drop connections', lane: 'connections', weight: 32, inject: dropConnections },
-  onServer('SIGTERM', (stage) => restart(stage, 'SIGTERM')),
-  onServer('SIGTERM to it and its workers', restartAsService),
+  { ...onServer('SIGTERM, in half of them to its workers too', restartGracefully), weight: 2 },
   onServer('kill -9, just after a change', killAfterChange),
   onServer('either signal, and again as it starts', restartTwice),
   onServer('either signal, during changes', restartDuringChanges),

@@ -9,15 +9,16 @@ type Signal = 'SIGTERM' | 'SIGKILL'
 /** About as long as a swap takes, so that the signal finds each of its steps. */
 const longestSwapMs = 800
 
-export async function restart(stage: Stage, signal: Signal): Promise<void> {
+async function restart(stage: Stage, signal: Signal): Promise<void> {
   await stop(stage, signal)
   await comeBack(stage)
 }
 
 /** systemd signals every process of a service at once. */
-export const restartAsService: Injection = async (stage) => {
-  const workers = await stage.operator.untilWhole('processes')
-  for (const { pid } of workers) process.kill(pid, 'SIGTERM')
+export const restartGracefully: Injection = async (stage, random) => {
+  if (random.below(2) === 0) {
+    for (const { pid } of await stage.operator.untilWhole('processes')) process.kill(pid, 'SIGTERM')
+  }
   await restart(stage, 'SIGTERM')
 }
 
