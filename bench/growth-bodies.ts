@@ -1,9 +1,10 @@
 // Time and memory for each kind of body, at its usual size and at ten times that.
-import { mkdir, readFile, writeFile } from 'node:fs/promises'
+import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type BodyKind, bodyKinds } from './bodies.js'
 import { type BenchOptions, median, printHeader, printRow } from './figures.js'
-import { type RunningServer, startOrtserve } from './servers.js'
+import { startOrtserve } from './servers.js'
+import { forgetPeak, peakMegabytes } from './usage.js'
 
 const factor = 10
 /** Linear growth gives 10 at most and quadratic 100. The margin is for caches and the collector. */
@@ -69,9 +70,7 @@ async function costOf(
     folder,
   )
   const body = await kind.make(scale)
-  // This makes Linux forget the peak of the start.
-  await writeFile(`/proc/${server.pid}/clear_refs`, '5')
-  const idle = await peakMegabytes(server)
+  const idle = await forgetPeak(server)
   const send = async (): Promise<number> => {
     const startedAt = performance.now()
     const headers = { 'content-type': kind.contentType }
@@ -90,8 +89,4 @@ async function costOf(
   for (let round = 0; round < rounds; round++) times.push(await send())
   await server.stop()
   return { bytes: body.length, ms: median(times), megabytes }
-}
-
-async function peakMegabytes({ pid }: RunningServer): Promise<number> {
-  return Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1000
 }

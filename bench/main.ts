@@ -6,6 +6,7 @@ import { measureCycles, measureModelCount } from './cycles.js'
 import { measureFleet } from './fleet.js'
 import { measureBodyGrowth } from './growth-bodies.js'
 import { measureFileGrowth } from './growth-files.js'
+import { measureMemoryBudget } from './memory-budget.js'
 import { measureOverload } from './overload.js'
 import { runBenchmark } from './run-benchmark.js'
 import { measureThroughput } from './throughput.js'
@@ -17,6 +18,7 @@ const parts = {
   models: measureThroughput,
   nodes: measureNodeCost,
   memory: measureMemory,
+  budget: measureMemoryBudget,
   overload: measureOverload,
   cycles: measureCycles,
   count: measureModelCount,

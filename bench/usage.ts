@@ -1,5 +1,5 @@
 // What a server uses, from Linux's /proc.
-import { readdir, readFile } from 'node:fs/promises'
+import { readdir, readFile, writeFile } from 'node:fs/promises'
 import type { RunningServer } from './servers.js'
 
 type Process = Pick<RunningServer, 'pid'>
@@ -12,6 +12,16 @@ export async function cpuSeconds({ pid }: Process): Promise<number> {
 
 export async function residentMegabytes({ pid }: Process): Promise<number> {
   return Number(/VmRSS:\s+(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1000
+}
+
+export async function peakMegabytes({ pid }: Process): Promise<number> {
+  return Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1000
+}
+
+/** Makes Linux forget the peak so far, and gives what is resident now. */
+export async function forgetPeak({ pid }: Process): Promise<number> {
+  await writeFile(`/proc/${pid}/clear_refs`, '5')
+  return peakMegabytes({ pid })
 }
 
 export async function descriptors({ pid }: Process): Promise<number> {

@@ -129,6 +129,7 @@ export function buildParts({
   const metrics = new Metrics(metricList, logFiles, () => ({
     unfinishedJobs: jobs.counts,
     plainDemand: inference.demand,
+    memory,
   }))
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)

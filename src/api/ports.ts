@@ -3,8 +3,8 @@ import type { Certificate } from '../access/certificate.js'
 import { isSameAddress, isSecure } from '../config/address.js'
 import type { Cancel } from '../core/clock.js'
 import type { AccessLog } from '../core/observer.js'
+import type { RequestMemory } from '../core/request-memory.js'
 import { GrpcPorts, type GrpcUrls } from './grpc/grpc-ports.js'
-import { BodyReader } from './http/body.js'
 import { createCors } from './http/cors.js'
 import { openGate } from './http/gate.js'
 import { Listener } from './http/listener.js'
@@ -16,6 +16,7 @@ import { descriptionRoutes } from './torchserve/description-routes.js'
 export interface PortsOptions extends RoutingOptions {
   /** Undefined if no port uses TLS. */
   readonly certificate: Certificate | undefined
+  readonly memory: { readonly requests: RequestMemory }
   readonly metrics: RoutingOptions['metrics'] & {
     readonly accessLog: AccessLog | undefined
     countResponse(status: number): void
@@ -60,7 +61,8 @@ export class Ports {
         // As in TorchServe, a caller with no key does not learn which paths exist.
         fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, options),
         cors: createCors(config),
-        bodies: new BodyReader(config.max_request_size, config.job_queue_bytes),
+        memory: options.memory.requests,
+        maxRequestBytes: config.max_request_size,
         refusals: new RefusalPacer(),
         idleMs: config.client_idle_timeout * 1000,
         logger,

@@ -1,14 +1,29 @@
+import type { Failure } from './errors.js'
 import type { AnswerListener, Ending, Payload, Timing } from './inference.js'
+import { chunkOverheadBytes, type Reservation } from './request-memory.js'
 
 /** For a caller that cannot stream: it hears only the end, with any chunks joined into the answer. */
 export function inOnePiece(
   listener: (ending: Ending, timing: Timing, version?: string) => void,
+  reservation?: Reservation,
 ): AnswerListener {
   const chunks: Payload[] = []
+  let heldBytes = 0
+  let failure: Failure | undefined
   return (outcome, timing, version) => {
-    if (outcome.kind === 'chunk') chunks.push(outcome.payload)
-    else if (outcome.kind === 'failed') listener(outcome, timing, version)
-    else listener({ kind: 'done', payload: joinChunks(chunks, outcome.payload) }, timing, version)
+    if (outcome.kind === 'chunk') {
+      const bytes = outcome.payload.data.length + chunkOverheadBytes
+      failure ??= reservation?.reserveBacklog('result', bytes)
+      if (failure !== undefined) return
+      chunks.push(outcome.payload)
+      heldBytes += bytes
+      return
+    }
+    reservation?.release('result', heldBytes)
+    const all = chunks.splice(0)
+    if (outcome.kind === 'failed') listener(outcome, timing, version)
+    else if (failure !== undefined) listener({ kind: 'failed', failure }, timing, version)
+    else listener({ kind: 'done', payload: joinChunks(all, outcome.payload) }, timing, version)
   }
 }
 

@@ -1,4 +1,5 @@
 import type { Failure } from './errors.js'
+import type { Reservation } from './request-memory.js'
 import type { NodeCall, NodeReport, RunJournal } from './run.js'
 
 export type Headers = Readonly<Record<string, string | string[] | undefined>>
@@ -39,6 +40,8 @@ export interface InferenceRequest {
   readonly item?: number | undefined
   /** Set when a workflow calls one of its nodes. */
   readonly node?: NodeCall | undefined
+  /** Where the results that are gathered for it count. Unset for nodes and the server's own checks. */
+  readonly reservation?: Reservation | undefined
   /** Set for a job. */
   readonly journal?: RunJournal | undefined
 }

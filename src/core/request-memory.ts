@@ -1,11 +1,11 @@
 import type { Clock } from './clock.js'
 import type { Failure } from './errors.js'
 
-export type MemoryKind = 'request' | 'result' | 'response'
+export type MemoryKind = 'overhead' | 'body' | 'result' | 'response'
 
-/** The other end of a request's connection. */
+/** The client's end of a request. */
 export interface Peer {
-  /** It moves as the client sends or reads. Undefined while the server is not waiting for it. */
+  /** How many bytes it has sent or read. Undefined unless the server is waiting for it. */
   readonly position: number | undefined
   /** Ends the request, to free what it holds. */
   drop(): void
@@ -14,25 +14,25 @@ export interface Peer {
 export const noMemory: Failure = {
   code: 'UNAVAILABLE',
   message: 'The server has no memory free for this request.',
-  detail: 'Other requests hold all of request_memory_budget. Try again later, or raise it.',
+  detail: 'Other requests hold request_memory_budget. Try again later, or raise it.',
 }
+
+/** About what a request's objects and headers take. A response of this size needs no more. */
+export const requestOverheadBytes = 8 * 1024
+/** About what it takes to keep one chunk, however short. */
+export const chunkOverheadBytes = 256
 
 const checkMs = 250
 /** A client has stalled once it has moved less than `minProgressBytes` in this many checks. */
-const stalledChecks = 3
+const stalledChecks = 2
 const minProgressBytes = 16 * 1024
-
-interface Progress {
-  readonly peer: Peer
-  position: number | undefined
-  idleChecks: number
-}
+/** Past this, only size decides who is dropped first. */
+const maxIdleChecks = 40
 
 /** The memory budget's account of what is held for requests, on every port. */
 export class RequestMemory {
-  readonly bytesByKind: Record<MemoryKind, number> = { request: 0, result: 0, response: 0 }
-  /** Those that may be waiting for their client. */
-  readonly watched = new Map<Reservation, Progress>()
+  readonly bytesByKind = noBytes()
+  readonly reservations = new Set<Reservation>()
   bytes = 0
   /** One request at a time may outgrow the budget, so that any of an allowed size can be served. */
   #oversize: Reservation | undefined
@@ -45,72 +45,90 @@ export class RequestMemory {
     private readonly clock: Clock,
   ) {}
 
-  /** Drops stalled clients, the longest stalled first, if that is what it takes. */
+  /** The caller must close it. A job has no peer. */
+  open(peer?: Peer): Reservation {
+    const reservation = new Reservation(this, peer)
+    this.reservations.add(reservation)
+    reservation.add('overhead', requestOverheadBytes)
+    if (!this.#isChecking) this.#checkLater()
+    return reservation
+  }
+
+  /** Drops stalled clients if that is enough: first those that have held the most for longest. */
   makeRoom(reservation: Reservation, bytes: number): boolean {
-    if (this.#fits(reservation, bytes)) return true
-    const stalled = [...this.watched]
-      .filter(([other, { idleChecks }]) => other !== reservation && idleChecks >= stalledChecks)
-      .sort(([a, one], [b, other]) => other.idleChecks - one.idleChecks || b.bytes - a.bytes)
-    for (const [other, { peer }] of stalled) {
-      if (peer.position === undefined) continue
-      other.close()
-      peer.drop()
-      if (this.#fits(reservation, bytes)) return true
+    const shortfall = this.#shortfall(reservation, bytes)
+    if (shortfall <= 0) return true
+    const stalled = [...this.reservations].filter((it) => it !== reservation && it.isStalled)
+    if (stalled.reduce((sum, it) => sum + it.bytes, 0) < shortfall) return false
+    for (const other of stalled.sort((a, b) => b.bytes * b.idleChecks - a.bytes * a.idleChecks)) {
+      other.drop()
+      if (this.#shortfall(reservation, bytes) <= 0) return true
     }
     return false
   }
 
-  watch(reservation: Reservation, peer: Peer): void {
-    if (this.watched.has(reservation)) return
-    this.watched.set(reservation, { peer, position: peer.position, idleChecks: 0 })
-    if (!this.#isChecking) this.#checkLater()
-  }
-
   /** A request must leave room for four more of its size, so large ones never crowd out smaller. */
-  #fits(reservation: Reservation, bytes: number): boolean {
+  #shortfall(reservation: Reservation, bytes: number): number {
     const { limitBytes } = this
     const size = reservation.bytes + bytes
     const excess = Math.max(0, (this.#oversize?.bytes ?? 0) - limitBytes / 2)
     if (size <= limitBytes / 2)
-      return this.bytes - excess + bytes + Math.min(4 * size, limitBytes / 4) <= limitBytes
+      return this.bytes - excess + bytes + Math.min(4 * size, limitBytes / 4) - limitBytes
     if (excess === 0) this.#oversize = reservation
-    return this.#oversize === reservation
+    return this.#oversize === reservation ? 0 : excess
   }
 
   /** Checks are counted, and not time, so a blocked server does not count against a client. */
   #checkLater(): void {
-    this.#isChecking = this.watched.size > 0
+    this.#isChecking = this.reservations.size > 0
     if (!this.#isChecking) return
     this.clock.after(checkMs, () => {
-      for (const progress of this.watched.values()) {
-        const { position } = progress.peer
-        const moved = Math.abs((position ?? Number.NaN) - (progress.position ?? Number.NaN))
-        if (moved < minProgressBytes) progress.idleChecks += 1
-        else Object.assign(progress, { position, idleChecks: 0 })
-      }
+      for (const reservation of this.reservations) reservation.checkProgress()
       this.#checkLater()
     })
   }
 }
 
-/** What one request holds. Once it is closed, nothing counts, so late work cannot leak. */
+/** What one request holds. Once it is closed nothing counts, so work that ends late cannot leak. */
 export class Reservation {
   bytes = 0
-  readonly #byKind: Record<MemoryKind, number> = { request: 0, result: 0, response: 0 }
-  #isClosed = false
+  idleChecks = 0
+  readonly #byKind = noBytes()
+  #position: number | undefined
+  #owners = 1
 
-  constructor(readonly memory: RequestMemory) {}
+  constructor(
+    private readonly memory: RequestMemory,
+    private readonly peer: Peer | undefined,
+  ) {}
 
-  /** Returns false, and counts nothing, if there is no room. */
-  reserve(kind: MemoryKind, bytes: number): boolean {
-    if (!this.#isClosed && !this.memory.makeRoom(this, bytes)) return false
+  get isStalled(): boolean {
+    return this.idleChecks >= stalledChecks && !this.#hasMoved(this.peer?.position)
+  }
+
+  bytesOf(kind: MemoryKind): number {
+    return this.#byKind[kind]
+  }
+
+  /** Counts the bytes, or else gives the refusal. Work for a client that has gone gets no more. */
+  reserve(kind: MemoryKind, bytes: number): Failure | undefined {
+    if (this.#owners <= 0 || !this.memory.makeRoom(this, bytes)) return noMemory
     this.add(kind, bytes)
-    return true
+    return undefined
+  }
+
+  /** As `reserve`, for one more piece of what has no size limit of its own. */
+  reserveBacklog(kind: MemoryKind, bytes: number): Failure | undefined {
+    const { maxBacklogBytes } = this.memory
+    const held = this.#byKind[kind]
+    if (held === 0 || held + bytes <= maxBacklogBytes) return this.reserve(kind, bytes)
+    const message = `The request's ${kind}s hold over ${maxBacklogBytes} bytes at once.`
+    return { code: 'INTERNAL', message, detail: 'Ask for less, or raise request_memory_budget.' }
   }
 
   /** For bytes that cannot be refused. */
   add(kind: MemoryKind, bytes: number): void {
-    if (this.#isClosed) return
+    if (this.#owners <= 0) return
     this.#byKind[kind] += bytes
     this.bytes += bytes
     this.memory.bytesByKind[kind] += bytes
@@ -121,20 +139,43 @@ export class Reservation {
     this.add(kind, -bytes)
   }
 
-  bytesOf(kind: MemoryKind): number {
-    return this.#byKind[kind]
-  }
-
-  /** From now on, a client that stalls may be dropped when room is short. */
-  watch(peer: Peer): void {
-    if (!this.#isClosed) this.memory.watch(this, peer)
+  /** For work that keeps the bytes though the client has gone. It then takes one more `close`. */
+  retain(): void {
+    if (this.#owners > 0) this.#owners += 1
   }
 
   close(): void {
-    this.release('request')
-    this.release('result')
-    this.release('response')
-    this.#isClosed = true
-    this.memory.watched.delete(this)
+    if (this.#owners === 1) {
+      this.release('overhead')
+      this.release('body')
+      this.release('result')
+      this.release('response')
+      this.memory.reservations.delete(this)
+    }
+    this.#owners -= 1
   }
+
+  drop(): void {
+    this.close()
+    this.peer?.drop()
+  }
+
+  checkProgress(): void {
+    const position = this.peer?.position
+    if (this.#hasMoved(position)) {
+      this.#position = position
+      this.idleChecks = 0
+    } else if (this.idleChecks < maxIdleChecks) {
+      this.idleChecks += 1
+    }
+  }
+
+  #hasMoved(position: number | undefined): boolean {
+    if (position === undefined || this.#position === undefined) return true
+    return Math.abs(position - this.#position) >= minProgressBytes
+  }
+}
+
+function noBytes(): Record<MemoryKind, number> {
+  return { overhead: 0, body: 0, result: 0, response: 0 }
 }

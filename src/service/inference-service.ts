@@ -116,7 +116,9 @@ export class InferenceService {
         live: servable.first,
         send: (to, sending) => {
           const { isCopy, onStart, onEffects, listener: end } = sending
-          const given = isCopy ? { arrivedAt: undefined, isCheck: true } : { onStart, onEffects }
+          const given = isCopy
+            ? { arrivedAt: undefined, isCheck: true, reservation: undefined }
+            : { onStart, onEffects }
           return this.#send(to, { ...request, ...given }, list && tentatively(list, sending), end)
         },
       },

@@ -60,9 +60,11 @@ export function tentatively(list: ItemList, { onItem, isDropped }: Sending): Ite
 /** What the lists for one model or workflow share. */
 interface Share {
   lists: number
-  bytes: number
 }
 
+/** A route keeps a list's body as parsed values too, which take about this many times as much. */
+const parsedPerByte = 3
+const bytesPerItem = 32
 const bytesPerToken = 3
 /** A text model reads about this much at most. */
 const mostCountedBytes = 2000
@@ -83,7 +85,7 @@ export class ListCalls {
     list: ItemList,
     listener: OutcomeListener,
   ): Cancel {
-    const share = this.#shares.get(target) ?? { lists: 0, bytes: 0 }
+    const share = this.#shares.get(target) ?? { lists: 0 }
     this.#shares.set(target, share)
     const run = new ListRun(target, request, list, share, this.clock, listener)
     run.start()
@@ -99,6 +101,7 @@ class ListRun {
   #weight = 0
   #next = 0
   #answerBytes = 0
+  #reservedBytes = 0
   #timing: Timing = noTiming
   #isOver = false
 
@@ -115,28 +118,27 @@ class ListRun {
   }
 
   start(): void {
-    const { share, target } = this
-    const { jobQueueSize, jobQueueBytes } = target.first.settings
-    const isFull = share.lists >= jobQueueSize + target.capacity || share.bytes > jobQueueBytes
-    this.#count(1)
-    if (!isFull) {
-      this.#fill()
-      return
-    }
-    this.fail({
-      code: 'UNAVAILABLE',
-      message: `"${target.name}" has too many lists under way.`,
-      detail: 'Try again later, add workers, or raise jobQueueSize and jobQueueBytes.',
-    })
+    const { share, target, request, list } = this
+    const isFull = share.lists++ >= target.first.settings.jobQueueSize + target.capacity
+    const refusal: Failure | undefined = isFull
+      ? {
+          code: 'UNAVAILABLE',
+          message: `"${target.name}" has too many lists under way.`,
+          detail: 'Try again later, add workers, or raise jobQueueSize.',
+        }
+      : this.#reserve(parsedPerByte * request.body.length + bytesPerItem * list.count)
+    if (refusal === undefined) this.#fill()
+    else this.fail(refusal)
   }
 
   fail(failure: Failure): void {
     this.#end({ kind: 'failed', failure })
   }
 
-  #count(sign: 1 | -1): void {
-    this.share.lists += sign
-    this.share.bytes += sign * this.request.body.length
+  #reserve(bytes: number): Failure | undefined {
+    const refusal = this.request.reservation?.reserve('result', bytes)
+    if (refusal === undefined) this.#reservedBytes += bytes
+    return refusal
   }
 
   #fill(): void {
@@ -168,7 +170,7 @@ class ListRun {
       this.#underWay.delete(position)
       this.#weight -= weight
       if (!this.#isOver) this.#take(position, ending, timing)
-    })
+    }, request.reservation)
     const cancel = this.target.infer(item, hear)
     if (!this.#isOver) this.#underWay.set(position, cancel)
   }
@@ -190,7 +192,9 @@ class ListRun {
     this.#answerBytes += answer.data.length
     if (this.#answerBytes > jobQueueBytes)
       throw errorFrom(answerTooLarge(this.#answerBytes, { maxBytes: jobQueueBytes, isList: true }))
-    this.list.keep(position, answer)
+    const refusal = this.#reserve(answer.data.length)
+    if (refusal === undefined) this.list.keep(position, answer)
+    else this.fail(refusal)
   }
 
   #guard(position: number, step: () => unknown): void {
@@ -211,7 +215,8 @@ class ListRun {
   #end(ending: Ending): void {
     if (this.#isOver) return
     this.#isOver = true
-    this.#count(-1)
+    this.share.lists -= 1
+    this.request.reservation?.release('result', this.#reservedBytes)
     for (const cancel of this.#underWay.values()) cancel()
     const runMs = this.clock.now() - this.#startedAt - this.#timing.queueMs
     this.listener(ending, { ...this.#timing, runMs })

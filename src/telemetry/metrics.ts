@@ -36,7 +36,7 @@ export class Metrics {
   constructor(
     list: MetricList,
     files: Pick<LogFiles, 'accessLog' | 'metricLog'> | undefined,
-    private readonly readDemand: () => Pick<Snapshot, 'unfinishedJobs' | 'plainDemand'>,
+    private readonly readDemand: () => Pick<Snapshot, 'unfinishedJobs' | 'plainDemand' | 'memory'>,
   ) {
     this.accessLog = files?.accessLog
     this.handlerDefinitions = list.model

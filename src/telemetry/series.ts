@@ -1,4 +1,5 @@
 // What a metric of `/metrics` is made of.
+import type { RequestMemory } from '../core/request-memory.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { Distribution, FamilyTally, ModelTally } from './tallies.js'
 import type { WorkflowTally } from './workflow-tallies.js'
@@ -18,6 +19,11 @@ export interface Snapshot {
   readonly workflows: readonly WorkflowTally[]
   readonly unfinishedJobs: Readonly<Record<string, number>>
   readonly plainDemand: number
+  readonly memory: {
+    readonly modelLimitBytes: number
+    readonly modelBytes: number
+    readonly requests: RequestMemory
+  }
   readonly finishedJobs: Readonly<Record<string, number>>
   readonly versions: readonly (readonly [ModelTally, readonly ModelStatus[]])[]
 }

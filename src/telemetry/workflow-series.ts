@@ -77,6 +77,22 @@ export const workflowSeries: readonly SeriesDefinition[] = [
       one(plainDemand + sum(Object.values(unfinishedJobs))),
   },
   {
+    name: 'ortserve_memory_limit_bytes',
+    type: 'gauge',
+    help: 'The memory budget, by account.',
+    read: ({ memory }) =>
+      byLabel('account', { models: memory.modelLimitBytes, requests: memory.requests.limitBytes }),
+  },
+  {
+    name: 'ortserve_memory_held_bytes',
+    type: 'gauge',
+    help: 'What counts against the memory budget, by account and kind.',
+    read: ({ memory }) => [
+      { labels: { account: 'models', kind: 'worker' }, value: memory.modelBytes },
+      ...labelled({ account: 'requests' }, byLabel('kind', memory.requests.bytesByKind)),
+    ],
+  },
+  {
     name: 'ortserve_jobs_finished_total',
     type: 'counter',
     help: 'Jobs that have finished, by status.',

@@ -6,12 +6,14 @@ import type { NodeInput } from './node-input.js'
 
 /**
  * Calls a node for each item, as many at a time as it can work on, and gives the results in order.
- * The first item that fails ends the rest. There must be at least one item.
+ * The first item that fails, or whose result `keep` refuses, ends the rest.
+ * There must be at least one item.
  */
 export function mapNode(
   site: CallSite,
   count: number,
   inputFor: (position: number) => NodeInput,
+  keep: (result: Payload) => Failure | undefined,
   done: (ending: readonly Payload[] | Failure, position: number) => void,
 ): Cancel {
   const results = new Array<Payload>(count)
@@ -27,12 +29,13 @@ export function mapNode(
       const position = next++
       const onEnd = (ending: Ending): void => {
         underWay.delete(position)
-        if (ending.kind === 'failed') {
+        const failure = ending.kind === 'failed' ? ending.failure : keep(ending.payload)
+        if (failure !== undefined) {
           cancelAll()
-          done(ending.failure, position)
+          done(failure, position)
           return
         }
-        results[position] = ending.payload
+        if (ending.kind === 'done') results[position] = ending.payload
         if (next < count) fill()
         else if (underWay.size === 0) done(results, position)
       }

@@ -2,6 +2,7 @@ import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
 import { type Failure, isWorkerCrash } from '../core/errors.js'
 import { type Ending, failureIn } from '../core/inference.js'
+import type { Reservation } from '../core/request-memory.js'
 import type { Servable } from '../core/servable.js'
 import type { Node } from './node.js'
 import { isCallersFault } from './node-failure.js'
@@ -11,6 +12,7 @@ export interface CallSite {
   readonly node: Node
   readonly target: Servable
   readonly clock: Clock
+  readonly reservation: Reservation | undefined
   readonly wantsValue: boolean
   readonly wantedBy: number
   onAttempt(attempt: number): void
@@ -44,7 +46,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
-  { node, target, clock, wantsValue, wantedBy, onWorker }: CallSite,
+  { node, target, clock, reservation, wantsValue, wantedBy, onWorker }: CallSite,
   { id, headers, fields, rawHeaders, body, protocol, parents, values }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
@@ -93,7 +95,7 @@ function tryOnce(
     const ending: Ending = failure === undefined ? given : { kind: 'failed', failure }
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
-  })
+  }, reservation)
   const request = {
     id: `${id}:${number}`,
     headers,

@@ -1,4 +1,5 @@
 import type { Failure } from '../core/errors.js'
+import { noMemory } from '../core/request-memory.js'
 import type { NodeReport } from '../core/run.js'
 
 /** Another try would fail in the same way. */
@@ -6,12 +7,13 @@ export function isCallersFault({ status = 500 }: Failure): boolean {
   return status < 500
 }
 
-/** What the workflow's caller gets: a node's 4xx as it is, and otherwise TorchServe's error. */
+/** What the workflow's caller gets: a node's 4xx or a refusal for memory as it is, and otherwise TorchServe's error. */
 export function runFailure(
   cause: Failure,
   { name, attempts }: NodeReport,
   requestId: string,
 ): Failure {
+  if (cause.message === noMemory.message) return cause
   const where = `In node ${name} of request ${requestId}`
   if (isCallersFault(cause)) return { ...cause, detail: `${where}.` }
   const tries = attempts > 1 ? `, after ${attempts} tries` : ''

@@ -1,5 +1,12 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import { callerLeft, type Failure, failureOf, messageOf, ServeError } from '../core/errors.js'
+import {
+  answerTooLarge,
+  callerLeft,
+  type Failure,
+  failureOf,
+  messageOf,
+  ServeError,
+} from '../core/errors.js'
 import {
   deadlineOf,
   type Ending,
@@ -9,6 +16,7 @@ import {
   pastDeadline,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import { noMemory } from '../core/request-memory.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
 import type { Span, Tracer } from '../core/tracing.js'
 import type { WorkflowObserver } from '../core/workflow.js'
@@ -50,6 +58,9 @@ interface Step {
   unfinishedParents: number
   /** Once none is left, the result is let go: it may be large. */
   unstartedChildren: number
+  /** Until none is left, the result counts against the memory budget. */
+  unfinishedChildren: number
+  reservedBytes: number
   startedAt: number
   /** Undefined if it was skipped and gives nothing. */
   result: Payload | undefined
@@ -58,6 +69,9 @@ interface Step {
   /** Its latest try has left the queue. */
   isOnWorker: boolean
 }
+
+/** About what it takes to keep one result, however short. */
+const bytesPerResult = 96
 
 const parked: Failure = { code: 'CANCELLED', message: 'The server is stopping.' }
 
@@ -72,6 +86,7 @@ export class Run {
   #unfinished: number
   /** Steps that are calling their node, or saving its result. */
   #active = 0
+  #answerBytes = 0
   #cancelDeadline: Cancel | undefined
   #textFields: InferenceRequest['fields']
   #isParking = false
@@ -95,6 +110,8 @@ export class Run {
       report: { name: node.name, state: 'pending', attempts: 0, ms: 0 },
       unfinishedParents: node.parents.length,
       unstartedChildren: node.children.length,
+      unfinishedChildren: node.children.length,
+      reservedBytes: 0,
       startedAt: 0,
       result: undefined,
       cancel: undefined,
@@ -166,10 +183,13 @@ export class Run {
       .filter(({ node }) => node.isEnd)
       .map(({ node, result }): End => [node.name, result])
     try {
-      const payload = this.#request.protocol
-        ? tensorAnswerFrom(ends, this.#request, this.#responder())
-        : answerFrom(ends)
-      return { kind: 'done', payload }
+      const responder = this.#responder()
+      if (this.#request.protocol)
+        return { kind: 'done', payload: tensorAnswerFrom(ends, this.#request, responder) }
+      const payload = answerFrom(ends)
+      const bytes = Buffer.byteLength(payload.data)
+      if (bytes <= responder.maxBytes) return { kind: 'done', payload }
+      return { kind: 'failed', failure: answerTooLarge(bytes, responder) }
     } catch (error) {
       if (error instanceof ServeError) return { kind: 'failed', failure: failureOf(error) }
       const message = "The end nodes' results do not fit in one answer."
@@ -225,17 +245,19 @@ export class Run {
     step.report.state = 'running'
     this.#active += 1
     if (items === undefined) {
-      step.cancel = callNode(site, inputFor(node.spec, given, request, shared), (ending) =>
-        ending.kind === 'done'
-          ? this.#succeed(step, ending.payload)
-          : this.#fail(step, ending.failure),
-      )
+      step.cancel = callNode(site, inputFor(node.spec, given, request, shared), (ending) => {
+        if (ending.kind === 'failed') return this.#fail(step, ending.failure)
+        const refusal = this.#keep(step, ending.payload)
+        if (refusal === undefined) this.#succeed(step, ending.payload)
+        else this.#fail(step, refusal)
+      })
       return
     }
     const inputs = itemInputsFor(node.spec, given, request, shared, items)
-    step.cancel = mapNode(site, items.length, inputs, (ending, position) => {
+    const keep = (result: Payload): Failure | undefined => this.#keep(step, result)
+    step.cancel = mapNode(site, items.length, inputs, keep, (ending, position) => {
       if ('code' in ending) {
-        const where = node.spec.map === undefined ? `Item ${position}: ` : ''
+        const where = node.spec.map === undefined && ending !== noMemory ? `Item ${position}: ` : ''
         return this.#fail(step, { ...ending, message: where + ending.message })
       }
       try {
@@ -244,6 +266,28 @@ export class Run {
         this.#fail(step, { code: 'INTERNAL', message: messageOf(error) })
       }
     })
+  }
+
+  /** Counts a result, or gives the reason why it cannot be kept. The answer has a limit of its own. */
+  #keep(step: Step, { data }: Payload): Failure | undefined {
+    const { reservation } = this.#request
+    if (step.givesBody) {
+      this.#answerBytes += data.length
+      const limit = this.#responder()
+      if (this.#answerBytes > limit.maxBytes)
+        return answerTooLarge(`at least ${this.#answerBytes}`, limit)
+    }
+    const bytes = data.length + bytesPerResult
+    const refusal = step.givesBody
+      ? reservation?.reserve('result', bytes)
+      : reservation?.reserveBacklog('result', bytes)
+    if (refusal === undefined) step.reservedBytes += bytes
+    return refusal
+  }
+
+  #forget(step: Step): void {
+    this.#request.reservation?.release('result', step.reservedBytes)
+    step.reservedBytes = 0
   }
 
   /** A user's handler would take them for inputs. */
@@ -261,6 +305,7 @@ export class Run {
       node,
       target,
       clock,
+      reservation: this.#request.reservation,
       wantsValue: !step.givesBody,
       wantedBy: this.#wantedBy(node),
       onWorker: () => {
@@ -310,6 +355,8 @@ export class Run {
   /** Returns the children that waited for this step alone. */
   #release({ node }: Step): Step[] {
     this.#unfinished -= 1
+    for (const { index } of node.parents)
+      if (--this.#stepAt(index).unfinishedChildren === 0) this.#forget(this.#stepAt(index))
     const children = node.children.map(({ index }) => this.#stepAt(index))
     return children.filter((child) => --child.unfinishedParents === 0)
   }
@@ -340,6 +387,7 @@ export class Run {
     this.#isOver = true
     this.#cancelDeadline?.()
     for (const step of this.#steps) {
+      this.#forget(step)
       // A job's node that was withdrawn will be called again.
       if (step.report.state === 'pending') step.span?.end(undefined, { 'node.state': 'pending' })
       if (step.report.state !== 'running') continue

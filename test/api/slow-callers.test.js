@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import { gatedHandler, openGate, until } from '../support/control.js'
+import { gatedHandler, openGate } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { openSocket, postHead } from '../support/sockets.js'
 
@@ -43,24 +43,4 @@ t.test('headers over the limit get 431', async (t) => {
   const server = await start(t)
   const { body } = await call(`${server.inference}/ping`, { headers: { big: 'x'.repeat(17_000) } })
   t.match(body, { code: 431, message: /over 16384 bytes/ })
-})
-
-t.test('uploads under way are bounded in bytes, and one that ends frees its share', async (t) => {
-  const server = await start(t, 'job_queue_bytes=1000000')
-  const body = Buffer.alloc(900_000)
-  t.equal((await server.predict('size', Buffer.alloc(2e6))).body, 2e6, 'one alone always fits')
-  const hog = await openSocket(t, server.inference)
-  hog.socket.write(postHead('/predictions/size', 1e6))
-  hog.socket.write(body)
-  const refusal = await until(async () => {
-    const answer = await server.predict('size', body)
-    if (hog.seen.text !== '') return hog.seen.text
-    return (
-      answer.status === 503 && `retry-after: ${answer.headers.get('retry-after')} ${answer.text}`
-    )
-  })
-  t.match(refusal, /retry-after: 1.*job_queue_bytes/s)
-  t.equal((await server.predict('size', 'small')).body, 5)
-  hog.socket.destroy()
-  await until(async () => (await server.predict('size', body)).status === 200)
 })

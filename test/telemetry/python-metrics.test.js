@@ -1,6 +1,7 @@
 import { hostname } from 'node:os'
 import t from 'tap'
 import { defaultMetricList } from '../../dist/src/config/metric-list.js'
+import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
 import { Metrics } from '../../dist/src/telemetry/metrics.js'
 
 const host = hostname()
@@ -12,7 +13,12 @@ function setUp(list = defaultMetricList) {
   const [lines, warnings] = [[], []]
   const metricLog = (line, value, ids) =>
     lines.push(line(value, 5000, ids).replace(`#hostname:${host}`, '#hostname:H'))
-  const metrics = new Metrics(list, { metricLog }, () => ({ unfinishedJobs: {}, plainDemand: 0 }))
+  const memory = new MemoryBudget({ totalBytes: 1e9, maxMessageBytes: 1, queueBytes: 1 })
+  const metrics = new Metrics(list, { metricLog }, () => ({
+    unfinishedJobs: {},
+    plainDemand: 0,
+    memory,
+  }))
   const observe = (version) => {
     const status = () => ({ version, workers: [], queued: 0, running: 0 })
     const observer = metrics.observeModel('m', version, status, { warn: (it) => warnings.push(it) })

@@ -81,6 +81,7 @@ async function rig(
     name: 'w',
     files: { spec, digest: 'd' },
     group: { members },
+    maxResponseBytes: 1e6,
     clock,
     logger: deaf,
     observe: () => deaf,

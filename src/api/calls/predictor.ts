@@ -5,7 +5,6 @@ import { duration } from '../../config/values.js'
 import { errorFrom, serverStopping } from '../../core/errors.js'
 import {
   type AnswerListener,
-  deadlineOf,
   type InferenceRequest,
   type OutcomeListener,
   pastDeadline,
@@ -13,7 +12,7 @@ import {
 } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import { badRequest } from '../../formats/bad-request.js'
-import { shortIdOf } from '../../jobs/job-store.js'
+import { type Job, shortIdOf } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { ItemList } from '../../service/list-calls.js'
@@ -57,46 +56,62 @@ export function createPredictor({
   logger,
   countUndelivered,
 }: PredictorOptions): Predictor {
-  function reportUndelivered(
-    { id }: Exchange,
-    target: Target,
-    cause: string,
-    jobId?: string,
-  ): void {
-    countUndelivered(target)
-    const advice =
-      jobId === undefined
-        ? 'With an Idempotency-Key or "Prefer: respond-async", the answer would have been kept.'
-        : 'The job keeps it.'
-    logger.warn(
-      { requestId: id, jobId: jobId && shortIdOf(jobId) },
-      `The answer of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
-    )
+  /** Made apart from the request, whose body it would keep for as long as a reset may come. */
+  function lossReporter({ id }: Exchange, target: Target, jobId?: string): (cause: string) => void {
+    return (cause) => {
+      countUndelivered(target)
+      const advice =
+        jobId === undefined
+          ? 'With an Idempotency-Key or "Prefer: respond-async", the answer would have been kept.'
+          : 'The job keeps it.'
+      logger.warn(
+        { requestId: id, jobId: jobId && shortIdOf(jobId) },
+        `The answer of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
+      )
+    }
   }
 
-  async function predictAsJob(
-    exchange: Exchange,
+  /** The body counts until it is stored, even if its client leaves first. */
+  async function submit(
+    { raw, reservation }: Exchange,
     target: Target,
     request: InferenceRequest,
     key: string | undefined,
+  ): Promise<Job> {
+    const caller = access?.callerOf?.(raw.headers.authorization)
+    const chosen = inference.choose(target, request.headers)
+    reservation.retain()
+    try {
+      return await jobs.submit(target, request, key, chosen, caller)
+    } finally {
+      reservation.release('body')
+      reservation.close()
+    }
+  }
+
+  /** It is not given the request, so that a client who waits keeps no body. */
+  async function answerAsJob(
+    exchange: Exchange,
+    target: Target,
+    submitted: Promise<Job>,
+    timeoutMs: number | undefined,
     { respondAsync, waitMs }: Preferences,
   ): Promise<void> {
-    const caller = access?.callerOf?.(exchange.raw.headers.authorization)
-    const chosen = inference.choose(target, request.headers)
-    const job = await jobs.submit(target, request, key, chosen, caller)
+    const job = await submitted
     if (respondAsync && waitMs === 0) {
       exchange.addHeader('preference-applied', 'respond-async')
       sendAccepted(exchange, job)
       return
     }
-    exchange.watchDelivery((cause) => reportUndelivered(exchange, target, cause, job.id))
+    exchange.watchDelivery(lossReporter(exchange, target, job.id))
     // The caller's time limit ends its wait, and not the job.
-    const remainingMs = Math.max(0, deadlineOf(request) - performance.now())
+    const deadline = exchange.startedAt + (timeoutMs ?? Number.POSITIVE_INFINITY)
+    const remainingMs = Math.max(0, deadline - performance.now())
     const limitMs = Math.min(remainingMs, respondAsync ? waitMs : remainingMs)
     const unfinished = await sendResult(exchange, jobs, job.id, limitMs)
     if (unfinished === undefined) return
     if (respondAsync) return sendAccepted(exchange, unfinished)
-    const failure = jobs.isParked ? serverStopping : pastDeadline(request)
+    const failure = jobs.isParked ? serverStopping : pastDeadline({ timeoutMs })
     exchange.fail({ ...failure, detail: 'The job is kept. Send the same request again.' })
   }
 
@@ -116,6 +131,7 @@ export function createPredictor({
       version: target.version,
       arrivedAt,
       timeoutMs,
+      reservation: exchange.reservation,
     }
     const mayBeJob = (headers.prefer ?? headers['idempotency-key']) !== undefined
     if (mayBeJob) {
@@ -125,7 +141,8 @@ export function createPredictor({
       const key = String(headers['idempotency-key'] ?? '').replace(/^"(.*)"$/, '$1') || undefined
       if (key !== undefined && !canBeJob) throw errorFrom(idempotencyKeyRefused)
       if (canBeJob && (preferences.respondAsync || key !== undefined)) {
-        exchange.guard(() => predictAsJob(exchange, target, request, key, preferences))
+        const submitted = submit(exchange, target, request, key)
+        exchange.guard(() => answerAsJob(exchange, target, submitted, timeoutMs, preferences))
         return
       }
     }
@@ -135,10 +152,7 @@ export function createPredictor({
       else route.relay(outcome, timing)
     }
     const cancel = inference.infer(target, request, hear, route?.list)
-    exchange.watchDelivery((cause) => {
-      cancel()
-      reportUndelivered(exchange, target, cause)
-    })
+    exchange.watchDelivery(lossReporter(exchange, target), cancel)
   }
 }
 

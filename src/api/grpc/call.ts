@@ -1,10 +1,11 @@
-import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js'
+import { Metadata } from '@grpc/grpc-js'
 import type { SequenceScope } from '../../access/sequence-scope.js'
 import type { Cancel } from '../../core/clock.js'
 import { callerLeft, serverStopping } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
+import type { Reservation } from '../../core/request-memory.js'
 import { toHundredths } from '../calls/answer.js'
 import { uploadLimitMs } from '../http/client-error.js'
 import { cutShort } from '../http/connections.js'
@@ -12,6 +13,7 @@ import { asHeader, versionHeader } from '../http/model-version.js'
 import type { RefusalPacer } from '../http/refusal-pacer.js'
 import { requestIdFrom } from '../http/request-id.js'
 import { failureOfThrown } from '../http/thrown.js'
+import type { CallStream, CountedStream } from './counted-stream.js'
 import type { GatedMethod } from './service.js'
 import { codes, pastGrpcDeadline, type Status, statusOf } from './status.js'
 import { asMetadata, descriptionOf } from './trailers.js'
@@ -25,18 +27,17 @@ export interface CallOptions {
   readonly scopeSequence: SequenceScope
 }
 
-export type CallStream = ServerDuplexStream<object, object>
-
 const ok: Status = { code: codes.OK, message: '' }
 const noRequest: Status = { code: codes.INTERNAL, message: 'The call ended with no request.' }
 const tooSlow: Status = {
   code: codes.DEADLINE_EXCEEDED,
   message: `The request did not arrive within ${uploadLimitMs / 1000} s.`,
 }
-/** The library answers the last two itself, and does not say which it was. */
+const malformed: Status = { code: codes.INTERNAL, message: 'Error deserializing request' }
+/** The library answers the latter itself, and does not say which it was. */
 const neverArrived: Status = {
   code: codes.CANCELLED,
-  message: 'No request was read: the caller left, or it was malformed or over max_request_size.',
+  message: 'No request was read: the caller left, or it was over max_request_size.',
 }
 /** A caller's own timer ends its call a little before the server's would. */
 const deadlineSlackMs = 20
@@ -44,6 +45,8 @@ const deadlineSlackMs = 20
 /** One call of any kind, from its key to its status and its log record. */
 export class Call {
   readonly id: string
+  readonly reservation: Reservation
+  readonly #counted: CountedStream
   readonly #stream: CallStream
   readonly #method: GatedMethod
   readonly #options: CallOptions
@@ -59,7 +62,10 @@ export class Call {
   #isStopping = false
   #uploadTimer: NodeJS.Timeout | undefined
 
-  constructor(stream: CallStream, method: GatedMethod, options: CallOptions) {
+  constructor(counted: CountedStream, method: GatedMethod, options: CallOptions) {
+    const { stream } = counted
+    this.reservation = counted.reservation
+    this.#counted = counted
     this.#stream = stream
     this.#method = method
     this.#options = options
@@ -98,19 +104,24 @@ export class Call {
     const { messages, request, takesStream } = this.#method
     // An empty message is not waited for, so a probe, which has no key, cannot make us hold bytes.
     if (!takesStream && Object.keys(messages[request] ?? {}).length === 0) {
-      void this.#take({})
+      void this.#take(Buffer.alloc(0))
       return
     }
     if (!takesStream) this.#uploadTimer = setTimeout(() => this.#end(tooSlow), uploadLimitMs)
-    stream.on('data', (message: object) => void this.#take(message))
+    stream.on('data', (message: Buffer) => void this.#take(message))
     stream.once('end', () => {
       this.#hasAllRequests = true
       if (this.#state === 'waiting') this.#end(takesStream ? ok : noRequest)
     })
+    this.#counted.startReading(
+      () => this.#state === 'waiting',
+      (status) => this.#end(status),
+    )
   }
 
   send(response: object): void {
-    if (this.#state !== 'ended') this.#stream.write(response)
+    const refusal = this.#state === 'ended' ? undefined : this.#counted.write(response)
+    if (refusal !== undefined) this.#end(refusal)
   }
 
   /** Calls back if the call is broken off while a request is in hand. Returns what undoes that. */
@@ -143,9 +154,11 @@ export class Call {
     else if (this.#method.mayBeCutShort) this.#end(statusOf(cutShort))
   }
 
-  async #take(request: object): Promise<void> {
+  async #take(message: Buffer): Promise<void> {
     const { overlap = 1 } = this.#method
     if (this.#state === 'ended' || this.#inHand === overlap) return
+    const request = this.#counted.decode(message)
+    if (request === undefined) return this.#end(malformed)
     clearTimeout(this.#uploadTimer)
     this.#state = 'working'
     this.#requests += 1
@@ -156,6 +169,7 @@ export class Call {
     } catch (error) {
       status = statusOf(failureOfThrown(error, this.id, this.#options.logger))
     }
+    this.#counted.release(message)
     if (--this.#inHand === 0) this.#giveUps.clear()
     if (status !== undefined || !this.#method.takesStream) this.#end(status ?? ok)
     else this.#goOn()

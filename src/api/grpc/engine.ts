@@ -2,12 +2,12 @@
 import type { Socket } from 'node:net'
 import { type ConnectionInjector, Server, ServerCredentials } from '@grpc/grpc-js'
 import { fromJSON, type MessageTypeDefinition } from '@grpc/proto-loader'
-import { Call, type CallOptions, type CallStream } from './call.js'
+import { Call, type CallOptions } from './call.js'
+import { type CallStream, CountedStream, type CountingOptions } from './counted-stream.js'
 import type { GatedMethod, Messages } from './service.js'
 
-export interface EngineOptions extends CallOptions {
+export interface EngineOptions extends CallOptions, CountingOptions {
   readonly methods: readonly GatedMethod[]
-  readonly maxRequestBytes: number
   readonly maxAgeMs: number | undefined
   readonly maxAgeGraceMs: number | undefined
 }
@@ -17,10 +17,15 @@ type Codec = MessageTypeDefinition<object, object>
 /** The library adds up to a tenth to an age, and Node fires a timer of over 2^31 ms at once. */
 const longestAgeMs = 1.9e9
 
+/** A call encodes and decodes its own messages, since it counts their bytes. */
+const asItIs = (bytes: Buffer): Buffer => bytes
+
 /** Speaks gRPC on the connections that it is given. */
 export class Engine {
   readonly #server: Server
   readonly #calls = new Set<Call>()
+  /** By the library's name for the peer. */
+  readonly #sockets = new Map<string, Socket>()
   #injector: ConnectionInjector
 
   constructor(options: EngineOptions) {
@@ -34,12 +39,19 @@ export class Engine {
     const codecs = new Map([...all].map((messages) => [messages, compile(messages)]))
     for (const method of options.methods) {
       const codecOf = (name: string): Codec => codecs.get(method.messages)?.[name] as Codec
+      const codec = { ...codecOf(method.request), serialize: codecOf(method.response).serialize }
       // On the wire every kind of call is the same, and only this kind is handed over before its request.
       this.#server.register(
         method.path,
-        (stream: CallStream) => this.#begin(stream, method, options),
-        codecOf(method.response).serialize,
-        codecOf(method.request).deserialize,
+        (stream: CallStream) => {
+          const socket = this.#sockets.get(stream.getPeer())
+          const call = new Call(new CountedStream(stream, socket, codec, options), method, options)
+          this.#calls.add(call)
+          stream.once('cancelled', () => this.#calls.delete(call))
+          call.start()
+        },
+        asItIs,
+        asItIs,
         'bidi',
       )
     }
@@ -52,6 +64,11 @@ export class Engine {
   }
 
   accept(socket: Socket): void {
+    const peer = `${socket.remoteAddress}:${socket.remotePort}`
+    this.#sockets.set(
+      peer,
+      socket.once('close', () => this.#sockets.delete(peer)),
+    )
     this.#injector.injectConnection(socket)
     socket.resume()
   }
@@ -69,13 +86,6 @@ export class Engine {
   /** TLS has been taken off before a connection gets here. */
   #newInjector(): ConnectionInjector {
     return this.#server.createConnectionInjector(ServerCredentials.createInsecure())
-  }
-
-  #begin(stream: CallStream, method: GatedMethod, options: CallOptions): void {
-    const call = new Call(stream, method, options)
-    this.#calls.add(call)
-    stream.once('cancelled', () => this.#calls.delete(call))
-    call.start()
   }
 }
 

@@ -7,6 +7,7 @@ import type { ServerConfig } from '../../config/server-config.js'
 import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
+import type { RequestMemory } from '../../core/request-memory.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { ManagementService } from '../../service/management-service.js'
 import { uploadLimitMs } from '../http/client-error.js'
@@ -24,6 +25,7 @@ export interface GrpcPortsOptions extends OpenInferenceOptions {
   readonly logger: Logger
   readonly access: Access | undefined
   readonly certificate: Certificate | undefined
+  readonly memory: { readonly requests: RequestMemory }
   readonly inference: InferenceService
   readonly management: ManagementService
   readonly metrics: OpenInferenceOptions['metrics'] & { readonly accessLog: AccessLog | undefined }
@@ -60,6 +62,7 @@ export class GrpcPorts {
         port,
         tls: config.enable_grpc_ssl ? certificate?.current : undefined,
         methods: apis.flatMap((api) => gatedMethods(api, options)),
+        memory: options.memory.requests,
         maxRequestBytes: config.max_request_size,
         maxAgeMs: config[`grpc_${name}_max_connection_age_ms`],
         maxAgeGraceMs: config[`grpc_${name}_max_connection_age_grace_ms`],

@@ -44,7 +44,11 @@ export function inferenceService(service: InferenceService, sequenceHeader: stri
       return await new Promise((resolve) => {
         const listener = answer(call, request, resolve)
         call.onClose(
-          service.infer(target, request, answers === 'joined' ? inOnePiece(listener) : listener),
+          service.infer(
+            target,
+            request,
+            answers === 'joined' ? inOnePiece(listener, call.reservation) : listener,
+          ),
         )
       })
     } catch (error) {
@@ -108,6 +112,7 @@ function requestFrom(
     version: model_version || undefined,
     arrivedAt: performance.now(),
     timeoutMs: call.remainingMs,
+    reservation: call.reservation,
   }
 }
 

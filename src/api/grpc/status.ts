@@ -1,5 +1,6 @@
 // From failures to gRPC statuses, as TorchServe words them.
 import { type Failure, serverStopping } from '../../core/errors.js'
+import { noMemory } from '../../core/request-memory.js'
 import { toErrorBody } from '../http/error-body.js'
 
 /** The library has these too, but is not loaded until a caller comes. */
@@ -87,8 +88,9 @@ export function queuedStatusOf(failure: Failure): Status {
   const status = statusOf(failure)
   if (failure.code === 'MODEL_NOT_FOUND' || failure.code === 'VERSION_NOT_FOUND')
     return { ...status, code: codes.INTERNAL }
-  // A stopping server stays UNAVAILABLE, on which clients and proxies try another.
-  if (failure.code === 'UNAVAILABLE' && failure.message !== serverStopping.message)
+  // A server that is stopping or full stays UNAVAILABLE, on which clients and proxies try another.
+  const isOfServer = [serverStopping.message, noMemory.message].includes(failure.message)
+  if (failure.code === 'UNAVAILABLE' && !isOfServer)
     return { ...status, code: codes.INTERNAL, reason: 'InternalServerException.()' }
   return status
 }

@@ -1,68 +1,119 @@
 import type { IncomingMessage } from 'node:http'
-import type { Failure } from '../../core/errors.js'
+import type { Cancel } from '../../core/clock.js'
+import { errorFrom, type Failure, messageOf, ServeError } from '../../core/errors.js'
+import type { Reservation } from '../../core/request-memory.js'
+import { badRequest } from '../../formats/bad-request.js'
 
-const noBody = Buffer.alloc(0)
+const noBody: Buffer = Buffer.alloc(0)
+const inflatedChunkBytes = 64 * 1024
+/** zlib's window and state, and the chunks on their way out of it. */
+const inflaterBytes = 4 * inflatedChunkBytes
 
-/** Reads the bodies of one port's requests, and bounds what they hold while they arrive. */
-export class BodyReader {
-  #heldBytes = 0
+/** Joins chunks as they come, since each would cost far more than its bytes to keep. */
+class BodyBuffer {
+  length = 0
+  #buffer = noBody
 
   constructor(
-    private readonly mostPerRequest: number,
-    private readonly mostHeld: number,
+    private readonly reservation: Reservation,
+    private readonly maxBytes: number,
   ) {}
 
-  /** Calls one of the two, unless the caller leaves first. After a refusal, the rest is discarded. */
-  read(
-    request: IncomingMessage,
-    onBody: (body: Buffer) => void,
-    onRefusal: (failure: Failure) => void,
-  ): void {
-    if (Number(request.headers['content-length']) > this.mostPerRequest) {
-      onRefusal(this.#tooLarge())
-      return
+  append(chunk: Buffer): Failure | undefined {
+    const length = this.length + chunk.length
+    // Most bodies come in one chunk, and are never copied.
+    const isFirst = this.length === 0
+    if (length > this.#buffer.length) {
+      const capacity = isFirst ? length : Math.min(4 * length, this.maxBytes)
+      const refusal = this.reservation.reserve('body', capacity - this.#buffer.length)
+      if (refusal !== undefined) return refusal
+      const grown = isFirst ? chunk : Buffer.allocUnsafe(capacity)
+      if (!isFirst) this.#buffer.copy(grown, 0, 0, this.length)
+      this.#buffer = grown
     }
-    let chunks: Buffer[] | undefined = []
-    let length = 0
-    let held = 0
-    const release = (): void => {
-      this.#heldBytes -= held
-      held = 0
-      chunks = undefined
-    }
-    const refuse = (failure: Failure): void => {
-      release()
-      onRefusal(failure)
-    }
-    request.on('data', (chunk: Buffer) => {
-      if (chunks === undefined) return
-      length += chunk.length
-      if (length > this.mostPerRequest) return refuse(this.#tooLarge())
-      // Most bodies come in one piece, and are never held.
-      if (chunks.push(chunk) === 1) return
-      if (held === 0) request.once('close', release)
-      held += chunk.length
-      this.#heldBytes += chunk.length
-      if (this.#heldBytes > this.mostHeld && this.#heldBytes > held) refuse(this.#tooMany())
-    })
-    request.on('end', () => {
-      if (chunks === undefined) return
-      const body = chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? noBody)
-      release()
-      onBody(body)
-    })
+    if (!isFirst) chunk.copy(this.#buffer, this.length)
+    this.length = length
+    return undefined
   }
 
-  #tooLarge(): Failure {
-    const message = `The request is larger than max_request_size (${this.mostPerRequest} bytes).`
-    return { code: 'REQUEST_TOO_LARGE', message }
+  /** Until it is released, the body counts by its length. */
+  take(): Buffer {
+    const unused = this.#buffer.length - this.length
+    if (unused === 0) return this.#buffer
+    this.reservation.release('body', unused)
+    const body = this.#buffer.subarray(0, this.length)
+    return unused > this.length / 8 ? Buffer.from(body) : body
   }
+}
 
-  #tooMany(): Failure {
-    return {
-      code: 'UNAVAILABLE',
-      message: 'The server is receiving too many large requests at once.',
-      detail: `Together they are over job_queue_bytes (${this.mostHeld}). Try again later.`,
-    }
+/** Calls one of the two, unless the client leaves first. After a refusal or a cancel, the rest is discarded. */
+export function readBody(
+  request: IncomingMessage,
+  reservation: Reservation,
+  maxBytes: number,
+  onBody: (body: Buffer) => void,
+  onRefusal: (failure: Failure) => void,
+): Cancel | undefined {
+  const declared = Number(request.headers['content-length'] ?? maxBytes)
+  const early = declared > maxBytes ? tooLarge('The', maxBytes) : reservation.reserve('body', 0)
+  if (early !== undefined) {
+    onRefusal(early)
+    return undefined
   }
+  let body: BodyBuffer | undefined = new BodyBuffer(reservation, declared)
+  const discard = (): void => {
+    body = undefined
+    reservation.release('body')
+  }
+  request.on('data', (chunk: Buffer) => {
+    if (body === undefined) return
+    const isTooLarge = body.length + chunk.length > maxBytes
+    const refusal = isTooLarge ? tooLarge('The', maxBytes) : body.append(chunk)
+    if (refusal === undefined) return
+    discard()
+    onRefusal(refusal)
+  })
+  request.on('end', () => {
+    const whole = body?.take()
+    body = undefined
+    if (whole !== undefined) onBody(whole)
+  })
+  return discard
+}
+
+/** Off the main thread, and never to more than `maxBytes`. The result counts as a body. */
+export async function decompress(
+  compressed: Buffer,
+  encoding: string,
+  reservation: Reservation,
+  maxBytes: number,
+): Promise<Buffer> {
+  const name = encoding.trim().toLowerCase()
+  if (name === 'identity' || name === '') return compressed
+  if (name !== 'gzip' && name !== 'deflate')
+    throw badRequest('Content-Encoding must be gzip or deflate.')
+  const { createUnzip } = await import('node:zlib')
+  const body = new BodyBuffer(reservation, maxBytes)
+  throwIf(reservation.reserve('overhead', inflaterBytes))
+  try {
+    for await (const chunk of createUnzip({ chunkSize: inflatedChunkBytes }).end(compressed)) {
+      const isTooLarge = body.length + chunk.length > maxBytes
+      throwIf(isTooLarge ? tooLarge('Decompressed, the', maxBytes) : body.append(chunk))
+    }
+    return body.take()
+  } catch (error) {
+    if (error instanceof ServeError) throw error
+    throw badRequest(`The body is not valid ${name}: ${messageOf(error)}.`)
+  } finally {
+    reservation.release('overhead', inflaterBytes)
+  }
+}
+
+function throwIf(failure: Failure | undefined): void {
+  if (failure !== undefined) throw errorFrom(failure)
+}
+
+function tooLarge(start: string, maxBytes: number): Failure {
+  const message = `${start} request is larger than max_request_size (${maxBytes} bytes).`
+  return { code: 'REQUEST_TOO_LARGE', message }
 }

@@ -6,24 +6,26 @@ import { systemCodeOf } from '../../core/errors.js'
 const forgettableAfterMs = 1000
 const resetWindowMs = 30_000
 
-/** Calls back, with the cause, if the caller cannot have got the whole answer. */
-export function watchDelivery(
+/** For a response that is over. Calls back, with the cause, if the client cannot have got it all. */
+export function checkDelivery(
   response: ServerResponse,
   startedAt: number,
   onLoss: (cause: string) => void,
 ): void {
   const { socket } = response.req
-  const check = (): void => {
-    const ms = performance.now() - startedAt
-    // A write that fails also counts as finished, but leaves its error on the socket.
-    if (!response.writableFinished || socket.errored)
-      onLoss(`the connection closed after ${toSeconds(ms)} s`)
-    else if (ms > forgettableAfterMs)
-      watchForReset(socket, () =>
-        onLoss(`the connection was reset when it was sent, after ${toSeconds(ms)} s`),
-      )
-  }
-  whenOver(response, check)
+  const ms = performance.now() - startedAt
+  // A write that fails also counts as finished, but leaves its error on the socket.
+  if (!response.writableFinished || socket.errored)
+    onLoss(`the connection closed after ${toSeconds(ms)} s`)
+  else if (ms > forgettableAfterMs)
+    watchForReset(socket, () =>
+      onLoss(`the connection was reset when it was sent, after ${toSeconds(ms)} s`),
+    )
+}
+
+/** What the system has yet to take of the writes under way. Node's own timeouts go by this too. */
+export function unsentBytes(socket: Socket): number {
+  return (socket as { _handle?: { writeQueueSize?: number } })._handle?.writeQueueSize ?? 0
 }
 
 /** Calls back once, when the answer has gone out or never can. */

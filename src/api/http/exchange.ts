@@ -1,13 +1,22 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
+import type { Cancel } from '../../core/clock.js'
 import { callerLeft, type Failure } from '../../core/errors.js'
 import type { Payload } from '../../core/inference.js'
 import type { Logger } from '../../core/logger.js'
 import type { AccessLog } from '../../core/observer.js'
+import {
+  chunkOverheadBytes,
+  noMemory,
+  type Peer,
+  type RequestMemory,
+  type Reservation,
+  requestOverheadBytes,
+} from '../../core/request-memory.js'
 import { shortIdOf } from '../../jobs/job-store.js'
-import type { BodyReader } from './body.js'
+import { readBody } from './body.js'
 import type { Cors } from './cors.js'
-import { watchDelivery, whenOver } from './delivery.js'
+import { checkDelivery, unsentBytes, whenOver } from './delivery.js'
 import { type ErrorForm, toErrorBody } from './error-body.js'
 import { withHandlersHeaders } from './handler-headers.js'
 import { asHeader, versionHeader } from './model-version.js'
@@ -18,7 +27,8 @@ export interface ExchangeOptions {
   readonly logger: Logger
   readonly logsAccess: boolean
   readonly accessLog: AccessLog | undefined
-  readonly bodies: BodyReader
+  readonly memory: RequestMemory
+  readonly maxRequestBytes: number
   readonly refusals: RefusalPacer
   readonly cors: Cors | undefined
   countResponse(status: number): void
@@ -36,12 +46,13 @@ function hasBody(status: number): boolean {
 
 /**
  * One request and its response. Every answer leaves through here, so each gets its request id, its
- * count and its log line, without the cost of fastify's per-request hooks.
+ * count, its log line and its place in the memory budget, without the cost of fastify's per-request hooks.
  */
-export class Exchange {
+export class Exchange implements Peer {
   readonly id: string
   readonly raw: IncomingMessage
   readonly startedAt = performance.now()
+  readonly reservation: Reservation
   /** Undefined for TorchServe's. */
   errorForm: ErrorForm | undefined
   /** The version of the model that answers. */
@@ -55,6 +66,11 @@ export class Exchange {
   #logFields: object | undefined
   #endedAt: number | undefined
   #wasBrokenOff = false
+  #isOver = false
+  #discardBody: Cancel | undefined
+  #onLoss: ((cause: string) => void) | undefined
+  /** It is let go with the answer, since it holds the body. */
+  #cancel: Cancel | undefined
 
   constructor(request: FastifyRequest, reply: FastifyReply, options: ExchangeOptions) {
     reply.hijack()
@@ -65,6 +81,24 @@ export class Exchange {
     this.#options = options
     this.#headers = ['x-request-id', this.id]
     if (options.cors !== undefined) this.#headers.push(...options.cors(this.raw))
+    this.reservation = options.memory.open(this)
+    whenOver(this.#response, () => this.#close())
+  }
+
+  get position(): number | undefined {
+    const { socket, complete } = this.raw
+    if (this.#endedAt !== undefined || this.reservation.bytesOf('response') > 0)
+      return socket.bytesWritten - socket.writableLength - unsentBytes(socket)
+    return complete ? undefined : socket.bytesRead
+  }
+
+  drop(): void {
+    if (this.#response.headersSent) {
+      this.raw.socket.destroy(new Error('The client stopped reading while memory was short.'))
+      return
+    }
+    this.#discardBody?.()
+    this.#refuse(noMemory)
   }
 
   /** When it was answered. Undefined until all of the answer has left the server. */
@@ -101,8 +135,10 @@ export class Exchange {
 
   /** Reads the body as bytes, whatever the method and the content type, and goes on under `guard`. */
   withBody(next: (body: Buffer) => unknown): void {
-    this.#options.bodies.read(
+    this.#discardBody = readBody(
       this.raw,
+      this.reservation,
+      this.#options.maxRequestBytes,
       // A caller that stalled, and has been told so, may still send the rest.
       (body) => {
         if (this.#endedAt === undefined) this.guard(() => next(body))
@@ -116,11 +152,11 @@ export class Exchange {
     whenOver(this.#response, listener)
   }
 
-  /** Calls back, with the cause, if the caller cannot have got the whole answer. */
-  watchDelivery(onLoss: (cause: string) => void): void {
-    watchDelivery(this.#response, this.startedAt, (cause) => {
-      if (!this.#wasBrokenOff) onLoss(cause)
-    })
+  /** If the client cannot have got the whole answer, cancels the work and calls back with the cause. */
+  watchDelivery(onLoss: (cause: string) => void, cancel?: Cancel): void {
+    this.#onLoss = onLoss
+    if (this.#endedAt === undefined) this.#cancel = cancel
+    if (this.#isOver) this.#checkDelivery()
   }
 
   /** Ends the connection if its caller reads nothing of a waiting answer for this long. */
@@ -152,14 +188,26 @@ export class Exchange {
 
   /** The whole answer, or the last chunk of a stream. */
   send(status: number, payload: Payload, error?: string): void {
-    const { data } = payload
     if (this.#endedAt !== undefined) return
     if (this.#response.destroyed) {
       this.#record(toErrorBody(callerLeft).code, callerLeft.message)
       return
     }
+    let { data } = payload
+    const bytes = Buffer.byteLength(data)
+    this.#cancel = undefined
+    this.reservation.release('body')
+    if (bytes > requestOverheadBytes) {
+      const refusal = this.reservation.reserve('response', bytes)
+      if (refusal !== undefined) {
+        this.#refuse(refusal)
+        return
+      }
+      // Node would keep both a string and its bytes.
+      if (typeof data === 'string') data = Buffer.from(data)
+    }
     if (!this.#response.headersSent) {
-      this.#headers.push('content-length', String(hasBody(status) ? Buffer.byteLength(data) : 0))
+      this.#headers.push('content-length', String(hasBody(status) ? bytes : 0))
       this.#writeHead(status, payload)
     }
     this.#response.end(data)
@@ -169,11 +217,20 @@ export class Exchange {
   }
 
   sendChunk(payload: Payload): void {
+    if (this.#endedAt !== undefined || this.#isOver) return
+    const data = typeof payload.data === 'string' ? Buffer.from(payload.data) : payload.data
+    // Its length and its line ends are writes of their own.
+    const bytes = data.length + 3 * chunkOverheadBytes
+    const refusal = this.reservation.reserveBacklog('response', bytes)
+    if (refusal !== undefined) {
+      this.#refuse(refusal)
+      return
+    }
     if (!this.#response.headersSent) this.#writeHead(payload.head?.status ?? 200, payload)
-    this.#response.write(payload.data)
+    this.#response.write(data, () => this.reservation.release('response', bytes))
   }
 
-  fail(failure: Failure): void {
+  fail(failure: Failure, isPaced = true): void {
     if (this.#endedAt !== undefined) return
     const body = toErrorBody(failure)
     const error = body.detail === undefined ? body.message : `${body.message} (${body.detail})`
@@ -189,10 +246,31 @@ export class Exchange {
     if (failure.code === 'UNAVAILABLE') {
       const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
       this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
-      this.#options.refusals.refuse(() => this.sendJson(status, json, error))
-    } else {
-      this.sendJson(status, json, error)
     }
+    if (failure.code === 'UNAVAILABLE' && isPaced)
+      this.#options.refusals.refuse(() => this.sendJson(status, json, error))
+    else this.sendJson(status, json, error)
+  }
+
+  /** At once, so that nothing more of the answer can follow. */
+  #refuse(failure: Failure): void {
+    const cancel = this.#cancel
+    this.fail(failure, false)
+    cancel?.()
+  }
+
+  #close(): void {
+    this.#isOver = true
+    this.reservation.close()
+    this.#checkDelivery()
+  }
+
+  #checkDelivery(): void {
+    const [onLoss, cancel] = [this.#onLoss, this.#cancel]
+    this.#cancel = undefined
+    if (onLoss === undefined || this.#wasBrokenOff) return
+    cancel?.()
+    checkDelivery(this.#response, this.startedAt, onLoss)
   }
 
   /** Answers that were pipelined ahead of this one go out first. */

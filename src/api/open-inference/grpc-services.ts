@@ -177,7 +177,7 @@ async function infer(
   const failed = (failure: Parameters<typeof statusOf>[0]): Answer => ({
     status: isTorchServe ? queuedStatusOf(failure) : plainly(statusOf(failure)),
   })
-  const { requestId: id, remainingMs: timeoutMs } = call
+  const { requestId: id, remainingMs: timeoutMs, reservation } = call
   let forget = (): void => {}
   try {
     const { target, callable } = calls.find(request.model_name, request.model_version)
@@ -191,9 +191,10 @@ async function infer(
       version: target.version,
       arrivedAt: performance.now(),
       timeoutMs,
+      reservation,
     } as const
     const [ending, version] = await new Promise<[Ending, string | undefined]>((resolve) => {
-      const hear = inOnePiece((last, _, by) => resolve([last, by]))
+      const hear = inOnePiece((last, _, by) => resolve([last, by]), reservation)
       forget = call.onClose(inference.infer(target, inferring, hear))
     })
     call.modelVersion = version

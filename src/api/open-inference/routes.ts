@@ -3,7 +3,7 @@
 import { jsonLengthHeader, noSharedMemory } from '../../formats/open-inference/message.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
-import { decompress } from '../http/compression.js'
+import { decompress } from '../http/body.js'
 import { withErrorText } from '../http/error-body.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
@@ -71,7 +71,9 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
         exchange.withBody((body) => {
           const encoding = exchange.raw.headers['content-encoding']
           if (encoding === undefined) return infer(exchange, body)
-          return decompress(body, encoding, maxRequestBytes).then((plain) => infer(exchange, plain))
+          return decompress(body, encoding, exchange.reservation, maxRequestBytes).then((plain) =>
+            infer(exchange, plain),
+          )
         }),
     },
     {
