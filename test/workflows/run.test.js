@@ -61,7 +61,7 @@ async function rig(
     }
     for (let i = 0; i < workers; i++) batcher.attach({ run }, ignore)
     batchers.push(batcher)
-    const status = () => ({ settings: { jobQueueSize: queueSize } })
+    const status = () => ({ settings: { jobQueueBytes: 1e9, jobQueueSize: queueSize } })
     const infer = (request, listener) => batcher.submit(request, listener)
     return {
       servable: {

@@ -1,7 +1,7 @@
 import { constants, type ServerHttp2Stream } from 'node:http2'
 import type { Socket } from 'node:net'
 import type { ServerDuplexStream } from '@grpc/grpc-js'
-import { messageOf, ServeError } from '../../core/errors.js'
+import { errorFrom, messageOf, ServeError } from '../../core/errors.js'
 import {
   chunkOverheadBytes,
   noMemory,
@@ -51,6 +51,7 @@ export class CountedStream implements Peer {
   /** Of the frames that are not yet a whole message. */
   #arrivingBytes = 0
   #bytesRead = 0
+  #inflating = 0
   #isWaiting = (): boolean => false
   #end = (_status: Status): void => {}
 
@@ -76,7 +77,7 @@ export class CountedStream implements Peer {
     const { socket } = this
     if (socket !== undefined && this.reservation.bytesOf('response') > 0)
       return socket.bytesWritten - unsentBytes(socket)
-    return this.#isWaiting() ? this.#bytesRead : undefined
+    return this.#isWaiting() && this.#inflating === 0 ? this.#bytesRead : undefined
   }
 
   drop(): void {
@@ -146,15 +147,19 @@ export class CountedStream implements Peer {
     const { reservation, options } = this
     const frames = this.#arrivingBytes
     this.#arrivingBytes = 0
+    this.#inflating += 1
     try {
       const message = await decompress(given, encoding, reservation, options.maxRequestBytes)
       reservation.release('body', frames + (message === given ? 0 : message.length))
-      if (reservation.reserve('body', bytesHeldFor(message)) === undefined) return message
+      const refusal = reservation.reserve('body', bytesHeldFor(message))
+      if (refusal !== undefined) throw errorFrom(refusal)
+      return message
     } catch (error) {
-      if (!(error instanceof ServeError) || error.code === 'BAD_REQUEST')
-        throw { code: codes.INTERNAL, details: 'Failed to decompress message' }
-      throw { code: statusOf(error).code, details: error.message }
+      if (error instanceof ServeError && error.code !== 'BAD_REQUEST')
+        throw { code: statusOf(error).code, details: error.message }
+      throw { code: codes.INTERNAL, details: 'Failed to decompress message' }
+    } finally {
+      this.#inflating -= 1
     }
-    throw { code: codes.UNAVAILABLE, details: noMemory.message }
   }
 }

@@ -59,6 +59,8 @@ export class Exchange implements Peer {
   modelVersion: string | undefined
   /** Of the job that answers. */
   jobId: string | undefined
+  /** There was no memory for it, so the client got an error in place of its answer. */
+  wasRefused = false
   readonly #request: FastifyRequest
   readonly #response: ServerResponse
   readonly #options: ExchangeOptions
@@ -255,6 +257,7 @@ export class Exchange implements Peer {
   /** At once, so that nothing more of the answer can follow. */
   #refuse(failure: Failure): void {
     const cancel = this.#cancel
+    this.wasRefused = true
     this.fail(failure, false)
     cancel?.()
   }
