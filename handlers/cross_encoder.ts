@@ -1,10 +1,9 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
-import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import type { Tensors } from '../src/core/tensor.js'
 import { oneOf, text } from '../src/formats/fields.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
-import { readSettings } from './shared/settings.js'
+import { handlerFrom, readSettings } from './shared/settings.js'
 import { encoderSchema, loadEncoder } from './text/encoder.js'
 import { chooseActivation, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
 import { withUsage } from './text/usage.js'
@@ -23,7 +22,7 @@ const forOneScore: ByClass = { Identity: 'none', Sigmoid: 'sigmoid', Tanh: 'tanh
 /** The sigmoid of their difference is their softmax. */
 const forNoAndYes: ByClass = { Identity: 'none', Softmax: 'sigmoid' }
 
-async function load(context: HandlerContext) {
+export default handlerFrom(async (context) => {
   const settings = readSettings(context, schema)
   const session = requireSession(context)
   const files = readSentenceModel(context.modelDir, 'scores')
@@ -56,14 +55,18 @@ async function load(context: HandlerContext) {
     return isRaw ? raw : activations[activation](raw)
   }
 
-  const declaration: Declaration = {
-    padding: encoder.padding,
-    outputs: [output],
-    samples: encoder.samples,
-    settings: { ...encoder.settings, output, activation },
+  return {
+    declaration: {
+      padding: encoder.padding,
+      outputs: [output],
+      samples: encoder.samples,
+      settings: { ...encoder.settings, output, activation },
+    },
+    preprocess: (request) => encoder.encode(request),
+    postprocess: (outputs, request) =>
+      withUsage(request, score(outputs, request.state.wantsRawScores === true)),
   }
-  return { declaration, encoder, score }
-}
+})
 
 /** Without pooling, the logits are the transformer's own, and what follows it is not in them. */
 function refuseModulesAfterLogits({ leftToGraph, modules }: SentenceModel): void {
@@ -80,15 +83,3 @@ function endsInDenseTanh({ modules }: SentenceModel, modelDir: string): boolean 
   const config = pickJsonFields(modelDir, last.configFile, { activation_function: text })
   return config.activation_function?.endsWith('.Tanh') ?? true
 }
-
-let model: Awaited<ReturnType<typeof load>>
-
-export default {
-  async initialize(context) {
-    model = await load(context)
-  },
-  declare: () => model.declaration,
-  preprocess: (request) => model.encoder.encode(request),
-  postprocess: (outputs, request) =>
-    withUsage(request, model.score(outputs, request.state.wantsRawScores === true)),
-} satisfies Handler

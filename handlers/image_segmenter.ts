@@ -1,5 +1,4 @@
 // An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
-import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import { flag } from '../src/formats/fields.js'
 import { readSomeLabels } from './classes/labels.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
@@ -8,7 +7,7 @@ import { planTransform } from './image/transform.js'
 import { tryModel } from './image/try-model.js'
 import { loadSegmenter, segmenterSchema } from './segmentation/segmenter.js'
 import { requireSession } from './shared/session.js'
-import { readSettings } from './shared/settings.js'
+import { handlerFrom, readSettings } from './shared/settings.js'
 
 const schema = { ...imageSchema, ...segmenterSchema, fastShrink: flag }
 
@@ -19,7 +18,7 @@ const kind: ModelKind = {
   threeAxes: 'NHW',
 }
 
-async function load(context: HandlerContext) {
+export default handlerFrom(async (context) => {
   const session = requireSession(context)
   const settings = { fastShrink: false, ...readSettings(context, schema) }
   const input = imageInputOf(session, settings.layout, kind)
@@ -29,21 +28,13 @@ async function load(context: HandlerContext) {
   // The answer has TorchServe's class indices, so a client looks their names up here.
   const { names, source } = readSomeLabels(context)
   const labels = { labels: source, classNames: Object.fromEntries(names) }
-  const declaration: Declaration = {
-    outputs: [segmenter.output],
-    samples: reader.samples,
-    settings: { ...reader.settings, ...segmenter.settings, ...labels },
+  return {
+    declaration: {
+      outputs: [segmenter.output],
+      samples: reader.samples,
+      settings: { ...reader.settings, ...segmenter.settings, ...labels },
+    },
+    preprocess: (request) => reader.readEach(request),
+    postprocess: (outputs) => segmenter.segment(outputs),
   }
-  return { declaration, reader, segmenter }
-}
-
-let model: Awaited<ReturnType<typeof load>>
-
-export default {
-  async initialize(context) {
-    model = await load(context)
-  },
-  declare: () => model.declaration,
-  preprocess: (request) => model.reader.readEach(request),
-  postprocess: (outputs) => model.segmenter.segment(outputs),
-} satisfies Handler
+})

@@ -1,5 +1,4 @@
 // An image in, the objects in it out. See docs/built-in-handlers.md.
-import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import { detectorSchema, loadDetector } from './detection/detector.js'
 import { type Axes, outputSize } from './image/geometry.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
@@ -7,7 +6,7 @@ import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
 import { tryModel } from './image/try-model.js'
 import { requireSession } from './shared/session.js'
-import { readSettings } from './shared/settings.js'
+import { handlerFrom, readSettings } from './shared/settings.js'
 
 const schema = { ...imageSchema, ...detectorSchema }
 
@@ -21,7 +20,7 @@ const kind: ModelKind = {
 /** An image that is not resized takes 12 bytes a pixel as a tensor, and the model copies that. */
 const maxWholePixels = 25_000_000
 
-async function load(context: HandlerContext) {
+export default handlerFrom(async (context) => {
   const session = requireSession(context)
   const settings = readSettings(context, schema)
   const input = imageInputOf(session, settings.layout, kind)
@@ -39,27 +38,18 @@ async function load(context: HandlerContext) {
   const [sample] = reader.samples
   const detector = loadDetector(context, settings, await tryModel(session, sample, kind), kind)
 
-  const declaration: Declaration = {
-    outputs: detector.outputs,
-    // One sample turns default batching off: whole photographs seldom share a size, and are large.
-    samples: detector.hasBatchAxis && !outputSize(transform) ? [sample] : reader.samples,
-    settings: { ...reader.settings, ...detector.settings },
+  return {
+    declaration: {
+      outputs: detector.outputs,
+      // One sample turns default batching off: whole photographs seldom share a size, and are large.
+      samples: detector.hasBatchAxis && !outputSize(transform) ? [sample] : reader.samples,
+      settings: { ...reader.settings, ...detector.settings },
+    },
+    async preprocess(request) {
+      const { tensors, axes } = await reader.read(request)
+      request.state.axes = axes
+      return tensors
+    },
+    postprocess: (outputs, { state }) => detector.detect(outputs, state.axes as Axes | undefined),
   }
-  return { declaration, reader, detector }
-}
-
-let model: Awaited<ReturnType<typeof load>>
-
-export default {
-  async initialize(context) {
-    model = await load(context)
-  },
-  declare: () => model.declaration,
-  async preprocess(request) {
-    const { tensors, axes } = await model.reader.read(request)
-    request.state.axes = axes
-    return tensors
-  },
-  postprocess: (outputs, { state }) =>
-    model.detector.detect(outputs, state.axes as Axes | undefined),
-} satisfies Handler
+})

@@ -1,11 +1,10 @@
 // A text in, its vector out. See docs/built-in-handlers.md.
-import type { Declaration, Handler, HandlerContext } from '../src/core/handler.js'
 import type { Tensors } from '../src/core/tensor.js'
+import { badRequest } from '../src/formats/bad-request.js'
 import { anything, flag, text } from '../src/formats/fields.js'
-import { badRequest } from './shared/errors.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
-import { readSettings } from './shared/settings.js'
+import { handlerFrom, readSettings } from './shared/settings.js'
 import { encoderSchema, loadEncoder } from './text/encoder.js'
 import { normalized, type PoolingMode, pool } from './text/pooling.js'
 import { poolingKind, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
@@ -22,7 +21,7 @@ const schema = {
 
 const tokenOutputs = ['last_hidden_state', 'token_embeddings']
 
-async function load(context: HandlerContext) {
+export default handlerFrom(async (context) => {
   const settings = readSettings(context, schema)
   const session = requireSession(context)
   const files = readSentenceModel(context.modelDir, 'vectors')
@@ -70,20 +69,28 @@ async function load(context: HandlerContext) {
     return (normalize ? normalized(vector) : vector).subarray(0, dimensions)
   }
 
-  const declaration: Declaration = {
-    padding: encoder.padding && { ...encoder.padding, ...(pooling && { [output]: { axis: 1 } }) },
-    outputs: [output],
-    samples: encoder.samples,
-    settings: {
-      ...encoder.settings,
-      output,
-      pooling: pooling ?? 'in the model',
-      normalize,
-      dimensions,
+  return {
+    declaration: {
+      padding: encoder.padding && { ...encoder.padding, ...(pooling && { [output]: { axis: 1 } }) },
+      outputs: [output],
+      samples: encoder.samples,
+      settings: {
+        ...encoder.settings,
+        output,
+        pooling: pooling ?? 'in the model',
+        normalize,
+        dimensions,
+      },
     },
+    async preprocess(request) {
+      const inputs = await encoder.encode(request)
+      request.state.skipped = await skippedFor(request.state.prompt)
+      return inputs
+    },
+    postprocess: (outputs, request) =>
+      withUsage(request, embed(outputs, Number(request.state.skipped))),
   }
-  return { declaration, encoder, skippedFor, embed }
-}
+})
 
 function refuseOtherModules({ leftToGraph }: SentenceModel): void {
   if (leftToGraph.length === 0) return
@@ -110,19 +117,3 @@ function poolingOf(
   const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM')
   return isCausal && config.is_causal !== false ? ['lasttoken'] : ['mean']
 }
-
-let model: Awaited<ReturnType<typeof load>>
-
-export default {
-  async initialize(context) {
-    model = await load(context)
-  },
-  declare: () => model.declaration,
-  async preprocess(request) {
-    const inputs = await model.encoder.encode(request)
-    request.state.skipped = await model.skippedFor(request.state.prompt)
-    return inputs
-  },
-  postprocess: (outputs, request) =>
-    withUsage(request, model.embed(outputs, Number(request.state.skipped))),
-} satisfies Handler

@@ -1,6 +1,6 @@
 // A request's replies as its answer: ranked, and then whole or as a stream. See docs/generation.md.
 import type { Generation, Prompt, ScoreOrder } from '../../src/core/generation.js'
-import { badRequest } from '../shared/errors.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import type { Parameters } from './parameters.js'
 import type { Reply } from './reply.js'
 import { scoresIn } from './reward.js'

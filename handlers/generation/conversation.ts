@@ -1,5 +1,6 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
 import { isRecord } from '../../src/core/records.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import {
   anything,
   flag,
@@ -12,7 +13,6 @@ import {
   readFields,
   text,
 } from '../../src/formats/fields.js'
-import { badRequest } from '../shared/errors.js'
 import type { Parameters } from './parameters.js'
 
 type Keyed = Readonly<Record<string, unknown>>

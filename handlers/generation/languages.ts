@@ -1,6 +1,7 @@
 // The words that tell a T5 model what to translate into.
+
+import { badRequest } from '../../src/formats/bad-request.js'
 import { preview } from '../../src/formats/fields.js'
-import { badRequest } from '../shared/errors.js'
 import { readTasks, type Suggestion, suggestionIn } from './generation-config.js'
 
 export interface Direction extends Suggestion {

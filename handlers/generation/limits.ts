@@ -1,6 +1,6 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
 import type { GraphFacts } from '../../src/core/generation.js'
-import { badRequest } from '../shared/errors.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'

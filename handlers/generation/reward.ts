@@ -1,15 +1,15 @@
 // Finds the score in a reward model's answers.
 
-import { isRecord } from '../../src/core/records.js'
+import { isRecord, parseJsonOr } from '../../src/core/records.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { preview } from '../../src/formats/fields.js'
-import { badRequest } from '../shared/errors.js'
 import type { Parameters } from './parameters.js'
 
 const wrappers = ['outputs', 'result']
 const favourable = /^(?:score|reward|positive|label_1|1|yes|good|chosen)$/i
 
 export function scoresIn(verdicts: readonly string[], parameters: Parameters): number[] {
-  const answers = verdicts.map((verdict) => unwrapped(parsed(verdict)))
+  const answers = verdicts.map((verdict) => unwrapped(parseJsonOr(verdict, verdict)))
   const labels = [...new Set(answers.filter(isRecord).flatMap((answer) => Object.keys(answer)))]
   const isSole = labels.length === 1 && !/^neg/i.test(labels[0] ?? '')
   const label = parameters.reward_label ?? labels.find((it) => isSole || favourable.test(it))
@@ -23,14 +23,6 @@ export function scoresIn(verdicts: readonly string[], parameters: Parameters): n
       `The reward_model ${JSON.stringify(parameters.reward_model)} answered ${preview(answer)}. ${fix}`,
     )
   })
-}
-
-function parsed(verdict: string): unknown {
-  try {
-    return JSON.parse(verdict)
-  } catch {
-    return verdict
-  }
 }
 
 function unwrapped(value: unknown): unknown {

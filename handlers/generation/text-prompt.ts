@@ -1,4 +1,4 @@
-import { badRequest } from '../shared/errors.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import type { Model } from './generator.js'
 import { fitted, type Room } from './limits.js'
 

@@ -1,5 +1,5 @@
 import sharp, { type Metadata } from 'sharp'
-import { badRequest, messageOf } from '../shared/errors.js'
+import { badRequest, messageOf } from '../../src/formats/bad-request.js'
 import { bmpSize, decodeBmp } from './bmp.js'
 import { formatOf, holdsPlainYCbCr, imageFormats, readFormats, readTiffTags } from './formats.js'
 import { gifToRgb } from './gif.js'

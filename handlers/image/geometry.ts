@@ -1,5 +1,6 @@
 // Sizes and offsets, rounded as torchvision, timm and transformers round them.
-import { badRequest } from '../shared/errors.js'
+
+import { badRequest } from '../../src/formats/bad-request.js'
 import type { Axis } from './kernels.js'
 import type { Size } from './pixels.js'
 

@@ -1,8 +1,8 @@
 // The half that the image handlers share: from a request to the model's input.
 import type { HandlerRequest } from '../../src/core/handler.js'
 import type { TensorInputs } from '../../src/core/tensor.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { count, type Fields, flag, oneOf } from '../../src/formats/fields.js'
-import { badRequest } from '../shared/errors.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, square } from './geometry.js'
 import { type Given, imagesIn, listToTensor } from './input.js'

@@ -1,6 +1,6 @@
 import type { Session } from '../../src/core/handler.js'
 import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
-import { messageOf } from '../shared/errors.js'
+import { messageOf } from '../../src/formats/bad-request.js'
 import type { ModelKind } from './model-input.js'
 
 /** Shows what the outputs look like. Exporters leave most of their axes unstated, or misstate them. */

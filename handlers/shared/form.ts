@@ -1,5 +1,6 @@
 // Finds a request's input, and the fields beside it.
 import type { HandlerRequest } from '../../src/core/handler.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { csvRecords, csvType, soleCell } from '../../src/formats/csv.js'
 import {
   isUrlEncodedForm,
@@ -9,7 +10,6 @@ import {
 } from '../../src/formats/forms.js'
 import { requireJson } from '../../src/formats/json.js'
 import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/formats/text.js'
-import { badRequest } from './errors.js'
 
 type Keyed = Readonly<Record<string, unknown>>
 

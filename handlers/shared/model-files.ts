@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { parseJsonOr } from '../../src/core/records.js'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/formats/fields.js'
 import { parsePythonJson } from '../../src/formats/json.js'
 import { jsonFault } from '../../src/formats/json-fault.js'
@@ -14,7 +15,8 @@ export function readJson(modelDir: string, name: string): unknown {
   if (json === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
   let content: unknown
   try {
-    content = parse(json)
+    // A vocabulary has so many keys that the second way is worth avoiding.
+    content = parseJsonOr(json, undefined) ?? parsePythonJson(json)
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${jsonFault(json, error)}`)
   }
@@ -22,15 +24,6 @@ export function readJson(modelDir: string, name: string): unknown {
   const repeated = name === 'tokenizer.json' ? undefined : repeatedKeyIn(json)
   if (repeated === undefined) return content
   throw new Error(`${name} has the key ${JSON.stringify(repeated)} twice. Keep one of them.`)
-}
-
-/** A vocabulary has so many keys that the second way is worth avoiding. */
-function parse(json: string): unknown {
-  try {
-    return JSON.parse(json)
-  } catch {
-    return parsePythonJson(json)
-  }
 }
 
 /** A JSON file, each of whose keys `schema` must list. A missing file has none. */

@@ -1,5 +1,5 @@
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { badRequest } from '../shared/errors.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { checkSize } from './size-limit.js'
 
 const highestRank = 32

@@ -2,7 +2,7 @@
 
 import { Float16Array } from '@petamoriken/float16'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { badRequest } from '../shared/errors.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { checkSize } from './size-limit.js'
 
 const magic = Buffer.from('\x93NUMPY', 'latin1')

@@ -1,6 +1,6 @@
+import { badRequest } from '../../src/formats/bad-request.js'
 import { requireJson } from '../../src/formats/json.js'
 import { decodeCharacters } from '../../src/formats/text.js'
-import { badRequest } from '../shared/errors.js'
 
 /** Parses text or bytes, whatever content type they came with. Anything else is parsed already. */
 export function asJson(source: unknown, charset?: string): unknown {

@@ -2,11 +2,11 @@
 
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/formats/csv.js'
 import { anything, flag, parsed, readFields } from '../../src/formats/fields.js'
 import { requireJson } from '../../src/formats/json.js'
 import { callerFields } from '../../src/formats/text-fields.js'
-import { badRequest } from '../shared/errors.js'
 import { describeTensor } from '../shared/session.js'
 
 /** The columns are dealt to the inputs in the model's order. */

@@ -2,8 +2,8 @@
 import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import { count, type Fields, flag, number, preview, text } from '../../src/formats/fields.js'
-import { badRequest } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import {
   describeTensor,

@@ -1,6 +1,7 @@
 // Finds the texts of a request, and what it asks to have done with them.
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
+import { badRequest } from '../../src/formats/bad-request.js'
 import {
   type Fields,
   ignored,
@@ -13,7 +14,6 @@ import {
 } from '../../src/formats/fields.js'
 import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
 import { callerFields, cutFields, serviceOptions } from '../../src/formats/text-fields.js'
-import { badRequest } from '../shared/errors.js'
 import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']

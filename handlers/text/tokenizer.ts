@@ -1,8 +1,8 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
 import { Tokenizer as RustTokenizer } from 'tokenizers'
 import { isRecord } from '../../src/core/records.js'
+import { badRequest, messageOf } from '../../src/formats/bad-request.js'
 import { number } from '../../src/formats/fields.js'
-import { badRequest, messageOf } from '../shared/errors.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
 import { readTokenizerConfig } from './tokenizer-config.js'

@@ -4,7 +4,7 @@ import { createSecureContext, type SecureContextOptions } from 'node:tls'
 import { isDeepStrictEqual } from 'node:util'
 import type { ServerValues } from '../config/server-keys.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { messageOf, ServeError } from '../core/errors.js'
+import { messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { decodeText } from '../formats/text.js'
 import { keepRereading } from './reread.js'
@@ -64,9 +64,7 @@ async function readFiles(settings: TlsSettings): Promise<SecureContextOptions | 
       const message = `${key} is not set, and https needs both private_key_file and certificate_file`
       return Promise.reject(new ServeError('INVALID_CONFIG', message))
     }
-    return readFile(path).catch((error: unknown) => {
-      throw new ServeError('INVALID_CONFIG', `Cannot read the ${key} ${path}`, messageOf(error))
-    })
+    return readFile(path).catch(rethrowAs('INVALID_CONFIG', `Cannot read the ${key} ${path}`))
   }
   if (keystore !== undefined) {
     return { pfx: await read('keystore', keystore), passphrase: keystore_pass ?? 'changeit' }

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises'
 import { accessKey } from '../config/values.js'
-import { messageOf, ServeError } from '../core/errors.js'
-import { isRecord } from '../core/records.js'
+import { rethrowAs, ServeError } from '../core/errors.js'
+import { isRecord, parseJsonOr } from '../core/records.js'
 import { decodeText } from '../formats/text.js'
 import { digestOf, type Key, type PortKeyName } from './access.js'
 
@@ -10,24 +10,19 @@ export type PortKeys = Readonly<Record<PortKeyName, readonly Key[]>>
 
 const shape = 'Write {"inference": ["KEY"], "management": ["KEY"]}.'
 
-export async function readKeyFile(path: string): Promise<string> {
-  try {
-    return decodeText(await readFile(path))
-  } catch (error) {
-    throw new ServeError('INVALID_CONFIG', `Cannot read the key_file ${path}`, messageOf(error))
-  }
+export function readKeyFile(path: string): Promise<string> {
+  return readFile(path).then(
+    decodeText,
+    rethrowAs('INVALID_CONFIG', `Cannot read the key_file ${path}`),
+  )
 }
 
 /** TorchServe's key file, in which any entry may be a list or bare text. No error quotes the file. */
 export function parseKeyFile(text: string, path: string): PortKeys {
   const refuse = (cause: string): ServeError =>
     new ServeError('INVALID_CONFIG', `The key_file ${path} is not valid`, cause)
-  let file: unknown
-  try {
-    file = JSON.parse(text)
-  } catch {
-    throw refuse(`It is not JSON. ${shape}`)
-  }
+  const file = parseJsonOr(text, undefined)
+  if (file === undefined) throw refuse(`It is not JSON. ${shape}`)
   if (!isRecord(file) || (file.inference ?? file.management) === undefined) {
     throw refuse(`It names no keys. ${shape}`)
   }

@@ -2,7 +2,7 @@
 
 import { STATUS_CODES } from 'node:http'
 import { messageOf, systemCodeOf, wrongMethod } from '../core/errors.js'
-import { isRecord } from '../core/records.js'
+import { isRecord, parseJsonOr } from '../core/records.js'
 import { certificateAdvice } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
 import { type Response, readUpTo } from './endpoint.js'
@@ -87,10 +87,7 @@ export function describeFault({ status, message }: Pick<Fault, 'status' | 'messa
 
 /** Knows the JSON of TorchServe, KServe, OpenAI and FastAPI. Any other body is its own message. */
 function readErrorBody(body: string): { type?: unknown; text: string } {
-  let json: unknown
-  try {
-    json = JSON.parse(body)
-  } catch {}
+  const json = parseJsonOr(body, undefined)
   if (!isRecord(json)) return { text: /<title>([^<]+)/i.exec(body)?.[1] ?? body.trim() }
   const { message, detail, error, type } = json
   const main = message ?? (isRecord(error) ? error.message : error)

@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises'
-import { messageOf, ServeError } from '../core/errors.js'
+import { rethrowAs } from '../core/errors.js'
 import { type MetricList, namingFault } from '../core/telemetry.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeSource } from '../formats/text.js'
@@ -23,13 +23,10 @@ export async function readMetricsConfig(settings: Settings): Promise<MetricsConf
   const path = settings.metrics_config
   const detectsOthers = settings.model_metrics_auto_detect ?? path === undefined
   if (path === undefined) return { list: { ...defaultMetricList, detectsOthers }, notes: [] }
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `Cannot read ${path}, which metrics_config names`,
-      `${messageOf(error)}. Correct the path, or remove the key to get the default metrics.`,
-    )
-  })
+  const fix = 'Correct the path, or remove the key to get the default metrics.'
+  const bytes = await readFile(path).catch(
+    rethrowAs('INVALID_CONFIG', `Cannot read ${path}, which metrics_config names`, fix),
+  )
   const { parseMetricsYaml } = await import('./metrics-yaml.js')
   const { server, model, warnings } = await parseMetricsYaml(decodeSource(bytes), path)
   const problems = [

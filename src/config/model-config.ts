@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import { basename } from 'node:path'
-import { messageOf, ServeError } from '../core/errors.js'
+import { messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeSource } from '../formats/text.js'
@@ -29,9 +29,9 @@ const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), .
 
 export async function readModelConfig(path: string | undefined): Promise<ModelConfig> {
   if (path === undefined) return { values: {}, document: {}, notes: [] }
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw new ServeError('INVALID_CONFIG', `Cannot read ${basename(path)}`, messageOf(error))
-  })
+  const bytes = await readFile(path).catch(
+    rethrowAs('INVALID_CONFIG', `Cannot read ${basename(path)}`),
+  )
   const { document, originOf } = await parseYamlMap(decodeSource(bytes), basename(path))
   const values: Record<string, unknown> = {}
   const notes: Note[] = []

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import { basename } from 'node:path'
-import { messageOf, ServeError } from '../core/errors.js'
+import { rethrowAs } from '../core/errors.js'
 import { decodeText } from '../formats/text.js'
 import { asInteger, fieldError, type TextMessage } from '../formats/text-message.js'
 import { parseTextProto } from '../formats/text-proto.js'
@@ -17,9 +17,7 @@ const microsecondsPerMs = 1000
 export async function readTritonConfig(path: string | undefined): Promise<TritonConfig> {
   if (path === undefined) return { values: {}, notes: [] }
   const fileName = basename(path)
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw new ServeError('INVALID_CONFIG', `Cannot read ${fileName}`, messageOf(error))
-  })
+  const bytes = await readFile(path).catch(rethrowAs('INVALID_CONFIG', `Cannot read ${fileName}`))
   const config = parseTextProto(decodeText(bytes), fileName)
   const notes = noteOnUnusedKeys(config, fileName)
   const values = {

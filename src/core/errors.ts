@@ -138,6 +138,13 @@ export function messageOf(error: unknown): string {
   return 'message' in error ? String(error.message) : Object.prototype.toString.call(error)
 }
 
+/** For a `catch`: throws a `ServeError` whose detail is what was caught, and then the `fix`. */
+export function rethrowAs(code: ErrorCode, message: string, fix?: string) {
+  return (error: unknown): never => {
+    throw new ServeError(code, message, fix ? `${messageOf(error)}. ${fix}` : messageOf(error))
+  }
+}
+
 /** The message and its detail as one text. */
 export function sentenceOf({ message, detail }: Pick<Failure, 'message' | 'detail'>): string {
   return detail === undefined ? message : `${message.replace(/\.$/, '')}. ${detail}`

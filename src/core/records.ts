@@ -24,3 +24,12 @@ export function withDefined<Base extends object>(
   const given = Object.entries(change).filter(([, value]) => value !== undefined)
   return { ...base, ...Object.fromEntries(given) }
 }
+
+/** For a text that need not be JSON. */
+export function parseJsonOr(text: string, otherwise: unknown): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return otherwise
+  }
+}

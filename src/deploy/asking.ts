@@ -4,6 +4,7 @@ import { setMaxListeners } from 'node:events'
 import { inOnePiece } from '../core/chunks.js'
 import { errorFrom, explain, ServeError } from '../core/errors.js'
 import { failureIn, type InferenceRequest, type Payload } from '../core/inference.js'
+import { parseJsonOr } from '../core/records.js'
 import type { Callable } from '../core/servable.js'
 import { textOf } from '../formats/payload.js'
 import { asBuffer } from '../formats/text.js'
@@ -92,9 +93,5 @@ export async function sender(
 }
 
 export function parsedOrText(text: string): unknown {
-  try {
-    return JSON.parse(text)
-  } catch {
-    return text
-  }
+  return parseJsonOr(text, text)
 }

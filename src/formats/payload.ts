@@ -1,5 +1,5 @@
 import type { Payload } from '../core/inference.js'
-import { isRecord } from '../core/records.js'
+import { isRecord, parseJsonOr } from '../core/records.js'
 import { asBuffer } from './text.js'
 
 export const jsonType = 'application/json'
@@ -20,10 +20,6 @@ export function toJsonText(payload: Payload): string {
 
 /** Undefined if it holds anything else. */
 export function jsonObjectIn(payload: Payload): Record<string, unknown> | undefined {
-  try {
-    const value: unknown = JSON.parse(textOf(payload))
-    return isRecord(value) ? value : undefined
-  } catch {
-    return undefined
-  }
+  const value = parseJsonOr(textOf(payload), undefined)
+  return isRecord(value) ? value : undefined
 }

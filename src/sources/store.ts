@@ -4,7 +4,7 @@ import { basename, join } from 'node:path'
 import { orNoRoom } from '../archive/disk.js'
 import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
-import { explain, messageOf, ServeError } from '../core/errors.js'
+import { explain, messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import { deployedArchive } from '../core/model-package.js'
 import { isS3Url, placeIn } from '../formats/paths.js'
 import type { Opening } from './opening.js'
@@ -19,13 +19,10 @@ export async function listStore(store: string | undefined, kind = modelKind): Pr
 }
 
 async function listFolderStore(store: string, kind: SourceKind): Promise<string[]> {
-  const names = await readdir(store).catch((error: unknown) => {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `Cannot read the ${kind.noun} store ${store}`,
-      `${messageOf(error)}. Set ${kind.noun}_store to a folder that the server can read.`,
-    )
-  })
+  const fix = `Set ${kind.noun}_store to a folder that the server can read.`
+  const names = await readdir(store).catch(
+    rethrowAs('INVALID_CONFIG', `Cannot read the ${kind.noun} store ${store}`, fix),
+  )
   const found = []
   for (const name of names.sort()) {
     if (isHousekeeping(name)) continue

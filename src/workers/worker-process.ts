@@ -2,6 +2,7 @@ import type { ChildProcess } from 'node:child_process'
 import type { Readable } from 'node:stream'
 import { messageOf, WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { parseJsonOr } from '../core/records.js'
 import { lifelineDescriptor, type VitalSign } from '../wire/vital-signs.js'
 import { readLines } from './output.js'
 import { explainExit } from './process-loss.js'
@@ -60,7 +61,8 @@ export class WorkerProcess {
       if (this.#errorLines.push(line) > keptErrorLines) this.#errorLines.shift()
     })
     readLines(stdio[lifelineDescriptor] as Readable, (line) => {
-      const sign = parseSign(line)
+      // A process that dies while it writes leaves half a line.
+      const sign = parseJsonOr(line, undefined) as VitalSign | undefined
       if (sign === undefined) return
       if ('lastWords' in sign)
         this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
@@ -96,14 +98,5 @@ export class WorkerProcess {
     } catch {
       // Nothing of it is left.
     }
-  }
-}
-
-/** A process that dies while it writes leaves half a line. */
-function parseSign(line: string): VitalSign | undefined {
-  try {
-    return JSON.parse(line)
-  } catch {
-    return undefined
   }
 }

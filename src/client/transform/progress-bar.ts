@@ -1,16 +1,11 @@
-import { StatusLine, type Terminal } from '../status-line.js'
+import { StatusLine } from '../status-line.js'
 import type { Tally } from './tally.js'
 
 const barWidth = 20
 
 /** A bar on a terminal, and elsewhere a plain line now and then. */
-export class ProgressBar {
-  readonly #line: StatusLine
+export class ProgressBar extends StatusLine {
   #timer: NodeJS.Timeout | undefined
-
-  constructor(terminal: Terminal) {
-    this.#line = new StatusLine(terminal)
-  }
 
   start(tally: Tally, totalBytes: number): void {
     const startedMs = performance.now()
@@ -26,23 +21,18 @@ export class ProgressBar {
       ]
       this.#show(share, figures.filter(Boolean).join(', '))
     }
-    if (this.#line.isLive) draw()
-    this.#timer = setInterval(draw, this.#line.intervalMs).unref()
-  }
-
-  /** A line that stays, above the bar. */
-  tell(notice: string): void {
-    this.#line.tell(notice)
+    if (this.isLive) draw()
+    this.#timer = setInterval(draw, this.intervalMs).unref()
   }
 
   stop(): void {
     clearInterval(this.#timer)
-    this.#line.clear()
+    this.clear()
   }
 
   #show(share: number, figures: string): void {
     const bar = '#'.repeat(Math.floor(share * barWidth)).padEnd(barWidth, '-')
-    this.#line.draw(this.#line.isLive ? `[${bar}] ${figures}` : figures)
+    this.draw(this.isLive ? `[${bar}] ${figures}` : figures)
   }
 }
 

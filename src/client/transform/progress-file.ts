@@ -3,7 +3,7 @@ import { createReadStream, existsSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { createInterface } from 'node:readline'
 import { ServeError } from '../../core/errors.js'
-import { isRecord } from '../../core/records.js'
+import { isRecord, parseJsonOr } from '../../core/records.js'
 import { writeAtomically } from '../../state/atomic-file.js'
 
 /** Format 1 lacks `isCsv`. */
@@ -65,10 +65,7 @@ export function toJsonLine(entry: object): string {
 export async function* readJsonLines(path: string): AsyncGenerator<Record<string, unknown>> {
   if (!existsSync(path)) return
   for await (const line of createInterface({ input: createReadStream(path) })) {
-    let entry: unknown
-    try {
-      entry = JSON.parse(line)
-    } catch {}
+    const entry = parseJsonOr(line, undefined)
     if (isRecord(entry)) yield entry
   }
 }

@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events'
 import { setTimeout as delay } from 'node:timers/promises'
+import pLimit, { type LimitFunction } from 'p-limit'
 import { ServeError } from '../../core/errors.js'
 import type { Endpoint, Payload, Response } from '../endpoint.js'
 import { describeFault, type Fault, faultOfConnection, faultOfResponse } from '../faults.js'
 import { retryWaitMs } from './retry-policy.js'
-import { Slots } from './slots.js'
 
 export type Sent<Answer> = { readonly answer: Answer } | { readonly fault: Fault }
 
@@ -33,7 +33,7 @@ const suspiciousStreak = 20
  * that open, it sends a witness: the last request that passed, or else another that is waiting.
  */
 export class Sender {
-  readonly #slots: Slots
+  readonly #limit: LimitFunction
   readonly #stopped = new AbortController()
   #hasServerAnswered = false
   #successes = 0
@@ -45,7 +45,7 @@ export class Sender {
     private readonly endpoint: Endpoint,
     private readonly options: SenderOptions,
   ) {
-    this.#slots = new Slots(options.concurrency)
+    this.#limit = pLimit(options.concurrency)
     setMaxListeners(0, this.#stopped.signal)
   }
 
@@ -53,7 +53,7 @@ export class Sender {
   send<Answer>(call: Call<Answer>): Promise<Sent<Answer>> {
     this.#newest = call.payload
     // A request keeps its slot while it waits to retry, so that a busy server gets a rest.
-    return this.#slots.run(() =>
+    return this.#limit(() =>
       this.#settle(call).catch((error: unknown) => {
         this.stop(error)
         throw this.#stopped.signal.reason

@@ -1,7 +1,7 @@
 import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
 import type { ServeError } from '../../core/errors.js'
-import { isRecord } from '../../core/records.js'
+import { isRecord, parseJsonOr } from '../../core/records.js'
 import { download } from '../download.js'
 import { HttpClient } from '../http-client.js'
 import type { Opening } from '../opening.js'
@@ -149,11 +149,9 @@ export class HubApi {
       size += chunk.length
       if (size > largestAnswerBytes) throw this.#notAHub()
     }
-    try {
-      return { value: JSON.parse(Buffer.concat(chunks).toString()), link: String(headers.link) }
-    } catch {
-      throw this.#notAHub()
-    }
+    const value = parseJsonOr(Buffer.concat(chunks).toString(), undefined)
+    if (value === undefined) throw this.#notAHub()
+    return { value, link: String(headers.link) }
   }
 
   #notAHub(): TransferError {
