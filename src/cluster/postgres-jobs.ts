@@ -3,10 +3,11 @@ import type { Checkpoint } from '../core/run.js'
 import {
   type Job,
   type JobAnswer,
+  type JobEnding,
   type JobProgress,
   type JobRequest,
   type JobStatus,
-  type JobStore,
+  type JobWork,
   mostSearched,
   requeued,
   type SharedJobStore,
@@ -47,19 +48,11 @@ export class PostgresJobs implements SharedJobStore {
 
   async create(job: Job, request: JobRequest): Promise<Job> {
     const { id, idempotency, target, status, bytes, createdAt } = job
+    const head = JSON.stringify(job)
     const created = await this.database.query(
       `INSERT INTO ortserve_jobs (id, key, target, head, status, nodes, interruptions, bytes, created_at, request)
        VALUES ($1, $2, $3, $4, $5, '[]', 0, $6, $7, $8) ON CONFLICT (key) DO NOTHING RETURNING id`,
-      [
-        id,
-        idempotency?.key,
-        targetKey(target),
-        JSON.stringify(job),
-        status,
-        bytes,
-        createdAt,
-        pack(request),
-      ],
+      [id, idempotency?.key, targetKey(target), head, status, bytes, createdAt, pack(request)],
     )
     if (created.length > 0 || idempotency === undefined) return job
     // The holder of the key may have expired just now.
@@ -96,11 +89,12 @@ export class PostgresJobs implements SharedJobStore {
     return rows.map(jobOf)
   }
 
-  async work(id: string): ReturnType<JobStore['work']> {
-    const [row] = await this.database.query<{ request: Buffer; checkpoints: Buffer[] }>(
-      `SELECT request, ARRAY(SELECT checkpoint FROM ortserve_checkpoints WHERE job = id ORDER BY node) AS checkpoints
-       FROM ortserve_jobs WHERE ${stillMine}`,
-      [id, this.#fences.get(id)],
+  async start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined> {
+    const [row] = await this.#write<{ request: Buffer; checkpoints: Buffer[] }>(
+      id,
+      `UPDATE ortserve_jobs SET status = 'running', nodes = $3 WHERE ${stillMine}
+       RETURNING request, ARRAY(SELECT checkpoint FROM ortserve_checkpoints WHERE job = id ORDER BY node) AS checkpoints`,
+      [JSON.stringify(nodes)],
     )
     return (
       row && { request: unpack(row.request), checkpoints: row.checkpoints.map(unpack<Checkpoint>) }
@@ -125,11 +119,8 @@ export class PostgresJobs implements SharedJobStore {
     )
   }
 
-  async finish(
-    id: string,
-    ending: Parameters<JobStore['finish']>[1],
-    answer: JobAnswer,
-  ): Promise<boolean> {
+  async finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
+    const { status, nodes, finishedAt } = ending
     const finished = await this.#write(
       id,
       `WITH ended AS (
@@ -138,13 +129,7 @@ export class PostgresJobs implements SharedJobStore {
          WHERE (${stillMine}) OR (id = $1 AND $3 = 'cancelled' AND finished_at IS NULL) RETURNING id
        ), cleared AS (DELETE FROM ortserve_checkpoints WHERE job IN (SELECT id FROM ended))
        SELECT id FROM ended`,
-      [
-        ending.status,
-        JSON.stringify(ending.nodes),
-        ending.finishedAt,
-        pack(answer),
-        storedBytes(answer),
-      ],
+      [status, JSON.stringify(nodes), finishedAt, pack(answer), storedBytes(answer)],
     )
     this.#fences.delete(id)
     return finished.length > 0
@@ -158,14 +143,28 @@ export class PostgresJobs implements SharedJobStore {
     return row && unpack(row.answer)
   }
 
+  async markFetched(id: string, isFetched: boolean): Promise<void> {
+    const text =
+      'UPDATE ortserve_jobs SET fetched = $2 WHERE id = $1 AND fetched <> $2 AND finished_at IS NOT NULL'
+    await this.#inOrder(id, text, [id, isFetched])
+  }
+
+  async unfetchedBytes(finishedSince: number): Promise<number> {
+    const [row] = await this.database.query<{ bytes: string | null }>(
+      'SELECT sum(bytes) AS bytes FROM ortserve_jobs WHERE finished_at >= $1 AND NOT fetched',
+      [finishedSince],
+    )
+    return Number(row?.bytes)
+  }
+
   /** While one replica does this, the others need not. */
   async expire(finishedBefore: number, maxBytes: number): Promise<void> {
     await this.database.query(
       `DELETE FROM ortserve_jobs WHERE (SELECT pg_try_advisory_xact_lock($3)) AND id IN (
          SELECT id FROM (
-           SELECT id, finished_at, sum(bytes) OVER (ORDER BY finished_at DESC, id) AS total
+           SELECT id, finished_at, fetched, sum(bytes) OVER (ORDER BY finished_at < $1, fetched, finished_at DESC, id) AS total
            FROM ortserve_jobs WHERE finished_at IS NOT NULL
-         ) AS finished WHERE finished_at < $1 OR total > $2)`,
+         ) AS finished WHERE finished_at < $1 OR (fetched AND total > $2))`,
       [finishedBefore, maxBytes, lockOf('expiry')],
     )
   }
@@ -223,9 +222,6 @@ export class PostgresJobs implements SharedJobStore {
     return rows.map(({ id }) => id)
   }
 
-  /** Its connections are the cluster's. */
-  async close(): Promise<void> {}
-
   /** Where this costs much, the other replicas use the result, so that the cost does not grow with their number. */
   async #takeCensus(): Promise<Census> {
     const [row] = await this.database.query<{
@@ -263,12 +259,14 @@ export class PostgresJobs implements SharedJobStore {
     ).map(jobOf)
   }
 
+  #write<Result>(id: string, text: string, values: readonly unknown[]): Promise<Result[]> {
+    return this.#inOrder(id, text, [id, this.#fences.get(id), ...values])
+  }
+
   /** A job's writes keep their order, though they may use different connections. */
-  #write(id: string, text: string, values: readonly unknown[]): Promise<unknown[]> {
-    const fenced = [id, this.#fences.get(id), ...values]
-    const written = Promise.resolve(this.#lastWrites.get(id)).then(() =>
-      this.database.query(text, fenced),
-    )
+  #inOrder<Result>(id: string, text: string, values: readonly unknown[]): Promise<Result[]> {
+    const earlier = Promise.resolve(this.#lastWrites.get(id))
+    const written = earlier.then(() => this.database.query<Result>(text, values))
     const settled = Promise.allSettled([written]).then(() => {
       if (this.#lastWrites.get(id) === settled) this.#lastWrites.delete(id)
     })

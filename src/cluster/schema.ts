@@ -1,7 +1,7 @@
 import { ServeError } from '../core/errors.js'
 import type { Database, Query } from './database.js'
 
-/** Format 1 has the same tables. Its idempotency keys have no owner, and its ledger has no answers. */
+/** Format 1 lacks `additions`. Its idempotency keys have no owner, and its ledger has no answers. */
 const format = 2
 
 /** JSON is kept as text, since jsonb refuses a NUL. */
@@ -40,11 +40,17 @@ const tables = `
     PRIMARY KEY (job, node)
   )`
 
+const additions = `
+  ALTER TABLE ortserve_jobs ADD fetched boolean NOT NULL DEFAULT false;
+  CREATE INDEX ortserve_unfetched ON ortserve_jobs (finished_at) INCLUDE (bytes) WHERE finished_at IS NOT NULL AND NOT fetched;
+  UPDATE ortserve_format SET format = ${format}`
+
 /** Makes the tables if this is the first replica, or else upgrades them. */
 export function prepareSchema(database: Database): Promise<void> {
   return database.transaction(['schema'], async (query) => {
     if (!(await hasTables(database.name, query))) await query(tables)
-    else await query(`UPDATE ortserve_format SET format = ${format} WHERE format < ${format}`)
+    const lacking = await query("SELECT WHERE to_regclass('ortserve_unfetched') IS NULL")
+    if (lacking.length > 0) await query(additions)
   })
 }
 

@@ -1,23 +1,33 @@
+import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { messageOf } from '../core/errors.js'
 import type { Checkpoint } from '../core/run.js'
-import { Turns } from '../core/turns.js'
 import { keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
   isFinished,
   type Job,
   type JobAnswer,
+  type JobEnding,
   type JobProgress,
   type JobRequest,
   type JobStatus,
   type JobStore,
+  type JobWork,
   mostSearched,
+  recordBytes,
   storedBytes,
+  UnreadableJob,
 } from './job-store.js'
-import { Reserve } from './reserve.js'
 
-/** In format 1, an idempotency key has no owner, and stays with its job. */
+/** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
 const format = 2
+/** Even a delete needs free pages. A new job leaves this much, and an answer half of it. */
+const spareBytes = 2 ** 19
+
+/** The bytes of finished jobs, oldest first. */
+type Sizes = Table<number, [finishedAt: number, id: string]>
+type Counter = 'resultBytes' | 'fetchedBytes' | 'created'
 
 /** Jobs in an LMDB folder. */
 export class EmbeddedStore implements JobStore {
@@ -29,13 +39,14 @@ export class EmbeddedStore implements JobStore {
   readonly #requests: Table<JobRequest, string>
   readonly #checkpoints: Table<Checkpoint, [id: string, node: string]>
   readonly #answers: Table<JobAnswer, string>
-  /** The bytes of each finished job, oldest first. */
-  readonly #finished: Table<number, [finishedAt: number, id: string]>
-  readonly #reserve: Reserve
-  readonly #expiries = new Turns()
+  readonly #finished: Sizes
+  readonly #fetched: Sizes
+  /** Of the writes that have been given room and have not been committed. */
+  #pendingBytes = 0
 
   constructor(path: string) {
-    this.#reserve = new Reserve(join(path, 'reserve'))
+    // Format 1 kept its spare room in a file of its own.
+    rmSync(join(path, 'reserve'), { force: true })
     this.#folder = new LmdbFolder(path, format)
     this.#jobs = this.#folder.table('jobs')
     this.#keys = this.#folder.table('keys')
@@ -44,26 +55,25 @@ export class EmbeddedStore implements JobStore {
     this.#checkpoints = this.#folder.table('checkpoints')
     this.#answers = this.#folder.table('answers')
     this.#finished = this.#folder.table('finished')
+    this.#fetched = this.#folder.table('fetched')
   }
 
   readThrough(): void {
-    this.#folder.readThrough(
-      [this.#jobs, this.#keys, this.#order, this.#finished],
-      [this.#requests, this.#checkpoints, this.#answers],
-    )
+    this.#folder.readThrough([this.#requests, this.#checkpoints, this.#answers])
   }
 
-  create(job: Job, request: JobRequest): Promise<Job> {
-    void this.#reserve.fill()
-    return this.#folder.write(() => {
-      const earlier = job.idempotency && this.#withKey(job.idempotency.key)
-      if (earlier !== undefined) return earlier
-      if (job.idempotency !== undefined) this.#keys.putSync(job.idempotency.key, job.id)
-      this.#jobs.putSync(job.id, job)
-      this.#order.putSync(job.id, this.#add('created', 1))
-      this.#requests.putSync(job.id, request)
-      return job
-    })
+  create(job: Job, request: JobRequest, reservedBytes = 0): Promise<Job> {
+    return this.#withRoom(recordBytes + job.bytes, spareBytes + reservedBytes, () =>
+      this.#folder.write(() => {
+        const earlier = job.idempotency && this.#withKey(job.idempotency.key)
+        if (earlier !== undefined) return earlier
+        if (job.idempotency !== undefined) this.#keys.putSync(job.idempotency.key, job.id)
+        this.#jobs.putSync(job.id, job)
+        this.#order.putSync(job.id, this.#add('created', 1))
+        this.#requests.putSync(job.id, request)
+        return job
+      }),
+    )
   }
 
   async get(id: string): Promise<Job | undefined> {
@@ -79,16 +89,12 @@ export class EmbeddedStore implements JobStore {
   }
 
   async unfinished(): Promise<Job[]> {
-    const order = [...this.#order.getRange()].sort((one, other) => one.value - other.value)
-    return order.flatMap(({ key }) => this.#jobs.get(key) ?? [])
+    return this.#unfinishedIds().flatMap((id) => this.#jobs.get(id) ?? [])
   }
 
   async recent(most: number, status?: JobStatus): Promise<Job[]> {
-    const ids: string[] = []
-    if (status === undefined || !isFinished({ status })) {
-      const order = [...this.#order.getRange()].sort((one, other) => other.value - one.value)
-      for (const { key } of order) ids.push(key)
-    }
+    const ids =
+      status === undefined || !isFinished({ status }) ? this.#unfinishedIds().reverse() : []
     if (status === undefined || isFinished({ status })) {
       const limit = status === undefined ? most : mostSearched
       for (const [, id] of this.#finished.getKeys({ reverse: true, limit })) ids.push(id)
@@ -104,14 +110,15 @@ export class EmbeddedStore implements JobStore {
     return found
   }
 
-  async work(id: string): ReturnType<JobStore['work']> {
-    const request = this.#requests.get(id)
-    return (
-      request && {
-        request,
-        checkpoints: [...this.#checkpoints.getRange(keysUnder(id))].map(({ value }) => value),
-      }
-    )
+  async start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined> {
+    await this.update(id, { status: 'running', nodes })
+    try {
+      const request = this.#requests.get(id)
+      const checkpoints = [...this.#checkpoints.getRange(keysUnder(id))].map(({ value }) => value)
+      return request && { request, checkpoints }
+    } catch (error) {
+      throw new UnreadableJob(messageOf(error))
+    }
   }
 
   async update(id: string, progress: JobProgress): Promise<void> {
@@ -119,66 +126,107 @@ export class EmbeddedStore implements JobStore {
   }
 
   async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
-    await this.#whileUnfinished(id, (job) => {
-      this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
-      if (job.interruptions > 0) this.#jobs.putSync(id, { ...job, interruptions: 0 })
-    })
+    await this.#withRoom(Buffer.byteLength(checkpoint.result.data), spareBytes, () =>
+      this.#whileUnfinished(id, (job) => {
+        this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
+        if (job.interruptions > 0) this.#jobs.putSync(id, { ...job, interruptions: 0 })
+      }),
+    )
   }
 
-  finish(
-    id: string,
-    ending: Parameters<JobStore['finish']>[1],
-    answer: JobAnswer,
-  ): Promise<boolean> {
-    return this.#whileUnfinished(id, (job) => {
-      const bytes = storedBytes(answer)
-      this.#jobs.putSync(id, { ...job, ...ending })
-      this.#answers.putSync(id, answer)
-      this.#finished.putSync([ending.finishedAt, id], bytes)
-      this.#add('resultBytes', bytes)
-      this.#order.removeSync(id)
-      this.#requests.removeSync(id)
-      for (const key of [...this.#checkpoints.getKeys(keysUnder(id))])
-        this.#checkpoints.removeSync(key)
-    })
+  finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
+    const bytes = storedBytes(answer)
+    const write = (): Promise<boolean> =>
+      this.#whileUnfinished(id, (job) => {
+        this.#jobs.putSync(id, { ...job, ...ending })
+        this.#answers.putSync(id, answer)
+        this.#finished.putSync([ending.finishedAt, id], bytes)
+        this.#add('resultBytes', bytes)
+        this.#order.removeSync(id)
+        this.#requests.removeSync(id)
+        for (const key of [...this.#checkpoints.getKeys(keysUnder(id))])
+          this.#checkpoints.removeSync(key)
+      })
+    // A small one takes about the room that its request gives back.
+    return bytes < 2 * recordBytes ? write() : this.#withRoom(bytes, spareBytes / 2, write)
   }
 
   async answer(id: string): Promise<JobAnswer | undefined> {
     return this.#answers.get(id)
   }
 
-  expire(finishedBefore: number, maxBytes: number): Promise<void> {
-    const expire = (perWrite: number) => this.#expire(finishedBefore, maxBytes, perWrite)
-    return this.#expiries.take(() => expire(200).catch(() => this.#reserve.lend(() => expire(4))))
+  markFetched(id: string, isFetched: boolean): Promise<void> {
+    return this.#folder.write(() => this.#mark(id, isFetched))
   }
 
-  async #expire(finishedBefore: number, maxBytes: number, perWrite: number): Promise<void> {
-    const nextDue = (): { key: [number, string]; value: number } | undefined => {
-      const [oldest] = this.#finished.getRange({ limit: 1 })
-      const isTooMuch = (this.#folder.meta.get('resultBytes') ?? 0) > maxBytes
-      return oldest && (oldest.key[0] < finishedBefore || isTooMuch) ? oldest : undefined
-    }
-    // A transaction runs on this thread, so each is kept short.
-    while (nextDue() !== undefined) {
-      await this.#folder.write(() => {
-        for (
-          let due = nextDue(), count = 0;
-          due !== undefined && count < perWrite;
-          due = nextDue(), count++
-        ) {
-          const [, id] = due.key
-          this.#releaseKey(id)
-          this.#jobs.removeSync(id)
-          this.#answers.removeSync(id)
-          this.#finished.removeSync(due.key)
-          this.#add('resultBytes', -due.value)
-        }
-      })
-    }
+  async unfetchedBytes(): Promise<number> {
+    return this.#count('resultBytes') - this.#count('fetchedBytes')
+  }
+
+  async expire(finishedBefore: number, maxBytes: number): Promise<void> {
+    await this.#removeWhile(this.#finished, (finishedAt) => finishedAt < finishedBefore)
+    await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > maxBytes)
   }
 
   close(): Promise<void> {
     return this.#folder.close()
+  }
+
+  /** Writes once the file has room for `bytes`, and `keptBytes` besides. Fetched answers give way. */
+  async #withRoom<Result>(
+    bytes: number,
+    keptBytes: number,
+    write: () => Promise<Result>,
+  ): Promise<Result> {
+    // LMDB gives a large value whole pages, and leaves those of small ones half empty.
+    const taken = bytes + Math.min(bytes, 4096)
+    this.#pendingBytes += taken
+    try {
+      const needed = this.#pendingBytes + keptBytes
+      while (!(await this.#folder.reserve(needed))) {
+        const enough = this.#count('resultBytes') - taken
+        if (this.#count('fetchedBytes') === 0) throw new Error('The disk is full')
+        await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > enough)
+      }
+      return await write()
+    } finally {
+      this.#pendingBytes -= taken
+    }
+  }
+
+  async #removeWhile(sizes: Sizes, isDue: (finishedAt: number) => boolean): Promise<void> {
+    const nextDue = (): [number, string] | undefined => {
+      const [oldest] = sizes.getKeys({ limit: 1 })
+      return oldest && isDue(oldest[0]) ? oldest : undefined
+    }
+    // A transaction runs on this thread, and takes free pages, so each is kept short.
+    const removeSome = (): void => {
+      for (let due = nextDue(), count = 0; due && count < 16; due = nextDue(), count++) {
+        const [, id] = due
+        this.#releaseKey(id)
+        this.#mark(id, false)
+        this.#add('resultBytes', -(this.#finished.get(due) ?? 0))
+        this.#finished.removeSync(due)
+        this.#jobs.removeSync(id)
+        this.#answers.removeSync(id)
+      }
+    }
+    while (nextDue() !== undefined) await this.#folder.write(removeSome)
+  }
+
+  #mark(id: string, isFetched: boolean): void {
+    const key: [number, string] = [this.#jobs.get(id)?.finishedAt ?? -1, id]
+    const bytes = this.#finished.get(key)
+    if (bytes === undefined || this.#fetched.doesExist(key) === isFetched) return
+    if (isFetched) this.#fetched.putSync(key, bytes)
+    else this.#fetched.removeSync(key)
+    this.#add('fetchedBytes', isFetched ? bytes : -bytes)
+  }
+
+  /** Oldest first. */
+  #unfinishedIds(): string[] {
+    const order = [...this.#order.getRange()].sort((one, other) => one.value - other.value)
+    return order.map(({ key }) => key)
   }
 
   #whileUnfinished(id: string, change: (job: Job) => void): Promise<boolean> {
@@ -200,8 +248,12 @@ export class EmbeddedStore implements JobStore {
     if (key !== undefined && this.#keys.get(key) === id) this.#keys.removeSync(key)
   }
 
-  #add(counter: 'resultBytes' | 'created', amount: number): number {
-    const total = (this.#folder.meta.get(counter) ?? 0) + amount
+  #count(counter: Counter): number {
+    return this.#folder.meta.get(counter) ?? 0
+  }
+
+  #add(counter: Counter, amount: number): number {
+    const total = this.#count(counter) + amount
     this.#folder.meta.putSync(counter, total)
     return total
   }

@@ -1,54 +1,65 @@
-import type { Clock } from '../core/clock.js'
+import { inOnePiece } from '../core/chunks.js'
+import type { Cancel, Clock } from '../core/clock.js'
 import { explain, type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
 import { failureIn, noTiming, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { NodeReport } from '../core/run.js'
-import type { Lease } from '../core/servable.js'
+import type { NodeReport, RunJournal } from '../core/run.js'
+import type { Callable, Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
-import { JobRun } from './job-run.js'
 import {
   type Job,
   type JobAnswer,
-  type JobStatus,
+  type JobEnding,
   type JobStore,
   requeued,
   shortIdOf,
   storedBytes,
   targetKey,
+  UnreadableJob,
 } from './job-store.js'
-import { Lane } from './lane.js'
+import { Lane, type LaneOptions, type Refusal } from './lane.js'
 
-export interface RunnerOptions {
+export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'inherit' | 'onRoom'> {
   readonly stores: StoreAccess<JobStore>
   readonly clock: Clock
   readonly logger: Logger
-  /** How long a job waits for a target that is missing or has no workers. */
-  readonly patienceMs: number
-  readonly maxAnswerBytes: number
-  /** Undefined if there is no such target. */
-  find(target: Target): Lease | undefined
-  /** One that has lost its name, and is kept for its jobs. */
-  inherit(target: Target): Lease | undefined
-  /** It could start another job. */
-  onRoom(): void
+  /** Also how long a job waits for a target that is missing or has no workers. */
+  readonly retentionMs: number
+  readonly maxResultBytes: number
   /** The job is over, and its answer is on disk. */
   onFinished(job: Job, answer: JobAnswer): void
+  /** Its answer is in `unsaved`. */
+  onUnsaved(job: Job, answer: JobAnswer): void
 }
 
-const saveRetryMs = 1000
-const mostAttempts = 3
+/** A finished job whose store has not taken its answer yet. */
+export interface Unsaved {
+  readonly job: Job
+  readonly answer: JobAnswer
+  isFetched: boolean
+}
+
+interface Attempt {
+  isCalledOff: boolean
+  cancel?: Cancel
+  park?: () => void
+}
+
+const retryMs = 200
+const maxWorkerCrashes = 3
 const suspectAfterInterruptions = 2
-const mostInterruptions = 5
+const maxInterruptions = 5
 
 /** Takes stored jobs to their end. */
 export class JobRunner {
+  readonly unsaved = new Map<string, Unsaved>()
   readonly #options: RunnerOptions
   readonly #lanes = new Map<string, Lane>()
-  readonly #runs = new Map<string, JobRun>()
+  readonly #attempts = new Map<string, Attempt>()
   /** With the id of the job that each is for. */
   readonly #busy = new Map<Promise<unknown>, string>()
   #lastSuspect: Promise<unknown> = Promise.resolve()
-  readonly #unsaved = new Set<Job>()
+  #lastAlone: Promise<unknown> = Promise.resolve()
   #isParking = false
 
   constructor(options: RunnerOptions) {
@@ -56,59 +67,58 @@ export class JobRunner {
   }
 
   get waiting(): number {
-    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting, 0)
+    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, 0)
   }
 
   get running(): number {
-    return this.#runs.size
+    return this.#attempts.size
   }
 
   /** Of the jobs that it has and has not finished with. */
   get ids(): Set<string> {
-    const waiting = [...this.#lanes.values()].flatMap((lane) => lane.waitingJobs)
-    return new Set([...waiting.map(({ id }) => id), ...this.#busy.values()])
+    const waiting = [...this.#lanes.values()].flatMap((lane) => [...lane.waiting.keys()])
+    return new Set([...waiting, ...this.#busy.values()])
   }
 
   loadOf(target: Target): number {
     return this.#lanes.get(targetKey(target))?.load ?? 0
   }
 
-  /** An answer is waiting for its store to take it. */
-  get isHoldingAnswers(): boolean {
-    return this.#unsaved.size > 0
-  }
-
   add(job: Job): void {
     if (this.#isParking) return
-    if (job.interruptions < mostInterruptions) {
+    if (job.interruptions < maxInterruptions) {
       this.#laneOf(job.target).add(job)
       return
     }
     const message = `The server died ${job.interruptions} times in a row while this job ran.`
     const detail =
       'Its input may crash the runtime. With "isolation: process", that costs only a worker.'
-    this.#options.logger.error({ jobId: shortIdOf(job.id) }, `${message} It is not tried again.`)
+    this.#logError(job, `${message} It is not tried again.`)
     void this.#track(job, this.#finish(job, unstarted({ code: 'INTERNAL', message, detail })))
   }
 
   async cancel(job: Job): Promise<void> {
-    const failure: Failure = { code: 'JOB_CANCELLED', message: `Job ${job.id} was cancelled.` }
+    const { stores, clock, onFinished } = this.#options
+    const answer = unstarted({ code: 'JOB_CANCELLED', message: `Job ${job.id} was cancelled.` })
     const nodes = job.nodes.map((node) =>
       node.state === 'running' ? { ...node, state: 'cancelled' as const } : node,
     )
-    await this.#save(job, 'cancelled', nodes, unstarted(failure))
+    const ending = { status: 'cancelled', nodes, finishedAt: clock.epoch() } as const
+    const store = await stores.open()
+    if (await store.finish(job.id, ending, answer)) onFinished({ ...job, ...ending }, answer)
     this.drop(job.id)
   }
 
   /** Stops working on a job, and leaves its record as it is. */
   drop(id: string): void {
     for (const lane of this.#lanes.values()) lane.remove(id)
-    this.#runs.get(id)?.cancel()
+    this.#callOff(this.#attempts.get(id), 'cancel')
   }
 
   /** Gives up the jobs whose target cannot take them here, and returns them. */
   dropStalled(): Job[] {
-    const jobs = [...this.#lanes.values()].flatMap((it) => (it.isStalled ? it.waitingJobs : []))
+    const stalled = [...this.#lanes.values()].filter((lane) => lane.isStalled)
+    const jobs = stalled.flatMap((lane) => [...lane.waiting.values()])
     for (const { id } of jobs) this.drop(id)
     return jobs
   }
@@ -117,106 +127,167 @@ export class JobRunner {
   async park(): Promise<void> {
     this.#isParking = true
     for (const lane of this.#lanes.values()) lane.stop()
-    for (const run of this.#runs.values()) run.park()
+    for (const attempt of this.#attempts.values()) this.#callOff(attempt, 'park')
     while (this.#busy.size > 0) await Promise.allSettled(this.#busy.keys())
   }
 
+  #callOff(attempt: Attempt | undefined, how: 'cancel' | 'park'): void {
+    if (attempt === undefined) return
+    attempt.isCalledOff = true
+    attempt[how]?.()
+  }
+
   #laneOf(target: Target): Lane {
-    const { clock, find, inherit, onRoom } = this.#options
     const key = targetKey(target)
-    const lane: Lane =
+    const lane =
       this.#lanes.get(key) ??
-      new Lane({
-        clock,
-        acquire: () => find(target),
-        inherit: () => inherit(target),
-        onRoom,
+      new Lane(target, {
+        ...this.#options,
         run: (job, lease) => this.#track(job, this.#runInTurn(job, lease)),
         abandon: (job, failure) => void this.#track(job, this.#finish(job, unstarted(failure))),
-        isOverdue: (job) => this.#isOverdue(job),
+        isOverdue: (job) => this.#isOverdue(job.createdAt),
         onEmpty: () => this.#lanes.delete(key),
       })
     this.#lanes.set(key, lane)
     return lane
   }
 
-  /** Jobs that were running at several crashes take turns, so that only the one at fault is blamed. */
-  #runInTurn(job: Job, lease: Lease): Promise<Failure | undefined> {
-    if (job.interruptions < suspectAfterInterruptions) return this.#run(job, lease, 1)
-    const turn = this.#lastSuspect.then(() =>
-      this.#isParking ? undefined : this.#run(job, lease, 1),
-    )
-    this.#lastSuspect = turn
+  /**
+   * So that only the job at fault is failed, those that were running at several of the server's
+   * deaths take turns, and no other job runs beside a last attempt.
+   */
+  #runInTurn(job: Job, lease: Lease): Promise<Refusal | undefined> {
+    const isSuspect = job.interruptions >= suspectAfterInterruptions
+    const isLast = job.interruptions === maxInterruptions - 1
+    let earlier = isSuspect ? this.#lastSuspect : this.#lastAlone
+    if (isLast) earlier = Promise.allSettled(this.#busy.keys())
+    const turn = earlier.then(() => this.#run(job, lease))
+    if (isSuspect) this.#lastSuspect = turn
+    if (isLast) this.#lastAlone = turn
     return turn
   }
 
-  async #run(job: Job, lease: Lease, attempt: number): Promise<Failure | undefined> {
-    const { stores, clock, logger } = this.#options
-    const store = await stores.open()
-    const run = new JobRun(job, lease.servable, { store, clock, logger, attempt })
-    if (this.#isParking) run.park()
-    this.#runs.set(job.id, run)
-    const answer = await run.answer.catch((error: unknown) =>
-      unstarted({
-        code: 'INTERNAL',
-        message: 'Cannot read the job from its store',
-        detail: messageOf(error),
-      }),
-    )
-    this.#runs.delete(job.id)
+  async #run(job: Job, lease: Lease): Promise<Refusal | undefined> {
+    if (this.#isParking) return undefined
+    const isModel = job.target.kind === 'model'
+    const attempts = isModel ? (job.nodes[0]?.attempts ?? 0) + 1 : 1
+    const crashes = attempts - 1 - job.interruptions
+    const own: NodeReport = { name: job.target.name, state: 'running', attempts, ms: 0 }
+    const started = { ...job, nodes: isModel ? [own] : job.nodes }
+    const answer = await this.#attempt(started, lease.servable, crashes > 0)
     const failure = answer?.outcome.kind === 'failed' ? answer.outcome.failure : undefined
-    const mayRetry = answer !== undefined && mayBeBlameless(answer) && attempt < mostAttempts
-    if (mayRetry && !this.#isParking) return this.#run(job, lease, attempt + 1)
-    const mustWait = failure?.code === 'UNAVAILABLE' && !this.#isOverdue(job)
+    const mayRetry = answer && mayBeBlameless(answer) && crashes + 1 < maxWorkerCrashes
+    const mustWait = failure?.code === 'UNAVAILABLE' && !this.#isOverdue(job.createdAt)
     if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
+      const progress = requeued(answer?.timing.nodes ?? (mayRetry ? started : job).nodes)
+      if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)
       // A job that is still marked as running at the next start counts as interrupted.
-      await store.update(job.id, requeued(answer?.timing.nodes ?? job.nodes)).catch(() => {})
-      return mustWait ? failure : undefined
+      await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
+      return mustWait ? { job: { ...job, ...progress }, failure } : undefined
     }
-    await this.#finish(job, withinLimit(answer, this.#options.maxAnswerBytes), attempt)
+    const kept = lease.lend()
+    const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
+    // The next job's start can share this commit, unless answers are piling up in memory.
+    if (this.unsaved.size > 0) await saved
     return undefined
   }
 
-  /** An answer is never dropped: while the store refuses it, it is held and offered again. */
-  async #finish(job: Job, answer: JobAnswer, attempts = 1): Promise<void> {
-    const { clock, logger } = this.#options
-    const { outcome } = answer
+  /** Goes on from the last checkpoints. Undefined if the job has finished, or was called off first. */
+  async #attempt(job: Job, target: Callable, isSuspect: boolean): Promise<JobAnswer | undefined> {
+    const attempt: Attempt = { isCalledOff: false }
+    this.#attempts.set(job.id, attempt)
+    try {
+      const store = await this.#options.stores.open()
+      // If this job is what kills the server, the next start must know that it ran.
+      const start = (): ReturnType<JobStore['start']> => store.start(job.id, job.nodes)
+      const work = await this.#retry(job, 'start', start)
+      if (work === undefined || attempt.isCalledOff) return undefined
+      // Without its progress on disk, the job still finishes; only a restart would repeat work.
+      const complain = (error: unknown): void =>
+        this.#logError(job, `Cannot save the job's progress: ${explain(error)}`)
+      const journal: RunJournal = {
+        checkpoints: work.checkpoints,
+        progress(reports) {
+          const nodes = reports.map((report) => ({ ...report }))
+          store.update(job.id, { status: 'running', nodes }).catch(complain)
+        },
+        save: (checkpoint) => store.checkpoint(job.id, checkpoint).catch(complain),
+        onPark(listener) {
+          attempt.park = listener
+        },
+      }
+      const version = job.target.kind === 'model' ? target.first.version : undefined
+      return await new Promise((resolve) => {
+        attempt.cancel = target.infer(
+          { ...work.request, version: job.target.version, isSuspect, journal },
+          inOnePiece((outcome, timing) => resolve({ outcome, timing, version })),
+        )
+      })
+    } catch (error) {
+      const message = 'Cannot read the job from its store'
+      return unstarted({ code: 'INTERNAL', message, detail: messageOf(error) })
+    } finally {
+      this.#attempts.delete(job.id)
+    }
+  }
+
+  /** While the store refuses the answer, it stays in `unsaved` until it is fetched or expires. */
+  async #finish(job: Job, given: JobAnswer, attempts = 1): Promise<void> {
+    const { clock, maxResultBytes, onFinished, onUnsaved } = this.#options
+    const answer = withinLimit(given, maxResultBytes)
+    const { outcome, timing } = answer
     const status = outcome.kind === 'done' && !failureIn(outcome.payload) ? 'succeeded' : 'failed'
-    const { nodes, runMs, batchSize } = answer.timing
     const own: NodeReport[] =
-      batchSize === 0 ? [] : [{ name: job.target.name, state: status, attempts, ms: runMs }]
+      timing.batchSize === 0
+        ? []
+        : [{ name: job.target.name, state: status, attempts, ms: timing.runMs }]
+    const ending: JobEnding = { status, nodes: timing.nodes ?? own, finishedAt: clock.epoch() }
+    const result = { job: { ...job, ...ending }, answer, isFetched: false }
+    const isFirst = await this.#retry(job, 'answer', (store) => {
+      const mayGo =
+        this.unsaved.has(job.id) && (result.isFetched || this.#isOverdue(ending.finishedAt))
+      const saved = mayGo
+        ? store.finish(job.id, { ...ending, finishedAt: 0 }, expired)
+        : store.finish(job.id, ending, answer)
+      return saved.catch(async (error: unknown) => {
+        // The server has not died under it, so this run is not to count against it.
+        if (this.#isParking) await store.update(job.id, requeued(job.nodes))
+        if (this.unsaved.get(job.id) !== result) {
+          this.unsaved.set(job.id, result)
+          onUnsaved(result.job, answer)
+        }
+        throw error
+      })
+    })
+    this.unsaved.delete(job.id)
+    if (isFirst) onFinished(result.job, answer)
+  }
+
+  /** A full disk, or a database that is away, must not fail a job. Undefined if the server stops first. */
+  async #retry<Result>(
+    job: Job,
+    what: string,
+    write: (store: JobStore) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    const { stores, clock } = this.#options
     for (let tries = 1; ; tries++) {
       try {
-        await this.#save(job, status, nodes ?? own, answer)
-        this.#unsaved.delete(job)
-        return
+        return await write(await stores.open())
       } catch (error) {
-        this.#unsaved.add(job)
-        if (tries === 1)
-          logger.error(
-            { jobId: shortIdOf(job.id) },
-            `Cannot save the job's answer: ${explain(error)}`,
-          )
-        if (this.#isParking) return
-        await new Promise<void>((resolve) => clock.after(saveRetryMs, resolve))
+        if (error instanceof UnreadableJob) throw error
+        if (tries === 1) this.#logError(job, `Cannot save the job's ${what}: ${explain(error)}`)
+        if (this.#isParking) return undefined
+        await new Promise<void>((resolve) => clock.after(retryMs, resolve))
       }
     }
   }
 
-  async #save(
-    job: Job,
-    status: JobStatus,
-    nodes: readonly NodeReport[],
-    answer: JobAnswer,
-  ): Promise<void> {
-    const { stores, clock, onFinished } = this.#options
-    const store = await stores.open()
-    const ending = { status, nodes, finishedAt: clock.epoch() }
-    if (await store.finish(job.id, ending, answer)) onFinished({ ...job, ...ending }, answer)
+  #isOverdue(since: number): boolean {
+    return this.#options.clock.epoch() - since > this.#options.retentionMs
   }
 
-  #isOverdue({ createdAt }: Job): boolean {
-    return this.#options.clock.epoch() - createdAt > this.#options.patienceMs
+  #logError({ id }: Job, message: string): void {
+    this.#options.logger.error({ jobId: shortIdOf(id) }, message)
   }
 
   #track<Result>({ id }: Job, work: Promise<Result>): Promise<Result> {
@@ -225,20 +296,19 @@ export class JobRunner {
   }
 }
 
+const expired = unstarted({ code: 'JOB_NOT_FOUND', message: 'The job has expired.' })
+
 /** A job that hung with no other request beside it would only hang again. */
 function mayBeBlameless({ outcome, timing }: JobAnswer): boolean {
-  if (outcome.kind !== 'failed') return false
-  return (
-    isWorkerCrash(outcome.failure) ||
-    (outcome.failure.code === 'WORKER_HUNG' && timing.batchSize > 1)
-  )
+  if (outcome.kind !== 'failed' || timing.nodes !== undefined) return false
+  const { failure } = outcome
+  return isWorkerCrash(failure) || (failure.code === 'WORKER_HUNG' && timing.batchSize > 1)
 }
 
 function unstarted(failure: Failure): JobAnswer {
   return { outcome: { kind: 'failed', failure }, timing: noTiming }
 }
 
-/** An answer that cannot be kept would push out every other, and then vanish itself. */
 function withinLimit(answer: JobAnswer, maxBytes: number): JobAnswer {
   const bytes = storedBytes(answer)
   if (bytes <= maxBytes) return answer

@@ -29,6 +29,11 @@ export type JobRequest = Pick<
   'id' | 'headers' | 'body' | 'fields' | 'rawHeaders' | 'intent' | 'urlPath' | 'protocol'
 >
 
+export interface JobWork {
+  readonly request: JobRequest
+  readonly checkpoints: Checkpoint[]
+}
+
 /** What the waiting caller gets. */
 export interface JobAnswer {
   readonly outcome: Ending
@@ -39,10 +44,18 @@ export interface JobAnswer {
 
 export type JobProgress = Pick<Job, 'status' | 'nodes'> & Partial<Pick<Job, 'interruptions'>>
 
+export type JobEnding = JobProgress & { readonly finishedAt: number }
+
+/** Its record is damaged, so another try is of no use. */
+export class UnreadableJob extends Error {}
+
 /** Each write is one transaction, and is on disk when it resolves. Writes keep their order. */
 export interface JobStore {
-  /** Gives the job back, or else the earlier one that holds its idempotency key. */
-  create(job: Job, request: JobRequest): Promise<Job>
+  /**
+   * Gives the job back, or else the earlier one that holds its idempotency key. A store that can tell
+   * rejects unless it has room for `reservedBytes` of answers besides.
+   */
+  create(job: Job, request: JobRequest, reservedBytes?: number): Promise<Job>
   get(id: string): Promise<Job | undefined>
   findByKey(key: string): Promise<Job | undefined>
   /** Lets another job take this one's idempotency key, if none has yet. */
@@ -51,21 +64,20 @@ export interface JobStore {
   unfinished(): Promise<Job[]>
   /** The unfinished jobs, newest first, and then the others, the last to finish first. */
   recent(most: number, status?: JobStatus): Promise<Job[]>
-  /** What a run needs. Undefined once the job has finished. */
-  work(id: string): Promise<{ request: JobRequest; checkpoints: Checkpoint[] } | undefined>
+  /** Marks it as running, and gives what a run needs. Undefined once the job has finished. */
+  start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined>
   /** These two do nothing to a job that has finished. A checkpoint clears its `interruptions`. */
   update(id: string, progress: JobProgress): Promise<void>
   checkpoint(id: string, checkpoint: Checkpoint): Promise<void>
   /** Drops the request and the checkpoints. Only the first call for a job counts, and gives true. */
-  finish(
-    id: string,
-    ending: JobProgress & { finishedAt: number },
-    answer: JobAnswer,
-  ): Promise<boolean>
+  finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean>
   answer(id: string): Promise<JobAnswer | undefined>
-  /** Removes the jobs that finished before a time, and then the oldest until the rest fit. */
+  /** Only an answer that a client has got whole may be removed to make room. */
+  markFetched(id: string, isFetched: boolean): Promise<void>
+  /** Of the answers that have not been fetched. It may leave out those that finished before a time. */
+  unfetchedBytes(finishedSince: number): Promise<number>
+  /** Removes the jobs that finished before a time, and then the oldest fetched ones until the rest fit. */
   expire(finishedBefore: number, maxBytes: number): Promise<void>
-  close(): Promise<void>
 }
 
 /** 48 of an id's 144 bits. A whole id opens the job's answer, so logs and lists have only this. */
@@ -88,17 +100,31 @@ export function requeued(nodes: readonly NodeReport[]): JobProgress {
 }
 
 /** Counted for each finished job besides its answer, so that tiny answers are bounded too. */
-const recordBytes = 1024
+export const recordBytes = 1024
 
 export function storedBytes({ outcome }: JobAnswer): number {
   return recordBytes + (outcome.kind === 'done' ? Buffer.byteLength(outcome.payload.data) : 0)
 }
 
-/** The unclaimed jobs for one target. */
+/** Unfinished jobs for one target, and the bytes of their bodies. */
 export interface Backlog {
   readonly target: Target
   readonly jobs: number
   readonly bytes: number
+}
+
+/** Brings stored jobs to this server's runner. */
+export interface Feed {
+  /** By `targetKey`. With replicas, only the jobs that none has claimed. */
+  readonly backlogs: ReadonlyMap<string, Backlog>
+  /** The jobs that have not started. */
+  readonly waiting: number
+  /** This server's part of the jobs that its runner does not have yet. */
+  readonly share: number
+  /** Reads what was left unfinished, before any job is `stored`. The result starts it. */
+  prepare(): Promise<() => void>
+  stored(job: Job): void
+  finished?(job: Job): void
 }
 
 export interface Survey {

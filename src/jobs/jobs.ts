@@ -1,33 +1,32 @@
 import { randomBytes } from 'node:crypto'
 import type { Cancel } from '../core/clock.js'
-import type { Cluster } from '../core/cluster.js'
-import { messageOf, ServeError } from '../core/errors.js'
+import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
-import type { Feed } from './feed.js'
+import { Admission, type JobLimits, refusal } from './admission.js'
 import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
-import { JobRunner } from './job-runner.js'
+import { JobRunner, type Unsaved } from './job-runner.js'
 import {
+  type Feed,
   isFinished,
   type Job,
   type JobAnswer,
   type JobRequest,
   type JobStatus,
   type JobStore,
-  type SharedJobStore,
 } from './job-store.js'
 import { LocalFeed } from './local-feed.js'
-import { SharedFeed } from './shared-feed.js'
+import { SharedFeed, type SharedFeedOptions } from './shared-feed.js'
 import { toStored } from './stored-request.js'
-import { Sweeper, type SweeperOptions } from './sweeper.js'
 import { Waiters } from './waiters.js'
 
-export interface JobsOptions extends SweeperOptions {
+export interface JobsOptions extends JobLimits {
+  readonly stores: StoreAccess<JobStore>
   /** Set if replicas share the store. */
-  readonly cluster?: (Cluster & { readonly jobs: StoreAccess<SharedJobStore> }) | undefined
-  readonly maxWaiting: number
-  readonly maxWaitingBytes: number
+  readonly cluster?: SharedFeedOptions['cluster'] | undefined
+  readonly logger: Logger
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   onFinished(job: Job): void
@@ -41,18 +40,23 @@ export interface JobResult {
   readonly answer: JobAnswer | undefined
 }
 
+const sweepMs = 60_000
+
 /** Work that outlives its connection, and the server. */
 export class Jobs {
   readonly #options: JobsOptions
-  readonly #waiters = new Waiters()
+  readonly #waiters: Waiters
   readonly #runner: JobRunner
+  readonly #shared: SharedFeed | undefined
   readonly #feed: Feed
-  readonly #beingStored = { jobs: 0, bytes: 0 }
-  readonly #sweeper: Sweeper
+  readonly #admission: Admission
+  /** Sweeps and marks that are under way. */
+  readonly #upkeep = new Set<Promise<unknown>>()
+  #cancelSweep: Cancel | undefined
   #isParked = false
 
   constructor(options: JobsOptions) {
-    const { stores, cluster, clock, logger, retentionMs: patienceMs, onFinished } = options
+    const { stores, cluster, clock, logger } = options
     const find = (target: Target): Lease | undefined => {
       try {
         return options.acquire(target)
@@ -60,29 +64,29 @@ export class Jobs {
         return undefined
       }
     }
-    this.#options = options
-    this.#sweeper = new Sweeper(options)
     const runner: JobRunner = new JobRunner({
-      stores,
-      clock,
-      logger,
-      patienceMs,
-      maxAnswerBytes: options.maxResultBytes,
+      ...options,
       find,
-      inherit: (target) => shared?.lend(target),
-      onRoom: () => shared?.refill(),
+      inherit: (target) => this.#shared?.lend(target),
+      onRoom: () => this.#shared?.refill(),
       onFinished: (job, answer) => {
-        this.#feed.finished(job)
-        onFinished(job)
+        this.#feed.finished?.(job)
+        this.#admission.noteAnswer(job.target, answer)
+        options.onFinished(job)
         this.#waiters.tell(job.id, answer)
-        if (cluster === undefined) void this.#sweeper.sweep()
       },
+      onUnsaved: ({ id }, answer) => this.#unsaved(id) && this.#waiters.tell(id, answer),
     })
-    const shared: SharedFeed | undefined =
-      cluster &&
-      new SharedFeed({ stores: cluster.jobs, cluster, runner, clock, logger, patienceMs, find })
+    const poll = async (ids: string[]): Promise<void> => {
+      for (const id of (await (await cluster?.jobs.open())?.finishedAmong(ids)) ?? [])
+        this.#waiters.tell(id, await (await stores.open()).answer(id))
+    }
+    this.#options = options
+    this.#waiters = new Waiters(clock, cluster && poll)
     this.#runner = runner
-    this.#feed = shared ?? new LocalFeed(stores, runner, logger)
+    this.#shared = cluster && new SharedFeed({ ...options, cluster, runner, find })
+    this.#feed = this.#shared ?? new LocalFeed(stores, runner, logger)
+    this.#admission = new Admission(options, this.#feed, this.#upkeep)
   }
 
   get counts(): { readonly queued: number; readonly running: number } {
@@ -96,8 +100,7 @@ export class Jobs {
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
   async findUnfinished(): Promise<() => void> {
     const resume = await this.#feed.prepare()
-    const { cluster, stores } = this.#options
-    if (cluster !== undefined || (await stores.openIfPresent()) !== undefined) this.#sweeper.start()
+    if ((await this.#options.stores.openIfPresent()) !== undefined) this.#sweepRegularly()
     return resume
   }
 
@@ -112,53 +115,53 @@ export class Jobs {
     target = asked,
     caller?: string,
   ): Promise<Job> {
-    const { stores, clock } = this.#options
+    const { stores, clock, cluster, acquire, maxResultBytes } = this.#options
+    const present = await this.#openSwept()
     let idempotency: Job['idempotency']
     if (key !== undefined) {
       idempotency = idempotencyOf(key, asked, request, caller)
-      const store = await this.#openSwept()
-      const earlier = store && (await findEarlier(store, key, idempotency))
+      const earlier = present && (await findEarlier(present, key, idempotency))
       if (earlier !== undefined) return earlier
     }
 
-    const bytes = request.body.length
-    const lease = this.#admit(target, bytes)
-    this.#beingStored.jobs += 1
-    this.#beingStored.bytes += bytes
+    // A database says for itself why it takes no job.
+    if (this.#runner.unsaved.size > 0 && cluster === undefined)
+      notStored('Earlier answers are waiting for room')
+    const job: Job = {
+      id: randomBytes(18).toString('base64url'),
+      target,
+      status: 'queued',
+      nodes: [],
+      bytes: request.body.length,
+      interruptions: 0,
+      createdAt: clock.epoch(),
+      finishedAt: undefined,
+      idempotency,
+    }
+    const lease = acquire(target)
     try {
+      const { outage } = lease.servable
+      if (outage !== undefined) throw refusal(target, outage)
       const store = await stores.open()
-      const id = randomBytes(18).toString('base64url')
-      const job: Job = {
-        id,
-        target,
-        status: 'queued',
-        nodes: [],
-        bytes,
-        interruptions: 0,
-        createdAt: clock.epoch(),
-        finishedAt: undefined,
-        idempotency,
-      }
-      const stored = await store.create(job, toStored(request)).catch((error: unknown) => {
-        throw error instanceof ServeError ? error : cannotStore(messageOf(error))
+      if (this.#cancelSweep === undefined) this.#sweepRegularly()
+      return await this.#admission.admit(target, job.bytes, store, async (reservedBytes) => {
+        if (cluster === undefined) await this.#sweep(maxResultBytes - reservedBytes)
+        const stored = await store.create(job, toStored(request), reservedBytes).catch(notStored)
+        if (stored.id === job.id) this.#feed.stored(job)
+        return sameRequest(stored, idempotency)
       })
-      if (stored.id === id) this.#feed.stored(job)
-      this.#sweeper.start()
-      return sameRequest(stored, idempotency)
     } finally {
-      this.#beingStored.jobs -= 1
-      this.#beingStored.bytes -= bytes
       lease.release()
     }
   }
 
   async get(id: string): Promise<Job> {
     const job = /^[\w-]{24}$/.test(id) ? await (await this.#openSwept())?.get(id) : undefined
-    if (job !== undefined) return job
+    if (job !== undefined) return this.#unsaved(id)?.job ?? job
     throw new ServeError(
       'JOB_NOT_FOUND',
       `Job not found: ${id}`,
-      'Finished jobs expire; see job_retention and job_results_size.',
+      'A finished job is removed after job_retention, or once it has been fetched and room is short.',
     )
   }
 
@@ -177,27 +180,34 @@ export class Jobs {
     onGiveUp: (giveUp: () => void) => void,
   ): Promise<JobResult> {
     // Listening comes before looking, so that an answer cannot slip between the two.
-    const wait = this.#waiters.add(id)
+    let end: (answer?: JobAnswer) => void = () => {}
+    const heard = new Promise<JobAnswer | undefined>((resolve) => {
+      end = resolve
+    })
+    const stopListening = this.#waiters.add(id, end)
     const isTimed = waitMs > 0 && Number.isFinite(waitMs)
-    const stopTimer = isTimed ? this.#options.clock.after(waitMs, wait.end) : undefined
-    let stopWatching: Cancel | undefined
+    const stopTimer = isTimed ? this.#options.clock.after(waitMs, end) : undefined
     try {
-      const { job, answer: stored } = await this.#lookUp(id)
-      if (isFinished(job)) return { job, answer: stored }
-      if (waitMs === 0 || this.#isParked) return { job, answer: undefined }
-      onGiveUp(wait.end)
-      stopWatching = this.#feed.watch(id, wait.end)
-      const answer = await wait.answer
-      return answer === undefined ? await this.#lookUp(id) : { job, answer }
+      const found = await this.#lookUp(id)
+      if (isFinished(found.job) || waitMs === 0 || this.#isParked) return found
+      onGiveUp(() => end())
+      const answer = await heard
+      return answer === undefined ? await this.#lookUp(id) : { job: found.job, answer }
     } finally {
-      stopWatching?.()
       stopTimer?.()
-      wait.end()
+      stopListening()
     }
   }
 
   noteDelivery(job: Job, answer: JobAnswer, requestId: string): void {
     this.#options.onDelivered?.(job, answer, requestId)
+  }
+
+  /** Says whether a client has got all of the answer, so that it may make room for others. */
+  markFetched(id: string, isFetched: boolean): void {
+    const unsaved = this.#unsaved(id)
+    if (unsaved !== undefined) unsaved.isFetched = isFetched
+    void this.#keepUp('mark an answer as fetched', (store) => store.markFetched(id, isFetched))
   }
 
   /** A job that has finished stays as it is. */
@@ -210,63 +220,66 @@ export class Jobs {
 
   /** Lets running nodes finish, and leaves the rest on disk. New jobs are still accepted. */
   async park(): Promise<void> {
-    await this.#feed.stop(this.#runner.park())
+    const idle = this.#runner.park()
+    await (this.#shared?.stop(idle) ?? idle)
     this.#isParked = true
     this.#waiters.dismissAll()
   }
 
   async close(): Promise<void> {
-    await this.#sweeper.stop()
+    this.#cancelSweep?.()
+    await Promise.all(this.#upkeep)
     await this.#options.stores.close()
   }
 
   async #lookUp(id: string): Promise<JobResult> {
     const job = await this.get(id)
-    return {
-      job,
-      answer: isFinished(job) ? await (await this.#options.stores.open()).answer(id) : undefined,
-    }
-  }
-
-  #admit(target: Target, bytes: number): Lease {
-    // A database says for itself why it takes no job.
-    if (this.#runner.isHoldingAnswers && this.#options.cluster === undefined)
-      throw cannotStore('Earlier answers are waiting for room')
-    const lease = this.#options.acquire(target)
-    const cause = this.#overflowCause(bytes) ?? lease.servable.outage
-    if (cause === undefined) return lease
-    lease.release()
-    throw new ServeError(
-      'UNAVAILABLE',
-      `The job was not accepted for ${target.kind} ${target.name}.`,
-      cause,
+    if (!isFinished(job)) return { job, answer: undefined }
+    return (
+      this.#unsaved(id) ?? { job, answer: await (await this.#options.stores.open()).answer(id) }
     )
   }
 
-  #overflowCause(bytes: number): string | undefined {
-    const { maxWaiting, maxWaitingBytes } = this.#options
-    if (this.#feed.total.jobs + this.#beingStored.jobs >= maxWaiting) {
-      return `There are ${maxWaiting} jobs waiting, which is max_waiting_jobs.`
-    }
-    if (this.#feed.total.bytes + this.#beingStored.bytes + bytes > maxWaitingBytes) {
-      return `With it, the unfinished jobs would be over waiting_jobs_size (${maxWaitingBytes} bytes).`
-    }
-    return undefined
+  /** An answer that waits for room is served from memory. With replicas, another's may yet be the one that counts. */
+  #unsaved(id: string): Unsaved | undefined {
+    return this.#options.cluster === undefined ? this.#runner.unsaved.get(id) : undefined
   }
 
   /** What has expired is never seen. In a database, where a sweep costs more, it may be for a minute. */
   async #openSwept(): Promise<JobStore | undefined> {
     const { stores, cluster } = this.#options
-    if (cluster === undefined) await this.#sweeper.sweep()
+    if (cluster === undefined) await this.#sweep(Number.POSITIVE_INFINITY)
     return stores.openIfPresent()
+  }
+
+  #sweepRegularly(): void {
+    void this.#sweep(this.#options.maxResultBytes)
+    this.#cancelSweep = this.#options.clock.after(sweepMs, () => this.#sweepRegularly())
+  }
+
+  #sweep(maxBytes: number): Promise<unknown> {
+    const before = this.#options.clock.epoch() - this.#options.retentionMs
+    return this.#keepUp('remove expired jobs', (store) => store.expire(before, maxBytes))
+  }
+
+  /** Never rejects. */
+  #keepUp(what: string, work: (store: JobStore) => Promise<void>): Promise<unknown> {
+    const { stores, logger } = this.#options
+    const done = stores
+      .openIfPresent()
+      .then((store) => store && work(store))
+      .catch((error: unknown) => {
+        if (!(error instanceof PassingError)) logger.error(`Cannot ${what}: ${messageOf(error)}`)
+      })
+      .finally(() => this.#upkeep.delete(done))
+    this.#upkeep.add(done)
+    return done
   }
 }
 
-function cannotStore(cause: string): ServeError {
-  const detail = `${cause}. Make room on the disk of state_dir, or lower job_results_size.`
-  return new ServeError(
-    'NOT_SAVED',
-    'The job was not accepted, because it cannot be stored.',
-    detail,
-  )
+function notStored(cause: unknown): never {
+  if (cause instanceof ServeError) throw cause
+  const message = 'The job was not accepted, because it cannot be stored.'
+  const fix = 'Make room on the disk of state_dir, or fetch the answers of finished jobs.'
+  throw new ServeError('NOT_SAVED', message, `${messageOf(cause)}. ${fix}`)
 }

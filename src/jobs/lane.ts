@@ -1,20 +1,28 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import type { Failure } from '../core/errors.js'
+import type { Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
 import type { Job } from './job-store.js'
+
+/** The target would not take the job just now. `job` is as it has been stored again. */
+export interface Refusal {
+  readonly job: Job
+  readonly failure: Failure
+}
 
 export interface LaneOptions {
   readonly clock: Clock
   /** Undefined while nothing has the target's name. */
-  acquire(): Lease | undefined
+  find(target: Target): Lease | undefined
   /** A target that has lost its name, and is kept for its jobs. */
-  inherit(): Lease | undefined
-  /** Resolves with the target's refusal, if it did not start the job. Never rejects. */
-  run(job: Job, lease: Lease): Promise<Failure | undefined>
+  inherit(target: Target): Lease | undefined
+  /** Never rejects. */
+  run(job: Job, lease: Lease): Promise<Refusal | undefined>
   /** The job will never run. */
   abandon(job: Job, failure: Failure): void
   isOverdue(job: Job): boolean
   onEmpty(): void
+  /** It could start another job. */
   onRoom(): void
 }
 
@@ -25,8 +33,9 @@ const retryMs = 500
  * that a backlog stays on disk and leaves the queue to plain requests.
  */
 export class Lane {
-  readonly #options: LaneOptions
-  readonly #waiting = new Map<string, Job>()
+  readonly waiting = new Map<string, Job>()
+  /** Its jobs wait for more than a free worker. */
+  isStalled = false
   /** Keeps the target loaded for the waiting jobs, even if it is unregistered. */
   #held: Lease | undefined
   #stopExpecting: Cancel | undefined
@@ -34,70 +43,58 @@ export class Lane {
   #cancelRetry: Cancel | undefined
   /** Set for a while after a refusal, since the next try would get the same at once. */
   #rest: { readonly refusal: Failure; readonly until: number } | undefined
-  #isStalled = false
   #isStopped = false
 
-  constructor(options: LaneOptions) {
-    this.#options = options
-  }
-
-  get waiting(): number {
-    return this.#waiting.size
-  }
+  constructor(
+    private readonly target: Target,
+    private readonly options: LaneOptions,
+  ) {}
 
   get load(): number {
-    return this.#waiting.size + this.#running
-  }
-
-  get waitingJobs(): Job[] {
-    return [...this.#waiting.values()]
-  }
-
-  /** Its jobs wait for more than a free worker. */
-  get isStalled(): boolean {
-    return this.#isStalled
+    return this.waiting.size + this.#running
   }
 
   add(job: Job): void {
-    this.#waiting.set(job.id, job)
+    this.waiting.set(job.id, job)
     this.#pump()
   }
 
   remove(id: string): void {
-    if (this.#waiting.delete(id)) this.#pump()
+    if (this.waiting.delete(id)) this.#pump()
   }
 
   /** Starts no more jobs. Those that wait stay on disk for the next start. */
   stop(): void {
     this.#isStopped = true
-    this.#waiting.clear()
+    this.waiting.clear()
     this.#pump()
   }
 
   #pump(): void {
     this.#cancelRetry?.()
-    this.#isStalled = false
-    if (this.#waiting.size > 0) this.#startWhatFits()
+    this.isStalled = false
+    if (this.waiting.size > 0) this.#startWhatFits()
     // The target may come back, or be scaled, without a word to this lane.
-    if (this.#waiting.size > 0) {
-      this.#cancelRetry = this.#options.clock.after(retryMs, () => this.#pump())
+    if (this.waiting.size > 0) {
+      this.#cancelRetry = this.options.clock.after(retryMs, () => this.#pump())
       return
     }
     this.#hold(undefined)
-    if (this.#running === 0) this.#options.onEmpty()
+    if (this.#running === 0) this.options.onEmpty()
   }
 
   #hold(lease: Lease | undefined): void {
     this.#stopExpecting?.()
-    this.#stopExpecting = lease?.servable.expect(() => this.waiting)
+    this.#stopExpecting = lease?.servable.expect(() => this.waiting.size)
     this.#held?.release()
     this.#held = lease
   }
 
   #startWhatFits(): void {
-    const { acquire, inherit, clock } = this.#options
-    const current = acquire()
-    if (current !== undefined || this.#held === undefined) this.#hold(current ?? inherit())
+    const { find, inherit, clock } = this.options
+    const current = find(this.target)
+    if (current !== undefined || this.#held === undefined)
+      this.#hold(current ?? inherit(this.target))
     const held = this.#held
     const { refusal } = this.#rest !== undefined && clock.now() < this.#rest.until ? this.#rest : {}
     const outage =
@@ -105,34 +102,34 @@ export class Lane {
         ? 'Nothing of that name is registered.'
         : (held.servable.outage ?? refusal?.detail ?? refusal?.message)
     const isGoneForGood = held !== undefined && current === undefined
-    for (const job of this.#waiting.values()) {
+    for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
         if (this.#running >= held.servable.capacity) return
         this.#start(job, held.lend())
-      } else if (isGoneForGood || this.#options.isOverdue(job)) {
-        this.#waiting.delete(job.id)
+      } else if (isGoneForGood || this.options.isOverdue(job)) {
+        this.waiting.delete(job.id)
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`
-        this.#options.abandon(job, { code: 'UNAVAILABLE', message, detail: outage })
+        this.options.abandon(job, { code: 'UNAVAILABLE', message, detail: outage })
       } else {
-        this.#isStalled = true
+        this.isStalled = true
         return
       }
     }
   }
 
   #start(job: Job, lease: Lease): void {
-    this.#waiting.delete(job.id)
+    this.waiting.delete(job.id)
     this.#running += 1
-    void this.#options.run(job, lease).then((refusal) => {
+    void this.options.run(job, lease).then((refusal) => {
       this.#running -= 1
       if (refusal !== undefined && !this.#isStopped) {
-        this.#rest = { refusal, until: this.#options.clock.now() + retryMs }
-        this.#waiting.set(job.id, job)
+        this.#rest = { refusal: refusal.failure, until: this.options.clock.now() + retryMs }
+        this.waiting.set(job.id, refusal.job)
         if (this.#held === undefined) this.#hold(lease.lend())
       }
       this.#pump()
       lease.release()
-      this.#options.onRoom()
+      this.options.onRoom()
     })
   }
 }

@@ -1,14 +1,19 @@
-import type { Cancel } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
 import type { StoreAccess } from '../state/store-access.js'
-import type { Feed } from './feed.js'
 import type { JobRunner } from './job-runner.js'
-import { type Job, type JobStore, requeued } from './job-store.js'
+import {
+  type Backlog,
+  type Feed,
+  type Job,
+  type JobStore,
+  requeued,
+  targetKey,
+} from './job-store.js'
 
 /** For a server that runs alone: every job is its own. */
 export class LocalFeed implements Feed {
   readonly share = 0
-  #bytes = 0
+  readonly backlogs = new Map<string, Backlog>()
 
   constructor(
     private readonly stores: StoreAccess<JobStore>,
@@ -16,15 +21,15 @@ export class LocalFeed implements Feed {
     private readonly logger: Logger,
   ) {}
 
-  get total(): Feed['total'] {
-    return { jobs: this.runner.waiting, bytes: this.#bytes }
+  get waiting(): number {
+    return this.runner.waiting
   }
 
   async prepare(): Promise<() => void> {
     const store = await this.stores.openIfPresent()
     const unfinished = await Promise.all(
       ((await store?.unfinished()) ?? []).map(async (job) => {
-        this.#bytes += job.bytes
+        this.#count(job, 1)
         if (job.status !== 'running') return job
         const progress = { ...requeued(job.nodes), interruptions: job.interruptions + 1 }
         // On a full disk the server must still start, so that answers can be fetched.
@@ -40,19 +45,19 @@ export class LocalFeed implements Feed {
   }
 
   stored(job: Job): void {
-    this.#bytes += job.bytes
+    this.#count(job, 1)
     this.runner.add(job)
   }
 
   finished(job: Job): void {
-    this.#bytes -= job.bytes
+    this.#count(job, -1)
   }
 
-  watch(): Cancel {
-    return () => {}
-  }
-
-  stop(idle: Promise<void>): Promise<void> {
-    return idle
+  #count(job: Job, change: 1 | -1): void {
+    const { target } = job
+    const { jobs = 0, bytes = 0 } = this.backlogs.get(targetKey(target)) ?? {}
+    const backlog = { target, jobs: jobs + change, bytes: bytes + change * job.bytes }
+    if (backlog.jobs === 0) this.backlogs.delete(targetKey(target))
+    else this.backlogs.set(targetKey(target), backlog)
   }
 }

@@ -3,21 +3,19 @@ import type { Cluster } from '../core/cluster.js'
 import { explain, PassingError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import { sum } from '../core/numbers.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
-import type { Feed } from './feed.js'
-import { FinishWatch } from './finish-watch.js'
 import type { JobRunner } from './job-runner.js'
-import { type Backlog, type Job, type SharedJobStore, targetKey } from './job-store.js'
+import { type Backlog, type Feed, type Job, type SharedJobStore, targetKey } from './job-store.js'
 
 export interface SharedFeedOptions {
-  readonly stores: StoreAccess<SharedJobStore>
-  readonly cluster: Cluster
+  readonly cluster: Cluster & { readonly jobs: StoreAccess<SharedJobStore> }
   readonly runner: JobRunner
   readonly clock: Clock
   readonly logger: Logger
   /** How long a job waits for a target that no replica has. */
-  readonly patienceMs: number
+  readonly retentionMs: number
   /** Undefined if this replica has no such target. */
   find(target: Target): Lease | undefined
 }
@@ -30,8 +28,7 @@ interface Waiting extends Backlog {
 /** For replicas: each claims only the jobs that it can start at once, and the rest stay for whoever is free first. */
 export class SharedFeed implements Feed {
   readonly #options: SharedFeedOptions
-  readonly #backlogs = new Map<string, Waiting>()
-  readonly #watch: FinishWatch
+  readonly backlogs = new Map<string, Waiting>()
   /** The targets that got a job since this turn began, which its queries may have missed. */
   readonly #fresh = new Set<string>()
   /** The targets whose jobs it has handed back, and leaves to the others until the next survey. */
@@ -43,19 +40,14 @@ export class SharedFeed implements Feed {
 
   constructor(options: SharedFeedOptions) {
     this.#options = options
-    this.#watch = new FinishWatch(options.stores, options.clock)
   }
 
-  get total(): Feed['total'] {
-    const all = [...this.#backlogs.values()]
-    return {
-      jobs: all.reduce((sum, it) => sum + it.jobs, 0),
-      bytes: all.reduce((sum, it) => sum + it.bytes, 0),
-    }
+  get waiting(): number {
+    return sum([...this.backlogs.values()].map(({ jobs }) => jobs))
   }
 
   get share(): number {
-    return this.total.jobs / this.#replicas
+    return this.waiting / this.#replicas
   }
 
   async prepare(): Promise<() => void> {
@@ -74,8 +66,6 @@ export class SharedFeed implements Feed {
     this.#request('claim')
   }
 
-  finished(): void {}
-
   /** The runner has room again. */
   refill(): void {
     this.#request('claim')
@@ -83,20 +73,17 @@ export class SharedFeed implements Feed {
 
   /** A target that has lost its name, but still has jobs. */
   lend(target: Target): Lease | undefined {
-    return this.#backlogs.get(targetKey(target))?.held?.lease.lend()
+    return this.backlogs.get(targetKey(target))?.held?.lease.lend()
   }
 
-  watch(id: string, onFinished: () => void): Cancel {
-    return this.#watch.add(id, onFinished)
-  }
-
+  /** Takes no more jobs, and once `idle` resolves, hands back those that it has. */
   async stop(idle: Promise<void>): Promise<void> {
     this.#stopBeats?.()
     this.#stopBeats = undefined
     await Promise.all([this.#turn, idle])
     // If this fails, they are freed when the lease runs out.
     await this.#survey().catch(() => {})
-    for (const { target } of this.#backlogs.values()) this.#forget(target)
+    for (const { target } of this.backlogs.values()) this.#forget(target)
   }
 
   /** Claims and surveys take turns, so that a survey never misses a claim that is on its way. */
@@ -119,8 +106,8 @@ export class SharedFeed implements Feed {
   }
 
   async #survey(): Promise<void> {
-    const { stores, runner } = this.#options
-    const store = await stores.open()
+    const { cluster, runner } = this.#options
+    const store = await cluster.jobs.open()
     // Another replica's workers may be well.
     const stalled = runner.dropStalled()
     this.#shunned = new Set(stalled.map(({ target }) => targetKey(target)))
@@ -134,15 +121,15 @@ export class SharedFeed implements Feed {
     const unknown = claimed.filter((id) => !active.has(id))
     if (unknown.length > 0) await store.release(unknown)
     const found = new Set(backlogs.map(({ target }) => targetKey(target)))
-    for (const [key, { target, held }] of this.#backlogs)
+    for (const [key, { target, held }] of this.backlogs)
       if (!found.has(key) && (isCurrent || held === undefined)) this.#foundEmpty(target)
     for (const backlog of backlogs) this.#set(backlog)
   }
 
   async #claim(isThorough: boolean): Promise<void> {
-    const { stores, runner, clock, patienceMs } = this.#options
-    const store = await stores.open()
-    for (const { target, held } of [...this.#backlogs.values()]) {
+    const { cluster, runner, clock, retentionMs } = this.#options
+    const store = await cluster.jobs.open()
+    for (const { target, held } of [...this.backlogs.values()]) {
       const canServe = held?.lease.isWarm === true && held.lease.servable.outage === undefined
       const room = canServe
         ? held.lease.servable.capacity - runner.loadOf(target)
@@ -154,7 +141,7 @@ export class SharedFeed implements Feed {
         target,
         room,
         [...runner.ids],
-        canServe ? undefined : clock.epoch() - patienceMs,
+        canServe ? undefined : clock.epoch() - retentionMs,
       )
       for (const job of jobs) runner.add(job)
       for (const { bytes } of jobs) this.#count(target, -1, -bytes)
@@ -168,26 +155,26 @@ export class SharedFeed implements Feed {
   }
 
   #forget(target: Target): void {
-    const { held } = this.#backlogs.get(targetKey(target)) ?? {}
-    this.#backlogs.delete(targetKey(target))
+    const { held } = this.backlogs.get(targetKey(target)) ?? {}
+    this.backlogs.delete(targetKey(target))
     held?.stopExpecting()
     held?.lease.release()
   }
 
   #count(target: Target, moreJobs: number, moreBytes: number): void {
-    const { jobs = 0, bytes = 0 } = this.#backlogs.get(targetKey(target)) ?? {}
+    const { jobs = 0, bytes = 0 } = this.backlogs.get(targetKey(target)) ?? {}
     this.#set({ target, jobs: Math.max(0, jobs + moreJobs), bytes: Math.max(0, bytes + moreBytes) })
   }
 
   #set(backlog: Backlog): void {
     const { find } = this.#options
     const key = targetKey(backlog.target)
-    const earlier = this.#backlogs.get(key)?.held
+    const earlier = this.backlogs.get(key)?.held
     const isOfUse = earlier !== undefined && earlier.lease.servable.outage === undefined
     const lease = find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined)
     const waitingHere = (): number => Math.ceil(backlog.jobs / this.#replicas)
     const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
     this.#forget(backlog.target)
-    this.#backlogs.set(key, { ...backlog, held })
+    this.backlogs.set(key, { ...backlog, held })
   }
 }

@@ -1,11 +1,11 @@
 import { accessLmdb, type StoreAccess } from '../state/store-access.js'
-import type { JobStore } from './job-store.js'
+import type { EmbeddedStore } from './embedded-store.js'
 
 export function accessEmbeddedStore(
   folder: string,
   claim: () => Promise<unknown>,
-): StoreAccess<JobStore> {
-  return accessLmdb<JobStore>({
+): StoreAccess<EmbeddedStore> {
+  return accessLmdb<EmbeddedStore>({
     folder,
     claim,
     noun: 'job store',

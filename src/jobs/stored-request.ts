@@ -4,16 +4,8 @@ import type { JobRequest } from './job-store.js'
 const unstoredHeaders = ['authorization', 'proxy-authorization', 'cookie', 'idempotency-key']
 
 /** The part of a request that goes into the store. */
-export function toStored({
-  id,
-  headers,
-  rawHeaders,
-  body,
-  fields,
-  intent,
-  urlPath,
-  protocol,
-}: JobRequest): JobRequest {
+export function toStored(request: JobRequest): JobRequest {
+  const { id, headers, rawHeaders, body, fields, intent, urlPath, protocol } = request
   const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
   return {
     id,

@@ -20,7 +20,7 @@ export class LedgerFile implements Ledger {
   }
 
   readThrough(): void {
-    this.#folder.readThrough([], [this.#table])
+    this.#folder.readThrough([this.#table])
   }
 
   async get<Value>(address: Address<Value>): Promise<Value | undefined> {

@@ -1,19 +1,38 @@
 import { mkdirSync, statSync } from 'node:fs'
+import { appendFile, statfs } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type Database, type DatabaseOptions, type Key, open, type RootDatabase } from 'lmdb'
 import { ServeError } from '../core/errors.js'
+import { sum } from '../core/numbers.js'
+import { Turns } from '../core/turns.js'
 
 export type Table<Value, Name extends Key = string> = Database<Value, Name>
+
+type Stats = Record<
+  | 'pageSize'
+  | 'lastPageNumber'
+  | 'entryCount'
+  | 'overflowPages'
+  | `tree${'Branch' | 'Leaf'}PageCount`,
+  number
+>
+
+const growthBytes = 2 ** 18
+/** Of a disk, `reserve` leaves an eighth to the other state, and at most this. */
+const maxSparedBytes = 2 ** 26
 
 /** An LMDB folder with a format number. Its commits wait for the disk on another thread. */
 export class LmdbFolder {
   readonly meta: Table<number>
   readonly #root: RootDatabase
+  readonly #file: string
+  readonly #tables: Database[] = []
+  readonly #growths = new Turns()
+  readonly #retries = new Turns()
+  #freeBytes: number | undefined
 
-  constructor(
-    private readonly path: string,
-    format: number,
-  ) {
+  constructor(path: string, format: number) {
+    this.#file = join(path, 'data.mdb')
     // It holds users' data.
     mkdirSync(path, { recursive: true, mode: 0o700 })
     this.#root = open({
@@ -33,39 +52,82 @@ export class LmdbFolder {
   }
 
   table<Value, Name extends Key>(name: string, options?: DatabaseOptions): Table<Value, Name> {
-    return this.#root.openDB({ ...options, name })
+    const table = this.#root.openDB<Value, Name>({ ...options, name })
+    this.#tables.push(table)
+    return table
   }
 
   /** Throws, or crashes the process, if the file is damaged. */
-  readThrough(small: readonly Database[], large: readonly Database[] = []): void {
-    const { pageSize, lastPageNumber } = this.#root.getStats() as Record<string, number>
-    const { size } = statSync(join(this.path, 'data.mdb'))
+  readThrough(large: readonly Database[]): void {
+    const { pageSize, lastPageNumber } = this.#root.getStats() as Stats
     // Large values are most of the file, and reading a damaged one only throws, unless it was cut off.
-    const mayBeCutOff = size < (Number(lastPageNumber) + 1) * Number(pageSize)
-    for (const table of [this.meta, ...small, ...large]) {
+    const mayBeCutOff = statSync(this.#file).size < (lastPageNumber + 1) * pageSize
+    for (const table of this.#tables) {
       const entries = mayBeCutOff || !large.includes(table) ? table.getRange() : table.getKeys()
       let count = 0
       for (const _ of entries) count += 1
-      if (count !== (table.getStats() as { entryCount: number }).entryCount) {
+      if (count !== (table.getStats() as Stats).entryCount) {
         throw new Error('Some of its records cannot be read')
       }
     }
   }
 
-  /** A child transaction, unlike a plain one, is undone if `change` throws. */
-  async write<Result>(change: () => Result): Promise<Result> {
-    try {
-      return await this.#root.childTransaction(change)
-    } catch (error) {
-      // A failed commit has its cause in a second promise, which must not go unheard.
-      await (error as { commitError?: Promise<never> }).commitError
-      throw error
+  /**
+   * Resolves with whether the file has this much free, after growing it if the disk allows. Room inside
+   * the file is safe from whatever else fills the disk.
+   */
+  async reserve(bytes: number): Promise<boolean> {
+    if (this.#free() >= bytes) return true
+    const grow = async (): Promise<void> => {
+      const { bavail, blocks, bsize } = await statfs(this.#file)
+      const available = bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8)
+      const missing = bytes - this.#free()
+      if (missing <= 0 || missing > available) return
+      // An append never lands on a page that a commit has written.
+      for (let left = Math.min(available, missing + growthBytes); left > 0; left -= growthBytes)
+        await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes)))
     }
+    await this.#growths.take(async () => {
+      await grow().catch(() => {})
+      this.#freeBytes = undefined
+    })
+    return this.#free() >= bytes
+  }
+
+  /** Writes share a commit, so one that failed is tried again in a smaller one. */
+  write<Result>(change: () => Result): Promise<Result> {
+    // A child transaction, unlike a plain one, is undone if `change` throws.
+    const commit = (): Promise<Result> => this.#root.childTransaction(change)
+    return commit()
+      .catch(async (error: unknown) => {
+        if ((await causeOfCommit(error)) === undefined) throw error
+        return this.#retries.take(commit)
+      })
+      .catch(async (error: unknown) => {
+        throw (await causeOfCommit(error)) ?? error
+      })
+      .finally(() => {
+        this.#freeBytes = undefined
+      })
   }
 
   close(): Promise<void> {
     return this.#root.close()
   }
+
+  #free(): number {
+    const used = (table: Database): number => {
+      const it = table.getStats() as Stats
+      return (it.treeBranchPageCount + it.treeLeafPageCount + it.overflowPages) * it.pageSize
+    }
+    this.#freeBytes ??= statSync(this.#file).size - sum(this.#tables.map(used))
+    return this.#freeBytes
+  }
+}
+
+/** A failed commit has its cause in a second promise, which must not go unheard. */
+function causeOfCommit(error: unknown): Promise<unknown> | undefined {
+  return (error as { commitError?: Promise<never> }).commitError?.catch((cause: unknown) => cause)
 }
 
 /** Every key whose first part is this: no name sorts after the byte 255. */

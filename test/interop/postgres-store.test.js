@@ -51,7 +51,10 @@ t.test('tables of format 1 are upgraded, and keep their jobs', async (t) => {
   const url = await postgres.newDatabase()
   const { store } = await join(t, url)
   await store.create(jobOf('old'), request)
-  await postgres.query(url, 'UPDATE ortserve_format SET format = 1')
+  await postgres.query(
+    url,
+    'UPDATE ortserve_format SET format = 1; ALTER TABLE ortserve_jobs DROP fetched',
+  )
   t.equal((await (await join(t, url)).store.get('old')).id, 'old')
   t.strictSame(await postgres.query(url, 'SELECT format FROM ortserve_format'), [{ format: 2 }])
 })
@@ -96,7 +99,7 @@ t.test('a replica that was taken for dead can write nothing more', async (t) => 
   t.has(await heir.store.claim(target, 1, []), [{ id: 'a', interruptions: 1 }])
   await old.store.checkpoint('a', checkpointOf('late'))
   t.equal(await old.store.finish('a', endingAt(1), answerOf('stale')), false)
-  t.same((await heir.store.work('a')).checkpoints, [checkpointOf('first')])
+  t.same((await heir.store.start('a', [])).checkpoints, [checkpointOf('first')])
   t.equal(await heir.store.finish('a', endingAt(2), answerOf('fresh')), true)
   t.same(await old.store.answer('a'), answerOf('fresh'))
 })

@@ -41,10 +41,11 @@ export function testJobStore(t, open) {
         (await reopened.unfinished()).map(({ id }) => id),
         ['z', 'a', 'ab'],
       )
-      t.same(await reopened.work('a'), {
+      t.same(await reopened.start('a', []), {
         request,
         checkpoints: [checkpointOf('x'), checkpointOf('\uffff')],
       })
+      t.equal((await reopened.get('a')).status, 'running')
     },
   )
 
@@ -109,15 +110,15 @@ export function testJobStore(t, open) {
       [
         (await store.get('a')).status,
         await store.answer('a'),
-        await store.work('a'),
+        await store.start('a', []),
         await store.unfinished(),
       ],
       ['succeeded', answerOf('first'), undefined, []],
     )
   })
 
-  t.test('finished jobs expire by age, and then by total size, oldest first', async (t) => {
-    const { store, take } = await open(t)
+  t.test('finished jobs expire by age, and fetched ones by total size, oldest first', async (t) => {
+    let { store, take, reopen } = await open(t)
     const ids = ['d', 'c', 'b', 'a', 'unfinished']
     for (const id of ids) await store.create(jobOf(id, `key-${id}`), request)
     await take()
@@ -127,12 +128,18 @@ export function testJobStore(t, open) {
       (await Promise.all(ids.map((id) => store.findByKey(`key-${id}`)))).flatMap(
         (job) => job?.id ?? [],
       )
-    await store.expire(1, 40_000)
-    t.same(await kept(), ['c', 'b', 'a', 'unfinished'])
+    await store.expire(1, 0)
+    t.same([await kept(), await store.unfetchedBytes(0)], [['c', 'b', 'a', 'unfinished'], 30_000])
+    for (const id of ['a', 'a', 'b', 'c', 'unfinished', 'absent']) await store.markFetched(id, true)
+    await store.markFetched('c', false)
+    store = await reopen()
+    t.equal(await store.unfetchedBytes(0), 10_000)
     await store.expire(0, 20_000)
-    t.same(await kept(), ['b', 'a', 'unfinished'])
+    t.same(await kept(), ['c', 'a', 'unfinished'])
+    await store.expire(0, 0)
+    t.same([await kept(), await store.unfetchedBytes(0)], [['c', 'unfinished'], 10_000])
     await store.expire(99, 0)
-    t.same([await kept(), await store.answer('a')], [['unfinished'], undefined])
+    t.same([await kept(), await store.answer('c')], [['unfinished'], undefined])
   })
 }
 

@@ -1,5 +1,6 @@
 import type { Job } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
+import { watchForReset } from '../http/delivery.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { aboutJobs } from './about.js'
@@ -20,8 +21,11 @@ export function jobRoutes(jobs: Jobs): Route[] {
       methods: ['DELETE'],
       paths: ['/jobs/:id'],
       about: aboutJobs.cancel,
-      handle: async (exchange) =>
-        exchange.sendJson(200, describeJob(await jobs.cancel(idOf(exchange)))),
+      async handle(exchange) {
+        const job = await jobs.cancel(idOf(exchange))
+        if (job.status === 'cancelled') markOnDelivery(exchange, jobs, job.id)
+        exchange.sendJson(200, describeJob(job))
+      },
     },
     {
       methods: ['GET'],
@@ -49,8 +53,21 @@ export async function sendResult(
   if (answer === undefined) return job
   exchange.modelVersion = answer.version
   jobs.noteDelivery(job, answer, exchange.id)
+  markOnDelivery(exchange, jobs, id)
   sendOutcome(exchange, answer.outcome, answer.timing)
   return undefined
+}
+
+function markOnDelivery(exchange: Exchange, jobs: Jobs, id: string): void {
+  const { socket } = exchange.raw
+  // After a FIN, nothing tells a client that reads on from one that has gone.
+  if (socket.readableEnded) return
+  exchange.onClose(() => {
+    if (exchange.sentAt === undefined || socket.errored) return
+    jobs.markFetched(id, true)
+    // A client that closes with some of the answer unread resets the connection.
+    watchForReset(socket, () => jobs.markFetched(id, false))
+  })
 }
 
 export function sendAccepted(exchange: Exchange, { id, status }: Job): void {

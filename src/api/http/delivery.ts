@@ -46,24 +46,33 @@ export function whenOver(response: ServerResponse, listener: () => void): void {
 }
 
 /** A balancer that has forgotten a connection lets the write succeed, and resets it afterwards. */
-function watchForReset(socket: Socket, onReset: () => void): void {
+export function watchForReset(socket: Socket, onReset: () => void): void {
   const { bytesRead } = socket
+  const earlier = watchers.get(socket)
+  if (earlier?.bytesRead === bytesRead) {
+    earlier.listeners.push(onReset)
+    return
+  }
+  const listeners = [onReset]
   const onError = (error: Error): void => {
     const hasAskedAgain = socket.bytesRead > bytesRead
-    if (!hasAskedAgain && systemCodeOf(error) === 'ECONNRESET') onReset()
+    if (!hasAskedAgain && systemCodeOf(error) === 'ECONNRESET') for (const it of listeners) it()
   }
-  // One watcher at a time, however many slow answers the connection carries.
-  watchers.get(socket)?.()
+  // One watcher at a time, however many answers the connection carries.
+  earlier?.stop()
   const stop = (): void => {
     clearTimeout(timer)
     socket.off('error', onError)
   }
   const timer = setTimeout(stop, resetWindowMs).unref()
-  watchers.set(socket, stop)
+  watchers.set(socket, { bytesRead, listeners, stop })
   socket.once('error', onError)
 }
 
-const watchers = new WeakMap<Socket, () => void>()
+const watchers = new WeakMap<
+  Socket,
+  { bytesRead: number; listeners: (() => void)[]; stop(): void }
+>()
 
 function toSeconds(ms: number): string {
   return (ms / 1000).toFixed(1)
