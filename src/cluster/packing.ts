@@ -1,7 +1,5 @@
 // A value that holds bytes, as one blob: the length of its JSON, the JSON, and then the bytes.
-import { messageOf } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
-import { UnreadableJob } from '../jobs/job-store.js'
 
 export function pack(value: unknown): Buffer {
   const blobs: Uint8Array[] = []
@@ -23,13 +21,9 @@ export function pack(value: unknown): Buffer {
 }
 
 export function unpack<Value>(packed: Buffer): Value {
-  try {
-    const start = 4 + packed.readUInt32BE()
-    return JSON.parse(packed.toString('utf8', 4, start), (_, it: unknown) => {
-      if (!isRecord(it) || typeof it.bytesEnd !== 'number') return it
-      return packed.subarray(start + it.bytesEnd - Number(it.bytesLength), start + it.bytesEnd)
-    })
-  } catch (error) {
-    throw new UnreadableJob(messageOf(error))
-  }
+  const start = 4 + packed.readUInt32BE()
+  return JSON.parse(packed.toString('utf8', 4, start), (_, it: unknown) => {
+    if (!isRecord(it) || typeof it.bytesEnd !== 'number') return it
+    return packed.subarray(start + it.bytesEnd - Number(it.bytesLength), start + it.bytesEnd)
+  })
 }

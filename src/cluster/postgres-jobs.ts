@@ -112,8 +112,7 @@ export class PostgresJobs implements SharedJobStore {
   async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
     await this.#write(
       id,
-      `WITH mine AS (UPDATE ortserve_jobs SET interruptions = 0 WHERE ${stillMine} RETURNING id)
-       INSERT INTO ortserve_checkpoints SELECT id, $3, $4 FROM mine
+      `INSERT INTO ortserve_checkpoints SELECT id, $3, $4 FROM ortserve_jobs WHERE ${stillMine} FOR SHARE
        ON CONFLICT (job, node) DO UPDATE SET checkpoint = excluded.checkpoint`,
       [JSON.stringify(checkpoint.report.name), pack(checkpoint)],
     )

@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { messageOf } from '../core/errors.js'
+import { messageOf, PassingError } from '../core/errors.js'
 import type { Checkpoint } from '../core/run.js'
 import { keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
@@ -17,7 +17,6 @@ import {
   mostSearched,
   recordBytes,
   storedBytes,
-  UnreadableJob,
 } from './job-store.js'
 
 /** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
@@ -111,27 +110,25 @@ export class EmbeddedStore implements JobStore {
   }
 
   async start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined> {
-    await this.update(id, { status: 'running', nodes })
-    try {
-      const request = this.#requests.get(id)
-      const checkpoints = [...this.#checkpoints.getRange(keysUnder(id))].map(({ value }) => value)
-      return request && { request, checkpoints }
-    } catch (error) {
-      throw new UnreadableJob(messageOf(error))
-    }
+    await this.update(id, { status: 'running', nodes }).catch((error: unknown) => {
+      throw new PassingError('NOT_SAVED', messageOf(error))
+    })
+    const request = this.#requests.get(id)
+    const checkpoints = [...this.#checkpoints.getRange(keysUnder(id))].map(({ value }) => value)
+    return request && { request, checkpoints }
   }
 
   async update(id: string, progress: JobProgress): Promise<void> {
-    await this.#whileUnfinished(id, (job) => this.#jobs.putSync(id, { ...job, ...progress }))
+    await this.#whileUnfinished(id, (job) => {
+      const interruptions = progress.interruptions ?? job.interruptions
+      this.#jobs.putSync(id, { ...job, ...progress, interruptions })
+    })
   }
 
   async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
-    await this.#withRoom(Buffer.byteLength(checkpoint.result.data), spareBytes, () =>
-      this.#whileUnfinished(id, (job) => {
-        this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
-        if (job.interruptions > 0) this.#jobs.putSync(id, { ...job, interruptions: 0 })
-      }),
-    )
+    const put = (): unknown => this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
+    const bytes = Buffer.byteLength(checkpoint.result.data)
+    await this.#withRoom(bytes, spareBytes, () => this.#whileUnfinished(id, put))
   }
 
   finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
@@ -181,11 +178,12 @@ export class EmbeddedStore implements JobStore {
     // LMDB gives a large value whole pages, and leaves those of small ones half empty.
     const taken = bytes + Math.min(bytes, 4096)
     this.#pendingBytes += taken
+    const needed = this.#pendingBytes + keptBytes
+    const reserve = (): Promise<number> => this.#folder.reserve(needed)
     try {
-      const needed = this.#pendingBytes + keptBytes
-      while (!(await this.#folder.reserve(needed))) {
-        const enough = this.#count('resultBytes') - taken
-        if (this.#count('fetchedBytes') === 0) throw new Error('The disk is full')
+      for (let missing = await reserve(); missing > 0; missing = await reserve()) {
+        if (missing > 2 * this.#count('fetchedBytes')) throw new Error('The disk is full')
+        const enough = this.#count('resultBytes') - missing / 2
         await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > enough)
       }
       return await write()

@@ -1,6 +1,6 @@
 import { inOnePiece } from '../core/chunks.js'
 import type { Cancel, Clock } from '../core/clock.js'
-import { explain, type Failure, isWorkerCrash, messageOf } from '../core/errors.js'
+import { explain, type Failure, isWorkerCrash, messageOf, PassingError } from '../core/errors.js'
 import { failureIn, noTiming, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { NodeReport, RunJournal } from '../core/run.js'
@@ -15,7 +15,6 @@ import {
   shortIdOf,
   storedBytes,
   targetKey,
-  UnreadableJob,
 } from './job-store.js'
 import { Lane, type LaneOptions, type Refusal } from './lane.js'
 
@@ -187,8 +186,8 @@ export class JobRunner {
     }
     const kept = lease.lend()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
-    // The next job's start can share this commit, unless answers are piling up in memory.
-    if (this.unsaved.size > 0) await saved
+    // The next job's start can share this commit, unless answers pile up or it may be the killer.
+    if (this.unsaved.size > 0 || job.interruptions > 0) await saved
     return undefined
   }
 
@@ -205,13 +204,23 @@ export class JobRunner {
       // Without its progress on disk, the job still finishes; only a restart would repeat work.
       const complain = (error: unknown): void =>
         this.#logError(job, `Cannot save the job's progress: ${explain(error)}`)
+      let live: readonly NodeReport[] = []
+      const update = (interruptions?: 0): Promise<void> => {
+        const nodes = live.map((report) => ({ ...report }))
+        return store.update(job.id, { status: 'running', nodes, interruptions }).catch(complain)
+      }
       const journal: RunJournal = {
         checkpoints: work.checkpoints,
         progress(reports) {
-          const nodes = reports.map((report) => ({ ...report }))
-          store.update(job.id, { status: 'running', nodes }).catch(complain)
+          live = reports
+          void update()
         },
-        save: (checkpoint) => store.checkpoint(job.id, checkpoint).catch(complain),
+        async save(checkpoint) {
+          const isSaved = await store.checkpoint(job.id, checkpoint).then(() => true, complain)
+          // Every node that ran when the server died has now finished, so none of them killed it.
+          const isCleared = job.interruptions > 0 && live.every((it) => it.state !== 'running')
+          if (isSaved && isCleared) await update(0)
+        },
         onPark(listener) {
           attempt.park = listener
         },
@@ -266,7 +275,7 @@ export class JobRunner {
   /** A full disk, or a database that is away, must not fail a job. Undefined if the server stops first. */
   async #retry<Result>(
     job: Job,
-    what: string,
+    what: 'start' | 'progress' | 'answer',
     write: (store: JobStore) => Promise<Result>,
   ): Promise<Result | undefined> {
     const { stores, clock } = this.#options
@@ -274,7 +283,7 @@ export class JobRunner {
       try {
         return await write(await stores.open())
       } catch (error) {
-        if (error instanceof UnreadableJob) throw error
+        if (what === 'start' && !(error instanceof PassingError)) throw error
         if (tries === 1) this.#logError(job, `Cannot save the job's ${what}: ${explain(error)}`)
         if (this.#isParking) return undefined
         await new Promise<void>((resolve) => clock.after(retryMs, resolve))

@@ -16,7 +16,7 @@ export interface Job {
   readonly nodes: readonly NodeReport[]
   /** Of its request's body. */
   readonly bytes: number
-  /** How often the server has died under it since it last got any further. */
+  /** How often the server has died under it since it last got past the nodes that were running. */
   readonly interruptions: number
   readonly createdAt: number
   readonly finishedAt: number | undefined
@@ -42,12 +42,9 @@ export interface JobAnswer {
   readonly version?: string | undefined
 }
 
-export type JobProgress = Pick<Job, 'status' | 'nodes'> & Partial<Pick<Job, 'interruptions'>>
+export type JobProgress = Pick<Job, 'status' | 'nodes'> & { interruptions?: number | undefined }
 
-export type JobEnding = JobProgress & { readonly finishedAt: number }
-
-/** Its record is damaged, so another try is of no use. */
-export class UnreadableJob extends Error {}
+export type JobEnding = Pick<Job, 'status' | 'nodes'> & { readonly finishedAt: number }
 
 /** Each write is one transaction, and is on disk when it resolves. Writes keep their order. */
 export interface JobStore {
@@ -64,9 +61,9 @@ export interface JobStore {
   unfinished(): Promise<Job[]>
   /** The unfinished jobs, newest first, and then the others, the last to finish first. */
   recent(most: number, status?: JobStatus): Promise<Job[]>
-  /** Marks it as running, and gives what a run needs. Undefined once the job has finished. */
+  /** Marks it as running, and gives what a run needs. Undefined once the job has finished. Only a `PassingError` is worth a retry. */
   start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined>
-  /** These two do nothing to a job that has finished. A checkpoint clears its `interruptions`. */
+  /** These two do nothing to a job that has finished. */
   update(id: string, progress: JobProgress): Promise<void>
   checkpoint(id: string, checkpoint: Checkpoint): Promise<void>
   /** Drops the request and the checkpoints. Only the first call for a job counts, and gives true. */
@@ -90,7 +87,7 @@ export function isFinished({ status }: Pick<Job, 'status'>): boolean {
 }
 
 /** For a job whose run ended before it did. */
-export function requeued(nodes: readonly NodeReport[]): JobProgress {
+export function requeued(nodes: readonly NodeReport[]): Pick<Job, 'status' | 'nodes'> {
   const isCutShort = ({ state }: NodeReport): boolean =>
     state === 'running' || state === 'cancelled'
   return {

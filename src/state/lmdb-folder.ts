@@ -73,25 +73,22 @@ export class LmdbFolder {
   }
 
   /**
-   * Resolves with whether the file has this much free, after growing it if the disk allows. Room inside
-   * the file is safe from whatever else fills the disk.
+   * Grows the file until it has this much free, and resolves with the bytes that the disk lacks for
+   * that. Room inside the file is safe from whatever else fills the disk.
    */
-  async reserve(bytes: number): Promise<boolean> {
-    if (this.#free() >= bytes) return true
-    const grow = async (): Promise<void> => {
+  async reserve(bytes: number): Promise<number> {
+    if (this.#free() >= bytes) return 0
+    return this.#growths.take(async () => {
       const { bavail, blocks, bsize } = await statfs(this.#file)
-      const available = bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8)
-      const missing = bytes - this.#free()
-      if (missing <= 0 || missing > available) return
+      const available = Math.max(0, bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8))
+      const missing = Math.max(0, bytes - this.#free())
+      if (missing === 0 || missing > available) return Math.max(0, missing - available)
       // An append never lands on a page that a commit has written.
       for (let left = Math.min(available, missing + growthBytes); left > 0; left -= growthBytes)
-        await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes)))
-    }
-    await this.#growths.take(async () => {
-      await grow().catch(() => {})
+        await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes))).catch(() => {})
       this.#freeBytes = undefined
+      return Math.max(0, bytes - this.#free())
     })
-    return this.#free() >= bytes
   }
 
   /** Writes share a commit, so one that failed is tried again in a smaller one. */

@@ -271,7 +271,10 @@ t.test('a key that was stored with no owner is still found, by its own request',
     key: 'glTDKakoUPbVOd03b0gW7idkUX2l4CNVFK9DMWRIDXo',
     request: 'FqScRjF8PgNopRQWcjJ2lZih6UxknzopBVqUc3Ltv80',
   }
-  await (await stores.open()).create({ id: 'old', target, status: 'queued', idempotency }, {})
+  await (await stores.open()).create(
+    { id: 'old', target, status: 'queued', bytes: 0, idempotency },
+    {},
+  )
   const idOf = async (body, caller) =>
     (await jobs.submit(target, { headers: {}, body: Buffer.from(body) }, 'k', target, caller)).id
   t.strictSame([await idOf('x'), await idOf('x', 'a')], ['old', 'old'])

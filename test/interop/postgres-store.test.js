@@ -2,9 +2,10 @@ import t from 'tap'
 import { Database } from '../../dist/src/cluster/database.js'
 import { PostgresCluster } from '../../dist/src/cluster/postgres-cluster.js'
 import { checkJobStore } from '../../dist/src/doctor/job-store.js'
-import { runCli } from '../support/cli.js'
+import { outliveJob, testKeptAnswers } from '../support/answer-suite.js'
+import { runCli, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
-import { tempFolder } from '../support/files.js'
+import { modelFolder, tempFolder } from '../support/files.js'
 import {
   answerOf,
   checkpointOf,
@@ -14,6 +15,7 @@ import {
   testJobStore,
   testLedger,
 } from '../support/store-suite.js'
+import { asJob, handlerTools, notes, release } from '../support/workflows.js'
 import { startPostgres } from './support/postgres.js'
 import { testConnections } from './support/postgres-tls.js'
 import { freePorts } from './support/services.js'
@@ -45,6 +47,29 @@ testLedger(t, async (t) => {
   const url = await postgres.newDatabase()
   const reopen = async () => (await join(t, url)).cluster.ledger
   return { ledger: await reopen(), reopen }
+})
+
+t.test('an answer stays until it is fetched, and new jobs wait for room', async (t) => {
+  await testKeptAnswers(t, { TS_JOB_STORE: await postgres.newDatabase() })
+})
+
+t.test('a job that kills its replica at once fails at the fifth time', async (t) => {
+  const handler = `${handlerTools} export default { async handle() {
+    note('poison')
+    await gate('go')
+    process.kill(process.pid, 'SIGKILL')
+  } }`
+  const [args, env] = [
+    ['m', '--set', 'job_lease=1'],
+    { TS_JOB_STORE: await postgres.newDatabase() },
+  ]
+  const first = await serve(t, args, { files: modelFolder('m', { handler }), env })
+  const { id } = (await first.predict('m', 'x', asJob)).body
+  release(first, 'go')
+  await first.ended
+  const { server, answer } = await outliveJob(t, id, args, { cwd: first.cwd, env })
+  t.match(answer.body, { code: 500, message: /died 5 times in a row/ })
+  t.equal(notes(server).length, 5)
 })
 
 t.test('tables of format 1 are upgraded, and keep their jobs', async (t) => {

@@ -76,7 +76,7 @@ t.test('a damaged job store or snapshot is named, and left as it is', async (t) 
   for (const [path, damage, message] of [
     [
       data,
-      (it) => truncateSync(it, statSync(it).size / 2),
+      (it) => truncateSync(it, 100_000),
       /Cannot open the job store .*move it away/,
     ],
     [data, overwrite(0), /Cannot open the job store .*move it away/],
@@ -143,14 +143,26 @@ t.test('on a full disk a job is refused, and those before it are whole', async (
   t.equal((await jobResult(server, id)).text, 'early')
   t.equal((await server.predict('echo', 'plain')).text, 'plain')
 
-  server.limitFiles(statSync(join(server.cwd, '.ortserve/jobs/data.mdb')).size + 200_000)
-  const held = (await server.predict('echo', 'grow', asJob)).body
-  await server.logged(/Cannot save the job's answer/)
-  t.match((await server.predict('echo', 'x', asJob)).body, { code: 507, detail: /Earlier answers/ })
+  const grow = async () => {
+    const { id } = (await server.predict('echo', 'grow', asJob)).body
+    await server.logged(
+      ({ jobId, msg }) => id.startsWith(jobId) && /Cannot save the job's answer/.test(msg),
+    )
+    t.match((await server.predict('echo', 'x', asJob)).body, {
+      code: 507,
+      detail: /Earlier answers/,
+    })
+    return id
+  }
+  const untilAccepting = () =>
+    until(async () => (await server.predict('echo', 'x', asJob)).status === 202)
+  const tooLarge = await grow()
+  t.equal((await jobResult(server, tooLarge)).bytes.length, 1e6, 'it is served from memory')
+  await untilAccepting()
+  t.equal((await jobResult(server, tooLarge)).status, 404, 'and then makes room')
 
   server.limitFiles('unlimited')
-  t.equal((await jobResult(server, held.id)).bytes.length, 1e6, 'the answer was held')
-  await until(async () => (await server.predict('echo', 'x', asJob)).status === 202)
+  await untilAccepting()
   const later = (await server.predict('echo', Buffer.alloc(1e6), asJob)).body
   t.equal((await jobResult(server, later.id)).bytes.length, 1e6)
   t.match(await server.stop(), { code: 0 })
