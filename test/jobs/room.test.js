@@ -26,7 +26,14 @@ t.test('on a full disk the backlog drains, and the server starts', { skip }, asy
   await once(holder.stdout, 'data')
   const disk = `/proc/${holder.pid}/root${realpathSync(cwd)}/disk`
   const args = [...openApi, '--models', 'm', '--set', 'state_dir=disk']
-  const enter = ['nsenter', `--target=${holder.pid}`, '--user', '--mount', '--wd', '--preserve-credentials']
+  const enter = [
+    'nsenter',
+    `--target=${holder.pid}`,
+    '--user',
+    '--mount',
+    '--wd',
+    '--preserve-credentials',
+  ]
   const command = [...enter, ...afterShell('true')]
   let server = await serve(t, args, { cwd, command })
   async function fill(body) {

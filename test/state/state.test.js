@@ -74,11 +74,7 @@ t.test('a damaged job store or snapshot is named, and left as it is', async (t) 
   const edit = (from, to) => (path) =>
     writeFileSync(path, readFileSync(path, 'utf8').replace(from, to))
   for (const [path, damage, message] of [
-    [
-      data,
-      (it) => truncateSync(it, 100_000),
-      /Cannot open the job store .*move it away/,
-    ],
+    [data, (it) => truncateSync(it, 100_000), /Cannot open the job store .*move it away/],
     [data, overwrite(0), /Cannot open the job store .*move it away/],
     [data, overwrite(8192), /Cannot open the job store .*move it away/],
     [snapshot, (it) => truncateSync(it, 0), /snapshot.json. It is not valid JSON.*--ncs/],
