@@ -67,6 +67,10 @@ const loads: Record<string, (clients: Hoarders) => Promise<unknown>> = {
     return inTurn(250, () => new Promise((done) => clients.call('Predictions').write(most, done)))
   },
   '250 answers of 6 MB that are never read': unread('large'),
+  '100 such answers, asked for at once': (clients) =>
+    atOnce(100, async () =>
+      once(await clients.post('/predictions/large', ['content-length: 7'], '6000000'), 'readable'),
+    ),
   '250 such answers over gRPC': unreadGrpc('Predictions', 'large'),
   '250 such answers as streams': unread('stream'),
   '250 such streams over gRPC': unreadGrpc('StreamPredictions', 'stream'),
@@ -74,6 +78,10 @@ const loads: Record<string, (clients: Hoarders) => Promise<unknown>> = {
     inTurn(240, () =>
       clients.post('/predictions/held', [lengthOf(large), 'idempotency-key: k'], large),
     ),
+  '40 KServe lists of 6 MB of numbers wait for a worker': (clients) => {
+    const body = `{"instances":[[${'0,'.repeat(3e6)}0]]}`
+    return inTurn(40, () => clients.post('/v1/models/held:predict', [lengthOf(body)], body))
+  },
   'A workflow ends in a `map` of 200 results of 1 MB': mapped('mapped', 1),
   '20 runs at once pass such a `map` to another node': mapped('counted', 20),
 }

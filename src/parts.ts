@@ -121,7 +121,9 @@ export function buildParts({
       modelMiB: config.memory_budget,
       requestMiB: config.request_memory_budget,
       maxMessageBytes: Math.max(config.max_request_size, config.max_response_size),
-      queueBytes: config.job_queue_bytes,
+      queueBytes: config.entries.some(({ key }) => key === 'job_queue_bytes')
+        ? config.job_queue_bytes
+        : 0,
       freeBytes: readFreeMemory,
     },
     clock,

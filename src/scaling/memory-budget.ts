@@ -30,7 +30,7 @@ export interface MemorySettings {
   readonly requestMiB?: number | undefined
   /** Of one request or response. */
   readonly maxMessageBytes: number
-  /** What the operator lets one queue hold. */
+  /** What one queue may hold, if the operator has set that, or else 0. */
   readonly queueBytes: number
   freeBytes(): number
 }
@@ -47,6 +47,8 @@ const retryMs = 20
 const mebibyte = 2 ** 20
 /** The rest is for the server itself, for copies and garbage, and for the error of the estimates. */
 const usualShares = { models: 0.8, requests: 0.1 }
+/** With their copies in the workers, and their garbage, requests then add under 500 MB. */
+const usualRequestBytes = 160 * mebibyte
 
 /** The server's memory, in two accounts: the models' workers, and what is held for requests. */
 export class MemoryBudget {
@@ -63,7 +65,7 @@ export class MemoryBudget {
     private readonly clock: Clock,
   ) {
     const { totalBytes, modelMiB, requestMiB, maxMessageBytes, queueBytes } = settings
-    const wanted = Math.max(queueBytes * 0.625, 4 * maxMessageBytes)
+    const wanted = Math.max(usualRequestBytes, 4 * maxMessageBytes, 2 * queueBytes)
     const usual = Math.floor(Math.min(totalBytes * usualShares.requests, wanted))
     const limitBytes = requestMiB === undefined ? usual : requestMiB * mebibyte
     this.requests = new RequestMemory(

@@ -62,8 +62,7 @@ interface Share {
   lists: number
 }
 
-/** A route keeps a list's body as parsed values too, which take about this many times as much. */
-const parsedPerByte = 3
+/** Beside its text, which a route keeps apart from the body. */
 const bytesPerItem = 32
 const bytesPerToken = 3
 /** A text model reads about this much at most. */
@@ -126,7 +125,7 @@ class ListRun {
           message: `"${target.name}" has too many lists under way.`,
           detail: 'Try again later, add workers, or raise jobQueueSize.',
         }
-      : this.#reserve(parsedPerByte * request.body.length + bytesPerItem * list.count)
+      : this.#reserve(request.body.length + bytesPerItem * list.count)
     if (refusal === undefined) this.#fill()
     else this.fail(refusal)
   }

@@ -25,7 +25,7 @@ export function repositoryRoutes(calls: OpenInferenceCalls, { isPublic = false }
       exchange.withBody(async (body) =>
         exchange.sendJson(
           200,
-          (await call(readJsonObject(body, exchange.raw.headers), exchange.param('model'))) ?? {},
+          (await call(readJsonObject(body, exchange), exchange.param('model'))) ?? {},
         ),
       ),
   })

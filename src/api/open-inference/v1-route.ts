@@ -1,6 +1,5 @@
 // KServe's first protocol: a list of instances in, and a list of predictions out.
 
-import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
 import { only, readFields } from '../../formats/fields.js'
@@ -13,6 +12,7 @@ import { jsonItem, textItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import { withErrorText } from '../http/error-body.js'
+import type { Exchange } from '../http/exchange.js'
 import { methods, type Route } from '../http/route.js'
 import { aboutOpenInference } from './about.js'
 
@@ -35,16 +35,16 @@ export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
         if (handlerKind === 'python') exchange.errorForm = undefined
         // One of these knows the protocol itself, and the other is treated as in TorchServe.
         const takesAll = builtInHandler === 'tensor' || handlerKind === 'python'
-        const document = takesAll ? undefined : withInstances(body, exchange.raw.headers)
+        const document = takesAll ? undefined : withInstances(body, exchange)
         predict(exchange, target, body, { urlPath: '', list: document && instancesIn(document) })
       }),
   }
 }
 
 /** Undefined for another body, which goes to the handler whole. */
-function withInstances(body: Buffer, headers: Headers): Record<string, unknown> | undefined {
-  const text = decodeCharacters(body, charsetOf(headers['content-type']))
-  return text?.includes('"instances"') ? readJsonObject(body, headers) : undefined
+function withInstances(body: Buffer, exchange: Exchange): Record<string, unknown> | undefined {
+  const text = decodeCharacters(body, charsetOf(exchange.raw.headers['content-type']))
+  return text?.includes('"instances"') ? readJsonObject(body, exchange) : undefined
 }
 
 /** The other keys, and those in `parameters`, are each item's fields, for its handler to judge. */

@@ -46,7 +46,7 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const request = withoutUnusedTools(readJsonObject(body, exchange.raw.headers))
+        const request = withoutUnusedTools(readJsonObject(body, exchange))
         const { target } = requireGenerator(chooseModel(catalog, request.model, 'text_generation'))
         const { stream, stream_options } = pickFields('The request', request, routeSchema)
         const { include_usage } = readFields('stream_options', stream_options, streamSchema)

@@ -34,11 +34,7 @@ export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const request = readFields(
-          'The request',
-          readJsonObject(body, exchange.raw.headers),
-          schema,
-        )
+        const request = readFields('The request', readJsonObject(body, exchange), schema)
         const model = chooseModel(catalog, request.model, 'text_embedding')
         predict(exchange, model.target, body, { list: embeddingsOf(request, model) })
       }),

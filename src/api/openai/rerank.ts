@@ -69,7 +69,7 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
     handle: (exchange) =>
       exchange.withBody((body) => {
         const order = readOrder(
-          readFields('The request', readJsonObject(body, exchange.raw.headers), schema),
+          readFields('The request', readJsonObject(body, exchange), schema),
           exchange.id,
           catalog,
         )

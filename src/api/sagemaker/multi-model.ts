@@ -21,7 +21,7 @@ export function multiModelRoutes(service: ManagementService, shelf: ModelShelf):
   const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
 
   async function load(exchange: Exchange, body: Buffer): Promise<void> {
-    const given = { ...exchange.query, ...readJsonObject(body, exchange.raw.headers) }
+    const given = { ...exchange.query, ...readJsonObject(body, exchange) }
     const { model_name: name, url } = readFields('The request', given, loadSchema)
     if (typeof name !== 'string' || typeof url !== 'string' || !isAbsolute(url))
       throw badRequest(

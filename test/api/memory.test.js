@@ -1,0 +1,278 @@
+import { once } from 'node:events'
+import { rmSync } from 'node:fs'
+import { deflateSync, gzipSync } from 'node:zlib'
+import t from 'tap'
+import {
+  files,
+  grpcRequest,
+  grpcStatusOf,
+  Hoarders,
+  paddedRequest,
+  serveArgs,
+  statusOf,
+} from '../../dist/bench/hoarders.js'
+import { RequestMemory } from '../../dist/src/core/request-memory.js'
+import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
+import { call, serve } from '../support/cli.js'
+import { FakeClock } from '../support/clock.js'
+import { metricValue, openGate, until } from '../support/control.js'
+import { grpcClient, requestFor } from '../support/grpc-client.js'
+import { asJob } from '../support/workflows.js'
+
+const mebibyte = 2 ** 20
+const limit = 32 * mebibyte
+const maxBytes = 12e6
+const settings = [
+  'request_memory_budget=32',
+  `max_request_size=${maxBytes}`,
+  `max_response_size=${maxBytes}`,
+]
+const server = await serve(
+  t,
+  [...serveArgs, '--enable-model-api', ...settings.flatMap((it) => ['--set', it])],
+  { files },
+)
+const grpc = grpcClient(t, server)
+const clients = new Hoarders(server.inference, server.grpcInference)
+
+const large = Buffer.alloc(5.1e6, 'x')
+const lengthOf = ({ length }) => `content-length: ${length}`
+const times = (count, make) => Array.from({ length: count }, make)
+const refusal = { code: 503, detail: /request_memory_budget/ }
+const [resourceExhausted, unavailable] = [8, 14]
+
+async function held() {
+  const scrape = await server.scrape()
+  const of = (kind) => metricValue(scrape, 'ortserve_memory_held_bytes', { kind })
+  const [body, result, response] = [of('body'), of('result'), of('response')]
+  // The scrape is a request too.
+  const overhead = of('overhead') - 8192
+  return { body, result, response, all: body + result + response + overhead }
+}
+
+const untilEmpty = () => until(async () => (await held()).all === 0)
+const shutGate = () => rmSync(`${server.cwd}/held/open`, { force: true })
+
+t.afterEach(async () => {
+  clients.close()
+  openGate(server, 'held')
+  await untilEmpty()
+})
+
+t.test("the limits follow the container's, and the sizes that the operator allows", async (t) => {
+  const usual = { maxMessageBytes: 6553500, queueBytes: 0 }
+  const limitsOf = (totalMiB, more) => {
+    const budget = new MemoryBudget({ ...usual, totalBytes: totalMiB * mebibyte, ...more })
+    return [budget.modelLimitBytes / mebibyte, budget.requests.limitBytes / mebibyte]
+  }
+  t.strictSame(limitsOf(500), [400, 50])
+  t.strictSame(limitsOf(20_000), [16_000, 160])
+  t.strictSame(limitsOf(20_000, { maxMessageBytes: 100 * mebibyte }), [16_000, 400])
+  t.strictSame(limitsOf(20_000, { queueBytes: 300 * mebibyte }), [16_000, 600])
+  t.strictSame(limitsOf(20_000, { modelMiB: 7, requestMiB: 9 }), [7, 9])
+  t.equal(
+    metricValue(await server.scrape(), 'ortserve_memory_limit_bytes', { account: 'requests' }),
+    limit,
+  )
+})
+
+t.test('models and their loads share what the machine has free besides the requests', async (t) => {
+  const sizes = { totalBytes: 1e10, maxMessageBytes: 1, queueBytes: 1, requestMiB: 100 }
+  const budget = new MemoryBudget({ ...sizes, freeBytes: () => 400 * mebibyte })
+  const plan = { bytesPerWorker: 100 * mebibyte, settings: { workers: { minWorkers: 2 } } }
+  const release = budget.reserveModel('a', plan)
+  t.equal(budget.roomBytes, 100 * mebibyte)
+  t.throws(() => budget.reserveModel('b', plan), { code: 'OUT_OF_MEMORY' })
+  release()
+  t.equal(budget.roomBytes, 300 * mebibyte)
+})
+
+t.test('only a client that has stalled is dropped, and only as many as it takes', async (t) => {
+  const clock = new FakeClock()
+  const memory = new RequestMemory(100e6, 50e6, clock)
+  const dropped = []
+  const open = (name, position) => {
+    const peer = { position, drop: () => dropped.push(name) }
+    t.equal(memory.open(peer).reserve('body', name === 'smaller' ? 15e6 : 19e6), undefined)
+    return peer
+  }
+  const [steady] = [open('steady', 0), open('working'), open('smaller', 0), open('larger', 0)]
+  t.match(memory.open().reserve('body', 10e6), { code: 'UNAVAILABLE' })
+  t.equal(memory.open().reserve('body', 1e6), undefined, 'a smaller one still fits')
+  for (let check = 0; check < 4; check++) {
+    steady.position += 20_000
+    await clock.advance(250)
+  }
+  t.match(memory.open().reserve('body', 45e6), { code: 'UNAVAILABLE' })
+  t.strictSame(dropped, [], 'none goes in vain')
+  t.equal(memory.open().reserve('body', 10e6), undefined)
+  t.strictSame(dropped, ['larger'])
+})
+
+t.test('one request at a time may outgrow the budget, and leaves room for others', async (t) => {
+  const memory = new RequestMemory(1e6, 5e5, new FakeClock())
+  const [first, second] = [memory.open(), memory.open()]
+  t.equal(first.reserve('body', 1e9), undefined)
+  t.match(second.reserve('body', 1e9), { code: 'UNAVAILABLE' })
+  t.equal(memory.open().reserve('body', 1e5), undefined)
+  first.close()
+  t.equal(second.reserve('body', 1e9), undefined)
+})
+
+t.test('the largest request and response that are allowed pass on both protocols', async (t) => {
+  t.same((await server.predict('size', Buffer.alloc(maxBytes))).body, { size: maxBytes })
+  for (const model of ['large', 'stream'])
+    t.equal((await server.predict(model, `${maxBytes}`)).bytes.length, maxBytes)
+  const upload = clients.call('Predictions').end(grpcRequest('size', Buffer.alloc(maxBytes - 100)))
+  t.equal(await grpcStatusOf(upload), 0)
+  t.equal(
+    await grpcStatusOf(clients.call('Predictions').end(grpcRequest('large', `${maxBytes}`))),
+    0,
+  )
+})
+
+t.test('a body in many chunks counts about its length, and arrives whole', async (t) => {
+  const chunks = '1\r\nx\r\n'.repeat(50_000)
+  const socket = await clients.post('/predictions/size', ['transfer-encoding: chunked'], chunks)
+  const { body } = await until(async () => {
+    const now = await held()
+    return now.body >= 50_000 && now
+  })
+  t.ok(body <= 4 * 50_000)
+  socket.write('0\r\n\r\n')
+  t.match(String(await once(socket.resume(), 'data')), /"size": ?50000\b/)
+})
+
+t.test('bodies that wait for a worker count, inflated or not, on every route', async (t) => {
+  shutGate()
+  const accepted = times(4, () => server.predict('held', large))
+  await until(async () => (await held()).body === 4 * large.length)
+  const padded = paddedRequest(large.length)
+  const inflating = (encoding, body) =>
+    call(`${server.inference}/v2/models/size/infer`, {
+      method: 'POST',
+      body,
+      headers: { 'content-encoding': encoding },
+    })
+  for (const { body, headers } of [
+    await server.predict('size', large),
+    await server.predict('size', large, asJob),
+    await server.manage('POST', '/deployments', { body: large }),
+    await inflating('gzip', gzipSync(padded)),
+    await inflating('deflate', deflateSync(padded)),
+    await call(`${server.inference}/v1/models/size:predict`, {
+      method: 'POST',
+      body: { instances: Array(200_000).fill(1) },
+    }),
+  ]) {
+    t.match(body, refusal)
+    t.equal(headers.get('retry-after'), '1')
+  }
+  t.match((await server.predict('large', '6000000')).body, refusal)
+  t.match((await server.run('counted', { items: 6, size: 1e6 })).body, refusal)
+  t.equal((await grpc.Predictions(requestFor('size', large))).code, 'UNAVAILABLE')
+  const compressed = clients.call('Predictions', { 'grpc-encoding': 'gzip' })
+  t.equal(await grpcStatusOf(compressed.end(grpcRequest('size', large, gzipSync))), unavailable)
+
+  t.same((await server.predict('size', Buffer.alloc(1e5))).body, { size: 1e5 })
+  t.same((await grpc.Predictions(requestFor('large', '3'))).texts, ['xxx'])
+  openGate(server, 'held')
+  t.same(
+    (await Promise.all(accepted)).map(({ text }) => text),
+    times(4, () => 'done'),
+  )
+})
+
+const stalls = {
+  'an upload': () => clients.post('/predictions/size', [lengthOf(large)], large.subarray(1)),
+  'a gRPC upload': () =>
+    new Promise((done) =>
+      clients.call('Predictions').write(grpcRequest('size', large).subarray(0, -1), done),
+    ),
+  'an answer': async () =>
+    once(await clients.post('/predictions/large', ['content-length: 8'], '10000000'), 'readable'),
+  'a stream': async () =>
+    once(await clients.post('/predictions/stream', ['content-length: 8'], '12000000'), 'readable'),
+  'a gRPC answer': () =>
+    once(clients.call('Predictions').end(grpcRequest('large', '5000000')), 'response'),
+  'a gRPC stream': () =>
+    once(clients.call('StreamPredictions').end(grpcRequest('stream', '5000000')), 'response'),
+}
+for (const [name, stall] of Object.entries(stalls)) {
+  t.test(`clients that stall in ${name} are bounded, and make way for others`, async (t) => {
+    for (let count = 0; count < 8; count++) await stall()
+    t.equal((await server.predict('stream', '1')).status, 200)
+    const { all } = await until(async () => {
+      const now = await held()
+      return now.all >= large.length && now
+    })
+    t.ok(all <= limit, `${all} bytes are held`)
+    await until(async () => (await server.predict('size', Buffer.alloc(maxBytes))).status === 200)
+  })
+}
+
+t.test('a client that waits for a job keeps no body', async (t) => {
+  shutGate()
+  const headers = [lengthOf(large), 'idempotency-key: k']
+  const waiters = []
+  for (let count = 0; count < 10; count++) {
+    waiters.push(await clients.post('/predictions/held', headers, large))
+    await until(async () => (await held()).body <= large.length)
+  }
+  openGate(server, 'held')
+  t.same(
+    await Promise.all(waiters.map(statusOf)),
+    times(10, () => 200),
+  )
+})
+
+t.test("a workflow's results are bounded as they come", async (t) => {
+  const tooLarge = { code: 500, detail: /at least 13000000 bytes, over max_response_size/ }
+  t.match((await server.run('mapped', { items: 200, size: 1e6 })).body, tooLarge)
+  t.match((await server.run('mapped', { items: 12, size: 1e6 })).body, {
+    code: 500,
+    message: /12000037 bytes, over max_response_size/,
+  })
+  t.equal((await server.run('mapped', { items: 11, size: 1e6 })).body.length, 11)
+  t.equal((await server.run('counted', { items: 20, size: 1e6 })).body, 20)
+  const overBudget = {
+    code: 500,
+    detail: /results hold over 48000000 bytes.*request_memory_budget/,
+  }
+  const many = { items: 200, size: 1e6 }
+  t.match((await server.run('counted', many)).body, overBudget)
+})
+
+t.test('nothing stays counted, however a request ends', async (t) => {
+  shutGate()
+  const body = Buffer.alloc(1e6)
+  t.equal((await server.predict('held', body, { headers: { 'x-timeout-ms': '1' } })).status, 504)
+  t.equal((await server.predict('missing', body)).status, 404)
+  t.equal((await server.predict('large', '-1')).status, 503)
+  t.equal((await server.predict('size', Buffer.alloc(maxBytes + 1))).status, 413)
+  const notGzip = [lengthOf(body), 'content-encoding: gzip']
+  t.equal(await statusOf(await clients.post('/v2/models/size/infer', notGzip, body)), 400)
+  t.equal(
+    (await grpc.Predictions(requestFor('held', body), { deadline: Date.now() + 50 })).code,
+    'DEADLINE_EXCEEDED',
+  )
+  const bomb = grpcRequest('size', Buffer.alloc(maxBytes), gzipSync)
+  t.equal(
+    await grpcStatusOf(clients.call('Predictions', { 'grpc-encoding': 'gzip' }).end(bomb)),
+    resourceExhausted,
+  )
+  await untilEmpty()
+
+  const stream = grpc.StreamPredictions2()
+  for (const size of ['1000000', '1000000']) {
+    stream.stream.write(requestFor('large', size, { sequence_id: 's' }))
+    await once(stream.stream, 'data')
+  }
+  await until(async () => (await held()).all === 8192)
+  stream.stream.cancel()
+
+  await clients.post('/predictions/held', [lengthOf(body)], body)
+  await clients.post('/predictions/held', [lengthOf(body)], body.subarray(1))
+  clients.call('Predictions').end(grpcRequest('held', body))
+  await until(async () => (await held()).body >= 4 * body.length)
+})
