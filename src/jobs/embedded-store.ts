@@ -144,8 +144,9 @@ export class EmbeddedStore implements JobStore {
         for (const key of [...this.#checkpoints.getKeys(keysUnder(id))])
           this.#checkpoints.removeSync(key)
       })
-    // A small one takes about the room that its request gives back.
-    return bytes < 2 * recordBytes ? write() : this.#withRoom(bytes, spareBytes / 2, write)
+    // Its request gives back about the room of a body and some headers.
+    const isCovered = bytes - recordBytes <= (this.#jobs.get(id)?.bytes ?? 0) + 100
+    return isCovered ? write() : this.#withRoom(bytes, spareBytes / 2, write)
   }
 
   async answer(id: string): Promise<JobAnswer | undefined> {
@@ -198,8 +199,8 @@ export class EmbeddedStore implements JobStore {
       return oldest && isDue(oldest[0]) ? oldest : undefined
     }
     // A transaction runs on this thread, and takes free pages, so each is kept short.
-    const removeSome = (): void => {
-      for (let due = nextDue(), count = 0; due && count < 16; due = nextDue(), count++) {
+    const removeSome = (max: number): void => {
+      for (let due = nextDue(), count = 0; due && count < max; due = nextDue(), count++) {
         const [, id] = due
         this.#releaseKey(id)
         this.#mark(id, false)
@@ -209,7 +210,10 @@ export class EmbeddedStore implements JobStore {
         this.#answers.removeSync(id)
       }
     }
-    while (nextDue() !== undefined) await this.#folder.write(removeSome)
+    while (nextDue() !== undefined) {
+      const max = Math.min(200, Math.max(1, this.#folder.freeBytes() / 2 ** 16))
+      await this.#folder.write(() => removeSome(max))
+    }
   }
 
   #mark(id: string, isFetched: boolean): void {

@@ -9,14 +9,13 @@ import type { StoreAccess } from '../state/store-access.js'
 import {
   type Job,
   type JobAnswer,
-  type JobEnding,
   type JobStore,
   requeued,
   shortIdOf,
   storedBytes,
   targetKey,
 } from './job-store.js'
-import { Lane, type LaneOptions, type Refusal } from './lane.js'
+import { Lane, type LaneOptions } from './lane.js'
 
 export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'inherit' | 'onRoom'> {
   readonly stores: StoreAccess<JobStore>
@@ -44,7 +43,7 @@ interface Attempt {
   park?: () => void
 }
 
-const retryMs = 200
+const retryMs = 250
 const maxWorkerCrashes = 3
 const suspectAfterInterruptions = 2
 const maxInterruptions = 5
@@ -155,7 +154,7 @@ export class JobRunner {
    * So that only the job at fault is failed, those that were running at several of the server's
    * deaths take turns, and no other job runs beside a last attempt.
    */
-  #runInTurn(job: Job, lease: Lease): Promise<Refusal | undefined> {
+  #runInTurn(job: Job, lease: Lease): Promise<Job | undefined> {
     const isSuspect = job.interruptions >= suspectAfterInterruptions
     const isLast = job.interruptions === maxInterruptions - 1
     let earlier = isSuspect ? this.#lastSuspect : this.#lastAlone
@@ -166,7 +165,7 @@ export class JobRunner {
     return turn
   }
 
-  async #run(job: Job, lease: Lease): Promise<Refusal | undefined> {
+  async #run(job: Job, lease: Lease): Promise<Job | undefined> {
     if (this.#isParking) return undefined
     const isModel = job.target.kind === 'model'
     const attempts = isModel ? (job.nodes[0]?.attempts ?? 0) + 1 : 1
@@ -182,7 +181,7 @@ export class JobRunner {
       if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)
       // A job that is still marked as running at the next start counts as interrupted.
       await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
-      return mustWait ? { job: { ...job, ...progress }, failure } : undefined
+      return mustWait ? this.#pause().then(() => ({ ...job, ...progress })) : undefined
     }
     const kept = lease.lend()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
@@ -198,8 +197,7 @@ export class JobRunner {
     try {
       const store = await this.#options.stores.open()
       // If this job is what kills the server, the next start must know that it ran.
-      const start = (): ReturnType<JobStore['start']> => store.start(job.id, job.nodes)
-      const work = await this.#retry(job, 'start', start)
+      const work = await this.#retry(job, 'start', () => store.start(job.id, job.nodes))
       if (work === undefined || attempt.isCalledOff) return undefined
       // Without its progress on disk, the job still finishes; only a restart would repeat work.
       const complain = (error: unknown): void =>
@@ -246,25 +244,20 @@ export class JobRunner {
     const answer = withinLimit(given, maxResultBytes)
     const { outcome, timing } = answer
     const status = outcome.kind === 'done' && !failureIn(outcome.payload) ? 'succeeded' : 'failed'
-    const own: NodeReport[] =
-      timing.batchSize === 0
-        ? []
-        : [{ name: job.target.name, state: status, attempts, ms: timing.runMs }]
-    const ending: JobEnding = { status, nodes: timing.nodes ?? own, finishedAt: clock.epoch() }
+    const own: NodeReport = { name: job.target.name, state: status, attempts, ms: timing.runMs }
+    const nodes = timing.nodes ?? (timing.batchSize === 0 ? [] : [own])
+    const ending = { status, nodes, finishedAt: clock.epoch() } as const
     const result = { job: { ...job, ...ending }, answer, isFetched: false }
     const isFirst = await this.#retry(job, 'answer', (store) => {
-      const mayGo =
-        this.unsaved.has(job.id) && (result.isFetched || this.#isOverdue(ending.finishedAt))
-      const saved = mayGo
-        ? store.finish(job.id, { ...ending, finishedAt: 0 }, expired)
-        : store.finish(job.id, ending, answer)
+      const saved =
+        result.isFetched || (this.unsaved.has(job.id) && this.#isOverdue(ending.finishedAt))
+          ? store.finish(job.id, { ...ending, finishedAt: 0 }, expired)
+          : store.finish(job.id, ending, answer)
       return saved.catch(async (error: unknown) => {
         // The server has not died under it, so this run is not to count against it.
         if (this.#isParking) await store.update(job.id, requeued(job.nodes))
-        if (this.unsaved.get(job.id) !== result) {
-          this.unsaved.set(job.id, result)
-          onUnsaved(result.job, answer)
-        }
+        this.unsaved.set(job.id, result)
+        onUnsaved(result.job, answer)
         throw error
       })
     })
@@ -278,17 +271,20 @@ export class JobRunner {
     what: 'start' | 'progress' | 'answer',
     write: (store: JobStore) => Promise<Result>,
   ): Promise<Result | undefined> {
-    const { stores, clock } = this.#options
     for (let tries = 1; ; tries++) {
       try {
-        return await write(await stores.open())
+        return await write(await this.#options.stores.open())
       } catch (error) {
         if (what === 'start' && !(error instanceof PassingError)) throw error
         if (tries === 1) this.#logError(job, `Cannot save the job's ${what}: ${explain(error)}`)
         if (this.#isParking) return undefined
-        await new Promise<void>((resolve) => clock.after(retryMs, resolve))
+        await this.#pause()
       }
     }
+  }
+
+  #pause(): Promise<void> {
+    return new Promise((resolve) => this.#options.clock.after(retryMs, resolve))
   }
 
   #isOverdue(since: number): boolean {
@@ -305,6 +301,7 @@ export class JobRunner {
   }
 }
 
+/** Stored in place of an answer that may go, with a time that the next sweep removes. */
 const expired = unstarted({ code: 'JOB_NOT_FOUND', message: 'The job has expired.' })
 
 /** A job that hung with no other request beside it would only hang again. */

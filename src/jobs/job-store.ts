@@ -116,8 +116,6 @@ export interface Feed {
   readonly backlogs: ReadonlyMap<string, Backlog>
   /** The jobs that have not started. */
   readonly waiting: number
-  /** This server's part of the jobs that its runner does not have yet. */
-  readonly share: number
   /** Reads what was left unfinished, before any job is `stored`. The result starts it. */
   prepare(): Promise<() => void>
   stored(job: Job): void

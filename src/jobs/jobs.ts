@@ -53,7 +53,7 @@ export class Jobs {
   /** Sweeps and marks that are under way. */
   readonly #upkeep = new Set<Promise<unknown>>()
   #cancelSweep: Cancel | undefined
-  #isParked = false
+  isParked = false
 
   constructor(options: JobsOptions) {
     const { stores, cluster, clock, logger } = options
@@ -77,12 +77,8 @@ export class Jobs {
       },
       onUnsaved: ({ id }, answer) => this.#unsaved(id) && this.#waiters.tell(id, answer),
     })
-    const poll = async (ids: string[]): Promise<void> => {
-      for (const id of (await (await cluster?.jobs.open())?.finishedAmong(ids)) ?? [])
-        this.#waiters.tell(id, await (await stores.open()).answer(id))
-    }
     this.#options = options
-    this.#waiters = new Waiters(clock, cluster && poll)
+    this.#waiters = new Waiters(clock, cluster?.jobs)
     this.#runner = runner
     this.#shared = cluster && new SharedFeed({ ...options, cluster, runner, find })
     this.#feed = this.#shared ?? new LocalFeed(stores, runner, logger)
@@ -90,11 +86,8 @@ export class Jobs {
   }
 
   get counts(): { readonly queued: number; readonly running: number } {
-    return { queued: this.#runner.waiting + this.#feed.share, running: this.#runner.running }
-  }
-
-  get isParked(): boolean {
-    return this.#isParked
+    const { waiting, running } = this.#runner
+    return { queued: waiting + (this.#shared?.share ?? 0), running }
   }
 
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
@@ -189,7 +182,7 @@ export class Jobs {
     const stopTimer = isTimed ? this.#options.clock.after(waitMs, end) : undefined
     try {
       const found = await this.#lookUp(id)
-      if (isFinished(found.job) || waitMs === 0 || this.#isParked) return found
+      if (isFinished(found.job) || waitMs === 0 || this.isParked) return found
       onGiveUp(() => end())
       const answer = await heard
       return answer === undefined ? await this.#lookUp(id) : { job: found.job, answer }
@@ -222,7 +215,7 @@ export class Jobs {
   async park(): Promise<void> {
     const idle = this.#runner.park()
     await (this.#shared?.stop(idle) ?? idle)
-    this.#isParked = true
+    this.isParked = true
     this.#waiters.dismissAll()
   }
 
@@ -235,9 +228,8 @@ export class Jobs {
   async #lookUp(id: string): Promise<JobResult> {
     const job = await this.get(id)
     if (!isFinished(job)) return { job, answer: undefined }
-    return (
-      this.#unsaved(id) ?? { job, answer: await (await this.#options.stores.open()).answer(id) }
-    )
+    const store = await this.#options.stores.open()
+    return this.#unsaved(id) ?? { job, answer: await store.answer(id) }
   }
 
   /** An answer that waits for room is served from memory. With replicas, another's may yet be the one that counts. */

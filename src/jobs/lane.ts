@@ -4,20 +4,14 @@ import type { Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
 import type { Job } from './job-store.js'
 
-/** The target would not take the job just now. `job` is as it has been stored again. */
-export interface Refusal {
-  readonly job: Job
-  readonly failure: Failure
-}
-
 export interface LaneOptions {
   readonly clock: Clock
   /** Undefined while nothing has the target's name. */
   find(target: Target): Lease | undefined
   /** A target that has lost its name, and is kept for its jobs. */
   inherit(target: Target): Lease | undefined
-  /** Never rejects. */
-  run(job: Job, lease: Lease): Promise<Refusal | undefined>
+  /** Resolves with the job if it is to wait again. Never rejects. */
+  run(job: Job, lease: Lease): Promise<Job | undefined>
   /** The job will never run. */
   abandon(job: Job, failure: Failure): void
   isOverdue(job: Job): boolean
@@ -41,8 +35,6 @@ export class Lane {
   #stopExpecting: Cancel | undefined
   #running = 0
   #cancelRetry: Cancel | undefined
-  /** Set for a while after a refusal, since the next try would get the same at once. */
-  #rest: { readonly refusal: Failure; readonly until: number } | undefined
   #isStopped = false
 
   constructor(
@@ -91,16 +83,12 @@ export class Lane {
   }
 
   #startWhatFits(): void {
-    const { find, inherit, clock } = this.options
+    const { find, inherit } = this.options
     const current = find(this.target)
     if (current !== undefined || this.#held === undefined)
       this.#hold(current ?? inherit(this.target))
     const held = this.#held
-    const { refusal } = this.#rest !== undefined && clock.now() < this.#rest.until ? this.#rest : {}
-    const outage =
-      held === undefined
-        ? 'Nothing of that name is registered.'
-        : (held.servable.outage ?? refusal?.detail ?? refusal?.message)
+    const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
     const isGoneForGood = held !== undefined && current === undefined
     for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
@@ -120,11 +108,10 @@ export class Lane {
   #start(job: Job, lease: Lease): void {
     this.waiting.delete(job.id)
     this.#running += 1
-    void this.options.run(job, lease).then((refusal) => {
+    void this.options.run(job, lease).then((again) => {
       this.#running -= 1
-      if (refusal !== undefined && !this.#isStopped) {
-        this.#rest = { refusal: refusal.failure, until: this.options.clock.now() + retryMs }
-        this.waiting.set(job.id, refusal.job)
+      if (again !== undefined && !this.#isStopped) {
+        this.waiting.set(job.id, again)
         if (this.#held === undefined) this.#hold(lease.lend())
       }
       this.#pump()

@@ -12,7 +12,6 @@ import {
 
 /** For a server that runs alone: every job is its own. */
 export class LocalFeed implements Feed {
-  readonly share = 0
   readonly backlogs = new Map<string, Backlog>()
 
   constructor(

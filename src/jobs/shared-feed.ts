@@ -46,6 +46,7 @@ export class SharedFeed implements Feed {
     return sum([...this.backlogs.values()].map(({ jobs }) => jobs))
   }
 
+  /** This replica's part of the jobs that none has claimed. */
   get share(): number {
     return this.waiting / this.#replicas
   }

@@ -1,5 +1,6 @@
 import type { Cancel, Clock } from '../core/clock.js'
-import type { JobAnswer } from './job-store.js'
+import type { StoreAccess } from '../state/store-access.js'
+import type { JobAnswer, SharedJobStore } from './job-store.js'
 
 type Waiter = (answer?: JobAnswer) => void
 
@@ -10,16 +11,15 @@ export class Waiters {
   readonly #byJob = new Map<string, Set<Waiter>>()
   #isPolling = false
 
-  /** `poll` looks for jobs that other replicas have finished, and tells of them. */
   constructor(
     private readonly clock: Clock,
-    private readonly poll: ((ids: string[]) => Promise<void>) | undefined,
+    private readonly shared: StoreAccess<SharedJobStore> | undefined,
   ) {}
 
   add(id: string, waiter: Waiter): Cancel {
     const waiters = this.#byJob.get(id) ?? new Set()
     this.#byJob.set(id, waiters.add(waiter))
-    if (!this.#isPolling) this.#pollLater()
+    if (this.shared !== undefined && !this.#isPolling) void this.#poll(this.shared)
     return () => {
       if (waiters.delete(waiter) && waiters.size === 0) this.#byJob.delete(id)
     }
@@ -33,13 +33,19 @@ export class Waiters {
     for (const id of this.#byJob.keys()) this.tell(id)
   }
 
-  #pollLater(): void {
-    this.#isPolling = this.#byJob.size > 0
-    if (!this.#isPolling || this.poll === undefined) return
-    this.clock.after(pollMs, async () => {
-      // While the database is away, clients just go on waiting.
-      if (this.#byJob.size > 0) await this.poll?.([...this.#byJob.keys()]).catch(() => {})
-      this.#pollLater()
-    })
+  /** Finds the jobs that other replicas finish, with one query for all. */
+  async #poll(shared: StoreAccess<SharedJobStore>): Promise<void> {
+    this.#isPolling = true
+    while (this.#byJob.size > 0) {
+      await new Promise<void>((resolve) => this.clock.after(pollMs, resolve))
+      try {
+        const store = await shared.open()
+        for (const id of await store.finishedAmong([...this.#byJob.keys()]))
+          this.tell(id, await store.answer(id))
+      } catch {
+        // While the database is away, clients just go on waiting.
+      }
+    }
+    this.#isPolling = false
   }
 }

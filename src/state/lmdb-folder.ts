@@ -77,17 +77,17 @@ export class LmdbFolder {
    * that. Room inside the file is safe from whatever else fills the disk.
    */
   async reserve(bytes: number): Promise<number> {
-    if (this.#free() >= bytes) return 0
+    if (this.freeBytes() >= bytes) return 0
     return this.#growths.take(async () => {
       const { bavail, blocks, bsize } = await statfs(this.#file)
       const available = Math.max(0, bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8))
-      const missing = Math.max(0, bytes - this.#free())
+      const missing = Math.max(0, bytes - this.freeBytes())
       if (missing === 0 || missing > available) return Math.max(0, missing - available)
       // An append never lands on a page that a commit has written.
       for (let left = Math.min(available, missing + growthBytes); left > 0; left -= growthBytes)
         await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes))).catch(() => {})
       this.#freeBytes = undefined
-      return Math.max(0, bytes - this.#free())
+      return Math.max(0, bytes - this.freeBytes())
     })
   }
 
@@ -112,7 +112,7 @@ export class LmdbFolder {
     return this.#root.close()
   }
 
-  #free(): number {
+  freeBytes(): number {
     const used = (table: Database): number => {
       const it = table.getStats() as Stats
       return (it.treeBranchPageCount + it.treeLeafPageCount + it.overflowPages) * it.pageSize

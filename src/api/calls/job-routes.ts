@@ -63,7 +63,7 @@ function markOnDelivery(exchange: Exchange, jobs: Jobs, id: string): void {
   // After a FIN, nothing tells a client that reads on from one that has gone.
   if (socket.readableEnded) return
   exchange.onClose(() => {
-    if (exchange.sentAt === undefined || socket.errored) return
+    if (exchange.sentAt === undefined || socket.errored || exchange.wasRefused) return
     jobs.markFetched(id, true)
     // A client that closes with some of the answer unread resets the connection.
     watchForReset(socket, () => jobs.markFetched(id, false))
