@@ -13,8 +13,10 @@ import {
   suppliesKeys,
   usesHttps,
 } from './config/server-config.js'
+import { holdsState, linkStateFolder } from './config/state-folder.js'
 import { traceSettings } from './config/trace-settings.js'
-import { type Cancel, systemClock as clock } from './core/clock.js'
+import { type Cancel, systemClock as clock, unlessAborted } from './core/clock.js'
+import { PassingError } from './core/errors.js'
 import type { Logger } from './core/logger.js'
 import type { ModelStatus } from './core/servable.js'
 import type { WorkflowPackage } from './core/workflow-package.js'
@@ -22,8 +24,10 @@ import { formatBytes } from './formats/bytes.js'
 import { Budget } from './models/budget.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
 import { boot } from './service/boot.js'
+import { followReplicas } from './service/following.js'
 import { mirrorModels } from './service/mirror.js'
-import { prepareStartupModels, type StartupExtras } from './service/startup.js'
+import type { StartupExtras } from './service/startup.js'
+import { withLedger } from './state/format-1.js'
 import { StateLock } from './state/lock.js'
 import { Snapshot } from './state/snapshot.js'
 import { findGpus } from './system/gpus.js'
@@ -93,10 +97,12 @@ export async function startApp(
     const snapshotFile = resolve(config.state_dir, 'snapshot.json')
     const snapshot = await Snapshot.open(
       config.no_config_snapshots ? undefined : snapshotFile,
-      clock,
+      () => lock.take(),
       logger,
     )
-    undoings.push(() => snapshot.close())
+    if (isLocked) logger.info(`The state is in ${resolve(config.state_dir)}.`)
+    if (isLocked && !(await linkStateFolder(config.stateLinks, config.state_dir)))
+      logger.warn('A start from another folder will not find it. Set state_dir to its full path.')
 
     const traces = traceSettings(config.otlp_endpoint, process.env, (it) => logger.warn(it))
     const tracer =
@@ -133,17 +139,17 @@ export async function startApp(
       await access?.start()
       return bound
     })
-    undoings.push(await mirrorModels({ ...parts, config, snapshot, logger }))
+    undoings.push(await mirrorModels({ ...parts, config, logger }))
     // Until now no balancer has sent callers here.
     delayMs = config.shutdown_delay * 1000
 
-    const { management, registry, workflows, stuckThreads } = parts
+    const { management, registry, stuckThreads } = parts
     return {
       urls,
       logger,
       keyFile: access?.keyFile,
       models: () => management.list().filter(({ name }) => registry.ownerOf(name) === undefined),
-      workflows: () => workflows.list(),
+      workflows: () => management.listWorkflows(),
       close,
       threadsReturned: () => stuckThreads.allReturned(),
     }
@@ -159,10 +165,9 @@ export async function startApp(
 function keepsState(config: ServerConfig): boolean {
   const { file, foundSnapshot, entries, enable_model_api, state_dir } = config
   const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')
-  const isInUse = ['snapshot.json', 'jobs', 'ledger'].some((name) =>
-    existsSync(join(state_dir, name)),
+  return (
+    (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || holdsState(state_dir)
   )
-  return (file ?? foundSnapshot) !== undefined || enable_model_api || isChosen || isInUse
 }
 
 async function joinCluster(
@@ -198,42 +203,35 @@ async function startUp(
   extras: StartupExtras,
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
-  const { config, logger, signal, cluster } = surroundings
-  const joining =
-    cluster &&
-    (await (
-      await import('./replication/joining.js')
-    ).beginJoining({ ...surroundings, ...parts, cluster, clock }))
-  signal.addEventListener('abort', () => joining?.stop())
-  const models = await prepareStartupModels(
-    config,
-    extras,
-    parts.modelSources,
-    parts.intake,
-    logger,
-  )
-  signal.throwIfAborted()
-  // The workers load while the ports open; requests that come early wait in the queues.
-  const { warm, finishDrains } = await boot({
-    ...surroundings,
-    ...parts,
-    models,
-    workflowEntries: config.load_workflows ?? [],
+  const { logger, signal, cluster, snapshot } = surroundings
+  const { records, battles, ledger } = parts
+  if (cluster === undefined && snapshot.mayLackTraffic)
+    await snapshot.replace(await withLedger(snapshot.all, ledger))
+  // If the database is away, the start goes by its own files.
+  const hasRead = await Promise.all([records.refresh(), battles.load()]).catch((error: unknown) => {
+    if (!(error instanceof PassingError)) throw error
   })
-  if (joining === undefined) await parts.book.load()
+  let onResumed = (): void => {}
+  const jobsResumed = new Promise<void>((resolve) => {
+    onResumed = resolve
+    signal.addEventListener('abort', () => resolve())
+  })
+  // The workers load while the ports open; requests that come early wait in the queues.
+  const { warm } = await boot({ ...surroundings, ...parts, extras, jobsResumed })
   const resumeJobs = await parts.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()
   const addresses = Object.entries(urls).filter(([, url]) => url !== undefined)
   logger.info(urls, `Listening: ${addresses.map(([api, url]) => `${api} on ${url}`).join(', ')}.`)
   signal.throwIfAborted()
-  await Promise.race([
-    warm.then(() => (signal.aborted ? undefined : joining?.catchUp())),
-    new Promise((done) => signal.addEventListener('abort', done)),
-  ])
-  signal.throwIfAborted()
+  await unlessAborted(warm, signal)
+  if (cluster !== undefined)
+    await unlessAborted(
+      followReplicas({ ...surroundings, ...parts, cluster }, hasRead !== undefined),
+      signal,
+    )
   resumeJobs()
-  finishDrains()
+  onResumed()
   parts.traffic.resume()
   await parts.deployments.resume()
   parts.inference.enter('serving')
@@ -249,18 +247,17 @@ async function shutDown(
   logger: Logger,
 ): Promise<void> {
   parts.inference.enter('stopping')
-  parts.registrations.stop()
   parts.traffic.stop()
   ports?.turnAway()
   const parked = parts.deployments.park()
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
-  parts.registry.flush()
+  for (const { loaded } of parts.reconciler.all('model')) loaded?.entry.servable.flush()
+  for (const workflow of parts.management.listWorkflows()) workflow.flush()
   // The ports stay open meanwhile, so that probes and new callers get an answer.
   await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park(), parked])
   await ports?.close()
   await parts.jobs.close()
-  await parts.workflowRegistry.close()
-  await parts.registry.close()
+  await parts.reconciler.close()
   await parts.answers.close()
   await parts.ledger.close()
   await parts.scratch.close()

@@ -6,12 +6,10 @@ import { pythonSettings } from './config/python-settings.js'
 import { handlersEnvironment, hiddenVariables } from './config/secrets.js'
 import type { ServerConfig } from './config/server-config.js'
 import { systemClock as clock } from './core/clock.js'
-import type { Ledger } from './core/ledger.js'
 import type { Logger } from './core/logger.js'
 import type { ModelSources } from './core/model-package.js'
 import type { MetricList } from './core/telemetry.js'
 import type { Tracer } from './core/tracing.js'
-import type { WorkflowSources } from './core/workflow-package.js'
 import { Deployments } from './deploy/deployments.js'
 import { isS3Url } from './formats/paths.js'
 import { Jobs } from './jobs/jobs.js'
@@ -25,20 +23,23 @@ import { MemoryBudget } from './scaling/memory-budget.js'
 import { Catalog } from './service/catalog.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
-import { createModelIntake, type ModelIntake } from './service/model-intake.js'
-import { ModelShelf } from './service/model-shelf.js'
-import { Registrations } from './service/registrations.js'
+import { createModelIntake } from './service/model-intake.js'
+import { Preparation } from './service/preparation.js'
+import { Reconciler } from './service/reconciler.js'
+import { Registrar } from './service/registrar.js'
 import { RepositoryService } from './service/repository-service.js'
 import { createScorer } from './service/reward-calls.js'
+import { ServingRecords } from './service/serving-records.js'
 import { TrafficService } from './service/traffic-service.js'
 import { createWorkflowIntake } from './service/workflow-intake.js'
-import { WorkflowService } from './service/workflow-service.js'
 import { isAllowed } from './sources/allowed-urls.js'
 import { createFileSources } from './sources/file-sources.js'
 import { createModelSources } from './sources/model-sources.js'
 import { createWorkflowSources } from './sources/workflow-sources.js'
 import { embeddedLedger } from './state/embedded-ledger.js'
+import { LoadMarks } from './state/load-marks.js'
 import type { StateLock } from './state/lock.js'
+import type { Kind, Named } from './state/record.js'
 import { SequenceFile } from './state/sequence-file.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
@@ -49,8 +50,8 @@ import { Metrics } from './telemetry/metrics.js'
 import { createProgressDisplay } from './telemetry/progress.js'
 import { withoutChecks } from './telemetry/without-checks.js'
 import { AnswerLog } from './traffic/answer-log.js'
+import { Battles } from './traffic/battles.js'
 import { Router } from './traffic/router.js'
-import { TrafficBook } from './traffic/traffic-book.js'
 
 export interface ParentLogger extends Logger {
   child(fields: Readonly<Record<string, unknown>>): Logger
@@ -72,30 +73,7 @@ export interface Surroundings {
 }
 
 /** All of the server behind its ports. */
-export interface Parts {
-  readonly scratch: ScratchSpace
-  readonly memory: MemoryBudget
-  readonly stuckThreads: StuckThreads
-  readonly metrics: Metrics
-  readonly modelSources: ModelSources
-  readonly workflowSources: WorkflowSources
-  readonly intake: ModelIntake
-  readonly registry: Registry
-  readonly workflowRegistry: WorkflowRegistry
-  readonly registrations: Registrations
-  readonly catalog: Catalog
-  readonly repository: RepositoryService
-  readonly shelf: ModelShelf
-  readonly inference: InferenceService
-  readonly management: ManagementService
-  readonly workflows: WorkflowService
-  readonly jobs: Jobs
-  readonly ledger: Ledger
-  readonly book: TrafficBook
-  readonly answers: AnswerLog
-  readonly traffic: TrafficService
-  readonly deployments: Deployments
-}
+export type Parts = Readonly<ReturnType<typeof buildParts>>
 
 /** Builds the parts and hands each its collaborators. Nothing starts yet. */
 export function buildParts({
@@ -110,7 +88,7 @@ export function buildParts({
   logFiles,
   tracer,
   signal,
-}: Surroundings): Parts {
+}: Surroundings) {
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
@@ -133,6 +111,13 @@ export function buildParts({
     plainDemand: inference.demand,
     memory,
   }))
+  const isShared = cluster !== undefined
+  const records = new ServingRecords(
+    cluster?.records(snapshot) ?? snapshot,
+    isShared,
+    clock,
+    signal,
+  )
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 
@@ -143,17 +128,15 @@ export function buildParts({
     env: process.env,
     onProgress: createProgressDisplay(logger),
   }
+  const downloadsOf = (kind: Kind) => () =>
+    records.all(kind).flatMap(({ versions }) => versions.map(({ source }) => source.storedAs))
   const wholeStore = createModelSources({ ...fetching, modelStore: config.model_store })
-  const modelSources = withoutDownloads(wholeStore, () => snapshot.models)
+  const modelSources = withoutDownloads(wholeStore, downloadsOf('model'))
   const workflowStore = config.workflow_store ?? config.model_store
   const workflowSources = withoutDownloads(
     createWorkflowSources({ ...fetching, workflowStore }),
-    () => snapshot.workflows,
+    downloadsOf('workflow'),
   )
-  const registrations = new Registrations(snapshot, {
-    models: modelSources,
-    workflows: workflowSources,
-  })
   const stuckThreads = new StuckThreads(clock)
   const load = createModelLoader({
     budget,
@@ -199,26 +182,39 @@ export function buildParts({
 
   const ledger =
     cluster?.ledger ?? embeddedLedger(resolve(config.state_dir, 'ledger'), () => lock.take())
-  const book = new TrafficBook(ledger)
-  const router = new Router(book, registry, config.ts_header_key_sequence_id.toLowerCase())
-  const managing = {
-    workflows: workflowRegistry,
-    registrations,
+  const battles = new Battles(ledger)
+  const router = new Router(registry, config.ts_header_key_sequence_id.toLowerCase())
+  const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
+  const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
+  const preparation = new Preparation(intake, workflowIntake, registry)
+  const serving = {
+    records,
+    registry,
+    workflowRegistry,
     clock,
+    signal,
+    replica: cluster?.replica ?? 'alone',
+    loggerFor: ({ kind, name }: Named, version: string): Logger =>
+      kind === 'model' ? modelLogger(name, version) : workflowLogger(name),
+  }
+  const reconciler = new Reconciler({
+    ...serving,
+    marks,
+    prepare: (...version) => preparation.prepareAgain(...version),
+    removeDownload: (kind, name) =>
+      (kind === 'model' ? modelSources : workflowSources).removeFromStore(name),
+  })
+  records.listeners.add((named) => reconciler.reconcile(named))
+  const registrar = new Registrar({ ...serving, reconciler, preparation })
+  const managing = { ...serving, reconciler, registrar }
+  const management = new ManagementService({
+    ...managing,
     isModelApiEnabled: config.enable_model_api,
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
-  }
-  const managingModels = { ...managing, registry, book, intake, loggerFor: modelLogger }
-  const management = new ManagementService(managingModels)
-  const workflows = new WorkflowService({
-    ...managing,
-    intake: workflowIntake,
-    loggerFor: workflowLogger,
   })
-  const isShared = cluster !== undefined
   const mayWrite = (): boolean => isShared || lock.isTaken
   const answers = new AnswerLog({ ledger, isShared, mayWrite, clock, logger })
-  const traffic = new TrafficService({ ...managingModels, management, answers })
+  const traffic = new TrafficService({ ...managing, management, battles, answers })
   const inference: InferenceService = new InferenceService(
     registry,
     workflowRegistry,
@@ -229,7 +225,7 @@ export function buildParts({
   )
   const { model_store: store } = config
   const deployments = new Deployments({
-    ...managingModels,
+    ...managing,
     ledger,
     cluster,
     management,
@@ -245,10 +241,14 @@ export function buildParts({
     workFolder: resolve(config.state_dir, 'deployments'),
   })
   const catalog = new Catalog(registry, workflowRegistry)
-  const repository = new RepositoryService(wholeStore, catalog, management, managingModels)
-  const shelf = new ModelShelf(intake, catalog, management, memory, (path) =>
-    isAllowed(pathToFileURL(path), config.multiModelUrls),
-  )
+  const repository = new RepositoryService({
+    store: wholeStore,
+    catalog,
+    management,
+    registrar,
+    memory,
+    isAllowed: (path) => isAllowed(pathToFileURL(path), config.multiModelUrls),
+  })
   const jobs: Jobs = new Jobs({
     cluster,
     stores:
@@ -261,6 +261,7 @@ export function buildParts({
     maxWaiting: config.max_waiting_jobs,
     maxWaitingBytes: config.waiting_jobs_size,
     acquire: (target) => inference.acquire(target),
+    find: (target) => reconciler.findForJob(target),
     onDelivered: ({ id: jobId, target }, { outcome, version }, id) => {
       if (version !== undefined) traffic.noteAnswer(target.name, outcome, { version, id, jobId })
     },
@@ -275,31 +276,32 @@ export function buildParts({
     workflowSources,
     intake,
     registry,
-    workflowRegistry,
-    registrations,
+    records,
+    marks,
+    preparation,
+    reconciler,
+    registrar,
     catalog,
     repository,
-    shelf,
     inference,
     management,
-    workflows,
     jobs,
     ledger,
-    book,
+    battles,
     answers,
     traffic,
     deployments,
   }
 }
 
-/** `all` leaves what the API downloaded to the snapshot, which knows its name and its settings. */
+/** `all` leaves what the API downloaded to its record, which knows its name and its settings. */
 function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
   sources: Sources,
-  records: () => readonly { readonly storedAs: string | undefined }[],
+  downloads: () => readonly (string | undefined)[],
 ): Sources {
-  const isDownload = (name: string): boolean => records().some(({ storedAs }) => storedAs === name)
   return {
     ...sources,
-    listStore: async () => (await sources.listStore()).filter((name) => !isDownload(name)),
+    listStore: async () =>
+      (await sources.listStore()).filter((name) => !downloads().includes(name)),
   }
 }

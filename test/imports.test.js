@@ -31,7 +31,6 @@ const mayImport = {
   workers: ['system', 'wire'],
   models: ['formats', 'onnx', 'scaling', 'scheduling', 'system', 'wire', 'workers'],
   service: ['config', 'formats', 'measure', 'registry', 'state', 'traffic', 'workflows'],
-  replication: ['registry', 'service', 'state', 'traffic'],
   deploy: [
     'archive',
     'config',
@@ -82,7 +81,6 @@ const mayImport = {
   ],
   app: [
     'cluster',
-    'replication',
     'access',
     'api',
     'config',

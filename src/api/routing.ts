@@ -9,9 +9,7 @@ import type { Deployments } from '../deploy/deployments.js'
 import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
 import type { ManagementService } from '../service/management-service.js'
-import type { ModelShelf } from '../service/model-shelf.js'
 import type { TrafficService } from '../service/traffic-service.js'
-import type { WorkflowService } from '../service/workflow-service.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
 import { consoleFileRoutes } from './console/file-routes.js'
@@ -49,10 +47,8 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly access: Access | undefined
   readonly inference: InferenceService
   readonly management: ManagementService
-  readonly shelf: ModelShelf
   readonly traffic: TrafficService
   readonly deployments: Deployments
-  readonly workflows: WorkflowService
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
     StatsSource &
@@ -80,7 +76,7 @@ const sageMakerPaths = ['/invocations', '/execution-parameters']
 const multiModelPaths = ['/models', '/models/:model', '/models/:model/invoke']
 
 export function apisOf(options: RoutingOptions): Api[] {
-  const { config, access, inference, management, workflows, metrics } = options
+  const { config, access, inference, management, metrics } = options
   const calls = new OpenInferenceCalls(options)
   const inferring = inferenceApi(options, calls)
   const routes: Record<Api['name'], Route[]> = {
@@ -95,7 +91,7 @@ export function apisOf(options: RoutingOptions): Api[] {
       ...predictionRoutes(inferring),
       modelReadyRoute(management),
       modelDescriptionRoute(inference),
-      ...workflowRoutes(workflows),
+      ...workflowRoutes(management),
       ...repositoryRoutes(calls),
       ...(access?.renew ? [tokenRoute(access.renew)] : []),
     ],
@@ -132,7 +128,7 @@ function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route
     embeddingsRoute(catalog, predict),
     rerankRoute(catalog, predict),
     ...invocationRoutes({ catalog, predict, settings: config.invocations, maxRequestBytes }),
-    ...(isMultiModel(config) ? multiModelRoutes(management, options.shelf) : []),
+    ...(isMultiModel(config) ? multiModelRoutes(management, options.repository) : []),
   ]
 }
 

@@ -6,12 +6,15 @@ import { explain, PassingError } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
 import type { Logger } from '../core/logger.js'
 import type { SharedJobStore } from '../jobs/job-store.js'
+import type { RecordStore } from '../state/record.js'
+import type { Snapshot } from '../state/snapshot.js'
 import type { StoreAccess } from '../state/store-access.js'
 import { Database } from './database.js'
 import { living, mayJudge, renewal, tidying } from './leases.js'
 import { PostgresJobs } from './postgres-jobs.js'
 import { postgresLedger } from './postgres-ledger.js'
 import { prepareSchema } from './schema.js'
+import { SharedRecords } from './shared-records.js'
 
 interface Follower {
   readonly shelf: string
@@ -64,6 +67,11 @@ export class PostgresCluster implements Cluster {
     this.#beatLater()
     if (!this.#isAway)
       this.logger.info(`Sharing state in ${this.#work.name}, as replica ${this.replica}.`)
+  }
+
+  /** `copy` is this replica's own. */
+  records(copy: Snapshot): RecordStore {
+    return new SharedRecords(this.ledger, copy)
   }
 
   async isAlive(replica: string): Promise<boolean> {

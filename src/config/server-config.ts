@@ -17,6 +17,7 @@ import {
 import { withoutSecrets } from './secrets.js'
 import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
 import { snapshotFolderOf } from './snapshot-folder.js'
+import { findStateFolder } from './state-folder.js'
 import { type Note, readValue } from './values.js'
 import { admitVariables } from './variables.js'
 
@@ -44,6 +45,8 @@ export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snaps
   readonly foundSnapshot: FoundSnapshot | undefined
   /** Where to write such snapshots, if anywhere. */
   readonly snapshotFolder: string | undefined
+  /** Where to note `state_dir`, so that a start from another folder finds it. */
+  readonly stateLinks: readonly string[]
   readonly job_queue_bytes: number
   readonly invocations: InvocationSettings
   /** What the route of a multi-model endpoint may load. */
@@ -131,10 +134,20 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'))
   const queueBytes =
     values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
+  const { linked, links } = await findStateFolder(input.file, values, input.env, notes)
+  if (linked !== undefined) {
+    values.state_dir = linked
+    chosen.set('state_dir', {
+      key: 'state_dir',
+      value: linked,
+      origin: 'where this config first started',
+    })
+  }
   const entries = [...chosen.values()].map(withoutSecrets)
   return deepFreeze({
     ...values,
     job_queue_bytes: queueBytes,
+    stateLinks: links,
     invocations: invocationSettings(input.env, values.sagemaker),
     multiModelUrls: [
       patternBelow(multiModelFolder(input.env)),

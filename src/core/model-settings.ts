@@ -63,7 +63,7 @@ export interface ModelSettings {
   readonly document: Readonly<Record<string, unknown>>
 }
 
-/** What can change while a model runs. A field that is absent stays as it is. */
+/** What can change while a model runs. */
 export interface SettingsChange {
   readonly workers?: WorkerRange | undefined
   readonly batchSize?: number | undefined

@@ -78,7 +78,7 @@ export interface Callable {
   /** Stops waiting for fuller batches, because no more requests will come. */
   flush(): void
   /** Fails what is still queued, waits for what runs, and frees everything. Safe to call twice. */
-  close(reason: CloseReason): Promise<void>
+  close(waitsForRuns?: boolean): Promise<void>
 }
 
 /** One version of a model. */
@@ -95,7 +95,7 @@ export interface Servable extends Callable {
   /** The server should not be called healthy, if this is a default version. */
   readonly isAiling: boolean
   status(): ModelStatus
-  /** Resolves once the change is in effect. On failure, the worker count goes back. */
+  /** Takes the place of earlier changes, but for a worker count. On failure, that goes back. */
   update(change: SettingsChange): Promise<void>
 }
 
@@ -104,16 +104,12 @@ export interface Lease<Held extends Callable = Callable> {
   readonly servable: Held
   /** Its first load is over. */
   readonly isWarm: boolean
+  /** It has lost its name, and is kept only for the work that it has accepted. */
+  readonly isDraining: boolean
   /** Another lease on the same thing, even if it has lost its name since. */
   lend(): Lease<Held>
   release(): void
 }
-
-/**
- * Only `removed` deletes an archive that was downloaded into a store. A version that is `withdrawn`
- * was on trial, so a run that it has not finished is not waited for.
- */
-export type CloseReason = 'removed' | 'replaced' | 'withdrawn' | 'shutdown'
 
 export interface ModelSpec {
   readonly name: string
@@ -147,7 +143,7 @@ export interface Candidate {
   readonly plan: CandidatePlan
   /** Call either this or `discard`, once. The servable then owns the files. */
   create(): Servable
-  discard(reason?: CloseReason): Promise<void>
+  discard(): Promise<void>
 }
 
 /** On success the candidate owns `spec.files`; on failure the caller still does. */

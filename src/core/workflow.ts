@@ -1,6 +1,6 @@
 import type { Outcome, Timing } from './inference.js'
 import type { NodeReport } from './run.js'
-import type { Callable, Candidate, CloseReason, Servable } from './servable.js'
+import type { Callable, Candidate, Servable } from './servable.js'
 import type { WorkflowPackage } from './workflow-package.js'
 
 export interface ServedWorkflow extends Callable {
@@ -11,14 +11,12 @@ export interface ServedWorkflow extends Callable {
   readonly pending: number
 }
 
-/** A workflow's own models, loading or loaded. They have no names until `publish`. */
+/** A workflow's own models, which start and stop with it. */
 export interface ModelGroup {
   /** In the order of the candidates. */
-  readonly members: readonly { readonly servable: Servable; readonly loaded: Promise<void> }[]
-  /** Takes the names, from the same workflow's earlier group if there is one. */
-  publish(): void
-  /** Frees the names, waits for direct callers, and unloads. */
-  retire(reason: CloseReason): Promise<void>
+  readonly members: readonly { readonly servable: Servable; start(): Promise<void> }[]
+  /** Waits for direct callers, and unloads. */
+  retire(): Promise<unknown>
 }
 
 /** A workflow that has been checked, with all of its models, but holds no name or thread yet. */
@@ -28,7 +26,7 @@ export interface WorkflowCandidate {
   readonly models: readonly Candidate[]
   /** Call either this or `discard`, once. */
   create(group: ModelGroup): ServedWorkflow
-  discard(reason?: CloseReason): Promise<void>
+  discard(): Promise<void>
 }
 
 /** What one workflow reports, from its registration until `close`. */

@@ -24,7 +24,7 @@ export function requireAllowedStore({ store }: Spec, allowedUrls: readonly RegEx
 export function chooseVersion(
   spec: Spec,
   used: readonly string[],
-  { registry, traffic }: Tools,
+  { registry, registrar, traffic }: Tools,
 ): string {
   const [scorer, scorerVersion] = spec.score?.scorer?.split('/') ?? []
   if (scorer !== undefined && !registry.has(scorer, scorerVersion))
@@ -47,6 +47,6 @@ export function chooseVersion(
       'Give a new version, or leave it out to get the next number.',
     )
   }
-  registry.requireFree(spec.name, version)
+  registrar.requireFree({ kind: 'model', name: spec.name }, version)
   return version
 }

@@ -1,22 +1,28 @@
 import { unlessAborted } from '../core/clock.js'
 import type { SettingsChange } from '../core/model-settings.js'
-import type { HeldVersion, Registry } from '../registry/registry.js'
-import type { ModelIntake, ModelOrder } from '../service/model-intake.js'
+import type { Servable } from '../core/servable.js'
+import type { Entry } from '../registry/entry.js'
+import type { ModelOrder } from '../service/model-intake.js'
+import type { Registrar, Staged } from '../service/registrar.js'
 import type { Deployment } from './record.js'
 
-/** The version that a deployment tries. Until it is published, no caller can reach it. */
+export interface HeldVersion {
+  readonly id: string
+  readonly lease: Entry<Servable>
+}
+
+/** The version that a deployment tries. It is staged, and no request can reach it. */
 export class Contender {
-  #held: HeldVersion | undefined
+  #staged: Staged | undefined
 
   constructor(
     private readonly deployment: Deployment,
-    private readonly intake: ModelIntake,
-    private readonly registry: Registry,
+    private readonly registrar: Registrar,
     private readonly signal: AbortSignal,
   ) {}
 
   /** For the stored archive. */
-  get order() {
+  get order(): ModelOrder {
     const { name, version, archive } = this.deployment
     const deployed = { version, sha256: archive?.sha256 }
     return { url: archive?.url ?? '', name, deployed, registration: {}, startsWorkers: true }
@@ -24,7 +30,7 @@ export class Contender {
 
   /** The stored archive, warm and with its settings. It is loaded again after a restart. */
   async loaded(): Promise<HeldVersion> {
-    return this.#held ?? this.#load(this.order, this.deployment.change)
+    return this.#staged ? held(this.#staged) : this.#load(this.order, this.deployment.change)
   }
 
   /** Loads the archive or a folder for a while, in a process, so that a crash costs only that. */
@@ -32,35 +38,36 @@ export class Contender {
     folder: string | undefined,
     work: (held: HeldVersion) => Promise<Result>,
   ): Promise<Result> {
-    const { order } = this
-    const place = folder && { url: folder, deployed: { version: order.deployed.version } }
+    const place = folder && { url: folder, deployed: { version: this.deployment.version } }
     const saved = { isolation: 'process', minWorkers: 1, maxWorkers: 1 } as const
     await this.unload()
     try {
-      return await work(await this.#load({ ...order, ...place, saved }, undefined))
+      return await work(await this.#load({ ...this.order, ...place, saved }, undefined))
     } finally {
       await this.unload()
     }
   }
 
-  /** Does nothing once it is published. */
+  /** Does nothing once it is live. A run that it has not finished is not waited for. */
   async unload(): Promise<void> {
-    const held = this.#held
-    this.#held = undefined
-    await held?.unload()
+    const staged = this.#staged
+    this.#staged = undefined
+    if (staged !== undefined) await this.registrar.drop(staged, false)
   }
 
-  async #load(order: ModelOrder, change: SettingsChange | undefined): Promise<HeldVersion> {
-    const candidate = await this.intake({ ...order, signal: this.signal })
-    try {
-      const held = this.registry.hold(candidate)
-      this.#held = held
-      await unlessAborted(held.loaded, this.signal)
-      if (change !== undefined) await held.lease.servable.update(change)
-      return held
-    } catch (error) {
-      await (this.#held === undefined ? candidate.discard() : this.unload())
+  async #load(order: ModelOrder, settings: SettingsChange | undefined): Promise<HeldVersion> {
+    const { signal } = this
+    const options = { isHidden: true, mayReplace: this.deployment.isPromoting, settings }
+    const staged = await this.registrar.stage('model', { ...order, signal }, options)
+    this.#staged = staged
+    await unlessAborted(staged.warm, signal).catch(async (error: unknown) => {
+      await this.unload()
       throw error
-    }
+    })
+    return held(staged)
   }
+}
+
+function held({ id, entry }: Staged): HeldVersion {
+  return { id, lease: entry as Entry<Servable> }
 }

@@ -5,7 +5,6 @@ import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
 import { Turns } from '../core/turns.js'
 import { isS3Url } from '../formats/paths.js'
-import type { TrafficBook } from '../traffic/traffic-book.js'
 import { DeploymentStore } from './deployment-store.js'
 import type { Pipeline } from './pipeline.js'
 import { type Deployment, stageNames } from './record.js'
@@ -16,7 +15,6 @@ import type { Tools } from './stage.js'
 export interface DeploymentsOptions extends Tools {
   readonly ledger: Ledger
   readonly cluster: Cluster | undefined
-  readonly book: TrafficBook
   readonly allowedUrls: readonly RegExp[]
 }
 
@@ -206,13 +204,20 @@ export class Deployments {
   }
 
   /** A version that another replica has just deployed would look torn down until it has loaded here. */
-  async #isOnItsWay({ id, name, state, finishedAt = 0 }: Deployment): Promise<boolean> {
-    const { registrations, book, clock } = this.#options
-    const { announcer } = registrations
+  async #isOnItsWay({ id, name, version, state, finishedAt = 0 }: Deployment): Promise<boolean> {
+    const { records, reconciler, clock } = this.#options
     const isRecent = state === 'succeeded' && clock.epoch() - finishedAt < catchUpMs
-    if (announcer === undefined || !isRecent || this.#runs.has(id)) return false
-    await book.load()
-    return !(await announcer.hasCaughtUp(name))
+    if (!records.isShared || !isRecent || this.#runs.has(id)) return false
+    await records.refresh()
+    return reconciler
+      .all('model')
+      .some(
+        (it) =>
+          it.named.name === name &&
+          it.version.version === version &&
+          it.failures === 0 &&
+          !it.loaded?.entry.isWarm,
+      )
   }
 
   #report(deployment: Deployment, all: readonly Deployment[]): DeploymentReport {

@@ -3,8 +3,10 @@ import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { pause } from '../core/clock.js'
-import { explain, PassingError, ServeError } from '../core/errors.js'
+import { explain, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { modelNamed } from '../service/management-service.js'
+import { isTransient } from '../service/serving-records.js'
 import { Contender } from './contender.js'
 import { type Examples, hasLabel, openExamples } from './examples.js'
 import type { Deployment, StageName, StageRecord } from './record.js'
@@ -56,8 +58,8 @@ export class Pipeline {
   ) {
     const root = join(tools.workFolder, deployment.id)
     this.#folders = { root, fetched: join(root, 'fetched'), quantized: join(root, 'quantized') }
-    this.#contender = new Contender(deployment, tools.intake, tools.registry, this.#stopping.signal)
-    this.#logger = tools.loggerFor(deployment.name, deployment.version)
+    this.#contender = new Contender(deployment, tools.registrar, this.#stopping.signal)
+    this.#logger = tools.loggerFor(modelNamed(deployment.name), deployment.version)
   }
 
   /** How long the try that is under way has taken. */
@@ -148,10 +150,7 @@ export class Pipeline {
         // What has passed every check is seen through, however long its store is away.
         const waitMs =
           retryWaitsMs[retries] ?? (this.deployment.isPromoting ? retryWaitsMs.at(-1) : undefined)
-        const mayPass =
-          error instanceof PassingError ||
-          (error instanceof ServeError && error.code === 'NOT_SAVED')
-        if (!mayPass || waitMs === undefined || signal.aborted) throw error
+        if (!isTransient(error) || waitMs === undefined || signal.aborted) throw error
         stage.summary = `Trying again in ${waitMs / 1000} s. ${explain(error)}`
         this.#logger.warn(
           `Deployment ${this.deployment.id}: ${stage.name} failed. ${stage.summary}`,

@@ -4,9 +4,11 @@ import type { Logger } from '../core/logger.js'
 import type { FileSources, ModelSources } from '../core/model-package.js'
 import type { Registry } from '../registry/registry.js'
 import type { ManagementService } from '../service/management-service.js'
-import type { ModelIntake } from '../service/model-intake.js'
-import type { Registrations } from '../service/registrations.js'
+import type { Reconciler } from '../service/reconciler.js'
+import type { Registrar } from '../service/registrar.js'
+import type { ServingRecords } from '../service/serving-records.js'
 import type { TrafficService } from '../service/traffic-service.js'
+import type { Named } from '../state/record.js'
 import type { MachineLimits } from '../system/limits.js'
 import type { Router } from '../traffic/router.js'
 import type { Contender } from './contender.js'
@@ -18,9 +20,10 @@ import type { Deployment, StageRecord } from './record.js'
 export interface Tools {
   readonly sources: ModelSources
   readonly files: FileSources
-  readonly intake: ModelIntake
+  readonly records: ServingRecords
+  readonly reconciler: Reconciler
   readonly registry: Registry
-  readonly registrations: Registrations
+  readonly registrar: Registrar
   readonly management: ManagementService
   readonly traffic: TrafficService
   readonly router: Router
@@ -31,7 +34,7 @@ export interface Tools {
   readonly usualStore: string
   /** Each unfinished deployment has a folder in it. */
   readonly workFolder: string
-  loggerFor(name: string, version: string): Logger
+  loggerFor(named: Named, version: string): Logger
 }
 
 export interface Work extends Tools {

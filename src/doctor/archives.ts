@@ -2,7 +2,6 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import type { ServerConfig } from '../config/server-config.js'
-import { systemClock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import { Budget } from '../models/budget.js'
 import { buildParts } from '../parts.js'
@@ -27,10 +26,11 @@ export async function* checkArchives(
   gpus: GpuInventory,
 ): AsyncGenerator<Finding> {
   const snapshotFile = resolve(config.state_dir, 'snapshot.json')
-  let snapshot = await Snapshot.open(undefined, systemClock, quietLogger)
+  const claim = (): Promise<never> => Promise.reject(new Error('The doctor writes nothing.'))
+  let snapshot = await Snapshot.open(undefined, claim, quietLogger)
   try {
     if (!config.no_config_snapshots)
-      snapshot = await Snapshot.open(snapshotFile, systemClock, quietLogger)
+      snapshot = await Snapshot.open(snapshotFile, claim, quietLogger)
   } catch (error) {
     yield { status: 'fail', topic: 'state_dir', text: explain(error) }
   }

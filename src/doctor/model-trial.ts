@@ -47,7 +47,7 @@ export class ModelTrial {
     } catch (error) {
       return { status: fate.ifBroken, topic, text: `${shown} cannot load: ${explain(error)}` }
     } finally {
-      await candidate?.discard('shutdown')
+      await candidate?.discard()
     }
   }
 

@@ -1,15 +1,17 @@
 import { explain, ServeError } from '../core/errors.js'
 import type { Candidate } from '../core/servable.js'
 import {
-  impliedOrders,
-  listStartupOrders,
-  prepareOrder,
+  listModelOrders,
+  type Opened,
+  openOrder,
   type StartupExtras,
+  type StartupOrder,
   unusedFlags,
+  wasUnregistered,
 } from '../service/startup.js'
 import { planTakeover } from '../service/takeover.js'
 import type { Finding } from './finding.js'
-import { atHand, fates, notAmong, type Survey, type Version } from './survey.js'
+import { fates, notAmong, type Survey, storedIn, type Version } from './survey.js'
 
 const topic = 'models'
 
@@ -31,28 +33,27 @@ export async function* checkModels(
     return candidate
   }
 
-  let orders: Awaited<ReturnType<typeof listStartupOrders>> = []
+  let orders: StartupOrder[] = []
   try {
-    orders = await listStartupOrders(config, parts.modelSources)
+    orders = (await listModelOrders(config, extras, parts.modelSources)).filter(
+      (order) => !wasUnregistered(order, snapshot.all),
+    )
   } catch (error) {
     yield { status: 'fail', topic, text: explain(error) }
   }
-  const opened: Candidate[] = []
+  const opened: Opened<Candidate>[] = []
   for (const order of orders) {
     yield await trial.run(topic, order, fates.named, async () => {
-      const candidate = await prepareOrder(order, extras, parts.intake, loaded, trial.logger)
-      if (candidate === undefined) return undefined
-      opened.push(candidate)
-      orders.push(...impliedOrders(order, candidate))
-      return admit(candidate)
+      const candidate = await openOrder(order, orders, opened, parts.intake, trial.logger)
+      return candidate && admit(candidate)
     })
   }
-  const refusal = unusedFlags(extras, orders, opened)
+  const refusal = unusedFlags(opened)
   if (refusal !== undefined) yield { status: 'fail', topic, text: explain(refusal) }
 
-  const { models, news } = planTakeover(snapshot, config.foundSnapshot, [...loaded])
+  const { records: all, news } = planTakeover(snapshot, config.foundSnapshot, [...loaded])
   for (const text of news) yield { status: 'ok', topic: 'snapshot', text }
-  const records = models.map(atHand)
+  const records = storedIn(all, 'model')
   for (const record of records) {
     const open = (): Promise<Candidate> => {
       if (record.saved) trial.logger.info('Its settings in the snapshot outrank its own.')

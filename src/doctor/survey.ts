@@ -1,9 +1,11 @@
 import { existsSync } from 'node:fs'
 import { basename, resolve } from 'node:path'
 import type { ServerConfig } from '../config/server-config.js'
+import type { SettingsChange } from '../core/model-settings.js'
 import type { Candidate } from '../core/servable.js'
 import { isS3Url } from '../formats/paths.js'
 import type { Parts } from '../parts.js'
+import { type Kind, liveVersions, type ServingRecord, type Source } from '../state/record.js'
 import type { Snapshot } from '../state/snapshot.js'
 import type { Finding } from './finding.js'
 import type { ModelTrial } from './model-trial.js'
@@ -30,25 +32,42 @@ export const fates = {
   stored: { when: 'waits for a register call', ifBroken: 'warn' },
 } as const satisfies Record<string, Fate>
 
-interface Source {
+interface Place {
   readonly url: string
-  readonly storedAs?: string | undefined
   readonly inWorkflow?: { readonly folder: string } | undefined
 }
 
 /** Opening it would download it. */
-export function isRemote({ url, inWorkflow }: Source, store: string | undefined): boolean {
+export function isRemote({ url, inWorkflow }: Place, store: string | undefined): boolean {
   if (url.includes('://')) return !/^file:/i.test(url)
   return isS3Url(store ?? '') && !existsSync(resolve(inWorkflow?.folder ?? '', url))
 }
 
-/** The API's download as a file of the store, so that opening it neither fetches nor deletes it. */
-export function atHand<Order extends Source>(order: Order): Order {
-  return { ...order, url: order.storedAs ?? order.url, storedAs: undefined }
+/** What a start restores. The API's download is named as a file of the store, so that it is neither fetched nor deleted. */
+export function storedIn(
+  records: readonly ServingRecord[],
+  kind: Kind,
+): (Source & { name: string; change: SettingsChange })[] {
+  return records
+    .filter((record) => record.kind === kind)
+    .flatMap((record) =>
+      liveVersions(record)
+        .filter(({ origin }) => origin !== 'config')
+        .map(({ source, changes }) => {
+          const url = source.storedAs ?? source.url
+          return {
+            ...source,
+            url,
+            storedAs: undefined,
+            name: record.name,
+            change: changes[0]?.settings ?? {},
+          }
+        }),
+    )
 }
 
 /** The entries of a store that none of `sources` names. */
-export function notAmong(sources: readonly Source[], store: string, names: string[]): string[] {
+export function notAmong(sources: readonly Place[], store: string, names: string[]): string[] {
   const isNamed = (name: string): boolean =>
     sources.some(
       ({ url }) =>

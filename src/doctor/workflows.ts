@@ -1,16 +1,16 @@
 import { explain } from '../core/errors.js'
 import type { NodeSpec, WorkflowPackage } from '../core/workflow-package.js'
 import { redactUrl } from '../formats/redact.js'
-import { expandEntries } from '../service/startup.js'
+import { expandEntries, type StartupOrder, wasUnregistered } from '../service/startup.js'
 import { orderForNode, type WorkflowOrder } from '../service/workflow-intake.js'
 import type { Finding } from './finding.js'
 import {
-  atHand,
   type Fate,
   fates,
   isRemote,
   notAmong,
   type Survey,
+  storedIn,
   type Version,
 } from './survey.js'
 
@@ -22,13 +22,14 @@ export async function* checkWorkflows(
   loaded: readonly Version[],
 ): AsyncGenerator<Finding> {
   const { config, snapshot, parts } = survey
-  let named: WorkflowOrder[] = []
+  let named: StartupOrder[] = []
   try {
     named = await expandEntries(config.load_workflows ?? [], parts.workflowSources)
   } catch (error) {
     yield { status: 'fail', topic, text: explain(error) }
   }
-  const records = snapshot.workflows.map(atHand)
+  named = named.filter((order) => !wasUnregistered(order, snapshot.all))
+  const records = storedIn(snapshot.all, 'workflow')
   const store = config.workflow_store ?? config.model_store ?? ''
   const stored = await parts.workflowSources.listStore().catch(() => [])
   const others = notAmong([...named, ...records], store, stored)

@@ -17,7 +17,7 @@ import {
 } from './job-store.js'
 import { Lane, type LaneOptions } from './lane.js'
 
-export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'inherit' | 'onRoom'> {
+export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'onRoom'> {
   readonly stores: StoreAccess<JobStore>
   readonly clock: Clock
   readonly logger: Logger

@@ -29,6 +29,8 @@ export interface JobsOptions extends JobLimits {
   readonly logger: Logger
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
+  /** For accepted jobs, so it also finds a target that is draining. */
+  find(target: Target): Lease | undefined
   onFinished(job: Job): void
   /** Its answer is going out, to the request with this id. */
   onDelivered?(job: Job, answer: JobAnswer, requestId: string): void
@@ -57,17 +59,8 @@ export class Jobs {
 
   constructor(options: JobsOptions) {
     const { stores, cluster, clock, logger } = options
-    const find = (target: Target): Lease | undefined => {
-      try {
-        return options.acquire(target)
-      } catch {
-        return undefined
-      }
-    }
     const runner: JobRunner = new JobRunner({
       ...options,
-      find,
-      inherit: (target) => this.#shared?.lend(target),
       onRoom: () => this.#shared?.refill(),
       onFinished: (job, answer) => {
         this.#feed.finished?.(job)
@@ -80,7 +73,7 @@ export class Jobs {
     this.#options = options
     this.#waiters = new Waiters(clock, cluster?.jobs)
     this.#runner = runner
-    this.#shared = cluster && new SharedFeed({ ...options, cluster, runner, find })
+    this.#shared = cluster && new SharedFeed({ ...options, cluster, runner })
     this.#feed = this.#shared ?? new LocalFeed(stores, runner, logger)
     this.#admission = new Admission(options, this.#feed, this.#upkeep)
   }

@@ -8,8 +8,6 @@ export interface LaneOptions {
   readonly clock: Clock
   /** Undefined while nothing has the target's name. */
   find(target: Target): Lease | undefined
-  /** A target that has lost its name, and is kept for its jobs. */
-  inherit(target: Target): Lease | undefined
   /** Resolves with the job if it is to wait again. Never rejects. */
   run(job: Job, lease: Lease): Promise<Job | undefined>
   /** The job will never run. */
@@ -83,18 +81,14 @@ export class Lane {
   }
 
   #startWhatFits(): void {
-    const { find, inherit } = this.options
-    const current = find(this.target)
-    if (current !== undefined || this.#held === undefined)
-      this.#hold(current ?? inherit(this.target))
+    this.#hold(this.options.find(this.target))
     const held = this.#held
     const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
-    const isGoneForGood = held !== undefined && current === undefined
     for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
         if (this.#running >= held.servable.capacity) return
         this.#start(job, held.lend())
-      } else if (isGoneForGood || this.options.isOverdue(job)) {
+      } else if (held?.isDraining || this.options.isOverdue(job)) {
         this.waiting.delete(job.id)
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`
         this.options.abandon(job, { code: 'UNAVAILABLE', message, detail: outage })
@@ -110,10 +104,7 @@ export class Lane {
     this.#running += 1
     void this.options.run(job, lease).then((again) => {
       this.#running -= 1
-      if (again !== undefined && !this.#isStopped) {
-        this.waiting.set(job.id, again)
-        if (this.#held === undefined) this.#hold(lease.lend())
-      }
+      if (again !== undefined && !this.#isStopped) this.waiting.set(job.id, again)
       this.#pump()
       lease.release()
       this.options.onRoom()

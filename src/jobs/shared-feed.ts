@@ -72,11 +72,6 @@ export class SharedFeed implements Feed {
     this.#request('claim')
   }
 
-  /** A target that has lost its name, but still has jobs. */
-  lend(target: Target): Lease | undefined {
-    return this.backlogs.get(targetKey(target))?.held?.lease.lend()
-  }
-
   /** Takes no more jobs, and once `idle` resolves, hands back those that it has. */
   async stop(idle: Promise<void>): Promise<void> {
     this.#stopBeats?.()
@@ -170,9 +165,9 @@ export class SharedFeed implements Feed {
   #set(backlog: Backlog): void {
     const { find } = this.#options
     const key = targetKey(backlog.target)
-    const earlier = this.backlogs.get(key)?.held
-    const isOfUse = earlier !== undefined && earlier.lease.servable.outage === undefined
-    const lease = find(backlog.target) ?? (isOfUse ? earlier.lease.lend() : undefined)
+    let lease = find(backlog.target)
+    // One that takes no jobs and never will again must not be kept for them.
+    if (lease?.isDraining && lease.servable.outage !== undefined) lease = void lease.release()
     const waitingHere = (): number => Math.ceil(backlog.jobs / this.#replicas)
     const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
     this.#forget(backlog.target)

@@ -1,7 +1,7 @@
 import type { Clock } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
 import type { ObserveModel } from '../core/observer.js'
-import type { CloseReason, ModelLoader } from '../core/servable.js'
+import type { ModelLoader } from '../core/servable.js'
 import type { Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
 import type { MemoryBudget } from '../scaling/memory-budget.js'
@@ -41,9 +41,9 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
     const kit = python
       ? await (await import('./python-kit.js')).pythonKit(order, python)
       : await onnxKit(order, choice.kind === 'script' ? choice.source : undefined)
-    const releaseFiles = async (reason: CloseReason): Promise<void> => {
+    const releaseFiles = async (): Promise<void> => {
       await kit.release()
-      await files.release({ keepDownload: reason !== 'removed' })
+      await files.release({ keepDownload: true })
     }
     const bytesPerWorker = kit.file.weightBytes * memoryPerWeightByte
     return {
@@ -58,7 +58,7 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
         settings,
         files,
       },
-      discard: (reason = 'removed') => releaseFiles(reason),
+      discard: releaseFiles,
       create: () =>
         new ServedModel({
           ...order,

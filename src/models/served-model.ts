@@ -5,7 +5,7 @@ import type { ModelSettings, SettingsChange } from '../core/model-settings.js'
 import type { ModelObserver, ObserveModel } from '../core/observer.js'
 import type { SequenceHeaders } from '../core/python.js'
 import { withDefined } from '../core/records.js'
-import type { CloseReason, HandlerKind, ModelStatus, Servable } from '../core/servable.js'
+import type { HandlerKind, ModelStatus, Servable } from '../core/servable.js'
 import { callTraced, type Tracer } from '../core/tracing.js'
 import type { Scorer } from '../core/worker.js'
 import { redactUrl } from '../formats/redact.js'
@@ -27,7 +27,7 @@ export interface ModelParts extends StaffingParts {
   readonly tracer?: Tracer | undefined
   readonly score: Scorer
   startWorker(order: WorkerOrder, hooks: WorkerHooks): ReturnType<PlanOptions['startWorker']>
-  releaseFiles(reason: CloseReason): Promise<void>
+  releaseFiles(): Promise<void>
 }
 
 /** One version of a model: its queue, its workers, and the settings that steer both. */
@@ -165,8 +165,9 @@ export class ServedModel implements Servable {
   }
 
   async update({ workers, ...change }: SettingsChange): Promise<void> {
-    this.#settings = Object.freeze(withDefined(this.#settings, change))
-    this.#applySettings({ announce: change.batchSize !== undefined })
+    const { batchSize } = this.#settings
+    this.#settings = Object.freeze(withDefined(this.#parts.spec.settings, change))
+    this.#applySettings({ announce: this.#settings.batchSize !== batchSize })
     if (workers !== undefined) await this.#staffing.scale(workers)
   }
 
@@ -175,15 +176,15 @@ export class ServedModel implements Servable {
     this.#applySettings({ announce: false })
   }
 
-  close(reason: CloseReason): Promise<void> {
-    this.#closed ??= this.#close(reason)
+  close(waitsForRuns = true): Promise<void> {
+    this.#closed ??= this.#close(waitsForRuns)
     return this.#closed
   }
 
-  async #close(reason: CloseReason): Promise<void> {
-    await this.#staffing.close({ waitsForRuns: reason !== 'withdrawn' })
+  async #close(waitsForRuns: boolean): Promise<void> {
+    await this.#staffing.close({ waitsForRuns })
     this.#observer.close()
-    await this.#parts.releaseFiles(reason)
+    await this.#parts.releaseFiles()
   }
 
   #applySettings({ announce }: { announce: boolean }): void {

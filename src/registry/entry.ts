@@ -1,21 +1,31 @@
-import type { Callable, CloseReason, Lease } from '../core/servable.js'
+import type { Callable, Lease } from '../core/servable.js'
 
 /** One loading or loaded model version or workflow. It is its own lease, so lending is free. */
-export class Entry<Held extends Callable> implements Lease<Held> {
-  readonly loaded: Promise<void>
-  #isWarm = false
+export class Entry<Held extends Callable = Callable> implements Lease<Held> {
+  isWarm = false
+  isDraining = false
+  #hasFailed = false
   #leases = 0
   #onIdle: (() => void) | undefined
   #gone: Promise<void> | undefined
 
-  constructor(readonly servable: Held) {
-    this.loaded = servable.start().then(() => {
-      this.#isWarm = true
-    })
+  constructor(readonly servable: Held) {}
+
+  /** It is draining, and its last lease has come back. */
+  get isClosing(): boolean {
+    return this.isDraining && (this.#leases === 0 || this.#hasFailed)
   }
 
-  get isWarm(): boolean {
-    return this.#isWarm
+  async start(): Promise<void> {
+    try {
+      await this.servable.start()
+      this.isWarm = true
+    } catch (error) {
+      // Its queued requests hold leases that only closing will end.
+      this.#hasFailed = true
+      this.#onIdle?.()
+      throw error
+    }
   }
 
   lend(): Lease<Held> {
@@ -29,28 +39,13 @@ export class Entry<Held extends Callable> implements Lease<Held> {
   }
 
   /** Waits for the leases to come back, and unloads. */
-  retire(reason: CloseReason): Promise<void> {
+  retire(waitsForRuns = true): Promise<void> {
+    this.isDraining = true
     this.#gone ??= new Promise<void>((resolve) => {
       this.#onIdle = resolve
-      if (this.#leases === 0) resolve()
+      if (this.isClosing) resolve()
       else this.servable.flush()
-    }).then(() => this.servable.close(reason))
+    }).then(() => this.servable.close(waitsForRuns))
     return this.#gone
-  }
-}
-
-/** The unloadings that are under way, so that a shutdown can wait for them. */
-export class Unloadings {
-  readonly #pending = new Set<Promise<unknown>>()
-
-  track<Work extends Promise<unknown>>(unloading: Work): Work {
-    const forget = (): boolean => this.#pending.delete(unloading)
-    this.#pending.add(unloading)
-    unloading.then(forget, forget)
-    return unloading
-  }
-
-  async settled(): Promise<void> {
-    while (this.#pending.size > 0) await Promise.allSettled(this.#pending)
   }
 }

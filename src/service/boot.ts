@@ -1,87 +1,202 @@
 import type { ServerConfig } from '../config/server-config.js'
-import { explain, ServeError } from '../core/errors.js'
+import { unlessAborted } from '../core/clock.js'
+import type { Cluster } from '../core/cluster.js'
+import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { Candidate } from '../core/servable.js'
+import type { ModelSources } from '../core/model-package.js'
 import type { WorkflowSources } from '../core/workflow-package.js'
+import type { LoadMarks } from '../state/load-marks.js'
+import {
+  type Kind,
+  liveVersions,
+  type ServingRecord,
+  titleOf,
+  type VersionRecord,
+} from '../state/record.js'
 import type { Snapshot } from '../state/snapshot.js'
-import type { ManagementService } from './management-service.js'
-import { cannotServe, expandEntries } from './startup.js'
-import { takeOver } from './takeover.js'
-import type { WorkflowService } from './workflow-service.js'
+import { alreadyRegistered, mapVersions } from './edits.js'
+import type { Preparation } from './preparation.js'
+import type { Load, Reconciler } from './reconciler.js'
+import type { Registrar } from './registrar.js'
+import type { ServingRecords } from './serving-records.js'
+import {
+  cannotServe,
+  expandEntries,
+  idOf,
+  listModelOrders,
+  type Opened,
+  openOrder,
+  type StartupExtras,
+  type StartupOrder,
+  startListOf,
+  unusedFlags,
+  wasUnregistered,
+} from './startup.js'
+import { planTakeover } from './takeover.js'
 
 export interface BootOptions {
-  readonly models: readonly Candidate[]
-  /** The entries of `load_workflows`. */
-  readonly workflowEntries: readonly string[]
+  readonly config: ServerConfig
+  readonly extras: StartupExtras
+  readonly modelSources: ModelSources
   readonly workflowSources: WorkflowSources
   readonly snapshot: Snapshot
-  readonly config: Pick<ServerConfig, 'foundSnapshot'>
-  readonly management: ManagementService
-  readonly workflows: WorkflowService
+  readonly records: ServingRecords
+  readonly marks: LoadMarks
+  readonly preparation: Preparation
+  readonly reconciler: Reconciler
+  readonly registrar: Registrar
+  readonly cluster?: Cluster | undefined
+  readonly jobs: { unfinished(): Promise<readonly { readonly target: Target }[]> }
+  /** Resolves once the jobs hold their targets. */
+  readonly jobsResumed: Promise<void>
   readonly logger: Logger
   readonly signal: AbortSignal
 }
 
 /**
- * Gives everything its name: first what the operator named, which must load, and then what the
- * snapshot holds, which never displaces it. `warm` settles once they have all loaded.
- * `finishDrains` unregisters again what came back only for its jobs, once those have been resumed.
+ * Applies the config to the records, and has the reconciler load them. Resolves once everything has
+ * its name. `warm` settles once all have been tried, and rejects if one that the config names has failed.
  */
-export async function boot(
-  options: BootOptions,
-): Promise<{ warm: Promise<unknown>; finishDrains(): void }> {
-  const { snapshot, management, workflows, logger, signal } = options
-  const loads: Promise<void>[] = []
-  const drains: (() => Promise<void>)[] = []
-  const expect = (load: Promise<void>): void => {
-    loads.push(load)
-    load.catch(() => {})
-  }
-  const restore = async (
-    what: string,
-    start: () => Promise<{ ready: Promise<void> }>,
-    drain: (() => Promise<void>) | undefined,
-  ): Promise<void> => {
-    const warn = (error: unknown): void => {
-      if (signal.aborted) return
-      const isNamedAtStart = error instanceof ServeError && error.code === 'CONFLICT'
-      const cause = isNamedAtStart
-        ? 'its name is taken by one that was named at start.'
-        : explain(error)
-      logger.warn(`Did not restore ${what} from ${snapshot.path}: ${cause}`)
-    }
-    const announce = (): void => {
-      logger.info(
-        `Restored ${what} from ${snapshot.path}${drain ? ', only to finish its jobs' : ''}.`,
-      )
-      if (drain !== undefined) drains.push(drain)
-    }
-    await start().then(({ ready }) => expect(ready.then(announce, warn)), warn)
-  }
-
-  for (const candidate of options.models) expect(management.admit(candidate).ready)
-  await takeOver(snapshot, options.config.foundSnapshot, options.models, logger)
-  for (const record of snapshot.models) {
-    const { name, version, isDraining } = record
-    const drain = isDraining ? () => management.remove(name, version) : undefined
-    await restore(`model ${name} ${version}`, () => management.restore(record), drain)
-  }
-  for (const order of await expandEntries(options.workflowEntries, options.workflowSources)) {
-    const { ready } = await workflows.loadAtStart(order).catch((error: unknown) => {
-      throw cannotServe(order, error)
-    })
-    expect(ready)
-  }
-  for (const record of snapshot.workflows) {
-    const drain = record.isDraining ? () => workflows.remove(record.name) : undefined
-    await restore(`workflow ${record.name}`, () => workflows.restore(record), drain)
-  }
-  const warm = Promise.all(loads)
+export async function boot(options: BootOptions): Promise<{ warm: Promise<unknown> }> {
+  const {
+    config,
+    extras,
+    modelSources,
+    workflowSources,
+    records,
+    reconciler,
+    marks,
+    snapshot,
+    logger,
+  } = options
+  const { load_models: models = [], load_workflows: workflows = [] } = config
+  // What the config alone asks for is not stored, and is the operator's to take out.
+  const stored = snapshot.all
+    .flatMap(({ versions }) => versions)
+    .filter((it) => it.origin !== 'config' || it.changes.length > 0)
+  marks.read(stored.map(({ id }) => id))
+  await start('model', models, await listModelOrders(config, extras, modelSources), options)
+  await start('workflow', workflows, await expandEntries(workflows, workflowSources), options)
+  // So that the next start can tell what the operator has edited since this one.
+  if (!records.isShared) await snapshot.replace(snapshot.all.map((it) => records.get(it)))
+  const loads = [...reconciler.all('model'), ...reconciler.all('workflow')]
+  const tried = loads.map(async ({ named, version, tried }: Load) => {
+    if (version.state === 'staged') return
+    const error = await tried
+    if (error !== undefined && version.origin === 'config' && version.state === 'live') throw error
+    if (error !== undefined || version.origin === 'config') return
+    const why = version.state === 'live' ? '' : ', only to finish its jobs'
+    logger.info(`Restored ${titleOf(named, version.version)}${why}.`)
+  })
+  const warm = Promise.all(tried)
   warm.catch(() => {})
-  const finishDrains = (): void => {
-    // Workflows first, since they may share the models.
-    for (const drain of drains.toReversed())
-      drain().catch((error: unknown) => logger.warn(explain(error)))
+  return { warm }
+}
+
+async function start(
+  kind: Kind,
+  entries: readonly string[],
+  orders: StartupOrder[],
+  options: BootOptions,
+): Promise<void> {
+  const { config, snapshot, records, preparation, reconciler, logger, signal } = options
+  const unused: Opened[] = []
+  try {
+    for (const order of orders) {
+      await openOrder(order, orders, unused, (it) => preparation.prepare(kind, it), logger).catch(
+        (error: unknown) => {
+          if (!wasUnregistered(order, records.all(kind))) throw cannotServe(order, error)
+        },
+      )
+    }
+    const refusal = unusedFlags(unused)
+    if (refusal !== undefined) throw refusal
+    signal.throwIfAborted()
+    if (kind === 'model') {
+      const {
+        news,
+        records: all,
+        takenOver,
+      } = planTakeover(
+        snapshot,
+        config.foundSnapshot,
+        unused.map((it) => it.prepared),
+      )
+      for (const line of news) logger.info(line)
+      await snapshot.replace(all, takenOver)
+      if (news.length > 0) await records.refresh().catch(() => {})
+      await dropOutdated(unused, records)
+    }
+    records.setStartList(kind, startListOf(entries, orders, unused))
+    const loaded = new Set<string>()
+    for (const opened of [...unused]) {
+      const { order, prepared } = opened
+      const { name, version } = prepared
+      const record = records.get({ kind, name })
+      const own = record.versions.find(({ id }) => id === idOf(order, version))
+      const live = liveVersions(record).find((it) => it.version === version)
+      preparation.namedOrders.set(idOf(order, version), order)
+      if (live === undefined)
+        logger.info(
+          `The API has unregistered ${titleOf(record, version)}, so it is not loaded. Register it again, or start with --ncs.`,
+        )
+      if (own?.state !== 'live') continue
+      if (loaded.has(titleOf(record, version)))
+        throw alreadyRegistered(record, version, 'Two entries name it.')
+      loaded.add(titleOf(record, version))
+      if (own !== live) continue
+      unused.splice(unused.indexOf(opened), 1)
+      reconciler.load(record, own, prepared)
+    }
+  } finally {
+    await Promise.all(unused.map(({ prepared }) => prepared.discard()))
   }
-  return { warm, finishDrains }
+  for (const record of records.all(kind)) {
+    for (const version of record.versions) await takeUp(record, version, options)
+    reconciler.reconcile(record)
+  }
+  const waited = reconciler.all(kind).filter(({ version }) => version.state !== 'staged')
+  await unlessAborted(Promise.all(waited.map(({ prepared }) => prepared)), signal)
+}
+
+/** What an earlier server was in the middle of. */
+async function takeUp(
+  record: ServingRecord,
+  version: VersionRecord,
+  options: BootOptions,
+): Promise<void> {
+  const { reconciler, registrar, jobs, jobsResumed, cluster } = options
+  const { state, staging, id } = version
+  if (state === 'staged' && cluster === undefined) {
+    if (staging?.isAsync) registrar.resume(record, version)
+    else await reconciler.unload(record, id)
+  } else if (state === 'draining') {
+    const unfinished = await jobs.unfinished().catch(() => undefined)
+    const isNeeded =
+      unfinished?.some(
+        ({ target }) => target.kind === record.kind && target.name === record.name,
+      ) ?? true
+    if (isNeeded) reconciler.load(record, version).keptUntil = jobsResumed
+    else await reconciler.unload(record, id)
+  }
+}
+
+/** A file that the API has loaded, and that the config names too, may hold another version by now. */
+async function dropOutdated(opened: readonly Opened[], records: ServingRecords): Promise<void> {
+  for (const {
+    order,
+    prepared: { name, version },
+  } of opened) {
+    const isOutdated = (it: VersionRecord): boolean =>
+      it.origin === 'api' &&
+      it.state === 'live' &&
+      it.source.url === order.url &&
+      !it.source.storedAs &&
+      it.version !== version
+    const named = { kind: 'model', name } as const
+    if (records.get(named).versions.some(isOutdated))
+      await records
+        .edit(named, (record) => mapVersions(record, (it) => (isOutdated(it) ? [] : it)))
+        .catch(() => {})
+  }
 }

@@ -1,37 +1,39 @@
 import { type Cancel, type Clock, within } from '../core/clock.js'
-import { explain, ServeError, workersFailed } from '../core/errors.js'
+import { errorFrom, ServeError, workersFailed, wrongMethod } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { SettingsChange } from '../core/model-settings.js'
-import type { Candidate, CloseReason, ModelStatus, Servable } from '../core/servable.js'
+import type { ModelStatus } from '../core/servable.js'
+import type { ServedWorkflow } from '../core/workflow.js'
 import type { Registry } from '../registry/registry.js'
 import type { WorkflowRegistry } from '../registry/workflow-registry.js'
-import type { ModelRecord } from '../state/snapshot-file.js'
-import type { TrafficBook } from '../traffic/traffic-book.js'
+import { type Named, type ServingRecord, workflowVersion } from '../state/record.js'
 import { customizedMetadata } from './customized-metadata.js'
-import type { ModelIntake, ModelOrder } from './model-intake.js'
-import { cleanupTimedOut, requireModelApi, requireUnshared } from './refusals.js'
-import type { Registrations } from './registrations.js'
-import { summarise } from './summary.js'
+import { findListed, listedVersions, withDefault } from './edits.js'
+import type { ModelOrder } from './model-intake.js'
+import type { Registrar, StageOptions } from './registrar.js'
+import type { ServingRecords } from './serving-records.js'
+import type { WorkflowOrder } from './workflow-intake.js'
 
 export interface ManagementOptions {
   readonly registry: Registry
-  readonly workflows: WorkflowRegistry
-  readonly registrations: Registrations
-  readonly book: TrafficBook
-  readonly intake: ModelIntake
+  readonly workflowRegistry: WorkflowRegistry
+  readonly records: ServingRecords
+  readonly registrar: Registrar
   readonly clock: Clock
   readonly isModelApiEnabled: boolean
   readonly unregisterTimeoutMs: number
-  loggerFor(name: string, version: string): Logger
+  loggerFor(named: Named, version: string): Logger
 }
 
-/** A model that has its name. `ready` has been logged, so a caller need not wait for it. */
-export interface Admission {
-  readonly status: () => ModelStatus
-  readonly ready: Promise<void>
+/** A scale call that is on record. `applied` has been logged, so a client need not wait for it. */
+export interface Update {
+  readonly applied: Promise<void>
 }
 
-/** Each management operation, once for every protocol. */
+export const modelNamed = (name: string): Named => ({ kind: 'model', name })
+const workflowNamed = (name: string): Named => ({ kind: 'workflow', name })
+
+/** Each management operation on models and workflows, once for every protocol. */
 export class ManagementService {
   readonly #options: ManagementOptions
   readonly #registry: Registry
@@ -42,66 +44,28 @@ export class ManagementService {
   }
 
   requireModelApi(): void {
-    requireModelApi(this.#options.isModelApiEnabled)
+    if (this.#options.isModelApiEnabled) return
+    const detail =
+      'Registering and unregistering are off. Start the server with --enable-model-api.'
+    throw errorFrom({ ...wrongMethod, detail })
   }
 
-  async register(order: ModelOrder): Promise<Admission> {
-    this.requireModelApi()
-    const { intake, registrations } = this.#options
-    await registrations.requireRoom()
-    const candidate = await intake(order)
-    const { status, ready: loaded } = await this.admitOrDiscard(candidate, 'removed')
-    const { name, version, storedAs } = status()
-    const { url, handler, registration = {} } = order
-    const record = {
-      name,
-      version,
-      url,
-      storedAs,
-      handler,
-      registration,
-      change: {},
-    }
-    const saved = registrations.add(record)
-    const ready = loaded.catch(async (error: unknown) => {
-      this.#logFailure(candidate, error)
-      await registrations.drop(record).catch(() => {})
-      throw error
+  /** Resolves once it has its name. `live` has been logged, so a client need not wait for it. */
+  async register(
+    order: ModelOrder,
+    options: StageOptions,
+  ): Promise<{ status: ModelStatus; live: Promise<void> }> {
+    const { entry, live } = await this.#options.registrar.register('model', order, options)
+    return { status: entry.servable.first.status(), live }
+  }
+
+  /** Resolves with the workflow's name once it is warm. */
+  async registerWorkflow(order: WorkflowOrder): Promise<string> {
+    const { name, live } = await this.#options.registrar.register('workflow', order, {
+      mayReplace: order.mayReplace,
     })
-    ready.catch(() => {})
-    await saved
-    return { status, ready }
-  }
-
-  /** What a snapshot names stays in the store even if it fails, for the next start to try again. */
-  async restore({ change, defaultOver, ...order }: ModelRecord): Promise<Admission> {
-    const candidate = await this.#options.intake(order)
-    const { name, version } = candidate
-    if (version !== order.version) {
-      await candidate.discard('shutdown')
-      throw new ServeError(
-        'INVALID_MODEL',
-        `Its archive now holds version ${version}. Register it again.`,
-      )
-    }
-    const { status, ready } = await this.admitOrDiscard(candidate, 'shutdown')
-    const updated = this.#registry.get(name, version).update(change)
-    // A version that is new on the command line outranks an earlier choice.
-    const isDefault =
-      defaultOver && this.#namedAtStart(name).every((it) => defaultOver.includes(it))
-    const chosen = isDefault && this.#registry.setDefault(name, version)
-    return { status, ready: Promise.all([ready, updated, chosen]).then(() => {}) }
-  }
-
-  /** Throws, and leaves the candidate with the caller, if its name and version are taken. */
-  admit(candidate: Candidate, onFailure: CloseReason = 'removed'): Admission {
-    const { name, version } = candidate
-    const loaded = this.#registry.add(candidate, onFailure)
-    const servable = this.#registry.get(name, version)
-    const ready = loaded.then(() => {
-      this.#options.loggerFor(name, version).info(`Registered, ${summarise(servable.status())}.`)
-    })
-    return { status: () => servable.status(), ready }
+    await live
+    return name
   }
 
   /** As in TorchServe, without the function nodes of workflows. */
@@ -110,11 +74,19 @@ export class ManagementService {
     return statuses.filter(({ functionName }) => functionName === undefined)
   }
 
+  listWorkflows(): ServedWorkflow[] {
+    return this.#options.workflowRegistry.list()
+  }
+
   /** `all` gives every version, and no version gives the default. */
   describe(name: string, version: string | undefined): ModelStatus[] {
     const servables =
       version === 'all' ? this.#registry.versionsOf(name) : [this.#registry.get(name, version)]
     return servables.map((servable) => servable.status())
+  }
+
+  describeWorkflow(name: string): ServedWorkflow {
+    return this.#options.workflowRegistry.get(name)
   }
 
   /** What a model's handler says of itself. `onLeave` is given the function that gives up the wait. */
@@ -132,85 +104,92 @@ export class ManagementService {
     }
   }
 
-  /** Throws at once for a model that is not there. The promise has been logged. */
-  update(name: string, version: string | undefined, change: SettingsChange): Promise<void> {
-    const servable = this.#registry.get(name, version)
-    const updated = servable.update(change).then(
-      async () => {
-        await this.#remember(servable, change)
-        this.#options
-          .loggerFor(name, servable.version)
-          .info(`Updated, ${summarise(servable.status())}.`)
-      },
-      (error: unknown) => {
-        throw workersFailed(name, version, error)
-      },
-    )
-    updated.catch((error: unknown) => this.#logFailure(servable, error))
-    return updated
-  }
-
-  /** As in TorchServe, the default takes all the traffic, so any weights go. */
-  async setDefault(name: string, version: string, { keepsWeights = false } = {}): Promise<void> {
-    const { book, registrations } = this.#options
-    await this.#registry.setDefault(name, version)
-    // Another replica may have set weights just now.
-    if (registrations.announcer !== undefined) await book.load().catch(() => {})
-    if (!keepsWeights) await book.clearWeights(name)
-    await registrations.setDefault(name, version, this.#namedAtStart(name))
-    this.#options.loggerFor(name, version).info('Now the default version.')
-  }
-
-  async unregister(name: string, version: string | undefined): Promise<void> {
-    this.requireModelApi()
-    const { registrations, clock, unregisterTimeoutMs } = this.#options
-    // One that could not be restored is known only to the snapshot.
-    if (!this.#registry.has(name, version) && (await registrations.forget('models', name, version)))
-      return
-    await within(clock, unregisterTimeoutMs, this.remove(name, version), () =>
-      cleanupTimedOut(name),
-    )
-  }
-
-  /** Resolves once its accepted requests and jobs are answered, and it is gone. */
-  async remove(name: string, version: string | undefined): Promise<void> {
-    const { registrations, loggerFor } = this.#options
-    const servable = this.#registry.get(name, version)
-    requireUnshared(this.#options.workflows, servable, this.#registry.versionsOf(name).length === 1)
-    await registrations.drain(
-      'models',
-      name,
-      servable.version,
-      this.#registry.remove(name, version),
-    )
-    await this.#options.book.versionRemoved(name, servable.version)
-    loggerFor(name, servable.version).info('Unregistered.')
-  }
-
-  #namedAtStart(name: string): string[] {
-    const statuses = this.describe(name, 'all')
-    return statuses.filter(({ loadedAtStartup }) => loadedAtStartup).map(({ version }) => version)
-  }
-
-  async admitOrDiscard(candidate: Candidate, onFailure: CloseReason): Promise<Admission> {
-    try {
-      const admission = this.admit(candidate, onFailure)
-      admission.ready.catch(() => {})
-      return admission
-    } catch (error) {
-      await candidate.discard(onFailure)
-      throw error
-    }
-  }
-
-  #remember({ name, version }: Servable, change: SettingsChange): Promise<void> {
-    const { registrations } = this.#options
+  async update(name: string, version: string | undefined, change: SettingsChange): Promise<Update> {
+    const { registrar, records } = this.#options
+    await records.refresh()
+    this.#registry.get(name, version)
     const owner = this.#registry.ownerOf(name)
-    if (owner === undefined) return registrations.changeModel(name, version, change)
-    return registrations.changeNode(owner, name.slice(`${owner}__`.length), change)
+    const { applied } = await (owner === undefined
+      ? registrar.change(modelNamed(name), version, change)
+      : registrar.change(workflowNamed(owner), undefined, change, [
+          name.slice(`${owner}__`.length),
+        ]))
+    // As in TorchServe, the message has the version as the client gave it.
+    const told = applied.catch((error: unknown) => {
+      const isLoad = error instanceof ServeError && error.code === 'LOAD_FAILED'
+      throw isLoad ? workersFailed(name, version, error.detail) : error
+    })
+    told.catch(() => {})
+    return { applied: told }
   }
 
-  #logFailure({ name, version }: Pick<Candidate, 'name' | 'version'>, error: unknown): void {
-    this.#options.loggerFor(name, version).error(explain(error))
+  /** Changes each model that the workflow owns. */
+  updateWorkflow(name: string, change: SettingsChange): Promise<Update> {
+    return this.#options.registrar.change(workflowNamed(name), undefined, change)
+  }
+
+  async setDefault(name: string, version: string): Promise<void> {
+    const { registrar, records, loggerFor } = this.#options
+    const named = modelNamed(name)
+    await registrar.requireWarm(named, version)
+    // A workflow's node has only the one.
+    if (this.#registry.ownerOf(name) !== undefined) return
+    await records.edit(named, (record) => withDefault(record, findListed(record, version).version))
+    loggerFor(named, version).info('Now the default version.')
+  }
+
+  /** `all` is every version. Resolves once its accepted requests and jobs are answered, and it is gone. */
+  unregister(name: string, version: string | undefined | { readonly all: true }): Promise<void> {
+    return this.#unregister(modelNamed(name), (record) => {
+      const numbers =
+        typeof version === 'object'
+          ? listedVersions(record).map((it) => it.version)
+          : [findListed(record, version).version]
+      this.requireRemovable(record, numbers)
+      return numbers
+    })
+  }
+
+  unregisterWorkflow(name: string): Promise<void> {
+    return this.#unregister(workflowNamed(name), (record) => [
+      findListed(record, workflowVersion).version,
+    ])
+  }
+
+  /** Throws if a workflow needs one of these versions, or if the default would go before the others. */
+  requireRemovable(record: ServingRecord, numbers: readonly string[]): void {
+    const { name, defaultVersion = '' } = record
+    const isLast =
+      numbers.length > 0 && listedVersions(record).every(({ version }) => numbers.includes(version))
+    const user = this.listWorkflows().find(({ files }) =>
+      files.spec.nodes.some(
+        ({ source }) =>
+          source.kind === 'registered' &&
+          source.name === name &&
+          (isLast || numbers.includes(source.version ?? '')),
+      ),
+    )
+    if (user !== undefined)
+      throw new ServeError(
+        'CONFLICT',
+        `Model ${name} is in use by workflow ${user.name}`,
+        'Unregister the workflow first.',
+      )
+    if (isLast || !numbers.includes(defaultVersion)) return
+    throw new ServeError(
+      'DEFAULT_VERSION_IN_USE',
+      `Cannot remove default version for model ${name}`,
+      'Make another version the default first, with PUT /models/NAME/VERSION/set-default.',
+    )
+  }
+
+  async #unregister(named: Named, pick: (record: ServingRecord) => string[]): Promise<void> {
+    const { registrar, clock, unregisterTimeoutMs } = this.#options
+    const { gone } = await registrar.unregister(named, pick)
+    const detail =
+      'It takes no more requests, and will be unloaded once those it accepted are answered.'
+    const late = (): Error =>
+      new ServeError('CLEANUP_TIMEOUT', `Timed out while cleaning resources: ${named.name}`, detail)
+    await within(clock, unregisterTimeoutMs, gone, late)
   }
 }

@@ -6,13 +6,14 @@ import type { ServerConfig } from '../config/server-config.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { Registry } from '../registry/registry.js'
-import type { Snapshot } from '../state/snapshot.js'
+import { liveVersions } from '../state/record.js'
 import { TorchServeSnapshots } from '../state/torchserve-snapshots.js'
+import type { ServingRecords } from './serving-records.js'
 
 export interface MirrorOptions {
   readonly config: ServerConfig
   readonly registry: Registry
-  readonly snapshot: Snapshot
+  readonly records: ServingRecords
   readonly logger: Logger
 }
 
@@ -21,7 +22,7 @@ export interface MirrorOptions {
  * use. Resolves with the function that writes the last file.
  */
 export async function mirrorModels(options: MirrorOptions): Promise<() => Promise<void>> {
-  const { config, snapshot, logger } = options
+  const { config, records, logger } = options
   const { snapshotFolder: folder, model_store: store } = config
   if (folder === undefined || store === undefined) return async () => {}
   const files = new TorchServeSnapshots({
@@ -31,32 +32,34 @@ export async function mirrorModels(options: MirrorOptions): Promise<() => Promis
     listModels: () => listModels(options, store),
     logger,
   })
-  snapshot.follow(() => files.write('snapshot'))
+  const write = (): Promise<void> => files.write('snapshot')
+  records.listeners.add(write)
   await files.write('startup')
   return () => {
-    snapshot.follow(undefined)
+    records.listeners.delete(write)
     return files.write('shutdown')
   }
 }
 
-function listModels({ registry, snapshot }: MirrorOptions, store: string): SavedModel[] {
+function listModels({ registry, records }: MirrorOptions, store: string): SavedModel[] {
   const statuses = registry
     .defaults()
-    .filter(({ name }) => registry.ownerOf(name) === undefined)
     .flatMap(({ name }) => registry.versionsOf(name).map((servable) => servable.status()))
     // TorchServe gives up at the first archive that it cannot open.
     .sort((one, other) => Number(other.isPython) - Number(one.isPython))
   return statuses.flatMap((status) => {
     const { name, version, minWorkers, maxWorkers, batchSize, settings } = status
     const marName = nameInStore(status, store)
-    if (marName === undefined) return []
-    const record = snapshot.models.find((it) => it.name === name && it.version === version)
+    const record = liveVersions(records.get({ kind: 'model', name })).find(
+      (it) => it.version === version,
+    )
+    if (marName === undefined || record === undefined) return []
     return {
       name,
       version,
       marName,
       isDefault: registry.get(name, undefined).version === version,
-      wasNamed: status.loadedAtStartup || record?.wasNamed === true,
+      wasNamed: record.origin === 'config' || record.origin === 'earlier-config',
       values: {
         minWorkers,
         maxWorkers,

@@ -13,28 +13,20 @@ import {
 } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
-import type { Deployed } from '../state/snapshot-file.js'
+import type { Source } from '../state/record.js'
 
-export interface ModelOrder {
-  readonly url: string
+export interface ModelOrder extends Source {
   readonly name?: string | undefined
-  readonly handler?: string | undefined
   readonly isSigned?: boolean | undefined
   readonly extraFiles?: readonly string[] | undefined
-  /** The two above are for several models, so one with its own handler takes neither. */
+  /** Its handler and extra files are for several models, so one with its own handler takes neither. */
   readonly sharesFlags?: boolean | undefined
-  /** The settings of a management call. Undefined for a model that the operator named at start. */
-  readonly registration?: ModelValues | undefined
-  /** It gets workers as one named at start does, though the call names no count. */
-  readonly startsWorkers?: boolean | undefined
   /** The caller goes on to load the package's `otherVersions`, so the log need not say how to. */
   readonly loadsOtherVersions?: boolean | undefined
-  /** From a snapshot. */
-  readonly storedAs?: string | undefined
-  /** From a snapshot of TorchServe's, in which they outrank the archive's own config. */
-  readonly saved?: ModelValues | undefined
-  /** For what a deployment has made, wherever that lies. The version outranks the archive's. */
-  readonly deployed?: Deployed | undefined
+  /** Called once its files are at hand, and before anything is built from them. */
+  readonly onOpened?:
+    | ((name: string, version: string, storedAs: string | undefined) => Promise<void>)
+    | undefined
   /** In place of the server's own. */
   readonly signal?: AbortSignal | undefined
   /** For a workflow's node, whose `registration` holds the spec's settings. */
@@ -74,6 +66,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     loadsOtherVersions,
     startsWorkers,
     deployed,
+    onOpened,
     signal = options.signal,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
@@ -94,6 +87,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     try {
       const name = checkName(chosenName ?? files.name, 'model')
       const { version } = files
+      await onOpened?.(name, version, files.storedAs)
       const yaml = await readModelConfig(files.configFile)
       const triton = await readTritonConfig(files.tritonConfigFile)
       const { settings, notes } = resolveModelSettings({

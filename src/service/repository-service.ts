@@ -2,35 +2,42 @@ import { basename } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { Catalog } from './catalog.js'
-import type { ManagementOptions, ManagementService } from './management-service.js'
-import { reload } from './reload.js'
+import { listedVersions, withoutVersions } from './edits.js'
+import { type ManagementService, modelNamed } from './management-service.js'
+import type { Registrar, Staged, StageOptions } from './registrar.js'
 
-/** The model store as Triton's repository: each entry is loaded and unloaded by its bare name. */
+export interface RepositoryOptions {
+  readonly store: Pick<ModelSources, 'listStore'>
+  readonly catalog: Catalog
+  readonly management: ManagementService
+  readonly registrar: Registrar
+  readonly memory: { readonly reserveModel: NonNullable<StageOptions['reserve']> }
+  /** Whether SageMaker may load from there. */
+  isAllowed(path: string): boolean
+}
+
+/** Loads and unloads by a bare name: Triton's calls on the model store, and SageMaker's on any path. */
 export class RepositoryService {
-  constructor(
-    private readonly store: Pick<ModelSources, 'listStore'>,
-    private readonly catalog: Catalog,
-    private readonly management: ManagementService,
-    private readonly options: ManagementOptions,
-  ) {}
+  constructor(private readonly options: RepositoryOptions) {}
 
   async unloadedNames(): Promise<string[]> {
-    const { management } = this
+    const { management, store, catalog } = this.options
     const versions = management.list().flatMap(({ name }) => management.describe(name, 'all'))
     const inUse = new Set(versions.map(({ url }) => basename(url)))
-    const entries = (await this.store.listStore()).filter((entry) => !inUse.has(entry))
-    return [...new Set(entries.map(nameOf))].filter((name) => !this.catalog.has(name))
+    const entries = (await store.listStore()).filter((entry) => !inUse.has(entry))
+    return [...new Set(entries.map(nameOf))].filter((name) => !catalog.has(name))
   }
 
   /** Reads the entry anew if it is loaded. Resolves once it answers. */
   async load(name: string): Promise<void> {
-    this.management.requireModelApi()
-    const loaded = this.management.list().find((model) => model.name === name)
-    const entries = await this.store.listStore()
+    const { management, store } = this.options
+    management.requireModelApi()
+    const loaded = management.list().find((model) => model.name === name)
+    const entries = await store.listStore()
     const url =
       entries.find((entry) => entry === basename(loaded?.url ?? '')) ??
       entries.find((entry) => nameOf(entry) === name)
-    if (url !== undefined) return reload(name, url, this.options)
+    if (url !== undefined) return this.#replace(name, url)
     throw new ServeError(
       'MODEL_NOT_FOUND',
       `The model store has no model named ${name}`,
@@ -40,17 +47,61 @@ export class RepositoryService {
 
   /** Every version. As in Triton, it is no error if there is none. */
   async unload(name: string): Promise<void> {
-    const { catalog, management } = this
+    const { catalog, management } = this.options
     management.requireModelApi()
-    if (!catalog.has(name)) return
-    const { target, version: usual } = catalog.find(name)
-    if (target.kind === 'workflow') {
+    if (catalog.has(name) && catalog.find(name).target.kind === 'workflow') {
       const detail = 'Unregister it with DELETE /workflows/NAME on the management port.'
       throw new ServeError('CONFLICT', `${name} is a workflow`, detail)
     }
-    const others = management.describe(name, 'all').filter(({ version }) => version !== usual)
-    await Promise.all(others.map(({ version }) => management.unregister(name, version)))
-    await management.unregister(name, usual)
+    await management.unregister(name, { all: true })
+  }
+
+  /** For a client that has more models than fit, and unloads some when it is told to. */
+  async loadIfRoom(name: string, url: string): Promise<void> {
+    const { isAllowed, catalog, management, memory } = this.options
+    if (!isAllowed(url)) {
+      const message = `Given URL ${url} does not match any allowed URL(s)`
+      throw new ServeError(
+        'MODEL_NOT_FOUND',
+        message,
+        'Add a file:// pattern for it to allowed_urls.',
+      )
+    }
+    if (catalog.has(name)) throw new ServeError('CONFLICT', `Model ${name} is already loaded`)
+    const { live } = await management.register(
+      { name, url },
+      { reserve: (...model) => memory.reserveModel(...model) },
+    )
+    await live
+  }
+
+  /** Once all are warm, they take the place of every version of the name. If one fails, nothing changes. */
+  async #replace(name: string, url: string): Promise<void> {
+    const { registrar, management } = this.options
+    const order = { name, registration: {}, startsWorkers: true, loadsOtherVersions: true }
+    const stage = (from: string): Promise<Staged> =>
+      registrar.stage('model', { ...order, url: from }, { isHidden: true, mayReplace: true })
+    const first = await stage(url)
+    const all = [first]
+    try {
+      for (const other of first.plan?.files.otherVersions ?? []) all.push(await stage(other))
+      await Promise.all(all.map(({ warm }) => warm))
+      await registrar.commit(
+        modelNamed(name),
+        all.map(({ id }) => id),
+        (record) => {
+          const isOld = (version: string): boolean => !all.some((it) => it.version === version)
+          const old = listedVersions(record)
+            .map(({ version }) => version)
+            .filter(isOld)
+          const switched = { ...record, defaultVersion: first.version }
+          management.requireRemovable(switched, old)
+          return withoutVersions(switched, old)
+        },
+      )
+    } finally {
+      await Promise.all(all.map((it) => registrar.drop(it)))
+    }
   }
 }
 

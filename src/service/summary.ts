@@ -1,8 +1,11 @@
-import type { ModelStatus } from '../core/servable.js'
+import type { Callable } from '../core/servable.js'
+import type { ServedWorkflow } from '../core/workflow.js'
 
-/** How a model is served, for the log. */
-export function summarise(status: ModelStatus): string {
-  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = status
+/** How a model or a workflow is served, for the log. */
+export function summarise(served: Callable | ServedWorkflow): string {
+  if ('files' in served)
+    return `with the nodes ${served.files.spec.nodes.map(({ name }) => name).join(', ')}`
+  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = served.first.status()
   const serving = workers.filter(({ state }) => state !== 'stopping' && state !== 'stuck')
   const [first] = serving
   if (first === undefined) return 'with no workers'

@@ -1,17 +1,16 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import { failureIn, type Outcome } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
-import { sum } from '../core/numbers.js'
+import { noTraffic, type RetireRule, type Traffic } from '../core/traffic.js'
 import { rounded } from '../measure/statistics.js'
-import type { Registry } from '../registry/registry.js'
 import type { AnswerLog, GivenAnswer } from '../traffic/answer-log.js'
+import type { Battles } from '../traffic/battles.js'
 import type { Feedback, TrafficOrder } from '../traffic/orders.js'
 import { type Standing, standingsOf, unrated } from '../traffic/ratings.js'
-import { withRetired } from '../traffic/retirement.js'
-import type { TrafficBook } from '../traffic/traffic-book.js'
-import { blankRecord, type RetireRule, type Weights } from '../traffic/traffic-record.js'
-import type { ManagementService } from './management-service.js'
+import { applyRule } from '../traffic/retirement.js'
+import { percentsOf } from '../traffic/split.js'
+import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
+import { type ManagementOptions, type ManagementService, modelNamed } from './management-service.js'
 
 export interface VersionStanding extends Standing {
   readonly version: string
@@ -29,13 +28,12 @@ export interface TrafficReport {
   readonly versions: readonly VersionStanding[]
 }
 
-export interface TrafficOptions {
-  readonly book: TrafficBook
+export interface TrafficOptions
+  extends Pick<ManagementOptions, 'registry' | 'records' | 'registrar' | 'loggerFor'> {
+  readonly battles: Battles
   readonly answers: AnswerLog
-  readonly registry: Registry
   readonly management: ManagementService
   readonly clock: Clock
-  loggerFor(name: string, version: string): Logger
 }
 
 const tearDownRetryMs = 60_000
@@ -45,45 +43,47 @@ export class TrafficService {
   readonly #options: TrafficOptions
   /** By model and version. */
   readonly #tearDowns = new Map<string, Cancel>()
-  #isStopped = false
+  #isRunning = false
 
   constructor(options: TrafficOptions) {
     this.#options = options
   }
 
-  /** Goes on with the retirements that an earlier server began. */
+  /** Goes on with the retirements that an earlier server began, and follows new ones. */
   resume(): void {
-    for (const model of this.#options.book.models) this.#scheduleTearDowns(model)
+    const { records } = this.#options
+    this.#isRunning = true
+    records.listeners.add(({ kind, name }) => kind === 'model' && this.#scheduleTearDowns(name))
+    for (const { name } of records.all('model')) this.#scheduleTearDowns(name)
   }
 
   stop(): void {
-    this.#isStopped = true
+    this.#isRunning = false
     for (const cancel of this.#tearDowns.values()) cancel()
   }
 
   /** Throws if the model is neither loaded nor on record. */
   describe(model: string): TrafficReport {
-    const { book, registry } = this.#options
-    if (book.find(model) === undefined) registry.get(model, undefined)
-    const { weights, stickyHeader, retire } = book.find(model) ?? blankRecord(model)
     const versions = this.standings(model)
+    if (versions.length === 0) this.#options.registry.get(model, undefined)
+    const { weights, stickyHeader, retire } = this.#trafficOf(model)
     return { model, weights: Object.fromEntries(weights), stickyHeader, retire, versions }
   }
 
   standings(model: string): VersionStanding[] {
-    const { book, registry } = this.#options
-    const { wins, retired } = book.find(model) ?? blankRecord(model)
-    const loaded = registry.has(model, undefined)
-      ? registry.versionsOf(model).map((it) => it.version)
-      : []
-    const [ratings, percents] = [standingsOf(wins), new Map(this.#percents(model))]
+    const { battles, registry } = this.#options
+    const { retired } = this.#trafficOf(model)
+    const routes = registry.routesOf(model)
+    const loaded = [...(routes?.versions.keys() ?? [])]
+    const ratings = standingsOf(battles.winsOf(model))
+    const percents = new Map(routes && percentsOf(routes.weights, routes.defaultVersion))
     const versions = new Set([...loaded, ...ratings.keys(), ...retired.map((it) => it.version)])
     return [...versions].map((version) => {
       const percent = percents.get(version)
       const retirement = retired.find((it) => it.version === version)
       return {
         version,
-        status: percent ? 'deployed' : loaded.includes(version) ? 'inactive' : 'torndown',
+        status: !loaded.includes(version) ? 'torndown' : percent ? 'deployed' : 'inactive',
         percent: rounded(percent ?? 0, 2),
         ...(ratings.get(version) ?? unrated),
         retired: retirement && { at: new Date(retirement.at), reason: retirement.reason },
@@ -91,30 +91,16 @@ export class TrafficService {
     })
   }
 
-  async update(model: string, { weights, stickyHeader, retire }: TrafficOrder): Promise<void> {
-    const { book, registry, management } = this.#options
-    registry.get(model, undefined)
-    if (retire) management.requireModelApi()
-    for (const [version] of weights ?? []) await registry.requireWarm(model, version)
-    const hasWeight = (version: string): boolean =>
-      weights?.some(([other, weight]) => other === version && weight > 0) ?? false
-    await book.edit(model, (record) => ({
-      ...record,
-      weights: weights ?? record.weights,
-      stickyHeader: (stickyHeader ?? record.stickyHeader) || undefined,
-      retire: (retire ?? record.retire) || undefined,
-      retired: record.retired.filter(({ version }) => !hasWeight(version)),
-    }))
-  }
-
-  /** The weights that give a version this share, and the others the rest in their present ratio. */
-  weightsWith(model: string, version: string, percent: number): Weights {
-    const others = this.#percents(model).filter(([other]) => other !== version)
-    const total = sum(others.map(([, share]) => share))
-    const scaled = others.map(
-      ([other, share]) => [other, rounded((share / total) * (100 - percent), 6)] as const,
-    )
-    return [...scaled, [version, percent]]
+  async update(model: string, order: TrafficOrder): Promise<void> {
+    const { records, registrar, management } = this.#options
+    const named = modelNamed(model)
+    if (order.retire) management.requireModelApi()
+    for (const [version] of order.weights ?? []) await registrar.requireWarm(named, version)
+    await records.edit(named, (record) => {
+      registrar.requireOwn(named)
+      for (const [version] of [[undefined], ...(order.weights ?? [])]) findListed(record, version)
+      return withTraffic(record, order)
+    })
   }
 
   /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
@@ -127,8 +113,8 @@ export class TrafficService {
 
   /** Resolves with the reason, if the battle does not count. */
   async addFeedback({ model, winner, loser }: Feedback): Promise<string | undefined> {
-    const { answers, book, registry, clock } = this.#options
-    const { wins, retired } = book.find(model) ?? blankRecord(model)
+    const { answers, battles, registry, records, clock } = this.#options
+    const [wins, { retired }] = [battles.winsOf(model), this.#trafficOf(model)]
     for (const { version } of [winner, loser]) {
       // Feedback may come after a version has gone.
       const isOnRecord =
@@ -141,76 +127,66 @@ export class TrafficService {
       const { id, version } = winnerId === undefined ? winner : loser
       return `Version ${version} has no recent answer with the x-request-id ${id}.`
     }
-    const battle = { model, winner: { ...winner, id: winnerId }, loser: { ...loser, id: loserId } }
-    const reason = await book.addBattle(battle, clock.epoch())
-    this.#scheduleTearDowns(model)
+    const reason = await battles.add({
+      model,
+      winner: { ...winner, id: winnerId },
+      loser: { ...loser, id: loserId },
+    })
+    const judged = (traffic = noTraffic): Traffic =>
+      applyRule(traffic, battles.winsOf(model), [winner.version, loser.version], clock.epoch())
+    const traffic = this.#trafficOf(model)
+    // If this fails, the next battle comes to the same verdict.
+    if (judged(traffic) !== traffic)
+      await records
+        .edit(modelNamed(model), (it) => ({ ...it, traffic: judged(it.traffic) }))
+        .catch(() => {})
     return reason
   }
 
-  async retire(
-    model: string,
-    version: string,
-    reason: string,
-    tearDownAfterSec: number,
-  ): Promise<void> {
-    const { book, clock } = this.#options
-    await book.edit(model, (it) =>
-      withRetired(it, version, reason, clock.epoch(), tearDownAfterSec),
-    )
-    this.#scheduleTearDowns(model)
+  #trafficOf(model: string): Traffic {
+    return this.#options.records.get(modelNamed(model)).traffic ?? noTraffic
   }
 
-  #percents(model: string): Weights {
-    const { book, registry } = this.#options
-    if (!registry.has(model, undefined)) return []
-    const live = (book.find(model)?.weights ?? []).filter(
-      ([version, weight]) => weight > 0 && registry.has(model, version),
-    )
-    if (live.length === 0) return [[registry.get(model, undefined).version, 100]]
-    const total = sum(live.map(([, weight]) => weight))
-    return live.map(([version, weight]) => [version, (100 * weight) / total])
-  }
-
-  #scheduleTearDowns(model: string, leastWaitMs = 0): void {
-    const { book, clock, loggerFor } = this.#options
-    for (const { version, reason, tearDownAt } of book.find(model)?.retired ?? []) {
-      const key = JSON.stringify([model, version])
-      if (tearDownAt === undefined || this.#tearDowns.has(key) || this.#isStopped) continue
-      const logger = loggerFor(model, version)
-      if (leastWaitMs === 0) logger.info(`Retired, so it gets no more traffic. ${reason}`)
+  #scheduleTearDowns(model: string, minWaitMs = 0): void {
+    const { clock, loggerFor } = this.#options
+    for (const { version, reason, tearDownAt } of this.#trafficOf(model).retired) {
+      const key = JSON.stringify([model, version, tearDownAt])
+      if (tearDownAt === undefined || this.#tearDowns.has(key) || !this.#isRunning) continue
+      const logger = loggerFor(modelNamed(model), version)
+      if (minWaitMs === 0) logger.info(`Retired, so it gets no more traffic. ${reason}`)
       const tearDown = async (): Promise<void> => {
-        const waitMs = await this.#tearDown(model, version).catch((error: unknown) => {
-          logger.warn(`Cannot tear it down: ${explain(error)}`)
-          return tearDownRetryMs
-        })
+        await this.#tearDown(model, version, tearDownAt).catch((error: unknown) =>
+          logger.warn(`Cannot tear it down: ${explain(error)}`),
+        )
         this.#tearDowns.delete(key)
-        this.#scheduleTearDowns(model, waitMs)
+        this.#scheduleTearDowns(model, tearDownRetryMs)
       }
       this.#tearDowns.set(
         key,
-        clock.after(Math.max(leastWaitMs, tearDownAt - clock.epoch()), tearDown),
+        clock.after(Math.max(minWaitMs, tearDownAt - clock.epoch()), tearDown),
       )
     }
   }
 
-  /** Resolves with the least wait before the record is looked at again. */
-  async #tearDown(model: string, version: string): Promise<number> {
-    const { book, registry, management, clock } = this.#options
-    // It may have been given a weight meanwhile, and retired anew.
-    const { tearDownAt = Infinity } =
-      book.find(model)?.retired.find((it) => it.version === version) ?? {}
-    if (tearDownAt > clock.epoch()) return 1
-    // A replica that has it loaded goes first.
-    if (!registry.has(model, version) && clock.epoch() < tearDownAt + tearDownRetryMs)
-      return tearDownRetryMs
-    const [heir] = this.#percents(model).toSorted((one, other) => other[1] - one[1])
-    if (heir?.[0] === version || !registry.has(model, version)) {
-      await book.versionRemoved(model, version)
-      return 0
-    }
-    if (heir !== undefined && registry.get(model, undefined).version === version)
-      await management.setDefault(model, heir[0], { keepsWeights: true })
-    await management.remove(model, version)
-    return 0
+  #tearDown(model: string, version: string, at: number): Promise<void> {
+    const { records, management } = this.#options
+    return records.edit(modelNamed(model), (record) => {
+      const { traffic = noTraffic, defaultVersion = '' } = record
+      // It may have been given a weight meanwhile.
+      if (!traffic.retired.some((it) => it.version === version && it.tearDownAt === at))
+        return record
+      const [[heir] = [version]] = percentsOf(traffic.weights, defaultVersion).toSorted(
+        (one, other) => other[1] - one[1],
+      )
+      if (heir === version || listedVersions(record).length === 1) {
+        const retired = traffic.retired.map((it) =>
+          it.version === version ? { ...it, tearDownAt: undefined } : it,
+        )
+        return { ...record, traffic: { ...traffic, retired } }
+      }
+      const switched = defaultVersion === version ? { ...record, defaultVersion: heir } : record
+      management.requireRemovable(switched, [version])
+      return withoutVersions(switched, [version])
+    })
   }
 }

@@ -3,21 +3,20 @@ import type { ModelValues } from '../config/model-keys.js'
 import { explain, messageOf, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelPackage } from '../core/model-package.js'
-import type { Candidate, CloseReason } from '../core/servable.js'
+import type { Candidate } from '../core/servable.js'
 import type { WorkflowCandidate } from '../core/workflow.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../core/workflow-package.js'
+import { workflowVersion } from '../state/record.js'
 import { registrationFailed, Workflow, type WorkflowParts } from '../workflows/workflow.js'
 import { checkName, type ModelIntake, type ModelOrder } from './model-intake.js'
 
-export interface WorkflowOrder {
-  readonly url: string
-  readonly name?: string | undefined
-  /** The timeouts of a management call. Undefined for a workflow that the operator named at start. */
-  readonly registration?: ModelValues | undefined
-  readonly isSigned?: boolean | undefined
+/** Its `registration` holds only timeouts, and `saved` is for each node. */
+export interface WorkflowOrder
+  extends Pick<
+    ModelOrder,
+    'url' | 'name' | 'registration' | 'saved' | 'isSigned' | 'storedAs' | 'onOpened'
+  > {
   readonly mayReplace?: boolean | undefined
-  /** From a snapshot. */
-  readonly storedAs?: string | undefined
 }
 
 export interface WorkflowIntakeOptions
@@ -31,14 +30,8 @@ export interface WorkflowIntakeOptions
   loggerFor(workflow: string): Logger
 }
 
-/**
- * Fetches and checks a workflow and all of its models, after `checkFree` has passed its name. On
- * failure, nothing is left.
- */
-export type WorkflowIntake = (
-  order: WorkflowOrder,
-  checkFree: (name: string) => void,
-) => Promise<WorkflowCandidate>
+/** Fetches and checks a workflow and all of its models. On failure, nothing is left. */
+export type WorkflowIntake = (order: WorkflowOrder) => Promise<WorkflowCandidate>
 
 const torchServeDelayMs = 50
 
@@ -57,7 +50,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
     return undefined
   }
 
-  return async (order, checkFree) => {
+  return async (order) => {
     const namedBy = order.registration === undefined ? 'operator' : 'api'
     const { storedAs, isSigned, mayReplace: isReplacement } = order
     const files = await sources.open(order.url, {
@@ -68,13 +61,13 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       isReplacement,
     })
     const models: Candidate[] = []
-    const discard = async (reason: CloseReason = 'removed'): Promise<void> => {
+    const discard = async (keepDownload = true): Promise<void> => {
       await Promise.all(models.map((model) => model.discard()))
-      await files.release({ keepDownload: reason !== 'removed' })
+      await files.release({ keepDownload })
     }
     try {
       const name = checkName(order.name ?? files.name, 'workflow')
-      checkFree(name)
+      await order.onOpened?.(name, workflowVersion, files.storedAs)
       const logger = options.loggerFor(name)
       for (const note of files.spec.notes) logger.warn(note)
       const failures: ServeError[] = []
@@ -104,7 +97,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
         create: (group) => new Workflow({ ...options, name, files, group, logger }),
       }
     } catch (error) {
-      await discard(storedAs === undefined ? 'removed' : 'shutdown')
+      await discard(storedAs !== undefined)
       throw error
     }
   }
@@ -135,12 +128,20 @@ export function orderForNode(
     initialWorkers: maxWorkers,
   }
   if (source.kind === 'url')
-    return { url: source.url, handler: source.handler, name, registration, inWorkflow }
+    return {
+      url: source.url,
+      handler: source.handler,
+      name,
+      registration,
+      saved: order.saved,
+      inWorkflow,
+    }
   const functionNode = { name: node.name, files: handlerPackage(files) }
   return {
     url: files.url,
     name,
     registration,
+    saved: order.saved,
     inWorkflow: { ...inWorkflow, functionNode },
   }
 }

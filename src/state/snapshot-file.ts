@@ -1,61 +1,27 @@
 import { readFile } from 'node:fs/promises'
-import { type ModelValues, modelKeys } from '../config/model-keys.js'
+import { modelKeys } from '../config/model-keys.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
-import type { SettingsChange } from '../core/model-settings.js'
 import { isRecord } from '../core/records.js'
 import { decodeText } from '../formats/text.js'
-
-/** A register call, as it was made. */
-interface Registration {
-  readonly name: string
-  url: string
-  storedAs: string | undefined
-  /** It has been unregistered, but had accepted work left. */
-  isDraining?: boolean
-  readonly registration: ModelValues
-}
-
-export interface Deployed {
-  readonly version: string
-  readonly sha256?: string | undefined
-}
-
-export interface ModelRecord extends Registration {
-  readonly deployed?: Deployed | undefined
-  readonly version: string
-  readonly handler: string | undefined
-  /** It was loaded by Triton's repository call. */
-  readonly startsWorkers?: boolean | undefined
-  /** What scale calls have changed since. */
-  change: SettingsChange
-  /** Set if it was made the default: the versions of its name that were named at start then. */
-  defaultOver?: readonly string[] | undefined
-  /** Its settings in the snapshot of TorchServe's that it came from. */
-  readonly saved?: ModelValues | undefined
-  /** An earlier start named it, so it stays only until a start names others. */
-  readonly wasNamed?: boolean | undefined
-}
-
-export interface WorkflowRecord extends Registration {
-  /** By node. */
-  readonly changes: [node: string, change: SettingsChange][]
-}
+import { fromSnapshot, type Snapshot1 } from './format-1.js'
+import { type ServingRecord, versionStates } from './record.js'
 
 export interface Contents {
-  models: ModelRecord[]
-  workflows: WorkflowRecord[]
+  readonly records: readonly ServingRecord[]
   /** The newest of TorchServe's snapshots whose models have been taken in. */
-  takenOver?: string | undefined
+  readonly takenOver?: string | undefined
 }
 
-const format = 1
+export const snapshotFormat = 2
 
 export function formatSnapshot(contents: Contents): string {
-  return `${JSON.stringify({ format, ...contents }, null, 2)}\n`
+  return `${JSON.stringify({ format: snapshotFormat, ...contents }, null, 2)}\n`
 }
 
 /** Undefined if there is no such file. A damaged one is refused, and left as it is. */
-export async function readSnapshot(path: string): Promise<Contents | undefined> {
+export async function readSnapshot(
+  path: string,
+): Promise<(Contents & { readonly format: number }) | undefined> {
   const refuse = (cause: string): ServeError =>
     new ServeError(
       'INVALID_CONFIG',
@@ -71,76 +37,106 @@ export async function readSnapshot(path: string): Promise<Contents | undefined> 
     // The parser's own message quotes the file, which can hold a URL's credentials.
     throw refuse(`It is not valid JSON${/ at position \d+/.exec(error.message)?.[0] ?? ''}`)
   }
-  const {
-    format: written,
-    models,
-    workflows,
-    takenOver,
-  }: Record<string, unknown> = isRecord(parsed) ? parsed : {}
-  if (typeof written !== 'number') throw refuse('It has no format number')
-  if (written > format) throw refuse('A newer version of ortserve wrote it')
-  if (!Array.isArray(models) || !Array.isArray(workflows)) {
-    throw refuse('It is not a list of models and workflows')
+  const file = isRecord(parsed) ? parsed : {}
+  const { format } = file
+  if (typeof format !== 'number') throw refuse('It has no format number')
+  if (format > snapshotFormat) throw refuse('A newer version of ortserve wrote it')
+  const listIn = <Item>(key: string, check: Check): Item[] => {
+    const list = file[key]
+    if (!Array.isArray(list)) throw refuse(`It has no list of ${key}`)
+    const damaged = list.findIndex((it) => !check(it))
+    if (damaged !== -1) throw refuse(`Entry ${damaged + 1} of "${key}" is damaged`)
+    return list
   }
-  const [badModel, badWorkflow] = [
-    models.findIndex((it) => !isModel(it)),
-    workflows.findIndex((it) => !isWorkflow(it)),
-  ]
-  if (badModel !== -1) throw refuse(`Entry ${badModel + 1} of "models" is damaged`)
-  if (badWorkflow !== -1) throw refuse(`Entry ${badWorkflow + 1} of "workflows" is damaged`)
-  return { models, workflows, takenOver: typeof takenOver === 'string' ? takenOver : undefined }
+  const records =
+    format === snapshotFormat
+      ? listIn<ServingRecord>('records', isServingRecord)
+      : fromSnapshot({
+          models: listIn<Snapshot1['models'][number]>('models', isModel1),
+          workflows: listIn<Snapshot1['workflows'][number]>('workflows', isWorkflow1),
+        })
+  return { format, records, takenOver: isText(file.takenOver) ? file.takenOver : undefined }
 }
 
-const isText = (value: unknown): boolean => typeof value === 'string'
-const isAbsentOr = (value: unknown, check: (value: unknown) => boolean): boolean =>
-  value === undefined || check(value)
+type Check = (value: unknown) => boolean
 
-function hasValues(values: Readonly<Record<string, unknown>>): boolean {
-  return Object.entries(modelKeys).every(([key, type]) =>
-    isAbsentOr(values[key], (value) => type.parse(value) === value),
-  )
+const isText = (value: unknown): value is string => typeof value === 'string'
+const optional =
+  (check: Check): Check =>
+  (it) =>
+    it === undefined || check(it)
+const listOf =
+  (check: Check): Check =>
+  (it) =>
+    Array.isArray(it) && it.every(check)
+const pairOf =
+  (check: Check): Check =>
+  (it) =>
+    Array.isArray(it) && isText(it[0]) && check(it[1])
+const oneOf =
+  (choices: readonly unknown[]): Check =>
+  (it) =>
+    choices.includes(it)
+const shape =
+  (checks: Readonly<Record<string, Check>>): Check =>
+  (it) =>
+    isRecord(it) && Object.entries(checks).every(([key, check]) => check(it[key]))
+
+const setting = (key: keyof typeof modelKeys): Check =>
+  optional((it) => modelKeys[key].parse(it) === it)
+const isValues = shape(
+  Object.fromEntries(
+    Object.keys(modelKeys).map((key) => [key, setting(key as keyof typeof modelKeys)]),
+  ),
+)
+const isChange = shape({
+  workers: optional(
+    (it) => isRecord(it) && isValues(it) && Number(it.minWorkers) <= Number(it.maxWorkers),
+  ),
+  batchSize: setting('batchSize'),
+  maxBatchDelayMs: setting('maxBatchDelay'),
+  responseTimeoutSec: setting('responseTimeout'),
+})
+const source = {
+  url: isText,
+  storedAs: optional(isText),
+  handler: optional(isText),
+  registration: optional(isValues),
+  saved: optional(isValues),
+  deployed: optional(shape({ version: isText })),
 }
 
-function isChange(change: unknown): boolean {
-  if (!isRecord(change)) return false
-  const { workers = { minWorkers: 0, maxWorkers: 0 }, batchSize } = change
-  const times = {
-    maxBatchDelay: change.maxBatchDelayMs,
-    responseTimeout: change.responseTimeoutSec,
-  }
-  return (
-    isRecord(workers) &&
-    hasValues({ ...workers, ...times, batchSize }) &&
-    Number(workers.minWorkers) <= Number(workers.maxWorkers)
-  )
-}
-
-function isRegistration(item: unknown): item is Record<string, unknown> {
-  return (
-    isRecord(item) &&
-    [item.name, item.url].every(isText) &&
-    isAbsentOr(item.storedAs, isText) &&
-    isRecord(item.registration) &&
-    hasValues(item.registration)
-  )
-}
-
-function isModel(item: unknown): boolean {
-  return (
-    isRegistration(item) &&
-    isText(item.version) &&
-    isAbsentOr(item.handler, isText) &&
-    isAbsentOr(item.deployed, (it) => isRecord(it) && isText(it.version)) &&
-    isAbsentOr(item.defaultOver, Array.isArray) &&
-    isAbsentOr(item.saved, (saved) => isRecord(saved) && hasValues(saved)) &&
-    isChange(item.change)
-  )
-}
-
-function isWorkflow(item: unknown): boolean {
-  return (
-    isRegistration(item) &&
-    Array.isArray(item.changes) &&
-    item.changes.every((pair) => Array.isArray(pair) && isText(pair[0]) && isChange(pair[1]))
-  )
-}
+const isServingRecord = shape({
+  kind: oneOf(['model', 'workflow']),
+  name: isText,
+  versions: listOf(
+    shape({
+      id: isText,
+      version: isText,
+      state: oneOf(versionStates),
+      source: shape(source),
+      changes: listOf(
+        shape({
+          node: isText,
+          settings: isChange,
+          staged: optional(shape({ settings: isChange })),
+        }),
+      ),
+    }),
+  ),
+  namedFirst: optional(listOf(isText)),
+  traffic: optional(
+    shape({
+      weights: listOf(pairOf(Number.isFinite)),
+      retired: listOf(shape({ version: isText })),
+    }),
+  ),
+})
+const isModel1 = shape({
+  ...source,
+  name: isText,
+  version: isText,
+  change: isChange,
+  defaultOver: optional(listOf(isText)),
+})
+const isWorkflow1 = shape({ ...source, name: isText, changes: listOf(pairOf(isChange)) })

@@ -1,119 +1,116 @@
-import type { Cancel, Clock } from '../core/clock.js'
-import { messageOf, systemCodeOf } from '../core/errors.js'
+import { existsSync } from 'node:fs'
+import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import { Turns } from '../core/turns.js'
-import { rehearseWrite, writeAtomically } from './atomic-file.js'
+import { writeAtomically } from './atomic-file.js'
 import { notSaved } from './not-saved.js'
 import {
-  type Contents,
-  formatSnapshot,
-  type ModelRecord,
-  readSnapshot,
-  type WorkflowRecord,
-} from './snapshot-file.js'
+  blankRecord,
+  type Edit,
+  isBlank,
+  keyOf,
+  type Named,
+  type RecordStore,
+  type ServingRecord,
+} from './record.js'
+import { formatSnapshot, readSnapshot, snapshotFormat } from './snapshot-file.js'
 
-const retryMs = 1000
-/** More than one more record needs. */
-const spareText = ' '.repeat(4096)
-
-/** What was registered through the management API, kept on disk so that a restart brings it back. */
-export class Snapshot {
+/** The records in one file, which is replaced whole. On a replica it is a copy of the database's. */
+export class Snapshot implements RecordStore {
+  takenOver: string | undefined
   readonly #writes = new Turns()
-  #hasEverWritten = false
-  #isClosed = false
-  /** Set while the file is behind. */
-  #cancelRetry: Cancel | undefined
-  #follower: (() => Promise<void>) | undefined
+  #records: ReadonlyMap<string, ServingRecord>
+  #isOurs: boolean
 
-  /** Without a path, nothing is read or written. */
-  static async open(path: string | undefined, clock: Clock, logger: Logger): Promise<Snapshot> {
-    const contents = path === undefined ? undefined : await readSnapshot(path)
-    const empty = { models: [], workflows: [] }
-    return new Snapshot(path, contents === undefined, contents ?? empty, clock, logger)
+  /** Without a path, nothing is read or written. `claim` rejects if the folder is another server's. */
+  static async open(
+    path: string | undefined,
+    claim: () => Promise<unknown>,
+    logger: Logger,
+  ): Promise<Snapshot> {
+    const file = path === undefined ? undefined : await readSnapshot(path)
+    return new Snapshot(path, file, claim, logger)
   }
 
   private constructor(
     readonly path: string | undefined,
-    /** There was no file to read. */
-    readonly isNew: boolean,
-    private readonly contents: Contents,
-    private readonly clock: Clock,
+    private readonly file: Awaited<ReturnType<typeof readSnapshot>>,
+    private readonly claim: () => Promise<unknown>,
     private readonly logger: Logger,
-  ) {}
-
-  get models(): readonly ModelRecord[] {
-    return this.contents.models
+  ) {
+    this.#records = byKey(file?.records ?? [])
+    this.takenOver = file?.takenOver
+    this.#isOurs = file !== undefined
   }
 
-  get workflows(): readonly WorkflowRecord[] {
-    return this.contents.workflows
+  /** There was no file to read. */
+  get isNew(): boolean {
+    return this.file === undefined
   }
 
-  get takenOver(): string | undefined {
-    return this.contents.takenOver
+  /** Format 1 left the traffic to the ledger, and a server that had only that wrote no file. */
+  get mayLackTraffic(): boolean {
+    return this.path !== undefined && this.file?.format !== snapshotFormat
   }
 
-  /** Each edit calls it and waits for it, even one that changes nothing here. It must not reject. */
-  follow(follower: (() => Promise<void>) | undefined): void {
-    this.#follower = follower
+  get all(): ServingRecord[] {
+    return [...this.#records.values()]
   }
 
-  /** Rejects if one more record could not be saved just now. */
-  requireRoom(): Promise<void> {
-    return this.#inTurn((path) =>
-      rehearseWrite(path, formatSnapshot(this.contents) + spareText).catch((error: unknown) => {
-        if (!this.#isReadOnly(error)) throw notSaved('Nothing was registered', path, error)
-      }),
-    )
+  get(named: Named): ServingRecord {
+    return this.#records.get(keyOf(named)) ?? blankRecord(named)
   }
 
-  /** Resolves once the edit is on disk. If it rejects, the edit stands, and is saved when it can be. */
-  edit(change: (contents: Contents) => void): Promise<void> {
-    const before = formatSnapshot(this.contents)
-    change(this.contents)
-    const isChanged = formatSnapshot(this.contents) !== before
-    const saved = this.#inTurn(async (path) => (isChanged ? this.#write(path) : undefined))
-    return this.#follower === undefined ? saved : saved.finally(this.#follower)
-  }
-
-  /** Tries once more if the file is behind. */
-  async close(): Promise<void> {
-    this.#isClosed = true
-    await this.#inTurn(async (path) => {
-      if (this.#cancelRetry === undefined) return
-      await this.#write(path).catch(() =>
-        this.logger.error(`The latest changes are not in ${path}.`),
-      )
+  edit(named: Named, edit: Edit): Promise<void> {
+    return this.#writes.take(async () => {
+      const records = byKey([...this.all, edit(this.get(named))])
+      await this.#write(records)
+      this.#records = records
     })
   }
 
-  #inTurn(step: (path: string) => Promise<void>): Promise<void> {
+  async refresh(): Promise<void> {}
+
+  /** For what the next start can work out again: it holds at once, and is saved if it can be. */
+  replace(records: readonly ServingRecord[], takenOver = this.takenOver): Promise<void> {
+    const isCurrent = this.isNew || !this.mayLackTraffic
+    const before = this.#text(this.#records)
+    this.#records = byKey(records)
+    this.takenOver = takenOver
+    if (isCurrent && this.#text(this.#records) === before) return this.#writes.over()
+    return this.#writes
+      .take(() => this.#write(this.#records))
+      .catch((error: unknown) => this.logger.warn(`Cannot write ${this.path}: ${messageOf(error)}`))
+  }
+
+  #text(records: ReadonlyMap<string, ServingRecord>): string {
+    return formatSnapshot({ records: [...records.values()], takenOver: this.takenOver })
+  }
+
+  async #write(records: ReadonlyMap<string, ServingRecord>): Promise<void> {
     const { path } = this
-    return this.#writes.take(() => (path === undefined ? undefined : step(path)))
-  }
-
-  async #write(path: string): Promise<void> {
-    const wasBehind = this.#cancelRetry !== undefined
-    this.#cancelRetry?.()
-    this.#cancelRetry = undefined
-    try {
-      await writeAtomically(path, formatSnapshot(this.contents))
-      this.#hasEverWritten = true
-      if (wasBehind) this.logger.info(`${path} is up to date again.`)
-    } catch (error) {
-      const complaint = `Cannot write ${path}, so the change will not survive a restart: ${messageOf(error)}`
-      if (this.#isReadOnly(error)) return this.logger.warn(complaint)
-      if (!wasBehind) this.logger.error(`${complaint}. The server keeps trying.`)
-      const retry = (): void => void this.#inTurn(() => this.#write(path)).catch(() => {})
-      if (!this.#isClosed) this.#cancelRetry = this.clock.after(retryMs, retry)
-      throw notSaved('The change is in effect, but is not saved yet', path, error)
+    if (path === undefined) return
+    // A server that had nothing to keep has not locked the folder.
+    await this.claim()
+    if (!this.#isOurs && existsSync(path)) {
+      const detail = 'Restart this one, with a folder of its own: --set state_dir=FOLDER.'
+      throw new ServeError('CONFLICT', `Another server has saved its state in ${path}`, detail)
     }
+    this.#isOurs = true
+    await writeAtomically(path, this.#text(records)).catch((error: unknown) => {
+      // On a read-only file system, Node's mkdir reports ENOENT.
+      if (!['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(systemCodeOf(error) ?? ''))
+        throw notSaved('Nothing changed', path, error)
+      throw new ServeError(
+        'FORBIDDEN',
+        `Nothing changed, because ${path} cannot be written, and a restart would undo the change.`,
+        'Set state_dir to a writable folder, or start with --ncs to allow changes that do not last.',
+      )
+    })
   }
+}
 
-  /** A container with a read-only file system is no fault, and its management API must work. */
-  #isReadOnly(error: unknown): boolean {
-    // There, Node's mkdir reports ENOENT.
-    const isForbidden = ['EROFS', 'EACCES', 'EPERM', 'ENOENT'].includes(systemCodeOf(error) ?? '')
-    return isForbidden && !this.#hasEverWritten
-  }
+function byKey(records: readonly ServingRecord[]): Map<string, ServingRecord> {
+  const latest = new Map(records.map((it) => [keyOf(it), it]))
+  return new Map([...latest].filter(([, record]) => !isBlank(record)))
 }

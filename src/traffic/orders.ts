@@ -1,7 +1,7 @@
 // The bodies of PUT /models/NAME/traffic and POST /feedback.
 import { described, optional, type Reader, required, section, switchable } from '../config/shape.js'
 import { duration, matching, numberFrom, type ValueType } from '../config/values.js'
-import type { RetireRule, Weights } from './traffic-record.js'
+import type { RetireRule, Weights } from '../core/traffic.js'
 
 const headerName = matching(
   /^[\w!#$%&'*+.^`|~-]{1,200}$/,

@@ -1,7 +1,7 @@
 // Bradley-Terry ratings. Unlike Elo's own updates, they do not depend on the order of the battles.
 import { sum } from '../core/numbers.js'
 import { meanOf, rounded } from '../measure/statistics.js'
-import type { Wins } from './traffic-record.js'
+import type { Wins } from './battles.js'
 
 export interface Standing {
   readonly battles: number

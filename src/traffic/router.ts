@@ -1,7 +1,6 @@
 import type { Headers } from '../core/inference.js'
 import type { Registry } from '../registry/registry.js'
 import { drawVersion } from './split.js'
-import type { TrafficBook } from './traffic-book.js'
 import type { Trial } from './trial.js'
 
 /** Says where a request goes that names a model but no version. */
@@ -13,13 +12,12 @@ export class Router {
   >()
 
   constructor(
-    private readonly book: TrafficBook,
     private readonly registry: Registry,
     private readonly sequenceHeader: string,
   ) {}
 
   stickyHeaderOf(model: string): string | undefined {
-    return this.trials.get(model)?.stickyHeader ?? this.book.find(model)?.stickyHeader
+    return this.trials.get(model)?.stickyHeader ?? this.registry.routesOf(model)?.stickyHeader
   }
 
   /** A sequence must stay on one version, whatever the caller's key is. */
@@ -31,8 +29,13 @@ export class Router {
 
   /** Undefined for the default version. */
   versionFor(model: string, headers: Headers): string | undefined {
-    const weights = this.book.find(model)?.weights
-    if (weights === undefined || weights.length === 0) return undefined
-    return drawVersion(weights, this.keyOf(model, headers), (it) => this.registry.isWarm(model, it))
+    const routes = this.registry.routesOf(model)
+    if (routes === undefined || routes.weights.length === 0) return undefined
+    const key = this.keyOf(model, headers)
+    // If none with a weight has loaded, the request fails rather than go to one that has none.
+    return (
+      drawVersion(routes.weights, key, (it) => routes.versions.has(it)) ??
+      drawVersion(routes.weights, key, () => true)
+    )
   }
 }

@@ -1,4 +1,5 @@
-import type { Weights } from './traffic-record.js'
+import { sum } from '../core/numbers.js'
+import type { Weights } from '../core/traffic.js'
 
 /** A number between 0 and 1. It is the same for the same key and subject, and random with no key. */
 export function lotOf(key: string | undefined, subject: string): number {
@@ -30,4 +31,13 @@ export function drawVersion(
     best = score
   }
   return chosen
+}
+
+/** Each version's share of the requests that name none. */
+export function percentsOf(weights: Weights, defaultVersion: string): Weights {
+  const live = weights.filter(([, weight]) => weight > 0)
+  const total = sum(live.map(([, weight]) => weight))
+  return total === 0
+    ? [[defaultVersion, 100]]
+    : live.map(([it, weight]) => [it, (100 * weight) / total])
 }

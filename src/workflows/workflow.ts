@@ -7,7 +7,7 @@ import {
   type OutcomeListener,
 } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { CloseReason, Lease, Servable } from '../core/servable.js'
+import type { Lease, Servable } from '../core/servable.js'
 import { callTraced, type Tracer } from '../core/tracing.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
@@ -121,8 +121,9 @@ export class Workflow implements ServedWorkflow {
   async start(): Promise<void> {
     const { members } = this.#parts.group
     const failures: ServeError[] = []
-    const loads = members.map(({ servable: { name, version }, loaded }) =>
-      loaded.catch((error: unknown) => {
+    const loads = members.map((member) =>
+      member.start().catch((error: unknown) => {
+        const { name, version } = member.servable
         failures.push(workersFailed(name, version, error))
         throw error
       }),
@@ -192,15 +193,15 @@ export class Workflow implements ServedWorkflow {
     for (const model of this.ownModels.values()) model.flush()
   }
 
-  close(reason: CloseReason): Promise<void> {
-    this.#closed ??= this.#close(reason)
+  close(): Promise<void> {
+    this.#closed ??= this.#close()
     return this.#closed
   }
 
-  async #close(reason: CloseReason): Promise<void> {
-    await this.#parts.group.retire(reason)
+  async #close(): Promise<void> {
+    await this.#parts.group.retire()
     this.#setting.observer.close()
-    await this.files.release({ keepDownload: reason !== 'removed' })
+    await this.files.release({ keepDownload: true })
   }
 
   #overflowCause(bytes: number): string | undefined {

@@ -5,7 +5,7 @@ import type { ModelStatus } from '../../core/servable.js'
 import { badRequest } from '../../formats/bad-request.js'
 import { anything, readFields } from '../../formats/fields.js'
 import type { ManagementService } from '../../service/management-service.js'
-import type { ModelShelf } from '../../service/model-shelf.js'
+import type { RepositoryService } from '../../service/repository-service.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
@@ -15,7 +15,10 @@ import { ModelCalls } from '../torchserve/model-calls.js'
 
 const loadSchema = { model_name: anything, url: anything }
 
-export function multiModelRoutes(service: ManagementService, shelf: ModelShelf): Route[] {
+export function multiModelRoutes(
+  service: ManagementService,
+  repository: RepositoryService,
+): Route[] {
   const calls = new ModelCalls(service)
   const nameIn = (exchange: Exchange): string => exchange.param('model') ?? ''
   const describe = ({ name, url }: ModelStatus): object => ({ modelName: name, modelUrl: url })
@@ -27,12 +30,12 @@ export function multiModelRoutes(service: ManagementService, shelf: ModelShelf):
       throw badRequest(
         'The body must be {"model_name", "url"}, where the url is an absolute path on this machine.',
       )
-    await shelf.load({ name, url })
+    await repository.loadIfRoom(name, url)
     exchange.sendJson(200, { status: `Model "${name}" is loaded.` })
   }
 
   async function unload(exchange: Exchange): Promise<void> {
-    await service.remove(nameIn(exchange), undefined)
+    await service.unregister(nameIn(exchange), undefined)
     exchange.sendJson(200, { status: `Model "${nameIn(exchange)}" is unloaded.` })
   }
 

@@ -30,7 +30,8 @@ export class ModelCalls {
       'initial_workers',
       wholeNumber(Number.NEGATIVE_INFINITY, mostWorkers),
     )
-    const { status, ready } = await this.service.register({
+    const isAsync = !parameters.flag('synchronous', true)
+    const order = {
       ...source,
       name: parameters.text('model_name') || undefined,
       handler: parameters.text('handler') || undefined,
@@ -40,10 +41,11 @@ export class ModelCalls {
         maxBatchDelay: parameters.read('max_batch_delay', modelKeys.maxBatchDelay),
         ...readTimeouts(parameters),
       },
-    })
-    const { name, version, minWorkers } = status()
-    if (minWorkers > 0 && !parameters.flag('synchronous', true)) return processing
-    await ready
+    }
+    const { status, live } = await this.service.register(order, { isAsync })
+    const { name, version, minWorkers } = status
+    if (minWorkers > 0 && isAsync) return processing
+    await live
     const advice = minWorkers === 0 ? '. Use scale workers API to add workers for the model.' : ''
     return done(
       `Model "${name}" Version: ${version} registered with ${minWorkers} initial workers${advice}`,
@@ -82,6 +84,7 @@ export class ModelCalls {
   }
 
   async unregister(name: string, version: string | undefined): Promise<Report> {
+    this.service.requireModelApi()
     await this.service.unregister(name, version)
     return done(`Model "${name}" unregistered`)
   }

@@ -3,6 +3,7 @@ import { type ModelValues, modelKeys } from '../../config/model-keys.js'
 import { wholeNumber } from '../../config/values.js'
 import type { SettingsChange } from '../../core/model-settings.js'
 import { badRequest } from '../../formats/bad-request.js'
+import type { Update } from '../../service/management-service.js'
 import type { Parameters } from './parameters.js'
 
 /** What a call that changes something says. HTTP sends it as `status`, and gRPC as `msg`. */
@@ -35,7 +36,7 @@ export function readTimeouts(parameters: Parameters): ModelValues {
 export async function scale(
   parameters: Parameters,
   subject: string,
-  update: (change: SettingsChange) => Promise<void>,
+  update: (change: SettingsChange) => Promise<Update>,
 ): Promise<Report> {
   const min = parameters.read('min_worker', modelKeys.minWorkers)
   const max = parameters.read('max_worker', wholeNumber(Number.NEGATIVE_INFINITY))
@@ -51,9 +52,9 @@ export async function scale(
   // A call that only changes settings must not scale to TorchServe's default of one worker.
   const keepsWorkers =
     (min ?? max) === undefined && Object.values(settings).some((it) => it !== undefined)
-  const updated = update(keepsWorkers ? settings : { ...settings, workers })
+  const { applied } = await update(keepsWorkers ? settings : { ...settings, workers })
   if (!keepsWorkers && !parameters.flag('synchronous', false)) return processing
-  await updated
+  await applied
   const what = keepsWorkers ? 'Settings updated' : `Workers scaled to ${workers.minWorkers}`
   return done(`${what} for ${subject}`)
 }

@@ -1,7 +1,7 @@
 import type { ServedWorkflow } from '../../core/workflow.js'
 import type { NodeSpec } from '../../core/workflow-package.js'
 import { redactUrl } from '../../formats/redact.js'
-import type { WorkflowService } from '../../service/workflow-service.js'
+import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
 import { pageOf } from './paging.js'
@@ -13,11 +13,11 @@ import { aboutWorkflows } from './workflow-about.js'
 const registerNames = Object.keys(aboutWorkflows.register.query)
 const scaleNames = Object.keys(aboutWorkflows.scale.query)
 
-export function workflowRoutes(service: WorkflowService): Route[] {
+export function workflowRoutes(service: ManagementService): Route[] {
   function register(exchange: Exchange): void {
     service.requireModelApi()
     withParameters(exchange, { known: registerNames }, async (parameters) => {
-      const name = await service.register({
+      const name = await service.registerWorkflow({
         ...readSource(parameters),
         name: parameters.text('workflow_name') || undefined,
         registration: readTimeouts(parameters),
@@ -30,7 +30,7 @@ export function workflowRoutes(service: WorkflowService): Route[] {
   }
 
   function list(exchange: Exchange): void {
-    const { nextPageToken, items } = pageOf(exchange.query, service.list())
+    const { nextPageToken, items } = pageOf(exchange.query, service.listWorkflows())
     exchange.sendJson(200, { nextPageToken, workflows: items.map(summarise) })
   }
 
@@ -39,13 +39,14 @@ export function workflowRoutes(service: WorkflowService): Route[] {
     withParameters(exchange, { known: scaleNames }, (parameters) =>
       sendReport(
         exchange,
-        scale(parameters, `workflow: ${name}`, (change) => service.update(name, change)),
+        scale(parameters, `workflow: ${name}`, (change) => service.updateWorkflow(name, change)),
       ),
     )
   }
 
   async function unregister(exchange: Exchange): Promise<void> {
-    await service.unregister(nameOf(exchange))
+    service.requireModelApi()
+    await service.unregisterWorkflow(nameOf(exchange))
     exchange.sendJson(200, { status: `Workflow "${nameOf(exchange)}" unregistered` })
   }
 
@@ -57,7 +58,8 @@ export function workflowRoutes(service: WorkflowService): Route[] {
       methods: ['GET'],
       paths: one,
       about: aboutWorkflows.describe,
-      handle: (exchange) => exchange.sendJson(200, [describe(service.get(nameOf(exchange)))]),
+      handle: (exchange) =>
+        exchange.sendJson(200, [describe(service.describeWorkflow(nameOf(exchange)))]),
     },
     { methods: ['PUT'], paths: one, about: aboutWorkflows.scale, handle: scaleAll },
     { methods: ['DELETE'], paths: one, about: aboutWorkflows.unregister, handle: unregister },

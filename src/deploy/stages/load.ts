@@ -20,7 +20,7 @@ export const loadStage: Stage = async (work) => {
   stage.summary = 'Starting its workers'
   const { servable } = (await contender.loaded()).lease
   noteSettings(servable, work)
-  return `Warm, ${summarise(servable.status())}`
+  return `Warm, ${summarise(servable)}`
 }
 
 /** Resolves with the number of usable answers. It goes past the first samples until a label is met. */

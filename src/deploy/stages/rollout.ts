@@ -1,7 +1,14 @@
 import { pause } from '../../core/clock.js'
+import { sum } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
 import type { Lease, Servable } from '../../core/servable.js'
-import { type Spread, spreadOf } from '../../measure/statistics.js'
+import { noTraffic, type Traffic } from '../../core/traffic.js'
+import { rounded, type Spread, spreadOf } from '../../measure/statistics.js'
+import { withDefault, withTraffic } from '../../service/edits.js'
+import { modelNamed } from '../../service/management-service.js'
+import { type Edit, liveVersions } from '../../state/record.js'
+import { withRetired } from '../../traffic/retirement.js'
+import { percentsOf } from '../../traffic/split.js'
 import { mayHaveEffects, Trial, type TrialStep } from '../../traffic/trial.js'
 import { rejection, type Stage, type Work } from '../stage.js'
 import { flawIn } from '../usable.js'
@@ -143,29 +150,36 @@ async function runStep(
   }
 }
 
-/** Each step can be done twice, so an interrupted promotion is simply repeated. */
+/** It is one edit, so a promotion that was interrupted has either happened or not. */
 async function promote(previous: readonly string[], work: Work): Promise<string> {
-  const { deployment, contender, registry, registrations, management, traffic, router } = work
-  const { name, version, change = {}, spec } = deployment
-  const { percent, tearDownPreviousAfter } = spec.rollout
-  if (!registry.has(name, version)) (await contender.loaded()).publish()
-  await registrations.add({
-    ...contender.order,
-    version,
-    storedAs: undefined,
-    handler: undefined,
-    change,
-  })
+  const { deployment, contender, records, registrar, router, clock } = work
+  const { name, version, spec } = deployment
+  const { percent, tearDownPreviousAfter: wait } = spec.rollout
+  const named = modelNamed(name)
   const isShared = percent < 100 && previous.length > 0
-  const weights = isShared ? traffic.weightsWith(name, version, percent) : undefined
-  const hasOrders = (weights ?? spec.traffic.stickyHeader ?? spec.traffic.retire) !== undefined
-  if (hasOrders) await traffic.update(name, { ...spec.traffic, weights })
-  if (!isShared) await management.setDefault(name, version)
-  router.trials.delete(name)
-  if (isShared) return `version ${version} has ${percent}% of the traffic`
-  if (tearDownPreviousAfter !== undefined) {
-    for (const other of previous)
-      await traffic.retire(name, other, `Version ${version} replaced it.`, tearDownPreviousAfter)
+  const edit: Edit = (given) => {
+    const { traffic = noTraffic, defaultVersion = version } = given
+    const others = percentsOf(traffic.weights, defaultVersion).filter(([it]) => it !== version)
+    const total = sum(others.map(([, share]) => share))
+    const rest = others.map(
+      ([it, share]) => [it, rounded((share / total) * (100 - percent), 6)] as const,
+    )
+    if (isShared)
+      return withTraffic(given, { ...spec.traffic, weights: [...rest, [version, percent]] })
+    const record = withDefault(withTraffic(given, spec.traffic), version)
+    const reason = `Version ${version} replaced it.`
+    const retire = (it: Traffic, other: string): Traffic =>
+      withRetired(it, other, reason, clock.epoch(), wait ?? 0)
+    return wait === undefined
+      ? record
+      : { ...record, traffic: previous.reduce(retire, record.traffic ?? noTraffic) }
   }
-  return `version ${version} is the default`
+  await records.refresh()
+  const isLive = liveVersions(records.get(named)).some(
+    (it) => it.version === version && it.source.url === contender.order.url,
+  )
+  if (isLive) await records.edit(named, edit)
+  else await registrar.commit(named, [(await contender.loaded()).id], edit)
+  router.trials.delete(name)
+  return `version ${version} ${isShared ? `has ${percent}% of the traffic` : 'is the default'}`
 }
