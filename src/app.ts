@@ -211,13 +211,8 @@ async function startUp(
   const hasRead = await Promise.all([records.refresh(), battles.load()]).catch((error: unknown) => {
     if (!(error instanceof PassingError)) throw error
   })
-  let onResumed = (): void => {}
-  const jobsResumed = new Promise<void>((resolve) => {
-    onResumed = resolve
-    signal.addEventListener('abort', () => resolve())
-  })
   // The workers load while the ports open; requests that come early wait in the queues.
-  const { warm } = await boot({ ...surroundings, ...parts, extras, jobsResumed })
+  const { warm } = await boot({ ...surroundings, ...parts, extras, clock })
   const resumeJobs = await parts.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()
@@ -231,7 +226,6 @@ async function startUp(
       signal,
     )
   resumeJobs()
-  onResumed()
   parts.traffic.resume()
   await parts.deployments.resume()
   parts.inference.enter('serving')

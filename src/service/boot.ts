@@ -1,5 +1,5 @@
 import type { ServerConfig } from '../config/server-config.js'
-import { unlessAborted } from '../core/clock.js'
+import { type Clock, pause, settlesWithin, unlessAborted } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
@@ -8,6 +8,7 @@ import type { WorkflowSources } from '../core/workflow-package.js'
 import type { LoadMarks } from '../state/load-marks.js'
 import {
   type Kind,
+  keyOf,
   liveVersions,
   type ServingRecord,
   titleOf,
@@ -18,7 +19,7 @@ import { alreadyRegistered, mapVersions } from './edits.js'
 import type { Preparation } from './preparation.js'
 import type { Load, Reconciler } from './reconciler.js'
 import type { Registrar } from './registrar.js'
-import type { ServingRecords } from './serving-records.js'
+import { isTransient, type ServingRecords } from './serving-records.js'
 import {
   cannotServe,
   expandEntries,
@@ -34,6 +35,16 @@ import {
 } from './startup.js'
 import { planTakeover } from './takeover.js'
 
+interface Job {
+  readonly id: string
+  readonly target: Target
+  readonly finishedAt: number | undefined
+}
+
+/** A registration that has never loaded may hang, and holds the start up for no longer. */
+const stagedWaitMs = 5000
+const jobPollMs = 200
+
 export interface BootOptions {
   readonly config: ServerConfig
   readonly extras: StartupExtras
@@ -46,9 +57,8 @@ export interface BootOptions {
   readonly reconciler: Reconciler
   readonly registrar: Registrar
   readonly cluster?: Cluster | undefined
-  readonly jobs: { unfinished(): Promise<readonly { readonly target: Target }[]> }
-  /** Resolves once the jobs hold their targets. */
-  readonly jobsResumed: Promise<void>
+  readonly jobs: { unfinished(): Promise<readonly Job[]>; get(id: string): Promise<Job> }
+  readonly clock: Clock
   readonly logger: Logger
   readonly signal: AbortSignal
 }
@@ -69,6 +79,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
     snapshot,
     logger,
   } = options
+  const { registrar, clock } = options
   const { load_models: models = [], load_workflows: workflows = [] } = config
   // What the config alone asks for is not stored, and is the operator's to take out.
   const stored = snapshot.all
@@ -88,7 +99,8 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
     const why = version.state === 'live' ? '' : ', only to finish its jobs'
     logger.info(`Restored ${titleOf(named, version.version)}${why}.`)
   })
-  const warm = Promise.all(tried)
+  const resumed = Promise.allSettled(loads.map(({ version }) => registrar.pending(version.id)))
+  const warm = Promise.all([...tried, settlesWithin(clock, stagedWaitMs, resumed)])
   warm.catch(() => {})
   return { warm }
 }
@@ -165,19 +177,25 @@ async function takeUp(
   version: VersionRecord,
   options: BootOptions,
 ): Promise<void> {
-  const { reconciler, registrar, jobs, jobsResumed, cluster } = options
+  const { reconciler, registrar, jobs, cluster } = options
   const { state, staging, id } = version
   if (state === 'staged' && cluster === undefined) {
     if (staging?.isAsync) registrar.resume(record, version)
     else await reconciler.unload(record, id)
   } else if (state === 'draining') {
     const unfinished = await jobs.unfinished().catch(() => undefined)
-    const isNeeded =
-      unfinished?.some(
-        ({ target }) => target.kind === record.kind && target.name === record.name,
-      ) ?? true
-    if (isNeeded) reconciler.load(record, version).keptUntil = jobsResumed
+    // While the database is away, it is left to another start.
+    if (unfinished === undefined) return
+    const own = unfinished.filter(({ target: it }) => keyOf(it) === keyOf(record) && (it.version ?? version.version) === version.version)
+    if (own.length > 0) reconciler.load(record, version).keptUntil = untilFinished(own, options).catch(() => {})
     else await reconciler.unload(record, id)
+  }
+}
+
+async function untilFinished(own: readonly Job[], { jobs, clock, signal }: BootOptions): Promise<void> {
+  for (const job of own) {
+    const read = (): Promise<Job | undefined> => jobs.get(job.id).catch((error: unknown) => (isTransient(error) ? job : undefined))
+    for (let now = await read(); now && now.finishedAt === undefined; now = await read()) await pause(clock, jobPollMs, signal)
   }
 }
 

@@ -208,14 +208,13 @@ export class Reconciler {
   }
 
   #route(record: ServingRecord): Routes | undefined {
-    const { registry, workflowRegistry, marks } = this.#parts
+    const { registry, workflowRegistry } = this.#parts
     const { kind, name } = record
     const entryOf = (id: string): Entry<Servable> | undefined => {
       const load = this.find(record, id)
       const entry = load?.gone ? undefined : (load?.loaded?.entry as Entry<Servable> | undefined)
-      // Requests do not wait for what has failed before, or may have ended the server and never loaded.
-      const isDoubtful = load?.failures || (marks.isSuspect(id) && load?.version.state === 'staged')
-      return entry?.isWarm || !isDoubtful ? entry : undefined
+      // Requests do not wait for what has failed before.
+      return entry?.isWarm || !load?.failures ? entry : undefined
     }
     const routes = routesFor(record, entryOf, this.#routes.get(keyOf(record)))
     if (routes === undefined) this.#routes.delete(keyOf(record))

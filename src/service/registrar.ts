@@ -135,6 +135,11 @@ export class Registrar {
     await unloaded
   }
 
+  /** Settles once a registration is live, or has been dropped. */
+  pending(id: string): Promise<void> | undefined {
+    return this.#pending.get(id)
+  }
+
   /** Throws for a workflow's node, which has no record of its own. */
   requireOwn({ kind, name }: Named): void {
     const owner = kind === 'model' ? this.#parts.registry.ownerOf(name) : undefined

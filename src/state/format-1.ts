@@ -81,8 +81,12 @@ function toRecord(entry: SharedEntry): ServingRecord {
   const { name } = entry
   if (entry.list === 'workflows')
     return { kind: 'workflow', name, versions: [toVersion(entry, workflowVersion, entry.changes)] }
-  const versions = entry.versions.map((it) => toVersion(it, it.version, [['', it.change]]))
   const { version: defaultVersion, over: namedFirst } = entry.chosen ?? {}
+  const versions = entry.versions.map((part, at) => {
+    const it = toVersion(part, part.version, [['', part.change]])
+    const wasDefault = defaultVersion === undefined ? at === 0 : defaultVersion === it.version
+    return it.state === 'draining' ? { ...it, wasDefault } : it
+  })
   return { kind: 'model', name, versions, defaultVersion, namedFirst }
 }
 

@@ -109,8 +109,8 @@ export function blankRecord({ kind, name }: Named): ServingRecord {
   return { kind, name, versions: [] }
 }
 
-export function isBlank({ versions, traffic }: ServingRecord): boolean {
-  return versions.length === 0 && traffic === undefined
+export function isBlank({ versions, defaultVersion, traffic }: ServingRecord): boolean {
+  return versions.length === 0 && (defaultVersion ?? traffic) === undefined
 }
 
 /** One for each number. */

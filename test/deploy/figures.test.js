@@ -12,7 +12,7 @@ import { AnswerLog } from '../../dist/src/traffic/answer-log.js'
 import { standingsOf } from '../../dist/src/traffic/ratings.js'
 import { applyRule } from '../../dist/src/traffic/retirement.js'
 import { drawVersion } from '../../dist/src/traffic/split.js'
-import { withWin } from '../../dist/src/traffic/traffic-record.js'
+import { withWin } from '../../dist/src/traffic/battles.js'
 import { Trial } from '../../dist/src/traffic/trial.js'
 import { FakeClock } from '../support/clock.js'
 import { seeded } from '../support/deploying.js'
@@ -67,13 +67,15 @@ t.test(
 function contest(strengths, battles, random) {
   const versions = Object.keys(strengths)
   const retire = { confidence: 0.95, tearDownAfter: 0 }
-  let record = { weights: versions.map((it) => [it, 1]), wins: [], retired: [], retire }
+  let record = { weights: versions.map((it) => [it, 1]), retired: [], retire }
+  let wins = []
   for (let battle = 1; battle <= battles; battle++) {
     const others = [...versions]
     const [one, other] = [0, 1].map(() => others.splice(Math.floor(random() * others.length), 1)[0])
     const hasWon = random() * (strengths[one] + strengths[other]) < strengths[one]
     const pair = hasWon ? [one, other] : [other, one]
-    record = applyRule({ ...record, wins: withWin(record.wins, ...pair) }, pair, 0)
+    wins = withWin(wins, ...pair)
+    record = applyRule(record, wins, pair, 0)
     if (record.retired.length > 0) return { retired: record.retired[0].version, battle, record }
   }
   return { record }
@@ -109,7 +111,7 @@ t.test('the rule retires the weaker version, and seldom one of equals', async (t
 t.test('the last version with traffic is never retired, however it loses', async (t) => {
   const { record } = contest({ strong: 9, weak: 1 }, 1000, seeded(1))
   const wins = [['weak', 'strong', 1e6]]
-  t.same(applyRule({ ...record, wins }, ['weak', 'strong'], 0).weights, [['strong', 1]])
+  t.same(applyRule(record, wins, ['weak', 'strong'], 0).weights, [['strong', 1]])
 })
 
 t.test('ratings are on the Elo scale, and their intervals hold the truth', async (t) => {

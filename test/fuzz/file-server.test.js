@@ -55,9 +55,15 @@ t.test('a snapshot', (t) => {
   const common = { name: 'm', url: `https://u:${secret}@host/m`, registration: { batchSize: 2 } }
   const change = { workers: { minWorkers: 1, maxWorkers: 2 }, maxBatchDelayMs: 5 }
   const models = [{ ...common, version: '1.0', change, defaultOver: ['0.9'] }]
+  const changes = [{ node: '', settings: change, staged: { id: 'c', by: 'r', settings: change } }]
+  const versions = [{ id: 'i', version: '1.0', origin: 'api', state: 'live', source: common, changes }]
+  const traffic = { weights: [['1.0', 1]], retired: [] }
   return fuzz(t, {
     runs: 1000,
-    input: damagedJson({ format: 1, models, workflows: [{ ...common, changes: [['a', change]] }] }),
+    input: fc.oneof(
+      damagedJson({ format: 1, models, workflows: [{ ...common, changes: [['a', change]] }] }),
+      damagedJson({ format: 2, records: [{ kind: 'model', name: 'm', versions, traffic }] }),
+    ),
     codes: ['INVALID_CONFIG'],
     read(text) {
       writeFileSync(path, text)

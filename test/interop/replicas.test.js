@@ -282,8 +282,8 @@ t.test(
     t.equal((await a.manage('POST', '/models?url=two.mar')).status, 503)
     t.match(await a.manage('PUT', '/models/m?min_worker=2&synchronous=true'), {
       status: 503,
-      text: /reaches the others later/,
     })
+    t.equal((await a.describe('m')).minWorkers, 1, 'what is refused does not happen')
     t.has(await b.stop(), { code: 0 })
     const restarted = await start([], { cwd: b.cwd })
     t.equal((await restarted.predict('m', 'x')).text, 'one', 'from its own copy')
@@ -292,6 +292,7 @@ t.test(
 
     await postgres.start()
     await empty.logged(/^Ready/)
+    await until(async () => (await a.manage('PUT', '/models/m?min_worker=2')).status === 202)
     await onAll(
       [restarted, empty],
       async (server) => (await server.describe('m'))?.minWorkers === 2,

@@ -170,11 +170,11 @@ t.test('the command line wins, and what cannot be restored is said and kept', as
   t.same(await modelNames(next), ['m'])
   t.equal((await next.describe('m')).batchSize, 32)
   t.ok(await next.logged(/Did not restore model a 1.0 .*Model not found at: a.onnx/))
-  t.ok(await next.logged(/Did not restore model m 1.0 .*named at start/))
 
   writeFiles(next.cwd, { 'a.onnx': away })
   const last = await restart(t, next)
   t.equal((await last.predict('a', oneRow)).status, 200)
+  t.equal((await last.describe('m')).batchSize, 7, 'what the command line hid is back')
 })
 
 t.test(
@@ -198,7 +198,7 @@ t.test('jobs that an unregister call was waiting for survive a crash', async (t)
   for (const path of ['/models/gated', '/workflows/w'])
     server.manage('DELETE', path).catch(() => {})
   const snapshot = () => readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8')
-  await until(() => snapshot().match(/isDraining/g)?.length === 2)
+  await until(() => snapshot().match(/"draining"/g)?.length === 2)
 
   const next = await restart(t, server)
   t.same(await modelNames(next), [])
@@ -243,8 +243,9 @@ t.test('--ncs writes no snapshot, and a damaged or newer one stops the start', a
 
   for (const [content, cause] of [
     ['{"format": 1, "mod', /JSON/],
-    [{ format: 2 }, /newer version/],
+    [{ format: 3 }, /newer version/],
     [{ format: 1, models: [3], workflows: [] }, /Entry 1 of "models" is damaged/],
+    [{ format: 2, records: [{ kind: 'model', name: 'm' }] }, /Entry 1 of "records" is damaged/],
   ]) {
     const cwd = tempFolder(t, { '.ortserve/snapshot.json': content })
     t.match(await runCli(['serve', ...openApi, ...anyPorts], { cwd }), { code: 1, stderr: cause })

@@ -78,7 +78,7 @@ t.test('a damaged job store or snapshot is named, and left as it is', async (t) 
     [data, overwrite(0), /Cannot open the job store .*move it away/],
     [data, overwrite(8192), /Cannot open the job store .*move it away/],
     [snapshot, (it) => truncateSync(it, 0), /snapshot.json. It is not valid JSON.*--ncs/],
-    [snapshot, edit('"minWorkers": 1', '"minWorkers": -4'), /Entry 1 of "models" is damaged/],
+    [snapshot, edit('"minWorkers": 1', '"minWorkers": -4'), /Entry 1 of "records" is damaged/],
   ]) {
     const whole = readFileSync(path)
     damage(path)
@@ -99,28 +99,28 @@ async function serveWithDiskLimit(t) {
   return server
 }
 
-t.test('on a full disk nothing is registered in vain, and changes are saved later', async (t) => {
+t.test('on a full disk a management call changes nothing', async (t) => {
   const server = await serveWithDiskLimit(t)
   const snapshot = () => readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8')
   await server.manage('POST', '/models?url=a.onnx&initial_workers=1')
   const before = snapshot()
 
   server.limitFiles(10)
-  t.match((await server.manage('POST', '/models?url=a.onnx&model_name=b')).body, {
-    code: 507,
-    message: /^Nothing was registered/,
-    detail: /Make room/,
-  })
+  const refusal = { code: 507, message: /^Nothing changed/, detail: /Make room/ }
+  for (const call of [
+    ['POST', '/models?url=a.onnx&model_name=b'],
+    ['PUT', '/models/a?batch_size=7'],
+    ['PUT', '/models/a?min_worker=2'],
+    ['DELETE', '/models/a'],
+  ])
+    t.match((await server.manage(...call)).body, refusal, call.join(' '))
   t.equal((await server.manage('GET', '/models/b')).status, 404)
-  t.match((await server.manage('PUT', '/models/a?batch_size=7')).body, {
-    code: 507,
-    message: /in effect, but is not saved yet/,
-  })
+  t.has(await server.describe('a'), { batchSize: 32, minWorkers: 1 })
   t.equal(snapshot(), before)
   t.equal((await server.predict('a', oneRow)).status, 200)
 
   server.limitFiles('unlimited')
-  await until(() => snapshot().includes('"batchSize": 7'))
+  t.equal((await server.manage('PUT', '/models/a?batch_size=7')).status, 200)
   t.match(await server.stop(), { code: 0 })
   t.same(readdirSync(join(server.cwd, '.ortserve')).sort(), ['lock', 'snapshot.json'])
 })

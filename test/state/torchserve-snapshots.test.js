@@ -103,20 +103,21 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
 
 t.test("a newer snapshot of TorchServe's replaces only what came from an older one", async (t) => {
   const version = (name, more) => ({ name, version: '1.0', ...more })
+  const record = (name, origin) => ({ kind: 'model', name, versions: [{ version: '1.0', state: 'live', origin }] })
   const ours = {
     isNew: false,
     takenOver: '20240101000000000-startup.cfg',
-    models: [version('dropped', { saved: {} }), version('registered')],
+    all: [record('dropped', 'snapshot'), record('registered', 'api')],
   }
   const found = {
     path: 'logs/config/20240102000000000-shutdown.cfg',
     isOwn: false,
     models: [version('added', { marName: 'a.mar', values: {} })],
   }
-  const { models: kept, news } = planTakeover(ours, found, [])
+  const { records, news } = planTakeover(ours, found, [])
   t.same(
-    kept.map(({ name }) => name),
-    ['registered', 'added'],
+    records.filter(({ versions }) => versions.length > 0).map(({ name }) => name),
+    ['added', 'registered'],
   )
   t.match(news, [/Taking over .*: added 1.0/, /has them no more: dropped 1.0/])
 })
