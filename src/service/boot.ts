@@ -186,16 +186,25 @@ async function takeUp(
     const unfinished = await jobs.unfinished().catch(() => undefined)
     // While the database is away, it is left to another start.
     if (unfinished === undefined) return
-    const own = unfinished.filter(({ target: it }) => keyOf(it) === keyOf(record) && (it.version ?? version.version) === version.version)
-    if (own.length > 0) reconciler.load(record, version).keptUntil = untilFinished(own, options).catch(() => {})
+    const own = unfinished.filter(
+      ({ target: it }) =>
+        keyOf(it) === keyOf(record) && (it.version ?? version.version) === version.version,
+    )
+    if (own.length > 0)
+      reconciler.load(record, version).keptUntil = untilFinished(own, options).catch(() => {})
     else await reconciler.unload(record, id)
   }
 }
 
-async function untilFinished(own: readonly Job[], { jobs, clock, signal }: BootOptions): Promise<void> {
+async function untilFinished(
+  own: readonly Job[],
+  { jobs, clock, signal }: BootOptions,
+): Promise<void> {
   for (const job of own) {
-    const read = (): Promise<Job | undefined> => jobs.get(job.id).catch((error: unknown) => (isTransient(error) ? job : undefined))
-    for (let now = await read(); now && now.finishedAt === undefined; now = await read()) await pause(clock, jobPollMs, signal)
+    const read = (): Promise<Job | undefined> =>
+      jobs.get(job.id).catch((error: unknown) => (isTransient(error) ? job : undefined))
+    for (let now = await read(); now && now.finishedAt === undefined; now = await read())
+      await pause(clock, jobPollMs, signal)
   }
 }
 

@@ -56,7 +56,9 @@ t.test('a snapshot', (t) => {
   const change = { workers: { minWorkers: 1, maxWorkers: 2 }, maxBatchDelayMs: 5 }
   const models = [{ ...common, version: '1.0', change, defaultOver: ['0.9'] }]
   const changes = [{ node: '', settings: change, staged: { id: 'c', by: 'r', settings: change } }]
-  const versions = [{ id: 'i', version: '1.0', origin: 'api', state: 'live', source: common, changes }]
+  const versions = [
+    { id: 'i', version: '1.0', origin: 'api', state: 'live', source: common, changes },
+  ]
   const traffic = { weights: [['1.0', 1]], retired: [] }
   return fuzz(t, {
     runs: 1000,

@@ -6,6 +6,7 @@ import { bytesOf, zipOf } from '../support/archives.js'
 import { call, runCli, serve } from '../support/cli.js'
 import { openGate, until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
+import { affine } from '../support/graphs.js'
 import { webHost } from '../support/web-host.js'
 import { asJob, jobResult, workflowFolder } from '../support/workflows.js'
 
@@ -33,7 +34,11 @@ const flow = (folder, word) =>
 
 /** `restart` kills it, and starts it with the same arguments unless it is given others. */
 async function start(t, args, options) {
-  const server = await serve(t, [...open, '--model-store', 'store', '--set', 'default_workers_per_model=1', ...args], options)
+  const server = await serve(
+    t,
+    [...open, '--model-store', 'store', '--set', 'default_workers_per_model=1', ...args],
+    options,
+  )
   return Object.assign(server, {
     async restart(next = args, more = {}) {
       await server.stop('SIGKILL')
@@ -47,7 +52,8 @@ async function start(t, args, options) {
     },
     says: async (model) => (await server.predict(model, 'x')).text,
     versions: async (model) =>
-      (await server.manage('GET', `/models/${model}/all`)).body.map?.((it) => it.modelVersion) ?? [],
+      (await server.manage('GET', `/models/${model}/all`)).body.map?.((it) => it.modelVersion) ??
+      [],
   })
 }
 
@@ -143,23 +149,32 @@ t.test('no other version answers for one that is still loading, or does not load
     await first.calls(`POST /models?url=${name}1`, `POST /models?url=${name}2`)
   await first.calls('PUT /models/m/2.0/set-default', 'PUT /models/broken/2.0/set-default')
   await first.manage('PUT', '/models/split/traffic', { body: { weights: { '2.0': 1 } } })
-  for (const path of ['m2/open', 'split2/open', 'broken2/handler.mjs']) rmSync(join(first.cwd, 'store', path))
+  for (const path of ['m2/open', 'split2/open', 'broken2/handler.mjs'])
+    rmSync(join(first.cwd, 'store', path))
 
   const next = await first.restart([], { until: /^Listening/ })
   t.strictSame([await next.says('m/1.0'), await next.says('split/1.0')], ['v1', 'v1'])
   const answers = Promise.all([next.says('m'), next.says('split')])
   for (const name of ['m', 'split'])
-    await until(async () => (await next.describe(`${name}/2.0`)).jobQueueStatus.pendingRequests === 1)
+    await until(
+      async () => (await next.describe(`${name}/2.0`)).jobQueueStatus.pendingRequests === 1,
+    )
   for (const name of ['m2', 'split2']) openGate(next, `store/${name}`)
   t.strictSame(await answers, ['v2', 'v2'])
 
-  t.match((await next.predict('broken', 'x')).body, { code: 503, message: /^Version 2.0 of broken/ })
+  t.match((await next.predict('broken', 'x')).body, {
+    code: 503,
+    message: /^Version 2.0 of broken/,
+  })
   writeFiles(next.cwd, pair('broken'))
   t.equal(await until(async () => (await next.says('broken')).match(/^v\d$/)?.[0]), 'v2')
 })
 
 t.test('a version that was being unregistered finishes its job, and goes', async (t) => {
-  const files = { ...pair('m'), ...version('m1', 'm', '1.0', 'v1', { before: 'await gate(context)' }) }
+  const files = {
+    ...pair('m'),
+    ...version('m1', 'm', '1.0', 'v1', { before: 'await gate(context)' }),
+  }
   const first = await start(t, [], { files })
   await first.calls('POST /models?url=m1')
   const { id } = (await first.predict('m', 'x', asJob)).body
@@ -178,12 +193,18 @@ t.test('a version that was being unregistered finishes its job, and goes', async
 t.test('what ends the server as it loads does not end the next start', async (t) => {
   const killing = { initialize: 'kill', yaml: 'isolation: thread' }
   const packed = Object.entries(version('x', 'killer', '1.0', '', killing))
-  const archive = zipOf(Object.fromEntries(packed.map(([path, it]) => [path.slice(8), bytesOf(it)])))
+  const archive = zipOf(
+    Object.fromEntries(packed.map(([path, it]) => [path.slice(8), bytesOf(it)])),
+  )
   const host = await webHost(t, { '/killer.mar': await archive })
   const files = {
     ...pair('m'),
     ...version('idle', 'idle', '1.0', '', { initialize: 'kill', yaml: 'minWorkers: 0' }),
-    ...workflowFolder('store/w', 'dag: {a: []}', "process.kill(process.pid, 'SIGKILL')\nexport const a = () => 1"),
+    ...workflowFolder(
+      'store/w',
+      'dag: {a: []}',
+      "process.kill(process.pid, 'SIGKILL')\nexport const a = () => 1",
+    ),
   }
   let server = await start(t, [], { files })
   await server.calls('POST /models?url=m1', 'POST /models?url=idle')
@@ -198,10 +219,16 @@ t.test('what ends the server as it loads does not end the next start', async (t)
     t.has(await server.ended, { signal: 'SIGKILL' }, line)
     server = await server.restart()
     const { models } = (await server.manage('GET', '/models')).body
-    t.strictSame(models.map(({ modelName }) => modelName), ['idle', 'm'])
+    t.strictSame(
+      models.map(({ modelName }) => modelName),
+      ['idle', 'm'],
+    )
     t.strictSame([await server.says('m'), (await server.describe('idle')).minWorkers], ['v1', 0])
     t.strictSame(readdirSync(join(server.cwd, 'store')), stored)
-    t.notMatch(readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8'), /killer|staged|workflow/)
+    t.notMatch(
+      readFileSync(join(server.cwd, '.ortserve/snapshot.json'), 'utf8'),
+      /killer|staged|workflow/,
+    )
   }
 
   writeFiles(server.cwd, version('m1', 'm', '1.0', '', { initialize: 'kill' }))
@@ -213,7 +240,14 @@ t.test('what ends the server as it loads does not end the next start', async (t)
 
 t.test("Triton's and SageMaker's loads last too", async (t) => {
   const files = { ...version('r', 'r', '1.0', 'before'), ...pair('m') }
-  const args = ['--models', 'r,m1', '--set', 'sagemaker=true', '--set', 'sagemaker_multi_model=true']
+  const args = [
+    '--models',
+    'r,m1',
+    '--set',
+    'sagemaker=true',
+    '--set',
+    'sagemaker_multi_model=true',
+  ]
   const first = await start(t, args, { files })
   const post = (path, body) => call(first.inference + path, { method: 'POST', body })
   writeFiles(first.cwd, version('r', 'r', '2.0', 'after'))
@@ -222,36 +256,66 @@ t.test("Triton's and SageMaker's loads last too", async (t) => {
     await post('/v2/repository/models/m/unload'),
     await post('/models', { model_name: 's', url: join(first.cwd, 'store/m2') }),
   ]
-  t.strictSame(replies.map(({ status }) => status), [200, 200, 200])
+  t.strictSame(
+    replies.map(({ status }) => status),
+    [200, 200, 200],
+  )
   const next = await first.restart()
-  t.strictSame([await next.says('r'), await next.versions('m'), await next.says('s')], ['after', [], 'v2'])
+  t.strictSame(
+    [await next.says('r'), await next.versions('m'), await next.says('s')],
+    ['after', [], 'v2'],
+  )
 })
 
 t.test('a change that could not be kept is refused', async (t) => {
-  const files = { ...pair('m'), file: '' }
+  const files = { ...pair('m'), 'a.onnx': affine() }
   const cwd = tempFolder(t, files)
   const one = await serve(t, ['store/m1'], { cwd })
   const other = await serve(t, ['store/m1'], { cwd })
   t.equal((await one.manage('PUT', '/models/m?batch_size=2')).status, 200)
-  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, { code: 409, message: /^Another server/ })
+  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
+    code: 409,
+    message: /^Another server/,
+  })
   await one.stop()
-  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, { code: 409, message: /has saved its state/ })
+  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
+    code: 409,
+    message: /has saved its state/,
+  })
   t.not((await other.describe('m')).batchSize, 3)
+
+  const unwritable = await serve(t, ['a.onnx', '--set', 'state_dir=a.onnx/state'], { cwd })
+  t.match((await unwritable.manage('PUT', '/models/a?min_worker=2')).body, {
+    code: 403,
+    detail: /--ncs/,
+  })
 })
 
 t.test('the same config finds the same state, from any folder', async (t) => {
   const root = tempFolder(t, { ...pair('m'), 'etc/a.properties': '', 'etc/b.properties': '' })
   const [here, there] = ['here', 'there'].map((it) => join(root, it))
   for (const folder of [here, there]) mkdirSync(folder)
-  const flags = (name) => ['--ts-config', join(root, 'etc', name), '--model-store', join(root, 'store')]
+  const flags = (name) => [
+    '--ts-config',
+    join(root, 'etc', name),
+    '--model-store',
+    join(root, 'store'),
+  ]
   const first = await serve(t, [...open, ...flags('a.properties')], { cwd: here })
   await first.manage('POST', '/models?url=m1&initial_workers=1')
   const { id } = (await first.predict('m', 'x', asJob)).body
   await first.stop('SIGKILL')
 
   const next = await serve(t, [...open, ...flags('a.properties')], { cwd: there })
-  t.strictSame([(await next.predict('m', 'x')).text, (await jobResult(next, id)).text], ['v1', 'v1'])
+  t.strictSame(
+    [(await next.predict('m', 'x')).text, (await jobResult(next, id)).text],
+    ['v1', 'v1'],
+  )
   t.strictSame(readdirSync(there), [])
-  const stateOf = async (name) => /^state_dir=(\S+)/m.exec((await runCli(['config', ...flags(name)], { cwd: there })).stdout)[1]
-  t.strictSame([await stateOf('a.properties'), await stateOf('b.properties')], [join(here, '.ortserve'), '.ortserve'])
+  const stateOf = async (name) =>
+    /^state_dir=(\S+)/m.exec((await runCli(['config', ...flags(name)], { cwd: there })).stdout)[1]
+  t.strictSame(
+    [await stateOf('a.properties'), await stateOf('b.properties')],
+    [join(here, '.ortserve'), '.ortserve'],
+  )
 })

@@ -103,7 +103,11 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
 
 t.test("a newer snapshot of TorchServe's replaces only what came from an older one", async (t) => {
   const version = (name, more) => ({ name, version: '1.0', ...more })
-  const record = (name, origin) => ({ kind: 'model', name, versions: [{ version: '1.0', state: 'live', origin }] })
+  const record = (name, origin) => ({
+    kind: 'model',
+    name,
+    versions: [{ version: '1.0', state: 'live', origin }],
+  })
   const ours = {
     isNew: false,
     takenOver: '20240101000000000-startup.cfg',
