@@ -177,10 +177,11 @@ async function takeUp(
   version: VersionRecord,
   options: BootOptions,
 ): Promise<void> {
-  const { reconciler, registrar, jobs, cluster } = options
+  const { reconciler, registrar, jobs, marks, cluster } = options
   const { state, staging, id } = version
-  if (state === 'staged' && cluster === undefined) {
-    if (staging?.isAsync) registrar.resume(record, version)
+  // On a replica, only the mark tells its own from another's.
+  if (staging !== undefined && (cluster === undefined ? state === 'staged' : marks.isSuspect(id))) {
+    if (staging.isAsync && cluster === undefined) registrar.resume(record, version)
     else await reconciler.unload(record, id)
   } else if (state === 'draining') {
     const unfinished = await jobs.unfinished().catch(() => undefined)

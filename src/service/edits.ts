@@ -111,7 +111,7 @@ export function withRemoved(record: ServingRecord, id: string): ServingRecord {
   const gone = record.versions.find((it) => it.id === id)
   if (gone === undefined) return record
   const { version, origin, staging } = gone
-  const source = { url: redactUrl(gone.source.url) }
+  const source = { url: redactUrl(gone.source.url), storedAs: gone.source.storedAs }
   const isOutdated = (it: VersionRecord): boolean =>
     it.state === 'removed' &&
     it.origin !== 'config' &&

@@ -227,14 +227,17 @@ export class Reconciler {
 
   /** The download goes first, so that a crash leaves none that no record knows. */
   async #forget(named: Named, id: string): Promise<void> {
-    const { records, signal, removeDownload } = this.#parts
+    const { records, marks, signal, removeDownload } = this.#parts
     const gone = records.get(named).versions.find((it) => it.id === id)
-    if (signal.aborted || (gone?.state !== 'staged' && gone?.state !== 'draining')) return
+    // If another replica has removed it, this one may still have a download in a store of its own.
+    if (signal.aborted || gone === undefined || gone.state === 'live') return
     const { storedAs } = gone.source
+    if (storedAs !== undefined) await records.refresh().catch(() => {})
     const usesIt = ({ id: other, state, source }: VersionRecord): boolean =>
       other !== id && state !== 'removed' && [source.storedAs, source.url].includes(storedAs)
     if (storedAs !== undefined && !records.all(named.kind).some((it) => it.versions.some(usesIt)))
       await removeDownload(named.kind, storedAs)
+    marks.clear(id)
     await records.editSurely(named, (record) => withRemoved(record, id)).catch(() => {})
   }
 }

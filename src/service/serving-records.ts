@@ -116,8 +116,8 @@ function withStartList(record: ServingRecord, list: StartList, isShared: boolean
       if (origin === 'earlier-config') return list.entries.length === 0
       return origin !== 'config' || named.some((it) => it.record.id === id)
     }
-    // Another replica may name it, or have an old copy of the record.
-    if (isShared && staging === undefined) return true
+    // Another replica may name it, have its download, or have an old copy of the record.
+    if (isShared && (staging === undefined || source.storedAs !== undefined)) return true
     return origin === 'config'
       ? list.entries.some((it) => id.startsWith(it))
       : list.hasAll && !source.url.includes('://')

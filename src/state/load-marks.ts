@@ -39,6 +39,10 @@ export class LoadMarks {
     this.#count(id, -1)
   }
 
+  clear(id: string): void {
+    this.#count(id, -(this.#counts.get(id) ?? 0))
+  }
+
   #count(id: string, more: number): void {
     const count = (this.#counts.get(id) ?? 0) + more
     if (count === 0) this.#counts.delete(id)
