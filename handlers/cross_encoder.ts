@@ -4,9 +4,8 @@ import { oneOf, text } from '../src/formats/fields.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'
-import { encoderSchema, loadEncoder } from './text/encoder.js'
+import { encoderSchema, loadEncoder, withUsage } from './text/encoder.js'
 import { chooseActivation, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
-import { withUsage } from './text/usage.js'
 
 const schema = { ...encoderSchema, output: text, activation: oneOf('sigmoid', 'tanh', 'none') }
 

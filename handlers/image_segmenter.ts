@@ -1,10 +1,9 @@
 // An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
 import { flag } from '../src/formats/fields.js'
 import { readSomeLabels } from './classes/labels.js'
-import { imageInputOf, type ModelKind } from './image/model-input.js'
+import { imageInputOf, type ModelKind, tryModel } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
-import { tryModel } from './image/try-model.js'
 import { loadSegmenter, segmenterSchema } from './segmentation/segmenter.js'
 import { requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'

@@ -1,10 +1,9 @@
 // An image in, the objects in it out. See docs/built-in-handlers.md.
 import { detectorSchema, loadDetector } from './detection/detector.js'
 import { type Axes, outputSize } from './image/geometry.js'
-import { imageInputOf, type ModelKind } from './image/model-input.js'
+import { imageInputOf, type ModelKind, tryModel } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'
 import { planTransform } from './image/transform.js'
-import { tryModel } from './image/try-model.js'
 import { requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'
 

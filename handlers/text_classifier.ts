@@ -2,9 +2,8 @@
 import type { Handler } from '../src/core/handler.js'
 import { type Classifier, classifierSchema, loadClassifier } from './classes/classifier.js'
 import { readSettings } from './shared/settings.js'
-import { type Encoder, encoderSchema, loadEncoder } from './text/encoder.js'
+import { type Encoder, encoderSchema, loadEncoder, withUsage } from './text/encoder.js'
 import { chooseActivation, readSentenceModel } from './text/sentence-model.js'
-import { withUsage } from './text/usage.js'
 
 const activationsByClass = { Identity: 'none', Sigmoid: 'sigmoid', Softmax: 'softmax' } as const
 

@@ -5,10 +5,9 @@ import { anything, flag, text } from '../src/formats/fields.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'
-import { encoderSchema, loadEncoder } from './text/encoder.js'
+import { encoderSchema, loadEncoder, withUsage } from './text/encoder.js'
 import { normalized, type PoolingMode, pool } from './text/pooling.js'
 import { poolingKind, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
-import { withUsage } from './text/usage.js'
 
 const schema = {
   ...encoderSchema,

@@ -6,9 +6,8 @@ import { loadChatTemplate } from './generation/chat-template.js'
 import { conversationIn } from './generation/conversation.js'
 import { readFormatter } from './generation/formatter.js'
 import { generatorOf } from './generation/generator.js'
-import { fitted } from './generation/limits.js'
+import { encodeText, fitted } from './generation/limits.js'
 import { textsIn } from './generation/request.js'
-import { encodeText } from './generation/text-prompt.js'
 
 export default generatorOf({ formatter: anything }, async ({ modelDir }, { formatter }, model) => {
   const { vocabulary, limits } = model

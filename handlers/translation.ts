@@ -3,9 +3,9 @@
 import { text } from '../src/formats/fields.js'
 import { generatorOf } from './generation/generator.js'
 import { type Direction, directionFor, readDirections, type Wish } from './generation/languages.js'
+import { encodeText } from './generation/limits.js'
 import type { Parameters } from './generation/parameters.js'
 import { textsIn } from './generation/request.js'
-import { encodeText } from './generation/text-prompt.js'
 
 const wishSchema = { source_language: text, target_language: text }
 

@@ -1,6 +1,7 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
 import type { GraphFacts } from '../../src/core/generation.js'
 import { badRequest } from '../../src/formats/bad-request.js'
+import type { Model } from './generator.js'
 import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'
@@ -92,4 +93,20 @@ export async function fitted(
   throw badRequest(
     `The maximum context length is exceeded: the prompt has ${whole.excess} tokens, and the limit is ${limit}. ${fix}`,
   )
+}
+
+/** A decoder goes on from a text's end, so that is kept. An encoder's task stands at its start. */
+export async function encodeText(
+  text: string,
+  room: Room,
+  model: Model,
+): Promise<readonly number[]> {
+  const side = room.side ?? (model.limits.hasEncoder ? 'right' : 'left')
+  const ids = await fitted(room, room.mayCut ?? false, async (limit, mayCut) => {
+    const encoded = await model.vocabulary.encode(text, { limit, side, isFramed: true })
+    return { ...encoded, wasCut: encoded.wasCut && !mayCut }
+  })
+  if (ids.length > 0) return ids
+  if (model.facts.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')
+  return [model.facts.firstToken]
 }

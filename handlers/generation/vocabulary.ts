@@ -1,6 +1,6 @@
 // A generating model's tokenizer, in both directions.
 import { Tokenizer } from '../text/tokenizer.js'
-import { type Definition, stepsIn } from '../text/tokenizer-definition.js'
+import { type Definition, stepsIn } from '../text/tokenizer-config.js'
 import type { Side } from '../text/truncation.js'
 
 export interface Encoded {

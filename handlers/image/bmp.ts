@@ -1,5 +1,5 @@
 // libvips has no BMP decoder.
-import type { Pixels, Size } from './pixels.js'
+import type { Pixels, Size } from './geometry.js'
 
 export function bmpSize(bmp: Buffer): Size {
   return { width: bmp.readUInt32LE(18), height: Math.abs(bmp.readInt32LE(22)) }

@@ -1,4 +1,4 @@
-import type { Size } from './pixels.js'
+import type { Size } from './geometry.js'
 
 /**
  * libvips leaves a GIF's transparent pixels black, and so the canvas around its first frame. Pillow

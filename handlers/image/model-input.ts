@@ -1,6 +1,8 @@
 import type { Session } from '../../src/core/handler.js'
+import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
+import { messageOf } from '../../src/formats/bad-request.js'
 import { describeTensor, fixedLength, requireSingleRows } from '../shared/session.js'
-import type { Size } from './pixels.js'
+import type { Size } from './geometry.js'
 
 export const layouts = ['NCHW', 'NHWC', 'NHW', 'CHW'] as const
 export type Layout = (typeof layouts)[number]
@@ -59,4 +61,20 @@ export function dimsOf(layout: Layout, channels: number, { height, width }: Size
   if (layout === 'NHW') return [1, height, width]
   if (layout === 'CHW') return [channels, height, width]
   return layout === 'NCHW' ? [1, channels, height, width] : [1, height, width, channels]
+}
+
+/** Shows what the outputs look like. Exporters leave most of their axes unstated, or misstate them. */
+export async function tryModel(
+  session: Session,
+  sample: TensorInputs,
+  { advice }: ModelKind,
+): Promise<Tensors> {
+  try {
+    return await session.run(sample)
+  } catch (error) {
+    const shape = Object.values(sample)[0]?.dims.join(', ')
+    throw new Error(
+      `The model fails on a sample image of shape [${shape}]: ${messageOf(error).trim().replace(/\.$/, '')}. If it takes one size only, give that as the handler setting "resize". ${advice}`,
+    )
+  }
 }

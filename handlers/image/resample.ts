@@ -1,7 +1,8 @@
 // Resizes and crops to the same 8-bit values as Pillow, which libvips's resize does not.
 // Only the pixels inside the crop are computed.
+
+import type { Pixels } from './geometry.js'
 import { type Axis, type Interpolation, type Taps, tapsOf } from './kernels.js'
-import type { Pixels } from './pixels.js'
 import { tapBytes, workspaceFor } from './workspace.js'
 
 export function resample(

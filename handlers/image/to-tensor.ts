@@ -1,8 +1,7 @@
 import { Float16Array } from '@petamoriken/float16'
 import type { TensorInputs } from '../../src/core/tensor.js'
-import type { Axes } from './geometry.js'
+import { type Axes, type Pixels, toGrey } from './geometry.js'
 import { dimsOf, type ImageInput } from './model-input.js'
-import { type Pixels, toGrey } from './pixels.js'
 import { resample } from './resample.js'
 import type { Transform } from './transform.js'
 

@@ -11,10 +11,9 @@ import {
   parsed,
   positive,
 } from '../../src/formats/fields.js'
-import { type Geometry, outputSize, type Resize, square } from './geometry.js'
+import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
 import type { ImageInput } from './model-input.js'
-import type { Size } from './pixels.js'
 import { readProcessorFiles } from './processor-files.js'
 
 const size = kind<Size | false>('a whole number, [height, width] or false', (value) => {

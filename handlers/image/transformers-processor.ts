@@ -15,9 +15,8 @@ import {
   readFields,
   text,
 } from '../../src/formats/fields.js'
-import { type Resize, square } from './geometry.js'
+import { type Resize, type Size, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
-import type { Size } from './pixels.js'
 import { processorClasses, processorClassOf } from './processor-classes.js'
 import type { Stated } from './transform.js'
 

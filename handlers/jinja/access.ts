@@ -1,6 +1,5 @@
 // `value.name`, `value[key]` and `value[a:b]`, as in Jinja's immutable sandbox.
-import { braceFormat } from './formatting.js'
-import { escapeHtml, repr } from './printing.js'
+import { braceFormat, escapeHtml, repr } from './printing.js'
 import { stringMethods } from './strings.js'
 import {
   asIndex,

@@ -1,5 +1,5 @@
 // Python's int(), float() and round().
-import { scaled } from './formatting.js'
+import { scaled } from './printing.js'
 import { strip } from './strings.js'
 import { fail, numberOf, textOf, Undefined, type Value } from './values.js'
 

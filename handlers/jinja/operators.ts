@@ -1,7 +1,6 @@
 // Python's operators, and Jinja's tests.
 import { like } from './access.js'
-import { percentFormat } from './formatting.js'
-import { escapeHtml, str } from './printing.js'
+import { escapeHtml, percentFormat, str } from './printing.js'
 import { isLower, isUpper } from './strings.js'
 import {
   asIndex,

@@ -2,8 +2,7 @@
 import type { Session } from '../../src/core/handler.js'
 import type { Tensor, Tensors } from '../../src/core/tensor.js'
 import type { Fields } from '../../src/formats/fields.js'
-import { classifierSchema } from '../classes/classifier.js'
-import { activationAfter, activations } from '../classes/scores.js'
+import { activationAfter, activations, classifierSchema } from '../classes/classifier.js'
 import type { Layout, ModelKind } from '../image/model-input.js'
 import { chooseOutput, floatValues } from '../shared/session.js'
 

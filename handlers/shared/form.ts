@@ -100,3 +100,14 @@ function csvTexts(csv: string): string | string[] {
   const texts = csvRecords(csv).map(soleCell)
   return texts.length === 1 ? (texts[0] as string) : texts
 }
+
+/** Parses text or bytes, whatever content type they came with. Anything else is parsed already. */
+export function asJson(source: unknown, charset?: string): unknown {
+  if (typeof source === 'string') return requireJson(source)
+  if (!Buffer.isBuffer(source)) return source
+  const text = decodeCharacters(source, charset)
+  if (text !== undefined) return requireJson(text)
+  throw badRequest(
+    'The body must be JSON, but it is not Unicode text. This model takes raw tensors; to send it pictures, serve it with an image handler, such as --handler image_classifier.',
+  )
+}

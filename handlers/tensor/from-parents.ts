@@ -1,9 +1,9 @@
 import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import { asJson } from '../shared/form.js'
 import { describeTensor } from '../shared/session.js'
 import { fromNestedLists } from './nested-lists.js'
-import { asJson } from './read-json.js'
 
 /** A tensor or nested lists that a parent gave. */
 interface Offer {

@@ -14,7 +14,7 @@ import {
 import { type Item, type Passage, readRequest, requestSchema } from './input.js'
 import type { SentenceModel } from './sentence-model.js'
 import { type Cut, Tokenizer } from './tokenizer.js'
-import type { Definition } from './tokenizer-definition.js'
+import type { Definition } from './tokenizer-config.js'
 
 export const encoderSchema = {
   maxLength: count,
@@ -27,7 +27,7 @@ export const encoderSchema = {
 const rankingSchema = { ...requestSchema, raw_scores: flag, max_tokens_per_doc: count }
 
 /** What `encode` leaves in a request's state. */
-export interface Notes {
+interface Notes {
   /** Of a request with one text. */
   tokens?: number
   prompt?: string
@@ -235,4 +235,10 @@ function toInt64(values: readonly number[]): BigInt64Array {
   const data = new BigInt64Array(values.length)
   for (let index = 0; index < data.length; index++) data[index] = BigInt(values[index] as number)
   return data
+}
+
+/** For one text, the field `usage` asks how many tokens it took, as OpenAI's routes report. */
+export function withUsage({ fields, state }: HandlerRequest, result: unknown): unknown {
+  const { tokens } = state
+  return tokens !== undefined && fields.usage === 'true' ? { result, tokens } : result
 }

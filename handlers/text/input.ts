@@ -25,7 +25,7 @@ export const requestSchema = {
   ...callerFields,
   model: ignored,
   stream: only(false),
-  // See usage.ts.
+  // See `withUsage`.
   usage: ignored,
   options: serviceOptions,
 }

@@ -5,8 +5,7 @@ import { badRequest, messageOf } from '../../src/formats/bad-request.js'
 import { number } from '../../src/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
-import { readTokenizerConfig } from './tokenizer-config.js'
-import { type Definition, readDefinition } from './tokenizer-definition.js'
+import { type Definition, readDefinition, readTokenizerConfig } from './tokenizer-config.js'
 import { countInPieces, pairShares, partToRead, type Side } from './truncation.js'
 
 export interface Cut {

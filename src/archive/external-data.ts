@@ -5,8 +5,7 @@ import { otherGraphsOf } from '../formats/generator-files.js'
 import { isInside } from '../formats/paths.js'
 import { readOutline } from '../onnx/outline.js'
 import { explainPlaceholder } from '../onnx/stand-ins.js'
-import { hintAtMissing } from './named-file.js'
-import { confine, isFile, resolveLinks } from './paths.js'
+import { confine, hintAtMissing, isFile, resolveLinks } from './paths.js'
 import { readHead } from './read-file.js'
 
 /** The data files that an ONNX model names, as clean paths relative to its folder. */

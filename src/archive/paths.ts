@@ -1,7 +1,8 @@
 import { existsSync, type Stats, statSync } from 'node:fs'
-import { lstat, readlink, stat } from 'node:fs/promises'
+import { lstat, readdir, readlink, stat } from 'node:fs/promises'
 import { basename, dirname, isAbsolute, join, resolve, sep } from 'node:path'
 import { systemCodeOf } from '../core/errors.js'
+import { didYouMean } from '../formats/suggest.js'
 
 /**
  * A name from an archive, a model or a server as a clean relative path with forward slashes: empty
@@ -54,4 +55,23 @@ export async function isFolder(path: string): Promise<boolean> {
 
 export function isFolderSync(path: string): boolean {
   return existsSync(path) && statSync(path).isDirectory()
+}
+
+/** The file that a manifest names. Finder writes "é" as two characters, and editors as one. */
+export async function findNamed(folder: string, name: string): Promise<string | undefined> {
+  for (const spelling of new Set([name, name.normalize('NFC'), name.normalize('NFD')])) {
+    if (await isFile(join(folder, spelling))) return join(folder, spelling)
+  }
+  return undefined
+}
+
+/** Sentences to append to a message about a missing file, or nothing. */
+export async function hintAtMissing(folder: string, name: string): Promise<string> {
+  if (/\P{ASCII}/u.test(name)) {
+    return (
+      ' Some zip tools, such as Windows Explorer, garble names that are not ASCII: rename the ' +
+      'file, or pack it with ortserve.'
+    )
+  }
+  return didYouMean(basename(name), await readdir(join(folder, dirname(name))).catch(() => []))
 }

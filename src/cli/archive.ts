@@ -2,6 +2,7 @@ import { type Command, Option } from 'commander'
 import type { ArchiveRequest } from '../archive/contents.js'
 import { type ArchiveFormat, archiveExtensions } from '../archive/formats.js'
 import { defaultRuntime, runtimes } from '../archive/manifest.js'
+import type { WorkflowRequest } from '../archive/write-workflow.js'
 import { untilInterrupted } from './interruption.js'
 import { addToList } from './repeated-flags.js'
 
@@ -63,5 +64,40 @@ async function archive(flags: ArchiveFlags): Promise<void> {
   if (request.configFile !== undefined && named.configFile === undefined)
     found.push(request.configFile)
   for (const file of found) process.stdout.write(`Added ${file}, which lies beside the model\n`)
+  process.stdout.write(`Wrote ${path}\n`)
+}
+
+interface WorkflowFlags extends WorkflowRequest {
+  readonly exportPath: string
+  readonly force?: boolean
+}
+
+const workflowExample = `
+Example:
+  ortserve archive-workflow --workflow-name pets --spec-file workflow.yaml \\
+    --handler handler.ts --model-store model-store --export-path workflow-store`
+
+export function addArchiveWorkflowCommand(program: Command): void {
+  program
+    .command('archive-workflow')
+    .description("check a workflow and pack it, with torch-workflow-archiver's flags")
+    .requiredOption('--workflow-name <name>', 'the name to serve it under, and of the archive')
+    .requiredOption('--spec-file <file>', 'the YAML file with models and dag')
+    .option('--handler <file>', 'the JavaScript, TypeScript or Python file with the function nodes')
+    .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)
+    .option('--model-store <folder>', 'check that each model is there or among the extra files')
+    .option('--export-path <folder>', 'where to write NAME.war; it is made if missing', '.')
+    .option('-f, --force', 'replace an archive of the same name')
+    .addHelpText('after', workflowExample)
+    .action(archiveWorkflow)
+}
+
+async function archiveWorkflow(flags: WorkflowFlags): Promise<void> {
+  const { exportPath, force = false, ...request } = flags
+  const { writeWorkflowArchive } = await import('../archive/write-workflow.js')
+  const { path, notes } = await untilInterrupted((signal) =>
+    writeWorkflowArchive(request, { exportPath, force, signal }),
+  )
+  for (const note of notes) process.stderr.write(`note: ${note}\n`)
   process.stdout.write(`Wrote ${path}\n`)
 }

@@ -2,16 +2,11 @@
 import { Command, CommanderError } from 'commander'
 import { explain, ServeError } from '../core/errors.js'
 import { ownPackage } from '../system/own-package.js'
-import { addArchiveCommand } from './archive.js'
-import { addArchiveWorkflowCommand } from './archive-workflow.js'
-import { addConfigCommand } from './config.js'
-import { addDeployCommand } from './deploy.js'
-import { addDoctorCommand } from './doctor.js'
+import { addArchiveCommand, addArchiveWorkflowCommand } from './archive.js'
+import { addDeployCommand, addProfileCommand, addTransformCommand } from './client-commands.js'
 import { addInstallCudaCommand } from './install-cuda.js'
-import { addProfileCommand } from './profile.js'
-import { addServeCommand } from './serve.js'
+import { addConfigCommand, addDoctorCommand, addServeCommand } from './serve.js'
 import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
-import { addTransformCommand } from './transform.js'
 
 const { version, description } = ownPackage
 

@@ -1,9 +1,12 @@
+// The commands that take the server's config: serve, doctor and config.
 import type { Command } from 'commander'
+import type { startApp } from '../app.js'
 import type { ServerConfig } from '../config/server-config.js'
 import { ServeError } from '../core/errors.js'
-import { loadConfig } from './config-flags.js'
+import { formatFinding } from '../doctor/finding.js'
+import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
+import { addToList } from './repeated-flags.js'
 import { runServer } from './run-server.js'
-import { addSourceFlags, extrasOf, type SourceFlags } from './source-flags.js'
 
 const examples = `
 Examples:
@@ -33,5 +36,92 @@ function requireSomethingToServe(config: ServerConfig): ServerConfig {
     'USAGE',
     'There is nothing to serve',
     'Name a model, as in "ortserve serve model.onnx", or give --model-store or --ts-config.',
+  )
+}
+
+const doctorHelp = `
+It exits with 1 if something would stop "ortserve serve" with the same arguments.
+
+Examples:
+  ortserve doctor model.onnx
+  ortserve doctor --ts-config config.properties`
+
+export function addDoctorCommand(program: Command): void {
+  const command = program
+    .command('doctor')
+    .description('say what will become of each key and archive, and how to mend what does not work')
+  addSourceFlags(command).addHelpText('after', doctorHelp).action(doctor)
+}
+
+async function doctor(sources: string[], flags: SourceFlags): Promise<void> {
+  const { examine } = await import('../doctor/examine.js')
+  const failed = new Set<string>()
+  for await (const finding of examine(() => loadConfig(flags, sources), extrasOf(sources, flags))) {
+    process.stdout.write(`${formatFinding(finding)}\n`)
+    if (finding.status === 'fail') failed.add(finding.topic)
+  }
+  if (failed.size > 0) {
+    throw new ServeError(
+      'INVALID_CONFIG',
+      `The server would not start. See: ${[...failed].join(', ')}.`,
+    )
+  }
+}
+
+export function addConfigCommand(program: Command): void {
+  const command = program
+    .command('config')
+    .description('print each setting that "serve" would use, and where it comes from')
+  addConfigFlags(command)
+    .addHelpText('after', '\nExample:\n  ortserve config --ts-config config.properties')
+    .action(printConfig)
+}
+
+async function printConfig(flags: ConfigFlags): Promise<void> {
+  const { entries, notes } = await loadConfig(flags)
+  const rows = entries
+    .toSorted((one, other) => one.key.localeCompare(other.key))
+    .map(({ key, value, origin }) => `${`${key}=${value}`.padEnd(50)} # ${origin}`)
+  const remarks = notes.map(
+    ({ level, message }) => `# ${level === 'warn' ? 'Warning' : 'Note'}: ${message}`,
+  )
+  process.stdout.write(`${[...rows, ...remarks].join('\n')}\n`)
+}
+
+export interface SourceFlags extends ConfigFlags {
+  readonly handler?: string
+  readonly extraFiles?: readonly string[]
+}
+
+const setHint = '$1. Settings go in --set, as in --set inference_address=http://127.0.0.1:9000\n'
+
+/** All that `serve` takes. */
+function addSourceFlags(command: Command): Command {
+  command
+    .argument('[sources...]', 'an .onnx file, an archive, a folder, hf://ORG/NAME or a URL')
+    .option(
+      '--handler <name or file>',
+      'a built-in handler, or a JavaScript, TypeScript or Python file',
+    )
+    .option(
+      '--extra-files <files>',
+      'a comma list of files for the handler, such as its labels',
+      addToList,
+    )
+    .configureOutput({
+      outputError: (text, write) => write(text.replace(/^(error: unknown option .*)\n$/, setHint)),
+    })
+  return addConfigFlags(command)
+}
+
+function extrasOf(
+  sources: readonly string[],
+  { handler, extraFiles, models = [] }: SourceFlags,
+): Parameters<typeof startApp>[1] {
+  if ((handler ?? extraFiles) === undefined || sources.length + models.length > 0)
+    return { handler, extraFiles }
+  throw new ServeError(
+    'USAGE',
+    '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
   )
 }

@@ -1,7 +1,6 @@
 import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
-import type { Entry } from './entries.js'
-import { parseLooseJson } from './loose-json.js'
+import { type Entry, parseLooseJson } from './entries.js'
 import type { ModelValues } from './model-keys.js'
 import { listVersions, readSettings } from './models-json.js'
 import { readValue, trueOrFalse } from './values.js'

@@ -1,8 +1,7 @@
 import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { didYouMean } from '../formats/suggest.js'
-import type { Entry } from './entries.js'
-import { parseLooseJson } from './loose-json.js'
+import { type Entry, parseLooseJson } from './entries.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
 import { readValue, type ValueType, wholeNumber } from './values.js'
 

@@ -9,8 +9,7 @@ import { freeBytesIn, noRoom, orNoRoom, type Place } from '../archive/disk.js'
 import { chunkBytes, showBytes, unpackLimits } from '../archive/unpack-target.js'
 import type { DownloadProgress } from '../core/progress.js'
 import type { Opening } from './opening.js'
-import { withRetries } from './retry.js'
-import { TransferError } from './transfer-error.js'
+import { TransferError, withRetries } from './transfer-error.js'
 
 export interface FileResponse {
   readonly statusCode: number

@@ -1,7 +1,7 @@
 import type { FileSources } from '../core/model-package.js'
 import { locate, unsupportedScheme } from './locate.js'
 import { Opening, type SourceSettings } from './opening.js'
-import { modelKind, type SourceKind } from './source-kinds.js'
+import { modelKind, type SourceKind } from './store.js'
 
 const fileKind: SourceKind = {
   ...modelKind,

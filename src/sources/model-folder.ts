@@ -9,8 +9,7 @@ import {
   manifestPath,
   readManifest,
 } from '../archive/manifest.js'
-import { findNamed, hintAtMissing } from '../archive/named-file.js'
-import { isFile, isFolder } from '../archive/paths.js'
+import { findNamed, hintAtMissing, isFile, isFolder } from '../archive/paths.js'
 import { ServeError } from '../core/errors.js'
 import { builtInHandlers, scriptExtensions } from '../core/model-package.js'
 import { pythonModuleOf } from '../core/python.js'

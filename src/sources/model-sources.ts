@@ -3,9 +3,8 @@ import { absolutePlace } from '../formats/paths.js'
 import { fetchSource, type SourceReader } from './fetch-source.js'
 import { isBareModel, openLocal } from './local-model.js'
 import { type FoundModel, Opening, type SourceSettings } from './opening.js'
-import { modelKind } from './source-kinds.js'
 import { stageIfNeeded } from './staging.js'
-import { listStore, removeFromStore } from './store.js'
+import { listStore, modelKind, removeFromStore } from './store.js'
 
 const modelReader: SourceReader<FoundModel> = {
   read: openLocal,

@@ -6,8 +6,7 @@ import type { ModelPackage, OpenOptions, Scratch } from '../core/model-package.j
 import type { DownloadProgress } from '../core/progress.js'
 import { isS3Url } from '../formats/paths.js'
 import { redactUrl } from '../formats/redact.js'
-import type { SourceKind } from './source-kinds.js'
-import { removePlace } from './store.js'
+import { removePlace, type SourceKind } from './store.js'
 
 export interface SourceSettings {
   readonly allowedUrls: readonly RegExp[]

@@ -1,15 +1,63 @@
 import { randomUUID } from 'node:crypto'
-import { copyFile, link, readdir, rename, rm } from 'node:fs/promises'
+import type { Stats } from 'node:fs'
+import { copyFile, link, readdir, rename, rm, stat } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { orNoRoom } from '../archive/disk.js'
 import { isHousekeeping } from '../archive/file-list.js'
 import { statIfPresent } from '../archive/paths.js'
-import { explain, messageOf, rethrowAs, ServeError } from '../core/errors.js'
+import { isWorkflowFolder } from '../archive/workflow-layout.js'
+import { type ErrorCode, explain, messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import { deployedArchive } from '../core/model-package.js'
 import { isS3Url, placeIn } from '../formats/paths.js'
 import type { Opening } from './opening.js'
-import { isInS3Store, listS3Store, putInS3Store, removeFromS3 } from './s3/s3-store.js'
-import { modelKind, type SourceKind } from './source-kinds.js'
+import { withS3 } from './s3/connect.js'
+
+/** How models and workflows differ in where they are found, and in TorchServe's words for them. */
+export interface SourceKind {
+  /** Also names its store's key and flag: `model_store`, `--model-store`. */
+  readonly noun: 'model' | 'workflow'
+  readonly endings: RegExp
+  readonly notFoundCode: ErrorCode
+  readonly nameTakenCode: ErrorCode
+  /** The URL schemes beyond http(s) and file. */
+  readonly otherSchemes: readonly string[]
+  readonly noStore: string
+  notFound(url: string): string
+  nameTaken(fileName: string): string
+  /** Whether an entry of the store is of this kind. One folder may be both stores. */
+  matches(path: string, stats: Stats): Promise<boolean>
+}
+
+export const modelKind: SourceKind = {
+  noun: 'model',
+  endings: /\.(mar|model|tar\.gz|tgz|onnx)$/i,
+  notFoundCode: 'MODEL_NOT_FOUND',
+  nameTakenCode: 'INTERNAL',
+  otherSchemes: ['s3', 'hf'],
+  noStore: 'Model store has not been configured.',
+  notFound: (url) => `Model not found at: ${url}`,
+  nameTaken: (fileName) => `Model file already exists ${fileName}`,
+  async matches(path, stats) {
+    // A folder that may not be read is listed, so that loading it says why.
+    if (stats.isDirectory()) return !(await isWorkflowFolder(path).catch(() => false))
+    return stats.isFile() && this.endings.test(path)
+  },
+}
+
+export const workflowKind: SourceKind = {
+  noun: 'workflow',
+  endings: /\.war$/i,
+  notFoundCode: 'WORKFLOW_NOT_FOUND',
+  nameTakenCode: 'FILE_EXISTS',
+  otherSchemes: ['s3'],
+  noStore: 'Workflow store has not been configured.',
+  notFound: (url) => `Workflow not found in workflow store: ${url}`,
+  nameTaken: (fileName) => fileName,
+  async matches(path, stats) {
+    if (stats.isDirectory()) return isWorkflowFolder(path).catch(() => false)
+    return stats.isFile() && this.endings.test(path)
+  },
+}
 
 export async function listStore(store: string | undefined, kind = modelKind): Promise<string[]> {
   if (store === undefined) return []
@@ -98,4 +146,36 @@ function nameTaken(name: string, kind: SourceKind): ServeError {
     kind.nameTaken(name),
     `The ${kind.noun} store has a file of that name. Register it with url=${name}, or remove it first.`,
   )
+}
+
+// A model or workflow store that is a prefix in S3.
+
+function listS3Store(store: string, kind: SourceKind): Promise<string[]> {
+  return withS3(undefined, async (s3) => {
+    const names = (await s3.list(store, 'top')).map(({ name }) => name)
+    // An unpacked workflow cannot be told from a model without reading it, so a folder is a model.
+    const isOfKind = (name: string): boolean =>
+      name.endsWith('/') ? kind.noun === 'model' : kind.endings.test(name)
+    return names
+      .filter((name) => isOfKind(name) && !isHousekeeping(name))
+      .map((name) => name.replace(/\/$/, ''))
+      .sort()
+  })
+}
+
+async function isInS3Store(store: string, name: string): Promise<boolean> {
+  return (await withS3(undefined, (s3) => s3.sizeOf(placeIn(store, name)))) !== undefined
+}
+
+async function putInS3Store(
+  url: string,
+  path: string,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  const { size: bytes } = await stat(path)
+  await withS3(signal, (s3) => s3.upload(url, { path, bytes }))
+}
+
+function removeFromS3(url: string): Promise<void> {
+  return withS3(undefined, (s3) => s3.remove(url))
 }

@@ -2,8 +2,7 @@ import type { WorkflowSources } from '../core/workflow-package.js'
 import { absolutePlace } from '../formats/paths.js'
 import { fetchSource } from './fetch-source.js'
 import { Opening, type SourceSettings } from './opening.js'
-import { workflowKind } from './source-kinds.js'
-import { listStore, removeFromStore } from './store.js'
+import { listStore, removeFromStore, workflowKind } from './store.js'
 
 export function createWorkflowSources(
   settings: SourceSettings & { readonly workflowStore: string | undefined },

@@ -1,8 +1,7 @@
 import { ServeError } from '../core/errors.js'
 import type { WorkflowSpec } from '../core/workflow-package.js'
 import { readMap, requireName, wrongValue } from './entries.js'
-import { listed, problemAt } from './problem.js'
-import type { Entry, SpecValue } from './spec-value.js'
+import { type Entry, listed, problemAt, type SpecValue } from './spec-value.js'
 
 export interface Vertex {
   readonly name: string

@@ -1,7 +1,6 @@
 import type { ServeError } from '../core/errors.js'
 import { didYouMean } from '../formats/suggest.js'
-import { problemAt } from './problem.js'
-import type { Entry } from './spec-value.js'
+import { type Entry, problemAt } from './spec-value.js'
 
 /** The keys of one node, or of the defaults. */
 export type Keys = ReadonlyMap<string, Entry>

@@ -3,7 +3,7 @@ import type { NodeSpec, WorkflowSpec } from '../core/workflow-package.js'
 import { didYouMean } from '../formats/suggest.js'
 import { listExports } from './handler-exports.js'
 import type { ParsedSpec } from './parse-spec.js'
-import { problemAt } from './problem.js'
+import { problemAt } from './spec-value.js'
 
 export function functionNodesOf(spec: WorkflowSpec): NodeSpec[] {
   return spec.nodes.filter(({ source }) => source.kind === 'function')

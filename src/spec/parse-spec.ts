@@ -5,7 +5,6 @@ import { namesOf, readDag, type Vertex } from './dag.js'
 import { type Keys, readMap, requireKnownKeys } from './entries.js'
 import { flowKeys, readFlow } from './flow.js'
 import { type ModelsSection, readModels } from './models.js'
-import { problemAt } from './problem.js'
 import {
   inheritAllSettings,
   inheritCallSettings,
@@ -13,7 +12,7 @@ import {
   settingKeys,
   workerKeys,
 } from './settings.js'
-import { type Entry, SpecValue } from './spec-value.js'
+import { type Entry, problemAt, SpecValue } from './spec-value.js'
 
 export interface ParsedSpec extends WorkflowSpec {
   /** Every name under `models`, used or not: what a misspelt node may have meant. */

@@ -1,7 +1,7 @@
 import { duration, type ValueType, wholeNumber } from '../config/values.js'
 import type { NodeSettings } from '../core/workflow-package.js'
 import { type Keys, wrongValue } from './entries.js'
-import { problemAt } from './problem.js'
+import { problemAt } from './spec-value.js'
 
 const settingTypes = {
   'min-workers': wholeNumber(0),

@@ -1,7 +1,7 @@
 import { isMap, isNode, isScalar, isSeq, visit } from 'yaml'
-import { redactUrl } from '../formats/redact.js'
+import { ServeError } from '../core/errors.js'
+import { redactUrl, redactUrlsIn } from '../formats/redact.js'
 import { parseYaml, type YamlFile } from '../formats/yaml.js'
-import { notYaml, problemAt } from './problem.js'
 
 /** One `key: value` of a map. `origin` is the key's `FILE:LINE`. */
 export interface Entry {
@@ -122,4 +122,27 @@ function requirePlainData(file: YamlFile): void {
       }
     },
   })
+}
+
+/** A mistake in a workflow's files. `origin` is `FILE:LINE`. */
+export function problemAt(origin: string, cause: string, fix: string): ServeError {
+  return new ServeError(
+    'INVALID_WORKFLOW',
+    `${origin}: ${redactUrlsIn(cause)}`,
+    redactUrlsIn(fix.trim()),
+  )
+}
+
+/** What is not YAML, under TorchServe's message for it. */
+export function notYaml(origin: string, fault: string): ServeError {
+  return new ServeError('INVALID_WORKFLOW', 'Failed to parse yaml.', `${origin}: ${fault}`)
+}
+
+const mostListed = 12
+
+/** Names for a message, without the middle of a long list. */
+export function listed(names: readonly string[], separator = ', '): string {
+  const isShort = names.length <= mostListed
+  const shown = isShort ? names : [...names.slice(0, mostListed - 2), '...', ...names.slice(-1)]
+  return shown.join(separator)
 }

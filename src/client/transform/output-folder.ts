@@ -11,11 +11,12 @@ import {
   rmSync,
   statSync,
 } from 'node:fs'
+import { mkdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { messageOf, ServeError } from '../../core/errors.js'
+import { StateLock } from '../../state/lock.js'
 import type { InputFile } from './input-files.js'
-import type { OutputOrigins } from './output-origins.js'
-import type { OutputPaths } from './output-paths.js'
+import type { OutputOrigins, OutputPaths } from './output-paths.js'
 import { type FileProgress, toJsonLine } from './progress-file.js'
 
 /** A line of the report. One with no `record` is about the whole file. */
@@ -161,6 +162,24 @@ function withFile(path: string, flags: string, use: (descriptor: number) => void
   }
 }
 
-export function cannotWrite({ folder }: OutputPaths, error: unknown): ServeError {
+function cannotWrite({ folder }: OutputPaths, error: unknown): ServeError {
   return new ServeError('NOT_SAVED', `Cannot write in ${folder}: ${messageOf(error)}`)
+}
+
+/** Two runs in one folder would write each other's lines twice. A run that dies frees the lock. */
+export async function lockOutput(
+  paths: OutputPaths,
+  tell: (notice: string) => void,
+): Promise<StateLock> {
+  await mkdir(paths.state, { recursive: true }).catch((error: unknown) => {
+    throw cannotWrite(paths, error)
+  })
+  const quiet = (): void => {}
+  const lock = new StateLock(paths.state, { debug: quiet, info: quiet, warn: quiet, error: quiet })
+  const isLocked = await lock.take().catch(() => {
+    const detail = 'Wait for it, or name another --output.'
+    throw new ServeError('CONFLICT', `Another transform is writing to ${paths.folder}`, detail)
+  })
+  if (!isLocked) tell(`Cannot lock ${paths.folder}, so take care that no other run writes there.`)
+  return lock
 }

@@ -1,13 +1,20 @@
 // Decides which records share a request, and gets a result for each of them.
 
+import { isRecord } from '../../core/records.js'
 import { isLineType, typeOfLines } from '../../formats/content-types.js'
-import { csvType } from '../../formats/csv.js'
+import {
+  csvRecords,
+  csvType,
+  resultCells,
+  toCsvRecord,
+  withoutFormulas,
+} from '../../formats/csv.js'
 import { mediaTypeOf } from '../../formats/forms.js'
-import { type Headers, type Response, readUpTo } from '../endpoint.js'
+import { parsePythonJson } from '../../formats/json.js'
+import { charsetOf, decodeCharacters } from '../../formats/text.js'
+import { type Endpoint, type Headers, type Response, readUpTo } from '../endpoint.js'
 import type { Fault } from '../faults.js'
 import { type InputRecord, longestLineBytes, typeOfRecords } from '../records.js'
-import { type OutputForm, toOutputRecords } from './answer-lines.js'
-import type { ExecutionParameters } from './execution-parameters.js'
 import type { InputFile } from './input-files.js'
 import type { Sender } from './sender.js'
 
@@ -82,4 +89,129 @@ export async function sendGroup(
   const middle = Math.ceil(records.length / 2)
   const halves = [records.slice(0, middle), records.slice(middle)]
   return (await Promise.all(halves.map((half) => sendGroup(half, grouping, sender)))).flat()
+}
+
+/** What a SageMaker container says that it takes. */
+export interface ExecutionParameters {
+  readonly concurrency?: number | undefined
+  readonly takesGroups?: boolean | undefined
+  readonly payloadBytes?: number | undefined
+}
+
+const timeoutMs = 10_000
+/** As for the flag. Each takes a connection, and memory. */
+const mostConcurrency = 1000
+
+/** The route is optional, so a failure means no wishes. A server's trouble shows in the first call. */
+export async function askExecutionParameters(endpoint: Endpoint): Promise<ExecutionParameters> {
+  const { pathname } = endpoint.url
+  const path = pathname.replace(/\/invocations\/?$/, '/execution-parameters')
+  if (path === pathname) return {}
+  try {
+    const response = await endpoint.get(path, timeoutMs)
+    const said: unknown = JSON.parse((await readUpTo(response, 65_536)).toString())
+    if (response.statusCode !== 200 || !isRecord(said)) return {}
+    const megabytes = positive(said.MaxPayloadInMB)
+    return {
+      concurrency: positive(
+        Math.min(Math.floor(Number(said.MaxConcurrentTransforms)), mostConcurrency),
+      ),
+      takesGroups: /^multi_?record$/i.test(String(said.BatchStrategy)),
+      payloadBytes: megabytes && megabytes * 1_000_000,
+    }
+  } catch {
+    return {}
+  }
+}
+
+function positive(value: unknown): number | undefined {
+  return Number(value) > 0 ? Number(value) : undefined
+}
+
+// Makes an answer into exactly one record of output for each record of input.
+
+interface Answer {
+  readonly body: Buffer
+  readonly contentType: string | string[] | undefined
+}
+
+export interface OutputForm {
+  readonly isCsv: boolean
+  readonly mostRecords: number
+}
+
+/** Undefined unless the answer has one for each of `count` records. */
+function toOutputRecords(answer: Answer, count: number, form: OutputForm): string[] | undefined {
+  const text = textOf(answer)
+  if (text === undefined) {
+    const b64 = answer.body.toString('base64')
+    if (count > 1) return undefined
+    return [form.isCsv ? toCsvRecord(['b64', b64]) : JSON.stringify({ b64 })]
+  }
+  const type = mediaTypeOf(answer.contentType)
+  if (form.isCsv) return toCsv(text, type, count, form.mostRecords > 1)
+  if (count === 1) return [toOneLine(text)]
+  const lines = linesOf(text)
+  // One indented JSON value may have the right number of lines by chance.
+  return lines.length === count && !isJson(text) ? lines : undefined
+}
+
+export function failureRecord(error: string, status: number | undefined, form: OutputForm): string {
+  return form.isCsv
+    ? toCsvRecord(['error', status ?? null, error])
+    : JSON.stringify({ error, status })
+}
+
+function textOf({ body, contentType }: Answer): string | undefined {
+  try {
+    return decodeCharacters(body, charsetOf(contentType))
+  } catch {
+    return undefined
+  }
+}
+
+function toCsv(
+  text: string,
+  type: string,
+  count: number,
+  isGrouped: boolean,
+): string[] | undefined {
+  const whole = (): string[] | undefined => (count === 1 ? [toCsvRecord([text])] : undefined)
+  if (type === 'text/plain' && !isGrouped) return whole()
+  // A lone score keeps its name, which may be a class.
+  const row = (value: unknown): string => toCsvRecord(resultCells(value, 1))
+  try {
+    const holdsJson = type.includes('json') || (type !== csvType && /^\s*[[{]/.test(text))
+    const records = holdsJson
+      ? (count === 1 ? [text] : linesOf(text)).map((json) => row(parsePythonJson(json)))
+      : csvRecords(text).map(withoutFormulas)
+    return records.length === count ? records : whole()
+  } catch {
+    return whole()
+  }
+}
+
+/** The answer to a single record, whatever its form. */
+function toOneLine(answer: string): string {
+  const lines = linesOf(answer)
+  if (lines.length === 1) return lines.join('')
+  const text = lines.join('\n')
+  // Not parsed and written again, which would change how its numbers are spelt.
+  return isJson(text) ? lines.map((line) => line.trim()).join('') : JSON.stringify(text)
+}
+
+function linesOf(answer: string): string[] {
+  const lines = answer.split(/\r\n|\n|\r/)
+  if (lines.length > 1 && lines.at(-1) === '') lines.pop()
+  return lines
+}
+
+function isJson(text: string): boolean {
+  if (!/^\s*[[{]/.test(text)) return false
+  try {
+    parsePythonJson(text)
+    return true
+  } catch {
+    return false
+  }
 }

@@ -1,10 +1,9 @@
 import { messageOf } from '../../core/errors.js'
 import { type InputRecord, readRecords } from '../records.js'
-import { failureRecord } from './answer-lines.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'
 import type { FailedRecord } from './output-folder.js'
-import { type Grouping, type RecordResult, sendGroup } from './record-groups.js'
+import { failureRecord, type Grouping, type RecordResult, sendGroup } from './record-groups.js'
 import type { RunParts } from './run-parts.js'
 
 /** Sends a file record by record, and writes a record for each. */

@@ -1,7 +1,7 @@
 import { ServeError } from '../../core/errors.js'
 import { describeFault } from '../faults.js'
 import type { FailedRecord } from './output-folder.js'
-import type { Resumed } from './resume.js'
+import type { Resumed } from './run.js'
 
 /** So many failures with no answer at all point to a wrong command, not to bad records. */
 const hopelessFailures = 100

@@ -1,5 +1,3 @@
-import { type KeyName, readKey } from './keys.js'
-
 const unanswered = 'The server does not answer.'
 
 /** A failure in the server's own words, where it gave any. */
@@ -93,3 +91,22 @@ function textFieldsOf(text: string): Partial<Record<string, string>> {
     return {}
   }
 }
+
+// In sessionStorage, a key goes with its tab.
+
+export type KeyName = 'management' | 'inference'
+
+export function readKey(name: KeyName): string | null {
+  return sessionStorage.getItem(`ortserve.${name}`)
+}
+
+export function saveKey(name: KeyName, key: string): void {
+  sessionStorage.setItem(`ortserve.${name}`, key.trim())
+}
+
+export function forgetKeys(): void {
+  for (const name of ['management', 'inference']) sessionStorage.removeItem(`ortserve.${name}`)
+}
+
+/** A header can hold nothing else, and no key does. */
+export const keyPattern = '\\s*[!-~]+\\s*'

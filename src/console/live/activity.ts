@@ -1,6 +1,5 @@
 // Turns the totals of successive samples into what happened between them.
 import type { Histogram, Stats, VersionStats } from '../../core/stats.js'
-import { combined, emptyHistogram, inMs, meanOf, quantileOf, sumOf } from './histogram.js'
 import type { History, Sample } from './history.js'
 
 /** A version's totals, or a workflow's. */
@@ -75,4 +74,42 @@ function requestsOf({ outcomes }: Totals): number {
 /** A caller's leaving is no error. */
 function errorsOf({ outcomes: { invalid, failed, refused, expired } }: Totals): number {
   return invalid + failed + refused + expired
+}
+
+const emptyHistogram: Histogram = { bounds: [], counts: [], sum: 0 }
+
+export function sumOf(values: readonly number[]): number {
+  return values.reduce((sum, value) => sum + value, 0)
+}
+
+/** With a `sign` of -1, what `one` has gained since it was `other`. */
+function combined(one: Histogram, other: Histogram, sign = 1): Histogram {
+  const { bounds, counts } = one.counts.length > 0 ? one : other
+  return {
+    bounds,
+    counts: counts.map((_, at) => (one.counts[at] ?? 0) + sign * (other.counts[at] ?? 0)),
+    sum: one.sum + sign * other.sum,
+  }
+}
+
+export function meanOf({ counts, sum }: Histogram): number | null {
+  const count = sumOf(counts)
+  return count === 0 ? null : sum / count
+}
+
+/** Linear within a bucket, as Prometheus estimates it. */
+export function quantileOf({ bounds, counts }: Histogram, share: number): number | null {
+  let rank = share * sumOf(counts)
+  for (const [at, count] of counts.entries()) {
+    if (count > 0 && rank <= count) {
+      const lower = bounds[at - 1] ?? 0
+      return lower + (((bounds[at] ?? lower) - lower) * rank) / count
+    }
+    rank -= count
+  }
+  return null
+}
+
+export function inMs(seconds: number | null): number | null {
+  return seconds === null ? null : seconds * 1000
 }

@@ -1,9 +1,7 @@
 import { useState } from 'preact/hooks'
-import { get } from '../api/client.js'
-import { saveKey } from '../api/keys.js'
+import { get, saveKey } from '../api/client.js'
 import { refresh } from '../live/use-poll.js'
-import { ActionForm, useAction } from '../parts/action.js'
-import { KeyField } from '../parts/fields.js'
+import { ActionForm, KeyField, useAction } from '../parts/fields.js'
 
 export function SignIn() {
   const action = useAction()

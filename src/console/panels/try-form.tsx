@@ -1,11 +1,9 @@
 import { useEffect, useMemo, useState } from 'preact/hooks'
 import type { Version } from '../api/answers.js'
-import { ApiError, path, send } from '../api/client.js'
-import { saveKey } from '../api/keys.js'
-import { formatMs } from '../format.js'
-import { ActionForm, useAction } from '../parts/action.js'
-import { ChoiceField, KeyField } from '../parts/fields.js'
-import { type Answer, AnswerView, Picture, readAnswer } from './answer.js'
+import { ApiError, path, saveKey, send } from '../api/client.js'
+import { formatBytes, formatMs, formatNumber } from '../format.js'
+import { ActionForm, ChoiceField, KeyField, useAction } from '../parts/fields.js'
+import { indentJson } from './indent-json.js'
 
 const kinds = ['Text', 'JSON', 'Image'] as const
 type Kind = (typeof kinds)[number]
@@ -108,4 +106,51 @@ function tensorHint(version: Version | undefined): string | undefined {
   if (version?.handler !== 'tensor' || version.inputs === undefined) return undefined
   const inputs = version.inputs.map((it) => `"${it.name}": ${it.type}[${it.shape.join(', ')}]`)
   return `{"inputs": {${inputs.join(', ')}}}`
+}
+
+/** SVG is left out, since it is a document and can hold a script. */
+const pictureTypes = /^image\/(png|jpeg|gif|webp)\b/
+const mostShownChars = 100_000
+
+export interface Answer {
+  readonly blob: Blob
+  /** Undefined unless it is UTF-8. */
+  readonly text: string | undefined
+}
+
+async function readAnswer(response: Response): Promise<Answer> {
+  const blob = await response.blob()
+  try {
+    return {
+      blob,
+      text: new TextDecoder('utf-8', { fatal: true }).decode(await blob.arrayBuffer()),
+    }
+  } catch {
+    return { blob, text: undefined }
+  }
+}
+
+function Picture({ blob, label }: { blob: Blob; label: string }) {
+  const url = useMemo(() => pictureTypes.test(blob.type) && URL.createObjectURL(blob), [blob])
+  useEffect(() => (url ? () => URL.revokeObjectURL(url) : undefined), [url])
+  return url ? <img class="picture" src={url} alt={label} /> : null
+}
+
+function AnswerView({ answer: { blob, text } }: { answer: Answer }) {
+  if (pictureTypes.test(blob.type)) return <Picture blob={blob} label="The answer" />
+  if (text === '') return <p class="muted">The answer is empty.</p>
+  if (text === undefined)
+    return <p class="muted">The answer is {formatBytes(blob.size)} that are not text.</p>
+  const shown = text.slice(0, mostShownChars)
+  return (
+    <>
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard must be able to scroll it */}
+      <section class="answer" aria-label="Answer" tabIndex={0}>
+        <pre>{/[/+]json\b/.test(blob.type) ? indentJson(shown) : shown}</pre>
+      </section>
+      {text.length > mostShownChars && (
+        <p class="muted">These are its first {formatNumber(mostShownChars)} characters.</p>
+      )}
+    </>
+  )
 }

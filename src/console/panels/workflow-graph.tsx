@@ -2,7 +2,7 @@ import { useMemo } from 'preact/hooks'
 import type { NodeStats } from '../../core/stats.js'
 import type { WorkflowNode } from '../api/answers.js'
 import { counted, formatMs } from '../format.js'
-import { inMs, meanOf } from '../live/histogram.js'
+import { inMs, meanOf } from '../live/activity.js'
 import { useWidth } from '../parts/use-width.js'
 import { layOut, nodeSize } from './graph-layout.js'
 

@@ -1,5 +1,9 @@
 import type { ComponentChildren } from 'preact'
-import { useEffect } from 'preact/hooks'
+import { useEffect, useErrorBoundary } from 'preact/hooks'
+import type { Step } from '../api/answers.js'
+import { type ApiError, toApiError } from '../api/client.js'
+import { formatMs } from '../format.js'
+import type { Polled } from '../live/use-poll.js'
 import { linkTo, type Section, sections } from '../place.js'
 
 interface FrameProps {
@@ -52,5 +56,99 @@ export function Facts({ facts }: { facts: Readonly<Record<string, ComponentChild
           </div>
         ))}
     </dl>
+  )
+}
+
+type Failure = Pick<ApiError, 'message' | 'detail' | 'status'>
+
+export function ErrorNotice({ error }: { error: Failure | undefined }) {
+  if (error === undefined) return null
+  return (
+    <div class="notice" role="alert">
+      <strong>
+        {error.status !== undefined && `${error.status} · `}
+        {error.message}
+      </strong>
+      {error.detail && <p>{error.detail}</p>}
+    </div>
+  )
+}
+
+export function Empty({ title, children }: { title: string; children: ComponentChildren }) {
+  return (
+    <div class="empty">
+      <strong>{title}</strong>
+      {children}
+    </div>
+  )
+}
+
+interface LoadedProps<Value> {
+  readonly polled: Polled<Value>
+  readonly children: (value: Value) => ComponentChildren
+}
+
+/** What was last read stays under an error, so that a short outage loses no form. */
+export function Loaded<Value>({ polled: { value, error }, children }: LoadedProps<Value>) {
+  return (
+    <>
+      {/* The frame says so if the server does not answer. */}
+      {!error?.isUnanswered && <ErrorNotice error={error} />}
+      {value === undefined ? (
+        (error?.isUnanswered ?? true) && <p class="muted">Loading…</p>
+      ) : (
+        // What has been unloaded must not look alive, but it may be back after a restart.
+        <div class="page" hidden={error?.status === 404}>
+          {children(value)}
+        </div>
+      )}
+    </>
+  )
+}
+
+/** Without it, one answer of an unexpected shape would stop every page until a reload. */
+export function Contained({ children }: { children: ComponentChildren }) {
+  const [error] = useErrorBoundary()
+  if (error === undefined) return <>{children}</>
+  const message = 'The console cannot show this page. Check its address, or reload it.'
+  return <ErrorNotice error={{ message, detail: toApiError(error).message }} />
+}
+
+const tones = {
+  good: ['succeeded', 'deployed', 'idle', 'passed', 'live'],
+  busy: ['running', 'busy', 'loading'],
+  bad: ['failed', 'stuck', 'offline'],
+}
+
+function toneOf(state: string): string {
+  return Object.entries(tones).find(([, states]) => states.includes(state))?.[0] ?? 'plain'
+}
+
+export function Badge({ state }: { state: string }) {
+  return <span class={`badge ${toneOf(state)}`}>{state}</span>
+}
+
+/** A bar with a piece for each of a job's nodes or a deployment's stages. */
+export function Progress({ steps }: { steps: readonly Step[] }) {
+  const named = (...states: string[]): string[] =>
+    steps.filter(({ state }) => states.includes(state)).map(({ name }) => name)
+  const words = [
+    `${named('succeeded', 'skipped').length} of ${steps.length}`,
+    ...named('running').map((name) => `${name} is running`),
+    ...named('failed').map((name) => `${name} failed`),
+  ]
+  return (
+    <div class="progress">
+      <div aria-hidden="true">
+        {steps.map(({ name, state, durationMs }) => (
+          <span
+            key={name}
+            class={`${toneOf(state)} ${state}`}
+            title={`${name}: ${state}, ${formatMs(durationMs)}`}
+          />
+        ))}
+      </div>
+      <small>{words.join(' · ')}</small>
+    </div>
   )
 }

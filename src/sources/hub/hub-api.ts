@@ -5,9 +5,8 @@ import { isRecord, parseJsonOr } from '../../core/records.js'
 import { download } from '../download.js'
 import { HttpClient } from '../http-client.js'
 import type { Opening } from '../opening.js'
-import { withRetries } from '../retry.js'
-import { networkError, TransferError } from '../transfer-error.js'
-import type { HubEnvironment } from './hub-environment.js'
+import { networkError, TransferError, withRetries } from '../transfer-error.js'
+import type { HubEnvironment } from './hub-cache.js'
 import { repoPattern } from './reference.js'
 
 export interface HubFile {
