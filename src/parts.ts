@@ -250,6 +250,7 @@ export function buildParts({
     isAllowed: (path) => isAllowed(pathToFileURL(path), config.multiModelUrls),
   })
   const jobs: Jobs = new Jobs({
+    memory: memory.requests,
     cluster,
     stores:
       cluster?.jobs ??

@@ -3,6 +3,7 @@ import type { Cancel, Clock } from '../core/clock.js'
 import { explain, type Failure, isWorkerCrash, messageOf, PassingError } from '../core/errors.js'
 import { failureIn, noTiming, type Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { RequestMemory } from '../core/request-memory.js'
 import type { NodeReport, RunJournal } from '../core/run.js'
 import type { Callable, Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
@@ -21,6 +22,7 @@ export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'onRoom'> {
   readonly stores: StoreAccess<JobStore>
   readonly clock: Clock
   readonly logger: Logger
+  readonly memory: RequestMemory
   /** Also how long a job waits for a target that is missing or has no workers. */
   readonly retentionMs: number
   readonly maxResultBytes: number
@@ -193,9 +195,16 @@ export class JobRunner {
   /** Goes on from the last checkpoints. Undefined if the job has finished, or was called off first. */
   async #attempt(job: Job, target: Callable, isSuspect: boolean): Promise<JobAnswer | undefined> {
     const attempt: Attempt = { isCalledOff: false }
+    const { stores, memory, clock } = this.#options
+    const reservation = memory.open()
     this.#attempts.set(job.id, attempt)
     try {
-      const store = await this.#options.stores.open()
+      // Its body stays on disk until there is room for it.
+      while (reservation.reserve('body', job.bytes) !== undefined) {
+        await new Promise<void>((resolve) => clock.after(retryMs, resolve))
+        if (attempt.isCalledOff) return undefined
+      }
+      const store = await stores.open()
       // If this job is what kills the server, the next start must know that it ran.
       const work = await this.#retry(job, 'start', () => store.start(job.id, job.nodes))
       if (work === undefined || attempt.isCalledOff) return undefined
@@ -226,14 +235,15 @@ export class JobRunner {
       const version = job.target.kind === 'model' ? target.first.version : undefined
       return await new Promise((resolve) => {
         attempt.cancel = target.infer(
-          { ...work.request, version: job.target.version, isSuspect, journal },
-          inOnePiece((outcome, timing) => resolve({ outcome, timing, version })),
+          { ...work.request, version: job.target.version, isSuspect, journal, reservation },
+          inOnePiece((outcome, timing) => resolve({ outcome, timing, version }), reservation),
         )
       })
     } catch (error) {
       const message = 'Cannot read the job from its store'
       return unstarted({ code: 'INTERNAL', message, detail: messageOf(error) })
     } finally {
+      reservation.close()
       this.#attempts.delete(job.id)
     }
   }

@@ -3,6 +3,7 @@ import type { Cancel } from '../core/clock.js'
 import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { RequestMemory } from '../core/request-memory.js'
 import type { Lease } from '../core/servable.js'
 import type { StoreAccess } from '../state/store-access.js'
 import { Admission, type JobLimits, refusal } from './admission.js'
@@ -27,6 +28,7 @@ export interface JobsOptions extends JobLimits {
   /** Set if replicas share the store. */
   readonly cluster?: SharedFeedOptions['cluster'] | undefined
   readonly logger: Logger
+  readonly memory: RequestMemory
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   /** For accepted jobs, so it also finds a target that is draining. */

@@ -2,6 +2,7 @@
 import { readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { RequestMemory } from '../../dist/src/core/request-memory.js'
 import { Jobs } from '../../dist/src/jobs/jobs.js'
 import { accessEmbeddedStore } from '../../dist/src/jobs/store-access.js'
 import { rawCall } from '../python/support.js'
@@ -263,7 +264,11 @@ t.test('a key that was stored with no owner is still found, by its own request',
   const lease = { servable, lend: () => lease, release() {} }
   const limits = { retentionMs: 5000, maxResultBytes: 1e9, maxWaiting: 9 }
   const options = { stores, clock: new FakeClock(), logger: console, acquire: () => lease }
-  const jobs = new Jobs({ ...options, ...limits })
+  const jobs = new Jobs({
+    ...options,
+    ...limits,
+    memory: new RequestMemory(1e9, 1e9, options.clock),
+  })
   t.teardown(() => jobs.close())
   const target = { kind: 'model', name: 'm' }
   // The digests that version 0.1.0 stored for the key "k" and the body "x".

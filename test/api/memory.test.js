@@ -16,8 +16,9 @@ import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { metricValue, openGate, until } from '../support/control.js'
+import { modelFolder } from '../support/files.js'
 import { grpcClient, requestFor } from '../support/grpc-client.js'
-import { asJob } from '../support/workflows.js'
+import { asJob, jobResult, jobStatus } from '../support/workflows.js'
 
 const mebibyte = 2 ** 20
 const limit = 32 * mebibyte
@@ -29,8 +30,8 @@ const settings = [
 ]
 const server = await serve(
   t,
-  [...serveArgs, '--enable-model-api', ...settings.flatMap((it) => ['--set', it])],
-  { files },
+  [...serveArgs, 'second', '--enable-model-api', ...settings.flatMap((it) => ['--set', it])],
+  { files: { ...files, ...modelFolder('second', { handler: files['held/handler.mjs'] }) } },
 )
 const grpc = grpcClient(t, server)
 const clients = new Hoarders(server.inference, server.grpcInference)
@@ -226,6 +227,26 @@ t.test('a client that waits for a job keeps no body', async (t) => {
   )
 })
 
+t.test('a job waits for room, and keeps an answer for which there was none', async (t) => {
+  shutGate()
+  const { id } = (await server.predict('large', '6000000', asJob)).body
+  await until(async () => (await jobStatus(server, id)).status === 'succeeded')
+  await server.predict('second', 'first', asJob)
+  const next = (await server.predict('second', large, asJob)).body.id
+  await until(async () => (await held()).body < large.length)
+  const plain = times(4, () => server.predict('held', large))
+  await until(async () => (await held()).body >= 4 * large.length)
+  openGate(server, 'second')
+  // Four requests, and the job that has been let start but has no body yet.
+  await until(async () => (await held()).all === 4 * large.length + 5 * 8192)
+  t.equal((await jobStatus(server, next)).status, 'queued')
+  t.match((await jobResult(server, id)).body, refusal)
+  openGate(server, 'held')
+  await Promise.all(plain)
+  t.equal((await jobResult(server, next)).text, 'done')
+  t.equal((await jobResult(server, id)).bytes.length, 6e6)
+})
+
 t.test("a workflow's results are bounded as they come", async (t) => {
   const tooLarge = { code: 500, detail: /at least 13000000 bytes, over max_response_size/ }
   t.match((await server.run('mapped', { items: 200, size: 1e6 })).body, tooLarge)
@@ -241,6 +262,8 @@ t.test("a workflow's results are bounded as they come", async (t) => {
   }
   const many = { items: 200, size: 1e6 }
   t.match((await server.run('counted', many)).body, overBudget)
+  const job = await server.run('counted', many, asJob)
+  t.match((await jobResult(server, job.body.id)).body, overBudget)
 })
 
 t.test('nothing stays counted, however a request ends', async (t) => {

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { RequestMemory } from '../../dist/src/core/request-memory.js'
 import { Jobs } from '../../dist/src/jobs/jobs.js'
 import { accessEmbeddedStore } from '../../dist/src/jobs/store-access.js'
 import { call, serve } from '../support/cli.js'
@@ -214,6 +215,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
     stores: accessEmbeddedStore(folder, async () => {}),
     clock,
     logger: console,
+    memory: new RequestMemory(1e9, 1e9, clock),
     retentionMs: 5000,
     maxResultBytes: 1e9,
     maxWaiting: 9,

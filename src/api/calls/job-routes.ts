@@ -1,3 +1,4 @@
+import { errorFrom } from '../../core/errors.js'
 import type { Job } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import { watchForReset } from '../http/delivery.js'
@@ -6,6 +7,9 @@ import type { Route } from '../http/route.js'
 import { aboutJobs } from './about.js'
 import { sendOutcome, toHundredths } from './answer.js'
 import { readPreferences } from './prefer.js'
+
+/** A wait may last for hours, so it must find this much free, and leaves it to other requests. */
+const spareBytes = 256 * 1024
 
 export function jobRoutes(jobs: Jobs): Route[] {
   const idOf = (exchange: Exchange): string => exchange.param('id') ?? ''
@@ -47,7 +51,12 @@ export async function sendResult(
   id: string,
   waitMs: number,
 ): Promise<Job | undefined> {
-  const { job, answer } = await jobs.result(id, waitMs, (giveUp) => exchange.onClose(giveUp))
+  const { job, answer } = await jobs.result(id, waitMs, (giveUp) => {
+    const refusal = exchange.reservation.reserve('overhead', spareBytes)
+    if (refusal !== undefined) throw errorFrom(refusal)
+    exchange.reservation.release('overhead', spareBytes)
+    exchange.onClose(giveUp)
+  })
   exchange.addHeader('x-job-id', id)
   exchange.jobId = id
   if (answer === undefined) return job
