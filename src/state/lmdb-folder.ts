@@ -78,17 +78,22 @@ export class LmdbFolder {
    */
   async reserve(bytes: number): Promise<number> {
     if (this.freeBytes() >= bytes) return 0
-    return this.#growths.take(async () => {
+    const lacking = await this.#growths.take(async () => {
       const { bavail, blocks, bsize } = await statfs(this.#file)
       const available = Math.max(0, bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8))
       const missing = Math.max(0, bytes - this.freeBytes())
       if (missing === 0 || missing > available) return Math.max(0, missing - available)
+      let hasFailed = false
       // An append never lands on a page that a commit has written.
       for (let left = Math.min(available, missing + growthBytes); left > 0; left -= growthBytes)
-        await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes))).catch(() => {})
+        await appendFile(this.#file, Buffer.alloc(Math.min(left, growthBytes))).catch(() => {
+          hasFailed = true
+        })
       this.#freeBytes = undefined
-      return Math.max(0, bytes - this.freeBytes())
+      return hasFailed ? Math.max(0, bytes - this.freeBytes()) : undefined
     })
+    // A commit may have used some of the new room meanwhile.
+    return lacking ?? this.reserve(bytes)
   }
 
   /** Writes share a commit, so one that failed is tried again in a smaller one. */
