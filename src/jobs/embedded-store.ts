@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { messageOf, PassingError } from '../core/errors.js'
 import type { Checkpoint } from '../core/run.js'
-import { keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
+import { bytesPerWrite, keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
   isFinished,
   type Job,
@@ -22,7 +22,7 @@ import {
 /** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
 const format = 2
 /** Even a delete needs free pages. A new job leaves this much, and an answer half of it. */
-const spareBytes = 2 ** 19
+const spareBytes = 4 * bytesPerWrite
 
 /** The bytes of finished jobs, oldest first. */
 type Sizes = Table<number, [finishedAt: number, id: string]>
@@ -40,8 +40,6 @@ export class EmbeddedStore implements JobStore {
   readonly #answers: Table<JobAnswer, string>
   readonly #finished: Sizes
   readonly #fetched: Sizes
-  /** Of the writes that have been given room and have not been committed. */
-  #pendingBytes = 0
 
   constructor(path: string) {
     // Format 1 kept its spare room in a file of its own.
@@ -178,18 +176,23 @@ export class EmbeddedStore implements JobStore {
   ): Promise<Result> {
     // LMDB gives a large value whole pages, and leaves those of small ones half empty.
     const taken = bytes + Math.min(bytes, 4096)
-    this.#pendingBytes += taken
-    const needed = this.#pendingBytes + keptBytes
-    const reserve = (): Promise<number> => this.#folder.reserve(needed)
+    this.#folder.pendingBytes += taken
+    const needed = this.#folder.pendingBytes + keptBytes
     try {
-      for (let missing = await reserve(); missing > 0; missing = await reserve()) {
-        if (missing > 2 * this.#count('fetchedBytes')) throw new Error('The disk is full')
-        const enough = this.#count('resultBytes') - missing / 2
-        await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > enough)
+      for (;;) {
+        const missing = await this.#folder.reserve(needed)
+        try {
+          if (missing > 0) throw new Error('The disk is full')
+          // It can still fail, since a large value needs its pages in a row.
+          return await write()
+        } catch (error) {
+          if (Math.max(1, missing) > 2 * this.#count('fetchedBytes')) throw error
+          const enough = this.#count('resultBytes') - Math.max(taken, missing) / 2
+          await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > enough)
+        }
       }
-      return await write()
     } finally {
-      this.#pendingBytes -= taken
+      this.#folder.pendingBytes -= taken
     }
   }
 
@@ -211,7 +214,7 @@ export class EmbeddedStore implements JobStore {
       }
     }
     while (nextDue() !== undefined) {
-      const max = Math.min(200, Math.max(1, this.#folder.freeBytes() / 2 ** 16))
+      const max = Math.min(200, Math.max(1, this.#folder.freeBytes() / bytesPerWrite))
       await this.#folder.write(() => removeSome(max))
     }
   }

@@ -17,6 +17,9 @@ type Stats = Record<
   number
 >
 
+/** A write copies the pages that it changes, and the old ones are free only two commits later. */
+export const bytesPerWrite = 2 ** 17
+const maxWrites = 128
 const growthBytes = 2 ** 18
 /** Of a disk, `reserve` leaves an eighth to the other state, and at most this. */
 const maxSparedBytes = 2 ** 26
@@ -24,11 +27,14 @@ const maxSparedBytes = 2 ** 26
 /** An LMDB folder with a format number. Its commits wait for the disk on another thread. */
 export class LmdbFolder {
   readonly meta: Table<number>
+  /** Of large values that have been given room and have not been committed. */
+  pendingBytes = 0
   readonly #root: RootDatabase
   readonly #file: string
   readonly #tables: Database[] = []
   readonly #growths = new Turns()
-  readonly #retries = new Turns()
+  readonly #starts = new Turns()
+  readonly #writes = new Set<Promise<unknown>>()
   #freeBytes: number | undefined
 
   constructor(path: string, format: number) {
@@ -96,25 +102,33 @@ export class LmdbFolder {
     return lacking ?? this.reserve(bytes)
   }
 
-  /** Writes share a commit, so one that failed is tried again in a smaller one. */
-  write<Result>(change: () => Result): Promise<Result> {
-    // A child transaction, unlike a plain one, is undone if `change` throws.
-    const commit = (): Promise<Result> => this.#root.childTransaction(change)
-    return commit()
-      .catch(async (error: unknown) => {
-        if ((await causeOfCommit(error)) === undefined) throw error
-        return this.#retries.take(commit)
-      })
-      .catch(async (error: unknown) => {
-        throw (await causeOfCommit(error)) ?? error
-      })
-      .finally(() => {
-        this.#freeBytes = undefined
-      })
+  /** Writes keep their order. No more share a commit than there are free pages for, or none could follow it. */
+  async write<Result>(change: () => Result): Promise<Result> {
+    const writes = this.#writes
+    const { written } = await this.#starts.take(async () => {
+      const needed = this.pendingBytes + (writes.size + 1) * bytesPerWrite
+      if (writes.size >= maxWrites || (writes.size > 0 && (await this.reserve(needed)) > 0))
+        await Promise.allSettled(writes)
+      // A child transaction, unlike a plain one, is undone if `change` throws.
+      const written = this.#root.childTransaction(change)
+      writes.add(written)
+      return { written }
+    })
+    try {
+      return await written
+    } catch (error) {
+      // A failed commit has its cause in a second promise, which must not go unheard.
+      await (error as { commitError?: Promise<never> }).commitError
+      throw error
+    } finally {
+      writes.delete(written)
+      this.#freeBytes = undefined
+    }
   }
 
-  close(): Promise<void> {
-    return this.#root.close()
+  async close(): Promise<void> {
+    await this.#starts.over()
+    await this.#root.close()
   }
 
   freeBytes(): number {
@@ -125,11 +139,6 @@ export class LmdbFolder {
     this.#freeBytes ??= statSync(this.#file).size - sum(this.#tables.map(used))
     return this.#freeBytes
   }
-}
-
-/** A failed commit has its cause in a second promise, which must not go unheard. */
-function causeOfCommit(error: unknown): Promise<unknown> | undefined {
-  return (error as { commitError?: Promise<never> }).commitError?.catch((cause: unknown) => cause)
 }
 
 /** Every key whose first part is this: no name sorts after the byte 255. */
