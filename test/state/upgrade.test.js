@@ -1,56 +1,51 @@
-// The fixture is the folder of a server of version 0.1.0, which was killed with one job running.
-import { execFileSync } from 'node:child_process'
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { readFileSync, watch } from 'node:fs'
+import { basename, dirname, join } from 'node:path'
 import { open } from 'lmdb'
 import t from 'tap'
 import { SequenceFile } from '../../dist/src/state/sequence-file.js'
-import { call, serve } from '../support/cli.js'
-import { answerBy } from '../support/deploying.js'
-import { projectRoot, tempFolder } from '../support/files.js'
+import { seeded } from '../support/deploying.js'
+import { tempFolder } from '../support/files.js'
+import { checkRecords, checkWork, killAt, serveWithKeys, unpack } from '../support/upgrade-suite.js'
 
-const [key, admin] = ['a-0123456789abcdef', 'admin-0123456789abcdef']
-const as = (token, headers) => ({ headers: { authorization: `Bearer ${token}`, ...headers } })
-
-t.test('what version 0.1.0 stored opens whole', async (t) => {
-  const cwd = tempFolder(t)
-  const fixture = join(projectRoot, 'test/state/data/written-by-0.1.0.tar.gz')
-  execFileSync('tar', ['xzf', fixture], { cwd })
-  const settings = ['model_store=store', 'state_dir=state', 'job_retention=3153600000']
-  const server = await serve(
-    t,
-    ['--enable-model-api', ...settings.flatMap((it) => ['--set', it])],
-    {
-      cwd,
-      env: { TS_INFERENCE_KEYS: key, TS_MANAGEMENT_KEYS: admin },
-    },
-  )
-  const manage = async (path) => (await server.manage('GET', path, as(admin))).body
-
-  const again = await server.predict('m/1.0', 'done', as(key, { 'idempotency-key': 'k' }))
-  t.strictSame(
-    [again.text, again.headers.get('x-job-id')],
-    ['one done', '1qMAa8eIFl12YxzcZWKoktXB'],
-  )
-  const held = `${server.inference}/jobs/7jy36RSOBW4H_7-oX2Mwmd20/result`
-  t.equal((await call(held, as(key, { prefer: 'wait=170' }))).text, 'two held')
-  t.has(await manage('/deployments/2e4c43177b24'), { status: 'failed' })
-
-  const [winner, loser] = await Promise.all(
-    ['1.0', '2.0'].map((version) => answerBy(server, 'm', version, 'x', as(key))),
-  )
-  const body = { model: 'm', winner, loser }
-  await call(`${server.inference}/feedback`, { method: 'POST', body, ...as(key) })
-  t.has((await manage('/models/m/traffic')).versions, [
-    { version: '1.0', percent: 75, battles: 3, wins: 1 },
-    { version: '2.0', percent: 25, battles: 3, wins: 2 },
-  ])
-
+async function checkWhole(t, fixture) {
+  const { cwd } = fixture
+  const server = await serveWithKeys(t, { cwd, until: /^Listening/ })
+  await checkRecords(t, server, fixture, { isShared: false })
+  await checkWork(t, server, fixture)
   await server.stop()
+  t.has(JSON.parse(readFileSync(join(cwd, 'state/snapshot.json'), 'utf8')), { format: 2 })
   for (const name of ['jobs', 'ledger']) {
     const root = open({ path: join(cwd, 'state', name) })
     t.equal(root.openDB({ name: 'meta' }).get('format'), 2, name)
     await root.close()
+  }
+}
+
+t.test('what version 0.1.0 stored opens whole', async (t) =>
+  checkWhole(t, await unpack(t, 'embedded.tar.gz')),
+)
+
+t.test('kills in the middle of the migration lose nothing', async (t) => {
+  const random = seeded(Number(process.env.FUZZ_SEED ?? 1))
+  for (let round = 0; round < Number(process.env.FUZZ_SCALE ?? 1); round++) {
+    const fixture = await unpack(t, 'embedded.tar.gz')
+    // In the order in which a start writes them, so that each start gets a little further.
+    for (const path of [
+      'ledger/data.mdb',
+      'snapshot.json.draft',
+      'snapshot.json',
+      'jobs/data.mdb',
+    ]) {
+      let changes = path === 'snapshot.json' ? 1 : 1 + Math.floor(random() * 3)
+      t.comment(`Killed at change ${changes} of ${path}`)
+      const watcher = watch(join(fixture.cwd, 'state', dirname(path)))
+      const written = new Promise((resolve) =>
+        watcher.on('change', (_, name) => name === basename(path) && --changes === 0 && resolve()),
+      )
+      await killAt(t, { cwd: fixture.cwd }, written)
+      watcher.close()
+    }
+    await checkWhole(t, fixture)
   }
 })
 
