@@ -1,4 +1,3 @@
-import type { Clock } from '../core/clock.js'
 import { ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import { sum } from '../core/numbers.js'
@@ -6,19 +5,12 @@ import {
   type Backlog,
   type Feed,
   type JobAnswer,
+  type JobSetting,
   type JobStore,
   recordBytes,
   storedBytes,
   targetKey,
 } from './job-store.js'
-
-export interface JobLimits {
-  readonly clock: Clock
-  readonly retentionMs: number
-  readonly maxResultBytes: number
-  readonly maxWaiting: number
-  readonly maxWaitingBytes: number
-}
 
 /** Accepts a job only if its answer, and those of the jobs ahead of it, can be expected to fit. */
 export class Admission {
@@ -30,7 +22,7 @@ export class Admission {
   #counting: Promise<void> | undefined
 
   constructor(
-    private readonly limits: JobLimits,
+    private readonly setting: JobSetting,
     private readonly feed: Feed,
     /** Among them are the marks of answers that were fetched just now. */
     private readonly writes: ReadonlySet<Promise<unknown>>,
@@ -43,7 +35,7 @@ export class Admission {
     store: JobStore,
     create: (reservedBytes: number) => Promise<Result>,
   ): Promise<Result> {
-    const { maxWaiting, maxWaitingBytes, maxResultBytes } = this.limits
+    const { maxWaiting, maxWaitingBytes, maxResultBytes } = this.setting
     const own = { target, jobs: 1, bytes }
     const all = [...this.feed.backlogs.values(), ...this.#beingStored, own]
     if (this.feed.waiting + this.#beingStored.size >= maxWaiting)
@@ -57,7 +49,7 @@ export class Admission {
     try {
       const isFull = (): boolean => this.#unfetchedBytes + expected > maxResultBytes
       if (isFull()) await Promise.all(this.writes)
-      if (isFull() || this.limits.clock.now() >= this.#recountAt) await this.#recount(store)
+      if (isFull() || this.setting.clock.now() >= this.#recountAt) await this.#recount(store)
       if (isFull()) {
         const cause = `Answers that have not been fetched take ${this.#unfetchedBytes} bytes, and those to come about ${expected}, which is over job_results_size (${maxResultBytes}). Fetch answers, raise it, or lower job_retention.`
         throw refusal(target, cause)
@@ -84,7 +76,7 @@ export class Admission {
 
   /** In a database this reads a row for each answer, so a count stands for ten times as long as it took. */
   #recount(store: JobStore): Promise<void> {
-    const { clock, retentionMs } = this.limits
+    const { clock, retentionMs } = this.setting
     const startedAt = clock.now()
     this.#counting ??= store
       .unfetchedBytes(clock.epoch() - retentionMs)

@@ -1,31 +1,24 @@
 import { inOnePiece } from '../core/chunks.js'
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import { explain, type Failure, isWorkerCrash, messageOf, PassingError } from '../core/errors.js'
 import { failureIn, noTiming, type Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
-import type { RequestMemory } from '../core/request-memory.js'
 import type { NodeReport, RunJournal } from '../core/run.js'
 import type { Callable, Lease } from '../core/servable.js'
-import type { StoreAccess } from '../state/store-access.js'
 import {
   type Job,
   type JobAnswer,
+  type JobSetting,
   type JobStore,
   requeued,
   shortIdOf,
   storedBytes,
   targetKey,
 } from './job-store.js'
-import { Lane, type LaneOptions } from './lane.js'
+import { Lane } from './lane.js'
 
-export interface RunnerOptions extends Pick<LaneOptions, 'find' | 'onRoom'> {
-  readonly stores: StoreAccess<JobStore>
-  readonly clock: Clock
-  readonly logger: Logger
-  readonly memory: RequestMemory
-  /** Also how long a job waits for a target that is missing or has no workers. */
-  readonly retentionMs: number
-  readonly maxResultBytes: number
+export interface RunnerOptions extends JobSetting {
+  /** It could start another job. */
+  onRoom(): void
   /** The job is over, and its answer is on disk. */
   onFinished(job: Job, answer: JobAnswer): void
   /** Its answer is in `unsaved`. */
@@ -53,7 +46,6 @@ const maxInterruptions = 5
 /** Takes stored jobs to their end. */
 export class JobRunner {
   readonly unsaved = new Map<string, Unsaved>()
-  readonly #options: RunnerOptions
   readonly #lanes = new Map<string, Lane>()
   readonly #attempts = new Map<string, Attempt>()
   /** With the id of the job that each is for. */
@@ -62,9 +54,7 @@ export class JobRunner {
   #lastAlone: Promise<unknown> = Promise.resolve()
   #isParking = false
 
-  constructor(options: RunnerOptions) {
-    this.#options = options
-  }
+  constructor(private readonly options: RunnerOptions) {}
 
   get waiting(): number {
     return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, 0)
@@ -98,7 +88,7 @@ export class JobRunner {
   }
 
   async cancel(job: Job): Promise<void> {
-    const { stores, clock, onFinished } = this.#options
+    const { stores, clock, onFinished } = this.options
     const answer = unstarted({ code: 'JOB_CANCELLED', message: `Job ${job.id} was cancelled.` })
     const nodes = job.nodes.map((node) =>
       node.state === 'running' ? { ...node, state: 'cancelled' as const } : node,
@@ -126,7 +116,7 @@ export class JobRunner {
   /** Starts no more jobs or nodes. Resolves once the nodes that were running have been saved. */
   async park(): Promise<void> {
     this.#isParking = true
-    for (const lane of this.#lanes.values()) lane.stop()
+    for (const lane of this.#lanes.values()) lane.clear()
     for (const attempt of this.#attempts.values()) this.#callOff(attempt, 'park')
     while (this.#busy.size > 0) await Promise.allSettled(this.#busy.keys())
   }
@@ -142,7 +132,7 @@ export class JobRunner {
     const lane =
       this.#lanes.get(key) ??
       new Lane(target, {
-        ...this.#options,
+        ...this.options,
         run: (job, lease) => this.#track(job, this.#runInTurn(job, lease)),
         abandon: (job, failure) => void this.#track(job, this.#finish(job, unstarted(failure))),
         isOverdue: (job) => this.#isOverdue(job.createdAt),
@@ -183,7 +173,8 @@ export class JobRunner {
       if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)
       // A job that is still marked as running at the next start counts as interrupted.
       await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
-      return mustWait ? this.#pause().then(() => ({ ...job, ...progress })) : undefined
+      if (mustWait) await this.#pause()
+      return mustWait && !this.#isParking ? { ...job, ...progress } : undefined
     }
     const kept = lease.lend()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
@@ -195,16 +186,15 @@ export class JobRunner {
   /** Goes on from the last checkpoints. Undefined if the job has finished, or was called off first. */
   async #attempt(job: Job, target: Callable, isSuspect: boolean): Promise<JobAnswer | undefined> {
     const attempt: Attempt = { isCalledOff: false }
-    const { stores, memory, clock } = this.#options
-    const reservation = memory.open()
+    const reservation = this.options.memory.open()
     this.#attempts.set(job.id, attempt)
     try {
       // Its body stays on disk until there is room for it.
       while (reservation.reserve('body', job.bytes) !== undefined) {
-        await new Promise<void>((resolve) => clock.after(retryMs, resolve))
+        await this.#pause()
         if (attempt.isCalledOff) return undefined
       }
-      const store = await stores.open()
+      const store = await this.options.stores.open()
       // If this job is what kills the server, the next start must know that it ran.
       const work = await this.#retry(job, 'start', () => store.start(job.id, job.nodes))
       if (work === undefined || attempt.isCalledOff) return undefined
@@ -250,7 +240,7 @@ export class JobRunner {
 
   /** While the store refuses the answer, it stays in `unsaved` until it is fetched or expires. */
   async #finish(job: Job, given: JobAnswer, attempts = 1): Promise<void> {
-    const { clock, maxResultBytes, onFinished, onUnsaved } = this.#options
+    const { clock, maxResultBytes, onFinished, onUnsaved } = this.options
     const answer = withinLimit(given, maxResultBytes)
     const { outcome, timing } = answer
     const status = outcome.kind === 'done' && !failureIn(outcome.payload) ? 'succeeded' : 'failed'
@@ -283,7 +273,7 @@ export class JobRunner {
   ): Promise<Result | undefined> {
     for (let tries = 1; ; tries++) {
       try {
-        return await write(await this.#options.stores.open())
+        return await write(await this.options.stores.open())
       } catch (error) {
         if (what === 'start' && !(error instanceof PassingError)) throw error
         if (tries === 1) this.#logError(job, `Cannot save the job's ${what}: ${explain(error)}`)
@@ -294,15 +284,15 @@ export class JobRunner {
   }
 
   #pause(): Promise<void> {
-    return new Promise((resolve) => this.#options.clock.after(retryMs, resolve))
+    return new Promise((resolve) => this.options.clock.after(retryMs, resolve))
   }
 
   #isOverdue(since: number): boolean {
-    return this.#options.clock.epoch() - since > this.#options.retentionMs
+    return this.options.clock.epoch() - since > this.options.retentionMs
   }
 
   #logError({ id }: Job, message: string): void {
-    this.#options.logger.error({ jobId: shortIdOf(id) }, message)
+    this.options.logger.error({ jobId: shortIdOf(id) }, message)
   }
 
   #track<Result>({ id }: Job, work: Promise<Result>): Promise<Result> {

@@ -1,5 +1,11 @@
+import type { Clock } from '../core/clock.js'
+import type { Cluster } from '../core/cluster.js'
 import type { Ending, InferenceRequest, Target, Timing } from '../core/inference.js'
+import type { Logger } from '../core/logger.js'
+import type { RequestMemory } from '../core/request-memory.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
+import type { Lease } from '../core/servable.js'
+import type { StoreAccess } from '../state/store-access.js'
 
 export const jobStatuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled'] as const
 
@@ -108,6 +114,23 @@ export interface Backlog {
   readonly target: Target
   readonly jobs: number
   readonly bytes: number
+}
+
+/** What the parts that run jobs all work with. */
+export interface JobSetting {
+  readonly stores: StoreAccess<JobStore>
+  /** Set if replicas share the store. */
+  readonly cluster?: (Cluster & { readonly jobs: StoreAccess<SharedJobStore> }) | undefined
+  readonly clock: Clock
+  readonly logger: Logger
+  readonly memory: RequestMemory
+  /** Also how long a job waits for a target that is missing or has no workers. */
+  readonly retentionMs: number
+  readonly maxResultBytes: number
+  readonly maxWaiting: number
+  readonly maxWaitingBytes: number
+  /** For accepted jobs, so it also finds a target that is draining. */
+  find(target: Target): Lease | undefined
 }
 
 /** Brings stored jobs to this server's runner. */

@@ -2,11 +2,8 @@ import { randomBytes } from 'node:crypto'
 import type { Cancel } from '../core/clock.js'
 import { messageOf, PassingError, ServeError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
-import type { RequestMemory } from '../core/request-memory.js'
 import type { Lease } from '../core/servable.js'
-import type { StoreAccess } from '../state/store-access.js'
-import { Admission, type JobLimits, refusal } from './admission.js'
+import { Admission, refusal } from './admission.js'
 import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner, type Unsaved } from './job-runner.js'
 import {
@@ -15,24 +12,18 @@ import {
   type Job,
   type JobAnswer,
   type JobRequest,
+  type JobSetting,
   type JobStatus,
   type JobStore,
 } from './job-store.js'
 import { LocalFeed } from './local-feed.js'
-import { SharedFeed, type SharedFeedOptions } from './shared-feed.js'
+import { SharedFeed } from './shared-feed.js'
 import { toStored } from './stored-request.js'
 import { Waiters } from './waiters.js'
 
-export interface JobsOptions extends JobLimits {
-  readonly stores: StoreAccess<JobStore>
-  /** Set if replicas share the store. */
-  readonly cluster?: SharedFeedOptions['cluster'] | undefined
-  readonly logger: Logger
-  readonly memory: RequestMemory
+export interface JobsOptions extends JobSetting {
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
-  /** For accepted jobs, so it also finds a target that is draining. */
-  find(target: Target): Lease | undefined
   onFinished(job: Job): void
   /** Its answer is going out, to the request with this id. */
   onDelivered?(job: Job, answer: JobAnswer, requestId: string): void
@@ -48,7 +39,6 @@ const sweepMs = 60_000
 
 /** Work that outlives its connection, and the server. */
 export class Jobs {
-  readonly #options: JobsOptions
   readonly #waiters: Waiters
   readonly #runner: JobRunner
   readonly #shared: SharedFeed | undefined
@@ -59,9 +49,9 @@ export class Jobs {
   #cancelSweep: Cancel | undefined
   isParked = false
 
-  constructor(options: JobsOptions) {
-    const { stores, cluster, clock, logger } = options
-    const runner: JobRunner = new JobRunner({
+  constructor(private readonly options: JobsOptions) {
+    const { cluster, clock } = options
+    this.#runner = new JobRunner({
       ...options,
       onRoom: () => this.#shared?.refill(),
       onFinished: (job, answer) => {
@@ -72,11 +62,9 @@ export class Jobs {
       },
       onUnsaved: ({ id }, answer) => this.#unsaved(id) && this.#waiters.tell(id, answer),
     })
-    this.#options = options
     this.#waiters = new Waiters(clock, cluster?.jobs)
-    this.#runner = runner
-    this.#shared = cluster && new SharedFeed({ ...options, cluster, runner })
-    this.#feed = this.#shared ?? new LocalFeed(stores, runner, logger)
+    this.#shared = cluster && new SharedFeed(options, cluster, this.#runner)
+    this.#feed = this.#shared ?? new LocalFeed(options, this.#runner)
     this.#admission = new Admission(options, this.#feed, this.#upkeep)
   }
 
@@ -88,7 +76,7 @@ export class Jobs {
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
   async findUnfinished(): Promise<() => void> {
     const resume = await this.#feed.prepare()
-    if ((await this.#options.stores.openIfPresent()) !== undefined) this.#sweepRegularly()
+    if ((await this.options.stores.openIfPresent()) !== undefined) this.#sweepRegularly()
     return resume
   }
 
@@ -103,7 +91,7 @@ export class Jobs {
     target = asked,
     caller?: string,
   ): Promise<Job> {
-    const { stores, clock, cluster, acquire, maxResultBytes } = this.#options
+    const { stores, clock, cluster, acquire, maxResultBytes } = this.options
     const present = await this.#openSwept()
     let idempotency: Job['idempotency']
     if (key !== undefined) {
@@ -158,7 +146,7 @@ export class Jobs {
   }
 
   async unfinished(): Promise<Job[]> {
-    return (await (await this.#options.stores.openIfPresent())?.unfinished()) ?? []
+    return (await (await this.options.stores.openIfPresent())?.unfinished()) ?? []
   }
 
   /** Waits for the answer until `waitMs` has passed, `onGiveUp`'s callback is called, or the server parks. */
@@ -174,7 +162,7 @@ export class Jobs {
     })
     const stopListening = this.#waiters.add(id, end)
     const isTimed = waitMs > 0 && Number.isFinite(waitMs)
-    const stopTimer = isTimed ? this.#options.clock.after(waitMs, end) : undefined
+    const stopTimer = isTimed ? this.options.clock.after(waitMs, end) : undefined
     try {
       const found = await this.#lookUp(id)
       if (isFinished(found.job) || waitMs === 0 || this.isParked) return found
@@ -188,7 +176,7 @@ export class Jobs {
   }
 
   noteDelivery(job: Job, answer: JobAnswer, requestId: string): void {
-    this.#options.onDelivered?.(job, answer, requestId)
+    this.options.onDelivered?.(job, answer, requestId)
   }
 
   /** Says whether a client has got all of the answer, so that it may make room for others. */
@@ -217,41 +205,41 @@ export class Jobs {
   async close(): Promise<void> {
     this.#cancelSweep?.()
     await Promise.all(this.#upkeep)
-    await this.#options.stores.close()
+    await this.options.stores.close()
   }
 
   async #lookUp(id: string): Promise<JobResult> {
     const job = await this.get(id)
     if (!isFinished(job)) return { job, answer: undefined }
-    const store = await this.#options.stores.open()
+    const store = await this.options.stores.open()
     return this.#unsaved(id) ?? { job, answer: await store.answer(id) }
   }
 
   /** An answer that waits for room is served from memory. With replicas, another's may yet be the one that counts. */
   #unsaved(id: string): Unsaved | undefined {
-    return this.#options.cluster === undefined ? this.#runner.unsaved.get(id) : undefined
+    return this.options.cluster === undefined ? this.#runner.unsaved.get(id) : undefined
   }
 
   /** What has expired is never seen. In a database, where a sweep costs more, it may be for a minute. */
   async #openSwept(): Promise<JobStore | undefined> {
-    const { stores, cluster } = this.#options
+    const { stores, cluster } = this.options
     if (cluster === undefined) await this.#sweep(Number.POSITIVE_INFINITY)
     return stores.openIfPresent()
   }
 
   #sweepRegularly(): void {
-    void this.#sweep(this.#options.maxResultBytes)
-    this.#cancelSweep = this.#options.clock.after(sweepMs, () => this.#sweepRegularly())
+    void this.#sweep(this.options.maxResultBytes)
+    this.#cancelSweep = this.options.clock.after(sweepMs, () => this.#sweepRegularly())
   }
 
   #sweep(maxBytes: number): Promise<unknown> {
-    const before = this.#options.clock.epoch() - this.#options.retentionMs
+    const before = this.options.clock.epoch() - this.options.retentionMs
     return this.#keepUp('remove expired jobs', (store) => store.expire(before, maxBytes))
   }
 
   /** Never rejects. */
   #keepUp(what: string, work: (store: JobStore) => Promise<void>): Promise<unknown> {
-    const { stores, logger } = this.#options
+    const { stores, logger } = this.options
     const done = stores
       .openIfPresent()
       .then((store) => store && work(store))

@@ -1,20 +1,16 @@
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import type { Failure } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Lease } from '../core/servable.js'
-import type { Job } from './job-store.js'
+import type { Job, JobSetting } from './job-store.js'
 
-export interface LaneOptions {
-  readonly clock: Clock
-  /** Undefined while nothing has the target's name. */
-  find(target: Target): Lease | undefined
+export interface LaneOptions extends Pick<JobSetting, 'clock' | 'find'> {
   /** Resolves with the job if it is to wait again. Never rejects. */
   run(job: Job, lease: Lease): Promise<Job | undefined>
   /** The job will never run. */
   abandon(job: Job, failure: Failure): void
   isOverdue(job: Job): boolean
   onEmpty(): void
-  /** It could start another job. */
   onRoom(): void
 }
 
@@ -33,7 +29,6 @@ export class Lane {
   #stopExpecting: Cancel | undefined
   #running = 0
   #cancelRetry: Cancel | undefined
-  #isStopped = false
 
   constructor(
     private readonly target: Target,
@@ -53,9 +48,8 @@ export class Lane {
     if (this.waiting.delete(id)) this.#pump()
   }
 
-  /** Starts no more jobs. Those that wait stay on disk for the next start. */
-  stop(): void {
-    this.#isStopped = true
+  /** Those that wait stay on disk for the next start. */
+  clear(): void {
     this.waiting.clear()
     this.#pump()
   }
@@ -104,7 +98,7 @@ export class Lane {
     this.#running += 1
     void this.options.run(job, lease).then((again) => {
       this.#running -= 1
-      if (again !== undefined && !this.#isStopped) this.waiting.set(job.id, again)
+      if (again !== undefined) this.waiting.set(job.id, again)
       this.#pump()
       lease.release()
       this.options.onRoom()

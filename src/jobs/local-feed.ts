@@ -1,11 +1,9 @@
-import type { Logger } from '../core/logger.js'
-import type { StoreAccess } from '../state/store-access.js'
 import type { JobRunner } from './job-runner.js'
 import {
   type Backlog,
   type Feed,
   type Job,
-  type JobStore,
+  type JobSetting,
   requeued,
   targetKey,
 } from './job-store.js'
@@ -15,9 +13,8 @@ export class LocalFeed implements Feed {
   readonly backlogs = new Map<string, Backlog>()
 
   constructor(
-    private readonly stores: StoreAccess<JobStore>,
+    private readonly setting: JobSetting,
     private readonly runner: JobRunner,
-    private readonly logger: Logger,
   ) {}
 
   get waiting(): number {
@@ -25,7 +22,7 @@ export class LocalFeed implements Feed {
   }
 
   async prepare(): Promise<() => void> {
-    const store = await this.stores.openIfPresent()
+    const store = await this.setting.stores.openIfPresent()
     const unfinished = await Promise.all(
       ((await store?.unfinished()) ?? []).map(async (job) => {
         this.#count(job, 1)
@@ -38,7 +35,7 @@ export class LocalFeed implements Feed {
     )
     return () => {
       if (unfinished.length > 0)
-        this.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
+        this.setting.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
       for (const job of unfinished) this.runner.add(job)
     }
   }

@@ -1,24 +1,10 @@
-import type { Cancel, Clock } from '../core/clock.js'
-import type { Cluster } from '../core/cluster.js'
+import type { Cancel } from '../core/clock.js'
 import { explain, PassingError } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
 import { sum } from '../core/numbers.js'
 import type { Lease } from '../core/servable.js'
-import type { StoreAccess } from '../state/store-access.js'
 import type { JobRunner } from './job-runner.js'
-import { type Backlog, type Feed, type Job, type SharedJobStore, targetKey } from './job-store.js'
-
-export interface SharedFeedOptions {
-  readonly cluster: Cluster & { readonly jobs: StoreAccess<SharedJobStore> }
-  readonly runner: JobRunner
-  readonly clock: Clock
-  readonly logger: Logger
-  /** How long a job waits for a target that no replica has. */
-  readonly retentionMs: number
-  /** Undefined if this replica has no such target. */
-  find(target: Target): Lease | undefined
-}
+import { type Backlog, type Feed, type Job, type JobSetting, targetKey } from './job-store.js'
 
 interface Waiting extends Backlog {
   /** Keeps the target loaded for its jobs, even if it is unregistered. */
@@ -27,7 +13,6 @@ interface Waiting extends Backlog {
 
 /** For replicas: each claims only the jobs that it can start at once, and the rest stay for whoever is free first. */
 export class SharedFeed implements Feed {
-  readonly #options: SharedFeedOptions
   readonly backlogs = new Map<string, Waiting>()
   /** The targets that got a job since this turn began, which its queries may have missed. */
   readonly #fresh = new Set<string>()
@@ -38,9 +23,11 @@ export class SharedFeed implements Feed {
   #turn: Promise<void> | undefined
   #due = { claim: false, survey: false }
 
-  constructor(options: SharedFeedOptions) {
-    this.#options = options
-  }
+  constructor(
+    private readonly setting: JobSetting,
+    private readonly cluster: NonNullable<JobSetting['cluster']>,
+    private readonly runner: JobRunner,
+  ) {}
 
   get waiting(): number {
     return sum([...this.backlogs.values()].map(({ jobs }) => jobs))
@@ -55,7 +42,7 @@ export class SharedFeed implements Feed {
     // A target that was restored only for its jobs must be held before it is unregistered again.
     await this.#survey().catch(() => {})
     return () => {
-      this.#stopBeats = this.#options.cluster.onBeat(() => this.#request('survey'))
+      this.#stopBeats = this.cluster.onBeat(() => this.#request('survey'))
       this.#request('survey')
     }
   }
@@ -93,7 +80,7 @@ export class SharedFeed implements Feed {
       .then(() => this.#claim(survey))
       .catch((error: unknown) => {
         if (!(error instanceof PassingError))
-          this.#options.logger.error(`Cannot fetch jobs: ${explain(error)}`)
+          this.setting.logger.error(`Cannot fetch jobs: ${explain(error)}`)
       })
       .finally(() => {
         this.#turn = undefined
@@ -102,7 +89,7 @@ export class SharedFeed implements Feed {
   }
 
   async #survey(): Promise<void> {
-    const { cluster, runner } = this.#options
+    const { cluster, runner } = this
     const store = await cluster.jobs.open()
     // Another replica's workers may be well.
     const stalled = runner.dropStalled()
@@ -123,8 +110,9 @@ export class SharedFeed implements Feed {
   }
 
   async #claim(isThorough: boolean): Promise<void> {
-    const { cluster, runner, clock, retentionMs } = this.#options
-    const store = await cluster.jobs.open()
+    const { runner } = this
+    const { clock, retentionMs } = this.setting
+    const store = await this.cluster.jobs.open()
     for (const { target, held } of [...this.backlogs.values()]) {
       const canServe = held?.lease.isWarm === true && held.lease.servable.outage === undefined
       const room = canServe
@@ -163,7 +151,7 @@ export class SharedFeed implements Feed {
   }
 
   #set(backlog: Backlog): void {
-    const { find } = this.#options
+    const { find } = this.setting
     const key = targetKey(backlog.target)
     let lease = find(backlog.target)
     // One that takes no jobs and never will again must not be kept for them.

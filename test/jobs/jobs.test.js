@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { RequestMemory } from '../../dist/src/core/request-memory.js'
@@ -8,6 +8,7 @@ import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { metricValue, openApi, until } from '../support/control.js'
 import { modelFolder, tempFolder } from '../support/files.js'
+import { jobOf, request } from '../support/store-suite.js'
 import {
   asJob,
   handlerTools,
@@ -42,8 +43,13 @@ const start = (t, ...args) =>
   serve(t, [...openApi, '--models', 'm', '--set', 'load_workflows=w', ...args], { files })
 const cancel = (server, id) => call(`${server.inference}/jobs/${id}`, { method: 'DELETE' })
 
+const server = await start(t, '--set', 'job_results_size=50000')
+t.beforeEach(() => {
+  for (const name of ['notes.txt', 'gate-m', 'gate-b'])
+    rmSync(join(server.cwd, name), { force: true })
+})
+
 t.test('plain requests store nothing', async (t) => {
-  const server = await start(t)
   await server.predict('m', 'plain', { headers: { prefer: 'return=minimal' } })
   t.equal(
     (await call(`${server.inference}/jobs/${'x'.repeat(24)}`)).body.type,
@@ -53,7 +59,6 @@ t.test('plain requests store nothing', async (t) => {
 })
 
 t.test('a job is accepted, followed and fetched', async (t) => {
-  const server = await start(t)
   const { status, headers, body } = await server.run('w', 'x', {
     headers: { prefer: 'respond-async', authorization: 'Bearer hunter2' },
   })
@@ -93,7 +98,6 @@ t.test('a job is accepted, followed and fetched', async (t) => {
 })
 
 t.test('the result is what the waiting caller would have got', async (t) => {
-  const server = await start(t)
   const essence = ({ status, headers, bytes }) => [status, headers.get('content-type'), bytes]
   for (const word of ['json', 'bytes', 'stream', 'refuse']) {
     const { id } = (await server.predict('m', word, asJob)).body
@@ -110,7 +114,6 @@ t.test('the result is what the waiting caller would have got', async (t) => {
 })
 
 t.test('one key runs once, and another request under it is refused', async (t) => {
-  const server = await start(t)
   const both = { headers: { ...asJob.headers, 'idempotency-key': '"k"' } }
   const waiting = [1, 2, 3].map(() => server.predict('m', 'held', withKey('k')))
   const ids = await Promise.all(
@@ -142,7 +145,6 @@ t.test('one key runs once, and another request under it is refused', async (t) =
 })
 
 t.test('a cancelled job goes no further, and its waiters hear so', async (t) => {
-  const server = await start(t)
   const running = (await server.run('w', 'x', asJob)).body.id
   await server.predict('m', 'held', asJob)
   const queued = (await server.predict('m', 'never', asJob)).body.id
@@ -186,7 +188,6 @@ t.test(
 )
 
 t.test('a job waits out a node with no workers, and goes on from where it was', async (t) => {
-  const server = await start(t)
   const { id } = (await server.run('w', 'x', asJob)).body
   await untilNoted(server, 'b x')
   await server.manage('PUT', '/models/w__c?min_worker=0&synchronous=true')
@@ -198,10 +199,26 @@ t.test('a job waits out a node with no workers, and goes on from where it was', 
 })
 
 t.test('an answer that cannot be kept says so', async (t) => {
-  const server = await start(t, '--set', 'job_results_size=5000')
-  const { body } = await server.predict('m', 'x'.repeat(5000), withKey('k'))
-  t.match(body, { code: 500, message: /over job_results_size \(5000\)/ })
+  const { body } = await server.predict('m', 'x'.repeat(50_000), withKey('large'))
+  t.match(body, { code: 500, message: /over job_results_size \(50000\)/ })
 })
+
+function jobsOn(t, stores, clock, lease) {
+  const jobs = new Jobs({
+    stores,
+    clock,
+    logger: console,
+    memory: new RequestMemory(1e9, 1e9, clock),
+    retentionMs: 5000,
+    maxResultBytes: 1e9,
+    maxWaiting: 9,
+    acquire: () => lease,
+    find: () => lease,
+    onFinished() {},
+  })
+  t.teardown(() => jobs.close())
+  return jobs
+}
 
 t.test('with time, answers and keys expire, and a job with no target gives up', async (t) => {
   const [clock, folder] = [new FakeClock(), join(tempFolder(t), 'jobs')]
@@ -211,18 +228,12 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
     infer: (_, listener) => listener({ kind: 'done', payload: { data: 'ok' } }, { batchSize: 1 }),
   }
   const lease = { servable, lend: () => lease, release() {} }
-  const jobs = new Jobs({
-    stores: accessEmbeddedStore(folder, async () => {}),
+  const jobs = jobsOn(
+    t,
+    accessEmbeddedStore(folder, async () => {}),
     clock,
-    logger: console,
-    memory: new RequestMemory(1e9, 1e9, clock),
-    retentionMs: 5000,
-    maxResultBytes: 1e9,
-    maxWaiting: 9,
-    acquire: () => lease,
-    onFinished() {},
-  })
-  t.teardown(() => jobs.close())
+    lease,
+  )
   const submit = (key) =>
     jobs.submit({ kind: 'model', name: 'm' }, { id: 'r', headers: {}, body: Buffer.of() }, key)
   const answerOf = async ({ id }) =>
@@ -243,4 +254,27 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   t.equal((await jobs.get(stuck.id)).status, 'queued')
   await clock.advance(500)
   t.match(await answerOf(stuck), { failure: { code: 'UNAVAILABLE', detail: 'No workers.' } })
+})
+
+t.test('after crashes, suspects take turns, and no job runs beside a last attempt', async (t) => {
+  const stores = accessEmbeddedStore(join(tempFolder(t), 'jobs'), async () => {})
+  const deaths = { a: 0, b: 2, c: 3, d: 4, e: 0, f: 1 }
+  for (const [id, interruptions] of Object.entries(deaths))
+    await (await stores.open()).create({ ...jobOf(id), interruptions }, { ...request, id })
+  const running = new Map()
+  const infer = ({ id }, listener) => void running.set(id, listener)
+  const servable = { expect: () => () => {}, capacity: 9, first: {}, infer }
+  const lease = { servable, lend: () => lease, release() {} }
+  const jobs = jobsOn(t, stores, new FakeClock(), lease)
+  const resume = await jobs.findUnfinished()
+  resume()
+  for (const together of ['ab', 'c', 'd', 'ef']) {
+    await until(() => running.size >= together.length)
+    const marked = (await jobs.recent(9, 'running')).map(({ id }) => id)
+    t.strictSame([[...running.keys()].join(''), marked.sort().join('')], [together, together])
+    for (const listener of running.values())
+      listener({ kind: 'done', payload: { data: 'ok' } }, { batchSize: 1 })
+    running.clear()
+  }
+  await jobs.park()
 })
