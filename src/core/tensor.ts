@@ -18,6 +18,21 @@ export interface TensorArrays {
 
 export type TensorType = keyof TensorArrays
 
+export const numericArrays = {
+  bool: Uint8Array,
+  float16: Uint16Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+} satisfies Record<Exclude<TensorType, 'string'>, unknown>
+
 /** A row-major tensor. A scalar has `dims: []`. */
 export type Tensor<Type extends TensorType = TensorType> = {
   [Each in Type]: {

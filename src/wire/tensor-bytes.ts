@@ -1,7 +1,7 @@
 // Tensors as bytes: the length of a header, the header in JSON, and each tensor's data in turn.
 // For small tensors this takes half of the time that a structured clone does.
 import { elementCount } from '../core/numbers.js'
-import type { Tensor, Tensors, TensorType } from '../core/tensor.js'
+import { numericArrays, type Tensor, type Tensors, type TensorType } from '../core/tensor.js'
 
 type NumericType = Exclude<TensorType, 'string'>
 
@@ -9,21 +9,6 @@ type Header = (
   | readonly [name: string, type: NumericType, dims: readonly number[], byteLength: number]
   | readonly [name: string, type: 'string', dims: readonly number[], data: string[]]
 )[]
-
-const arrays = {
-  bool: Uint8Array,
-  float16: Uint16Array,
-  float32: Float32Array,
-  float64: Float64Array,
-  int8: Int8Array,
-  int16: Int16Array,
-  int32: Int32Array,
-  int64: BigInt64Array,
-  uint8: Uint8Array,
-  uint16: Uint16Array,
-  uint32: Uint32Array,
-  uint64: BigUint64Array,
-} satisfies Record<NumericType, unknown>
 
 const lengthBytes = 4
 
@@ -67,7 +52,7 @@ export function tensorsFromBytes(encoded: Uint8Array, start: number): Tensors {
     if (!(content >= 0 && offset + content <= encoded.length)) throw new Error('It is cut short.')
     const from = encoded.byteOffset + offset
     const memory = encoded.buffer.slice(from, from + content) as ArrayBuffer
-    tensors[name] = whole({ type, dims, data: new arrays[type](memory) } as Tensor)
+    tensors[name] = whole({ type, dims, data: new numericArrays[type](memory) } as Tensor)
     offset += content
   }
   return tensors

@@ -2,7 +2,7 @@
 
 import { Float16Array } from '@petamoriken/float16'
 import { elementCount } from '../../core/numbers.js'
-import type { TensorType } from '../../core/tensor.js'
+import { numericArrays, type TensorType } from '../../core/tensor.js'
 import { badRequest } from '../bad-request.js'
 import { toJson } from '../json.js'
 import { asBuffer } from '../text.js'
@@ -37,20 +37,8 @@ export interface MessageTensor {
   readonly data: Uint8Array | readonly unknown[]
 }
 
-const arrays = {
-  BOOL: Uint8Array,
-  UINT8: Uint8Array,
-  UINT16: Uint16Array,
-  UINT32: Uint32Array,
-  UINT64: BigUint64Array,
-  INT8: Int8Array,
-  INT16: Int16Array,
-  INT32: Int32Array,
-  INT64: BigInt64Array,
-  FP16: Float16Array,
-  FP32: Float32Array,
-  FP64: Float64Array,
-} satisfies Record<Exclude<Datatype, 'BYTES'>, unknown>
+const arrayOf = (datatype: Exclude<Datatype, 'BYTES'>) =>
+  datatype === 'FP16' ? Float16Array : numericArrays[tensorTypes[datatype]]
 
 const lengthBytes = 4
 
@@ -63,7 +51,7 @@ export function checkSize(tensor: MessageTensor): MessageTensor {
   const { name, datatype, shape, data } = tensor
   const isCounted = Array.isArray(data) || datatype === 'BYTES'
   const found = isCounted ? valuesOf(tensor).length : data.length
-  const needed = elementCount(shape) * (isCounted ? 1 : arrays[datatype].BYTES_PER_ELEMENT)
+  const needed = elementCount(shape) * (isCounted ? 1 : arrayOf(datatype).BYTES_PER_ELEMENT)
   if (found === needed) return tensor
   throw badRequest(
     `Tensor ${quoted(name)} has ${found} ${isCounted ? 'values' : 'bytes'}, but ${datatype} [${shape.join(', ')}] takes ${needed}.`,
@@ -75,7 +63,7 @@ export function valuesOf({ name, datatype, data }: MessageTensor): readonly unkn
   if (!(data instanceof Uint8Array)) return data
   if (datatype === 'BYTES') return splitElements(name, asBuffer(data))
   // A copy, since the data may start at any offset.
-  const view: new (buffer: ArrayBuffer) => ArrayLike<unknown> = arrays[datatype]
+  const view: new (buffer: ArrayBuffer) => ArrayLike<unknown> = arrayOf(datatype)
   const values = new view(new Uint8Array(data).buffer)
   return datatype === 'BOOL' ? Array.from(values, Boolean) : Array.from(values)
 }
@@ -99,7 +87,7 @@ function splitElements(name: string, data: Buffer): Buffer[] {
 export function rawOf({ name, datatype, data }: MessageTensor): Uint8Array {
   if (data instanceof Uint8Array) return data
   if (datatype === 'BYTES') return joinElements(data.map(toBytes))
-  const array = new arrays[datatype](data.length)
+  const array = new (arrayOf(datatype))(data.length)
   const slots: Record<number, number | bigint> = array
   const [isFloat, isLong] = [datatype.startsWith('FP'), datatype.endsWith('INT64')]
   for (const [position, value] of data.entries()) {
