@@ -23,18 +23,15 @@ interface OwnKey extends Key {
 
 /** TorchServe's tokens: new keys at each start, in a file that only this user can read. */
 export class GeneratedKeys implements Access {
-  readonly #folder: string
-  readonly #logger: Logger
-  readonly #lifetimeMs: number
-  readonly #clock: Clock
   #claim: KeyFileClaim | undefined
   #keys: Readonly<Record<KeyName, OwnKey>>
 
-  constructor(folder: string, lifetimeMs: number, clock: Clock, logger: Logger) {
-    this.#folder = folder
-    this.#logger = logger
-    this.#lifetimeMs = lifetimeMs
-    this.#clock = clock
+  constructor(
+    private readonly folder: string,
+    private readonly lifetimeMs: number,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
     this.#keys = {
       management: this.#makeKey(lifetimeMs),
       inference: this.#makeKey(lifetimeMs),
@@ -43,16 +40,16 @@ export class GeneratedKeys implements Access {
   }
 
   get keyFile(): string {
-    return this.#claim?.path ?? join(this.#folder, keyFileName())
+    return this.#claim?.path ?? join(this.folder, keyFileName())
   }
 
   /** Writes the key file. Not before the ports are ours: until then, the server that had them has it. */
   async start(): Promise<void> {
-    this.#claim = await claimKeyFile(this.#folder, this.#logger)
+    this.#claim = await claimKeyFile(this.folder, this.logger)
     this.#write(this.#keys)
     const [name, usual] = [basename(this.keyFile), keyFileName()]
-    if (name === usual) this.#logger.info(`The keys are in ${name}.`)
-    else this.#logger.warn(`The keys are in ${name}, since ${usual} holds another server's.`)
+    if (name === usual) this.logger.info(`The keys are in ${name}.`)
+    else this.logger.warn(`The keys are in ${name}, since ${usual} holds another server's.`)
   }
 
   async close(): Promise<void> {
@@ -60,7 +57,7 @@ export class GeneratedKeys implements Access {
   }
 
   allows(name: KeyName, authorization: string | undefined): boolean {
-    return bearsAny(authorization, [this.#keys[name]], this.#clock.now())
+    return bearsAny(authorization, [this.#keys[name]], this.clock.now())
   }
 
   whereToFind(name: KeyName): string {
@@ -68,20 +65,20 @@ export class GeneratedKeys implements Access {
   }
 
   readonly renew = (name: PortKeyName): void => {
-    const keys = { ...this.#keys, [name]: this.#makeKey(this.#lifetimeMs) }
+    const keys = { ...this.#keys, [name]: this.#makeKey(this.lifetimeMs) }
     this.#write(keys)
     this.#keys = keys
   }
 
   #makeKey(lifetimeMs: number): OwnKey {
     const secret = randomBytes(24).toString('base64url')
-    return { secret, digest: digestOf(secret), expiresAt: this.#clock.now() + lifetimeMs }
+    return { secret, digest: digestOf(secret), expiresAt: this.clock.now() + lifetimeMs }
   }
 
   #write({ management, inference, API }: Readonly<Record<KeyName, OwnKey>>): void {
     const expiring = ({ secret, expiresAt }: OwnKey): object => ({
       key: secret,
-      'expiration time': new Date(Math.min(latestDate, Date.now() + expiresAt - this.#clock.now())),
+      'expiration time': new Date(Math.min(latestDate, Date.now() + expiresAt - this.clock.now())),
     })
     const file = {
       management: expiring(management),

@@ -1,8 +1,10 @@
 import { workerStates } from '../../core/servable.js'
 import {
   type About,
+  arrayOf,
   type Content,
   field,
+  json,
   type Operation,
   objectOf,
   type QueryParameters,
@@ -65,7 +67,7 @@ const model = objectOf(
     maxWorkers: field('integer', 'The most workers.'),
     batchSize: field('integer', 'The most requests in one batch.'),
     maxBatchDelay: field('number', 'Milliseconds that a request waits for its batch to fill.'),
-    workers: { type: 'array', items: worker },
+    workers: arrayOf(worker),
     jobQueueStatus: objectOf({
       remainingCapacity: field('integer', 'How many more requests may wait.'),
       pendingRequests: field('integer', 'How many are waiting.'),
@@ -94,10 +96,7 @@ function onVersion(idPrefix: string, path: string, which: string): Operation[] {
       description: `Describes ${which}. The version "all" gives each of them.`,
       query: { customized: { ...field('boolean', 'Asks the handler too.'), default: false } },
       responses: {
-        200: {
-          description: 'One entry for each version.',
-          schema: { type: 'array', items: model },
-        },
+        200: json('One entry for each version.', arrayOf(model)),
         404: notFound,
         503: 'No worker can ask the handler.',
       },
@@ -162,7 +161,7 @@ export const managementOperations: readonly Operation[] = [
         schema: objectOf(
           {
             nextPageToken: field('string', 'Present if the page is full.'),
-            models: { type: 'array', items: objectOf(names) },
+            models: arrayOf(objectOf(names)),
           },
           ['nextPageToken'],
         ),

@@ -24,15 +24,11 @@ export function withParameters(
 
 /** The parameters of a management call. A setting is applied or refused, never dropped. */
 export class Parameters {
-  readonly #given: Readonly<Record<string, unknown>>
-
-  constructor(given: Readonly<Record<string, unknown>>) {
-    this.#given = given
-  }
+  constructor(private readonly given: Readonly<Record<string, unknown>>) {}
 
   /** Refuses a slip for a known name, and returns the names that resemble none. */
   checkNames(known: readonly string[], refused: readonly string[] = []): string[] {
-    const unknown = Object.keys(this.#given).filter((name) => !known.includes(name))
+    const unknown = Object.keys(this.given).filter((name) => !known.includes(name))
     for (const name of unknown) {
       if (refused.includes(name)) {
         throw badRequest(`Parameter ${name} cannot be changed. Register the model again.`)
@@ -47,7 +43,7 @@ export class Parameters {
 
   /** Undefined if it is absent or empty. */
   read<Value>(name: string, type: ValueType<Value>): Value | undefined {
-    const raw = this.#given[name] ?? ''
+    const raw = this.given[name] ?? ''
     if (raw === '') return undefined
     const value = type.parse(raw)
     if (value !== undefined) return value
@@ -56,7 +52,7 @@ export class Parameters {
 
   /** Empty text is kept. */
   text(name: string): string | undefined {
-    const raw = this.#given[name]
+    const raw = this.given[name]
     if (raw === undefined || raw === null) return undefined
     if (typeof raw !== 'object') return String(raw)
     throw badRequest(`Parameter ${name} must be text, not a list or an object.`)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import json
+import os
+import sys
 from typing import Any, Awaitable, Callable
 
 from .answers import Answers
@@ -11,7 +14,6 @@ from .context import SERVER_VERSION, Context
 from .entry_point import find_entry_point
 from .envelopes import ENVELOPES, Envelope
 from .metrics import Metrics
-from .model_files import enter_model_folder, read_config, read_manifest
 from .request import Request
 
 
@@ -101,3 +103,43 @@ class Model:
             except RuntimeError:
                 self._loop = asyncio.new_event_loop()
         return self._loop.run_until_complete(value)
+
+
+def enter_model_folder(spec: dict[str, Any]) -> None:
+    folders = [spec["modelDir"], *spec["importFolders"]]
+    sys.path[:0] = folders
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join([*folders, *inherited])
+    os.environ.update(spec["variables"])
+    os.chdir(spec["modelDir"])
+
+
+def read_manifest(spec: dict[str, Any]) -> Any:
+    try:
+        with open(os.path.join("MAR-INF", "MANIFEST.json"), "rb") as file:
+            return json.load(file)
+    except (OSError, ValueError):
+        return spec["manifest"]
+
+
+def read_config(spec: dict[str, Any]) -> Any:
+    """By PyYAML, as in TorchServe, if it is there and can read the file."""
+    if "configFile" not in spec:
+        return {}
+    try:
+        import yaml
+
+        with open(spec["configFile"], "rb") as file:
+            return yaml.safe_load(file) or {}
+    except Exception:
+        return _untyped(spec["config"])
+
+
+def _untyped(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_untyped(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "dict" in value:
+        return {_untyped(key): _untyped(item) for key, item in value["dict"]}
+    return int(value["int"]) if "int" in value else float(value["float"])
