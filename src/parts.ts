@@ -21,6 +21,7 @@ import { Registry } from './registry/registry.js'
 import { WorkflowRegistry } from './registry/workflow-registry.js'
 import { MemoryBudget } from './scaling/memory-budget.js'
 import { Catalog } from './service/catalog.js'
+import { findListed } from './service/edits.js'
 import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
 import { createModelIntake } from './service/model-intake.js'
@@ -172,6 +173,8 @@ export function buildParts({
     signal,
     clock,
     shared: registry,
+    requireModel: (name, version) =>
+      registry.has(name, version) || findListed(records.get({ kind: 'model', name }), version),
     queueSize: config.job_queue_size,
     queueBytes: config.job_queue_bytes,
     maxResponseBytes: config.max_response_size,

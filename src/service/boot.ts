@@ -157,6 +157,10 @@ async function start(
         throw alreadyRegistered(record, version, 'Two entries name it.')
       loaded.add(titleOf(record, version))
       if (own !== live) continue
+      if (record.versions.some((it) => it !== own && it.state === 'live' && it.version === version))
+        logger.info(
+          `Did not restore ${titleOf(record, version)} as the API has it, since one is named at start.`,
+        )
       unused.splice(unused.indexOf(opened), 1)
       reconciler.load(record, own, prepared)
     }
@@ -167,8 +171,7 @@ async function start(
     for (const version of record.versions) await takeUp(record, version, options)
     reconciler.reconcile(record)
   }
-  const waited = reconciler.all(kind).filter(({ version }) => version.state !== 'staged')
-  await unlessAborted(Promise.all(waited.map(({ prepared }) => prepared)), signal)
+  await unlessAborted(Promise.all(reconciler.all(kind).map(({ prepared }) => prepared)), signal)
 }
 
 /** What an earlier server was in the middle of. */

@@ -170,7 +170,7 @@ export class Reconciler {
       if (version.state !== 'live' || version.origin === 'config' || load.gone || signal.aborted)
         return error
       logger[load.failures === 1 ? 'warn' : 'debug'](
-        `Did not restore ${titleOf(named, version.version)}, and will keep trying: ${explain(error)}`,
+        `Did not restore ${titleOf(named, version.version)} yet: ${explain(error)} It is tried again.`,
       )
       pause(clock, Math.min(retryMs.max, retryMs.first * 2 ** (load.failures - 1)), signal).then(
         () => load.gone ?? this.#attempt(load),
@@ -190,9 +190,6 @@ export class Reconciler {
       loggerFor(named, version.version).warn(warning)
       await given?.discard()
     }
-    // A workflow may need a model that is still being fetched.
-    if (named.kind === 'workflow' && !given)
-      await Promise.all(this.all('model').map((it) => it.prepared))
     const prepared = given && !isSuspect ? given : await prepare(named, version, isSuspect)
     if (signal.aborted || (load.gone && !load.keptUntil)) return prepared.discard()
     load.loaded = new LoadedVersion(named, version.id, prepared, this.#parts)

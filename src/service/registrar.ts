@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import type { Cancel } from '../core/clock.js'
-import { errorFrom, explain, ServeError, serverStopping } from '../core/errors.js'
+import { explain, ServeError } from '../core/errors.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import { withDefined } from '../core/records.js'
 import type { CandidatePlan } from '../core/servable.js'
@@ -12,7 +12,7 @@ import { alreadyRegistered, findListed, withChange, withLive, withoutVersions } 
 import type { LoadingParts } from './loaded-version.js'
 import type { Order, Preparation } from './preparation.js'
 import type { Load, Reconciler } from './reconciler.js'
-import { isTransient } from './serving-records.js'
+import { isTransient, stopping } from './serving-records.js'
 
 export interface RegistrarParts extends Omit<LoadingParts, 'marks'> {
   readonly reconciler: Reconciler
@@ -69,8 +69,7 @@ export class Registrar {
   }
 
   async stage(kind: Kind, order: Order, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparation, replica, signal } = this.#parts
-    if (signal.aborted) throw errorFrom(serverStopping)
+    const { records, reconciler, preparation, replica } = this.#parts
     const { isHidden, mayReplace, isAsync = false, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
@@ -79,18 +78,18 @@ export class Registrar {
     const onOpened: Order['onOpened'] = (name, version, storedAs) => {
       named = { kind, name }
       const { url, handler, registration, startsWorkers, saved, deployed } = order
-      // With the archive at hand, its URL's credentials need not be on disk.
-      const source = {
-        url: storedAs ? redactUrl(url) : url,
-        storedAs,
-        handler,
-        registration,
-        startsWorkers,
-        saved,
-        deployed,
-      }
       const changes = settings ? [{ node: '', settings }] : []
       return records.edit(named, (record) => {
+        // It may be an earlier version's download, named as a file of the store.
+        const earlier = record.versions.find(
+          (it) => it.state !== 'removed' && it.source.storedAs === url,
+        )?.source
+        // With the archive at hand, its URL's credentials need not be on disk.
+        const place = {
+          url: earlier?.url ?? (storedAs ? redactUrl(url) : url),
+          storedAs: earlier?.storedAs ?? storedAs,
+        }
+        const source = { ...place, handler, registration, startsWorkers, saved, deployed }
         const rivals = this.#rivals(record, version, mayReplace)
         const staging = { by: replica, isListed: !isHidden && rivals.length === 0, isAsync }
         added = { id, version, origin: 'api', state: 'staged', source, changes, staging }
@@ -112,7 +111,7 @@ export class Registrar {
       const warm = warmthOf(load).finally(release)
       warm.catch(() => {})
       await load.prepared
-      if (load.loaded === undefined) throw errorFrom(serverStopping)
+      if (load.loaded === undefined) throw stopping()
       return { ...named, id, version, plan, entry: load.loaded.entry, warm }
     } catch (error) {
       await this.drop({ ...named, id })

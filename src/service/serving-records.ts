@@ -1,6 +1,6 @@
 import { basename } from 'node:path'
 import { type Clock, pause } from '../core/clock.js'
-import { PassingError, ServeError } from '../core/errors.js'
+import { PassingError, ServeError, serverStopping } from '../core/errors.js'
 import {
   type Edit,
   type Kind,
@@ -55,6 +55,7 @@ export class ServingRecords {
 
   /** Resolves once the change is durable, and requests follow it. If it rejects, nothing has changed. */
   async edit(named: Named, edit: Edit): Promise<void> {
+    if (this.signal.aborted) throw stopping()
     await this.store.edit(named, (stored) => this.#view(edit(this.#view(stored))))
     await this.#tell(named)
   }
@@ -75,9 +76,7 @@ export class ServingRecords {
   async refresh(): Promise<void> {
     const before = new Map(this.store.all.map((it) => [keyOf(it), it]))
     await this.store.refresh()
-    // A workflow may need a model.
-    const models = (it: Named): number => Number(it.kind === 'model')
-    const after = this.store.all.toSorted((one, other) => models(other) - models(one))
+    const after = this.store.all
     const changed = after.filter(
       (it) => JSON.stringify(it) !== JSON.stringify(before.get(keyOf(it))),
     )
@@ -97,7 +96,11 @@ export class ServingRecords {
   }
 }
 
-/** The disk is full, or the database is away. */
+export function stopping(): ServeError {
+  return new PassingError(serverStopping.code, serverStopping.message)
+}
+
+/** The disk is full, the database is away, or the next server will do it. */
 export function isTransient(error: unknown): boolean {
   return (
     error instanceof PassingError || (error instanceof ServeError && error.code === 'NOT_SAVED')
@@ -138,8 +141,11 @@ function withStartList(record: ServingRecord, list: StartList, isShared: boolean
   const added = named
     .filter((it) => !isTakenIn(it))
     .map(({ record: own }) => {
-      const earlier = record.versions.find(
-        (it) => it.origin === 'config' && it.state === 'live' && it.version === own.version,
+      const earlier = record.versions.findLast(
+        ({ origin, state, version, source }) =>
+          state === 'live' &&
+          version === own.version &&
+          (origin === 'config' || source.url === own.source.url),
       )
       return { ...own, changes: earlier?.changes ?? [] }
     })

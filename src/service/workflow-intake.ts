@@ -27,6 +27,8 @@ export interface WorkflowIntakeOptions
   readonly sources: WorkflowSources
   readonly intake: ModelIntake
   readonly signal: AbortSignal
+  /** Throws unless it is registered. One that does not load just now must not keep the server from starting. */
+  requireModel(name: string, version: string | undefined): void
   loggerFor(workflow: string): Logger
 }
 
@@ -36,7 +38,7 @@ export type WorkflowIntake = (order: WorkflowOrder) => Promise<WorkflowCandidate
 const torchServeDelayMs = 50
 
 export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
-  const { sources, intake, shared, signal } = options
+  const { sources, intake, signal } = options
 
   async function prepareNode(
     node: NodeSpec,
@@ -46,7 +48,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
   ): Promise<Candidate | undefined> {
     const { source } = node
     if (source.kind !== 'registered') return intake(orderForNode(node, name, files, order))
-    shared.get(source.name, source.version)
+    options.requireModel(source.name, source.version)
     return undefined
   }
 

@@ -64,7 +64,7 @@ export class Snapshot implements RecordStore {
   edit(named: Named, edit: Edit): Promise<void> {
     return this.#writes.take(async () => {
       const records = byKey([...this.all, edit(this.get(named))])
-      await this.#write(records)
+      if (this.#text(records) !== this.#text(this.#records)) await this.#write(records)
       this.#records = records
     })
   }

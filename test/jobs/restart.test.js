@@ -170,6 +170,7 @@ t.test('the command line wins, and what cannot be restored is said and kept', as
   t.same(await modelNames(next), ['m'])
   t.equal((await next.describe('m')).batchSize, 32)
   t.ok(await next.logged(/Did not restore model a 1.0 .*Model not found at: a.onnx/))
+  t.ok(await next.logged(/Did not restore model m 1.0 .*named at start/))
 
   writeFiles(next.cwd, { 'a.onnx': away })
   const last = await restart(t, next)
@@ -231,6 +232,7 @@ t.test(
     const next = await restart(t, server, all)
     t.equal((await next.run('w', '')).text, 'new')
     t.equal((await next.describe('m')).batchSize, 4)
+    t.equal((await next.manage('POST', '/v2/repository/models/m/load')).status, 200)
     for (const path of ['/models/m', '/workflows/w']) await next.manage('DELETE', path)
     t.same(readdirSync(join(next.cwd, 'store')), ['.keep'])
   },

@@ -152,7 +152,8 @@ t.test('no other version answers for one that is still loading, or does not load
   for (const path of ['m2/open', 'split2/open', 'broken2/handler.mjs'])
     rmSync(join(first.cwd, 'store', path))
 
-  const next = await first.restart([], { until: /^Listening/ })
+  writeFiles(first.cwd, workflowFolder('store/w', 'models: {a: {model: broken}}\ndag: {a: []}', ''))
+  const next = await first.restart(['--set', 'load_workflows=w'], { until: /^Listening/ })
   t.strictSame([await next.says('m/1.0'), await next.says('split/1.0')], ['v1', 'v1'])
   const answers = Promise.all([next.says('m'), next.says('split')])
   for (const name of ['m', 'split'])
@@ -166,6 +167,8 @@ t.test('no other version answers for one that is still loading, or does not load
     code: 503,
     message: /^Version 2.0 of broken/,
   })
+  await next.logged(/^Ready/)
+  t.equal((await next.run('w', 'x')).status, 503, 'and what needs it does not stop the start')
   writeFiles(next.cwd, pair('broken'))
   t.equal(await until(async () => (await next.says('broken')).match(/^v\d$/)?.[0]), 'v2')
 })
