@@ -268,6 +268,7 @@ t.test('a key that was stored with no owner is still found, by its own request',
     ...options,
     ...limits,
     memory: new RequestMemory(1e9, 1e9, options.clock),
+    find: options.acquire,
   })
   t.teardown(() => jobs.close())
   const target = { kind: 'model', name: 'm' }
