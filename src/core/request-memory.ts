@@ -128,7 +128,7 @@ export class Reservation {
 
   /** For bytes that cannot be refused. */
   add(kind: MemoryKind, bytes: number): void {
-    if (this.#owners <= 0) return
+    if (bytes === 0 || this.#owners <= 0) return
     this.#byKind[kind] += bytes
     this.bytes += bytes
     this.memory.bytesByKind[kind] += bytes

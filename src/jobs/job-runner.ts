@@ -2,6 +2,7 @@ import { inOnePiece } from '../core/chunks.js'
 import type { Cancel } from '../core/clock.js'
 import { explain, type Failure, isWorkerCrash, messageOf, PassingError } from '../core/errors.js'
 import { failureIn, noTiming, type Target } from '../core/inference.js'
+import { noMemory } from '../core/request-memory.js'
 import type { NodeReport, RunJournal } from '../core/run.js'
 import type { Callable, Lease } from '../core/servable.js'
 import {
@@ -53,11 +54,13 @@ export class JobRunner {
   #lastSuspect: Promise<unknown> = Promise.resolve()
   #lastAlone: Promise<unknown> = Promise.resolve()
   #isParking = false
+  /** Jobs that pause before they go back to their lanes. */
+  #refused = 0
 
   constructor(private readonly options: RunnerOptions) {}
 
   get waiting(): number {
-    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, 0)
+    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, this.#refused)
   }
 
   get running(): number {
@@ -167,14 +170,20 @@ export class JobRunner {
     const answer = await this.#attempt(started, lease.servable, crashes > 0)
     const failure = answer?.outcome.kind === 'failed' ? answer.outcome.failure : undefined
     const mayRetry = answer && mayBeBlameless(answer) && crashes + 1 < maxWorkerCrashes
-    const mustWait = failure?.code === 'UNAVAILABLE' && !this.#isOverdue(job.createdAt)
+    // A target that is going away gets no new workers, but memory comes free by itself.
+    const mayRecover = !lease.isDraining || failure?.message === noMemory.message
+    const mustWait =
+      failure?.code === 'UNAVAILABLE' && mayRecover && !this.#isOverdue(job.createdAt)
     if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
       const progress = requeued(answer?.timing.nodes ?? (mayRetry ? started : job).nodes)
       if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)
       // A job that is still marked as running at the next start counts as interrupted.
       await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
-      if (mustWait) await this.#pause()
-      return mustWait && !this.#isParking ? { ...job, ...progress } : undefined
+      if (!mustWait) return undefined
+      this.#refused += 1
+      await this.#pause()
+      this.#refused -= 1
+      return this.#isParking ? undefined : { ...job, ...progress }
     }
     const kept = lease.lend()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
