@@ -54,13 +54,11 @@ export class JobRunner {
   #lastSuspect: Promise<unknown> = Promise.resolve()
   #lastAlone: Promise<unknown> = Promise.resolve()
   #isParking = false
-  /** Jobs that pause before they go back to their lanes. */
-  #refused = 0
 
   constructor(private readonly options: RunnerOptions) {}
 
   get waiting(): number {
-    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, this.#refused)
+    return [...this.#lanes.values()].reduce((sum, lane) => sum + lane.waiting.size, 0)
   }
 
   get running(): number {
@@ -179,11 +177,7 @@ export class JobRunner {
       if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)
       // A job that is still marked as running at the next start counts as interrupted.
       await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
-      if (!mustWait) return undefined
-      this.#refused += 1
-      await this.#pause()
-      this.#refused -= 1
-      return this.#isParking ? undefined : { ...job, ...progress }
+      return mustWait && !this.#isParking ? { ...job, ...progress } : undefined
     }
     const kept = lease.lend()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())

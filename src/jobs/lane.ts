@@ -29,6 +29,8 @@ export class Lane {
   #stopExpecting: Cancel | undefined
   #running = 0
   #cancelRetry: Cancel | undefined
+  /** After a refusal it is stalled for a while, so that another replica may take its jobs. */
+  #restsUntil = 0
 
   constructor(
     private readonly target: Target,
@@ -80,7 +82,8 @@ export class Lane {
     const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
     for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
-        if (this.#running >= held.servable.capacity) return
+        this.isStalled = this.options.clock.now() < this.#restsUntil
+        if (this.isStalled || this.#running >= held.servable.capacity) return
         this.#start(job, held.lend())
       } else if (held?.isDraining || this.options.isOverdue(job)) {
         this.waiting.delete(job.id)
@@ -98,7 +101,10 @@ export class Lane {
     this.#running += 1
     void this.options.run(job, lease).then((again) => {
       this.#running -= 1
-      if (again !== undefined) this.waiting.set(job.id, again)
+      if (again !== undefined) {
+        this.waiting.set(job.id, again)
+        this.#restsUntil = this.options.clock.now() + retryMs
+      }
       this.#pump()
       lease.release()
       this.options.onRoom()
