@@ -191,6 +191,7 @@ export function buildParts({
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
   const preparation = new Preparation(intake, workflowIntake, registry)
   const serving = {
+    marks,
     records,
     registry,
     workflowRegistry,
@@ -202,7 +203,6 @@ export function buildParts({
   }
   const reconciler = new Reconciler({
     ...serving,
-    marks,
     prepare: (...version) => preparation.prepareAgain(...version),
     removeDownload: (kind, name) =>
       (kind === 'model' ? modelSources : workflowSources).removeFromStore(name),

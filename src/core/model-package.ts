@@ -89,6 +89,8 @@ export function requireKnownPooling(
   )
 }
 
+export type Identity = Pick<ModelPackage, 'name'> & { readonly version?: string }
+
 export interface OpenOptions {
   /** The operator may name any path. A caller of the API is held to the store and `allowed_urls`. */
   readonly namedBy: 'operator' | 'api'
@@ -108,6 +110,8 @@ export interface OpenOptions {
    * and is again deleted on release, but never because opening it failed.
    */
   readonly storedAs?: string | undefined
+  /** Called before a download enters the store under that name. A workflow has no version. */
+  beforeStoring?(found: Identity, storedAs: string): Promise<void>
   /** Sign the download for S3. */
   readonly isSigned?: boolean | undefined
   /** It is what a deployment starts from: it is not kept in the store, and a hub model may lack ONNX weights. */

@@ -87,7 +87,7 @@ export interface WorkflowSources {
   /** Resolves with the files in place, or rejects with a `ServeError` and leaves nothing behind. */
   open(
     url: string,
-    options: Pick<OpenOptions, 'namedBy' | 'signal' | 'storedAs' | 'isSigned'> & {
+    options: Pick<OpenOptions, 'namedBy' | 'signal' | 'storedAs' | 'beforeStoring' | 'isSigned'> & {
       /** A workflow is being replaced, so a download whose name is taken is stored under another. */
       readonly isReplacement?: boolean | undefined
     },

@@ -7,13 +7,14 @@ import { ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import {
   hasOwnHandler,
+  type Identity,
   type ModelPackage,
   type ModelSources,
   requireKnownPooling,
 } from '../core/model-package.js'
 import type { Candidate, ModelLoader } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
-import type { Source } from '../state/record.js'
+import type { Kind, Source } from '../state/record.js'
 
 export interface ModelOrder extends Source {
   readonly name?: string | undefined
@@ -23,7 +24,7 @@ export interface ModelOrder extends Source {
   readonly sharesFlags?: boolean | undefined
   /** The caller goes on to load the package's `otherVersions`, so the log need not say how to. */
   readonly loadsOtherVersions?: boolean | undefined
-  /** Called once its files are at hand, and before anything is built from them. */
+  /** Called once its name is known, and before anything is built or put into the store. */
   readonly onOpened?:
     | ((name: string, version: string, storedAs: string | undefined) => Promise<void>)
     | undefined
@@ -70,6 +71,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     signal = options.signal,
   }) => {
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
+    const tell = announcer(onOpened, 'model', chosenName, deployed?.version)
     const opened =
       inWorkflow?.functionNode?.files ??
       (await sources.open(url, {
@@ -80,6 +82,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         extraFiles,
         sharesFlags,
         storedAs,
+        beforeStoring: tell,
         isSigned,
         signal,
       }))
@@ -87,7 +90,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
     try {
       const name = checkName(chosenName ?? files.name, 'model')
       const { version } = files
-      await onOpened?.(name, version, files.storedAs)
+      await tell(files, files.storedAs)
       const yaml = await readModelConfig(files.configFile)
       const triton = await readTritonConfig(files.tritonConfigFile)
       const { settings, notes } = resolveModelSettings({
@@ -132,6 +135,24 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
       await files.release({ keepDownload: storedAs !== undefined })
       throw error
     }
+  }
+}
+
+/** Calls `onOpened` once, whether or not the source is one that is stored. */
+export function announcer(
+  onOpened: ModelOrder['onOpened'],
+  kind: Kind,
+  name: string | undefined,
+  version: string | undefined,
+): (found: Identity, storedAs: string | undefined) => Promise<void> {
+  let told: Promise<void> | undefined
+  return async (found, storedAs) => {
+    told ??= onOpened?.(
+      checkName(name ?? found.name, kind),
+      version ?? found.version ?? '',
+      storedAs,
+    )
+    await told
   }
 }
 

@@ -14,7 +14,7 @@ import type { Order, Preparation } from './preparation.js'
 import type { Load, Reconciler } from './reconciler.js'
 import { isTransient, stopping } from './serving-records.js'
 
-export interface RegistrarParts extends Omit<LoadingParts, 'marks'> {
+export interface RegistrarParts extends LoadingParts {
   readonly reconciler: Reconciler
   readonly preparation: Preparation
   readonly registry: Registry
@@ -69,12 +69,11 @@ export class Registrar {
   }
 
   async stage(kind: Kind, order: Order, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparation, replica } = this.#parts
+    const { records, reconciler, preparation, marks, replica } = this.#parts
     const { isHidden, mayReplace, isAsync = false, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
     let added: VersionRecord | undefined
-    // Before the handler is built, which may take minutes, so that no download goes unrecorded.
     const onOpened: Order['onOpened'] = (name, version, storedAs) => {
       named = { kind, name }
       const { url, handler, registration, startsWorkers, saved, deployed } = order
@@ -98,7 +97,9 @@ export class Registrar {
       })
     }
     try {
-      const prepared = await preparation.prepare(kind, { ...order, onOpened })
+      const prepared = await marks.during(id, () =>
+        preparation.prepare(kind, { ...order, onOpened }),
+      )
       const { name, version, plan } = prepared
       let release: Cancel | undefined
       try {

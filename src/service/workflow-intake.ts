@@ -8,7 +8,7 @@ import type { WorkflowCandidate } from '../core/workflow.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../core/workflow-package.js'
 import { workflowVersion } from '../state/record.js'
 import { registrationFailed, Workflow, type WorkflowParts } from '../workflows/workflow.js'
-import { checkName, type ModelIntake, type ModelOrder } from './model-intake.js'
+import { announcer, checkName, type ModelIntake, type ModelOrder } from './model-intake.js'
 
 /** Its `registration` holds only timeouts, and `saved` is for each node. */
 export interface WorkflowOrder
@@ -55,7 +55,9 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
   return async (order) => {
     const namedBy = order.registration === undefined ? 'operator' : 'api'
     const { storedAs, isSigned, mayReplace: isReplacement } = order
+    const tell = announcer(order.onOpened, 'workflow', order.name, workflowVersion)
     const files = await sources.open(order.url, {
+      beforeStoring: tell,
       namedBy,
       signal,
       storedAs,
@@ -69,7 +71,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
     }
     try {
       const name = checkName(order.name ?? files.name, 'workflow')
-      await order.onOpened?.(name, workflowVersion, files.storedAs)
+      await tell(files, files.storedAs)
       const logger = options.loggerFor(name)
       for (const note of files.spec.notes) logger.warn(note)
       const failures: ServeError[] = []

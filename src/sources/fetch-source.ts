@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { rm } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { isFile, isFolder } from '../archive/paths.js'
+import type { Identity } from '../core/model-package.js'
 import { isInside, isS3Url, placeIn } from '../formats/paths.js'
 import type { HubReference } from './hub/reference.js'
 import { locate, unsupportedScheme } from './locate.js'
@@ -17,7 +18,7 @@ export interface SourceReader<Found> {
 }
 
 /** Remote sources are imported on first use, so that a local one starts without undici. */
-export async function fetchSource<Found>(
+export async function fetchSource<Found extends Identity>(
   opening: Opening,
   reader: SourceReader<Found>,
 ): Promise<Found> {
@@ -75,7 +76,7 @@ async function findEarlierDownload({ storePlace, options }: Opening): Promise<st
 }
 
 /** As in TorchServe, an archive that the API fetched stays in the store while it is registered. */
-async function readAndKeep<Found>(
+async function readAndKeep<Found extends Identity>(
   path: string,
   opening: Opening,
   reader: SourceReader<Found>,
@@ -83,7 +84,9 @@ async function readAndKeep<Found>(
   const isBare = await reader.isBare?.(path)
   const place = isBare ? undefined : await choosePlace(basename(path), opening)
   const found = await reader.read(path, opening)
-  if (place !== undefined) await keepInStore(path, place.store, place.name, opening)
+  if (place === undefined) return found
+  await opening.options.beforeStoring?.(found, place.name)
+  await keepInStore(path, place.store, place.name, opening)
   return found
 }
 

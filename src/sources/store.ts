@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto'
+import { createHash, randomUUID } from 'node:crypto'
 import type { Stats } from 'node:fs'
 import { copyFile, link, readdir, rename, rm, stat } from 'node:fs/promises'
 import { basename, join } from 'node:path'
@@ -82,7 +82,17 @@ async function listFolderStore(store: string, kind: SourceKind): Promise<string[
 
 /** A file that cannot be deleted stays, as any other file of the store. */
 export async function removeFromStore(store: string | undefined, name: string): Promise<void> {
-  if (store !== undefined) await removePlace(placeIn(store, basename(name))).catch(() => {})
+  if (store === undefined) return
+  // A crash may have cut its copy short.
+  const partial = (await readdir(store).catch(() => [])).filter((it) =>
+    it.startsWith(partialPrefix(name)),
+  )
+  for (const file of [basename(name), ...partial])
+    await removePlace(placeIn(store, file)).catch(() => {})
+}
+
+function partialPrefix(name: string): string {
+  return `.${createHash('sha256').update(name).digest('hex').slice(0, 16)}-`
 }
 
 export function removePlace(place: string): Promise<void> {
@@ -115,7 +125,7 @@ export async function keepInStore(
     opening.storedFile = destination
     return
   }
-  const partial = join(store, `.${randomUUID()}.partial`)
+  const partial = join(store, `${partialPrefix(name)}${randomUUID()}.partial`)
   try {
     // A file of the user's is copied, so that later edits to it leave the store's alone.
     await copyFile(file, partial)

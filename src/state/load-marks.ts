@@ -30,13 +30,14 @@ export class LoadMarks {
   }
 
   /** A suspect that fails keeps its mark. */
-  async during(id: string, load: () => Promise<void>): Promise<void> {
+  async during<Result>(id: string, load: () => Promise<Result>): Promise<Result> {
     this.#count(id, 1)
-    await load().catch((error: unknown) => {
+    const result = await load().catch((error: unknown) => {
       if (!this.isSuspect(id)) this.#count(id, -1)
       throw error
     })
     this.#count(id, -1)
+    return result
   }
 
   clear(id: string): void {
