@@ -5,7 +5,7 @@ import { defaultMetricList } from '../dist/src/config/metric-list.js'
 import { modelKeys } from '../dist/src/config/model-keys.js'
 import { resolveModelSettings } from '../dist/src/config/model-settings.js'
 import { serverKeys } from '../dist/src/config/server-keys.js'
-import { seriesDefinitions } from '../dist/src/telemetry/metrics.js'
+import { seriesDefinitions } from '../dist/src/telemetry/server-series.js'
 import { projectRoot } from './support/files.js'
 
 const read = (path) => readFileSync(join(projectRoot, path), 'utf8')

@@ -7,21 +7,12 @@ import type { Stats } from '../core/stats.js'
 import type { HostReading, MetricList } from '../core/telemetry.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { LogFiles } from './log-files.js'
-import { modelSeries } from './model-series.js'
 import type { SeriesDefinition, Snapshot } from './series.js'
+import { seriesDefinitions } from './server-series.js'
 import { statsOf } from './stats.js'
-import { FamilyTally, ModelTally } from './tallies.js'
-import { tokenSeries } from './token-series.js'
-import { TokenTally } from './token-tally.js'
+import { FamilyTally, ModelTally, TokenTally } from './tallies.js'
 import { TorchServeMetrics } from './torchserve-metrics.js'
-import { workflowSeries } from './workflow-series.js'
 import { WorkflowTally } from './workflow-tallies.js'
-
-export const seriesDefinitions: readonly SeriesDefinition[] = [
-  ...modelSeries,
-  ...tokenSeries,
-  ...workflowSeries,
-]
 
 /** Counts in plain numbers while serving, and hands them to prom-client at each scrape. */
 export class Metrics {

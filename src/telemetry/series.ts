@@ -35,8 +35,6 @@ export interface SeriesDefinition {
   read(snapshot: Snapshot): Sample[]
 }
 
-export type Read = SeriesDefinition['read']
-
 export const one = (value: number): Sample[] => [{ labels: {}, value }]
 
 export const byLabel = (label: string, counts: Readonly<Record<string, number>>): Sample[] =>
@@ -44,13 +42,6 @@ export const byLabel = (label: string, counts: Readonly<Record<string, number>>)
 
 export const labelled = (labels: Labels, samples: readonly Sample[]): Sample[] =>
   samples.map((sample) => ({ ...sample, labels: { ...labels, ...sample.labels } }))
-
-export const perVersion =
-  (read: (tally: ModelTally, statuses: readonly ModelStatus[]) => Sample[]): Read =>
-  ({ versions }) =>
-    versions.flatMap(([tally, statuses]) =>
-      labelled({ model_name: tally.name, model_version: tally.version }, read(tally, statuses)),
-    )
 
 export function buckets(
   { bounds, counts, sum }: Distribution,

@@ -1,9 +1,9 @@
 import type { LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
+import type { TokenObserver, Usage } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { OutcomeCounts } from '../core/stats.js'
-import type { TokenTally } from './token-tally.js'
-import { UsageTally } from './usage-tally.js'
+import type { BatchTiming, CacheUse } from '../core/worker.js'
 
 /** A histogram's counts. Observing is a few comparisons, with no labels to look up. */
 export class Distribution {
@@ -83,4 +83,73 @@ export function classify(outcome: Outcome): keyof OutcomeCounts {
 function classifyStatus(status: number): keyof OutcomeCounts {
   if (status < 400) return 'ok'
   return status < 500 ? 'invalid' : 'failed'
+}
+
+const rateBounds = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500]
+
+/** A generator's running totals. */
+export class TokenTally implements TokenObserver {
+  prompt = 0
+  generated = 0
+  cache: CacheUse = { held: 0, budget: 0 }
+  readonly timeToFirst = new Distribution(secondsBounds)
+  readonly rate = new Distribution(rateBounds)
+
+  tokensHandled(prompt: number, generated: number): void {
+    this.prompt += prompt
+    this.generated += generated
+  }
+
+  firstToken(sinceArrivalMs: number): void {
+    this.timeToFirst.observe(sinceArrivalMs / 1000)
+  }
+
+  generationEnded(tokensPerSecond: number): void {
+    this.rate.observe(tokensPerSecond)
+  }
+
+  cacheChanged(use: CacheUse): void {
+    this.cache = use
+  }
+}
+
+class Stage {
+  count = 0
+  ms = 0
+
+  add(count: number, eachMs: number): void {
+    this.count += count
+    this.ms += count * eachMs
+  }
+}
+
+/** The totals behind Triton's statistics. */
+export class UsageTally implements Usage {
+  lastAt = 0
+  rows = 0
+  runs = 0
+  readonly stages = {
+    succeeded: new Stage(),
+    failed: new Stage(),
+    queued: new Stage(),
+    preparing: new Stage(),
+    running: new Stage(),
+    finishing: new Stage(),
+  }
+
+  requestEnded(hasSucceeded: boolean, { queueMs, runMs }: Timing): void {
+    this.stages[hasSucceeded ? 'succeeded' : 'failed'].add(1, queueMs + runMs)
+    if (hasSucceeded) this.stages.queued.add(1, queueMs)
+  }
+
+  /** A handler with no ONNX model stands for the model, and each request for a row. */
+  batchEnded(size: number, { workerMs, model }: Pick<BatchTiming, 'workerMs' | 'model'>): void {
+    const { runs = 1, rows = size, leadMs = 0, runMs = workerMs } = model ?? {}
+    this.lastAt = Date.now()
+    this.rows += rows
+    this.runs += runs
+    this.stages.preparing.add(size, leadMs)
+    this.stages.running.add(size, runMs)
+    this.stages.finishing.add(size, Math.max(0, workerMs - leadMs - runMs))
+  }
 }

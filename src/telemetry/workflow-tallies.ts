@@ -1,8 +1,7 @@
 import type { Outcome, Timing } from '../core/inference.js'
 import type { NodeReport } from '../core/run.js'
 import type { WorkflowObserver } from '../core/workflow.js'
-import { classify, Distribution, noOutcomes, secondsBounds } from './tallies.js'
-import { UsageTally } from './usage-tally.js'
+import { classify, Distribution, noOutcomes, secondsBounds, UsageTally } from './tallies.js'
 
 export class NodeTally {
   readonly duration = new Distribution(secondsBounds)
