@@ -4,9 +4,10 @@ import { generator, serveStore } from '../generation/support.js'
 import { useGpus } from '../support/cli.js'
 
 useGpus()
+// First, since tap ends the file if its tests finish while this one's server is starting.
+await import('../generation/greedy.test.js')
 
 t.test('a generator takes the GPU', async (t) => {
   const server = await serveStore(t, generator('llama', 'llama'))
   t.has(await server.describe('llama'), { deviceType: 'gpu' })
 })
-await import('../generation/greedy.test.js')
