@@ -2,13 +2,17 @@
 import { readFile, writeFile } from 'node:fs/promises'
 import { availableParallelism, cpus } from 'node:os'
 import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
 import { parseArgs } from 'node:util'
+import { readGpuUsage } from '../../src/system/gpu-usage.js'
 import { printHeader, printRow, summary } from '../figures.js'
 import { closedLoop } from '../peers/closed-loop.js'
 import { run, sources } from '../peers/install.js'
 import { runBenchmark } from '../run-benchmark.js'
 import { startOrtserve } from '../servers.js'
 import { connections } from '../wrk.js'
+import type { BareRuns } from './bare-runs.js'
 
 const models = [
   { name: 'resnet', handler: 'image_classifier', contentType: 'image/jpeg' },
@@ -30,6 +34,8 @@ const { values: flags } = parseArgs({
 const [rounds, seconds] = [Number(flags.rounds), Number(flags.seconds)]
 /** A GPU prepares its kernels anew for each shape. */
 const warmUpSeconds = 4
+/** The server's default. */
+const batchSize = 32
 
 async function readSamples(home: string): Promise<Sample[]> {
   const listed: { file: string; expected: number[] }[] = JSON.parse(
@@ -53,6 +59,32 @@ async function errorOf(url: string, type: string, samples: readonly Sample[]): P
     return Math.hypot(...gaps) / Math.hypot(...expected)
   })
   return Math.max(...(await Promise.all(errors)))
+}
+
+/** The first NVIDIA GPU's mean load and its most memory in use, until `signal`. Dashes, without one. */
+async function watchGpu(signal: AbortSignal): Promise<string[]> {
+  const [loads, memories]: [number[], number[]] = [[], []]
+  while (!signal.aborted) {
+    await delay(500)
+    const readings = await readGpuUsage(process.env, AbortSignal.timeout(10_000))
+    const [load, memory] = ['GPUUtilization', 'GPUMemoryUsed'].map(
+      (wanted) => readings.find(({ name }) => name === wanted)?.value,
+    )
+    if (load === undefined || memory === undefined) return ['-', '-']
+    loads.push(load)
+    memories.push(memory)
+  }
+  const meanLoad = loads.reduce((sum, load) => sum + load, 0) / loads.length
+  return [meanLoad.toFixed(0), Math.max(...memories).toLocaleString('en')]
+}
+
+async function measureBare(name: string, provider: string, folder: string): Promise<void> {
+  const script = fileURLToPath(new URL('./bare-runs.js', import.meta.url))
+  const args = [script, join(folder, name, 'model.onnx'), provider, String(batchSize)]
+  const runs: BareRuns = JSON.parse(await run(process.execPath, args))
+  const times = [runs.oneRowMs, runs.fullBatchMs, runs.changedSizeMs, runs.newSizeMs]
+  const rate = Math.round((batchSize * 1000) / runs.fullBatchMs).toLocaleString('en')
+  printRow([name, provider, rate, ...times.map((ms) => ms.toFixed(1))], true)
 }
 
 async function measure(
@@ -79,7 +111,14 @@ async function measure(
   const alone = await load(1, seconds)
   await load(connections, warmUpSeconds)
   const crowded = []
-  for (let round = 0; round < rounds; round++) crowded.push(await load(connections, seconds))
+  const watch = new AbortController()
+  const gpuUsage = watchGpu(watch.signal)
+  try {
+    for (let round = 0; round < rounds; round++) crowded.push(await load(connections, seconds))
+  } finally {
+    watch.abort()
+  }
+  const gpuFigures = await gpuUsage
   const described = await fetch(`${server.managementUrl}/models/${name}`)
   const [status] = (await described.json()) as { workers: unknown[] }[]
   await server.stop()
@@ -89,6 +128,7 @@ async function measure(
     alone.p50.toFixed(1),
     summary(rates, 0),
     slowest.toFixed(0),
+    ...gpuFigures,
     error.toExponential(0),
   ]
   printRow([name, `${provider}`, `${status?.workers.length}`, ...figures], error < 0.02)
@@ -98,8 +138,18 @@ await runBenchmark(async (folder) => {
   await run('python3', [join(sources, '../gpu/models.py'), folder])
   console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}.`)
   const crowd = `${connections} callers, a second`
-  printHeader('Model', 'Provider', 'Workers', 'One caller, ms', crowd, 'p99, ms', 'Error')
+  const figures = ['One caller, ms', crowd, 'p99, ms', 'GPU busy, %', 'GPU MiB', 'Error']
+  printHeader('Model', 'Provider', 'Workers', ...figures)
+  const setups = flags.setups.split(',')
   for (const model of models) {
-    for (const setup of flags.setups.split(',')) await measure(model, setup, folder)
+    for (const setup of setups) await measure(model, setup, folder)
+  }
+
+  const times = ['1 row', `${batchSize} rows`, 'Changed size', 'New size'].map((it) => `${it}, ms`)
+  printHeader('Model', 'Provider, with no server', 'Rows a second', ...times)
+  const providers = new Set(setups.map((setup) => setup.replace(/:.*/, '')))
+  providers.delete('cpu')
+  for (const { name } of models) {
+    for (const provider of providers) await measureBare(name, provider, folder)
   }
 })
