@@ -5,6 +5,7 @@ import { type Address, isLoopback, isSameAddress } from '../config/address.js'
 import type { ServerConfig } from '../config/server-config.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
+import type { Stats } from '../core/stats.js'
 import type { Deployments } from '../deploy/deployments.js'
 import type { Jobs } from '../jobs/jobs.js'
 import type { InferenceService } from '../service/inference-service.js'
@@ -16,7 +17,7 @@ import { consoleFileRoutes } from './console/file-routes.js'
 import { predictionRoutes } from './console/prediction-routes.js'
 import { deploymentRoutes } from './control/deployment-routes.js'
 import { jobListRoutes } from './control/job-list-routes.js'
-import { type StatsSource, statsRoute } from './control/stats-route.js'
+import { statsRoute } from './control/stats-route.js'
 import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
 import { browserGate, type Gate, keyGate, openGate, refusingIdempotencyKeys } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
@@ -36,7 +37,6 @@ import { describingOnOptions, modelDescriptionRoute } from './torchserve/descrip
 import { inferenceRoutes } from './torchserve/inference-routes.js'
 import { managementRoutes } from './torchserve/management-routes.js'
 import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
-import { modelReadyRoute } from './torchserve/model-ready-route.js'
 import { tokenRoute } from './torchserve/token-route.js'
 import { workflowRoutes } from './torchserve/workflow-routes.js'
 
@@ -51,8 +51,7 @@ export interface RoutingOptions extends OpenInferenceOptions {
   readonly deployments: Deployments
   readonly jobs: Jobs
   readonly metrics: MetricsSource &
-    StatsSource &
-    OpenInferenceOptions['metrics'] & { countUndelivered(target: Target): void }
+    OpenInferenceOptions['metrics'] & { stats(): Stats; countUndelivered(target: Target): void }
 }
 
 export interface Api {
@@ -89,7 +88,6 @@ export function apisOf(options: RoutingOptions): Api[] {
       statsRoute(metrics),
       ...consoleFileRoutes,
       ...predictionRoutes(inferring),
-      modelReadyRoute(management),
       modelDescriptionRoute(inference),
       ...workflowRoutes(management),
       ...repositoryRoutes(calls),

@@ -29,15 +29,10 @@ export function planDevices(
   const nvidiaCount = Math.min(gpus.nvidiaCount, numberOfGpu ?? Number.POSITIVE_INFINITY)
   const idsFor = (name: ExecutionProvider): readonly number[] => {
     if (name === 'dml') return deviceIds ?? range(numberOfGpu ?? 1)
-    if (name === 'cuda' || name === 'tensorrt') {
-      const missing = deviceIds?.find((id) => id >= gpus.nvidiaCount)
-      if (missing === undefined || gpus.nvidiaCount === 0)
-        return deviceIds ?? range(nvidiaCount || 1)
-      throw refuse(
-        `deviceIds names GPU ${missing}, but the ids here end at ${gpus.nvidiaCount - 1}.`,
-      )
-    }
-    return []
+    if (name !== 'cuda' && name !== 'tensorrt') return []
+    const missing = deviceIds?.find((id) => id >= gpus.nvidiaCount)
+    if (missing === undefined || gpus.nvidiaCount === 0) return deviceIds ?? range(nvidiaCount || 1)
+    throw refuse(`deviceIds names GPU ${missing}, but the ids here end at ${gpus.nvidiaCount - 1}.`)
   }
   // Only these can be told which device to use.
   const choosesDevice = (name: string): boolean => ['cuda', 'tensorrt', 'dml', 'cpu'].includes(name)

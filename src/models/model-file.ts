@@ -1,7 +1,10 @@
+import { existsSync } from 'node:fs'
 import { stat } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { sum } from '../core/numbers.js'
+import { generatorPartsOf } from '../formats/generator-files.js'
 import { readOutline } from '../onnx/outline.js'
+import type { GeneratorFiles } from '../wire/messages.js'
 
 /** What can be known of a model from its file, before any worker loads it. */
 export interface ModelFileFacts {
@@ -17,5 +20,21 @@ export async function inspectModelFile(path: string | undefined): Promise<ModelF
   return {
     weightBytes: sum(sizes),
     hasGroupedAttention: operators.has('GroupQueryAttention'),
+  }
+}
+
+/** Finds the graphs that go with a generator's file, and takes them as one model. */
+export async function inspectGenerator(
+  modelFile: string,
+): Promise<{ readonly file: ModelFileFacts; readonly generator: GeneratorFiles }> {
+  const alone = { decoder: modelFile, firstDecoder: undefined, encoder: undefined }
+  const parts = generatorPartsOf(modelFile, existsSync) ?? alone
+  const decoder = await inspectModelFile(parts.decoder)
+  const others = await Promise.all([parts.firstDecoder, parts.encoder].map(inspectModelFile))
+  const weightBytes = others.reduce((sum, it) => sum + it.weightBytes, decoder.weightBytes)
+  const hasGroupedAttention = decoder.hasGroupedAttention === true
+  return {
+    file: { ...decoder, weightBytes },
+    generator: { ...parts, weightBytes: decoder.weightBytes, hasGroupedAttention },
   }
 }

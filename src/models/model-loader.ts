@@ -1,26 +1,13 @@
-import type { Clock } from '../core/clock.js'
 import type { Logger } from '../core/logger.js'
-import type { ObserveModel } from '../core/observer.js'
 import type { ModelLoader } from '../core/servable.js'
-import type { Tracer } from '../core/tracing.js'
-import type { Scorer } from '../core/worker.js'
-import type { MemoryBudget } from '../scaling/memory-budget.js'
 import { SequenceHistory, type SequenceJournal } from '../scheduling/sequence-history.js'
-import { type Budget, memoryPerWeightByte } from './budget.js'
+import { memoryPerWeightByte } from './budget.js'
 import { chooseHandler } from './handler-choice.js'
 import { onnxKit } from './onnx-kit.js'
-import { ServedModel } from './served-model.js'
-import type { StuckThreads } from './stuck-threads.js'
+import { ServedModel, type SharedParts } from './served-model.js'
 import type { KitSettings } from './worker-kit.js'
 
-export interface LoaderOptions extends KitSettings {
-  readonly budget: Budget
-  readonly memory: MemoryBudget
-  readonly stuckThreads: StuckThreads
-  readonly clock: Clock
-  readonly observe: ObserveModel
-  readonly tracer?: Tracer | undefined
-  readonly score: Scorer
+export interface LoaderOptions extends KitSettings, SharedParts {
   readonly firstWorkerId: number
   readonly sequenceJournal: SequenceJournal
   loggerFor(name: string, version: string, worker?: number): Logger
@@ -45,19 +32,12 @@ export function createModelLoader(options: LoaderOptions): ModelLoader {
       await kit.release()
       await files.release({ keepDownload: true })
     }
+    const { handlerKind, generates = false } = kit
     const bytesPerWorker = kit.file.weightBytes * memoryPerWeightByte
     return {
       name,
       version: files.version,
-      plan: {
-        handler,
-        handlerKind: kit.handlerKind,
-        generates: kit.generates === true,
-        bytesPerWorker,
-        python,
-        settings,
-        files,
-      },
+      plan: { handler, handlerKind, generates, bytesPerWorker, python, settings, files },
       discard: releaseFiles,
       create: () =>
         new ServedModel({

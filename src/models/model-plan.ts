@@ -1,10 +1,17 @@
 import type { Logger } from '../core/logger.js'
 import type { ModelSettings, WorkerRange } from '../core/model-settings.js'
-import type { JoinFinding, LoadReport, ProviderChoice } from '../wire/messages.js'
+import type { LoadReport, ProviderChoice } from '../wire/messages.js'
+import type { Worker } from '../workers/worker.js'
 import { type Budget, type Claim, memoryPerWeightByte } from './budget.js'
 import { chooseDevice, type DeviceOption } from './device-plan.js'
 import type { ModelFileFacts } from './model-file.js'
-import type { Launch, PoolPlan } from './worker-pool.js'
+
+export interface Launch {
+  readonly id: number
+  readonly worker: Worker
+  readonly threads: number
+  readonly deviceId: number | undefined
+}
 
 export interface WorkerOrder {
   readonly providers: readonly ProviderChoice[]
@@ -15,7 +22,7 @@ export interface WorkerOrder {
 export interface PlanOptions {
   readonly name: string
   readonly settings: ModelSettings
-  readonly initialWorkers: number | undefined
+  readonly initialWorkers?: number | undefined
   readonly file: ModelFileFacts
   readonly generates?: boolean
   readonly devices: readonly DeviceOption[]
@@ -33,16 +40,16 @@ const heavyBytes = 2 ** 20
 const heavyRowMs = 0.25
 
 /** How many workers one model should have, with how many threads, on which devices. */
-export class ModelPlan implements PoolPlan, Claim {
+export class ModelPlan implements Claim {
   readonly name: string
-  readonly #options: PlanOptions
+  readonly onShareChanged: () => void
   #wanted: ModelSettings['workers']
   #count: number
   #report: LoadReport | undefined
 
-  constructor(options: PlanOptions) {
-    this.#options = options
+  constructor(private readonly options: PlanOptions) {
     this.name = options.name
+    this.onShareChanged = options.onShareChanged
     this.#wanted = options.settings.workers
     const { minWorkers, maxWorkers } = { minWorkers: 0, maxWorkers: 0, ...this.#wanted }
     this.#count = Math.max(minWorkers, Math.min(maxWorkers, options.initialWorkers ?? 0))
@@ -54,27 +61,25 @@ export class ModelPlan implements PoolPlan, Claim {
     return this.#report
   }
 
-  get joining(): JoinFinding | undefined {
-    return this.#report?.joining
-  }
-
+  /** False until one worker has shown that the model loads, and on what. */
   get isProven(): boolean {
     return this.#report !== undefined
   }
 
   get generates(): boolean {
-    return this.#options.generates === true
+    return this.options.generates === true
   }
 
+  /** Its workers hold state, which is worth more than the right thread count. */
   get isStateful(): boolean {
-    return this.#options.settings.sequences !== undefined
+    return this.options.settings.sequences !== undefined
   }
 
   get isHeavy(): boolean {
-    const isOnCpu = (this.#report?.provider ?? this.#options.devices[0])?.name === 'cpu'
+    const isOnCpu = (this.#report?.provider ?? this.options.devices[0])?.name === 'cpu'
     const isActive = 'fastestUpTo' in this.#wanted || this.#count > 0
     const isSlow = this.#report?.usesCores || (this.#report?.rowMs ?? 0) >= heavyRowMs
-    return isOnCpu && isActive && (isSlow || this.#options.file.weightBytes >= heavyBytes)
+    return isOnCpu && isActive && (isSlow || this.options.file.weightBytes >= heavyBytes)
   }
 
   get workers(): number {
@@ -83,13 +88,13 @@ export class ModelPlan implements PoolPlan, Claim {
   }
 
   get cpu(): { cpus: number; cores: number; mostWorkers: number } {
-    const { budget } = this.#options
+    const { budget } = this.options
     const mostWorkers = this.generates ? this.#fastest : Number.POSITIVE_INFINITY
     return { cpus: budget.limits.cpus, cores: budget.coresFor(this), mostWorkers }
   }
 
   get #fastest(): number {
-    const { budget, memory, file, settings } = this.#options
+    const { budget, memory, file, settings } = this.options
     const fitting = memory.modelLimitBytes / (file.weightBytes * memoryPerWeightByte)
     return (
       this.#device?.deviceIds.length ||
@@ -98,7 +103,7 @@ export class ModelPlan implements PoolPlan, Claim {
   }
 
   get threads(): number {
-    const { settings, budget } = this.#options
+    const { settings, budget } = this.options
     return settings.threadsPerWorker ?? budget.threadsPerWorker(this, this.workers)
   }
 
@@ -116,16 +121,16 @@ export class ModelPlan implements PoolPlan, Claim {
 
   setCount(count: number): void {
     this.#count = count
-    this.#options.budget.update(this)
+    this.options.budget.update(this)
   }
 
   launch(devicesInUse: readonly (number | undefined)[]): Launch {
     const device = this.#device
     const options =
-      device === undefined ? this.#options.devices : [{ ...device, hardwareOnly: false }]
+      device === undefined ? this.options.devices : [{ ...device, hardwareOnly: false }]
     const providers = options.map((option) => chooseDevice(option, devicesInUse))
     const { threads } = this
-    const started = this.#options.startWorker({ providers, threads, checkJoining: !this.isProven })
+    const started = this.options.startWorker({ providers, threads, checkJoining: !this.isProven })
     return { ...started, threads, deviceId: providers[0]?.deviceId }
   }
 
@@ -133,21 +138,17 @@ export class ModelPlan implements PoolPlan, Claim {
     if (this.isProven) return
     this.#report = report
     for (const reason of report.passedOver) {
-      this.#options.logger.warn(`${reason} Using the ${report.provider.name} provider instead.`)
+      this.options.logger.warn(`${reason} Using the ${report.provider.name} provider instead.`)
     }
-    this.#options.budget.update(this)
-    this.#options.onProven()
-  }
-
-  onShareChanged(): void {
-    this.#options.onShareChanged()
+    this.options.budget.update(this)
+    this.options.onProven()
   }
 
   close(): void {
-    this.#options.budget.release(this)
+    this.options.budget.release(this)
   }
 
   get #device(): DeviceOption | undefined {
-    return this.#options.devices.find(({ name }) => name === this.#report?.provider.name)
+    return this.options.devices.find(({ name }) => name === this.#report?.provider.name)
   }
 }

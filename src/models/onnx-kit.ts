@@ -2,9 +2,8 @@ import { generatingHandlers, textHandlers } from '../core/model-package.js'
 import { ProcessWorker } from '../workers/process-worker.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
 import { planDevices } from './device-plan.js'
-import { inspectGenerator } from './generator-facts.js'
 import { builtInHandlerFile, compileHandler } from './handler-file.js'
-import { inspectModelFile } from './model-file.js'
+import { inspectGenerator, inspectModelFile } from './model-file.js'
 import type { KitOrder, WorkerKit } from './worker-kit.js'
 
 /** For a handler in JavaScript or TypeScript. Without a `source`, it is a built-in one. */
@@ -49,12 +48,8 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     devices,
     release: handlerFile.release,
     createWorker(forThisWorker, hooks, logger) {
-      const options = {
-        spec: { ...forEveryWorker, ...forThisWorker },
-        logger,
-        hiddenVariables,
-        ...hooks,
-      }
+      const own = { ...forEveryWorker, ...forThisWorker }
+      const options = { spec: own, logger, hiddenVariables, ...hooks }
       return settings.isolation === 'process'
         ? new ProcessWorker(options, settings.maxWorkerBytes)
         : new ThreadWorker(options)

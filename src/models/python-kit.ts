@@ -70,13 +70,6 @@ function standInManifest({ name, handler, functionName, files }: ModelSpec): obj
   return { runtime: files.runtime, model }
 }
 
-/** One model's own packages. */
-export interface Installed {
-  readonly interpreter: string
-  readonly importFolders: readonly string[]
-  release(): Promise<void>
-}
-
 const pipInstall = [
   '-m',
   'pip',
@@ -87,8 +80,8 @@ const pipInstall = [
 ]
 const shownErrorLines = 3
 
-/** Into a folder of its own, so that neither the interpreter nor the model's folder is changed. */
-async function installRequirements(order: KitOrder, file: string): Promise<Installed> {
+/** One model's own packages, into a folder of their own: neither the interpreter nor its folder is changed. */
+async function installRequirements(order: KitOrder, file: string) {
   const { spec, python, scratch, logger } = order
   const folder = await scratch.makeFolder()
   const release = (): Promise<void> => rm(folder, { recursive: true, force: true })

@@ -30,7 +30,6 @@ const lastingAfterMs = 10_000
 
 /** Starts a model's missing workers, and tries again with back-off while they fail. */
 export class Recovery {
-  readonly #options: RecoveryOptions
   #fault: Fault | undefined
   #delayMs = 0
   #lastAttemptAt = Number.NEGATIVE_INFINITY
@@ -38,9 +37,7 @@ export class Recovery {
   #cancelAttempt: Cancel | undefined
   #isStopped = false
 
-  constructor(options: RecoveryOptions) {
-    this.#options = options
-  }
+  constructor(private readonly options: RecoveryOptions) {}
 
   get fault(): Fault | undefined {
     return this.#fault
@@ -48,17 +45,17 @@ export class Recovery {
 
   /** Whether a failure of the try under way would be a lasting one. */
   get isLosingHope(): boolean {
-    return this.#failingMs >= Math.min(lastingAfterMs, this.#options.retryWindowMs)
+    return this.#failingMs >= Math.min(lastingAfterMs, this.options.retryWindowMs)
   }
 
   get #failingMs(): number {
-    return this.#options.clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
+    return this.options.clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
   }
 
   /** At once the first time; later and later while workers keep failing or dying young. */
   request(): void {
     if (this.#cancelAttempt !== undefined || this.#isStopped) return
-    const { clock } = this.#options
+    const { clock } = this.options
     const isFailing = this.#failingSince !== undefined
     const wasCalm = !isFailing && clock.now() - this.#lastAttemptAt > longestDelayMs
     const longestMs = isFailing ? longestDelayMs : longestDelayAfterLossMs
@@ -90,7 +87,7 @@ export class Recovery {
   }
 
   async #attempt(): Promise<void> {
-    const { clock, logger, retryWindowMs, startWorkers } = this.#options
+    const { clock, logger, retryWindowMs, startWorkers } = this.options
     this.#cancelAttempt = undefined
     this.#lastAttemptAt = clock.now()
     try {
@@ -113,6 +110,6 @@ export class Recovery {
 
   #setFault(fault: Fault | undefined): void {
     this.#fault = fault
-    if (!this.#isStopped) this.#options.onFaultChanged()
+    if (!this.#isStopped) this.options.onFaultChanged()
   }
 }

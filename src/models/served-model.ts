@@ -20,6 +20,12 @@ import type { PlanOptions, WorkerOrder } from './model-plan.js'
 import { Staffing, type StaffingParts } from './staffing.js'
 import type { WorkerHooks } from './worker-kit.js'
 
+/** Those that are the same for every model. */
+export type SharedParts = Pick<
+  ModelParts,
+  'budget' | 'memory' | 'stuckThreads' | 'clock' | 'observe' | 'tracer' | 'score'
+>
+
 export interface ModelParts extends StaffingParts {
   readonly sequenceHeaders: SequenceHeaders
   readonly sequenceHistory: SequenceHistory
@@ -38,7 +44,6 @@ export class ServedModel implements Servable {
   readonly builtInHandler: string | undefined
   readonly first = this
   readonly last = this
-  readonly #parts: ModelParts
   readonly #observer: ModelObserver
   readonly #scheduler: Scheduler
   readonly #staffing: Staffing
@@ -47,9 +52,8 @@ export class ServedModel implements Servable {
   #isFlushing = false
   #closed: Promise<void> | undefined
 
-  constructor(parts: ModelParts) {
+  constructor(private readonly parts: ModelParts) {
     const { spec } = parts
-    this.#parts = parts
     this.name = spec.name
     this.version = spec.files.version
     this.handlerKind = parts.handlerKind
@@ -124,7 +128,7 @@ export class ServedModel implements Servable {
   }
 
   #submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { tracer } = this.#parts
+    const { tracer } = this.parts
     if (tracer === undefined) return this.#scheduler.submit(request, listener)
     const attributes = { 'model.name': this.name, 'model.version': this.version }
     const traced = { name: `model ${this.name}`, attributes, hasQueue: true }
@@ -134,7 +138,7 @@ export class ServedModel implements Servable {
   }
 
   status(): ModelStatus {
-    const { files, handler, functionName, loadedAtStartup } = this.#parts.spec
+    const { files, handler, functionName, loadedAtStartup } = this.parts.spec
     const { plan, pool, fault } = this.#staffing
     const { report, range } = plan
     return {
@@ -145,7 +149,7 @@ export class ServedModel implements Servable {
       storedAs: files.storedAs,
       runtime: files.runtime,
       handler,
-      isPython: this.#parts.handlerKind === 'python',
+      isPython: this.parts.handlerKind === 'python',
       functionName,
       loadedAtStartup,
       settings: this.#settings,
@@ -166,7 +170,7 @@ export class ServedModel implements Servable {
 
   async update({ workers, ...change }: SettingsChange): Promise<void> {
     const { batchSize } = this.#settings
-    this.#settings = Object.freeze(withDefined(this.#parts.spec.settings, change))
+    this.#settings = Object.freeze(withDefined(this.parts.spec.settings, change))
     this.#applySettings({ announce: this.#settings.batchSize !== batchSize })
     if (workers !== undefined) await this.#staffing.scale(workers)
   }
@@ -184,12 +188,12 @@ export class ServedModel implements Servable {
   async #close(waitsForRuns: boolean): Promise<void> {
     await this.#staffing.close({ waitsForRuns })
     this.#observer.close()
-    await this.#parts.releaseFiles()
+    await this.parts.releaseFiles()
   }
 
   #applySettings({ announce }: { announce: boolean }): void {
-    const { logger, generates } = this.#parts
-    this.#batching = decideBatching(this.#settings, this.#parts, this.#staffing.plan.joining)
+    const { logger, generates } = this.parts
+    this.#batching = decideBatching(this.#settings, this.parts, this.#staffing.plan.report?.joining)
     this.#scheduler.setLimits(this.#schedulerLimits())
     const { verdict, batchSize } = this.#batching
     if (announce && verdict?.joined === false) {
@@ -219,11 +223,8 @@ function createScheduler(
   observer: ModelObserver,
 ): Scheduler {
   if (generates) return new StepScheduler(options, observer.observeTokens(), score)
-  const {
-    name: model,
-    files,
-    settings: { sequences: settings },
-  } = spec
+  const { name: model, files } = spec
+  const settings = spec.settings.sequences
   return settings
     ? new SequenceScheduler(options, { model, version: files.version, settings, headers, history })
     : new Batcher(options)

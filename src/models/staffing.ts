@@ -54,13 +54,7 @@ export class Staffing {
     const { spec, scheduler, clock, logger } = options
     this.#scheduler = scheduler
     this.#logger = logger
-    this.plan = new ModelPlan({
-      ...options,
-      name: spec.name,
-      settings: spec.settings,
-      initialWorkers: spec.initialWorkers,
-      onShareChanged: () => this.#resize(),
-    })
+    this.plan = new ModelPlan({ ...options, ...spec, onShareChanged: () => this.#resize() })
     this.pool = this.#createPool(options)
     this.#scaler = this.#createScaler(options)
     this.#recovery = new Recovery({

@@ -7,31 +7,13 @@ import { Turns } from '../core/turns.js'
 import type { WorkerUse } from '../scaling/autoscaler.js'
 import { type Deferred, deferred } from '../scheduling/deferred.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
-import type { LoadReport, ProviderChoice } from '../wire/messages.js'
-import type { Worker } from '../workers/worker.js'
+import type { ProviderChoice } from '../wire/messages.js'
+import type { Launch, ModelPlan } from './model-plan.js'
 import { returnGraceMs } from './stuck-threads.js'
 
-export interface Launch {
-  readonly id: number
-  readonly worker: Worker
-  readonly threads: number
-  readonly deviceId: number | undefined
-}
-
-/** What the pool should hold. It is asked again after every step, since a load can change it. */
-export interface PoolPlan {
-  readonly workers: number
-  readonly threads: number
-  /** False until one worker has shown that the model loads, and on what. */
-  readonly isProven: boolean
-  /** Its workers hold state, which is worth more than the right thread count. */
-  readonly isStateful: boolean
-  launch(devicesInUse: readonly (number | undefined)[]): Launch
-  learn(report: LoadReport): void
-}
-
 export interface PoolOptions {
-  readonly plan: PoolPlan
+  /** It is asked again after every step, since a load can change it. */
+  readonly plan: ModelPlan
   readonly scheduler: Scheduler
   readonly clock: Clock
   readonly logger: Logger
@@ -48,8 +30,8 @@ export interface PoolOptions {
 interface Member extends Launch {
   readonly startTime: Date
   state: 'loading' | 'serving' | 'stopping' | 'stuck'
-  provider: ProviderChoice | undefined
-  attachment: Attachment | undefined
+  provider?: ProviderChoice
+  attachment?: Attachment
   servingSince: number
   isAbandoned: boolean
   /** Resolves once it is gone, or has been stuck for a while. */
@@ -63,7 +45,6 @@ const crashLoopLosses = 5
 
 /** Starts and stops one model's workers until they match its plan. */
 export class WorkerPool {
-  readonly #options: PoolOptions
   readonly #members = new Set<Member>()
   readonly #turns = new Turns()
   #readyAt = Number.POSITIVE_INFINITY
@@ -72,9 +53,7 @@ export class WorkerPool {
   #loadMs = 0
   #isClosed = false
 
-  constructor(options: PoolOptions) {
-    this.#options = options
-  }
+  constructor(private readonly options: PoolOptions) {}
 
   get serving(): number {
     return this.#inState('serving').length
@@ -88,7 +67,7 @@ export class WorkerPool {
   /** Its workers load, but one after another dies at once, and none has lasted since. */
   get isCrashLooping(): boolean {
     if (this.#youngLosses < crashLoopLosses) return false
-    const now = this.#options.clock.now()
+    const now = this.options.clock.now()
     return this.#inState('serving').every(({ servingSince }) => now - servingSince < youngMs)
   }
 
@@ -118,7 +97,7 @@ export class WorkerPool {
   status(): WorkerStatus[] {
     return [...this.#members].map(({ id, worker, startTime, threads, provider, ...member }) => ({
       id,
-      state: stateOf(member),
+      state: member.state !== 'serving' ? member.state : member.attachment?.busy ? 'busy' : 'idle',
       startTime,
       threads: worker.threads ?? threads,
       pid: worker.pid,
@@ -150,7 +129,7 @@ export class WorkerPool {
   }
 
   async #followPlan(): Promise<void> {
-    const { plan } = this.#options
+    const { plan } = this.options
     while (!this.#isClosed) {
       const serving = this.#inState('serving')
       const misfit = serving.find(
@@ -172,7 +151,7 @@ export class WorkerPool {
   }
 
   async #addWorkers(count: number, replaced?: Member): Promise<void> {
-    await this.#options.requireRoom().catch((error: unknown) => this.#loadFailed(error))
+    await this.options.requireRoom().catch((error: unknown) => this.#loadFailed(error))
     if (this.#isClosed) return
     const loads = Array.from({ length: count }, () => this.#addWorker(replaced))
     const failure = (await Promise.allSettled(loads)).find(({ status }) => status === 'rejected')
@@ -180,7 +159,7 @@ export class WorkerPool {
   }
 
   async #addWorker(replaced: Member | undefined): Promise<void> {
-    const { plan, scheduler, clock, observer, startupTimeoutMs } = this.#options
+    const { plan, scheduler, clock, observer, startupTimeoutMs } = this.options
     const staying = [...this.#members].filter(
       (it) => ['loading', 'serving'].includes(it.state) && it !== replaced,
     )
@@ -188,8 +167,6 @@ export class WorkerPool {
       ...plan.launch(staying.map(({ deviceId }) => deviceId)),
       startTime: new Date(),
       state: 'loading',
-      provider: undefined,
-      attachment: undefined,
       servingSince: Number.POSITIVE_INFINITY,
       isAbandoned: false,
       settled: deferred(),
@@ -219,12 +196,12 @@ export class WorkerPool {
   }
 
   #loadFailed(error: unknown): never {
-    this.#readyAt = Math.min(this.#readyAt, this.#options.clock.now())
+    this.#readyAt = Math.min(this.#readyAt, this.options.clock.now())
     throw error
   }
 
   #lose(member: Member, { kind, message, summary }: WorkerLoss): void {
-    const { clock, logger, observer, onLoss } = this.#options
+    const { clock, logger, observer, onLoss } = this.options
     const wasServing = member.state === 'serving'
     // The callers in a retiring worker's last batch are also told that the log has the cause.
     if (wasServing || (message !== summary && !member.isAbandoned))
@@ -240,7 +217,7 @@ export class WorkerPool {
 
   #replace(member: Member): void {
     if (member.state !== 'serving') return
-    const { logger, onLoss } = this.#options
+    const { logger, onLoss } = this.options
     logger.warn({ worker: member.id }, `Worker ${member.id} got a signal to stop, and is replaced.`)
     this.#retire(member)
     onLoss()
@@ -249,7 +226,7 @@ export class WorkerPool {
   #retire(member: Member): void {
     const stop = async (): Promise<void> => {
       await member.attachment?.detach()
-      const cancel: Cancel = this.#options.clock.after(disposeLimitMs, () => this.#abandon(member))
+      const cancel: Cancel = this.options.clock.after(disposeLimitMs, () => this.#abandon(member))
       await member.worker.stop().finally(cancel)
     }
     void this.#stop(member, stop)
@@ -257,7 +234,7 @@ export class WorkerPool {
 
   #abandon(member: Member): void {
     if (member.isAbandoned || !this.#members.has(member)) return
-    const { clock, onStuck } = this.#options
+    const { clock, onStuck } = this.options
     member.isAbandoned = true
     void member.attachment?.detach()
     const gone = this.#stop(member, () => member.worker.abandon())
@@ -274,7 +251,7 @@ export class WorkerPool {
   }
 
   async #stop(member: Member, end: () => Promise<void>): Promise<void> {
-    const { logger, observer } = this.#options
+    const { logger, observer } = this.options
     const wasServing = member.state === 'serving'
     member.state = 'stopping'
     if (wasServing && this.serving === 0) this.#readyAt = Number.POSITIVE_INFINITY
@@ -289,12 +266,4 @@ export class WorkerPool {
   #inState(state: Member['state']): Member[] {
     return [...this.#members].filter((member) => member.state === state)
   }
-}
-
-function stateOf({
-  state,
-  attachment,
-}: Pick<Member, 'state' | 'attachment'>): WorkerStatus['state'] {
-  if (state !== 'serving') return state
-  return attachment?.busy ? 'busy' : 'idle'
 }

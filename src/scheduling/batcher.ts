@@ -4,7 +4,7 @@ import type { BatchRunner, BatchTiming } from '../core/worker.js'
 import { adaptBatchSize, decideBatch } from './batch-policy.js'
 import { QueueScheduler, type Ticket } from './queue-scheduler.js'
 import type { Attachment, SchedulerLimits, SchedulerOptions } from './scheduler.js'
-import { runWatched, unanswered } from './watched-run.js'
+import { unanswered, watched } from './watched-run.js'
 
 interface Slot {
   readonly runner: BatchRunner
@@ -95,16 +95,19 @@ export class Batcher extends QueueScheduler {
       (longest, { request }) => Math.max(longest, request.node?.timeoutMs ?? 0),
       this.limits.responseTimeoutMs,
     )
-    const report = (index: number, outcome: Outcome): boolean => {
-      const ticket = batch[index]
-      if (ticket !== undefined) this.deliver(ticket, outcome, this.clock.now())
-      return ticket?.state === 'running'
-    }
     const requests = batch.map((ticket) => ticket.request)
-    const onProgress = (): void => {
-      for (const { request } of [...batch, ...this.queue]) request.node?.onProgress()
-    }
-    return runWatched(runner, requests, report, onProgress, this.clock, timeoutMs)
+    return watched(this.clock, timeoutMs, (heard) => {
+      const report = (index: number, outcome: Outcome): boolean => {
+        heard()
+        const ticket = batch[index]
+        if (ticket !== undefined) this.deliver(ticket, outcome, this.clock.now())
+        return ticket?.state === 'running'
+      }
+      return runner.run(requests, report, () => {
+        heard()
+        for (const { request } of [...batch, ...this.queue]) request.node?.onProgress()
+      })
+    })
   }
 
   #learn(batch: readonly Ticket[], startedAt: number, timing: BatchTiming): void {

@@ -29,26 +29,17 @@ interface Lane {
 
 /** Keeps each sequence on one worker and in order. A batch holds one request each of several. */
 export class SequenceScheduler implements Scheduler {
-  readonly #model: string
-  readonly #version: string
-  readonly #settings: SequenceSettings
-  readonly #history: SequenceHistory
   readonly #headers: SequenceHeaders
   readonly #sequences = new Map<string, Sequence>()
   readonly #withoutWorker = new Set<Sequence>()
   readonly #lanes = new Set<Lane>()
-  #options: SchedulerOptions
   #refusalCause: string | undefined
 
   constructor(
-    options: SchedulerOptions,
-    { model, version, settings, headers: { id, start, end }, history }: SequenceOptions,
+    private options: SchedulerOptions,
+    private readonly own: SequenceOptions,
   ) {
-    this.#model = model
-    this.#version = version
-    this.#history = history
-    this.#options = options
-    this.#settings = settings
+    const { id, start, end } = own.headers
     this.#headers = { id: id.toLowerCase(), start: start.toLowerCase(), end: end.toLowerCase() }
   }
 
@@ -61,7 +52,7 @@ export class SequenceScheduler implements Scheduler {
   }
 
   get batchSize(): number {
-    return this.#options.limits.batchSize
+    return this.options.limits.batchSize
   }
 
   get refusalCause(): string | undefined {
@@ -69,7 +60,7 @@ export class SequenceScheduler implements Scheduler {
   }
 
   submit(given: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { observer, refusal } = this.#options
+    const { observer, refusal } = this.options
     const request = this.#withId(given)
     const id = String(request.headers[this.#headers.id])
     const answer: OutcomeListener = (outcome, timing) => {
@@ -97,9 +88,9 @@ export class SequenceScheduler implements Scheduler {
   }
 
   attach(runner: BatchRunner, onLost: (loss: WorkerLoss) => void): Attachment {
-    const { observer, limits } = this.#options
+    const { observer, limits } = this.options
     const batcher = new Batcher({
-      ...this.#options,
+      ...this.options,
       observer: { ...unobserved, batchEnded: (...batch) => observer.batchEnded(...batch) },
       limits: laneLimits(limits),
     })
@@ -129,7 +120,7 @@ export class SequenceScheduler implements Scheduler {
   }
 
   setLimits(limits: SchedulerLimits): void {
-    this.#options = { ...this.#options, limits }
+    this.options = { ...this.options, limits }
     for (const batcher of this.#batchers) batcher.setLimits(laneLimits(limits))
   }
 
@@ -152,7 +143,7 @@ export class SequenceScheduler implements Scheduler {
   }
 
   get #mostSequences(): number {
-    return Math.max(this.#settings.maxSequences, this.batchSize * this.#lanes.size)
+    return Math.max(this.own.settings.maxSequences, this.batchSize * this.#lanes.size)
   }
 
   #withId(request: InferenceRequest): InferenceRequest {
@@ -168,7 +159,7 @@ export class SequenceScheduler implements Scheduler {
   #lossCause(id: string, { headers, version }: InferenceRequest): string | undefined {
     if (String(headers[this.#headers.start]).toLowerCase() === 'true') return undefined
     if (generatedSequenceId.test(id)) return 'Its sequence has ended, or its worker is gone.'
-    const record = this.#history.find(this.#model, id, version && this.#version)
+    const record = this.own.history.find(this.own.model, id, version && this.own.version)
     if (record === undefined) return undefined
     return (
       record.lossCause ??
@@ -185,10 +176,10 @@ export class SequenceScheduler implements Scheduler {
   }
 
   #open(id: string): Sequence {
-    const record: SequenceRecord = { version: this.#version, lossCause: undefined }
-    const sequence: Sequence = new Sequence(this.#options, this.#settings, {
+    const record: SequenceRecord = { version: this.own.version, lossCause: undefined }
+    const sequence: Sequence = new Sequence(this.options, this.own.settings, {
       onFirstRun: () => {
-        if (!generatedSequenceId.test(id)) this.#history.add(this.#model, id, record)
+        if (!generatedSequenceId.test(id)) this.own.history.add(this.own.model, id, record)
       },
       onEnd: () => {
         record.lossCause = sequence.lossCause
@@ -224,7 +215,7 @@ export class SequenceScheduler implements Scheduler {
 
   #end(id: string): void {
     this.#sequences.get(id)?.finish()
-    this.#history.remove(this.#model, id, this.#version)
+    this.own.history.remove(this.own.model, id, this.own.version)
   }
 }
 

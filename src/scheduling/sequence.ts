@@ -1,9 +1,13 @@
 import type { Cancel } from '../core/clock.js'
-import type { InferenceRequest, OutcomeListener, Timing } from '../core/inference.js'
-import { noTiming } from '../core/inference.js'
+import {
+  type InferenceRequest,
+  noTiming,
+  type OutcomeListener,
+  type Timing,
+} from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
 import type { TrafficObserver } from '../core/observer.js'
-import type { BatchTiming, ReportOutcome } from '../core/worker.js'
+import type { BatchRunner } from '../core/worker.js'
 import { Batcher } from './batcher.js'
 import { deferred } from './deferred.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
@@ -31,10 +35,7 @@ interface SequenceEvents {
 export class Sequence {
   /** Resolves once it takes no more requests, and has answered those that it took. */
   readonly ended = deferred()
-  readonly #options: SchedulerOptions
-  readonly #settings: SequenceSettings
   readonly #line: Batcher
-  readonly #events: SequenceEvents
   readonly #cancelTimeout: Cancel | undefined
   #cancelIdle: Cancel | undefined
   #unanswered = 0
@@ -43,12 +44,13 @@ export class Sequence {
   #hasEnded = false
   #passedOn: PassedOn | undefined
 
-  constructor(options: SchedulerOptions, settings: SequenceSettings, events: SequenceEvents) {
+  constructor(
+    private readonly options: SchedulerOptions,
+    private readonly settings: SequenceSettings,
+    private readonly events: SequenceEvents,
+  ) {
     const { clock, limits, refusal } = options
-    this.#options = options
-    this.#settings = settings
     this.#line = new Batcher({ clock, refusal, observer: unobserved, limits: lineLimits(limits) })
-    this.#events = events
     if (settings.timeoutMs === 0) return
     const cause = `Its sequence is older than sequenceTimeoutMSec (${settings.timeoutMs}).`
     this.#cancelTimeout = clock.after(settings.timeoutMs, () => this.abort(cause))
@@ -65,7 +67,7 @@ export class Sequence {
 
   /** Why it would refuse a request just now. */
   get refusalCause(): string | undefined {
-    const { queueSize } = this.#settings
+    const { queueSize } = this.settings
     if (this.#unanswered <= queueSize) return this.#line.refusalCause
     return `Its sequence's queue is full (${queueSize}). Wait for an answer, or raise maxSequenceJobQueueSize.`
   }
@@ -87,15 +89,12 @@ export class Sequence {
   }
 
   runOn(worker: Scheduler): void {
-    const run = (
-      [request]: readonly InferenceRequest[],
-      report: ReportOutcome,
-    ): Promise<BatchTiming> =>
+    const run: BatchRunner['run'] = ([request], report) =>
       new Promise((resolve) => {
         if (request === undefined) return
         const passedOn: PassedOn = { request }
         this.#passedOn = passedOn
-        if (!this.#hasRun) this.#events.onFirstRun()
+        if (!this.#hasRun) this.events.onFirstRun()
         this.#hasRun = true
         passedOn.cancel = worker.submit(request, (outcome, timing) => {
           passedOn.timing = timing
@@ -133,15 +132,15 @@ export class Sequence {
     if (this.#unanswered > 0 || this.#hasEnded) return
     this.#cancelIdle?.()
     if (this.#line.refusalCause === undefined) {
-      const { maxIdleMs } = this.#settings
-      this.#cancelIdle = this.#options.clock.after(maxIdleMs, () =>
+      const { maxIdleMs } = this.settings
+      this.#cancelIdle = this.options.clock.after(maxIdleMs, () =>
         this.close(`Its sequence was idle for sequenceMaxIdleMSec (${maxIdleMs}).`),
       )
       return
     }
     this.#hasEnded = true
     this.#cancelTimeout?.()
-    this.#events.onEnd()
+    this.events.onEnd()
     this.ended.resolve()
   }
 }

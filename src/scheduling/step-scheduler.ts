@@ -11,13 +11,13 @@ import { unanswered, watched } from './watched-run.js'
 export class StepScheduler extends QueueScheduler {
   /** Those that are being detached too, until their requests have ended. */
   readonly #slots = new Set<StepSlot>()
-  readonly #tokens: TokenObserver
-  readonly #score: Scorer
 
-  constructor(options: SchedulerOptions, tokens: TokenObserver, score: Scorer) {
+  constructor(
+    options: SchedulerOptions,
+    private readonly tokens: TokenObserver,
+    private readonly score: Scorer,
+  ) {
     super(options)
-    this.#tokens = tokens
-    this.#score = score
   }
 
   attach(runner: BatchRunner, onLost: (loss: WorkerLoss) => void): Attachment {
@@ -110,7 +110,7 @@ export class StepScheduler extends QueueScheduler {
     slot.cache = result.cache
     this.#reportCache()
     const generated = result.generated.reduce((sum, [, tokens]) => sum + tokens, 0)
-    this.#tokens.tokensHandled(result.promptTokens, generated)
+    this.tokens.tokensHandled(result.promptTokens, generated)
     for (const [key, tokens] of result.generated) this.#count(slot.member(key), tokens, now)
     for (const [key, outcome] of result.outcomes) {
       const member = slot.member(key)
@@ -123,7 +123,7 @@ export class StepScheduler extends QueueScheduler {
       const member = slot.member(key)
       if (member === undefined) continue
       member.isScoring = true
-      member.cancelScoring = this.#score(order, member.ticket.request, (ending) => {
+      member.cancelScoring = this.score(order, member.ticket.request, (ending) => {
         if (slot.member(key) === undefined) return
         if ('answers' in ending) {
           slot.resume(key, ending.answers)
@@ -140,7 +140,7 @@ export class StepScheduler extends QueueScheduler {
     if (member === undefined) return
     if (member.firstTokenAt === undefined) {
       member.firstTokenAt = now
-      this.#tokens.firstToken(now - member.ticket.arrivedAt)
+      this.tokens.firstToken(now - member.ticket.arrivedAt)
     } else {
       member.laterTokens += tokens
     }
@@ -150,7 +150,7 @@ export class StepScheduler extends QueueScheduler {
   #learn({ ticket, firstTokenAt = 0, lastTokenAt, laterTokens }: Member, now: number): void {
     this.pace.batchEnded([ticket], ticket.startedAt, now)
     const seconds = (lastTokenAt - firstTokenAt) / 1000
-    if (seconds > 0) this.#tokens.generationEnded(laterTokens / seconds)
+    if (seconds > 0) this.tokens.generationEnded(laterTokens / seconds)
   }
 
   #remove(slot: StepSlot): void {
@@ -161,7 +161,7 @@ export class StepScheduler extends QueueScheduler {
 
   #reportCache(): void {
     const uses = [...this.#slots].map((slot) => slot.cache)
-    this.#tokens.cacheChanged({
+    this.tokens.cacheChanged({
       held: uses.reduce((sum, use) => sum + use.held, 0),
       budget: uses.reduce((sum, use) => sum + use.budget, 0),
     })

@@ -6,32 +6,6 @@ import {
   messageOf,
   WorkerLoss,
 } from '../core/errors.js'
-import type { InferenceRequest } from '../core/inference.js'
-import type { BatchRunner, BatchTiming, ReportOutcome } from '../core/worker.js'
-
-/** Runs a batch. Resolves with a loss if the worker dies, or makes no progress for `timeoutMs`. */
-export function runWatched(
-  runner: BatchRunner,
-  requests: readonly InferenceRequest[],
-  report: ReportOutcome,
-  onProgress: () => void,
-  clock: Clock,
-  timeoutMs: number,
-): Promise<BatchTiming | WorkerLoss> {
-  return watched(clock, timeoutMs, (heard) =>
-    runner.run(
-      requests,
-      (index, outcome) => {
-        heard()
-        return report(index, outcome)
-      },
-      () => {
-        heard()
-        onProgress()
-      },
-    ),
-  )
-}
 
 /** Resolves with a loss if `task` fails, or goes for `timeoutMs` without calling `heard`. */
 export function watched<Result>(

@@ -1,9 +1,8 @@
 import { hostname } from 'node:os'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { MetricDefinition, ModelObserver } from '../core/observer.js'
+import type { MetricDefinition, MetricSample, ModelObserver } from '../core/observer.js'
 import type { HostReading, MetricList } from '../core/telemetry.js'
-import { HandlerMetrics } from './handler-metrics.js'
 import type { MetricLog } from './log-files.js'
 import { type SeriesScope, SeriesStore } from './series-store.js'
 import { metricLine } from './torchserve-lines.js'
@@ -18,27 +17,19 @@ export class TorchServeMetrics {
   readonly #hostname = hostname()
   readonly #ofServer: ReadonlyMap<string, MetricDefinition>
   readonly #ofModels: ReadonlyMap<string, MetricDefinition>
-  readonly #handlerMetrics: HandlerMetrics
   readonly #hostScope: SeriesScope
   readonly #responses: Readonly<Record<'2XX' | '4XX' | '5XX', Meter>>
   readonly #queueTime: Meter
   readonly #overhead: Meter
 
   constructor(
-    list: MetricList,
+    private readonly list: MetricList,
     private readonly metricLog: MetricLog | undefined,
   ) {
     const ofModels = list.model.map((it) => ({ ...it, dimensions: [...it.dimensions, 'Hostname'] }))
     this.#ofServer = new Map(list.server.map((it) => [it.name, it]))
     this.#ofModels = new Map(ofModels.map((it) => [it.name, it]))
     this.store = new SeriesStore([...list.server, ...ofModels])
-    this.#handlerMetrics = new HandlerMetrics({
-      listed: this.#ofModels,
-      detectsOthers: list.detectsOthers,
-      store: this.store,
-      metricLog,
-      hostname: this.#hostname,
-    })
     this.#hostScope = this.store.scope()
     const ofHost = (name: string): Meter => this.#serverMeter(this.#hostScope, name, 'Host')
     this.#responses = {
@@ -127,7 +118,7 @@ export class TorchServeMetrics {
           if (!this.#ofModels.has(sample.name)) return
         }
         try {
-          this.#handlerMetrics.record(name, sample, handlersScope)
+          this.#record(name, sample, handlersScope)
         } catch (error) {
           const metric = String(sample.name)
           warnOnce(`Dropped the handler's metric ${metric}: ${messageOf(error)}.`, metric)
@@ -137,6 +128,39 @@ export class TorchServeMetrics {
         for (const each of [scope, handlersScope, ...workerScopes.values()]) each.release()
       },
     }
+  }
+
+  /** Throws if a handler's sample is not for `/metrics`. What only Prometheus refuses is still logged. */
+  #record(modelName: string, sample: MetricSample, scope: SeriesScope): void {
+    const { store, metricLog } = this
+    const { name, value, torchServe } = sample
+    const listed = this.#ofModels.get(name)
+    if (listed === undefined && !this.list.detectsOthers) {
+      throw new Error(
+        'it is not listed. List it under model_metrics in metrics_config, or set model_metrics_auto_detect=true',
+      )
+    }
+    const own = listed ?? definitionOf(sample)
+    if (!Number.isFinite(value)) throw new Error('its value must be a finite number')
+    if (own.type === 'counter' && value < 0) throw new Error('a counter cannot go down')
+    const ids = torchServe?.requestIds ?? ''
+    metricLog?.(metricLine(own, this.#valuesFor(own, modelName, sample)), value, ids)
+
+    const shown = listed ?? store.detected(name) ?? own
+    if (shown.type !== own.type) throw new Error(`it is a ${shown.type}, not a ${own.type}`)
+    scope.hold(shown, this.#valuesFor(shown, modelName, sample)).record(value)
+  }
+
+  /** A Python handler's dimensions go by position, as in TorchServe, and other handlers' by name. */
+  #valuesFor({ dimensions }: MetricDefinition, modelName: string, sample: MetricSample): string[] {
+    const hostname = this.#hostname
+    if (sample.torchServe) return [...Object.values(sample.labels).map(String), hostname]
+    const stray = Object.keys(sample.labels).find((name) => !dimensions.includes(name))
+    if (stray !== undefined)
+      throw new Error(`its labels are ${dimensions.join(', ')}, not ${stray}`)
+    const given = { ...sample.labels, ModelName: modelName, Level: 'Model', Hostname: hostname }
+    const byName = new Map(Object.entries(given))
+    return dimensions.map((name) => String(byName.get(name) ?? ''))
   }
 
   #serverMeter(scope: SeriesScope, name: string, ...dimensions: string[]): Meter {
@@ -161,6 +185,16 @@ export class TorchServeMetrics {
       metricLog(line, value, requestIds)
     }
   }
+}
+
+/** An unlisted metric's type and label names are fixed by its first use. */
+function definitionOf({ type, name, labels, torchServe }: MetricSample): MetricDefinition {
+  if (typeof name !== 'string') throw new Error('its name must be a string')
+  const given = Object.keys(labels)
+  if (torchServe) return { type, name, unit: torchServe.unit, dimensions: [...given, 'Hostname'] }
+  const appended = ['ModelName', 'Level', 'Hostname']
+  const dimensions = [...given.filter((label) => !appended.includes(label)), ...appended]
+  return { type, name, unit: type === 'counter' ? 'Count' : 'unit', dimensions }
 }
 
 /** It runs for each request, so it does not go through text as `toFixed` does. */

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 
 /** Where the build puts them. */
 const folder = new URL('../../../src/console/', import.meta.url)
@@ -33,14 +33,9 @@ const headers = {
 const methods = ['GET', 'HEAD'] as const
 
 export const consoleFileRoutes: readonly Route[] = [
-  { methods, paths: ['/console'], about: 'unlisted', handle: sendPage },
-  ...Object.entries(assetTypes).map(
-    ([name, type]): Route => ({
-      methods,
-      paths: [`/console/${name}`],
-      about: 'unlisted',
-      handle: (exchange) => sendFile(exchange, name, type),
-    }),
+  route(methods, '/console', 'unlisted', sendPage),
+  ...Object.entries(assetTypes).map(([name, type]) =>
+    route(methods, `/console/${name}`, 'unlisted', (it) => sendFile(it, name, type)),
   ),
 ]
 

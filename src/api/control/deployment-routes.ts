@@ -2,8 +2,8 @@ import { isAbsolute } from 'node:path'
 import { ServeError } from '../../core/errors.js'
 import type { Deployments } from '../../deploy/deployments.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
-import { aboutDeployments } from './about.js'
+import { type Route, route } from '../http/route.js'
+import { aboutDeployments as about } from './about.js'
 
 export function deploymentRoutes(deployments: Deployments): Route[] {
   async function submit(exchange: Exchange, body: Buffer): Promise<void> {
@@ -20,30 +20,15 @@ export function deploymentRoutes(deployments: Deployments): Route[] {
 
   const idOf = (exchange: Exchange): string => exchange.param('id') ?? ''
   return [
-    {
-      methods: ['POST'],
-      paths: ['/deployments'],
-      about: aboutDeployments.submit,
-      handle: (exchange) => exchange.withBody((body) => submit(exchange, body)),
-    },
-    {
-      methods: ['GET'],
-      paths: ['/deployments'],
-      about: aboutDeployments.list,
-      handle: async (exchange) =>
-        exchange.sendJson(200, { deployments: await deployments.list(exchange.query.model) }),
-    },
-    {
-      methods: ['GET'],
-      paths: ['/deployments/:id'],
-      about: aboutDeployments.read,
-      handle: async (exchange) => exchange.sendJson(200, await deployments.get(idOf(exchange))),
-    },
-    {
-      methods: ['DELETE'],
-      paths: ['/deployments/:id'],
-      about: aboutDeployments.cancel,
-      handle: async (exchange) => exchange.sendJson(200, await deployments.cancel(idOf(exchange))),
-    },
+    route('POST', '/deployments', about.submit, (it) => it.withBody((body) => submit(it, body))),
+    route('GET', '/deployments', about.list, async (exchange) =>
+      exchange.sendJson(200, { deployments: await deployments.list(exchange.query.model) }),
+    ),
+    route('GET', '/deployments/:id', about.read, async (exchange) =>
+      exchange.sendJson(200, await deployments.get(idOf(exchange))),
+    ),
+    route('DELETE', '/deployments/:id', about.cancel, async (exchange) =>
+      exchange.sendJson(200, await deployments.cancel(idOf(exchange))),
+    ),
   ]
 }

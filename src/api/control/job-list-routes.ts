@@ -5,7 +5,7 @@ import { type Job, jobStatuses, shortIdOf } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import { describeJob } from '../calls/job-routes.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 import { aboutJobList } from './about.js'
 
 const usualLimit = 100
@@ -30,14 +30,9 @@ export function jobListRoutes(jobs: Jobs): Route[] {
   }
 
   return [
-    { methods: ['GET'], paths: ['/jobs'], about: aboutJobList.list, handle: list },
+    route('GET', '/jobs', aboutJobList.list, list),
     // DELETE /jobs/ID is the inference API's, which may share this port.
-    {
-      methods: ['PUT'],
-      paths: ['/jobs/:shortId/cancel'],
-      about: aboutJobList.cancel,
-      handle: cancel,
-    },
+    route('PUT', '/jobs/:shortId/cancel', aboutJobList.cancel, cancel),
   ]
 }
 

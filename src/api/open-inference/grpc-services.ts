@@ -44,20 +44,14 @@ export function openInferenceServices(options: GrpcServiceOptions): Service[] {
     calls.find(name, version).callable.first.handlerKind === 'python'
       ? { ...calls.metadata(name, version), platform: undefined }
       : calls.metadata(name, version)
+  const standard = { ...protocolMethods(options, false), ...tritonMethods(options) }
+  const torchServe = {
+    ...protocolMethods(options, true),
+    ModelMetadata: unary('ModelRequest', 'ModelMetadata', torchServeMetadata, true),
+  }
   return [
-    {
-      name: standardName,
-      messages: openInferenceMessages,
-      methods: { ...protocolMethods(options, false), ...tritonMethods(options) },
-    },
-    {
-      name: torchServeName,
-      messages: openInferenceMessages,
-      methods: {
-        ...protocolMethods(options, true),
-        ModelMetadata: unary('ModelRequest', 'ModelMetadata', torchServeMetadata, true),
-      },
-    },
+    { name: standardName, messages: openInferenceMessages, methods: standard },
+    { name: torchServeName, messages: openInferenceMessages, methods: torchServe },
   ]
 }
 
@@ -76,7 +70,7 @@ function protocolMethods(
     ServerReady: unary('Empty', 'Ready', () => ({ ready: inference.health().isHealthy })),
     ServerMetadata: unary('Empty', 'ServerMetadata', () => serverMetadata),
     ModelReady: unary('ModelRequest', 'Ready', ready, isTorchServe),
-    ModelMetadata: unary('ModelRequest', 'ModelMetadata', ({ name, version }: ModelRequest) =>
+    ModelMetadata: unary('ModelRequest', 'ModelMetadata', ({ name, version }) =>
       calls.metadata(name, version),
     ),
     ModelInfer: {
@@ -94,23 +88,17 @@ function protocolMethods(
 
 function tritonMethods(options: GrpcServiceOptions): Record<string, Method> {
   const { calls, isPublic } = options
-  const managing = (
-    request: string,
-    response: string,
-    work: (it: RepositoryRequest) => unknown,
-  ): Method => ({
-    ...unary(request, response, work),
+  const managing: typeof unary<RepositoryRequest> = (...method) => ({
+    ...unary(...method),
     key: 'management',
   })
   const lastSent = new WeakMap<Call, Promise<void>>()
   return {
-    ModelConfig: unary('ModelRequest', 'ConfigResponse', ({ name, version }: ModelRequest) => ({
+    ModelConfig: unary('ModelRequest', 'ConfigResponse', ({ name, version }) => ({
       config: withNumberedEnums(calls.config(name, version)),
     })),
-    ModelStatistics: unary(
-      'ModelRequest',
-      'StatisticsResponse',
-      ({ name, version }: ModelRequest) => calls.statistics(name, version),
+    ModelStatistics: unary('ModelRequest', 'StatisticsResponse', ({ name, version }) =>
+      calls.statistics(name, version),
     ),
     RepositoryIndex: managing('IndexRequest', 'IndexResponse', async ({ ready }) => ({
       models: await calls.index(ready === true),
@@ -147,7 +135,8 @@ function tritonMethods(options: GrpcServiceOptions): Record<string, Method> {
   }
 }
 
-function unary<Request extends object>(
+/** A call's message is a `ModelRequest`, unless `work` says otherwise. */
+function unary<Request extends object = ModelRequest>(
   request: string,
   response: string,
   work: (request: Request) => unknown,

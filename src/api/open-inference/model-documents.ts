@@ -13,12 +13,7 @@ interface TensorDescription {
   readonly shape: readonly number[]
 }
 
-export interface ModelConfig {
-  readonly input: readonly { readonly data_type: string }[]
-  readonly output: readonly { readonly data_type: string }[]
-  readonly instance_group: readonly { readonly kind: string; readonly count: number }[]
-  readonly [key: string]: unknown
-}
+export type ModelConfig = ReturnType<typeof configOf>
 
 export function metadataOf(listing: Listing, versions: readonly Listing[]): object {
   return {
@@ -29,7 +24,7 @@ export function metadataOf(listing: Listing, versions: readonly Listing[]): obje
   }
 }
 
-export function configOf(listing: Listing): ModelConfig {
+export function configOf(listing: Listing) {
   const { inputs, outputs } = signatureOf(listing)
   const { builtInHandler } = listing.callable.first
   const { settings, batchSize, maxBatchDelayMs, workers } = listing.callable.first.status()
@@ -89,10 +84,7 @@ function platformOf({ target, callable }: Listing): string {
 }
 
 /** Nothing is known of what a user's handler takes and gives. */
-function signatureOf({ callable: { first, last } }: Listing): {
-  inputs: TensorDescription[]
-  outputs: TensorDescription[]
-} {
+function signatureOf({ callable: { first, last } }: Listing) {
   return {
     inputs: first.builtInHandler ? inputsOf(first) : [],
     outputs: last?.builtInHandler ? outputsOf(last) : [],

@@ -6,8 +6,8 @@ import type { Predictor } from '../calls/predictor.js'
 import { decompress } from '../http/body.js'
 import { withErrorText } from '../http/error-body.js'
 import type { Exchange } from '../http/exchange.js'
-import { methods, type Route } from '../http/route.js'
-import { aboutOpenInference } from './about.js'
+import { methods, type Route, route } from '../http/route.js'
+import { aboutOpenInference as about } from './about.js'
 import { type OpenInferenceCalls, serverMetadata } from './calls.js'
 
 export interface OpenInferenceRouteOptions {
@@ -37,17 +37,8 @@ function modelPaths(ending: string): string[] {
 export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[] {
   const { calls, inference, predict, maxRequestBytes, posesAsTorchServe } = options
   const named = (it: Exchange) => [it.param('model'), it.param('version')] as const
-  const reading = (
-    paths: string[],
-    about: Route['about'],
-    read: (exchange: Exchange) => object,
-  ): Route => ({
-    methods: ['GET', 'HEAD'],
-    paths,
-    errorForm: withErrorText,
-    about,
-    handle: (exchange) => exchange.sendJson(200, read(exchange)),
-  })
+  const reading = (paths: string[], told: Route['about'], read: (it: Exchange) => object): Route =>
+    route(['GET', 'HEAD'], paths, told, (exchange) => exchange.sendJson(200, read(exchange)))
 
   function infer(exchange: Exchange, body: Buffer): void {
     const { target, callable } = calls.find(...named(exchange))
@@ -61,67 +52,38 @@ export function openInferenceRoutes(options: OpenInferenceRouteOptions): Route[]
     })
   }
 
-  return [
-    {
-      methods,
-      paths: modelPaths('/infer'),
-      about: aboutOpenInference.infer,
-      errorForm: withErrorText,
-      handle: (exchange) =>
-        exchange.withBody((body) => {
-          const encoding = exchange.raw.headers['content-encoding']
-          if (encoding === undefined) return infer(exchange, body)
-          return decompress(body, encoding, exchange.reservation, maxRequestBytes).then((plain) =>
-            infer(exchange, plain),
-          )
-        }),
-    },
-    {
-      methods,
-      paths: ['/v2'],
-      about: aboutOpenInference.server,
-      errorForm: withErrorText,
-      handle: (exchange) =>
-        exchange.sendJson(200, { ...serverMetadata, ...(posesAsTorchServe && torchServeMetadata) }),
-    },
-    {
-      methods,
-      paths: ['/v2/health/live'],
-      about: aboutOpenInference.live,
-      handle: (exchange) => exchange.sendJson(200, { live: true }),
-    },
-    {
-      methods,
-      paths: ['/v2/health/ready'],
-      about: aboutOpenInference.ready,
-      handle(exchange) {
-        const { isHealthy } = inference.health()
-        exchange.sendJson(isHealthy ? 200 : 503, { ready: isHealthy })
-      },
-    },
-    {
-      methods: ['GET', 'HEAD'],
-      paths: modelPaths('/ready'),
-      about: aboutOpenInference.modelReady,
-      errorForm: withErrorText,
-      handle(exchange) {
-        const { target, isReady } = calls.find(...named(exchange))
-        exchange.sendJson(isReady ? 200 : 503, { name: target.name, ready: isReady })
-      },
-    },
-    {
-      methods,
-      paths: sharedMemoryPaths,
-      about: 'unlisted',
-      errorForm: withErrorText,
-      handle() {
-        throw noSharedMemory()
-      },
-    },
-    reading(modelPaths(''), aboutOpenInference.metadata, (it) => calls.metadata(...named(it))),
-    reading(modelPaths('/config'), aboutOpenInference.config, (it) => calls.config(...named(it))),
-    reading([...modelPaths('/stats'), '/v2/models/stats'], aboutOpenInference.statistics, (it) =>
+  const probes = [
+    route(methods, '/v2/health/live', about.live, (it) => it.sendJson(200, { live: true })),
+    route(methods, '/v2/health/ready', about.ready, (exchange) => {
+      const { isHealthy } = inference.health()
+      exchange.sendJson(isHealthy ? 200 : 503, { ready: isHealthy })
+    }),
+  ]
+  const others = [
+    route(methods, modelPaths('/infer'), about.infer, (exchange) =>
+      exchange.withBody((body) => {
+        const encoding = exchange.raw.headers['content-encoding']
+        if (encoding === undefined) return infer(exchange, body)
+        return decompress(body, encoding, exchange.reservation, maxRequestBytes).then((plain) =>
+          infer(exchange, plain),
+        )
+      }),
+    ),
+    route(methods, '/v2', about.server, (exchange) =>
+      exchange.sendJson(200, { ...serverMetadata, ...(posesAsTorchServe && torchServeMetadata) }),
+    ),
+    route(['GET', 'HEAD'], modelPaths('/ready'), about.modelReady, (exchange) => {
+      const { target, isReady } = calls.find(...named(exchange))
+      exchange.sendJson(isReady ? 200 : 503, { name: target.name, ready: isReady })
+    }),
+    route(methods, sharedMemoryPaths, 'unlisted', () => {
+      throw noSharedMemory()
+    }),
+    reading(modelPaths(''), about.metadata, (it) => calls.metadata(...named(it))),
+    reading(modelPaths('/config'), about.config, (it) => calls.config(...named(it))),
+    reading([...modelPaths('/stats'), '/v2/models/stats'], about.statistics, (it) =>
       calls.statistics(...named(it)),
     ),
   ]
+  return [...probes, ...others.map((it) => ({ ...it, errorForm: withErrorText }))]
 }

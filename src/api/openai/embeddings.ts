@@ -44,7 +44,7 @@ export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
 function embeddingsOf(request: Fields<typeof schema>, model: Listing): ItemList {
   const { name } = model.target
   const texts = textsIn(request.input)
-  const write = writerFor(request.encoding_format ?? 'float')
+  const write = request.encoding_format === 'base64' ? toBase64Text : JSON.stringify
   const resize = resizerFor(request.dimensions, model)
   const { truncate, truncation_direction, prompt_name } = request
   const fields = fieldsFor(model, { truncate, truncation_direction, prompt_name })
@@ -84,9 +84,8 @@ function textsIn(input: unknown): string[] {
   throw badRequest('"input" must be a text, or a list of one or more texts.')
 }
 
-function writerFor(format: 'float' | 'base64'): (vector: readonly number[]) => string {
-  if (format === 'float') return (vector) => JSON.stringify(vector)
-  return (vector) => `"${Buffer.from(Float32Array.from(vector).buffer).toString('base64')}"`
+function toBase64Text(vector: readonly number[]): string {
+  return `"${Buffer.from(Float32Array.from(vector).buffer).toString('base64')}"`
 }
 
 /** Only a model that was trained for it keeps its meaning when its vector is cut. */

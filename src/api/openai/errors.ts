@@ -1,5 +1,4 @@
-import type { ErrorCode } from '../../core/errors.js'
-import { sentenceOf } from '../../core/errors.js'
+import { type ErrorCode, sentenceOf } from '../../core/errors.js'
 import type { ErrorForm } from '../http/error-body.js'
 
 const codes: Readonly<Partial<Record<ErrorCode, string>>> = {

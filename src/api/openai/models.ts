@@ -2,7 +2,7 @@ import { ServeError, unknownPath } from '../../core/errors.js'
 import { textHandlers } from '../../core/model-package.js'
 import { badRequest } from '../../formats/bad-request.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
 
@@ -17,33 +17,18 @@ export function modelRoutes(catalog: Catalog): Route[] {
     name,
     ready: isReady,
   })
+  const list = route('GET', '/v1/models', aboutOpenAi.models, (exchange) => {
+    const all = catalog.list()
+    const models = all.map(({ target }) => target.name)
+    exchange.sendJson(200, { object: 'list', data: all.map(describe), models })
+  })
+  const read = route('GET', '/v1/models/:model', aboutOpenAi.model, (exchange) =>
+    exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
+  )
   return [
-    {
-      methods: ['GET'],
-      paths: ['/v1/models'],
-      about: aboutOpenAi.models,
-      errorForm: openAiError,
-      handle(exchange) {
-        const all = catalog.list()
-        const models = all.map(({ target }) => target.name)
-        exchange.sendJson(200, { object: 'list', data: all.map(describe), models })
-      },
-    },
-    {
-      methods: ['GET'],
-      paths: ['/v1/models/:model'],
-      about: aboutOpenAi.model,
-      errorForm: openAiError,
-      handle: (exchange) =>
-        exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
-    },
+    ...[list, read].map((it) => ({ ...it, errorForm: openAiError })),
     // A misspelt `:predict` lands here. As in TorchServe, its path is at fault, not its method.
-    {
-      methods: ['POST'],
-      paths: ['/v1/models/:model'],
-      about: 'unlisted',
-      handle: (it) => it.fail(unknownPath),
-    },
+    route('POST', '/v1/models/:model', 'unlisted', (it) => it.fail(unknownPath)),
   ]
 }
 

@@ -15,8 +15,8 @@ import {
 } from '../../formats/fields.js'
 import { jsonType } from '../../formats/payload.js'
 import { callerFields, cutFields } from '../../formats/text-fields.js'
-import type { Catalog, Listing } from '../../service/catalog.js'
-import type { Item, ItemList } from '../../service/list-calls.js'
+import type { Catalog } from '../../service/catalog.js'
+import type { ItemList } from '../../service/list-calls.js'
 import { jsonItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -43,18 +43,7 @@ const schema = {
   ...callerFields,
 }
 
-interface Order {
-  readonly id: string
-  readonly model: Listing
-  readonly query: string
-  readonly documents: readonly string[]
-  readonly topN: number
-  /** The body has `texts`, as for Text Embeddings Inference, whose answer is a bare list. */
-  readonly isBare: boolean
-  readonly returnsText: boolean
-  readonly wantsRawScores: boolean
-  readonly fields: Item['fields']
-}
+type Order = ReturnType<typeof readOrder>
 
 type Scored = readonly [index: number, score: number]
 
@@ -68,11 +57,8 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
     errorForm: openAiError,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const order = readOrder(
-          readFields('The request', readJsonObject(body, exchange), schema),
-          exchange.id,
-          catalog,
-        )
+        const request = readFields('The request', readJsonObject(body, exchange), schema)
+        const order = readOrder(request, exchange.id, catalog)
         const { target } = order.model
         const isWhole = target.kind === 'workflow'
         if (order.documents.length === 0) return exchange.send(200, answerTo(order, [], 0))
@@ -81,9 +67,10 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
   }
 }
 
-function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog): Order {
+function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog) {
   const { query, texts, return_documents, return_text } = request
   const model = chooseModel(catalog, request.model, 'cross_encoder')
+  // As for Text Embeddings Inference, the answer to `texts` is a bare list.
   const isBare = texts !== undefined
   if (isBare && request.documents !== undefined)
     throw badRequest('The request has both "documents" and "texts". Send one of them.')

@@ -8,12 +8,6 @@ import { textOf } from '../../formats/payload.js'
 import type { cutFields } from '../../formats/text-fields.js'
 import type { Listing } from '../../service/catalog.js'
 
-export interface Reading {
-  readonly value: unknown
-  /** 0 if the handler does not say. */
-  readonly tokens: number
-}
-
 /**
  * The fields that carry a request's `options` to the model. A built-in handler applies them, and adds
  * its count of tokens. Any other would take them for inputs, so they are refused.
@@ -35,18 +29,16 @@ export function fieldsFor(
   )
 }
 
-export function readResult(answer: Payload): Reading {
-  let value: unknown
+/** `tokens` is 0 if the handler does not say. */
+export function readResult(answer: Payload): { readonly value: unknown; readonly tokens: number } {
   try {
-    value = parsePythonJson(textOf(answer))
+    const value = parsePythonJson(textOf(answer))
+    return isRecord(value) && typeof value.tokens === 'number' && 'result' in value
+      ? { value: value.result, tokens: value.tokens }
+      : { value, tokens: 0 }
   } catch {
     return { value: undefined, tokens: 0 }
   }
-  const isCounted = isRecord(value) && typeof value.tokens === 'number' && 'result' in value
-  const { result = value, tokens = 0 } = isCounted
-    ? (value as { result: unknown; tokens: number })
-    : {}
-  return { value: result, tokens }
 }
 
 /** Steps into lists of one, into objects with one member, and to a member with one of `names`. */

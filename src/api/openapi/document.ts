@@ -1,5 +1,5 @@
 import type { Schema } from '../../core/schema.js'
-import { type Content, field, type Operation, objectOf } from './operation.js'
+import { type Content, field, json, type Operation, objectOf } from './operation.js'
 
 export interface Info {
   readonly title: string
@@ -66,14 +66,11 @@ function describe(operation: PortOperation, inPath: readonly object[]): object {
     required: isRequired ?? false,
     schema,
   }))
+  const { errorSchema: schema = errorBody } = operation
   const answers = Object.entries({ 500: 'The server failed.', ...responses }).map(
     ([status, it = '']) => [
       status,
-      describeContent(
-        typeof it === 'string'
-          ? { description: it, schema: operation.errorSchema ?? errorBody }
-          : it,
-      ),
+      describeContent(typeof it === 'string' ? json(it, schema) : it),
     ],
   )
   return {

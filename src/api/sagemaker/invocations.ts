@@ -16,7 +16,7 @@ import { predicting } from '../calls/about.js'
 import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
-import { methods, type Route } from '../http/route.js'
+import { methods, type Route, route } from '../http/route.js'
 import { aCount, aText, field, json, objectOf } from '../openapi/operation.js'
 import { noModelName } from '../torchserve/inference-texts.js'
 import { holdsRecords, recordsIn } from './records.js'
@@ -32,6 +32,22 @@ export interface InvocationOptions {
 const mostMegabytes = 100
 const usualPayloadMb = 6
 const whichModel = { model_name: field('string', 'Needed unless one model was named at start.') }
+
+const aboutInvoking = {
+  ...predicting("SageMaker's call. JSON Lines and CSV are split into records."),
+  query: whichModel,
+}
+const aboutInvokingOne = predicting("SageMaker's call for one model of several.")
+const plan = objectOf({
+  MaxConcurrentTransforms: aCount,
+  BatchStrategy: aText,
+  MaxPayloadInMB: aCount,
+})
+const aboutParameters = {
+  description: 'Tells a batch transform how to fill the batches.',
+  query: whichModel,
+  responses: { 200: json('For SageMaker.', plan) },
+}
 
 export function invocationRoutes(options: InvocationOptions): Route[] {
   const { catalog, predict, settings, maxRequestBytes } = options
@@ -58,47 +74,16 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
   }
 
   return [
-    {
-      methods,
-      paths: ['/invocations'],
-      about: {
-        ...predicting("SageMaker's call. JSON Lines and CSV are split into records."),
-        query: whichModel,
-      },
-      handle: (exchange) =>
-        exchange.withBody(async (body) => invoke(exchange, await choose(exchange, body), body)),
-    },
-    {
-      methods,
-      paths: ['/models/:model/invoke'],
-      about: predicting("SageMaker's call for one model of several."),
-      handle: (exchange) =>
-        exchange.withBody((body) =>
-          invoke(exchange, catalog.find(exchange.param('model') ?? ''), body),
-        ),
-    },
-    {
-      methods: ['GET'],
-      paths: ['/execution-parameters'],
-      about: {
-        description: 'Tells a batch transform how to fill the batches.',
-        query: whichModel,
-        responses: {
-          200: json(
-            'For SageMaker.',
-            objectOf({
-              MaxConcurrentTransforms: aCount,
-              BatchStrategy: aText,
-              MaxPayloadInMB: aCount,
-            }),
-          ),
-        },
-      },
-      async handle(exchange) {
-        const listing = await choose(exchange, Buffer.alloc(0))
-        exchange.sendJson(200, executionParameters(listing, maxRequestBytes))
-      },
-    },
+    route(methods, '/invocations', aboutInvoking, (exchange) =>
+      exchange.withBody(async (body) => invoke(exchange, await choose(exchange, body), body)),
+    ),
+    route(methods, '/models/:model/invoke', aboutInvokingOne, (it) =>
+      it.withBody((body) => invoke(it, catalog.find(it.param('model') ?? ''), body)),
+    ),
+    route('GET', '/execution-parameters', aboutParameters, async (exchange) => {
+      const listing = await choose(exchange, Buffer.alloc(0))
+      exchange.sendJson(200, executionParameters(listing, maxRequestBytes))
+    }),
   ]
 }
 

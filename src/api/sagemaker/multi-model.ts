@@ -8,12 +8,29 @@ import type { ManagementService } from '../../service/management-service.js'
 import type { RepositoryService } from '../../service/repository-service.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 import { aText, json, objectOf } from '../openapi/operation.js'
 import { aboutCall, report } from '../torchserve/management-operations.js'
 import { ModelCalls } from '../torchserve/model-calls.js'
 
 const loadSchema = { model_name: anything, url: anything }
+
+const about = {
+  load: {
+    description: 'Loads a model for SageMaker.',
+    body: json('The url is a path on this machine.', objectOf({ model_name: aText, url: aText })),
+    responses: {
+      200: report('It is warm.'),
+      409: 'It is loaded already.',
+      507: 'There is no room for it.',
+    },
+  },
+  read: {
+    description: 'Says that a model is loaded.',
+    responses: { 200: json('It is.', objectOf({ modelName: aText, modelUrl: aText })) },
+  },
+  unload: { description: 'Unloads a model.', responses: { 200: report('It is unloaded.') } },
+}
 
 export function multiModelRoutes(
   service: ManagementService,
@@ -39,45 +56,14 @@ export function multiModelRoutes(
     exchange.sendJson(200, { status: `Model "${nameIn(exchange)}" is unloaded.` })
   }
 
-  const routes: Route[] = [
-    {
-      methods: ['POST'],
-      paths: ['/models'],
-      about: {
-        description: 'Loads a model for SageMaker.',
-        body: json(
-          'The url is a path on this machine.',
-          objectOf({ model_name: aText, url: aText }),
-        ),
-        responses: {
-          200: report('It is warm.'),
-          409: 'It is loaded already.',
-          507: 'There is no room for it.',
-        },
-      },
-      handle: (it) => it.withBody((body) => load(it, body)),
-    },
-    {
-      methods: ['GET'],
-      paths: ['/models'],
-      about: aboutCall('listModels'),
-      handle: (it) => it.sendJson(200, calls.list(it.query)),
-    },
-    {
-      methods: ['GET'],
-      paths: ['/models/:model'],
-      about: {
-        description: 'Says that a model is loaded.',
-        responses: { 200: json('It is.', objectOf({ modelName: aText, modelUrl: aText })) },
-      },
-      handle: (it) => it.sendJson(200, service.describe(nameIn(it), undefined).map(describe)[0]),
-    },
-    {
-      methods: ['DELETE'],
-      paths: ['/models/:model'],
-      about: { description: 'Unloads a model.', responses: { 200: report('It is unloaded.') } },
-      handle: unload,
-    },
-  ]
-  return routes.map((route) => ({ ...route, key: 'management' }))
+  return [
+    route('POST', '/models', about.load, (it) => it.withBody((body) => load(it, body))),
+    route('GET', '/models', aboutCall('listModels'), (it) =>
+      it.sendJson(200, calls.list(it.query)),
+    ),
+    route('GET', '/models/:model', about.read, (exchange) =>
+      exchange.sendJson(200, service.describe(nameIn(exchange), undefined).map(describe)[0]),
+    ),
+    route('DELETE', '/models/:model', about.unload, unload),
+  ].map((it) => ({ ...it, key: 'management' }))
 }

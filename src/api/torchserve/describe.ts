@@ -4,6 +4,7 @@ import type { ModelStatus, WorkerStatus } from '../../core/servable.js'
 export function describeModel(status: ModelStatus, customizedMetadata?: object): object {
   const { settings, workers, queued } = status
   const { sequences } = settings
+  const deviceInUse = workers.some(isOnGpu) ? 'gpu' : 'cpu'
   return {
     modelName: status.name,
     modelVersion: status.version,
@@ -19,7 +20,7 @@ export function describeModel(status: ModelStatus, customizedMetadata?: object):
     clientTimeoutInMills: settings.clientTimeoutMs,
     parallelType: '',
     parallelLevel: 0,
-    deviceType: workers.length > 0 ? deviceTypeOf(workers) : (settings.deviceType ?? 'cpu'),
+    deviceType: workers.length > 0 ? deviceInUse : (settings.deviceType ?? 'cpu'),
     deviceIds: settings.deviceIds,
     continuousBatching: settings.continuousBatching,
     useJobTicket: settings.useJobTicket,
@@ -64,10 +65,6 @@ function describeWorker(worker: WorkerStatus): object {
     threads,
     state,
   }
-}
-
-function deviceTypeOf(workers: readonly WorkerStatus[]): string {
-  return workers.some(isOnGpu) ? 'gpu' : 'cpu'
 }
 
 export function isOnGpu({ executionProvider = 'cpu' }: WorkerStatus): boolean {

@@ -2,7 +2,7 @@
 import { wrongMethod } from '../../core/errors.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
-import { methods, type Route } from '../http/route.js'
+import { methods, type Route, route } from '../http/route.js'
 import { documentOf } from '../openapi/document.js'
 import type { Operation } from '../openapi/operation.js'
 import { inferenceOperations, predictionsOf } from './inference-operations.js'
@@ -50,29 +50,21 @@ export function descriptionRoutes(
     ...(hasMetrics ? [metricsOperation] : []),
   ]
   const handle: Route['handle'] = (exchange) => exchange.sendJson(200, documentOf(info, operations))
+  const about = { ...thisDocument, description: "Gives TorchServe's own, smaller document." }
   return [
-    { methods: ['OPTIONS'], paths: ['/'], about: 'unlisted', handle },
-    {
-      methods,
-      paths: ['/api-description'],
-      about: { ...thisDocument, description: "Gives TorchServe's own, smaller document." },
-      handle,
-    },
+    route('OPTIONS', '/', 'unlisted', handle),
+    route(methods, '/api-description', about, handle),
   ]
 }
 
 export function modelDescriptionRoute(service: InferenceService): Route {
-  return {
-    methods: ['OPTIONS'],
-    paths: [...new Set(oneModelOperations.map(({ path }) => path))],
-    about: 'unlisted',
-    handle(exchange) {
-      const name = exchange.param('model') ?? ''
-      service.acquire({ kind: 'model', name, version: exchange.param('version') }).release()
-      const title = `RESTful Management API for: ${name}`
-      exchange.sendJson(200, documentOf({ title, version }, oneModelOperations))
-    },
-  }
+  const paths = [...new Set(oneModelOperations.map(({ path }) => path))]
+  return route('OPTIONS', paths, 'unlisted', (exchange) => {
+    const name = exchange.param('model') ?? ''
+    service.acquire({ kind: 'model', name, version: exchange.param('version') }).release()
+    const title = `RESTful Management API for: ${name}`
+    exchange.sendJson(200, documentOf({ title, version }, oneModelOperations))
+  })
 }
 
 /** On every route that predicts, `OPTIONS` describes the model instead. */

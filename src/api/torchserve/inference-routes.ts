@@ -5,13 +5,23 @@ import { predicting } from '../calls/about.js'
 import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
-import { methods, type Route } from '../http/route.js'
+import { methods, type Route, route } from '../http/route.js'
+import type { About } from '../openapi/operation.js'
 import { ping } from './inference-operations.js'
 import { describeHealth } from './inference-texts.js'
 
 const explaining = predicting("Asks a model's handler to explain its prediction.", undefined, {
   501: 'The handler gives no explanations.',
 })
+const older: About = {
+  ...predicting("TorchServe's older path for a prediction."),
+  isDeprecated: true,
+}
+
+/** A model's paths, of which the last hands its rest to the handler. */
+function pathsUnder(prefix: string): string[] {
+  return [`${prefix}/:model`, `${prefix}/:model/:version`, `${prefix}/:model/:version/*`]
+}
 
 export function inferenceRoutes(
   service: InferenceService,
@@ -21,62 +31,29 @@ export function inferenceRoutes(
   /** TorchServe keeps the query from a handler. A built-in text handler takes its parameters there. */
   const fieldsFor = (exchange: Exchange, target: Target): Record<string, unknown> | undefined =>
     exchange.raw.url?.includes('?') && catalog.readsText(target) ? queryFields(exchange) : undefined
-  const modelRoute = (paths: string[], intent: 'explain' | undefined): Route => ({
-    methods,
-    paths,
-    about: intent === undefined ? predicting('Predicts with a model.') : explaining,
-    handle: (exchange) =>
+  const modelRoute = (paths: string[], about: About, intent?: 'explain'): Route =>
+    route(methods, paths, about, (exchange) =>
       exchange.withBody((body) => {
         const [target, urlPath] = [modelOf(exchange), exchange.param('*') ?? '']
         predict(exchange, target, body, { intent, urlPath, fields: fieldsFor(exchange, target) })
       }),
-  })
+    )
+  const kservePaths = ['/v1/models/:model(^.+)::explain', '/v2/models/:model/explain']
   return [
-    {
-      methods,
-      paths: ['/ping'],
-      about: ping,
-      handle(exchange) {
-        const health = service.health()
-        exchange.sendJson(health.isHealthy ? 200 : 500, describeHealth(health))
-      },
-    },
-    modelRoute(
-      ['/predictions/:model', '/predictions/:model/:version', '/predictions/:model/:version/*'],
-      undefined,
+    route(methods, '/ping', ping, (exchange) => {
+      const health = service.health()
+      exchange.sendJson(health.isHealthy ? 200 : 500, describeHealth(health))
+    }),
+    modelRoute(pathsUnder('/predictions'), predicting('Predicts with a model.')),
+    modelRoute([...pathsUnder('/explanations'), ...kservePaths], explaining, 'explain'),
+    route(methods, ['/:model/predict', '/:model/:version/predict'], older, (it) =>
+      it.withBody((body) => predict(it, modelOf(it), body, { fields: queryFields(it) })),
     ),
-    modelRoute(
-      [
-        '/explanations/:model',
-        '/explanations/:model/:version',
-        '/explanations/:model/:version/*',
-        '/v1/models/:model(^.+)::explain',
-        '/v2/models/:model/explain',
-      ],
-      'explain',
-    ),
-    {
-      methods,
-      paths: ['/:model/predict', '/:model/:version/predict'],
-      about: { ...predicting("TorchServe's older path for a prediction."), isDeprecated: true },
-      handle: (exchange) =>
-        exchange.withBody((body) =>
-          predict(exchange, modelOf(exchange), body, { fields: queryFields(exchange) }),
-        ),
-    },
-    {
-      methods,
-      paths: ['/wfpredict/:name'],
-      about: predicting('Runs a workflow.'),
-      handle: (exchange) =>
-        exchange.withBody((body) =>
-          predict(
-            exchange,
-            { kind: 'workflow', name: exchange.param('name') ?? '', version: undefined },
-            body,
-          ),
-        ),
-    },
+    route(methods, '/wfpredict/:name', predicting('Runs a workflow.'), (exchange) => {
+      const name = exchange.param('name') ?? ''
+      const target: Target = { kind: 'workflow', name, version: undefined }
+      exchange.withBody((body) => predict(exchange, target, body))
+    }),
   ]
 }
 

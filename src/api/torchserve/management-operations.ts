@@ -51,6 +51,9 @@ const names = {
   modelUrl: field('string', 'Where it was loaded from.'),
 }
 
+const nextPageToken = field('string', 'Present if the page is full.')
+const page = objectOf({ nextPageToken, models: arrayOf(objectOf(names)) }, ['nextPageToken'])
+
 const worker = objectOf({
   id: field('string', 'A number that no other worker has.'),
   startTime: field('string', 'In UTC.'),
@@ -155,18 +158,7 @@ export const managementOperations: readonly Operation[] = [
       limit: { ...field('integer', 'The size of a page, at most 100.'), default: 100 },
       next_page_token: field('string', 'From the page before.'),
     },
-    responses: {
-      200: {
-        description: 'One page.',
-        schema: objectOf(
-          {
-            nextPageToken: field('string', 'Present if the page is full.'),
-            models: arrayOf(objectOf(names)),
-          },
-          ['nextPageToken'],
-        ),
-      },
-    },
+    responses: { 200: json('One page.', page) },
   },
   {
     id: 'registerModel',

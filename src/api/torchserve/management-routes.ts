@@ -1,11 +1,11 @@
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
-import type { About } from '../openapi/operation.js'
+import { type Route, route } from '../http/route.js'
+import { type About, aFlag, aText, json, objectOf } from '../openapi/operation.js'
 import { aboutCall, registerParameters, scaleParameters } from './management-operations.js'
 import { ModelCalls } from './model-calls.js'
 import { withParameters } from './parameters.js'
-import { sendReport } from './send-report.js'
+import { sendReport } from './shared-calls.js'
 
 const registerNames = Object.keys(registerParameters)
 const scaleNames = [...Object.keys(scaleParameters), 'model_version']
@@ -17,6 +17,11 @@ const fixedSettings = [
   'initial_workers',
   'startup_timeout',
 ]
+
+const aboutReady = {
+  description: 'Says whether the default version has a warm worker.',
+  responses: { 200: json('For KServe.', objectOf({ name: aText, ready: aFlag })) },
+}
 
 export function managementRoutes(service: ManagementService): Route[] {
   const calls = new ModelCalls(service)
@@ -40,34 +45,33 @@ export function managementRoutes(service: ManagementService): Route[] {
     exchange.sendJson(200, await calls.describe(modelOf(exchange), versionOf(exchange), caller))
   }
 
+  /** What KServe's wrapper asks of TorchServe's management port. */
+  function sayIfReady(exchange: Exchange): void {
+    // TorchServe drops a verb such as `:predict`.
+    const [name = ''] = modelOf(exchange).split(':')
+    const workers = service.describe(name, undefined).flatMap((status) => status.workers)
+    const ready = workers.some(({ state }) => state === 'idle' || state === 'busy')
+    exchange.sendJson(200, { name, ready })
+  }
+
   const onOneModel = (path: string, about: (id: string) => About): Route[] => [
-    { methods: ['GET'], paths: [path], about: about('describeModel'), handle: describe },
-    { methods: ['PUT'], paths: [path], about: about('setAutoScale'), handle: scale },
-    {
-      methods: ['DELETE'],
-      paths: [path],
-      about: about('unregisterModel'),
-      handle: (exchange) =>
-        sendReport(exchange, calls.unregister(modelOf(exchange), versionOf(exchange))),
-    },
+    route('GET', path, about('describeModel'), describe),
+    route('PUT', path, about('setAutoScale'), scale),
+    route('DELETE', path, about('unregisterModel'), (exchange) =>
+      sendReport(exchange, calls.unregister(modelOf(exchange), versionOf(exchange))),
+    ),
   ]
   return [
-    {
-      methods: ['GET'],
-      paths: ['/models'],
-      about: aboutCall('listModels'),
-      handle: (exchange) => exchange.sendJson(200, calls.list(exchange.query)),
-    },
-    { methods: ['POST'], paths: ['/models'], about: aboutCall('registerModel'), handle: register },
+    route('GET', '/models', aboutCall('listModels'), (it) =>
+      it.sendJson(200, calls.list(it.query)),
+    ),
+    route('POST', '/models', aboutCall('registerModel'), register),
     ...onOneModel('/models/:model', aboutCall),
     ...onOneModel('/models/:model/:version', (id) => aboutCall(`version_${id}`)),
-    {
-      methods: ['PUT'],
-      paths: ['/models/:model/:version/set-default'],
-      about: aboutCall('setDefault'),
-      handle: (exchange) =>
-        sendReport(exchange, calls.setDefault(modelOf(exchange), versionOf(exchange) ?? '')),
-    },
+    route('PUT', '/models/:model/:version/set-default', aboutCall('setDefault'), (exchange) =>
+      sendReport(exchange, calls.setDefault(modelOf(exchange), versionOf(exchange) ?? '')),
+    ),
+    route('GET', '/v1/models/:model', aboutReady, sayIfReady),
   ]
 }
 

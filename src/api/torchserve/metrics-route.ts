@@ -1,4 +1,4 @@
-import { methods, type Route } from '../http/route.js'
+import { methods, type Route, route } from '../http/route.js'
 import { field, type Operation } from '../openapi/operation.js'
 
 export interface MetricsSource {
@@ -7,15 +7,10 @@ export interface MetricsSource {
 }
 
 export function metricsRoute(metrics: MetricsSource): Route {
-  return {
-    methods,
-    paths: ['/metrics'],
-    about: metricsOperation,
-    async handle(exchange) {
-      const data = await metrics.render(exchange.queryValues('name[]'))
-      exchange.send(200, { contentType: metrics.contentType, data })
-    },
-  }
+  return route(methods, '/metrics', metricsOperation, async (exchange) => {
+    const data = await metrics.render(exchange.queryValues('name[]'))
+    exchange.send(200, { contentType: metrics.contentType, data })
+  })
 }
 
 export const metricsOperation: Operation = {

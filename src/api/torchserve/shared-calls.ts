@@ -4,6 +4,7 @@ import { wholeNumber } from '../../config/values.js'
 import type { SettingsChange } from '../../core/model-settings.js'
 import { badRequest } from '../../formats/bad-request.js'
 import type { Update } from '../../service/management-service.js'
+import type { Exchange } from '../http/exchange.js'
 import type { Parameters } from './parameters.js'
 
 /** What a call that changes something says. HTTP sends it as `status`, and gRPC as `msg`. */
@@ -17,6 +18,11 @@ export const processing: Report = { text: 'Processing worker updates...', isDone
 
 export function done(text: string): Report {
   return { text, isDone: true }
+}
+
+export async function sendReport(exchange: Exchange, report: Promise<Report>): Promise<void> {
+  const { text, isDone } = await report
+  exchange.sendJson(isDone ? 200 : 202, { status: text })
 }
 
 export function readSource(parameters: Parameters): { url: string; isSigned: boolean } {

@@ -3,11 +3,10 @@ import type { NodeSpec } from '../../core/workflow-package.js'
 import { redactUrl } from '../../formats/redact.js'
 import type { ManagementService } from '../../service/management-service.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 import { pageOf } from './paging.js'
 import { withParameters } from './parameters.js'
-import { sendReport } from './send-report.js'
-import { readSource, readTimeouts, scale } from './shared-calls.js'
+import { readSource, readTimeouts, scale, sendReport } from './shared-calls.js'
 import { aboutWorkflows } from './workflow-about.js'
 
 const registerNames = Object.keys(aboutWorkflows.register.query)
@@ -50,19 +49,15 @@ export function workflowRoutes(service: ManagementService): Route[] {
     exchange.sendJson(200, { status: `Workflow "${nameOf(exchange)}" unregistered` })
   }
 
-  const one = ['/workflows/:name']
+  const one = '/workflows/:name'
   return [
-    { methods: ['GET'], paths: ['/workflows'], about: aboutWorkflows.list, handle: list },
-    { methods: ['POST'], paths: ['/workflows'], about: aboutWorkflows.register, handle: register },
-    {
-      methods: ['GET'],
-      paths: one,
-      about: aboutWorkflows.describe,
-      handle: (exchange) =>
-        exchange.sendJson(200, [describe(service.describeWorkflow(nameOf(exchange)))]),
-    },
-    { methods: ['PUT'], paths: one, about: aboutWorkflows.scale, handle: scaleAll },
-    { methods: ['DELETE'], paths: one, about: aboutWorkflows.unregister, handle: unregister },
+    route('GET', '/workflows', aboutWorkflows.list, list),
+    route('POST', '/workflows', aboutWorkflows.register, register),
+    route('GET', one, aboutWorkflows.describe, (exchange) =>
+      exchange.sendJson(200, [describe(service.describeWorkflow(nameOf(exchange)))]),
+    ),
+    route('PUT', one, aboutWorkflows.scale, scaleAll),
+    route('DELETE', one, aboutWorkflows.unregister, unregister),
   ]
 }
 
