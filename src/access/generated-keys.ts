@@ -23,7 +23,8 @@ interface OwnKey extends Key {
 
 /** TorchServe's tokens: new keys at each start, in a file that only this user can read. */
 export class GeneratedKeys implements Access {
-  #claim: KeyFileClaim | undefined
+  keyFile: string
+  #lock: StateLock | undefined
   #keys: Readonly<Record<KeyName, OwnKey>>
 
   constructor(
@@ -32,6 +33,7 @@ export class GeneratedKeys implements Access {
     private readonly clock: Clock,
     private readonly logger: Logger,
   ) {
+    this.keyFile = join(folder, keyFileName())
     this.#keys = {
       management: this.#makeKey(lifetimeMs),
       inference: this.#makeKey(lifetimeMs),
@@ -39,13 +41,9 @@ export class GeneratedKeys implements Access {
     }
   }
 
-  get keyFile(): string {
-    return this.#claim?.path ?? join(this.folder, keyFileName())
-  }
-
   /** Writes the key file. Not before the ports are ours: until then, the server that had them has it. */
   async start(): Promise<void> {
-    this.#claim = await claimKeyFile(this.folder, this.logger)
+    await this.#claimKeyFile()
     this.#write(this.#keys)
     const [name, usual] = [basename(this.keyFile), keyFileName()]
     if (name === usual) this.logger.info(`The keys are in ${name}.`)
@@ -53,7 +51,7 @@ export class GeneratedKeys implements Access {
   }
 
   async close(): Promise<void> {
-    await this.#claim?.release()
+    await this.#lock?.release()
   }
 
   allows(name: KeyName, authorization: string | undefined): boolean {
@@ -68,6 +66,20 @@ export class GeneratedKeys implements Access {
     const keys = { ...this.#keys, [name]: this.#makeKey(this.lifetimeMs) }
     this.#write(keys)
     this.#keys = keys
+  }
+
+  /** The first in the folder that is neither a running server's nor the operator's own. */
+  async #claimKeyFile(): Promise<void> {
+    for (let number = 1; this.#lock === undefined; number++) {
+      this.keyFile = join(this.folder, keyFileName(number))
+      if (await holdsSuppliedKeys(this.keyFile)) continue
+      // Not in state_dir: two servers in one folder each have their own.
+      const lock = new StateLock(join(this.folder, '.ortserve', 'keys', `${number}`), this.logger)
+      this.#lock = await lock.take().then(
+        () => lock,
+        () => undefined,
+      )
+    }
   }
 
   #makeKey(lifetimeMs: number): OwnKey {
@@ -102,26 +114,6 @@ export class GeneratedKeys implements Access {
 }
 
 const latestDate = Date.UTC(9999, 11, 31)
-
-export interface KeyFileClaim {
-  readonly path: string
-  release(): Promise<void>
-}
-
-/** The first key file in `folder` that is neither a running server's nor the operator's own. */
-async function claimKeyFile(folder: string, logger: Logger): Promise<KeyFileClaim> {
-  for (let number = 1; ; number++) {
-    const path = join(folder, keyFileName(number))
-    if (await holdsSuppliedKeys(path)) continue
-    // Not in state_dir: two servers in one folder each have their own.
-    const lock = new StateLock(join(folder, '.ortserve', 'keys', String(number)), logger)
-    const isFree = await lock.take().then(
-      () => true,
-      () => false,
-    )
-    if (isFree) return { path, release: () => lock.release() }
-  }
-}
 
 /** A file that a server wrote always has an `API` key. */
 async function holdsSuppliedKeys(path: string): Promise<boolean> {

@@ -28,31 +28,22 @@ export async function readPropertiesFile(path: string, env: NodeJS.ProcessEnv): 
  * Windows path or a regular expression keeps its single backslashes.
  */
 export function parseProperties(source: string, fileName: string): Entry[] {
-  if (source.includes('\0')) {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `${fileName} is not a valid properties file`,
-      'It is not text, or is UTF-16 with no BOM. Save it as UTF-8.',
-    )
-  }
+  const refuse = (fault: string): ServeError =>
+    new ServeError('INVALID_CONFIG', `${fileName} is not a valid properties file`, fault)
+  if (source.includes('\0'))
+    throw refuse('It is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
   // Web pages paste no-break spaces. Editors hide white space after a backslash, and Java would end the value there.
   const tidied = source.replaceAll('\u00a0', ' ').replace(/\\[ \t]+(?=\r|\n)/g, '\\')
-  return propertiesIn(tidied, fileName).map((node) => {
+  let nodes: PropertyNode[]
+  try {
+    nodes = new Properties(tidied).nodes.filter((node) => node.type === 'property')
+  } catch (error) {
+    throw refuse(`${messageOf(error)}. A backslash in a value must be doubled.`)
+  }
+  return nodes.map((node) => {
     const origin = `${fileName}:${node.startingLineNumber}`
     return { key: node.key, value: readValue(node, origin), origin }
   })
-}
-
-function propertiesIn(source: string, fileName: string): PropertyNode[] {
-  try {
-    return new Properties(source).nodes.filter((node) => node.type === 'property')
-  } catch (error) {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `${fileName} is not a valid properties file`,
-      `${messageOf(error)}. A backslash in a value must be doubled.`,
-    )
-  }
 }
 
 /** Their values have a syntax of their own, which shows any line that was lost or gained. */

@@ -35,18 +35,13 @@ export const knownKeys: readonly string[] = [
 
 /** What to say of a key that has no effect. The value is never repeated: it may be a secret. */
 export function noteOnInertKey(key: string, value: string, origin: string): Note | undefined {
-  if (jvmKeys.includes(key) || /^-[XD]/.test(key)) {
-    const what = key.startsWith('-') ? 'this line' : key
-    return { level: 'info', message: `${origin}: ${what} is for the JVM, and is not needed.` }
-  }
-  if (pytorchKeys.includes(key)) {
-    const message = `${origin}: ${key} is for TorchServe's own workers, and is not needed.`
-    return { level: 'info', message }
-  }
-  if (unreadKeys.includes(key)) {
-    const message = `${origin}: ${key} is not needed; it sets nothing in TorchServe either.`
-    return { level: 'info', message }
-  }
+  const info = (text: string): Note => ({ level: 'info', message: `${origin}: ${text}` })
+  if (/^-[XD]/.test(key)) return info('this line is for the JVM, and is not needed.')
+  if (jvmKeys.includes(key)) return info(`${key} is for the JVM, and is not needed.`)
+  if (pytorchKeys.includes(key))
+    return info(`${key} is for TorchServe's own workers, and is not needed.`)
+  if (unreadKeys.includes(key))
+    return info(`${key} is not needed; it sets nothing in TorchServe either.`)
   if (!Object.hasOwn(unsupportedKeys, key)) {
     const hint = didYouMean(key, knownKeys)
     // A list of secrets that lacks its backslash leaves one on a line of its own.

@@ -67,24 +67,15 @@ function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
   if (handlerKeys.includes(key)) return []
   if (Object.hasOwn(unsupportedKeys, key)) {
     if (raw === unsupportedKeys[key]) return []
-    return [
-      {
-        level: 'warn',
-        message: `${origin}: ${key} has no effect in this version: a worker is one process, with at most one GPU.`,
-      },
-    ]
+    const message = `${origin}: ${key} has no effect in this version: a worker is one process, with at most one GPU.`
+    return [{ level: 'warn', message }]
   }
   const hint = didYouMean(key, knownKeys)
   const message = `${origin}: ${key} is not a server setting; only the handler sees it.${hint}`
   return [{ level: hint === '' ? 'info' : 'warn', message }]
 }
 
-interface YamlMap {
-  readonly document: Record<string, unknown>
-  originOf(key: string): string
-}
-
-async function parseYamlMap(source: string, fileName: string): Promise<YamlMap> {
+async function parseYamlMap(source: string, fileName: string) {
   const { isMap, isScalar } = await import('yaml')
   const refuse = (origin: string, detail: string): ServeError =>
     new ServeError('INVALID_CONFIG', `${origin}: not a valid model config`, detail)

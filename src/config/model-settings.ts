@@ -7,6 +7,8 @@ import type { ServerConfig } from './server-config.js'
 import type { TritonConfig } from './triton-config.js'
 import type { Note } from './values.js'
 
+type Picker = <Key extends ModelKeyName>(key: Key) => ModelValues[Key]
+
 export interface SettingSources {
   readonly name: string
   readonly version: string
@@ -31,10 +33,9 @@ export function resolveModelSettings(sources: SettingSources): {
     const message = `The models key has no settings for version ${version} of ${name}, only for ${listed.map((entry) => entry.version).join(', ')}.`
     notes.push({ level: 'warn', message })
   }
-  const pickOwn = <Key extends ModelKeyName>(key: Key): ModelValues[Key] =>
-    yaml.values[key] ?? json?.[key] ?? registration?.[key]
+  const pickOwn: Picker = (key) => yaml.values[key] ?? json?.[key] ?? registration?.[key]
   const triton = giveWay(sources.triton?.values ?? {}, pickOwn)
-  const pick = <Key extends ModelKeyName>(key: Key): ModelValues[Key] => pickOwn(key) ?? triton[key]
+  const pick: Picker = (key) => pickOwn(key) ?? triton[key]
 
   const workerMebibytes = pick('maxWorkerMemory')
   const settings: ModelSettings = {
@@ -83,10 +84,7 @@ export function resolveModelSettings(sources: SettingSources): {
 }
 
 /** Drops those of a `config.pbtxt`'s values that would thwart a setting from a higher source. */
-export function giveWay(
-  triton: ModelValues,
-  pick: <Key extends ModelKeyName>(key: Key) => ModelValues[Key],
-): ModelValues {
+export function giveWay(triton: ModelValues, pick: Picker): ModelValues {
   const hasDevice =
     (pick('deviceType') ?? pick('deviceIds') ?? pick('executionProviders')) !== undefined
   const hasLargerBatch = (pick('batchSize') ?? 0) > (triton.maxBatchRows ?? 0)
@@ -123,10 +121,7 @@ function resolveWorkers(
 
 const usualIdleMs = 60_000
 
-function resolveSequences(
-  pick: <Key extends ModelKeyName>(key: Key) => ModelValues[Key],
-  notes: Note[],
-): SequenceSettings {
+function resolveSequences(pick: Picker, notes: Note[]): SequenceSettings {
   const maxIdleMs = pick('sequenceMaxIdleMSec')
   if (!maxIdleMs) {
     const message = `sequenceBatching needs a sequenceMaxIdleMSec; using ${usualIdleMs}.`

@@ -42,7 +42,12 @@ export function sageMakerEntries(
   const isOn =
     trueOrFalse.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
   if (!isOn) return { defaults: [], overrides: [] }
-  return { defaults: sageMakerDefaults(env, hasModels), overrides: sageMakerPort(env) }
+  const defaults = sageMakerDefaults(env, hasModels)
+  // It outranks a config file, since no other port would be called.
+  const origin = 'SAGEMAKER_BIND_TO_PORT'
+  const port = readNumber(env, origin, 0, 65535)
+  const address = { key: 'inference_address', value: `http://0.0.0.0:${port}`, origin }
+  return { defaults, overrides: port === undefined ? [] : [address] }
 }
 
 /** A plain endpoint sets no variable: it only puts the model in its place, and says `serve`. */
@@ -76,26 +81,12 @@ function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
   ]
 }
 
-/** It outranks a config file, since no other port would be called. */
-function sageMakerPort(env: Env): Entry[] {
-  const origin = 'SAGEMAKER_BIND_TO_PORT'
-  const port = readNumber(env, origin, 0, 65535)
-  return port === undefined
-    ? []
-    : [{ key: 'inference_address', value: `http://0.0.0.0:${port}`, origin }]
-}
-
 export function invocationSettings(env: Env, isSageMaker: boolean): InvocationSettings {
   if (!isSageMaker) return { splitsFor: 'all but Python', defaultAccept: undefined }
   const strategy = env.SAGEMAKER_BATCH_STRATEGY?.replace('_', '').trim().toLowerCase()
-  const splitsFor = { multirecord: 'all', singlerecord: 'none' } as const
-  return {
-    splitsFor:
-      strategy === 'multirecord' || strategy === 'singlerecord'
-        ? splitsFor[strategy]
-        : 'all but Python',
-    defaultAccept: env.SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT?.trim() || undefined,
-  }
+  const splitsFor =
+    strategy === 'multirecord' ? 'all' : strategy === 'singlerecord' ? 'none' : 'all but Python'
+  return { splitsFor, defaultAccept: env.SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT?.trim() || undefined }
 }
 
 /** The containers of a pipeline share their ports, and each is given a range. */
@@ -131,12 +122,8 @@ export function multiModelFolder(env: Env): string {
 
 /** SageMaker has unpacked `model.tar.gz` there. It held archives, or else one model's files. */
 function contentsOf(folder: string): Record<string, string> {
-  const names = namesIn(folder)
-  const listOf = (ending: RegExp): string =>
-    names
-      .filter((name) => ending.test(name))
-      .map((name) => join(folder, name))
-      .join(',')
+  const paths = namesIn(folder).map((name) => join(folder, name))
+  const listOf = (ending: RegExp): string => paths.filter((path) => ending.test(path)).join(',')
   const [models, workflows] = [listOf(/\.mar$/i), listOf(/\.war$/i)]
   if (workflows) return { model_store: folder, load_workflows: workflows }
   return { load_models: models || folder }

@@ -37,7 +37,10 @@ export interface ConfigInput {
   readonly seeksSnapshot?: boolean
 }
 
-export interface ServerConfig extends Omit<ServerValues, 'models' | 'model_snapshot'> {
+/** The keys whose values need no further parsing. */
+type PlainValues = Omit<ServerValues, 'models' | 'model_snapshot'>
+
+export interface ServerConfig extends PlainValues {
   readonly file: string | undefined
   readonly models: ModelsJson
   readonly model_snapshot: readonly SavedModel[] | undefined
@@ -76,8 +79,10 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   const variables = input.useVariables ? admitVariables(input, written, notes) : []
 
   const chosen = new Map<string, Entry>()
+  const choose = (key: string, value: string, origin: string) =>
+    chosen.set(key, { key, value, origin })
   for (const [key, { fallback }] of Object.entries<ServerKey<unknown>>(serverKeys)) {
-    if (fallback !== undefined) chosen.set(key, { key, value: fallback, origin: 'default' })
+    if (fallback !== undefined) choose(key, fallback, 'default')
   }
   const sageMaker = sageMakerEntries(input, [...written, ...variables])
   for (const entry of [...(input.defaults ?? []), ...sageMaker.defaults])
@@ -109,13 +114,12 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   const values = { ...readValues(chosen) }
   if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
     values.load_models = input.models
-    const value = input.models.join(',')
-    chosen.set('load_models', { key: 'load_models', value, origin: 'command line' })
+    choose('load_models', input.models.join(','), 'command line')
   }
   const tokenKey = 'disable_token_authorization'
   if (isOpenQuickStart(input, values) && chosen.get(tokenKey)?.origin === 'default') {
     values[tokenKey] = true
-    chosen.set(tokenKey, { key: tokenKey, value: 'true', origin: 'quick start on loopback' })
+    choose(tokenKey, 'true', 'quick start on loopback')
   }
   requireTokensForKeys(values, chosen)
   const isUrlDefault = chosen.get('allowed_urls')?.origin === 'default'
@@ -124,7 +128,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   if (isUrlDefault && isOpenToNetwork(values)) {
     values.allowed_urls = storeUrls(values)
     const value = values.allowed_urls.map(({ source }) => `${source}.*`).join(',')
-    chosen.set('allowed_urls', { key: 'allowed_urls', value, origin: 'default' })
+    choose('allowed_urls', value, 'default')
     const message =
       'Other machines can register models with no token, so only what is in the store is allowed. Set allowed_urls to allow more.'
     notes.push({ level: 'info', message })
@@ -132,21 +136,15 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   if (!usesHttps(values)) noteUnusedTlsKeys(chosen, passOver)
   const models = parseModelsJson(chosen.get('models'))
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'))
-  const queueBytes =
-    values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size)
   const { linked, links } = await findStateFolder(input.file, values, input.env, notes)
   if (linked !== undefined) {
     values.state_dir = linked
-    chosen.set('state_dir', {
-      key: 'state_dir',
-      value: linked,
-      origin: 'where this config first started',
-    })
+    choose('state_dir', linked, 'where this config first started')
   }
-  const entries = [...chosen.values()].map(withoutSecrets)
   return deepFreeze({
     ...values,
-    job_queue_bytes: queueBytes,
+    job_queue_bytes:
+      values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size),
     stateLinks: links,
     invocations: invocationSettings(input.env, values.sagemaker),
     multiModelUrls: [
@@ -159,7 +157,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     snapshotFolder:
       usesSnapshots && input.env.LOG_LOCATION && !input.isQuickStart ? folder : undefined,
     file: input.file,
-    entries,
+    entries: [...chosen.values()].map(withoutSecrets),
     given: [...written, ...variables]
       // What is no key may be a secret on a line of its own.
       .filter(({ key }) => knownKeys.includes(key))
@@ -194,14 +192,8 @@ function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
   return Object.fromEntries(values)
 }
 
-type Addresses = Pick<ServerValues, 'inference_address' | 'management_address' | 'metrics_address'>
-
-function addressesOf(values: Addresses): Address[] {
-  return [values.inference_address, values.management_address, values.metrics_address]
-}
-
 /** Where the APIs that tokens guard listen. */
-export function keyedAddresses(values: Omit<ServerValues, 'models' | 'model_snapshot'>): Address[] {
+export function keyedAddresses(values: PlainValues): Address[] {
   const grpc = [
     { host: values.grpc_inference_address, port: values.grpc_inference_port },
     { host: values.grpc_management_address, port: values.grpc_management_port },
@@ -213,8 +205,10 @@ export function keyedAddresses(values: Omit<ServerValues, 'models' | 'model_snap
   ]
 }
 
-export function usesHttps(values: Addresses & Pick<ServerValues, 'enable_grpc_ssl'>): boolean {
-  return values.enable_grpc_ssl || addressesOf(values).some(isSecure)
+export function usesHttps(values: PlainValues): boolean {
+  return (
+    values.enable_grpc_ssl || [...keyedAddresses(values), values.metrics_address].some(isSecure)
+  )
 }
 
 function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, passOver: PassOver): void {
@@ -234,9 +228,7 @@ function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
 const suppliedKeySettings = ['inference_keys', 'management_keys', 'key_file'] as const
 
 /** If so, the server makes no keys of its own. */
-export function suppliesKeys(
-  values: Pick<ServerValues, (typeof suppliedKeySettings)[number]>,
-): boolean {
+export function suppliesKeys(values: PlainValues): boolean {
   return suppliedKeySettings.some((key) => values[key] !== undefined)
 }
 

@@ -1,11 +1,11 @@
 // Reads a YAML or JSON document against a table of its keys.
-import type { Node } from 'yaml'
 import { ServeError } from '../core/errors.js'
 import type { Schema } from '../core/schema.js'
 import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeSource } from '../formats/text.js'
 import { parseYaml } from '../formats/yaml.js'
+import type { YamlValue } from '../formats/yaml-value.js'
 import type { ValueType } from './values.js'
 
 /** A value, and where it stands. */
@@ -45,54 +45,39 @@ export async function readDocument<Value>(
   name: string,
   read: Reader<Value>,
 ): Promise<Value> {
-  const { isMap, isScalar, isSeq } = await import('yaml')
-  const { tree, at } = await parseYaml(decodeSource(bytes), name, (origin, fault) =>
+  const { YamlValue } = await import('../formats/yaml-value.js')
+  const file = await parseYaml(decodeSource(bytes), name, (origin, fault) =>
     refusal(`${origin}: not valid YAML or JSON`, fault),
   )
-  const givenOf = (node: Node | null, path: string, origin: string): Given => {
-    const dataOf = (): unknown => node?.toJS(tree) ?? undefined
-    const refuse = (fault: string, fix?: string): ServeError =>
-      refusal(`${origin}: ${path || 'it'} ${fault}`, fix)
-    return {
-      get data() {
-        return dataOf()
-      },
-      get written() {
-        return isScalar(node) && typeof node.value === 'number' ? node.source : dataOf()
-      },
-      path,
-      refuse,
-      items: () =>
-        isSeq<Node | null>(node)
-          ? node.items.map((it, index) => givenOf(it, `${path}[${index}]`, at(it?.range?.[0])))
-          : undefined,
-      entries() {
-        if (!isMap<Node | null, Node | null>(node)) return undefined
-        const found = new Map<string, Given>()
-        const merged: [string, Given][] = []
-        for (const { key, value } of node.items) {
-          const name = isScalar(key) ? (key.source ?? '') : ''
-          const origin = at(key?.range?.[0])
-          const entry = givenOf(value, path ? `${path}.${name}` : name, origin)
-          if (name === '<<') {
-            for (const map of isSeq<Node | null>(value) ? value.items : [value]) {
-              const entries = givenOf(map, path, origin).entries()
-              if (entries === undefined) throw entry.refuse('must be a map, or a list of maps')
-              merged.push(...entries)
-            }
-          } else found.set(name, entry)
-        }
-        for (const [name, entry] of merged) if (!found.has(name)) found.set(name, entry)
-        return [...found]
-      },
-    }
-  }
   try {
-    return read(givenOf(tree.contents, '', name))
+    return read(givenOf(new YamlValue(file), '', name))
   } catch (error) {
     if (error instanceof ServeError || !(error instanceof Error)) throw error
     // The library throws for a merge key whose value is no map.
     throw refusal(`${name}: not valid YAML or JSON`, error.message)
+  }
+}
+
+function givenOf(value: YamlValue, path: string, origin: string): Given {
+  return {
+    get data() {
+      return value.toJS()
+    },
+    get written() {
+      const data = value.toJS()
+      return typeof data === 'number' ? value.text : data
+    },
+    path,
+    refuse: (fault, fix) => refusal(`${origin}: ${path || 'it'} ${fault}`, fix),
+    items() {
+      if (value.kind !== 'list') return undefined
+      return value.items().map((it, index) => givenOf(it, `${path}[${index}]`, it.origin))
+    },
+    entries() {
+      if (value.kind !== 'map') return undefined
+      const prefix = path && `${path}.`
+      return value.entries().map((it) => [it.key, givenOf(it.value, prefix + it.key, it.origin)])
+    },
   }
 }
 
@@ -102,17 +87,14 @@ function refusal(message: string, detail: string | undefined): ServeError {
 
 export function required<Value>(type: ValueType<Value>): Reader<Value> {
   const schema = { ...type.schema, description: `It is ${type.expected}.` }
-  return described(
-    schema,
-    (given) => {
-      const { written } = given
-      if (written === undefined) throw given.refuse('is missing', `It must be ${type.expected}.`)
-      const value = type.parse(written)
-      if (value !== undefined) return value
-      throw given.refuse(`must be ${type.expected}, not ${JSON.stringify(given.data).slice(0, 80)}`)
-    },
-    true,
-  )
+  const read = (given: Given): Value => {
+    const { written } = given
+    if (written === undefined) throw given.refuse('is missing', `It must be ${type.expected}.`)
+    const value = type.parse(written)
+    if (value !== undefined) return value
+    throw given.refuse(`must be ${type.expected}, not ${JSON.stringify(given.data).slice(0, 80)}`)
+  }
+  return described(schema, read, true)
 }
 
 export function optional<Value>(type: ValueType<Value>): Reader<Value | undefined>
@@ -137,28 +119,20 @@ export function section<Keys extends Shape>(keys: Keys): Reader<ValuesOf<Keys>> 
     additionalProperties: false,
     ...(needed.length > 0 && { required: needed }),
   }
-  return described(
-    schema,
-    (given) => {
-      const listed = given.data === undefined ? [] : given.entries()
-      if (listed === undefined)
-        throw given.refuse(
-          'must be a map',
-          `Its keys are ${known.join(', ')}. Put a space after each colon.`,
-        )
-      const entries = new Map(listed)
-      for (const [key, entry] of entries) {
-        const hint = didYouMean(key, known).trim() || `The keys here are ${known.join(', ')}.`
-        if (!known.includes(key)) throw entry.refuse('is not a known key', hint)
-      }
-      const values = Object.entries(keys).map(([key, read]) => [
-        key,
-        read(entries.get(key) ?? absent(given, key)),
-      ])
-      return Object.fromEntries(values)
-    },
-    needed.length > 0,
-  )
+  const names = known.join(', ')
+  const read = (given: Given): ValuesOf<Keys> => {
+    const listed = given.data === undefined ? [] : given.entries()
+    if (listed === undefined)
+      throw given.refuse('must be a map', `Its keys are ${names}. Put a space after each colon.`)
+    const entries = new Map(listed)
+    for (const [key, entry] of entries) {
+      const hint = didYouMean(key, known).trim() || `The keys here are ${names}.`
+      if (!known.includes(key)) throw entry.refuse('is not a known key', hint)
+    }
+    const values = known.map((key) => [key, keys[key]?.(entries.get(key) ?? absent(given, key))])
+    return Object.fromEntries(values)
+  }
+  return described(schema, read, needed.length > 0)
 }
 
 /** `false` turns it off, and `true` on with its defaults. Left out or blank, it is as `isUsual` says. */

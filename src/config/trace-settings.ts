@@ -1,15 +1,12 @@
 import { ServeError } from '../core/errors.js'
 import type { TraceSettings } from '../core/telemetry.js'
-import { oneOf, trueOrFalse, type ValueType } from './values.js'
+import { numberFrom, oneOf, trueOrFalse, type ValueType } from './values.js'
 
 const samplers = oneOf(
   ['always_on', 'always_off', 'traceidratio'].flatMap((name) => [name, `parentbased_${name}`]),
 )
 
-const ratio: ValueType<number> = {
-  expected: 'a number from 0 to 1',
-  parse: (raw) => (Number(raw) >= 0 && Number(raw) <= 1 ? Number(raw) : undefined),
-}
+const ratio = numberFrom(0, 1)
 
 const wholeNumberFrom = (min: number): ValueType<number> => ({
   expected: `a whole number from ${min}`,
@@ -49,9 +46,8 @@ export function traceSettings(
     const raw = env[`OTEL_${name}`]?.trim()
     const value = raw ? type.parse(raw) : undefined
     // These may hold a secret.
-    const given = [httpUrl, pairs, headers].some((it) => it === type)
-      ? ''
-      : `, not ${JSON.stringify(raw)}`
+    const isHidden = [httpUrl, pairs, headers].some((it) => it === type)
+    const given = isHidden ? '' : `, not ${JSON.stringify(raw)}`
     if (raw && value === undefined)
       warn(`OTEL_${name} is ignored. It must be ${type.expected}${given}.`)
     return value

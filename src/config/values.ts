@@ -46,50 +46,42 @@ function toNumber(raw: unknown): number {
   return /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN
 }
 
-function boundsOf(minimum: number, maximum: number): Schema {
+function numberType(
+  expected: string,
+  type: 'integer' | 'number',
+  minimum: number,
+  maximum: number,
+  isValid: (value: number) => boolean = Number.isFinite,
+): ValueType<number> {
   return {
-    ...(Number.isFinite(minimum) && { minimum }),
-    ...(Number.isFinite(maximum) && { maximum }),
+    expected,
+    schema: {
+      type,
+      ...(Number.isFinite(minimum) && { minimum }),
+      ...(Number.isFinite(maximum) && { maximum }),
+    },
+    parse(raw) {
+      const value = toNumber(raw)
+      return isValid(value) && value >= minimum && value <= maximum ? value : undefined
+    },
   }
 }
 
-export function wholeNumber(
-  minimum: number,
-  maximum = Number.POSITIVE_INFINITY,
-): ValueType<number> {
+export function wholeNumber(minimum: number, maximum = Infinity): ValueType<number> {
   const least = Number.isFinite(minimum) ? `, ${minimum} or more` : ''
   const most = Number.isFinite(maximum) ? `, and at most ${maximum}` : ''
-  return {
-    expected: `a whole number${least}${most}`,
-    schema: { type: 'integer', ...boundsOf(minimum, maximum) },
-    parse(raw) {
-      const value = toNumber(raw)
-      return Number.isInteger(value) && value >= minimum && value <= maximum ? value : undefined
-    },
-  }
+  return numberType(`a whole number${least}${most}`, 'integer', minimum, maximum, Number.isInteger)
 }
 
 export function numberFrom(least = -Infinity, most = Infinity): ValueType<number> {
   const upTo = Number.isFinite(most) ? ` from ${least} to ${most}` : `, ${least} or more`
-  return {
-    expected: `a number${Number.isFinite(least) ? upTo : ''}`,
-    schema: { type: 'number', ...boundsOf(least, most) },
-    parse(raw) {
-      const value = toNumber(raw)
-      return Number.isFinite(value) && value >= least && value <= most ? value : undefined
-    },
-  }
+  return numberType(`a number${Number.isFinite(least) ? upTo : ''}`, 'number', least, most)
 }
 
 export function duration(unit: string, { zero = false } = {}): ValueType<number> {
-  return {
-    expected: `a number of ${unit}, ${zero ? '0 or more' : 'more than 0'}`,
-    schema: { type: 'number', minimum: 0 },
-    parse(raw) {
-      const value = toNumber(raw)
-      return Number.isFinite(value) && (value > 0 || (zero && value === 0)) ? value : undefined
-    },
-  }
+  const expected = `a number of ${unit}, ${zero ? '0 or more' : 'more than 0'}`
+  const isValid = (value: number): boolean => Number.isFinite(value) && (zero || value > 0)
+  return numberType(expected, 'number', 0, Infinity, isValid)
 }
 
 export const text: ValueType<string> = {

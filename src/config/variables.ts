@@ -4,26 +4,22 @@ import type { Entry } from './entries.js'
 import { knownKeys } from './inert-keys.js'
 import { type Note, trueOrFalse } from './values.js'
 
+const protocolVariable = 'TS_OPEN_INFERENCE_PROTOCOL'
+
 const irregularVariables: Readonly<Record<string, string>> = {
   TS_TOKEN_EXPIRATION_TIME_MIN: 'token_expiration_min',
 }
 
-const protocolVariable = 'TS_OPEN_INFERENCE_PROTOCOL'
-
-/** KServe gives it the name of a protocol. */
-function readProtocolVariable(value: string): Entry {
-  const isOn = /^(oip|true)$/i.test(value)
-  return { key: 'ts_open_inference_protocol', value: String(isOn), origin: protocolVariable }
-}
-
 /** The `TS_*` variables that have a value, under the keys that they set. */
 function readVariables(env: NodeJS.ProcessEnv): Entry[] {
-  return Object.entries(env).flatMap(([name, value = '']) => {
-    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value.trim() === '') return []
-    if (name === protocolVariable) return [readProtocolVariable(value.trim())]
+  return Object.entries(env).flatMap(([name, raw = '']) => {
+    const value = raw.trim()
+    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value === '') return []
     const whole = name.toLowerCase()
     const key = irregularVariables[name] ?? (knownKeys.includes(whole) ? whole : whole.slice(3))
-    return [{ key, value: value.trim(), origin: name }]
+    if (name !== protocolVariable) return [{ key, value, origin: name }]
+    // KServe gives it the name of a protocol.
+    return [{ key, value: String(/^(oip|true)$/i.test(value)), origin: name }]
   })
 }
 

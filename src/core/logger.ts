@@ -6,3 +6,8 @@ export interface LogMethod {
 }
 
 export type Logger = Readonly<Record<LogLevel, LogMethod>>
+
+const ignore = (): void => {}
+
+/** For a command that uses the server's parts, and whose own report is its only output. */
+export const quietLogger: Logger = { debug: ignore, info: ignore, warn: ignore, error: ignore }

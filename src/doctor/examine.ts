@@ -12,19 +12,19 @@ import {
 import { isServerKey, serverKeys } from '../config/server-keys.js'
 import { systemClock } from '../core/clock.js'
 import { explain, messageOf, ServeError } from '../core/errors.js'
+import { quietLogger } from '../core/logger.js'
 import { keyFileName } from '../formats/key-file-names.js'
 import { absolutePlace } from '../formats/paths.js'
 import type { StartupExtras } from '../service/startup.js'
 import { listStore } from '../sources/store.js'
 import { findGpus } from '../system/gpus.js'
 import { checkArchives } from './archives.js'
-import type { Finding } from './finding.js'
+import type { Finding, Verdict } from './finding.js'
 import { checkJobStore } from './job-store.js'
 import { checkBudget, checkVersions } from './machine.js'
 import { checkPorts } from './ports.js'
 import { checkProviders, describeGpus } from './providers.js'
 import { checkInterpreter } from './python.js'
-import { quietLogger } from './quiet-logger.js'
 
 /** Gives each finding as it is made. With a broken config, the machine is still examined. */
 export async function* examine(
@@ -51,34 +51,39 @@ export async function* examine(
     return
   }
   yield* describeConfig(config)
-  yield* await checkMetricsFile(config)
+  if (config.metrics_config !== undefined) yield await about('metrics_yaml', checkMetrics(config))
   yield* await checkPorts(config)
-  yield* await checkCertificate(config)
-  yield await checkTokens(config)
-  yield checkStateDir(config.state_dir)
+  if (usesHttps(config)) yield await about('https', checkCertificate(config))
+  yield await about('tokens', checkTokens(config))
+  yield { topic: 'state_dir', ...checkStateDir(resolve(config.state_dir)) }
   yield* await checkJobStore(config)
-  yield await checkModelStore(config.model_store)
+  // If a model named at start needs the store, that model's own line fails.
+  yield await about('model_store', checkModelStore(config.model_store), 'warn')
   yield* checkArchives(config, extras, gpus)
 }
 
+/** A check that rejects is a finding too. */
+function about(
+  topic: string,
+  check: Promise<Verdict>,
+  ifBroken: Finding['status'] = 'fail',
+): Promise<Finding> {
+  return check.then(
+    (verdict) => ({ topic, ...verdict }),
+    (error: unknown) => ({ status: ifBroken, topic, text: explain(error) }),
+  )
+}
+
 /** What becomes of each key that was given. The config's notes cover those with no effect. */
-function describeConfig(config: ServerConfig): Finding[] {
+function* describeConfig(config: ServerConfig): Generator<Finding> {
   const topic = 'config'
   const { file, given, notes } = config
   const origin = file === undefined ? 'No config file is in use' : `Read ${file}`
-  return [
-    { status: 'ok', topic, text: `${origin}. "ortserve config" prints every setting.` },
-    ...notes.map(
-      ({ level, message }): Finding => ({
-        status: level === 'warn' ? 'warn' : 'ok',
-        topic,
-        text: message,
-      }),
-    ),
-    ...given
-      .filter(({ isNoted }) => !isNoted)
-      .map((key): Finding => ({ status: 'ok', topic, text: describeKey(key, config) })),
-  ]
+  yield { status: 'ok', topic, text: `${origin}. "ortserve config" prints every setting.` }
+  for (const { level, message } of notes)
+    yield { status: level === 'warn' ? 'warn' : 'ok', topic, text: message }
+  for (const key of given)
+    if (!key.isNoted) yield { status: 'ok', topic, text: describeKey(key, config) }
 }
 
 function describeKey({ key, origin, isBlank }: GivenKey, { entries }: ServerConfig): string {
@@ -91,42 +96,27 @@ function describeKey({ key, origin, isBlank }: GivenKey, { entries }: ServerConf
     : `${subject} has no effect, because it is also set by ${winner.origin}.`
 }
 
-async function checkMetricsFile(config: ServerConfig): Promise<Finding[]> {
-  if (config.metrics_config === undefined) return []
-  const topic = 'metrics_yaml'
-  try {
-    const { list, notes } = await readMetricsConfig(config)
-    const others = list.detectsOthers ? 'taken too' : 'dropped'
-    const text = `${config.metrics_config} gives ${list.server.length} of the server's metrics and ${list.model.length} of the handlers'. A handler's others are ${others}.`
-    const details = notes.map(({ message }) => message)
-    return [{ status: details.length > 0 ? 'warn' : 'ok', topic, text, details }]
-  } catch (error) {
-    return [{ status: 'fail', topic, text: explain(error) }]
-  }
+async function checkMetrics(config: ServerConfig): Promise<Verdict> {
+  const { list, notes } = await readMetricsConfig(config)
+  const others = list.detectsOthers ? 'taken too' : 'dropped'
+  const text = `${config.metrics_config} gives ${list.server.length} of the server's metrics and ${list.model.length} of the handlers'. A handler's others are ${others}.`
+  const details = notes.map(({ message }) => message)
+  return { status: details.length > 0 ? 'warn' : 'ok', text, details }
 }
 
-async function checkModelStore(store: string | undefined): Promise<Finding> {
-  const topic = 'model_store'
-  if (store === undefined) {
-    return { status: 'absent', topic, text: 'Not set. "ortserve serve SOURCE" needs none.' }
-  }
-  try {
-    const { length } = await listStore(store)
-    const text = `${absolutePlace(store)} holds ${length} model${length === 1 ? '' : 's'}.`
-    return { status: 'ok', topic, text }
-  } catch (error) {
-    // If a model named at start needs the store, that model's own line fails.
-    return { status: 'warn', topic, text: explain(error) }
-  }
+async function checkModelStore(store: string | undefined): Promise<Verdict> {
+  if (store === undefined)
+    return { status: 'absent', text: 'Not set. "ortserve serve SOURCE" needs none.' }
+  const { length } = await listStore(store)
+  const text = `${absolutePlace(store)} holds ${length} model${length === 1 ? '' : 's'}.`
+  return { status: 'ok', text }
 }
 
-function checkStateDir(stateDir: string): Finding {
-  const topic = 'state_dir'
-  const obstacle = obstacleToWriting(resolve(stateDir))
-  if (obstacle === undefined)
-    return { status: 'ok', topic, text: `${resolve(stateDir)} is writable.` }
+function checkStateDir(folder: string): Verdict {
+  const obstacle = obstacleToWriting(folder)
+  if (obstacle === undefined) return { status: 'ok', text: `${folder} is writable.` }
   const text = `${obstacle}. Archives and your own handlers need it: set state_dir to a writable folder.`
-  return { status: 'warn', topic, text }
+  return { status: 'warn', text }
 }
 
 /** A folder that does not exist yet is judged by the nearest one above it. */
@@ -140,33 +130,23 @@ function obstacleToWriting(folder: string): string | undefined {
   }
 }
 
-async function checkTokens(config: ServerConfig): Promise<Finding> {
-  const topic = 'tokens'
-  if (config.disable_token_authorization) return { status: 'ok', topic, text: 'Off.' }
+async function checkTokens(config: ServerConfig): Promise<Verdict> {
+  if (config.disable_token_authorization) return { status: 'ok', text: 'Off.' }
   if (suppliesKeys(config)) {
-    return chooseAccess(config, systemClock, quietLogger).then(
-      () => ({ status: 'ok', topic, text: 'On, with the supplied keys.' }),
-      (error: unknown) => ({ status: 'fail', topic, text: explain(error) }),
-    )
+    await chooseAccess(config, systemClock, quietLogger)
+    return { status: 'ok', text: 'On, with the supplied keys.' }
   }
   const obstacle = obstacleToWriting(process.cwd())
-  if (obstacle === undefined)
-    return { status: 'ok', topic, text: `On; the keys go to ${keyFileName()}.` }
+  if (obstacle === undefined) return { status: 'ok', text: `On; the keys go to ${keyFileName()}.` }
   const text = `Cannot write ${keyFileName()}: ${obstacle}. Start in a writable folder, supply keys, or use --disable-token-auth.`
-  return { status: 'fail', topic, text }
+  return { status: 'fail', text }
 }
 
-async function checkCertificate(config: ServerConfig): Promise<Finding[]> {
-  if (!usesHttps(config)) return []
-  const topic = 'https'
-  let finding: Finding = { status: 'ok', topic, text: 'The key and the certificate are in order.' }
+async function checkCertificate(config: ServerConfig): Promise<Verdict> {
+  let verdict: Verdict = { status: 'ok', text: 'The key and the certificate are in order.' }
   const warn = (text: unknown): void => {
-    finding = { status: 'warn', topic, text: String(text) }
+    verdict = { status: 'warn', text: String(text) }
   }
-  try {
-    await loadCertificate(config, systemClock, { ...quietLogger, warn })
-    return [finding]
-  } catch (error) {
-    return [{ status: 'fail', topic, text: explain(error) }]
-  }
+  await loadCertificate(config, systemClock, { ...quietLogger, warn })
+  return verdict
 }

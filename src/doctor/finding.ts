@@ -9,6 +9,8 @@ export interface Finding {
   readonly details?: readonly string[]
 }
 
+export type Verdict = Omit<Finding, 'topic'>
+
 export function formatFinding({ status, topic, text, details = [] }: Finding): string {
   const head = `${status.padEnd(8)}${topic.padEnd(12)} `
   return head + [text, ...details].join(`\n${' '.repeat(head.length + 2)}`)

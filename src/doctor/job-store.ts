@@ -2,7 +2,6 @@ import type { ServerConfig } from '../config/server-config.js'
 import { explain, PassingError } from '../core/errors.js'
 import type { Finding } from './finding.js'
 
-const topic = 'job_store'
 const answerMs = 5000
 
 /** Writes nothing. */
@@ -12,25 +11,21 @@ export async function checkJobStore({ job_store: url }: ServerConfig): Promise<F
   const { hasTables } = await import('../cluster/schema.js')
   const database = new Database(url, 1, answerMs)
   const { name, query } = database
+  const found = (status: Finding['status'], text: string) => [{ status, topic: 'job_store', text }]
   try {
     if (await hasTables(name, query)) {
       const { length } = await query('SELECT id FROM ortserve_replicas WHERE expires_at > now()')
-      return [
-        { status: 'ok', topic, text: `${name} answers. Replicas that use it now: ${length}.` },
-      ]
+      return found('ok', `${name} answers. Replicas that use it now: ${length}.`)
     }
     const [rights] = await query<{ may: boolean | null }>(
       "SELECT has_schema_privilege(current_schema(), 'CREATE') AS may",
     )
-    if (rights?.may)
-      return [{ status: 'ok', topic, text: `${name} answers. The first start makes the tables.` }]
+    if (rights?.may) return found('ok', `${name} answers. The first start makes the tables.`)
     const text = `${name} answers, but this user may not make the tables. Grant it CREATE on the schema.`
-    return [{ status: 'fail', topic, text }]
+    return found('fail', text)
   } catch (error) {
     // The server starts while the database is away.
-    return [
-      { status: error instanceof PassingError ? 'warn' : 'fail', topic, text: explain(error) },
-    ]
+    return found(error instanceof PassingError ? 'warn' : 'fail', explain(error))
   } finally {
     database.close()
   }

@@ -4,23 +4,17 @@ import { readMachineLimits } from '../system/limits.js'
 import { ownPackage } from '../system/own-package.js'
 import type { Finding } from './finding.js'
 
-export function checkVersions(): Finding[] {
-  const runtime: { version: string } = createRequire(import.meta.url)(
-    'onnxruntime-node/package.json',
-  )
+export function* checkVersions(): Generator<Finding> {
+  const require = createRequire(import.meta.url)
+  const { version }: { version: string } = require('onnxruntime-node/package.json')
+  const text = `${ownPackage.version}, with ONNX Runtime ${version}.`
+  yield { status: 'ok', topic: 'ortserve', text }
   const oldest = ownPackage.engines.node.replace('>=', '')
   const isRecent = process.versions.node.localeCompare(oldest, 'en', { numeric: true }) >= 0
   const node = `${process.version} on ${process.platform}/${process.arch}`
-  return [
-    {
-      status: 'ok',
-      topic: 'ortserve',
-      text: `${ownPackage.version}, with ONNX Runtime ${runtime.version}.`,
-    },
-    isRecent
-      ? { status: 'ok', topic: 'node', text: `${node}.` }
-      : { status: 'warn', topic: 'node', text: `${node} is too old. Install ${oldest} or later.` },
-  ]
+  yield isRecent
+    ? { status: 'ok', topic: 'node', text: `${node}.` }
+    : { status: 'warn', topic: 'node', text: `${node} is too old. Install ${oldest} or later.` }
 }
 
 export function checkBudget(cpuBudget: number | undefined): Finding {

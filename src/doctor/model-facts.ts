@@ -12,16 +12,12 @@ export function describeRuntime({ handler, handlerKind, files }: CandidatePlan):
   return `It runs ${runtime}, with ${handler}.`
 }
 
-export function describeScale({ settings, handlerKind, generates }: CandidatePlan): string {
-  const { batchSize, maxBatchDelayMs } = decideBatching(
-    settings,
-    { handlerKind, generates },
-    undefined,
-  )
-  const proviso = handlerKind === 'built-in' ? ', if that changes no answer' : ''
+export function describeScale(plan: CandidatePlan): string {
+  const { batchSize, maxBatchDelayMs } = decideBatching(plan.settings, plan, undefined)
+  const proviso = plan.handlerKind === 'built-in' ? ', if that changes no answer' : ''
   const batches =
     batchSize === 1 ? 'none' : `up to ${batchSize} within ${maxBatchDelayMs} ms${proviso}`
-  return `Workers: ${describeWorkers(settings)}. Batches: ${batches}.`
+  return `Workers: ${describeWorkers(plan.settings)}. Batches: ${batches}.`
 }
 
 function describeWorkers({ workers }: ModelSettings): string {
@@ -41,9 +37,8 @@ export function describeConfigKeys({ settings, files }: CandidatePlan): string[]
     server: keys.filter(isModelKey),
     handler: keys.filter((it) => handlerKeys.includes(it)),
   }
+  const file = basename(files.configFile ?? '')
   return Object.entries(readers)
     .filter(([, read]) => read.length > 0)
-    .map(
-      ([who, read]) => `${basename(files.configFile ?? '')}: the ${who} reads ${read.join(', ')}.`,
-    )
+    .map(([who, read]) => `${file}: the ${who} reads ${read.join(', ')}.`)
 }

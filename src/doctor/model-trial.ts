@@ -1,15 +1,14 @@
 import type { ServerConfig } from '../config/server-config.js'
 import type { Note } from '../config/values.js'
 import { explain } from '../core/errors.js'
-import type { Logger } from '../core/logger.js'
+import { type Logger, quietLogger } from '../core/logger.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import { withDefined } from '../core/records.js'
 import type { Candidate } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
-import type { Finding } from './finding.js'
+import type { Finding, Verdict } from './finding.js'
 import { describeConfigKeys, describeRuntime, describeScale } from './model-facts.js'
 import { checkHandler } from './python.js'
-import { quietLogger } from './quiet-logger.js'
 import { type Fate, isRemote } from './survey.js'
 
 /** Turns the opening of one model into a finding. Not for two at once: they would share their notes. */
@@ -56,7 +55,7 @@ export class ModelTrial {
     shown: string,
     { when, ifBroken }: Fate,
     change: SettingsChange,
-  ): Promise<Omit<Finding, 'topic'>> {
+  ): Promise<Verdict> {
     const plan = { ...asOpened, settings: withDefined(asOpened.settings, change) }
     const { obstacles, remarks } = await checkHandler(plan, this.config)
     const { workers } = plan.settings

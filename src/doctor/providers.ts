@@ -46,24 +46,18 @@ async function checkProvider(topic: ExecutionProvider, gpus: GpuInventory): Prom
     return { status: statusWithout(topic, gpus), topic, text }
   }
   const problem = await tryProvider({ name: topic })
-  if (problem !== undefined) return describeProblem(topic, problem, gpus)
-  if (
-    topic === 'webgpu' &&
-    (await tryProvider({ name: topic, hardwareOnly: true })) !== undefined
-  ) {
-    const text =
-      'Works only on a software adapter, far slower than the CPU, so the default never takes it.'
-    return { status: 'warn', topic, text }
-  }
-  return { status: 'ok', topic, text: 'Works.' }
-}
-
-function describeProblem(topic: ExecutionProvider, problem: string, gpus: GpuInventory): Finding {
-  if (topic === 'cpu') {
+  if (problem !== undefined && topic === 'cpu') {
     const text = `${problem} ONNX Runtime needs Linux with glibc, Windows, or macOS on Apple silicon.`
     return { status: 'fail', topic, text }
   }
-  return { status: statusWithout(topic, gpus), topic, text: withoutPreamble(problem) }
+  if (problem !== undefined)
+    return { status: statusWithout(topic, gpus), topic, text: withoutPreamble(problem) }
+  const works = { status: 'ok', topic, text: 'Works.' } as const
+  if (topic !== 'webgpu') return works
+  if ((await tryProvider({ name: topic, hardwareOnly: true })) === undefined) return works
+  const text =
+    'Works only on a software adapter, far slower than the CPU, so the default never takes it.'
+  return { status: 'warn', topic, text }
 }
 
 function needsCuda(provider: ExecutionProvider): boolean {

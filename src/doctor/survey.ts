@@ -48,33 +48,22 @@ export function storedIn(
   records: readonly ServingRecord[],
   kind: Kind,
 ): (Source & { name: string; change: SettingsChange })[] {
-  return records
-    .filter((record) => record.kind === kind)
-    .flatMap((record) =>
-      liveVersions(record)
-        .filter(({ origin }) => origin !== 'config')
-        .map(({ source, changes }) => {
-          const url = source.storedAs ?? source.url
-          return {
-            ...source,
-            url,
-            storedAs: undefined,
-            name: record.name,
-            change: changes[0]?.settings ?? {},
-          }
-        }),
-    )
+  return records.flatMap((record) =>
+    (record.kind === kind ? liveVersions(record) : [])
+      .filter(({ origin }) => origin !== 'config')
+      .map(({ source: { storedAs, ...source }, changes }) => ({
+        ...source,
+        url: storedAs ?? source.url,
+        name: record.name,
+        change: changes[0]?.settings ?? {},
+      })),
+  )
 }
 
 /** The entries of a store that none of `sources` names. */
 export function notAmong(sources: readonly Place[], store: string, names: string[]): string[] {
-  const isNamed = (name: string): boolean =>
-    sources.some(
-      ({ url }) =>
-        basename(url) === name &&
-        [resolve(store, url), resolve(url.replace(/^file:\/\//, ''))].includes(
-          resolve(store, name),
-        ),
-    )
-  return names.filter((name) => !isNamed(name))
+  const isAt = (url: string, name: string): boolean =>
+    basename(url) === name &&
+    [resolve(store, url), resolve(url.replace(/^file:\/\//, ''))].includes(resolve(store, name))
+  return names.filter((name) => !sources.some(({ url }) => isAt(url, name)))
 }

@@ -11,6 +11,7 @@ export interface YamlFile {
   readonly tree: Document.Parsed
   /** `FILE:LINE` of an offset in the text. */
   at(offset: number | undefined): string
+  refuseKey(origin: string, fault: string, fix: string): Error
 }
 
 /** A few milliseconds of work, after which other requests get a turn. */
@@ -40,7 +41,7 @@ export async function parseYaml(
       throw refuseKey(at(second), `${redactUrlsIn(key)} is given twice`, fix)
     })
     writeOutAliases(yaml, tree, text.length)
-    return { tree, at }
+    return { tree, at, refuseKey }
   } catch (error) {
     throw error instanceof YamlFault ? refuse(at(error.offset), redactUrlsIn(error.message)) : error
   }

@@ -1,7 +1,7 @@
 import { ServeError } from '../core/errors.js'
 import type { WorkflowSpec } from '../core/workflow-package.js'
-import { readMap, requireName, wrongValue } from './entries.js'
-import { type Entry, listed, problemAt, type SpecValue } from './spec-value.js'
+import type { Entry, YamlValue } from '../formats/yaml-value.js'
+import { listed, problemAt, readMap, requireName, wrongValue } from './entries.js'
 
 export interface Vertex {
   readonly name: string
@@ -53,7 +53,7 @@ export function readDag(section: Entry): Dag {
   return { vertices: sortFromStart([...vertices.values()]), written }
 }
 
-function childrenOf(entry: Entry): SpecValue[] {
+function childrenOf(entry: Entry): YamlValue[] {
   const { key, value } = entry
   if (value.kind === 'blank') return []
   const isBareList = value.kind === 'scalar' && value.text.includes(',')

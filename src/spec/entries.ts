@@ -1,11 +1,53 @@
-import type { ServeError } from '../core/errors.js'
+import { visit } from 'yaml'
+import { ServeError } from '../core/errors.js'
+import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
-import { type Entry, problemAt } from './spec-value.js'
+import { parseYaml } from '../formats/yaml.js'
+import { type Entry, YamlValue } from '../formats/yaml-value.js'
 
 /** The keys of one node, or of the defaults. */
 export type Keys = ReadonlyMap<string, Entry>
 
 const longestName = 200
+const plainTags = /^tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)$/
+
+export async function parsePlainYaml(source: string, fileName: string): Promise<YamlValue> {
+  const file = await parseYaml(source, fileName, notYaml, problemAt)
+  visit(file.tree, {
+    Value(_, { tag, range }) {
+      if (tag === undefined || plainTags.test(tag)) return
+      throw problemAt(
+        file.at(range?.[0] ?? 0),
+        `${file.tree.directives.tagString(tag)} is a YAML tag, and a spec is plain data`,
+        'Remove it. To negate a condition, write "when: not PATH".',
+      )
+    },
+  })
+  return new YamlValue(file)
+}
+
+/** A mistake in a workflow's files. `origin` is `FILE:LINE`. */
+export function problemAt(origin: string, cause: string, fix: string): ServeError {
+  return new ServeError(
+    'INVALID_WORKFLOW',
+    `${origin}: ${redactUrlsIn(cause)}`,
+    redactUrlsIn(fix.trim()),
+  )
+}
+
+/** What is not YAML, under TorchServe's message for it. */
+export function notYaml(origin: string, fault: string): ServeError {
+  return new ServeError('INVALID_WORKFLOW', 'Failed to parse yaml.', `${origin}: ${fault}`)
+}
+
+const mostListed = 12
+
+/** Names for a message, without the middle of a long list. */
+export function listed(names: readonly string[], separator = ', '): string {
+  const isShort = names.length <= mostListed
+  const shown = isShort ? names : [...names.slice(0, mostListed - 2), '...', ...names.slice(-1)]
+  return shown.join(separator)
+}
 
 export function wrongValue(entry: Entry, expected: string, fix: string): ServeError {
   const { key, origin, value } = entry

@@ -2,8 +2,8 @@ import type { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import type { Comparison, Condition, NodeSpec, ResultPath } from '../core/workflow-package.js'
 import { didYouMean } from '../formats/suggest.js'
-import { type Keys, readText, wrongValue } from './entries.js'
-import { type Entry, listed, problemAt } from './spec-value.js'
+import type { Entry } from '../formats/yaml-value.js'
+import { type Keys, listed, problemAt, readText, wrongValue } from './entries.js'
 
 export const flowKeys = ['when', 'otherwise', 'map'] as const
 

@@ -1,9 +1,9 @@
 import { basename } from 'node:path'
 import type { NodeSpec, WorkflowSpec } from '../core/workflow-package.js'
 import { didYouMean } from '../formats/suggest.js'
+import { problemAt } from './entries.js'
 import { listExports } from './handler-exports.js'
 import type { ParsedSpec } from './parse-spec.js'
-import { problemAt } from './spec-value.js'
 
 export function functionNodesOf(spec: WorkflowSpec): NodeSpec[] {
   return spec.nodes.filter(({ source }) => source.kind === 'function')

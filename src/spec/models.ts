@@ -1,9 +1,16 @@
 import type { NodeSettings, NodeSource } from '../core/workflow-package.js'
 import { didYouMean } from '../formats/suggest.js'
-import { type Keys, readMap, readText, requireKnownKeys, requireName } from './entries.js'
+import type { Entry } from '../formats/yaml-value.js'
+import {
+  type Keys,
+  problemAt,
+  readMap,
+  readText,
+  requireKnownKeys,
+  requireName,
+} from './entries.js'
 import { flowKeys } from './flow.js'
 import { readSettings, settingKeys } from './settings.js'
-import { type Entry, problemAt } from './spec-value.js'
 
 export interface ModelEntry {
   readonly source: NodeSource

@@ -1,8 +1,9 @@
 import type { NodeSpec, WorkflowSpec } from '../core/workflow-package.js'
 import { redactUrlsIn } from '../formats/redact.js'
 import { didYouMean } from '../formats/suggest.js'
+import type { Entry } from '../formats/yaml-value.js'
 import { namesOf, readDag, type Vertex } from './dag.js'
-import { type Keys, readMap, requireKnownKeys } from './entries.js'
+import { type Keys, parsePlainYaml, problemAt, readMap, requireKnownKeys } from './entries.js'
 import { flowKeys, readFlow } from './flow.js'
 import { type ModelsSection, readModels } from './models.js'
 import {
@@ -12,7 +13,6 @@ import {
   settingKeys,
   workerKeys,
 } from './settings.js'
-import { type Entry, problemAt, SpecValue } from './spec-value.js'
 
 export interface ParsedSpec extends WorkflowSpec {
   /** Every name under `models`, used or not: what a misspelt node may have meant. */
@@ -24,7 +24,7 @@ const nodeKeys = [...settingKeys, ...flowKeys]
 
 /** Rejects with a `ServeError` that has the file, the line and the key of the first mistake. */
 export async function parseSpec(source: string, fileName: string): Promise<ParsedSpec> {
-  const root = await SpecValue.parse(source, fileName)
+  const root = await parsePlainYaml(source, fileName)
   const entries = root.entries()
   const section = (name: string): Entry | undefined => entries.find(({ key }) => key === name)
   const notes = entries.filter(({ key }) => !sectionKeys.includes(key)).map(noteOnOtherSection)

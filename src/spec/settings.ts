@@ -1,7 +1,6 @@
 import { duration, type ValueType, wholeNumber } from '../config/values.js'
 import type { NodeSettings } from '../core/workflow-package.js'
-import { type Keys, wrongValue } from './entries.js'
-import { problemAt } from './spec-value.js'
+import { type Keys, problemAt, wrongValue } from './entries.js'
 
 const settingTypes = {
   'min-workers': wholeNumber(0),

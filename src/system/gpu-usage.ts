@@ -35,13 +35,10 @@ export async function readGpuUsage(
 async function findProgram(name: string, env: NodeJS.ProcessEnv): Promise<string | undefined> {
   for (const folder of env.PATH?.split(delimiter).filter(Boolean) ?? []) {
     const path = join(folder, name)
-    if (
-      await access(path, constants.X_OK).then(
-        () => true,
-        () => false,
-      )
-    )
+    try {
+      await access(path, constants.X_OK)
       return path
+    } catch {}
   }
   return undefined
 }

@@ -14,6 +14,7 @@ import {
 import { mkdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { messageOf, ServeError } from '../../core/errors.js'
+import { quietLogger } from '../../core/logger.js'
 import { StateLock } from '../../state/lock.js'
 import type { InputFile } from './input-files.js'
 import type { OutputOrigins, OutputPaths } from './output-paths.js'
@@ -174,8 +175,7 @@ export async function lockOutput(
   await mkdir(paths.state, { recursive: true }).catch((error: unknown) => {
     throw cannotWrite(paths, error)
   })
-  const quiet = (): void => {}
-  const lock = new StateLock(paths.state, { debug: quiet, info: quiet, warn: quiet, error: quiet })
+  const lock = new StateLock(paths.state, quietLogger)
   const isLocked = await lock.take().catch(() => {
     const detail = 'Wait for it, or name another --output.'
     throw new ServeError('CONFLICT', `Another transform is writing to ${paths.folder}`, detail)
