@@ -224,7 +224,7 @@ export class Reconciler {
 
   /** The download goes first, so that a crash leaves none that no record knows. */
   async #forget(named: Named, id: string): Promise<void> {
-    const { records, marks, signal, removeDownload } = this.#parts
+    const { records, marks, signal, removeDownload, loggerFor } = this.#parts
     const gone = records.get(named).versions.find((it) => it.id === id)
     // If another replica has removed it, this one may still have a download in a store of its own.
     if (signal.aborted || gone === undefined || gone.state === 'live') return
@@ -236,5 +236,7 @@ export class Reconciler {
       await removeDownload(named.kind, storedAs)
     marks.clear(id)
     await records.editSurely(named, (record) => withRemoved(record, id)).catch(() => {})
+    const isReplaced = liveVersions(records.get(named)).some((it) => it.version === gone.version)
+    if (!gone.staging && !isReplaced) loggerFor(named, gone.version).info('Unregistered.')
   }
 }

@@ -204,7 +204,7 @@ export class Registrar {
     named: Named,
     pick: (record: ServingRecord) => string[],
   ): Promise<{ gone: Promise<unknown> }> {
-    const { records, reconciler, loggerFor } = this.#parts
+    const { records, reconciler } = this.#parts
     let gone: VersionRecord[] = []
     this.requireOwn(named)
     await records.edit(named, (record) => {
@@ -212,11 +212,7 @@ export class Registrar {
       gone = edited.versions.filter((it) => !record.versions.includes(it))
       return edited
     })
-    const unloads = gone.map(async ({ id, version }) => {
-      await reconciler.unload(named, id)
-      loggerFor(named, version).info('Unregistered.')
-    })
-    return { gone: Promise.all(unloads) }
+    return { gone: Promise.all(gone.map(({ id }) => reconciler.unload(named, id))) }
   }
 
   #commitWhenWarm(

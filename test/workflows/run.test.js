@@ -74,7 +74,7 @@ async function rig(
         status,
         infer,
       },
-      loaded: Promise.resolve(),
+      start: async () => {},
     }
   })
   const workflow = new Workflow({
