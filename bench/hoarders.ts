@@ -101,13 +101,16 @@ export function grpcRequest(
 ): Buffer {
   const input = Buffer.concat([field(1, 'data'), field(2, data)])
   const plain = Buffer.concat([field(1, model), field(3, input), field(4, 'sequence')])
-  const message = compress?.(plain) ?? plain
-  const prefix = Buffer.of(compress ? 1 : 0, 0, 0, 0, 0)
+  return framed(compress?.(plain) ?? plain, compress !== undefined)
+}
+
+export function framed(message: Buffer, isCompressed = false): Buffer {
+  const prefix = Buffer.of(isCompressed ? 1 : 0, 0, 0, 0, 0)
   prefix.writeUInt32BE(message.length, 1)
   return Buffer.concat([prefix, message])
 }
 
-function field(id: number, value: string | Buffer): Buffer {
+export function field(id: number, value: string | Buffer): Buffer {
   const head = [(id << 3) | 2]
   let length = Buffer.byteLength(value)
   for (; length > 127; length >>= 7) head.push((length & 127) | 128)

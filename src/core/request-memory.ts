@@ -7,6 +7,8 @@ export type MemoryKind = 'overhead' | 'body' | 'result' | 'response'
 export interface Peer {
   /** How many bytes it has sent or read. Undefined unless the server is waiting for it. */
   readonly position: number | undefined
+  /** How long its position may stand still though it is moving, if that is over half a second. */
+  readonly graceMs?: number | undefined
   /** Ends the request, to free what it holds. */
   drop(): void
 }
@@ -23,11 +25,22 @@ export const requestOverheadBytes = 8 * 1024
 export const chunkOverheadBytes = 256
 
 const checkMs = 250
-/** A client has stalled once it has moved less than `minProgressBytes` in this many checks. */
-const stalledChecks = 2
+/** A client has stalled once it has moved less than `minProgressBytes` in this long. */
+const stalledMs = 500
 const minProgressBytes = 16 * 1024
 /** Past this, only size decides who is dropped first. */
-const maxIdleChecks = 40
+const maxIdleMs = 10_000
+/** What is read of an upload that waits. A request below this size is small. */
+const smallBytes = 128 * 1024
+/** An upload waits this long at most, and less if no other is let in meanwhile. */
+const maxWaitMs = 10_000
+const maxStandstillMs = 2000
+
+interface WaitingUpload {
+  readonly bytes: number
+  readonly done: (refusal: Failure | undefined) => void
+  waitedMs: number
+}
 
 /** The memory budget's account of what is held for requests, on every port. */
 export class RequestMemory {
@@ -36,6 +49,8 @@ export class RequestMemory {
   bytes = 0
   /** One request at a time may outgrow the budget, so that any of an allowed size can be served. */
   #oversize: Reservation | undefined
+  readonly #waiting = new Map<Reservation, WaitingUpload>()
+  #standstillMs = 0
   #isChecking = false
 
   constructor(
@@ -58,13 +73,50 @@ export class RequestMemory {
   makeRoom(reservation: Reservation, bytes: number): boolean {
     const shortfall = this.#shortfall(reservation, bytes)
     if (shortfall <= 0) return true
-    const stalled = [...this.reservations].filter((it) => it !== reservation && it.isStalled)
+    // A large request would end many small ones that are only pausing, and gain little.
+    const minBytes = reservation.bytes + bytes < smallBytes ? 0 : smallBytes
+    const stalled = [...this.reservations].filter(
+      (it) => it !== reservation && it.bytes >= minBytes && it.isStalled,
+    )
     if (stalled.reduce((sum, it) => sum + it.bytes, 0) < shortfall) return false
-    for (const other of stalled.sort((a, b) => b.bytes * b.idleChecks - a.bytes * a.idleChecks)) {
+    for (const other of stalled.sort((a, b) => b.bytes * b.idleMs - a.bytes * a.idleMs)) {
       other.drop()
       if (this.#shortfall(reservation, bytes) <= 0) return true
     }
     return false
+  }
+
+  /** Reserves a body before it is read, which slows its client if there is no room yet. */
+  awaitRoom(reservation: Reservation, bytes: number, done: WaitingUpload['done']): void {
+    const refusal = reservation.reserve('body', bytes)
+    const mayWait = bytes > smallBytes && this.#waiting.size * smallBytes < this.limitBytes / 8
+    if (refusal === undefined || !mayWait || reservation.reserve('overhead', smallBytes)) {
+      done(refusal)
+      return
+    }
+    if (this.#waiting.size === 0) this.#standstillMs = 0
+    this.#waiting.set(reservation, { bytes, done, waitedMs: 0 })
+  }
+
+  /** Later, so that what a request frees is there for its own response first. */
+  noteRelease(): void {
+    if (this.#waiting.size > 0) this.clock.after(0, () => this.#admit(0))
+  }
+
+  #admit(elapsedMs: number): void {
+    this.#standstillMs += elapsedMs
+    for (const [reservation, upload] of this.#waiting) {
+      upload.waitedMs += elapsedMs
+      const refusal = reservation.reserve('body', upload.bytes)
+      if (refusal === undefined) this.#standstillMs = 0
+      const isLate =
+        upload.waitedMs >= maxWaitMs ||
+        Math.min(upload.waitedMs, this.#standstillMs) >= maxStandstillMs
+      if (refusal !== undefined && !isLate && this.reservations.has(reservation)) continue
+      this.#waiting.delete(reservation)
+      reservation.release('overhead', smallBytes)
+      upload.done(refusal)
+    }
   }
 
   /** A request must leave room for four more of its size, so large ones never crowd out smaller. */
@@ -74,8 +126,11 @@ export class RequestMemory {
     const excess = Math.max(0, (this.#oversize?.bytes ?? 0) - limitBytes / 2)
     if (size <= limitBytes / 2)
       return this.bytes - excess + bytes + Math.min(4 * size, limitBytes / 4) - limitBytes
-    if (excess === 0) this.#oversize = reservation
-    return this.#oversize === reservation ? 0 : excess
+    if (excess > 0) return this.#oversize === reservation ? 0 : excess
+    // It then counts as half of the budget, and the others must leave an eighth free.
+    const shortfall = this.bytes - reservation.bytes - (limitBytes * 3) / 8
+    if (shortfall <= 0) this.#oversize = reservation
+    return shortfall
   }
 
   /** Checks are counted, and not time, so a blocked server does not count against a client. */
@@ -84,6 +139,7 @@ export class RequestMemory {
     if (!this.#isChecking) return
     this.clock.after(checkMs, () => {
       for (const reservation of this.reservations) reservation.checkProgress()
+      this.#admit(checkMs)
       this.#checkLater()
     })
   }
@@ -92,18 +148,18 @@ export class RequestMemory {
 /** What one request holds. Once it is closed nothing counts, so work that ends late cannot leak. */
 export class Reservation {
   bytes = 0
-  idleChecks = 0
+  idleMs = 0
   readonly #byKind = noBytes()
   #position: number | undefined
   #owners = 1
 
   constructor(
-    private readonly memory: RequestMemory,
+    readonly memory: RequestMemory,
     private readonly peer: Peer | undefined,
   ) {}
 
   get isStalled(): boolean {
-    return this.idleChecks >= stalledChecks && !this.#hasMoved(this.peer?.position)
+    return this.idleMs >= (this.peer?.graceMs ?? stalledMs) && !this.#hasMoved(this.peer?.position)
   }
 
   bytesOf(kind: MemoryKind): number {
@@ -126,6 +182,14 @@ export class Reservation {
     return { code: 'INTERNAL', message, detail: 'Ask for less, or raise request_memory_budget.' }
   }
 
+  /** As `reserve`, for a body that is about to be parsed, which can take many times its length. */
+  reserveParsed(bytes: number): Failure | undefined {
+    if (bytes <= this.memory.maxBacklogBytes) return this.reserve('body', bytes)
+    const message = `The request has too many values: parsed, they would take about ${bytes} bytes.`
+    const detail = 'Send fewer at once, or raise request_memory_budget to twice that.'
+    return { code: 'REQUEST_TOO_LARGE', message, detail }
+  }
+
   /** For bytes that cannot be refused. */
   add(kind: MemoryKind, bytes: number): void {
     if (bytes === 0 || this.#owners <= 0) return
@@ -137,6 +201,7 @@ export class Reservation {
 
   release(kind: MemoryKind, bytes = this.#byKind[kind]): void {
     this.add(kind, -bytes)
+    if (bytes > smallBytes) this.memory.noteRelease()
   }
 
   /** For work that keeps the bytes though the client has gone. It then takes one more `close`. */
@@ -164,9 +229,9 @@ export class Reservation {
     const position = this.peer?.position
     if (this.#hasMoved(position)) {
       this.#position = position
-      this.idleChecks = 0
-    } else if (this.idleChecks < maxIdleChecks) {
-      this.idleChecks += 1
+      this.idleMs = 0
+    } else if (this.idleMs < maxIdleMs) {
+      this.idleMs += checkMs
     }
   }
 

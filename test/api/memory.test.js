@@ -3,7 +3,9 @@ import { rmSync } from 'node:fs'
 import { deflateSync, gzipSync } from 'node:zlib'
 import t from 'tap'
 import {
+  field,
   files,
+  framed,
   grpcRequest,
   grpcStatusOf,
   Hoarders,
@@ -110,6 +112,40 @@ t.test('only a client that has stalled is dropped, and only as many as it takes'
   t.strictSame(dropped, ['larger'])
 })
 
+t.test('a reader has longer to move, and a large request ends no small one', async (t) => {
+  const clock = new FakeClock()
+  const memory = new RequestMemory(100e6, 50e6, clock)
+  const dropped = []
+  const reader = { position: 0, graceMs: 5000, drop: () => dropped.push('reader') }
+  memory.open(reader).reserve('response', 45e6)
+  memory.open({ position: 0, drop: () => dropped.push('idle stream') })
+  const justOver = 100 * 1e6 - 25e6 - memory.bytes - 8192 + 1
+  await clock.advance(5000)
+  t.match(memory.open().reserve('body', justOver), { code: 'UNAVAILABLE' })
+  t.strictSame(dropped, [])
+  await clock.advance(250)
+  t.equal(memory.open().reserve('body', justOver), undefined)
+  t.strictSame(dropped, ['reader'])
+})
+
+t.test('an upload waits for room as long as others are let in', async (t) => {
+  const clock = new FakeClock()
+  const memory = new RequestMemory(100e6, 50e6, clock)
+  const heard = []
+  const uploads = times(4, () => memory.open())
+  for (const [at, upload] of uploads.entries())
+    memory.awaitRoom(upload, 40e6, (refusal) => heard.push(refusal?.code ?? at))
+  for (const upload of uploads.slice(0, 2)) {
+    await clock.advance(1500)
+    upload.close()
+  }
+  await clock.advance(1500)
+  t.strictSame(heard, [0, 1, 2])
+  await clock.advance(750)
+  t.strictSame(heard, [0, 1, 2, 'UNAVAILABLE'])
+  t.equal(memory.bytes, 40e6 + 2 * 8192)
+})
+
 t.test('one request at a time may outgrow the budget, and leaves room for others', async (t) => {
   const memory = new RequestMemory(1e6, 5e5, new FakeClock())
   const [first, second] = [memory.open(), memory.open()]
@@ -117,6 +153,10 @@ t.test('one request at a time may outgrow the budget, and leaves room for others
   t.match(second.reserve('body', 1e9), { code: 'UNAVAILABLE' })
   t.equal(memory.open().reserve('body', 1e5), undefined)
   first.close()
+  const other = memory.open()
+  t.equal(other.reserve('body', 4e5), undefined)
+  t.match(second.reserve('body', 1e9), { code: 'UNAVAILABLE' }, 'it would crowd out small ones')
+  other.close()
   t.equal(second.reserve('body', 1e9), undefined)
 })
 
@@ -130,6 +170,29 @@ t.test('the largest request and response that are allowed pass on both protocols
     await grpcStatusOf(clients.call('Predictions').end(grpcRequest('large', `${maxBytes}`))),
     0,
   )
+})
+
+t.test('more uploads than fit are slowed, and all are served', async (t) => {
+  const answers = await Promise.all(times(12, () => server.predict('size', large)))
+  t.strictSame(
+    answers.map(({ body }) => body),
+    times(12, () => ({ size: large.length })),
+  )
+})
+
+t.test('a body that would take too much once parsed gets 413 unparsed', async (t) => {
+  const body = `{"instances":[${Array(1e6).fill('{}')}]}`
+  const urls = ['/v1/models/size:predict', '/v1/embeddings', '/v1/chat/completions', '/v1/rerank']
+  for (const url of [...urls.map((it) => server.inference + it), `${server.management}/models`]) {
+    const { status, text } = await call(url, { method: 'POST', body })
+    t.equal(status, 413, url)
+    t.match(text, /too many values.*request_memory_budget/s)
+  }
+  const integers = field(5, field(5, field(3, Buffer.alloc(1e6, 1))))
+  const emptyTensors = Buffer.alloc(1e6, field(5, ''))
+  const path = { ':path': '/inference.GRPCInferenceService/ModelInfer' }
+  for (const message of [integers, emptyTensors])
+    t.equal(await grpcStatusOf(clients.call('', path).end(framed(message))), resourceExhausted)
 })
 
 t.test('a body in many chunks counts about its length, and arrives whole', async (t) => {
@@ -155,10 +218,13 @@ t.test('bodies that wait for a worker count, inflated or not, on every route', a
       body,
       headers: { 'content-encoding': encoding },
     })
+  const uploads = await Promise.all([
+    server.predict('size', large),
+    server.predict('size', large, asJob),
+    server.manage('POST', '/deployments', { body: large }),
+  ])
   for (const { body, headers } of [
-    await server.predict('size', large),
-    await server.predict('size', large, asJob),
-    await server.manage('POST', '/deployments', { body: large }),
+    ...uploads,
     await inflating('gzip', gzipSync(padded)),
     await inflating('deflate', deflateSync(padded)),
     await call(`${server.inference}/v1/models/size:predict`, {
@@ -190,10 +256,11 @@ const stalls = {
     new Promise((done) =>
       clients.call('Predictions').write(grpcRequest('size', large).subarray(0, -1), done),
     ),
-  'an answer': async () =>
-    once(await clients.post('/predictions/large', ['content-length: 8'], '10000000'), 'readable'),
-  'a stream': async () =>
-    once(await clients.post('/predictions/stream', ['content-length: 8'], '12000000'), 'readable'),
+  // Together, since a reader has 5 s to move.
+  async 'an answer or a stream'(count) {
+    const path = `/predictions/${count % 2 === 0 ? 'stream' : 'large'}`
+    await once(await clients.post(path, ['content-length: 8'], '10000000'), 'readable')
+  },
   'a gRPC answer': () =>
     once(clients.call('Predictions').end(grpcRequest('large', '5000000')), 'response'),
   'a gRPC stream': () =>
@@ -201,7 +268,7 @@ const stalls = {
 }
 for (const [name, stall] of Object.entries(stalls)) {
   t.test(`clients that stall in ${name} are bounded, and make way for others`, async (t) => {
-    for (let count = 0; count < 8; count++) await stall()
+    for (let count = 0; count < 8; count++) await stall(count)
     t.equal((await server.predict('stream', '1')).status, 200)
     const { all } = await until(async () => {
       const now = await held()
@@ -297,5 +364,5 @@ t.test('nothing stays counted, however a request ends', async (t) => {
   await clients.post('/predictions/held', [lengthOf(body)], body)
   await clients.post('/predictions/held', [lengthOf(body)], body.subarray(1))
   clients.call('Predictions').end(grpcRequest('held', body))
-  await until(async () => (await held()).body >= 4 * body.length)
+  await until(async () => (await held()).body >= 3 * body.length)
 })

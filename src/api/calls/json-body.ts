@@ -8,24 +8,22 @@ import type { Exchange } from '../http/exchange.js'
 const [comma, bracket, brace] = Buffer.from(',[{')
 
 /** For a route that must look inside the body, whatever its media type. An empty one is `{}`. */
-export function readJsonObject(
-  body: Uint8Array,
-  { raw: { headers }, reservation }: Exchange,
-): Record<string, unknown> {
-  const refusal = reservation.reserve('body', parsedBytesOf(body))
-  if (refusal !== undefined) throw errorFrom(refusal)
-  const value = requireJson(decodeTextBody(body, headers['content-type']).trim() || '{}')
+export function readJsonObject(body: Uint8Array, exchange: Exchange): Record<string, unknown> {
+  reserveJson(body, exchange)
+  const text = decodeTextBody(body, exchange.raw.headers['content-type'])
+  const value = requireJson(text.trim() || '{}')
   if (isRecord(value)) return value
   throw badRequest('The body must be a JSON object.')
 }
 
 /** Parsed, a list of empty objects takes twenty times its text. */
-function parsedBytesOf(json: Uint8Array): number {
+export function reserveJson(json: Uint8Array, { reservation }: Exchange): void {
   let bytes = json.length
   for (let at = 0; at < json.length; at++) {
     const byte = json[at]
     if (byte === comma) bytes += 8
     else if (byte === bracket || byte === brace) bytes += 56
   }
-  return bytes
+  const refusal = reservation.reserveParsed(bytes)
+  if (refusal !== undefined) throw errorFrom(refusal)
 }

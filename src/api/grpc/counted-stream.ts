@@ -24,6 +24,7 @@ export interface CountingOptions {
 interface Codec {
   serialize(response: object): Buffer
   deserialize(message: Buffer): object
+  decodedBytes(message: Buffer): number
 }
 
 /**
@@ -40,9 +41,6 @@ interface LibraryStream {
 }
 
 const prefixBytes = 5
-
-/** A message is held twice: encoded, and either decoded or framed. */
-const bytesHeldFor = ({ length }: Buffer): number => 2 * length + chunkOverheadBytes
 
 /** A call's messages in both directions, as they count against the memory budget. */
 export class CountedStream implements Peer {
@@ -122,7 +120,7 @@ export class CountedStream implements Peer {
 
   /** For a message that has been answered. */
   release(message: Buffer): void {
-    this.reservation.release('body', bytesHeldFor(message))
+    this.reservation.release('body', message.length + this.codec.decodedBytes(message))
   }
 
   /** Gives the status that must end the call, if the response cannot be sent. */
@@ -133,7 +131,8 @@ export class CountedStream implements Peer {
     } catch (error) {
       return { code: codes.INTERNAL, message: `Error serializing response: ${messageOf(error)}` }
     }
-    const bytes = bytesHeldFor(encoded)
+    // The library keeps a framed copy.
+    const bytes = 2 * encoded.length + chunkOverheadBytes
     const isCovered = this.reservation.bytesOf('response') + bytes <= requestOverheadBytes
     if (isCovered) this.reservation.add('response', bytes)
     const refusal = isCovered ? undefined : this.reservation.reserveBacklog('response', bytes)
@@ -151,7 +150,7 @@ export class CountedStream implements Peer {
     try {
       const message = await decompress(given, encoding, reservation, options.maxRequestBytes)
       reservation.release('body', frames + (message === given ? 0 : message.length))
-      const refusal = reservation.reserve('body', bytesHeldFor(message))
+      const refusal = reservation.reserveParsed(message.length + this.codec.decodedBytes(message))
       if (refusal !== undefined) throw errorFrom(refusal)
       return message
     } catch (error) {

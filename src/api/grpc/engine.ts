@@ -4,6 +4,7 @@ import { type ConnectionInjector, Server, ServerCredentials } from '@grpc/grpc-j
 import { fromJSON, type MessageTypeDefinition } from '@grpc/proto-loader'
 import { Call, type CallOptions } from './call.js'
 import { type CallStream, CountedStream, type CountingOptions } from './counted-stream.js'
+import { decodedBytes } from './decoded-size.js'
 import type { GatedMethod, Messages } from './service.js'
 
 export interface EngineOptions extends CallOptions, CountingOptions {
@@ -39,7 +40,11 @@ export class Engine {
     const codecs = new Map([...all].map((messages) => [messages, compile(messages)]))
     for (const method of options.methods) {
       const codecOf = (name: string): Codec => codecs.get(method.messages)?.[name] as Codec
-      const codec = { ...codecOf(method.request), serialize: codecOf(method.response).serialize }
+      const codec = {
+        serialize: codecOf(method.response).serialize,
+        deserialize: codecOf(method.request).deserialize,
+        decodedBytes: (message: Buffer) => decodedBytes(method.messages, method.request, message),
+      }
       // On the wire every kind of call is the same, and only this kind is handed over before its request.
       this.#server.register(
         method.path,

@@ -17,17 +17,24 @@ class BodyBuffer {
   constructor(
     private readonly reservation: Reservation,
     private readonly maxBytes: number,
+    /** A declared length is reserved ahead, so that no upload is refused halfway. */
+    private capacity = 0,
+    private readonly subject = 'The',
   ) {}
 
   append(chunk: Buffer): Failure | undefined {
     const length = this.length + chunk.length
     // Most bodies come in one chunk, and are never copied.
     const isFirst = this.length === 0
-    if (length > this.#buffer.length) {
+    if (length > this.maxBytes) return tooLarge(this.subject, this.maxBytes)
+    if (length > this.capacity) {
       const capacity = isFirst ? length : Math.min(4 * length, this.maxBytes)
-      const refusal = this.reservation.reserve('body', capacity - this.#buffer.length)
+      const refusal = this.reservation.reserve('body', capacity - this.capacity)
       if (refusal !== undefined) return refusal
-      const grown = isFirst ? chunk : Buffer.allocUnsafe(capacity)
+      this.capacity = capacity
+    }
+    if (length > this.#buffer.length) {
+      const grown = isFirst ? chunk : Buffer.allocUnsafe(this.capacity)
       if (!isFirst) this.#buffer.copy(grown, 0, 0, this.length)
       this.#buffer = grown
     }
@@ -53,31 +60,32 @@ export function readBody(
   maxBytes: number,
   onBody: (body: Buffer) => void,
   onRefusal: (failure: Failure) => void,
-): Cancel | undefined {
-  const declared = Number(request.headers['content-length'] ?? maxBytes)
-  const early = declared > maxBytes ? tooLarge('The', maxBytes) : reservation.reserve('body', 0)
-  if (early !== undefined) {
-    onRefusal(early)
-    return undefined
-  }
-  let body: BodyBuffer | undefined = new BodyBuffer(reservation, declared)
+): Cancel {
+  const declared = Number(request.headers['content-length'] ?? 0)
+  let body: BodyBuffer | undefined = new BodyBuffer(reservation, maxBytes, declared)
   const discard = (): void => {
     body = undefined
     reservation.release('body')
   }
-  request.on('data', (chunk: Buffer) => {
-    if (body === undefined) return
-    const isTooLarge = body.length + chunk.length > maxBytes
-    const refusal = isTooLarge ? tooLarge('The', maxBytes) : body.append(chunk)
-    if (refusal === undefined) return
-    discard()
-    onRefusal(refusal)
-  })
-  request.on('end', () => {
-    const whole = body?.take()
-    body = undefined
-    if (whole !== undefined) onBody(whole)
-  })
+  const read = (refusal: Failure | undefined): void => {
+    if (refusal !== undefined) {
+      onRefusal(refusal)
+      return
+    }
+    request.on('data', (chunk: Buffer) => {
+      const failure = body?.append(chunk)
+      if (failure === undefined) return
+      discard()
+      onRefusal(failure)
+    })
+    request.on('end', () => {
+      const whole = body?.take()
+      body = undefined
+      if (whole !== undefined) onBody(whole)
+    })
+  }
+  if (declared > maxBytes) onRefusal(tooLarge('The', maxBytes))
+  else reservation.memory.awaitRoom(reservation, declared, read)
   return discard
 }
 
@@ -93,13 +101,11 @@ export async function decompress(
   if (name !== 'gzip' && name !== 'deflate')
     throw badRequest('Content-Encoding must be gzip or deflate.')
   const { createUnzip } = await import('node:zlib')
-  const body = new BodyBuffer(reservation, maxBytes)
+  const body = new BodyBuffer(reservation, maxBytes, 0, 'Decompressed, the')
   throwIf(reservation.reserve('overhead', inflaterBytes))
   try {
-    for await (const chunk of createUnzip({ chunkSize: inflatedChunkBytes }).end(compressed)) {
-      const isTooLarge = body.length + chunk.length > maxBytes
-      throwIf(isTooLarge ? tooLarge('Decompressed, the', maxBytes) : body.append(chunk))
-    }
+    for await (const chunk of createUnzip({ chunkSize: inflatedChunkBytes }).end(compressed))
+      throwIf(body.append(chunk))
     return body.take()
   } catch (error) {
     if (error instanceof ServeError) throw error

@@ -4,6 +4,7 @@ import { setImmediate as afterNextPoll, setTimeout as delay } from 'node:timers/
 import { Server as TlsServer } from 'node:tls'
 import { type Failure, serverStopping } from '../../core/errors.js'
 import { tooSlow } from './client-error.js'
+import { sentBytes } from './delivery.js'
 import type { Exchange } from './exchange.js'
 import { probeAfterFin } from './half-close.js'
 
@@ -11,10 +12,11 @@ interface Connection {
   /** The latest. It is let go at the first look after it is over, since it holds its body. */
   exchange: Exchange | undefined
   mayBeCutShort: boolean
-  bytesRead: number
+  /** How far its client had sent, or read, at the last look. */
+  position: number
   /** When it was opened, or else when the last answer that has been let go was sent. */
   activeAt: number
-  /** Looks at which its request had stalled. A blocked server does not count against the caller. */
+  /** Looks at which its client had stalled. A blocked server does not count against the caller. */
   stalls: number
 }
 
@@ -57,7 +59,7 @@ export class Connections {
       const connection: Connection = {
         exchange: undefined,
         mayBeCutShort: false,
-        bytesRead: 0,
+        position: 0,
         activeAt: performance.now(),
         stalls: 0,
       }
@@ -146,14 +148,18 @@ export class Connections {
     for (const [socket, connection] of this.#all) {
       const { exchange } = connection
       if (exchange === undefined) continue
-      const isStalled = !exchange.raw.complete && socket.bytesRead === connection.bytesRead
+      const isUnread = socket.writableLength > 0
+      const position = isUnread ? sentBytes(socket) : socket.bytesRead
+      const isStalled = (isUnread || exchange.isReceiving) && position === connection.position
       connection.stalls = isStalled ? connection.stalls + 1 : 0
-      connection.bytesRead = socket.bytesRead
-      if (connection.stalls >= looksPerTimeout) {
+      connection.position = position
+      if (isUnread) {
+        // Twice as long, since the system shows a reader's progress only in large steps.
+        if (connection.stalls >= 2 * looksPerTimeout)
+          socket.destroy(new Error('The caller stopped reading.'))
+      } else if (connection.stalls >= looksPerTimeout) {
         exchange.fail(tooSlow(this.#idleMs))
         socket.destroySoon()
-      } else if (socket.writableLength > 0) {
-        exchange.limitUnread(this.#idleMs)
       } else if (exchange.sentAt !== undefined && exchange.raw.complete) {
         connection.activeAt = exchange.sentAt
         connection.exchange = undefined

@@ -23,9 +23,21 @@ export function checkDelivery(
     )
 }
 
-/** What the system has yet to take of the writes under way. Node's own timeouts go by this too. */
+interface Handle {
+  readonly writeQueueSize?: number
+  /** The TCP connection under TLS, whose own count stands still until a whole write is done. */
+  readonly _parent?: Handle
+}
+
+/** What the system has yet to take of the writes under way. */
 export function unsentBytes(socket: Socket): number {
-  return (socket as { _handle?: { writeQueueSize?: number } })._handle?.writeQueueSize ?? 0
+  const { _handle: handle } = socket as { _handle?: Handle }
+  return (handle?._parent ?? handle)?.writeQueueSize ?? 0
+}
+
+/** It changes whenever the system takes more of what has been written. */
+export function sentBytes(socket: Socket): number {
+  return socket.bytesWritten - socket.writableLength - unsentBytes(socket)
 }
 
 /** Calls back once, when the answer has gone out or never can. */

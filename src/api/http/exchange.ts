@@ -16,7 +16,7 @@ import {
 import { shortIdOf } from '../../jobs/job-store.js'
 import { readBody } from './body.js'
 import type { Cors } from './cors.js'
-import { checkDelivery, unsentBytes, whenOver } from './delivery.js'
+import { checkDelivery, sentBytes, whenOver } from './delivery.js'
 import { type ErrorForm, toErrorBody } from './error-body.js'
 import { withHandlersHeaders } from './handler-headers.js'
 import { asHeader, versionHeader } from './model-version.js'
@@ -37,6 +37,8 @@ export interface ExchangeOptions {
 }
 
 const longestRetryAfterSec = 60
+/** Linux asks for more of a response only when a third of its buffer is free, which can be 1.4 MB. */
+const readerGraceMs = 5000
 /** Also of a request that is refused, or that no route takes. */
 const jobInPath = /\/jobs\/+([^/]{24,})/
 
@@ -88,10 +90,23 @@ export class Exchange implements Peer {
   }
 
   get position(): number | undefined {
-    const { socket, complete } = this.raw
-    if (this.#endedAt !== undefined || this.reservation.bytesOf('response') > 0)
-      return socket.bytesWritten - socket.writableLength - unsentBytes(socket)
-    return complete ? undefined : socket.bytesRead
+    const { socket } = this.raw
+    if (this.#isSending) return sentBytes(socket)
+    return this.isReceiving ? socket.bytesRead : undefined
+  }
+
+  get graceMs(): number | undefined {
+    return this.#isSending ? readerGraceMs : undefined
+  }
+
+  /** The server is waiting for more of the body, and not the body for room. */
+  get isReceiving(): boolean {
+    const { complete, readableFlowing } = this.raw
+    return !complete && (readableFlowing === true || this.#response.writableEnded)
+  }
+
+  get #isSending(): boolean {
+    return this.#endedAt !== undefined || this.reservation.bytesOf('response') > 0
   }
 
   drop(): void {
@@ -159,15 +174,6 @@ export class Exchange implements Peer {
     this.#onLoss = onLoss
     if (this.#endedAt === undefined) this.#cancel = cancel
     if (this.#isOver) this.#checkDelivery()
-  }
-
-  /** Ends the connection if its caller reads nothing of a waiting answer for this long. */
-  limitUnread(idleMs: number): void {
-    if (this.#response.listenerCount('timeout') > 0) return
-    this.#response.setTimeout(idleMs, () => {
-      const { socket } = this.raw
-      if (socket.writableLength > 0) socket.destroy(new Error('The caller stopped reading.'))
-    })
   }
 
   addHeader(name: string, value: string): void {

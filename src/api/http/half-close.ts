@@ -43,7 +43,7 @@ export function probeAfterFin(socket: Socket, waitedMs: number): void {
   const probe = (pauseMs: number, maySend = true): void => {
     const response = responseOn(socket)
     if (response === undefined || !socket.writable) return
-    // A write that waits will meet the reset itself, and another would put off client_idle_timeout.
+    // A write that waits will meet the reset itself.
     if (socket.writableLength === 0) {
       if (maySend) sendByte(response)
       write('')

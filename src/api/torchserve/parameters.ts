@@ -6,6 +6,7 @@ import { mediaTypeOf, parseUrlEncoded, urlEncodedType } from '../../formats/form
 import { checkNesting } from '../../formats/nesting.js'
 import { suggest } from '../../formats/suggest.js'
 import { decodeText } from '../../formats/text.js'
+import { reserveJson } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 
 /** Reads the query, and over it a JSON or form body. Checks the names, and goes on under `guard`. */
@@ -64,14 +65,15 @@ export class Parameters {
   }
 }
 
-function readBody({ raw }: Exchange, body: Buffer): Record<string, unknown> {
-  const mediaType = mediaTypeOf(raw.headers['content-type'])
+function readBody(exchange: Exchange, body: Buffer): Record<string, unknown> {
+  const mediaType = mediaTypeOf(exchange.raw.headers['content-type'])
   const text = decodeText(body).trim()
   if (text === '') return {}
   if (mediaType !== 'application/json' && !text.startsWith('{')) {
     const parts = mediaType === urlEncodedType ? parseUrlEncoded(body) : []
     return Object.fromEntries(parts.map(({ name, bytes }) => [name, bytes.toString()]))
   }
+  reserveJson(body, exchange)
   checkNesting(text)
   let parsed: unknown
   try {
