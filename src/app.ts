@@ -205,8 +205,10 @@ async function startUp(
 ): Promise<Urls> {
   const { logger, signal, cluster, snapshot } = surroundings
   const { records, battles, ledger } = parts
-  if (cluster === undefined && snapshot.mayLackTraffic)
-    await snapshot.replace(await withLedger(snapshot.all, ledger))
+  if (cluster === undefined && snapshot.mayLackTraffic) {
+    const upgraded = await withLedger(snapshot.all, ledger)
+    await snapshot.replace(() => upgraded)
+  }
   // If the database is away, the start goes by its own files.
   const hasRead = await Promise.all([records.refresh(), battles.load()]).catch((error: unknown) => {
     if (!(error instanceof PassingError)) throw error

@@ -203,7 +203,7 @@ export function buildParts({
   }
   const reconciler = new Reconciler({
     ...serving,
-    prepare: (...version) => preparation.prepareAgain(...version),
+    preparation,
     removeDownload: (kind, name) =>
       (kind === 'model' ? modelSources : workflowSources).removeFromStore(name),
   })

@@ -37,14 +37,15 @@ export class SharedRecords implements RecordStore {
     return this.#turns.take(async () => {
       await this.#join()
       const saved = await this.#change(named, (record) => edit(record ?? blankRecord(named)))
-      await this.copy.replace([...this.all, saved])
+      await this.copy.replace((all) => [...all, saved])
     })
   }
 
   refresh(): Promise<void> {
     return this.#turns.take(async () => {
       await this.#join()
-      await this.copy.replace(await this.ledger.list(recordShelf))
+      const shared = await this.ledger.list<ServingRecord>(recordShelf)
+      await this.copy.replace(() => shared)
     })
   }
 

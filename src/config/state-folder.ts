@@ -50,16 +50,11 @@ export async function linkStateFolder(
   stateDir: string,
 ): Promise<boolean> {
   for (const link of links) {
-    const written = mkdir(dirname(link), { recursive: true }).then(() =>
-      writeFile(link, resolve(stateDir)),
-    )
-    if (
-      await written.then(
-        () => true,
-        () => false,
-      )
-    )
+    try {
+      await mkdir(dirname(link), { recursive: true })
+      await writeFile(link, resolve(stateDir))
       return true
+    } catch {}
   }
   return links.length === 0
 }

@@ -5,9 +5,10 @@ import type { Entry } from './entry.js'
 
 /** Where the requests for one model go. */
 export interface Routes extends Pick<Traffic, 'weights' | 'stickyHeader'> {
-  /** Never empty. */
+  /** Those that are registered. Some may not have loaded. */
+  readonly listed: readonly string[]
+  /** Those that can take requests. */
   readonly versions: ReadonlyMap<string, Entry<Servable>>
-  /** It is not among `versions` if it could not be loaded. */
   readonly defaultVersion: string
   /** The workflow that has it as a node. */
   readonly owner?: string | undefined
@@ -51,7 +52,9 @@ export class Registry {
   }
 
   versionsOf(name: string): Servable[] {
-    return [...this.#routes(name).versions.values()].map((entry) => entry.servable)
+    const { versions } = this.#routes(name)
+    if (versions.size === 0) throw notLoaded(`Model ${name}`)
+    return [...versions.values()].map((entry) => entry.servable)
   }
 
   /** The default version of each model, sorted by name. */
@@ -67,18 +70,19 @@ export class Registry {
   }
 
   #entry(name: string, asked: string | undefined): Entry<Servable> {
-    const { versions, defaultVersion, weights } = this.#routes(name)
+    const { versions, defaultVersion, listed } = this.#routes(name)
     const version = asked ?? defaultVersion
     const entry = versions.get(version)
     if (entry !== undefined) return entry
-    if (version !== defaultVersion && !weights.some(([other]) => other === version))
-      throw versionNotFound(name, version)
-    throw new ServeError(
-      'UNAVAILABLE',
-      `Version ${version} of ${name} should take this request, and is not loaded`,
-      'If it does not load, the log has the cause. Fix that, or make another version the default.',
-    )
+    throw listed.includes(version)
+      ? notLoaded(`Version ${version} of ${name}`)
+      : versionNotFound(name, version)
   }
+}
+
+export function notLoaded(subject: string): ServeError {
+  const detail = 'Try again later. If it does not load, the log has the cause.'
+  return new ServeError('UNAVAILABLE', `${subject} is registered, but not loaded`, detail)
 }
 
 export function modelNotFound(name: string): ServeError {

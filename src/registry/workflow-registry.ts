@@ -2,7 +2,7 @@ import { ServeError } from '../core/errors.js'
 import type { Lease, Servable } from '../core/servable.js'
 import type { ServedWorkflow } from '../core/workflow.js'
 import { Entry } from './entry.js'
-import type { Registry } from './registry.js'
+import { notLoaded, type Registry } from './registry.js'
 
 export class WorkflowEntry extends Entry<ServedWorkflow> {
   constructor(
@@ -16,24 +16,31 @@ export class WorkflowEntry extends Entry<ServedWorkflow> {
 
 /** The workflows that requests can reach. Their own models are named in the model registry. */
 export class WorkflowRegistry {
-  readonly #entries = new Map<string, WorkflowEntry>()
+  /** A name with no entry is registered, and has not loaded. */
+  readonly #entries = new Map<string, WorkflowEntry | undefined>()
 
   constructor(private readonly models: Registry) {}
 
-  set(name: string, entry: WorkflowEntry | undefined): void {
+  set(name: string, entry: WorkflowEntry | undefined, isRegistered: boolean): void {
     for (const { servable } of this.#entries.get(name)?.members ?? [])
       this.models.set(servable.name, undefined)
-    if (entry === undefined) this.#entries.delete(name)
-    else this.#entries.set(name, entry)
+    if (isRegistered) this.#entries.set(name, entry)
+    else this.#entries.delete(name)
     for (const member of entry?.members ?? []) {
       const { name: node, version } = member.servable
       const versions = new Map([[version, member]])
-      this.models.set(node, { versions, defaultVersion: version, weights: [], owner: name })
+      this.models.set(node, {
+        listed: [version],
+        versions,
+        defaultVersion: version,
+        weights: [],
+        owner: name,
+      })
     }
   }
 
   has(name: string): boolean {
-    return this.#entries.has(name)
+    return this.#entries.get(name) !== undefined
   }
 
   acquire(name: string): Lease<ServedWorkflow> {
@@ -46,13 +53,15 @@ export class WorkflowRegistry {
 
   /** Sorted by name. */
   list(): ServedWorkflow[] {
-    return [...this.#entries.keys()].sort().map((name) => this.get(name))
+    return [...this.#entries.keys()]
+      .sort()
+      .flatMap((name) => this.#entries.get(name)?.servable ?? [])
   }
 
   #entry(name: string): WorkflowEntry {
     const entry = this.#entries.get(name)
-    if (entry === undefined) throw workflowNotFound(name)
-    return entry
+    if (entry !== undefined) return entry
+    throw this.#entries.has(name) ? notLoaded(`Workflow ${name}`) : workflowNotFound(name)
   }
 }
 

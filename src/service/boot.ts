@@ -17,7 +17,7 @@ import {
 import type { Snapshot } from '../state/snapshot.js'
 import { alreadyRegistered, mapVersions } from './edits.js'
 import type { Preparation } from './preparation.js'
-import type { Load, Reconciler } from './reconciler.js'
+import type { Reconciler } from './reconciler.js'
 import type { Registrar } from './registrar.js'
 import { isTransient, type ServingRecords } from './serving-records.js'
 import {
@@ -41,8 +41,8 @@ interface Job {
   readonly finishedAt: number | undefined
 }
 
-/** A registration that has never loaded may hang, and holds the start up for no longer. */
-const stagedWaitMs = 5000
+/** How long the start waits for what may hang: a stored version's files, or a load that has never worked. */
+const maxWaitMs = 5000
 const jobPollMs = 200
 
 export interface BootOptions {
@@ -89,18 +89,21 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
   await start('model', models, await listModelOrders(config, extras, modelSources), options)
   await start('workflow', workflows, await expandEntries(workflows, workflowSources), options)
   // So that the next start can tell what the operator has edited since this one.
-  if (!records.isShared) await snapshot.replace(snapshot.all.map((it) => records.get(it)))
+  if (!records.isShared) await snapshot.replace((all) => all.map((it) => records.get(it)))
   const loads = [...reconciler.all('model'), ...reconciler.all('workflow')]
-  const tried = loads.map(async ({ named, version, tried }: Load) => {
+  const tried = loads.map(async (load) => {
+    const { named, version } = load
     if (version.state === 'staged') return
-    const error = await tried
-    if (error !== undefined && version.origin === 'config' && version.state === 'live') throw error
+    const error = await load.tried
+    // The ports are open, so a call may have unregistered it meanwhile.
+    if (error !== undefined && load.gone) return
+    if (error !== undefined && version.origin === 'config') throw error
     if (error !== undefined || version.origin === 'config') return
     const why = version.state === 'live' ? '' : ', only to finish its jobs'
     logger.info(`Restored ${titleOf(named, version.version)}${why}.`)
   })
   const resumed = Promise.allSettled(loads.map(({ version }) => registrar.pending(version.id)))
-  const warm = Promise.all([...tried, settlesWithin(clock, stagedWaitMs, resumed)])
+  const warm = Promise.all([...tried, settlesWithin(clock, maxWaitMs, resumed)])
   warm.catch(() => {})
   return { warm }
 }
@@ -135,7 +138,7 @@ async function start(
         unused.map((it) => it.prepared),
       )
       for (const line of news) logger.info(line)
-      await snapshot.replace(all, takenOver)
+      await snapshot.replace(() => all, takenOver)
       if (news.length > 0) await records.refresh().catch(() => {})
       await dropOutdated(unused, records)
     }
@@ -171,7 +174,8 @@ async function start(
     for (const version of record.versions) await takeUp(record, version, options)
     reconciler.reconcile(record)
   }
-  await unlessAborted(Promise.all(reconciler.all(kind).map(({ prepared }) => prepared)), signal)
+  const prepared = Promise.all(reconciler.all(kind).map((it) => it.prepared))
+  await unlessAborted(settlesWithin(options.clock, maxWaitMs, prepared), signal)
 }
 
 /** What an earlier server was in the middle of. */

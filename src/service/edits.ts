@@ -76,6 +76,12 @@ export function alreadyRegistered(
       )
 }
 
+export function withAsync(record: ServingRecord, id: string): ServingRecord {
+  return mapVersions(record, (it) =>
+    it.id === id && it.staging ? { ...it, staging: { ...it.staging, isAsync: true } } : it,
+  )
+}
+
 /** Makes staged versions live. Each takes the place of any other with its number. */
 export function withLive(record: ServingRecord, ids: readonly string[]): ServingRecord {
   const loaded = record.versions.filter(
@@ -109,7 +115,7 @@ export function withoutVersions(record: ServingRecord, numbers: readonly string[
 /** Only what tells it from others stays, and only until the next of its kind. */
 export function withRemoved(record: ServingRecord, id: string): ServingRecord {
   const gone = record.versions.find((it) => it.id === id)
-  if (gone === undefined) return record
+  if (gone === undefined || gone.state === 'live') return record
   const { version, origin, staging } = gone
   const source = { url: redactUrl(gone.source.url), storedAs: gone.source.storedAs }
   const isOutdated = (it: VersionRecord): boolean =>

@@ -24,7 +24,11 @@ export async function followReplicas(options: FollowingOptions, hasRead: boolean
     for (const record of kinds.flatMap((kind) => records.all(kind))) {
       for (const { id, state, staging } of record.versions) {
         if (state !== 'staged' || staging === undefined || staging.by === cluster.replica) continue
-        if (!(await cluster.isAlive(staging.by))) await reconciler.unload(record, id)
+        if (await cluster.isAlive(staging.by)) continue
+        // It may have finished just before it ended.
+        await records.refresh()
+        if (records.get(record).versions.some((it) => it.id === id && it.state === 'staged'))
+          await reconciler.unload(record, id)
       }
     }
   }

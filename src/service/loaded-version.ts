@@ -36,7 +36,7 @@ interface Node {
   readonly base: SettingsChange
   applied: SettingsChange
   /** The latest scale call. */
-  call: { readonly id: string; readonly outcome: Promise<void> } | undefined
+  call: { readonly id: string; readonly hasWorked: Promise<boolean> } | undefined
 }
 
 /** One version on this server: it starts its workers, and keeps their settings as its record says. */
@@ -113,8 +113,9 @@ export class LoadedVersion {
       const whole = Promise.all([this.#outcomes.get(call.id), outcome])
       whole.catch(() => {})
       this.#outcomes.set(call.id, whole)
-      node.call = { id: call.id, outcome }
-      return outcome.catch(() => {})
+      const hasWorked = outcome.then(() => true).catch(() => false)
+      node.call = { id: call.id, hasWorked }
+      return hasWorked
     })
     return (await Promise.allSettled(updates)).every(({ status }) => status === 'fulfilled')
   }
@@ -146,14 +147,7 @@ export class LoadedVersion {
       throw error
     })
     // A later call includes this one, and decides unless it fails.
-    const later = node.call?.id === call.id ? undefined : node.call?.outcome
-    if (
-      await later?.then(
-        () => true,
-        () => false,
-      )
-    )
-      return
+    if (node.call?.id !== call.id && (await node.call?.hasWorked)) return
     const { base } = node
     await this.#save(name, (it) => ({
       ...unstaged(it),

@@ -10,7 +10,7 @@ import { type Named, type ServingRecord, workflowVersion } from '../state/record
 import { customizedMetadata } from './customized-metadata.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
 import type { ModelOrder } from './model-intake.js'
-import type { Registrar, StageOptions } from './registrar.js'
+import type { RegisterOptions, Registrar } from './registrar.js'
 import type { ServingRecords } from './serving-records.js'
 import type { WorkflowOrder } from './workflow-intake.js'
 
@@ -53,7 +53,7 @@ export class ManagementService {
   /** Resolves once it has its name. `live` has been logged, so a client need not wait for it. */
   async register(
     order: ModelOrder,
-    options: StageOptions,
+    options: RegisterOptions,
   ): Promise<{ status: ModelStatus; live: Promise<void> }> {
     const { entry, live } = await this.#options.registrar.register('model', order, options)
     return { status: entry.servable.first.status(), live }
@@ -105,10 +105,9 @@ export class ManagementService {
   }
 
   async update(name: string, version: string | undefined, change: SettingsChange): Promise<Update> {
-    const { registrar, records } = this.#options
-    await records.refresh()
-    this.#registry.get(name, version)
+    const { registrar } = this.#options
     const owner = this.#registry.ownerOf(name)
+    if (owner !== undefined) this.#registry.get(name, version)
     const { applied } = await (owner === undefined
       ? registrar.change(modelNamed(name), version, change)
       : registrar.change(workflowNamed(owner), undefined, change, [

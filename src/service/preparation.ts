@@ -33,10 +33,17 @@ export class Preparation {
     { kind, name }: Named,
     { id, version, source }: VersionRecord,
     isSuspect: boolean,
+    signal: AbortSignal,
   ): Promise<Prepared> {
     const order = this.namedOrders.get(id) ?? source
     const saved = isSuspect ? { ...order.saved, isolation: 'process' as const } : order.saved
-    const prepared = await this.prepare(kind, { ...order, name, saved, loadsOtherVersions: true })
+    const prepared = await this.prepare(kind, {
+      ...order,
+      name,
+      saved,
+      signal,
+      loadsOtherVersions: true,
+    })
     if (prepared.version === version) return prepared
     await prepared.discard()
     throw new ServeError(

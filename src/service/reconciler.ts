@@ -1,3 +1,4 @@
+import { basename } from 'node:path'
 import { type Clock, pause } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
@@ -16,6 +17,7 @@ import {
 } from '../state/record.js'
 import { withRemoved } from './edits.js'
 import { LoadedVersion, type LoadingParts, type Prepared } from './loaded-version.js'
+import type { Preparation } from './preparation.js'
 import { routesFor } from './routes.js'
 import { summarise } from './summary.js'
 
@@ -25,8 +27,7 @@ export interface ReconcilerParts extends LoadingParts {
   readonly clock: Clock
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
-  /** `isSuspect` keeps its workers out of the server's process. */
-  prepare(named: Named, record: VersionRecord, isSuspect: boolean): Promise<Prepared>
+  readonly preparation: Preparation
   removeDownload(kind: Kind, storedAs: string): Promise<void>
 }
 
@@ -41,6 +42,8 @@ export interface Load {
   /** The first attempt. It resolves with the error, if that fails. */
   tried?: Promise<unknown>
   failures: number
+  /** Ends its downloads. */
+  readonly fetching: AbortController
   /** It is not unloaded before this resolves. */
   keptUntil?: Promise<void>
   gone?: Promise<void>
@@ -91,7 +94,12 @@ export class Reconciler {
 
   /** `reconcile` does this for each live version. Others, and those that are `prepared`, are handed in. */
   load({ kind, name }: Named, version: VersionRecord, prepared?: Prepared): Load {
-    const load: Load = { named: { kind, name }, version, failures: 0 }
+    const load: Load = {
+      named: { kind, name },
+      version,
+      failures: 0,
+      fetching: new AbortController(),
+    }
     this.#loads.set(keyOf(load.named), [...this.#loadsOf(load.named), load])
     load.tried = this.#attempt(load, prepared)
     return load
@@ -101,10 +109,11 @@ export class Reconciler {
   unload(named: Named, id: string, waitsForRuns = true): Promise<void> {
     const load = this.find(named, id)
     if (load === undefined) return this.#forget(named, id)
+    if (load.keptUntil === undefined) load.fetching.abort()
     load.gone ??= (async () => {
       await Promise.all([load.prepared, load.keptUntil])
       await load.loaded?.entry.retire(waitsForRuns)
-      await this.#forget(named, id)
+      await this.#forget(named, id, load.version)
       const others = this.#loadsOf(named).filter((it) => it !== load)
       if (others.length > 0) this.#loads.set(keyOf(named), others)
       else this.#loads.delete(keyOf(named))
@@ -182,7 +191,8 @@ export class Reconciler {
 
   async #prepare(load: Load, given: Prepared | undefined): Promise<void> {
     const { named, version } = load
-    const { marks, loggerFor, prepare, signal } = this.#parts
+    const { marks, loggerFor, preparation } = this.#parts
+    const signal = AbortSignal.any([this.#parts.signal, load.fetching.signal])
     const isSuspect = marks.isSuspect(version.id)
     if (isSuspect && load.failures === 0) {
       const warning =
@@ -190,8 +200,11 @@ export class Reconciler {
       loggerFor(named, version.version).warn(warning)
       await given?.discard()
     }
-    const prepared = given && !isSuspect ? given : await prepare(named, version, isSuspect)
-    if (signal.aborted || (load.gone && !load.keptUntil)) return prepared.discard()
+    const prepared =
+      given && !isSuspect
+        ? given
+        : await preparation.prepareAgain(named, version, isSuspect, signal)
+    if (signal.aborted) return prepared.discard()
     load.loaded = new LoadedVersion(named, version.id, prepared, this.#parts)
   }
 
@@ -217,24 +230,27 @@ export class Reconciler {
     if (routes === undefined) this.#routes.delete(keyOf(record))
     else this.#routes.set(keyOf(record), routes)
     const [only]: Iterable<Entry> = routes?.versions.values() ?? []
-    if (kind === 'workflow') workflowRegistry.set(name, only as WorkflowEntry | undefined)
+    if (kind === 'workflow')
+      workflowRegistry.set(name, only as WorkflowEntry | undefined, routes !== undefined)
     else if (registry.ownerOf(name) === undefined) registry.set(name, routes)
     return routes
   }
 
   /** The download goes first, so that a crash leaves none that no record knows. */
-  async #forget(named: Named, id: string): Promise<void> {
+  async #forget(named: Named, id: string, loaded?: VersionRecord): Promise<void> {
     const { records, marks, signal, removeDownload, loggerFor } = this.#parts
-    const gone = records.get(named).versions.find((it) => it.id === id)
     // If another replica has removed it, this one may still have a download in a store of its own.
-    if (signal.aborted || gone === undefined || gone.state === 'live') return
-    const { storedAs } = gone.source
+    const gone = records.get(named).versions.find((it) => it.id === id)
+    if (signal.aborted || gone?.state === 'live') return
+    // A call may have taken it off the record while its download was being stored.
+    const storedAs = (gone ?? (records.isShared ? undefined : loaded))?.source.storedAs
     if (storedAs !== undefined) await records.refresh().catch(() => {})
     const usesIt = ({ id: other, state, source }: VersionRecord): boolean =>
-      other !== id && state !== 'removed' && [source.storedAs, source.url].includes(storedAs)
+      other !== id && state !== 'removed' && (source.storedAs ?? basename(source.url)) === storedAs
     if (storedAs !== undefined && !records.all(named.kind).some((it) => it.versions.some(usesIt)))
       await removeDownload(named.kind, storedAs)
     marks.clear(id)
+    if (gone === undefined) return
     await records.editSurely(named, (record) => withRemoved(record, id)).catch(() => {})
     const isReplaced = liveVersions(records.get(named)).some((it) => it.version === gone.version)
     if (!gone.staging && !isReplaced) loggerFor(named, gone.version).info('Unregistered.')

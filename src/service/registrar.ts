@@ -6,9 +6,16 @@ import { withDefined } from '../core/records.js'
 import type { CandidatePlan } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import type { Entry } from '../registry/entry.js'
-import { modelNotFound, type Registry } from '../registry/registry.js'
+import { modelNotFound, notLoaded, type Registry } from '../registry/registry.js'
 import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../state/record.js'
-import { alreadyRegistered, findListed, withChange, withLive, withoutVersions } from './edits.js'
+import {
+  alreadyRegistered,
+  findListed,
+  withAsync,
+  withChange,
+  withLive,
+  withoutVersions,
+} from './edits.js'
 import type { LoadingParts } from './loaded-version.js'
 import type { Order, Preparation } from './preparation.js'
 import type { Load, Reconciler } from './reconciler.js'
@@ -26,10 +33,14 @@ export interface StageOptions {
   readonly isHidden?: boolean
   /** It may take the place of a version with its number, and is hidden until then. */
   readonly mayReplace?: boolean | undefined
-  readonly isAsync?: boolean
   readonly settings?: SettingsChange | undefined
   /** Throws if there is no room for it. */
   reserve?(name: string, plan: CandidatePlan): Cancel
+}
+
+export interface RegisterOptions extends StageOptions {
+  /** The client does not wait for the load. */
+  readonly isAsync?: boolean
 }
 
 /** A version that is on record as staged. Either `commit` or `drop` follows. */
@@ -55,9 +66,17 @@ export class Registrar {
   async register(
     kind: Kind,
     order: Order,
-    options: StageOptions = {},
+    options: RegisterOptions,
   ): Promise<Staged & { live: Promise<void> }> {
     const staged = await this.stage(kind, order, options)
+    // Only now, since a restart must not go on with a call that was refused.
+    if (options.isAsync)
+      await this.#parts.records
+        .edit(staged, (record) => withAsync(record, staged.id))
+        .catch(async (error: unknown) => {
+          await this.drop(staged)
+          throw error
+        })
     return { ...staged, live: this.#commitWhenWarm(staged, staged.warm, options) }
   }
 
@@ -70,7 +89,7 @@ export class Registrar {
 
   async stage(kind: Kind, order: Order, options: StageOptions): Promise<Staged> {
     const { records, reconciler, preparation, marks, replica } = this.#parts
-    const { isHidden, mayReplace, isAsync = false, settings } = options
+    const { isHidden, mayReplace, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
     let added: VersionRecord | undefined
@@ -90,7 +109,7 @@ export class Registrar {
         }
         const source = { ...place, handler, registration, startsWorkers, saved, deployed }
         const rivals = this.#rivals(record, version, mayReplace)
-        const staging = { by: replica, isListed: !isHidden && rivals.length === 0, isAsync }
+        const staging = { by: replica, isListed: !isHidden && rivals.length === 0 }
         added = { id, version, origin: 'api', state: 'staged', source, changes, staging }
         this.#pending.set(id, undefined)
         return { ...record, versions: [...record.versions, added] }
@@ -179,12 +198,14 @@ export class Registrar {
   ): Promise<{ applied: Promise<void> }> {
     const { records, reconciler, replica: by } = this.#parts
     const call = randomUUID()
-    let load: Load | undefined
+    // Another replica may have registered it just now.
+    await records.refresh()
+    let load = reconciler.find(named, findListed(records.get(named), version).id)
+    await load?.prepared
     await records.edit(named, (record) => {
       const { id } = findListed(record, version)
       load = reconciler.find(named, id)
-      if (load?.loaded === undefined)
-        throw new ServeError('UNAVAILABLE', `${named.name} is not loaded yet`, 'Try again later.')
+      if (load?.loaded === undefined) throw notLoaded(named.name)
       return (nodes ?? load.loaded.nodes).reduce(
         (changed, node) =>
           withChange(changed, id, node, (it) => {
@@ -218,7 +239,7 @@ export class Registrar {
   #commitWhenWarm(
     staged: Named & { readonly id: string; readonly version: string },
     warm: Promise<void>,
-    { isAsync, mayReplace }: StageOptions,
+    { isAsync, mayReplace }: RegisterOptions,
   ): Promise<void> {
     const { records, loggerFor, signal } = this.#parts
     const { id, version } = staged

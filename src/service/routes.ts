@@ -29,15 +29,15 @@ export function routesFor(
   // The jobs that name no version are the unregistered default's, so new ones must name theirs.
   const mustName = weights.length === 0 && record.versions.some((it) => it.wasDefault)
   const routes: Routes = {
+    listed: listed.map(({ version }) => version),
     versions,
     defaultVersion,
     stickyHeader,
     weights: mustName ? [[defaultVersion, 1]] : weights,
   }
-  if (isWarm(routes) || before === undefined || !isWarm(before))
-    return versions.size > 0 ? routes : undefined
+  if (isWarm(routes) || before === undefined || !isWarm(before)) return routes
   const kept = [...before.versions].filter(([version]) => targetsOf(before).includes(version))
-  return { ...before, versions: new Map([...kept, ...versions]) }
+  return { ...before, listed: routes.listed, versions: new Map([...kept, ...versions]) }
 }
 
 /** The versions that a request which names none may go to. */

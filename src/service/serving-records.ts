@@ -121,9 +121,10 @@ function withStartList(record: ServingRecord, list: StartList, isShared: boolean
     }
     // Another replica may name it, have its download, or have an old copy of the record.
     if (isShared && (staging === undefined || source.storedAs !== undefined)) return true
+    // The config would bring back what it names, and `all` any file of the store.
     return origin === 'config'
       ? list.entries.some((it) => id.startsWith(it))
-      : list.hasAll && !source.url.includes('://')
+      : list.hasAll && source.storedAs === undefined && !/^(https?|hf):/i.test(source.url)
   }
   const isTakenIn = ({
     record: { id, version, source },

@@ -50,7 +50,9 @@ export function planTakeover(
       const isOutdated =
         !isOwn && origin === 'snapshot' && state === 'live' && !among(offered, { name, version })
       if (isOutdated) outdated.push({ name, version })
-      return !isOutdated && !(state === 'live' && among(added, { name, version }))
+      // What the API has registered is only hidden by one that an earlier start named.
+      const isReplaced = state === 'live' && !(isOwn && origin === 'api')
+      return !isOutdated && !(isReplaced && among(added, { name, version }))
     })
     const versions = [...kept, ...added.map(toVersion)]
     const defaultVersion = added.find(({ isDefault }) => isDefault)?.version

@@ -14,7 +14,7 @@ import { announcer, checkName, type ModelIntake, type ModelOrder } from './model
 export interface WorkflowOrder
   extends Pick<
     ModelOrder,
-    'url' | 'name' | 'registration' | 'saved' | 'isSigned' | 'storedAs' | 'onOpened'
+    'url' | 'name' | 'registration' | 'saved' | 'isSigned' | 'storedAs' | 'onOpened' | 'signal'
   > {
   readonly mayReplace?: boolean | undefined
 }
@@ -38,7 +38,7 @@ export type WorkflowIntake = (order: WorkflowOrder) => Promise<WorkflowCandidate
 const torchServeDelayMs = 50
 
 export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
-  const { sources, intake, signal } = options
+  const { sources, intake } = options
 
   async function prepareNode(
     node: NodeSpec,
@@ -54,7 +54,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
 
   return async (order) => {
     const namedBy = order.registration === undefined ? 'operator' : 'api'
-    const { storedAs, isSigned, mayReplace: isReplacement } = order
+    const { storedAs, isSigned, mayReplace: isReplacement, signal = options.signal } = order
     const tell = announcer(order.onOpened, 'workflow', order.name, workflowVersion)
     const files = await sources.open(order.url, {
       beforeStoring: tell,
@@ -138,6 +138,7 @@ export function orderForNode(
       name,
       registration,
       saved: order.saved,
+      signal: order.signal,
       inWorkflow,
     }
   const functionNode = { name: node.name, files: handlerPackage(files) }

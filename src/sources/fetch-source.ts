@@ -102,6 +102,8 @@ async function choosePlace(
   if (options.isReplacement && (await isInStore(store, name))) {
     return { store, name: `${randomBytes(4).toString('hex')}-${name}` }
   }
-  await requireFreeName(store, name, opening.kind)
-  return { store, name }
+  // Another replica may have chosen its name.
+  const chosen = basename(options.storedAs ?? name)
+  await requireFreeName(store, chosen, opening.kind)
+  return { store, name: chosen }
 }

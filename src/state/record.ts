@@ -71,7 +71,7 @@ export interface Staging {
   /** Requests can reach it meanwhile, and wait. */
   readonly isListed: boolean
   /** The client is not waiting for the load, so a restart goes on with it. */
-  readonly isAsync: boolean
+  readonly isAsync?: boolean
 }
 
 export interface ServingRecord extends Named {

@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises'
+import { isDeepStrictEqual } from 'node:util'
 import { modelKeys } from '../config/model-keys.js'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
@@ -83,7 +84,7 @@ const shape =
     isRecord(it) && Object.entries(checks).every(([key, check]) => check(it[key]))
 
 const setting = (key: keyof typeof modelKeys): Check =>
-  optional((it) => modelKeys[key].parse(it) === it)
+  optional((it) => isDeepStrictEqual(modelKeys[key].parse(it), it))
 const isValues = shape(
   Object.fromEntries(
     Object.keys(modelKeys).map((key) => [key, setting(key as keyof typeof modelKeys)]),

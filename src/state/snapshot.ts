@@ -71,15 +71,19 @@ export class Snapshot implements RecordStore {
 
   async refresh(): Promise<void> {}
 
-  /** For what the next start can work out again: it holds at once, and is saved if it can be. */
-  replace(records: readonly ServingRecord[], takenOver = this.takenOver): Promise<void> {
-    const isCurrent = this.isNew || !this.mayLackTraffic
-    const before = this.#text(this.#records)
-    this.#records = byKey(records)
-    this.takenOver = takenOver
-    if (isCurrent && this.#text(this.#records) === before) return this.#writes.over()
+  /** For what the next start can work out again: it holds even if it cannot be saved. */
+  replace(
+    change: (all: ServingRecord[]) => readonly ServingRecord[],
+    takenOver = this.takenOver,
+  ): Promise<void> {
     return this.#writes
-      .take(() => this.#write(this.#records))
+      .take(async () => {
+        const isCurrent = this.isNew || !this.mayLackTraffic
+        const before = this.#text(this.#records)
+        this.#records = byKey(change(this.all))
+        this.takenOver = takenOver
+        if (!isCurrent || this.#text(this.#records) !== before) await this.#write(this.#records)
+      })
       .catch((error: unknown) => this.logger.warn(`Cannot write ${this.path}: ${messageOf(error)}`))
   }
 

@@ -63,6 +63,7 @@ t.test('changes to what the config names last, until the config is edited', asyn
     ...pair('chosen'),
     ...pair('scaled'),
     ...pair('gone'),
+    ...pair('listed'),
     ...version('fixed1', 'fixed', '1.0', 'old'),
     ...version('fixed2', 'fixed', '1.0', 'new'),
     ...flow('store/w', 'old'),
@@ -70,7 +71,11 @@ t.test('changes to what the config names last, until the config is edited', asyn
     ...flow('store/dropped', ''),
   }
   const workflows = ['--set', 'load_workflows=w,dropped']
-  const args = ['--models', 'swapped1,chosen1,chosen2,scaled1,fixed1,gone1', ...workflows]
+  const listed = { listed: { '1.0': { marName: 'listed1', executionProviders: ['cpu'] } } }
+  const args = [
+    ...['--models', 'swapped1,chosen1,chosen2,scaled1,fixed1,gone1', ...workflows],
+    ...['--set', `model_snapshot=${JSON.stringify({ models: listed })}`],
+  ]
   const first = await start(t, args, { files })
   await first.calls(
     'DELETE /models/swapped/1.0',
@@ -83,6 +88,7 @@ t.test('changes to what the config names last, until the config is edited', asyn
     'POST /workflows?url=w2&workflow_name=w&replace=true',
     'PUT /workflows/w?min_worker=2&synchronous=true',
     'PUT /models/scaled?min_worker=3&batch_size=5',
+    'PUT /models/listed?batch_size=6',
   )
   rmSync(join(first.cwd, 'store/fixed1'), { recursive: true })
 
@@ -93,6 +99,7 @@ t.test('changes to what the config names last, until the config is edited', asyn
   t.strictSame(await second.versions('gone'), [])
   t.ok(await second.logged(/The API has unregistered model gone 1.0/))
   t.has(await second.describe('scaled'), { minWorkers: 3, batchSize: 5 })
+  t.has(await second.describe('listed'), { batchSize: 6 })
   t.equal((await second.run('w', 'x')).text, 'new')
   t.equal((await second.describe('w__a')).minWorkers, 2)
   t.equal((await second.run('dropped', 'x')).status, 404)
@@ -117,6 +124,7 @@ t.test('"all" brings back nothing that the API has removed or replaced', async (
   writeFiles(first.cwd, {
     ...version('m3', 'm', '3.0', 'v3'),
     ...version('m4', 'm', '4.0', 'v4'),
+    ...version('m5', 'm', '5.0', 'v5'),
     ...version('r1b', 'r', '1.0', 'fixed'),
     ...version('killer', 'killer', '1.0', '', { initialize: 'kill' }),
   })
@@ -126,6 +134,8 @@ t.test('"all" brings back nothing that the API has removed or replaced', async (
     'PUT /models/m/3.0/set-default',
     'POST /models?url=m4',
     'DELETE /models/m/4.0',
+    `POST /models?url=file://${first.cwd}/store/m5`,
+    'DELETE /models/m/5.0',
     'DELETE /models/r/2.0',
     'DELETE /models/r/1.0',
     'POST /models?url=r1b',
@@ -171,6 +181,28 @@ t.test('no other version answers for one that is still loading, or does not load
   t.equal((await next.run('w', 'x')).status, 503, 'and what needs it does not stop the start')
   writeFiles(next.cwd, pair('broken'))
   t.equal(await until(async () => (await next.says('broken')).match(/^v\d$/)?.[0]), 'v2')
+})
+
+t.test('what hangs at a start keeps no port shut, and can be unregistered', async (t) => {
+  const host = await webHost(t, { '/a.onnx': affine() })
+  const files = { ...pair('m', { initialize: 'gate' }), ...flow('store/w', '') }
+  const first = await start(t, [], { files })
+  await first.calls(`POST /models?url=${host.url}/a.onnx`, 'POST /workflows?url=w')
+  host.routes['/a.onnx'] = () => {}
+  rmSync(join(first.cwd, 'store/w'), { recursive: true })
+
+  const next = await first.restart(['--models', 'm1,m2'], { until: /^Listening/ })
+  t.equal(await next.says('m'), 'v1')
+  const unloaded = { code: 503, message: /is registered, but not loaded$/ }
+  t.match((await next.predict('a', 'x')).body, unloaded)
+  t.match((await next.manage('GET', '/models/a/all')).body, unloaded)
+  t.match((await next.run('w', 'x')).body, unloaded)
+  await next.calls('DELETE /models/a', 'DELETE /workflows/w', 'DELETE /models/m/2.0')
+  await next.logged(/^Ready/)
+  t.strictSame(
+    [await next.says('m'), (await next.predict('a', 'x')).status, (await next.run('w')).status],
+    ['v1', 404, 404],
+  )
 })
 
 t.test('a version that was being unregistered finishes its job, and goes', async (t) => {
