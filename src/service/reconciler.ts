@@ -3,6 +3,7 @@ import { type Clock, pause } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import type { Target } from '../core/inference.js'
 import type { Lease, Servable } from '../core/servable.js'
+import { Turns } from '../core/turns.js'
 import type { Entry } from '../registry/entry.js'
 import type { Registry, Routes } from '../registry/registry.js'
 import type { WorkflowEntry, WorkflowRegistry } from '../registry/workflow-registry.js'
@@ -58,6 +59,8 @@ export class Reconciler {
   readonly #loads = new Map<string, Load[]>()
   readonly #routes = new Map<string, Routes>()
   readonly #retries = new Set<string>()
+  /** Or two versions that share a download would each leave it to the other. */
+  readonly #removals = new Turns()
 
   constructor(parts: ReconcilerParts) {
     this.#parts = parts
@@ -108,12 +111,12 @@ export class Reconciler {
   /** Resolves once its accepted work is done, and it has left its record unless it is live there. */
   unload(named: Named, id: string, waitsForRuns = true): Promise<void> {
     const load = this.find(named, id)
-    if (load === undefined) return this.#forget(named, id)
+    if (load === undefined) return this.#removals.take(() => this.#forget(named, id))
     if (load.keptUntil === undefined) load.fetching.abort()
     load.gone ??= (async () => {
       await Promise.all([load.prepared, load.keptUntil])
       await load.loaded?.entry.retire(waitsForRuns)
-      await this.#forget(named, id, load.version)
+      await this.#removals.take(() => this.#forget(named, id, load.version))
       const others = this.#loadsOf(named).filter((it) => it !== load)
       if (others.length > 0) this.#loads.set(keyOf(named), others)
       else this.#loads.delete(keyOf(named))
