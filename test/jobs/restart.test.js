@@ -234,6 +234,8 @@ t.test(
     t.equal((await next.describe('m')).batchSize, 4)
     t.equal((await next.manage('POST', '/v2/repository/models/m/load')).status, 200)
     for (const path of ['/models/m', '/workflows/w']) await next.manage('DELETE', path)
+    // A version that was replaced may be the last to let go of its download.
+    await until(() => readdirSync(join(next.cwd, 'store')).length === 1)
     t.same(readdirSync(join(next.cwd, 'store')), ['.keep'])
   },
 )
