@@ -178,6 +178,13 @@ t.test('more uploads than fit are slowed, and all are served', async (t) => {
     answers.map(({ body }) => body),
     times(12, () => ({ size: large.length })),
   )
+  const body = { instances: [{ b64: Buffer.alloc(2e6).toString('base64') }] }
+  const url = `${server.inference}/v1/models/size:predict`
+  const lists = await Promise.all(times(12, () => call(url, { method: 'POST', body })))
+  t.strictSame(
+    lists.map((it) => it.body),
+    times(12, () => ({ predictions: [{ size: 2e6 }] })),
+  )
 })
 
 t.test('a body that would take too much once parsed gets 413 unparsed', async (t) => {

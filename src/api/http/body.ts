@@ -58,6 +58,7 @@ export function readBody(
   request: IncomingMessage,
   reservation: Reservation,
   maxBytes: number,
+  copies: number,
   onBody: (body: Buffer) => void,
   onRefusal: (failure: Failure) => void,
 ): Cancel {
@@ -81,11 +82,13 @@ export function readBody(
     request.on('end', () => {
       const whole = body?.take()
       body = undefined
-      if (whole !== undefined) onBody(whole)
+      if (whole === undefined) return
+      reservation.release('body', copies * declared)
+      onBody(whole)
     })
   }
   if (declared > maxBytes) onRefusal(tooLarge('The', maxBytes))
-  else reservation.memory.awaitRoom(reservation, declared, read)
+  else reservation.memory.awaitRoom(reservation, (1 + copies) * declared, read)
   return discard
 }
 

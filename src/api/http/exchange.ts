@@ -114,7 +114,6 @@ export class Exchange implements Peer {
       this.raw.socket.destroy(new Error('The client stopped reading while memory was short.'))
       return
     }
-    this.#discardBody?.()
     this.#refuse(noMemory)
   }
 
@@ -150,12 +149,16 @@ export class Exchange implements Peer {
     }
   }
 
-  /** Reads the body as bytes, whatever the method and the content type, and goes on under `guard`. */
-  withBody(next: (body: Buffer) => unknown): void {
+  /**
+   * Reads the body as bytes, whatever the method and the content type, and goes on under `guard`.
+   * The upload waits until there is room for the `copies` that `next` will reserve too.
+   */
+  withBody(next: (body: Buffer) => unknown, copies = 0): void {
     this.#discardBody = readBody(
       this.raw,
       this.reservation,
       this.#options.maxRequestBytes,
+      copies,
       // A caller that stalled, and has been told so, may still send the rest.
       (body) => {
         if (this.#endedAt === undefined) this.guard(() => next(body))
@@ -249,6 +252,8 @@ export class Exchange implements Peer {
       this.#record(body.code, error)
       return
     }
+    // Otherwise a refusal that waits its turn would cause more of them.
+    this.#discardBody?.()
     const { status = body.code, json = body, headers = {} } = this.errorForm?.(body, failure) ?? {}
     for (const [name, value] of Object.entries(headers)) this.addHeader(name, value)
     if (failure.code === 'UNAVAILABLE') {

@@ -22,6 +22,9 @@ const besideInstances = {
   signature_name: only('serving_default', ''),
 }
 
+/** The parsed document, and the list's items. */
+const copiesOfBody = 2
+
 export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
   return {
     methods,
@@ -37,7 +40,7 @@ export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
         const takesAll = builtInHandler === 'tensor' || handlerKind === 'python'
         const document = takesAll ? undefined : withInstances(body, exchange)
         predict(exchange, target, body, { urlPath: '', list: document && instancesIn(document) })
-      }),
+      }, copiesOfBody),
   }
 }
 
