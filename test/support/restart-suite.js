@@ -159,6 +159,8 @@ async function sendAndKill(server, call, fault, random) {
 class Search {
   trail = []
   servers = []
+  /** A replica that is down when a version goes keeps its own copy of the download. */
+  missed = []
 
   constructor(t, { host, env, named }) {
     Object.assign(this, { t, host, env })
@@ -210,7 +212,7 @@ class Search {
     await eventually(async () => {
       if (seen.unsettled.length > 0) await compare()
       assert.deepEqual(seen.unsettled, [], 'Too few or too many workers')
-      const needed = this.states.flatMap(downloadsOf)
+      const needed = [...this.states.flatMap(downloadsOf), ...this.missed]
       const files = readdirSync(join(server.cwd, 'store'))
       const left = files.filter((it) => !ownFiles.includes(it) && !needed.includes(it))
       assert.deepEqual(left, [], 'Left in the store')
@@ -233,6 +235,10 @@ class Search {
       return mayBeLost ? [before, after] : [after]
     })
     assert(next.length > 0, `The call should not get ${status}: ${JSON.stringify(text)}`)
+    if (this.isShared && fault !== 'none') {
+      const goes = (file) => next.some((it) => !downloadsOf(it).includes(file))
+      this.missed.push(...this.states.flatMap(downloadsOf).filter(goes))
+    }
     this.states = next
   }
 
