@@ -1,3 +1,14 @@
+export type Deferred = ReturnType<typeof deferred>
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function deferred() {
+  let resolve = (): void => {}
+  const promise = new Promise<void>((settle) => {
+    resolve = settle
+  })
+  return { promise, resolve }
+}
+
 /** Runs work one piece at a time, in the order given. A failure is only its own caller's. */
 export class Turns {
   #last: Promise<unknown> = Promise.resolve()

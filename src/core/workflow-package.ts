@@ -1,4 +1,4 @@
-import type { OpenOptions } from './model-package.js'
+import type { ModelSources, OpenOptions } from './model-package.js'
 
 /** A place in a parent's result, such as `detect.boxes[0]`. */
 export interface ResultPath {
@@ -83,7 +83,8 @@ export interface WorkflowPackage {
   release(options?: { readonly keepDownload?: boolean }): Promise<void>
 }
 
-export interface WorkflowSources {
+/** As those of models, but for the workflow store. */
+export interface WorkflowSources extends Omit<ModelSources, 'open'> {
   /** Resolves with the files in place, or rejects with a `ServeError` and leaves nothing behind. */
   open(
     url: string,
@@ -92,8 +93,4 @@ export interface WorkflowSources {
       readonly isReplacement?: boolean | undefined
     },
   ): Promise<WorkflowPackage>
-  /** The names of the workflows in the workflow store, sorted: what `load_workflows=all` loads. */
-  listStore(): Promise<string[]>
-  /** Deletes an archive that was `storedAs` this name, if it is still there. */
-  removeFromStore(name: string): Promise<void>
 }

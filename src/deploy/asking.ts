@@ -78,17 +78,12 @@ export async function sender(
   examples: readonly Example[],
   signal: AbortSignal,
 ): Promise<Send> {
-  const requests: InferenceRequest[] = []
-  for (const example of examples) requests.push(await requestOf(example))
+  const prepared: { origin: string; request: InferenceRequest }[] = []
+  for (const it of examples) prepared.push({ origin: it.origin, request: await requestOf(it) })
   return async (index) => {
-    const reply = await askChecked(
-      model,
-      requests[index % requests.length] as InferenceRequest,
-      signal,
-    )
-    return 'failure' in reply
-      ? `${examples[index % requests.length]?.origin}: ${reply.failure}`
-      : undefined
+    const { origin, request } = prepared[index % prepared.length] as (typeof prepared)[number]
+    const reply = await askChecked(model, request, signal)
+    return 'failure' in reply ? `${origin}: ${reply.failure}` : undefined
   }
 }
 

@@ -6,14 +6,12 @@ import type { ModelOrder } from '../service/model-intake.js'
 import type { Registrar, Staged } from '../service/registrar.js'
 import type { Deployment } from './record.js'
 
-export interface HeldVersion {
-  readonly id: string
-  readonly lease: Entry<Servable>
-}
+/** Only a model is staged here, so its entry holds one. */
+type StagedModel = Omit<Staged, 'entry'> & { readonly entry: Entry<Servable> }
 
 /** The version that a deployment tries. It is staged, and no request can reach it. */
 export class Contender {
-  #staged: Staged | undefined
+  #staged: StagedModel | undefined
 
   constructor(
     private readonly deployment: Deployment,
@@ -29,20 +27,21 @@ export class Contender {
   }
 
   /** The stored archive, warm and with its settings. It is loaded again after a restart. */
-  async loaded(): Promise<HeldVersion> {
-    return this.#staged ? held(this.#staged) : this.#load(this.order, this.deployment.change)
+  async loaded(): Promise<StagedModel> {
+    return this.#staged ?? this.#load(this.order, this.deployment.change)
   }
 
   /** Loads the archive or a folder for a while, in a process, so that a crash costs only that. */
   async inProcess<Result>(
     folder: string | undefined,
-    work: (held: HeldVersion) => Promise<Result>,
+    work: (servable: Servable) => Promise<Result>,
   ): Promise<Result> {
     const place = folder && { url: folder, deployed: { version: this.deployment.version } }
     const saved = { isolation: 'process', minWorkers: 1, maxWorkers: 1 } as const
     await this.unload()
     try {
-      return await work(await this.#load({ ...this.order, ...place, saved }, undefined))
+      const { entry } = await this.#load({ ...this.order, ...place, saved }, undefined)
+      return await work(entry.servable)
     } finally {
       await this.unload()
     }
@@ -55,19 +54,15 @@ export class Contender {
     if (staged !== undefined) await this.registrar.drop(staged, false)
   }
 
-  async #load(order: ModelOrder, settings: SettingsChange | undefined): Promise<HeldVersion> {
+  async #load(order: ModelOrder, settings: SettingsChange | undefined): Promise<StagedModel> {
     const { signal } = this
     const options = { isHidden: true, mayReplace: this.deployment.isPromoting, settings }
     const staged = await this.registrar.stage('model', { ...order, signal }, options)
-    this.#staged = staged
+    this.#staged = staged as StagedModel
     await unlessAborted(staged.warm, signal).catch(async (error: unknown) => {
       await this.unload()
       throw error
     })
-    return held(staged)
+    return staged as StagedModel
   }
-}
-
-function held({ id, entry }: Staged): HeldVersion {
-  return { id, lease: entry as Entry<Servable> }
 }

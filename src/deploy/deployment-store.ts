@@ -1,13 +1,26 @@
 import type { Cluster } from '../core/cluster.js'
-import type { Ledger } from '../core/ledger.js'
-import {
-  type Claim,
-  claimAddress,
-  claimShelf,
-  type Deployment,
-  deploymentAddress,
-  deploymentShelf,
-} from './record.js'
+import type { Address, Ledger } from '../core/ledger.js'
+import type { Deployment } from './record.js'
+
+/** Which replica is deploying a model. Only it may write that deployment's record. */
+interface Claim {
+  readonly name: string
+  /** Undefined once the deployment is over. */
+  readonly id: string | undefined
+  readonly replica: string
+  readonly isCancelled?: boolean | undefined
+}
+
+const claimShelf = 'deploying'
+const deploymentShelf = 'deployments'
+
+/** Of a deployment's claim on its model, and of its record. */
+function addressesOf(name: string, id: string): [Address<Claim>, Address<Deployment>] {
+  return [
+    { shelf: claimShelf, key: name },
+    { shelf: deploymentShelf, key: id },
+  ]
+}
 
 /** The records of deployments, and which server runs each. */
 export class DeploymentStore {
@@ -28,7 +41,7 @@ export class DeploymentStore {
   /** Resolves with false, and stores nothing, if another deployment of that model is under way. */
   create(deployment: Deployment): Promise<boolean> {
     const { id, name } = deployment
-    const [claim, address] = [claimAddress(name), deploymentAddress(id)]
+    const [claim, address] = addressesOf(name, id)
     return this.ledger.transact([claim, address], (records) => {
       if (records.get(claim)?.id !== undefined) return false
       records.set(claim, { name, id, replica: this.#replica })
@@ -40,7 +53,7 @@ export class DeploymentStore {
   /** Resolves with the claim, or with nothing if the deployment is another's now, and was not saved. */
   save(deployment: Deployment): Promise<Claim | undefined> {
     const copy = structuredClone(deployment)
-    const [claimed, address] = [claimAddress(copy.name), deploymentAddress(copy.id)]
+    const [claimed, address] = addressesOf(copy.name, copy.id)
     return this.ledger.transact([claimed, address], (records) => {
       const claim = records.get(claimed)
       if (claim?.id !== copy.id || claim.replica !== this.#replica) return undefined
@@ -57,7 +70,7 @@ export class DeploymentStore {
     const adopted: Deployment[] = []
     for (const { name, id, replica } of await this.ledger.list<Claim>(claimShelf)) {
       if (id === undefined || (await isAttended(id, replica))) continue
-      const [claimed, address] = [claimAddress(name), deploymentAddress(id)]
+      const [claimed, address] = addressesOf(name, id)
       const deployment = await this.ledger.transact([claimed, address], (records) => {
         const claim = records.get(claimed)
         if (claim?.id !== id || claim.replica !== replica) return undefined
@@ -71,7 +84,7 @@ export class DeploymentStore {
 
   /** Its server sees this when it next saves. */
   askToCancel({ id, name }: Pick<Deployment, 'id' | 'name'>): Promise<void> {
-    const claimed = claimAddress(name)
+    const [claimed] = addressesOf(name, id)
     return this.ledger.transact([claimed], (records) => {
       const claim = records.get(claimed)
       if (claim?.id === id) records.set(claimed, { ...claim, isCancelled: true })

@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto'
-import { type Cancel, unlessAborted } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
 import { errorFrom, ServeError, serverStopping } from '../core/errors.js'
 import type { Ledger } from '../core/ledger.js'
@@ -22,24 +22,23 @@ const catchUpMs = 600_000
 
 /** Accepts, resumes and reports deployments. What runs them is loaded with the first. */
 export class Deployments {
-  readonly #options: DeploymentsOptions
   readonly #runs = new Map<string, { readonly pipeline: Pipeline; readonly over: Promise<void> }>()
   readonly #store: DeploymentStore
   #stopBeats: Cancel | undefined
   #isTending = false
   readonly #saves = new Turns()
   readonly #submissions = new Turns()
-  #lastTurn: Promise<unknown> = Promise.resolve()
+  /** Two deployments at once would spoil each other's measurements. */
+  readonly #processor = new Turns()
   #isParked = false
 
-  constructor(options: DeploymentsOptions) {
-    this.#options = options
+  constructor(private readonly options: DeploymentsOptions) {
     this.#store = new DeploymentStore(options.ledger, options.cluster)
   }
 
   /** Goes on with what an earlier server left unfinished, and from now on with what a replica leaves. */
   async resume(): Promise<void> {
-    const { cluster } = this.#options
+    const { cluster } = this.options
     if (cluster === undefined) return this.#adopt()
     this.#stopBeats = cluster.onBeat(() => void this.#tend())
   }
@@ -50,7 +49,7 @@ export class Deployments {
     fileName: string,
     base: string | undefined,
   ): Promise<{ report: DeploymentReport; isNew: boolean }> {
-    this.#options.management.requireModelApi()
+    this.options.management.requireModelApi()
     const spec = await (await import('./spec.js')).readSpec(text, fileName, base)
     const { id, isNew } = await this.#submissions.take(() => this.#admit(spec))
     return { report: await this.get(id), isNew }
@@ -97,7 +96,7 @@ export class Deployments {
   }
 
   async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
-    const { registry, clock, allowedUrls, cluster, usualStore } = this.#options
+    const { registry, clock, allowedUrls, cluster, usualStore } = this.options
     const { chooseVersion, requireAllowedStore } = await import('./admission.js')
     if (this.#isParked) throw errorFrom(serverStopping)
     requireAllowedStore(spec, allowedUrls)
@@ -122,14 +121,11 @@ export class Deployments {
         detail,
       )
     }
+    const usedVersions = wentLive.map(({ version }) => version)
     const deployment: Deployment = {
       id: randomBytes(6).toString('hex'),
       name: spec.name,
-      version: chooseVersion(
-        spec,
-        wentLive.map(({ version }) => version),
-        this.#options,
-      ),
+      version: chooseVersion(spec, usedVersions, this.options),
       spec,
       specDigest,
       state: 'running',
@@ -145,27 +141,12 @@ export class Deployments {
 
   async #start(deployment: Deployment): Promise<void> {
     const { Pipeline } = await import('./pipeline.js')
-    const pipeline: Pipeline = new Pipeline(deployment, this.#options, {
+    const pipeline: Pipeline = new Pipeline(deployment, this.options, {
       save: () => this.#save(pipeline),
-      takeTurn: (signal) => this.#takeTurn(signal),
+      processor: this.#processor,
     })
     const over = pipeline.run().finally(() => this.#runs.delete(deployment.id))
     this.#runs.set(deployment.id, { pipeline, over })
-  }
-
-  /** Two deployments at once would spoil each other's measurements. */
-  async #takeTurn(signal: AbortSignal): Promise<() => void> {
-    const before = this.#lastTurn
-    let end = (): void => {}
-    const ended = new Promise<void>((resolve) => {
-      end = resolve
-    })
-    this.#lastTurn = Promise.all([before, ended])
-    await unlessAborted(before, signal).catch((error: unknown) => {
-      end()
-      throw error
-    })
-    return end
   }
 
   /** Saves take turns, so that an earlier state never overwrites a later one. */
@@ -205,7 +186,7 @@ export class Deployments {
 
   /** A version that another replica has just deployed would look torn down until it has loaded here. */
   async #isOnItsWay({ id, name, version, state, finishedAt = 0 }: Deployment): Promise<boolean> {
-    const { records, reconciler, clock } = this.#options
+    const { records, reconciler, clock } = this.options
     const isRecent = state === 'succeeded' && clock.epoch() - finishedAt < catchUpMs
     if (!records.isShared || !isRecent || this.#runs.has(id)) return false
     await records.refresh()
@@ -225,7 +206,7 @@ export class Deployments {
     const latest = all.find(
       (it) => it.name === name && it.version === version && it.state === 'succeeded',
     )
-    const standings = latest === deployment ? this.#options.traffic.standings(name) : []
+    const standings = latest === deployment ? this.options.traffic.standings(name) : []
     const standing = standings.find((it) => it.version === version)
     return reportOf(deployment, standing, this.#runs.get(id)?.pipeline.runningMs)
   }

@@ -2,9 +2,10 @@ import { existsSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { pause } from '../core/clock.js'
+import { pause, unlessAborted } from '../core/clock.js'
 import { explain, ServeError } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { deferred, type Turns } from '../core/turns.js'
 import { modelNamed } from '../service/management-service.js'
 import { isTransient } from '../service/serving-records.js'
 import { Contender } from './contender.js'
@@ -37,8 +38,8 @@ const mostInterruptions = 3
 
 export interface PipelineHooks {
   save(): Promise<void>
-  /** Resolves, with what ends the turn, once no other deployment is using the processor. */
-  takeTurn(signal: AbortSignal): Promise<() => void>
+  /** Deployments take turns at it, for every stage before the rollout. */
+  readonly processor: Turns
 }
 
 /** Takes one deployment from the stage that it has reached to its end. */
@@ -121,14 +122,17 @@ export class Pipeline {
       (it) => isFolderLost || isUnchecked(it) || !['succeeded', 'skipped'].includes(it.state),
     )
     for (const stage of left) stage.state = 'pending'
-    const endTurn = await this.hooks.takeTurn(this.#stopping.signal)
+    const { processor } = this.hooks
+    const [othersTurns, turn] = [processor.over(), deferred()]
+    void processor.take(() => turn.promise)
     try {
+      await unlessAborted(othersTurns, this.#stopping.signal)
       for (const stage of left) {
-        if (stage.name === 'rollout') endTurn()
+        if (stage.name === 'rollout') turn.resolve()
         await this.#runStage(stage)
       }
     } finally {
-      endTurn()
+      turn.resolve()
     }
     return undefined
   }

@@ -1,4 +1,3 @@
-import type { Address } from '../core/ledger.js'
 import type { SettingsChange } from '../core/model-settings.js'
 import type { Spec } from './spec.js'
 
@@ -76,25 +75,4 @@ export interface Deployment {
   hardware?: object | undefined
   /** It has passed every check, so it can no longer be cancelled. */
   isPromoting?: boolean | undefined
-}
-
-/** Which replica is deploying a model. Only it may write that deployment's record. */
-export interface Claim {
-  readonly name: string
-  /** Undefined once the deployment is over. */
-  readonly id: string | undefined
-  readonly replica: string
-  readonly isCancelled?: boolean | undefined
-}
-
-export const claimShelf = 'deploying'
-
-export function claimAddress(name: string): Address<Claim> {
-  return { shelf: claimShelf, key: name }
-}
-
-export const deploymentShelf = 'deployments'
-
-export function deploymentAddress(id: string): Address<Deployment> {
-  return { shelf: deploymentShelf, key: id }
 }

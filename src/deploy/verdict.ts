@@ -40,11 +40,8 @@ export function objectionTo(
     bounds.push({ percent: 90, ms: limits.maxP90Ms, why: 'maxP90Ms' })
   for (const { percent, ms, why } of bounds) {
     const known = [...timesMs, ...waitingMs.filter((it) => it > ms)]
-    const [slow, count, share] = [
-      known.filter((it) => it > ms).length,
-      known.length,
-      1 - percent / 100,
-    ]
+    const [slow, count] = [known.filter((it) => it > ms).length, known.length]
+    const share = 1 - percent / 100
     const byChance = count * share + standardErrors * Math.sqrt(count * share * (1 - share))
     if (slow > byChance && (isOver || count >= leastEarlyTimes))
       return `${slow} of its ${count} requests took over ${rounded(ms, 1)} ms, which is ${why}.`

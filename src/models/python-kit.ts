@@ -80,7 +80,7 @@ const pipInstall = [
 ]
 const shownErrorLines = 3
 
-/** One model's own packages, into a folder of their own: neither the interpreter nor its folder is changed. */
+/** Into a folder of its own, so that neither the interpreter nor the model's folder is changed. */
 async function installRequirements(order: KitOrder, file: string) {
   const { spec, python, scratch, logger } = order
   const folder = await scratch.makeFolder()

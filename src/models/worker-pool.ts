@@ -3,9 +3,8 @@ import { messageOf, type WorkerLoss } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelObserver } from '../core/observer.js'
 import type { ModelStatus, WorkerStatus } from '../core/servable.js'
-import { Turns } from '../core/turns.js'
+import { type Deferred, deferred, Turns } from '../core/turns.js'
 import type { WorkerUse } from '../scaling/autoscaler.js'
-import { type Deferred, deferred } from '../scheduling/deferred.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
 import type { ProviderChoice } from '../wire/messages.js'
 import type { Launch, ModelPlan } from './model-plan.js'
@@ -97,7 +96,7 @@ export class WorkerPool {
   status(): WorkerStatus[] {
     return [...this.#members].map(({ id, worker, startTime, threads, provider, ...member }) => ({
       id,
-      state: member.state !== 'serving' ? member.state : member.attachment?.busy ? 'busy' : 'idle',
+      state: member.state === 'serving' ? activityOf(member.attachment) : member.state,
       startTime,
       threads: worker.threads ?? threads,
       pid: worker.pid,
@@ -266,4 +265,8 @@ export class WorkerPool {
   #inState(state: Member['state']): Member[] {
     return [...this.#members].filter((member) => member.state === state)
   }
+}
+
+function activityOf(attachment: Attachment | undefined): 'busy' | 'idle' {
+  return attachment?.busy ? 'busy' : 'idle'
 }

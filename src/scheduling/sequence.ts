@@ -7,9 +7,9 @@ import {
 } from '../core/inference.js'
 import type { SequenceSettings } from '../core/model-settings.js'
 import type { TrafficObserver } from '../core/observer.js'
+import { deferred } from '../core/turns.js'
 import type { BatchRunner } from '../core/worker.js'
 import { Batcher } from './batcher.js'
-import { deferred } from './deferred.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
 
 export const unobserved: TrafficObserver = {

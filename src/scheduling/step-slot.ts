@@ -1,7 +1,7 @@
 import type { Cancel } from '../core/clock.js'
 import type { WorkerLoss } from '../core/errors.js'
+import { deferred } from '../core/turns.js'
 import type { CacheUse, StepOrder, StepRunner } from '../core/worker.js'
-import { deferred } from './deferred.js'
 import type { Ticket } from './queue-scheduler.js'
 
 /** A request that a generator's worker holds. */

@@ -44,16 +44,8 @@ export function standingsOf(wins: Wins): Map<string, Standing> {
     const ratingAt = (z: number): number =>
       rounded(meanRating + pointsPerLogOdds * ((strengths[i] ?? 0) + z * Math.sqrt(variance)), 1)
     const ratingInterval = [ratingAt(-z95), ratingAt(z95)] as const
-    return [
-      version,
-      {
-        battles,
-        wins: own,
-        winRatio: rounded(own / battles, 4),
-        rating: ratingAt(0),
-        ratingInterval,
-      },
-    ]
+    const winRatio = rounded(own / battles, 4)
+    return [version, { battles, wins: own, winRatio, rating: ratingAt(0), ratingInterval }]
   })
   return new Map(standings)
 }

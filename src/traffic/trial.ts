@@ -20,15 +20,18 @@ export interface TrialStep {
 export type Misses = Record<'invalid' | 'failed', number>
 
 /** What the candidate has done in one step. */
-export interface Evidence {
-  readonly requests: number
-  readonly usable: number
+interface Tally {
+  requests: number
+  usable: number
   /** Requests that it failed, and that a live version then answered or had answered. */
-  readonly faults: number
+  faults: number
   /** Those that it failed, and that could not be repeated to see whose fault that was. */
-  readonly misses: Readonly<Misses>
-  readonly lastFault: string | undefined
-  readonly timesMs: readonly number[]
+  readonly misses: Misses
+  lastFault: string | undefined
+  readonly timesMs: number[]
+}
+
+export interface Evidence extends Readonly<Tally> {
   /** How long each of its unanswered requests has taken so far. */
   readonly waitingMs: readonly number[]
   /** The latest of the live versions', from every step. */
@@ -60,10 +63,6 @@ export interface TrialCall {
 
 /** Why an answer is of no use, if it is not. A part of a stream may be empty. */
 export type FindFlaw = (answer: Payload, isPart: boolean) => string | undefined
-
-type Tally = {
-  -readonly [Key in 'requests' | 'usable' | 'faults' | 'lastFault']: Evidence[Key]
-} & { readonly misses: Misses; readonly timesMs: number[] }
 
 /** Also hears what is wrong with the answer so far. */
 type Judged = (...heard: [...Parameters<OutcomeListener>, problem: Failure | undefined]) => void

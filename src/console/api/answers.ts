@@ -1,17 +1,6 @@
 // The parts of the management API's answers that the console reads.
-
-export interface ListedModel {
-  readonly modelName: string
-}
-
-export interface ListedWorkflow {
-  readonly workflowName: string
-}
-
-export interface WorkerRange {
-  readonly minWorkers: number
-  readonly maxWorkers: number
-}
+import type { WorkerRange } from '../../core/model-settings.js'
+import type { TensorMetadata } from '../../core/tensor.js'
 
 export interface Worker {
   readonly id: string
@@ -23,12 +12,6 @@ export interface Worker {
   readonly memoryUsage: number
 }
 
-export interface Tensor {
-  readonly name: string
-  readonly type: string
-  readonly shape: readonly (number | string)[]
-}
-
 export interface Version extends WorkerRange {
   readonly modelName: string
   readonly modelVersion: string
@@ -38,7 +21,7 @@ export interface Version extends WorkerRange {
   readonly batchSize: number
   readonly maxBatchDelay: number
   readonly workers: readonly Worker[]
-  readonly inputs?: readonly Tensor[]
+  readonly inputs?: readonly TensorMetadata[]
   readonly fault?: string
 }
 

@@ -1,3 +1,5 @@
+import { parseJsonOr } from '../../core/records.js'
+
 const unanswered = 'The server does not answer.'
 
 /** A failure in the server's own words, where it gave any. */
@@ -60,8 +62,9 @@ export function get<Answer>(route: string): Promise<Answer> {
   return manage('GET', route)
 }
 
-/** Every page of one of TorchServe's lists. */
-export async function getAll<Item>(list: 'models' | 'workflows'): Promise<Item[]> {
+/** From every page of one of TorchServe's lists. */
+export async function getNames(list: 'models' | 'workflows'): Promise<string[]> {
+  type Item = { modelName: string } | { workflowName: string }
   type Page = Record<typeof list, Item[]> & { nextPageToken?: string }
   const items: Item[] = []
   for (let token: string | undefined = '0'; token !== undefined; ) {
@@ -69,7 +72,7 @@ export async function getAll<Item>(list: 'models' | 'workflows'): Promise<Item[]
     items.push(...page[list])
     token = page.nextPageToken
   }
-  return items
+  return items.map((it) => ('modelName' in it ? it.modelName : it.workflowName))
 }
 
 async function errorOf(response: Response): Promise<ApiError> {
@@ -82,14 +85,8 @@ async function errorOf(response: Response): Promise<ApiError> {
 
 /** A proxy or a Python handler may fail with any body. */
 function textFieldsOf(text: string): Partial<Record<string, string>> {
-  try {
-    const fields = Object.entries(JSON.parse(text))
-    return Object.fromEntries(
-      fields.filter((it): it is [string, string] => typeof it[1] === 'string'),
-    )
-  } catch {
-    return {}
-  }
+  const fields = Object.entries(parseJsonOr(text, null) ?? {})
+  return Object.fromEntries(fields.filter(([, value]) => typeof value === 'string'))
 }
 
 // In sessionStorage, a key goes with its tab.

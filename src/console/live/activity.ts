@@ -1,4 +1,5 @@
 // Turns the totals of successive samples into what happened between them.
+import { sum } from '../../core/numbers.js'
 import type { Histogram, Stats, VersionStats } from '../../core/stats.js'
 import type { History, Sample } from './history.js'
 
@@ -46,7 +47,7 @@ function between(earlier: Sample, { at, stats }: Sample, subject: Subject): Acti
   })
   const perSecond = (read: (totals: Totals) => number): number => {
     const gains = pairs.map(({ now, before }) => read(now) - (before ? read(before) : 0))
-    return (Math.max(0, sumOf(gains)) * 1000) / (at - earlier.at)
+    return (Math.max(0, sum(gains)) * 1000) / (at - earlier.at)
   }
   const gained = (name: 'durationSeconds' | 'batchSize'): Histogram =>
     pairs
@@ -62,13 +63,13 @@ function between(earlier: Sample, { at, stats }: Sample, subject: Subject): Acti
     p50Ms: inMs(quantileOf(durations, 0.5)),
     p99Ms: inMs(quantileOf(durations, 0.99)),
     batchSize: meanOf(gained('batchSize')),
-    queued: sumOf(pairs.map(({ now }) => now.queued ?? 0)),
-    running: sumOf(pairs.map(({ now }) => now.running)),
+    queued: sum(pairs.map(({ now }) => now.queued ?? 0)),
+    running: sum(pairs.map(({ now }) => now.running)),
   }
 }
 
 function requestsOf({ outcomes }: Totals): number {
-  return sumOf(Object.values(outcomes))
+  return sum(Object.values(outcomes))
 }
 
 /** A caller's leaving is no error. */
@@ -77,10 +78,6 @@ function errorsOf({ outcomes: { invalid, failed, refused, expired } }: Totals): 
 }
 
 const emptyHistogram: Histogram = { bounds: [], counts: [], sum: 0 }
-
-export function sumOf(values: readonly number[]): number {
-  return values.reduce((sum, value) => sum + value, 0)
-}
 
 /** With a `sign` of -1, what `one` has gained since it was `other`. */
 function combined(one: Histogram, other: Histogram, sign = 1): Histogram {
@@ -92,14 +89,14 @@ function combined(one: Histogram, other: Histogram, sign = 1): Histogram {
   }
 }
 
-export function meanOf({ counts, sum }: Histogram): number | null {
-  const count = sumOf(counts)
-  return count === 0 ? null : sum / count
+export function meanOf(histogram: Histogram): number | null {
+  const count = sum(histogram.counts)
+  return count === 0 ? null : histogram.sum / count
 }
 
 /** Linear within a bucket, as Prometheus estimates it. */
 export function quantileOf({ bounds, counts }: Histogram, share: number): number | null {
-  let rank = share * sumOf(counts)
+  let rank = share * sum(counts)
   for (const [at, count] of counts.entries()) {
     if (count > 0 && rank <= count) {
       const lower = bounds[at - 1] ?? 0

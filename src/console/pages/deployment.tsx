@@ -5,29 +5,28 @@ import { usePoll } from '../live/use-poll.js'
 import { Profile } from '../panels/profile.js'
 import { Standings } from '../panels/traffic-form.js'
 import { Badge, Card, ErrorNotice, Facts, Loaded, Page } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 const stageColumns: Column<Stage>[] = [
   { title: 'Stage', cell: ({ name }) => <b>{name}</b> },
   { title: 'State', cell: ({ state }) => <Badge state={state} /> },
-  {
-    title: 'Took',
-    kind: 'figure',
-    cell: ({ durationMs, attempts }) =>
+  figure(
+    'Took',
+    ({ durationMs, attempts }) =>
       (durationMs > 0 ? formatMs(durationMs) : noValue) +
       (attempts > 1 ? `, ${attempts} tries` : ''),
-  },
+  ),
   { title: 'Summary', kind: 'wide', cell: ({ summary }) => summary },
 ]
 
 const stepColumns: Column<RolloutStep>[] = [
   { title: 'Step', kind: 'wide', cell: ({ kind, percent }) => <b>{`${kind} ${percent}%`}</b> },
   { title: 'Verdict', cell: ({ passed }) => <Badge state={passed ? 'passed' : 'failed'} /> },
-  { title: 'Requests', kind: 'figure', cell: ({ requests }) => formatNumber(requests) },
-  { title: 'Faults', kind: 'figure', cell: ({ faults }) => formatNumber(faults) },
-  { title: 'Its p90', kind: 'figure', cell: ({ latencyMs }) => formatMs(latencyMs.p90) },
-  { title: 'Live p90', kind: 'figure', cell: ({ liveLatencyMs }) => formatMs(liveLatencyMs.p90) },
+  figure('Requests', ({ requests }) => formatNumber(requests)),
+  figure('Faults', ({ faults }) => formatNumber(faults)),
+  figure('Its p90', ({ latencyMs }) => formatMs(latencyMs.p90)),
+  figure('Live p90', ({ liveLatencyMs }) => formatMs(liveLatencyMs.p90)),
 ]
 
 interface Report {
@@ -84,12 +83,7 @@ function Cards({ deployment, traffic }: Report) {
       )}
       {steps.length > 0 && (
         <Card title="Rollout">
-          <Table
-            label="Steps"
-            columns={stepColumns}
-            rows={steps}
-            keyOf={(it) => steps.indexOf(it)}
-          />
+          <Table label="Steps" columns={stepColumns} rows={steps} />
         </Card>
       )}
       {traffic && (

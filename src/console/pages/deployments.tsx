@@ -3,7 +3,7 @@ import { get } from '../api/client.js'
 import { formatMoment, formatNumber, formatPercent } from '../format.js'
 import { usePoll } from '../live/use-poll.js'
 import { Badge, Empty, Loaded, Page, Progress } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 const columns: Column<Deployment>[] = [
@@ -14,9 +14,9 @@ const columns: Column<Deployment>[] = [
   },
   { title: 'Status', cell: ({ status }) => <Badge state={status} /> },
   { title: 'Stages', cell: ({ stages }) => <Progress steps={stages} /> },
-  { title: 'Traffic', kind: 'figure', cell: ({ traffic }) => formatPercent(traffic?.percent) },
-  { title: 'Rating', kind: 'figure', cell: ({ traffic }) => formatNumber(traffic?.rating) },
-  { title: 'Started', kind: 'figure', cell: ({ createdAt }) => formatMoment(createdAt) },
+  figure('Traffic', ({ traffic }) => formatPercent(traffic?.percent)),
+  figure('Rating', ({ traffic }) => formatNumber(traffic?.rating)),
+  figure('Started', ({ createdAt }) => formatMoment(createdAt)),
 ]
 
 export function DeploymentsPage() {

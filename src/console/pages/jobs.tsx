@@ -5,7 +5,7 @@ import { formatMoment, formatMs, noValue } from '../format.js'
 import { refresh, usePoll } from '../live/use-poll.js'
 import { ChoiceField, Outcome, useAction } from '../parts/fields.js'
 import { Badge, Empty, Loaded, Page, Progress } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 const statuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled']
@@ -27,13 +27,10 @@ const columns: Column<Job>[] = [
     title: 'Nodes',
     cell: ({ nodes }) => (nodes.length > 0 ? <Progress steps={nodes} /> : noValue),
   },
-  { title: 'Accepted', kind: 'figure', cell: ({ createdAt }) => formatMoment(createdAt) },
-  {
-    title: 'Took',
-    kind: 'figure',
-    cell: ({ createdAt, finishedAt }) =>
-      finishedAt ? formatMs(Date.parse(finishedAt) - Date.parse(createdAt)) : noValue,
-  },
+  figure('Accepted', ({ createdAt }) => formatMoment(createdAt)),
+  figure('Took', ({ createdAt, finishedAt }) =>
+    finishedAt ? formatMs(Date.parse(finishedAt) - Date.parse(createdAt)) : noValue,
+  ),
 ]
 
 export function JobsPage() {

@@ -1,9 +1,10 @@
 import { useState } from 'preact/hooks'
+import { sum } from '../../core/numbers.js'
 import type { VersionStats } from '../../core/stats.js'
-import type { ListedModel, Traffic, Version } from '../api/answers.js'
-import { get, getAll, path } from '../api/client.js'
+import type { Traffic, Version } from '../api/answers.js'
+import { get, getNames, path } from '../api/client.js'
 import { formatNumber } from '../format.js'
-import { type Activity, activityOf, modelSubject, sumOf } from '../live/activity.js'
+import { type Activity, activityOf, modelSubject } from '../live/activity.js'
 import type { History } from '../live/history.js'
 import { usePoll } from '../live/use-poll.js'
 import { ActivityCharts, activityColumns } from '../panels/activity.js'
@@ -12,7 +13,7 @@ import { TryForm } from '../panels/try-form.js'
 import { VersionCard } from '../panels/version-card.js'
 import { ChoiceField } from '../parts/fields.js'
 import { Card, Empty, Loaded, Page } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 interface Row {
@@ -21,20 +22,20 @@ interface Row {
   readonly now: Activity | undefined
 }
 
-const total = (figure: 'workers' | 'queued') => (row: Row) =>
-  formatNumber(sumOf(row.versions.map((it) => it[figure])))
+const total = (key: 'workers' | 'queued') => (row: Row) =>
+  formatNumber(sum(row.versions.map((it) => it[key])))
 
 const columns: Column<Row>[] = [
   { title: 'Model', kind: 'wide', cell: ({ name }) => <a href={linkTo('models', name)}>{name}</a> },
   { title: 'Versions', cell: ({ versions }) => versions.map((it) => it.version).join(', ') },
-  { title: 'Workers', kind: 'figure', cell: total('workers') },
-  { title: 'Queue', kind: 'figure', cell: total('queued') },
+  figure('Workers', total('workers')),
+  figure('Queue', total('queued')),
   ...activityColumns('Requests'),
 ]
 
 export function ModelsPage({ history }: { history: History }) {
-  const polled = usePoll(() => getAll<ListedModel>('models'))
-  const rowOf = ({ modelName: name }: ListedModel): Row => ({
+  const polled = usePoll(() => getNames('models'))
+  const rowOf = (name: string): Row => ({
     name,
     versions: history.at(-1)?.stats.models.filter((it) => it.name === name) ?? [],
     now: activityOf(history.slice(-2), modelSubject(name))[0],

@@ -1,4 +1,5 @@
-import type { WorkerRange, Workflow } from '../api/answers.js'
+import type { WorkerRange } from '../../core/model-settings.js'
+import type { Workflow } from '../api/answers.js'
 import { get, path } from '../api/client.js'
 import { formatMs, formatNumber, noValue } from '../format.js'
 import { activityOf, inMs, meanOf, quantileOf, workflowSubject } from '../live/activity.js'
@@ -9,7 +10,7 @@ import { TryForm } from '../panels/try-form.js'
 import { ScaleForm } from '../panels/version-card.js'
 import { type MeasuredNode, WorkflowGraph } from '../panels/workflow-graph.js'
 import { Card, Loaded, Page } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 const columns: Column<MeasuredNode>[] = [
@@ -20,25 +21,13 @@ const columns: Column<MeasuredNode>[] = [
       modelName === undefined ? name : <a href={linkTo('models', modelName)}>{name}</a>,
   },
   { title: 'After', cell: ({ parents }) => parents.join(', ') || noValue },
-  {
-    title: 'Mean',
-    kind: 'figure',
-    cell: ({ stats }) => formatMs(stats && inMs(meanOf(stats.durationSeconds))),
-  },
-  {
-    title: 'p99',
-    kind: 'figure',
-    cell: ({ stats }) => formatMs(stats && inMs(quantileOf(stats.durationSeconds, 0.99))),
-  },
-  { title: 'Tries', kind: 'figure', cell: ({ stats }) => formatNumber(stats?.attempts) },
-  {
-    title: 'Errors',
-    kind: 'figure',
-    cell: ({ stats }) => (
-      <span class={stats?.errors ? 'alarm' : ''}>{formatNumber(stats?.errors)}</span>
-    ),
-  },
-  { title: 'Skips', kind: 'figure', cell: ({ stats }) => formatNumber(stats?.skips) },
+  figure('Mean', ({ stats }) => formatMs(stats && inMs(meanOf(stats.durationSeconds)))),
+  figure('p99', ({ stats }) => formatMs(stats && inMs(quantileOf(stats.durationSeconds, 0.99)))),
+  figure('Tries', ({ stats }) => formatNumber(stats?.attempts)),
+  figure('Errors', ({ stats }) => (
+    <span class={stats?.errors ? 'alarm' : ''}>{formatNumber(stats?.errors)}</span>
+  )),
+  figure('Skips', ({ stats }) => formatNumber(stats?.skips)),
 ]
 
 export function WorkflowPage({ name, history }: { name: string; history: History }) {

@@ -1,13 +1,12 @@
 import type { WorkflowStats } from '../../core/stats.js'
-import type { ListedWorkflow } from '../api/answers.js'
-import { getAll } from '../api/client.js'
+import { getNames } from '../api/client.js'
 import { formatNumber } from '../format.js'
 import { type Activity, activityOf, workflowSubject } from '../live/activity.js'
 import type { History } from '../live/history.js'
 import { usePoll } from '../live/use-poll.js'
 import { activityColumns } from '../panels/activity.js'
 import { Empty, Loaded, Page } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 import { linkTo } from '../place.js'
 
 interface Row {
@@ -22,14 +21,14 @@ const columns: Column<Row>[] = [
     kind: 'wide',
     cell: ({ name }) => <a href={linkTo('workflows', name)}>{name}</a>,
   },
-  { title: 'Nodes', kind: 'figure', cell: ({ stats }) => formatNumber(stats?.nodes.length) },
-  { title: 'Under way', kind: 'figure', cell: ({ stats }) => formatNumber(stats?.running) },
+  figure('Nodes', ({ stats }) => formatNumber(stats?.nodes.length)),
+  figure('Under way', ({ stats }) => formatNumber(stats?.running)),
   ...activityColumns('Runs'),
 ]
 
 export function WorkflowsPage({ history }: { history: History }) {
-  const polled = usePoll(() => getAll<ListedWorkflow>('workflows'))
-  const rowOf = ({ workflowName: name }: ListedWorkflow): Row => ({
+  const polled = usePoll(() => getNames('workflows'))
+  const rowOf = (name: string): Row => ({
     name,
     stats: history.at(-1)?.stats.workflows.find((it) => it.name === name),
     now: activityOf(history.slice(-2), workflowSubject(name))[0],

@@ -1,7 +1,7 @@
 import { formatMs, formatNumber } from '../format.js'
 import type { Activity } from '../live/activity.js'
 import { Chart, type Line } from '../parts/chart.js'
-import type { Column } from '../parts/table.js'
+import { type Column, figure } from '../parts/table.js'
 
 interface ChartsProps {
   readonly activity: readonly Activity[]
@@ -11,10 +11,10 @@ interface ChartsProps {
 
 export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
   const xs = activity.map(({ at }) => at / 1000)
-  const line = (name: string, colour: Line['colour'], figure: keyof Activity): Line => ({
+  const line = (name: string, colour: Line['colour'], key: keyof Activity): Line => ({
     name,
     colour,
-    values: activity.map((it) => it[figure] ?? null),
+    values: activity.map((it) => it[key] ?? null),
   })
   const running = line('running', isWorkflow ? 'first' : 'second', 'running')
   return (
@@ -44,15 +44,11 @@ export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
 /** For a list whose rows each have their latest activity. */
 export function activityColumns(noun: string): Column<{ now: Activity | undefined }>[] {
   return [
-    { title: `${noun}/s`, kind: 'figure', cell: ({ now }) => formatNumber(now?.rate) },
-    {
-      title: 'Errors/s',
-      kind: 'figure',
-      cell: ({ now }) => (
-        <span class={now?.errorRate ? 'alarm' : ''}>{formatNumber(now?.errorRate)}</span>
-      ),
-    },
-    { title: 'p50', kind: 'figure', cell: ({ now }) => formatMs(now?.p50Ms) },
-    { title: 'p99', kind: 'figure', cell: ({ now }) => formatMs(now?.p99Ms) },
+    figure(`${noun}/s`, ({ now }) => formatNumber(now?.rate)),
+    figure('Errors/s', ({ now }) => (
+      <span class={now?.errorRate ? 'alarm' : ''}>{formatNumber(now?.errorRate)}</span>
+    )),
+    figure('p50', ({ now }) => formatMs(now?.p50Ms)),
+    figure('p99', ({ now }) => formatMs(now?.p99Ms)),
   ]
 }

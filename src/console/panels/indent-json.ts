@@ -1,14 +1,12 @@
+import { parseJsonOr } from '../../core/records.js'
+
 /** A string, a list with nothing nested, an empty object, a mark, or a word. */
 const tokens = /"(?:[^"\\]|\\.)*"|\[[^[\]{}"]*\]|\{\s*\}|[[\]{},:]|[^\s[\]{},:"]+/g
 const deepest = 20
 
 /** It moves only white space, since printing the parsed value would round an int64. */
 export function indentJson(text: string): string {
-  try {
-    JSON.parse(text)
-  } catch {
-    return text
-  }
+  if (parseJsonOr(text, undefined) === undefined) return text
   let depth = 0
   const newLine = (change: number): string => {
     depth += change

@@ -1,18 +1,14 @@
 import type { Level } from '../api/answers.js'
 import { formatMs, formatNumber } from '../format.js'
 import { Chart } from '../parts/chart.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 
 const columns: Column<Level>[] = [
-  { title: 'Concurrency', kind: 'figure', cell: ({ concurrency }) => concurrency },
-  { title: 'Requests/s', kind: 'figure', cell: ({ throughput }) => formatNumber(throughput) },
-  { title: 'Failed', kind: 'figure', cell: ({ failed }) => formatNumber(failed) },
-  ...(['p50', 'p90', 'p99'] as const).map(
-    (title): Column<Level> => ({
-      title,
-      kind: 'figure',
-      cell: ({ latencyMs }) => formatMs(latencyMs[title]),
-    }),
+  figure('Concurrency', ({ concurrency }) => concurrency),
+  figure('Requests/s', ({ throughput }) => formatNumber(throughput)),
+  figure('Failed', ({ failed }) => formatNumber(failed)),
+  ...(['p50', 'p90', 'p99'] as const).map((it) =>
+    figure<Level>(it, ({ latencyMs }) => formatMs(latencyMs[it])),
   ),
 ]
 
@@ -38,7 +34,7 @@ export function Profile({ levels }: { levels: readonly Level[] }) {
           ]}
         />
       </div>
-      <Table label="Levels" columns={columns} rows={levels} keyOf={(it) => levels.indexOf(it)} />
+      <Table label="Levels" columns={columns} rows={levels} />
     </>
   )
 }

@@ -5,7 +5,7 @@ import { formatNumber, formatPercent, noValue } from '../format.js'
 import { refresh } from '../live/use-poll.js'
 import { ActionForm, NumberField, useAction } from '../parts/fields.js'
 import { Badge } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 
 export function TrafficForm({ traffic: { model, versions } }: { traffic: Traffic }) {
   const action = useAction()
@@ -59,22 +59,17 @@ const shareColumns: Column<Standing>[] = [
       </>
     ),
   },
-  { title: 'Traffic', kind: 'figure', cell: ({ percent }) => formatPercent(percent) },
+  figure('Traffic', ({ percent }) => formatPercent(percent)),
 ]
 
 const ratingColumns: Column<Standing>[] = [
-  { title: 'Battles', kind: 'figure', cell: ({ battles }) => formatNumber(battles) },
-  {
-    title: 'Won',
-    kind: 'figure',
-    cell: ({ winRatio }) => formatPercent(winRatio && winRatio * 100),
-  },
-  { title: 'Rating', kind: 'figure', cell: ({ rating }) => formatNumber(rating) },
-  {
-    title: '95% interval',
-    kind: 'figure',
-    cell: ({ ratingInterval }) => ratingInterval?.map(formatNumber).join(' to ') ?? noValue,
-  },
+  figure('Battles', ({ battles }) => formatNumber(battles)),
+  figure('Won', ({ winRatio }) => formatPercent(winRatio && winRatio * 100)),
+  figure('Rating', ({ rating }) => formatNumber(rating)),
+  figure(
+    '95% interval',
+    ({ ratingInterval }) => ratingInterval?.map(formatNumber).join(' to ') ?? noValue,
+  ),
 ]
 
 /** Each version's share of the traffic, and its rating. */

@@ -1,11 +1,12 @@
 import { useState } from 'preact/hooks'
-import type { Version, Worker, WorkerRange } from '../api/answers.js'
+import type { WorkerRange } from '../../core/model-settings.js'
+import type { Version, Worker } from '../api/answers.js'
 import { manage, path } from '../api/client.js'
 import { formatBytes, formatMoment, formatMs, noValue } from '../format.js'
 import { refresh } from '../live/use-poll.js'
 import { ActionForm, NumberField, useAction } from '../parts/fields.js'
 import { Badge, Card, ErrorNotice, Facts } from '../parts/frames.js'
-import { type Column, Table } from '../parts/table.js'
+import { type Column, figure, Table } from '../parts/table.js'
 
 const columns: Column<Worker>[] = [
   { title: 'Worker', cell: ({ id }) => id },
@@ -14,9 +15,9 @@ const columns: Column<Worker>[] = [
     title: 'Device',
     cell: ({ executionProvider = noValue, deviceId = '' }) => `${executionProvider} ${deviceId}`,
   },
-  { title: 'Threads', kind: 'figure', cell: ({ threads }) => threads },
-  { title: 'Memory', kind: 'figure', cell: ({ memoryUsage }) => formatBytes(memoryUsage) },
-  { title: 'Started', kind: 'figure', cell: ({ startTime }) => formatMoment(startTime) },
+  figure('Threads', ({ threads }) => threads),
+  figure('Memory', ({ memoryUsage }) => formatBytes(memoryUsage)),
+  figure('Started', ({ startTime }) => formatMoment(startTime)),
 ]
 
 export function VersionCard({ version }: { version: Version }) {

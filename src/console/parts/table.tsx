@@ -7,11 +7,16 @@ export interface Column<Row> {
   cell(row: Row): ComponentChildren
 }
 
+export function figure<Row>(title: string, cell: Column<Row>['cell']): Column<Row> {
+  return { title, kind: 'figure', cell }
+}
+
 interface TableProps<Row> {
   readonly label: string
   readonly columns: readonly Column<Row>[]
   readonly rows: readonly Row[]
-  keyOf(row: Row): string | number
+  /** The default is its position. */
+  keyOf?(row: Row): string | number
 }
 
 export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {
@@ -28,8 +33,8 @@ export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {
           </tr>
         </thead>
         <tbody>
-          {rows.map((row) => (
-            <tr key={keyOf(row)}>
+          {rows.map((row, position) => (
+            <tr key={keyOf?.(row) ?? position}>
               {columns.map(({ title, kind, cell }) => (
                 <td key={title} class={kind} data-title={title}>
                   {cell(row)}

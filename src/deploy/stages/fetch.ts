@@ -24,9 +24,13 @@ const exportTasks: Readonly<Record<string, string>> = {
   image_classifier: 'image-classification',
 }
 
+type Opened = { release(): Promise<void> }
+/** Has it released when the stage ends. */
+type Keep = <It extends Opened>(opening: Promise<It>) => Promise<It>
+
 export const fetchStage: Stage = async (work) => {
-  const opened: { release(): Promise<void> }[] = []
-  const keep = async <It extends (typeof opened)[number]>(opening: Promise<It>): Promise<It> => {
+  const opened: Opened[] = []
+  const keep: Keep = async (opening) => {
     opened.push(await opening)
     return opening
   }
@@ -42,10 +46,7 @@ export const fetchStage: Stage = async (work) => {
   }
 }
 
-async function fetchModel(
-  work: Work,
-  keep: <It extends { release(): Promise<void> }>(opening: Promise<It>) => Promise<It>,
-): Promise<string> {
+async function fetchModel(work: Work, keep: Keep): Promise<string> {
   const { deployment, stage, sources, signal } = work
   const { spec } = deployment
   const isHandlerFile = spec.handler?.includes('://')
@@ -109,12 +110,8 @@ async function exportModel(
 ): Promise<string> {
   const output = join(folders.root, 'export')
   stage.summary = `Exporting ${repo} with Optimum`
-  await runPythonTool(
-    python,
-    'export',
-    { repo, commit, task: exportTasks[handler ?? ''] ?? 'auto', output },
-    signal,
-  )
+  const task = exportTasks[handler ?? ''] ?? 'auto'
+  await runPythonTool(python, 'export', { repo, commit, task, output }, signal)
   // Optimum leaves out how the model pools.
   const missing = [...(await listFolder(directory))].filter(
     ([name]) => !existsSync(join(output, name)),

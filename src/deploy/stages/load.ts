@@ -13,12 +13,10 @@ export const loadStage: Stage = async (work) => {
   const samples = (await work.examples('samples')) ?? []
   // On a thread, a crash inside the runtime would take the live version with it.
   stage.summary = 'Trying it in a process of its own'
-  const usable = await contender.inProcess(undefined, ({ lease }) =>
-    trySamples(lease.servable, samples, signal),
-  )
+  const usable = await contender.inProcess(undefined, (it) => trySamples(it, samples, signal))
   stage.result = { usable }
   stage.summary = 'Starting its workers'
-  const { servable } = (await contender.loaded()).lease
+  const { servable } = (await contender.loaded()).entry
   noteSettings(servable, work)
   return `Warm, ${summarise(servable)}`
 }

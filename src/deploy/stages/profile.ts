@@ -21,17 +21,12 @@ export const profileStage: Stage = async (work) => {
   const [{ profile: plan }, samples] = [deployment.spec, await work.examples('samples')]
   if (plan === undefined || samples === undefined)
     return { skipped: plan ? 'No samples' : 'Turned off' }
-  const { servable } = (await contender.loaded()).lease
+  const { servable } = (await contender.loaded()).entry
   const send = await sender(servable, samples.slice(0, plan.requests), signal)
-  const {
-    batchSize: usualSize,
-    maxBatchDelayMs,
-    workers: usualWorkers,
-    joining,
-  } = servable.status()
+  const own = servable.status()
   const changeTo = ({ batchSize, workers }: Omit<Setting, 'throughput'>): SettingsChange => ({
     batchSize,
-    maxBatchDelayMs,
+    maxBatchDelayMs: own.maxBatchDelayMs,
     workers: { minWorkers: workers, maxWorkers: workers },
   })
 
@@ -40,11 +35,11 @@ export const profileStage: Stage = async (work) => {
     levels.push(await levelAt(concurrency, 'Its own settings', send, plan, work))
   const curve = curveOf(levels, plan.latencyBudgetMs)
   const throughput = bestLevel(levels, plan.latencyBudgetMs)?.throughput ?? 0
-  const usual = { batchSize: usualSize, workers: usualWorkers.length, throughput }
+  const usual = { batchSize: own.batchSize, workers: own.workers.length, throughput }
   const settings: Setting[] = [usual]
   for (const workers of plan.workers ?? workerCounts(work)) {
     // Requests that cannot share a run go one at a time whatever the size.
-    for (const batchSize of joining?.joined === false ? [usualSize] : plan.batchSizes) {
+    for (const batchSize of own.joining?.joined === false ? [own.batchSize] : plan.batchSizes) {
       if (settings.some((it) => it.workers === workers && it.batchSize === batchSize)) continue
       await servable.update(changeTo({ batchSize, workers }))
       const title = `Batch size ${batchSize}, workers ${workers}`
@@ -61,7 +56,7 @@ export const profileStage: Stage = async (work) => {
   deployment.change = isApplied ? changeTo(best) : undefined
   // A default, such as "as many workers as are fastest", cannot be set again.
   await contender.unload()
-  noteSettings((await contender.loaded()).lease.servable, work)
+  noteSettings((await contender.loaded()).entry.servable, work)
   const within = plan.latencyBudgetMs === undefined ? '' : ` within ${plan.latencyBudgetMs} ms`
   const found = `batch size ${best.batchSize}, workers ${best.workers}: ${best.throughput.toFixed(1)}`
   return `${throughput.toFixed(1)} a second${within}${best.throughput > 0 ? `; best at ${found}` : ''}${isApplied ? ', applied' : ''}`

@@ -3,6 +3,7 @@ import { dirname, join, relative } from 'node:path'
 import { listFolder } from '../../archive/file-list.js'
 import { readManifest } from '../../archive/manifest.js'
 import { copyFiles } from '../../archive/write.js'
+import { sum } from '../../core/numbers.js'
 import { formatBytes } from '../../formats/bytes.js'
 import { meanOf, rounded } from '../../measure/statistics.js'
 import { holdsOnnx } from '../../onnx/outline.js'
@@ -66,10 +67,7 @@ async function quantize(
 }
 
 async function bytesOf(paths: readonly string[]): Promise<number> {
-  return (await Promise.all(paths.map((path) => stat(path)))).reduce(
-    (sum, { size }) => sum + size,
-    0,
-  )
+  return sum(await Promise.all(paths.map(async (path) => (await stat(path)).size)))
 }
 
 /** Through the handler, since its answers are what callers would see change. */
@@ -79,23 +77,21 @@ async function compare(
   const { contender, folders, stage, signal } = work
   const samples = (await work.examples('samples')) ?? []
   const answersOf = (folder: string, who: string): Promise<unknown[]> =>
-    contender.inProcess(folder, async ({ lease }) => {
+    contender.inProcess(folder, async (servable) => {
       const answers: unknown[] = []
       for (const sample of samples) {
         stage.summary = `${who}: sample ${answers.length + 1} of ${samples.length}`
-        answers.push(parsedOrText((await answerTo(lease.servable, sample, who, signal)).text))
+        answers.push(parsedOrText((await answerTo(servable, sample, who, signal)).text))
       }
       return answers
     })
   const before = await answersOf(folders.fetched, 'The original')
   const after = await answersOf(folders.quantized, 'The quantized model')
   const differences = before.map((answer, position) => differenceOf(answer, after[position]))
+  const [mean, max] = [meanOf(differences), differences.reduce((most, it) => Math.max(most, it))]
   return {
     samples: samples.length,
-    meanDifference: rounded(meanOf(differences), 6),
-    maxDifference: rounded(
-      differences.reduce((most, it) => Math.max(most, it)),
-      6,
-    ),
+    meanDifference: rounded(mean, 6),
+    maxDifference: rounded(max, 6),
   }
 }

@@ -39,7 +39,7 @@ export const rolloutStage: Stage = async (work) => {
   const progress = { ...earlier, steps: earlier.steps.filter(({ passed }) => passed) }
   stage.result = progress
   if (!deployment.isPromoting) {
-    await tryOnTraffic((await contender.loaded()).lease, progress, work)
+    await tryOnTraffic((await contender.loaded()).entry, progress, work)
     work.signal.throwIfAborted()
     requireUsableAnswers(progress, work)
     const live = traffic.standings(deployment.name).filter(({ status }) => status === 'deployed')
@@ -132,17 +132,13 @@ async function runStep(
     stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
     if (objection === undefined) trial.resume()
     if (objection === undefined && (!isDue || isSilent)) continue
-    const [latencyMs, liveLatencyMs] = [
-      spreadOf(timesMs, [50, 90]),
-      spreadOf(liveTimesMs, [50, 90]),
-    ]
     steps.push({
       ...step,
       requests,
       usable,
       faults: faults + misses.failed,
-      latencyMs,
-      liveLatencyMs,
+      latencyMs: spreadOf(timesMs, [50, 90]),
+      liveLatencyMs: spreadOf(liveTimesMs, [50, 90]),
       passed: objection === undefined,
     })
     if (objection !== undefined) throw rejection(`${title}: ${objection}`)

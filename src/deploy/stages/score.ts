@@ -16,7 +16,7 @@ export const scoreStage: Stage = async (work) => {
   const { deployment, stage, contender, registry, clock, signal } = work
   const [{ score: plan }, data] = [deployment.spec, await work.examples('data')]
   if (plan === undefined || data === undefined) return { skipped: 'Not asked for' }
-  const { servable } = (await contender.loaded()).lease
+  const { servable } = (await contender.loaded()).entry
   const [name, version] = plan.scorer?.split('/') ?? []
   const scorer = name === undefined ? undefined : registry.acquire(name, version)
   const judge: Judge = scorer

@@ -5,27 +5,17 @@ import { rejection, type Stage } from '../stage.js'
 
 export const stressPercents = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99] as const
 
-export const stressStage: Stage = async ({
-  deployment,
-  stage,
-  contender,
-  examples,
-  clock,
-  signal,
-}) => {
+export const stressStage: Stage = async (work) => {
+  const { deployment, stage, contender, examples, clock, signal } = work
   const [{ stress }, samples] = [deployment.spec, await examples('samples')]
   if (stress === undefined || samples === undefined)
     return { skipped: stress ? 'No samples' : 'Turned off' }
-  const { servable } = (await contender.loaded()).lease
+  const { servable } = (await contender.loaded()).entry
   const send = await sender(servable, samples.slice(0, stress.requests), signal)
-  const { requests, failed, firstFailure, timesMs } = await measure(
-    send,
-    stress,
-    clock,
-    (answered) => {
-      stage.summary = `${answered} of ${stress.requests} requests`
-    },
-  )
+  const show = (answered: number): void => {
+    stage.summary = `${answered} of ${stress.requests} requests`
+  }
+  const { requests, failed, firstFailure, timesMs } = await measure(send, stress, clock, show)
   const latencyMs = spreadOf(timesMs, stressPercents)
   stage.result = { requests, failed, concurrency: stress.concurrency, latencyMs }
   if (failed > stress.maxFailures)
