@@ -84,7 +84,7 @@ async function* tokensOf(
     })
 
   for await (const chunk of chunks) {
-    target.signal?.throwIfAborted()
+    target.rules.signal?.throwIfAborted()
     // The parser would inflate a second layer all at once, in memory.
     if (!hasBegun && chunk[0] === 0x1f) throw damagedArchive('it is compressed twice')
     if (!hasBegun && !startsAsTar(chunk)) {

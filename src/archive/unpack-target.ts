@@ -2,7 +2,7 @@ import { createWriteStream } from 'node:fs'
 import { constants, copyFile, mkdir } from 'node:fs/promises'
 import { dirname, join, posix } from 'node:path'
 import { pipeline } from 'node:stream/promises'
-import { freeBytesIn, noRoom } from './disk.js'
+import { noRoom } from './disk.js'
 import { isFinderLitter } from './file-list.js'
 import { confine, statIfPresent } from './paths.js'
 
@@ -38,6 +38,7 @@ export interface UnpackRules {
   readonly limits: UnpackLimits
   /** The size of the archive, or of the one that it came in. */
   readonly packedBytes: number
+  readonly freeBytes: number
   readonly signal: AbortSignal | undefined
 }
 
@@ -50,7 +51,6 @@ export interface EntryHeader {
 
 /** The folder that an archive unpacks into. It applies the rules that all formats share. */
 export class UnpackTarget {
-  readonly signal: AbortSignal | undefined
   #entries = 0
   #bytes = 0
   /** Whether each path so far is a file or a folder, with the folders that are only implied. */
@@ -59,21 +59,14 @@ export class UnpackTarget {
   /** Where each symbolic link leads. Its target may come later in the archive. */
   readonly #links = new Map<string, string>()
 
-  private constructor(
+  constructor(
     private readonly folder: string,
-    private readonly rules: UnpackRules,
-    private readonly freeBytes: number,
-  ) {
-    this.signal = rules.signal
-  }
-
-  static async at(folder: string, rules: UnpackRules): Promise<UnpackTarget> {
-    return new UnpackTarget(folder, rules, await freeBytesIn(folder))
-  }
+    readonly rules: UnpackRules,
+  ) {}
 
   /** Checks and counts an entry. Returns its path on disk, or undefined if it is to be skipped. */
   admit({ name, kind, size }: EntryHeader): string | undefined {
-    this.signal?.throwIfAborted()
+    this.rules.signal?.throwIfAborted()
     if (name.length > longestName) {
       throw new Error(
         `The entry ${JSON.stringify(name.slice(0, 80))}... has a name of more than ` +
@@ -121,7 +114,7 @@ export class UnpackTarget {
 
   /** A link becomes a copy, so that nothing is ever written or read through one. */
   async #copy(path: string, target: string): Promise<void> {
-    this.signal?.throwIfAborted()
+    this.rules.signal?.throwIfAborted()
     let from = target
     for (let step = 0; step < maxLinkSteps; step++) from = this.#links.get(from) ?? from
     const [source, destination] = [join(this.folder, from), join(this.folder, path)]
@@ -148,7 +141,7 @@ export class UnpackTarget {
 
   #countBytes(size: number): void {
     this.#bytes += size
-    const { limits, packedBytes } = this.rules
+    const { limits, packedBytes, freeBytes } = this.rules
     const fix = 'If it is sound, unpack it and serve the folder.'
     if (this.#bytes > limits.bytes) {
       throw new Error(
@@ -161,8 +154,8 @@ export class UnpackTarget {
           `${expansion.ratio} times its size, the limit. ${fix}`,
       )
     }
-    if (this.#bytes > this.freeBytes) {
-      const cause = `It unpacks to more than the ${this.freeBytes} bytes that are free.`
+    if (this.#bytes > freeBytes) {
+      const cause = `It unpacks to more than the ${freeBytes} bytes that are free.`
       throw noRoom(this.rules.name, { folder: this.folder, setting: 'state_dir' }, cause)
     }
   }
@@ -188,7 +181,7 @@ export class UnpackTarget {
     const file = createWriteStream(path, options)
     // A failed pipeline settles before the file has opened, which would race with the clean-up.
     const closed = new Promise<void>((resolve) => file.once('close', resolve))
-    await pipeline(content, file, { signal: this.signal }).finally(() => {
+    await pipeline(content, file, { signal: this.rules.signal }).finally(() => {
       file.destroy()
       return closed
     })

@@ -2,7 +2,7 @@ import { stat } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
 import { explainStandIn } from '../onnx/stand-ins.js'
-import { orNoRoom } from './disk.js'
+import { freeBytesIn, orNoRoom } from './disk.js'
 import { readHead } from './read-file.js'
 import {
   damagedArchive,
@@ -51,15 +51,10 @@ export async function unpack(
       )
     }
     const { size } = await stat(path)
-    const packedBytes = outerBytes ?? size
-    const target = await UnpackTarget.at(folder, { name, limits, packedBytes, signal })
-    if (format === 'zip') {
-      const { unpackZip } = await import('./unpack-zip.js')
-      await unpackZip(path, size, target)
-    } else {
-      const { unpackTar } = await import('./unpack-tar.js')
-      await unpackTar(path, format === 'tar.gz', target)
-    }
+    const [packedBytes, freeBytes] = [outerBytes ?? size, await freeBytesIn(folder)]
+    const target = new UnpackTarget(folder, { name, limits, packedBytes, freeBytes, signal })
+    if (format === 'zip') await (await import('./unpack-zip.js')).unpackZip(path, size, target)
+    else await (await import('./unpack-tar.js')).unpackTar(path, format === 'tar.gz', target)
     await target.finish()
   } catch (error) {
     const fault = orNoRoom(error, name, { folder, setting: 'state_dir' })

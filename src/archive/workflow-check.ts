@@ -23,11 +23,9 @@ export async function checkWorkflow(
   const parsed = await parseSpec(decodeSource(specBytes), specFile)
   const { modelNames, ...spec } = parsed
   const hash = createHash('sha256').update(`${specBytes.length}:`).update(specBytes)
-  let handlerFile: string | undefined
-  if (functionNodesOf(spec).length > 0) {
-    handlerFile = await findHandler(folder, handler)
-    await requireFunctions(parsed, handlerFile)
-  }
+  const hasFunctions = functionNodesOf(spec).length > 0
+  const handlerFile = hasFunctions ? await findHandler(folder, handler) : undefined
+  if (hasFunctions) await requireFunctions(parsed, handlerFile)
   if (handlerFile !== undefined) hash.update(await readFile(handlerFile))
   return { spec, handlerFile, digest: hash.digest('hex') }
 }

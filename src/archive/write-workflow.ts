@@ -34,22 +34,6 @@ export async function writeWorkflowArchive(
   request: WorkflowRequest,
   { exportPath, force, signal }: OutputOptions,
 ): Promise<{ readonly path: string; readonly notes: readonly string[] }> {
-  const { manifest, files } = await gather(request)
-  const path = resolve(exportPath, `${manifest.workflowName}.war`)
-  dropOwnOutput(files, path)
-  const spec = await checkAsPacked(manifest, files)
-  if (request.modelStore !== undefined) await requireModels(spec, request.modelStore, files)
-  await requireReplaceable(path, 'file', force)
-
-  const text = formatWorkflowManifest(manifest, new Date())
-  const packing = { manifestPath, manifest: text, files, signal }
-  await writeWhole(path, signal, (partial) => writeZip(partial, true, packing))
-  return { path, notes: spec.notes }
-}
-
-async function gather(
-  request: WorkflowRequest,
-): Promise<{ manifest: WorkflowManifest; files: FileList }> {
   const { workflowName } = request
   requireArchiveName('--workflow-name', workflowName)
   const files = await listExtraFiles(request.extraFiles ?? [])
@@ -62,7 +46,18 @@ async function gather(
   }
   const handler = module && (await includeFile(files, '--handler', module))
   requireNoFileAsFolder([manifestPath, ...files.keys()])
-  return { manifest: { workflowName, specFile, handler }, files }
+
+  const manifest = { workflowName, specFile, handler }
+  const path = resolve(exportPath, `${workflowName}.war`)
+  dropOwnOutput(files, path)
+  const spec = await checkAsPacked(manifest, files)
+  if (request.modelStore !== undefined) await requireModels(spec, request.modelStore, files)
+  await requireReplaceable(path, 'file', force)
+
+  const text = formatWorkflowManifest(manifest, new Date())
+  const packing = { manifestPath, manifest: text, files, signal }
+  await writeWhole(path, signal, (partial) => writeZip(partial, true, packing))
+  return { path, notes: spec.notes }
 }
 
 /** The code is laid out as in the archive, so that an import of a file left behind fails now. */

@@ -5,14 +5,10 @@ import { type ArchiveFormat, archiveExtensions, type Packing } from './formats.j
 import { formatManifest, manifestPath } from './manifest.js'
 import { dropOwnOutput, type OutputOptions, requireReplaceable, writeWhole } from './output.js'
 
-export interface WriteOptions extends OutputOptions {
-  readonly format: ArchiveFormat
-}
-
 /** Writes an archive whole or not at all, and resolves with its path. */
 export async function writeArchive(
   request: ArchiveRequest,
-  { format, exportPath, force, signal }: WriteOptions,
+  { format, exportPath, force, signal }: OutputOptions & { readonly format: ArchiveFormat },
 ): Promise<string> {
   const { manifest, files } = await gatherContents(request)
   const output = resolve(exportPath, request.modelName + archiveExtensions[format])
@@ -21,15 +17,10 @@ export async function writeArchive(
 
   const packing = { manifestPath, manifest: formatManifest(manifest, new Date()), files, signal }
   await writeWhole(output, signal, async (partial) => {
-    if (format === 'no-archive') {
-      await writeFolder(partial, packing)
-    } else if (format === 'tgz') {
-      const { writeTarGz } = await import('./write-tar.js')
-      await writeTarGz(partial, request.modelName, packing)
-    } else {
-      const { writeZip } = await import('./write-zip.js')
-      await writeZip(partial, format === 'default', packing)
-    }
+    if (format === 'no-archive') return writeFolder(partial, packing)
+    if (format === 'tgz')
+      return (await import('./write-tar.js')).writeTarGz(partial, request.modelName, packing)
+    return (await import('./write-zip.js')).writeZip(partial, format === 'default', packing)
   })
   return output
 }

@@ -2,12 +2,11 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import type { ProfileRequest } from '../client/profile/run.js'
 import { printable, StatusLine } from '../client/status-line.js'
+import type { HeaderFlags } from '../client/target.js'
 import type { TransformRequest } from '../client/transform/run.js'
 import { ServeError } from '../core/errors.js'
 import { untilInterrupted } from './interruption.js'
 import { collect } from './repeated-flags.js'
-
-// The flags of the commands that call a running server.
 
 /** SageMaker spells them "Line" and "None". */
 function parseSplit(text: string): 'line' | 'none' {
@@ -30,21 +29,8 @@ function headerOption(): Option {
   ).argParser(collect)
 }
 
-export interface HeaderFlags {
-  readonly header?: readonly string[]
-  readonly contentType?: string
-}
-
-async function readTarget(
-  address: string,
-  { header = [], contentType }: HeaderFlags,
-): Promise<{ url: URL; headers: Readonly<Record<string, string>> }> {
-  const { parseHeaders, parseUrl } = await import('../client/target.js')
-  const url = parseUrl(address)
-  return {
-    url,
-    headers: parseHeaders(contentType ? [...header, `content-type: ${contentType}`] : header),
-  }
+async function readTarget(address: string, flags: HeaderFlags) {
+  return (await import('../client/target.js')).parseTarget(address, flags)
 }
 
 interface DeployFlags extends HeaderFlags {
@@ -85,11 +71,9 @@ async function runDeploy(file: string, flags: DeployFlags): Promise<void> {
     deploy({ file, wait: flags.wait, ...target }, line, signal),
   )
   if (flags.json) process.stdout.write(`${JSON.stringify(report, null, 2)}\n`)
-  if (report.error !== undefined)
-    throw new ServeError(
-      'LOAD_FAILED',
-      printable(`Version ${report.version} is rolled back. ${report.error}`),
-    )
+  if (report.error === undefined) return
+  const message = printable(`Version ${report.version} is rolled back. ${report.error}`)
+  throw new ServeError('LOAD_FAILED', message)
 }
 
 type ProfileFlags = Omit<ProfileRequest, 'url' | 'headers'> & HeaderFlags & { readonly json?: true }
@@ -108,12 +92,7 @@ export function addProfileCommand(program: Command): void {
     .requiredOption('--input <file>', "the requests' body")
     .addOption(
       new Option('--concurrency <list>', 'callers at each level')
-        .argParser((text) =>
-          text
-            .trim()
-            .split(/\s*,\s*/)
-            .map(wholeNumber(1, 10_000)),
-        )
+        .argParser((text) => text.split(',').map((it) => wholeNumber(1, 10_000)(it.trim())))
         .default([1, 2, 4, 8, 16], '1,2,4,8,16'),
     )
     .option('--requests <n>', 'at each level', wholeNumber(1, 10_000_000), 100)
@@ -144,10 +123,8 @@ function parseBudget(text: string): number {
 
 async function runProfile(address: string, flags: ProfileFlags): Promise<void> {
   const target = await readTarget(address, flags)
-  const [{ profile }, { showCurve }] = await Promise.all([
-    import('../client/profile/run.js'),
-    import('../client/profile/table.js'),
-  ])
+  const { profile } = await import('../client/profile/run.js')
+  const { showCurve } = await import('../client/profile/table.js')
   const line = new StatusLine(process.stderr)
   const most = Math.max(...flags.concurrency)
   if (most > flags.requests)

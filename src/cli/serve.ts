@@ -60,12 +60,8 @@ async function doctor(sources: string[], flags: SourceFlags): Promise<void> {
     process.stdout.write(`${formatFinding(finding)}\n`)
     if (finding.status === 'fail') failed.add(finding.topic)
   }
-  if (failed.size > 0) {
-    throw new ServeError(
-      'INVALID_CONFIG',
-      `The server would not start. See: ${[...failed].join(', ')}.`,
-    )
-  }
+  const message = `The server would not start. See: ${[...failed].join(', ')}.`
+  if (failed.size > 0) throw new ServeError('INVALID_CONFIG', message)
 }
 
 export function addConfigCommand(program: Command): void {

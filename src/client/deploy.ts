@@ -20,6 +20,7 @@ export interface DeployRequest {
 const pollMs = 250
 /** Long enough for a server to restart and load its models. */
 const patienceMs = 300_000
+const passingKinds = ['unreachable', 'broken', 'busy']
 
 /** Resolves with the last report, which is of a running deployment only if it was not waited for. */
 export async function deploy(
@@ -76,17 +77,12 @@ async function follow(
     if (signal.aborted) throw new ServeError('CANCELLED', 'Stopped following', goesOn)
     const next = await reportFrom(endpoint.get(`${endpoint.url.pathname}/${first.id}`, 30_000))
     if (!('kind' in next)) [report, heardAt] = [next, performance.now()]
-    else if (
-      ['unreachable', 'broken', 'busy'].includes(next.kind) &&
-      performance.now() - heardAt < patienceMs
-    )
+    else if (passingKinds.includes(next.kind) && performance.now() - heardAt < patienceMs)
       line.update('Waiting for the server, which resumes the deployment when it is back')
-    else
-      throw new ServeError(
-        'UNAVAILABLE',
-        `Cannot follow the deployment: ${describeFault(next)}`,
-        goesOn,
-      )
+    else {
+      const message = `Cannot follow the deployment: ${describeFault(next)}`
+      throw new ServeError('UNAVAILABLE', message, goesOn)
+    }
   }
 }
 

@@ -69,18 +69,6 @@ export class Endpoint {
   }
 }
 
-/** The first `limit` bytes of an answer. The rest is never read. */
-export async function readUpTo({ body }: Response, limit: number): Promise<Buffer> {
-  const chunks: Buffer[] = []
-  let size = 0
-  for await (const chunk of body as AsyncIterable<Buffer>) {
-    chunks.push(chunk)
-    size += chunk.length
-    if (size >= limit) break
-  }
-  return Buffer.concat(chunks, Math.min(size, limit))
-}
-
 function createAgent({ hostname }: URL): Dispatcher {
   // A proxy's loopback is not this machine's.
   if (/^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/.test(hostname)) return new Agent()

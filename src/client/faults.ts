@@ -3,9 +3,9 @@
 import { STATUS_CODES } from 'node:http'
 import { messageOf, systemCodeOf, wrongMethod } from '../core/errors.js'
 import { isRecord, parseJsonOr } from '../core/records.js'
-import { certificateAdvice } from '../formats/outgoing-http.js'
+import { certificateAdvice, readUpTo } from '../formats/outgoing-http.js'
 import { redactUrl } from '../formats/redact.js'
-import { type Response, readUpTo } from './endpoint.js'
+import type { Response } from './endpoint.js'
 import { printable } from './status-line.js'
 
 export type FaultKind =
@@ -38,7 +38,7 @@ const keyAdvice = 'Give a valid key with --header "Authorization: Bearer KEY".'
 export async function faultOfResponse(response: Response): Promise<Fault> {
   const { statusCode: status, headers } = response
   // The status is worth having even if the connection breaks in the body.
-  const body = await readUpTo(response, longestErrorBody).catch(() => '')
+  const body = await readUpTo(response.body, longestErrorBody).catch(() => '')
   const { type, text } = readErrorBody(body.toString())
   const message = printable(text).slice(0, longestMessage)
   const answer = { status, message: message || (STATUS_CODES[status] ?? 'No message') }

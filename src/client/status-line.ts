@@ -29,7 +29,7 @@ export class StatusLine {
   }
 
   /** A line that stays. */
-  tell(notice: string): void {
+  readonly tell = (notice: string): void => {
     this.terminal.write(`${this.isLive ? clearLine : ''}${notice}\n`)
   }
 

@@ -8,18 +8,26 @@ import type { Headers } from './endpoint.js'
 
 const setByTheClient = /^(connection|content-length|expect|keep-alive|transfer-encoding|upgrade)$/
 
-export function parseUrl(text: string): URL {
+export interface HeaderFlags {
+  /** Each is `Name: value`, or `@FILE` with one such on each line. No message quotes a value. */
+  readonly header?: readonly string[]
+  readonly contentType?: string
+}
+
+export function parseTarget(address: string, flags: HeaderFlags): { url: URL; headers: Headers } {
+  const { header = [], contentType } = flags
+  const url = parseUrl(address)
+  const lines = header.flatMap((flag) => (flag.startsWith('@') ? linesIn(flag.slice(1)) : [flag]))
+  if (contentType) lines.push(`content-type: ${contentType}`)
+  return { url, headers: Object.fromEntries(lines.map(parseHeader)) }
+}
+
+function parseUrl(text: string): URL {
   // As curl does, take "localhost:8080/..." for http.
   const whole = /^[\w.-]+:\d+(\/|$)/.test(text) ? `http://${text}` : text
   if (/^https?:\/\//i.test(whole) && URL.canParse(whole)) return new URL(whole)
   const detail = 'Write it as http://127.0.0.1:8080/predictions/MODEL.'
   throw new ServeError('USAGE', `"${redactUrl(text)}" is not an http(s) URL`, detail)
-}
-
-/** Each is `Name: value`, or `@FILE` with one such on each line. No message quotes a value. */
-export function parseHeaders(flags: readonly string[]): Headers {
-  const lines = flags.flatMap((flag) => (flag.startsWith('@') ? linesIn(flag.slice(1)) : [flag]))
-  return Object.fromEntries(lines.map(parseHeader))
 }
 
 function linesIn(path: string): string[] {

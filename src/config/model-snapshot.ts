@@ -1,20 +1,16 @@
 import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import { type Entry, parseLooseJson } from './entries.js'
-import type { ModelValues } from './model-keys.js'
-import { listVersions, readSettings } from './models-json.js'
+import { listVersions, readSettings, type VersionSettings } from './models-json.js'
 import { readValue, trueOrFalse } from './values.js'
 
 /** One model version in the `model_snapshot` key. */
-export interface SavedModel {
-  readonly name: string
-  readonly version: string
+export interface SavedModel extends VersionSettings {
   /** Its archive, in the model store. */
   readonly marName: string
   readonly isDefault: boolean
   /** The config or the command line named it. Only our own snapshots say so. */
   readonly wasNamed: boolean
-  readonly values: ModelValues
 }
 
 const form = 'model_snapshot={"models": {"NAME": {"VERSION": {"marName": "NAME.mar"}}}}'

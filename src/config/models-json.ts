@@ -5,17 +5,14 @@ import { type Entry, parseLooseJson } from './entries.js'
 import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
 import { readValue, type ValueType, wholeNumber } from './values.js'
 
-/** The `models` key of `config.properties`: settings by model name and version. */
-export type ModelsJson = readonly {
+export interface VersionSettings {
   readonly name: string
   readonly version: string
   readonly values: ModelValues
-}[]
+}
 
 /** One version's object, in `models` or in `model_snapshot`. */
-export interface VersionEntry {
-  readonly name: string
-  readonly version: string
+export interface VersionEntry extends Omit<VersionSettings, 'values'> {
   /** Where it is in the JSON, for messages. */
   readonly path: string
   readonly fields: Readonly<Record<string, unknown>>
@@ -31,7 +28,8 @@ const descriptiveKeys = [
   'namedAtStart',
 ]
 
-export function parseModelsJson(entry: Entry | undefined): ModelsJson {
+/** The `models` key of `config.properties`: settings by model name and version. */
+export function parseModelsJson(entry: Entry | undefined): VersionSettings[] {
   if (entry === undefined) return []
   const form = 'models={"NAME": {"VERSION": {"batchSize": 4}}}'
   return listVersions(parseLooseJson(entry), 'models', entry.origin, form).map((it) => ({

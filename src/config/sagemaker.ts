@@ -3,6 +3,7 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { ServeError } from '../core/errors.js'
 import type { Entry } from './entries.js'
+import type { ConfigInput } from './server-config.js'
 import { readValue, trueOrFalse, wholeNumber } from './values.js'
 
 /** How `/invocations` treats a body. */
@@ -13,13 +14,6 @@ export interface InvocationSettings {
 }
 
 type Env = NodeJS.ProcessEnv
-
-interface Start {
-  readonly env: Env
-  readonly useVariables: boolean
-  /** Named on the command line. */
-  readonly models: readonly string[]
-}
 
 /** Only SageMaker's own runs set these. Its notebooks, which are no servers, set others. */
 const signs = [
@@ -32,7 +26,7 @@ const mebibyte = 2 ** 20
 
 /** Both lists are empty unless the `given` keys or the variables say that this is SageMaker. */
 export function sageMakerEntries(
-  { env, models, useVariables }: Start,
+  { env, models, useVariables }: ConfigInput,
   given: readonly Entry[],
 ): { defaults: Entry[]; overrides: Entry[] } {
   const textOf = (key: string): string | undefined => given.findLast((it) => it.key === key)?.value

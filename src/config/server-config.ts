@@ -7,7 +7,7 @@ import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
 import { knownKeys, noteOnInertKey } from './inert-keys.js'
 import { inheritSettings } from './inherited-settings.js'
 import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
-import { type ModelsJson, parseModelsJson } from './models-json.js'
+import { parseModelsJson, type VersionSettings } from './models-json.js'
 import {
   type InvocationSettings,
   invocationSettings,
@@ -42,7 +42,7 @@ type PlainValues = Omit<ServerValues, 'models' | 'model_snapshot'>
 
 export interface ServerConfig extends PlainValues {
   readonly file: string | undefined
-  readonly models: ModelsJson
+  readonly models: readonly VersionSettings[]
   readonly model_snapshot: readonly SavedModel[] | undefined
   /** The snapshot in TorchServe's format that was found in its log folder. */
   readonly foundSnapshot: FoundSnapshot | undefined

@@ -31,3 +31,15 @@ export function certificateAdvice(code: string): string | undefined {
   if (!/CERT|SIGNATURE/.test(code)) return undefined
   return 'To trust a private certificate authority, set NODE_EXTRA_CA_CERTS.'
 }
+
+/** The first `limit` bytes of a response. The rest is never read. */
+export async function readUpTo(body: AsyncIterable<Buffer>, limit: number): Promise<Buffer> {
+  const chunks: Buffer[] = []
+  let size = 0
+  for await (const chunk of body) {
+    chunks.push(chunk)
+    size += chunk.length
+    if (size >= limit) break
+  }
+  return Buffer.concat(chunks, Math.min(size, limit))
+}

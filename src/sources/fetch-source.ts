@@ -5,7 +5,7 @@ import { isFile, isFolder } from '../archive/paths.js'
 import type { Identity } from '../core/model-package.js'
 import { isInside, isS3Url, placeIn } from '../formats/paths.js'
 import type { HubReference } from './hub/reference.js'
-import { locate, unsupportedScheme } from './locate.js'
+import { type Location, locate, unsupportedScheme } from './locate.js'
 import type { Opening } from './opening.js'
 import { isInStore, keepInStore, requireFreeName } from './store.js'
 
@@ -17,17 +17,11 @@ export interface SourceReader<Found> {
   readHub?(reference: HubReference, opening: Opening): Promise<Found>
 }
 
-/** Remote sources are imported on first use, so that a local one starts without undici. */
 export async function fetchSource<Found extends Identity>(
   opening: Opening,
   reader: SourceReader<Found>,
 ): Promise<Found> {
-  const earlier = await findEarlierDownload(opening)
-  if (earlier !== undefined) {
-    opening.adopt(earlier)
-    return isS3Url(earlier) ? readFromS3(earlier, opening, reader) : reader.read(earlier, opening)
-  }
-  const location = await locate(opening.url, opening)
+  const location = (await adoptEarlierDownload(opening)) ?? (await locate(opening.url, opening))
   switch (location.kind) {
     case 'path':
       return reader.read(location.path, opening)
@@ -37,42 +31,42 @@ export async function fetchSource<Found extends Identity>(
       const staysPut = (store !== undefined && isInside(store, path)) || (await isFolder(path))
       return staysPut ? reader.read(path, opening) : readAndKeep(path, opening, reader)
     }
-    case 'web': {
-      const { downloadSource, fileNameOf } = await import('./web-source.js')
-      const name = fileNameOf(location.url, opening.kind.noun)
-      // A name that is taken is refused before the download.
-      if (!/\.onnx$/i.test(name)) await choosePlace(name, opening)
-      const path = await downloadSource(location.url, opening, reader.isBare)
-      const found = await readAndKeep(path, opening, reader)
-      // What has been unpacked need not take up the disk twice.
-      if (!(await reader.isBare?.(path))) await rm(path)
-      return found
-    }
-    case 's3':
-      return readFromS3(location.url, opening, reader)
     case 'hub':
       if (reader.readHub === undefined) throw unsupportedScheme('hf', opening)
       return reader.readHub(location.reference, opening)
+    case 'web': {
+      const name = (await import('./web-source.js')).fileNameOf(location.url, opening.kind.noun)
+      // A name that is taken is refused before the download.
+      if (!/\.onnx$/i.test(name)) await choosePlace(name, opening)
+    }
   }
-}
-
-/** It can be fetched again at any time, so it is not kept in the store. */
-async function readFromS3<Found>(
-  url: string,
-  opening: Opening,
-  reader: SourceReader<Found>,
-): Promise<Found> {
-  const { downloadFromS3 } = await import('./s3/s3-source.js')
-  const path = await downloadFromS3(url, opening, reader.isBare)
-  const found = await reader.read(path, opening)
+  const path = await downloadFrom(location, opening, reader.isBare)
+  // What is in S3 can be fetched again at any time, so it is not kept in the store.
+  const isKept = location.kind === 'web'
+  const found = await (isKept ? readAndKeep(path, opening, reader) : reader.read(path, opening))
+  // What has been unpacked need not take up the disk twice.
   if ((await isFile(path)) && !(await reader.isBare?.(path))) await rm(path)
   return found
 }
 
-async function findEarlierDownload({ storePlace, options }: Opening): Promise<string | undefined> {
+/** Remote sources are imported on first use, so that a local one starts without undici. */
+export async function downloadFrom(
+  { kind, url }: Extract<Location, { url: unknown }>,
+  opening: Opening,
+  isBare?: (path: string) => Promise<boolean>,
+): Promise<string> {
+  if (kind === 'web') return (await import('./web-source.js')).downloadSource(url, opening, isBare)
+  return (await import('./s3/s3-source.js')).downloadFromS3(url, opening, isBare)
+}
+
+async function adoptEarlierDownload(opening: Opening): Promise<Location | undefined> {
+  const { storePlace, options } = opening
   if (storePlace === undefined || options.storedAs === undefined) return undefined
   const name = basename(options.storedAs)
-  return (await isInStore(storePlace, name)) ? placeIn(storePlace, name) : undefined
+  if (!(await isInStore(storePlace, name))) return undefined
+  const place = placeIn(storePlace, name)
+  opening.adopt(place)
+  return isS3Url(place) ? { kind: 's3', url: place } : { kind: 'path', path: place }
 }
 
 /** As in TorchServe, an archive that the API fetched stays in the store while it is registered. */

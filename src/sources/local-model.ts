@@ -18,11 +18,8 @@ const archiveExtension = /\.(mar|model|zip|tar|tar\.gz|tgz)$/i
 /** Opens a folder, an archive or an ONNX file on this machine. */
 export async function openLocal(path: string, opening: Opening): Promise<FoundModel> {
   if (await isVersionFolder(path, opening.store)) {
-    const parent = dirname(path)
-    return readTritonModel(
-      { path: parent, name: basename(parent), version: basename(path) },
-      opening,
-    )
+    const folder = { path: dirname(path), name: basename(dirname(path)), version: basename(path) }
+    return readTritonModel(folder, opening)
   }
   if (await isFolder(path)) return openFolder(path, folderModelName(path), opening)
   if (!(await isFile(path))) {
@@ -83,21 +80,16 @@ async function openFolder(
 }
 
 function sourceBelow(source: string, steps: readonly string[]): string {
-  const isUrl = /^file:/i.test(source)
-  return [source.replace(/[/\\]+$/, ''), ...(isUrl ? steps.map(encodeURIComponent) : steps)].join(
-    '/',
-  )
+  const encoded = /^file:/i.test(source) ? steps.map(encodeURIComponent) : steps
+  return [source.replace(/[/\\]+$/, ''), ...encoded].join('/')
 }
 
 /** SageMaker takes only a tar.gz, so its users put their .mar inside one. */
 async function findWrappedArchive(folder: string): Promise<string | undefined> {
   if (await isFile(join(folder, manifestPath))) return undefined
-  const [only, ...others] = (await readdir(folder)).filter((name) =>
-    /^[^.].*\.(mar|onnx)$/i.test(name),
-  )
-  return only !== undefined && /\.mar$/i.test(only) && others.length === 0
-    ? join(folder, only)
-    : undefined
+  const names = (await readdir(folder)).filter((name) => /^[^.].*\.(mar|onnx)$/i.test(name))
+  const [first = ''] = names
+  return names.length === 1 && /\.mar$/i.test(first) ? join(folder, first) : undefined
 }
 
 async function unpackToScratch(

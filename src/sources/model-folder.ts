@@ -157,10 +157,8 @@ async function readHubModel(
   return readHubFolder(join(folder, dirname(config)))
 }
 
-async function refuseRepository(
-  folder: string,
-  { url, shownUrl, options }: Opening,
-): Promise<void> {
+async function refuseRepository(folder: string, opening: Opening): Promise<void> {
+  const { url, shownUrl, options } = opening
   const models = await listRepository(folder)
   if (models.length === 0) return
   const message = `${shownUrl} is a Triton repository, with the models ${listNames(models)}`

@@ -35,13 +35,15 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
     if (isOwn(path)) files.set(nameOf(path), path)
   }
   const extraConfig = chooseConfig([...extras.keys()].filter((name) => !name.includes('/')))
-  if (sharesFlags) {
-    for (const [name, path] of extras)
-      await refuseReplacing(
-        name === extraConfig ? model.configFile : files.get(name),
-        path,
-        opening,
-      )
+  // Among several models, nothing says which one an extra file was meant for.
+  for (const [name, path] of sharesFlags ? extras : []) {
+    const own = name === extraConfig ? model.configFile : files.get(name)
+    if (own === undefined || (await resolveLinks(own)) === (await resolveLinks(path))) continue
+    throw new ServeError(
+      'USAGE',
+      `--extra-files would replace the ${basename(own)} that ${opening.shownUrl} has`,
+      'Put each file beside the model that it is for, or serve that model alone.',
+    )
   }
 
   const directory = await opening.makeFolder()
@@ -61,20 +63,6 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
       ? await requireReadableConfig(join(directory, extraConfig))
       : staged(model.configFile),
   }
-}
-
-/** Among several models, nothing says which one an extra file was meant for. */
-async function refuseReplacing(
-  own: string | undefined,
-  extra: string,
-  { shownUrl }: Opening,
-): Promise<void> {
-  if (own === undefined || (await resolveLinks(own)) === (await resolveLinks(extra))) return
-  throw new ServeError(
-    'USAGE',
-    `--extra-files would replace the ${basename(own)} that ${shownUrl} has`,
-    'Put each file beside the model that it is for, or serve that model alone.',
-  )
 }
 
 function dataPaths({ modelFile, companions }: FoundModel): string[] {

@@ -1,5 +1,4 @@
 import { createHash, randomUUID } from 'node:crypto'
-import type { Stats } from 'node:fs'
 import { copyFile, link, readdir, rename, rm, stat } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { orNoRoom } from '../archive/disk.js'
@@ -24,8 +23,6 @@ export interface SourceKind {
   readonly noStore: string
   notFound(url: string): string
   nameTaken(fileName: string): string
-  /** Whether an entry of the store is of this kind. One folder may be both stores. */
-  matches(path: string, stats: Stats): Promise<boolean>
 }
 
 export const modelKind: SourceKind = {
@@ -37,11 +34,6 @@ export const modelKind: SourceKind = {
   noStore: 'Model store has not been configured.',
   notFound: (url) => `Model not found at: ${url}`,
   nameTaken: (fileName) => `Model file already exists ${fileName}`,
-  async matches(path, stats) {
-    // A folder that may not be read is listed, so that loading it says why.
-    if (stats.isDirectory()) return !(await isWorkflowFolder(path).catch(() => false))
-    return stats.isFile() && this.endings.test(path)
-  },
 }
 
 export const workflowKind: SourceKind = {
@@ -53,10 +45,6 @@ export const workflowKind: SourceKind = {
   noStore: 'Workflow store has not been configured.',
   notFound: (url) => `Workflow not found in workflow store: ${url}`,
   nameTaken: (fileName) => fileName,
-  async matches(path, stats) {
-    if (stats.isDirectory()) return isWorkflowFolder(path).catch(() => false)
-    return stats.isFile() && this.endings.test(path)
-  },
 }
 
 export async function listStore(store: string | undefined, kind = modelKind): Promise<string[]> {
@@ -72,12 +60,26 @@ async function listFolderStore(store: string, kind: SourceKind): Promise<string[
     rethrowAs('INVALID_CONFIG', `Cannot read the ${kind.noun} store ${store}`, fix),
   )
   const found = []
-  for (const name of names.sort()) {
-    if (isHousekeeping(name)) continue
+  for (const name of names.filter((it) => !isHousekeeping(it)).sort()) {
     const stats = await statIfPresent(join(store, name))
-    if (stats && (await kind.matches(join(store, name), stats))) found.push(name)
+    if (stats?.isFile() && kind.endings.test(name)) found.push(name)
+    if (!stats?.isDirectory()) continue
+    // One folder may be both stores. What may not be read is a model, so that loading it says why.
+    const isWorkflow = await isWorkflowFolder(join(store, name)).catch(() => false)
+    if (isWorkflow === (kind.noun === 'workflow')) found.push(name)
   }
   return found
+}
+
+async function listS3Store(store: string, kind: SourceKind): Promise<string[]> {
+  const names = (await withS3(undefined, (s3) => s3.list(store, 'top'))).map(({ name }) => name)
+  // An unpacked workflow cannot be told from a model without reading it, so a folder is a model.
+  const isOfKind = (name: string): boolean =>
+    name.endsWith('/') ? kind.noun === 'model' : kind.endings.test(name)
+  return names
+    .filter((name) => isOfKind(name) && !isHousekeeping(name))
+    .map((name) => name.replace(/\/$/, ''))
+    .sort()
 }
 
 /** A file that cannot be deleted stays, as any other file of the store. */
@@ -96,12 +98,14 @@ function partialPrefix(name: string): string {
 }
 
 export function removePlace(place: string): Promise<void> {
-  return isS3Url(place) ? removeFromS3(place) : rm(place, { recursive: true, force: true })
+  if (isS3Url(place)) return withS3(undefined, (s3) => s3.remove(place))
+  return rm(place, { recursive: true, force: true })
 }
 
 export async function isInStore(store: string, name: string): Promise<boolean> {
-  if (isS3Url(store)) return isInS3Store(store, name)
-  return (await statIfPresent(join(store, name))) !== undefined
+  const place = placeIn(store, name)
+  const found = isS3Url(store) ? withS3(undefined, (s3) => s3.sizeOf(place)) : statIfPresent(place)
+  return (await found) !== undefined
 }
 
 export async function requireFreeName(
@@ -109,7 +113,9 @@ export async function requireFreeName(
   name: string,
   kind: SourceKind,
 ): Promise<void> {
-  if (await isInStore(store, name)) throw nameTaken(name, kind)
+  if (!(await isInStore(store, name))) return
+  const fix = `The ${kind.noun} store has a file of that name. Register it with url=${name}, or remove it first.`
+  throw new ServeError(kind.nameTakenCode, kind.nameTaken(name), fix)
 }
 
 /** Puts a whole copy of `file` in the store, or nothing, and never replaces what is there. */
@@ -121,7 +127,8 @@ export async function keepInStore(
 ): Promise<void> {
   const destination = placeIn(store, name)
   if (isS3Url(store)) {
-    await putInS3Store(destination, file, opening.options.signal)
+    const { size: bytes } = await stat(file)
+    await withS3(opening.options.signal, (s3) => s3.upload(destination, { path: file, bytes }))
     opening.storedFile = destination
     return
   }
@@ -148,44 +155,4 @@ export async function keepInStore(
   } finally {
     await rm(partial, { force: true }).catch(() => {})
   }
-}
-
-function nameTaken(name: string, kind: SourceKind): ServeError {
-  return new ServeError(
-    kind.nameTakenCode,
-    kind.nameTaken(name),
-    `The ${kind.noun} store has a file of that name. Register it with url=${name}, or remove it first.`,
-  )
-}
-
-// A model or workflow store that is a prefix in S3.
-
-function listS3Store(store: string, kind: SourceKind): Promise<string[]> {
-  return withS3(undefined, async (s3) => {
-    const names = (await s3.list(store, 'top')).map(({ name }) => name)
-    // An unpacked workflow cannot be told from a model without reading it, so a folder is a model.
-    const isOfKind = (name: string): boolean =>
-      name.endsWith('/') ? kind.noun === 'model' : kind.endings.test(name)
-    return names
-      .filter((name) => isOfKind(name) && !isHousekeeping(name))
-      .map((name) => name.replace(/\/$/, ''))
-      .sort()
-  })
-}
-
-async function isInS3Store(store: string, name: string): Promise<boolean> {
-  return (await withS3(undefined, (s3) => s3.sizeOf(placeIn(store, name)))) !== undefined
-}
-
-async function putInS3Store(
-  url: string,
-  path: string,
-  signal: AbortSignal | undefined,
-): Promise<void> {
-  const { size: bytes } = await stat(path)
-  await withS3(signal, (s3) => s3.upload(url, { path, bytes }))
-}
-
-function removeFromS3(url: string): Promise<void> {
-  return withS3(undefined, (s3) => s3.remove(url))
 }

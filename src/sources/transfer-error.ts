@@ -103,13 +103,8 @@ export async function withRetries<Result>(
       if (backoff === undefined || !(fault.isPassing || (isUnreachable && hasAnswered))) throw fault
       const waitMs = askedMs ?? (status !== undefined || isUnreachable ? backoff : reconnectMs)
       const wait = `${waitMs / 1000} s`
-      if (waitMs > maxWaitMs) {
-        throw new TransferError(
-          `${fault.message} It asks for a wait of ${wait}.`,
-          true,
-          fault.facts,
-        )
-      }
+      const tooLong = `${fault.message} It asks for a wait of ${wait}.`
+      if (waitMs > maxWaitMs) throw new TransferError(tooLong, true, fault.facts)
       logger.warn(`Trying ${redactUrl(url)} again in ${wait}. ${fault.message}`)
       await pause(clock, waitMs, signal)
     }

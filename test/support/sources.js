@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
 import { ServeError } from '../../dist/src/core/errors.js'
-import { createModelSources } from '../../dist/src/sources/model-sources.js'
+import { createModelSources } from '../../dist/src/sources/sources.js'
 import { ScratchSpace } from '../../dist/src/system/scratch.js'
 import { tempFolder } from './files.js'
 

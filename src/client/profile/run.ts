@@ -47,12 +47,8 @@ export async function profile(
   return { ...curveOf(levels, request.latencyBudget), firstFailure }
 }
 
-async function readPayloads({
-  input,
-  split,
-  headers,
-  requests,
-}: ProfileRequest): Promise<Payload[]> {
+async function readPayloads(request: ProfileRequest): Promise<Payload[]> {
+  const { input, split, headers, requests } = request
   const bodies = split === 'line' ? [] : [await readFile(input)]
   const type =
     headers['content-type'] ?? (split === 'line' ? typeOfLines(input, false) : typeOfFile(input))
@@ -80,10 +76,7 @@ function sender(endpoint: Endpoint, payloads: readonly Payload[]): Send {
     if (fault === undefined) return undefined
     if (hasAnswered || fault.kind === 'broken')
       return [describeFault(fault), fault.advice].join(' ').trim()
-    throw new ServeError(
-      'UNAVAILABLE',
-      `Cannot reach ${endpoint.name}: ${describeFault(fault)}`,
-      fault.advice,
-    )
+    const message = `Cannot reach ${endpoint.name}: ${describeFault(fault)}`
+    throw new ServeError('UNAVAILABLE', message, fault.advice)
   }
 }

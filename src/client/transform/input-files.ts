@@ -55,22 +55,16 @@ async function* walk(
     const stats = statSync(path, { throwIfNoEntry: false })
     if (stats?.isDirectory()) yield* walk(path, `${prefix}${name}/`, [...closed, real])
     // A broken link is listed, so that it is reported as failed and not silently missed.
-    else if (stats === undefined) yield describe(path, resolve(path), prefix + name, stats)
+    else if (stats === undefined) yield describe(path, resolve(path), prefix + name)
     else if (stats.isFile()) {
-      const realPath = lstatSync(path).isSymbolicLink()
-        ? await resolveLinks(path)
-        : join(real, name)
+      const isLink = lstatSync(path).isSymbolicLink()
+      const realPath = isLink ? await resolveLinks(path) : join(real, name)
       yield describe(path, realPath, prefix + name, stats)
     }
   }
 }
 
-function describe(
-  path: string,
-  realPath: string,
-  name: string,
-  stats: Stats | undefined,
-): InputFile {
+function describe(path: string, realPath: string, name: string, stats?: Stats): InputFile {
   return { path, realPath, name, size: stats?.size ?? 0, modifiedMs: stats?.mtimeMs ?? 0 }
 }
 

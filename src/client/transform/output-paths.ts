@@ -60,9 +60,8 @@ export interface Origin {
 export async function readOrigins(paths: OutputPaths): Promise<Map<string, Origin> | undefined> {
   if (!existsSync(paths.origins)) return undefined
   const origins = new Map<string, Origin>()
-  for await (const { name, input, failed, format: found = format } of readJsonLines(
-    paths.origins,
-  )) {
+  for await (const entry of readJsonLines(paths.origins)) {
+    const { name, input, failed, format: found = format } = entry
     if (found !== format) {
       const message = `${paths.origins} has format ${found}, and this ortserve reads format ${format}`
       throw new ServeError('CONFLICT', message, 'Use the version that wrote it.')

@@ -19,7 +19,8 @@ export class ProgressBar extends StatusLine {
         tally.failed > 0 && `${tally.failed.toLocaleString('en')} failed`,
         Number.isFinite(leftMs) && `${duration(leftMs)} left`,
       ]
-      this.#show(share, figures.filter(Boolean).join(', '))
+      const bar = `[${'#'.repeat(Math.floor(share * barWidth)).padEnd(barWidth, '-')}] `
+      this.draw((this.isLive ? bar : '') + figures.filter(Boolean).join(', '))
     }
     if (this.isLive) draw()
     this.#timer = setInterval(draw, this.intervalMs).unref()
@@ -28,11 +29,6 @@ export class ProgressBar extends StatusLine {
   stop(): void {
     clearInterval(this.#timer)
     this.clear()
-  }
-
-  #show(share: number, figures: string): void {
-    const bar = '#'.repeat(Math.floor(share * barWidth)).padEnd(barWidth, '-')
-    this.draw(this.isLive ? `[${bar}] ${figures}` : figures)
   }
 }
 

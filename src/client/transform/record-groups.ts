@@ -11,14 +11,18 @@ import {
 } from '../../formats/csv.js'
 import { mediaTypeOf } from '../../formats/forms.js'
 import { parsePythonJson } from '../../formats/json.js'
+import { readUpTo } from '../../formats/outgoing-http.js'
 import { charsetOf, decodeCharacters } from '../../formats/text.js'
-import { type Endpoint, type Headers, type Response, readUpTo } from '../endpoint.js'
+import type { Endpoint, Headers, Response } from '../endpoint.js'
 import type { Fault } from '../faults.js'
 import { type InputRecord, longestLineBytes, typeOfRecords } from '../records.js'
 import type { InputFile } from './input-files.js'
 import type { Sender } from './sender.js'
 
-export interface Grouping extends OutputForm {
+export interface Grouping {
+  /** Whether the output is CSV. */
+  readonly isCsv: boolean
+  readonly mostRecords: number
   /** Of the file's records, before their charset is changed. */
   readonly contentType: string | undefined
   readonly mostBytes: number
@@ -66,14 +70,11 @@ export async function sendGroup(
 ): Promise<RecordResult[]> {
   const ending = grouping.mostRecords > 1 ? '\n' : ''
   const body = Buffer.from(records.map(({ bytes }) => bytes + ending).join(''), 'latin1')
+  const contentType = typeOfRecords(grouping.contentType)
   const sent = await sender.send({
-    payload: {
-      contentType: typeOfRecords(grouping.contentType),
-      size: body.length,
-      open: () => body,
-    },
+    payload: { contentType, size: body.length, open: () => body },
     read: async (response: Response) => ({
-      body: await readUpTo(response, longestLineBytes),
+      body: await readUpTo(response.body, longestLineBytes),
       contentType: response.headers['content-type'],
     }),
     isDivisible: records.length > 1,
@@ -109,7 +110,7 @@ export async function askExecutionParameters(endpoint: Endpoint): Promise<Execut
   if (path === pathname) return {}
   try {
     const response = await endpoint.get(path, timeoutMs)
-    const said: unknown = JSON.parse((await readUpTo(response, 65_536)).toString())
+    const said: unknown = JSON.parse((await readUpTo(response.body, 65_536)).toString())
     if (response.statusCode !== 200 || !isRecord(said)) return {}
     const megabytes = positive(said.MaxPayloadInMB)
     return {
@@ -135,13 +136,8 @@ interface Answer {
   readonly contentType: string | string[] | undefined
 }
 
-export interface OutputForm {
-  readonly isCsv: boolean
-  readonly mostRecords: number
-}
-
 /** Undefined unless the answer has one for each of `count` records. */
-function toOutputRecords(answer: Answer, count: number, form: OutputForm): string[] | undefined {
+function toOutputRecords(answer: Answer, count: number, form: Grouping): string[] | undefined {
   const text = textOf(answer)
   if (text === undefined) {
     const b64 = answer.body.toString('base64')
@@ -149,14 +145,14 @@ function toOutputRecords(answer: Answer, count: number, form: OutputForm): strin
     return [form.isCsv ? toCsvRecord(['b64', b64]) : JSON.stringify({ b64 })]
   }
   const type = mediaTypeOf(answer.contentType)
-  if (form.isCsv) return toCsv(text, type, count, form.mostRecords > 1)
+  if (form.isCsv) return toCsv(text, type, count, form)
   if (count === 1) return [toOneLine(text)]
   const lines = linesOf(text)
   // One indented JSON value may have the right number of lines by chance.
   return lines.length === count && !isJson(text) ? lines : undefined
 }
 
-export function failureRecord(error: string, status: number | undefined, form: OutputForm): string {
+export function failureRecord(error: string, status: number | undefined, form: Grouping): string {
   return form.isCsv
     ? toCsvRecord(['error', status ?? null, error])
     : JSON.stringify({ error, status })
@@ -170,14 +166,9 @@ function textOf({ body, contentType }: Answer): string | undefined {
   }
 }
 
-function toCsv(
-  text: string,
-  type: string,
-  count: number,
-  isGrouped: boolean,
-): string[] | undefined {
+function toCsv(text: string, type: string, count: number, form: Grouping): string[] | undefined {
   const whole = (): string[] | undefined => (count === 1 ? [toCsvRecord([text])] : undefined)
-  if (type === 'text/plain' && !isGrouped) return whole()
+  if (type === 'text/plain' && form.mostRecords === 1) return whole()
   // A lone score keeps its name, which may be a class.
   const row = (value: unknown): string => toCsvRecord(resultCells(value, 1))
   try {

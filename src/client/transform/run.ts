@@ -7,7 +7,6 @@ import { resolveLinks } from '../../archive/paths.js'
 import { explain, ServeError } from '../../core/errors.js'
 import { sum } from '../../core/numbers.js'
 import { Endpoint, type Headers } from '../endpoint.js'
-import { describeFault, type Fault } from '../faults.js'
 import { commitInOrder, type Step } from './in-order.js'
 import { type InputFile, listInputFiles, withoutOutputs } from './input-files.js'
 import { lockOutput, noteFailed, OutputFolder } from './output-folder.js'
@@ -25,7 +24,7 @@ import { askExecutionParameters, chooseGrouping, givesCsv } from './record-group
 import { Sender } from './sender.js'
 import { SplitFile } from './split-file.js'
 import { Tally } from './tally.js'
-import { wholeFileStep } from './whole-file.js'
+import { sendWholeFile } from './whole-file.js'
 
 export interface TransformRequest {
   readonly url: URL
@@ -39,20 +38,18 @@ export interface TransformRequest {
 }
 
 const usualConcurrency = 4
-const waitNoticeGapMs = 30_000
 
 /** Resolves with a summary. Rejects if it stopped early, or if any record failed. */
 export async function transform(request: TransformRequest, signal: AbortSignal): Promise<string> {
   const bar = new ProgressBar(process.stderr)
-  const tell = (notice: string): void => bar.tell(notice)
   const listed = await listInputFiles(request.input, request.output)
-  const files = (await withoutOutputs(listed, request.input, tell)).map((file) => ({
+  const files = (await withoutOutputs(listed, request.input, bar.tell)).map((file) => ({
     ...file,
     isCsv: request.split === 'line' && givesCsv(file.name, request.headers),
   }))
   const paths = new OutputPaths(request.output)
-  await requireInputsSafe(files, paths)
-  const lock = await lockOutput(paths, tell)
+  await requireInputsSafe(files, paths.folder)
+  const lock = await lockOutput(paths, bar.tell)
   let tally: Tally
   try {
     tally = await sendFiles(request, files, paths, bar, signal)
@@ -73,20 +70,14 @@ export async function transform(request: TransformRequest, signal: AbortSignal):
   return `Transformed ${all}${isSplit ? ` in ${counted(files.length, 'file')}` : ''} into ${paths.folder}`
 }
 
-async function requireInputsSafe(
-  files: readonly InputFile[],
-  { folder }: OutputPaths,
-): Promise<void> {
+async function requireInputsSafe(files: readonly InputFile[], folder: string): Promise<void> {
   if (!existsSync(folder)) return
   const real = new OutputPaths(await resolveLinks(folder))
   const inputs = new Set(files.map(({ realPath }) => realPath))
   const written = files.flatMap(({ name }) => [real.finished(name), real.unfinished(name)])
   const input = [real.report, ...written].find((path) => inputs.has(path))
-  if (input !== undefined)
-    throw new ServeError(
-      'USAGE',
-      `The run would replace its input ${input}. Name another --output.`,
-    )
+  if (input === undefined) return
+  throw new ServeError('USAGE', `The run would replace its input ${input}. Name another --output.`)
 }
 
 /** What it says of the folder's other outputs stays. A run that dies here writes it again. */
@@ -108,22 +99,20 @@ async function sendFiles(
   bar: ProgressBar,
   signal: AbortSignal,
 ): Promise<Tally> {
-  const tell = (notice: string): void => bar.tell(notice)
   const origins = await OutputOrigins.open(paths, files)
-  const resumed = await resume(paths, files, identify(request), tell)
+  const resumed = await resume(paths, files, identify(request), bar.tell)
   if (resumed.records > 0) bar.tell(`Resuming after ${counted(resumed.records, 'record')}.`)
   const tally = new Tally(resumed)
-  const output = new OutputFolder(paths, origins, resumed.failedRecords, tell)
+  const output = new OutputFolder(paths, origins, resumed.failedRecords, bar.tell)
   const endpoint = new Endpoint(request.url, request.headers)
   signal.addEventListener('abort', () => void endpoint.close())
 
   const offered = await askExecutionParameters(endpoint)
   const concurrency = request.concurrency ?? offered.concurrency ?? usualConcurrency
-  const { retries, recordsPerRequest } = request
-  const sender = new Sender(endpoint, { concurrency, retries, onLongWait: waitNotices(bar) })
+  const sender = new Sender(endpoint, concurrency, request.retries, bar.tell)
   signal.addEventListener('abort', () => sender.stop(signal.reason))
   const parts = { sender, output, tally, signal, contentType: request.headers['content-type'] }
-  const wishes = { ...offered, recordsPerRequest }
+  const wishes = { ...offered, recordsPerRequest: request.recordsPerRequest }
 
   // One stream of steps, so that requests overlap across files as well as within them.
   async function* steps(): AsyncGenerator<Step> {
@@ -133,7 +122,7 @@ async function sendFiles(
       if (kept?.isFinished) {
         output.keep(file)
         tally.skip(file.size)
-      } else if (request.split === 'none') yield wholeFileStep(file, parts)
+      } else if (request.split === 'none') yield { weight: 0, ready: sendWholeFile(file, parts) }
       else {
         const grouping = chooseGrouping(file, parts.contentType, wishes)
         yield* new SplitFile(file, grouping, kept?.records ?? 0, parts).steps()
@@ -142,8 +131,7 @@ async function sendFiles(
   }
 
   try {
-    const totalBytes = files.reduce((sum, { size }) => sum + size, 0)
-    bar.start(tally, totalBytes)
+    bar.start(tally, sum(files.map(({ size }) => size)))
     await commitInOrder(steps(), concurrency)
     return tally
   } catch (error) {
@@ -173,15 +161,6 @@ function identify({ url, headers, input, output, split }: TransformRequest): Run
   }
 }
 
-function waitNotices(bar: ProgressBar): (fault: Fault) => void {
-  let nextMs = 0
-  return (fault) => {
-    if (performance.now() < nextMs) return
-    nextMs = performance.now() + waitNoticeGapMs
-    bar.tell(`Waiting to try again: ${describeFault(fault)}`)
-  }
-}
-
 // Finds what an interrupted run has done. The lines of an unfinished output are its own record of
 // that, so there is no count that could disagree with them after a crash.
 
@@ -196,8 +175,7 @@ export interface Kept {
 export interface Resumed {
   readonly kept: ReadonlyMap<string, Kept>
   readonly records: number
-  readonly failed: number
-  /** Their numbers, by file. */
+  /** The numbers of those that failed, by file. */
   readonly failedRecords: Map<string, number[]>
   /** How many records the same command had tried, if every one of them failed. */
   readonly failedInVain: number
@@ -243,12 +221,10 @@ async function resume(
   for (const [name, { isFinished, outputBytes }] of kept) {
     if (!isFinished) await truncate(paths.unfinished(name), outputBytes)
   }
-  const failedRecords = await keepFailures(paths, kept)
   return {
     kept,
     records: countRecords(kept),
-    failed: sum([...failedRecords.values()].map(({ length }) => length)),
-    failedRecords,
+    failedRecords: await keepFailures(paths, kept),
     failedInVain: hasAnswers || changed.length > 0 ? 0 : failures.all,
   }
 }
@@ -322,5 +298,5 @@ async function keepFailures(
 }
 
 function countRecords(kept: ReadonlyMap<string, Kept>): number {
-  return [...kept.values()].reduce((sum, { records }) => sum + records, 0)
+  return sum([...kept.values()].map(({ records }) => records))
 }

@@ -16,14 +16,9 @@ export interface Call<Answer> {
   readonly isDivisible?: boolean
 }
 
-export interface SenderOptions {
-  readonly concurrency: number
-  readonly retries: number
-  /** Hears of a wait that is long enough to be noticed. */
-  onLongWait(fault: Fault): void
-}
-
+/** A wait that is long enough to be noticed is explained, but only now and then. */
 const longWaitMs = 2000
+const waitNoticeGapMs = 30_000
 
 /** After so many failures in a row, even those that blame the request are in doubt. */
 const suspiciousStreak = 20
@@ -38,14 +33,17 @@ export class Sender {
   #hasServerAnswered = false
   #successes = 0
   #failuresInARow = 0
+  #nextNoticeMs = 0
   #lastGood: Payload | undefined
   #newest: Payload | undefined
 
   constructor(
     private readonly endpoint: Endpoint,
-    private readonly options: SenderOptions,
+    concurrency: number,
+    private readonly retries: number,
+    private readonly tell: (notice: string) => void,
   ) {
-    this.#limit = pLimit(options.concurrency)
+    this.#limit = pLimit(concurrency)
     setMaxListeners(0, this.#stopped.signal)
   }
 
@@ -89,14 +87,11 @@ export class Sender {
     const payload = this.#lastGood ?? this.#newest
     if (payload === undefined || payload === suspect) return false
     const witness = { payload, read: ({ body }: Response) => body.dump() }
-    const sent = await this.#tryPatiently(witness, Math.min(this.options.retries, 2))
+    const sent = await this.#tryPatiently(witness, Math.min(this.retries, 2))
     return 'answer' in sent || (!isKnownGood && blamesRequest(sent.fault))
   }
 
-  async #tryPatiently<Answer>(
-    call: Call<Answer>,
-    allowed = this.options.retries,
-  ): Promise<Sent<Answer>> {
+  async #tryPatiently<Answer>(call: Call<Answer>, allowed = this.retries): Promise<Sent<Answer>> {
     for (let used = 0; ; ) {
       const successesBefore = this.#successes
       const sent = await this.#try(call)
@@ -104,7 +99,10 @@ export class Sender {
       const state = { used, allowed, hasServerAnswered: this.#hasServerAnswered }
       const waitMs = retryWaitMs(sent.fault, state, Math.random())
       if (waitMs === undefined) return sent
-      if (waitMs >= longWaitMs) this.options.onLongWait(sent.fault)
+      if (waitMs >= longWaitMs && performance.now() >= this.#nextNoticeMs) {
+        this.#nextNoticeMs = performance.now() + waitNoticeGapMs
+        this.tell(`Waiting to try again: ${describeFault(sent.fault)}`)
+      }
       await delay(waitMs, undefined, { signal: this.#stopped.signal })
       // A busy server that answers others is worth waiting for.
       if (sent.fault.kind !== 'busy' || this.#successes === successesBefore) used++

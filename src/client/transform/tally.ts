@@ -1,4 +1,5 @@
 import { ServeError } from '../../core/errors.js'
+import { sum } from '../../core/numbers.js'
 import { describeFault } from '../faults.js'
 import type { FailedRecord } from './output-folder.js'
 import type { Resumed } from './run.js'
@@ -19,7 +20,7 @@ export class Tally {
 
   constructor(resumed: Resumed) {
     this.records = resumed.records
-    this.failed = resumed.failed
+    this.failed = sum([...resumed.failedRecords.values()].map(({ length }) => length))
     this.#isWarned = resumed.failedInVain >= hopelessFailures
   }
 

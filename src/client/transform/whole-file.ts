@@ -1,17 +1,13 @@
 import { accessSync, constants, createReadStream, statSync } from 'node:fs'
 import { messageOf } from '../../core/errors.js'
 import { typeOfFile } from '../../formats/content-types.js'
-import type { Payload, Response } from '../endpoint.js'
+import type { Response } from '../endpoint.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'
 import type { RunParts } from './run-parts.js'
 
 /** Sends a file as one request. Both it and its answer stream, so either may be of any size. */
-export function wholeFileStep(file: InputFile, parts: RunParts): Step {
-  return { weight: 0, ready: send(file, parts) }
-}
-
-async function send(file: InputFile, parts: RunParts): Step['ready'] {
+export async function sendWholeFile(file: InputFile, parts: RunParts): Step['ready'] {
   const { sender, output, tally } = parts
   const fail = (error: string, status?: number) => (): void => {
     const failures = [{ file: file.name, status, error }]
@@ -26,21 +22,18 @@ async function send(file: InputFile, parts: RunParts): Step['ready'] {
     output.finish(file, 1)
   }
 
-  let payload: Payload
+  let size: number
   try {
-    payload = toPayload(file, parts.contentType)
+    // Later, a failure to read it would look like the connection's.
+    accessSync(file.path, constants.R_OK)
+    size = statSync(file.path).size
   } catch (error) {
     return fail(messageOf(error))
   }
+  const contentType = parts.contentType ?? typeOfFile(file.name)
+  const payload = { contentType, size, open: () => createReadStream(file.path) }
   const sent = await sender.send({ payload, read })
   return 'fault' in sent
     ? fail(sent.fault.message, sent.fault.status)
     : () => tally.add(1, file.size)
-}
-
-function toPayload({ path, name }: InputFile, contentType: string | undefined): Payload {
-  // Later, a failure to read it would look like the connection's.
-  accessSync(path, constants.R_OK)
-  const { size } = statSync(path)
-  return { contentType: contentType ?? typeOfFile(name), size, open: () => createReadStream(path) }
 }

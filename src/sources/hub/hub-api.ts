@@ -2,6 +2,7 @@ import { dirname } from 'node:path'
 import { confine } from '../../archive/paths.js'
 import type { ServeError } from '../../core/errors.js'
 import { isRecord, parseJsonOr } from '../../core/records.js'
+import { readUpTo } from '../../formats/outgoing-http.js'
 import { download } from '../download.js'
 import { HttpClient } from '../http-client.js'
 import type { Opening } from '../opening.js'
@@ -37,12 +38,14 @@ const mostPages = 100
 /** The Hugging Face Hub, or the mirror at HF_ENDPOINT. Its methods reject with `TransferError`. */
 export class HubApi {
   readonly #client: HttpClient
+  readonly #authorization: string | undefined
 
   constructor(
     readonly environment: HubEnvironment,
     private readonly opening: Opening,
   ) {
     this.#client = new HttpClient(opening.settings.env, opening.options.signal)
+    this.#authorization = environment.token && `Bearer ${environment.token.value}`
   }
 
   /** The snapshot at a revision. With one `known`, this asks briefly and lists no files again. */
@@ -105,11 +108,6 @@ export class HubApi {
     return this.#client.close()
   }
 
-  get #authorization(): string | undefined {
-    const { token } = this.environment
-    return token && `Bearer ${token.value}`
-  }
-
   #url(path: string): URL {
     const { endpoint, isOffline } = this.environment
     if (!isOffline) return new URL(`${endpoint}/${path}`)
@@ -141,14 +139,9 @@ export class HubApi {
   async #getJsonOnce(url: URL, stallMs: number | undefined): Promise<JsonPage> {
     const options = { authorization: this.#authorization, stallMs }
     const { headers, body } = await this.#client.get(url, options)
-    const chunks: Buffer[] = []
-    let size = 0
-    for await (const chunk of body as AsyncIterable<Buffer>) {
-      chunks.push(chunk)
-      size += chunk.length
-      if (size > largestAnswerBytes) throw this.#notAHub()
-    }
-    const value = parseJsonOr(Buffer.concat(chunks).toString(), undefined)
+    const bytes = await readUpTo(body, largestAnswerBytes + 1)
+    if (bytes.length > largestAnswerBytes) throw this.#notAHub()
+    const value = parseJsonOr(bytes.toString(), undefined)
     if (value === undefined) throw this.#notAHub()
     return { value, link: String(headers.link) }
   }

@@ -35,7 +35,9 @@ export class HubCache {
   readonly #root: string
 
   constructor(env: NodeJS.ProcessEnv) {
-    this.#root = resolve(hubCacheFolder(env), layoutVersion)
+    this.#root = env.HF_HOME
+      ? resolve(expand(env.HF_HOME, env), 'ortserve', layoutVersion)
+      : resolve(userCacheFolder(env), 'ortserve', 'hub', layoutVersion)
   }
 
   folderOf({ repo, commit }: Snapshot): string {
@@ -150,12 +152,6 @@ export async function readHubEnvironment(settings: SourceSettings): Promise<HubE
     stallMs: millisecondsOf(env.HF_HUB_DOWNLOAD_TIMEOUT),
     revisionWaitMs: millisecondsOf(env.HF_HUB_ETAG_TIMEOUT) ?? 5000,
   }
-}
-
-function hubCacheFolder(env: NodeJS.ProcessEnv): string {
-  return env.HF_HOME
-    ? join(expand(env.HF_HOME, env), 'ortserve')
-    : join(userCacheFolder(env), 'ortserve', 'hub')
 }
 
 async function findToken({ env, logger }: SourceSettings): Promise<HubToken | undefined> {

@@ -212,23 +212,17 @@ class HubModel {
 
   async #fetchGraph(snapshot: Snapshot, graph: HubFile, directory: string): Promise<void> {
     await this.#fetch(snapshot, [graph], directory)
-    const names = await listDataFiles(join(directory, graph.path))
-    await this.#fetch(
-      snapshot,
-      names.map((name) => this.#dataFile(snapshot, graph, name)),
-      directory,
-    )
-  }
-
-  #dataFile({ files }: Snapshot, weights: HubFile, name: string): HubFile {
-    const wanted = posix.join(posix.dirname(weights.path), name)
-    const file = files.find(({ path }) => path === wanted)
-    if (file && !codeOrSettings.test(name)) return file
-    throw new ServeError(
-      'INVALID_MODEL',
-      `${weights.path} keeps its weights in ${wanted}, which is ${file ? 'no data file' : 'missing'}`,
-      `Choose another file or revision of ${this.reference.repo}, or export the model yourself.`,
-    )
+    const dataFiles = (await listDataFiles(join(directory, graph.path))).map((name) => {
+      const wanted = posix.join(posix.dirname(graph.path), name)
+      const file = snapshot.files.find(({ path }) => path === wanted)
+      if (file && !codeOrSettings.test(name)) return file
+      throw new ServeError(
+        'INVALID_MODEL',
+        `${graph.path} keeps its weights in ${wanted}, which is ${file ? 'no data file' : 'missing'}`,
+        `Choose another file or revision of ${this.reference.repo}, or export the model yourself.`,
+      )
+    })
+    await this.#fetch(snapshot, dataFiles, directory)
   }
 
   async #fetch(snapshot: Snapshot, files: readonly HubFile[], directory: string): Promise<void> {

@@ -35,11 +35,8 @@ export function parseHubReference(source: string): HubReference {
 }
 
 /** `hf://gpt2/onnx/model.onnx` reads as a repository `gpt2/onnx`, but may mean a file of `gpt2`. */
-export function withoutOrganization({
-  repo,
-  revision,
-  file,
-}: HubReference): HubReference | undefined {
+export function withoutOrganization(reference: HubReference): HubReference | undefined {
+  const { repo, revision, file } = reference
   const [name = '', folder] = repo.split('/')
   const path = [folder, file].filter(Boolean).join('/')
   const isAmbiguous = folder !== undefined && revision === 'main' && /\.onnx$/i.test(path)

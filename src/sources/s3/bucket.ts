@@ -69,12 +69,8 @@ export class S3 {
   async sizeOf(url: string): Promise<number | undefined> {
     const object = objectAt(url)
     if (object.Key === '' || object.Key.endsWith('/')) return undefined
-    return this.#try('read', url, async () => {
-      const found = await this.#client
-        .send(new HeadObjectCommand(object), this.#abort)
-        .catch(orAbsent)
-      return found?.ContentLength
-    })
+    const head = () => this.#client.send(new HeadObjectCommand(object), this.#abort).catch(orAbsent)
+    return (await this.#try('read', url, head))?.ContentLength
   }
 
   list(url: string, depth: 'top' | 'all'): Promise<S3Object[]> {
@@ -83,11 +79,8 @@ export class S3 {
     const order = { Bucket, Prefix, Delimiter: depth === 'top' ? '/' : undefined }
     return this.#try('list', url, async () => {
       const found: S3Object[] = []
-      for await (const page of paginateListObjectsV2(
-        { client: this.#client },
-        order,
-        this.#abort,
-      )) {
+      const pages = paginateListObjectsV2({ client: this.#client }, order, this.#abort)
+      for await (const page of pages) {
         const folders = (page.CommonPrefixes ?? []).map((it) => ({ Key: it.Prefix, Size: 0 }))
         for (const { Key: key = '', Size = 0 } of [...folders, ...(page.Contents ?? [])])
           if (key !== Prefix) found.push({ name: key.slice(Prefix.length), bytes: Size })
@@ -110,19 +103,14 @@ export class S3 {
   get(url: string, range: string | undefined): Promise<FileResponse> {
     return this.#try('read', url, async () => {
       const command = new GetObjectCommand({ ...objectAt(url), Range: range })
-      const { Body, ContentLength, ContentRange, ETag } = await this.#client.send(
-        command,
-        this.#abort,
-      )
-      return {
-        statusCode: ContentRange === undefined ? 200 : 206,
-        headers: {
-          'content-length': ContentLength?.toString(),
-          'content-range': ContentRange,
-          etag: ETag,
-        },
-        body: Body as Readable,
+      const found = await this.#client.send(command, this.#abort)
+      const headers = {
+        'content-length': found.ContentLength?.toString(),
+        'content-range': found.ContentRange,
+        etag: found.ETag,
       }
+      const statusCode = found.ContentRange === undefined ? 200 : 206
+      return { statusCode, headers, body: found.Body as Readable }
     })
   }
 

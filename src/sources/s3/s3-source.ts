@@ -63,12 +63,8 @@ async function fetchAll(
     throw opening.downloadFailed(
       `It is over ${showBytes(unpackLimits.bytes)}, the limit. Name one model's own prefix.`,
     )
-  const progress = {
-    name: objects[0]?.name.split('/')[0] ?? '',
-    receivedBytes: 0,
-    totalBytes,
-    done: false,
-  }
+  const shownName = objects[0]?.name.split('/')[0] ?? ''
+  const progress = { name: shownName, receivedBytes: 0, totalBytes, done: false }
   const place = { folder, setting: 'state_dir' }
   try {
     for (const { name } of objects) {

@@ -26,11 +26,8 @@ export function s3Signer(first: URL): Promise<(url: URL) => Record<string, strin
     return (url) => {
       if (!isTrusted(url)) return {}
       const { host, pathname, search } = url
-      const request = { host, path: pathname + search, service: 's3' }
-      const signed = aws4.sign(
-        { ...request, region: s3Host.exec(host)?.[1] ?? region },
-        credentials,
-      )
+      const request = { host, path: pathname + search, region: s3Host.exec(host)?.[1] ?? region }
+      const signed = aws4.sign({ ...request, service: 's3' }, credentials)
       const { Host: _, ...headers } = signed.headers ?? {}
       return headers as Record<string, string>
     }

@@ -33,11 +33,7 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
   requireServable(config)
 
   const present = await listVersions(folder.path)
-  const [version, ...others] = folder.version
-    ? [folder.version]
-    : present.length > 0
-      ? chooseVersions(config, present)
-      : []
+  const [version, ...others] = folder.version ? [folder.version] : chooseVersions(config, present)
   if (version === undefined) {
     throw new ServeError(
       'INVALID_MODEL',
@@ -105,6 +101,7 @@ async function findModelFile(
 
 /** Those of the `present` versions that `version_policy` asks for. Both have the highest first. */
 function chooseVersions(config: TextMessage, present: readonly string[]): string[] {
+  if (present.length === 0) return []
   const field = config.one('version_policy')
   const policy = config.message('version_policy')
   if (field === undefined || policy === undefined) return present.slice(0, 1)
