@@ -16,13 +16,13 @@ export function readJsonObject(body: Uint8Array, exchange: Exchange): Record<str
   throw badRequest('The body must be a JSON object.')
 }
 
-/** Parsed, a list of empty objects takes twenty times its text. */
+/** While it is parsed, a list of empty objects takes forty times its text. */
 export function reserveJson(json: Uint8Array, { reservation }: Exchange): void {
   let bytes = json.length
   for (let at = 0; at < json.length; at++) {
     const byte = json[at]
     if (byte === comma) bytes += 8
-    else if (byte === bracket || byte === brace) bytes += 56
+    else if (byte === bracket || byte === brace) bytes += 112
   }
   const refusal = reservation.reserveParsed(bytes)
   if (refusal !== undefined) throw errorFrom(refusal)
