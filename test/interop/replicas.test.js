@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs'
+import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import t from 'tap'
@@ -175,6 +175,21 @@ t.test(
     await until(async () => new Set(await ranges()).size === 1)
   },
 )
+
+t.test('replicas with a store each keep a download under one name', async (t) => {
+  const { start } = await newFleet(t)
+  const options = { files: { 'store/.keep': '' } }
+  const [a, b] = await Promise.all([1, 2].map(() => start(['--model-store', 'store'], options)))
+  const host = await webHost(t)
+  for (const word of ['old', 'new']) {
+    host.routes['/w.war'] = workflow(`export const first = () => 1, second = () => '${word}'`)
+    await a.manage('POST', `/workflows?url=${host.url}/w.war&replace=true`)
+    await until(async () => (await b.run('w', 'x')).text === word)
+  }
+  const stored = ({ cwd }) => readdirSync(join(cwd, 'store')).sort()
+  await onAll([a, b], (server) => stored(server).length === 2)
+  t.strictSame(stored(b), stored(a))
+})
 
 t.test('jobs go to a replica whose workers start, and outlast an unregister', async (t) => {
   const { start } = await newFleet(t)
