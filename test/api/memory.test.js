@@ -195,6 +195,12 @@ t.test('a body that would take too much once parsed gets 413 unparsed', async (t
     t.equal(status, 413, url)
     t.match(text, /too many values.*request_memory_budget/s)
   }
+  const records = {
+    method: 'POST',
+    body: '1\n'.repeat(1e6),
+    headers: { 'content-type': 'text/csv' },
+  }
+  t.equal((await call(`${server.inference}/models/size/invoke`, records)).status, 413)
   const integers = field(5, field(5, field(3, Buffer.alloc(1e6, 1))))
   const emptyTensors = Buffer.alloc(1e6, field(5, ''))
   const path = { ':path': '/inference.GRPCInferenceService/ModelInfer' }

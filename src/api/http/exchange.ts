@@ -70,6 +70,7 @@ export class Exchange implements Peer {
   #logFields: object | undefined
   #endedAt: number | undefined
   #wasBrokenOff = false
+  #hasFailed = false
   #isOver = false
   #discardBody: Cancel | undefined
   #onLoss: ((cause: string) => void) | undefined
@@ -175,7 +176,7 @@ export class Exchange implements Peer {
   /** If the client cannot have got the whole answer, cancels the work and calls back with the cause. */
   watchDelivery(onLoss: (cause: string) => void, cancel?: Cancel): void {
     this.#onLoss = onLoss
-    if (this.#endedAt === undefined) this.#cancel = cancel
+    if (this.#endedAt === undefined && !this.#hasFailed) this.#cancel = cancel
     if (this.#isOver) this.#checkDelivery()
   }
 
@@ -252,7 +253,9 @@ export class Exchange implements Peer {
       this.#record(body.code, error)
       return
     }
-    // Otherwise a refusal that waits its turn would cause more of them.
+    // A refusal may wait its turn, and must hold nothing meanwhile.
+    this.#hasFailed = true
+    this.#cancel = undefined
     this.#discardBody?.()
     const { status = body.code, json = body, headers = {} } = this.errorForm?.(body, failure) ?? {}
     for (const [name, value] of Object.entries(headers)) this.addHeader(name, value)

@@ -19,7 +19,7 @@ import type { Exchange } from '../http/exchange.js'
 import { methods, type Route, route } from '../http/route.js'
 import { aCount, aText, field, json, objectOf } from '../openapi/operation.js'
 import { noModelName } from '../torchserve/inference-texts.js'
-import { holdsRecords, recordsIn } from './records.js'
+import { holdsRecords, recordsIn, requireRoomToSplit } from './records.js'
 
 export interface InvocationOptions {
   readonly catalog: Catalog
@@ -57,6 +57,7 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
     const isPassedOn = callable.first.handlerKind === 'python' && settings.splitsFor !== 'all'
     const reading = { splits: settings.splitsFor !== 'none', accept: settings.defaultAccept }
     const hasRecords = holdsRecords(headers) && !isPassedOn && method !== 'OPTIONS'
+    if (hasRecords && reading.splits) requireRoomToSplit(body, exchange.reservation)
     const list = hasRecords ? recordsIn(body, headers, callable, reading) : undefined
     const storedAs = headers['x-amzn-sagemaker-target-model']
     if (storedAs !== undefined) exchange.logAlso({ targetModel: storedAs })

@@ -1,5 +1,7 @@
 // A body of several records, and its answer with a record for each.
+import { errorFrom } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
+import type { Reservation } from '../../core/request-memory.js'
 import type { Callable } from '../../core/servable.js'
 import { badRequest } from '../../formats/bad-request.js'
 import { isLineType } from '../../formats/content-types.js'
@@ -18,6 +20,22 @@ import type { ItemList } from '../../service/list-calls.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {
   return isLineType(mediaTypeOf(contentType))
+}
+
+const [lineFeed, carriageReturn] = Buffer.from('\n\r')
+const bytesPerLine = 96
+
+/** Splitting takes memory only for a moment. The list then reserves what it keeps. */
+export function requireRoomToSplit(body: Buffer, reservation: Reservation): void {
+  let bytes = body.length
+  for (let at = 0; at < body.length; at++) {
+    const byte = body[at]
+    if (byte === lineFeed || (byte === carriageReturn && body[at + 1] !== lineFeed))
+      bytes += bytesPerLine
+  }
+  const refusal = reservation.reserveParsed(bytes)
+  if (refusal !== undefined) throw errorFrom(refusal)
+  reservation.release('body', bytes)
 }
 
 /** `accept` stands in for a missing `Accept`. Without `splits`, the whole body is one record. */
