@@ -5,8 +5,8 @@ export interface FormPart {
   readonly name: string
   readonly bytes: Buffer
   /** Set for an uploaded file; a plain field has none. */
-  readonly fileType: string | undefined
-  readonly charset: string | undefined
+  readonly fileType?: string
+  readonly charset?: string
 }
 
 export const urlEncodedType = 'application/x-www-form-urlencoded'
@@ -53,7 +53,7 @@ export function parseUrlEncoded(body: Uint8Array, charset?: string): FormPart[] 
   return pairsIn(text).map((pair) => {
     const split = pair.includes('=') ? pair.indexOf('=') : pair.length
     const name = percentDecode(pair.slice(0, split)).toString()
-    return { name, bytes: bytesOf(name, pair.slice(split + 1)), fileType: undefined, charset }
+    return { name, bytes: bytesOf(name, pair.slice(split + 1)), charset }
   })
 }
 

@@ -37,17 +37,11 @@ export async function parseMultipart(body: Uint8Array, contentType: string): Pro
   })
   const parts = raw.map(readPart)
   // RFC 7578 gives the form's default charset in this field.
-  const usual = parts
-    .find(({ name }) => name === '_charset_')
-    ?.bytes.toString()
-    .toLowerCase()
+  const stated = parts.find(({ name }) => name === '_charset_')?.bytes.toString()
+  const usual = stated?.toLowerCase() || charsetOf(contentType)
   return parts
     .filter(({ name }) => name !== '_charset_')
-    .map((part) =>
-      part.fileType === undefined
-        ? { ...part, charset: part.charset ?? (usual || charsetOf(contentType)) }
-        : part,
-    )
+    .map((it) => (it.fileType === undefined ? { ...it, charset: it.charset ?? usual } : it))
 }
 
 function readPart({ headers, chunks }: RawPart, position: number): FormPart {

@@ -7,6 +7,7 @@ import {
   ServeError,
 } from '../core/errors.js'
 import type { Outcome, Payload } from '../core/inference.js'
+import { badRequest } from '../formats/bad-request.js'
 import { toJson } from '../formats/json.js'
 import { type Wishes, writeResponse } from '../formats/open-inference/response.js'
 import { redactThrown } from '../formats/redact.js'
@@ -15,7 +16,6 @@ import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
 import { outputsOf } from '../wire/result-outputs.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
-import { BadInput } from './bad-input.js'
 import type { ServerLink } from './link.js'
 import { SharedError } from './shared-error.js'
 
@@ -24,24 +24,21 @@ const minProgressMs = 20
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class Answers {
-  readonly #link: ServerLink
-  readonly #spec: WorkerSpec
-  readonly #requests: readonly ArrivedRequest[]
   readonly #wishes: Wishes[] = []
   readonly #isAnswered: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
   #progressAt = performance.now()
 
-  constructor(link: ServerLink, requests: readonly ArrivedRequest[], spec: WorkerSpec) {
-    this.#link = link
-    this.#requests = requests
-    this.#spec = spec
-  }
+  constructor(
+    private readonly link: ServerLink,
+    private readonly requests: readonly ArrivedRequest[],
+    private readonly spec: WorkerSpec,
+  ) {}
 
   /** The request is answered in the Open Inference Protocol. */
   heed(index: number, wishes: Wishes): void {
-    if (this.#requests[index]?.node === undefined) this.#wishes[index] = wishes
+    if (this.requests[index]?.node === undefined) this.#wishes[index] = wishes
   }
 
   isAnswered(index: number): boolean {
@@ -53,7 +50,7 @@ export class Answers {
     if (result instanceof Error) this.fail(index, result)
     else if (wishes !== undefined) this.#giveOutputs(index, result, wishes)
     else if (isStream(result)) this.#streams.push(this.#stream(index, result))
-    else if (this.#requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
+    else if (this.requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
     else this.#end(index, this.#encode(result))
   }
 
@@ -63,8 +60,8 @@ export class Answers {
     if (failure.isShared || failure.status === undefined) {
       const cause = error instanceof SharedError ? error.cause : error
       const stack = cause instanceof Error ? { stack: String(cause.stack) } : {}
-      const fields = { requestId: this.#requests[index]?.id, ...stack }
-      this.#link.send({ kind: 'log', level: 'error', fields, message: messageOf(cause) })
+      const fields = { requestId: this.requests[index]?.id, ...stack }
+      this.link.send({ kind: 'log', level: 'error', fields, message: messageOf(cause) })
     }
     this.#end(index, { kind: 'failed', failure })
   }
@@ -72,7 +69,7 @@ export class Answers {
   /** Sends what is ready, so that those callers do not wait for the rest of the batch. */
   flush(): void {
     if (this.#unsent.length === 0) return
-    this.#link.send({ kind: 'outcomes', outcomes: this.#unsent.splice(0) })
+    this.link.send({ kind: 'outcomes', outcomes: this.#unsent.splice(0) })
   }
 
   /** A batch may take any time, so long as each of its runs is within the time limits. */
@@ -80,7 +77,7 @@ export class Answers {
     const now = performance.now()
     if (now - this.#progressAt < minProgressMs) return
     this.#progressAt = now
-    this.#link.send({ kind: 'progress' })
+    this.link.send({ kind: 'progress' })
   }
 
   /** Waits for the streams to end, and gives the outcomes that are still unsent. */
@@ -101,7 +98,7 @@ export class Answers {
   /** No size limit: it never leaves the server. */
   #encodeValue(result: unknown): Outcome {
     try {
-      const data = encodeValue(this.#spec.isBuiltInHandler ? withoutMaps(result) : result)
+      const data = encodeValue(this.spec.isBuiltInHandler ? withoutMaps(result) : result)
       return { kind: 'done', payload: { contentType: valueType, data } }
     } catch (error) {
       return unsupported(error)
@@ -109,20 +106,19 @@ export class Answers {
   }
 
   #giveOutputs(index: number, result: unknown, wishes: Wishes): void {
-    const { modelName: name, modelVersion: version } = this.#spec
+    const { modelName: name, modelVersion: version } = this.spec
     try {
-      if (isStream(result)) throw new BadInput('This model streams its answer. Call /predictions.')
+      if (isStream(result)) throw badRequest('This model streams its answer. Call /predictions.')
       const outputs = outputsOf(result, wishes.listLength)
       const payload = writeResponse({ name, version, ...this.#limitOf(result) }, wishes, outputs)
       this.#end(index, { kind: 'done', payload })
     } catch (error) {
-      const isExpected = error instanceof ServeError || error instanceof BadInput
-      this.#end(index, isExpected ? failed(toFailure(error)) : unsupported(error))
+      this.#end(index, error instanceof ServeError ? failed(toFailure(error)) : unsupported(error))
     }
   }
 
   #limitOf(result: unknown): AnswerLimit {
-    const { maxResponseBytes, maxListBytes } = this.#spec
+    const { maxResponseBytes, maxListBytes } = this.spec
     const isList = maxListBytes !== undefined && Array.isArray(result)
     return { maxBytes: isList ? maxListBytes : maxResponseBytes, isList }
   }
@@ -152,8 +148,7 @@ export class Answers {
       for await (const chunk of chunks) {
         const encoded = this.#encode(chunk, sentBytes)
         if (encoded.kind === 'failed') last = encoded
-        if (encoded.kind === 'failed' || !(await this.#link.sendChunk(index, encoded.payload)))
-          break
+        if (encoded.kind === 'failed' || !(await this.link.sendChunk(index, encoded.payload))) break
         sentBytes += Buffer.byteLength(encoded.payload.data)
       }
       this.#end(index, last)

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util'
 import { getFloat16, setFloat16 } from '@petamoriken/float16'
 import type { Tensor, TensorArrays, TensorInput, TensorType } from '../core/tensor.js'
-import { BadInput } from './bad-input.js'
+import { badRequest } from '../formats/bad-request.js'
 
 type Element = number | bigint | string
 
@@ -159,7 +159,7 @@ export function toElement(type: TensorType, value: unknown, where: () => string)
   const element = convert(value)
   if (element !== undefined) return element
   const found = inspect(value, { depth: 0, maxArrayLength: 3, maxStringLength: 40 })
-  throw new BadInput(`${where()} is ${found}; expected ${expected} (${type}).`)
+  throw badRequest(`${where()} is ${found}; expected ${expected} (${type}).`)
 }
 
 /** A copy, so that a handler may fill the same array again for the next request. */

@@ -5,7 +5,7 @@ import { findActivations } from '../onnx/activation.js'
 import { type Model, readModel } from '../onnx/graph.js'
 import { hasZipMap, withoutZipMap } from '../onnx/zip-map.js'
 import type { ArrivedRequest } from '../wire/batch.js'
-import type { LoadReport, RunLimits, RunReport, WorkerSpec } from '../wire/messages.js'
+import type { LoadReport, RunLimits, WorkerSpec } from '../wire/messages.js'
 import { createContext, currentRequestId, routeConsoleTo } from './context.js'
 import { driveFunction } from './drive-function.js'
 import { driveSteps } from './drive-steps.js'
@@ -19,14 +19,10 @@ import { type OpenedSession, openOnFirstProvider } from './providers.js'
 import { runBatch } from './run-batch.js'
 import { warmUp } from './warm-up.js'
 
-/** A handler and its session, warm, inside one worker. */
-export interface LoadedModel {
-  readonly report: LoadReport
-  run(requests: readonly ArrivedRequest[], limits: RunLimits): Promise<RunReport>
-  dispose(): Promise<void>
-}
+export type LoadedModel = Awaited<ReturnType<typeof loadModel>>
 
-export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<LoadedModel> {
+/** A handler and its session, warm, inside one worker. */
+export async function loadModel(spec: WorkerSpec, link: ServerLink) {
   const [opened, model] = spec.modelFile === undefined ? [] : await open(spec.modelFile, spec, link)
   const session = opened?.session
   const provider = opened?.provider ?? { name: 'cpu' }
@@ -74,7 +70,8 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink): Promise<Loa
       rowMs,
       handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
     },
-    run: (requests, limits) => runBatch(requests, limits, setting),
+    run: (requests: readonly ArrivedRequest[], limits: RunLimits) =>
+      runBatch(requests, limits, setting),
     async dispose() {
       try {
         await handler.dispose?.(context)
@@ -92,12 +89,8 @@ async function open(
 ): Promise<[OpenedSession, Model]> {
   const model = await readModel(path)
   const facts = { metadata: model.metadata, activations: findActivations(model) }
-  const options = { threads, native, facts }
-  const opened = hasZipMap(model)
-    ? openOnFirstProvider(await withoutZipMap(path), providers, {
-        ...options,
-        dataFolder: dirname(path),
-      })
-    : openOnFirstProvider(path, providers, options)
-  return [await opened, model]
+  const source = hasZipMap(model) ? await withoutZipMap(path) : path
+  const dataFolder = source === path ? undefined : dirname(path)
+  const options = { threads, native, facts, dataFolder }
+  return [await openOnFirstProvider(source, providers, options), model]
 }

@@ -5,8 +5,6 @@ import { Worker } from 'node:worker_threads'
 import { messageOf } from '../core/errors.js'
 import type { FromWorker } from '../wire/tasks.js'
 import { endProcess, tellServer } from './lifeline.js'
-import { linkOver } from './link.js'
-import { obeying } from './orders.js'
 import { createTasks } from './tasks.js'
 
 const mostBytes = Number(process.argv[2])
@@ -29,14 +27,7 @@ const sendToServer = process.send?.bind(process)
 delete process.send
 // A send fails only once the server is gone, and then the watchdog ends this process.
 const send = (message: FromWorker): void => void sendToServer?.(message, undefined, {}, () => {})
-const [link, receive] = linkOver(send, (call) => call())
-const tasks = createTasks(link)
-
-const load: typeof tasks.load = async (task) => {
-  await watched
-  return tasks.load(task)
-}
-process.on('message', obeying({ ...tasks, load }, receive, send))
+process.on('message', createTasks(send, (call) => call(), watched).obey)
 
 process.on('uncaughtException', (error) => {
   // As in a thread, a handler that listens too has taken charge.

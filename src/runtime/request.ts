@@ -23,8 +23,7 @@ export function decodeRequest(
 ): HandlerRequest | Promise<HandlerRequest> {
   if (request.node?.parents.length) return new NodeRequest(request, request.node)
   const decode = decodeBodies || isBuiltInHandler
-  if (request.inputs !== undefined)
-    return decodeInputs(request, request.inputs, decode, isBuiltInHandler)
+  if (request.inputs !== undefined) return decodeInputs(request, decode, isBuiltInHandler)
   const contentType = request.headers['content-type']
   const mediaType = mediaTypeOf(contentType)
   if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decode)
@@ -36,15 +35,12 @@ export function decodeRequest(
 /** Each input is a field. The body is the one that TorchServe's handlers would read, or the only one. */
 function decodeInputs(
   request: ArrivedRequest,
-  inputs: Readonly<Record<string, Uint8Array>>,
   decode: boolean,
   isBuiltInHandler: boolean,
 ): HandlerRequest {
-  const parts = Object.entries(inputs).map(([name, bytes]) => ({
+  const parts = Object.entries(request.inputs ?? {}).map(([name, bytes]) => ({
     name,
     bytes: ownCopy(bytes),
-    fileType: undefined,
-    charset: undefined,
   }))
   const named = (name: string): FormPart | undefined => parts.find((it) => it.name === name)
   const chosen = parts.length === 1 ? parts[0] : (named('data') ?? named('body'))

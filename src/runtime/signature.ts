@@ -1,6 +1,6 @@
 import { elementCount } from '../core/numbers.js'
 import type { Tensor, TensorInput, TensorInputs, TensorMetadata, Tensors } from '../core/tensor.js'
-import { BadInput } from './bad-input.js'
+import { badRequest } from '../formats/bad-request.js'
 import { makeTensor, toElements } from './elements.js'
 
 /** 1 GiB of float32, in one tensor that a request brings or that joining makes. */
@@ -37,14 +37,12 @@ function checkInput(input: TensorInput | undefined, { name, type, shape }: Tenso
     const wanted = shape.map((axis) => (axis === '' ? '?' : axis)).join(', ')
     const hint =
       dims.length === shape.length - 1 ? ' Its first axis is missing: add a [ ] around it.' : ''
-    throw new BadInput(
-      `Input "${name}" has shape [${dims.join(', ')}]; expected [${wanted}].${hint}`,
-    )
+    throw badRequest(`Input "${name}" has shape [${dims.join(', ')}]; expected [${wanted}].${hint}`)
   }
   checkPlaces(name, dims)
   const length = Array.isArray(data) || ArrayBuffer.isView(data) ? data.length : 'no list of'
   if (length !== elementCount(dims)) {
-    throw new BadInput(
+    throw badRequest(
       `Input "${name}" has ${length} values; expected ${elementCount(dims)}, for shape [${dims.join(', ')}].`,
     )
   }
@@ -56,12 +54,12 @@ export function checkPlaces(name: string, dims: readonly number[]): void {
   if (places <= mostEmptyPlaces) return
   const shape = `Input "${name}" has shape [${dims.join(', ')}]`
   if (dims.includes(0)) {
-    throw new BadInput(
+    throw badRequest(
       `${shape}. It is empty, and its other axes multiply to more than ${mostEmptyPlaces}, which is the limit. Shorten them.`,
     )
   }
   if (places > mostElements) {
-    throw new BadInput(
+    throw badRequest(
       `${shape}, which is over the limit of ${mostElements} elements. Split it into several requests.`,
     )
   }

@@ -1,15 +1,27 @@
 import { messageOf } from '../core/errors.js'
 import { unpackBatch } from '../wire/batch.js'
-import type { WorkerTasks } from '../wire/tasks.js'
+import type { FromWorker, ToWorker, WorkerTasks } from '../wire/tasks.js'
 import type { LoadedGenerator } from './generation/loaded-generator.js'
 import type { ServerLink } from './link.js'
 import { type LoadedModel, loadModel } from './loaded-model.js'
 
-/** The tasks of one worker, in a thread or a process. */
-export function createTasks(link: ServerLink): WorkerTasks {
+/** The tasks of one worker, in a thread or a process. Its load waits until it is `ready`. */
+export function createTasks(
+  send: (message: FromWorker) => void,
+  native: ServerLink['native'],
+  ready?: Promise<unknown>,
+) {
+  const awaitedReceipts = new Map<number, (wantsMore: boolean) => void>()
+  const sendChunk: ServerLink['sendChunk'] = (index, payload) =>
+    new Promise((resolve) => {
+      awaitedReceipts.set(index, resolve)
+      send({ kind: 'chunk', index, payload })
+    })
+  const link = { send, sendChunk, native }
   let model: LoadedModel | LoadedGenerator | undefined
-  return {
+  const tasks: WorkerTasks = {
     async load({ spec }) {
+      await ready
       if (!spec.isBuiltInHandler) process.setSourceMapsEnabled(true)
       try {
         model = spec.generator
@@ -35,4 +47,19 @@ export function createTasks(link: ServerLink): WorkerTasks {
     },
     dispose: async () => model?.dispose(),
   }
+
+  /** The listener for the server's messages. Each task is answered with a result or an error. */
+  async function obey(order: ToWorker): Promise<void> {
+    if (order.kind === 'receipt') {
+      awaitedReceipts.get(order.index)?.(order.wantsMore)
+      awaitedReceipts.delete(order.index)
+      return
+    }
+    try {
+      send({ kind: 'result', value: await tasks[order.kind](order.task as never) })
+    } catch (error) {
+      send({ kind: 'error', message: messageOf(error) })
+    }
+  }
+  return { load: tasks.load, obey }
 }

@@ -2,8 +2,6 @@
 import type { LoadReport } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
 import type { FromWorker, TaskOf, ThreadSetup } from '../wire/tasks.js'
-import { linkOver } from './link.js'
-import { obeying } from './orders.js'
 import { createTasks } from './tasks.js'
 
 export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
@@ -12,8 +10,7 @@ export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
   for (const name of hiddenVariables) delete process.env[name]
   const guard = new NativeGuard(guardMemory)
   const send = (message: FromWorker): void => port.postMessage(message)
-  const [link, receive] = linkOver(send, (call) => guard.around(call))
-  const tasks = createTasks(link)
-  port.on('message', obeying(tasks, receive, send))
+  const tasks = createTasks(send, (call) => guard.around(call))
+  port.on('message', tasks.obey)
   return tasks.load(task)
 }

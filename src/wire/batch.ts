@@ -25,16 +25,14 @@ type PackedRequest = readonly [
   headers: InferenceRequest['headers'],
   fields: InferenceRequest['fields'],
   node: PackedNodeCall | undefined,
-  inputLengths: readonly (readonly [name: string, length: number])[] | undefined,
+  inputs: Lengths | undefined,
   intent: InferenceRequest['intent'],
   protocol: InferenceRequest['protocol'],
 ]
 
-type PackedNodeCall = readonly [
-  parents: readonly string[],
-  wantsValue: boolean,
-  ...valueLengths: (readonly [parent: string, length: number])[],
-]
+type PackedNodeCall = readonly [parents: readonly string[], wantsValue: boolean, values: Lengths]
+
+type Lengths = readonly (readonly [name: string, length: number])[]
 
 export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
   const bodies = new Uint8Array(requests.reduce((sum, request) => sum + bytesOf(request), 0))
@@ -44,19 +42,15 @@ export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
     offset += bytes.length
     return bytes.length
   }
-  const packNode = ({ parents, wantsValue, values }: NodeCall): PackedNodeCall => [
-    parents,
-    wantsValue,
-    ...values.map(([parent, value]) => [parent, put(value)] as const),
-  ]
+  const putAll = (named: NodeCall['values']): Lengths => named.map(([name, it]) => [name, put(it)])
   const packed = requests.map(
     ({ id, body, headers, fields, node, inputs, intent, protocol }): PackedRequest => [
       id,
       put(body),
       headers,
       fields,
-      node && packNode(node),
-      inputs && Object.entries(inputs).map(([name, bytes]) => [name, put(bytes)]),
+      node && [node.parents, node.wantsValue, putAll(node.values)],
+      inputs && putAll(Object.entries(inputs)),
       intent,
       protocol,
     ],
@@ -70,27 +64,15 @@ export function unpackBatch({ requests, bodies }: PackedBatch): ArrivedRequest[]
     offset += length
     return Buffer.from(bodies, offset - length, length)
   }
-  const unpackNode = ([
-    parents,
-    wantsValue,
-    ...lengths
-  ]: PackedNodeCall): ArrivedRequest['node'] => ({
-    parents,
-    wantsValue,
-    values: lengths.map(([parent, length]) => [parent, take(length)]),
-  })
-  return requests.map(
-    ([id, bodyLength, headers, fields, node, inputLengths, intent, protocol]) => ({
-      id,
-      body: take(bodyLength),
-      headers,
-      fields,
-      node: node && unpackNode(node),
-      inputs:
-        inputLengths &&
-        Object.fromEntries(inputLengths.map(([name, length]) => [name, take(length)])),
-      intent,
-      protocol,
-    }),
-  )
+  const takeAll = (named: Lengths) => named.map(([name, length]) => [name, take(length)] as const)
+  return requests.map(([id, bodyLength, headers, fields, node, inputs, intent, protocol]) => ({
+    id,
+    body: take(bodyLength),
+    headers,
+    fields,
+    node: node && { parents: node[0], wantsValue: node[1], values: takeAll(node[2]) },
+    inputs: inputs && Object.fromEntries(takeAll(inputs)),
+    intent,
+    protocol,
+  }))
 }

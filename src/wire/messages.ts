@@ -61,15 +61,15 @@ export interface LoadReport {
   readonly provider: ProviderChoice
   /** Why each provider before the chosen one was passed over. */
   readonly passedOver: readonly string[]
-  readonly inputs: readonly TensorMetadata[] | undefined
-  readonly outputs: readonly TensorMetadata[] | undefined
+  readonly inputs?: readonly TensorMetadata[]
+  readonly outputs?: readonly TensorMetadata[]
   /** Undefined if it was not asked for, or if the handler takes whole batches. */
-  readonly joining: JoinFinding | undefined
+  readonly joining?: JoinFinding
   /** The model's time for one row, if the warm-up could run it. */
-  readonly rowMs: number | undefined
+  readonly rowMs?: number
   /** For Python, which has no warm-up: the handler has imported a library that keeps cores busy. */
   readonly usesCores?: boolean
-  readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
+  readonly handlerSettings?: Readonly<Record<string, unknown>>
 }
 
 /** How the requests of a batch may share runs of the model. */
@@ -104,6 +104,7 @@ export type WorkerEvent =
     }
 
 export interface ChunkReceipt {
+  readonly kind: 'receipt'
   readonly index: number
   readonly wantsMore: boolean
 }

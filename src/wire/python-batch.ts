@@ -96,11 +96,8 @@ export function outcomesFrom(outcomes: readonly PythonOutcome[], blob: Buffer): 
       const failure = { ...ending.failure, detail: detail && redactThrown(detail) }
       return [index, { kind: 'failed', failure }]
     }
-    const start = offset
-    offset += ending.payload.length
-    return [
-      index,
-      { kind: 'done', payload: payloadFrom(ending.payload, blob.subarray(start, offset)) },
-    ]
+    const data = blob.subarray(offset, offset + ending.payload.length)
+    offset += data.length
+    return [index, { kind: 'done', payload: payloadFrom(ending.payload, data) }]
   })
 }

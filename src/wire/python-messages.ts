@@ -1,7 +1,9 @@
 // What the server and a Python worker say to each other. A frame has two 32-bit lengths, then that
 // much JSON, and then the bytes that the JSON divides up.
+
 import type { Failure } from '../core/errors.js'
 import type { InferenceRequest, ReplyHead } from '../core/inference.js'
+import { sum } from '../core/numbers.js'
 import type { PythonSettings } from '../core/python.js'
 import type { BatchTiming } from '../core/worker.js'
 import type { ChunkReceipt, WorkerEvent, WorkerSpec } from './messages.js'
@@ -84,10 +86,7 @@ export function toFrame(message: ToPython, blobs: readonly Uint8Array[] = []): B
   const head = Buffer.from(JSON.stringify(message))
   const lengths = Buffer.allocUnsafe(lengthsBytes)
   lengths.writeUInt32LE(head.length)
-  lengths.writeUInt32LE(
-    blobs.reduce((sum, blob) => sum + blob.length, 0),
-    4,
-  )
+  lengths.writeUInt32LE(sum(blobs.map((blob) => blob.length)), 4)
   return Buffer.concat([lengths, head, ...blobs])
 }
 

@@ -31,7 +31,7 @@ export type ResultOf<Name extends TaskName> = Awaited<ReturnType<WorkerTasks[Nam
 
 export type ToWorker =
   | { [Name in TaskName]: { readonly kind: Name; readonly task: TaskOf<Name> } }[TaskName]
-  | { readonly kind: 'receipt'; readonly receipt: ChunkReceipt }
+  | ChunkReceipt
 
 export type FromWorker =
   | WorkerEvent

@@ -1,10 +1,12 @@
 // How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
 // form, and then raw bytes, tensors, Python's JSON, a list of such values, or V8's structured clone
 // format, which later versions of Node keep reading.
+
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
 import { messageOf, ServeError } from '../core/errors.js'
 import type { Payload } from '../core/inference.js'
 import { parsePythonJson, toJson } from '../formats/json.js'
+import { joinElements } from '../formats/open-inference/datatypes.js'
 import { asBuffer } from '../formats/text.js'
 import { ownCopy } from './own-copy.js'
 import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
@@ -17,11 +19,8 @@ const forms = { cloned: 0, tensors: 1, bytes: 2, list: 3, json: 4 } as const
 /** Throws for what cannot be cloned, such as a function. */
 export function encodeValue(value: unknown): Uint8Array {
   if (Buffer.isBuffer(value)) return inForm(forms.bytes, value)
-  if (value instanceof LazyTensorResult && value.isUntouched) {
-    const encoded = tensorsToBytes(value.tensors, 1)
-    encoded[0] = forms.tensors
-    return encoded
-  }
+  if (value instanceof LazyTensorResult && value.isUntouched)
+    return tensorsToBytes(value.tensors, 1).fill(forms.tensors, 0, 1)
   const serializer = new DefaultSerializer()
   serializer.writeUint32(forms.cloned)
   serializer.writeHeader()
@@ -38,13 +37,7 @@ function inForm(form: number, bytes: Uint8Array): Uint8Array {
 
 /** A list of values that are already encoded: each has its length in front. */
 export function encodeList(items: readonly Uint8Array[]): Uint8Array {
-  const encoded = Buffer.alloc(items.reduce((sum, item) => sum + 4 + item.length, 1))
-  let offset = encoded.writeUInt8(forms.list)
-  for (const item of items) {
-    encoded.set(item, encoded.writeUInt32LE(item.length, offset))
-    offset += 4 + item.length
-  }
-  return encoded
+  return joinElements(items, 1).fill(forms.list, 0, 1)
 }
 
 function decodeList(encoded: Uint8Array): unknown[] {

@@ -1,10 +1,9 @@
-import { type ChildProcess, spawn } from 'node:child_process'
+import { spawn } from 'node:child_process'
 import type { Duplex } from 'node:stream'
 import { messageOf, WorkerLoss } from '../core/errors.js'
 import type { InferenceRequest } from '../core/inference.js'
 import type { BatchTiming, ReportOutcome } from '../core/worker.js'
-import { cpuMsOf } from '../system/processes.js'
-import type { LoadReport } from '../wire/messages.js'
+import type { ChunkReceipt, LoadReport } from '../wire/messages.js'
 import { outcomesFrom, packForPython, payloadFrom } from '../wire/python-batch.js'
 import {
   channelDescriptor,
@@ -12,11 +11,10 @@ import {
   frameReader,
   type PythonRequest,
   type PythonSpec,
-  type ToPython,
   toFrame,
 } from '../wire/python-messages.js'
 import { explainUnusable, pythonEntryFile } from './python-interpreter.js'
-import type { Worker, WorkerOptions } from './worker.js'
+import { Worker, type WorkerOptions } from './worker.js'
 import { spawnOptions, WorkerProcess } from './worker-process.js'
 
 export interface PythonWorkerOptions extends WorkerOptions<PythonSpec> {
@@ -24,83 +22,53 @@ export interface PythonWorkerOptions extends WorkerOptions<PythonSpec> {
   share(): { readonly threads: number; readonly batchSize: number }
 }
 
-type Conclusion = Extract<FromPython, { kind: 'loaded' | 'ran' }>
-
 /** A worker in a process of the operator's Python, for a TorchServe handler. */
-export class PythonWorker implements Worker {
+export class PythonWorker extends Worker<PythonWorkerOptions, Buffer> {
   readonly exited: Promise<WorkerLoss>
-  readonly dismissed: Promise<void>
-  readonly isStuck = false
-  readonly #options: PythonWorkerOptions
-  readonly #child: ChildProcess
-  readonly #process: WorkerProcess
   readonly #channel: Duplex | undefined
-  #loss: WorkerLoss | undefined
   #hasSpoken = false
-  #report: ReportOutcome | undefined
-  #pending: { resolve(conclusion: Conclusion): void; reject(error: Error): void } | undefined
 
   constructor(
     options: PythonWorkerOptions,
     interpreter: string,
     mostBytes = Number.POSITIVE_INFINITY,
   ) {
-    this.#options = options
+    super(options)
     const args = ['-u', pythonEntryFile, 'work', String(mostBytes), options.spec.modelName]
-    this.#child = spawn(interpreter, args, {
+    const spawned = spawn(interpreter, args, {
       ...spawnOptions(options.hiddenVariables),
       stdio: ['ignore', 'pipe', 'pipe', 'pipe', 'pipe'],
     })
-    this.#process = new WorkerProcess(this.#child, options.logger)
-    this.dismissed = this.#process.dismissed
-    this.exited = this.#process.exited.then((loss) => {
-      const cause = this.#hasSpoken ? undefined : explainUnusable(interpreter, this.#child.exitCode)
-      this.#loss = cause === undefined ? loss : new WorkerLoss('crash', cause)
-      this.#pending?.reject(this.#loss)
-      return this.#loss
+    this.child = new WorkerProcess(spawned, options.logger)
+    this.exited = this.child.exited.then((loss) => {
+      const cause = this.#hasSpoken ? undefined : explainUnusable(interpreter, spawned.exitCode)
+      return this.lost(cause === undefined ? loss : new WorkerLoss('crash', cause))
     })
     if (this.pid === undefined) return
     const read = frameReader((message, blob) => this.#receive(message, blob))
-    this.#channel = this.#child.stdio[channelDescriptor] as Duplex
+    this.#channel = spawned.stdio[channelDescriptor] as Duplex
     // A write fails only if the process is gone, and its exit says why.
     this.#channel.on('error', () => {})
     this.#channel.on('data', (piece: Buffer) => {
       try {
         read(piece)
       } catch (error) {
-        void this.#process.kill('Its messages cannot be read', messageOf(error))
+        void this.child?.kill('Its messages cannot be read', messageOf(error))
       }
     })
   }
 
-  get pid(): number | undefined {
-    return this.#child.pid
-  }
-
-  get computedMs(): number | undefined {
-    return cpuMsOf(this.pid)
-  }
-
-  get residentBytes(): number {
-    return this.#process.residentBytes
-  }
-
-  get threads(): number {
-    return this.#options.share().threads
+  override get threads(): number {
+    return this.options.share().threads
   }
 
   async load(): Promise<LoadReport> {
-    const { spec } = this.#options
-    const conclusion = await this.#ask({ spec })
+    const { spec } = this.options
+    const { usesCores } = await this.ask<{ usesCores: boolean }>(toFrame({ spec }))
     return {
       provider: spec.gpuId === undefined ? { name: 'cpu' } : { name: 'cuda', deviceId: spec.gpuId },
-      usesCores: conclusion.kind === 'loaded' && conclusion.usesCores,
+      usesCores,
       passedOver: [],
-      inputs: undefined,
-      outputs: undefined,
-      joining: undefined,
-      rowMs: undefined,
-      handlerSettings: undefined,
     }
   }
 
@@ -116,60 +84,38 @@ export class PythonWorker implements Worker {
       positions.push(position)
       for (const blob of packed.blobs) blobs.push(blob)
     }
-    this.#report = (index, outcome) => report(positions[index] ?? -1, outcome)
+    this.report = (index, outcome) => report(positions[index] ?? -1, outcome)
     try {
-      return (await this.#ask({ requests, ...this.#options.share() }, blobs)) as BatchTiming
+      return await this.ask(toFrame({ requests, ...this.options.share() }, blobs))
     } finally {
-      this.#report = undefined
+      this.report = undefined
     }
   }
 
-  /** TorchServe's handlers have no step for cleaning up. */
-  stop(): Promise<void> {
-    return this.abandon()
-  }
-
-  abandon(): Promise<void> {
-    return this.#process.kill()
-  }
-
-  #ask(task: ToPython, blobs?: readonly Uint8Array[]): Promise<Conclusion> {
-    if (this.#loss !== undefined) return Promise.reject(this.#loss)
-    return new Promise((resolve, reject) => {
-      this.#pending = { resolve, reject }
-      this.#channel?.write(toFrame(task, blobs))
-    })
+  protected send(message: Buffer | ChunkReceipt): void {
+    this.#channel?.write(Buffer.isBuffer(message) ? message : toFrame(message))
   }
 
   #receive(message: FromPython, blob: Buffer): void {
-    const { logger, onMetric } = this.#options
     this.#hasSpoken = true
-    if ('outcomes' in message) {
-      for (const [index, outcome] of outcomesFrom(message.outcomes, blob))
-        this.#report?.(index, outcome)
-    }
+    if ('outcomes' in message)
+      this.receive({ kind: 'outcomes', outcomes: outcomesFrom(message.outcomes, blob) })
     switch (message.kind) {
       case 'loaded':
       case 'ran':
-        this.#pending?.resolve(message)
+        this.pending?.resolve(message)
         break
       case 'error':
-        this.#pending?.reject(
-          new WorkerLoss(message.isMemory ? 'memory' : 'crash', message.message),
-        )
+        this.pending?.reject(new WorkerLoss(message.isMemory ? 'memory' : 'crash', message.message))
         break
-      case 'chunk': {
-        const { index } = message
-        const payload = payloadFrom(message.payload, blob)
-        const wantsMore = this.#report?.(index, { kind: 'chunk', payload }) ?? false
-        this.#channel?.write(toFrame({ index, wantsMore }))
+      case 'chunk':
+        this.receive({ ...message, payload: payloadFrom(message.payload, blob) })
         break
-      }
       case 'metric':
-        onMetric(message.sample)
+        this.receive(message)
         break
       case 'log':
-        logger[message.level]({ ...message.fields, pid: this.pid }, message.message)
+        this.receive({ ...message, fields: { ...message.fields, pid: this.pid } })
     }
   }
 }

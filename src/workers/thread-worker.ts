@@ -7,22 +7,19 @@ import { NativeGuard } from '../wire/native-guard.js'
 import type { FromWorker, ThreadSetup, ToWorker } from '../wire/tasks.js'
 import { readLines } from './output.js'
 import { TaskWorker } from './task-worker.js'
-import type { Worker, WorkerOptions } from './worker.js'
+import type { WorkerOptions } from './worker.js'
 
 const entryFile = new URL('../runtime/thread-entry.cjs', import.meta.url).href
 const sealRetryMs = 10
 
 /** A piscina pool of exactly one thread, since a session belongs to the thread that loaded it. */
-export class ThreadWorker extends TaskWorker implements Worker {
+export class ThreadWorker extends TaskWorker {
   readonly exited: Promise<WorkerLoss>
-  readonly pid = process.pid
-  readonly residentBytes = 0
   readonly #pool: Piscina
   readonly #channel = new MessageChannel()
   readonly #guard = new NativeGuard()
   #cause: WorkerLoss | undefined
   #hasExited = false
-  #isStuck = false
 
   constructor(options: WorkerOptions) {
     super(options)
@@ -44,11 +41,7 @@ export class ThreadWorker extends TaskWorker implements Worker {
     this.#logOutput()
   }
 
-  get isStuck(): boolean {
-    return this.#isStuck
-  }
-
-  get computedMs(): number | undefined {
+  override get computedMs(): number | undefined {
     return this.#pool.threads[0]?.performance.eventLoopUtilization().active
   }
 
@@ -77,12 +70,12 @@ export class ThreadWorker extends TaskWorker implements Worker {
     this.#channel.port1.postMessage(message, hasBatch ? [message.task.batch.bodies] : [])
   }
 
-  protected async end(): Promise<void> {
+  protected override async end(): Promise<void> {
     while (!this.#hasExited && !this.#guard.trySeal()) {
-      this.#isStuck = true
+      this.isStuck = true
       await delay(sealRetryMs)
     }
-    this.#isStuck = false
+    this.isStuck = false
     await this.#pool.destroy()
     this.#readEvents()
     this.#channel.port1.close()
@@ -112,9 +105,8 @@ export class ThreadWorker extends TaskWorker implements Worker {
         this.#hasExited = true
         this.#cause ??= new WorkerLoss('crash', `It exited with code ${code}.`)
         this.#readEvents()
-        resolve(this.#cause)
         // This also ends the thread that piscina has started by now, which has no model.
-        this.lost(this.#cause)
+        resolve(this.lost(this.#cause))
       })
     })
   }

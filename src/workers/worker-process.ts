@@ -13,10 +13,7 @@ const keptErrorLines = 60
 /** A daemon that the handler started may hold the pipes open for ever. */
 const lastOutputMs = 250
 
-export function spawnOptions(hiddenVariables: readonly string[]): {
-  env: NodeJS.ProcessEnv
-  detached: boolean
-} {
+export function spawnOptions(hiddenVariables: readonly string[]) {
   const env: NodeJS.ProcessEnv = { ...process.env, ORT_DISABLE_TELEMETRY: '1' }
   for (const name of hiddenVariables) delete env[name]
   // In a group of its own, it misses the terminal's Ctrl-C, and can be ended with its children.
@@ -27,21 +24,19 @@ export function spawnOptions(hiddenVariables: readonly string[]): {
 export class WorkerProcess {
   readonly exited: Promise<WorkerLoss>
   readonly dismissed: Promise<void>
+  readonly pid: number | undefined
+  residentBytes = 0
   readonly #child: ChildProcess
   readonly #errorLines: string[] = []
-  #residentBytes = 0
   #lastWords: WorkerLoss | undefined
 
   constructor(child: ChildProcess, logger: Logger) {
     this.#child = child
+    this.pid = child.pid
     this.exited = this.#watchExit()
     this.dismissed = new Promise((dismiss) => {
       if (child.pid !== undefined) this.#readPipes(logger, dismiss)
     })
-  }
-
-  get residentBytes(): number {
-    return this.#residentBytes
   }
 
   async kill(cause = 'It was stopped.', quote?: string): Promise<void> {
@@ -67,7 +62,7 @@ export class WorkerProcess {
       if ('lastWords' in sign)
         this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
       else if ('dismissed' in sign) dismiss()
-      else this.#residentBytes = sign.residentBytes
+      else this.residentBytes = sign.residentBytes
     })
   }
 
@@ -92,7 +87,7 @@ export class WorkerProcess {
   }
 
   #killGroup(): void {
-    const { pid } = this.#child
+    const { pid } = this
     try {
       if (pid !== undefined) process.kill(hasProcessGroups ? -pid : pid, 'SIGKILL')
     } catch {

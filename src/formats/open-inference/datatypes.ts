@@ -108,9 +108,10 @@ export function toBytes(element: unknown): Uint8Array {
   return Buffer.from(typeof element === 'string' ? element : toJson(element))
 }
 
-function joinElements(elements: readonly Uint8Array[]): Uint8Array {
-  const raw = Buffer.alloc(elements.reduce((sum, it) => sum + lengthBytes + it.length, 0))
-  let offset = 0
+/** Each has its length in front. Leaves `start` bytes free before them. */
+export function joinElements(elements: readonly Uint8Array[], start = 0): Uint8Array {
+  const raw = Buffer.alloc(elements.reduce((sum, it) => sum + lengthBytes + it.length, start))
+  let offset = start
   for (const element of elements) {
     raw.set(element, raw.writeUInt32LE(element.length, offset))
     offset += lengthBytes + element.length

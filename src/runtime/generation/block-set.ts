@@ -1,4 +1,4 @@
-import { Block, paddedWidth } from './block.js'
+import { Block, type Placed, paddedWidth } from './block.js'
 import type { Layout, PaddingRule } from './layout.js'
 
 export interface Grouping {
@@ -34,11 +34,9 @@ export class BlockSet<Row> {
   }
 
   /** Adds rows that each start from a copy of the prompt's cache. */
-  add<Other>(prompt: Block<Other>, rows: readonly Row[]): void {
-    this.#place(
-      prompt,
-      rows.map((row) => [0, row]),
-    )
+  add(prompt: Block, rows: readonly Row[]): void {
+    const entries = rows.map((row): Placed<Row> => [0, row])
+    this.#place(prompt, entries)
   }
 
   dropWhere(isGone: (row: Row) => boolean): void {
@@ -63,7 +61,7 @@ export class BlockSet<Row> {
     }
   }
 
-  #place<Other>(from: Block<Other>, entries: readonly (readonly [number, Row])[]): void {
+  #place(from: Block, entries: readonly Placed<Row>[]): void {
     const size = this.grouping.rule === undefined ? 1 : this.grouping.maxRows
     for (let start = 0; start < entries.length; start += size) {
       const some = entries.slice(start, start + size)
@@ -73,19 +71,12 @@ export class BlockSet<Row> {
     }
   }
 
-  #move<Other>(
-    host: Block<Row>,
-    from: Block<Other>,
-    entries: readonly (readonly [number, Row])[],
-  ): void {
+  #move(host: Block<Row>, from: Block, entries: readonly Placed<Row>[]): void {
     host.take(from, entries, this.ruleFor(Math.max(host.own.longest, from.own.longest)))
   }
 
   /** The block that these rows slow down least, unless a run of their own is quicker. */
-  #bestHost<Other>(
-    from: Block<Other>,
-    entries: readonly (readonly [number, Row])[],
-  ): Block<Row> | undefined {
+  #bestHost(from: Block, entries: readonly Placed<Row>[]): Block<Row> | undefined {
     const own = entries.map(([position]) => from.own.lengths[position] ?? 0)
     const source = entries.map(([position]) => from.source.lengths[position] ?? 0)
     let [best, least]: [Block<Row> | undefined, number] = [undefined, this.grouping.tokensPerRun]

@@ -9,8 +9,11 @@ export function paddedWidth(tokens: number): number {
   return Math.ceil(tokens / granule) * granule
 }
 
+/** A row, and where its cache is in the block that it comes from. */
+export type Placed<Row> = readonly [position: number, row: Row]
+
 /** Rows that go through the decoder together, and their caches. */
-export class Block<Row> {
+export class Block<Row = unknown> {
   readonly rows: Row[] = []
   readonly own: Sheet
   readonly source: Sheet
@@ -21,9 +24,9 @@ export class Block<Row> {
   }
 
   /** A block of one row, for a prompt that has yet to be read. */
-  static empty<Row>(layout: Layout, row: Row): Block<Row> {
-    const block = new Block<Row>(layout)
-    block.rows.push(row)
+  static empty(layout: Layout): Block {
+    const block = new Block(layout)
+    block.rows.push(undefined)
     block.own.addEmpty()
     block.source.addEmpty()
     return block
@@ -35,11 +38,7 @@ export class Block<Row> {
   }
 
   /** Adds `rows`, each with a copy of the cache at its position in `other`. */
-  take<Other>(
-    other: Block<Other>,
-    rows: readonly (readonly [position: number, row: Row])[],
-    rule: PaddingRule,
-  ): void {
+  take(other: Block, rows: readonly Placed<Row>[], rule: PaddingRule): void {
     const positions = rows.map(([position]) => position)
     const count = this.rows.length + rows.length
     const longestOf = (mine: Sheet, theirs: Sheet): number =>

@@ -19,7 +19,7 @@ export interface Work {
 interface Reading {
   readonly work: Work
   readonly prompt: Prompt
-  readonly block: Block<undefined>
+  readonly block: Block
   done: number
 }
 
@@ -48,8 +48,6 @@ const mostForked = 32
 
 /** Takes prompts through the model a step at a time, within a budget of cached tokens. */
 export class Engine {
-  readonly #network: Network
-  readonly #limits: EngineLimits
   readonly #blocks: BlockSet<Row>
   #waiting: Work[] = []
   #readings: Reading[] = []
@@ -57,9 +55,11 @@ export class Engine {
   readonly #forks = new Map<Fork<Row>, number>()
   #stepsSinceStart = 0
 
-  constructor(network: Network, limits: EngineLimits, grouping: Grouping) {
-    this.#network = network
-    this.#limits = limits
+  constructor(
+    private readonly network: Network,
+    private readonly limits: EngineLimits,
+    grouping: Grouping,
+  ) {
     this.#blocks = new BlockSet(network.layout, grouping)
   }
 
@@ -96,10 +96,10 @@ export class Engine {
     this.#blocks.regroup()
     for (const block of this.#blocks.all) {
       const rule = this.#blocks.ruleFor(block.own.longest)
-      await advance(block.rows, (ids) => this.#network.step(block, ids, rule))
+      await advance(block.rows, (ids) => this.network.run(block, ids, rule))
     }
     for (const fork of this.#forks.keys()) {
-      await advance(fork.rows, (ids) => fork.step(this.#network, ids))
+      await advance(fork.rows, (ids) => fork.step(this.network, ids))
     }
     this.#dropWhere(({ token }) => token === undefined)
     this.#admit()
@@ -121,7 +121,7 @@ export class Engine {
       const isHogging = this.#readings.filter((it) => it.work === work).length >= 16
       if (isHogging && this.#waiting.length === 1) return
       if (!this.#hasRoomFor(prompt)) return
-      const block = Block.empty(this.#network.layout, undefined)
+      const block = Block.empty(this.network.layout)
       this.#readings.push({ work, prompt, block, done: 0 })
       work.waiting.shift()
       this.#waiting.shift()
@@ -137,14 +137,14 @@ export class Engine {
     }
     for (const { rows } of this.#blocks.all) for (const row of rows) reserved += row.mostTokens
     for (const tokens of this.#forks.values()) reserved += tokens
-    return reserved <= this.#limits.maxCachedTokens
+    return reserved <= this.limits.maxCachedTokens
   }
 
   #isGathering(): boolean {
     const { rule } = this.#blocks.grouping
     const groups = this.#blocks.all.length
     this.#stepsSinceStart += 1
-    if (this.#network.graphs.encoder === undefined || rule !== 'exact') return false
+    if (this.network.graphs.encoder === undefined || rule !== 'exact') return false
     return groups >= gathering.groups && this.#stepsSinceStart < gathering.steps
   }
 
@@ -153,7 +153,7 @@ export class Engine {
    * pieces are the same under any load, so its logits are too.
    */
   async #readSome(): Promise<number> {
-    const { prefillTokens, readsInPieces } = this.#limits
+    const { prefillTokens, readsInPieces } = this.limits
     let [read, spare] = [0, prefillTokens]
     for (const [position, reading] of [...this.#readings].entries()) {
       const left = reading.prompt.ids.length - reading.done
@@ -171,7 +171,7 @@ export class Engine {
 
   async #read(reading: Reading, count: number): Promise<void> {
     const { work, prompt, block, done } = reading
-    const logits = await this.#network.read(block, prompt.ids.slice(done, done + count))
+    const logits = await this.network.read(block, prompt.ids.slice(done, done + count))
     reading.done += count
     if (reading.done < prompt.ids.length) return
     this.#readings.splice(this.#readings.indexOf(reading), 1)
@@ -190,7 +190,7 @@ export class Engine {
   /** A fork needs a run of its own, so the copies that it saves must be worth a good part of one. */
   #shouldFork(rows: number, promptTokens: number, forkTokens: number): boolean {
     const { rule, attentionWindow, tokensPerRun } = this.#blocks.grouping
-    if (!this.#limits.forks || rule !== 'masked' || rows > mostForked) return false
+    if (!this.limits.forks || rule !== 'masked' || rows > mostForked) return false
     if (paddedWidth(forkTokens) + rows >= attentionWindow) return false
     return (rows - 1) * promptTokens > tokensPerRun / 4
   }

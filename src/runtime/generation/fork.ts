@@ -6,22 +6,20 @@ import type { Network } from './network.js'
  * in which each is kept from seeing the others. A step then reads the prompt once, and not once each.
  */
 export class Fork<Row> {
-  readonly #block: Block<undefined>
   readonly #promptTokens: number
   /** Whose each cached token after the prompt is. */
   readonly #owners: Row[] = []
   #steps = 0
 
   constructor(
-    prompt: Block<undefined>,
+    private readonly block: Block,
     public rows: readonly Row[],
   ) {
-    this.#block = prompt
-    this.#promptTokens = prompt.held
+    this.#promptTokens = block.held
   }
 
   get held(): number {
-    return this.#block.held
+    return this.block.held
   }
 
   /** Adds one token to each row, and gives each row's logits. */
@@ -29,9 +27,9 @@ export class Fork<Row> {
     const { rows } = this
     const [start, owners] = [this.#promptTokens, [...this.#owners]]
     this.#owners.push(...rows)
-    return network.branch(this.#block, ids, {
-      position: start + this.#steps++,
-      sees: (row, column) => column < start || owners[column - start] === rows[row],
-    })
+    const sees = (row: number, column: number): boolean =>
+      column < start || owners[column - start] === rows[row]
+    const branching = { position: start + this.#steps++, sees }
+    return network.run(this.block, ids, 'masked', { branching })
   }
 }

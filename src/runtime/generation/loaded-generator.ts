@@ -4,7 +4,7 @@ import type { Generator } from '../../core/generation.js'
 import type { StepResult } from '../../core/worker.js'
 import { findMixing } from '../../onnx/batch-axis/trace.js'
 import { readModel } from '../../onnx/graph.js'
-import type { GeneratorFiles, LoadReport, WorkerSpec } from '../../wire/messages.js'
+import type { GeneratorFiles, WorkerSpec } from '../../wire/messages.js'
 import type { StepTask } from '../../wire/tasks.js'
 import { createContext } from '../context.js'
 import type { ServerLink } from '../link.js'
@@ -18,21 +18,13 @@ import { type Graphs, Network } from './network.js'
 import { canFork, checkAbilities, findWidthLimit } from './padding-check.js'
 import { bytesPerToken } from './sheet.js'
 
-/** A generating handler and its graphs, warm, inside one worker. */
-export interface LoadedGenerator {
-  readonly report: LoadReport
-  step(task: StepTask): Promise<StepResult>
-  dispose(): Promise<void>
-}
+export type LoadedGenerator = Awaited<ReturnType<typeof loadGenerator>>
 
 /** A step reads the cache, writes it out longer, and reads it again. */
 const passesOverCache = 3
 
-export async function loadGenerator(
-  spec: WorkerSpec,
-  files: GeneratorFiles,
-  link: ServerLink,
-): Promise<LoadedGenerator> {
+/** A generating handler and its graphs, warm, inside one worker. */
+export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, link: ServerLink) {
   const context = createContext(spec, undefined, link)
   const handler: Generator = (await import(pathToFileURL(spec.handlerFile).href)).default
   const architecture = handler.architecture(context)
@@ -69,13 +61,10 @@ export async function loadGenerator(
     report: {
       provider,
       passedOver,
-      inputs: undefined,
-      outputs: undefined,
       joining: finding,
-      rowMs: undefined,
       handlerSettings: { ...setup.settings, ...found, cache_bytes_per_token: tokenBytes },
     },
-    async step(task) {
+    async step(task: StepTask): Promise<StepResult> {
       const startedAt = performance.now()
       const { join, isForced, maxRows } = task.limits
       const allowed = isForced ? layout.rule : rule

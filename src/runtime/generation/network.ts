@@ -22,6 +22,7 @@ export interface Branching {
 interface Extras {
   readonly newSource?: Tensors
   readonly branching?: Branching
+  /** For finding out whether the graph takes a cache that is padded to this. */
   readonly leastWidth?: number
 }
 
@@ -36,9 +37,9 @@ export class Network {
   ) {}
 
   /** Adds the next piece of a prompt to a block of one row. An encoder needs all of it at once. */
-  async read<Row>(block: Block<Row>, ids: readonly number[]): Promise<Float32Array> {
+  async read(block: Block, ids: readonly number[]): Promise<Float32Array> {
     const { encoder } = this.graphs
-    if (encoder === undefined) return (await this.#run(block, ids, 'exact'))[0] as Float32Array
+    if (encoder === undefined) return (await this.run(block, ids, 'exact'))[0] as Float32Array
     const dims = [1, ids.length]
     const given = { input_ids: ints(ids, dims), attention_mask: mask([ids.length], ids.length) }
     const output = encoder.outputNames.slice(0, 1)
@@ -47,32 +48,13 @@ export class Network {
       [hiddenStates]: hidden as Tensor,
       encoder_attention_mask: given.attention_mask,
     }
-    return (
-      await this.#run(block, [this.startToken], 'exact', { newSource: source })
-    )[0] as Float32Array
+    const [logits] = await this.run(block, [this.startToken], 'exact', { newSource: source })
+    return logits as Float32Array
   }
 
-  /** Adds one token to each row. */
-  step<Row>(block: Block<Row>, ids: readonly number[], rule: PaddingRule): Promise<Float32Array[]> {
-    return this.#run(block, ids, rule)
-  }
-
-  /** For finding out whether the graph takes a cache that is padded to `width`. */
-  stepAtWidth<Row>(block: Block<Row>, ids: readonly number[], width: number): Promise<unknown> {
-    return this.#run(block, ids, 'masked', { leastWidth: width })
-  }
-
-  /** Adds `ids` to a block of one row, and gives the logits of each. */
-  branch<Row>(
-    block: Block<Row>,
-    ids: readonly number[],
-    branching: Branching,
-  ): Promise<Float32Array[]> {
-    return this.#run(block, ids, 'masked', { branching })
-  }
-
-  async #run<Row>(
-    { own, source, rows }: Block<Row>,
+  /** Adds as many of `ids` to each row. With `branching`, gives the logits of each id of its one row. */
+  async run(
+    { own, source, rows }: Block,
     ids: readonly number[],
     rule: PaddingRule,
     { newSource, branching, leastWidth = 0 }: Extras = {},
@@ -82,17 +64,12 @@ export class Network {
     const { lengths, width } = own
     const columns = rule === 'grouped' ? lengths : range(width, count)
     const kept = branching === undefined ? 1 : count
+    const grown = lengths.map((length) => length + 1)
     const given = {
       ...own.tensors(),
       ...source.tensors(),
       input_ids: ints(ids, [rows.length, count]),
-      attention_mask:
-        rule === 'grouped'
-          ? mask(
-              lengths.map((length) => length + 1),
-              longest + 1,
-            )
-          : mask(lengths, width, count),
+      attention_mask: rule === 'grouped' ? mask(grown, longest + 1) : mask(lengths, width, count),
       position_ids: ints(
         branching ? ids.map(() => branching.position) : lengths.flatMap((it) => range(it, count)),
         [rows.length, count],

@@ -38,10 +38,10 @@ export async function findWidthLimit(
   const limit = Math.min(attentionWindow, contextTokens)
   if (limit === attentionWindow || limit > longestProbe || network.layout.rule !== 'masked')
     return limit
-  const block = Block.empty(network.layout, 0)
+  const block = Block.empty(network.layout)
   await network.read(block, sampleIds(2, 0))
   try {
-    await network.stepAtWidth(block, sampleIds(1, 0), limit + 1)
+    await network.run(block, sampleIds(1, 0), 'masked', { leastWidth: limit + 1 })
     return attentionWindow
   } catch {
     return limit
@@ -52,14 +52,14 @@ export async function findWidthLimit(
 export async function canFork(network: Network): Promise<boolean> {
   if (!network.graphs.decoder.inputNames.includes(biasInput)) return false
   const [prompt, firsts] = [sampleIds(7, 0), sampleIds(3, 1)]
-  const block = Block.empty(network.layout, undefined)
+  const block = Block.empty(network.layout)
   try {
     await network.read(block, prompt)
     const fork = new Fork(block, [...firsts.keys()])
     await fork.step(network, firsts)
     for (const [row, logits] of (await fork.step(network, firsts)).entries()) {
       const token = firsts[row] as number
-      const alone = await network.read(Block.empty(network.layout, 0), [...prompt, token, token])
+      const alone = await network.read(Block.empty(network.layout), [...prompt, token, token])
       if (!(difference(logits, alone) < tolerances.float32)) return false
     }
     return true
@@ -112,24 +112,21 @@ async function continued(
 ): Promise<Float32Array[]> {
   const block = new Block<number>(network.layout)
   for (const prompt of prompts) {
-    const single = Block.empty(network.layout, 0)
+    const single = Block.empty(network.layout)
     await network.read(single, prompt)
     block.take(single, [[0, prompt.at(-1) ?? 0]], rule)
   }
   let logits: Float32Array[] = []
   for (let step = 0; step < steps; step++) {
-    logits = await network.step(
-      block,
-      block.rows.map((last) => last + step),
-      rule,
-    )
+    const ids = block.rows.map((last) => last + step)
+    logits = await network.run(block, ids, rule)
   }
   return logits
 }
 
 async function piecesDiffer(network: Network): Promise<number> {
   const ids = sampleIds(9, 0)
-  const [whole, pieces] = [Block.empty(network.layout, 0), Block.empty(network.layout, 0)]
+  const [whole, pieces] = [Block.empty(network.layout), Block.empty(network.layout)]
   await network.read(pieces, ids.slice(0, 4))
   return difference(await network.read(pieces, ids.slice(4)), await network.read(whole, ids))
 }

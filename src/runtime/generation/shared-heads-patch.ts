@@ -22,11 +22,7 @@ const elementWise = ['Cast', 'Identity', 'Mul', 'Div']
 /** The permutation 0, 1, 3, 2, as protobuf writes it unpacked and packed. */
 const swapsOfLastAxes = ['4000400140034002', '420400010302'].map((it) => Buffer.from(it, 'hex'))
 
-interface Wiring {
-  maker(value: string | undefined): GraphNode | undefined
-  readers(value: string): readonly GraphNode[]
-  integers(value: string | undefined): readonly number[] | undefined
-}
+type Wiring = ReturnType<typeof wiringOf>
 
 interface Uses {
   /** These come to have fewer heads. */
@@ -65,27 +61,24 @@ export function shareHeads(
 function wiringOf(
   nodes: readonly GraphNode[],
   integers: ReadonlyMap<string | undefined, readonly number[]>,
-): Wiring {
+) {
   const makers = new Map<string | undefined, GraphNode>(nodes.map((it) => [it.output, it]))
   const readers = new Map<string, GraphNode[]>()
   for (const reader of nodes) {
     for (const value of reader.inputs) readers.set(value, [...(readers.get(value) ?? []), reader])
   }
   return {
-    maker: (value) => makers.get(value),
-    readers: (value) => readers.get(value) ?? [],
-    integers: (value) => integers.get(value),
+    maker: (value: string | undefined) => makers.get(value),
+    readers: (value: string) => readers.get(value) ?? [],
+    integers: (value: string | undefined) => integers.get(value),
   }
 }
 
 function cacheRepeatedBy(reshape: GraphNode, { maker, integers }: Wiring): string | undefined {
   const expand = maker(reshape.inputs[0])
   const unsqueeze = maker(expand?.inputs[0])
-  if (
-    [reshape, expand, unsqueeze].map((it) => it?.operator).join() !== 'Reshape,Expand,Unsqueeze'
-  ) {
-    return undefined
-  }
+  const operators = [reshape, expand, unsqueeze].map((it) => it?.operator)
+  if (operators.join() !== 'Reshape,Expand,Unsqueeze') return undefined
   const [cache, axes] = unsqueeze?.inputs ?? []
   return cache?.startsWith('present') && integers(axes)?.join() === '2' ? cache : undefined
 }
@@ -123,20 +116,12 @@ function dropWithFeeders(unread: GraphNode, wiring: Wiring, dropped: Set<GraphNo
 /** [batch, heads, tokens, n] becomes [batch, cache heads, more tokens, n] for the product, and back. */
 function stacked({ inputs: [left = '', right = ''], output }: GraphNode, cache: string): Buffer[] {
   type Constant = keyof typeof constants
-  function reshaped(
-    from: string,
-    to: string,
-    like: string,
-    axes: Constant,
-    rest: Constant,
-  ): Buffer[] {
-    return [
-      makeNode('Shape', [like], `${to}.like`),
-      makeNode('Gather', [`${to}.like`, axes], `${to}.kept`),
-      makeNode('Concat', [`${to}.kept`, rest], `${to}.shape`, axisAttribute(0)),
-      makeNode('Reshape', [from, `${to}.shape`], to),
-    ]
-  }
+  const reshaped = (from: string, to: string, like: string, axes: Constant, rest: Constant) => [
+    makeNode('Shape', [like], `${to}.like`),
+    makeNode('Gather', [`${to}.like`, axes], `${to}.kept`),
+    makeNode('Concat', [`${to}.kept`, rest], `${to}.shape`, axisAttribute(0)),
+    makeNode('Reshape', [from, `${to}.shape`], to),
+  ]
   const [stack, product] = [`${output}.stack`, `${output}.product`]
   return [
     ...reshaped(left, stack, cache, 'ortserve.batch_heads', 'ortserve.rest_same'),

@@ -32,8 +32,9 @@ const slack = 1.25
 export class Sheet {
   /** The tokens in each row. */
   readonly lengths: number[] = []
+  /** Only `reshape` changes it. */
+  width = 0
   readonly #layers: readonly Layer[]
-  #width = 0
 
   constructor(planes: readonly Plane[]) {
     this.#layers = planes.map((plane) => ({
@@ -43,17 +44,13 @@ export class Sheet {
     }))
   }
 
-  get width(): number {
-    return this.#width
-  }
-
   get longest(): number {
     return Math.max(0, ...this.lengths)
   }
 
   /** Views, which are good until the next change. */
   tensors(): Record<string, Tensor> {
-    const [rows, width] = [this.lengths.length, this.#width]
+    const [rows, width] = [this.lengths.length, this.width]
     const entries = this.#layers.map(({ plane, heads, cells }) => {
       const { input, type, size } = plane
       const dims = plane.heads === undefined ? [rows, width, size] : [rows, heads, width, size]
@@ -64,7 +61,7 @@ export class Sheet {
 
   /** Makes room for `rows` rows of `width`, which no row may be longer than. */
   reshape(width: number, rows = this.lengths.length): void {
-    const before = this.#width
+    const before = this.width
     for (const layer of this.#layers) {
       const { plane, heads, cells } = layer
       const needed = rows * heads * width * plane.size
@@ -81,7 +78,7 @@ export class Sheet {
         layer.cells.fill(0, to + used, to + width * plane.size)
       }
     }
-    this.#width = width
+    this.width = width
   }
 
   /** Adds a row with nothing in it. The sheet must have no width yet. */
@@ -113,7 +110,7 @@ export class Sheet {
       for (const [row, length] of this.lengths.entries()) {
         for (let line = row * heads; line < (row + 1) * heads; line++) {
           const from = (line * given + columnOf(row)) * plane.size
-          const to = (line * this.#width + length) * plane.size
+          const to = (line * this.width + length) * plane.size
           cells.set(data.subarray(from, from + count * plane.size), to)
         }
       }
@@ -126,11 +123,11 @@ export class Sheet {
     for (const [index, { plane, heads, cells }] of this.#layers.entries()) {
       const given = (source.#layers[index] as Layer).cells
       for (let head = 0; head < heads; head++) {
-        const start = (from * heads + head) * source.#width * plane.size
-        const target = (to * heads + head) * this.#width * plane.size
+        const start = (from * heads + head) * source.width * plane.size
+        const target = (to * heads + head) * this.width * plane.size
         cells.set(given.subarray(start, start + length * plane.size), target)
         // A mask does not hide a NaN that an earlier row left.
-        cells.fill(0, target + length * plane.size, target + this.#width * plane.size)
+        cells.fill(0, target + length * plane.size, target + this.width * plane.size)
       }
     }
     this.lengths[to] = length
