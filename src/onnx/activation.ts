@@ -50,13 +50,12 @@ export function findActivations(model: Model): Map<string, Activation> {
       )
     },
   })
-  return new Map(
-    [...facts].flatMap(([name, fact]) => {
-      const found =
-        fact.activation ?? (isShare(fact) && !fact.isConstant ? 'probability' : undefined)
-      return found === undefined ? [] : [[name, found]]
-    }),
-  )
+  const found = new Map<string, Activation>()
+  for (const [name, fact] of facts) {
+    if (fact.activation !== undefined) found.set(name, fact.activation)
+    else if (isShare(fact) && !fact.isConstant) found.set(name, 'probability')
+  }
+  return found
 }
 
 function follow(node: GraphNode, inputs: readonly Fact[]): Fact {

@@ -63,14 +63,11 @@ function withReferences(node: GraphNode, given: GraphNode['attributes']): GraphN
 }
 
 function constantIn({ operator, attributes }: GraphNode): Constant | undefined {
-  const [name, attribute] = (operator === 'Constant' && [...attributes][0]) || []
+  const [name = '', attribute] = (operator === 'Constant' && [...attributes][0]) || []
   if (name === 'value') return attribute?.constants[0]
-  if (attribute === undefined || !/^value_(int|float)s?$/.test(name ?? '')) return undefined
+  if (attribute === undefined || !/^value_(int|float)s?$/.test(name)) return undefined
   const { numbers: values } = attribute
-  if (!name?.endsWith('s')) return scalarOrList([], values.length > 0 ? values : [0], name)
-  return attribute.length === undefined ? undefined : scalarOrList([attribute.length], values, name)
-}
-
-function scalarOrList(dims: number[], values: readonly number[], name = ''): Constant {
-  return { dims, values, isFloat: name.includes('float'), externalFile: undefined }
+  const isFloat = name.includes('float')
+  if (!name.endsWith('s')) return { dims: [], values: values.length > 0 ? values : [0], isFloat }
+  return attribute.length === undefined ? undefined : { dims: [attribute.length], values, isFloat }
 }

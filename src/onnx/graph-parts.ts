@@ -29,10 +29,8 @@ export function nodesOf(fields: readonly Field[]): GraphNode[] {
   return fields
     .filter((it) => it.number === graph.node)
     .map((field) => {
-      const [inputs, outputs] = [
-        textsIn(field.bytes, node.input),
-        textsIn(field.bytes, node.output),
-      ]
+      const inputs = textsIn(field.bytes, node.input)
+      const outputs = textsIn(field.bytes, node.output)
       const operator = textsIn(field.bytes, node.operator)[0] ?? ''
       return { field, operator, inputs, outputs, output: outputs[0] ?? '' }
     })

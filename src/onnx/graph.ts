@@ -8,7 +8,7 @@ export interface Constant {
   /** Known only for a small tensor. */
   readonly values: readonly number[] | undefined
   /** The file that holds its data, relative to the model's folder, as the model spells it. */
-  readonly externalFile: string | undefined
+  readonly externalFile?: string
 }
 
 export interface Attribute {
@@ -157,13 +157,9 @@ function constantOf(tensor: Message): Constant {
   const isExternal = last<number>(tensor, 'data_location') === 1
   const [size, read] = rawReaders.get(type) ?? []
   const [raw, length] = [last<Buffer>(tensor, 'raw_data'), elementCount(dims)]
-  let values: number[] | undefined
-  if (size && read && length <= maxNumbers) {
-    values = raw?.length === length * size ? [] : all(tensor, 'numbers')
-    for (let at = 0; raw?.length === length * size && at < raw.length; at += size) {
-      values.push(read(raw, at))
-    }
-  }
+  let values = size && length <= maxNumbers ? all<number>(tensor, 'numbers') : undefined
+  if (values && size && read && raw?.length === length * size)
+    values = Array.from({ length }, (_, at) => read(raw, at * size))
   return {
     dims,
     isFloat: isFloatType(type),

@@ -41,12 +41,8 @@ function slice(call: Call): Shaped {
   const shape = [...x.shape]
   const walks = new Map<number, readonly [first: number, step: number]>()
   for (const [at, given] of axes.entries()) {
-    const [dim, start = one, end = one, step = 1] = [
-      dimAt(x, given),
-      starts[at],
-      ends[at],
-      steps?.[at],
-    ]
+    const dim = dimAt(x, given)
+    const [start = one, end = one, step = 1] = [starts[at], ends[at], steps?.[at]]
     const isFromStart = start.factor === 0 && step === 1
     if (isFromStart && (isSame(end, dim) || (numberOf(end) ?? 0) >= toTheEnd)) continue
     const [axis = 0] = apartFromBatch(x, [given])
@@ -62,15 +58,11 @@ function slice(call: Call): Shaped {
     shape[axis] = fixed(Math.max(0, Math.ceil((within(to, step > 0 ? 0 : -1) - first) / step)))
     walks.set(axis, [first, step])
   }
-  const items = itemsOf(shape, (position) =>
-    itemAt(
-      x,
-      position.map((at, axis) => {
-        const [first, step] = walks.get(axis) ?? [0, 1]
-        return first + at * step
-      }),
-    ),
-  )
+  const source = (at: number, axis: number): number => {
+    const [first, step] = walks.get(axis) ?? [0, 1]
+    return first + at * step
+  }
+  const items = itemsOf(shape, (position) => itemAt(x, position.map(source)))
   return withItems({ shape, batch: x.batch, below: x.below }, [x], items)
 }
 
@@ -94,13 +86,7 @@ function gather(call: Call): Shaped {
   const isOwnRow = staysInRow(x, axis, indices)
   if (!isOwnRow) call.data(1)
   const table = isOwnRow ? { shape: x.shape.with(axis, one) } : x
-  const result = combine(
-    [
-      [table, own],
-      [indices, picked],
-    ],
-    kept,
-  )
+  const result = combine(kept, [table, own], [indices, picked])
   const items = itemsOf(result.shape, (position) => {
     const index = numberOf(itemAt(indices, position.slice(axis, axis + picked.length)))
     if (index === undefined) return undefined
@@ -134,13 +120,8 @@ function gatherNd(call: Call): Shaped {
   const picked = labelled('i', indices.shape.length - 1)
   const rest = labelled('x', x.shape.length - shared - depth)
   const table = isOwnRow ? { shape: x.shape.with(0, one) } : x
-  return combine(
-    [
-      [table, [...picked.slice(0, shared), ...labelled('at', depth), ...rest]],
-      [indices, [...picked, 'index']],
-    ],
-    [...picked, ...rest],
-  )
+  const own = [...picked.slice(0, shared), ...labelled('at', depth), ...rest]
+  return combine([...picked, ...rest], [table, own], [indices, [...picked, 'index']])
 }
 
 /** PyTorch writes `x[..., :2] = y` so, with indices that start with each row's own number. */
@@ -166,13 +147,7 @@ function oneHot(call: Call): Shaped {
   if (hasBatch(depth)) throw new Mixing(acrossRows)
   const own: Label[] = [...x.shape.keys()]
   const kept = own.toSpliced(axisIn(own.length + 1, call.int('axis', -1)), 0, 'class')
-  return combine(
-    [
-      [x, own],
-      [{ shape: [depth] }, ['class']],
-    ],
-    kept,
-  )
+  return combine(kept, [x, own], [{ shape: [depth] }, ['class']])
 }
 
 /** Picks along the last axis. From a list, it gives one row of all that it picked. */

@@ -36,7 +36,7 @@ function reduced(call: Call, given: readonly number[]): Shaped {
   const kept = all.flatMap((axis) =>
     axes.includes(axis) ? (call.int('keepdims', 1) ? [-1] : []) : [axis],
   )
-  return combine([[x, all]], kept)
+  return combine(kept, [x, all])
 }
 
 function reduce(call: Call): Shaped {
@@ -44,17 +44,10 @@ function reduce(call: Call): Shaped {
   const isAll = axes.length === 0 && !call.int('noop_with_empty_axes', 0)
   const x = call.take(0)
   // Exporters count a shape's elements this way.
-  if (
-    call.node.operator === 'ReduceProd' &&
-    x.items &&
-    x.shape.length === 1 &&
-    (isAll || axes.length > 0)
-  ) {
-    return {
-      shape: call.int('keepdims', 1) ? [one] : [],
-      items: [product(x.items)],
-      isFloat: x.isFloat,
-    }
+  const isCount = call.node.operator === 'ReduceProd' && x.shape.length === 1
+  if (isCount && x.items && (isAll || axes.length > 0)) {
+    const shape = call.int('keepdims', 1) ? [one] : []
+    return { shape, items: [product(x.items)], isFloat: x.isFloat }
   }
   return reduced(call, isAll ? [...x.shape.keys()] : axes)
 }
@@ -78,23 +71,16 @@ function layerNorm(call: Call): Shaped {
 function matMul(a: Shaped, b: Shaped): Shaped {
   const leading = ({ shape }: Shaped): Label[] => range(Math.min(2 - shape.length, 0), 0)
   const [rows, columns] = [a.shape.length > 1 ? ['m'] : [], b.shape.length > 1 ? ['n'] : []]
-  return combine(
-    [
-      [a, [...leading(a), ...rows, 'k']],
-      [b, [...leading(b), 'k', ...columns]],
-    ],
-    [...leading(a.shape.length > b.shape.length ? a : b), ...rows, ...columns],
-  )
+  const kept = [...leading(a.shape.length > b.shape.length ? a : b), ...rows, ...columns]
+  return combine(kept, [a, [...leading(a), ...rows, 'k']], [b, [...leading(b), 'k', ...columns]])
 }
 
 function operand(call: Call, index: number, flag: string): Shaped {
   const x = call.data(index)
   const axes = [...x.shape.keys()]
   const isTransposed = call.int(flag, 0) !== 0 && axes.length > 1
-  return combine(
-    [[x, axes]],
-    isTransposed ? [...axes.slice(0, -2), ...axes.slice(-2).reverse()] : axes,
-  )
+  const kept = isTransposed ? [...axes.slice(0, -2), ...axes.slice(-2).reverse()] : axes
+  return combine(kept, [x, axes])
 }
 
 function gemm(second: number, bias: number): Rule {
@@ -133,7 +119,7 @@ function einsum(call: Call): Shaped {
     (it) => typeof it === 'string' && all.indexOf(it) === all.lastIndexOf(it),
   )
   const kept = right ?? `...${single.sort().join('')}`
-  return combine(operands, labelsOf(kept, spread + kept.replace('...', '').length))
+  return combine(labelsOf(kept, spread + kept.replace('...', '').length), ...operands)
 }
 
 /**
@@ -202,9 +188,9 @@ function recurrent(call: Call): Shaped[] {
   const operands = Object.entries(labels)
     .filter(([index]) => call.inputs[Number(index)])
     .map(([index, names]) => [call.data(Number(index)), names] as const)
-  const last = combine([...operands, [sizes, state]], state)
+  const last = combine(state, ...operands, [sizes, state])
   if (last.batch && last.batch.axis !== 1) throw new Mixing(acrossRows)
-  return [combine([...operands, [sizes, state]], ['step', ...state]), last, last]
+  return [combine(['step', ...state], ...operands, [sizes, state]), last, last]
 }
 
 /** Attention's first output has its input's axes. The next two are the caches. */
@@ -216,14 +202,13 @@ function attention(inputs: readonly number[], hasCaches: boolean): Rule {
   }, inputs)
 }
 
-const contrib = (names: string): string => names.replace(/\S+/g, 'com.microsoft.$&')
-const classical = (names: string): string => names.replace(/\S+/g, 'ai.onnx.ml.$&')
+const prefixed = (prefix: string) => (names: string) => names.replace(/\S+/g, `${prefix}$&`)
+const contrib = prefixed('com.microsoft.')
+const classical = prefixed('ai.onnx.ml.')
+const blocked = prefixed('com.microsoft.nchwc.')
 
 export const layerRules: Readonly<Record<string, Rule>> = {
-  ...each(
-    'L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare'.replace(/\S+/g, 'Reduce$&'),
-    reduce,
-  ),
+  ...each(prefixed('Reduce')('L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare'), reduce),
   ...each('ArgMax ArgMin', (call) => {
     const axis = call.int('axis', 0)
     return { ...reduced(call, [axis]), below: dimAt(call.data(0), axis) }
@@ -290,10 +275,7 @@ export const layerRules: Readonly<Record<string, Rule>> = {
   ),
   // What the runtime's optimizer saves on x64. Their channels are padded to whole blocks.
   ...each(
-    'Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool Upsample ReorderInput'.replace(
-      /\S+/g,
-      'com.microsoft.nchwc.$&',
-    ),
+    blocked('Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool Upsample ReorderInput'),
     perSample(
       (call) => {
         const isGlobal = call.node.operator.includes('Global')

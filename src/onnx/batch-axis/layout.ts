@@ -93,22 +93,17 @@ function unsqueeze(call: Call): Shaped {
   const rank = x.shape.length + given.length
   const axes = given.map((axis) => axisIn(rank, axis))
   let next = 0
-  return moved(
-    x,
-    range(0, rank).map((axis) => (axes.includes(axis) ? -1 - axis : next++)),
-  )
+  const order = range(0, rank).map((axis) => (axes.includes(axis) ? -1 - axis : next++))
+  return moved(x, order)
 }
 
 /** `order` names the axis of `x` that each new one is. A negative number is a new axis of length 1. */
 function moved(x: Shaped, order: readonly number[]): Shaped {
   if (x.rowStride === 'first' && order.at(-1) !== x.shape.length - 1) throw unreadable()
-  const result = combine([[x, [...x.shape.keys()]]], order)
-  const items = itemsOf(result.shape, (position) =>
-    itemAt(
-      x,
-      [...x.shape.keys()].map((axis) => position[order.indexOf(axis)] ?? 0),
-    ),
-  )
+  const axes = [...x.shape.keys()]
+  const result = combine(order, [x, axes])
+  const source = (position: readonly number[]) => axes.map((it) => position[order.indexOf(it)] ?? 0)
+  const items = itemsOf(result.shape, (position) => itemAt(x, source(position)))
   return withItems({ ...x, ...result }, [x], items)
 }
 
@@ -240,10 +235,8 @@ export const layoutRules: Readonly<Record<string, Rule>> = {
   Size: (call) => ({ shape: [], items: [product(call.take(0).shape)] }),
   ConstantOfShape(call) {
     const shape = call.sizes(0) ?? []
-    const { values, isFloat } = call.node.attributes.get('value')?.constants[0] ?? {
-      values: [0],
-      isFloat: true,
-    }
+    const [{ values, isFloat } = { values: [0], isFloat: true }] =
+      call.node.attributes.get('value')?.constants ?? []
     const items = itemsOf(shape, () => values?.map(fixed)[0])
     return { shape, batch: batchIn(shape), items, isFloat }
   },

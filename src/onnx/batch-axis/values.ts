@@ -154,15 +154,13 @@ export function apartFromBatch({ shape, batch }: Shaped, axes: readonly number[]
 }
 
 export type Label = number | string
+type Operand = readonly [Shaped, readonly Label[]]
 
 /**
  * As Einsum does: each operand names its axes, and the result has those in `kept`. All batch axes
  * must have one name that is kept, and along it no other operand may vary.
  */
-export function combine(
-  operands: readonly (readonly [Shaped, readonly Label[]])[],
-  kept: readonly Label[],
-): Shaped {
+export function combine(kept: readonly Label[], ...operands: readonly Operand[]): Shaped {
   const [first, names = []] = operands.find(([{ batch }]) => batch !== undefined) ?? []
   const batchLabel = first?.batch && names[first.batch.axis]
   const lengths = new Map<Label, Dim>()
@@ -188,7 +186,7 @@ export function combine(
 export function broadcastAll(operands: readonly Shaped[]): Shaped {
   const rank = Math.max(...operands.map(({ shape }) => shape.length))
   const labelled = operands.map((it) => [it, range(rank - it.shape.length, rank)] as const)
-  return combine(labelled, range(0, rank))
+  return combine(range(0, rank), ...labelled)
 }
 
 /** `itemAt` takes a position along each axis. Undefined unless the tensor is small and all known. */

@@ -74,11 +74,8 @@ class Answers:
                 raise Refusal(
                     f"The answer has {len(data)} bytes, over {limit}.", code="INTERNAL"
                 )
-            return {
-                "form": form,
-                "length": len(data),
-                "head": head_of(request.processor),
-            }, data
+            head = head_of(request.processor)
+            return {"form": form, "length": len(data), "head": head}, data
         except Exception as error:
             self.fail([request], error)
             return None

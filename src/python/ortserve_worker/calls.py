@@ -40,13 +40,10 @@ class Call:
     def finish(self, results: Any, may_go_on: bool) -> None:
         """With `may_go_on`, a request that its stopping criterion does not end stays unanswered."""
         self._check(results)
+        is_joined = self._envelope.joins_requests
         start = 0
         for position, (request, count) in enumerate(zip(self.requests, self._counts)):
-            own = (
-                results[start : start + count]
-                if self._envelope.joins_requests
-                else results
-            )
+            own = results[start : start + count] if is_joined else results
             start += count
             try:
                 result = self._envelope.close(own, request, self._context)
@@ -102,6 +99,6 @@ class Call:
         failure = Refusal(str(message), status=status).failure
         if len(named) > 1:
             logger.error(message)
-            failure = withheld(failure)
+            failure = withheld(failure, "Prediction failed")
         self._answers.fail_with(list(named.values()), failure)
         self._answers.flush()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import platform
+import re
 import sys
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -19,7 +21,10 @@ from .ts_modules.finder import SUPPLIED
 
 def main() -> None:
     asked = json.load(sys.stdin)
-    packages = {name: _version_of(name) for name in ("torchserve", "torch")}
+    packages = {}
+    for name in ("torchserve", "torch"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            packages[name] = metadata.version(name)
     report: dict[str, Any] = {
         "executable": sys.executable,
         "version": platform.python_version(),
@@ -27,13 +32,6 @@ def main() -> None:
         "handlers": [_check(each) for each in asked],
     }
     json.dump(report, sys.stdout)
-
-
-def _version_of(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _check(asked: dict[str, Any]) -> dict[str, Any]:
@@ -60,11 +58,7 @@ def _check(asked: dict[str, Any]) -> dict[str, Any]:
     packages = dict.fromkeys(map(package_of, scan.missing))
     if "torchserve" in packages:
         # It does not bring what its handlers need.
-        is_vision = any(
-            word in name
-            for name in scan.missing
-            for word in ("image", "vision", "object")
-        )
+        is_vision = re.search("image|vision|object", " ".join(scan.missing))
         needed = ["torch", "yaml", *(["torchvision", "captum"] if is_vision else [])]
         packages.update(
             {package_of(name): None for name in needed if not find_spec(name)}

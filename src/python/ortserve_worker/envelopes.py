@@ -156,13 +156,9 @@ def _decode_tensor(tensor: Any) -> dict[str, Any]:
             # TorchServe gives the first element, and loses any others.
             elements = tensor["data"]
             data = elements if len(elements) > 1 else elements[0]
-            return {**tensor, "name": tensor["name"], "data": data}
-        values = _one_type(_flatten(tensor["data"]))
-        return {
-            **tensor,
-            "name": tensor["name"],
-            "data": _reshape(values, tensor["shape"]),
-        }
+        else:
+            data = _reshape(_one_type(_flatten(tensor["data"])), tensor["shape"])
+        return {**tensor, "name": tensor["name"], "data": data}
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         rule = "Each input needs a name, a datatype, and data that fill its shape"
         raise bad_request(f"{rule}: {error}") from error
@@ -199,12 +195,8 @@ def _one_type(values: list[Any]) -> list[Any]:
 
 def _encode_tensor(name: str, result: Any) -> dict[str, Any]:
     values = _one_type(_flatten(result))
-    return {
-        "name": name,
-        "datatype": _datatype_of(result, values),
-        "data": values,
-        "shape": [len(values)],
-    }
+    datatype = _datatype_of(result, values)
+    return {"name": name, "datatype": datatype, "data": values, "shape": [len(values)]}
 
 
 def _datatype_of(result: Any, values: list[Any]) -> str:

@@ -31,11 +31,7 @@ class Refusal(Exception):
         status: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.failure: dict[str, Any] = {
-            "code": code,
-            "message": message,
-            "detail": detail,
-        }
+        self.failure: dict[str, Any] = dict(code=code, message=message, detail=detail)
         if status is not None:
             self.failure["status"] = status
 
@@ -81,14 +77,9 @@ def failure_of(error: Exception) -> dict[str, Any]:
         return _chosen_failure(error)
     cause = describe(error)
     logger.error(cause, exc_info=error)
-    failure = {
-        "code": "HANDLER_FAILED",
-        "message": "Prediction failed",
-        "detail": cause,
-    }
     if is_out_of_memory(error):
-        return {**failure, "message": "Out of resources", "status": 507}
-    return failure
+        return Refusal("Out of resources", cause, status=507).failure
+    return Refusal("Prediction failed", cause).failure
 
 
 def shared_failure_of(error: Exception) -> dict[str, Any]:
@@ -98,15 +89,11 @@ def shared_failure_of(error: Exception) -> dict[str, Any]:
         return failure
     if failure.get("status", 500) < 500:
         logger.warning(failure["message"], exc_info=error)
-    return withheld(
-        failure,
-        "Out of resources" if is_out_of_memory(error) else "Prediction failed",
-    )
+    message = "Out of resources" if is_out_of_memory(error) else "Prediction failed"
+    return withheld(failure, message)
 
 
-def withheld(
-    failure: dict[str, Any], message: str = "Prediction failed"
-) -> dict[str, Any]:
+def withheld(failure: dict[str, Any], message: str) -> dict[str, Any]:
     detail = "Its whole batch failed. The server's log has the cause."
     return {**failure, "message": message, "detail": detail, "isShared": True}
 
@@ -119,8 +106,4 @@ def _chosen_failure(error: Exception) -> dict[str, Any]:
     if status >= 500 or status == 413:
         logger.error(message, exc_info=error)
     # TorchServe does this to a 413.
-    return {
-        "code": "HANDLER_FAILED",
-        "message": message,
-        "status": 507 if status == 413 else status,
-    }
+    return Refusal(message, status=507 if status == 413 else status).failure

@@ -33,17 +33,13 @@ class _ServerLog(logging.Handler):
             self.handleError(record)
 
     def _send(self, record: logging.LogRecord) -> None:
-        fields = {"requestId": current_request_ids.get()}
+        fields = {}
+        if request_ids := current_request_ids.get():
+            fields["requestId"] = request_ids
         if record.exc_info:
             fields["stack"] = logging.Formatter().formatException(record.exc_info)
-        self._channel.send(
-            {
-                "kind": "log",
-                "level": _level_of(record),
-                "message": record.getMessage(),
-                "fields": {name: value for name, value in fields.items() if value},
-            }
-        )
+        entry = {"level": _level_of(record), "message": record.getMessage()}
+        self._channel.send({"kind": "log", **entry, "fields": fields})
 
 
 def _level_of(record: logging.LogRecord) -> str:

@@ -51,19 +51,11 @@ class Metric:
                 )
             self._has_complained = True
             return
+        labels = dict(zip(map(str, self.dimension_names), map(str, dimension_values)))
+        extras = {"unit": str(self.unit), "requestIds": str(request_id or "")}
+        sample = {"type": self.metric_type.value, "name": str(self.metric_name)}
         self._record(
-            {
-                "type": self.metric_type.value,
-                "name": str(self.metric_name),
-                "value": number,
-                "labels": dict(
-                    zip(map(str, self.dimension_names), map(str, dimension_values))
-                ),
-                "torchServe": {
-                    "unit": str(self.unit),
-                    "requestIds": str(request_id or ""),
-                },
-            }
+            {**sample, "value": number, "labels": labels, "torchServe": extras}
         )
 
     def update(
@@ -71,6 +63,11 @@ class Metric:
     ) -> None:
         self.dimension_names = [each.name for each in dimensions]
         self.add_or_update(value, [each.value for each in dimensions], request_id)
+
+    def add(self, value: Any, labels: dict[str, Any], request_id: str) -> None:
+        # TorchServe goes by position, which is all that is left where the names differ.
+        names = self.dimension_names if {*self.dimension_names} == {*labels} else labels
+        self.add_or_update(value, [labels[each] for each in names], request_id)
 
     def _check(self, value: Any, dimension_values: Sequence[Any]) -> float:
         number = float(value)
@@ -139,14 +136,8 @@ class Metrics:
     ) -> None:
         request_id = self.request_ids.get(idx) or ",".join(self.request_ids.values())
         defaults = {"ModelName": self.model_name, "Level": "Model"}
-        self._add(
-            name,
-            unit,
-            metric_type,
-            _with_defaults(dimensions, defaults),
-            value,
-            request_id,
-        )
+        labels = _with_defaults(dimensions, defaults)
+        self._metric(name, unit, metric_type, labels).add(value, labels, request_id)
 
     def add_counter(
         self,
@@ -192,33 +183,18 @@ class Metrics:
     def add_error(
         self, name: str, value: Any, dimensions: Sequence[Any] | None = ()
     ) -> None:
-        self._add(
-            name, "", COUNTER, _with_defaults(dimensions, {"Level": "Error"}), value, ""
-        )
+        labels = _with_defaults(dimensions, {"Level": "Error"})
+        self._metric(name, "", COUNTER, labels).add(value, labels, "")
 
-    def _add(
-        self,
-        name: str,
-        unit: str,
-        kind: Any,
-        labels: dict[str, Any],
-        value: Any,
-        request_id: str,
-    ) -> None:
-        metric = self._known.get((kind.value, name))
-        metric = metric or self.add_metric_to_cache(name, unit, labels, kind)
-        # TorchServe goes by position, which is all that is left where the names differ.
-        names = (
-            metric.dimension_names if {*metric.dimension_names} == {*labels} else labels
-        )
-        metric.add_or_update(value, [labels[each] for each in names], request_id)
+    def _metric(self, name: str, unit: str, kind: Any, labels: Iterable[str]) -> Metric:
+        known = self._known.get((kind.value, name))
+        return known or self.add_metric_to_cache(name, unit, labels, kind)
 
 
 def _with_defaults(
     dimensions: Sequence[Any] | None, defaults: dict[str, str]
 ) -> dict[str, Any]:
     given = {each.name: each.value for each in dimensions or ()}
-    return {
-        **given,
-        **{name: value for name, value in defaults.items() if name not in given},
-    }
+    for name, value in defaults.items():
+        given.setdefault(name, value)
+    return given

@@ -64,9 +64,8 @@ class Model:
         groups: dict[object, list[Request]] = {}
         for request in requests:
             is_alone = request.intent == "describe" or not self._envelope.joins_requests
-            groups.setdefault(request.index if is_alone else request.intent, []).append(
-                request
-            )
+            key = request.index if is_alone else request.intent
+            groups.setdefault(key, []).append(request)
         return list(groups.values())
 
     def _envelope_for(self, group: list[Request]) -> Envelope:

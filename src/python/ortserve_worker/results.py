@@ -42,21 +42,20 @@ def _to_json(result: Any) -> str:
 def head_of(processor: RequestProcessor) -> dict[str, Any]:
     status = processor.get_response_status_code() or 200
     if not isinstance(status, int) or not 200 <= status <= 999:
-        raise Refusal(
-            "Prediction failed",
-            f"The handler set {status!r}, which is no final status.",
-        )
+        raise _wrongly_set(status, "final status")
     headers = {}
     for name, value in processor.get_response_headers().items():
         if not HEADER_NAME.fullmatch(str(name)):
-            raise Refusal(
-                "Prediction failed",
-                f"The handler set {name!r}, which is no header name.",
-            )
+            raise _wrongly_set(name, "header name")
         if value is not None:
             headers[str(name)] = _one_line(value)
     phrase = _one_line(processor.get_response_status_phrase() or "")
     return {"status": status, "phrase": phrase, "headers": headers}
+
+
+def _wrongly_set(value: object, expected: str) -> Refusal:
+    cause = f"The handler set {value!r}, which is no {expected}."
+    return Refusal("Prediction failed", cause)
 
 
 def _one_line(value: object) -> str:

@@ -24,13 +24,9 @@ class ThreadLimit:
     """Made after the load. It never goes above what the handler, or PyTorch, had chosen by then."""
 
     def __init__(self) -> None:
-        is_operators = (
-            "OMP_NUM_THREADS" in os.environ or "MKL_NUM_THREADS" in os.environ
-        )
-        torch = sys.modules.get("torch")
-        self._torch = (
-            torch if hasattr(torch, "get_num_threads") and not is_operators else None
-        )
+        is_operators = {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
+        torch = None if is_operators else sys.modules.get("torch")
+        self._torch = torch if hasattr(torch, "get_num_threads") else None
         self._most = self._current = self._torch.get_num_threads() if self._torch else 0
 
     def set(self, threads: int) -> None:

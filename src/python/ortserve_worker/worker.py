@@ -54,10 +54,8 @@ def _serve(channel: Channel) -> None:
         if not isinstance(error, Refusal):
             logger.error("The handler failed to load.", exc_info=error)
         message = describe(error)
-        if (
-            isinstance(error, ModuleNotFoundError)
-            and spec["hasUninstalledRequirements"]
-        ):
+        is_missing = isinstance(error, ModuleNotFoundError)
+        if is_missing and spec["hasUninstalledRequirements"]:
             message += ", or set install_py_dep_per_model=true"
         channel.send(
             {"kind": "error", "message": message, "isMemory": is_out_of_memory(error)}

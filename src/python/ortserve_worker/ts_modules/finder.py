@@ -35,11 +35,8 @@ def find_elsewhere(
     finder: object, name: str, path: Sequence[str] | None
 ) -> ModuleSpec | None:
     """What an import would find without that finder."""
-    others = (
-        each
-        for each in sys.meta_path
-        if each is not finder and hasattr(each, "find_spec")
-    )
+    finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+    others = (each for each in finders if each is not finder)
     return next(filter(None, (each.find_spec(name, path) for each in others)), None)
 
 
@@ -69,11 +66,7 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if (
-            name not in ALWAYS_OURS
-            and self._real is not None
-            and self._real.loader is not None
-        ):
+        if name not in ALWAYS_OURS and self._real and self._real.loader:
             try:
                 self._real.loader.exec_module(module)
                 return
