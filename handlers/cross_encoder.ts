@@ -5,7 +5,12 @@ import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'
 import { encoderSchema, loadEncoder, withUsage } from './text/encoder.js'
-import { chooseActivation, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
+import {
+  chooseActivation,
+  readSentenceModel,
+  refuseOtherModules,
+  type SentenceModel,
+} from './text/sentence-model.js'
 
 const schema = { ...encoderSchema, output: text, activation: oneOf('sigmoid', 'tanh', 'none') }
 
@@ -26,7 +31,7 @@ export default handlerFrom(async (context) => {
   const session = requireSession(context)
   const files = readSentenceModel(context.modelDir, 'scores')
   const encoder = await loadEncoder(context, files, { ...settings, needsPairs: true })
-  const output = chooseOutput(session, settings.output, ['scores', 'logits']).name
+  const output = chooseOutput(session, settings.output, ['scores', 'logits'])
   const sample = (await session.run(encoder.samples[0] ?? {}, [output]))[output]
   const width = floatValues(sample).length
   if (width > 2) {
@@ -34,7 +39,10 @@ export default handlerFrom(async (context) => {
       `The output ${output} has shape [${sample?.dims.join(', ')}], but a cross-encoder gives one score, or one each for no and yes. Name another with the handler setting "output", or use text_classifier.`,
     )
   }
-  if (output === 'logits' && settings.output === undefined) refuseModulesAfterLogits(files)
+  // Without pooling, the logits are the transformer's own, and what follows it is not in them.
+  const pools = files.modules?.some(({ kind }) => kind === 'Pooling')
+  if (output === 'logits' && settings.output === undefined && !pools)
+    refuseOtherModules(files, 'scores')
 
   const wanted =
     settings.activation ??
@@ -66,14 +74,6 @@ export default handlerFrom(async (context) => {
       withUsage(request, score(outputs, request.state.wantsRawScores === true)),
   }
 })
-
-/** Without pooling, the logits are the transformer's own, and what follows it is not in them. */
-function refuseModulesAfterLogits({ leftToGraph, modules }: SentenceModel): void {
-  if (leftToGraph.length === 0 || modules?.some(({ kind }) => kind === 'Pooling')) return
-  throw new Error(
-    `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a scores output.`,
-  )
-}
 
 /** The graph's Tanh is then that module's, and the model's own comes on top. */
 function endsInDenseTanh({ modules }: SentenceModel, modelDir: string): boolean {

@@ -7,7 +7,7 @@ import { csvType } from '../src/formats/csv.js'
 import { anything, count, ignored, only, readFields } from '../src/formats/fields.js'
 import { charsetOf } from '../src/formats/text.js'
 import { callerFields } from '../src/formats/text-fields.js'
-import { asJson, formInput, mediaTypeIn, parametersIn, textIn } from './shared/form.js'
+import { asJson, formInput, isGiven, mediaTypeIn, parametersIn, textIn } from './shared/form.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
 import { inputsFromParents } from './tensor/from-parents.js'
@@ -69,9 +69,9 @@ export default {
       ? readJsonLines(textIn(request), signature)
       : asJson(given, field === undefined ? charsetOf(request.headers['content-type']) : undefined)
     let columns: Record<string, unknown>
-    if (isRecord(json) && !isAbsent(json.inputs) && isAbsent(json.instances)) {
+    if (isRecord(json) && isGiven(json.inputs) && !isGiven(json.instances)) {
       columns = byName(json.inputs)
-    } else if (isRecord(json) && Array.isArray(json.instances) && isAbsent(json.inputs)) {
+    } else if (isRecord(json) && Array.isArray(json.instances) && !isGiven(json.inputs)) {
       const rows = json.instances.map(byName)
       columns = Object.fromEntries(
         signature.map(({ name }) => [name, rows.map((row) => row[name])]),
@@ -101,10 +101,6 @@ export default {
     return typeof rows !== 'number' ? result : { predictions: toPredictions(result.outputs, rows) }
   },
 } satisfies Handler
-
-function isAbsent(value: unknown): boolean {
-  return value === undefined || value === null
-}
 
 /** The server would blame the handler for a wrong name or type. */
 function checked(tensors: Tensors): Tensors {

@@ -7,7 +7,12 @@ import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'
 import { encoderSchema, loadEncoder, withUsage } from './text/encoder.js'
 import { normalized, type PoolingMode, pool } from './text/pooling.js'
-import { poolingKind, readSentenceModel, type SentenceModel } from './text/sentence-model.js'
+import {
+  poolingKind,
+  readSentenceModel,
+  refuseOtherModules,
+  type SentenceModel,
+} from './text/sentence-model.js'
 
 const schema = {
   ...encoderSchema,
@@ -27,7 +32,7 @@ export default handlerFrom(async (context) => {
   const encoder = await loadEncoder(context, files, settings)
 
   const usualOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
-  const output = chooseOutput(session, settings.output, usualOutputs).name
+  const output = chooseOutput(session, settings.output, usualOutputs)
   const [sample = {}] = encoder.samples
   const dims = (await session.run(sample, [output]))[output]?.dims ?? []
   const isPerToken = dims.length === 3
@@ -37,7 +42,7 @@ export default handlerFrom(async (context) => {
     )
   }
   if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined))
-    refuseOtherModules(files)
+    refuseOtherModules(files, 'sentence_embedding')
   const pooling = isPerToken ? (settings.pooling ?? poolingOf(files, context.modelDir)) : undefined
   if (pooling && encoder.isFixedLength) {
     throw new Error(
@@ -90,13 +95,6 @@ export default handlerFrom(async (context) => {
       withUsage(request, embed(outputs, Number(request.state.skipped))),
   }
 })
-
-function refuseOtherModules({ leftToGraph }: SentenceModel): void {
-  if (leftToGraph.length === 0) return
-  throw new Error(
-    `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a sentence_embedding output.`,
-  )
-}
 
 function poolingOf(
   { pooling, poolingFile, modules }: SentenceModel,

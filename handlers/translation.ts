@@ -2,19 +2,17 @@
 
 import { text } from '../src/formats/fields.js'
 import { generatorOf } from './generation/generator.js'
-import { type Direction, directionFor, readDirections, type Wish } from './generation/languages.js'
+import { directionFor, readDirections, type Wish, wishSchema } from './generation/languages.js'
 import { encodeText } from './generation/limits.js'
 import type { Parameters } from './generation/parameters.js'
 import { textsIn } from './generation/request.js'
-
-const wishSchema = { source_language: text, target_language: text }
 
 export default generatorOf({ ...wishSchema, prefix: text }, async (context, settings, model) => {
   const directions = readDirections(context.modelDir)
   const usual = settings.prefix === undefined ? directionFor(directions, settings) : undefined
   const usualPrefix = settings.prefix ?? usual?.prefix ?? ''
 
-  function directionOf(asked: Parameters & Wish): Direction | undefined {
+  function directionOf(asked: Parameters & Wish) {
     const hasWish = (asked.source_language ?? asked.target_language) !== undefined
     return hasWish ? directionFor(directions, { ...settings, ...asked }) : usual
   }

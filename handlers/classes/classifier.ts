@@ -12,13 +12,6 @@ export const classifierSchema = {
   topK: count,
 }
 
-export interface Classifier {
-  readonly output: string
-  readonly settings: Readonly<Record<string, unknown>>
-  /** A Map, because an object would reorder labels that look like integers. */
-  classify(outputs: Tensors): Map<string, number>
-}
-
 /** Runs the model on `samples` to learn how many classes it has. */
 export async function loadClassifier(
   context: HandlerContext,
@@ -26,9 +19,9 @@ export async function loadClassifier(
   samples: readonly TensorInputs[],
   /** What the model's own files want done with its logits. */
   stated?: Activation,
-): Promise<Classifier> {
+) {
   const session = requireSession(context)
-  const output = chooseOutput(session, settings.output, ['logits']).name
+  const output = chooseOutput(session, settings.output, ['logits'])
   const sampleScores = []
   for (const sample of samples) {
     const tensor = (await session.run(sample, [output]))[output]
@@ -52,7 +45,8 @@ export async function loadClassifier(
   return {
     output,
     settings: { output, activation, topK, classes, labels: labels.source },
-    classify(outputs) {
+    /** A Map, because an object would reorder labels that look like integers. */
+    classify(outputs: Tensors): Map<string, number> {
       const scores = floatValues(outputs[output])
       const probabilityOf = activations[activation](scores)
       const answer = new Map<string, number>()

@@ -3,15 +3,10 @@ import { isRecord } from '../../src/core/records.js'
 import { anything, preview } from '../../src/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
 
-export interface Labels {
-  /** One per class. */
-  readonly names: readonly string[]
-  readonly source: string
-}
-
 const example = '{"0": "cat", "1": "dog"}'
 
-export function readLabels(context: HandlerContext, classes: number): Labels {
+/** One name for each class. */
+export function readLabels(context: HandlerContext, classes: number) {
   const indices = Array.from({ length: classes }, (_, index) => String(index))
   const { names, source } = readSomeLabels(context)
   if (names.size === 0) return { names: indices, source }
@@ -30,12 +25,9 @@ export function readLabels(context: HandlerContext, classes: number): Labels {
 }
 
 /** For a model that does not show how many classes it has. The keys are class indices. */
-export function readSomeLabels(context: HandlerContext): {
-  names: ReadonlyMap<string, string>
-  source: string
-} {
+export function readSomeLabels(context: HandlerContext) {
   const found = findMapping(context)
-  if (!found) return { names: new Map(), source: 'class indices' }
+  if (!found) return { names: new Map<string, string>(), source: 'class indices' }
 
   const { source, mapping } = found
   const entries = typeof mapping === 'object' && mapping !== null ? Object.entries(mapping) : []
@@ -57,10 +49,7 @@ function labelIn(entry: unknown, index: string, source: string): string {
   throw new Error(`${source}: the label of class ${index} must be a string, not ${preview(entry)}.`)
 }
 
-function findMapping({
-  modelDir,
-  session,
-}: HandlerContext): { source: string; mapping: unknown } | undefined {
+function findMapping({ modelDir, session }: HandlerContext) {
   const own = readJson(modelDir, 'index_to_name.json')
   if (own !== undefined) {
     const mapping = isRecord(own) ? (own.object_type_names ?? own) : own

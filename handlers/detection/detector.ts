@@ -71,20 +71,12 @@ export const detectorSchema = { threshold: fraction, ...outputsSchema }
 
 type Detection = Record<string, number[] | number>
 
-export interface Detector {
-  readonly outputs: readonly string[]
-  readonly hasBatchAxis: boolean
-  readonly settings: Readonly<Record<string, unknown>>
-  /** In the model's order. With `axes`, the boxes are taken back to the image's own pixels. */
-  detect(outputs: Tensors, axes: Axes | undefined): Detection[]
-}
-
 export function loadDetector(
   context: HandlerContext,
   settings: Fields<typeof detectorSchema>,
   sample: Tensors,
   kind: ModelKind,
-): Detector {
+) {
   const { threshold = 0.5 } = settings
   const names = findOutputs(sample, settings, kind)
   const labels = readSomeLabels(context)
@@ -104,7 +96,8 @@ export function loadDetector(
       labelsOutput: names.labels,
       labels: labels.source,
     },
-    detect(outputs, axes) {
+    /** In the model's order. With `axes`, the boxes are taken back to the image's own pixels. */
+    detect(outputs: Tensors, axes: Axes | undefined): Detection[] {
       const boxes = floatValues(outputs[names.boxes])
       const scores = floatValues(outputs[names.scores])
       const classes = classesIn(outputs[names.labels])

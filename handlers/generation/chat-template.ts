@@ -95,10 +95,8 @@ function findTemplate(modelDir: string): [name: string, source: string] | undefi
 function withMemory({ memory, prompt, messages }: Conversation): readonly Message[] {
   if (memory === '' && prompt === '') return messages
   const [opening, turns] = splitOpening(messages)
-  return [
-    { role: 'system', content: joinedLines(memory, ...opening.map(textOf), prompt) },
-    ...turns,
-  ]
+  const content = joinedLines(memory, ...opening.map(textOf), prompt)
+  return [{ role: 'system', content }, ...turns]
 }
 
 /** transformers gives a message's reasoning under both of the names that templates read. */

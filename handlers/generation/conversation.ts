@@ -1,4 +1,5 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
+
 import { isRecord } from '../../src/core/records.js'
 import { badRequest } from '../../src/formats/bad-request.js'
 import {
@@ -13,9 +14,8 @@ import {
   readFields,
   text,
 } from '../../src/formats/fields.js'
+import type { Keyed } from '../shared/form.js'
 import type { Parameters } from './parameters.js'
-
-type Keyed = Readonly<Record<string, unknown>>
 
 /** With the keys that were sent, in their order, less those that were null. */
 export interface Message extends Keyed {

@@ -1,14 +1,7 @@
 // Where top_k, top_p and min_p cut a vocabulary off. Sorting it would cost as much as a small
 // model's step, so scores are put in bins and only the bin at the border is sorted.
 
-export interface Cutoffs {
-  readonly top_k?: number | undefined
-  readonly top_p?: number | undefined
-  readonly min_p?: number | undefined
-  readonly typical_p?: number | undefined
-  readonly epsilon_cutoff?: number | undefined
-  readonly eta_cutoff?: number | undefined
-}
+import type { Parameters } from './parameters.js'
 
 const binsPerUnit = 16
 const bins = new Float64Array(1024)
@@ -17,7 +10,7 @@ const bins = new Float64Array(1024)
  * The lowest score that stays. `scores` are log-probabilities, shifted so that the highest is 0.
  * As in transformers, top_p is a share of what top_k has left, and ties stay together.
  */
-export function lowestKept(scores: Float32Array, cutoffs: Cutoffs): number {
+export function lowestKept(scores: Float32Array, cutoffs: Parameters): number {
   const { top_k = 0, top_p = 1, min_p = 0 } = cutoffs
   let floor = -Infinity
   if (top_k > 0) floor = borderOf(scores, floor, false, () => top_k)
@@ -26,7 +19,7 @@ export function lowestKept(scores: Float32Array, cutoffs: Cutoffs): number {
 }
 
 /** The rarer cutoffs, each on what the one before has left. A dropped token's score is -Infinity. */
-export function dropUnusual(scores: Float32Array, floor: number, cutoffs: Cutoffs): void {
+export function dropUnusual(scores: Float32Array, floor: number, cutoffs: Parameters): void {
   const { typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0 } = cutoffs
   const keep = (choose: (odds: Odds[], entropy: number) => (it: Odds) => boolean): void => {
     const odds = oddsOf(scores, floor)

@@ -5,15 +5,6 @@ import { joinedLines, splitOpening, textOf } from './conversation.js'
 
 const source = 'The formatter in model-config.yaml'
 
-const schema = {
-  memory_template: text,
-  prompt_template: text,
-  bot_template: text,
-  user_template: text,
-  response_template: text,
-  truncate_by_message: flag,
-}
-
 const defaults = {
   memory_template: '{memory}\n',
   prompt_template: '{prompt}\n',
@@ -23,6 +14,12 @@ const defaults = {
 }
 
 type TemplateName = keyof typeof defaults
+
+const templateNames = Object.keys(defaults) as TemplateName[]
+const schema = {
+  ...Object.fromEntries(templateNames.map((name) => [name, text])),
+  truncate_by_message: flag,
+}
 
 const ownNames: Readonly<Record<TemplateName, readonly string[]>> = {
   memory_template: ['memory'],
@@ -41,7 +38,7 @@ const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
 export function readFormatter(setting: unknown): ChatFormat {
   const { truncate_by_message, ...given } = readFields(source, setting, schema)
   const templates = { ...defaults, ...given }
-  for (const name of Object.keys(defaults) as TemplateName[]) checkSlots(name, templates[name])
+  for (const name of templateNames) checkSlots(name, templates[name])
 
   const byDefault = setting === undefined ? 'ifAsked' : 'never'
   return {
@@ -75,7 +72,7 @@ export function readFormatter(setting: unknown): ChatFormat {
       ].join('')
     },
     stopWords({ userName, messages }) {
-      if (given.user_template !== undefined) return []
+      if ('user_template' in given) return []
       const latestFirst = messages.filter(({ role }) => role === 'user').reverse()
       const users = new Set([userName, ...latestFirst.flatMap(({ name }) => name || [])])
       return [...users].slice(0, mostUsers).map((name) => `\n${name}:`)

@@ -1,9 +1,9 @@
 // How a model's own files say that it should generate. Each key is applied, or named at load.
+
 import { isDeepStrictEqual } from 'node:util'
 import { isRecord } from '../../src/core/records.js'
 import {
   count,
-  type Fields,
   ignored,
   only,
   parsed,
@@ -11,6 +11,7 @@ import {
   preview,
   type Schema,
 } from '../../src/formats/fields.js'
+import type { Keyed } from '../shared/form.js'
 import { readJson } from '../shared/model-files.js'
 import {
   type Parameters,
@@ -21,16 +22,10 @@ import {
   underOwnNames,
 } from './parameters.js'
 
-type Keyed = Readonly<Record<string, unknown>>
-
 export interface Suggestion {
   readonly suggested: Parameters
   /** Each key that is not applied, with its value and its file. */
   readonly notApplied: readonly string[]
-}
-
-export interface GenerationConfig extends Suggestion {
-  readonly tokens: Fields<typeof tokenSchema>
 }
 
 const appliedSchema = { ...transformersSchema, max_new_tokens: count, stop_strings: stopWords }
@@ -72,7 +67,7 @@ const unset: Keyed = {
 }
 
 /** As in transformers, only the first file that there is gives the parameters. */
-export function readGenerationConfig(modelDir: string): GenerationConfig {
+export function readGenerationConfig(modelDir: string) {
   const [own, genai, config] = ['generation_config.json', 'genai_config.json', 'config.json'].map(
     (name) => readMap(modelDir, name),
   )

@@ -1,7 +1,7 @@
 // The words that tell a T5 model what to translate into.
 
 import { badRequest } from '../../src/formats/bad-request.js'
-import { preview } from '../../src/formats/fields.js'
+import { type Fields, preview, text } from '../../src/formats/fields.js'
 import { readTasks, type Suggestion, suggestionIn } from './generation-config.js'
 
 export interface Direction extends Suggestion {
@@ -10,10 +10,8 @@ export interface Direction extends Suggestion {
   readonly prefix: string
 }
 
-export interface Wish {
-  readonly source_language?: string | undefined
-  readonly target_language?: string | undefined
-}
+export const wishSchema = { source_language: text, target_language: text }
+export type Wish = Fields<typeof wishSchema>
 
 const englishNames = new Intl.DisplayNames('en', { type: 'language', fallback: 'none' })
 

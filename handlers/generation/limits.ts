@@ -6,25 +6,8 @@ import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'
 
-export interface Limits {
-  readonly hasEncoder: boolean
-  /** Of prompt and reply together, or with an encoder, of each. */
-  readonly contextTokens: number
-  readonly cachedTokens: number
-  readonly prefillTokens: number
-  readonly usualOutputTokens: number
-}
-
-export interface Room {
-  /** The most tokens of a prompt, and how many are kept of one that is cut. */
-  readonly inputTokens: { readonly whole: number; readonly cut: number }
-  /** The parameter that sets `whole`, unless the model's context does. */
-  readonly limitedBy: string | undefined
-  /** Whether a prompt that is too long is cut. Undefined if no parameter says. */
-  readonly mayCut: boolean | undefined
-  readonly side: Parameters['truncation_direction']
-  outputTokens(promptTokens: number, candidates: number): number
-}
+export type Limits = ReturnType<typeof limitsOf>
+export type Room = ReturnType<typeof roomFor>
 
 const usualCacheBytes = 2 ** 30
 
@@ -32,13 +15,14 @@ export function limitsOf(
   settings: { readonly max_cached_tokens?: number; readonly prefill_tokens?: number },
   facts: ModelFacts,
   { hasEncoder, bytesPerToken, isOnCpu }: GraphFacts,
-): Limits {
+) {
   const cachedTokens =
     settings.max_cached_tokens ?? Math.max(Math.floor(usualCacheBytes / bytesPerToken), 2048)
   const context = facts.architecture.contextTokens ?? (hasEncoder ? 512 : 2048)
   const cpuPrefill = hasEncoder ? 512 : 128
   return {
     hasEncoder,
+    /** Of prompt and reply together, or with an encoder, of each. */
     contextTokens: Math.min(context, hasEncoder ? Math.floor(cachedTokens / 2) : cachedTokens),
     cachedTokens,
     prefillTokens: settings.prefill_tokens ?? (isOnCpu ? cpuPrefill : 1024),
@@ -46,7 +30,7 @@ export function limitsOf(
   }
 }
 
-export function roomFor(parameters: Parameters, limits: Limits): Room {
+export function roomFor(parameters: Parameters, limits: Limits) {
   const { hasEncoder, contextTokens, cachedTokens } = limits
   const { max_input_tokens = Infinity, max_length = Infinity, truncate } = parameters
   const isOpenEnded = parameters.max_output_tokens === undefined && max_length < Infinity
@@ -57,11 +41,14 @@ export function roomFor(parameters: Parameters, limits: Limits): Room {
   const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
   const byLength = shared < contextTokens ? 'max_length' : undefined
   return {
+    /** The most tokens of a prompt, and how many are kept of one that is cut. */
     inputTokens: { whole, cut: Math.min(whole, shared - keptForReply) },
+    /** The parameter that sets `whole`, unless the model's context does. */
     limitedBy: whole === max_input_tokens ? 'max_input_tokens' : byLength,
+    /** Whether a prompt that is too long is cut. Undefined if no parameter says. */
     mayCut: truncate ?? (max_input_tokens < Infinity || undefined),
     side: parameters.truncation_direction,
-    outputTokens(promptTokens, candidates) {
+    outputTokens(promptTokens: number, candidates: number): number {
       const left = hasEncoder ? Math.min(shared, max_length - 1) : shared - promptTokens
       // A max_length is often the whole context, which several candidates cannot each reserve.
       const share = Math.max(1, Math.floor(cachedTokens / candidates) - promptTokens)

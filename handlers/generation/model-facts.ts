@@ -3,7 +3,7 @@ import type { Architecture } from '../../src/core/generation.js'
 import { isRecord } from '../../src/core/records.js'
 import { count, flag, numberKind, pickFields } from '../../src/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
-import { readGenerationConfig, type Suggestion } from './generation-config.js'
+import { readGenerationConfig } from './generation-config.js'
 
 const size = numberKind('a number', (n) => !Number.isNaN(n))
 
@@ -27,13 +27,9 @@ const shapeSchema = {
   max_seq_len: size,
 }
 
-export interface ModelFacts extends Suggestion {
-  readonly architecture: Architecture
-  readonly firstToken: number | undefined
-  readonly endTokens: readonly number[]
-}
+export type ModelFacts = ReturnType<typeof readModelFacts>
 
-export function readModelFacts(modelDir: string): ModelFacts {
+export function readModelFacts(modelDir: string) {
   const shape = pickJsonFields(modelDir, 'config.json', shapeSchema)
   const { tokens, ...suggestion } = readGenerationConfig(modelDir)
   const genai = readJson(modelDir, 'genai_config.json')
@@ -57,7 +53,7 @@ export function readModelFacts(modelDir: string): ModelFacts {
         shape.n_positions,
         shape.max_seq_len,
       ),
-    },
+    } satisfies Architecture,
     firstToken: tokens.bos_token_id,
     endTokens: tokens.eos_token_id ?? [],
     ...suggestion,

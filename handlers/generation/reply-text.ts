@@ -41,18 +41,15 @@ export class TokenReader {
 
 /** Lets text through up to the first stopping word, and holds back what may be the start of one. */
 export class StopFilter {
-  readonly #words: readonly string[]
   #held = ''
   hasStopped = false
 
-  constructor(words: readonly string[]) {
-    this.#words = words
-  }
+  constructor(private readonly words: readonly string[]) {}
 
   pass(fresh: string): string {
     if (this.hasStopped) return ''
     const text = this.#held + fresh
-    const stop = Math.min(...this.#words.map((it) => text.indexOf(it)).filter((at) => at >= 0))
+    const stop = Math.min(...this.words.map((it) => text.indexOf(it)).filter((at) => at >= 0))
     this.hasStopped = stop < Infinity
     let end = this.hasStopped ? stop : 0
     while (!this.hasStopped && end < text.length && !this.#mayBegin(text.slice(end))) end += 1
@@ -66,6 +63,6 @@ export class StopFilter {
   }
 
   #mayBegin(text: string): boolean {
-    return this.#words.some((word) => word.startsWith(text))
+    return this.words.some((word) => word.startsWith(text))
   }
 }

@@ -3,7 +3,7 @@ import type { HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import { badRequest } from '../../src/formats/bad-request.js'
 import { FieldError, preview, readFields, type Schema } from '../../src/formats/fields.js'
-import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
+import { inputKey, type Keyed, parametersIn, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 import { type Parameters, underOwnNames } from './parameters.js'
 
@@ -20,8 +20,6 @@ const chatKeys = [
 /** What stands beside the text when a generator's answer is the next node's request. */
 const answerKeys = ['finish_reason', 'usage', 'score']
 const mostPrompts = 1024
-
-type Keyed = Readonly<Record<string, unknown>>
 
 export interface Ask {
   /** The JSON object that came, less its nulls. Undefined for a bare text or list. */

@@ -11,13 +11,11 @@ export interface TokenContext {
 
 /** One candidate's tokens so far, and what follows from them for the next. */
 export class TokenRules {
-  readonly #context: TokenContext
   /** The opening and the reply. */
   readonly #ids: number[]
   readonly #counts = new Map<number, number>()
 
-  constructor(context: TokenContext) {
-    this.#context = context
+  constructor(private readonly context: TokenContext) {
     this.#ids = [...context.opening]
   }
 
@@ -29,18 +27,18 @@ export class TokenRules {
   apply(scores: Float32Array): void {
     this.#weigh(scores)
     for (const id of this.#banned()) scores[id] = -Infinity
-    const { forced_bos_token_id: forced } = this.#context.parameters
+    const { forced_bos_token_id: forced } = this.context.parameters
     if (forced === undefined || this.#ids.length !== 1) return
     scores.fill(-Infinity)
     scores[forced] = 0
   }
 
   get #written(): number {
-    return this.#ids.length - this.#context.opening.length
+    return this.#ids.length - this.context.opening.length
   }
 
   #weigh(scores: Float32Array): void {
-    const { parameters, prompt, endTokens } = this.#context
+    const { parameters, prompt, endTokens } = this.context
     const { presence_penalty = 0, frequency_penalty = 0 } = parameters
     const add = (id: number, amount: number): void => {
       ;(scores[id] as number) += amount
@@ -62,7 +60,7 @@ export class TokenRules {
   }
 
   *#banned(): Iterable<number> {
-    const { parameters, prompt, opening, endTokens } = this.#context
+    const { parameters, prompt, opening, endTokens } = this.context
     const { min_length = 0, min_new_tokens = 0, forced_bos_token_id } = parameters
     yield* this.#repeating(this.#ids, parameters.no_repeat_ngram_size)
     yield* this.#repeating(prompt, parameters.encoder_no_repeat_ngram_size)

@@ -7,11 +7,9 @@ export function bmpSize(bmp: Buffer): Size {
 
 export async function decodeBmp(bmp: Buffer): Promise<Pixels> {
   const { decode } = await import('bmp-ts')
-  const [headerBytes, bits, compression] = [
-    bmp.readUInt32LE(14),
-    bmp.readUInt16LE(28),
-    bmp.readUInt32LE(30),
-  ]
+  const headerBytes = bmp.readUInt32LE(14)
+  const bits = bmp.readUInt16LE(28)
+  const compression = bmp.readUInt32LE(30)
   if (compression > 3) throw new Error(`its compression, ${compression}, is not read`)
   // The library would fill in the missing rows of a run-length image.
   const isRunLength = compression === 1 || compression === 2

@@ -102,11 +102,8 @@ function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
 }
 
 /** Its classifiers take the centre of the image with no margin, and no mean or std. */
-function fromUltralytics({
-  author,
-  task,
-  imgsz = '',
-}: Readonly<Record<string, string>>): Stated | false {
+function fromUltralytics(metadata: Readonly<Record<string, string>>): Stated | false {
+  const { author, task, imgsz = '' } = metadata
   if (author !== 'Ultralytics' || task !== 'classify') return false
   const [height = 224, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []
   const resize = { height, width, fit: height === width ? 'cover' : 'stretch' } as const

@@ -29,19 +29,7 @@ export interface ReadImage {
   readonly axes: Axes | undefined
 }
 
-export interface ImageReader {
-  readonly settings: Readonly<Record<string, unknown>>
-  readonly samples: readonly [TensorInputs, TensorInputs]
-  read(request: HandlerRequest): Promise<ReadImage>
-  /** As `read`, but a list of images gives a list. */
-  readEach(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]>
-}
-
-export function imageReader(
-  input: ImageInput,
-  transform: Transform,
-  options: ReaderOptions,
-): ImageReader {
+export function imageReader(input: ImageInput, transform: Transform, options: ReaderOptions) {
   const { maxPixels = 64_000_000, maxFreePixels = 2048 * 2048 } = options
   const { autoOrient = true, fastShrink } = options
   const { resize } = transform
@@ -70,8 +58,8 @@ export function imageReader(
   }
   return {
     settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
-    samples: [sample(1, 255), sample(37, 96)],
-    async read(request) {
+    samples: [sample(1, 255), sample(37, 96)] as const,
+    async read(request: HandlerRequest): Promise<ReadImage> {
       const given = imagesIn(request)
       if (!('images' in given)) return readOne(given)
       const [name] = Object.entries(request.fields).find(([, it]) => Array.isArray(it)) ?? []
@@ -80,7 +68,8 @@ export function imageReader(
         `${list} has ${given.images.length} images, but this model takes one image in a request, with no list.`,
       )
     },
-    async readEach(request) {
+    /** As `read`, but a list of images gives a list. */
+    async readEach(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]> {
       const given = imagesIn(request)
       if (!('images' in given)) return (await readOne(given)).tensors
       const all = await Promise.all(given.images.map((image) => readOne({ image })))

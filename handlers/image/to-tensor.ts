@@ -26,12 +26,8 @@ export function tensorMaker(
   )
 
   return (image, { horizontal, vertical }) => {
-    const kept = resample(
-      channels === 1 ? toGrey(image) : image,
-      horizontal,
-      vertical,
-      interpolation,
-    )
+    const source = channels === 1 ? toGrey(image) : image
+    const kept = resample(source, horizontal, vertical, interpolation)
     const { data: pixels, channels: pixelStep } = kept
     const area = kept.width * kept.height
     const data = new arrays[type](area * channels)

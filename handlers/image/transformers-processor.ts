@@ -35,10 +35,8 @@ const processorSize = kind<Size & Partial<Resize>>(
       .sort()
       .join()
     if (keys === 'height,width') return sizeOf([value.height, value.width])
-    const [shortest, longest] = [
-      parsed(count, value.shortest_edge),
-      parsed(count, value.longest_edge),
-    ]
+    const shortest = parsed(count, value.shortest_edge)
+    const longest = parsed(count, value.longest_edge)
     if (!shortest || keys !== (longest ? 'longest_edge,shortest_edge' : 'shortest_edge'))
       return undefined
     return { ...square(shortest), fit: 'cover', ...(longest && { longest }) }

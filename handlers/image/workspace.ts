@@ -12,20 +12,6 @@ declare const WebAssembly: {
   ) => { readonly exports: { resampleLine(...values: number[]): void } }
 }
 
-/**
- * Makes a line of pixels at `target` from the one at `source`. Both have a pixel every `step` bytes.
- * It writes four bytes for each pixel, whatever the step.
- */
-export type LineResampler = (source: number, target: number, step: number) => void
-
-export interface Workspace<Region extends string> {
-  readonly bytes: Uint8Array
-  /** Where each region starts. */
-  readonly at: Readonly<Record<Region, number>>
-  /** Keeps `taps` in a region of `tapBytes(taps)`. */
-  resamplerOf(taps: Taps, region: Region): LineResampler
-}
-
 const pageBytes = 2 ** 16
 /** A line is read and written a little past its end. */
 const slackBytes = 8
@@ -45,10 +31,8 @@ export function tapBytes({ starts, counts, weights }: Taps): number {
   return starts.byteLength + counts.byteLength + weights.byteLength
 }
 
-/** Valid until the next call. */
-export function workspaceFor<Region extends string>(
-  sizes: Readonly<Record<Region, number>>,
-): Workspace<Region> {
+/** Memory with a region of each size, which starts `at` its offset. Valid until the next call. */
+export function workspaceFor<Region extends string>(sizes: Readonly<Record<Region, number>>) {
   const at = {} as Record<Region, number>
   let size = 0
   for (const region in sizes) {
@@ -58,10 +42,11 @@ export function workspaceFor<Region extends string>(
   kept ??= instantiate(keptBytes)
   const { buffer, resampleLine } = size <= keptBytes ? kept : instantiate(size)
 
-  function resamplerOf(
-    { starts, counts, weights, rowLength }: Taps,
-    region: Region,
-  ): LineResampler {
+  /**
+   * Keeps the taps in a region of `tapBytes(taps)`. The result makes a line of pixels at `target` from
+   * the one at `source`. Both have a pixel every `step` bytes, but it writes four for each.
+   */
+  function resamplerOf({ starts, counts, weights, rowLength }: Taps, region: Region) {
     const { length } = starts
     const startsAt = at[region]
     const countsAt = startsAt + starts.byteLength
@@ -69,7 +54,7 @@ export function workspaceFor<Region extends string>(
     new Int32Array(buffer, startsAt).set(starts)
     new Int32Array(buffer, countsAt).set(counts)
     new Int32Array(buffer, weightsAt).set(weights)
-    return (source, target, step) =>
+    return (source: number, target: number, step: number): void =>
       resampleLine(source, target, step, length, startsAt, countsAt, weightsAt, 4 * rowLength)
   }
   return { bytes: new Uint8Array(buffer), at, resamplerOf }

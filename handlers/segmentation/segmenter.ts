@@ -9,12 +9,6 @@ import { chooseOutput, floatValues } from '../shared/session.js'
 const { output, activation } = classifierSchema
 export const segmenterSchema = { output, activation }
 
-export interface Segmenter {
-  readonly output: string
-  readonly settings: Readonly<Record<string, unknown>>
-  segment(outputs: Tensors): [index: number, probability: number][][]
-}
-
 /** About as fine as float32. More digits would double the size of the answer. */
 const precision = 1e7
 
@@ -23,8 +17,8 @@ export function loadSegmenter(
   settings: Fields<typeof segmenterSchema> & { readonly layout: Layout },
   sample: Tensors,
   { handler, advice }: ModelKind,
-): Segmenter {
-  const output = chooseOutput(session, settings.output, ['out', 'logits']).name
+) {
+  const output = chooseOutput(session, settings.output, ['out', 'logits'])
   const classesLast = settings.layout === 'NHWC'
   const dims = sample[output]?.dims ?? []
   const { classes, height, width } = sizesOf(dims, classesLast)
@@ -43,7 +37,7 @@ export function loadSegmenter(
   return {
     output,
     settings: { output, activation, classes },
-    segment: (outputs) =>
+    segment: (outputs: Tensors): [index: number, probability: number][][] =>
       mapPixels(outputs[output], classesLast, (scores) => {
         const best = indexOfHighest(scores)
         const probability = activations[activation](scores)(scores[best] as number)

@@ -11,7 +11,11 @@ import {
 import { requireJson } from '../../src/formats/json.js'
 import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/formats/text.js'
 
-type Keyed = Readonly<Record<string, unknown>>
+export type Keyed = Readonly<Record<string, unknown>>
+
+export function isGiven(value: unknown): boolean {
+  return value !== undefined && value !== null
+}
 
 /** The one of `names` that `record` has a value for. Two would leave one unanswered. */
 export function inputKey(record: Keyed, names: readonly string[]): string | undefined {

@@ -24,18 +24,18 @@ export function requireSingleRows(input: TensorMetadata): void {
   )
 }
 
-/** The output that the user `named`, else the first of `usual`, else the first that holds floats. */
+/** The name of the output that the user `named`, else the first of `usual`, else the first that holds floats. */
 export function chooseOutput(
   { outputMetadata }: Session,
   named: string | undefined,
   usual: readonly string[],
-): TensorMetadata {
+): string {
   const byName = (wanted: string) => outputMetadata.find(({ name }) => name === wanted)
   const output =
     named === undefined
       ? (usual.map(byName).find(Boolean) ?? outputMetadata.find(holdsFloats))
       : byName(named)
-  if (output && holdsFloats(output)) return output
+  if (output && holdsFloats(output)) return output.name
   const wanted = named === undefined ? '' : ` named ${named}`
   throw new Error(
     `The model has no floating-point output${wanted}. Its outputs are ${outputMetadata.map(describeTensor).join(', ')}.`,

@@ -9,9 +9,7 @@ export function readSettings<Kinds extends Schema>(
   return readFields('The handler section of model-config.yaml', config.handler, schema)
 }
 
-type Stages = Required<Pick<Handler, 'preprocess' | 'postprocess'>>
-
-export interface Loaded extends Stages {
+interface Loaded extends Required<Pick<Handler, 'preprocess' | 'postprocess'>> {
   readonly declaration: Declaration
 }
 

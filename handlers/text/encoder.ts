@@ -1,5 +1,5 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
-import type { Declaration, HandlerContext, HandlerRequest } from '../../src/core/handler.js'
+import type { HandlerContext, HandlerRequest } from '../../src/core/handler.js'
 import { isRecord } from '../../src/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
 import { badRequest } from '../../src/formats/bad-request.js'
@@ -50,24 +50,11 @@ const sampleTexts = [
   'This bad one is rather longer, so that the other needs padding when they run together.',
 ]
 
-export interface Encoder {
-  /** Undefined if texts of different lengths must run apart. */
-  readonly padding: Declaration['padding']
-  /** Whether the model takes one length only, to which every text is already padded. */
-  readonly isFixedLength: boolean
-  readonly samples: readonly TensorInputs[]
-  readonly settings: Readonly<Record<string, unknown>>
-  /** One item of one row per text. */
-  encode(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]>
-  /** How many tokens come before the text that follows `prompt`. */
-  promptLength(prompt: string): Promise<number>
-}
-
 export async function loadEncoder(
   context: HandlerContext,
   files: SentenceModel,
   options: Fields<typeof encoderSchema> & { readonly needsPairs?: boolean },
-): Promise<Encoder> {
+) {
   const { maxTexts = 1024, maxCharacters = 5_000_000, truncate = false } = options
   const { prompt = files.prompt ?? '', needsPairs = false } = options
   const { inputMetadata } = requireSession(context)
@@ -144,12 +131,14 @@ export async function loadEncoder(
   // Without a mask, only samples of one length can be joined to check the batching.
   const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
+    /** Undefined if texts of different lengths must run apart. */
     padding:
       hasMask && !fixed
         ? Object.fromEntries(
             inputs.map(({ name, role }) => [name, { axis: 1, value: padValue(role) }]),
           )
         : undefined,
+    /** Whether the model takes one length only, to which every text is already padded. */
     isFixedLength: fixed !== undefined,
     samples: await Promise.all(
       sampleTexts.map((text) =>
@@ -157,7 +146,8 @@ export async function loadEncoder(
       ),
     ),
     settings: { maxLength, maxTexts, maxCharacters, prompt, truncate },
-    async encode(request) {
+    /** One item of one row per text. */
+    async encode(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]> {
       const { input, options } = readRequest(request, reading)
       const asked: Fields<typeof rankingSchema> = options
       if (needsPairs && [input].flat().some(({ pair }) => pair === undefined)) {
@@ -185,7 +175,8 @@ export async function loadEncoder(
       }
       return items
     },
-    async promptLength(text) {
+    /** How many tokens come before the text that follows this prompt. */
+    async promptLength(text: string): Promise<number> {
       const { ids } = await tokenizer.encodeCut({ text }, { maxLength })
       const last = tokenizer.tokenOf(ids.at(-1) ?? -1) ?? ''
       return ids.length - Number(tokenizer.specialTokens.includes(last))

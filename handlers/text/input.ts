@@ -14,7 +14,7 @@ import {
 } from '../../src/formats/fields.js'
 import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
 import { callerFields, cutFields, serviceOptions } from '../../src/formats/text-fields.js'
-import { inputKey, parametersIn, payloadOf } from '../shared/form.js'
+import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../shared/form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 
@@ -49,8 +49,6 @@ export interface Reading<Kinds extends Schema> {
   /** In one text, counted as UTF-16 units. */
   readonly maxCharacters: number
 }
-
-type Keyed = Readonly<Record<string, unknown>>
 
 export function readRequest<Kinds extends Schema>(
   request: HandlerRequest,
@@ -124,10 +122,6 @@ function merged(sources: readonly Keyed[], mayOverride: boolean): Keyed {
     all.set(key, value)
   }
   return Object.fromEntries(all)
-}
-
-function isGiven(value: unknown): boolean {
-  return value !== undefined && value !== null
 }
 
 function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> {

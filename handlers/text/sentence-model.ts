@@ -18,7 +18,6 @@ import {
 } from '../../src/formats/fields.js'
 import { pickJsonFields, readJson, readJsonFields } from '../shared/model-files.js'
 import { type PoolingMode, poolingModes } from './pooling.js'
-import type { Side } from './truncation.js'
 
 export const poolingKind = oneOrMore(oneOf(...poolingModes))
 
@@ -102,7 +101,7 @@ const poolingSchema = {
   word_embedding_dimension: ignored,
 }
 
-interface Module {
+export interface Module {
   /** The class's short name, or the whole name of one that is not the library's. */
   readonly kind: string
   readonly path: string
@@ -115,25 +114,9 @@ export interface StatedActivation {
   readonly source: string
 }
 
-export interface SentenceModel {
-  readonly maxLength: number | undefined
-  readonly side: Side | undefined
-  readonly lowerCase: boolean
-  readonly prompts: ReadonlyMap<string, string>
-  readonly prompt: string | undefined
-  readonly dimensions: number | undefined
-  readonly activation: StatedActivation | undefined
-  /** Undefined if the model has no modules.json. */
-  readonly modules: readonly Module[] | undefined
-  /** What the files ask for and only the ONNX graph could apply, such as a Dense module. */
-  readonly leftToGraph: readonly string[]
-  /** The pooling config's name. The file may be missing. */
-  readonly poolingFile: string
-  readonly pooling: readonly PoolingMode[] | undefined
-  readonly poolsPrompt: boolean
-}
+export type SentenceModel = ReturnType<typeof readSentenceModel>
 
-export function readSentenceModel(modelDir: string, gives: keyof typeof schemas): SentenceModel {
+export function readSentenceModel(modelDir: string, gives: keyof typeof schemas) {
   const schema = schemas[gives]
   const saved = readJsonFields(modelDir, modelFile, schema)
   const { prompts = new Map<string, string>(), default_prompt_name: promptName } = saved
@@ -153,11 +136,22 @@ export function readSentenceModel(modelDir: string, gives: keyof typeof schemas)
     prompt: promptName === undefined ? undefined : prompts.get(promptName),
     dimensions: saved.truncate_dim as number | undefined,
     activation: gives === 'scores' ? activationIn(modelDir, saved.activation_fn) : undefined,
+    /** Undefined if the model has no modules.json. */
     modules,
+    /** What the files ask for and only the ONNX graph could apply, such as a Dense module. */
     leftToGraph: [...outputKey, ...others.map(({ kind }) => `modules.json lists ${kind}`)],
+    /** The pooling config's name. The file may be missing. */
     poolingFile,
     ...readPooling(modelDir, poolingFile),
   }
+}
+
+/** `output` is the one that an export of the whole model has. */
+export function refuseOtherModules({ leftToGraph }: SentenceModel, output: string): void {
+  if (leftToGraph.length === 0) return
+  throw new Error(
+    `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a ${output} output.`,
+  )
 }
 
 function readModules(modelDir: string): Module[] | undefined {
@@ -253,19 +247,17 @@ function activationIn(modelDir: string, saved: unknown): StatedActivation | unde
     sbert_ce_default_activation_function: text,
   })
   const section = 'sentence_transformers in config.json'
-  const places = [
-    [`${modelFile}: activation_fn`, saved],
-    [
-      `${section}: activation_fn`,
-      pickFields(section, config.sentence_transformers, { activation_fn: text }).activation_fn,
-    ],
-    [
-      'config.json: sbert_ce_default_activation_function',
+  const { activation_fn } = pickFields(section, config.sentence_transformers, {
+    activation_fn: text,
+  })
+  const places = Object.entries({
+    [`${modelFile}: activation_fn`]: saved,
+    [`${section}: activation_fn`]: activation_fn,
+    'config.json: sbert_ce_default_activation_function':
       config.sbert_ce_default_activation_function,
-    ],
-  ] as const
+  })
   const [source, name] = places.find(([, it]) => it !== undefined) ?? []
-  return source && { source, name: String(name) }
+  return source === undefined ? undefined : { source, name: String(name) }
 }
 
 /** What `byClass` has for the stated activation. Throws if it has nothing. */

@@ -93,24 +93,15 @@ const classTokens: Readonly<Record<string, object>> = {
 
 export type AddedToken = Required<Fields<typeof tokenSchema>>
 
-export interface TokenizerConfig {
-  readonly options: Fields<typeof configSchema>
-  /** These outrank the added tokens of tokenizer.json. */
-  readonly addedTokens: readonly AddedToken[]
-  /** These are added unless tokenizer.json has them. */
-  readonly namedTokens: readonly AddedToken[]
-  /** The token of a role such as `pad_token`, if the files name one. */
-  tokenFor(role: string): string | undefined
-  /** `eos_token` and its like, as transformers' `special_tokens_map` has them. */
-  readonly tokensByName: Readonly<Record<string, string>>
-}
+type Options = Fields<typeof configSchema>
+export type TokenizerConfig = ReturnType<typeof readTokenizerConfig>
 
-export function readTokenizerConfig(modelDir: string): TokenizerConfig {
+export function readTokenizerConfig(modelDir: string) {
   const content = readJson(modelDir, configFile) ?? {}
   const namesToken = (key: string): boolean => /(?<!^add_[be]os)_token$/.test(key)
   const stated = isRecord(content) ? Object.entries(content) : undefined
   const others = stated && Object.fromEntries(stated.filter(([key]) => !namesToken(key)))
-  const options: TokenizerConfig['options'] = readFields(configFile, others ?? content, wholeSchema)
+  const options: Options = readFields(configFile, others ?? content, wholeSchema)
 
   // transformers reads the two older files only where the config lists no added tokens.
   const older = (name: string): Record<string, unknown> =>
@@ -135,10 +126,14 @@ export function readTokenizerConfig(modelDir: string): TokenizerConfig {
   }).filter(([, token]) => isRecord(token) || typeof token === 'string')
   return {
     options,
+    /** `eos_token` and its like, as transformers' `special_tokens_map` has them. */
     tokensByName: Object.fromEntries(byName.map(([key, token]) => [key, special(token).content])),
+    /** These outrank the added tokens of tokenizer.json. */
     addedTokens: valuesOf(options.added_tokens_decoder).map((it) => addedToken(configFile, it)),
+    /** These are added unless tokenizer.json has them. */
     namedTokens: [...olderTokens, ...namedTokens],
-    tokenFor: (role) => (named[role] ? special(named[role]).content : undefined),
+    /** The token of a role such as `pad_token`, if the files name one. */
+    tokenFor: (role: string) => (named[role] ? special(named[role]).content : undefined),
   }
 }
 
@@ -227,7 +222,7 @@ function addedTokens(file: Step, model: Step, config: TokenizerConfig): Definiti
 }
 
 /** A class that is named brings its own defaults. */
-function applyCasing(step: Step, options: TokenizerConfig['options']): void {
+function applyCasing(step: Step, options: Options): void {
   const base = options.tokenizer_class === undefined ? { ...step } : {}
   step.clean_text ??= true
   step.lowercase = options.do_lower_case ?? base.lowercase ?? true
@@ -237,7 +232,7 @@ function applyCasing(step: Step, options: TokenizerConfig['options']): void {
 
 function applyPrefixSpace(
   definition: Definition,
-  { tokenizer_class: name = '', add_prefix_space: adds, legacy }: TokenizerConfig['options'],
+  { tokenizer_class: name = '', add_prefix_space: adds, legacy }: Options,
   modelDir: string,
 ): void {
   const steps = stepsIn(definition.pre_tokenizer)
