@@ -208,6 +208,16 @@ t.test('a body that would take too much once parsed gets 413 unparsed', async (t
     t.equal(await grpcStatusOf(clients.call('', path).end(framed(message))), resourceExhausted)
 })
 
+t.test('a client that asks to close can finish its upload, and read the refusal', async (t) => {
+  const body = Buffer.alloc(maxBytes + 1)
+  const socket = await clients.post(
+    '/predictions/size',
+    [lengthOf(body), 'connection: close'],
+    body,
+  )
+  t.match(String(Buffer.concat(await socket.toArray())), /^HTTP\/1.1 413 .*max_request_size/s)
+})
+
 t.test('a body in many chunks counts about its length, and arrives whole', async (t) => {
   const chunks = '1\r\nx\r\n'.repeat(50_000)
   const socket = await clients.post('/predictions/size', ['transfer-encoding: chunked'], chunks)

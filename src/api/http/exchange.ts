@@ -222,7 +222,13 @@ export class Exchange implements Peer {
       this.#headers.push('content-length', String(hasBody(status) ? bytes : 0))
       this.#writeHead(status, payload)
     }
-    this.#response.end(data)
+    if (status < 400 || this.raw.complete || this.#response.shouldKeepAlive) {
+      this.#response.end(data)
+    } else {
+      // Closing during the upload would reset the connection, and the client would lose the refusal.
+      this.#response.write(data)
+      this.raw.resume().once('end', () => this.#response.end())
+    }
     // TorchServe's metrics count a redirect as 5XX, and the server's own is no error.
     const isCounted = status !== 302 || payload.head !== undefined
     this.#record(this.#response.statusCode, error, isCounted)
