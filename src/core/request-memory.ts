@@ -184,9 +184,10 @@ export class Reservation {
 
   /** As `reserve`, for a body that is about to be parsed, which can take many times its length. */
   reserveParsed(bytes: number): Failure | undefined {
-    if (bytes <= this.memory.maxBacklogBytes) return this.reserve('body', bytes)
-    const message = `The request has too many values: parsed, they would take about ${bytes} bytes.`
-    const detail = 'Send fewer at once, or raise request_memory_budget to twice that.'
+    const { maxBacklogBytes } = this.memory
+    if (bytes <= maxBacklogBytes) return this.reserve('body', bytes)
+    const message = `The request has too many values: parsed, they would take over ${maxBacklogBytes} bytes.`
+    const detail = 'Send fewer at once, or raise request_memory_budget.'
     return { code: 'REQUEST_TOO_LARGE', message, detail }
   }
 

@@ -5,8 +5,13 @@ const [varint, fixed64, delimited] = [0, 1, 2]
 const objectBytes = 128
 const numberBytes = 16
 
-/** About what a message's values take once they are decoded: up to a hundred times its length. */
-export function decodedBytes(messages: Messages, type: string, message: Uint8Array): number {
+/** About what a message's values take once decoded. It stops counting past `maxBytes`. */
+export function decodedBytes(
+  messages: Messages,
+  type: string,
+  message: Uint8Array,
+  maxBytes: number,
+): number {
   const fields = Object.values(messages[type] ?? {})
   let at = 0
   const readVarint = (): number => {
@@ -18,7 +23,7 @@ export function decodedBytes(messages: Messages, type: string, message: Uint8Arr
     }
   }
   let bytes = 0
-  while (at < message.length) {
+  while (at < message.length && bytes <= maxBytes) {
     const tag = readVarint()
     const wireType = tag & 7
     bytes += objectBytes
@@ -32,7 +37,7 @@ export function decodedBytes(messages: Messages, type: string, message: Uint8Arr
       if (field === undefined || field.keyType !== undefined) continue
       bytes +=
         field.type in messages
-          ? decodedBytes(messages, field.type, value)
+          ? decodedBytes(messages, field.type, value, maxBytes)
           : packedBytes(field.type, value)
     }
   }

@@ -43,7 +43,8 @@ export class Engine {
       const codec = {
         serialize: codecOf(method.response).serialize,
         deserialize: codecOf(method.request).deserialize,
-        decodedBytes: (message: Buffer) => decodedBytes(method.messages, method.request, message),
+        decodedBytes: (message: Buffer) =>
+          decodedBytes(method.messages, method.request, message, options.memory.maxBacklogBytes),
       }
       // On the wire every kind of call is the same, and only this kind is handed over before its request.
       this.#server.register(
