@@ -161,7 +161,7 @@ export async function startApp(
   }
 }
 
-/** A bare `ortserve serve SOURCE` writes nothing, and so takes the lock only with its first job. */
+/** A bare `ortserve serve SOURCE` writes nothing, and so takes the lock only with its first job or change. */
 function keepsState(config: ServerConfig): boolean {
   const { file, foundSnapshot, entries, enable_model_api, state_dir } = config
   const isChosen = entries.some(({ key, origin }) => key === 'state_dir' && origin !== 'default')

@@ -75,19 +75,9 @@ export interface Surroundings {
 export type Parts = Readonly<ReturnType<typeof buildParts>>
 
 /** Builds the parts and hands each its collaborators. Nothing starts yet. */
-export function buildParts({
-  config,
-  logger,
-  budget,
-  gpus,
-  snapshot,
-  lock,
-  cluster,
-  metricList = defaultMetricList,
-  logFiles,
-  tracer,
-  signal,
-}: Surroundings) {
+export function buildParts(surroundings: Surroundings) {
+  const { config, logger, budget, gpus, snapshot, lock, cluster, tracer, signal } = surroundings
+  const { metricList = defaultMetricList, logFiles } = surroundings
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
@@ -111,12 +101,8 @@ export function buildParts({
     memory,
   }))
   const isShared = cluster !== undefined
-  const records = new ServingRecords(
-    cluster?.records(snapshot) ?? snapshot,
-    isShared,
-    clock,
-    signal,
-  )
+  const recordStore = cluster?.records(snapshot) ?? snapshot
+  const records = new ServingRecords(recordStore, isShared, clock, signal)
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 

@@ -142,6 +142,8 @@ export interface Feed {
   /** Reads what was left unfinished, before any job is `stored`. The result starts it. */
   prepare(): Promise<() => void>
   stored(job: Job): void
+  /** Takes no more jobs, and resolves after `idle`. */
+  stop(idle: Promise<void>): Promise<void>
   finished?(job: Job): void
 }
 

@@ -196,8 +196,7 @@ export class Jobs {
 
   /** Lets running nodes finish, and leaves the rest on disk. New jobs are still accepted. */
   async park(): Promise<void> {
-    const idle = this.#runner.park()
-    await (this.#shared?.stop(idle) ?? idle)
+    await this.#feed.stop(this.#runner.park())
     this.isParked = true
     this.#waiters.dismissAll()
   }

@@ -1,3 +1,4 @@
+import type { Lease } from '../core/servable.js'
 import type { JobRunner } from './job-runner.js'
 import {
   type Backlog,
@@ -11,6 +12,8 @@ import {
 /** For a server that runs alone: every job is its own. */
 export class LocalFeed implements Feed {
   readonly backlogs = new Map<string, Backlog>()
+  /** Until the jobs are resumed, so that a target which is unregistered meanwhile waits for them. */
+  #held: (Lease | undefined)[] = []
 
   constructor(
     private readonly setting: JobSetting,
@@ -33,11 +36,18 @@ export class LocalFeed implements Feed {
         return { ...job, ...progress }
       }),
     )
+    this.#held = [...this.backlogs.values()].map(({ target }) => this.setting.find(target))
     return () => {
       if (unfinished.length > 0)
         this.setting.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
       for (const job of unfinished) this.runner.add(job)
+      void this.stop()
     }
+  }
+
+  async stop(idle?: Promise<void>): Promise<void> {
+    for (const lease of this.#held.splice(0)) lease?.release()
+    await idle
   }
 
   stored(job: Job): void {

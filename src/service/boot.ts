@@ -68,18 +68,8 @@ export interface BootOptions {
  * its name. `warm` settles once all have been tried, and rejects if one that the config names has failed.
  */
 export async function boot(options: BootOptions): Promise<{ warm: Promise<unknown> }> {
-  const {
-    config,
-    extras,
-    modelSources,
-    workflowSources,
-    records,
-    reconciler,
-    marks,
-    snapshot,
-    logger,
-  } = options
-  const { registrar, clock } = options
+  const { config, extras, modelSources, workflowSources, logger, clock } = options
+  const { records, reconciler, registrar, marks, snapshot } = options
   const { load_models: models = [], load_workflows: workflows = [] } = config
   // What the config alone asks for is not stored, and is the operator's to take out.
   const stored = snapshot.all
@@ -114,7 +104,7 @@ async function start(
   orders: StartupOrder[],
   options: BootOptions,
 ): Promise<void> {
-  const { config, snapshot, records, preparation, reconciler, logger, signal } = options
+  const { records, preparation, reconciler, logger, signal } = options
   const unused: Opened[] = []
   try {
     for (const order of orders) {
@@ -127,21 +117,7 @@ async function start(
     const refusal = unusedFlags(unused)
     if (refusal !== undefined) throw refusal
     signal.throwIfAborted()
-    if (kind === 'model') {
-      const {
-        news,
-        records: all,
-        takenOver,
-      } = planTakeover(
-        snapshot,
-        config.foundSnapshot,
-        unused.map((it) => it.prepared),
-      )
-      for (const line of news) logger.info(line)
-      await snapshot.replace(() => all, takenOver)
-      if (news.length > 0) await records.refresh().catch(() => {})
-      await dropOutdated(unused, records)
-    }
+    if (kind === 'model') await takeOver(unused, options)
     records.setStartList(kind, startListOf(entries, orders, unused))
     const loaded = new Set<string>()
     for (const opened of [...unused]) {
@@ -216,12 +192,16 @@ async function untilFinished(
   }
 }
 
-/** A file that the API has loaded, and that the config names too, may hold another version by now. */
-async function dropOutdated(opened: readonly Opened[], records: ServingRecords): Promise<void> {
-  for (const {
-    order,
-    prepared: { name, version },
-  } of opened) {
+/** Brings in TorchServe's snapshot, and drops what the API loaded from a named file that now holds another version. */
+async function takeOver(opened: readonly Opened[], options: BootOptions): Promise<void> {
+  const { config, snapshot, records, logger } = options
+  const models = opened.map(({ prepared }) => prepared)
+  const plan = planTakeover(snapshot, config.foundSnapshot, models)
+  for (const line of plan.news) logger.info(line)
+  await snapshot.replace(() => plan.records, plan.takenOver)
+  if (plan.news.length > 0) await records.refresh().catch(() => {})
+  for (const { order, prepared } of opened) {
+    const { name, version } = prepared
     const isOutdated = (it: VersionRecord): boolean =>
       it.origin === 'api' &&
       it.state === 'live' &&

@@ -81,11 +81,8 @@ export class Reconciler {
     const live = liveVersions(record)
     for (const version of live) if (!this.find(named, version.id)) this.load(named, version)
     const routed: Entry[] = [...(this.#route(record)?.versions.values() ?? [])]
-    for (const {
-      version: { id },
-      loaded,
-      gone,
-    } of this.#loadsOf(named)) {
+    for (const { version, loaded, gone } of this.#loadsOf(named)) {
+      const { id } = version
       const wanted = record.versions.find(
         (it) => it.id === id && (it.state === 'staged' || live.includes(it)),
       )

@@ -158,6 +158,9 @@ t.test('no other version answers for one that is still loading, or does not load
   for (const name of ['m', 'split', 'broken'])
     await first.calls(`POST /models?url=${name}1`, `POST /models?url=${name}2`)
   await first.calls('PUT /models/m/2.0/set-default', 'PUT /models/broken/2.0/set-default')
+  writeFiles(first.cwd, version('busy', 'busy', '1.0', 'done', { before: 'await gate(context)' }))
+  await first.calls('POST /models?url=busy')
+  const job = (await first.predict('busy', 'x', asJob)).body
   await first.manage('PUT', '/models/split/traffic', { body: { weights: { '2.0': 1 } } })
   for (const path of ['m2/open', 'split2/open', 'broken2/handler.mjs'])
     rmSync(join(first.cwd, 'store', path))
@@ -165,6 +168,9 @@ t.test('no other version answers for one that is still loading, or does not load
   writeFiles(first.cwd, workflowFolder('store/w', 'models: {a: {model: broken}}\ndag: {a: []}', ''))
   const next = await first.restart(['--set', 'load_workflows=w'], { until: /^Listening/ })
   t.strictSame([await next.says('m/1.0'), await next.says('split/1.0')], ['v1', 'v1'])
+  const removal = next.calls('DELETE /models/busy')
+  await until(async () => (await next.versions('busy')).length === 0)
+  openGate(next, 'store/busy')
   const answers = Promise.all([next.says('m'), next.says('split')])
   for (const name of ['m', 'split'])
     await until(
@@ -172,6 +178,8 @@ t.test('no other version answers for one that is still loading, or does not load
     )
   for (const name of ['m2', 'split2']) openGate(next, `store/${name}`)
   t.strictSame(await answers, ['v2', 'v2'])
+  await removal
+  t.equal((await jobResult(next, job.id)).text, 'done', 'unregistered before its job was resumed')
 
   t.match((await next.predict('broken', 'x')).body, {
     code: 503,
