@@ -34,6 +34,8 @@ export interface Urls extends GrpcUrls {
 export class Ports {
   readonly #listeners: { readonly listener: Listener; readonly apis: readonly Api[] }[]
   readonly #grpc: GrpcPorts
+  /** Of both protocols. */
+  readonly #all: readonly Pick<Listener, 'useCertificate' | 'turnAway' | 'close'>[]
   readonly #access: Access | undefined
   readonly #stopFollowing: Cancel | undefined
 
@@ -73,9 +75,9 @@ export class Ports {
       return [{ listener, apis }]
     })
     this.#grpc = new GrpcPorts(options)
+    this.#all = [...this.#listeners, ...this.#grpc.listeners].map(({ listener }) => listener)
     this.#stopFollowing = certificate?.follow((next) => {
-      for (const { listener } of this.#listeners) listener.useCertificate(next)
-      this.#grpc.useCertificate(next)
+      for (const listener of this.#all) listener.useCertificate(next)
     })
   }
 
@@ -96,14 +98,12 @@ export class Ports {
 
   /** From now on, each answer tells its caller to close the connection. */
   turnAway(): void {
-    for (const { listener } of this.#listeners) listener.turnAway()
-    this.#grpc.turnAway()
+    for (const listener of this.#all) listener.turnAway()
   }
 
   async close(): Promise<void> {
     this.#stopFollowing?.()
-    const closing = this.#listeners.map(({ listener }) => listener.close())
-    await Promise.all([...closing, this.#grpc.close()])
+    await Promise.all(this.#all.map((listener) => listener.close()))
     // The next server on these ports must find the key file free.
     await this.#access?.close()
   }

@@ -70,6 +70,10 @@ export function errorFrom({ code, message, detail }: Failure): ServeError {
   return new ServeError(code, message, detail)
 }
 
+export function throwIf(failure: Failure | undefined): void {
+  if (failure !== undefined) throw errorFrom(failure)
+}
+
 export function failureOf({ code, message, detail }: ServeError): Failure {
   return { code, message, detail, status: code === 'BAD_REQUEST' ? 400 : undefined }
 }

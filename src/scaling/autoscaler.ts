@@ -273,8 +273,6 @@ export class Autoscaler implements Tenant {
   }
 
   #jobs(): number {
-    let total = 0
-    for (const count of this.backlogs) total += count()
-    return total
+    return [...this.backlogs].reduce((total, count) => total + count(), 0)
   }
 }

@@ -153,8 +153,6 @@ export class MemoryBudget {
   }
 
   #sum(value: (tenant: Tenant) => number): number {
-    let total = 0
-    for (const tenant of this.tenants) total += value(tenant)
-    return total
+    return [...this.tenants].reduce((total, tenant) => total + value(tenant), 0)
   }
 }

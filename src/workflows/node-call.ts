@@ -47,7 +47,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
 /** `done` is never called before this returns, nor after a cancel. */
 function tryOnce(
   { node, target, clock, reservation, wantsValue, wantedBy, onWorker }: CallSite,
-  { id, headers, fields, rawHeaders, body, protocol, parents, values }: NodeInput,
+  { id, parents, values, ...input }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
   done: (ending: Ending) => void,
 ): Cancel {
@@ -96,16 +96,7 @@ function tryOnce(
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
   }, reservation)
-  const request = {
-    id: `${id}:${number}`,
-    headers,
-    fields,
-    rawHeaders,
-    body,
-    protocol,
-    isSuspect,
-    node: call,
-  }
+  const request = { id: `${id}:${number}`, ...input, isSuspect, node: call }
   const withdraw = target.infer(request, listener)
   state = 'waiting'
   return () => {

@@ -3,15 +3,11 @@ import type { NodeCall } from '../core/run.js'
 import type { NodeSpec } from '../core/workflow-package.js'
 import { encodeValue } from '../wire/values.js'
 
-/** What every call to one node of a run carries. */
-type Shared = Pick<InferenceRequest, 'headers' | 'fields'>
-
-export interface NodeInput extends Shared, Pick<NodeCall, 'parents' | 'values'> {
+export interface NodeInput
+  extends Pick<InferenceRequest, 'headers' | 'fields' | 'rawHeaders' | 'body' | 'protocol'>,
+    Pick<NodeCall, 'parents' | 'values'> {
   /** Each try adds its number. */
   readonly id: string
-  readonly rawHeaders: InferenceRequest['rawHeaders']
-  readonly body: Uint8Array
-  readonly protocol?: InferenceRequest['protocol']
 }
 
 const noBody = new Uint8Array()
@@ -21,12 +17,14 @@ export function inputFor(
   { name, parents }: NodeSpec,
   given: NodeCall['values'],
   request: InferenceRequest,
-  shared: Shared,
+  headers: NodeInput['headers'],
+  fields: NodeInput['fields'],
 ): NodeInput {
   const isJoin = parents.length > 1
   return {
     id: `${request.id}:${name}`,
-    ...shared,
+    headers,
+    fields,
     rawHeaders: request.rawHeaders,
     body: isJoin ? noBody : (given[0]?.[1] ?? request.body),
     protocol: parents.length === 0 ? request.protocol : undefined,
@@ -37,19 +35,16 @@ export function inputFor(
 
 /** For a node that maps over `items`: each is a body in turn, beside the other parents' results. */
 export function itemInputsFor(
-  { name, parents, map }: NodeSpec,
+  { parents, map }: NodeSpec,
   given: NodeCall['values'],
-  { id, rawHeaders }: InferenceRequest,
-  shared: Shared,
+  whole: NodeInput,
   items: readonly unknown[],
 ): (position: number) => NodeInput {
   const values = given.filter(([parent]) => parent !== (map?.parent ?? parents[0]))
   return (position) => ({
-    id: `${id}:${name}[${position}]`,
-    ...shared,
-    rawHeaders,
+    ...whole,
+    id: `${whole.id}[${position}]`,
     body: encodeValue(items[position]),
-    parents,
     values,
   })
 }

@@ -1,8 +1,13 @@
 // Builds results out of other results. Those that make up the answer are HTTP bodies; the rest are values.
-import type { Payload } from '../core/inference.js'
+
+import type { InferenceRequest, Payload } from '../core/inference.js'
 import { toJson } from '../formats/json.js'
+import type { MessageTensor } from '../formats/open-inference/datatypes.js'
+import { readMessage } from '../formats/open-inference/message.js'
+import { type Responder, wishesIn, writeResponse } from '../formats/open-inference/response.js'
 import { jsonType, toJsonText } from '../formats/payload.js'
-import { asValue, encodeList, encodeValue, valueType } from '../wire/values.js'
+import { outputsOf } from '../wire/result-outputs.js'
+import { asValue, decodeValue, encodeList, encodeValue, valueType } from '../wire/values.js'
 
 export type End = readonly [name: string, result: Payload | undefined]
 
@@ -28,4 +33,19 @@ export function answerFrom(ends: readonly End[]): Payload {
     result ? [`${JSON.stringify(name)}:${toJsonText(result)}`] : [],
   )
   return { contentType: jsonType, data: `{${members.join(',')}}` }
+}
+
+/** A run's Open Inference response. With several end nodes, each output is named after its node. */
+export function tensorAnswerFrom(
+  ends: readonly End[],
+  { id, headers, body }: InferenceRequest,
+  workflow: Responder,
+): Payload {
+  const wishes = wishesIn(readMessage(body, headers).document, headers, id)
+  const outputs = ends.flatMap(([node, result]): MessageTensor[] => {
+    const own = result ? outputsOf(decodeValue(asValue(result)), wishes.listLength) : []
+    if (ends.length === 1) return own
+    return own.map((it) => ({ ...it, name: own.length === 1 ? node : `${node}.${it.name}` }))
+  })
+  return writeResponse(workflow, wishes, outputs)
 }

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import {
   answerTooLarge,
   callerLeft,
@@ -15,71 +15,37 @@ import {
   type Payload,
   pastDeadline,
 } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
 import { noMemory } from '../core/request-memory.js'
 import type { Checkpoint, NodeReport } from '../core/run.js'
-import type { Span, Tracer } from '../core/tracing.js'
-import type { WorkflowObserver } from '../core/workflow.js'
+import type { Servable } from '../core/servable.js'
 import type { Responder } from '../formats/open-inference/response.js'
 import type { Patience } from '../scheduling/patience.js'
 import { asValue } from '../wire/values.js'
 import { mapNode } from './map-node.js'
 import type { Node } from './node.js'
-import { type CallSite, callNode } from './node-call.js'
-import { causeOf, isCallersFault, runFailure } from './node-failure.js'
+import { callNode } from './node-call.js'
+import { runFailure } from './node-failure.js'
 import { inputFor, itemInputsFor, type NodeInput } from './node-input.js'
-import { answerFrom, type End, listOf } from './results.js'
+import { answerFrom, type End, listOf, tensorAnswerFrom } from './results.js'
+import { Step, type StepSetting } from './step.js'
 import { decideStep } from './step-decision.js'
-import { tensorAnswerFrom } from './tensor-answer.js'
 import { longListFor, readsText, textFieldsOf } from './text-nodes.js'
 
 /** What all runs of one workflow share. */
-export interface RunSetting {
+export interface RunSetting extends StepSetting {
   /** Parents come before their children. */
   readonly nodes: readonly Node[]
   readonly revision: string
   readonly name: string
   readonly maxResponseBytes: number
   readonly maxListBytes: number
-  readonly clock: Clock
-  readonly logger: Logger
-  readonly observer: WorkflowObserver
-  readonly tracer: Tracer | undefined
   readonly patience: Patience
 }
-
-/** One node within one run. */
-interface Step {
-  readonly node: Node
-  readonly target: CallSite['target']
-  /** Its result goes into the answer as it is, so the worker writes it as an HTTP body. */
-  readonly givesBody: boolean
-  readonly report: { -readonly [Key in keyof NodeReport]: NodeReport[Key] }
-  unfinishedParents: number
-  /** Once none is left, the result is let go: it may be large. */
-  unstartedChildren: number
-  /** Until none is left, the result counts against the memory budget. */
-  unfinishedChildren: number
-  reservedBytes: number
-  startedAt: number
-  /** Undefined if it was skipped and gives nothing. */
-  result: Payload | undefined
-  cancel: Cancel | undefined
-  span: Span | undefined
-  /** Its latest try has left the queue. */
-  isOnWorker: boolean
-}
-
-/** About what it takes to keep one result, however short. */
-const bytesPerResult = 96
 
 const parked: Failure = { code: 'CANCELLED', message: 'The server is stopping.' }
 
 /** One request's way through a workflow. Its listener gets exactly one outcome. */
 export class Run {
-  readonly #setting: RunSetting
-  readonly #request: InferenceRequest
-  readonly #listener: OutcomeListener
   readonly #steps: Step[]
   readonly #startedAt: number
   readonly #checkpoints: ReadonlyMap<string, Checkpoint> | undefined
@@ -93,31 +59,14 @@ export class Run {
   #isOver = false
 
   constructor(
-    setting: RunSetting,
-    targetOf: (node: Node) => CallSite['target'],
-    request: InferenceRequest,
-    listener: OutcomeListener,
+    private readonly setting: RunSetting,
+    targetOf: (node: Node) => Servable,
+    private readonly request: InferenceRequest,
+    private readonly listener: OutcomeListener,
   ) {
-    this.#setting = setting
-    this.#request = request
-    this.#listener = listener
     this.#startedAt = setting.clock.now()
     this.#unfinished = setting.nodes.length
-    this.#steps = setting.nodes.map((node) => ({
-      node,
-      target: targetOf(node),
-      givesBody: node.isEnd && request.protocol === undefined,
-      report: { name: node.name, state: 'pending', attempts: 0, ms: 0 },
-      unfinishedParents: node.parents.length,
-      unstartedChildren: node.children.length,
-      unfinishedChildren: node.children.length,
-      reservedBytes: 0,
-      startedAt: 0,
-      result: undefined,
-      cancel: undefined,
-      span: undefined,
-      isOnWorker: false,
-    }))
+    this.#steps = setting.nodes.map((node) => new Step(node, targetOf(node), setting, request))
     const usable = request.journal?.checkpoints.filter(
       ({ revision }) => revision === setting.revision,
     )
@@ -125,22 +74,22 @@ export class Run {
   }
 
   start(): void {
-    const remainingMs = deadlineOf(this.#request) - this.#startedAt
-    const expire = (): void => this.#end({ kind: 'failed', failure: pastDeadline(this.#request) })
+    const remainingMs = deadlineOf(this.request) - this.#startedAt
+    const expire = (): void => this.#end({ kind: 'failed', failure: pastDeadline(this.request) })
     if (remainingMs <= 0) {
       expire()
       return
     }
     if (Number.isFinite(remainingMs))
-      this.#cancelDeadline = this.#setting.clock.after(remainingMs, expire)
-    this.#request.journal?.onPark(() => this.#park())
+      this.#cancelDeadline = this.setting.clock.after(remainingMs, expire)
+    this.request.journal?.onPark(() => this.#park())
     this.#advance(this.#steps.slice(0, 1))
   }
 
   cancel(): void {
-    const now = this.#setting.clock.now()
-    if (!this.#isOver && this.#request.journal === undefined) {
-      this.#setting.patience.hungUp(now - this.#startedAt, now)
+    const now = this.setting.clock.now()
+    if (!this.#isOver && this.request.journal === undefined) {
+      this.setting.patience.hungUp(now - this.#startedAt, now)
     }
     this.#end({ kind: 'failed', failure: callerLeft })
   }
@@ -184,8 +133,8 @@ export class Run {
       .map(({ node, result }): End => [node.name, result])
     try {
       const responder = this.#responder()
-      if (this.#request.protocol)
-        return { kind: 'done', payload: tensorAnswerFrom(ends, this.#request, responder) }
+      if (this.request.protocol)
+        return { kind: 'done', payload: tensorAnswerFrom(ends, this.request, responder) }
       const payload = answerFrom(ends)
       const bytes = Buffer.byteLength(payload.data)
       if (bytes <= responder.maxBytes) return { kind: 'done', payload }
@@ -199,7 +148,7 @@ export class Run {
 
   /** What a text model gives for a list has the limit of a list, as when it is called itself. */
   #responder(): Responder {
-    const { name, maxResponseBytes, maxListBytes } = this.#setting
+    const { name, maxResponseBytes, maxListBytes } = this.setting
     const isList = this.#steps.some(({ node, target }) => node.isEnd && readsText(target))
     return { name, version: undefined, isList, maxBytes: isList ? maxListBytes : maxResponseBytes }
   }
@@ -219,7 +168,7 @@ export class Run {
       return 'called'
     }
     step.result = decision.result
-    this.#conclude(step, 'skipped')
+    step.conclude('skipped')
     return 'ended'
   }
 
@@ -235,17 +184,12 @@ export class Run {
 
   #call(step: Step, given: NodeInput['values'], items: readonly unknown[] | undefined): void {
     const { node } = step
-    const request = this.#request
-    step.span = this.#setting.tracer?.start(`node ${node.name}`, request.headers, {
-      'node.name': node.name,
-    })
-    const shared = { headers: (step.span ?? request).headers, fields: this.#fieldsFor(step) }
-    const site = this.#siteOf(step)
-    step.startedAt = this.#setting.clock.now()
-    step.report.state = 'running'
+    const headers = step.startSpan()
+    const input = inputFor(node.spec, given, this.request, headers, this.#fieldsFor(step))
+    const site = step.start(this.#wantedBy(node), () => this.#reportProgress())
     this.#active += 1
     if (items === undefined) {
-      step.cancel = callNode(site, inputFor(node.spec, given, request, shared), (ending) => {
+      step.cancel = callNode(site, input, (ending) => {
         if (ending.kind === 'failed') return this.#fail(step, ending.failure)
         const refusal = this.#keep(step, ending.payload)
         if (refusal === undefined) this.#succeed(step, ending.payload)
@@ -253,7 +197,7 @@ export class Run {
       })
       return
     }
-    const inputs = itemInputsFor(node.spec, given, request, shared, items)
+    const inputs = itemInputsFor(node.spec, given, input, items)
     const keep = (result: Payload): Failure | undefined => this.#keep(step, result)
     step.cancel = mapNode(site, items.length, inputs, keep, (ending, position) => {
       if ('code' in ending) {
@@ -269,138 +213,83 @@ export class Run {
   }
 
   /** Counts a result, or gives the reason why it cannot be kept. The answer has a limit of its own. */
-  #keep(step: Step, { data }: Payload): Failure | undefined {
-    const { reservation } = this.#request
+  #keep(step: Step, result: Payload): Failure | undefined {
     if (step.givesBody) {
-      this.#answerBytes += data.length
+      this.#answerBytes += result.data.length
       const limit = this.#responder()
       if (this.#answerBytes > limit.maxBytes)
         return answerTooLarge(`at least ${this.#answerBytes}`, limit)
     }
-    const bytes = data.length + bytesPerResult
-    const refusal = step.givesBody
-      ? reservation?.reserve('result', bytes)
-      : reservation?.reserveBacklog('result', bytes)
-    if (refusal === undefined) step.reservedBytes += bytes
-    return refusal
-  }
-
-  #forget(step: Step): void {
-    this.#request.reservation?.release('result', step.reservedBytes)
-    step.reservedBytes = 0
+    return step.reserve(result)
   }
 
   /** A user's handler would take them for inputs. */
   #fieldsFor({ node, target }: Step): InferenceRequest['fields'] {
     if (!readsText(target)) return undefined
-    if (node.parents.length === 0) return this.#request.fields
-    this.#textFields ??= textFieldsOf(this.#request)
+    if (node.parents.length === 0) return this.request.fields
+    this.#textFields ??= textFieldsOf(this.request)
     return this.#textFields
-  }
-
-  #siteOf(step: Step): CallSite {
-    const { node, target, report } = step
-    const { clock, logger, observer } = this.#setting
-    return {
-      node,
-      target,
-      clock,
-      reservation: this.#request.reservation,
-      wantsValue: !step.givesBody,
-      wantedBy: this.#wantedBy(node),
-      onWorker: () => {
-        step.isOnWorker = true
-      },
-      onAttempt: (attempt) => {
-        step.isOnWorker = false
-        report.attempts = Math.max(report.attempts, attempt)
-        if (attempt > 1) this.#reportProgress()
-      },
-      onAttemptEnded: (attempt, failure) => {
-        observer.attemptEnded(node.name, failure !== undefined)
-        if (failure === undefined || isCallersFault(failure)) return
-        const fields = { requestId: this.#request.id, node: node.name, attempt }
-        logger.warn(fields, `Try ${attempt} of ${node.tries} failed: ${causeOf(failure)}`)
-      },
-    }
   }
 
   /** A node with children may use half of the time that the caller has left, or probably has. */
   #wantedBy({ isEnd }: Node): number {
-    if (this.#request.journal !== undefined) return Number.POSITIVE_INFINITY
-    const now = this.#setting.clock.now()
-    const deadline = deadlineOf(this.#request)
+    if (this.request.journal !== undefined) return Number.POSITIVE_INFINITY
+    const now = this.setting.clock.now()
+    const deadline = deadlineOf(this.request)
     const endsAt = Number.isFinite(deadline)
       ? deadline
-      : this.#startedAt + this.#setting.patience.at(now)
+      : this.#startedAt + this.setting.patience.at(now)
     return isEnd ? endsAt : (now + endsAt) / 2
   }
 
   #succeed(step: Step, result: Payload): void {
     step.result = result
-    this.#conclude(step, 'succeeded')
+    step.conclude('succeeded')
     const goOn = (): void => {
       this.#active -= 1
       this.#advance(this.#release(step))
     }
-    const { journal } = this.#request
+    const { journal } = this.request
     if (journal === undefined || this.#unfinished === 1) {
       goOn()
       return
     }
     // The children wait for the disk, so that a finished node never runs again.
-    void journal.save({ revision: this.#setting.revision, report: step.report, result }).then(goOn)
+    void journal.save({ revision: this.setting.revision, report: step.report, result }).then(goOn)
   }
 
   /** Returns the children that waited for this step alone. */
   #release({ node }: Step): Step[] {
     this.#unfinished -= 1
     for (const { index } of node.parents)
-      if (--this.#stepAt(index).unfinishedChildren === 0) this.#forget(this.#stepAt(index))
+      if (--this.#stepAt(index).unfinishedChildren === 0) this.#stepAt(index).forget()
     const children = node.children.map(({ index }) => this.#stepAt(index))
     return children.filter((child) => --child.unfinishedParents === 0)
   }
 
   #fail(step: Step, cause: Failure): void {
-    if (cause.code === 'UNAVAILABLE' && this.#request.journal !== undefined) {
+    if (cause.code === 'UNAVAILABLE' && this.request.journal !== undefined) {
       // A job can wait for the node's workers, and go on from its checkpoints.
       step.report.state = 'pending'
       this.#end({ kind: 'failed', failure: cause })
       return
     }
-    this.#conclude(step, 'failed', cause)
-    this.#end({ kind: 'failed', failure: runFailure(cause, step.report, this.#request.id) })
-  }
-
-  #conclude(step: Step, state: NodeReport['state'], cause?: Failure): void {
-    const { clock, observer } = this.#setting
-    step.span?.end(cause, { 'node.state': state, 'node.attempts': step.report.attempts })
-    step.span = undefined
-    if (step.report.state === 'running') step.report.ms = clock.now() - step.startedAt
-    step.report.state = state
-    step.cancel = undefined
-    observer.nodeEnded(step.report)
+    step.conclude('failed', cause)
+    this.#end({ kind: 'failed', failure: runFailure(cause, step.report, this.request.id) })
   }
 
   #end(ending: Ending): void {
     if (this.#isOver) return
     this.#isOver = true
     this.#cancelDeadline?.()
-    for (const step of this.#steps) {
-      this.#forget(step)
-      // A job's node that was withdrawn will be called again.
-      if (step.report.state === 'pending') step.span?.end(undefined, { 'node.state': 'pending' })
-      if (step.report.state !== 'running') continue
-      step.cancel?.()
-      this.#conclude(step, 'cancelled')
-    }
-    const runMs = this.#setting.clock.now() - this.#startedAt
-    if (ending.kind === 'done') this.#setting.patience.answered(runMs)
-    this.#listener(ending, { queueMs: 0, runMs, batchSize: 0, nodes: this.#reports() })
+    for (const step of this.#steps) step.close()
+    const runMs = this.setting.clock.now() - this.#startedAt
+    if (ending.kind === 'done') this.setting.patience.answered(runMs)
+    this.listener(ending, { queueMs: 0, runMs, batchSize: 0, nodes: this.#reports() })
   }
 
   #reportProgress(): void {
-    this.#request.journal?.progress(this.#reports())
+    this.request.journal?.progress(this.#reports())
   }
 
   #reports(): NodeReport[] {

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import { type Failure, messageOf, ServeError, workersFailed } from '../core/errors.js'
 import {
   type InferenceRequest,
@@ -6,9 +6,8 @@ import {
   noTiming,
   type OutcomeListener,
 } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
 import type { Lease, Servable } from '../core/servable.js'
-import { callTraced, type Tracer } from '../core/tracing.js'
+import { callTraced } from '../core/tracing.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../core/workflow.js'
 import type { WorkflowPackage } from '../core/workflow-package.js'
 import { Patience } from '../scheduling/patience.js'
@@ -21,8 +20,8 @@ export interface SharedModels {
   acquire(name: string, version: string | undefined): Lease<Servable>
 }
 
-export interface WorkflowParts {
-  readonly name: string
+export interface WorkflowParts
+  extends Pick<RunSetting, 'name' | 'maxResponseBytes' | 'clock' | 'logger' | 'tracer'> {
   readonly files: WorkflowPackage
   /** One member for each node that does not use a registered model, in the order of the nodes. */
   readonly group: ModelGroup
@@ -30,11 +29,7 @@ export interface WorkflowParts {
   /** For a workflow with no model of its own to take them from. */
   readonly queueSize: number
   readonly queueBytes: number
-  readonly maxResponseBytes: number
-  readonly clock: Clock
-  readonly logger: Logger
   readonly observe: ObserveWorkflow
-  readonly tracer?: Tracer | undefined
 }
 
 /** A DAG of models that answers requests as one model does. It decides at the door who gets in. */
@@ -42,22 +37,20 @@ export class Workflow implements ServedWorkflow {
   readonly name: string
   readonly files: WorkflowPackage
   readonly ownModels: ReadonlyMap<string, Servable>
-  readonly #parts: WorkflowParts
+  pending = 0
   readonly #setting: RunSetting
   readonly #sharing: readonly Node[]
   readonly #queueSize: number
   readonly #queueBytes: number
-  #pending = 0
   #pendingBytes = 0
   #lastRunMs = 0
   #closed: Promise<void> | undefined
 
-  constructor(parts: WorkflowParts) {
-    const { name, files, group, clock, logger, tracer } = parts
+  constructor(private readonly parts: WorkflowParts) {
+    const { name, files, group } = parts
     const nodes = linkNodes(files.spec.nodes)
     const owning = nodes.filter(({ spec }) => spec.source.kind !== 'registered')
     const own = group.members.map(({ servable }) => servable)
-    this.#parts = parts
     this.name = name
     this.files = files
     this.ownModels = new Map(
@@ -73,24 +66,10 @@ export class Workflow implements ServedWorkflow {
     const observer = parts.observe(
       name,
       nodes.map((node) => node.name),
-      () => this.#pending,
+      () => this.pending,
     )
-    this.#setting = {
-      nodes,
-      revision,
-      name,
-      maxResponseBytes: parts.maxResponseBytes,
-      maxListBytes: this.#queueBytes,
-      clock,
-      logger,
-      observer,
-      tracer,
-      patience: new Patience(),
-    }
-  }
-
-  get pending(): number {
-    return this.#pending
+    const maxListBytes = this.#queueBytes
+    this.#setting = { ...parts, nodes, revision, maxListBytes, observer, patience: new Patience() }
   }
 
   get first(): Servable {
@@ -119,7 +98,7 @@ export class Workflow implements ServedWorkflow {
   }
 
   async start(): Promise<void> {
-    const { members } = this.#parts.group
+    const { members } = this.parts.group
     const failures: ServeError[] = []
     const loads = members.map((member) =>
       member.start().catch((error: unknown) => {
@@ -152,9 +131,8 @@ export class Workflow implements ServedWorkflow {
         detail: cause,
         retryAfterMs: this.#lastRunMs / 2,
       }
-      const [outcome, timing] = [{ kind: 'failed', failure } as const, noTiming]
-      observer.runEnded(outcome, timing)
-      listener(outcome, timing)
+      observer.runEnded({ kind: 'failed', failure }, noTiming)
+      listener({ kind: 'failed', failure }, noTiming)
       return () => {}
     }
     // A run keeps the versions that it began with.
@@ -169,14 +147,14 @@ export class Workflow implements ServedWorkflow {
       setting = { ...setting, revision: [setting.revision, ...versions].join(' ') }
     }
     const run = new Run(setting, targetOf, request, (outcome, timing) => {
-      this.#pending -= 1
+      this.pending -= 1
       this.#pendingBytes -= bytes
       if (outcome.kind === 'done') this.#lastRunMs = timing.runMs
       for (const lease of leases?.values() ?? []) lease.release()
       observer.runEnded(outcome, timing)
       listener(outcome, timing)
     })
-    this.#pending += 1
+    this.pending += 1
     this.#pendingBytes += bytes
     run.start()
     return () => run.cancel()
@@ -199,30 +177,30 @@ export class Workflow implements ServedWorkflow {
   }
 
   async #close(): Promise<void> {
-    await this.#parts.group.retire()
+    await this.parts.group.retire()
     this.#setting.observer.close()
     await this.files.release({ keepDownload: true })
   }
 
   #overflowCause(bytes: number): string | undefined {
     const advice = 'Try again later, send it as a job, add workers, or raise'
-    if (this.#pending >= this.#queueSize && this.#pending >= this.#queueSize + this.capacity) {
-      return `It has ${this.#pending} runs under way. ${advice} job_queue_size.`
+    if (this.pending >= this.#queueSize && this.pending >= this.#queueSize + this.capacity) {
+      return `It has ${this.pending} runs under way. ${advice} job_queue_size.`
     }
-    if (this.#pending > 0 && this.#pendingBytes + bytes > this.#queueBytes) {
+    if (this.pending > 0 && this.#pendingBytes + bytes > this.#queueBytes) {
       return `Its runs under way hold ${this.#pendingBytes} bytes. ${advice} job_queue_bytes.`
     }
     return undefined
   }
 
   #modelOf({ name, spec: { source } }: Node): Servable {
-    if (source.kind === 'registered') return this.#parts.shared.get(source.name, source.version)
+    if (source.kind === 'registered') return this.parts.shared.get(source.name, source.version)
     return this.ownModels.get(name) as Servable
   }
 
   #lease(node: Node): Lease<Servable> {
     const { name, version } = this.#modelOf(node)
-    return this.#parts.shared.acquire(name, version)
+    return this.parts.shared.acquire(name, version)
   }
 }
 

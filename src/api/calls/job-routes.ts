@@ -1,9 +1,9 @@
-import { errorFrom } from '../../core/errors.js'
+import { throwIf } from '../../core/errors.js'
 import type { Job } from '../../jobs/job-store.js'
 import type { Jobs } from '../../jobs/jobs.js'
 import { watchForReset } from '../http/delivery.js'
 import type { Exchange } from '../http/exchange.js'
-import type { Route } from '../http/route.js'
+import { type Route, route } from '../http/route.js'
 import { aboutJobs } from './about.js'
 import { sendOutcome, toHundredths } from './answer.js'
 import { readPreferences } from './prefer.js'
@@ -14,33 +14,19 @@ const spareBytes = 256 * 1024
 export function jobRoutes(jobs: Jobs): Route[] {
   const idOf = (exchange: Exchange): string => exchange.param('id') ?? ''
   return [
-    {
-      methods: ['GET'],
-      paths: ['/jobs/:id'],
-      about: aboutJobs.status,
-      handle: async (exchange) =>
-        exchange.sendJson(200, describeJob(await jobs.get(idOf(exchange)))),
-    },
-    {
-      methods: ['DELETE'],
-      paths: ['/jobs/:id'],
-      about: aboutJobs.cancel,
-      async handle(exchange) {
-        const job = await jobs.cancel(idOf(exchange))
-        if (job.status === 'cancelled') markOnDelivery(exchange, jobs, job.id)
-        exchange.sendJson(200, describeJob(job))
-      },
-    },
-    {
-      methods: ['GET'],
-      paths: ['/jobs/:id/result'],
-      about: aboutJobs.result,
-      async handle(exchange) {
-        const { waitMs } = readPreferences(exchange.raw.headers.prefer)
-        const unfinished = await sendResult(exchange, jobs, idOf(exchange), waitMs)
-        if (unfinished !== undefined) sendAccepted(exchange, unfinished)
-      },
-    },
+    route('GET', '/jobs/:id', aboutJobs.status, async (exchange) =>
+      exchange.sendJson(200, describeJob(await jobs.get(idOf(exchange)))),
+    ),
+    route('DELETE', '/jobs/:id', aboutJobs.cancel, async (exchange) => {
+      const job = await jobs.cancel(idOf(exchange))
+      if (job.status === 'cancelled') markOnDelivery(exchange, jobs, job.id)
+      exchange.sendJson(200, describeJob(job))
+    }),
+    route('GET', '/jobs/:id/result', aboutJobs.result, async (exchange) => {
+      const { waitMs } = readPreferences(exchange.raw.headers.prefer)
+      const unfinished = await sendResult(exchange, jobs, idOf(exchange), waitMs)
+      if (unfinished !== undefined) sendAccepted(exchange, unfinished)
+    }),
   ]
 }
 
@@ -52,8 +38,7 @@ export async function sendResult(
   waitMs: number,
 ): Promise<Job | undefined> {
   const { job, answer } = await jobs.result(id, waitMs, (giveUp) => {
-    const refusal = exchange.reservation.reserve('overhead', spareBytes)
-    if (refusal !== undefined) throw errorFrom(refusal)
+    throwIf(exchange.reservation.reserve('overhead', spareBytes))
     exchange.reservation.release('overhead', spareBytes)
     exchange.onClose(giveUp)
   })

@@ -1,4 +1,4 @@
-import { errorFrom } from '../../core/errors.js'
+import { throwIf } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
 import { badRequest } from '../../formats/bad-request.js'
 import { requireJson } from '../../formats/json.js'
@@ -24,6 +24,5 @@ export function reserveJson(json: Uint8Array, { reservation }: Exchange): void {
     if (byte === comma) bytes += 8
     else if (byte === bracket || byte === brace) bytes += 112
   }
-  const refusal = reservation.reserveParsed(bytes)
-  if (refusal !== undefined) throw errorFrom(refusal)
+  throwIf(reservation.reserveParsed(bytes))
 }

@@ -3,26 +3,26 @@ import type { SequenceScope } from '../../access/sequence-scope.js'
 import type { Cancel } from '../../core/clock.js'
 import { callerLeft, serverStopping } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
-import type { Logger } from '../../core/logger.js'
-import type { AccessLog } from '../../core/observer.js'
 import type { Reservation } from '../../core/request-memory.js'
 import { toHundredths } from '../calls/answer.js'
 import { uploadLimitMs } from '../http/client-error.js'
 import { cutShort } from '../http/connections.js'
-import { asHeader, versionHeader } from '../http/model-version.js'
-import type { RefusalPacer } from '../http/refusal-pacer.js'
-import { requestIdFrom } from '../http/request-id.js'
+import type { ExchangeOptions } from '../http/exchange.js'
+import { asHeader, requestIdFrom, versionHeader } from '../http/headers.js'
 import { failureOfThrown } from '../http/thrown.js'
 import type { CallStream, CountedStream } from './counted-stream.js'
 import type { GatedMethod } from './service.js'
-import { codes, pastGrpcDeadline, type Status, statusOf } from './status.js'
-import { asMetadata, descriptionOf } from './trailers.js'
+import {
+  asMetadata,
+  codes,
+  descriptionOf,
+  pastGrpcDeadline,
+  type Status,
+  statusOf,
+} from './status.js'
 
-export interface CallOptions {
-  readonly logger: Logger
-  readonly logsAccess: boolean
-  readonly accessLog: AccessLog | undefined
-  readonly refusals: RefusalPacer
+export interface CallOptions
+  extends Pick<ExchangeOptions, 'logger' | 'logsAccess' | 'accessLog' | 'refusals'> {
   readonly sequenceHeaders: readonly string[]
   readonly scopeSequence: SequenceScope
 }
@@ -46,10 +46,7 @@ const deadlineSlackMs = 20
 export class Call {
   readonly id: string
   readonly reservation: Reservation
-  readonly #counted: CountedStream
   readonly #stream: CallStream
-  readonly #method: GatedMethod
-  readonly #options: CallOptions
   readonly #peer: string
   readonly #startedAt = performance.now()
   readonly #giveUps = new Set<Cancel>()
@@ -62,20 +59,21 @@ export class Call {
   #isStopping = false
   #uploadTimer: NodeJS.Timeout | undefined
 
-  constructor(counted: CountedStream, method: GatedMethod, options: CallOptions) {
+  constructor(
+    private readonly counted: CountedStream,
+    private readonly method: GatedMethod,
+    private readonly options: CallOptions,
+  ) {
     const { stream } = counted
     this.reservation = counted.reservation
-    this.#counted = counted
     this.#stream = stream
-    this.#method = method
-    this.#options = options
     this.#peer = stream.getPeer()
     this.id = requestIdFrom(stream.metadata.get('x-request-id')[0])
   }
 
   /** The id of the request in hand, which in a stream of them has its number. */
   get requestId(): string {
-    return this.#method.takesStream ? `${this.id}-${this.#requests}` : this.id
+    return this.method.takesStream ? `${this.id}-${this.#requests}` : this.id
   }
 
   /** Undefined if the caller set no deadline. */
@@ -92,7 +90,7 @@ export class Call {
   start(): void {
     const stream = this.#stream
     const first = (name: string): string | undefined => stream.metadata.get(name)[0]?.toString()
-    const refusal = this.#method.gate(
+    const refusal = this.method.gate(
       { authorization: first('authorization'), 'idempotency-key': first('idempotency-key') },
       'POST',
     )
@@ -101,7 +99,7 @@ export class Call {
       return
     }
     stream.once('cancelled', () => this.#abandon())
-    const { messages, request, takesStream } = this.#method
+    const { messages, request, takesStream } = this.method
     // An empty message is not waited for, so a probe, which has no key, cannot make us hold bytes.
     if (!takesStream && Object.keys(messages[request] ?? {}).length === 0) {
       void this.#take(Buffer.alloc(0))
@@ -113,14 +111,14 @@ export class Call {
       this.#hasAllRequests = true
       if (this.#state === 'waiting') this.#end(takesStream ? ok : noRequest)
     })
-    this.#counted.startReading(
+    this.counted.startReading(
       () => this.#state === 'waiting',
       (status) => this.#end(status),
     )
   }
 
   send(response: object): void {
-    const refusal = this.#state === 'ended' ? undefined : this.#counted.write(response)
+    const refusal = this.#state === 'ended' ? undefined : this.counted.write(response)
     if (refusal !== undefined) this.#end(refusal)
   }
 
@@ -137,13 +135,13 @@ export class Call {
     const wanted = [
       'traceparent',
       'tracestate',
-      ...this.#options.sequenceHeaders,
+      ...this.options.sequenceHeaders,
       ...(stickyHeader === undefined ? [] : [stickyHeader]),
     ]
     const given = wanted.filter((name) => metadata.get(name).length > 0)
     const headers = Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
     const authorization = metadata.get('authorization')[0]?.toString()
-    return this.#options.scopeSequence({ ...headers, ...fromMessage }, authorization)
+    return this.options.scopeSequence({ ...headers, ...fromMessage }, authorization)
   }
 
   /** Ends the call as soon as no accepted request is lost by that. */
@@ -151,13 +149,13 @@ export class Call {
     this.#isStopping = true
     this.#stream.pause()
     if (this.#state === 'waiting') this.#end(statusOf(serverStopping))
-    else if (this.#method.mayBeCutShort) this.#end(statusOf(cutShort))
+    else if (this.method.mayBeCutShort) this.#end(statusOf(cutShort))
   }
 
   async #take(message: Buffer): Promise<void> {
-    const { overlap = 1 } = this.#method
+    const { overlap = 1 } = this.method
     if (this.#state === 'ended' || this.#inHand === overlap) return
-    const request = this.#counted.decode(message)
+    const request = this.counted.decode(message)
     if (request === undefined) return this.#end(malformed)
     clearTimeout(this.#uploadTimer)
     this.#state = 'working'
@@ -165,13 +163,13 @@ export class Call {
     if (++this.#inHand === overlap) this.#stream.pause()
     let status: Status | undefined
     try {
-      status = await this.#method.handle(request, this)
+      status = await this.method.handle(request, this)
     } catch (error) {
-      status = statusOf(failureOfThrown(error, this.id, this.#options.logger))
+      status = statusOf(failureOfThrown(error, this.id, this.options.logger))
     }
-    this.#counted.release(message)
+    this.counted.release(message)
     if (--this.#inHand === 0) this.#giveUps.clear()
-    if (status !== undefined || !this.#method.takesStream) this.#end(status ?? ok)
+    if (status !== undefined || !this.method.takesStream) this.#end(status ?? ok)
     else this.#goOn()
   }
 
@@ -199,7 +197,7 @@ export class Call {
     }
     const error = { code: status.code, details: descriptionOf(status), metadata }
     const send = (): void => void this.#stream.emit('error', error)
-    if (status.isRefusal) this.#options.refusals.refuse(send)
+    if (status.isRefusal) this.options.refusals.refuse(send)
     else send()
   }
 
@@ -212,12 +210,12 @@ export class Call {
   }
 
   #finish({ code, message, detail }: Status): void {
-    const { logger, logsAccess, accessLog } = this.#options
+    const { logger, logsAccess, accessLog } = this.options
     this.#state = 'ended'
     clearTimeout(this.#uploadTimer)
     for (const giveUp of this.#giveUps) giveUp()
     if (!logsAccess) return
-    const { path } = this.#method
+    const { path } = this.method
     const ms = toHundredths(performance.now() - this.#startedAt)
     const error = detail === undefined ? message || undefined : `${message} (${detail})`
     accessLog?.(this.#peer, `gRPC ${path.slice(1)} HTTP/2.0`, code, ms)

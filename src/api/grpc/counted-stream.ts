@@ -1,25 +1,22 @@
 import { constants, type ServerHttp2Stream } from 'node:http2'
 import type { Socket } from 'node:net'
 import type { ServerDuplexStream } from '@grpc/grpc-js'
-import { errorFrom, messageOf, ServeError } from '../../core/errors.js'
+import { messageOf, ServeError, throwIf } from '../../core/errors.js'
 import {
   chunkOverheadBytes,
   noMemory,
   type Peer,
-  type RequestMemory,
   type Reservation,
   requestOverheadBytes,
 } from '../../core/request-memory.js'
 import { decompress } from '../http/body.js'
 import { unsentBytes } from '../http/delivery.js'
+import type { ExchangeOptions } from '../http/exchange.js'
 import { codes, type Status, statusOf } from './status.js'
 
 export type CallStream = ServerDuplexStream<Buffer, Buffer>
 
-export interface CountingOptions {
-  readonly memory: RequestMemory
-  readonly maxRequestBytes: number
-}
+export type CountingOptions = Pick<ExchangeOptions, 'memory' | 'maxRequestBytes'>
 
 interface Codec {
   serialize(response: object): Buffer
@@ -150,8 +147,7 @@ export class CountedStream implements Peer {
     try {
       const message = await decompress(given, encoding, reservation, options.maxRequestBytes)
       reservation.release('body', frames + (message === given ? 0 : message.length))
-      const refusal = reservation.reserveParsed(message.length + this.codec.decodedBytes(message))
-      if (refusal !== undefined) throw errorFrom(refusal)
+      throwIf(reservation.reserveParsed(message.length + this.codec.decodedBytes(message)))
       return message
     } catch (error) {
       if (error instanceof ServeError && error.code !== 'BAD_REQUEST')

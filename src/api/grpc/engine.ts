@@ -23,8 +23,9 @@ const asItIs = (bytes: Buffer): Buffer => bytes
 
 /** Speaks gRPC on the connections that it is given. */
 export class Engine {
+  /** A call stays here until its status has been sent, or its caller has left. */
+  readonly calls = new Set<Call>()
   readonly #server: Server
-  readonly #calls = new Set<Call>()
   /** By the library's name for the peer. */
   readonly #sockets = new Map<string, Socket>()
   #injector: ConnectionInjector
@@ -52,8 +53,8 @@ export class Engine {
         (stream: CallStream) => {
           const socket = this.#sockets.get(stream.getPeer())
           const call = new Call(new CountedStream(stream, socket, codec, options), method, options)
-          this.#calls.add(call)
-          stream.once('cancelled', () => this.#calls.delete(call))
+          this.calls.add(call)
+          stream.once('cancelled', () => this.calls.delete(call))
           call.start()
         },
         asItIs,
@@ -62,11 +63,6 @@ export class Engine {
       )
     }
     this.#injector = this.#newInjector()
-  }
-
-  /** A call stays here until its status has been sent, or its caller has left. */
-  get calls(): ReadonlySet<Call> {
-    return this.#calls
   }
 
   accept(socket: Socket): void {

@@ -1,4 +1,3 @@
-import type { SecureContextOptions } from 'node:tls'
 import type { Access, PortKeyName } from '../../access/access.js'
 import type { Certificate } from '../../access/certificate.js'
 import { sequenceScope } from '../../access/sequence-scope.js'
@@ -49,13 +48,11 @@ const openPaths = [pingPath, ...probePaths]
 
 /** The two gRPC APIs on their ports. With the same address, they share a listener. */
 export class GrpcPorts {
-  readonly #options: GrpcPortsOptions
-  readonly #listeners: { readonly listener: GrpcListener; readonly apis: [Api, ...Api[]] }[]
+  readonly listeners: { readonly listener: GrpcListener; readonly apis: [Api, ...Api[]] }[]
 
-  constructor(options: GrpcPortsOptions) {
+  constructor(private readonly options: GrpcPortsOptions) {
     const { config, logger, certificate, metrics } = options
-    this.#options = options
-    this.#listeners = (config.enable_grpc_api ? apisByPort(options) : []).map((apis) => {
+    this.listeners = (config.enable_grpc_api ? apisByPort(options) : []).map((apis) => {
       const [{ name, host, port }] = apis
       const listener = new GrpcListener({
         host,
@@ -83,7 +80,7 @@ export class GrpcPorts {
 
   async listen(): Promise<GrpcUrls> {
     const urls: Partial<Record<PortKeyName, string>> = {}
-    for (const { listener, apis } of this.#listeners) {
+    for (const { listener, apis } of this.listeners) {
       try {
         const port = await listener.listen()
         for (const { name, host } of apis) urls[name] = formatTarget(host, port)
@@ -94,21 +91,9 @@ export class GrpcPorts {
     return { grpcInference: urls.inference, grpcManagement: urls.management }
   }
 
-  useCertificate(tls: SecureContextOptions): void {
-    for (const { listener } of this.#listeners) listener.useCertificate(tls)
-  }
-
-  turnAway(): void {
-    for (const { listener } of this.#listeners) listener.turnAway()
-  }
-
-  async close(): Promise<void> {
-    await Promise.all(this.#listeners.map(({ listener }) => listener.close()))
-  }
-
   /** Throws if the operator chose the address. Most never use gRPC, and should not be stopped by it. */
   #doWithout({ name, host, port }: Api, error: unknown): void {
-    const { config, logger } = this.#options
+    const { config, logger } = this.options
     const [addressKey, portKey] = [`grpc_${name}_address`, `grpc_${name}_port`]
     const problem = `Cannot listen on ${formatTarget(host, port)} for gRPC ${name}`
     const detail =

@@ -33,23 +33,14 @@ export function inferenceService(service: InferenceService, sequenceHeader: stri
     answers: 'joined' | 'as they come',
   ): Promise<Status | undefined> {
     if (!message.model_name) return missingParameter(noModelName.message)
-    const request = requestFrom(
-      message,
-      call,
-      sequenceHeader,
-      service.stickyHeaderOf(message.model_name),
-    )
+    const stickyHeader = service.stickyHeaderOf(message.model_name)
+    const request = requestFrom(message, call, sequenceHeader, stickyHeader)
     const target = { kind: 'model', name: message.model_name, version: request.version } as const
     try {
       return await new Promise((resolve) => {
-        const listener = answer(call, request, resolve)
-        call.onClose(
-          service.infer(
-            target,
-            request,
-            answers === 'joined' ? inOnePiece(listener, call.reservation) : listener,
-          ),
-        )
+        const send = answer(call, request, resolve)
+        const listener = answers === 'joined' ? inOnePiece(send, call.reservation) : send
+        call.onClose(service.infer(target, request, listener))
       })
     } catch (error) {
       if (error instanceof ServeError) return queuedStatusOf(error)
@@ -97,18 +88,13 @@ function requestFrom(
   sequenceHeader: string,
   stickyHeader: string | undefined,
 ): InferenceRequest {
-  const inputs = Object.entries(input).map(([key, value]): [string, Uint8Array] => [
-    key,
-    value instanceof Uint8Array ? value : noBytes,
-  ])
+  const bytesOf = (value: unknown): Uint8Array => (value instanceof Uint8Array ? value : noBytes)
+  const sequence = sequence_id ? { [sequenceHeader.toLowerCase()]: sequence_id } : undefined
   return {
     id: call.requestId,
-    headers: call.headersWith(
-      stickyHeader,
-      sequence_id ? { [sequenceHeader.toLowerCase()]: sequence_id } : undefined,
-    ),
+    headers: call.headersWith(stickyHeader, sequence),
     body: noBytes,
-    inputs: Object.fromEntries(inputs),
+    inputs: Object.fromEntries(Object.entries(input).map(([key, value]) => [key, bytesOf(value)])),
     version: model_version || undefined,
     arrivedAt: performance.now(),
     timeoutMs: call.remainingMs,

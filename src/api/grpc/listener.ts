@@ -24,7 +24,6 @@ const lingerMs = 1000
 
 /** One gRPC port. It is a plain socket until the first caller comes. */
 export class GrpcListener {
-  readonly #options: GrpcListenerOptions
   readonly #server: Server
   readonly #tls: TlsServer | undefined
   readonly #sockets = new Set<Socket>()
@@ -32,9 +31,8 @@ export class GrpcListener {
   #engine: Engine | undefined
   #isClosing = false
 
-  constructor(options: GrpcListenerOptions) {
+  constructor(private readonly options: GrpcListenerOptions) {
     const { tls, idleMs } = options
-    this.#options = options
     this.#server = createServer(
       { pauseOnConnect: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: probeAfterMs },
       (socket) => void this.#accept(socket),
@@ -48,7 +46,7 @@ export class GrpcListener {
 
   /** Resolves with the port in use. Rejects with the system's error. */
   async listen(): Promise<number> {
-    const { host, port, logger } = this.#options
+    const { host, port, logger } = this.options
     await listenOn(this.#server, { host, port }, logger)
     return (this.#server.address() as AddressInfo).port
   }
@@ -77,7 +75,7 @@ export class GrpcListener {
     for (const call of engine.calls) call.stop()
     const isAnswered = (): boolean => ![...engine.calls].some((call) => call.isWorking)
     await waitUntil(isAnswered, Number.POSITIVE_INFINITY)
-    await waitUntil(() => engine.calls.size === 0, this.#options.idleMs)
+    await waitUntil(() => engine.calls.size === 0, this.options.idleMs)
     // Closing first could reset a connection whose last answer is still on its way.
     await waitUntil(() => this.#sockets.size === 0, lingerMs)
   }
@@ -87,13 +85,13 @@ export class GrpcListener {
     socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket))
     try {
       this.#loading ??= import('./engine.js').then(({ Engine }) => {
-        this.#engine = new Engine(this.#options)
+        this.#engine = new Engine(this.options)
       })
       await this.#loading
       if (this.#tls === undefined) this.#serve(socket)
       else this.#tls.emit('connection', socket)
     } catch (error) {
-      this.#options.logger.error(`Cannot serve a gRPC connection: ${messageOf(error)}`)
+      this.options.logger.error(`Cannot serve a gRPC connection: ${messageOf(error)}`)
       socket.destroy()
     }
   }
@@ -103,7 +101,7 @@ export class GrpcListener {
       socket.destroy()
       return
     }
-    const timer = setTimeout(() => socket.bytesRead > 0 || socket.destroy(), this.#options.idleMs)
+    const timer = setTimeout(() => socket.bytesRead > 0 || socket.destroy(), this.options.idleMs)
     socket.on('error', () => {}).once('close', () => clearTimeout(timer))
     this.#engine?.accept(socket)
   }

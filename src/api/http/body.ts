@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http'
 import type { Cancel } from '../../core/clock.js'
-import { errorFrom, type Failure, messageOf, ServeError } from '../../core/errors.js'
+import { type Failure, messageOf, ServeError, throwIf } from '../../core/errors.js'
 import type { Reservation } from '../../core/request-memory.js'
 import { badRequest } from '../../formats/bad-request.js'
 
@@ -116,10 +116,6 @@ export async function decompress(
   } finally {
     reservation.release('overhead', inflaterBytes)
   }
-}
-
-function throwIf(failure: Failure | undefined): void {
-  if (failure !== undefined) throw errorFrom(failure)
 }
 
 function tooLarge(start: string, maxBytes: number): Failure {

@@ -18,8 +18,7 @@ import { readBody } from './body.js'
 import type { Cors } from './cors.js'
 import { checkDelivery, sentBytes, whenOver } from './delivery.js'
 import { type ErrorForm, toErrorBody } from './error-body.js'
-import { withHandlersHeaders } from './handler-headers.js'
-import { asHeader, versionHeader } from './model-version.js'
+import { asHeader, versionHeader, withHandlersHeaders } from './headers.js'
 import type { RefusalPacer } from './refusal-pacer.js'
 import { failureOfThrown } from './thrown.js'
 
@@ -130,14 +129,13 @@ export class Exchange implements Peer {
 
   /** The first value of each query parameter. */
   get query(): Record<string, string> {
-    const all = Object.entries(this.#request.query as Record<string, string | string[]>)
+    const all = Object.entries(this.queryFields)
     return Object.fromEntries(all.map(([name, value]) => [name, [value].flat()[0] ?? '']))
   }
 
-  queryValues(name: string): string[] {
-    return [
-      (this.#request.query as Record<string, string | string[] | undefined>)[name] ?? [],
-    ].flat()
+  /** A repeated name gives a list, as in a form. */
+  get queryFields(): Record<string, string | string[]> {
+    return { ...(this.#request.query as Record<string, string | string[]>) }
   }
 
   /** Runs part of a route. What it throws or rejects with becomes the answer. */

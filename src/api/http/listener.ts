@@ -10,8 +10,8 @@ import { Connections } from './connections.js'
 import { isPreflight } from './cors.js'
 import { Exchange, type ExchangeOptions } from './exchange.js'
 import type { Gate } from './gate.js'
+import { requestIdFrom } from './headers.js'
 import { listenOn, probeAfterMs } from './listen.js'
-import { requestIdFrom } from './request-id.js'
 import { methods, type Route } from './route.js'
 
 /** A route at one of its paths, with the check that its callers must pass. */
@@ -40,15 +40,13 @@ const keepAliveMs = 72_000
 
 /** One port and its routes. */
 export class Listener {
-  readonly #options: ListenerOptions
   readonly #exchangeOptions: ExchangeOptions
   readonly #fastify: FastifyInstance
   readonly #connections: Connections
 
-  constructor(options: ListenerOptions) {
+  constructor(private readonly options: ListenerOptions) {
     const { logger, countResponse } = options
     const idleMs = Math.ceil(Math.min(options.idleMs, uploadLimitMs))
-    this.#options = options
     this.#exchangeOptions = { ...options, isLast: (it) => this.#connections.isLast(it) }
     this.#fastify = Fastify({
       serverFactory: (handler) => createHttpServer(handler, options.tls, idleMs),
@@ -92,7 +90,7 @@ export class Listener {
 
   /** Resolves with the address in use, which differs from the one asked for if its port was 0. */
   async listen(): Promise<string> {
-    const { address, addressKey, logger } = this.#options
+    const { address, addressKey, logger } = this.options
     const { server } = this.#fastify
     await this.#fastify.ready()
     try {
@@ -137,7 +135,7 @@ export class Listener {
 
   /** A browser sends no token with a preflight. The answer is the same for every path. */
   #answerIfPreflight(exchange: Exchange): boolean {
-    if (this.#options.cors === undefined || !isPreflight(exchange.raw)) return false
+    if (this.options.cors === undefined || !isPreflight(exchange.raw)) return false
     exchange.send(200, { contentType: 'text/plain', data: '' })
     return true
   }
@@ -155,7 +153,7 @@ export class Listener {
     const { headers, method: asked, url: whole = '' } = exchange.raw
     const [url = ''] = whole.split('?')
     const isKnownPath = methods.some((method) => this.#fastify.findRoute({ method, url }) !== null)
-    const refusal = url === '/' ? undefined : this.#options.fallbackGate(headers, asked)
+    const refusal = url === '/' ? undefined : this.options.fallbackGate(headers, asked)
     exchange.fail(refusal ?? (isKnownPath ? wrongMethod : unknownPath))
   }
 }

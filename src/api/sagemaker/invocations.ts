@@ -13,7 +13,6 @@ import {
 import { parseMultipart } from '../../formats/multipart.js'
 import type { Catalog, Listing } from '../../service/catalog.js'
 import { predicting } from '../calls/about.js'
-import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route, route } from '../http/route.js'
@@ -61,7 +60,7 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
     const list = hasRecords ? recordsIn(body, headers, callable, reading) : undefined
     const storedAs = headers['x-amzn-sagemaker-target-model']
     if (storedAs !== undefined) exchange.logAlso({ targetModel: storedAs })
-    predict(exchange, target, body, { fields: queryFields(exchange), list })
+    predict(exchange, target, body, { fields: exchange.queryFields, list })
   }
 
   async function choose(exchange: Exchange, body: Buffer): Promise<Listing> {

@@ -1,5 +1,5 @@
 // A body of several records, and its answer with a record for each.
-import { errorFrom } from '../../core/errors.js'
+import { throwIf } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
 import type { Reservation } from '../../core/request-memory.js'
 import type { Callable } from '../../core/servable.js'
@@ -33,8 +33,7 @@ export function requireRoomToSplit(body: Buffer, reservation: Reservation): void
     if (byte === lineFeed || (byte === carriageReturn && body[at + 1] !== lineFeed))
       bytes += bytesPerLine
   }
-  const refusal = reservation.reserveParsed(bytes)
-  if (refusal !== undefined) throw errorFrom(refusal)
+  throwIf(reservation.reserveParsed(bytes))
   reservation.release('body', bytes)
 }
 

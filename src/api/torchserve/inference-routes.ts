@@ -2,7 +2,6 @@ import type { Target } from '../../core/inference.js'
 import type { Catalog } from '../../service/catalog.js'
 import type { InferenceService } from '../../service/inference-service.js'
 import { predicting } from '../calls/about.js'
-import { queryFields } from '../calls/fields.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'
 import { methods, type Route, route } from '../http/route.js'
@@ -30,7 +29,7 @@ export function inferenceRoutes(
 ): Route[] {
   /** TorchServe keeps the query from a handler. A built-in text handler takes its parameters there. */
   const fieldsFor = (exchange: Exchange, target: Target): Record<string, unknown> | undefined =>
-    exchange.raw.url?.includes('?') && catalog.readsText(target) ? queryFields(exchange) : undefined
+    exchange.raw.url?.includes('?') && catalog.readsText(target) ? exchange.queryFields : undefined
   const modelRoute = (paths: string[], about: About, intent?: 'explain'): Route =>
     route(methods, paths, about, (exchange) =>
       exchange.withBody((body) => {
@@ -47,7 +46,7 @@ export function inferenceRoutes(
     modelRoute(pathsUnder('/predictions'), predicting('Predicts with a model.')),
     modelRoute([...pathsUnder('/explanations'), ...kservePaths], explaining, 'explain'),
     route(methods, ['/:model/predict', '/:model/:version/predict'], older, (it) =>
-      it.withBody((body) => predict(it, modelOf(it), body, { fields: queryFields(it) })),
+      it.withBody((body) => predict(it, modelOf(it), body, { fields: it.queryFields })),
     ),
     route(methods, '/wfpredict/:name', predicting('Runs a workflow.'), (exchange) => {
       const name = exchange.param('name') ?? ''

@@ -8,7 +8,7 @@ export interface MetricsSource {
 
 export function metricsRoute(metrics: MetricsSource): Route {
   return route(methods, '/metrics', metricsOperation, async (exchange) => {
-    const data = await metrics.render(exchange.queryValues('name[]'))
+    const data = await metrics.render([exchange.queryFields['name[]'] ?? []].flat())
     exchange.send(200, { contentType: metrics.contentType, data })
   })
 }

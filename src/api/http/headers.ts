@@ -1,3 +1,17 @@
+import { randomUUID } from 'node:crypto'
+
+/** The caller's own `x-request-id`, if it is fit for a header and a log. Otherwise a new one. */
+export function requestIdFrom(given: unknown): string {
+  return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
+}
+
+export const versionHeader = 'x-model-version'
+
+/** A version may be any text, and a header only ASCII. */
+export function asHeader(version: string): string {
+  return /^[!-~]*$/.test(version) ? version : encodeURIComponent(Buffer.from(version).toString())
+}
+
 /** These say how the message is framed or which it is, and only the server knows that. */
 const reserved =
   /^(connection|content-length|keep-alive|trailer|transfer-encoding|upgrade|x-request-id)$/i
