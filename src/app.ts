@@ -214,7 +214,7 @@ async function startUp(
     if (!(error instanceof PassingError)) throw error
   })
   // The workers load while the ports open; requests that come early wait in the queues.
-  const { warm } = await boot({ ...surroundings, ...parts, extras, clock })
+  const { warm } = await boot({ ...surroundings, ...parts, extras })
   const resumeJobs = await parts.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()

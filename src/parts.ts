@@ -1,4 +1,4 @@
-import { join, resolve } from 'node:path'
+import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import type { PostgresCluster } from './cluster/postgres-cluster.js'
 import { defaultMetricList } from './config/metric-list.js'
@@ -26,7 +26,7 @@ import { InferenceService } from './service/inference-service.js'
 import { ManagementService } from './service/management-service.js'
 import { createModelIntake } from './service/model-intake.js'
 import { Preparation } from './service/preparation.js'
-import { Reconciler } from './service/reconciler.js'
+import { Reconciler, type ServingParts } from './service/reconciler.js'
 import { Registrar } from './service/registrar.js'
 import { RepositoryService } from './service/repository-service.js'
 import { createScorer } from './service/reward-calls.js'
@@ -38,7 +38,7 @@ import { createFileSources, createModelSources, createWorkflowSources } from './
 import { embeddedLedger } from './state/embedded-ledger.js'
 import { LoadMarks } from './state/load-marks.js'
 import type { StateLock } from './state/lock.js'
-import type { Kind, Named } from './state/record.js'
+import type { Kind } from './state/record.js'
 import { SequenceFile } from './state/sequence-file.js'
 import type { Snapshot } from './state/snapshot.js'
 import type { GpuInventory } from './system/gpus.js'
@@ -81,6 +81,8 @@ export function buildParts(surroundings: Surroundings) {
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
+  const inState = (name: string): string => resolve(config.state_dir, name)
+  const claim = (): Promise<boolean> => lock.take()
   const scratch = new ScratchSpace(resolve(config.state_dir))
   const memory = new MemoryBudget(
     {
@@ -135,7 +137,7 @@ export function buildParts(surroundings: Surroundings) {
     loggerFor: modelLogger,
     numberOfGpu: config.number_of_gpu,
     firstWorkerId: config.initial_worker_port,
-    sequenceJournal: new SequenceFile(resolve(config.state_dir, 'sequences'), logger),
+    sequenceJournal: new SequenceFile(inState('sequences'), logger),
     decodeBodies: config.decode_input_request,
     maxResponseBytes: config.max_response_size,
     python: pythonSettings(config, metrics.handlerDefinitions),
@@ -167,14 +169,13 @@ export function buildParts(surroundings: Surroundings) {
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
-  const ledger =
-    cluster?.ledger ?? embeddedLedger(resolve(config.state_dir, 'ledger'), () => lock.take())
+  const ledger = cluster?.ledger ?? embeddedLedger(inState('ledger'), claim)
   const battles = new Battles(ledger)
   const router = new Router(registry, config.ts_header_key_sequence_id.toLowerCase())
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
-  const preparation = new Preparation(intake, workflowIntake, registry)
-  const serving = {
+  const serving: ServingParts = {
+    preparation: new Preparation(intake, workflowIntake, registry),
     marks,
     records,
     registry,
@@ -182,17 +183,14 @@ export function buildParts(surroundings: Surroundings) {
     clock,
     signal,
     replica: cluster?.replica ?? 'alone',
-    loggerFor: ({ kind, name }: Named, version: string): Logger =>
+    loggerFor: ({ kind, name }, version) =>
       kind === 'model' ? modelLogger(name, version) : workflowLogger(name),
-  }
-  const reconciler = new Reconciler({
-    ...serving,
-    preparation,
     removeDownload: (kind, name) =>
       (kind === 'model' ? modelSources : workflowSources).removeFromStore(name),
-  })
+  }
+  const reconciler = new Reconciler(serving)
   records.listeners.add((named) => reconciler.reconcile(named))
-  const registrar = new Registrar({ ...serving, reconciler, preparation })
+  const registrar = new Registrar({ ...serving, reconciler })
   const managing = { ...serving, reconciler, registrar }
   const management = new ManagementService({
     ...managing,
@@ -223,9 +221,8 @@ export function buildParts(surroundings: Surroundings) {
     allowedUrls: config.allowed_urls,
     python: { program: config.python, env: handlersEnvironment(config, process.env) },
     machine: budget.limits,
-    usualStore:
-      store !== undefined && isS3Url(store) ? store : resolve(config.state_dir, 'archives'),
-    workFolder: resolve(config.state_dir, 'deployments'),
+    usualStore: store !== undefined && isS3Url(store) ? store : inState('archives'),
+    workFolder: inState('deployments'),
   })
   const catalog = new Catalog(registry, workflowRegistry)
   const repository = new RepositoryService({
@@ -233,15 +230,13 @@ export function buildParts(surroundings: Surroundings) {
     catalog,
     management,
     registrar,
-    memory,
+    reserve: (name, plan) => memory.reserveModel(name, plan),
     isAllowed: (path) => isAllowed(pathToFileURL(path), config.multiModelUrls),
   })
   const jobs: Jobs = new Jobs({
     memory: memory.requests,
     cluster,
-    stores:
-      cluster?.jobs ??
-      accessEmbeddedStore(resolve(join(config.state_dir, 'jobs')), () => lock.take()),
+    stores: cluster?.jobs ?? accessEmbeddedStore(inState('jobs'), claim),
     clock,
     logger,
     retentionMs: config.job_retention * 1000,
@@ -256,6 +251,7 @@ export function buildParts(surroundings: Surroundings) {
     onFinished: ({ status }) => metrics.countFinishedJob(status),
   })
   return {
+    ...managing,
     scratch,
     memory,
     stuckThreads,
@@ -263,12 +259,6 @@ export function buildParts(surroundings: Surroundings) {
     modelSources,
     workflowSources,
     intake,
-    registry,
-    records,
-    marks,
-    preparation,
-    reconciler,
-    registrar,
     catalog,
     repository,
     inference,

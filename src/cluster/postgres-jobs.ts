@@ -253,9 +253,8 @@ export class PostgresJobs implements SharedJobStore {
   }
 
   async #select(where: string, ...values: string[]): Promise<Job[]> {
-    return (
-      await this.database.query<Row>(`SELECT ${columns} FROM ortserve_jobs WHERE ${where}`, values)
-    ).map(jobOf)
+    const text = `SELECT ${columns} FROM ortserve_jobs WHERE ${where}`
+    return (await this.database.query<Row>(text, values)).map(jobOf)
   }
 
   #write<Result>(id: string, text: string, values: readonly unknown[]): Promise<Result[]> {

@@ -18,7 +18,6 @@ import {
 } from './job-store.js'
 import { LocalFeed } from './local-feed.js'
 import { SharedFeed } from './shared-feed.js'
-import { toStored } from './stored-request.js'
 import { Waiters } from './waiters.js'
 
 export interface JobsOptions extends JobSetting {
@@ -36,6 +35,8 @@ export interface JobResult {
 }
 
 const sweepMs = 60_000
+/** Tokens and sessions do not belong on disk. */
+const unstoredHeaders = ['authorization', 'proxy-authorization', 'cookie', 'idempotency-key']
 
 /** Work that outlives its connection, and the server. */
 export class Jobs {
@@ -248,6 +249,22 @@ export class Jobs {
       .finally(() => this.#upkeep.delete(done))
     this.#upkeep.add(done)
     return done
+  }
+}
+
+/** The part of a request that goes into the store. */
+function toStored(request: JobRequest): JobRequest {
+  const { id, headers, rawHeaders, body, fields, intent, urlPath, protocol } = request
+  const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
+  return {
+    id,
+    headers: Object.fromEntries(Object.entries(headers).filter(([name]) => isKept(name))),
+    rawHeaders: rawHeaders?.filter((_, position) => isKept(rawHeaders[position & ~1])),
+    body,
+    fields,
+    intent,
+    urlPath,
+    protocol,
   }
 }
 

@@ -121,12 +121,8 @@ export class SharedFeed implements Feed {
       if (room <= 0 || this.#shunned.has(targetKey(target)) || this.#stopBeats === undefined)
         continue
       // A job that has waited too long is claimed all the same, for its lane to fail it.
-      const jobs = await store.claim(
-        target,
-        room,
-        [...runner.ids],
-        canServe ? undefined : clock.epoch() - retentionMs,
-      )
+      const createdBefore = canServe ? undefined : clock.epoch() - retentionMs
+      const jobs = await store.claim(target, room, [...runner.ids], createdBefore)
       for (const job of jobs) runner.add(job)
       for (const { bytes } of jobs) this.#count(target, -1, -bytes)
       // The count may be a beat old, so only a claim that falls short shows that none are left.

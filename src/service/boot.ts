@@ -1,11 +1,10 @@
 import type { ServerConfig } from '../config/server-config.js'
-import { type Clock, pause, settlesWithin, unlessAborted } from '../core/clock.js'
+import { pause, settlesWithin, unlessAborted } from '../core/clock.js'
 import type { Cluster } from '../core/cluster.js'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelSources } from '../core/model-package.js'
 import type { WorkflowSources } from '../core/workflow-package.js'
-import type { LoadMarks } from '../state/load-marks.js'
 import {
   type Kind,
   keyOf,
@@ -16,10 +15,8 @@ import {
 } from '../state/record.js'
 import type { Snapshot } from '../state/snapshot.js'
 import { alreadyRegistered, mapVersions } from './edits.js'
-import type { Preparation } from './preparation.js'
-import type { Reconciler } from './reconciler.js'
-import type { Registrar } from './registrar.js'
-import { isTransient, type ServingRecords } from './serving-records.js'
+import type { ManagingParts } from './registrar.js'
+import { isTransient } from './serving-records.js'
 import {
   cannotServe,
   expandEntries,
@@ -45,22 +42,15 @@ interface Job {
 const maxWaitMs = 5000
 const jobPollMs = 200
 
-export interface BootOptions {
+export interface BootOptions extends ManagingParts {
   readonly config: ServerConfig
   readonly extras: StartupExtras
   readonly modelSources: ModelSources
   readonly workflowSources: WorkflowSources
   readonly snapshot: Snapshot
-  readonly records: ServingRecords
-  readonly marks: LoadMarks
-  readonly preparation: Preparation
-  readonly reconciler: Reconciler
-  readonly registrar: Registrar
   readonly cluster?: Cluster | undefined
   readonly jobs: { unfinished(): Promise<readonly Job[]>; get(id: string): Promise<Job> }
-  readonly clock: Clock
   readonly logger: Logger
-  readonly signal: AbortSignal
 }
 
 /**

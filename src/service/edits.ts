@@ -63,17 +63,12 @@ export function alreadyRegistered(
   version: string,
   detail?: string,
 ): ServeError {
-  return kind === 'model'
-    ? new ServeError(
-        'CONFLICT',
-        `Model version ${version} is already registered for model ${name}`,
-        detail,
-      )
-    : new ServeError(
-        'CONFLICT',
-        `Workflow ${name} is already registered.`,
-        detail ?? 'To replace it under load, add replace=true.',
-      )
+  if (kind === 'model') {
+    const message = `Model version ${version} is already registered for model ${name}`
+    return new ServeError('CONFLICT', message, detail)
+  }
+  const fix = 'To replace it under load, add replace=true.'
+  return new ServeError('CONFLICT', `Workflow ${name} is already registered.`, detail ?? fix)
 }
 
 export function withAsync(record: ServingRecord, id: string): ServingRecord {
@@ -97,19 +92,14 @@ export function withLive(record: ServingRecord, ids: readonly string[]): Serving
 }
 
 export function withoutVersions(record: ServingRecord, numbers: readonly string[]): ServingRecord {
-  return mapVersions(record, (it) =>
-    numbers.includes(it.version) &&
-    (it.state === 'live' ||
-      it.staging?.isListed ||
-      (it.state === 'staged' && record.kind === 'workflow'))
-      ? {
-          ...it,
-          state: 'draining',
-          staging: undefined,
-          wasDefault: it.version === record.defaultVersion,
-        }
-      : it,
-  )
+  return mapVersions(record, (it) => {
+    const { version, state, staging } = it
+    const mayGo =
+      state === 'live' || staging?.isListed || (state === 'staged' && record.kind === 'workflow')
+    if (!mayGo || !numbers.includes(version)) return it
+    const wasDefault = version === record.defaultVersion
+    return { ...it, state: 'draining', staging: undefined, wasDefault }
+  })
 }
 
 /** Only what tells it from others stays, and only until the next of its kind. */
@@ -123,13 +113,10 @@ export function withRemoved(record: ServingRecord, id: string): ServingRecord {
     it.origin !== 'config' &&
     it.version === version &&
     it.source.url === source.url
-  return mapVersions(record, (it) =>
-    it === gone
-      ? { id, version, origin, state: 'removed', source, changes: [], staging }
-      : isOutdated(it)
-        ? []
-        : it,
-  )
+  return mapVersions(record, (it) => {
+    if (it === gone) return { id, version, origin, state: 'removed', source, changes: [], staging }
+    return isOutdated(it) ? [] : it
+  })
 }
 
 /** As in TorchServe, the default takes all the traffic, so any weights go. */

@@ -2,16 +2,12 @@ import type { Cluster } from '../core/cluster.js'
 import type { Logger } from '../core/logger.js'
 import { recordShelf } from '../state/record.js'
 import { type Battles, battleShelf } from '../traffic/battles.js'
-import type { Reconciler } from './reconciler.js'
-import type { ServingRecords } from './serving-records.js'
+import type { ManagingParts } from './registrar.js'
 
-export interface FollowingOptions {
+export interface FollowingOptions extends ManagingParts {
   readonly cluster: Cluster
-  readonly records: ServingRecords
-  readonly reconciler: Reconciler
   readonly battles: Battles
   readonly logger: Logger
-  readonly signal: AbortSignal
 }
 
 const kinds = ['model', 'workflow'] as const

@@ -21,31 +21,23 @@ export type Health =
 
 /** Prediction and health, once for every protocol. */
 export class InferenceService {
-  readonly #registry: Registry
-  readonly #workflows: WorkflowRegistry
-  readonly #router: Router
   readonly #lists: ListCalls
   readonly #refused: RefusedCallers
-  readonly #tracer: Tracer | undefined
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
   #closedAt = Number.POSITIVE_INFINITY
   #underWay = 0
   #onIdle: (() => void) | undefined
 
   constructor(
-    registry: Registry,
-    workflows: WorkflowRegistry,
-    router: Router,
+    private readonly registry: Registry,
+    private readonly workflows: WorkflowRegistry,
+    private readonly router: Router,
     private readonly traffic: Pick<TrafficService, 'noteAnswer'>,
     clock: Clock,
-    tracer: Tracer | undefined,
+    private readonly tracer: Tracer | undefined,
   ) {
-    this.#router = router
-    this.#tracer = tracer
     this.#refused = new RefusedCallers(clock)
     this.#lists = new ListCalls(clock)
-    this.#workflows = workflows
-    this.#registry = registry
   }
 
   /** The plain requests that are under way, or would be if the queues had room. */
@@ -68,19 +60,19 @@ export class InferenceService {
 
   /** Throws if there is no such target. */
   acquire({ kind, name, version }: Target): Lease {
-    return kind === 'model' ? this.#registry.acquire(name, version) : this.#workflows.acquire(name)
+    return kind === 'model' ? this.registry.acquire(name, version) : this.workflows.acquire(name)
   }
 
   /** With the version that the traffic weights draw, if there are any and the caller named none. */
   choose(target: Target, headers: Headers): Target {
     if (!isOpenChoice(target)) return target
-    const version = this.#router.versionFor(target.name, headers)
+    const version = this.router.versionFor(target.name, headers)
     return version === undefined ? target : { ...target, version }
   }
 
   /** For a protocol that passes on only some headers. */
   stickyHeaderOf(model: string): string | undefined {
-    return this.#router.stickyHeaderOf(model)
+    return this.router.stickyHeaderOf(model)
   }
 
   /**
@@ -108,11 +100,11 @@ export class InferenceService {
       }
       listener(outcome, timing, version)
     }
-    const rollout = isOpenChoice(target) ? this.#router.trials.get(target.name) : undefined
+    const rollout = isOpenChoice(target) ? this.router.trials.get(target.name) : undefined
     if (rollout === undefined) return this.#send(servable, request, list, hear)
     return rollout.trial.serve(
       {
-        key: this.#router.keyOf(target.name, request.headers),
+        key: this.router.keyOf(target.name, request.headers),
         live: servable.first,
         send: (to, sending) => {
           const { isCopy, onStart, onEffects, listener: end } = sending
@@ -135,16 +127,16 @@ export class InferenceService {
     if (list === undefined) return to.infer(request, hear)
     const call = (given: InferenceRequest, end: OutcomeListener): Cancel =>
       this.#lists.call(to, given, list, end)
-    if (this.#tracer === undefined || list.count === 1) return call(request, hear)
+    if (this.tracer === undefined || list.count === 1) return call(request, hear)
     const traced = { name: `list ${to.name}`, attributes: { 'list.size': list.count } }
-    return callTraced(this.#tracer, traced, request, hear, call)
+    return callTraced(this.tracer, traced, request, hear, call)
   }
 
   /** It is asked with no token, so it names no model and quotes nothing. */
   health(): Health {
     if (this.#phase !== 'serving')
       return { isHealthy: false, cause: `The server is ${this.#phase}.` }
-    for (const { isAiling } of this.#registry.defaults()) {
+    for (const { isAiling } of this.registry.defaults()) {
       if (isAiling)
         return {
           isHealthy: false,

@@ -1,28 +1,20 @@
-import { type Cancel, type Clock, within } from '../core/clock.js'
+import { inOnePiece } from '../core/chunks.js'
+import { type Cancel, within } from '../core/clock.js'
 import { errorFrom, ServeError, workersFailed, wrongMethod } from '../core/errors.js'
-import type { Logger } from '../core/logger.js'
+import type { Ending } from '../core/inference.js'
 import type { SettingsChange } from '../core/model-settings.js'
-import type { ModelStatus } from '../core/servable.js'
+import type { ModelStatus, Servable } from '../core/servable.js'
 import type { ServedWorkflow } from '../core/workflow.js'
-import type { Registry } from '../registry/registry.js'
-import type { WorkflowRegistry } from '../registry/workflow-registry.js'
+import { jsonObjectIn } from '../formats/payload.js'
 import { type Named, type ServingRecord, workflowVersion } from '../state/record.js'
-import { customizedMetadata } from './customized-metadata.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
 import type { ModelOrder } from './model-intake.js'
-import type { RegisterOptions, Registrar } from './registrar.js'
-import type { ServingRecords } from './serving-records.js'
+import type { ManagingParts, RegisterOptions } from './registrar.js'
 import type { WorkflowOrder } from './workflow-intake.js'
 
-export interface ManagementOptions {
-  readonly registry: Registry
-  readonly workflowRegistry: WorkflowRegistry
-  readonly records: ServingRecords
-  readonly registrar: Registrar
-  readonly clock: Clock
+export interface ManagementOptions extends ManagingParts {
   readonly isModelApiEnabled: boolean
   readonly unregisterTimeoutMs: number
-  loggerFor(named: Named, version: string): Logger
 }
 
 /** A scale call that is on record. `applied` has been logged, so a client need not wait for it. */
@@ -35,16 +27,10 @@ const workflowNamed = (name: string): Named => ({ kind: 'workflow', name })
 
 /** Each management operation on models and workflows, once for every protocol. */
 export class ManagementService {
-  readonly #options: ManagementOptions
-  readonly #registry: Registry
-
-  constructor(options: ManagementOptions) {
-    this.#options = options
-    this.#registry = options.registry
-  }
+  constructor(private readonly options: ManagementOptions) {}
 
   requireModelApi(): void {
-    if (this.#options.isModelApiEnabled) return
+    if (this.options.isModelApiEnabled) return
     const detail =
       'Registering and unregistering are off. Start the server with --enable-model-api.'
     throw errorFrom({ ...wrongMethod, detail })
@@ -55,13 +41,13 @@ export class ManagementService {
     order: ModelOrder,
     options: RegisterOptions,
   ): Promise<{ status: ModelStatus; live: Promise<void> }> {
-    const { entry, live } = await this.#options.registrar.register('model', order, options)
+    const { entry, live } = await this.options.registrar.register('model', order, options)
     return { status: entry.servable.first.status(), live }
   }
 
   /** Resolves with the workflow's name once it is warm. */
   async registerWorkflow(order: WorkflowOrder): Promise<string> {
-    const { name, live } = await this.#options.registrar.register('workflow', order, {
+    const { name, live } = await this.options.registrar.register('workflow', order, {
       mayReplace: order.mayReplace,
     })
     await live
@@ -70,23 +56,23 @@ export class ManagementService {
 
   /** As in TorchServe, without the function nodes of workflows. */
   list(): ModelStatus[] {
-    const statuses = this.#registry.defaults().map((servable) => servable.status())
+    const statuses = this.options.registry.defaults().map((servable) => servable.status())
     return statuses.filter(({ functionName }) => functionName === undefined)
   }
 
   listWorkflows(): ServedWorkflow[] {
-    return this.#options.workflowRegistry.list()
+    return this.options.workflowRegistry.list()
   }
 
   /** `all` gives every version, and no version gives the default. */
   describe(name: string, version: string | undefined): ModelStatus[] {
-    const servables =
-      version === 'all' ? this.#registry.versionsOf(name) : [this.#registry.get(name, version)]
+    const { registry } = this.options
+    const servables = version === 'all' ? registry.versionsOf(name) : [registry.get(name, version)]
     return servables.map((servable) => servable.status())
   }
 
   describeWorkflow(name: string): ServedWorkflow {
-    return this.#options.workflowRegistry.get(name)
+    return this.options.workflowRegistry.get(name)
   }
 
   /** What a model's handler says of itself. `onLeave` is given the function that gives up the wait. */
@@ -96,7 +82,7 @@ export class ManagementService {
     requestId: string,
     onLeave: (giveUp: Cancel) => void,
   ): Promise<object> {
-    const lease = this.#registry.acquire(name, version)
+    const lease = this.options.registry.acquire(name, version)
     try {
       return await customizedMetadata(lease.servable, requestId, onLeave)
     } finally {
@@ -105,9 +91,9 @@ export class ManagementService {
   }
 
   async update(name: string, version: string | undefined, change: SettingsChange): Promise<Update> {
-    const { registrar } = this.#options
-    const owner = this.#registry.ownerOf(name)
-    if (owner !== undefined) this.#registry.get(name, version)
+    const { registrar, registry } = this.options
+    const owner = registry.ownerOf(name)
+    if (owner !== undefined) registry.get(name, version)
     const { applied } = await (owner === undefined
       ? registrar.change(modelNamed(name), version, change)
       : registrar.change(workflowNamed(owner), undefined, change, [
@@ -124,15 +110,15 @@ export class ManagementService {
 
   /** Changes each model that the workflow owns. */
   updateWorkflow(name: string, change: SettingsChange): Promise<Update> {
-    return this.#options.registrar.change(workflowNamed(name), undefined, change)
+    return this.options.registrar.change(workflowNamed(name), undefined, change)
   }
 
   async setDefault(name: string, version: string): Promise<void> {
-    const { registrar, records, loggerFor } = this.#options
+    const { registrar, records, loggerFor } = this.options
     const named = modelNamed(name)
     await registrar.requireWarm(named, version)
     // A workflow's node has only the one.
-    if (this.#registry.ownerOf(name) !== undefined) return
+    if (this.options.registry.ownerOf(name) !== undefined) return
     await records.edit(named, (record) => withDefault(record, findListed(record, version).version))
     loggerFor(named, version).info('Now the default version.')
   }
@@ -183,7 +169,7 @@ export class ManagementService {
   }
 
   async #unregister(named: Named, pick: (record: ServingRecord) => string[]): Promise<void> {
-    const { registrar, clock, unregisterTimeoutMs } = this.#options
+    const { registrar, clock, unregisterTimeoutMs } = this.options
     const { gone } = await registrar.unregister(named, pick)
     const detail =
       'It takes no more requests, and will be unloaded once those it accepted are answered.'
@@ -191,4 +177,23 @@ export class ManagementService {
       new ServeError('CLEANUP_TIMEOUT', `Timed out while cleaning resources: ${named.name}`, detail)
     await within(clock, unregisterTimeoutMs, gone, late)
   }
+}
+
+/** A Python handler is asked through the queue, as in TorchServe. Any other has declared it at load. */
+async function customizedMetadata(
+  servable: Servable,
+  id: string,
+  onLeave: (giveUp: Cancel) => void,
+): Promise<object> {
+  const { isPython, handlerSettings = {} } = servable.status()
+  if (!isPython) return handlerSettings
+  const request = { id, headers: {}, body: new Uint8Array(), inputs: {} }
+  const ending = await new Promise<Ending>((end) =>
+    onLeave(servable.infer({ ...request, intent: 'describe' }, inOnePiece(end))),
+  )
+  if (ending.kind === 'done') return jsonObjectIn(ending.payload) ?? {}
+  const { failure } = ending
+  if (failure.code !== 'UNAVAILABLE') throw errorFrom(failure)
+  const message = `Model "${servable.name}" has no worker to serve describe request. Please use scale workers API to add workers.`
+  throw errorFrom({ ...failure, message })
 }

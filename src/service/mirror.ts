@@ -5,15 +5,12 @@ import type { SavedModel } from '../config/model-snapshot.js'
 import type { ServerConfig } from '../config/server-config.js'
 import type { Logger } from '../core/logger.js'
 import type { ModelStatus } from '../core/servable.js'
-import type { Registry } from '../registry/registry.js'
 import { liveVersions } from '../state/record.js'
 import { TorchServeSnapshots } from '../state/torchserve-snapshots.js'
-import type { ServingRecords } from './serving-records.js'
+import type { ServingParts } from './reconciler.js'
 
-export interface MirrorOptions {
+export interface MirrorOptions extends ServingParts {
   readonly config: ServerConfig
-  readonly registry: Registry
-  readonly records: ServingRecords
   readonly logger: Logger
 }
 
@@ -50,9 +47,8 @@ function listModels({ registry, records }: MirrorOptions, store: string): SavedM
   return statuses.flatMap((status) => {
     const { name, version, minWorkers, maxWorkers, batchSize, settings } = status
     const marName = nameInStore(status, store)
-    const record = liveVersions(records.get({ kind: 'model', name })).find(
-      (it) => it.version === version,
-    )
+    const live = liveVersions(records.get({ kind: 'model', name }))
+    const record = live.find((it) => it.version === version)
     if (marName === undefined || record === undefined) return []
     return {
       name,

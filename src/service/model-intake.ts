@@ -53,25 +53,11 @@ export type ModelIntake = (order: ModelOrder) => Promise<Candidate>
 
 export function createModelIntake(options: IntakeOptions): ModelIntake {
   const { config, sources, load } = options
-  return async ({
-    url,
-    name: chosenName,
-    handler,
-    extraFiles,
-    sharesFlags,
-    registration,
-    storedAs,
-    saved,
-    isSigned,
-    inWorkflow,
-    loadsOtherVersions,
-    startsWorkers,
-    deployed,
-    onOpened,
-    signal = options.signal,
-  }) => {
+  return async (order) => {
+    const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = order
+    const { signal = options.signal } = order
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
-    const tell = announcer(onOpened, 'model', chosenName, deployed?.version)
+    const tell = announcer(order, 'model', deployed?.version)
     const opened =
       inWorkflow?.functionNode?.files ??
       (await sources.open(url, {
@@ -79,16 +65,16 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         sha256: deployed?.sha256,
         hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
         workflowFolder: inWorkflow?.folder,
-        extraFiles,
+        extraFiles: order.extraFiles,
         sharesFlags,
         storedAs,
         beforeStoring: tell,
-        isSigned,
+        isSigned: order.isSigned,
         signal,
       }))
     const files = deployed ? { ...opened, version: deployed.version } : opened
     try {
-      const name = checkName(chosenName ?? files.name, 'model')
+      const name = checkName(order.name ?? files.name, 'model')
       const { version } = files
       await tell(files, files.storedAs)
       const yaml = await readModelConfig(files.configFile)
@@ -97,17 +83,17 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
         name,
         version,
         server: config,
-        yaml: { ...yaml, values: { ...yaml.values, ...saved } },
+        yaml: { ...yaml, values: { ...yaml.values, ...order.saved } },
         triton,
         registration: inWorkflow
           ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
-          : startsWorkers
+          : order.startsWorkers
             ? undefined
             : registration,
       })
       const logger = options.loggerFor(name, version)
       for (const { level, message } of notes) logger[level](message)
-      if (files.otherVersions !== undefined && !loadsOtherVersions && !inWorkflow) {
+      if (files.otherVersions !== undefined && !order.loadsOtherVersions && !inWorkflow) {
         const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
         logger.warn(
           `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
@@ -140,9 +126,8 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
 
 /** Calls `onOpened` once, whether or not the source is one that is stored. */
 export function announcer(
-  onOpened: ModelOrder['onOpened'],
+  { onOpened, name }: Pick<ModelOrder, 'onOpened' | 'name'>,
   kind: Kind,
-  name: string | undefined,
   version: string | undefined,
 ): (found: Identity, storedAs: string | undefined) => Promise<void> {
   let told: Promise<void> | undefined

@@ -37,13 +37,8 @@ export class Preparation {
   ): Promise<Prepared> {
     const order = this.namedOrders.get(id) ?? source
     const saved = isSuspect ? { ...order.saved, isolation: 'process' as const } : order.saved
-    const prepared = await this.prepare(kind, {
-      ...order,
-      name,
-      saved,
-      signal,
-      loadsOtherVersions: true,
-    })
+    const again = { ...order, name, saved, signal, loadsOtherVersions: true }
+    const prepared = await this.prepare(kind, again)
     if (prepared.version === version) return prepared
     await prepared.discard()
     throw new ServeError(

@@ -6,7 +6,7 @@ import { withDefined } from '../core/records.js'
 import type { CandidatePlan } from '../core/servable.js'
 import { redactUrl } from '../formats/redact.js'
 import type { Entry } from '../registry/entry.js'
-import { modelNotFound, notLoaded, type Registry } from '../registry/registry.js'
+import { modelNotFound, notLoaded } from '../registry/registry.js'
 import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../state/record.js'
 import {
   alreadyRegistered,
@@ -16,16 +16,13 @@ import {
   withLive,
   withoutVersions,
 } from './edits.js'
-import type { LoadingParts } from './loaded-version.js'
-import type { Order, Preparation } from './preparation.js'
-import type { Load, Reconciler } from './reconciler.js'
+import type { Order } from './preparation.js'
+import type { Load, Reconciler, ServingParts } from './reconciler.js'
 import { isTransient, stopping } from './serving-records.js'
 
-export interface RegistrarParts extends LoadingParts {
+export interface ManagingParts extends ServingParts {
   readonly reconciler: Reconciler
-  readonly preparation: Preparation
-  readonly registry: Registry
-  readonly signal: AbortSignal
+  readonly registrar: Registrar
 }
 
 export interface StageOptions {
@@ -54,13 +51,10 @@ export interface Staged extends Named {
 
 /** The edits that wait for a load: a version or a change is staged, and is live only once it has worked. */
 export class Registrar {
-  readonly #parts: RegistrarParts
   /** By id: the staged versions that are not lost, each with its way to being live if it has one. */
   readonly #pending = new Map<string, Promise<void> | undefined>()
 
-  constructor(parts: RegistrarParts) {
-    this.#parts = parts
-  }
+  constructor(private readonly parts: Omit<ManagingParts, 'registrar'>) {}
 
   /** Resolves once it has its name. `live` has been logged, so the client need not wait for it. */
   async register(
@@ -71,7 +65,7 @@ export class Registrar {
     const staged = await this.stage(kind, order, options)
     // Only now, since a restart must not go on with a call that was refused.
     if (options.isAsync)
-      await this.#parts.records
+      await this.parts.records
         .edit(staged, (record) => withAsync(record, staged.id))
         .catch(async (error: unknown) => {
           await this.drop(staged)
@@ -81,14 +75,13 @@ export class Registrar {
   }
 
   /** Goes on with a registration that got its 202 before the server ended. */
-  resume(named: Named, version: VersionRecord): Load {
-    const load = this.#parts.reconciler.load(named, version)
+  resume(named: Named, version: VersionRecord): void {
+    const load = this.parts.reconciler.load(named, version)
     void this.#commitWhenWarm({ ...named, ...version }, warmthOf(load), { isAsync: true })
-    return load
   }
 
   async stage(kind: Kind, order: Order, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparation, marks, replica } = this.#parts
+    const { records, reconciler, preparation, marks, replica } = this.parts
     const { isHidden, mayReplace, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
@@ -141,13 +134,13 @@ export class Registrar {
 
   /** Makes warm versions of one name live, in one edit with `more`. */
   async commit(named: Named, ids: readonly string[], more: Edit = (it) => it): Promise<void> {
-    await this.#parts.records.edit(named, (record) => more(withLive(record, ids)))
+    await this.parts.records.edit(named, (record) => more(withLive(record, ids)))
     for (const id of ids) this.#pending.delete(id)
   }
 
   /** Resolves once nothing of a staged version is left. It does nothing to one that is live. */
   async drop(staged: Named & { readonly id: string }, waitsForRuns = true): Promise<void> {
-    const { reconciler } = this.#parts
+    const { reconciler } = this.parts
     if (!this.#pending.delete(staged.id)) return
     const unloaded = reconciler.unload(staged, staged.id, waitsForRuns)
     reconciler.reconcile(staged)
@@ -161,7 +154,7 @@ export class Registrar {
 
   /** Throws for a workflow's node, which has no record of its own. */
   requireOwn({ kind, name }: Named): void {
-    const owner = kind === 'model' ? this.#parts.registry.ownerOf(name) : undefined
+    const owner = kind === 'model' ? this.parts.registry.ownerOf(name) : undefined
     if (owner === undefined) return
     const detail = 'Unregister or replace the workflow instead.'
     throw new ServeError('CONFLICT', `Model ${name} is a node of workflow ${owner}`, detail)
@@ -169,18 +162,18 @@ export class Registrar {
 
   /** Throws if `version` could not be registered now. */
   requireFree(named: Named, version: string): void {
-    this.#rivals(this.#parts.records.get(named), version, false)
+    this.#rivals(this.parts.records.get(named), version, false)
   }
 
   /** Waits for the version's first load, so that no traffic goes to one that may fail. */
   async requireWarm(named: Named, version: string): Promise<void> {
-    const { records, reconciler } = this.#parts
+    const { records, reconciler } = this.parts
     await records.refresh()
     const loads = records.get(named).versions.filter((it) => it.version === version)
     await Promise.allSettled(
       loads.map(({ id }) => this.#pending.get(id) ?? reconciler.find(named, id)?.tried),
     )
-    const routes = this.#parts.registry.routesOf(named.name)
+    const routes = this.parts.registry.routesOf(named.name)
     if (routes === undefined) throw modelNotFound(named.name)
     if (routes.versions.get(version)?.isWarm) return
     throw new ServeError(
@@ -196,7 +189,7 @@ export class Registrar {
     settings: SettingsChange,
     nodes?: readonly string[],
   ): Promise<{ applied: Promise<void> }> {
-    const { records, reconciler, replica: by } = this.#parts
+    const { records, reconciler, replica: by } = this.parts
     const call = randomUUID()
     // Another replica may have registered it just now.
     await records.refresh()
@@ -225,7 +218,7 @@ export class Registrar {
     named: Named,
     pick: (record: ServingRecord) => string[],
   ): Promise<{ gone: Promise<unknown> }> {
-    const { records, reconciler } = this.#parts
+    const { records, reconciler } = this.parts
     let gone: VersionRecord[] = []
     this.requireOwn(named)
     await records.edit(named, (record) => {
@@ -241,7 +234,7 @@ export class Registrar {
     warm: Promise<void>,
     { isAsync, mayReplace }: RegisterOptions,
   ): Promise<void> {
-    const { records, loggerFor, signal } = this.#parts
+    const { records, loggerFor, signal } = this.parts
     const { id, version } = staged
     const commit: Edit = (record) => {
       // Another replica may have been quicker.
@@ -272,7 +265,7 @@ export class Registrar {
     mayReplace: boolean | undefined,
     own?: string,
   ): VersionRecord[] {
-    const { reconciler } = this.#parts
+    const { reconciler } = this.parts
     this.requireOwn(record)
     const same = record.versions.filter((it) => it.version === version && it.id !== own)
     const loading = same.find(({ id, state }) => state === 'staged' && this.#pending.has(id))

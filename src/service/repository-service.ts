@@ -6,12 +6,11 @@ import { listedVersions, withoutVersions } from './edits.js'
 import { type ManagementService, modelNamed } from './management-service.js'
 import type { Registrar, Staged, StageOptions } from './registrar.js'
 
-export interface RepositoryOptions {
+export interface RepositoryOptions extends Pick<StageOptions, 'reserve'> {
   readonly store: Pick<ModelSources, 'listStore'>
   readonly catalog: Catalog
   readonly management: ManagementService
   readonly registrar: Registrar
-  readonly memory: { readonly reserveModel: NonNullable<StageOptions['reserve']> }
   /** Whether SageMaker may load from there. */
   isAllowed(path: string): boolean
 }
@@ -58,20 +57,14 @@ export class RepositoryService {
 
   /** For a client that has more models than fit, and unloads some when it is told to. */
   async loadIfRoom(name: string, url: string): Promise<void> {
-    const { isAllowed, catalog, management, memory } = this.options
+    const { isAllowed, catalog, management, reserve } = this.options
     if (!isAllowed(url)) {
       const message = `Given URL ${url} does not match any allowed URL(s)`
-      throw new ServeError(
-        'MODEL_NOT_FOUND',
-        message,
-        'Add a file:// pattern for it to allowed_urls.',
-      )
+      const detail = 'Add a file:// pattern for it to allowed_urls.'
+      throw new ServeError('MODEL_NOT_FOUND', message, detail)
     }
     if (catalog.has(name)) throw new ServeError('CONFLICT', `Model ${name} is already loaded`)
-    const { live } = await management.register(
-      { name, url },
-      { reserve: (...model) => memory.reserveModel(...model) },
-    )
+    const { live } = await management.register({ name, url }, { reserve })
     await live
   }
 
@@ -86,19 +79,14 @@ export class RepositoryService {
     try {
       for (const other of first.plan?.files.otherVersions ?? []) all.push(await stage(other))
       await Promise.all(all.map(({ warm }) => warm))
-      await registrar.commit(
-        modelNamed(name),
-        all.map(({ id }) => id),
-        (record) => {
-          const isOld = (version: string): boolean => !all.some((it) => it.version === version)
-          const old = listedVersions(record)
-            .map(({ version }) => version)
-            .filter(isOld)
-          const switched = { ...record, defaultVersion: first.version }
-          management.requireRemovable(switched, old)
-          return withoutVersions(switched, old)
-        },
-      )
+      const ids = all.map(({ id }) => id)
+      await registrar.commit(modelNamed(name), ids, (record) => {
+        const listed = listedVersions(record).map(({ version }) => version)
+        const old = listed.filter((version) => !all.some((it) => it.version === version))
+        const switched = { ...record, defaultVersion: first.version }
+        management.requireRemovable(switched, old)
+        return withoutVersions(switched, old)
+      })
     } finally {
       await Promise.all(all.map((it) => registrar.drop(it)))
     }

@@ -72,11 +72,7 @@ function acquire(registry: Registry, model: string): Lease<Servable> | Failure {
 }
 
 export function scoreRequest(
-  {
-    id,
-    headers: { traceparent, tracestate },
-    isCheck,
-  }: Pick<InferenceRequest, 'id' | 'headers' | 'isCheck'>,
+  { id, headers: given, isCheck }: Pick<InferenceRequest, 'id' | 'headers' | 'isCheck'>,
   { builtInHandler }: Servable,
   [prompt, reply]: ScoreOrder['pairs'][number],
   index: number,
@@ -85,6 +81,7 @@ export function scoreRequest(
   const [type, body] = readersOfPairs.includes(builtInHandler)
     ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply, truncate })]
     : ['text/plain; charset=utf-8', prompt + reply]
+  const { traceparent, tracestate } = given
   const headers = {
     'content-type': type,
     ...(traceparent && { traceparent }),

@@ -12,13 +12,15 @@ import {
 } from '../state/record.js'
 import { tidy } from './edits.js'
 
+interface StartVersion {
+  readonly name: string
+  readonly record: VersionRecord
+  readonly isFromAll: boolean
+}
+
 /** What the config and the command line name, of one kind. */
 export interface StartList {
-  readonly versions: readonly {
-    readonly name: string
-    readonly record: VersionRecord
-    readonly isFromAll: boolean
-  }[]
+  readonly versions: readonly StartVersion[]
   /** What the ids of its versions start with, also for an entry that was not opened. */
   readonly entries: readonly string[]
   readonly hasAll: boolean
@@ -126,10 +128,7 @@ function withStartList(record: ServingRecord, list: StartList, isShared: boolean
       ? list.entries.some((it) => id.startsWith(it))
       : list.hasAll && source.storedAs === undefined && !/^(https?|hf):/i.test(source.url)
   }
-  const isTakenIn = ({
-    record: { id, version, source },
-    isFromAll,
-  }: (typeof named)[number]): boolean =>
+  const isTakenIn = ({ record: { id, version, source }, isFromAll }: StartVersion): boolean =>
     record.versions.some(
       (it) =>
         it.id === id ||

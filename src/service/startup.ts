@@ -85,10 +85,8 @@ export async function openOrder<Held extends Opening>(
   const { listed, isImplied, url } = order
   const prepared = await prepare(order)
   const { name, version, plan } = prepared
-  if (
-    (listed || isImplied) &&
-    opened.some(({ prepared: it }) => it.name === name && it.version === version)
-  ) {
+  const isOpen = opened.some(({ prepared: it }) => it.name === name && it.version === version)
+  if ((listed || isImplied) && isOpen) {
     await prepared.discard()
     const list = isImplied ? 'version_policy' : 'model_snapshot'
     logger.warn(`${name} ${version} is named already, so ${url} of ${list} is left out.`)
@@ -113,11 +111,8 @@ export function unusedFlags(opened: readonly Opened<Opening>[]): ServeError | un
   const sharers = opened.filter(
     ({ order }) => order.sharesFlags && (order.handler ?? order.extraFiles),
   )
-  if (
-    sharers.length === 0 ||
-    !sharers.every(({ prepared: { plan } }) => plan && hasOwnHandler(plan.files))
-  )
-    return undefined
+  const hasOwn = sharers.every(({ prepared: { plan } }) => plan && hasOwnHandler(plan.files))
+  if (sharers.length === 0 || !hasOwn) return undefined
   return new ServeError(
     'USAGE',
     '--handler and --extra-files apply to none of these models, since each has its own handler',

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../core/clock.js'
+import type { Cancel } from '../core/clock.js'
 import { explain } from '../core/errors.js'
 import { failureIn, type Outcome } from '../core/inference.js'
 import { noTraffic, type RetireRule, type Traffic } from '../core/traffic.js'
@@ -10,7 +10,8 @@ import { type Standing, standingsOf, unrated } from '../traffic/ratings.js'
 import { applyRule } from '../traffic/retirement.js'
 import { percentsOf } from '../traffic/split.js'
 import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
-import { type ManagementOptions, type ManagementService, modelNamed } from './management-service.js'
+import { type ManagementService, modelNamed } from './management-service.js'
+import type { ManagingParts } from './registrar.js'
 
 export interface VersionStanding extends Standing {
   readonly version: string
@@ -28,30 +29,25 @@ export interface TrafficReport {
   readonly versions: readonly VersionStanding[]
 }
 
-export interface TrafficOptions
-  extends Pick<ManagementOptions, 'registry' | 'records' | 'registrar' | 'loggerFor'> {
+export interface TrafficOptions extends ManagingParts {
   readonly battles: Battles
   readonly answers: AnswerLog
   readonly management: ManagementService
-  readonly clock: Clock
 }
 
 const tearDownRetryMs = 60_000
 
 /** Weights, feedback and retirement, once for every protocol. */
 export class TrafficService {
-  readonly #options: TrafficOptions
   /** By model and version. */
   readonly #tearDowns = new Map<string, Cancel>()
   #isRunning = false
 
-  constructor(options: TrafficOptions) {
-    this.#options = options
-  }
+  constructor(private readonly options: TrafficOptions) {}
 
   /** Goes on with the retirements that an earlier server began, and follows new ones. */
   resume(): void {
-    const { records } = this.#options
+    const { records } = this.options
     this.#isRunning = true
     records.listeners.add(({ kind, name }) => kind === 'model' && this.#scheduleTearDowns(name))
     for (const { name } of records.all('model')) this.#scheduleTearDowns(name)
@@ -65,13 +61,13 @@ export class TrafficService {
   /** Throws if the model is neither loaded nor on record. */
   describe(model: string): TrafficReport {
     const versions = this.standings(model)
-    if (versions.length === 0) this.#options.registry.get(model, undefined)
+    if (versions.length === 0) this.options.registry.get(model, undefined)
     const { weights, stickyHeader, retire } = this.#trafficOf(model)
     return { model, weights: Object.fromEntries(weights), stickyHeader, retire, versions }
   }
 
   standings(model: string): VersionStanding[] {
-    const { battles, registry } = this.#options
+    const { battles, registry } = this.options
     const { retired } = this.#trafficOf(model)
     const routes = registry.routesOf(model)
     const loaded = [...(routes?.versions.keys() ?? [])]
@@ -92,7 +88,7 @@ export class TrafficService {
   }
 
   async update(model: string, order: TrafficOrder): Promise<void> {
-    const { records, registrar, management } = this.#options
+    const { records, registrar, management } = this.options
     const named = modelNamed(model)
     if (order.retire) management.requireModelApi()
     for (const [version] of order.weights ?? []) await registrar.requireWarm(named, version)
@@ -105,7 +101,7 @@ export class TrafficService {
 
   /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
   noteAnswer(model: string, ending: Outcome, answer: GivenAnswer): void {
-    const { answers, registry } = this.#options
+    const { answers, registry } = this.options
     if (!registry.hasOthers(model, answer.version)) return
     if (ending.kind === 'done' && failureIn(ending.payload) === undefined)
       answers.add(model, answer)
@@ -113,7 +109,7 @@ export class TrafficService {
 
   /** Resolves with the reason, if the battle does not count. */
   async addFeedback({ model, winner, loser }: Feedback): Promise<string | undefined> {
-    const { answers, battles, registry, records, clock } = this.#options
+    const { answers, battles, registry, records, clock } = this.options
     const [wins, { retired }] = [battles.winsOf(model), this.#trafficOf(model)]
     for (const { version } of [winner, loser]) {
       // Feedback may come after a version has gone.
@@ -144,11 +140,11 @@ export class TrafficService {
   }
 
   #trafficOf(model: string): Traffic {
-    return this.#options.records.get(modelNamed(model)).traffic ?? noTraffic
+    return this.options.records.get(modelNamed(model)).traffic ?? noTraffic
   }
 
   #scheduleTearDowns(model: string, minWaitMs = 0): void {
-    const { clock, loggerFor } = this.#options
+    const { clock, loggerFor } = this.options
     for (const { version, reason, tearDownAt } of this.#trafficOf(model).retired) {
       const key = JSON.stringify([model, version, tearDownAt])
       if (tearDownAt === undefined || this.#tearDowns.has(key) || !this.#isRunning) continue
@@ -161,15 +157,13 @@ export class TrafficService {
         this.#tearDowns.delete(key)
         this.#scheduleTearDowns(model, tearDownRetryMs)
       }
-      this.#tearDowns.set(
-        key,
-        clock.after(Math.max(minWaitMs, tearDownAt - clock.epoch()), tearDown),
-      )
+      const waitMs = Math.max(minWaitMs, tearDownAt - clock.epoch())
+      this.#tearDowns.set(key, clock.after(waitMs, tearDown))
     }
   }
 
   #tearDown(model: string, version: string, at: number): Promise<void> {
-    const { records, management } = this.#options
+    const { records, management } = this.options
     return records.edit(modelNamed(model), (record) => {
       const { traffic = noTraffic, defaultVersion = '' } = record
       // It may have been given a weight meanwhile.

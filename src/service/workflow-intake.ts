@@ -39,23 +39,10 @@ const torchServeDelayMs = 50
 
 export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
   const { sources, intake } = options
-
-  async function prepareNode(
-    node: NodeSpec,
-    name: string,
-    files: WorkflowPackage,
-    order: WorkflowOrder,
-  ): Promise<Candidate | undefined> {
-    const { source } = node
-    if (source.kind !== 'registered') return intake(orderForNode(node, name, files, order))
-    options.requireModel(source.name, source.version)
-    return undefined
-  }
-
   return async (order) => {
     const namedBy = order.registration === undefined ? 'operator' : 'api'
     const { storedAs, isSigned, mayReplace: isReplacement, signal = options.signal } = order
-    const tell = announcer(order.onOpened, 'workflow', order.name, workflowVersion)
+    const tell = announcer(order, 'workflow', workflowVersion)
     const files = await sources.open(order.url, {
       beforeStoring: tell,
       namedBy,
@@ -69,6 +56,12 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       await Promise.all(models.map((model) => model.discard()))
       await files.release({ keepDownload })
     }
+    const prepareNode = async (node: NodeSpec, name: string): Promise<Candidate | undefined> => {
+      const { source } = node
+      if (source.kind !== 'registered') return intake(orderForNode(node, name, files, order))
+      options.requireModel(source.name, source.version)
+      return undefined
+    }
     try {
       const name = checkName(order.name ?? files.name, 'workflow')
       await tell(files, files.storedAs)
@@ -77,16 +70,11 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       const failures: ServeError[] = []
       const prepared = await Promise.all(
         files.spec.nodes.map((node) =>
-          prepareNode(node, `${name}__${node.name}`, files, order).catch((error: unknown) => {
+          prepareNode(node, `${name}__${node.name}`).catch((error: unknown) => {
             const message = `Workflow Node ${name}__${node.name} failed to register. Details: ${messageOf(error)}`
             const key = { registered: 'model', url: 'url', function: 'function' }[node.source.kind]
-            failures.push(
-              new ServeError(
-                'INVALID_WORKFLOW',
-                message,
-                `${node.origin}: ${key} of ${node.name}: ${explain(error)}`,
-              ),
-            )
+            const detail = `${node.origin}: ${key} of ${node.name}: ${explain(error)}`
+            failures.push(new ServeError('INVALID_WORKFLOW', message, detail))
             return undefined
           }),
         ),
@@ -131,24 +119,11 @@ export function orderForNode(
     isNamedAtStart: order.registration === undefined,
     initialWorkers: maxWorkers,
   }
+  const common = { name, registration, saved: order.saved }
   if (source.kind === 'url')
-    return {
-      url: source.url,
-      handler: source.handler,
-      name,
-      registration,
-      saved: order.saved,
-      signal: order.signal,
-      inWorkflow,
-    }
+    return { ...common, url: source.url, handler: source.handler, signal: order.signal, inWorkflow }
   const functionNode = { name: node.name, files: handlerPackage(files) }
-  return {
-    url: files.url,
-    name,
-    registration,
-    saved: order.saved,
-    inWorkflow: { ...inWorkflow, functionNode },
-  }
+  return { ...common, url: files.url, inWorkflow: { ...inWorkflow, functionNode } }
 }
 
 /** A function node is a model with no weights, whose files stay the workflow's. */

@@ -6,6 +6,7 @@ import { formatModelSnapshot, type SavedModel } from '../config/model-snapshot.j
 import { isOwnSnapshot, listSnapshots, ownMark } from '../config/snapshot-folder.js'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { Turns } from '../core/turns.js'
 import { writeAtomically } from './atomic-file.js'
 
 export interface TorchServeSnapshotOptions {
@@ -24,7 +25,7 @@ const mostKept = 10
 
 /** Writes snapshots that TorchServe can start from, and prunes ours. TorchServe's own are left. */
 export class TorchServeSnapshots {
-  #lastWrite: Promise<void> = Promise.resolve()
+  readonly #writes = new Turns()
   #lastModels: string | undefined
   #isFailing = false
   /** By name, since the folder may hold thousands. */
@@ -35,7 +36,7 @@ export class TorchServeSnapshots {
   /** Never rejects: the state that counts is in `state_dir`. */
   write(occasion: Occasion): Promise<void> {
     const { folder, logger } = this.options
-    this.#lastWrite = this.#lastWrite.then(async () => {
+    return this.#writes.take(async () => {
       try {
         await this.#write(occasion)
         this.#isFailing = false
@@ -46,7 +47,6 @@ export class TorchServeSnapshots {
         this.#isFailing = true
       }
     })
-    return this.#lastWrite
   }
 
   async #write(occasion: Occasion): Promise<void> {
