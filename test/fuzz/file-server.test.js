@@ -12,7 +12,9 @@ import { formatAddress, listenAddress } from '../../dist/src/config/address.js'
 import { modelKeys } from '../../dist/src/config/model-keys.js'
 import { readValue } from '../../dist/src/config/values.js'
 import { explain, ServeError } from '../../dist/src/core/errors.js'
+import { RequestMemory } from '../../dist/src/core/request-memory.js'
 import { readSnapshot } from '../../dist/src/state/snapshot-file.js'
+import { FakeClock } from '../support/clock.js'
 import { tempFolder } from '../support/files.js'
 import { anyJson, damagedText, fuzz } from './file-support.js'
 
@@ -97,7 +99,14 @@ t.test("a management call's body", (t) =>
     codes: ['BAD_REQUEST'],
     read(text) {
       const raw = { headers: { 'content-type': 'application/x-www-form-urlencoded' } }
-      const exchange = { raw, query: {}, warn() {}, withBody: (next) => next(Buffer.from(text)) }
+      const reservation = new RequestMemory(1e8, 1e8, new FakeClock()).open()
+      const exchange = {
+        raw,
+        reservation,
+        query: {},
+        warn() {},
+        withBody: (next) => next(Buffer.from(text)),
+      }
       withParameters(exchange, { known: ['url', 'batch_size', 'synchronous'] }, (parameters) => {
         parameters.text('url')
         parameters.flag('synchronous', false)
