@@ -45,7 +45,8 @@ interface WaitingUpload {
 /** The memory budget's account of what is held for requests, on every port. */
 export class RequestMemory {
   readonly bytesByKind = noBytes()
-  readonly reservations = new Set<Reservation>()
+  /** Not a Set: its old tables would keep ended requests alive, which costs a tenth of the rate. */
+  readonly #reservations: Reservation[] = []
   bytes = 0
   /** One request at a time may outgrow the budget, so that any of an allowed size can be served. */
   #oversize: Reservation | undefined
@@ -63,10 +64,17 @@ export class RequestMemory {
   /** The caller must close it. A job has no peer. */
   open(peer?: Peer): Reservation {
     const reservation = new Reservation(this, peer)
-    this.reservations.add(reservation)
+    reservation.index = this.#reservations.push(reservation) - 1
     reservation.add('overhead', requestOverheadBytes)
     if (!this.#isChecking) this.#checkLater()
     return reservation
+  }
+
+  forget(reservation: Reservation): void {
+    const last = this.#reservations.pop() as Reservation
+    if (last !== reservation) this.#reservations[reservation.index] = last
+    last.index = reservation.index
+    reservation.index = -1
   }
 
   /** Drops stalled clients if that is enough: first those that have held the most for longest. */
@@ -75,7 +83,7 @@ export class RequestMemory {
     if (shortfall <= 0) return true
     // A large request would end many small ones that are only pausing, and gain little.
     const minBytes = reservation.bytes + bytes < smallBytes ? 0 : smallBytes
-    const stalled = [...this.reservations].filter(
+    const stalled = this.#reservations.filter(
       (it) => it !== reservation && it.bytes >= minBytes && it.isStalled,
     )
     if (stalled.reduce((sum, it) => sum + it.bytes, 0) < shortfall) return false
@@ -112,7 +120,7 @@ export class RequestMemory {
       const isLate =
         upload.waitedMs >= maxWaitMs ||
         Math.min(upload.waitedMs, this.#standstillMs) >= maxStandstillMs
-      if (refusal !== undefined && !isLate && this.reservations.has(reservation)) continue
+      if (refusal !== undefined && !isLate && reservation.index !== -1) continue
       this.#waiting.delete(reservation)
       reservation.release('overhead', smallBytes)
       upload.done(refusal)
@@ -135,10 +143,10 @@ export class RequestMemory {
 
   /** Checks are counted, and not time, so a blocked server does not count against a client. */
   #checkLater(): void {
-    this.#isChecking = this.reservations.size > 0
+    this.#isChecking = this.#reservations.length > 0
     if (!this.#isChecking) return
     this.clock.after(checkMs, () => {
-      for (const reservation of this.reservations) reservation.checkProgress()
+      for (const reservation of this.#reservations) reservation.checkProgress()
       this.#admit(checkMs)
       this.#checkLater()
     })
@@ -149,6 +157,8 @@ export class RequestMemory {
 export class Reservation {
   bytes = 0
   idleMs = 0
+  /** Among those that are open. */
+  index = -1
   readonly #byKind = noBytes()
   #position: number | undefined
   #owners = 1
@@ -216,7 +226,7 @@ export class Reservation {
       this.release('body')
       this.release('result')
       this.release('response')
-      this.memory.reservations.delete(this)
+      this.memory.forget(this)
     }
     this.#owners -= 1
   }
