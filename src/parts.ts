@@ -279,7 +279,10 @@ function withoutDownloads<Sources extends Pick<ModelSources, 'listStore'>>(
 ): Sources {
   return {
     ...sources,
-    listStore: async () =>
-      (await sources.listStore()).filter((name) => !downloads().includes(name)),
+    async listStore() {
+      const names = await sources.listStore()
+      const downloaded = new Set(downloads())
+      return names.filter((name) => !downloaded.has(name))
+    },
   }
 }
