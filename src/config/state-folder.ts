@@ -28,6 +28,8 @@ export async function findStateFolder(
   // Replicas have their state in the database, and several may run from one file.
   if (file === undefined || isAbsolute(state_dir) || job_store !== undefined) return { links: [] }
   const folder = await realpath(dirname(file))
+  // A descriptor such as /dev/stdin names no lasting file, and Node's mkdir never returns in /proc.
+  if (/^\/(proc\/|dev(\/fd)?$)/.test(folder)) return { links: [] }
   const identity = [folder, basename(file), state_dir, model_store && absolutePlace(model_store)]
   const name = createHash('sha256').update(JSON.stringify(identity)).digest('hex').slice(0, 16)
   const home = env.XDG_STATE_HOME || join(homedir(), '.local/state')

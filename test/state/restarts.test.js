@@ -2,7 +2,7 @@
 import { mkdirSync, readdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { call, runCli, serve } from '../support/cli.js'
+import { afterShell, call, runCli, serve } from '../support/cli.js'
 import { tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { asJob, jobResult } from '../support/workflows.js'
@@ -181,4 +181,12 @@ t.test('the same config finds the same state, from any folder', async (t) => {
     [await stateOf('a.properties'), await stateOf('b.properties')],
     [join(here, '.ortserve'), '.ortserve'],
   )
+})
+
+t.test('a config that comes through a descriptor starts, and gets no link', async (t) => {
+  const files = { 'a.onnx': affine(), 'a.properties': 'job_queue_size=5' }
+  const command = afterShell('exec <a.properties')
+  const server = await serve(t, [...open, 'a.onnx', '--ts-config', '/dev/fd/0'], { files, command })
+  t.equal((await server.describe('a')).jobQueueStatus.remainingCapacity, 5)
+  t.strictSame(readdirSync(join(server.cwd, '.ortserve')), ['lock'])
 })
