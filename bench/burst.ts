@@ -2,7 +2,7 @@
 import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { request } from 'undici'
-import { formatManifest, manifestPath } from '../src/archive/manifest.js'
+import { formatManifest, manifestPath } from '../src/artifacts/archive/manifest.js'
 import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { call, startOrtserve } from './servers.js'
 

@@ -1,8 +1,8 @@
 // What a server keeps after it has loaded and unloaded models, and what each loaded model costs.
 import { lstat, readdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { writeArchive } from '../src/archive/write.js'
-import { isolations } from '../src/core/model-settings.js'
+import { writeArchive } from '../src/artifacts/archive/write.js'
+import { isolations } from '../src/base/core/model-settings.js'
 import { type BenchOptions, median, printHeader, printRow } from './figures.js'
 import { type BenchModel, dense, sampleRow, tiny } from './models.js'
 import { call, type RunningServer, startOrtserve } from './servers.js'

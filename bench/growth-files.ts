@@ -1,10 +1,10 @@
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { GCProfiler, getHeapStatistics } from 'node:v8'
-import { unpack } from '../src/archive/unpack.js'
-import { writeTarGz } from '../src/archive/write-tar.js'
-import { writeZip } from '../src/archive/write-zip.js'
-import { parseSpec } from '../src/spec/parse-spec.js'
+import { unpack } from '../src/artifacts/archive/unpack.js'
+import { writeTarGz } from '../src/artifacts/archive/write-tar.js'
+import { writeZip } from '../src/artifacts/archive/write-zip.js'
+import { parseSpec } from '../src/artifacts/spec/parse-spec.js'
 import { type BenchOptions, median, printHeader, printRow } from './figures.js'
 
 const factor = 10

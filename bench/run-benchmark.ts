@@ -1,7 +1,7 @@
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { messageOf } from '../src/core/errors.js'
+import { messageOf } from '../src/base/core/errors.js'
 import { stopServers } from './servers.js'
 
 /** Lends `measure` a folder, reports its failure in one line, and leaves no server or file behind. */

@@ -19,7 +19,7 @@ RUN npm run build \
  && find node_modules/onnxruntime-node/bin -mindepth 3 -maxdepth 3 \
       ! -path "*/linux/$(node -p process.arch)" -exec rm -r {} + \
  && mkdir -p /opt/ortserve \
- && cp -r --parents LICENSE package.json dist/server dist/src/console dist/handlers src/python /opt/ortserve \
+ && cp -r --parents LICENSE package.json dist/server dist/src/api/console/ui dist/handlers src/runtime/python /opt/ortserve \
  && mv node_modules /opt/ortserve
 
 FROM build AS build-cuda

@@ -1,6 +1,6 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
-import type { Tensors } from '../src/core/tensor.js'
-import { oneOf, text } from '../src/formats/fields.js'
+import type { Tensors } from '../src/base/core/tensor.js'
+import { oneOf, text } from '../src/base/formats/fields.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'

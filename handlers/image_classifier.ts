@@ -1,5 +1,5 @@
 // An image in, its likeliest classes out. See docs/built-in-handlers.md.
-import { flag } from '../src/formats/fields.js'
+import { flag } from '../src/base/formats/fields.js'
 import { classifierSchema, loadClassifier } from './classes/classifier.js'
 import { imageInputOf, type ModelKind } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'

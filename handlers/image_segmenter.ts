@@ -1,5 +1,5 @@
 // An image in, each pixel's likeliest class out. See docs/built-in-handlers.md.
-import { flag } from '../src/formats/fields.js'
+import { flag } from '../src/base/formats/fields.js'
 import { readSomeLabels } from './classes/labels.js'
 import { imageInputOf, type ModelKind, tryModel } from './image/model-input.js'
 import { imageReader, imageSchema } from './image/reader.js'

@@ -1,12 +1,12 @@
-import type { Handler } from '../src/core/handler.js'
-import { isRecord } from '../src/core/records.js'
-import type { TensorInput, TensorMetadata, Tensors } from '../src/core/tensor.js'
-import { badRequest } from '../src/formats/bad-request.js'
-import { isLineType } from '../src/formats/content-types.js'
-import { csvType } from '../src/formats/csv.js'
-import { anything, count, ignored, only, readFields } from '../src/formats/fields.js'
-import { charsetOf } from '../src/formats/text.js'
-import { callerFields } from '../src/formats/text-fields.js'
+import type { Handler } from '../src/base/core/handler.js'
+import { isRecord } from '../src/base/core/records.js'
+import type { TensorInput, TensorMetadata, Tensors } from '../src/base/core/tensor.js'
+import { badRequest } from '../src/base/formats/bad-request.js'
+import { isLineType } from '../src/base/formats/content-types.js'
+import { csvType } from '../src/base/formats/csv.js'
+import { anything, count, ignored, only, readFields } from '../src/base/formats/fields.js'
+import { charsetOf } from '../src/base/formats/text.js'
+import { clientFields } from '../src/base/formats/text-fields.js'
 import { asJson, formInput, isGiven, mediaTypeIn, parametersIn, textIn } from './shared/form.js'
 import { describeTensor, requireSession } from './shared/session.js'
 import { readSettings } from './shared/settings.js'
@@ -20,7 +20,7 @@ const bodySchema = {
   inputs: anything,
   instances: anything,
   parameters: anything,
-  ...callerFields,
+  ...clientFields,
   model_name: ignored,
   // TensorFlow Serving's clients send it.
   signature_name: only('serving_default', ''),
@@ -43,7 +43,7 @@ export default {
       return inputsFromParents(request, signature, maxElements)
     }
     const parameters = parametersIn(request, names)
-    if (Object.keys(parameters).length > 0) readFields('The request', parameters, callerFields)
+    if (Object.keys(parameters).length > 0) readFields('The request', parameters, clientFields)
     if (request.tensors !== undefined) return checked(request.tensors)
     const mediaType = mediaTypeIn(request)
     if (mediaType === csvType) {
@@ -86,7 +86,7 @@ export default {
       readFields(
         '"parameters"',
         readFields('The request', json, bodySchema).parameters,
-        callerFields,
+        clientFields,
       )
     const inputs: Record<string, TensorInput> = {}
     for (const input of signature) {

@@ -1,7 +1,7 @@
 // A text in, its vector out. See docs/built-in-handlers.md.
-import type { Tensors } from '../src/core/tensor.js'
-import { badRequest } from '../src/formats/bad-request.js'
-import { anything, flag, text } from '../src/formats/fields.js'
+import type { Tensors } from '../src/base/core/tensor.js'
+import { badRequest } from '../src/base/formats/bad-request.js'
+import { anything, flag, text } from '../src/base/formats/fields.js'
 import { pickJsonFields } from './shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from './shared/session.js'
 import { handlerFrom, readSettings } from './shared/settings.js'

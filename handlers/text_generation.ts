@@ -1,6 +1,6 @@
 // A prompt or a conversation in, the model's reply out. See docs/generation.md.
 
-import { anything } from '../src/formats/fields.js'
+import { anything } from '../src/base/formats/fields.js'
 import { encodeChat } from './generation/chat-format.js'
 import { loadChatTemplate } from './generation/chat-template.js'
 import { conversationIn } from './generation/conversation.js'

@@ -1,6 +1,6 @@
 // Plain text in, its translation out. See docs/generation.md.
 
-import { text } from '../src/formats/fields.js'
+import { text } from '../src/base/formats/fields.js'
 import { generatorOf } from './generation/generator.js'
 import { directionFor, readDirections, type Wish, wishSchema } from './generation/languages.js'
 import { encodeText } from './generation/limits.js'

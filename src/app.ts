@@ -1,40 +1,40 @@
 import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
-import { loadCertificate } from './access/certificate.js'
-import { chooseAccess } from './access/choose-access.js'
+import { loadCertificate } from './api/access/certificate.js'
+import { chooseAccess } from './api/access/choose-access.js'
 import type { Ports, Urls } from './api/ports.js'
-import { isLoopback } from './config/address.js'
-import { logFolders } from './config/log-folders.js'
-import { readMetricsConfig } from './config/metrics-config.js'
-import { handlersEnvironment } from './config/secrets.js'
+import { isLoopback } from './base/config/address.js'
+import { logFolders } from './base/config/log-folders.js'
+import { readMetricsConfig } from './base/config/metrics-config.js'
+import { handlersEnvironment } from './base/config/secrets.js'
 import {
   keyedAddresses,
   type ServerConfig,
   suppliesKeys,
   usesHttps,
-} from './config/server-config.js'
-import { holdsState, linkStateFolder } from './config/state-folder.js'
-import { traceSettings } from './config/trace-settings.js'
-import { type Cancel, systemClock as clock, unlessAborted } from './core/clock.js'
-import { PassingError } from './core/errors.js'
-import type { Logger } from './core/logger.js'
-import type { ModelStatus } from './core/servable.js'
-import type { WorkflowPackage } from './core/workflow-package.js'
-import { formatBytes } from './formats/bytes.js'
-import { Budget } from './models/budget.js'
+} from './base/config/server-config.js'
+import { holdsState, linkStateFolder } from './base/config/state-folder.js'
+import { traceSettings } from './base/config/trace-settings.js'
+import { type Cancel, systemClock as clock, unlessAborted } from './base/core/clock.js'
+import { TransientError } from './base/core/errors.js'
+import type { Logger } from './base/core/logger.js'
+import type { ModelStatus } from './base/core/servable.js'
+import type { WorkflowPackage } from './base/core/workflow-package.js'
+import { formatBytes } from './base/formats/bytes.js'
+import { findGpus } from './base/system/gpus.js'
+import { readMachineLimits } from './base/system/limits.js'
+import { usageSources } from './base/system/usage-sources.js'
+import { sampleHost } from './base/telemetry/host-sampler.js'
+import { openLog } from './base/telemetry/log.js'
+import { boot } from './control/boot.js'
+import { followReplicas } from './control/following.js'
+import { mirrorModels } from './control/mirror.js'
+import type { StartupExtras } from './control/startup.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
-import { boot } from './service/boot.js'
-import { followReplicas } from './service/following.js'
-import { mirrorModels } from './service/mirror.js'
-import type { StartupExtras } from './service/startup.js'
-import { withLedger } from './state/format-1.js'
-import { StateLock } from './state/lock.js'
-import { Snapshot } from './state/snapshot.js'
-import { findGpus } from './system/gpus.js'
-import { readMachineLimits } from './system/limits.js'
-import { usageSources } from './system/usage-sources.js'
-import { sampleHost } from './telemetry/host-sampler.js'
-import { openLog } from './telemetry/log.js'
+import { CpuBudget } from './serving/models/cpu-budget.js'
+import { withLedger } from './storage/state/format-1.js'
+import { StateLock } from './storage/state/lock.js'
+import { Snapshot } from './storage/state/snapshot.js'
 
 export interface App {
   readonly urls: Urls
@@ -64,7 +64,7 @@ export async function startApp(
   const log = await openLog(config.log_level, folders, clock)
   const { logger } = log
   const machine = readMachineLimits()
-  const budget = new Budget({ ...machine, cpus: config.cpu_budget ?? machine.cpus })
+  const budget = new CpuBudget({ ...machine, cpus: config.cpu_budget ?? machine.cpus })
   const gpus = findGpus(process.env)
   announce(config, budget, gpus.nvidiaCount, logger)
   if (folders !== undefined) {
@@ -106,7 +106,8 @@ export async function startApp(
 
     const traces = traceSettings(config.otlp_endpoint, process.env, (it) => logger.warn(it))
     const tracer =
-      traces && (await (await import('./telemetry/tracing.js')).openTracing(traces, clock, logger))
+      traces &&
+      (await (await import('./base/telemetry/tracing.js')).openTracing(traces, clock, logger))
     undoings.push(() => tracer?.close())
 
     const cluster = await joinCluster(config, logger, undoings)
@@ -140,7 +141,7 @@ export async function startApp(
       return bound
     })
     undoings.push(await mirrorModels({ ...parts, config, logger }))
-    // Until now no balancer has sent callers here.
+    // Until now no balancer has sent clients here.
     delayMs = config.shutdown_delay * 1000
 
     const { management, registry, stuckThreads } = parts
@@ -176,7 +177,7 @@ async function joinCluster(
   undoings: (() => unknown)[],
 ): Promise<Surroundings['cluster']> {
   if (job_store === undefined) return undefined
-  const { PostgresCluster } = await import('./cluster/postgres-cluster.js')
+  const { PostgresCluster } = await import('./storage/postgres/postgres-cluster.js')
   const cluster = new PostgresCluster(job_store, job_lease * 1000, clock, logger)
   undoings.push(() => cluster.close())
   await cluster.join()
@@ -211,7 +212,7 @@ async function startUp(
   }
   // If the database is away, the start goes by its own files.
   const hasRead = await Promise.all([records.refresh(), battles.load()]).catch((error: unknown) => {
-    if (!(error instanceof PassingError)) throw error
+    if (!(error instanceof TransientError)) throw error
   })
   // The workers load while the ports open; requests that come early wait in the queues.
   const { warm } = await boot({ ...surroundings, ...parts, extras })
@@ -249,7 +250,7 @@ async function shutDown(
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   for (const { loaded } of parts.reconciler.all('model')) loaded?.entry.servable.flush()
   for (const workflow of parts.management.listWorkflows()) workflow.flush()
-  // The ports stay open meanwhile, so that probes and new callers get an answer.
+  // The ports stay open meanwhile, so that probes and new clients get an answer.
   await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park(), parked])
   await ports?.close()
   await parts.jobs.close()
@@ -263,7 +264,7 @@ async function shutDown(
 
 function announce(
   config: ServerConfig,
-  { limits }: Budget,
+  { limits }: CpuBudget,
   nvidiaCount: number,
   logger: Logger,
 ): void {
@@ -279,7 +280,7 @@ function announce(
     )
   }
   if (config.sagemaker)
-    logger.info("SageMaker's routes need no token, since it checks callers itself.")
+    logger.info("SageMaker's routes need no token, since it checks clients itself.")
   const modelApi = `The model API is ${config.enable_model_api ? 'on' : 'off'}.`
   if (!config.disable_token_authorization) {
     const where = suppliesKeys(config) ? ', with the supplied keys' : ''

@@ -1,5 +1,5 @@
 import { startApp } from './app.js'
-import { loadServerConfig } from './config/server-config.js'
+import { loadServerConfig } from './base/config/server-config.js'
 
 export type {
   Declaration,
@@ -9,8 +9,8 @@ export type {
   NodeFunction,
   Session,
   TensorResult,
-} from './core/handler.js'
-export type { Logger } from './core/logger.js'
+} from './base/core/handler.js'
+export type { Logger } from './base/core/logger.js'
 export type {
   Tensor,
   TensorInput,
@@ -18,7 +18,7 @@ export type {
   TensorMetadata,
   Tensors,
   TensorType,
-} from './core/tensor.js'
+} from './base/core/tensor.js'
 
 export interface ServerOptions {
   /** Model sources, each as `SOURCE` or `NAME=SOURCE`. */

@@ -1,11 +1,11 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import t from 'tap'
-import { defaultMetricList } from '../dist/src/config/metric-list.js'
-import { modelKeys } from '../dist/src/config/model-keys.js'
-import { resolveModelSettings } from '../dist/src/config/model-settings.js'
-import { serverKeys } from '../dist/src/config/server-keys.js'
-import { seriesDefinitions } from '../dist/src/telemetry/server-series.js'
+import { defaultMetricList } from '../dist/src/base/config/metric-list.js'
+import { modelKeys } from '../dist/src/base/config/model-keys.js'
+import { resolveModelSettings } from '../dist/src/base/config/model-settings.js'
+import { serverKeys } from '../dist/src/base/config/server-keys.js'
+import { seriesDefinitions } from '../dist/src/base/telemetry/server-series.js'
 import { projectRoot } from './support/files.js'
 
 const read = (path) => readFileSync(join(projectRoot, path), 'utf8')

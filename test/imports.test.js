@@ -4,113 +4,35 @@ import t from 'tap'
 import ts from 'typescript'
 import { projectRoot } from './support/files.js'
 
-/** What each part of src/ may import besides `core`. A part may name only parts above it. */
+/**
+ * What each folder of src/ may import besides itself and `base`. A folder may name only those
+ * above it. `runtime/wire` is all that the server sees of a worker.
+ */
 const mayImport = {
-  core: [],
-  console: [],
-  formats: [],
-  onnx: [],
-  system: [],
-  wire: ['formats'],
-  registry: [],
-  measure: [],
-  scheduling: [],
-  scaling: ['formats'],
-  telemetry: ['formats'],
-  config: ['formats'],
-  state: ['config', 'formats', 'system'],
-  access: ['config', 'formats', 'state'],
-  jobs: ['formats', 'state'],
-  cluster: ['formats', 'jobs', 'state'],
-  traffic: ['config', 'measure', 'registry'],
-  workflows: ['formats', 'scheduling', 'wire'],
-  spec: ['config', 'formats', 'system'],
-  archive: ['formats', 'onnx', 'spec'],
-  sources: ['archive', 'formats', 'onnx'],
-  runtime: ['formats', 'onnx', 'wire'],
-  workers: ['system', 'wire'],
-  models: ['formats', 'onnx', 'scaling', 'scheduling', 'system', 'wire', 'workers'],
-  service: ['config', 'formats', 'measure', 'registry', 'state', 'traffic', 'workflows'],
-  deploy: [
-    'archive',
-    'config',
-    'formats',
-    'measure',
-    'models',
-    'onnx',
-    'registry',
-    'service',
-    'sources',
-    'state',
-    'system',
-    'traffic',
-    'workers',
-  ],
-  client: ['archive', 'deploy', 'formats', 'measure', 'state'],
-  api: ['access', 'config', 'deploy', 'formats', 'jobs', 'service', 'system', 'traffic'],
-  parts: [
-    'cluster',
-    'config',
-    'deploy',
-    'formats',
-    'jobs',
-    'models',
-    'registry',
-    'scaling',
-    'service',
-    'sources',
-    'state',
-    'system',
-    'telemetry',
-    'traffic',
-  ],
-  doctor: [
-    'access',
-    'cluster',
-    'config',
-    'formats',
-    'models',
-    'parts',
-    'service',
-    'sources',
-    'state',
-    'system',
-    'telemetry',
-    'wire',
-    'workers',
-  ],
-  app: [
-    'cluster',
-    'access',
-    'api',
-    'config',
-    'formats',
-    'models',
-    'parts',
-    'service',
-    'state',
-    'system',
-    'telemetry',
-  ],
-  index: ['app', 'config'],
-  cli: ['access', 'app', 'archive', 'client', 'config', 'doctor', 'formats', 'sources', 'system'],
+  base: [],
+  storage: [],
+  artifacts: [],
+  runtime: ['artifacts/onnx'],
+  serving: ['artifacts', 'runtime/wire', 'storage'],
+  control: ['artifacts', 'serving', 'storage'],
+  api: ['control', 'serving', 'storage'],
+  parts: ['artifacts', 'control', 'serving', 'storage'],
+  app: ['api', 'control', 'parts', 'serving', 'storage'],
+  index: ['app'],
+  cli: ['api/access', 'app', 'artifacts', 'control', 'parts', 'runtime/wire', 'serving', 'storage'],
 }
 
-/** Libraries that only one part may know. */
+/** Libraries that only one folder may know. */
 const owners = {
-  'onnxruntime-node': 'runtime',
-  piscina: 'workers',
-  fastify: 'api',
-  '@grpc': 'api',
-  lmdb: 'state',
-  pg: 'cluster',
-  zod: 'formats',
-  '@aws-sdk': 'sources',
+  'onnxruntime-node': 'src/runtime/',
+  piscina: 'src/serving/workers/',
+  fastify: 'src/api/',
+  '@grpc': 'src/api/',
+  lmdb: 'src/storage/',
+  pg: 'src/storage/postgres/',
+  zod: 'src/base/',
+  '@aws-sdk': 'src/artifacts/sources/',
 }
-
-/** The types that a user's handler sees, which a built-in one may import besides `formats`. */
-const publicTypes = ['src/core/handler.js', 'src/core/logger.js', 'src/core/tensor.js']
-const generatorTypes = 'src/core/generation.js'
 
 function partOf(path) {
   const [top, name] = path.split('/')
@@ -120,15 +42,15 @@ function partOf(path) {
 /** Every import, re-export, `import()` and `require()` of a literal name in a file. */
 function importsOf(file, text) {
   const found = []
-  const add = (literal, isTypeOnly) => {
-    if (literal && ts.isStringLiteralLike(literal)) found.push({ name: literal.text, isTypeOnly })
+  const add = (literal) => {
+    if (literal && ts.isStringLiteralLike(literal)) found.push({ name: literal.text })
   }
   const visit = (node) => {
-    if (ts.isImportDeclaration(node)) add(node.moduleSpecifier, node.importClause?.isTypeOnly)
-    else if (ts.isExportDeclaration(node)) add(node.moduleSpecifier, node.isTypeOnly)
-    else if (ts.isImportTypeNode(node)) add(node.argument.literal, true)
+    if (ts.isImportDeclaration(node)) add(node.moduleSpecifier)
+    else if (ts.isExportDeclaration(node)) add(node.moduleSpecifier)
+    else if (ts.isImportTypeNode(node)) add(node.argument.literal)
     else if (ts.isCallExpression(node) && /^(import|require)$/.test(node.expression.getText())) {
-      add(node.arguments[0], false)
+      add(node.arguments[0])
     }
     ts.forEachChild(node, visit)
   }
@@ -136,18 +58,17 @@ function importsOf(file, text) {
   return found
 }
 
-function isAllowed(file, { name, isTypeOnly }) {
-  const from = partOf(file)
+function isAllowed(file, { name }) {
   if (name.endsWith('/package.json')) return true
-  if (!name.startsWith('.')) return from !== 'core' && (owners[name.split('/')[0]] ?? from) === from
+  // The contracts do no I/O, so a worker, a handler and the console can all use them.
+  const isCore = file.startsWith('src/base/core/')
+  if (!name.startsWith('.')) return !isCore && file.startsWith(owners[name.split('/')[0]] ?? '')
   const target = posix.join(posix.dirname(file), name)
-  const to = partOf(target)
-  if (to === from) return true
-  if (from === 'handlers') {
-    if (to === 'formats' || target === 'src/core/records.js') return true
-    return isTypeOnly && [...publicTypes, generatorTypes].includes(target)
-  }
-  return to === 'core' || mayImport[from]?.includes(to)
+  if (isCore) return target.startsWith('src/base/core/')
+  const from = partOf(file)
+  if (partOf(target) === from) return true
+  const folders = ['base', ...(mayImport[from] ?? [])]
+  return folders.some((it) => target.startsWith(`src/${it}/`) || target === `src/${it}.js`)
 }
 
 function wrongImports(file, text) {
@@ -163,11 +84,11 @@ function sourceFiles(folder) {
 
 t.test('the table has every part of src/, and points one way', async (t) => {
   const parts = Object.keys(mayImport)
-  t.same([...new Set(sourceFiles('src').map(partOf))].sort(), parts.toSorted())
+  t.strictSame([...new Set(sourceFiles('src').map(partOf))].sort(), parts.toSorted())
   for (const [position, part] of parts.entries()) {
-    const above = parts.slice(0, position).filter((other) => other !== 'runtime')
-    const misplaced = mayImport[part].filter((other) => !above.includes(other))
-    t.same(misplaced, [], `${part} names only parts above it, and never runtime`)
+    const above = parts.slice(0, position)
+    const misplaced = mayImport[part].filter((other) => !above.includes(other.split('/')[0]))
+    t.strictSame(misplaced, [], `${part} names only parts above it`)
   }
 })
 
@@ -175,19 +96,21 @@ t.test('every import follows the table', async (t) => {
   const wrong = ['src', 'handlers']
     .flatMap(sourceFiles)
     .flatMap((file) => wrongImports(file, readFileSync(join(projectRoot, file), 'utf8')))
-  t.same(wrong, [])
+  t.strictSame(wrong, [])
 })
 
 t.test('the check catches each kind of wrong import', async (t) => {
   const cases = [
-    ['src/core/a.ts', "import 'node:fs'"],
-    ['src/models/a.ts', "await import('../runtime/session.js')"],
-    ['src/models/a.ts', "export * from '../api/ports.js'"],
-    ['src/wire/a.ts', "type Pool = import('piscina').Piscina"],
+    ['src/base/core/a.ts', "import 'node:fs'"],
+    ['src/base/core/a.ts', "import '../formats/json.js'"],
+    ['src/base/config/a.ts', "import '../../storage/a.js'"],
+    ['src/serving/a.ts', "await import('../runtime/node/session.js')"],
+    ['src/serving/a.ts', "export * from '../api/ports.js'"],
+    ['src/serving/a.ts', "import type { A } from '../control/a.js'"],
+    ['src/runtime/wire/a.ts', "type Pool = import('piscina').Piscina"],
     ['src/cli/a.ts', "require('onnxruntime-node')"],
     ['src/runtime/a.ts', "import '../../handlers/tensor.js'"],
-    ['handlers/a.ts', "import { type Tensor } from '../src/core/tensor.js'"],
-    ['handlers/a.ts', "import type { Failure } from '../src/core/errors.js'"],
+    ['handlers/a.ts', "import '../src/serving/a.js'"],
   ]
   for (const [file, text] of cases) t.equal(wrongImports(file, text).length, 1, `${file}: ${text}`)
 })

@@ -1,7 +1,7 @@
 import { symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { retryWaitMs } from '../dist/src/client/transform/retry-policy.js'
+import { retryWaitMs } from '../dist/src/cli/client/transform/retry-policy.js'
 import { asLines, jsonLines, mockServer, numbers, workspace } from './transform-support.js'
 
 t.jobs = 3

@@ -1,5 +1,5 @@
 import { connect, type Socket } from 'node:net'
-import { systemCodeOf } from '../../src/core/errors.js'
+import { systemCodeOf } from '../../src/base/core/errors.js'
 
 export interface Message {
   readonly method: string

@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process'
 import { mkdirSync } from 'node:fs'
 import { appendFile, cp, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { systemCodeOf } from '../../src/core/errors.js'
+import { systemCodeOf } from '../../src/base/core/errors.js'
 
 /** The server's `state_dir`, as a tmpfs that the run can fill. */
 export class Disk {

@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events'
 import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
-import { messageOf } from '../../src/core/errors.js'
+import { messageOf } from '../../src/base/core/errors.js'
 import { audit } from './audit.js'
 import { Caller } from './caller.js'
 import { Disk } from './disk.js'

@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises'
-import { messageOf } from '../../src/core/errors.js'
+import { messageOf } from '../../src/base/core/errors.js'
 import { type Fault, faults } from './faults.js'
 import type { Random } from './random.js'
 import type { Stage } from './stage.js'

@@ -1,5 +1,5 @@
 // Measures servers in turn, round after round, so that a slow minute falls on all of them.
-import { messageOf } from '../../src/core/errors.js'
+import { messageOf } from '../../src/base/core/errors.js'
 import { formatFigure } from './ranking.js'
 import type { Entry, Figures } from './results.js'
 

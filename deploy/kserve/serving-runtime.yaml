@@ -22,7 +22,7 @@ spec:
         - --set=metrics_address=http://0.0.0.0:8082
         - --set=enable_grpc_api=false
         - --set=shutdown_delay=10
-        # KServe's gateway checks callers. The management port stays on the pod's loopback.
+        # KServe's gateway checks clients. The management port stays on the pod's loopback.
         - --disable-token-auth
       # KServe's own probe only connects, which succeeds before the model is warm.
       readinessProbe:

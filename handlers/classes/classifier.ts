@@ -1,7 +1,7 @@
 // The half that the image and text classifiers share: from scores to `{label: probability}`.
-import type { Activation as GraphActivation, HandlerContext } from '../../src/core/handler.js'
-import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
-import { count, type Fields, oneOf, text } from '../../src/formats/fields.js'
+import type { Activation as GraphActivation, HandlerContext } from '../../src/base/core/handler.js'
+import type { TensorInputs, Tensors } from '../../src/base/core/tensor.js'
+import { count, type Fields, oneOf, text } from '../../src/base/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
 import { readLabels } from './labels.js'

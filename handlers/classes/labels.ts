@@ -1,6 +1,6 @@
-import type { HandlerContext } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import { anything, preview } from '../../src/formats/fields.js'
+import type { HandlerContext } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { anything, preview } from '../../src/base/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
 
 const example = '{"0": "cat", "1": "dog"}'

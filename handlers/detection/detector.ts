@@ -1,8 +1,8 @@
 // From a detector's outputs to TorchServe's `[{label: box, score}]`.
 
-import type { HandlerContext } from '../../src/core/handler.js'
-import type { Tensor, Tensors } from '../../src/core/tensor.js'
-import { type Fields, fraction, text } from '../../src/formats/fields.js'
+import type { HandlerContext } from '../../src/base/core/handler.js'
+import type { Tensor, Tensors } from '../../src/base/core/tensor.js'
+import { type Fields, fraction, text } from '../../src/base/formats/fields.js'
 import { readSomeLabels } from '../classes/labels.js'
 import { type Axes, positionInImage } from '../image/geometry.js'
 import type { ModelKind } from '../image/model-input.js'

@@ -1,8 +1,8 @@
 // A request's replies as its answer: ranked, and then whole or as a stream. See docs/generation.md.
-import type { Generation, Prompt, ScoreOrder } from '../../src/core/generation.js'
-import { isRecord, parseJsonOr } from '../../src/core/records.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { preview } from '../../src/formats/fields.js'
+import type { Generation, Prompt, ScoreOrder } from '../../src/base/core/generation.js'
+import { isRecord, parseJsonOr } from '../../src/base/core/records.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { preview } from '../../src/base/formats/fields.js'
 import type { Parameters } from './parameters.js'
 import type { Reply } from './reply.js'
 import type { Vocabulary } from './vocabulary.js'
@@ -16,7 +16,7 @@ interface AnswerForm {
   readonly isPlain: boolean
   readonly isList: boolean
   readonly isStream: boolean
-  /** The caller has accepted that a plain text may end at the token limit. */
+  /** The client has accepted that a plain text may end at the token limit. */
   readonly mayCut: boolean
 }
 

@@ -1,6 +1,6 @@
 // How a conversation becomes a prompt, and what gives way when it is too long.
 
-import { badRequest } from '../../src/formats/bad-request.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import { strip } from '../jinja/strings.js'
 import { type Conversation, type Message, splitOpening, textOf } from './conversation.js'
 import type { Encoded, Vocabulary } from './vocabulary.js'

@@ -1,7 +1,7 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
 
-import { isRecord } from '../../src/core/records.js'
-import { badRequest } from '../../src/formats/bad-request.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import {
   anything,
   flag,
@@ -13,7 +13,7 @@ import {
   preview,
   readFields,
   text,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import type { Keyed } from '../shared/form.js'
 import type { Parameters } from './parameters.js'
 
@@ -42,7 +42,7 @@ export interface Conversation {
 export interface Reader {
   /** Among these are the keys and the roles that the chat's format knows. */
   readonly words: ReadonlySet<string>
-  /** Every text of the caller's goes through it. */
+  /** Every text of the client's goes through it. */
   clean(text: string): string
 }
 

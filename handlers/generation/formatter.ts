@@ -1,5 +1,5 @@
 // The `formatter` setting: five small templates with names in braces.
-import { FieldError, flag, preview, readFields, text } from '../../src/formats/fields.js'
+import { FieldError, flag, preview, readFields, text } from '../../src/base/formats/fields.js'
 import type { ChatFormat } from './chat-format.js'
 import { joinedLines, splitOpening, textOf } from './conversation.js'
 

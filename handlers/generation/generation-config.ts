@@ -1,7 +1,7 @@
 // How a model's own files say that it should generate. Each key is applied, or named at load.
 
 import { isDeepStrictEqual } from 'node:util'
-import { isRecord } from '../../src/core/records.js'
+import { isRecord } from '../../src/base/core/records.js'
 import {
   count,
   ignored,
@@ -10,7 +10,7 @@ import {
   pickFields,
   preview,
   type Schema,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import type { Keyed } from '../shared/form.js'
 import { readJson } from '../shared/model-files.js'
 import {

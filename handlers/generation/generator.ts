@@ -1,9 +1,9 @@
 // What text_generation and translation share: from a request's prompts to its candidates.
 import { randomInt } from 'node:crypto'
-import type { Generator, GeneratorSetup, GraphFacts } from '../../src/core/generation.js'
-import type { HandlerContext } from '../../src/core/handler.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { count, type Fields, type Schema } from '../../src/formats/fields.js'
+import type { Generator, GeneratorSetup, GraphFacts } from '../../src/base/core/generation.js'
+import type { HandlerContext } from '../../src/base/core/handler.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { count, type Fields, type Schema } from '../../src/base/formats/fields.js'
 import { readSettings } from '../shared/settings.js'
 import { readTokenizerConfig } from '../text/tokenizer-config.js'
 import { Answer, type RepliedPrompt } from './answer.js'

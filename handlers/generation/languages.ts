@@ -1,7 +1,7 @@
 // The words that tell a T5 model what to translate into.
 
-import { badRequest } from '../../src/formats/bad-request.js'
-import { type Fields, preview, text } from '../../src/formats/fields.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { type Fields, preview, text } from '../../src/base/formats/fields.js'
 import { readTasks, type Suggestion, suggestionIn } from './generation-config.js'
 
 export interface Direction extends Suggestion {

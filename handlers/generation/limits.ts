@@ -1,6 +1,6 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
-import type { GraphFacts } from '../../src/core/generation.js'
-import { badRequest } from '../../src/formats/bad-request.js'
+import type { GraphFacts } from '../../src/base/core/generation.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import type { Model } from './generator.js'
 import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'

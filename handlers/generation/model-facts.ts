@@ -1,7 +1,7 @@
 // What a generating model's JSON files say of it.
-import type { Architecture } from '../../src/core/generation.js'
-import { isRecord } from '../../src/core/records.js'
-import { count, flag, numberKind, pickFields } from '../../src/formats/fields.js'
+import type { Architecture } from '../../src/base/core/generation.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { count, flag, numberKind, pickFields } from '../../src/base/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
 import { readGenerationConfig } from './generation-config.js'
 

@@ -1,4 +1,4 @@
-import type { Candidate } from '../../src/core/generation.js'
+import type { Candidate } from '../../src/base/core/generation.js'
 import { StopFilter, type TokenReader } from './reply-text.js'
 import { logProbability, type Sampler } from './sampler.js'
 

@@ -1,8 +1,8 @@
 // Takes a request apart into its texts and its parameters. Each of its fields is applied or refused.
-import type { HandlerRequest } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { FieldError, preview, readFields, type Schema } from '../../src/formats/fields.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { FieldError, preview, readFields, type Schema } from '../../src/base/formats/fields.js'
 import { inputKey, type Keyed, parametersIn, payloadOf } from '../shared/form.js'
 import { checked, decoded } from '../text/input.js'
 import { type Parameters, underOwnNames } from './parameters.js'

@@ -1,4 +1,4 @@
-import { badRequest } from '../../src/formats/bad-request.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import { dropUnusual, lowestKept } from './cutoffs.js'
 import type { Dice } from './draw.js'
 import { type TokenContext, TokenRules } from './token-rules.js'

@@ -1,5 +1,5 @@
 import sharp, { type Metadata } from 'sharp'
-import { badRequest, messageOf } from '../../src/formats/bad-request.js'
+import { badRequest, messageOf } from '../../src/base/formats/bad-request.js'
 import { bmpSize, decodeBmp } from './bmp.js'
 import { formatOf, holdsPlainYCbCr, imageFormats, readFormats, readTiffTags } from './formats.js'
 import { cmykToRgb, type Pixels, type Size } from './geometry.js'

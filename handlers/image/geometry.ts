@@ -1,6 +1,6 @@
 // Sizes and offsets, rounded as torchvision, timm and transformers round them.
 
-import { badRequest } from '../../src/formats/bad-request.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import type { Axis } from './kernels.js'
 
 export interface Size {

@@ -1,19 +1,19 @@
 // Finds the image in a request.
-import type { HandlerRequest } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import type { TensorInputs } from '../../src/core/tensor.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { ignored, only, readFields } from '../../src/formats/fields.js'
-import { urlEncodedType } from '../../src/formats/forms.js'
-import { isLfsPointer, lfsPointerFault } from '../../src/formats/lfs.js'
-import { decodeUnicode } from '../../src/formats/text.js'
-import { callerFields } from '../../src/formats/text-fields.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import type { TensorInputs } from '../../src/base/core/tensor.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { ignored, only, readFields } from '../../src/base/formats/fields.js'
+import { urlEncodedType } from '../../src/base/formats/forms.js'
+import { isLfsPointer, lfsPointerFault } from '../../src/base/formats/lfs.js'
+import { decodeUnicode } from '../../src/base/formats/text.js'
+import { clientFields } from '../../src/base/formats/text-fields.js'
 import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../shared/form.js'
 import { imageFormats, isImage } from './formats.js'
 import type { ImageInput } from './model-input.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
-const besideImage = { ...callerFields, parameters: only({}), model: ignored, model_name: ignored }
+const besideImage = { ...clientFields, parameters: only({}), model: ignored, model_name: ignored }
 
 /** The tensors of a list are all held at once. */
 const mostImages = 32

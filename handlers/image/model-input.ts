@@ -1,6 +1,6 @@
-import type { Session } from '../../src/core/handler.js'
-import type { TensorInputs, Tensors } from '../../src/core/tensor.js'
-import { messageOf } from '../../src/formats/bad-request.js'
+import type { Session } from '../../src/base/core/handler.js'
+import type { TensorInputs, Tensors } from '../../src/base/core/tensor.js'
+import { messageOf } from '../../src/base/formats/bad-request.js'
 import { describeTensor, fixedLength, requireSingleRows } from '../shared/session.js'
 import type { Size } from './geometry.js'
 

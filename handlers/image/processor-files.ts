@@ -1,6 +1,6 @@
 // The preprocessing that a model states in its own files.
-import type { HandlerContext } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
+import type { HandlerContext } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
 import {
   anything,
   count,
@@ -13,7 +13,7 @@ import {
   positive,
   readFields,
   text,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
 import { interpolations } from './kernels.js'
 import type { Stated } from './transform.js'

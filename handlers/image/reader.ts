@@ -1,8 +1,8 @@
 // The half that the image handlers share: from a request to the model's input.
-import type { HandlerRequest } from '../../src/core/handler.js'
-import type { TensorInputs } from '../../src/core/tensor.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { count, type Fields, flag, oneOf } from '../../src/formats/fields.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import type { TensorInputs } from '../../src/base/core/tensor.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { count, type Fields, flag, oneOf } from '../../src/base/formats/fields.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, type Pixels, type Size, square } from './geometry.js'
 import { type Given, imagesIn, listToTensor } from './input.js'

@@ -1,5 +1,5 @@
 import { Float16Array } from '@petamoriken/float16'
-import type { TensorInputs } from '../../src/core/tensor.js'
+import type { TensorInputs } from '../../src/base/core/tensor.js'
 import { type Axes, type Pixels, toGrey } from './geometry.js'
 import { dimsOf, type ImageInput } from './model-input.js'
 import { resample } from './resample.js'

@@ -1,5 +1,5 @@
 // Decides, once at load, how an image becomes the model's input.
-import type { HandlerContext } from '../../src/core/handler.js'
+import type { HandlerContext } from '../../src/base/core/handler.js'
 import {
   count,
   type Fields,
@@ -10,7 +10,7 @@ import {
   oneOrMore,
   parsed,
   positive,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
 import type { ImageInput } from './model-input.js'

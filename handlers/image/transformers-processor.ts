@@ -1,5 +1,5 @@
 // The preprocessing that the config of a transformers image processor states.
-import { isRecord } from '../../src/core/records.js'
+import { isRecord } from '../../src/base/core/records.js'
 import {
   count,
   type Fields,
@@ -14,7 +14,7 @@ import {
   positive,
   readFields,
   text,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import { type Resize, type Size, square } from './geometry.js'
 import { type Interpolation, interpolations } from './kernels.js'
 import { processorClasses, processorClassOf } from './processor-classes.js'

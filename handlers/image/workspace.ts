@@ -1,5 +1,6 @@
 // The memory in which resample-line.wat works. Its SIMD is several times as fast as a loop here.
 import { readFileSync } from 'node:fs'
+import { assetPath } from '../../src/base/system/package.js'
 import { fractionBits, type Taps } from './kernels.js'
 
 /** The part that is used here. TypeScript declares it only together with the DOM. */
@@ -18,7 +19,7 @@ const slackBytes = 8
 /** Such memory never shrinks, so a larger image gets its own, which is then collected. */
 const keptBytes = 8 * 2 ** 20
 
-const module = new WebAssembly.Module(readFileSync(new URL('resample-line.wasm', import.meta.url)))
+const module = new WebAssembly.Module(readFileSync(assetPath('handlers/image/resample-line.wasm')))
 let kept: ReturnType<typeof instantiate> | undefined
 
 function instantiate(size: number) {

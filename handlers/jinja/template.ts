@@ -1,7 +1,7 @@
 // Jinja, as transformers sets it up for chat templates. JavaScript's ports print, compare and cut
 // values in their own ways, so this one has Python's. What it lacks is refused when a template is read.
 
-import { messageOf } from '../../src/formats/bad-request.js'
+import { messageOf } from '../../src/base/formats/bad-request.js'
 import { call, type Expression, ExpressionParser } from './expressions.js'
 import { globals } from './globals.js'
 import { looped } from './loop.js'

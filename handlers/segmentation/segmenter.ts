@@ -1,7 +1,7 @@
 // From each pixel's class scores to TorchServe's height x width x `[class, probability]`.
-import type { Session } from '../../src/core/handler.js'
-import type { Tensor, Tensors } from '../../src/core/tensor.js'
-import type { Fields } from '../../src/formats/fields.js'
+import type { Session } from '../../src/base/core/handler.js'
+import type { Tensor, Tensors } from '../../src/base/core/tensor.js'
+import type { Fields } from '../../src/base/formats/fields.js'
 import { activationAfter, activations, classifierSchema } from '../classes/classifier.js'
 import type { Layout, ModelKind } from '../image/model-input.js'
 import { chooseOutput, floatValues } from '../shared/session.js'

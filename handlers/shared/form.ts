@@ -1,15 +1,15 @@
 // Finds a request's input, and the fields beside it.
-import type { HandlerRequest } from '../../src/core/handler.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { csvRecords, csvType, soleCell } from '../../src/formats/csv.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { csvRecords, csvType, soleCell } from '../../src/base/formats/csv.js'
 import {
   isUrlEncodedForm,
   mediaTypeOf,
   parseUrlEncoded,
   urlEncodedType,
-} from '../../src/formats/forms.js'
-import { requireJson } from '../../src/formats/json.js'
-import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/formats/text.js'
+} from '../../src/base/formats/forms.js'
+import { requireJson } from '../../src/base/formats/json.js'
+import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/base/formats/text.js'
 
 export type Keyed = Readonly<Record<string, unknown>>
 
@@ -78,7 +78,7 @@ export function parametersIn(request: HandlerRequest, names: readonly string[]):
  */
 export function payloadOf(request: HandlerRequest, names: readonly string[]): unknown {
   const { body, headers, parents } = request
-  // In a workflow, the headers describe the caller's body and not the parent's result.
+  // In a workflow, the headers describe the client's body and not the parent's result.
   if (parents.length > 0) return body
   const mediaType = mediaTypeIn(request)
   if (mediaType === csvType) return csvTexts(textIn(request))

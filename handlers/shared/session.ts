@@ -1,6 +1,6 @@
 import { Float16Array } from '@petamoriken/float16'
-import type { HandlerContext, Session } from '../../src/core/handler.js'
-import type { Tensor, TensorMetadata } from '../../src/core/tensor.js'
+import type { HandlerContext, Session } from '../../src/base/core/handler.js'
+import type { Tensor, TensorMetadata } from '../../src/base/core/tensor.js'
 
 export function requireSession({ session }: HandlerContext): Session {
   if (session) return session

@@ -1,5 +1,5 @@
-import type { Declaration, Handler, HandlerContext } from '../../src/core/handler.js'
-import { type Fields, readFields, type Schema } from '../../src/formats/fields.js'
+import type { Declaration, Handler, HandlerContext } from '../../src/base/core/handler.js'
+import { type Fields, readFields, type Schema } from '../../src/base/formats/fields.js'
 
 /** Checks the `handler:` map. A wrong value or an unknown key fails the load. */
 export function readSettings<Kinds extends Schema>(

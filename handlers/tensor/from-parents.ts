@@ -1,6 +1,6 @@
-import type { HandlerRequest } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
 import { asJson } from '../shared/form.js'
 import { describeTensor } from '../shared/session.js'
 import { fromNestedLists } from './nested-lists.js'
@@ -16,14 +16,14 @@ interface Offer {
 
 /**
  * In a workflow, a model takes its parents' outputs by name, or, where there is one output and one
- * input, whatever their names. A misfit is the workflow's fault and not the caller's, so no 400.
+ * input, whatever their names. A misfit is the workflow's fault and not the client's, so no 400.
  */
 export function inputsFromParents(
   { parents, body, fields }: HandlerRequest,
   signature: readonly TensorMetadata[],
   maxElements: number,
 ): Record<string, TensorInput> {
-  // The other fields are the caller's.
+  // The other fields are the client's.
   const results = Object.entries(fields).filter(([name]) => parents.includes(name))
   const isAll =
     isRecord(body) && results.length > 0 && results.every(([name, it]) => body[name] === it)

@@ -1,12 +1,12 @@
 // Rows as CSV or JSON Lines, which is how SageMaker sends them.
 
-import { isRecord } from '../../src/core/records.js'
-import type { TensorInput, TensorMetadata } from '../../src/core/tensor.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/formats/csv.js'
-import { anything, flag, parsed, readFields } from '../../src/formats/fields.js'
-import { requireJson } from '../../src/formats/json.js'
-import { callerFields } from '../../src/formats/text-fields.js'
+import { isRecord } from '../../src/base/core/records.js'
+import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'
+import { anything, flag, parsed, readFields } from '../../src/base/formats/fields.js'
+import { requireJson } from '../../src/base/formats/json.js'
+import { clientFields } from '../../src/base/formats/text-fields.js'
 import { describeTensor } from '../shared/session.js'
 
 /** The columns are dealt to the inputs in the model's order. */
@@ -77,7 +77,7 @@ function rowShape(shape: TensorMetadata['shape'], columns: number): number[] {
   })
 }
 
-const lineSchema = { ...callerFields, features: anything }
+const lineSchema = { ...clientFields, features: anything }
 
 /** Each line is an instance, bare or under `features`. A lone line may be a whole request. */
 export function readJsonLines(text: string, signature: readonly TensorMetadata[]): unknown {

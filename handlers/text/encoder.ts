@@ -1,9 +1,9 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
-import type { HandlerContext, HandlerRequest } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/core/tensor.js'
-import { badRequest } from '../../src/formats/bad-request.js'
-import { count, type Fields, flag, number, preview, text } from '../../src/formats/fields.js'
+import type { HandlerContext, HandlerRequest } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import type { TensorInput, TensorInputs, TensorMetadata } from '../../src/base/core/tensor.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { count, type Fields, flag, number, preview, text } from '../../src/base/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import {
   describeTensor,

@@ -1,7 +1,7 @@
 // Finds the texts of a request, and what it asks to have done with them.
-import type { HandlerRequest } from '../../src/core/handler.js'
-import { isRecord } from '../../src/core/records.js'
-import { badRequest } from '../../src/formats/bad-request.js'
+import type { HandlerRequest } from '../../src/base/core/handler.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
 import {
   type Fields,
   ignored,
@@ -11,9 +11,9 @@ import {
   readFields,
   type Schema,
   text,
-} from '../../src/formats/fields.js'
-import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/formats/text.js'
-import { callerFields, cutFields, serviceOptions } from '../../src/formats/text-fields.js'
+} from '../../src/base/formats/fields.js'
+import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../src/base/formats/text.js'
+import { clientFields, cutFields, serviceOptions } from '../../src/base/formats/text-fields.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../shared/form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
@@ -22,7 +22,7 @@ const names = ['inputs', 'input', 'text', 'data', 'body']
 export const requestSchema = {
   ...cutFields,
   prompt_name: text,
-  ...callerFields,
+  ...clientFields,
   model: ignored,
   stream: only(false),
   // See `withUsage`.
@@ -30,7 +30,7 @@ export const requestSchema = {
   options: serviceOptions,
 }
 
-const itemSchema = { ...cutFields, ...callerFields }
+const itemSchema = { ...cutFields, ...clientFields }
 
 /** One input of the model: a text, or a pair of texts that it reads together. */
 export interface Passage {
@@ -112,7 +112,7 @@ function unwrap(
   return { value, others }
 }
 
-/** Between nodes, what a parent says outranks what the caller said. */
+/** Between nodes, what a parent says outranks what the client said. */
 function merged(sources: readonly Keyed[], mayOverride: boolean): Keyed {
   const all = new Map<string, unknown>()
   for (const [key, value] of sources.flatMap(Object.entries)) {

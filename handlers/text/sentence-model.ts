@@ -1,7 +1,7 @@
 // What the files of a sentence-transformers model say. Each key is applied, or refused by name.
 import { existsSync } from 'node:fs'
 import { join, posix } from 'node:path'
-import { isRecord } from '../../src/core/records.js'
+import { isRecord } from '../../src/base/core/records.js'
 import {
   anything,
   count,
@@ -15,7 +15,7 @@ import {
   preview,
   readFields,
   text,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import { pickJsonFields, readJson, readJsonFields } from '../shared/model-files.js'
 import { type PoolingMode, poolingModes } from './pooling.js'
 
@@ -33,7 +33,7 @@ const modelSchema = {
   __version__: ignored,
   requirements: ignored,
   keep_in_fp32_modules: ignored,
-  // It is for comparing vectors, which the caller does.
+  // It is for comparing vectors, which the client does.
   similarity_fn_name: ignored,
 }
 

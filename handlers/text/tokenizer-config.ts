@@ -1,5 +1,5 @@
 // What tokenizer_config.json and the older files beside it say. The Rust library reads none of them.
-import { isRecord } from '../../src/core/records.js'
+import { isRecord } from '../../src/base/core/records.js'
 import {
   anything,
   type Fields,
@@ -14,7 +14,7 @@ import {
   pickFields,
   readFields,
   text,
-} from '../../src/formats/fields.js'
+} from '../../src/base/formats/fields.js'
 import { pickJsonFields, readJson } from '../shared/model-files.js'
 
 const configFile = 'tokenizer_config.json'

@@ -1,8 +1,8 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
 import { Tokenizer as RustTokenizer } from 'tokenizers'
-import { isRecord } from '../../src/core/records.js'
-import { badRequest, messageOf } from '../../src/formats/bad-request.js'
-import { number } from '../../src/formats/fields.js'
+import { isRecord } from '../../src/base/core/records.js'
+import { badRequest, messageOf } from '../../src/base/formats/bad-request.js'
+import { number } from '../../src/base/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import type { Passage } from './input.js'
 import { type Definition, readDefinition, readTokenizerConfig } from './tokenizer-config.js'

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { changedAt, readJson, root } from './project.js'
 
 /** Its path in the project, and in `dist/`. */
-export const consoleFolder = join('src', 'console')
+export const consoleFolder = join('src', 'api', 'console', 'ui')
 
 const copied = ['index.html', 'icon.svg']
 export const consoleOutputs = [...copied, 'main.js', 'main.css', 'licenses.txt'].map((name) =>

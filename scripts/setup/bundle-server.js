@@ -1,11 +1,11 @@
 // Node takes longer to find and read the server's several hundred modules than to run them. So what
 // ships, in dist/server, is dist/src and dist/handlers joined into few files. Packages stay outside,
 // but for zod: whole, it would cost each worker 15 MB, and little of it is used.
-import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
-import { join, relative, sep } from 'node:path'
+import { copyFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { join, sep } from 'node:path'
 import { changedAt, readJson, root } from './project.js'
 
-/** Its path in `dist/`, beside `src`, so that paths from a module to the rest of the package hold. */
+/** Its path in `dist/`. */
 export const serverFolder = 'server'
 
 const [from, to] = [join(root, 'dist/src'), join(root, 'dist', serverFolder)]
@@ -13,7 +13,7 @@ const handlerFolder = join(root, 'dist/handlers')
 /** Written last, so an interrupted bundle has none. */
 const mark = join('dist', serverFolder, '.whole')
 /** What is started by its file's name, and so keeps its path. */
-const entryPattern = /^(index|cli\/main|runtime\/thread-load|.*-entry)\.c?js$/
+const entryPattern = /^(index|cli\/main|runtime\/node\/thread-load|.*-entry)\.c?js$/
 
 /**
  * Bundles the compiled server, unless that is up to date.
@@ -62,25 +62,7 @@ async function bundle(folder, entries, outdir) {
     external: Object.keys(dependencies).filter((name) => name !== 'zod'),
     platform: 'node',
     format: 'esm',
-    plugins: [keepModuleUrls],
   })
-}
-
-/**
- * Wherever a module's code lands, its `import.meta.url` is the place that it would have had.
- * @type {import('esbuild').Plugin}
- */
-const keepModuleUrls = {
-  name: 'keep-module-urls',
-  setup(build) {
-    const folder = `/dist/${serverFolder}/`
-    const base = `import.meta.url.slice(0, import.meta.url.lastIndexOf('${folder}'))`
-    build.onLoad({ filter: /\.js$/ }, ({ path }) => {
-      const url = `(${base} + '${folder}${slashed(relative(from, path))}')`
-      // In quotes, it is the text that users' handlers are compiled with.
-      return { contents: readFileSync(path, 'utf8').replace(/(?<!['"])import\.meta\.url/g, url) }
-    })
-  },
 }
 
 /** @param {string} path */

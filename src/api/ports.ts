@@ -1,9 +1,9 @@
-import type { Access } from '../access/access.js'
-import type { Certificate } from '../access/certificate.js'
-import { isSameAddress, isSecure } from '../config/address.js'
-import type { Cancel } from '../core/clock.js'
-import type { AccessLog } from '../core/observer.js'
-import type { RequestMemory } from '../core/request-memory.js'
+import { isSameAddress, isSecure } from '../base/config/address.js'
+import type { Cancel } from '../base/core/clock.js'
+import type { AccessLog } from '../base/core/observer.js'
+import type { RequestMemory } from '../base/core/request-memory.js'
+import type { Access } from './access/access.js'
+import type { Certificate } from './access/certificate.js'
 import { GrpcPorts, type GrpcUrls } from './grpc/grpc-ports.js'
 import { createCors } from './http/cors.js'
 import { openGate } from './http/gate.js'
@@ -60,7 +60,7 @@ export class Ports {
         addressKey: `${api.name}_address`,
         tls: isSecure(api.address) ? certificate?.current : undefined,
         routes,
-        // As in TorchServe, a caller with no key does not learn which paths exist.
+        // As in TorchServe, a client with no key does not learn which paths exist.
         fallbackGate: api.name === 'metrics' ? openGate : gateFor(api, options),
         cors: createCors(config),
         memory: options.memory.requests,
@@ -96,7 +96,7 @@ export class Ports {
     }
   }
 
-  /** From now on, each answer tells its caller to close the connection. */
+  /** From now on, each answer tells its client to close the connection. */
   turnAway(): void {
     for (const listener of this.#all) listener.turnAway()
   }

@@ -1,24 +1,25 @@
 // Which routes each API has, and who may call them.
-import type { Access, KeyName } from '../access/access.js'
-import { sequenceScope } from '../access/sequence-scope.js'
-import { type Address, isLoopback, isSameAddress } from '../config/address.js'
-import type { ServerConfig } from '../config/server-config.js'
-import type { Target } from '../core/inference.js'
-import type { Logger } from '../core/logger.js'
-import type { Stats } from '../core/stats.js'
-import type { Deployments } from '../deploy/deployments.js'
-import type { Jobs } from '../jobs/jobs.js'
-import type { InferenceService } from '../service/inference-service.js'
-import type { ManagementService } from '../service/management-service.js'
-import type { TrafficService } from '../service/traffic-service.js'
+
+import { type Address, isLoopback, isSameAddress } from '../base/config/address.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import type { Target } from '../base/core/inference.js'
+import type { Logger } from '../base/core/logger.js'
+import type { Stats } from '../base/core/stats.js'
+import type { Deployments } from '../control/deploy/deployments.js'
+import type { ManagementService } from '../control/management-service.js'
+import type { TrafficService } from '../control/traffic-service.js'
+import type { InferenceService } from '../serving/inference-service.js'
+import type { Jobs } from '../serving/jobs/jobs.js'
+import type { Access, KeyName } from './access/access.js'
+import { sequenceScope } from './access/sequence-scope.js'
+import { deploymentRoutes } from './admin/deployment-routes.js'
+import { jobListRoutes } from './admin/job-list-routes.js'
+import { statsRoute } from './admin/stats-route.js'
+import { feedbackRoute, trafficRoutes } from './admin/traffic-routes.js'
 import { jobRoutes } from './calls/job-routes.js'
 import { createPredictor } from './calls/predictor.js'
 import { consoleFileRoutes } from './console/file-routes.js'
 import { predictionRoutes } from './console/prediction-routes.js'
-import { deploymentRoutes } from './control/deployment-routes.js'
-import { jobListRoutes } from './control/job-list-routes.js'
-import { statsRoute } from './control/stats-route.js'
-import { feedbackRoute, trafficRoutes } from './control/traffic-routes.js'
 import { browserGate, type Gate, keyGate, openGate, refusingIdempotencyKeys } from './http/gate.js'
 import type { GatedRoute } from './http/listener.js'
 import type { Route } from './http/route.js'
@@ -70,7 +71,7 @@ const openPaths = [
   '/v2/health/ready',
   ...consoleFileRoutes.flatMap(({ paths }) => paths),
 ]
-/** SageMaker checks callers itself, and passes no token on. */
+/** SageMaker checks clients itself, and passes no token on. */
 const sageMakerPaths = ['/invocations', '/execution-parameters']
 const multiModelPaths = ['/models', '/models/:model', '/models/:model/invoke']
 

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander'
-import type { ArchiveRequest } from '../archive/contents.js'
-import { type ArchiveFormat, archiveExtensions } from '../archive/formats.js'
-import { defaultRuntime, runtimes } from '../archive/manifest.js'
-import type { WorkflowRequest } from '../archive/write-workflow.js'
+import type { ArchiveRequest } from '../artifacts/archive/contents.js'
+import { type ArchiveFormat, archiveExtensions } from '../artifacts/archive/formats.js'
+import { defaultRuntime, runtimes } from '../artifacts/archive/manifest.js'
+import type { WorkflowRequest } from '../artifacts/archive/write-workflow.js'
 import { untilInterrupted } from './interruption.js'
 import { addToList } from './repeated-flags.js'
 
@@ -54,9 +54,9 @@ export function addArchiveCommand(program: Command): void {
 
 async function archive(flags: ArchiveFlags): Promise<void> {
   const { exportPath, archiveFormat: format, force = false, ...named } = flags
-  const { withSideFiles } = await import('../sources/side-files.js')
+  const { withSideFiles } = await import('../artifacts/sources/side-files.js')
   const request = await withSideFiles(named)
-  const { writeArchive } = await import('../archive/write.js')
+  const { writeArchive } = await import('../artifacts/archive/write.js')
   const path = await untilInterrupted((signal) =>
     writeArchive(request, { format, exportPath, force, signal }),
   )
@@ -94,7 +94,7 @@ export function addArchiveWorkflowCommand(program: Command): void {
 
 async function archiveWorkflow(flags: WorkflowFlags): Promise<void> {
   const { exportPath, force = false, ...request } = flags
-  const { writeWorkflowArchive } = await import('../archive/write-workflow.js')
+  const { writeWorkflowArchive } = await import('../artifacts/archive/write-workflow.js')
   const { path, notes } = await untilInterrupted((signal) =>
     writeWorkflowArchive(request, { exportPath, force, signal }),
   )

@@ -1,10 +1,10 @@
 // The commands that call a running server.
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import type { ProfileRequest } from '../client/profile/run.js'
-import { printable, StatusLine } from '../client/status-line.js'
-import type { HeaderFlags } from '../client/target.js'
-import type { TransformRequest } from '../client/transform/run.js'
-import { ServeError } from '../core/errors.js'
+import { ServeError } from '../base/core/errors.js'
+import type { ProfileRequest } from './client/profile/run.js'
+import { printable, StatusLine } from './client/status-line.js'
+import type { HeaderFlags } from './client/target.js'
+import type { TransformRequest } from './client/transform/run.js'
 import { untilInterrupted } from './interruption.js'
 import { collect } from './repeated-flags.js'
 
@@ -30,7 +30,7 @@ function headerOption(): Option {
 }
 
 async function readTarget(address: string, flags: HeaderFlags) {
-  return (await import('../client/target.js')).parseTarget(address, flags)
+  return (await import('./client/target.js')).parseTarget(address, flags)
 }
 
 interface DeployFlags extends HeaderFlags {
@@ -65,7 +65,7 @@ export function addDeployCommand(program: Command): void {
 
 async function runDeploy(file: string, flags: DeployFlags): Promise<void> {
   const target = await readTarget(flags.url, flags)
-  const { deploy } = await import('../client/deploy.js')
+  const { deploy } = await import('./client/deploy.js')
   const line = new StatusLine(flags.json ? process.stderr : process.stdout)
   const report = await untilInterrupted((signal) =>
     deploy({ file, wait: flags.wait, ...target }, line, signal),
@@ -79,7 +79,7 @@ async function runDeploy(file: string, flags: DeployFlags): Promise<void> {
 type ProfileFlags = Omit<ProfileRequest, 'url' | 'headers'> & HeaderFlags & { readonly json?: true }
 
 const profileHelp = `
-Each caller sends again as soon as it has an answer. It exits with 1 if no request succeeds.
+Each client sends again as soon as it has an answer. It exits with 1 if no request succeeds.
 
 Example:
   ortserve profile http://127.0.0.1:8080/predictions/digits --input 3.png --concurrency 1,3,5`
@@ -91,7 +91,7 @@ export function addProfileCommand(program: Command): void {
     .argument('<url>', 'where to POST, such as http://127.0.0.1:8080/predictions/MODEL')
     .requiredOption('--input <file>', "the requests' body")
     .addOption(
-      new Option('--concurrency <list>', 'callers at each level')
+      new Option('--concurrency <list>', 'clients at each level')
         .argParser((text) => text.split(',').map((it) => wholeNumber(1, 10_000)(it.trim())))
         .default([1, 2, 4, 8, 16], '1,2,4,8,16'),
     )
@@ -123,13 +123,13 @@ function parseBudget(text: string): number {
 
 async function runProfile(address: string, flags: ProfileFlags): Promise<void> {
   const target = await readTarget(address, flags)
-  const { profile } = await import('../client/profile/run.js')
-  const { showCurve } = await import('../client/profile/table.js')
+  const { profile } = await import('./client/profile/run.js')
+  const { showCurve } = await import('./client/profile/table.js')
   const line = new StatusLine(process.stderr)
   const most = Math.max(...flags.concurrency)
   if (most > flags.requests)
     line.tell(
-      `warning: ${flags.requests} requests cannot keep ${most} callers busy. Raise --requests.`,
+      `warning: ${flags.requests} requests cannot keep ${most} clients busy. Raise --requests.`,
     )
   const { firstFailure, ...curve } = await profile({ ...flags, ...target }, (text) =>
     line.update(text),
@@ -186,7 +186,7 @@ async function runTransform(address: string, flags: TransformFlags): Promise<voi
   }
   if (flags.output === '') throw new ServeError('USAGE', '--output is empty. Name a folder.')
   const target = await readTarget(address, flags)
-  const { transform } = await import('../client/transform/run.js')
+  const { transform } = await import('./client/transform/run.js')
   const summary = await untilInterrupted((signal) => transform({ ...flags, ...target }, signal))
   process.stdout.write(`${summary}\n`)
 }

@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { type Command, Option } from 'commander'
-import { isFolderSync } from '../archive/paths.js'
-import type { Entry } from '../config/entries.js'
-import type { ServerConfig } from '../config/server-config.js'
-import { ServeError } from '../core/errors.js'
-import { isS3Url } from '../formats/paths.js'
+import { isFolderSync } from '../artifacts/archive/paths.js'
+import type { Entry } from '../base/config/entries.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import { ServeError } from '../base/core/errors.js'
+import { isS3Url } from '../base/formats/paths.js'
 import { addToList, collect } from './repeated-flags.js'
 
 export interface ConfigFlags {
@@ -39,7 +39,7 @@ export function addConfigFlags(command: Command): Command {
       'where workflow archives are kept (default: the model store)',
     )
     .option('--models <models...>', 'models to load, each as [NAME=]SOURCE, or "all" of the store')
-    .option('--dt, --disable-token-auth', 'let callers in without a token')
+    .option('--dt, --disable-token-auth', 'let clients in without a token')
     .option('--enable-model-api', 'allow registering and unregistering over HTTP')
     .option('--ncs, --no-config-snapshots', 'neither save nor restore what the API registers')
     .option('--set <key=value>', `set any key of ${defaultFile}; may be repeated`, collect)
@@ -54,7 +54,7 @@ export async function loadConfig(
 ): Promise<ServerConfig> {
   const missing = missingStore(flags)
   if (missing !== undefined) throw new ServeError('INVALID_CONFIG', missing)
-  const { loadServerConfig } = await import('../config/server-config.js')
+  const { loadServerConfig } = await import('../base/config/server-config.js')
   return loadServerConfig({
     file: namedConfigFile(flags) ?? (existsSync(defaultFile) ? defaultFile : undefined),
     defaults: pythonBesideLink(),

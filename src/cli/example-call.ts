@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs'
 import { basename, join, relative } from 'node:path'
 import type { App } from '../app.js'
-import type { ServerConfig } from '../config/server-config.js'
-import { textHandlers } from '../core/model-package.js'
-import { elementCount, sum } from '../core/numbers.js'
-import type { ModelStatus } from '../core/servable.js'
-import type { TensorMetadata } from '../core/tensor.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import { textHandlers } from '../base/core/model-package.js'
+import { elementCount, sum } from '../base/core/numbers.js'
+import type { ModelStatus } from '../base/core/servable.js'
+import type { TensorMetadata } from '../base/core/tensor.js'
 
 /** A grey PNG of one pixel. */
 const tinyImage =

@@ -3,8 +3,8 @@ import { existsSync } from 'node:fs'
 import { cp, mkdtemp, readdir, rename, rm } from 'node:fs/promises'
 import { basename, dirname, join, relative } from 'node:path'
 import type { Command } from 'commander'
-import { messageOf, ServeError } from '../core/errors.js'
-import { cudaProviderPath, runtimePackageFolder } from '../system/gpus.js'
+import { messageOf, ServeError } from '../base/core/errors.js'
+import { cudaProviderPath, runtimePackageFolder } from '../base/system/gpus.js'
 
 const help = `
 It downloads from NuGet, through HTTPS_PROXY if that is set. The machine also needs an NVIDIA

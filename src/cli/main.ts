@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander'
-import { explain, ServeError } from '../core/errors.js'
-import { ownPackage } from '../system/own-package.js'
+import { explain, ServeError } from '../base/core/errors.js'
+import { ownPackage } from '../base/system/package.js'
 import { addArchiveCommand, addArchiveWorkflowCommand } from './archive.js'
 import { addDeployCommand, addProfileCommand, addTransformCommand } from './client-commands.js'
 import { addInstallCudaCommand } from './install-cuda.js'

@@ -1,6 +1,6 @@
 import { write } from 'node:fs'
 import type { App, startApp } from '../app.js'
-import type { ServerConfig } from '../config/server-config.js'
+import type { ServerConfig } from '../base/config/server-config.js'
 
 export interface ServerRun {
   loadConfig(): Promise<ServerConfig>

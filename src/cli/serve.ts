@@ -1,10 +1,10 @@
 // The commands that take the server's config: serve, doctor and config.
 import type { Command } from 'commander'
 import type { startApp } from '../app.js'
-import type { ServerConfig } from '../config/server-config.js'
-import { ServeError } from '../core/errors.js'
-import { formatFinding } from '../doctor/finding.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import { ServeError } from '../base/core/errors.js'
 import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
+import { formatFinding } from './doctor/finding.js'
 import { addToList } from './repeated-flags.js'
 import { runServer } from './run-server.js'
 
@@ -54,7 +54,7 @@ export function addDoctorCommand(program: Command): void {
 }
 
 async function doctor(sources: string[], flags: SourceFlags): Promise<void> {
-  const { examine } = await import('../doctor/examine.js')
+  const { examine } = await import('./doctor/examine.js')
   const failed = new Set<string>()
   for await (const finding of examine(() => loadConfig(flags, sources), extrasOf(sources, flags))) {
     process.stdout.write(`${formatFinding(finding)}\n`)

@@ -13,8 +13,8 @@ import {
   serveArgs,
   statusOf,
 } from '../../dist/bench/hoarders.js'
-import { RequestMemory } from '../../dist/src/core/request-memory.js'
-import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
+import { RequestMemory } from '../../dist/src/base/core/request-memory.js'
+import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { metricValue, openGate, until } from '../support/control.js'

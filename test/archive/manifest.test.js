@@ -1,5 +1,5 @@
 import t from 'tap'
-import { formatManifest, readManifest } from '../../dist/src/archive/manifest.js'
+import { formatManifest, readManifest } from '../../dist/src/artifacts/archive/manifest.js'
 import { tempFolder } from '../support/files.js'
 import { failureOf } from '../support/sources.js'
 

@@ -1,7 +1,7 @@
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { unpack } from '../../dist/src/archive/unpack.js'
+import { unpack } from '../../dist/src/artifacts/archive/unpack.js'
 import { readTree } from '../support/archives.js'
 import { runCli } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'

@@ -1,10 +1,10 @@
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { readModelConfig } from '../../dist/src/config/model-config.js'
-import { resolveModelSettings } from '../../dist/src/config/model-settings.js'
-import { loadServerConfig } from '../../dist/src/config/server-config.js'
-import { explain } from '../../dist/src/core/errors.js'
+import { readModelConfig } from '../../dist/src/base/config/model-config.js'
+import { resolveModelSettings } from '../../dist/src/base/config/model-settings.js'
+import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
+import { explain } from '../../dist/src/base/core/errors.js'
 import { tempFolder } from '../support/files.js'
 
 const defaults = await loadServerConfig({ flags: [], env: {}, models: [] })

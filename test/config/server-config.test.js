@@ -1,9 +1,9 @@
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { parseProperties } from '../../dist/src/config/entries.js'
-import { loadServerConfig } from '../../dist/src/config/server-config.js'
-import { explain } from '../../dist/src/core/errors.js'
+import { parseProperties } from '../../dist/src/base/config/entries.js'
+import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
+import { explain } from '../../dist/src/base/core/errors.js'
 import { tempFolder } from '../support/files.js'
 
 function load(t, content, { env = {}, flags = {}, models = [], isQuickStart = false } = {}) {

@@ -1,19 +1,19 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { differenceOf } from '../../dist/src/deploy/difference.js'
-import { matchesLabel, scoreIn } from '../../dist/src/deploy/judging.js'
-import { stressPercents } from '../../dist/src/deploy/stages/stress.js'
-import { flawIn } from '../../dist/src/deploy/usable.js'
-import { objectionTo } from '../../dist/src/deploy/verdict.js'
-import { measure } from '../../dist/src/measure/closed-loop.js'
-import { curveOf, levelOf } from '../../dist/src/measure/curve.js'
-import { spreadOf, standardErrorOf } from '../../dist/src/measure/statistics.js'
-import { AnswerLog } from '../../dist/src/traffic/answer-log.js'
-import { withWin } from '../../dist/src/traffic/battles.js'
-import { standingsOf } from '../../dist/src/traffic/ratings.js'
-import { applyRule } from '../../dist/src/traffic/retirement.js'
-import { drawVersion } from '../../dist/src/traffic/split.js'
-import { Trial } from '../../dist/src/traffic/trial.js'
+import { measure } from '../../dist/src/base/measure/closed-loop.js'
+import { curveOf, levelOf } from '../../dist/src/base/measure/curve.js'
+import { spreadOf, standardErrorOf } from '../../dist/src/base/measure/statistics.js'
+import { differenceOf } from '../../dist/src/control/deploy/difference.js'
+import { matchesLabel, scoreIn } from '../../dist/src/control/deploy/judging.js'
+import { stressPercents } from '../../dist/src/control/deploy/stages/stress.js'
+import { flawIn } from '../../dist/src/control/deploy/usable.js'
+import { objectionTo } from '../../dist/src/control/deploy/verdict.js'
+import { AnswerLog } from '../../dist/src/serving/traffic/answer-log.js'
+import { withWin } from '../../dist/src/serving/traffic/battles.js'
+import { CanaryRun } from '../../dist/src/serving/traffic/canary-run.js'
+import { standingsOf } from '../../dist/src/serving/traffic/ratings.js'
+import { applyRule } from '../../dist/src/serving/traffic/retirement.js'
+import { drawVersion } from '../../dist/src/serving/traffic/split.js'
 import { FakeClock } from '../support/clock.js'
 import { seeded } from '../support/deploying.js'
 
@@ -232,7 +232,7 @@ t.test('a rollback repeats only the requests that no worker has taken', async (t
   const clock = new FakeClock()
   const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'own' }))
   const lease = { servable, lend: () => lease, release() {} }
-  const trial = new Trial(lease, flawIn, clock)
+  const trial = new CanaryRun(lease, flawIn, clock)
   const heard = []
   const request = (isTaken) => {
     const send = (to, { listener, onStart }) => {
@@ -258,7 +258,7 @@ t.test('a request that has reached a reward model with effects is not sent again
     lend: () => lease,
     release() {},
   }
-  const trial = new Trial(lease, flawIn, new FakeClock())
+  const trial = new CanaryRun(lease, flawIn, new FakeClock())
   const versionsAsked = (kind, hasEffects) => {
     const asked = []
     const send = (to, { listener, onStart, onEffects }) => {

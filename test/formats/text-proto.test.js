@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { ServeError } from '../../dist/src/core/errors.js'
-import { parseTextProto } from '../../dist/src/formats/text-proto.js'
+import { ServeError } from '../../dist/src/base/core/errors.js'
+import { parseTextProto } from '../../dist/src/base/formats/text-proto.js'
 
 const parse = (text) => parseTextProto(text, 'c.pbtxt')
 const pairsOf = ({ fields }) =>

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
-import { ServeError } from '../../dist/src/core/errors.js'
+import { ServeError } from '../../dist/src/base/core/errors.js'
 
 /** `FUZZ_SEED=7 FUZZ_SCALE=50` searches further than the usual quick run. */
 const seed = Number(process.env.FUZZ_SEED ?? 1)

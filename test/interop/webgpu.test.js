@@ -1,7 +1,7 @@
 // WebGPU on SwiftShader: a real GPU provider and a real Vulkan driver, with no GPU.
 import { join } from 'node:path'
 import t from 'tap'
-import { tryProvider } from '../../dist/src/doctor/provider-trial.js'
+import { tryProvider } from '../../dist/src/cli/doctor/provider-trial.js'
 import { denseNetwork, largestDifference } from '../gpu/support.js'
 import { anyPorts, runCli, serve, useGpus } from '../support/cli.js'
 import { projectRoot, tempFolder } from '../support/files.js'

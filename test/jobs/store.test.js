@@ -1,8 +1,8 @@
 import { join } from 'node:path'
 import { open } from 'lmdb'
 import t from 'tap'
-import { accessEmbeddedStore } from '../../dist/src/jobs/store-access.js'
-import { embeddedLedger } from '../../dist/src/state/embedded-ledger.js'
+import { accessEmbeddedStore } from '../../dist/src/storage/jobs/store-access.js'
+import { embeddedLedger } from '../../dist/src/storage/state/embedded-ledger.js'
 import { tempFolder } from '../support/files.js'
 import { testJobStore, testLedger } from '../support/store-suite.js'
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { Budget } from '../../dist/src/models/budget.js'
-import { readFreeMemory, readMachineLimits } from '../../dist/src/system/limits.js'
+import { readFreeMemory, readMachineLimits } from '../../dist/src/base/system/limits.js'
+import { CpuBudget } from '../../dist/src/serving/models/cpu-budget.js'
 import { serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
 import { affine, heavy } from '../support/graphs.js'
@@ -63,7 +63,7 @@ t.test("free memory is the container's, and the page cache counts as free", asyn
 })
 
 t.test('a large model is not loaded once per core', async (t) => {
-  const budget = new Budget({ cpus: 16, memoryBytes: 16 * gigabyte })
+  const budget = new CpuBudget({ cpus: 16, memoryBytes: 16 * gigabyte })
   const model = claim('a')
   budget.update(model)
   t.equal(budget.fastestWorkerCount(model, 40), 4)
@@ -76,7 +76,7 @@ t.test('the default counts never add up to more threads than cores, or one each'
     fc.integer({ min: 1, max: 96 }),
     fc.array(fc.integer({ min: 1, max: 8000 }), { minLength: 1, maxLength: 12 }),
     (cpus, megabytes) => {
-      const budget = new Budget({ cpus, memoryBytes: 32 * gigabyte })
+      const budget = new CpuBudget({ cpus, memoryBytes: 32 * gigabyte })
       const claims = megabytes.map((_, i) => claim(`m${i}`))
       for (const each of claims) budget.update(each)
       const threads = claims.map((each, i) => {

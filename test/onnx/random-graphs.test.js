@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { findMixing } from '../../dist/src/onnx/batch-axis/trace.js'
-import { readModel } from '../../dist/src/onnx/graph.js'
+import { findMixing } from '../../dist/src/artifacts/onnx/batch-axis/trace.js'
+import { readModel } from '../../dist/src/artifacts/onnx/graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 import {

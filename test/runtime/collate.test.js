@@ -1,8 +1,8 @@
 import { deepStrictEqual, ok } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { join, measure, split } from '../../dist/src/runtime/collate.js'
-import { planRuns as planAtCost, runCosts } from '../../dist/src/runtime/plan-runs.js'
+import { join, measure, split } from '../../dist/src/runtime/node/collate.js'
+import { planRuns as planAtCost, runCosts } from '../../dist/src/runtime/node/plan-runs.js'
 
 const arrays = {
   float32: (values) => Float32Array.from(values),

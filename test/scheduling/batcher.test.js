@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { decideBatch } from '../../dist/src/scheduling/batch-policy.js'
-import { Batcher } from '../../dist/src/scheduling/batcher.js'
+import { decideBatch } from '../../dist/src/serving/scheduling/batch-policy.js'
+import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
 import { FakeClock } from '../support/clock.js'
 
 const usualLimits = {

@@ -1,6 +1,6 @@
 import { mock } from 'node:test'
 import t from 'tap'
-import { systemClock } from '../../dist/src/core/clock.js'
+import { systemClock } from '../../dist/src/base/core/clock.js'
 
 t.test('a delay beyond the range of a timer neither fires early nor is lost', async (t) => {
   const tenMillionSeconds = 1e10

@@ -1,6 +1,6 @@
 import t from 'tap'
-import { Batcher } from '../../dist/src/scheduling/batcher.js'
-import { chooseNext } from '../../dist/src/scheduling/queue-order.js'
+import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
+import { chooseNext } from '../../dist/src/serving/scheduling/queue-order.js'
 import { FakeClock } from '../support/clock.js'
 
 const runMs = 10

@@ -1,9 +1,9 @@
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { SequenceHistory } from '../../dist/src/scheduling/sequence-history.js'
-import { SequenceScheduler } from '../../dist/src/scheduling/sequence-scheduler.js'
-import { SequenceFile } from '../../dist/src/state/sequence-file.js'
+import { SequenceHistory } from '../../dist/src/serving/scheduling/sequence-history.js'
+import { SequenceScheduler } from '../../dist/src/serving/scheduling/sequence-scheduler.js'
+import { SequenceFile } from '../../dist/src/storage/state/sequence-file.js'
 import { FakeClock } from '../support/clock.js'
 import { tempFolder } from '../support/files.js'
 

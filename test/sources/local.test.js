@@ -295,7 +295,7 @@ t.test('a local model loads no archive or HTTP library', async (t) => {
     register('./hooks.mjs', import.meta.url)
     await import('${pathToFileURL(join(projectRoot, 'dist/src/cli/archive.js'))}')
     const { createModelSources } = await import(
-      '${pathToFileURL(join(projectRoot, 'dist/src/sources/sources.js'))}')
+      '${pathToFileURL(join(projectRoot, 'dist/src/artifacts/sources/sources.js'))}')
     const sources = createModelSources({ scratch: { makeFolder: async () => 'unpacked' } })
     await sources.open(process.argv[2], { namedBy: 'operator' })`
   const files = { 'hooks.mjs': hooks, 'open.mjs': script, 'm.onnx': doubler(), 'm.mar': mar }

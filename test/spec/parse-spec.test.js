@@ -1,5 +1,5 @@
 import t from 'tap'
-import { parseSpec } from '../../dist/src/spec/parse-spec.js'
+import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
 import { failureOf } from '../support/sources.js'
 
 /** In these tables, `|` ends a line. */

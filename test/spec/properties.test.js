@@ -2,8 +2,8 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import t from 'tap'
 import { stringify } from 'yaml'
-import { explain, ServeError } from '../../dist/src/core/errors.js'
-import { parseSpec } from '../../dist/src/spec/parse-spec.js'
+import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
+import { explain, ServeError } from '../../dist/src/base/core/errors.js'
 import { failureOf } from '../support/sources.js'
 
 const check = (numRuns, ...parts) => fc.assert(fc.asyncProperty(...parts), { seed: 3, numRuns })

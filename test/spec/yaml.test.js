@@ -1,8 +1,8 @@
 // The rules that both kinds of YAML file share.
 import { join } from 'node:path'
 import t from 'tap'
-import { readModelConfig } from '../../dist/src/config/model-config.js'
-import { parseSpec } from '../../dist/src/spec/parse-spec.js'
+import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
+import { readModelConfig } from '../../dist/src/base/config/model-config.js'
 import { tempFolder } from '../support/files.js'
 import { failureOf } from '../support/sources.js'
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { getProperties } from 'properties-file'
 import t from 'tap'
-import { planTakeover } from '../../dist/src/service/takeover.js'
+import { planTakeover } from '../../dist/src/control/takeover.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 

@@ -1,9 +1,9 @@
 import { existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
-import { ServeError } from '../../dist/src/core/errors.js'
-import { createModelSources } from '../../dist/src/sources/sources.js'
-import { ScratchSpace } from '../../dist/src/system/scratch.js'
+import { createModelSources } from '../../dist/src/artifacts/sources/sources.js'
+import { ServeError } from '../../dist/src/base/core/errors.js'
+import { ScratchSpace } from '../../dist/src/base/system/scratch.js'
 import { tempFolder } from './files.js'
 
 const scale = floats([4], [2, 2, 2, 2])

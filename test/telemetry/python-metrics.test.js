@@ -1,8 +1,8 @@
 import { hostname } from 'node:os'
 import t from 'tap'
-import { defaultMetricList } from '../../dist/src/config/metric-list.js'
-import { MemoryBudget } from '../../dist/src/scaling/memory-budget.js'
-import { Metrics } from '../../dist/src/telemetry/metrics.js'
+import { defaultMetricList } from '../../dist/src/base/config/metric-list.js'
+import { Metrics } from '../../dist/src/base/telemetry/metrics.js'
+import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
 
 const host = hostname()
 const usual = { ModelName: 'm', Level: 'Model' }

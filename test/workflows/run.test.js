@@ -2,10 +2,10 @@
 import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { Batcher } from '../../dist/src/scheduling/batcher.js'
-import { parseSpec } from '../../dist/src/spec/parse-spec.js'
-import { decodeValue, encodeValue, valueType } from '../../dist/src/wire/values.js'
-import { Workflow } from '../../dist/src/workflows/workflow.js'
+import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
+import { decodeValue, encodeValue, valueType } from '../../dist/src/runtime/wire/values.js'
+import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
+import { Workflow } from '../../dist/src/serving/workflows/workflow.js'
 import { FakeClock } from '../support/clock.js'
 
 const ignore = () => {}

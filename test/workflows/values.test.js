@@ -1,11 +1,11 @@
 import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { adaptBatchSize } from '../../dist/src/scheduling/batch-policy.js'
-import { parseSpec } from '../../dist/src/spec/parse-spec.js'
-import { LazyTensorResult } from '../../dist/src/wire/tensor-result.js'
-import { decodeValue, encodeValue } from '../../dist/src/wire/values.js'
-import { decideStep } from '../../dist/src/workflows/step-decision.js'
+import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
+import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
+import { decodeValue, encodeValue } from '../../dist/src/runtime/wire/values.js'
+import { adaptBatchSize } from '../../dist/src/serving/scheduling/batch-policy.js'
+import { decideStep } from '../../dist/src/serving/workflows/step-decision.js'
 
 t.test('any value crosses an edge unchanged', async (t) => {
   const anything = fc.anything({

@@ -11,7 +11,7 @@ image:
 config: {}
 
 auth:
-  # false turns tokens off, for a cluster whose gateway checks callers.
+  # false turns tokens off, for a cluster whose gateway checks clients.
   enabled: true
   # A Secret with the entries "inference" and "management", each a comma list of keys. With none,
   # the chart makes one, and keeps its keys through upgrades.

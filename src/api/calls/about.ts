@@ -1,5 +1,5 @@
 // What the routes that predict, and those of jobs, say of themselves.
-import { jobStatuses } from '../../jobs/job-store.js'
+import { jobStatuses } from '../../storage/jobs/job-store.js'
 import {
   type About,
   aCount,
@@ -93,7 +93,7 @@ export const aboutJobs = {
   status: { description: "Gives a job's progress.", responses: asItStands },
   cancel: { description: 'Cancels a job, unless it has finished.', responses: asItStands },
   result: {
-    description: 'Gives the answer, or the error, that a waiting caller would have got.',
+    description: 'Gives the answer, or the error, that a waiting client would have got.',
     headers: { Prefer: field('string', '"wait=SECONDS" holds the call until there is one.') },
     responses: {
       200: anyAnswer,

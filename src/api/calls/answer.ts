@@ -1,5 +1,5 @@
-import type { Outcome, Timing } from '../../core/inference.js'
-import type { NodeReport } from '../../core/run.js'
+import type { Outcome, Timing } from '../../base/core/inference.js'
+import type { NodeReport } from '../../base/core/run.js'
 import type { Exchange } from '../http/exchange.js'
 
 /** Proxies refuse large headers, so a large workflow shows its slowest nodes. */

@@ -1,6 +1,6 @@
-import { toJson } from '../../formats/json.js'
-import { jsonType } from '../../formats/payload.js'
-import type { Item } from '../../service/list-calls.js'
+import { toJson } from '../../base/formats/json.js'
+import { jsonType } from '../../base/formats/payload.js'
+import type { Item } from '../../serving/list-calls.js'
 
 export function textItem(text: string): Item {
   return { contentType: 'text/plain; charset=utf-8', body: Buffer.from(text) }

@@ -1,8 +1,8 @@
-import { throwIf } from '../../core/errors.js'
-import { isRecord } from '../../core/records.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { requireJson } from '../../formats/json.js'
-import { decodeTextBody } from '../../formats/text.js'
+import { throwIf } from '../../base/core/errors.js'
+import { isRecord } from '../../base/core/records.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { requireJson } from '../../base/formats/json.js'
+import { decodeTextBody } from '../../base/formats/text.js'
 import type { Exchange } from '../http/exchange.js'
 
 const [comma, bracket, brace] = Buffer.from(',[{')

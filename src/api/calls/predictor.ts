@@ -1,21 +1,21 @@
 import type { IncomingHttpHeaders } from 'node:http'
-import type { Access } from '../../access/access.js'
-import type { SequenceScope } from '../../access/sequence-scope.js'
-import { duration } from '../../config/values.js'
-import { errorFrom, serverStopping } from '../../core/errors.js'
+import { duration } from '../../base/config/values.js'
+import { errorFrom, serverStopping } from '../../base/core/errors.js'
 import {
-  type AnswerListener,
   type InferenceRequest,
   type OutcomeListener,
   pastDeadline,
+  type ResponseListener,
   type Target,
-} from '../../core/inference.js'
-import type { Logger } from '../../core/logger.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { type Job, shortIdOf } from '../../jobs/job-store.js'
-import type { Jobs } from '../../jobs/jobs.js'
-import type { InferenceService } from '../../service/inference-service.js'
-import type { ItemList } from '../../service/list-calls.js'
+} from '../../base/core/inference.js'
+import type { Logger } from '../../base/core/logger.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import type { InferenceService } from '../../serving/inference-service.js'
+import type { Jobs } from '../../serving/jobs/jobs.js'
+import type { ItemList } from '../../serving/list-calls.js'
+import { type Job, shortIdOf } from '../../storage/jobs/job-store.js'
+import type { Access } from '../access/access.js'
+import type { SequenceScope } from '../access/sequence-scope.js'
 import type { Exchange } from '../http/exchange.js'
 import { idempotencyKeyRefused } from '../http/gate.js'
 import { sendOutcome } from './answer.js'
@@ -78,11 +78,11 @@ export function createPredictor({
     request: InferenceRequest,
     key: string | undefined,
   ): Promise<Job> {
-    const caller = access?.callerOf?.(raw.headers.authorization)
+    const client = access?.clientOf?.(raw.headers.authorization)
     const chosen = inference.choose(target, request.headers)
     reservation.retain()
     try {
-      return await jobs.submit(target, request, key, chosen, caller)
+      return await jobs.submit(target, request, key, chosen, client)
     } finally {
       reservation.release('body')
       reservation.close()
@@ -104,7 +104,7 @@ export function createPredictor({
       return
     }
     exchange.watchDelivery(lossReporter(exchange, target, job.id))
-    // The caller's time limit ends its wait, and not the job.
+    // The client's time limit ends its wait, and not the job.
     const deadline = exchange.startedAt + (timeoutMs ?? Number.POSITIVE_INFINITY)
     const remainingMs = Math.max(0, deadline - performance.now())
     const limitMs = Math.min(remainingMs, respondAsync ? waitMs : remainingMs)
@@ -146,7 +146,7 @@ export function createPredictor({
         return
       }
     }
-    const hear: AnswerListener = (outcome, timing, version) => {
+    const hear: ResponseListener = (outcome, timing, version) => {
       exchange.modelVersion = version
       if (route?.relay === undefined) sendOutcome(exchange, outcome, timing)
       else route.relay(outcome, timing)

@@ -1,9 +1,7 @@
 import { readFile } from 'node:fs/promises'
+import { assetPath } from '../../base/system/package.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'
-
-/** Where the build puts them. */
-const folder = new URL('../../../src/console/', import.meta.url)
 
 /** Each is a route of its own, so no part of a request ever names a file. */
 const assetTypes = {
@@ -49,7 +47,7 @@ async function sendPage(exchange: Exchange): Promise<void> {
 }
 
 async function sendFile(exchange: Exchange, name: string, contentType: string): Promise<void> {
-  const data = await readFile(new URL(name, folder))
+  const data = await readFile(assetPath(`src/api/console/ui/${name}`))
   for (const [header, value] of Object.entries(headers)) exchange.addHeader(header, value)
   exchange.send(200, { contentType, data })
 }

@@ -1,4 +1,4 @@
-import type { Failure } from '../../core/errors.js'
+import type { Failure } from '../../base/core/errors.js'
 import { readPreferences } from '../calls/prefer.js'
 import type { Route } from '../http/route.js'
 import type { About } from '../openapi/operation.js'

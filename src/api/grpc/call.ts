@@ -1,9 +1,9 @@
 import { Metadata } from '@grpc/grpc-js'
-import type { SequenceScope } from '../../access/sequence-scope.js'
-import type { Cancel } from '../../core/clock.js'
-import { callerLeft, serverStopping } from '../../core/errors.js'
-import type { Headers } from '../../core/inference.js'
-import type { Reservation } from '../../core/request-memory.js'
+import type { Cancel } from '../../base/core/clock.js'
+import { clientLeft, serverStopping } from '../../base/core/errors.js'
+import type { Headers } from '../../base/core/inference.js'
+import type { Reservation } from '../../base/core/request-memory.js'
+import type { SequenceScope } from '../access/sequence-scope.js'
 import { toHundredths } from '../calls/answer.js'
 import { uploadLimitMs } from '../http/client-error.js'
 import { cutShort } from '../http/connections.js'
@@ -37,9 +37,9 @@ const malformed: Status = { code: codes.INTERNAL, message: 'Error deserializing 
 /** The library answers the latter itself, and does not say which it was. */
 const neverArrived: Status = {
   code: codes.CANCELLED,
-  message: 'No request was read: the caller left, or it was over max_request_size.',
+  message: 'No request was read: the client left, or it was over max_request_size.',
 }
-/** A caller's own timer ends its call a little before the server's would. */
+/** A client's own timer ends its call a little before the server's would. */
 const deadlineSlackMs = 20
 
 /** One call of any kind, from its key to its status and its log record. */
@@ -76,7 +76,7 @@ export class Call {
     return this.method.takesStream ? `${this.id}-${this.#requests}` : this.id
   }
 
-  /** Undefined if the caller set no deadline. */
+  /** Undefined if the client set no deadline. */
   get remainingMs(): number | undefined {
     const remainingMs = Number(this.#stream.getDeadline()) - Date.now()
     return Number.isFinite(remainingMs) ? Math.max(0, remainingMs) : undefined
@@ -129,7 +129,7 @@ export class Call {
     return () => this.#giveUps.delete(giveUp)
   }
 
-  /** The caller's place in a trace and in a sequence, and its key for traffic weights. */
+  /** The client's place in a trace and in a sequence, and its key for traffic weights. */
   headersWith(stickyHeader: string | undefined, fromMessage: Headers | undefined): Headers {
     const { metadata } = this.#stream
     const wanted = [
@@ -179,7 +179,7 @@ export class Call {
     if (this.#hasAllRequests && this.#inHand === 0) this.#end(ok)
     else if (this.#isStopping) this.stop()
     else if (!this.#stream.writableNeedDrain) this.#stream.resume()
-    // A caller that does not read its answers is given no more.
+    // A client that does not read its answers is given no more.
     else if (this.#stream.pause().listenerCount('drain') === 0)
       this.#stream.once('drain', () => this.#goOn())
   }
@@ -206,7 +206,7 @@ export class Call {
     if (this.#state === 'ended') return
     const isLate = (this.remainingMs ?? Number.POSITIVE_INFINITY) < deadlineSlackMs
     if (isLate) this.#finish(pastGrpcDeadline)
-    else this.#finish(this.#requests === 0 ? neverArrived : statusOf(callerLeft))
+    else this.#finish(this.#requests === 0 ? neverArrived : statusOf(clientLeft))
   }
 
   #finish({ code, message, detail }: Status): void {

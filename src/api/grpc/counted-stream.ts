@@ -1,14 +1,14 @@
 import { constants, type ServerHttp2Stream } from 'node:http2'
 import type { Socket } from 'node:net'
 import type { ServerDuplexStream } from '@grpc/grpc-js'
-import { messageOf, ServeError, throwIf } from '../../core/errors.js'
+import { messageOf, ServeError, throwIf } from '../../base/core/errors.js'
 import {
   chunkOverheadBytes,
   noMemory,
   type Peer,
   type Reservation,
   requestOverheadBytes,
-} from '../../core/request-memory.js'
+} from '../../base/core/request-memory.js'
 import { decompress } from '../http/body.js'
 import { unsentBytes } from '../http/delivery.js'
 import type { ExchangeOptions } from '../http/exchange.js'

@@ -1,4 +1,4 @@
-// This file and `call.ts` load the gRPC library, so they are imported only once a caller has come.
+// This file and `call.ts` load the gRPC library, so they are imported only once a client has come.
 import type { Socket } from 'node:net'
 import { type ConnectionInjector, Server, ServerCredentials } from '@grpc/grpc-js'
 import { fromJSON, type MessageTypeDefinition } from '@grpc/proto-loader'
@@ -23,7 +23,7 @@ const asItIs = (bytes: Buffer): Buffer => bytes
 
 /** Speaks gRPC on the connections that it is given. */
 export class Engine {
-  /** A call stays here until its status has been sent, or its caller has left. */
+  /** A call stays here until its status has been sent, or its client has left. */
   readonly calls = new Set<Call>()
   readonly #server: Server
   /** By the library's name for the peer. */

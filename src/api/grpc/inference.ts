@@ -1,13 +1,13 @@
 // TorchServe's InferenceAPIsService.
-import { inOnePiece } from '../../core/chunks.js'
-import { type Failure, ServeError } from '../../core/errors.js'
+import { inOnePiece } from '../../base/core/chunks.js'
+import { type Failure, ServeError } from '../../base/core/errors.js'
 import {
-  type AnswerListener,
   failureIn,
   type InferenceRequest,
   pastDeadline,
-} from '../../core/inference.js'
-import type { InferenceService } from '../../service/inference-service.js'
+  type ResponseListener,
+} from '../../base/core/inference.js'
+import type { InferenceService } from '../../serving/inference-service.js'
 import { describeHealth, noModelName } from '../torchserve/inference-texts.js'
 import type { Call } from './call.js'
 import { inferenceMessages, type PredictionsRequest } from './inference-messages.js'
@@ -107,7 +107,7 @@ function answer(
   call: Call,
   request: InferenceRequest,
   end: (status: Status | undefined) => void,
-): AnswerListener {
+): ResponseListener {
   let isStreaming = false
   let refusal: Failure | undefined
   return (outcome, _, version) => {

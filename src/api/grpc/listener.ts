@@ -5,7 +5,7 @@ import {
   type SecureContextOptions,
   type Server as TlsServer,
 } from 'node:tls'
-import { messageOf } from '../../core/errors.js'
+import { messageOf } from '../../base/core/errors.js'
 import { listenOn, probeAfterMs } from '../http/listen.js'
 import type { Engine, EngineOptions } from './engine.js'
 
@@ -14,15 +14,15 @@ export interface GrpcListenerOptions extends EngineOptions {
   readonly port: number
   /** Undefined for plain text. */
   readonly tls: SecureContextOptions | undefined
-  /** How long a caller may stay silent after it connects, or leave an answer unread at shutdown. */
+  /** How long a client may stay silent after it connects, or leave an answer unread at shutdown. */
   readonly idleMs: number
 }
 
 const closingLookMs = 25
-/** For a call that is about to end by itself, and for a caller to close its side. */
+/** For a call that is about to end by itself, and for a client to close its side. */
 const lingerMs = 1000
 
-/** One gRPC port. It is a plain socket until the first caller comes. */
+/** One gRPC port. It is a plain socket until the first client comes. */
 export class GrpcListener {
   readonly #server: Server
   readonly #tls: TlsServer | undefined

@@ -1,6 +1,6 @@
 // TorchServe's ManagementAPIsService.
-import { errorFrom, ServeError } from '../../core/errors.js'
-import type { ManagementService } from '../../service/management-service.js'
+import { errorFrom, ServeError } from '../../base/core/errors.js'
+import type { ManagementService } from '../../control/management-service.js'
 import { noModelName } from '../torchserve/inference-texts.js'
 import { ModelCalls } from '../torchserve/model-calls.js'
 import { Parameters } from '../torchserve/parameters.js'
@@ -14,11 +14,11 @@ export function managementService(service: ManagementService): Service {
   const calls = new ModelCalls(service)
 
   async function describe(request: ManagementRequest, call: Call): Promise<Status | undefined> {
-    const caller = request.customized && request.model_version !== 'all' ? call : undefined
+    const client = request.customized && request.model_version !== 'all' ? call : undefined
     try {
-      return sendJson(call, await calls.describe(nameOf(request), versionOf(request), caller))
+      return sendJson(call, await calls.describe(nameOf(request), versionOf(request), client))
     } catch (error) {
-      if (caller !== undefined && error instanceof ServeError) return queuedStatusOf(error)
+      if (client !== undefined && error instanceof ServeError) return queuedStatusOf(error)
       throw error
     }
   }

@@ -17,7 +17,7 @@ export interface Method {
   /** Names in the service's `messages`. */
   readonly request: string
   readonly response: string
-  /** Its requests are handled one at a time, in order, until the caller has sent them all. */
+  /** Its requests are handled one at a time, in order, until the client has sent them all. */
   readonly takesStream?: true
   /** How many of a stream's requests may be in hand at once, if more than one. */
   readonly overlap?: number
@@ -35,7 +35,7 @@ export interface Service {
   readonly methods: Readonly<Record<string, Method>>
 }
 
-/** A method at its path, with the check that its callers must pass. */
+/** A method at its path, with the check that its clients must pass. */
 export interface GatedMethod extends Method {
   readonly path: string
   readonly messages: Messages

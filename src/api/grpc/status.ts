@@ -1,9 +1,9 @@
 // From failures to gRPC statuses, as TorchServe words them.
-import { type Failure, serverStopping } from '../../core/errors.js'
-import { noMemory } from '../../core/request-memory.js'
+import { type Failure, serverStopping } from '../../base/core/errors.js'
+import { noMemory } from '../../base/core/request-memory.js'
 import { toErrorBody } from '../http/error-body.js'
 
-/** The library has these too, but is not loaded until a caller comes. */
+/** The library has these too, but is not loaded until a client comes. */
 export const codes = {
   OK: 0,
   CANCELLED: 1,
@@ -27,7 +27,7 @@ export interface Status {
   /** The name of a Java exception, which TorchServe puts after the message. */
   readonly reason?: string | undefined
   readonly detail?: string | undefined
-  /** The caller may well try again at once. */
+  /** The client may well try again at once. */
   readonly isRefusal?: boolean
 }
 

@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto'
 import { maxHeaderSize, type ServerResponse, STATUS_CODES } from 'node:http'
 import type { Socket } from 'node:net'
-import { type Failure, systemCodeOf } from '../../core/errors.js'
+import { type Failure, systemCodeOf } from '../../base/core/errors.js'
 import { toErrorBody } from './error-body.js'
 import { responseOn } from './half-close.js'
 
-/** For a caller to send all of its request. The wait for the answer has no limit here. */
+/** For a client to send all of its request. The wait for the answer has no limit here. */
 export const uploadLimitMs = 300_000
 
 export const invalidHttp: Failure = { code: 'BAD_REQUEST', message: 'Invalid HTTP message.' }

@@ -2,7 +2,7 @@ import type { Server } from 'node:http'
 import { Server as NetServer, type Socket } from 'node:net'
 import { setImmediate as afterNextPoll, setTimeout as delay } from 'node:timers/promises'
 import { Server as TlsServer } from 'node:tls'
-import { type Failure, serverStopping } from '../../core/errors.js'
+import { type Failure, serverStopping } from '../../base/core/errors.js'
 import { tooSlow } from './client-error.js'
 import { sentBytes } from './delivery.js'
 import type { Exchange } from './exchange.js'
@@ -16,13 +16,13 @@ interface Connection {
   position: number
   /** When it was opened, or else when the last answer that has been let go was sent. */
   activeAt: number
-  /** Looks at which its client had stalled. A blocked server does not count against the caller. */
+  /** Looks at which its client had stalled. A blocked server does not count against the client. */
   stalls: number
 }
 
 const looksPerTimeout = 4
 const closingLookMs = 25
-/** A caller that keeps its connection busy sends again within this, and is then told to close. */
+/** A client that keeps its connection busy sends again within this, and is then told to close. */
 const lingerMs = 1000
 const quietMs = 20
 const longestWaitForQuietMs = 500
@@ -88,7 +88,7 @@ export class Connections {
     connection.mayBeCutShort = mayBeCutShort
   }
 
-  /** Moves callers that keep their connections to a server that is not about to stop. */
+  /** Moves clients that keep their connections to a server that is not about to stop. */
   turnAway(): void {
     this.#asksToClose = true
   }
@@ -156,7 +156,7 @@ export class Connections {
       if (isUnread) {
         // Twice as long, since the system shows a reader's progress only in large steps.
         if (connection.stalls >= 2 * looksPerTimeout)
-          socket.destroy(new Error('The caller stopped reading.'))
+          socket.destroy(new Error('The client stopped reading.'))
       } else if (connection.stalls >= looksPerTimeout) {
         exchange.fail(tooSlow(this.#idleMs))
         socket.destroySoon()

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http'
-import type { ServerValues } from '../../config/server-keys.js'
+import type { ServerValues } from '../../base/config/server-keys.js'
 
 type CorsSettings = Pick<
   ServerValues,

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
-import { systemCodeOf } from '../../core/errors.js'
+import { systemCodeOf } from '../../base/core/errors.js'
 
 /** A connection that was silent for less than this has not been forgotten by anything on its way. */
 const forgettableAfterMs = 1000

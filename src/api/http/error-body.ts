@@ -1,5 +1,5 @@
-import type { ErrorCode, Failure } from '../../core/errors.js'
-import { sentenceOf } from '../../core/errors.js'
+import type { ErrorCode, Failure } from '../../base/core/errors.js'
+import { fullMessage } from '../../base/core/errors.js'
 
 const internal = 'InternalServerException'
 
@@ -65,5 +65,5 @@ export type ErrorForm = (
 /** KServe's and Triton's clients read only `error`. */
 export const withErrorText: ErrorForm = (body) => ({
   status: body.code,
-  json: { ...body, error: sentenceOf(body) },
+  json: { ...body, error: fullMessage(body) },
 })

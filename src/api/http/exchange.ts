@@ -1,10 +1,10 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Cancel } from '../../core/clock.js'
-import { callerLeft, type Failure } from '../../core/errors.js'
-import type { Payload } from '../../core/inference.js'
-import type { Logger } from '../../core/logger.js'
-import type { AccessLog } from '../../core/observer.js'
+import type { Cancel } from '../../base/core/clock.js'
+import { clientLeft, type Failure } from '../../base/core/errors.js'
+import type { Payload } from '../../base/core/inference.js'
+import type { Logger } from '../../base/core/logger.js'
+import type { AccessLog } from '../../base/core/observer.js'
 import {
   chunkOverheadBytes,
   noMemory,
@@ -12,8 +12,8 @@ import {
   type RequestMemory,
   type Reservation,
   requestOverheadBytes,
-} from '../../core/request-memory.js'
-import { shortIdOf } from '../../jobs/job-store.js'
+} from '../../base/core/request-memory.js'
+import { shortIdOf } from '../../storage/jobs/job-store.js'
 import { readBody } from './body.js'
 import type { Cors } from './cors.js'
 import { checkDelivery, sentBytes, whenOver } from './delivery.js'
@@ -31,7 +31,7 @@ export interface ExchangeOptions {
   readonly refusals: RefusalPacer
   readonly cors: Cors | undefined
   countResponse(status: number): void
-  /** Whether this answer should tell its caller to close the connection. */
+  /** Whether this answer should tell its client to close the connection. */
   isLast(exchange: Exchange): boolean
 }
 
@@ -158,7 +158,7 @@ export class Exchange implements Peer {
       this.reservation,
       this.#options.maxRequestBytes,
       copies,
-      // A caller that stalled, and has been told so, may still send the rest.
+      // A client that stalled, and has been told so, may still send the rest.
       (body) => {
         if (this.#endedAt === undefined) this.guard(() => next(body))
       },
@@ -200,7 +200,7 @@ export class Exchange implements Peer {
   send(status: number, payload: Payload, error?: string): void {
     if (this.#endedAt !== undefined) return
     if (this.#response.destroyed) {
-      this.#record(toErrorBody(callerLeft).code, callerLeft.message)
+      this.#record(toErrorBody(clientLeft).code, clientLeft.message)
       return
     }
     let { data } = payload
@@ -251,7 +251,7 @@ export class Exchange implements Peer {
     const body = toErrorBody(failure)
     const error = body.detail === undefined ? body.message : `${body.message} (${body.detail})`
     if (this.#response.headersSent || failure.code === 'CANCELLED') {
-      // A stream's status has gone out, so only a broken connection can tell the caller.
+      // A stream's status has gone out, so only a broken connection can tell the client.
       this.#wasBrokenOff = true
       this.#breakOff()
       this.#record(body.code, error)

@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { isIP } from 'node:net'
 import { hostname } from 'node:os'
-import type { Access, KeyName } from '../../access/access.js'
-import { type Address, isLoopback } from '../../config/address.js'
-import type { ServerValues } from '../../config/server-keys.js'
-import type { Failure } from '../../core/errors.js'
+import { type Address, isLoopback } from '../../base/config/address.js'
+import type { ServerValues } from '../../base/config/server-keys.js'
+import type { Failure } from '../../base/core/errors.js'
+import type { Access, KeyName } from '../access/access.js'
 
 /** Gives the reason to turn a request away, if there is one. */
 export type Gate = (headers: IncomingHttpHeaders, method?: string) => Failure | undefined
@@ -57,10 +57,10 @@ export function browserGate(
   const isKnown = (name: string): boolean =>
     known.has(name) || isIP(name.replace(/^\[|\]$/g, '')) !== 0 || name.endsWith('.localhost')
   // Elsewhere, programs call by names that only the network knows: a proxy's, or a Kubernetes service's.
-  const checksEveryCaller = api === 'management' && 'host' in address && isLoopback(address)
-  const forbidden = (caller: string, remedy: string): Failure => ({
+  const checksEveryClient = api === 'management' && 'host' in address && isLoopback(address)
+  const forbidden = (client: string, remedy: string): Failure => ({
     code: 'FORBIDDEN',
-    message: `The ${api} API does not answer to ${caller}${api === 'metrics' ? '' : ' while tokens are off'}.`,
+    message: `The ${api} API does not answer to ${client}${api === 'metrics' ? '' : ' while tokens are off'}.`,
     detail: `If it is yours, ${remedy}${api === 'metrics' ? '' : ', or turn tokens on'}.`,
   })
 
@@ -69,7 +69,7 @@ export function browserGate(
     // A link to the metrics changes nothing, and the page cannot read where it leads.
     const origin = headers.origin ?? (api === 'metrics' ? undefined : linkingSiteOf(headers))
     if (origin !== undefined && origins.includes(origin)) return undefined
-    const isHostChecked = checksEveryCaller || origin !== undefined || isBrowsing(headers, method)
+    const isHostChecked = checksEveryClient || origin !== undefined || isBrowsing(headers, method)
     if (isHostChecked && host !== undefined && !isKnown(nameOf(host) ?? '')) {
       return forbidden(`the host name ${host}`, 'add that name to allowed_hosts')
     }

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 
-/** The caller's own `x-request-id`, if it is fit for a header and a log. Otherwise a new one. */
+/** The client's own `x-request-id`, if it is fit for a header and a log. Otherwise a new one. */
 export function requestIdFrom(given: unknown): string {
   return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
 }
@@ -24,7 +24,7 @@ export function withHandlersHeaders(
   const kept = Object.entries(given).filter(([name]) => !reserved.test(name))
   const names = kept.map(([name]) => name.toLowerCase())
   const all = own.filter((_, position) => !names.includes(own[position & ~1] ?? ''))
-  // With no type, a browser might take a caller's echoed text for a page.
+  // With no type, a browser might take a client's echoed text for a page.
   if (!names.includes('content-type')) all.push('x-content-type-options', 'nosniff')
   return all.concat(...kept)
 }

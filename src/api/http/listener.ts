@@ -2,9 +2,15 @@ import { createServer, type RequestListener, type Server } from 'node:http'
 import { createServer as createSecureServer, Server as SecureServer } from 'node:https'
 import type { SecureContextOptions } from 'node:tls'
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify'
-import { type Address, formatAddress } from '../../config/address.js'
-import { messageOf, ServeError, systemCodeOf, unknownPath, wrongMethod } from '../../core/errors.js'
-import { greetOrRemove } from '../../system/unix-socket.js'
+import { type Address, formatAddress } from '../../base/config/address.js'
+import {
+  messageOf,
+  ServeError,
+  systemCodeOf,
+  unknownPath,
+  wrongMethod,
+} from '../../base/core/errors.js'
+import { greetOrRemove } from '../../base/system/unix-socket.js'
 import { answerClientError, invalidHttp, uploadLimitMs } from './client-error.js'
 import { Connections } from './connections.js'
 import { isPreflight } from './cors.js'
@@ -14,7 +20,7 @@ import { requestIdFrom } from './headers.js'
 import { listenOn, probeAfterMs } from './listen.js'
 import { methods, type Route } from './route.js'
 
-/** A route at one of its paths, with the check that its callers must pass. */
+/** A route at one of its paths, with the check that its clients must pass. */
 export interface GatedRoute extends Pick<Route, 'methods' | 'errorForm' | 'handle'> {
   readonly path: string
   readonly gate: Gate
@@ -31,7 +37,7 @@ export interface ListenerOptions extends Omit<ExchangeOptions, 'isLast'> {
   readonly routes: readonly GatedRoute[]
   /** For paths that no route has. */
   readonly fallbackGate: Gate
-  /** How long a caller may stall while it sends or reads. */
+  /** How long a client may stall while it sends or reads. */
   readonly idleMs: number
 }
 

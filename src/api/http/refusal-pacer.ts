@@ -1,10 +1,10 @@
 const perTurn = 2
-/** Only callers that pipeline can get this far ahead. */
+/** Only clients that pipeline can get this far ahead. */
 const mostHeld = 8192
 
 /**
  * Sends a few refusals in each turn of the event loop. A turn brings one new connection and one batch
- * from each worker, so hundreds of callers that retry at once must not make it long. They wait no
+ * from each worker, so hundreds of clients that retry at once must not make it long. They wait no
  * longer here than they would for a long turn.
  */
 export class RefusalPacer {

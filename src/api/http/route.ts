@@ -1,4 +1,4 @@
-import type { KeyName } from '../../access/access.js'
+import type { KeyName } from '../access/access.js'
 import type { About } from '../openapi/operation.js'
 import type { ErrorForm } from './error-body.js'
 import type { Exchange } from './exchange.js'

@@ -1,5 +1,5 @@
 // What the routes of the Open Inference Protocol say of themselves.
-import { datatypes } from '../../formats/open-inference/datatypes.js'
+import { datatypes } from '../../base/formats/open-inference/datatypes.js'
 import { predicting } from '../calls/about.js'
 import {
   type About,

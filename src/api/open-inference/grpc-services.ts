@@ -1,8 +1,8 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
-import { inOnePiece } from '../../core/chunks.js'
-import { ServeError, sentenceOf } from '../../core/errors.js'
-import { type Ending, failureIn } from '../../core/inference.js'
-import type { InferenceService } from '../../service/inference-service.js'
+import { inOnePiece } from '../../base/core/chunks.js'
+import { fullMessage, ServeError } from '../../base/core/errors.js'
+import { type Ending, failureIn } from '../../base/core/inference.js'
+import type { InferenceService } from '../../serving/inference-service.js'
 import type { Call } from '../grpc/call.js'
 import type { Method, Service } from '../grpc/service.js'
 import { codes, queuedStatusOf, type Status, statusOf } from '../grpc/status.js'
@@ -204,7 +204,7 @@ async function infer(
 function plainly(status: Status): Status {
   // A handler's failure is 503 over HTTP, but a gRPC client would try that again.
   const code = status.code === codes.UNAVAILABLE && !status.isRefusal ? codes.INTERNAL : status.code
-  return { ...status, code, message: sentenceOf(status), reason: undefined, detail: undefined }
+  return { ...status, code, message: fullMessage(status), reason: undefined, detail: undefined }
 }
 
 function withNumberedEnums(config: ModelConfig): object {

@@ -1,7 +1,7 @@
 // Between gRPC's messages and those of HTTP, which are what workers read and write.
-import type { Payload } from '../../core/inference.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { parsePythonJson } from '../../formats/json.js'
+import type { Payload } from '../../base/core/inference.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { parsePythonJson } from '../../base/formats/json.js'
 import {
   checkSize,
   type Datatype,
@@ -10,7 +10,7 @@ import {
   rawOf,
   toBytes,
   valuesOf,
-} from '../../formats/open-inference/datatypes.js'
+} from '../../base/formats/open-inference/datatypes.js'
 import {
   type Document,
   type Framed,
@@ -19,8 +19,8 @@ import {
   refuseSharedMemory,
   tensorsIn,
   writeMessage,
-} from '../../formats/open-inference/message.js'
-import { checkInput } from '../../formats/open-inference/request-fields.js'
+} from '../../base/formats/open-inference/message.js'
+import { checkInput } from '../../base/formats/open-inference/request-fields.js'
 import type { InferRequest, Parameters } from './grpc-messages.js'
 
 /** FP16 has none. */

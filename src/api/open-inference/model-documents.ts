@@ -1,10 +1,10 @@
 // What the Open Inference Protocol and Triton's extensions say of one model, for HTTP and gRPC.
-import { ServeError } from '../../core/errors.js'
-import type { Spent, Usage } from '../../core/observer.js'
-import type { ModelStatus, Servable } from '../../core/servable.js'
-import type { TensorMetadata } from '../../core/tensor.js'
-import { type Datatype, datatypes } from '../../formats/open-inference/datatypes.js'
-import type { Listing } from '../../service/catalog.js'
+import { ServeError } from '../../base/core/errors.js'
+import type { Spent, Usage } from '../../base/core/observer.js'
+import type { ModelStatus, ModelVersion } from '../../base/core/servable.js'
+import type { TensorMetadata } from '../../base/core/tensor.js'
+import { type Datatype, datatypes } from '../../base/formats/open-inference/datatypes.js'
+import type { Listing } from '../../serving/catalog.js'
 import { isOnGpu } from '../torchserve/describe.js'
 
 interface TensorDescription {
@@ -91,7 +91,7 @@ function signatureOf({ callable: { first, last } }: Listing) {
   }
 }
 
-function inputsOf(model: Servable): TensorDescription[] {
+function inputsOf(model: ModelVersion): TensorDescription[] {
   if (model.builtInHandler === 'tensor') return (loaded(model).inputs ?? []).map(describeTensor)
   const shapes: Record<string, number[]> = {
     text_embedding: [-1],
@@ -103,7 +103,7 @@ function inputsOf(model: Servable): TensorDescription[] {
   return [{ name: 'input', datatype: 'BYTES', shape: shapes[model.builtInHandler ?? ''] ?? [1] }]
 }
 
-function outputsOf(model: Servable): TensorDescription[] {
+function outputsOf(model: ModelVersion): TensorDescription[] {
   const name = 'output'
   switch (model.builtInHandler) {
     case 'tensor':
@@ -119,7 +119,7 @@ function outputsOf(model: Servable): TensorDescription[] {
   }
 }
 
-function loaded(model: Servable): ModelStatus {
+function loaded(model: ModelVersion): ModelStatus {
   const status = model.status()
   if (status.inputs !== undefined) return status
   const detail = 'Its inputs and outputs are known once a worker has loaded it.'

@@ -1,7 +1,7 @@
 // Triton's model repository extension.
 
-import { flag, readFields } from '../../formats/fields.js'
-import { parameterMap } from '../../formats/open-inference/request-fields.js'
+import { flag, readFields } from '../../base/formats/fields.js'
+import { parameterMap } from '../../base/formats/open-inference/request-fields.js'
 import { readJsonObject } from '../calls/json-body.js'
 import { withErrorText } from '../http/error-body.js'
 import type { Route } from '../http/route.js'

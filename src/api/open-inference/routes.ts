@@ -1,7 +1,7 @@
 // The Open Inference Protocol over HTTP. See docs/open-inference.md.
 
-import { jsonLengthHeader, noSharedMemory } from '../../formats/open-inference/message.js'
-import type { InferenceService } from '../../service/inference-service.js'
+import { jsonLengthHeader, noSharedMemory } from '../../base/formats/open-inference/message.js'
+import type { InferenceService } from '../../serving/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
 import { decompress } from '../http/body.js'
 import { withErrorText } from '../http/error-body.js'

@@ -1,5 +1,5 @@
 // What OpenAI's routes, and reranking, say of themselves.
-import type { Schema } from '../../core/schema.js'
+import type { Schema } from '../../base/core/schema.js'
 import { translating } from '../calls/about.js'
 import {
   type About,

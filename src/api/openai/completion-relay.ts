@@ -1,8 +1,8 @@
 // Sends a generator's outcomes on as OpenAI's JSON, or as its server-sent events.
 import { randomUUID } from 'node:crypto'
-import { type Failure, messageOf } from '../../core/errors.js'
-import { failureIn, type OutcomeListener, type Payload } from '../../core/inference.js'
-import { jsonType } from '../../formats/payload.js'
+import { type Failure, messageOf } from '../../base/core/errors.js'
+import { failureIn, type OutcomeListener, type Payload } from '../../base/core/inference.js'
+import { jsonType } from '../../base/formats/payload.js'
 import { sendOutcome } from '../calls/answer.js'
 import { toErrorBody } from '../http/error-body.js'
 import type { Exchange } from '../http/exchange.js'

@@ -1,8 +1,8 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
-import { generatingHandlers } from '../../core/model-package.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { unsupportedFields } from '../../formats/completion-fields.js'
+import { generatingHandlers } from '../../base/core/model-package.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { unsupportedFields } from '../../base/formats/completion-fields.js'
 import {
   anything,
   flag,
@@ -11,9 +11,9 @@ import {
   only,
   pickFields,
   readFields,
-} from '../../formats/fields.js'
-import { toJson } from '../../formats/json.js'
-import type { Catalog, Listing } from '../../service/catalog.js'
+} from '../../base/formats/fields.js'
+import { toJson } from '../../base/formats/json.js'
+import type { Catalog, Listing } from '../../serving/catalog.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'

@@ -1,12 +1,12 @@
 // OpenAI's /v1/embeddings. See docs/openai.md.
 
-import { isRecord } from '../../core/records.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { anything, count, type Fields, oneOf, readFields, text } from '../../formats/fields.js'
-import { jsonType } from '../../formats/payload.js'
-import { callerFields, cutFields } from '../../formats/text-fields.js'
-import type { Catalog, Listing } from '../../service/catalog.js'
-import type { ItemList } from '../../service/list-calls.js'
+import { isRecord } from '../../base/core/records.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { anything, count, type Fields, oneOf, readFields, text } from '../../base/formats/fields.js'
+import { jsonType } from '../../base/formats/payload.js'
+import { clientFields, cutFields } from '../../base/formats/text-fields.js'
+import type { Catalog, Listing } from '../../serving/catalog.js'
+import type { ItemList } from '../../serving/list-calls.js'
 import { textItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -23,7 +23,7 @@ const schema = {
   dimensions: count,
   prompt_name: text,
   ...cutFields,
-  ...callerFields,
+  ...clientFields,
 }
 
 export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
@@ -78,7 +78,7 @@ function textsIn(input: unknown): string[] {
   if (items.length > 0 && items.every((item) => typeof item === 'string')) return items
   if (isNumbers(items) || isNumbers(items[0])) {
     throw badRequest(
-      `"input" holds token ids, which are those of the caller's tokenizer and not this model's. Send the texts; in LangChain, set check_embedding_ctx_length=False.`,
+      `"input" holds token ids, which are those of the client's tokenizer and not this model's. Send the texts; in LangChain, set check_embedding_ctx_length=False.`,
     )
   }
   throw badRequest('"input" must be a text, or a list of one or more texts.')

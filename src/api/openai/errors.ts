@@ -1,4 +1,4 @@
-import { type ErrorCode, sentenceOf } from '../../core/errors.js'
+import { type ErrorCode, fullMessage } from '../../base/core/errors.js'
 import type { ErrorForm } from '../http/error-body.js'
 
 const codes: Readonly<Partial<Record<ErrorCode, string>>> = {
@@ -16,7 +16,7 @@ export const openAiError: ErrorForm = (body, { code, status: handlersStatus }) =
   const status = code === 'INVALID_KEY' ? 401 : body.code
   const type = status < 500 ? 'invalid_request_error' : 'server_error'
   const isLasting = lasting.includes(code) && handlersStatus === undefined
-  const message = sentenceOf(body)
+  const message = fullMessage(body)
   const name = message.includes(overlong) ? 'context_length_exceeded' : (codes[code] ?? null)
   return {
     status,

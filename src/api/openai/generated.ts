@@ -1,6 +1,6 @@
 // Reads what a generator answers, whole or streamed, as one kind of event.
-import type { Payload } from '../../core/inference.js'
-import { isRecord } from '../../core/records.js'
+import type { Payload } from '../../base/core/inference.js'
+import { isRecord } from '../../base/core/records.js'
 import { findWithin } from './results.js'
 
 export interface GeneratedEvent {

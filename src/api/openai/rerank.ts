@@ -1,8 +1,8 @@
 // Reranking as vLLM, Cohere and Text Embeddings Inference take it. See docs/openai.md.
 
-import type { Payload } from '../../core/inference.js'
-import { isRecord } from '../../core/records.js'
-import { badRequest } from '../../formats/bad-request.js'
+import type { Payload } from '../../base/core/inference.js'
+import { isRecord } from '../../base/core/records.js'
+import { badRequest } from '../../base/formats/bad-request.js'
 import {
   anything,
   count,
@@ -12,11 +12,11 @@ import {
   only,
   readFields,
   text,
-} from '../../formats/fields.js'
-import { jsonType } from '../../formats/payload.js'
-import { callerFields, cutFields } from '../../formats/text-fields.js'
-import type { Catalog } from '../../service/catalog.js'
-import type { ItemList } from '../../service/list-calls.js'
+} from '../../base/formats/fields.js'
+import { jsonType } from '../../base/formats/payload.js'
+import { clientFields, cutFields } from '../../base/formats/text-fields.js'
+import type { Catalog } from '../../serving/catalog.js'
+import type { ItemList } from '../../serving/list-calls.js'
 import { jsonItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -40,7 +40,7 @@ const schema = {
   max_chunks_per_doc: only(1),
   rank_fields: only(['text']),
   ...cutFields,
-  ...callerFields,
+  ...clientFields,
 }
 
 type Order = ReturnType<typeof readOrder>

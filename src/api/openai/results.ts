@@ -1,12 +1,12 @@
 // What a text model's answer may look like, whatever handler gave it.
-import type { InferenceRequest, Payload } from '../../core/inference.js'
-import { isRecord } from '../../core/records.js'
-import { badRequest } from '../../formats/bad-request.js'
-import type { Fields } from '../../formats/fields.js'
-import { parsePythonJson } from '../../formats/json.js'
-import { textOf } from '../../formats/payload.js'
-import type { cutFields } from '../../formats/text-fields.js'
-import type { Listing } from '../../service/catalog.js'
+import type { InferenceRequest, Payload } from '../../base/core/inference.js'
+import { isRecord } from '../../base/core/records.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import type { Fields } from '../../base/formats/fields.js'
+import { parsePythonJson } from '../../base/formats/json.js'
+import { textOf } from '../../base/formats/payload.js'
+import type { cutFields } from '../../base/formats/text-fields.js'
+import type { Listing } from '../../serving/catalog.js'
 
 /**
  * The fields that carry a request's `options` to the model. A built-in handler applies them, and adds

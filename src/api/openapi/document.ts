@@ -1,4 +1,4 @@
-import type { Schema } from '../../core/schema.js'
+import type { Schema } from '../../base/core/schema.js'
 import { type Content, field, json, type Operation, objectOf } from './operation.js'
 
 export interface Info {

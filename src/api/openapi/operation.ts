@@ -1,4 +1,4 @@
-import type { Schema } from '../../core/schema.js'
+import type { Schema } from '../../base/core/schema.js'
 import type { methods } from '../http/route.js'
 
 export type QueryParameters = Readonly<Record<string, Schema & { readonly isRequired?: true }>>
@@ -10,7 +10,7 @@ export interface Content {
   readonly schema: Schema
 }
 
-/** One method of one route, as its callers should know it. */
+/** One method of one route, as its clients should know it. */
 export interface Operation {
   readonly id: string
   readonly method: (typeof methods)[number]

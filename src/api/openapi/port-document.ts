@@ -1,6 +1,7 @@
 // A port's whole OpenAPI document, from what its routes say of themselves.
-import type { KeyName } from '../../access/access.js'
-import type { Schema } from '../../core/schema.js'
+
+import type { Schema } from '../../base/core/schema.js'
+import type { KeyName } from '../access/access.js'
 import { type ErrorForm, toErrorBody } from '../http/error-body.js'
 import type { Route } from '../http/route.js'
 import { documentOf, errorBody, type Info, type PortOperation, readPath } from './document.js'

@@ -1,17 +1,17 @@
 // The routes that SageMaker calls to predict. See docs/sagemaker.md.
 
-import type { InvocationSettings } from '../../config/sagemaker.js'
-import { errorFrom } from '../../core/errors.js'
-import { textHandlers } from '../../core/model-package.js'
+import type { InvocationSettings } from '../../base/config/sagemaker.js'
+import { errorFrom } from '../../base/core/errors.js'
+import { textHandlers } from '../../base/core/model-package.js'
 import {
   isUrlEncodedForm,
   mediaTypeOf,
   multipartType,
   parseUrlEncoded,
   urlEncodedType,
-} from '../../formats/forms.js'
-import { parseMultipart } from '../../formats/multipart.js'
-import type { Catalog, Listing } from '../../service/catalog.js'
+} from '../../base/formats/forms.js'
+import { parseMultipart } from '../../base/formats/multipart.js'
+import type { Catalog, Listing } from '../../serving/catalog.js'
 import { predicting } from '../calls/about.js'
 import type { Predictor } from '../calls/predictor.js'
 import type { Exchange } from '../http/exchange.js'

@@ -1,11 +1,11 @@
 // The routes with which SageMaker loads and evicts the models of a multi-model endpoint.
 
 import { isAbsolute } from 'node:path'
-import type { ModelStatus } from '../../core/servable.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { anything, readFields } from '../../formats/fields.js'
-import type { ManagementService } from '../../service/management-service.js'
-import type { RepositoryService } from '../../service/repository-service.js'
+import type { ModelStatus } from '../../base/core/servable.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { anything, readFields } from '../../base/formats/fields.js'
+import type { ManagementService } from '../../control/management-service.js'
+import type { RepositoryService } from '../../control/repository-service.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'

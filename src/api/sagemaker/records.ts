@@ -1,22 +1,22 @@
 // A body of several records, and its answer with a record for each.
-import { throwIf } from '../../core/errors.js'
-import type { Headers, Payload } from '../../core/inference.js'
-import type { Reservation } from '../../core/request-memory.js'
-import type { Callable } from '../../core/servable.js'
-import { badRequest } from '../../formats/bad-request.js'
-import { isLineType } from '../../formats/content-types.js'
+import { throwIf } from '../../base/core/errors.js'
+import type { Headers, Payload } from '../../base/core/inference.js'
+import type { Reservation } from '../../base/core/request-memory.js'
+import type { Servable } from '../../base/core/servable.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import { isLineType } from '../../base/formats/content-types.js'
 import {
   csvRecords,
   csvType,
   resultCells,
   toCsvRecord,
   withoutFormulas,
-} from '../../formats/csv.js'
-import { mediaTypeOf } from '../../formats/forms.js'
-import { parsePythonJson } from '../../formats/json.js'
-import { jsonType, textOf, toJsonText } from '../../formats/payload.js'
-import { decodeTextBody } from '../../formats/text.js'
-import type { ItemList } from '../../service/list-calls.js'
+} from '../../base/formats/csv.js'
+import { mediaTypeOf } from '../../base/formats/forms.js'
+import { parsePythonJson } from '../../base/formats/json.js'
+import { jsonType, textOf, toJsonText } from '../../base/formats/payload.js'
+import { decodeTextBody } from '../../base/formats/text.js'
+import type { ItemList } from '../../serving/list-calls.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {
   return isLineType(mediaTypeOf(contentType))
@@ -41,7 +41,7 @@ export function requireRoomToSplit(body: Buffer, reservation: Reservation): void
 export function recordsIn(
   body: Buffer,
   headers: Headers,
-  { first }: Callable,
+  { first }: Servable,
   { splits, accept }: { readonly splits: boolean; readonly accept: string | undefined },
 ): ItemList {
   const type = mediaTypeOf(headers['content-type'])

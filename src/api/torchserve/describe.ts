@@ -1,4 +1,4 @@
-import type { ModelStatus, WorkerStatus } from '../../core/servable.js'
+import type { ModelStatus, WorkerStatus } from '../../base/core/servable.js'
 
 /** TorchServe's fields in its order, then ours. */
 export function describeModel(status: ModelStatus, customizedMetadata?: object): object {

@@ -1,6 +1,6 @@
 // TorchServe's OpenAPI documents: one for each port, and two for each model.
-import { wrongMethod } from '../../core/errors.js'
-import type { InferenceService } from '../../service/inference-service.js'
+import { wrongMethod } from '../../base/core/errors.js'
+import type { InferenceService } from '../../serving/inference-service.js'
 import type { Predictor } from '../calls/predictor.js'
 import { methods, type Route, route } from '../http/route.js'
 import { documentOf } from '../openapi/document.js'

@@ -1,5 +1,5 @@
-import type { Failure } from '../../core/errors.js'
-import type { Health } from '../../service/inference-service.js'
+import type { Failure } from '../../base/core/errors.js'
+import type { Health } from '../../serving/inference-service.js'
 
 export const noModelName: Failure = {
   code: 'BAD_REQUEST',

@@ -1,4 +1,4 @@
-import { workerStates } from '../../core/servable.js'
+import { workerStates } from '../../base/core/servable.js'
 import {
   type About,
   arrayOf,

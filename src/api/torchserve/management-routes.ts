@@ -1,4 +1,4 @@
-import type { ManagementService } from '../../service/management-service.js'
+import type { ManagementService } from '../../control/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'
 import { type About, aFlag, aText, json, objectOf } from '../openapi/operation.js'
@@ -41,8 +41,8 @@ export function managementRoutes(service: ManagementService): Route[] {
   }
 
   async function describe(exchange: Exchange): Promise<void> {
-    const caller = exchange.query.customized?.toLowerCase() === 'true' ? exchange : undefined
-    exchange.sendJson(200, await calls.describe(modelOf(exchange), versionOf(exchange), caller))
+    const client = exchange.query.customized?.toLowerCase() === 'true' ? exchange : undefined
+    exchange.sendJson(200, await calls.describe(modelOf(exchange), versionOf(exchange), client))
   }
 
   /** What KServe's wrapper asks of TorchServe's management port. */

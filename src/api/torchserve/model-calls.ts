@@ -1,15 +1,15 @@
-import { modelKeys, mostWorkers } from '../../config/model-keys.js'
-import { wholeNumber } from '../../config/values.js'
-import type { Cancel } from '../../core/clock.js'
-import { badRequest } from '../../formats/bad-request.js'
-import type { ManagementService } from '../../service/management-service.js'
+import { modelKeys, mostWorkers } from '../../base/config/model-keys.js'
+import { wholeNumber } from '../../base/config/values.js'
+import type { Cancel } from '../../base/core/clock.js'
+import { badRequest } from '../../base/formats/bad-request.js'
+import type { ManagementService } from '../../control/management-service.js'
 import { describeModel } from './describe.js'
 import { pageOf } from './paging.js'
 import type { Parameters } from './parameters.js'
 import { done, processing, type Report, readSource, readTimeouts, scale } from './shared-calls.js'
 
 /** Who waits for a handler to describe itself. */
-export interface Caller {
+export interface Client {
   readonly id: string
   onClose(listener: Cancel): void
 }
@@ -67,7 +67,7 @@ export class ModelCalls {
   async describe(
     name: string,
     version: string | undefined,
-    customizedFor: Caller | undefined,
+    customizedFor: Client | undefined,
   ): Promise<object[]> {
     const metadata =
       customizedFor === undefined || version === 'all'

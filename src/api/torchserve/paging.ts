@@ -1,4 +1,4 @@
-import { wholeNumber } from '../../config/values.js'
+import { wholeNumber } from '../../base/config/values.js'
 
 const pageLimit = 100
 

@@ -1,4 +1,4 @@
-import type { PortKeyName } from '../../access/access.js'
+import type { PortKeyName } from '../access/access.js'
 import { invalidKey } from '../http/gate.js'
 import { methods, type Route } from '../http/route.js'
 import { anything } from '../openapi/operation.js'

@@ -1,5 +1,5 @@
 import { fork } from 'node:child_process'
-import { ServeError } from '../../core/errors.js'
+import { ServeError } from '../../base/core/errors.js'
 import { serverClass } from './pid-file.js'
 
 /** Less than the 90 s that systemd gives a start. */

@@ -1,8 +1,8 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join, resolve } from 'node:path'
-import { isFolderSync } from '../../archive/paths.js'
-import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
-import { inspectProcess } from '../../system/processes.js'
+import { isFolderSync } from '../../artifacts/archive/paths.js'
+import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { inspectProcess } from '../../base/system/processes.js'
 import { Refusal } from './refusal.js'
 
 export const serverClass = 'org.pytorch.serve.ModelServer'

@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs'
 import { setTimeout as delay } from 'node:timers/promises'
-import { messageOf, ServeError, systemCodeOf } from '../../core/errors.js'
-import { inspectProcess } from '../../system/processes.js'
+import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { inspectProcess } from '../../base/system/processes.js'
 import { findServer, removePidFile } from './pid-file.js'
 
 const waitLimitMs = 60_000

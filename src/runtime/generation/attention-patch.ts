@@ -1,5 +1,5 @@
 // An exported graph takes only a mask of whole columns. This gives it one with a row for each token.
-import { elementTypes } from '../../onnx/graph.js'
+import { elementTypes } from '../../artifacts/onnx/graph.js'
 import {
   type GraphNode,
   holdsFloat32,
@@ -7,8 +7,8 @@ import {
   makeNode,
   nameOf,
   rewired,
-} from '../../onnx/graph-parts.js'
-import type { Field } from '../../onnx/protobuf.js'
+} from '../../artifacts/onnx/graph-parts.js'
+import type { Field } from '../../artifacts/onnx/protobuf.js'
 
 /** Added to every layer's attention scores: [new tokens, all tokens], or [1, 1] for none. */
 export const biasInput = 'ortserve.bias'

@@ -1,6 +1,6 @@
-import { sum } from '../../core/numbers.js'
+import { sum } from '../../base/core/numbers.js'
+import { KvCache } from './kv-cache.js'
 import type { Layout, PaddingRule } from './layout.js'
-import { Sheet } from './sheet.js'
 
 /** A padded block widens by this much at a time, since that moves all of its cache. */
 const granule = 32
@@ -15,12 +15,12 @@ export type Placed<Row> = readonly [position: number, row: Row]
 /** Rows that go through the decoder together, and their caches. */
 export class Block<Row = unknown> {
   readonly rows: Row[] = []
-  readonly own: Sheet
-  readonly source: Sheet
+  readonly own: KvCache
+  readonly source: KvCache
 
   constructor(readonly layout: Layout) {
-    this.own = new Sheet(layout.own)
-    this.source = new Sheet(layout.source)
+    this.own = new KvCache(layout.own)
+    this.source = new KvCache(layout.source)
   }
 
   /** A block of one row, for a prompt that has yet to be read. */
@@ -41,7 +41,7 @@ export class Block<Row = unknown> {
   take(other: Block, rows: readonly Placed<Row>[], rule: PaddingRule): void {
     const positions = rows.map(([position]) => position)
     const count = this.rows.length + rows.length
-    const longestOf = (mine: Sheet, theirs: Sheet): number =>
+    const longestOf = (mine: KvCache, theirs: KvCache): number =>
       Math.max(mine.longest, ...positions.map((position) => theirs.lengths[position] ?? 0))
     const longest = longestOf(this.own, other.own)
     this.own.reshape(rule === 'exact' ? longest : paddedWidth(longest + 1), count)

@@ -1,7 +1,7 @@
 // The binding copies every output. As exported, that is the whole cache at each step, and the
 // logits of every position of a prompt. The patched graph gives only what is new.
 import { open } from 'node:fs/promises'
-import { elementTypes } from '../../onnx/graph.js'
+import { elementTypes } from '../../artifacts/onnx/graph.js'
 import {
   axisAttribute,
   type GraphNode,
@@ -14,8 +14,8 @@ import {
   nameOf,
   nodesOf,
   rewired,
-} from '../../onnx/graph-parts.js'
-import { bytesField, type Field, renumber } from '../../onnx/protobuf.js'
+} from '../../artifacts/onnx/graph-parts.js'
+import { bytesField, type Field, renumber } from '../../artifacts/onnx/protobuf.js'
 import { biasAttention } from './attention-patch.js'
 import { shareHeads } from './shared-heads-patch.js'
 

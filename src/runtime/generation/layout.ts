@@ -1,10 +1,10 @@
 // Reads from a decoder's signature how its cache is laid out, and how rows may be padded.
-import type { Architecture } from '../../core/generation.js'
-import type { TensorMetadata } from '../../core/tensor.js'
-import type { OnnxSession } from '../session.js'
+import type { Architecture } from '../../base/core/generation.js'
+import type { TensorMetadata } from '../../base/core/tensor.js'
+import type { OnnxSession } from '../node/session.js'
 import { biasInput } from './attention-patch.js'
 import { addedInputs, pickedFrom } from './graph-patch.js'
-import type { Plane } from './sheet.js'
+import type { KvTensor } from './kv-cache.js'
 
 /**
  * `masked`: the mask hides the padding, a new entry comes after it, and each row has its own
@@ -16,9 +16,9 @@ export type PaddingRule = 'masked' | 'grouped' | 'exact'
 export interface Layout {
   readonly rule: PaddingRule
   /** What grows with each token. */
-  readonly own: readonly Plane[]
+  readonly own: readonly KvTensor[]
   /** What an encoder made of the prompt. Empty for a decoder alone. */
-  readonly source: readonly Plane[]
+  readonly source: readonly KvTensor[]
 }
 
 export const hiddenStates = 'encoder_hidden_states'
@@ -55,7 +55,7 @@ export function readLayout(
     )
   }
   const planes = caches.map((input) => cachePlane(input, architecture))
-  const isSource = ({ input }: Plane): boolean => input.includes('.encoder.')
+  const isSource = ({ input }: KvTensor): boolean => input.includes('.encoder.')
   const source = planes.filter(isSource)
   const hidden = inputMetadata.find(({ name }) => name === hiddenStates)
   if (hidden !== undefined) source.push(toPlane(hidden, hiddenStates, undefined, hidden.shape[2]))
@@ -69,7 +69,7 @@ export function readLayout(
   }
 }
 
-function cachePlane(input: TensorMetadata, { cacheHeads, headSize }: Architecture): Plane {
+function cachePlane(input: TensorMetadata, { cacheHeads, headSize }: Architecture): KvTensor {
   const [, heads, length, size] = input.shape
   if (input.shape.length !== 4 || typeof length === 'number') {
     throw new Error(
@@ -87,7 +87,7 @@ function toPlane(
   output: string,
   heads: number | undefined,
   size: unknown,
-): Plane {
+): KvTensor {
   if (type !== 'float32' && type !== 'float16') {
     throw new Error(`${name} is ${type}. Export the model with a float32 or float16 cache.`)
   }

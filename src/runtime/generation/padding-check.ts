@@ -1,8 +1,8 @@
 // A wrong padding rule gives wrong numbers and no error, so each worker tries its rule at load.
 
-import { messageOf } from '../../core/errors.js'
-import type { Architecture } from '../../core/generation.js'
-import type { JoinFinding } from '../../wire/messages.js'
+import { messageOf } from '../../base/core/errors.js'
+import type { Architecture } from '../../base/core/generation.js'
+import type { JoinFinding } from '../wire/messages.js'
 import { biasInput } from './attention-patch.js'
 import { Block } from './block.js'
 import { Fork } from './fork.js'

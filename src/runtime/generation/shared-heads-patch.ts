@@ -6,8 +6,8 @@ import {
   graph,
   makeIntegers,
   makeNode,
-} from '../../onnx/graph-parts.js'
-import { type Field, renumber } from '../../onnx/protobuf.js'
+} from '../../artifacts/onnx/graph-parts.js'
+import { type Field, renumber } from '../../artifacts/onnx/protobuf.js'
 
 const constants = {
   'ortserve.batch_heads': [0, 1],

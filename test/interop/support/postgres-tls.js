@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process'
 import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { Database } from '../../../dist/src/cluster/database.js'
+import { Database } from '../../../dist/src/storage/postgres/database.js'
 import { until } from '../../support/control.js'
 import { tempFolder } from '../../support/files.js'
 import { freePorts } from './services.js'

@@ -1,0 +1,114 @@
+import { useState } from 'preact/hooks'
+import { sum } from '../../../../base/core/numbers.js'
+import type { VersionStats } from '../../../../base/core/stats.js'
+import type { Traffic, Version } from '../api/answers.js'
+import { get, getNames, path } from '../api/client.js'
+import { formatNumber } from '../format.js'
+import { type Activity, activityOf, modelSubject } from '../live/activity.js'
+import type { History } from '../live/history.js'
+import { usePoll } from '../live/use-poll.js'
+import { ActivityCharts, activityColumns } from '../panels/activity.js'
+import { Standings, TrafficForm } from '../panels/traffic-form.js'
+import { TryForm } from '../panels/try-form.js'
+import { VersionCard } from '../panels/version-card.js'
+import { ChoiceField } from '../parts/fields.js'
+import { Card, Empty, Loaded, Page } from '../parts/frames.js'
+import { type Column, figure, Table } from '../parts/table.js'
+import { linkTo } from '../place.js'
+
+interface Row {
+  readonly name: string
+  readonly versions: readonly VersionStats[]
+  readonly now: Activity | undefined
+}
+
+const total = (key: 'workers' | 'queued') => (row: Row) =>
+  formatNumber(sum(row.versions.map((it) => it[key])))
+
+const columns: Column<Row>[] = [
+  { title: 'Model', kind: 'wide', cell: ({ name }) => <a href={linkTo('models', name)}>{name}</a> },
+  { title: 'Versions', cell: ({ versions }) => versions.map((it) => it.version).join(', ') },
+  figure('Workers', total('workers')),
+  figure('Queue', total('queued')),
+  ...activityColumns('Requests'),
+]
+
+export function ModelsPage({ history }: { history: History }) {
+  const polled = usePoll(() => getNames('models'))
+  const rowOf = (name: string): Row => ({
+    name,
+    versions: history.at(-1)?.stats.models.filter((it) => it.name === name) ?? [],
+    now: activityOf(history.slice(-2), modelSubject(name))[0],
+  })
+  return (
+    <Page title="Models">
+      <Loaded polled={polled}>
+        {(models) =>
+          models.length > 0 ? (
+            <Table
+              label="Models"
+              columns={columns}
+              rows={models.map(rowOf)}
+              keyOf={(it) => it.name}
+            />
+          ) : (
+            <Empty title="No models yet">
+              <p>Name one when you start the server, or register one if the model API is on:</p>
+              <pre>{`ortserve serve model.onnx\ncurl -X POST '${location.origin}/models?url=model.mar&initial_workers=1'`}</pre>
+            </Empty>
+          )
+        }
+      </Loaded>
+    </Page>
+  )
+}
+
+export function ModelPage({ name, history }: { name: string; history: History }) {
+  const polled = usePoll(() =>
+    Promise.all([
+      get<Version[]>(path`/models/${name}/all`),
+      get<Traffic>(path`/models/${name}/traffic`),
+    ]),
+  )
+  return (
+    <Page title={name} parent="models">
+      <Loaded polled={polled}>
+        {([versions, traffic]) => (
+          <>
+            <ActivityCard name={name} versions={versions} history={history} />
+            <Card title="Traffic">
+              <Standings versions={traffic.versions} />
+              <TrafficForm traffic={traffic} />
+            </Card>
+            {versions.map((version) => (
+              <VersionCard key={version.modelVersion} version={version} />
+            ))}
+            <Card title="Try it">
+              <TryForm route={path`/predictions/${name}`} versions={versions} />
+            </Card>
+          </>
+        )}
+      </Loaded>
+    </Page>
+  )
+}
+
+function ActivityCard(props: { name: string; versions: readonly Version[]; history: History }) {
+  const [chosen, setChosen] = useState('')
+  const choices = props.versions.map(({ modelVersion }) => modelVersion)
+  const shown = choices.find((it) => it === chosen)
+  const chooser = choices.length > 1 && (
+    <ChoiceField
+      label="Show"
+      none="All versions"
+      choices={choices}
+      value={shown ?? ''}
+      onChange={setChosen}
+    />
+  )
+  return (
+    <Card title="Activity" aside={chooser}>
+      <ActivityCharts activity={activityOf(props.history, modelSubject(props.name, shown))} />
+    </Card>
+  )
+}

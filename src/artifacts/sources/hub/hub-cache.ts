@@ -1,0 +1,192 @@
+import { randomUUID } from 'node:crypto'
+import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { homedir } from 'node:os'
+import { basename, dirname, join, resolve } from 'node:path'
+import { messageOf, ServeError, systemCodeOf } from '../../../base/core/errors.js'
+import { isRecord } from '../../../base/core/records.js'
+import { orNoRoom } from '../../archive/disk.js'
+import { statIfPresent } from '../../archive/paths.js'
+import type { SourceSettings } from '../opening.js'
+import { commitPattern, type HubFile, type Snapshot } from './hub-api.js'
+import type { HubReference } from './reference.js'
+
+const layoutVersion = 'v1'
+/** Of a revision's record. The first had no number, and was written once fewer files were there. */
+const recordFormat = 2
+/** A running download writes far more often than this. */
+const abandonedAfterMs = 60 * 60 * 1000
+
+export interface CachedSnapshot extends Snapshot {
+  readonly format?: number
+  /** The hub refused the base model that it takes its pooling from. Unset if it was not asked. */
+  readonly lacksPooling?: boolean | undefined
+}
+
+/** Whether every file that today's handlers read was fetched with it. */
+export function isComplete(snapshot: CachedSnapshot): boolean {
+  return (snapshot.format ?? 1) >= recordFormat
+}
+
+/**
+ * Hub files on disk. Every file appears whole, by a rename, and a commit's files never change, so
+ * several servers can share the cache without locks.
+ */
+export class HubCache {
+  readonly #root: string
+
+  constructor(env: NodeJS.ProcessEnv) {
+    this.#root = env.HF_HOME
+      ? resolve(expand(env.HF_HOME, env), 'ortserve', layoutVersion)
+      : resolve(userCacheFolder(env), 'ortserve', 'hub', layoutVersion)
+  }
+
+  folderOf({ repo, commit }: Snapshot): string {
+    return join(this.#root, 'models', repo, commit)
+  }
+
+  /** The snapshot that this reference was last served from. A damaged record counts as none. */
+  async recall(reference: HubReference): Promise<CachedSnapshot | undefined> {
+    const record: unknown = await readFile(this.#recordPath(reference), 'utf8')
+      .then(JSON.parse)
+      .catch(() => undefined)
+    return isSnapshot(record) ? record : undefined
+  }
+
+  /** Call this once the model's files are all in place. A source may then name the commit too. */
+  async remember(reference: HubReference, snapshot: CachedSnapshot): Promise<void> {
+    const text = JSON.stringify({ ...snapshot, format: recordFormat })
+    for (const revision of new Set([reference.revision, snapshot.commit])) {
+      const path = this.#recordPath({ ...reference, revision })
+      await this.put(path, (partial) => writeFile(partial, text))
+    }
+  }
+
+  async holds(path: string, { size }: HubFile): Promise<boolean> {
+    const stats = await statIfPresent(path)
+    return stats !== undefined && stats.size === (size ?? stats.size)
+  }
+
+  /** Lets `write` fill a temporary file, which then becomes `path`. */
+  async put(path: string, write: (partial: string) => Promise<void>): Promise<void> {
+    const partials = join(this.#root, 'partial')
+    const partial = join(partials, randomUUID())
+    try {
+      await mkdir(partials, { recursive: true })
+      await removeAbandoned(partials)
+      await write(partial)
+      const file = await open(partial, 'r+')
+      await file.datasync().finally(() => file.close())
+      await mkdir(dirname(path), { recursive: true })
+      await rename(partial, path)
+    } catch (error) {
+      await rm(partial, { force: true }).catch(() => {})
+      const fault = orNoRoom(error, basename(path), { folder: this.#root, setting: 'HF_HOME' })
+      if (fault instanceof ServeError || systemCodeOf(fault) === undefined) throw fault
+      throw new ServeError(
+        'INTERNAL',
+        `Cannot write to the hub cache in ${this.#root}`,
+        `${messageOf(error)}. Set HF_HOME to a folder that the server can write to.`,
+      )
+    }
+  }
+
+  #recordPath({ repo, revision, file }: HubReference): string {
+    const name = encodeURIComponent(file === undefined ? revision : `${revision}:${file}`)
+    return join(this.#root, 'models', repo, 'revisions', `${name}.json`)
+  }
+}
+
+/** A server that is killed in mid-download leaves its partial file. */
+async function removeAbandoned(folder: string): Promise<void> {
+  for (const name of await readdir(folder)) {
+    const stats = await statIfPresent(join(folder, name))
+    if (stats && Date.now() - stats.mtimeMs > abandonedAfterMs) {
+      await rm(join(folder, name), { force: true })
+    }
+  }
+}
+
+function isSnapshot(value: unknown): value is Snapshot {
+  return (
+    isRecord(value) &&
+    typeof value.repo === 'string' &&
+    commitPattern.test(String(value.commit)) &&
+    Array.isArray(value.files) &&
+    value.files.every((file) => isRecord(file) && typeof file.path === 'string')
+  )
+}
+
+// huggingface_hub's variables and token file, read as it reads them.
+
+interface HubToken {
+  readonly value: string
+  /** The variable or the file, for messages. */
+  readonly source: string
+}
+
+export interface HubEnvironment {
+  /** With no slash at its end. */
+  readonly endpoint: string
+  readonly token: HubToken | undefined
+  readonly isOffline: boolean
+  readonly stallMs: number | undefined
+  /** How long to wait for a revision's commit before serving the cached one. */
+  readonly revisionWaitMs: number
+}
+
+export async function readHubEnvironment(settings: SourceSettings): Promise<HubEnvironment> {
+  const { env } = settings
+  const endpoint = (env.HF_ENDPOINT?.trim() || 'https://huggingface.co').replace(/\/+$/, '')
+  if (!/^https?:\/\//i.test(endpoint) || !URL.canParse(endpoint)) {
+    throw new ServeError('INVALID_CONFIG', 'HF_ENDPOINT must be an http:// or https:// URL')
+  }
+  const token = isTrue(env.HF_HUB_DISABLE_IMPLICIT_TOKEN) ? undefined : await findToken(settings)
+  if (token && /[^!-~]/.test(token.value)) {
+    const fix = 'It has a space, a line break or a character that is not ASCII. Copy it again.'
+    throw new ServeError('INVALID_CONFIG', `${token.source} is not a token`, fix)
+  }
+  return {
+    endpoint,
+    token,
+    isOffline: isTrue(env.HF_HUB_OFFLINE || env.TRANSFORMERS_OFFLINE),
+    stallMs: millisecondsOf(env.HF_HUB_DOWNLOAD_TIMEOUT),
+    revisionWaitMs: millisecondsOf(env.HF_HUB_ETAG_TIMEOUT) ?? 5000,
+  }
+}
+
+async function findToken({ env, logger }: SourceSettings): Promise<HubToken | undefined> {
+  for (const source of ['HF_TOKEN', 'HUGGING_FACE_HUB_TOKEN']) {
+    const value = env[source]?.trim()
+    if (value) return { value, source }
+  }
+  const home = env.HF_HOME || join(userCacheFolder(env), 'huggingface')
+  const source = expand(env.HF_TOKEN_PATH || join(home, 'token'), env)
+  const text = await readFile(source, 'utf8').catch((error: unknown) => {
+    // A public model needs none, and a container's user may not be able to enter its HOME.
+    if (!['ENOENT', 'ENOTDIR'].includes(systemCodeOf(error) ?? '')) {
+      logger.warn(`The hub is asked with no token. ${messageOf(error)}`)
+    }
+    return ''
+  })
+  return text.trim() ? { value: text.trim(), source } : undefined
+}
+
+function userCacheFolder(env: NodeJS.ProcessEnv): string {
+  return expand(env.XDG_CACHE_HOME || join('~', '.cache'), env)
+}
+
+/** A Dockerfile or a pod's spec passes `~` and `$NAME` on as they are written. */
+function expand(path: string, env: NodeJS.ProcessEnv): string {
+  return path
+    .replace(/^~(?=[/\\]|$)/, () => env.HOME || homedir())
+    .replace(/\$(\w+)|\$\{(\w+)\}/g, (whole, bare, braced) => env[bare ?? braced] ?? whole)
+}
+
+function isTrue(value: string | undefined): boolean {
+  return /^(1|true|yes|on)$/i.test(value?.trim() ?? '')
+}
+
+function millisecondsOf(seconds: string | undefined): number | undefined {
+  const ms = Math.ceil(Number(seconds) * 1000)
+  return ms > 0 ? Math.min(ms, Number.MAX_SAFE_INTEGER) : undefined
+}

@@ -1,0 +1,240 @@
+import { join, posix } from 'node:path'
+import { explain, ServeError } from '../../../base/core/errors.js'
+import { otherGraphsOf } from '../../../base/formats/generator-files.js'
+import { listDataFiles, requireCompanions } from '../../archive/external-data.js'
+import { listExtraFiles } from '../../archive/file-list.js'
+import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
+import { isFile } from '../../archive/paths.js'
+import { readModel } from '../../onnx/graph.js'
+import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
+import type { FoundModel, Opening } from '../opening.js'
+import { chooseConfig, chooseDataFiles, requireReadableConfig } from '../side-files.js'
+import { TransferError } from '../transfer-error.js'
+import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
+import { type CachedSnapshot, HubCache, isComplete, readHubEnvironment } from './hub-cache.js'
+import { type HubReference, withoutOrganization } from './reference.js'
+import { handlerFor, readHubFolder } from './task.js'
+
+const modulesFile = 'modules.json'
+/** sentence-transformers' own files, with those of its modules. */
+const sentenceFile =
+  /^(modules|config_sentence_transformers|(\d+_[A-Z]\w*\/)?sentence_[a-z-]+_config|(\d+_[A-Z]\w*|[^/]*_Pooling)\/config)\.json$/
+const codeOrSettings = /\.([mc]?[jt]s|py|ya?ml)$/i
+const refusalStatuses = [401, 403, 404]
+
+export async function openHubModel(reference: HubReference, opening: Opening): Promise<FoundModel> {
+  const api = new HubApi(await readHubEnvironment(opening.settings), opening)
+  const cache = new HubCache(opening.settings.env)
+  const open = (it: HubReference) => new HubModel(it, api, cache, opening).open()
+  try {
+    const other = withoutOrganization(reference)
+    if (other === undefined || (await cache.recall(reference))) return await open(reference)
+    if (await cache.recall(other)) return await open(other)
+    // In the order in which huggingface_hub tries the two readings.
+    return await open(reference).catch((error: unknown) => {
+      if (!isRefusal(error)) throw error
+      return open(other).catch((second: unknown) => {
+        throw isRefusal(second) ? error : second
+      })
+    })
+  } catch (error) {
+    throw error instanceof TransferError ? api.explain(error) : error
+  } finally {
+    await api.close()
+  }
+}
+
+/** Brings the files of one `hf://` source into the cache. */
+class HubModel {
+  /** Why nothing can be fetched, once that is known. */
+  #outage: unknown
+
+  constructor(
+    private readonly reference: HubReference,
+    private readonly api: HubApi,
+    private readonly cache: HubCache,
+    private readonly opening: Opening,
+  ) {}
+
+  async open(): Promise<FoundModel> {
+    const known = await this.cache.recall(this.reference)
+    const snapshot = await this.#currentSnapshot(known)
+    const directory = this.cache.folderOf(snapshot)
+    const paths = snapshot.files.map(({ path }) => path)
+    const hasOnnx = onnxFilesAmong(paths).length > 0
+    const weights =
+      hasOnnx || !this.opening.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
+    const isEarlierFormat = snapshot === known && !isComplete(known)
+    const fill = (work: () => Promise<void>): Promise<void> =>
+      isEarlierFormat ? work().catch((error: unknown) => this.#serveAsCached(error)) : work()
+
+    // The small files come first, so that a model with no handler is refused before its weights.
+    const small = chooseDataFiles(paths, weights?.path)
+    const folders = ['.', posix.dirname(weights?.path ?? '')]
+    const config = chooseConfig(paths.filter((path) => folders.includes(posix.dirname(path))))
+    const wanted = new Set([...small.values(), config])
+    const files = snapshot.files.filter(({ path }) => wanted.has(path))
+    await fill(() => this.#fetch(snapshot, files, directory))
+    const configFolder = join(directory, posix.dirname(small.get('config.json') ?? ''))
+    const handler = await this.#chooseHandler(snapshot, configFolder)
+    // What an earlier version cached has no config until the hub can be reached.
+    const hasConfig = config !== undefined && (await isFile(join(directory, config)))
+    const found = {
+      directory,
+      name: posix.basename(this.reference.repo),
+      version: defaultVersion,
+      runtime: defaultRuntime,
+      handler,
+      configFile: hasConfig ? await requireReadableConfig(join(directory, config)) : undefined,
+      isBare: false,
+      hub: { repo: snapshot.repo, commit: snapshot.commit },
+    }
+    if (weights === undefined) return { ...found, modelFile: undefined, companions: [] }
+    const modelFile = join(directory, weights.path)
+    // A record is written after the pooling has been settled, and the weights arrive after it too.
+    const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
+    const recorded = isSettled ? known.lacksPooling : undefined
+    let lacksPooling = recorded
+    const mayEmbed = handler === 'text_embedding' || handler === undefined
+    const borrow = async (): Promise<void> => {
+      lacksPooling = !(await this.#borrowPooling(snapshot, directory))
+    }
+    if (mayEmbed && !small.has(modulesFile) && recorded !== false) {
+      if (!isSettled) await fill(borrow)
+      else {
+        // The token may be new. If the hub is out of reach, the pooling stays unknown.
+        lacksPooling = true
+        await borrow().catch(() => this.opening.options.signal?.throwIfAborted())
+      }
+    }
+
+    const others = otherGraphsOf(weights.path, (name) => paths.includes(name))
+    for (const graph of [weights, ...snapshot.files.filter(({ path }) => others.includes(path))]) {
+      await this.#fetchGraph(snapshot, graph, directory)
+    }
+    const companions = await requireCompanions(modelFile)
+    if (!isSettled && this.#outage === undefined) {
+      await fill(() => this.cache.remember(this.reference, { ...snapshot, lacksPooling }))
+    }
+    const isUnknown = lacksPooling && !(await this.#hasOwnPooling(directory, modelFile))
+    const refusedBase = isUnknown ? snapshot.convertedFrom : undefined
+    return { ...found, modelFile, companions, refusedBase }
+  }
+
+  /** What an earlier ortserve cached still opens offline, or from a read-only volume. */
+  #serveAsCached(error: unknown): void {
+    if (this.opening.options.signal?.aborted) throw error
+    this.#outage = error
+    this.opening.settings.logger.warn(
+      `Serving ${this.opening.shownUrl} with the files that an earlier version of ortserve ` +
+        `cached. The next start tries to complete them. ${explain(error)}`,
+    )
+  }
+
+  async #currentSnapshot(known: CachedSnapshot | undefined): Promise<Snapshot> {
+    const { repo, revision } = this.reference
+    if (known && (this.api.environment.isOffline || known.commit === revision)) return known
+    try {
+      return await this.api.snapshot(repo, revision, known)
+    } catch (error) {
+      // As in huggingface_hub, a token that has expired does not take a cached model away.
+      if (!known || !(error instanceof TransferError) || error.facts.status === 404) throw error
+      this.#outage = error
+      this.opening.settings.logger.warn(
+        `Serving ${this.opening.shownUrl} from the cache, at commit ${known.commit}, because ` +
+          `the hub cannot be asked for a newer one. ${error.message}`,
+      )
+      return known
+    }
+  }
+
+  #chooseWeights({ files, task }: Snapshot): HubFile {
+    const { repo, file } = this.reference
+    const { shownUrl } = this.opening
+    const names = onnxFilesAmong(files.map(({ path }) => path))
+    const name = file ?? chooseOnnxFile(names, shownUrl, (one) => `Name one: ${shownUrl}/${one}`)
+    const weights = files.find(({ path }) => path === name)
+    if (weights) return weights
+    if (names.length > 0) {
+      throw this.opening.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
+    }
+    // Optimum does not know the hub's name for a cross-encoder's task.
+    const taskFlag = task === 'text-ranking' ? ' --task text-classification' : ''
+    throw new ServeError(
+      'INVALID_MODEL',
+      `${shownUrl} has no ONNX weights`,
+      `Install "optimum-onnx[onnxruntime]" with pip, export them with \`optimum-cli export onnx --model ${repo}${taskFlag} FOLDER\`, then serve FOLDER. \`ortserve deploy\` does both.`,
+    )
+  }
+
+  /** The model's card decides, but a classifier under any task, such as a reranker, is one. */
+  async #chooseHandler({ task }: Snapshot, directory: string): Promise<string | undefined> {
+    const evident = (await readHubFolder(directory))?.task
+    // The hub has filed cross-encoders under several tasks.
+    if (evident === 'text-ranking') return handlerFor([evident], this.opening)
+    const trustsFiles = task === undefined || evident === 'text-classification'
+    return handlerFor(trustsFiles ? [task, evident] : [task], this.opening)
+  }
+
+  /**
+   * ONNX conversions often leave out how the original pools, and a guess gives wrong vectors.
+   * False if the hub refuses the original.
+   */
+  async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<boolean> {
+    if (convertedFrom === undefined || (await isFile(join(directory, modulesFile)))) return true
+    if (this.#outage) throw this.#outage
+    try {
+      const original = await this.api.snapshot(convertedFrom, 'main')
+      const missing = []
+      for (const file of original.files.filter(({ path }) => sentenceFile.test(path))) {
+        if (!(await isFile(join(directory, file.path)))) missing.push(file)
+      }
+      // modules.json comes last: once it is there, so are the files that it points to.
+      const isLast = ({ path }: HubFile) => Number(path === modulesFile)
+      missing.sort((a, b) => isLast(a) - isLast(b))
+      await this.#fetch(original, missing, directory)
+      const { logger } = this.opening.settings
+      if (missing.length > 0)
+        logger.info(`Took the pooling of ${this.reference.repo} from ${convertedFrom}`)
+      return true
+    } catch (error) {
+      if (!isRefusal(error)) throw error
+      return false
+    }
+  }
+
+  /** Whether its pooling comes from elsewhere than the base model. */
+  async #hasOwnPooling(directory: string, modelFile: string): Promise<boolean> {
+    const extras = await listExtraFiles(this.opening.options.extraFiles ?? [])
+    if (extras.has(modulesFile) || (await isFile(join(directory, modulesFile)))) return true
+    return (await readModel(modelFile)).graph.outputs.includes('sentence_embedding')
+  }
+
+  async #fetchGraph(snapshot: Snapshot, graph: HubFile, directory: string): Promise<void> {
+    await this.#fetch(snapshot, [graph], directory)
+    const dataFiles = (await listDataFiles(join(directory, graph.path))).map((name) => {
+      const wanted = posix.join(posix.dirname(graph.path), name)
+      const file = snapshot.files.find(({ path }) => path === wanted)
+      if (file && !codeOrSettings.test(name)) return file
+      throw new ServeError(
+        'INVALID_MODEL',
+        `${graph.path} keeps its weights in ${wanted}, which is ${file ? 'no data file' : 'missing'}`,
+        `Choose another file or revision of ${this.reference.repo}, or export the model yourself.`,
+      )
+    })
+    await this.#fetch(snapshot, dataFiles, directory)
+  }
+
+  async #fetch(snapshot: Snapshot, files: readonly HubFile[], directory: string): Promise<void> {
+    for (const file of files) {
+      const path = join(directory, file.path)
+      if (await this.cache.holds(path, file)) continue
+      if (this.#outage) throw this.#outage
+      await this.cache.put(path, (partial) => this.api.download(snapshot, file, partial))
+    }
+  }
+}
+
+function isRefusal(error: unknown): error is TransferError {
+  return error instanceof TransferError && refusalStatuses.includes(error.facts.status ?? 0)
+}

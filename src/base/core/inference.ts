@@ -1,0 +1,125 @@
+import type { Failure } from './errors.js'
+import type { Reservation } from './request-memory.js'
+import type { NodeCall, NodeReport, RunJournal } from './run.js'
+
+export type Headers = Readonly<Record<string, string | string[] | undefined>>
+
+/** A request as it arrived. Workers decode it, so a large body never holds up the HTTP thread. */
+export interface InferenceRequest {
+  readonly id: string
+  /** Names are in lower case. `content-type` describes the body. */
+  readonly headers: Headers
+  readonly body: Uint8Array
+  /** Inputs from outside the body, such as query parameters. */
+  readonly fields?: Readonly<Record<string, unknown>> | undefined
+  /** Named inputs in place of a body, as gRPC gives them. */
+  readonly inputs?: Readonly<Record<string, Uint8Array>> | undefined
+  /** Names and values in turn, as the client spelt them. Python handlers can tell. */
+  readonly rawHeaders?: readonly string[] | undefined
+  /** What is wanted, if not a prediction. */
+  readonly intent?: 'explain' | 'describe' | undefined
+  /** The body is a message of this protocol, and the answer must be one. */
+  readonly protocol?: 'open-inference' | undefined
+  /** What follows the version in the URL. */
+  readonly urlPath?: string | undefined
+  /** The version that the client asked for, if any. */
+  readonly version?: string | undefined
+  /** When its first bytes came, on the server's clock. Unset for nodes and jobs. */
+  readonly arrivedAt?: number | undefined
+  /** The client wants no answer later than this after `arrivedAt`. */
+  readonly timeoutMs?: number | undefined
+  /** It was in a worker that crashed, so it gets a batch to itself. */
+  readonly isSuspect?: boolean | undefined
+  /** A deployment sent it, as a sample or as a copy. No client waits for it, and no metric counts it. */
+  readonly isCheck?: boolean | undefined
+  /** Called as a worker takes it. From then on it may have had its effects. */
+  readonly onStart?: (() => void) | undefined
+  /** Called if its model passes it on to another, whose handler may have effects. */
+  readonly onEffects?: (() => void) | undefined
+  /** Its position, if it is an item of a list. Only the first takes a client's place in a queue. */
+  readonly item?: number | undefined
+  /** Set when a workflow calls one of its nodes. */
+  readonly node?: NodeCall | undefined
+  /** Where the results that are gathered for it count. Unset for nodes and the server's own checks. */
+  readonly reservation?: Reservation | undefined
+  /** Set for a job. */
+  readonly journal?: RunJournal | undefined
+}
+
+export interface Payload {
+  readonly contentType: string
+  readonly data: string | Uint8Array
+  /** From a Python handler, which decides all of its answer's head, the content type too. */
+  readonly head?: ReplyHead | undefined
+}
+
+export interface ReplyHead {
+  readonly status: number
+  readonly phrase: string
+  readonly headers: Readonly<Record<string, string>>
+}
+
+/** For a client that cannot pass a head on: the failure that an error status in it stands for. */
+export function failureIn({ head, data }: Payload): Failure | undefined {
+  if (head === undefined || head.status < 400) return undefined
+  const text = typeof data === 'string' ? data : new TextDecoder().decode(data)
+  const code = head.status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
+  return { code, status: head.status, message: text || head.phrase }
+}
+
+/** A request gets any number of chunks, and then exactly one `done` or `failed`. */
+export type Outcome =
+  | { readonly kind: 'chunk'; readonly payload: Payload }
+  | { readonly kind: 'done'; readonly payload: Payload }
+  | { readonly kind: 'failed'; readonly failure: Failure }
+
+/** A request's final outcome. */
+export type Ending = Exclude<Outcome, { kind: 'chunk' }>
+
+export interface Timing {
+  readonly queueMs: number
+  readonly runMs: number
+  /** How many requests went to the worker together; 0 if this one never started. */
+  readonly batchSize: number
+  /** For a workflow's run, which has no queue or batch of its own. */
+  readonly nodes?: readonly NodeReport[] | undefined
+}
+
+/** Of a request that never reached a queue. */
+export const noTiming: Timing = { queueMs: 0, runMs: 0, batchSize: 0 }
+
+/** Must not throw. It may be called before the call that took it returns. */
+export type OutcomeListener = (outcome: Outcome, timing: Timing) => void
+
+/** Also hears which version of a model gave the outcome. */
+export type ResponseListener = (outcome: Outcome, timing: Timing, version?: string) => void
+
+/** What a request is for. */
+export interface Target {
+  readonly kind: 'model' | 'workflow'
+  readonly name: string
+  /** Undefined for a model's default version, and for a workflow. */
+  readonly version: string | undefined
+}
+
+/** Work that was accepted earlier, as a job, a run or a list, is never refused for a full queue. */
+export function isAlreadyAccepted({ node, journal, item }: InferenceRequest): boolean {
+  return node !== undefined || journal !== undefined || Boolean(item)
+}
+
+/** What a request holds while it waits. */
+export function bytesOf({ body, node, inputs }: InferenceRequest): number {
+  if (inputs !== undefined)
+    return Object.values(inputs).reduce((sum, it) => sum + it.length, body.length)
+  return node?.values.reduce((sum, [, value]) => sum + value.length, body.length) ?? body.length
+}
+
+/** When the client's own time limit passes. Infinite if it set none. */
+export function deadlineOf({ arrivedAt, timeoutMs }: InferenceRequest): number {
+  if (arrivedAt === undefined || timeoutMs === undefined) return Number.POSITIVE_INFINITY
+  return arrivedAt + timeoutMs
+}
+
+export function pastDeadline({ timeoutMs }: Pick<InferenceRequest, 'timeoutMs'>): Failure {
+  return { code: 'DEADLINE_EXCEEDED', message: `No answer within X-Timeout-Ms (${timeoutMs}).` }
+}

@@ -1,0 +1,144 @@
+import { ServeError } from './errors.js'
+import type { DownloadProgress } from './progress.js'
+import { isRecord } from './records.js'
+
+/** The handlers in `handlers/`, by the names that manifests and `--handler` use. */
+export const builtInHandlers = [
+  'tensor',
+  'image_classifier',
+  'object_detector',
+  'image_segmenter',
+  'text_embedding',
+  'text_classifier',
+  'cross_encoder',
+  'text_generation',
+  'translation',
+] as const
+
+export const generatingHandlers: readonly string[] = ['text_generation', 'translation']
+
+export const textHandlers: readonly string[] = [
+  'text_embedding',
+  'text_classifier',
+  'cross_encoder',
+  ...generatingHandlers,
+]
+
+/** The endings of a handler in JavaScript or TypeScript. */
+export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
+
+/** The name of an archive that a deployment has stored. */
+export const deployedArchive = /\.deployed-[\da-f]{16}\.mar$/
+
+/** A model's files, on disk and ready to load, whatever source they came from. */
+export interface ModelPackage {
+  /** The source, as the user gave it. */
+  readonly url: string
+  readonly directory: string
+  /** The manifest's model name, else the name of the file, folder or hub repository. */
+  readonly name: string
+  readonly version: string
+  readonly runtime: string
+  /** The manifest's handler, or the one that a hub model's task calls for. */
+  readonly handler: string | undefined
+  /** Absolute. The weights that the manifest names, whatever their format, else the ONNX file. */
+  readonly modelFile: string | undefined
+  /** Absolute. The model's YAML config. */
+  readonly configFile: string | undefined
+  /** Absolute. A Triton folder's `config.pbtxt`, which the YAML config outranks. */
+  readonly tritonConfigFile?: string | undefined
+  /** The sources of the further versions that a Triton folder asks to have served, highest first. */
+  readonly otherVersions?: readonly string[] | undefined
+  /** Absolute. The packages that its Python handler needs. */
+  readonly requirementsFile?: string | undefined
+  /** The manifest names a Python file with the model's class, so the weights are PyTorch's. */
+  readonly hasModelClass?: boolean | undefined
+  /** A bare ONNX file: the rest of `directory` is not the model's. */
+  readonly isBare?: boolean | undefined
+  /** Its handler is `tensor` for want of another, since Triton has none. */
+  readonly isTriton?: boolean | undefined
+  /** The base model that alone says how this one pools, and that the hub refuses. */
+  readonly refusedBase?: string | undefined
+  readonly hub?: { readonly repo: string; readonly commit: string } | undefined
+  /** Its file name in the model store, if it was downloaded into it. */
+  readonly storedAs?: string | undefined
+  /**
+   * Removes what opening made; safe to call twice. An archive that was downloaded into the model
+   * store is deleted too, unless `keepDownload` is set.
+   */
+  release(options?: { readonly keepDownload?: boolean }): Promise<void>
+}
+
+/** Its manifest or its task names one. */
+export function hasOwnHandler(model: Pick<ModelPackage, 'handler' | 'isTriton'>): boolean {
+  return model.handler !== undefined && !model.isTriton
+}
+
+/** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
+export function requireKnownPooling(
+  { hub, refusedBase }: ModelPackage,
+  handler: string | undefined,
+  { handler: settings }: Readonly<Record<string, unknown>>,
+): void {
+  if (refusedBase === undefined || handler !== 'text_embedding') return
+  if (isRecord(settings) && settings.pooling) return
+  throw new ServeError(
+    'INVALID_MODEL',
+    `${hub?.repo} does not say how to pool its tokens, and its base model ${refusedBase} cannot be read`,
+    'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
+  )
+}
+
+export type Identity = Pick<ModelPackage, 'name'> & { readonly version?: string }
+
+export interface OpenOptions {
+  /** The operator may name any path. A client of the API is held to the store and `allowed_urls`. */
+  readonly namedBy: 'operator' | 'api'
+  /** The client brings a handler, so a hub model's task need not be one with a built-in handler. */
+  readonly hasHandler?: boolean | undefined
+  /** Files and folders to lay beside the model's own, which are left untouched. */
+  readonly extraFiles?: readonly string[] | undefined
+  /** The handler and the extra files were given for several models, so one with its own handler takes neither. */
+  readonly sharesFlags?: boolean | undefined
+  /**
+   * For a workflow's node: the workflow's folder, which is searched before the store. A download
+   * then never goes into the store, since several nodes may name one URL.
+   */
+  readonly workflowFolder?: string | undefined
+  /**
+   * What an earlier opening of this URL left in the store. That file is opened, with no download,
+   * and is again deleted on release, but never because opening it failed.
+   */
+  readonly storedAs?: string | undefined
+  /** Called before a download enters the store under that name. A workflow has no version. */
+  beforeStoring?(found: Identity, storedAs: string): Promise<void>
+  /** Sign the download for S3. */
+  readonly isSigned?: boolean | undefined
+  /** It is what a deployment starts from: it is not kept in the store, and a hub model may lack ONNX weights. */
+  readonly isMaterial?: boolean | undefined
+  /** An archive's checksum, in hex. */
+  readonly sha256?: string | undefined
+  readonly signal?: AbortSignal | undefined
+  /** In place of the server's own display. */
+  onProgress?(progress: DownloadProgress): void
+}
+
+/** Brings any file or folder that a client of the API names by its URL to this machine. */
+export type FileSources = (
+  url: string,
+  signal: AbortSignal,
+) => Promise<{ readonly path: string; release(): Promise<void> }>
+
+export interface ModelSources {
+  /** Resolves with the files in place, or rejects with a `ServeError` and leaves nothing behind. */
+  open(url: string, options: OpenOptions): Promise<ModelPackage>
+  /** The names of the models in the model store, sorted: what `load_models=all` loads. */
+  listStore(): Promise<string[]>
+  /** Deletes an archive that was `storedAs` this name, if it is still there. */
+  removeFromStore(name: string): Promise<void>
+}
+
+/** Hands out empty folders that do not outlive the server. */
+export interface Scratch {
+  makeFolder(): Promise<string>
+}

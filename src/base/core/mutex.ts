@@ -1,0 +1,26 @@
+export type Deferred = ReturnType<typeof deferred>
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function deferred() {
+  let resolve = (): void => {}
+  const promise = new Promise<void>((settle) => {
+    resolve = settle
+  })
+  return { promise, resolve }
+}
+
+/** Runs work one piece at a time, in the order given. A failure is only its own client's. */
+export class Mutex {
+  #last: Promise<unknown> = Promise.resolve()
+
+  take<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    const done = this.#last.then(work)
+    this.#last = done.catch(() => {})
+    return done
+  }
+
+  /** Resolves once the work given so far is over. */
+  async over(): Promise<void> {
+    await this.#last
+  }
+}

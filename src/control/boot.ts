@@ -1,0 +1,207 @@
+import type { ServerConfig } from '../base/config/server-config.js'
+import { pause, settlesWithin, unlessAborted } from '../base/core/clock.js'
+import type { Cluster } from '../base/core/cluster.js'
+import type { Target } from '../base/core/inference.js'
+import type { Logger } from '../base/core/logger.js'
+import type { ModelSources } from '../base/core/model-package.js'
+import type { WorkflowSources } from '../base/core/workflow-package.js'
+import {
+  type Kind,
+  keyOf,
+  liveVersions,
+  type ServingRecord,
+  titleOf,
+  type VersionRecord,
+} from '../storage/state/record.js'
+import type { Snapshot } from '../storage/state/snapshot.js'
+import { alreadyRegistered, mapVersions } from './edits.js'
+import type { ManagingParts } from './registrar.js'
+import { isTransient } from './serving-records.js'
+import {
+  cannotServe,
+  expandEntries,
+  idOf,
+  listModelOrders,
+  type Opened,
+  openOrder,
+  type StartupExtras,
+  type StartupOrder,
+  startListOf,
+  unusedFlags,
+  wasUnregistered,
+} from './startup.js'
+import { planTakeover } from './takeover.js'
+
+interface Job {
+  readonly id: string
+  readonly target: Target
+  readonly finishedAt: number | undefined
+}
+
+/** How long the start waits for what may hang: a stored version's files, or a load that has never worked. */
+const maxWaitMs = 5000
+const jobPollMs = 200
+
+export interface BootOptions extends ManagingParts {
+  readonly config: ServerConfig
+  readonly extras: StartupExtras
+  readonly modelSources: ModelSources
+  readonly workflowSources: WorkflowSources
+  readonly snapshot: Snapshot
+  readonly cluster?: Cluster | undefined
+  readonly jobs: { unfinished(): Promise<readonly Job[]>; get(id: string): Promise<Job> }
+  readonly logger: Logger
+}
+
+/**
+ * Applies the config to the records, and has the reconciler load them. Resolves once everything has
+ * its name. `warm` settles once all have been tried, and rejects if one that the config names has failed.
+ */
+export async function boot(options: BootOptions): Promise<{ warm: Promise<unknown> }> {
+  const { config, extras, modelSources, workflowSources, logger, clock } = options
+  const { records, reconciler, registrar, marks, snapshot } = options
+  const { load_models: models = [], load_workflows: workflows = [] } = config
+  // What the config alone asks for is not stored, and is the operator's to take out.
+  const stored = snapshot.all
+    .flatMap(({ versions }) => versions)
+    .filter((it) => it.origin !== 'config' || it.changes.length > 0)
+  marks.read(stored.map(({ id }) => id))
+  await start('model', models, await listModelOrders(config, extras, modelSources), options)
+  await start('workflow', workflows, await expandEntries(workflows, workflowSources), options)
+  // So that the next start can tell what the operator has edited since this one.
+  if (!records.isShared) await snapshot.replace((all) => all.map((it) => records.get(it)))
+  const loads = [...reconciler.all('model'), ...reconciler.all('workflow')]
+  const tried = loads.map(async (load) => {
+    const { named, version } = load
+    if (version.state === 'staged') return
+    const error = await load.tried
+    // The ports are open, so a call may have unregistered it meanwhile.
+    if (error !== undefined && load.gone) return
+    if (error !== undefined && version.origin === 'config') throw error
+    if (error !== undefined || version.origin === 'config') return
+    const why = version.state === 'live' ? '' : ', only to finish its jobs'
+    logger.info(`Restored ${titleOf(named, version.version)}${why}.`)
+  })
+  const resumed = Promise.allSettled(loads.map(({ version }) => registrar.pending(version.id)))
+  const warm = Promise.all([...tried, settlesWithin(clock, maxWaitMs, resumed)])
+  warm.catch(() => {})
+  return { warm }
+}
+
+async function start(
+  kind: Kind,
+  entries: readonly string[],
+  orders: StartupOrder[],
+  options: BootOptions,
+): Promise<void> {
+  const { records, preparation, reconciler, logger, signal } = options
+  const unused: Opened[] = []
+  try {
+    for (const order of orders) {
+      await openOrder(order, orders, unused, (it) => preparation.prepare(kind, it), logger).catch(
+        (error: unknown) => {
+          if (!wasUnregistered(order, records.all(kind))) throw cannotServe(order, error)
+        },
+      )
+    }
+    const refusal = unusedFlags(unused)
+    if (refusal !== undefined) throw refusal
+    signal.throwIfAborted()
+    if (kind === 'model') await takeOver(unused, options)
+    records.setStartList(kind, startListOf(entries, orders, unused))
+    const loaded = new Set<string>()
+    for (const opened of [...unused]) {
+      const { order, prepared } = opened
+      const { name, version } = prepared
+      const record = records.get({ kind, name })
+      const own = record.versions.find(({ id }) => id === idOf(order, version))
+      const live = liveVersions(record).find((it) => it.version === version)
+      preparation.namedOrders.set(idOf(order, version), order)
+      if (live === undefined)
+        logger.info(
+          `The API has unregistered ${titleOf(record, version)}, so it is not loaded. Register it again, or start with --ncs.`,
+        )
+      if (own?.state !== 'live') continue
+      if (loaded.has(titleOf(record, version)))
+        throw alreadyRegistered(record, version, 'Two entries name it.')
+      loaded.add(titleOf(record, version))
+      if (own !== live) continue
+      if (record.versions.some((it) => it !== own && it.state === 'live' && it.version === version))
+        logger.info(
+          `Did not restore ${titleOf(record, version)} as the API has it, since one is named at start.`,
+        )
+      unused.splice(unused.indexOf(opened), 1)
+      reconciler.load(record, own, prepared)
+    }
+  } finally {
+    await Promise.all(unused.map(({ prepared }) => prepared.discard()))
+  }
+  for (const record of records.all(kind)) {
+    for (const version of record.versions) await takeUp(record, version, options)
+    reconciler.reconcile(record)
+  }
+  const prepared = Promise.all(reconciler.all(kind).map((it) => it.prepared))
+  await unlessAborted(settlesWithin(options.clock, maxWaitMs, prepared), signal)
+}
+
+/** What an earlier server was in the middle of. */
+async function takeUp(
+  record: ServingRecord,
+  version: VersionRecord,
+  options: BootOptions,
+): Promise<void> {
+  const { reconciler, registrar, jobs, marks, cluster } = options
+  const { state, staging, id } = version
+  // On a replica, only the mark tells its own from another's.
+  if (staging !== undefined && (cluster === undefined ? state === 'staged' : marks.isSuspect(id))) {
+    if (staging.isAsync && cluster === undefined) registrar.resume(record, version)
+    else await reconciler.unload(record, id)
+  } else if (state === 'draining') {
+    const unfinished = await jobs.unfinished().catch(() => undefined)
+    // While the database is away, it is left to another start.
+    if (unfinished === undefined) return
+    const own = unfinished.filter(
+      ({ target: it }) =>
+        keyOf(it) === keyOf(record) && (it.version ?? version.version) === version.version,
+    )
+    if (own.length > 0)
+      reconciler.load(record, version).keptUntil = untilFinished(own, options).catch(() => {})
+    else await reconciler.unload(record, id)
+  }
+}
+
+async function untilFinished(
+  own: readonly Job[],
+  { jobs, clock, signal }: BootOptions,
+): Promise<void> {
+  for (const job of own) {
+    const read = (): Promise<Job | undefined> =>
+      jobs.get(job.id).catch((error: unknown) => (isTransient(error) ? job : undefined))
+    for (let now = await read(); now && now.finishedAt === undefined; now = await read())
+      await pause(clock, jobPollMs, signal)
+  }
+}
+
+/** Brings in TorchServe's snapshot, and drops what the API loaded from a named file that now holds another version. */
+async function takeOver(opened: readonly Opened[], options: BootOptions): Promise<void> {
+  const { config, snapshot, records, logger } = options
+  const models = opened.map(({ prepared }) => prepared)
+  const plan = planTakeover(snapshot, config.foundSnapshot, models)
+  for (const line of plan.news) logger.info(line)
+  await snapshot.replace(() => plan.records, plan.takenOver)
+  if (plan.news.length > 0) await records.refresh().catch(() => {})
+  for (const { order, prepared } of opened) {
+    const { name, version } = prepared
+    const isOutdated = (it: VersionRecord): boolean =>
+      it.origin === 'api' &&
+      it.state === 'live' &&
+      it.source.url === order.url &&
+      !it.source.storedAs &&
+      it.version !== version
+    const named = { kind: 'model', name } as const
+    if (records.get(named).versions.some(isOutdated))
+      await records
+        .edit(named, (record) => mapVersions(record, (it) => (isOutdated(it) ? [] : it)))
+        .catch(() => {})
+  }
+}

@@ -1,0 +1,92 @@
+// Calls a model as a client would, with no protocol between.
+import { isUtf8 } from 'node:buffer'
+import { setMaxListeners } from 'node:events'
+import { inOnePiece } from '../../base/core/chunks.js'
+import { errorFrom, explain, ServeError } from '../../base/core/errors.js'
+import { failureIn, type InferenceRequest, type Payload } from '../../base/core/inference.js'
+import { parseJsonOr } from '../../base/core/records.js'
+import type { Servable } from '../../base/core/servable.js'
+import { textOf } from '../../base/formats/payload.js'
+import { asBuffer } from '../../base/formats/text.js'
+import type { Send } from '../../base/measure/closed-loop.js'
+import type { Example } from './examples.js'
+import { flawIn, notFinite } from './usable.js'
+
+export type Reply = { readonly payload: Payload } | { readonly failure: string }
+
+/** Rejects only if `signal` aborts. */
+export function ask(
+  model: Servable,
+  request: InferenceRequest,
+  signal: AbortSignal,
+): Promise<Reply> {
+  setMaxListeners(0, signal)
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted()
+    const stop = (): void => {
+      reject(signal.reason)
+      cancel()
+    }
+    signal.addEventListener('abort', stop)
+    const cancel = model.infer(
+      { ...request, isCheck: true },
+      inOnePiece((ending) => {
+        signal.removeEventListener('abort', stop)
+        const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
+        // A refusal comes at once, and a loop of them would keep the event loop from turning.
+        if (failure !== undefined) setImmediate(resolve, { failure: explain(errorFrom(failure)) })
+        else if (ending.kind === 'done') resolve({ payload: ending.payload })
+      }),
+    )
+  })
+}
+
+async function requestOf({ origin, contentType, read }: Example): Promise<InferenceRequest> {
+  const id = `deployment-${origin.replace(/[^!-~]/g, '_')}`
+  return { id, headers: { 'content-type': contentType }, body: await read() }
+}
+
+/** An answer with NaN is a failure too, unless the request had one to pass on. */
+async function askChecked(
+  model: Servable,
+  request: InferenceRequest,
+  signal: AbortSignal,
+): Promise<Reply> {
+  const reply = await ask(model, request, signal)
+  const flaw = 'payload' in reply ? flawIn(reply.payload, true) : undefined
+  const isPassedOn = (): boolean =>
+    isUtf8(request.body) && notFinite.test(asBuffer(request.body).toString())
+  return flaw === undefined || isPassedOn() ? reply : { failure: flaw }
+}
+
+/** A failure is thrown, with `who` and the example's place. */
+export async function answerTo(
+  model: Servable,
+  example: Example,
+  who: string,
+  signal: AbortSignal,
+): Promise<{ readonly text: string; readonly isUsable: boolean }> {
+  const reply = await askChecked(model, await requestOf(example), signal)
+  if ('failure' in reply)
+    throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, reply.failure)
+  return { text: textOf(reply.payload), isUsable: flawIn(reply.payload, false) === undefined }
+}
+
+/** Sends the examples in turn. They are read first, so that the disk is not timed. */
+export async function sender(
+  model: Servable,
+  examples: readonly Example[],
+  signal: AbortSignal,
+): Promise<Send> {
+  const prepared: { origin: string; request: InferenceRequest }[] = []
+  for (const it of examples) prepared.push({ origin: it.origin, request: await requestOf(it) })
+  return async (index) => {
+    const { origin, request } = prepared[index % prepared.length] as (typeof prepared)[number]
+    const reply = await askChecked(model, request, signal)
+    return 'failure' in reply ? `${origin}: ${reply.failure}` : undefined
+  }
+}
+
+export function parsedOrText(text: string): unknown {
+  return parseJsonOr(text, text)
+}

@@ -1,0 +1,187 @@
+// Any model's files, as those of an unpacked archive.
+
+import { createHash } from 'node:crypto'
+import { readFile, writeFile } from 'node:fs/promises'
+import { dirname, join, relative, sep } from 'node:path'
+import { isMap, parseDocument, stringify, visit } from 'yaml'
+import { requireCompanions } from '../../artifacts/archive/external-data.js'
+import { listFolder } from '../../artifacts/archive/file-list.js'
+import {
+  formatManifest,
+  type Manifest,
+  manifestPath,
+  readManifest,
+} from '../../artifacts/archive/manifest.js'
+import { sha256Of } from '../../artifacts/archive/read-file.js'
+import { writeFolder } from '../../artifacts/archive/write.js'
+import { holdsOnnx, readOutline } from '../../artifacts/onnx/outline.js'
+import { listSideFiles, usualConfigFile } from '../../artifacts/sources/side-files.js'
+import { readModelConfig } from '../../base/config/model-config.js'
+import { type ModelKeyName, type ModelValues, modelKeys } from '../../base/config/model-keys.js'
+import { giveWay } from '../../base/config/model-settings.js'
+import { readTritonConfig } from '../../base/config/triton-config.js'
+import { ServeError } from '../../base/core/errors.js'
+import type { ModelPackage } from '../../base/core/model-package.js'
+import { isRecord } from '../../base/core/records.js'
+import { isInside } from '../../base/formats/paths.js'
+import { decodeText } from '../../base/formats/text.js'
+import { parseYaml } from '../../base/formats/yaml.js'
+import { parsedOrText } from './asking.js'
+import type { ModelFacts } from './record.js'
+import type { Spec } from './spec.js'
+
+export interface Layout {
+  readonly manifest: Manifest
+  /** Paths on disk, by their names in the archive. */
+  readonly files: ReadonlyMap<string, string>
+  /** Set if the model's own config file does not say all. */
+  readonly config: string | undefined
+}
+
+/** A model in a plain folder often has its other variants, and PyTorch's weights, beside it. */
+const otherWeights = /\.(onnx|onnx[._]data(_\d+)?|safetensors|bin|pt|pth|h5|msgpack|ot|gguf)$/i
+
+/** `model` was opened with the spec's extra files, whose names are `extras`. */
+export async function layOut(
+  model: ModelPackage,
+  spec: Spec,
+  handler: string | undefined,
+  extras: readonly string[],
+): Promise<Layout> {
+  const { directory, modelFile } = model
+  const nameOf = (path: string): string => relative(directory, path).replaceAll(sep, '/')
+  const own = model.isBare ? undefined : await readManifest(directory)
+  const needed = [...(await weightFilesOf(modelFile)).map(nameOf), ...extras]
+  const files = await (model.isBare ? listSideFiles : listFolder)(directory)
+  // A handler of the user's may read any file.
+  const keepsAll = own !== undefined || /[.:]/.test(handler ?? '')
+  for (const name of files.keys())
+    if (name.startsWith('.') || name === manifestPath || (!keepsAll && otherWeights.test(name)))
+      files.delete(name)
+  for (const name of needed) files.set(name, join(directory, name))
+
+  const config = await mergedConfig(model, spec)
+  const isRewritten = config !== undefined
+  const ownConfig = model.configFile && nameOf(model.configFile)
+  if (isRewritten) files.delete(usualConfigFile)
+  const manifest = {
+    ...own,
+    runtime: model.runtime,
+    modelName: spec.name,
+    modelVersion: model.version,
+    handler,
+    serializedFile: modelFile && nameOf(modelFile),
+    configFile: isRewritten ? usualConfigFile : ownConfig,
+  }
+  return { manifest, files, config }
+}
+
+/** Undefined if the model's own file, if it has one, says all and can go into the archive as it is. */
+async function mergedConfig(
+  { directory, configFile, tritonConfigFile }: ModelPackage,
+  spec: Spec,
+): Promise<string | undefined> {
+  const { document } = await readModelConfig(configFile)
+  // A Triton model's config may lie above its version folder.
+  const isOutside = configFile !== undefined && !isInside(directory, configFile)
+  if (spec.config === undefined && tritonConfigFile === undefined && !isOutside) return undefined
+  const own = { ...document, ...spec.config }
+  const pick = <Key extends ModelKeyName>(key: Key) =>
+    modelKeys[key].parse(own[key]) as ModelValues[Key]
+  const triton = giveWay((await readTritonConfig(tritonConfigFile)).values, pick)
+  // In one file, a least number of workers would outrank a most.
+  const minWorkers =
+    triton.minWorkers && Math.min(triton.minWorkers, pick('maxWorkers') ?? Infinity)
+  if (configFile === undefined) return stringify({ ...triton, minWorkers, ...own })
+  const added = Object.entries({ ...triton, minWorkers }).filter(([key]) => !(key in document))
+  return withKeys(configFile, { ...Object.fromEntries(added), ...spec.config })
+}
+
+/** The file's other values stay as they are written, since Python tells 1.0 from 1, and "no" from no. */
+async function withKeys(path: string, keys: object): Promise<string> {
+  const refuse = (origin: string, fault: string) => new ServeError('INVALID_CONFIG', origin, fault)
+  const { tree } = await parseYaml(decodeText(await readFile(path)), path, refuse)
+  const asText = { schema: 'failsafe' }
+  const { contents } = parseDocument(stringify(keys, { aliasDuplicateObjects: false }), asText)
+  if (!isMap(tree.contents) || !isMap(contents)) return stringify(keys)
+  visit(tree, {
+    Scalar(_, node) {
+      if (node.type === 'PLAIN') node.value = node.source || 'null'
+    },
+  })
+  tree.setSchema('1.2', asText)
+  for (const { key, value } of contents.items) tree.set(String(key), value)
+  return tree.toString({ directives: false })
+}
+
+/** The model's file, and all that must stay beside it. */
+export async function weightFilesOf(modelFile: string | undefined): Promise<string[]> {
+  if (modelFile === undefined) return []
+  const companions = (await holdsOnnx(modelFile)) ? await requireCompanions(modelFile) : []
+  return [modelFile, ...companions.map((name) => join(dirname(modelFile), name))]
+}
+
+/** The same for the same contents, wherever they lie and whatever version they get. */
+export async function digestOf(
+  { manifest, files, config }: Layout,
+  more: unknown,
+  signal: AbortSignal,
+): Promise<string> {
+  const hash = createHash('sha256').update(
+    JSON.stringify([{ ...manifest, modelVersion: '' }, config, more]),
+  )
+  for (const name of [...files.keys()].sort())
+    hash.update(JSON.stringify([name, await sha256Of(files.get(name) ?? '', signal)]))
+  return hash.digest('hex')
+}
+
+export async function writeLayout(
+  { manifest, files, config }: Layout,
+  folder: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const text = formatManifest(manifest, new Date())
+  await writeFolder(folder, { manifestPath, manifest: text, files, signal })
+  if (config !== undefined) await writeFile(join(folder, usualConfigFile), config)
+}
+
+/** Operators that say what kind of network a graph is. */
+const tellingOperators = [
+  'Conv',
+  'LSTM',
+  'GRU',
+  'Attention',
+  'MatMul',
+  'Gemm',
+  'TreeEnsembleClassifier',
+  'TreeEnsembleRegressor',
+]
+
+export async function factsOf(
+  { manifest, files }: Layout,
+  commit: string | undefined,
+): Promise<ModelFacts> {
+  const configFile = files.get('config.json')
+  const config = configFile && parsedOrText(decodeText(await readFile(configFile)))
+  const { architectures, architecture, model_type } = isRecord(config)
+    ? config
+    : ({} as Record<string, unknown>)
+  const named = [architectures, architecture, model_type]
+    .flat()
+    .find((it) => typeof it === 'string')
+  const modelFile = files.get(manifest.serializedFile ?? '')
+  if (modelFile === undefined || !(await holdsOnnx(modelFile)))
+    return { architecture: named, parameters: undefined, commit }
+  const { operators, parameters } = await readOutline(modelFile)
+  const encoder = (await weightFilesOf(modelFile))
+    .slice(1)
+    .find((it) => /encoder_model\w*\.onnx$/.test(it))
+  const telling = tellingOperators.filter((it) => operators.has(it))
+  return {
+    architecture:
+      named ??
+      `ONNX graph of ${(telling.length > 0 ? telling : [...operators].slice(0, 5)).join(', ')}`,
+    parameters: parameters + (encoder === undefined ? 0 : (await readOutline(encoder)).parameters),
+    commit,
+  }
+}

@@ -1,0 +1,68 @@
+import { unlessAborted } from '../../base/core/clock.js'
+import type { SettingsChange } from '../../base/core/model-settings.js'
+import type { ModelVersion } from '../../base/core/servable.js'
+import type { Entry } from '../../serving/registry/entry.js'
+import type { LoadRequest } from '../model-intake.js'
+import type { Registrar, Staged } from '../registrar.js'
+import type { Deployment } from './record.js'
+
+/** Only a model is staged here, so its entry holds one. */
+type StagedModel = Omit<Staged, 'entry'> & { readonly entry: Entry<ModelVersion> }
+
+/** The version that a deployment tries. It is staged, and no request can reach it. */
+export class StagedVersion {
+  #staged: StagedModel | undefined
+
+  constructor(
+    private readonly deployment: Deployment,
+    private readonly registrar: Registrar,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** For the stored archive. */
+  get order(): LoadRequest {
+    const { name, version, archive } = this.deployment
+    const deployed = { version, sha256: archive?.sha256 }
+    return { url: archive?.url ?? '', name, deployed, registration: {}, startsWorkers: true }
+  }
+
+  /** The stored archive, warm and with its settings. It is loaded again after a restart. */
+  async loaded(): Promise<StagedModel> {
+    return this.#staged ?? this.#load(this.order, this.deployment.change)
+  }
+
+  /** Loads the archive or a folder for a while, in a process, so that a crash costs only that. */
+  async inProcess<Result>(
+    folder: string | undefined,
+    work: (servable: ModelVersion) => Promise<Result>,
+  ): Promise<Result> {
+    const place = folder && { url: folder, deployed: { version: this.deployment.version } }
+    const saved = { isolation: 'process', minWorkers: 1, maxWorkers: 1 } as const
+    await this.unload()
+    try {
+      const { entry } = await this.#load({ ...this.order, ...place, saved }, undefined)
+      return await work(entry.servable)
+    } finally {
+      await this.unload()
+    }
+  }
+
+  /** Does nothing once it is live. A run that it has not finished is not waited for. */
+  async unload(): Promise<void> {
+    const staged = this.#staged
+    this.#staged = undefined
+    if (staged !== undefined) await this.registrar.drop(staged, false)
+  }
+
+  async #load(order: LoadRequest, settings: SettingsChange | undefined): Promise<StagedModel> {
+    const { signal } = this
+    const options = { isHidden: true, mayReplace: this.deployment.isPromoting, settings }
+    const staged = await this.registrar.stage('model', { ...order, signal }, options)
+    this.#staged = staged as StagedModel
+    await unlessAborted(staged.warm, signal).catch(async (error: unknown) => {
+      await this.unload()
+      throw error
+    })
+    return staged as StagedModel
+  }
+}

@@ -1,0 +1,121 @@
+import { createHash } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { mkdir, rm } from 'node:fs/promises'
+import { basename, join } from 'node:path'
+import { listExtraFiles, listFolder } from '../../../artifacts/archive/file-list.js'
+import { copyFiles } from '../../../artifacts/archive/write.js'
+import { readModelConfig } from '../../../base/config/model-config.js'
+import {
+  type ModelPackage,
+  type OpenOptions,
+  requireKnownPooling,
+} from '../../../base/core/model-package.js'
+import { formatBytes } from '../../../base/formats/bytes.js'
+import { archivePlace, findArchive } from '../archive-shelf.js'
+import { digestOf, factsOf, type Layout, layOut, writeLayout } from '../layout.js'
+import { runPythonTool } from '../python-tools.js'
+import type { Stage, Work } from '../stage.js'
+
+/** By handler. Optimum finds the others itself, and gives a generator its cache. */
+const exportTasks: Readonly<Record<string, string>> = {
+  text_embedding: 'feature-extraction',
+  text_classifier: 'text-classification',
+  cross_encoder: 'text-classification',
+  image_classifier: 'image-classification',
+}
+
+type Opened = { release(): Promise<void> }
+/** Has it released when the stage ends. */
+type Keep = <It extends Opened>(opening: Promise<It>) => Promise<It>
+
+export const fetchStage: Stage = async (work) => {
+  const opened: Opened[] = []
+  const keep: Keep = async (opening) => {
+    opened.push(await opening)
+    return opening
+  }
+  // A slip in these should show before an hour of other work.
+  await work.examples('samples')
+  await work.examples('data')
+  await rm(work.folders.root, { recursive: true, force: true })
+  await mkdir(work.folders.root, { recursive: true, mode: 0o700 })
+  try {
+    return await fetchModel(work, keep)
+  } finally {
+    for (const it of opened) await it.release()
+  }
+}
+
+async function fetchModel(work: Work, keep: Keep): Promise<string> {
+  const { deployment, stage, sources, signal } = work
+  const { spec } = deployment
+  const isHandlerFile = spec.handler?.includes('://')
+  const extraFiles: string[] = []
+  for (const url of [...(isHandlerFile ? [spec.handler ?? ''] : []), ...spec.extraFiles])
+    extraFiles.push((await keep(work.files(url, signal))).path)
+  const extras = [...(await listExtraFiles(extraFiles)).keys()]
+  const named = isHandlerFile ? basename(extraFiles[0] ?? '') : spec.handler
+  const options: OpenOptions = {
+    namedBy: 'api',
+    isMaterial: true,
+    hasHandler: named !== undefined,
+    extraFiles,
+    signal,
+    onProgress({ name, receivedBytes, totalBytes }) {
+      const total = totalBytes === undefined ? '' : ` of ${formatBytes(totalBytes)}`
+      stage.summary = `Downloading ${name}: ${formatBytes(receivedBytes)}${total}`
+    },
+  }
+  const source = await keep(sources.open(spec.source, options))
+  const handler = named ?? source.handler
+  const { document } = await readModelConfig(source.configFile)
+  requireKnownPooling(source, handler, { ...document, ...spec.config })
+  let layout = await layOut(source, spec, handler, extras)
+  const unexported = source.modelFile === undefined ? source.hub : undefined
+
+  deployment.recipe = await recipeOf(layout, unexported, work)
+  const stored = await findArchive(archivePlace(work.store, spec.name, deployment.recipe), signal)
+  Object.assign(deployment, stored)
+  if (stored === undefined) {
+    if (unexported !== undefined) {
+      const folder = await exportModel(source, unexported, handler, work)
+      const exported = await keep(
+        sources.open(folder, { ...options, namedBy: 'operator', hasHandler: true }),
+      )
+      layout = await layOut(exported, spec, handler, extras)
+    }
+    await writeLayout(layout, work.folders.fetched, signal)
+    deployment.facts = await factsOf(layout, source.hub?.commit)
+  }
+  stage.result = { exported: unexported !== undefined && stored === undefined }
+  const { architecture = 'A model', parameters } = deployment.facts ?? {}
+  const size = parameters === undefined ? '' : `, ${parameters.toLocaleString('en')} parameters`
+  return `${architecture}${size}${unexported && !stored ? ', exported with Optimum' : ''}`
+}
+
+/** A quantized archive was accepted on its samples, so those are part of it. */
+async function recipeOf(layout: Layout, unexported: unknown, work: Work): Promise<string> {
+  const { quantize } = work.deployment.spec
+  const samples = createHash('sha256')
+  for (const { read } of (quantize && (await work.examples('samples'))) ?? [])
+    samples.update(await read())
+  return digestOf(layout, [unexported, quantize?.mode, samples.digest('hex')], work.signal)
+}
+
+async function exportModel(
+  { directory }: ModelPackage,
+  { repo, commit }: NonNullable<ModelPackage['hub']>,
+  handler: string | undefined,
+  { stage, python, folders, signal }: Work,
+): Promise<string> {
+  const output = join(folders.root, 'export')
+  stage.summary = `Exporting ${repo} with Optimum`
+  const task = exportTasks[handler ?? ''] ?? 'auto'
+  await runPythonTool(python, 'export', { repo, commit, task, output }, signal)
+  // Optimum leaves out how the model pools.
+  const missing = [...(await listFolder(directory))].filter(
+    ([name]) => !existsSync(join(output, name)),
+  )
+  await copyFiles(missing, output, signal)
+  return output
+}

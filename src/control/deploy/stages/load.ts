@@ -1,0 +1,61 @@
+import { cpus } from 'node:os'
+import type { ModelVersion } from '../../../base/core/servable.js'
+import { summarise } from '../../../serving/summary.js'
+import { answerTo, parsedOrText } from '../asking.js'
+import { type Example, hasLabel } from '../examples.js'
+import { matchesLabel } from '../judging.js'
+import { rejection, type Stage, type Work } from '../stage.js'
+
+const mostTried = 20
+
+export const loadStage: Stage = async (work) => {
+  const { contender, stage, signal } = work
+  const samples = (await work.examples('samples')) ?? []
+  // On a thread, a crash inside the runtime would take the live version with it.
+  stage.summary = 'Trying it in a process of its own'
+  const usable = await contender.inProcess(undefined, (it) => trySamples(it, samples, signal))
+  stage.result = { usable }
+  stage.summary = 'Starting its workers'
+  const { servable } = (await contender.loaded()).entry
+  noteSettings(servable, work)
+  return `Warm, ${summarise(servable)}`
+}
+
+/** Resolves with the number of usable answers. It goes past the first samples until a label is met. */
+async function trySamples(
+  servable: ModelVersion,
+  samples: readonly Example[],
+  signal: AbortSignal,
+): Promise<number> {
+  let [usable, isLabelMet] = [0, false]
+  for (const [position, sample] of samples.entries()) {
+    if (position >= mostTried && (isLabelMet || !hasLabel(sample))) continue
+    const { text, isUsable } = await answerTo(servable, sample, 'The model', signal)
+    usable += Number(isUsable)
+    isLabelMet ||= hasLabel(sample) && matchesLabel(parsedOrText(text), sample.label)
+  }
+  if (samples.some(hasLabel) && !isLabelMet)
+    throw rejection(
+      "No answer matches its sample's label. If the labels are not this model's answers, leave them out.",
+    )
+  if (samples.length > 0 && usable === 0)
+    throw rejection('Every answer to a sample is empty, or holds NaN or an infinity.')
+  return usable
+}
+
+export function noteSettings(servable: ModelVersion, { deployment, machine }: Work): void {
+  const { handler, workers, minWorkers, maxWorkers, batchSize, maxBatchDelayMs, settings } =
+    servable.status()
+  const { threads, executionProvider } = workers[0] ?? {}
+  deployment.settings = {
+    handler,
+    minWorkers,
+    maxWorkers,
+    threadsPerWorker: threads,
+    batchSize,
+    maxBatchDelay: maxBatchDelayMs,
+    isolation: settings.isolation,
+  }
+  const system = `${process.platform} ${process.arch}`
+  deployment.hardware = { cpu: cpus()[0]?.model, ...machine, system, executionProvider }
+}

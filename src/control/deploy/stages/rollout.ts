@@ -1,0 +1,185 @@
+import { pause } from '../../../base/core/clock.js'
+import { sum } from '../../../base/core/numbers.js'
+import { isRecord } from '../../../base/core/records.js'
+import type { Lease, ModelVersion } from '../../../base/core/servable.js'
+import { noTraffic, type Traffic } from '../../../base/core/traffic.js'
+import { rounded, type Spread, spreadOf } from '../../../base/measure/statistics.js'
+import { CanaryRun, mayHaveEffects, type TrialStep } from '../../../serving/traffic/canary-run.js'
+import { withRetired } from '../../../serving/traffic/retirement.js'
+import { percentsOf } from '../../../serving/traffic/split.js'
+import { type Edit, liveVersions } from '../../../storage/state/record.js'
+import { withDefault, withTraffic } from '../../edits.js'
+import { modelNamed } from '../../management-service.js'
+import { rejection, type Stage, type Work } from '../stage.js'
+import { flawIn } from '../usable.js'
+import { objectionTo } from '../verdict.js'
+
+interface StepReport extends TrialStep {
+  readonly requests: number
+  readonly usable: number
+  readonly faults: number
+  readonly latencyMs: Spread<50 | 90>
+  readonly liveLatencyMs: Spread<50 | 90>
+  readonly passed: boolean
+}
+
+interface Progress {
+  readonly steps: StepReport[]
+  /** The versions that had traffic before it. */
+  previous?: readonly string[]
+  /** Why steps were left out. */
+  note?: string
+}
+
+const lookMs = 100
+
+export const rolloutStage: Stage = async (work) => {
+  const { deployment, stage, contender, traffic } = work
+  const earlier: Progress = { steps: [], ...stage.result }
+  const progress = { ...earlier, steps: earlier.steps.filter(({ passed }) => passed) }
+  stage.result = progress
+  if (!deployment.isPromoting) {
+    await tryOnTraffic((await contender.loaded()).entry, progress, work)
+    work.signal.throwIfAborted()
+    requireUsableAnswers(progress, work)
+    const live = traffic.standings(deployment.name).filter(({ status }) => status === 'deployed')
+    progress.previous = live.map(({ version }) => version)
+    deployment.isPromoting = true
+    await work.save()
+  }
+  const outcome = await promote(progress.previous ?? [], work)
+  const steps = progress.steps.map(
+    ({ kind, percent, requests }) => `${kind} ${percent}% (${requests})`,
+  )
+  return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
+}
+
+function requireUsableAnswers({ steps, note }: Progress, { deployment }: Work): void {
+  const results = [...deployment.stages.map(({ result }) => result), ...steps]
+  if (results.some((it) => isRecord(it) && Number(it.usable) > 0)) return
+  throw rejection(
+    `It has given no usable answer${note ? ` (${note})` : ''}. Add "samples: FILE", or a list of inputs.`,
+  )
+}
+
+async function tryOnTraffic(
+  lease: Lease<ModelVersion>,
+  progress: Progress,
+  work: Work,
+): Promise<void> {
+  const { deployment, registry, router, clock } = work
+  const { name, rollout, traffic } = deployment.spec
+  if (!registry.has(name, undefined)) return
+  if (lease.servable.settings.sequences !== undefined) {
+    progress.note = 'no shadow or canary, since its requests come in sequences'
+    return
+  }
+  const hasEffects = mayHaveEffects(lease.servable)
+  if (hasEffects && rollout.shadow > 0)
+    progress.note = 'no shadow, since its handler may have effects'
+  const steps: TrialStep[] = [
+    { kind: 'shadow' as const, percent: hasEffects ? 0 : rollout.shadow },
+    ...rollout.canary.map((percent) => ({
+      kind: 'canary' as const,
+      percent: Math.min(percent, rollout.percent),
+    })),
+  ].filter(
+    (step, at, all) =>
+      step.percent > 0 &&
+      (all[at - 1]?.kind !== step.kind || all[at - 1]?.percent !== step.percent),
+  )
+  if (rollout.requireTraffic && steps.length === 0 && progress.note !== undefined)
+    throw rejection(`requireTraffic is set, and there is ${progress.note}. Add a canary step.`)
+  const done = progress.steps.filter(({ kind }) => steps.some((it) => it.kind === kind))
+  const trial = new CanaryRun(lease, flawIn, clock)
+  router.trials.set(name, { trial, stickyHeader: traffic.stickyHeader || undefined })
+  try {
+    for (const step of steps.slice(done.length)) {
+      const callsBefore = trial.calls
+      await runStep(trial, step, progress, work)
+      await work.save()
+      if (trial.calls > callsBefore) continue
+      progress.note = 'no live request came, so no further step was tried'
+      return
+    }
+  } catch (error) {
+    router.trials.delete(name)
+    trial.takeBack()
+    throw error
+  }
+}
+
+async function runStep(
+  trial: CanaryRun,
+  step: TrialStep,
+  { steps }: Progress,
+  work: Work,
+): Promise<void> {
+  const { deployment, stage, clock, signal } = work
+  const limits = deployment.spec.rollout
+  const title = `${step.kind === 'shadow' ? 'Shadow' : 'Canary'} ${step.percent}%`
+  const startedAt = clock.now()
+  trial.begin(step)
+  for (;;) {
+    await pause(clock, lookMs, signal)
+    const { evidence } = trial
+    const { requests, usable, faults, misses, timesMs, waitingMs, liveTimesMs } = evidence
+    const seconds = (clock.now() - startedAt) / 1000
+    const hasEnough = requests >= limits.requests
+    // A version that answers nothing is waited for, until it is late or its timeout fails it.
+    const isSilent = requests === 0 && waitingMs.length > 0
+    const isDue = seconds >= limits.minSeconds && (hasEnough || seconds >= limits.maxSeconds)
+    const tooFew = `It got ${requests} of ${limits.requests} requests within maxSeconds (${limits.maxSeconds}), and requireTraffic is set.`
+    const objection =
+      objectionTo(evidence, limits, isDue) ??
+      (isDue && !hasEnough && limits.requireTraffic ? tooFew : undefined)
+    stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
+    if (objection === undefined) trial.resume()
+    if (objection === undefined && (!isDue || isSilent)) continue
+    steps.push({
+      ...step,
+      requests,
+      usable,
+      faults: faults + misses.failed,
+      latencyMs: spreadOf(timesMs, [50, 90]),
+      liveLatencyMs: spreadOf(liveTimesMs, [50, 90]),
+      passed: objection === undefined,
+    })
+    if (objection !== undefined) throw rejection(`${title}: ${objection}`)
+    return
+  }
+}
+
+/** It is one edit, so a promotion that was interrupted has either happened or not. */
+async function promote(previous: readonly string[], work: Work): Promise<string> {
+  const { deployment, contender, records, registrar, router, clock } = work
+  const { name, version, spec } = deployment
+  const { percent, tearDownPreviousAfter: wait } = spec.rollout
+  const named = modelNamed(name)
+  const isShared = percent < 100 && previous.length > 0
+  const edit: Edit = (given) => {
+    const { traffic = noTraffic, defaultVersion = version } = given
+    const others = percentsOf(traffic.weights, defaultVersion).filter(([it]) => it !== version)
+    const total = sum(others.map(([, share]) => share))
+    const rest = others.map(
+      ([it, share]) => [it, rounded((share / total) * (100 - percent), 6)] as const,
+    )
+    if (isShared)
+      return withTraffic(given, { ...spec.traffic, weights: [...rest, [version, percent]] })
+    const record = withDefault(withTraffic(given, spec.traffic), version)
+    const reason = `Version ${version} replaced it.`
+    const retire = (it: Traffic, other: string): Traffic =>
+      withRetired(it, other, reason, clock.epoch(), wait ?? 0)
+    return wait === undefined
+      ? record
+      : { ...record, traffic: previous.reduce(retire, record.traffic ?? noTraffic) }
+  }
+  await records.refresh()
+  const isLive = liveVersions(records.get(named)).some(
+    (it) => it.version === version && it.source.url === contender.order.url,
+  )
+  if (isLive) await records.edit(named, edit)
+  else await registrar.commit(named, [(await contender.loaded()).id], edit)
+  router.trials.delete(name)
+  return `version ${version} ${isShared ? `has ${percent}% of the traffic` : 'is the default'}`
+}

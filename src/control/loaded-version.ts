@@ -1,0 +1,171 @@
+import { isDeepStrictEqual } from 'node:util'
+import { explain, workersFailed } from '../base/core/errors.js'
+import type { Logger } from '../base/core/logger.js'
+import type { SettingsChange } from '../base/core/model-settings.js'
+import { withDefined } from '../base/core/records.js'
+import type { CandidatePlan, ModelVersion } from '../base/core/servable.js'
+import type { Entry } from '../serving/registry/entry.js'
+import { summarise } from '../serving/summary.js'
+import type { LoadMarks } from '../storage/state/load-marks.js'
+import type { Change, Named, StagedChange, VersionRecord } from '../storage/state/record.js'
+import { changeOf, settingsInForce, withChange } from './edits.js'
+import type { ServingRecords } from './serving-records.js'
+
+/** A model or a workflow that has been checked, and holds no worker yet. Call one of the two, once. */
+export interface Prepared {
+  readonly name: string
+  readonly version: string
+  /** A workflow has none. */
+  readonly plan?: CandidatePlan
+  /** `models` are by node. */
+  create(): { readonly entry: Entry; readonly models: ReadonlyMap<string, ModelVersion> }
+  discard(): Promise<void>
+}
+
+export interface LoadingParts {
+  readonly records: ServingRecords
+  readonly marks: LoadMarks
+  /** This server, among those that share the records. */
+  readonly replica: string
+  loggerFor(named: Named, version: string): Logger
+}
+
+interface Node {
+  readonly model: ModelVersion
+  /** What the config and the registration say. */
+  readonly base: SettingsChange
+  applied: SettingsChange
+  /** The latest scale call. */
+  call: { readonly id: string; readonly hasWorked: Promise<boolean> } | undefined
+}
+
+/** One version on this server: it starts its workers, and keeps their settings as its record says. */
+export class LoadedVersion {
+  readonly entry: Entry
+  readonly #nodes = new Map<string, Node>()
+  /** By call, until its client asks. */
+  readonly #outcomes = new Map<string, Promise<unknown>>()
+
+  constructor(
+    private readonly named: Named,
+    private readonly id: string,
+    prepared: Prepared,
+    private readonly parts: LoadingParts,
+  ) {
+    const { entry, models } = prepared.create()
+    this.entry = entry
+    for (const [node, model] of models)
+      this.#nodes.set(node, { model, base: baseOf(model), applied: {}, call: undefined })
+  }
+
+  get nodes(): string[] {
+    return [...this.#nodes.keys()]
+  }
+
+  /** The changes go first, so that one whose workers do not start costs only itself. */
+  start(record: VersionRecord): Promise<void> {
+    const { named, entry } = this
+    const { marks, records } = this.parts
+    for (const [node, { base }] of this.#nodes) {
+      const change = changeOf(record, node)
+      // Other replicas may still have the earlier config.
+      if (!records.isShared && !isDeepStrictEqual(settingsInForce(change, base), change.settings))
+        this.#save(node, (it) => ({ ...it, settings: settingsInForce(it, base), base })).catch(
+          () => {},
+        )
+    }
+    return marks.during(this.id, async () => {
+      await this.follow(record)
+      await entry.start().catch((error: unknown) => {
+        throw named.kind === 'model' ? workersFailed(named.name, record.version, error) : error
+      })
+    })
+  }
+
+  /** Settles once a staged call is in effect and on record, or has been undone. */
+  async outcomeOf(call: string): Promise<void> {
+    const outcome = this.#outcomes.get(call)
+    this.#outcomes.delete(call)
+    await outcome
+  }
+
+  /** Resolves with whether all is in effect. */
+  async follow(record: VersionRecord): Promise<boolean> {
+    const updates = [...this.#nodes].map(([name, node]) => {
+      const change = changeOf(record, name)
+      const staged = change.staged?.by === this.parts.replica ? change.staged : undefined
+      const call = staged?.id === node.call?.id ? undefined : staged
+      const settings = withDefined(settingsInForce(change, node.base), staged?.settings ?? {})
+      const before = node.applied
+      if (call === undefined && isDeepStrictEqual(settings, before)) return undefined
+      node.applied = settings
+      const isScaled =
+        call?.settings.workers || !isDeepStrictEqual(settings.workers, before.workers)
+      const workers = isScaled ? (settings.workers ?? node.base.workers) : undefined
+      const updated = this.#update(node.model, { ...settings, workers })
+      if (call === undefined) {
+        return updated.catch((error: unknown) => {
+          if (node.applied === settings) node.applied = before
+          throw error
+        })
+      }
+      const outcome = this.#settle(name, node, call, updated)
+      const whole = Promise.all([this.#outcomes.get(call.id), outcome])
+      whole.catch(() => {})
+      this.#outcomes.set(call.id, whole)
+      const hasWorked = outcome.then(() => true).catch(() => false)
+      node.call = { id: call.id, hasWorked }
+      return hasWorked
+    })
+    return (await Promise.allSettled(updates)).every(({ status }) => status === 'fulfilled')
+  }
+
+  async #update(model: ModelVersion, change: SettingsChange): Promise<void> {
+    const { name, version } = model
+    const logger = this.parts.loggerFor({ kind: 'model', name }, version)
+    try {
+      await this.parts.marks.during(this.id, () => model.update(change))
+    } catch (cause) {
+      const error = workersFailed(name, version, cause)
+      if (!this.entry.isDraining) logger.error(explain(error))
+      throw error
+    }
+    if (this.entry.isWarm) logger.info(`Updated, ${summarise(model)}.`)
+  }
+
+  async #settle(
+    name: string,
+    node: Node,
+    call: StagedChange,
+    updated: Promise<void>,
+  ): Promise<void> {
+    const unstaged = (it: Change): Change =>
+      it.staged?.id === call.id ? { ...it, staged: undefined } : it
+    await updated.catch(async (error: unknown) => {
+      // What a shutdown cuts short is for the next start.
+      if (!this.entry.isDraining) await this.#save(name, unstaged).catch(() => {})
+      throw error
+    })
+    // A later call includes this one, and decides unless it fails.
+    if (node.call?.id !== call.id && (await node.call?.hasWorked)) return
+    const { base } = node
+    await this.#save(name, (it) => ({
+      ...unstaged(it),
+      settings: withDefined(settingsInForce(it, base), call.settings),
+      base,
+    })).catch((error: unknown) => {
+      // A server that runs alone would find it staged.
+      if (this.parts.records.isShared) throw error
+    })
+  }
+
+  #save(node: string, edit: (change: Change) => Change): Promise<void> {
+    return this.parts.records.editSurely(this.named, (it) => withChange(it, this.id, node, edit))
+  }
+}
+
+function baseOf({ settings }: ModelVersion): SettingsChange {
+  const { workers, batchSize, maxBatchDelayMs, responseTimeoutSec } = settings
+  const range = 'minWorkers' in workers ? { ...workers } : undefined
+  return { workers: range, batchSize, maxBatchDelayMs, responseTimeoutSec }
+}

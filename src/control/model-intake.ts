@@ -1,0 +1,160 @@
+import { readModelConfig, refuseOtherKeys } from '../base/config/model-config.js'
+import type { ModelValues } from '../base/config/model-keys.js'
+import { resolveModelSettings } from '../base/config/model-settings.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import { readTritonConfig } from '../base/config/triton-config.js'
+import { ServeError } from '../base/core/errors.js'
+import type { Logger } from '../base/core/logger.js'
+import {
+  hasOwnHandler,
+  type Identity,
+  type ModelPackage,
+  type ModelSources,
+  requireKnownPooling,
+} from '../base/core/model-package.js'
+import type { ModelLoader, PreparedModel } from '../base/core/servable.js'
+import { redactUrl } from '../base/formats/redact.js'
+import type { Kind, Source } from '../storage/state/record.js'
+
+export interface LoadRequest extends Source {
+  readonly name?: string | undefined
+  readonly isSigned?: boolean | undefined
+  readonly extraFiles?: readonly string[] | undefined
+  /** Its handler and extra files are for several models, so one with its own handler takes neither. */
+  readonly sharesFlags?: boolean | undefined
+  /** The client goes on to load the package's `otherVersions`, so the log need not say how to. */
+  readonly loadsOtherVersions?: boolean | undefined
+  /** Called once its name is known, and before anything is built or put into the store. */
+  readonly onOpened?:
+    | ((name: string, version: string, storedAs: string | undefined) => Promise<void>)
+    | undefined
+  /** In place of the server's own. */
+  readonly signal?: AbortSignal | undefined
+  /** For a workflow's node, whose `registration` holds the spec's settings. */
+  readonly inWorkflow?: {
+    readonly folder: string
+    readonly isNamedAtStart: boolean
+    readonly initialWorkers: number | undefined
+    readonly functionNode?: { readonly name: string; readonly files: ModelPackage }
+  }
+}
+
+export interface IntakeOptions {
+  readonly config: ServerConfig
+  readonly sources: ModelSources
+  readonly load: ModelLoader
+  /** Ends the downloads that are under way. */
+  readonly signal: AbortSignal
+  loggerFor(name: string, version: string): Logger
+}
+
+/** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
+export type ModelIntake = (order: LoadRequest) => Promise<PreparedModel>
+
+export function createModelIntake(options: IntakeOptions): ModelIntake {
+  const { config, sources, load } = options
+  return async (order) => {
+    const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = order
+    const { signal = options.signal } = order
+    const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
+    const tell = announcer(order, 'model', deployed?.version)
+    const opened =
+      inWorkflow?.functionNode?.files ??
+      (await sources.open(url, {
+        namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
+        sha256: deployed?.sha256,
+        hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
+        workflowFolder: inWorkflow?.folder,
+        extraFiles: order.extraFiles,
+        sharesFlags,
+        storedAs,
+        beforeStoring: tell,
+        isSigned: order.isSigned,
+        signal,
+      }))
+    const files = deployed ? { ...opened, version: deployed.version } : opened
+    try {
+      const name = checkName(order.name ?? files.name, 'model')
+      const { version } = files
+      await tell(files, files.storedAs)
+      const yaml = await readModelConfig(files.configFile)
+      const triton = await readTritonConfig(files.tritonConfigFile)
+      const { settings, notes } = resolveModelSettings({
+        name,
+        version,
+        server: config,
+        yaml: { ...yaml, values: { ...yaml.values, ...order.saved } },
+        triton,
+        registration: inWorkflow
+          ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
+          : order.startsWorkers
+            ? undefined
+            : registration,
+      })
+      const logger = options.loggerFor(name, version)
+      for (const { level, message } of notes) logger[level](message)
+      if (files.otherVersions !== undefined && !order.loadsOtherVersions && !inWorkflow) {
+        const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
+        logger.warn(
+          `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
+        )
+      }
+      const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
+      const chosen = given ?? files.handler ?? config.default_service_handler
+      requireKnownPooling(files, chosen, yaml.document)
+      const candidate = await load({
+        name,
+        files,
+        settings,
+        handler: chosen,
+        loadedAtStartup: isNamedAtStart,
+        functionName: inWorkflow?.functionNode?.name,
+        // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
+        initialWorkers:
+          yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
+      })
+      // A built-in handler's candidate holds nothing but the files.
+      if (candidate.plan.handlerKind === 'built-in' && files.configFile !== undefined)
+        await refuseOtherKeys(yaml, files.configFile)
+      return candidate
+    } catch (error) {
+      await files.release({ keepDownload: storedAs !== undefined })
+      throw error
+    }
+  }
+}
+
+/** Calls `onOpened` once, whether or not the source is one that is stored. */
+export function announcer(
+  { onOpened, name }: Pick<LoadRequest, 'onOpened' | 'name'>,
+  kind: Kind,
+  version: string | undefined,
+): (found: Identity, storedAs: string | undefined) => Promise<void> {
+  let told: Promise<void> | undefined
+  return async (found, storedAs) => {
+    told ??= onOpened?.(
+      checkName(name ?? found.name, kind),
+      version ?? found.version ?? '',
+      storedAs,
+    )
+    await told
+  }
+}
+
+/** A spec's delay with no batch size did nothing in TorchServe, and specs have huge ones. */
+function withoutIdleDelay(spec: ModelValues | undefined, archive: ModelValues): ModelValues {
+  const hasBatchSize = (spec?.batchSize ?? archive.batchSize) !== undefined
+  return { ...spec, maxBatchDelay: hasBatchSize ? spec?.maxBatchDelay : undefined }
+}
+
+const longestName = 200
+
+/** A name must fit in one segment of a URL. */
+export function checkName(name: string, kind: 'model' | 'workflow'): string {
+  if (name.length <= longestName && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(name)) return name
+  throw new ServeError(
+    kind === 'model' ? 'INVALID_MODEL' : 'INVALID_WORKFLOW',
+    `Invalid ${kind} name: ${JSON.stringify(name.slice(0, longestName))}`,
+    `A name has 1 to ${longestName} characters, with no slash and no control character.`,
+  )
+}

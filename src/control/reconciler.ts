@@ -1,0 +1,258 @@
+import { basename } from 'node:path'
+import { type Clock, pause } from '../base/core/clock.js'
+import { explain } from '../base/core/errors.js'
+import type { Target } from '../base/core/inference.js'
+import { Mutex } from '../base/core/mutex.js'
+import type { Lease, ModelVersion } from '../base/core/servable.js'
+import type { Entry } from '../serving/registry/entry.js'
+import type { Registry, Routes } from '../serving/registry/registry.js'
+import type { WorkflowEntry, WorkflowRegistry } from '../serving/registry/workflow-registry.js'
+import { summarise } from '../serving/summary.js'
+import {
+  type Kind,
+  keyOf,
+  liveVersions,
+  type Named,
+  type ServingRecord,
+  titleOf,
+  type VersionRecord,
+} from '../storage/state/record.js'
+import { withRemoved } from './edits.js'
+import { LoadedVersion, type LoadingParts, type Prepared } from './loaded-version.js'
+import type { Preparation } from './preparation.js'
+import { routesFor } from './routes.js'
+
+/** What all that load or manage versions work with. */
+export interface ServingParts extends LoadingParts {
+  readonly registry: Registry
+  readonly workflowRegistry: WorkflowRegistry
+  readonly clock: Clock
+  /** Aborts when the server begins to stop. */
+  readonly signal: AbortSignal
+  readonly preparation: Preparation
+  removeDownload(kind: Kind, storedAs: string): Promise<void>
+}
+
+/** One version that this server is loading, has loaded, or has failed to. */
+export interface Load {
+  readonly named: Named
+  readonly version: VersionRecord
+  /** Undefined until it is prepared, and after a failure. */
+  loaded?: LoadedVersion | undefined
+  /** Never rejects. */
+  prepared?: Promise<void>
+  /** The first attempt. It resolves with the error, if that fails. */
+  tried?: Promise<unknown>
+  failures: number
+  /** Ends its downloads. */
+  readonly fetching: AbortController
+  /** It is not unloaded before this resolves. */
+  keptUntil?: Promise<void>
+  gone?: Promise<void>
+}
+
+const retryMs = { first: 1000, max: 60_000, ofChange: 10_000 }
+
+/** Makes this server run what the records say. Nothing else loads, routes or unloads. */
+export class Reconciler {
+  /** These three are by the record's key. */
+  readonly #loads = new Map<string, Load[]>()
+  readonly #routes = new Map<string, Routes>()
+  readonly #retries = new Set<string>()
+  /** Or two versions that share a download would each leave it to the other. */
+  readonly #removals = new Mutex()
+
+  constructor(private readonly parts: ServingParts) {}
+
+  find(named: Named, id: string): Load | undefined {
+    return this.#loadsOf(named).find(({ version }) => version.id === id)
+  }
+
+  all(kind: Kind): Load[] {
+    return [...this.#loads.values()].flat().filter(({ named }) => named.kind === kind)
+  }
+
+  /** Compares one record with what runs, and sets going what is missing. Safe to call at any time. */
+  reconcile(named: Named): void {
+    if (this.parts.signal.aborted) return
+    const record = this.parts.records.get(named)
+    const live = liveVersions(record)
+    for (const version of live) if (!this.find(named, version.id)) this.load(named, version)
+    const routed: Entry[] = [...(this.#route(record)?.versions.values() ?? [])]
+    for (const { version, loaded, gone } of this.#loadsOf(named)) {
+      const { id } = version
+      const wanted = record.versions.find(
+        (it) => it.id === id && (it.state === 'staged' || live.includes(it)),
+      )
+      if (wanted !== undefined && gone === undefined)
+        void loaded?.follow(wanted).then((isDone) => isDone || this.#retryLater(named))
+      else if (loaded === undefined || !routed.includes(loaded.entry)) void this.unload(named, id)
+    }
+  }
+
+  /** `reconcile` does this for each live version. Others, and those that are `prepared`, are handed in. */
+  load({ kind, name }: Named, version: VersionRecord, prepared?: Prepared): Load {
+    const load: Load = {
+      named: { kind, name },
+      version,
+      failures: 0,
+      fetching: new AbortController(),
+    }
+    this.#loads.set(keyOf(load.named), [...this.#loadsOf(load.named), load])
+    load.tried = this.#attempt(load, prepared)
+    return load
+  }
+
+  /** Resolves once its accepted work is done, and it has left its record unless it is live there. */
+  unload(named: Named, id: string, waitsForRuns = true): Promise<void> {
+    const load = this.find(named, id)
+    if (load === undefined) return this.#removals.take(() => this.#forget(named, id))
+    if (load.keptUntil === undefined) load.fetching.abort()
+    load.gone ??= (async () => {
+      await Promise.all([load.prepared, load.keptUntil])
+      await load.loaded?.entry.retire(waitsForRuns)
+      await this.#removals.take(() => this.#forget(named, id, load.version))
+      const others = this.#loadsOf(named).filter((it) => it !== load)
+      if (others.length > 0) this.#loads.set(keyOf(named), others)
+      else this.#loads.delete(keyOf(named))
+      this.reconcile(named)
+    })()
+    return load.gone
+  }
+
+  /** A job that was accepted before its target was unregistered still runs on it. */
+  findForJob(target: Target): Lease | undefined {
+    const { kind, name, version } = target
+    const routes =
+      kind === 'model' ? this.parts.registry.routesOf(name) : this.#routes.get(keyOf(target))
+    const current = routes?.versions.get(version ?? routes.defaultVersion)
+    const draining = this.#loadsOf(target).filter(
+      (it) =>
+        it.gone &&
+        it.loaded?.entry.isClosing === false &&
+        it.version.version === (version ?? it.version.version),
+    )
+    const wasDefault = ({ version: { id } }: Load): boolean =>
+      this.parts.records.get(target).versions.some((it) => it.id === id && it.wasDefault)
+    const earlier =
+      kind === 'model' && version === undefined ? draining.find(wasDefault) : undefined
+    return (earlier?.loaded?.entry ?? current ?? draining[0]?.loaded?.entry)?.lend()
+  }
+
+  /** Workflows go first, since their runs hold the models. */
+  async close(): Promise<void> {
+    for (const kind of ['workflow', 'model'] as const)
+      await Promise.all(this.all(kind).map(({ named, version }) => this.unload(named, version.id)))
+  }
+
+  #loadsOf(named: Named): Load[] {
+    return this.#loads.get(keyOf(named)) ?? []
+  }
+
+  /** Resolves with the error, if it fails. A live version is tried until it loads. */
+  async #attempt(load: Load, given?: Prepared): Promise<unknown> {
+    const { named, version } = load
+    const { records, loggerFor, signal, clock } = this.parts
+    const logger = loggerFor(named, version.version)
+    const preparing = this.#prepare(load, given)
+    load.prepared = preparing.catch(() => {})
+    try {
+      await preparing
+      const { loaded } = load
+      if (loaded === undefined) return undefined
+      const started = loaded.start(
+        records.get(named).versions.find(({ id }) => id === version.id) ?? version,
+      )
+      this.reconcile(named)
+      await started
+      logger.info(`Registered, ${summarise(loaded.entry.servable)}.`)
+      this.reconcile(named)
+      return undefined
+    } catch (error) {
+      const { loaded } = load
+      load.loaded = undefined
+      load.failures += 1
+      this.reconcile(named)
+      await loaded?.entry.retire()
+      if (version.state !== 'live' || version.origin === 'config' || load.gone || signal.aborted)
+        return error
+      logger[load.failures === 1 ? 'warn' : 'debug'](
+        `Did not restore ${titleOf(named, version.version)} yet: ${explain(error)} It is tried again.`,
+      )
+      pause(clock, Math.min(retryMs.max, retryMs.first * 2 ** (load.failures - 1)), signal).then(
+        () => load.gone ?? this.#attempt(load),
+        () => {},
+      )
+      return error
+    }
+  }
+
+  async #prepare(load: Load, given: Prepared | undefined): Promise<void> {
+    const { named, version } = load
+    const { marks, loggerFor, preparation } = this.parts
+    const signal = AbortSignal.any([this.parts.signal, load.fetching.signal])
+    const isSuspect = marks.isSuspect(version.id)
+    if (isSuspect && load.failures === 0) {
+      const warning =
+        'The server ended while it loaded this, so its workers are processes until the next start.'
+      loggerFor(named, version.version).warn(warning)
+      await given?.discard()
+    }
+    const prepared =
+      given && !isSuspect
+        ? given
+        : await preparation.prepareAgain(named, version, isSuspect, signal)
+    if (signal.aborted) return prepared.discard()
+    load.loaded = new LoadedVersion(named, version.id, prepared, this.parts)
+  }
+
+  #retryLater(named: Named): void {
+    if (this.#retries.has(keyOf(named))) return
+    this.#retries.add(keyOf(named))
+    pause(this.parts.clock, retryMs.ofChange, this.parts.signal).then(
+      () => this.#retries.delete(keyOf(named)) && this.reconcile(named),
+      () => {},
+    )
+  }
+
+  #route(record: ServingRecord): Routes | undefined {
+    const { registry, workflowRegistry } = this.parts
+    const { kind, name } = record
+    const entryOf = (id: string): Entry<ModelVersion> | undefined => {
+      const load = this.find(record, id)
+      const entry = load?.gone
+        ? undefined
+        : (load?.loaded?.entry as Entry<ModelVersion> | undefined)
+      // Requests do not wait for what has failed before.
+      return entry?.isWarm || !load?.failures ? entry : undefined
+    }
+    const routes = routesFor(record, entryOf, this.#routes.get(keyOf(record)))
+    if (routes === undefined) this.#routes.delete(keyOf(record))
+    else this.#routes.set(keyOf(record), routes)
+    const [only]: Iterable<Entry> = routes?.versions.values() ?? []
+    if (kind === 'workflow')
+      workflowRegistry.set(name, only as WorkflowEntry | undefined, routes !== undefined)
+    else if (registry.ownerOf(name) === undefined) registry.set(name, routes)
+    return routes
+  }
+
+  /** The download goes first, so that a crash leaves none that no record knows. */
+  async #forget(named: Named, id: string, loaded?: VersionRecord): Promise<void> {
+    const { records, marks, signal, removeDownload, loggerFor } = this.parts
+    // If another replica has removed it, this one may still have a download in a store of its own.
+    const gone = records.get(named).versions.find((it) => it.id === id)
+    if (signal.aborted || gone?.state === 'live') return
+    // A call may have taken it off the record while its download was being stored.
+    const storedAs = (gone ?? (records.isShared ? undefined : loaded))?.source.storedAs
+    if (storedAs !== undefined) await records.refresh().catch(() => {})
+    const usesIt = ({ id: other, state, source }: VersionRecord): boolean =>
+      other !== id && state !== 'removed' && (source.storedAs ?? basename(source.url)) === storedAs
+    if (storedAs !== undefined && !records.all(named.kind).some((it) => it.versions.some(usesIt)))
+      await removeDownload(named.kind, storedAs)
+    marks.clear(id)
+    if (gone === undefined) return
+    await records.editSurely(named, (record) => withRemoved(record, id)).catch(() => {})
+    const isReplaced = liveVersions(records.get(named)).some((it) => it.version === gone.version)
+    if (!gone.staging && !isReplaced) loggerFor(named, gone.version).info('Unregistered.')
+  }
+}

@@ -1,0 +1,191 @@
+import { createHash } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { basename, extname } from 'node:path'
+import type { SavedModel } from '../base/config/model-snapshot.js'
+import type { ServerConfig } from '../base/config/server-config.js'
+import { explain, ServeError } from '../base/core/errors.js'
+import type { Logger } from '../base/core/logger.js'
+import { hasOwnHandler, type ModelSources } from '../base/core/model-package.js'
+import { redactUrl } from '../base/formats/redact.js'
+import type { ServingRecord } from '../storage/state/record.js'
+import type { Prepared } from './loaded-version.js'
+import type { Order } from './preparation.js'
+import type { StartList } from './serving-records.js'
+
+/** What `--handler` and `--extra-files` give the models that are named at start. */
+export interface StartupExtras {
+  readonly handler?: string | undefined
+  readonly extraFiles?: readonly string[] | undefined
+}
+
+export interface StartupOrder extends Order {
+  /** Its entry in `model_snapshot`. */
+  readonly listed?: SavedModel
+  /** Nobody named it: it is one of the `otherVersions` of a model that was named. */
+  readonly isImplied?: boolean
+  readonly isFromAll?: boolean | undefined
+}
+
+type Opening = Pick<Prepared, 'name' | 'version' | 'plan' | 'discard'>
+type Store = Pick<ModelSources, 'listStore'>
+
+export interface Opened<Held extends Opening = Prepared> {
+  readonly order: StartupOrder
+  readonly prepared: Held
+}
+
+/** In the order of loading: the first version of a name becomes its default. */
+export async function listModelOrders(
+  { load_models = [], model_snapshot = [] }: Pick<ServerConfig, 'load_models' | 'model_snapshot'>,
+  extras: StartupExtras,
+  store: Store,
+): Promise<StartupOrder[]> {
+  const isListed = ({ url, name }: StartupOrder): boolean =>
+    model_snapshot.some((it) => it.marName === url && (name ?? it.name) === it.name)
+  const named = (await expandEntries(load_models, store)).filter((order) => !isListed(order))
+  const flags = {
+    ...withHandlerFile(extras),
+    sharesFlags: named.length > 1,
+    loadsOtherVersions: true,
+  }
+  return [
+    ...named.map((order) => ({ ...order, ...flags })),
+    ...model_snapshot
+      .toSorted((one, other) => Number(other.isDefault) - Number(one.isDefault))
+      .map((listed) => ({ url: listed.marName, name: listed.name, saved: listed.values, listed })),
+  ]
+}
+
+/** Reads `[NAME=]SOURCE` entries, and `all` as everything in the store. */
+export async function expandEntries(
+  entries: readonly string[],
+  store: Store,
+): Promise<StartupOrder[]> {
+  const orders: StartupOrder[] = []
+  for (const entry of entries) {
+    if (isAll(entry))
+      orders.push(...(await store.listStore()).map((url) => ({ url, isFromAll: true })))
+    // TorchServe's own images use this word for "no models".
+    else if (entry !== 'standalone') orders.push(splitName(entry))
+  }
+  return orders
+}
+
+/**
+ * Opens one of `orders` and adds it to `opened`, unless it is only implied or listed and an earlier
+ * one is that version. The further versions that a Triton folder asks for go last, so that none is the default.
+ */
+export async function openOrder<Held extends Opening>(
+  order: StartupOrder,
+  orders: StartupOrder[],
+  opened: Opened<Held>[],
+  prepare: (order: Order) => Promise<Held>,
+  logger: Logger,
+): Promise<Held | undefined> {
+  const { listed, isImplied, url } = order
+  const prepared = await prepare(order)
+  const { name, version, plan } = prepared
+  const isOpen = opened.some(({ prepared: it }) => it.name === name && it.version === version)
+  if ((listed || isImplied) && isOpen) {
+    await prepared.discard()
+    const list = isImplied ? 'version_policy' : 'model_snapshot'
+    logger.warn(`${name} ${version} is named already, so ${url} of ${list} is left out.`)
+    return undefined
+  }
+  opened.push({ order, prepared })
+  if (listed === undefined) {
+    for (const other of plan?.files.otherVersions ?? [])
+      orders.push({ ...order, url: other, name, isImplied: true })
+    return prepared
+  }
+  if (version !== listed.version)
+    logger.warn(
+      `model_snapshot has ${name} as version ${listed.version}, but ${url} holds ${version}, which counts.`,
+    )
+  logger.info(`Taking ${name} ${version} from model_snapshot.`)
+  return prepared
+}
+
+/** The error for flags that each of several models has passed over. */
+export function unusedFlags(opened: readonly Opened<Opening>[]): ServeError | undefined {
+  const sharers = opened.filter(
+    ({ order }) => order.sharesFlags && (order.handler ?? order.extraFiles),
+  )
+  const hasOwn = sharers.every(({ prepared: { plan } }) => plan && hasOwnHandler(plan.files))
+  if (sharers.length === 0 || !hasOwn) return undefined
+  return new ServeError(
+    'USAGE',
+    '--handler and --extra-files apply to none of these models, since each has its own handler',
+    'To replace it, serve that model alone, or pack it with `ortserve archive --handler`.',
+  )
+}
+
+/** `entries` are the config's own words, and `orders` what they came to. */
+export function startListOf(
+  entries: readonly string[],
+  orders: readonly StartupOrder[],
+  opened: readonly Opened<Opening>[],
+): StartList {
+  const versions = opened.map(({ order, prepared: { name, version } }) => ({
+    name,
+    isFromAll: order.isFromAll === true,
+    record: {
+      id: idOf(order, version),
+      version,
+      origin: 'config' as const,
+      state: 'live' as const,
+      source: { url: redactUrl(order.url), handler: order.handler, saved: order.saved },
+      changes: [],
+    },
+  }))
+  return { versions, entries: orders.map(entryOf), hasAll: entries.some(isAll) }
+}
+
+export function idOf(order: StartupOrder, version: string): string {
+  return `${entryOf(order)}-${digestOf([version])}`
+}
+
+/** Whether a management call has unregistered or replaced what this entry named at an earlier start. */
+export function wasUnregistered(order: StartupOrder, records: readonly ServingRecord[]): boolean {
+  const own = records
+    .flatMap(({ versions }) => versions)
+    .filter(({ id, origin, source }) =>
+      origin === 'config'
+        ? id.startsWith(entryOf(order))
+        : order.isFromAll && source.url === order.url,
+    )
+  return own.length > 0 && own.every(({ state }) => state !== 'live')
+}
+
+export function cannotServe({ name, url }: StartupOrder, error: unknown): unknown {
+  if (!(error instanceof ServeError)) return error
+  return new ServeError(error.code, `Cannot serve ${name ?? redactUrl(url)}: ${explain(error)}`)
+}
+
+/** A signature that is renewed does not make it another entry. */
+function entryOf({ url, name, handler, isFromAll }: StartupOrder): string {
+  return digestOf([redactUrl(url), name, handler, isFromAll])
+}
+
+function digestOf(parts: readonly unknown[]): string {
+  return createHash('sha256').update(JSON.stringify(parts)).digest('hex').slice(0, 16)
+}
+
+function isAll(entry: string): boolean {
+  return entry.toLowerCase() === 'all'
+}
+
+/** An `=` in a URL's query or in a path does not start a name. */
+function splitName(entry: string): StartupOrder {
+  const [, name, url] = /^([^=:/\\]+)=(.+)$/.exec(entry) ?? []
+  return name === undefined || url === undefined
+    ? { url: entry }
+    : { name: name.trim(), url: url.trim() }
+}
+
+/** A handler that is a file of the operator's joins the model's files. */
+function withHandlerFile({ handler, extraFiles }: StartupExtras): StartupExtras {
+  if (handler === undefined || extname(handler) === '' || !existsSync(handler))
+    return { handler, extraFiles }
+  return { handler: basename(handler), extraFiles: [...new Set([...(extraFiles ?? []), handler])] }
+}

@@ -1,0 +1,114 @@
+import type { HandlerRequest } from '../../base/core/handler.js'
+import {
+  type FormPart,
+  groupByName,
+  isUrlEncodedForm,
+  mediaTypeOf,
+  multipartType,
+  parseUrlEncoded,
+  urlEncodedType,
+} from '../../base/formats/forms.js'
+import { parseMultipart } from '../../base/formats/multipart.js'
+import { charsetOf, decodeCharacters } from '../../base/formats/text.js'
+import type { ArrivedRequest } from '../wire/batch.js'
+import type { WorkerSpec } from '../wire/messages.js'
+import { ownCopy } from '../wire/own-copy.js'
+import { decodeBody } from './body.js'
+import { NodeRequest } from './node-request.js'
+
+/** Only a multipart body needs waiting for. */
+export function decodeRequest(
+  request: ArrivedRequest,
+  { decodeBodies, isBuiltInHandler }: Pick<WorkerSpec, 'decodeBodies' | 'isBuiltInHandler'>,
+): HandlerRequest | Promise<HandlerRequest> {
+  if (request.node?.parents.length) return new NodeRequest(request, request.node)
+  const decode = decodeBodies || isBuiltInHandler
+  if (request.inputs !== undefined) return decodeInputs(request, decode, isBuiltInHandler)
+  const contentType = request.headers['content-type']
+  const mediaType = mediaTypeOf(contentType)
+  if (mediaType !== multipartType) return new DecodedRequest(request, mediaType, decode)
+  return parseMultipart(request.body, String(contentType)).then(
+    (parts) => new DecodedRequest(request, mediaType, decode, parts),
+  )
+}
+
+/** Each input is a field. The body is the one that TorchServe's handlers would read, or the only one. */
+function decodeInputs(
+  request: ArrivedRequest,
+  decode: boolean,
+  isBuiltInHandler: boolean,
+): HandlerRequest {
+  const parts = Object.entries(request.inputs ?? {}).map(([name, bytes]) => ({
+    name,
+    bytes: ownCopy(bytes),
+  }))
+  const named = (name: string): FormPart | undefined => parts.find((it) => it.name === name)
+  const chosen = parts.length === 1 ? parts[0] : (named('data') ?? named('body'))
+  // A built-in handler refuses each field that it has no use for.
+  const fields = isBuiltInHandler ? parts.filter((it) => it !== chosen) : parts
+  const body = chosen?.bytes ?? request.body
+  return new DecodedRequest({ ...request, body }, '', decode, fields)
+}
+
+class DecodedRequest implements HandlerRequest {
+  readonly id: string
+  readonly headers: HandlerRequest['headers']
+  readonly body: unknown
+  readonly parents: readonly string[] = []
+  readonly state = {}
+  readonly fields: Record<string, unknown>
+  readonly #arrived: Uint8Array
+  #bytes: Buffer | undefined
+
+  constructor(request: ArrivedRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
+    this.id = request.id
+    this.headers = request.headers
+    this.#arrived = request.body
+    const charset = charsetOf(request.headers['content-type'])
+    const decoded = decode ? decodeBody(request.body, mediaType, charset) : undefined
+    this.body = decoded === undefined ? this.bytes : decoded
+    const fieldsWith = (given: readonly FormPart[]): Record<string, unknown> =>
+      joinFields(
+        request.fields ?? {},
+        groupByName(given.map((part) => [part.name, decode ? decodePart(part) : part.bytes])),
+      )
+    this.fields = parts === undefined ? { ...request.fields } : fieldsWith(parts)
+    // curl gives the form type to any body, so it counts as a form only for a handler that asks.
+    if (mediaType === urlEncodedType && isUrlEncodedForm(request.body))
+      readOnDemand(this, 'fields', () => fieldsWith(parseUrlEncoded(this.#arrived, charset)))
+  }
+
+  get bytes(): Buffer {
+    this.#bytes ??= ownCopy(this.#arrived)
+    return this.#bytes
+  }
+}
+
+/** A name that has one value in the query and another in the form is repeated, so it has a list. */
+function joinFields(
+  query: Readonly<Record<string, unknown>>,
+  form: Readonly<Record<string, unknown>>,
+): Record<string, unknown> {
+  const repeated = Object.keys(query)
+    .filter((name) => Object.hasOwn(form, name) && form[name] !== query[name])
+    .map((name) => [name, [query[name], form[name]].flat()])
+  return { ...query, ...form, ...Object.fromEntries(repeated) }
+}
+
+/** It stays an own property, so copies of `target` have it too. */
+function readOnDemand(target: object, key: string, read: () => unknown): void {
+  const set = (value: unknown): unknown => {
+    Object.defineProperty(target, key, { value, writable: true })
+    return value
+  }
+  Object.defineProperty(target, key, { get: () => set(read()), set })
+}
+
+function decodePart({ name, bytes, fileType, charset }: FormPart): unknown {
+  const source = `The form field ${JSON.stringify(name.slice(0, 80))}`
+  const decoded =
+    fileType === undefined
+      ? decodeCharacters(bytes, charset, source)
+      : decodeBody(bytes, fileType, charset, source)
+  return decoded === undefined ? bytes : decoded
+}

@@ -1,0 +1,65 @@
+import { messageOf } from '../../base/core/errors.js'
+import type { LoadedGenerator } from '../generation/loaded-generator.js'
+import { unpackBatch } from '../wire/batch.js'
+import type { FromWorker, ToWorker, WorkerTasks } from '../wire/tasks.js'
+import type { ServerLink } from './link.js'
+import { type LoadedModel, loadModel } from './loaded-model.js'
+
+/** The tasks of one worker, in a thread or a process. Its load waits until it is `ready`. */
+export function createTasks(
+  send: (message: FromWorker) => void,
+  native: ServerLink['native'],
+  ready?: Promise<unknown>,
+) {
+  const awaitedReceipts = new Map<number, (wantsMore: boolean) => void>()
+  const sendChunk: ServerLink['sendChunk'] = (index, payload) =>
+    new Promise((resolve) => {
+      awaitedReceipts.set(index, resolve)
+      send({ kind: 'chunk', index, payload })
+    })
+  const link = { send, sendChunk, native }
+  let model: LoadedModel | LoadedGenerator | undefined
+  const tasks: WorkerTasks = {
+    async load({ spec }) {
+      await ready
+      if (!spec.isBuiltInHandler) process.setSourceMapsEnabled(true)
+      try {
+        model = spec.generator
+          ? await (await import('../generation/loaded-generator.js')).loadGenerator(
+              spec,
+              spec.generator,
+              link,
+            )
+          : await loadModel(spec, link)
+        return model.report
+      } catch (error) {
+        // Whatever a handler threw, this can cross to the server.
+        throw new Error(messageOf(error))
+      }
+    },
+    run({ batch, limits }) {
+      if (model === undefined || !('run' in model)) throw new Error('The worker has no model.')
+      return model.run(unpackBatch(batch), limits)
+    },
+    step(task) {
+      if (model === undefined || !('step' in model)) throw new Error('The worker has no generator.')
+      return model.step(task)
+    },
+    dispose: async () => model?.dispose(),
+  }
+
+  /** The listener for the server's messages. Each task is answered with a result or an error. */
+  async function obey(order: ToWorker): Promise<void> {
+    if (order.kind === 'receipt') {
+      awaitedReceipts.get(order.index)?.(order.wantsMore)
+      awaitedReceipts.delete(order.index)
+      return
+    }
+    try {
+      send({ kind: 'result', value: await tasks[order.kind](order.task as never) })
+    } catch (error) {
+      send({ kind: 'error', message: messageOf(error) })
+    }
+  }
+  return { load: tasks.load, obey }
+}

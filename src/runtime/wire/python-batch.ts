@@ -1,0 +1,103 @@
+// Requests as TorchServe gives them to Python, and the outcomes that come back.
+
+import { type Failure, failureOf, messageOf, ServeError } from '../../base/core/errors.js'
+import type { InferenceRequest, Outcome, Payload } from '../../base/core/inference.js'
+import { asPlainJson } from '../../base/formats/open-inference/message.js'
+import { redactThrown } from '../../base/formats/redact.js'
+import type { IndexedOutcome } from './messages.js'
+import type { PythonOutcome, PythonPayload, PythonRequest } from './python-messages.js'
+import { asBody, valueAsBytes } from './values.js'
+
+type Input = readonly [name: string, bytes: Uint8Array]
+
+/** Only the route says these. A client that could would change what its whole batch does. */
+const controlHeaders = ['explain', 'describe', 'url_path']
+
+/** Fails the request if it, or a parent's result, has no form that Python can take. */
+export function packForPython(
+  given: InferenceRequest,
+): { sent: PythonRequest; blobs: Uint8Array[] } | Outcome {
+  let request: InferenceRequest
+  let inputs: Input[]
+  try {
+    request = given.protocol === undefined ? given : { ...given, ...asPlainJson(given) }
+    inputs = inputsOf(request)
+  } catch (error) {
+    return { kind: 'failed', failure: unfit(error) }
+  }
+  const { id, intent, headers, body, node, inputs: named } = request
+  const hasBody = named === undefined && !node?.parents.length
+  const blobs = inputs.map(([, bytes]) => bytes)
+  if (hasBody) blobs.push(body)
+  const sent: PythonRequest = {
+    id,
+    intent,
+    headers: headersOf(request),
+    inputs: inputs.map(([name, bytes]) => [name, bytes.length]),
+    contentType: hasBody ? String(headers['content-type'] ?? '') : undefined,
+    length: blobs.reduce((sum, blob) => sum + blob.length, 0),
+  }
+  return { sent, blobs }
+}
+
+function unfit(error: unknown): Failure {
+  if (error instanceof ServeError && error.code === 'BAD_REQUEST') return failureOf(error)
+  const message = "A parent's result cannot be given to Python."
+  return { code: 'HANDLER_FAILED', message, detail: messageOf(error) }
+}
+
+function inputsOf({ node, body, inputs, fields = {} }: InferenceRequest): Input[] {
+  if (inputs !== undefined) return Object.entries(inputs)
+  if (!node?.parents.length)
+    return Object.entries(fields).flatMap(([name, given]) =>
+      [given].flat().map((value): Input => [name, asBody(value)]),
+    )
+  const values: readonly Input[] = body.length > 0 ? [...node.values, ['body', body]] : node.values
+  return values.map(([name, value]) => [name, valueAsBytes(value)])
+}
+
+function headersOf({
+  headers,
+  rawHeaders = [],
+  intent,
+  urlPath,
+}: InferenceRequest): Record<string, string> {
+  const spellings = new Map<string, string>()
+  for (let at = 0; at < rawHeaders.length; at += 2) {
+    const name = rawHeaders[at] as string
+    spellings.set(name.toLowerCase(), name)
+  }
+  const given = Object.entries(headers)
+    .filter(([name, value]) => value !== undefined && !controlHeaders.includes(name))
+    .map(([name, value]) => [spellings.get(name) ?? name, String(value)])
+  if (intent === 'describe') given.push(['describe', 'True'])
+  if (urlPath !== undefined) {
+    given.push(['explain', intent === 'explain' ? 'True' : 'False'], ['url_path', urlPath])
+  }
+  return Object.fromEntries(given)
+}
+
+const contentTypes = {
+  bytes: 'application/octet-stream',
+  text: 'text/plain; charset=utf-8',
+  json: 'application/json',
+}
+
+export function payloadFrom({ form, head }: PythonPayload, data: Uint8Array): Payload {
+  return { contentType: contentTypes[form], data, head }
+}
+
+export function outcomesFrom(outcomes: readonly PythonOutcome[], blob: Buffer): IndexedOutcome[] {
+  let offset = 0
+  return outcomes.map(({ index, ...ending }) => {
+    if ('failure' in ending) {
+      // Python has only null for what is absent.
+      const detail = ending.failure.detail ?? undefined
+      const failure = { ...ending.failure, detail: detail && redactThrown(detail) }
+      return [index, { kind: 'failed', failure }]
+    }
+    const data = blob.subarray(offset, offset + ending.payload.length)
+    offset += data.length
+    return [index, { kind: 'done', payload: payloadFrom(ending.payload, data) }]
+  })
+}

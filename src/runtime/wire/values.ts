@@ -1,0 +1,109 @@
+// How a node's result travels to its children, and is kept in a job's checkpoints: a byte for its
+// form, and then raw bytes, tensors, Python's JSON, a list of such values, or V8's structured clone
+// format, which later versions of Node keep reading.
+
+import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
+import { messageOf, ServeError } from '../../base/core/errors.js'
+import type { Payload } from '../../base/core/inference.js'
+import { parsePythonJson, toJson } from '../../base/formats/json.js'
+import { joinElements } from '../../base/formats/open-inference/datatypes.js'
+import { asBuffer } from '../../base/formats/text.js'
+import { ownCopy } from './own-copy.js'
+import { tensorsFromBytes, tensorsToBytes } from './tensor-bytes.js'
+import { LazyTensorResult } from './tensor-result.js'
+
+export const valueType = 'application/x-ortserve-value'
+
+const forms = { cloned: 0, tensors: 1, bytes: 2, list: 3, json: 4 } as const
+
+/** Throws for what cannot be cloned, such as a function. */
+export function encodeValue(value: unknown): Uint8Array {
+  if (Buffer.isBuffer(value)) return inForm(forms.bytes, value)
+  if (value instanceof LazyTensorResult && value.isUntouched)
+    return tensorsToBytes(value.tensors, 1).fill(forms.tensors, 0, 1)
+  const serializer = new DefaultSerializer()
+  serializer.writeUint32(forms.cloned)
+  serializer.writeHeader()
+  serializer.writeValue(value)
+  return serializer.releaseBuffer()
+}
+
+function inForm(form: number, bytes: Uint8Array): Uint8Array {
+  const encoded = new Uint8Array(1 + bytes.length)
+  encoded[0] = form
+  encoded.set(bytes, 1)
+  return encoded
+}
+
+/** A list of values that are already encoded: each has its length in front. */
+export function encodeList(items: readonly Uint8Array[]): Uint8Array {
+  return joinElements(items, 1).fill(forms.list, 0, 1)
+}
+
+function decodeList(encoded: Uint8Array): unknown[] {
+  const lengths = new DataView(encoded.buffer, encoded.byteOffset, encoded.length)
+  const items: unknown[] = []
+  for (let offset = 1; offset < encoded.length; ) {
+    const end = offset + 4 + lengths.getUint32(offset, true)
+    if (end > encoded.length) throw new Error('It is cut short.')
+    items.push(decodeForm(encoded.subarray(offset + 4, end)))
+    offset = end
+  }
+  return items
+}
+
+/** The value shares no memory with `encoded`. Throws a ServeError if that is damaged. */
+export function decodeValue(encoded: Uint8Array): unknown {
+  try {
+    return decodeForm(encoded)
+  } catch (error) {
+    throw new ServeError('INTERNAL', "A node's result cannot be read.", messageOf(error))
+  }
+}
+
+function decodeForm(encoded: Uint8Array): unknown {
+  if (encoded[0] === forms.list) return decodeList(encoded)
+  if (encoded[0] === forms.bytes) return ownCopy(encoded.subarray(1))
+  if (encoded[0] === forms.json) return parsePythonJson(asBuffer(encoded).toString('utf8', 1))
+  if (encoded[0] === forms.tensors) return new LazyTensorResult(tensorsFromBytes(encoded, 1))
+  if (encoded[0] !== forms.cloned) throw new Error('Its form is unknown.')
+  const deserializer = new CopyingDeserializer(encoded.subarray(1))
+  deserializer.readHeader()
+  return deserializer.readValue()
+}
+
+/** A Python node, or one that streamed, gave its result as an HTTP body. */
+export function asValue({ contentType, data }: Payload): Uint8Array {
+  if (typeof data === 'string') return encodeValue(data)
+  if (contentType === valueType) return data
+  if (contentType === 'application/json') return inForm(forms.json, data)
+  const bytes = asBuffer(data)
+  return encodeValue(contentType.startsWith('text/') ? bytes.toString() : bytes)
+}
+
+/** What the value would be as an HTTP body, which is how a Python node gets it. */
+export function valueAsBytes(encoded: Uint8Array): Uint8Array {
+  if (encoded[0] === forms.bytes || encoded[0] === forms.json) return encoded.subarray(1)
+  return asBody(decodeValue(encoded))
+}
+
+/** What a decoded value would be as an HTTP body. */
+export function asBody(value: unknown): Buffer {
+  if (Buffer.isBuffer(value)) return value
+  return Buffer.from(
+    typeof value === 'string' || value instanceof Uint8Array ? value : toJson(value),
+  )
+}
+
+const readView = Reflect.get(DefaultDeserializer.prototype, '_readHostObject') as () => Float32Array
+
+/** Node's own gives views into its input, which other clients' values share. */
+class CopyingDeserializer extends DefaultDeserializer {
+  _readHostObject(): ArrayBufferView {
+    const view: Float32Array | Buffer | DataView = readView.call(this)
+    if (Buffer.isBuffer(view)) return ownCopy(view)
+    if ('slice' in view) return view.slice()
+    const { buffer, byteOffset, byteLength } = view as DataView
+    return new DataView(buffer.slice(byteOffset, byteOffset + byteLength))
+  }
+}

@@ -1,0 +1,157 @@
+import type { Cancel, Clock } from '../base/core/clock.js'
+import { causeIsLogged, errorFrom, serverStopping } from '../base/core/errors.js'
+import type {
+  Headers,
+  InferenceRequest,
+  Outcome,
+  OutcomeListener,
+  ResponseListener,
+  Target,
+} from '../base/core/inference.js'
+import type { Lease, Servable } from '../base/core/servable.js'
+import { callTraced, type Tracer } from '../base/core/tracing.js'
+import { type ItemList, ListCalls, tentatively } from './list-calls.js'
+import type { Registry } from './registry/registry.js'
+import type { WorkflowRegistry } from './registry/workflow-registry.js'
+import { RejectedClients } from './rejected-clients.js'
+import type { Router } from './traffic/router.js'
+
+export type Health =
+  { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
+
+/** Hears the final outcome of each request to a model. */
+export interface ResponseObserver {
+  noteAnswer(model: string, outcome: Outcome, from: { version: string; id: string }): void
+}
+
+/** Prediction and health, once for every protocol. */
+export class InferenceService {
+  readonly #lists: ListCalls
+  readonly #refused: RejectedClients
+  #phase: 'starting' | 'serving' | 'stopping' = 'starting'
+  #closedAt = Number.POSITIVE_INFINITY
+  #underWay = 0
+  #onIdle: (() => void) | undefined
+
+  constructor(
+    private readonly registry: Registry,
+    private readonly workflows: WorkflowRegistry,
+    private readonly router: Router,
+    private readonly traffic: ResponseObserver,
+    clock: Clock,
+    private readonly tracer: Tracer | undefined,
+  ) {
+    this.#refused = new RejectedClients(clock)
+    this.#lists = new ListCalls(clock)
+  }
+
+  /** The plain requests that are under way, or would be if the queues had room. */
+  get demand(): number {
+    return this.#underWay + this.#refused.count
+  }
+
+  enter(phase: 'serving' | 'stopping'): void {
+    this.#phase = phase
+  }
+
+  /** Refuses the requests that begin to arrive after `now`. Resolves once none is under way. */
+  drain(now: number): Promise<void> {
+    this.#closedAt = now
+    return new Promise((resolve) => {
+      this.#onIdle = resolve
+      if (this.#underWay === 0) resolve()
+    })
+  }
+
+  /** Throws if there is no such target. */
+  acquire({ kind, name, version }: Target): Lease {
+    return kind === 'model' ? this.registry.acquire(name, version) : this.workflows.acquire(name)
+  }
+
+  /** With the version that the traffic weights draw, if there are any and the client named none. */
+  choose(target: Target, headers: Headers): Target {
+    if (!isOpenChoice(target)) return target
+    const version = this.router.versionFor(target.name, headers)
+    return version === undefined ? target : { ...target, version }
+  }
+
+  /** For a protocol that passes on only some headers. */
+  stickyHeaderOf(model: string): string | undefined {
+    return this.router.stickyHeaderOf(model)
+  }
+
+  /**
+   * Throws if there is no such target. Otherwise the listener gets exactly one final outcome. With
+   * a `list`, its items take the place of the request's body.
+   */
+  infer(
+    target: Target,
+    request: InferenceRequest,
+    listener: ResponseListener,
+    list?: ItemList,
+  ): Cancel {
+    if ((request.arrivedAt ?? 0) > this.#closedAt) throw errorFrom(serverStopping)
+    const lease = this.acquire(this.choose(target, request.headers))
+    const { servable } = lease
+    const liveVersion = target.kind === 'model' ? servable.first.version : undefined
+    this.#underWay += 1
+    const hear: ResponseListener = (outcome, timing, version = liveVersion) => {
+      if (outcome.kind !== 'chunk') {
+        lease.release()
+        this.#refused.hear(outcome, timing)
+        if (version !== undefined)
+          this.traffic.noteAnswer(target.name, outcome, { version, id: request.id })
+        if (--this.#underWay === 0) this.#onIdle?.()
+      }
+      listener(outcome, timing, version)
+    }
+    const rollout = isOpenChoice(target) ? this.router.trials.get(target.name) : undefined
+    if (rollout === undefined) return this.#send(servable, request, list, hear)
+    return rollout.trial.serve(
+      {
+        key: this.router.keyOf(target.name, request.headers),
+        live: servable.first,
+        send: (to, sending) => {
+          const { isCopy, onStart, onEffects, listener: end } = sending
+          const given = isCopy
+            ? { arrivedAt: undefined, isCheck: true, reservation: undefined }
+            : { onStart, onEffects }
+          return this.#send(to, { ...request, ...given }, list && tentatively(list, sending), end)
+        },
+      },
+      hear,
+    )
+  }
+
+  #send(
+    to: Servable,
+    request: InferenceRequest,
+    list: ItemList | undefined,
+    hear: OutcomeListener,
+  ): Cancel {
+    if (list === undefined) return to.infer(request, hear)
+    const call = (given: InferenceRequest, end: OutcomeListener): Cancel =>
+      this.#lists.call(to, given, list, end)
+    if (this.tracer === undefined || list.count === 1) return call(request, hear)
+    const traced = { name: `list ${to.name}`, attributes: { 'list.size': list.count } }
+    return callTraced(this.tracer, traced, request, hear, call)
+  }
+
+  /** It is asked with no token, so it names no model and quotes nothing. */
+  health(): Health {
+    if (this.#phase !== 'serving')
+      return { isHealthy: false, cause: `The server is ${this.#phase}.` }
+    for (const { isAiling } of this.registry.defaults()) {
+      if (isAiling)
+        return {
+          isHealthy: false,
+          cause: `A model cannot keep its workers running. ${causeIsLogged}`,
+        }
+    }
+    return { isHealthy: true }
+  }
+}
+
+function isOpenChoice({ kind, version }: Target): boolean {
+  return kind === 'model' && version === undefined
+}

@@ -1,0 +1,69 @@
+import type { Lease } from '../../base/core/servable.js'
+import {
+  type Backlog,
+  type Job,
+  type JobSetting,
+  type JobSource,
+  requeued,
+  targetKey,
+} from '../../storage/jobs/job-store.js'
+import type { JobRunner } from './job-runner.js'
+
+/** For a server that runs alone: every job is its own. */
+export class LocalJobSource implements JobSource {
+  readonly backlogs = new Map<string, Backlog>()
+  /** Until the jobs are resumed, so that a target which is unregistered meanwhile waits for them. */
+  #held: (Lease | undefined)[] = []
+
+  constructor(
+    private readonly setting: JobSetting,
+    private readonly runner: JobRunner,
+  ) {}
+
+  get waiting(): number {
+    return this.runner.waiting
+  }
+
+  async prepare(): Promise<() => void> {
+    const store = await this.setting.stores.openIfPresent()
+    const unfinished = await Promise.all(
+      ((await store?.unfinished()) ?? []).map(async (job) => {
+        this.#count(job, 1)
+        if (job.status !== 'running') return job
+        const progress = { ...requeued(job.nodes), interruptions: job.interruptions + 1 }
+        // On a full disk the server must still start, so that answers can be fetched.
+        await store?.update(job.id, progress).catch(() => {})
+        return { ...job, ...progress }
+      }),
+    )
+    this.#held = [...this.backlogs.values()].map(({ target }) => this.setting.find(target))
+    return () => {
+      if (unfinished.length > 0)
+        this.setting.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
+      for (const job of unfinished) this.runner.add(job)
+      void this.stop()
+    }
+  }
+
+  async stop(idle?: Promise<void>): Promise<void> {
+    for (const lease of this.#held.splice(0)) lease?.release()
+    await idle
+  }
+
+  stored(job: Job): void {
+    this.#count(job, 1)
+    this.runner.add(job)
+  }
+
+  finished(job: Job): void {
+    this.#count(job, -1)
+  }
+
+  #count(job: Job, change: 1 | -1): void {
+    const { target } = job
+    const { jobs = 0, bytes = 0 } = this.backlogs.get(targetKey(target)) ?? {}
+    const backlog = { target, jobs: jobs + change, bytes: bytes + change * job.bytes }
+    if (backlog.jobs === 0) this.backlogs.delete(targetKey(target))
+    else this.backlogs.set(targetKey(target), backlog)
+  }
+}

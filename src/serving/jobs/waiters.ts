@@ -1,0 +1,51 @@
+import type { Cancel, Clock } from '../../base/core/clock.js'
+import type { JobAnswer, SharedJobStore } from '../../storage/jobs/job-store.js'
+import type { StoreAccess } from '../../storage/state/store-access.js'
+
+type Waiter = (answer?: JobAnswer) => void
+
+const pollMs = 100
+
+/** The clients who wait for jobs to finish, by the job's id. Those of one job share its answer. */
+export class Waiters {
+  readonly #byJob = new Map<string, Set<Waiter>>()
+  #isPolling = false
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly shared: StoreAccess<SharedJobStore> | undefined,
+  ) {}
+
+  add(id: string, waiter: Waiter): Cancel {
+    const waiters = this.#byJob.get(id) ?? new Set()
+    this.#byJob.set(id, waiters.add(waiter))
+    if (this.shared !== undefined && !this.#isPolling) void this.#poll(this.shared)
+    return () => {
+      if (waiters.delete(waiter) && waiters.size === 0) this.#byJob.delete(id)
+    }
+  }
+
+  tell(id: string, answer?: JobAnswer): void {
+    for (const waiter of this.#byJob.get(id) ?? []) waiter(answer)
+  }
+
+  dismissAll(): void {
+    for (const id of this.#byJob.keys()) this.tell(id)
+  }
+
+  /** Finds the jobs that other replicas finish, with one query for all. */
+  async #poll(shared: StoreAccess<SharedJobStore>): Promise<void> {
+    this.#isPolling = true
+    while (this.#byJob.size > 0) {
+      await new Promise<void>((resolve) => this.clock.after(pollMs, resolve))
+      try {
+        const store = await shared.open()
+        for (const id of await store.finishedAmong([...this.#byJob.keys()]))
+          this.tell(id, await store.answer(id))
+      } catch {
+        // While the database is away, clients just go on waiting.
+      }
+    }
+    this.#isPolling = false
+  }
+}

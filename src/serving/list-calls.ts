@@ -1,0 +1,231 @@
+import { inOnePiece } from '../base/core/chunks.js'
+import type { Cancel, Clock } from '../base/core/clock.js'
+import {
+  clientLeft,
+  errorFrom,
+  type Failure,
+  failureOf,
+  messageOf,
+  responseTooLarge,
+  ServeError,
+} from '../base/core/errors.js'
+import {
+  type Ending,
+  failureIn,
+  type InferenceRequest,
+  noTiming,
+  type OutcomeListener,
+  type Payload,
+  type Timing,
+} from '../base/core/inference.js'
+import { textHandlers } from '../base/core/model-package.js'
+import type { Servable } from '../base/core/servable.js'
+import type { Sending } from './traffic/canary-run.js'
+
+export interface Item extends Pick<InferenceRequest, 'body' | 'fields'> {
+  readonly contentType: string
+}
+
+/** A request that stands for many. Each function may throw a ServeError, which fails the list. */
+export interface ItemList {
+  /** At least 1. */
+  readonly count: number
+  /** Says which item failed, as in "Record 3". */
+  nameAt(position: number): string
+  itemAt(position: number): Item
+  /** Takes each item's answer as it comes, so that the work on them is spread out too. */
+  keep(position: number, answer: Payload): void
+  join(): Payload
+}
+
+/** The same items in a trial. The list hears of all answers or none, and none that the trial drops. */
+export function tentatively(list: ItemList, { onItem, isDropped }: Sending): ItemList {
+  const answers: Payload[] = []
+  return {
+    count: list.count,
+    nameAt: (position) => list.nameAt(position),
+    itemAt: (position) => list.itemAt(position),
+    keep(position, answer) {
+      onItem(answer)
+      if (!isDropped()) answers[position] = answer
+    },
+    join() {
+      if (isDropped()) return { contentType: 'text/plain', data: '' }
+      for (const [position, answer] of answers.entries()) list.keep(position, answer)
+      return list.join()
+    },
+  }
+}
+
+/** What the lists for one model or workflow share. */
+interface Share {
+  lists: number
+}
+
+/** Beside its text, which a route keeps apart from the body. */
+const bytesPerItem = 32
+const bytesPerToken = 3
+/** A text model reads about this much at most. */
+const mostCountedBytes = 2000
+
+/**
+ * Sends each item of a list as a request of its own, and only as many at once as the workers can
+ * take. Other clients therefore wait for one round of batches, and not for the list.
+ */
+export class ListCalls {
+  readonly #shares = new WeakMap<Servable, Share>()
+
+  constructor(private readonly clock: Clock) {}
+
+  /** The listener gets exactly one outcome. The first item that fails ends the rest. */
+  call(
+    target: Servable,
+    request: InferenceRequest,
+    list: ItemList,
+    listener: OutcomeListener,
+  ): Cancel {
+    const share = this.#shares.get(target) ?? { lists: 0 }
+    this.#shares.set(target, share)
+    const run = new ListRun(target, request, list, share, this.clock, listener)
+    run.start()
+    return () => run.fail(clientLeft)
+  }
+}
+
+class ListRun {
+  readonly #underWay = new Map<number, Cancel>()
+  readonly #startedAt: number
+  /** Of the items that all lists may have under way. */
+  readonly #mostWeight: number
+  #weight = 0
+  #next = 0
+  #answerBytes = 0
+  #reservedBytes = 0
+  #timing: Timing = noTiming
+  #isOver = false
+
+  constructor(
+    private readonly target: Servable,
+    private readonly request: InferenceRequest,
+    private readonly list: ItemList,
+    private readonly share: Share,
+    private readonly clock: Clock,
+    private readonly listener: OutcomeListener,
+  ) {
+    this.#startedAt = clock.now()
+    this.#mostWeight = list.count > 1 ? textRoomOf(target) : Number.POSITIVE_INFINITY
+  }
+
+  start(): void {
+    const { share, target, request, list } = this
+    const isFull = share.lists++ >= target.first.settings.jobQueueSize + target.capacity
+    const refusal: Failure | undefined = isFull
+      ? {
+          code: 'UNAVAILABLE',
+          message: `"${target.name}" has too many lists under way.`,
+          detail: 'Try again later, add workers, or raise jobQueueSize.',
+        }
+      : this.#reserve(request.body.length + bytesPerItem * list.count)
+    if (refusal === undefined) this.#fill()
+    else this.fail(refusal)
+  }
+
+  fail(failure: Failure): void {
+    this.#end({ kind: 'failed', failure })
+  }
+
+  #reserve(bytes: number): Failure | undefined {
+    const refusal = this.request.reservation?.reserve('result', bytes)
+    if (refusal === undefined) this.#reservedBytes += bytes
+    return refusal
+  }
+
+  #fill(): void {
+    const { list, share, target } = this
+    const hasRoom = (): boolean =>
+      this.#underWay.size * share.lists < target.capacity &&
+      this.#weight * share.lists < this.#mostWeight
+    while (!this.#isOver && this.#next < list.count) {
+      const position = this.#next
+      this.#guard(position, () => hasRoom() && this.#send(this.#next++))
+      if (this.#next === position) return
+    }
+  }
+
+  #send(position: number): void {
+    const { request, list } = this
+    const { contentType, body, fields } = list.itemAt(position)
+    const weight = Math.min(body.length, mostCountedBytes)
+    const item: InferenceRequest = {
+      ...request,
+      id: list.count === 1 ? request.id : `${request.id}[${position}]`,
+      headers: { ...request.headers, 'content-type': contentType, 'content-length': undefined },
+      body,
+      fields: fields ?? request.fields,
+      item: list.count === 1 ? undefined : position,
+    }
+    this.#weight += weight
+    const hear = inOnePiece((ending, timing) => {
+      this.#underWay.delete(position)
+      this.#weight -= weight
+      if (!this.#isOver) this.#take(position, ending, timing)
+    }, request.reservation)
+    const cancel = this.target.infer(item, hear)
+    if (!this.#isOver) this.#underWay.set(position, cancel)
+  }
+
+  #take(position: number, ending: Ending, timing: Timing): void {
+    const { list } = this
+    if (position === 0) this.#timing = timing
+    const failure = ending.kind === 'done' ? failureIn(ending.payload) : ending.failure
+    if (failure !== undefined) this.#failAt(position, failure)
+    else if (ending.kind === 'done')
+      this.#guard(position, () => this.#keep(position, ending.payload))
+    this.#fill()
+    if (this.#isOver || this.#underWay.size > 0) return
+    this.#guard(position, () => this.#end({ kind: 'done', payload: list.join() }))
+  }
+
+  #keep(position: number, answer: Payload): void {
+    const { jobQueueBytes } = this.target.first.settings
+    this.#answerBytes += answer.data.length
+    if (this.#answerBytes > jobQueueBytes)
+      throw errorFrom(
+        responseTooLarge(this.#answerBytes, { maxBytes: jobQueueBytes, isList: true }),
+      )
+    const refusal = this.#reserve(answer.data.length)
+    if (refusal === undefined) this.list.keep(position, answer)
+    else this.fail(refusal)
+  }
+
+  #guard(position: number, step: () => unknown): void {
+    try {
+      step()
+    } catch (error) {
+      const unexpected: Failure = { code: 'INTERNAL', message: messageOf(error) }
+      this.#failAt(position, error instanceof ServeError ? failureOf(error) : unexpected)
+    }
+  }
+
+  #failAt(position: number, failure: Failure): void {
+    const isOfItem = failure.code !== 'UNAVAILABLE' && failure.code !== 'DEADLINE_EXCEEDED'
+    const where = isOfItem && this.list.count > 1 ? `${this.list.nameAt(position)}: ` : ''
+    this.fail({ ...failure, message: where + failure.message })
+  }
+
+  #end(ending: Ending): void {
+    if (this.#isOver) return
+    this.#isOver = true
+    this.share.lists -= 1
+    this.request.reservation?.release('result', this.#reservedBytes)
+    for (const cancel of this.#underWay.values()) cancel()
+    const runMs = this.clock.now() - this.#startedAt - this.#timing.queueMs
+    this.listener(ending, { ...this.#timing, runMs })
+  }
+}
+
+/** A batch of long texts takes many times as long as one of short ones. */
+function textRoomOf({ first }: Servable): number {
+  if (!textHandlers.includes(first.builtInHandler ?? '')) return Number.POSITIVE_INFINITY
+  return Math.max(1, first.status().workers.length) * first.settings.maxBatchTokens * bytesPerToken
+}

@@ -1,0 +1,67 @@
+import { generatingHandlers, textHandlers } from '../../base/core/model-package.js'
+import { ProcessWorker } from '../workers/process-worker.js'
+import { ThreadWorker } from '../workers/thread-worker.js'
+import type { Backend, KitOrder } from './backend.js'
+import { planDevices } from './device-plan.js'
+import { builtInHandlerFile, compileHandler } from './handler-file.js'
+import { inspectGenerator, inspectModelFile } from './model-file.js'
+
+/** For a handler in JavaScript or TypeScript. Without a `source`, it is a built-in one. */
+export async function onnxKit(order: KitOrder, source: string | undefined): Promise<Backend> {
+  const { spec, decodeBodies, maxResponseBytes, hiddenVariables } = order
+  const { name, files, settings, functionName } = spec
+  const isBuiltInHandler = source === undefined
+  // A user's handler may keep anything in its serialized file; only ONNX gets a session.
+  const modelFile =
+    isBuiltInHandler || /\.onnx$/i.test(files.modelFile ?? '') ? files.modelFile : undefined
+  const generates = isBuiltInHandler && generatingHandlers.includes(spec.handler)
+  const { file, generator } =
+    generates && modelFile !== undefined
+      ? await inspectGenerator(modelFile)
+      : { file: await inspectModelFile(modelFile), generator: undefined }
+  const devices = planDevices(settings, order.gpus, order.numberOfGpu)
+  warnOfIdleKeys(order)
+  const handlerFile = isBuiltInHandler
+    ? builtInHandlerFile(spec.handler)
+    : await compileHandler(source, order.scratch)
+  const forEveryWorker = {
+    modelName: name,
+    modelVersion: files.version,
+    modelDir: files.directory,
+    modelFile,
+    generator,
+    handlerFile: handlerFile.path,
+    functionName,
+    isBuiltInHandler,
+    takesTensors: isBuiltInHandler && spec.handler === 'tensor',
+    config: settings.document,
+    decodeBodies,
+    maxResponseBytes,
+    maxListBytes:
+      isBuiltInHandler && textHandlers.includes(spec.handler) ? settings.jobQueueBytes : undefined,
+  }
+  const ownKind = functionName === undefined ? 'own' : 'function'
+  return {
+    handlerKind: isBuiltInHandler ? 'built-in' : ownKind,
+    generates,
+    file,
+    devices,
+    release: handlerFile.release,
+    createWorker(forThisWorker, hooks, logger) {
+      const own = { ...forEveryWorker, ...forThisWorker }
+      const options = { spec: own, logger, hiddenVariables, ...hooks }
+      return settings.isolation === 'process'
+        ? new ProcessWorker(options, settings.maxWorkerBytes)
+        : new ThreadWorker(options)
+    },
+  }
+}
+
+function warnOfIdleKeys({ spec: { settings }, logger }: KitOrder): void {
+  if (settings.maxWorkerBytes !== undefined && settings.isolation === 'thread') {
+    logger.warn('maxWorkerMemory has no effect on threads. Add "isolation: process".')
+  }
+  for (const key of ['continuousBatching', 'asyncCommunication', 'useVenv'] as const) {
+    if (settings[key]) logger.warn(`${key} has no effect, since the handler is not in Python.`)
+  }
+}

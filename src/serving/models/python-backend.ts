@@ -1,0 +1,146 @@
+import { execFile } from 'node:child_process'
+import { rm, stat, writeFile } from 'node:fs/promises'
+import { basename, join, relative, resolve } from 'node:path'
+import { messageOf, ServeError } from '../../base/core/errors.js'
+import type { PythonHandler } from '../../base/core/python.js'
+import type { ModelSpec } from '../../base/core/servable.js'
+import { redactUrlsIn } from '../../base/formats/redact.js'
+import { explainUnusable } from '../workers/python-interpreter.js'
+import { PythonWorker } from '../workers/python-worker.js'
+import { spawnOptions } from '../workers/worker-process.js'
+import type { Backend, KitOrder } from './backend.js'
+import { planPythonDevices } from './device-plan.js'
+import { readTypedConfig } from './python-config.js'
+
+/** For a TorchServe handler, which loads its own weights. */
+export async function pythonKit(
+  order: KitOrder,
+  { handler, folders }: PythonHandler,
+): Promise<Backend> {
+  const { spec, python, decodeBodies, maxResponseBytes, hiddenVariables } = order
+  const { name, files, settings } = spec
+  const weightBytes = files.modelFile === undefined ? 0 : (await stat(files.modelFile)).size
+  const { device, warning } = planPythonDevices(settings, order.gpus, order.numberOfGpu)
+  if (warning !== undefined) order.logger.warn(warning)
+  const { requirementsFile } = files
+  const installed =
+    requirementsFile !== undefined && python.installsRequirements
+      ? await installRequirements(order, requirementsFile)
+      : undefined
+  const forEveryWorker = {
+    modelName: name,
+    modelDir: files.directory,
+    handler,
+    importFolders: [...(installed?.importFolders ?? []), ...folders.slice(1)],
+    hasUninstalledRequirements: requirementsFile !== undefined && installed === undefined,
+    config: await readTypedConfig(files.configFile),
+    configFile: files.configFile,
+    manifest: standInManifest(spec),
+    isContinuous: settings.continuousBatching,
+    isAsync: settings.asyncCommunication,
+    limitsImagePixels: python.limitsImagePixels,
+    variables: python.variables,
+    envelope: python.envelope,
+    sequenceHeaders: python.sequenceHeaders,
+    metricDefinitions: python.metricDefinitions,
+    decodeBodies,
+    maxResponseBytes,
+  }
+  return {
+    handlerKind: 'python',
+    file: { weightBytes },
+    devices: [device],
+    release: async () => installed?.release(),
+    createWorker({ providers }, hooks, logger) {
+      const forThisWorker = { gpuId: providers[0]?.deviceId, batchSize: hooks.share().batchSize }
+      return new PythonWorker(
+        { spec: { ...forEveryWorker, ...forThisWorker }, logger, hiddenVariables, ...hooks },
+        installed?.interpreter ?? python.interpreter,
+        settings.maxWorkerBytes,
+      )
+    },
+  }
+}
+
+/** TorchServe makes one for a function node, and `BaseHandler` finds its weights by one. */
+function standInManifest({ name, handler, functionName, files }: ModelSpec): object | null {
+  if ((functionName ?? files.modelFile) === undefined) return null
+  const serializedFile = files.modelFile && relative(files.directory, files.modelFile)
+  const model = { modelName: name, modelVersion: files.version, handler, serializedFile }
+  return { runtime: files.runtime, model }
+}
+
+const pipInstall = [
+  '-m',
+  'pip',
+  'install',
+  '--no-input',
+  '--disable-pip-version-check',
+  '--upgrade',
+]
+const shownErrorLines = 3
+
+/** Into a folder of its own, so that neither the interpreter nor the model's folder is changed. */
+async function installRequirements(order: KitOrder, file: string) {
+  const { spec, python, scratch, logger } = order
+  const folder = await scratch.makeFolder()
+  const release = (): Promise<void> => rm(folder, { recursive: true, force: true })
+  const step = <Result>(what: string, work: Promise<Result>): Promise<Result> =>
+    work.catch(async (error: unknown) => {
+      await release()
+      if (order.signal.aborted) throw new ServeError('CANCELLED', 'The install was cut short.')
+      throw new ServeError(
+        'SETUP_FAILED',
+        `${what} failed for model ${spec.name}`,
+        messageOf(error),
+      )
+    })
+
+  logger.info(`Installing ${basename(file)} with pip.`)
+  const { useVenv } = spec.settings
+  // pip runs in the model's folder, for the wheels that the file names.
+  const base = /[/\\]/.test(python.interpreter) ? resolve(python.interpreter) : python.interpreter
+  const interpreter = useVenv
+    ? await step('Virtual environment creation', makeVenv(order, base, folder))
+    : base
+  const target = useVenv ? [] : ['--target', folder]
+  await step(
+    'Custom pip package installation',
+    run(order, interpreter, [...pipInstall, ...target, '-r', file]),
+  )
+  return { interpreter, importFolders: useVenv ? [] : [folder], release }
+}
+
+/** It sees the packages of `base`, pip among them, even if that is a virtual environment itself. */
+async function makeVenv(order: KitOrder, base: string, folder: string): Promise<string> {
+  const interpreter = join(
+    folder,
+    process.platform === 'win32' ? 'Scripts/python.exe' : 'bin/python',
+  )
+  const listSites = ['-c', 'import site; print(*site.getsitepackages(), sep="\\n")']
+  await run(order, base, ['-m', 'venv', '--system-site-packages', '--without-pip', folder])
+  const ownSite = await run(order, interpreter, [
+    '-c',
+    'import sysconfig; print(sysconfig.get_path("purelib"))',
+  ])
+  await writeFile(join(ownSite.trim(), 'base.pth'), await run(order, base, listSites))
+  return interpreter
+}
+
+function run(
+  { spec, hiddenVariables, signal }: KitOrder,
+  interpreter: string,
+  args: readonly string[],
+): Promise<string> {
+  const { env } = spawnOptions(hiddenVariables)
+  const options = { cwd: spec.files.directory, env, signal, maxBuffer: Number.POSITIVE_INFINITY }
+  return new Promise((resolve, reject) => {
+    execFile(interpreter, args, options, (error, stdout, stderr) => {
+      if (error === null) return resolve(stdout)
+      const said = stderr.trim().split('\n').slice(-shownErrorLines).join(' ')
+      reject(
+        new Error(explainUnusable(interpreter, error.code) ?? redactUrlsIn(said || error.message)),
+      )
+    })
+  })
+}

@@ -1,0 +1,92 @@
+import { inOnePiece } from '../base/core/chunks.js'
+import type { Cancel } from '../base/core/clock.js'
+import type { Failure } from '../base/core/errors.js'
+import type { ScoreOrder } from '../base/core/generation.js'
+import { failureIn, type InferenceRequest } from '../base/core/inference.js'
+import { generatingHandlers } from '../base/core/model-package.js'
+import type { Lease, ModelVersion } from '../base/core/servable.js'
+import type { Scorer } from '../base/core/worker.js'
+import { textOf } from '../base/formats/payload.js'
+import type { Registry } from './registry/registry.js'
+import { mayHaveEffects } from './traffic/canary-run.js'
+
+/** If these cut a text, it is at its end, where the reply is. In a pair, the reply survives. */
+const readersOfPairs: readonly unknown[] = ['text_classifier', 'cross_encoder']
+
+/** Scores a generator's replies with another served model, as any client would call it. */
+export function createScorer(registry: Registry): Scorer {
+  return (order, request, done) => {
+    const lease = acquire(registry, order.model)
+    if ('code' in lease) {
+      done({ failure: lease })
+      return () => {}
+    }
+    if (mayHaveEffects(lease.servable)) request.onEffects?.()
+    const answers: string[] = order.pairs.map(() => '')
+    const cancels: Cancel[] = []
+    const cancel = (): void => {
+      for (const it of cancels.splice(0)) it()
+    }
+    let [pending, hasFailed] = [order.pairs.length, false]
+    for (const [index, pair] of order.pairs.entries()) {
+      const hear = inOnePiece((ending) => {
+        if (--pending === 0) lease.release()
+        if (hasFailed) return
+        const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
+        if (failure !== undefined) {
+          hasFailed = true
+          done({ failure: { ...failure, message: `${named(order.model)}: ${failure.message}` } })
+          cancel()
+        } else if (ending.kind === 'done') {
+          answers[index] = textOf(ending.payload)
+          if (pending === 0) done({ answers })
+        }
+      })
+      const asked = scoreRequest(request, lease.servable, pair, index, order.truncate)
+      cancels.push(lease.servable.infer(asked, hear))
+    }
+    return cancel
+  }
+}
+
+function named(model: string): string {
+  return `The reward_model ${JSON.stringify(model)}`
+}
+
+function acquire(registry: Registry, model: string): Lease<ModelVersion> | Failure {
+  const [name = '', version] = model.split('/')
+  const refusal = (cause: string): Failure => ({
+    code: 'BAD_REQUEST',
+    status: 400,
+    message: `${named(model)} ${cause}`,
+  })
+  let lease: Lease<ModelVersion>
+  try {
+    lease = registry.acquire(name, version)
+  } catch {
+    return refusal('is not served. Register it, or name another.')
+  }
+  if (!generatingHandlers.includes(lease.servable.builtInHandler ?? '')) return lease
+  lease.release()
+  return refusal('generates text. Name a model that gives a score, such as a text_classifier.')
+}
+
+export function scoreRequest(
+  { id, headers: given, isCheck }: Pick<InferenceRequest, 'id' | 'headers' | 'isCheck'>,
+  { builtInHandler }: ModelVersion,
+  [prompt, reply]: ScoreOrder['pairs'][number],
+  index: number,
+  truncate?: boolean,
+): InferenceRequest {
+  const [type, body] = readersOfPairs.includes(builtInHandler)
+    ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply, truncate })]
+    : ['text/plain; charset=utf-8', prompt + reply]
+  const { traceparent, tracestate } = given
+  const headers = {
+    'content-type': type,
+    ...(traceparent && { traceparent }),
+    ...(tracestate && { tracestate }),
+  }
+  // As a further item of accepted work, it is not refused for a full queue.
+  return { id, headers, body: Buffer.from(body), item: index + 1, isCheck }
+}

@@ -1,0 +1,278 @@
+import type { Cancel, Clock } from '../../base/core/clock.js'
+import { explain } from '../../base/core/errors.js'
+import type { Logger } from '../../base/core/logger.js'
+import type { ModelSettings, WorkerRange } from '../../base/core/model-settings.js'
+import { ComputingShare } from './computing-share.js'
+import type { Application, MemoryBudget, Tenant } from './memory-budget.js'
+import type { DemandMeter } from './meter.js'
+import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
+
+export interface WorkerUse {
+  readonly serving: number
+  readonly busy: number
+  /** With those that are loading or stopping. */
+  readonly present: number
+  /** Without those that are stuck, and may never go. */
+  readonly stopping: number
+  /** The least that a worker's load has taken. */
+  readonly loadMs: number
+  readonly residentBytes: number
+}
+
+/** A model, as its autoscaler sees it. */
+export interface Scalable {
+  readonly name: string
+  readonly settings: ModelSettings
+  /** An estimate of what its weights take in one worker. */
+  readonly loadedBytes: number
+  readonly meter: DemandMeter
+  readonly range: () => WorkerRange
+  readonly planned: () => number
+  readonly workers: () => WorkerUse
+  readonly queue: () => {
+    readonly queued: number
+    readonly running: number
+    readonly batchSize: number
+  }
+  /** The server's cores, the most that it may use, and the most workers that those can keep busy. */
+  readonly cpu: () => Readonly<Record<'cpus' | 'cores' | 'mostWorkers', number>>
+  /** The time in which each serving worker has computed, by id. Undefined if they never wait, or it cannot be told. */
+  readonly computedMs: () => ReadonlyMap<number, number> | undefined
+  /** Rejects if a worker does not load. */
+  resize(count: number): Promise<void>
+}
+
+const busyLookMs = 50
+const quietLookMs = 1000
+const afterFailureMs = 60_000
+/** Waiting jobs that send no request for this long are held up elsewhere, as at another node. */
+const betweenJobsMs = 250
+/** A worker with no weights, measured with a small handler. */
+const emptyWorkerBytes = { thread: 12 * 2 ** 20, process: 64 * 2 ** 20 }
+
+/** Moves one model's worker count within its range. With nothing to decide, it has no timer. */
+export class Autoscaler implements Tenant {
+  readonly name: string
+  /** Each gives a number of jobs that wait for this model outside its queue. */
+  readonly backlogs = new Set<() => number>()
+  coresInUse = 0
+  #history = noHistory
+  readonly #computing = new ComputingShare()
+  #measuredBytes = 0
+  #lookedAt = 0
+  /** The looks in a row at which every worker was busy. */
+  #fullLooks = 0
+  #activeAt: number
+  #blockedUntil = 0
+  #isAlert = false
+  #cancelLook: Cancel | undefined
+  readonly #wakingCancels: Cancel[] = []
+
+  constructor(
+    private readonly model: Scalable,
+    private readonly memory: MemoryBudget,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
+    this.name = model.name
+    this.#activeAt = clock.now()
+    memory.tenants.add(this)
+  }
+
+  get bytesPerWorker(): number {
+    const { loadedBytes, settings } = this.model
+    return Math.max(this.#measuredBytes, loadedBytes + emptyWorkerBytes[settings.isolation])
+  }
+
+  get bytes(): number {
+    return Math.max(this.model.planned(), this.model.workers().present) * this.bytesPerWorker
+  }
+
+  get keptBytes(): number {
+    return this.model.range().minWorkers * this.bytesPerWorker
+  }
+
+  get isShrinking(): boolean {
+    return this.model.workers().stopping > 0
+  }
+
+  get idleSince(): number | undefined {
+    const { model } = this
+    const { queued, running } = model.queue()
+    // An open sequence has state in its worker.
+    const holdMs = Math.max(
+      model.settings.sequences?.maxIdleMs ?? 0,
+      this.#jobs() > 0 ? betweenJobsMs : 0,
+    )
+    const isIdle = queued + running === 0 && this.clock.now() - this.#activeAt >= holdMs
+    return isIdle && model.planned() > model.range().minWorkers ? this.#activeAt : undefined
+  }
+
+  get spareWorkers(): number {
+    const { model } = this
+    if (model.settings.sequences !== undefined) return 0
+    return Math.max(0, model.planned() - Math.max(1, model.range().minWorkers))
+  }
+
+  makeRoom(forWhom: string): void {
+    const { model } = this
+    if (this.idleSince === undefined) this.#move(model.planned() - 1, `${forWhom} needs the memory`)
+    else this.#move(model.range().minWorkers, `it is idle, and ${forWhom} needs the memory`)
+  }
+
+  /** A request has come, or the range has changed. */
+  stir(): void {
+    if (this.#isAlert) return
+    const { minWorkers, maxWorkers } = this.model.range()
+    if (minWorkers === maxWorkers || !this.memory.tenants.has(this)) return
+    this.#activeAt = this.clock.now()
+    this.model.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
+    this.#computing.learn(this.model.computedMs(), 0)
+    this.#lookedAt = this.#activeAt
+    this.#lookIn(busyLookMs)
+  }
+
+  /** The operator has set the count, which then holds for a whole delay. */
+  restart(): void {
+    this.#history = noHistory
+    this.#blockedUntil = 0
+    this.stir()
+  }
+
+  /** Waits for the memory that the first worker needs. */
+  wake({ grant, refuse }: Pick<Application, 'grant' | 'refuse'>): void {
+    const { startupTimeoutSec } = this.model.settings
+    const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
+    const cancelTimer = this.clock.after(startupTimeoutSec * 1000, () => refuse(late))
+    this.#wakingCancels.push(cancelTimer)
+    const withdraw = this.memory.apply({
+      tenant: this,
+      bytes: this.bytesPerWorker,
+      refuse,
+      grant: () => {
+        cancelTimer()
+        this.logger.info({ from: 0, to: 1 }, 'Scaling from 0 to 1 workers: a request waits.')
+        grant()
+      },
+    })
+    this.#wakingCancels.push(withdraw)
+  }
+
+  stopWaking(): void {
+    for (const cancel of this.#wakingCancels.splice(0)) cancel()
+  }
+
+  close(): void {
+    this.stopWaking()
+    this.#cancelLook?.()
+    this.memory.tenants.delete(this)
+  }
+
+  #lookIn(delayMs: number): void {
+    this.#cancelLook?.()
+    this.#isAlert = delayMs === busyLookMs
+    this.#cancelLook = this.clock.after(delayMs, () => this.#look())
+  }
+
+  #look(): void {
+    const { model, clock } = this
+    const [now, workers, { queued, running }] = [clock.now(), model.workers(), model.queue()]
+    const sinceMs = now - this.#lookedAt
+    // A node of a workflow that is not the slowest gains nothing from more workers.
+    this.#fullLooks = workers.busy >= workers.serving ? this.#fullLooks + 1 : 0
+    const jobs = this.#fullLooks >= 3 ? this.#jobs() : 0
+    const demand = model.meter.read(sinceMs, {
+      backlog: queued + jobs,
+      running,
+      busy: workers.busy,
+    })
+    const isActive = queued + running > 0 || model.meter.latest.arrivals > 0
+    this.#lookedAt = now
+    this.#measuredBytes = workers.residentBytes || this.#measuredBytes
+    if (isActive) this.#activeAt = now
+    const busyMs = Math.min(model.meter.latest.workerMs, sinceMs * workers.serving)
+    const computingShare = this.#computing.learn(model.computedMs(), busyMs)
+    this.coresInUse =
+      Math.min(workers.serving, (demand.arrivalRate * demand.serviceMs) / 1000) *
+      (computingShare ?? 1)
+
+    const { unloadAfterSec, sequences } = model.settings
+    const { minWorkers, maxWorkers } = model.range()
+    if (minWorkers === 0 && now - (this.idleSince ?? Infinity) >= unloadAfterSec * 1000)
+      this.#move(0, `it has had no request for ${unloadAfterSec} s`)
+    else if (workers.serving > 0 && sequences === undefined)
+      this.#decide(demand, sinceMs, workers, computingShare)
+
+    this.#isAlert = false
+    if (minWorkers < maxWorkers && (isActive || model.planned() > minWorkers))
+      this.#lookIn(isActive ? busyLookMs : quietLookMs)
+    else this.coresInUse = 0
+  }
+
+  #decide(
+    demand: Demand,
+    sinceMs: number,
+    { serving, loadMs }: WorkerUse,
+    computingShare: number | undefined,
+  ): void {
+    const { model } = this
+    const [planned, { minWorkers, maxWorkers }] = [model.planned(), model.range()]
+    const mayGrow =
+      demand.backlog > 0 && planned < maxWorkers && this.clock.now() >= this.#blockedUntil
+    const limits =
+      mayGrow && computingShare !== undefined
+        ? { maxWorkers, ...this.#machineLimits(demand, computingShare) }
+        : { maxWorkers: planned }
+    const supply = {
+      serving: Math.min(serving, planned),
+      starting: Math.max(0, planned - serving),
+      batchSize: model.queue().batchSize,
+      startMs: Math.max(1, loadMs),
+      minWorkers,
+      limits,
+    }
+    const scaleDownMs = model.settings.scaleDownDelaySec * 1000
+    const { workers, history, reason } = decideWorkers(demand, supply, this.#history, {
+      sinceMs,
+      scaleDownMs,
+    })
+    this.#history = history
+    if (reason !== undefined) this.#move(workers, reason)
+  }
+
+  #machineLimits({ serviceMs }: Demand, computingShare: number): Record<string, number> {
+    const { model, memory } = this
+    const { cpus, cores, mostWorkers } = model.cpu()
+    let unused = cpus
+    for (const other of memory.tenants) if (other !== this) unused -= other.coresInUse
+    const byCpu = mostWorkersFor({
+      cores: Math.min(cores, Math.round(unused)),
+      computingShare,
+      threadsPerWorker: model.settings.threadsPerWorker ?? 1,
+      serviceMs,
+    })
+    const byMemory = model.planned() + Math.floor(memory.roomBytes / this.bytesPerWorker)
+    return { 'the CPU budget': Math.min(byCpu, mostWorkers), memory: byMemory }
+  }
+
+  #move(count: number, reason: string): void {
+    const { model, logger } = this
+    const before = model.planned()
+    logger.info(
+      { from: before, to: count },
+      `Scaling from ${before} to ${count} workers: ${reason}.`,
+    )
+    model.resize(count).catch((error: unknown) => {
+      if (!this.memory.tenants.has(this) || model.planned() !== count) return
+      logger.warn(
+        `A further worker failed to start, so none is added for a minute: ${explain(error)}`,
+      )
+      this.#blockedUntil = this.clock.now() + afterFailureMs
+      model.resize(Math.max(before, model.workers().serving)).catch(() => {})
+    })
+  }
+
+  #jobs(): number {
+    return [...this.backlogs].reduce((total, count) => total + count(), 0)
+  }
+}

@@ -1,0 +1,226 @@
+import { randomUUID } from 'node:crypto'
+import type { Cancel } from '../../base/core/clock.js'
+import type { Failure, WorkerLoss } from '../../base/core/errors.js'
+import type { InferenceRequest, Outcome, OutcomeListener } from '../../base/core/inference.js'
+import { noTiming } from '../../base/core/inference.js'
+import type { SequenceSettings } from '../../base/core/model-settings.js'
+import { sum } from '../../base/core/numbers.js'
+import { generatedSequenceId, type SequenceHeaders } from '../../base/core/python.js'
+import type { BatchRunner } from '../../base/core/worker.js'
+import { Batcher } from './batcher.js'
+import type { Attachment, Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'
+import { Sequence, unobserved } from './sequence.js'
+import type { SequenceHistory, SequenceRecord } from './sequence-history.js'
+
+export interface SequenceOptions {
+  readonly model: string
+  readonly version: string
+  readonly settings: SequenceSettings
+  readonly headers: SequenceHeaders
+  readonly history: SequenceHistory
+}
+
+/** One worker, with a queue of its own. */
+interface Lane {
+  readonly batcher: Batcher
+  readonly sequences: Set<Sequence>
+  isLeaving: boolean
+}
+
+/** Keeps each sequence on one worker and in order. A batch holds one request each of several. */
+export class SequenceScheduler implements Scheduler {
+  readonly #headers: SequenceHeaders
+  readonly #sequences = new Map<string, Sequence>()
+  readonly #withoutWorker = new Set<Sequence>()
+  readonly #lanes = new Set<Lane>()
+  #refusalCause: string | undefined
+
+  constructor(
+    private options: SchedulerOptions,
+    private readonly own: SequenceOptions,
+  ) {
+    const { id, start, end } = own.headers
+    this.#headers = { id: id.toLowerCase(), start: start.toLowerCase(), end: end.toLowerCase() }
+  }
+
+  get queued(): number {
+    return sum([...this.#sequences.values(), ...this.#batchers].map(({ queued }) => queued))
+  }
+
+  get running(): number {
+    return sum(this.#batchers.map(({ running }) => running))
+  }
+
+  get batchSize(): number {
+    return this.options.limits.batchSize
+  }
+
+  get refusalCause(): string | undefined {
+    return this.#refusalCause
+  }
+
+  submit(given: InferenceRequest, listener: OutcomeListener): Cancel {
+    const { observer, refusal } = this.options
+    const request = this.#withId(given)
+    const id = String(request.headers[this.#headers.id])
+    const answer: OutcomeListener = (outcome, timing) => {
+      if (outcome.kind !== 'chunk') observer.requestEnded(request, outcome, timing)
+      if (outcome.kind !== 'chunk' && given.intent === 'describe') this.#end(id)
+      for (const ended of this.#endedBy(outcome)) this.#end(ended)
+      listener(outcome, timing)
+    }
+    observer.requestArrived(request)
+    const known = this.#sequences.get(id)
+    const lossCause = known ? known.lossCause : this.#lossCause(id, request)
+    if (lossCause !== undefined) {
+      answer({ kind: 'failed', failure: this.#stateLost(lossCause) }, noTiming)
+      return () => {}
+    }
+    const isFull =
+      known === undefined &&
+      given.intent !== 'describe' &&
+      this.#sequences.size >= this.#mostSequences
+    const tooMany = `It has ${this.#sequences.size} open sequences. Try again later, or raise maxNumSequence.`
+    const cause = this.#refusalCause ?? (isFull ? tooMany : known?.refusalCause)
+    if (cause === undefined) return (known ?? this.#open(id)).submit(request, answer)
+    answer({ kind: 'failed', failure: refusal(request, cause) }, noTiming)
+    return () => {}
+  }
+
+  attach(runner: BatchRunner, onLost: (loss: WorkerLoss) => void): Attachment {
+    const { observer, limits } = this.options
+    const batcher = new Batcher({
+      ...this.options,
+      observer: { ...unobserved, batchEnded: (...batch) => observer.batchEnded(...batch) },
+      limits: laneLimits(limits),
+    })
+    const lane: Lane = { batcher, sequences: new Set(), isLeaving: false }
+    const attachment = batcher.attach(runner, (loss) => {
+      const cause = "Its sequence's worker is lost."
+      batcher.refuse(cause)
+      for (const sequence of lane.sequences) sequence.abort(cause)
+      batcher.failQueued(cause)
+      onLost(loss)
+    })
+    this.#lanes.add(lane)
+    this.#assignWorkers()
+    return {
+      get busy() {
+        return attachment.busy
+      },
+      detach: async () => {
+        lane.isLeaving = true
+        const sequences = [...lane.sequences]
+        for (const sequence of sequences) sequence.close("Its sequence's worker was stopped.")
+        await Promise.all(sequences.map(({ ended }) => ended.promise))
+        await attachment.detach()
+        this.#lanes.delete(lane)
+      },
+    }
+  }
+
+  setLimits(limits: SchedulerLimits): void {
+    this.options = { ...this.options, limits }
+    for (const batcher of this.#batchers) batcher.setLimits(laneLimits(limits))
+  }
+
+  refuse(cause: string | undefined): void {
+    this.#refusalCause = cause
+  }
+
+  failQueued(cause: string): void {
+    for (const sequence of this.#sequences.values()) sequence.abort(cause)
+    for (const batcher of this.#batchers) batcher.failQueued(cause)
+  }
+
+  async emptied(): Promise<void> {
+    await Promise.all([...this.#sequences.values()].map((sequence) => sequence.emptied()))
+    await Promise.all(this.#batchers.map((batcher) => batcher.emptied()))
+  }
+
+  get #batchers(): Batcher[] {
+    return [...this.#lanes].map(({ batcher }) => batcher)
+  }
+
+  get #mostSequences(): number {
+    return Math.max(this.own.settings.maxSequences, this.batchSize * this.#lanes.size)
+  }
+
+  #withId(request: InferenceRequest): InferenceRequest {
+    const { id, start } = this.#headers
+    if (request.headers[id]) return request
+    return {
+      ...request,
+      headers: { ...request.headers, [id]: `ts-seq-${randomUUID()}`, [start]: 'true' },
+    }
+  }
+
+  /** Why a request for a sequence that is not open here cannot open it. */
+  #lossCause(id: string, { headers, version }: InferenceRequest): string | undefined {
+    if (String(headers[this.#headers.start]).toLowerCase() === 'true') return undefined
+    if (generatedSequenceId.test(id)) return 'Its sequence has ended, or its worker is gone.'
+    const record = this.own.history.find(this.own.model, id, version && this.own.version)
+    if (record === undefined) return undefined
+    return (
+      record.lossCause ??
+      `Its sequence is on version ${record.version}, which no longer gets its requests.`
+    )
+  }
+
+  #stateLost(cause: string): Failure {
+    return {
+      code: 'CONFLICT',
+      message: 'The state of this sequence is lost.',
+      detail: `${cause} Start again with a new id, or with the header ${this.#headers.start}: true.`,
+    }
+  }
+
+  #open(id: string): Sequence {
+    const record: SequenceRecord = { version: this.own.version, lossCause: undefined }
+    const sequence: Sequence = new Sequence(this.options, this.own.settings, {
+      onFirstRun: () => {
+        if (!generatedSequenceId.test(id)) this.own.history.add(this.own.model, id, record)
+      },
+      onEnd: () => {
+        record.lossCause = sequence.lossCause
+        this.#sequences.delete(id)
+        this.#withoutWorker.delete(sequence)
+        for (const { sequences } of this.#lanes) sequences.delete(sequence)
+      },
+    })
+    this.#sequences.set(id, sequence)
+    this.#withoutWorker.add(sequence)
+    this.#assignWorkers()
+    return sequence
+  }
+
+  #assignWorkers(): void {
+    const staying = [...this.#lanes].filter(({ isLeaving }) => !isLeaving)
+    for (const sequence of this.#withoutWorker) {
+      const [lane] = staying.sort((one, other) => one.sequences.size - other.sequences.size)
+      if (lane === undefined) return
+      this.#withoutWorker.delete(sequence)
+      lane.sequences.add(sequence)
+      sequence.runOn(lane.batcher)
+    }
+  }
+
+  /** The ids that a Python handler has named in its answer's header. */
+  #endedBy(outcome: Outcome): string[] {
+    const headers = Object.entries(
+      outcome.kind === 'done' ? (outcome.payload.head?.headers ?? {}) : {},
+    )
+    return headers.find(([name]) => name.toLowerCase() === this.#headers.end)?.[1].split(';') ?? []
+  }
+
+  #end(id: string): void {
+    this.#sequences.get(id)?.finish()
+    this.own.history.remove(this.own.model, id, this.own.version)
+  }
+}
+
+/** Each sequence has bounded and timed its own requests already. */
+function laneLimits(limits: SchedulerLimits): SchedulerLimits {
+  const unlimited = Number.POSITIVE_INFINITY
+  return { ...limits, queueSize: unlimited, queueBytes: unlimited, clientTimeoutMs: 0 }
+}

@@ -1,0 +1,73 @@
+import { createHash } from 'node:crypto'
+import { ServeError } from '../../base/core/errors.js'
+import type { Address, RecordStore } from '../../base/core/ledger.js'
+import type { Feedback } from './orders.js'
+
+export type Wins = readonly (readonly [winner: string, loser: string, count: number])[]
+
+interface Tally {
+  readonly model: string
+  readonly wins: Wins
+}
+
+export const battleShelf = 'traffic'
+
+/** How each model's versions have fared against each other: in the ledger, and in memory. */
+export class Battles {
+  readonly #wins = new Map<string, Wins>()
+
+  constructor(private readonly ledger: RecordStore) {}
+
+  async load(): Promise<void> {
+    for (const { model, wins } of await this.ledger.list<Tally>(battleShelf))
+      this.#wins.set(model, wins)
+  }
+
+  winsOf(model: string): Wins {
+    return this.#wins.get(model) ?? []
+  }
+
+  /** Resolves with the reason, if it does not count. */
+  async add({ model, winner, loser }: Feedback): Promise<string | undefined> {
+    const sides = [winner, loser].map(({ version, id }) => JSON.stringify([model, version, id]))
+    const sorted = sides.toSorted()
+    const pair = addressOf('pairs', sorted)
+    const meetings = [loser, winner].map(({ version }, at) =>
+      addressOf('met', [sides[at], version]),
+    )
+    const hasFirstWon = sorted[0] === sides[0]
+    const address: Address<Tally> = { shelf: battleShelf, key: model }
+    const saved = await this.ledger.transact([pair, ...meetings, address], (records) => {
+      const earlier = records.get(pair)
+      if (earlier === hasFirstWon) return 'This pair was recorded before.'
+      if (earlier !== undefined) {
+        const detail = 'A pair of answers is judged once. Ask for two new ones.'
+        throw new ServeError('CONFLICT', 'The other answer of this pair has already won', detail)
+      }
+      if (meetings.some((it) => records.get(it)))
+        return 'One of these answers has been judged against the other version before.'
+      const before = records.get(address) ?? { model, wins: [] }
+      const next = { ...before, wins: withWin(before.wins, winner.version, loser.version) }
+      records.set(pair, hasFirstWon)
+      for (const it of meetings) records.set(it, true)
+      records.set(address, next)
+      return next
+    })
+    if (typeof saved === 'string') return saved
+    this.#wins.set(model, saved.wins)
+    return undefined
+  }
+}
+
+function addressOf(shelf: string, parts: readonly unknown[]): Address<boolean> {
+  return { shelf, key: createHash('sha256').update(parts.join()).digest('base64url').slice(0, 24) }
+}
+
+export function winsOver(wins: Wins, winner: string, loser: string): number {
+  return wins.find((it) => it[0] === winner && it[1] === loser)?.[2] ?? 0
+}
+
+export function withWin(wins: Wins, winner: string, loser: string): Wins {
+  const others = wins.filter((it) => it[0] !== winner || it[1] !== loser)
+  return [...others, [winner, loser, winsOver(wins, winner, loser) + 1]]
+}

@@ -1,0 +1,121 @@
+import { spawn } from 'node:child_process'
+import type { Duplex } from 'node:stream'
+import { messageOf, WorkerLoss } from '../../base/core/errors.js'
+import type { InferenceRequest } from '../../base/core/inference.js'
+import type { BatchTiming, ReportOutcome } from '../../base/core/worker.js'
+import type { ChunkReceipt, LoadReport } from '../../runtime/wire/messages.js'
+import { outcomesFrom, packForPython, payloadFrom } from '../../runtime/wire/python-batch.js'
+import {
+  channelDescriptor,
+  type FromPython,
+  frameReader,
+  type PythonRequest,
+  type PythonSpec,
+  toFrame,
+} from '../../runtime/wire/python-messages.js'
+import { explainUnusable, pythonEntryFile } from './python-interpreter.js'
+import { Worker, type WorkerOptions } from './worker.js'
+import { spawnOptions, WorkerProcess } from './worker-process.js'
+
+export interface PythonWorkerOptions extends WorkerOptions<PythonSpec> {
+  /** Asked for each batch, since a Python worker follows these as it runs. */
+  share(): { readonly threads: number; readonly batchSize: number }
+}
+
+/** A worker in a process of the operator's Python, for a TorchServe handler. */
+export class PythonWorker extends Worker<PythonWorkerOptions, Buffer> {
+  readonly exited: Promise<WorkerLoss>
+  readonly #channel: Duplex | undefined
+  #hasSpoken = false
+
+  constructor(
+    options: PythonWorkerOptions,
+    interpreter: string,
+    mostBytes = Number.POSITIVE_INFINITY,
+  ) {
+    super(options)
+    const args = ['-u', pythonEntryFile, 'work', String(mostBytes), options.spec.modelName]
+    const spawned = spawn(interpreter, args, {
+      ...spawnOptions(options.hiddenVariables),
+      stdio: ['ignore', 'pipe', 'pipe', 'pipe', 'pipe'],
+    })
+    this.child = new WorkerProcess(spawned, options.logger)
+    this.exited = this.child.exited.then((loss) => {
+      const cause = this.#hasSpoken ? undefined : explainUnusable(interpreter, spawned.exitCode)
+      return this.lost(cause === undefined ? loss : new WorkerLoss('crash', cause))
+    })
+    if (this.pid === undefined) return
+    const read = frameReader((message, blob) => this.#receive(message, blob))
+    this.#channel = spawned.stdio[channelDescriptor] as Duplex
+    // A write fails only if the process is gone, and its exit says why.
+    this.#channel.on('error', () => {})
+    this.#channel.on('data', (piece: Buffer) => {
+      try {
+        read(piece)
+      } catch (error) {
+        void this.child?.kill('Its messages cannot be read', messageOf(error))
+      }
+    })
+  }
+
+  override get threads(): number {
+    return this.options.share().threads
+  }
+
+  async load(): Promise<LoadReport> {
+    const { spec } = this.options
+    const { usesCores } = await this.ask<{ usesCores: boolean }>(toFrame({ spec }))
+    return {
+      provider: spec.gpuId === undefined ? { name: 'cpu' } : { name: 'cuda', deviceId: spec.gpuId },
+      usesCores,
+      passedOver: [],
+    }
+  }
+
+  async run(batch: readonly InferenceRequest[], report: ReportOutcome): Promise<BatchTiming> {
+    const [requests, blobs, positions]: [PythonRequest[], Uint8Array[], number[]] = [[], [], []]
+    for (const [position, request] of batch.entries()) {
+      const packed = packForPython(request)
+      if ('kind' in packed) {
+        report(position, packed)
+        continue
+      }
+      requests.push(packed.sent)
+      positions.push(position)
+      for (const blob of packed.blobs) blobs.push(blob)
+    }
+    this.report = (index, outcome) => report(positions[index] ?? -1, outcome)
+    try {
+      return await this.ask(toFrame({ requests, ...this.options.share() }, blobs))
+    } finally {
+      this.report = undefined
+    }
+  }
+
+  protected send(message: Buffer | ChunkReceipt): void {
+    this.#channel?.write(Buffer.isBuffer(message) ? message : toFrame(message))
+  }
+
+  #receive(message: FromPython, blob: Buffer): void {
+    this.#hasSpoken = true
+    if ('outcomes' in message)
+      this.receive({ kind: 'outcomes', outcomes: outcomesFrom(message.outcomes, blob) })
+    switch (message.kind) {
+      case 'loaded':
+      case 'ran':
+        this.pending?.resolve(message)
+        break
+      case 'error':
+        this.pending?.reject(new WorkerLoss(message.isMemory ? 'memory' : 'crash', message.message))
+        break
+      case 'chunk':
+        this.receive({ ...message, payload: payloadFrom(message.payload, blob) })
+        break
+      case 'metric':
+        this.receive(message)
+        break
+      case 'log':
+        this.receive({ ...message, fields: { ...message.fields, pid: this.pid } })
+    }
+  }
+}

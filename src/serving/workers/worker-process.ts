@@ -1,0 +1,97 @@
+import type { ChildProcess } from 'node:child_process'
+import type { Readable } from 'node:stream'
+import { messageOf, WorkerLoss } from '../../base/core/errors.js'
+import type { Logger } from '../../base/core/logger.js'
+import { parseJsonOr } from '../../base/core/records.js'
+import { lifelineDescriptor, type VitalSign } from '../../runtime/wire/vital-signs.js'
+import { readLines } from './output.js'
+import { explainExit } from './process-loss.js'
+
+const hasProcessGroups = process.platform !== 'win32'
+/** Node prints a native stack after the line that names the cause. */
+const keptErrorLines = 60
+/** A daemon that the handler started may hold the pipes open for ever. */
+const lastOutputMs = 250
+
+export function spawnOptions(hiddenVariables: readonly string[]) {
+  const env: NodeJS.ProcessEnv = { ...process.env, ORT_DISABLE_TELEMETRY: '1' }
+  for (const name of hiddenVariables) delete env[name]
+  // In a group of its own, it misses the terminal's Ctrl-C, and can be ended with its children.
+  return { env, detached: hasProcessGroups }
+}
+
+/** The process of a worker, in any language: its output, its vital signs and its end. */
+export class WorkerProcess {
+  readonly exited: Promise<WorkerLoss>
+  readonly dismissed: Promise<void>
+  readonly pid: number | undefined
+  residentBytes = 0
+  readonly #child: ChildProcess
+  readonly #errorLines: string[] = []
+  #lastWords: WorkerLoss | undefined
+
+  constructor(child: ChildProcess, logger: Logger) {
+    this.#child = child
+    this.pid = child.pid
+    this.exited = this.#watchExit()
+    this.dismissed = new Promise((dismiss) => {
+      if (child.pid !== undefined) this.#readPipes(logger, dismiss)
+    })
+  }
+
+  async kill(cause = 'It was stopped.', quote?: string): Promise<void> {
+    // Once it has exited, its number may be another process's.
+    if (this.#child.exitCode === null && this.#child.signalCode === null) {
+      this.#lastWords ??= new WorkerLoss('crash', cause, quote)
+      this.#killGroup()
+    }
+    await this.exited
+  }
+
+  #readPipes(logger: Logger, dismiss: () => void): void {
+    const { pid, stdio } = this.#child
+    readLines(stdio[1] as Readable, (line) => logger.info({ pid }, line))
+    readLines(stdio[2] as Readable, (line) => {
+      logger.warn({ pid }, line)
+      if (this.#errorLines.push(line) > keptErrorLines) this.#errorLines.shift()
+    })
+    readLines(stdio[lifelineDescriptor] as Readable, (line) => {
+      // A process that dies while it writes leaves half a line.
+      const sign = parseJsonOr(line, undefined) as VitalSign | undefined
+      if (sign === undefined) return
+      if ('lastWords' in sign)
+        this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
+      else if ('dismissed' in sign) dismiss()
+      else this.residentBytes = sign.residentBytes
+    })
+  }
+
+  #watchExit(): Promise<WorkerLoss> {
+    const child = this.#child
+    return new Promise((resolve) => {
+      child.on('error', (error) => {
+        if (child.pid !== undefined) return
+        resolve(new WorkerLoss('crash', `Its process could not start: ${messageOf(error)}`))
+      })
+      child.once('exit', (code, signal) => {
+        this.#killGroup()
+        const conclude = (): void => {
+          clearTimeout(timer)
+          for (const pipe of child.stdio) pipe?.destroy()
+          resolve(this.#lastWords ?? explainExit(code, signal, this.#errorLines))
+        }
+        const timer = setTimeout(conclude, lastOutputMs)
+        child.once('close', conclude)
+      })
+    })
+  }
+
+  #killGroup(): void {
+    const { pid } = this
+    try {
+      if (pid !== undefined) process.kill(hasProcessGroups ? -pid : pid, 'SIGKILL')
+    } catch {
+      // Nothing of it is left.
+    }
+  }
+}

@@ -1,0 +1,92 @@
+import type { Condition, ResultPath } from '../../base/core/workflow-package.js'
+
+/** Undefined if the path leads nowhere. */
+function follow(result: unknown, steps: readonly string[]): unknown {
+  let value = result
+  for (const step of steps) {
+    if (value instanceof Map) value = value.get(step)
+    // Unlike a list's, the length of bytes or of a typed array is not its own property.
+    else if (step === 'length' && ArrayBuffer.isView(value)) value = Reflect.get(value, step)
+    else if (value === undefined || value === null || !Object.hasOwn(Object(value), step))
+      return undefined
+    else value = Reflect.get(Object(value), step)
+  }
+  return value
+}
+
+/** Throws if the path leads nowhere, and says what there is at the step where it ends. */
+function reach(key: 'when' | 'map', result: unknown, { parent, steps, text }: ResultPath): unknown {
+  const found = follow(result, steps)
+  if (found !== undefined) return found
+  const lost = steps.findIndex((_, at) => follow(result, steps.slice(0, at + 1)) === undefined)
+  const cause =
+    lost === -1
+      ? `${parent} returned nothing`
+      : `there is no ${JSON.stringify(steps[lost])} in ${contentsOf(follow(result, steps.slice(0, lost)))}`
+  throw new Error(`${key}: ${text} leads nowhere: ${cause}. Correct the path.`)
+}
+
+/** Throws if a comparison cannot be made, rather than take a branch by accident. */
+export function holds(condition: Condition, result: unknown): boolean {
+  const { path } = condition
+  if (!('value' in condition))
+    return isPresent(follow(result, path.steps)) === (condition.test === 'present')
+  const found = reach('when', result, path)
+  const actual = typeof found === 'bigint' ? Number(found) : found
+  const { test, value } = condition
+  const misfit = (fault: string): Error =>
+    new Error(`when: ${path.text} is ${kindOf(actual)}, which ${fault} ${JSON.stringify(value)}.`)
+  if (test === '==' || test === '!=') {
+    if (actual === value || actual === null || value === null)
+      return (actual === value) === (test === '==')
+    // A list of one number, or the text "1", was surely meant to match 1.
+    if (typeof actual === 'object' || String(actual) === String(value))
+      throw misfit('can never equal')
+    return test === '!='
+  }
+  if (!isOrdered(actual) || !isOrdered(value) || typeof actual !== typeof value)
+    throw misfit('has no order with')
+  return { '<': actual < value, '<=': actual <= value, '>': actual > value, '>=': actual >= value }[
+    test
+  ]
+}
+
+/** For a condition on a parent that was skipped, and so has no result for a path to miss. */
+export function holdsOfNothing(condition: Condition): boolean {
+  if (!('value' in condition)) return condition.test === 'absent'
+  return condition.test === (condition.value === null ? '==' : '!=')
+}
+
+export function itemsOf(result: unknown, path: ResultPath): unknown[] {
+  const found = reach('map', result, path)
+  if (Array.isArray(found)) return found
+  if (ArrayBuffer.isView(found) && !Buffer.isBuffer(found)) return Array.from(found as Float32Array)
+  throw new Error(`map: ${path.text} is ${kindOf(found)}, not a list.`)
+}
+
+function isPresent(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return Boolean(value)
+  if (value instanceof Map || value instanceof Set) return value.size > 0
+  if (ArrayBuffer.isView(value)) return value.byteLength > 0
+  return (Array.isArray(value) ? value : Object.keys(value)).length > 0
+}
+
+function isOrdered(value: unknown): value is number | string {
+  return (typeof value === 'number' && !Number.isNaN(value)) || typeof value === 'string'
+}
+
+function kindOf(value: unknown): string {
+  if (value === undefined || value === null || Number.isNaN(value)) return String(value)
+  if (Buffer.isBuffer(value)) return 'bytes'
+  if (Array.isArray(value) || ArrayBuffer.isView(value)) return 'a list'
+  return typeof value === 'object' ? 'an object' : `a ${typeof value}`
+}
+
+function contentsOf(value: unknown): string {
+  const kind = kindOf(value)
+  if (kind === 'a list') return `a list of ${follow(value, ['length'])}`
+  if (kind !== 'an object') return kind
+  const keys = value instanceof Map ? [...value.keys()] : Object.keys(Object(value))
+  const shown = keys.slice(0, 10).map((key) => String(key).slice(0, 80))
+  return `{${[...shown, ...(keys.length > 10 ? ['...'] : [])].join(', ')}}`
+}

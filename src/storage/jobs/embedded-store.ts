@@ -1,0 +1,265 @@
+import { rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { messageOf, TransientError } from '../../base/core/errors.js'
+import type { Checkpoint } from '../../base/core/run.js'
+import { bytesPerWrite, keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
+import {
+  isFinished,
+  type Job,
+  type JobAnswer,
+  type JobEnding,
+  type JobProgress,
+  type JobRequest,
+  type JobStatus,
+  type JobStore,
+  type JobWork,
+  mostSearched,
+  recordBytes,
+  storedBytes,
+} from './job-store.js'
+
+/** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
+const format = 2
+/** Even a delete needs free pages. A new job leaves this much, and an answer half of it. */
+const spareBytes = 4 * bytesPerWrite
+
+/** The bytes of finished jobs, oldest first. */
+type Sizes = Table<number, [finishedAt: number, id: string]>
+type Counter = 'resultBytes' | 'fetchedBytes' | 'created'
+
+/** Jobs in an LMDB folder. */
+export class EmbeddedStore implements JobStore {
+  readonly #folder: LmdbFolder
+  readonly #jobs: Table<Job, string>
+  readonly #keys: Table<string, string>
+  /** Of unfinished jobs only, with their order of arrival. */
+  readonly #order: Table<number, string>
+  readonly #requests: Table<JobRequest, string>
+  readonly #checkpoints: Table<Checkpoint, [id: string, node: string]>
+  readonly #answers: Table<JobAnswer, string>
+  readonly #finished: Sizes
+  readonly #fetched: Sizes
+
+  constructor(path: string) {
+    // Format 1 kept its spare room in a file of its own.
+    rmSync(join(path, 'reserve'), { force: true })
+    this.#folder = new LmdbFolder(path, format)
+    this.#jobs = this.#folder.table('jobs')
+    this.#keys = this.#folder.table('keys')
+    this.#order = this.#folder.table('order')
+    this.#requests = this.#folder.table('requests')
+    this.#checkpoints = this.#folder.table('checkpoints')
+    this.#answers = this.#folder.table('answers')
+    this.#finished = this.#folder.table('finished')
+    this.#fetched = this.#folder.table('fetched')
+  }
+
+  readThrough(): void {
+    this.#folder.readThrough([this.#requests, this.#checkpoints, this.#answers])
+  }
+
+  create(job: Job, request: JobRequest, reservedBytes = 0): Promise<Job> {
+    return this.#withRoom(recordBytes + job.bytes, spareBytes + reservedBytes, () =>
+      this.#folder.write(() => {
+        const earlier = job.idempotency && this.#withKey(job.idempotency.key)
+        if (earlier !== undefined) return earlier
+        if (job.idempotency !== undefined) this.#keys.putSync(job.idempotency.key, job.id)
+        this.#jobs.putSync(job.id, job)
+        this.#order.putSync(job.id, this.#add('created', 1))
+        this.#requests.putSync(job.id, request)
+        return job
+      }),
+    )
+  }
+
+  async get(id: string): Promise<Job | undefined> {
+    return this.#jobs.get(id)
+  }
+
+  async findByKey(key: string): Promise<Job | undefined> {
+    return this.#withKey(key)
+  }
+
+  releaseKey(id: string): Promise<void> {
+    return this.#folder.write(() => this.#releaseKey(id))
+  }
+
+  async unfinished(): Promise<Job[]> {
+    return this.#unfinishedIds().flatMap((id) => this.#jobs.get(id) ?? [])
+  }
+
+  async recent(most: number, status?: JobStatus): Promise<Job[]> {
+    const ids =
+      status === undefined || !isFinished({ status }) ? this.#unfinishedIds().reverse() : []
+    if (status === undefined || isFinished({ status })) {
+      const limit = status === undefined ? most : mostSearched
+      for (const [, id] of this.#finished.getKeys({ reverse: true, limit })) ids.push(id)
+    }
+    const found: Job[] = []
+    for (const [position, id] of ids.entries()) {
+      if (found.length === most) break
+      // Reads run on this thread, which has requests to answer too.
+      if (position % 200 === 199) await nextTurn()
+      const job = this.#jobs.get(id)
+      if (job !== undefined && job.status === (status ?? job.status)) found.push(job)
+    }
+    return found
+  }
+
+  async start(id: string, nodes: Job['nodes']): Promise<JobWork | undefined> {
+    await this.update(id, { status: 'running', nodes }).catch((error: unknown) => {
+      throw new TransientError('NOT_SAVED', messageOf(error))
+    })
+    const request = this.#requests.get(id)
+    const checkpoints = [...this.#checkpoints.getRange(keysUnder(id))].map(({ value }) => value)
+    return request && { request, checkpoints }
+  }
+
+  async update(id: string, progress: JobProgress): Promise<void> {
+    await this.#whileUnfinished(id, (job) => {
+      const interruptions = progress.interruptions ?? job.interruptions
+      this.#jobs.putSync(id, { ...job, ...progress, interruptions })
+    })
+  }
+
+  async checkpoint(id: string, checkpoint: Checkpoint): Promise<void> {
+    const put = (): unknown => this.#checkpoints.putSync([id, checkpoint.report.name], checkpoint)
+    const bytes = Buffer.byteLength(checkpoint.result.data)
+    await this.#withRoom(bytes, spareBytes, () => this.#whileUnfinished(id, put))
+  }
+
+  finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
+    const bytes = storedBytes(answer)
+    const write = (): Promise<boolean> =>
+      this.#whileUnfinished(id, (job) => {
+        this.#jobs.putSync(id, { ...job, ...ending })
+        this.#answers.putSync(id, answer)
+        this.#finished.putSync([ending.finishedAt, id], bytes)
+        this.#add('resultBytes', bytes)
+        this.#order.removeSync(id)
+        this.#requests.removeSync(id)
+        for (const key of [...this.#checkpoints.getKeys(keysUnder(id))])
+          this.#checkpoints.removeSync(key)
+      })
+    // Its request gives back about the room of a body and some headers.
+    const isCovered = bytes - recordBytes <= (this.#jobs.get(id)?.bytes ?? 0) + 100
+    return isCovered ? write() : this.#withRoom(bytes, spareBytes / 2, write)
+  }
+
+  async answer(id: string): Promise<JobAnswer | undefined> {
+    return this.#answers.get(id)
+  }
+
+  markFetched(id: string, isFetched: boolean): Promise<void> {
+    return this.#folder.write(() => this.#mark(id, isFetched))
+  }
+
+  async unfetchedBytes(): Promise<number> {
+    return this.#count('resultBytes') - this.#count('fetchedBytes')
+  }
+
+  async expire(finishedBefore: number, maxBytes: number): Promise<void> {
+    await this.#removeWhile(this.#finished, (finishedAt) => finishedAt < finishedBefore)
+    await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > maxBytes)
+  }
+
+  close(): Promise<void> {
+    return this.#folder.close()
+  }
+
+  /** Writes once the file has room for `bytes`, and `keptBytes` besides. Fetched answers give way. */
+  async #withRoom<Result>(
+    bytes: number,
+    keptBytes: number,
+    write: () => Promise<Result>,
+  ): Promise<Result> {
+    // LMDB gives a large value whole pages, and leaves those of small ones half empty.
+    const taken = bytes + Math.min(bytes, 4096)
+    this.#folder.pendingBytes += taken
+    const needed = this.#folder.pendingBytes + keptBytes
+    try {
+      for (;;) {
+        const missing = await this.#folder.reserve(needed)
+        try {
+          if (missing > 0) throw new Error('The disk is full')
+          // It can still fail, since a large value needs its pages in a row.
+          return await write()
+        } catch (error) {
+          if (Math.max(1, missing) > 2 * this.#count('fetchedBytes')) throw error
+          const enough = this.#count('resultBytes') - Math.max(taken, missing) / 2
+          await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > enough)
+        }
+      }
+    } finally {
+      this.#folder.pendingBytes -= taken
+    }
+  }
+
+  async #removeWhile(sizes: Sizes, isDue: (finishedAt: number) => boolean): Promise<void> {
+    const nextDue = (): [number, string] | undefined => {
+      const [oldest] = sizes.getKeys({ limit: 1 })
+      return oldest && isDue(oldest[0]) ? oldest : undefined
+    }
+    // A transaction runs on this thread, and takes free pages, so each is kept short.
+    const removeSome = (max: number): void => {
+      for (let due = nextDue(), count = 0; due && count < max; due = nextDue(), count++) {
+        const [, id] = due
+        this.#releaseKey(id)
+        this.#mark(id, false)
+        this.#add('resultBytes', -(this.#finished.get(due) ?? 0))
+        this.#finished.removeSync(due)
+        this.#jobs.removeSync(id)
+        this.#answers.removeSync(id)
+      }
+    }
+    while (nextDue() !== undefined) {
+      const max = Math.min(200, Math.max(1, this.#folder.freeBytes() / bytesPerWrite))
+      await this.#folder.write(() => removeSome(max))
+    }
+  }
+
+  #mark(id: string, isFetched: boolean): void {
+    const key: [number, string] = [this.#jobs.get(id)?.finishedAt ?? -1, id]
+    const bytes = this.#finished.get(key)
+    if (bytes === undefined || this.#fetched.doesExist(key) === isFetched) return
+    if (isFetched) this.#fetched.putSync(key, bytes)
+    else this.#fetched.removeSync(key)
+    this.#add('fetchedBytes', isFetched ? bytes : -bytes)
+  }
+
+  /** Oldest first. */
+  #unfinishedIds(): string[] {
+    const order = [...this.#order.getRange()].sort((one, other) => one.value - other.value)
+    return order.map(({ key }) => key)
+  }
+
+  #whileUnfinished(id: string, change: (job: Job) => void): Promise<boolean> {
+    return this.#folder.write(() => {
+      const job = this.#jobs.get(id)
+      if (job === undefined || isFinished(job)) return false
+      change(job)
+      return true
+    })
+  }
+
+  #withKey(key: string): Job | undefined {
+    const id = this.#keys.get(key)
+    return id === undefined ? undefined : this.#jobs.get(id)
+  }
+
+  #releaseKey(id: string): void {
+    const key = this.#jobs.get(id)?.idempotency?.key
+    if (key !== undefined && this.#keys.get(key) === id) this.#keys.removeSync(key)
+  }
+
+  #count(counter: Counter): number {
+    return this.#folder.meta.get(counter) ?? 0
+  }
+
+  #add(counter: Counter, amount: number): number {
+    const total = this.#count(counter) + amount
+    this.#folder.meta.putSync(counter, total)
+    return total
+  }
+}

@@ -1,0 +1,155 @@
+import { randomBytes } from 'node:crypto'
+import { hostname } from 'node:os'
+import type { Cancel, Clock } from '../../base/core/clock.js'
+import type { Cluster } from '../../base/core/cluster.js'
+import { explain, TransientError } from '../../base/core/errors.js'
+import type { RecordStore } from '../../base/core/ledger.js'
+import type { Logger } from '../../base/core/logger.js'
+import type { SharedJobStore } from '../jobs/job-store.js'
+import type { ServingRecordStore } from '../state/record.js'
+import type { Snapshot } from '../state/snapshot.js'
+import type { StoreAccess } from '../state/store-access.js'
+import { Database } from './database.js'
+import { living, mayJudge, renewal, tidying } from './leases.js'
+import { PostgresJobs } from './postgres-jobs.js'
+import { postgresLedger } from './postgres-ledger.js'
+import { prepareSchema } from './schema.js'
+import { SharedRecords } from './shared-records.js'
+
+interface Follower {
+  readonly shelf: string
+  readonly listener: () => Promise<void>
+  revision: number | undefined
+  isBusy: boolean
+}
+
+const workConnections = 4
+const longestBeatMs = 1000
+/** Work may move large bodies. A heartbeat that takes this long means that the database is away. */
+const answerMs = { work: 30_000, heart: 5000 }
+
+/** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is away. */
+export class PostgresCluster implements Cluster {
+  readonly replica = `${hostname()}-${randomBytes(4).toString('hex')}`
+  readonly ledger: RecordStore
+  readonly jobs: StoreAccess<SharedJobStore>
+  readonly #work: Database
+  /** A connection of its own, so that a flood of jobs cannot cost this replica its lease. */
+  readonly #heart: Database
+  readonly #listeners = new Set<() => void>()
+  readonly #followers = new Set<Follower>()
+  #isPrepared = false
+  #lastBeat: Promise<unknown> = Promise.resolve()
+  #cancelBeat: Cancel | undefined
+  #isAway = false
+  #isClosed = false
+
+  constructor(
+    url: string,
+    private readonly leaseMs: number,
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {
+    this.#work = new Database(url, workConnections, answerMs.work)
+    this.#heart = new Database(url, 1, answerMs.heart)
+    this.ledger = postgresLedger(this.#work)
+    const store = new PostgresJobs(this.#work, this.replica, leaseMs)
+    const open = async (): Promise<SharedJobStore> => store
+    this.jobs = { open, openIfPresent: open, close: async () => {} }
+  }
+
+  /** Before any other use. Rejects only if the database will never answer, as for a wrong password. */
+  async join(): Promise<void> {
+    await this.#beat().catch((error: unknown) => {
+      if (!(error instanceof TransientError)) throw error
+      this.#noteAway(error)
+    })
+    this.#beatLater()
+    if (!this.#isAway)
+      this.logger.info(`Sharing state in ${this.#work.name}, as replica ${this.replica}.`)
+  }
+
+  /** `copy` is this replica's own. */
+  records(copy: Snapshot): ServingRecordStore {
+    return new SharedRecords(this.ledger, copy)
+  }
+
+  async isAlive(replica: string): Promise<boolean> {
+    const [row] = await this.#work.query<{ alive: boolean }>(
+      `SELECT $3 IN (${living}) OR NOT ${mayJudge} AS alive`,
+      [this.replica, this.leaseMs, replica],
+    )
+    return row?.alive !== false
+  }
+
+  onBeat(listener: () => void): Cancel {
+    this.#listeners.add(listener)
+    return () => this.#listeners.delete(listener)
+  }
+
+  follow(shelf: string, listener: () => Promise<void>): Cancel {
+    const follower = { shelf, listener, revision: undefined, isBusy: false }
+    this.#followers.add(follower)
+    return () => this.#followers.delete(follower)
+  }
+
+  /** Others may take over its work at once. */
+  async close(): Promise<void> {
+    this.#isClosed = true
+    this.#cancelBeat?.()
+    if (!this.#isAway) await this.#lastBeat
+    if (!this.#isAway)
+      await this.#heart
+        .query('DELETE FROM ortserve_replicas WHERE id = $1', [this.replica])
+        .catch(() => {})
+    this.#work.close()
+    this.#heart.close()
+  }
+
+  #beatLater(): void {
+    if (this.#isClosed) return
+    this.#cancelBeat = this.clock.after(Math.min(longestBeatMs, this.leaseMs / 5), () => {
+      this.#lastBeat = this.#beat()
+        .catch((error: unknown) => this.#noteAway(error))
+        .finally(() => this.#beatLater())
+    })
+  }
+
+  async #beat(): Promise<void> {
+    if (!this.#isPrepared) await prepareSchema(this.#heart).then(() => this.#heart.query(tidying))
+    this.#isPrepared = true
+    // A shelf's sum of revisions only grows, in whatever order transactions commit.
+    const shelves = await this.#heart.query<{ shelf: string; revision: string }>(
+      `WITH renewed AS (${renewal})
+       SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf`,
+      [this.replica, this.leaseMs, [...this.#followers].map(({ shelf }) => shelf)],
+    )
+    if (this.#isClosed) return
+    if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
+    this.#isAway = false
+    this.#work.resume()
+    const revisions = new Map(shelves.map(({ shelf, revision }) => [shelf, Number(revision)]))
+    for (const follower of this.#followers)
+      void this.#tell(follower, revisions.get(follower.shelf) ?? 0)
+    for (const listener of this.#listeners) listener()
+  }
+
+  async #tell(follower: Follower, revision: number): Promise<void> {
+    if (follower.isBusy || follower.revision === revision) return
+    follower.isBusy = true
+    try {
+      await follower.listener()
+      follower.revision = revision
+    } catch (error) {
+      if (!(error instanceof TransientError || this.#isClosed)) this.logger.error(explain(error))
+    } finally {
+      follower.isBusy = false
+    }
+  }
+
+  #noteAway(error: unknown): void {
+    if (!this.#isAway) this.logger.warn(`${explain(error)} Plain requests go on, and jobs wait.`)
+    this.#isAway = true
+    this.#work.suspend(error)
+  }
+}

@@ -1,0 +1,120 @@
+import { existsSync } from 'node:fs'
+import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import type { Logger } from '../../base/core/logger.js'
+import { Mutex } from '../../base/core/mutex.js'
+import { writeAtomically } from './atomic-file.js'
+import { notSaved } from './not-saved.js'
+import {
+  blankRecord,
+  type Edit,
+  isBlank,
+  keyOf,
+  type Named,
+  type ServingRecord,
+  type ServingRecordStore,
+} from './record.js'
+import { formatSnapshot, readSnapshot, snapshotFormat } from './snapshot-file.js'
+
+/** The records in one file, which is replaced whole. On a replica it is a copy of the database's. */
+export class Snapshot implements ServingRecordStore {
+  takenOver: string | undefined
+  readonly #writes = new Mutex()
+  #records: ReadonlyMap<string, ServingRecord>
+  #isOurs: boolean
+
+  /** Without a path, nothing is read or written. `claim` rejects if the folder is another server's. */
+  static async open(
+    path: string | undefined,
+    claim: () => Promise<unknown>,
+    logger: Logger,
+  ): Promise<Snapshot> {
+    const file = path === undefined ? undefined : await readSnapshot(path)
+    return new Snapshot(path, file, claim, logger)
+  }
+
+  private constructor(
+    readonly path: string | undefined,
+    private readonly file: Awaited<ReturnType<typeof readSnapshot>>,
+    private readonly claim: () => Promise<unknown>,
+    private readonly logger: Logger,
+  ) {
+    this.#records = byKey(file?.records ?? [])
+    this.takenOver = file?.takenOver
+    this.#isOurs = file !== undefined
+  }
+
+  /** There was no file to read. */
+  get isNew(): boolean {
+    return this.file === undefined
+  }
+
+  /** Format 1 left the traffic to the ledger, and a server that had only that wrote no file. */
+  get mayLackTraffic(): boolean {
+    return this.path !== undefined && this.file?.format !== snapshotFormat
+  }
+
+  get all(): ServingRecord[] {
+    return [...this.#records.values()]
+  }
+
+  get(named: Named): ServingRecord {
+    return this.#records.get(keyOf(named)) ?? blankRecord(named)
+  }
+
+  edit(named: Named, edit: Edit): Promise<void> {
+    return this.#writes.take(async () => {
+      const records = byKey([...this.all, edit(this.get(named))])
+      if (this.#text(records) !== this.#text(this.#records)) await this.#write(records)
+      this.#records = records
+    })
+  }
+
+  async refresh(): Promise<void> {}
+
+  /** For what the next start can work out again: it holds even if it cannot be saved. */
+  replace(
+    change: (all: ServingRecord[]) => readonly ServingRecord[],
+    takenOver = this.takenOver,
+  ): Promise<void> {
+    return this.#writes
+      .take(async () => {
+        const isCurrent = this.isNew || !this.mayLackTraffic
+        const before = this.#text(this.#records)
+        this.#records = byKey(change(this.all))
+        this.takenOver = takenOver
+        if (!isCurrent || this.#text(this.#records) !== before) await this.#write(this.#records)
+      })
+      .catch((error: unknown) => this.logger.warn(`Cannot write ${this.path}: ${messageOf(error)}`))
+  }
+
+  #text(records: ReadonlyMap<string, ServingRecord>): string {
+    return formatSnapshot({ records: [...records.values()], takenOver: this.takenOver })
+  }
+
+  async #write(records: ReadonlyMap<string, ServingRecord>): Promise<void> {
+    const { path } = this
+    if (path === undefined) return
+    // A server that had nothing to keep has not locked the folder.
+    await this.claim()
+    if (!this.#isOurs && existsSync(path)) {
+      const detail = 'Restart this one, with a folder of its own: --set state_dir=FOLDER.'
+      throw new ServeError('CONFLICT', `Another server has saved its state in ${path}`, detail)
+    }
+    this.#isOurs = true
+    await writeAtomically(path, this.#text(records)).catch((error: unknown) => {
+      // On a read-only file system, Node's mkdir reports ENOENT.
+      if (!['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(systemCodeOf(error) ?? ''))
+        throw notSaved('Nothing changed', path, error)
+      throw new ServeError(
+        'FORBIDDEN',
+        `Nothing changed, because ${path} cannot be written, and a restart would undo the change.`,
+        'Set state_dir to a writable folder, or start with --ncs to allow changes that do not last.',
+      )
+    })
+  }
+}
+
+function byKey(records: readonly ServingRecord[]): Map<string, ServingRecord> {
+  const latest = new Map(records.map((it) => [keyOf(it), it]))
+  return new Map([...latest].filter(([, record]) => !isBlank(record)))
+}
