@@ -1,10 +1,10 @@
-import { execFile } from 'node:child_process'
 import { existsSync } from 'node:fs'
 import { cp, mkdtemp, readdir, rename, rm } from 'node:fs/promises'
 import { basename, dirname, join, relative } from 'node:path'
 import type { Command } from 'commander'
 import { messageOf, ServeError } from '../base/core/errors.js'
 import { cudaProviderPath, runtimePackageFolder } from '../base/system/gpus.js'
+import { type ProgramError, runProgram } from '../base/system/programs.js'
 
 const help = `
 It downloads from NuGet, through HTTPS_PROXY if that is set. The machine also needs an NVIDIA
@@ -84,14 +84,12 @@ function runInstaller(staging: string, signal: AbortSignal): Promise<string | un
   // "true" forces this platform's download. With "cuda12", the installer does nothing under npx.
   const overrides = { ONNXRUNTIME_NODE_INSTALL: 'true', TMPDIR: staging }
   const env = { ...proxyVariables(process.env), ...process.env, ...overrides }
-  return new Promise((resolve) => {
-    execFile(process.execPath, args, { env, signal }, (error, _, stderr) => {
-      const thrown = /^[ \t]*\w*Error(?: \[\w+\])?: (\S.*)$/m.exec(stderr)?.[1]
-      resolve(
-        error ? (thrown ?? `the installer ended with ${error.signal ?? error.code}`) : undefined,
-      )
-    })
-  })
+  return runProgram(process.execPath, args, { env, signal }).then(
+    () => undefined,
+    (error: ProgramError) =>
+      /^[ \t]*\w*Error(?: \[\w+\])?: (\S.*)$/m.exec(error.stderr)?.[1] ??
+      `the installer ended with ${error.signal ?? error.code}`,
+  )
 }
 
 /** The installer reads only global-agent's own names for these. */

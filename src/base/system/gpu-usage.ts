@@ -2,7 +2,7 @@ import { access, constants } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
 import type { HostReading } from '../core/telemetry.js'
 import { percent } from './host-usage.js'
-import { outputOf } from './programs.js'
+import { runProgram } from './programs.js'
 
 const query = [
   '--query-gpu=index,utilization.gpu,memory.used,memory.total',
@@ -17,7 +17,8 @@ export async function readGpuUsage(
   // Even a start that fails forks the server, which holds up the HTTP thread.
   const program = await findProgram('nvidia-smi', env)
   if (program === undefined) return []
-  const rows = (await outputOf(program, query, env, signal)).match(/^\d+,.*/gm) ?? []
+  const output = await runProgram(program, query, { env, signal, timeoutMs: 60_000 })
+  const rows = output.match(/^\d+,.*/gm) ?? []
   return rows.flatMap((row) => {
     const [id, load, used = Number.NaN, total = Number.NaN] = row.split(',').map(Number.parseFloat)
     const values = {

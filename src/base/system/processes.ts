@@ -1,6 +1,6 @@
-import { spawnSync } from 'node:child_process'
 import { ServeError } from '../core/errors.js'
 import { readSystemFile } from './limits.js'
+import { type ProgramError, runProgram } from './programs.js'
 
 const msPerTick = 10
 
@@ -11,7 +11,7 @@ export interface ProcessFacts {
 }
 
 /** Undefined if the process has ended, even if nobody has reaped it. */
-export function inspectProcess(pid: number): ProcessFacts | undefined {
+export async function inspectProcess(pid: number): Promise<ProcessFacts | undefined> {
   return process.platform === 'linux' ? askProc(pid) : askPs(pid)
 }
 
@@ -40,16 +40,16 @@ function askProc(pid: number): ProcessFacts | undefined {
   return { birth: `${boot} ${startTicks}`, args: read(`${pid}/cmdline`).split('\0') }
 }
 
-function askPs(pid: number): ProcessFacts | undefined {
+async function askPs(pid: number): Promise<ProcessFacts | undefined> {
   const columns = ['state=', 'lstart=', 'command='].flatMap((column) => ['-o', column])
-  const { stdout, error } = spawnSync('ps', ['-ww', ...columns, '-p', String(pid)], {
-    encoding: 'utf8',
+  const stdout = await runProgram('ps', ['-ww', ...columns, '-p', String(pid)], {
     env: { ...process.env, LC_ALL: 'C', TZ: 'UTC' },
-  })
-  if (error !== undefined) {
+  }).catch(({ code }: ProgramError) => {
+    // It exits with 1 if there is no such process.
+    if (typeof code !== 'string') return ''
     const detail = 'Use "ortserve serve" with the same flags.'
     throw new ServeError('SETUP_FAILED', '--start and --stop need the program ps', detail)
-  }
+  })
   const [state = '', ...words] = stdout.trim().split(/\s+/)
   if (state === '' || state.startsWith('Z')) return undefined
   return { birth: words.slice(0, 5).join(' '), args: words.slice(5) }

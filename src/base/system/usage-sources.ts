@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import type { HostReading, HostSource } from '../core/telemetry.js'
 import { readGpuUsage } from './gpu-usage.js'
 import { hostUsageReader } from './host-usage.js'
-import { outputOf } from './programs.js'
+import { runProgram } from './programs.js'
 
 export interface UsageSettings {
   /** `system_metrics_cmd`: the arguments of `python`. */
@@ -25,7 +25,15 @@ export function usageSources({ command, python, usesGpus, env }: UsageSettings):
   }
   const start = isInPackage ? ['-m', script.slice(0, -'.py'.length).replaceAll('/', '.')] : [script]
   const read: HostSource['read'] = async (signal, warn) =>
-    parseReadings(await outputOf(python, [...start, ...args], env, signal), warn)
+    parseReadings(
+      await runProgram(python, [...start, ...args], {
+        env,
+        signal,
+        input: '\n',
+        timeoutMs: 60_000,
+      }),
+      warn,
+    )
   return [{ subject: 'the metrics of system_metrics_cmd', isCustom: true, read }]
 }
 

@@ -1,9 +1,8 @@
-import { fork } from 'node:child_process'
-import { once } from 'node:events'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { bundlePath } from '../../base/system/package.js'
+import { type ProgramError, runProgram } from '../../base/system/programs.js'
 import type { ProviderChoice } from '../../runtime/wire/messages.js'
 
 export interface TrialOrder {
@@ -22,21 +21,20 @@ const trialLimitMs = 120_000
  */
 export async function tryProvider(provider: ProviderChoice): Promise<string | undefined> {
   const folder = await mkdtemp(join(tmpdir(), 'ortserve-doctor-'))
+  let problem: string | undefined
   try {
-    const child = fork(entryFile, [JSON.stringify({ provider, folder } satisfies TrialOrder)], {
-      stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
-      execArgv: [],
-      timeout: trialLimitMs,
-      killSignal: 'SIGKILL',
+    const order: TrialOrder = { provider, folder }
+    await runProgram(process.execPath, [entryFile, JSON.stringify(order)], {
+      timeoutMs: trialLimitMs,
+      onMessage(message) {
+        problem = (message as { problem?: string }).problem
+      },
     })
-    let problem: string | undefined
-    child.on('message', (verdict: { problem?: string }) => {
-      problem = verdict.problem
-    })
-    const [code, signal] = await once(child, 'close')
-    if (code === 0 || problem !== undefined) return problem
-    const ending = child.killed ? 'hung' : `crashed (${signal ?? `exit code ${code}`})`
-    return `It ${ending} on a small test model. Update or reinstall its driver.`
+    return problem
+  } catch (error) {
+    const { timedOut, signal, code } = error as ProgramError
+    const ending = timedOut ? 'hung' : `crashed (${signal ?? `exit code ${code}`})`
+    return problem ?? `It ${ending} on a small test model. Update or reinstall its driver.`
   } finally {
     await rm(folder, { recursive: true, force: true })
   }

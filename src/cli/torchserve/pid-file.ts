@@ -29,11 +29,11 @@ const pidFile = (): string => join(tempFolder(), '.model_server.pid')
 const birthFile = (pid: number): string => join(tempFolder(), `.model_server.${pid}.birth`)
 
 /** The server that the pid file names. A file that names any other process, or none, is removed. */
-export function findServer(): RunningServer | undefined {
+export async function findServer(): Promise<RunningServer | undefined> {
   const text = read(pidFile())
   if (text === undefined) return undefined
   const pid = Number(text)
-  const found = Number.isInteger(pid) && pid > 0 ? inspectProcess(pid) : undefined
+  const found = Number.isInteger(pid) && pid > 0 ? await inspectProcess(pid) : undefined
   if (found !== undefined) {
     const { birth, args } = found
     const isJvm = basename(args[0] ?? '') === 'java' && args.includes(serverClass)
@@ -44,16 +44,16 @@ export function findServer(): RunningServer | undefined {
   return undefined
 }
 
-export function requireNoServer(): void {
-  if (findServer() !== undefined) throw new Refusal(alreadyRunning)
+export async function requireNoServer(): Promise<void> {
+  if ((await findServer()) !== undefined) throw new Refusal(alreadyRunning)
 }
 
 /** Names this process in the pid file. Returns the function that undoes it. */
-export function claimPidFile(): () => void {
+export async function claimPidFile(): Promise<() => void> {
   const { pid } = process
   try {
     rmSync(birthFile(pid), { force: true })
-    writeFileSync(birthFile(pid), inspectProcess(pid)?.birth ?? '', { flag: 'wx' })
+    writeFileSync(birthFile(pid), (await inspectProcess(pid))?.birth ?? '', { flag: 'wx' })
     writeFileSync(pidFile(), String(pid), { flag: 'wx' })
   } catch (error) {
     if (systemCodeOf(error) !== 'EEXIST') throw unusable(error)

@@ -14,12 +14,12 @@ export interface StartFlags extends ConfigFlags {
 }
 
 export async function start(flags: StartFlags, args: readonly string[]): Promise<void> {
-  requireNoServer()
+  await requireNoServer()
   checkPaths(flags)
   if (!flags.foreground && flags.detachedAs === undefined) return startInBackground(args)
 
   process.env.LOG_LOCATION ||= 'logs'
-  const releasePidFile = claimPidFile()
+  const releasePidFile = await claimPidFile()
   process.once('exit', releasePidFile)
   await runServer({
     loadConfig: () => loadConfig(flags).then(requireStore),

@@ -9,7 +9,7 @@ const pollMs = 25
 
 /** Waits for the server's end, so that a start which follows finds its ports free. */
 export async function stop(): Promise<void> {
-  const server = findServer()
+  const server = await findServer()
   if (server === undefined) return say('TorchServe is not currently running.')
   const { pid, birth, isJvm } = server
   try {
@@ -23,7 +23,7 @@ export async function stop(): Promise<void> {
   // Our server removes its own.
   if (isJvm) rmSync('key_file.json', { force: true })
   const deadline = performance.now() + waitLimitMs
-  while (inspectProcess(pid)?.birth === birth) {
+  while ((await inspectProcess(pid))?.birth === birth) {
     if (performance.now() > deadline) {
       say('Stopping TorchServe took too long.')
       return say(`Process ${pid} goes on answering what it accepted. Another --stop ends it now.`)

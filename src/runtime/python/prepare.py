@@ -1,6 +1,6 @@
-"""`prepare.py export|quantize ORDER_JSON`: the steps of a deployment that need Python's tools.
+"""`prepare.py export|quantize ARGS_JSON`: the steps of a deployment that need Python's tools.
 
-The last line that it writes to stderr says why it failed.
+The last line that it writes to stderr says why it failed, and its exit code whether to retry.
 """
 
 from __future__ import annotations
@@ -14,6 +14,19 @@ from typing import Any
 NEEDS = {
     "export": '"optimum-onnx[onnxruntime]"',
     "quantize": "onnxruntime onnx onnx-ir sympy",
+}
+# EX_TEMPFAIL of sysexits.h.
+TRANSIENT_EXIT_CODE = 75
+# The network errors of the standard library, requests, urllib3 and httpx. They are listed by
+# name because only the exporter's dependencies decide which of these packages are installed.
+NETWORK_ERRORS = {
+    "ChunkedEncodingError",
+    "ConnectionError",
+    "Timeout",
+    "TimeoutError",
+    "TimeoutException",
+    "NetworkError",
+    "ProtocolError",
 }
 # A protobuf file holds at most 2 GB.
 LARGEST_SINGLE_FILE = 1_500_000_000
@@ -123,20 +136,23 @@ def end_with_server() -> None:
 
 
 def main() -> None:
-    step, order = sys.argv[1], json.loads(sys.argv[2])
+    step, args = sys.argv[1], json.loads(sys.argv[2])
     threading.Thread(target=end_with_server, daemon=True).start()
     try:
         if step == "export":
-            export(**order)
+            export(**args)
         else:
-            quantize(**order)
+            quantize(**args)
     except ImportError as error:
         missing = error.name or " ".join(str(error).split())
         sys.exit(
             f"{sys.executable} lacks {missing}. Run: {sys.executable} -m pip install {NEEDS[step]}"
         )
     except Exception as error:
-        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())}")
+        message = " ".join(str(error).split())
+        print(f"{type(error).__name__}: {message}", file=sys.stderr)
+        is_transient = any(it.__name__ in NETWORK_ERRORS for it in type(error).__mro__)
+        sys.exit(TRANSIENT_EXIT_CODE if is_transient else 1)
 
 
 if __name__ == "__main__":

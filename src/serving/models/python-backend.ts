@@ -1,10 +1,10 @@
-import { execFile } from 'node:child_process'
 import { rm, stat, writeFile } from 'node:fs/promises'
 import { basename, join, relative, resolve } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { PythonHandler } from '../../base/core/python.js'
 import type { ModelSpec } from '../../base/core/servable.js'
 import { redactUrlsIn } from '../../base/formats/redact.js'
+import { type ProgramError, runProgram } from '../../base/system/programs.js'
 import { explainUnusable } from '../workers/python-interpreter.js'
 import { PythonWorker } from '../workers/python-worker.js'
 import { spawnOptions } from '../workers/worker-process.js'
@@ -133,14 +133,10 @@ function run(
   args: readonly string[],
 ): Promise<string> {
   const { env } = spawnOptions(hiddenVariables)
-  const options = { cwd: spec.files.directory, env, signal, maxBuffer: Number.POSITIVE_INFINITY }
-  return new Promise((resolve, reject) => {
-    execFile(interpreter, args, options, (error, stdout, stderr) => {
-      if (error === null) return resolve(stdout)
-      const said = stderr.trim().split('\n').slice(-shownErrorLines).join(' ')
-      reject(
-        new Error(explainUnusable(interpreter, error.code) ?? redactUrlsIn(said || error.message)),
-      )
-    })
-  })
+  return runProgram(interpreter, args, { cwd: spec.files.directory, env, signal }).catch(
+    (error: ProgramError) => {
+      const cause = redactUrlsIn(error.lastLines(shownErrorLines) || error.message)
+      throw new Error(explainUnusable(interpreter, error.code) ?? cause)
+    },
+  )
 }

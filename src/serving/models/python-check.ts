@@ -1,5 +1,5 @@
-import { execFile } from 'node:child_process'
 import type { PythonHandler } from '../../base/core/python.js'
+import { type ProgramError, runProgram } from '../../base/system/programs.js'
 import { explainUnusable, pythonEntryFile } from '../workers/python-interpreter.js'
 
 export interface PythonReport {
@@ -18,20 +18,17 @@ export interface PythonReport {
 const limitMs = 60_000
 
 /** Asks the interpreter what it lacks, with no handler run. Rejects if the interpreter is of no use. */
-export function checkPython(
+export async function checkPython(
   interpreter: string,
   handlers: readonly PythonHandler[],
 ): Promise<PythonReport> {
-  return new Promise<string>((resolve, reject) => {
-    const args = [pythonEntryFile, 'check']
-    const child = execFile(interpreter, args, { timeout: limitMs }, (error, stdout, stderr) => {
-      if (error === null) return resolve(stdout)
-      const said = stderr.trim().split('\n').at(-1) || error.message
-      reject(
-        new Error(explainUnusable(interpreter, error.code) ?? `${interpreter} failed: ${said}`),
-      )
-    })
-    child.stdin?.on('error', () => {}).end(JSON.stringify(handlers))
-    // A site's start-up file may have printed something first.
-  }).then((output) => JSON.parse(output.slice(output.lastIndexOf('\n') + 1)))
+  const options = { input: JSON.stringify(handlers), timeoutMs: limitMs }
+  const output = await runProgram(interpreter, [pythonEntryFile, 'check'], options).catch(
+    (error: ProgramError) => {
+      const cause = error.lastLines() || error.message
+      throw new Error(explainUnusable(interpreter, error.code) ?? `${interpreter} failed: ${cause}`)
+    },
+  )
+  // A site's start-up file may have printed something first.
+  return JSON.parse(output.slice(output.lastIndexOf('\n') + 1))
 }

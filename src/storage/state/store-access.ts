@@ -1,9 +1,8 @@
-import { fork } from 'node:child_process'
-import { once } from 'node:events'
 import { existsSync } from 'node:fs'
 import { access, constants, statfs } from 'node:fs/promises'
 import { join } from 'node:path'
 import { explain, messageOf, ServeError } from '../../base/core/errors.js'
+import { type ProgramError, runProgram } from '../../base/system/programs.js'
 
 /** Opens a store on first use, so that a server with no need of it never loads or writes it. */
 export interface StoreAccess<Store> {
@@ -69,17 +68,17 @@ export async function tryStore(
 async function tryOut({ folder, trialEntry, contents }: LmdbOptions<unknown>): Promise<void> {
   const wasThere = existsSync(join(folder, 'data.mdb'))
   if (wasThere) await access(join(folder, 'data.mdb'), constants.W_OK)
-  const child = fork(trialEntry, [folder], {
-    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
-    execArgv: [],
-  })
   let problem: string | undefined
-  child.on('message', (said) => {
-    problem = String(said)
-  })
-  const [code, signal] = await once(child, 'close')
-  if (code === 0) return
-  const cause = problem ?? `Opening it crashed (${signal ?? `exit code ${code}`})`
+  const failure = await runProgram(process.execPath, [trialEntry, folder], {
+    onMessage(message) {
+      problem = String(message)
+    },
+  }).then(
+    () => undefined,
+    (error: ProgramError) => error,
+  )
+  if (failure === undefined) return
+  const cause = problem ?? `Opening it crashed (${failure.signal ?? `exit code ${failure.code}`})`
   const disk = await statfs(folder).catch(() => undefined)
   if (disk?.bavail === 0) throw new Error('Its disk is full')
   if (!wasThere) throw new Error(cause)
