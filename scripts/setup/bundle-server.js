@@ -3,6 +3,7 @@
 // but for zod: whole, it would cost each worker 15 MB, and little of it is used.
 import { copyFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { join, sep } from 'node:path'
+import { pathToFileURL } from 'node:url'
 import { changedAt, readJson, root } from './project.js'
 
 /** Its path in `dist/`. */
@@ -33,13 +34,28 @@ export async function bundleServer(modules) {
   rmSync(to, { recursive: true, force: true })
   const entries = modules.filter((path) => entryPattern.test(slashed(path)))
   const serverEntries = entries.filter((path) => path.endsWith('.js'))
-  const handlerEntries = handlers.filter((path) => !path.includes(sep))
   await bundle(from, serverEntries, to)
-  await bundle(handlerFolder, handlerEntries, join(to, 'handlers'))
+  await bundleHandlers(handlers)
   for (const path of entries.filter((it) => it.endsWith('.cjs')))
     copyFileSync(join(from, path), join(to, path))
   copyFileSync(join(root, 'node_modules/zod/LICENSE'), join(to, 'zod-license.txt'))
   writeFileSync(join(root, mark), '')
+}
+
+/**
+ * Each folder with a `handler.ts` is a built-in handler. Their descriptions go into one JSON file.
+ * @param {string[]} modules Paths from `dist/handlers`.
+ */
+async function bundleHandlers(modules) {
+  const names = modules.flatMap((it) => /^(\w+)\/handler\.js$/.exec(slashed(it))?.[1] ?? []).sort()
+  const entries = names.map((name) => join(name, 'handler.js'))
+  await bundle(handlerFolder, entries, join(to, 'handlers'))
+  const descriptions = []
+  for (const name of names) {
+    const module = await import(pathToFileURL(join(handlerFolder, name, 'description.js')).href)
+    descriptions.push({ name, ...module.default })
+  }
+  writeFileSync(join(to, 'handlers/descriptions.json'), JSON.stringify(descriptions))
 }
 
 /**

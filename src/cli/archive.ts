@@ -3,6 +3,7 @@ import type { ArchiveRequest } from '../artifacts/archive/contents.js'
 import { type ArchiveFormat, archiveExtensions } from '../artifacts/archive/formats.js'
 import { defaultRuntime, runtimes } from '../artifacts/archive/manifest.js'
 import type { WorkflowRequest } from '../artifacts/archive/write-workflow.js'
+import { defaultHandler } from '../base/core/handler-description.js'
 import { untilInterrupted } from './interruption.js'
 import { addToList } from './repeated-flags.js'
 
@@ -30,7 +31,7 @@ export function addArchiveCommand(program: Command): void {
     .option(
       '--handler <handler>',
       'a built-in name, or a JavaScript, TypeScript or Python file',
-      'tensor',
+      defaultHandler,
     )
     .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)
     .option('-c, --config-file <file>', "the model's YAML config")

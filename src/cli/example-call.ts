@@ -2,18 +2,14 @@ import { existsSync } from 'node:fs'
 import { basename, join, relative } from 'node:path'
 import type { App } from '../app.js'
 import type { ServerConfig } from '../base/config/server-config.js'
-import { textHandlers } from '../base/core/model-package.js'
 import { elementCount, sum } from '../base/core/numbers.js'
 import type { ModelStatus } from '../base/core/servable.js'
 import type { TensorMetadata } from '../base/core/tensor.js'
+import { findBuiltInHandler } from '../base/system/built-in-handlers.js'
 
-/** A grey PNG of one pixel. */
-const tinyImage =
-  'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=='
-const imageHandlers = ['image_classifier', 'image_segmenter', 'object_detector']
-const mostPrintedValues = 200
+const maxPrintedValues = 200
 
-/** A shell command that calls each model that can answer, and each workflow that has a sample. */
+/** A shell command that calls each model that has workers, and each workflow that has a sample. */
 export function exampleCalls(app: App, config: ServerConfig): string[] {
   const curl = (route: string, name: string): string =>
     curlFor(app, `/${route}/${encodeURIComponent(name)}`, config)
@@ -28,9 +24,9 @@ export function exampleCalls(app: App, config: ServerConfig): string[] {
 
 /** What an example call to an image model does not show. */
 export function pictureHint(app: App): string | undefined {
-  const isSampled = ({ directory }: ModelStatus): boolean => sampleIn(directory) !== undefined
-  if (!app.models().some((it) => imageHandlers.includes(it.handler) && !isSampled(it)))
-    return undefined
+  const getsSampleImage = ({ handler, directory }: ModelStatus): boolean =>
+    findBuiltInHandler(handler)?.input === 'image' && sampleIn(directory) === undefined
+  if (!app.models().some(getsSampleImage)) return undefined
   return 'For a picture of your own, give curl -T FILE in place of the content type and -d.'
 }
 
@@ -61,23 +57,22 @@ function sampleCall(curl: string, directory: string): string | undefined {
 function modelCall(curl: string, model: ModelStatus): string {
   const withSample = sampleCall(curl, model.directory)
   if (withSample !== undefined) return withSample
-  if (imageHandlers.includes(model.handler))
-    return `${curl} -H 'Content-Type: text/plain' -d ${tinyImage}`
-  if (model.handler === 'cross_encoder')
-    return `${curl} -d '{"query": "What purrs?", "documents": ["Cats purr.", "Dogs bark."]}'`
-  if (model.handler === 'text_generation')
-    return `${curl} -d '{"prompt": "Once upon a time", "max_output_tokens": 32}'`
-  if (textHandlers.includes(model.handler)) return `${curl} -d 'A first sentence to try.'`
-  if (model.handler !== 'tensor' || model.inputs === undefined)
-    return `${curl} -H 'Content-Type: application/json' -d '{}'`
+  const handler = findBuiltInHandler(model.handler)
+  if (handler?.input === 'tensors' && model.inputs !== undefined)
+    return tensorCall(curl, model.inputs)
+  const { body, contentType } = handler?.sample ?? { body: '{}', contentType: 'application/json' }
+  const header = contentType === undefined ? '' : ` -H 'Content-Type: ${contentType}'`
+  return `${curl}${header} -d ${quote(body)}`
+}
 
-  const inputs = model.inputs.map((input) => ({ ...input, dims: exampleDims(input) }))
+function tensorCall(curl: string, signature: readonly TensorMetadata[]): string {
+  const inputs = signature.map((input) => ({ ...input, dims: exampleDims(input) }))
   const values = sum(inputs.map(({ dims }) => elementCount(dims)))
   const body = (fill: (input: (typeof inputs)[number]) => string): string =>
     `{"inputs":{${inputs.map((input) => `${JSON.stringify(input.name)}:${fill(input)}`).join(',')}}}`
   const element = ({ type }: TensorMetadata): string =>
     ({ string: '"text"', bool: 'true' })[type as string] ?? '1'
-  if (values <= mostPrintedValues) {
+  if (values <= maxPrintedValues) {
     const list = (inner: string, size: number): string => `[${Array(size).fill(inner)}]`
     return `${curl} -d ${quote(body((input) => input.dims.reduceRight(list, element(input))))}`
   }

@@ -1,16 +1,17 @@
+import { requireKnownPooling } from '../artifacts/sources/hub/task.js'
 import { readModelConfig, refuseOtherKeys } from '../base/config/model-config.js'
 import type { ModelValues } from '../base/config/model-keys.js'
 import { resolveModelSettings } from '../base/config/model-settings.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import { readTritonConfig } from '../base/config/triton-config.js'
 import { ServeError } from '../base/core/errors.js'
+import { defaultHandler } from '../base/core/handler-description.js'
 import type { Logger } from '../base/core/logger.js'
 import {
   hasOwnHandler,
   type Identity,
   type ModelPackage,
   type ModelSources,
-  requireKnownPooling,
 } from '../base/core/model-package.js'
 import type { ModelLoader, PreparedModel } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/redact.js'
@@ -63,7 +64,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
       (await sources.open(url, {
         namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
         sha256: deployed?.sha256,
-        hasHandler: handler !== undefined || config.default_service_handler !== 'tensor',
+        hasHandler: handler !== undefined || config.default_service_handler !== defaultHandler,
         workflowFolder: inWorkflow?.folder,
         extraFiles: order.extraFiles,
         sharesFlags,

@@ -1,5 +1,4 @@
 import type { Target } from '../base/core/inference.js'
-import { textHandlers } from '../base/core/model-package.js'
 import type { Lease, Servable } from '../base/core/servable.js'
 import type { Registry } from './registry/registry.js'
 import type { WorkflowRegistry } from './registry/workflow-registry.js'
@@ -36,7 +35,7 @@ export class Catalog {
 
   readsText({ name, version }: Target): boolean {
     if (!this.models.has(name, version)) return false
-    return textHandlers.includes(this.models.get(name, version).builtInHandler ?? '')
+    return this.models.get(name, version).builtInHandler?.input === 'text'
   }
 
   versionsOf(name: string): Listing[] {

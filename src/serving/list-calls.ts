@@ -18,7 +18,6 @@ import {
   type Payload,
   type Timing,
 } from '../base/core/inference.js'
-import { textHandlers } from '../base/core/model-package.js'
 import type { Servable } from '../base/core/servable.js'
 import type { Sending } from './traffic/canary-run.js'
 
@@ -226,6 +225,6 @@ class ListRun {
 
 /** A batch of long texts takes many times as long as one of short ones. */
 function textRoomOf({ first }: Servable): number {
-  if (!textHandlers.includes(first.builtInHandler ?? '')) return Number.POSITIVE_INFINITY
+  if (first.builtInHandler?.input !== 'text') return Number.POSITIVE_INFINITY
   return Math.max(1, first.status().workers.length) * first.settings.maxBatchTokens * bytesPerToken
 }

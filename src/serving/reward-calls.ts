@@ -3,15 +3,11 @@ import type { Cancel } from '../base/core/clock.js'
 import type { Failure } from '../base/core/errors.js'
 import type { ScoreOrder } from '../base/core/generation.js'
 import { failureIn, type InferenceRequest } from '../base/core/inference.js'
-import { generatingHandlers } from '../base/core/model-package.js'
 import type { Lease, ModelVersion } from '../base/core/servable.js'
 import type { Scorer } from '../base/core/worker.js'
 import { textOf } from '../base/formats/payload.js'
 import type { Registry } from './registry/registry.js'
 import { mayHaveEffects } from './traffic/canary-run.js'
-
-/** If these cut a text, it is at its end, where the reply is. In a pair, the reply survives. */
-const readersOfPairs: readonly unknown[] = ['text_classifier', 'cross_encoder']
 
 /** Scores a generator's replies with another served model, as any client would call it. */
 export function createScorer(registry: Registry): Scorer {
@@ -66,9 +62,9 @@ function acquire(registry: Registry, model: string): Lease<ModelVersion> | Failu
   } catch {
     return refusal('is not served. Register it, or name another.')
   }
-  if (!generatingHandlers.includes(lease.servable.builtInHandler ?? '')) return lease
+  if (lease.servable.builtInHandler?.output !== 'generated-text') return lease
   lease.release()
-  return refusal('generates text. Name a model that gives a score, such as a text_classifier.')
+  return refusal('generates text. Name a model that gives a score, such as a text classifier.')
 }
 
 export function scoreRequest(
@@ -78,7 +74,8 @@ export function scoreRequest(
   index: number,
   truncate?: boolean,
 ): InferenceRequest {
-  const [type, body] = readersOfPairs.includes(builtInHandler)
+  // A text is truncated at its end, where the reply is. In a pair, the reply survives.
+  const [type, body] = builtInHandler?.textPairs
     ? ['application/json', JSON.stringify({ text: prompt, text_pair: reply, truncate })]
     : ['text/plain; charset=utf-8', prompt + reply]
   const { traceparent, tracestate } = given

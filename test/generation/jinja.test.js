@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import t from 'tap'
-import { strftime } from '../../dist/handlers/jinja/globals.js'
-import { compileTemplate } from '../../dist/handlers/jinja/template.js'
+import { strftime } from '../../dist/handlers/text_generation/jinja/globals.js'
+import { compileTemplate } from '../../dist/handlers/text_generation/jinja/template.js'
 
 // test/interop/chat-prompts.test.js holds these outputs to Python's.
 const { variables, outputs } = JSON.parse(readFileSync(new URL('data/jinja.json', import.meta.url)))

@@ -1,9 +1,9 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { lowestKept } from '../../dist/handlers/generation/cutoffs.js'
-import { Dice } from '../../dist/handlers/generation/draw.js'
-import { StopFilter } from '../../dist/handlers/generation/reply-text.js'
-import { Sampler } from '../../dist/handlers/generation/sampler.js'
+import { lowestKept } from '../../dist/handlers/shared/generation/cutoffs.js'
+import { Dice } from '../../dist/handlers/shared/generation/draw.js'
+import { StopFilter } from '../../dist/handlers/shared/generation/reply-text.js'
+import { Sampler } from '../../dist/handlers/shared/generation/sampler.js'
 
 const odds = [0.05, 0.4, 0.1, 0.25, 0.02, 0.18]
 const logits = Float32Array.from(odds, (it) => Math.log(it) + 3)

@@ -1,6 +1,6 @@
 // The expected tokens are Python's. test/interop/tokens.test.js compares with it on real tokenizers.
 import t from 'tap'
-import { Tokenizer } from '../../dist/handlers/text/tokenizer.js'
+import { Tokenizer } from '../../dist/handlers/shared/text/tokenizer.js'
 import { tempFolder } from '../support/files.js'
 
 const words = '[UNK] [CLS] [SEP] red Red c ##a ##b a b - a- café caf é'.split(' ')

@@ -1,8 +1,8 @@
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import t from 'tap'
-import { Vocabulary } from '../../dist/handlers/generation/vocabulary.js'
-import { Tokenizer } from '../../dist/handlers/text/tokenizer.js'
+import { Vocabulary } from '../../dist/handlers/shared/generation/vocabulary.js'
+import { Tokenizer } from '../../dist/handlers/shared/text/tokenizer.js'
 import { runReference } from './support/python.js'
 
 const { folder, expected } = await runReference(t, 'tokens.py')

@@ -165,7 +165,7 @@ t.test('a text model has its responseTimeout, unless the spec gives another limi
     ['models: {timeout-ms: 10000}', 'failed'],
   ]) {
     const it = await rig(`${spec}\ndag: {a: []}`, () => ({ ms: 30_000 }), {
-      builtInHandler: 'text_embedding',
+      builtInHandler: { input: 'text' },
     })
     it.submit('r')
     await it.clock.advance(60_000)

@@ -92,27 +92,22 @@ function signatureOf({ callable: { first, last } }: Listing) {
 }
 
 function inputsOf(model: ModelVersion): TensorDescription[] {
-  if (model.builtInHandler === 'tensor') return (loaded(model).inputs ?? []).map(describeTensor)
-  const shapes: Record<string, number[]> = {
-    text_embedding: [-1],
-    text_classifier: [-1],
-    cross_encoder: [-1, 2],
-    text_generation: [-1],
-    translation: [-1],
-  }
-  return [{ name: 'input', datatype: 'BYTES', shape: shapes[model.builtInHandler ?? ''] ?? [1] }]
+  const { input, textPairs } = model.builtInHandler ?? {}
+  if (input === 'tensors') return (loaded(model).inputs ?? []).map(describeTensor)
+  const textShape = textPairs === 'required' ? [-1, 2] : [-1]
+  return [{ name: 'input', datatype: 'BYTES', shape: input === 'text' ? textShape : [1] }]
 }
 
 function outputsOf(model: ModelVersion): TensorDescription[] {
   const name = 'output'
-  switch (model.builtInHandler) {
-    case 'tensor':
+  switch (model.builtInHandler?.output) {
+    case 'tensors':
       return (loaded(model).outputs ?? []).map(describeTensor)
-    case 'text_embedding':
+    case 'embedding':
       return [
         { name, datatype: 'FP32', shape: [-1, Number(loaded(model).handlerSettings?.dimensions)] },
       ]
-    case 'cross_encoder':
+    case 'score':
       return [{ name, datatype: 'FP64', shape: [-1] }]
     default:
       return [{ name, datatype: 'BYTES', shape: [-1] }]

@@ -37,7 +37,7 @@ export function kserveV1Route(catalog: Catalog, predict: Predictor): Route {
         const { handlerKind, builtInHandler } = callable.first
         if (handlerKind === 'python') exchange.errorForm = undefined
         // One of these knows the protocol itself, and the other is treated as in TorchServe.
-        const takesAll = builtInHandler === 'tensor' || handlerKind === 'python'
+        const takesAll = builtInHandler?.input === 'tensors' || handlerKind === 'python'
         const document = takesAll ? undefined : withInstances(body, exchange)
         predict(exchange, target, body, { urlPath: '', list: document && instancesIn(document) })
       }, copiesOfBody),

@@ -1,6 +1,5 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
-import { generatingHandlers } from '../../base/core/model-package.js'
 import { badRequest } from '../../base/formats/bad-request.js'
 import { unsupportedFields } from '../../base/formats/completion-fields.js'
 import {
@@ -47,7 +46,7 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
     handle: (exchange) =>
       exchange.withBody((body) => {
         const request = withoutUnusedTools(readJsonObject(body, exchange))
-        const { target } = requireGenerator(chooseModel(catalog, request.model, 'text_generation'))
+        const { target } = requireGenerator(chooseModel(catalog, request.model, 'completions'))
         const { stream, stream_options } = pickFields('The request', request, routeSchema)
         const { include_usage } = readFields('stream_options', stream_options, streamSchema)
         const relay = relayCompletion(exchange, form, {
@@ -77,9 +76,9 @@ export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] 
 
 function requireGenerator(listing: Listing): Listing {
   const { builtInHandler } = listing.callable.last ?? listing.callable.first
-  if (builtInHandler === undefined || generatingHandlers.includes(builtInHandler)) return listing
+  if (builtInHandler === undefined || builtInHandler.output === 'generated-text') return listing
   throw badRequest(
-    `${listing.target.name} answers with the ${builtInHandler} handler, which generates no text. Name another model.`,
+    `${listing.target.name} answers with the ${builtInHandler.name} handler, which generates no text. Name another model.`,
   )
 }
 

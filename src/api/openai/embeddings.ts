@@ -35,7 +35,7 @@ export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
     handle: (exchange) =>
       exchange.withBody((body) => {
         const request = readFields('The request', readJsonObject(body, exchange), schema)
-        const model = chooseModel(catalog, request.model, 'text_embedding')
+        const model = chooseModel(catalog, request.model, 'embeddings')
         predict(exchange, model.target, body, { list: embeddingsOf(request, model) })
       }),
   }

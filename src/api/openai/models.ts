@@ -1,6 +1,7 @@
 import { ServeError, unknownPath } from '../../base/core/errors.js'
-import { textHandlers } from '../../base/core/model-package.js'
+import type { OpenAiRoute } from '../../base/core/handler-description.js'
 import { badRequest } from '../../base/formats/bad-request.js'
+import { builtInHandlers } from '../../base/system/built-in-handlers.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { type Route, route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
@@ -40,24 +41,28 @@ function findNamed(catalog: Catalog, name: string): Listing {
   throw new ServeError('MODEL_NOT_FOUND', message, 'GET /v1/models lists those that are served.')
 }
 
-/** With no name, the only model with this built-in handler, else the only one of all. */
-export function chooseModel(catalog: Catalog, name: unknown, handler: string): Listing {
-  if (typeof name === 'string' && name !== '') return requireText(findNamed(catalog, name), handler)
+/** With no name, the only model whose built-in handler is for this route, else the only one of all. */
+export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute): Listing {
+  if (typeof name === 'string' && name !== '') return requireText(findNamed(catalog, name), route)
   const fitting = catalog
     .list()
     .filter(
       ({ target, callable }) =>
-        target.kind === 'model' && callable.first.builtInHandler === handler,
+        target.kind === 'model' && callable.first.builtInHandler?.openAiRoute === route,
     )
   const only = fitting.length === 1 ? fitting[0] : catalog.findOnly()
-  if (only !== undefined && (name ?? '') === '') return requireText(only, handler)
+  if (only !== undefined && (name ?? '') === '') return requireText(only, route)
   throw badRequest('"model" must name a model. GET /v1/models lists them.')
 }
 
-function requireText(listing: Listing, wanted: string): Listing {
-  const { builtInHandler = wanted } = listing.callable.first
-  if (textHandlers.includes(builtInHandler)) return listing
+function requireText(listing: Listing, route: OpenAiRoute): Listing {
+  const { builtInHandler } = listing.callable.first
+  if (builtInHandler === undefined || builtInHandler.input === 'text') return listing
   throw badRequest(
-    `${listing.target.name} has the ${builtInHandler} handler, which takes no text. Serve it with --handler ${wanted}, or name another model.`,
+    `${listing.target.name} has the ${builtInHandler.name} handler, which takes no text. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,
   )
+}
+
+export function handlerNameFor(route: OpenAiRoute): string | undefined {
+  return builtInHandlers.find(({ openAiRoute }) => openAiRoute === route)?.name
 }

@@ -23,7 +23,7 @@ import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
 import { aboutOpenAi } from './about.js'
 import { openAiError } from './errors.js'
-import { chooseModel } from './models.js'
+import { chooseModel, handlerNameFor } from './models.js'
 import { fieldsFor, findWithin, readResult } from './results.js'
 
 const schema = {
@@ -69,7 +69,7 @@ export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
 
 function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog) {
   const { query, texts, return_documents, return_text } = request
-  const model = chooseModel(catalog, request.model, 'cross_encoder')
+  const model = chooseModel(catalog, request.model, 'rerank')
   // As for Text Embeddings Inference, the answer to `texts` is a bare list.
   const isBare = texts !== undefined
   if (isBare && request.documents !== undefined)
@@ -123,7 +123,7 @@ function asPairs(order: Order): ItemList {
       const score = findWithin(result.value, scoreNames, isScore)
       if (score === undefined || classes > 1) {
         throw badRequest(
-          `${model.target.name} is no reranker: it does not answer a pair of texts with one score. If it is a cross-encoder, serve it with --handler cross_encoder.`,
+          `${model.target.name} is no reranker: it does not answer a pair of texts with one score. If it is a cross-encoder, serve it with --handler ${handlerNameFor('rerank')}.`,
         )
       }
       scores.push([position, score])

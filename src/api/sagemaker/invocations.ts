@@ -2,7 +2,6 @@
 
 import type { InvocationSettings } from '../../base/config/sagemaker.js'
 import { errorFrom } from '../../base/core/errors.js'
-import { textHandlers } from '../../base/core/model-package.js'
 import {
   isUrlEncodedForm,
   mediaTypeOf,
@@ -89,11 +88,10 @@ export function invocationRoutes(options: InvocationOptions): Route[] {
 
 /** Enough requests at once to fill every worker's batch, even if each holds one record. */
 function executionParameters({ callable }: Listing, maxRequestBytes: number): object {
-  const { builtInHandler: handler, settings } = callable.first
-  const takesImages =
-    handler !== undefined && handler !== 'tensor' && !textHandlers.includes(handler)
+  const { builtInHandler, settings } = callable.first
   // More at once would leave each request too few megabytes for a photo.
-  const most = takesImages ? Math.floor(mostMegabytes / usualPayloadMb) : mostMegabytes
+  const most =
+    builtInHandler?.input === 'image' ? Math.floor(mostMegabytes / usualPayloadMb) : mostMegabytes
   const concurrency = Math.min(
     callable.capacity,
     most,
@@ -103,7 +101,7 @@ function executionParameters({ callable }: Listing, maxRequestBytes: number): ob
   return {
     MaxConcurrentTransforms: concurrency,
     // Any other handler could need longer for a megabyte of records than SageMaker waits.
-    BatchStrategy: handler === 'tensor' ? 'MULTI_RECORD' : 'SINGLE_RECORD',
+    BatchStrategy: builtInHandler?.input === 'tensors' ? 'MULTI_RECORD' : 'SINGLE_RECORD',
     MaxPayloadInMB: Math.max(1, Math.floor(payloadMb)),
   }
 }

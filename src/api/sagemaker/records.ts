@@ -48,11 +48,11 @@ export function recordsIn(
   const text = decodeTextBody(body, headers['content-type'])
   const records = (splits ? split(text, type) : [text]).filter((it) => it.trim() !== '')
   if (records.length === 0) throw badRequest('The body has no records.')
-  // To any handler but this one, a line of JSON is just JSON.
+  // To a handler that does not take tensors, a line of JSON is just JSON.
   const contentType =
-    type === csvType || first.builtInHandler === 'tensor' || !splits ? type : jsonType
+    type === csvType || first.builtInHandler?.input === 'tensors' || !splits ? type : jsonType
   const answerType = chooseType(headers.accept) ?? chooseType(accept) ?? type
-  const isClassifier = first.builtInHandler?.endsWith('_classifier') === true
+  const isClassifier = first.builtInHandler?.output === 'classes'
   const lines = new Array<string>(records.length)
   return {
     count: records.length,

@@ -1,4 +1,5 @@
 import type { ModelStatus, WorkerStatus } from '../../base/core/servable.js'
+import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 
 /** TorchServe's fields in its order, then ours. */
 export function describeModel(status: ModelStatus, customizedMetadata?: object): object {
@@ -39,6 +40,7 @@ export function describeModel(status: ModelStatus, customizedMetadata?: object):
       pendingRequests: queued,
     },
     handler: status.handler,
+    handlerInput: findBuiltInHandler(status.handler)?.input,
     handlerSettings: status.handlerSettings,
     inputs: status.inputs,
     outputs: status.outputs,

@@ -1,6 +1,7 @@
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { builtInHandlers, generatingHandlers } from '../../base/core/model-package.js'
+import { defaultHandler } from '../../base/core/handler-description.js'
+import { builtInHandlerNames, findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { requireCompanions, requireDataFiles } from './external-data.js'
 import { type FileList, listExtraFiles } from './file-list.js'
 import { handlerEndings, isHandlerFile } from './handler-endings.js'
@@ -28,7 +29,7 @@ export interface ArchiveContents {
 }
 
 const recordedHandlers: readonly string[] = [
-  ...builtInHandlers,
+  ...builtInHandlerNames,
   'base_handler',
   'dali_image_classifier',
   'trt_llm_handler',
@@ -38,7 +39,7 @@ const recordedHandlers: readonly string[] = [
 ]
 
 export async function gatherContents(request: ArchiveRequest): Promise<ArchiveContents> {
-  const { modelName, runtime, serializedFile, handler = 'tensor' } = request
+  const { modelName, runtime, serializedFile, handler = defaultHandler } = request
   requireArchiveName('--model-name', modelName)
   const modelVersion = request.version.trim()
   if (modelVersion === '') throw new ServeError('USAGE', '--version is empty', 'Give one: 1.0.')
@@ -67,7 +68,8 @@ export async function gatherContents(request: ArchiveRequest): Promise<ArchiveCo
   }
   if (!recordedHandlers.includes(handler)) await include('--handler', await handlerFile(handler))
   if (serializedFile !== undefined && /\.onnx$/i.test(serializedFile)) {
-    const list = generatingHandlers.includes(handler) ? requireCompanions : requireDataFiles
+    const generates = findBuiltInHandler(handler)?.output === 'generated-text'
+    const list = generates ? requireCompanions : requireDataFiles
     for (const name of await list(serializedFile)) {
       await files.add(name, join(dirname(serializedFile), name))
     }
@@ -100,7 +102,7 @@ async function handlerFile(handler: string): Promise<string> {
   throw new ServeError(
     'USAGE',
     `--handler: there is no file at ${path}`,
-    `Give a ${handlerEndings} file, or one of ${builtInHandlers.join(', ')}.`,
+    `Give a ${handlerEndings} file, or one of ${builtInHandlerNames.join(', ')}.`,
   )
 }
 

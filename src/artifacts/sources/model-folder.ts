@@ -1,8 +1,10 @@
 import { readdir } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, sep } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { builtInHandlers, scriptExtensions } from '../../base/core/model-package.js'
+import { defaultHandler } from '../../base/core/handler-description.js'
+import { scriptExtensions } from '../../base/core/model-package.js'
 import { pythonModuleOf } from '../../base/core/python.js'
+import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { requireCompanions } from '../archive/external-data.js'
 import { isHousekeeping, listFolder } from '../archive/file-list.js'
 import {
@@ -80,8 +82,8 @@ async function followManifest(
     (await named('serializedFile')) ?? (isPython ? undefined : await findOnnxFile(folder, opening))
 
   async function findUnnamedConfig(): Promise<string | undefined> {
-    const { handler = 'tensor' } = manifest
-    const isBuiltIn = !isPython && builtInHandlers.some((it) => it === handler)
+    const { handler = defaultHandler } = manifest
+    const isBuiltIn = !isPython && builtInHandlerNames.includes(handler)
     const scripts = await Promise.all(
       scriptExtensions.map((it) => isFile(join(folder, handler + it))),
     )

@@ -1,8 +1,11 @@
 // The files beside a model that say how to serve it.
+
 import { readdir } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, resolve, sep } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { builtInHandlers, scriptExtensions } from '../../base/core/model-package.js'
+import { defaultHandler } from '../../base/core/handler-description.js'
+import { scriptExtensions } from '../../base/core/model-package.js'
+import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import type { ArchiveRequest } from '../archive/contents.js'
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
 import { manifestPath } from '../archive/manifest.js'
@@ -72,7 +75,7 @@ export async function findDataFilesElsewhere(
 ): Promise<Map<string, string>> {
   const { directory, modelFile, handler } = model
   const found = new Map<string, string>()
-  const isBuiltIn = handler === undefined || builtInHandlers.some((it) => it === handler)
+  const isBuiltIn = handler === undefined || builtInHandlerNames.includes(handler)
   if (modelFile === undefined || !isBuiltIn) return found
   // An ONNX file may be named by itself to choose among the exports of a Hugging Face folder.
   const root = model.isBare && basename(directory) === exportFolder ? dirname(directory) : directory
@@ -125,10 +128,10 @@ export function findConfigOfBare(folder: string): Promise<string | undefined> {
 
 /** Adds what a bare ONNX file is served with, so that its archive answers as it does. */
 export async function withSideFiles(request: ArchiveRequest): Promise<ArchiveRequest> {
-  const { serializedFile = '', handler = 'tensor', extraFiles = [] } = request
+  const { serializedFile = '', handler = defaultHandler, extraFiles = [] } = request
   // A Python handler gets only the files that are named, as from torch-model-archiver.
   const isPython =
-    !builtInHandlers.some((it) => it === handler) && !scriptExtensions.includes(extname(handler))
+    !builtInHandlerNames.includes(handler) && !scriptExtensions.includes(extname(handler))
   if (isPython || !/\.onnx$/i.test(serializedFile) || !(await isFile(serializedFile)))
     return request
   const modelFile = resolve(serializedFile)

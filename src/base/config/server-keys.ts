@@ -1,3 +1,4 @@
+import { defaultHandler } from '../core/handler-description.js'
 import { envelopes, isolations } from '../core/model-settings.js'
 import { listenAddress } from './address.js'
 import { workerCount } from './model-keys.js'
@@ -69,7 +70,7 @@ export const serverKeys = {
   default_unload_after: { type: seconds, fallback: '600' },
   default_isolation: { type: oneOf(isolations), fallback: 'thread' },
   blacklist_env_vars: { type: wholePattern('') },
-  default_service_handler: { type: text, fallback: 'tensor' },
+  default_service_handler: { type: text, fallback: defaultHandler },
   python: { type: text, fallback: 'python3' },
   install_py_dep_per_model: { type: trueOrFalse, fallback: 'false' },
   limit_max_image_pixels: { type: trueOrFalse, fallback: 'true' },

@@ -1,28 +1,4 @@
-import { ServeError } from './errors.js'
 import type { DownloadProgress } from './progress.js'
-import { isRecord } from './records.js'
-
-/** The handlers in `handlers/`, by the names that manifests and `--handler` use. */
-export const builtInHandlers = [
-  'tensor',
-  'image_classifier',
-  'object_detector',
-  'image_segmenter',
-  'text_embedding',
-  'text_classifier',
-  'cross_encoder',
-  'text_generation',
-  'translation',
-] as const
-
-export const generatingHandlers: readonly string[] = ['text_generation', 'translation']
-
-export const textHandlers: readonly string[] = [
-  'text_embedding',
-  'text_classifier',
-  'cross_encoder',
-  ...generatingHandlers,
-]
 
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
@@ -55,7 +31,7 @@ export interface ModelPackage {
   readonly hasModelClass?: boolean | undefined
   /** A bare ONNX file: the rest of `directory` is not the model's. */
   readonly isBare?: boolean | undefined
-  /** Its handler is `tensor` for want of another, since Triton has none. */
+  /** It has the default handler for want of another, since Triton has none. */
   readonly isTriton?: boolean | undefined
   /** The base model that alone says how this one pools, and that the hub refuses. */
   readonly refusedBase?: string | undefined
@@ -72,21 +48,6 @@ export interface ModelPackage {
 /** Its manifest or its task names one. */
 export function hasOwnHandler(model: Pick<ModelPackage, 'handler' | 'isTriton'>): boolean {
   return model.handler !== undefined && !model.isTriton
-}
-
-/** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
-export function requireKnownPooling(
-  { hub, refusedBase }: ModelPackage,
-  handler: string | undefined,
-  { handler: settings }: Readonly<Record<string, unknown>>,
-): void {
-  if (refusedBase === undefined || handler !== 'text_embedding') return
-  if (isRecord(settings) && settings.pooling) return
-  throw new ServeError(
-    'INVALID_MODEL',
-    `${hub?.repo} does not say how to pool its tokens, and its base model ${refusedBase} cannot be read`,
-    'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
-  )
 }
 
 export type Identity = Pick<ModelPackage, 'name'> & { readonly version?: string }

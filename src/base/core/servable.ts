@@ -1,4 +1,5 @@
 import type { Cancel } from './clock.js'
+import type { BuiltInHandler } from './handler-description.js'
 import type { InferenceRequest, OutcomeListener } from './inference.js'
 import type { ModelPackage } from './model-package.js'
 import type {
@@ -86,7 +87,7 @@ export interface ModelVersion extends Servable {
   readonly version: string
   readonly handlerKind: HandlerKind
   /** Undefined for a handler of the user's. */
-  readonly builtInHandler: string | undefined
+  readonly builtInHandler: BuiltInHandler | undefined
   readonly settings: ModelSettings
   /** As `capacity`, but counting the batches that a quick function has grown to. */
   readonly batchRoom: number

@@ -1,8 +1,10 @@
 // The child process that tries one provider. Nothing imports this file.
+
 import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { messageOf } from '../../base/core/errors.js'
+import { defaultHandler } from '../../base/core/handler-description.js'
 import type { Outcome } from '../../base/core/inference.js'
 import { quietLogger } from '../../base/core/logger.js'
 import type { ProviderChoice } from '../../runtime/wire/messages.js'
@@ -33,7 +35,7 @@ async function runProbe({ provider, folder }: TrialOrder): Promise<string | unde
 async function startWorker(provider: ProviderChoice, modelDir: string): Promise<ThreadWorker> {
   const modelFile = join(modelDir, 'probe.onnx')
   await writeFile(modelFile, probeModel)
-  const handler = builtInHandlerFile('tensor')
+  const handler = builtInHandlerFile(defaultHandler)
   return new ThreadWorker({
     spec: {
       modelName: 'probe',

@@ -1,4 +1,5 @@
 // A deployment's YAML.
+
 import { existsSync } from 'node:fs'
 import { isAbsolute, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
@@ -24,7 +25,7 @@ import {
   type ValueType,
   wholeNumber,
 } from '../../base/config/values.js'
-import { builtInHandlers } from '../../base/core/model-package.js'
+import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { ruleKeys } from '../../serving/traffic/orders.js'
 
 /** A URL, or the examples themselves. */
@@ -132,7 +133,7 @@ function keysFrom(base: string | undefined) {
     given
   const readHandler: Reader<string | undefined> = (given) => {
     const name = optional(text)(given) || undefined
-    return name === undefined || builtInHandlers.some((it) => it === name) ? name : fileOrName(name)
+    return name === undefined || builtInHandlerNames.includes(name) ? name : fileOrName(name)
   }
   const score = section({
     data: required(examples),

@@ -1,11 +1,12 @@
 import { existsSync } from 'node:fs'
 import { basename, dirname, extname, isAbsolute, join, resolve } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { builtInHandlers, scriptExtensions } from '../../base/core/model-package.js'
+import { scriptExtensions } from '../../base/core/model-package.js'
 import { type PythonHandler, pythonModuleOf } from '../../base/core/python.js'
 import type { ModelSpec } from '../../base/core/servable.js'
 import { isInside } from '../../base/formats/paths.js'
 import { didYouMean } from '../../base/formats/suggest.js'
+import { builtInHandlerNames, findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 
 export type HandlerChoice =
   | { readonly kind: 'built-in' }
@@ -13,8 +14,6 @@ export type HandlerChoice =
   | ({ readonly kind: 'python' } & PythonHandler)
 
 const pytorchWeights = /\.(pt2?|pth|bin|safetensors|ckpt|so)$/i
-/** TorchServe has these too, for PyTorch's weights. */
-const inBothServers = ['image_classifier', 'image_segmenter', 'object_detector', 'text_classifier']
 
 /** Decides, from its name and the model's files, what a handler is. */
 export function chooseHandler(spec: ModelSpec, operatorsHandler: string): HandlerChoice {
@@ -26,9 +25,10 @@ export function chooseHandler(spec: ModelSpec, operatorsHandler: string): Handle
     folders: [files.directory, ...folders],
   })
   const hasModule = existsSync(join(files.directory, `${module}.py`))
-  if (builtInHandlers.some((name) => name === handler) && !hasModule) {
+  const builtIn = findBuiltInHandler(handler)
+  if (builtIn !== undefined && !hasModule) {
     const isPyTorch = files.hasModelClass || pytorchWeights.test(files.modelFile ?? '')
-    if (isPyTorch && inBothServers.includes(handler)) return inPython()
+    if (isPyTorch && builtIn.isInTorchServe) return inPython()
     if (isPyTorch || files.modelFile === undefined) throw needsOnnx(spec)
     return { kind: 'built-in' }
   }
@@ -42,7 +42,7 @@ export function chooseHandler(spec: ModelSpec, operatorsHandler: string): Handle
   if (handler === operatorsHandler && isAbsolute(handler) && handler.includes('.py'))
     return inPython(dirname(handler))
   // What is left may be a module that the interpreter has.
-  const hint = didYouMean(handler, builtInHandlers)
+  const hint = didYouMean(handler, builtInHandlerNames)
   const isModuleName =
     /^\p{IDC}+(\.\p{IDC}+)*$/u.test(module) && !scriptExtensions.includes(extname(handler))
   const isBareOnnx = /^\w+$/.test(handler) && /\.onnx$/i.test(files.modelFile ?? '')
@@ -51,7 +51,7 @@ export function chooseHandler(spec: ModelSpec, operatorsHandler: string): Handle
   throw new ServeError(
     'INVALID_MODEL',
     `There is no handler ${handler}`,
-    `Use a JavaScript, TypeScript or Python file in the archive, or one of ${builtInHandlers.join(', ')}.${hint}`,
+    `Use a JavaScript, TypeScript or Python file in the archive, or one of ${builtInHandlerNames.join(', ')}.${hint}`,
   )
 }
 

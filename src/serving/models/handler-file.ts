@@ -10,7 +10,7 @@ export interface HandlerFile {
 }
 
 export function builtInHandlerFile(name: string): HandlerFile {
-  const path = bundlePath(`handlers/${name}.js`)
+  const path = bundlePath(`handlers/${name}/handler.js`)
   return { path, release: async () => {} }
 }
 

@@ -1,4 +1,4 @@
-import { generatingHandlers, textHandlers } from '../../base/core/model-package.js'
+import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { ProcessWorker } from '../workers/process-worker.js'
 import { ThreadWorker } from '../workers/thread-worker.js'
 import type { Backend, KitOrder } from './backend.js'
@@ -11,10 +11,11 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
   const { spec, decodeBodies, maxResponseBytes, hiddenVariables } = order
   const { name, files, settings, functionName } = spec
   const isBuiltInHandler = source === undefined
+  const builtIn = isBuiltInHandler ? findBuiltInHandler(spec.handler) : undefined
   // A user's handler may keep anything in its serialized file; only ONNX gets a session.
   const modelFile =
     isBuiltInHandler || /\.onnx$/i.test(files.modelFile ?? '') ? files.modelFile : undefined
-  const generates = isBuiltInHandler && generatingHandlers.includes(spec.handler)
+  const generates = builtIn?.output === 'generated-text'
   const { file, generator } =
     generates && modelFile !== undefined
       ? await inspectGenerator(modelFile)
@@ -33,12 +34,11 @@ export async function onnxKit(order: KitOrder, source: string | undefined): Prom
     handlerFile: handlerFile.path,
     functionName,
     isBuiltInHandler,
-    takesTensors: isBuiltInHandler && spec.handler === 'tensor',
+    takesTensors: builtIn?.input === 'tensors',
     config: settings.document,
     decodeBodies,
     maxResponseBytes,
-    maxListBytes:
-      isBuiltInHandler && textHandlers.includes(spec.handler) ? settings.jobQueueBytes : undefined,
+    maxListBytes: builtIn?.input === 'text' ? settings.jobQueueBytes : undefined,
   }
   const ownKind = functionName === undefined ? 'own' : 'function'
   return {

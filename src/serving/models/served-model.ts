@@ -1,5 +1,6 @@
 import type { Cancel } from '../../base/core/clock.js'
 import type { Failure } from '../../base/core/errors.js'
+import type { BuiltInHandler } from '../../base/core/handler-description.js'
 import type { InferenceRequest, OutcomeListener } from '../../base/core/inference.js'
 import type { ModelSettings, SettingsChange } from '../../base/core/model-settings.js'
 import type { ModelObserver, ObserveModel } from '../../base/core/observer.js'
@@ -9,6 +10,7 @@ import type { HandlerKind, ModelStatus, ModelVersion } from '../../base/core/ser
 import { callTraced, type Tracer } from '../../base/core/tracing.js'
 import type { Scorer } from '../../base/core/worker.js'
 import { redactUrl } from '../../base/formats/redact.js'
+import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { DemandMeter } from '../scaling/meter.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
@@ -41,7 +43,7 @@ export class ServedModel implements ModelVersion {
   readonly name: string
   readonly version: string
   readonly handlerKind: HandlerKind
-  readonly builtInHandler: string | undefined
+  readonly builtInHandler: BuiltInHandler | undefined
   readonly first = this
   readonly last = this
   readonly #observer: ModelObserver
@@ -57,7 +59,8 @@ export class ServedModel implements ModelVersion {
     this.name = spec.name
     this.version = spec.files.version
     this.handlerKind = parts.handlerKind
-    this.builtInHandler = parts.handlerKind === 'built-in' ? spec.handler : undefined
+    this.builtInHandler =
+      parts.handlerKind === 'built-in' ? findBuiltInHandler(spec.handler) : undefined
     this.#settings = spec.settings
     this.#batching = decideBatching(spec.settings, parts, undefined)
     const observer = parts.observe(this.name, this.version, () => this.status())

@@ -1,6 +1,5 @@
 // What a run does for the nodes that have a built-in text handler.
 import type { InferenceRequest } from '../../base/core/inference.js'
-import { textHandlers } from '../../base/core/model-package.js'
 import { isRecord } from '../../base/core/records.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
@@ -11,8 +10,8 @@ import { cutFields } from '../../base/formats/text-fields.js'
 import { decodeValue } from '../../runtime/wire/values.js'
 import type { NodeInput } from './node-input.js'
 
-export function readsText({ builtInHandler = '' }: ModelVersion): boolean {
-  return textHandlers.includes(builtInHandler)
+export function readsText({ builtInHandler }: ModelVersion): boolean {
+  return builtInHandler?.input === 'text'
 }
 
 const passedKeys = [...Object.keys(cutFields), 'raw_scores']
@@ -52,7 +51,7 @@ export function longListFor(
   given: NodeInput['values'],
 ): string[] | undefined {
   const value = parents.length === 1 ? given[0]?.[1] : undefined
-  if (!['text_embedding', 'text_classifier'].includes(target.builtInHandler ?? '')) return undefined
+  if (!target.builtInHandler?.splitsLists) return undefined
   if (value === undefined || value.length <= target.settings.maxBatchTokens) return undefined
   const list = decodeValue(value)
   const maxTexts = Number(target.status().handlerSettings?.maxTexts)

@@ -1,6 +1,7 @@
 import { join, posix } from 'node:path'
 import { explain, ServeError } from '../../../base/core/errors.js'
 import { otherGraphsOf } from '../../../base/formats/generator-files.js'
+import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { listDataFiles, requireCompanions } from '../../archive/external-data.js'
 import { listExtraFiles } from '../../archive/file-list.js'
 import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
@@ -95,7 +96,7 @@ class HubModel {
     const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
     const recorded = isSettled ? known.lacksPooling : undefined
     let lacksPooling = recorded
-    const mayEmbed = handler === 'text_embedding' || handler === undefined
+    const mayEmbed = handler === undefined || findBuiltInHandler(handler)?.output === 'embedding'
     const borrow = async (): Promise<void> => {
       lacksPooling = !(await this.#borrowPooling(snapshot, directory))
     }

@@ -1,27 +1,19 @@
+// Which task a Hugging Face model is for, and which built-in handler serves it.
+
 import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { messageOf, ServeError } from '../../../base/core/errors.js'
-import type { builtInHandlers } from '../../../base/core/model-package.js'
+import { defaultHandler } from '../../../base/core/handler-description.js'
+import type { ModelPackage } from '../../../base/core/model-package.js'
 import { isRecord } from '../../../base/core/records.js'
 import { parsePythonJson } from '../../../base/formats/json.js'
 import { decodeText } from '../../../base/formats/text.js'
+import { builtInHandlers, findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { isFile, statIfPresent } from '../../archive/paths.js'
 import { explainPlaceholder } from '../../onnx/stand-ins.js'
 import type { Opening } from '../opening.js'
 
-const largestConfigBytes = 16 * 1024 * 1024
-
-const handlersByTask = new Map<string | undefined, (typeof builtInHandlers)[number]>([
-  ['feature-extraction', 'text_embedding'],
-  ['sentence-similarity', 'text_embedding'],
-  ['text-classification', 'text_classifier'],
-  ['text-ranking', 'cross_encoder'],
-  ['image-classification', 'image_classifier'],
-  ['text-generation', 'text_generation'],
-  ['text2text-generation', 'text_generation'],
-  ['summarization', 'text_generation'],
-  ['translation', 'translation'],
-])
+const maxConfigBytes = 16 * 1024 * 1024
 
 export interface HubFolder {
   /** A task by its name on the hub, else the architecture's name, if there is one. */
@@ -39,21 +31,14 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
 
   const [first] = Array.isArray(config.architectures) ? config.architectures : []
   const architecture = typeof first === 'string' ? first : ''
-  if (architecture.endsWith('ForSequenceClassification')) {
-    // Older versions of sentence-transformers left one of these in a cross-encoder's config.
-    const isRanker =
-      (config.sbert_ce_default_activation_function ?? config.sentence_transformers) !== undefined
-    const classes = isRecord(config.id2label) ? Object.keys(config.id2label).length : undefined
-    const ranks = isCrossEncoder ? (classes ?? 1) === 1 : isRanker && classes === 1
-    return { task: ranks ? 'text-ranking' : 'text-classification' }
-  }
-  if (isCrossEncoder) return { task: 'text-ranking' }
-  if (architecture.includes('ForImageClassification')) return { task: 'image-classification' }
-  if (await isFile(join(folder, 'modules.json'))) return { task: 'sentence-similarity' }
-  if (/(ForCausalLM|LMHeadModel)$/.test(architecture)) return { task: 'text-generation' }
-  if (architecture.endsWith('T5ForConditionalGeneration')) {
-    return { task: 'text2text-generation' }
-  }
+  if (isRanker(config, architecture, isCrossEncoder)) return { task: 'text-ranking' }
+  const handler = builtInHandlers.find(
+    ({ architectures }) => architectures && new RegExp(architectures).test(architecture),
+  )
+  // sentence-transformers makes an embedding model of anything but a classifier.
+  if (handler?.output !== 'classes' && (await isFile(join(folder, 'modules.json'))))
+    return { task: 'sentence-similarity' }
+  if (handler !== undefined) return { task: handler.tasks[0] }
   const hasNoHead = /(?<!Head|Heads)Model$/.test(architecture)
   if (hasNoHead && (await isFile(join(folder, 'tokenizer.json')))) {
     return { task: 'feature-extraction' }
@@ -61,20 +46,36 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
   return { task: architecture || undefined }
 }
 
+/** A cross-encoder with several classes is a classifier. */
+function isRanker(
+  config: Record<string, unknown>,
+  architecture: string,
+  isCrossEncoder: boolean,
+): boolean {
+  if (!architecture.endsWith('ForSequenceClassification')) return isCrossEncoder
+  const classes = isRecord(config.id2label) ? Object.keys(config.id2label).length : undefined
+  if (isCrossEncoder) return (classes ?? 1) === 1
+  // Older versions of sentence-transformers left one of these in a cross-encoder's config.
+  const mark = config.sbert_ce_default_activation_function ?? config.sentence_transformers
+  return mark !== undefined && classes === 1
+}
+
 async function readConfig(folder: string, name: string): Promise<unknown> {
   const path = join(folder, name)
   const stats = await statIfPresent(path)
   if (!stats?.isFile()) return undefined
-  const refuse = (detail: string): ServeError =>
+  const unreadable = (detail: string): ServeError =>
     new ServeError('INVALID_MODEL', `The model's ${name} cannot be read`, detail)
-  if (stats.size > largestConfigBytes) {
-    throw refuse('It is larger than 16 MiB, the limit. Keep data in files of its own.')
+  if (stats.size > maxConfigBytes) {
+    throw unreadable('It is larger than 16 MiB, the limit. Keep data in files of its own.')
   }
   const bytes = await readFile(path)
   try {
     return parsePythonJson(decodeText(bytes))
   } catch (error) {
-    throw refuse(explainPlaceholder(bytes) ?? `${messageOf(error)}. Correct it, or copy it again.`)
+    throw unreadable(
+      explainPlaceholder(bytes) ?? `${messageOf(error)}. Correct it, or copy it again.`,
+    )
   }
 }
 
@@ -83,7 +84,9 @@ export function handlerFor(
   tasks: readonly (string | undefined)[],
   { options, shownUrl }: Opening,
 ): string | undefined {
-  const handler = tasks.map((task) => handlersByTask.get(task)).find(Boolean)
+  const handler = tasks.flatMap((task = '') =>
+    builtInHandlers.filter((it) => it.tasks.includes(task)),
+  )[0]?.name
   if (handler !== undefined || options.hasHandler) return handler
   const task = tasks.find(Boolean)
   throw new ServeError(
@@ -92,6 +95,21 @@ export function handlerFor(
       ? `${shownUrl} does not say what task it is for`
       : `No built-in handler serves ${task}, the task of ${shownUrl}`,
     'Give a handler with --handler, or with the handler parameter of the API: a file of your ' +
-      'own, or `tensor` to send and receive raw tensors.',
+      `own, or \`${defaultHandler}\` to send and receive raw tensors.`,
+  )
+}
+
+/** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
+export function requireKnownPooling(
+  { hub, refusedBase }: ModelPackage,
+  handler: string | undefined,
+  { handler: settings }: Readonly<Record<string, unknown>>,
+): void {
+  if (refusedBase === undefined || findBuiltInHandler(handler)?.output !== 'embedding') return
+  if (isRecord(settings) && settings.pooling) return
+  throw new ServeError(
+    'INVALID_MODEL',
+    `${hub?.repo} does not say how to pool its tokens, and its base model ${refusedBase} cannot be read`,
+    'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
   )
 }

@@ -1,6 +1,7 @@
 import { readdir, readFile, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { ServeError } from '../../../base/core/errors.js'
+import { defaultHandler } from '../../../base/core/handler-description.js'
 import { decodeText } from '../../../base/formats/text.js'
 import { fieldError, shorten, TextMessage } from '../../../base/formats/text-message.js'
 import {
@@ -59,7 +60,7 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
     name: config.text('name') ?? folder.name,
     version,
     runtime: defaultRuntime,
-    handler: 'tensor',
+    handler: defaultHandler,
     modelFile,
     configFile: (await findUsualConfig(directory)) ?? (await findUsualConfig(folder.path)),
     tritonConfigFile,

@@ -4,25 +4,15 @@ import { mkdir, rm } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { listExtraFiles, listFolder } from '../../../artifacts/archive/file-list.js'
 import { copyFiles } from '../../../artifacts/archive/write.js'
+import { requireKnownPooling } from '../../../artifacts/sources/hub/task.js'
 import { readModelConfig } from '../../../base/config/model-config.js'
-import {
-  type ModelPackage,
-  type OpenOptions,
-  requireKnownPooling,
-} from '../../../base/core/model-package.js'
+import type { ModelPackage, OpenOptions } from '../../../base/core/model-package.js'
 import { formatBytes } from '../../../base/formats/bytes.js'
+import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { archivePlace, findArchive } from '../archive-shelf.js'
 import { digestOf, factsOf, type Layout, layOut, writeLayout } from '../layout.js'
 import { runPythonTool } from '../python-tools.js'
 import type { Stage, Work } from '../stage.js'
-
-/** By handler. Optimum finds the others itself, and gives a generator its cache. */
-const exportTasks: Readonly<Record<string, string>> = {
-  text_embedding: 'feature-extraction',
-  text_classifier: 'text-classification',
-  cross_encoder: 'text-classification',
-  image_classifier: 'image-classification',
-}
 
 type Opened = { release(): Promise<void> }
 /** Has it released when the stage ends. */
@@ -110,7 +100,8 @@ async function exportModel(
 ): Promise<string> {
   const output = join(folders.root, 'export')
   stage.summary = `Exporting ${repo} with Optimum`
-  const task = exportTasks[handler ?? ''] ?? 'auto'
+  // Left to itself, Optimum also gives a generator its cache.
+  const task = findBuiltInHandler(handler)?.exportTask ?? 'auto'
   await runPythonTool(python, 'export', { repo, commit, task, output }, signal)
   // Optimum leaves out how the model pools.
   const missing = [...(await listFolder(directory))].filter(

@@ -1,4 +1,5 @@
 // The parts of the management API's answers that the console reads.
+import type { HandlerDescription } from '../../../../base/core/handler-description.js'
 import type { WorkerRange } from '../../../../base/core/model-settings.js'
 import type { TensorMetadata } from '../../../../base/core/tensor.js'
 
@@ -17,6 +18,7 @@ export interface Version extends WorkerRange {
   readonly modelVersion: string
   readonly modelUrl: string
   readonly handler: string
+  readonly handlerInput?: HandlerDescription['input']
   readonly isolation: string
   readonly batchSize: number
   readonly maxBatchDelay: number

@@ -7,6 +7,7 @@ import { indentJson } from './indent-json.js'
 
 const kinds = ['Text', 'JSON', 'Image'] as const
 type Kind = (typeof kinds)[number]
+const kindByInput = { text: 'Text', tensors: 'JSON', image: 'Image' } as const
 
 interface TryProps {
   readonly route: string
@@ -16,7 +17,7 @@ interface TryProps {
 
 export function TryForm({ route, versions = [] }: TryProps) {
   const action = useAction()
-  const [kind, setKind] = useState(likelyKind(versions[0]))
+  const [kind, setKind] = useState<Kind>(kindByInput[versions[0]?.handlerInput ?? 'text'])
   const [text, setText] = useState('')
   const [file, setFile] = useState<File | undefined>(undefined)
   const [chosen, setChosen] = useState('')
@@ -97,13 +98,8 @@ export function TryForm({ route, versions = [] }: TryProps) {
   )
 }
 
-function likelyKind(version: Version | undefined): Kind {
-  if (version?.handler === 'tensor') return 'JSON'
-  return /^(image_|object_detector)/.test(version?.handler ?? '') ? 'Image' : 'Text'
-}
-
 function tensorHint(version: Version | undefined): string | undefined {
-  if (version?.handler !== 'tensor' || version.inputs === undefined) return undefined
+  if (version?.handlerInput !== 'tensors' || version.inputs === undefined) return undefined
   const inputs = version.inputs.map((it) => `"${it.name}": ${it.type}[${it.shape.join(', ')}]`)
   return `{"inputs": {${inputs.join(', ')}}}`
 }

@@ -1,0 +1,32 @@
+// An image in, its likeliest classes out. See docs/built-in-handlers.md.
+import { flag } from '../../src/base/formats/fields.js'
+import { classifierSchema, loadClassifier } from '../shared/classes/classifier.js'
+import { imageInputOf, type ModelKind } from '../shared/image/model-input.js'
+import { imageReader, imageSchema } from '../shared/image/reader.js'
+import { planTransform } from '../shared/image/transform.js'
+import { requireSession } from '../shared/session.js'
+import { handlerFrom, readSettings } from '../shared/settings.js'
+
+const schema = { ...imageSchema, ...classifierSchema, fastShrink: flag }
+
+const kind: ModelKind = {
+  handler: 'image_classifier',
+  advice: 'Use the tensor handler, or one of your own.',
+  threeAxes: 'NHW',
+}
+
+export default handlerFrom(async (context) => {
+  const settings = { topK: 5, fastShrink: false, ...readSettings(context, schema) }
+  const input = imageInputOf(requireSession(context), settings.layout, kind)
+  const reader = imageReader(input, planTransform(context, input, settings), settings)
+  const classifier = await loadClassifier(context, settings, reader.samples)
+  return {
+    declaration: {
+      outputs: [classifier.output],
+      samples: reader.samples,
+      settings: { ...reader.settings, ...classifier.settings },
+    },
+    preprocess: (request) => reader.readEach(request),
+    postprocess: (outputs) => classifier.classify(outputs),
+  }
+})

@@ -1,0 +1,99 @@
+// How many tokens a model can hold, and how a request's prompt and reply share them.
+import type { GraphFacts } from '../../../src/base/core/generation.js'
+import { badRequest } from '../../../src/base/formats/bad-request.js'
+import type { Model } from './generator.js'
+import type { ModelFacts } from './model-facts.js'
+import type { Parameters } from './parameters.js'
+import type { Encoded } from './vocabulary.js'
+
+export type Limits = ReturnType<typeof limitsOf>
+export type Room = ReturnType<typeof roomFor>
+
+const usualCacheBytes = 2 ** 30
+
+export function limitsOf(
+  settings: { readonly max_cached_tokens?: number; readonly prefill_tokens?: number },
+  facts: ModelFacts,
+  { hasEncoder, bytesPerToken, isOnCpu }: GraphFacts,
+) {
+  const cachedTokens =
+    settings.max_cached_tokens ?? Math.max(Math.floor(usualCacheBytes / bytesPerToken), 2048)
+  const context = facts.architecture.contextTokens ?? (hasEncoder ? 512 : 2048)
+  const cpuPrefill = hasEncoder ? 512 : 128
+  return {
+    hasEncoder,
+    /** Of prompt and reply together, or with an encoder, of each. */
+    contextTokens: Math.min(context, hasEncoder ? Math.floor(cachedTokens / 2) : cachedTokens),
+    cachedTokens,
+    prefillTokens: settings.prefill_tokens ?? (isOnCpu ? cpuPrefill : 1024),
+    usualOutputTokens: hasEncoder ? 512 : 256,
+  }
+}
+
+export function roomFor(parameters: Parameters, limits: Limits) {
+  const { hasEncoder, contextTokens, cachedTokens } = limits
+  const { max_input_tokens = Infinity, max_length = Infinity, truncate } = parameters
+  const isOpenEnded = parameters.max_output_tokens === undefined && max_length < Infinity
+  const { max_output_tokens = isOpenEnded ? Infinity : limits.usualOutputTokens } = parameters
+  if (max_length === 1) throw badRequest('A max_length of 1 leaves no room for a reply. Raise it.')
+  const shared = hasEncoder ? contextTokens : Math.min(contextTokens, max_length)
+  const whole = Math.min(max_input_tokens, hasEncoder ? shared : shared - 1)
+  const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
+  const byLength = shared < contextTokens ? 'max_length' : undefined
+  return {
+    /** The most tokens of a prompt, and how many are kept of one that is cut. */
+    inputTokens: { whole, cut: Math.min(whole, shared - keptForReply) },
+    /** The parameter that sets `whole`, unless the model's context does. */
+    limitedBy: whole === max_input_tokens ? 'max_input_tokens' : byLength,
+    /** Whether a prompt that is too long is cut. Undefined if no parameter says. */
+    mayCut: truncate ?? (max_input_tokens < Infinity || undefined),
+    side: parameters.truncation_direction,
+    outputTokens(promptTokens: number, candidates: number): number {
+      const left = hasEncoder ? Math.min(shared, max_length - 1) : shared - promptTokens
+      // A max_length is often the whole context, which several candidates cannot each reserve.
+      const share = Math.max(1, Math.floor(cachedTokens / candidates) - promptTokens)
+      const output = Math.min(isOpenEnded ? share : max_output_tokens, left)
+      const needed = (promptTokens + output) * candidates
+      if (needed <= cachedTokens) return output
+      throw badRequest(
+        `${candidates} candidates of ${promptTokens} + ${output} tokens need ${needed} tokens of cache, and there are ${cachedTokens}. Lower best_of, n or max_output_tokens, or raise the handler setting "max_cached_tokens".`,
+      )
+    },
+  }
+}
+
+/** A prompt that fits stays whole. One that is cut leaves room for the reply. */
+export async function fitted(
+  { inputTokens, limitedBy }: Room,
+  mayCut: boolean,
+  encode: (limit: number, mayCut: boolean) => Promise<Encoded>,
+): Promise<readonly number[]> {
+  const whole = await encode(inputTokens.whole, false)
+  if (!whole.wasCut) return whole.ids
+  const cut = mayCut ? await encode(inputTokens.cut, true) : undefined
+  if (cut?.wasCut === false) return cut.ids
+  const limit = `${cut ? inputTokens.cut : inputTokens.whole}${limitedBy ? `, by ${limitedBy}` : ''}`
+  const fix = cut
+    ? 'It does not fit even without its older messages. Shorten the memory.'
+    : 'Shorten it, or set truncate to true to have it cut.'
+  // Clients of OpenAI's routes look for these first words.
+  throw badRequest(
+    `The maximum context length is exceeded: the prompt has ${whole.excess} tokens, and the limit is ${limit}. ${fix}`,
+  )
+}
+
+/** A decoder goes on from a text's end, so that is kept. An encoder's task stands at its start. */
+export async function encodeText(
+  text: string,
+  room: Room,
+  model: Model,
+): Promise<readonly number[]> {
+  const side = room.side ?? (model.limits.hasEncoder ? 'right' : 'left')
+  const ids = await fitted(room, room.mayCut ?? false, async (limit, mayCut) => {
+    const encoded = await model.vocabulary.encode(text, { limit, side, isFramed: true })
+    return { ...encoded, wasCut: encoded.wasCut && !mayCut }
+  })
+  if (ids.length > 0) return ids
+  if (model.facts.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')
+  return [model.facts.firstToken]
+}

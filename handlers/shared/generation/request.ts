@@ -1,0 +1,78 @@
+// Takes a request apart into its texts and its parameters. Each of its fields is applied or refused.
+import type { HandlerRequest } from '../../../src/base/core/handler.js'
+import { isRecord } from '../../../src/base/core/records.js'
+import { badRequest } from '../../../src/base/formats/bad-request.js'
+import { FieldError, preview, readFields, type Schema } from '../../../src/base/formats/fields.js'
+import { inputKey, type Keyed, parametersIn, payloadOf } from '../form.js'
+import { checked, decoded } from '../text/input.js'
+import { type Parameters, underOwnNames } from './parameters.js'
+
+const names = ['prompt', 'inputs', 'input', 'text', 'data', 'body']
+const chatNames = ['messages', 'chat_history']
+/** They stand beside a chat, and conversation.ts reads them. */
+const chatKeys = [
+  'memory',
+  'prompt',
+  'chat_template_kwargs',
+  'continue_final_message',
+  'add_generation_prompt',
+]
+/** What stands beside the text when a generator's answer is the next node's request. */
+const answerKeys = ['finish_reason', 'usage', 'score']
+const mostPrompts = 1024
+
+export interface Ask {
+  /** The JSON object that came, less its nulls. Undefined for a bare text or list. */
+  readonly body: Keyed | undefined
+  readonly input: unknown
+  readonly parameters: Parameters
+}
+
+export function askIn(request: HandlerRequest, schema: Schema, takesChats: boolean): Ask {
+  const [payload, fields] = [payloadOf(request, names), parametersIn(request, names)]
+  const read = (...sources: unknown[]): Parameters =>
+    underOwnNames('The request', ...sources.map((it) => readFields('The request', it, schema)))
+  if (!isRecord(payload)) return { body: undefined, input: payload, parameters: read(fields) }
+  const body = filtered(payload, (_, value) => value !== null)
+  const chatName = takesChats ? inputKey(body, chatNames) : undefined
+  const inputName = chatName ?? inputKey(body, names)
+  if (inputName === undefined) {
+    throw badRequest(`Expected a text as the body or under "prompt", but got ${preview(body)}.`)
+  }
+  const stray = chatKeys.find((key) => key !== 'prompt' && Object.hasOwn(body, key))
+  if (takesChats && chatName === undefined && stray !== undefined) {
+    throw new FieldError(`${stray} is for a chat. Send "messages", or leave it out.`, stray)
+  }
+  if (!isRecord(body.parameters ?? {})) {
+    throw badRequest(`"parameters" must be a map, not ${preview(body.parameters)}.`)
+  }
+  const taken = [
+    inputName,
+    'parameters',
+    ...(chatName === undefined ? [] : chatKeys),
+    ...(request.parents.length > 0 ? answerKeys : []),
+  ]
+  const rest = filtered(body, (key) => !taken.includes(key))
+  const parameters = read(fields, rest, body.parameters)
+  if (chatName !== undefined && parameters.truncation_direction === 'right') {
+    throw badRequest('A chat loses its oldest messages. Leave truncation_direction out.')
+  }
+  return { body, input: body[inputName], parameters }
+}
+
+function filtered(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {
+  return Object.fromEntries(Object.entries(record).filter(([key, value]) => keeps(key, value)))
+}
+
+export function textsIn({ input }: Ask): string[] {
+  const items: unknown[] = Array.isArray(input) ? input : [input]
+  if (items.length > mostPrompts) {
+    throw badRequest(
+      `The list has ${items.length} texts, and the limit is ${mostPrompts}. Split it.`,
+    )
+  }
+  return items.map((item) => {
+    if (typeof item === 'string' || Buffer.isBuffer(item)) return checked(decoded(item), Infinity)
+    throw badRequest(`A prompt must be a text, not ${preview(item)}. Token ids are not taken.`)
+  })
+}

@@ -1,0 +1,111 @@
+// The preprocessing that a model states in its own files.
+import type { HandlerContext } from '../../../src/base/core/handler.js'
+import { isRecord } from '../../../src/base/core/records.js'
+import {
+  anything,
+  count,
+  type Fields,
+  ignored,
+  number,
+  oneOf,
+  oneOrMore,
+  parsed,
+  positive,
+  readFields,
+  text,
+} from '../../../src/base/formats/fields.js'
+import { pickJsonFields, readJson } from '../model-files.js'
+import { interpolations } from './kernels.js'
+import type { Stated } from './transform.js'
+import { fromTransformers } from './transformers-processor.js'
+
+const timmSchema = {
+  input_size: oneOrMore(count),
+  interpolation: oneOf(...interpolations),
+  crop_pct: positive,
+  crop_mode: oneOf('center', 'squash'),
+  mean: oneOrMore(number),
+  std: oneOrMore(positive),
+}
+
+/** They are about the weights and their origin, or a test size that timm uses only when asked. */
+const otherTimmKeys = `architecture classifier custom_load description file first_conv fixed_input_size
+  hf_hub_filename hf_hub_id label_descriptions label_names label_offset license min_input_size notes
+  num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct test_input_size
+  test_pool_size url`
+
+export function readProcessorFiles({ modelDir, session }: HandlerContext): Stated {
+  const config = pickJsonFields(modelDir, 'config.json', {
+    pretrained_cfg: anything,
+    architecture: anything,
+    input_size: anything,
+    model_type: text,
+    num_channels: count,
+  })
+  const layers: (Stated | false)[] = [
+    config.num_channels === 1 && { channels: 1 },
+    fromUltralytics(session?.metadata ?? {}),
+    fromProcessor(modelDir, config.model_type),
+    config.pretrained_cfg !== undefined
+      ? readTimm('pretrained_cfg in config.json', config.pretrained_cfg)
+      : // Before version 0.8, timm wrote these keys at the top.
+        config.architecture !== undefined &&
+        config.input_size !== undefined &&
+        fromTimm('config.json', pickJsonFields(modelDir, 'config.json', timmSchema)),
+  ]
+  // What a file leaves out must not hide a default.
+  return Object.fromEntries(
+    layers.flatMap(Object.entries).filter(([, value]) => value !== undefined),
+  )
+}
+
+/** In the order of transformers. */
+function fromProcessor(modelDir: string, modelType: string | undefined): Stated | false {
+  const { image_processor } = pickJsonFields(modelDir, 'processor_config.json', {
+    image_processor: anything,
+  })
+  if (image_processor !== undefined)
+    return fromTransformers('image_processor in processor_config.json', image_processor, modelType)
+  const source = 'preprocessor_config.json'
+  const content = readJson(modelDir, source)
+  if (!isRecord(content) || !/^TimmWrapper/.test(parsed(text, content.image_processor_type) ?? ''))
+    return content !== undefined && fromTransformers(source, content, modelType)
+  const wrapper = {
+    data_config: anything,
+    image_processor_type: ignored,
+    architecture: ignored,
+    _not_supports_tensor_input: ignored,
+  }
+  return readTimm(`data_config in ${source}`, readFields(source, content, wrapper).data_config)
+}
+
+function readTimm(source: string, content: unknown): Stated {
+  const others = Object.fromEntries(otherTimmKeys.split(/\s+/).map((key) => [key, ignored]))
+  return fromTimm(source, readFields(source, content, { ...others, ...timmSchema }))
+}
+
+function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
+  const [channels, height, width, ...more] = file.input_size ?? [3, 224, 224]
+  if (!height || !width || more.length > 0)
+    throw new Error(`${source}: input_size must be [channels, height, width].`)
+  const widen = (side: number) => Math.floor(side / (file.crop_pct ?? 0.875))
+  const fit = file.crop_mode === 'squash' ? 'stretch' : 'cover'
+  return {
+    resize: { height: widen(height), width: widen(width), fit },
+    crop: { height, width },
+    cropRounding: 'even',
+    interpolation: file.interpolation ?? 'bicubic',
+    channels: channels === 1 ? 1 : undefined,
+    mean: file.mean,
+    std: file.std,
+  }
+}
+
+/** Its classifiers take the centre of the image with no margin, and no mean or std. */
+function fromUltralytics(metadata: Readonly<Record<string, string>>): Stated | false {
+  const { author, task, imgsz = '' } = metadata
+  if (author !== 'Ultralytics' || task !== 'classify') return false
+  const [height = 224, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []
+  const resize = { height, width, fit: height === width ? 'cover' : 'stretch' } as const
+  return { resize, crop: { height, width }, mean: [0], std: [1] }
+}

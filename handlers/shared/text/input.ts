@@ -1,0 +1,167 @@
+// Finds the texts of a request, and what it asks to have done with them.
+import type { HandlerRequest } from '../../../src/base/core/handler.js'
+import { isRecord } from '../../../src/base/core/records.js'
+import { badRequest } from '../../../src/base/formats/bad-request.js'
+import {
+  type Fields,
+  ignored,
+  only,
+  pickFields,
+  preview,
+  readFields,
+  type Schema,
+  text,
+} from '../../../src/base/formats/fields.js'
+import {
+  decodeUnicode,
+  isUnmarkedUtf16,
+  unmarkedUtf16Fault,
+} from '../../../src/base/formats/text.js'
+import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/text-fields.js'
+import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../form.js'
+
+const names = ['inputs', 'input', 'text', 'data', 'body']
+
+/** What a request to any of the text handlers may hold beside its texts. */
+export const requestSchema = {
+  ...cutFields,
+  prompt_name: text,
+  ...clientFields,
+  model: ignored,
+  stream: only(false),
+  // See `withUsage`.
+  usage: ignored,
+  options: serviceOptions,
+}
+
+const itemSchema = { ...cutFields, ...clientFields }
+
+/** One input of the model: a text, or a pair of texts that it reads together. */
+export interface Passage {
+  readonly text: string
+  readonly pair?: string
+}
+
+/** An item of a list may have its own cut. */
+export type Item = Passage & Fields<typeof cutFields>
+
+export interface Reading<Kinds extends Schema> {
+  readonly schema: Kinds
+  /** It takes a query, and documents to pair it with. */
+  readonly takesQuery: boolean
+  readonly maxTexts: number
+  /** In one text, counted as UTF-16 units. */
+  readonly maxCharacters: number
+}
+
+export function readRequest<Kinds extends Schema>(
+  request: HandlerRequest,
+  { schema, takesQuery, maxTexts, maxCharacters }: Reading<Kinds>,
+): { readonly input: Item | Item[]; readonly options: Fields<Kinds> } {
+  // A parent's result is for all of its children, so it may hold more than this node needs.
+  const isResult = request.parents.length > 0
+  const read = isResult ? pickFields : readFields
+  const fields = isResult ? request.fields : parametersIn(request, names)
+  const { text_pair, ...beside } = fields
+  const payload = payloadOf(request, names)
+  const whole = isResult || text_pair === undefined ? payload : { text: payload, text_pair }
+  const { value, others } = unwrap(whole, { takesQuery, isResult })
+  const options = read('The request', merged([beside, ...others], isResult), schema)
+  if (!Array.isArray(value)) return { input: toPassage(value, maxCharacters), options }
+  if (value.length > maxTexts) {
+    throw badRequest(
+      `The list has ${value.length} texts, and the limit is ${maxTexts}. Split it, or raise the handler setting "maxTexts".`,
+    )
+  }
+  const input = value.map((entry: unknown, position) => {
+    const item = unwrap(entry, { takesQuery: false, isResult })
+    const own = item.others.length > 0 ? merged(item.others, isResult) : undefined
+    return { ...toPassage(item.value, maxCharacters), ...read(`Item ${position}`, own, itemSchema) }
+  })
+  return { input, options }
+}
+
+/** Steps into the objects around a text, a pair or a list, and gathers their other keys. */
+function unwrap(
+  outer: unknown,
+  { takesQuery, isResult }: { readonly takesQuery: boolean; readonly isResult: boolean },
+): { value: unknown; others: Keyed[] } {
+  const others: Keyed[] = []
+  const keyIn = (record: Keyed, keys: readonly string[]): string | undefined =>
+    isResult ? keys.find((key) => isGiven(record[key])) : inputKey(record, keys)
+  let value = outer
+  while (isRecord(value)) {
+    const record = value
+    const take = (...keys: string[]): void => {
+      const { parameters, ...rest } = record
+      for (const key of keys) delete rest[key]
+      others.push(...(isRecord(parameters) ? [rest, parameters] : [{ ...rest, parameters }]))
+    }
+    if (takesQuery && isGiven(record.query)) {
+      const key = keyIn(record, ['documents', 'texts']) ?? 'documents'
+      const documents = record[key]
+      if (!Array.isArray(documents)) throw badRequest('A "query" needs a list of "documents".')
+      take('query', key)
+      return { value: documents.map((it) => [record.query, isRecord(it) ? it.text : it]), others }
+    }
+    if (isPair(record)) {
+      take('text', 'text_pair')
+      break
+    }
+    const key = keyIn(record, names)
+    if (key === undefined) break
+    take(key)
+    value = record[key]
+  }
+  return { value, others }
+}
+
+/** Between nodes, what a parent says outranks what the client said. */
+function merged(sources: readonly Keyed[], mayOverride: boolean): Keyed {
+  const all = new Map<string, unknown>()
+  for (const [key, value] of sources.flatMap(Object.entries)) {
+    if (!isGiven(value)) continue
+    if (!mayOverride && all.has(key) && String(all.get(key)) !== String(value))
+      throw badRequest(`The request gives ${preview(key)} twice, with different values.`)
+    all.set(key, value)
+  }
+  return Object.fromEntries(all)
+}
+
+function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> {
+  return isRecord(value) && isGiven(value.text_pair)
+}
+
+function toPassage(value: unknown, maxCharacters: number): Passage {
+  const toText = (given: unknown): string => checked(decoded(given), maxCharacters)
+  if (isPair(value)) return { text: toText(value.text), pair: toText(value.text_pair) }
+  if (Array.isArray(value) && value.length === 2) {
+    return { text: toText(value[0]), pair: toText(value[1]) }
+  }
+  return { text: toText(value) }
+}
+
+export function checked(text: string, maxCharacters: number): string {
+  if (text.length > maxCharacters) {
+    throw badRequest(
+      `A text has ${text.length} characters, and the limit is ${maxCharacters}. Split it, or raise the handler setting "maxCharacters".`,
+    )
+  }
+  if (isUnmarkedUtf16(text)) throw badRequest(`The text is ${unmarkedUtf16Fault}`)
+  return text
+}
+
+export function decoded(value: unknown): string {
+  if (typeof value === 'string') return value
+  if (!Buffer.isBuffer(value)) {
+    throw badRequest(
+      `Expected a text or a list of texts, as the body or under "inputs", but got ${preview(value)}.`,
+    )
+  }
+  const text = decodeUnicode(value)
+  if (text === undefined)
+    throw badRequest(
+      'Expected text in UTF-8, but got other bytes. Convert it, or name its charset in a text/plain Content-Type.',
+    )
+  return text
+}

@@ -1,0 +1,116 @@
+// A text in, its vector out. See docs/built-in-handlers.md.
+import type { Tensors } from '../../src/base/core/tensor.js'
+import { badRequest } from '../../src/base/formats/bad-request.js'
+import { anything, flag, text } from '../../src/base/formats/fields.js'
+import { pickJsonFields } from '../shared/model-files.js'
+import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
+import { handlerFrom, readSettings } from '../shared/settings.js'
+import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
+import { normalized, type PoolingMode, pool } from '../shared/text/pooling.js'
+import {
+  poolingKind,
+  readSentenceModel,
+  refuseOtherModules,
+  type SentenceModel,
+} from '../shared/text/sentence-model.js'
+
+const schema = {
+  ...encoderSchema,
+  output: text,
+  pooling: poolingKind,
+  normalize: flag,
+  // The server's /v1/embeddings reads this one.
+  matryoshka: flag,
+}
+
+const tokenOutputs = ['last_hidden_state', 'token_embeddings']
+
+export default handlerFrom(async (context) => {
+  const settings = readSettings(context, schema)
+  const session = requireSession(context)
+  const files = readSentenceModel(context.modelDir, 'vectors')
+  const encoder = await loadEncoder(context, files, settings)
+
+  const usualOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
+  const output = chooseOutput(session, settings.output, usualOutputs)
+  const [sample = {}] = encoder.samples
+  const dims = (await session.run(sample, [output]))[output]?.dims ?? []
+  const isPerToken = dims.length === 3
+  if (!isPerToken && (dims.length !== 2 || settings.pooling)) {
+    throw new Error(
+      `The output ${output} has shape [${dims.join(', ')}], not a vector per token${settings.pooling ? ' to pool' : ' or per text'}. Name another with the handler setting "output".`,
+    )
+  }
+  if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined))
+    refuseOtherModules(files, 'sentence_embedding')
+  const pooling = isPerToken ? (settings.pooling ?? poolingOf(files, context.modelDir)) : undefined
+  if (pooling && encoder.isFixedLength) {
+    throw new Error(
+      'The model takes one length only, so its padding would be pooled. Export the whole model, with a sentence_embedding output or a variable length.',
+    )
+  }
+  const last = files.modules?.findLast(({ kind }) => kind !== 'Dropout')
+  const normalize = settings.normalize ?? (last === undefined || last.kind === 'Normalize')
+  const width = dims.at(-1) ?? 0
+  const dimensions = Math.min(width * (pooling?.length ?? 1), files.dimensions ?? Infinity)
+
+  /** How many tokens at the start the pooling leaves out. */
+  async function skippedFor(prompt: unknown): Promise<number> {
+    if (files.poolsPrompt || !prompt) return 0
+    if (pooling) return encoder.promptLength(String(prompt))
+    throw badRequest(
+      `${files.poolingFile} has include_prompt: false, but the graph pools every token. Use no prompt, or give the handler setting "pooling" for a graph with a vector per token.`,
+    )
+  }
+  await skippedFor(encoder.settings.prompt)
+
+  function embed(outputs: Tensors, skipped: number): Float32Array | Float64Array {
+    const values = floatValues(outputs[output])
+    const vector = pooling ? pool(values, width, pooling, skipped) : values
+    if (vector.some(Number.isNaN)) throw new Error('The model gave NaN for this text.')
+    // sentence-transformers cuts after the model's own Normalize, and before the one that a user asks for.
+    if (settings.normalize) return normalized(vector.subarray(0, dimensions))
+    return (normalize ? normalized(vector) : vector).subarray(0, dimensions)
+  }
+
+  return {
+    declaration: {
+      padding: encoder.padding && { ...encoder.padding, ...(pooling && { [output]: { axis: 1 } }) },
+      outputs: [output],
+      samples: encoder.samples,
+      settings: {
+        ...encoder.settings,
+        output,
+        pooling: pooling ?? 'in the model',
+        normalize,
+        dimensions,
+      },
+    },
+    async preprocess(request) {
+      const inputs = await encoder.encode(request)
+      request.state.skipped = await skippedFor(request.state.prompt)
+      return inputs
+    },
+    postprocess: (outputs, request) =>
+      withUsage(request, embed(outputs, Number(request.state.skipped))),
+  }
+})
+
+function poolingOf(
+  { pooling, poolingFile, modules }: SentenceModel,
+  modelDir: string,
+): readonly PoolingMode[] {
+  if (pooling) return pooling
+  if (modules !== undefined) {
+    throw new Error(
+      `The model has modules.json but no ${poolingFile}. Add that file, or give the handler setting "pooling".`,
+    )
+  }
+  // sentence-transformers' choice for a model that was not saved by it.
+  const config = pickJsonFields(modelDir, 'config.json', {
+    architectures: anything,
+    is_causal: flag,
+  })
+  const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM')
+  return isCausal && config.is_causal !== false ? ['lasttoken'] : ['mean']
+}
