@@ -72,7 +72,7 @@ t.test('waits double, and Retry-After lengthens them', async (t) => {
   child.stderr.once('readable', () => child.kill('SIGINT'))
   t.equal(
     (await ended).stderr,
-    'Waiting to try again: 429 Too Many Requests.\nerror: Interrupted.\n',
+    'Waiting to try again: 429 Too Many Requests.\nerror: Interrupted. [CANCELLED]\n',
   )
   t.equal(seen.length, 1)
 })
@@ -102,7 +102,7 @@ t.test('a server that goes down stops the run, and fails no record', async (t) =
   t.equal(stopped.code, 1)
   t.match(
     stopped.stderr,
-    /^error: No answer from \S+\/: connect ECONNREFUSED.*after 5 records\.\n$/,
+    /^error: No answer from \S+\/: connect ECONNREFUSED.*after 5 records\. \[CALL_FAILED]\n$/,
   )
   t.same(outputs(), { 'a.out.part': asLines(numbers(5)) })
 
@@ -118,7 +118,7 @@ t.test('a server that begins to fail everything stops the run', async (t) => {
   const { run } = workspace(t, { a: asLines(numbers(1000)) })
   const { code, stderr } = await run(url, ...oneByOne, '--retries', '0')
   t.equal(code, 1)
-  t.match(stderr, /^error: \S+ answered 500 .* after 22 records\.\n$/)
+  t.match(stderr, /^error: \S+ answered 500 .* after 22 records\. \[CALL_FAILED]\n$/)
 })
 
 t.test('a run in which nothing passes stops, unless it is asked for twice', async (t) => {

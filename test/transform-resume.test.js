@@ -76,7 +76,7 @@ t.test('a resumed run sends only what is missing, and drops what a crash tore', 
   t.match(await run(url, ...oneByOne), { code: 1, stderr: /^error: Another transform is writing/ })
   t.match(await interrupt('SIGINT'), {
     code: 1,
-    stderr: 'error: Interrupted. Run the command again to resume after 7 records.\n',
+    stderr: 'error: Interrupted. Run the command again to resume after 7 records. [CANCELLED]\n',
   })
   appendFileSync(join(out, 'b.out.part'), 'half a li')
   appendFileSync(join(out, '.ortserve-transform/progress.jsonl'), '{"name":"b","si')

@@ -92,7 +92,10 @@ t.test('a wrong key or model stops the run, and the mended command passes', asyn
   const { run, outputs } = workspace(t, { 'rows.jsonl': rows.map(row).join('\n') })
   const noKey = await run(model('affine'), '--split', 'line')
   t.equal(noKey.code, 1)
-  t.match(noKey.stderr, /^error: \S+affine answered 400 .*Authorization: Bearer KEY"\.\n$/)
+  t.match(
+    noKey.stderr,
+    /^error: \S+affine answered 400 .*Authorization: Bearer KEY"\. \[CALL_FAILED]\n$/,
+  )
   const noModel = await run(model('afine'), '--split', 'line', ...withKey)
   t.equal(noModel.code, 1)
   t.match(noModel.stderr, /^error: \S+afine answered 404 Model not found: afine.*\n$/)

@@ -1,6 +1,7 @@
 // Finds a request's input, and the fields beside it.
+
+import { badRequest } from '../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../src/base/core/handler.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { csvRecords, csvType, soleCell } from '../../src/base/formats/csv.js'
 import {
   isUrlEncodedForm,

@@ -14,6 +14,7 @@ import { inputsFromParents } from './from-parents.js'
 import { fromNestedLists } from './nested-lists.js'
 import { fromNpy, isNpy } from './npy.js'
 import { fromCsv, readJsonLines } from './records.js'
+import { badRequest } from '../src/base/core/errors.js'
 
 const names = ['data', 'body']
 const bodySchema = {

@@ -1,5 +1,5 @@
+import { badRequest } from '../../src/base/core/errors.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { checkSize } from './size-limit.js'
 
 const highestRank = 32

@@ -1,8 +1,8 @@
 // One array as numpy.save writes it: a magic string, a version, a Python dict, and the raw values.
 
 import { Float16Array } from '@petamoriken/float16'
+import { badRequest } from '../../src/base/core/errors.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { checkSize } from './size-limit.js'
 
 const magic = Buffer.from('\x93NUMPY', 'latin1')

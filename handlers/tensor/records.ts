@@ -1,8 +1,8 @@
 // Rows as CSV or JSON Lines, which is how SageMaker sends them.
 
+import { badRequest } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'
 import { anything, flag, parsed, readFields } from '../../src/base/formats/fields.js'
 import { requireJson } from '../../src/base/formats/json.js'

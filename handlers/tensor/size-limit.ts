@@ -1,4 +1,4 @@
-import { badRequest } from '../../src/base/formats/bad-request.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 /** An empty axis counts as 1, since the lists around it are still made. */
 export function checkSize(

@@ -1,9 +1,9 @@
 // How a conversation becomes a prompt, and what gives way when it is too long.
 
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import type { Encoded, Vocabulary } from '../shared/generation/vocabulary.js'
 import { type Conversation, type Message, splitOpening, textOf } from './conversation.js'
 import { strip } from './jinja/strings.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 export interface ChatFormat {
   readonly name: string

@@ -1,8 +1,8 @@
 // The Jinja template that a chat model's makers wrote, given what transformers gives it.
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { badRequest, messageOf } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import { badRequest, messageOf } from '../../src/base/formats/bad-request.js'
 import { FieldError, kind } from '../../src/base/formats/fields.js'
 import { decodeUnicode } from '../../src/base/formats/text.js'
 import { pickJsonFields } from '../shared/model-files.js'

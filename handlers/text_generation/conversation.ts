@@ -1,7 +1,7 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
 
+import { badRequest } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import {
   anything,
   flag,

@@ -1,6 +1,6 @@
 // The words that tell a T5 model what to translate into.
 
-import { badRequest } from '../../src/base/formats/bad-request.js'
+import { badRequest } from '../../src/base/core/errors.js'
 import { type Fields, preview, text } from '../../src/base/formats/fields.js'
 import { readTasks, type Suggestion, suggestionIn } from '../shared/generation/generation-config.js'
 

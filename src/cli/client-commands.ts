@@ -136,7 +136,7 @@ async function runProfile(address: string, flags: ProfileFlags): Promise<void> {
   ).finally(() => line.clear())
   process.stdout.write(`${flags.json ? JSON.stringify(curve) : showCurve(curve)}\n`)
   if (curve.levels.every(({ failed, requests }) => failed === requests))
-    throw new ServeError('UNAVAILABLE', `Every request failed. The first: ${firstFailure}`)
+    throw new ServeError('CALL_FAILED', `Every request failed. The first: ${firstFailure}`)
   if (firstFailure !== undefined)
     line.tell(`warning: Some requests failed. The first: ${firstFailure}`)
 }

@@ -25,7 +25,7 @@ async function installCuda(): Promise<void> {
   const platform = `${process.platform}/${process.arch}`
   if (platform !== 'linux/x64') {
     throw new ServeError(
-      'UNAVAILABLE',
+      'SETUP_FAILED',
       `ONNX Runtime has a CUDA provider for Node on linux/x64 only, and this is ${platform}`,
       'Run "ortserve doctor" to see the providers that work here.',
     )

@@ -36,7 +36,8 @@ try {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : 2
   } else {
-    process.stderr.write(`error: ${explain(error)}\n`)
-    process.exitCode = error instanceof ServeError && error.code === 'USAGE' ? 2 : 1
+    const code = error instanceof ServeError ? error.code : undefined
+    process.stderr.write(`error: ${explain(error)}${code ? ` [${code}]` : ''}\n`)
+    process.exitCode = code === 'USAGE' ? 2 : 1
   }
 }

@@ -1,6 +1,12 @@
 import { inOnePiece } from '../base/core/chunks.js'
 import { type Cancel, within } from '../base/core/clock.js'
-import { errorFrom, ServeError, workersFailed, wrongMethod } from '../base/core/errors.js'
+import {
+  errorFrom,
+  isUnavailable,
+  ServeError,
+  workersFailed,
+  wrongMethod,
+} from '../base/core/errors.js'
 import type { Ending } from '../base/core/inference.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import type { ModelStatus, ModelVersion } from '../base/core/servable.js'
@@ -33,7 +39,7 @@ export class ManagementService {
     if (this.options.isModelApiEnabled) return
     const detail =
       'Registering and unregistering are off. Start the server with --enable-model-api.'
-    throw errorFrom({ ...wrongMethod, detail })
+    throw errorFrom({ ...wrongMethod, code: 'MODEL_API_DISABLED', detail })
   }
 
   /** Resolves once it has its name. `live` has been logged, so a client need not wait for it. */
@@ -193,7 +199,7 @@ async function customizedMetadata(
   )
   if (ending.kind === 'done') return jsonObjectIn(ending.payload) ?? {}
   const { failure } = ending
-  if (failure.code !== 'UNAVAILABLE') throw errorFrom(failure)
+  if (!isUnavailable(failure)) throw errorFrom(failure)
   const message = `Model "${servable.name}" has no worker to serve describe request. Please use scale workers API to add workers.`
   throw errorFrom({ ...failure, message })
 }

@@ -5,6 +5,8 @@ import {
   errorFrom,
   type Failure,
   failureOf,
+  isTimeout,
+  isUnavailable,
   messageOf,
   responseTooLarge,
   ServeError,
@@ -120,7 +122,7 @@ class ListRun {
     const isFull = share.lists++ >= target.first.settings.jobQueueSize + target.capacity
     const refusal: Failure | undefined = isFull
       ? {
-          code: 'UNAVAILABLE',
+          code: 'QUEUE_FULL',
           message: `"${target.name}" has too many lists under way.`,
           detail: 'Try again later, add workers, or raise jobQueueSize.',
         }
@@ -207,7 +209,7 @@ class ListRun {
   }
 
   #failAt(position: number, failure: Failure): void {
-    const isOfItem = failure.code !== 'UNAVAILABLE' && failure.code !== 'DEADLINE_EXCEEDED'
+    const isOfItem = !isUnavailable(failure) && !isTimeout(failure.code)
     const where = isOfItem && this.list.count > 1 ? `${this.list.nameAt(position)}: ` : ''
     this.fail({ ...failure, message: where + failure.message })
   }

@@ -53,7 +53,6 @@ function acquire(registry: Registry, model: string): Lease<ModelVersion> | Failu
   const [name = '', version] = model.split('/')
   const refusal = (cause: string): Failure => ({
     code: 'BAD_REQUEST',
-    status: 400,
     message: `${named(model)} ${cause}`,
   })
   let lease: Lease<ModelVersion>

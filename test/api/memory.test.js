@@ -100,13 +100,13 @@ t.test('only a client that has stalled is dropped, and only as many as it takes'
     return peer
   }
   const [steady] = [open('steady', 0), open('working'), open('smaller', 0), open('larger', 0)]
-  t.match(memory.open().reserve('body', 10e6), { code: 'UNAVAILABLE' })
+  t.match(memory.open().reserve('body', 10e6), { code: 'REQUEST_MEMORY_FULL' })
   t.equal(memory.open().reserve('body', 1e6), undefined, 'a smaller one still fits')
   for (let check = 0; check < 4; check++) {
     steady.position += 20_000
     await clock.advance(250)
   }
-  t.match(memory.open().reserve('body', 45e6), { code: 'UNAVAILABLE' })
+  t.match(memory.open().reserve('body', 45e6), { code: 'REQUEST_MEMORY_FULL' })
   t.strictSame(dropped, [], 'none goes in vain')
   t.equal(memory.open().reserve('body', 10e6), undefined)
   t.strictSame(dropped, ['larger'])
@@ -121,7 +121,7 @@ t.test('a reader has longer to move, and a large request ends no small one', asy
   memory.open({ position: 0, drop: () => dropped.push('idle stream') })
   const justOver = 100 * 1e6 - 25e6 - memory.bytes - 8192 + 1
   await clock.advance(5000)
-  t.match(memory.open().reserve('body', justOver), { code: 'UNAVAILABLE' })
+  t.match(memory.open().reserve('body', justOver), { code: 'REQUEST_MEMORY_FULL' })
   t.strictSame(dropped, [])
   await clock.advance(250)
   t.equal(memory.open().reserve('body', justOver), undefined)
@@ -142,7 +142,7 @@ t.test('an upload waits for room as long as others are let in', async (t) => {
   await clock.advance(1500)
   t.strictSame(heard, [0, 1, 2])
   await clock.advance(750)
-  t.strictSame(heard, [0, 1, 2, 'UNAVAILABLE'])
+  t.strictSame(heard, [0, 1, 2, 'REQUEST_MEMORY_FULL'])
   t.equal(memory.bytes, 40e6 + 2 * 8192)
 })
 
@@ -150,12 +150,16 @@ t.test('one request at a time may outgrow the budget, and leaves room for others
   const memory = new RequestMemory(1e6, 5e5, new FakeClock())
   const [first, second] = [memory.open(), memory.open()]
   t.equal(first.reserve('body', 1e9), undefined)
-  t.match(second.reserve('body', 1e9), { code: 'UNAVAILABLE' })
+  t.match(second.reserve('body', 1e9), { code: 'REQUEST_MEMORY_FULL' })
   t.equal(memory.open().reserve('body', 1e5), undefined)
   first.close()
   const other = memory.open()
   t.equal(other.reserve('body', 4e5), undefined)
-  t.match(second.reserve('body', 1e9), { code: 'UNAVAILABLE' }, 'it would crowd out small ones')
+  t.match(
+    second.reserve('body', 1e9),
+    { code: 'REQUEST_MEMORY_FULL' },
+    'it would crowd out small ones',
+  )
   other.close()
   t.equal(second.reserve('body', 1e9), undefined)
 })

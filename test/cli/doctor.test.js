@@ -85,7 +85,7 @@ t.test('a port in use fails', async (t) => {
   t.match(about('inference'), [{ status: 'ok' }])
   t.match(about('management'), [{ status: 'fail', text: /in use.*management_address/ }])
   t.match(about('grpc'), [{ status: 'ok' }, { status: 'fail', text: /grpc_management_port/ }])
-  t.equal(stderr, 'error: The server would not start. See: management, grpc.\n')
+  t.equal(stderr, 'error: The server would not start. See: management, grpc. [INVALID_CONFIG]\n')
 })
 
 t.test('a deployment: each key and each archive is told of, and nothing changes', async (t) => {

@@ -112,7 +112,7 @@ t.test(
     const { submitAll, batches, endings, outcomes } = rig({ queueSize: 1 })
     submitAll('abcdef')
     t.same(batches(), ['abcd'])
-    t.same(endings(), ['f:UNAVAILABLE'])
+    t.same(endings(), ['f:QUEUE_FULL'])
     t.match(outcomes[0].failure.detail, /queue is full \(1\)/)
   },
 )
@@ -136,7 +136,7 @@ t.test('a deadline is answered on time, in the queue and in a run', async (t) =>
   await clock.advance(1000)
   runs[0].finish()
   await clock.advance(500)
-  t.same(endings(), ['a:done', 'b:DEADLINE_EXCEEDED', 'c:DEADLINE_EXCEEDED'])
+  t.same(endings(), ['a:done', 'b:MODEL_TIMEOUT', 'c:MODEL_TIMEOUT'])
   runs[1].finish()
   await clock.advance()
   t.same(batches(), ['a', 'b'])
@@ -149,7 +149,7 @@ t.test('an expired request does not start while its timer is late', async (t) =>
   clock.stall(11)
   attach()
   t.same(batches(), [])
-  t.same(endings(), ['a:DEADLINE_EXCEEDED'])
+  t.same(endings(), ['a:MODEL_TIMEOUT'])
 })
 
 t.test('the response timeout restarts at each chunk, and then gives the worker up', async (t) => {

@@ -116,7 +116,7 @@ t.test("a request that nobody waits for never starts, even from the worker's que
   await step()
   await step(leave, 50)
   await step(runs[0].finish)
-  t.same([how('b1'), how('c1'), runs.length], ['DEADLINE_EXCEEDED', 'CANCELLED', 1])
+  t.same([how('b1'), how('c1'), runs.length], ['MODEL_TIMEOUT', 'CANCELLED', 1])
 })
 
 t.test('a lost worker ends its sequences, and one that leaves answers them first', async (t) => {

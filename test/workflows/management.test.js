@@ -277,6 +277,7 @@ t.test('load_workflows needs no management API, and /ping waits for it', async (
   )
   t.match(failed, {
     code: 1,
-    stderr: /^error: Workflow unloadable has failed to register.*no licence\n$/,
+    stderr:
+      /^error: Workflow unloadable has failed to register.*no licence \[WORKFLOW_LOAD_FAILED]\n$/,
   })
 })

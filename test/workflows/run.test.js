@@ -209,7 +209,7 @@ t.test('overload is refused at the door, and never by a queue inside', async (t)
   await it.clock.advance(1000)
   t.same(
     it.endings.map(({ id, at, failure }) => `${id} ${failure ? `${failure.code}@${at}` : 'done'}`),
-    ['v UNAVAILABLE@0', 'w UNAVAILABLE@0', 'r done', 's done', 't done', 'u done'],
+    ['v QUEUE_FULL@0', 'w QUEUE_FULL@0', 'r done', 's done', 't done', 'u done'],
   )
 })
 
@@ -334,7 +334,7 @@ t.test(
           deepStrictEqual(own(it.started.slice(startedBefore)), [], 'nothing starts after the end')
           const { name, attempts } = timing.nodes?.find(({ state }) => state === 'failed') ?? {}
           if (payload) strictEqual(payload.data, rightAnswer(it.spec, id))
-          else if (failure.code === 'UNAVAILABLE') deepStrictEqual(own(it.started), [])
+          else if (failure.code === 'QUEUE_FULL') deepStrictEqual(own(it.started), [])
           else if (failure.code === 'CANCELLED') ok(runs[id.slice(1)].cancelAfter !== null)
           else if (failure.status === 422)
             strictEqual(script(`${id}:${name}:${attempts}`).status, 422)
@@ -349,7 +349,7 @@ t.test(
     await t.resolves(fc.assert(property, { seed: 11, numRuns: 400 }))
     t.same(
       [...seen].sort(),
-      [422, 'CANCELLED', 'NODE_FAILED', 'UNAVAILABLE', 'done'],
+      [422, 'CANCELLED', 'NODE_FAILED', 'QUEUE_FULL', 'done'],
       'every ending was met',
     )
   },

@@ -11,20 +11,13 @@ import { Dice } from './draw.js'
 import { namesOf, readTasks } from './generation-config.js'
 import { type Limits, limitsOf, type Room, roomFor } from './limits.js'
 import { type ModelFacts, readModelFacts } from './model-facts.js'
-import {
-  defaultsSchema,
-  outranking,
-  overDefaults,
-  type Parameters,
-  requestSchema,
-  settled,
-  underOwnNames,
-} from './parameters.js'
+import { defaultsSchema, outranking, overDefaults, type Parameters, requestSchema, settled, underOwnNames } from './parameters.js'
 import { Reply } from './reply.js'
 import { TokenReader } from './reply-text.js'
 import { type Ask, askIn } from './request.js'
 import { Sampler } from './sampler.js'
 import { Vocabulary } from './vocabulary.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 export interface Model {
   readonly facts: ModelFacts

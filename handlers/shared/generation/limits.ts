@@ -1,10 +1,12 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
+
 import type { GraphFacts } from '../../../src/base/core/generation.js'
 import { badRequest } from '../../../src/base/formats/bad-request.js'
 import type { Model } from './generator.js'
 import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'
+import { badRequest, contextLengthExceeded } from '../../src/base/core/errors.js'
 
 export type Limits = ReturnType<typeof limitsOf>
 export type Room = ReturnType<typeof roomFor>
@@ -76,9 +78,8 @@ export async function fitted(
   const fix = cut
     ? 'It does not fit even without its older messages. Shorten the memory.'
     : 'Shorten it, or set truncate to true to have it cut.'
-  // Clients of OpenAI's routes look for these first words.
-  throw badRequest(
-    `The maximum context length is exceeded: the prompt has ${whole.excess} tokens, and the limit is ${limit}. ${fix}`,
+  throw contextLengthExceeded(
+    `the prompt has ${whole.excess} tokens, and the limit is ${limit}. ${fix}`,
   )
 }
 

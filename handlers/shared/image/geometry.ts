@@ -2,6 +2,7 @@
 
 import { badRequest } from '../../../src/base/formats/bad-request.js'
 import type { Axis } from './kernels.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 export interface Size {
   readonly height: number

@@ -1,4 +1,5 @@
 // Finds the image in a request.
+
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
@@ -11,6 +12,7 @@ import { clientFields } from '../../../src/base/formats/text-fields.js'
 import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../form.js'
 import { imageFormats, isImage } from './formats.js'
 import type { ImageInput } from './model-input.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
 const besideImage = { ...clientFields, parameters: only({}), model: ignored, model_name: ignored }

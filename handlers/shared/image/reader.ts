@@ -1,4 +1,5 @@
 // The half that the image handlers share: from a request to the model's input.
+
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { badRequest } from '../../../src/base/formats/bad-request.js'
@@ -9,6 +10,7 @@ import { type Given, imagesIn, listToTensor } from './input.js'
 import { type ImageInput, layouts } from './model-input.js'
 import { tensorMaker } from './to-tensor.js'
 import { type Transform, transformSchema } from './transform.js'
+import { badRequest } from '../../src/base/core/errors.js'
 
 export const imageSchema = {
   ...transformSchema,

@@ -7,6 +7,7 @@ import { pickJsonFields } from '../model-files.js'
 import type { Passage } from './input.js'
 import { type Definition, readDefinition, readTokenizerConfig } from './tokenizer-config.js'
 import { countInPieces, pairShares, partToRead, type Side } from './truncation.js'
+import { badRequest, messageOf } from '../../src/base/core/errors.js'
 
 export interface Cut {
   /** Special tokens included. */

@@ -8,19 +8,8 @@ import { looped } from './loop.js'
 import { str } from './printing.js'
 import { Frame, Scope, undefinedName } from './scope.js'
 import { Tokens } from './tokens.js'
-import {
-  type Callable,
-  Dict,
-  fail,
-  fromJson,
-  Instance,
-  isTrue,
-  iterate,
-  listOf,
-  native,
-  tuple,
-  type Value,
-} from './values.js'
+import { type Callable, Dict, fail, fromJson, Instance, isTrue, iterate, listOf, native, tuple, type Value } from './values.js'
+import { messageOf } from '../../src/base/core/errors.js'
 
 export interface Template {
   /** Its attributes and strings, among which are the keys and the roles that it knows. */

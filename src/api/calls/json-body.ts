@@ -1,6 +1,5 @@
-import { throwIf } from '../../base/core/errors.js'
+import { badRequest, throwIf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { requireJson } from '../../base/formats/json.js'
 import { decodeTextBody } from '../../base/formats/text.js'
 import type { Exchange } from '../http/exchange.js'

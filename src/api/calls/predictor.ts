@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { duration } from '../../base/config/values.js'
-import { errorFrom, serverStopping } from '../../base/core/errors.js'
+import { badRequest, errorFrom, serverStopping } from '../../base/core/errors.js'
 import {
   type InferenceRequest,
   type OutcomeListener,
@@ -9,7 +9,6 @@ import {
   type Target,
 } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import type { InferenceService } from '../../serving/inference-service.js'
 import type { Jobs } from '../../serving/jobs/jobs.js'
 import type { ItemList } from '../../serving/list-calls.js'

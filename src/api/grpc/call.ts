@@ -1,6 +1,6 @@
 import { Metadata } from '@grpc/grpc-js'
 import type { Cancel } from '../../base/core/clock.js'
-import { clientLeft, serverStopping } from '../../base/core/errors.js'
+import { clientLeft, isUnavailable, serverStopping } from '../../base/core/errors.js'
 import type { Headers } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import type { SequenceScope } from '../access/sequence-scope.js'
@@ -19,6 +19,7 @@ import {
   pastGrpcDeadline,
   type Status,
   statusOf,
+  unreadable,
 } from './status.js'
 
 export interface CallOptions
@@ -27,16 +28,17 @@ export interface CallOptions
   readonly scopeSequence: SequenceScope
 }
 
-const ok: Status = { code: codes.OK, message: '' }
-const noRequest: Status = { code: codes.INTERNAL, message: 'The call ended with no request.' }
+const noRequest = unreadable('The call ended with no request.')
 const tooSlow: Status = {
   code: codes.DEADLINE_EXCEEDED,
+  errorCode: 'REQUEST_TIMEOUT',
   message: `The request did not arrive within ${uploadLimitMs / 1000} s.`,
 }
-const malformed: Status = { code: codes.INTERNAL, message: 'Error deserializing request' }
+const malformed = unreadable('Error deserializing request')
 /** The library answers the latter itself, and does not say which it was. */
 const neverArrived: Status = {
   code: codes.CANCELLED,
+  errorCode: 'CANCELLED',
   message: 'No request was read: the client left, or it was over max_request_size.',
 }
 /** A client's own timer ends its call a little before the server's would. */
@@ -109,7 +111,7 @@ export class Call {
     stream.on('data', (message: Buffer) => void this.#take(message))
     stream.once('end', () => {
       this.#hasAllRequests = true
-      if (this.#state === 'waiting') this.#end(takesStream ? ok : noRequest)
+      if (this.#state === 'waiting') this.#end(takesStream ? undefined : noRequest)
     })
     this.counted.startReading(
       () => this.#state === 'waiting',
@@ -169,14 +171,14 @@ export class Call {
     }
     this.counted.release(message)
     if (--this.#inHand === 0) this.#giveUps.clear()
-    if (status !== undefined || !this.method.takesStream) this.#end(status ?? ok)
+    if (status !== undefined || !this.method.takesStream) this.#end(status)
     else this.#goOn()
   }
 
   #goOn(): void {
     if (this.#state === 'ended') return
     if (this.#inHand === 0) this.#state = 'waiting'
-    if (this.#hasAllRequests && this.#inHand === 0) this.#end(ok)
+    if (this.#hasAllRequests && this.#inHand === 0) this.#end()
     else if (this.#isStopping) this.stop()
     else if (!this.#stream.writableNeedDrain) this.#stream.resume()
     // A client that does not read its answers is given no more.
@@ -184,20 +186,22 @@ export class Call {
       this.#stream.once('drain', () => this.#goOn())
   }
 
-  #end(status: Status): void {
+  /** With no status, the call has succeeded. */
+  #end(status?: Status): void {
     if (this.#state === 'ended') return
     this.#finish(status)
     const metadata = new Metadata()
     metadata.set('x-request-id', this.id.trim())
     if (this.modelVersion !== undefined) metadata.set(versionHeader, asHeader(this.modelVersion))
-    if (status.detail !== undefined) metadata.set('ortserve-detail', asMetadata(status.detail))
-    if (status.code === codes.OK) {
+    if (status === undefined) {
       this.#stream.end(metadata)
       return
     }
+    metadata.set('x-error-code', status.errorCode)
+    if (status.detail !== undefined) metadata.set('ortserve-detail', asMetadata(status.detail))
     const error = { code: status.code, details: descriptionOf(status), metadata }
     const send = (): void => void this.#stream.emit('error', error)
-    if (status.isRefusal) this.options.refusals.refuse(send)
+    if (isUnavailable({ code: status.errorCode })) this.options.refusals.refuse(send)
     else send()
   }
 
@@ -209,7 +213,8 @@ export class Call {
     else this.#finish(this.#requests === 0 ? neverArrived : statusOf(clientLeft))
   }
 
-  #finish({ code, message, detail }: Status): void {
+  #finish(status: Status | undefined): void {
+    const { code = codes.OK, message, detail } = status ?? {}
     const { logger, logsAccess, accessLog } = this.options
     this.#state = 'ended'
     clearTimeout(this.#uploadTimer)
@@ -217,7 +222,7 @@ export class Call {
     if (!logsAccess) return
     const { path } = this.method
     const ms = toHundredths(performance.now() - this.#startedAt)
-    const error = detail === undefined ? message || undefined : `${message} (${detail})`
+    const error = detail === undefined ? message : `${message} (${detail})`
     accessLog?.(this.#peer, `gRPC ${path.slice(1)} HTTP/2.0`, code, ms)
     logger.info({ requestId: this.id, method: 'gRPC', url: path, status: code, ms, error })
   }

@@ -126,7 +126,11 @@ export class CountedStream implements Peer {
     try {
       encoded = this.codec.serialize(response)
     } catch (error) {
-      return { code: codes.INTERNAL, message: `Error serializing response: ${messageOf(error)}` }
+      return {
+        code: codes.INTERNAL,
+        errorCode: 'INTERNAL',
+        message: `Error serializing response: ${messageOf(error)}`,
+      }
     }
     // The library keeps a framed copy.
     const bytes = 2 * encoded.length + chunkOverheadBytes

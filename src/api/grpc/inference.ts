@@ -4,7 +4,6 @@ import { type Failure, ServeError } from '../../base/core/errors.js'
 import {
   failureIn,
   type InferenceRequest,
-  pastDeadline,
   type ResponseListener,
 } from '../../base/core/inference.js'
 import type { InferenceService } from '../../serving/inference-service.js'
@@ -38,7 +37,7 @@ export function inferenceService(service: InferenceService, sequenceHeader: stri
     const target = { kind: 'model', name: message.model_name, version: request.version } as const
     try {
       return await new Promise((resolve) => {
-        const send = answer(call, request, resolve)
+        const send = answer(call, resolve)
         const listener = answers === 'joined' ? inOnePiece(send, call.reservation) : send
         call.onClose(service.infer(target, request, listener))
       })
@@ -103,17 +102,13 @@ function requestFrom(
 }
 
 /** An error status that a Python handler gave its answer fails the call. Its headers are dropped. */
-function answer(
-  call: Call,
-  request: InferenceRequest,
-  end: (status: Status | undefined) => void,
-): ResponseListener {
+function answer(call: Call, end: (status: Status | undefined) => void): ResponseListener {
   let isStreaming = false
   let refusal: Failure | undefined
   return (outcome, _, version) => {
     call.modelVersion = version
     if (outcome.kind === 'failed') {
-      const isLate = outcome.failure.message === pastDeadline(request).message
+      const isLate = outcome.failure.code === 'DEADLINE_EXCEEDED'
       end(isLate ? pastGrpcDeadline : queuedStatusOf(outcome.failure))
       return
     }

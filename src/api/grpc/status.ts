@@ -1,7 +1,6 @@
 // From failures to gRPC statuses, as TorchServe words them.
-import { type Failure, serverStopping } from '../../base/core/errors.js'
-import { noMemory } from '../../base/core/request-memory.js'
-import { toErrorBody } from '../http/error-body.js'
+import { type ErrorCode, type Failure, fullMessage, isUnavailable } from '../../base/core/errors.js'
+import { httpErrors } from '../http/error-body.js'
 
 /** The library has these too, but is not loaded until a client comes. */
 export const codes = {
@@ -21,37 +20,76 @@ export const codes = {
   UNAUTHENTICATED: 16,
 } as const
 
-export interface Status {
-  readonly code: number
-  readonly message: string
-  /** The name of a Java exception, which TorchServe puts after the message. */
-  readonly reason?: string | undefined
-  readonly detail?: string | undefined
-  /** The client may well try again at once. */
-  readonly isRefusal?: boolean
+export const grpcErrors = {
+  BAD_REQUEST: 'INVALID_ARGUMENT',
+  CALL_FAILED: 'UNAVAILABLE',
+  CANCELLED: 'CANCELLED',
+  CLEANUP_TIMEOUT: 'FAILED_PRECONDITION',
+  CONFLICT: 'ABORTED',
+  CONTEXT_LENGTH_EXCEEDED: 'INVALID_ARGUMENT',
+  DATABASE_UNAVAILABLE: 'UNAVAILABLE',
+  DEADLINE_EXCEEDED: 'DEADLINE_EXCEEDED',
+  // PERMISSION_DENIED would look like a wrong token.
+  DEFAULT_VERSION_IN_USE: 'FAILED_PRECONDITION',
+  DEPLOYMENT_NOT_FOUND: 'NOT_FOUND',
+  DOWNLOAD_FAILED: 'INVALID_ARGUMENT',
+  FILE_EXISTS: 'INTERNAL',
+  FORBIDDEN: 'PERMISSION_DENIED',
+  HANDLER_FAILED: 'UNAVAILABLE',
+  HEADERS_TOO_LARGE: 'RESOURCE_EXHAUSTED',
+  INTERNAL: 'INTERNAL',
+  INVALID_CONFIG: 'INVALID_ARGUMENT',
+  INVALID_DAG: 'INVALID_ARGUMENT',
+  INVALID_KEY: 'PERMISSION_DENIED',
+  INVALID_MODEL: 'INVALID_ARGUMENT',
+  INVALID_WORKFLOW: 'INVALID_ARGUMENT',
+  JOB_CANCELLED: 'ABORTED',
+  JOB_NOT_FOUND: 'NOT_FOUND',
+  KEY_REUSED: 'FAILED_PRECONDITION',
+  LOAD_FAILED: 'INTERNAL',
+  METHOD_NOT_ALLOWED: 'UNIMPLEMENTED',
+  MODEL_API_DISABLED: 'PERMISSION_DENIED',
+  MODEL_NOT_FOUND: 'NOT_FOUND',
+  MODEL_TIMEOUT: 'DEADLINE_EXCEEDED',
+  NODE_FAILED: 'INTERNAL',
+  NOT_SAVED: 'INTERNAL',
+  OUT_OF_MEMORY: 'INTERNAL',
+  QUEUE_FULL: 'UNAVAILABLE',
+  REQUEST_MEMORY_FULL: 'UNAVAILABLE',
+  REQUEST_TIMEOUT: 'DEADLINE_EXCEEDED',
+  REQUEST_TOO_LARGE: 'RESOURCE_EXHAUSTED',
+  RESPONSE_TOO_LARGE: 'INTERNAL',
+  ROUTE_NOT_FOUND: 'NOT_FOUND',
+  SERVER_STOPPING: 'UNAVAILABLE',
+  SETUP_FAILED: 'INVALID_ARGUMENT',
+  UNAVAILABLE: 'UNAVAILABLE',
+  USAGE: 'INVALID_ARGUMENT',
+  VERSION_NOT_FOUND: 'NOT_FOUND',
+  WORKER_DIED: 'INTERNAL',
+  WORKER_HUNG: 'INTERNAL',
+  WORKFLOW_LOAD_FAILED: 'INTERNAL',
+  WORKFLOW_NOT_FOUND: 'NOT_FOUND',
+} satisfies Record<ErrorCode, keyof typeof codes>
+
+/** For the HTTP status that a handler chose. */
+const handlerStatuses: Readonly<Record<number, keyof typeof codes>> = {
+  400: 'INVALID_ARGUMENT',
+  401: 'UNAUTHENTICATED',
+  403: 'PERMISSION_DENIED',
+  404: 'NOT_FOUND',
+  409: 'ABORTED',
+  413: 'RESOURCE_EXHAUSTED',
+  416: 'OUT_OF_RANGE',
+  429: 'RESOURCE_EXHAUSTED',
+  499: 'CANCELLED',
+  501: 'UNIMPLEMENTED',
+  503: 'UNAVAILABLE',
+  504: 'DEADLINE_EXCEEDED',
+  // A Python handler's 413 comes as this.
+  507: 'RESOURCE_EXHAUSTED',
 }
 
-export const pastGrpcDeadline: Status = {
-  code: codes.DEADLINE_EXCEEDED,
-  message: 'Deadline exceeded',
-}
-
-const byHttpStatus: Readonly<Record<number, number>> = {
-  400: codes.INVALID_ARGUMENT,
-  401: codes.UNAUTHENTICATED,
-  403: codes.PERMISSION_DENIED,
-  404: codes.NOT_FOUND,
-  409: codes.ABORTED,
-  413: codes.RESOURCE_EXHAUSTED,
-  416: codes.OUT_OF_RANGE,
-  429: codes.RESOURCE_EXHAUSTED,
-  499: codes.CANCELLED,
-  501: codes.UNIMPLEMENTED,
-  503: codes.UNAVAILABLE,
-  504: codes.DEADLINE_EXCEEDED,
-}
-
-/** The others are in `http`. */
+/** The other exceptions are in `http`. */
 const javaPackages: Readonly<Record<string, string>> = {
   DownloadArchiveException: 'archive',
   InvalidModelException: 'archive.model',
@@ -60,23 +98,33 @@ const javaPackages: Readonly<Record<string, string>> = {
   ModelVersionNotFoundException: 'archive.model',
 }
 
-export function statusOf(failure: Failure): Status {
-  const { code: httpStatus, type, message, detail } = toErrorBody(failure)
-  if (failure.code === 'INVALID_KEY') return { code: codes.PERMISSION_DENIED, message, detail }
-  if (failure.code === 'METHOD_NOT_ALLOWED') {
-    const reason = javaClass('ModelException')
-    return { code: codes.PERMISSION_DENIED, message: 'Model API disabled', reason, detail }
-  }
-  const isRefusal = failure.code === 'UNAVAILABLE'
-  return { code: codeOf(failure, httpStatus), message, reason: javaClass(type), detail, isRefusal }
+/** How a call fails. */
+export interface Status {
+  readonly code: number
+  readonly errorCode: ErrorCode
+  readonly message: string
+  /** The name of a Java exception, which TorchServe puts after the message. */
+  readonly reason?: string | undefined
+  readonly detail?: string | undefined
 }
 
-function codeOf({ code }: Failure, httpStatus: number): number {
-  // Its 403 would look like a wrong token.
-  if (code === 'DEFAULT_VERSION_IN_USE') return codes.FAILED_PRECONDITION
-  // A Python handler's 413 comes as 507.
-  if (code === 'HANDLER_FAILED' && httpStatus === 507) return codes.RESOURCE_EXHAUSTED
-  return byHttpStatus[httpStatus] ?? (httpStatus < 500 ? codes.FAILED_PRECONDITION : codes.INTERNAL)
+export const pastGrpcDeadline: Status = {
+  code: codes.DEADLINE_EXCEEDED,
+  errorCode: 'DEADLINE_EXCEEDED',
+  message: 'Deadline exceeded',
+}
+
+/** For a management call. */
+export function statusOf({ code: errorCode, status: chosen, message, detail }: Failure): Status {
+  const name =
+    chosen === undefined
+      ? grpcErrors[errorCode]
+      : (handlerStatuses[chosen] ?? (chosen < 500 ? 'FAILED_PRECONDITION' : 'INTERNAL'))
+  const status = { code: codes[name], errorCode, message, detail }
+  if (errorCode === 'INVALID_KEY') return status
+  if (errorCode === 'MODEL_API_DISABLED')
+    return { ...status, message: 'Model API disabled', reason: javaClass('ModelException') }
+  return { ...status, reason: javaClass(httpErrors[errorCode][1]) }
 }
 
 function javaClass(type: string): string {
@@ -89,14 +137,26 @@ export function queuedStatusOf(failure: Failure): Status {
   if (failure.code === 'MODEL_NOT_FOUND' || failure.code === 'VERSION_NOT_FOUND')
     return { ...status, code: codes.INTERNAL }
   // A server that is stopping or full stays UNAVAILABLE, on which clients and proxies try another.
-  const isOfServer = [serverStopping.message, noMemory.message].includes(failure.message)
-  if (failure.code === 'UNAVAILABLE' && !isOfServer)
+  if (failure.code === 'UNAVAILABLE' || failure.code === 'QUEUE_FULL')
     return { ...status, code: codes.INTERNAL, reason: 'InternalServerException.()' }
   return status
 }
 
+/** For the Open Inference Protocol: with the detail, which its clients would not show, and no Java class. */
+export function plainStatusOf(failure: Failure): Status {
+  const { code, errorCode } = statusOf(failure)
+  // A handler's failure is 503 over HTTP, but a gRPC client would retry that.
+  const isLasting = code === codes.UNAVAILABLE && !isUnavailable(failure)
+  return { code: isLasting ? codes.INTERNAL : code, errorCode, message: fullMessage(failure) }
+}
+
+/** gRPC's libraries, and TorchServe, give INTERNAL for a request that they cannot read. */
+export function unreadable(message: string, reason?: string): Status {
+  return { code: codes.INTERNAL, errorCode: 'BAD_REQUEST', message, reason }
+}
+
 export function missingParameter(message: string): Status {
-  return { code: codes.INTERNAL, message, reason: 'BadRequestException.()' }
+  return unreadable(message, 'BadRequestException.()')
 }
 
 /** Clients drop trailers that are over 8 KB in all. */

@@ -1,8 +1,7 @@
 import type { IncomingMessage } from 'node:http'
 import type { Cancel } from '../../base/core/clock.js'
-import { type Failure, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
+import { badRequest, type Failure, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 
 const noBody: Buffer = Buffer.alloc(0)
 const inflatedChunkBytes = 64 * 1024

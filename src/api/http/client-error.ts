@@ -41,11 +41,13 @@ export function answerClientError(
     ahead.once('finish', () => answerClientError(error, socket, idleMs, countResponse))
     return
   }
-  const errorBody = toErrorBody(failureOf(error, code, idleMs))
+  const failure = failureOf(error, code, idleMs)
+  const errorBody = toErrorBody(failure)
   const body = `${JSON.stringify(errorBody, null, 2)}\n`
   const head = [
     `HTTP/1.1 ${errorBody.code} ${STATUS_CODES[errorBody.code]}`,
     `x-request-id: ${randomUUID()}`,
+    `x-error-code: ${failure.code}`,
     'content-type: application/json',
     `content-length: ${Buffer.byteLength(body)}`,
     'connection: close',
@@ -59,5 +61,5 @@ function failureOf(error: Error, code: string, idleMs: number): Failure {
   if (code === 'ERR_HTTP_REQUEST_TIMEOUT') return tooSlow(idleMs)
   if (code !== 'HPE_HEADER_OVERFLOW') return { ...invalidHttp, detail: error.message }
   const message = `The URL and the headers together are over ${maxHeaderSize} bytes.`
-  return { code: 'REQUEST_TOO_LARGE', status: 431, message, detail: 'Put the data in the body.' }
+  return { code: 'HEADERS_TOO_LARGE', message, detail: 'Put the data in the body.' }
 }

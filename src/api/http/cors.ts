@@ -9,7 +9,8 @@ type CorsSettings = Pick<
 /** The headers to add to a request's answer, as a flat list of names and values. */
 export type Cors = (request: IncomingMessage) => string[]
 
-const exposed = 'x-request-id, x-job-id, x-model-version, location, retry-after, server-timing'
+const exposed =
+  'x-request-id, x-job-id, x-model-version, x-error-code, location, retry-after, server-timing'
 
 export function isPreflight({ method, headers }: IncomingMessage): boolean {
   return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined

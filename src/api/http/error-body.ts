@@ -3,12 +3,15 @@ import { fullMessage } from '../../base/core/errors.js'
 
 const internal = 'InternalServerException'
 
-/** TorchServe's status and exception name for each kind of failure. */
-const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string]>> = {
+/** TorchServe's status and exception name. The KServe and SageMaker routes use the same. */
+export const httpErrors = {
   BAD_REQUEST: [400, 'BadRequestException'],
+  CALL_FAILED: [502, 'BadGatewayException'],
   CANCELLED: [499, 'ClientClosedRequestException'],
   CLEANUP_TIMEOUT: [408, 'RequestTimeoutException'],
   CONFLICT: [409, 'ConflictStatusException'],
+  CONTEXT_LENGTH_EXCEEDED: [400, 'BadRequestException'],
+  DATABASE_UNAVAILABLE: [503, 'ServiceUnavailableException'],
   DEADLINE_EXCEEDED: [504, 'GatewayTimeoutException'],
   DEFAULT_VERSION_IN_USE: [403, 'InvalidModelVersionException'],
   DEPLOYMENT_NOT_FOUND: [404, 'DeploymentNotFoundException'],
@@ -16,6 +19,7 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   FILE_EXISTS: [500, 'FileAlreadyExistsException'],
   FORBIDDEN: [403, 'ForbiddenException'],
   HANDLER_FAILED: [503, internal],
+  HEADERS_TOO_LARGE: [431, 'RequestTooLargeException'],
   INTERNAL: [500, internal],
   INVALID_CONFIG: [400, 'InvalidModelException'],
   INVALID_DAG: [400, 'InvalidDAGException'],
@@ -27,13 +31,19 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   KEY_REUSED: [422, 'IdempotencyKeyException'],
   LOAD_FAILED: [500, internal],
   METHOD_NOT_ALLOWED: [405, 'MethodNotAllowedException'],
+  MODEL_API_DISABLED: [405, 'MethodNotAllowedException'],
   MODEL_NOT_FOUND: [404, 'ModelNotFoundException'],
+  MODEL_TIMEOUT: [504, 'GatewayTimeoutException'],
   NODE_FAILED: [500, internal],
   NOT_SAVED: [507, 'InsufficientStorageException'],
   OUT_OF_MEMORY: [507, internal],
+  QUEUE_FULL: [503, 'ServiceUnavailableException'],
+  REQUEST_MEMORY_FULL: [503, 'ServiceUnavailableException'],
   REQUEST_TIMEOUT: [408, 'RequestTimeoutException'],
   REQUEST_TOO_LARGE: [413, 'RequestTooLargeException'],
+  RESPONSE_TOO_LARGE: [500, internal],
   ROUTE_NOT_FOUND: [404, 'ResourceNotFoundException'],
+  SERVER_STOPPING: [503, 'ServiceUnavailableException'],
   SETUP_FAILED: [400, 'ModelException'],
   UNAVAILABLE: [503, 'ServiceUnavailableException'],
   USAGE: [400, 'BadRequestException'],
@@ -42,7 +52,7 @@ const answers: Readonly<Record<ErrorCode, readonly [status: number, type: string
   WORKER_HUNG: [500, internal],
   WORKFLOW_LOAD_FAILED: [500, 'WorkflowException'],
   WORKFLOW_NOT_FOUND: [404, 'WorkflowNotFoundException'],
-}
+} satisfies Record<ErrorCode, [status: number, type: string]>
 
 export interface ErrorBody {
   readonly code: number
@@ -52,8 +62,8 @@ export interface ErrorBody {
 }
 
 export function toErrorBody({ code, status, message, detail }: Failure): ErrorBody {
-  const [usualStatus, type] = answers[code]
-  return { code: status ?? usualStatus, type, message, detail }
+  const [defaultStatus, type] = httpErrors[code]
+  return { code: status ?? defaultStatus, type, message, detail }
 }
 
 /** How one protocol words an error. */

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Cancel } from '../../base/core/clock.js'
-import { clientLeft, type Failure } from '../../base/core/errors.js'
+import { clientLeft, type Failure, isUnavailable } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
 import type { AccessLog } from '../../base/core/observer.js'
@@ -262,12 +262,13 @@ export class Exchange implements Peer {
     this.#cancel = undefined
     this.#discardBody?.()
     const { status = body.code, json = body, headers = {} } = this.errorForm?.(body, failure) ?? {}
+    this.addHeader('x-error-code', failure.code)
     for (const [name, value] of Object.entries(headers)) this.addHeader(name, value)
-    if (failure.code === 'UNAVAILABLE') {
+    if (isUnavailable(failure)) {
       const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
       this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
     }
-    if (failure.code === 'UNAVAILABLE' && isPaced)
+    if (isUnavailable(failure) && isPaced)
       this.#options.refusals.refuse(() => this.sendJson(status, json, error))
     else this.sendJson(status, json, error)
   }

@@ -1,7 +1,6 @@
-import { ServeError } from '../../base/core/errors.js'
+import { badRequest, ServeError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import type { Usage } from '../../base/core/observer.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { ignored, readFields } from '../../base/formats/fields.js'
 import { ownPackage } from '../../base/system/package.js'
 import type { RepositoryService } from '../../control/repository-service.js'

@@ -1,11 +1,11 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
 import { inOnePiece } from '../../base/core/chunks.js'
-import { fullMessage, ServeError } from '../../base/core/errors.js'
+import { type Failure, ServeError } from '../../base/core/errors.js'
 import { type Ending, failureIn } from '../../base/core/inference.js'
 import type { InferenceService } from '../../serving/inference-service.js'
 import type { Call } from '../grpc/call.js'
 import type { Method, Service } from '../grpc/service.js'
-import { codes, queuedStatusOf, type Status, statusOf } from '../grpc/status.js'
+import { plainStatusOf, queuedStatusOf, type Status } from '../grpc/status.js'
 import { type OpenInferenceCalls, refuseOnPublicPort, serverMetadata } from './calls.js'
 import {
   configDataTypes,
@@ -151,7 +151,7 @@ function unary<Request extends object = ModelRequest>(
         return undefined
       } catch (error) {
         if (isTorchServe || !(error instanceof ServeError)) throw error
-        return plainly(statusOf(error))
+        return plainStatusOf(error)
       }
     },
   }
@@ -163,8 +163,8 @@ async function infer(
   call: Call,
   isTorchServe: boolean,
 ): Promise<Answer> {
-  const failed = (failure: Parameters<typeof statusOf>[0]): Answer => ({
-    status: isTorchServe ? queuedStatusOf(failure) : plainly(statusOf(failure)),
+  const failed = (failure: Failure): Answer => ({
+    status: isTorchServe ? queuedStatusOf(failure) : plainStatusOf(failure),
   })
   const { requestId: id, remainingMs: timeoutMs, reservation } = call
   let forget = (): void => {}
@@ -198,13 +198,6 @@ async function infer(
   } finally {
     forget()
   }
-}
-
-/** With its detail, which these clients would not show, and no Java class. */
-function plainly(status: Status): Status {
-  // A handler's failure is 503 over HTTP, but a gRPC client would try that again.
-  const code = status.code === codes.UNAVAILABLE && !status.isRefusal ? codes.INTERNAL : status.code
-  return { ...status, code, message: fullMessage(status), reason: undefined, detail: undefined }
 }
 
 function withNumberedEnums(config: ModelConfig): object {

@@ -1,6 +1,7 @@
 // Between gRPC's messages and those of HTTP, which are what workers read and write.
+
+import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { parsePythonJson } from '../../base/formats/json.js'
 import {
   checkSize,

@@ -1,7 +1,7 @@
 // OpenAI's /v1/embeddings. See docs/openai.md.
 
+import { badRequest } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { anything, count, type Fields, oneOf, readFields, text } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
 import { clientFields, cutFields } from '../../base/formats/text-fields.js'

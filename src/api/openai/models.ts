@@ -1,6 +1,5 @@
-import { ServeError, unknownPath } from '../../base/core/errors.js'
+import { ServeError, unknownPath, badRequest } from '../../base/core/errors.js'
 import type { OpenAiRoute } from '../../base/core/handler-description.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { builtInHandlers } from '../../base/system/built-in-handlers.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { type Route, route } from '../http/route.js'

@@ -1,8 +1,8 @@
 // Reranking as vLLM, Cohere and Text Embeddings Inference take it. See docs/openai.md.
 
+import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import {
   anything,
   count,

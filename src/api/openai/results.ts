@@ -1,7 +1,8 @@
 // What a text model's answer may look like, whatever handler gave it.
+
+import { badRequest } from '../../base/core/errors.js'
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import type { Fields } from '../../base/formats/fields.js'
 import { parsePythonJson } from '../../base/formats/json.js'
 import { textOf } from '../../base/formats/payload.js'

@@ -1,8 +1,8 @@
 // The routes with which SageMaker loads and evicts the models of a multi-model endpoint.
 
 import { isAbsolute } from 'node:path'
+import { badRequest } from '../../base/core/errors.js'
 import type { ModelStatus } from '../../base/core/servable.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { anything, readFields } from '../../base/formats/fields.js'
 import type { ManagementService } from '../../control/management-service.js'
 import type { RepositoryService } from '../../control/repository-service.js'

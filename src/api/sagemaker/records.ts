@@ -1,9 +1,8 @@
 // A body of several records, and its answer with a record for each.
-import { throwIf } from '../../base/core/errors.js'
+import { badRequest, throwIf } from '../../base/core/errors.js'
 import type { Headers, Payload } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import type { Servable } from '../../base/core/servable.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { isLineType } from '../../base/formats/content-types.js'
 import {
   csvRecords,

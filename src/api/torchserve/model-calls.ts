@@ -1,7 +1,7 @@
 import { modelKeys, mostWorkers } from '../../base/config/model-keys.js'
 import { wholeNumber } from '../../base/config/values.js'
 import type { Cancel } from '../../base/core/clock.js'
-import { badRequest } from '../../base/formats/bad-request.js'
+import { badRequest } from '../../base/core/errors.js'
 import type { ManagementService } from '../../control/management-service.js'
 import { describeModel } from './describe.js'
 import { pageOf } from './paging.js'

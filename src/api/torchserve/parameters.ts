@@ -1,7 +1,6 @@
 import type { ValueType } from '../../base/config/values.js'
-import { messageOf } from '../../base/core/errors.js'
+import { badRequest, messageOf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { mediaTypeOf, parseUrlEncoded, urlEncodedType } from '../../base/formats/forms.js'
 import { checkNesting } from '../../base/formats/nesting.js'
 import { suggest } from '../../base/formats/suggest.js'

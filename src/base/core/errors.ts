@@ -1,8 +1,14 @@
+// The error codes, and the two forms of an error: `ServeError` to throw, and `Failure` as data.
+
+/** Codes are public (docs/errors.md) and are stored with jobs, so none is renamed or removed. */
 export type ErrorCode =
   | 'BAD_REQUEST'
+  | 'CALL_FAILED'
   | 'CANCELLED'
   | 'CLEANUP_TIMEOUT'
   | 'CONFLICT'
+  | 'CONTEXT_LENGTH_EXCEEDED'
+  | 'DATABASE_UNAVAILABLE'
   | 'DEADLINE_EXCEEDED'
   | 'DEFAULT_VERSION_IN_USE'
   | 'DEPLOYMENT_NOT_FOUND'
@@ -10,6 +16,7 @@ export type ErrorCode =
   | 'FILE_EXISTS'
   | 'FORBIDDEN'
   | 'HANDLER_FAILED'
+  | 'HEADERS_TOO_LARGE'
   | 'INTERNAL'
   | 'INVALID_CONFIG'
   | 'INVALID_DAG'
@@ -21,13 +28,19 @@ export type ErrorCode =
   | 'KEY_REUSED'
   | 'LOAD_FAILED'
   | 'METHOD_NOT_ALLOWED'
+  | 'MODEL_API_DISABLED'
   | 'MODEL_NOT_FOUND'
+  | 'MODEL_TIMEOUT'
   | 'NODE_FAILED'
   | 'NOT_SAVED'
   | 'OUT_OF_MEMORY'
+  | 'QUEUE_FULL'
+  | 'REQUEST_MEMORY_FULL'
   | 'REQUEST_TIMEOUT'
   | 'REQUEST_TOO_LARGE'
+  | 'RESPONSE_TOO_LARGE'
   | 'ROUTE_NOT_FOUND'
+  | 'SERVER_STOPPING'
   | 'SETUP_FAILED'
   | 'UNAVAILABLE'
   | 'USAGE'
@@ -46,7 +59,7 @@ export interface Failure {
   readonly detail?: string | undefined
   /** The HTTP status that a handler chose. */
   readonly status?: number | undefined
-  /** For a refusal: when there should be room again. */
+  /** For an overload: when there should be room again. */
   readonly retryAfterMs?: number | undefined
   /** It failed several requests at once, and any of them may be the cause. */
   readonly isShared?: boolean | undefined
@@ -75,7 +88,57 @@ export function throwIf(failure: Failure | undefined): void {
 }
 
 export function failureOf({ code, message, detail }: ServeError): Failure {
-  return { code, message, detail, status: code === 'BAD_REQUEST' ? 400 : undefined }
+  return { code, message, detail }
+}
+
+/** The request was not run, and the same one may succeed later or on another replica. */
+export function isUnavailable(failure: Pick<Failure, 'code'> | undefined): boolean {
+  return failure !== undefined && unavailableCodes.includes(failure.code)
+}
+
+const unavailableCodes: readonly ErrorCode[] = [
+  'DATABASE_UNAVAILABLE',
+  'QUEUE_FULL',
+  'REQUEST_MEMORY_FULL',
+  'SERVER_STOPPING',
+  'UNAVAILABLE',
+]
+
+/** A prediction ran past the client's deadline, or past its model's or its node's. */
+export function isTimeout(code: ErrorCode): boolean {
+  return code === 'DEADLINE_EXCEEDED' || code === 'MODEL_TIMEOUT'
+}
+
+/** A prediction failed because of its input, so another attempt would fail too. */
+export function isClientError({ code, status }: Failure): boolean {
+  if (status !== undefined) return status < 500
+  return (
+    code === 'BAD_REQUEST' || code === 'CONTEXT_LENGTH_EXCEEDED' || code === 'REQUEST_TOO_LARGE'
+  )
+}
+
+/** The built-in handlers have their own copy of the class, so a worker goes by `statusCode`. */
+export function badRequest(message: string, detail?: string): ServeError {
+  return Object.assign(new ServeError('BAD_REQUEST', message, detail), { statusCode: 400 })
+}
+
+export function contextLengthExceeded(detail: string): ServeError {
+  // Some clients of OpenAI's API look for these first words.
+  const message = `The maximum context length is exceeded: ${detail}`
+  return Object.assign(new ServeError('CONTEXT_LENGTH_EXCEEDED', message), { statusCode: 400 })
+}
+
+/** `outcome` says what became of the change. */
+export function notSaved(outcome: string, path: string, error: unknown): ServeError {
+  const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
+  return new ServeError('NOT_SAVED', `${outcome}, because ${path} cannot be written.`, detail)
+}
+
+/** It failed several requests at once. Its `cause` may quote any of them, so only the log gets that. */
+export class SharedError extends Error {
+  constructor(cause: unknown) {
+    super('Prediction failed', { cause })
+  }
 }
 
 /** In place of a text that may quote another client's input, or a secret of the operator's. */
@@ -83,16 +146,24 @@ export const causeIsLogged = "The server's log has the cause."
 
 export const clientLeft: Failure = { code: 'CANCELLED', message: 'The client left.' }
 
-export const serverStopping: Failure = { code: 'UNAVAILABLE', message: 'The server is stopping.' }
+export const serverStopping: Failure = {
+  code: 'SERVER_STOPPING',
+  message: 'The server is stopping.',
+}
 
 export const wrongMethod: Failure = {
   code: 'METHOD_NOT_ALLOWED',
   message: 'Requested method is not allowed, please refer to API document.',
 }
 
+export const unknownPath: Failure = {
+  code: 'ROUTE_NOT_FOUND',
+  message: 'Requested resource is not found, please refer to API document.',
+}
+
 export interface ResponseLimit {
   readonly maxBytes: number
-  /** It holds the answers to a list, whose length the client chose. */
+  /** It holds the responses to a list, whose length the client chose. */
   readonly isList: boolean
 }
 
@@ -102,10 +173,10 @@ export function responseTooLarge(
 ): Failure {
   if (isList) {
     const message = `The answers are over job_queue_bytes (${maxBytes}). Send a shorter list.`
-    return { code: 'REQUEST_TOO_LARGE', status: 413, message }
+    return { code: 'REQUEST_TOO_LARGE', message }
   }
   const message = `The answer has ${bytes} bytes, over max_response_size (${maxBytes}).`
-  return { code: 'INTERNAL', message }
+  return { code: 'RESPONSE_TOO_LARGE', message }
 }
 
 /** The worker was lost while it had this request, which may or may not be the cause. */
@@ -166,9 +237,4 @@ export function explain(error: unknown): string {
 export function systemCodeOf(error: unknown): string | undefined {
   const code = error instanceof Error && 'code' in error ? error.code : undefined
   return typeof code === 'string' ? code : undefined
-}
-
-export const unknownPath: Failure = {
-  code: 'ROUTE_NOT_FOUND',
-  message: 'Requested resource is not found, please refer to API document.',
 }

@@ -14,7 +14,7 @@ export interface Peer {
 }
 
 export const noMemory: Failure = {
-  code: 'UNAVAILABLE',
+  code: 'REQUEST_MEMORY_FULL',
   message: 'The server has no memory free for this request.',
   detail: 'Other requests hold request_memory_budget. Try again later, or raise it.',
 }

@@ -1,7 +1,7 @@
 // CSV as RFC 4180 has it, with any line ends. A record spans lines where a quoted cell does.
 import { createRequire } from 'node:module'
 import type Papa from 'papaparse'
-import { badRequest } from './bad-request.js'
+import { badRequest } from '../core/errors.js'
 
 export const csvType = 'text/csv'
 

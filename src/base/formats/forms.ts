@@ -1,4 +1,4 @@
-import { badRequest } from './bad-request.js'
+import { badRequest } from '../core/errors.js'
 import { asBuffer, decodeUnicode, markedCharset } from './text.js'
 
 export interface FormPart {

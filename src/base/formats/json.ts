@@ -1,4 +1,4 @@
-import { badRequest } from './bad-request.js'
+import { badRequest } from '../core/errors.js'
 import { jsonFault } from './json-fault.js'
 import { checkNesting } from './nesting.js'
 import { repeatedKeyIn } from './repeated-keys.js'

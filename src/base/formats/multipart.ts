@@ -1,6 +1,5 @@
 import { MIMEType } from 'node:util'
-import { messageOf, type ServeError } from '../core/errors.js'
-import { badRequest } from './bad-request.js'
+import { badRequest, messageOf, type ServeError } from '../core/errors.js'
 import { type FormPart, mediaTypeOf } from './forms.js'
 import { asBuffer, charsetOf } from './text.js'
 

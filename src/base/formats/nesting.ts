@@ -1,4 +1,4 @@
-import { badRequest } from './bad-request.js'
+import { badRequest } from '../core/errors.js'
 
 /** Far below the depth at which code that walks a value runs out of stack. */
 export const deepestJson = 256

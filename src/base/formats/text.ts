@@ -1,5 +1,5 @@
 import { isAscii, isUtf8 } from 'node:buffer'
-import { badRequest } from './bad-request.js'
+import { badRequest } from '../core/errors.js'
 
 /** The charset that a byte order mark at the start stands for. */
 export function markedCharset(bytes: Uint8Array): string | undefined {

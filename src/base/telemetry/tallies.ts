@@ -1,4 +1,4 @@
-import type { LossKind } from '../core/errors.js'
+import { isClientError, isTimeout, isUnavailable, type LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
 import type { TokenObserver, Usage } from '../core/observer.js'
 import type { ModelStatus } from '../core/servable.js'
@@ -73,11 +73,11 @@ export class FamilyTally {
 export function classify(outcome: Outcome): keyof OutcomeCounts {
   // A Python handler may answer with an error status, and not raise.
   if (outcome.kind !== 'failed') return classifyStatus(outcome.payload.head?.status ?? 200)
-  const { code, status = 500 } = outcome.failure
-  if (code === 'UNAVAILABLE') return 'refused'
-  if (code === 'DEADLINE_EXCEEDED') return 'expired'
-  if (code === 'CANCELLED') return 'cancelled'
-  return classifyStatus(status)
+  const { failure } = outcome
+  if (isUnavailable(failure)) return 'refused'
+  if (isTimeout(failure.code)) return 'expired'
+  if (failure.code === 'CANCELLED') return 'cancelled'
+  return isClientError(failure) ? 'invalid' : 'failed'
 }
 
 function classifyStatus(status: number): keyof OutcomeCounts {

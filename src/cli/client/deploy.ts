@@ -81,7 +81,7 @@ async function follow(
       line.update('Waiting for the server, which resumes the deployment when it is back')
     else {
       const message = `Cannot follow the deployment: ${describeFault(next)}`
-      throw new ServeError('UNAVAILABLE', message, goesOn)
+      throw new ServeError('CALL_FAILED', message, goesOn)
     }
   }
 }
@@ -104,5 +104,5 @@ function refusal(fault: Fault, endpoint: Endpoint): ServeError {
   const isElsewhere = fault.kind === 'unreachable' || fault.status === 404
   if (fault.kind === 'rejected') return new ServeError('BAD_REQUEST', fault.message)
   const message = `Cannot deploy at ${endpoint.name}: ${describeFault(fault)}`
-  return new ServeError('UNAVAILABLE', message, isElsewhere ? portAdvice : fault.advice)
+  return new ServeError('CALL_FAILED', message, isElsewhere ? portAdvice : fault.advice)
 }

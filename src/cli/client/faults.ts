@@ -1,7 +1,7 @@
 // What a failed request says about its cause.
 
 import { STATUS_CODES } from 'node:http'
-import { messageOf, systemCodeOf, wrongMethod } from '../../base/core/errors.js'
+import { messageOf, systemCodeOf } from '../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../base/core/records.js'
 import { certificateAdvice, readUpTo } from '../../base/formats/outgoing-http.js'
 import { redactUrl } from '../../base/formats/redact.js'
@@ -39,7 +39,7 @@ export async function faultOfResponse(response: Response): Promise<Fault> {
   const { statusCode: status, headers } = response
   // The status is worth having even if the connection breaks in the body.
   const body = await readUpTo(response.body, longestErrorBody).catch(() => '')
-  const { type, text } = readErrorBody(body.toString())
+  const { type, text } = readErrorBody(body.toString(), headers['x-error-code'])
   const message = printable(text).slice(0, longestMessage)
   const answer = { status, message: message || (STATUS_CODES[status] ?? 'No message') }
   const retryAfterMs = parseRetryAfter(headers['retry-after'])
@@ -86,13 +86,13 @@ export function describeFault({ status, message }: Pick<Fault, 'status' | 'messa
 }
 
 /** Knows the JSON of TorchServe, KServe, OpenAI and FastAPI. Any other body is its own message. */
-function readErrorBody(body: string): { type?: unknown; text: string } {
+function readErrorBody(body: string, code: unknown): { type?: unknown; text: string } {
   const json = parseJsonOr(body, undefined)
   if (!isRecord(json)) return { text: /<title>([^<]+)/i.exec(body)?.[1] ?? body.trim() }
   const { message, detail, error, type } = json
   const main = message ?? (isRecord(error) ? error.message : error)
   // TorchServe's words for a call that is turned off point away from the cause.
-  const texts = (main === wrongMethod.message && detail ? [detail] : [main, detail])
+  const texts = (code === 'MODEL_API_DISABLED' && detail ? [detail] : [main, detail])
     .filter((part) => part !== undefined && part !== null)
     .map((part) => (typeof part === 'string' ? part.replace(/\.$/, '') : JSON.stringify(part)))
   return { type, text: texts.join(': ') || body.trim() }

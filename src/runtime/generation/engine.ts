@@ -1,5 +1,5 @@
+import { SharedError } from '../../base/core/errors.js'
 import type { Candidate, GeneratorSetup, Prompt } from '../../base/core/generation.js'
-import { SharedError } from '../node/shared-error.js'
 import { Block, paddedWidth } from './block.js'
 import { BlockSet, type Grouping } from './block-set.js'
 import { Fork } from './fork.js'

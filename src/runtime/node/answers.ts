@@ -1,13 +1,15 @@
 import {
+  badRequest,
   causeIsLogged,
   type Failure,
   messageOf,
   type ResponseLimit,
   responseTooLarge,
   ServeError,
+  SharedError,
+  systemCodeOf,
 } from '../../base/core/errors.js'
 import type { Outcome, Payload } from '../../base/core/inference.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { toJson } from '../../base/formats/json.js'
 import { type Wishes, writeResponse } from '../../base/formats/open-inference/response.js'
 import { redactThrown } from '../../base/formats/redact.js'
@@ -17,7 +19,6 @@ import { outputsOf } from '../wire/result-outputs.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
 import type { ServerLink } from './link.js'
-import { SharedError } from './shared-error.js'
 
 /** A quick batch is spared the messages. */
 const minProgressMs = 20
@@ -208,7 +209,9 @@ function toFailure(error: unknown): Failure {
   }
   const status = statusOf(error)
   if (typeof status === 'number' && Number.isInteger(status) && status >= 400 && status <= 599) {
-    const code = status === 400 ? 'BAD_REQUEST' : 'HANDLER_FAILED'
+    const isTooLong = systemCodeOf(error) === 'CONTEXT_LENGTH_EXCEEDED'
+    const code =
+      status !== 400 ? 'HANDLER_FAILED' : isTooLong ? 'CONTEXT_LENGTH_EXCEEDED' : 'BAD_REQUEST'
     return { code, status, message: messageOf(error) }
   }
   if (error instanceof ServeError) {

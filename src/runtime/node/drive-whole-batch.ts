@@ -1,8 +1,7 @@
-import { ServeError } from '../../base/core/errors.js'
+import { ServeError, SharedError } from '../../base/core/errors.js'
 import type { Handler } from '../../base/core/handler.js'
 import { isStream, statusOf } from './answers.js'
 import { allAttempts, attempt, type BatchDriver, type HandlerScope } from './handler-call.js'
-import { SharedError } from './shared-error.js'
 
 /** For a handler with `handle`. */
 export function driveWholeBatch(handler: Handler, { context, on }: HandlerScope): BatchDriver {

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util'
 import { getFloat16, setFloat16 } from '@petamoriken/float16'
+import { badRequest } from '../../base/core/errors.js'
 import type { Tensor, TensorArrays, TensorInput, TensorType } from '../../base/core/tensor.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 
 type Element = number | bigint | string
 

@@ -1,3 +1,4 @@
+import { badRequest } from '../../base/core/errors.js'
 import { elementCount } from '../../base/core/numbers.js'
 import type {
   Tensor,
@@ -6,7 +7,6 @@ import type {
   TensorMetadata,
   Tensors,
 } from '../../base/core/tensor.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { makeTensor, toElements } from './elements.js'
 
 /** 1 GiB of float32, in one tensor that a request brings or that joining makes. */

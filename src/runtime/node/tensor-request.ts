@@ -1,10 +1,10 @@
 // An Open Inference request as a handler sees it. See docs/open-inference.md.
 
 import { isUtf8 } from 'node:buffer'
+import { badRequest } from '../../base/core/errors.js'
 import type { HandlerRequest } from '../../base/core/handler.js'
 import { elementCount } from '../../base/core/numbers.js'
 import type { Tensor, TensorMetadata, Tensors } from '../../base/core/tensor.js'
-import { badRequest } from '../../base/formats/bad-request.js'
 import { toJson } from '../../base/formats/json.js'
 import {
   checkSize,

@@ -1,4 +1,4 @@
-import { ServeError } from '../../base/core/errors.js'
+import { type ErrorCode, ServeError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import { sum } from '../../base/core/numbers.js'
 import {
@@ -91,6 +91,10 @@ export class Admission {
   }
 }
 
-export function refusal({ kind, name }: Target, cause: string): ServeError {
-  return new ServeError('UNAVAILABLE', `The job was not accepted for ${kind} ${name}.`, cause)
+export function refusal(
+  { kind, name }: Target,
+  cause: string,
+  code: ErrorCode = 'QUEUE_FULL',
+): ServeError {
+  return new ServeError(code, `The job was not accepted for ${kind} ${name}.`, cause)
 }

@@ -57,8 +57,13 @@ async function findShared(
   return job?.idempotency?.request === idempotency.request ? job : undefined
 }
 
-/** `INTERNAL` is an answer over a limit, or an input that kept crashing the server. */
-const lastingCodes: readonly ErrorCode[] = ['BAD_REQUEST', 'REQUEST_TOO_LARGE', 'INTERNAL']
+/** `INTERNAL` is an input that kept crashing the server. */
+const lastingCodes: readonly ErrorCode[] = [
+  'BAD_REQUEST',
+  'REQUEST_TOO_LARGE',
+  'RESPONSE_TOO_LARGE',
+  'INTERNAL',
+]
 
 /** Whether the cause of a failure may lie outside the request. */
 function mayPass({ outcome }: JobAnswer): boolean {

@@ -3,12 +3,12 @@ import type { Cancel } from '../../base/core/clock.js'
 import {
   explain,
   type Failure,
+  isUnavailable,
   isWorkerCrash,
   messageOf,
   TransientError,
 } from '../../base/core/errors.js'
 import { failureIn, noTiming, type Target } from '../../base/core/inference.js'
-import { noMemory } from '../../base/core/request-memory.js'
 import type { NodeReport, RunJournal } from '../../base/core/run.js'
 import type { Lease, Servable } from '../../base/core/servable.js'
 import {
@@ -175,9 +175,8 @@ export class JobRunner {
     const failure = answer?.outcome.kind === 'failed' ? answer.outcome.failure : undefined
     const mayRetry = answer && mayBeBlameless(answer) && crashes + 1 < maxWorkerCrashes
     // A target that is going away gets no new workers, but memory comes free by itself.
-    const mayRecover = !lease.isDraining || failure?.message === noMemory.message
-    const mustWait =
-      failure?.code === 'UNAVAILABLE' && mayRecover && !this.#isOverdue(job.createdAt)
+    const mayRecover = !lease.isDraining || failure?.code === 'REQUEST_MEMORY_FULL'
+    const mustWait = isUnavailable(failure) && mayRecover && !this.#isOverdue(job.createdAt)
     if (answer === undefined || failure?.code === 'CANCELLED' || mayRetry || mustWait) {
       const progress = requeued(answer?.timing.nodes ?? (mayRetry ? started : job).nodes)
       if (mayRetry && !this.#isParking) return this.#run({ ...job, ...progress }, lease)

@@ -118,7 +118,7 @@ export class Jobs {
     const lease = acquire(target)
     try {
       const { outage } = lease.servable
-      if (outage !== undefined) throw refusal(target, outage)
+      if (outage !== undefined) throw refusal(target, outage, 'UNAVAILABLE')
       const store = await stores.open()
       if (this.#cancelSweep === undefined) this.#sweepRegularly()
       return await this.#admission.admit(target, job.bytes, store, async (reservedBytes) => {

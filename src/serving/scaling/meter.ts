@@ -1,3 +1,4 @@
+import { isUnavailable } from '../../base/core/errors.js'
 import type { TrafficObserver } from '../../base/core/observer.js'
 import type { Demand } from './policy.js'
 
@@ -30,7 +31,7 @@ export class DemandMeter {
       },
       requestEnded: (request, outcome, timing) => {
         if (timing.batchSize > 0) this.#events.served += 1
-        else if (outcome.kind === 'failed' && outcome.failure.code === 'UNAVAILABLE')
+        else if (outcome.kind === 'failed' && isUnavailable(outcome.failure))
           this.#events.refusals += 1
         observer.requestEnded(request, outcome, timing)
       },

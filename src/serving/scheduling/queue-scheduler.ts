@@ -179,7 +179,11 @@ export abstract class QueueScheduler implements Scheduler {
     if (cause === undefined) return undefined
     const batches = this.queued / (this.batchSize * Math.max(1, this.workers))
     // Once half of the queue has run, a client who comes back finds room.
-    return { ...refusal(request, cause), retryAfterMs: (batches * this.pace.runMs) / 2 }
+    return {
+      ...refusal(request, cause),
+      code: 'QUEUE_FULL',
+      retryAfterMs: (batches * this.pace.runMs) / 2,
+    }
   }
 
   #overflowCause(bytes: number): string | undefined {
@@ -226,7 +230,7 @@ export abstract class QueueScheduler implements Scheduler {
   #expired({ request, expiresAt }: Ticket): Failure {
     if (expiresAt === deadlineOf(request)) return pastDeadline(request)
     return {
-      code: 'DEADLINE_EXCEEDED',
+      code: 'MODEL_TIMEOUT',
       message: `No answer within clientTimeoutInMills (${this.limits.clientTimeoutMs} ms).`,
     }
   }

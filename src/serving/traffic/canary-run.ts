@@ -1,5 +1,12 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
-import { errorFrom, explain, type Failure } from '../../base/core/errors.js'
+import {
+  errorFrom,
+  explain,
+  type Failure,
+  isClientError,
+  isTimeout,
+  isUnavailable,
+} from '../../base/core/errors.js'
 import {
   failureIn,
   type Outcome,
@@ -190,7 +197,7 @@ export class CanaryRun {
     const { listener: hear, onItem } = this.#judging((outcome, timing, problem) => {
       const ms = this.clock.now() - startedAt
       listener(outcome, timing, call.live.version)
-      if (problem?.code === 'UNAVAILABLE') this.#hasLiveRefused = true
+      if (isUnavailable(problem)) this.#hasLiveRefused = true
       if (outcome.kind === 'chunk' || this.#isExcused(problem)) return
       this.#live.requests += 1
       if (failureOf(outcome) === undefined) keep(this.#liveTimesMs, ms)
@@ -253,7 +260,7 @@ export class CanaryRun {
         if (code !== 'CANCELLED') tally.requests += 1
         if (problem === undefined) tally.usable += 1
         // A client that gave up had waited at least this long.
-        if (code === undefined || code === 'CANCELLED' || code === 'DEADLINE_EXCEEDED')
+        if (code === undefined || code === 'CANCELLED' || isTimeout(code))
           keep(tally.timesMs, this.clock.now() - attempt.startedAt)
       }
       listener(outcome, timing, problem)
@@ -295,9 +302,7 @@ export class CanaryRun {
 
   /** Under overload, which of two versions has room is chance. */
   #isExcused(problem: Failure | undefined): boolean {
-    return (
-      problem?.code === 'CANCELLED' || (problem?.code === 'UNAVAILABLE' && this.#hasLiveRefused)
-    )
+    return problem?.code === 'CANCELLED' || (isUnavailable(problem) && this.#hasLiveRefused)
   }
 
   #blame(tally: Tally, problem: Failure): void {
@@ -316,8 +321,8 @@ function newTally(): Tally {
   return { requests: 0, usable: 0, faults: 0, misses, lastFault: undefined, timesMs: [] }
 }
 
-function kindOf({ code, status = 500 }: Failure): keyof Misses {
-  return code === 'BAD_REQUEST' || status < 500 ? 'invalid' : 'failed'
+function kindOf(failure: Failure): keyof Misses {
+  return isClientError(failure) ? 'invalid' : 'failed'
 }
 
 function failureOf(outcome: Outcome): Failure | undefined {

@@ -1,11 +1,10 @@
 import { inOnePiece } from '../../base/core/chunks.js'
 import type { Cancel, Clock } from '../../base/core/clock.js'
-import { type Failure, isWorkerCrash } from '../../base/core/errors.js'
+import { type Failure, isClientError, isWorkerCrash } from '../../base/core/errors.js'
 import { type Ending, failureIn } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { Node } from './node.js'
-import { isClientsFault } from './node-failure.js'
 import type { NodeInput } from './node-input.js'
 
 export interface CallSite {
@@ -32,7 +31,7 @@ export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending
     cancel = tryOnce(site, input, { number, isSuspect }, (ending) => {
       const failure = ending.kind === 'failed' ? ending.failure : undefined
       site.onAttemptEnded(number, failure)
-      if (failure === undefined || isClientsFault(failure) || number === site.node.tries) {
+      if (failure === undefined || isClientError(failure) || number === site.node.tries) {
         done(ending)
         return
       }
@@ -85,7 +84,7 @@ function tryOnce(
     const detail = countedFrom === undefined ? 'It was still waiting for a worker.' : undefined
     state = 'over'
     withdraw()
-    done({ kind: 'failed', failure: { code: 'DEADLINE_EXCEEDED', message, detail } })
+    done({ kind: 'failed', failure: { code: 'MODEL_TIMEOUT', message, detail } })
   }
 
   let stopTimer = clock.after(timeoutMs, checkTime)

@@ -3,6 +3,7 @@ import {
   clientLeft,
   type Failure,
   failureOf,
+  isUnavailable,
   messageOf,
   responseTooLarge,
   ServeError,
@@ -268,7 +269,7 @@ export class Run {
   }
 
   #fail(step: Step, cause: Failure): void {
-    if (cause.code === 'UNAVAILABLE' && this.request.journal !== undefined) {
+    if (isUnavailable(cause) && this.request.journal !== undefined) {
       // A job can wait for the node's workers, and go on from its checkpoints.
       step.report.state = 'pending'
       this.#end({ kind: 'failed', failure: cause })

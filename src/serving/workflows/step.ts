@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
-import type { Failure } from '../../base/core/errors.js'
+import { type Failure, isClientError } from '../../base/core/errors.js'
 import type { Headers, InferenceRequest, Payload } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
 import type { NodeReport } from '../../base/core/run.js'
@@ -8,7 +8,7 @@ import type { Span, Tracer } from '../../base/core/tracing.js'
 import type { WorkflowObserver } from '../../base/core/workflow.js'
 import type { Node } from './node.js'
 import type { CallSite } from './node-call.js'
-import { causeOf, isClientsFault } from './node-failure.js'
+import { causeOf } from './node-failure.js'
 
 export interface StepSetting {
   readonly clock: Clock
@@ -81,7 +81,7 @@ export class Step {
       },
       onAttemptEnded: (attempt, failure) => {
         observer.attemptEnded(node.name, failure !== undefined)
-        if (failure === undefined || isClientsFault(failure)) return
+        if (failure === undefined || isClientError(failure)) return
         const fields = { requestId: request.id, node: node.name, attempt }
         logger.warn(fields, `Try ${attempt} of ${node.tries} failed: ${causeOf(failure)}`)
       },

@@ -133,7 +133,7 @@ export class Workflow implements ServedWorkflow {
       this.outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause(bytes))
     if (cause !== undefined) {
       const failure: Failure = {
-        code: 'UNAVAILABLE',
+        code: this.outage === undefined ? 'QUEUE_FULL' : 'UNAVAILABLE',
         message: `Workflow "${this.name}" cannot take the request.`,
         detail: cause,
         retryAfterMs: this.#lastRunMs / 2,

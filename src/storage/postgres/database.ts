@@ -171,7 +171,7 @@ export class Database {
         `${cause}. Check job_store.`,
       )
     throw new TransientError(
-      'UNAVAILABLE',
+      'DATABASE_UNAVAILABLE',
       `The database ${this.name} is away`,
       `${cause}. Try again shortly.`,
     )

@@ -1,7 +1,6 @@
-import { ServeError } from '../../base/core/errors.js'
+import { notSaved, ServeError } from '../../base/core/errors.js'
 import type { RecordStore } from '../../base/core/ledger.js'
 import { bundlePath } from '../../base/system/package.js'
-import { notSaved } from './not-saved.js'
 import { accessLmdb } from './store-access.js'
 
 /** The ledger of a server that runs alone. Its folder is made with the first record. */

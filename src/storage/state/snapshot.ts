@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs'
-import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { messageOf, notSaved, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { Mutex } from '../../base/core/mutex.js'
 import { writeAtomically } from './atomic-file.js'
-import { notSaved } from './not-saved.js'
 import {
   blankRecord,
   type Edit,

@@ -50,7 +50,7 @@ export function testConnections(t, postgres) {
       return (await database.query(text))[0].ssl ? 'tls' : 'plain'
     } catch (error) {
       // The start would go on without the database.
-      return error.code === 'UNAVAILABLE' ? `away: ${error.detail}` : 'refused'
+      return error.code === 'DATABASE_UNAVAILABLE' ? `away: ${error.detail}` : 'refused'
     } finally {
       database.close()
     }

@@ -69,6 +69,7 @@ const http = [
       added('headers.keep-alive', /^timeout=\d+$/),
       added('headers.server-timing'),
       added('headers.x-model-version'),
+      added('headers.x-error-code', (value, { answer }) => value && answer.status >= 400),
       added('headers.retry-after', (value, { answer }) => value > 0 && answer.status === 503),
       added(
         'headers.access-control-expose-headers',

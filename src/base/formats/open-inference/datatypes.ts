@@ -1,9 +1,9 @@
 // The Open Inference Protocol's element types, and their raw form: little-endian, with no padding.
 
 import { Float16Array } from '@petamoriken/float16'
+import { badRequest } from '../../core/errors.js'
 import { elementCount } from '../../core/numbers.js'
 import { numericArrays, type TensorType } from '../../core/tensor.js'
-import { badRequest } from '../bad-request.js'
 import { toJson } from '../json.js'
 import { asBuffer } from '../text.js'
 

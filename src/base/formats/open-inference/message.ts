@@ -1,8 +1,8 @@
 // A request or a response over HTTP: JSON, and then the raw data of the tensors that have none in it.
 import { isUtf8 } from 'node:buffer'
+import { badRequest } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
-import { badRequest } from '../bad-request.js'
 import { requireJson, toJson } from '../json.js'
 import { asBuffer, charsetOf, decodeCharacters } from '../text.js'
 import {

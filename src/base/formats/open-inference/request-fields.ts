@@ -1,6 +1,7 @@
 // The fields of a request. Each is applied, is known not to change the answer, or is refused.
+
+import { badRequest } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
-import { badRequest } from '../bad-request.js'
 import {
   anything,
   FieldError,

@@ -1,10 +1,9 @@
 // The response to a request: the outputs that it names, each in the form that it asks for.
 
-import { errorFrom, type ResponseLimit, responseTooLarge } from '../../core/errors.js'
+import { badRequest, errorFrom, type ResponseLimit, responseTooLarge } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
 import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
-import { badRequest } from '../bad-request.js'
 import { type MessageTensor, quoted, valuesOf } from './datatypes.js'
 import { type Document, isBareTensor, refuseSharedMemory, writeMessage } from './message.js'
 import { readOutput, readRequest } from './request-fields.js'

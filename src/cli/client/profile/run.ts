@@ -77,6 +77,6 @@ function sender(endpoint: Endpoint, payloads: readonly Payload[]): Send {
     if (hasAnswered || fault.kind === 'broken')
       return [describeFault(fault), fault.advice].join(' ').trim()
     const message = `Cannot reach ${endpoint.name}: ${describeFault(fault)}`
-    throw new ServeError('UNAVAILABLE', message, fault.advice)
+    throw new ServeError('CALL_FAILED', message, fault.advice)
   }
 }

@@ -138,7 +138,11 @@ async function sendFiles(
     sender.stop(error)
     const cause = signal.aborted ? 'Interrupted.' : explain(error)
     const advice = `Run the command again to resume after ${counted(tally.records, 'record')}.`
-    throw new ServeError('UNAVAILABLE', cause, tally.records > tally.failed ? advice : undefined)
+    throw new ServeError(
+      signal.aborted ? 'CANCELLED' : 'CALL_FAILED',
+      cause,
+      tally.records > tally.failed ? advice : undefined,
+    )
   } finally {
     await endpoint.close()
     output.close()

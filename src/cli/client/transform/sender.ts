@@ -132,7 +132,7 @@ export class Sender {
   #cannotGoOn(fault: Fault): ServeError {
     const { name } = this.endpoint
     const opening = fault.status === undefined ? `No answer from ${name}:` : `${name} answered`
-    return new ServeError('UNAVAILABLE', `${opening} ${describeFault(fault)}`, fault.advice)
+    return new ServeError('CALL_FAILED', `${opening} ${describeFault(fault)}`, fault.advice)
   }
 }
 
