@@ -1,7 +1,7 @@
+import { badRequest } from '../../src/base/core/errors.js'
 import type { Handler } from '../../src/base/core/handler.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata, Tensors } from '../../src/base/core/tensor.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { isLineType } from '../../src/base/formats/content-types.js'
 import { csvType } from '../../src/base/formats/csv.js'
 import { anything, count, ignored, only, readFields } from '../../src/base/formats/fields.js'
@@ -14,7 +14,6 @@ import { inputsFromParents } from './from-parents.js'
 import { fromNestedLists } from './nested-lists.js'
 import { fromNpy, isNpy } from './npy.js'
 import { fromCsv, readJsonLines } from './records.js'
-import { badRequest } from '../src/base/core/errors.js'
 
 const names = ['data', 'body']
 const bodySchema = {

@@ -1,15 +1,19 @@
 // A text in, its vector out. See docs/built-in-handlers.md.
 
+import { badRequest } from '../../src/base/core/errors.js'
 import type { Tensors } from '../../src/base/core/tensor.js'
-import { badRequest } from '../../src/base/formats/bad-request.js'
 import { anything, flag, text } from '../../src/base/formats/fields.js'
 import { pickJsonFields } from '../shared/model-files.js'
 import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
 import { handlerFrom, readSettings } from '../shared/settings.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { normalized, type PoolingMode, pool } from '../shared/text/pooling.js'
-import { poolingKind, readSentenceModel, refuseOtherModules, type SentenceModel } from '../shared/text/sentence-model.js'
-import { badRequest } from '../src/base/core/errors.js'
+import {
+  poolingKind,
+  readSentenceModel,
+  refuseOtherModules,
+  type SentenceModel,
+} from '../shared/text/sentence-model.js'
 
 const schema = {
   ...encoderSchema,

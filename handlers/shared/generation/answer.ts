@@ -1,13 +1,12 @@
 // A request's replies as its answer: ranked, and then whole or as a stream. See docs/generation.md.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { Generation, Prompt, ScoreOrder } from '../../../src/base/core/generation.js'
 import { isRecord, parseJsonOr } from '../../../src/base/core/records.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import { preview } from '../../../src/base/formats/fields.js'
 import type { Parameters } from './parameters.js'
 import type { Reply } from './reply.js'
 import type { Vocabulary } from './vocabulary.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export interface RepliedPrompt extends Prompt {
   readonly candidates: readonly Reply[]

@@ -1,8 +1,8 @@
 // What text_generation and translation share: from a request's prompts to its candidates.
 import { randomInt } from 'node:crypto'
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { Generator, GeneratorSetup, GraphFacts } from '../../../src/base/core/generation.js'
 import type { HandlerContext } from '../../../src/base/core/handler.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import { count, type Fields, type Schema } from '../../../src/base/formats/fields.js'
 import { readSettings } from '../settings.js'
 import { readTokenizerConfig } from '../text/tokenizer-config.js'
@@ -11,13 +11,20 @@ import { Dice } from './draw.js'
 import { namesOf, readTasks } from './generation-config.js'
 import { type Limits, limitsOf, type Room, roomFor } from './limits.js'
 import { type ModelFacts, readModelFacts } from './model-facts.js'
-import { defaultsSchema, outranking, overDefaults, type Parameters, requestSchema, settled, underOwnNames } from './parameters.js'
+import {
+  defaultsSchema,
+  outranking,
+  overDefaults,
+  type Parameters,
+  requestSchema,
+  settled,
+  underOwnNames,
+} from './parameters.js'
 import { Reply } from './reply.js'
 import { TokenReader } from './reply-text.js'
 import { type Ask, askIn } from './request.js'
 import { Sampler } from './sampler.js'
 import { Vocabulary } from './vocabulary.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export interface Model {
   readonly facts: ModelFacts

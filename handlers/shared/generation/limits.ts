@@ -1,12 +1,11 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
 
+import { badRequest, contextLengthExceeded } from '../../../src/base/core/errors.js'
 import type { GraphFacts } from '../../../src/base/core/generation.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import type { Model } from './generator.js'
 import type { ModelFacts } from './model-facts.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'
-import { badRequest, contextLengthExceeded } from '../../src/base/core/errors.js'
 
 export type Limits = ReturnType<typeof limitsOf>
 export type Room = ReturnType<typeof roomFor>

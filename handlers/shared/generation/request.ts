@@ -1,13 +1,12 @@
 // Takes a request apart into its texts and its parameters. Each of its fields is applied or refused.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import { FieldError, preview, readFields, type Schema } from '../../../src/base/formats/fields.js'
 import { inputKey, type Keyed, parametersIn, payloadOf } from '../form.js'
 import { checked, decoded } from '../text/input.js'
 import { type Parameters, underOwnNames } from './parameters.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 const names = ['prompt', 'inputs', 'input', 'text', 'data', 'body']
 const chatNames = ['messages', 'chat_history']

@@ -1,8 +1,7 @@
-import { badRequest } from '../../../src/base/formats/bad-request.js'
+import { badRequest } from '../../../src/base/core/errors.js'
 import { dropUnusual, lowestKept } from './cutoffs.js'
 import type { Dice } from './draw.js'
 import { type TokenContext, TokenRules } from './token-rules.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 /** Shared, since a choice is made without a pause. */
 let workspace = new Float32Array(0)

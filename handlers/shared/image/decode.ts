@@ -1,11 +1,10 @@
-import sharp from 'sharp'
 import type { Metadata } from 'sharp'
-import { badRequest, messageOf } from '../../../src/base/formats/bad-request.js'
+import sharp from 'sharp'
+import { badRequest, messageOf } from '../../../src/base/core/errors.js'
 import { bmpSize, decodeBmp } from './bmp.js'
 import { formatOf, holdsPlainYCbCr, imageFormats, readFormats, readTiffTags } from './formats.js'
 import { cmykToRgb, type Pixels, type Size } from './geometry.js'
 import { gifToRgb } from './gif.js'
-import { badRequest, messageOf } from '../../src/base/core/errors.js'
 
 // The server budgets the CPU, and no image is seen twice.
 sharp.concurrency(1)

@@ -1,8 +1,7 @@
 // Sizes and offsets, rounded as torchvision, timm and transformers round them.
 
-import { badRequest } from '../../../src/base/formats/bad-request.js'
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { Axis } from './kernels.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export interface Size {
   readonly height: number

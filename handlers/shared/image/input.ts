@@ -1,9 +1,9 @@
 // Finds the image in a request.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import { ignored, only, readFields } from '../../../src/base/formats/fields.js'
 import { urlEncodedType } from '../../../src/base/formats/forms.js'
 import { isLfsPointer, lfsPointerFault } from '../../../src/base/formats/lfs.js'
@@ -12,7 +12,6 @@ import { clientFields } from '../../../src/base/formats/text-fields.js'
 import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../form.js'
 import { imageFormats, isImage } from './formats.js'
 import type { ImageInput } from './model-input.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
 const besideImage = { ...clientFields, parameters: only({}), model: ignored, model_name: ignored }

@@ -1,9 +1,8 @@
+import { messageOf } from '../../../src/base/core/errors.js'
 import type { Session } from '../../../src/base/core/handler.js'
 import type { TensorInputs, Tensors } from '../../../src/base/core/tensor.js'
-import { messageOf } from '../../../src/base/formats/bad-request.js'
 import { describeTensor, fixedLength, requireSingleRows } from '../session.js'
 import type { Size } from './geometry.js'
-import { messageOf } from '../../src/base/core/errors.js'
 
 export const layouts = ['NCHW', 'NHWC', 'NHW', 'CHW'] as const
 export type Layout = (typeof layouts)[number]

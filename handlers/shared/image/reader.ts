@@ -1,8 +1,8 @@
 // The half that the image handlers share: from a request to the model's input.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
 import { count, type Fields, flag, oneOf } from '../../../src/base/formats/fields.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, type Pixels, type Size, square } from './geometry.js'
@@ -10,7 +10,6 @@ import { type Given, imagesIn, listToTensor } from './input.js'
 import { type ImageInput, layouts } from './model-input.js'
 import { tensorMaker } from './to-tensor.js'
 import { type Transform, transformSchema } from './transform.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export const imageSchema = {
   ...transformSchema,

@@ -1,17 +1,23 @@
 // The half that the text handlers share: from a request to the inputs that the model has.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../../src/base/core/tensor.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
-import { count, type Fields, flag, number, preview, text } from '../../../src/base/formats/fields.js'
+import {
+  count,
+  type Fields,
+  flag,
+  number,
+  preview,
+  text,
+} from '../../../src/base/formats/fields.js'
 import { pickJsonFields } from '../model-files.js'
 import { describeTensor, fixedLength, requireSession, requireSingleRows } from '../session.js'
 import { type Item, type Passage, readRequest, requestSchema } from './input.js'
 import type { SentenceModel } from './sentence-model.js'
 import { type Cut, Tokenizer } from './tokenizer.js'
 import type { Definition } from './tokenizer-config.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export const encoderSchema = {
   maxLength: count,

@@ -1,13 +1,25 @@
 // Finds the texts of a request, and what it asks to have done with them.
 
+import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import { badRequest } from '../../../src/base/formats/bad-request.js'
-import { type Fields, ignored, only, pickFields, preview, readFields, type Schema, text } from '../../../src/base/formats/fields.js'
-import { decodeUnicode, isUnmarkedUtf16, unmarkedUtf16Fault } from '../../../src/base/formats/text.js'
+import {
+  type Fields,
+  ignored,
+  only,
+  pickFields,
+  preview,
+  readFields,
+  type Schema,
+  text,
+} from '../../../src/base/formats/fields.js'
+import {
+  decodeUnicode,
+  isUnmarkedUtf16,
+  unmarkedUtf16Fault,
+} from '../../../src/base/formats/text.js'
 import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/text-fields.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../form.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 

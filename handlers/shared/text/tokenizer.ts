@@ -1,13 +1,12 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
 import { Tokenizer as RustTokenizer } from 'tokenizers'
+import { badRequest, messageOf } from '../../../src/base/core/errors.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import { badRequest, messageOf } from '../../../src/base/formats/bad-request.js'
 import { number } from '../../../src/base/formats/fields.js'
 import { pickJsonFields } from '../model-files.js'
 import type { Passage } from './input.js'
 import { type Definition, readDefinition, readTokenizerConfig } from './tokenizer-config.js'
 import { countInPieces, pairShares, partToRead, type Side } from './truncation.js'
-import { badRequest, messageOf } from '../../src/base/core/errors.js'
 
 export interface Cut {
   /** Special tokens included. */

@@ -1,15 +1,26 @@
 // Jinja, as transformers sets it up for chat templates. JavaScript's ports print, compare and cut
 // values in their own ways, so this one has Python's. What it lacks is refused when a template is read.
 
-import { messageOf } from '../../../src/base/formats/bad-request.js'
+import { messageOf } from '../../../src/base/core/errors.js'
 import { call, type Expression, ExpressionParser } from './expressions.js'
 import { globals } from './globals.js'
 import { looped } from './loop.js'
 import { str } from './printing.js'
 import { Frame, Scope, undefinedName } from './scope.js'
 import { Tokens } from './tokens.js'
-import { type Callable, Dict, fail, fromJson, Instance, isTrue, iterate, listOf, native, tuple, type Value } from './values.js'
-import { messageOf } from '../../src/base/core/errors.js'
+import {
+  type Callable,
+  Dict,
+  fail,
+  fromJson,
+  Instance,
+  isTrue,
+  iterate,
+  listOf,
+  native,
+  tuple,
+  type Value,
+} from './values.js'
 
 export interface Template {
   /** Its attributes and strings, among which are the keys and the roles that it knows. */
