@@ -6,6 +6,7 @@ import { modelKeys } from '../dist/src/base/config/model-keys.js'
 import { resolveModelSettings } from '../dist/src/base/config/model-settings.js'
 import { serverKeys } from '../dist/src/base/config/server-keys.js'
 import { seriesDefinitions } from '../dist/src/base/telemetry/server-series.js'
+import { runCli } from './support/cli.js'
 import { projectRoot } from './support/files.js'
 
 const read = (path) => readFileSync(join(projectRoot, path), 'utf8')
@@ -14,10 +15,17 @@ const pages = readdirSync(join(projectRoot, 'docs'))
   .filter((name) => name.endsWith('.md'))
   .map((name) => `docs/${name}`)
 
+const sectionOf = (path, heading) => read(path).split(`\n## ${heading}\n`)[1].split('\n## ')[0]
+const anchorOf = (heading) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, '')
+    .replaceAll(' ', '-')
+
 /** Each name in the first column of the tables under a heading, with its part of the second. */
 function entriesUnder(path, heading) {
-  const [section] = read(path).split(`\n## ${heading}\n`)[1].split('\n## ')
-  return [...section.matchAll(/^\| (`[^|]*) \| ([^|]*) \|/gm)].flatMap(([, first, second]) => {
+  const rows = sectionOf(path, heading).matchAll(/^\| (`[^|]*) \| ([^|]*) \|/gm)
+  return [...rows].flatMap(([, first, second]) => {
     const names = first.match(/\w+/g)
     const parts = second.split(', ')
     return names.map((name, i) => [name, parts.length === names.length ? parts[i] : second])
@@ -83,14 +91,46 @@ t.test('the reference has exactly the metrics, and ours with their types', async
   )
 })
 
+t.test('the command line reference has exactly the commands and flags of --help', async (t) => {
+  const page = 'docs/cli.md'
+  const headings = read(page).match(/(?<=^## ).*/gm)
+  const flagsIn = (text) => text.match(/(?<![\w-])--?[a-z][a-z-]*/g) ?? []
+
+  /** Those in the section's tables, and those of the sections on the page that it links to. */
+  function documentedFlags(heading) {
+    const section = sectionOf(page, heading)
+    const linked = headings.filter((other) => section.includes(`](#${anchorOf(other)})`))
+    const cells = section.match(/(?<=^\| )`[^|]*/gm) ?? []
+    return [...cells.flatMap(flagsIn), ...linked.flatMap(documentedFlags)]
+  }
+
+  /** The left column of one list in the help. */
+  async function listedInHelp(args, title) {
+    const { stdout } = await runCli([...args, '--help'])
+    const [list] = stdout.split(`\n${title}:\n`)[1].split('\n\n')
+    return list.match(/(?<=^ {2})\S+(?: \S+)*/gm)
+  }
+
+  const commands = (await listedInHelp([], 'Commands'))
+    .map((usage) => usage.split(' ')[0])
+    .filter((name) => name !== 'help')
+  const isCommand = (heading) => /^[a-z]/.test(heading)
+  t.strictSame(headings.filter(isCommand).sort(), commands.sort())
+
+  for (const [heading, argument] of [
+    ...commands.map((name) => [name, name]),
+    ["TorchServe's flags", '--start'],
+  ]) {
+    const flags = (await listedInHelp([argument], 'Options')).flatMap(flagsIn)
+    t.strictSame([...documentedFlags(heading), '-h', '--help'].sort(), flags.sort(), heading)
+  }
+})
+
 t.test('each link leads to a file and a heading, and the README to each page', async (t) => {
   const anchorsOf = (path) =>
-    [...withoutCode(read(path)).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
-      title
-        .toLowerCase()
-        .replace(/[^\w -]/g, '')
-        .replaceAll(' ', '-'),
-    )
+    withoutCode(read(path))
+      .match(/(?<=^#+ ).*/gm)
+      .map(anchorOf)
   const linksOf = (page) =>
     [...withoutCode(read(page)).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].map(
       ([, file, anchor]) => ({ page, path: file ? join(dirname(page), file) : page, anchor }),
@@ -98,7 +138,9 @@ t.test('each link leads to a file and a heading, and the README to each page', a
   const works = ({ path, anchor }) =>
     existsSync(join(projectRoot, path)) && (!anchor || anchorsOf(path).includes(anchor))
   t.strictSame(
-    ['README.md', ...pages].flatMap(linksOf).filter((link) => !works(link)),
+    ['README.md', 'CHANGELOG.md', 'bench/README.md', ...pages]
+      .flatMap(linksOf)
+      .filter((link) => !works(link)),
     [],
   )
   const [, contents] = read('README.md').split('\n## Docs\n')

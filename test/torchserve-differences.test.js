@@ -8,23 +8,23 @@ import { differences } from './interop/torchserve/differences.js'
 import { readRecording } from './interop/torchserve/recordings.js'
 import { projectRoot } from './support/files.js'
 
-const page = readFileSync(join(projectRoot, 'docs/migrating.md'), 'utf8')
+const read = (path) => readFileSync(join(projectRoot, path), 'utf8')
 
-t.test('the rows of the migration guide that have no † are the listed differences', async (t) => {
-  const [section] = page.split('\n## Differences\n')[1].split('\n## ')
+t.test('the rows of the migration guide are the listed differences', async (t) => {
+  const [section] = read('docs/migrating.md').split('\n## Differences\n')[1].split('\n## ')
   const cases = [...section.matchAll(/^\| (.*?) \|/gm)].map(([, cell]) => cell)
   t.strictSame(
-    cases.filter((cell) => cell !== 'Case' && !cell.endsWith('†')).sort(),
+    cases.filter((cell) => cell !== 'Case').sort(),
     differences.map(({ id }) => id).sort(),
   )
 })
 
-t.test('the migration guide counts the recorded calls', async (t) => {
+t.test('the development guide counts the recorded calls', async (t) => {
   const names = Object.keys(deployments)
   const answers = names.flatMap((name) => Object.values(readRecording(name)))
   const grpc = answers.filter((answer) => 'messages' in answer).length
   const counts = `${answers.length - grpc} HTTP and ${grpc} gRPC calls to ${names.length} deployments`
-  t.ok(page.includes(counts), counts)
+  t.ok(read('docs/development.md').includes(counts), counts)
 })
 
 t.test(

@@ -78,7 +78,7 @@ const http = [
     ],
   },
   {
-    id: 'An answer with no content type',
+    id: 'A response with no content type',
     anywhere: [
       added(
         'headers.x-content-type-options',
@@ -87,7 +87,7 @@ const http = [
     ],
   },
   {
-    id: "A caller's `x-request-id`",
+    id: "A client's `x-request-id`",
     calls: { "requests: a caller's request id": withHeaders({ 'x-request-id': 'mine' }) },
   },
   {
@@ -391,7 +391,7 @@ const grpc = [
     calls: { 'grpc: memory-error': changed({ code: 'RESOURCE_EXHAUSTED' }) },
   },
   {
-    id: 'A handler sets an error status on its answer',
+    id: 'A handler sets an error status on its response',
     calls: {
       'grpc: status 404 Lost': grpcFailure(
         'NOT_FOUND',
