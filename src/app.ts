@@ -32,9 +32,9 @@ import { mirrorModels } from './control/mirror.js'
 import type { StartupExtras } from './control/startup.js'
 import { buildParts, type Parts, type Surroundings } from './parts.js'
 import { CpuBudget } from './serving/models/cpu-budget.js'
-import { withLedger } from './storage/state/format-1.js'
-import { StateLock } from './storage/state/lock.js'
-import { Snapshot } from './storage/state/snapshot.js'
+import { withFormat1Records } from './storage/snapshot/format-1.js'
+import { Snapshot } from './storage/snapshot/snapshot.js'
+import { StateLock } from './storage/state-folder.js'
 
 export interface App {
   readonly urls: Urls
@@ -207,7 +207,7 @@ async function startUp(
   const { logger, signal, cluster, snapshot } = surroundings
   const { records, battles, ledger } = parts
   if (cluster === undefined && snapshot.mayLackTraffic) {
-    const upgraded = await withLedger(snapshot.all, ledger)
+    const upgraded = await withFormat1Records(snapshot.all, ledger)
     await snapshot.replace(() => upgraded)
   }
   // If the database is away, the start goes by its own files.

@@ -12,16 +12,16 @@ import { handlersEnvironment, hiddenVariables } from './base/config/secrets.js'
 import type { ServerConfig } from './base/config/server-config.js'
 import { systemClock as clock } from './base/core/clock.js'
 import type { Logger } from './base/core/logger.js'
+import type { MetricList } from './base/core/metrics.js'
 import type { ModelSources } from './base/core/model-package.js'
-import type { MetricList } from './base/core/telemetry.js'
 import type { Tracer } from './base/core/tracing.js'
 import { isS3Url } from './base/formats/paths.js'
 import type { GpuInventory } from './base/system/gpus.js'
 import { readFreeMemory } from './base/system/limits.js'
 import { ScratchSpace } from './base/system/scratch.js'
+import { createProgressDisplay } from './base/telemetry/log.js'
 import type { LogFiles } from './base/telemetry/log-files.js'
 import { Metrics } from './base/telemetry/metrics.js'
-import { createProgressDisplay } from './base/telemetry/progress.js'
 import { withoutChecks } from './base/telemetry/without-checks.js'
 import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
@@ -44,17 +44,16 @@ import { Registry } from './serving/registry/registry.js'
 import { WorkflowRegistry } from './serving/registry/workflow-registry.js'
 import { createScorer } from './serving/reward-calls.js'
 import { MemoryBudget } from './serving/scaling/memory-budget.js'
-import { AnswerLog } from './serving/traffic/answer-log.js'
 import { Battles } from './serving/traffic/battles.js'
+import { ResponseLog } from './serving/traffic/response-log.js'
 import { Router } from './serving/traffic/router.js'
-import { accessEmbeddedStore } from './storage/jobs/store-access.js'
+import { embeddedJobStore } from './storage/jobs/store-access.js'
 import type { PostgresCluster } from './storage/postgres/postgres-cluster.js'
-import { embeddedLedger } from './storage/state/embedded-ledger.js'
-import { LoadMarks } from './storage/state/load-marks.js'
-import type { StateLock } from './storage/state/lock.js'
-import type { Kind } from './storage/state/record.js'
-import { SequenceFile } from './storage/state/sequence-file.js'
-import type { Snapshot } from './storage/state/snapshot.js'
+import { SequenceFile } from './storage/sequence-file.js'
+import type { Kind } from './storage/serving-record.js'
+import type { Snapshot } from './storage/snapshot/snapshot.js'
+import { embeddedRecordStore } from './storage/state/embedded-ledger.js'
+import { LoadMarks, type StateLock } from './storage/state-folder.js'
 
 export interface ParentLogger extends Logger {
   child(fields: Readonly<Record<string, unknown>>): Logger
@@ -173,7 +172,7 @@ export function buildParts(surroundings: Surroundings) {
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
-  const ledger = cluster?.ledger ?? embeddedLedger(inState('ledger'), claim)
+  const ledger = cluster?.ledger ?? embeddedRecordStore(inState('ledger'), claim)
   const battles = new Battles(ledger)
   const router = new Router(registry, config.ts_header_key_sequence_id.toLowerCase())
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
@@ -202,7 +201,7 @@ export function buildParts(surroundings: Surroundings) {
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   })
   const mayWrite = (): boolean => isShared || lock.isTaken
-  const answers = new AnswerLog({ ledger, isShared, mayWrite, clock, logger })
+  const answers = new ResponseLog({ ledger, isShared, mayWrite, clock, logger })
   const traffic = new TrafficService({ ...managing, management, battles, answers })
   const inference: InferenceService = new InferenceService(
     registry,
@@ -240,7 +239,7 @@ export function buildParts(surroundings: Surroundings) {
   const jobs: Jobs = new Jobs({
     memory: memory.requests,
     cluster,
-    stores: cluster?.jobs ?? accessEmbeddedStore(inState('jobs'), claim),
+    stores: cluster?.jobs ?? embeddedJobStore(inState('jobs'), claim),
     clock,
     logger,
     retentionMs: config.job_retention * 1000,

@@ -1,13 +1,13 @@
+import t from 'tap'
 import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import t from 'tap'
 import { defaultMetricList } from '../dist/src/base/config/metric-list.js'
 import { modelKeys } from '../dist/src/base/config/model-keys.js'
 import { resolveModelSettings } from '../dist/src/base/config/model-settings.js'
 import { serverKeys } from '../dist/src/base/config/server-keys.js'
-import { seriesDefinitions } from '../dist/src/base/telemetry/server-series.js'
 import { runCli } from './support/cli.js'
 import { projectRoot } from './support/files.js'
+import { serverMetrics } from '../dist/src/base/telemetry/scrape.js'
 
 const read = (path) => readFileSync(join(projectRoot, path), 'utf8')
 const withoutCode = (text) => text.replace(/^```.*?^```/gms, '')
@@ -87,7 +87,7 @@ t.test('the reference has exactly the metrics, and ours with their types', async
   t.strictSame(namesOf(entries), all.map(({ name }) => name).sort())
   t.has(
     Object.fromEntries(entries),
-    Object.fromEntries(seriesDefinitions.map(({ name, type }) => [name, type])),
+    Object.fromEntries(serverMetrics.map(({ name, type }) => [name, type])),
   )
 })
 

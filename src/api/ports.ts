@@ -1,6 +1,6 @@
 import { isSameAddress, isSecure } from '../base/config/address.js'
 import type { Cancel } from '../base/core/clock.js'
-import type { AccessLog } from '../base/core/observer.js'
+import type { AccessLog } from '../base/core/metrics.js'
 import type { RequestMemory } from '../base/core/request-memory.js'
 import type { Access } from './access/access.js'
 import type { Certificate } from './access/certificate.js'

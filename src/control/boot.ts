@@ -1,10 +1,10 @@
 import type { ServerConfig } from '../base/config/server-config.js'
 import { pause, settlesWithin, unlessAborted } from '../base/core/clock.js'
-import type { Cluster } from '../base/core/cluster.js'
 import type { Target } from '../base/core/inference.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelSources } from '../base/core/model-package.js'
 import type { WorkflowSources } from '../base/core/workflow-package.js'
+import type { Cluster } from '../storage/cluster.js'
 import {
   type Kind,
   keyOf,
@@ -12,8 +12,8 @@ import {
   type ServingRecord,
   titleOf,
   type VersionRecord,
-} from '../storage/state/record.js'
-import type { Snapshot } from '../storage/state/snapshot.js'
+} from '../storage/serving-record.js'
+import type { Snapshot } from '../storage/snapshot/snapshot.js'
 import { alreadyRegistered, mapVersions } from './edits.js'
 import type { ManagingParts } from './registrar.js'
 import { isTransient } from './serving-records.js'

@@ -3,16 +3,17 @@ import { isDeepStrictEqual } from 'node:util'
 import { ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
-import { noTraffic, type Traffic } from '../base/core/traffic.js'
 import { redactUrl } from '../base/formats/redact.js'
 import { modelNotFound, versionNotFound } from '../serving/registry/registry.js'
 import { workflowNotFound } from '../serving/registry/workflow-registry.js'
 import {
   type Change,
   liveVersions,
+  noTraffic,
   type ServingRecord,
+  type Traffic,
   type VersionRecord,
-} from '../storage/state/record.js'
+} from '../storage/serving-record.js'
 
 /** What clients see: the live versions, and those that were registered in the open and are loading. */
 export function listedVersions(record: ServingRecord): VersionRecord[] {

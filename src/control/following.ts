@@ -1,7 +1,7 @@
-import type { Cluster } from '../base/core/cluster.js'
 import type { Logger } from '../base/core/logger.js'
-import { type Battles, battleShelf } from '../serving/traffic/battles.js'
-import { recordShelf } from '../storage/state/record.js'
+import { type Battles, battleCollection } from '../serving/traffic/battles.js'
+import type { Cluster } from '../storage/cluster.js'
+import { servingCollection } from '../storage/serving-record.js'
 import type { ManagingParts } from './registrar.js'
 
 export interface FollowingOptions extends ManagingParts {
@@ -30,8 +30,8 @@ export async function followReplicas(options: FollowingOptions, hasRead: boolean
   }
   const read = new Promise<void>((resolve) => {
     const stops = [
-      cluster.follow(recordShelf, () => records.refresh().then(resolve)),
-      cluster.follow(battleShelf, () => battles.load()),
+      cluster.follow(servingCollection, () => records.refresh().then(resolve)),
+      cluster.follow(battleCollection, () => battles.load()),
       cluster.onBeat(() => void dropOrphans().catch(() => {})),
     ]
     for (const stop of stops) signal.addEventListener('abort', stop)

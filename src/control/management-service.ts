@@ -12,11 +12,11 @@ import type { SettingsChange } from '../base/core/model-settings.js'
 import type { ModelStatus, ModelVersion } from '../base/core/servable.js'
 import type { ServedWorkflow } from '../base/core/workflow.js'
 import { jsonObjectIn } from '../base/formats/payload.js'
-import { type Named, type ServingRecord, workflowVersion } from '../storage/state/record.js'
+import { type Named, type ServingRecord, workflowVersion } from '../storage/serving-record.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
 import type { LoadRequest } from './model-intake.js'
 import type { ManagingParts, RegisterOptions } from './registrar.js'
-import type { WorkflowOrder } from './workflow-intake.js'
+import type { WorkflowLoadRequest } from './workflow-intake.js'
 
 export interface ManagementOptions extends ManagingParts {
   readonly isModelApiEnabled: boolean
@@ -52,7 +52,7 @@ export class ManagementService {
   }
 
   /** Resolves with the workflow's name once it is warm. */
-  async registerWorkflow(order: WorkflowOrder): Promise<string> {
+  async registerWorkflow(order: WorkflowLoadRequest): Promise<string> {
     const { name, live } = await this.options.registrar.register('workflow', order, {
       mayReplace: order.mayReplace,
     })

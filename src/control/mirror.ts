@@ -5,8 +5,8 @@ import type { SavedModel } from '../base/config/model-snapshot.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelStatus } from '../base/core/servable.js'
-import { liveVersions } from '../storage/state/record.js'
-import { TorchServeSnapshots } from '../storage/state/torchserve-snapshots.js'
+import { liveVersions } from '../storage/serving-record.js'
+import { TorchServeSnapshots } from '../storage/snapshot/torchserve-snapshots.js'
 import type { ServingParts } from './reconciler.js'
 
 export interface MirrorOptions extends ServingParts {

@@ -15,7 +15,7 @@ import {
 } from '../base/core/model-package.js'
 import type { ModelLoader, PreparedModel } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/redact.js'
-import type { Kind, Source } from '../storage/state/record.js'
+import type { Kind, Source } from '../storage/serving-record.js'
 
 export interface LoadRequest extends Source {
   readonly name?: string | undefined

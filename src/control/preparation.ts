@@ -1,6 +1,6 @@
 import { ServeError } from '../base/core/errors.js'
 import type { PreparedModel } from '../base/core/servable.js'
-import type { WorkflowCandidate } from '../base/core/workflow.js'
+import type { PreparedWorkflow } from '../base/core/workflow.js'
 import { Entry } from '../serving/registry/entry.js'
 import type { Registry } from '../serving/registry/registry.js'
 import { WorkflowEntry } from '../serving/registry/workflow-registry.js'
@@ -9,12 +9,12 @@ import {
   type Named,
   type VersionRecord,
   workflowVersion,
-} from '../storage/state/record.js'
+} from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
 import type { LoadRequest, ModelIntake } from './model-intake.js'
-import type { WorkflowIntake, WorkflowOrder } from './workflow-intake.js'
+import type { WorkflowIntake, WorkflowLoadRequest } from './workflow-intake.js'
 
-export type Order = LoadRequest & WorkflowOrder
+export type Order = LoadRequest & WorkflowLoadRequest
 
 /** Takes models and workflows alike from their sources to where their workers could start. */
 export class Preparation {
@@ -62,7 +62,7 @@ export class Preparation {
     }
   }
 
-  async ofWorkflow(candidate: WorkflowCandidate): Promise<Prepared> {
+  async ofWorkflow(candidate: PreparedWorkflow): Promise<Prepared> {
     const { name, models, discard } = candidate
     const { registry } = this
     const taken = models.find(

@@ -16,7 +16,7 @@ import {
   type ServingRecord,
   titleOf,
   type VersionRecord,
-} from '../storage/state/record.js'
+} from '../storage/serving-record.js'
 import { withRemoved } from './edits.js'
 import { LoadedVersion, type LoadingParts, type Prepared } from './loaded-version.js'
 import type { Preparation } from './preparation.js'

@@ -7,7 +7,7 @@ import type { CandidatePlan } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/redact.js'
 import type { Entry } from '../serving/registry/entry.js'
 import { modelNotFound, notLoaded } from '../serving/registry/registry.js'
-import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../storage/state/record.js'
+import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../storage/serving-record.js'
 import {
   alreadyRegistered,
   findListed,

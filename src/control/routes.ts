@@ -1,8 +1,7 @@
 import type { ModelVersion } from '../base/core/servable.js'
-import { noTraffic } from '../base/core/traffic.js'
 import type { Entry } from '../serving/registry/entry.js'
 import type { Routes } from '../serving/registry/registry.js'
-import type { ServingRecord } from '../storage/state/record.js'
+import { noTraffic, type ServingRecord } from '../storage/serving-record.js'
 import { listedVersions } from './edits.js'
 
 /**

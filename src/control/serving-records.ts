@@ -9,7 +9,7 @@ import {
   type ServingRecord,
   type ServingRecordStore,
   type VersionRecord,
-} from '../storage/state/record.js'
+} from '../storage/serving-record.js'
 import { tidy } from './edits.js'
 
 interface StartVersion {

@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto'
 import { basename } from 'node:path'
 import type { FoundSnapshot } from '../base/config/found-snapshot.js'
 import type { SavedModel } from '../base/config/model-snapshot.js'
-import { blankRecord, type ServingRecord, type VersionRecord } from '../storage/state/record.js'
-import type { Snapshot } from '../storage/state/snapshot.js'
+import { blankRecord, type ServingRecord, type VersionRecord } from '../storage/serving-record.js'
+import type { Snapshot } from '../storage/snapshot/snapshot.js'
 
 interface Version {
   readonly name: string

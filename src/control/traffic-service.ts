@@ -1,14 +1,13 @@
 import type { Cancel } from '../base/core/clock.js'
 import { explain } from '../base/core/errors.js'
 import { failureIn, type Outcome } from '../base/core/inference.js'
-import { noTraffic, type RetireRule, type Traffic } from '../base/core/traffic.js'
 import { rounded } from '../base/measure/statistics.js'
-import type { AnswerLog, GivenAnswer } from '../serving/traffic/answer-log.js'
 import type { Battles } from '../serving/traffic/battles.js'
-import type { Feedback, TrafficOrder } from '../serving/traffic/orders.js'
-import { type Standing, standingsOf, unrated } from '../serving/traffic/ratings.js'
-import { applyRule } from '../serving/traffic/retirement.js'
-import { percentsOf } from '../serving/traffic/split.js'
+import { applyRule, type Standing, standingsOf, unrated } from '../serving/traffic/ratings.js'
+import type { Feedback, TrafficUpdate } from '../serving/traffic/request-bodies.js'
+import type { GivenAnswer, ResponseLog } from '../serving/traffic/response-log.js'
+import { percentsOf } from '../serving/traffic/router.js'
+import { noTraffic, type RetireRule, type Traffic } from '../storage/serving-record.js'
 import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
 import { type ManagementService, modelNamed } from './management-service.js'
 import type { ManagingParts } from './registrar.js'
@@ -31,7 +30,7 @@ export interface TrafficReport {
 
 export interface TrafficOptions extends ManagingParts {
   readonly battles: Battles
-  readonly answers: AnswerLog
+  readonly answers: ResponseLog
   readonly management: ManagementService
 }
 
@@ -87,7 +86,7 @@ export class TrafficService {
     })
   }
 
-  async update(model: string, order: TrafficOrder): Promise<void> {
+  async update(model: string, order: TrafficUpdate): Promise<void> {
     const { records, registrar, management } = this.options
     const named = modelNamed(model)
     if (order.retire) management.requireModelApi()

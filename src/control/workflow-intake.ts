@@ -4,14 +4,14 @@ import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelPackage } from '../base/core/model-package.js'
 import type { PreparedModel } from '../base/core/servable.js'
-import type { WorkflowCandidate } from '../base/core/workflow.js'
+import type { PreparedWorkflow } from '../base/core/workflow.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../base/core/workflow-package.js'
 import { registrationFailed, Workflow, type WorkflowParts } from '../serving/workflows/workflow.js'
-import { workflowVersion } from '../storage/state/record.js'
+import { workflowVersion } from '../storage/serving-record.js'
 import { announcer, checkName, type LoadRequest, type ModelIntake } from './model-intake.js'
 
 /** Its `registration` holds only timeouts, and `saved` is for each node. */
-export interface WorkflowOrder
+export interface WorkflowLoadRequest
   extends Pick<
     LoadRequest,
     'url' | 'name' | 'registration' | 'saved' | 'isSigned' | 'storedAs' | 'onOpened' | 'signal'
@@ -33,7 +33,7 @@ export interface WorkflowIntakeOptions
 }
 
 /** Fetches and checks a workflow and all of its models. On failure, nothing is left. */
-export type WorkflowIntake = (order: WorkflowOrder) => Promise<WorkflowCandidate>
+export type WorkflowIntake = (order: WorkflowLoadRequest) => Promise<PreparedWorkflow>
 
 const torchServeDelayMs = 50
 
@@ -61,7 +61,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       name: string,
     ): Promise<PreparedModel | undefined> => {
       const { source } = node
-      if (source.kind !== 'registered') return intake(orderForNode(node, name, files, order))
+      if (source.kind !== 'registered') return intake(loadRequestForNode(node, name, files, order))
       options.requireModel(source.name, source.version)
       return undefined
     }
@@ -99,11 +99,11 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
 }
 
 /** For a node that has a model of its own, or a function. */
-export function orderForNode(
+export function loadRequestForNode(
   node: NodeSpec,
   name: string,
   files: WorkflowPackage,
-  order: WorkflowOrder,
+  order: WorkflowLoadRequest,
 ): LoadRequest {
   const { source, settings } = node
   const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings

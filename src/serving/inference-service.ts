@@ -105,9 +105,9 @@ export class InferenceService {
       }
       listener(outcome, timing, version)
     }
-    const rollout = isOpenChoice(target) ? this.router.trials.get(target.name) : undefined
+    const rollout = isOpenChoice(target) ? this.router.canaries.get(target.name) : undefined
     if (rollout === undefined) return this.#send(servable, request, list, hear)
-    return rollout.trial.serve(
+    return rollout.canary.serve(
       {
         key: this.router.keyOf(target.name, request.headers),
         live: servable.first,

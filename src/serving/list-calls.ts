@@ -21,7 +21,7 @@ import {
   type Timing,
 } from '../base/core/inference.js'
 import type { Servable } from '../base/core/servable.js'
-import type { Sending } from './traffic/canary-run.js'
+import type { SendHooks } from './traffic/canary-run.js'
 
 export interface Item extends Pick<InferenceRequest, 'body' | 'fields'> {
   readonly contentType: string
@@ -40,7 +40,7 @@ export interface ItemList {
 }
 
 /** The same items in a trial. The list hears of all answers or none, and none that the trial drops. */
-export function tentatively(list: ItemList, { onItem, isDropped }: Sending): ItemList {
+export function tentatively(list: ItemList, { onItem, isDropped }: SendHooks): ItemList {
   const answers: Payload[] = []
   return {
     count: list.count,

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import t from 'tap'
 import { RequestMemory } from '../../dist/src/base/core/request-memory.js'
 import { Jobs } from '../../dist/src/serving/jobs/jobs.js'
-import { accessEmbeddedStore } from '../../dist/src/storage/jobs/store-access.js'
+import { embeddedJobStore } from '../../dist/src/storage/jobs/store-access.js'
 import { rawCall } from '../python/support.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
@@ -259,7 +259,7 @@ t.test('no log, metric or list has a whole job id', async (t) => {
 })
 
 t.test('a key that was stored with no owner is still found, by its own request', async (t) => {
-  const stores = accessEmbeddedStore(join(tempFolder(t), 'jobs'), async () => {})
+  const stores = embeddedJobStore(join(tempFolder(t), 'jobs'), async () => {})
   const servable = { expect: () => () => {}, capacity: 0 }
   const lease = { servable, lend: () => lease, release() {} }
   const limits = { retentionMs: 5000, maxResultBytes: 1e9, maxWaiting: 9 }

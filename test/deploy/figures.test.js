@@ -8,12 +8,11 @@ import { matchesLabel, scoreIn } from '../../dist/src/control/deploy/judging.js'
 import { stressPercents } from '../../dist/src/control/deploy/stages/stress.js'
 import { flawIn } from '../../dist/src/control/deploy/usable.js'
 import { objectionTo } from '../../dist/src/control/deploy/verdict.js'
-import { AnswerLog } from '../../dist/src/serving/traffic/answer-log.js'
 import { withWin } from '../../dist/src/serving/traffic/battles.js'
 import { CanaryRun } from '../../dist/src/serving/traffic/canary-run.js'
-import { standingsOf } from '../../dist/src/serving/traffic/ratings.js'
-import { applyRule } from '../../dist/src/serving/traffic/retirement.js'
-import { drawVersion } from '../../dist/src/serving/traffic/split.js'
+import { applyRule, standingsOf } from '../../dist/src/serving/traffic/ratings.js'
+import { ResponseLog } from '../../dist/src/serving/traffic/response-log.js'
+import { drawVersion } from '../../dist/src/serving/traffic/router.js'
 import { FakeClock } from '../support/clock.js'
 import { seeded } from '../support/deploying.js'
 
@@ -296,11 +295,11 @@ t.test("a model's latest 200,000 answers are known, and no more are kept", async
     [0, 1500],
     [1500, 200_500],
   ]) {
-    const log = new AnswerLog({ ledger, mayWrite: () => true, clock: new FakeClock() })
+    const log = new ResponseLog({ ledger, mayWrite: () => true, clock: new FakeClock() })
     for (let id = from; id < to; id++) log.add('m', answer(id))
     await log.close()
   }
-  const ids = await new AnswerLog({ ledger }).identify('m', [999, 1000, 200_499].map(answer))
+  const ids = await new ResponseLog({ ledger }).identify('m', [999, 1000, 200_499].map(answer))
   t.strictSame([ids, ledger.list('answers/m').length], [[undefined, '1000', '200499'], 200])
 })
 

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import t from 'tap'
 import { RequestMemory } from '../../dist/src/base/core/request-memory.js'
 import { Jobs } from '../../dist/src/serving/jobs/jobs.js'
-import { accessEmbeddedStore } from '../../dist/src/storage/jobs/store-access.js'
+import { embeddedJobStore } from '../../dist/src/storage/jobs/store-access.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { metricValue, openApi, until } from '../support/control.js'
@@ -230,7 +230,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   const lease = { servable, lend: () => lease, release() {} }
   const jobs = jobsOn(
     t,
-    accessEmbeddedStore(folder, async () => {}),
+    embeddedJobStore(folder, async () => {}),
     clock,
     lease,
   )
@@ -257,7 +257,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
 })
 
 t.test('after crashes, suspects take turns, and no job runs beside a last attempt', async (t) => {
-  const stores = accessEmbeddedStore(join(tempFolder(t), 'jobs'), async () => {})
+  const stores = embeddedJobStore(join(tempFolder(t), 'jobs'), async () => {})
   const deaths = { a: 0, b: 2, c: 3, d: 4, e: 0, f: 1 }
   for (const [id, interruptions] of Object.entries(deaths))
     await (await stores.open()).create({ ...jobOf(id), interruptions }, { ...request, id })

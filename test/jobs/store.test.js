@@ -1,8 +1,8 @@
 import { join } from 'node:path'
 import { open } from 'lmdb'
 import t from 'tap'
-import { accessEmbeddedStore } from '../../dist/src/storage/jobs/store-access.js'
-import { embeddedLedger } from '../../dist/src/storage/state/embedded-ledger.js'
+import { embeddedJobStore } from '../../dist/src/storage/jobs/store-access.js'
+import { embeddedRecordStore } from '../../dist/src/storage/state/embedded-ledger.js'
 import { tempFolder } from '../support/files.js'
 import { testJobStore, testLedger } from '../support/store-suite.js'
 
@@ -20,13 +20,13 @@ function opener(t, make) {
 }
 
 testJobStore(t, async (t) => {
-  const access = opener(t, accessEmbeddedStore)
+  const access = opener(t, embeddedJobStore)
   const reopen = async () => (await access()).open()
   return { store: await reopen(), take: async () => {}, reopen }
 })
 
 testLedger(t, async (t) => {
-  const reopen = opener(t, embeddedLedger)
+  const reopen = opener(t, embeddedRecordStore)
   return { ledger: await reopen(), reopen }
 })
 
@@ -35,7 +35,7 @@ t.test('a store of a newer format is refused', async (t) => {
   const root = open({ path: folder })
   await root.openDB({ name: 'meta' }).put('format', 3)
   await root.close()
-  await t.rejects(accessEmbeddedStore(folder, async () => {}).open(), {
+  await t.rejects(embeddedJobStore(folder, async () => {}).open(), {
     detail: /newer version of ortserve/,
   })
 })

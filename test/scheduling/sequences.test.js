@@ -3,7 +3,7 @@ import fc from 'fast-check'
 import t from 'tap'
 import { SequenceHistory } from '../../dist/src/serving/scheduling/sequence-history.js'
 import { SequenceScheduler } from '../../dist/src/serving/scheduling/sequence-scheduler.js'
-import { SequenceFile } from '../../dist/src/storage/state/sequence-file.js'
+import { SequenceFile } from '../../dist/src/storage/sequence-file.js'
 import { FakeClock } from '../support/clock.js'
 import { tempFolder } from '../support/files.js'
 

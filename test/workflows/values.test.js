@@ -5,7 +5,7 @@ import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
 import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
 import { decodeValue, encodeValue } from '../../dist/src/runtime/wire/values.js'
 import { adaptBatchSize } from '../../dist/src/serving/scheduling/batch-policy.js'
-import { decideStep } from '../../dist/src/serving/workflows/step-decision.js'
+import { decideStep } from '../../dist/src/serving/workflows/conditions.js'
 
 t.test('any value crosses an edge unchanged', async (t) => {
   const anything = fc.anything({

@@ -6,7 +6,7 @@ import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { isRecord } from '../../base/core/records.js'
 import { keyFileName } from '../../base/formats/key-file-names.js'
-import { StateLock } from '../../storage/state/lock.js'
+import { StateLock } from '../../storage/state-folder.js'
 import {
   type Access,
   bearsAny,

@@ -1,8 +1,8 @@
 // What the operator's own routes say of themselves.
 
 import { stageNames } from '../../control/deploy/record.js'
-import { feedbackOrder, trafficOrder } from '../../serving/traffic/orders.js'
-import { jobStatuses } from '../../storage/jobs/job-store.js'
+import { feedbackBody, trafficBody } from '../../serving/traffic/request-bodies.js'
+import { jobStatuses } from '../../storage/job-store.js'
 import { job } from '../calls/about.js'
 import {
   type About,
@@ -53,13 +53,13 @@ export const aboutTraffic = {
   read: { description: "Gives a model's weights and ratings.", responses: { 200: traffic } },
   change: {
     description: "Divides a model's traffic among its versions.",
-    body: json('A key that is left out stays as it is.', trafficOrder.schema ?? {}),
+    body: json('A key that is left out stays as it is.', trafficBody.schema ?? {}),
     responses: { 200: traffic, 405: 'Retiring needs the model API, which is off.', ...unsaved },
   },
   feedback: {
     description:
       'Records which of two answers won. An answer counts once against each other version.',
-    body: json("Each answer's x-request-id and x-model-version.", feedbackOrder.schema ?? {}),
+    body: json("Each answer's x-request-id and x-model-version.", feedbackBody.schema ?? {}),
     responses: {
       200: json(
         'Whether it counts, or why not.',

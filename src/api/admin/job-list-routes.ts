@@ -2,7 +2,7 @@
 import { oneOf, type ValueType, wholeNumber } from '../../base/config/values.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { Jobs } from '../../serving/jobs/jobs.js'
-import { type Job, jobStatuses, shortIdOf } from '../../storage/jobs/job-store.js'
+import { type Job, jobStatuses, shortIdOf } from '../../storage/job-store.js'
 import { describeJob } from '../calls/job-routes.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'

@@ -1,6 +1,6 @@
 import { readDocument } from '../../base/config/shape.js'
 import type { TrafficService } from '../../control/traffic-service.js'
-import { feedbackOrder, trafficOrder } from '../../serving/traffic/orders.js'
+import { feedbackBody, trafficBody } from '../../serving/traffic/request-bodies.js'
 import { type Route, route } from '../http/route.js'
 import { aboutTraffic } from './about.js'
 
@@ -13,7 +13,7 @@ export function trafficRoutes(traffic: TrafficService): Route[] {
     route('PUT', path, aboutTraffic.change, (exchange) =>
       exchange.withBody(async (body) => {
         const model = exchange.param('model') ?? ''
-        await traffic.update(model, await readDocument(body, 'body', trafficOrder))
+        await traffic.update(model, await readDocument(body, 'body', trafficBody))
         exchange.sendJson(200, traffic.describe(model))
       }),
     ),
@@ -23,7 +23,7 @@ export function trafficRoutes(traffic: TrafficService): Route[] {
 export function feedbackRoute(traffic: TrafficService): Route {
   return route('POST', '/feedback', aboutTraffic.feedback, (exchange) =>
     exchange.withBody(async (body) => {
-      const reason = await traffic.addFeedback(await readDocument(body, 'body', feedbackOrder))
+      const reason = await traffic.addFeedback(await readDocument(body, 'body', feedbackBody))
       exchange.sendJson(200, { recorded: reason === undefined, reason })
     }),
   )

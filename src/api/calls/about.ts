@@ -1,5 +1,5 @@
 // What the routes that predict, and those of jobs, say of themselves.
-import { jobStatuses } from '../../storage/jobs/job-store.js'
+import { jobStatuses } from '../../storage/job-store.js'
 import {
   type About,
   aCount,

@@ -1,6 +1,6 @@
 import { throwIf } from '../../base/core/errors.js'
 import type { Jobs } from '../../serving/jobs/jobs.js'
-import type { Job } from '../../storage/jobs/job-store.js'
+import type { Job } from '../../storage/job-store.js'
 import { watchForReset } from '../http/delivery.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'

@@ -4,7 +4,7 @@ import type { Cancel } from '../../base/core/clock.js'
 import { clientLeft, type Failure, isUnavailable } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
-import type { AccessLog } from '../../base/core/observer.js'
+import type { AccessLog } from '../../base/core/metrics.js'
 import {
   chunkOverheadBytes,
   noMemory,
@@ -13,7 +13,7 @@ import {
   type Reservation,
   requestOverheadBytes,
 } from '../../base/core/request-memory.js'
-import { shortIdOf } from '../../storage/jobs/job-store.js'
+import { shortIdOf } from '../../storage/job-store.js'
 import { readBody } from './body.js'
 import type { Cors } from './cors.js'
 import { checkDelivery, sentBytes, whenOver } from './delivery.js'

@@ -1,6 +1,6 @@
 // What the Open Inference Protocol and Triton's extensions say of one model, for HTTP and gRPC.
 import { ServeError } from '../../base/core/errors.js'
-import type { Spent, Usage } from '../../base/core/observer.js'
+import type { Spent, Usage } from '../../base/core/metrics.js'
 import type { ModelStatus, ModelVersion } from '../../base/core/servable.js'
 import type { TensorMetadata } from '../../base/core/tensor.js'
 import { type Datatype, datatypes } from '../../base/formats/open-inference/datatypes.js'

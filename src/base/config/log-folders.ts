@@ -1,5 +1,5 @@
 import { resolve } from 'node:path'
-import type { LogFolders } from '../core/telemetry.js'
+import type { LogFolders } from '../core/metrics.js'
 import type { ServerConfig } from './server-config.js'
 
 /** Undefined if nothing asks for log files. */

@@ -1,5 +1,4 @@
-import type { MetricDefinition } from '../core/observer.js'
-import type { MetricList } from '../core/telemetry.js'
+import type { MetricDefinition, MetricList } from '../core/metrics.js'
 
 function define(
   type: MetricDefinition['type'],

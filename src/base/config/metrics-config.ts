@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import { rethrowAs } from '../core/errors.js'
-import { type MetricList, namingFault } from '../core/telemetry.js'
+import { type MetricList, namingError } from '../core/metrics.js'
 import { didYouMean } from '../formats/suggest.js'
 import { decodeSource } from '../formats/text.js'
 import { batchTimes, defaultMetricList } from './metric-list.js'
@@ -66,7 +66,7 @@ function warnOfServerMetric(
 
 function warnOfNames(metric: ListedMetric, position: number, all: ListedMetric[]): string[] {
   const first = all.slice(0, position).find(({ name }) => name === metric.name)
-  const fault = first === undefined ? namingFault(metric) : `${first.origin} has that name too`
+  const fault = first === undefined ? namingError(metric) : `${first.origin} has that name too`
   if (fault === undefined) return []
   return [`${metric.origin}: ${metric.name} is left out of /metrics: ${fault}.`]
 }

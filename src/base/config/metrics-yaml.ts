@@ -1,5 +1,5 @@
 import { ServeError } from '../core/errors.js'
-import type { MetricDefinition } from '../core/observer.js'
+import type { MetricDefinition } from '../core/metrics.js'
 import { didYouMean } from '../formats/suggest.js'
 import { parseYaml } from '../formats/yaml.js'
 import { YamlValue } from '../formats/yaml-value.js'

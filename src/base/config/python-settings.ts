@@ -1,4 +1,4 @@
-import type { MetricDefinition } from '../core/observer.js'
+import type { MetricDefinition } from '../core/metrics.js'
 import type { PythonSettings } from '../core/python.js'
 import type { ServerConfig } from './server-config.js'
 

@@ -1,5 +1,5 @@
 import { ServeError } from '../core/errors.js'
-import type { TraceSettings } from '../core/telemetry.js'
+import type { TraceSettings } from '../core/metrics.js'
 import { numberFrom, oneOf, trueOrFalse, type ValueType } from './values.js'
 
 const samplers = oneOf(

@@ -1,5 +1,5 @@
+import type { MetricDefinition } from './metrics.js'
 import type { envelopes } from './model-settings.js'
-import type { MetricDefinition } from './observer.js'
 
 /** The server's settings for all Python handlers. */
 export interface PythonSettings {

@@ -20,7 +20,7 @@ export interface ModelGroup {
 }
 
 /** A workflow that has been checked, with all of its models, but holds no name or thread yet. */
-export interface WorkflowCandidate {
+export interface PreparedWorkflow {
   readonly name: string
   readonly files: WorkflowPackage
   readonly models: readonly PreparedModel[]

@@ -1,6 +1,6 @@
 import { access, constants } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
-import type { HostReading } from '../core/telemetry.js'
+import type { HostReading } from '../core/metrics.js'
 import { percent } from './host-usage.js'
 import { runProgram } from './programs.js'
 

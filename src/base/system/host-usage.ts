@@ -1,7 +1,7 @@
 import { readFile, statfs } from 'node:fs/promises'
 import { cpus, freemem, totalmem } from 'node:os'
+import type { HostReading } from '../core/metrics.js'
 import { sum } from '../core/numbers.js'
-import type { HostReading } from '../core/telemetry.js'
 
 interface CpuTime {
   readonly total: number

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs'
-import type { HostReading, HostSource } from '../core/telemetry.js'
+import type { HostReading, HostSource } from '../core/metrics.js'
 import { readGpuUsage } from './gpu-usage.js'
 import { hostUsageReader } from './host-usage.js'
 import { runProgram } from './programs.js'

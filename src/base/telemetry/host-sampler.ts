@@ -1,7 +1,7 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { HostReading, HostSource } from '../core/telemetry.js'
+import type { HostReading, HostSource } from '../core/metrics.js'
 import { warningOnce } from './warn-once.js'
 
 export interface HostSamplerOptions {

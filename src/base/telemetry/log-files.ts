@@ -1,8 +1,7 @@
 import type { Clock } from '../core/clock.js'
-import type { AccessLog } from '../core/observer.js'
+import type { AccessLog, LogFolders } from '../core/metrics.js'
 import { isRecord } from '../core/records.js'
-import type { LogFolders } from '../core/telemetry.js'
-import { LogFile } from './log-file.js'
+import { LogFile } from './rotating-file.js'
 import { accessLine, asField, localSecond, type MetricLine } from './torchserve-lines.js'
 
 /** Takes one measurement. Those with `requestIds` are a model's, and the others the server's. */

@@ -1,14 +1,20 @@
 import type { Metric } from 'prom-client'
 import type { Target } from '../core/inference.js'
 import type { Logger } from '../core/logger.js'
-import type { AccessLog, MetricDefinition, ModelObserver, Usage } from '../core/observer.js'
+import type {
+  AccessLog,
+  HostReading,
+  MetricDefinition,
+  MetricList,
+  ModelObserver,
+  Usage,
+} from '../core/metrics.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { Stats } from '../core/stats.js'
-import type { HostReading, MetricList } from '../core/telemetry.js'
 import type { WorkflowObserver } from '../core/workflow.js'
 import type { LogFiles } from './log-files.js'
+import { serverMetrics } from './scrape.js'
 import type { SeriesDefinition, Snapshot } from './series.js'
-import { seriesDefinitions } from './server-series.js'
 import { statsOf } from './stats.js'
 import { FamilyTally, ModelCounters, TokenTally } from './tallies.js'
 import { TorchServeMetrics } from './torchserve-metrics.js'
@@ -38,7 +44,7 @@ export class Metrics {
   async render(names: readonly string[]): Promise<string> {
     const { Registry } = await import('prom-client')
     const snapshot = this.#takeSnapshot()
-    const wanted = [...this.#torchServe.store.definitions(), ...seriesDefinitions].filter(
+    const wanted = [...this.#torchServe.store.definitions(), ...serverMetrics].filter(
       ({ name }) => names.length === 0 || names.includes(name),
     )
     const registry = new Registry()

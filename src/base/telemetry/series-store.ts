@@ -1,5 +1,4 @@
-import type { MetricDefinition } from '../core/observer.js'
-import { namingFault } from '../core/telemetry.js'
+import { type MetricDefinition, namingError } from '../core/metrics.js'
 import { buckets, labelled, type Sample, type SeriesDefinition } from './series.js'
 import { Distribution } from './tallies.js'
 import { javaNumber } from './torchserve-lines.js'
@@ -135,6 +134,6 @@ export class SeriesStore {
       ...(type === 'histogram' ? histogramParts.map((part) => name + part) : []),
       ...(this.#families.get(stem)?.definition.type === 'histogram' ? [stem] : []),
     ].find((other) => this.#families.has(other))
-    return taken === undefined ? namingFault(definition) : `its name clashes with ${taken}`
+    return taken === undefined ? namingError(definition) : `its name clashes with ${taken}`
   }
 }

@@ -1,6 +1,6 @@
 import { isClientError, isTimeout, isUnavailable, type LossKind } from '../core/errors.js'
 import type { Outcome, Timing } from '../core/inference.js'
-import type { TokenObserver, Usage } from '../core/observer.js'
+import type { TokenObserver, Usage } from '../core/metrics.js'
 import type { ModelStatus } from '../core/servable.js'
 import type { OutcomeCounts } from '../core/stats.js'
 import type { BatchTiming, CacheUse } from '../core/worker.js'

@@ -1,4 +1,4 @@
-import type { MetricDefinition } from '../core/observer.js'
+import type { MetricDefinition } from '../core/metrics.js'
 
 /** A number as Java prints a double. */
 export function javaNumber(value: number): string {

@@ -1,8 +1,13 @@
 import { hostname } from 'node:os'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { MetricDefinition, MetricSample, ModelObserver } from '../core/observer.js'
-import type { HostReading, MetricList } from '../core/telemetry.js'
+import type {
+  HostReading,
+  MetricDefinition,
+  MetricList,
+  MetricSample,
+  ModelObserver,
+} from '../core/metrics.js'
 import type { MetricLog } from './log-files.js'
 import { type SeriesScope, SeriesStore } from './series-store.js'
 import { metricLine } from './torchserve-lines.js'

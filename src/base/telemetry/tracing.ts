@@ -29,7 +29,7 @@ import {
 import { type Clock, within } from '../core/clock.js'
 import { messageOf, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { TraceSettings } from '../core/telemetry.js'
+import type { TraceSettings } from '../core/metrics.js'
 import type { Attributes, Tracer } from '../core/tracing.js'
 
 export interface Tracing extends Tracer {

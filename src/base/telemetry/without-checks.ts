@@ -1,4 +1,4 @@
-import type { ModelObserver } from '../core/observer.js'
+import type { ModelObserver } from '../core/metrics.js'
 
 /** Keeps a deployment's own calls out of a model's figures, and the batches that hold nothing else. */
 export function withoutChecks(observer: ModelObserver): ModelObserver {

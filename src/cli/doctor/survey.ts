@@ -10,8 +10,8 @@ import {
   liveVersions,
   type ServingRecord,
   type Source,
-} from '../../storage/state/record.js'
-import type { Snapshot } from '../../storage/state/snapshot.js'
+} from '../../storage/serving-record.js'
+import type { Snapshot } from '../../storage/snapshot/snapshot.js'
 import type { Finding } from './finding.js'
 import type { ModelTrial } from './model-trial.js'
 

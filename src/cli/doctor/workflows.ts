@@ -2,7 +2,7 @@ import { explain } from '../../base/core/errors.js'
 import type { NodeSpec, WorkflowPackage } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/redact.js'
 import { expandEntries, type StartupOrder, wasUnregistered } from '../../control/startup.js'
-import { orderForNode, type WorkflowOrder } from '../../control/workflow-intake.js'
+import { loadRequestForNode, type WorkflowLoadRequest } from '../../control/workflow-intake.js'
 import type { Finding } from './finding.js'
 import {
   type Fate,
@@ -41,7 +41,7 @@ export async function* checkWorkflows(
 }
 
 async function* checkWorkflow(
-  order: WorkflowOrder,
+  order: WorkflowLoadRequest,
   fate: Fate,
   { config, parts, trial }: Survey,
   loaded: readonly Version[],
@@ -70,7 +70,7 @@ async function* checkWorkflow(
       if (node.source.kind === 'registered') {
         yield checkSharedModel(fullName, node.source, fate, loaded)
       } else {
-        const nodeOrder = orderForNode(node, fullName, files, order)
+        const nodeOrder = loadRequestForNode(node, fullName, files, order)
         yield await trial.run(topic, nodeOrder, withIt, () => parts.intake(nodeOrder))
       }
     }

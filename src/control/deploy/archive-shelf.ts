@@ -7,7 +7,7 @@ import { sha256Of } from '../../artifacts/archive/read-file.js'
 import { withS3 } from '../../artifacts/sources/s3/connect.js'
 import { isRecord } from '../../base/core/records.js'
 import { isS3Url, placeIn } from '../../base/formats/paths.js'
-import { writeAtomically } from '../../storage/state/atomic-file.js'
+import { writeAtomically } from '../../storage/state-folder.js'
 import { parsedOrText } from './asking.js'
 import type { ModelFacts, StoredArchive } from './record.js'
 

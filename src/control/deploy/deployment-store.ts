@@ -1,5 +1,5 @@
-import type { Cluster } from '../../base/core/cluster.js'
-import type { Address, RecordStore } from '../../base/core/ledger.js'
+import type { Cluster } from '../../storage/cluster.js'
+import type { Address, RecordStore } from '../../storage/record-store.js'
 import type { Deployment } from './record.js'
 
 /** Which replica is deploying a model. Only it may write that deployment's record. */

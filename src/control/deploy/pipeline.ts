@@ -78,7 +78,7 @@ export class Pipeline {
   async run(): Promise<void> {
     const { deployment, tools } = this
     const error = await this.#runStages().catch((thrown: unknown) => explain(thrown))
-    tools.router.trials.delete(deployment.name)
+    tools.router.canaries.delete(deployment.name)
     await this.#contender.unload()
     for (const examples of this.#examples.values()) await examples.release()
     const current = deployment.stages.find(({ state }) => state === 'running')

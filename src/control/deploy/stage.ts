@@ -5,7 +5,7 @@ import type { FileSources, ModelSources } from '../../base/core/model-package.js
 import type { MachineLimits } from '../../base/system/limits.js'
 import type { Registry } from '../../serving/registry/registry.js'
 import type { Router } from '../../serving/traffic/router.js'
-import type { Named } from '../../storage/state/record.js'
+import type { Named } from '../../storage/serving-record.js'
 import type { ManagementService } from '../management-service.js'
 import type { Reconciler } from '../reconciler.js'
 import type { Registrar } from '../registrar.js'

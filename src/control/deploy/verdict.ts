@@ -1,6 +1,6 @@
 // Whether a step of a rollout shows the candidate to be broken or slow.
 import { percentileOf, rounded } from '../../base/measure/statistics.js'
-import { type Evidence, leastLiveTimes } from '../../serving/traffic/canary-run.js'
+import { type Evidence, minLiveSamples } from '../../serving/traffic/canary-run.js'
 import type { Spec } from './spec.js'
 
 type Limits = Pick<Spec['rollout'], 'requests' | 'maxErrorRate' | 'maxLatencyRatio' | 'maxP90Ms'>
@@ -31,7 +31,7 @@ export function objectionTo(
       return `It failed ${faults + misses[kind]} of ${requests} requests, and the live version ${liveMisses} of ${evidence.live.requests}. That is over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
   }
   const live = Float64Array.from(liveTimesMs).sort()
-  const bounds = (live.length < leastLiveTimes ? [] : [50, 90]).map((percent) => {
+  const bounds = (live.length < minLiveSamples ? [] : [50, 90]).map((percent) => {
     const liveMs = percentileOf(live, percent)
     const why = `maxLatencyRatio (${limits.maxLatencyRatio}) times the live version's p${percent} of ${rounded(liveMs, 1)} ms, plus ${slackMs}`
     return { percent, ms: liveMs * limits.maxLatencyRatio + slackMs, why }

@@ -1,7 +1,7 @@
 import type { Outcome, Payload } from '../../base/core/inference.js'
 import type { LogLevel } from '../../base/core/logger.js'
+import type { MetricSample } from '../../base/core/metrics.js'
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
-import type { MetricSample } from '../../base/core/observer.js'
 import type { TensorMetadata } from '../../base/core/tensor.js'
 import type { BatchTiming } from '../../base/core/worker.js'
 

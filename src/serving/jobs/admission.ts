@@ -3,14 +3,14 @@ import type { Target } from '../../base/core/inference.js'
 import { sum } from '../../base/core/numbers.js'
 import {
   type Backlog,
-  type JobAnswer,
+  type JobResponse,
   type JobSetting,
   type JobSource,
   type JobStore,
   recordBytes,
   storedBytes,
   targetKey,
-} from '../../storage/jobs/job-store.js'
+} from '../../storage/job-store.js'
 
 /** Accepts a job only if its answer, and those of the jobs ahead of it, can be expected to fit. */
 export class Admission {
@@ -62,7 +62,7 @@ export class Admission {
     }
   }
 
-  noteAnswer(target: Target, answer: JobAnswer): void {
+  noteAnswer(target: Target, answer: JobResponse): void {
     const [key, bytes] = [targetKey(target), storedBytes(answer)]
     this.#unfetchedBytes += bytes
     if (answer.outcome.kind !== 'done') return

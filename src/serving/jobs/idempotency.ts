@@ -3,7 +3,7 @@ import { type ErrorCode, ServeError } from '../../base/core/errors.js'
 import { failureIn, type Target } from '../../base/core/inference.js'
 import { mediaTypeOf, multipartType } from '../../base/formats/forms.js'
 import { asBuffer } from '../../base/formats/text.js'
-import type { Job, JobAnswer, JobRequest, JobStore } from '../../storage/jobs/job-store.js'
+import type { Job, JobRequest, JobResponse, JobStore } from '../../storage/job-store.js'
 
 type Idempotency = NonNullable<Job['idempotency']>
 
@@ -66,7 +66,7 @@ const lastingCodes: readonly ErrorCode[] = [
 ]
 
 /** Whether the cause of a failure may lie outside the request. */
-function mayPass({ outcome }: JobAnswer): boolean {
+function mayPass({ outcome }: JobResponse): boolean {
   const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
   if (failure === undefined) return false
   const { code, status, isShared } = failure

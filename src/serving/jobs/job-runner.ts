@@ -13,29 +13,29 @@ import type { NodeReport, RunJournal } from '../../base/core/run.js'
 import type { Lease, Servable } from '../../base/core/servable.js'
 import {
   type Job,
-  type JobAnswer,
+  type JobResponse,
   type JobSetting,
   type JobStore,
   requeued,
   shortIdOf,
   storedBytes,
   targetKey,
-} from '../../storage/jobs/job-store.js'
+} from '../../storage/job-store.js'
 import { TargetQueue } from './target-queue.js'
 
 export interface RunnerOptions extends JobSetting {
   /** It could start another job. */
   onRoom(): void
   /** The job is over, and its answer is on disk. */
-  onFinished(job: Job, answer: JobAnswer): void
+  onFinished(job: Job, answer: JobResponse): void
   /** Its answer is in `unsaved`. */
-  onUnsaved(job: Job, answer: JobAnswer): void
+  onUnsaved(job: Job, answer: JobResponse): void
 }
 
 /** A finished job whose store has not taken its answer yet. */
 export interface Unsaved {
   readonly job: Job
-  readonly answer: JobAnswer
+  readonly answer: JobResponse
   isFetched: boolean
 }
 
@@ -192,7 +192,7 @@ export class JobRunner {
   }
 
   /** Goes on from the last checkpoints. Undefined if the job has finished, or was called off first. */
-  async #attempt(job: Job, target: Servable, isSuspect: boolean): Promise<JobAnswer | undefined> {
+  async #attempt(job: Job, target: Servable, isSuspect: boolean): Promise<JobResponse | undefined> {
     const attempt: Attempt = { isCalledOff: false }
     const reservation = this.options.memory.open()
     this.#attempts.set(job.id, attempt)
@@ -247,7 +247,7 @@ export class JobRunner {
   }
 
   /** While the store refuses the answer, it stays in `unsaved` until it is fetched or expires. */
-  async #finish(job: Job, given: JobAnswer, attempts = 1): Promise<void> {
+  async #finish(job: Job, given: JobResponse, attempts = 1): Promise<void> {
     const { clock, maxResultBytes, onFinished, onUnsaved } = this.options
     const answer = withinLimit(given, maxResultBytes)
     const { outcome, timing } = answer
@@ -313,17 +313,17 @@ export class JobRunner {
 const expired = unstarted({ code: 'JOB_NOT_FOUND', message: 'The job has expired.' })
 
 /** A job that hung with no other request beside it would only hang again. */
-function mayBeBlameless({ outcome, timing }: JobAnswer): boolean {
+function mayBeBlameless({ outcome, timing }: JobResponse): boolean {
   if (outcome.kind !== 'failed' || timing.nodes !== undefined) return false
   const { failure } = outcome
   return isWorkerCrash(failure) || (failure.code === 'WORKER_HUNG' && timing.batchSize > 1)
 }
 
-function unstarted(failure: Failure): JobAnswer {
+function unstarted(failure: Failure): JobResponse {
   return { outcome: { kind: 'failed', failure }, timing: noTiming }
 }
 
-function withinLimit(answer: JobAnswer, maxBytes: number): JobAnswer {
+function withinLimit(answer: JobResponse, maxBytes: number): JobResponse {
   const bytes = storedBytes(answer)
   if (bytes <= maxBytes) return answer
   const message = `The answer needs ${bytes} bytes, over job_results_size (${maxBytes}).`

@@ -6,18 +6,18 @@ import type { Lease } from '../../base/core/servable.js'
 import {
   isFinished,
   type Job,
-  type JobAnswer,
   type JobRequest,
+  type JobResponse,
   type JobSetting,
   type JobSource,
   type JobStatus,
   type JobStore,
-} from '../../storage/jobs/job-store.js'
+} from '../../storage/job-store.js'
 import { Admission, refusal } from './admission.js'
 import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner, type Unsaved } from './job-runner.js'
-import { LocalJobSource } from './local-feed.js'
-import { SharedJobSource } from './shared-feed.js'
+import { LocalJobSource } from './local-source.js'
+import { SharedJobSource } from './shared-source.js'
 import { Waiters } from './waiters.js'
 
 export interface JobsOptions extends JobSetting {
@@ -25,13 +25,13 @@ export interface JobsOptions extends JobSetting {
   acquire(target: Target): Lease
   onFinished(job: Job): void
   /** Its answer is going out, to the request with this id. */
-  onDelivered?(job: Job, answer: JobAnswer, requestId: string): void
+  onDelivered?(job: Job, response: JobResponse, requestId: string): void
 }
 
 /** `answer` is undefined if the job is unfinished. */
 export interface JobResult {
   readonly job: Job
-  readonly answer: JobAnswer | undefined
+  readonly answer: JobResponse | undefined
 }
 
 const sweepMs = 60_000
@@ -157,8 +157,8 @@ export class Jobs {
     onGiveUp: (giveUp: () => void) => void,
   ): Promise<JobResult> {
     // Listening comes before looking, so that an answer cannot slip between the two.
-    let end: (answer?: JobAnswer) => void = () => {}
-    const heard = new Promise<JobAnswer | undefined>((resolve) => {
+    let end: (answer?: JobResponse) => void = () => {}
+    const heard = new Promise<JobResponse | undefined>((resolve) => {
       end = resolve
     })
     const stopListening = this.#waiters.add(id, end)
@@ -176,7 +176,7 @@ export class Jobs {
     }
   }
 
-  noteDelivery(job: Job, answer: JobAnswer, requestId: string): void {
+  noteDelivery(job: Job, answer: JobResponse, requestId: string): void {
     this.options.onDelivered?.(job, answer, requestId)
   }
 

@@ -1,8 +1,8 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
-import type { JobAnswer, SharedJobStore } from '../../storage/jobs/job-store.js'
-import type { StoreAccess } from '../../storage/state/store-access.js'
+import type { StoreAccess } from '../../storage/embedded/stores.js'
+import type { JobResponse, SharedJobStore } from '../../storage/job-store.js'
 
-type Waiter = (answer?: JobAnswer) => void
+type Waiter = (answer?: JobResponse) => void
 
 const pollMs = 100
 
@@ -25,7 +25,7 @@ export class Waiters {
     }
   }
 
-  tell(id: string, answer?: JobAnswer): void {
+  tell(id: string, answer?: JobResponse): void {
     for (const waiter of this.#byJob.get(id) ?? []) waiter(answer)
   }
 

@@ -1,6 +1,6 @@
 import { ServeError } from '../../base/core/errors.js'
 import type { Lease, ModelVersion } from '../../base/core/servable.js'
-import type { Traffic } from '../../base/core/traffic.js'
+import type { Traffic } from '../../storage/serving-record.js'
 import type { Entry } from './entry.js'
 
 /** Where the requests for one model go. */

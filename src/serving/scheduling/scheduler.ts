@@ -1,7 +1,7 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import type { Failure, WorkerLoss } from '../../base/core/errors.js'
 import type { InferenceRequest, OutcomeListener } from '../../base/core/inference.js'
-import type { TrafficObserver } from '../../base/core/observer.js'
+import type { TrafficObserver } from '../../base/core/metrics.js'
 import type { BatchRunner } from '../../base/core/worker.js'
 import type { BatchLimits } from './batch-policy.js'
 

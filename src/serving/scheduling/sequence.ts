@@ -5,9 +5,9 @@ import {
   type OutcomeListener,
   type Timing,
 } from '../../base/core/inference.js'
+import type { TrafficObserver } from '../../base/core/metrics.js'
 import type { SequenceSettings } from '../../base/core/model-settings.js'
 import { deferred } from '../../base/core/mutex.js'
-import type { TrafficObserver } from '../../base/core/observer.js'
 import type { BatchRunner } from '../../base/core/worker.js'
 import { Batcher } from './batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from './scheduler.js'

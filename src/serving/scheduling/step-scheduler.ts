@@ -1,5 +1,5 @@
 import { WorkerLoss } from '../../base/core/errors.js'
-import type { TokenObserver } from '../../base/core/observer.js'
+import type { TokenObserver } from '../../base/core/metrics.js'
 import type { BatchRunner, Scorer, StepResult, StepRunner } from '../../base/core/worker.js'
 import { decideBatch } from './batch-policy.js'
 import { QueueScheduler, type Ticket } from './queue-scheduler.js'

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import { ServeError } from '../../base/core/errors.js'
-import type { Address, RecordStore } from '../../base/core/ledger.js'
-import type { Feedback } from './orders.js'
+import type { Address, RecordStore } from '../../storage/record-store.js'
+import type { Feedback } from './request-bodies.js'
 
 export type Wins = readonly (readonly [winner: string, loser: string, count: number])[]
 
@@ -10,7 +10,7 @@ interface Tally {
   readonly wins: Wins
 }
 
-export const battleShelf = 'traffic'
+export const battleCollection = 'traffic'
 
 /** How each model's versions have fared against each other: in the ledger, and in memory. */
 export class Battles {
@@ -19,7 +19,7 @@ export class Battles {
   constructor(private readonly ledger: RecordStore) {}
 
   async load(): Promise<void> {
-    for (const { model, wins } of await this.ledger.list<Tally>(battleShelf))
+    for (const { model, wins } of await this.ledger.list<Tally>(battleCollection))
       this.#wins.set(model, wins)
   }
 
@@ -36,7 +36,7 @@ export class Battles {
       addressOf('met', [sides[at], version]),
     )
     const hasFirstWon = sorted[0] === sides[0]
-    const address: Address<Tally> = { shelf: battleShelf, key: model }
+    const address: Address<Tally> = { shelf: battleCollection, key: model }
     const saved = await this.ledger.transact([pair, ...meetings, address], (records) => {
       const earlier = records.get(pair)
       if (earlier === hasFirstWon) return 'This pair was recorded before.'

@@ -15,9 +15,9 @@ import {
   type ResponseListener,
 } from '../../base/core/inference.js'
 import type { Lease, ModelVersion } from '../../base/core/servable.js'
-import { lotOf } from './split.js'
+import { lotOf } from './router.js'
 
-export interface TrialStep {
+export interface CanaryStep {
   /** In the shadow, the candidate gets copies, and its answers are dropped. */
   readonly kind: 'shadow' | 'canary'
   readonly percent: number
@@ -48,7 +48,7 @@ export interface Evidence extends Readonly<Tally> {
 }
 
 /** What the trial hears of one sending of a request. */
-export interface Sending {
+export interface SendHooks {
   readonly listener: OutcomeListener
   readonly isCopy?: boolean
   /** A worker has taken it, or one of its items. */
@@ -65,7 +65,7 @@ export interface Sending {
 export interface TrialCall {
   readonly key: string | undefined
   readonly live: ModelVersion
-  send(to: ModelVersion, sending: Sending): Cancel
+  send(to: ModelVersion, sending: SendHooks): Cancel
 }
 
 /** Why an answer is of no use, if it is not. A part of a stream may be empty. */
@@ -86,7 +86,7 @@ interface Attempt {
 
 const timesKept = 2000
 /** With fewer of the live versions' times, there is nothing to compare with. */
-export const leastLiveTimes = 5
+export const minLiveSamples = 5
 /** A live version that fails every request gives no times, and must not keep its cure waiting. */
 const mostCallsHeldBack = 20
 /** How long a rollback waits for a request that only the candidate may answer, at least. */
@@ -111,7 +111,7 @@ export class CanaryRun {
   readonly #attempts = new Set<Attempt>()
   readonly #liveTimesMs: number[] = []
   readonly #live = { requests: 0, invalid: 0, failed: 0 }
-  #step: TrialStep = { kind: 'shadow', percent: 0 }
+  #step: CanaryStep = { kind: 'shadow', percent: 0 }
   #tally = newTally()
   #calls = 0
   #hasLiveRefused = false
@@ -135,7 +135,7 @@ export class CanaryRun {
     return { ...this.#tally, waitingMs, liveTimesMs: this.#liveTimesMs, live: this.#live }
   }
 
-  begin(step: TrialStep): void {
+  begin(step: CanaryStep): void {
     this.#step = step
     this.#tally = newTally()
   }
@@ -167,7 +167,7 @@ export class CanaryRun {
       // With no step before it, or after a restart, the live version may not have been measured yet.
       const isHeldBack =
         (percent === 100 || !this.#isRepeatable(call)) &&
-        this.#liveTimesMs.length < leastLiveTimes &&
+        this.#liveTimesMs.length < minLiveSamples &&
         this.#calls <= mostCallsHeldBack
       return isHeldBack || this.#isPaused
         ? this.#serveLive(call, listener, () => {})
@@ -281,7 +281,7 @@ export class CanaryRun {
     })
   }
 
-  #judging(listener: Judged): Pick<Sending, 'listener' | 'onItem'> & { hasFlaw(): boolean } {
+  #judging(listener: Judged): Pick<SendHooks, 'listener' | 'onItem'> & { hasFlaw(): boolean } {
     let flaw: string | undefined
     let isPart = false
     return {

@@ -1,14 +1,15 @@
 import type { Headers } from '../../base/core/inference.js'
+import { sum } from '../../base/core/numbers.js'
+import type { Weights } from '../../storage/serving-record.js'
 import type { Registry } from '../registry/registry.js'
 import type { CanaryRun } from './canary-run.js'
-import { drawVersion } from './split.js'
 
 /** Says where a request goes that names a model but no version. */
 export class Router {
   /** By model: the rollouts that are under way, each with the header that keeps a client in it. */
-  readonly trials = new Map<
+  readonly canaries = new Map<
     string,
-    { readonly trial: CanaryRun; readonly stickyHeader: string | undefined }
+    { readonly canary: CanaryRun; readonly stickyHeader: string | undefined }
   >()
 
   constructor(
@@ -17,7 +18,7 @@ export class Router {
   ) {}
 
   stickyHeaderOf(model: string): string | undefined {
-    return this.trials.get(model)?.stickyHeader ?? this.registry.routesOf(model)?.stickyHeader
+    return this.canaries.get(model)?.stickyHeader ?? this.registry.routesOf(model)?.stickyHeader
   }
 
   /** A sequence must stay on one version, whatever the client's key is. */
@@ -38,4 +39,45 @@ export class Router {
       drawVersion(routes.weights, key, () => true)
     )
   }
+}
+
+/** A number between 0 and 1. It is the same for the same key and subject, and random with no key. */
+export function lotOf(key: string | undefined, subject: string): number {
+  if (key === undefined) return Math.random()
+  // FNV-1a, and then MurmurHash3's last step, without which keys such as user-1 and user-2 draw alike.
+  const text = `${subject}\n${key}`
+  let hash = 0x811c9dc5
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193)
+  hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b)
+  hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35)
+  return (((hash ^ (hash >>> 16)) >>> 0) + 0.5) / 2 ** 32
+}
+
+/**
+ * Weighted rendezvous hashing: when a version's weight grows, keys move only to that version.
+ * Undefined if no version with a weight is `available`.
+ */
+export function drawVersion(
+  weights: Weights,
+  key: string | undefined,
+  isAvailable: (version: string) => boolean,
+): string | undefined {
+  let chosen: string | undefined
+  let best = 0
+  for (const [version, weight] of weights) {
+    const score = weight / -Math.log(lotOf(key, version) || 0.5)
+    if (score <= best || !isAvailable(version)) continue
+    chosen = version
+    best = score
+  }
+  return chosen
+}
+
+/** Each version's share of the requests that name none. */
+export function percentsOf(weights: Weights, defaultVersion: string): Weights {
+  const live = weights.filter(([, weight]) => weight > 0)
+  const total = sum(live.map(([, weight]) => weight))
+  return total === 0
+    ? [[defaultVersion, 100]]
+    : live.map(([it, weight]) => [it, (100 * weight) / total])
 }

@@ -1,6 +1,6 @@
 import { messageOf, type WorkerLoss } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
-import type { MetricSample } from '../../base/core/observer.js'
+import type { MetricSample } from '../../base/core/metrics.js'
 import type { BatchRunner, ReportOutcome } from '../../base/core/worker.js'
 import { cpuMsOf } from '../../base/system/processes.js'
 import type {

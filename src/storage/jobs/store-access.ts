@@ -1,8 +1,8 @@
 import { bundlePath } from '../../base/system/package.js'
-import { accessLmdb, type StoreAccess } from '../state/store-access.js'
-import type { EmbeddedStore } from './embedded-store.js'
+import type { EmbeddedStore } from '../embedded/embedded-jobs.js'
+import { accessLmdb, type StoreAccess } from '../embedded/stores.js'
 
-export function accessEmbeddedStore(
+export function embeddedJobStore(
   folder: string,
   claim: () => Promise<unknown>,
 ): StoreAccess<EmbeddedStore> {
@@ -12,6 +12,6 @@ export function accessEmbeddedStore(
     noun: 'job store',
     contents: 'jobs',
     trialEntry: bundlePath('storage/jobs/trial-entry.js'),
-    load: async () => (await import('./embedded-store.js')).EmbeddedStore,
+    load: async () => (await import('../embedded/embedded-jobs.js')).EmbeddedStore,
   })
 }

@@ -1,5 +1,6 @@
 // A child process starts here. Nothing imports this file.
-import { tryStore } from '../state/store-access.js'
-import { EmbeddedStore } from './embedded-store.js'
+
+import { EmbeddedStore } from '../embedded/embedded-jobs.js'
+import { tryStore } from '../embedded/stores.js'
 
 await tryStore(EmbeddedStore)

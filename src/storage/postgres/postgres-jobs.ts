@@ -1,11 +1,12 @@
 import type { Target } from '../../base/core/inference.js'
+import { isRecord } from '../../base/core/records.js'
 import type { Checkpoint } from '../../base/core/run.js'
 import {
   type Job,
-  type JobAnswer,
   type JobEnding,
   type JobProgress,
   type JobRequest,
+  type JobResponse,
   type JobStatus,
   type JobWork,
   mostSearched,
@@ -14,10 +15,9 @@ import {
   type Survey,
   storedBytes,
   targetKey,
-} from '../jobs/job-store.js'
+} from '../job-store.js'
 import { type Database, lockOf } from './database.js'
-import { living, mayJudge } from './leases.js'
-import { pack, unpack } from './packing.js'
+import { living, mayJudge } from './schema.js'
 
 interface Row extends Pick<Job, 'status' | 'interruptions'> {
   readonly head: string
@@ -118,7 +118,7 @@ export class PostgresJobs implements SharedJobStore {
     )
   }
 
-  async finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
+  async finish(id: string, ending: JobEnding, answer: JobResponse): Promise<boolean> {
     const { status, nodes, finishedAt } = ending
     const finished = await this.#write(
       id,
@@ -134,7 +134,7 @@ export class PostgresJobs implements SharedJobStore {
     return finished.length > 0
   }
 
-  async answer(id: string): Promise<JobAnswer | undefined> {
+  async answer(id: string): Promise<JobResponse | undefined> {
     const [row] = await this.database.query<{ answer: Buffer }>(
       'SELECT answer FROM ortserve_jobs WHERE id = $1 AND answer IS NOT NULL',
       [id],
@@ -282,4 +282,33 @@ function jobOf({ head, status, nodes, interruptions, finished_at }: Row): Job {
     finishedAt: finished_at ?? undefined,
   }
   return status === 'queued' ? { ...job, ...requeued(job.nodes) } : job
+}
+
+// A value that holds bytes, as one blob: the length of its JSON, the JSON, and then the bytes.
+
+export function pack(value: unknown): Buffer {
+  const blobs: Uint8Array[] = []
+  let length = 0
+  // By the time that a replacer is given a Buffer, it has been turned into a list of numbers.
+  const withPlaces = (it: unknown): unknown => {
+    if (Array.isArray(it)) return it.map(withPlaces)
+    if (isRecord(it))
+      return Object.fromEntries(Object.entries(it).map(([key, child]) => [key, withPlaces(child)]))
+    if (!(it instanceof Uint8Array)) return it
+    blobs.push(it)
+    length += it.length
+    return { bytesEnd: length, bytesLength: it.length }
+  }
+  const json = Buffer.from(JSON.stringify(withPlaces(value)))
+  const head = Buffer.alloc(4)
+  head.writeUInt32BE(json.length)
+  return Buffer.concat([head, json, ...blobs])
+}
+
+export function unpack<Value>(packed: Buffer): Value {
+  const start = 4 + packed.readUInt32BE()
+  return JSON.parse(packed.toString('utf8', 4, start), (_, it: unknown) => {
+    if (!isRecord(it) || typeof it.bytesEnd !== 'number') return it
+    return packed.subarray(start + it.bytesEnd - Number(it.bytesLength), start + it.bytesEnd)
+  })
 }

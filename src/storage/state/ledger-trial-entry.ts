@@ -1,5 +1,5 @@
 // A child process starts here. Nothing imports this file.
-import { LedgerFile } from './ledger-file.js'
-import { tryStore } from './store-access.js'
+import { LedgerFile } from '../embedded/embedded-records.js'
+import { tryStore } from '../embedded/stores.js'
 
 await tryStore(LedgerFile)

@@ -3,7 +3,7 @@ import { chmod, stat } from 'node:fs/promises'
 import { join, relative } from 'node:path'
 import { resolveLinks } from '../../../artifacts/archive/paths.js'
 import { ServeError } from '../../../base/core/errors.js'
-import { writeAtomically } from '../../../storage/state/atomic-file.js'
+import { writeAtomically } from '../../../storage/state-folder.js'
 import type { InputFile } from './input-files.js'
 import { readJsonLines, toJsonLine } from './progress-file.js'
 

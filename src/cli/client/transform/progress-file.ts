@@ -4,7 +4,7 @@ import { dirname } from 'node:path'
 import { createInterface } from 'node:readline'
 import { ServeError } from '../../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../../base/core/records.js'
-import { writeAtomically } from '../../../storage/state/atomic-file.js'
+import { writeAtomically } from '../../../storage/state-folder.js'
 
 /** Format 1 lacks `isCsv`. */
 const format = 2

@@ -2,19 +2,23 @@ import { pause } from '../../../base/core/clock.js'
 import { sum } from '../../../base/core/numbers.js'
 import { isRecord } from '../../../base/core/records.js'
 import type { Lease, ModelVersion } from '../../../base/core/servable.js'
-import { noTraffic, type Traffic } from '../../../base/core/traffic.js'
 import { rounded, type Spread, spreadOf } from '../../../base/measure/statistics.js'
-import { CanaryRun, mayHaveEffects, type TrialStep } from '../../../serving/traffic/canary-run.js'
-import { withRetired } from '../../../serving/traffic/retirement.js'
-import { percentsOf } from '../../../serving/traffic/split.js'
-import { type Edit, liveVersions } from '../../../storage/state/record.js'
+import { CanaryRun, type CanaryStep, mayHaveEffects } from '../../../serving/traffic/canary-run.js'
+import { withRetired } from '../../../serving/traffic/ratings.js'
+import { percentsOf } from '../../../serving/traffic/router.js'
+import {
+  type Edit,
+  liveVersions,
+  noTraffic,
+  type Traffic,
+} from '../../../storage/serving-record.js'
 import { withDefault, withTraffic } from '../../edits.js'
 import { modelNamed } from '../../management-service.js'
 import { rejection, type Stage, type Work } from '../stage.js'
 import { flawIn } from '../usable.js'
 import { objectionTo } from '../verdict.js'
 
-interface StepReport extends TrialStep {
+interface StepReport extends CanaryStep {
   readonly requests: number
   readonly usable: number
   readonly faults: number
@@ -77,7 +81,7 @@ async function tryOnTraffic(
   const hasEffects = mayHaveEffects(lease.servable)
   if (hasEffects && rollout.shadow > 0)
     progress.note = 'no shadow, since its handler may have effects'
-  const steps: TrialStep[] = [
+  const steps: CanaryStep[] = [
     { kind: 'shadow' as const, percent: hasEffects ? 0 : rollout.shadow },
     ...rollout.canary.map((percent) => ({
       kind: 'canary' as const,
@@ -92,7 +96,7 @@ async function tryOnTraffic(
     throw rejection(`requireTraffic is set, and there is ${progress.note}. Add a canary step.`)
   const done = progress.steps.filter(({ kind }) => steps.some((it) => it.kind === kind))
   const trial = new CanaryRun(lease, flawIn, clock)
-  router.trials.set(name, { trial, stickyHeader: traffic.stickyHeader || undefined })
+  router.canaries.set(name, { canary: trial, stickyHeader: traffic.stickyHeader || undefined })
   try {
     for (const step of steps.slice(done.length)) {
       const callsBefore = trial.calls
@@ -103,7 +107,7 @@ async function tryOnTraffic(
       return
     }
   } catch (error) {
-    router.trials.delete(name)
+    router.canaries.delete(name)
     trial.takeBack()
     throw error
   }
@@ -111,7 +115,7 @@ async function tryOnTraffic(
 
 async function runStep(
   trial: CanaryRun,
-  step: TrialStep,
+  step: CanaryStep,
   { steps }: Progress,
   work: Work,
 ): Promise<void> {
@@ -180,6 +184,6 @@ async function promote(previous: readonly string[], work: Work): Promise<string>
   )
   if (isLive) await records.edit(named, edit)
   else await registrar.commit(named, [(await contender.loaded()).id], edit)
-  router.trials.delete(name)
+  router.canaries.delete(name)
   return `version ${version} ${isShared ? `has ${percent}% of the traffic` : 'is the default'}`
 }

@@ -6,7 +6,7 @@ import {
   type JobSource,
   requeued,
   targetKey,
-} from '../../storage/jobs/job-store.js'
+} from '../../storage/job-store.js'
 import type { JobRunner } from './job-runner.js'
 
 /** For a server that runs alone: every job is its own. */

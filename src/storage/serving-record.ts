@@ -1,8 +1,7 @@
 // What should run. Each model and workflow has one record, which is stored as it stands here.
-import type { ModelValues } from '../../base/config/model-keys.js'
-import type { Target } from '../../base/core/inference.js'
-import type { SettingsChange } from '../../base/core/model-settings.js'
-import type { Traffic } from '../../base/core/traffic.js'
+import type { ModelValues } from '../base/config/model-keys.js'
+import type { Target } from '../base/core/inference.js'
+import type { SettingsChange } from '../base/core/model-settings.js'
 
 export type Kind = Target['kind']
 
@@ -97,7 +96,7 @@ export interface ServingRecordStore {
 }
 
 /** In the ledger that replicas share. */
-export const recordShelf = 'serving'
+export const servingCollection = 'serving'
 
 export const workflowVersion = '1'
 
@@ -123,3 +122,32 @@ export function liveVersions({ versions }: ServingRecord): VersionRecord[] {
 export function titleOf({ kind, name }: Named, version: string): string {
   return kind === 'model' ? `model ${name} ${version}` : `workflow ${name}`
 }
+
+export type Weights = readonly (readonly [version: string, weight: number])[]
+
+export interface RetireRule {
+  /** At least this share of runs never retires one of several equals. */
+  readonly confidence: number
+  /** Seconds for which a retired version stays loaded. */
+  readonly tearDownAfter: number
+}
+
+export interface Retirement {
+  readonly version: string
+  /** In milliseconds since 1970. */
+  readonly at: number
+  readonly reason: string
+  /** Undefined once it has been unregistered. */
+  readonly tearDownAt: number | undefined
+}
+
+/** How one model's requests are divided among its versions. */
+export interface Traffic {
+  /** With none, the default version takes all. */
+  readonly weights: Weights
+  readonly stickyHeader?: string | undefined
+  readonly retire?: RetireRule | undefined
+  readonly retired: readonly Retirement[]
+}
+
+export const noTraffic: Traffic = { weights: [], retired: [] }

@@ -2,17 +2,9 @@ import { existsSync } from 'node:fs'
 import { messageOf, notSaved, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { Mutex } from '../../base/core/mutex.js'
-import { writeAtomically } from './atomic-file.js'
-import {
-  blankRecord,
-  type Edit,
-  isBlank,
-  keyOf,
-  type Named,
-  type ServingRecord,
-  type ServingRecordStore,
-} from './record.js'
-import { formatSnapshot, readSnapshot, snapshotFormat } from './snapshot-file.js'
+import { blankRecord, type Edit, isBlank, keyOf, type Named, type ServingRecord, type ServingRecordStore } from '../serving-record.js'
+import { notSaved, writeAtomically } from '../state-folder.js'
+import { formatSnapshot, readSnapshot, snapshotFormat } from './read-snapshot.js'
 
 /** The records in one file, which is replaced whole. On a replica it is a copy of the database's. */
 export class Snapshot implements ServingRecordStore {

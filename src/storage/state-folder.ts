@@ -1,12 +1,13 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { once } from 'node:events'
-import { type FileHandle, mkdir, open, readdir } from 'node:fs/promises'
+import { readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { type FileHandle, mkdir, open, readdir, rename, rm } from 'node:fs/promises'
 import { createServer, type Server } from 'node:net'
 import { hostname } from 'node:os'
-import { join } from 'node:path'
-import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
-import type { Logger } from '../../base/core/logger.js'
-import { greetOrRemove } from '../../base/system/unix-socket.js'
+import { dirname, join } from 'node:path'
+import { messageOf, ServeError, systemCodeOf } from '../base/core/errors.js'
+import type { Logger } from '../base/core/logger.js'
+import { greetOrRemove } from '../base/system/unix-socket.js'
 
 /** The longest path of a socket on macOS. Linux allows four more. */
 const longestSocketPath = 103
@@ -97,5 +98,94 @@ export class StateLock {
       `Another server${holder && ` (${holder})`} is using the state_dir ${this.stateDir}`,
       'Stop it, or give this one a folder of its own with --set state_dir=FOLDER.',
     )
+  }
+}
+
+/** After a crash or a failure, the file is either as it was or as written. Only this user can read it. */
+export async function writeAtomically(path: string, text: string): Promise<void> {
+  const draft = `${path}.draft`
+  await mkdir(dirname(path), { recursive: true })
+  const file = await open(draft, 'w', 0o600)
+  try {
+    await file
+      .writeFile(text)
+      .then(() => file.sync())
+      .finally(() => file.close())
+    await rename(draft, path)
+  } finally {
+    await rm(draft, { force: true })
+  }
+  // Windows cannot open a folder, and needs no help to keep the new name.
+  if (process.platform === 'win32') return
+  const folder = await open(dirname(path), 'r')
+  await folder.sync().finally(() => folder.close())
+}
+
+/** `outcome` says what became of the change. */
+export function notSaved(outcome: string, path: string, error: unknown): ServeError {
+  const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
+  return new ServeError('NOT_SAVED', `${outcome}, because ${path} cannot be written.`, detail)
+}
+
+const prefix = 'loading-'
+
+/**
+ * An empty file for each version whose workers are starting. One that the next start finds may have
+ * ended the server. They need only outlast the process, so nothing waits for the disk.
+ */
+export class LoadMarks {
+  readonly #suspects = new Set<string>()
+  readonly #counts = new Map<string, number>()
+
+  /** While `folder` gives nothing, nothing is marked. */
+  constructor(private readonly folder: () => string | undefined) {}
+
+  /** Only `ids` can be suspects. */
+  read(ids: readonly string[]): void {
+    this.#attempt((folder) => {
+      for (const name of readdirSync(folder).filter((it) => it.startsWith(prefix))) {
+        const id = name.slice(prefix.length)
+        if (ids.includes(id)) this.#suspects.add(id)
+        else rmSync(join(folder, name))
+      }
+    })
+  }
+
+  isSuspect(id: string): boolean {
+    return this.#suspects.has(id)
+  }
+
+  /** A suspect that fails keeps its mark. */
+  async during<Result>(id: string, load: () => Promise<Result>): Promise<Result> {
+    this.#count(id, 1)
+    const result = await load().catch((error: unknown) => {
+      if (!this.isSuspect(id)) this.#count(id, -1)
+      throw error
+    })
+    this.#count(id, -1)
+    return result
+  }
+
+  clear(id: string): void {
+    this.#count(id, -(this.#counts.get(id) ?? 0))
+  }
+
+  #count(id: string, more: number): void {
+    const count = (this.#counts.get(id) ?? 0) + more
+    if (count === 0) this.#counts.delete(id)
+    else this.#counts.set(id, count)
+    this.#attempt((folder) => {
+      const path = join(folder, prefix + id)
+      if (count === 0) rmSync(path, { force: true })
+      else writeFileSync(path, '')
+    })
+  }
+
+  /** A folder that cannot be written must not stop a load. */
+  #attempt(work: (folder: string) => void): void {
+    const folder = this.folder()
+    try {
+      if (folder !== undefined) work(folder)
+    } catch {}
   }
 }

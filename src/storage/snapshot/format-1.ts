@@ -1,16 +1,17 @@
 // Turns what version 0.1.0 stored into records.
 import { createHash } from 'node:crypto'
-import type { RecordStore } from '../../base/core/ledger.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
-import { noTraffic, type Traffic } from '../../base/core/traffic.js'
+import type { RecordStore } from '../record-store.js'
 import {
   blankRecord,
   keyOf,
+  noTraffic,
   type ServingRecord,
   type Source,
+  type Traffic,
   type VersionRecord,
   workflowVersion,
-} from './record.js'
+} from '../serving-record.js'
 
 type Changes = readonly (readonly [node: string, settings: SettingsChange])[]
 
@@ -61,7 +62,7 @@ export function fromSnapshot({ models, workflows }: Snapshot1): ServingRecord[] 
 }
 
 /** Adds what the ledger held: each model's traffic, and the registrations that replicas shared. */
-export async function withLedger(
+export async function withFormat1Records(
   records: readonly ServingRecord[],
   ledger: RecordStore,
 ): Promise<ServingRecord[]> {

@@ -9,7 +9,7 @@ import {
   type JobSetting,
   type JobSource,
   targetKey,
-} from '../../storage/jobs/job-store.js'
+} from '../../storage/job-store.js'
 import type { JobRunner } from './job-runner.js'
 
 interface Waiting extends Backlog {

@@ -4,8 +4,8 @@ import { modelKeys } from '../../base/config/model-keys.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
 import { decodeText } from '../../base/formats/text.js'
+import { type ServingRecord, versionStates } from '../serving-record.js'
 import { fromSnapshot, type Snapshot1 } from './format-1.js'
-import { type ServingRecord, versionStates } from './record.js'
 
 export interface Contents {
   readonly records: readonly ServingRecord[]

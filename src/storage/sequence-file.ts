@@ -7,8 +7,8 @@ import {
   writeFileSync,
 } from 'node:fs'
 import { dirname } from 'node:path'
-import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
-import type { Logger } from '../../base/core/logger.js'
+import { messageOf, ServeError, systemCodeOf } from '../base/core/errors.js'
+import type { Logger } from '../base/core/logger.js'
 
 const format = 1
 const header = `format ${format}`

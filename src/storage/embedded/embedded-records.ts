@@ -1,4 +1,4 @@
-import type { Address, RecordStore, Records } from '../../base/core/ledger.js'
+import type { Address, RecordStore, Records } from '../record-store.js'
 import { keysUnder, LmdbFolder, type Table } from './lmdb-folder.js'
 
 /** Format 1 lacks the answers that were given, and the versions that each has met. */

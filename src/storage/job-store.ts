@@ -1,11 +1,11 @@
-import type { Clock } from '../../base/core/clock.js'
-import type { Cluster } from '../../base/core/cluster.js'
-import type { Ending, InferenceRequest, Target, Timing } from '../../base/core/inference.js'
-import type { Logger } from '../../base/core/logger.js'
-import type { RequestMemory } from '../../base/core/request-memory.js'
-import type { Checkpoint, NodeReport } from '../../base/core/run.js'
-import type { Lease } from '../../base/core/servable.js'
-import type { StoreAccess } from '../state/store-access.js'
+import type { Clock } from '../base/core/clock.js'
+import type { Ending, InferenceRequest, Target, Timing } from '../base/core/inference.js'
+import type { Logger } from '../base/core/logger.js'
+import type { RequestMemory } from '../base/core/request-memory.js'
+import type { Checkpoint, NodeReport } from '../base/core/run.js'
+import type { Lease } from '../base/core/servable.js'
+import type { Cluster } from './cluster.js'
+import type { StoreAccess } from './embedded/stores.js'
 
 export const jobStatuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled'] as const
 
@@ -41,7 +41,7 @@ export interface JobWork {
 }
 
 /** What the waiting client gets. */
-export interface JobAnswer {
+export interface JobResponse {
   readonly outcome: Ending
   readonly timing: Timing
   /** Of the model that gave it. */
@@ -73,8 +73,8 @@ export interface JobStore {
   update(id: string, progress: JobProgress): Promise<void>
   checkpoint(id: string, checkpoint: Checkpoint): Promise<void>
   /** Drops the request and the checkpoints. Only the first call for a job counts, and gives true. */
-  finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean>
-  answer(id: string): Promise<JobAnswer | undefined>
+  finish(id: string, ending: JobEnding, answer: JobResponse): Promise<boolean>
+  answer(id: string): Promise<JobResponse | undefined>
   /** Only an answer that a client has got whole may be removed to make room. */
   markFetched(id: string, isFetched: boolean): Promise<void>
   /** Of the answers that have not been fetched. It may leave out those that finished before a time. */
@@ -105,7 +105,7 @@ export function requeued(nodes: readonly NodeReport[]): Pick<Job, 'status' | 'no
 /** Counted for each finished job besides its answer, so that tiny answers are bounded too. */
 export const recordBytes = 1024
 
-export function storedBytes({ outcome }: JobAnswer): number {
+export function storedBytes({ outcome }: JobResponse): number {
   return recordBytes + (outcome.kind === 'done' ? Buffer.byteLength(outcome.payload.data) : 0)
 }
 

@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto'
 import { type Cancel, type Clock, pause } from '../../base/core/clock.js'
 import { explain } from '../../base/core/errors.js'
-import type { Address, RecordStore } from '../../base/core/ledger.js'
 import type { Logger } from '../../base/core/logger.js'
+import type { Address, RecordStore } from '../../storage/record-store.js'
 
 export interface GivenAnswer {
   readonly version: string
@@ -33,7 +33,7 @@ const longestRetryMs = 30_000
 const replicaWaitsMs = [100, 400]
 
 /** Which answers were given, as digests: the latest of each model, in the ledger. */
-export class AnswerLog {
+export class ResponseLog {
   /** By model, the oldest first. */
   readonly #unsaved = new Map<string, string[]>()
   #saving: Promise<void> | undefined

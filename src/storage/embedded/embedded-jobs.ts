@@ -3,21 +3,21 @@ import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { messageOf, TransientError } from '../../base/core/errors.js'
 import type { Checkpoint } from '../../base/core/run.js'
-import { bytesPerWrite, keysUnder, LmdbFolder, type Table } from '../state/lmdb-folder.js'
 import {
   isFinished,
   type Job,
-  type JobAnswer,
   type JobEnding,
   type JobProgress,
   type JobRequest,
+  type JobResponse,
   type JobStatus,
   type JobStore,
   type JobWork,
   mostSearched,
   recordBytes,
   storedBytes,
-} from './job-store.js'
+} from '../job-store.js'
+import { bytesPerWrite, keysUnder, LmdbFolder, type Table } from './lmdb-folder.js'
 
 /** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
 const format = 2
@@ -37,7 +37,7 @@ export class EmbeddedStore implements JobStore {
   readonly #order: Table<number, string>
   readonly #requests: Table<JobRequest, string>
   readonly #checkpoints: Table<Checkpoint, [id: string, node: string]>
-  readonly #answers: Table<JobAnswer, string>
+  readonly #answers: Table<JobResponse, string>
   readonly #finished: Sizes
   readonly #fetched: Sizes
 
@@ -129,7 +129,7 @@ export class EmbeddedStore implements JobStore {
     await this.#withRoom(bytes, spareBytes, () => this.#whileUnfinished(id, put))
   }
 
-  finish(id: string, ending: JobEnding, answer: JobAnswer): Promise<boolean> {
+  finish(id: string, ending: JobEnding, answer: JobResponse): Promise<boolean> {
     const bytes = storedBytes(answer)
     const write = (): Promise<boolean> =>
       this.#whileUnfinished(id, (job) => {
@@ -147,7 +147,7 @@ export class EmbeddedStore implements JobStore {
     return isCovered ? write() : this.#withRoom(bytes, spareBytes / 2, write)
   }
 
-  async answer(id: string): Promise<JobAnswer | undefined> {
+  async answer(id: string): Promise<JobResponse | undefined> {
     return this.#answers.get(id)
   }
 

@@ -39,7 +39,7 @@ const perWorkflow =
 const perNode = (read: (tally: NodeTally) => Sample[]): Read =>
   perWorkflow(({ nodes }) => [...nodes].flatMap(([node, tally]) => labelled({ node }, read(tally))))
 
-export const seriesDefinitions: readonly SeriesDefinition[] = [
+export const serverMetrics: readonly SeriesDefinition[] = [
   counter(
     'ortserve_requests_total',
     'Requests that have ended, by outcome.',

@@ -8,7 +8,7 @@ import {
   switchable,
 } from '../../base/config/shape.js'
 import { duration, matching, numberFrom, type ValueType } from '../../base/config/values.js'
-import type { RetireRule, Weights } from '../../base/core/traffic.js'
+import type { RetireRule, Weights } from '../../storage/serving-record.js'
 
 const headerName = matching(
   /^[\w!#$%&'*+.^`|~-]{1,200}$/,
@@ -62,9 +62,9 @@ const weights = described<Weights | undefined>(
 
 const trafficKeys = section({ weights, ...ruleKeys })
 
-export type TrafficOrder = ReturnType<typeof trafficKeys>
+export type TrafficUpdate = ReturnType<typeof trafficKeys>
 
-export const trafficOrder = described<TrafficOrder>(trafficKeys.schema, (given) => {
+export const trafficBody = described<TrafficUpdate>(trafficKeys.schema, (given) => {
   const order = trafficKeys(given)
   if (Object.values(order).some((value) => value !== undefined)) return order
   throw given.refuse('changes nothing', 'Send {"weights": {"1.0": 90, "2.0": 10}}.')
@@ -72,6 +72,6 @@ export const trafficOrder = described<TrafficOrder>(trafficKeys.schema, (given) 
 
 const answer = section({ id: required(shortText), version: required(shortText) })
 
-export const feedbackOrder = section({ model: required(shortText), winner: answer, loser: answer })
+export const feedbackBody = section({ model: required(shortText), winner: answer, loser: answer })
 
-export type Feedback = ReturnType<typeof feedbackOrder>
+export type Feedback = ReturnType<typeof feedbackBody>

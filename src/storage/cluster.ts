@@ -1,4 +1,4 @@
-import type { Cancel } from './clock.js'
+import type { Cancel } from '../base/core/clock.js'
 
 /** The other servers that share this one's state. */
 export interface Cluster {

@@ -7,7 +7,7 @@ import { isOwnSnapshot, listSnapshots, ownMark } from '../../base/config/snapsho
 import { messageOf } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { Mutex } from '../../base/core/mutex.js'
-import { writeAtomically } from './atomic-file.js'
+import { writeAtomically } from '../state-folder.js'
 
 export interface TorchServeSnapshotOptions {
   readonly folder: string
