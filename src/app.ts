@@ -205,9 +205,9 @@ async function startUp(
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
   const { logger, signal, cluster, snapshot } = surroundings
-  const { records, battles, ledger } = parts
+  const { records, battles, recordStore } = parts
   if (cluster === undefined && snapshot.mayLackTraffic) {
-    const upgraded = await withFormat1Records(snapshot.all, ledger)
+    const upgraded = await withFormat1Records(snapshot.all, recordStore)
     await snapshot.replace(() => upgraded)
   }
   // If the database is away, the start goes by its own files.
@@ -256,7 +256,7 @@ async function shutDown(
   await parts.jobs.close()
   await parts.reconciler.close()
   await parts.answers.close()
-  await parts.ledger.close()
+  await parts.recordStore.close()
   await parts.scratch.close()
   const { count } = parts.stuckThreads
   if (count > 0) logger.warn(`All is saved. Threads that are still in native code: ${count}.`)

@@ -47,12 +47,11 @@ import { MemoryBudget } from './serving/scaling/memory-budget.js'
 import { Battles } from './serving/traffic/battles.js'
 import { ResponseLog } from './serving/traffic/response-log.js'
 import { Router } from './serving/traffic/router.js'
-import { embeddedJobStore } from './storage/jobs/store-access.js'
+import { embeddedJobStore, embeddedRecordStore } from './storage/embedded/stores.js'
 import type { PostgresCluster } from './storage/postgres/postgres-cluster.js'
 import { SequenceFile } from './storage/sequence-file.js'
 import type { Kind } from './storage/serving-record.js'
 import type { Snapshot } from './storage/snapshot/snapshot.js'
-import { embeddedRecordStore } from './storage/state/embedded-ledger.js'
 import { LoadMarks, type StateLock } from './storage/state-folder.js'
 
 export interface ParentLogger extends Logger {
@@ -106,8 +105,12 @@ export function buildParts(surroundings: Surroundings) {
     memory,
   }))
   const isShared = cluster !== undefined
-  const recordStore = cluster?.records(snapshot) ?? snapshot
-  const records = new ServingRecords(recordStore, isShared, clock, signal)
+  const records = new ServingRecords(
+    cluster?.records(snapshot) ?? snapshot,
+    isShared,
+    clock,
+    signal,
+  )
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 
@@ -172,8 +175,8 @@ export function buildParts(surroundings: Surroundings) {
     observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
   })
 
-  const ledger = cluster?.ledger ?? embeddedRecordStore(inState('ledger'), claim)
-  const battles = new Battles(ledger)
+  const recordStore = cluster?.recordStore ?? embeddedRecordStore(inState('ledger'), claim)
+  const battles = new Battles(recordStore)
   const router = new Router(registry, config.ts_header_key_sequence_id.toLowerCase())
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
@@ -201,7 +204,7 @@ export function buildParts(surroundings: Surroundings) {
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   })
   const mayWrite = (): boolean => isShared || lock.isTaken
-  const answers = new ResponseLog({ ledger, isShared, mayWrite, clock, logger })
+  const answers = new ResponseLog({ store: recordStore, isShared, mayWrite, clock, logger })
   const traffic = new TrafficService({ ...managing, management, battles, answers })
   const inference: InferenceService = new InferenceService(
     registry,
@@ -214,7 +217,7 @@ export function buildParts(surroundings: Surroundings) {
   const { model_store: store } = config
   const deployments = new Deployments({
     ...managing,
-    ledger,
+    recordStore,
     cluster,
     management,
     traffic,
@@ -267,7 +270,7 @@ export function buildParts(surroundings: Surroundings) {
     inference,
     management,
     jobs,
-    ledger,
+    recordStore,
     battles,
     answers,
     traffic,

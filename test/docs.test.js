@@ -83,7 +83,7 @@ t.test('the reference has exactly the model keys, and a default changes nothing'
 
 t.test('the reference has exactly the metrics, and ours with their types', async (t) => {
   const entries = entriesUnder('docs/monitoring.md', 'Metrics')
-  const all = [...seriesDefinitions, ...defaultMetricList.server, ...defaultMetricList.model]
+  const all = [...serverMetrics, ...defaultMetricList.server, ...defaultMetricList.model]
   t.strictSame(namesOf(entries), all.map(({ name }) => name).sort())
   t.has(
     Object.fromEntries(entries),

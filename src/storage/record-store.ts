@@ -1,6 +1,20 @@
-/** Where one record is kept. `Value` is what JSON can hold. */
+/** Small JSON records that outlast the server: battles, the response log and deployments. */
+export interface RecordStore {
+  get<Value>(address: Address<Value>): Promise<Value | undefined>
+  list<Value>(collection: string): Promise<Value[]>
+  /**
+   * Nobody else changes these records meanwhile. What `change` sets is durable once this resolves,
+   * and nothing is stored if it throws.
+   */
+  transact<Result>(
+    addresses: readonly Address<unknown>[],
+    change: (records: Records) => Result,
+  ): Promise<Result>
+  close(): Promise<void>
+}
+
 export interface Address<Value> {
-  readonly shelf: string
+  readonly collection: string
   readonly key: string
   /** Never set. It only carries the type. */
   readonly value?: Value
@@ -10,19 +24,4 @@ export interface Address<Value> {
 export interface Records {
   get<Value>(address: Address<Value>): Value | undefined
   set<Value>(address: Address<Value>, value: Value): void
-}
-
-/** Small records that outlast the server: traffic weights, battles and deployments. */
-export interface RecordStore {
-  get<Value>(address: Address<Value>): Promise<Value | undefined>
-  list<Value>(shelf: string): Promise<Value[]>
-  /**
-   * Nobody else changes these records meanwhile. What `change` sets is kept once this resolves, and
-   * nothing is if it throws.
-   */
-  transact<Result>(
-    addresses: readonly Address<unknown>[],
-    change: (records: Records) => Result,
-  ): Promise<Result>
-  close(): Promise<void>
 }

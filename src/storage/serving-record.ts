@@ -95,7 +95,7 @@ export interface ServingRecordStore {
   refresh(): Promise<void>
 }
 
-/** In the ledger that replicas share. */
+/** In the record store that replicas share. */
 export const servingCollection = 'serving'
 
 export const workflowVersion = '1'

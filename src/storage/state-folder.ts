@@ -1,3 +1,4 @@
+// What a server needs to own a folder such as `state_dir`: a lock, durable writes, and marks of loads.
 import { createHash, randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { readdirSync, rmSync, writeFileSync } from 'node:fs'
@@ -10,11 +11,11 @@ import type { Logger } from '../base/core/logger.js'
 import { greetOrRemove } from '../base/system/unix-socket.js'
 
 /** The longest path of a socket on macOS. Linux allows four more. */
-const longestSocketPath = 103
+const maxSocketPath = 103
 
 /**
  * Keeps a second server out of a `state_dir`. Each server listens on a socket of its own there, and
- * then looks for another that answers. Unlike a file with a process id in it, a socket is right
+ * then looks for another that accepts a connection. Unlike a file with a process id in it, a socket is right
  * across containers, and is free the moment that its server dies.
  */
 export class StateLock {
@@ -76,7 +77,7 @@ export class StateLock {
 
   async #shortPath(folder: string, name: string): Promise<string> {
     await mkdir(folder, { recursive: true })
-    if (Buffer.byteLength(join(folder, name)) <= longestSocketPath) return folder
+    if (Buffer.byteLength(join(folder, name)) <= maxSocketPath) return folder
     if (process.platform !== 'linux') throw new Error('Its path is too long for a socket.')
     this.#folder = await open(folder, 'r')
     return `/proc/self/fd/${this.#folder.fd}`
@@ -119,12 +120,6 @@ export async function writeAtomically(path: string, text: string): Promise<void>
   if (process.platform === 'win32') return
   const folder = await open(dirname(path), 'r')
   await folder.sync().finally(() => folder.close())
-}
-
-/** `outcome` says what became of the change. */
-export function notSaved(outcome: string, path: string, error: unknown): ServeError {
-  const detail = `${messageOf(error)}. Make room on that disk, or move state_dir.`
-  return new ServeError('NOT_SAVED', `${outcome}, because ${path} cannot be written.`, detail)
 }
 
 const prefix = 'loading-'

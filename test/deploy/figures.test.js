@@ -282,8 +282,8 @@ t.test('a request that has reached a reward model with effects is not sent again
 
 t.test("a model's latest 200,000 answers are known, and no more are kept", async (t) => {
   const shelves = {}
-  const get = ({ shelf, key }) => shelves[shelf]?.[key]
-  const set = ({ shelf, key }, value) =>
+  const get = ({ collection: shelf, key }) => shelves[shelf]?.[key]
+  const set = ({ collection: shelf, key }, value) =>
     Object.assign(shelves, { [shelf]: { ...shelves[shelf], [key]: value } })
   const ledger = {
     get,
@@ -295,11 +295,14 @@ t.test("a model's latest 200,000 answers are known, and no more are kept", async
     [0, 1500],
     [1500, 200_500],
   ]) {
-    const log = new ResponseLog({ ledger, mayWrite: () => true, clock: new FakeClock() })
+    const log = new ResponseLog({ store: ledger, mayWrite: () => true, clock: new FakeClock() })
     for (let id = from; id < to; id++) log.add('m', answer(id))
     await log.close()
   }
-  const ids = await new ResponseLog({ ledger }).identify('m', [999, 1000, 200_499].map(answer))
+  const ids = await new ResponseLog({ store: ledger }).identify(
+    'm',
+    [999, 1000, 200_499].map(answer),
+  )
   t.strictSame([ids, ledger.list('answers/m').length], [[undefined, '1000', '200499'], 200])
 })
 

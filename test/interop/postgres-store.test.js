@@ -45,7 +45,7 @@ testJobStore(t, async (t) => {
 
 testLedger(t, async (t) => {
   const url = await postgres.newDatabase()
-  const reopen = async () => (await join(t, url)).cluster.ledger
+  const reopen = async () => (await join(t, url)).cluster.recordStore
   return { ledger: await reopen(), reopen }
 })
 
@@ -126,7 +126,7 @@ t.test('a replica that was taken for dead can write nothing more', async (t) => 
   t.equal(await old.store.finish('a', endingAt(1), answerOf('stale')), false)
   t.same((await heir.store.start('a', [])).checkpoints, [checkpointOf('first')])
   t.equal(await heir.store.finish('a', endingAt(2), answerOf('fresh')), true)
-  t.same(await old.store.answer('a'), answerOf('fresh'))
+  t.same(await old.store.response('a'), answerOf('fresh'))
 })
 
 t.test('the first replica to come back from an outage takes nobody for dead', async (t) => {

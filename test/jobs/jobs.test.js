@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import t from 'tap'
 import { RequestMemory } from '../../dist/src/base/core/request-memory.js'
 import { Jobs } from '../../dist/src/serving/jobs/jobs.js'
-import { embeddedJobStore } from '../../dist/src/storage/jobs/store-access.js'
+import { embeddedJobStore } from '../../dist/src/storage/embedded/stores.js'
 import { call, serve } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { metricValue, openApi, until } from '../support/control.js'
@@ -237,7 +237,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   const submit = (key) =>
     jobs.submit({ kind: 'model', name: 'm' }, { id: 'r', headers: {}, body: Buffer.of() }, key)
   const answerOf = async ({ id }) =>
-    (await jobs.result(id, Number.POSITIVE_INFINITY, () => {})).answer.outcome
+    (await jobs.result(id, Number.POSITIVE_INFINITY, () => {})).response.outcome
 
   const first = await submit('k')
   await answerOf(first)

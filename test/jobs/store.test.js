@@ -1,8 +1,7 @@
 import { join } from 'node:path'
 import { open } from 'lmdb'
 import t from 'tap'
-import { embeddedJobStore } from '../../dist/src/storage/jobs/store-access.js'
-import { embeddedRecordStore } from '../../dist/src/storage/state/embedded-ledger.js'
+import { embeddedJobStore, embeddedRecordStore } from '../../dist/src/storage/embedded/stores.js'
 import { tempFolder } from '../support/files.js'
 import { testJobStore, testLedger } from '../support/store-suite.js'
 

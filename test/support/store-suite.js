@@ -87,7 +87,7 @@ export function testJobStore(t, open) {
       await store.finish('a', endingAt(1), answerOf('x'))
       await store.releaseKey('a')
       t.equal((await store.create(jobOf('b', 'k'), request)).id, 'b')
-      t.same(await store.answer('a'), answerOf('x'))
+      t.same(await store.response('a'), answerOf('x'))
       await store.releaseKey('a')
       await store.expire(99, 0)
       t.equal((await store.findByKey('k')).id, 'b')
@@ -109,7 +109,7 @@ export function testJobStore(t, open) {
     t.same(
       [
         (await store.get('a')).status,
-        await store.answer('a'),
+        await store.response('a'),
         await store.start('a', []),
         await store.unfinished(),
       ],
@@ -139,7 +139,7 @@ export function testJobStore(t, open) {
     await store.expire(0, 0)
     t.same([await kept(), await store.unfetchedBytes(0)], [['c', 'unfinished'], 10_000])
     await store.expire(99, 0)
-    t.same([await kept(), await store.answer('c')], [['unfinished'], undefined])
+    t.same([await kept(), await store.response('c')], [['unfinished'], undefined])
   })
 }
 
@@ -148,8 +148,8 @@ export function testLedger(t, open) {
   t.test('transactions on one record take turns, and one that throws leaves nothing', async (t) => {
     const { ledger, reopen } = await open(t)
     const [count, other] = [
-      { shelf: 'a', key: 'é/1' },
-      { shelf: 'ab', key: 'x' },
+      { collection: 'a', key: 'é/1' },
+      { collection: 'ab', key: 'x' },
     ]
     const add = (records) => records.set(count, { n: (records.get(count)?.n ?? 0) + 1, text: '\0' })
     await Promise.all(Array.from({ length: 20 }, () => ledger.transact([count], add)))
@@ -164,7 +164,7 @@ export function testLedger(t, open) {
       [
         await reopened.list('a'),
         await reopened.get(other),
-        await reopened.get({ shelf: 'a', key: 'x' }),
+        await reopened.get({ collection: 'a', key: 'x' }),
       ],
       [[{ n: 20, text: '\0' }], false, undefined],
     )

@@ -37,18 +37,18 @@ export async function sendResult(
   id: string,
   waitMs: number,
 ): Promise<Job | undefined> {
-  const { job, answer } = await jobs.result(id, waitMs, (giveUp) => {
+  const { job, response } = await jobs.result(id, waitMs, (giveUp) => {
     throwIf(exchange.reservation.reserve('overhead', spareBytes))
     exchange.reservation.release('overhead', spareBytes)
     exchange.onClose(giveUp)
   })
   exchange.addHeader('x-job-id', id)
   exchange.jobId = id
-  if (answer === undefined) return job
-  exchange.modelVersion = answer.version
-  jobs.noteDelivery(job, answer, exchange.id)
+  if (response === undefined) return job
+  exchange.modelVersion = response.version
+  jobs.noteDelivery(job, response, exchange.id)
   markOnDelivery(exchange, jobs, id)
-  sendOutcome(exchange, answer.outcome, answer.timing)
+  sendOutcome(exchange, response.outcome, response.timing)
   return undefined
 }
 

@@ -1,11 +1,11 @@
 import { badRequest, ServeError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
+import type { Usage } from '../../base/core/metrics.js'
 import { ignored, readFields } from '../../base/formats/fields.js'
 import { ownPackage } from '../../base/system/package.js'
 import type { RepositoryService } from '../../control/repository-service.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { configOf, type ModelConfig, metadataOf, statisticsOf } from './model-documents.js'
-import type { Usage } from '../../base/core/metrics.js'
 
 export interface OpenInferenceOptions {
   readonly catalog: Catalog

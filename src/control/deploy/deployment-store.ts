@@ -17,8 +17,8 @@ const deploymentShelf = 'deployments'
 /** Of a deployment's claim on its model, and of its record. */
 function addressesOf(name: string, id: string): [Address<Claim>, Address<Deployment>] {
   return [
-    { shelf: claimShelf, key: name },
-    { shelf: deploymentShelf, key: id },
+    { collection: claimShelf, key: name },
+    { collection: deploymentShelf, key: id },
   ]
 }
 

@@ -13,7 +13,7 @@ import type { Spec } from './spec.js'
 import type { Tools } from './stage.js'
 
 export interface DeploymentsOptions extends Tools {
-  readonly ledger: RecordStore
+  readonly recordStore: RecordStore
   readonly cluster: Cluster | undefined
   readonly allowedUrls: readonly RegExp[]
 }
@@ -33,7 +33,7 @@ export class Deployments {
   #isParked = false
 
   constructor(private readonly options: DeploymentsOptions) {
-    this.#store = new DeploymentStore(options.ledger, options.cluster)
+    this.#store = new DeploymentStore(options.recordStore, options.cluster)
   }
 
   /** Goes on with what an earlier server left unfinished, and from now on with what a replica leaves. */

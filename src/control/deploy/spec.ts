@@ -5,8 +5,26 @@ import { isAbsolute, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { isVersion } from '../../artifacts/archive/manifest.js'
 import { isModelKey, modelKeys } from '../../base/config/model-keys.js'
-import { described, type Given, optional, type Reader, readDocument, required, section, switchable } from '../../base/config/shape.js'
-import { duration, listOf, numberFrom, oneOf, text, trueOrFalse, type ValueType, wholeNumber } from '../../base/config/values.js'
+import {
+  described,
+  type Given,
+  optional,
+  type Reader,
+  readDocument,
+  required,
+  section,
+  switchable,
+} from '../../base/config/shape.js'
+import {
+  duration,
+  listOf,
+  numberFrom,
+  oneOf,
+  text,
+  trueOrFalse,
+  type ValueType,
+  wholeNumber,
+} from '../../base/config/values.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { ruleKeys } from '../../serving/traffic/request-bodies.js'
 

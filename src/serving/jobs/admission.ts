@@ -4,13 +4,12 @@ import { sum } from '../../base/core/numbers.js'
 import {
   type Backlog,
   type JobResponse,
-  type JobSetting,
-  type JobSource,
   type JobStore,
   recordBytes,
   storedBytes,
   targetKey,
 } from '../../storage/job-store.js'
+import type { JobSetting, JobSource } from './job-source.js'
 
 /** Accepts a job only if its answer, and those of the jobs ahead of it, can be expected to fit. */
 export class Admission {

@@ -40,7 +40,7 @@ export async function findEarlier(
   const job =
     (await store.findByKey(idempotency.key)) ?? (await findShared(store, key, idempotency))
   if (job === undefined || sameRequest(job, idempotency).status !== 'failed') return job
-  const answer = await store.answer(job.id)
+  const answer = await store.response(job.id)
   if (answer !== undefined && !mayPass(answer)) return job
   await store.releaseKey(job.id)
   return undefined

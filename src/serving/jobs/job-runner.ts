@@ -14,13 +14,13 @@ import type { Lease, Servable } from '../../base/core/servable.js'
 import {
   type Job,
   type JobResponse,
-  type JobSetting,
   type JobStore,
   requeued,
   shortIdOf,
   storedBytes,
   targetKey,
 } from '../../storage/job-store.js'
+import type { JobSetting } from './job-source.js'
 import { TargetQueue } from './target-queue.js'
 
 export interface RunnerOptions extends JobSetting {
@@ -35,7 +35,7 @@ export interface RunnerOptions extends JobSetting {
 /** A finished job whose store has not taken its answer yet. */
 export interface Unsaved {
   readonly job: Job
-  readonly answer: JobResponse
+  readonly response: JobResponse
   isFetched: boolean
 }
 
@@ -255,7 +255,7 @@ export class JobRunner {
     const own: NodeReport = { name: job.target.name, state: status, attempts, ms: timing.runMs }
     const nodes = timing.nodes ?? (timing.batchSize === 0 ? [] : [own])
     const ending = { status, nodes, finishedAt: clock.epoch() } as const
-    const result = { job: { ...job, ...ending }, answer, isFetched: false }
+    const result = { job: { ...job, ...ending }, response: answer, isFetched: false }
     const isFirst = await this.#retry(job, 'answer', (store) => {
       const saved =
         result.isFetched || (this.unsaved.has(job.id) && this.#isOverdue(ending.finishedAt))

@@ -8,14 +8,13 @@ import {
   type Job,
   type JobRequest,
   type JobResponse,
-  type JobSetting,
-  type JobSource,
   type JobStatus,
   type JobStore,
 } from '../../storage/job-store.js'
 import { Admission, refusal } from './admission.js'
 import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner, type Unsaved } from './job-runner.js'
+import type { JobSetting, JobSource } from './job-source.js'
 import { LocalJobSource } from './local-source.js'
 import { SharedJobSource } from './shared-source.js'
 import { Waiters } from './waiters.js'
@@ -28,10 +27,10 @@ export interface JobsOptions extends JobSetting {
   onDelivered?(job: Job, response: JobResponse, requestId: string): void
 }
 
-/** `answer` is undefined if the job is unfinished. */
+/** `response` is undefined if the job is unfinished. */
 export interface JobResult {
   readonly job: Job
-  readonly answer: JobResponse | undefined
+  readonly response: JobResponse | undefined
 }
 
 const sweepMs = 60_000
@@ -169,7 +168,7 @@ export class Jobs {
       if (isFinished(found.job) || waitMs === 0 || this.isParked) return found
       onGiveUp(() => end())
       const answer = await heard
-      return answer === undefined ? await this.#lookUp(id) : { job: found.job, answer }
+      return answer === undefined ? await this.#lookUp(id) : { job: found.job, response: answer }
     } finally {
       stopTimer?.()
       stopListening()
@@ -210,9 +209,9 @@ export class Jobs {
 
   async #lookUp(id: string): Promise<JobResult> {
     const job = await this.get(id)
-    if (!isFinished(job)) return { job, answer: undefined }
+    if (!isFinished(job)) return { job, response: undefined }
     const store = await this.options.stores.open()
-    return this.#unsaved(id) ?? { job, answer: await store.answer(id) }
+    return this.#unsaved(id) ?? { job, response: await store.response(id) }
   }
 
   /** An answer that waits for room is served from memory. With replicas, another's may yet be the one that counts. */

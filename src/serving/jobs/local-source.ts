@@ -1,13 +1,7 @@
 import type { Lease } from '../../base/core/servable.js'
-import {
-  type Backlog,
-  type Job,
-  type JobSetting,
-  type JobSource,
-  requeued,
-  targetKey,
-} from '../../storage/job-store.js'
+import { type Backlog, type Job, requeued, targetKey } from '../../storage/job-store.js'
 import type { JobRunner } from './job-runner.js'
+import type { JobSetting, JobSource } from './job-source.js'
 
 /** For a server that runs alone: every job is its own. */
 export class LocalJobSource implements JobSource {

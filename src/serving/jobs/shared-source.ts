@@ -3,14 +3,9 @@ import { explain, TransientError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import { sum } from '../../base/core/numbers.js'
 import type { Lease } from '../../base/core/servable.js'
-import {
-  type Backlog,
-  type Job,
-  type JobSetting,
-  type JobSource,
-  targetKey,
-} from '../../storage/job-store.js'
+import { type Backlog, type Job, targetKey } from '../../storage/job-store.js'
 import type { JobRunner } from './job-runner.js'
+import type { JobSetting, JobSource } from './job-source.js'
 
 interface Waiting extends Backlog {
   /** Keeps the target loaded for its jobs, even if it is unregistered. */

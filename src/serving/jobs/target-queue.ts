@@ -2,7 +2,8 @@ import type { Cancel } from '../../base/core/clock.js'
 import type { Failure } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import type { Lease } from '../../base/core/servable.js'
-import type { Job, JobSetting } from '../../storage/job-store.js'
+import type { Job } from '../../storage/job-store.js'
+import type { JobSetting } from './job-source.js'
 
 export interface TargetQueueOptions extends Pick<JobSetting, 'clock' | 'find'> {
   /** Resolves with the job if it is to wait again. Never rejects. */

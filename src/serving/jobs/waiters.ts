@@ -1,6 +1,6 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
-import type { StoreAccess } from '../../storage/embedded/stores.js'
-import type { JobResponse, SharedJobStore } from '../../storage/job-store.js'
+import type { SharedJobStore } from '../../storage/cluster.js'
+import type { JobResponse, LazyStore } from '../../storage/job-store.js'
 
 type Waiter = (answer?: JobResponse) => void
 
@@ -13,7 +13,7 @@ export class Waiters {
 
   constructor(
     private readonly clock: Clock,
-    private readonly shared: StoreAccess<SharedJobStore> | undefined,
+    private readonly shared: LazyStore<SharedJobStore> | undefined,
   ) {}
 
   add(id: string, waiter: Waiter): Cancel {
@@ -34,14 +34,14 @@ export class Waiters {
   }
 
   /** Finds the jobs that other replicas finish, with one query for all. */
-  async #poll(shared: StoreAccess<SharedJobStore>): Promise<void> {
+  async #poll(shared: LazyStore<SharedJobStore>): Promise<void> {
     this.#isPolling = true
     while (this.#byJob.size > 0) {
       await new Promise<void>((resolve) => this.clock.after(pollMs, resolve))
       try {
         const store = await shared.open()
         for (const id of await store.finishedAmong([...this.#byJob.keys()]))
-          this.tell(id, await store.answer(id))
+          this.tell(id, await store.response(id))
       } catch {
         // While the database is away, clients just go on waiting.
       }

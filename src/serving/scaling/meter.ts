@@ -1,6 +1,6 @@
 import { isUnavailable } from '../../base/core/errors.js'
-import type { Demand } from './policy.js'
 import type { TrafficObserver } from '../../base/core/metrics.js'
+import type { Demand } from './policy.js'
 
 const shortestWindowMs = 2000
 /** Over fewer service times, three slow requests at once would look like a high rate. */

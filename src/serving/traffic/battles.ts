@@ -12,14 +12,14 @@ interface Tally {
 
 export const battleCollection = 'traffic'
 
-/** How each model's versions have fared against each other: in the ledger, and in memory. */
+/** How each model's versions have fared against each other: in the record store, and in memory. */
 export class Battles {
   readonly #wins = new Map<string, Wins>()
 
-  constructor(private readonly ledger: RecordStore) {}
+  constructor(private readonly store: RecordStore) {}
 
   async load(): Promise<void> {
-    for (const { model, wins } of await this.ledger.list<Tally>(battleCollection))
+    for (const { model, wins } of await this.store.list<Tally>(battleCollection))
       this.#wins.set(model, wins)
   }
 
@@ -36,8 +36,8 @@ export class Battles {
       addressOf('met', [sides[at], version]),
     )
     const hasFirstWon = sorted[0] === sides[0]
-    const address: Address<Tally> = { shelf: battleCollection, key: model }
-    const saved = await this.ledger.transact([pair, ...meetings, address], (records) => {
+    const address: Address<Tally> = { collection: battleCollection, key: model }
+    const saved = await this.store.transact([pair, ...meetings, address], (records) => {
       const earlier = records.get(pair)
       if (earlier === hasFirstWon) return 'This pair was recorded before.'
       if (earlier !== undefined) {
@@ -59,8 +59,11 @@ export class Battles {
   }
 }
 
-function addressOf(shelf: string, parts: readonly unknown[]): Address<boolean> {
-  return { shelf, key: createHash('sha256').update(parts.join()).digest('base64url').slice(0, 24) }
+function addressOf(collection: string, parts: readonly unknown[]): Address<boolean> {
+  return {
+    collection,
+    key: createHash('sha256').update(parts.join()).digest('base64url').slice(0, 24),
+  }
 }
 
 export function winsOver(wins: Wins, winner: string, loser: string): number {

@@ -13,8 +13,8 @@ export interface GivenAnswer {
 }
 
 export interface AnswerLogOptions {
-  readonly ledger: RecordStore
-  /** Whether replicas write to the ledger too. */
+  readonly store: RecordStore
+  /** Whether replicas write to the record store too. */
   readonly isShared: boolean
   readonly clock: Clock
   readonly logger: Logger
@@ -32,7 +32,7 @@ const longestRetryMs = 30_000
 /** How long to wait for what another replica is about to save. */
 const replicaWaitsMs = [100, 400]
 
-/** Which answers were given, as digests: the latest of each model, in the ledger. */
+/** Which answers were given, as digests: the latest of each model, in the record store. */
 export class ResponseLog {
   /** By model, the oldest first. */
   readonly #unsaved = new Map<string, string[]>()
@@ -57,7 +57,7 @@ export class ResponseLog {
     for (let tries = 0; ; tries++) {
       // In this order, an entry that is being saved is seen at least once.
       const unsaved = this.#unsaved.get(model)?.join(' ') ?? ''
-      const known = [...(await this.options.ledger.list<string>(shelfOf(model))), unsaved]
+      const known = [...(await this.options.store.list<string>(shelfOf(model))), unsaved]
       const ids = answers.map((answer) => idAmong(known, answer))
       const waitMs = replicaWaitsMs[tries]
       if (!this.options.isShared || waitMs === undefined || !ids.includes(undefined)) return ids
@@ -106,13 +106,13 @@ export class ResponseLog {
 
   /** Resolves with how many were saved: what the page has room for, or none if a replica has turned it. */
   async #append(model: string, entries: readonly string[]): Promise<number> {
-    const counter: Address<number> = { shelf: 'answered', key: model }
+    const counter: Address<number> = { collection: 'answered', key: model }
     const pageAt = (count = 0): Address<string> => ({
-      shelf: shelfOf(model),
+      collection: shelfOf(model),
       key: String(Math.floor(count / answersPerPage) % pages),
     })
-    const page = pageAt(await this.options.ledger.get(counter))
-    return this.options.ledger.transact([counter, page], (records) => {
+    const page = pageAt(await this.options.store.get(counter))
+    return this.options.store.transact([counter, page], (records) => {
       const count = records.get(counter) ?? 0
       if (pageAt(count).key !== page.key) return 0
       const filled = count % answersPerPage

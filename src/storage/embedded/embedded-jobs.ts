@@ -13,55 +13,44 @@ import {
   type JobStatus,
   type JobStore,
   type JobWork,
-  mostSearched,
+  maxSearched,
   recordBytes,
   storedBytes,
 } from '../job-store.js'
 import { bytesPerWrite, keysUnder, LmdbFolder, type Table } from './lmdb-folder.js'
 
-/** In format 1, an idempotency key has no owner and stays with its job, and no answer is marked as fetched. */
+/** In format 1, an idempotency key has no owner and stays with its job, and no response is marked as fetched. */
 const format = 2
-/** Even a delete needs free pages. A new job leaves this much, and an answer half of it. */
+/** Even a delete needs free pages. A new job leaves this much, and a response half of it. */
 const spareBytes = 4 * bytesPerWrite
+const large = { isLarge: true }
 
-/** The bytes of finished jobs, oldest first. */
-type Sizes = Table<number, [finishedAt: number, id: string]>
+type FinishKey = [finishedAt: number, id: string]
 type Counter = 'resultBytes' | 'fetchedBytes' | 'created'
 
-/** Jobs in an LMDB folder. */
-export class EmbeddedStore implements JobStore {
-  readonly #folder: LmdbFolder
-  readonly #jobs: Table<Job, string>
-  readonly #keys: Table<string, string>
+/** The job store in an LMDB folder. */
+export class EmbeddedJobs extends LmdbFolder implements JobStore {
+  readonly #jobs = this.table<Job>('jobs')
+  /** Job ids, by idempotency key. */
+  readonly #keys = this.table<string>('keys')
   /** Of unfinished jobs only, with their order of arrival. */
-  readonly #order: Table<number, string>
-  readonly #requests: Table<JobRequest, string>
-  readonly #checkpoints: Table<Checkpoint, [id: string, node: string]>
-  readonly #answers: Table<JobResponse, string>
-  readonly #finished: Sizes
-  readonly #fetched: Sizes
+  readonly #order = this.table<number>('order')
+  readonly #requests = this.table<JobRequest>('requests', large)
+  readonly #checkpoints = this.table<Checkpoint, [id: string, node: string]>('checkpoints', large)
+  readonly #responses = this.table<JobResponse>('answers', large)
+  /** These two hold the bytes of each job, oldest first. */
+  readonly #finished = this.table<number, FinishKey>('finished')
+  readonly #fetched = this.table<number, FinishKey>('fetched')
 
   constructor(path: string) {
     // Format 1 kept its spare room in a file of its own.
     rmSync(join(path, 'reserve'), { force: true })
-    this.#folder = new LmdbFolder(path, format)
-    this.#jobs = this.#folder.table('jobs')
-    this.#keys = this.#folder.table('keys')
-    this.#order = this.#folder.table('order')
-    this.#requests = this.#folder.table('requests')
-    this.#checkpoints = this.#folder.table('checkpoints')
-    this.#answers = this.#folder.table('answers')
-    this.#finished = this.#folder.table('finished')
-    this.#fetched = this.#folder.table('fetched')
-  }
-
-  readThrough(): void {
-    this.#folder.readThrough([this.#requests, this.#checkpoints, this.#answers])
+    super(path, format)
   }
 
   create(job: Job, request: JobRequest, reservedBytes = 0): Promise<Job> {
     return this.#withRoom(recordBytes + job.bytes, spareBytes + reservedBytes, () =>
-      this.#folder.write(() => {
+      this.write(() => {
         const earlier = job.idempotency && this.#withKey(job.idempotency.key)
         if (earlier !== undefined) return earlier
         if (job.idempotency !== undefined) this.#keys.putSync(job.idempotency.key, job.id)
@@ -82,24 +71,24 @@ export class EmbeddedStore implements JobStore {
   }
 
   releaseKey(id: string): Promise<void> {
-    return this.#folder.write(() => this.#releaseKey(id))
+    return this.write(() => this.#releaseKey(id))
   }
 
   async unfinished(): Promise<Job[]> {
     return this.#unfinishedIds().flatMap((id) => this.#jobs.get(id) ?? [])
   }
 
-  async recent(most: number, status?: JobStatus): Promise<Job[]> {
-    const ids =
-      status === undefined || !isFinished({ status }) ? this.#unfinishedIds().reverse() : []
-    if (status === undefined || isFinished({ status })) {
-      const limit = status === undefined ? most : mostSearched
+  async recent(max: number, status?: JobStatus): Promise<Job[]> {
+    const isOver = status && isFinished({ status })
+    const ids = isOver ? [] : this.#unfinishedIds().reverse()
+    if (isOver !== false) {
+      const limit = isOver ? maxSearched : max
       for (const [, id] of this.#finished.getKeys({ reverse: true, limit })) ids.push(id)
     }
     const found: Job[] = []
     for (const [position, id] of ids.entries()) {
-      if (found.length === most) break
-      // Reads run on this thread, which has requests to answer too.
+      if (found.length === max) break
+      // Reads run on this thread, which has requests to serve too.
       if (position % 200 === 199) await nextTurn()
       const job = this.#jobs.get(id)
       if (job !== undefined && job.status === (status ?? job.status)) found.push(job)
@@ -129,12 +118,12 @@ export class EmbeddedStore implements JobStore {
     await this.#withRoom(bytes, spareBytes, () => this.#whileUnfinished(id, put))
   }
 
-  finish(id: string, ending: JobEnding, answer: JobResponse): Promise<boolean> {
-    const bytes = storedBytes(answer)
+  finish(id: string, ending: JobEnding, response: JobResponse): Promise<boolean> {
+    const bytes = storedBytes(response)
     const write = (): Promise<boolean> =>
       this.#whileUnfinished(id, (job) => {
         this.#jobs.putSync(id, { ...job, ...ending })
-        this.#answers.putSync(id, answer)
+        this.#responses.putSync(id, response)
         this.#finished.putSync([ending.finishedAt, id], bytes)
         this.#add('resultBytes', bytes)
         this.#order.removeSync(id)
@@ -147,12 +136,12 @@ export class EmbeddedStore implements JobStore {
     return isCovered ? write() : this.#withRoom(bytes, spareBytes / 2, write)
   }
 
-  async answer(id: string): Promise<JobResponse | undefined> {
-    return this.#answers.get(id)
+  async response(id: string): Promise<JobResponse | undefined> {
+    return this.#responses.get(id)
   }
 
   markFetched(id: string, isFetched: boolean): Promise<void> {
-    return this.#folder.write(() => this.#mark(id, isFetched))
+    return this.write(() => this.#mark(id, isFetched))
   }
 
   async unfetchedBytes(): Promise<number> {
@@ -164,11 +153,7 @@ export class EmbeddedStore implements JobStore {
     await this.#removeWhile(this.#fetched, () => this.#count('resultBytes') > maxBytes)
   }
 
-  close(): Promise<void> {
-    return this.#folder.close()
-  }
-
-  /** Writes once the file has room for `bytes`, and `keptBytes` besides. Fetched answers give way. */
+  /** Writes once the file has room for `bytes`, and `keptBytes` besides. Fetched responses are evicted for it. */
   async #withRoom<Result>(
     bytes: number,
     keptBytes: number,
@@ -176,11 +161,11 @@ export class EmbeddedStore implements JobStore {
   ): Promise<Result> {
     // LMDB gives a large value whole pages, and leaves those of small ones half empty.
     const taken = bytes + Math.min(bytes, 4096)
-    this.#folder.pendingBytes += taken
-    const needed = this.#folder.pendingBytes + keptBytes
+    this.pendingBytes += taken
+    const needed = this.pendingBytes + keptBytes
     try {
       for (;;) {
-        const missing = await this.#folder.reserve(needed)
+        const missing = await this.reserve(needed)
         try {
           if (missing > 0) throw new Error('The disk is full')
           // It can still fail, since a large value needs its pages in a row.
@@ -192,12 +177,15 @@ export class EmbeddedStore implements JobStore {
         }
       }
     } finally {
-      this.#folder.pendingBytes -= taken
+      this.pendingBytes -= taken
     }
   }
 
-  async #removeWhile(sizes: Sizes, isDue: (finishedAt: number) => boolean): Promise<void> {
-    const nextDue = (): [number, string] | undefined => {
+  async #removeWhile(
+    sizes: Table<number, FinishKey>,
+    isDue: (finishedAt: number) => boolean,
+  ): Promise<void> {
+    const nextDue = (): FinishKey | undefined => {
       const [oldest] = sizes.getKeys({ limit: 1 })
       return oldest && isDue(oldest[0]) ? oldest : undefined
     }
@@ -210,17 +198,17 @@ export class EmbeddedStore implements JobStore {
         this.#add('resultBytes', -(this.#finished.get(due) ?? 0))
         this.#finished.removeSync(due)
         this.#jobs.removeSync(id)
-        this.#answers.removeSync(id)
+        this.#responses.removeSync(id)
       }
     }
     while (nextDue() !== undefined) {
-      const max = Math.min(200, Math.max(1, this.#folder.freeBytes() / bytesPerWrite))
-      await this.#folder.write(() => removeSome(max))
+      const max = Math.min(200, Math.max(1, this.freeBytes() / bytesPerWrite))
+      await this.write(() => removeSome(max))
     }
   }
 
   #mark(id: string, isFetched: boolean): void {
-    const key: [number, string] = [this.#jobs.get(id)?.finishedAt ?? -1, id]
+    const key: FinishKey = [this.#jobs.get(id)?.finishedAt ?? -1, id]
     const bytes = this.#finished.get(key)
     if (bytes === undefined || this.#fetched.doesExist(key) === isFetched) return
     if (isFetched) this.#fetched.putSync(key, bytes)
@@ -235,7 +223,7 @@ export class EmbeddedStore implements JobStore {
   }
 
   #whileUnfinished(id: string, change: (job: Job) => void): Promise<boolean> {
-    return this.#folder.write(() => {
+    return this.write(() => {
       const job = this.#jobs.get(id)
       if (job === undefined || isFinished(job)) return false
       change(job)
@@ -254,12 +242,12 @@ export class EmbeddedStore implements JobStore {
   }
 
   #count(counter: Counter): number {
-    return this.#folder.meta.get(counter) ?? 0
+    return this.meta.get(counter) ?? 0
   }
 
   #add(counter: Counter, amount: number): number {
     const total = this.#count(counter) + amount
-    this.#folder.meta.putSync(counter, total)
+    this.meta.putSync(counter, total)
     return total
   }
 }

@@ -6,7 +6,7 @@ import { ServeError } from '../../base/core/errors.js'
 import { Mutex } from '../../base/core/mutex.js'
 import { sum } from '../../base/core/numbers.js'
 
-export type Table<Value, Name extends Key = string> = Database<Value, Name>
+export type Table<Value, Name extends Key> = Database<Value, Name>
 
 type Stats = Record<
   | 'pageSize'
@@ -26,12 +26,13 @@ const maxSparedBytes = 2 ** 26
 
 /** An LMDB folder with a format number. Its commits wait for the disk on another thread. */
 export class LmdbFolder {
-  readonly meta: Table<number>
+  protected readonly meta: Table<number, string>
   /** Of large values that have been given room and have not been committed. */
-  pendingBytes = 0
+  protected pendingBytes = 0
   readonly #root: RootDatabase
   readonly #file: string
-  readonly #tables: Database[] = []
+  /** Each with whether its values are large. */
+  readonly #tables = new Map<Database, boolean>()
   readonly #growths = new Mutex()
   readonly #starts = new Mutex()
   readonly #writes = new Set<Promise<unknown>>()
@@ -57,24 +58,26 @@ export class LmdbFolder {
     if (this.meta.get('format') !== format) this.meta.putSync('format', format)
   }
 
-  table<Value, Name extends Key>(name: string, options?: DatabaseOptions): Table<Value, Name> {
+  protected table<Value, Name extends Key = string>(
+    name: string,
+    { isLarge = false, ...options }: DatabaseOptions & { isLarge?: boolean } = {},
+  ): Table<Value, Name> {
     const table = this.#root.openDB<Value, Name>({ ...options, name })
-    this.#tables.push(table)
+    this.#tables.set(table, isLarge)
     return table
   }
 
   /** Throws, or crashes the process, if the file is damaged. */
-  readThrough(large: readonly Database[]): void {
+  readThrough(): void {
     const { pageSize, lastPageNumber } = this.#root.getStats() as Stats
     // Large values are most of the file, and reading a damaged one only throws, unless it was cut off.
     const mayBeCutOff = statSync(this.#file).size < (lastPageNumber + 1) * pageSize
-    for (const table of this.#tables) {
-      const entries = mayBeCutOff || !large.includes(table) ? table.getRange() : table.getKeys()
+    for (const [table, isLarge] of this.#tables) {
+      const entries = mayBeCutOff || !isLarge ? table.getRange() : table.getKeys()
       let count = 0
       for (const _ of entries) count += 1
-      if (count !== (table.getStats() as Stats).entryCount) {
+      if (count !== (table.getStats() as Stats).entryCount)
         throw new Error('Some of its records cannot be read')
-      }
     }
   }
 
@@ -82,7 +85,7 @@ export class LmdbFolder {
    * Grows the file until it has this much free, and resolves with the bytes that the disk lacks for
    * that. Room inside the file is safe from whatever else fills the disk.
    */
-  async reserve(bytes: number): Promise<number> {
+  protected async reserve(bytes: number): Promise<number> {
     if (this.freeBytes() >= bytes) return 0
     const lacking = await this.#growths.take(async () => {
       const { bavail, blocks, bsize } = await statfs(this.#file)
@@ -103,7 +106,7 @@ export class LmdbFolder {
   }
 
   /** Writes keep their order. No more share a commit than there are free pages for, or none could follow it. */
-  async write<Result>(change: () => Result): Promise<Result> {
+  protected async write<Result>(change: () => Result): Promise<Result> {
     const writes = this.#writes
     const { written } = await this.#starts.take(async () => {
       const needed = this.pendingBytes + (writes.size + 1) * bytesPerWrite
@@ -117,7 +120,7 @@ export class LmdbFolder {
     try {
       return await written
     } catch (error) {
-      // A failed commit has its cause in a second promise, which must not go unheard.
+      // A failed commit has its cause in a second promise, which must be handled too.
       await (error as { commitError?: Promise<never> }).commitError
       throw error
     } finally {
@@ -131,12 +134,12 @@ export class LmdbFolder {
     await this.#root.close()
   }
 
-  freeBytes(): number {
+  protected freeBytes(): number {
     const used = (table: Database): number => {
       const it = table.getStats() as Stats
       return (it.treeBranchPageCount + it.treeLeafPageCount + it.overflowPages) * it.pageSize
     }
-    this.#freeBytes ??= statSync(this.#file).size - sum(this.#tables.map(used))
+    this.#freeBytes ??= statSync(this.#file).size - sum([...this.#tables.keys()].map(used))
     return this.#freeBytes
   }
 }

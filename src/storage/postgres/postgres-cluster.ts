@@ -3,19 +3,18 @@ import { hostname } from 'node:os'
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { explain, TransientError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
-import type { Cluster } from '../cluster.js'
-import type { StoreAccess } from '../embedded/stores.js'
-import type { SharedJobStore } from '../job-store.js'
+import type { Cluster, SharedJobStore } from '../cluster.js'
+import type { LazyStore } from '../job-store.js'
 import type { RecordStore } from '../record-store.js'
 import type { ServingRecordStore } from '../serving-record.js'
 import type { Snapshot } from '../snapshot/snapshot.js'
 import { Database } from './database.js'
 import { PostgresJobs } from './postgres-jobs.js'
-import { postgresLedger, SharedRecords } from './postgres-records.js'
+import { postgresRecordStore, SharedRecords } from './postgres-records.js'
 import { living, mayJudge, prepareSchema, renewal, tidying } from './schema.js'
 
 interface Follower {
-  readonly shelf: string
+  readonly collection: string
   readonly listener: () => Promise<void>
   revision: number | undefined
   isBusy: boolean
@@ -29,8 +28,8 @@ const answerMs = { work: 30_000, heart: 5000 }
 /** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is away. */
 export class PostgresCluster implements Cluster {
   readonly replica = `${hostname()}-${randomBytes(4).toString('hex')}`
-  readonly ledger: RecordStore
-  readonly jobs: StoreAccess<SharedJobStore>
+  readonly recordStore: RecordStore
+  readonly jobs: LazyStore<SharedJobStore>
   readonly #work: Database
   /** A connection of its own, so that a flood of jobs cannot cost this replica its lease. */
   readonly #heart: Database
@@ -50,7 +49,7 @@ export class PostgresCluster implements Cluster {
   ) {
     this.#work = new Database(url, workConnections, answerMs.work)
     this.#heart = new Database(url, 1, answerMs.heart)
-    this.ledger = postgresLedger(this.#work)
+    this.recordStore = postgresRecordStore(this.#work)
     const store = new PostgresJobs(this.#work, this.replica, leaseMs)
     const open = async (): Promise<SharedJobStore> => store
     this.jobs = { open, openIfPresent: open, close: async () => {} }
@@ -69,7 +68,7 @@ export class PostgresCluster implements Cluster {
 
   /** `copy` is this replica's own. */
   records(copy: Snapshot): ServingRecordStore {
-    return new SharedRecords(this.ledger, copy)
+    return new SharedRecords(this.recordStore, copy)
   }
 
   async isAlive(replica: string): Promise<boolean> {
@@ -85,8 +84,8 @@ export class PostgresCluster implements Cluster {
     return () => this.#listeners.delete(listener)
   }
 
-  follow(shelf: string, listener: () => Promise<void>): Cancel {
-    const follower = { shelf, listener, revision: undefined, isBusy: false }
+  follow(collection: string, listener: () => Promise<void>): Cancel {
+    const follower = { collection, listener, revision: undefined, isBusy: false }
     this.#followers.add(follower)
     return () => this.#followers.delete(follower)
   }
@@ -116,19 +115,19 @@ export class PostgresCluster implements Cluster {
   async #beat(): Promise<void> {
     if (!this.#isPrepared) await prepareSchema(this.#heart).then(() => this.#heart.query(tidying))
     this.#isPrepared = true
-    // A shelf's sum of revisions only grows, in whatever order transactions commit.
-    const shelves = await this.#heart.query<{ shelf: string; revision: string }>(
+    // A collection's sum of revisions only grows, in whatever order transactions commit.
+    const rows = await this.#heart.query<{ shelf: string; revision: string }>(
       `WITH renewed AS (${renewal})
        SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf`,
-      [this.replica, this.leaseMs, [...this.#followers].map(({ shelf }) => shelf)],
+      [this.replica, this.leaseMs, [...this.#followers].map((it) => it.collection)],
     )
     if (this.#isClosed) return
     if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
     this.#isAway = false
     this.#work.resume()
-    const revisions = new Map(shelves.map(({ shelf, revision }) => [shelf, Number(revision)]))
+    const revisions = new Map(rows.map(({ shelf, revision }) => [shelf, Number(revision)]))
     for (const follower of this.#followers)
-      void this.#tell(follower, revisions.get(follower.shelf) ?? 0)
+      void this.#tell(follower, revisions.get(follower.collection) ?? 0)
     for (const listener of this.#listeners) listener()
   }
 

@@ -1,6 +1,7 @@
 import type { Target } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
 import type { Checkpoint } from '../../base/core/run.js'
+import type { SharedJobStore, Survey } from '../cluster.js'
 import {
   type Job,
   type JobEnding,
@@ -9,10 +10,8 @@ import {
   type JobResponse,
   type JobStatus,
   type JobWork,
-  mostSearched,
+  maxSearched,
   requeued,
-  type SharedJobStore,
-  type Survey,
   storedBytes,
   targetKey,
 } from '../job-store.js'
@@ -75,7 +74,7 @@ export class PostgresJobs implements SharedJobStore {
     return this.#select('finished_at IS NULL ORDER BY position')
   }
 
-  async recent(most: number, status?: JobStatus): Promise<Job[]> {
+  async recent(limit: number, status?: JobStatus): Promise<Job[]> {
     const rows = await this.database.query<Row>(
       `SELECT ${columns} FROM (
          (SELECT position, ${columns} FROM ortserve_jobs WHERE finished_at IS NULL)
@@ -84,7 +83,7 @@ export class PostgresJobs implements SharedJobStore {
           ORDER BY finished_at DESC LIMIT $3)
        ) AS jobs WHERE status = coalesce($2, status)
        ORDER BY finished_at DESC NULLS FIRST, position DESC LIMIT $1`,
-      [most, status, status === undefined ? most : mostSearched],
+      [limit, status, status === undefined ? limit : maxSearched],
     )
     return rows.map(jobOf)
   }
@@ -118,7 +117,7 @@ export class PostgresJobs implements SharedJobStore {
     )
   }
 
-  async finish(id: string, ending: JobEnding, answer: JobResponse): Promise<boolean> {
+  async finish(id: string, ending: JobEnding, response: JobResponse): Promise<boolean> {
     const { status, nodes, finishedAt } = ending
     const finished = await this.#write(
       id,
@@ -128,13 +127,13 @@ export class PostgresJobs implements SharedJobStore {
          WHERE (${stillMine}) OR (id = $1 AND $3 = 'cancelled' AND finished_at IS NULL) RETURNING id
        ), cleared AS (DELETE FROM ortserve_checkpoints WHERE job IN (SELECT id FROM ended))
        SELECT id FROM ended`,
-      [status, JSON.stringify(nodes), finishedAt, pack(answer), storedBytes(answer)],
+      [status, JSON.stringify(nodes), finishedAt, pack(response), storedBytes(response)],
     )
     this.#fences.delete(id)
     return finished.length > 0
   }
 
-  async answer(id: string): Promise<JobResponse | undefined> {
+  async response(id: string): Promise<JobResponse | undefined> {
     const [row] = await this.database.query<{ answer: Buffer }>(
       'SELECT answer FROM ortserve_jobs WHERE id = $1 AND answer IS NOT NULL',
       [id],
@@ -170,7 +169,7 @@ export class PostgresJobs implements SharedJobStore {
 
   async claim(
     target: Target,
-    most: number,
+    limit: number,
     except: readonly string[],
     createdBefore = Infinity,
   ): Promise<Job[]> {
@@ -184,7 +183,7 @@ export class PostgresJobs implements SharedJobStore {
          UPDATE ortserve_jobs SET owner = $1, fence = fence + 1 WHERE id IN (SELECT id FROM chosen)
          RETURNING position, ${columns}
        ) SELECT * FROM claimed ORDER BY position`,
-      [this.replica, targetKey(target), most, except, createdBefore],
+      [this.replica, targetKey(target), limit, except, createdBefore],
     )
     return rows.map((row) => {
       const job = jobOf(row)
@@ -286,7 +285,7 @@ function jobOf({ head, status, nodes, interruptions, finished_at }: Row): Job {
 
 // A value that holds bytes, as one blob: the length of its JSON, the JSON, and then the bytes.
 
-export function pack(value: unknown): Buffer {
+function pack(value: unknown): Buffer {
   const blobs: Uint8Array[] = []
   let length = 0
   // By the time that a replacer is given a Buffer, it has been turned into a list of numbers.
@@ -305,7 +304,7 @@ export function pack(value: unknown): Buffer {
   return Buffer.concat([head, json, ...blobs])
 }
 
-export function unpack<Value>(packed: Buffer): Value {
+function unpack<Value>(packed: Buffer): Value {
   const start = 4 + packed.readUInt32BE()
   return JSON.parse(packed.toString('utf8', 4, start), (_, it: unknown) => {
     if (!isRecord(it) || typeof it.bytesEnd !== 'number') return it

@@ -1,5 +1,5 @@
 import { Mutex } from '../../base/core/mutex.js'
-import type { Address, RecordStore, Records } from '../record-store.js'
+import type { Address, RecordStore } from '../record-store.js'
 import {
   blankRecord,
   type Edit,
@@ -13,49 +13,40 @@ import { withFormat1Records } from '../snapshot/format-1.js'
 import type { Snapshot } from '../snapshot/snapshot.js'
 import type { Database } from './database.js'
 
-interface Row {
-  readonly shelf: string
-  readonly key: string
-  readonly value: string
-}
+const idOf = ({ collection, key }: Address<unknown>): string => JSON.stringify([collection, key])
 
-const idOf = ({ shelf, key }: Address<unknown> | Row): string => JSON.stringify([shelf, key])
-
-export function postgresLedger(database: Database): RecordStore {
-  const select = async <Value>(where: string, values: readonly string[]): Promise<Value[]> => {
-    const rows = await database.query<Row>(
-      `SELECT value FROM ortserve_records WHERE ${where} ORDER BY key`,
-      values,
-    )
+/** The record store in PostgreSQL, where a collection is the column `shelf`. */
+export function postgresRecordStore(database: Database): RecordStore {
+  const select = async <Value>(where: string, ...values: string[]): Promise<Value[]> => {
+    const text = `SELECT value FROM ortserve_records WHERE ${where} ORDER BY key`
+    const rows = await database.query<{ value: string }>(text, values)
     return rows.map(({ value }) => JSON.parse(value))
   }
   return {
-    get: async <Value>({ shelf, key }: Address<Value>) =>
-      (await select<Value>('shelf = $1 AND key = $2', [shelf, key]))[0],
-    list: (shelf) => select('shelf = $1', [shelf]),
+    get: async <Value>({ collection, key }: Address<Value>) =>
+      (await select<Value>('shelf = $1 AND key = $2', collection, key))[0],
+    list: (collection) => select('shelf = $1', collection),
     transact: (addresses, change) =>
       database.transaction(addresses.map(idOf), async (query) => {
-        const rows = await query<Row>(
-          'SELECT shelf, key, value FROM ortserve_records JOIN unnest($1::text[], $2::text[]) AS wanted (shelf, key) USING (shelf, key)',
-          [addresses.map(({ shelf }) => shelf), addresses.map(({ key }) => key)],
+        const rows = await query<Required<Address<string>>>(
+          'SELECT shelf AS collection, key, value FROM ortserve_records JOIN unnest($1::text[], $2::text[]) AS wanted (shelf, key) USING (shelf, key)',
+          [addresses.map((it) => it.collection), addresses.map((it) => it.key)],
         )
-        const values = new Map(rows.map((row) => [idOf(row), row.value]))
-        const changed = new Map<string, Row>()
-        const records: Records = {
+        const before = new Map(rows.map((row) => [idOf(row), row.value]))
+        const after = new Map(before)
+        const result = change({
           get(address) {
-            const value = changed.get(idOf(address))?.value ?? values.get(idOf(address))
+            const value = after.get(idOf(address))
             return value === undefined ? undefined : JSON.parse(value)
           },
-          set: ({ shelf, key }, value) =>
-            void changed.set(idOf({ shelf, key }), { shelf, key, value: JSON.stringify(value) }),
-        }
-        const result = change(records)
-        for (const [id, { shelf, key, value }] of changed) {
-          if (value === values.get(id)) continue
+          set: (address, value) => void after.set(idOf(address), JSON.stringify(value)),
+        })
+        for (const [id, value] of after) {
+          if (value === before.get(id)) continue
           await query(
             `INSERT INTO ortserve_records AS stored (shelf, key, value) VALUES ($1, $2, $3)
              ON CONFLICT (shelf, key) DO UPDATE SET value = $3, revision = stored.revision + 1`,
-            [shelf, key, value],
+            [...JSON.parse(id), value],
           )
         }
         return result
@@ -65,16 +56,16 @@ export function postgresLedger(database: Database): RecordStore {
   }
 }
 
-/** The records of all replicas. A start goes by this one's own copy while the database is away. */
+/** The records of all replicas. While the database is unreachable, a start uses this one's own copy. */
 export class SharedRecords implements ServingRecordStore {
   /** So that an older read never follows a newer one. */
-  readonly #turns = new Mutex()
+  readonly #mutex = new Mutex()
   #hasMigrated = false
-  /** The copy gains models from nowhere else than TorchServe's snapshots. */
+  /** The copy's `takenOver` when it was last shared. Only TorchServe's snapshots add to the copy. */
   #sharedUpTo: string | undefined
 
   constructor(
-    private readonly ledger: RecordStore,
+    private readonly store: RecordStore,
     private readonly copy: Snapshot,
   ) {}
 
@@ -87,7 +78,7 @@ export class SharedRecords implements ServingRecordStore {
   }
 
   edit(named: Named, edit: Edit): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.take(async () => {
       await this.#join()
       const saved = await this.#change(named, (record) => edit(record ?? blankRecord(named)))
       await this.copy.replace((all) => [...all, saved])
@@ -95,16 +86,16 @@ export class SharedRecords implements ServingRecordStore {
   }
 
   refresh(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.take(async () => {
       await this.#join()
-      const shared = await this.ledger.list<ServingRecord>(servingCollection)
+      const shared = await this.store.list<ServingRecord>(servingCollection)
       await this.copy.replace(() => shared)
     })
   }
 
   /** Brings in what the records lack: format 1, and then what this server had when it ran alone. */
   async #join(): Promise<void> {
-    for (const old of this.#hasMigrated ? [] : await withFormat1Records([], this.ledger))
+    for (const old of this.#hasMigrated ? [] : await withFormat1Records([], this.store))
       await this.#change(old, (record) => record ?? old)
     this.#hasMigrated = true
     const { takenOver = '' } = this.copy
@@ -130,8 +121,8 @@ export class SharedRecords implements ServingRecordStore {
     named: Named,
     change: (record: ServingRecord | undefined) => ServingRecord,
   ): Promise<ServingRecord> {
-    const address: Address<ServingRecord> = { shelf: servingCollection, key: keyOf(named) }
-    return this.ledger.transact([address], (records) => {
+    const address: Address<ServingRecord> = { collection: servingCollection, key: keyOf(named) }
+    return this.store.transact([address], (records) => {
       const next = change(records.get(address))
       records.set(address, next)
       return next

@@ -1,7 +1,7 @@
 import { ServeError } from '../../base/core/errors.js'
 import type { Database, Query } from './database.js'
 
-/** Format 1 lacks `additions`. Its idempotency keys have no owner, and its ledger has no answers. */
+/** Format 1 lacks `additions`. Its idempotency keys have no owner, and it has no response log. */
 const format = 2
 
 /** JSON is kept as text, since jsonb refuses a NUL. */

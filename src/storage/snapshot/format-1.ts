@@ -61,14 +61,14 @@ export function fromSnapshot({ models, workflows }: Snapshot1): ServingRecord[] 
   return [...ofModels, ...ofWorkflows].map(toRecord)
 }
 
-/** Adds what the ledger held: each model's traffic, and the registrations that replicas shared. */
+/** Adds what the record store held: each model's traffic, and the registrations that replicas shared. */
 export async function withFormat1Records(
   records: readonly ServingRecord[],
-  ledger: RecordStore,
+  store: RecordStore,
 ): Promise<ServingRecord[]> {
-  const shared = (await ledger.list<SharedEntry>('registrations')).map(toRecord)
+  const shared = (await store.list<SharedEntry>('registrations')).map(toRecord)
   const byKey = new Map([...records, ...shared].map((it) => [keyOf(it), it]))
-  for (const stored of await ledger.list<Partial<Traffic> & { model: string }>('traffic')) {
+  for (const stored of await store.list<Partial<Traffic> & { model: string }>('traffic')) {
     const { model: name, weights, stickyHeader, retire, retired = noTraffic.retired } = stored
     const named = { kind: 'model', name } as const
     const record = byKey.get(keyOf(named)) ?? blankRecord(named)

@@ -2,8 +2,16 @@ import { existsSync } from 'node:fs'
 import { messageOf, notSaved, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { Mutex } from '../../base/core/mutex.js'
-import { blankRecord, type Edit, isBlank, keyOf, type Named, type ServingRecord, type ServingRecordStore } from '../serving-record.js'
-import { notSaved, writeAtomically } from '../state-folder.js'
+import {
+  blankRecord,
+  type Edit,
+  isBlank,
+  keyOf,
+  type Named,
+  type ServingRecord,
+  type ServingRecordStore,
+} from '../serving-record.js'
+import { writeAtomically } from '../state-folder.js'
 import { formatSnapshot, readSnapshot, snapshotFormat } from './read-snapshot.js'
 
 /** The records in one file, which is replaced whole. On a replica it is a copy of the database's. */
@@ -39,7 +47,7 @@ export class Snapshot implements ServingRecordStore {
     return this.file === undefined
   }
 
-  /** Format 1 left the traffic to the ledger, and a server that had only that wrote no file. */
+  /** Format 1 left the traffic to the record store, and a server that had only that wrote no file. */
   get mayLackTraffic(): boolean {
     return this.path !== undefined && this.file?.format !== snapshotFormat
   }
