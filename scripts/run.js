@@ -1,5 +1,4 @@
 // Every npm script. It runs before anything is installed or built, so it is plain JavaScript.
-import { availableParallelism } from 'node:os'
 import { pathToFileURL } from 'node:url'
 import { build, cliPath } from './setup/build.js'
 import { consoleFolder } from './setup/bundle-console.js'
@@ -14,10 +13,14 @@ const tasks = {
   build,
   prepare: afterBuild(async () => bundleRuntime()),
   start: afterBuild(serve),
-  test: afterBuild((args) => runTests(args)),
-  'test:interop': afterBuild((args) => runSuite('interop', args)),
+  test: afterBuild((args) => runOfflineSuite('test', args)),
+  'test:long': afterBuild((args) => runOfflineSuite('test/long', ['--timeout=900', ...args])),
+  // The first run downloads programs and models.
+  'test:interop': afterBuild((args) => runSuite('test/interop', ['--timeout=900', ...args])),
   // One at a time, since it measures speed.
-  'test:gpu': afterBuild((args) => runSuite('gpu', ['--jobs=1', '--reporter=tap', ...args])),
+  'test:gpu': afterBuild((args) =>
+    runSuite('test/gpu', ['--timeout=900', '--jobs=1', '--reporter=tap', ...args]),
+  ),
   'record:torchserve': afterBuild((args) => runNode('test/interop/torchserve/record.js', args)),
   bench: afterBuild((args) => runNode('dist/bench/main.js', args)),
   'bench:gpu': afterBuild((args) => runNode('dist/bench/gpu/main.js', args)),
@@ -58,21 +61,24 @@ function serve(args) {
 }
 
 /**
- * Runs a folder of tests that `.taprc` leaves out. Their first run downloads programs and models.
  * @param {string} folder
  * @param {string[]} args
  */
-function runSuite(folder, args) {
-  const files = [`--include=test/${folder}/*.test.js`, '--exclude=**/node_modules/**']
-  return runTests([...files, '--timeout=900', ...args])
+async function runSuite(folder, args) {
+  // Only now, since it needs the installed packages.
+  const { runTests } = await import('./run-tests.js')
+  await runTests(folder, args)
 }
 
 /**
- * A file for each core, and one more. tap would leave half of them idle, since tests often wait on a server.
+ * For tests that reach no other machine.
+ * @param {string} folder
  * @param {string[]} args
  */
-function runTests(args) {
-  return runTool('tap', 'tap', [`--jobs=${Math.min(8, availableParallelism() + 1)}`, ...args])
+function runOfflineSuite(folder, args) {
+  // Node would parse these certificates in each of the several hundred processes that tests start.
+  delete process.env.NODE_EXTRA_CA_CERTS
+  return runSuite(folder, args)
 }
 
 process.env.ORT_DISABLE_TELEMETRY = '1'

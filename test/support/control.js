@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
+import { inspect } from 'node:util'
 
 export const openApi = ['--model-store', '.', '--disable-token-auth', '--enable-model-api']
 
@@ -29,17 +30,33 @@ export function openGate(server, folder) {
   writeFileSync(join(server.cwd, folder, 'open'), '')
 }
 
-/** Resolves with the first truthy value of `check`. The test's timeout is the limit. */
-export async function until(check) {
+/** Far longer than any wait on a busy machine, and shorter than a test file's timeout. */
+const defaultTimeoutMs = 120_000
+
+/**
+ * Calls `read` until its value passes `isDone`, which by default is any truthy one, and resolves
+ * with that value. At the deadline it rejects, and says what it last saw.
+ */
+export async function until(read, isDone = Boolean, timeoutMs = defaultTimeoutMs) {
+  const startedAt = performance.now()
   for (;;) {
-    const value = await check()
-    if (value) return value
-    await delay(10)
+    const value = await read()
+    if (isDone(value)) return value
+    const waitedMs = performance.now() - startedAt
+    if (waitedMs > timeoutMs) {
+      const seen = inspect(value, { depth: 4 })
+      throw new Error(`Waited ${timeoutMs / 1000} s for ${read}\nThe last value was ${seen}`)
+    }
+    // Each poll costs the server CPU time, so a long wait polls less often.
+    await delay(Math.min(10 + waitedMs / 10, 100))
   }
 }
 
 export function untilQueued(server, model, count) {
-  return until(async () => (await server.describe(model)).jobQueueStatus.pendingRequests === count)
+  return until(
+    async () => (await server.describe(model)).jobQueueStatus.pendingRequests,
+    (queued) => queued === count,
+  )
 }
 
 /** The value of the series with this name that has these labels. Undefined if there is none. */
