@@ -47,7 +47,8 @@ t.test('what the server may do is no violation', async (t) => {
     'a fetched answer that gives way': ['async', (it) => [answer(it), response(it, 404, {})], full],
     'a refusal': ['plain', (it) => [stopping(it, { 'retry-after': '1' })], { kind: 'stop' }],
   }
-  for (const [name, args] of Object.entries(cases)) t.same(await violationsOf(...args), [], name)
+  for (const [name, args] of Object.entries(cases))
+    t.strictSame(await violationsOf(...args), [], name)
 })
 
 t.test('anything else is one', async (t) => {
@@ -131,6 +132,6 @@ t.test('a gauge that is not zero, or not there, is a problem', async (t) => {
 
 t.test('the seed decides the faults', async (t) => {
   const plan = (seed) => planFaults(200, new Random(seed)).map(({ kind, lane }) => [kind, lane])
-  t.same(plan(1), plan(1))
-  t.notSame(plan(1), plan(2))
+  t.strictSame(plan(1), plan(1))
+  t.strictNotSame(plan(1), plan(2))
 })

@@ -85,7 +85,7 @@ t.test('the reference has exactly the metrics, and ours with their types', async
   const entries = entriesUnder('docs/monitoring.md', 'Metrics')
   const all = [...serverMetrics, ...defaultMetricList.server, ...defaultMetricList.model]
   t.strictSame(namesOf(entries), all.map(({ name }) => name).sort())
-  t.has(
+  t.hasStrict(
     Object.fromEntries(entries),
     Object.fromEntries(serverMetrics.map(({ name, type }) => [name, type])),
   )

@@ -14,7 +14,7 @@ const settings = {
 }
 
 t.test('the package exports one function', async (t) => {
-  t.same(Object.keys(ortserve), ['startServer'])
+  t.strictSame(Object.keys(ortserve), ['startServer'])
 })
 
 t.test('two servers share a process, and close again', async (t) => {
@@ -26,7 +26,7 @@ t.test('two servers share a process, and close again', async (t) => {
   const servers = await Promise.all(['two.onnx', 'three.onnx'].map(start))
   const predict = ({ inferenceUrl }) =>
     call(`${inferenceUrl}/predictions/m`, { method: 'POST', body: { instances: [[1, 1, 1, 1]] } })
-  t.same(
+  t.strictSame(
     (await Promise.all(servers.map(predict))).map(({ body }) => body.predictions[0][0]),
     [3, 4],
   )

@@ -43,7 +43,7 @@ t.test('lines replace an output only if no answer is lost by it', async (t) => {
   t.equal(outputs()['rows.out'], first, 'after a stop')
   set('b', { 1: 400 })
   t.match(await run(url, ...split), { code: 1, stderr: /rows\.out is kept, since records failed/ })
-  t.has(outputs(), { 'rows.out': first, 'rows.out.part': `${refused}\nb2\nb3\nb4\n` })
+  t.hasStrict(outputs(), { 'rows.out': first, 'rows.out.part': `${refused}\nb2\nb3\nb4\n` })
 
   set('c', { 4: 400 })
   await run(url, ...split)
@@ -115,7 +115,7 @@ t.test('a run that the first release left unfinished is resumed', async (t) => {
   })
   t.match((await run(url, ...split)).stderr, /1 of 6 records failed/)
   t.strictSame(seen, ['stop', '4'])
-  t.has(outputs(), { 'a.out': `x\n${refused}\n`, 'b.out': '1\n2\nstop\n4\n' })
+  t.hasStrict(outputs(), { 'a.out': `x\n${refused}\n`, 'b.out': '1\n2\nstop\n4\n' })
   writeFiles(cwd, { 'other/a': 'other' })
   t.match((await run(url, '--input', 'other')).stderr, /a\.out holds the answers for/)
 })

@@ -22,7 +22,7 @@ t.test('any answer becomes one line', async (t) => {
   const { url } = await mockServer(t, (body) => answers[body][0])
   const { run, outputs } = workspace(t, { a: asLines(Object.keys(answers)) })
   t.equal((await run(url, ...split)).code, 0)
-  t.same(outputs(), { 'a.out': asLines(Object.values(answers).map(([, line]) => line)) })
+  t.strictSame(outputs(), { 'a.out': asLines(Object.values(answers).map(([, line]) => line)) })
 })
 
 t.test('line ends and characters may straddle the chunks that are read', async (t) => {
@@ -50,7 +50,7 @@ t.test('passing faults are tried again', async (t) => {
   const records = ['429', '500', '502', '503', '504', 'reset']
   const { run, outputs } = workspace(t, { a: asLines(records) })
   t.equal((await run(url, ...split)).code, 0)
-  t.same(outputs(), { 'a.out': asLines(records) })
+  t.strictSame(outputs(), { 'a.out': asLines(records) })
   t.equal(seen.length, 2 * records.length)
 })
 
@@ -104,13 +104,13 @@ t.test('a server that goes down stops the run, and fails no record', async (t) =
     stopped.stderr,
     /^error: No answer from \S+\/: connect ECONNREFUSED.*after 5 records\. \[CALL_FAILED]\n$/,
   )
-  t.same(outputs(), { 'a.out.part': asLines(numbers(5)) })
+  t.strictSame(outputs(), { 'a.out.part': asLines(numbers(5)) })
 
   const resumed = await run(`${second.url}/?key=secret`, ...oneByOne)
   t.equal(resumed.code, 0)
   t.match(resumed.stderr, `so far are from ${first.url}`)
-  t.same(second.seen, numbers(10).slice(5))
-  t.same(outputs(), { 'a.out': asLines(numbers(10)) })
+  t.strictSame(second.seen, numbers(10).slice(5))
+  t.strictSame(outputs(), { 'a.out': asLines(numbers(10)) })
 })
 
 t.test('a server that begins to fail everything stops the run', async (t) => {
@@ -136,7 +136,7 @@ t.test('a file that cannot be read as lines fails, and the others pass', async (
   symlinkSync('.', join(cwd, 'in/loop'))
   t.equal((await run(url, ...split)).code, 1)
   const { 'failed-records.jsonl': report, ...answers } = outputs()
-  t.same(answers, { 'd.out': 'fine\n' })
+  t.strictSame(answers, { 'd.out': 'fine\n' })
   t.match(jsonLines(report), [{ file: 'a.gz' }, { file: 'b', error: /NUL/ }, { file: 'c' }])
 })
 
@@ -163,7 +163,7 @@ t.test('records share a request where the server offers it, and a bad one is fou
     seen.includes('1') && seen.includes('2'),
     'plain text is not known to be split by the server',
   )
-  t.same([...types], ['text/csv', 'text/plain'])
+  t.strictSame([...types], ['text/csv', 'text/plain'])
 })
 
 t.test('flags set the group and its type, and indented JSON is not taken for lines', async (t) => {
@@ -173,5 +173,5 @@ t.test('flags set the group and its type, and indented JSON is not taken for lin
   const { run, outputs } = workspace(t, { a: asLines(numbers(3)) })
   await run(url, ...split, '--records-per-request', '3', '--content-type', 'x/y')
   t.equal(seen[0], '1\n2\n3\n')
-  t.same(outputs(), { 'a.out': '["1"]\n["2"]\n["3"]\n' })
+  t.strictSame(outputs(), { 'a.out': '["1"]\n["2"]\n["3"]\n' })
 })

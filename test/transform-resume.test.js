@@ -83,9 +83,9 @@ t.test('a resumed run sends only what is missing, and drops what a crash tore', 
   appendFileSync(join(out, '.ortserve-transform/failures.jsonl'), '{"file":"b","record":6}\n{"fi')
 
   t.match(await run(url, ...oneByOne), { code: 0, stderr: 'Resuming after 7 records.\n' })
-  t.same(seen, ['6', '7', '8', '9'])
-  t.same(outputs(), { 'a.out': files.a, 'b.out': files.b })
-  t.same(readdirSync(out), ['.ortserve-outputs.jsonl', 'a.out', 'b.out'])
+  t.strictSame(seen, ['6', '7', '8', '9'])
+  t.strictSame(outputs(), { 'a.out': files.a, 'b.out': files.b })
+  t.strictSame(readdirSync(out), ['.ortserve-outputs.jsonl', 'a.out', 'b.out'])
 })
 
 t.test('changed settings are refused, and a changed file starts over', async (t) => {
@@ -100,8 +100,8 @@ t.test('changed settings are refused, and a changed file starts over', async (t)
 
   writeFileSync(join(cwd, 'in/a'), 'uno')
   t.match(await run(url, ...flags), { code: 0, stderr: /^a has changed since the last run/ })
-  t.same(seen, ['uno', 'three\n', 'four'])
-  t.same(outputs(), { 'a.out': 'uno', 'b.out': 'two', 'c.out': 'three\n', 'd.out': 'four' })
+  t.strictSame(seen, ['uno', 'three\n', 'four'])
+  t.strictSame(outputs(), { 'a.out': 'uno', 'b.out': 'two', 'c.out': 'three\n', 'd.out': 'four' })
 })
 
 t.test('progress in a later format is refused and left alone', async (t) => {

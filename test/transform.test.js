@@ -40,7 +40,7 @@ t.test('each file of a folder is a request, and subfolders are mirrored', async 
   t.equal(code, 1)
   t.match(stderr, /^error: 2 of 4 files failed; see out.failed-records\.jsonl\. [^\n]+\n$/)
   const { 'failed-records.jsonl': report, ...answers } = outputs()
-  t.same(Object.keys(answers), ['a.png.out', 'deep/er/b.out'])
+  t.strictSame(Object.keys(answers), ['a.png.out', 'deep/er/b.out'])
   for (const text of Object.values(answers)) t.ok(JSON.parse(text)['3'] > 0.9)
   t.match(jsonLines(report), [
     { file: 'deep/torn.png', status: 400 },
@@ -82,7 +82,7 @@ t.test('files are read as editors and spreadsheets save them', async (t) => {
   }
   const { run, outputs } = workspace(t, { ...forms, 'empty.txt': '' })
   const { code, stdout, stderr } = await run(model('shout'), '--split', 'line', ...withKey)
-  t.same([code, stdout, stderr], [0, 'Transformed 18 records in 10 files into out\n', ''])
+  t.strictSame([code, stdout, stderr], [0, 'Transformed 18 records in 10 files into out\n', ''])
   const expected = Object.keys(forms).map((name) => [`${name}.out`, 'CAFÉ\n😀 TWO\n'])
   t.strictSame(outputs(), { ...Object.fromEntries(expected), 'empty.txt.out': '' })
 })
@@ -99,12 +99,12 @@ t.test('a wrong key or model stops the run, and the mended command passes', asyn
   const noModel = await run(model('afine'), '--split', 'line', ...withKey)
   t.equal(noModel.code, 1)
   t.match(noModel.stderr, /^error: \S+afine answered 404 Model not found: afine.*\n$/)
-  t.same(outputs(), {})
+  t.strictSame(outputs(), {})
 
   const keys = tempFolder(t, { headers: `Authorization: Bearer ${key}\r\n` })
   const mended = await run(model('affine'), '--split', 'line', '-H', `@${keys}/headers`)
   t.equal(mended.code, 0)
-  t.same(jsonLines(outputs()['rows.jsonl.out']), rows.map(answer))
+  t.strictSame(jsonLines(outputs()['rows.jsonl.out']), rows.map(answer))
 })
 
 t.test('a usage error exits with 2 and one line', async (t) => {
@@ -134,6 +134,6 @@ t.test('the size of a group does not change how /invocations reads a line', asyn
   for (const size of ['1', '2']) {
     const { run, outputs } = workspace(t, { 'rows.jsonl': '[0,0,0,0]\n{"features":[1,0,0,0]}\n' })
     await run(url, '--split', 'line', '--records-per-request', size, ...withKey)
-    t.same(jsonLines(outputs()['rows.jsonl.out']), [answer(0), answer(1)])
+    t.strictSame(jsonLines(outputs()['rows.jsonl.out']), [answer(0), answer(1)])
   }
 })

@@ -19,7 +19,7 @@ t.test('by default, tokens are on and the model API is off', async (t) => {
   const { inference, management, API } = readKeys(server.cwd)
   t.equal(statSync(join(server.cwd, 'key_file.json')).mode & 0o777, 0o600)
   const ping = await call(`${server.inference}/ping`, { headers: { origin: 'https://a.example' } })
-  t.same(
+  t.strictSame(
     [ping.body, ping.headers.get('access-control-allow-origin')],
     [{ status: 'Healthy' }, null],
   )
@@ -86,11 +86,11 @@ t.test('keys expire, except the one that renews them', async (t) => {
       .filter(([name, { key }]) => access.allows(name, `Bearer ${key}`))
       .map(([name]) => name)
   await clock.advance(59_999)
-  t.same(allowed(), ['management', 'inference', 'API'])
+  t.strictSame(allowed(), ['management', 'inference', 'API'])
   await clock.advance(1)
-  t.same(allowed(), ['API'])
+  t.strictSame(allowed(), ['API'])
   access.renew('management')
-  t.same(allowed(), ['management', 'API'])
+  t.strictSame(allowed(), ['management', 'API'])
 })
 
 t.test(

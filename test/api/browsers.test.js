@@ -43,7 +43,7 @@ t.test(
         JSON.stringify(headers),
       )
     }
-    t.same((await server.manage('GET', '/models')).body.models, [])
+    t.strictSame((await server.manage('GET', '/models')).body.models, [])
     const page = { origin: 'https://any.example' }
     t.equal((await send(`${server.inference}/v1/models`, page)).status, 200, '* opens inference')
     t.equal((await send(`${server.inference}/v2/repository/index`, page, 'POST')).status, 403)

@@ -32,7 +32,7 @@ t.test('a slow server accepts its whole backlog before it closes the port', asyn
   for (const socket of sockets) socket.write(request)
   const replies = Promise.all(sockets.map(firstLineOrError))
   await connections.close()
-  t.same(new Set(await replies), new Set(['HTTP/1.1 200 OK']))
+  t.strictSame(new Set(await replies), new Set(['HTTP/1.1 200 OK']))
 })
 
 t.test('a request that came while the server was stalled is not taken for idleness', async (t) => {

@@ -32,7 +32,7 @@ t.test('with tokens off', async (t) => {
 
   await t.test("the console's files are served under a strict policy", async (t) => {
     const moved = await manage('GET', '/console', { redirect: 'manual' })
-    t.same([moved.status, moved.headers.get('location')], [302, 'console/'])
+    t.strictSame([moved.status, moved.headers.get('location')], [302, 'console/'])
     const page = await manage('GET', '/console/')
     t.match(page.headers.get('content-type'), /^text\/html/)
     t.match(page.headers.get('content-security-policy'), /default-src 'none'.*frame-ancestors/)
@@ -50,7 +50,7 @@ t.test('with tokens off', async (t) => {
   await t.test('the management port predicts under /inference, by POST only', async (t) => {
     for (const path of ['/predictions/echo', '/predictions/echo/1.0']) {
       const { text, headers } = await manage('POST', `/inference${path}`, { body: 'hi' })
-      t.same([text, headers.get('x-model-version')], ['hi', '1.0'])
+      t.strictSame([text, headers.get('x-model-version')], ['hi', '1.0'])
     }
     t.equal((await manage('POST', '/inference/wfpredict/flow', { body: 'hi' })).text, 'hi!')
     t.equal((await manage('GET', '/inference/predictions/echo')).status, 405)
@@ -62,7 +62,7 @@ t.test('with tokens off', async (t) => {
     const { post } = (await manage('GET', '/openapi.json')).body.paths[
       '/inference/wfpredict/{name}'
     ]
-    t.same(
+    t.strictSame(
       post.parameters.map(({ name }) => name),
       ['name', 'X-Timeout-Ms', 'Idempotency-Key'],
     )
@@ -76,13 +76,13 @@ t.test('with tokens off', async (t) => {
     await server.run('flow', 'bad')
     const { models, workflows } = (await manage('GET', '/stats')).body
     const echo = models.find(({ name }) => name === 'echo')
-    t.has(echo, { version: '1.0', outcomes: { ok: 2, failed: 0 }, queued: 0, running: 0 })
+    t.hasStrict(echo, { version: '1.0', outcomes: { ok: 2, failed: 0 }, queued: 0, running: 0 })
     t.equal(echo.workers, (await server.describe('echo')).workers.length)
     for (const { bounds, counts } of [echo.durationSeconds, echo.batchSize])
-      t.same([counts.length, sum(counts)], [bounds.length + 1, 2])
+      t.strictSame([counts.length, sum(counts)], [bounds.length + 1, 2])
     t.equal(echo.batchSize.sum, 2)
-    t.has(workflows, [{ name: 'flow', outcomes: { ok: 1, invalid: 1 }, running: 0 }])
-    t.same(
+    t.hasStrict(workflows, [{ name: 'flow', outcomes: { ok: 1, invalid: 1 }, running: 0 }])
+    t.strictSame(
       workflows[0].nodes.map((it) => [it.name, it.attempts, it.errors, it.skips]),
       [
         ['first', 2, 0, 0],
@@ -93,24 +93,24 @@ t.test('with tokens off', async (t) => {
   })
 
   await t.test('/jobs lists and cancels, and gives no way to an answer', async (t) => {
-    t.same((await manage('GET', '/jobs')).body, { jobs: [] })
+    t.strictSame((await manage('GET', '/jobs')).body, { jobs: [] })
     const ids = [(await server.run('flow', 'secret', asJob)).body.id]
     await jobResult(server, ids[0])
     for (const body of ['a', 'b']) ids.push((await server.predict('held', body, asJob)).body.id)
     const [done, first, second] = ids.map((id) => id.slice(0, 8))
     const listed = async (query = '') =>
       (await manage('GET', `/jobs${query}`)).body.jobs.map(({ shortId }) => shortId)
-    t.same(await listed(), [second, first, done])
-    t.same(await listed('?limit=1'), [second])
+    t.strictSame(await listed(), [second, first, done])
+    t.strictSame(await listed('?limit=1'), [second])
     await until(async () => (await listed('?status=running')).includes(first))
-    t.has((await manage('GET', '/jobs?status=succeeded')).body.jobs, [
+    t.hasStrict((await manage('GET', '/jobs?status=succeeded')).body.jobs, [
       { shortId: done, workflow: 'flow', nodes: [{ name: 'first', state: 'succeeded' }] },
     ])
     for (const query of ['status=late', 'limit=0', 'limit=1001', 'limit=x'])
       t.match(await manage('GET', `/jobs?${query}`), { status: 400, text: /must be/ }, query)
 
     const cancelled = await manage('PUT', `/jobs/${second}/cancel`)
-    t.has(cancelled.body, { shortId: second, status: 'cancelled', model: 'held' })
+    t.hasStrict(cancelled.body, { shortId: second, status: 'cancelled', model: 'held' })
     t.equal((await jobResult(server, ids[2])).status, 409)
     for (const other of [done, second, first.slice(0, 1)])
       t.equal((await manage('PUT', `/jobs/${other}/cancel`)).status, 404)
@@ -123,7 +123,7 @@ t.test('with tokens off', async (t) => {
       body: 'c',
       ...withKey('k'),
     })
-    t.same(
+    t.strictSame(
       [keyed.text, await listed('?limit=1')],
       ['c', [keyed.headers.get('x-job-id').slice(0, 8)]],
     )
@@ -158,7 +158,7 @@ for (const [title, portsOf] of [
       const answers = ['none', keys.inference, keys.management].map((key) =>
         server.manage(...request.split(' '), { headers: { authorization: `Bearer ${key}` } }),
       )
-      t.same(
+      t.strictSame(
         (await Promise.all(answers)).map(({ status }) => status),
         expected,
         request,

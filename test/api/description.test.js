@@ -42,12 +42,12 @@ t.test("each port has one document, with TorchServe's operations", async (t) => 
   }
   for (const [api, expected] of Object.entries(ids)) {
     const { body } = await ask('OPTIONS /', api)
-    t.has(body, { openapi: '3.0.1', info: { title: 'TorchServe APIs', version: '0.12.0' } })
-    t.same(
+    t.hasStrict(body, { openapi: '3.0.1', info: { title: 'TorchServe APIs', version: '0.12.0' } })
+    t.strictSame(
       operationsOf(body).map(({ operationId }) => operationId),
       [...expected, 'metrics'],
     )
-    t.same((await ask('POST /api-description', api)).body, body)
+    t.strictSame((await ask('POST /api-description', api)).body, body)
   }
 })
 
@@ -81,14 +81,14 @@ t.test('every operation works as it is described', async (t) => {
     })
     t.equal(answer.status, 200, line, { body: answer.body })
     const schema = responses[200].content['application/json']?.schema
-    if (schema) t.same(faultsOf(answer.body, schema), [], `the answer to ${line}`)
+    if (schema) t.strictSame(faultsOf(answer.body, schema), [], `the answer to ${line}`)
   }
-  t.same(
+  t.strictSame(
     server.logs.filter(({ msg }) => /unknown parameters/.test(msg)),
     [],
   )
   const { body } = await ask('DELETE /models/b', 'management')
-  t.same(faultsOf(body, remove.responses[body.code].content['application/json'].schema), [])
+  t.strictSame(faultsOf(body, remove.responses[body.code].content['application/json'].schema), [])
 })
 
 t.test('every route is described, unless TorchServe leaves it out too', async (t) => {
@@ -103,7 +103,7 @@ t.test('every route is described, unless TorchServe leaves it out too', async (t
       .map(({ route }) => route)
       .filter((route) => !leftOut.test(route) && !ofOtherProtocols.test(route))
     const described = Object.keys((await ask('OPTIONS /', api)).body.paths)
-    t.same(new Set([...served, '/metrics'].map(shapeOf)), new Set(described.map(shapeOf)))
+    t.strictSame(new Set([...served, '/metrics'].map(shapeOf)), new Set(described.map(shapeOf)))
   }
 })
 

@@ -51,7 +51,7 @@ t.test('a port that was set must be free, unless gRPC is off', async (t) => {
     detail: /Another program .* grpc_management_port=PORT/,
   })
   const server = await startServer({ settings: { ...settings, enable_grpc_api: false } })
-  t.same([server.grpcInference, server.grpcManagement], [undefined, undefined])
+  t.strictSame([server.grpcInference, server.grpcManagement], [undefined, undefined])
   await server.close()
 })
 
@@ -65,7 +65,7 @@ t.test('the two APIs can share a port', async (t) => {
   const server = await startServer({ settings: { ...inProcess, ...ports } })
   t.teardown(() => server.close())
   const client = grpcClient(t, server)
-  t.same([(await client.Ping()).code, (await client.ListModels()).code], ['OK', 'OK'])
+  t.strictSame([(await client.Ping()).code, (await client.ListModels()).code], ['OK', 'OK'])
 })
 
 t.test('with tokens, TLS and an age limit, and with a default port taken', async (t) => {
@@ -122,7 +122,7 @@ t.test('with tokens, TLS and an age limit, and with a default port taken', async
         }
       }
     }
-    t.same(admitted, ['Ping', 'Ping', 'Ping'])
+    t.strictSame(admitted, ['Ping', 'Ping', 'Ping'])
     t.match(await client.Predictions(requestFor('a', ''), bearer('inference')), {
       details: 'Model not found',
     })

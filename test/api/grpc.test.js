@@ -79,19 +79,19 @@ const withId = (id) => ({ metadata: { 'x-request-id': id } })
 const recordOf = (id) => server.logged(({ requestId }) => requestId === id)
 
 t.test('it pings and predicts, and logs each call', async (t) => {
-  t.same((await client.Ping()).texts, ['{\n  "status": "Healthy"\n}'])
+  t.strictSame((await client.Ping()).texts, ['{\n  "status": "Healthy"\n}'])
   const answer = await client.Predictions(
     requestFor('a', '{"inputs": [[1, 2, 3, 4]]}'),
     withId('p'),
   )
-  t.same(jsonOf(answer), { outputs: { y: [[3, 5, 7, 9]] } })
+  t.strictSame(jsonOf(answer), { outputs: { y: [[3, 5, 7, 9]] } })
   t.equal(answer.trailers['x-request-id'], 'p')
   const url = `/${services.inference}/Predictions`
-  t.has(await recordOf('p'), { method: 'gRPC', url, status: 0 })
+  t.hasStrict(await recordOf('p'), { method: 'gRPC', url, status: 0 })
 
   const input = { large: Buffer.alloc(900_000, 255), empty: Buffer.alloc(0) }
   const request = { model_name: 'echo', model_version: '1.0', sequence_id: 's', input }
-  t.same(jsonOf(await client.Predictions(request, withId('q'))), {
+  t.strictSame(jsonOf(await client.Predictions(request, withId('q'))), {
     id: 'q',
     headers: { ts_request_sequence_id: 's' },
     sizes: [900_000, 0],
@@ -115,7 +115,7 @@ t.test("failures have TorchServe's codes and texts", async (t) => {
   ]) {
     t.match(outcomeOf(await client.Predictions(request)), expected)
   }
-  t.has(await client.Predictions(requestFor('py', 'made')), { code: 'OK', texts: ['made'] })
+  t.hasStrict(await client.Predictions(requestFor('py', 'made')), { code: 'OK', texts: ['made'] })
   t.equal((await client.Predictions([])).details, 'The call ended with no request.')
 })
 
@@ -129,12 +129,12 @@ t.test('any text of an error reaches the caller, cut to what trailers hold', asy
 
 t.test('a stream comes in messages, and a plain answer as one', async (t) => {
   const whole = await client.StreamPredictions(echo({ stream: true }))
-  t.same([whole.code, whole.texts], ['OK', ['one', 'two']])
+  t.strictSame([whole.code, whole.texts], ['OK', ['one', 'two']])
   const broken = await client.StreamPredictions(echo({ stream: true, fails: true }))
-  t.same([broken.code, broken.texts], ['UNAVAILABLE', ['one', 'two']])
+  t.strictSame([broken.code, broken.texts], ['UNAVAILABLE', ['one', 'two']])
   const plain = await client.StreamPredictions(requestFor('py', 'once'))
-  t.same([plain.code, plain.texts], ['OK', ['once']])
-  t.same((await client.Predictions(echo({ stream: true }))).texts, ['onetwo'])
+  t.strictSame([plain.code, plain.texts], ['OK', ['once']])
+  t.strictSame((await client.Predictions(echo({ stream: true }))).texts, ['onetwo'])
 })
 
 t.test('StreamPredictions2 answers in order, and goes on after an error', async (t) => {
@@ -146,9 +146,9 @@ t.test('StreamPredictions2 answers in order, and goes on after an error', async 
     echo({ stream: true }, sequence),
     ...many.map((text) => requestFor('py', text, sequence)),
   ])
-  t.same([code, texts], ['OK', ['', '', 'one', 'two', ...many]])
-  t.has(messages[0].status, { code: 13, message: 'Parameter sequenceId is required.' })
-  t.same(messages[1].status.details, [
+  t.strictSame([code, texts], ['OK', ['', '', 'one', 'two', ...many]])
+  t.hasStrict(messages[0].status, { code: 13, message: 'Parameter sequenceId is required.' })
+  t.strictSame(messages[1].status.details, [
     {
       type_url: 'type.googleapis.com/google.rpc.ErrorInfo',
       value: Buffer.from([10, notFound.length, ...Buffer.from(notFound)]),
@@ -176,10 +176,10 @@ t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t
   for (const [id, lose] of Object.entries(causes)) {
     t.strictSame([(await add(id, '5')).text, (await add(id, '5')).text], ['5', '10'], id)
     await lose()
-    t.has((await add(id, '5')).body, { code: 409, message })
+    t.hasStrict((await add(id, '5')).body, { code: 409, message })
     const step = requestFor('sum', '5', { sequence_id: id })
     t.match(outcomeOf(await client.Predictions(step)), ['ABORTED', message])
-    t.has((await client.StreamPredictions2([step])).messages[0].status, { code: 10, message })
+    t.hasStrict((await client.StreamPredictions2([step])).messages[0].status, { code: 10, message })
     const metadata = { ts_request_sequence_id: id, ts_request_sequence_start: 'true' }
     t.strictSame((await client.Predictions(requestFor('sum', '5'), { metadata })).texts, ['5'])
     t.equal((await add(id, '1')).text, '6')
@@ -209,9 +209,14 @@ t.test('models are managed as over HTTP', async (t) => {
     'Model "b" Version: 1.0 registered with 1 initial workers',
   )
   const described = jsonOf(await client.DescribeModel(model))
-  t.same(described, (await server.manage('GET', '/models/b')).body)
-  t.has(described[0], { batchSize: 2, maxBatchDelay: 3, responseTimeout: 4, startupTimeout: 50 })
-  t.has(jsonOf(await client.DescribeModel({ model_name: 'py', customized: true }))[0], {
+  t.strictSame(described, (await server.manage('GET', '/models/b')).body)
+  t.hasStrict(described[0], {
+    batchSize: 2,
+    maxBatchDelay: 3,
+    responseTimeout: 4,
+    startupTimeout: 50,
+  })
+  t.hasStrict(jsonOf(await client.DescribeModel({ model_name: 'py', customized: true }))[0], {
     customizedMetadata: { from: 'python' },
   })
 
@@ -232,8 +237,8 @@ t.test('models are managed as over HTTP', async (t) => {
     jsonOf(await client.DescribeModel({ model_name: 'echo', model_version: 'all' })).length,
     2,
   )
-  t.same(jsonOf(await client.ListModels()), (await server.manage('GET', '/models')).body)
-  t.same(jsonOf(await client.ListModels({ limit: 1, next_page_token: 1 })), {
+  t.strictSame(jsonOf(await client.ListModels()), (await server.manage('GET', '/models')).body)
+  t.strictSame(jsonOf(await client.ListModels({ limit: 1, next_page_token: 1 })), {
     nextPageToken: '2',
     models: [{ modelName: 'echo', modelUrl: 'echo2' }],
   })
@@ -301,15 +306,15 @@ t.test(
     const ended = server.stop()
     await until(async () => (await call(`${server.inference}/ping`)).status === 500)
     const newcomer = grpcClient(t, server)
-    t.has(jsonOf(await newcomer.Ping()), { status: 'Unhealthy' })
+    t.hasStrict(jsonOf(await newcomer.Ping()), { status: 'Unhealthy' })
     t.match(outcomeOf(await newcomer.Predictions(echo({}))), ['UNAVAILABLE', 'is stopping'])
 
     openGate(server, 'gated')
-    t.same(
+    t.strictSame(
       (await Promise.all(accepted)).map(({ code, texts }) => [code, ...texts]),
       ['first', 'second', 'third'].map((text) => ['OK', text]),
     )
-    t.has(await inStream, { code: 'UNAVAILABLE', texts: ['streamed'] })
+    t.hasStrict(await inStream, { code: 'UNAVAILABLE', texts: ['streamed'] })
     t.equal((await loading).code, 'UNAVAILABLE')
     openGate(server, 'slow')
     await silent.closed

@@ -97,8 +97,8 @@ for (const [index, { server, dial, send, halfClose, open }] of all.entries()) {
     t.match(await piped.answer, /^HTTP\/1.1 200 .*oneHTTP\/1.1 200 .*twoHTTP\/1.1 404 /s)
 
     const cutShort = predict('never').slice(0, -1)
-    t.same(statuses(await halfClose(cutShort).answer), [400], 'an upload that is cut short')
-    t.same(statuses(await halfClose(predict('quick') + cutShort).answer), [200, 400])
+    t.strictSame(statuses(await halfClose(cutShort).answer), [400], 'an upload that is cut short')
+    t.strictSame(statuses(await halfClose(predict('quick') + cutShort).answer), [200, 400])
     t.equal(await halfClose('').answer, '', 'a connection with no request is closed')
 
     const socket = dial()
@@ -136,7 +136,7 @@ const [{ server, halfClose, open }] = all
 
 t.test('management calls, metrics and workflows are answered too', async (t) => {
   const registered = halfClose(post('/workflows?url=flow', ''), server.management)
-  t.same(statuses(await registered.answer), [200])
+  t.strictSame(statuses(await registered.answer), [200])
   t.match(await halfClose(post('/wfpredict/flow', 'quick')).answer, isAnswer('flowed'))
   const scrape = halfClose('GET /metrics HTTP/1.0\r\n\r\n', server.metrics)
   t.match(await scrape.answer, /^HTTP\/1.1 200 .*ortserve_queue_depth/s)

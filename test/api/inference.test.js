@@ -33,7 +33,7 @@ t.test('the routes that predict, and which of them pass the query on', async (t)
     '/echo/1.0/predict': {},
   }
   for (const [path, fields] of Object.entries(routes))
-    t.same((await post(path, 'abc')).body, { modelName: 'echo', fields, size: 3 }, path)
+    t.strictSame((await post(path, 'abc')).body, { modelName: 'echo', fields, size: 3 }, path)
   const [response] = await once(
     request(`${server.inference}/predictions/echo`, {
       method: 'GET',
@@ -49,7 +49,7 @@ t.test('/invocations finds its model', async (t) => {
   form.set('model_name', 'echo')
   for (const body of [form, new URLSearchParams(form)])
     t.match((await post('/invocations', body)).body, { modelName: 'echo' })
-  t.same((await post('/invocations', 'x')).body, {
+  t.strictSame((await post('/invocations', 'x')).body, {
     code: 400,
     type: 'BadRequestException',
     message: 'Parameter model_name is required.',
@@ -134,7 +134,7 @@ t.test('a full queue refuses at once, and a caller who left is never started', a
 
   const scrape = await server.scrape()
   const value = (name, labels) => metricValue(scrape, name, { model_name: 'gated', ...labels })
-  t.same(
+  t.strictSame(
     [
       value('ortserve_queue_depth'),
       value('ortserve_requests_pending'),
@@ -146,13 +146,13 @@ t.test('a full queue refuses at once, and a caller who left is never started', a
   leaving.abort()
   await Promise.all([left, untilQueued(server, 'gated', 4)])
   openGate(server, 'gated')
-  t.same(
+  t.strictSame(
     (await Promise.all([running, ...waiting])).map(({ text }) => text),
     ['running', '1', '2', '3', '4'],
   )
   await server.predict('gated', 'last')
   await server.logged(/started last/)
-  t.same(
+  t.strictSame(
     startedOn('gated').sort(),
     ['1', '2', '3', '4', 'last', 'running'].map((body) => `started ${body}`),
   )
@@ -174,5 +174,5 @@ t.test('a request past its deadline gets 504, and does not start', async (t) => 
   openGate(server, 'hasty')
   await server.manage('DELETE', '/models/hasty')
   await server.logged(/Unregistered/)
-  t.same(startedOn('hasty'), ['started hasty-1'])
+  t.strictSame(startedOn('hasty'), ['started hasty-1'])
 })

@@ -18,13 +18,16 @@ t.test('replicas share supplied keys, and write none', async (t) => {
   const args = ['a.onnx', '--set', 'log_level=debug']
   for (const server of await Promise.all([1, 2].map(() => serve(t, args, { files, env })))) {
     const keys = [oldKey, newKey, adminKey, '']
-    t.same(await Promise.all(keys.map((key) => statusWith(server, key))), [200, 200, 400, 400])
+    t.strictSame(
+      await Promise.all(keys.map((key) => statusWith(server, key))),
+      [200, 200, 400, 400],
+    )
     t.equal((await server.manage('GET', '/models', bearer(adminKey))).status, 200)
     t.equal((await server.manage('GET', '/models', bearer(oldKey))).status, 400)
     t.equal((await server.manage('GET', '/token?type=inference', bearer(adminKey))).status, 404)
     t.equal((await call(`${server.inference}/ping?key=${oldKey}`)).status, 200)
     t.equal((await call(`${server.inference}/%zz?key=${oldKey}`)).status, 400)
-    t.same(readdirSync(server.cwd), ['a.onnx'])
+    t.strictSame(readdirSync(server.cwd), ['a.onnx'])
     t.notOk(holdsAKey(await server.stop()))
   }
   t.notOk(holdsAKey(await runCli(['config'], { env, cwd: tempFolder(t) })))
@@ -35,17 +38,17 @@ t.test('a key file rotates with overlap, and a damaged one changes nothing', asy
     files: { ...files, 'keys.json': { inference: oldKey } },
   })
   const statuses = () => Promise.all([oldKey, newKey].map((key) => statusWith(server, key)))
-  t.same(await statuses(), [200, 400])
+  t.strictSame(await statuses(), [200, 400])
   t.equal((await server.manage('GET', '/models', bearer(oldKey))).status, 400, 'no key, no entry')
 
   const asNotepadSaves = `\ufeff{\r\n"inference": ["${oldKey}", {"key": "${newKey}"}]}`
   writeFiles(server.cwd, { 'keys.json': Buffer.from(asNotepadSaves, 'utf16le') })
   await server.logged(/now 2 for inference/)
-  t.same(await statuses(), [200, 200])
+  t.strictSame(await statuses(), [200, 200])
 
   writeFiles(server.cwd, { 'keys.json': `{"inference": [${newKey}]}` })
   await server.logged(/The earlier keys stay in use.*not JSON/)
-  t.same(await statuses(), [200, 200])
+  t.strictSame(await statuses(), [200, 200])
 
   const expired = { key: oldKey, 'expiration time': '2020-01-01T00:00:00Z' }
   writeFiles(server.cwd, { 'keys.json': { inference: [expired, newKey] } })
@@ -119,7 +122,7 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
       }
     }
   }
-  t.same([...new Set(admitted)], open)
+  t.strictSame([...new Set(admitted)], open)
 })
 
 t.test('no config file hides the key variables, and a stray key is not repeated', async (t) => {

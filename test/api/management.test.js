@@ -76,7 +76,7 @@ t.test('register, describe, scale and unregister', async (t) => {
     await said('PUT', '/models/a/1.0/?synchronous=TRUE'),
     '200 Workers scaled to 1 for model: a, version: 1.0',
   )
-  t.same(
+  t.strictSame(
     (await describe('a')).workers.map(({ id }) => id),
     ['9000'],
     'the newest goes',
@@ -139,7 +139,7 @@ t.test('a setting is applied or refused', async (t) => {
     '200 Settings updated for model: a',
   )
   t.match(await describe('a'), { batchSize: 3, maxBatchDelay: 600000, minWorkers: 2 })
-  t.same(
+  t.strictSame(
     (await Promise.all([1, 2, 3].map(() => predict('a', oneRow)))).map(
       ({ batchSize }) => batchSize,
     ),
@@ -184,7 +184,7 @@ t.test('versions and the default', async (t) => {
     await said('POST', '/models?url=v2'),
     '409 ConflictStatusException Model version 2.0 is already registered for model m',
   )
-  t.same([await scaleOf('m'), await scaleOf('m/1.0'), await scaleOf('m/2.0')], [1, 1, 2])
+  t.strictSame([await scaleOf('m'), await scaleOf('m/1.0'), await scaleOf('m/2.0')], [1, 1, 2])
   t.equal(
     await said('GET', '/models/m/9'),
     '404 ModelVersionNotFoundException Model version: 9 does not exist for model: m',
@@ -202,7 +202,7 @@ t.test('versions and the default', async (t) => {
     await said('POST', '/models?url=v3&initial_workers=1'),
     '500 InternalServerException Failed to start workers for model m version: 3.0',
   )
-  t.same(
+  t.strictSame(
     (await manage('GET', '/models/m/all')).body.map(({ modelVersion }) => modelVersion),
     ['1.0', '2.0'],
   )
@@ -231,10 +231,10 @@ t.test('the list is sorted and paged', async (t) => {
     const { body } = await manage('GET', `/models${query}`)
     return [body.models.map(({ modelName }) => modelName).join(), body.nextPageToken]
   }
-  t.same(await page(''), ['__proto__,b,c,d', undefined])
-  t.same(await page('?limit=2'), ['__proto__,b', '2'])
-  t.same(await page('?limit=2&next_page_token=2'), ['c,d', '4'])
-  t.same(await page('?limit=-1&next_page_token=x'), ['__proto__,b,c,d', undefined])
+  t.strictSame(await page(''), ['__proto__,b,c,d', undefined])
+  t.strictSame(await page('?limit=2'), ['__proto__,b', '2'])
+  t.strictSame(await page('?limit=2&next_page_token=2'), ['c,d', '4'])
+  t.strictSame(await page('?limit=-1&next_page_token=x'), ['__proto__,b,c,d', undefined])
 })
 
 t.test('requests wait for a model that registers asynchronously', async (t) => {
@@ -259,7 +259,7 @@ t.test('a load that fails or times out leaves nothing', async (t) => {
     '/models?url=slow&initial_workers=1&startup_timeout=0.2',
   )
   t.match(body, { code: 500, detail: /did not load within startupTimeout \(0.2 s\)/ })
-  t.same((await server.manage('GET', '/models')).body, { models: [] })
+  t.strictSame((await server.manage('GET', '/models')).body, { models: [] })
   t.notMatch(await server.scrape(), /model_name=/)
 })
 
@@ -294,7 +294,7 @@ t.test('unregistering and scaling to zero answer every accepted request first', 
     })
     t.equal((await server.predict('gated', 'late')).status, refusal)
     openGate(server, 'gated')
-    t.same(
+    t.strictSame(
       (await Promise.all(accepted)).map(({ text }) => text),
       ['a', 'b', 'c'],
     )
@@ -322,7 +322,7 @@ t.test('with a minimum of 0 and a higher maximum, the first request loads the mo
   const { said, describe, scaleOf } = await start(t)
   await said('POST', '/models?url=a.onnx')
   await said('PUT', '/models/a?min_worker=0&max_worker=2&synchronous=true')
-  t.same((await describe('a')).workers, [])
-  t.same(await Promise.all(['a', 'a', 'a'].map(scaleOf)), [2, 2, 2])
+  t.strictSame((await describe('a')).workers, [])
+  t.strictSame(await Promise.all(['a', 'a', 'a'].map(scaleOf)), [2, 2, 2])
   t.equal((await describe('a')).workers.length, 1)
 })

@@ -165,7 +165,7 @@ t.test('one request at a time may outgrow the budget, and leaves room for others
 })
 
 t.test('the largest request and response that are allowed pass on both protocols', async (t) => {
-  t.same((await server.predict('size', Buffer.alloc(maxBytes))).body, { size: maxBytes })
+  t.strictSame((await server.predict('size', Buffer.alloc(maxBytes))).body, { size: maxBytes })
   for (const model of ['large', 'stream'])
     t.equal((await server.predict(model, `${maxBytes}`)).bytes.length, maxBytes)
   const upload = clients.call('Predictions').end(grpcRequest('size', Buffer.alloc(maxBytes - 100)))
@@ -268,10 +268,10 @@ t.test('bodies that wait for a worker count, inflated or not, on every route', a
   const compressed = clients.call('Predictions', { 'grpc-encoding': 'gzip' })
   t.equal(await grpcStatusOf(compressed.end(grpcRequest('size', large, gzipSync))), unavailable)
 
-  t.same((await server.predict('size', Buffer.alloc(1e5))).body, { size: 1e5 })
-  t.same((await grpc.Predictions(requestFor('large', '3'))).texts, ['xxx'])
+  t.strictSame((await server.predict('size', Buffer.alloc(1e5))).body, { size: 1e5 })
+  t.strictSame((await grpc.Predictions(requestFor('large', '3'))).texts, ['xxx'])
   openGate(server, 'held')
-  t.same(
+  t.strictSame(
     (await Promise.all(accepted)).map(({ text }) => text),
     times(4, () => 'done'),
   )
@@ -315,7 +315,7 @@ t.test('a client that waits for a job keeps no body', async (t) => {
     await until(async () => (await held()).body <= large.length)
   }
   openGate(server, 'held')
-  t.same(
+  t.strictSame(
     await Promise.all(waiters.map(statusOf)),
     times(10, () => 200),
   )

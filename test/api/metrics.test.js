@@ -79,7 +79,7 @@ t.test('name[] keeps exact matches', async (t) => {
   const { text } = await call(
     `${server.metrics}/metrics?name[]=QueueTime&name[]=Requests&name[]=constructor&name[]=Requests5XX`,
   )
-  t.same(text.match(/(?<=# TYPE )\w+/g), ['Requests5XX', 'QueueTime'])
+  t.strictSame(text.match(/(?<=# TYPE )\w+/g), ['Requests5XX', 'QueueTime'])
 })
 
 t.test('a name stays text in its labels, and its series go with it', async (t) => {

@@ -33,7 +33,7 @@ t.test("a caller's deadline covers the queue, and what has expired never starts"
   const first = server.predict('gated', 'first')
   await server.logged(/^started first/)
   for (const ms of [0, 50]) {
-    t.same((await server.predict('gated', 'late', within(ms))).body, {
+    t.strictSame((await server.predict('gated', 'late', within(ms))).body, {
       code: 504,
       type: 'GatewayTimeoutException',
       message: `No answer within X-Timeout-Ms (${ms}).`,
@@ -42,9 +42,9 @@ t.test("a caller's deadline covers the queue, and what has expired never starts"
   const patient = server.predict('gated', 'patient', within(1e12))
   await untilQueued(server, 'gated', 1)
   openGate(server, 'gated')
-  t.same([(await first).text, (await patient).text], ['first', 'patient'])
+  t.strictSame([(await first).text, (await patient).text], ['first', 'patient'])
   await server.logged(/^started patient/)
-  t.same(started(server), ['first', 'patient'])
+  t.strictSame(started(server), ['first', 'patient'])
   t.equal(
     metricValue(await server.scrape(), 'ortserve_requests_total', {
       model_name: 'gated',
@@ -90,7 +90,7 @@ t.test('every queue is bounded in bytes, and each refusal says when to come back
   openGate(server, 'gated')
   release(server, 'a')
   const answers = await Promise.all([...accepted, jobResult(server, job.body.id)])
-  t.same(
+  t.strictSame(
     answers.map(({ status }) => status),
     [200, 200, 200, 200],
   )

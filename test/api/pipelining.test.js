@@ -30,7 +30,7 @@ t.test('a shutdown answers every request on a connection before it closes it', a
   const ended = server.stop()
   await server.logged(/^Stopping/)
   openGate(server, 'gated')
-  t.same((await closed).text.match(/one|two|three/g), ['one', 'two', 'three'])
+  t.strictSame((await closed).text.match(/one|two|three/g), ['one', 'two', 'three'])
   t.match(await ended, { code: 0 })
 })
 

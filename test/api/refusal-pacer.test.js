@@ -7,7 +7,7 @@ t.test('refusals go out in order, two in each turn, and the first with no wait',
   for (const id of 'abcde') pacer.refuse(() => sent.push(id))
   const seen = [sent.join('')]
   for (let turns = 0; turns < 2; turns++) seen.push(await turn().then(() => sent.join('')))
-  t.same(seen, ['ab', 'abcd', 'abcde'])
+  t.strictSame(seen, ['ab', 'abcd', 'abcde'])
 })
 
 t.test('what it holds is bounded', async (t) => {

@@ -23,7 +23,7 @@ t.test('a caller that stalls is cut off, and one that waits for its answer is no
   inBody.socket.write(`${postHead('/predictions/size', 10)}half`)
   deaf.socket.pause().write(postHead('/predictions/flood', 0))
 
-  t.same(await silent.closed, { text: '', error: undefined })
+  t.strictSame(await silent.closed, { text: '', error: undefined })
   for (const { closed } of [inHeaders, inBody])
     t.match((await closed).text, /^HTTP\/1.1 408 .*client_idle_timeout \(1 s\)/s)
   await server.logged(/The answer of model flood could not be delivered/)

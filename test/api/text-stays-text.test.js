@@ -30,13 +30,13 @@ t.test('names, versions and ids stay text in logs, headers, labels and paths', a
 
   const sample = /^\w+(\{(\w+="(?:[^"\\\n]|\\["\\n])*",?)*\})? \S+$/
   const lines = (await server.scrape()).split('\n').filter((line) => !/^(#|$)/.test(line))
-  t.same(
+  t.strictSame(
     lines.filter((line) => !sample.test(line) || line.startsWith('forged')),
     [],
   )
   t.ok(lines.some((line) => line.startsWith('seen_total{')))
   await server.stop()
-  t.same(
+  t.strictSame(
     server.logs.filter(({ unstructured }) => unstructured),
     [],
   )

@@ -42,16 +42,16 @@ t.test('a PEM pair serves https, and is replaced without a restart', async (t) =
   writeFiles(cwd, { 'live.key': asNotepadSaves('one.key'), 'live.pem': asNotepadSaves('one.pem') })
   const ports = withHttps('private_key_file=live.key', 'certificate_file=live.pem')
   const server = await serve(t, ['a.onnx'], { cwd, ports })
-  t.same(await predict(server, 'one.pem'), right)
+  t.strictSame(await predict(server, 'one.pem'), right)
   await t.rejects(call(`${server.inference.replace('https', 'http')}/ping`))
   t.equal((await server.manage('GET', '/models')).status, 200, 'each port has its own scheme')
 
   copyFileSync(join(cwd, 'two.key'), join(cwd, 'live.key'))
   await server.logged(/The earlier certificate stays in use/)
-  t.same(await predict(server, 'one.pem'), right)
+  t.strictSame(await predict(server, 'one.pem'), right)
   copyFileSync(join(cwd, 'two.pem'), join(cwd, 'live.pem'))
   await server.logged(/certificate has changed/)
-  t.same(await predict(server, 'two.pem'), right)
+  t.strictSame(await predict(server, 'two.pem'), right)
 
   const silent = connect(new URL(server.inference).port, '127.0.0.1').on('error', () => {})
   await once(silent, 'connect')
@@ -78,7 +78,7 @@ t.test('each spell of a damaged certificate is logged once', async (t) => {
 t.test('a keystore outranks the pair, and its password is never printed', async (t) => {
   const settings = ['keystore=two.p12', 'keystore_pass=hunter2', 'private_key_file=one.key']
   const server = await serve(t, ['a.onnx'], { cwd, ports: withHttps(...settings) })
-  t.same(await predict(server, 'two.pem'), right)
+  t.strictSame(await predict(server, 'two.pem'), right)
   const outputs = [
     await server.stop(),
     await runCli(['config', ...withHttps(...settings)], { cwd }),

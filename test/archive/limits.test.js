@@ -19,7 +19,7 @@ t.test('an archive that would swell is refused before anything is written', asyn
   for (const bytes of [zip, tarGzOf({ a: '' }, { a: { size: 2 ** 33 } })]) {
     const { written, ...failure } = await refusal(t, bytes)
     t.match(failure, swelling)
-    t.same(written, [])
+    t.strictSame(written, [])
   }
   t.match(await refusal(t, tarOf({ a: '' }, { a: { size: 2 ** 40 } })), { detail: /512 GiB/ })
 })

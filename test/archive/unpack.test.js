@@ -35,7 +35,7 @@ for (const [format, pack] of Object.entries(packers)) {
     const files = { 'a/b/größe.txt': Buffer.from('x'), empty: Buffer.alloc(0), weights }
     const litter = { '__MACOSX/._weights': 'x', 'a/.DS_Store': 'x', '._weights': 'x' }
     const tree = await unpacked(pack({ ...litter, ...files }))
-    t.same(Object.keys(tree).sort(), Object.keys(files), 'unpacks all but what Finder adds')
+    t.strictSame(Object.keys(tree).sort(), Object.keys(files), 'unpacks all but what Finder adds')
     t.ok(Object.entries(files).every(([name, content]) => content.equals(tree[name])))
 
     for (const name of ['../out-sibling/x', 'a/../../x', '..\\x', join(root, 'x'), 'C:\\x']) {
@@ -78,8 +78,8 @@ t.test('reads zip64, and the backslashes that Windows tools write', async (t) =>
   const zip = new yazl.ZipFile()
   zip.addBuffer(Buffer.from('wide'), 'a', { forceZip64Format: true })
   zip.end({ forceZip64Format: true })
-  t.same(await unpacked(await buffer(zip.outputStream)), { a: Buffer.from('wide') })
-  t.same(await unpacked(zipOf({ 'a\\': '', 'a\\b': 'x' })), { 'a/b': Buffer.from('x') })
+  t.strictSame(await unpacked(await buffer(zip.outputStream)), { a: Buffer.from('wide') })
+  t.strictSame(await unpacked(zipOf({ 'a\\': '', 'a\\b': 'x' })), { 'a/b': Buffer.from('x') })
 })
 
 t.test('a zip64 offset beyond any file is damage', async (t) => {

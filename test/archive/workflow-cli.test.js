@@ -49,8 +49,12 @@ t.test("it packs a workflow with TorchServe's manifest", async (t) => {
     stderr: /^note: spec.yaml:5: dag does not name spare/,
   })
   const { manifest, names } = await packed()
-  t.same(names, ['handler.ts', 'lib/steps.js', 'nets/read.onnx', 'spec.yaml'])
-  t.same(manifest.workflow, { workflowName: 'pets', specFile: 'spec.yaml', handler: 'handler.ts' })
+  t.strictSame(names, ['handler.ts', 'lib/steps.js', 'nets/read.onnx', 'spec.yaml'])
+  t.strictSame(manifest.workflow, {
+    workflowName: 'pets',
+    specFile: 'spec.yaml',
+    handler: 'handler.ts',
+  })
   t.match(manifest, {
     createdOn: /^\d\d\/\d\d\/\d{4} /,
     archiverVersion: String,
@@ -59,7 +63,7 @@ t.test("it packs a workflow with TorchServe's manifest", async (t) => {
 
   t.match(await run(whole), { code: 1, stderr: /already exists.*--force/ })
   t.match(await run(`${whole} -f --extra-files out`), { code: 0 })
-  t.same((await packed()).names, names, 'it does not pack its own output')
+  t.strictSame((await packed()).names, names, 'it does not pack its own output')
 })
 
 t.test('the handler may be Python, or absent if no node needs it', async (t) => {
@@ -104,5 +108,5 @@ t.test('a mistake is reported, and nothing is written', async (t) => {
   ]) {
     t.match(await run(flags), { code, stderr }, String(stderr))
   }
-  t.same(readdirSync(cwd, { recursive: true }), before)
+  t.strictSame(readdirSync(cwd, { recursive: true }), before)
 })

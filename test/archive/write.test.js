@@ -73,7 +73,7 @@ for (const format of formats) {
       names.join(' '),
       '1_Pooling/config.json a.json data/net.bin handler.ts hard.json net.onnx settings.yaml soft.txt',
     )
-    t.same([files['hard.json'], files['soft.txt']].map(String), ['a', 'b'])
+    t.strictSame([files['hard.json'], files['soft.txt']].map(String), ['a', 'b'])
   })
 
   t.test(`${format} returns any files unchanged`, async (t) => {
@@ -102,7 +102,11 @@ for (const format of formats) {
     t.equal((await contentsOf(path)).model.modelVersion, '1.0')
 
     const { model, names } = await contentsOf(await write(again, { format, force: true }))
-    t.same([model.modelVersion, names], ['2.0', ['a.txt']], 'and does not pack its own output')
+    t.strictSame(
+      [model.modelVersion, names],
+      ['2.0', ['a.txt']],
+      'and does not pack its own output',
+    )
     t.equal(readdirSync('out').length, 1)
   })
 }
@@ -118,7 +122,7 @@ t.test('records built-in handlers and copies the others', async (t) => {
     ['src/mod:handle', 'mod:handle', ['mod.py']],
   ]) {
     const { model, names } = await contentsOf(await write({ handler }, { force: true }))
-    t.same([model.handler, names], [recorded, copied])
+    t.strictSame([model.handler, names], [recorded, copied])
   }
 })
 
@@ -145,7 +149,7 @@ t.test('--force spares a folder that is not an archive', async (t) => {
   workIn({ 'out/m/train.py': 'precious' })
   const failure = await failureOf(write({}, { format: 'no-archive', force: true }))
   t.match(failure.message, /is not an archive/)
-  t.same(readdirSync('out/m'), ['train.py'])
+  t.strictSame(readdirSync('out/m'), ['train.py'])
 })
 
 t.test('a key file that is named outright is refused', async (t) => {

@@ -42,7 +42,7 @@ t.test('a sound set-up passes, with or without a GPU', async (t) => {
   }
   t.match(about('model_store'), [{ status: 'ok', text: store }])
   t.match(about('models'), [{ status: 'ok', text: /digits 1.0 loads at start.*ONNX Runtime/ }])
-  t.same(readdirSync(cwd), [], 'it leaves no files')
+  t.strictSame(readdirSync(cwd), [], 'it leaves no files')
 })
 
 t.test("it takes serve's sources, with their handler", async (t) => {
@@ -157,7 +157,7 @@ t.test('a deployment: each key and each archive is told of, and nothing changes'
     { status: 'ok', text: /flow__pre 1.0 .*It needs Python/ },
     { status: 'warn', text: /^gone.mar cannot load/ },
   ])
-  t.same(Object.keys(readTree(cwd)).sort(), Object.keys(files).sort())
+  t.strictSame(Object.keys(readTree(cwd)).sort(), Object.keys(files).sort())
   t.notOk(existsSync(join(cwd, '.ortserve')))
 })
 
@@ -172,5 +172,5 @@ t.test('a broken config fails, and the machine is still examined', async (t) => 
 
 t.test('usage', async (t) => {
   t.match(await doctor(t, ['--help']), { code: 0, stdout: /Examples:\n +ortserve doctor/ })
-  t.has(await doctor(t, ['--set', 'nothing']), { code: 2, stdout: '' })
+  t.hasStrict(await doctor(t, ['--set', 'nothing']), { code: 2, stdout: '' })
 })

@@ -125,11 +125,11 @@ t.test('it installs through a proxy, once', async (t) => {
     ONNXRUNTIME_NODE_INSTALL: 'skip',
   })
   t.match(first, { code: 0, stdout: /is now in .*ortserve doctor/ })
-  t.same(
+  t.strictSame(
     readdirSync(binaries).map((name) => readFileSync(join(binaries, name), 'utf8')),
     libraries,
   )
-  t.same(readdirSync(join(binaries, '../../..')), ['napi-v6'], 'no staging folder is left')
+  t.strictSame(readdirSync(join(binaries, '../../..')), ['napi-v6'], 'no staging folder is left')
   t.match(await installCuda(), { code: 0, stdout: /^The CUDA provider is already in/ })
 })
 
@@ -150,7 +150,7 @@ for (const [name, feed, cause] of failures) {
     t.equal(code, 1)
     t.match(stderr, /^error: Cannot download the CUDA provider: .*Nothing was installed.*\n$/)
     t.match(stderr, cause)
-    t.same(listFiles(), before)
+    t.strictSame(listFiles(), before)
   })
 }
 

@@ -35,8 +35,8 @@ t.test('a bare source needs no config and no token, and the printed calls work',
   }
   const server = await serve(t, Object.keys(files), { files })
   const [odd, wide, words] = await runPrintedCalls(server, 3)
-  t.same(odd, { outputs: { y: [[3, 3, 3, 3]] } })
-  t.same(words, { outputs: { y: [['text', 'text', 'text']] } })
+  t.strictSame(odd, { outputs: { y: [[3, 3, 3, 3]] } })
+  t.strictSame(words, { outputs: { y: [['text', 'text', 'text']] } })
   t.equal(wide.outputs.y[0].length, 1024)
   const picture = readFileSync(join(projectRoot, 'model-store/digits/sample.png'))
   t.match(await server.predict('wide', picture), {
@@ -44,12 +44,12 @@ t.test('a bare source needs no config and no token, and the printed calls work',
     text: /--handler image_classifier/,
   })
   t.equal((await server.manage('POST', '/models?url=wide.onnx')).status, 405)
-  t.same(readdirSync(server.cwd).sort(), Object.keys(files).sort(), 'it writes nothing')
+  t.strictSame(readdirSync(server.cwd).sort(), Object.keys(files).sort(), 'it writes nothing')
 })
 
 t.test('with tokens on, the printed call reads the key file', async (t) => {
   const server = await serve(t, ['--models', 'named=a.onnx'], { files: { 'a.onnx': affine() } })
-  t.same(await runPrintedCalls(server, 1), [{ outputs: { y: [[3, 3, 3, 3]] } }])
+  t.strictSame(await runPrintedCalls(server, 1), [{ outputs: { y: [[3, 3, 3, 3]] } }])
 })
 
 t.test(
@@ -61,9 +61,9 @@ t.test(
     const sample = readFileSync(join(projectRoot, 'model-store/digits/sample.png'))
     t.ok((await server.predict('digits', sample)).body['3'] > 0.9)
     const [digit, number] = await runPrintedCalls(server, 2)
-    t.same(digit, (await server.predict('digits', sample)).body)
+    t.strictSame(digit, (await server.predict('digits', sample)).body)
     t.equal(number.number, '4096')
-    t.same(
+    t.strictSame(
       server.logs.filter(({ level }) => level !== 'info'),
       [],
     )
@@ -97,7 +97,7 @@ t.test('--handler and --extra-files give a bare model a handler', async (t) => {
   )
   t.equal((await server.predict('a', [1, 2, 3, 4])).body, 103)
   await server.stop()
-  t.same(readdirSync(join(server.cwd, '.ortserve/unpacked')), [], 'it cleans up')
+  t.strictSame(readdirSync(join(server.cwd, '.ortserve/unpacked')), [], 'it cleans up')
 })
 
 t.test("a TorchServe config's settings reach the model", async (t) => {
@@ -116,7 +116,7 @@ models={\\\n  "a": {"1.0": {"minWorkers": 2, "maxWorkers": 4, "batchSize": 3, "m
     workers: { length: 2 },
   })
   const answers = await Promise.all([1, 2, 3].map(() => server.predict('a', oneRow)))
-  t.same(
+  t.strictSame(
     answers.map(({ batchSize }) => batchSize),
     [3, 3, 3],
   )
@@ -151,7 +151,7 @@ t.test('SIGTERM answers what was accepted, and exits with 0', async (t) => {
   const ended = server.stop()
   await server.logged(/^Stopping/)
   openGate(server, 'gated')
-  t.same(
+  t.strictSame(
     (await Promise.all(accepted)).map(({ text }) => text),
     ['a', 'b', 'c'],
   )

@@ -35,14 +35,14 @@ t.test(
     await untilUnready(server)
     t.equal((await ping(server)).body.detail, 'The server is stopping.')
     const late = await server.predict('gated', 'late')
-    t.same(
+    t.strictSame(
       [late.status, late.headers.get('retry-after'), late.headers.get('connection')],
       [503, '1', 'close'],
     )
     t.match(await server.scrape(), /ortserve_requests_pending\S+ 10/)
 
     openGate(server, 'gated')
-    t.same(
+    t.strictSame(
       (await Promise.all(accepted)).map(({ text }) => text),
       bodies,
     )
@@ -62,7 +62,7 @@ t.test('during shutdown_delay it is unready, and still serves', async (t) => {
   server.stop()
   await untilUnready(server)
   const answer = await server.predict('gated', 'served')
-  t.same([answer.text, answer.headers.get('connection')], ['served', 'close'])
+  t.strictSame([answer.text, answer.headers.get('connection')], ['served', 'close'])
 })
 
 t.test('callers that keep their connections busy see no reset', async (t) => {
@@ -89,7 +89,7 @@ t.test('callers that keep their connections busy see no reset', async (t) => {
   t.match(await server.stop(), { code: 0 })
   await Promise.all(callers)
   seen.delete(503)
-  t.same([...seen], [200, 'ECONNREFUSED'])
+  t.strictSame([...seen], [200, 'ECONNREFUSED'])
 })
 
 t.test('a management call that waits for a load or a download gets 503', async (t) => {
@@ -135,5 +135,5 @@ t.test('a log on a full disk stops neither the serving nor the exit', async (t) 
     })
   await until(isHealthy)
   child.kill()
-  t.same(await once(child, 'exit'), [0, null])
+  t.strictSame(await once(child, 'exit'), [0, null])
 })

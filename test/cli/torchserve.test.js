@@ -39,13 +39,13 @@ function deployment(t, files = {}) {
 t.test('--start leaves a ready server behind, and --stop drains it', async (t) => {
   const here = deployment(t, modelFolder('store/gated', { handler: gatedHandler }))
   const flags = ['--models', 'gated', '--log-config', 'log4j2.xml', '--model-store=store']
-  t.same(await once(here.launch([...flags, '--start']), 'exit'), [0, null])
+  t.strictSame(await once(here.launch([...flags, '--start']), 'exit'), [0, null])
   const pid = Number(here.read('tmp/.model_server.pid'))
   t.teardown(() => isRunning(pid) && process.kill(pid, 'SIGKILL'))
   t.match(here.read('out'), /^Model server started\.$/m)
   await here.logged(/--log-config: log_config is for the JVM/)
   t.match(readdirSync(join(here.cwd, 'logs/config')), [/^\d{17}-startup\.cfg$/])
-  t.has(await here.run(flags), {
+  t.hasStrict(await here.run(flags), {
     code: 1,
     stdout: 'TorchServe is already running, please use torchserve --stop to stop TorchServe.\n',
   })
@@ -59,10 +59,10 @@ t.test('--start leaves a ready server behind, and --stop drains it', async (t) =
   const stopped = here.run(['--stop'])
   await here.logged(/Stopping/)
   openGate(here, 'store/gated')
-  t.has(await answer, { status: 200, text: 'held' })
-  t.has(await stopped, { code: 0, stdout: 'TorchServe has stopped.\n' })
+  t.hasStrict(await answer, { status: 200, text: 'held' })
+  t.hasStrict(await stopped, { code: 0, stdout: 'TorchServe has stopped.\n' })
   t.notOk(isRunning(pid))
-  t.same(here.leftovers(), [])
+  t.strictSame(here.leftovers(), [])
   t.notOk(existsSync(join(here.cwd, 'key_file.json')))
 })
 
@@ -76,8 +76,8 @@ t.test('--foreground is the server itself, and keeps a key file that it was give
   const ended = once(server, 'exit')
   await here.logged(/Model server started/)
   t.equal(here.read('tmp/.model_server.pid'), String(server.pid))
-  t.has(await here.run(['--stop', '--foreground']), { code: 0 })
-  t.same(await ended, [0, null])
+  t.hasStrict(await here.run(['--stop', '--foreground']), { code: 0 })
+  t.strictSame(await ended, [0, null])
   t.ok(existsSync(join(here.cwd, 'key_file.json')))
   t.notOk(existsSync(join(here.cwd, 'logs/config')), 'with --ncs, no snapshot is written')
 })
@@ -89,7 +89,7 @@ t.test('a start that fails says why', async (t) => {
     code: 1,
     stderr: /^error: .*no weights.*\n$/,
   })
-  t.same(here.leftovers(), [])
+  t.strictSame(here.leftovers(), [])
 })
 
 t.test("TorchServe's refusals", async (t) => {
@@ -105,12 +105,12 @@ t.test("TorchServe's refusals", async (t) => {
       { TEMP: 'gone', TMPDIR: join(here.cwd, 'tmp') },
     ],
   ]) {
-    t.has(await here.run(args, env), { code: 1, stdout: `${message}\n`, stderr: '' }, message)
+    t.hasStrict(await here.run(args, env), { code: 1, stdout: `${message}\n`, stderr: '' }, message)
   }
   for (const args of [['--start', '--stop'], ['--model'], ['--start', 'a.mar']]) {
     t.match(await here.run(args), { code: 2, stderr: /^error: / }, args.join(' '))
   }
-  t.has(await here.run(['-v']), { code: 0, stdout: 'TorchServe Version is 0.12.0\n' })
+  t.hasStrict(await here.run(['-v']), { code: 0, stdout: 'TorchServe Version is 0.12.0\n' })
 })
 
 t.test('a stale pid file never gets a stranger signalled', async (t) => {
@@ -121,11 +121,11 @@ t.test('a stale pid file never gets a stranger signalled', async (t) => {
     writeFiles(here.cwd, { 'tmp/.model_server.pid': text })
     if (text === String(stranger.pid))
       writeFiles(here.cwd, { [`tmp/.model_server.${text}.birth`]: 'an earlier boot 1' })
-    t.has(await here.run(['--stop']), {
+    t.hasStrict(await here.run(['--stop']), {
       code: 0,
       stdout: 'Removing orphan pid file.\nTorchServe is not currently running.\n',
     })
-    t.same(here.leftovers(), [])
+    t.strictSame(here.leftovers(), [])
   }
   t.ok(isRunning(stranger.pid))
 })

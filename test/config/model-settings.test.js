@@ -33,11 +33,17 @@ t.test("settings take TorchServe's order, and an absent key overrides nothing", 
     const { batchSize, responseTimeoutSec } = resolve(sources).settings
     return [batchSize, responseTimeoutSec]
   }
-  t.same(pick(all), [1, 2])
+  t.strictSame(pick(all), [1, 2])
   t.match(resolve(all).notes, [{ message: /responseTimeout is 2 .* outranks the call's 1/ }])
-  t.same(pick({ ...all, registration: {} }), [2, 2])
-  t.same(pick({ ...all, yaml: { minWorkers: 1 }, registration: { responseTimeout: 1 } }), [3, 3])
-  t.same(pick({ yaml: { minWorkers: 1 }, server: { default_response_timeout: 9 } }), [undefined, 9])
+  t.strictSame(pick({ ...all, registration: {} }), [2, 2])
+  t.strictSame(
+    pick({ ...all, yaml: { minWorkers: 1 }, registration: { responseTimeout: 1 } }),
+    [3, 3],
+  )
+  t.strictSame(pick({ yaml: { minWorkers: 1 }, server: { default_response_timeout: 9 } }), [
+    undefined,
+    9,
+  ])
   t.equal(
     resolve({ yaml: { maxBatchDelay: 0 }, json: { maxBatchDelay: 5 } }).settings.maxBatchDelayMs,
     0,
@@ -64,7 +70,7 @@ t.test('worker counts', async (t) => {
     const expected = Array.isArray(wanted)
       ? { minWorkers: wanted[0], maxWorkers: wanted[1] }
       : wanted
-    t.same(resolve(sources).settings.workers, expected, JSON.stringify(sources))
+    t.strictSame(resolve(sources).settings.workers, expected, JSON.stringify(sources))
   }
 })
 
@@ -95,12 +101,12 @@ t.test('model-config.yaml as people save it', async (t) => {
       deviceIds: [0, 1],
       responseTimeout: 1e7,
     })
-    t.same(document.handler, { top: 3 })
-    t.same(notes, [])
+    t.strictSame(document.handler, { top: 3 })
+    t.strictSame(notes, [])
   }
   const quoted = await readYaml(t, 'handler:\n\u00a0\u00a0label:\u00a0"5\u00a0€"')
-  t.same(quoted.document.handler, { label: '5\u00a0€' }, 'a no-break space in quotes stays')
-  t.same((await readYaml(t, '# nothing yet\n')).values, {})
+  t.strictSame(quoted.document.handler, { label: '5\u00a0€' }, 'a no-break space in quotes stays')
+  t.strictSame((await readYaml(t, '# nothing yet\n')).values, {})
 })
 
 t.test('each key of model-config.yaml is used or remarked on', async (t) => {

@@ -63,7 +63,7 @@ t.test('a file as people write it', async (t) => {
         values: { minWorkers: 2, batchSize: 16, maxBatchDelay: 0 },
       },
     ])
-    t.same(messages(config), [
+    t.strictSame(messages(config), [
       'info c.properties:3: number_of_netty_threads is for the JVM, and is not needed.',
       'info c.properties:8: this line is for the JVM, and is not needed.',
     ])
@@ -98,7 +98,7 @@ t.test('no key is ignored silently', async (t) => {
     'job_queue_size=2',
     'job_queue_size=2',
   ]
-  t.same(messages(await load(t, lines.join('\n'))), [
+  t.strictSame(messages(await load(t, lines.join('\n'))), [
     'warn c.properties:1: workflow-store is not a known key. Did you mean workflow_store?',
     'warn c.properties:2: jobQueueSize is not a known key. Did you mean job_queue_size?',
     'warn c.properties:3: colour is not a known key.',
@@ -124,11 +124,11 @@ t.test('variables outrank flags, which outrank the file', async (t) => {
     max_response_size: 1,
     token_expiration_min: 0.5,
   })
-  t.same(config.notes, [])
+  t.strictSame(config.notes, [])
 
   const notOptedIn = await load(t, file, { env: { TS_JOB_QUEUE_SIZE: '3' } })
   t.equal(notOptedIn.job_queue_size, 1)
-  t.same(messages(notOptedIn), [
+  t.strictSame(messages(notOptedIn), [
     'warn TS_JOB_QUEUE_SIZE is not read without enable_envvars_config=true.',
   ])
 
@@ -136,7 +136,7 @@ t.test('variables outrank flags, which outrank the file', async (t) => {
     env: { ...env, TS_ALLOWED_URLS: 'x', TS_JOB_QUEUE_SIZ: '1' },
   })
   t.equal(noFile.job_queue_size, 3)
-  t.same(messages(noFile), [
+  t.strictSame(messages(noFile), [
     'warn TS_ALLOWED_URLS is not read without use_env_allowed_urls=true.',
     'warn TS_JOB_QUEUE_SIZ: job_queue_siz is not a known key. Did you mean job_queue_size?',
   ])
@@ -201,7 +201,7 @@ t.test('model_snapshot, as people write it', async (t) => {
     t.strictSame(config.model_snapshot, [{ ...model, values }], name)
     t.match(messages(config), [/^info .*NUM_WORKERS is not needed/], name)
   }
-  t.same((await load(t, 'model_snapshot={}')).model_snapshot, [])
+  t.strictSame((await load(t, 'model_snapshot={}')).model_snapshot, [])
 })
 
 t.test('TS_OPEN_INFERENCE_PROTOCOL is read without enable_envvars_config', async (t) => {

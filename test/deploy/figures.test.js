@@ -18,9 +18,9 @@ import { seeded } from '../support/deploying.js'
 
 t.test('percentiles are interpolated linearly', async (t) => {
   const spread = spreadOf([3047.6, 2387.4, 2393.8, 2509.4, 2299.1], stressPercents)
-  t.same(Object.keys(spread).join(), 'mean,p5,p10,p20,p30,p40,p50,p60,p70,p80,p90,p95,p99')
-  t.has(spread, { p5: 2316.76, p50: 2393.8, p90: 2832.32, p99: 3026.072, mean: 2527.46 })
-  t.same(spreadOf([], [50]), { mean: null, p50: null })
+  t.strictSame(Object.keys(spread).join(), 'mean,p5,p10,p20,p30,p40,p50,p60,p70,p80,p90,p95,p99')
+  t.hasStrict(spread, { p5: 2316.76, p50: 2393.8, p90: 2832.32, p99: 3026.072, mean: 2527.46 })
+  t.strictSame(spreadOf([], [50]), { mean: null, p50: null })
   fc.assert(
     fc.property(fc.array(fc.integer({ min: 0, max: 1e6 }), { minLength: 1 }), (times) => {
       const { mean: _, ...rest } = spreadOf(times, [0, ...stressPercents, 100])
@@ -53,12 +53,16 @@ t.test(
       for (let step = 0; step < 40; step++) await clock.advance(10)
       levels.push(levelOf(concurrency, await measured))
     }
-    t.has(levels, [
+    t.hasStrict(levels, [
       { requests: 40, failed: 0, throughput: 100, latencyMs: { p50: 10 } },
       { requests: 40, failed: 0, throughput: 100, latencyMs: { p50: 40 } },
     ])
-    t.same(curveOf(levels, 20).withinBudget, { budgetMs: 20, concurrency: 1, throughput: 100 })
-    t.same(curveOf(levels, 5).withinBudget, { budgetMs: 5, concurrency: null, throughput: 0 })
+    t.strictSame(curveOf(levels, 20).withinBudget, {
+      budgetMs: 20,
+      concurrency: 1,
+      throughput: 100,
+    })
+    t.strictSame(curveOf(levels, 5).withinBudget, { budgetMs: 5, concurrency: null, throughput: 0 })
   },
 )
 
@@ -110,7 +114,7 @@ t.test('the rule retires the weaker version, and seldom one of equals', async (t
 t.test('the last version with traffic is never retired, however it loses', async (t) => {
   const { record } = contest({ strong: 9, weak: 1 }, 1000, seeded(1))
   const wins = [['weak', 'strong', 1e6]]
-  t.same(applyRule(record, wins, ['weak', 'strong'], 0).weights, [['strong', 1]])
+  t.strictSame(applyRule(record, wins, ['weak', 'strong'], 0).weights, [['strong', 1]])
 })
 
 t.test('ratings are on the Elo scale, and their intervals hold the truth', async (t) => {
@@ -118,7 +122,7 @@ t.test('ratings are on the Elo scale, and their intervals hold the truth', async
     ['a', 'b', 100_000],
     ['b', 'a', 10_000],
   ])
-  t.has(two.get('a'), { battles: 110_000, wins: 100_000, winRatio: 0.9091, rating: 1200 })
+  t.hasStrict(two.get('a'), { battles: 110_000, wins: 100_000, winRatio: 0.9091, rating: 1200 })
   t.equal(two.get('b').rating, 800)
   t.ok(Number.isFinite(standingsOf([['a', 'b', 1e6]]).get('a').rating), 'even if it is unbeaten')
   const truth = { a: 1100, b: 1000, c: 900 }
@@ -328,11 +332,11 @@ t.test('answers are compared, matched with labels, and read for a score', async 
     t.ok(matchesLabel(answer, label), JSON.stringify(answer))
     t.notOk(matchesLabel(answer, 'other'))
   }
-  t.same(
+  t.strictSame(
     [[0.5], { LABEL_0: 0.5 }, { outputs: { y: [[0.5]] } }].map((it) => scoreIn(it)),
     [0.5, 0.5, 0.5],
   )
-  t.same(
+  t.strictSame(
     [scoreIn({ good: 0.7, bad: 0.3 }, 'good'), scoreIn({ good: 0.7, bad: 0.3 })],
     [0.7, undefined],
   )

@@ -12,7 +12,7 @@ import { doubler, setUp } from '../support/sources.js'
 t.test("a folder's subfolders are its labels, and its README is no example", async (t) => {
   const path = tempFolder(t, { 'README.md': 'Digits', '3/a.png': 'a', '7/b.png': 'b' })
   const { all } = await openExamples('folder', 'data', async () => ({ path, release() {} }))
-  t.same(
+  t.strictSame(
     all.map(({ label }) => label),
     ['3', '7'],
   )
@@ -22,7 +22,7 @@ t.test('JSON Lines from Python keep their NaN and every digit', async (t) => {
   const lines = ['{"input": [9007199254740993, NaN], "label": [1]}', '{"x": [-Infinity, 1.0]}']
   const path = join(tempFolder(t, { 'rows.jsonl': lines.join('\n') }), 'rows.jsonl')
   const { all } = await openExamples('file', 'data', async () => ({ path, release() {} }))
-  t.same(all[0].label, [1])
+  t.strictSame(all[0].label, [1])
   t.equal(String(await all[0].read()), '[9007199254740993,"NaN"]')
   t.equal(String(await all[1].read()), lines[1])
 })
@@ -34,8 +34,8 @@ t.test('a spec may merge maps, and is told how to turn a stage off', async (t) =
 stress: &few {requests: 5, concurrency: 2}
 profile: {concurrency: [3], <<: *few}
 config: {<<: [{batchSize: 4}, {batchSize: 8, own: 1}]}`)
-  t.has(profile, { requests: 5, concurrency: [3] })
-  t.same(config, { batchSize: 4, own: 1 })
+  t.hasStrict(profile, { requests: 5, concurrency: [3] })
+  t.strictSame(config, { batchSize: 4, own: 1 })
   await t.rejects(read('config: {<<: {batchSize: many}}'), /config.batchSize must be/)
   await t.rejects(
     read('config: {id: [9007199254740993]}'),
@@ -53,7 +53,7 @@ t.test('a bare model is deployed with the files that it is served with', async (
     'store/key_file.json': {},
   })
   const { manifest, files } = await layOut(await open('m.onnx'), { name: 'm' }, 'tensor', [])
-  t.same([...files.keys()].sort(), ['m.onnx', 'model-config.yml', 'preprocessor_config.json'])
+  t.strictSame([...files.keys()].sort(), ['m.onnx', 'model-config.yml', 'preprocessor_config.json'])
   t.equal(manifest.configFile, 'model-config.yml')
 })
 

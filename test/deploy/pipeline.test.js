@@ -38,7 +38,7 @@ score: {data: test.jsonl, min: 0.2}
     )
     t.equal(code, 0, stderr)
     t.match(stderr, /^stress +succeeded +[\d.]+ s +100 requests, 0 failed/m)
-    t.has(report, {
+    t.hasStrict(report, {
       version: '2.10',
       status: 'deployed',
       parameters: 2,
@@ -56,18 +56,23 @@ score: {data: test.jsonl, min: 0.2}
       withinBudget: { budgetMs: 60000 },
       settings: { length: 3 },
     })
-    t.has(stage('score').result, { examples: 4, mean: 0.75, standardError: 0.25, lowerBound: 0.25 })
+    t.hasStrict(stage('score').result, {
+      examples: 4,
+      mean: 0.75,
+      standardError: 0.25,
+      lowerBound: 0.25,
+    })
     const { url, sha256 } = report.archive
     t.equal(createHash('sha256').update(readFileSync(url)).digest('hex'), sha256)
     t.match(readFileSync(`${url}.sha256`, 'utf8'), sha256)
-    t.same(readdirSync(join(first.cwd, '.ortserve/deployments')), [])
+    t.strictSame(readdirSync(join(first.cwd, '.ortserve/deployments')), [])
 
     await first.stop('SIGKILL')
     const server = await serve(t, openApi, { cwd: first.cwd })
-    t.same((await server.predict('m', row)).body, { outputs: { y: [[3, 5, 7, 9]] } })
-    t.same((await server.manage('GET', '/deployments')).body, { deployments: [report] })
+    t.strictSame((await server.predict('m', row)).body, { outputs: { y: [[3, 5, 7, 9]] } })
+    t.strictSame((await server.manage('GET', '/deployments')).body, { deployments: [report] })
     const { batchSize, workers } = stage('profile').result.best
-    t.has(await server.describe('m'), {
+    t.hasStrict(await server.describe('m'), {
       modelVersion: '2.10',
       batchSize,
       minWorkers: workers,
@@ -84,11 +89,11 @@ t.test(
     })
     const spec = { ...quick, store: 'store', rollout: { maxSeconds: 0, tearDownPreviousAfter: 0 } }
     const [one, two] = [await deploy(server, spec), await deploy(server, spec)]
-    t.same([one.report.version, two.report.version], ['1.0', '2.0'])
-    t.has(two.stage('store').result, { reused: true, sha256: one.report.archive.sha256 })
+    t.strictSame([one.report.version, two.report.version], ['1.0', '2.0'])
+    t.hasStrict(two.stage('store').result, { reused: true, sha256: one.report.archive.sha256 })
     await server.logged(/^Unregistered/)
     const listed = (await server.manage('GET', '/deployments')).body.deployments
-    t.same(
+    t.strictSame(
       listed.map(({ status }) => status),
       ['deployed', 'torndown'],
     )
@@ -107,7 +112,7 @@ t.test(
     writeFileSync(url, readFileSync(url).reverse())
     t.match((await deploy(again, spec)).report, { status: 'failed', error: /checksum differs/ })
     writeFiles(again.cwd, { 'affine.onnx': affine({ scale: 3 }) })
-    t.has((await deploy(again, spec)).stage('store').result, { reused: false })
+    t.hasStrict((await deploy(again, spec)).stage('store').result, { reused: false })
   },
 )
 
@@ -213,7 +218,7 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
     ...spec,
     score: { ...spec.score, scoreKey: 'capitals' },
   })
-  t.has(stage('score').result, { mean: 3, standardError: 1, judge: 'length' })
+  t.hasStrict(stage('score').result, { mean: 3, standardError: 1, judge: 'length' })
   await server.predict('m', 'a', { headers: { 'content-type': 'text/plain' } })
   const scrape = await server.scrape()
   for (const name of [
@@ -235,8 +240,8 @@ t.test('a served scorer judges the answers, of a handler that the spec brings', 
     })
     const deployed = async (name, config) =>
       untilOver(server, (await submit(server, { ...quick, name, source: name, config })).body.id)
-    t.has(await deployed('above'), { status: 'deployed', settings: { batchSize: 3 } })
-    t.has(await deployed('gpu', { executionProviders: ['cpu'], maxWorkers: 1 }), {
+    t.hasStrict(await deployed('above'), { status: 'deployed', settings: { batchSize: 3 } })
+    t.hasStrict(await deployed('gpu', { executionProviders: ['cpu'], maxWorkers: 1 }), {
       status: 'deployed',
       settings: { minWorkers: 1, maxWorkers: 1 },
     })
@@ -257,8 +262,8 @@ t.test(
     }
     const running = await submit(server, spec)
     const { report, stage, stderr } = await deploy(server, spec)
-    t.same(report.spec.config, { batchSize: 4, database: '(hidden)' })
-    t.has(stage('fetch'), { state: 'succeeded', attempts: 2 })
+    t.strictSame(report.spec.config, { batchSize: 4, database: '(hidden)' })
+    t.hasStrict(stage('fetch'), { state: 'succeeded', attempts: 2 })
     t.notMatch(JSON.stringify([running.body, report, stderr, server.logs]), 'SECRET')
   },
 )
@@ -268,12 +273,14 @@ t.test('the same spec joins a deployment, another waits, and a cancel ends it', 
   const server = await serve(t, openApi, { files })
   const spec = { ...quick, source: `${host.url}/m.onnx` }
   const [one, two] = await Promise.all([submit(server, spec), submit(server, spec)])
-  t.same([[one.status, two.status].sort(), two.body.id], [[200, 202], one.body.id])
+  t.strictSame([[one.status, two.status].sort(), two.body.id], [[200, 202], one.body.id])
   t.match(await submit(server, quick), { status: 409, text: /is being deployed/ })
   t.equal((await server.predict('m', row)).status, 404, 'a first version has no traffic either')
   const other = await submit(server, { ...quick, name: 'other' })
-  t.has((await server.manage('DELETE', one.headers.get('location'))).body, { status: 'cancelled' })
-  t.has(await untilOver(server, other.body.id), { status: 'deployed' })
+  t.hasStrict((await server.manage('DELETE', one.headers.get('location'))).body, {
+    status: 'cancelled',
+  })
+  t.hasStrict(await untilOver(server, other.body.id), { status: 'deployed' })
   t.equal((await server.manage('GET', '/deployments/none')).status, 404)
 })
 
@@ -285,11 +292,11 @@ t.test('a stop or a crash in a stage is resumed, but not for ever', async (t) =>
   const { id } = (await submit(server, spec)).body
   for (const signal of ['SIGKILL', 'SIGTERM', 'SIGTERM', 'SIGTERM']) {
     await server.logged(/stress started/)
-    t.has(await server.stop(signal), signal === 'SIGTERM' ? { code: 0 } : { signal })
+    t.hasStrict(await server.stop(signal), signal === 'SIGTERM' ? { code: 0 } : { signal })
     server = await start(server.cwd)
   }
   const report = await untilOver(server, id)
-  t.same(
+  t.strictSame(
     [report.status, stageOf(report, 'fetch').attempts, stageOf(report, 'stress').attempts],
     ['deployed', 1, 5],
   )

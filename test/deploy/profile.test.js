@@ -21,8 +21,8 @@ t.test('it prints a table and a chart, or the same as JSON', async (t) => {
   const { levels, ...rest } = JSON.parse(
     (await runCli([...args, '--json'], { cwd: server.cwd })).stdout,
   )
-  t.same(rest, {})
-  t.same(
+  t.strictSame(rest, {})
+  t.strictSame(
     levels.map(Object.keys),
     Array(2).fill(['concurrency', 'requests', 'failed', 'throughput', 'latencyMs']),
   )
@@ -62,7 +62,7 @@ t.test('any server gets that many callers at once, and its failures are counted'
     '--json',
   ]
   const { code, stdout, stderr } = await runCli(['profile', host.url, ...args], { cwd })
-  t.has(JSON.parse(stdout).levels, [{ requests: 9, failed: 3 }])
+  t.hasStrict(JSON.parse(stdout).levels, [{ requests: 9, failed: 3 }])
   t.match({ code, stderr }, { code: 0, stderr: /Some requests failed. The first: 500 no/ })
   t.match(host.requests, {
     length: 9,
@@ -77,7 +77,7 @@ t.test('a wrong URL, file or flag gets one clear message', async (t) => {
     runCli(['profile', host.url, '--input', 'a', '--requests', '16', ...args], { cwd })
   const missing = await profile('--json')
   t.match(missing, { code: 1, stderr: /Every request failed. The first: 404/ })
-  t.has(JSON.parse(missing.stdout).levels[0], {
+  t.hasStrict(JSON.parse(missing.stdout).levels[0], {
     failed: 16,
     throughput: 0,
     latencyMs: { p50: null },

@@ -101,8 +101,8 @@ t.test("a graph goes through shadow and canary to default, despite callers' erro
   const rollout = { ...lenient, canary: undefined }
   const { report, steps, counts, seen } = await rollOut('graph', 'two.onnx', rollout, send)
   t.equal(report.status, 'deployed')
-  t.same(steps, ['shadow 100 0', 'canary 5 0', 'canary 25 0', 'canary 100 0'])
-  t.same(
+  t.strictSame(steps, ['shadow 100 0', 'canary 5 0', 'canary 25 0', 'canary 100 0'])
+  t.strictSame(
     seen.filter((it) => !it.startsWith('400')),
     ['200 1.0', '200 2.0'],
   )
@@ -129,7 +129,7 @@ t.test(
     for (const [source, rollout, error, send] of cases) {
       const { report, seen } = await rollOut('kept', source, rollout, send)
       t.match(report, { status: 'failed', error }, source)
-      t.same(seen, source === 'slow' ? ['200 1.0', '200 2.0'] : ['200 1.0'])
+      t.strictSame(seen, source === 'slow' ? ['200 1.0', '200 2.0'] : ['200 1.0'])
       t.equal((await server.manage('GET', '/models/kept/all')).body.length, 1)
     }
   },
@@ -145,11 +145,11 @@ t.test("between handlers of the user's, each request runs once", async (t) => {
     const { send, runs } = numbered('own', source)
     const { report, seen } = await rollOut('own', source, rollout, send)
     t.match(report, { status: 'failed', error }, source)
-    t.same([seen, runs()], [['200 1.0', answer], new Set([1])])
+    t.strictSame([seen, runs()], [['200 1.0', answer], new Set([1])])
   }
   const { send, runs } = numbered('own', 'good')
   const { report, steps, summary } = await rollOut('own', 'good', lenient, send)
-  t.same(
+  t.strictSame(
     [report.status, steps, runs()],
     ['deployed', ['canary 25 0', 'canary 100 0'], new Set([1])],
   )
@@ -174,7 +174,7 @@ t.test('so it does between Python handlers, whose config keeps its types', async
     const { send, runs } = numbered('python', source)
     const { report } = await rollOut('python', source, lenient, send, { config: { batchSize: 2 } })
     t.match(report, outcome, source)
-    t.same(runs(), new Set([1]))
+    t.strictSame(runs(), new Set([1]))
   }
   t.equal(
     (await server.predict('python', 'x', text)).text,
@@ -196,17 +196,17 @@ t.test("a list's answer is all of one version, when the candidate fails on it", 
   const statuses = []
   for (const source of ['broken', 'nan.onnx', 'two.onnx'])
     statuses.push((await rollOut('listed', source, { ...lenient, shadow: 0 }, send)).report.status)
-  t.same(statuses, ['failed', 'failed', 'deployed'])
-  t.same([...answers].sort(), ['1.0 33335555', '2.0 44447777'])
+  t.strictSame(statuses, ['failed', 'failed', 'deployed'])
+  t.strictSame([...answers].sort(), ['1.0 33335555', '2.0 44447777'])
 })
 
 t.test('a version can stop at a share, to be rated', async (t) => {
   const traffic = { stickyHeader: 'x-user', retire: true }
   const rollout = { ...lenient, canary: [15, 25, 100], percent: '20%' }
   const { report, steps } = await rollOut('rated', 'two.onnx', rollout, undefined, { traffic })
-  t.same(steps, ['shadow 100 0', 'canary 15 0', 'canary 20 0'])
-  t.has(report, { status: 'deployed', traffic: { percent: 20, battles: 0 } })
-  t.has((await server.manage('GET', '/models/rated/traffic')).body, {
+  t.strictSame(steps, ['shadow 100 0', 'canary 15 0', 'canary 20 0'])
+  t.hasStrict(report, { status: 'deployed', traffic: { percent: 20, battles: 0 } })
+  t.hasStrict((await server.manage('GET', '/models/rated/traffic')).body, {
     weights: { '1.0': 80, '2.0': 20 },
     stickyHeader: 'x-user',
     retire: { confidence: 0.95 },
@@ -214,7 +214,7 @@ t.test('a version can stop at a share, to be rated', async (t) => {
   const by = (version) => answerBy(server, 'rated', version, row)
   for (let battle = 0; battle < 12; battle++)
     await sendFeedback(server, 'rated', await by('1.0'), await by('2.0'))
-  t.has(await untilOver(server, report.id), {
+  t.hasStrict(await untilOver(server, report.id), {
     status: 'inactive',
     traffic: { battles: 12, wins: 0 },
   })
@@ -223,5 +223,5 @@ t.test('a version can stop at a share, to be rated', async (t) => {
 t.test('what has gone live is the default after a crash', async (t) => {
   await server.stop('SIGKILL')
   const again = await serve(t, [...openApi, '--models', ...models], { cwd: server.cwd })
-  t.same((await again.predict('own', 'x', text)).body, [2])
+  t.strictSame((await again.predict('own', 'x', text)).body, [2])
 })

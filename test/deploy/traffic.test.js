@@ -49,9 +49,9 @@ const judgeNew = async (server, ...versions) => judge(server, await pairOf(serve
 
 t.test('weights divide the traffic, survive a crash, and go with set-default', async (t) => {
   const first = await serveVersions(t, Object.keys(versions))
-  t.same(await answersOf(first, 1), ['one 1.0'])
+  t.strictSame(await answersOf(first, 1), ['one 1.0'])
   const set = await setTraffic(first, '{\n\t"weights": {\n\t\t"2.0": 3, "trois é": 1}\n}')
-  t.same(
+  t.strictSame(
     set.body.versions.map(({ status, percent }) => [status, percent]),
     [
       ['inactive', 0],
@@ -62,12 +62,12 @@ t.test('weights divide the traffic, survive a crash, and go with set-default', a
   await first.stop('SIGKILL')
 
   const server = await serve(t, openApi, { cwd: first.cwd })
-  t.same(new Set(await answersOf(server, 80)), new Set(['two 2.0', 'three trois é']))
+  t.strictSame(new Set(await answersOf(server, 80)), new Set(['two 2.0', 'three trois é']))
   t.equal((await server.predict('m/1.0', 'x')).text, 'one', 'a caller can still name a version')
   await server.manage('DELETE', '/models/m/2.0')
-  t.same((await report(server)).weights, { 'trois é': 1 })
+  t.strictSame((await report(server)).weights, { 'trois é': 1 })
   await server.manage('PUT', '/models/m/1.0/set-default')
-  t.same(new Set(await answersOf(server, 10)), new Set(['one 1.0']))
+  t.strictSame(new Set(await answersOf(server, 10)), new Set(['one 1.0']))
 })
 
 t.test("a caller's key keeps it on one version, over HTTP, gRPC and jobs", async (t) => {
@@ -76,9 +76,12 @@ t.test("a caller's key keeps it on one version, over HTTP, gRPC and jobs", async
   const user = (at) => ({ 'x-user': `u${at}` })
   const plain = await answersOf(server, 20, user)
   t.equal(new Set(plain).size, 2)
-  t.same(await answersOf(server, 20, user), plain)
-  t.same(await answersOf(server, 20, (at) => ({ ...user(at), 'idempotency-key': `k${at}` })), plain)
-  t.same(
+  t.strictSame(await answersOf(server, 20, user), plain)
+  t.strictSame(
+    await answersOf(server, 20, (at) => ({ ...user(at), 'idempotency-key': `k${at}` })),
+    plain,
+  )
+  t.strictSame(
     await answersOf(server, 20, (at) => ({ 'idempotency-key': `k${at}` })),
     plain,
     'a repeat is the same job',
@@ -133,7 +136,7 @@ t.test('an answer counts only if it was given, and once against each other versi
   for (let at = 0; at < 30; at++)
     t.equal(await counts(side('2.0', `a${at}`), side('1.0', `b${at}`)), false)
   const [winner, loser] = await pairOf(server, '2.0', '1.0')
-  t.same((await judge(server, [winner, side('1.0', 'none')])).body, {
+  t.strictSame((await judge(server, [winner, side('1.0', 'none')])).body, {
     recorded: false,
     reason: 'Version 1.0 has no recent answer with the x-request-id none.',
   })
@@ -170,7 +173,7 @@ t.test('a server that keeps no state writes nothing before its first battle', as
   await server.stop()
   t.notOk(existsSync(join(server.cwd, '.ortserve/ledger')))
   const again = await serve(t, ['one', 'two', '--disable-token-auth'], { cwd: server.cwd })
-  t.same((await judgeNew(again, '2.0', '1.0')).body, { recorded: true })
+  t.strictSame((await judgeNew(again, '2.0', '1.0')).body, { recorded: true })
 })
 
 t.test('a pair counts once, also when it is sent at once and after a restart', async (t) => {
@@ -178,16 +181,16 @@ t.test('a pair counts once, also when it is sent at once and after a restart', a
   const pair = await pairOf(first, '2.0', '1.0')
   const answers = await Promise.all(Array.from({ length: 8 }, () => judge(first, pair)))
   t.equal(answers.filter(({ body }) => body.recorded).length, 1)
-  t.has((await judgeNew(first, '1.0', '1.0')).body, { recorded: false })
+  t.hasStrict((await judgeNew(first, '1.0', '1.0')).body, { recorded: false })
   const unjudged = await pairOf(first, '2.0', '1.0')
   await first.stop()
   const server = await serve(t, openApi, { cwd: first.cwd })
-  t.has((await judge(server, pair)).body, { recorded: false })
-  t.same((await judge(server, unjudged)).body, { recorded: true })
+  t.hasStrict((await judge(server, pair)).body, { recorded: false })
+  t.strictSame((await judge(server, unjudged)).body, { recorded: true })
   t.equal((await judge(server, pair.toReversed())).status, 409)
   for (let battle = 0; battle < 29; battle++) await judgeNew(server, '2.0', '1.0')
   const [one, two] = (await report(server)).versions
-  t.has(
+  t.hasStrict(
     one,
     { battles: 31, wins: 0, winRatio: 0, status: 'deployed' },
     'with no rule, none is retired',
@@ -201,7 +204,7 @@ t.test('the rule takes a loser through inactive to torndown, across a restart', 
   const late = await Promise.all(Array.from({ length: 80 }, () => pairOf(first, '1.0', '2.0')))
   for (let pair = 0; pair < 12; pair++) await judgeNew(first, '2.0', '1.0')
   t.equal(await statuses(first), 'inactive,deployed')
-  t.same(new Set(await answersOf(first, 20)), new Set(['two 2.0']))
+  t.strictSame(new Set(await answersOf(first, 20)), new Set(['two 2.0']))
 
   await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: { tearDownAfter: 0.5 } })
   t.equal(await statuses(first), 'deployed,deployed', 'a weight brings it back')

@@ -47,5 +47,5 @@ t.test('forms read as URLSearchParams writes them', async (t) => {
     )
   })
   t.doesNotThrow(() => fc.assert(property, { seed: 5, numRuns: 500 }))
-  t.same([...parseUrlEncoded(Buffer.from('data=%ff%00%zz'))[0].bytes], [255, 0, 37, 122, 122])
+  t.strictSame([...parseUrlEncoded(Buffer.from('data=%ff%00%zz'))[0].bytes], [255, 0, 37, 122, 122])
 })

@@ -18,17 +18,17 @@ function faultOf(read) {
 
 t.test('reads each way to write the same message', async (t) => {
   const wanted = pairsOf(parse('id: "a#b" part { size: 1 size: -1 } part { }'))
-  t.same(wanted[0], ['id', 'a#b'])
+  t.strictSame(wanted[0], ['id', 'a#b'])
   for (const text of [
     "id:'a#b';part:[{size:[1,-1]},{}]",
     '\ufeff# top\r\nid: "a" # half\r\n \'#b\',\r\npart < size: 1, size: -1; >\rpart: <>',
     'id:\u00a0"\\141\\x23\\u0062" none: [] part [ { size: [ 1, -1, ] }, < > ]',
   ]) {
-    t.same(pairsOf(parse(text)), wanted, text)
+    t.strictSame(pairsOf(parse(text)), wanted, text)
   }
   t.equal(parse(String.raw`s: "\303" "\251\n\"\\\U0001F600"`).text('s'), 'é\n"\\😀')
-  t.same(parse('n: [0, 12, 0x1F, 010, "7"]').integers('n'), [0, 12, 31, 8, 7])
-  t.same(
+  t.strictSame(parse('n: [0, 12, 0x1F, 010, "7"]').integers('n'), [0, 12, 31, 8, 7])
+  t.strictSame(
     ['k: B', 'k: 1', ''].map((text) => parse(text).choice('k', ['A', 'B'])),
     ['B', 'B', undefined],
   )

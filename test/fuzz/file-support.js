@@ -24,7 +24,7 @@ export async function fuzz(t, { runs, input, codes, read }) {
   }
   const options = { seed, numRuns: runs * scale, timeout: hangMs, includeErrorInReport: true }
   await t.resolves(fc.assert(fc.asyncProperty(input, attempt), options))
-  t.same([...outcomes].sort(), codes.length > 0 ? ['read', 'refused'] : ['read'])
+  t.strictSame([...outcomes].sort(), codes.length > 0 ? ['read', 'refused'] : ['read'])
 }
 
 /** Copies of `samples` in which a few stretches have given way to `pieces`. */

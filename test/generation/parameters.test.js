@@ -93,7 +93,10 @@ t.test('without it, config.json or genai_config.json is', async (t) => {
   t.equal(await textOf('legacy', { max_tokens: 3 }), 'bbb')
   t.equal((await textOf('legacy')).length, 63, "transformers' own defaults state nothing")
   t.equal(await textOf('genai'), 'aaba')
-  t.has((await server.describe('genai')).handlerSettings, { context_tokens: 9, top_k: undefined })
+  t.hasStrict((await server.describe('genai')).handlerSettings, {
+    context_tokens: 9,
+    top_k: undefined,
+  })
 })
 
 t.test('do_sample keeps the 50 likeliest tokens, as in transformers', async (t) => {
@@ -107,7 +110,7 @@ t.test('do_sample keeps the 50 likeliest tokens, as in transformers', async (t) 
 
 t.test("a translation's task gives its limit", async (t) => {
   const { body } = await server.predict('t5', { text: 'The cat', target_language: 'fr' })
-  t.has(body, { finish_reason: 'length', usage: { completion_tokens: 5 } })
+  t.hasStrict(body, { finish_reason: 'length', usage: { completion_tokens: 5 } })
   t.match(await warningOf('t5'), "num_beams: 4 in config.json's task translation_en_to_fr")
 })
 

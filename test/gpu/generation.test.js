@@ -9,5 +9,5 @@ await import('../generation/greedy.test.js')
 
 t.test('a generator takes the GPU', async (t) => {
   const server = await serveStore(t, generator('llama', 'llama'))
-  t.has(await server.describe('llama'), { deviceType: 'gpu' })
+  t.hasStrict(await server.describe('llama'), { deviceType: 'gpu' })
 })

@@ -29,7 +29,9 @@ for (const isolation of ['thread', 'process']) {
     const references = await askAll(server, 'reference')
     const register = () => server.manage('POST', '/models?url=model&initial_workers=1')
     t.equal((await register()).status, 200)
-    t.has((await server.describe('model')).workers, [{ executionProvider: 'cuda', deviceId: 0 }])
+    t.hasStrict((await server.describe('model')).workers, [
+      { executionProvider: 'cuda', deviceId: 0 },
+    ])
 
     let [isLoading, difference] = [true, 0]
     const load = (async () => {
@@ -55,7 +57,7 @@ for (const isolation of ['thread', 'process']) {
     }
     t.comment(`MiB in use after each unloading: ${afterUnloading.join(', ')}; loaded: ${usedMiB()}`)
     t.ok(afterUnloading.at(-1) - afterUnloading[1] < weightsMiB, 'no copy of the weights stays')
-    t.has(await server.stop(), { code: 0 })
+    t.hasStrict(await server.stop(), { code: 0 })
   })
 }
 
@@ -80,10 +82,10 @@ t.test('a Python handler gets a GPU, and outlives a request too large for it', a
   const files = modelFolder('model', { python, yaml: 'minWorkers: 2' })
   const server = await serve(t, ['model'], { files })
   const { workers } = await server.describe('model')
-  t.has(workers, [{ gpu: true }, { gpu: true }])
+  t.hasStrict(workers, [{ gpu: true }, { gpu: true }])
   const answer = { status: 200, text: /^cuda:\d 1000$/ }
   t.match(await server.predict('model', { count: 1000 }), answer)
   t.match(await server.predict('model', { count: 2 ** 40 }), { status: 507 })
   t.match(await server.predict('model', { count: 1000 }), answer)
-  t.has(await server.stop(), { code: 0 })
+  t.hasStrict(await server.stop(), { code: 0 })
 })

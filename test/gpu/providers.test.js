@@ -35,7 +35,7 @@ async function checkAnswers(t, server, replies) {
 }
 
 async function checkCleanExit(t, server) {
-  t.has(await server.stop(), { code: 0 }, 'the server exits cleanly')
+  t.hasStrict(await server.stop(), { code: 0 }, 'the server exits cleanly')
 }
 
 async function measure(server, callers) {
@@ -61,7 +61,9 @@ for (const provider of providers) {
 
   t.test(`${provider} answers as the CPU does`, async (t) => {
     const server = await serveNetwork(t, { executionProviders, minWorkers: 1, batchSize: 1 })
-    t.has((await server.describe('model')).workers, [{ executionProvider: provider, gpu: true }])
+    t.hasStrict((await server.describe('model')).workers, [
+      { executionProvider: provider, gpu: true },
+    ])
     await checkAnswers(t, server, await askAll(server, 'model'))
     await checkCleanExit(t, server)
   })
@@ -70,7 +72,7 @@ for (const provider of providers) {
     const batching = { batchSize: requests.length, maxBatchDelay: 60_000, joinRequests: 'always' }
     const server = await serveNetwork(t, { executionProviders, minWorkers: 1, ...batching })
     const replies = await askAll(server, 'model')
-    t.same([...new Set(replies.map(({ batchSize }) => batchSize))], [requests.length])
+    t.strictSame([...new Set(replies.map(({ batchSize }) => batchSize))], [requests.length])
     await checkAnswers(t, server, replies)
     await checkCleanExit(t, server)
   })
@@ -87,7 +89,7 @@ for (const provider of providers) {
       workers.map(({ deviceId }) => deviceId).sort((one, other) => one - other),
       expected,
     )
-    t.same([...new Set(workers.map((worker) => worker.executionProvider))], [provider])
+    t.strictSame([...new Set(workers.map((worker) => worker.executionProvider))], [provider])
     await checkAnswers(t, server, await askAll(server, 'model'))
     await checkCleanExit(t, server)
   })

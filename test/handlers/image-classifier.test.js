@@ -66,10 +66,10 @@ t.test('requests', async (t) => {
 
   await t.test("TorchServe's transform is the default, and is described", async (t) => {
     const { body } = await server.predict('colours', blue)
-    t.same(Object.keys(body), ['blue', 'green', 'red'])
+    t.strictSame(Object.keys(body), ['blue', 'green', 'red'])
     const scores = [(1 - 0.406) / 0.225, (0.2 - 0.456) / 0.224, (0 - 0.485) / 0.229]
     checkClose(t, Object.values(body), softmax(scores), 'softmax of the normalised means', 1e-4)
-    t.has((await server.describe('colours')).handlerSettings, {
+    t.hasStrict((await server.describe('colours')).handlerSettings, {
       resize: { height: 256, width: 256, fit: 'cover' },
       crop: { height: 224, width: 224 },
       interpolation: 'bilinear',
@@ -80,18 +80,18 @@ t.test('requests', async (t) => {
 
   await t.test('the files are applied, and settings outrank them', async (t) => {
     const settingsOf = async (model) => (await server.describe(model)).handlerSettings
-    t.has(await settingsOf('stated'), {
+    t.hasStrict(await settingsOf('stated'), {
       resize: { height: 64, width: 64, fit: 'stretch' },
       interpolation: 'bicubic',
       mean: [0, 0, 0],
     })
-    t.has(await settingsOf('yolo'), {
+    t.hasStrict(await settingsOf('yolo'), {
       resize: { height: 32, fit: 'cover' },
       crop: { height: 32 },
       std: [1, 1, 1],
     })
-    t.has(await settingsOf('offset'), { mean: [1, 1, 1], std: [1, 1, 1] })
-    t.has(await settingsOf('typed'), {
+    t.hasStrict(await settingsOf('offset'), { mean: [1, 1, 1], std: [1, 1, 1] })
+    t.hasStrict(await settingsOf('typed'), {
       resize: { height: 32, width: 32, fit: 'cover' },
       crop: { height: 28, width: 28 },
       mean: [0.5, 0.5, 0.5],
@@ -113,7 +113,7 @@ t.test('requests', async (t) => {
       'as a data URL': [{ data: `data:image/png;base64,${base64}` }],
     }
     for (const [way, request] of Object.entries(ways)) {
-      t.same((await server.predict('colours', ...request)).body, expected, way)
+      t.strictSame((await server.predict('colours', ...request)).body, expected, way)
     }
   })
 
@@ -123,7 +123,7 @@ t.test('requests', async (t) => {
       const list = [[[3, 6]], [[1, 4]], [[5, 2]]]
       for (const body of [list, [list], { data: list }]) {
         const answer = await server.predict('small', body)
-        t.same(labelsOf(answer), ['1', '4', '3', '0', '5'])
+        t.strictSame(labelsOf(answer), ['1', '4', '3', '0', '5'])
         checkClose(t, [answer.body[1]], softmax([6, 5, 4, 3, 2, 1]).slice(0, 1), 'no transform')
       }
     },
@@ -135,7 +135,7 @@ t.test('requests', async (t) => {
         'colours',
         await sharp(blue).toFormat(format).toBuffer(),
       )
-      t.same(Object.keys(body), ['blue', 'green', 'red'], format)
+      t.strictSame(Object.keys(body), ['blue', 'green', 'red'], format)
     }
     const palette = readData('palette.tif')
     const asPng = await server.predict('colours', await sharp(palette).png().toBuffer())
@@ -203,7 +203,7 @@ t.test('one truncated JPEG in a batch of eight fails alone', async (t) => {
   const answers = await Promise.all(images.map((image) => server.predict('colours', image)))
   const [failed] = answers.splice(3, 1)
   t.match(failed, { status: 400, body: { message: /damaged or cut short/ } })
-  t.same(
+  t.strictSame(
     answers.map(({ status, body }) => [status, Object.keys(body)[0]]),
     ['red', 'green', 'blue', 'red', 'green', 'blue', 'red'].map((label) => [200, label]),
   )

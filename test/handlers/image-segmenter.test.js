@@ -50,10 +50,10 @@ const allOf = (index) => Array(2).fill(Array(3).fill(index))
 
 t.test("TorchServe's transform is the default, and is described", async (t) => {
   const { body } = await server.predict('free', await solid([0, 51, 255]))
-  t.same([body.length, body[0].length], [224, 224])
+  t.strictSame([body.length, body[0].length], [224, 224])
   const scores = [(1 - 0.406) / 0.225, (0.2 - 0.456) / 0.224, (0 - 0.485) / 0.229]
   checkClose(t, body[223][223], [2, softmax(scores)[0]], 'the class and its probability')
-  t.has((await server.describe('free')).handlerSettings, {
+  t.hasStrict((await server.describe('free')).handlerSettings, {
     resize: { height: 256, width: 256, fit: 'cover' },
     crop: { height: 224, width: 224 },
     output: '61',
@@ -88,7 +88,7 @@ t.test(
       .flatMap((scores, at) => [classes[at], softmax(scores)[classes[at]]])
     for (const name of ['numbered', 'named', 'chosen', 'probabilities', 'channels_last']) {
       const { body } = await server.predict(name, name === 'channels_last' ? pixels : planes)
-      t.same(
+      t.strictSame(
         body.map(({ length }) => length),
         [3, 3],
       )
@@ -98,7 +98,7 @@ t.test(
 )
 
 t.test('a single class gets a sigmoid, and NaN is an error', async (t) => {
-  t.same((await server.predict('one_class', [[[0, 99]]])).body, [
+  t.strictSame((await server.predict('one_class', [[[0, 99]]])).body, [
     [
       [0, 0.5],
       [0, 1],
@@ -132,11 +132,11 @@ t.test('images of any size share a run, and a bad one fails alone', async (t) =>
     images.map((image) => server.predict('batched', image)),
   )
   t.match(failed, { status: 400, body: { message: /damaged or cut short/ } })
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => classesOf(body)),
     [0, 1, 2].map(allOf),
   )
-  t.same(
+  t.strictSame(
     answers.map(({ batchSize }) => batchSize),
     [4, 4, 4],
   )
@@ -150,7 +150,7 @@ t.test('it is a node in a workflow', async (t) => {
   const flow = await serve(t, ['--disable-token-auth', '--set', 'load_workflows=flow'], {
     files: workflowFolder('flow', spec, functions, model),
   })
-  t.same((await flow.run('flow', await solid([0, 255, 0]))).body, allOf(1))
+  t.strictSame((await flow.run('flow', await solid([0, 255, 0]))).body, allOf(1))
 })
 
 t.test('a model that cannot work fails the load', (t) => {

@@ -32,7 +32,7 @@ t.test('labels are read in every form', async (t) => {
   }
   const server = await serveModels(t, 'image_classifier', models)
   for (const name of Object.keys(models)) {
-    t.same(labelsOf(await server.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
+    t.strictSame(labelsOf(await server.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
   }
 })
 
@@ -46,13 +46,13 @@ t.test('odd labels keep their place in the answer', async (t) => {
     },
     twins: withLabels(['crane', '__proto__', 'crane']),
   })
-  t.same(labelsOf(await server.predict('numbers', scores)), ['20', '10', '5'])
-  t.same(labelsOf(await server.predict('python', scores)), [
+  t.strictSame(labelsOf(await server.predict('numbers', scores)), ['20', '10', '5'])
+  t.strictSame(labelsOf(await server.predict('python', scores)), [
     'a\u00a0"\'',
     "jack-o'-lantern",
     '1: a\\b',
   ])
-  t.same(labelsOf(await server.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
+  t.strictSame(labelsOf(await server.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
 })
 
 t.test('a broken label file is named', (t) =>

@@ -62,13 +62,15 @@ t.test('JSON may nest 256 levels, wherever it is parsed', async (t) => {
 })
 
 t.test('a tensor is refused by its shape', async (t) => {
-  t.same((await server.predict('few', { inputs: [[1, 2, 3, 4]] })).body.outputs.y, [[1, 2, 3, 4]])
+  t.strictSame((await server.predict('few', { inputs: [[1, 2, 3, 4]] })).body.outputs.y, [
+    [1, 2, 3, 4],
+  ])
   await refuses(t, /\[1, 5\].* limit is 4 .*"maxElements"/, 'few', { inputs: [[1, 2, 3, 4, 5]] })
   const wide = Array(10_000).fill(0)
   await refuses(t, /limit is 64000000 elements/, 'floats', { inputs: [wide, ...wide] })
   await refuses(t, /limit of 268435456 elements/, 'declared', { dims: [1e6, 1e6], data: [1] })
   await refuses(t, /is empty.* more than 1048576/, 'declared', { dims: [1e9, 0], data: [] })
-  t.same((await server.predict('declared', { dims: [0, 1000], data: [] })).body, [0, 1000])
+  t.strictSame((await server.predict('declared', { dims: [0, 1000], data: [] })).body, [0, 1000])
 })
 
 t.test('an answer that is far too large is not written out', async (t) => {
@@ -77,7 +79,7 @@ t.test('an answer that is far too large is not written out', async (t) => {
     message: /at least 4000000000 bytes, over max_response_size/,
   })
   await refuses(t, /more than 100000000 values and lists/, 'zeros', { instances: [2e9, 0] })
-  t.same((await server.predict('zeros', { inputs: [1, 2] })).body.outputs.y, [[0, 0]])
+  t.strictSame((await server.predict('zeros', { inputs: [1, 2] })).body.outputs.y, [[0, 0]])
 })
 
 t.test('an image is refused by its header', async (t) => {
@@ -91,20 +93,20 @@ t.test('an image is refused by its header', async (t) => {
 })
 
 t.test('texts are limited in number and length', async (t) => {
-  t.same((await server.predict('short', 'good')).body, countsOf('[CLS] good [SEP]'))
+  t.strictSame((await server.predict('short', 'good')).body, countsOf('[CLS] good [SEP]'))
   await refuses(t, /5 characters, and the limit is 4.*"maxCharacters"/, 'short', 'films')
   await refuses(t, /limit is 4/, 'short', { text: 'good', text_pair: 'films' })
   await refuses(t, /limit is 5000000/, 'text', 'a'.repeat(5_000_001))
   await refuses(t, /1025 texts, and the limit is 1024/, 'text', Array(1025).fill('good'))
   const accented = (marks) => `cafe${marks} ${'\n'.repeat(300)}`
   const { body } = await server.predict('text', accented('\u0301'.repeat(256)))
-  t.same(body, countsOf('[CLS] cafe [SEP]'))
+  t.strictSame(body, countsOf('[CLS] cafe [SEP]'))
 })
 
 t.test('a form is limited in parts, fields and header size', async (t) => {
   const named = (count) =>
     Object.fromEntries(Array.from({ length: count }, (_, i) => [`f${i}`, 'a']))
-  t.same((await server.predict('fields', form(named(1000)))).body, named(1000))
+  t.strictSame((await server.predict('fields', form(named(1000)))).body, named(1000))
   await refuses(t, /more than 1000 parts/, 'fields', form(named(1001)))
   await refuses(
     t,
@@ -112,7 +114,10 @@ t.test('a form is limited in parts, fields and header size', async (t) => {
     'fields',
     form({ a: '', ['n'.repeat(16_384)]: '' }),
   )
-  t.same((await server.predict('fields', new URLSearchParams(named(10_000)))).body, named(10_000))
+  t.strictSame(
+    (await server.predict('fields', new URLSearchParams(named(10_000)))).body,
+    named(10_000),
+  )
   await refuses(t, /more than 10000 fields/, 'text', new URLSearchParams(named(10_001)))
   const notForm = 'a&'.repeat(20_000)
   t.equal((await server.predict('length', notForm, asCurl)).body, 40_000, 'read only as bytes')

@@ -111,7 +111,7 @@ t.test(
   'the model gets the whole image from 0 to 1, and scores under 0.5 are dropped',
   async (t) => {
     const objects = await found('plain', await solid([153, 127, 204]))
-    t.same(objects.map(Object.keys), [
+    t.strictSame(objects.map(Object.keys), [
       ['red', 'score'],
       ['blue', 'score'],
     ])
@@ -122,11 +122,11 @@ t.test(
       'values',
       1e-4,
     )
-    t.same(await found('plain', await solid([0, 0, 0])), [], 'nothing is found')
-    t.same(await found('plain', await solid([255, 0, 0], 2100, 2000)), [
+    t.strictSame(await found('plain', await solid([0, 0, 0])), [], 'nothing is found')
+    t.strictSame(await found('plain', await solid([255, 0, 0], 2100, 2000)), [
       { red: [0, 0, 2100, 2000], score: 1 },
     ])
-    t.has((await server.describe('plain')).handlerSettings, {
+    t.hasStrict((await server.describe('plain')).handlerSettings, {
       resize: false,
       crop: false,
       layout: 'CHW',
@@ -141,26 +141,27 @@ t.test(
 )
 
 t.test("however the model was exported, boxes are in the image's own pixels", async (t) => {
-  for (const name of Object.keys(exports)) t.same(await found(name, magenta), redAndBlue, name)
-  t.same((await found('cropped', magenta))[0].red, [10, 4, 30, 24], 'the extent of a crop')
+  for (const name of Object.keys(exports))
+    t.strictSame(await found(name, magenta), redAndBlue, name)
+  t.strictSame((await found('cropped', magenta))[0].red, [10, 4, 30, 24], 'the extent of a crop')
 })
 
 t.test('a nested list is the tensor, and a score at the threshold is kept', async (t) => {
   const list = [[[0.7, 0.7]], [[0.69, 0.69]], [[0, 0]]]
   for (const body of [list, [list]]) {
-    t.same(await found('tuned', body), [{ 1: [0, 0, 2, 1], score: Math.fround(0.35) }])
+    t.strictSame(await found('tuned', body), [{ 1: [0, 0, 2, 1], score: Math.fround(0.35) }])
   }
 })
 
 t.test('boxes are in the upright image, unless autoOrient is off', async (t) => {
   const turned = await sharp(magenta).withMetadata({ orientation: 6 }).png().toBuffer()
-  t.same((await found('plain', turned))[0].red, [0, 0, 30, 40])
-  t.same((await found('tuned', turned))[0][1], whole)
+  t.strictSame((await found('plain', turned))[0].red, [0, 0, 30, 40])
+  t.strictSame((await found('tuned', turned))[0][1], whole)
 })
 
 t.test('an odd or missing label never hides a box', async (t) => {
   const objects = await found('odd_labels', await solid([255, 255, 255]))
-  t.same(
+  t.strictSame(
     objects.map((object) => Object.keys(object)[0]),
     ['score (1)', '__proto__', '3'],
   )
@@ -176,7 +177,7 @@ t.test("objects are never taken for a batch's rows, and a bad image fails alone"
   ]
   const answers = await Promise.all(images.map((image) => server.predict('free_batch', image)))
   t.match(answers.splice(2, 1), [{ status: 400, body: { message: /damaged or cut short/ } }])
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body),
     [redAndBlue, [], [{ green: whole, score: 1 }]],
   )
@@ -198,7 +199,7 @@ t.test('it is a node in a workflow', async (t) => {
   const flow = await serve(t, ['--disable-token-auth', '--set', 'load_workflows=flow'], {
     files: workflowFolder('flow', spec, functions, model),
   })
-  t.same((await flow.run('flow', { photo: magenta.toString('hex') })).body, ['red', 'blue'])
+  t.strictSame((await flow.run('flow', { photo: magenta.toString('hex') })).body, ['red', 'blue'])
 })
 
 t.test('a model or setting that cannot work fails the load', (t) =>

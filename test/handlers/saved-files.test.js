@@ -86,28 +86,28 @@ t.test('texts, and the files of a text model', async (t) => {
   const embed = async (...request) => (await server.predict('clean', ...request)).body
   const expected = countsOf('[CLS] good cafe [SEP]')
   for (const [name, save] of Object.entries(savings)) {
-    t.same(
+    t.strictSame(
       (await server.predict(name, { text: 'good café bad', truncate: true })).body,
       expected,
       name,
     )
     for (const type of types) {
-      t.same(await embed(save(indented({ text: 'good café' })), typed(type)), expected, type)
+      t.strictSame(await embed(save(indented({ text: 'good café' })), typed(type)), expected, type)
     }
-    t.same(await embed(save('good\ncafé'), typed('text/plain')), expected, `${name} text`)
-    t.same(await embed(save('text=good+caf%C3%A9'), asCurl), expected, `${name} form`)
+    t.strictSame(await embed(save('good\ncafé'), typed('text/plain')), expected, `${name} text`)
+    t.strictSame(await embed(save('text=good+caf%C3%A9'), asCurl), expected, `${name} form`)
   }
   const unmarked = Buffer.from('good cafe', 'utf16le')
-  t.same(await embed(unmarked, typed('text/plain; charset=utf-16le')), expected)
+  t.strictSame(await embed(unmarked, typed('text/plain; charset=utf-16le')), expected)
   t.match(await embed(unmarked), { code: 400, message: /UTF-16 with no byte order mark/ })
   const latin1 = Buffer.from('{"text": "good café"}', 'latin1')
-  t.same(await embed(latin1, typed('application/json; charset=iso-8859-1')), expected)
+  t.strictSame(await embed(latin1, typed('application/json; charset=iso-8859-1')), expected)
   t.match(await embed(latin1, typed('application/json')), { code: 400, message: /not UTF-8/ })
 
   const multipart =
     '--b\r\nContent-Disposition: form-data; name="text"\r\n\r\ngood café\r\n--b--\r\n'
   const asMultipart = typed('multipart/form-data; boundary=b')
-  t.same(await embed(multipart, asMultipart), expected)
+  t.strictSame(await embed(multipart, asMultipart), expected)
   const slips = [
     [multipart.replaceAll('\r', ''), asMultipart, /lines end in LF/],
     [multipart.slice(0, -7), asMultipart, /ends before its closing boundary/],
@@ -142,7 +142,7 @@ t.test('images, and the files of an image model', async (t) => {
     checkClose(t, await scores(save(wrapped)), [2, 1, 0.5], name)
   }
   checkClose(t, await scores(`data=${png.toString('base64')}`, asCurl), [2, 1, 0.5], 'unescaped')
-  t.same(await scores([[['3']], [['2.5']], [[1]]]), [3, 2.5, 1])
+  t.strictSame(await scores([[['3']], [['2.5']], [[1]]]), [3, 2.5, 1])
   t.match((await server.predict('means', Buffer.from(lfsPointer))).body, {
     code: 400,
     message: /The image is a Git LFS pointer.*git lfs pull/,

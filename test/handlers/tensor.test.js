@@ -99,12 +99,12 @@ t.test('JSON is understood however it is sent', async (t) => {
       method: 'PUT',
       headers: type && { 'content-type': type },
     })
-    t.same(answer.body, { outputs: { y: [[3, 5, 7, 9]] } }, type ?? body.constructor.name)
+    t.strictSame(answer.body, { outputs: { y: [[3, 5, 7, 9]] } }, type ?? body.constructor.name)
   }
 })
 
 t.test('instances give predictions', async (t) => {
-  t.same(
+  t.strictSame(
     (await server.predict('affine', { instances: [[1, 2, 3, 4], { x: [0, 0, 0, 0] }] })).body,
     {
       predictions: [
@@ -113,7 +113,7 @@ t.test('instances give predictions', async (t) => {
       ],
     },
   )
-  t.same(
+  t.strictSame(
     (
       await server.predict('pair', {
         instances: [
@@ -129,7 +129,7 @@ t.test('instances give predictions', async (t) => {
       ],
     },
   )
-  t.same((await server.predict('affine', { instances: [] })).body, { predictions: [] })
+  t.strictSame((await server.predict('affine', { instances: [] })).body, { predictions: [] })
 })
 
 t.test('a wrong request is told what was expected', async (t) => {

@@ -18,7 +18,7 @@ function model({ onnx = toyModel(['logits']), yaml, ...config } = {}) {
 }
 
 function checkAnswer(t, answer, labels, probabilities) {
-  t.same(Object.keys(answer), labels)
+  t.strictSame(Object.keys(answer), labels)
   checkClose(t, Object.values(answer), probabilities, 'probabilities')
 }
 
@@ -67,13 +67,14 @@ t.test('a pair is one input, and its longer text is cut first', async (t) => {
   const tokens = async (name, body) => Object.values((await server.predict(name, body)).body)
   const pair = { text: 'good good', text_pair: 'bad '.repeat(9) }
   const kept = countsOf('[CLS] good good [SEP] bad bad bad [SEP]')
-  t.same(await tokens('whole', pair), kept)
-  t.same(await tokens('whole', form(pair)), kept)
-  t.same((await tokens('whole', { inputs: [[pair.text, pair.text_pair]] })).map(Object.values), [
-    kept,
-  ])
-  t.same(await tokens('second', pair), countsOf('bad bad bad [SEP]'))
-  t.same(
+  t.strictSame(await tokens('whole', pair), kept)
+  t.strictSame(await tokens('whole', form(pair)), kept)
+  t.strictSame(
+    (await tokens('whole', { inputs: [[pair.text, pair.text_pair]] })).map(Object.values),
+    [kept],
+  )
+  t.strictSame(await tokens('second', pair), countsOf('bad bad bad [SEP]'))
+  t.strictSame(
     await tokens('whole', { text: 'good '.repeat(9), text_pair: 'bad' }),
     countsOf('[CLS] good good good good [SEP] bad [SEP]'),
   )

@@ -76,22 +76,22 @@ t.test('requests', async (t) => {
       'as an uploaded file': [form({ upload: new Blob([text]) })],
     }
     for (const [way, request] of Object.entries(ways))
-      t.same(await embed(...request), goodFilms, way)
+      t.strictSame(await embed(...request), goodFilms, way)
   })
 
   await t.test('a text from curl that merely looks like a form is a text', async (t) => {
-    t.same(await embed('text', asCurl), countsOf('[CLS] [UNK] [SEP]'))
-    t.same(await embed('good=bad', asCurl), countsOf('[CLS] good [UNK] bad [SEP]'))
+    t.strictSame(await embed('text', asCurl), countsOf('[CLS] [UNK] [SEP]'))
+    t.strictSame(await embed('good=bad', asCurl), countsOf('[CLS] good [UNK] bad [SEP]'))
   })
 
   await t.test('a list gives a list', async (t) => {
-    t.same(await embed(['good films', '']), [goodFilms, countsOf('[CLS] [SEP]')])
-    t.same(await embed({ inputs: ['good films'] }), [goodFilms])
-    t.same(await embed([]), [])
+    t.strictSame(await embed(['good films', '']), [goodFilms, countsOf('[CLS] [SEP]')])
+    t.strictSame(await embed({ inputs: ['good films'] }), [goodFilms])
+    t.strictSame(await embed([]), [])
   })
 
   await t.test("text is normalised as by Python's tokenizers", async (t) => {
-    t.same(await embed('CAFÉ go\0od ΟΣ bad𠮷'), countsOf('[CLS] cafe good οσ bad 𠮷 [SEP]'))
+    t.strictSame(await embed('CAFÉ go\0od ΟΣ bad𠮷'), countsOf('[CLS] cafe good οσ bad 𠮷 [SEP]'))
   })
 
   await t.test('what is not text gets a 400 that says why', async (t) => {
@@ -179,7 +179,7 @@ t.test("pooling follows the model's files", async (t) => {
   for (const [name, [, expected]] of Object.entries(cases)) {
     checkClose(t, (await server.predict(name, 'good good')).body, expected, name)
   }
-  t.has((await server.describe('joined')).handlerSettings, {
+  t.hasStrict((await server.describe('joined')).handlerSettings, {
     pooling: ['lasttoken', 'cls'],
     normalize: false,
     dimensions: 2 * vocabulary.length,
@@ -219,13 +219,13 @@ t.test(
     const server = await serveModels(t, 'text_embedding', Object.fromEntries(models))
     const text = `good ${' '.repeat(3000)}${'film '.repeat(200_000)}bad`
     for (const [name, [, kept]] of Object.entries(cases)) {
-      t.same(
+      t.strictSame(
         (await server.predict(name, { text, truncate: true })).body,
         countsOf(`[CLS] ${kept} [SEP]`),
         name,
       )
     }
-    t.same(
+    t.strictSame(
       (await server.predict('fixed', '')).body,
       countsOf('[CLS] [SEP]'),
       'padded to the fixed length',

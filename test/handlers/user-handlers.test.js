@@ -119,7 +119,7 @@ const server = await serve(
 
 t.test('handlers load from .js, .mjs, .cjs and .ts files', async (t) => {
   for (const model of ['esm', 'mjs', 'cjs', 'ts']) {
-    t.same((await server.predict(model, { values: [1, 2, 3, 4] })).body, { sum: 24 }, model)
+    t.strictSame((await server.predict(model, { values: [1, 2, 3, 4] })).body, { sum: 24 }, model)
   }
   t.match((await server.predict('esm', { values: [1, 2] })).body, {
     code: 400,
@@ -171,7 +171,7 @@ t.test('form fields are text, and files are decoded by their own type', async (t
   form.set('note', '[1]')
   form.set('image', new Blob([Buffer.of(1, 2)], { type: 'image/png' }), 'a.png')
   form.set('options', new Blob(['{"top":3}'], { type: 'application/json' }), 'o.json')
-  t.same((await server.predict('inspect', form)).body.fields, {
+  t.strictSame((await server.predict('inspect', form)).body.fields, {
     note: '[1]',
     image: { hex: '0102' },
     options: { top: 3 },
@@ -191,10 +191,13 @@ t.test('a string is sent as text, bytes as bytes, the rest as JSON', async (t) =
     const { headers, bytes } = await server.predict('results', kind)
     return [headers.get('content-type'), bytes]
   }
-  t.same(await sent('text'), ['text/plain; charset=utf-8', Buffer.from('h\u00e9')])
-  t.same(await sent('bytes'), ['application/octet-stream', Buffer.of(0, 255)])
-  t.same(await sent('nothing'), ['application/json', Buffer.from('null')])
-  t.same(await sent('typed'), ['application/json', Buffer.from('{"values":[1152921504606846976]}')])
+  t.strictSame(await sent('text'), ['text/plain; charset=utf-8', Buffer.from('h\u00e9')])
+  t.strictSame(await sent('bytes'), ['application/octet-stream', Buffer.of(0, 255)])
+  t.strictSame(await sent('nothing'), ['application/json', Buffer.from('null')])
+  t.strictSame(await sent('typed'), [
+    'application/json',
+    Buffer.from('{"values":[1152921504606846976]}'),
+  ])
   t.match((await server.predict('results', 'loop')).body, {
     code: 503,
     message: 'Unsupported model output data type.',
@@ -219,7 +222,7 @@ t.test("an error in a request's place fails that request alone", async (t) => {
     message: 'Prediction failed',
     detail: 'no face',
   }
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body),
     [
       'fine',
@@ -236,7 +239,7 @@ t.test(
     const bodies = [{ value: 1 }, { fail: 'pre' }, { fail: 'post' }, { value: 2 }]
     const answers = await Promise.all(bodies.map((body) => server.predict('throws', body)))
     t.match(answers.slice(1, 3), [{ status: 422 }, { status: 503, body: { detail: 'too late' } }])
-    t.same(
+    t.strictSame(
       [answers[0].body, answers[3].body],
       [
         [3, 3, 3, 3],
@@ -302,7 +305,7 @@ t.test('the context', async (t) => {
 
 t.test('an async iterable is streamed', async (t) => {
   const whole = await server.predict('stream', 'whole')
-  t.same([whole.text, whole.headers.get('transfer-encoding')], ['one two ', 'chunked'])
+  t.strictSame([whole.text, whole.headers.get('transfer-encoding')], ['one two ', 'chunked'])
   await t.rejects(
     server.predict('stream', 'fail'),
     'a failure breaks the stream instead of ending it',

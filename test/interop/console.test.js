@@ -122,7 +122,7 @@ t.test('models are listed, and their charts follow the traffic', async (t) => {
   const [{ id }] = (await server.describe('echo/2.0')).workers
   await shows(row(id, card('Version 2.0')), 'cpu')
   await shows(card('Version 1.0'), /^Off$/)
-  t.same(faults.splice(0), [])
+  t.strictSame(faults.splice(0), [])
 })
 
 t.test('a keyboard alone scales and shifts traffic, and polls leave a form be', async (t) => {
@@ -139,11 +139,11 @@ t.test('a keyboard alone scales and shifts traffic, and polls leave a form be', 
   await server.manage('PUT', '/models/echo/traffic', { body: { weights: { '1.0': 1, '2.0': 1 } } })
   await pollNow()
   await shows(card('Traffic'), '50%')
-  t.same([await weight.inputValue(), await hasFocus(weight)], ['30', true])
+  t.strictSame([await weight.inputValue(), await hasFocus(weight)], ['30', true])
   await page.keyboard.press('Tab')
   await page.keyboard.type('70\n')
   await shows(page, 'Traffic now goes 30% to 1.0, 70% to 2.0.')
-  t.same((await server.manage('GET', '/models/echo/traffic')).body.weights, {
+  t.strictSame((await server.manage('GET', '/models/echo/traffic')).body.weights, {
     '1.0': 30,
     '2.0': 70,
   })
@@ -165,7 +165,7 @@ t.test('a keyboard alone scales and shifts traffic, and polls leave a form be', 
   await page.keyboard.press('Tab')
   await page.keyboard.press('Enter')
   await shows(card('Answer'), 'by keyboard')
-  t.same(faults.splice(0), ['400'])
+  t.strictSame(faults.splice(0), ['400'])
 })
 
 t.test('a model is tried with JSON or an image', async (t) => {
@@ -175,7 +175,7 @@ t.test('a model is tried with JSON or an image', async (t) => {
   t.ok(await page.getByRole('radio', { name: 'Image' }).isChecked())
   t.match(await tryWith('Image', join(digits, 'sample.png')), /"3": 0\.99/)
   await page.getByAltText('The input').evaluate((image) => image.decode())
-  t.same(faults.splice(0), [])
+  t.strictSame(faults.splice(0), [])
 })
 
 t.test('names, outputs and errors stay text', async (t) => {
@@ -190,7 +190,7 @@ t.test('names, outputs and errors stay text', async (t) => {
   t.match(await tryWith('Text', 'id'), '[9007199254740993],\n  "note": "[a,  {b}]"')
   t.equal(await tryWith('Text', `!${markup}`), `503 · Prediction failed!${markup}`)
   t.equal(await page.locator('main img').count(), 0)
-  t.same(faults.splice(0), ['503'])
+  t.strictSame(faults.splice(0), ['503'])
 })
 
 t.test('a name in a link stays text too', async (t) => {
@@ -203,7 +203,7 @@ t.test('a name in a link stays text too', async (t) => {
   await shows(page.getByRole('alert'), 'The console cannot show this page.')
   await page.getByRole('link', { name: 'Models' }).click()
   await shows(row('echo', page), '1.0, 2.0')
-  t.same([...new Set(faults)], ['404'])
+  t.strictSame([...new Set(faults)], ['404'])
 })
 
 t.test('a chart has true times from its first point, and a gap for an outage', async (t) => {
@@ -262,7 +262,7 @@ t.test('a workflow is a graph with the time and errors of each node', async (t) 
   t.equal((await server.describe('flow__check')).maxWorkers, 2)
   await page.getByRole('link', { name: 'check' }).click()
   await card('Traffic').waitFor()
-  t.same(faults.splice(0), ['422'])
+  t.strictSame(faults.splice(0), ['422'])
 })
 
 t.test('jobs show their progress, and one is cancelled', async (t) => {
@@ -285,7 +285,7 @@ t.test('jobs show their progress, and one is cancelled', async (t) => {
   await page.getByLabel('Status').selectOption('succeeded')
   await job.waitFor({ state: 'detached' })
   await server.run('flow', 'wait-on', asJob)
-  t.same(faults.splice(0), [`Cancel job ${id.slice(0, 8)}? This cannot be undone.`])
+  t.strictSame(faults.splice(0), [`Cancel job ${id.slice(0, 8)}? This cannot be undone.`])
 })
 
 t.test('a deployment shows its stages, its curve and its ratings', async (t) => {
@@ -305,7 +305,7 @@ t.test('a deployment shows its stages, its curve and its ratings', async (t) => 
   await shows(page.getByRole('alert'), error)
   await shows(row('rollout', card('Stages')), 'not reached')
   t.equal(await card('Profile').count(), 0)
-  t.same(faults.splice(0), [])
+  t.strictSame(faults.splice(0), [])
 })
 
 t.test('each page passes axe in light and dark, and fits 360 pixels', async (t) => {
@@ -319,13 +319,13 @@ t.test('each page passes axe in light and dark, and fits 360 pixels', async (t) 
     ]) {
       await page.emulateMedia({ colorScheme })
       await page.setViewportSize({ width, height: 800 })
-      t.same(await accessibilityFaults(page), [], `${place}, ${colorScheme}`)
+      t.strictSame(await accessibilityFaults(page), [], `${place}, ${colorScheme}`)
       t.equal(await page.evaluate(() => document.documentElement.scrollWidth), width)
       backgrounds.add(await page.evaluate(() => getComputedStyle(document.body).backgroundColor))
     }
   }
   t.equal(backgrounds.size, 2)
-  t.same(faults.splice(0), [])
+  t.strictSame(faults.splice(0), [])
 })
 
 t.test('a server that is gone is reported, and the page stays', async (t) => {
@@ -358,7 +358,7 @@ t.test('with tokens on, it asks for each key and keeps it in the tab', async (t)
   t.ok(await hasFocus(field))
   await signIn(keys.inference)
   await shows(page.getByRole('alert'), /Token Authorization failed/)
-  t.same(await accessibilityFaults(page), [])
+  t.strictSame(await accessibilityFaults(page), [])
   await signIn(keys.management)
   await shows(page, 'No models yet')
   for (const section of ['workflows', 'deployments']) {
@@ -376,8 +376,8 @@ t.test('with tokens on, it asks for each key and keeps it in the tab', async (t)
   await page.getByLabel('Inference key').fill(keys.inference)
   t.equal(await tryWith('Text', 'hello', page), 'hello')
   const stored = () => page.evaluate(() => Object.values(sessionStorage).sort())
-  t.same(await stored(), Object.values(keys))
-  t.same(await page.context().storageState(), { cookies: [], origins: [] })
+  t.strictSame(await stored(), Object.values(keys))
+  t.strictSame(await page.context().storageState(), { cookies: [], origins: [] })
 
   writeFiles(locked.cwd, { 'keys.json': { ...keys, management: 'rotated-0123456789' } })
   await until(async () => (await locked.manage('GET', '/stats', asManager)).status === 400)
@@ -387,6 +387,6 @@ t.test('with tokens on, it asks for each key and keeps it in the tab', async (t)
 
   await page.getByRole('button', { name: 'Sign out' }).click()
   await field.waitFor()
-  t.same(await stored(), [])
-  t.same([...new Set(faults)], ['400'])
+  t.strictSame(await stored(), [])
+  t.strictSame([...new Set(faults)], ['400'])
 })

@@ -38,7 +38,7 @@ t.test(
     }
     const stop = keepCalling(() => server.predict('minilm', samples[1], text), 2, 100)
     const { code, stderr, report, stage } = await deploy(server, spec)
-    t.same(Object.keys(await stop()).sort(), ['200 1.0', '200 2.0'])
+    t.strictSame(Object.keys(await stop()).sort(), ['200 1.0', '200 2.0'])
     t.equal(code, 0)
     t.comment(stderr)
     t.match(report, { status: 'deployed', architecture: 'BertModel', commit: /^[\da-f]{40}$/ })
@@ -56,11 +56,11 @@ t.test(
         .digest('hex'),
       report.archive.sha256,
     )
-    t.same(await s3.keys('live/'), [Key, `${Key}.json`, `${Key}.sha256`])
+    t.strictSame(await s3.keys('live/'), [Key, `${Key}.json`, `${Key}.sha256`])
 
     const other = await serve(t, [...open, '--set', 'python=no-such-python'], { env })
     const again = await deploy(other, { ...spec, ...brief })
-    t.has(
+    t.hasStrict(
       again.stage('quantize'),
       { state: 'succeeded', result: { reused: true } },
       'another server does none of it again',
@@ -108,7 +108,7 @@ t.test('killing the server in each stage loses nothing', async (t) => {
   const report = await untilOver(server, id)
   t.equal(report.status, 'deployed', report.error)
   t.comment(stageOf(report, 'quantize').summary)
-  t.same(
+  t.strictSame(
     report.stages.map(({ state, attempts }) => `${state} ${attempts}`),
     Array(8).fill('succeeded 2'),
   )
@@ -138,7 +138,7 @@ t.test('a hub model with no ONNX weights is exported with Optimum, and halved', 
   }
   const { stderr, report, stage } = await deploy(server, minilm)
   t.comment(stderr)
-  t.has([report.status, stage('fetch').result], ['deployed', { exported: true }])
+  t.hasStrict([report.status, stage('fetch').result], ['deployed', { exported: true }])
   const reference = await serve(t, [`minilm=${source}`])
   t.ok(cosine(await embed(server, 'minilm'), await embed(reference, 'minilm')) > 0.9999)
 })

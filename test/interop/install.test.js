@@ -69,10 +69,10 @@ async function checkInstall(t, source, ...flags) {
   await checkDigits(t, classifier)
   t.equal((await classifier.predict('python', '')).text, 'from Python')
   t.equal((await classifier.predict('text', 'good')).status, 200, "the tokenizer's binary loads")
-  t.has(await classifier.stop(), { code: 0 })
+  t.hasStrict(await classifier.stop(), { code: 0 })
   const typed = await serve(t, typedModelArgs, { cwd, command })
   await checkTypedModel(t, typed)
-  t.has(await typed.stop(), { code: 0 })
+  t.hasStrict(await typed.stop(), { code: 0 })
 
   const { stdout } = await run(process.execPath, ['program.js'], { cwd })
   t.match(stdout, 'answer {"outputs":{"y":[[2,4]]}}', 'startServer serves, and the program ends')
@@ -135,7 +135,7 @@ t.test('a fresh clone', async (t) => {
       npm_config_cache: tempFolder(t),
     }
     const server = await npmStart(t, ['--set', 'job_queue_size=7'], noRegistry)
-    t.has(await server.describe('digits'), { jobQueueStatus: { remainingCapacity: 7 } })
+    t.hasStrict(await server.describe('digits'), { jobQueueStatus: { remainingCapacity: 7 } })
     const { code, stderr } = await server.stop('SIGINT')
     t.equal(code, 0)
     t.notMatch(stderr, /Installing|npm warn/)
@@ -153,7 +153,7 @@ t.test('a fresh clone', async (t) => {
       rmSync(join(cwd, 'node_modules/onnxruntime-node/bin/napi-v6', platform), { recursive: true })
     const [{ filename, files }] = JSON.parse((await npm(cwd, 'pack', '--json')).stdout)
     const unwanted = /stale|providers_cuda|__pycache__|^dist\/(bench|scripts)|^test\//
-    t.same(
+    t.strictSame(
       files.filter(({ path }) => unwanted.test(path)),
       [],
       'holds only what users need',
@@ -162,7 +162,7 @@ t.test('a fresh clone', async (t) => {
     // The git URL's install below runs the same package's scripts.
     await t.test('the tarball installs, even with --ignore-scripts', async (t) => {
       const project = await checkInstall(t, join(cwd, filename), '--ignore-scripts')
-      t.has(await typeCheck(project, 'handler.ts'), { stdout: '' }, 'a handler type-checks')
+      t.hasStrict(await typeCheck(project, 'handler.ts'), { stdout: '' }, 'a handler type-checks')
       const wrong = typedModelFiles['handler.ts'].replace("'float32'", "'float33'")
       writeFiles(project, { 'wrong.ts': wrong })
       t.match((await typeCheck(project, 'wrong.ts')).stdout, /wrong\.ts.*error TS/)

@@ -120,14 +120,14 @@ t.test('a release runs, and follows its demand', async (t) => {
     })
 
   await t.test('the pod is alive while it loads, and ready once it is warm', async (t) => {
-    t.same(await probes(), [false, false, true])
+    t.strictSame(await probes(), [false, false, true])
     openGate(store, 'slow')
     await server.logged(/^Ready/)
-    t.same(await probes(), [true, true, true])
+    t.strictSame(await probes(), [true, true, true])
   })
 
   await t.test("the server has the chart's settings and keys", async (t) => {
-    t.same(
+    t.strictSame(
       server.logs.filter(({ level }) => level !== 'info'),
       [],
     )
@@ -150,7 +150,7 @@ t.test('a release runs, and follows its demand', async (t) => {
     t.equal(after.metadata.generation, before.metadata.generation + 1, 'by one change')
     await until(async () => (await get('deployments', name)).status.replicas === 50)
     t.equal((await ofRelease('web', 'pods')).length, 50)
-    t.same(await probes(), [true, true, true], 'a backlog fails no probe')
+    t.strictSame(await probes(), [true, true, true], 'a backlog fails no probe')
   })
 
   await t.test('an upgrade keeps the keys and the count, and warm spares add to it', async (t) => {
@@ -169,10 +169,10 @@ t.test('a release runs, and follows its demand', async (t) => {
   await t.test("KEDA's query asks for the same count, with the same behavior", async (t) => {
     const keda = { serverAddress: prometheus.url }
     await cluster.install(namespace, 'other', values({ kind: 'keda', keda }))
-    t.same(await ofRelease('other', 'horizontalpodautoscalers'), [])
-    t.same(await ofRelease('web', 'scaledobjects'), [])
+    t.strictSame(await ofRelease('other', 'horizontalpodautoscalers'), [])
+    t.strictSame(await ofRelease('web', 'scaledobjects'), [])
     const [unscraped] = await ofRelease('other', 'scaledobjects')
-    t.same(
+    t.strictSame(
       await prometheus.query(unscraped.spec.triggers[0].metadata.query),
       [],
       'no pod, no value',
@@ -181,9 +181,12 @@ t.test('a release runs, and follows its demand', async (t) => {
     const objects = await render(t, 'web', values({ kind: 'keda', keda, warmSpares: 7 }), namespace)
     const { spec } = objects.find(({ kind }) => kind === 'ScaledObject')
     const { query, threshold } = spec.triggers[0].metadata
-    t.same(await prometheus.query(query), [57 * Number(threshold)])
+    t.strictSame(await prometheus.query(query), [57 * Number(threshold)])
     t.equal(spec.scaleTargetRef.name, name)
-    t.has((await autoscaler()).spec.behavior, spec.advanced.horizontalPodAutoscalerConfig.behavior)
+    t.hasStrict(
+      (await autoscaler()).spec.behavior,
+      spec.advanced.horizontalPodAutoscalerConfig.behavior,
+    )
   })
 
   await t.test('a stopping pod turns unready, stays alive and answers all', async (t) => {
@@ -193,7 +196,7 @@ t.test('a release runs, and follows its demand', async (t) => {
     t.ok(await server.probe('liveness'))
     t.equal((await server.predict('slow', 'x', asCaller)).status, 200, 'a late request is served')
     openGate(store, 'gated')
-    t.same(
+    t.strictSame(
       (await Promise.all(answers)).map(({ status }) => status),
       Array(200).fill(200),
     )
@@ -215,8 +218,8 @@ t.test('a release runs, and follows its demand', async (t) => {
   await t.test('with no pod to scrape, the spares alone give no value', async (t) => {
     await server.stop('SIGKILL')
     await untilDemand(undefined)
-    t.same(await prometheus.query('ortserve:spare_demand'), [28])
-    t.same(await adapter.values(namespace, 'ortserve_demand', `service=${name}-metrics`), [])
+    t.strictSame(await prometheus.query('ortserve:spare_demand'), [28])
+    t.strictSame(await adapter.values(namespace, 'ortserve_demand', `service=${name}-metrics`), [])
   })
 })
 
@@ -249,38 +252,38 @@ t.test('with every option on, the management ports stay inside', async (t) => {
   const { metadata, spec } = await until(async () => (await all('pods'))[1])
   const [container] = spec.containers
   const secrets = container.env.filter(({ valueFrom }) => valueFrom)
-  t.same(Object.fromEntries(secrets.map((it) => [it.name, it.valueFrom.secretKeyRef])), {
+  t.strictSame(Object.fromEntries(secrets.map((it) => [it.name, it.valueFrom.secretKeyRef])), {
     TS_INFERENCE_KEYS: { name: 'true', key: 'inference' },
     TS_MANAGEMENT_KEYS: { name: 'true', key: 'management' },
     TS_JOB_STORE: { name: 'null', key: '0' },
   })
-  t.same(container.envFrom, [{ secretRef: { name: '1e3' } }])
-  t.same(await all('secrets'), [])
+  t.strictSame(container.envFrom, [{ secretRef: { name: '1e3' } }])
+  t.strictSame(await all('secrets'), [])
   t.notMatch(notes, /one pod/)
   t.equal(container.image, `${least.image.repository}:1.10`)
   t.ok(container.args.includes(`--set=allowed_urls=${awkward.split('$').join('$$')}`))
-  t.has(container.resources.limits, { 'nvidia.com/gpu': '2', cpu: '2' })
+  t.hasStrict(container.resources.limits, { 'nvidia.com/gpu': '2', cpu: '2' })
   t.ok(container.securityContext.readOnlyRootFilesystem)
-  t.same(Object.keys(spec.volumes[0]), ['name', 'ephemeral'])
-  t.same(spec.nodeSelector, { gpu: 'true' })
+  t.strictSame(Object.keys(spec.volumes[0]), ['name', 'ephemeral'])
+  t.strictSame(spec.nodeSelector, { gpu: 'true' })
   const [budget] = await all('poddisruptionbudgets')
-  t.has(metadata.labels, { ...budget.spec.selector.matchLabels, team: 'yes' })
+  t.hasStrict(metadata.labels, { ...budget.spec.selector.matchLabels, team: 'yes' })
 
   const services = await all('services')
   const numberOf = (port) => container.ports.find(({ name }) => name === port).containerPort
   const reach = ({ spec }) => [spec.type, ...spec.ports.map((it) => numberOf(it.targetPort))]
-  t.same(services.map(reach), [
+  t.strictSame(services.map(reach), [
     ['LoadBalancer', 8080, 7070],
     ['ClusterIP', 8081, 7071],
     ['ClusterIP', 8082],
   ])
   const [ingress] = await all('ingresses')
-  t.same(
+  t.strictSame(
     ingress.spec.rules.flatMap(({ http }) => http.paths.map(({ backend }) => backend.service)),
     [{ name: services[0].metadata.name, port: { name: 'http' } }],
   )
   const [policy] = await all('networkpolicies')
-  t.same(
+  t.strictSame(
     policy.spec.ingress.flatMap(({ ports }) => ports.map(({ port }) => port)),
     [8080, 7070, 8082],
   )
@@ -325,9 +328,9 @@ t.test("KServe's runtime serves what is mounted, under the service's name", asyn
     const data = [1, 2, 3, 4]
     const inputs = [{ name: 'x', datatype: 'FP32', shape: [1, 4], data }]
     const { outputs } = await post('/v2/models/my-service/infer', { inputs })
-    t.same(outputs[0].data, [3, 5, 7, 9], `${file}, by v2`)
+    t.strictSame(outputs[0].data, [3, 5, 7, 9], `${file}, by v2`)
     const { predictions } = await post('/v1/models/my-service:predict', { instances: [data] })
-    t.same(predictions, [[3, 5, 7, 9]], `${file}, by v1`)
+    t.strictSame(predictions, [[3, 5, 7, 9]], `${file}, by v1`)
     t.match((await call(`${server.urlOf(8082)}/metrics`)).text, 'model_name="my-service"')
   }
 })

@@ -46,21 +46,21 @@ t.test('a deployment is taken over, and then moved to ONNX', async (t) => {
   const predict = 'curl -fsS localhost:8080/predictions/resnet18 -T kitten.jpg'
 
   const [doctor, start, exportIt, compare, switchOver, ...others] = blocks
-  t.same(others, [])
+  t.strictSame(others, [])
   t.match(await shell(doctor), /resnet18\.mar.*Python/s)
   try {
     const before = answerIn(await shell(start))
     await shell(exportIt)
     const after = answerIn(await shell(compare))
-    t.same(Object.keys(after), Object.keys(before))
+    t.strictSame(Object.keys(after), Object.keys(before))
     t.equal(Object.keys(before).length, 5)
     for (const [label, share] of Object.entries(before))
       t.ok(Math.abs(after[label] / share - 1) < 1e-3, label)
 
     await shell(switchOver)
-    t.same(answerIn(await shell(predict)), after)
+    t.strictSame(answerIn(await shell(predict)), after)
     await shell('ortserve --stop --foreground')
-    t.same(
+    t.strictSame(
       answerIn(await shell(start.replace('--start', '--start --set python=none'))),
       after,
       'a restart needs no Python',

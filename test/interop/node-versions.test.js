@@ -35,10 +35,10 @@ for (const major of [22, 24]) {
       const { text } = await server.predict(type, `{"inputs":{"x":${values}}}`)
       t.equal(text.trim(), `{"outputs":{"y":${values}}}`, `${type} comes back unchanged`)
     }
-    t.has(await server.stop(), { code: 0, stderr: '' }, 'a clean exit, with no warnings')
+    t.hasStrict(await server.stop(), { code: 0, stderr: '' }, 'a clean exit, with no warnings')
 
     const typed = await serve(t, typedModelArgs, { command, files: typedModelFiles })
     await checkTypedModel(t, typed)
-    t.has(await typed.stop(), { code: 0, stderr: '' }, 'a clean exit, with no warnings')
+    t.hasStrict(await typed.stop(), { code: 0, stderr: '' }, 'a clean exit, with no warnings')
   })
 }

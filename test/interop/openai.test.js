@@ -69,11 +69,11 @@ for (const language of languages) {
 
     const { data, usage } = outcomes.one.result
     checkClose(t, data[0].embedding, vectors[0], 'one text', 1e-5)
-    t.same(usage, { prompt_tokens: 6, total_tokens: 6 })
+    t.strictSame(usage, { prompt_tokens: 6, total_tokens: 6 })
     for (const format of ['default', 'float', 'base64']) {
       const { data } = outcomes[format].result
       const indices = data.map(({ index }) => index)
-      t.same(indices, [...texts.keys()], `${format}: the order`)
+      t.strictSame(indices, [...texts.keys()], `${format}: the order`)
       const values = data.flatMap(({ embedding: it }) =>
         format === 'base64' ? fromBase64(it) : it,
       )

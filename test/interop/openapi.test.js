@@ -51,7 +51,7 @@ t.test('each port lists its routes, with the key that each needs', async (t) => 
       ({ on, route }) => on === `${api}_address` && route && !unlisted.test(route),
     )
     const { paths } = await documentOf(api)
-    t.same(
+    t.strictSame(
       new Set(Object.keys(paths).map(shapeOf)),
       new Set(served.map(({ route }) => shapeOf(route))),
       api,
@@ -62,7 +62,7 @@ t.test('each port lists its routes, with the key that each needs', async (t) => 
     t.equal(new Set(ids).size, ids.length)
   }
   const { paths } = await documentOf('inference')
-  t.same(
+  t.strictSame(
     [paths['/ping'].get, paths['/feedback'].post, paths['/v2/repository/index'].post].map(
       ({ security }) => security,
     ),
@@ -71,7 +71,7 @@ t.test('each port lists its routes, with the key that each needs', async (t) => 
   const spec = (await documentOf('management')).paths['/deployments'].post.requestBody.content[
     'application/json'
   ].schema
-  t.has(spec, {
+  t.hasStrict(spec, {
     required: ['name', 'source'],
     properties: { rollout: { properties: { requests: { type: 'integer', default: 50 } } } },
   })
@@ -153,9 +153,9 @@ t.test('schemathesis finds no crash and no undocumented answer', async (t) => {
     t.ok(Number(/(\d+) generated/.exec(stdout)?.[1]) > 30)
     t.comment(/\d+ generated.*/.exec(stdout)?.[0])
   }
-  t.same(
+  t.strictSame(
     server.logs.filter(({ stack }) => stack),
     [],
   )
-  t.has(await server.stop(), { code: 0 })
+  t.hasStrict(await server.stop(), { code: 0 })
 })

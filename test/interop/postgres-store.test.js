@@ -91,7 +91,7 @@ t.test('replicas that start and claim at once never get the same job', async (t)
   const claims = await Promise.all(
     [...stores, ...stores].map((store) => store.claim(target, 5, [])),
   )
-  t.same([claims.flat().length, new Set(claims.flat().map(({ id }) => id)).size], [30, 30])
+  t.strictSame([claims.flat().length, new Set(claims.flat().map(({ id }) => id)).size], [30, 30])
 })
 
 t.test('one replica counts a large backlog for all', async (t) => {
@@ -99,11 +99,11 @@ t.test('one replica counts a large backlog for all', async (t) => {
   const [{ store: first }, { store: other }] = [await join(t, url), await join(t, url)]
   await Promise.all(Array.from({ length: 500 }, (_, id) => first.create(jobOf(`${id}`), request)))
   const counted = { replicas: 2, backlogs: [{ target, jobs: 500, bytes: 1000 }] }
-  t.has(await first.survey(), { ...counted, isCurrent: true })
+  t.hasStrict(await first.survey(), { ...counted, isCurrent: true })
   await postgres.query(url, "UPDATE ortserve_census SET taken_at = 'infinity'")
-  t.same(await other.claim(target, 1, [], 0), [], 'none is overdue')
+  t.strictSame(await other.claim(target, 1, [], 0), [], 'none is overdue')
   await other.claim(target, 1, [])
-  t.has(await other.survey(), { ...counted, isCurrent: false, claimed: { length: 1 } })
+  t.hasStrict(await other.survey(), { ...counted, isCurrent: false, claimed: { length: 1 } })
 })
 
 t.test('a replica that was taken for dead can write nothing more', async (t) => {
@@ -115,18 +115,22 @@ t.test('a replica that was taken for dead can write nothing more', async (t) => 
   await old.store.checkpoint('a', checkpointOf('first'))
   await postgres.query(url, "UPDATE ortserve_replicas SET expires_at = now() + interval '1 hour'")
   await heir.store.survey()
-  t.same(await heir.store.claim(target, 1, []), [], 'while its lease holds, the job is its own')
+  t.strictSame(
+    await heir.store.claim(target, 1, []),
+    [],
+    'while its lease holds, the job is its own',
+  )
 
   await postgres.query(url, 'UPDATE ortserve_replicas SET expires_at = now() WHERE id = $1', [
     old.cluster.replica,
   ])
   await heir.store.survey()
-  t.has(await heir.store.claim(target, 1, []), [{ id: 'a', interruptions: 1 }])
+  t.hasStrict(await heir.store.claim(target, 1, []), [{ id: 'a', interruptions: 1 }])
   await old.store.checkpoint('a', checkpointOf('late'))
   t.equal(await old.store.finish('a', endingAt(1), answerOf('stale')), false)
-  t.same((await heir.store.start('a', [])).checkpoints, [checkpointOf('first')])
+  t.strictSame((await heir.store.start('a', [])).checkpoints, [checkpointOf('first')])
   t.equal(await heir.store.finish('a', endingAt(2), answerOf('fresh')), true)
-  t.same(await old.store.response('a'), answerOf('fresh'))
+  t.strictSame(await old.store.response('a'), answerOf('fresh'))
 })
 
 t.test('the first replica to come back from an outage takes nobody for dead', async (t) => {
@@ -137,7 +141,7 @@ t.test('the first replica to come back from an outage takes nobody for dead', as
   await other.store.create(jobOf('a'), request)
   await other.store.claim(target, 1, [])
   await postgres.query(url, 'UPDATE ortserve_replicas SET expires_at = now()')
-  t.same((await first.store.survey()).backlogs, [])
+  t.strictSame((await first.store.survey()).backlogs, [])
   const beat = new Promise((resolve) => first.cluster.onBeat(resolve))
   clock.advance(leaseMs / 5)
   await beat
@@ -153,14 +157,16 @@ t.test('once the database is taken to be away, nothing waits for it', async (t) 
   await t.rejects(waiting, outage)
   await t.rejects(database.query('SELECT 1'), outage)
   database.resume()
-  t.same(await database.query('SELECT 1 AS one'), [{ one: 1 }])
+  t.strictSame(await database.query('SELECT 1 AS one'), [{ one: 1 }])
 })
 
 t.test('the doctor says whether job_store works, and writes nothing', async (t) => {
   const url = await postgres.newDatabase()
   const findingOf = async (job_store) => (await checkJobStore({ job_store }))[0]
   t.match(await findingOf(url), { status: 'ok', text: /The first start makes the tables/ })
-  t.same(await postgres.query(url, "SELECT to_regclass('ortserve_format') AS it"), [{ it: null }])
+  t.strictSame(await postgres.query(url, "SELECT to_regclass('ortserve_format') AS it"), [
+    { it: null },
+  ])
   await postgres.query(url, 'CREATE USER guest')
   t.match(await findingOf(url.replace('test:', 'guest:')), { status: 'fail', text: /Grant it/ })
   await join(t, url)

@@ -68,7 +68,7 @@ t.test('a real Prometheus scrapes the server', async (t) => {
     const calls = Array.from({ length: 4 }, () => server.predict('digits', sample))
     replies.push(...(await Promise.all(calls)))
   }
-  t.same([...new Set(replies.map(({ status }) => status))], [200])
+  t.strictSame([...new Set(replies.map(({ status }) => status))], [200])
   const isAll = (count) => count >= replies.length
   t.equal(await query(total, isAll), replies.length, "TorchServe's counter has every call")
   t.equal(
@@ -112,7 +112,7 @@ t.test('promtool accepts the metrics', async (t) => {
   const { stdout, stderr } = await checking.catch((error) => error)
   // TorchServe's names break Prometheus's conventions, and dashboards need them as they are.
   const complaints = (stdout + stderr).split('\n').filter((line) => /^(ortserve_|error)/.test(line))
-  t.same(complaints, [])
+  t.strictSame(complaints, [])
   const ours = run(promtool, ['check', 'metrics'])
   ours.child.stdin.end(`${(await server.scrape()).match(/^(# \w+ )?ortserve_.*/gm).join('\n')}\n`)
   await t.resolves(ours)
@@ -142,7 +142,7 @@ t.test(
       OrtserveJobsStalled: ['ortserve_jobs{status="queued"}', '5x30', flat],
       OrtserveAnswersLost: ['ortserve_undelivered_answers_total', rising, flat],
     }
-    t.same(
+    t.strictSame(
       Object.keys(faults),
       rules.map(({ alert }) => alert),
     )

@@ -29,7 +29,7 @@ const shell = async (line, cwd) =>
   (await run('sh', ['-c', line], { cwd, env: { no_proxy: '127.0.0.1' } })).stdout
 
 function requireShown(t, { line, shown }, output) {
-  t.same(
+  t.strictSame(
     shown.filter((piece) => !output.includes(piece)),
     [],
     line,
@@ -96,11 +96,11 @@ t.test('a TorchServe deployment is examined, and started', async (t) => {
     options,
   )
   t.match(readFileSync(join(cwd, 'log'), 'utf8'), 'Model server started.')
-  t.has(await runCli(argsOf(stop), options), { code: 0 })
+  t.hasStrict(await runCli(argsOf(stop), options), { code: 0 })
 })
 
 t.test('no command is left out, and each has help with an example', async (t) => {
-  t.same(
+  t.strictSame(
     commands.filter(({ isRun }) => !isRun).map(({ line }) => line),
     ['npm start', 'npm test'],
   )

@@ -94,7 +94,7 @@ t.test('one management call reaches every replica, and a new one catches up', as
   await host.close()
   const pair = [await answerBy(a, 'm', '1.0'), await answerBy(b, 'm', '2.0')]
   const votes = await Promise.all(all.map((server) => sendFeedback(server, 'm', ...pair)))
-  t.same(votes.map((it) => it.body.recorded).sort(), [false, true])
+  t.strictSame(votes.map((it) => it.body.recorded).sort(), [false, true])
 
   const viewOf = async (server) =>
     [
@@ -125,8 +125,8 @@ t.test('one management call reaches every replica, and a new one catches up', as
     async (server) => (await server.manage('GET', '/models')).body.models.length === 1,
   )
   await onAll(all, says('two'))
-  t.same(await s3.keys('store/w'), [])
-  t.same(
+  t.strictSame(await s3.keys('store/w'), [])
+  t.strictSame(
     all.flatMap(({ logs }) =>
       logs.filter(({ level }) => ['warn', 'error', 40, 50].includes(level)),
     ),
@@ -164,7 +164,7 @@ t.test(
 
     await a.manage('PUT', '/models/both/traffic', { body: { weights: { '1.0': 1 } } })
     await b.manage('PUT', '/models/both/2.0/set-default')
-    t.same((await b.manage('GET', '/models/both/traffic')).body.weights, {})
+    t.strictSame((await b.manage('GET', '/models/both/traffic')).body.weights, {})
     await until(async () => (await answers('both')).join() === 'two,two')
 
     const ranges = () => Promise.all(all.map(async (it) => (await it.describe('next')).maxWorkers))
@@ -236,18 +236,18 @@ t.test(
     const answer = jobResult(b, id)
     await a.stop('SIGKILL')
     await until(() => notes().length === 3)
-    t.same(notes(), [`first ${a.pid}`, `second ${a.pid}`, `second ${b.pid}`])
+    t.strictSame(notes(), [`first ${a.pid}`, `second ${a.pid}`, `second ${b.pid}`])
 
     const other = (await b.run('w', 'y', asJob)).body.id
     await until(() => notes().length === 4)
     const c = await start()
-    t.has((await call(`${c.inference}/jobs/${other}`, { method: 'DELETE' })).body, {
+    t.hasStrict((await call(`${c.inference}/jobs/${other}`, { method: 'DELETE' })).body, {
       status: 'cancelled',
     })
     await until(async () => /^ortserve_jobs{status="running"} 1$/m.test(await b.scrape()))
     const removal = c.manage('DELETE', '/workflows/w')
     writeFiles(folder, { open: '' })
-    t.same(
+    t.strictSame(
       [(await answer).text, (await jobStatus(c, other)).status, (await removal).status],
       ['kept', 'cancelled', 200],
     )
@@ -271,7 +271,7 @@ t.test(
     await a.logged(/stress started/)
     await a.stop('SIGKILL')
     for (const report of await Promise.all([untilOver(b, id), untilOver(c, id)]))
-      t.same([report.status, stageOf(report, 'store').attempts], ['deployed', 1])
+      t.strictSame([report.status, stageOf(report, 'store').attempts], ['deployed', 1])
     t.equal((await c.predict('d', 'x')).status, 200)
     const second = (await submit(b, { ...spec, stress: { requests: 100_000 } })).body.id
     await c.manage('DELETE', `/deployments/${second}`)
@@ -288,18 +288,18 @@ t.test(
     await onAll([b], says('one'))
     await postgres.stop('SIGINT')
     await a.logged(/is away/)
-    t.same(
+    t.strictSame(
       [(await a.predict('m', 'x')).text, (await call(`${a.inference}/ping`)).status],
       ['one', 200],
     )
     const refused = await a.predict('m', 'x', asJob)
-    t.same([refused.status, refused.headers.get('retry-after')], [503, '1'])
+    t.strictSame([refused.status, refused.headers.get('retry-after')], [503, '1'])
     t.equal((await a.manage('POST', '/models?url=two.mar')).status, 503)
     t.match(await a.manage('PUT', '/models/m?min_worker=2&synchronous=true'), {
       status: 503,
     })
     t.equal((await a.describe('m')).minWorkers, 1, 'what is refused does not happen')
-    t.has(await b.stop(), { code: 0 })
+    t.hasStrict(await b.stop(), { code: 0 })
     const restarted = await start([], { cwd: b.cwd })
     t.equal((await restarted.predict('m', 'x')).text, 'one', 'from its own copy')
     const empty = await start([], { until: /not ready until/ })
@@ -396,13 +396,13 @@ t.test(
       const seen = new Set([...results.map((it) => it.text), answers.get(key) ?? results[0].text])
       if (seen.size > 1 || !results[0].text.startsWith(`${key} `)) wrong.push([key, ...seen])
     }
-    t.same(wrong, [])
+    t.strictSame(wrong, [])
     const [counts] = await postgres.query(
       url,
       "SELECT count(*)::int AS jobs, count(*) FILTER (WHERE status = 'succeeded')::int AS succeeded, count(*) FILTER (WHERE fence > 1)::int AS resumed FROM ortserve_jobs",
     )
     t.comment(JSON.stringify(counts))
-    t.has(counts, { jobs: accepted.size, succeeded: accepted.size })
+    t.hasStrict(counts, { jobs: accepted.size, succeeded: accepted.size })
     t.ok(counts.resumed > 0, 'some were resumed by another replica')
   },
 )

@@ -32,7 +32,7 @@ t.test('an archive, a bare model and a prefix are sources', async (t) => {
   )
   const server = await serve(t, sources, { env })
   for (const name of ['packed', 'bare%20%231', 'unpacked'])
-    t.same((await server.predict(name, row)).body, { outputs: { y: [[3, 5, 7, 9]] } })
+    t.strictSame((await server.predict(name, row)).body, { outputs: { y: [[3, 5, 7, 9]] } })
   t.equal((await server.stop()).stderr, '')
 })
 
@@ -55,12 +55,15 @@ t.test(
 
     const server = await serve(t, args, { env, cwd: first.cwd })
     const { models } = (await server.manage('GET', '/models')).body
-    t.same(
+    t.strictSame(
       models.map(({ modelName }) => modelName),
       ['again', 'bare #1', 'packed', 'unpacked', 'web'],
     )
     for (const name of ['web', 'again']) await server.manage('DELETE', `/models/${name}`)
-    t.same([await s3.keys('store/web'), await s3.keys('store/packed')], [[], ['store/packed.mar']])
+    t.strictSame(
+      [await s3.keys('store/web'), await s3.keys('store/packed')],
+      [[], ['store/packed.mar']],
+    )
   },
 )
 

@@ -111,7 +111,7 @@ t.test('an eager ResNet-18 with image_classifier gives the same answers', async 
     t.ok(largest < 1e-5, `the probabilities agree, within ${largest}`)
   }
   const refusals = await callBoth('inference', '/predictions/resnet', { body: 'no image' })
-  for (const { body } of refusals) t.has(body, { code: 503, message: 'Prediction failed' })
+  for (const { body } of refusals) t.hasStrict(body, { code: 503, message: 'Prediction failed' })
 })
 
 t.test('a subclass of BaseHandler gives the same answers', async (t) => {
@@ -127,7 +127,7 @@ t.test('a subclass of BaseHandler gives the same answers', async (t) => {
   t.ok(got.bytes.equals(wanted.bytes), 'with the same bytes')
 
   for (const { body } of await predict({ body: { values: [1] } })) {
-    t.has(body, { code: 422, type: 'InternalServerException', message: 'two values, please' })
+    t.hasStrict(body, { code: 422, type: 'InternalServerException', message: 'two values, please' })
   }
   const path = '/models/affine?customized=true'
   for (const { body } of await callBoth('management', path, { method: 'GET' })) {

@@ -40,7 +40,7 @@ t.test("object_detector answers as TorchServe's does", async (t) => {
   for (const [name, pairs] of Object.entries(answers)) {
     const [actual, wanted] = [0, 1].map((side) => pairs.map((pair) => pair[side]))
     const keys = (images) => images.map((objects) => objects.map(Object.keys))
-    t.same(keys(actual), keys(wanted), `${name} finds the same objects, in the same order`)
+    t.strictSame(keys(actual), keys(wanted), `${name} finds the same objects, in the same order`)
     const [pixels, scores] = [0, 1].map((member) => {
       const numbers = (images) => images.flat().flatMap((object) => Object.values(object)[member])
       return largestDifference(numbers(actual), numbers(wanted))

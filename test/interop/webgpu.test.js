@@ -41,20 +41,24 @@ t.test('worker threads run batches through WebGPU, scale and stop', async (t) =>
 
   async function checkAnswers(model) {
     const replies = await askAll(model)
-    t.same([...new Set(replies.map(({ batchSize }) => batchSize))], [4], 'the batches are full')
+    t.strictSame(
+      [...new Set(replies.map(({ batchSize }) => batchSize))],
+      [4],
+      'the batches are full',
+    )
     const difference = largestDifference(replies, references)
     t.ok(difference < 1e-4, `the answers are within ${difference} of the CPU's`)
   }
 
   const described = await server.describe('model')
-  t.same(providersOf(described), ['webgpu', 'webgpu'])
-  t.has(described, { deviceType: 'gpu', batching: { joined: true } })
+  t.strictSame(providersOf(described), ['webgpu', 'webgpu'])
+  t.hasStrict(described, { deviceType: 'gpu', batching: { joined: true } })
   await checkAnswers('model')
 
   for (const count of [3, 1]) {
     const query = `min_worker=${count}&max_worker=${count}&synchronous=true`
     t.equal((await server.manage('PUT', `/models/model?${query}`)).status, 200)
-    t.same(providersOf(await server.describe('model')), Array(count).fill('webgpu'))
+    t.strictSame(providersOf(await server.describe('model')), Array(count).fill('webgpu'))
     await checkAnswers('model')
   }
 
@@ -62,12 +66,12 @@ t.test('worker threads run batches through WebGPU, scale and stop', async (t) =>
   t.equal((await server.predict('model', requests[0])).status, 404)
   // The two models shared the process's one WebGPU device.
   await checkAnswers('other')
-  t.has(await server.stop(), { code: 0, signal: null })
+  t.hasStrict(await server.stop(), { code: 0, signal: null })
 })
 
 t.test('the default does not take a software adapter', async (t) => {
   const server = await serveModel(t, { minWorkers: 1 }, software)
-  t.same(providersOf(await server.describe('model')), ['cpu'])
+  t.strictSame(providersOf(await server.describe('model')), ['cpu'])
 })
 
 t.test('deviceType: gpu does not take a software adapter, or the CPU', async (t) => {
@@ -109,7 +113,7 @@ t.test('[webgpu, cpu] with no driver falls back, and warns', async (t) => {
   t.match(await server.logged(/webgpu provider cannot run it.*Using the cpu provider/), {
     level: /warn|40/,
   })
-  t.same(providersOf(await server.describe('model')), ['cpu'])
+  t.strictSame(providersOf(await server.describe('model')), ['cpu'])
   t.equal((await server.predict('model', requests[0])).status, 200)
 })
 

@@ -62,7 +62,7 @@ t.test('a job is accepted, followed and fetched', async (t) => {
   const { status, headers, body } = await server.run('w', 'x', {
     headers: { prefer: 'respond-async', authorization: 'Bearer hunter2' },
   })
-  t.same([status, headers.get('location'), body.status], [202, `/jobs/${body.id}`, 'queued'])
+  t.strictSame([status, headers.get('location'), body.status], [202, `/jobs/${body.id}`, 'queued'])
   t.match(body.id, /^[\w-]{24}$/)
   const running = await until(async () => {
     const job = await jobStatus(server, body.id)
@@ -89,7 +89,7 @@ t.test('a job is accepted, followed and fetched', async (t) => {
   const held = jobResult(server, body.id)
   release(server, 'b')
   for (const answer of [await held, await jobResult(server, body.id)])
-    t.same([answer.status, answer.text], [200, 'X'])
+    t.strictSame([answer.status, answer.text], [200, 'X'])
   t.match(await jobStatus(server, body.id), { status: 'succeeded', finishedAt: /Z$/ })
   t.match(await server.run('w', 'y', { headers: { prefer: 'respond-async, wait=170' } }), {
     status: 200,
@@ -102,7 +102,11 @@ t.test('the result is what the waiting caller would have got', async (t) => {
   for (const word of ['json', 'bytes', 'stream', 'refuse']) {
     const { id } = (await server.predict('m', word, asJob)).body
     await until(async () => (await jobStatus(server, id)).finishedAt)
-    t.same(essence(await jobResult(server, id)), essence(await server.predict('m', word)), word)
+    t.strictSame(
+      essence(await jobResult(server, id)),
+      essence(await server.predict('m', word)),
+      word,
+    )
     const state = word === 'refuse' ? 'failed' : 'succeeded'
     t.match(await jobStatus(server, id), {
       status: state,
@@ -127,7 +131,7 @@ t.test('one key runs once, and another request under it is refused', async (t) =
   }
   release(server, 'm')
   const answers = [...(await Promise.all(waiting)), await server.predict('m', 'held', withKey('k'))]
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body),
     Array(4).fill({ word: 'held' }),
   )
@@ -136,12 +140,12 @@ t.test('one key runs once, and another request under it is refused', async (t) =
   const form = new FormData()
   form.set('word', 'form')
   for (let i = 0; i < 2; i++)
-    t.same(
+    t.strictSame(
       (await server.predict('m', form, withKey('f'))).body,
       { word: 'form' },
       'whatever the boundary',
     )
-  t.same(notes(server), ['held', 'form'])
+  t.strictSame(notes(server), ['held', 'form'])
 })
 
 t.test('a cancelled job goes no further, and its waiters hear so', async (t) => {
@@ -157,7 +161,7 @@ t.test('a cancelled job goes no further, and its waiters hear so', async (t) => 
   release(server, 'm', 'b')
   const finished = await server.run('w', 'y', withKey('y'))
   await server.predict('m', 'after', withKey('after'))
-  t.same(
+  t.strictSame(
     notes(server).filter((line) => /never|^c /.test(line)),
     ['c y'],
   )
@@ -178,11 +182,11 @@ t.test(
     const removed = server.manage('DELETE', '/models/m')
     await until(async () => (await server.manage('GET', '/models/m')).status === 404)
     release(server, 'm')
-    t.same(
+    t.strictSame(
       (await Promise.all(ids.map((id) => jobResult(server, id)))).map(({ body }) => body.word),
       words,
     )
-    t.same(notes(server), words)
+    t.strictSame(notes(server), words)
     t.equal((await removed).status, 200)
   },
 )
@@ -195,7 +199,7 @@ t.test('a job waits out a node with no workers, and goes on from where it was', 
   await until(async () => (await jobStatus(server, id)).status === 'queued')
   await server.manage('PUT', '/models/w__c?min_worker=1')
   t.equal((await jobResult(server, id)).text, 'X')
-  t.same(notes(server), ['a x', 'b x', 'c x'])
+  t.strictSame(notes(server), ['a x', 'b x', 'c x'])
 })
 
 t.test('an answer that cannot be kept says so', async (t) => {

@@ -148,7 +148,7 @@ t.test('with a key and a retry, the caller gets the answer, and no node runs twi
       }),
     )
     t.equal(answer.text, `${word} 1 2 3 4 5 done`)
-    t.same(nodesRunFor(word), everyNodeOnce(word))
+    t.strictSame(nodesRunFor(word), everyNodeOnce(word))
   }
 })
 
@@ -167,7 +167,7 @@ t.test('with respond-async and polling, likewise', async (t) => {
     await until(async () => ((it) => it.status === 200 && it.text)(await poll())),
     'polled 1 2 3 4 5 done',
   )
-  t.same(nodesRunFor('polled'), everyNodeOnce('polled'))
+  t.strictSame(nodesRunFor('polled'), everyNodeOnce('polled'))
 })
 
 if (process.platform === 'linux') {

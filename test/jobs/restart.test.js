@@ -68,19 +68,19 @@ t.test('after kill -9, every accepted job finishes, from its last finished node'
 
   const next = await restart(t, server)
   release(next, 'slow')
-  t.same((await jobResult(next, id)).body, ['x', 'Float32Array'])
-  t.same(
+  t.strictSame((await jobResult(next, id)).body, ['x', 'Float32Array'])
+  t.strictSame(
     ['a x', 'quick x', 'slow x', 'join x'].map((line) => count(next, line)),
     [1, 1, 2, 1],
     'only the node in flight ran twice',
   )
-  t.same(
+  t.strictSame(
     (await Promise.all(ids.map((each) => jobResult(next, each)))).map(({ text }) => text),
     words,
   )
 
   const last = await restart(t, next)
-  t.same(
+  t.strictSame(
     (await last.run('w', 'x', withKey('k'))).body,
     ['x', 'Float32Array'],
     'answers and keys last too',
@@ -104,7 +104,7 @@ t.test('on SIGTERM the running node is saved, so nothing runs twice', async (t) 
 
   const next = await restart(t, server)
   t.equal((await jobResult(next, id)).status, 200)
-  t.same(notes(next).sort(), ['a x', 'join x', 'quick x', 'slow x'])
+  t.strictSame(notes(next).sort(), ['a x', 'join x', 'quick x', 'slow x'])
 })
 
 t.test(
@@ -112,12 +112,12 @@ t.test(
   async (t) => {
     const { server, id } = await startWithJobUnderWay(t)
     const next = await restart(t, server, ['--ncs'])
-    t.same((await next.manage('GET', '/workflows')).body.workflows, [])
+    t.strictSame((await next.manage('GET', '/workflows')).body.workflows, [])
     t.equal((await jobStatus(next, id)).status, 'queued')
     release(next, 'slow')
     writeFiles(next.cwd, workflowFolder('w', spec, functions.replace('Float32Array', 'Int8Array')))
     await next.manage('POST', '/workflows?url=w')
-    t.same((await jobResult(next, id)).body, ['x', 'Int8Array'])
+    t.strictSame((await jobResult(next, id)).body, ['x', 'Int8Array'])
   },
 )
 
@@ -139,7 +139,7 @@ t.test('what the API registered comes back as it was left', async (t) => {
   for (const call of calls) await server.manage(...call)
 
   const next = await restart(t, server)
-  t.same(await modelNames(next), ['m'])
+  t.strictSame(await modelNames(next), ['m'])
   t.match(await next.describe('m'), {
     modelVersion: '2.0',
     minWorkers: 2,
@@ -148,12 +148,12 @@ t.test('what the API registered comes back as it was left', async (t) => {
     workers: { length: 2 },
   })
   t.match(await next.describe('m/1.0'), { batchSize: 7 })
-  t.same((await next.manage('GET', '/workflows')).body.workflows, [
+  t.strictSame((await next.manage('GET', '/workflows')).body.workflows, [
     { workflowName: 'kept', workflowUrl: 'w' },
   ])
   t.equal((await next.describe('kept__slow')).workers.length, 2)
   t.ok(await next.logged(/Restored model m 2.0/))
-  t.same(
+  t.strictSame(
     next.logs.filter(({ level }) => level !== 'info'),
     [],
   )
@@ -167,7 +167,7 @@ t.test('the command line wins, and what cannot be restored is said and kept', as
   rmSync(join(server.cwd, 'a.onnx'))
 
   const next = await restart(t, server, ['--models', 'v1'])
-  t.same(await modelNames(next), ['m'])
+  t.strictSame(await modelNames(next), ['m'])
   t.equal((await next.describe('m')).batchSize, 32)
   t.ok(await next.logged(/Did not restore model a 1.0 .*Model not found at: a.onnx/))
   t.ok(await next.logged(/Did not restore model m 1.0 .*named at start/))
@@ -202,7 +202,7 @@ t.test('jobs that an unregister call was waiting for survive a crash', async (t)
   await until(() => snapshot().match(/"draining"/g)?.length === 2)
 
   const next = await restart(t, server)
-  t.same(await modelNames(next), [])
+  t.strictSame(await modelNames(next), [])
   release(next, 'slow')
   for (const each of ids) t.equal((await jobResult(next, each)).status, 200)
   await until(() => !snapshot().includes('"name"'))
@@ -236,7 +236,7 @@ t.test(
     for (const path of ['/models/m', '/workflows/w']) await next.manage('DELETE', path)
     // A version that was replaced may be the last to let go of its download.
     await until(() => readdirSync(join(next.cwd, 'store')).length === 1)
-    t.same(readdirSync(join(next.cwd, 'store')), ['.keep'])
+    t.strictSame(readdirSync(join(next.cwd, 'store')), ['.keep'])
   },
 )
 

@@ -16,12 +16,12 @@ t.test("the limits are the container's, not the host's", async (t) => {
       memoryBytes: 64 * gigabyte,
       read: (path) => files[path.replace('/sys/fs/cgroup/', '')],
     })
-  t.same(limitsWith({}), { cpus: 16, memoryBytes: 64 * gigabyte })
-  t.same(limitsWith({ 'cpu.max': 'max 100000\n', 'memory.max': 'max\n' }), {
+  t.strictSame(limitsWith({}), { cpus: 16, memoryBytes: 64 * gigabyte })
+  t.strictSame(limitsWith({ 'cpu.max': 'max 100000\n', 'memory.max': 'max\n' }), {
     cpus: 16,
     memoryBytes: 64 * gigabyte,
   })
-  t.same(limitsWith({ 'cpu.max': '250000 100000\n', 'memory.max': `${gigabyte}\n` }), {
+  t.strictSame(limitsWith({ 'cpu.max': '250000 100000\n', 'memory.max': `${gigabyte}\n` }), {
     cpus: 2,
     memoryBytes: gigabyte,
   })
@@ -43,7 +43,7 @@ t.test("the limits are the container's, not the host's", async (t) => {
     'cpu/job/cpu.cfs_period_us': '100000\n',
     'memory/job/memory.limit_in_bytes': `${gigabyte}\n`,
   }
-  t.same(limitsWith(version1), { cpus: 3, memoryBytes: gigabyte })
+  t.strictSame(limitsWith(version1), { cpus: 3, memoryBytes: gigabyte })
 })
 
 t.test("free memory is the container's, and the page cache counts as free", async (t) => {
@@ -99,7 +99,7 @@ t.test('models share one budget as they come and go, with no failed request', as
   const threadsOf = async (model) =>
     (await server.describe(model)).workers.map(({ threads }) => threads).join()
   t.ok(await server.logged(/budget for all models is 8 CPUs/))
-  t.same([await threadsOf('a'), await threadsOf('light')], ['4,4', '1'])
+  t.strictSame([await threadsOf('a'), await threadsOf('light')], ['4,4', '1'])
 
   let isChanging = true
   const statuses = new Set()
@@ -116,5 +116,5 @@ t.test('models share one budget as they come and go, with no failed request', as
   await until(async () => (await threadsOf('a')) === '2,2,2,2')
   isChanging = false
   await caller
-  t.same([...statuses], [200])
+  t.strictSame([...statuses], [200])
 })

@@ -58,8 +58,8 @@ t.test('workers are spread over the devices', async (t) => {
   const inUse = []
   for (let i = 0; i < 5; i++)
     inUse.push(chooseDevice({ name: 'cuda', deviceIds: [1, 3] }, inUse).deviceId)
-  t.same(inUse, [1, 3, 1, 3, 1])
-  t.same(
+  t.strictSame(inUse, [1, 3, 1, 3, 1])
+  t.strictSame(
     [undefined, '', '-1', '2,0', '1,9,0', 'GPU-ab'].map((visible) => countVisible(4, visible)),
     [4, 0, 0, 2, 1, 1],
   )
@@ -95,5 +95,5 @@ t.test('the probe model is the graph that its comment describes', async (t) => {
     outputs: [['y', 'float32', square]],
     nodes: [['MatMul', ['x', 'x'], ['y']]],
   }
-  t.same([...probeModel], [...encodeModel(graph)])
+  t.strictSame([...probeModel], [...encodeModel(graph)])
 })

@@ -20,8 +20,10 @@ t.test('a native crash costs one worker', async (t) => {
     message: 'Worker died.',
     detail: 'It crashed (SIGFPE).',
   })
-  t.same(JSON.parse((await server.predict('m', crashing.harmless)).text), { outputs: { y: [2] } })
-  t.notSame(await pidsOf(server), [first])
+  t.strictSame(JSON.parse((await server.predict('m', crashing.harmless)).text), {
+    outputs: { y: [2] },
+  })
+  t.strictNotSame(await pidsOf(server), [first])
   t.equal((await call(`${server.inference}/ping`)).status, 200)
   t.equal((await server.describe('m')).isolation, 'process')
   await until(async () => (await server.describe('m')).workers[0].memoryUsage > 2 ** 22)

@@ -19,7 +19,7 @@ t.test('the HTTP thread answers while a model runs', async (t) => {
     1,
     'and it is still running',
   )
-  t.same(JSON.parse((await answer).text), { outputs: { y: 0 } })
+  t.strictSame(JSON.parse((await answer).text), { outputs: { y: 0 } })
 })
 
 t.test('a worker that dies or hangs has its callers answered, and is replaced', async (t) => {
@@ -40,7 +40,7 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
   await until(async () => (await statesOf(server, 'moody')) === 'idle')
   t.match((await server.describe('moody')).lastWorkerLoss, { cause: moody.lateFault, time: /Z$/ })
   const scrape = await server.scrape()
-  t.same(
+  t.strictSame(
     ['crash', 'hang'].map((cause) => metricValue(scrape, 'ortserve_workers_lost_total', { cause })),
     [4, 1],
   )
@@ -114,7 +114,7 @@ t.test("handlers get neither the listed variables nor the server's keys", async 
     files: modelFolder('m', models.variables),
   })
   const answer = await server.predict('m', '', { headers: { authorization: `Bearer ${key}` } })
-  t.same(
+  t.strictSame(
     Object.keys(env).filter((name) => name in JSON.parse(answer.text)),
     ['MY_AWS_REGION'],
   )
@@ -167,5 +167,5 @@ t.test("the runtime's telemetry is off, though nobody asked", async (t) => {
   })
   t.equal(JSON.parse((await server.predict('m', '')).text).ORT_DISABLE_TELEMETRY, '1')
   await server.stop()
-  t.same(readdirSync(home), [])
+  t.strictSame(readdirSync(home), [])
 })

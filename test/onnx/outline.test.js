@@ -43,8 +43,8 @@ t.test('finds operators and data files in subgraphs', async (t) => {
       weights: { again: weight('a.bin'), inline: weight(undefined) },
     }),
   )
-  t.same([...operators].sort(), ['If', 'Neg', 'Relu'])
-  t.same(externalFiles, ['a.bin', 'b/c.bin'])
+  t.strictSame([...operators].sort(), ['If', 'Neg', 'Relu'])
+  t.strictSame(externalFiles, ['a.bin', 'b/c.bin'])
 })
 
 t.test('finds them in functions, constants and sparse initializers', async (t) => {
@@ -57,8 +57,8 @@ t.test('finds them in functions, constants and sparse initializers', async (t) =
       field(7, field(5, located('loaded-and-saved-inline.bin'))),
     ]),
   )
-  t.same([...operators], ['Mul', 'Constant', 'Erf'])
-  t.same(externalFiles, ['values', 'indices', 'constant.bin'])
+  t.strictSame([...operators], ['Mul', 'Constant', 'Erf'])
+  t.strictSame(externalFiles, ['values', 'indices', 'constant.bin'])
 })
 
 t.test('reads a graph that is many windows long', async (t) => {
@@ -81,7 +81,7 @@ t.test('skips 2 GB of weights without reading them', async (t) => {
   truncateSync(path, statSync(path).size + size)
   appendFileSync(path, field(7, field(1, field(4, 'AfterTheWeights'))))
   const before = process.resourceUsage().maxRSS
-  t.same([...(await readOutline(path)).operators], ['Mul', 'AfterTheWeights'])
+  t.strictSame([...(await readOutline(path)).operators], ['Mul', 'AfterTheWeights'])
   t.ok(process.resourceUsage().maxRSS - before < 200_000, 'peak memory grew by less than 200 MB')
 })
 
@@ -92,7 +92,7 @@ t.test('calls a model that is cut anywhere truncated', async (t) => {
     const { code, detail } = await failureOf(outlineOf(model.subarray(0, length)))
     details.add(`${code} ${detail.split(':')[0]}`)
   }
-  t.same([...details], ['INVALID_MODEL The file is truncated'])
+  t.strictSame([...details], ['INVALID_MODEL The file is truncated'])
 })
 
 t.test('names what it was given in place of a model', async (t) => {

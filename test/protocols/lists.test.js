@@ -29,7 +29,7 @@ t.test('a list that is far longer than the queue runs, and lets another caller i
   const other = embed('a stranger')
   await until(async () => (await pending()) === 5)
   release(server, 'a')
-  t.same([(await other).status, (await list).body.data.length], [200, 200])
+  t.strictSame([(await other).status, (await list).body.data.length], [200, 200])
   t.equal(noted('a').indexOf('a stranger'), 4, 'it waited for that round alone')
 })
 
@@ -46,7 +46,7 @@ t.test('two lists share the workers', async (t) => {
 t.test('the rest is dropped once an item fails, or the caller leaves', async (t) => {
   release(server, 'c')
   const { status, body } = await embed(['c', 'c!', ...texts('c', 200)])
-  t.same([status, body.error.message], [422, 'input[1]: Too loud.'])
+  t.strictSame([status, body.error.message], [422, 'input[1]: Too loud.'])
 
   const leaving = new AbortController()
   const left = embed(texts('d', 200), { signal: leaving.signal }).catch(() => {})
@@ -67,9 +67,9 @@ t.test('a full queue refuses a list, and a deadline ends one', async (t) => {
   const waiting = [embed('e one'), embed('e two')]
   await until(async () => (await pending()) === 6)
   const refused = await embed(texts('e', 50))
-  t.same([refused.status, refused.headers.has('retry-after')], [503, true])
+  t.strictSame([refused.status, refused.headers.has('retry-after')], [503, true])
   release(server, 'e')
-  t.same(
+  t.strictSame(
     (await Promise.all([first, ...waiting])).map(({ status }) => status),
     [200, 200, 200],
   )
@@ -81,5 +81,5 @@ t.test('a server that stops finishes an accepted list', async (t) => {
   const stopped = server.stop()
   await server.logged(/^Stopping/)
   release(server, 'f')
-  t.same([(await list).body.data.length, (await stopped).code], [50, 0])
+  t.strictSame([(await list).body.data.length, (await stopped).code], [50, 0])
 })

@@ -30,7 +30,7 @@ const server = withCalls(await serve(t, ['rank', 'classify', 'zipped.onnx'], { f
 t.test('an empty second text has its separator only for a cross-encoder', async (t) => {
   const pair = { text: 'film', text_pair: '' }
   t.equal((await server.predict('rank', pair)).body, 2)
-  t.same((await server.predict('classify', pair)).body, { 0: 1 })
+  t.strictSame((await server.predict('classify', pair)).body, { 0: 1 })
 })
 
 t.test('the probabilities behind a ZipMap are an output like any other', async (t) => {

@@ -145,7 +145,7 @@ t.test(
 )
 
 t.test('the ends of a workflow name their outputs', async (t) => {
-  t.same(
+  t.strictSame(
     (await server.infer('fork', row(0, 1, 2, 3))).body.outputs.toSorted((a, b) =>
       a.name.localeCompare(b.name),
     ),
@@ -156,21 +156,21 @@ t.test('the ends of a workflow name their outputs', async (t) => {
     'fork',
     ...binaryRequest([['x', 'FP32', [1, 4], floatBytes(0, 1, 2, 3)]], more),
   )
-  t.same(splitBinary(answer).raw, floatBytes(3, 7, 11, 15))
+  t.strictSame(splitBinary(answer).raw, floatBytes(3, 7, 11, 15))
 })
 
 t.test('texts and files travel as BYTES', async (t) => {
   const texts = (...data) => ({ inputs: [tensor('input', 'BYTES', [data.length], data)] })
   const [embedded] = (await server.infer('embed', texts('good', 'bad bad'))).body.outputs
   t.hasStrict(embedded, { name: 'output', datatype: 'FP32', shape: [2, 11] })
-  t.same([embedded.data[4], embedded.data[11 + 5]], [1, 2])
-  t.same((await server.infer('embed', texts('good'))).body.outputs[0].shape, [1, 11])
+  t.strictSame([embedded.data[4], embedded.data[11 + 5]], [1, 2])
+  t.strictSame((await server.infer('embed', texts('good'))).body.outputs[0].shape, [1, 11])
   const echoed = await server.infer(
     'own',
     ...binaryRequest([['input', 'BYTES', [1], elementBytes('{"a": 1}')]]),
   )
-  t.same(splitBinary(echoed).raw, elementBytes('{"got":{"a":1}}'))
-  t.same((await server.infer('own', row(1, 2, 3, 4))).body.outputs, [
+  t.strictSame(splitBinary(echoed).raw, elementBytes('{"got":{"a":1}}'))
+  t.strictSame((await server.infer('own', row(1, 2, 3, 4))).body.outputs, [
     tensor('same', 'FP32', [1, 4], [1, 2, 3, 4]),
   ])
   t.match((await server.infer('own', texts('stream'))).body, {
@@ -183,13 +183,13 @@ t.test("Triton's ways to send and ask", async (t) => {
   const bare = await server.infer('affine', floatBytes(1, 2, 3, 4), {
     headers: { 'inference-header-content-length': '0' },
   })
-  t.same(splitBinary(bare).raw, floatBytes(3, 5, 7, 9), 'a body with no JSON')
+  t.strictSame(splitBinary(bare).raw, floatBytes(3, 5, 7, 9), 'a body with no JSON')
   for (const [encoding, pack] of [
     ['gzip', gzipSync],
     ['deflate', deflateSync],
   ]) {
     const init = { headers: { 'content-encoding': encoding } }
-    t.same(
+    t.strictSame(
       (await server.infer('affine', pack(JSON.stringify(row(1, 2, 3, 4))), init)).body.outputs[0]
         .data,
       [3, 5, 7, 9],
@@ -201,7 +201,7 @@ t.test("Triton's ways to send and ask", async (t) => {
     })
   }
   const outputs = [{ name: 'y', parameters: { classification: 2 } }]
-  t.same((await server.infer('affine', { ...row(1, 4, 3, 2), outputs })).body.outputs, [
+  t.strictSame((await server.infer('affine', { ...row(1, 4, 3, 2), outputs })).body.outputs, [
     tensor('y', 'BYTES', [1, 2], ['9.000000:1', '7.000000:2']),
   ])
 })
@@ -211,7 +211,7 @@ t.test('a binary request can be a job', async (t) => {
   const { body: job } = await server.infer('affine', body, {
     headers: { ...headers, prefer: 'respond-async' },
   })
-  t.same(splitBinary(await jobResult(server, job.id)).raw, floatBytes(3, 5, 7, 9))
+  t.strictSame(splitBinary(await jobResult(server, job.id)).raw, floatBytes(3, 5, 7, 9))
 })
 
 t.test('a wrong request is told what is wrong', async (t) => {
@@ -265,7 +265,7 @@ t.test('health, metadata and config', async (t) => {
     inputs: [{ name: 'x', datatype: 'FP32', shape: [-1, 4] }],
     outputs: [{ name: 'y', datatype: 'FP32', shape: [-1, 4] }],
   }
-  t.same((await server.get('/v2/models/affine')).body, {
+  t.strictSame((await server.get('/v2/models/affine')).body, {
     name: 'affine',
     versions: ['1.0'],
     platform: 'onnx_onnxv1',
@@ -276,7 +276,7 @@ t.test('health, metadata and config', async (t) => {
     inputs: [{ datatype: 'BYTES' }],
     outputs: [{ shape: [-1, 11] }],
   })
-  t.same((await server.get('/v2/models/double/config')).body, {
+  t.strictSame((await server.get('/v2/models/double/config')).body, {
     name: 'double',
     platform: 'onnxruntime_onnx',
     max_batch_size: 5,
@@ -291,9 +291,9 @@ t.test('health, metadata and config', async (t) => {
 t.test("KServe's first protocol", async (t) => {
   const predict = async (name, instances) =>
     (await server.post(`/v1/models/${name}:predict`, { instances })).body
-  t.same(await predict('affine', [[0, 1, 2, 3]]), { predictions: [[1, 3, 5, 7]] })
+  t.strictSame(await predict('affine', [[0, 1, 2, 3]]), { predictions: [[1, 3, 5, 7]] })
   const { predictions } = await predict('embed', ['good', { b64: btoa('bad') }, { text: 'film' }])
-  t.same(
+  t.strictSame(
     predictions.map((vector) => vector.slice(4, 7)),
     [
       [1, 0, 0],

@@ -57,7 +57,7 @@ const sigmoid = (logit) => 1 / (1 + Math.exp(-logit))
 
 t.test('/v1/models', async (t) => {
   const { body } = await server.get('/v1/models')
-  t.same([body.object, body.data.map(({ id }) => id), body.models], ['list', names, names])
+  t.strictSame([body.object, body.data.map(({ id }) => id), body.models], ['list', names, names])
   t.match((await server.get('/v1/models/org%2Fembed')).body, {
     id: 'embed',
     object: 'model',
@@ -73,7 +73,7 @@ t.test('embeddings, in order and in both forms', async (t) => {
   const input = Array.from({ length: 300 }, (_, at) => 'good '.repeat((at * 7) % 40))
   const expected = input.map((text) => countsOf(`[CLS] ${text}[SEP]`))
   const { body } = await embed({ input })
-  t.same(
+  t.strictSame(
     body.data,
     expected.map((embedding, index) => ({ object: 'embedding', index, embedding })),
   )
@@ -86,7 +86,7 @@ t.test('embeddings, in order and in both forms', async (t) => {
   const [{ embedding }] = (
     await embed({ input: '{"good"', encoding_format: 'base64', dimensions: 11 })
   ).body.data
-  t.same(
+  t.strictSame(
     [...new Float32Array(new Uint8Array(Buffer.from(embedding, 'base64')).buffer)],
     countsOf('[CLS] [UNK] [UNK] good [UNK] [SEP]'),
   )
@@ -97,7 +97,7 @@ t.test('embeddings, in order and in both forms', async (t) => {
     [0, 0, Math.SQRT1_2, Math.SQRT1_2],
     'a shortened vector has length 1',
   )
-  t.same(
+  t.strictSame(
     (await embed({ model: 'own', input: ['a', 'abc'] })).body.data.map((it) => it.embedding),
     [[1], [3]],
   )
@@ -125,7 +125,7 @@ t.test('what cannot be embedded', async (t) => {
       String(message),
     )
   const failed = await embed({ model: 'own', input: 'throw' })
-  t.same(
+  t.strictSame(
     [failed.body.error.message, failed.headers.get('x-should-retry')],
     ['Prediction failed. No.', 'false'],
   )
@@ -143,22 +143,22 @@ t.test('rerank', async (t) => {
       { index: 2, relevance_score: 0.5, document: { text: 'film' } },
     ],
   })
-  t.same(
+  t.strictSame(
     (await rerank({ documents: ['bad'], return_documents: false }, '/v2/rerank')).results,
     [{ index: 0, relevance_score: sigmoid(-1) }],
     'the only cross-encoder needs no name',
   )
-  t.same(await rerank({ texts: ['bad', 'good'], raw_scores: true }, '/rerank'), [
+  t.strictSame(await rerank({ texts: ['bad', 'good'], raw_scores: true }, '/rerank'), [
     { index: 1, score: 1 },
     { index: 0, score: -1 },
   ])
-  t.same(
+  t.strictSame(
     await rerank({ texts: ['good'], documents: null, top_n: null, user: 'u', return_text: true }),
     [{ index: 0, score: sigmoid(1), text: 'good' }],
     'null is absent',
   )
-  t.same((await rerank({ documents: [] })).results, [])
-  t.same(
+  t.strictSame((await rerank({ documents: [] })).results, [])
+  t.strictSame(
     (await rerank({ model: 'shortlist', documents })).results.map((it) => [
       it.index,
       it.relevance_score,
@@ -187,7 +187,7 @@ t.test('rerank', async (t) => {
 })
 
 t.test('the cross-encoder on /predictions', async (t) => {
-  t.same((await server.predict('rank', { query: 'film', documents: ['good', 'bad'] })).body, [
+  t.strictSame((await server.predict('rank', { query: 'film', documents: ['good', 'bad'] })).body, [
     sigmoid(1),
     sigmoid(-1),
   ])
@@ -207,6 +207,6 @@ t.test("a text model does not see the quotes of a CSV's only column", async (t) 
     rows,
     typed('text/csv', 'application/json'),
   )
-  t.same(body, [await embed('good, "bad" film'), await embed('good film')])
-  t.notSame(body[0], await embed('"good, ""bad"" film"'))
+  t.strictSame(body, [await embed('good, "bad" film'), await embed('good film')])
+  t.strictNotSame(body[0], await embed('"good, ""bad"" film"'))
 })

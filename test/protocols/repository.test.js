@@ -17,13 +17,13 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
     (await repository(it, 'index', body)).body.map(
       ({ name, version = '', state }) => `${name} ${version} ${state}`,
     )
-  t.same(await states(server), ['other  UNAVAILABLE', 'scale  UNAVAILABLE'])
+  t.strictSame(await states(server), ['other  UNAVAILABLE', 'scale  UNAVAILABLE'])
   t.equal((await repository(server, 'models/scale/load')).status, 200)
-  t.same(await states(server, { ready: true }), ['scale 1 READY'])
+  t.strictSame(await states(server, { ready: true }), ['scale 1 READY'])
 
   await server.manage('PUT', '/models/scale/traffic', { body: '{"weights": {"1": 100}}' })
   const weights = async () => (await server.manage('GET', '/models/scale/traffic')).body.weights
-  t.same(await weights(), { 1: 100 })
+  t.strictSame(await weights(), { 1: 100 })
 
   const seen = []
   const caller = (async () => {
@@ -34,12 +34,16 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
   writeFiles(server.cwd, { 'scale/2/model.onnx': affine({ scale: 3 }) })
   t.equal((await repository(server, 'models/scale/load')).status, 200)
   await caller
-  t.same([...new Set(seen)], [3, 4], 'the old version answers until the new one does')
-  t.same(await states(server, { ready: true }), ['scale 2 READY'])
+  t.strictSame([...new Set(seen)], [3, 4], 'the old version answers until the new one does')
+  t.strictSame(await states(server, { ready: true }), ['scale 2 READY'])
   t.strictSame(await weights(), {}, 'a weight goes with its version')
 
   await server.manage('POST', '/models?url=other.onnx&model_name=scale&initial_workers=1')
-  t.same(await states(server), ['scale 2 READY', 'scale 1.0 READY'], 'no entry is listed twice')
+  t.strictSame(
+    await states(server),
+    ['scale 2 READY', 'scale 1.0 READY'],
+    'no entry is listed twice',
+  )
 
   const uploading = { parameters: { config: '{}' } }
   t.match((await repository(server, 'models/scale/load', uploading)).body, {
@@ -56,7 +60,7 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
   t.equal(await firstValue(next), 4, 'it comes back, with workers')
   for (const _ of ['once', 'again'])
     t.equal((await repository(next, 'models/scale/unload')).status, 200)
-  t.same(await states(next, { ready: true }), [])
+  t.strictSame(await states(next, { ready: true }), [])
 })
 
 t.test('they are guarded as the management API is', async (t) => {
@@ -86,7 +90,7 @@ t.test('they are guarded as the management API is', async (t) => {
     '/v2/models/stats',
     '/execution-parameters',
   ])
-    t.same(
+    t.strictSame(
       [(await keyed.get(path)).status, (await keyed.get(path, as(inferenceKey))).status],
       [400, 200],
       path,

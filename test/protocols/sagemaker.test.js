@@ -41,8 +41,11 @@ t.test(
     const server = await container(t, cwd)
     const invoke = (body, ...types) => server.post('/invocations', body, typed(...types))
     t.match(server.inference, /^http:\/\/0\.0\.0\.0:/)
-    t.same([(await server.get('/ping')).status, (await server.post('/ping')).status], [200, 200])
-    t.same((await server.post('/invocations', { inputs: [[1, 2, 3, 4]] })).body, {
+    t.strictSame(
+      [(await server.get('/ping')).status, (await server.post('/ping')).status],
+      [200, 200],
+    )
+    t.strictSame((await server.post('/invocations', { inputs: [[1, 2, 3, 4]] })).body, {
       outputs: { y: [[3, 5, 7, 9]] },
     })
     for (const path of [
@@ -68,7 +71,7 @@ t.test(
     const saved = '\ufeff"1", 2,3,4\r\n\r\n0,0,0,0\r\n'
     for (const body of [saved, Buffer.from(saved, 'utf16le')])
       t.equal((await invoke(body, csv)).text, '3,5,7,9\n1,1,1,1\n')
-    t.same((await invoke('1,2,3,4', csv, 'application/json')).body, [
+    t.strictSame((await invoke('1,2,3,4', csv, 'application/json')).body, [
       { predictions: [[3, 5, 7, 9]] },
     ])
     const forms = [
@@ -137,7 +140,9 @@ t.test("records reach a user's handler one by one, and columns reach their input
     '"Doe, J",9007199254740993,true\n',
   )
   const whole = async (body) => (await server.post('/predictions/words', body, typed(csv))).body
-  t.same(await whole('a\r\n""\r\n\r\n"b\n\nc"\r\n'), { predictions: [['a'], [''], ['b\n\nc']] })
+  t.strictSame(await whole('a\r\n""\r\n\r\n"b\n\nc"\r\n'), {
+    predictions: [['a'], [''], ['b\n\nc']],
+  })
   t.equal(
     await invoke('words', 'a\n""\nb', csv, 'application/json'),
     JSON.stringify(['a', '', 'b'].map((it) => ({ predictions: [[it]] }))),
@@ -158,7 +163,7 @@ t.test("records reach a user's handler one by one, and columns reach their input
       row,
       typed(`text/plain; charset=${charset}`),
     )
-    t.same(plain.body, { body: `${name},1,true` })
+    t.strictSame(plain.body, { body: `${name},1,true` })
     t.match(await invoke('table', row, csv), /name its charset/, 'the charset is not guessed')
   }
   t.hasStrict((await server.get('/execution-parameters?model_name=own')).body, {
@@ -180,9 +185,9 @@ t.test('a multi-model endpoint', async (t) => {
     (await server.post('/models', { model_name, url: from })).status
   const invoke = () => server.post('/models/a1/invoke', '1,2,3,4', typed(csv))
   t.equal((await invoke()).status, 404)
-  t.same([await load('a1'), await load('a1'), await load('b2')], [200, 409, 200])
+  t.strictSame([await load('a1'), await load('a1'), await load('b2')], [200, 409, 200])
   t.equal((await invoke()).text, '3,5,7,9\n')
-  t.same(
+  t.strictSame(
     [
       await load('bad', join(cwd, 'models/bad/model')),
       await load('web', 'http://127.0.0.1:1/m.mar'),
@@ -194,7 +199,7 @@ t.test('a multi-model endpoint', async (t) => {
   // The file has no blocks, and is never read.
   truncateSync(join(cwd, 'models/huge/model/weights'), 2 ** 40)
   t.equal(await load('huge', join(cwd, 'models/huge/model')), 507)
-  t.same((await server.get('/models/a1')).body, { modelName: 'a1', modelUrl: url })
+  t.strictSame((await server.get('/models/a1')).body, { modelName: 'a1', modelUrl: url })
   const { models, nextPageToken } = (await server.get('/models?limit=1')).body
   t.match(
     [models, (await server.get(`/models?next_page_token=${nextPageToken}`)).body.models],
@@ -202,7 +207,7 @@ t.test('a multi-model endpoint', async (t) => {
   )
   const remove = async (headers) =>
     (await server.get('/models/a1', { method: 'DELETE', headers })).status
-  t.same(
+  t.strictSame(
     [
       await remove({ origin: 'https://page.example' }),
       await remove(),

@@ -110,8 +110,8 @@ const embeddingRoutes = {
 t.test('a long text is refused, unless the request asks for the cut', async (t) => {
   for (const [route, [send, vectorIn]] of Object.entries(embeddingRoutes)) {
     t.match(await send({}), { status: 400, text: /44 tokens, and the model's limit is 32/ }, route)
-    t.same(vectorIn((await send({ truncate: true })).body), start, route)
-    t.same(
+    t.strictSame(vectorIn((await send({ truncate: true })).body), start, route)
+    t.strictSame(
       vectorIn((await send({ truncate: true, truncation_direction: 'Left' })).body),
       end,
       route,
@@ -122,16 +122,21 @@ t.test('a long text is refused, unless the request asks for the cut', async (t) 
     details: /44 tokens/,
   })
   const input = { data: Buffer.from(long), truncate: Buffer.from('true') }
-  t.same((await grpc.Predictions({ model_name: 'embed', input })).texts, [JSON.stringify(start)])
+  t.strictSame((await grpc.Predictions({ model_name: 'embed', input })).texts, [
+    JSON.stringify(start),
+  ])
 
   t.match((await server.predict('embed', ['good', long])).body, { message: /^Item 1: .*44 tokens/ })
   const spaced = await server.predict('embed', `good${' '.repeat(20_000)}bad`)
-  t.same(spaced.body, countsOf('[CLS] good bad [SEP]'))
-  t.same((await server.predict('cramped', long)).body, start, 'the handler setting cuts')
+  t.strictSame(spaced.body, countsOf('[CLS] good bad [SEP]'))
+  t.strictSame((await server.predict('cramped', long)).body, start, 'the handler setting cuts')
   t.equal((await server.predict('cramped', { text: long, truncate: false })).status, 400)
 
   t.match((await server.predict('classify', long)).body, { code: 400, message: /44 tokens.* 32/ })
-  t.same((await server.predict('classify', { text: long, truncate: true })).body, { 0: 0, 1: 2 })
+  t.strictSame((await server.predict('classify', { text: long, truncate: true })).body, {
+    0: 0,
+    1: 2,
+  })
 })
 
 t.test("raw_scores reaches a workflow's reranker, past other nodes", async (t) => {
@@ -140,7 +145,7 @@ t.test("raw_scores reaches a workflow's reranker, past other nodes", async (t) =
     (await server.post('/v1/rerank', { ...request, ...more })).body.results[0].relevance_score
   t.equal(await score({}), 1 / (1 + Math.exp(-2)))
   t.equal(await score({ raw_scores: true }), 2)
-  t.same((await server.post('/wfpredict/odds', { ...request, raw_scores: true })).body, [2])
+  t.strictSame((await server.post('/wfpredict/odds', { ...request, raw_scores: true })).body, [2])
 })
 
 t.test('a long pair is refused, unless the request asks for the cut', async (t) => {
@@ -172,8 +177,11 @@ t.test('a long pair is refused, unless the request asks for the cut', async (t) 
 t.test("prompt_name picks one of the model's prompts", async (t) => {
   const embed = (more) => server.post('/v1/embeddings', { model: 'embed', input: 'bad', ...more })
   const vector = async (more) => (await embed(more)).body.data[0].embedding
-  t.same(await vector({ prompt_name: 'query' }), countsOf('[CLS] good cafe bad [SEP]'))
-  t.same(await vector({ prompt_name: null, user: 'u', metadata: {} }), countsOf('[CLS] bad [SEP]'))
+  t.strictSame(await vector({ prompt_name: 'query' }), countsOf('[CLS] good cafe bad [SEP]'))
+  t.strictSame(
+    await vector({ prompt_name: null, user: 'u', metadata: {} }),
+    countsOf('[CLS] bad [SEP]'),
+  )
   t.match(await embed({ prompt_name: 'passage' }), {
     status: 400,
     text: /prompt_name.*prompts query/,
@@ -183,16 +191,23 @@ t.test("prompt_name picks one of the model's prompts", async (t) => {
 t.test('a list within maxTexts is answered, though it is over max_response_size', async (t) => {
   const texts = Array.from({ length: 1000 }, (_, at) => 'good '.repeat(at % 20))
   const vectors = texts.map((text) => countsOf(`[CLS] ${text}[SEP]`))
-  t.same((await server.predict('embed', texts)).body, vectors)
-  t.same((await server.post('/invocations?model_name=embed', { inputs: texts })).body, vectors)
-  t.same((await server.run('whole', texts)).body, vectors)
+  t.strictSame((await server.predict('embed', texts)).body, vectors)
+  t.strictSame(
+    (await server.post('/invocations?model_name=embed', { inputs: texts })).body,
+    vectors,
+  )
+  t.strictSame((await server.run('whole', texts)).body, vectors)
   for (const name of ['embed', 'whole', 'fed'])
-    t.same((await server.infer(name, asTensor(texts))).body.outputs[0].data, vectors.flat(), name)
+    t.strictSame(
+      (await server.infer(name, asTensor(texts))).body.outputs[0].data,
+      vectors.flat(),
+      name,
+    )
 
   const calls = async () =>
     metricValue(await server.scrape(), 'ortserve_requests_total', { model_name: 'embed' })
   const before = await calls()
-  t.same((await server.run('fed', texts)).body, vectors)
+  t.strictSame((await server.run('fed', texts)).body, vectors)
   t.equal((await calls()) - before, 1000, 'a node takes it text by text, so others get a turn')
   t.match((await server.run('fed', [...texts, ...texts])).body, {
     code: 400,

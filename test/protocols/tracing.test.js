@@ -88,11 +88,11 @@ t.test("spans for the queue, the batch and each node, under the caller's", async
     `workflow flow(node first(${model('affine')}), node last(${model('flow__last')}))`,
   )
   t.equal(outline(trace('3'), callerSpan), `list affine(${model('affine')}, ${model('affine')})`)
-  t.same(trace('6'), [], 'the caller did not sample it')
+  t.strictSame(trace('6'), [], 'the caller did not sample it')
   const { traceId, spanId } = spans.find(({ name }) => name === 'model own')
   t.equal(passedOn, `00-${traceId}-${spanId}-01`, 'a handler can go on with the trace')
 
-  t.same(
+  t.strictSame(
     trace('2')
       .filter(({ status }) => status.code === 2)
       .map(({ name }) => name)
@@ -110,9 +110,9 @@ t.test("spans for the queue, the batch and each node, under the caller's", async
     batch.endTimeUnixNano,
     whole.endTimeUnixNano,
   ]
-  t.same(times, times.toSorted())
-  t.same(batch.attributes, [{ key: 'ortserve.batch.size', value: { intValue: 1 } }])
-  t.same(batches[0].resource.attributes.find(({ key }) => key === 'service.name').value, {
+  t.strictSame(times, times.toSorted())
+  t.strictSame(batch.attributes, [{ key: 'ortserve.batch.size', value: { intValue: 1 } }])
+  t.strictSame(batches[0].resource.attributes.find(({ key }) => key === 'service.name').value, {
     stringValue: 'mine',
   })
 })

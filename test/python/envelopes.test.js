@@ -21,20 +21,24 @@ async function batchThrough(t, envelope, path, bodies) {
 t.jobs = 2
 
 t.test('body', async (t) => {
-  t.same(await batchThrough(t, 'body', '/predictions/m', [[1], [2]]), [[1], [2], { other: 1 }])
+  t.strictSame(await batchThrough(t, 'body', '/predictions/m', [[1], [2]]), [
+    [1],
+    [2],
+    { other: 1 },
+  ])
 })
 
 t.test('json', async (t) => {
   const bodies = [{ instances: [1, { b64: 'aGk=' }] }, '{"instances": [3]}']
   const [first, second, wrong] = await batchThrough(t, 'json', '/predictions/m', bodies)
-  t.same([first, second], [{ predictions: [1, 'hi'] }, { predictions: [3] }])
+  t.strictSame([first, second], [{ predictions: [1, 'hi'] }, { predictions: [3] }])
   t.match(wrong, { code: 400, message: /"instances"/ })
 })
 
 t.test('kserve', async (t) => {
   const bodies = [{ instances: [1, 2] }, { instances: [3] }]
   const [first, second, wrong] = await batchThrough(t, 'kserve', '/v1/models/m:explain', bodies)
-  t.same([first, second, wrong.code], [{ explanations: [1, 2] }, { explanations: [3] }, 400])
+  t.strictSame([first, second, wrong.code], [{ explanations: [1, 2] }, { explanations: [3] }, 400])
 })
 
 t.test('kservev2', async (t) => {
@@ -58,13 +62,13 @@ t.test('kservev2', async (t) => {
     '/v2/models/m/infer',
     bodies,
   )
-  t.same(first, {
+  t.strictSame(first, {
     id: 'a',
     model_name: 'm',
     model_version: '1.0',
     outputs: [input('x', 'FP64', [4], [1, 2.5, 3, 4]), input('s', 'BYTES', [1], ['hi'])],
   })
-  t.same(chosen.outputs, [input('b', 'INT64', [1], [2])])
+  t.strictSame(chosen.outputs, [input('b', 'INT64', [1], [2])])
   t.match(unknown, { code: 400, message: "There is no output 'c'. The outputs are a, b." })
   t.match(classified, { code: 400, message: /cannot apply "classification"/ })
   t.match([second, wrong], [{ code: 400, message: /2 values do not fill/ }, { code: 400 }])

@@ -46,23 +46,25 @@ const inOneBatch = async (...calls) => {
 t.test('a body reaches the handler as TorchServe gives it', async (t) => {
   await server.add('show', showInputs)
   const show = (body, init) => json(server.predict('show', body, init))
-  t.same(await show({ a: [1] }), { body: { a: [1] } })
-  t.same(await show('\ufeff{"a": 1}', typed('application/json; charset=utf-8')), { body: { a: 1 } })
-  t.same(await show('{oops', typed('application/json')), { body: 'bytearray {oops' })
-  t.same(await show('héllo'), { body: 'héllo' })
-  t.same(await show(Buffer.from([0xff]), typed('text/plain')), { body: 'bytearray ÿ' })
-  t.same(await show(Buffer.from('{"a": 1}')), { body: 'bytearray {"a": 1}' })
-  t.same(await show('[1]', typed('Application/JSON')), { body: 'bytearray [1]' })
-  t.same(await show('raw', typed('multipart/form-data')), { body: 'bytearray raw' })
-  t.same(await show('{"a": 1}', typed('application/x-www-form-urlencoded')), {
+  t.strictSame(await show({ a: [1] }), { body: { a: [1] } })
+  t.strictSame(await show('\ufeff{"a": 1}', typed('application/json; charset=utf-8')), {
+    body: { a: 1 },
+  })
+  t.strictSame(await show('{oops', typed('application/json')), { body: 'bytearray {oops' })
+  t.strictSame(await show('héllo'), { body: 'héllo' })
+  t.strictSame(await show(Buffer.from([0xff]), typed('text/plain')), { body: 'bytearray ÿ' })
+  t.strictSame(await show(Buffer.from('{"a": 1}')), { body: 'bytearray {"a": 1}' })
+  t.strictSame(await show('[1]', typed('Application/JSON')), { body: 'bytearray [1]' })
+  t.strictSame(await show('raw', typed('multipart/form-data')), { body: 'bytearray raw' })
+  t.strictSame(await show('{"a": 1}', typed('application/x-www-form-urlencoded')), {
     body: 'bytearray {"a": 1}',
   })
-  t.same(await show(), { body: 'bytearray ' })
-  t.same(await show(new URLSearchParams('a=1&b=x+%26&a=2')), {
+  t.strictSame(await show(), { body: 'bytearray ' })
+  t.strictSame(await show(new URLSearchParams('a=1&b=x+%26&a=2')), {
     a: ['bytearray 1', 'bytearray 2'],
     b: 'bytearray x &',
   })
-  t.same(await json(call(`${server.inference}/show/predict?q=0&q=1`)), {
+  t.strictSame(await json(call(`${server.inference}/show/predict?q=0&q=1`)), {
     q: ['bytearray 0', 'bytearray 1'],
     body: 'bytearray ',
   })
@@ -70,7 +72,7 @@ t.test('a body reaches the handler as TorchServe gives it', async (t) => {
   const form = new FormData()
   form.set('plain', '{"a": 1}')
   form.set('parsed', new Blob(['{"a": 1}'], { type: 'application/json' }))
-  t.same(await show(form), { plain: 'bytearray {"a": 1}', parsed: { a: 1 } })
+  t.strictSame(await show(form), { plain: 'bytearray {"a": 1}', parsed: { a: 1 } })
   for (const [body, type, message] of [
     ['--b\r\n\r\nx', 'multipart/form-data; boundary=b', /cut short/],
     ['a=&'.repeat(10_001), 'application/x-www-form-urlencoded', /more than 10000 fields/],
@@ -98,7 +100,7 @@ t.test('a result is written as TorchServe writes it, with no content type', asyn
     'a long one has no indent',
   )
   t.equal((await run(`out = 'é'`)).text, 'é')
-  t.same([...(await run('out = bytearray([0, 255])')).bytes], [0, 255])
+  t.strictSame([...(await run('out = bytearray([0, 255])')).bytes], [0, 255])
 })
 
 t.test('the context holds what handlers read', async (t) => {
@@ -110,12 +112,24 @@ t.test('the context holds what handlers read', async (t) => {
   const [name, model, config, properties, cwd, id, args, mixed, all] = await json(
     rawCall(`${urlOf('run')}/1.0/a/b`, { headers, body: code }),
   )
-  t.same([name, config, id, args, mixed], ['run', { handler: { threshold: 0.5 } }, 'mine', [], 'v'])
+  t.strictSame(
+    [name, config, id, args, mixed],
+    ['run', { handler: { threshold: 0.5 } }, 'mine', [], 'v'],
+  )
   t.match(model, { modelName: 'run', handler: 'handler.py' })
-  t.has(properties, { model_dir: cwd, gpu_id: null, batch_size: 1, server_name: 'MMS' })
+  t.hasStrict(properties, { model_dir: cwd, gpu_id: null, batch_size: 1, server_name: 'MMS' })
   t.equal(cwd, `${server.cwd}/run`)
-  t.has(all, { 'X-Mixed': 'v', explain: 'False', url_path: 'a/b', body: { 'content-type': '' } })
-  t.same([all.Explain, all.describe], [undefined, undefined], 'a caller cannot choose the mode')
+  t.hasStrict(all, {
+    'X-Mixed': 'v',
+    explain: 'False',
+    url_path: 'a/b',
+    body: { 'content-type': '' },
+  })
+  t.strictSame(
+    [all.Explain, all.describe],
+    [undefined, undefined],
+    'a caller cannot choose the mode',
+  )
 })
 
 t.test(
@@ -131,19 +145,19 @@ t.test(
       () => run('out = len(data)'),
       () => run('out = {1}'),
     )
-    t.has(first, { status: 418, phrase: 'Tea  X-Forged: 1', text: 'fine' })
-    t.has(first.headers, { 'content-type': 'text/tea', 'x-note': 'é  X-Forged: 1' })
+    t.hasStrict(first, { status: 418, phrase: 'Tea  X-Forged: 1', text: 'fine' })
+    t.hasStrict(first.headers, { 'content-type': 'text/tea', 'x-note': 'é  X-Forged: 1' })
     t.equal(first.headers['x-forged'], undefined)
-    t.has(second, { status: 200, text: '3' })
+    t.hasStrict(second, { status: 200, text: '3' })
     t.match(third.body, {
       code: 503,
       message: 'Unsupported model output data type.',
       detail: /set/,
     })
-    t.has(await run('context.set_response_status(204)'), { status: 204, text: '' })
+    t.hasStrict(await run('context.set_response_status(204)'), { status: 204, text: '' })
 
     const { id } = (await run(teapot, asJob)).body
-    t.has(await jobResult(server, id), { status: 418, text: 'fine' }, 'a job keeps the head')
+    t.hasStrict(await jobResult(server, id), { status: 418, text: 'fine' }, 'a job keeps the head')
     t.equal((await jobStatus(server, id)).status, 'failed')
 
     const outcomes = async () =>
@@ -151,13 +165,18 @@ t.test(
     const before = await outcomes()
     for (const status of [206, 418, 502]) await run(`context.set_response_status(${status})`)
     const { ok, invalid, failed } = before
-    t.same(await outcomes(), { ...before, ok: ok + 1, invalid: invalid + 1, failed: failed + 1 })
+    t.strictSame(await outcomes(), {
+      ...before,
+      ok: ok + 1,
+      invalid: invalid + 1,
+      failed: failed + 1,
+    })
   },
 )
 
 t.test('callers that chose the same id have two for the handler', async (t) => {
   const call = () => run('out = context.get_request_id(i)', { headers: { 'x-request-id': 'x' } })
-  t.same((await inOneBatch(call, call)).map(({ text }) => text).sort(), ['x', 'x#1'])
+  t.strictSame((await inOneBatch(call, call)).map(({ text }) => text).sort(), ['x', 'x#1'])
 })
 
 t.test("each failure has TorchServe's answer and its cause, and the worker goes on", async (t) => {
@@ -203,10 +222,14 @@ t.test('chunks arrive while the handler still runs', async (t) => {
     while not os.path.exists('open'): time.sleep(0.005)
     send([[2]], context.request_ids, 'ok', 200, context)`
   const answer = await rawCall(urlOf('run'), { body: dedent(code) }, () => openGate(server, 'run'))
-  t.has(answer, { text: 'one [\n  2\n]fine', isWhole: true, headers: { ts_stream_next: 'true' } })
+  t.hasStrict(answer, {
+    text: 'one [\n  2\n]fine',
+    isWhole: true,
+    headers: { ts_stream_next: 'true' },
+  })
 
   const broken = `send(['one'], context.request_ids, 'ok', 200, context); 1 / 0`
-  t.has(await rawCall(urlOf('run'), { body: broken }), { text: 'one', isWhole: false })
+  t.hasStrict(await rawCall(urlOf('run'), { body: broken }), { text: 'one', isWhole: false })
   t.match((await run(`send(None, context.request_ids, 'no', 403, context)`)).body, {
     code: 403,
     message: 'no',
@@ -219,12 +242,12 @@ t.test('explanations and descriptions get calls of their own', async (t) => {
   const mode = `out = [context.get_request_header(0, 'explain'), len(data)]`
   const explain = () => call(`${server.inference}/explanations/run`, { method: 'POST', body: mode })
   const answers = await inOneBatch(explain, () => run(mode), explain)
-  t.same(await Promise.all(answers.map(json)), [
+  t.strictSame(await Promise.all(answers.map(json)), [
     ['True', 2],
     ['False', 1],
     ['True', 2],
   ])
-  t.same((await server.describe('run?customized=true')).customizedMetadata, { size: 1 })
+  t.strictSame((await server.describe('run?customized=true')).customizedMetadata, { size: 1 })
 
   await server.manage('POST', '/models?url=run&model_name=idle')
   t.match((await server.manage('GET', '/models/idle?customized=true')).body, {
@@ -271,7 +294,7 @@ t.test("a handler's own processes work, whether forked or spawned", async (t) =>
                 return [pool.map(double, [1, 2])]`,
   )
   for (const method of ['fork', 'spawn'])
-    t.same(await json(server.predict('pools', method)), [2, 4])
+    t.strictSame(await json(server.predict('pools', method)), [2, 4])
   t.equal((await server.describe('pools')).workers.length, 1)
 })
 
@@ -290,7 +313,7 @@ t.test('with continuousBatching, each call is a step of the requests that go on'
     yaml: 'continuousBatching: true\nbatchSize: 2\nmaxBatchDelay: 100000',
   })
   const answers = await Promise.all(['1', '3'].map((count) => server.predict('steps', count)))
-  t.same(
+  t.strictSame(
     answers.map(({ text }) => text),
     ['1/2 ', '1/2 2/1 3/1 '],
   )
@@ -311,7 +334,7 @@ t.test('with asyncCommunication, the requests of a batch overlap', async (t) => 
     yaml: 'asyncCommunication: true\nbatchSize: 2\nmaxBatchDelay: 100000',
   })
   const ask = (id) => server.predict('overlap', id, { headers: { 'x-request-id': id } })
-  t.same(
+  t.strictSame(
     (await Promise.all([ask('a'), ask('b')])).map(({ text }) => text),
     ['aa', 'bb'],
   )
@@ -338,7 +361,7 @@ t.test('a sequence stays on its worker until the handler ends it', async (t) => 
   const made = first.headers.get('ts_request_sequence_id')
   t.match([made, JSON.parse(first.text)], [/^ts-seq-/, [1, 'true']])
   for (const total of [2, 3, 4]) {
-    t.same(await Promise.all([add(made, 1), add('mine', 10)].map(json)), [
+    t.strictSame(await Promise.all([add(made, 1), add('mine', 10)].map(json)), [
       [total, null],
       [10 * total - 10, null],
     ])
@@ -346,7 +369,7 @@ t.test('a sequence stays on its worker until the handler ends it', async (t) => 
   t.match((await add('third', 1)).body, { code: 503, detail: /2 open sequences/ })
   await add('mine', 100)
   t.equal((await add('third', 1)).status, 200)
-  t.has(await server.describe('sum'), {
+  t.hasStrict(await server.describe('sum'), {
     stateful: true,
     maxNumSequence: 2,
     maxSequenceJobQueueSize: 1,

@@ -160,8 +160,8 @@ t.test('install_py_dep_per_model gives each model its own packages', async (t) =
     servePython(t, {}, { files }),
   ])
   const [, , wrong] = await Promise.all(['plain', 'venv', 'wrong'].map((it) => register(on, it)))
-  t.same(JSON.parse((await on.predict('plain', '')).text), ['installed', false])
-  t.same(JSON.parse((await on.predict('venv', '')).text), ['installed', true])
+  t.strictSame(JSON.parse((await on.predict('plain', '')).text), ['installed', false])
+  t.strictSame(JSON.parse((await on.predict('venv', '')).text), ['installed', true])
   t.notOk(readdirSync(join(on.cwd, 'plain')).includes('tiny.py'), 'the folder is not changed')
   t.match(wrong.body, {
     code: 400,
@@ -187,8 +187,8 @@ t.test('the check finds what is missing, and runs nothing', async (t) => {
     folders,
   }))
   const report = await checkPython(barePython(t), asked)
-  t.same(report.packages, {})
-  t.same(
+  t.strictSame(report.packages, {})
+  t.strictSame(
     report.handlers.map(({ missingPackages }) => missingPackages),
     [[], ['scikit-learn'], [], [], ['torchserve', 'torch', 'pyyaml', 'torchvision', 'captum'], []],
   )
@@ -203,11 +203,11 @@ t.test("a Python handler's GPUs are chosen as TorchServe chooses them", async (t
     const { device, warning } = planPythonDevices(settings, { nvidiaCount }, most)
     return [device.name, device.deviceIds, warning !== undefined]
   }
-  t.same(plan({}, 0), ['cpu', [], false])
-  t.same(plan({ deviceType: 'gpu' }, 0), ['cpu', [], true])
-  t.same(plan({}, 4, 2), ['cuda', [0, 1], false])
-  t.same(plan({}, 4, 0), ['cpu', [], false])
-  t.same(plan({ deviceType: 'cpu' }, 4), ['cpu', [], false])
-  t.same(plan({ deviceIds: [3, 1] }, 4), ['cuda', [3, 1], false])
-  t.same(plan({ deviceIds: [0, 2] }, 2), ['cuda', [0, 1], true])
+  t.strictSame(plan({}, 0), ['cpu', [], false])
+  t.strictSame(plan({ deviceType: 'gpu' }, 0), ['cpu', [], true])
+  t.strictSame(plan({}, 4, 2), ['cuda', [0, 1], false])
+  t.strictSame(plan({}, 4, 0), ['cpu', [], false])
+  t.strictSame(plan({ deviceType: 'cpu' }, 4), ['cpu', [], false])
+  t.strictSame(plan({ deviceIds: [3, 1] }, 4), ['cuda', [3, 1], false])
+  t.strictSame(plan({ deviceIds: [0, 2] }, 2), ['cuda', [0, 1], true])
 })

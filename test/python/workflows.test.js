@@ -53,15 +53,18 @@ t.test('Python and ONNX nodes mix, and Python gets bytes', async (t) => {
     ],
     affine: ['bytearray', '{"outputs":{"y":[[3,5,7,9]]}}'],
   }
-  t.same((await server.run('mixed', '')).body, expected)
-  t.same((await jobResult(server, (await server.run('mixed', '', asJob)).body.id)).body, expected)
+  t.strictSame((await server.run('mixed', '')).body, expected)
+  t.strictSame(
+    (await jobResult(server, (await server.run('mixed', '', asJob)).body.id)).body,
+    expected,
+  )
   t.match((await server.run('mixed', 'refuse')).body, { code: 422, message: 'no face' })
   const cutShort = await rawCall(`${server.inference}/wfpredict/mixed`, {
     headers: { 'content-type': 'multipart/form-data; boundary=b' },
     body: '--b\r\n\r\nno end',
   })
   t.match(JSON.parse(cutShort.text), { code: 400, message: /multipart body/ })
-  t.has(await server.describe('mixed__first'), { batchSize: 1, isolation: 'process' })
+  t.hasStrict(await server.describe('mixed__first'), { batchSize: 1, isolation: 'process' })
 })
 
 t.test(
@@ -79,7 +82,7 @@ t.test(
       headers: { 'X-Word': 'hi' },
     })
     const { types, show, words } = JSON.parse(answer.text)
-    t.same(types, [
+    t.strictSame(types, [
       'number NaN',
       'bigint 9223372036854775807',
       'string NaN 12345678901234567',

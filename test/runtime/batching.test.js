@@ -172,11 +172,11 @@ const predictAll = (model, inputs) =>
 t.test('callers with 1, 3 and 8 rows share a batch, and each gets its own', async (t) => {
   const inputs = [rowsOf(1, 100), rowsOf(3, 200), rowsOf(8, 300)]
   const answers = await predictAll('three', inputs)
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body.outputs.y),
     inputs.map(affineOf),
   )
-  t.same(
+  t.strictSame(
     answers.map(({ batchSize }) => batchSize),
     [3, 3, 3],
   )
@@ -188,7 +188,7 @@ t.test('callers with 1, 3 and 8 rows share a batch, and each gets its own', asyn
 
 t.test('tensors of different shapes are never padded', async (t) => {
   const inputs = [rowsOf(1, 1, 2), rowsOf(2, 5, 3), rowsOf(1, 9, 2)]
-  t.same(
+  t.strictSame(
     (await predictAll('shapes', inputs)).map(({ body }) => body.outputs.y),
     inputs.map(affineOf),
   )
@@ -203,7 +203,7 @@ t.test('a request that fails before the run, or inside the runtime, fails alone'
     const answers = await predictAll('lookup', inputs)
     const [failed] = answers.splice(5, 1)
     t.match(failed, { status, body: { detail } })
-    t.same(
+    t.strictSame(
       answers.map(({ body }) => body.outputs.y[0][0]),
       [0, 10, 20, 30, 40, 60, 70],
     )
@@ -224,7 +224,7 @@ t.test('declared padding joins near lengths across requests, and is cut off agai
   const answers = await Promise.all(
     [[300, 7], [8]].map((lengths) => server.predict('padded', lengths)),
   )
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body),
     [
       [
@@ -243,7 +243,7 @@ t.test('a model is batched by default if its graph keeps rows apart', async (t) 
     batching: { joined: true },
   })
   const inputs = Array.from({ length: 90 }, (_, i) => rowsOf(1 + (i % 3), 10 * i))
-  t.same(
+  t.strictSame(
     (await predictAll('plain', inputs)).map(({ body }) => body.outputs.y),
     inputs.map(affineOf),
   )
@@ -260,7 +260,7 @@ t.test('a model is not batched by default if joining could change its answers', 
     const alone = []
     for (const x of inputs) alone.push((await server.predict(name, { inputs: x })).body.outputs)
     t.ok(alone.every(Boolean))
-    t.same(
+    t.strictSame(
       (await predictAll(name, inputs)).map(({ body }) => body.outputs),
       alone,
     )
@@ -289,7 +289,7 @@ t.test('a batchSize does not make such a model mix its rows, or wait for nothing
 t.test('a model that is made to join but loses rows in a larger run is run apart', async (t) => {
   t.equal((await server.describe('unsplittable')).batching.joined, true)
   const inputs = Array.from({ length: 6 }, (_, i) => rowsOf(1, i))
-  t.same(
+  t.strictSame(
     (await predictAll('unsplittable', inputs)).map(({ body }) => body.outputs.y),
     inputs,
   )

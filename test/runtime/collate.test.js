@@ -45,7 +45,7 @@ t.test('splitting undoes joining, for any rows, lengths, padded axis and type', 
 
 t.test('padding goes at the end, with the declared value', async (t) => {
   const { ids } = join([textOf(1), textOf(3)], { ids: { axis: 1, value: 9 } })
-  t.same([...ids.data], [1n, 9n, 9n, 1n, 2n, 3n])
+  t.strictSame([...ids.data], [1n, 9n, 9n, 1n, 2n, 3n])
 })
 
 t.test('items are not joined into a tensor that padding makes too large', async (t) => {
@@ -65,13 +65,13 @@ t.test('outputs without a row per input row are never handed out', async (t) => 
 
 t.test('one long text does not pad the short ones', async (t) => {
   const runs = planRuns([512, ...Array(31).fill(8)].map(textOf), limits)
-  t.same(lengthsOf(runs), [Array(31).fill(8), [512]])
+  t.strictSame(lengthsOf(runs), [Array(31).fill(8), [512]])
 })
 
 t.test('a text is padded only where that costs less than another run', async (t) => {
   const texts = [10, 12, 14, 100, 110, 130].map(textOf)
-  t.same(lengthsOf(planRuns(texts, limits)), [[10, 12, 14], [100, 110], [130]])
-  t.same(lengthsOf(planRuns(texts, limits, runCosts.gpu)), [
+  t.strictSame(lengthsOf(planRuns(texts, limits)), [[10, 12, 14], [100, 110], [130]])
+  t.strictSame(lengthsOf(planRuns(texts, limits, runCosts.gpu)), [
     [10, 12, 14],
     [100, 110, 130],
   ])
@@ -79,7 +79,7 @@ t.test('a text is padded only where that costs less than another run', async (t)
 
 t.test('an input above the token budget runs alone', async (t) => {
   const runs = planRuns([200, 200, 40, 40, 40].map(textOf), { ...limits, maxTokens: 100 })
-  t.same(lengthsOf(runs), [[40, 40], [40], [200], [200]])
+  t.strictSame(lengthsOf(runs), [[40, 40], [40], [200], [200]])
 })
 
 t.test('inputs that disagree on their rows, are empty or are scalars run alone', async (t) => {

@@ -68,7 +68,7 @@ t.test('the policy sees the whole demand, and meets it in one step', async (t) =
   for (const [name, demand, supply, workers] of cases)
     t.equal(decide(demand, supply).workers, workers, name)
   const held = decide({ backlog: 185, running: 15 }, { limits: { maxWorkers: 64, memory: 30 } })
-  t.has(held, {
+  t.hasStrict(held, {
     workers: 30,
     reason: '185 requests wait, and each takes 1000 ms; memory allows 30',
   })
@@ -101,7 +101,7 @@ t.test('it stays within its limits, and never asks twice for the same demand', a
 t.test('workers that compute are held to the cores, and those that wait are not', async (t) => {
   const most = (change) =>
     mostWorkersFor({ cores: 8, computingShare: 1, threadsPerWorker: 1, serviceMs: 50, ...change })
-  t.same(
+  t.strictSame(
     [
       {},
       { computingShare: 0.5 },
@@ -189,11 +189,11 @@ t.test('a burst of 200 gets its workers in one decision, which then go slowly', 
   })
   for (let count = 0; count < 200; count++) send()
   await pass(7000)
-  t.same(moves, [{ to: 20, at: 100 }])
+  t.strictSame(moves, [{ to: 20, at: 100 }])
   t.equal(ends.length, 200)
   t.ok(ends.at(-1) <= 1.25 * 10 * 500, 'within 1.25 times what 20 warm workers need')
   await pass(400_000)
-  t.same(
+  t.strictSame(
     moves.map(({ to }) => to),
     [20, 14, 7, 4, 2, 1],
   )
@@ -240,7 +240,7 @@ t.test(
         send()
         await pass(2000)
       }
-      t.same(
+      t.strictSame(
         moves.map(({ to }) => to),
         expected,
       )

@@ -34,8 +34,8 @@ async function scaleForBurst(t, handler, size, maxWorkers, args) {
   const { msg, to } = await server.logged(/^Scaling/)
   await until(async () => (await statesOf(server, 'm')) === Array(to).fill('busy').join())
   openGate(server, 'm')
-  t.same(new Set((await answers).map(({ status }) => status)), new Set([200]))
-  t.same(movesOf(server, 'm'), [to], 'in one decision')
+  t.strictSame(new Set((await answers).map(({ status }) => status)), new Set([200]))
+  t.strictSame(movesOf(server, 'm'), [to], 'in one decision')
   return msg
 }
 
@@ -57,9 +57,9 @@ t.test('workers grow under steady callers, and shrink with no lost call', async 
   const stopMany = keepCalling(() => server.predict('m', 'x'), 15)
   const stopOne = keepCalling(() => server.predict('m', 'x'), 1)
   await until(async () => (await statesOf(server, 'm')) === 'busy,busy,busy,busy')
-  t.same(Object.keys(await stopMany()), ['200 1.0'])
+  t.strictSame(Object.keys(await stopMany()), ['200 1.0'])
   await until(async () => (await countOf(server, 'm')) <= 2)
-  t.same(Object.keys(await stopOne()), ['200 1.0'])
+  t.strictSame(Object.keys(await stopOne()), ['200 1.0'])
   await until(async () => (await countOf(server, 'm')) === 1)
 })
 
@@ -88,7 +88,7 @@ t.test("waiting jobs count, and scale a workflow's node", async (t) => {
   await server.logged(/^Scaling/)
   release(server, 'go')
   for (const { body } of jobs) await jobResult(server, body.id)
-  t.same(movesOf(server, 'w__slow'), [5])
+  t.strictSame(movesOf(server, 'w__slow'), [5])
 })
 
 t.test('refused callers are part of the demand', async (t) => {
@@ -115,7 +115,7 @@ t.test('a model loads once for all who wait, and goes to zero when it is idle', 
     await until(() => movesOf(server, 'm').length === 2 * (round + 1))
     await until(async () => (await countOf(server, 'm')) === 0)
   }
-  t.same(movesOf(server, 'm'), [1, 0, 1, 0])
+  t.strictSame(movesOf(server, 'm'), [1, 0, 1, 0])
 })
 
 t.test('five models take turns in room for two, and only an idle one makes room', async (t) => {
@@ -131,7 +131,7 @@ t.test('five models take turns in room for two, and only an idle one makes room'
   const held = server.predict('busy', 'kept')
   await server.logged(/started kept/)
   const order = [...names, ...names, ...names]
-  t.same(
+  t.strictSame(
     (await Promise.all(order.map((name) => server.predict(name, 'x')))).map(({ text }) => text),
     order,
   )
@@ -141,7 +141,7 @@ t.test('five models take turns in room for two, and only an idle one makes room'
     loaded += to - from
     most = Math.max(most, loaded)
   }
-  t.same([most, movesOf(server, 'busy')], [2, [1]])
+  t.strictSame([most, movesOf(server, 'busy')], [2, [1]])
   t.match(await server.predict('large', 'x'), {
     status: 503,
     text: /needs about 67.1 MB, and memory_budget leaves 25.2 MB/,
@@ -161,7 +161,10 @@ t.test('a model that has grown gives up a spare worker to one that has none', as
   const stop = keepCalling(() => server.predict('grown', 'x'), 15)
   await until(async () => (await statesOf(server, 'grown')) === 'busy,busy,busy')
   t.equal((await server.predict('late', 'x')).text, 'late')
-  t.same([Object.keys(await stop()), movesOf(server, 'grown').slice(-2)], [['200 1.0'], [3, 2]])
+  t.strictSame(
+    [Object.keys(await stop()), movesOf(server, 'grown').slice(-2)],
+    [['200 1.0'], [3, 2]],
+  )
 })
 
 t.test("a workflow's nodes take turns in room for one, also while jobs wait", async (t) => {
@@ -191,6 +194,6 @@ t.test('a further worker that fails to load leaves the others serving', async (t
   })
   const stop = keepCalling(() => server.predict('m', 'x'), 8)
   await server.logged(/none is added for a minute/)
-  t.same([Object.keys(await stop()), movesOf(server, 'm').length], [['200 1.0'], 1])
+  t.strictSame([Object.keys(await stop()), movesOf(server, 'm').length], [['200 1.0'], 1])
   await until(async () => (await statesOf(server, 'm')) === 'idle')
 })

@@ -68,7 +68,7 @@ function rig(overrides = {}, workers = 1) {
 t.test('a full batch starts at once', async (t) => {
   const { submitAll, batches } = rig()
   submitAll('abcde')
-  t.same(batches(), ['abcd'])
+  t.strictSame(batches(), ['abcd'])
 })
 
 t.test('the delay counts from the arrival of the oldest request', async (t) => {
@@ -77,23 +77,23 @@ t.test('the delay counts from the arrival of the oldest request', async (t) => {
   await clock.advance(30)
   submit('b')
   await clock.advance(19)
-  t.same(batches(), [])
+  t.strictSame(batches(), [])
   await clock.advance(1)
-  t.same(batches(), ['ab'])
+  t.strictSame(batches(), ['ab'])
 
   submit('c')
   await clock.advance(70)
   runs[0].finish()
   await clock.advance()
-  t.same(batches(), ['ab', 'c'], 'time spent behind a busy worker counts too')
-  t.same(outcomes[1].timing, { queueMs: 20, runMs: 70, batchSize: 2 })
+  t.strictSame(batches(), ['ab', 'c'], 'time spent behind a busy worker counts too')
+  t.strictSame(outcomes[1].timing, { queueMs: 20, runMs: 70, batchSize: 2 })
 })
 
 t.test('with no delay, the requests that are already there run together', async (t) => {
   const { clock, submitAll, batches, runs } = rig({ batchSize: 32, maxBatchDelayMs: 0 })
   submitAll('abc')
   await clock.advance()
-  t.same(batches(), ['abc'])
+  t.strictSame(batches(), ['abc'])
   t.equal(runs[0].at, 0)
 })
 
@@ -101,9 +101,11 @@ t.test('default batching shares the demand among the workers', async (t) => {
   const { clock, submitAll, batches } = rig({ batchSize: 32, maxBatchDelayMs: 0, spread: true }, 2)
   submitAll('abcde')
   await clock.advance()
-  t.same(batches(), ['abc', 'de'])
+  t.strictSame(batches(), ['abc', 'de'])
   const demand = { queued: 100, running: 0, workers: 2, waitedMs: 0 }
-  t.same(decideBatch({ batchSize: 32, maxBatchDelayMs: 0, spread: true }, demand), { take: 32 })
+  t.strictSame(decideBatch({ batchSize: 32, maxBatchDelayMs: 0, spread: true }, demand), {
+    take: 32,
+  })
 })
 
 t.test(
@@ -111,8 +113,8 @@ t.test(
   async (t) => {
     const { submitAll, batches, endings, outcomes } = rig({ queueSize: 1 })
     submitAll('abcdef')
-    t.same(batches(), ['abcd'])
-    t.same(endings(), ['f:QUEUE_FULL'])
+    t.strictSame(batches(), ['abcd'])
+    t.strictSame(endings(), ['f:QUEUE_FULL'])
     t.match(outcomes[0].failure.detail, /queue is full \(1\)/)
   },
 )
@@ -124,10 +126,10 @@ t.test('a request whose caller has left never starts, and frees its place', asyn
   submit('b')
   leave()
   await clock.advance(49)
-  t.same(batches(), [], "the delay now counts from b's arrival")
+  t.strictSame(batches(), [], "the delay now counts from b's arrival")
   await clock.advance(1)
-  t.same(batches(), ['b'])
-  t.same(endings(), ['a:CANCELLED'])
+  t.strictSame(batches(), ['b'])
+  t.strictSame(endings(), ['a:CANCELLED'])
 })
 
 t.test('a deadline is answered on time, in the queue and in a run', async (t) => {
@@ -136,10 +138,10 @@ t.test('a deadline is answered on time, in the queue and in a run', async (t) =>
   await clock.advance(1000)
   runs[0].finish()
   await clock.advance(500)
-  t.same(endings(), ['a:done', 'b:MODEL_TIMEOUT', 'c:MODEL_TIMEOUT'])
+  t.strictSame(endings(), ['a:done', 'b:MODEL_TIMEOUT', 'c:MODEL_TIMEOUT'])
   runs[1].finish()
   await clock.advance()
-  t.same(batches(), ['a', 'b'])
+  t.strictSame(batches(), ['a', 'b'])
   t.equal(endings().length, 3, 'the late result is dropped')
 })
 
@@ -148,8 +150,8 @@ t.test('an expired request does not start while its timer is late', async (t) =>
   submit('a')
   clock.stall(11)
   attach()
-  t.same(batches(), [])
-  t.same(endings(), ['a:MODEL_TIMEOUT'])
+  t.strictSame(batches(), [])
+  t.strictSame(endings(), ['a:MODEL_TIMEOUT'])
 })
 
 t.test('the response timeout restarts at each chunk, and then gives the worker up', async (t) => {
@@ -161,14 +163,14 @@ t.test('the response timeout restarts at each chunk, and then gives the worker u
   await clock.advance(99)
   t.equal(runs[0].say(0, 'chunk'), true)
   await clock.advance(99)
-  t.same(hangs, [])
+  t.strictSame(hangs, [])
   await clock.advance(1)
   t.match(hangs, [/responseTimeout \(0.1 s\)/])
-  t.same(endings(), ['a:chunk', 'a:WORKER_HUNG'])
+  t.strictSame(endings(), ['a:chunk', 'a:WORKER_HUNG'])
   t.equal(runs[0].say(0, 'chunk'), false, 'nobody waits for more')
   runs[0].finish()
   await clock.advance()
-  t.same(batches(), ['a'], 'it gets no more work')
+  t.strictSame(batches(), ['a'], 'it gets no more work')
 })
 
 t.test('a worker that skips a request, or dies, leaves nobody waiting', async (t) => {
@@ -178,7 +180,7 @@ t.test('a worker that skips a request, or dies, leaves nobody waiting', async (t
   runs[0].resolve({})
   runs[1].die()
   await clock.advance()
-  t.same(endings(), ['b:done', 'a:WORKER_DIED', 'c:WORKER_DIED', 'd:WORKER_DIED'])
+  t.strictSame(endings(), ['b:done', 'a:WORKER_DIED', 'c:WORKER_DIED', 'd:WORKER_DIED'])
 })
 
 t.test('detaching waits for the batch under way', async (t) => {
@@ -193,7 +195,7 @@ t.test('detaching waits for the batch under way', async (t) => {
   runs[0].finish()
   await clock.advance()
   t.ok(isDetached)
-  t.same(batches(), ['a'])
+  t.strictSame(batches(), ['a'])
 })
 
 t.test('once it refuses new requests, the waiting ones run without delay', async (t) => {
@@ -201,8 +203,8 @@ t.test('once it refuses new requests, the waiting ones run without delay', async
   submit('a')
   batcher.refuse('closing')
   submit('b')
-  t.same(batches(), ['a'])
-  t.same(endings(), ['b:UNAVAILABLE'])
+  t.strictSame(batches(), ['a'])
+  t.strictSame(endings(), ['b:UNAVAILABLE'])
 })
 
 t.test('under any order of events, each request ends once, with its own answer', async (t) => {

@@ -15,6 +15,6 @@ t.test('a delay beyond the range of a timer neither fires early nor is lost', as
   const early = [...fired]
   mock.timers.tick(1)
   mock.timers.reset()
-  t.same(early, [])
-  t.same(fired, ['kept'])
+  t.strictSame(early, [])
+  t.strictSame(fired, ['kept'])
 })

@@ -98,7 +98,7 @@ t.test('a patient caller among impatient ones is not starved', async (t) => {
     }),
   )
   await overload((submit, clock) => clock.after(50, submit()), it)
-  t.same(answer, { kind: 'done', isSoon: true })
+  t.strictSame(answer, { kind: 'done', isSoon: true })
 })
 
 t.test(
@@ -109,7 +109,7 @@ t.test(
       wantedBy,
     }))
     const outlook = { now: 100, runMs, patienceMs: Number.POSITIVE_INFINITY }
-    t.same(
+    t.strictSame(
       chooseNext(queue, 5, outlook).map((item) => queue.indexOf(item)),
       [1, 3, 4, 2, 0],
     )
@@ -120,5 +120,5 @@ t.test('a request that was in a crashed worker runs alone', async (t) => {
   const { clock, batcher, batches } = rig(8)
   for (const id of 'abXcYZd') batcher.submit({ id, body: '', isSuspect: id < 'a' }, ignore)
   await clock.advance(100)
-  t.same(batches, ['ab', 'X', 'c', 'Y', 'Z', 'd'])
+  t.strictSame(batches, ['ab', 'X', 'c', 'Y', 'Z', 'd'])
 })

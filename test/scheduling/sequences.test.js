@@ -76,16 +76,20 @@ function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = 
 t.test('a batch has one request of each sequence, and the limits refuse the rest', async (t) => {
   const { runs, endings, send, step, how, scheduler } = rig()
   await send('a1', 'a2', 'a3', 'b1', 'c1')
-  t.same(
+  t.strictSame(
     runs.map(({ ids }) => ids),
     [['a1', 'b1']],
   )
   t.match([how('a3'), how('c1')], [/maxSequenceJobQueueSize/, /maxNumSequence/])
-  t.same([scheduler.queued, scheduler.running], [1, 2])
+  t.strictSame([scheduler.queued, scheduler.running], [1, 2])
   await step(ignore, 7)
   await step(runs[0].finish, 3)
   await step(runs[1].finish)
-  t.same(endings.at(-1), { id: 'a2', how: 'done', timing: { queueMs: 7, runMs: 3, batchSize: 1 } })
+  t.strictSame(endings.at(-1), {
+    id: 'a2',
+    how: 'done',
+    timing: { queueMs: 7, runMs: 3, batchSize: 1 },
+  })
 })
 
 t.test('a sequence ends when it is idle, and when it is old', async (t) => {
@@ -116,7 +120,7 @@ t.test("a request that nobody waits for never starts, even from the worker's que
   await step()
   await step(leave, 50)
   await step(runs[0].finish)
-  t.same([how('b1'), how('c1'), runs.length], ['MODEL_TIMEOUT', 'CANCELLED', 1])
+  t.strictSame([how('b1'), how('c1'), runs.length], ['MODEL_TIMEOUT', 'CANCELLED', 1])
 })
 
 t.test('a lost worker ends its sequences, and one that leaves answers them first', async (t) => {
@@ -130,7 +134,7 @@ t.test('a lost worker ends its sequences, and one that leaves answers them first
   await send('b3')
   t.match([hasLeft, how('b3')], [false, /worker was stopped/])
   await step(runs[2].finish)
-  t.same([hasLeft, how('b2')], [true, 'done'])
+  t.strictSame([hasLeft, how('b2')], [true, 'done'])
 })
 
 t.test('a sequence that never reached a worker has no state to lose', async (t) => {

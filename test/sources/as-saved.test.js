@@ -81,7 +81,7 @@ t.test('zips from Finder and Explorer', async (t) => {
   for (const name of Object.keys(archives)) {
     const { modelFile } = await open(name)
     t.match(modelFile.normalize(), /größe\.onnx$/, name)
-    t.same(readFileSync(modelFile), Buffer.from(doubler()), name)
+    t.strictSame(readFileSync(modelFile), Buffer.from(doubler()), name)
   }
   t.match(await failureOf(open('odd.mar')), { detail: /garble names that are not ASCII/ })
 })
@@ -135,5 +135,5 @@ t.test('a version stays text', async (t) => {
   ])
   const { open, scratchFolders } = setUp(t, under('store', Object.fromEntries(archives)))
   for (const [name] of archives) t.match((await failureOf(open(name))).detail, /"modelVersion"/)
-  t.same(scratchFolders(), [])
+  t.strictSame(scratchFolders(), [])
 })

@@ -39,10 +39,10 @@ t.test('a write that finds no room says so, and leaves nothing', async (t) => {
     t.equal(status, 500, url)
     t.match(text, new RegExp(`There is no room for .* set ${setting} to a folder`, 's'), url)
   }
-  t.same(
+  t.strictSame(
     [filesIn('.ortserve/unpacked'), filesIn('hf'), filesIn('store')],
     [[], ['.keep'], ['.keep']],
   )
   t.equal((await register(`${host.url}/fits.mar`)).status, 200)
-  t.same(readdirSync(join(server.cwd, 'store')).sort(), ['.keep', 'fits.mar'])
+  t.strictSame(readdirSync(join(server.cwd, 'store')).sort(), ['.keep', 'fits.mar'])
 })

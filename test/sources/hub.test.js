@@ -76,8 +76,11 @@ t.test('downloads only what it needs, and only once', async (t) => {
   t.equal(model.modelFile, join(directory, 'onnx/model.onnx'))
   const needed = ['config.json', 'onnx/model.onnx', 'onnx/model.onnx_data', 'tokenizer.json']
   t.equal(model.configFile, join(directory, 'model-config.yaml'))
-  t.same(hub.downloads().sort(), [...needed, 'model-config.yaml', ...Object.keys(pooling)].sort())
-  t.same(namesIn(directory), hub.downloads().sort())
+  t.strictSame(
+    hub.downloads().sort(),
+    [...needed, 'model-config.yaml', ...Object.keys(pooling)].sort(),
+  )
+  t.strictSame(namesIn(directory), hub.downloads().sort())
   await model.release()
 
   hub.requests.length = 0
@@ -86,7 +89,7 @@ t.test('downloads only what it needs, and only once', async (t) => {
 
   truncateSync(model.modelFile, 5)
   await open('hf://org/tiny')
-  t.same(hub.downloads(), ['onnx/model.onnx'], 'a damaged file is fetched again')
+  t.strictSame(hub.downloads(), ['onnx/model.onnx'], 'a damaged file is fetched again')
 })
 
 t.test('follows a revision as it moves, and serves from the cache without the hub', async (t) => {
@@ -106,13 +109,13 @@ t.test('follows a revision as it moves, and serves from the cache without the hu
   t.equal((await open(pinned)).directory, old.directory)
   t.equal((await offline.open(`hf://org/tiny@${hub.commitOf('org/tiny')}`)).directory, directory)
   t.equal((await start({ TRANSFORMERS_OFFLINE: 'yes' }).open('hf://org/tiny')).directory, directory)
-  t.same(hub.requests, [])
+  t.strictSame(hub.requests, [])
 
   for (const status of [401, 429]) {
     hub.routes['/api/models/org/tiny/revision/main'] = answer(status, { 'retry-after': '60' })
     t.equal((await open('hf://org/tiny')).directory, directory, `at once, after a ${status}`)
   }
-  t.same(waits, [])
+  t.strictSame(waits, [])
 
   await hub.close()
   t.equal((await open('hf://org/tiny')).directory, directory)
@@ -124,8 +127,8 @@ t.test('two servers can fill one cache at once', async (t) => {
   const { start, home } = await withHub(t, { 'org/tiny': embedder(pooling) })
   const [a, b] = await Promise.all([start(), start()].map(({ open }) => open('hf://org/tiny')))
   t.equal(a.directory, b.directory)
-  t.same(readTree(a.directory)['onnx/model.onnx'], Buffer.from(doubler()))
-  t.same(readdirSync(join(home, 'ortserve/v1/partial')), [])
+  t.strictSame(readTree(a.directory)['onnx/model.onnx'], Buffer.from(doubler()))
+  t.strictSame(readdirSync(join(home, 'ortserve/v1/partial')), [])
 })
 
 t.test('clears away what a killed download left', async (t) => {
@@ -135,7 +138,7 @@ t.test('clears away what a killed download left', async (t) => {
   for (const name of ['abandoned', 'running']) writeFileSync(join(partials, name), '')
   utimesSync(join(partials, 'abandoned'), 1, 1)
   await open('hf://org/b')
-  t.same(readdirSync(partials), ['running'])
+  t.strictSame(readdirSync(partials), ['running'])
 })
 
 t.test('keeps its cache where the environment says', async (t) => {
@@ -159,7 +162,7 @@ t.test('serves the revision and the file that the user picks', async (t) => {
   })
   t.match((await failureOf(open(`${source}/c.onnx`))).detail, /are a\.onnx, b\.onnx/)
   t.match(await open(`${source}/b.onnx`), { name: 'two', modelFile: /b\.onnx$/ })
-  t.same(hub.downloads(), ['b.onnx'])
+  t.strictSame(hub.downloads(), ['b.onnx'])
 })
 
 t.test('picks the handler by task, before it downloads any weights', async (t) => {
@@ -179,7 +182,7 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
     (await failureOf(open('hf://org/torch'))).detail,
     'optimum-cli export onnx --model org/torch',
   )
-  t.same(hub.cdn.requests, [])
+  t.strictSame(hub.cdn.requests, [])
   for (const [name, handler, options] of [
     ['masks', undefined, { hasHandler: true }],
     ['similar', 'text_embedding'],
@@ -212,9 +215,9 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   })
   const own = Object.keys(embedder().files)
   const { directory } = await open('hf://org/converted')
-  t.same(namesIn(directory), [...own, ...Object.keys(pooling)].sort())
+  t.strictSame(namesIn(directory), [...own, ...Object.keys(pooling)].sort())
   t.match(String(readTree(directory)['config.json']), 'BertModel')
-  t.same(namesIn((await open('hf://org/tuned')).directory), own)
+  t.strictSame(namesIn((await open('hf://org/tuned')).directory), own)
   const refusedBaseOf = async (name) => (await open(`hf://org/${name}`)).refusedBase
   t.equal(await refusedBaseOf('orphan'), 'org/gone')
   t.equal(await refusedBaseOf('orphan'), 'org/gone', 'also when cached')
@@ -356,7 +359,7 @@ t.test('a cache of the first format opens offline, and is completed online', asy
   t.match(offline.logs, [/earlier version/])
 
   t.equal((await open('hf://org/tiny')).directory, pinned)
-  t.same(hub.downloads(), ['added_tokens.json'])
+  t.strictSame(hub.downloads(), ['added_tokens.json'])
   await offline.open('hf://org/tiny')
   t.equal(offline.logs.length, 1)
 })
@@ -388,5 +391,5 @@ t.test('allowed_urls covers hf://', async (t) => {
   const { register, stored } = setUp(t, {}, settings)
   t.match((await failureOf(register('hf://theirs/tiny'))).message, /does not match any allowed/)
   t.equal((await register('hf://ours/tiny')).name, 'tiny')
-  t.same(stored(), [])
+  t.strictSame(stored(), [])
 })

@@ -28,7 +28,7 @@ t.test('opens each form of archive, and removes what it unpacked', async (t) => 
     t.equal(model.modelFile, join(model.directory, 'net.onnx'))
     t.equal(readFileSync(model.configFile, 'utf8'), 'a: 1')
     await Promise.all([model.release(), model.release()])
-    t.same(scratchFolders(), [])
+    t.strictSame(scratchFolders(), [])
   }
   t.equal(stored().length, Object.keys(archives).length)
 })
@@ -45,7 +45,7 @@ t.test('uses a folder and a bare ONNX file in place', async (t) => {
   const bare = await open('net.v2.onnx')
   t.hasStrict(bare, { name: 'net.v2', version: '1.0', handler: undefined })
   t.equal(bare.configFile, join(root, 'store/model-config.yaml'))
-  t.same(scratchFolders(), [])
+  t.strictSame(scratchFolders(), [])
   await Promise.all([folder.release(), bare.release()])
   t.ok(existsSync(folder.modelFile) && existsSync(bare.modelFile))
 })
@@ -75,7 +75,7 @@ t.test('goes by convention where the manifest does not say', async (t) => {
   t.match(await open('only.mar'), { name: 'only', modelFile: /net\.onnx$/, configFile: /\.yaml$/ })
   t.match(await open('usual'), { name: 'usual', modelFile: /onnx\/model\.onnx$/ })
   t.match((await failureOf(open('several'))).message, 'several ONNX files: a.onnx, b.onnx')
-  t.same(logs, [])
+  t.strictSame(logs, [])
 
   const unnamed = await open('unnamed')
   t.match(unnamed.modelFile, /net\.onnx$/)
@@ -102,7 +102,7 @@ t.test('external data must be there, in the folder of the model', async (t) => {
   })
   t.match((await failureOf(open('lost.mar'))).message, 'in w.bin, which is missing')
   t.match((await failureOf(open('escapes.onnx'))).message, 'outside its folder: "../w.bin"')
-  t.same(scratchFolders(), [])
+  t.strictSame(scratchFolders(), [])
 })
 
 t.test("stages a snapshot of Python's hub cache, whose files are links", async (t) => {
@@ -116,7 +116,7 @@ t.test("stages a snapshot of Python's hub cache, whose files are links", async (
   t.equal(model.name, 'tiny')
   t.ok(lstatSync(join(model.directory, 'w.bin')).isFile())
   await model.release()
-  t.same(readFileSync(join(snapshot, 'w.bin')), Buffer.from(doublerData))
+  t.strictSame(readFileSync(join(snapshot, 'w.bin')), Buffer.from(doublerData))
 })
 
 t.test("lays extra files beside the model, and leaves the user's alone", async (t) => {
@@ -134,7 +134,7 @@ t.test("lays extra files beside the model, and leaves the user's alone", async (
   })
   const before = readTree(join(root, 'store'))
   const bare = await open('own/net.onnx', { extraFiles: [join(root, 'extra/labels.json')] })
-  t.same(namesIn(bare.directory), ['labels.json', 'net.onnx', 'w.bin'])
+  t.strictSame(namesIn(bare.directory), ['labels.json', 'net.onnx', 'w.bin'])
   t.equal(bare.modelFile, join(bare.directory, 'net.onnx'))
 
   const folder = await open('own', { extraFiles: [join(root, 'extra')] })
@@ -160,8 +160,8 @@ t.test("lays extra files beside the model, and leaves the user's alone", async (
   }
 
   await Promise.all([bare.release(), folder.release(), pooled.release()])
-  t.same(readTree(join(root, 'store')), before)
-  t.same(scratchFolders(), [])
+  t.strictSame(readTree(join(root, 'store')), before)
+  t.strictSame(scratchFolders(), [])
   t.equal((await failureOf(open('own', { extraFiles: ['absent.json'] }))).code, 'USAGE')
 })
 
@@ -235,7 +235,7 @@ t.test('a caller of the API is held to the store', async (t) => {
     (await failureOf(storeless.register('m.mar'))).message,
     'Model store has not been configured.',
   )
-  t.same(await storeless.sources.listStore(), [])
+  t.strictSame(await storeless.sources.listStore(), [])
 })
 
 t.test('half an archive says so, and leaves nothing', async (t) => {
@@ -246,7 +246,7 @@ t.test('half an archive says so, and leaves nothing', async (t) => {
     message: 'Failed to save model: half.mar',
     detail: /truncated/,
   })
-  t.same(scratchFolders(), [])
+  t.strictSame(scratchFolders(), [])
 })
 
 t.test('a .mar that is no archive is an invalid model, as in TorchServe', async (t) => {
@@ -264,9 +264,9 @@ t.test('a file URL is copied into the store, unless it is there already', async 
   const { register, root, stored } = setUp(t, files, { allowedUrls })
   const urlOf = (name) => pathToFileURL(join(root, name)).href
   const models = [await register(urlOf('my models/a.mar')), await register(urlOf('store/b.mar'))]
-  t.same(stored(), ['a.mar', 'b.mar'])
+  t.strictSame(stored(), ['a.mar', 'b.mar'])
   await Promise.all(models.map((model) => model.release()))
-  t.same(stored(), ['b.mar'])
+  t.strictSame(stored(), ['b.mar'])
   t.ok(existsSync(join(root, 'my models/a.mar')))
 
   t.match((await failureOf(register(urlOf('private/c.mar')))).message, 'does not match any allowed')
@@ -281,7 +281,7 @@ t.test('lists the models in the store', async (t) => {
   const names = ['a.mar', 'b.model', 'c.tar.gz', 'd.tgz', 'e.onnx']
   const others = ['f/model.onnx', 'e.onnx_data', 'notes.txt', '.hidden/x', '._a.mar']
   const files = Object.fromEntries([...others, ...names].map((name) => [name, '']))
-  t.same(await setUp(t, under('store', files)).sources.listStore(), [...names, 'f'])
+  t.strictSame(await setUp(t, under('store', files)).sources.listStore(), [...names, 'f'])
 })
 
 t.test('a local model loads no archive or HTTP library', async (t) => {
@@ -302,5 +302,5 @@ t.test('a local model loads no archive or HTTP library', async (t) => {
   const { root } = setUp(t, { ...files, ...under('folder', archiveFiles()) })
   const options = { cwd: root, env: { ...process.env, NODE_OPTIONS: '' }, encoding: 'utf8' }
   const loadedBy = (source) => execFileSync(process.execPath, ['open.mjs', source], options).trim()
-  t.same(['m.onnx', 'folder', 'm.mar'].map(loadedBy), ['', '', 'yauzl'])
+  t.strictSame(['m.onnx', 'folder', 'm.mar'].map(loadedBy), ['', '', 'yauzl'])
 })

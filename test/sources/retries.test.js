@@ -49,7 +49,7 @@ for (const kind of Object.keys(kinds)) {
       answer(429, { ratelimit: '"api";r=9;t=55' }),
     ]
     const told = await prepare(t, kind, thenServe(refusals, onnx))
-    t.same(await told.fetch(), onnx)
+    t.strictSame(await told.fetch(), onnx)
     t.strictSame(told.waits, [7000, 56_000, 31_000, 8000])
 
     const busy = await prepare(t, kind, answer(503))
@@ -63,7 +63,7 @@ for (const kind of Object.keys(kinds)) {
   t.test(`${kind}: resumes for as long as bytes arrive`, async (t) => {
     const step = Math.ceil(onnx.length / 9)
     const { fetch, ranges } = await prepare(t, kind, inRanges(onnx, v1, step))
-    t.same(await fetch(), onnx)
+    t.strictSame(await fetch(), onnx)
     const starts = Array.from({ length: Math.ceil(onnx.length / step) - 1 }, (_, at) => at + 1)
     t.strictSame(
       ranges(),
@@ -75,7 +75,7 @@ for (const kind of Object.keys(kinds)) {
     const misplaced = answer(206, { ...v1, 'content-range': `bytes 9-19/${onnx.length}` })
     for (const second of [[], [answer(416)], [misplaced]]) {
       const listener = thenServe([inRanges(onnx, v1, 40), ...second], onnx)
-      t.same(await (await prepare(t, kind, listener)).fetch(), onnx)
+      t.strictSame(await (await prepare(t, kind, listener)).fetch(), onnx)
     }
   })
 
@@ -90,7 +90,7 @@ for (const kind of Object.keys(kinds)) {
       [{}, {}],
     ]) {
       const listeners = [inRanges(changed, old, onnx.length - 9), inRanges(onnx, current)]
-      t.same(await (await prepare(t, kind, thenServe(listeners, onnx))).fetch(), onnx)
+      t.strictSame(await (await prepare(t, kind, thenServe(listeners, onnx))).fetch(), onnx)
     }
   })
 }

@@ -51,11 +51,11 @@ t.test('no secret in a URL reaches the log or an answer', async (t) => {
   }
   answers.push(await server.scrape())
   const { stdout, stderr } = await server.stop()
-  t.same(
+  t.strictSame(
     [...answers, ...stdout.split('\n'), stderr].filter((it) => it.includes('secret')),
     [],
   )
-  t.same(other.requests, [], 'the redirect was not followed')
+  t.strictSame(other.requests, [], 'the redirect was not followed')
 
   const start = await runCli(['serve', signed(host, 'absent.mar')], { cwd: tempFolder(t) })
   t.match(start, { code: 1, stderr: /absent\.mar.*404/ })

@@ -17,7 +17,7 @@ const named = (modelName) => ({ ...archiveFiles({ modelName }), ...split })
 
 async function checkDoubles(t, server, name) {
   const { body } = await server.predict(name, { inputs: { x: [[1, 2, 3, 4]] } })
-  t.same(body, { outputs: { y: [[2, 4, 6, 8]] } }, name)
+  t.strictSame(body, { outputs: { y: [[2, 4, 6, 8]] } }, name)
 }
 
 t.test('serves each kind of source, with external data', async (t) => {
@@ -49,7 +49,7 @@ t.test('serves each kind of source, with external data', async (t) => {
   for (const name of Object.keys(sources)) await checkDoubles(t, server, name)
   const { stdout, stderr } = await server.stop()
   t.notMatch(stdout + stderr, 'secret')
-  t.same(readdirSync(join(cwd, '.ortserve/unpacked')), [])
+  t.strictSame(readdirSync(join(cwd, '.ortserve/unpacked')), [])
 })
 
 const unshare = ['--map-root-user', '--mount']
@@ -171,9 +171,9 @@ t.test('an archive from a URL is in the store only while it is registered', asyn
   await checkDoubles(t, server, 'm')
   t.equal((await register('b.mar')).status, 409)
   t.match(await register('c.mar'), { status: 400, body: { type: 'DownloadArchiveException' } })
-  t.same(stored(), ['.keep', 'a.mar'])
+  t.strictSame(stored(), ['.keep', 'a.mar'])
   t.equal((await server.manage('DELETE', '/models/m')).status, 200)
-  t.same(stored(), ['.keep'])
+  t.strictSame(stored(), ['.keep'])
 })
 
 t.test('half an archive stops the start, with the cause', async (t) => {

@@ -60,7 +60,7 @@ t.test('s3_sse_kms signs a download, for our own endpoint only', async (t) => {
     const query = new URLSearchParams({ url: `${bucket.url}/${file}`, s3_sse_kms: 'true' })
     t.equal((await server.manage('POST', `/${path}?${query}`)).status, 200)
   }
-  t.same(bucket.requests.map(isSigned), [true, true])
+  t.strictSame(bucket.requests.map(isSigned), [true, true])
   t.notMatch(Object.keys(elsewhere.requests[0].headers).join(), /authorization|x-amz/)
 
   for (const path of ['models', 'workflows']) {
@@ -143,7 +143,7 @@ t.test('s3:// goes through the proxy, and follows no redirect to another host', 
   t.equal((await open({})).name, 'm')
   t.equal(proxy.requests[0].url.origin, bucket.url)
   t.match((await failureOf(open({ NO_PROXY: '127.0.0.1' }))).detail, '307')
-  t.same(elsewhere.requests, [])
+  t.strictSame(elsewhere.requests, [])
 })
 
 t.test('without credentials, it names the variables', async (t) => {
@@ -151,5 +151,5 @@ t.test('without credentials, it names the variables', async (t) => {
   useAws(t, { AWS_ACCESS_KEY_ID: '', AWS_ENDPOINT_URL: host.url })
   const failure = await failureOf(setUp(t).open(`${host.url}/m.mar`, { isSigned: true }))
   t.match(failure, { code: 'DOWNLOAD_FAILED', detail: /AWS_ACCESS_KEY_ID/ })
-  t.same(host.requests, [])
+  t.strictSame(host.requests, [])
 })

@@ -70,10 +70,10 @@ t.test('settings beside a model are read, and flags leave an archive its own', a
     short: [1, 0.4, 0.2],
   })) {
     const answer = await server.predict(name, image)
-    t.same(labelsOf(answer), labels, name)
+    t.strictSame(labelsOf(answer), labels, name)
     checkClose(t, Object.values(answer.body), scores, name, 1e-3)
   }
-  t.same(labelsOf(await server.predict('pets', image)), ['cat', 'dog', 'emu'])
+  t.strictSame(labelsOf(await server.predict('pets', image)), ['cat', 'dog', 'emu'])
   t.equal((await server.predict('own', 'x')).text, 'plain', 'comments may be in any encoding')
 
   const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)

@@ -42,18 +42,18 @@ t.test('serves a Triton repository', async (t) => {
   const answer = async (model, x = [row]) =>
     (await server.predict(model, { inputs: { x } })).body.outputs.y[0]
 
-  t.same(await answer('scaled'), [3, 5, 7, 9], 'the highest version is the default')
-  t.same(await answer('scaled/1'), [2, 3, 4, 5])
+  t.strictSame(await answer('scaled'), [3, 5, 7, 9], 'the highest version is the default')
+  t.strictSame(await answer('scaled/1'), [2, 3, 4, 5])
   await server.logged(/no effect here: response_cache/)
 
   const runSizes = (x) => Promise.all([answer('joined', x), answer('joined', x)])
-  t.same(await runSizes([[0]]), [[2], [2]], 'two requests share a run')
-  t.same(await runSizes([[0], [0]]), [[2], [2]], 'a run has at most max_batch_size rows')
-  t.has(await server.describe('moved'), { minWorkers: 1, batchSize: 4, maxBatchDelay: 0 })
+  t.strictSame(await runSizes([[0]]), [[2], [2]], 'two requests share a run')
+  t.strictSame(await runSizes([[0], [0]]), [[2], [2]], 'a run has at most max_batch_size rows')
+  t.hasStrict(await server.describe('moved'), { minWorkers: 1, batchSize: 4, maxBatchDelay: 0 })
 
   const query = 'url=scaled&model_name=again&batch_size=3&max_batch_delay=1'
   t.equal((await server.manage('POST', `/models?${query}`)).status, 200)
-  t.has(await server.describe('again'), { modelVersion: '2', minWorkers: 1, batchSize: 3 })
+  t.hasStrict(await server.describe('again'), { modelVersion: '2', minWorkers: 1, batchSize: 3 })
   await server.logged(/Only version 2 of again .* url=scaled\/1/)
   t.equal(server.logs.filter(({ msg }) => /^Only version/.test(msg)).length, 1)
 })

@@ -40,12 +40,12 @@ t.test('finds the name, the version and the file', async (t) => {
     ['flat.tar.gz', 'flat', '10'],
   ]) {
     const found = await open(source)
-    t.has(found, { name, version, handler: 'tensor', otherVersions: undefined }, source)
+    t.hasStrict(found, { name, version, handler: 'tensor', otherVersions: undefined }, source)
     t.ok(found.modelFile.endsWith(modelFile))
   }
-  t.has(await open('7'), { name: '7', version: '1.0' })
-  t.has(await open('unpacked'), { name: 'doubler', version: '2.0' })
-  t.same(logs, [])
+  t.hasStrict(await open('7'), { name: '7', version: '1.0' })
+  t.hasStrict(await open('unpacked'), { name: 'doubler', version: '2.0' })
+  t.strictSame(logs, [])
   t.match((await failureOf(open('unversioned'))).message, 'config.pbtxt, but no version folder')
 
   const staged = await open('plain', { extraFiles: [join(root, 'labels.json')] })
@@ -71,7 +71,7 @@ t.test('version_policy names the other versions', async (t) => {
     ['packed.tgz', '10', undefined],
   ]) {
     const found = await open(source)
-    t.same([found.version, found.otherVersions], [version, others], source)
+    t.strictSame([found.version, found.otherVersions], [version, others], source)
   }
   t.match(logs, [/Only version 10 of packed\.tgz is served\. For 2, 1, .* unpack it/])
 })

@@ -14,11 +14,16 @@ t.test("the operator's download stays out of the store, and reports progress", a
   const { open, stored, progress, scratchFolders } = setUp(t, {}, { allowedUrls: [] })
   const model = await open(`${host.url}/m.mar`)
   t.equal(model.name, 'doubler')
-  t.same(stored(), [])
+  t.strictSame(stored(), [])
   const size = mar.length
-  t.same(progress.at(-1), { name: 'm.mar', receivedBytes: size, totalBytes: size, done: true })
+  t.strictSame(progress.at(-1), {
+    name: 'm.mar',
+    receivedBytes: size,
+    totalBytes: size,
+    done: true,
+  })
   await model.release()
-  t.same(scratchFolders(), [])
+  t.strictSame(scratchFolders(), [])
   t.equal((await open(`${host.url}/get?id=7`)).name, 'doubler', 'with no extension to go by')
 })
 
@@ -27,19 +32,19 @@ t.test("the API's download is kept in the store until its release", async (t) =>
   const { register, stored, root } = setUp(t)
   const url = `${host.url}/m.mar?signature=1`
   const first = await register(url)
-  t.same(readFileSync(join(root, 'store/m.mar')), mar)
+  t.strictSame(readFileSync(join(root, 'store/m.mar')), mar)
   const taken = { code: 'INTERNAL', message: 'Model file already exists m.mar' }
   t.match(await failureOf(register(url)), taken)
   t.equal(host.requests.length, 1, 'a taken name is refused before the download')
   await first.release()
-  t.same(stored(), [])
+  t.strictSame(stored(), [])
 
   const outcomes = await Promise.allSettled([register(url), register(url)])
   const winners = outcomes.flatMap(({ value }) => value ?? [])
   t.equal(winners.length, 1, 'of two at once, one wins')
   await first.release()
   await winners[0].release({ keepDownload: true })
-  t.same(stored(), ['m.mar'])
+  t.strictSame(stored(), ['m.mar'])
 })
 
 t.test('a failure leaves nothing in the store or in scratch', async (t) => {
@@ -68,14 +73,14 @@ t.test('a failure leaves nothing in the store or in scratch', async (t) => {
     message: `Failed to download archive from: ${host.url}/m.mar`,
     detail: /ECONNREFUSED/,
   })
-  t.same([stored(), scratchFolders()], [[], []])
+  t.strictSame([stored(), scratchFolders()], [[], []])
 })
 
 t.test('a name in a URL cannot lead out of the store', async (t) => {
   const host = await webHost(t, {}, mar)
   const { register, stored } = setUp(t)
   await register(`${host.url}/..%2Fout.mar`)
-  t.same(stored(), ['_out.mar'])
+  t.strictSame(stored(), ['_out.mar'])
   await register(`${host.url}/${'é'.repeat(300)}.mar`)
   t.ok(stored().includes(`${'é'.repeat(118)}.mar`), 'a long one is cut to fit')
 })
@@ -90,9 +95,9 @@ t.test('fetches the data files beside an ONNX file', async (t) => {
   const { register, stored } = setUp(t)
   const { name, directory } = await register(`${host.url}/models/net.onnx?signature=1`)
   t.equal(name, 'net')
-  t.same(readFileSync(join(directory, 'data/w #1.bin')), Buffer.from(doublerData))
+  t.strictSame(readFileSync(join(directory, 'data/w #1.bin')), Buffer.from(doublerData))
   t.equal(host.requests.at(-1).url.search, '?signature=1')
-  t.same(stored(), [])
+  t.strictSame(stored(), [])
   t.match((await failureOf(register(`${host.url}/models/lost.onnx`))).detail, /lost\.bin.*404/)
   t.match((await failureOf(register(`${host.url}/models/escapes.onnx`))).message, /outside/)
 })
@@ -114,7 +119,7 @@ t.test('checks allowed_urls at every hop', async (t) => {
       detail: `${other.url}/m.mar`,
     })
   }
-  t.same(other.requests, [])
+  t.strictSame(other.requests, [])
 })
 
 t.test('retries passing faults, and keeps secrets to their own host', async (t) => {
@@ -157,7 +162,7 @@ t.test('stops in mid-download when its signal fires', async (t) => {
   const { register, stored, scratchFolders } = setUp(t, {}, { onProgress: () => stop.abort() })
   const failure = await failureOf(register(`${host.url}/m.mar`, { signal: stop.signal }))
   t.equal(failure.code, 'CANCELLED')
-  t.same([stored(), scratchFolders()], [[], []])
+  t.strictSame([stored(), scratchFolders()], [[], []])
 })
 
 t.test('stops while a proxy leaves its tunnel unanswered', async (t) => {

@@ -63,17 +63,17 @@ t.test('each form opens, and one folder can be both stores', async (t) => {
     ...under('store/n', { ...archiveFiles(), 'workflow.yaml': '' }),
   })
   const expected = { 'a.war': 'pets', b: 'pets', c: 'c', 'd.war': 'd', e: 'e' }
-  t.same(await sources.listStore(), Object.keys(expected))
-  t.same(await models.listStore(), ['m.mar', 'n'])
+  t.strictSame(await sources.listStore(), Object.keys(expected))
+  t.strictSame(await models.listStore(), ['m.mar', 'n'])
   for (const [url, name] of Object.entries(expected)) {
     const workflow = await register(url)
-    t.has(workflow, { url, name, storedAs: undefined })
-    t.same(workflow.spec.dag, [['prepare', ['detect']]])
+    t.hasStrict(workflow, { url, name, storedAs: undefined })
+    t.strictSame(workflow.spec.dag, [['prepare', ['detect']]])
     t.ok(workflow.handlerFile.startsWith(workflow.directory))
     await workflow.release()
   }
-  t.same(scratchFolders(), [])
-  t.same(await sources.listStore(), Object.keys(expected))
+  t.strictSame(scratchFolders(), [])
+  t.strictSame(await sources.listStore(), Object.keys(expected))
 })
 
 t.test('the digest follows the spec and the handler', async (t) => {
@@ -149,12 +149,12 @@ t.test('the API is held to the store and to allowed_urls, before any fetch', asy
   ]) {
     t.match(await failureOf(register(url)), { code: 'WORKFLOW_NOT_FOUND', message, detail }, url)
   }
-  t.same(host.requests, [])
+  t.strictSame(host.requests, [])
   t.equal((await open(outside)).name, 'pets', 'the operator is not')
 
   const storeless = setUpWorkflows(t, {}, { workflowStore: undefined })
   t.match(await failureOf(storeless.register('a.war')), { detail: '--workflow-store' })
-  t.same(await storeless.sources.listStore(), [])
+  t.strictSame(await storeless.sources.listStore(), [])
 })
 
 t.test('a bad archive leaves nothing behind', async (t) => {
@@ -181,7 +181,7 @@ t.test('a bad archive leaves nothing behind', async (t) => {
     const failure = await failureOf(register(`${host.url}/a.war`))
     t.match(failure, { code: 'INVALID_WORKFLOW', message, detail }, message)
   }
-  t.same([stored(), scratchFolders()], [[], []])
+  t.strictSame([stored(), scratchFolders()], [[], []])
 })
 
 t.test("the API's download is stored, and a replacement leaves it alone", async (t) => {
@@ -195,9 +195,9 @@ t.test("the API's download is stored, and a replacement leaves it alone", async 
     const second = await register(url, { isReplacement: true })
     t.match(second.storedAs, /^\w{8}-a\.war$/)
     await second.release()
-    t.same(stored(), ['a.war'])
+    t.strictSame(stored(), ['a.war'])
     await first.release()
-    t.same(stored(), [])
+    t.strictSame(stored(), [])
   }
 })
 
@@ -214,16 +214,16 @@ for (const [kind, name, content] of [
     const restore = () => register(url, { storedAs: first.storedAs })
 
     const second = await restore()
-    t.has(second, { url, storedAs: name })
+    t.hasStrict(second, { url, storedAs: name })
     t.equal(host.requests.length, 1)
     await second.release()
-    t.same(stored(), [])
+    t.strictSame(stored(), [])
 
     t.equal((await restore()).storedAs, name, 'if it is gone, it is fetched and stored anew')
     t.equal(host.requests.length, 2)
     writeFiles(root, { [`store/${name}`]: 'damaged' })
     await failureOf(restore())
-    t.same(stored(), [name], 'a failure to open it does not delete it')
+    t.strictSame(stored(), [name], 'a failure to open it does not delete it')
   })
 }
 
@@ -245,7 +245,7 @@ t.test("a node's model is looked for beside its workflow first", async (t) => {
   )
   t.match(await failureOf(register('m', options)), { detail: /workflow's own files.*mean m.mar/ })
   for (const url of ['../outside.mar', join(root, 'outside.mar')]) {
-    t.has(await failureOf(register(url, options)), { code: 'MODEL_NOT_FOUND' })
+    t.hasStrict(await failureOf(register(url, options)), { code: 'MODEL_NOT_FOUND' })
     t.equal((await open(url, options)).name, 'doubler')
   }
   rmSync(join(root, 'w/m.mar'))
@@ -257,5 +257,5 @@ t.test("a node's model is looked for beside its workflow first", async (t) => {
     twins.map(({ storedAs }) => storedAs),
     [undefined, undefined],
   )
-  t.same(stored(), ['m.mar'])
+  t.strictSame(stored(), ['m.mar'])
 })

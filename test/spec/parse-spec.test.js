@@ -201,7 +201,7 @@ t.test("TorchServe's DAG errors", async (t) => {
     ],
   ]) {
     const failure = await failureOf(parse(`dag:|  ${lines}`))
-    t.has(failure, { code: 'INVALID_DAG', message }, lines)
+    t.hasStrict(failure, { code: 'INVALID_DAG', message }, lines)
     t.match(failure.detail, detail)
   }
 })
@@ -216,7 +216,7 @@ t.test('what is not YAML', async (t) => {
     [`dag: ${'['.repeat(20_000)}`, 1],
   ]) {
     const failure = await failureOf(parse(lines))
-    t.has(failure, { code: 'INVALID_WORKFLOW', message: 'Failed to parse yaml.' })
+    t.hasStrict(failure, { code: 'INVALID_WORKFLOW', message: 'Failed to parse yaml.' })
     t.match(failure.detail, new RegExp(`^w.yaml:${line}: `), JSON.stringify(lines.slice(0, 30)))
   }
 })

@@ -49,8 +49,8 @@ t.test('changes to what the config names last, until the config is edited', asyn
   t.equal(await second.says('fixed'), 'new', 'though the file that is named has gone')
   t.strictSame(await second.versions('gone'), [])
   t.ok(await second.logged(/The API has unregistered model gone 1.0/))
-  t.has(await second.describe('scaled'), { minWorkers: 3, batchSize: 5 })
-  t.has(await second.describe('listed'), { batchSize: 6 })
+  t.hasStrict(await second.describe('scaled'), { minWorkers: 3, batchSize: 5 })
+  t.hasStrict(await second.describe('listed'), { batchSize: 6 })
   t.equal((await second.run('w', 'x')).text, 'new')
   t.equal((await second.describe('w__a')).minWorkers, 2)
   t.equal((await second.run('dropped', 'x')).status, 404)
@@ -61,7 +61,11 @@ t.test('changes to what the config names last, until the config is edited', asyn
 
   const settings = ['--set', 'models={"scaled": {"1.0": {"minWorkers": 2}}}']
   const edited = await afresh.restart(['--models', 'swapped1,chosen1,chosen2,scaled1', ...settings])
-  t.has(await edited.describe('scaled'), { minWorkers: 2, batchSize: 5 }, 'only what was edited')
+  t.hasStrict(
+    await edited.describe('scaled'),
+    { minWorkers: 2, batchSize: 5 },
+    'only what was edited',
+  )
   t.equal(await edited.says('chosen'), 'v2')
 
   const last = await edited.restart(['--models', 'chosen1,scaled1,gone1'])
@@ -96,7 +100,7 @@ t.test('"all" brings back nothing that the API has removed or replaced', async (
 
   const next = await (await first.restart()).restart()
   t.strictSame(await next.versions('m'), ['1.0', '3.0'])
-  t.has(await next.describe('m'), { modelVersion: '3.0', batchSize: 9 })
+  t.hasStrict(await next.describe('m'), { modelVersion: '3.0', batchSize: 9 })
   t.strictSame([await next.says('r'), await next.says('n')], ['fixed', 'new'])
   t.strictSame(await next.versions('killer'), [])
 })

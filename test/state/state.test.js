@@ -38,7 +38,8 @@ t.test('a second server on one state_dir is refused, until the first is gone', a
     const next = await serve(t, [...openApi, ...args], { cwd: first.cwd })
     t.equal((await next.predict('echo', 'back')).text, 'back')
     await next.stop()
-    for (const part of ['lock', 'unpacked']) t.same(readdirSync(join(next.cwd, folder, part)), [])
+    for (const part of ['lock', 'unpacked'])
+      t.strictSame(readdirSync(join(next.cwd, folder, part)), [])
   }
 })
 
@@ -54,7 +55,7 @@ t.test('what a killed server left behind does not stop the next', async (t) => {
   const cwd = tempFolder(t, { ...files, '.ortserve/unpacked/old-pod-1-abcdef/model-x/w': '' })
   const ports = [...anyPorts, '--set', `inference_address=unix:${join(cwd, 'api.sock')}`]
   await (await serve(t, openApi, { cwd, ports })).stop('SIGKILL')
-  t.same(readdirSync(join(cwd, '.ortserve/unpacked')), [])
+  t.strictSame(readdirSync(join(cwd, '.ortserve/unpacked')), [])
   t.ok(existsSync(join(cwd, 'api.sock')))
   await serve(t, openApi, { cwd, ports })
   const rival = await runCli(['serve', 'a.onnx', ...ports], { cwd: tempFolder(t, files) })
@@ -115,14 +116,14 @@ t.test('on a full disk a management call changes nothing', async (t) => {
   ])
     t.match((await server.manage(...call)).body, refusal, call.join(' '))
   t.equal((await server.manage('GET', '/models/b')).status, 404)
-  t.has(await server.describe('a'), { batchSize: 32, minWorkers: 1 })
+  t.hasStrict(await server.describe('a'), { batchSize: 32, minWorkers: 1 })
   t.equal(snapshot(), before)
   t.equal((await server.predict('a', oneRow)).status, 200)
 
   server.limitFiles('unlimited')
   t.equal((await server.manage('PUT', '/models/a?batch_size=7')).status, 200)
   t.match(await server.stop(), { code: 0 })
-  t.same(readdirSync(join(server.cwd, '.ortserve')).sort(), ['lock', 'snapshot.json'])
+  t.strictSame(readdirSync(join(server.cwd, '.ortserve')).sort(), ['lock', 'snapshot.json'])
 })
 
 t.test('on a full disk a job is refused, and those before it are whole', async (t) => {

@@ -36,14 +36,22 @@ const namesOn = async (server) =>
 
 async function checkRestored(t, server) {
   t.equal((await server.predict('renamed', 'x')).text, '2.0')
-  t.has(await server.describe('renamed'), { minWorkers: 1, responseTimeout: 11 })
-  t.has(await server.describe('renamed/1.0'), { ...idle, batchSize: 5 }, 'above its own config')
+  t.hasStrict(await server.describe('renamed'), { minWorkers: 1, responseTimeout: 11 })
+  t.hasStrict(
+    await server.describe('renamed/1.0'),
+    { ...idle, batchSize: 5 },
+    'above its own config',
+  )
 }
 
 t.test('a config that is named loads its model_snapshot, beside --models', async (t) => {
   const files = { ...store, 'old.cfg': cfg(models, 'load_models=gone.mar') }
   const server = await serve(t, [...open, '--ts-config', 'old.cfg', '--models', 'all'], { files })
-  t.same(await namesOn(server), ['b', 'c', 'renamed'], '"all" leaves what is listed to the list')
+  t.strictSame(
+    await namesOn(server),
+    ['b', 'c', 'renamed'],
+    '"all" leaves what is listed to the list',
+  )
   await checkRestored(t, server)
   await server.logged(/load_models has no effect beside model_snapshot/)
   await server.stop()
@@ -74,7 +82,7 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
   t.equal(readdirSync(join(cwd, 'logs/config')).length, 4, 'without LOG_LOCATION, none is written')
 
   const second = await serve(t, [...open, '--models', 'c'], { cwd, env: logging })
-  t.same(await namesOn(second), ['c', 'renamed'])
+  t.strictSame(await namesOn(second), ['c', 'renamed'])
   for (let size = 1; size <= 12; size++)
     await second.manage('PUT', `/models/c?batch_size=${size}&synchronous=true`)
   await second.stop()
@@ -83,7 +91,7 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
   t.match(names.at(-1), /^\d{17}-shutdown\.cfg$/)
   const text = readFileSync(join(cwd, 'logs/config', names.at(-1)), 'latin1')
   t.notMatch(text, /hunter2|disable_token|enable_model_api/)
-  t.has(JSON.parse(getProperties(text).model_snapshot), {
+  t.hasStrict(JSON.parse(getProperties(text).model_snapshot), {
     modelCount: 3,
     models: { c: { '1.0': { defaultVersion: true, marName: 'c', batchSize: 12 } } },
   })
@@ -91,13 +99,16 @@ t.test('a deployment is taken over once, and then follows the API', async (t) =>
   // As in a new container that has only the store and the logs.
   rmSync(join(cwd, '.ortserve'), { recursive: true })
   const third = await serve(t, open, { cwd, env: logging })
-  t.same(await namesOn(third), ['c', 'renamed'])
+  t.strictSame(await namesOn(third), ['c', 'renamed'])
   await checkRestored(t, third)
-  t.has(await third.describe('c'), { batchSize: 12, jobQueueStatus: { remainingCapacity: 7 } })
+  t.hasStrict(await third.describe('c'), {
+    batchSize: 12,
+    jobQueueStatus: { remainingCapacity: 7 },
+  })
   await third.stop()
 
   const fourth = await serve(t, [...open, '--models', 'b'], { cwd, env: logging })
-  t.same(await namesOn(fourth), ['b', 'renamed'], 'a new list of models replaces the old one')
+  t.strictSame(await namesOn(fourth), ['b', 'renamed'], 'a new list of models replaces the old one')
   await fourth.logged(/Left out, since this start names other models: c 1.0/)
 })
 
@@ -119,7 +130,7 @@ t.test("a newer snapshot of TorchServe's replaces only what came from an older o
     models: [version('added', { marName: 'a.mar', values: {} })],
   }
   const { records, news } = planTakeover(ours, found, [])
-  t.same(
+  t.strictSame(
     records.filter(({ versions }) => versions.length > 0).map(({ name }) => name),
     ['added', 'registered'],
   )

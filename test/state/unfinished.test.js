@@ -119,7 +119,7 @@ t.test('what ends the server as it loads does not end the next start', async (t)
     'PUT /models/idle?min_worker=1',
   ]) {
     await server.manage(...line.split(' ')).catch(() => {})
-    t.has(await server.ended, { signal: 'SIGKILL' }, line)
+    t.hasStrict(await server.ended, { signal: 'SIGKILL' }, line)
     server = await server.restart()
     const { models } = (await server.manage('GET', '/models')).body
     t.strictSame(

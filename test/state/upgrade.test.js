@@ -13,7 +13,7 @@ async function checkWhole(t, fixture) {
   await checkRecords(t, server, fixture, { isShared: false })
   await checkWork(t, server, fixture)
   await server.stop()
-  t.has(JSON.parse(readFileSync(join(cwd, 'state/snapshot.json'), 'utf8')), { format: 2 })
+  t.hasStrict(JSON.parse(readFileSync(join(cwd, 'state/snapshot.json'), 'utf8')), { format: 2 })
   for (const name of ['jobs', 'ledger']) {
     const root = open({ path: join(cwd, 'state', name) })
     t.equal(root.openDB({ name: 'meta' }).get('format'), 2, name)

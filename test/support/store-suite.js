@@ -37,11 +37,11 @@ export function testJobStore(t, open) {
         await store.checkpoint(id, checkpointOf(node))
 
       const reopened = await reopen()
-      t.same(
+      t.strictSame(
         (await reopened.unfinished()).map(({ id }) => id),
         ['z', 'a', 'ab'],
       )
-      t.same(await reopened.start('a', []), {
+      t.strictSame(await reopened.start('a', []), {
         request,
         checkpoints: [checkpointOf('x'), checkpointOf('\uffff')],
       })
@@ -51,7 +51,7 @@ export function testJobStore(t, open) {
 
   t.test('recent jobs are the unfinished ones, newest first, and then the rest', async (t) => {
     const { store, take } = await open(t)
-    t.same(await store.recent(5), [])
+    t.strictSame(await store.recent(5), [])
     for (const id of ['c', 'a', 'e', 'b', 'd']) await store.create(jobOf(id), request)
     await take()
     await store.update('a', { status: 'running', nodes: [] })
@@ -59,8 +59,8 @@ export function testJobStore(t, open) {
     await store.finish('e', { ...endingAt(2), status: 'failed' }, answerOf('x'))
     await store.finish('c', endingAt(3), answerOf('x'))
     const recent = async (...args) => (await store.recent(...args)).map(({ id }) => id).join('')
-    t.same([await recent(9), await recent(3), await recent(1)], ['baced', 'bac', 'b'])
-    t.same(
+    t.strictSame([await recent(9), await recent(3), await recent(1)], ['baced', 'bac', 'b'])
+    t.strictSame(
       await Promise.all(
         ['queued', 'running', 'succeeded', 'failed', 'cancelled'].map((it) => recent(9, it)),
       ),
@@ -87,7 +87,7 @@ export function testJobStore(t, open) {
       await store.finish('a', endingAt(1), answerOf('x'))
       await store.releaseKey('a')
       t.equal((await store.create(jobOf('b', 'k'), request)).id, 'b')
-      t.same(await store.response('a'), answerOf('x'))
+      t.strictSame(await store.response('a'), answerOf('x'))
       await store.releaseKey('a')
       await store.expire(99, 0)
       t.equal((await store.findByKey('k')).id, 'b')
@@ -98,7 +98,7 @@ export function testJobStore(t, open) {
     const { store, take } = await open(t)
     await store.create(jobOf('a'), request)
     await take()
-    t.same(
+    t.strictSame(
       await Promise.all(
         ['first', 'second'].map((text) => store.finish('a', endingAt(1), answerOf(text))),
       ),
@@ -106,7 +106,7 @@ export function testJobStore(t, open) {
     )
     await store.update('a', { status: 'running', nodes: [] })
     await store.checkpoint('a', checkpointOf('late'))
-    t.same(
+    t.strictSame(
       [
         (await store.get('a')).status,
         await store.response('a'),
@@ -129,17 +129,20 @@ export function testJobStore(t, open) {
         (job) => job?.id ?? [],
       )
     await store.expire(1, 0)
-    t.same([await kept(), await store.unfetchedBytes(0)], [['c', 'b', 'a', 'unfinished'], 30_000])
+    t.strictSame(
+      [await kept(), await store.unfetchedBytes(0)],
+      [['c', 'b', 'a', 'unfinished'], 30_000],
+    )
     for (const id of ['a', 'a', 'b', 'c', 'unfinished', 'absent']) await store.markFetched(id, true)
     await store.markFetched('c', false)
     store = await reopen()
     t.equal(await store.unfetchedBytes(0), 10_000)
     await store.expire(0, 20_000)
-    t.same(await kept(), ['c', 'a', 'unfinished'])
+    t.strictSame(await kept(), ['c', 'a', 'unfinished'])
     await store.expire(0, 0)
-    t.same([await kept(), await store.unfetchedBytes(0)], [['c', 'unfinished'], 10_000])
+    t.strictSame([await kept(), await store.unfetchedBytes(0)], [['c', 'unfinished'], 10_000])
     await store.expire(99, 0)
-    t.same([await kept(), await store.response('c')], [['unfinished'], undefined])
+    t.strictSame([await kept(), await store.response('c')], [['unfinished'], undefined])
   })
 }
 

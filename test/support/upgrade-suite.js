@@ -124,7 +124,7 @@ export async function checkRecords(t, server, fixture, { isShared }) {
     flow__first: { minWorkers: 1, maxWorkers: 3 },
     listed__only: { minWorkers: 1, maxWorkers: isShared ? 2 : 1 },
   }))
-    t.has(await get(`/models/${path}`), [expected], path)
+    t.hasStrict(await get(`/models/${path}`), [expected], path)
 
   const reports = JSON.stringify(await reportsOf(server, fixture.jobs))
   t.strictSame(JSON.parse(reports.replaceAll(fixture.cwd, fixture.folder)), fixture.reports)
@@ -156,7 +156,7 @@ export async function checkWork(t, server, { jobs, pair }) {
     return !models.some(({ name, version }) => name === 'draining' && version === '1.0')
   })
 
-  t.has((await infer('POST', '/feedback', { body: pair })).body, { recorded: false })
+  t.hasStrict((await infer('POST', '/feedback', { body: pair })).body, { recorded: false })
   const battles = async () =>
     (await manage('GET', '/models/rated/traffic')).body.versions[1].battles
   const [before, [winner, loser]] = [

@@ -28,7 +28,7 @@ const scrapeWith = (server, name) =>
 function linesOf(t, ...path) {
   const lines = readFileSync(join(...path), 'utf8').split('\n')
   t.equal(lines.pop(), '')
-  t.same(
+  t.strictSame(
     lines.filter((line) => !stamp.test(line)),
     [],
     `each line of ${path.at(-1)} has a time`,
@@ -78,7 +78,7 @@ t.test("log mode writes TorchServe's five files, by the end of the shutdown", as
   const tail = (id) => `ModelName:m,Level:Model|#hostname:HOST,requestID:${id},timestamp:T`
   has(ofModels, `- Faces.Count:2.0|#Camera:front,${tail('null')}`)
   has(ofModels, `- Faces.Count:2.0|#Camera:a%0Ab%E2%80%A8%7C#x%2Cy,${tail('null')}`)
-  t.same(
+  t.strictSame(
     ofModels.filter((line) => line.includes('Time.ms')).map((line) => line.replace(/:[^|]+/, '')),
     ['r1', 'r,timestamp%3A1'].flatMap((id) =>
       ['Handler', 'Prediction'].map((name) => `- ${name}Time.ms|#${tail(id)}`),
@@ -132,7 +132,7 @@ def handle(data, context):
   const server = await serve(t, [...openApi, '--models', 'm', 'p', ...flags], { files, env })
   for (const body of ['front', 'front']) await server.predict('m', body)
   const scrape = await scrapeWith(server, 'FanSpeed')
-  t.same(scrape.match(/(?<=# TYPE )(?!ortserve_).*/g), [
+  t.strictSame(scrape.match(/(?<=# TYPE )(?!ortserve_).*/g), [
     'Requests2XX counter',
     'Requests5XX counter',
     'FanSpeed gauge',
@@ -160,7 +160,7 @@ def handle(data, context):
   for (const pattern of wanted)
     t.equal(warnings.filter((it) => pattern.test(it)).length, 1, String(pattern))
   t.equal(warnings.length, wanted.length)
-  t.same(
+  t.strictSame(
     readdirSync(join(server.cwd, 'out')).filter((name) => name.endsWith('.log')),
     ['access_log.log', 'model_log.log', 'ts_log.log'],
   )

@@ -74,8 +74,8 @@ t.test('the host is read at once and at each interval, whatever other sources do
     record: ({ value }) => times.push(value),
   })
   await clock.advance(179_999)
-  t.same(times, [0, 60_000, 120_000])
-  t.same(warnings, ['Cannot read broken: at 0.'])
+  t.strictSame(times, [0, 60_000, 120_000])
+  t.strictSame(warnings, ['Cannot read broken: at 0.'])
   stop()
   t.equal(clock.pendingTimers, 0)
 })
@@ -87,9 +87,9 @@ t.test("the CPU's load is that since the last reading", async (t) => {
   }
   const read = hostUsageReader(async (path) => files[path])
   const values = async () => Object.fromEntries((await read()).map((it) => [it.name, it.value]))
-  t.has(await values(), { CPUUtilization: 20, MemoryUsed: 1, MemoryUtilization: 25 })
+  t.hasStrict(await values(), { CPUUtilization: 20, MemoryUsed: 1, MemoryUtilization: 25 })
   files['/proc/stat'] = 'cpu  85 0 10 95 10 0 0 0 5 0\n'
-  t.has(await values(), { CPUUtilization: 75 })
+  t.hasStrict(await values(), { CPUUtilization: 75 })
 })
 
 t.test("system_metrics_cmd's failures, and TorchServe's own collector", async (t) => {
@@ -150,7 +150,12 @@ t.test('metrics.yaml', async (t) => {
       '\r\n',
     ),
   )
-  t.same(list.server[0], { type: 'gauge', name: 'QueueTime', unit: '1.0', dimensions: ['b', 'c'] })
+  t.strictSame(list.server[0], {
+    type: 'gauge',
+    name: 'QueueTime',
+    unit: '1.0',
+    dimensions: ['b', 'c'],
+  })
   t.equal(list.detectsOthers, false)
   t.match(
     notes.map(({ message }) => message),
@@ -162,7 +167,7 @@ t.test('metrics.yaml', async (t) => {
     ],
   )
   const detecting = await read('ts_metrics:', { model_metrics_auto_detect: true })
-  t.same(
+  t.strictSame(
     detecting.list.model.map(({ name }) => name),
     ['HandlerTime', 'PredictionTime'],
   )

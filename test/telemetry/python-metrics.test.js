@@ -51,14 +51,14 @@ t.test('names, labels, help and buckets', async (t) => {
     text.match(/(?<=^Lat_bucket.*le=")[^"]+/gm).join(' '),
     '0.005 0.01 0.025 0.05 0.075 0.1 0.25 0.5 0.75 1.0 2.5 5.0 7.5 10.0 +Inf',
   )
-  t.same(lines.slice(1, 6), [
+  t.strictSame(lines.slice(1, 6), [
     'Calls.Count:2.0|#ModelName:m,Level:Model|#hostname:H,requestID:a,b,timestamp:5',
     'Sz.Megabytes:1.0E-5|#Kind:a b,ModelName:m,Level:Model|#hostname:H,requestID:a,b,timestamp:5',
     'Err.unit:1.0|#Level:Error|#hostname:H,requestID:null,timestamp:5',
     'constructor.Count:1.0|#|#hostname:H,requestID:a,b,timestamp:5',
     'Lat.Milliseconds:1.23456789E7|#ModelName:m,Level:Model|#hostname:H,requestID:a,b,timestamp:5',
   ])
-  t.same(warnings, [])
+  t.strictSame(warnings, [])
 })
 
 t.test("BaseHandler's HandlerTime takes the place of the server's", async (t) => {
@@ -69,24 +69,24 @@ t.test("BaseHandler's HandlerTime takes the place of the server's", async (t) =>
     await metrics.render(['HandlerTime']),
     `unit: ms\n# TYPE HandlerTime gauge\nHandlerTime{${labels}} 1.5\n`,
   )
-  t.same(
+  t.strictSame(
     lines.map((line) => line.split('|')[0]),
     ['HandlerTime.ms:1.5', 'PredictionTime.ms:8.0', 'WorkerThreadTime.Milliseconds:1.0'],
   )
-  t.same(warnings, [])
+  t.strictSame(warnings, [])
 })
 
 t.test('a listed metric has the type, unit and label names of the list', async (t) => {
   const model = [{ type: 'counter', name: 'Listed', unit: 'count', dimensions: ['A', 'B'] }]
   const { metrics, warnings, send } = setUp({ server: [], model, detectsOthers: false })
-  t.same(metrics.handlerDefinitions, model)
+  t.strictSame(metrics.handlerDefinitions, model)
   send('gauge', 'Listed', 3, 'Milliseconds')
   send('gauge', 'HandlerTime', 1)
   t.match(
     await metrics.render([]),
     `unit: count\n# TYPE Listed counter\nListed{A="m",B="Model",Hostname="${host}"} 3\n`,
   )
-  t.same(warnings, [], 'an unlisted HandlerTime is left out in silence')
+  t.strictSame(warnings, [], 'an unlisted HandlerTime is left out in silence')
 })
 
 t.test(
@@ -125,7 +125,7 @@ t.test('series are bounded, and last as long as a version that uses them', async
   t.equal((await series()).length, 1000)
   t.match(warnings, [/1000 series/])
   observer.close()
-  t.same(await series(), [`Each{id="0",Hostname="${host}"} 2`])
+  t.strictSame(await series(), [`Each{id="0",Hostname="${host}"} 2`])
   second.observer.close()
   second.send('counter', 'Each', 1, 'Count', { id: 0 })
   t.equal(await metrics.render(['Each']), '')

@@ -62,7 +62,7 @@ t.test('a .war is registered, listed, described, scaled and unregistered', async
     await said('POST', '/workflows?url=w.war'),
     /^409 ConflictStatusException Workflow w is already registered\./,
   )
-  t.same((await manage('GET', '/workflows?limit=1')).body, {
+  t.strictSame((await manage('GET', '/workflows?limit=1')).body, {
     nextPageToken: '1',
     workflows: [{ workflowName: 'w', workflowUrl: 'w.war' }],
   })
@@ -75,20 +75,20 @@ t.test('a .war is registered, listed, described, scaled and unregistered', async
     maxBatchDelay: 50,
     workflowDag: '{pre=[m, n]}',
   })
-  t.same(await modelNames(), ['w__m', 'w__n'])
+  t.strictSame(await modelNames(), ['w__m', 'w__n'])
   t.match(await describe('w__n'), { batchSize: 2, maxBatchDelay: 50 })
-  t.same((await predict('w__pre', [1])).body, [1], 'a node can be called directly')
+  t.strictSame((await predict('w__pre', [1])).body, [1], 'a node can be called directly')
   const y = { outputs: { y: [[3, 3, 3, 3]] } }
-  t.same((await run('w', oneRow)).body, { m: y, n: y })
+  t.strictSame((await run('w', oneRow)).body, { m: y, n: y })
 
   const workers = async () => (await described()).nodes.map((node) => node.workers)
-  t.same(await workers(), [1, 2, 1])
+  t.strictSame(await workers(), [1, 2, 1])
   t.equal(
     await said('PUT', '/workflows/w?min_worker=3&synchronous=true'),
     '200 Workers scaled to 3 for workflow: w',
   )
   await said('PUT', '/models/w__pre?min_worker=1&synchronous=true')
-  t.same(await workers(), [1, 3, 3])
+  t.strictSame(await workers(), [1, 3, 3])
   await said('PUT', '/models/w__n?min_worker=0&synchronous=true')
   t.match((await run('w', oneRow)).body, { code: 503, detail: /Node n takes no requests/ })
 
@@ -100,7 +100,7 @@ t.test('a .war is registered, listed, described, scaled and unregistered', async
       '404 WorkflowNotFoundException Workflow not found: w',
     )
   t.match((await run('w', oneRow)).body, { code: 404, type: 'WorkflowNotFoundException' })
-  t.same(await modelNames(), [])
+  t.strictSame(await modelNames(), [])
   t.notMatch(await scrape(), /workflow_name|model_name/)
 })
 
@@ -138,12 +138,12 @@ t.test('a wrong workflow is named by file, line and key, and leaves nothing', as
   await said('POST', '/models?url=a.onnx&model_name=v1__post')
   t.match(await said('POST', '/workflows?url=v1'), /^409 .*v1__post is already registered/)
 
-  t.same(
+  t.strictSame(
     [await modelNames(), (await manage('GET', '/workflows')).body.workflows],
     [['v1__post'], []],
   )
   const [scratch] = readdirSync(join(cwd, '.ortserve/unpacked'))
-  t.same(readdirSync(join(cwd, '.ortserve/unpacked', scratch)), [])
+  t.strictSame(readdirSync(join(cwd, '.ortserve/unpacked', scratch)), [])
 })
 
 t.test('a workflow is scaled and replaced under load, with no failed request', async (t) => {
@@ -189,7 +189,7 @@ t.test('workflows share a registered model, and follow its default version', asy
     ['--models', 'embed1', '--set', 'load_workflows=follows,pins'],
     more,
   )
-  t.same(await modelNames(), ['embed'])
+  t.strictSame(await modelNames(), ['embed'])
   await said('PUT', '/models/embed?batch_size=3&max_batch_delay=600000')
   const answers = await Promise.all([
     run('follows', oneRow),
@@ -203,7 +203,7 @@ t.test('workflows share a registered model, and follow its default version', asy
   await said('POST', '/models?url=embed2&initial_workers=1')
   await said('PUT', '/models/embed/2.0/set-default')
   const firstValue = async (name) => (await run(name, oneRow)).body.outputs.y[0][0]
-  t.same([await firstValue('follows'), await firstValue('pins')], [3, 2])
+  t.strictSame([await firstValue('follows'), await firstValue('pins')], [3, 2])
   t.match(await said('DELETE', '/models/embed/1.0'), /^409 .* in use by workflow pins/)
   await said('DELETE', '/workflows/pins')
   t.match(await said('DELETE', '/models/embed/1.0'), /^200/)
@@ -237,7 +237,7 @@ t.test(
     const removed = server.said('DELETE', '/workflows/gated')
     await until(async () => (await server.run('gated', '5')).status === 404)
     release(server, 'b')
-    t.same(
+    t.strictSame(
       (await Promise.all(accepted)).map(({ text }) => text),
       ['1', '2', '3'],
     )

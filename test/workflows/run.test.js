@@ -105,7 +105,7 @@ t.test('branches run side by side, and runs overlap along the chain', async (t) 
   it.submit('r')
   it.submit('s')
   await it.clock.advance(400)
-  t.same(
+  t.strictSame(
     it.endings.map(({ at, payload }) => [at, payload.data]),
     [
       [300, 'd(b(a(r)),c(a(r)))'],
@@ -118,8 +118,8 @@ t.test('retries back off, each with its own id, and the last cause is kept', asy
   const it = await rig('models: {retry-attempts: 3}\ndag: {a: [b]}', () => ({ status: 503 }))
   it.submit('r')
   await it.clock.advance(10_000)
-  t.same(it.starts(), ['r:a:1@0', 'r:a:2@50', 'r:a:3@150', 'r:a:4@350'])
-  t.same(it.endings[0].failure, {
+  t.strictSame(it.starts(), ['r:a:1@0', 'r:a:2@50', 'r:a:3@150', 'r:a:4@350'])
+  t.strictSame(it.endings[0].failure, {
     code: 'NODE_FAILED',
     message: 'Error executing a',
     detail: 'In node a of request r, after 4 tries: scripted',
@@ -139,7 +139,7 @@ t.test("a node's timeout-ms outranks the server's 120 s, however long it is", as
     it.submit('r')
     await it.clock.advance(ms)
     t.match(it.endings, [{ kind: 'done', at: ms }])
-    t.same(it.starts(), ['r:a:1@0'])
+    t.strictSame(it.starts(), ['r:a:1@0'])
   }
 })
 
@@ -149,7 +149,7 @@ t.test('each run of a long list has its own time, also for those who wait behind
   const it = await rig('models: {retry-attempts: 0}\ndag: {a: []}', script)
   for (const id of ['long', 'behind', 'stuck']) it.submit(id)
   await it.clock.advance(300_000)
-  t.same(
+  t.strictSame(
     it.endings.map(({ id, kind, at }) => [id, kind, at]),
     [
       ['long', 'done', 189_000],
@@ -179,7 +179,7 @@ t.test('a backlog that the node is working off fails no run', async (t) => {
   }))
   for (const id of 'rstuv') it.submit(id)
   await it.clock.advance(4500)
-  t.same(
+  t.strictSame(
     it.endings.map(({ kind }) => kind),
     Array(5).fill('done'),
   )
@@ -197,7 +197,7 @@ t.test(
       { at: 1000, failure: { detail: /timeout-ms \(1000\)$/ } },
       { at: 1000, failure: { detail: /still waiting for a worker/ } },
     ])
-    t.same(it.starts(), ['r:a:1@0'])
+    t.strictSame(it.starts(), ['r:a:1@0'])
   },
 )
 
@@ -207,7 +207,7 @@ t.test('overload is refused at the door, and never by a queue inside', async (t)
   })
   for (const id of 'rstuvw') it.submit(id)
   await it.clock.advance(1000)
-  t.same(
+  t.strictSame(
     it.endings.map(({ id, at, failure }) => `${id} ${failure ? `${failure.code}@${at}` : 'done'}`),
     ['v QUEUE_FULL@0', 'w QUEUE_FULL@0', 'r done', 's done', 't done', 'u done'],
   )
@@ -228,7 +228,7 @@ t.test(
     it.submit('s', { ...journal, checkpoints: saved })
     await it.clock.advance(100)
     t.equal(it.endings[1].payload.data, 'c(b(a(r)))')
-    t.same(it.starts(), ['r:a:1@0', 'r:b:1@15', 's:c:1@100'])
+    t.strictSame(it.starts(), ['r:a:1@0', 'r:b:1@15', 's:c:1@100'])
 
     it.submit('t', {
       ...journal,
@@ -249,11 +249,11 @@ t.test('parking withdraws the calls that are still queued', async (t) => {
   }
   for (const id of 'rst') it.submit(id, journal)
   await it.clock.advance(1000)
-  t.same(
+  t.strictSame(
     it.endings.map(({ id, at }) => `${id}@${at}`),
     ['s@50', 't@50', 'r@100'],
   )
-  t.same([it.starts(), it.leftOver()], [['r:a:1@0'], 0])
+  t.strictSame([it.starts(), it.leftOver()], [['r:a:1@0'], 0])
 })
 
 /** Node n takes its parents from the bits of a number, among the nodes before it. */
@@ -347,7 +347,7 @@ t.test(
       },
     )
     await t.resolves(fc.assert(property, { seed: 11, numRuns: 400 }))
-    t.same(
+    t.strictSame(
       [...seen].sort(),
       [422, 'CANCELLED', 'NODE_FAILED', 'QUEUE_FULL', 'done'],
       'every ending was met',

@@ -155,7 +155,7 @@ t.test('ONNX models chain with no code, and batch across runs', async (t) => {
     { instances: [[3, 3, 3, 3]] },
   ]
   const answers = await Promise.all(bodies.map((body) => server.run('chain', body)))
-  t.same(
+  t.strictSame(
     answers.map(({ body }) => body),
     [
       { outputs: { y: [[31, 31, 31, 31]] } },
@@ -171,7 +171,7 @@ t.test('ONNX models chain with no code, and batch across runs', async (t) => {
     ],
   )
   const scrape = await server.scrape()
-  t.same(
+  t.strictSame(
     ['sum', 'count'].map((part) =>
       metricValue(scrape, `ortserve_batch_size_${part}`, { model_name: 'chain__b' }),
     ),
@@ -192,7 +192,7 @@ t.test('ONNX models chain with no code, and batch across runs', async (t) => {
 })
 
 t.test("a join takes its parents' outputs, and a function gets tensors or lists", async (t) => {
-  t.same((await server.run('diamond', [1, 2, 3, 4])).body, {
+  t.strictSame((await server.run('diamond', [1, 2, 3, 4])).body, {
     tensors: ['Float32Array', [1, 4]],
     lists: { outputs: { d: [[8, 16, 24, 32]] } },
   })
@@ -211,7 +211,7 @@ t.test('edges carry values as they are, beyond the HTTP limits', async (t) => {
   const { body } = await server.run('edges', '', {
     headers: { 'x-mine': 'yes', 'x-request-id': 'r' },
   })
-  t.same(body, {
+  t.strictSame(body, {
     look: [true, 20e6, String(2n ** 70n), 'yes', 'r:look:1', false],
     text: 'a "b"',
     bytes: 'AQID',
@@ -220,9 +220,9 @@ t.test('edges carry values as they are, beyond the HTTP limits', async (t) => {
 })
 
 t.test('a node maps over a list, batched and in order, and an empty list skips it', async (t) => {
-  t.same((await server.run('ocr', { boxes: ['c', 'a', 'b'] })).body, ['C/3', 'A/3', 'B/3'])
+  t.strictSame((await server.run('ocr', { boxes: ['c', 'a', 'b'] })).body, ['C/3', 'A/3', 'B/3'])
   const blank = await server.run('ocr', { boxes: [] })
-  t.same([blank.status, blank.body], [200, []])
+  t.strictSame([blank.status, blank.body], [200, []])
   t.match(timingOf(blank), /recognise;desc="skipped attempts=0"/)
   t.match((await server.run('ocr', { boxes: ['a', 'bad', 'c'] })).body, {
     code: 422,
@@ -232,7 +232,7 @@ t.test('a node maps over a list, batched and in order, and an empty list skips i
     code: 500,
     detail: /map: detect.boxes is a string, not a list/,
   })
-  t.same(
+  t.strictSame(
     (await server.run('many', { count: 3000 })).body,
     [3000, true],
     'a list may be longer than the queue',
@@ -251,7 +251,8 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
     ],
     [{ label: '', score: 0 }, { fallback: 'unknown' }],
   ]
-  for (const [body, expected] of cases) t.same((await server.run('choice', body)).body, expected)
+  for (const [body, expected] of cases)
+    t.strictSame((await server.run('choice', body)).body, expected)
   t.equal(
     metricValue(await server.scrape(), 'ortserve_node_skips_total', {
       workflow_name: 'choice',
@@ -271,7 +272,7 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
 
 t.test("a node's 4xx reaches the caller, is not retried, and cancels the rest", async (t) => {
   const { body } = await server.run('faults', 'refuse', { headers: { 'x-request-id': 'r9' } })
-  t.same(body, {
+  t.strictSame(body, {
     code: 422,
     type: 'InternalServerException',
     message: 'no face',
@@ -279,7 +280,7 @@ t.test("a node's 4xx reaches the caller, is not retried, and cancels the rest", 
   })
   release(server, 'slow')
   await server.run('faults', 'fine')
-  t.same(
+  t.strictSame(
     notes(server).filter((line) => line.endsWith('refuse')),
     ['check refuse'],
   )
@@ -294,7 +295,7 @@ t.test('other failures are retried, and the last names the node and keeps its ca
   )
 
   const broken = await server.run('faults', 'broken', { headers: { 'x-request-id': 'r7' } })
-  t.same(broken.body, {
+  t.strictSame(broken.body, {
     code: 500,
     type: 'InternalServerException',
     message: 'Error executing check',
@@ -313,8 +314,8 @@ t.test('other failures are retried, and the last names the node and keeps its ca
   const scrape = await server.scrape()
   const ofCheck = (name) =>
     metricValue(scrape, `ortserve_node_${name}`, { workflow_name: 'faults', node: 'check' })
-  t.same(['attempts_total', 'errors_total', 'duration_seconds_count'].map(ofCheck), [8, 6, 4])
-  t.same(
+  t.strictSame(['attempts_total', 'errors_total', 'duration_seconds_count'].map(ofCheck), [8, 6, 4])
+  t.strictSame(
     ['ok', 'invalid', 'failed'].map((outcome) =>
       metricValue(scrape, 'ortserve_workflow_runs_total', { workflow_name: 'faults', outcome }),
     ),
@@ -334,7 +335,7 @@ t.test("a spec's huge delay holds nothing up while it sets no batch size", async
 t.test(
   'mapped results stay tensors, and a value too deep to pass on fails its run alone',
   async (t) => {
-    t.same(
+    t.strictSame(
       (
         await server.run('rows', [
           [1, 2, 3, 4],
@@ -364,7 +365,7 @@ t.test('a run whose caller has left goes no further', async (t) => {
   ])
   release(server, 'a')
   await server.run('left', 'stays')
-  t.same(
+  t.strictSame(
     notes(server).filter((line) => /^b /.test(line)),
     ['b stays'],
   )
@@ -378,7 +379,7 @@ t.test('the shipped workflow reads a number, and a blank page', async (t) => {
     { number: '4096' },
   )
   const blank = await server.run('read_number', await sharp(sample).linear(0, 255).toBuffer())
-  t.same(blank.body, { number: '', digits: [] })
+  t.strictSame(blank.body, { number: '', digits: [] })
   t.match(timingOf(blank), /wide;desc="skipped/)
   t.equal((await server.run('read_number', 'not an image')).status, 400)
 })

@@ -40,7 +40,7 @@ t.test(
     const result = new LazyTensorResult(tensors)
     t.strictSame(decodeValue(encodeValue(result)).tensors, tensors)
     result.outputs.words.push('more')
-    t.same(decodeValue(encodeValue(result)).outputs.words, ['a', '"', 'more'])
+    t.strictSame(decodeValue(encodeValue(result)).outputs.words, ['a', '"', 'more'])
   },
 )
 
@@ -50,26 +50,26 @@ t.test('a view carries only its own bytes, and arrives with memory of its own', 
     bytes: Buffer.from('ab'),
   })
   t.ok(encoded.length < 100)
-  t.same(
+  t.strictSame(
     Object.values(decodeValue(encoded)).map(({ buffer }) => buffer.byteLength),
     [8, 2],
   )
 })
 
 t.test('values that format 1 of the job store holds still read', async (t) => {
-  t.same(
+  t.strictSame(
     decodeValue(
       Buffer.from('00ff0f6f2201615c07040000803f22016241015a1002000000000000002400017b02', 'hex'),
     ),
     { a: Float32Array.of(1), b: [2n] },
   )
-  t.same(decodeValue(Buffer.from('026869', 'hex')), Buffer.from('hi'))
+  t.strictSame(decodeValue(Buffer.from('026869', 'hex')), Buffer.from('hi'))
   const tensors = Buffer.concat([
     Buffer.of(1, 21, 0, 0, 0),
     Buffer.from('[["y","uint8",[2],2]]'),
     Buffer.of(7, 8),
   ])
-  t.same(decodeValue(tensors).outputs, { y: [7, 8] })
+  t.strictSame(decodeValue(tensors).outputs, { y: [7, 8] })
 })
 
 t.test('conditions', async (t) => {
@@ -120,7 +120,7 @@ t.test('conditions', async (t) => {
     const node = { ...(await nodeWith('when', text)), parents: ['p', 'other'] }
     return decideStep(node, [['other', encodeValue(1)]], true).kind
   }
-  t.same(
+  t.strictSame(
     await Promise.all(
       ['not p', 'p.x != 1', 'p == null', 'p', 'p.x == 1', 'p.x < 1'].map(afterSkip),
     ),
