@@ -1,9 +1,9 @@
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { GCProfiler, getHeapStatistics } from 'node:v8'
+import { writeTarGz } from '../src/artifacts/archive/tar.js'
 import { unpack } from '../src/artifacts/archive/unpack.js'
-import { writeTarGz } from '../src/artifacts/archive/write-tar.js'
-import { writeZip } from '../src/artifacts/archive/write-zip.js'
+import { writeZip } from '../src/artifacts/archive/zip.js'
 import { parseSpec } from '../src/artifacts/spec/parse-spec.js'
 import { type BenchOptions, median, printHeader, printRow } from './figures.js'
 

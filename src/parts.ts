@@ -1,14 +1,17 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
-import { isAllowed } from './artifacts/sources/allowed-urls.js'
 import {
   createFileSources,
   createModelSources,
   createWorkflowSources,
+  isAllowed,
 } from './artifacts/sources/sources.js'
-import { defaultMetricList } from './base/config/metric-list.js'
-import { pythonSettings } from './base/config/python-settings.js'
-import { handlersEnvironment, hiddenVariables } from './base/config/secrets.js'
+import {
+  handlersEnvironment,
+  hiddenVariables,
+  pythonSettings,
+} from './base/config/handler-environment.js'
+import { defaultMetricList } from './base/config/metrics-config.js'
 import type { ServerConfig } from './base/config/server-config.js'
 import { systemClock as clock } from './base/core/clock.js'
 import type { Logger } from './base/core/logger.js'

@@ -1,13 +1,12 @@
-import t from 'tap'
 import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { defaultMetricList } from '../dist/src/base/config/metric-list.js'
-import { modelKeys } from '../dist/src/base/config/model-keys.js'
-import { resolveModelSettings } from '../dist/src/base/config/model-settings.js'
+import t from 'tap'
+import { defaultMetricList } from '../dist/src/base/config/metrics-config.js'
+import { modelKeys, resolveModelSettings } from '../dist/src/base/config/model-config.js'
 import { serverKeys } from '../dist/src/base/config/server-keys.js'
+import { serverMetrics } from '../dist/src/base/telemetry/scrape.js'
 import { runCli } from './support/cli.js'
 import { projectRoot } from './support/files.js'
-import { serverMetrics } from '../dist/src/base/telemetry/scrape.js'
 
 const read = (path) => readFileSync(join(projectRoot, path), 'utf8')
 const withoutCode = (text) => text.replace(/^```.*?^```/gms, '')

@@ -2,15 +2,16 @@
 
 import { badRequest } from '../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../src/base/core/handler.js'
-import { csvRecords, csvType, soleCell } from '../../src/base/formats/csv.js'
 import {
-  isUrlEncodedForm,
+  charsetOf,
+  decodeCharacters,
+  decodeTextBody,
   mediaTypeOf,
-  parseUrlEncoded,
   urlEncodedType,
-} from '../../src/base/formats/forms.js'
-import { requireJson } from '../../src/base/formats/json.js'
-import { charsetOf, decodeCharacters, decodeTextBody } from '../../src/base/formats/text.js'
+} from '../../src/base/formats/body.js'
+import { csvRecords, csvType, soleCell } from '../../src/base/formats/csv.js'
+import { isUrlEncodedForm, parseUrlEncoded } from '../../src/base/formats/forms.js'
+import { requireJson } from '../../src/base/formats/json-errors.js'
 
 export type Keyed = Readonly<Record<string, unknown>>
 

@@ -1,11 +1,9 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { parseJsonOr } from '../../src/base/core/records.js'
+import { decodeUnicode, parsePythonJson, repeatedKeyIn } from '../../src/base/formats/body.js'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/base/formats/fields.js'
-import { parsePythonJson } from '../../src/base/formats/json.js'
-import { jsonFault } from '../../src/base/formats/json-fault.js'
-import { repeatedKeyIn } from '../../src/base/formats/repeated-keys.js'
-import { decodeUnicode } from '../../src/base/formats/text.js'
+import { jsonFault } from '../../src/base/formats/json-errors.js'
 
 /** Parses a JSON file in the model's folder. Undefined if there is none. */
 export function readJson(modelDir: string, name: string): unknown {

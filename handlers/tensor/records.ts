@@ -3,10 +3,10 @@
 import { badRequest } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
+import { clientFields } from '../../src/base/formats/client-fields.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'
 import { anything, flag, parsed, readFields } from '../../src/base/formats/fields.js'
-import { requireJson } from '../../src/base/formats/json.js'
-import { clientFields } from '../../src/base/formats/text-fields.js'
+import { requireJson } from '../../src/base/formats/json-errors.js'
 import { describeTensor } from '../shared/session.js'
 
 /** The columns are dealt to the inputs in the model's order. */

@@ -1,7 +1,11 @@
 import { type Command, Option } from 'commander'
-import type { ArchiveRequest } from '../artifacts/archive/contents.js'
-import { type ArchiveFormat, archiveExtensions } from '../artifacts/archive/formats.js'
-import { defaultRuntime, runtimes } from '../artifacts/archive/manifest.js'
+import {
+  type ArchiveFormat,
+  archiveExtensions,
+  defaultRuntime,
+  runtimes,
+} from '../artifacts/archive/manifest.js'
+import type { ArchiveRequest } from '../artifacts/archive/write.js'
 import type { WorkflowRequest } from '../artifacts/archive/write-workflow.js'
 import { defaultHandler } from '../base/core/handler-description.js'
 import { untilInterrupted } from './interruption.js'

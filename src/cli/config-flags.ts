@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { type Command, Option } from 'commander'
-import { isFolderSync } from '../artifacts/archive/paths.js'
-import type { Entry } from '../base/config/entries.js'
+import type { Entry } from '../base/config/properties.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
 import { isS3Url } from '../base/formats/paths.js'
+import { isFolderSync } from '../base/system/files.js'
 import { addToList, collect } from './repeated-flags.js'
 
 export interface ConfigFlags {

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
-import { redactUrl } from '../base/formats/redact.js'
+import { redactUrl } from '../base/formats/messages.js'
 import { modelNotFound, versionNotFound } from '../serving/registry/registry.js'
 import { workflowNotFound } from '../serving/registry/workflow-registry.js'
 import {

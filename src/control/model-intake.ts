@@ -1,7 +1,10 @@
 import { requireKnownPooling } from '../artifacts/sources/hub/task.js'
-import { readModelConfig, refuseOtherKeys } from '../base/config/model-config.js'
-import type { ModelValues } from '../base/config/model-keys.js'
-import { resolveModelSettings } from '../base/config/model-settings.js'
+import {
+  type ModelValues,
+  readModelConfig,
+  refuseOtherKeys,
+  resolveModelSettings,
+} from '../base/config/model-config.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import { readTritonConfig } from '../base/config/triton-config.js'
 import { ServeError } from '../base/core/errors.js'
@@ -14,7 +17,7 @@ import {
   type ModelSources,
 } from '../base/core/model-package.js'
 import type { ModelLoader, PreparedModel } from '../base/core/servable.js'
-import { redactUrl } from '../base/formats/redact.js'
+import { redactUrl } from '../base/formats/messages.js'
 import type { Kind, Source } from '../storage/serving-record.js'
 
 export interface LoadRequest extends Source {

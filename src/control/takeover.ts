@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { basename } from 'node:path'
-import type { FoundSnapshot } from '../base/config/found-snapshot.js'
-import type { SavedModel } from '../base/config/model-snapshot.js'
+import type { FoundSnapshot, SavedModel } from '../base/config/torchserve-snapshot.js'
 import { blankRecord, type ServingRecord, type VersionRecord } from '../storage/serving-record.js'
 import type { Snapshot } from '../storage/snapshot/snapshot.js'
 

@@ -1,5 +1,5 @@
 import { relative } from 'node:path'
-import type { ModelValues } from '../base/config/model-keys.js'
+import type { ModelValues } from '../base/config/model-config.js'
 import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelPackage } from '../base/core/model-package.js'

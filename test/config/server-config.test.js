@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { parseProperties } from '../../dist/src/base/config/entries.js'
+import { parseProperties } from '../../dist/src/base/config/properties.js'
 import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
 import { explain } from '../../dist/src/base/core/errors.js'
 import { tempFolder } from '../support/files.js'

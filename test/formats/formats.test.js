@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
+import { parsePythonJson, toJson } from '../../dist/src/base/formats/body.js'
 import { parseUrlEncoded } from '../../dist/src/base/formats/forms.js'
-import { parsePythonJson, toJson } from '../../dist/src/base/formats/json.js'
 
 t.test('ordinary values are written as JSON.stringify writes them', async (t) => {
   const property = fc.property(fc.jsonValue(), (value) => toJson(value) === JSON.stringify(value))

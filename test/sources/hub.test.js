@@ -2,7 +2,7 @@ import { cpSync, readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } 
 import { join } from 'node:path'
 import t from 'tap'
 import { encodeModel } from '../../dist/scripts/onnx-graph.js'
-import { parseHubReference } from '../../dist/src/artifacts/sources/hub/reference.js'
+import { parseHubReference } from '../../dist/src/artifacts/sources/hub/hub-source.js'
 import { readTree, under } from '../support/archives.js'
 import { projectRoot, tempFolder } from '../support/files.js'
 import { doubler, doublerData, failureOf, setUp } from '../support/sources.js'

@@ -1,6 +1,6 @@
 import { createHash, createHmac } from 'node:crypto'
 import t from 'tap'
-import { s3Signer } from '../../dist/src/artifacts/sources/s3/signature.js'
+import { s3Signer } from '../../dist/src/artifacts/sources/s3/s3-source.js'
 import { zipOf } from '../support/archives.js'
 import { serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'

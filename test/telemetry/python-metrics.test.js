@@ -1,6 +1,6 @@
 import { hostname } from 'node:os'
 import t from 'tap'
-import { defaultMetricList } from '../../dist/src/base/config/metric-list.js'
+import { defaultMetricList } from '../../dist/src/base/config/metrics-config.js'
 import { Metrics } from '../../dist/src/base/telemetry/metrics.js'
 import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
 

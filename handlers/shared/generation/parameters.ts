@@ -1,7 +1,11 @@
 // What steers a generation. Each may be a model's default, and each may come with a request.
 import { isDeepStrictEqual } from 'node:util'
 import { isRecord } from '../../../src/base/core/records.js'
-import { inertFields, unsupportedFields } from '../../../src/base/formats/completion-fields.js'
+import {
+  inertFields,
+  serviceOptions,
+  unsupportedFields,
+} from '../../../src/base/formats/client-fields.js'
 import {
   count,
   FieldError,
@@ -19,7 +23,6 @@ import {
   positive,
   text,
 } from '../../../src/base/formats/fields.js'
-import { serviceOptions } from '../../../src/base/formats/text-fields.js'
 
 const most = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
 

@@ -3,6 +3,8 @@
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
+import { decodeUnicode } from '../../../src/base/formats/body.js'
+import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
 import {
   type Fields,
   ignored,
@@ -13,12 +15,7 @@ import {
   type Schema,
   text,
 } from '../../../src/base/formats/fields.js'
-import {
-  decodeUnicode,
-  isUnmarkedUtf16,
-  unmarkedUtf16Fault,
-} from '../../../src/base/formats/text.js'
-import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/text-fields.js'
+import { isUnmarkedUtf16, unmarkedUtf16Fault } from '../../../src/base/formats/text-file.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../form.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']

@@ -6,7 +6,7 @@ import type { ServerValues } from '../../base/config/server-keys.js'
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { messageOf, rethrowAs, ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import { keepRereading } from './reread.js'
 
 type TlsSettings = Pick<

@@ -5,7 +5,7 @@ import type { Clock } from '../../base/core/clock.js'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { isRecord } from '../../base/core/records.js'
-import { keyFileName } from '../../base/formats/key-file-names.js'
+import { keyFileName } from '../../base/formats/paths.js'
 import { StateLock } from '../../storage/state-folder.js'
 import {
   type Access,

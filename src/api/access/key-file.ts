@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises'
-import { accessKey } from '../../base/config/values.js'
 import { rethrowAs, ServeError } from '../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../base/core/records.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
+import { accessKey } from '../../base/formats/values.js'
 import { digestOf, type Key, type PortKeyName } from './access.js'
 
 /** Expiry is in milliseconds since 1970. */

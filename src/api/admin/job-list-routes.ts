@@ -1,6 +1,7 @@
 // An operator's view of jobs. A whole id opens a job's answer, so these routes never give one.
-import { oneOf, type ValueType, wholeNumber } from '../../base/config/values.js'
+
 import { ServeError } from '../../base/core/errors.js'
+import { oneOf, type ValueType, wholeNumber } from '../../base/formats/values.js'
 import type { Jobs } from '../../serving/jobs/jobs.js'
 import { type Job, jobStatuses, shortIdOf } from '../../storage/job-store.js'
 import { describeJob } from '../calls/job-routes.js'

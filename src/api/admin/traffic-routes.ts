@@ -1,4 +1,4 @@
-import { readDocument } from '../../base/config/shape.js'
+import { readDocument } from '../../base/formats/document.js'
 import type { TrafficService } from '../../control/traffic-service.js'
 import { feedbackBody, trafficBody } from '../../serving/traffic/request-bodies.js'
 import { type Route, route } from '../http/route.js'

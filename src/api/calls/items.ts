@@ -1,4 +1,4 @@
-import { toJson } from '../../base/formats/json.js'
+import { toJson } from '../../base/formats/body.js'
 import { jsonType } from '../../base/formats/payload.js'
 import type { Item } from '../../serving/list-calls.js'
 

@@ -1,7 +1,7 @@
 import { badRequest, throwIf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { requireJson } from '../../base/formats/json.js'
-import { decodeTextBody } from '../../base/formats/text.js'
+import { decodeTextBody } from '../../base/formats/body.js'
+import { requireJson } from '../../base/formats/json-errors.js'
 import type { Exchange } from '../http/exchange.js'
 
 const [comma, bracket, brace] = Buffer.from(',[{')

@@ -1,5 +1,4 @@
 import type { IncomingHttpHeaders } from 'node:http'
-import { duration } from '../../base/config/values.js'
 import { badRequest, errorFrom, serverStopping } from '../../base/core/errors.js'
 import {
   type InferenceRequest,
@@ -9,6 +8,7 @@ import {
   type Target,
 } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
+import { duration } from '../../base/formats/values.js'
 import type { InferenceService } from '../../serving/inference-service.js'
 import type { Jobs } from '../../serving/jobs/jobs.js'
 import type { ItemList } from '../../serving/list-calls.js'

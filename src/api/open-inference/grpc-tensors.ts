@@ -2,7 +2,7 @@
 
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
-import { parsePythonJson } from '../../base/formats/json.js'
+import { parsePythonJson } from '../../base/formats/body.js'
 import {
   checkSize,
   type Datatype,

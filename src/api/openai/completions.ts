@@ -1,8 +1,17 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
-import { unsupportedFields } from '../../base/formats/completion-fields.js'
-import { anything, flag, ignored, kind, only, pickFields, readFields } from '../../base/formats/fields.js'
-import { toJson } from '../../base/formats/json.js'
+import { badRequest } from '../../base/core/errors.js'
+import { toJson } from '../../base/formats/body.js'
+import { unsupportedFields } from '../../base/formats/client-fields.js'
+import {
+  anything,
+  flag,
+  ignored,
+  kind,
+  only,
+  pickFields,
+  readFields,
+} from '../../base/formats/fields.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'
@@ -12,7 +21,6 @@ import { type CompletionForm, chatForm, textForm } from './completion-forms.js'
 import { relayCompletion } from './completion-relay.js'
 import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
-import { badRequest } from '../../base/core/errors.js'
 
 type Request = Readonly<Record<string, unknown>>
 

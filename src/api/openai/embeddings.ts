@@ -2,9 +2,9 @@
 
 import { badRequest } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
+import { clientFields, cutFields } from '../../base/formats/client-fields.js'
 import { anything, count, type Fields, oneOf, readFields, text } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
-import { clientFields, cutFields } from '../../base/formats/text-fields.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-calls.js'
 import { textItem } from '../calls/items.js'

@@ -3,6 +3,7 @@
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
+import { clientFields, cutFields } from '../../base/formats/client-fields.js'
 import {
   anything,
   count,
@@ -14,7 +15,6 @@ import {
   text,
 } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
-import { clientFields, cutFields } from '../../base/formats/text-fields.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-calls.js'
 import { jsonItem } from '../calls/items.js'

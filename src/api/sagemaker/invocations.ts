@@ -2,13 +2,8 @@
 
 import type { InvocationSettings } from '../../base/config/sagemaker.js'
 import { errorFrom } from '../../base/core/errors.js'
-import {
-  isUrlEncodedForm,
-  mediaTypeOf,
-  multipartType,
-  parseUrlEncoded,
-  urlEncodedType,
-} from '../../base/formats/forms.js'
+import { mediaTypeOf, multipartType, urlEncodedType } from '../../base/formats/body.js'
+import { isUrlEncodedForm, parseUrlEncoded } from '../../base/formats/forms.js'
 import { parseMultipart } from '../../base/formats/multipart.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { predicting } from '../calls/about.js'

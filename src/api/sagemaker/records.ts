@@ -3,7 +3,12 @@ import { badRequest, throwIf } from '../../base/core/errors.js'
 import type { Headers, Payload } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import type { Servable } from '../../base/core/servable.js'
-import { isLineType } from '../../base/formats/content-types.js'
+import {
+  decodeTextBody,
+  isLineType,
+  mediaTypeOf,
+  parsePythonJson,
+} from '../../base/formats/body.js'
 import {
   csvRecords,
   csvType,
@@ -11,10 +16,7 @@ import {
   toCsvRecord,
   withoutFormulas,
 } from '../../base/formats/csv.js'
-import { mediaTypeOf } from '../../base/formats/forms.js'
-import { parsePythonJson } from '../../base/formats/json.js'
 import { jsonType, textOf, toJsonText } from '../../base/formats/payload.js'
-import { decodeTextBody } from '../../base/formats/text.js'
 import type { ItemList } from '../../serving/list-calls.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {

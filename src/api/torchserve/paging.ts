@@ -1,4 +1,4 @@
-import { wholeNumber } from '../../base/config/values.js'
+import { wholeNumber } from '../../base/formats/values.js'
 
 const pageLimit = 100
 

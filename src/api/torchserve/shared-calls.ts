@@ -1,8 +1,9 @@
 // What the register and scale calls of models and of workflows have in common.
-import { type ModelValues, modelKeys } from '../../base/config/model-keys.js'
-import { wholeNumber } from '../../base/config/values.js'
+
+import { type ModelValues, modelKeys } from '../../base/config/model-config.js'
 import { badRequest } from '../../base/core/errors.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
+import { wholeNumber } from '../../base/formats/values.js'
 import type { Update } from '../../control/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Parameters } from './parameters.js'

@@ -1,6 +1,6 @@
 import type { ServedWorkflow } from '../../base/core/workflow.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
-import { redactUrl } from '../../base/formats/redact.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import type { ManagementService } from '../../control/management-service.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'

@@ -1,8 +1,8 @@
 import { readdir } from 'node:fs/promises'
 import { basename, join, parse, resolve, sep } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { isKeyFileName } from '../../base/formats/key-file-names.js'
-import { isFolder, resolveLinks, statIfPresent } from './paths.js'
+import { isFinderLitter, isHousekeeping, isKeyFileName } from '../../base/formats/paths.js'
+import { isFolder, resolveLinks, statIfPresent } from '../../base/system/files.js'
 
 /** Files by the name that each will have in an archive or a folder. Values are paths on disk. */
 export class FileList extends Map<string, string> {
@@ -28,16 +28,6 @@ export class FileList extends Map<string, string> {
 async function isKeyFile(path: string): Promise<boolean> {
   const target = await resolveLinks(path).catch(() => path)
   return [path, target].some((it) => isKeyFileName(basename(it)))
-}
-
-/** What macOS adds to the archives and drives that it writes. */
-export function isFinderLitter(name: string): boolean {
-  return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
-}
-
-/** A name that belongs to a tool or to the file system, not to a model. */
-export function isHousekeeping(name: string): boolean {
-  return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
 }
 
 /** The files below `folder`, following links, without hidden folders, caches and key files. */

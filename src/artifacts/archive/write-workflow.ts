@@ -3,21 +3,29 @@ import { tmpdir } from 'node:os'
 import { basename, isAbsolute, join, posix, resolve } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
 import type { WorkflowSpec } from '../../base/core/workflow-package.js'
-import { didYouMean } from '../../base/formats/suggest.js'
+import { didYouMean } from '../../base/formats/messages.js'
+import { isFolder, statIfPresent } from '../../base/system/files.js'
 import { problemAt } from '../spec/entries.js'
-import { includeFile, requireArchiveName, requireNoFileAsFolder } from './contents.js'
+import { checkWorkflow } from '../spec/workflow-folder.js'
 import { type FileList, listExtraFiles } from './file-list.js'
-import { handlerEndings, isHandlerFile } from './handler-endings.js'
-import { dropOwnOutput, type OutputOptions, requireReplaceable, writeWhole } from './output.js'
-import { isFolder, statIfPresent } from './paths.js'
-import { checkWorkflow } from './workflow-check.js'
 import {
   formatWorkflowManifest,
+  handlerEndings,
+  isHandlerFile,
   workflowManifestPath as manifestPath,
   type WorkflowManifest,
-} from './workflow-manifest.js'
-import { copyFiles } from './write.js'
-import { writeZip } from './write-zip.js'
+} from './manifest.js'
+import {
+  copyFiles,
+  dropOwnOutput,
+  includeFile,
+  type OutputOptions,
+  requireArchiveName,
+  requireNoFileAsFolder,
+  requireReplaceable,
+  writeWhole,
+} from './write.js'
+import { writeZip } from './zip.js'
 
 /** What goes into a workflow archive. Files are paths on disk. */
 export interface WorkflowRequest {

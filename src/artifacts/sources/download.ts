@@ -6,16 +6,10 @@ import { dirname } from 'node:path'
 import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import type { DownloadProgress } from '../../base/core/progress.js'
-import { freeBytesIn, noRoom, orNoRoom, type Place } from '../archive/disk.js'
-import { chunkBytes, showBytes, unpackLimits } from '../archive/unpack-target.js'
-import type { Opening } from './opening.js'
-import { TransferError, withRetries } from './transfer-error.js'
-
-export interface FileResponse {
-  readonly statusCode: number
-  readonly headers: IncomingHttpHeaders
-  readonly body: Readable
-}
+import { chunkBytes, freeBytesIn, noRoom, orNoRoom, type Place } from '../../base/system/files.js'
+import { showBytes, unpackLimits } from '../archive/unpack.js'
+import { discard, type FileResponse, TransferError, withRetries } from './http.js'
+import type { Opening } from './sources.js'
 
 export interface RemoteFile {
   /** For the log. */
@@ -134,10 +128,6 @@ export async function download(
     throw error
   }
   if (progress) onProgress({ ...progress, done: true })
-}
-
-export function discard({ body }: FileResponse): void {
-  body.on('error', () => {}).destroy()
 }
 
 function isUnfinished({ canResume, receivedBytes, totalBytes }: Part): boolean {

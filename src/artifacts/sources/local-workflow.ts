@@ -2,14 +2,19 @@ import { readdir } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
 import type { WorkflowPackage } from '../../base/core/workflow-package.js'
-import { isHousekeeping } from '../archive/file-list.js'
-import { manifestPath } from '../archive/manifest.js'
-import { isFile, isFolder } from '../archive/paths.js'
+import { isHousekeeping } from '../../base/formats/paths.js'
+import { isFile, isFolder } from '../../base/system/files.js'
+import {
+  findUsualSpec,
+  isWorkflowFolder,
+  manifestPath,
+  readWorkflowManifest,
+  usualSpecFile,
+  workflowManifestPath,
+} from '../archive/manifest.js'
 import { unpack } from '../archive/unpack.js'
-import { checkWorkflow } from '../archive/workflow-check.js'
-import { findUsualSpec, isWorkflowFolder, usualSpecFile } from '../archive/workflow-layout.js'
-import { readWorkflowManifest, workflowManifestPath } from '../archive/workflow-manifest.js'
-import type { Opened, Opening } from './opening.js'
+import { checkWorkflow } from '../spec/workflow-folder.js'
+import type { Opened, Opening } from './sources.js'
 
 type FoundWorkflow = Omit<WorkflowPackage, keyof Opened>
 

@@ -9,13 +9,11 @@ import {
   ServeError,
 } from '../../base/core/errors.js'
 import { deployedArchive } from '../../base/core/model-package.js'
-import { isS3Url, placeIn } from '../../base/formats/paths.js'
-import { orNoRoom } from '../archive/disk.js'
-import { isHousekeeping } from '../archive/file-list.js'
-import { statIfPresent } from '../archive/paths.js'
-import { isWorkflowFolder } from '../archive/workflow-layout.js'
-import type { Opening } from './opening.js'
+import { isHousekeeping, isS3Url, placeIn } from '../../base/formats/paths.js'
+import { orNoRoom, statIfPresent } from '../../base/system/files.js'
+import { isWorkflowFolder } from '../archive/manifest.js'
 import { withS3 } from './s3/connect.js'
+import type { Opening } from './sources.js'
 
 /** How models and workflows differ in where they are found, and in TorchServe's words for them. */
 export interface SourceKind {

@@ -1,11 +1,9 @@
 import { join } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
-import { listDataFiles } from '../archive/external-data.js'
-import { requireAllowed } from './allowed-urls.js'
+import { listDataFiles } from '../onnx/model-files.js'
 import { download } from './download.js'
-import { HttpClient } from './http-client.js'
-import type { Opening } from './opening.js'
-import { TransferError } from './transfer-error.js'
+import { HttpClient, TransferError } from './http.js'
+import type { Opening } from './sources.js'
 
 /** In bytes. File systems take 255. */
 const longestName = 240
@@ -26,11 +24,11 @@ export async function downloadSource(
   isBare: ((path: string) => Promise<boolean>) | undefined,
 ): Promise<string> {
   const { isSigned, signal } = opening.options
-  const sign = isSigned ? await (await import('./s3/signature.js')).s3Signer(url) : undefined
+  const sign = isSigned ? await (await import('./s3/s3-source.js')).s3Signer(url) : undefined
   const folder = await opening.makeFolder()
   const client = new HttpClient(opening.settings.env, signal)
   const place = { folder, setting: 'state_dir' }
-  const checkUrl = (hop: URL): void => requireAllowed(hop, opening)
+  const checkUrl = (hop: URL): void => opening.requireAllowed(hop)
 
   async function fetchFile(from: URL, name: string, context = ''): Promise<void> {
     const get = (headers: Record<string, string>) => client.get(from, { headers, checkUrl, sign })

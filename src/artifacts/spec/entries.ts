@@ -1,7 +1,6 @@
 import { visit } from 'yaml'
 import { ServeError } from '../../base/core/errors.js'
-import { redactUrlsIn } from '../../base/formats/redact.js'
-import { didYouMean } from '../../base/formats/suggest.js'
+import { didYouMean, redactUrlsIn } from '../../base/formats/messages.js'
 import { parseYaml } from '../../base/formats/yaml.js'
 import { type Entry, YamlValue } from '../../base/formats/yaml-value.js'
 

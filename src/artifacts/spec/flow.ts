@@ -6,7 +6,7 @@ import type {
   NodeSpec,
   ResultPath,
 } from '../../base/core/workflow-package.js'
-import { didYouMean } from '../../base/formats/suggest.js'
+import { didYouMean } from '../../base/formats/messages.js'
 import type { Entry } from '../../base/formats/yaml-value.js'
 import { type Keys, listed, problemAt, readText, wrongValue } from './entries.js'
 

@@ -1,5 +1,5 @@
 import { isIPv4 } from 'node:net'
-import { unquote, type ValueType } from './values.js'
+import { unquote, type ValueType } from '../formats/values.js'
 
 export type Address =
   | { readonly host: string; readonly port: number; readonly isSecure?: true }

@@ -1,9 +1,9 @@
 import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
-import { didYouMean } from '../formats/suggest.js'
-import { type Entry, parseLooseJson } from './entries.js'
-import { isModelKey, type ModelValues, modelKeys } from './model-keys.js'
-import { readValue, type ValueType, wholeNumber } from './values.js'
+import { didYouMean } from '../formats/messages.js'
+import { readValue, type ValueType, wholeNumber } from '../formats/values.js'
+import { isModelKey, type ModelValues, modelKeys } from './model-config.js'
+import { type Entry, parseLooseJson } from './properties.js'
 
 export interface VersionSettings {
   readonly name: string

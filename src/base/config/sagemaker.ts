@@ -2,9 +2,9 @@
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { ServeError } from '../core/errors.js'
-import type { Entry } from './entries.js'
+import { readValue, trueOrFalse, wholeNumber } from '../formats/values.js'
+import type { Entry } from './properties.js'
 import type { ConfigInput } from './server-config.js'
-import { readValue, trueOrFalse, wholeNumber } from './values.js'
 
 /** How `/invocations` treats a body. */
 export interface InvocationSettings {

@@ -1,25 +1,36 @@
+import { pathToFileURL } from 'node:url'
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
+import { suggest } from '../formats/messages.js'
+import { isS3Url } from '../formats/paths.js'
+import { type Note, readValue, trueOrFalse } from '../formats/values.js'
 import { type Address, isLoopback, isSecure } from './address.js'
-import { isOpenToNetwork, patternBelow, storeUrls } from './allowed-urls.js'
-import { type Entry, readPropertiesFile } from './entries.js'
-import { type FoundSnapshot, findSnapshot } from './found-snapshot.js'
-import { knownKeys, noteOnInertKey } from './inert-keys.js'
-import { inheritSettings } from './inherited-settings.js'
-import { parseModelSnapshot, type SavedModel } from './model-snapshot.js'
+import { withoutSecrets } from './handler-environment.js'
 import { parseModelsJson, type VersionSettings } from './models-json.js'
+import { type Entry, readPropertiesFile } from './properties.js'
 import {
   type InvocationSettings,
   invocationSettings,
   multiModelFolder,
   sageMakerEntries,
 } from './sagemaker.js'
-import { withoutSecrets } from './secrets.js'
-import { isServerKey, type ServerKey, type ServerValues, serverKeys } from './server-keys.js'
-import { snapshotFolderOf } from './snapshot-folder.js'
+import {
+  isServerKey,
+  knownKeys,
+  noteOnInertKey,
+  type ServerKey,
+  type ServerValues,
+  serverKeys,
+} from './server-keys.js'
 import { findStateFolder } from './state-folder.js'
-import { type Note, readValue } from './values.js'
-import { admitVariables } from './variables.js'
+import {
+  type FoundSnapshot,
+  findSnapshot,
+  inheritSettings,
+  parseModelSnapshot,
+  type SavedModel,
+  snapshotFolderOf,
+} from './torchserve-snapshot.js'
 
 export interface ConfigInput {
   readonly file: string | undefined
@@ -254,4 +265,76 @@ function refuseRepeatedKeys(entries: readonly Entry[]): void {
       `It is also at ${last.get(key)?.origin}. Keep one of them.`,
     )
   }
+}
+
+// The `TS_*` variables, as entries.
+
+const protocolVariable = 'TS_OPEN_INFERENCE_PROTOCOL'
+
+const irregularVariables: Readonly<Record<string, string>> = {
+  TS_TOKEN_EXPIRATION_TIME_MIN: 'token_expiration_min',
+}
+
+/** The `TS_*` variables that have a value, under the keys that they set. */
+function readVariables(env: NodeJS.ProcessEnv): Entry[] {
+  return Object.entries(env).flatMap(([name, raw = '']) => {
+    const value = raw.trim()
+    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value === '') return []
+    const whole = name.toLowerCase()
+    const key = irregularVariables[name] ?? (knownKeys.includes(whole) ? whole : whole.slice(3))
+    if (name !== protocolVariable) return [{ key, value, origin: name }]
+    // KServe gives it the name of a protocol.
+    return [{ key, value: String(/^(oip|true)$/i.test(value)), origin: name }]
+  })
+}
+
+/** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */
+export function admitVariables(
+  input: { readonly file: string | undefined; readonly env: NodeJS.ProcessEnv },
+  written: readonly Entry[],
+  notes: Note[],
+): Entry[] {
+  const isOn = (key: string): boolean =>
+    trueOrFalse.parse(written.findLast((entry) => entry.key === key)?.value) === true
+  const missingSwitch = (key: string): string | undefined => {
+    // Passing these over could leave a server open that its operator believes closed.
+    if (key === 'inference_keys' || key === 'management_keys') return undefined
+    // It holds a password, so it comes from a secret and not from the file.
+    if (key === 'job_store') return undefined
+    if (input.file !== undefined && !isOn('enable_envvars_config')) return 'enable_envvars_config'
+    if (key === 'allowed_urls' && !isOn('use_env_allowed_urls')) return 'use_env_allowed_urls'
+    return undefined
+  }
+  return readVariables(input.env).filter(({ key, origin }) => {
+    // Other programs use the prefix too: ts-node and Tailscale, for two.
+    if (suggest(key, knownKeys) === undefined) return false
+    if (origin === protocolVariable) return true
+    const missing = missingSwitch(key)
+    if (missing === undefined) return true
+    notes.push({ level: 'warn', message: `${origin} is not read without ${missing}=true.` })
+    return false
+  })
+}
+
+// What a client of the management routes may name, where the operator has not said.
+
+/** Whether other machines can register a model with no token, and so run code here. */
+export function isOpenToNetwork(values: ServerValues): boolean {
+  if (!values.enable_model_api || !values.disable_token_authorization) return false
+  const grpc = { host: values.grpc_management_address, port: values.grpc_management_port }
+  return ![
+    values.management_address,
+    ...(values.enable_grpc_api ? [grpc] : []),
+    ...(values.sagemaker && values.sagemaker_multi_model ? [values.inference_address] : []),
+  ].every(isLoopback)
+}
+
+export function storeUrls({ model_store, workflow_store }: ServerValues): RegExp[] {
+  return [model_store, workflow_store].flatMap((it) => it ?? []).map(patternBelow)
+}
+
+/** Matches the URL of whatever lies in a folder, or under a prefix in S3. */
+export function patternBelow(place: string): RegExp {
+  const url = (isS3Url(place) ? place : pathToFileURL(place).href).replace(/\/*$/, '/')
+  return new RegExp(`^${url.replace(/[^\w:/%-]/g, '\\$&')}`)
 }

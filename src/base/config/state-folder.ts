@@ -5,8 +5,8 @@ import { mkdir, readFile, realpath, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, resolve } from 'node:path'
 import { absolutePlace } from '../formats/paths.js'
+import type { Note } from '../formats/values.js'
 import type { ServerValues } from './server-keys.js'
-import type { Note } from './values.js'
 
 export interface StateFolder {
   /** Where a link led, if that is not the working folder's. */

@@ -1,6 +1,6 @@
 import { ServeError } from '../core/errors.js'
 import type { TraceSettings } from '../core/metrics.js'
-import { numberFrom, oneOf, trueOrFalse, type ValueType } from './values.js'
+import { numberFrom, oneOf, trueOrFalse, type ValueType } from '../formats/values.js'
 
 const samplers = oneOf(
   ['always_on', 'always_off', 'traceidratio'].flatMap((name) => [name, `parentbased_${name}`]),

@@ -2,7 +2,7 @@
 // none can be dropped by being forgotten.
 import * as z from 'zod/mini'
 import { isRecord } from '../core/records.js'
-import { suggest } from './suggest.js'
+import { suggest } from './messages.js'
 
 /** What one key may hold. Its issue's message completes "KEY must be ...". */
 export type Kind<Value> = z.ZodMiniType<Value>

@@ -1,5 +1,5 @@
 import { badRequest } from '../core/errors.js'
-import { asBuffer, decodeUnicode, markedCharset } from './text.js'
+import { asBuffer, decodeUnicode, markedCharset } from './body.js'
 
 export interface FormPart {
   readonly name: string
@@ -7,15 +7,6 @@ export interface FormPart {
   /** Set for an uploaded file; a plain field has none. */
   readonly fileType?: string
   readonly charset?: string
-}
-
-export const urlEncodedType = 'application/x-www-form-urlencoded'
-export const multipartType = 'multipart/form-data'
-
-export function mediaTypeOf(contentType: string | string[] | undefined): string {
-  if (typeof contentType !== 'string') return ''
-  const end = contentType.indexOf(';')
-  return (end === -1 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
 }
 
 /** Each name with its value, or with the list of them if it is repeated. */

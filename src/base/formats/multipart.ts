@@ -1,7 +1,7 @@
 import { MIMEType } from 'node:util'
 import { badRequest, messageOf, type ServeError } from '../core/errors.js'
-import { type FormPart, mediaTypeOf } from './forms.js'
-import { asBuffer, charsetOf } from './text.js'
+import { asBuffer, charsetOf, mediaTypeOf } from './body.js'
+import type { FormPart } from './forms.js'
 
 const mostParts = 1000
 const longestPartHeader = 16_384

@@ -18,3 +18,33 @@ export function placeIn(folder: string, name: string): string {
 export function absolutePlace(place: string): string {
   return isS3Url(place) ? place : resolve(place)
 }
+
+/** Where a server writes the keys that it makes. Further servers in the folder count on from 2. */
+export function keyFileName(number = 1): string {
+  return number === 1 ? 'key_file.json' : `key_file.${number}.json`
+}
+
+/** Also true of a draft or a backup, such as `key_file.json.bak`. */
+export function isKeyFileName(name: string): boolean {
+  return /^key_file(\.\d+)?\.json\b/i.test(name)
+}
+
+/**
+ * A name from an archive, a model or a server as a clean relative path with forward slashes: empty
+ * for the folder itself, and undefined if it could lead outside the folder on any platform.
+ */
+export function confine(name: string): string | undefined {
+  if (/^([/\\]|[a-z]:[/\\])/i.test(name) || name.includes('\0')) return undefined
+  const parts = name.split(/[/\\]/).filter((part) => part !== '' && part !== '.')
+  return parts.includes('..') ? undefined : parts.join('/')
+}
+
+/** What macOS adds to the archives and drives that it writes. */
+export function isFinderLitter(name: string): boolean {
+  return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
+}
+
+/** A name that belongs to a tool or to the file system, not to a model. */
+export function isHousekeeping(name: string): boolean {
+  return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
+}

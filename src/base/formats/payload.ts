@@ -1,6 +1,6 @@
 import type { Payload } from '../core/inference.js'
 import { isRecord, parseJsonOr } from '../core/records.js'
-import { asBuffer } from './text.js'
+import { asBuffer } from './body.js'
 
 export const jsonType = 'application/json'
 

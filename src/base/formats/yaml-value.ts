@@ -1,5 +1,5 @@
 import { isMap, isNode, isScalar, isSeq } from 'yaml'
-import { redactUrl } from './redact.js'
+import { redactUrl } from './messages.js'
 import type { YamlFile } from './yaml.js'
 
 /** One `key: value` of a map. `origin` is the key's `FILE:LINE`. */

@@ -9,7 +9,7 @@ import type { Clock } from '../core/clock.js'
 import type { Logger, LogLevel } from '../core/logger.js'
 import type { LogFolders } from '../core/metrics.js'
 import type { DownloadProgress } from '../core/progress.js'
-import { formatBytes } from '../formats/bytes.js'
+import { formatBytes } from '../formats/messages.js'
 import type { LogFiles } from './log-files.js'
 
 export interface Log {

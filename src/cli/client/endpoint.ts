@@ -1,8 +1,8 @@
 import type { Readable } from 'node:stream'
 import { Agent, type Dispatcher, EnvHttpProxyAgent } from 'undici'
 import { messageOf, ServeError } from '../../base/core/errors.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import { basicAuthorization, proxyOptions } from '../../base/formats/outgoing-http.js'
-import { redactUrl } from '../../base/formats/redact.js'
 
 /** With names in lower case. */
 export type Headers = Readonly<Record<string, string>>

@@ -2,9 +2,8 @@
 import { createReadStream } from 'node:fs'
 import { pipeline } from 'node:stream'
 import { createGunzip } from 'node:zlib'
+import { charsetDecoder, charsetOf, markedCharset, mediaTypeOf } from '../../base/formats/body.js'
 import { csvType, endsInQuotes, unclosedQuote } from '../../base/formats/csv.js'
-import { mediaTypeOf } from '../../base/formats/forms.js'
-import { charsetDecoder, charsetOf, markedCharset } from '../../base/formats/text.js'
 
 export interface InputRecord {
   /** Its first. Counts from 1, and counts blank lines too. */

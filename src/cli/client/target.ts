@@ -2,8 +2,8 @@
 import { readFileSync } from 'node:fs'
 import { validateHeaderName, validateHeaderValue } from 'node:http'
 import { messageOf, ServeError } from '../../base/core/errors.js'
-import { redactUrl } from '../../base/formats/redact.js'
-import { decodeText } from '../../base/formats/text.js'
+import { redactUrl } from '../../base/formats/messages.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import type { Headers } from './endpoint.js'
 
 const setByTheClient = /^(connection|content-length|expect|keep-alive|transfer-encoding|upgrade)$/

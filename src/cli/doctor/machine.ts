@@ -1,5 +1,5 @@
 import { createRequire } from 'node:module'
-import { formatBytes } from '../../base/formats/bytes.js'
+import { formatBytes } from '../../base/formats/messages.js'
 import { readMachineLimits } from '../../base/system/limits.js'
 import { ownPackage } from '../../base/system/package.js'
 import type { Finding } from './finding.js'

@@ -1,6 +1,5 @@
 import { basename } from 'node:path'
-import { handlerKeys } from '../../base/config/model-config.js'
-import { isModelKey } from '../../base/config/model-keys.js'
+import { handlerKeys, isModelKey } from '../../base/config/model-config.js'
 import type { ModelSettings } from '../../base/core/model-settings.js'
 import type { CandidatePlan } from '../../base/core/servable.js'
 import { decideBatching } from '../../serving/models/batching-rules.js'

@@ -1,6 +1,6 @@
 import { explain } from '../../base/core/errors.js'
 import type { NodeSpec, WorkflowPackage } from '../../base/core/workflow-package.js'
-import { redactUrl } from '../../base/formats/redact.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import { expandEntries, type StartupOrder, wasUnregistered } from '../../control/startup.js'
 import { loadRequestForNode, type WorkflowLoadRequest } from '../../control/workflow-intake.js'
 import type { Finding } from './finding.js'

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join, resolve } from 'node:path'
-import { isFolderSync } from '../../artifacts/archive/paths.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { isFolderSync } from '../../base/system/files.js'
 import { inspectProcess } from '../../base/system/processes.js'
 import { Refusal } from './refusal.js'
 

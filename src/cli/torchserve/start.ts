@@ -1,6 +1,6 @@
 import { existsSync, rmSync } from 'node:fs'
-import { isFolderSync } from '../../artifacts/archive/paths.js'
 import type { ServerConfig } from '../../base/config/server-config.js'
+import { isFolderSync } from '../../base/system/files.js'
 import { type ConfigFlags, loadConfig, missingStore, namedConfigFile } from '../config-flags.js'
 import { runServer } from '../run-server.js'
 import { reportReady, startInBackground } from './background.js'

@@ -1,6 +1,6 @@
 // Whether a spec may start, and as which version.
 
-import { isAllowed } from '../../artifacts/sources/allowed-urls.js'
+import { isAllowed } from '../../artifacts/sources/sources.js'
 import { ServeError } from '../../base/core/errors.js'
 import { isS3Url } from '../../base/formats/paths.js'
 import type { Spec } from './spec.js'

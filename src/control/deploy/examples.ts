@@ -2,15 +2,15 @@
 
 import { readFile } from 'node:fs/promises'
 import { basename, posix } from 'node:path'
-import { isHousekeeping, listFolder } from '../../artifacts/archive/file-list.js'
-import { isFolder } from '../../artifacts/archive/paths.js'
+import { listFolder } from '../../artifacts/archive/file-list.js'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { FileSources } from '../../base/core/model-package.js'
 import { isRecord } from '../../base/core/records.js'
-import { typeOfFile } from '../../base/formats/content-types.js'
-import { parsePythonJson, toJson } from '../../base/formats/json.js'
-import { redactUrl } from '../../base/formats/redact.js'
-import { decodeUnicode } from '../../base/formats/text.js'
+import { decodeUnicode, parsePythonJson, toJson } from '../../base/formats/body.js'
+import { typeOfFile } from '../../base/formats/file-types.js'
+import { redactUrl } from '../../base/formats/messages.js'
+import { isHousekeeping } from '../../base/formats/paths.js'
+import { isFolder } from '../../base/system/files.js'
 import type { ExampleSource } from './spec.js'
 
 export interface Example {

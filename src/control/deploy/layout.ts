@@ -4,7 +4,6 @@ import { createHash } from 'node:crypto'
 import { readFile, writeFile } from 'node:fs/promises'
 import { dirname, join, relative, sep } from 'node:path'
 import { isMap, parseDocument, stringify, visit } from 'yaml'
-import { requireCompanions } from '../../artifacts/archive/external-data.js'
 import { listFolder } from '../../artifacts/archive/file-list.js'
 import {
   formatManifest,
@@ -12,20 +11,24 @@ import {
   manifestPath,
   readManifest,
 } from '../../artifacts/archive/manifest.js'
-import { sha256Of } from '../../artifacts/archive/read-file.js'
 import { writeFolder } from '../../artifacts/archive/write.js'
-import { holdsOnnx, readOutline } from '../../artifacts/onnx/outline.js'
+import { holdsOnnx, readOutline, requireCompanions } from '../../artifacts/onnx/model-files.js'
 import { listSideFiles, usualConfigFile } from '../../artifacts/sources/side-files.js'
-import { readModelConfig } from '../../base/config/model-config.js'
-import { type ModelKeyName, type ModelValues, modelKeys } from '../../base/config/model-keys.js'
-import { giveWay } from '../../base/config/model-settings.js'
+import {
+  giveWay,
+  type ModelKeyName,
+  type ModelValues,
+  modelKeys,
+  readModelConfig,
+} from '../../base/config/model-config.js'
 import { readTritonConfig } from '../../base/config/triton-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { ModelPackage } from '../../base/core/model-package.js'
 import { isRecord } from '../../base/core/records.js'
 import { isInside } from '../../base/formats/paths.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import { parseYaml } from '../../base/formats/yaml.js'
+import { sha256Of } from '../../base/system/files.js'
 import { parsedOrText } from './asking.js'
 import type { ModelFacts } from './record.js'
 import type { Spec } from './spec.js'

@@ -1,5 +1,5 @@
-import { isModelKey } from '../../base/config/model-keys.js'
-import { redactUrl } from '../../base/formats/redact.js'
+import { isModelKey } from '../../base/config/model-config.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import type { ExampleSource, Spec } from './spec.js'
 
 /** A spec as it may be shown and kept. A URL may hold a signature, and examples are users' data. */

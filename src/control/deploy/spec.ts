@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs'
 import { isAbsolute, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { isVersion } from '../../artifacts/archive/manifest.js'
-import { isModelKey, modelKeys } from '../../base/config/model-keys.js'
+import { isModelKey, modelKeys } from '../../base/config/model-config.js'
 import {
   described,
   type Given,
@@ -14,7 +14,7 @@ import {
   required,
   section,
   switchable,
-} from '../../base/config/shape.js'
+} from '../../base/formats/document.js'
 import {
   duration,
   listOf,
@@ -24,7 +24,7 @@ import {
   trueOrFalse,
   type ValueType,
   wholeNumber,
-} from '../../base/config/values.js'
+} from '../../base/formats/values.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { ruleKeys } from '../../serving/traffic/request-bodies.js'
 

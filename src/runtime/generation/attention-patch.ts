@@ -1,14 +1,14 @@
 // An exported graph takes only a mask of whole columns. This gives it one with a row for each token.
 import { elementTypes } from '../../artifacts/onnx/graph.js'
 import {
+  type Field,
   type GraphNode,
   holdsFloat32,
   makeInput,
   makeNode,
   nameOf,
   rewired,
-} from '../../artifacts/onnx/graph-parts.js'
-import type { Field } from '../../artifacts/onnx/protobuf.js'
+} from '../../artifacts/onnx/graph-edit.js'
 
 /** Added to every layer's attention scores: [new tokens, all tokens], or [1, 1] for none. */
 export const biasInput = 'ortserve.bias'

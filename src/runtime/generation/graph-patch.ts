@@ -4,6 +4,8 @@ import { open } from 'node:fs/promises'
 import { elementTypes } from '../../artifacts/onnx/graph.js'
 import {
   axisAttribute,
+  bytesField,
+  type Field,
   type GraphNode,
   graph,
   graphFieldsOf,
@@ -13,9 +15,9 @@ import {
   model,
   nameOf,
   nodesOf,
+  renumber,
   rewired,
-} from '../../artifacts/onnx/graph-parts.js'
-import { bytesField, type Field, renumber } from '../../artifacts/onnx/protobuf.js'
+} from '../../artifacts/onnx/graph-edit.js'
 import { biasAttention } from './attention-patch.js'
 import { shareHeads } from './shared-heads-patch.js'
 

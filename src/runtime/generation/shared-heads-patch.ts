@@ -2,12 +2,13 @@
 // every step. This stacks those queries instead, which gives the same products with no copy.
 import {
   axisAttribute,
+  type Field,
   type GraphNode,
   graph,
   makeIntegers,
   makeNode,
-} from '../../artifacts/onnx/graph-parts.js'
-import { type Field, renumber } from '../../artifacts/onnx/protobuf.js'
+  renumber,
+} from '../../artifacts/onnx/graph-edit.js'
 
 const constants = {
   'ortserve.batch_heads': [0, 1],

@@ -10,9 +10,9 @@ import {
   systemCodeOf,
 } from '../../base/core/errors.js'
 import type { Outcome, Payload } from '../../base/core/inference.js'
-import { toJson } from '../../base/formats/json.js'
+import { toJson } from '../../base/formats/body.js'
+import { redactThrown } from '../../base/formats/messages.js'
 import { type Wishes, writeResponse } from '../../base/formats/open-inference/response.js'
-import { redactThrown } from '../../base/formats/redact.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
 import { outputsOf } from '../wire/result-outputs.js'

@@ -1,6 +1,4 @@
-import { urlEncodedType } from '../../base/formats/forms.js'
-import { parseRequestJson } from '../../base/formats/json.js'
-import { decodeCharacters } from '../../base/formats/text.js'
+import { decodeCharacters, parseRequestJson, urlEncodedType } from '../../base/formats/body.js'
 
 /** Undefined if the bytes should stay bytes. `source` names them in a refusal. */
 export function decodeBody(

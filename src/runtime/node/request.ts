@@ -1,15 +1,18 @@
 import type { HandlerRequest } from '../../base/core/handler.js'
 import {
+  charsetOf,
+  decodeCharacters,
+  mediaTypeOf,
+  multipartType,
+  urlEncodedType,
+} from '../../base/formats/body.js'
+import {
   type FormPart,
   groupByName,
   isUrlEncodedForm,
-  mediaTypeOf,
-  multipartType,
   parseUrlEncoded,
-  urlEncodedType,
 } from '../../base/formats/forms.js'
 import { parseMultipart } from '../../base/formats/multipart.js'
-import { charsetOf, decodeCharacters } from '../../base/formats/text.js'
 import type { ArrivedRequest } from '../wire/batch.js'
 import type { WorkerSpec } from '../wire/messages.js'
 import { ownCopy } from '../wire/own-copy.js'

@@ -5,7 +5,7 @@ import { badRequest } from '../../base/core/errors.js'
 import type { HandlerRequest } from '../../base/core/handler.js'
 import { elementCount } from '../../base/core/numbers.js'
 import type { Tensor, TensorMetadata, Tensors } from '../../base/core/tensor.js'
-import { toJson } from '../../base/formats/json.js'
+import { toJson } from '../../base/formats/body.js'
 import {
   checkSize,
   datatypes,

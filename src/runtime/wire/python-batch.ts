@@ -2,8 +2,8 @@
 
 import { type Failure, failureOf, messageOf, ServeError } from '../../base/core/errors.js'
 import type { InferenceRequest, Outcome, Payload } from '../../base/core/inference.js'
+import { redactThrown } from '../../base/formats/messages.js'
 import { asPlainJson } from '../../base/formats/open-inference/message.js'
-import { redactThrown } from '../../base/formats/redact.js'
 import type { IndexedOutcome } from './messages.js'
 import type { PythonOutcome, PythonPayload, PythonRequest } from './python-messages.js'
 import { asBody, valueAsBytes } from './values.js'

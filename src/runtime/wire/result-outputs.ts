@@ -1,7 +1,7 @@
 // Any handler's result as the outputs of an Open Inference response. See docs/open-inference.md.
 import { isRecord } from '../../base/core/records.js'
 import type { Tensor } from '../../base/core/tensor.js'
-import { toJson } from '../../base/formats/json.js'
+import { toJson } from '../../base/formats/body.js'
 import { datatypes, type MessageTensor } from '../../base/formats/open-inference/datatypes.js'
 import { tensorsIn } from '../../base/formats/open-inference/message.js'
 import { LazyTensorResult } from './tensor-result.js'

@@ -1,8 +1,7 @@
 import { createHash, createHmac } from 'node:crypto'
 import { type ErrorCode, ServeError } from '../../base/core/errors.js'
 import { failureIn, type Target } from '../../base/core/inference.js'
-import { mediaTypeOf, multipartType } from '../../base/formats/forms.js'
-import { asBuffer } from '../../base/formats/text.js'
+import { asBuffer, mediaTypeOf, multipartType } from '../../base/formats/body.js'
 import type { Job, JobRequest, JobResponse, JobStore } from '../../storage/job-store.js'
 
 type Idempotency = NonNullable<Job['idempotency']>

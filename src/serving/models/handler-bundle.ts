@@ -4,7 +4,7 @@ import { basename, dirname } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../../base/core/errors.js'
-import { decodeSource, hasUnknownBytes, notUtf8Fault } from '../../base/formats/text.js'
+import { decodeSource, hasUnknownBytes, notUtf8Fault } from '../../base/formats/text-file.js'
 import { describeBuildFailure, entryOptions, withEsbuild } from '../../base/system/esbuild.js'
 import { packageRoot } from '../../base/system/package.js'
 

@@ -4,8 +4,8 @@ import { ServeError } from '../../base/core/errors.js'
 import { scriptExtensions } from '../../base/core/model-package.js'
 import { type PythonHandler, pythonModuleOf } from '../../base/core/python.js'
 import type { ModelSpec } from '../../base/core/servable.js'
+import { didYouMean } from '../../base/formats/messages.js'
 import { isInside } from '../../base/formats/paths.js'
-import { didYouMean } from '../../base/formats/suggest.js'
 import { builtInHandlerNames, findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 
 export type HandlerChoice =

@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs'
 import { stat } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { readOutline } from '../../artifacts/onnx/outline.js'
+import { generatorPartsOf, readOutline } from '../../artifacts/onnx/model-files.js'
 import { sum } from '../../base/core/numbers.js'
-import { generatorPartsOf } from '../../base/formats/generator-files.js'
 import type { GeneratorFiles } from '../../runtime/wire/messages.js'
 
 /** What can be known of a model from its file, before any worker loads it. */

@@ -1,7 +1,7 @@
 // A model's YAML config, for an interpreter that has no PyYAML.
 import { readFile } from 'node:fs/promises'
 import { ServeError } from '../../base/core/errors.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import { parseYaml } from '../../base/formats/yaml.js'
 import type { TypedValue } from '../../runtime/wire/python-messages.js'
 

@@ -2,7 +2,7 @@ import type { Cancel, Clock } from '../../base/core/clock.js'
 import { ServeError } from '../../base/core/errors.js'
 import { RequestMemory } from '../../base/core/request-memory.js'
 import type { CandidatePlan } from '../../base/core/servable.js'
-import { formatBytes } from '../../base/formats/bytes.js'
+import { formatBytes } from '../../base/formats/messages.js'
 
 /** A model, as the others see it. */
 export interface Tenant {

@@ -1,4 +1,5 @@
 // The bodies of PUT /models/NAME/traffic and POST /feedback.
+
 import {
   described,
   optional,
@@ -6,8 +7,8 @@ import {
   required,
   section,
   switchable,
-} from '../../base/config/shape.js'
-import { duration, matching, numberFrom, type ValueType } from '../../base/config/values.js'
+} from '../../base/formats/document.js'
+import { duration, matching, numberFrom, type ValueType } from '../../base/formats/values.js'
 import type { RetireRule, Weights } from '../../storage/serving-record.js'
 
 const headerName = matching(

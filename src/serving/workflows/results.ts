@@ -1,7 +1,7 @@
 // Builds results out of other results. Those that make up the answer are HTTP bodies; the rest are values.
 
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
-import { toJson } from '../../base/formats/json.js'
+import { toJson } from '../../base/formats/body.js'
 import type { MessageTensor } from '../../base/formats/open-inference/datatypes.js'
 import { readMessage } from '../../base/formats/open-inference/message.js'
 import {

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import { Socket } from 'node:net'
 import pg from 'pg'
 import { messageOf, ServeError, systemCodeOf, TransientError } from '../../base/core/errors.js'
-import { redactUrl } from '../../base/formats/redact.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import { readParameters } from './connection-parameters.js'
 import { planConnections } from './connection-plan.js'
 

@@ -1,9 +1,9 @@
 import { readFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
-import { modelKeys } from '../../base/config/model-keys.js'
+import { modelKeys } from '../../base/config/model-config.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import { type ServingRecord, versionStates } from '../serving-record.js'
 import { fromSnapshot, type Snapshot1 } from './format-1.js'
 

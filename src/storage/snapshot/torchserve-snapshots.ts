@@ -1,9 +1,14 @@
 import { chmod, mkdir, mkdtemp, rename, rm } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
 import { escapeValue } from 'properties-file/escape'
-import type { Entry } from '../../base/config/entries.js'
-import { formatModelSnapshot, type SavedModel } from '../../base/config/model-snapshot.js'
-import { isOwnSnapshot, listSnapshots, ownMark } from '../../base/config/snapshot-folder.js'
+import type { Entry } from '../../base/config/properties.js'
+import {
+  formatModelSnapshot,
+  isOwnSnapshot,
+  listSnapshots,
+  ownMark,
+  type SavedModel,
+} from '../../base/config/torchserve-snapshot.js'
 import { messageOf } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { Mutex } from '../../base/core/mutex.js'

@@ -2,13 +2,13 @@ import { dirname } from 'node:path'
 import type { ServeError } from '../../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../../base/core/records.js'
 import { readUpTo } from '../../../base/formats/outgoing-http.js'
-import { confine } from '../../archive/paths.js'
+import { confine } from '../../../base/formats/paths.js'
 import { download } from '../download.js'
-import { HttpClient } from '../http-client.js'
-import type { Opening } from '../opening.js'
-import { networkError, TransferError, withRetries } from '../transfer-error.js'
+import { HttpClient, networkError, TransferError, withRetries } from '../http.js'
+import type { Opening } from '../sources.js'
 import type { HubEnvironment } from './hub-cache.js'
-import { repoPattern } from './reference.js'
+
+export const repoPattern = /^(\w[\w.-]*\/)?\w[\w.-]*$/
 
 export interface HubFile {
   readonly path: string

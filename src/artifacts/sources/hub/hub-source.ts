@@ -1,19 +1,26 @@
 import { join, posix } from 'node:path'
+import { unescape as percentDecode } from 'node:querystring'
 import { explain, ServeError } from '../../../base/core/errors.js'
-import { otherGraphsOf } from '../../../base/formats/generator-files.js'
+import { redactUrl } from '../../../base/formats/messages.js'
+import { confine } from '../../../base/formats/paths.js'
 import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
-import { listDataFiles, requireCompanions } from '../../archive/external-data.js'
+import { isFile } from '../../../base/system/files.js'
 import { listExtraFiles } from '../../archive/file-list.js'
 import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
-import { isFile } from '../../archive/paths.js'
 import { readModel } from '../../onnx/graph.js'
-import { chooseOnnxFile, listNames, onnxFilesAmong } from '../onnx-choice.js'
-import type { FoundModel, Opening } from '../opening.js'
+import {
+  chooseOnnxFile,
+  listDataFiles,
+  listNames,
+  onnxFilesAmong,
+  otherGraphsOf,
+  requireCompanions,
+} from '../../onnx/model-files.js'
+import { TransferError } from '../http.js'
 import { chooseConfig, chooseDataFiles, requireReadableConfig } from '../side-files.js'
-import { TransferError } from '../transfer-error.js'
-import { HubApi, type HubFile, type Snapshot } from './hub-api.js'
+import type { FoundModel, Opening } from '../sources.js'
+import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete, readHubEnvironment } from './hub-cache.js'
-import { type HubReference, withoutOrganization } from './reference.js'
 import { handlerFor, readHubFolder } from './task.js'
 
 const modulesFile = 'modules.json'
@@ -238,4 +245,42 @@ class HubModel {
 
 function isRefusal(error: unknown): error is TransferError {
   return error instanceof TransferError && refusalStatuses.includes(error.facts.status ?? 0)
+}
+
+export interface HubReference {
+  /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
+  readonly repo: string
+  readonly revision: string
+  /** The ONNX file that the user chose, as a path in the repository. */
+  readonly file: string | undefined
+}
+
+/**
+ * Reads `hf://[ORG/]NAME[@REVISION][/FILE.onnx]`. Before a file, a revision is one segment or
+ * `refs/KIND/NAME`; any other slash in it is written `%2F`.
+ */
+export function parseHubReference(source: string): HubReference {
+  const text = source.slice('hf://'.length).replace(/\/$/, '')
+  const form = /\.onnx$/i.test(text)
+    ? /^((?:[^/@]+\/)?[^/@]+)(?:@(refs\/[^/]+\/[^/]+|[^/]+))?(?:\/(.+))?$/
+    : /^((?:[^/@]+\/)?[^/@]+)(?:@(.+))?$/
+  const [, repo = '', revision = 'main', file] = form.exec(text) ?? []
+  const reference = { repo, revision: percentDecode(revision), file: file && percentDecode(file) }
+  const isClean = (path: string | undefined) => path === undefined || confine(path) === path
+  const isValid = repoPattern.test(repo) && isClean(reference.revision) && isClean(reference.file)
+  if (isValid && !/[?#\p{Cs}]/u.test(text)) return reference
+  throw new ServeError(
+    'MODEL_NOT_FOUND',
+    `Model not found at: ${redactUrl(source)}`,
+    'Write it as hf://ORG/NAME[@REVISION][/FILE.onnx], such as hf://Xenova/all-MiniLM-L6-v2.',
+  )
+}
+
+/** `hf://gpt2/onnx/model.onnx` reads as a repository `gpt2/onnx`, but may mean a file of `gpt2`. */
+export function withoutOrganization(reference: HubReference): HubReference | undefined {
+  const { repo, revision, file } = reference
+  const [name = '', folder] = repo.split('/')
+  const path = [folder, file].filter(Boolean).join('/')
+  const isAmbiguous = folder !== undefined && revision === 'main' && /\.onnx$/i.test(path)
+  return isAmbiguous ? { repo: name, revision, file: path } : undefined
 }

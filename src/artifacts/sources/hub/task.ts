@@ -6,12 +6,11 @@ import { messageOf, ServeError } from '../../../base/core/errors.js'
 import { defaultHandler } from '../../../base/core/handler-description.js'
 import type { ModelPackage } from '../../../base/core/model-package.js'
 import { isRecord } from '../../../base/core/records.js'
-import { parsePythonJson } from '../../../base/formats/json.js'
-import { decodeText } from '../../../base/formats/text.js'
+import { parsePythonJson } from '../../../base/formats/body.js'
+import { decodeText, explainPlaceholder } from '../../../base/formats/text-file.js'
 import { builtInHandlers, findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
-import { isFile, statIfPresent } from '../../archive/paths.js'
-import { explainPlaceholder } from '../../onnx/stand-ins.js'
-import type { Opening } from '../opening.js'
+import { isFile, statIfPresent } from '../../../base/system/files.js'
+import type { Opening } from '../sources.js'
 
 const maxConfigBytes = 16 * 1024 * 1024
 

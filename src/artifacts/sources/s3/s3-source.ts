@@ -1,14 +1,15 @@
 import { join, posix } from 'node:path'
+import aws4 from 'aws4'
+import { ServeError } from '../../../base/core/errors.js'
 import type { DownloadProgress } from '../../../base/core/progress.js'
-import { placeIn } from '../../../base/formats/paths.js'
-import { listDataFiles } from '../../archive/external-data.js'
-import { confine } from '../../archive/paths.js'
-import { showBytes, unpackLimits } from '../../archive/unpack-target.js'
+import { confine, placeIn } from '../../../base/formats/paths.js'
+import { showBytes, unpackLimits } from '../../archive/unpack.js'
+import { listDataFiles } from '../../onnx/model-files.js'
 import { download } from '../download.js'
-import type { Opening } from '../opening.js'
-import { TransferError, withRetries } from '../transfer-error.js'
-import type { S3, S3Object } from './bucket.js'
+import { TransferError, withRetries } from '../http.js'
+import type { Opening } from '../sources.js'
 import { withS3 } from './connect.js'
+import type { S3, S3Object } from './s3-client.js'
 
 /** Downloads an object, an ONNX file with its data files, or all below a prefix. Returns the path. */
 export function downloadFromS3(
@@ -85,4 +86,36 @@ async function fetchAll(
     throw error
   }
   settings.onProgress({ ...progress, done: true })
+}
+
+/** S3's own names. Other hosts below amazonaws.com, such as EC2's, belong to whoever rents them. */
+const s3Host =
+  /(?:^|\.)s3(?:-accesspoint|-accelerate|-external-1)?(?:-fips)?(?:\.dualstack)?(?:[.-]([a-z]{2,4}(?:-[a-z]+)+-\d+))?(?:\.vpce)?\.amazonaws\.com(?:\.cn)?$/
+
+/**
+ * Gives the headers that sign a GET with the server's own credentials. They are for S3 and for the
+ * operator's endpoint: `first` must be one of them, and a redirect to any other host gets none.
+ */
+export function s3Signer(first: URL): Promise<(url: URL) => Record<string, string>> {
+  return withS3(undefined, async (s3) => {
+    const { endpoint, region } = s3.settings
+    const isTrusted = (url: URL): boolean =>
+      url.origin === endpoint?.origin || (url.protocol === 'https:' && s3Host.test(url.host))
+    if (!isTrusted(first)) {
+      throw new ServeError(
+        'DOWNLOAD_FAILED',
+        `s3_sse_kms does not sign a download from ${first.origin}`,
+        "The server's AWS credentials go only to S3, over https, and to its AWS_ENDPOINT_URL. Leave s3_sse_kms out, or set that variable.",
+      )
+    }
+    const credentials = await s3.credentials(first.origin)
+    return (url) => {
+      if (!isTrusted(url)) return {}
+      const { host, pathname, search } = url
+      const request = { host, path: pathname + search, region: s3Host.exec(host)?.[1] ?? region }
+      const signed = aws4.sign({ ...request, service: 's3' }, credentials)
+      const { Host: _, ...headers } = signed.headers ?? {}
+      return headers as Record<string, string>
+    }
+  })
 }

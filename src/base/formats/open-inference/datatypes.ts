@@ -4,8 +4,7 @@ import { Float16Array } from '@petamoriken/float16'
 import { badRequest } from '../../core/errors.js'
 import { elementCount } from '../../core/numbers.js'
 import { numericArrays, type TensorType } from '../../core/tensor.js'
-import { toJson } from '../json.js'
-import { asBuffer } from '../text.js'
+import { asBuffer, toJson } from '../body.js'
 
 export const tensorTypes = {
   BOOL: 'bool',

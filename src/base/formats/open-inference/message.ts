@@ -3,8 +3,8 @@ import { isUtf8 } from 'node:buffer'
 import { badRequest } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
-import { requireJson, toJson } from '../json.js'
-import { asBuffer, charsetOf, decodeCharacters } from '../text.js'
+import { asBuffer, charsetOf, decodeCharacters, toJson } from '../body.js'
+import { requireJson } from '../json-errors.js'
 import {
   checkSize,
   type Datatype,

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises'
 import { systemClock } from '../../../base/core/clock.js'
 import { messageOf, ServeError } from '../../../base/core/errors.js'
-import { typeOfFile, typeOfLines } from '../../../base/formats/content-types.js'
+import { typeOfFile, typeOfLines } from '../../../base/formats/file-types.js'
 import { measure, type Send } from '../../../base/measure/closed-loop.js'
 import { type Curve, curveOf, type Level, levelOf } from '../../../base/measure/curve.js'
 import { Endpoint, type Headers, type Payload } from '../endpoint.js'

@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync, type Stats, statSync } from 'node:fs'
 import { basename, dirname, join, relative, resolve, sep } from 'node:path'
-import { resolveLinks } from '../../../artifacts/archive/paths.js'
 import { ServeError } from '../../../base/core/errors.js'
+import { resolveLinks } from '../../../base/system/files.js'
 import { type Origin, OutputPaths, outputEnding, readOrigins, reportName } from './output-paths.js'
 import { counted } from './progress-bar.js'
 

@@ -1,7 +1,13 @@
 // Decides which records share a request, and gets a result for each of them.
 
 import { isRecord } from '../../../base/core/records.js'
-import { isLineType, typeOfLines } from '../../../base/formats/content-types.js'
+import {
+  charsetOf,
+  decodeCharacters,
+  isLineType,
+  mediaTypeOf,
+  parsePythonJson,
+} from '../../../base/formats/body.js'
 import {
   csvRecords,
   csvType,
@@ -9,10 +15,8 @@ import {
   toCsvRecord,
   withoutFormulas,
 } from '../../../base/formats/csv.js'
-import { mediaTypeOf } from '../../../base/formats/forms.js'
-import { parsePythonJson } from '../../../base/formats/json.js'
+import { typeOfLines } from '../../../base/formats/file-types.js'
 import { readUpTo } from '../../../base/formats/outgoing-http.js'
-import { charsetOf, decodeCharacters } from '../../../base/formats/text.js'
 import type { Endpoint, Headers, Response } from '../endpoint.js'
 import type { Fault } from '../faults.js'
 import { type InputRecord, longestLineBytes, typeOfRecords } from '../records.js'

@@ -1,6 +1,6 @@
 import { accessSync, constants, createReadStream, statSync } from 'node:fs'
 import { messageOf } from '../../../base/core/errors.js'
-import { typeOfFile } from '../../../base/formats/content-types.js'
+import { typeOfFile } from '../../../base/formats/file-types.js'
 import type { Response } from '../endpoint.js'
 import type { Step } from './in-order.js'
 import type { InputFile } from './input-files.js'

@@ -1,7 +1,7 @@
 import { ServeError } from '../../../base/core/errors.js'
 import type { ModelVersion } from '../../../base/core/servable.js'
 import { textOf } from '../../../base/formats/payload.js'
-import { decodeText } from '../../../base/formats/text.js'
+import { decodeText } from '../../../base/formats/text-file.js'
 import { measure } from '../../../base/measure/closed-loop.js'
 import { meanOf, rounded, standardErrorOf } from '../../../base/measure/statistics.js'
 import { scoreRequest } from '../../../serving/reward-calls.js'
