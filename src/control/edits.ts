@@ -4,8 +4,7 @@ import { ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
 import { redactUrl } from '../base/formats/messages.js'
-import { modelNotFound, versionNotFound } from '../serving/registry/registry.js'
-import { workflowNotFound } from '../serving/registry/workflow-registry.js'
+import { modelNotFound, versionNotFound, workflowNotFound } from '../serving/registry.js'
 import {
   type Change,
   liveVersions,

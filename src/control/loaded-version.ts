@@ -4,7 +4,7 @@ import type { Logger } from '../base/core/logger.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
 import type { CandidatePlan, ModelVersion } from '../base/core/servable.js'
-import type { Entry } from '../serving/registry/entry.js'
+import type { RegistryEntry } from '../serving/registry.js'
 import { summarise } from '../serving/summary.js'
 import type { Change, Named, StagedChange, VersionRecord } from '../storage/serving-record.js'
 import type { LoadMarks } from '../storage/state-folder.js'
@@ -18,7 +18,7 @@ export interface Prepared {
   /** A workflow has none. */
   readonly plan?: CandidatePlan
   /** `models` are by node. */
-  create(): { readonly entry: Entry; readonly models: ReadonlyMap<string, ModelVersion> }
+  create(): { readonly entry: RegistryEntry; readonly models: ReadonlyMap<string, ModelVersion> }
   discard(): Promise<void>
 }
 
@@ -41,7 +41,7 @@ interface Node {
 
 /** One version on this server: it starts its workers, and keeps their settings as its record says. */
 export class LoadedVersion {
-  readonly entry: Entry
+  readonly entry: RegistryEntry
   readonly #nodes = new Map<string, Node>()
   /** By call, until its client asks. */
   readonly #outcomes = new Map<string, Promise<unknown>>()

@@ -1,4 +1,3 @@
-import { inOnePiece } from '../base/core/chunks.js'
 import { type Cancel, within } from '../base/core/clock.js'
 import {
   errorFrom,
@@ -7,7 +6,7 @@ import {
   workersFailed,
   wrongMethod,
 } from '../base/core/errors.js'
-import type { Ending } from '../base/core/inference.js'
+import { buffered, type FinalOutcome } from '../base/core/inference.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import type { ModelStatus, ModelVersion } from '../base/core/servable.js'
 import type { ServedWorkflow } from '../base/core/workflow.js'
@@ -194,8 +193,8 @@ async function customizedMetadata(
   const { isPython, handlerSettings = {} } = servable.status()
   if (!isPython) return handlerSettings
   const request = { id, headers: {}, body: new Uint8Array(), inputs: {} }
-  const ending = await new Promise<Ending>((end) =>
-    onLeave(servable.infer({ ...request, intent: 'describe' }, inOnePiece(end))),
+  const ending = await new Promise<FinalOutcome>((end) =>
+    onLeave(servable.infer({ ...request, intent: 'describe' }, buffered(end))),
   )
   if (ending.kind === 'done') return jsonObjectIn(ending.payload) ?? {}
   const { failure } = ending

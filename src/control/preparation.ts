@@ -1,9 +1,7 @@
 import { ServeError } from '../base/core/errors.js'
 import type { PreparedModel } from '../base/core/servable.js'
 import type { PreparedWorkflow } from '../base/core/workflow.js'
-import { Entry } from '../serving/registry/entry.js'
-import type { Registry } from '../serving/registry/registry.js'
-import { WorkflowEntry } from '../serving/registry/workflow-registry.js'
+import { type Registry, RegistryEntry, WorkflowEntry } from '../serving/registry.js'
 import {
   type Kind,
   type Named,
@@ -57,7 +55,7 @@ export class Preparation {
       ...candidate,
       create: () => {
         const model = candidate.create()
-        return { entry: new Entry(model), models: new Map([['', model]]) }
+        return { entry: new RegistryEntry(model), models: new Map([['', model]]) }
       },
     }
   }
@@ -74,9 +72,10 @@ export class Preparation {
       throw new ServeError('CONFLICT', `Model ${taken.name} is already registered`, detail)
     }
     const create: Prepared['create'] = () => {
-      const members = models.map((it) => new Entry(it.create()))
+      const members = models.map((it) => new RegistryEntry(it.create()))
       // Only closing answers the requests that wait for one that never got warm.
-      const retire = (it: Entry): Promise<void> => (it.isWarm ? it.retire() : it.servable.close())
+      const retire = (it: RegistryEntry): Promise<void> =>
+        it.isWarm ? it.drain() : it.servable.close()
       const workflow = candidate.create({ members, retire: () => Promise.all(members.map(retire)) })
       return { entry: new WorkflowEntry(workflow, members), models: workflow.ownModels }
     }

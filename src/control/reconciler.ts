@@ -4,9 +4,13 @@ import { explain } from '../base/core/errors.js'
 import type { Target } from '../base/core/inference.js'
 import { Mutex } from '../base/core/mutex.js'
 import type { Lease, ModelVersion } from '../base/core/servable.js'
-import type { Entry } from '../serving/registry/entry.js'
-import type { Registry, Routes } from '../serving/registry/registry.js'
-import type { WorkflowEntry, WorkflowRegistry } from '../serving/registry/workflow-registry.js'
+import type {
+  Registry,
+  RegistryEntry,
+  Routes,
+  WorkflowEntry,
+  WorkflowRegistry,
+} from '../serving/registry.js'
 import { summarise } from '../serving/summary.js'
 import {
   type Kind,
@@ -78,7 +82,7 @@ export class Reconciler {
     const record = this.parts.records.get(named)
     const live = liveVersions(record)
     for (const version of live) if (!this.find(named, version.id)) this.load(named, version)
-    const routed: Entry[] = [...(this.#route(record)?.versions.values() ?? [])]
+    const routed: RegistryEntry[] = [...(this.#route(record)?.versions.values() ?? [])]
     for (const { version, loaded, gone } of this.#loadsOf(named)) {
       const { id } = version
       const wanted = record.versions.find(
@@ -106,12 +110,12 @@ export class Reconciler {
   /** Resolves once its accepted work is done, and it has left its record unless it is live there. */
   unload(named: Named, id: string, waitsForRuns = true): Promise<void> {
     const load = this.find(named, id)
-    if (load === undefined) return this.#removals.take(() => this.#forget(named, id))
+    if (load === undefined) return this.#removals.run(() => this.#forget(named, id))
     if (load.keptUntil === undefined) load.fetching.abort()
     load.gone ??= (async () => {
       await Promise.all([load.prepared, load.keptUntil])
-      await load.loaded?.entry.retire(waitsForRuns)
-      await this.#removals.take(() => this.#forget(named, id, load.version))
+      await load.loaded?.entry.drain(waitsForRuns)
+      await this.#removals.run(() => this.#forget(named, id, load.version))
       const others = this.#loadsOf(named).filter((it) => it !== load)
       if (others.length > 0) this.#loads.set(keyOf(named), others)
       else this.#loads.delete(keyOf(named))
@@ -136,7 +140,7 @@ export class Reconciler {
       this.parts.records.get(target).versions.some((it) => it.id === id && it.wasDefault)
     const earlier =
       kind === 'model' && version === undefined ? draining.find(wasDefault) : undefined
-    return (earlier?.loaded?.entry ?? current ?? draining[0]?.loaded?.entry)?.lend()
+    return (earlier?.loaded?.entry ?? current ?? draining[0]?.loaded?.entry)?.acquire()
   }
 
   /** Workflows go first, since their runs hold the models. */
@@ -173,7 +177,7 @@ export class Reconciler {
       load.loaded = undefined
       load.failures += 1
       this.reconcile(named)
-      await loaded?.entry.retire()
+      await loaded?.entry.drain()
       if (version.state !== 'live' || version.origin === 'config' || load.gone || signal.aborted)
         return error
       logger[load.failures === 1 ? 'warn' : 'debug'](
@@ -218,18 +222,18 @@ export class Reconciler {
   #route(record: ServingRecord): Routes | undefined {
     const { registry, workflowRegistry } = this.parts
     const { kind, name } = record
-    const entryOf = (id: string): Entry<ModelVersion> | undefined => {
+    const entryOf = (id: string): RegistryEntry<ModelVersion> | undefined => {
       const load = this.find(record, id)
       const entry = load?.gone
         ? undefined
-        : (load?.loaded?.entry as Entry<ModelVersion> | undefined)
+        : (load?.loaded?.entry as RegistryEntry<ModelVersion> | undefined)
       // Requests do not wait for what has failed before.
       return entry?.isWarm || !load?.failures ? entry : undefined
     }
     const routes = routesFor(record, entryOf, this.#routes.get(keyOf(record)))
     if (routes === undefined) this.#routes.delete(keyOf(record))
     else this.#routes.set(keyOf(record), routes)
-    const [only]: Iterable<Entry> = routes?.versions.values() ?? []
+    const [only]: Iterable<RegistryEntry> = routes?.versions.values() ?? []
     if (kind === 'workflow')
       workflowRegistry.set(name, only as WorkflowEntry | undefined, routes !== undefined)
     else if (registry.ownerOf(name) === undefined) registry.set(name, routes)

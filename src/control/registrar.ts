@@ -5,8 +5,7 @@ import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
 import type { CandidatePlan } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
-import type { Entry } from '../serving/registry/entry.js'
-import { modelNotFound, notLoaded } from '../serving/registry/registry.js'
+import { modelNotFound, notLoaded, type RegistryEntry } from '../serving/registry.js'
 import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../storage/serving-record.js'
 import {
   alreadyRegistered,
@@ -44,7 +43,7 @@ export interface RegisterOptions extends StageOptions {
 export interface Staged extends Named {
   readonly id: string
   readonly version: string
-  readonly entry: Entry
+  readonly entry: RegistryEntry
   readonly plan: CandidatePlan | undefined
   readonly warm: Promise<void>
 }

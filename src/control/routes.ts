@@ -1,6 +1,5 @@
 import type { ModelVersion } from '../base/core/servable.js'
-import type { Entry } from '../serving/registry/entry.js'
-import type { Routes } from '../serving/registry/registry.js'
+import type { RegistryEntry, Routes } from '../serving/registry.js'
 import { noTraffic, type ServingRecord } from '../storage/serving-record.js'
 import { listedVersions } from './edits.js'
 
@@ -10,11 +9,11 @@ import { listedVersions } from './edits.js'
  */
 export function routesFor(
   record: ServingRecord,
-  entryOf: (id: string) => Entry<ModelVersion> | undefined,
+  entryOf: (id: string) => RegistryEntry<ModelVersion> | undefined,
   before: Routes | undefined,
 ): Routes | undefined {
   const listed = listedVersions(record).filter(({ id, state }) => state === 'live' || entryOf(id))
-  const versions = new Map<string, Entry<ModelVersion>>()
+  const versions = new Map<string, RegistryEntry<ModelVersion>>()
   for (const { id, version } of listed) {
     const [entry, earlier] = [entryOf(id), before?.versions.get(version)]
     const chosen = earlier?.isWarm && !entry?.isWarm ? earlier : entry

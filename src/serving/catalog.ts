@@ -1,7 +1,6 @@
 import type { Target } from '../base/core/inference.js'
 import type { Lease, Servable } from '../base/core/servable.js'
-import type { Registry } from './registry/registry.js'
-import type { WorkflowRegistry } from './registry/workflow-registry.js'
+import type { Registry, WorkflowRegistry } from './registry.js'
 
 export interface Listing {
   readonly target: Target

@@ -1,4 +1,3 @@
-import { inOnePiece } from '../base/core/chunks.js'
 import type { Cancel, Clock } from '../base/core/clock.js'
 import {
   clientLeft,
@@ -12,7 +11,8 @@ import {
   ServeError,
 } from '../base/core/errors.js'
 import {
-  type Ending,
+  buffered,
+  type FinalOutcome,
   failureIn,
   type InferenceRequest,
   noTiming,
@@ -166,7 +166,7 @@ class ListRun {
       item: list.count === 1 ? undefined : position,
     }
     this.#weight += weight
-    const hear = inOnePiece((ending, timing) => {
+    const hear = buffered((ending, timing) => {
       this.#underWay.delete(position)
       this.#weight -= weight
       if (!this.#isOver) this.#take(position, ending, timing)
@@ -175,7 +175,7 @@ class ListRun {
     if (!this.#isOver) this.#underWay.set(position, cancel)
   }
 
-  #take(position: number, ending: Ending, timing: Timing): void {
+  #take(position: number, ending: FinalOutcome, timing: Timing): void {
     const { list } = this
     if (position === 0) this.#timing = timing
     const failure = ending.kind === 'done' ? failureIn(ending.payload) : ending.failure
@@ -214,7 +214,7 @@ class ListRun {
     this.fail({ ...failure, message: where + failure.message })
   }
 
-  #end(ending: Ending): void {
+  #end(ending: FinalOutcome): void {
     if (this.#isOver) return
     this.#isOver = true
     this.share.lists -= 1

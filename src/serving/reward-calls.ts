@@ -1,12 +1,11 @@
-import { inOnePiece } from '../base/core/chunks.js'
 import type { Cancel } from '../base/core/clock.js'
 import type { Failure } from '../base/core/errors.js'
 import type { ScoreOrder } from '../base/core/generation.js'
-import { failureIn, type InferenceRequest } from '../base/core/inference.js'
+import { buffered, failureIn, type InferenceRequest } from '../base/core/inference.js'
 import type { Lease, ModelVersion } from '../base/core/servable.js'
 import type { Scorer } from '../base/core/worker.js'
 import { textOf } from '../base/formats/payload.js'
-import type { Registry } from './registry/registry.js'
+import type { Registry } from './registry.js'
 import { mayHaveEffects } from './traffic/canary-run.js'
 
 /** Scores a generator's replies with another served model, as any client would call it. */
@@ -25,7 +24,7 @@ export function createScorer(registry: Registry): Scorer {
     }
     let [pending, hasFailed] = [order.pairs.length, false]
     for (const [index, pair] of order.pairs.entries()) {
-      const hear = inOnePiece((ending) => {
+      const hear = buffered((ending) => {
         if (--pending === 0) lease.release()
         if (hasFailed) return
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)

@@ -1,4 +1,4 @@
-import type { Ending, InferenceRequest, Target, Timing } from '../base/core/inference.js'
+import type { FinalOutcome, InferenceRequest, Target, Timing } from '../base/core/inference.js'
 import type { Checkpoint, NodeReport } from '../base/core/run.js'
 
 export const jobStatuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled'] as const
@@ -36,7 +36,7 @@ export interface JobWork {
 
 /** What the waiting client gets. */
 export interface JobResponse {
-  readonly outcome: Ending
+  readonly outcome: FinalOutcome
   readonly timing: Timing
   /** Of the model that gave it. */
   readonly version?: string | undefined

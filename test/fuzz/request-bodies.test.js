@@ -10,7 +10,7 @@ import { checkNesting, deepestJson, parseRequestJson } from '../../dist/src/base
 import { parseUrlEncoded } from '../../dist/src/base/formats/forms.js'
 import { parseMultipart } from '../../dist/src/base/formats/multipart.js'
 import { decodeRequest } from '../../dist/src/runtime/node/request.js'
-import { checkInputs } from '../../dist/src/runtime/node/signature.js'
+import { checkInputs } from '../../dist/src/runtime/node/tensors.js'
 import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
 import { damaged, holds, jsonPieces, unlessRefused } from './request-support.js'
 

@@ -1,8 +1,13 @@
 import { deepStrictEqual, ok } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { join, measure, split } from '../../dist/src/runtime/node/collate.js'
-import { planRuns as planAtCost, runCosts } from '../../dist/src/runtime/node/plan-runs.js'
+import {
+  join,
+  measure,
+  planRuns as planAtCost,
+  runCosts,
+  split,
+} from '../../dist/src/runtime/node/collate.js'
 
 const arrays = {
   float32: (values) => Float32Array.from(values),

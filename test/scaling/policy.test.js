@@ -1,9 +1,9 @@
 import fc from 'fast-check'
 import t from 'tap'
 import { Autoscaler } from '../../dist/src/serving/scaling/autoscaler.js'
+import { DemandMeter } from '../../dist/src/serving/scaling/demand-meter.js'
 import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
-import { DemandMeter } from '../../dist/src/serving/scaling/meter.js'
-import { decideWorkers, mostWorkersFor, noHistory } from '../../dist/src/serving/scaling/policy.js'
+import { decideWorkers, maxWorkersFor, noHistory } from '../../dist/src/serving/scaling/policy.js'
 import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
 import { FakeClock } from '../support/clock.js'
 import { seeded } from '../support/deploying.js'
@@ -12,7 +12,7 @@ const idle = {
   backlog: 0,
   running: 0,
   arrivalRate: 0,
-  refusalRate: 0,
+  rejectionRate: 0,
   serviceMs: 1000,
   isServiceKnown: true,
   backlogMs: 0,
@@ -48,7 +48,7 @@ t.test('the policy sees the whole demand, and meets it in one step', async (t) =
     ['one caller gains nothing', { running: 1, arrivalRate: 1 }, {}, 1],
     [
       'a full queue hides the rest',
-      { backlog: 5, running: 1, arrivalRate: 40, refusalRate: 39 },
+      { backlog: 5, running: 1, arrivalRate: 40, rejectionRate: 39 },
       {},
       67,
     ],
@@ -80,7 +80,7 @@ t.test('it stays within its limits, and never asks twice for the same demand', a
     backlog: count(500),
     running: count(50),
     arrivalRate: count(2000),
-    refusalRate: count(3),
+    rejectionRate: count(3),
     serviceMs: count(3000),
     isServiceKnown: fc.boolean(),
     backlogMs: count(2000),
@@ -100,7 +100,7 @@ t.test('it stays within its limits, and never asks twice for the same demand', a
 
 t.test('workers that compute are held to the cores, and those that wait are not', async (t) => {
   const most = (change) =>
-    mostWorkersFor({ cores: 8, computingShare: 1, threadsPerWorker: 1, serviceMs: 50, ...change })
+    maxWorkersFor({ cores: 8, computingShare: 1, threadsPerWorker: 1, serviceMs: 50, ...change })
   t.strictSame(
     [
       {},
@@ -142,7 +142,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
       residentBytes: 0,
     }),
     queue: () => batcher,
-    cpu: () => ({ cpus: 1000, cores: 1000, mostWorkers: 1000 }),
+    cpu: () => ({ cpus: 1000, cores: 1000, maxWorkers: 1000 }),
     computedMs: () => undefined,
     async resize(count) {
       planned = count
@@ -158,7 +158,7 @@ function simulate({ serviceMs, startMs = 200, range }) {
   const unheard = { requestArrived() {}, requestEnded() {}, batchEnded() {} }
   const batcher = new Batcher({
     clock,
-    observer: model.meter.watch(unheard, () => scaler.stir()),
+    observer: model.meter.watch(unheard, () => scaler.onRequest()),
     limits: {
       batchSize: 1,
       maxBatchDelayMs: 0,

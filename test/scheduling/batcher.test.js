@@ -1,7 +1,6 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { decideBatch } from '../../dist/src/serving/scheduling/batch-policy.js'
-import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
+import { Batcher, decideBatch } from '../../dist/src/serving/scheduling/batcher.js'
 import { FakeClock } from '../support/clock.js'
 
 const usualLimits = {
@@ -20,8 +19,8 @@ function rig(overrides = {}, workers = 1) {
   const clock = new FakeClock()
   const limits = { ...usualLimits, ...overrides }
   const observer = { requestArrived: ignore, requestEnded: ignore, batchEnded: ignore }
-  const refusal = (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail })
-  const batcher = new Batcher({ clock, observer, limits, refusal })
+  const rejection = (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail })
+  const batcher = new Batcher({ clock, observer, limits, rejection })
   const [runs, outcomes, hangs] = [[], [], []]
   const run = (requests, report) =>
     new Promise((resolve, reject) => {
@@ -201,7 +200,7 @@ t.test('detaching waits for the batch under way', async (t) => {
 t.test('once it refuses new requests, the waiting ones run without delay', async (t) => {
   const { batcher, submit, batches, endings } = rig({ maxBatchDelayMs: 1e10 })
   submit('a')
-  batcher.refuse('closing')
+  batcher.setRejection('closing')
   submit('b')
   t.strictSame(batches(), ['a'])
   t.strictSame(endings(), ['b:UNAVAILABLE'])

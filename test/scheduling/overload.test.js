@@ -1,6 +1,6 @@
 import t from 'tap'
 import { Batcher } from '../../dist/src/serving/scheduling/batcher.js'
-import { chooseNext } from '../../dist/src/serving/scheduling/queue-order.js'
+import { chooseNext } from '../../dist/src/serving/scheduling/request-queue.js'
 import { FakeClock } from '../support/clock.js'
 
 const runMs = 10
@@ -13,7 +13,7 @@ function rig(batchSize = 1, spread = false) {
   const batcher = new Batcher({
     clock,
     observer: { requestArrived: ignore, requestEnded: ignore, batchEnded: ignore },
-    refusal: () => ({ code: 'UNAVAILABLE' }),
+    rejection: () => ({ code: 'UNAVAILABLE' }),
     limits: {
       batchSize,
       spread,
@@ -108,7 +108,7 @@ t.test(
       arrivedAt: 90,
       wantedBy,
     }))
-    const outlook = { now: 100, runMs, patienceMs: Number.POSITIVE_INFINITY }
+    const outlook = { now: 100, runMs, clientWaitMs: Number.POSITIVE_INFINITY }
     t.strictSame(
       chooseNext(queue, 5, outlook).map((item) => queue.indexOf(item)),
       [1, 3, 4, 2, 0],

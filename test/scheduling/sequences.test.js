@@ -31,7 +31,7 @@ function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = 
         clientTimeoutMs,
         responseTimeoutMs: 1e9,
       },
-      refusal: (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail }),
+      rejection: (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail }),
     },
     {
       model: 'm',

@@ -46,7 +46,7 @@ async function rig(
       clock,
       observer: deaf,
       limits,
-      refusal: () => ({ code: 'UNAVAILABLE' }),
+      rejection: () => ({ code: 'UNAVAILABLE' }),
     })
     const run = async (requests, report, onProgress) => {
       started.push(...requests.map(({ id }) => ({ id, at: clock.now() })))

@@ -4,7 +4,7 @@ import t from 'tap'
 import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
 import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
 import { decodeValue, encodeValue } from '../../dist/src/runtime/wire/values.js'
-import { adaptBatchSize } from '../../dist/src/serving/scheduling/batch-policy.js'
+import { adaptBatchSize } from '../../dist/src/serving/scheduling/batcher.js'
 import { decideStep } from '../../dist/src/serving/workflows/conditions.js'
 
 t.test('any value crosses an edge unchanged', async (t) => {

@@ -1,7 +1,8 @@
 // TorchServe's InferenceAPIsService.
-import { inOnePiece } from '../../base/core/chunks.js'
+
 import { type Failure, ServeError } from '../../base/core/errors.js'
 import {
+  buffered,
   failureIn,
   type InferenceRequest,
   type ResponseListener,
@@ -38,7 +39,7 @@ export function inferenceService(service: InferenceService, sequenceHeader: stri
     try {
       return await new Promise((resolve) => {
         const send = answer(call, resolve)
-        const listener = answers === 'joined' ? inOnePiece(send, call.reservation) : send
+        const listener = answers === 'joined' ? buffered(send, call.reservation) : send
         call.onClose(service.infer(target, request, listener))
       })
     } catch (error) {

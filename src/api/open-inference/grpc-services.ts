@@ -1,7 +1,7 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
-import { inOnePiece } from '../../base/core/chunks.js'
+
 import { type Failure, ServeError } from '../../base/core/errors.js'
-import { type Ending, failureIn } from '../../base/core/inference.js'
+import { buffered, type FinalOutcome, failureIn } from '../../base/core/inference.js'
 import type { InferenceService } from '../../serving/inference-service.js'
 import type { Call } from '../grpc/call.js'
 import type { Method, Service } from '../grpc/service.js'
@@ -182,8 +182,8 @@ async function infer(
       timeoutMs,
       reservation,
     } as const
-    const [ending, version] = await new Promise<[Ending, string | undefined]>((resolve) => {
-      const hear = inOnePiece((last, _, by) => resolve([last, by]), reservation)
+    const [ending, version] = await new Promise<[FinalOutcome, string | undefined]>((resolve) => {
+      const hear = buffered((last, _, by) => resolve([last, by]), reservation)
       forget = call.onClose(inference.infer(target, inferring, hear))
     })
     call.modelVersion = version

@@ -1,5 +1,5 @@
 import type { Failure } from './errors.js'
-import type { Reservation } from './request-memory.js'
+import { chunkOverheadBytes, type Reservation } from './request-memory.js'
 import type { NodeCall, NodeReport, RunJournal } from './run.js'
 
 export type Headers = Readonly<Record<string, string | string[] | undefined>>
@@ -50,10 +50,10 @@ export interface Payload {
   readonly contentType: string
   readonly data: string | Uint8Array
   /** From a Python handler, which decides all of its answer's head, the content type too. */
-  readonly head?: ReplyHead | undefined
+  readonly head?: ResponseHead | undefined
 }
 
-export interface ReplyHead {
+export interface ResponseHead {
   readonly status: number
   readonly phrase: string
   readonly headers: Readonly<Record<string, string>>
@@ -74,7 +74,7 @@ export type Outcome =
   | { readonly kind: 'failed'; readonly failure: Failure }
 
 /** A request's final outcome. */
-export type Ending = Exclude<Outcome, { kind: 'chunk' }>
+export type FinalOutcome = Exclude<Outcome, { kind: 'chunk' }>
 
 export interface Timing {
   readonly queueMs: number
@@ -122,4 +122,43 @@ export function deadlineOf({ arrivedAt, timeoutMs }: InferenceRequest): number {
 
 export function pastDeadline({ timeoutMs }: Pick<InferenceRequest, 'timeoutMs'>): Failure {
   return { code: 'DEADLINE_EXCEEDED', message: `No answer within X-Timeout-Ms (${timeoutMs}).` }
+}
+
+/** For a client that cannot stream: it hears only the end, with any chunks joined into the answer. */
+export function buffered(
+  listener: (ending: FinalOutcome, timing: Timing, version?: string) => void,
+  reservation?: Reservation,
+): ResponseListener {
+  const chunks: Payload[] = []
+  let heldBytes = 0
+  let failure: Failure | undefined
+  return (outcome, timing, version) => {
+    if (outcome.kind === 'chunk') {
+      const bytes = outcome.payload.data.length + chunkOverheadBytes
+      failure ??= reservation?.reserveBacklog('result', bytes)
+      if (failure !== undefined) return
+      chunks.push(outcome.payload)
+      heldBytes += bytes
+      return
+    }
+    reservation?.release('result', heldBytes)
+    const all = chunks.splice(0)
+    if (outcome.kind === 'failed') listener(outcome, timing, version)
+    else if (failure !== undefined) listener({ kind: 'failed', failure }, timing, version)
+    else listener({ kind: 'done', payload: joinChunks(all, outcome.payload) }, timing, version)
+  }
+}
+
+/** The payload is of the first chunk's type. */
+function joinChunks(chunks: readonly Payload[], last: Payload): Payload {
+  const [first] = chunks
+  if (first === undefined) return last
+  const { head } = first
+  const parts = [...chunks, last].map(({ data }) => data)
+  const isText = parts.every((part) => typeof part === 'string')
+  const data = isText ? parts.join('') : Buffer.concat(parts.map((part) => Buffer.from(part)))
+  // Several JSON texts in a row are no longer JSON.
+  const isJson =
+    first.contentType === 'application/json' && parts.filter((it) => it.length > 0).length > 1
+  return { contentType: isJson ? 'text/plain; charset=utf-8' : first.contentType, data, head }
 }

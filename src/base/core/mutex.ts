@@ -13,14 +13,14 @@ export function deferred() {
 export class Mutex {
   #last: Promise<unknown> = Promise.resolve()
 
-  take<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+  run<Result>(work: () => Result | Promise<Result>): Promise<Result> {
     const done = this.#last.then(work)
     this.#last = done.catch(() => {})
     return done
   }
 
   /** Resolves once the work given so far is over. */
-  async over(): Promise<void> {
+  async idle(): Promise<void> {
     await this.#last
   }
 }

@@ -108,7 +108,7 @@ export interface Lease<Held extends Servable = Servable> {
   /** It has lost its name, and is kept only for the work that it has accepted. */
   readonly isDraining: boolean
   /** Another lease on the same thing, even if it has lost its name since. */
-  lend(): Lease<Held>
+  acquire(): Lease<Held>
   release(): void
 }
 

@@ -39,7 +39,7 @@ export interface ModelUse {
 }
 
 /** What has changed for a generator's worker since its last step. Requests go by number. */
-export interface StepOrder {
+export interface StepInput {
   readonly joining: readonly (readonly [key: number, request: InferenceRequest])[]
   readonly leaving: readonly number[]
   readonly verdicts: readonly (readonly [key: number, answers: readonly string[]])[]
@@ -64,7 +64,7 @@ export interface CacheUse {
 
 /** A worker that holds its requests, and their caches, from one step to the next. */
 export interface StepRunner extends BatchRunner {
-  step(order: StepOrder): Promise<StepResult>
+  step(order: StepInput): Promise<StepResult>
 }
 
 /** Has a reward model score the replies to `request`. It may call back before it returns. */

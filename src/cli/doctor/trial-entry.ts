@@ -10,7 +10,7 @@ import { quietLogger } from '../../base/core/logger.js'
 import type { ProviderChoice } from '../../runtime/wire/messages.js'
 import { probeModel } from '../../runtime/wire/probe-model.js'
 import { builtInHandlerFile } from '../../serving/models/handler-file.js'
-import { ThreadWorker } from '../../serving/workers/thread-worker.js'
+import { ThreadWorker } from '../../serving/workers/node-worker.js'
 import type { TrialOrder } from './provider-trial.js'
 
 const question = '{"inputs": {"x": [[1, 2], [3, 4]]}}'

@@ -1,9 +1,13 @@
 // Calls a model as a client would, with no protocol between.
 import { isUtf8 } from 'node:buffer'
 import { setMaxListeners } from 'node:events'
-import { inOnePiece } from '../../base/core/chunks.js'
 import { errorFrom, explain, ServeError } from '../../base/core/errors.js'
-import { failureIn, type InferenceRequest, type Payload } from '../../base/core/inference.js'
+import {
+  buffered,
+  failureIn,
+  type InferenceRequest,
+  type Payload,
+} from '../../base/core/inference.js'
 import { parseJsonOr } from '../../base/core/records.js'
 import type { Servable } from '../../base/core/servable.js'
 import { asBuffer } from '../../base/formats/body.js'
@@ -30,7 +34,7 @@ export function ask(
     signal.addEventListener('abort', stop)
     const cancel = model.infer(
       { ...request, isCheck: true },
-      inOnePiece((ending) => {
+      buffered((ending) => {
         signal.removeEventListener('abort', stop)
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
         // A refusal comes at once, and a loop of them would keep the event loop from turning.

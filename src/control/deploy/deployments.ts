@@ -51,7 +51,7 @@ export class Deployments {
   ): Promise<{ report: DeploymentReport; isNew: boolean }> {
     this.options.management.requireModelApi()
     const spec = await (await import('./spec.js')).readSpec(text, fileName, base)
-    const { id, isNew } = await this.#submissions.take(() => this.#admit(spec))
+    const { id, isNew } = await this.#submissions.run(() => this.#admit(spec))
     return { report: await this.get(id), isNew }
   }
 
@@ -90,7 +90,7 @@ export class Deployments {
   async park(): Promise<void> {
     this.#isParked = true
     this.#stopBeats?.()
-    await this.#submissions.over()
+    await this.#submissions.idle()
     for (const { pipeline } of this.#runs.values()) pipeline.stop('shutdown')
     await Promise.all([...this.#runs.values()].map(({ over }) => over))
   }
@@ -151,7 +151,7 @@ export class Deployments {
 
   /** Saves take turns, so that an earlier state never overwrites a later one. */
   #save(pipeline: Pipeline): Promise<void> {
-    return this.#saves.take(async () => {
+    return this.#saves.run(async () => {
       const claim = await this.#store.save(pipeline.deployment)
       if (claim === undefined) pipeline.stop('shutdown')
       else if (claim.isCancelled) pipeline.stop('cancel')
@@ -159,7 +159,7 @@ export class Deployments {
   }
 
   #adopt(): Promise<void> {
-    return this.#submissions.take(async () => {
+    return this.#submissions.run(async () => {
       if (this.#isParked) return
       for (const deployment of await this.#store.adopt(new Set(this.#runs.keys())))
         await this.#start(deployment)

@@ -123,8 +123,8 @@ export class Pipeline {
     )
     for (const stage of left) stage.state = 'pending'
     const { processor } = this.hooks
-    const [othersTurns, turn] = [processor.over(), deferred()]
-    void processor.take(() => turn.promise)
+    const [othersTurns, turn] = [processor.idle(), deferred()]
+    void processor.run(() => turn.promise)
     try {
       await unlessAborted(othersTurns, this.#stopping.signal)
       for (const stage of left) {

@@ -1,13 +1,13 @@
 import { unlessAborted } from '../../base/core/clock.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
 import type { ModelVersion } from '../../base/core/servable.js'
-import type { Entry } from '../../serving/registry/entry.js'
+import type { RegistryEntry } from '../../serving/registry.js'
 import type { LoadRequest } from '../model-intake.js'
 import type { Registrar, Staged } from '../registrar.js'
 import type { Deployment } from './record.js'
 
 /** Only a model is staged here, so its entry holds one. */
-type StagedModel = Omit<Staged, 'entry'> & { readonly entry: Entry<ModelVersion> }
+type StagedModel = Omit<Staged, 'entry'> & { readonly entry: RegistryEntry<ModelVersion> }
 
 /** The version that a deployment tries. It is staged, and no request can reach it. */
 export class StagedVersion {

@@ -1,16 +1,19 @@
 import type { Generation, GeneratorSetup, ScoreOrder } from '../../base/core/generation.js'
 import type { Outcome } from '../../base/core/inference.js'
 import type { StepResult } from '../../base/core/worker.js'
-import { Answers } from '../node/answers.js'
-import type { ServerLink } from '../node/link.js'
+import { BatchResponses } from '../node/responses.js'
 import { decodeFor } from '../node/run-batch.js'
-import { type ArrivedRequest, unpackBatch } from '../wire/batch.js'
-import type { WorkerSpec } from '../wire/messages.js'
-import type { StepTask } from '../wire/tasks.js'
+import {
+  type ServerLink,
+  type StepTask,
+  unpackBatch,
+  type WorkerRequest,
+  type WorkerSpec,
+} from '../wire/messages.js'
 import type { Engine, Work } from './engine.js'
 
 interface Call {
-  readonly answers: Answers
+  readonly answers: BatchResponses
   readonly generation: Generation
   readonly work: Work
   verdicts: readonly string[] | 'awaited' | undefined
@@ -52,13 +55,13 @@ export class Calls {
       } catch (error) {
         call.answers.fail(0, error)
       }
-      if (call.answers.isAnswered(0)) await this.#end(key, call.answers)
+      if (call.answers.hasEnded(0)) await this.#end(key, call.answers)
     }
     return { outcomes: this.#outcomes, toScore, generated, promptTokens }
   }
 
-  async #begin(key: number, arrived: ArrivedRequest): Promise<void> {
-    const answers = new Answers(this.link, [arrived], this.spec)
+  async #begin(key: number, arrived: WorkerRequest): Promise<void> {
+    const answers = new BatchResponses(this.link, [arrived], this.spec)
     try {
       const request = await decodeFor(answers, arrived, 0, { spec: this.spec, session: undefined })
       const canStream = arrived.protocol === undefined && !arrived.node?.wantsValue
@@ -90,11 +93,11 @@ export class Calls {
     }
     const result = generation.finish(verdicts ?? [])
     if (stream !== undefined) send(String(result))
-    answers.give(0, stream === undefined ? result : '')
+    answers.respond(0, stream === undefined ? result : '')
     return undefined
   }
 
-  async #end(key: number, answers: Answers): Promise<void> {
+  async #end(key: number, answers: BatchResponses): Promise<void> {
     this.#forget(key)
     for (const [, outcome] of await answers.finish()) this.#outcomes.push([key, outcome])
   }

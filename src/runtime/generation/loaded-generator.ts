@@ -4,12 +4,9 @@ import { findMixing } from '../../artifacts/onnx/batch-axis/trace.js'
 import { readModel } from '../../artifacts/onnx/graph.js'
 import type { Generator } from '../../base/core/generation.js'
 import type { StepResult } from '../../base/core/worker.js'
-import { createContext } from '../node/context.js'
-import type { ServerLink } from '../node/link.js'
-import { type OpenedSession, openOnFirstProvider } from '../node/providers.js'
-import { OnnxSession } from '../node/session.js'
-import type { GeneratorFiles, WorkerSpec } from '../wire/messages.js'
-import type { StepTask } from '../wire/tasks.js'
+import { createContext } from '../node/handler.js'
+import { OnnxSession, type OpenedSession, openOnFirstProvider } from '../node/session.js'
+import type { GeneratorFiles, ServerLink, StepTask, WorkerSpec } from '../wire/messages.js'
 import { Calls } from './calls.js'
 import { Engine } from './engine.js'
 import { readPatched } from './graph-patch.js'
@@ -28,7 +25,7 @@ export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, lin
   const context = createContext(spec, undefined, link)
   const handler: Generator = (await import(pathToFileURL(spec.handlerFile).href)).default
   const architecture = handler.architecture(context)
-  const [graphs, { provider, passedOver }] = await openGraphs(spec, files, link)
+  const [graphs, { provider, skippedProviders }] = await openGraphs(spec, files, link)
   const layout = readLayout(graphs.decoder, architecture, files.hasGroupedAttention)
   checkParts(graphs, layout, files, architecture.startToken)
   const tokenBytes = Math.max(bytesPerToken(layout.own), bytesPerToken(layout.source))
@@ -60,7 +57,7 @@ export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, lin
   return {
     report: {
       provider,
-      passedOver,
+      skippedProviders,
       joining: finding,
       handlerSettings: { ...setup.settings, ...found, cache_bytes_per_token: tokenBytes },
     },

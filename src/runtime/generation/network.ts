@@ -1,6 +1,6 @@
 import type { Tensor, Tensors } from '../../base/core/tensor.js'
-import { fromHalfBits, makeTensor } from '../node/elements.js'
 import type { OnnxSession } from '../node/session.js'
+import { fromHalfBits, makeTensor } from '../node/tensors.js'
 import { biasInput } from './attention-patch.js'
 import { type Block, paddedWidth } from './block.js'
 import { addedInputs, pickedFrom } from './graph-patch.js'

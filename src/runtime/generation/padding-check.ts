@@ -2,7 +2,7 @@
 
 import { messageOf } from '../../base/core/errors.js'
 import type { Architecture } from '../../base/core/generation.js'
-import type { JoinFinding } from '../wire/messages.js'
+import type { JoinCheck } from '../wire/messages.js'
 import { biasInput } from './attention-patch.js'
 import { Block } from './block.js'
 import { Fork } from './fork.js'
@@ -12,7 +12,7 @@ import type { Network } from './network.js'
 export interface Abilities {
   /** The loosest rule that passed. Undefined if rows cannot share a run at all. */
   readonly rule: PaddingRule | undefined
-  readonly finding: JoinFinding
+  readonly finding: JoinCheck
   /** A prompt may be read a piece at a time. */
   readonly readsInPieces: boolean
 }

@@ -4,20 +4,31 @@ import { type Model, readModel } from '../../artifacts/onnx/graph.js'
 import { hasZipMap, withoutZipMap } from '../../artifacts/onnx/graph-edit.js'
 import type { Handler } from '../../base/core/handler.js'
 import { toJson } from '../../base/formats/body.js'
-import type { ArrivedRequest } from '../wire/batch.js'
-import type { LoadReport, RunLimits, WorkerSpec } from '../wire/messages.js'
-import { createContext, currentRequestId, routeConsoleTo } from './context.js'
-import { driveFunction } from './drive-function.js'
-import { driveSteps } from './drive-steps.js'
-import { driveWholeBatch } from './drive-whole-batch.js'
-import type { HandlerScope } from './handler-call.js'
-import { checkDeclaration, importFunction, importHandler } from './handler-module.js'
-import { checkJoining } from './join-check.js'
-import type { ServerLink } from './link.js'
-import { runCosts } from './plan-runs.js'
-import { type OpenedSession, openOnFirstProvider } from './providers.js'
-import { runBatch } from './run-batch.js'
-import { warmUp } from './warm-up.js'
+import type {
+  LoadReport,
+  RunLimits,
+  ServerLink,
+  WorkerRequest,
+  WorkerSpec,
+} from '../wire/messages.js'
+import { runCosts } from './collate.js'
+import {
+  checkDeclaration,
+  createContext,
+  currentRequestId,
+  importFunction,
+  importHandler,
+  routeConsoleTo,
+} from './handler.js'
+import {
+  aroundModelRuns,
+  type HandlerScope,
+  perRequest,
+  runBatch,
+  wholeBatch,
+} from './run-batch.js'
+import { type OpenedSession, openOnFirstProvider } from './session.js'
+import { checkJoining, warmUp } from './warm-up.js'
 
 export type LoadedModel = Awaited<ReturnType<typeof loadModel>>
 
@@ -38,13 +49,15 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
   const scope: HandlerScope = {
     context,
     // Tracking the id slows every promise, and the built-in handlers log nothing per request.
-    on: spec.isBuiltInHandler ? (_, call) => call() : (id, call) => currentRequestId.run(id, call),
+    withRequestId: spec.isBuiltInHandler
+      ? (_, call) => call()
+      : (id, call) => currentRequestId.run(id, call),
   }
 
-  let drive =
+  let handleBatch =
     functionName === undefined
-      ? driveWholeBatch(handler, scope)
-      : driveFunction(await importFunction(handlerFile, functionName), scope)
+      ? wholeBatch(handler, scope)
+      : perRequest(await importFunction(handlerFile, functionName), scope)
   let [joining, rowMs]: [LoadReport['joining'], LoadReport['rowMs']] = [undefined, undefined]
   if (session !== undefined && model !== undefined) {
     checkDeclaration(declaration, session)
@@ -52,25 +65,31 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
     const warm = await warmUp(session, declaration, { allSamples: spec.checkJoining, onCpu })
     rowMs = warm.rowMs
     if (handler.handle === undefined) {
-      drive = driveSteps(handler, scope, session, declaration, runCosts[onCpu ? 'cpu' : 'gpu'])
+      handleBatch = aroundModelRuns(
+        handler,
+        scope,
+        session,
+        declaration,
+        runCosts[onCpu ? 'cpu' : 'gpu'],
+      )
       if (spec.checkJoining) joining = await checkJoining(model, session, declaration, warm, onCpu)
     }
   }
 
   // The warm-up's runs belong to no batch.
   session?.takeUse(0)
-  const setting = { drive, session, spec, link }
+  const setting = { handleBatch, session, spec, link }
   return {
     report: {
       provider,
-      passedOver: opened?.passedOver ?? [],
+      skippedProviders: opened?.skippedProviders ?? [],
       inputs: session?.inputMetadata,
       outputs: session?.outputMetadata,
       joining,
       rowMs,
       handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
     },
-    run: (requests: readonly ArrivedRequest[], limits: RunLimits) =>
+    run: (requests: readonly WorkerRequest[], limits: RunLimits) =>
       runBatch(requests, limits, setting),
     async dispose() {
       try {

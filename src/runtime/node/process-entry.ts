@@ -4,16 +4,16 @@ import { writeFileSync } from 'node:fs'
 import { Worker } from 'node:worker_threads'
 import { messageOf } from '../../base/core/errors.js'
 import { bundlePath } from '../../base/system/package.js'
-import type { FromWorker } from '../wire/tasks.js'
-import { endProcess, tellServer } from './lifeline.js'
+import type { FromWorker } from '../wire/messages.js'
+import { endProcess, tellServer } from '../wire/watchdog.js'
 import { createTasks } from './tasks.js'
 
-const mostBytes = Number(process.argv[2])
+const maxBytes = Number(process.argv[2])
 const watchdog = new Worker(bundlePath('runtime/node/watchdog-entry.js'), {
-  workerData: mostBytes,
+  workerData: maxBytes,
 })
 // Without a limit on memory, a load need not wait for it.
-const watched = Number.isFinite(mostBytes) ? once(watchdog, 'message') : undefined
+const watched = Number.isFinite(maxBytes) ? once(watchdog, 'message') : undefined
 watchdog.unref()
 
 try {

@@ -13,15 +13,13 @@ import {
   parseUrlEncoded,
 } from '../../base/formats/forms.js'
 import { parseMultipart } from '../../base/formats/multipart.js'
-import type { ArrivedRequest } from '../wire/batch.js'
-import type { WorkerSpec } from '../wire/messages.js'
-import { ownCopy } from '../wire/own-copy.js'
+import type { WorkerRequest, WorkerSpec } from '../wire/messages.js'
+import { asBody, decodeValue, ownCopy } from '../wire/values.js'
 import { decodeBody } from './body.js'
-import { NodeRequest } from './node-request.js'
 
 /** Only a multipart body needs waiting for. */
 export function decodeRequest(
-  request: ArrivedRequest,
+  request: WorkerRequest,
   { decodeBodies, isBuiltInHandler }: Pick<WorkerSpec, 'decodeBodies' | 'isBuiltInHandler'>,
 ): HandlerRequest | Promise<HandlerRequest> {
   if (request.node?.parents.length) return new NodeRequest(request, request.node)
@@ -37,7 +35,7 @@ export function decodeRequest(
 
 /** Each input is a field. The body is the one that TorchServe's handlers would read, or the only one. */
 function decodeInputs(
-  request: ArrivedRequest,
+  request: WorkerRequest,
   decode: boolean,
   isBuiltInHandler: boolean,
 ): HandlerRequest {
@@ -63,7 +61,7 @@ class DecodedRequest implements HandlerRequest {
   readonly #arrived: Uint8Array
   #bytes: Buffer | undefined
 
-  constructor(request: ArrivedRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
+  constructor(request: WorkerRequest, mediaType: string, decode: boolean, parts?: FormPart[]) {
     this.id = request.id
     this.headers = request.headers
     this.#arrived = request.body
@@ -114,4 +112,33 @@ function decodePart({ name, bytes, fileType, charset }: FormPart): unknown {
       ? decodeCharacters(bytes, charset, source)
       : decodeBody(bytes, fileType, charset, source)
   return decoded === undefined ? bytes : decoded
+}
+
+/** The request of a workflow's node that has parents: their results, as they gave them. */
+export class NodeRequest implements HandlerRequest {
+  readonly id: string
+  readonly headers: HandlerRequest['headers']
+  readonly parents: readonly string[]
+  readonly state = {}
+  readonly body: unknown
+  readonly fields: Record<string, unknown>
+
+  constructor(
+    { id, headers, fields, body }: WorkerRequest,
+    node: NonNullable<WorkerRequest['node']>,
+  ) {
+    this.id = id
+    this.headers = headers
+    this.parents = node.parents
+    const results = Object.fromEntries(
+      node.values.map(([parent, value]) => [parent, decodeValue(value)]),
+    )
+    this.fields = fields === undefined ? results : { ...fields, ...results }
+    this.body = body.length === 0 ? results : decodeValue(body)
+  }
+
+  /** What the body would be over HTTP. */
+  get bytes(): Buffer {
+    return asBody(this.body)
+  }
 }

@@ -1,8 +1,12 @@
 import { messageOf } from '../../base/core/errors.js'
 import type { LoadedGenerator } from '../generation/loaded-generator.js'
-import { unpackBatch } from '../wire/batch.js'
-import type { FromWorker, ToWorker, WorkerTasks } from '../wire/tasks.js'
-import type { ServerLink } from './link.js'
+import {
+  type FromWorker,
+  type ServerLink,
+  type ToWorker,
+  unpackBatch,
+  type WorkerTasks,
+} from '../wire/messages.js'
 import { type LoadedModel, loadModel } from './loaded-model.js'
 
 /** The tasks of one worker, in a thread or a process. Its load waits until it is `ready`. */
@@ -49,7 +53,7 @@ export function createTasks(
   }
 
   /** The listener for the server's messages. Each task is answered with a result or an error. */
-  async function obey(order: ToWorker): Promise<void> {
+  async function onMessage(order: ToWorker): Promise<void> {
     if (order.kind === 'receipt') {
       awaitedReceipts.get(order.index)?.(order.wantsMore)
       awaitedReceipts.delete(order.index)
@@ -61,5 +65,5 @@ export function createTasks(
       send({ kind: 'error', message: messageOf(error) })
     }
   }
-  return { load: tasks.load, obey }
+  return { load: tasks.load, obey: onMessage }
 }

@@ -17,12 +17,11 @@ import {
 } from '../../base/formats/open-inference/datatypes.js'
 import { isBareTensor, readMessage, tensorsIn } from '../../base/formats/open-inference/message.js'
 import { type Wishes, wishesIn } from '../../base/formats/open-inference/response.js'
-import type { ArrivedRequest } from '../wire/batch.js'
-import { ownCopy } from '../wire/own-copy.js'
+import type { WorkerRequest } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
+import { ownCopy } from '../wire/values.js'
 import { decodeBody } from './body.js'
-import { allocate, allocateUnshared, makeTensor, toElements } from './elements.js'
-import { checkPlaces } from './signature.js'
+import { allocate, allocateUnshared, checkPlaces, makeTensor, toElements } from './tensors.js'
 
 export interface TensorReading {
   /** The inputs that a body with no JSON may stand for. Undefined if it is a file or a text. */
@@ -44,7 +43,7 @@ export class TensorRequest implements HandlerRequest {
   #tensors: Tensors | undefined
   #body: { readonly value: unknown } | undefined
 
-  constructor({ id, headers, body }: ArrivedRequest, { signature, parsesJson }: TensorReading) {
+  constructor({ id, headers, body }: WorkerRequest, { signature, parsesJson }: TensorReading) {
     const message = readMessage(body, headers)
     this.id = id
     this.headers = headers

@@ -1,7 +1,6 @@
 // The one task that piscina gives a worker thread. The rest come over a port.
-import type { LoadReport } from '../wire/messages.js'
+import type { FromWorker, LoadReport, TaskOf, ThreadSetup } from '../wire/messages.js'
 import { NativeGuard } from '../wire/native-guard.js'
-import type { FromWorker, TaskOf, ThreadSetup } from '../wire/tasks.js'
 import { createTasks } from './tasks.js'
 
 export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {

@@ -1,10 +1,20 @@
+import { isDeepStrictEqual } from 'node:util'
+import { findMixing } from '../../artifacts/onnx/batch-axis/trace.js'
+import type { Model } from '../../artifacts/onnx/graph.js'
 import { messageOf } from '../../base/core/errors.js'
 import type { Declaration } from '../../base/core/handler.js'
-import type { Tensors } from '../../base/core/tensor.js'
-import { type Item, measure } from './collate.js'
-import { inventSamples } from './samples.js'
+import { elementCount } from '../../base/core/numbers.js'
+import type {
+  Tensor,
+  TensorInput,
+  TensorInputs,
+  TensorMetadata,
+  Tensors,
+} from '../../base/core/tensor.js'
+import type { JoinCheck } from '../wire/messages.js'
+import { type Item, join, measure, type Padding, split } from './collate.js'
 import type { OnnxSession } from './session.js'
-import { checkInputs } from './signature.js'
+import { checkInputs, fromHalfBits } from './tensors.js'
 
 export interface SampleRun {
   readonly item: Item
@@ -23,7 +33,7 @@ export interface WarmUp {
 const slowRunMs = 2000
 /** On a busy machine a tiny model's first runs can take this long, which would win it a share of the cores. */
 const retimedBelowMs = 20
-const retimings = { mostRuns: 30, mostMs: 40 }
+const retimings = { maxRuns: 30, maxMs: 40 }
 
 /**
  * Runs the model before any client does. A failure is not a failed load, because the samples may be
@@ -68,12 +78,183 @@ async function bestRowMs(
   { inputs, rows }: Item,
   outputNames: Declaration['outputs'],
 ): Promise<number> {
-  const endsAt = performance.now() + retimings.mostMs
+  const endsAt = performance.now() + retimings.maxMs
   let best = Number.POSITIVE_INFINITY
-  for (let run = 0; run < retimings.mostRuns && performance.now() < endsAt; run++) {
+  for (let run = 0; run < retimings.maxRuns && performance.now() < endsAt; run++) {
     const start = performance.now()
     await session.runChecked(inputs, outputNames)
     best = Math.min(best, performance.now() - start)
   }
   return best / Math.max(1, rows)
+}
+
+/** One guess at what a model accepts. */
+interface Guess {
+  /** For each variable axis but the first. */
+  readonly axisSize: number
+  /** Integers are drawn below this. They may be indices or counts, so they stay small. */
+  readonly integerLimit: number
+  /** Each sample's floats come from its own range: rows that mix then disturb each other. */
+  readonly floatRanges: readonly (readonly [low: number, high: number])[]
+}
+
+const wide = [
+  [0, 1],
+  [-30, 30],
+  [0, 4],
+] as const
+const narrow = [
+  [0, 0.1],
+  [0, 1],
+  [0, 0.5],
+] as const
+
+const guesses: readonly Guess[] = [
+  { axisSize: 8, integerLimit: 10, floatRanges: wide },
+  { axisSize: 8, integerLimit: 2, floatRanges: narrow },
+  { axisSize: 64, integerLimit: 2, floatRanges: wide },
+  { axisSize: 224, integerLimit: 2, floatRanges: narrow },
+]
+
+const maxSampleElements = 2 ** 24
+
+/** Sets of made-up inputs for a model whose handler brings none, the most telling first. */
+export function* inventSamples(
+  signature: readonly TensorMetadata[],
+  padding: Padding,
+): Generator<TensorInputs[]> {
+  for (const guess of guesses) {
+    const random = seededRandom()
+    const dimsOf = ({ name, shape }: TensorMetadata, rows: number, longerBy = 0): number[] =>
+      shape.map((axis, index) => {
+        if (typeof axis === 'number') return axis
+        if (index === 0) return rows
+        // Samples of one length would not show whether the model masks its padding.
+        if (index === padding[name]?.axis) return guess.axisSize + longerBy
+        const isImageChannels = shape.length === 4 && index === 1
+        return isImageChannels ? 3 : guess.axisSize
+      })
+    if (signature.some((input) => elementCount(dimsOf(input, 2)) > maxSampleElements)) continue
+    yield guess.floatRanges.map(([low, high], position) => {
+      const draw = ({ type }: TensorMetadata): number | string => {
+        if (type === 'string') return `text ${Math.floor(random() * 100)}`
+        if (type.startsWith('float')) return low + random() * (high - low)
+        return Math.floor(random() * (type === 'bool' ? 2 : guess.integerLimit))
+      }
+      const invent = (input: TensorMetadata): TensorInput => {
+        const dims = dimsOf(input, position === 1 ? 2 : 1, position * guess.axisSize)
+        const data = Array.from({ length: elementCount(dims) }, () => draw(input))
+        return { type: input.type, data, dims }
+      }
+      return Object.fromEntries(signature.map((input) => [input.name, invent(input)]))
+    })
+  }
+}
+
+/** The same numbers on every load, so that a model always gets the same verdict. */
+function seededRandom(): () => number {
+  const modulus = 2 ** 31 - 1
+  let state = 123456789
+  return () => {
+    state = (state * 48271) % modulus
+    return state / modulus
+  }
+}
+
+/** The graph must show that rows stay apart. Samples can only speak against joining. */
+export async function checkJoining(
+  model: Model,
+  session: OnnxSession,
+  declaration: Declaration,
+  warmUp: WarmUp,
+  onCpu: boolean,
+): Promise<JoinCheck> {
+  const obstacle = findObstacle(session.inputMetadata)
+  if (obstacle !== undefined) return obstacle
+  const tried = await trySamples(session, declaration, warmUp, onCpu)
+  if (tried?.kind === 'impossible') return tried
+  const reason = findMixing(
+    model,
+    session.inputMetadata,
+    declaration.outputs ?? session.outputNames,
+  )
+  if (reason !== undefined) return { kind: 'unsafe', reason }
+  return tried ?? { kind: 'safe', reason: "the graph's operators keep the rows apart" }
+}
+
+/** What the signature alone rules out. */
+function findObstacle(signature: readonly TensorMetadata[]): JoinCheck | undefined {
+  if (signature.length === 0) return { kind: 'impossible', reason: 'the model has no inputs' }
+  for (const { name, shape } of signature) {
+    if (typeof shape[0] === 'number') {
+      return {
+        kind: 'impossible',
+        reason: `the first axis of input "${name}" is fixed at ${shape[0]}`,
+      }
+    }
+    if (shape.length === 0) {
+      return { kind: 'unsafe', reason: `input "${name}" is a scalar, or has no declared shape` }
+    }
+    if (shape[0] !== '' && shape.includes(shape[0] ?? '', 1)) {
+      return { kind: 'impossible', reason: `the first axis of input "${name}" is tied to another` }
+    }
+  }
+  return undefined
+}
+
+/**
+ * Runs the warm-up's samples together, and says what is wrong if they give other answers than alone.
+ * This is what finds a model that does not mask its padding.
+ */
+async function trySamples(
+  session: OnnxSession,
+  { padding = {}, outputs: outputNames }: Declaration,
+  { runs, shortfall }: WarmUp,
+  onCpu: boolean,
+): Promise<JoinCheck | undefined> {
+  const shapeKey = runs[0]?.item.shapeKey
+  const alike = runs.filter(({ item }) => shapeKey !== undefined && item.shapeKey === shapeKey)
+  if (alike.length < 2) {
+    if (shortfall === undefined || Object.keys(padding).length === 0) return undefined
+    return { kind: 'unsafe', reason: `padding could not be checked: ${shortfall}` }
+  }
+  const items = alike.map(({ item }) => item)
+  let together: Tensors[] | undefined
+  try {
+    together = split(await session.runChecked(join(items, padding), outputNames), items, padding)
+  } catch (error) {
+    return { kind: 'impossible', reason: `a joined run fails (${messageOf(error).trim()})` }
+  }
+  if (together === undefined) {
+    return { kind: 'impossible', reason: 'its outputs do not have one row for each input row' }
+  }
+  for (const [position, { outputs }] of alike.entries()) {
+    for (const [name, alone] of Object.entries(outputs)) {
+      if (agrees(alone, together[position]?.[name], onCpu)) continue
+      return { kind: 'unsafe', reason: `output "${name}" changes when requests are joined` }
+    }
+  }
+  return undefined
+}
+
+/** Floats may differ by rounding, because a kernel sums in another order for another batch size. */
+function agrees(alone: Tensor, joined: Tensor | undefined, onCpu: boolean): boolean {
+  if (joined === undefined || !isDeepStrictEqual(alone.dims, joined.dims)) return false
+  if (!alone.type.startsWith('float')) return isDeepStrictEqual(alone.data, joined.data)
+  const [expected, actual] = [toFloats(alone), toFloats(joined)]
+  const scale = expected.reduce(
+    (most, n) => (Number.isFinite(n) ? Math.max(most, Math.abs(n)) : most),
+    0,
+  )
+  const [ofValue, ofLargest] = onCpu && alone.type !== 'float16' ? [1e-3, 2e-5] : [1e-2, 5e-3]
+  return expected.every(
+    (value, i) =>
+      Object.is(value, actual[i]) ||
+      Math.abs(value - (actual[i] ?? 0)) <= Math.abs(value) * ofValue + scale * ofLargest,
+  )
+}
+
+function toFloats({ type, data }: Tensor): Float64Array {
+  if (type === 'float16') return Float64Array.from(data, fromHalfBits)
+  return type === 'float32' || type === 'float64' ? new Float64Array(data) : new Float64Array()
 }

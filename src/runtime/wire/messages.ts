@@ -1,9 +1,16 @@
-import type { Outcome, Payload } from '../../base/core/inference.js'
+import type { MessagePort } from 'node:worker_threads'
+import {
+  bytesOf,
+  type InferenceRequest,
+  type Outcome,
+  type Payload,
+} from '../../base/core/inference.js'
 import type { LogLevel } from '../../base/core/logger.js'
 import type { MetricSample } from '../../base/core/metrics.js'
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
+import type { NodeCall } from '../../base/core/run.js'
 import type { TensorMetadata } from '../../base/core/tensor.js'
-import type { BatchTiming } from '../../base/core/worker.js'
+import type { BatchTiming, StepInput, StepResult } from '../../base/core/worker.js'
 
 export interface ProviderChoice {
   readonly name: ExecutionProvider
@@ -52,7 +59,7 @@ export interface WorkerSpec {
  * `safe`: joining leaves the answers unchanged. `unsafe`: it may change them. `impossible`: the model
  * cannot take joined inputs at all.
  */
-export interface JoinFinding {
+export interface JoinCheck {
   readonly kind: 'safe' | 'unsafe' | 'impossible'
   readonly reason: string
 }
@@ -60,11 +67,11 @@ export interface JoinFinding {
 export interface LoadReport {
   readonly provider: ProviderChoice
   /** Why each provider before the chosen one was passed over. */
-  readonly passedOver: readonly string[]
+  readonly skippedProviders: readonly string[]
   readonly inputs?: readonly TensorMetadata[]
   readonly outputs?: readonly TensorMetadata[]
   /** Undefined if it was not asked for, or if the handler takes whole batches. */
-  readonly joining?: JoinFinding
+  readonly joining?: JoinCheck
   /** The model's time for one row, if the warm-up could run it. */
   readonly rowMs?: number
   /** For Python, which has no warm-up: the handler has imported a library that keeps cores busy. */
@@ -89,7 +96,7 @@ export interface RunReport extends BatchTiming {
   readonly outcomes: readonly IndexedOutcome[]
 }
 
-/** What a worker says without being asked. Each `chunk` is answered with a `ChunkReceipt`. */
+/** What a worker says without being asked. Each `chunk` is answered with a `ChunkAck`. */
 export type WorkerEvent =
   | { readonly kind: 'outcomes'; readonly outcomes: readonly IndexedOutcome[] }
   | { readonly kind: 'chunk'; readonly index: number; readonly payload: Payload }
@@ -103,8 +110,128 @@ export type WorkerEvent =
       readonly message: string | undefined
     }
 
-export interface ChunkReceipt {
+export interface ChunkAck {
   readonly kind: 'receipt'
   readonly index: number
   readonly wantsMore: boolean
+}
+
+/** What the server asks of a worker of any kind, one task at a time. */
+export interface WorkerTasks {
+  load(task: { readonly spec: WorkerSpec }): Promise<LoadReport>
+  run(task: { readonly batch: PackedBatch; readonly limits: RunLimits }): Promise<RunReport>
+  step(task: StepTask): Promise<StepResult>
+  dispose(task: undefined): Promise<void>
+}
+
+/** A `StepInput`, with those who join as a batch and their `keys`. */
+export interface StepTask extends Omit<StepInput, 'joining'> {
+  readonly batch: PackedBatch
+  readonly keys: readonly number[]
+  readonly limits: RunLimits
+}
+
+export type TaskName = keyof WorkerTasks
+export type TaskOf<Name extends TaskName> = Parameters<WorkerTasks[Name]>[0]
+export type ResultOf<Name extends TaskName> = Awaited<ReturnType<WorkerTasks[Name]>>
+
+export type ToWorker =
+  { [Name in TaskName]: { readonly kind: Name; readonly task: TaskOf<Name> } }[TaskName] | ChunkAck
+
+export type FromWorker =
+  | WorkerEvent
+  | { readonly kind: 'result'; readonly value: unknown }
+  | { readonly kind: 'error'; readonly message: string }
+
+/** What a thread gets with its `load` task. */
+export interface ThreadSetup {
+  /** Carries the later tasks and their results, as a process's channel does. */
+  readonly port: MessagePort
+  readonly guardMemory: SharedArrayBuffer
+  readonly hiddenVariables: readonly string[]
+}
+
+/** A worker's connection to the server, whatever carries it. */
+export interface ServerLink {
+  send(event: Exclude<WorkerEvent, { kind: 'chunk' }>): void
+  /** Resolves with whether the client still wants more. */
+  sendChunk(index: number, payload: Payload): Promise<boolean>
+  /** Every call into ONNX Runtime goes through this. */
+  native<Result>(call: () => Promise<Result>): Promise<Result>
+}
+
+/**
+ * A batch for one message. All bodies and values share one buffer, which is transferred. Posting
+ * each body would copy the whole socket buffer that it is a view of.
+ */
+export interface PackedBatch {
+  readonly requests: readonly PackedRequest[]
+  readonly bodies: ArrayBuffer
+}
+
+/** A request as a worker sees it. */
+export interface WorkerRequest
+  extends Pick<
+    InferenceRequest,
+    'id' | 'headers' | 'body' | 'fields' | 'inputs' | 'intent' | 'protocol'
+  > {
+  readonly node: Pick<NodeCall, 'parents' | 'values' | 'wantsValue'> | undefined
+}
+
+type PackedRequest = readonly [
+  id: string,
+  bodyLength: number,
+  headers: InferenceRequest['headers'],
+  fields: InferenceRequest['fields'],
+  node: PackedNodeCall | undefined,
+  inputs: Lengths | undefined,
+  intent: InferenceRequest['intent'],
+  protocol: InferenceRequest['protocol'],
+]
+
+type PackedNodeCall = readonly [parents: readonly string[], wantsValue: boolean, values: Lengths]
+
+type Lengths = readonly (readonly [name: string, length: number])[]
+
+export function packBatch(requests: readonly InferenceRequest[]): PackedBatch {
+  const bodies = new Uint8Array(requests.reduce((sum, request) => sum + bytesOf(request), 0))
+  let offset = 0
+  const put = (bytes: Uint8Array): number => {
+    bodies.set(bytes, offset)
+    offset += bytes.length
+    return bytes.length
+  }
+  const putAll = (named: NodeCall['values']): Lengths => named.map(([name, it]) => [name, put(it)])
+  const packed = requests.map(
+    ({ id, body, headers, fields, node, inputs, intent, protocol }): PackedRequest => [
+      id,
+      put(body),
+      headers,
+      fields,
+      node && [node.parents, node.wantsValue, putAll(node.values)],
+      inputs && putAll(Object.entries(inputs)),
+      intent,
+      protocol,
+    ],
+  )
+  return { requests: packed, bodies: bodies.buffer }
+}
+
+export function unpackBatch({ requests, bodies }: PackedBatch): WorkerRequest[] {
+  let offset = 0
+  const take = (length: number): Buffer => {
+    offset += length
+    return Buffer.from(bodies, offset - length, length)
+  }
+  const takeAll = (named: Lengths) => named.map(([name, length]) => [name, take(length)] as const)
+  return requests.map(([id, bodyLength, headers, fields, node, inputs, intent, protocol]) => ({
+    id,
+    body: take(bodyLength),
+    headers,
+    fields,
+    node: node && { parents: node[0], wantsValue: node[1], values: takeAll(node[2]) },
+    inputs: inputs && Object.fromEntries(takeAll(inputs)),
+    intent,
+    protocol,
+  }))
 }

@@ -43,7 +43,7 @@ export class LazyTensorResult implements TensorResult {
 }
 
 /** A longer array can end the process, where V8 fails to allocate it. */
-const mostListedItems = 100_000_000
+const maxListedItems = 100_000_000
 
 function sizeOf(tensors: Tensors): number {
   let size = 0
@@ -58,10 +58,10 @@ function sizeOf(tensors: Tensors): number {
 }
 
 function mapTensors(tensors: Tensors): Record<string, unknown> {
-  if (sizeOf(tensors) > mostListedItems) {
+  if (sizeOf(tensors) > maxListedItems) {
     throw new ServeError(
       'BAD_REQUEST',
-      `The outputs have more than ${mostListedItems} values and lists, which is the limit for JSON. Send fewer rows at a time.`,
+      `The outputs have more than ${maxListedItems} values and lists, which is the limit for JSON. Send fewer rows at a time.`,
     )
   }
   const lists: Record<string, unknown> = {}

@@ -1,4 +1,3 @@
-import { inOnePiece } from '../../base/core/chunks.js'
 import type { Cancel } from '../../base/core/clock.js'
 import {
   explain,
@@ -8,7 +7,7 @@ import {
   messageOf,
   TransientError,
 } from '../../base/core/errors.js'
-import { failureIn, noTiming, type Target } from '../../base/core/inference.js'
+import { buffered, failureIn, noTiming, type Target } from '../../base/core/inference.js'
 import type { NodeReport, RunJournal } from '../../base/core/run.js'
 import type { Lease, Servable } from '../../base/core/servable.js'
 import {
@@ -184,7 +183,7 @@ export class JobRunner {
       await this.#retry(job, 'progress', (store) => store.update(job.id, progress))
       return mustWait && !this.#isParking ? { ...job, ...progress } : undefined
     }
-    const kept = lease.lend()
+    const kept = lease.acquire()
     const saved = this.#track(job, this.#finish(job, answer, attempts)).then(() => kept.release())
     // The next job's start can share this commit, unless answers pile up or it may be the killer.
     if (this.unsaved.size > 0 || job.interruptions > 0) await saved
@@ -234,7 +233,7 @@ export class JobRunner {
       return await new Promise((resolve) => {
         attempt.cancel = target.infer(
           { ...work.request, version: job.target.version, isSuspect, journal, reservation },
-          inOnePiece((outcome, timing) => resolve({ outcome, timing, version }), reservation),
+          buffered((outcome, timing) => resolve({ outcome, timing, version }), reservation),
         )
       })
     } catch (error) {

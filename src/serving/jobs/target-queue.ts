@@ -85,7 +85,7 @@ export class TargetQueue {
       if (held !== undefined && outage === undefined) {
         this.isStalled = this.options.clock.now() < this.#restsUntil
         if (this.isStalled || this.#running >= held.servable.capacity) return
-        this.#start(job, held.lend())
+        this.#start(job, held.acquire())
       } else if (held?.isDraining || this.options.isOverdue(job)) {
         this.waiting.delete(job.id)
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`

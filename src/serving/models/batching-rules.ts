@@ -1,7 +1,7 @@
 import type { ModelSettings } from '../../base/core/model-settings.js'
 import type { JoinVerdict } from '../../base/core/servable.js'
-import type { JoinFinding, RunLimits } from '../../runtime/wire/messages.js'
-import type { BatchLimits } from '../scheduling/batch-policy.js'
+import type { JoinCheck, RunLimits } from '../../runtime/wire/messages.js'
+import type { BatchLimits } from '../scheduling/batcher.js'
 import type { Backend } from './backend.js'
 
 export interface Batching {
@@ -24,7 +24,7 @@ const functionBatchMs = 5
 export function decideBatching(
   settings: ModelSettings,
   { handlerKind, generates }: Pick<Backend, 'handlerKind' | 'generates'>,
-  finding: JoinFinding | undefined,
+  finding: JoinCheck | undefined,
 ): Batching {
   const verdict = finding && judge(settings, finding)
   const mayJoin = verdict?.joined !== false
@@ -53,7 +53,7 @@ export function decideBatching(
   }
 }
 
-function judge({ joinRequests }: ModelSettings, { kind, reason }: JoinFinding): JoinVerdict {
+function judge({ joinRequests }: ModelSettings, { kind, reason }: JoinCheck): JoinVerdict {
   if (kind === 'impossible') return { joined: false, reason }
   if (joinRequests !== 'checked') {
     return { joined: joinRequests === 'always', reason: `joinRequests is ${joinRequests}` }

@@ -87,10 +87,10 @@ export class ModelPlan implements Claim {
     return Math.min(Math.max(this.#count, this.#fastest), this.#wanted.fastestUpTo)
   }
 
-  get cpu(): { cpus: number; cores: number; mostWorkers: number } {
+  get cpu(): { cpus: number; cores: number; maxWorkers: number } {
     const { budget } = this.options
-    const mostWorkers = this.generates ? this.#fastest : Number.POSITIVE_INFINITY
-    return { cpus: budget.limits.cpus, cores: budget.coresFor(this), mostWorkers }
+    const maxWorkers = this.generates ? this.#fastest : Number.POSITIVE_INFINITY
+    return { cpus: budget.limits.cpus, cores: budget.coresFor(this), maxWorkers }
   }
 
   get #fastest(): number {
@@ -137,7 +137,7 @@ export class ModelPlan implements Claim {
   learn(report: LoadReport): void {
     if (this.isProven) return
     this.#report = report
-    for (const reason of report.passedOver) {
+    for (const reason of report.skippedProviders) {
       this.options.logger.warn(`${reason} Using the ${report.provider.name} provider instead.`)
     }
     this.options.budget.update(this)

@@ -1,6 +1,5 @@
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
-import { ProcessWorker } from '../workers/process-worker.js'
-import { ThreadWorker } from '../workers/thread-worker.js'
+import { ProcessWorker, ThreadWorker } from '../workers/node-worker.js'
 import type { Backend, KitOrder } from './backend.js'
 import { planDevices } from './device-plan.js'
 import { builtInHandlerFile, compileHandler } from './handler-file.js'

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { ServeError } from '../../base/core/errors.js'
 import { decodeText } from '../../base/formats/text-file.js'
 import { parseYaml } from '../../base/formats/yaml.js'
-import type { TypedValue } from '../../runtime/wire/python-messages.js'
+import type { TypedValue } from '../../runtime/wire/python.js'
 
 /** What PyYAML takes for booleans, besides `true` and `false`. */
 const yes = /^(yes|Yes|YES|on|On|ON)$/

@@ -11,7 +11,7 @@ import { callTraced, type Tracer } from '../../base/core/tracing.js'
 import type { Scorer } from '../../base/core/worker.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
-import { DemandMeter } from '../scaling/meter.js'
+import { DemandMeter } from '../scaling/demand-meter.js'
 import { Batcher } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
 import type { SequenceHistory } from '../scheduling/sequence-history.js'
@@ -70,7 +70,7 @@ export class ServedModel implements ModelVersion {
       clock: parts.clock,
       observer: meter.watch(observer, () => this.#staffing.stir()),
       limits: this.#schedulerLimits(),
-      refusal: (request, cause) => refusal(this.name, request, cause),
+      rejection: (request, cause) => refusal(this.name, request, cause),
     }
     this.#scheduler = createScheduler(scheduling, parts, observer)
     this.#staffing = new WorkerSupervisor({
@@ -109,7 +109,7 @@ export class ServedModel implements ModelVersion {
   }
 
   get outage(): string | undefined {
-    return this.#scheduler.refusalCause
+    return this.#scheduler.rejectionCause
   }
 
   get isAiling(): boolean {

@@ -5,8 +5,8 @@ import type { ModelObserver } from '../../base/core/metrics.js'
 import type { WorkerRange } from '../../base/core/model-settings.js'
 import type { ModelSpec } from '../../base/core/servable.js'
 import { Autoscaler } from '../scaling/autoscaler.js'
+import type { DemandMeter } from '../scaling/demand-meter.js'
 import type { MemoryBudget } from '../scaling/memory-budget.js'
-import type { DemandMeter } from '../scaling/meter.js'
 import type { Scheduler } from '../scheduling/scheduler.js'
 import type { Backend } from './backend.js'
 import { type CpuBudget, memoryPerWeightByte } from './cpu-budget.js'
@@ -92,7 +92,7 @@ export class WorkerSupervisor {
 
   /** A request has come. */
   stir(): void {
-    this.#scaler.stir()
+    this.#scaler.onRequest()
   }
 
   /** Starts a first worker if there is none and a request is queued. All who wait share this load. */
@@ -104,7 +104,7 @@ export class WorkerSupervisor {
         this.plan.setCount(1)
         this.#recovery.request()
       },
-      refuse: (cause) => {
+      reject: (cause) => {
         this.#scheduler.failQueued(cause)
         this.#updateAdmission()
       },
@@ -144,7 +144,7 @@ export class WorkerSupervisor {
     this.#recovery.stop()
     this.#scaler.close()
     this.#isDormant = false
-    this.#scheduler.refuse(unloadedCause)
+    this.#scheduler.setRejection(unloadedCause)
     this.#scheduler.failQueued(unloadedCause)
     await this.pool.close(options)
     this.plan.close()
@@ -168,7 +168,7 @@ export class WorkerSupervisor {
     const isDown = fault?.isLasting === true && this.pool.serving === 0 && workers > 0
     const noWorkers = range.maxWorkers === 0 ? 'Its maxWorkers is 0.' : undefined
     const cause = isDown ? `Its workers keep failing to start. ${fault.summary}` : noWorkers
-    this.#scheduler.refuse(cause)
+    this.#scheduler.setRejection(cause)
     if (cause !== undefined && (isDown || workers === 0)) this.#scheduler.failQueued(cause)
     this.#scaler.stopWaking()
     this.#isDormant = cause === undefined && workers === 0

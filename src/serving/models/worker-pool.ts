@@ -108,7 +108,7 @@ export class WorkerPool {
 
   /** Resolves once the planned workers are warm. Rejects if one fails to load. Calls take turns. */
   reconcile(): Promise<void> {
-    return this.#turns.take(() => this.#followPlan())
+    return this.#turns.run(() => this.#followPlan())
   }
 
   /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */
@@ -191,7 +191,7 @@ export class WorkerPool {
     member.servingSince = clock.now()
     member.attachment = scheduler.attach(member.worker, (loss) => this.#lose(member, loss))
     void member.worker.exited.then((loss) => this.#lose(member, loss))
-    void member.worker.dismissed?.then(() => this.#replace(member))
+    void member.worker.stopRequested?.then(() => this.#replace(member))
   }
 
   #loadFailed(error: unknown): never {
@@ -236,7 +236,7 @@ export class WorkerPool {
     const { clock, onStuck } = this.options
     member.isAbandoned = true
     void member.attachment?.detach()
-    const gone = this.#stop(member, () => member.worker.abandon())
+    const gone = this.#stop(member, () => member.worker.terminate())
     const setAside = (): void => {
       if (member.state !== 'stuck') onStuck(gone)
       member.state = 'stuck'

@@ -2,10 +2,9 @@ import type { Cancel, Clock } from '../../base/core/clock.js'
 import { explain } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import type { ModelSettings, WorkerRange } from '../../base/core/model-settings.js'
-import { ComputingShare } from './computing-share.js'
-import type { Application, MemoryBudget, Tenant } from './memory-budget.js'
-import type { DemandMeter } from './meter.js'
-import { type Demand, decideWorkers, mostWorkersFor, noHistory } from './policy.js'
+import { ComputingShare, type DemandMeter } from './demand-meter.js'
+import type { MemoryBudget, MemoryRequest, ModelMemory } from './memory-budget.js'
+import { type Demand, decideWorkers, maxWorkersFor, noHistory } from './policy.js'
 
 export interface WorkerUse {
   readonly serving: number
@@ -35,15 +34,15 @@ export interface Scalable {
     readonly batchSize: number
   }
   /** The server's cores, the most that it may use, and the most workers that those can keep busy. */
-  readonly cpu: () => Readonly<Record<'cpus' | 'cores' | 'mostWorkers', number>>
+  readonly cpu: () => Readonly<Record<'cpus' | 'cores' | 'maxWorkers', number>>
   /** The time in which each serving worker has computed, by id. Undefined if they never wait, or it cannot be told. */
   readonly computedMs: () => ReadonlyMap<number, number> | undefined
   /** Rejects if a worker does not load. */
   resize(count: number): Promise<void>
 }
 
-const busyLookMs = 50
-const quietLookMs = 1000
+const busyIntervalMs = 50
+const idleIntervalMs = 1000
 const afterFailureMs = 60_000
 /** Waiting jobs that send no request for this long are held up elsewhere, as at another node. */
 const betweenJobsMs = 250
@@ -51,7 +50,7 @@ const betweenJobsMs = 250
 const emptyWorkerBytes = { thread: 12 * 2 ** 20, process: 64 * 2 ** 20 }
 
 /** Moves one model's worker count within its range. With nothing to decide, it has no timer. */
-export class Autoscaler implements Tenant {
+export class Autoscaler implements ModelMemory {
   readonly name: string
   /** Each gives a number of jobs that wait for this model outside its queue. */
   readonly backlogs = new Set<() => number>()
@@ -59,13 +58,13 @@ export class Autoscaler implements Tenant {
   #history = noHistory
   readonly #computing = new ComputingShare()
   #measuredBytes = 0
-  #lookedAt = 0
+  #evaluatedAt = 0
   /** The looks in a row at which every worker was busy. */
-  #fullLooks = 0
+  #saturatedRounds = 0
   #activeAt: number
   #blockedUntil = 0
-  #isAlert = false
-  #cancelLook: Cancel | undefined
+  #isActive = false
+  #cancelTimer: Cancel | undefined
   readonly #wakingCancels: Cancel[] = []
 
   constructor(
@@ -76,7 +75,7 @@ export class Autoscaler implements Tenant {
   ) {
     this.name = model.name
     this.#activeAt = clock.now()
-    memory.tenants.add(this)
+    memory.models.add(this)
   }
 
   get bytesPerWorker(): number {
@@ -116,39 +115,40 @@ export class Autoscaler implements Tenant {
 
   makeRoom(forWhom: string): void {
     const { model } = this
-    if (this.idleSince === undefined) this.#move(model.planned() - 1, `${forWhom} needs the memory`)
-    else this.#move(model.range().minWorkers, `it is idle, and ${forWhom} needs the memory`)
+    if (this.idleSince === undefined)
+      this.#scaleTo(model.planned() - 1, `${forWhom} needs the memory`)
+    else this.#scaleTo(model.range().minWorkers, `it is idle, and ${forWhom} needs the memory`)
   }
 
   /** A request has come, or the range has changed. */
-  stir(): void {
-    if (this.#isAlert) return
+  onRequest(): void {
+    if (this.#isActive) return
     const { minWorkers, maxWorkers } = this.model.range()
-    if (minWorkers === maxWorkers || !this.memory.tenants.has(this)) return
+    if (minWorkers === maxWorkers || !this.memory.models.has(this)) return
     this.#activeAt = this.clock.now()
-    this.model.meter.read(this.#activeAt - this.#lookedAt, { backlog: 0, running: 0, busy: 0 })
+    this.model.meter.read(this.#activeAt - this.#evaluatedAt, { backlog: 0, running: 0, busy: 0 })
     this.#computing.learn(this.model.computedMs(), 0)
-    this.#lookedAt = this.#activeAt
-    this.#lookIn(busyLookMs)
+    this.#evaluatedAt = this.#activeAt
+    this.#evaluateIn(busyIntervalMs)
   }
 
   /** The operator has set the count, which then holds for a whole delay. */
   restart(): void {
     this.#history = noHistory
     this.#blockedUntil = 0
-    this.stir()
+    this.onRequest()
   }
 
   /** Waits for the memory that the first worker needs. */
-  wake({ grant, refuse }: Pick<Application, 'grant' | 'refuse'>): void {
+  wake({ grant, reject }: Pick<MemoryRequest, 'grant' | 'reject'>): void {
     const { startupTimeoutSec } = this.model.settings
     const late = `Other models held the memory for all of startupTimeout (${startupTimeoutSec} s). Raise memory_budget.`
-    const cancelTimer = this.clock.after(startupTimeoutSec * 1000, () => refuse(late))
+    const cancelTimer = this.clock.after(startupTimeoutSec * 1000, () => reject(late))
     this.#wakingCancels.push(cancelTimer)
-    const withdraw = this.memory.apply({
-      tenant: this,
+    const withdraw = this.memory.request({
+      model: this,
       bytes: this.bytesPerWorker,
-      refuse,
+      reject,
       grant: () => {
         cancelTimer()
         this.logger.info({ from: 0, to: 1 }, 'Scaling from 0 to 1 workers: a request waits.')
@@ -164,30 +164,30 @@ export class Autoscaler implements Tenant {
 
   close(): void {
     this.stopWaking()
-    this.#cancelLook?.()
-    this.memory.tenants.delete(this)
+    this.#cancelTimer?.()
+    this.memory.models.delete(this)
   }
 
-  #lookIn(delayMs: number): void {
-    this.#cancelLook?.()
-    this.#isAlert = delayMs === busyLookMs
-    this.#cancelLook = this.clock.after(delayMs, () => this.#look())
+  #evaluateIn(delayMs: number): void {
+    this.#cancelTimer?.()
+    this.#isActive = delayMs === busyIntervalMs
+    this.#cancelTimer = this.clock.after(delayMs, () => this.#evaluate())
   }
 
-  #look(): void {
+  #evaluate(): void {
     const { model, clock } = this
     const [now, workers, { queued, running }] = [clock.now(), model.workers(), model.queue()]
-    const sinceMs = now - this.#lookedAt
+    const sinceMs = now - this.#evaluatedAt
     // A node of a workflow that is not the slowest gains nothing from more workers.
-    this.#fullLooks = workers.busy >= workers.serving ? this.#fullLooks + 1 : 0
-    const jobs = this.#fullLooks >= 3 ? this.#jobs() : 0
+    this.#saturatedRounds = workers.busy >= workers.serving ? this.#saturatedRounds + 1 : 0
+    const jobs = this.#saturatedRounds >= 3 ? this.#jobs() : 0
     const demand = model.meter.read(sinceMs, {
       backlog: queued + jobs,
       running,
       busy: workers.busy,
     })
     const isActive = queued + running > 0 || model.meter.latest.arrivals > 0
-    this.#lookedAt = now
+    this.#evaluatedAt = now
     this.#measuredBytes = workers.residentBytes || this.#measuredBytes
     if (isActive) this.#activeAt = now
     const busyMs = Math.min(model.meter.latest.workerMs, sinceMs * workers.serving)
@@ -199,13 +199,13 @@ export class Autoscaler implements Tenant {
     const { unloadAfterSec, sequences } = model.settings
     const { minWorkers, maxWorkers } = model.range()
     if (minWorkers === 0 && now - (this.idleSince ?? Infinity) >= unloadAfterSec * 1000)
-      this.#move(0, `it has had no request for ${unloadAfterSec} s`)
+      this.#scaleTo(0, `it has had no request for ${unloadAfterSec} s`)
     else if (workers.serving > 0 && sequences === undefined)
       this.#decide(demand, sinceMs, workers, computingShare)
 
-    this.#isAlert = false
+    this.#isActive = false
     if (minWorkers < maxWorkers && (isActive || model.planned() > minWorkers))
-      this.#lookIn(isActive ? busyLookMs : quietLookMs)
+      this.#evaluateIn(isActive ? busyIntervalMs : idleIntervalMs)
     else this.coresInUse = 0
   }
 
@@ -237,25 +237,25 @@ export class Autoscaler implements Tenant {
       scaleDownMs,
     })
     this.#history = history
-    if (reason !== undefined) this.#move(workers, reason)
+    if (reason !== undefined) this.#scaleTo(workers, reason)
   }
 
   #machineLimits({ serviceMs }: Demand, computingShare: number): Record<string, number> {
     const { model, memory } = this
-    const { cpus, cores, mostWorkers } = model.cpu()
+    const { cpus, cores, maxWorkers } = model.cpu()
     let unused = cpus
-    for (const other of memory.tenants) if (other !== this) unused -= other.coresInUse
-    const byCpu = mostWorkersFor({
+    for (const other of memory.models) if (other !== this) unused -= other.coresInUse
+    const byCpu = maxWorkersFor({
       cores: Math.min(cores, Math.round(unused)),
       computingShare,
       threadsPerWorker: model.settings.threadsPerWorker ?? 1,
       serviceMs,
     })
     const byMemory = model.planned() + Math.floor(memory.roomBytes / this.bytesPerWorker)
-    return { 'the CPU budget': Math.min(byCpu, mostWorkers), memory: byMemory }
+    return { 'the CPU budget': Math.min(byCpu, maxWorkers), memory: byMemory }
   }
 
-  #move(count: number, reason: string): void {
+  #scaleTo(count: number, reason: string): void {
     const { model, logger } = this
     const before = model.planned()
     logger.info(
@@ -263,7 +263,7 @@ export class Autoscaler implements Tenant {
       `Scaling from ${before} to ${count} workers: ${reason}.`,
     )
     model.resize(count).catch((error: unknown) => {
-      if (!this.memory.tenants.has(this) || model.planned() !== count) return
+      if (!this.memory.models.has(this) || model.planned() !== count) return
       logger.warn(
         `A further worker failed to start, so none is added for a minute: ${explain(error)}`,
       )

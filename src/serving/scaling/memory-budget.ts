@@ -5,7 +5,7 @@ import type { CandidatePlan } from '../../base/core/servable.js'
 import { formatBytes } from '../../base/formats/messages.js'
 
 /** A model, as the others see it. */
-export interface Tenant {
+export interface ModelMemory {
   readonly name: string
   /** An estimate, for its workers that are loading, serving or stopping. */
   readonly bytes: number
@@ -35,27 +35,27 @@ export interface MemorySettings {
   freeBytes(): number
 }
 
-export interface Application {
-  readonly tenant: Tenant
+export interface MemoryRequest {
+  readonly model: ModelMemory
   readonly bytes: number
-  /** By the time that it returns, the tenant's `bytes` must count the worker. */
+  /** By the time that it returns, the model's `bytes` must count the worker. */
   grant(): void
-  refuse(cause: string): void
+  reject(cause: string): void
 }
 
 const retryMs = 20
 const mebibyte = 2 ** 20
 /** The rest is for the server itself, for copies and garbage, and for the error of the estimates. */
-const usualShares = { models: 0.8, requests: 0.1 }
+const defaultShares = { models: 0.8, requests: 0.1 }
 /** With their copies in the workers, and their garbage, requests then add under 500 MB. */
-const usualRequestBytes = 160 * mebibyte
+const defaultRequestBytes = 160 * mebibyte
 
 /** The server's memory, in two accounts: the models' workers, and what is held for requests. */
 export class MemoryBudget {
   readonly requests: RequestMemory
   readonly modelLimitBytes: number
-  readonly tenants = new Set<Tenant>()
-  readonly #waiting = new Set<Application>()
+  readonly models = new Set<ModelMemory>()
+  readonly #waiting = new Set<MemoryRequest>()
   /** For the loads that are under way. */
   #reservedBytes = 0
   #cancelRetry: Cancel | undefined
@@ -65,8 +65,8 @@ export class MemoryBudget {
     private readonly clock: Clock,
   ) {
     const { totalBytes, modelMiB, requestMiB, maxMessageBytes, queueBytes } = settings
-    const wanted = Math.max(usualRequestBytes, 4 * maxMessageBytes, 2 * queueBytes)
-    const usual = Math.floor(Math.min(totalBytes * usualShares.requests, wanted))
+    const wanted = Math.max(defaultRequestBytes, 4 * maxMessageBytes, 2 * queueBytes)
+    const usual = Math.floor(Math.min(totalBytes * defaultShares.requests, wanted))
     const limitBytes = requestMiB === undefined ? usual : requestMiB * mebibyte
     this.requests = new RequestMemory(
       limitBytes,
@@ -74,7 +74,7 @@ export class MemoryBudget {
       clock,
     )
     this.modelLimitBytes =
-      modelMiB === undefined ? Math.floor(totalBytes * usualShares.models) : modelMiB * mebibyte
+      modelMiB === undefined ? Math.floor(totalBytes * defaultShares.models) : modelMiB * mebibyte
   }
 
   get modelBytes(): number {
@@ -107,52 +107,52 @@ export class MemoryBudget {
   }
 
   /** For a model's first worker. In order of arrival, and at once if there is room. */
-  apply(application: Application): Cancel {
-    this.#waiting.add(application)
+  request(request: MemoryRequest): Cancel {
+    this.#waiting.add(request)
     this.#serve()
     return () => {
-      if (this.#waiting.delete(application)) this.#serve()
+      if (this.#waiting.delete(request)) this.#serve()
     }
   }
 
   #serve(): void {
     this.#cancelRetry?.()
-    for (const application of this.#waiting) {
-      const { bytes, tenant } = application
-      const mostBytes = this.modelLimitBytes - this.#sum(({ keptBytes }) => keptBytes)
-      const isHopeless = bytes > mostBytes
+    for (const request of this.#waiting) {
+      const { bytes, model } = request
+      const maxBytes = this.modelLimitBytes - this.#sum(({ keptBytes }) => keptBytes)
+      const isHopeless = bytes > maxBytes
       if (this.#unusedBytes < bytes && !isHopeless) {
-        this.#makeRoomFor(tenant)
+        this.#makeRoomFor(model)
         this.#cancelRetry = this.clock.after(retryMs, () => this.#serve())
         return
       }
-      this.#waiting.delete(application)
-      const sizes = `about ${formatBytes(bytes)}, and memory_budget leaves ${formatBytes(Math.max(0, mostBytes))}`
+      this.#waiting.delete(request)
+      const sizes = `about ${formatBytes(bytes)}, and memory_budget leaves ${formatBytes(Math.max(0, maxBytes))}`
       if (isHopeless && this.settings.modelMiB !== undefined)
-        application.refuse(`A worker of ${tenant.name} needs ${sizes}.`)
-      else application.grant()
+        request.reject(`A worker of ${model.name} needs ${sizes}.`)
+      else request.grant()
     }
   }
 
   /** One at a time: the longest idle first, and then the one with the most spare workers. */
-  #makeRoomFor({ name }: Tenant): void {
-    const tenants = [...this.tenants]
-    if (tenants.some(({ isShrinking }) => isShrinking)) return
-    const [oldest] = tenants
+  #makeRoomFor({ name }: ModelMemory): void {
+    const models = [...this.models]
+    if (models.some(({ isShrinking }) => isShrinking)) return
+    const [oldest] = models
       .filter(({ idleSince }) => idleSince !== undefined)
       .sort((one, other) => (one.idleSince ?? 0) - (other.idleSince ?? 0))
-    const [largest] = tenants
+    const [largest] = models
       .filter(({ spareWorkers }) => spareWorkers > 0)
       .sort((one, other) => other.spareWorkers - one.spareWorkers)
-    const giver = oldest ?? largest
-    giver?.makeRoom(name)
+    const victim = oldest ?? largest
+    victim?.makeRoom(name)
   }
 
   get #unusedBytes(): number {
     return this.modelLimitBytes - this.modelBytes
   }
 
-  #sum(value: (tenant: Tenant) => number): number {
-    return [...this.tenants].reduce((total, tenant) => total + value(tenant), 0)
+  #sum(value: (model: ModelMemory) => number): number {
+    return [...this.models].reduce((total, model) => total + value(model), 0)
   }
 }

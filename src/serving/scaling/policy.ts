@@ -4,9 +4,9 @@ export interface Demand {
   /** Requests and jobs that have no worker yet. */
   readonly backlog: number
   readonly running: number
-  /** Both per second. The arrivals include the refusals. */
+  /** Both per second. The arrivals include the rejections. */
   readonly arrivalRate: number
-  readonly refusalRate: number
+  readonly rejectionRate: number
   /** A worker's time for each request. Until one has ended, how long the first have run so far. */
   readonly serviceMs: number
   readonly isServiceKnown: boolean
@@ -31,7 +31,7 @@ export interface History {
   readonly calmMs: number
   readonly peak: number
   /** How many delays must pass before the next step down. It doubles when one has to be undone. */
-  readonly patience: number
+  readonly delayFactor: number
   readonly wasLastStepDown: boolean
 }
 
@@ -48,7 +48,7 @@ export interface Times {
   readonly scaleDownMs: number
 }
 
-export const noHistory: History = { calmMs: 0, peak: 0, patience: 1, wasLastStepDown: false }
+export const noHistory: History = { calmMs: 0, peak: 0, delayFactor: 1, wasLastStepDown: false }
 
 /** Workers are added when they are busy for the first share of their time, until it is the second. */
 const fullShare = 0.85
@@ -56,8 +56,8 @@ const comfortableShare = 0.6
 /** A backlog is a ripple unless it has stood for this long, or would take this long to clear. */
 const rippleMs = 1000
 /** A smaller surplus is kept. */
-const leastSurplus = 0.25
-const mostPatience = 16
+const minSurplus = 0.25
+const maxDelayFactor = 16
 
 export function decideWorkers(
   demand: Demand,
@@ -72,14 +72,17 @@ export function decideWorkers(
   )
   if (Math.min(wanted, most) <= workers) return decideDown(demand, supply, history, times)
 
-  const { backlog, refusalRate, serviceMs, isServiceKnown } = demand
+  const { backlog, rejectionRate: refusalRate, serviceMs, isServiceKnown } = demand
   const refused = refusalRate >= 1 ? `, ${Math.round(refusalRate)} a second are refused` : ''
   const time = `${isServiceKnown ? '' : 'over '}${Number(serviceMs.toPrecision(3))} ms`
   const held = wanted > most ? `; ${limit} allows ${most}` : ''
-  const patience = Math.min(mostPatience, history.patience * (history.wasLastStepDown ? 2 : 1))
+  const delayFactor = Math.min(
+    maxDelayFactor,
+    history.delayFactor * (history.wasLastStepDown ? 2 : 1),
+  )
   return {
     workers: Math.min(wanted, most),
-    history: { ...noHistory, patience },
+    history: { ...noHistory, delayFactor },
     reason: `${backlog} requests wait${refused}, and each takes ${time}${held}`,
   }
 }
@@ -97,7 +100,7 @@ function needsOf(
 }
 
 function wantedNow(demand: Demand, supply: Supply): number {
-  const { backlog, backlogMs, refusalRate, serviceMs, isServiceKnown } = demand
+  const { backlog, backlogMs, rejectionRate: refusalRate, serviceMs, isServiceKnown } = demand
   const { load, forArrivals, allAtOnce, worthStarting } = needsOf(demand, supply)
   const workers = supply.serving + supply.starting
   if (backlog === 0) return 0
@@ -112,20 +115,22 @@ function decideDown(demand: Demand, supply: Supply, history: History, times: Tim
   const { forArrivals, worthStarting } = needsOf(demand, supply)
   const workers = supply.serving + supply.starting
   const peak = Math.max(history.peak, forArrivals, worthStarting, supply.minWorkers, 1)
-  const isBusy =
-    peak >= workers || (peak > workers * (1 - leastSurplus) && peak > supply.minWorkers)
+  const isBusy = peak >= workers || (peak > workers * (1 - minSurplus) && peak > supply.minWorkers)
   if (isBusy) return { workers, history: { ...history, calmMs: 0, peak: 0 } }
-  const [calmMs, delayMs] = [history.calmMs + times.sinceMs, history.patience * times.scaleDownMs]
+  const [calmMs, delayMs] = [
+    history.calmMs + times.sinceMs,
+    history.delayFactor * times.scaleDownMs,
+  ]
   if (calmMs < delayMs) return { workers, history: { ...history, calmMs, peak } }
-  const patience = Math.max(1, history.patience / (history.wasLastStepDown ? 2 : 1))
+  const delayFactor = Math.max(1, history.delayFactor / (history.wasLastStepDown ? 2 : 1))
   return {
     workers: Math.floor((workers + peak) / 2),
-    history: { ...noHistory, patience, wasLastStepDown: true },
+    history: { ...noHistory, delayFactor, wasLastStepDown: true },
     reason: `${peak} would have done for the last ${delayMs / 1000} s`,
   }
 }
 
-export interface CpuFacts {
+export interface CpuUse {
   /** What other models leave of the budget. */
   readonly cores: number
   /** Of a busy worker's time, the part in which it computes and does not wait. */
@@ -140,12 +145,12 @@ const quickMs = 0.25
 const mostlyComputing = 0.4
 
 /** Past this count, one more worker would only take time from the others. */
-export function mostWorkersFor({
+export function maxWorkersFor({
   cores,
   computingShare,
   threadsPerWorker,
   serviceMs,
-}: CpuFacts): number {
+}: CpuUse): number {
   if (serviceMs < quickMs) return Math.max(1, Math.floor(cores) - 1)
   const coresEach = computingShare >= mostlyComputing ? threadsPerWorker : computingShare
   return Math.max(1, Math.floor(cores / coresEach))

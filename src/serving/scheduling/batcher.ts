@@ -1,10 +1,54 @@
 import { WorkerLoss } from '../../base/core/errors.js'
 import type { Outcome } from '../../base/core/inference.js'
 import type { BatchRunner, BatchTiming } from '../../base/core/worker.js'
-import { adaptBatchSize, decideBatch } from './batch-policy.js'
-import { QueueScheduler, type Ticket } from './queue-scheduler.js'
-import type { Attachment, SchedulerLimits, SchedulerOptions } from './scheduler.js'
-import { unanswered, watched } from './watched-run.js'
+import {
+  type Attachment,
+  QueueScheduler,
+  type ScheduledRequest,
+  type SchedulerLimits,
+  type SchedulerOptions,
+  withResponseTimeout,
+  workerDied,
+} from './scheduler.js'
+
+export interface BatchLimits {
+  readonly batchSize: number
+  readonly maxBatchDelayMs: number
+  /** Give each worker an equal share of the demand, instead of filling the first one's batch. */
+  readonly spread: boolean
+  /** Keep batches to about this long, so that only quick work shares a message to the worker. */
+  readonly targetBatchMs?: number | undefined
+}
+
+export interface QueueState {
+  readonly queued: number
+  readonly running: number
+  readonly workers: number
+  /** How long the oldest queued request has waited. */
+  readonly waitedMs: number
+}
+
+export type BatchDecision = { readonly take: number } | { readonly waitMs: number }
+
+/** What a free worker should do, given that at least one request is queued. */
+export function decideBatch(limits: BatchLimits, demand: QueueState): BatchDecision {
+  const { queued, running, workers, waitedMs } = demand
+  if (queued < limits.batchSize && waitedMs < limits.maxBatchDelayMs) {
+    return { waitMs: limits.maxBatchDelayMs - waitedMs }
+  }
+  const share = limits.spread ? Math.ceil((queued + running) / workers) : queued
+  return { take: Math.min(queued, share, limits.batchSize) }
+}
+
+/** The size limit after a batch. It grows only while batches are full and quick and others wait. */
+export function adaptBatchSize(
+  { batchSize, targetBatchMs = Number.POSITIVE_INFINITY }: BatchLimits,
+  limit: number,
+  last: { readonly size: number; readonly ms: number; readonly queued: number },
+): number {
+  if (last.ms > targetBatchMs) return Math.max(1, Math.floor((last.size * targetBatchMs) / last.ms))
+  return last.size >= limit && last.queued > 0 ? Math.min(batchSize, limit * 2) : limit
+}
 
 interface Slot {
   readonly runner: BatchRunner
@@ -67,12 +111,12 @@ export class Batcher extends QueueScheduler {
     if ('waitMs' in decision) return decision.waitMs
     this.#free.pop()
     // A batch size that the user has set is obeyed.
-    const most = limits.spread ? Math.min(decision.take, this.pace.fittingSize) : decision.take
-    this.#start(slot, this.queue.take(most, this.pace.outlook(now)), now)
+    const max = limits.spread ? Math.min(decision.take, this.estimator.maxBatchSize) : decision.take
+    this.#start(slot, this.queue.take(max, this.estimator.at(now)), now)
     return true
   }
 
-  #start(slot: Slot, batch: readonly Ticket[], now: number): void {
+  #start(slot: Slot, batch: readonly ScheduledRequest[], now: number): void {
     this.markStarted(batch, batch.length, now)
     slot.current = this.#run(slot.runner, batch).then((result) => {
       const loss = result instanceof WorkerLoss ? result : undefined
@@ -84,36 +128,36 @@ export class Batcher extends QueueScheduler {
         this.#learn(batch, now, result)
         if (this.#slots.has(slot)) this.#free.push(slot)
       }
-      for (const ticket of batch) if (ticket.state !== 'ended') this.fail(ticket, unanswered(loss))
+      for (const entry of batch) if (entry.state !== 'ended') this.fail(entry, workerDied(loss))
       if (this.queue.length >= this.batchSize) this.dispatch()
       else if (this.queue.length > 0) this.dispatchSoon()
     })
   }
 
-  #run(runner: BatchRunner, batch: readonly Ticket[]): Promise<BatchTiming | WorkerLoss> {
+  #run(runner: BatchRunner, batch: readonly ScheduledRequest[]): Promise<BatchTiming | WorkerLoss> {
     const timeoutMs = batch.reduce(
       (longest, { request }) => Math.max(longest, request.node?.timeoutMs ?? 0),
       this.limits.responseTimeoutMs,
     )
-    const requests = batch.map((ticket) => ticket.request)
-    return watched(this.clock, timeoutMs, (heard) => {
+    const requests = batch.map((entry) => entry.request)
+    return withResponseTimeout(this.clock, timeoutMs, (keepAlive) => {
       const report = (index: number, outcome: Outcome): boolean => {
-        heard()
-        const ticket = batch[index]
-        if (ticket !== undefined) this.deliver(ticket, outcome, this.clock.now())
-        return ticket?.state === 'running'
+        keepAlive()
+        const entry = batch[index]
+        if (entry !== undefined) this.deliver(entry, outcome, this.clock.now())
+        return entry?.state === 'running'
       }
       return runner.run(requests, report, () => {
-        heard()
+        keepAlive()
         for (const { request } of [...batch, ...this.queue]) request.node?.onProgress()
       })
     })
   }
 
-  #learn(batch: readonly Ticket[], startedAt: number, timing: BatchTiming): void {
+  #learn(batch: readonly ScheduledRequest[], startedAt: number, timing: BatchTiming): void {
     const [size, now] = [batch.length, this.clock.now()]
     const roundTripMs = now - startedAt
-    this.pace.batchEnded(batch, startedAt, now)
+    this.estimator.batchEnded(batch, startedAt, now)
     this.options.observer.batchEnded(size, roundTripMs, timing)
     if (this.#configured.targetBatchMs === undefined) return
     const batchSize = adaptBatchSize(this.#configured, this.batchSize, {

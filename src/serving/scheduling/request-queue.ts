@@ -1,5 +1,5 @@
 import type { InferenceRequest } from '../../base/core/inference.js'
-import { chooseNext, type Outlook, type Waiting } from './queue-order.js'
+import { Limiter } from './limiter.js'
 
 export interface Queued extends Waiting {
   readonly request: InferenceRequest
@@ -11,22 +11,13 @@ export interface Queued extends Waiting {
 /** The requests that wait for a worker, in order of arrival. */
 export class RequestQueue<Item extends Queued> {
   #items: Item[] = []
-  #bytes = 0
+  /** A list counts as one request. */
+  readonly limiter = new Limiter()
   /** Those with a `wantedBy`. While there are none, the order is plain and costs nothing. */
   #dated = 0
-  #furtherItems = 0
 
   get length(): number {
     return this.#items.length
-  }
-
-  /** A list counts as one. */
-  get clients(): number {
-    return this.#items.length - this.#furtherItems
-  }
-
-  get bytes(): number {
-    return this.#bytes
   }
 
   get oldest(): Item | undefined {
@@ -49,10 +40,10 @@ export class RequestQueue<Item extends Queued> {
     this.#count(item, -1)
   }
 
-  /** The next batch: at least one, and at most `most`. */
-  take(most: number, outlook: Outlook): Item[] {
-    const isPlain = this.#dated === 0 && !Number.isFinite(outlook.patienceMs)
-    const next = isPlain ? this.#items.slice(0, most) : chooseNext(this.#items, most, outlook)
+  /** The next batch: at least one, and at most `max`. */
+  take(max: number, estimates: Estimates): Item[] {
+    const isPlain = this.#dated === 0 && !Number.isFinite(estimates.clientWaitMs)
+    const next = isPlain ? this.#items.slice(0, max) : chooseNext(this.#items, max, estimates)
     const suspect = next.findIndex(({ request }) => request.isSuspect)
     return this.#takeOut(suspect === -1 ? next : next.slice(0, Math.max(1, suspect)))
   }
@@ -78,8 +69,57 @@ export class RequestQueue<Item extends Queued> {
   }
 
   #count({ request, bytes, wantedBy }: Item, sign: 1 | -1): void {
-    if (request.item) this.#furtherItems += sign
-    this.#bytes += sign * bytes
+    this.limiter.add(sign * bytes, request.item ? 0 : sign)
     if (Number.isFinite(wantedBy)) this.#dated += sign
   }
+}
+
+export interface Waiting {
+  readonly arrivedAt: number
+  /** When its answer stops being of use, if that is known. Otherwise infinite. */
+  readonly wantedBy: number
+}
+
+export interface Estimates {
+  readonly now: number
+  /** How long a batch usually takes. */
+  readonly runMs: number
+  /** How long a client who did not say is likely to wait. */
+  readonly clientWaitMs: number
+}
+
+/** A batch can take longer than usual, and its answer must still travel. */
+const runMargin = 2
+/** Of a client's whole wait. For a quick model, delays outside the batch matter more than it does. */
+const waitMargin = 0.2
+/** Whoever still waits at this many times the guess has shown the guess wrong, and gets its turn. */
+const provenWrong = 3
+
+export function dueAt({ arrivedAt, wantedBy }: Waiting, clientWaitMs: number): number {
+  return Number.isFinite(wantedBy) ? wantedBy : arrivedAt + clientWaitMs
+}
+
+/**
+ * Chooses who runs next: the oldest of those who can still be answered in time, and then those with
+ * the most time left. Under overload, plain first-come order would start each request just as its
+ * client gives up, and so answer nobody.
+ */
+export function chooseNext<Item extends Waiting>(
+  queue: readonly Item[],
+  count: number,
+  { now, runMs, clientWaitMs }: Estimates,
+): Item[] {
+  const isTimely = (item: Item): boolean => {
+    const [allowedMs, waitedMs] = [dueAt(item, clientWaitMs) - item.arrivedAt, now - item.arrivedAt]
+    const latestStartMs = Math.min(allowedMs - runMargin * runMs, allowedMs * (1 - waitMargin))
+    return waitedMs <= latestStartMs || waitedMs > provenWrong * allowedMs
+  }
+  const timely: Item[] = []
+  const late: Item[] = []
+  for (const item of queue) {
+    if (!isTimely(item)) late.push(item)
+    else if (timely.push(item) === count) return timely
+  }
+  late.sort((one, other) => dueAt(other, clientWaitMs) - dueAt(one, clientWaitMs))
+  return [...timely, ...late.slice(0, count - timely.length)]
 }

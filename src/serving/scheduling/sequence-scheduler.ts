@@ -21,7 +21,7 @@ export interface SequenceOptions {
 }
 
 /** One worker, with a queue of its own. */
-interface Lane {
+interface WorkerQueue {
   readonly batcher: Batcher
   readonly sequences: Set<Sequence>
   isLeaving: boolean
@@ -32,8 +32,8 @@ export class SequenceScheduler implements Scheduler {
   readonly #headers: SequenceHeaders
   readonly #sequences = new Map<string, Sequence>()
   readonly #withoutWorker = new Set<Sequence>()
-  readonly #lanes = new Set<Lane>()
-  #refusalCause: string | undefined
+  readonly #queues = new Set<WorkerQueue>()
+  rejectionCause: string | undefined
 
   constructor(
     private options: SchedulerOptions,
@@ -55,15 +55,11 @@ export class SequenceScheduler implements Scheduler {
     return this.options.limits.batchSize
   }
 
-  get refusalCause(): string | undefined {
-    return this.#refusalCause
-  }
-
   submit(given: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { observer, refusal } = this.options
+    const { observer, rejection } = this.options
     const request = this.#withId(given)
     const id = String(request.headers[this.#headers.id])
-    const answer: OutcomeListener = (outcome, timing) => {
+    const respond: OutcomeListener = (outcome, timing) => {
       if (outcome.kind !== 'chunk') observer.requestEnded(request, outcome, timing)
       if (outcome.kind !== 'chunk' && given.intent === 'describe') this.#end(id)
       for (const ended of this.#endedBy(outcome)) this.#end(ended)
@@ -73,17 +69,17 @@ export class SequenceScheduler implements Scheduler {
     const known = this.#sequences.get(id)
     const lossCause = known ? known.lossCause : this.#lossCause(id, request)
     if (lossCause !== undefined) {
-      answer({ kind: 'failed', failure: this.#stateLost(lossCause) }, noTiming)
+      respond({ kind: 'failed', failure: this.#stateLost(lossCause) }, noTiming)
       return () => {}
     }
     const isFull =
       known === undefined &&
       given.intent !== 'describe' &&
-      this.#sequences.size >= this.#mostSequences
+      this.#sequences.size >= this.#maxSequences
     const tooMany = `It has ${this.#sequences.size} open sequences. Try again later, or raise maxNumSequence.`
-    const cause = this.#refusalCause ?? (isFull ? tooMany : known?.refusalCause)
-    if (cause === undefined) return (known ?? this.#open(id)).submit(request, answer)
-    answer({ kind: 'failed', failure: refusal(request, cause) }, noTiming)
+    const cause = this.rejectionCause ?? (isFull ? tooMany : known?.rejectionCause)
+    if (cause === undefined) return (known ?? this.#open(id)).submit(request, respond)
+    respond({ kind: 'failed', failure: rejection(request, cause) }, noTiming)
     return () => {}
   }
 
@@ -92,40 +88,40 @@ export class SequenceScheduler implements Scheduler {
     const batcher = new Batcher({
       ...this.options,
       observer: { ...unobserved, batchEnded: (...batch) => observer.batchEnded(...batch) },
-      limits: laneLimits(limits),
+      limits: workerQueueLimits(limits),
     })
-    const lane: Lane = { batcher, sequences: new Set(), isLeaving: false }
+    const queue: WorkerQueue = { batcher, sequences: new Set(), isLeaving: false }
     const attachment = batcher.attach(runner, (loss) => {
       const cause = "Its sequence's worker is lost."
-      batcher.refuse(cause)
-      for (const sequence of lane.sequences) sequence.abort(cause)
+      batcher.setRejection(cause)
+      for (const sequence of queue.sequences) sequence.abort(cause)
       batcher.failQueued(cause)
       onLost(loss)
     })
-    this.#lanes.add(lane)
+    this.#queues.add(queue)
     this.#assignWorkers()
     return {
       get busy() {
         return attachment.busy
       },
       detach: async () => {
-        lane.isLeaving = true
-        const sequences = [...lane.sequences]
+        queue.isLeaving = true
+        const sequences = [...queue.sequences]
         for (const sequence of sequences) sequence.close("Its sequence's worker was stopped.")
         await Promise.all(sequences.map(({ ended }) => ended.promise))
         await attachment.detach()
-        this.#lanes.delete(lane)
+        this.#queues.delete(queue)
       },
     }
   }
 
   setLimits(limits: SchedulerLimits): void {
     this.options = { ...this.options, limits }
-    for (const batcher of this.#batchers) batcher.setLimits(laneLimits(limits))
+    for (const batcher of this.#batchers) batcher.setLimits(workerQueueLimits(limits))
   }
 
-  refuse(cause: string | undefined): void {
-    this.#refusalCause = cause
+  setRejection(cause: string | undefined): void {
+    this.rejectionCause = cause
   }
 
   failQueued(cause: string): void {
@@ -139,11 +135,11 @@ export class SequenceScheduler implements Scheduler {
   }
 
   get #batchers(): Batcher[] {
-    return [...this.#lanes].map(({ batcher }) => batcher)
+    return [...this.#queues].map(({ batcher }) => batcher)
   }
 
-  get #mostSequences(): number {
-    return Math.max(this.own.settings.maxSequences, this.batchSize * this.#lanes.size)
+  get #maxSequences(): number {
+    return Math.max(this.own.settings.maxSequences, this.batchSize * this.#queues.size)
   }
 
   #withId(request: InferenceRequest): InferenceRequest {
@@ -185,7 +181,7 @@ export class SequenceScheduler implements Scheduler {
         record.lossCause = sequence.lossCause
         this.#sequences.delete(id)
         this.#withoutWorker.delete(sequence)
-        for (const { sequences } of this.#lanes) sequences.delete(sequence)
+        for (const { sequences } of this.#queues) sequences.delete(sequence)
       },
     })
     this.#sequences.set(id, sequence)
@@ -195,13 +191,13 @@ export class SequenceScheduler implements Scheduler {
   }
 
   #assignWorkers(): void {
-    const staying = [...this.#lanes].filter(({ isLeaving }) => !isLeaving)
+    const staying = [...this.#queues].filter(({ isLeaving }) => !isLeaving)
     for (const sequence of this.#withoutWorker) {
-      const [lane] = staying.sort((one, other) => one.sequences.size - other.sequences.size)
-      if (lane === undefined) return
+      const [queue] = staying.sort((one, other) => one.sequences.size - other.sequences.size)
+      if (queue === undefined) return
       this.#withoutWorker.delete(sequence)
-      lane.sequences.add(sequence)
-      sequence.runOn(lane.batcher)
+      queue.sequences.add(sequence)
+      sequence.runOn(queue.batcher)
     }
   }
 
@@ -220,7 +216,7 @@ export class SequenceScheduler implements Scheduler {
 }
 
 /** Each sequence has bounded and timed its own requests already. */
-function laneLimits(limits: SchedulerLimits): SchedulerLimits {
+function workerQueueLimits(limits: SchedulerLimits): SchedulerLimits {
   const unlimited = Number.POSITIVE_INFINITY
   return { ...limits, queueSize: unlimited, queueBytes: unlimited, clientTimeoutMs: 0 }
 }

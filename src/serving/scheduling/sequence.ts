@@ -19,7 +19,7 @@ export const unobserved: TrafficObserver = {
 }
 
 /** The request that is with the worker, or in its queue. */
-interface PassedOn {
+interface Forwarded {
   readonly request: InferenceRequest
   cancel?: Cancel
   timing?: Timing
@@ -35,54 +35,59 @@ interface SequenceEvents {
 export class Sequence {
   /** Resolves once it takes no more requests, and has answered those that it took. */
   readonly ended = deferred()
-  readonly #line: Batcher
+  readonly #queue: Batcher
   readonly #cancelTimeout: Cancel | undefined
   #cancelIdle: Cancel | undefined
-  #unanswered = 0
+  #pending = 0
   #hasRun = false
   #isFinished = false
   #hasEnded = false
-  #passedOn: PassedOn | undefined
+  #forwarded: Forwarded | undefined
 
   constructor(
     private readonly options: SchedulerOptions,
     private readonly settings: SequenceSettings,
     private readonly events: SequenceEvents,
   ) {
-    const { clock, limits, refusal } = options
-    this.#line = new Batcher({ clock, refusal, observer: unobserved, limits: lineLimits(limits) })
+    const { clock, limits, rejection } = options
+    this.#queue = new Batcher({
+      clock,
+      rejection,
+      observer: unobserved,
+      limits: sequenceQueueLimits(limits),
+    })
     if (settings.timeoutMs === 0) return
     const cause = `Its sequence is older than sequenceTimeoutMSec (${settings.timeoutMs}).`
     this.#cancelTimeout = clock.after(settings.timeoutMs, () => this.abort(cause))
   }
 
   get queued(): number {
-    return this.#line.queued
+    return this.#queue.queued
   }
 
   /** Why it cannot go on, unless its handler has ended it. */
   get lossCause(): string | undefined {
-    return this.#isFinished ? undefined : this.#line.refusalCause
+    return this.#isFinished ? undefined : this.#queue.rejectionCause
   }
 
   /** Why it would refuse a request just now. */
-  get refusalCause(): string | undefined {
+  get rejectionCause(): string | undefined {
     const { queueSize } = this.settings
-    if (this.#unanswered <= queueSize) return this.#line.refusalCause
+    if (this.#pending <= queueSize) return this.#queue.rejectionCause
     return `Its sequence's queue is full (${queueSize}). Wait for an answer, or raise maxSequenceJobQueueSize.`
   }
 
   submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
     this.#cancelIdle?.()
-    this.#unanswered += 1
-    return this.#line.submit(request, (outcome, { queueMs }) => {
-      const passedOn = this.#passedOn?.request === request ? this.#passedOn : undefined
-      const { timing = noTiming } = passedOn ?? {}
+    this.#pending += 1
+    return this.#queue.submit(request, (outcome, { queueMs }) => {
+      const forwarded = this.#forwarded?.request === request ? this.#forwarded : undefined
+      const { timing = noTiming } = forwarded ?? {}
       if (outcome.kind !== 'chunk') {
         // Its client may have left, or its time run out, before the worker took it.
-        passedOn?.cancel?.()
-        this.#unanswered -= 1
-        this.#rest()
+        forwarded?.cancel?.()
+        this.#pending -= 1
+        this.#onIdle()
       }
       listener(outcome, { ...timing, queueMs: queueMs + timing.queueMs })
     })
@@ -92,30 +97,30 @@ export class Sequence {
     const run: BatchRunner['run'] = ([request], report) =>
       new Promise((resolve) => {
         if (request === undefined) return
-        const passedOn: PassedOn = { request }
-        this.#passedOn = passedOn
+        const forwarded: Forwarded = { request }
+        this.#forwarded = forwarded
         if (!this.#hasRun) this.events.onFirstRun()
         this.#hasRun = true
-        passedOn.cancel = worker.submit(request, (outcome, timing) => {
-          passedOn.timing = timing
+        forwarded.cancel = worker.submit(request, (outcome, timing) => {
+          forwarded.timing = timing
           report(0, outcome)
           if (outcome.kind !== 'chunk') resolve({ handlerMs: timing.runMs, workerMs: timing.runMs })
         })
       })
-    this.#line.attach({ run }, () => {})
+    this.#queue.attach({ run }, () => {})
   }
 
   /** Takes no more requests, and ends once those that it has are answered. */
   close(cause: string): void {
-    this.#line.refuse(this.#line.refusalCause ?? cause)
-    this.#rest()
+    this.#queue.setRejection(this.#queue.rejectionCause ?? cause)
+    this.#onIdle()
   }
 
   /** As `close`, but those that wait their turn are refused too. */
   abort(cause: string): void {
-    this.#line.refuse(cause)
-    this.#line.failQueued(cause)
-    this.#rest()
+    this.#queue.setRejection(cause)
+    this.#queue.failQueued(cause)
+    this.#onIdle()
   }
 
   /** Its handler needs its state no more. */
@@ -125,13 +130,13 @@ export class Sequence {
   }
 
   emptied(): Promise<void> {
-    return this.#line.emptied()
+    return this.#queue.emptied()
   }
 
-  #rest(): void {
-    if (this.#unanswered > 0 || this.#hasEnded) return
+  #onIdle(): void {
+    if (this.#pending > 0 || this.#hasEnded) return
     this.#cancelIdle?.()
-    if (this.#line.refusalCause === undefined) {
+    if (this.#queue.rejectionCause === undefined) {
       const { maxIdleMs } = this.settings
       this.#cancelIdle = this.options.clock.after(maxIdleMs, () =>
         this.close(`Its sequence was idle for sequenceMaxIdleMSec (${maxIdleMs}).`),
@@ -146,7 +151,7 @@ export class Sequence {
 }
 
 /** The worker's own queue watches the worker. */
-function lineLimits({ queueBytes, clientTimeoutMs }: SchedulerLimits): SchedulerLimits {
+function sequenceQueueLimits({ queueBytes, clientTimeoutMs }: SchedulerLimits): SchedulerLimits {
   const unlimited = Number.POSITIVE_INFINITY
   const oneByOne = { batchSize: 1, maxBatchDelayMs: 0, spread: false }
   return {

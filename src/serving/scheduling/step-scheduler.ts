@@ -1,11 +1,25 @@
+import type { Cancel } from '../../base/core/clock.js'
 import { WorkerLoss } from '../../base/core/errors.js'
 import type { TokenObserver } from '../../base/core/metrics.js'
-import type { BatchRunner, Scorer, StepResult, StepRunner } from '../../base/core/worker.js'
-import { decideBatch } from './batch-policy.js'
-import { QueueScheduler, type Ticket } from './queue-scheduler.js'
-import type { Attachment, SchedulerLimits, SchedulerOptions } from './scheduler.js'
-import { type Member, StepSlot } from './step-slot.js'
-import { unanswered, watched } from './watched-run.js'
+import { deferred } from '../../base/core/mutex.js'
+import type {
+  BatchRunner,
+  CacheUse,
+  Scorer,
+  StepInput,
+  StepResult,
+  StepRunner,
+} from '../../base/core/worker.js'
+import { decideBatch } from './batcher.js'
+import {
+  type Attachment,
+  QueueScheduler,
+  type ScheduledRequest,
+  type SchedulerLimits,
+  type SchedulerOptions,
+  withResponseTimeout,
+  workerDied,
+} from './scheduler.js'
 
 /** For generators: requests join and leave a worker between its steps. */
 export class StepScheduler extends QueueScheduler {
@@ -42,11 +56,11 @@ export class StepScheduler extends QueueScheduler {
   }
 
   protected get room(): number {
-    return this.#takers().reduce((sum, slot) => sum + this.batchSize - slot.load, 0)
+    return this.#slotsWithRoom().reduce((sum, slot) => sum + this.batchSize - slot.load, 0)
   }
 
-  protected override abandon(ticket: Ticket): void {
-    for (const slot of this.#slots) slot.leave(ticket)
+  protected override abandon(entry: ScheduledRequest): void {
+    for (const slot of this.#slots) slot.leave(entry)
     this.dispatchSoon()
   }
 
@@ -61,50 +75,52 @@ export class StepScheduler extends QueueScheduler {
     return waitMs
   }
 
-  #takers(): StepSlot[] {
+  #slotsWithRoom(): StepSlot[] {
     return [...this.#slots].filter((it) => it.isOpen && !it.isFull && it.load < this.batchSize)
   }
 
   /** Gives the worker its share of the queue. Only an idle one waits, for a fuller batch. */
   #fill(slot: StepSlot, limits: SchedulerLimits, now: number): number | undefined {
     const { oldest, length: queued } = this.queue
-    const takers = oldest === undefined ? [] : this.#takers()
-    if (oldest === undefined || !takers.includes(slot)) return undefined
+    const withRoom = oldest === undefined ? [] : this.#slotsWithRoom()
+    if (oldest === undefined || !withRoom.includes(slot)) return undefined
     const decision = decideBatch(
       { ...limits, maxBatchDelayMs: slot.load === 0 ? limits.maxBatchDelayMs : 0 },
       { queued, running: 0, workers: 1, waitedMs: now - oldest.arrivedAt },
     )
     if ('waitMs' in decision) return decision.waitMs
-    const demand = takers.reduce((sum, it) => sum + it.load, queued)
-    const share = limits.spread ? Math.ceil(demand / takers.length) : limits.batchSize
-    const most = Math.min(share, limits.batchSize) - slot.load
-    if (most <= 0) return undefined
-    const tickets = this.queue.take(most, this.pace.outlook(now))
-    for (const ticket of tickets) slot.join(ticket)
-    this.markStarted(tickets, slot.load, now)
+    const demand = withRoom.reduce((sum, it) => sum + it.load, queued)
+    const share = limits.spread ? Math.ceil(demand / withRoom.length) : limits.batchSize
+    const max = Math.min(share, limits.batchSize) - slot.load
+    if (max <= 0) return undefined
+    const entries = this.queue.take(max, this.estimator.at(now))
+    for (const entry of entries) slot.join(entry)
+    this.markStarted(entries, slot.load, now)
     return undefined
   }
 
   async #step(slot: StepSlot): Promise<void> {
     const [size, startedAt] = [slot.load, this.clock.now()]
-    const order = slot.takeOrder()
+    const order = slot.takeInput()
     slot.isStepping = true
     const { responseTimeoutMs } = this.limits
-    const result = await watched(this.clock, responseTimeoutMs, () => slot.runner.step(order))
+    const result = await withResponseTimeout(this.clock, responseTimeoutMs, () =>
+      slot.runner.step(order),
+    )
     if (result instanceof WorkerLoss) {
       const members = slot.clear()
       this.#remove(slot)
       slot.onLost(result)
-      for (const { ticket } of members) this.fail(ticket, unanswered(result))
+      for (const { entry } of members) this.fail(entry, workerDied(result))
     } else {
       if (size > 0) this.options.observer.batchEnded(size, this.clock.now() - startedAt, result)
-      this.#hear(slot, result)
+      this.#onStepResult(slot, result)
       slot.isStepping = false
     }
     this.dispatch()
   }
 
-  #hear(slot: StepSlot, result: StepResult): void {
+  #onStepResult(slot: StepSlot, result: StepResult): void {
     const now = this.clock.now()
     slot.isFull = result.isFull
     slot.cache = result.cache
@@ -117,38 +133,38 @@ export class StepScheduler extends QueueScheduler {
       if (member === undefined) continue
       if (outcome.kind !== 'chunk') slot.forget(key)
       if (outcome.kind === 'done') this.#learn(member, now)
-      this.deliver(member.ticket, outcome, now)
+      this.deliver(member.entry, outcome, now)
     }
     for (const [key, order] of result.toScore) {
       const member = slot.member(key)
       if (member === undefined) continue
       member.isScoring = true
-      member.cancelScoring = this.score(order, member.ticket.request, (ending) => {
+      member.cancelScoring = this.score(order, member.entry.request, (ending) => {
         if (slot.member(key) === undefined) return
         if ('answers' in ending) {
           slot.resume(key, ending.answers)
         } else {
-          slot.leave(member.ticket)
-          this.fail(member.ticket, ending.failure)
+          slot.leave(member.entry)
+          this.fail(member.entry, ending.failure)
         }
         this.dispatchSoon()
       })
     }
   }
 
-  #count(member: Member | undefined, tokens: number, now: number): void {
+  #count(member: HeldRequest | undefined, tokens: number, now: number): void {
     if (member === undefined) return
     if (member.firstTokenAt === undefined) {
       member.firstTokenAt = now
-      this.tokens.firstToken(now - member.ticket.arrivedAt)
+      this.tokens.firstToken(now - member.entry.arrivedAt)
     } else {
       member.laterTokens += tokens
     }
     member.lastTokenAt = now
   }
 
-  #learn({ ticket, firstTokenAt = 0, lastTokenAt, laterTokens }: Member, now: number): void {
-    this.pace.batchEnded([ticket], ticket.startedAt, now)
+  #learn({ entry, firstTokenAt = 0, lastTokenAt, laterTokens }: HeldRequest, now: number): void {
+    this.estimator.batchEnded([entry], entry.startedAt, now)
     const seconds = (lastTokenAt - firstTokenAt) / 1000
     if (seconds > 0) this.tokens.generationEnded(laterTokens / seconds)
   }
@@ -170,4 +186,101 @@ export class StepScheduler extends QueueScheduler {
 
 function canStep(runner: BatchRunner): runner is StepRunner {
   return 'step' in runner
+}
+
+/** A request that a generator's worker holds. */
+export interface HeldRequest {
+  readonly entry: ScheduledRequest
+  /** It waits for a reward model, and takes no place in the batch. */
+  isScoring: boolean
+  cancelScoring?: Cancel
+  firstTokenAt?: number
+  lastTokenAt: number
+  laterTokens: number
+}
+
+type Growing<Order> = {
+  [Key in keyof Order]: Order[Key] extends readonly (infer It)[] ? It[] : never
+}
+
+/** One worker of a generator: whom it holds, and what it has yet to be told. */
+export class StepSlot {
+  isOpen = true
+  isStepping = false
+  isFull = false
+  cache: CacheUse = { held: 0, budget: 0 }
+  readonly gone = deferred()
+  readonly #members = new Map<number, HeldRequest>()
+  #input = noInput()
+  #nextKey = 0
+  /** An empty first step reports the cache's budget. */
+  #hasStepped = false
+
+  constructor(
+    readonly runner: StepRunner,
+    readonly onLost: (loss: WorkerLoss) => void,
+  ) {}
+
+  get load(): number {
+    let load = 0
+    for (const { isScoring } of this.#members.values()) if (!isScoring) load += 1
+    return load
+  }
+
+  get isEmpty(): boolean {
+    return this.#members.size === 0
+  }
+
+  get hasWork(): boolean {
+    return this.load > 0 || this.#input.leaving.length > 0 || !this.#hasStepped
+  }
+
+  member(key: number): HeldRequest | undefined {
+    return this.#members.get(key)
+  }
+
+  join(entry: ScheduledRequest): void {
+    const key = this.#nextKey++
+    this.#members.set(key, { entry, isScoring: false, lastTokenAt: 0, laterTokens: 0 })
+    this.#input.joining.push([key, entry.request])
+  }
+
+  /** Does nothing if another worker has it. */
+  leave(entry: ScheduledRequest): void {
+    for (const [key, member] of this.#members) {
+      if (member.entry !== entry) continue
+      this.forget(key)
+      this.#input.leaving.push(key)
+      member.cancelScoring?.()
+    }
+  }
+
+  /** For a request that the worker has let go of by itself. */
+  forget(key: number): void {
+    this.#members.delete(key)
+  }
+
+  resume(key: number, answers: readonly string[]): void {
+    const member = this.#members.get(key)
+    if (member !== undefined) member.isScoring = false
+    this.#input.verdicts.push([key, answers])
+  }
+
+  takeInput(): StepInput {
+    const order = this.#input
+    this.#input = noInput()
+    this.#hasStepped = true
+    return order
+  }
+
+  clear(): HeldRequest[] {
+    const members = [...this.#members.values()]
+    this.#members.clear()
+    for (const member of members) member.cancelScoring?.()
+    return members
+  }
+}
+
+function noInput(): Growing<StepInput> {
+  return { joining: [], leaving: [], verdicts: [] }
 }

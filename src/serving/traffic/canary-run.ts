@@ -249,7 +249,7 @@ export class CanaryRun {
   }
 
   #attempt(call: TrialCall, isCopy: boolean, attempt: Attempt, listener: Judged): void {
-    const [tally, lease] = [this.#tally, this.candidate.lend()]
+    const [tally, lease] = [this.#tally, this.candidate.acquire()]
     this.#attempts.add(attempt)
     const { hasFlaw, ...sending } = this.#judging((outcome, timing, problem) => {
       if (outcome.kind !== 'chunk') {

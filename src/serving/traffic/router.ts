@@ -1,7 +1,7 @@
 import type { Headers } from '../../base/core/inference.js'
 import { sum } from '../../base/core/numbers.js'
 import type { Weights } from '../../storage/serving-record.js'
-import type { Registry } from '../registry/registry.js'
+import type { Registry } from '../registry.js'
 import type { CanaryRun } from './canary-run.js'
 
 /** Says where a request goes that names a model but no version. */

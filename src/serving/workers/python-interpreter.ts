@@ -1,6 +1,6 @@
 import { constants } from 'node:os'
 import { pythonPath } from '../../base/system/package.js'
-import { tooOldExitCode } from '../../runtime/wire/python-messages.js'
+import { tooOldExitCode } from '../../runtime/wire/python.js'
 
 export const pythonEntryFile = pythonPath('main.py')
 

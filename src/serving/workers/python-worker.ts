@@ -3,16 +3,18 @@ import type { Duplex } from 'node:stream'
 import { messageOf, WorkerLoss } from '../../base/core/errors.js'
 import type { InferenceRequest } from '../../base/core/inference.js'
 import type { BatchTiming, ReportOutcome } from '../../base/core/worker.js'
-import type { ChunkReceipt, LoadReport } from '../../runtime/wire/messages.js'
-import { outcomesFrom, packForPython, payloadFrom } from '../../runtime/wire/python-batch.js'
+import type { ChunkAck, LoadReport } from '../../runtime/wire/messages.js'
 import {
   channelDescriptor,
   type FromPython,
   frameReader,
+  outcomesFrom,
   type PythonRequest,
   type PythonSpec,
+  packForPython,
+  payloadFrom,
   toFrame,
-} from '../../runtime/wire/python-messages.js'
+} from '../../runtime/wire/python.js'
 import { explainUnusable, pythonEntryFile } from './python-interpreter.js'
 import { Worker, type WorkerOptions } from './worker.js'
 import { spawnOptions, WorkerProcess } from './worker-process.js'
@@ -31,10 +33,10 @@ export class PythonWorker extends Worker<PythonWorkerOptions, Buffer> {
   constructor(
     options: PythonWorkerOptions,
     interpreter: string,
-    mostBytes = Number.POSITIVE_INFINITY,
+    maxBytes = Number.POSITIVE_INFINITY,
   ) {
     super(options)
-    const args = ['-u', pythonEntryFile, 'work', String(mostBytes), options.spec.modelName]
+    const args = ['-u', pythonEntryFile, 'work', String(maxBytes), options.spec.modelName]
     const spawned = spawn(interpreter, args, {
       ...spawnOptions(options.hiddenVariables),
       stdio: ['ignore', 'pipe', 'pipe', 'pipe', 'pipe'],
@@ -64,11 +66,11 @@ export class PythonWorker extends Worker<PythonWorkerOptions, Buffer> {
 
   async load(): Promise<LoadReport> {
     const { spec } = this.options
-    const { usesCores } = await this.ask<{ usesCores: boolean }>(toFrame({ spec }))
+    const { usesCores } = await this.call<{ usesCores: boolean }>(toFrame({ spec }))
     return {
       provider: spec.gpuId === undefined ? { name: 'cpu' } : { name: 'cuda', deviceId: spec.gpuId },
       usesCores,
-      passedOver: [],
+      skippedProviders: [],
     }
   }
 
@@ -86,13 +88,13 @@ export class PythonWorker extends Worker<PythonWorkerOptions, Buffer> {
     }
     this.report = (index, outcome) => report(positions[index] ?? -1, outcome)
     try {
-      return await this.ask(toFrame({ requests, ...this.options.share() }, blobs))
+      return await this.call(toFrame({ requests, ...this.options.share() }, blobs))
     } finally {
       this.report = undefined
     }
   }
 
-  protected send(message: Buffer | ChunkReceipt): void {
+  protected send(message: Buffer | ChunkAck): void {
     this.#channel?.write(Buffer.isBuffer(message) ? message : toFrame(message))
   }
 

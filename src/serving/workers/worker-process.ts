@@ -3,9 +3,7 @@ import type { Readable } from 'node:stream'
 import { messageOf, WorkerLoss } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { parseJsonOr } from '../../base/core/records.js'
-import { lifelineDescriptor, type VitalSign } from '../../runtime/wire/vital-signs.js'
-import { readLines } from './output.js'
-import { explainExit } from './process-loss.js'
+import { type WatchdogMessage, watchdogDescriptor } from '../../runtime/wire/watchdog.js'
 
 const hasProcessGroups = process.platform !== 'win32'
 /** Node prints a native stack after the line that names the cause. */
@@ -23,7 +21,7 @@ export function spawnOptions(hiddenVariables: readonly string[]) {
 /** The process of a worker, in any language: its output, its vital signs and its end. */
 export class WorkerProcess {
   readonly exited: Promise<WorkerLoss>
-  readonly dismissed: Promise<void>
+  readonly stopRequested: Promise<void>
   readonly pid: number | undefined
   residentBytes = 0
   readonly #child: ChildProcess
@@ -34,7 +32,7 @@ export class WorkerProcess {
     this.#child = child
     this.pid = child.pid
     this.exited = this.#watchExit()
-    this.dismissed = new Promise((dismiss) => {
+    this.stopRequested = new Promise((dismiss) => {
       if (child.pid !== undefined) this.#readPipes(logger, dismiss)
     })
   }
@@ -55,9 +53,9 @@ export class WorkerProcess {
       logger.warn({ pid }, line)
       if (this.#errorLines.push(line) > keptErrorLines) this.#errorLines.shift()
     })
-    readLines(stdio[lifelineDescriptor] as Readable, (line) => {
+    readLines(stdio[watchdogDescriptor] as Readable, (line) => {
       // A process that dies while it writes leaves half a line.
-      const sign = parseJsonOr(line, undefined) as VitalSign | undefined
+      const sign = parseJsonOr(line, undefined) as WatchdogMessage | undefined
       if (sign === undefined) return
       if ('lastWords' in sign)
         this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
@@ -94,4 +92,44 @@ export class WorkerProcess {
       // Nothing of it is left.
     }
   }
+}
+
+const outOfMemory = /heap out of memory|bad_alloc|out of memory/i
+
+/** Why a process ended that left no last words. `errorLines` are the last that it printed. */
+export function explainExit(
+  code: number | null,
+  signal: NodeJS.Signals | null,
+  errorLines: readonly string[],
+): WorkerLoss {
+  if (signal === 'SIGKILL') {
+    const cause = 'It was killed (SIGKILL), as the system does when memory runs out.'
+    return new WorkerLoss('memory', cause)
+  }
+  const complaint = errorLines.findLast((line) => outOfMemory.test(line))
+  if (signal !== null && complaint !== undefined) {
+    return new WorkerLoss('memory', 'It ran out of memory', complaint.trim())
+  }
+  // What it printed is in the log. It may hold another client's data, so it is not in the cause.
+  const cause = signal === null ? `It exited with code ${code}.` : `It crashed (${signal}).`
+  return new WorkerLoss('crash', cause)
+}
+
+const maxLineLength = 8192
+
+/** Calls back with each line that a worker prints. A line without end comes in pieces. */
+export function readLines(output: Readable, onLine: (line: string) => void): void {
+  let rest = ''
+  const give = (line: string): void => {
+    if (line.trim() !== '') onLine(line.trimEnd())
+  }
+  output.setEncoding('utf8').on('data', (text: string) => {
+    const lines = (rest + text).split('\n')
+    rest = lines.pop() ?? ''
+    for (const line of lines) give(line)
+    if (rest.length <= maxLineLength) return
+    give(rest)
+    rest = ''
+  })
+  output.on('end', () => give(rest)).on('error', () => {})
 }

@@ -4,13 +4,13 @@ import type { MetricSample } from '../../base/core/metrics.js'
 import type { BatchRunner, ReportOutcome } from '../../base/core/worker.js'
 import { cpuMsOf } from '../../base/system/processes.js'
 import type {
-  ChunkReceipt,
+  ChunkAck,
+  FromWorker,
   LoadReport,
   RunLimits,
   WorkerEvent,
   WorkerSpec,
 } from '../../runtime/wire/messages.js'
-import type { FromWorker } from '../../runtime/wire/tasks.js'
 import type { WorkerProcess } from './worker-process.js'
 
 export interface WorkerOptions<Spec = WorkerSpec> {
@@ -49,8 +49,8 @@ export abstract class Worker<
   abstract run(...batch: Parameters<BatchRunner['run']>): ReturnType<BatchRunner['run']>
 
   /** Resolves if someone outside the server asks the worker to stop. It serves on until `stop`. */
-  get dismissed(): Promise<void> | undefined {
-    return this.child?.dismissed
+  get stopRequested(): Promise<void> | undefined {
+    return this.child?.stopRequested
   }
 
   /** The process that it runs in. */
@@ -75,11 +75,11 @@ export abstract class Worker<
 
   /** Lets the handler clean up, if it has a step for that, and ends the worker. Only for one that is free. */
   stop(): Promise<void> {
-    return this.abandon()
+    return this.terminate()
   }
 
   /** Ends the worker as soon as that is safe, whatever it is doing. */
-  abandon(): Promise<void> {
+  terminate(): Promise<void> {
     this.ended ??= this.end()
     return this.ended
   }
@@ -89,10 +89,10 @@ export abstract class Worker<
   }
 
   /** Does nothing if the worker is gone. */
-  protected abstract send(message: Task | ChunkReceipt): void
+  protected abstract send(message: Task | ChunkAck): void
 
   /** Settles after the events that the task sent have been handled. */
-  protected ask<Result>(task: Task): Promise<Result> {
+  protected call<Result>(task: Task): Promise<Result> {
     if (this.#loss !== undefined) return Promise.reject(this.#loss)
     return new Promise((resolve, reject) => {
       this.pending = { resolve, reject }
@@ -104,7 +104,7 @@ export abstract class Worker<
   protected lost(loss: WorkerLoss): WorkerLoss {
     this.#loss = loss
     this.pending?.reject(loss)
-    void this.abandon()
+    void this.terminate()
     return loss
   }
 

@@ -1,6 +1,6 @@
 import type { Cancel } from '../../base/core/clock.js'
 import { type Failure, messageOf } from '../../base/core/errors.js'
-import type { Ending, Payload } from '../../base/core/inference.js'
+import type { FinalOutcome, Payload } from '../../base/core/inference.js'
 import { type CallSite, callNode } from './node-call.js'
 import type { NodeInput } from './node-input.js'
 
@@ -27,7 +27,7 @@ export function mapNode(
     // One more than fits keeps the workers fed, and shows a function node that it has a backlog.
     while (next < count && underWay.size <= site.target.batchRoom) {
       const position = next++
-      const onEnd = (ending: Ending): void => {
+      const onEnd = (ending: FinalOutcome): void => {
         underWay.delete(position)
         const failure = ending.kind === 'failed' ? ending.failure : keep(ending.payload)
         if (failure !== undefined) {

@@ -1,7 +1,6 @@
-import { inOnePiece } from '../../base/core/chunks.js'
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { type Failure, isClientError, isWorkerCrash } from '../../base/core/errors.js'
-import { type Ending, failureIn } from '../../base/core/inference.js'
+import { buffered, type FinalOutcome, failureIn } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { Node } from './node.js'
@@ -24,7 +23,11 @@ const firstBackOffMs = 50
 const longestBackOffMs = 5000
 
 /** Calls a node until it answers or is out of tries. After a cancel, `done` is not called. */
-export function callNode(site: CallSite, input: NodeInput, done: (ending: Ending) => void): Cancel {
+export function callNode(
+  site: CallSite,
+  input: NodeInput,
+  done: (ending: FinalOutcome) => void,
+): Cancel {
   let cancel: Cancel
   const attempt = (number: number, isSuspect: boolean): void => {
     site.onAttempt(number)
@@ -48,7 +51,7 @@ function tryOnce(
   { node, target, clock, reservation, wantsValue, wantedBy, onWorker }: CallSite,
   { id, parents, values, ...input }: NodeInput,
   { number, isSuspect }: { readonly number: number; readonly isSuspect: boolean },
-  done: (ending: Ending) => void,
+  done: (ending: FinalOutcome) => void,
 ): Cancel {
   const timeoutMs = node.timeoutMsOn(target)
   let waitingSince = clock.now()
@@ -67,7 +70,7 @@ function tryOnce(
     if (countedFrom === undefined) waitingSince = clock.now()
     else countedFrom = clock.now()
   }
-  const end = (ending: Ending): void => {
+  const end = (ending: FinalOutcome): void => {
     if (state === 'over') return
     state = 'over'
     stopTimer()
@@ -89,9 +92,9 @@ function tryOnce(
 
   let stopTimer = clock.after(timeoutMs, checkTime)
   const call = { parents, values, wantsValue, timeoutMs, wantedBy, onStart, onProgress }
-  const listener = inOnePiece((given) => {
+  const listener = buffered((given) => {
     const failure = given.kind === 'done' ? failureIn(given.payload) : undefined
-    const ending: Ending = failure === undefined ? given : { kind: 'failed', failure }
+    const ending: FinalOutcome = failure === undefined ? given : { kind: 'failed', failure }
     if (state === 'submitting') clock.soon(() => end(ending))
     else end(ending)
   }, reservation)

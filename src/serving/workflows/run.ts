@@ -10,7 +10,7 @@ import {
 } from '../../base/core/errors.js'
 import {
   deadlineOf,
-  type Ending,
+  type FinalOutcome,
   type InferenceRequest,
   type OutcomeListener,
   type Payload,
@@ -21,7 +21,7 @@ import type { Checkpoint, NodeReport } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { Responder } from '../../base/formats/open-inference/response.js'
 import { asValue } from '../../runtime/wire/values.js'
-import type { ClientTimeoutEstimator } from '../scheduling/patience.js'
+import type { ClientTimeoutEstimator } from '../scheduling/estimates.js'
 import { decideStep } from './conditions.js'
 import { mapNode } from './map-node.js'
 import type { Node } from './node.js'
@@ -90,7 +90,7 @@ export class Run {
   cancel(): void {
     const now = this.setting.clock.now()
     if (!this.#isOver && this.request.journal === undefined) {
-      this.setting.patience.hungUp(now - this.#startedAt, now)
+      this.setting.patience.disconnected(now - this.#startedAt, now)
     }
     this.#end({ kind: 'failed', failure: clientLeft })
   }
@@ -128,7 +128,7 @@ export class Run {
     }
   }
 
-  #answer(): Ending {
+  #answer(): FinalOutcome {
     const ends = this.#steps
       .filter(({ node }) => node.isEnd)
       .map(({ node, result }): End => [node.name, result])
@@ -279,13 +279,13 @@ export class Run {
     this.#end({ kind: 'failed', failure: runFailure(cause, step.report, this.request.id) })
   }
 
-  #end(ending: Ending): void {
+  #end(ending: FinalOutcome): void {
     if (this.#isOver) return
     this.#isOver = true
     this.#cancelDeadline?.()
     for (const step of this.#steps) step.close()
     const runMs = this.setting.clock.now() - this.#startedAt
-    if (ending.kind === 'done') this.setting.patience.answered(runMs)
+    if (ending.kind === 'done') this.setting.patience.responded(runMs)
     this.listener(ending, { queueMs: 0, runMs, batchSize: 0, nodes: this.#reports() })
   }
 

@@ -10,7 +10,7 @@ import type { Lease, ModelVersion } from '../../base/core/servable.js'
 import { callTraced } from '../../base/core/tracing.js'
 import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../../base/core/workflow.js'
 import type { WorkflowPackage } from '../../base/core/workflow-package.js'
-import { ClientTimeoutEstimator } from '../scheduling/patience.js'
+import { ClientTimeoutEstimator } from '../scheduling/estimates.js'
 import { linkNodes, type Node } from './node.js'
 import { Run, type RunSetting } from './run.js'
 

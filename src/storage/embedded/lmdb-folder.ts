@@ -87,7 +87,7 @@ export class LmdbFolder {
    */
   protected async reserve(bytes: number): Promise<number> {
     if (this.freeBytes() >= bytes) return 0
-    const lacking = await this.#growths.take(async () => {
+    const lacking = await this.#growths.run(async () => {
       const { bavail, blocks, bsize } = await statfs(this.#file)
       const available = Math.max(0, bavail * bsize - Math.min(maxSparedBytes, (blocks * bsize) / 8))
       const missing = Math.max(0, bytes - this.freeBytes())
@@ -108,7 +108,7 @@ export class LmdbFolder {
   /** Writes keep their order. No more share a commit than there are free pages for, or none could follow it. */
   protected async write<Result>(change: () => Result): Promise<Result> {
     const writes = this.#writes
-    const { written } = await this.#starts.take(async () => {
+    const { written } = await this.#starts.run(async () => {
       const needed = this.pendingBytes + (writes.size + 1) * bytesPerWrite
       if (writes.size >= maxWrites || (writes.size > 0 && (await this.reserve(needed)) > 0))
         await Promise.allSettled(writes)
@@ -130,7 +130,7 @@ export class LmdbFolder {
   }
 
   async close(): Promise<void> {
-    await this.#starts.over()
+    await this.#starts.idle()
     await this.#root.close()
   }
 

@@ -78,7 +78,7 @@ export class SharedRecords implements ServingRecordStore {
   }
 
   edit(named: Named, edit: Edit): Promise<void> {
-    return this.#mutex.take(async () => {
+    return this.#mutex.run(async () => {
       await this.#join()
       const saved = await this.#change(named, (record) => edit(record ?? blankRecord(named)))
       await this.copy.replace((all) => [...all, saved])
@@ -86,7 +86,7 @@ export class SharedRecords implements ServingRecordStore {
   }
 
   refresh(): Promise<void> {
-    return this.#mutex.take(async () => {
+    return this.#mutex.run(async () => {
       await this.#join()
       const shared = await this.store.list<ServingRecord>(servingCollection)
       await this.copy.replace(() => shared)

@@ -61,7 +61,7 @@ export class Snapshot implements ServingRecordStore {
   }
 
   edit(named: Named, edit: Edit): Promise<void> {
-    return this.#writes.take(async () => {
+    return this.#writes.run(async () => {
       const records = byKey([...this.all, edit(this.get(named))])
       if (this.#text(records) !== this.#text(this.#records)) await this.#write(records)
       this.#records = records
@@ -76,7 +76,7 @@ export class Snapshot implements ServingRecordStore {
     takenOver = this.takenOver,
   ): Promise<void> {
     return this.#writes
-      .take(async () => {
+      .run(async () => {
         const isCurrent = this.isNew || !this.mayLackTraffic
         const before = this.#text(this.#records)
         this.#records = byKey(change(this.all))

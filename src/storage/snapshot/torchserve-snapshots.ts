@@ -41,7 +41,7 @@ export class TorchServeSnapshots {
   /** Never rejects: the state that counts is in `state_dir`. */
   write(occasion: Occasion): Promise<void> {
     const { folder, logger } = this.options
-    return this.#writes.take(async () => {
+    return this.#writes.run(async () => {
       try {
         await this.#write(occasion)
         this.#isFailing = false

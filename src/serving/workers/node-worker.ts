@@ -1,20 +1,73 @@
+import { type ChildProcess, fork } from 'node:child_process'
 import { setTimeout as delay } from 'node:timers/promises'
 import { MessageChannel, receiveMessageOnPort } from 'node:worker_threads'
 import { Piscina } from 'piscina'
 import { messageOf, systemCodeOf, WorkerLoss } from '../../base/core/errors.js'
+import type { InferenceRequest } from '../../base/core/inference.js'
+import type { BatchTiming, ReportOutcome, StepInput, StepResult } from '../../base/core/worker.js'
 import { bundlePath } from '../../base/system/package.js'
-import type { LoadReport } from '../../runtime/wire/messages.js'
+import {
+  type FromWorker,
+  type LoadReport,
+  packBatch,
+  type ResultOf,
+  type TaskName,
+  type TaskOf,
+  type ThreadSetup,
+  type ToWorker,
+} from '../../runtime/wire/messages.js'
 import { NativeGuard } from '../../runtime/wire/native-guard.js'
-import type { FromWorker, ThreadSetup, ToWorker } from '../../runtime/wire/tasks.js'
-import { readLines } from './output.js'
-import { TaskWorker } from './task-worker.js'
-import type { WorkerOptions } from './worker.js'
+import { Worker, type WorkerOptions } from './worker.js'
+import { readLines, spawnOptions, WorkerProcess } from './worker-process.js'
 
-const entryFile = bundlePath('runtime/node/thread-entry.cjs')
+/** A worker that runs JavaScript, in a thread or a process. */
+export abstract class NodeWorker extends Worker<WorkerOptions, ToWorker> {
+  load(): Promise<LoadReport> {
+    return this.#call('load', { spec: this.options.spec })
+  }
+
+  async run(
+    requests: readonly InferenceRequest[],
+    report: ReportOutcome,
+    onProgress?: () => void,
+  ): Promise<BatchTiming> {
+    this.report = report
+    this.onProgress = onProgress
+    try {
+      const task = { batch: packBatch(requests), limits: this.options.runLimits() }
+      const result = await this.#call('run', task)
+      for (const [index, outcome] of result.outcomes) report(index, outcome)
+      return result
+    } finally {
+      this.report = undefined
+      this.onProgress = undefined
+    }
+  }
+
+  step({ joining, ...order }: StepInput): Promise<StepResult> {
+    const batch = packBatch(joining.map(([, request]) => request))
+    const keys = joining.map(([key]) => key)
+    return this.#call('step', { ...order, batch, keys, limits: this.options.runLimits() })
+  }
+
+  override async stop(): Promise<void> {
+    if (this.ended === undefined) {
+      await this.#call('dispose', undefined).catch((error: unknown) =>
+        this.options.logger.warn(`The handler's dispose() failed: ${messageOf(error)}`),
+      )
+    }
+    await this.terminate()
+  }
+
+  #call<Name extends TaskName>(name: Name, task: TaskOf<Name>): Promise<ResultOf<Name>> {
+    return this.call({ kind: name, task } as ToWorker)
+  }
+}
+
 const sealRetryMs = 10
 
 /** A piscina pool of exactly one thread, since a session belongs to the thread that loaded it. */
-export class ThreadWorker extends TaskWorker {
+export class ThreadWorker extends NodeWorker {
   readonly exited: Promise<WorkerLoss>
   readonly #pool: Piscina
   readonly #channel = new MessageChannel()
@@ -27,7 +80,7 @@ export class ThreadWorker extends TaskWorker {
     // The runtime reads this once, and only from the main thread's environment.
     process.env.ORT_DISABLE_TELEMETRY = '1'
     this.#pool = new Piscina({
-      filename: entryFile,
+      filename: bundlePath('runtime/node/thread-entry.cjs'),
       name: 'load',
       minThreads: 1,
       maxThreads: 1,
@@ -119,5 +172,33 @@ export class ThreadWorker extends TaskWorker {
       if (received === undefined) return
       this.receive(received.message)
     }
+  }
+}
+
+/** A worker in a child process, which can be ended at any time and takes nothing else with it. */
+export class ProcessWorker extends NodeWorker {
+  readonly exited: Promise<WorkerLoss>
+  readonly #forked: ChildProcess
+
+  constructor(options: WorkerOptions, maxBytes = Number.POSITIVE_INFINITY) {
+    super(options)
+    this.#forked = fork(
+      bundlePath('runtime/node/process-entry.js'),
+      [String(maxBytes), options.spec.modelName],
+      {
+        ...spawnOptions(options.hiddenVariables),
+        execArgv: [],
+        serialization: 'advanced',
+        stdio: ['ignore', 'pipe', 'pipe', 'ipc', 'pipe'],
+      },
+    )
+    this.#forked.on('message', (message: FromWorker) => this.receive(message))
+    this.child = new WorkerProcess(this.#forked, options.logger)
+    this.exited = this.child.exited.then((loss) => this.lost(loss))
+  }
+
+  /** A send fails only if the process is gone, and its exit says why. */
+  protected send(message: ToWorker): void {
+    if (this.#forked.connected) this.#forked.send(message, () => {})
   }
 }

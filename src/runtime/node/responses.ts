@@ -13,50 +13,48 @@ import type { Outcome, Payload } from '../../base/core/inference.js'
 import { toJson } from '../../base/formats/body.js'
 import { redactThrown } from '../../base/formats/messages.js'
 import { type Wishes, writeResponse } from '../../base/formats/open-inference/response.js'
-import type { ArrivedRequest } from '../wire/batch.js'
-import type { IndexedOutcome, WorkerSpec } from '../wire/messages.js'
+import type { IndexedOutcome, ServerLink, WorkerRequest, WorkerSpec } from '../wire/messages.js'
 import { outputsOf } from '../wire/result-outputs.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { encodeValue, valueType } from '../wire/values.js'
-import type { ServerLink } from './link.js'
 
 /** A quick batch is spared the messages. */
 const minProgressMs = 20
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
-export class Answers {
+export class BatchResponses {
   readonly #wishes: Wishes[] = []
-  readonly #isAnswered: boolean[] = []
+  readonly #hasEnded: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
   #progressAt = performance.now()
 
   constructor(
     private readonly link: ServerLink,
-    private readonly requests: readonly ArrivedRequest[],
+    private readonly requests: readonly WorkerRequest[],
     private readonly spec: WorkerSpec,
   ) {}
 
   /** The request is answered in the Open Inference Protocol. */
-  heed(index: number, wishes: Wishes): void {
+  setOptions(index: number, wishes: Wishes): void {
     if (this.requests[index]?.node === undefined) this.#wishes[index] = wishes
   }
 
-  isAnswered(index: number): boolean {
-    return this.#isAnswered[index] === true
+  hasEnded(index: number): boolean {
+    return this.#hasEnded[index] === true
   }
 
-  give(index: number, result: unknown): void {
+  respond(index: number, result: unknown): void {
     const wishes = this.#wishes[index]
     if (result instanceof Error) this.fail(index, result)
-    else if (wishes !== undefined) this.#giveOutputs(index, result, wishes)
+    else if (wishes !== undefined) this.#respondWithOutputs(index, result, wishes)
     else if (isStream(result)) this.#streams.push(this.#stream(index, result))
     else if (this.requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
     else this.#end(index, this.#encode(result))
   }
 
   fail(index: number, error: unknown): void {
-    if (this.isAnswered(index)) return
+    if (this.hasEnded(index)) return
     const failure = toFailure(error)
     if (failure.isShared || failure.status === undefined) {
       const cause = error instanceof SharedError ? error.cause : error
@@ -91,8 +89,8 @@ export class Answers {
   }
 
   #end(index: number, outcome: Outcome): void {
-    if (this.isAnswered(index)) return
-    this.#isAnswered[index] = true
+    if (this.hasEnded(index)) return
+    this.#hasEnded[index] = true
     this.#unsent.push([index, outcome])
   }
 
@@ -106,7 +104,7 @@ export class Answers {
     }
   }
 
-  #giveOutputs(index: number, result: unknown, wishes: Wishes): void {
+  #respondWithOutputs(index: number, result: unknown, wishes: Wishes): void {
     const { modelName: name, modelVersion: version } = this.spec
     try {
       if (isStream(result)) throw badRequest('This model streams its answer. Call /predictions.')
@@ -127,10 +125,8 @@ export class Answers {
   #encode(result: unknown, sentBytes = 0): Outcome {
     const limit = this.#limitOf(result)
     // Each item takes two bytes at least. Writing them all out could exhaust the memory.
-    const leastBytes =
-      result instanceof LazyTensorResult && result.isUntouched ? 2 * result.size : 0
-    if (leastBytes > limit.maxBytes)
-      return failed(responseTooLarge(`at least ${leastBytes}`, limit))
+    const minBytes = result instanceof LazyTensorResult && result.isUntouched ? 2 * result.size : 0
+    if (minBytes > limit.maxBytes) return failed(responseTooLarge(`at least ${minBytes}`, limit))
     let payload: Payload
     try {
       payload = toPayload(result)

@@ -2,7 +2,7 @@ import { isUnavailable } from '../../base/core/errors.js'
 import type { TrafficObserver } from '../../base/core/metrics.js'
 import type { Demand } from './policy.js'
 
-const shortestWindowMs = 2000
+const minWindowMs = 2000
 /** Over fewer service times, three slow requests at once would look like a high rate. */
 const servicesPerWindow = 5
 
@@ -32,7 +32,7 @@ export class DemandMeter {
       requestEnded: (request, outcome, timing) => {
         if (timing.batchSize > 0) this.#events.served += 1
         else if (outcome.kind === 'failed' && isUnavailable(outcome.failure))
-          this.#events.refusals += 1
+          this.#events.rejections += 1
         observer.requestEnded(request, outcome, timing)
       },
       batchEnded: (size, roundTripMs, timing) => {
@@ -50,8 +50,8 @@ export class DemandMeter {
   ): Demand {
     const [events, recent] = [this.#events, this.#recent]
     this.#events = noEvents()
-    const windowMs = Math.max(shortestWindowMs, servicesPerWindow * (this.#serviceMs ?? 0))
-    for (const key of ['arrivals', 'refusals', 'served', 'busyMs'] as const)
+    const windowMs = Math.max(minWindowMs, servicesPerWindow * (this.#serviceMs ?? 0))
+    for (const key of ['arrivals', 'rejections', 'served', 'busyMs'] as const)
       recent[key] = recent[key] * Math.exp(-sinceMs / windowMs) + events[key]
     if (events.served > 0 && recent.busyMs > 0) this.#serviceMs = recent.busyMs / recent.served
     const isStalled = events.served === 0 && now.running > 0 && this.#wasRunning
@@ -67,7 +67,7 @@ export class DemandMeter {
       backlog: now.backlog,
       running: now.running,
       arrivalRate: (recent.arrivals * 1000) / windowMs,
-      refusalRate: events.refusals === 0 ? 0 : (recent.refusals * 1000) / windowMs,
+      rejectionRate: events.rejections === 0 ? 0 : (recent.rejections * 1000) / windowMs,
       serviceMs: Math.max(soFarMs, this.#serviceMs ?? 0),
       // Requests may also have become far slower than the earlier ones.
       isServiceKnown:
@@ -77,6 +77,36 @@ export class DemandMeter {
   }
 }
 
-function noEvents(): Record<'arrivals' | 'refusals' | 'served' | 'busyMs', number> {
-  return { arrivals: 0, refusals: 0, served: 0, busyMs: 0 }
+function noEvents(): Record<'arrivals' | 'rejections' | 'served' | 'busyMs', number> {
+  return { arrivals: 0, rejections: 0, served: 0, busyMs: 0 }
+}
+
+/** How much of its weight an earlier look keeps. */
+const fading = 0.9
+/** The kernel counts a process's time in steps of 10 ms, and a first request also compiles code. */
+const minBusyMs = 100
+
+/** Learns whether busy workers compute, or wait for something else. */
+export class ComputingShare {
+  #last: ReadonlyMap<number, number> = new Map()
+  #computedMs = 0
+  #busyMs = 0
+
+  /** `computed` has each worker's total so far. Undefined while too little is known. */
+  learn(computed: ReadonlyMap<number, number> | undefined, busyMs: number): number | undefined {
+    if (computed === undefined) return 1
+    // A worker that has just joined has no earlier total.
+    if (busyMs > 0 && [...computed.keys()].every((id) => this.#last.has(id))) {
+      const fresh = [...computed].reduce(
+        (sum, [id, ms]) => sum + ms - (this.#last.get(id) ?? ms),
+        0,
+      )
+      const kept = this.#busyMs < 4 * minBusyMs ? 1 : fading
+      this.#computedMs = this.#computedMs * kept + fresh
+      this.#busyMs = this.#busyMs * kept + busyMs
+    }
+    this.#last = computed
+    if (this.#busyMs < minBusyMs) return undefined
+    return Math.min(1, this.#computedMs / this.#busyMs)
+  }
 }

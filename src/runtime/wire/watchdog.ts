@@ -1,0 +1,28 @@
+import { writeSync } from 'node:fs'
+import type { LossKind } from '../../base/core/errors.js'
+
+/**
+ * A pipe beside the message channel, which works while the worker's main thread is blocked. The
+ * worker ends itself when it closes, and sends a `WatchdogMessage` as JSON on each line.
+ */
+export const watchdogDescriptor = 4
+
+export type WatchdogMessage =
+  | { readonly residentBytes: number }
+  | { readonly lastWords: string; readonly kind: LossKind; readonly quote?: string }
+  /** It got SIGTERM or SIGINT. */
+  | { readonly dismissed: true }
+
+export function tellServer(sign: WatchdogMessage): void {
+  try {
+    writeSync(watchdogDescriptor, `${JSON.stringify(sign)}\n`)
+  } catch {
+    // The server is gone, or is too busy to read; neither changes what happens next.
+  }
+}
+
+/** Ends this process and those that its handler started, from any thread and in any state. */
+export function endProcess(sign?: WatchdogMessage): void {
+  if (sign !== undefined) tellServer(sign)
+  process.kill(process.platform === 'win32' ? process.pid : -process.pid, 'SIGKILL')
+}
