@@ -64,7 +64,7 @@ t.test("another input's output is not replaced, nor is its report", async (t) =>
   renameSync(join(cwd, 'next'), join(cwd, 'latest'))
   t.match(await run(url, '--input', 'latest'), {
     code: 1,
-    stderr: /^error: out.rows\.out holds the answers for \S+monday.rows, not for latest.rows/,
+    stderr: /^error: out.rows\.out holds the output of \S+monday.rows, not of latest.rows/,
   })
   t.equal((await run(url, '--input', 'in/other')).code, 0)
   t.strictSame(outputs(), { ...before, 'other.out': 'o' })
@@ -117,7 +117,7 @@ t.test('a run that the first release left unfinished is resumed', async (t) => {
   t.strictSame(seen, ['stop', '4'])
   t.hasStrict(outputs(), { 'a.out': `x\n${refused}\n`, 'b.out': '1\n2\nstop\n4\n' })
   writeFiles(cwd, { 'other/a': 'other' })
-  t.match((await run(url, '--input', 'other')).stderr, /a\.out holds the answers for/)
+  t.match((await run(url, '--input', 'other')).stderr, /a\.out holds the output of/)
 })
 
 t.test('but its output for a CSV file starts over, since that may hold JSON', async (t) => {

@@ -1,7 +1,7 @@
 import { symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { retryWaitMs } from '../dist/src/cli/client/transform/retry-policy.js'
+import { retryDelayMs } from '../dist/src/cli/transform/sender.js'
 import { asLines, jsonLines, mockServer, numbers, workspace } from './transform-support.js'
 
 t.jobs = 3
@@ -55,8 +55,8 @@ t.test('passing faults are tried again', async (t) => {
 })
 
 t.test('waits double, and Retry-After lengthens them', async (t) => {
-  const wait = (fault, used, hasServerAnswered = true) =>
-    retryWaitMs(fault, { used, allowed: 8, hasServerAnswered }, 0)
+  const wait = (error, retries, hasResponded = true) =>
+    retryDelayMs(error, { retries, maxRetries: 8, hasResponded }, 0)
   t.strictSame(
     [0, 1, 7, 8].map((used) => wait({ kind: 'broken' }, used)),
     [100, 200, 12_800, undefined],
@@ -102,7 +102,7 @@ t.test('a server that goes down stops the run, and fails no record', async (t) =
   t.equal(stopped.code, 1)
   t.match(
     stopped.stderr,
-    /^error: No answer from \S+\/: connect ECONNREFUSED.*after 5 records\. \[CALL_FAILED]\n$/,
+    /^error: No response from \S+\/: connect ECONNREFUSED.*after 5 records\. \[CALL_FAILED]\n$/,
   )
   t.strictSame(outputs(), { 'a.out.part': asLines(numbers(5)) })
 
@@ -118,7 +118,7 @@ t.test('a server that begins to fail everything stops the run', async (t) => {
   const { run } = workspace(t, { a: asLines(numbers(1000)) })
   const { code, stderr } = await run(url, ...oneByOne, '--retries', '0')
   t.equal(code, 1)
-  t.match(stderr, /^error: \S+ answered 500 .* after 22 records\. \[CALL_FAILED]\n$/)
+  t.match(stderr, /^error: \S+ returned 500 .* after 22 records\. \[CALL_FAILED]\n$/)
 })
 
 t.test('a run in which nothing passes stops, unless it is asked for twice', async (t) => {

@@ -94,11 +94,11 @@ t.test('a wrong key or model stops the run, and the mended command passes', asyn
   t.equal(noKey.code, 1)
   t.match(
     noKey.stderr,
-    /^error: \S+affine answered 400 .*Authorization: Bearer KEY"\. \[CALL_FAILED]\n$/,
+    /^error: \S+affine returned 400 .*Authorization: Bearer KEY"\. \[CALL_FAILED]\n$/,
   )
   const noModel = await run(model('afine'), '--split', 'line', ...withKey)
   t.equal(noModel.code, 1)
-  t.match(noModel.stderr, /^error: \S+afine answered 404 Model not found: afine.*\n$/)
+  t.match(noModel.stderr, /^error: \S+afine returned 404 Model not found: afine.*\n$/)
   t.strictSame(outputs(), {})
 
   const keys = tempFolder(t, { headers: `Authorization: Bearer ${key}\r\n` })

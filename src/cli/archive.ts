@@ -8,8 +8,8 @@ import {
 import type { ArchiveRequest } from '../artifacts/archive/write.js'
 import type { WorkflowRequest } from '../artifacts/archive/write-workflow.js'
 import { defaultHandler } from '../base/core/handler-description.js'
-import { untilInterrupted } from './interruption.js'
-import { addToList } from './repeated-flags.js'
+import { addToList } from './flags.js'
+import { untilInterrupted } from './signals.js'
 
 interface ArchiveFlags extends ArchiveRequest {
   readonly exportPath: string

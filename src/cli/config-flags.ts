@@ -6,7 +6,7 @@ import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
 import { isS3Url } from '../base/formats/paths.js'
 import { isFolderSync } from '../base/system/files.js'
-import { addToList, collect } from './repeated-flags.js'
+import { addToList, collect } from './flags.js'
 
 export interface ConfigFlags {
   readonly tsConfig?: string

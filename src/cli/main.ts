@@ -3,10 +3,12 @@ import { Command, CommanderError } from 'commander'
 import { explain, ServeError } from '../base/core/errors.js'
 import { ownPackage } from '../base/system/package.js'
 import { addArchiveCommand, addArchiveWorkflowCommand } from './archive.js'
-import { addDeployCommand, addProfileCommand, addTransformCommand } from './client-commands.js'
+import { addDeployCommand } from './deploy.js'
 import { addInstallCudaCommand } from './install-cuda.js'
+import { addProfileCommand } from './profile.js'
 import { addConfigCommand, addDoctorCommand, addServeCommand } from './serve.js'
 import { isTorchServeCall, runAsTorchServe, torchServeHelp } from './torchserve/command.js'
+import { addTransformCommand } from './transform/command.js'
 
 const { version, description } = ownPackage
 

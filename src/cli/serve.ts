@@ -5,7 +5,7 @@ import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
 import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
 import { formatFinding } from './doctor/finding.js'
-import { addToList } from './repeated-flags.js'
+import { addToList } from './flags.js'
 import { runServer } from './run-server.js'
 
 const examples = `

@@ -6,7 +6,7 @@ import { charsetDecoder, charsetOf, markedCharset, mediaTypeOf } from '../../bas
 import { csvType, endsInQuotes, unclosedQuote } from '../../base/formats/csv.js'
 
 export interface InputRecord {
-  /** Its first. Counts from 1, and counts blank lines too. */
+  /** The line on which it starts. Counts from 1, blank lines included. */
   readonly line: number
   /** One character for each byte, so that what is not UTF-8 reaches the server unchanged. */
   readonly bytes: string
@@ -15,7 +15,7 @@ export interface InputRecord {
 }
 
 /** SageMaker's largest payload. Without a limit, a file with no line ends would fill the memory. */
-export const longestLineBytes = 100_000_000
+export const maxLineBytes = 100_000_000
 
 /** The type of the records that `readRecords` gives for a file of this type. */
 export function typeOfRecords(contentType: string | undefined): string | undefined {
@@ -72,8 +72,8 @@ export async function* readRecords(
     pieces[0] = unfinished + pieces[0]
     unfinished = pieces.pop() ?? ''
     if (pieces.length > 0) yield toRecords(pieces)
-    if (open.length + unfinished.length > longestLineBytes) {
-      throw new Error(`Line ${open ? firstLine : line + 1} is over ${longestLineBytes / 1e6} MB.`)
+    if (open.length + unfinished.length > maxLineBytes) {
+      throw new Error(`Line ${open ? firstLine : line + 1} is over ${maxLineBytes / 1e6} MB.`)
     }
   }
   const last = toRecords([unfinished, ''])

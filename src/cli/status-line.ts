@@ -1,13 +1,11 @@
-export type Terminal = Pick<NodeJS.WriteStream, 'write' | 'isTTY' | 'columns'>
-
 const clearLine = '\r\x1b[K'
 
-/** A line that is drawn over on a terminal, and elsewhere printed now and then. */
+/** A line of progress. It is redrawn in place on a terminal, and printed periodically elsewhere. */
 export class StatusLine {
   readonly isLive: boolean
   #shownAt = performance.now()
 
-  constructor(private readonly terminal: Terminal) {
+  constructor(private readonly terminal: NodeJS.WriteStream) {
     this.isLive = terminal.isTTY === true && process.env.TERM !== 'dumb'
   }
 
@@ -15,7 +13,7 @@ export class StatusLine {
     return this.isLive ? 200 : 10_000
   }
 
-  /** Unless the last was drawn too short a while ago. */
+  /** Draws, at most once in each `intervalMs`. */
   update(text: string): void {
     if (performance.now() - this.#shownAt >= this.intervalMs) this.draw(text)
   }
@@ -25,12 +23,12 @@ export class StatusLine {
     // A line that wraps could not be drawn over.
     if (this.isLive)
       this.terminal.write(clearLine + text.slice(0, (this.terminal.columns || 80) - 1))
-    else this.tell(text)
+    else this.print(text)
   }
 
-  /** A line that stays. */
-  readonly tell = (notice: string): void => {
-    this.terminal.write(`${this.isLive ? clearLine : ''}${notice}\n`)
+  /** Prints a line that stays. */
+  print(text: string): void {
+    this.terminal.write(`${this.isLive ? clearLine : ''}${text}\n`)
   }
 
   clear(): void {
@@ -38,7 +36,16 @@ export class StatusLine {
   }
 }
 
-/** A handler's message must not steer the terminal. */
+/** Prints a notice to stderr, in place of any status line there. */
+export function notify(text: string): void {
+  new StatusLine(process.stderr).print(text)
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`
+}
+
+/** A handler's message must not send control codes to the terminal. */
 export function printable(text: string): string {
   return text.replace(/\p{Cc}+/gu, ' ')
 }

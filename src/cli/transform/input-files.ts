@@ -1,9 +1,11 @@
-import { lstatSync, readdirSync, type Stats, statSync } from 'node:fs'
+// Lists the files to send, without those that earlier runs wrote.
+import { lstatSync, readdirSync, type Stats, statSync, existsSync } from 'node:fs'
 import { basename, dirname, join, relative, resolve, sep } from 'node:path'
-import { ServeError } from '../../../base/core/errors.js'
 import { resolveLinks } from '../../../base/system/files.js'
-import { type Origin, OutputPaths, outputEnding, readOrigins, reportName } from './output-paths.js'
-import { counted } from './progress-bar.js'
+import { OutputPaths, outputEnding, reportName, readIndex } from './output-paths.js'
+import { resolveLinks } from '../../artifacts/archive/paths.js'
+import { ServeError } from '../../base/core/errors.js'
+import { counted, notify } from '../status-line.js'
 
 export interface InputFile {
   readonly path: string
@@ -17,8 +19,20 @@ export interface InputFile {
   readonly isCsv?: boolean | undefined
 }
 
-/** The file, or those in and under the folder by name, without hidden ones and the output's. */
+/** Rejects if writing to `output` would replace any of them. */
 export async function listInputFiles(input: string, output: string): Promise<InputFile[]> {
+  const files = await findFiles(input, output)
+  if (!existsSync(output)) return files
+  const paths = new OutputPaths(await resolveLinks(output))
+  const inputs = new Set(files.map(({ realPath }) => realPath))
+  const written = files.flatMap(({ name }) => [paths.finished(name), paths.unfinished(name)])
+  const clash = [paths.report, ...written].find((path) => inputs.has(path))
+  if (clash === undefined) return files
+  throw new ServeError('USAGE', `The run would replace its input ${clash}. Name another --output.`)
+}
+
+/** The file, or those in and under the folder by name, without hidden ones and outputs. */
+async function findFiles(input: string, output: string): Promise<InputFile[]> {
   const stats = statSync(input, { throwIfNoEntry: false })
   if (stats === undefined) throw new ServeError('USAGE', `--input ${input} does not exist.`)
   const outputStats = statSync(output, { throwIfNoEntry: false })
@@ -32,28 +46,28 @@ export async function listInputFiles(input: string, output: string): Promise<Inp
   }
   const outputs = outputStats ? [await resolveLinks(output)] : []
   if (outputs.includes(await resolveLinks(input))) {
-    const detail = 'The next run would take the answers for input. Name another.'
+    const detail = 'The next run would take the outputs for input. Name another.'
     throw new ServeError('USAGE', '--output is the same folder as --input', detail)
   }
   const files: InputFile[] = []
   for await (const file of walk(input, '', outputs)) files.push(file)
   if (files.length === 0) throw new ServeError('USAGE', `--input ${input} holds no files.`)
-  return files
+  return withoutOutputs(files, input)
 }
 
-/** `closed` has the folders not to enter, which keeps a link to a parent from looping. */
+/** `excluded` has the folders not to enter, which keeps a link to a parent from looping. */
 async function* walk(
   folder: string,
   prefix: string,
-  closed: readonly string[],
+  excluded: readonly string[],
 ): AsyncGenerator<InputFile> {
   const real = await resolveLinks(folder)
-  if (closed.includes(real)) return
+  if (excluded.includes(real)) return
   for (const name of readdirSync(folder).sort()) {
     if (name.startsWith('.')) continue
     const path = join(folder, name)
     const stats = statSync(path, { throwIfNoEntry: false })
-    if (stats?.isDirectory()) yield* walk(path, `${prefix}${name}/`, [...closed, real])
+    if (stats?.isDirectory()) yield* walk(path, `${prefix}${name}/`, [...excluded, real])
     // A broken link is listed, so that it is reported as failed and not silently missed.
     else if (stats === undefined) yield describe(path, resolve(path), prefix + name)
     else if (stats.isFile()) {
@@ -68,27 +82,18 @@ function describe(path: string, realPath: string, name: string, stats?: Stats): 
   return { path, realPath, name, size: stats?.size ?? 0, modifiedMs: stats?.mtimeMs ?? 0 }
 }
 
-// Keeps what earlier runs wrote from being sent as input.
-
-type ReadList = (folder: string) => Promise<ReadonlyMap<string, Origin> | undefined>
-
-/** An `input` that is itself an output, or an output folder with nothing else, is meant to be sent. */
-export async function withoutOutputs(
-  files: readonly InputFile[],
-  input: string,
-  tell: (notice: string) => void,
-): Promise<readonly InputFile[]> {
-  const lists = new Map<string, ReturnType<ReadList>>()
-  const listIn: ReadList = (folder) => {
-    const list = lists.get(folder) ?? readOrigins(new OutputPaths(folder))
-    lists.set(folder, list)
-    return list
+/** An `input` that is an output folder with nothing else in it is meant to be sent. */
+async function withoutOutputs(files: readonly InputFile[], input: string): Promise<InputFile[]> {
+  const indexes = new Map<string, ReturnType<typeof readIndex>>()
+  const indexIn: typeof readIndex = (folder) => {
+    const index = indexes.get(folder) ?? readIndex(folder)
+    indexes.set(folder, index)
+    return index
   }
   const root = await resolveLinks(input)
-  if (files[0]?.realPath === root) return files
   const [inputs, named]: [InputFile[], InputFile[]] = [[], []]
   for (const file of files) {
-    const folder = await outputFolderOf(file.realPath, listIn)
+    const folder = await outputFolderOf(file.realPath, indexIn)
     if (folder === undefined) inputs.push(file)
     else if (file.realPath.endsWith('.out') && `${root}${sep}`.startsWith(folder + sep))
       named.push(file)
@@ -98,24 +103,27 @@ export async function withoutOutputs(
     throw new ServeError('USAGE', `--input ${input} holds only the outputs of earlier runs.`)
   requireNoLookalike(inputs)
   if (inputs.length < files.length)
-    tell(`Leaving out ${counted(files.length - inputs.length, 'file')} that earlier runs wrote.`)
+    notify(`Leaving out ${counted(files.length - inputs.length, 'file')} that earlier runs wrote.`)
   return inputs
 }
 
 /** The output folder that a run wrote this file to, if one did. */
-async function outputFolderOf(path: string, listIn: ReadList): Promise<string | undefined> {
-  if (basename(path) === reportName) return (await listIn(dirname(path))) && dirname(path)
+async function outputFolderOf(
+  path: string,
+  indexIn: typeof readIndex,
+): Promise<string | undefined> {
+  if (basename(path) === reportName) return (await indexIn(dirname(path))) && dirname(path)
   if (!outputEnding.test(path)) return undefined
   for (let folder = dirname(path); ; folder = dirname(folder)) {
-    const list = await listIn(folder)
+    const index = await indexIn(folder)
     const name = relative(folder, path).replaceAll(sep, '/').replace(outputEnding, '')
     // An output is listed once it is finished.
-    if (list !== undefined && (list.has(name) || path.endsWith('.part'))) return folder
+    if (index !== undefined && (index.has(name) || path.endsWith('.part'))) return folder
     if (folder === dirname(folder)) return undefined
   }
 }
 
-/** A folder may have no list. Then `FOLDER/NAME.out` beside the input `NAME` could be either. */
+/** A folder may have no index. Then `FOLDER/NAME.out` beside the input `NAME` could be either. */
 function requireNoLookalike(files: readonly InputFile[]): void {
   const names = new Set(files.map(({ name }) => name))
   for (const { name, path } of files.filter((it) => outputEnding.test(it.name))) {
