@@ -96,7 +96,7 @@ async function readPayloads(
   { input, split, requests }: Flags,
   { headers }: Endpoint,
 ): Promise<Payload[]> {
-  const { typeOfFile, typeOfLines } = await import('../base/formats/content-types.js')
+  const { typeOfFile, typeOfLines } = await import('../base/formats/file-types.js')
   const { payloadOf } = await import('./client/endpoint.js')
   const { readRecords, typeOfRecords } = await import('./client/records.js')
   if (split === 'none')

@@ -2,8 +2,8 @@
 import { STATUS_CODES } from 'node:http'
 import { messageOf, systemCodeOf } from '../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../base/core/records.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import { certificateAdvice, readUpTo } from '../../base/formats/outgoing-http.js'
-import { redactUrl } from '../../base/formats/redact.js'
 import { printable } from '../status-line.js'
 import type { Response } from './endpoint.js'
 

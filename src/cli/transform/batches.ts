@@ -1,6 +1,12 @@
 // Decides which records share a request, and splits its response into one result for each.
 import { isRecord } from '../../base/core/records.js'
-import { isLineType, typeOfLines } from '../../base/formats/content-types.js'
+import {
+  charsetOf,
+  decodeCharacters,
+  isLineType,
+  mediaTypeOf,
+  parsePythonJson,
+} from '../../base/formats/body.js'
 import {
   csvRecords,
   csvType,
@@ -8,10 +14,8 @@ import {
   toCsvRecord,
   withoutFormulas,
 } from '../../base/formats/csv.js'
-import { mediaTypeOf } from '../../base/formats/forms.js'
-import { parsePythonJson } from '../../base/formats/json.js'
+import { typeOfLines } from '../../base/formats/file-types.js'
 import { readUpTo } from '../../base/formats/outgoing-http.js'
-import { charsetOf, decodeCharacters } from '../../base/formats/text.js'
 import { type Endpoint, payloadOf, type Response } from '../client/endpoint.js'
 import { type InputRecord, maxLineBytes, typeOfRecords } from '../client/records.js'
 import { RequestError } from '../client/request-error.js'

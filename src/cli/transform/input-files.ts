@@ -1,11 +1,10 @@
 // Lists the files to send, without those that earlier runs wrote.
-import { lstatSync, readdirSync, type Stats, statSync, existsSync } from 'node:fs'
+import { existsSync, lstatSync, readdirSync, type Stats, statSync } from 'node:fs'
 import { basename, dirname, join, relative, resolve, sep } from 'node:path'
-import { resolveLinks } from '../../../base/system/files.js'
-import { OutputPaths, outputEnding, reportName, readIndex } from './output-paths.js'
-import { resolveLinks } from '../../artifacts/archive/paths.js'
 import { ServeError } from '../../base/core/errors.js'
+import { resolveLinks } from '../../base/system/files.js'
 import { counted, notify } from '../status-line.js'
+import { OutputPaths, outputEnding, readIndex, reportName } from './output-paths.js'
 
 export interface InputFile {
   readonly path: string

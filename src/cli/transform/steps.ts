@@ -1,7 +1,7 @@
 // Turns input files into requests that overlap, and writes their results in the input's order.
 import { accessSync, constants, createReadStream, statSync } from 'node:fs'
 import { messageOf } from '../../base/core/errors.js'
-import { typeOfFile } from '../../base/formats/content-types.js'
+import { typeOfFile } from '../../base/formats/file-types.js'
 import type { Response } from '../client/endpoint.js'
 import { type InputRecord, readRecords } from '../client/records.js'
 import { RequestError } from '../client/request-error.js'
