@@ -245,7 +245,7 @@ async function shutDown(
   parts.inference.enter('stopping')
   parts.traffic.stop()
   ports?.turnAway()
-  const parked = parts.deployments.park()
+  const parked = parts.deployments.suspend()
   if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
   for (const { loaded } of parts.reconciler.all('model')) loaded?.entry.servable.flush()
   for (const workflow of parts.management.listWorkflows()) workflow.flush()

@@ -229,7 +229,7 @@ export function buildParts(surroundings: Surroundings) {
     allowedUrls: config.allowed_urls,
     python: { program: config.python, env: handlersEnvironment(config, process.env) },
     machine: budget.limits,
-    usualStore: store !== undefined && isS3Url(store) ? store : inState('archives'),
+    defaultStore: store !== undefined && isS3Url(store) ? store : inState('archives'),
     workFolder: inState('deployments'),
   })
   const catalog = new Catalog(registry, workflowRegistry)

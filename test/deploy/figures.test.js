@@ -3,11 +3,14 @@ import t from 'tap'
 import { measure } from '../../dist/src/base/measure/closed-loop.js'
 import { curveOf, levelOf } from '../../dist/src/base/measure/curve.js'
 import { spreadOf, standardErrorOf } from '../../dist/src/base/measure/statistics.js'
-import { differenceOf } from '../../dist/src/control/deploy/difference.js'
-import { matchesLabel, scoreIn } from '../../dist/src/control/deploy/judging.js'
-import { stressPercents } from '../../dist/src/control/deploy/stages/stress.js'
-import { flawIn } from '../../dist/src/control/deploy/usable.js'
-import { objectionTo } from '../../dist/src/control/deploy/verdict.js'
+import { rollbackReason } from '../../dist/src/control/deploy/canary-analysis.js'
+import {
+  differenceOf,
+  matchesLabel,
+  problemIn,
+  scoreIn,
+} from '../../dist/src/control/deploy/response-checks.js'
+import { stressPercents } from '../../dist/src/control/deploy/stages/load-tests.js'
 import { withWin } from '../../dist/src/serving/traffic/battles.js'
 import { CanaryRun } from '../../dist/src/serving/traffic/canary-run.js'
 import { applyRule, standingsOf } from '../../dist/src/serving/traffic/ratings.js'
@@ -185,7 +188,7 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
     liveTimesMs: times(50, 100),
   }
   const judge = (change, isOver = true, more = {}) =>
-    objectionTo({ ...fine, ...change }, { ...limits, ...more }, isOver)
+    rollbackReason({ ...fine, ...change }, { ...limits, ...more }, isOver)
   t.equal(judge({}), undefined)
   t.equal(judge({ faults: 2 }), undefined)
   t.match(judge({ faults: 3, requests: 3 }, false), /failed 3 of 3/)
@@ -204,7 +207,7 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
 })
 
 t.test('an answer is of no use if it is empty, or its numbers are not finite', async (t) => {
-  const flawOf = (data) => flawIn({ contentType: 'text/plain', data }, false)
+  const flawOf = (data) => problemIn({ contentType: 'text/plain', data }, false)
   const useless = {
     NaN: [
       '{"y":[[1,"NaN"]]}',
@@ -235,7 +238,7 @@ t.test('a rollback repeats only the requests that no worker has taken', async (t
   const clock = new FakeClock()
   const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'own' }))
   const lease = { servable, lend: () => lease, release() {} }
-  const trial = new CanaryRun(lease, flawIn, clock)
+  const trial = new CanaryRun(lease, problemIn, clock)
   const heard = []
   const request = (isTaken) => {
     const send = (to, { listener, onStart }) => {
@@ -261,7 +264,7 @@ t.test('a request that has reached a reward model with effects is not sent again
     lend: () => lease,
     release() {},
   }
-  const trial = new CanaryRun(lease, flawIn, new FakeClock())
+  const trial = new CanaryRun(lease, problemIn, new FakeClock())
   const versionsAsked = (kind, hasEffects) => {
     const asked = []
     const send = (to, { listener, onStart, onEffects }) => {

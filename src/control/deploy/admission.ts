@@ -4,7 +4,7 @@ import { isAllowed } from '../../artifacts/sources/sources.js'
 import { ServeError } from '../../base/core/errors.js'
 import { isS3Url } from '../../base/formats/paths.js'
 import type { Spec } from './spec.js'
-import type { Tools } from './stage.js'
+import type { DeployDependencies } from './stage.js'
 
 export function requireAllowedStore({ store }: Spec, allowedUrls: readonly RegExp[]): void {
   if (store === undefined) return
@@ -25,7 +25,7 @@ export function requireAllowedStore({ store }: Spec, allowedUrls: readonly RegEx
 export function chooseVersion(
   spec: Spec,
   used: readonly string[],
-  { registry, registrar, traffic }: Tools,
+  { registry, registrar, traffic }: DeployDependencies,
 ): string {
   const [scorer, scorerVersion] = spec.score?.scorer?.split('/') ?? []
   if (scorer !== undefined && !registry.has(scorer, scorerVersion))

@@ -83,7 +83,7 @@ export class DeploymentStore {
   }
 
   /** Its server sees this when it next saves. */
-  askToCancel({ id, name }: Pick<Deployment, 'id' | 'name'>): Promise<void> {
+  requestCancel({ id, name }: Pick<Deployment, 'id' | 'name'>): Promise<void> {
     const [claimed] = addressesOf(name, id)
     return this.ledger.transact([claimed], (records) => {
       const claim = records.get(claimed)

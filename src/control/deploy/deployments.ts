@@ -7,12 +7,11 @@ import type { Cluster } from '../../storage/cluster.js'
 import type { RecordStore } from '../../storage/record-store.js'
 import { DeploymentStore } from './deployment-store.js'
 import type { Pipeline } from './pipeline.js'
-import { type Deployment, stageNames } from './record.js'
-import { type DeploymentReport, reportOf } from './report.js'
+import { type Deployment, type DeploymentReport, reportOf, stageNames } from './record.js'
 import type { Spec } from './spec.js'
-import type { Tools } from './stage.js'
+import type { DeployDependencies } from './stage.js'
 
-export interface DeploymentsOptions extends Tools {
+export interface DeploymentsOptions extends DeployDependencies {
   readonly recordStore: RecordStore
   readonly cluster: Cluster | undefined
   readonly allowedUrls: readonly RegExp[]
@@ -80,14 +79,14 @@ export class Deployments {
   async cancel(id: string): Promise<DeploymentReport> {
     const run = this.#runs.get(id)
     const report = await this.get(id)
-    if (run === undefined && report.status === 'running') await this.#store.askToCancel(report)
+    if (run === undefined && report.status === 'running') await this.#store.requestCancel(report)
     run?.pipeline.stop('cancel')
     if (!run?.pipeline.deployment.isPromoting) await run?.over
     return this.get(id)
   }
 
   /** Ends the stages that are under way, and leaves the rest for the next start. */
-  async park(): Promise<void> {
+  async suspend(): Promise<void> {
     this.#isParked = true
     this.#stopBeats?.()
     await this.#submissions.idle()
@@ -96,7 +95,7 @@ export class Deployments {
   }
 
   async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
-    const { registry, clock, allowedUrls, cluster, usualStore } = this.options
+    const { registry, clock, allowedUrls, cluster, defaultStore: usualStore } = this.options
     const { chooseVersion, requireAllowedStore } = await import('./admission.js')
     if (this.#isParked) throw errorFrom(serverStopping)
     requireAllowedStore(spec, allowedUrls)

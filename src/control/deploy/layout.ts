@@ -29,7 +29,7 @@ import { isInside } from '../../base/formats/paths.js'
 import { decodeText } from '../../base/formats/text-file.js'
 import { parseYaml } from '../../base/formats/yaml.js'
 import { sha256Of } from '../../base/system/files.js'
-import { parsedOrText } from './asking.js'
+import { parsedOrText } from './model-calls.js'
 import type { ModelFacts } from './record.js'
 import type { Spec } from './spec.js'
 
@@ -160,7 +160,7 @@ const tellingOperators = [
   'TreeEnsembleRegressor',
 ]
 
-export async function factsOf(
+export async function inspectModel(
   { manifest, files }: Layout,
   commit: string | undefined,
 ): Promise<ModelFacts> {

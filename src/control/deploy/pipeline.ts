@@ -9,18 +9,16 @@ import { deferred, type Mutex } from '../../base/core/mutex.js'
 import { modelNamed } from '../management-service.js'
 import { isTransient } from '../serving-records.js'
 import { type Examples, hasLabel, openExamples } from './examples.js'
-import type { Deployment, StageName, StageRecord } from './record.js'
-import { shownSpec } from './shown-spec.js'
-import type { Stage, Tools, Work } from './stage.js'
+import { type Deployment, redactSpec, type StageName, type StageRecord } from './record.js'
+import type { DeployDependencies, Stage, StageContext } from './stage.js'
 import { StagedVersion } from './staged-version.js'
 import { fetchStage } from './stages/fetch.js'
 import { loadStage } from './stages/load.js'
-import { profileStage } from './stages/profile.js'
+import { profileStage, stressStage } from './stages/load-tests.js'
 import { quantizeStage } from './stages/quantize.js'
 import { rolloutStage } from './stages/rollout.js'
 import { scoreStage } from './stages/score.js'
 import { storeStage } from './stages/store.js'
-import { stressStage } from './stages/stress.js'
 
 const stages: Readonly<Record<StageName, Stage>> = {
   fetch: fetchStage,
@@ -47,14 +45,14 @@ export class Pipeline {
   readonly #stopping = new AbortController()
   readonly #examples = new Map<string, Examples>()
   readonly #contender: StagedVersion
-  readonly #folders: Work['folders']
+  readonly #folders: StageContext['folders']
   readonly #logger: Logger
   #stoppedFor: 'cancel' | 'shutdown' | undefined
   #tryStartedAt: number | undefined
 
   constructor(
     readonly deployment: Deployment,
-    private readonly tools: Tools,
+    private readonly tools: DeployDependencies,
     private readonly hooks: PipelineHooks,
   ) {
     const root = join(tools.workFolder, deployment.id)
@@ -100,7 +98,7 @@ export class Pipeline {
       state,
       error: cause,
       finishedAt: this.tools.clock.epoch(),
-      spec: shownSpec(deployment.spec),
+      spec: redactSpec(deployment.spec),
     })
     if (cause === undefined) this.#logger.info(`Deployment ${deployment.id} is live.`)
     else this.#logger.warn(`Deployment ${deployment.id} is rolled back. ${cause}`)
@@ -167,7 +165,7 @@ export class Pipeline {
   async #attempt(stage: StageRecord): ReturnType<Stage> {
     const { deployment, tools } = this
     const { signal } = this.#stopping
-    const { store = tools.usualStore } = deployment.spec
+    const { store = tools.defaultStore } = deployment.spec
     signal.throwIfAborted()
     Object.assign(stage, { state: 'running', attempts: stage.attempts + 1, summary: undefined })
     // This also saves how the stage before it ended.

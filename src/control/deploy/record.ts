@@ -1,5 +1,8 @@
+import { isModelKey } from '../../base/config/model-config.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
-import type { Spec } from './spec.js'
+import { redactUrl } from '../../base/formats/messages.js'
+import type { VersionStanding } from '../traffic-service.js'
+import type { ExampleSource, Spec } from './spec.js'
 
 export const stageNames = [
   'fetch',
@@ -75,4 +78,64 @@ export interface Deployment {
   hardware?: object | undefined
   /** It has passed every check, so it can no longer be cancelled. */
   isPromoting?: boolean | undefined
+}
+
+export type DeploymentReport = ReturnType<typeof reportOf>
+
+/** `standing` is undefined if its version is gone, or is now another deployment's. */
+export function reportOf(
+  deployment: Deployment,
+  standing: VersionStanding | undefined,
+  runningMs = 0,
+) {
+  const { id, name, version, state, error, createdAt, finishedAt, stages, facts } = deployment
+  const spec = state === 'running' ? redactSpec(deployment.spec) : deployment.spec
+  const { status = 'torndown', version: _, ...traffic } = standing ?? {}
+  return {
+    id,
+    name,
+    version,
+    status: state === 'succeeded' ? status : state,
+    error,
+    createdAt: new Date(createdAt).toISOString(),
+    finishedAt: finishedAt && new Date(finishedAt).toISOString(),
+    source: spec.source,
+    commit: facts?.commit,
+    architecture: facts?.architecture,
+    parameters: facts?.parameters,
+    archive: deployment.archive,
+    settings: deployment.settings,
+    hardware: deployment.hardware,
+    stages: stages.map((it) =>
+      it.state === 'running' ? { ...it, durationMs: it.durationMs + Math.round(runningMs) } : it,
+    ),
+    traffic: standing && traffic,
+    spec,
+  }
+}
+
+/** A spec as it may be shown and kept. A URL may hold a signature, and examples are users' data. */
+export function redactSpec(spec: Spec): Spec {
+  const { source, handler, extraFiles, config, samples, store, score } = spec
+  return {
+    ...spec,
+    source: redactUrl(source),
+    handler: handler && redactUrl(handler),
+    extraFiles: extraFiles.map(redactUrl),
+    config: config && shownConfig(config),
+    samples: samples && shownExamples(samples),
+    store: store && redactUrl(store),
+    score: score && { ...score, data: shownExamples(score.data) },
+  }
+}
+
+function shownExamples(source: ExampleSource): string {
+  return typeof source === 'string' ? redactUrl(source) : `(${source.length} in the spec)`
+}
+
+/** What is not the server's own setting is the handler's, and any of that may be a password. */
+function shownConfig(config: NonNullable<Spec['config']>): Spec['config'] {
+  return Object.fromEntries(
+    Object.entries(config).map(([key, value]) => [key, isModelKey(key) ? value : '(hidden)']),
+  )
 }

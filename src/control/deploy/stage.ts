@@ -17,7 +17,7 @@ import type { Deployment, StageRecord } from './record.js'
 import type { StagedVersion } from './staged-version.js'
 
 /** The parts of the server that deployments work with. */
-export interface Tools {
+export interface DeployDependencies {
   readonly sources: ModelSources
   readonly files: FileSources
   readonly records: ServingRecords
@@ -31,13 +31,13 @@ export interface Tools {
   readonly machine: MachineLimits
   readonly clock: Clock
   /** Where archives go if a spec names no store. */
-  readonly usualStore: string
+  readonly defaultStore: string
   /** Each unfinished deployment has a folder in it. */
   readonly workFolder: string
   loggerFor(named: Named, version: string): Logger
 }
 
-export interface Work extends Tools {
+export interface StageContext extends DeployDependencies {
   readonly deployment: Deployment
   /** A stage writes its `summary` and `result` as it goes. */
   readonly stage: StageRecord
@@ -51,7 +51,7 @@ export interface Work extends Tools {
 }
 
 /** It can be run again from its start. It resolves with its summary, or with why it does not apply. */
-export type Stage = (work: Work) => Promise<string | { readonly skipped: string }>
+export type Stage = (work: StageContext) => Promise<string | { readonly skipped: string }>
 
 /** The version has not met a limit of the spec. */
 export function rejection(reason: string): ServeError {

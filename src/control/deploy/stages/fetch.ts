@@ -9,10 +9,10 @@ import { readModelConfig } from '../../../base/config/model-config.js'
 import type { ModelPackage, OpenOptions } from '../../../base/core/model-package.js'
 import { formatBytes } from '../../../base/formats/messages.js'
 import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
-import { archivePlace, findArchive } from '../archive-shelf.js'
-import { digestOf, factsOf, type Layout, layOut, writeLayout } from '../layout.js'
+import { digestOf, inspectModel, type Layout, layOut, writeLayout } from '../layout.js'
 import { runPythonTool } from '../python-tools.js'
-import type { Stage, Work } from '../stage.js'
+import type { Stage, StageContext } from '../stage.js'
+import { archivePlace, findArchive } from './store.js'
 
 type Opened = { release(): Promise<void> }
 /** Has it released when the stage ends. */
@@ -36,7 +36,7 @@ export const fetchStage: Stage = async (work) => {
   }
 }
 
-async function fetchModel(work: Work, keep: Keep): Promise<string> {
+async function fetchModel(work: StageContext, keep: Keep): Promise<string> {
   const { deployment, stage, sources, signal } = work
   const { spec } = deployment
   const isHandlerFile = spec.handler?.includes('://')
@@ -75,7 +75,7 @@ async function fetchModel(work: Work, keep: Keep): Promise<string> {
       layout = await layOut(exported, spec, handler, extras)
     }
     await writeLayout(layout, work.folders.fetched, signal)
-    deployment.facts = await factsOf(layout, source.hub?.commit)
+    deployment.facts = await inspectModel(layout, source.hub?.commit)
   }
   stage.result = { exported: unexported !== undefined && stored === undefined }
   const { architecture = 'A model', parameters } = deployment.facts ?? {}
@@ -84,7 +84,7 @@ async function fetchModel(work: Work, keep: Keep): Promise<string> {
 }
 
 /** A quantized archive was accepted on its samples, so those are part of it. */
-async function recipeOf(layout: Layout, unexported: unknown, work: Work): Promise<string> {
+async function recipeOf(layout: Layout, unexported: unknown, work: StageContext): Promise<string> {
   const { quantize } = work.deployment.spec
   const samples = createHash('sha256')
   for (const { read } of (quantize && (await work.examples('samples'))) ?? [])
@@ -96,7 +96,7 @@ async function exportModel(
   { directory }: ModelPackage,
   { repo, commit }: NonNullable<ModelPackage['hub']>,
   handler: string | undefined,
-  { stage, python, folders, signal }: Work,
+  { stage, python, folders, signal }: StageContext,
 ): Promise<string> {
   const output = join(folders.root, 'export')
   stage.summary = `Exporting ${repo} with Optimum`

@@ -1,10 +1,10 @@
 import { cpus } from 'node:os'
 import type { ModelVersion } from '../../../base/core/servable.js'
 import { summarise } from '../../../serving/summary.js'
-import { answerTo, parsedOrText } from '../asking.js'
 import { type Example, hasLabel } from '../examples.js'
-import { matchesLabel } from '../judging.js'
-import { rejection, type Stage, type Work } from '../stage.js'
+import { parsedOrText, runExample } from '../model-calls.js'
+import { matchesLabel } from '../response-checks.js'
+import { rejection, type Stage, type StageContext } from '../stage.js'
 
 const mostTried = 20
 
@@ -30,7 +30,7 @@ async function trySamples(
   let [usable, isLabelMet] = [0, false]
   for (const [position, sample] of samples.entries()) {
     if (position >= mostTried && (isLabelMet || !hasLabel(sample))) continue
-    const { text, isUsable } = await answerTo(servable, sample, 'The model', signal)
+    const { text, isUsable } = await runExample(servable, sample, 'The model', signal)
     usable += Number(isUsable)
     isLabelMet ||= hasLabel(sample) && matchesLabel(parsedOrText(text), sample.label)
   }
@@ -43,7 +43,7 @@ async function trySamples(
   return usable
 }
 
-export function noteSettings(servable: ModelVersion, { deployment, machine }: Work): void {
+export function noteSettings(servable: ModelVersion, { deployment, machine }: StageContext): void {
   const { handler, workers, minWorkers, maxWorkers, batchSize, maxBatchDelayMs, settings } =
     servable.status()
   const { threads, executionProvider } = workers[0] ?? {}

@@ -7,12 +7,12 @@ import { holdsOnnx } from '../../../artifacts/onnx/model-files.js'
 import { sum } from '../../../base/core/numbers.js'
 import { formatBytes } from '../../../base/formats/messages.js'
 import { meanOf, rounded } from '../../../base/measure/statistics.js'
-import { answerTo, parsedOrText } from '../asking.js'
-import { differenceOf } from '../difference.js'
 import { weightFilesOf } from '../layout.js'
+import { parsedOrText, runExample } from '../model-calls.js'
 import { runPythonTool } from '../python-tools.js'
 import type { Quantization } from '../record.js'
-import { rejection, type Stage, type Work } from '../stage.js'
+import { differenceOf } from '../response-checks.js'
+import { rejection, type Stage, type StageContext } from '../stage.js'
 
 export const quantizeStage: Stage = async (work) => {
   const { deployment, stage } = work
@@ -38,7 +38,7 @@ export const quantizeStage: Stage = async (work) => {
 
 async function quantize(
   mode: string,
-  { folders: { fetched, quantized }, stage, python, signal }: Work,
+  { folders: { fetched, quantized }, stage, python, signal }: StageContext,
 ): Promise<Pick<Quantization, 'bytesBefore' | 'bytesAfter'>> {
   const name = (await readManifest(fetched))?.serializedFile
   if (name === undefined || !(await holdsOnnx(join(fetched, name))))
@@ -72,7 +72,7 @@ async function bytesOf(paths: readonly string[]): Promise<number> {
 
 /** Through the handler, since its answers are what clients would see change. */
 async function compare(
-  work: Work,
+  work: StageContext,
 ): Promise<Pick<Quantization, 'samples' | 'meanDifference' | 'maxDifference'>> {
   const { contender, folders, stage, signal } = work
   const samples = (await work.examples('samples')) ?? []
@@ -81,7 +81,7 @@ async function compare(
       const answers: unknown[] = []
       for (const sample of samples) {
         stage.summary = `${who}: sample ${answers.length + 1} of ${samples.length}`
-        answers.push(parsedOrText((await answerTo(servable, sample, who, signal)).text))
+        answers.push(parsedOrText((await runExample(servable, sample, who, signal)).text))
       }
       return answers
     })

@@ -14,9 +14,9 @@ import {
 } from '../../../storage/serving-record.js'
 import { withDefault, withTraffic } from '../../edits.js'
 import { modelNamed } from '../../management-service.js'
-import { rejection, type Stage, type Work } from '../stage.js'
-import { flawIn } from '../usable.js'
-import { objectionTo } from '../verdict.js'
+import { rollbackReason } from '../canary-analysis.js'
+import { problemIn } from '../response-checks.js'
+import { rejection, type Stage, type StageContext } from '../stage.js'
 
 interface StepReport extends CanaryStep {
   readonly requests: number
@@ -58,7 +58,7 @@ export const rolloutStage: Stage = async (work) => {
   return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
 }
 
-function requireUsableAnswers({ steps, note }: Progress, { deployment }: Work): void {
+function requireUsableAnswers({ steps, note }: Progress, { deployment }: StageContext): void {
   const results = [...deployment.stages.map(({ result }) => result), ...steps]
   if (results.some((it) => isRecord(it) && Number(it.usable) > 0)) return
   throw rejection(
@@ -69,7 +69,7 @@ function requireUsableAnswers({ steps, note }: Progress, { deployment }: Work): 
 async function tryOnTraffic(
   lease: Lease<ModelVersion>,
   progress: Progress,
-  work: Work,
+  work: StageContext,
 ): Promise<void> {
   const { deployment, registry, router, clock } = work
   const { name, rollout, traffic } = deployment.spec
@@ -95,7 +95,7 @@ async function tryOnTraffic(
   if (rollout.requireTraffic && steps.length === 0 && progress.note !== undefined)
     throw rejection(`requireTraffic is set, and there is ${progress.note}. Add a canary step.`)
   const done = progress.steps.filter(({ kind }) => steps.some((it) => it.kind === kind))
-  const trial = new CanaryRun(lease, flawIn, clock)
+  const trial = new CanaryRun(lease, problemIn, clock)
   router.canaries.set(name, { canary: trial, stickyHeader: traffic.stickyHeader || undefined })
   try {
     for (const step of steps.slice(done.length)) {
@@ -117,7 +117,7 @@ async function runStep(
   trial: CanaryRun,
   step: CanaryStep,
   { steps }: Progress,
-  work: Work,
+  work: StageContext,
 ): Promise<void> {
   const { deployment, stage, clock, signal } = work
   const limits = deployment.spec.rollout
@@ -135,7 +135,7 @@ async function runStep(
     const isDue = seconds >= limits.minSeconds && (hasEnough || seconds >= limits.maxSeconds)
     const tooFew = `It got ${requests} of ${limits.requests} requests within maxSeconds (${limits.maxSeconds}), and requireTraffic is set.`
     const objection =
-      objectionTo(evidence, limits, isDue) ??
+      rollbackReason(evidence, limits, isDue) ??
       (isDue && !hasEnough && limits.requireTraffic ? tooFew : undefined)
     stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
     if (objection === undefined) trial.resume()
@@ -155,7 +155,7 @@ async function runStep(
 }
 
 /** It is one edit, so a promotion that was interrupted has either happened or not. */
-async function promote(previous: readonly string[], work: Work): Promise<string> {
+async function promote(previous: readonly string[], work: StageContext): Promise<string> {
   const { deployment, contender, records, registrar, router, clock } = work
   const { name, version, spec } = deployment
   const { percent, tearDownPreviousAfter: wait } = spec.rollout

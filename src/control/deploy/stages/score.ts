@@ -5,10 +5,10 @@ import { decodeText } from '../../../base/formats/text-file.js'
 import { measure } from '../../../base/measure/closed-loop.js'
 import { meanOf, rounded, standardErrorOf } from '../../../base/measure/statistics.js'
 import { scoreRequest } from '../../../serving/reward-calls.js'
-import { answerTo, ask, parsedOrText } from '../asking.js'
 import type { Example } from '../examples.js'
-import { matchesLabel, scoreIn, textIn } from '../judging.js'
-import { rejection, type Stage, type Work } from '../stage.js'
+import { callModel, parsedOrText, runExample } from '../model-calls.js'
+import { matchesLabel, scoreIn, textIn } from '../response-checks.js'
+import { rejection, type Stage, type StageContext } from '../stage.js'
 
 type Judge = (example: Example, answer: string) => Promise<number>
 
@@ -26,7 +26,7 @@ export const scoreStage: Stage = async (work) => {
   let usable = 0
   const scoreOne = async (index: number): Promise<undefined> => {
     const example = data[index] as Example
-    const { text, isUsable } = await answerTo(servable, example, 'The model', signal)
+    const { text, isUsable } = await runExample(servable, example, 'The model', signal)
     usable += Number(isUsable)
     scores.push(await judge(example, text))
     stage.summary = `${scores.length} of ${data.length} examples`
@@ -58,14 +58,14 @@ export const scoreStage: Stage = async (work) => {
   )
 }
 
-function byScorer(scorer: ModelVersion, key: string | undefined, { signal }: Work): Judge {
+function byScorer(scorer: ModelVersion, key: string | undefined, { signal }: StageContext): Judge {
   return async ({ origin, read }, answer) => {
     const parsed = parsedOrText(answer)
     const pair = [
       decodeText(await read()),
       typeof parsed === 'object' ? textIn(parsed) : answer,
     ] as const
-    const reply = await ask(
+    const reply = await callModel(
       scorer,
       scoreRequest({ id: 'deployment', headers: {} }, scorer, pair, 0),
       signal,

@@ -12,7 +12,7 @@ const leastEarlyTimes = 20
 const standardErrors = 3
 
 /** The reason to roll back, if there is one. Until the step `isOver`, only what is certain counts. */
-export function objectionTo(
+export function rollbackReason(
   evidence: Evidence,
   limits: Limits,
   isOver: boolean,

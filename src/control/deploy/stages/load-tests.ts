@@ -1,11 +1,39 @@
 import type { SettingsChange } from '../../../base/core/model-settings.js'
 import { measure, type Send } from '../../../base/measure/closed-loop.js'
 import { bestLevel, curveOf, isWithin, type Level, levelOf } from '../../../base/measure/curve.js'
+import { spreadOf } from '../../../base/measure/statistics.js'
 import { memoryPerWeightByte } from '../../../serving/models/cpu-budget.js'
-import { sender } from '../asking.js'
+import { sendInTurn } from '../model-calls.js'
 import type { Spec } from '../spec.js'
-import type { Stage, Work } from '../stage.js'
+import { rejection, type Stage, type StageContext } from '../stage.js'
 import { noteSettings } from './load.js'
+
+export const stressPercents = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99] as const
+
+export const stressStage: Stage = async (work) => {
+  const { deployment, stage, contender, examples, clock, signal } = work
+  const [{ stress }, samples] = [deployment.spec, await examples('samples')]
+  if (stress === undefined || samples === undefined)
+    return { skipped: stress ? 'No samples' : 'Turned off' }
+  const { servable } = (await contender.loaded()).entry
+  const send = await sendInTurn(servable, samples.slice(0, stress.requests), signal)
+  const show = (answered: number): void => {
+    stage.summary = `${answered} of ${stress.requests} requests`
+  }
+  const { requests, failed, firstFailure, timesMs } = await measure(send, stress, clock, show)
+  const latencyMs = spreadOf(timesMs, stressPercents)
+  stage.result = { requests, failed, concurrency: stress.concurrency, latencyMs }
+  if (failed > stress.maxFailures)
+    throw rejection(
+      `${failed} of ${requests} requests failed, over maxFailures (${stress.maxFailures}). The first: ${firstFailure}`,
+    )
+  if ((latencyMs.p99 ?? Infinity) > (stress.maxP99Ms ?? Infinity))
+    throw rejection(`Its p99 is ${latencyMs.p99} ms, over maxP99Ms (${stress.maxP99Ms}).`)
+  const [mean, p50, p99] = [latencyMs.mean, latencyMs.p50, latencyMs.p99].map((ms) =>
+    ms?.toFixed(1),
+  )
+  return `${requests} requests, ${failed} failed; mean ${mean} ms, p50 ${p50}, p99 ${p99}`
+}
 
 type Plan = NonNullable<Spec['profile']>
 
@@ -22,7 +50,7 @@ export const profileStage: Stage = async (work) => {
   if (plan === undefined || samples === undefined)
     return { skipped: plan ? 'No samples' : 'Turned off' }
   const { servable } = (await contender.loaded()).entry
-  const send = await sender(servable, samples.slice(0, plan.requests), signal)
+  const send = await sendInTurn(servable, samples.slice(0, plan.requests), signal)
   const own = servable.status()
   const changeTo = ({ batchSize, workers }: Omit<Setting, 'throughput'>): SettingsChange => ({
     batchSize,
@@ -63,7 +91,7 @@ export const profileStage: Stage = async (work) => {
 }
 
 /** Powers of two, within the cores and a quarter of the memory. */
-function workerCounts({ machine, deployment }: Work): number[] {
+function workerCounts({ machine, deployment }: StageContext): number[] {
   const byMemory =
     machine.memoryBytes / 4 / ((deployment.archive?.bytes ?? 1) * memoryPerWeightByte)
   return [1, 2, 4, 8, 16].filter(
@@ -72,7 +100,12 @@ function workerCounts({ machine, deployment }: Work): number[] {
 }
 
 /** From the most clients down, to the first level that meets the budget: fewer would not get more done. */
-async function bestThroughput(title: string, send: Send, plan: Plan, work: Work): Promise<number> {
+async function bestThroughput(
+  title: string,
+  send: Send,
+  plan: Plan,
+  work: StageContext,
+): Promise<number> {
   for (const concurrency of plan.concurrency.toSorted((one, other) => other - one)) {
     const level = await levelAt(concurrency, title, send, plan, work)
     if (isWithin(level, plan.latencyBudgetMs)) return level.throughput
@@ -85,7 +118,7 @@ async function levelAt(
   title: string,
   send: Send,
   plan: Plan,
-  { stage, clock }: Work,
+  { stage, clock }: StageContext,
 ): Promise<Level> {
   stage.summary = `${title}, concurrency ${concurrency}`
   const load = {

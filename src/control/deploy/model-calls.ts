@@ -14,12 +14,12 @@ import { asBuffer } from '../../base/formats/body.js'
 import { textOf } from '../../base/formats/payload.js'
 import type { Send } from '../../base/measure/closed-loop.js'
 import type { Example } from './examples.js'
-import { flawIn, notFinite } from './usable.js'
+import { notFinite, problemIn } from './response-checks.js'
 
 export type Reply = { readonly payload: Payload } | { readonly failure: string }
 
 /** Rejects only if `signal` aborts. */
-export function ask(
+export function callModel(
   model: Servable,
   request: InferenceRequest,
   signal: AbortSignal,
@@ -51,33 +51,33 @@ async function requestOf({ origin, contentType, read }: Example): Promise<Infere
 }
 
 /** An answer with NaN is a failure too, unless the request had one to pass on. */
-async function askChecked(
+async function callAndCheck(
   model: Servable,
   request: InferenceRequest,
   signal: AbortSignal,
 ): Promise<Reply> {
-  const reply = await ask(model, request, signal)
-  const flaw = 'payload' in reply ? flawIn(reply.payload, true) : undefined
+  const reply = await callModel(model, request, signal)
+  const flaw = 'payload' in reply ? problemIn(reply.payload, true) : undefined
   const isPassedOn = (): boolean =>
     isUtf8(request.body) && notFinite.test(asBuffer(request.body).toString())
   return flaw === undefined || isPassedOn() ? reply : { failure: flaw }
 }
 
 /** A failure is thrown, with `who` and the example's place. */
-export async function answerTo(
+export async function runExample(
   model: Servable,
   example: Example,
   who: string,
   signal: AbortSignal,
 ): Promise<{ readonly text: string; readonly isUsable: boolean }> {
-  const reply = await askChecked(model, await requestOf(example), signal)
+  const reply = await callAndCheck(model, await requestOf(example), signal)
   if ('failure' in reply)
     throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, reply.failure)
-  return { text: textOf(reply.payload), isUsable: flawIn(reply.payload, false) === undefined }
+  return { text: textOf(reply.payload), isUsable: problemIn(reply.payload, false) === undefined }
 }
 
 /** Sends the examples in turn. They are read first, so that the disk is not timed. */
-export async function sender(
+export async function sendInTurn(
   model: Servable,
   examples: readonly Example[],
   signal: AbortSignal,
@@ -86,7 +86,7 @@ export async function sender(
   for (const it of examples) prepared.push({ origin: it.origin, request: await requestOf(it) })
   return async (index) => {
     const { origin, request } = prepared[index % prepared.length] as (typeof prepared)[number]
-    const reply = await askChecked(model, request, signal)
+    const reply = await callAndCheck(model, request, signal)
     return 'failure' in reply ? `${origin}: ${reply.failure}` : undefined
   }
 }
