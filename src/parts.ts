@@ -25,7 +25,7 @@ import { ScratchSpace } from './base/system/scratch.js'
 import { createProgressDisplay } from './base/telemetry/log.js'
 import type { LogFiles } from './base/telemetry/log-files.js'
 import { Metrics } from './base/telemetry/metrics.js'
-import { withoutChecks } from './base/telemetry/without-checks.js'
+import { observeWorkflow } from './base/telemetry/workflow-counters.js'
 import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
 import { ManagementService } from './control/management-service.js'
@@ -148,11 +148,11 @@ export function buildParts(surroundings: Surroundings) {
     sequenceJournal: new SequenceFile(inState('sequences'), logger),
     decodeBodies: config.decode_input_request,
     maxResponseBytes: config.max_response_size,
-    python: pythonSettings(config, metrics.handlerDefinitions),
+    python: pythonSettings(config, metrics.list.model),
     signal,
     tracer,
     observe: (name, version, status) =>
-      withoutChecks(metrics.observeModel(name, version, status, modelLogger(name, version))),
+      metrics.observeModel(name, version, status, modelLogger(name, version)),
   })
   const intake = createModelIntake({
     config,
@@ -174,7 +174,7 @@ export function buildParts(surroundings: Surroundings) {
     maxResponseBytes: config.max_response_size,
     loggerFor: workflowLogger,
     tracer,
-    observe: (name, nodes, pending) => metrics.observeWorkflow(name, nodes, pending),
+    observe: (name, nodes, pending) => observeWorkflow(metrics, name, nodes, pending),
   })
 
   const recordStore = cluster?.recordStore ?? embeddedRecordStore(inState('ledger'), claim)

@@ -9,8 +9,8 @@ import {
 import { buffered, type FinalOutcome } from '../base/core/inference.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import type { ModelStatus, ModelVersion } from '../base/core/servable.js'
-import type { ServedWorkflow } from '../base/core/workflow.js'
 import { jsonObjectIn } from '../base/formats/payload.js'
+import type { Workflow } from '../serving/workflows/workflow.js'
 import { type Named, type ServingRecord, workflowVersion } from '../storage/serving-record.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
 import type { LoadRequest } from './model-intake.js'
@@ -65,7 +65,7 @@ export class ManagementService {
     return statuses.filter(({ functionName }) => functionName === undefined)
   }
 
-  listWorkflows(): ServedWorkflow[] {
+  listWorkflows(): Workflow[] {
     return this.options.workflowRegistry.list()
   }
 
@@ -76,7 +76,7 @@ export class ManagementService {
     return servables.map((servable) => servable.status())
   }
 
-  describeWorkflow(name: string): ServedWorkflow {
+  describeWorkflow(name: string): Workflow {
     return this.options.workflowRegistry.get(name)
   }
 

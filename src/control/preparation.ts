@@ -1,6 +1,5 @@
 import { ServeError } from '../base/core/errors.js'
 import type { PreparedModel } from '../base/core/servable.js'
-import type { PreparedWorkflow } from '../base/core/workflow.js'
 import { type Registry, RegistryEntry, WorkflowEntry } from '../serving/registry.js'
 import {
   type Kind,
@@ -10,7 +9,7 @@ import {
 } from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
 import type { LoadRequest, ModelIntake } from './model-intake.js'
-import type { WorkflowIntake, WorkflowLoadRequest } from './workflow-intake.js'
+import type { PreparedWorkflow, WorkflowIntake, WorkflowLoadRequest } from './workflow-intake.js'
 
 export type Order = LoadRequest & WorkflowLoadRequest
 

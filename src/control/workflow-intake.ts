@@ -4,9 +4,13 @@ import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelPackage } from '../base/core/model-package.js'
 import type { PreparedModel } from '../base/core/servable.js'
-import type { PreparedWorkflow } from '../base/core/workflow.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../base/core/workflow-package.js'
-import { registrationFailed, Workflow, type WorkflowParts } from '../serving/workflows/workflow.js'
+import {
+  type ModelGroup,
+  registrationFailed,
+  Workflow,
+  type WorkflowOptions,
+} from '../serving/workflows/workflow.js'
 import { workflowVersion } from '../storage/serving-record.js'
 import { announcer, checkName, type LoadRequest, type ModelIntake } from './model-intake.js'
 
@@ -19,11 +23,16 @@ export interface WorkflowLoadRequest
   readonly mayReplace?: boolean | undefined
 }
 
-export interface WorkflowIntakeOptions
-  extends Pick<
-    WorkflowParts,
-    'shared' | 'queueSize' | 'queueBytes' | 'maxResponseBytes' | 'clock' | 'observe' | 'tracer'
-  > {
+/** A workflow that has been checked, with all of its models, but holds no name or thread yet. */
+export interface PreparedWorkflow {
+  readonly name: string
+  readonly models: readonly PreparedModel[]
+  /** Call either this or `discard`, once. */
+  create(group: ModelGroup): Workflow
+  discard(): Promise<void>
+}
+
+interface WorkflowIntakeOptions extends WorkflowOptions {
   readonly sources: WorkflowSources
   readonly intake: ModelIntake
   readonly signal: AbortSignal
@@ -33,18 +42,18 @@ export interface WorkflowIntakeOptions
 }
 
 /** Fetches and checks a workflow and all of its models. On failure, nothing is left. */
-export type WorkflowIntake = (order: WorkflowLoadRequest) => Promise<PreparedWorkflow>
+export type WorkflowIntake = (request: WorkflowLoadRequest) => Promise<PreparedWorkflow>
 
 const torchServeDelayMs = 50
 
 export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
   const { sources, intake } = options
-  return async (order) => {
-    const namedBy = order.registration === undefined ? 'operator' : 'api'
-    const { storedAs, isSigned, mayReplace: isReplacement, signal = options.signal } = order
-    const tell = announcer(order, 'workflow', workflowVersion)
-    const files = await sources.open(order.url, {
-      beforeStoring: tell,
+  return async (request) => {
+    const namedBy = request.registration === undefined ? 'operator' : 'api'
+    const { storedAs, isSigned, mayReplace: isReplacement, signal = options.signal } = request
+    const announce = announcer(request, 'workflow', workflowVersion)
+    const files = await sources.open(request.url, {
+      beforeStoring: announce,
       namedBy,
       signal,
       storedAs,
@@ -56,41 +65,32 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
       await Promise.all(models.map((model) => model.discard()))
       await files.release({ keepDownload })
     }
-    const prepareNode = async (
-      node: NodeSpec,
-      name: string,
-    ): Promise<PreparedModel | undefined> => {
-      const { source } = node
-      if (source.kind !== 'registered') return intake(loadRequestForNode(node, name, files, order))
-      options.requireModel(source.name, source.version)
-      return undefined
-    }
     try {
-      const name = checkName(order.name ?? files.name, 'workflow')
-      await tell(files, files.storedAs)
+      const name = checkName(request.name ?? files.name, 'workflow')
+      await announce(files, files.storedAs)
       const logger = options.loggerFor(name)
       for (const note of files.spec.notes) logger.warn(note)
       const failures: ServeError[] = []
-      const prepared = await Promise.all(
-        files.spec.nodes.map((node) =>
-          prepareNode(node, `${name}__${node.name}`).catch((error: unknown) => {
-            const message = `Workflow Node ${name}__${node.name} failed to register. Details: ${messageOf(error)}`
-            const key = { registered: 'model', url: 'url', function: 'function' }[node.source.kind]
-            const detail = `${node.origin}: ${key} of ${node.name}: ${explain(error)}`
-            failures.push(new ServeError('INVALID_WORKFLOW', message, detail))
-            return undefined
-          }),
-        ),
-      )
+      const prepare = async (node: NodeSpec): Promise<PreparedModel | undefined> => {
+        const { source } = node
+        const fullName = `${name}__${node.name}`
+        try {
+          if (source.kind !== 'registered')
+            return await intake(loadRequestForNode(node, fullName, files, request))
+          options.requireModel(source.name, source.version)
+        } catch (error) {
+          const message = `Workflow Node ${fullName} failed to register. Details: ${messageOf(error)}`
+          const key = source.kind === 'registered' ? 'model' : source.kind
+          const detail = `${node.origin}: ${key} of ${node.name}: ${explain(error)}`
+          failures.push(new ServeError('INVALID_WORKFLOW', message, detail))
+        }
+        return undefined
+      }
+      const prepared = await Promise.all(files.spec.nodes.map(prepare))
       models.push(...prepared.filter((model) => model !== undefined))
       if (failures.length > 0) throw registrationFailed(name, failures)
-      return {
-        name,
-        files,
-        models,
-        discard,
-        create: (group) => new Workflow({ ...options, name, files, group, logger }),
-      }
+      const create = (group: ModelGroup) => new Workflow({ ...options, name, files, group, logger })
+      return { name, models, discard, create }
     } catch (error) {
       await discard(storedAs !== undefined)
       throw error
@@ -103,28 +103,34 @@ export function loadRequestForNode(
   node: NodeSpec,
   name: string,
   files: WorkflowPackage,
-  order: WorkflowLoadRequest,
+  request: WorkflowLoadRequest,
 ): LoadRequest {
   const { source, settings } = node
   const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings
-  const asked = order.registration?.responseTimeout
+  const requested = request.registration?.responseTimeout
   const registration: ModelValues = {
     minWorkers: minWorkers ?? Math.min(1, maxWorkers ?? 1),
     maxWorkers,
     batchSize,
     maxBatchDelay: maxBatchDelayMs ?? (batchSize === undefined ? undefined : torchServeDelayMs),
     // A worker that has outlasted every client's timeout is hung, and retries need another.
-    responseTimeout: asked ?? (timeoutMs === undefined ? undefined : timeoutMs / 1000),
-    startupTimeout: order.registration?.startupTimeout,
+    responseTimeout: requested ?? (timeoutMs === undefined ? undefined : timeoutMs / 1000),
+    startupTimeout: request.registration?.startupTimeout,
   }
   const inWorkflow = {
     folder: files.directory,
-    isNamedAtStart: order.registration === undefined,
+    isNamedAtStart: request.registration === undefined,
     initialWorkers: maxWorkers,
   }
-  const common = { name, registration, saved: order.saved }
+  const common = { name, registration, saved: request.saved }
   if (source.kind === 'url')
-    return { ...common, url: source.url, handler: source.handler, signal: order.signal, inWorkflow }
+    return {
+      ...common,
+      url: source.url,
+      handler: source.handler,
+      signal: request.signal,
+      inWorkflow,
+    }
   const functionNode = { name: node.name, files: handlerPackage(files) }
   return { ...common, url: files.url, inWorkflow: { ...inWorkflow, functionNode } }
 }

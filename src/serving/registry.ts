@@ -1,7 +1,7 @@
 import { ServeError } from '../base/core/errors.js'
 import type { Lease, ModelVersion, Servable } from '../base/core/servable.js'
-import type { ServedWorkflow } from '../base/core/workflow.js'
 import type { Traffic } from '../storage/serving-record.js'
+import type { Workflow } from './workflows/workflow.js'
 
 /** One loading or loaded model version or workflow. It is its own lease, so lending is free. */
 export class RegistryEntry<Held extends Servable = Servable> implements Lease<Held> {
@@ -144,9 +144,9 @@ export function versionNotFound(name: string, version: string): ServeError {
   return new ServeError('VERSION_NOT_FOUND', message)
 }
 
-export class WorkflowEntry extends RegistryEntry<ServedWorkflow> {
+export class WorkflowEntry extends RegistryEntry<Workflow> {
   constructor(
-    workflow: ServedWorkflow,
+    workflow: Workflow,
     /** The models that it loads for itself. */
     readonly members: readonly RegistryEntry<ModelVersion>[],
   ) {
@@ -183,16 +183,16 @@ export class WorkflowRegistry {
     return this.#entries.get(name) !== undefined
   }
 
-  acquire(name: string): Lease<ServedWorkflow> {
+  acquire(name: string): Lease<Workflow> {
     return this.#entry(name).acquire()
   }
 
-  get(name: string): ServedWorkflow {
+  get(name: string): Workflow {
     return this.#entry(name).servable
   }
 
   /** Sorted by name. */
-  list(): ServedWorkflow[] {
+  list(): Workflow[] {
     return [...this.#entries.keys()]
       .sort()
       .flatMap((name) => this.#entries.get(name)?.servable ?? [])

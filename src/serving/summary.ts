@@ -1,8 +1,8 @@
 import type { Servable } from '../base/core/servable.js'
-import type { ServedWorkflow } from '../base/core/workflow.js'
+import type { Workflow } from './workflows/workflow.js'
 
 /** How a model or a workflow is served, for the log. */
-export function summarise(served: Servable | ServedWorkflow): string {
+export function summarise(served: Servable | Workflow): string {
   if ('files' in served)
     return `with the nodes ${served.files.spec.nodes.map(({ name }) => name).join(', ')}`
   const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = served.first.status()

@@ -7,7 +7,7 @@ import { explain } from '../../dist/src/base/core/errors.js'
 import { hostUsageReader } from '../../dist/src/base/system/host-usage.js'
 import { usageSources } from '../../dist/src/base/system/usage-sources.js'
 import { sampleHost } from '../../dist/src/base/telemetry/host-sampler.js'
-import { LogFile } from '../../dist/src/base/telemetry/rotating-file.js'
+import { RotatingFile } from '../../dist/src/base/telemetry/rotating-file.js'
 import { accessLine } from '../../dist/src/base/telemetry/torchserve-lines.js'
 import { FakeClock } from '../support/clock.js'
 import { isRunning, until } from '../support/control.js'
@@ -18,7 +18,7 @@ t.test('a log file is rotated by day and by size, and 30 are kept', async (t) =>
   const past = new Date(2020, 2, 4, 12)
   utimesSync(join(folder, 'a.log'), past, past)
   const clock = new FakeClock()
-  const file = new LogFile({ folder, name: 'a', clock, warn: t.fail, rotateAtBytes: 10 })
+  const file = new RotatingFile({ folder, name: 'a', clock, warn: t.fail, rotateAtBytes: 10 })
   const unzipped = (name) => String(gunzipSync(readFileSync(join(folder, name))))
   await until(() => existsSync(join(folder, '.a.rotated')))
   t.equal(unzipped('a.04-Mar.log.gz'), 'old\n')
@@ -41,7 +41,7 @@ t.test('a log file that could not be written is tried again', async (t) => {
   const path = join(folder, 'a.log')
   mkdirSync(path)
   const [clock, warnings] = [new FakeClock(), []]
-  const file = new LogFile({ folder, name: 'a', clock, warn: (it) => warnings.push(it) })
+  const file = new RotatingFile({ folder, name: 'a', clock, warn: (it) => warnings.push(it) })
   await until(() => warnings.length > 0)
   rmSync(path, { recursive: true })
   file.write('lost')

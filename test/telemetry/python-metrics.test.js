@@ -79,7 +79,7 @@ t.test("BaseHandler's HandlerTime takes the place of the server's", async (t) =>
 t.test('a listed metric has the type, unit and label names of the list', async (t) => {
   const model = [{ type: 'counter', name: 'Listed', unit: 'count', dimensions: ['A', 'B'] }]
   const { metrics, warnings, send } = setUp({ server: [], model, detectsOthers: false })
-  t.strictSame(metrics.handlerDefinitions, model)
+  t.strictSame(metrics.list.model, model)
   send('gauge', 'Listed', 3, 'Milliseconds')
   send('gauge', 'HandlerTime', 1)
   t.match(

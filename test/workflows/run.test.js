@@ -122,7 +122,7 @@ t.test('retries back off, each with its own id, and the last cause is kept', asy
   t.strictSame(it.endings[0].failure, {
     code: 'NODE_FAILED',
     message: 'Error executing a',
-    detail: 'In node a of request r, after 4 tries: scripted',
+    detail: 'In node a of request r, after 4 attempts: scripted',
   })
   t.match(it.endings[0].timing.nodes, [
     { state: 'failed', attempts: 4, ms: 350 },

@@ -299,7 +299,8 @@ t.test('other failures are retried, and the last names the node and keeps its ca
     code: 500,
     type: 'InternalServerException',
     message: 'Error executing check',
-    detail: 'In node check of request r7, after 3 tries: Prediction failed: db: connect: refused',
+    detail:
+      'In node check of request r7, after 3 attempts: Prediction failed: db: connect: refused',
   })
   t.match(await server.logged(({ requestId, attempt }) => requestId === 'r7' && attempt === 3), {
     level: 'warn',

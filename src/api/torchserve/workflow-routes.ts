@@ -1,7 +1,7 @@
-import type { ServedWorkflow } from '../../base/core/workflow.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import type { ManagementService } from '../../control/management-service.js'
+import type { Workflow } from '../../serving/workflows/workflow.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'
 import { pageOf } from './paging.js'
@@ -65,12 +65,12 @@ function nameOf(exchange: Exchange): string {
   return exchange.param('name') ?? ''
 }
 
-function summarise({ name, files }: ServedWorkflow): object {
+function summarise({ name, files }: Workflow): object {
   return { workflowName: name, workflowUrl: redactUrl(files.url) }
 }
 
 /** TorchServe's fields, which hold the spec's defaults, and then each node as it is now. */
-function describe(workflow: ServedWorkflow): object {
+function describe(workflow: Workflow): object {
   const { defaults, dag, nodes } = workflow.files.spec
   const minWorkers = defaults.minWorkers ?? 1
   return {
@@ -85,7 +85,7 @@ function describe(workflow: ServedWorkflow): object {
   }
 }
 
-function describeNode({ name, source, parents }: NodeSpec, { ownModels }: ServedWorkflow): object {
+function describeNode({ name, source, parents }: NodeSpec, { ownModels }: Workflow): object {
   if (source.kind === 'registered')
     return { name, kind: 'shared', parents, modelName: source.name, modelVersion: source.version }
   const status = ownModels.get(name)?.status()

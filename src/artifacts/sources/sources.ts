@@ -6,6 +6,7 @@ import type { Clock } from '../../base/core/clock.js'
 import { messageOf, ServeError, TransientError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import type {
+  DownloadProgress,
   FileSources,
   Identity,
   ModelPackage,
@@ -13,7 +14,6 @@ import type {
   OpenOptions,
   Scratch,
 } from '../../base/core/model-package.js'
-import type { DownloadProgress } from '../../base/core/progress.js'
 import type { WorkflowSources } from '../../base/core/workflow-package.js'
 import { redactUrl, suggest } from '../../base/formats/messages.js'
 import { absolutePlace, isInside, isS3Url, placeIn } from '../../base/formats/paths.js'

@@ -1,12 +1,8 @@
 import { readFile } from 'node:fs/promises'
 import { resolve } from 'node:path'
 import { rethrowAs, ServeError } from '../core/errors.js'
-import {
-  type LogFolders,
-  type MetricDefinition,
-  type MetricList,
-  namingError,
-} from '../core/metrics.js'
+import type { LogFolders } from '../core/logger.js'
+import { type MetricDefinition, type MetricList, namingError } from '../core/metrics.js'
 import { didYouMean } from '../formats/messages.js'
 import { decodeSource } from '../formats/text-file.js'
 import type { Note } from '../formats/values.js'

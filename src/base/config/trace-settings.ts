@@ -1,5 +1,5 @@
 import { ServeError } from '../core/errors.js'
-import type { TraceSettings } from '../core/metrics.js'
+import type { TraceSettings } from '../core/tracing.js'
 import { numberFrom, oneOf, trueOrFalse, type ValueType } from '../formats/values.js'
 
 const samplers = oneOf(

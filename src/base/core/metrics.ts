@@ -1,3 +1,4 @@
+// What is measured, and the events through which a model reports it.
 import type { LossKind } from './errors.js'
 import type { InferenceRequest, Outcome, Timing } from './inference.js'
 import type { ModelStatus } from './servable.js'
@@ -21,7 +22,7 @@ export interface MetricDefinition extends Pick<MetricSample, 'type' | 'name'> {
   readonly dimensions: readonly string[]
 }
 
-/** Takes each answered call, for TorchServe's access log. `call` is such as `GET /ping HTTP/1.1`. */
+/** Takes each finished request, for TorchServe's access log. `call` is such as `GET /ping HTTP/1.1`. */
 export type AccessLog = (peer: string, call: string, status: number, ms: number) => void
 
 /** Requests, and the time that they spent in one stage. */
@@ -30,15 +31,15 @@ export interface Spent {
   readonly ms: number
 }
 
+type Stage = 'succeeded' | 'failed' | 'queued' | 'preparing' | 'running' | 'finishing'
+
 /** A model version's or a workflow's totals. In a batch, each request counts all of its time. */
 export interface Usage {
   /** In milliseconds since 1970. 0 if it has had no request. */
   readonly lastAt: number
   readonly rows: number
   readonly runs: number
-  readonly stages: Readonly<
-    Record<'succeeded' | 'failed' | 'queued' | 'preparing' | 'running' | 'finishing', Spent>
-  >
+  readonly stages: Readonly<Record<Stage, Spent>>
 }
 
 /** What a scheduler reports. */
@@ -85,13 +86,6 @@ export interface MetricList {
   readonly detectsOthers: boolean
 }
 
-/** Where TorchServe's log files go. */
-export interface LogFolders {
-  readonly logs: string
-  /** Undefined if metrics go to no file. */
-  readonly metrics: string | undefined
-}
-
 /** A metric of the host, under TorchServe's name and in its unit. */
 export interface HostReading {
   readonly name: string
@@ -104,7 +98,7 @@ export interface HostReading {
 export interface HostSource {
   /** What it reads, for messages. */
   readonly subject: string
-  /** Whether the operator wrote it, and so should hear of a metric that is not listed. */
+  /** Whether the operator wrote it, and so should be warned of a metric that is not listed. */
   readonly isCustom?: boolean
   /** `signal` aborts when the server stops. */
   read(signal: AbortSignal, warn: (message: string) => void): Promise<readonly HostReading[]>
@@ -121,22 +115,4 @@ export function namingError({ type, name, dimensions }: MetricDefinition): strin
       return `Prometheus keeps the label "${label}" for itself`
   }
   return undefined
-}
-
-export interface TraceSettings {
-  readonly url: string
-  readonly protocol: 'http/protobuf' | 'http/json' | 'grpc'
-  readonly isGzipped: boolean
-  readonly timeoutMs: number | undefined
-  /** From 0 to 1. */
-  readonly sampledShare: number
-  /** A client's own choice of whether to sample outranks the share. */
-  readonly followsClient: boolean
-  /** Whether `traceparent` is read and passed on. */
-  readonly propagates: boolean
-  /** Invalid variables that the exporter would read by itself. */
-  readonly hiddenVariables: readonly string[]
-  /** These two are options of the SDK, by its names. */
-  readonly batching: Readonly<Record<string, number | undefined>>
-  readonly spanLimits: Readonly<Record<string, number | undefined>>
 }

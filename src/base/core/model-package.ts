@@ -1,5 +1,3 @@
-import type { DownloadProgress } from './progress.js'
-
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
@@ -102,4 +100,14 @@ export interface ModelSources {
 /** Hands out empty folders that do not outlive the server. */
 export interface Scratch {
   makeFolder(): Promise<string>
+}
+
+export interface DownloadProgress {
+  /** The file's name, with no host, query or credentials. */
+  readonly name: string
+  readonly receivedBytes: number
+  readonly totalBytes: number | undefined
+  /** The last report for this file, whether it arrived or not. */
+  readonly done: boolean
+  readonly hasFailed?: boolean
 }

@@ -1,16 +1,17 @@
+// What a workflow's run shares with the queues, the workers and the job store.
 import type { Payload } from './inference.js'
 
 /** What a workflow adds to a request when it calls one of its nodes. */
 export interface NodeCall {
   /** Empty for the start node. Otherwise the body is a value, or is empty for a join. */
   readonly parents: readonly string[]
-  /** Further values, by the name of the parent that gave them. */
+  /** Further values, by the name of the parent that returned them. */
   readonly values: readonly (readonly [parent: string, value: Uint8Array])[]
   /** The result goes on to other nodes, so it is wanted as a value and not as an HTTP body. */
   readonly wantsValue: boolean
   /** The worker is not given up any sooner than this. */
   readonly timeoutMs: number
-  /** A later answer would probably be of no use to the run. It orders the queue, and ends nothing. */
+  /** A later response would probably be of no use to the run. It orders the queue, and ends nothing. */
   readonly wantedBy: number
   /** Called when the request leaves the queue for a worker. */
   onStart(): void
@@ -23,7 +24,7 @@ export interface NodeReport {
   readonly state: 'pending' | 'running' | 'succeeded' | 'failed' | 'skipped' | 'cancelled'
   /** For a node that maps over a list, the most that any item took. */
   readonly attempts: number
-  /** From the first try's start to the last one's end. */
+  /** From the first attempt's start to the last one's end. */
   readonly ms: number
 }
 

@@ -1,4 +1,4 @@
-// The answer of GET /stats: one server's totals, each since its model or workflow was loaded.
+// The response to GET /stats: one server's totals, each since its model or workflow was loaded.
 
 export interface Histogram {
   /** The upper bound of each bucket but the last, which has none. */

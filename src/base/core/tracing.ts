@@ -50,3 +50,21 @@ export function callTraced(
     listener(outcome, timing)
   })
 }
+
+export interface TraceSettings {
+  readonly url: string
+  readonly protocol: 'http/protobuf' | 'http/json' | 'grpc'
+  readonly isGzipped: boolean
+  readonly timeoutMs: number | undefined
+  /** From 0 to 1. */
+  readonly sampledShare: number
+  /** A client's own choice of whether to sample outranks the share. */
+  readonly followsClient: boolean
+  /** Whether `traceparent` is read and passed on. */
+  readonly propagates: boolean
+  /** Invalid variables that the exporter would read by itself. */
+  readonly hiddenVariables: readonly string[]
+  /** These two are options of the SDK, by its names. */
+  readonly batching: Readonly<Record<string, number | undefined>>
+  readonly spanLimits: Readonly<Record<string, number | undefined>>
+}

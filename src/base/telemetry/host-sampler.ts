@@ -1,8 +1,8 @@
 import type { Cancel, Clock } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
+import { warningOnce } from '../core/logger.js'
 import type { HostReading, HostSource } from '../core/metrics.js'
-import { warningOnce } from './warn-once.js'
 
 export interface HostSamplerOptions {
   readonly sources: readonly HostSource[]

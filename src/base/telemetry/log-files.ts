@@ -1,7 +1,8 @@
 import type { Clock } from '../core/clock.js'
-import type { AccessLog, LogFolders } from '../core/metrics.js'
+import type { LogFolders } from '../core/logger.js'
+import type { AccessLog } from '../core/metrics.js'
 import { isRecord } from '../core/records.js'
-import { LogFile } from './rotating-file.js'
+import { RotatingFile } from './rotating-file.js'
 import { accessLine, asField, localSecond, type MetricLine } from './torchserve-lines.js'
 
 /** Takes one measurement. Those with `requestIds` are a model's, and the others the server's. */
@@ -10,10 +11,10 @@ export type MetricLog = (line: MetricLine, value: number, requestIds?: string) =
 /** TorchServe's log files, in its line formats. As there, `ts_log.log` repeats the other four. */
 export class LogFiles {
   readonly metricLog: MetricLog | undefined
-  readonly #all: LogFile[] = []
-  readonly #server: LogFile
-  readonly #access: LogFile
-  readonly #models: LogFile
+  readonly #all: RotatingFile[] = []
+  readonly #server: RotatingFile
+  readonly #access: RotatingFile
+  readonly #models: RotatingFile
   #stamped = { epochMs: Number.NaN, second: '', text: '' }
 
   constructor(
@@ -21,8 +22,8 @@ export class LogFiles {
     private readonly clock: Clock,
     warn: (message: string) => void,
   ) {
-    const open = (folder: string, name: string): LogFile => {
-      const file = new LogFile({ folder, name, clock, warn })
+    const open = (folder: string, name: string): RotatingFile => {
+      const file = new RotatingFile({ folder, name, clock, warn })
       this.#all.push(file)
       return file
     }
@@ -71,7 +72,7 @@ export class LogFiles {
     await Promise.all(this.#all.map((file) => file.close()))
   }
 
-  #writePlain(file: LogFile, logger: string, epochMs: number, text: string): void {
+  #writePlain(file: RotatingFile, logger: string, epochMs: number, text: string): void {
     const stamp = this.#stamp(epochMs)
     file.write(`${stamp} - ${text}`)
     this.#server.write(`${stamp} [INFO ] main ${logger} - ${text}`)

@@ -1,3 +1,4 @@
+// The server's log on standard output, and its display of downloads.
 import {
   type DestinationStream,
   destination,
@@ -6,9 +7,8 @@ import {
   stdTimeFunctions,
 } from 'pino'
 import type { Clock } from '../core/clock.js'
-import type { Logger, LogLevel } from '../core/logger.js'
-import type { LogFolders } from '../core/metrics.js'
-import type { DownloadProgress } from '../core/progress.js'
+import type { LogFolders, Logger, LogLevel } from '../core/logger.js'
+import type { DownloadProgress } from '../core/model-package.js'
 import { formatBytes } from '../formats/messages.js'
 import type { LogFiles } from './log-files.js'
 
@@ -20,7 +20,7 @@ export interface Log {
 }
 
 /** Beyond this, a reader that has stopped reading loses lines instead of stalling the server. */
-const mostUnwrittenBytes = 16 * 2 ** 20
+const maxUnwrittenBytes = 16 * 2 ** 20
 const holdMs = 20
 const closeLimitMs = 2000
 
@@ -83,7 +83,7 @@ function bufferedOutput(): Output {
   const stdout = destination({
     fd: 1,
     sync: false,
-    maxLength: mostUnwrittenBytes,
+    maxLength: maxUnwrittenBytes,
     retryEAGAIN: () => !isClosed,
   })
   // Losing the log must not stop the server.

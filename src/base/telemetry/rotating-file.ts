@@ -4,12 +4,12 @@ import { createStream, type RotatingFileStream } from 'rotating-file-stream'
 import { type Cancel, type Clock, settlesWithin } from '../core/clock.js'
 import { messageOf } from '../core/errors.js'
 
-export interface LogFileOptions {
+interface RotatingFileOptions {
   readonly folder: string
   /** Without `.log`. */
   readonly name: string
   readonly clock: Clock
-  /** Called once for each spell in which lines are lost. */
+  /** Called once for each period in which lines are lost. */
   warn(message: string): void
   readonly rotateAtBytes?: number
 }
@@ -18,11 +18,11 @@ const holdMs = 100
 const retryMs = 10_000
 const closeLimitMs = 5000
 /** Lines also pile up for the seconds that compressing a rotated file takes. */
-const mostUnwrittenBytes = 64 * 2 ** 20
+const maxUnwrittenBytes = 64 * 2 ** 20
 const keptFiles = 30
 
 /** A file of lines that is rotated daily and by size. Writing never throws, and never waits. */
-export class LogFile {
+export class RotatingFile {
   #stream: RotatingFileStream | undefined
   #held = ''
   #cancelFlush: Cancel | undefined
@@ -32,7 +32,7 @@ export class LogFile {
   /** A write that fills the disk can stop in the middle of a line. */
   #mayEndInMidLine = false
 
-  constructor(private readonly options: LogFileOptions) {
+  constructor(private readonly options: RotatingFileOptions) {
     this.#open()
   }
 
@@ -58,7 +58,7 @@ export class LogFile {
     if (lines === '') return
     if (this.#stream === undefined && this.options.clock.now() >= this.#retryAt) this.#open()
     if (this.#stream === undefined) return
-    if (this.#stream.writableLength > mostUnwrittenBytes) {
+    if (this.#stream.writableLength > maxUnwrittenBytes) {
       this.#lose('the disk is too slow')
       return
     }
@@ -95,7 +95,7 @@ export class LogFile {
     this.#isLosingLines = true
     const { folder, name, warn } = this.options
     warn(
-      `Cannot write ${join(folder, `${name}.log`)}: ${cause}. Its lines are dropped until that is mended.`,
+      `Cannot write ${join(folder, `${name}.log`)}: ${cause}. Its lines are dropped until that is fixed.`,
     )
   }
 }

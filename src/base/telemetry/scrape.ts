@@ -1,198 +1,204 @@
-// The server's own metrics: of models, generators, workflows, jobs and memory.
-
+// Reads the counters for GET /metrics and GET /stats.
+import type { Metric } from 'prom-client'
 import { sum } from '../core/numbers.js'
-import { type ModelStatus, workerStates } from '../core/servable.js'
-import {
-  buckets,
-  byLabel,
-  labelled,
-  one,
-  type Sample,
-  type SeriesDefinition,
-  total,
-} from './series.js'
-import type { ModelCounters, TokenTally } from './tallies.js'
-import type { NodeTally, WorkflowTally } from './workflow-tallies.js'
+import type { RequestMemory } from '../core/request-memory.js'
+import { workerStates } from '../core/servable.js'
+import type { Histogram, Stats } from '../core/stats.js'
+import type { Metrics, ModelCounters } from './metrics.js'
+import { javaNumber } from './torchserve-lines.js'
+import type { WorkflowCounters } from './workflow-counters.js'
 
-type Read = SeriesDefinition['read']
+/** What other parts of the server count. */
+export interface Gauges {
+  readonly unfinishedJobs: Readonly<Record<string, number>>
+  readonly plainDemand: number
+  readonly memory: {
+    readonly modelLimitBytes: number
+    readonly modelBytes: number
+    readonly requests: RequestMemory
+  }
+}
 
-const ofType =
-  (type: SeriesDefinition['type']) =>
-  (name: string, help: string, read: Read): SeriesDefinition => ({ name, type, help, read })
-const [counter, gauge, histogram] = [ofType('counter'), ofType('gauge'), ofType('histogram')]
+/** The help text of each of the server's own metrics, whose names start with `ortserve_`. */
+const counter = {
+  requests_total: 'Requests that have ended, by outcome.',
+  workers_lost_total: 'Workers that died or were given up, by cause.',
+  prompt_tokens_total: 'Tokens of prompts that were read.',
+  generated_tokens_total: 'Tokens that were generated, for every candidate.',
+  workflow_runs_total: 'Runs that have ended or were rejected, by outcome.',
+  node_attempts_total: 'Attempts of a node that have ended.',
+  node_errors_total: 'Attempts of a node that failed or timed out.',
+  node_skips_total: 'Runs that skipped a node.',
+  jobs_finished_total: 'Jobs that have finished, by status.',
+  undelivered_answers_total: 'Requests whose connection ended before their response was sent.',
+}
+const gauge = {
+  queue_depth: 'Requests that are waiting for a worker.',
+  requests_pending: 'Requests that are queued or running, over all versions: the whole demand.',
+  workers: 'Workers, by state.',
+  cache_tokens: "Tokens in the workers' key-value caches.",
+  cache_budget_tokens: "Tokens that the workers' key-value caches may hold.",
+  workflow_runs_pending: 'Runs that are under way.',
+  jobs: 'Unfinished jobs, by status.',
+  demand: 'Requests and jobs that wait or run, and clients being rejected. Sum it over replicas.',
+  memory_limit_bytes: 'The memory budget, by account.',
+  memory_held_bytes: 'What counts against the memory budget, by account and kind.',
+}
+const histogram = {
+  request_duration_seconds: 'Time from entering the queue to the response, for requests that ran.',
+  queue_duration_seconds: 'Time in the queue, for requests that ran.',
+  batch_size: 'Requests in each batch that a worker ran.',
+  time_to_first_token_seconds: "Time from entering the queue to a request's first token.",
+  tokens_per_second: "Each request's speed after its first token.",
+  workflow_duration_seconds: 'Time from the start of a run to its end.',
+  node_duration_seconds: 'Time that a node took in a run, with its queue time and retries.',
+}
 
-const perVersion =
-  (read: (tally: ModelCounters, statuses: readonly ModelStatus[]) => Sample[]): Read =>
-  ({ versions }) =>
-    versions.flatMap(([tally, statuses]) =>
-      labelled({ model_name: tally.name, model_version: tally.version }, read(tally, statuses)),
-    )
+export const serverMetrics = Object.entries({ counter, gauge, histogram }).flatMap(([type, all]) =>
+  Object.entries(all).map(([name, help]) => ({ name: `ortserve_${name}`, type, help })),
+)
 
-const perGenerator = (read: (tokens: TokenTally) => Sample[]): Read =>
-  perVersion(({ tokens }) => (tokens === undefined ? [] : read(tokens)))
+type Name = keyof (typeof counter & typeof gauge & typeof histogram)
+type Labels = Readonly<Record<string, string>>
+type Add = (name: Name, labels: Labels, value: number | Histogram) => void
 
-const perWorkflow =
-  (read: (tally: WorkflowTally) => Sample[]): Read =>
-  ({ workflows }) =>
-    workflows.flatMap((tally) => labelled({ workflow_name: tally.name }, read(tally)))
+function collect({ models, workflows, finishedJobs, readGauges }: Metrics, add: Add): void {
+  const addEach = (name: Name, labels: Labels, label: string, counts: Record<string, number>) => {
+    for (const [key, count] of Object.entries(counts)) add(name, { ...labels, [label]: key }, count)
+  }
+  for (const [model_name, { versions, undelivered }] of models) {
+    let pending = 0
+    for (const [model_version, it] of versions) {
+      const labels = { model_name, model_version }
+      const { queued, running, workers } = loadOf(it)
+      pending += queued + running
+      addEach('requests_total', labels, 'outcome', it.outcomes)
+      add('request_duration_seconds', labels, it.duration)
+      add('queue_duration_seconds', labels, it.queueTime)
+      add('batch_size', labels, it.batchSize)
+      add('queue_depth', labels, queued)
+      for (const state of workerStates)
+        add('workers', { ...labels, state }, workers.filter((one) => one.state === state).length)
+      addEach('workers_lost_total', labels, 'cause', it.losses)
+      if (it.tokens === undefined) continue
+      add('prompt_tokens_total', labels, it.tokens.prompt)
+      add('generated_tokens_total', labels, it.tokens.generated)
+      add('time_to_first_token_seconds', labels, it.tokens.timeToFirst)
+      add('tokens_per_second', labels, it.tokens.rate)
+      add('cache_tokens', labels, it.tokens.cache.held)
+      add('cache_budget_tokens', labels, it.tokens.cache.budget)
+    }
+    add('requests_pending', { model_name }, pending)
+    add('undelivered_answers_total', { model_name }, undelivered)
+  }
+  for (const [workflow_name, it] of workflows) {
+    addEach('workflow_runs_total', { workflow_name }, 'outcome', it.outcomes)
+    add('workflow_duration_seconds', { workflow_name }, it.duration)
+    add('workflow_runs_pending', { workflow_name }, runsOf(it))
+    add('undelivered_answers_total', { workflow_name }, it.undelivered)
+    for (const [node, { durationSeconds, attempts, errors, skips }] of it.nodes) {
+      add('node_duration_seconds', { workflow_name, node }, durationSeconds)
+      add('node_attempts_total', { workflow_name, node }, attempts)
+      add('node_errors_total', { workflow_name, node }, errors)
+      add('node_skips_total', { workflow_name, node }, skips)
+    }
+  }
+  const { unfinishedJobs, plainDemand, memory } = readGauges()
+  addEach('jobs', {}, 'status', unfinishedJobs)
+  addEach('jobs_finished_total', {}, 'status', finishedJobs)
+  add('demand', {}, plainDemand + sum(Object.values(unfinishedJobs)))
+  add('memory_limit_bytes', { account: 'models' }, memory.modelLimitBytes)
+  add('memory_limit_bytes', { account: 'requests' }, memory.requests.limitBytes)
+  add('memory_held_bytes', { account: 'models', kind: 'worker' }, memory.modelBytes)
+  addEach('memory_held_bytes', { account: 'requests' }, 'kind', memory.requests.bytesByKind)
+}
 
-const perNode = (read: (tally: NodeTally) => Sample[]): Read =>
-  perWorkflow(({ nodes }) => [...nodes].flatMap(([node, tally]) => labelled({ node }, read(tally))))
+export async function renderMetrics(metrics: Metrics, names: readonly string[]): Promise<string> {
+  const { Registry } = await import('prom-client')
+  const own = new Map(serverMetrics.map((it) => [it.name, { ...it, values: [] as Sample[] }]))
+  collect(metrics, (name, labels, value) => {
+    own.get(`ortserve_${name}`)?.values.push(...samplesOf(`ortserve_${name}`, labels, value))
+  })
+  const wanted = [...torchServeMetrics(metrics), ...own.values()].filter(
+    ({ name }) => names.length === 0 || names.includes(name),
+  )
+  const registry = new Registry()
+  // The registry asks a metric only for `get()`. It files each in a plain object, where a name such
+  // as `constructor` would clash.
+  for (const [position, it] of wanted.entries())
+    registry.registerMetric({ name: `metric${position}`, get: async () => it } as unknown as Metric)
+  return wanted.length === 0 ? '' : registry.metrics()
+}
 
-export const serverMetrics: readonly SeriesDefinition[] = [
-  counter(
-    'ortserve_requests_total',
-    'Requests that have ended, by outcome.',
-    perVersion(({ outcomes }) => byLabel('outcome', outcomes)),
-  ),
-  histogram(
-    'ortserve_request_duration_seconds',
-    'Time from entering the queue to the answer, for requests that ran.',
-    perVersion(({ latency }) => buckets(latency)),
-  ),
-  histogram(
-    'ortserve_queue_duration_seconds',
-    'Time in the queue, for requests that ran.',
-    perVersion(({ queueTime }) => buckets(queueTime)),
-  ),
-  histogram(
-    'ortserve_batch_size',
-    'Requests in each batch that a worker ran.',
-    perVersion(({ batchSize }) => buckets(batchSize)),
-  ),
-  gauge(
-    'ortserve_queue_depth',
-    'Requests that are waiting for a worker.',
-    perVersion((_, statuses) => one(total(statuses, (it) => it.queued))),
-  ),
-  gauge(
-    'ortserve_requests_pending',
-    'Requests that are queued or running, over all versions: the whole demand.',
-    ({ families }) =>
-      families.map(({ name, statuses }) => ({
-        labels: { model_name: name },
-        value: total(
-          [...statuses].map((status) => status()),
-          (it) => it.queued + it.running,
-        ),
-      })),
-  ),
-  gauge(
-    'ortserve_workers',
-    'Workers, by state.',
-    perVersion((_, statuses) =>
-      workerStates.map((state) => ({
-        labels: { state },
-        value: total(statuses, ({ workers }) => workers.filter((it) => it.state === state).length),
-      })),
-    ),
-  ),
-  counter(
-    'ortserve_workers_lost_total',
-    'Workers that died or were given up, by cause.',
-    perVersion(({ losses }) => byLabel('cause', losses)),
-  ),
-  counter(
-    'ortserve_prompt_tokens_total',
-    'Tokens of prompts that were read.',
-    perGenerator(({ prompt }) => one(prompt)),
-  ),
-  counter(
-    'ortserve_generated_tokens_total',
-    'Tokens that were generated, for every candidate.',
-    perGenerator(({ generated }) => one(generated)),
-  ),
-  histogram(
-    'ortserve_time_to_first_token_seconds',
-    "Time from entering the queue to a request's first token.",
-    perGenerator(({ timeToFirst }) => buckets(timeToFirst)),
-  ),
-  histogram(
-    'ortserve_tokens_per_second',
-    "Each request's speed after its first token.",
-    perGenerator(({ rate }) => buckets(rate)),
-  ),
-  gauge(
-    'ortserve_cache_tokens',
-    "Tokens in the workers' key-value caches.",
-    perGenerator(({ cache }) => one(cache.held)),
-  ),
-  gauge(
-    'ortserve_cache_budget_tokens',
-    "Tokens that the workers' key-value caches may hold.",
-    perGenerator(({ cache }) => one(cache.budget)),
-  ),
-  counter(
-    'ortserve_workflow_runs_total',
-    'Runs that have ended or were refused, by outcome.',
-    perWorkflow(({ outcomes }) => byLabel('outcome', outcomes)),
-  ),
-  histogram(
-    'ortserve_workflow_duration_seconds',
-    'Time from the start of a run to its end.',
-    perWorkflow(({ duration }) => buckets(duration)),
-  ),
-  gauge(
-    'ortserve_workflow_runs_pending',
-    'Runs that are under way.',
-    perWorkflow(({ holders }) => one(total(holders, ({ pending }) => pending()))),
-  ),
-  histogram(
-    'ortserve_node_duration_seconds',
-    'Time that a node took in a run, with its queue time and retries.',
-    perNode(({ duration }) => buckets(duration)),
-  ),
-  counter(
-    'ortserve_node_attempts_total',
-    'Tries of a node that have ended.',
-    perNode(({ attempts }) => one(attempts)),
-  ),
-  counter(
-    'ortserve_node_errors_total',
-    'Tries of a node that failed or timed out.',
-    perNode(({ errors }) => one(errors)),
-  ),
-  counter(
-    'ortserve_node_skips_total',
-    'Runs that skipped a node.',
-    perNode(({ skips }) => one(skips)),
-  ),
-  gauge('ortserve_jobs', 'Unfinished jobs, by status.', ({ unfinishedJobs }) =>
-    byLabel('status', unfinishedJobs),
-  ),
-  gauge(
-    'ortserve_demand',
-    'Requests and jobs that wait or run, and clients who are being refused. Sum it over replicas.',
-    ({ plainDemand, unfinishedJobs }) => one(plainDemand + sum(Object.values(unfinishedJobs))),
-  ),
-  gauge('ortserve_memory_limit_bytes', 'The memory budget, by account.', ({ memory }) =>
-    byLabel('account', { models: memory.modelLimitBytes, requests: memory.requests.limitBytes }),
-  ),
-  gauge(
-    'ortserve_memory_held_bytes',
-    'What counts against the memory budget, by account and kind.',
-    ({ memory }) => [
-      { labels: { account: 'models', kind: 'worker' }, value: memory.modelBytes },
-      ...labelled({ account: 'requests' }, byLabel('kind', memory.requests.bytesByKind)),
-    ],
-  ),
-  counter(
-    'ortserve_jobs_finished_total',
-    'Jobs that have finished, by status.',
-    ({ finishedJobs }) => byLabel('status', finishedJobs),
-  ),
-  counter(
-    'ortserve_undelivered_answers_total',
-    'Requests whose connection ended before their answer was through.',
-    ({ families, workflows }) => [
-      ...families.map(({ name, undelivered }) => ({
-        labels: { model_name: name },
-        value: undelivered,
-      })),
-      ...workflows.map(({ name, undelivered }) => ({
-        labels: { workflow_name: name },
-        value: undelivered,
-      })),
-    ],
-  ),
-]
+function torchServeMetrics({ series: { families } }: Metrics) {
+  return [...families.values()].map(({ definition: { name, type, unit, dimensions }, series }) => ({
+    name,
+    type,
+    help: `Torchserve prometheus ${type} metric with unit: ${unit}`,
+    values: [...series.values()].flatMap(({ labelValues, value, histogram }) => {
+      // A handler may have a Hostname of its own, and Prometheus rejects a label that comes twice.
+      const labels = dimensions.map((label) => [label, labelValues[dimensions.indexOf(label)]])
+      return samplesOf(name, Object.fromEntries(labels), histogram ?? value, javaNumber)
+    }),
+  }))
+}
+
+type Sample = ReturnType<typeof samplesOf>[number]
+
+function samplesOf(
+  name: string,
+  labels: Labels,
+  value: number | Histogram,
+  formatBound: (bound: number) => string = String,
+) {
+  if (typeof value === 'number') return [{ metricName: name, labels, value }]
+  let count = 0
+  const buckets = [...value.bounds.map(formatBound), '+Inf'].map((le, bucket) => {
+    count += value.counts[bucket] ?? 0
+    return { metricName: `${name}_bucket`, labels: { ...labels, le }, value: count }
+  })
+  return [
+    ...buckets,
+    { metricName: `${name}_sum`, labels, value: value.sum },
+    { metricName: `${name}_count`, labels, value: count },
+  ]
+}
+
+export function statsOf({ models, workflows }: Metrics): Stats {
+  const versions = [...models.values()].flatMap((model) => [...model.versions.values()])
+  return {
+    models: versions.map((it) => {
+      const { name, version, outcomes, duration: durationSeconds, batchSize } = it
+      const { workers, ...load } = loadOf(it)
+      return {
+        name,
+        version,
+        outcomes,
+        durationSeconds,
+        batchSize,
+        ...load,
+        workers: workers.length,
+      }
+    }),
+    workflows: [...workflows].map(([name, it]) => ({
+      name,
+      outcomes: it.outcomes,
+      durationSeconds: it.duration,
+      running: runsOf(it),
+      nodes: [...it.nodes].map(([name, node]) => ({ name, ...node })),
+    })),
+  }
+}
+
+function loadOf({ statuses }: ModelCounters) {
+  const all = [...statuses].map((status) => status())
+  return {
+    queued: sum(all.map((it) => it.queued)),
+    running: sum(all.map((it) => it.running)),
+    workers: all.flatMap((it) => it.workers),
+  }
+}
+
+function runsOf({ loaded }: WorkflowCounters): number {
+  return sum([...loaded].map(({ pending }) => pending()))
+}

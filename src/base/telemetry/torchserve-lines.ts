@@ -1,3 +1,4 @@
+// The formats of TorchServe's log lines.
 import type { MetricDefinition } from '../core/metrics.js'
 
 /** A number as Java prints a double. */

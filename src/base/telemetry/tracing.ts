@@ -29,8 +29,7 @@ import {
 import { type Clock, within } from '../core/clock.js'
 import { messageOf, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
-import type { TraceSettings } from '../core/metrics.js'
-import type { Attributes, Tracer } from '../core/tracing.js'
+import type { Attributes, Tracer, TraceSettings } from '../core/tracing.js'
 
 export interface Tracing extends Tracer {
   /** Sends the spans that are left, unless the collector is slow to take them. */
@@ -44,7 +43,7 @@ const exporters = {
 }
 
 const closingLimitMs = 3000
-const mostDriftMs = 50
+const maxDriftMs = 50
 
 export async function openTracing(
   settings: TraceSettings,
@@ -52,7 +51,7 @@ export async function openTracing(
   logger: Logger,
 ): Promise<Tracing> {
   const { origin } = new URL(settings.url)
-  const exporter = reportingFaults(await openExporter(settings), origin, logger)
+  const exporter = withErrorLog(await openExporter(settings), origin, logger)
   const byShare = new TraceIdRatioBasedSampler(settings.sampledShare)
   const provider = new TracerProvider({
     resource: defaultResource()
@@ -68,7 +67,7 @@ export async function openTracing(
   let offsetMs = 0
   // One offset for all spans, so that each child lies within its parent to the microsecond.
   const now = (): number => {
-    if (Math.abs(clock.epoch() - clock.now() - offsetMs) > mostDriftMs)
+    if (Math.abs(clock.epoch() - clock.now() - offsetMs) > maxDriftMs)
       offsetMs = clock.epoch() - clock.now()
     return clock.now() + offsetMs
   }
@@ -140,7 +139,7 @@ function prefixed(attributes: Attributes): Attributes {
 }
 
 /** The library would drop them in silence. Each outage is logged once. */
-function reportingFaults(exporter: SpanExporter, origin: string, logger: Logger): SpanExporter {
+function withErrorLog(exporter: SpanExporter, origin: string, logger: Logger): SpanExporter {
   let isFailing = false
   return {
     export: (spans, done) =>

@@ -9,24 +9,24 @@ export type StepDecision =
   | { readonly kind: 'call'; readonly items: readonly unknown[] | undefined }
   | { readonly kind: 'skip'; readonly result: Payload | undefined }
 
-/** What a node's `when`, `otherwise` and `map` make of the results that its parents have `given`. */
+/** What a node's `when`, `otherwise` and `map` make of its parents' results. */
 export function decideStep(
   { parents, when, otherwise, map }: NodeSpec,
-  given: NodeCall['values'],
-  givesBody: boolean,
+  inputs: NodeCall['values'],
+  returnsBody: boolean,
 ): StepDecision {
   const resultFor = (path: ResultPath): Uint8Array | undefined =>
-    given.find(([parent]) => parent === path.parent)?.[1]
+    inputs.find(([parent]) => parent === path.parent)?.[1]
   const isMet = (condition: Condition): boolean => {
     const result = resultFor(condition.path)
-    return result ? holds(condition, decodeValue(result)) : holdsOfNothing(condition)
+    return result ? holds(condition, decodeValue(result)) : holdsWithoutResult(condition)
   }
   const list = map && resultFor(map)
-  const hasNoInput = map ? list === undefined : parents.length > 0 && given.length === 0
+  const hasNoInput = map ? list === undefined : parents.length > 0 && inputs.length === 0
   if (hasNoInput || (when !== undefined && !isMet(when)))
-    return { kind: 'skip', result: otherwise && constant(otherwise.value, givesBody) }
+    return { kind: 'skip', result: otherwise && constant(otherwise.value, returnsBody) }
   const items = list && itemsOf(decodeValue(list), map)
-  if (items?.length === 0) return { kind: 'skip', result: listOf([], givesBody) }
+  if (items?.length === 0) return { kind: 'skip', result: listOf([], returnsBody) }
   return { kind: 'call', items }
 }
 
@@ -45,50 +45,54 @@ function follow(result: unknown, steps: readonly string[]): unknown {
 }
 
 /** Throws if the path leads nowhere, and says what there is at the step where it ends. */
-function reach(key: 'when' | 'map', result: unknown, { parent, steps, text }: ResultPath): unknown {
+function requirePath(
+  key: 'when' | 'map',
+  result: unknown,
+  { parent, steps, text }: ResultPath,
+): unknown {
   const found = follow(result, steps)
   if (found !== undefined) return found
-  const lost = steps.findIndex((_, at) => follow(result, steps.slice(0, at + 1)) === undefined)
+  const missing = steps.findIndex((_, at) => follow(result, steps.slice(0, at + 1)) === undefined)
   const cause =
-    lost === -1
+    missing === -1
       ? `${parent} returned nothing`
-      : `there is no ${JSON.stringify(steps[lost])} in ${contentsOf(follow(result, steps.slice(0, lost)))}`
+      : `there is no ${JSON.stringify(steps[missing])} in ${contentsOf(follow(result, steps.slice(0, missing)))}`
   throw new Error(`${key}: ${text} leads nowhere: ${cause}. Correct the path.`)
 }
 
 /** Throws if a comparison cannot be made, rather than take a branch by accident. */
-export function holds(condition: Condition, result: unknown): boolean {
+function holds(condition: Condition, result: unknown): boolean {
   const { path } = condition
   if (!('value' in condition))
     return isPresent(follow(result, path.steps)) === (condition.test === 'present')
-  const found = reach('when', result, path)
+  const found = requirePath('when', result, path)
   const actual = typeof found === 'bigint' ? Number(found) : found
   const { test, value } = condition
-  const misfit = (fault: string): Error =>
-    new Error(`when: ${path.text} is ${kindOf(actual)}, which ${fault} ${JSON.stringify(value)}.`)
+  const mismatch = (problem: string): Error =>
+    new Error(`when: ${path.text} is ${kindOf(actual)}, which ${problem} ${JSON.stringify(value)}.`)
   if (test === '==' || test === '!=') {
     if (actual === value || actual === null || value === null)
       return (actual === value) === (test === '==')
     // A list of one number, or the text "1", was surely meant to match 1.
     if (typeof actual === 'object' || String(actual) === String(value))
-      throw misfit('can never equal')
+      throw mismatch('can never equal')
     return test === '!='
   }
   if (!isOrdered(actual) || !isOrdered(value) || typeof actual !== typeof value)
-    throw misfit('has no order with')
+    throw mismatch('has no order with')
   return { '<': actual < value, '<=': actual <= value, '>': actual > value, '>=': actual >= value }[
     test
   ]
 }
 
 /** For a condition on a parent that was skipped, and so has no result for a path to miss. */
-export function holdsOfNothing(condition: Condition): boolean {
+function holdsWithoutResult(condition: Condition): boolean {
   if (!('value' in condition)) return condition.test === 'absent'
   return condition.test === (condition.value === null ? '==' : '!=')
 }
 
-export function itemsOf(result: unknown, path: ResultPath): unknown[] {
-  const found = reach('map', result, path)
+function itemsOf(result: unknown, path: ResultPath): unknown[] {
+  const found = requirePath('map', result, path)
   if (Array.isArray(found)) return found
   if (ArrayBuffer.isView(found) && !Buffer.isBuffer(found)) return Array.from(found as Float32Array)
   throw new Error(`map: ${path.text} is ${kindOf(found)}, not a list.`)

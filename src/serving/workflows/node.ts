@@ -1,45 +1,168 @@
+import type { Cancel, Clock } from '../../base/core/clock.js'
+import {
+  buffered,
+  type FinalOutcome,
+  failureIn,
+  type InferenceRequest,
+} from '../../base/core/inference.js'
+import { isRecord } from '../../base/core/records.js'
+import type { Reservation } from '../../base/core/request-memory.js'
+import type { NodeCall } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
-import { readsText } from './text-nodes.js'
+import { asBuffer, decodeUnicode, parsePythonJson } from '../../base/formats/body.js'
+import { cutFields } from '../../base/formats/client-fields.js'
+import { parametersOf, readMessage } from '../../base/formats/open-inference/message.js'
+import { decodeValue } from '../../runtime/wire/values.js'
 
-const torchServeRetries = 1
-const torchServeTimeoutMs = 10_000
+export interface NodeRequest extends Omit<InferenceRequest, 'node'> {
+  readonly node: Omit<NodeCall, 'timeoutMs' | 'onProgress'>
+}
 
-/** One node of a loaded workflow, shared by all of its runs. */
+const torchServeDefaults = { retries: 1, timeoutMs: 10_000 }
+
+/**
+ * One node of a loaded workflow, shared by all of its runs. Its `target` comes with each call, since
+ * a run keeps the version of a shared model that it began with.
+ */
 export class Node {
   readonly name: string
   readonly isEnd: boolean
-  readonly tries: number
-  readonly parents: Node[] = []
-  readonly children: Node[] = []
-  /** When it last answered any run. */
-  answeredAt = Number.NEGATIVE_INFINITY
+  readonly maxAttempts: number
+  #respondedAt = Number.NEGATIVE_INFINITY
 
   constructor(
     readonly spec: NodeSpec,
-    readonly index: number,
+    private readonly clock: Clock,
   ) {
     this.name = spec.name
     this.isEnd = spec.children.length === 0
-    this.tries = 1 + (spec.settings.retryAttempts ?? torchServeRetries)
+    this.maxAttempts = 1 + (spec.settings.retryAttempts ?? torchServeDefaults.retries)
   }
 
-  /** A text model's time grows with what it is sent, so by default it has as long as for any client. */
-  timeoutMsOn(target: ModelVersion): number {
-    const usualMs = readsText(target)
-      ? target.settings.responseTimeoutSec * 1000
-      : torchServeTimeoutMs
-    return this.spec.settings.timeoutMs ?? usualMs
+  /** Makes one attempt, within `timeout-ms`. `done` is never called before this returns, nor after a cancel. */
+  call(
+    target: ModelVersion,
+    request: NodeRequest,
+    reservation: Reservation | undefined,
+    done: (outcome: FinalOutcome) => void,
+  ): Cancel {
+    const { clock } = this
+    // A text model's time grows with its input, so by default it has as long as for any client.
+    const timeoutMs =
+      this.spec.settings.timeoutMs ??
+      (readsText(target) ? target.settings.responseTimeoutSec * 1000 : torchServeDefaults.timeoutMs)
+    let waitingSince = clock.now()
+    let countedFrom: number | undefined
+    let state: 'submitting' | 'waiting' | 'over' = 'submitting'
+
+    // Waiting counts, but not for a worker to load, nor behind runs that the node did respond to:
+    // this run was admitted, so the backlog alone must not fail it halfway.
+    const clockStart = (): number =>
+      countedFrom ??
+      Math.max(waitingSince, this.#respondedAt, Math.min(target.readyAt, clock.now()))
+    const onStart = (): void => {
+      countedFrom = clockStart()
+      request.node.onStart()
+    }
+    const onProgress = (): void => {
+      if (countedFrom === undefined) waitingSince = clock.now()
+      else countedFrom = clock.now()
+    }
+    const end = (outcome: FinalOutcome): void => {
+      if (state === 'over') return
+      state = 'over'
+      stopTimer()
+      if (outcome.kind === 'done') this.#respondedAt = clock.now()
+      done(outcome)
+    }
+    const cancel = (): void => {
+      state = 'over'
+      stopTimer()
+      withdraw()
+    }
+    const checkTime = (): void => {
+      const remainingMs = clockStart() + timeoutMs - clock.now()
+      if (remainingMs > 0) {
+        stopTimer = clock.after(remainingMs, checkTime)
+        return
+      }
+      const message = `No response within timeout-ms (${timeoutMs})`
+      const detail = countedFrom === undefined ? 'It was still waiting for a worker.' : undefined
+      cancel()
+      done({ kind: 'failed', failure: { code: 'MODEL_TIMEOUT', message, detail } })
+    }
+
+    let stopTimer = clock.after(timeoutMs, checkTime)
+    const withdraw = target.infer(
+      { ...request, node: { ...request.node, timeoutMs, onStart, onProgress } },
+      buffered((given) => {
+        const failure = given.kind === 'done' ? failureIn(given.payload) : undefined
+        const outcome: FinalOutcome = failure === undefined ? given : { kind: 'failed', failure }
+        if (state === 'submitting') clock.soon(() => end(outcome))
+        else end(outcome)
+      }, reservation),
+    )
+    state = 'waiting'
+    return cancel
+  }
+
+  /** Only a text model gets the client's fields. A user's handler would take them for inputs. */
+  fieldsFor(target: ModelVersion, request: InferenceRequest): InferenceRequest['fields'] {
+    if (!readsText(target)) return undefined
+    if (this.spec.parents.length === 0) return request.fields
+    if (!textOptions.has(request)) textOptions.set(request, textOptionsOf(request))
+    return textOptions.get(request)
+  }
+
+  /** What a text model returns has the size limit of a list, as when a client calls it directly. */
+  respondsWithList(target: ModelVersion): boolean {
+    return this.isEnd && readsText(target)
+  }
+
+  /**
+   * The texts of a list that `target` would take whole, if they fill more than a round of its
+   * batches. Mapping over them gives the same result, and lets other clients in between.
+   */
+  longListIn(inputs: NodeCall['values'], target: ModelVersion): string[] | undefined {
+    const value = this.spec.parents.length === 1 ? inputs[0]?.[1] : undefined
+    if (!target.builtInHandler?.splitsLists) return undefined
+    if (value === undefined || value.length <= target.settings.maxBatchTokens) return undefined
+    const list = decodeValue(value)
+    const maxTexts = Number(target.status().handlerSettings?.maxTexts)
+    const isLong = Array.isArray(list) && list.length > target.batchRoom && list.length <= maxTexts
+    return isLong && list.every((item) => typeof item === 'string') ? list : undefined
   }
 }
 
-export function linkNodes(specs: readonly NodeSpec[]): Node[] {
-  const byName = new Map(specs.map((spec, index) => [spec.name, new Node(spec, index)]))
-  const nodesNamed = (names: readonly string[]): Node[] =>
-    names.flatMap((name) => byName.get(name) ?? [])
-  for (const node of byName.values()) {
-    node.parents.push(...nodesNamed(node.spec.parents))
-    node.children.push(...nodesNamed(node.spec.children))
+function readsText({ builtInHandler }: ModelVersion): boolean {
+  return builtInHandler?.input === 'text'
+}
+
+/** So that a run's body is parsed at most once. */
+const textOptions = new WeakMap<InferenceRequest, InferenceRequest['fields']>()
+
+/** The client's options for truncation and raw scores hold in every node, whatever came between. */
+function textOptionsOf(request: InferenceRequest): InferenceRequest['fields'] {
+  const document = documentOf(request)
+  const parameters = parametersOf(document)
+  return Object.fromEntries(
+    [...Object.keys(cutFields), 'raw_scores'].map((key) => [
+      key,
+      parameters?.[key] ?? document[key] ?? request.fields?.[key] ?? undefined,
+    ]),
+  )
+}
+
+/** Only a body that may hold such an option is parsed on this thread. */
+function documentOf({ body, headers, protocol }: InferenceRequest): Record<string, unknown> {
+  if (!['"truncat', '"raw_scores'].some((it) => asBuffer(body).includes(it))) return {}
+  if (protocol !== undefined) return readMessage(body, headers).document
+  try {
+    const document = parsePythonJson(decodeUnicode(body) ?? '')
+    return isRecord(document) ? document : {}
+  } catch {
+    // The start node may take any body.
+    return {}
   }
-  return [...byName.values()]
 }

@@ -1,4 +1,4 @@
-// Builds results out of other results. Those that make up the answer are HTTP bodies; the rest are values.
+// Builds results out of other results. Those that make up the response are HTTP bodies; the rest are values.
 
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
 import { toJson } from '../../base/formats/body.js'
@@ -33,7 +33,7 @@ export function listOf(items: readonly Payload[], isBody: boolean): Payload {
 }
 
 /** One end node's result as it is, or an object of several by name, without those that were skipped. */
-export function answerFrom(ends: readonly End[]): Payload {
+export function responseFrom(ends: readonly End[]): Payload {
   if (ends.length === 1) {
     const only = ends[0]?.[1] ?? constant(null, true)
     // TorchServe labels whatever a Python node gives as JSON.
@@ -46,16 +46,16 @@ export function answerFrom(ends: readonly End[]): Payload {
 }
 
 /** A run's Open Inference response. With several end nodes, each output is named after its node. */
-export function tensorAnswerFrom(
+export function tensorResponseFrom(
   ends: readonly End[],
   { id, headers, body }: InferenceRequest,
   workflow: Responder,
 ): Payload {
-  const wishes = wishesIn(readMessage(body, headers).document, headers, id)
+  const requested = wishesIn(readMessage(body, headers).document, headers, id)
   const outputs = ends.flatMap(([node, result]): MessageTensor[] => {
-    const own = result ? outputsOf(decodeValue(asValue(result)), wishes.listLength) : []
+    const own = result ? outputsOf(decodeValue(asValue(result)), requested.listLength) : []
     if (ends.length === 1) return own
     return own.map((it) => ({ ...it, name: own.length === 1 ? node : `${node}.${it.name}` }))
   })
-  return writeResponse(workflow, wishes, outputs)
+  return writeResponse(workflow, requested, outputs)
 }

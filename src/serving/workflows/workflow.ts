@@ -6,94 +6,96 @@ import {
   noTiming,
   type OutcomeListener,
 } from '../../base/core/inference.js'
-import type { Lease, ModelVersion } from '../../base/core/servable.js'
+import type { ModelVersion, Servable } from '../../base/core/servable.js'
 import { callTraced } from '../../base/core/tracing.js'
-import type { ModelGroup, ObserveWorkflow, ServedWorkflow } from '../../base/core/workflow.js'
 import type { WorkflowPackage } from '../../base/core/workflow-package.js'
+import type { WorkflowObserver } from '../../base/telemetry/workflow-counters.js'
+import type { Registry } from '../registry.js'
 import { ClientTimeoutEstimator } from '../scheduling/estimates.js'
-import { linkNodes, type Node } from './node.js'
-import { Run, type RunSetting } from './run.js'
+import { Limiter } from '../scheduling/limiter.js'
+import { Node } from './node.js'
+import { Run, type RunContext } from './run.js'
 
-/** The registered models, which nodes may share. Both throw if there is no such model. */
-export interface SharedModels {
-  get(name: string, version: string | undefined): ModelVersion
-  acquire(name: string, version: string | undefined): Lease<ModelVersion>
+/** A workflow's own models, which start and stop with it. */
+export interface ModelGroup {
+  /** One for each node that does not use a registered model, in the order of the nodes. */
+  readonly members: readonly { readonly servable: ModelVersion; start(): Promise<void> }[]
+  /** Waits for their direct clients, and unloads them. */
+  retire(): Promise<unknown>
 }
 
-export interface WorkflowParts
-  extends Pick<RunSetting, 'name' | 'maxResponseBytes' | 'clock' | 'logger' | 'tracer'> {
-  readonly files: WorkflowPackage
-  /** One member for each node that does not use a registered model, in the order of the nodes. */
-  readonly group: ModelGroup
-  readonly shared: SharedModels
+/** What all workflows of a server share. */
+export interface WorkflowOptions extends Pick<RunContext, 'maxResponseBytes' | 'clock' | 'tracer'> {
+  /** The registered models, which nodes may use. */
+  readonly shared: Registry
   /** For a workflow with no model of its own to take them from. */
   readonly queueSize: number
   readonly queueBytes: number
-  readonly observe: ObserveWorkflow
+  observe(name: string, nodes: readonly string[], pending: () => number): WorkflowObserver
 }
 
-/** A DAG of models that answers requests as one model does. It decides at the door who gets in. */
-export class Workflow implements ServedWorkflow {
+/** A DAG of models that serves requests as one model does. It alone decides which are admitted. */
+export class Workflow implements Servable {
   readonly name: string
   readonly files: WorkflowPackage
-  readonly ownModels: ReadonlyMap<string, ModelVersion>
-  pending = 0
-  readonly #setting: RunSetting
-  readonly #sharing: readonly Node[]
+  /** The models that it loaded for itself, by node name. */
+  readonly ownModels = new Map<string, ModelVersion>()
+  readonly #context: RunContext
+  readonly #sharing: Node[] = []
+  readonly #limiter = new Limiter()
   readonly #queueSize: number
   readonly #queueBytes: number
-  #pendingBytes = 0
   #lastRunMs = 0
   #closed: Promise<void> | undefined
 
-  constructor(private readonly parts: WorkflowParts) {
-    const { name, files, group } = parts
-    const nodes = linkNodes(files.spec.nodes)
-    const owning = nodes.filter(({ spec }) => spec.source.kind !== 'registered')
-    const own = group.members.map(({ servable }) => servable)
+  constructor(
+    private readonly options: WorkflowOptions &
+      Pick<RunContext, 'name' | 'logger'> & { files: WorkflowPackage; group: ModelGroup },
+  ) {
+    const { name, files, group, clock } = options
     this.name = name
     this.files = files
-    this.ownModels = new Map(
-      own.map((servable, position) => [owning[position]?.name ?? '', servable]),
-    )
-    this.#sharing = nodes.filter((node) => !this.ownModels.has(node.name))
-    const settings = own.map((model) => model.status().settings)
-    const least = (key: 'jobQueueSize' | 'jobQueueBytes'): number | undefined =>
-      own.length === 0 ? undefined : Math.min(...settings.map((it) => it[key]))
-    this.#queueSize = least('jobQueueSize') ?? parts.queueSize
-    this.#queueBytes = least('jobQueueBytes') ?? parts.queueBytes
-    const revision = [files.digest, ...own.map(({ version }) => version)].join(' ')
-    const observer = parts.observe(
-      name,
-      nodes.map((node) => node.name),
-      () => this.pending,
-    )
-    const maxListBytes = this.#queueBytes
-    this.#setting = {
-      ...parts,
+    const nodes = files.spec.nodes.map((spec) => new Node(spec, clock))
+    const own = group.members.map(({ servable }) => servable)
+    for (const node of nodes) {
+      if (node.spec.source.kind === 'registered') this.#sharing.push(node)
+      else this.ownModels.set(node.name, own[this.ownModels.size] as ModelVersion)
+    }
+    const min = (key: 'jobQueueSize' | 'jobQueueBytes', otherwise: number): number =>
+      own.length === 0 ? otherwise : Math.min(...own.map((it) => it.status().settings[key]))
+    this.#queueSize = min('jobQueueSize', options.queueSize)
+    this.#queueBytes = min('jobQueueBytes', options.queueBytes)
+    const nodeNames = nodes.map((node) => node.name)
+    this.#context = {
+      ...options,
       nodes,
-      revision,
-      maxListBytes,
-      observer,
-      patience: new ClientTimeoutEstimator(),
+      revision: [files.digest, ...own.map(({ version }) => version)].join(' '),
+      maxListBytes: this.#queueBytes,
+      observer: options.observe(name, nodeNames, () => this.pending),
+      clientTimeout: new ClientTimeoutEstimator(),
     }
   }
 
+  /** Runs that have been accepted and have not ended. */
+  get pending(): number {
+    return this.#limiter.count
+  }
+
   get first(): ModelVersion {
-    return this.#modelOf(this.#setting.nodes[0] as Node)
+    return this.#modelOf(this.#context.nodes[0] as Node)
   }
 
   get last(): ModelVersion | undefined {
-    const [only, other] = this.#setting.nodes.filter(({ isEnd }) => isEnd)
+    const [only, other] = this.#context.nodes.filter(({ isEnd }) => isEnd)
     return only && !other && !only.spec.map ? this.#modelOf(only) : undefined
   }
 
   get capacity(): number {
-    return this.#setting.nodes.reduce((sum, node) => sum + this.#modelOf(node).capacity, 0)
+    return this.#context.nodes.reduce((sum, node) => sum + this.#modelOf(node).capacity, 0)
   }
 
   get outage(): string | undefined {
-    for (const node of this.#setting.nodes) {
+    for (const node of this.#context.nodes) {
       try {
         const { outage } = this.#modelOf(node)
         if (outage !== undefined) return `Node ${node.name} takes no requests. ${outage}`
@@ -105,12 +107,10 @@ export class Workflow implements ServedWorkflow {
   }
 
   async start(): Promise<void> {
-    const { members } = this.parts.group
     const failures: ServeError[] = []
-    const loads = members.map((member) =>
+    const loads = this.options.group.members.map((member) =>
       member.start().catch((error: unknown) => {
-        const { name, version } = member.servable
-        failures.push(workersFailed(name, version, error))
+        failures.push(workersFailed(member.servable.name, member.servable.version, error))
         throw error
       }),
     )
@@ -120,52 +120,10 @@ export class Workflow implements ServedWorkflow {
   }
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { tracer } = this.#setting
-    if (tracer === undefined) return this.#admit(request, listener)
+    const { tracer } = this.options
+    if (tracer === undefined) return this.#run(request, listener)
     const traced = { name: `workflow ${this.name}`, attributes: { 'workflow.name': this.name } }
-    return callTraced(tracer, traced, request, listener, (...call) => this.#admit(...call))
-  }
-
-  #admit(request: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { observer } = this.#setting
-    const bytes = request.body.length
-    const cause =
-      this.outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowCause(bytes))
-    if (cause !== undefined) {
-      const failure: Failure = {
-        code: this.outage === undefined ? 'QUEUE_FULL' : 'UNAVAILABLE',
-        message: `Workflow "${this.name}" cannot take the request.`,
-        detail: cause,
-        retryAfterMs: this.#lastRunMs / 2,
-      }
-      observer.runEnded({ kind: 'failed', failure }, noTiming)
-      listener({ kind: 'failed', failure }, noTiming)
-      return () => {}
-    }
-    // A run keeps the versions that it began with.
-    const leases =
-      this.#sharing.length === 0
-        ? undefined
-        : new Map(this.#sharing.map((node) => [node, this.#lease(node)]))
-    const targetOf = (node: Node): ModelVersion =>
-      leases?.get(node)?.servable ?? this.#modelOf(node)
-    let setting = this.#setting
-    if (leases !== undefined && request.journal !== undefined) {
-      const versions = [...leases.values()].map(({ servable }) => servable.version)
-      setting = { ...setting, revision: [setting.revision, ...versions].join(' ') }
-    }
-    const run = new Run(setting, targetOf, request, (outcome, timing) => {
-      this.pending -= 1
-      this.#pendingBytes -= bytes
-      if (outcome.kind === 'done') this.#lastRunMs = timing.runMs
-      for (const lease of leases?.values() ?? []) lease.release()
-      observer.runEnded(outcome, timing)
-      listener(outcome, timing)
-    })
-    this.pending += 1
-    this.#pendingBytes += bytes
-    run.start()
-    return () => run.cancel()
+    return callTraced(tracer, traced, request, listener, (...call) => this.#run(...call))
   }
 
   expect(waitingJobs: () => number): Cancel {
@@ -180,35 +138,69 @@ export class Workflow implements ServedWorkflow {
   }
 
   close(): Promise<void> {
-    this.#closed ??= this.#close()
+    this.#closed ??= this.options.group.retire().then(() => {
+      this.#context.observer.close()
+      return this.files.release({ keepDownload: true })
+    })
     return this.#closed
   }
 
-  async #close(): Promise<void> {
-    await this.parts.group.retire()
-    this.#setting.observer.close()
-    await this.files.release({ keepDownload: true })
+  #run(request: InferenceRequest, listener: OutcomeListener): Cancel {
+    let context = this.#context
+    const failure = this.#rejectionOf(request)
+    if (failure !== undefined) {
+      context.observer.runEnded({ kind: 'failed', failure }, noTiming)
+      listener({ kind: 'failed', failure }, noTiming)
+      return () => {}
+    }
+    // A run keeps the versions of shared models that it began with.
+    const leases = this.#sharing.map((node) => {
+      const { name, version } = this.#modelOf(node)
+      return this.options.shared.acquire(name, version)
+    })
+    const targetOf = (node: Node): ModelVersion =>
+      leases[this.#sharing.indexOf(node)]?.servable ?? this.#modelOf(node)
+    if (request.journal !== undefined) {
+      const versions = leases.map(({ servable }) => servable.version)
+      context = { ...context, revision: [context.revision, ...versions].join(' ') }
+    }
+    const bytes = request.body.length
+    const run = new Run(context, targetOf, request, (outcome, timing) => {
+      this.#limiter.remove(bytes)
+      if (outcome.kind === 'done') this.#lastRunMs = timing.runMs
+      for (const lease of leases) lease.release()
+      context.observer.runEnded(outcome, timing)
+      listener(outcome, timing)
+    })
+    this.#limiter.add(bytes)
+    run.start()
+    return () => run.cancel()
   }
 
-  #overflowCause(bytes: number): string | undefined {
+  #rejectionOf(request: InferenceRequest): Failure | undefined {
+    const { outage } = this
+    const detail = outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowBy(request))
+    if (detail === undefined) return undefined
+    const code = outage === undefined ? 'QUEUE_FULL' : 'UNAVAILABLE'
+    const message = `Workflow "${this.name}" cannot take the request.`
+    return { code, message, detail, retryAfterMs: this.#lastRunMs / 2 }
+  }
+
+  #overflowBy({ body }: InferenceRequest): string | undefined {
+    const { count, bytes } = this.#limiter
+    const limit = this.#limiter.overflow(
+      body.length,
+      this.#queueSize + this.capacity,
+      this.#queueBytes,
+    )
     const advice = 'Try again later, send it as a job, add workers, or raise'
-    if (this.pending >= this.#queueSize && this.pending >= this.#queueSize + this.capacity) {
-      return `It has ${this.pending} runs under way. ${advice} job_queue_size.`
-    }
-    if (this.pending > 0 && this.#pendingBytes + bytes > this.#queueBytes) {
-      return `Its runs under way hold ${this.#pendingBytes} bytes. ${advice} job_queue_bytes.`
-    }
-    return undefined
+    if (limit === 'count') return `It has ${count} runs under way. ${advice} job_queue_size.`
+    return limit && `Its runs under way hold ${bytes} bytes. ${advice} job_queue_bytes.`
   }
 
   #modelOf({ name, spec: { source } }: Node): ModelVersion {
-    if (source.kind === 'registered') return this.parts.shared.get(source.name, source.version)
+    if (source.kind === 'registered') return this.options.shared.get(source.name, source.version)
     return this.ownModels.get(name) as ModelVersion
-  }
-
-  #lease(node: Node): Lease<ModelVersion> {
-    const { name, version } = this.#modelOf(node)
-    return this.parts.shared.acquire(name, version)
   }
 }
 
