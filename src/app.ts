@@ -14,7 +14,7 @@ import {
 } from './base/config/server-config.js'
 import { holdsState, linkStateFolder } from './base/config/state-folder.js'
 import { traceSettings } from './base/config/trace-settings.js'
-import { type Cancel, systemClock as clock, unlessAborted } from './base/core/clock.js'
+import { type Cancel, type Clock, pause, systemClock, unlessAborted } from './base/core/clock.js'
 import { TransientError } from './base/core/errors.js'
 import type { Logger } from './base/core/logger.js'
 import type { ModelStatus } from './base/core/servable.js'
@@ -26,11 +26,11 @@ import { usageSources } from './base/system/usage-sources.js'
 import { sampleHost } from './base/telemetry/host-sampler.js'
 import { openLog } from './base/telemetry/log.js'
 import { boot } from './control/boot.js'
-import { followReplicas } from './control/following.js'
 import { mirrorModels } from './control/mirror.js'
-import type { StartupExtras } from './control/startup.js'
-import { buildParts, type Parts, type Surroundings } from './parts.js'
-import { CpuBudget } from './serving/models/cpu-budget.js'
+import { followReplicas } from './control/replicas.js'
+import type { StartupExtras } from './control/start-list.js'
+import { createServices, type Environment, type Services } from './services.js'
+import { CpuBudget } from './serving/scaling/cpu-budget.js'
 import { withFormat1Records } from './storage/snapshot/format-1.js'
 import { Snapshot } from './storage/snapshot/snapshot.js'
 import { StateLock } from './storage/state-folder.js'
@@ -57,6 +57,7 @@ export async function startApp(
   config: ServerConfig,
   extras: StartupExtras,
   signal?: AbortSignal,
+  clock: Clock = systemClock,
 ): Promise<App> {
   signal?.throwIfAborted()
   const folders = logFolders(config, process.env)
@@ -109,8 +110,9 @@ export async function startApp(
       (await (await import('./base/telemetry/tracing.js')).openTracing(traces, clock, logger))
     undoings.push(() => tracer?.close())
 
-    const cluster = await joinCluster(config, logger, undoings)
+    const cluster = await joinCluster(config, clock, logger, undoings)
     const surroundings = {
+      clock,
       cluster,
       tracer,
       config,
@@ -123,7 +125,7 @@ export async function startApp(
       logFiles: log.files,
       signal: stopping.signal,
     }
-    const parts = buildParts(surroundings)
+    const parts = createServices(surroundings)
     if (!config.disable_system_metrics) undoings.push(watchHost(config, parts, logger))
     if (isLocked) await parts.scratch.removeOthers()
     let ports: Ports | undefined
@@ -172,9 +174,10 @@ function keepsState(config: ServerConfig): boolean {
 
 async function joinCluster(
   { job_store, job_lease, state_dir }: ServerConfig,
+  clock: Clock,
   logger: Logger,
   undoings: (() => unknown)[],
-): Promise<Surroundings['cluster']> {
+): Promise<Environment['cluster']> {
   if (job_store === undefined) return undefined
   const { PostgresCluster } = await import('./storage/postgres/postgres-cluster.js')
   const cluster = new PostgresCluster(job_store, job_lease * 1000, clock, logger)
@@ -186,7 +189,7 @@ async function joinCluster(
   return cluster
 }
 
-function watchHost(config: ServerConfig, { metrics }: Parts, logger: Logger): Cancel {
+function watchHost(config: ServerConfig, { metrics, clock }: Services, logger: Logger): Cancel {
   const sources = usageSources({
     command: config.system_metrics_cmd,
     python: config.python,
@@ -198,8 +201,8 @@ function watchHost(config: ServerConfig, { metrics }: Parts, logger: Logger): Ca
 }
 
 async function startUp(
-  surroundings: Surroundings,
-  parts: Parts,
+  surroundings: Environment,
+  parts: Services,
   extras: StartupExtras,
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
@@ -237,7 +240,7 @@ async function startUp(
 
 /** From the outside in: each part closes once nothing can call it any more. */
 async function shutDown(
-  parts: Parts,
+  parts: Services,
   ports: Ports | undefined,
   delayMs: number,
   logger: Logger,
@@ -246,11 +249,11 @@ async function shutDown(
   parts.traffic.stop()
   ports?.turnAway()
   const parked = parts.deployments.suspend()
-  if (delayMs > 0) await new Promise<void>((done) => clock.after(delayMs, done))
+  if (delayMs > 0) await pause(parts.clock, delayMs)
   for (const { loaded } of parts.reconciler.all('model')) loaded?.entry.servable.flush()
   for (const workflow of parts.management.listWorkflows()) workflow.flush()
   // The ports stay open meanwhile, so that probes and new clients get an answer.
-  await Promise.all([parts.inference.drain(clock.now()), parts.jobs.park(), parked])
+  await Promise.all([parts.inference.drain(parts.clock.now()), parts.jobs.park(), parked])
   await ports?.close()
   await parts.jobs.close()
   await parts.reconciler.close()

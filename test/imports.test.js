@@ -16,10 +16,19 @@ const mayImport = {
   serving: ['artifacts', 'runtime/wire', 'storage'],
   control: ['artifacts', 'serving', 'storage'],
   api: ['control', 'serving', 'storage'],
-  parts: ['artifacts', 'control', 'serving', 'storage'],
-  app: ['api', 'control', 'parts', 'serving', 'storage'],
+  services: ['artifacts', 'control', 'serving', 'storage'],
+  app: ['api', 'control', 'services', 'serving', 'storage'],
   index: ['app'],
-  cli: ['api/access', 'app', 'artifacts', 'control', 'parts', 'runtime/wire', 'serving', 'storage'],
+  cli: [
+    'api/access',
+    'app',
+    'artifacts',
+    'control',
+    'runtime/wire',
+    'services',
+    'serving',
+    'storage',
+  ],
 }
 
 /** Libraries that only one folder may know. */

@@ -14,7 +14,7 @@ const handlerFolder = join(root, 'dist/handlers')
 /** Written last, so an interrupted bundle has none. */
 const mark = join('dist', serverFolder, '.whole')
 /** What is started by its file's name, and so keeps its path. */
-const entryPattern = /^(index|cli\/main|runtime\/node\/thread-load|.*-entry)\.c?js$/
+const entryPattern = /^(index|cli\/main|runtime\/node\/worker|.*-entry)\.c?js$/
 
 /**
  * Bundles the compiled server, unless that is up to date.

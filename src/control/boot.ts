@@ -15,21 +15,21 @@ import {
 } from '../storage/serving-record.js'
 import type { Snapshot } from '../storage/snapshot/snapshot.js'
 import { alreadyRegistered, mapVersions } from './edits.js'
-import type { ManagingParts } from './registrar.js'
+import type { ControlContext } from './registrar.js'
 import { isTransient } from './serving-records.js'
 import {
   cannotServe,
   expandEntries,
   idOf,
-  listModelOrders,
+  listStartupModels,
   type Opened,
-  openOrder,
+  openRequest,
   type StartupExtras,
-  type StartupOrder,
+  type StartupRequest,
   startListOf,
   unusedFlags,
   wasUnregistered,
-} from './startup.js'
+} from './start-list.js'
 import { planTakeover } from './takeover.js'
 
 interface Job {
@@ -42,7 +42,7 @@ interface Job {
 const maxWaitMs = 5000
 const jobPollMs = 200
 
-export interface BootOptions extends ManagingParts {
+export interface BootOptions extends ControlContext {
   readonly config: ServerConfig
   readonly extras: StartupExtras
   readonly modelSources: ModelSources
@@ -66,7 +66,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
     .flatMap(({ versions }) => versions)
     .filter((it) => it.origin !== 'config' || it.changes.length > 0)
   marks.read(stored.map(({ id }) => id))
-  await start('model', models, await listModelOrders(config, extras, modelSources), options)
+  await start('model', models, await listStartupModels(config, extras, modelSources), options)
   await start('workflow', workflows, await expandEntries(workflows, workflowSources), options)
   // So that the next start can tell what the operator has edited since this one.
   if (!records.isShared) await snapshot.replace((all) => all.map((it) => records.get(it)))
@@ -74,7 +74,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
   const tried = loads.map(async (load) => {
     const { named, version } = load
     if (version.state === 'staged') return
-    const error = await load.tried
+    const error = await load.firstAttempt
     // The ports are open, so a call may have unregistered it meanwhile.
     if (error !== undefined && load.gone) return
     if (error !== undefined && version.origin === 'config') throw error
@@ -91,14 +91,14 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
 async function start(
   kind: Kind,
   entries: readonly string[],
-  orders: StartupOrder[],
+  orders: StartupRequest[],
   options: BootOptions,
 ): Promise<void> {
-  const { records, preparation, reconciler, logger, signal } = options
+  const { records, preparer: preparation, reconciler, logger, signal } = options
   const unused: Opened[] = []
   try {
     for (const order of orders) {
-      await openOrder(order, orders, unused, (it) => preparation.prepare(kind, it), logger).catch(
+      await openRequest(order, orders, unused, (it) => preparation.prepare(kind, it), logger).catch(
         (error: unknown) => {
           if (!wasUnregistered(order, records.all(kind))) throw cannotServe(order, error)
         },
@@ -116,7 +116,7 @@ async function start(
       const record = records.get({ kind, name })
       const own = record.versions.find(({ id }) => id === idOf(order, version))
       const live = liveVersions(record).find((it) => it.version === version)
-      preparation.namedOrders.set(idOf(order, version), order)
+      preparation.startupRequests.set(idOf(order, version), order)
       if (live === undefined)
         logger.info(
           `The API has unregistered ${titleOf(record, version)}, so it is not loaded. Register it again, or start with --ncs.`,
@@ -137,7 +137,7 @@ async function start(
     await Promise.all(unused.map(({ prepared }) => prepared.discard()))
   }
   for (const record of records.all(kind)) {
-    for (const version of record.versions) await takeUp(record, version, options)
+    for (const version of record.versions) await resumeUnfinished(record, version, options)
     reconciler.reconcile(record)
   }
   const prepared = Promise.all(reconciler.all(kind).map((it) => it.prepared))
@@ -145,7 +145,7 @@ async function start(
 }
 
 /** What an earlier server was in the middle of. */
-async function takeUp(
+async function resumeUnfinished(
   record: ServingRecord,
   version: VersionRecord,
   options: BootOptions,
@@ -187,9 +187,9 @@ async function takeOver(opened: readonly Opened[], options: BootOptions): Promis
   const { config, snapshot, records, logger } = options
   const models = opened.map(({ prepared }) => prepared)
   const plan = planTakeover(snapshot, config.foundSnapshot, models)
-  for (const line of plan.news) logger.info(line)
+  for (const line of plan.logLines) logger.info(line)
   await snapshot.replace(() => plan.records, plan.takenOver)
-  if (plan.news.length > 0) await records.refresh().catch(() => {})
+  if (plan.logLines.length > 0) await records.refresh().catch(() => {})
   for (const { order, prepared } of opened) {
     const { name, version } = prepared
     const isOutdated = (it: VersionRecord): boolean =>

@@ -23,7 +23,7 @@ export function listedVersions(record: ServingRecord): VersionRecord[] {
 }
 
 /** Every edit ends here, so the default and the weights never name a version that has gone. */
-export function tidy(record: ServingRecord): ServingRecord {
+export function normalize(record: ServingRecord): ServingRecord {
   const listed = listedVersions(record).map(({ version }) => version)
   const defaultVersion = listed.find((it) => it === record.defaultVersion) ?? listed[0]
   const { weights, retired, ...rules } = record.traffic ?? noTraffic

@@ -3,9 +3,9 @@ import { explain, workersFailed } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
-import type { CandidatePlan, ModelVersion } from '../base/core/servable.js'
+import type { ModelPlan, ModelVersion, Servable } from '../base/core/servable.js'
 import type { RegistryEntry } from '../serving/registry.js'
-import { summarise } from '../serving/summary.js'
+import type { Workflow } from '../serving/workflows/workflow.js'
 import type { Change, Named, StagedChange, VersionRecord } from '../storage/serving-record.js'
 import type { LoadMarks } from '../storage/state-folder.js'
 import { changeOf, settingsInForce, withChange } from './edits.js'
@@ -16,13 +16,13 @@ export interface Prepared {
   readonly name: string
   readonly version: string
   /** A workflow has none. */
-  readonly plan?: CandidatePlan
+  readonly plan?: ModelPlan
   /** `models` are by node. */
   create(): { readonly entry: RegistryEntry; readonly models: ReadonlyMap<string, ModelVersion> }
   discard(): Promise<void>
 }
 
-export interface LoadingParts {
+export interface LoadContext {
   readonly records: ServingRecords
   readonly marks: LoadMarks
   /** This server, among those that share the records. */
@@ -50,7 +50,7 @@ export class LoadedVersion {
     private readonly named: Named,
     private readonly id: string,
     prepared: Prepared,
-    private readonly parts: LoadingParts,
+    private readonly parts: LoadContext,
   ) {
     const { entry, models } = prepared.create()
     this.entry = entry
@@ -130,7 +130,7 @@ export class LoadedVersion {
       if (!this.entry.isDraining) logger.error(explain(error))
       throw error
     }
-    if (this.entry.isWarm) logger.info(`Updated, ${summarise(model)}.`)
+    if (this.entry.isWarm) logger.info(`Updated, ${describeServable(model)}.`)
   }
 
   async #settle(
@@ -160,7 +160,7 @@ export class LoadedVersion {
   }
 
   #save(node: string, edit: (change: Change) => Change): Promise<void> {
-    return this.parts.records.editSurely(this.named, (it) => withChange(it, this.id, node, edit))
+    return this.parts.records.editWithRetry(this.named, (it) => withChange(it, this.id, node, edit))
   }
 }
 
@@ -168,4 +168,20 @@ function baseOf({ settings }: ModelVersion): SettingsChange {
   const { workers, batchSize, maxBatchDelayMs, responseTimeoutSec } = settings
   const range = 'minWorkers' in workers ? { ...workers } : undefined
   return { workers: range, batchSize, maxBatchDelayMs, responseTimeoutSec }
+}
+
+/** How a model or a workflow is served, for the log. */
+export function describeServable(served: Servable | Workflow): string {
+  if ('files' in served)
+    return `with the nodes ${served.files.spec.nodes.map(({ name }) => name).join(', ')}`
+  const { workers, handler, batchSize, maxBatchDelayMs, joining, settings } = served.first.status()
+  const serving = workers.filter(({ state }) => state !== 'stopping' && state !== 'stuck')
+  const [first] = serving
+  if (first === undefined) return 'with no workers'
+  const count = (n: number, noun: string): string => `${n} ${noun}${n === 1 ? '' : 's'}`
+  const batches =
+    batchSize === 1 || joining?.joined === false
+      ? 'no batching'
+      : `batches of up to ${batchSize} within ${maxBatchDelayMs} ms`
+  return `with the ${handler} handler, ${count(serving.length, settings.isolation === 'process' ? 'process worker' : 'worker')} of ${count(first.threads, 'thread')} on ${first.executionProvider}, and ${batches}`
 }

@@ -13,11 +13,11 @@ import { jsonObjectIn } from '../base/formats/payload.js'
 import type { Workflow } from '../serving/workflows/workflow.js'
 import { type Named, type ServingRecord, workflowVersion } from '../storage/serving-record.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
-import type { LoadRequest } from './model-intake.js'
-import type { ManagingParts, RegisterOptions } from './registrar.js'
+import type { LoadRequest } from './prepare.js'
+import type { ControlContext, RegisterOptions } from './registrar.js'
 import type { WorkflowLoadRequest } from './workflow-intake.js'
 
-export interface ManagementOptions extends ManagingParts {
+export interface ManagementOptions extends ControlContext {
   readonly isModelApiEnabled: boolean
   readonly unregisterTimeoutMs: number
 }
@@ -81,7 +81,7 @@ export class ManagementService {
   }
 
   /** What a model's handler says of itself. `onLeave` is given the function that gives up the wait. */
-  async askHandler(
+  async handlerMetadata(
     name: string,
     version: string | undefined,
     requestId: string,

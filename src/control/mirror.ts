@@ -6,9 +6,9 @@ import type { Logger } from '../base/core/logger.js'
 import type { ModelStatus } from '../base/core/servable.js'
 import { liveVersions } from '../storage/serving-record.js'
 import { TorchServeSnapshots } from '../storage/snapshot/torchserve-snapshots.js'
-import type { ServingParts } from './reconciler.js'
+import type { ReconcilerContext } from './reconciler.js'
 
-export interface MirrorOptions extends ServingParts {
+export interface MirrorOptions extends ReconcilerContext {
   readonly config: ServerConfig
   readonly logger: Logger
 }

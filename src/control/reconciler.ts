@@ -11,29 +11,33 @@ import type {
   WorkflowEntry,
   WorkflowRegistry,
 } from '../serving/registry.js'
-import { summarise } from '../serving/summary.js'
 import {
   type Kind,
   keyOf,
   liveVersions,
   type Named,
+  noTraffic,
   type ServingRecord,
   titleOf,
   type VersionRecord,
 } from '../storage/serving-record.js'
-import { withRemoved } from './edits.js'
-import { LoadedVersion, type LoadingParts, type Prepared } from './loaded-version.js'
-import type { Preparation } from './preparation.js'
-import { routesFor } from './routes.js'
+import { listedVersions, withRemoved } from './edits.js'
+import {
+  describeServable,
+  type LoadContext,
+  LoadedVersion,
+  type Prepared,
+} from './loaded-version.js'
+import type { Preparer } from './prepare.js'
 
 /** What all that load or manage versions work with. */
-export interface ServingParts extends LoadingParts {
+export interface ReconcilerContext extends LoadContext {
   readonly registry: Registry
   readonly workflowRegistry: WorkflowRegistry
   readonly clock: Clock
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
-  readonly preparation: Preparation
+  readonly preparer: Preparer
   removeDownload(kind: Kind, storedAs: string): Promise<void>
 }
 
@@ -46,7 +50,7 @@ export interface Load {
   /** Never rejects. */
   prepared?: Promise<void>
   /** The first attempt. It resolves with the error, if that fails. */
-  tried?: Promise<unknown>
+  firstAttempt?: Promise<unknown>
   failures: number
   /** Ends its downloads. */
   readonly fetching: AbortController
@@ -66,7 +70,7 @@ export class Reconciler {
   /** Or two versions that share a download would each leave it to the other. */
   readonly #removals = new Mutex()
 
-  constructor(private readonly parts: ServingParts) {}
+  constructor(private readonly parts: ReconcilerContext) {}
 
   find(named: Named, id: string): Load | undefined {
     return this.#loadsOf(named).find(({ version }) => version.id === id)
@@ -103,7 +107,7 @@ export class Reconciler {
       fetching: new AbortController(),
     }
     this.#loads.set(keyOf(load.named), [...this.#loadsOf(load.named), load])
-    load.tried = this.#attempt(load, prepared)
+    load.firstAttempt = this.#attempt(load, prepared)
     return load
   }
 
@@ -169,7 +173,7 @@ export class Reconciler {
       )
       this.reconcile(named)
       await started
-      logger.info(`Registered, ${summarise(loaded.entry.servable)}.`)
+      logger.info(`Registered, ${describeServable(loaded.entry.servable)}.`)
       this.reconcile(named)
       return undefined
     } catch (error) {
@@ -193,7 +197,7 @@ export class Reconciler {
 
   async #prepare(load: Load, given: Prepared | undefined): Promise<void> {
     const { named, version } = load
-    const { marks, loggerFor, preparation } = this.parts
+    const { marks, loggerFor, preparer: preparation } = this.parts
     const signal = AbortSignal.any([this.parts.signal, load.fetching.signal])
     const isSuspect = marks.isSuspect(version.id)
     if (isSuspect && load.failures === 0) {
@@ -255,8 +259,52 @@ export class Reconciler {
       await removeDownload(named.kind, storedAs)
     marks.clear(id)
     if (gone === undefined) return
-    await records.editSurely(named, (record) => withRemoved(record, id)).catch(() => {})
+    await records.editWithRetry(named, (record) => withRemoved(record, id)).catch(() => {})
     const isReplaced = liveVersions(records.get(named)).some((it) => it.version === gone.version)
     if (!gone.staging && !isReplaced) loggerFor(named, gone.version).info('Unregistered.')
   }
+}
+
+/**
+ * Where requests go, given the versions that can take them. What is warm goes on serving until what
+ * replaces it is, as on a replica that is catching up. At a start nothing is warm, so requests wait.
+ */
+export function routesFor(
+  record: ServingRecord,
+  entryOf: (id: string) => RegistryEntry<ModelVersion> | undefined,
+  before: Routes | undefined,
+): Routes | undefined {
+  const listed = listedVersions(record).filter(({ id, state }) => state === 'live' || entryOf(id))
+  const versions = new Map<string, RegistryEntry<ModelVersion>>()
+  for (const { id, version } of listed) {
+    const [entry, earlier] = [entryOf(id), before?.versions.get(version)]
+    const chosen = earlier?.isWarm && !entry?.isWarm ? earlier : entry
+    if (chosen !== undefined) versions.set(version, chosen)
+  }
+  const [first] = listed
+  if (first === undefined) return undefined
+  const { weights, stickyHeader } = record.traffic ?? noTraffic
+  const { version: defaultVersion } =
+    listed.find((it) => it.version === record.defaultVersion) ?? first
+  // The jobs that name no version are the unregistered default's, so new ones must name theirs.
+  const mustName = weights.length === 0 && record.versions.some((it) => it.wasDefault)
+  const routes: Routes = {
+    listed: listed.map(({ version }) => version),
+    versions,
+    defaultVersion,
+    stickyHeader,
+    weights: mustName ? [[defaultVersion, 1]] : weights,
+  }
+  if (isWarm(routes) || before === undefined || !isWarm(before)) return routes
+  const kept = [...before.versions].filter(([version]) => targetsOf(before).includes(version))
+  return { ...before, listed: routes.listed, versions: new Map([...kept, ...versions]) }
+}
+
+/** The versions that a request which names none may go to. */
+function targetsOf({ defaultVersion, weights }: Routes): string[] {
+  return [defaultVersion, ...weights.filter(([, weight]) => weight > 0).map(([version]) => version)]
+}
+
+function isWarm(routes: Routes): boolean {
+  return targetsOf(routes).every((it) => routes.versions.get(it)?.isWarm)
 }

@@ -3,7 +3,7 @@ import type { Cancel } from '../base/core/clock.js'
 import { explain, ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import { withDefined } from '../base/core/records.js'
-import type { CandidatePlan } from '../base/core/servable.js'
+import type { ModelPlan } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
 import { modelNotFound, notLoaded, type RegistryEntry } from '../serving/registry.js'
 import type { Edit, Kind, Named, ServingRecord, VersionRecord } from '../storage/serving-record.js'
@@ -15,11 +15,11 @@ import {
   withLive,
   withoutVersions,
 } from './edits.js'
-import type { Order } from './preparation.js'
-import type { Load, Reconciler, ServingParts } from './reconciler.js'
+import type { AnyLoadRequest } from './prepare.js'
+import type { Load, Reconciler, ReconcilerContext } from './reconciler.js'
 import { isTransient, stopping } from './serving-records.js'
 
-export interface ManagingParts extends ServingParts {
+export interface ControlContext extends ReconcilerContext {
   readonly reconciler: Reconciler
   readonly registrar: Registrar
 }
@@ -31,7 +31,7 @@ export interface StageOptions {
   readonly mayReplace?: boolean | undefined
   readonly settings?: SettingsChange | undefined
   /** Throws if there is no room for it. */
-  reserve?(name: string, plan: CandidatePlan): Cancel
+  reserve?(name: string, plan: ModelPlan): Cancel
 }
 
 export interface RegisterOptions extends StageOptions {
@@ -44,7 +44,7 @@ export interface Staged extends Named {
   readonly id: string
   readonly version: string
   readonly entry: RegistryEntry
-  readonly plan: CandidatePlan | undefined
+  readonly plan: ModelPlan | undefined
   readonly warm: Promise<void>
 }
 
@@ -53,12 +53,12 @@ export class Registrar {
   /** By id: the staged versions that are not lost, each with its way to being live if it has one. */
   readonly #pending = new Map<string, Promise<void> | undefined>()
 
-  constructor(private readonly parts: Omit<ManagingParts, 'registrar'>) {}
+  constructor(private readonly parts: Omit<ControlContext, 'registrar'>) {}
 
   /** Resolves once it has its name. `live` has been logged, so the client need not wait for it. */
   async register(
     kind: Kind,
-    order: Order,
+    order: AnyLoadRequest,
     options: RegisterOptions,
   ): Promise<Staged & { live: Promise<void> }> {
     const staged = await this.stage(kind, order, options)
@@ -76,16 +76,16 @@ export class Registrar {
   /** Goes on with a registration that got its 202 before the server ended. */
   resume(named: Named, version: VersionRecord): void {
     const load = this.parts.reconciler.load(named, version)
-    void this.#commitWhenWarm({ ...named, ...version }, warmthOf(load), { isAsync: true })
+    void this.#commitWhenWarm({ ...named, ...version }, untilWarm(load), { isAsync: true })
   }
 
-  async stage(kind: Kind, order: Order, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparation, marks, replica } = this.parts
+  async stage(kind: Kind, order: AnyLoadRequest, options: StageOptions): Promise<Staged> {
+    const { records, reconciler, preparer: preparation, marks, replica } = this.parts
     const { isHidden, mayReplace, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
     let added: VersionRecord | undefined
-    const onOpened: Order['onOpened'] = (name, version, storedAs) => {
+    const onOpened: AnyLoadRequest['onOpened'] = (name, version, storedAs) => {
       named = { kind, name }
       const { url, handler, registration, startsWorkers, saved, deployed } = order
       const changes = settings ? [{ node: '', settings }] : []
@@ -100,7 +100,7 @@ export class Registrar {
           storedAs: earlier?.storedAs ?? storedAs,
         }
         const source = { ...place, handler, registration, startsWorkers, saved, deployed }
-        const rivals = this.#rivals(record, version, mayReplace)
+        const rivals = this.#conflicts(record, version, mayReplace)
         const staging = { by: replica, isListed: !isHidden && rivals.length === 0 }
         added = { id, version, origin: 'api', state: 'staged', source, changes, staging }
         this.#pending.set(id, undefined)
@@ -120,7 +120,7 @@ export class Registrar {
         throw error
       }
       const load = reconciler.load(named, added as VersionRecord, prepared)
-      const warm = warmthOf(load).finally(release)
+      const warm = untilWarm(load).finally(release)
       warm.catch(() => {})
       await load.prepared
       if (load.loaded === undefined) throw stopping()
@@ -161,7 +161,7 @@ export class Registrar {
 
   /** Throws if `version` could not be registered now. */
   requireFree(named: Named, version: string): void {
-    this.#rivals(this.parts.records.get(named), version, false)
+    this.#conflicts(this.parts.records.get(named), version, false)
   }
 
   /** Waits for the version's first load, so that no traffic goes to one that may fail. */
@@ -170,7 +170,7 @@ export class Registrar {
     await records.refresh()
     const loads = records.get(named).versions.filter((it) => it.version === version)
     await Promise.allSettled(
-      loads.map(({ id }) => this.#pending.get(id) ?? reconciler.find(named, id)?.tried),
+      loads.map(({ id }) => this.#pending.get(id) ?? reconciler.find(named, id)?.firstAttempt),
     )
     const routes = this.parts.registry.routesOf(named.name)
     if (routes === undefined) throw modelNotFound(named.name)
@@ -238,11 +238,11 @@ export class Registrar {
     const commit: Edit = (record) => {
       // Another replica may have been quicker.
       if (record.versions.some((it) => it.id === id && it.state === 'staged'))
-        this.#rivals(record, version, mayReplace, id)
+        this.#conflicts(record, version, mayReplace, id)
       return withLive(record, [id])
     }
     const live = warm
-      .then(() => (isAsync ? records.editSurely(staged, commit) : records.edit(staged, commit)))
+      .then(() => (isAsync ? records.editWithRetry(staged, commit) : records.edit(staged, commit)))
       .then(
         () => void this.#pending.delete(id),
         async (error: unknown) => {
@@ -258,7 +258,7 @@ export class Registrar {
   }
 
   /** Those that have this number. Throws unless another may come. One that does not load is no obstacle. */
-  #rivals(
+  #conflicts(
     record: ServingRecord,
     version: string,
     mayReplace: boolean | undefined,
@@ -282,7 +282,7 @@ export class Registrar {
   }
 }
 
-async function warmthOf({ tried }: Load): Promise<void> {
+async function untilWarm({ firstAttempt: tried }: Load): Promise<void> {
   const error = await tried
   if (error !== undefined) throw error
 }

@@ -10,7 +10,7 @@ import {
   type ServingRecordStore,
   type VersionRecord,
 } from '../storage/serving-record.js'
-import { tidy } from './edits.js'
+import { normalize } from './edits.js'
 
 interface StartVersion {
   readonly name: string
@@ -59,17 +59,17 @@ export class ServingRecords {
   async edit(named: Named, edit: Edit): Promise<void> {
     if (this.signal.aborted) throw stopping()
     await this.store.edit(named, (stored) => this.#view(edit(this.#view(stored))))
-    await this.#tell(named)
+    await this.#notify(named)
   }
 
   /** For what has happened already. It settles as the first attempt does, and others follow. */
-  editSurely(named: Named, edit: Edit): Promise<void> {
+  editWithRetry(named: Named, edit: Edit): Promise<void> {
     const edited = this.edit(named, edit)
     edited
       .catch(async (error: unknown) => {
         if (!isTransient(error)) return
         await pause(this.clock, retryMs, this.signal)
-        void this.editSurely(named, edit)
+        void this.editWithRetry(named, edit)
       })
       .catch(() => {})
     return edited
@@ -83,10 +83,10 @@ export class ServingRecords {
       (it) => JSON.stringify(it) !== JSON.stringify(before.get(keyOf(it))),
     )
     for (const it of after) before.delete(keyOf(it))
-    await Promise.all([...changed, ...before.values()].map((it) => this.#tell(it)))
+    await Promise.all([...changed, ...before.values()].map((it) => this.#notify(it)))
   }
 
-  #tell(named: Named): Promise<unknown> {
+  #notify(named: Named): Promise<unknown> {
     // Until the config has had its say, a record does not tell what should run.
     const listeners = this.#lists.has(named.kind) ? [...this.listeners] : []
     return Promise.all(listeners.map((listener) => listener(named)))
@@ -94,7 +94,7 @@ export class ServingRecords {
 
   #view(record: ServingRecord): ServingRecord {
     const list = this.#lists.get(record.kind)
-    return list === undefined ? record : tidy(withStartList(record, list, this.isShared))
+    return list === undefined ? record : normalize(withStartList(record, list, this.isShared))
   }
 }
 

@@ -13,7 +13,7 @@ export interface Takeover {
   /** What our snapshot is to hold from now on. */
   readonly records: readonly ServingRecord[]
   readonly takenOver: string | undefined
-  readonly news: readonly string[]
+  readonly logLines: readonly string[]
 }
 
 const among = (list: readonly Version[], { name, version }: Version): boolean =>
@@ -29,7 +29,7 @@ export function planTakeover(
   named: readonly Version[],
 ): Takeover {
   if (found === undefined || basename(found.path) <= (ours.takenOver ?? ''))
-    return { records: ours.all, takenOver: ours.takenOver, news: [] }
+    return { records: ours.all, takenOver: ours.takenOver, logLines: [] }
   const { path, isOwn } = found
   // Of a file that we wrote, our records lack only what was named at start, unless they were lost.
   const offered = found.models.filter((it) => !isOwn || ours.isNew || it.wasNamed)
@@ -73,7 +73,7 @@ export function planTakeover(
   return {
     records: [...ours.all.filter(({ kind }) => kind !== 'model'), ...records],
     takenOver: basename(path),
-    news,
+    logLines: news,
   }
 }
 

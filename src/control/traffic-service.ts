@@ -10,7 +10,7 @@ import { percentsOf } from '../serving/traffic/router.js'
 import { noTraffic, type RetireRule, type Traffic } from '../storage/serving-record.js'
 import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
 import { type ManagementService, modelNamed } from './management-service.js'
-import type { ManagingParts } from './registrar.js'
+import type { ControlContext } from './registrar.js'
 
 export interface VersionStanding extends Standing {
   readonly version: string
@@ -28,7 +28,7 @@ export interface TrafficReport {
   readonly versions: readonly VersionStanding[]
 }
 
-export interface TrafficOptions extends ManagingParts {
+export interface TrafficOptions extends ControlContext {
   readonly battles: Battles
   readonly answers: ResponseLog
   readonly management: ManagementService

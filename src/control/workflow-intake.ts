@@ -12,7 +12,7 @@ import {
   type WorkflowOptions,
 } from '../serving/workflows/workflow.js'
 import { workflowVersion } from '../storage/serving-record.js'
-import { announcer, checkName, type LoadRequest, type ModelIntake } from './model-intake.js'
+import { announcer, checkName, type LoadRequest, type PrepareModel } from './prepare.js'
 
 /** Its `registration` holds only timeouts, and `saved` is for each node. */
 export interface WorkflowLoadRequest
@@ -34,7 +34,7 @@ export interface PreparedWorkflow {
 
 interface WorkflowIntakeOptions extends WorkflowOptions {
   readonly sources: WorkflowSources
-  readonly intake: ModelIntake
+  readonly intake: PrepareModel
   readonly signal: AbortSignal
   /** Throws unless it is registered. One that does not load just now must not keep the server from starting. */
   requireModel(name: string, version: string | undefined): void

@@ -65,5 +65,10 @@ function listingOf(target: Target, lease: Lease): Listing {
   lease.release()
   const callable = lease.servable
   const version = target.kind === 'model' ? callable.first.version : undefined
-  return { target, callable, version, isReady: lease.isWarm && callable.outage === undefined }
+  return {
+    target,
+    callable,
+    version,
+    isReady: lease.isWarm && callable.unavailableCause === undefined,
+  }
 }

@@ -11,7 +11,7 @@ import type {
 } from '../base/core/inference.js'
 import type { Lease, Servable } from '../base/core/servable.js'
 import { callTraced, type Tracer } from '../base/core/tracing.js'
-import { type ItemList, ListCalls, tentatively } from './list-calls.js'
+import { forCanary, type ItemList, ListRequests } from './list-requests.js'
 import type { Registry, WorkflowRegistry } from './registry.js'
 import type { Router } from './traffic/router.js'
 
@@ -25,11 +25,11 @@ export interface ResponseObserver {
 
 /** Prediction and health, once for every protocol. */
 export class InferenceService {
-  readonly #lists: ListCalls
-  readonly #refused: RejectedClients
+  readonly #lists: ListRequests
+  readonly #rejected: RejectedClients
   #phase: 'starting' | 'serving' | 'stopping' = 'starting'
   #closedAt = Number.POSITIVE_INFINITY
-  #underWay = 0
+  #inFlight = 0
   #onIdle: (() => void) | undefined
 
   constructor(
@@ -40,13 +40,13 @@ export class InferenceService {
     clock: Clock,
     private readonly tracer: Tracer | undefined,
   ) {
-    this.#refused = new RejectedClients(clock)
-    this.#lists = new ListCalls(clock)
+    this.#rejected = new RejectedClients(clock)
+    this.#lists = new ListRequests(clock)
   }
 
   /** The plain requests that are under way, or would be if the queues had room. */
   get demand(): number {
-    return this.#underWay + this.#refused.count
+    return this.#inFlight + this.#rejected.count
   }
 
   enter(phase: 'serving' | 'stopping'): void {
@@ -58,7 +58,7 @@ export class InferenceService {
     this.#closedAt = now
     return new Promise((resolve) => {
       this.#onIdle = resolve
-      if (this.#underWay === 0) resolve()
+      if (this.#inFlight === 0) resolve()
     })
   }
 
@@ -93,19 +93,19 @@ export class InferenceService {
     const lease = this.acquire(this.choose(target, request.headers))
     const { servable } = lease
     const liveVersion = target.kind === 'model' ? servable.first.version : undefined
-    this.#underWay += 1
-    const hear: ResponseListener = (outcome, timing, version = liveVersion) => {
+    this.#inFlight += 1
+    const record: ResponseListener = (outcome, timing, version = liveVersion) => {
       if (outcome.kind !== 'chunk') {
         lease.release()
-        this.#refused.hear(outcome, timing)
+        this.#rejected.hear(outcome, timing)
         if (version !== undefined)
           this.traffic.noteAnswer(target.name, outcome, { version, id: request.id })
-        if (--this.#underWay === 0) this.#onIdle?.()
+        if (--this.#inFlight === 0) this.#onIdle?.()
       }
       listener(outcome, timing, version)
     }
     const rollout = isOpenChoice(target) ? this.router.canaries.get(target.name) : undefined
-    if (rollout === undefined) return this.#send(servable, request, list, hear)
+    if (rollout === undefined) return this.#send(servable, request, list, record)
     return rollout.canary.serve(
       {
         key: this.router.keyOf(target.name, request.headers),
@@ -115,10 +115,10 @@ export class InferenceService {
           const given = isCopy
             ? { arrivedAt: undefined, isCheck: true, reservation: undefined }
             : { onStart, onEffects }
-          return this.#send(to, { ...request, ...given }, list && tentatively(list, sending), end)
+          return this.#send(to, { ...request, ...given }, list && forCanary(list, sending), end)
         },
       },
-      hear,
+      record,
     )
   }
 
@@ -140,7 +140,7 @@ export class InferenceService {
   health(): Health {
     if (this.#phase !== 'serving')
       return { isHealthy: false, cause: `The server is ${this.#phase}.` }
-    for (const { isAiling } of this.registry.defaults()) {
+    for (const { isUnhealthy: isAiling } of this.registry.defaults()) {
       if (isAiling)
         return {
           isHealthy: false,

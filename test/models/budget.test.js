@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
 import { readFreeMemory, readMachineLimits } from '../../dist/src/base/system/limits.js'
-import { CpuBudget } from '../../dist/src/serving/models/cpu-budget.js'
+import { CpuBudget } from '../../dist/src/serving/scaling/cpu-budget.js'
 import { serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'
 import { affine, heavy } from '../support/graphs.js'

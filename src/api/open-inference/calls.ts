@@ -68,10 +68,12 @@ export class OpenInferenceCalls {
     const unloaded = onlyReady ? [] : await this.options.repository.unloadedNames()
     const loaded = this.#all().filter(({ isReady }) => isReady || !onlyReady)
     return [
-      ...loaded.map(({ target: { name }, version, isReady, callable: { outage } }) => {
-        const state = isReady ? 'READY' : outage ? 'UNAVAILABLE' : 'LOADING'
-        return { name, version, state, reason: outage ?? '' }
-      }),
+      ...loaded.map(
+        ({ target: { name }, version, isReady, callable: { unavailableCause: outage } }) => {
+          const state = isReady ? 'READY' : outage ? 'UNAVAILABLE' : 'LOADING'
+          return { name, version, state, reason: outage ?? '' }
+        },
+      ),
       ...unloaded.map((name) => ({ name, state: 'UNAVAILABLE', reason: 'unloaded' })),
     ]
   }

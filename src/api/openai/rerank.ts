@@ -16,7 +16,7 @@ import {
 } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
 import type { Catalog } from '../../serving/catalog.js'
-import type { ItemList } from '../../serving/list-calls.js'
+import type { ItemList } from '../../serving/list-requests.js'
 import { jsonItem } from '../calls/items.js'
 import { readJsonObject } from '../calls/json-body.js'
 import type { Predictor } from '../calls/predictor.js'

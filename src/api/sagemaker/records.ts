@@ -17,7 +17,7 @@ import {
   withoutFormulas,
 } from '../../base/formats/csv.js'
 import { jsonType, textOf, toJsonText } from '../../base/formats/payload.js'
-import type { ItemList } from '../../serving/list-calls.js'
+import type { ItemList } from '../../serving/list-requests.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {
   return isLineType(mediaTypeOf(contentType))

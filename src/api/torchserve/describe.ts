@@ -46,7 +46,7 @@ export function describeModel(status: ModelStatus, customizedMetadata?: object):
     outputs: status.outputs,
     batching: status.joining,
     isolation: settings.isolation,
-    fault: status.fault,
+    fault: status.startFailure,
     lastWorkerLoss: status.lastLoss,
     customizedMetadata,
   }

@@ -72,7 +72,7 @@ export class ModelCalls {
     const metadata =
       customizedFor === undefined || version === 'all'
         ? undefined
-        : await this.service.askHandler(name, version, customizedFor.id, (giveUp) =>
+        : await this.service.handlerMetadata(name, version, customizedFor.id, (giveUp) =>
             customizedFor.onClose(giveUp),
           )
     return this.service.describe(name, version).map((status) => describeModel(status, metadata))

@@ -26,7 +26,7 @@ export interface WorkerStatus {
 }
 
 /** Whether several requests' tensors may share one run of the model. */
-export interface JoinVerdict {
+export interface JoinDecision {
   readonly joined: boolean
   readonly reason: string
 }
@@ -50,10 +50,10 @@ export interface ModelStatus extends WorkerRange {
   readonly queued: number
   readonly running: number
   /** Why it has fewer workers than it should, if starting them has failed. */
-  readonly fault: string | undefined
+  readonly startFailure: string | undefined
   readonly lastLoss: { readonly cause: string; readonly time: Date } | undefined
   /** These four are known once a worker has loaded. */
-  readonly joining: JoinVerdict | undefined
+  readonly joining: JoinDecision | undefined
   readonly inputs: readonly TensorMetadata[] | undefined
   readonly outputs: readonly TensorMetadata[] | undefined
   readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
@@ -65,7 +65,7 @@ export interface Servable {
   /** How many requests it can work on at once. */
   readonly capacity: number
   /** Why it would refuse any request just now, however idle. */
-  readonly outage: string | undefined
+  readonly unavailableCause: string | undefined
   /** The model that reads a request. */
   readonly first: ModelVersion
   /** The model whose result is the answer, if that is one model's. */
@@ -75,7 +75,7 @@ export interface Servable {
   /** The listener gets exactly one final outcome, also after a cancel. */
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel
   /** Until the result is called, its workers follow these jobs too, which wait outside its queue. */
-  expect(waitingJobs: () => number): Cancel
+  trackBacklog(waitingJobs: () => number): Cancel
   /** Stops waiting for fuller batches, because no more requests will come. */
   flush(): void
   /** Fails what is still queued, waits for what runs, and frees everything. Safe to call twice. */
@@ -94,7 +94,7 @@ export interface ModelVersion extends Servable {
   /** When it last went from no worker to having one. Infinite while it waits for that one to load. */
   readonly readyAt: number
   /** The server should not be called healthy, if this is a default version. */
-  readonly isAiling: boolean
+  readonly isUnhealthy: boolean
   status(): ModelStatus
   /** Takes the place of earlier changes, but for a worker count. On failure, that goes back. */
   update(change: SettingsChange): Promise<void>
@@ -125,7 +125,7 @@ export interface ModelSpec {
 }
 
 /** How a model would be served. */
-export interface CandidatePlan extends Pick<ModelSpec, 'handler' | 'settings' | 'files'> {
+export interface ModelPlan extends Pick<ModelSpec, 'handler' | 'settings' | 'files'> {
   readonly handlerKind: HandlerKind
   readonly generates: boolean
   /** An estimate, from the size of its weights. */
@@ -141,11 +141,8 @@ export type HandlerKind = 'built-in' | 'own' | 'function' | 'python'
 export interface PreparedModel {
   readonly name: string
   readonly version: string
-  readonly plan: CandidatePlan
+  readonly plan: ModelPlan
   /** Call either this or `discard`, once. The servable then owns the files. */
   create(): ModelVersion
   discard(): Promise<void>
 }
-
-/** On success the candidate owns `spec.files`; on failure the client still does. */
-export type ModelLoader = (spec: ModelSpec) => Promise<PreparedModel>

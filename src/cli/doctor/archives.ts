@@ -2,13 +2,14 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import type { ServerConfig } from '../../base/config/server-config.js'
+import { systemClock } from '../../base/core/clock.js'
 import { explain } from '../../base/core/errors.js'
 import { quietLogger } from '../../base/core/logger.js'
 import type { GpuInventory } from '../../base/system/gpus.js'
 import { readMachineLimits } from '../../base/system/limits.js'
-import type { StartupExtras } from '../../control/startup.js'
-import { buildParts } from '../../parts.js'
-import { CpuBudget } from '../../serving/models/cpu-budget.js'
+import type { StartupExtras } from '../../control/start-list.js'
+import { createServices } from '../../services.js'
+import { CpuBudget } from '../../serving/scaling/cpu-budget.js'
 import { Snapshot } from '../../storage/snapshot/snapshot.js'
 import { StateLock } from '../../storage/state-folder.js'
 import type { Finding } from './finding.js'
@@ -38,9 +39,10 @@ export async function* checkArchives(
   const folder = await mkdtemp(join(tmpdir(), 'ortserve-doctor-'))
   try {
     const trial = new ModelTrial(config)
-    const parts = buildParts({
+    const parts = createServices({
       config: { ...config, state_dir: folder, install_py_dep_per_model: false },
       logger: { ...quietLogger, child: () => trial.logger },
+      clock: systemClock,
       gpus,
       budget: new CpuBudget(readMachineLimits()),
       snapshot,

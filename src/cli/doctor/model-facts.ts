@@ -1,17 +1,17 @@
 import { basename } from 'node:path'
 import { handlerKeys, isModelKey } from '../../base/config/model-config.js'
 import type { ModelSettings } from '../../base/core/model-settings.js'
-import type { CandidatePlan } from '../../base/core/servable.js'
-import { decideBatching } from '../../serving/models/batching-rules.js'
+import type { ModelPlan } from '../../base/core/servable.js'
+import { decideBatching } from '../../serving/models/served-model.js'
 
-export function describeRuntime({ handler, handlerKind, files }: CandidatePlan): string {
+export function describeRuntime({ handler, handlerKind, files }: ModelPlan): string {
   if (handlerKind === 'python') return `It needs Python, for ${handler}.`
   if (handlerKind === 'built-in') return `It runs on ONNX Runtime, with the built-in ${handler}.`
   const runtime = /\.onnx$/i.test(files.modelFile ?? '') ? 'on ONNX Runtime' : 'in Node'
   return `It runs ${runtime}, with ${handler}.`
 }
 
-export function describeScale(plan: CandidatePlan): string {
+export function describeScale(plan: ModelPlan): string {
   const { batchSize, maxBatchDelayMs } = decideBatching(plan.settings, plan, undefined)
   const proviso = plan.handlerKind === 'built-in' ? ', if that changes no answer' : ''
   const batches =
@@ -30,7 +30,7 @@ function describeWorkers({ workers }: ModelSettings): string {
 }
 
 /** Each other key has a note of its own. */
-export function describeConfigKeys({ settings, files }: CandidatePlan): string[] {
+export function describeConfigKeys({ settings, files }: ModelPlan): string[] {
   const keys = Object.keys(settings.document).filter((key) => settings.document[key] !== null)
   const readers = {
     server: keys.filter(isModelKey),

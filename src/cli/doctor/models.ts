@@ -1,14 +1,14 @@
 import { explain, ServeError } from '../../base/core/errors.js'
 import type { PreparedModel } from '../../base/core/servable.js'
 import {
-  listModelOrders,
+  listStartupModels,
   type Opened,
-  openOrder,
+  openRequest,
   type StartupExtras,
-  type StartupOrder,
+  type StartupRequest,
   unusedFlags,
   wasUnregistered,
-} from '../../control/startup.js'
+} from '../../control/start-list.js'
 import { planTakeover } from '../../control/takeover.js'
 import type { Finding } from './finding.js'
 import { fates, notAmong, type Survey, storedIn, type Version } from './survey.js'
@@ -33,9 +33,9 @@ export async function* checkModels(
     return candidate
   }
 
-  let orders: StartupOrder[] = []
+  let orders: StartupRequest[] = []
   try {
-    orders = (await listModelOrders(config, extras, parts.modelSources)).filter(
+    orders = (await listStartupModels(config, extras, parts.modelSources)).filter(
       (order) => !wasUnregistered(order, snapshot.all),
     )
   } catch (error) {
@@ -44,14 +44,14 @@ export async function* checkModels(
   const opened: Opened<PreparedModel>[] = []
   for (const order of orders) {
     yield await trial.run(topic, order, fates.named, async () => {
-      const candidate = await openOrder(order, orders, opened, parts.intake, trial.logger)
+      const candidate = await openRequest(order, orders, opened, parts.intake, trial.logger)
       return candidate && admit(candidate)
     })
   }
   const refusal = unusedFlags(opened)
   if (refusal !== undefined) yield { status: 'fail', topic, text: explain(refusal) }
 
-  const { records: all, news } = planTakeover(snapshot, config.foundSnapshot, [...loaded])
+  const { records: all, logLines: news } = planTakeover(snapshot, config.foundSnapshot, [...loaded])
   for (const text of news) yield { status: 'ok', topic: 'snapshot', text }
   const records = storedIn(all, 'model')
   for (const record of records) {

@@ -1,6 +1,6 @@
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
 import type { GpuInventory } from '../../base/system/gpus.js'
-import { planDevices } from '../../serving/models/device-plan.js'
+import { planDevices } from '../../serving/models/devices.js'
 import type { Finding } from './finding.js'
 import { tryProvider } from './provider-trial.js'
 

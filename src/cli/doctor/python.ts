@@ -1,8 +1,8 @@
 import { basename } from 'node:path'
 import type { ServerConfig } from '../../base/config/server-config.js'
 import { messageOf } from '../../base/core/errors.js'
-import type { CandidatePlan } from '../../base/core/servable.js'
-import { checkPython, type PythonReport } from '../../serving/models/python-check.js'
+import type { ModelPlan } from '../../base/core/servable.js'
+import { checkPython, type PythonReport } from '../../serving/workers/python-interpreter.js'
 import type { Finding } from './finding.js'
 
 /** A model that needs what is missing says so itself. */
@@ -26,7 +26,7 @@ export interface HandlerVerdict {
 }
 
 export async function checkHandler(
-  { python, files: { requirementsFile } }: CandidatePlan,
+  { python, files: { requirementsFile } }: ModelPlan,
   config: ServerConfig,
 ): Promise<HandlerVerdict> {
   if (python === undefined) return { obstacles: [], remarks: [] }

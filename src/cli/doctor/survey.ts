@@ -4,7 +4,7 @@ import type { ServerConfig } from '../../base/config/server-config.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
 import type { PreparedModel } from '../../base/core/servable.js'
 import { isS3Url } from '../../base/formats/paths.js'
-import type { Parts } from '../../parts.js'
+import type { Services } from '../../services.js'
 import {
   type Kind,
   liveVersions,
@@ -19,7 +19,7 @@ import type { ModelTrial } from './model-trial.js'
 export interface Survey {
   readonly config: ServerConfig
   readonly snapshot: Snapshot
-  readonly parts: Pick<Parts, 'intake' | 'modelSources' | 'workflowSources'>
+  readonly parts: Pick<Services, 'intake' | 'modelSources' | 'workflowSources'>
   readonly trial: ModelTrial
 }
 

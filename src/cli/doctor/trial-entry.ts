@@ -9,7 +9,7 @@ import type { Outcome } from '../../base/core/inference.js'
 import { quietLogger } from '../../base/core/logger.js'
 import type { ProviderChoice } from '../../runtime/wire/messages.js'
 import { probeModel } from '../../runtime/wire/probe-model.js'
-import { builtInHandlerFile } from '../../serving/models/handler-file.js'
+import { builtInHandlerPath } from '../../serving/models/node-backend.js'
 import { ThreadWorker } from '../../serving/workers/node-worker.js'
 import type { TrialOrder } from './provider-trial.js'
 
@@ -35,14 +35,13 @@ async function runProbe({ provider, folder }: TrialOrder): Promise<string | unde
 async function startWorker(provider: ProviderChoice, modelDir: string): Promise<ThreadWorker> {
   const modelFile = join(modelDir, 'probe.onnx')
   await writeFile(modelFile, probeModel)
-  const handler = builtInHandlerFile(defaultHandler)
   return new ThreadWorker({
     spec: {
       modelName: 'probe',
       modelVersion: '1.0',
       modelDir,
       modelFile,
-      handlerFile: handler.path,
+      handlerFile: builtInHandlerPath(defaultHandler),
       isBuiltInHandler: true,
       config: {},
       providers: [provider],

@@ -1,7 +1,7 @@
 import { explain } from '../../base/core/errors.js'
 import type { NodeSpec, WorkflowPackage } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/messages.js'
-import { expandEntries, type StartupOrder, wasUnregistered } from '../../control/startup.js'
+import { expandEntries, type StartupRequest, wasUnregistered } from '../../control/start-list.js'
 import { loadRequestForNode, type WorkflowLoadRequest } from '../../control/workflow-intake.js'
 import type { Finding } from './finding.js'
 import {
@@ -22,7 +22,7 @@ export async function* checkWorkflows(
   loaded: readonly Version[],
 ): AsyncGenerator<Finding> {
   const { config, snapshot, parts } = survey
-  let named: StartupOrder[] = []
+  let named: StartupRequest[] = []
   try {
     named = await expandEntries(config.load_workflows ?? [], parts.workflowSources)
   } catch (error) {

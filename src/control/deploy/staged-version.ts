@@ -2,7 +2,7 @@ import { unlessAborted } from '../../base/core/clock.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { RegistryEntry } from '../../serving/registry.js'
-import type { LoadRequest } from '../model-intake.js'
+import type { LoadRequest } from '../prepare.js'
 import type { Registrar, Staged } from '../registrar.js'
 import type { Deployment } from './record.js'
 

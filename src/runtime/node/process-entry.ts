@@ -6,7 +6,7 @@ import { messageOf } from '../../base/core/errors.js'
 import { bundlePath } from '../../base/system/package.js'
 import type { FromWorker } from '../wire/messages.js'
 import { endProcess, tellServer } from '../wire/watchdog.js'
-import { createTasks } from './tasks.js'
+import { createTasks } from './worker.js'
 
 const maxBytes = Number(process.argv[2])
 const watchdog = new Worker(bundlePath('runtime/node/watchdog-entry.js'), {

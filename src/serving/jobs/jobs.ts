@@ -116,7 +116,7 @@ export class Jobs {
     }
     const lease = acquire(target)
     try {
-      const { outage } = lease.servable
+      const { unavailableCause: outage } = lease.servable
       if (outage !== undefined) throw refusal(target, outage, 'UNAVAILABLE')
       const store = await stores.open()
       if (this.#cancelSweep === undefined) this.#sweepRegularly()

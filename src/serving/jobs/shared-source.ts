@@ -115,7 +115,8 @@ export class SharedJobSource implements JobSource {
     const { clock, retentionMs } = this.setting
     const store = await this.cluster.jobs.open()
     for (const { target, held } of [...this.backlogs.values()]) {
-      const canServe = held?.lease.isWarm === true && held.lease.servable.outage === undefined
+      const canServe =
+        held?.lease.isWarm === true && held.lease.servable.unavailableCause === undefined
       const room = canServe
         ? held.lease.servable.capacity - runner.loadOf(target)
         : Number(isThorough) * 100
@@ -152,9 +153,10 @@ export class SharedJobSource implements JobSource {
     const key = targetKey(backlog.target)
     let lease = find(backlog.target)
     // One that takes no jobs and never will again must not be kept for them.
-    if (lease?.isDraining && lease.servable.outage !== undefined) lease = void lease.release()
+    if (lease?.isDraining && lease.servable.unavailableCause !== undefined)
+      lease = void lease.release()
     const waitingHere = (): number => Math.ceil(backlog.jobs / this.#replicas)
-    const held = lease && { lease, stopExpecting: lease.servable.expect(waitingHere) }
+    const held = lease && { lease, stopExpecting: lease.servable.trackBacklog(waitingHere) }
     this.#forget(backlog.target)
     this.backlogs.set(key, { ...backlog, held })
   }

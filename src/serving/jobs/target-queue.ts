@@ -72,7 +72,7 @@ export class TargetQueue {
 
   #hold(lease: Lease | undefined): void {
     this.#stopExpecting?.()
-    this.#stopExpecting = lease?.servable.expect(() => this.waiting.size)
+    this.#stopExpecting = lease?.servable.trackBacklog(() => this.waiting.size)
     this.#held?.release()
     this.#held = lease
   }
@@ -80,7 +80,8 @@ export class TargetQueue {
   #startWhatFits(): void {
     this.#hold(this.options.find(this.target))
     const held = this.#held
-    const outage = held === undefined ? 'Nothing of that name is registered.' : held.servable.outage
+    const outage =
+      held === undefined ? 'Nothing of that name is registered.' : held.servable.unavailableCause
     for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
         this.isStalled = this.options.clock.now() < this.#restsUntil

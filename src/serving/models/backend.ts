@@ -1,29 +1,27 @@
+import type { Clock } from '../../base/core/clock.js'
 import type { Logger } from '../../base/core/logger.js'
+import type { ObserveModel } from '../../base/core/metrics.js'
 import type { Scratch } from '../../base/core/model-package.js'
 import type { PythonSettings } from '../../base/core/python.js'
 import type { HandlerKind, ModelSpec } from '../../base/core/servable.js'
+import type { Tracer } from '../../base/core/tracing.js'
+import type { Scorer } from '../../base/core/worker.js'
 import type { GpuInventory } from '../../base/system/gpus.js'
+import type { WorkerSpec } from '../../runtime/wire/messages.js'
+import type { CpuBudget } from '../scaling/cpu-budget.js'
+import type { MemoryBudget } from '../scaling/memory-budget.js'
+import type { SequenceHistory } from '../scheduling/sequence-history.js'
 import type { PythonWorkerOptions } from '../workers/python-worker.js'
 import type { Worker } from '../workers/worker.js'
-import type { DeviceOption } from './device-plan.js'
-import type { ModelFileFacts } from './model-file.js'
-import type { WorkerOrder } from './model-plan.js'
+import type { DeviceOption } from './devices.js'
+import type { StuckThreads } from './worker-pool.js'
 
-export type WorkerHooks = Pick<PythonWorkerOptions, 'runLimits' | 'share' | 'onMetric'>
-
-/** What it takes to start one model's workers, in whichever language its handler is. */
-export interface Backend {
-  readonly handlerKind: HandlerKind
-  /** Its workers hold their requests, and go a token at a time. */
-  readonly generates?: boolean
-  readonly file: ModelFileFacts
-  readonly devices: readonly DeviceOption[]
-  createWorker(order: WorkerOrder, hooks: WorkerHooks, logger: Logger): Worker
-  /** Removes what was made for the workers. */
-  release(): Promise<void>
-}
-
-export interface KitSettings {
+/** What all models on one server share. */
+export interface ModelEnvironment {
+  readonly clock: Clock
+  readonly cpuBudget: CpuBudget
+  readonly memory: MemoryBudget
+  readonly stuckThreads: StuckThreads
   readonly gpus: GpuInventory
   readonly numberOfGpu: number | undefined
   readonly scratch: Scratch
@@ -31,11 +29,34 @@ export interface KitSettings {
   readonly maxResponseBytes: number
   readonly hiddenVariables: readonly string[]
   readonly python: PythonSettings
+  readonly sequenceHistory: SequenceHistory
+  readonly score: Scorer
+  readonly observe: ObserveModel
+  readonly tracer: Tracer | undefined
   /** Ends the installs that are under way. */
   readonly signal: AbortSignal
+  nextWorkerId(): number
+  loggerFor(name: string, version: string, worker?: number): Logger
 }
 
-export interface KitOrder extends KitSettings {
+export interface ModelContext extends ModelEnvironment {
   readonly spec: ModelSpec
   readonly logger: Logger
+}
+
+/** What differs between the workers of one model. */
+export type LaunchOptions = Pick<WorkerSpec, 'providers' | 'threads' | 'checkJoining'>
+
+export type WorkerHooks = Pick<PythonWorkerOptions, 'runLimits' | 'share' | 'onMetric'>
+
+/** Starts one model's workers, in whichever language its handler is. */
+export interface Backend {
+  readonly handlerKind: HandlerKind
+  /** Its workers hold their requests, and go a token at a time. */
+  readonly generates: boolean
+  readonly weightBytes: number
+  readonly devices: readonly DeviceOption[]
+  createWorker(launch: LaunchOptions, hooks: WorkerHooks, logger: Logger): Worker
+  /** Removes what was made for the workers. */
+  release(): Promise<void>
 }

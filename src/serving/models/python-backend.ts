@@ -1,31 +1,33 @@
-import { rm, stat, writeFile } from 'node:fs/promises'
+import { readFile, rm, stat, writeFile } from 'node:fs/promises'
 import { basename, join, relative, resolve } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { PythonHandler } from '../../base/core/python.js'
 import type { ModelSpec } from '../../base/core/servable.js'
 import { redactUrlsIn } from '../../base/formats/messages.js'
+import { decodeText } from '../../base/formats/text-file.js'
+import { parseYaml } from '../../base/formats/yaml.js'
 import { type ProgramError, runProgram } from '../../base/system/programs.js'
+import type { TypedValue } from '../../runtime/wire/python.js'
 import { explainUnusable } from '../workers/python-interpreter.js'
 import { PythonWorker } from '../workers/python-worker.js'
 import { spawnOptions } from '../workers/worker-process.js'
-import type { Backend, KitOrder } from './backend.js'
-import { planPythonDevices } from './device-plan.js'
-import { readTypedConfig } from './python-config.js'
+import type { Backend, ModelContext } from './backend.js'
+import { planPythonDevices } from './devices.js'
 
 /** For a TorchServe handler, which loads its own weights. */
-export async function pythonKit(
-  order: KitOrder,
+export async function createPythonBackend(
+  context: ModelContext,
   { handler, folders }: PythonHandler,
 ): Promise<Backend> {
-  const { spec, python, decodeBodies, maxResponseBytes, hiddenVariables } = order
+  const { spec, python, decodeBodies, maxResponseBytes, hiddenVariables } = context
   const { name, files, settings } = spec
   const weightBytes = files.modelFile === undefined ? 0 : (await stat(files.modelFile)).size
-  const { device, warning } = planPythonDevices(settings, order.gpus, order.numberOfGpu)
-  if (warning !== undefined) order.logger.warn(warning)
+  const { device, warning } = planPythonDevices(settings, context.gpus, context.numberOfGpu)
+  if (warning !== undefined) context.logger.warn(warning)
   const { requirementsFile } = files
   const installed =
     requirementsFile !== undefined && python.installsRequirements
-      ? await installRequirements(order, requirementsFile)
+      ? await installRequirements(context, requirementsFile)
       : undefined
   const forEveryWorker = {
     modelName: name,
@@ -48,7 +50,8 @@ export async function pythonKit(
   }
   return {
     handlerKind: 'python',
-    file: { weightBytes },
+    generates: false,
+    weightBytes,
     devices: [device],
     release: async () => installed?.release(),
     createWorker({ providers }, hooks, logger) {
@@ -81,14 +84,14 @@ const pipInstall = [
 const shownErrorLines = 3
 
 /** Into a folder of its own, so that neither the interpreter nor the model's folder is changed. */
-async function installRequirements(order: KitOrder, file: string) {
-  const { spec, python, scratch, logger } = order
+async function installRequirements(context: ModelContext, file: string) {
+  const { spec, python, scratch, logger } = context
   const folder = await scratch.makeFolder()
   const release = (): Promise<void> => rm(folder, { recursive: true, force: true })
   const step = <Result>(what: string, work: Promise<Result>): Promise<Result> =>
     work.catch(async (error: unknown) => {
       await release()
-      if (order.signal.aborted) throw new ServeError('CANCELLED', 'The install was cut short.')
+      if (context.signal.aborted) throw new ServeError('CANCELLED', 'The install was cut short.')
       throw new ServeError(
         'SETUP_FAILED',
         `${what} failed for model ${spec.name}`,
@@ -101,34 +104,34 @@ async function installRequirements(order: KitOrder, file: string) {
   // pip runs in the model's folder, for the wheels that the file names.
   const base = /[/\\]/.test(python.interpreter) ? resolve(python.interpreter) : python.interpreter
   const interpreter = useVenv
-    ? await step('Virtual environment creation', makeVenv(order, base, folder))
+    ? await step('Virtual environment creation', makeVenv(context, base, folder))
     : base
   const target = useVenv ? [] : ['--target', folder]
   await step(
     'Custom pip package installation',
-    run(order, interpreter, [...pipInstall, ...target, '-r', file]),
+    run(context, interpreter, [...pipInstall, ...target, '-r', file]),
   )
   return { interpreter, importFolders: useVenv ? [] : [folder], release }
 }
 
 /** It sees the packages of `base`, pip among them, even if that is a virtual environment itself. */
-async function makeVenv(order: KitOrder, base: string, folder: string): Promise<string> {
+async function makeVenv(context: ModelContext, base: string, folder: string): Promise<string> {
   const interpreter = join(
     folder,
     process.platform === 'win32' ? 'Scripts/python.exe' : 'bin/python',
   )
   const listSites = ['-c', 'import site; print(*site.getsitepackages(), sep="\\n")']
-  await run(order, base, ['-m', 'venv', '--system-site-packages', '--without-pip', folder])
-  const ownSite = await run(order, interpreter, [
+  await run(context, base, ['-m', 'venv', '--system-site-packages', '--without-pip', folder])
+  const ownSite = await run(context, interpreter, [
     '-c',
     'import sysconfig; print(sysconfig.get_path("purelib"))',
   ])
-  await writeFile(join(ownSite.trim(), 'base.pth'), await run(order, base, listSites))
+  await writeFile(join(ownSite.trim(), 'base.pth'), await run(context, base, listSites))
   return interpreter
 }
 
 function run(
-  { spec, hiddenVariables, signal }: KitOrder,
+  { spec, hiddenVariables, signal }: ModelContext,
   interpreter: string,
   args: readonly string[],
 ): Promise<string> {
@@ -139,4 +142,37 @@ function run(
       throw new Error(explainUnusable(interpreter, error.code) ?? cause)
     },
   )
+}
+
+// A model's YAML config, for an interpreter that has no PyYAML.
+
+/** What PyYAML takes for booleans, besides `true` and `false`. */
+const yes = /^(yes|Yes|YES|on|On|ON)$/
+const no = /^(no|No|NO|off|Off|OFF)$/
+const integer = /^([+-]?\d[\d_]*|0x[\da-fA-F]+|0o[0-7]+)$/
+
+export async function readTypedConfig(path: string | undefined): Promise<TypedValue> {
+  if (path === undefined) return { dict: [] }
+  const { visit } = await import('yaml')
+  const reject = (origin: string, problem: string) =>
+    new ServeError('INVALID_CONFIG', origin, problem)
+  const { tree } = await parseYaml(decodeText(await readFile(path)), path, reject)
+  visit(tree, {
+    Scalar(_, node) {
+      const { source = '', type, tag } = node
+      if (type !== 'PLAIN' || (tag !== undefined && !tag.endsWith(':int'))) return
+      if (integer.test(source)) node.value = BigInt(source.replaceAll('_', ''))
+      else if (yes.test(source) || no.test(source)) node.value = yes.test(source)
+    },
+  })
+  return typed(tree.toJS({ mapAsMap: true }) ?? new Map())
+}
+
+function typed(value: unknown): TypedValue {
+  if (value instanceof Map) return { dict: [...value].map(([key, it]) => [typed(key), typed(it)]) }
+  if (Array.isArray(value)) return value.map(typed)
+  if (typeof value === 'bigint') return { int: String(value) }
+  if (typeof value === 'number') return { float: String(value) }
+  if (value instanceof Date) return value.toISOString()
+  return value as string | boolean | null
 }

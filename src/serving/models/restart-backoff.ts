@@ -1,19 +1,19 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { causeIsLogged, explain } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
-import { TooManyStuck } from './stuck-threads.js'
+import { TooManyStuck } from './worker-pool.js'
 
-export interface RecoveryOptions {
+export interface RestartOptions {
   readonly clock: Clock
   readonly logger: Logger
   /** How long loads may keep failing before the model gives up. */
   readonly retryWindowMs: number
   startWorkers(): Promise<void>
-  onFaultChanged(): void
+  onFailureChanged(): void
 }
 
 /** Why the latest try at starting workers failed. */
-export interface Fault {
+export interface StartFailure {
   readonly cause: string
   /** For clients, who must not see what a handler threw at its start. */
   readonly summary: string
@@ -23,28 +23,28 @@ export interface Fault {
 }
 
 const firstDelayMs = 100
-const longestDelayMs = 10_000
+const maxDelayMs = 10_000
 /** Workers that load but then die are replaced sooner: one client's input may be all that is wrong. */
-const longestDelayAfterLossMs = 2000
+const maxDelayAfterLossMs = 2000
 const lastingAfterMs = 10_000
 
 /** Starts a model's missing workers, and tries again with back-off while they fail. */
 export class RestartBackoff {
-  #fault: Fault | undefined
+  #failure: StartFailure | undefined
   #delayMs = 0
   #lastAttemptAt = Number.NEGATIVE_INFINITY
   #failingSince: number | undefined
   #cancelAttempt: Cancel | undefined
   #isStopped = false
 
-  constructor(private readonly options: RecoveryOptions) {}
+  constructor(private readonly options: RestartOptions) {}
 
-  get fault(): Fault | undefined {
-    return this.#fault
+  get failure(): StartFailure | undefined {
+    return this.#failure
   }
 
   /** Whether a failure of the try under way would be a lasting one. */
-  get isLosingHope(): boolean {
+  get hasFailedLong(): boolean {
     return this.#failingMs >= Math.min(lastingAfterMs, this.options.retryWindowMs)
   }
 
@@ -57,20 +57,20 @@ export class RestartBackoff {
     if (this.#cancelAttempt !== undefined || this.#isStopped) return
     const { clock } = this.options
     const isFailing = this.#failingSince !== undefined
-    const wasCalm = !isFailing && clock.now() - this.#lastAttemptAt > longestDelayMs
-    const longestMs = isFailing ? longestDelayMs : longestDelayAfterLossMs
-    this.#delayMs = wasCalm ? 0 : Math.min(longestMs, Math.max(firstDelayMs, this.#delayMs * 2))
+    const wasStable = !isFailing && clock.now() - this.#lastAttemptAt > maxDelayMs
+    const maxMs = isFailing ? maxDelayMs : maxDelayAfterLossMs
+    this.#delayMs = wasStable ? 0 : Math.min(maxMs, Math.max(firstDelayMs, this.#delayMs * 2))
     this.#cancelAttempt = clock.after(this.#delayMs, () => void this.#attempt())
   }
 
   /** The workers were stopped on purpose, so the next start is no retry. */
-  rest(): void {
+  reset(): void {
     this.#lastAttemptAt = Number.NEGATIVE_INFINITY
   }
 
   /** What stood in the way is gone, so there is no reason to wait. */
   retryNow(): void {
-    if (this.#fault === undefined || this.#isStopped) return
+    if (this.#failure === undefined || this.#isStopped) return
     this.#cancelAttempt?.()
     void this.#attempt()
   }
@@ -78,7 +78,7 @@ export class RestartBackoff {
   /** The model has the workers that it should, whoever started them. */
   succeeded(): void {
     this.#failingSince = undefined
-    if (this.#fault !== undefined) this.#setFault(undefined)
+    if (this.#failure !== undefined) this.#setFailure(undefined)
   }
 
   stop(): void {
@@ -98,18 +98,18 @@ export class RestartBackoff {
       const cause = explain(error)
       this.#failingSince ??= this.#lastAttemptAt
       const hasGivenUp = this.#failingMs >= retryWindowMs
-      const isLasting = this.isLosingHope || error instanceof TooManyStuck
+      const isLasting = this.hasFailedLong || error instanceof TooManyStuck
       const next = hasGivenUp ? ' maxRetryTimeoutInSec has passed; a scale call tries again.' : ''
       logger.error(`A worker failed to start: ${cause.replace(/\.$/, '')}.${next}`)
       if (hasGivenUp) this.#failingSince = undefined
       else this.request()
       const summary = error instanceof TooManyStuck ? cause : causeIsLogged
-      this.#setFault({ cause, summary, isLasting, hasGivenUp })
+      this.#setFailure({ cause, summary, isLasting, hasGivenUp })
     }
   }
 
-  #setFault(fault: Fault | undefined): void {
-    this.#fault = fault
-    if (!this.#isStopped) this.options.onFaultChanged()
+  #setFailure(failure: StartFailure | undefined): void {
+    this.#failure = failure
+    if (!this.#isStopped) this.options.onFailureChanged()
   }
 }

@@ -2,44 +2,64 @@ import type { Cancel } from '../../base/core/clock.js'
 import type { Failure } from '../../base/core/errors.js'
 import type { BuiltInHandler } from '../../base/core/handler-description.js'
 import type { InferenceRequest, OutcomeListener } from '../../base/core/inference.js'
-import type { ModelObserver, ObserveModel } from '../../base/core/metrics.js'
+import type { ModelObserver } from '../../base/core/metrics.js'
 import type { ModelSettings, SettingsChange } from '../../base/core/model-settings.js'
-import type { SequenceHeaders } from '../../base/core/python.js'
 import { withDefined } from '../../base/core/records.js'
-import type { HandlerKind, ModelStatus, ModelVersion } from '../../base/core/servable.js'
-import { callTraced, type Tracer } from '../../base/core/tracing.js'
-import type { Scorer } from '../../base/core/worker.js'
+import type {
+  HandlerKind,
+  JoinDecision,
+  ModelSpec,
+  ModelStatus,
+  ModelVersion,
+  PreparedModel,
+} from '../../base/core/servable.js'
+import { callTraced } from '../../base/core/tracing.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
+import type { JoinCheck, RunLimits } from '../../runtime/wire/messages.js'
+import { memoryPerWeightByte } from '../scaling/cpu-budget.js'
 import { DemandMeter } from '../scaling/demand-meter.js'
-import { Batcher } from '../scheduling/batcher.js'
+import { Batcher, type BatchLimits } from '../scheduling/batcher.js'
 import type { Scheduler, SchedulerLimits, SchedulerOptions } from '../scheduling/scheduler.js'
-import type { SequenceHistory } from '../scheduling/sequence-history.js'
 import { SequenceScheduler } from '../scheduling/sequence-scheduler.js'
 import { StepScheduler } from '../scheduling/step-scheduler.js'
-import type { WorkerHooks } from './backend.js'
-import { type Batching, decideBatching } from './batching-rules.js'
-import type { PlanOptions, WorkerOrder } from './model-plan.js'
-import { type SupervisorOptions, WorkerSupervisor } from './supervisor.js'
+import type { Backend, ModelContext, ModelEnvironment } from './backend.js'
+import { chooseHandler } from './handler-choice.js'
+import { createNodeBackend } from './node-backend.js'
+import { WorkerSupervisor } from './supervisor.js'
 
-/** Those that are the same for every model. */
-export type SharedParts = Pick<
-  ModelParts,
-  'budget' | 'memory' | 'stuckThreads' | 'clock' | 'observe' | 'tracer' | 'score'
->
+/** Chooses a model's back end and builds what its workers need. On success, the result owns `given.files`. */
+export async function prepareVersion(
+  environment: ModelEnvironment,
+  given: ModelSpec,
+): Promise<PreparedModel> {
+  const { name, files, handler } = given
+  const choice = chooseHandler(given, environment.python.defaultHandler)
+  const python = choice.kind === 'python' ? choice : undefined
+  const settings = python ? { ...given.settings, isolation: 'process' as const } : given.settings
+  const logger = environment.loggerFor(name, files.version)
+  const context = { ...environment, spec: { ...given, settings }, logger }
+  const backend = python
+    ? await (await import('./python-backend.js')).createPythonBackend(context, python)
+    : await createNodeBackend(context, choice.kind === 'script' ? choice.source : undefined)
+  const { handlerKind, generates } = backend
+  const bytesPerWorker = backend.weightBytes * memoryPerWeightByte
+  return {
+    name,
+    version: files.version,
+    plan: { handler, handlerKind, generates, bytesPerWorker, python, settings, files },
+    create: () => new ServedModel(context, backend),
+    discard: () => releaseFiles(context, backend),
+  }
+}
 
-export interface ModelParts extends SupervisorOptions {
-  readonly sequenceHeaders: SequenceHeaders
-  readonly sequenceHistory: SequenceHistory
-  readonly observe: ObserveModel
-  readonly tracer?: Tracer | undefined
-  readonly score: Scorer
-  startWorker(order: WorkerOrder, hooks: WorkerHooks): ReturnType<PlanOptions['startWorker']>
-  releaseFiles(): Promise<void>
+async function releaseFiles({ spec }: ModelContext, backend: Backend): Promise<void> {
+  await backend.release()
+  await spec.files.release({ keepDownload: true })
 }
 
 /** One version of a model: its queue, its workers, and the settings that steer both. */
-export class ServedModel implements ModelVersion {
+class ServedModel implements ModelVersion {
   readonly name: string
   readonly version: string
   readonly handlerKind: HandlerKind
@@ -48,46 +68,51 @@ export class ServedModel implements ModelVersion {
   readonly last = this
   readonly #observer: ModelObserver
   readonly #scheduler: Scheduler
-  readonly #staffing: WorkerSupervisor
+  readonly #supervisor: WorkerSupervisor
   #settings: ModelSettings
   #batching: Batching
   #isFlushing = false
   #closed: Promise<void> | undefined
 
-  constructor(private readonly parts: ModelParts) {
-    const { spec } = parts
+  constructor(
+    private readonly context: ModelContext,
+    private readonly backend: Backend,
+  ) {
+    const { spec } = context
     this.name = spec.name
     this.version = spec.files.version
-    this.handlerKind = parts.handlerKind
+    this.handlerKind = backend.handlerKind
     this.builtInHandler =
-      parts.handlerKind === 'built-in' ? findBuiltInHandler(spec.handler) : undefined
+      backend.handlerKind === 'built-in' ? findBuiltInHandler(spec.handler) : undefined
     this.#settings = spec.settings
-    this.#batching = decideBatching(spec.settings, parts, undefined)
-    const observer = parts.observe(this.name, this.version, () => this.status())
+    this.#batching = decideBatching(spec.settings, backend, undefined)
+    const observer = context.observe(this.name, this.version, () => this.status())
     this.#observer = observer
     const meter = new DemandMeter()
     const scheduling: SchedulerOptions = {
-      clock: parts.clock,
-      observer: meter.watch(observer, () => this.#staffing.stir()),
+      clock: context.clock,
+      observer: meter.watch(observer, () => this.#supervisor.onRequest()),
       limits: this.#schedulerLimits(),
-      rejection: (request, cause) => refusal(this.name, request, cause),
+      rejection: (request, cause) => rejection(this.name, request, cause),
     }
-    this.#scheduler = createScheduler(scheduling, parts, observer)
-    this.#staffing = new WorkerSupervisor({
-      ...parts,
+    this.#scheduler = backend.generates
+      ? new StepScheduler(scheduling, observer.observeTokens(), context.score)
+      : createBatcher(scheduling, context)
+    this.#supervisor = new WorkerSupervisor({
+      ...context,
+      backend,
       scheduler: this.#scheduler,
       meter,
       observer,
-      startWorker: (order) =>
-        parts.startWorker(order, {
-          runLimits: () => this.#batching.runLimits,
-          share: () => ({
-            threads: this.#staffing.plan.threads,
-            batchSize: this.#batching.batchSize,
-          }),
-          onMetric: (sample) => observer.handlerMeasured(sample),
+      hooks: {
+        runLimits: () => this.#batching.runLimits,
+        share: () => ({
+          threads: this.#supervisor.plan.threads,
+          batchSize: this.#batching.batchSize,
         }),
-      onProven: () => this.#applySettings({ announce: true }),
+        onMetric: (sample) => observer.handlerMeasured(sample),
+      },
+      onFirstLoad: () => this.#applySettings({ announce: true }),
     })
   }
 
@@ -97,41 +122,41 @@ export class ServedModel implements ModelVersion {
 
   get capacity(): number {
     const { targetBatchMs } = this.#batching.limits
-    return targetBatchMs === undefined ? this.batchRoom : Math.max(1, this.#staffing.plan.workers)
+    return targetBatchMs === undefined ? this.batchRoom : Math.max(1, this.#supervisor.plan.workers)
   }
 
   get batchRoom(): number {
-    return Math.max(1, this.#staffing.plan.workers) * this.#scheduler.batchSize
+    return Math.max(1, this.#supervisor.plan.workers) * this.#scheduler.batchSize
   }
 
   get readyAt(): number {
-    return this.#staffing.pool.readyAt
+    return this.#supervisor.pool.readyAt
   }
 
-  get outage(): string | undefined {
+  get unavailableCause(): string | undefined {
     return this.#scheduler.rejectionCause
   }
 
-  get isAiling(): boolean {
-    return this.#staffing.isAiling
+  get isUnhealthy(): boolean {
+    return this.#supervisor.isUnhealthy
   }
 
   start(): Promise<void> {
-    return this.#staffing.start()
+    return this.#supervisor.start()
   }
 
-  expect(waitingJobs: () => number): Cancel {
-    return this.#staffing.expect(waitingJobs)
+  trackBacklog(waitingJobs: () => number): Cancel {
+    return this.#supervisor.expect(waitingJobs)
   }
 
   infer(request: InferenceRequest, listener: OutcomeListener): Cancel {
     const cancel = this.#submit(request, listener)
-    this.#staffing.wakeIfNeeded()
+    this.#supervisor.wakeIfNeeded()
     return cancel
   }
 
   #submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
-    const { tracer } = this.parts
+    const { tracer } = this.context
     if (tracer === undefined) return this.#scheduler.submit(request, listener)
     const attributes = { 'model.name': this.name, 'model.version': this.version }
     const traced = { name: `model ${this.name}`, attributes, hasQueue: true }
@@ -141,8 +166,8 @@ export class ServedModel implements ModelVersion {
   }
 
   status(): ModelStatus {
-    const { files, handler, functionName, loadedAtStartup } = this.parts.spec
-    const { plan, pool, fault } = this.#staffing
+    const { files, handler, functionName, loadedAtStartup } = this.context.spec
+    const { plan, pool, startFailure } = this.#supervisor
     const { report, range } = plan
     return {
       name: this.name,
@@ -152,7 +177,7 @@ export class ServedModel implements ModelVersion {
       storedAs: files.storedAs,
       runtime: files.runtime,
       handler,
-      isPython: this.parts.handlerKind === 'python',
+      isPython: this.backend.handlerKind === 'python',
       functionName,
       loadedAtStartup,
       settings: this.#settings,
@@ -162,9 +187,9 @@ export class ServedModel implements ModelVersion {
       workers: pool.status(),
       queued: this.#scheduler.queued,
       running: this.#scheduler.running,
-      fault,
+      startFailure,
       lastLoss: pool.lastLoss,
-      joining: this.#batching.verdict,
+      joining: this.#batching.joining,
       inputs: report?.inputs,
       outputs: report?.outputs,
       handlerSettings: report?.handlerSettings,
@@ -173,9 +198,9 @@ export class ServedModel implements ModelVersion {
 
   async update({ workers, ...change }: SettingsChange): Promise<void> {
     const { batchSize } = this.#settings
-    this.#settings = Object.freeze(withDefined(this.parts.spec.settings, change))
+    this.#settings = Object.freeze(withDefined(this.context.spec.settings, change))
     this.#applySettings({ announce: this.#settings.batchSize !== batchSize })
-    if (workers !== undefined) await this.#staffing.scale(workers)
+    if (workers !== undefined) await this.#supervisor.scale(workers)
   }
 
   flush(): void {
@@ -189,19 +214,23 @@ export class ServedModel implements ModelVersion {
   }
 
   async #close(waitsForRuns: boolean): Promise<void> {
-    await this.#staffing.close({ waitsForRuns })
+    await this.#supervisor.close({ waitsForRuns })
     this.#observer.close()
-    await this.parts.releaseFiles()
+    await releaseFiles(this.context, this.backend)
   }
 
   #applySettings({ announce }: { announce: boolean }): void {
-    const { logger, generates } = this.parts
-    this.#batching = decideBatching(this.#settings, this.parts, this.#staffing.plan.report?.joining)
+    const { logger } = this.context
+    this.#batching = decideBatching(
+      this.#settings,
+      this.backend,
+      this.#supervisor.plan.report?.joining,
+    )
     this.#scheduler.setLimits(this.#schedulerLimits())
-    const { verdict, batchSize } = this.#batching
-    if (announce && verdict?.joined === false) {
-      const how = generates ? 'take turns, a token at a time' : 'run one at a time'
-      logger[batchSize > 1 ? 'warn' : 'info'](`Requests ${how}: ${verdict.reason}.`)
+    const { joining, batchSize } = this.#batching
+    if (announce && joining?.joined === false) {
+      const how = this.backend.generates ? 'take turns, a token at a time' : 'run one at a time'
+      logger[batchSize > 1 ? 'warn' : 'info'](`Requests ${how}: ${joining.reason}.`)
     }
   }
 
@@ -220,25 +249,81 @@ export class ServedModel implements ModelVersion {
   }
 }
 
-function createScheduler(
+function createBatcher(
   options: SchedulerOptions,
-  { spec, generates, score, sequenceHeaders: headers, sequenceHistory: history }: ModelParts,
-  observer: ModelObserver,
+  { spec, python, sequenceHistory: history }: ModelContext,
 ): Scheduler {
-  if (generates) return new StepScheduler(options, observer.observeTokens(), score)
   const { name: model, files } = spec
+  const headers = python.sequenceHeaders
   const settings = spec.settings.sequences
   return settings
     ? new SequenceScheduler(options, { model, version: files.version, settings, headers, history })
     : new Batcher(options)
 }
 
-/** TorchServe's text for every refusal, stray quote included. */
-function refusal(name: string, { version }: InferenceRequest, detail: string): Failure {
+/** TorchServe's text for every rejection, stray quote included. */
+function rejection(name: string, { version }: InferenceRequest, detail: string): Failure {
   const model = version === undefined ? `"${name}"` : `"${name}" Version ${version}"`
   const message =
     `Model ${model} has no worker to serve inference request. Please use scale workers API to add ` +
     'workers. If this is a sequence inference, please check if it is closed, or expired; or exceeds ' +
     'maxSequenceJobQueueSize'
   return { code: 'UNAVAILABLE', message, detail }
+}
+
+interface Batching {
+  /** What the settings and defaults come to, as describe shows it. */
+  readonly batchSize: number
+  readonly maxBatchDelayMs: number
+  /** What the batcher does. Gathering requests that cannot share a run would only delay them. */
+  readonly limits: BatchLimits
+  readonly runLimits: RunLimits
+  readonly joining: JoinDecision | undefined
+}
+
+const defaultBatchSize = 32
+const torchServeDelayMs = 100
+const defaultMaxRows = 256
+/** A function gains nothing from a batch but fewer messages, which matters only if it is quick. */
+const functionBatchMs = 5
+
+/** `check` is undefined until a worker has loaded, and for a handler that takes whole batches. */
+export function decideBatching(
+  settings: ModelSettings,
+  { handlerKind, generates }: Pick<Backend, 'handlerKind' | 'generates'>,
+  check: JoinCheck | undefined,
+): Batching {
+  const joining = check && decideJoining(settings, check)
+  const mayJoin = joining?.joined !== false
+  // A generator's requests can still take turns, so that none waits for another's whole answer.
+  const runsApart = !mayJoin && !generates
+  const isCustom = handlerKind === 'own' || handlerKind === 'python'
+  const byDefault = settings.batchSize === undefined && !isCustom && !runsApart
+  const batchSize = settings.batchSize ?? (byDefault ? defaultBatchSize : 1)
+  const maxBatchDelayMs = settings.maxBatchDelayMs ?? (byDefault ? 0 : torchServeDelayMs)
+  return {
+    batchSize,
+    maxBatchDelayMs,
+    limits: {
+      batchSize: runsApart ? 1 : batchSize,
+      maxBatchDelayMs,
+      spread: byDefault && maxBatchDelayMs === 0,
+      targetBatchMs: byDefault && handlerKind === 'function' ? functionBatchMs : undefined,
+    },
+    runLimits: {
+      join: mayJoin,
+      isForced: settings.joinRequests === 'always',
+      maxRows: settings.maxBatchRows ?? Math.max(defaultMaxRows, batchSize),
+      maxTokens: settings.maxBatchTokens,
+    },
+    joining,
+  }
+}
+
+function decideJoining({ joinRequests }: ModelSettings, { kind, reason }: JoinCheck): JoinDecision {
+  if (kind === 'impossible') return { joined: false, reason }
+  if (joinRequests !== 'checked') {
+    return { joined: joinRequests === 'always', reason: `joinRequests is ${joinRequests}` }
+  }
+  return { joined: kind === 'safe', reason }
 }

@@ -1,54 +1,62 @@
 import { type Cancel, type Clock, settlesWithin, within } from '../../base/core/clock.js'
 import { messageOf, type WorkerLoss } from '../../base/core/errors.js'
-import type { Logger } from '../../base/core/logger.js'
 import type { ModelObserver } from '../../base/core/metrics.js'
 import { type Deferred, deferred, Mutex } from '../../base/core/mutex.js'
-import type { ModelStatus, WorkerStatus } from '../../base/core/servable.js'
+import type { ModelSpec, ModelStatus, WorkerStatus } from '../../base/core/servable.js'
 import type { ProviderChoice } from '../../runtime/wire/messages.js'
 import type { WorkerUse } from '../scaling/autoscaler.js'
 import type { Attachment, Scheduler } from '../scheduling/scheduler.js'
-import type { Launch, ModelPlan } from './model-plan.js'
-import { returnGraceMs } from './stuck-threads.js'
+import type { Worker } from '../workers/worker.js'
+import type { Backend, ModelContext, WorkerHooks } from './backend.js'
+import type { WorkerPlan } from './worker-plan.js'
 
-export interface PoolOptions {
-  /** It is asked again after every step, since a load can change it. */
-  readonly plan: ModelPlan
+/** One model version, as its supervisor and its pool see it. */
+export interface WorkerContext extends ModelContext {
+  readonly backend: Backend
   readonly scheduler: Scheduler
-  readonly clock: Clock
-  readonly logger: Logger
   readonly observer: ModelObserver
-  readonly startupTimeoutMs: number
-  /** Rejects if no worker may start just now. */
-  requireRoom(): Promise<void>
-  /** A worker that was serving has died, hung or been dismissed. */
-  onLoss(): void
-  /** A thread could not be ended. `gone` resolves once it has returned, and never rejects. */
-  onStuck(gone: Promise<void>): void
+  readonly hooks: WorkerHooks
+  /** The first worker has reported what it found. */
+  onFirstLoad(): void
 }
 
-interface Member extends Launch {
+interface PoolOptions extends WorkerContext {
+  /** It is asked again after every step, since a load can change it. */
+  readonly plan: WorkerPlan
+  /** A worker that was serving has died, hung or been dismissed. */
+  onLoss(): void
+  /** A thread that was stuck has returned, so there may be room for another. */
+  onUnstuck(): void
+}
+
+interface PooledWorker {
+  readonly id: number
+  readonly worker: Worker
+  readonly threads: number
+  readonly deviceId: number | undefined
   readonly startTime: Date
   state: 'loading' | 'serving' | 'stopping' | 'stuck'
   provider?: ProviderChoice
   attachment?: Attachment
   servingSince: number
-  isAbandoned: boolean
+  isTerminated: boolean
   /** Resolves once it is gone, or has been stuck for a while. */
   readonly settled: Deferred
 }
 
 /** How long a handler's `dispose` may take. */
 const disposeLimitMs = 10_000
-const youngMs = 1000
+const minUptimeMs = 1000
 const crashLoopLosses = 5
 
 /** Starts and stops one model's workers until they match its plan. */
 export class WorkerPool {
-  readonly #members = new Set<Member>()
-  readonly #turns = new Mutex()
-  #readyAt = Number.POSITIVE_INFINITY
-  #lastLoss: ModelStatus['lastLoss']
-  #youngLosses = 0
+  readonly #members = new Set<PooledWorker>()
+  readonly #mutex = new Mutex()
+  /** As `ModelVersion.readyAt`. A failed load ends the wait too, so that nobody waits on retries. */
+  readyAt = Number.POSITIVE_INFINITY
+  lastLoss: ModelStatus['lastLoss']
+  #earlyLosses = 0
   #loadMs = 0
   #isClosed = false
 
@@ -58,20 +66,11 @@ export class WorkerPool {
     return this.#inState('serving').length
   }
 
-  /** As `Servable.readyAt`. A load that fails ends the wait too, so that nobody waits on retries. */
-  get readyAt(): number {
-    return this.#readyAt
-  }
-
   /** Its workers load, but one after another dies at once, and none has lasted since. */
   get isCrashLooping(): boolean {
-    if (this.#youngLosses < crashLoopLosses) return false
+    if (this.#earlyLosses < crashLoopLosses) return false
     const now = this.options.clock.now()
-    return this.#inState('serving').every(({ servingSince }) => now - servingSince < youngMs)
-  }
-
-  get lastLoss(): ModelStatus['lastLoss'] {
-    return this.#lastLoss
+    return this.#inState('serving').every(({ servingSince }) => now - servingSince < minUptimeMs)
   }
 
   get use(): WorkerUse {
@@ -108,7 +107,7 @@ export class WorkerPool {
 
   /** Resolves once the planned workers are warm. Rejects if one fails to load. Calls take turns. */
   reconcile(): Promise<void> {
-    return this.#turns.run(() => this.#followPlan())
+    return this.#mutex.run(() => this.#followPlan())
   }
 
   /** Resolves once the workers that are stopping now are gone, but for those that are stuck. */
@@ -119,10 +118,10 @@ export class WorkerPool {
 
   async close({ waitsForRuns = true } = {}): Promise<void> {
     this.#isClosed = true
-    for (const member of this.#inState('loading')) this.#abandon(member)
+    for (const member of this.#inState('loading')) this.#terminate(member)
     for (const member of this.#inState('serving')) {
-      if (member.attachment?.busy && !waitsForRuns) this.#abandon(member)
-      else this.#retire(member)
+      if (member.attachment?.busy && !waitsForRuns) this.#terminate(member)
+      else this.#stopGracefully(member)
     }
     await this.settled()
   }
@@ -131,17 +130,17 @@ export class WorkerPool {
     const { plan } = this.options
     while (!this.#isClosed) {
       const serving = this.#inState('serving')
-      const misfit = serving.find(
+      const outdated = serving.find(
         ({ worker, threads }) => !plan.isStateful && (worker.threads ?? threads) !== plan.threads,
       )
-      const surplus = serving.length > plan.workers ? (misfit ?? serving.at(-1)) : undefined
+      const surplus = serving.length > plan.workers ? (outdated ?? serving.at(-1)) : undefined
       if (surplus !== undefined) {
-        this.#retire(surplus)
+        this.#stopGracefully(surplus)
       } else if (serving.length < plan.workers) {
-        await this.#addWorkers(plan.isProven ? plan.workers - serving.length : 1)
-      } else if (misfit !== undefined) {
+        await this.#addWorkers(plan.hasLoaded ? plan.workers - serving.length : 1)
+      } else if (outdated !== undefined) {
         // A session's thread count is fixed, so a new share takes a new worker, warm first.
-        await this.#addWorkers(1, misfit)
+        await this.#addWorkers(1, outdated)
       } else {
         return
       }
@@ -149,96 +148,111 @@ export class WorkerPool {
     throw new Error('The model was unloaded before its workers were ready.')
   }
 
-  async #addWorkers(count: number, replaced?: Member): Promise<void> {
-    await this.options.requireRoom().catch((error: unknown) => this.#loadFailed(error))
+  async #addWorkers(count: number, replaced?: PooledWorker): Promise<void> {
+    const { stuckThreads, spec } = this.options
+    const { isolation, maxStuckWorkers } = spec.settings
+    if (isolation === 'thread')
+      await stuckThreads
+        .requireRoom(spec, maxStuckWorkers)
+        .catch((error: unknown) => this.#loadFailed(error))
     if (this.#isClosed) return
     const loads = Array.from({ length: count }, () => this.#addWorker(replaced))
     const failure = (await Promise.allSettled(loads)).find(({ status }) => status === 'rejected')
     if (failure?.status === 'rejected' && !this.#isClosed) throw failure.reason
   }
 
-  async #addWorker(replaced: Member | undefined): Promise<void> {
-    const { plan, scheduler, clock, observer, startupTimeoutMs } = this.options
+  async #addWorker(replaced: PooledWorker | undefined): Promise<void> {
+    const { plan, scheduler, clock, observer, backend, hooks, spec } = this.options
+    const { startupTimeoutSec } = spec.settings
     const staying = [...this.#members].filter(
       (it) => ['loading', 'serving'].includes(it.state) && it !== replaced,
     )
-    const member: Member = {
-      ...plan.launch(staying.map(({ deviceId }) => deviceId)),
+    const launch = plan.nextWorker(staying.map(({ deviceId }) => deviceId))
+    const id = this.options.nextWorkerId()
+    const logger = this.options.loggerFor(spec.name, spec.files.version, id)
+    const member: PooledWorker = {
+      id,
+      worker: backend.createWorker(launch, hooks, logger),
+      threads: launch.threads,
+      deviceId: launch.providers[0]?.deviceId,
       startTime: new Date(),
       state: 'loading',
       servingSince: Number.POSITIVE_INFINITY,
-      isAbandoned: false,
+      isTerminated: false,
       settled: deferred(),
     }
     this.#members.add(member)
     const startedAt = clock.now()
     try {
       const late = (): Error =>
-        new Error(`The worker did not load within startupTimeout (${startupTimeoutMs / 1000} s).`)
-      const report = await within(clock, startupTimeoutMs, member.worker.load(), late)
+        new Error(`The worker did not load within startupTimeout (${startupTimeoutSec} s).`)
+      const report = await within(clock, startupTimeoutSec * 1000, member.worker.load(), late)
       if (member.state !== 'loading') return
-      plan.learn(report)
+      if (!plan.hasLoaded) {
+        plan.onFirstLoad(report)
+        this.options.onFirstLoad()
+      }
       member.provider = report.provider
     } catch (error) {
-      this.#abandon(member)
+      this.#terminate(member)
       this.#loadFailed(error)
     }
     // Workers that load side by side slow each other down.
     this.#loadMs = Math.min(this.#loadMs || Infinity, clock.now() - startedAt)
     observer.workerLoaded(member.id, clock.now() - startedAt)
-    if (this.serving === 0) this.#readyAt = clock.now()
+    if (this.serving === 0) this.readyAt = clock.now()
     member.state = 'serving'
     member.servingSince = clock.now()
-    member.attachment = scheduler.attach(member.worker, (loss) => this.#lose(member, loss))
-    void member.worker.exited.then((loss) => this.#lose(member, loss))
+    member.attachment = scheduler.attach(member.worker, (loss) => this.#onLoss(member, loss))
+    void member.worker.exited.then((loss) => this.#onLoss(member, loss))
     void member.worker.stopRequested?.then(() => this.#replace(member))
   }
 
   #loadFailed(error: unknown): never {
-    this.#readyAt = Math.min(this.#readyAt, this.options.clock.now())
+    this.readyAt = Math.min(this.readyAt, this.options.clock.now())
     throw error
   }
 
-  #lose(member: Member, { kind, message, summary }: WorkerLoss): void {
+  #onLoss(member: PooledWorker, { kind, message, summary }: WorkerLoss): void {
     const { clock, logger, observer, onLoss } = this.options
     const wasServing = member.state === 'serving'
     // The clients in a retiring worker's last batch are also told that the log has the cause.
-    if (wasServing || (message !== summary && !member.isAbandoned))
+    if (wasServing || (message !== summary && !member.isTerminated))
       logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
     // One that was finishing its last batch would never get to its dispose().
-    this.#abandon(member)
+    this.#terminate(member)
     if (!wasServing) return
-    this.#lastLoss = { cause: message, time: new Date() }
-    this.#youngLosses = clock.now() - member.servingSince < youngMs ? this.#youngLosses + 1 : 0
+    this.lastLoss = { cause: message, time: new Date() }
+    this.#earlyLosses = clock.now() - member.servingSince < minUptimeMs ? this.#earlyLosses + 1 : 0
     observer.workerLost(kind)
     onLoss()
   }
 
-  #replace(member: Member): void {
+  #replace(member: PooledWorker): void {
     if (member.state !== 'serving') return
     const { logger, onLoss } = this.options
     logger.warn({ worker: member.id }, `Worker ${member.id} got a signal to stop, and is replaced.`)
-    this.#retire(member)
+    this.#stopGracefully(member)
     onLoss()
   }
 
-  #retire(member: Member): void {
+  #stopGracefully(member: PooledWorker): void {
     const stop = async (): Promise<void> => {
       await member.attachment?.detach()
-      const cancel: Cancel = this.options.clock.after(disposeLimitMs, () => this.#abandon(member))
+      const cancel: Cancel = this.options.clock.after(disposeLimitMs, () => this.#terminate(member))
       await member.worker.stop().finally(cancel)
     }
     void this.#stop(member, stop)
   }
 
-  #abandon(member: Member): void {
-    if (member.isAbandoned || !this.#members.has(member)) return
-    const { clock, onStuck } = this.options
-    member.isAbandoned = true
+  #terminate(member: PooledWorker): void {
+    if (member.isTerminated || !this.#members.has(member)) return
+    const { clock, stuckThreads, spec, onUnstuck } = this.options
+    member.isTerminated = true
     void member.attachment?.detach()
     const gone = this.#stop(member, () => member.worker.terminate())
     const setAside = (): void => {
-      if (member.state !== 'stuck') onStuck(gone)
+      if (member.state !== 'stuck') void stuckThreads.add(spec, gone).then(onUnstuck)
       member.state = 'stuck'
     }
     if (member.worker.isStuck) setAside()
@@ -249,11 +263,11 @@ export class WorkerPool {
     })
   }
 
-  async #stop(member: Member, end: () => Promise<void>): Promise<void> {
+  async #stop(member: PooledWorker, end: () => Promise<void>): Promise<void> {
     const { logger, observer } = this.options
     const wasServing = member.state === 'serving'
     member.state = 'stopping'
-    if (wasServing && this.serving === 0) this.#readyAt = Number.POSITIVE_INFINITY
+    if (wasServing && this.serving === 0) this.readyAt = Number.POSITIVE_INFINITY
     await end().catch((error: unknown) =>
       logger.error(`Worker ${member.id} did not stop: ${messageOf(error)}`),
     )
@@ -262,11 +276,62 @@ export class WorkerPool {
     member.settled.resolve()
   }
 
-  #inState(state: Member['state']): Member[] {
+  #inState(state: PooledWorker['state']): PooledWorker[] {
     return [...this.#members].filter((member) => member.state === state)
   }
 }
 
 function activityOf(attachment: Attachment | undefined): 'busy' | 'idle' {
   return attachment?.busy ? 'busy' : 'idle'
+}
+
+/** Most native calls are short, so a thread that was set aside is first given this long to return. */
+const returnGraceMs = 1000
+
+export class TooManyStuck extends Error {}
+
+/**
+ * The threads that were given up inside a native call, and still hold a core and their memory. They
+ * are counted by model version and outlast it, so that registering it again cannot add more.
+ */
+export class StuckThreads {
+  readonly #byModel = new Map<string, Set<Promise<void>>>()
+
+  constructor(private readonly clock: Clock) {}
+
+  get count(): number {
+    return [...this.#byModel.values()].reduce((sum, threads) => sum + threads.size, 0)
+  }
+
+  /** Resolves once the thread has returned, and no longer counts. */
+  add(spec: ModelSpec, gone: Promise<void>): Promise<void> {
+    const model = keyOf(spec)
+    const threads = this.#byModel.get(model) ?? new Set()
+    const forgotten: Promise<void> = gone.then(() => {
+      threads.delete(forgotten)
+      if (threads.size === 0) this.#byModel.delete(model)
+    })
+    this.#byModel.set(model, threads.add(forgotten))
+    return forgotten
+  }
+
+  /** Rejects if the model may not start another thread. */
+  async requireRoom(spec: ModelSpec, max: number): Promise<void> {
+    const threads = this.#byModel.get(keyOf(spec))
+    while (threads !== undefined && threads.size >= max) {
+      if (await settlesWithin(this.clock, returnGraceMs, Promise.race(threads))) continue
+      throw new TooManyStuck(
+        `Its threads that are stuck in native code (${threads.size}) have reached maxStuckWorkers, ` +
+          'so no other starts until one returns. With "isolation: process", a hung worker is ended.',
+      )
+    }
+  }
+
+  async allReturned(): Promise<void> {
+    await Promise.all([...this.#byModel.values()].flatMap((threads) => [...threads]))
+  }
+}
+
+function keyOf({ name, files }: ModelSpec): string {
+  return JSON.stringify([name, files.version])
 }

@@ -1,7 +1,7 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { ServeError } from '../../base/core/errors.js'
 import { RequestMemory } from '../../base/core/request-memory.js'
-import type { CandidatePlan } from '../../base/core/servable.js'
+import type { ModelPlan } from '../../base/core/servable.js'
 import { formatBytes } from '../../base/formats/messages.js'
 
 /** A model, as the others see it. */
@@ -93,7 +93,7 @@ export class MemoryBudget {
   }
 
   /** Throws unless the model's workers fit. The result is to be called once its load has ended. */
-  reserveModel(name: string, { bytesPerWorker, settings: { workers } }: CandidatePlan): Cancel {
+  reserveModel(name: string, { bytesPerWorker, settings: { workers } }: ModelPlan): Cancel {
     const bytes = bytesPerWorker * ('minWorkers' in workers ? workers.minWorkers : 1)
     const room = this.roomBytes
     if (bytes > room) {

@@ -94,11 +94,12 @@ export class Workflow implements Servable {
     return this.#context.nodes.reduce((sum, node) => sum + this.#modelOf(node).capacity, 0)
   }
 
-  get outage(): string | undefined {
+  get unavailableCause(): string | undefined {
     for (const node of this.#context.nodes) {
       try {
-        const { outage } = this.#modelOf(node)
-        if (outage !== undefined) return `Node ${node.name} takes no requests. ${outage}`
+        const { unavailableCause } = this.#modelOf(node)
+        if (unavailableCause !== undefined)
+          return `Node ${node.name} takes no requests. ${unavailableCause}`
       } catch (error) {
         return `Node ${node.name} has lost its model. ${messageOf(error)}`
       }
@@ -126,8 +127,8 @@ export class Workflow implements Servable {
     return callTraced(tracer, traced, request, listener, (...call) => this.#run(...call))
   }
 
-  expect(waitingJobs: () => number): Cancel {
-    const cancels = [...this.ownModels.values()].map((model) => model.expect(waitingJobs))
+  trackBacklog(waitingJobs: () => number): Cancel {
+    const cancels = [...this.ownModels.values()].map((model) => model.trackBacklog(waitingJobs))
     return () => {
       for (const cancel of cancels) cancel()
     }
@@ -178,10 +179,11 @@ export class Workflow implements Servable {
   }
 
   #rejectionOf(request: InferenceRequest): Failure | undefined {
-    const { outage } = this
-    const detail = outage ?? (isAlreadyAccepted(request) ? undefined : this.#overflowBy(request))
+    const { unavailableCause } = this
+    const detail =
+      unavailableCause ?? (isAlreadyAccepted(request) ? undefined : this.#overflowBy(request))
     if (detail === undefined) return undefined
-    const code = outage === undefined ? 'QUEUE_FULL' : 'UNAVAILABLE'
+    const code = unavailableCause === undefined ? 'QUEUE_FULL' : 'UNAVAILABLE'
     const message = `Workflow "${this.name}" cannot take the request.`
     return { code, message, detail, retryAfterMs: this.#lastRunMs / 2 }
   }

@@ -1,6 +1,6 @@
 import { cpus } from 'node:os'
 import type { ModelVersion } from '../../../base/core/servable.js'
-import { summarise } from '../../../serving/summary.js'
+import { describeServable } from '../../loaded-version.js'
 import { type Example, hasLabel } from '../examples.js'
 import { parsedOrText, runExample } from '../model-calls.js'
 import { matchesLabel } from '../response-checks.js'
@@ -18,7 +18,7 @@ export const loadStage: Stage = async (work) => {
   stage.summary = 'Starting its workers'
   const { servable } = (await contender.loaded()).entry
   noteSettings(servable, work)
-  return `Warm, ${summarise(servable)}`
+  return `Warm, ${describeServable(servable)}`
 }
 
 /** Resolves with the number of usable answers. It goes past the first samples until a label is met. */

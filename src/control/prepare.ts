@@ -9,16 +9,97 @@ import type { ServerConfig } from '../base/config/server-config.js'
 import { readTritonConfig } from '../base/config/triton-config.js'
 import { ServeError } from '../base/core/errors.js'
 import { defaultHandler } from '../base/core/handler-description.js'
-import type { Logger } from '../base/core/logger.js'
 import {
   hasOwnHandler,
   type Identity,
   type ModelPackage,
   type ModelSources,
 } from '../base/core/model-package.js'
-import type { ModelLoader, PreparedModel } from '../base/core/servable.js'
+import type { PreparedModel } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
-import type { Kind, Source } from '../storage/serving-record.js'
+import type { ModelEnvironment } from '../serving/models/backend.js'
+import { prepareVersion } from '../serving/models/served-model.js'
+import { type Registry, RegistryEntry, WorkflowEntry } from '../serving/registry.js'
+import {
+  type Kind,
+  type Named,
+  type Source,
+  type VersionRecord,
+  workflowVersion,
+} from '../storage/serving-record.js'
+import type { Prepared } from './loaded-version.js'
+import type { PreparedWorkflow, WorkflowIntake, WorkflowLoadRequest } from './workflow-intake.js'
+
+export type AnyLoadRequest = LoadRequest & WorkflowLoadRequest
+
+/** Takes models and workflows alike from their sources to where their workers could start. */
+export class Preparer {
+  /** By id: how this server's config names a version. Its record has no credentials, and no flags. */
+  readonly startupRequests = new Map<string, AnyLoadRequest>()
+
+  constructor(
+    private readonly models: PrepareModel,
+    private readonly workflows: WorkflowIntake,
+    private readonly registry: Registry,
+  ) {}
+
+  async prepare(kind: Kind, order: AnyLoadRequest): Promise<Prepared> {
+    return kind === 'model'
+      ? this.ofModel(await this.models(order))
+      : this.ofWorkflow(await this.workflows(order))
+  }
+
+  /** `isSuspect` keeps its workers out of the server's process. */
+  async prepareAgain(
+    { kind, name }: Named,
+    { id, version, source }: VersionRecord,
+    isSuspect: boolean,
+    signal: AbortSignal,
+  ): Promise<Prepared> {
+    const order = this.startupRequests.get(id) ?? source
+    const saved = isSuspect ? { ...order.saved, isolation: 'process' as const } : order.saved
+    const again = { ...order, name, saved, signal, loadsOtherVersions: true }
+    const prepared = await this.prepare(kind, again)
+    if (prepared.version === version) return prepared
+    await prepared.discard()
+    throw new ServeError(
+      'INVALID_MODEL',
+      `Its archive now holds version ${prepared.version}. Register it again.`,
+    )
+  }
+
+  ofModel(candidate: PreparedModel): Prepared {
+    return {
+      ...candidate,
+      create: () => {
+        const model = candidate.create()
+        return { entry: new RegistryEntry(model), models: new Map([['', model]]) }
+      },
+    }
+  }
+
+  async ofWorkflow(candidate: PreparedWorkflow): Promise<Prepared> {
+    const { name, models, discard } = candidate
+    const { registry } = this
+    const taken = models.find(
+      (it) => registry.routesOf(it.name) && registry.ownerOf(it.name) !== name,
+    )
+    if (taken !== undefined) {
+      await discard()
+      const detail = `Workflow ${name} needs that name for a node.`
+      throw new ServeError('CONFLICT', `Model ${taken.name} is already registered`, detail)
+    }
+    const create: Prepared['create'] = () => {
+      const members = models.map((it) => new RegistryEntry(it.create()))
+      // Only closing answers the requests that wait for one that never got warm.
+      const retire = (it: RegistryEntry): Promise<void> =>
+        it.isWarm ? it.drain() : it.servable.close()
+      const workflow = candidate.create({ members, retire: () => Promise.all(members.map(retire)) })
+      return { entry: new WorkflowEntry(workflow, members), models: workflow.ownModels }
+    }
+    return { name, version: workflowVersion, create, discard }
+  }
+}
 
 export interface LoadRequest extends Source {
   readonly name?: string | undefined
@@ -43,23 +124,20 @@ export interface LoadRequest extends Source {
   }
 }
 
-export interface IntakeOptions {
+export interface PrepareModelOptions {
   readonly config: ServerConfig
   readonly sources: ModelSources
-  readonly load: ModelLoader
-  /** Ends the downloads that are under way. */
-  readonly signal: AbortSignal
-  loggerFor(name: string, version: string): Logger
+  readonly environment: ModelEnvironment
 }
 
 /** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
-export type ModelIntake = (order: LoadRequest) => Promise<PreparedModel>
+export type PrepareModel = (order: LoadRequest) => Promise<PreparedModel>
 
-export function createModelIntake(options: IntakeOptions): ModelIntake {
-  const { config, sources, load } = options
+export function modelPreparer(options: PrepareModelOptions): PrepareModel {
+  const { config, sources, environment } = options
   return async (order) => {
     const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = order
-    const { signal = options.signal } = order
+    const { signal = environment.signal } = order
     const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
     const tell = announcer(order, 'model', deployed?.version)
     const opened =
@@ -95,7 +173,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
             ? undefined
             : registration,
       })
-      const logger = options.loggerFor(name, version)
+      const logger = environment.loggerFor(name, version)
       for (const { level, message } of notes) logger[level](message)
       if (files.otherVersions !== undefined && !order.loadsOtherVersions && !inWorkflow) {
         const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
@@ -106,7 +184,7 @@ export function createModelIntake(options: IntakeOptions): ModelIntake {
       const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
       const chosen = given ?? files.handler ?? config.default_service_handler
       requireKnownPooling(files, chosen, yaml.document)
-      const candidate = await load({
+      const candidate = await prepareVersion(environment, {
         name,
         files,
         settings,

@@ -2,9 +2,9 @@ import type { Logger } from '../base/core/logger.js'
 import { type Battles, battleCollection } from '../serving/traffic/battles.js'
 import type { Cluster } from '../storage/cluster.js'
 import { servingCollection } from '../storage/serving-record.js'
-import type { ManagingParts } from './registrar.js'
+import type { ControlContext } from './registrar.js'
 
-export interface FollowingOptions extends ManagingParts {
+export interface FollowingOptions extends ControlContext {
   readonly cluster: Cluster
   readonly battles: Battles
   readonly logger: Logger
@@ -37,7 +37,7 @@ export async function followReplicas(options: FollowingOptions, hasRead: boolean
     for (const stop of stops) signal.addEventListener('abort', stop)
   })
   const loads = (): Promise<unknown>[] =>
-    kinds.flatMap((kind) => reconciler.all(kind)).map(async ({ tried }) => tried)
+    kinds.flatMap((kind) => reconciler.all(kind)).map(async ({ firstAttempt: tried }) => tried)
   if (hasRead) await records.refresh().catch(() => {})
   else if (loads().length === 0) {
     logger.warn('With nothing to serve, this replica is not ready until the database answers.')

@@ -9,7 +9,7 @@ import { hasOwnHandler, type ModelSources } from '../base/core/model-package.js'
 import { redactUrl } from '../base/formats/messages.js'
 import type { ServingRecord } from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
-import type { Order } from './preparation.js'
+import type { AnyLoadRequest } from './prepare.js'
 import type { StartList } from './serving-records.js'
 
 /** What `--handler` and `--extra-files` give the models that are named at start. */
@@ -18,7 +18,7 @@ export interface StartupExtras {
   readonly extraFiles?: readonly string[] | undefined
 }
 
-export interface StartupOrder extends Order {
+export interface StartupRequest extends AnyLoadRequest {
   /** Its entry in `model_snapshot`. */
   readonly listed?: SavedModel
   /** Nobody named it: it is one of the `otherVersions` of a model that was named. */
@@ -30,17 +30,17 @@ type Opening = Pick<Prepared, 'name' | 'version' | 'plan' | 'discard'>
 type Store = Pick<ModelSources, 'listStore'>
 
 export interface Opened<Held extends Opening = Prepared> {
-  readonly order: StartupOrder
+  readonly order: StartupRequest
   readonly prepared: Held
 }
 
 /** In the order of loading: the first version of a name becomes its default. */
-export async function listModelOrders(
+export async function listStartupModels(
   { load_models = [], model_snapshot = [] }: Pick<ServerConfig, 'load_models' | 'model_snapshot'>,
   extras: StartupExtras,
   store: Store,
-): Promise<StartupOrder[]> {
-  const isListed = ({ url, name }: StartupOrder): boolean =>
+): Promise<StartupRequest[]> {
+  const isListed = ({ url, name }: StartupRequest): boolean =>
     model_snapshot.some((it) => it.marName === url && (name ?? it.name) === it.name)
   const named = (await expandEntries(load_models, store)).filter((order) => !isListed(order))
   const flags = {
@@ -60,8 +60,8 @@ export async function listModelOrders(
 export async function expandEntries(
   entries: readonly string[],
   store: Store,
-): Promise<StartupOrder[]> {
-  const orders: StartupOrder[] = []
+): Promise<StartupRequest[]> {
+  const orders: StartupRequest[] = []
   for (const entry of entries) {
     if (isAll(entry))
       orders.push(...(await store.listStore()).map((url) => ({ url, isFromAll: true })))
@@ -75,11 +75,11 @@ export async function expandEntries(
  * Opens one of `orders` and adds it to `opened`, unless it is only implied or listed and an earlier
  * one is that version. The further versions that a Triton folder asks for go last, so that none is the default.
  */
-export async function openOrder<Held extends Opening>(
-  order: StartupOrder,
-  orders: StartupOrder[],
+export async function openRequest<Held extends Opening>(
+  order: StartupRequest,
+  orders: StartupRequest[],
   opened: Opened<Held>[],
-  prepare: (order: Order) => Promise<Held>,
+  prepare: (order: AnyLoadRequest) => Promise<Held>,
   logger: Logger,
 ): Promise<Held | undefined> {
   const { listed, isImplied, url } = order
@@ -123,7 +123,7 @@ export function unusedFlags(opened: readonly Opened<Opening>[]): ServeError | un
 /** `entries` are the config's own words, and `orders` what they came to. */
 export function startListOf(
   entries: readonly string[],
-  orders: readonly StartupOrder[],
+  orders: readonly StartupRequest[],
   opened: readonly Opened<Opening>[],
 ): StartList {
   const versions = opened.map(({ order, prepared: { name, version } }) => ({
@@ -141,12 +141,12 @@ export function startListOf(
   return { versions, entries: orders.map(entryOf), hasAll: entries.some(isAll) }
 }
 
-export function idOf(order: StartupOrder, version: string): string {
+export function idOf(order: StartupRequest, version: string): string {
   return `${entryOf(order)}-${digestOf([version])}`
 }
 
 /** Whether a management call has unregistered or replaced what this entry named at an earlier start. */
-export function wasUnregistered(order: StartupOrder, records: readonly ServingRecord[]): boolean {
+export function wasUnregistered(order: StartupRequest, records: readonly ServingRecord[]): boolean {
   const own = records
     .flatMap(({ versions }) => versions)
     .filter(({ id, origin, source }) =>
@@ -157,13 +157,13 @@ export function wasUnregistered(order: StartupOrder, records: readonly ServingRe
   return own.length > 0 && own.every(({ state }) => state !== 'live')
 }
 
-export function cannotServe({ name, url }: StartupOrder, error: unknown): unknown {
+export function cannotServe({ name, url }: StartupRequest, error: unknown): unknown {
   if (!(error instanceof ServeError)) return error
   return new ServeError(error.code, `Cannot serve ${name ?? redactUrl(url)}: ${explain(error)}`)
 }
 
 /** A signature that is renewed does not make it another entry. */
-function entryOf({ url, name, handler, isFromAll }: StartupOrder): string {
+function entryOf({ url, name, handler, isFromAll }: StartupRequest): string {
   return digestOf([redactUrl(url), name, handler, isFromAll])
 }
 
@@ -176,7 +176,7 @@ function isAll(entry: string): boolean {
 }
 
 /** An `=` in a URL's query or in a path does not start a name. */
-function splitName(entry: string): StartupOrder {
+function splitName(entry: string): StartupRequest {
   const [, name, url] = /^([^=:/\\]+)=(.+)$/.exec(entry) ?? []
   return name === undefined || url === undefined
     ? { url: entry }

@@ -32,14 +32,16 @@ export function planDevices(
     if (name !== 'cuda' && name !== 'tensorrt') return []
     const missing = deviceIds?.find((id) => id >= gpus.nvidiaCount)
     if (missing === undefined || gpus.nvidiaCount === 0) return deviceIds ?? range(nvidiaCount || 1)
-    throw refuse(`deviceIds names GPU ${missing}, but the ids here end at ${gpus.nvidiaCount - 1}.`)
+    throw noSuchGpu(
+      `deviceIds names GPU ${missing}, but the ids here end at ${gpus.nvidiaCount - 1}.`,
+    )
   }
   // Only these can be told which device to use.
   const choosesDevice = (name: string): boolean => ['cuda', 'tensorrt', 'dml', 'cpu'].includes(name)
   if (deviceIds?.some((id) => id > 0) && !names.every(choosesDevice)) {
     names = names.filter(choosesDevice)
     if (names.every((name) => name === 'cpu')) {
-      throw refuse(
+      throw noSuchGpu(
         'deviceIds needs the cuda, tensorrt or dml provider; the others pick their own device.',
       )
     }
@@ -96,12 +98,12 @@ function providersFor(gpus: GpuInventory): ExecutionProvider[] {
 function noGpu(gpus: GpuInventory, numberOfGpu: number | undefined): ServeError {
   const cause =
     numberOfGpu === 0 ? 'number_of_gpu is 0' : `this ${gpus.platform} machine shows none`
-  return refuse(
+  return noSuchGpu(
     `The model's config asks for a GPU, but ${cause}. Run "ortserve doctor", or set deviceType: cpu in its model-config.yaml.`,
   )
 }
 
-function refuse(detail: string): ServeError {
+function noSuchGpu(detail: string): ServeError {
   return new ServeError('LOAD_FAILED', 'No such GPU', detail)
 }
 

@@ -1,7 +1,7 @@
 import type { MachineLimits } from '../../base/system/limits.js'
 
 /** A model's stake in the budget. */
-export interface Claim {
+export interface CpuClaim {
   /** Versions of one name share their traffic, so each gets that name's whole share. */
   readonly name: string
   /** Only a model that keeps a core busy has a share. A light one gets one thread and no more. */
@@ -19,32 +19,32 @@ export const memoryPerWeightByte = 3
 
 /** The server's cores, divided equally among the models that need them. */
 export class CpuBudget {
-  readonly #claims = new Set<Claim>()
+  readonly #claims = new Set<CpuClaim>()
   #heavyNames = 0
 
   constructor(readonly limits: MachineLimits) {}
 
   /** Adds a claim, or takes note that one has changed. */
-  update(claim: Claim): void {
+  update(claim: CpuClaim): void {
     this.#claims.add(claim)
     this.#recount(claim)
   }
 
-  release(claim: Claim): void {
+  release(claim: CpuClaim): void {
     this.#claims.delete(claim)
     this.#recount(claim)
   }
 
-  coresFor(claim: Claim): number {
+  coresFor(claim: CpuClaim): number {
     return claim.isHeavy ? this.#cores : this.limits.cpus
   }
 
-  threadsPerWorker(claim: Claim, workers: number): number {
+  threadsPerWorker(claim: CpuClaim, workers: number): number {
     return claim.isHeavy ? Math.max(1, Math.floor(this.#cores / Math.max(1, workers))) : 1
   }
 
   /** Two or more workers overlap one's decoding with another's run. All models' memory holds `fitting`. */
-  fastestWorkerCount(claim: Claim, fitting: number, threadsPerWorker?: number): number {
+  fastestWorkerCount(claim: CpuClaim, fitting: number, threadsPerWorker?: number): number {
     if (!claim.isHeavy) return 1
     const cores = this.#cores
     const least = claim.generates ? 1 : 2
@@ -60,7 +60,7 @@ export class CpuBudget {
     return Math.max(1, Math.floor(this.limits.cpus / Math.max(1, this.#heavyNames)))
   }
 
-  #recount(changed: Claim): void {
+  #recount(changed: CpuClaim): void {
     const heavy = [...this.#claims].filter((claim) => claim.isHeavy)
     const before = this.#cores
     this.#heavyNames = new Set(heavy.map((claim) => claim.name)).size

@@ -13,7 +13,7 @@ import {
 } from './base/config/handler-environment.js'
 import { defaultMetricList } from './base/config/metrics-config.js'
 import type { ServerConfig } from './base/config/server-config.js'
-import { systemClock as clock } from './base/core/clock.js'
+import type { Clock } from './base/core/clock.js'
 import type { Logger } from './base/core/logger.js'
 import type { MetricList } from './base/core/metrics.js'
 import type { ModelSources } from './base/core/model-package.js'
@@ -29,9 +29,8 @@ import { observeWorkflow } from './base/telemetry/workflow-counters.js'
 import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
 import { ManagementService } from './control/management-service.js'
-import { createModelIntake } from './control/model-intake.js'
-import { Preparation } from './control/preparation.js'
-import { Reconciler, type ServingParts } from './control/reconciler.js'
+import { modelPreparer, Preparer } from './control/prepare.js'
+import { Reconciler, type ReconcilerContext } from './control/reconciler.js'
 import { Registrar } from './control/registrar.js'
 import { RepositoryService } from './control/repository-service.js'
 import { ServingRecords } from './control/serving-records.js'
@@ -40,12 +39,13 @@ import { createWorkflowIntake } from './control/workflow-intake.js'
 import { Catalog } from './serving/catalog.js'
 import { InferenceService } from './serving/inference-service.js'
 import { Jobs } from './serving/jobs/jobs.js'
-import type { CpuBudget } from './serving/models/cpu-budget.js'
-import { createModelLoader } from './serving/models/model-loader.js'
-import { StuckThreads } from './serving/models/stuck-threads.js'
+import type { ModelEnvironment } from './serving/models/backend.js'
+import { StuckThreads } from './serving/models/worker-pool.js'
 import { Registry, WorkflowRegistry } from './serving/registry.js'
 import { createScorer } from './serving/reward-calls.js'
+import type { CpuBudget } from './serving/scaling/cpu-budget.js'
 import { MemoryBudget } from './serving/scaling/memory-budget.js'
+import { SequenceHistory } from './serving/scheduling/sequence-history.js'
 import { Battles } from './serving/traffic/battles.js'
 import { ResponseLog } from './serving/traffic/response-log.js'
 import { Router } from './serving/traffic/router.js'
@@ -60,8 +60,9 @@ export interface ParentLogger extends Logger {
   child(fields: Readonly<Record<string, unknown>>): Logger
 }
 
-export interface Surroundings {
+export interface Environment {
   readonly config: ServerConfig
+  readonly clock: Clock
   readonly logger: ParentLogger
   readonly budget: CpuBudget
   readonly gpus: GpuInventory
@@ -76,12 +77,12 @@ export interface Surroundings {
 }
 
 /** All of the server behind its ports. */
-export type Parts = Readonly<ReturnType<typeof buildParts>>
+export type Services = Readonly<ReturnType<typeof createServices>>
 
 /** Builds the parts and hands each its collaborators. Nothing starts yet. */
-export function buildParts(surroundings: Surroundings) {
+export function createServices(surroundings: Environment) {
   const { config, logger, budget, gpus, snapshot, lock, cluster, tracer, signal } = surroundings
-  const { metricList = defaultMetricList, logFiles } = surroundings
+  const { clock, metricList = defaultMetricList, logFiles } = surroundings
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
@@ -133,8 +134,9 @@ export function buildParts(surroundings: Surroundings) {
     downloadsOf('workflow'),
   )
   const stuckThreads = new StuckThreads(clock)
-  const load = createModelLoader({
-    budget,
+  let nextWorkerId = config.initial_worker_port
+  const modelEnvironment: ModelEnvironment = {
+    cpuBudget: budget,
     memory,
     stuckThreads,
     score: createScorer(registry),
@@ -144,8 +146,8 @@ export function buildParts(surroundings: Surroundings) {
     scratch,
     loggerFor: modelLogger,
     numberOfGpu: config.number_of_gpu,
-    firstWorkerId: config.initial_worker_port,
-    sequenceJournal: new SequenceFile(inState('sequences'), logger),
+    nextWorkerId: () => nextWorkerId++,
+    sequenceHistory: new SequenceHistory(new SequenceFile(inState('sequences'), logger)),
     decodeBodies: config.decode_input_request,
     maxResponseBytes: config.max_response_size,
     python: pythonSettings(config, metrics.list.model),
@@ -153,13 +155,11 @@ export function buildParts(surroundings: Surroundings) {
     tracer,
     observe: (name, version, status) =>
       metrics.observeModel(name, version, status, modelLogger(name, version)),
-  })
-  const intake = createModelIntake({
+  }
+  const intake = modelPreparer({
     config,
     sources: modelSources,
-    load,
-    loggerFor: modelLogger,
-    signal,
+    environment: modelEnvironment,
   })
   const workflowIntake = createWorkflowIntake({
     sources: workflowSources,
@@ -182,8 +182,8 @@ export function buildParts(surroundings: Surroundings) {
   const router = new Router(registry, config.ts_header_key_sequence_id.toLowerCase())
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
-  const serving: ServingParts = {
-    preparation: new Preparation(intake, workflowIntake, registry),
+  const serving: ReconcilerContext = {
+    preparer: new Preparer(intake, workflowIntake, registry),
     marks,
     records,
     registry,

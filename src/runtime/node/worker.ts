@@ -2,11 +2,15 @@ import { messageOf } from '../../base/core/errors.js'
 import type { LoadedGenerator } from '../generation/loaded-generator.js'
 import {
   type FromWorker,
+  type LoadReport,
   type ServerLink,
+  type TaskOf,
+  type ThreadSetup,
   type ToWorker,
   unpackBatch,
   type WorkerTasks,
 } from '../wire/messages.js'
+import { NativeGuard } from '../wire/native-guard.js'
 import { type LoadedModel, loadModel } from './loaded-model.js'
 
 /** The tasks of one worker, in a thread or a process. Its load waits until it is `ready`. */
@@ -66,4 +70,17 @@ export function createTasks(
     }
   }
   return { load: tasks.load, obey: onMessage }
+}
+
+// The one task that piscina gives a worker thread. The rest come over a port.
+
+export function load(task: TaskOf<'load'> & ThreadSetup): Promise<LoadReport> {
+  const { port, guardMemory, hiddenVariables } = task
+  // A thread has its own copy of the environment.
+  for (const name of hiddenVariables) delete process.env[name]
+  const guard = new NativeGuard(guardMemory)
+  const send = (message: FromWorker): void => port.postMessage(message)
+  const tasks = createTasks(send, (call) => guard.around(call))
+  port.on('message', tasks.obey)
+  return tasks.load(task)
 }

@@ -40,7 +40,7 @@ export interface ItemList {
 }
 
 /** The same items in a trial. The list hears of all answers or none, and none that the trial drops. */
-export function tentatively(list: ItemList, { onItem, isDropped }: SendHooks): ItemList {
+export function forCanary(list: ItemList, { onItem, isDropped }: SendHooks): ItemList {
   const answers: Payload[] = []
   return {
     count: list.count,
@@ -73,7 +73,7 @@ const mostCountedBytes = 2000
  * Sends each item of a list as a request of its own, and only as many at once as the workers can
  * take. Other clients therefore wait for one round of batches, and not for the list.
  */
-export class ListCalls {
+export class ListRequests {
   readonly #shares = new WeakMap<Servable, Share>()
 
   constructor(private readonly clock: Clock) {}
@@ -94,10 +94,10 @@ export class ListCalls {
 }
 
 class ListRun {
-  readonly #underWay = new Map<number, Cancel>()
+  readonly #inFlight = new Map<number, Cancel>()
   readonly #startedAt: number
   /** Of the items that all lists may have under way. */
-  readonly #mostWeight: number
+  readonly #maxWeight: number
   #weight = 0
   #next = 0
   #answerBytes = 0
@@ -114,7 +114,7 @@ class ListRun {
     private readonly listener: OutcomeListener,
   ) {
     this.#startedAt = clock.now()
-    this.#mostWeight = list.count > 1 ? textRoomOf(target) : Number.POSITIVE_INFINITY
+    this.#maxWeight = list.count > 1 ? textRoomOf(target) : Number.POSITIVE_INFINITY
   }
 
   start(): void {
@@ -144,8 +144,8 @@ class ListRun {
   #fill(): void {
     const { list, share, target } = this
     const hasRoom = (): boolean =>
-      this.#underWay.size * share.lists < target.capacity &&
-      this.#weight * share.lists < this.#mostWeight
+      this.#inFlight.size * share.lists < target.capacity &&
+      this.#weight * share.lists < this.#maxWeight
     while (!this.#isOver && this.#next < list.count) {
       const position = this.#next
       this.#guard(position, () => hasRoom() && this.#send(this.#next++))
@@ -167,12 +167,12 @@ class ListRun {
     }
     this.#weight += weight
     const hear = buffered((ending, timing) => {
-      this.#underWay.delete(position)
+      this.#inFlight.delete(position)
       this.#weight -= weight
       if (!this.#isOver) this.#take(position, ending, timing)
     }, request.reservation)
     const cancel = this.target.infer(item, hear)
-    if (!this.#isOver) this.#underWay.set(position, cancel)
+    if (!this.#isOver) this.#inFlight.set(position, cancel)
   }
 
   #take(position: number, ending: FinalOutcome, timing: Timing): void {
@@ -183,7 +183,7 @@ class ListRun {
     else if (ending.kind === 'done')
       this.#guard(position, () => this.#keep(position, ending.payload))
     this.#fill()
-    if (this.#isOver || this.#underWay.size > 0) return
+    if (this.#isOver || this.#inFlight.size > 0) return
     this.#guard(position, () => this.#end({ kind: 'done', payload: list.join() }))
   }
 
@@ -219,7 +219,7 @@ class ListRun {
     this.#isOver = true
     this.share.lists -= 1
     this.request.reservation?.release('result', this.#reservedBytes)
-    for (const cancel of this.#underWay.values()) cancel()
+    for (const cancel of this.#inFlight.values()) cancel()
     const runMs = this.clock.now() - this.#startedAt - this.#timing.queueMs
     this.listener(ending, { ...this.#timing, runMs })
   }
