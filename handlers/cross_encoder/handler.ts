@@ -1,14 +1,19 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
 import type { Tensors } from '../../src/base/core/tensor.js'
 import { oneOf, text } from '../../src/base/formats/fields.js'
+import {
+  chooseOutput,
+  floatValues,
+  handlerFrom,
+  readSettings,
+  requireSession,
+} from '../shared/loading.js'
 import { pickJsonFields } from '../shared/model-files.js'
-import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
-import { handlerFrom, readSettings } from '../shared/settings.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import {
   chooseActivation,
   readSentenceModel,
-  refuseOtherModules,
+  rejectOtherModules,
   type SentenceModel,
 } from '../shared/text/sentence-model.js'
 
@@ -42,7 +47,7 @@ export default handlerFrom(async (context) => {
   // Without pooling, the logits are the transformer's own, and what follows it is not in them.
   const pools = files.modules?.some(({ kind }) => kind === 'Pooling')
   if (output === 'logits' && settings.output === undefined && !pools)
-    refuseOtherModules(files, 'scores')
+    rejectOtherModules(files, 'scores')
 
   const wanted =
     settings.activation ??

@@ -1,18 +1,17 @@
 // An image in, its likeliest classes out. See docs/built-in-handlers.md.
 import { flag } from '../../src/base/formats/fields.js'
-import { classifierSchema, loadClassifier } from '../shared/classes/classifier.js'
+import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { imageInputOf, type ModelKind } from '../shared/image/model-input.js'
 import { imageReader, imageSchema } from '../shared/image/reader.js'
 import { planTransform } from '../shared/image/transform.js'
-import { requireSession } from '../shared/session.js'
-import { handlerFrom, readSettings } from '../shared/settings.js'
+import { handlerFrom, readSettings, requireSession } from '../shared/loading.js'
 
 const schema = { ...imageSchema, ...classifierSchema, fastShrink: flag }
 
 const kind: ModelKind = {
   handler: 'image_classifier',
   advice: 'Use the tensor handler, or one of your own.',
-  threeAxes: 'NHW',
+  threeAxisLayout: 'NHW',
 }
 
 export default handlerFrom(async (context) => {

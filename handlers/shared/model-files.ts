@@ -1,19 +1,35 @@
+// Reads the text and JSON files in a model's folder.
+
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { parseJsonOr } from '../../src/base/core/records.js'
+import { isRecord, parseJsonOr } from '../../src/base/core/records.js'
 import { decodeUnicode, parsePythonJson, repeatedKeyIn } from '../../src/base/formats/body.js'
-import { type Fields, pickFields, readFields, type Schema } from '../../src/base/formats/fields.js'
+import {
+  type Fields,
+  ignored,
+  kind,
+  pickFields,
+  readFields,
+  type Schema,
+} from '../../src/base/formats/fields.js'
 import { jsonFault } from '../../src/base/formats/json-errors.js'
 
-/** Parses a JSON file in the model's folder. Undefined if there is none. */
-export function readJson(modelDir: string, name: string): unknown {
+/** Undefined if the model has no such file. */
+export function readText(modelDir: string, name: string): string | undefined {
   const path = join(modelDir, name)
   if (!existsSync(path)) return undefined
-  const json = decodeUnicode(readFileSync(path))
-  if (json === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
+  const text = decodeUnicode(readFileSync(path))
+  if (text === undefined) throw new Error(`${name} is not Unicode text. Save it as UTF-8.`)
+  return text
+}
+
+/** Undefined if the model has no such file. */
+export function readJson(modelDir: string, name: string): unknown {
+  const json = readText(modelDir, name)
+  if (json === undefined) return undefined
   let content: unknown
   try {
-    // A vocabulary has so many keys that the second way is worth avoiding.
+    // A vocabulary has so many keys that the slower parser is worth avoiding.
     content = parseJsonOr(json, undefined) ?? parsePythonJson(json)
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${jsonFault(json, error)}`)
@@ -41,3 +57,10 @@ export function pickJsonFields<Kinds extends Schema>(
 ): Fields<Kinds> {
   return pickFields(name, readJson(modelDir, name), schema)
 }
+
+/** A schema for keys that change nothing, given with white space between them. */
+export function ignoredKeys(keys: string): Schema {
+  return Object.fromEntries(keys.split(/\s+/).map((key) => [key, ignored]))
+}
+
+export const jsonObject = kind('a map', (value) => (isRecord(value) ? value : undefined))

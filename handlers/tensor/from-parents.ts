@@ -1,12 +1,13 @@
+// A workflow node's inputs, from the results of its parents.
 import type { HandlerRequest } from '../../src/base/core/handler.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { asJson } from '../shared/form.js'
-import { describeTensor } from '../shared/session.js'
+import { describeTensor } from '../shared/loading.js'
+import { asJson } from '../shared/request.js'
 import { fromNestedLists } from './nested-lists.js'
 
 /** A tensor or nested lists that a parent gave. */
-interface Offer {
+interface ParentOutput {
   readonly parent: string
   readonly name: string
   readonly value: unknown
@@ -16,7 +17,7 @@ interface Offer {
 
 /**
  * In a workflow, a model takes its parents' outputs by name, or, where there is one output and one
- * input, whatever their names. A misfit is the workflow's fault and not the client's, so no 400.
+ * input, whatever their names. A mismatch is an error of the workflow and not of the client, so no 400.
  */
 export function inputsFromParents(
   { parents, body, fields }: HandlerRequest,
@@ -28,15 +29,15 @@ export function inputsFromParents(
   const isAll =
     isRecord(body) && results.length > 0 && results.every(([name, it]) => body[name] === it)
   if (!isAll) results.push([parents.find((name) => !Object.hasOwn(fields, name)) ?? '', body])
-  const offers = results.flatMap(([parent, result]) => offersOf(parent, result))
+  const outputs = results.flatMap(([parent, result]) => outputsOf(parent, result))
   const inputs: Record<string, TensorInput> = {}
   for (const input of signature) {
-    let matches = offers.filter(({ parent, isOnly }) => isOnly && parent === input.name)
-    if (matches.length === 0) matches = offers.filter(({ name }) => name === input.name)
-    if (signature.length === 1 && offers.length === 1) matches = offers
+    let matches = outputs.filter(({ parent, isOnly }) => isOnly && parent === input.name)
+    if (matches.length === 0) matches = outputs.filter(({ name }) => name === input.name)
+    if (signature.length === 1 && outputs.length === 1) matches = outputs
     const [match] = matches
     if (match === undefined || matches.length > 1) {
-      const given = offers.map(({ parent, name }) => (name === '' ? parent : `${parent}.${name}`))
+      const given = outputs.map(({ parent, name }) => (name === '' ? parent : `${parent}.${name}`))
       throw new Error(
         `The model needs exactly one value for ${describeTensor(input)}, but its parents gave ${given.join(', ') || 'none'}. Put a function node between them that returns the inputs by name.`,
       )
@@ -46,7 +47,7 @@ export function inputsFromParents(
   return inputs
 }
 
-function offersOf(parent: string, result: unknown): Offer[] {
+function outputsOf(parent: string, result: unknown): ParentOutput[] {
   const named = Object.entries(namedValues(asJson(result)))
   return named.map(([name, value]) => ({ parent, name, value, isOnly: named.length === 1 }))
 }
@@ -79,7 +80,7 @@ function isTensor(value: unknown): value is TensorInput {
 }
 
 function toInput(
-  { parent, value }: Offer,
+  { parent, value }: ParentOutput,
   input: TensorMetadata,
   maxElements: number,
 ): TensorInput {

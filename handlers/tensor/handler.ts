@@ -1,14 +1,14 @@
+// Raw tensors in and out, as JSON, CSV, .npy or Open Inference tensors.
 import { badRequest } from '../../src/base/core/errors.js'
-import type { Handler } from '../../src/base/core/handler.js'
+import type { Handler, HandlerRequest } from '../../src/base/core/handler.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata, Tensors } from '../../src/base/core/tensor.js'
 import { charsetOf, isLineType } from '../../src/base/formats/body.js'
 import { clientFields } from '../../src/base/formats/client-fields.js'
 import { csvType } from '../../src/base/formats/csv.js'
 import { anything, count, ignored, only, readFields } from '../../src/base/formats/fields.js'
-import { asJson, formInput, isGiven, mediaTypeIn, parametersIn, textIn } from '../shared/form.js'
-import { describeTensor, requireSession } from '../shared/session.js'
-import { readSettings } from '../shared/settings.js'
+import { describeTensor, readSettings, requireSession } from '../shared/loading.js'
+import { asJson, formInput, isGiven, mediaTypeIn, parametersIn, textIn } from '../shared/request.js'
 import { inputsFromParents } from './from-parents.js'
 import { fromNestedLists } from './nested-lists.js'
 import { fromNpy, isNpy } from './npy.js'
@@ -43,7 +43,7 @@ export default {
     }
     const parameters = parametersIn(request, names)
     if (Object.keys(parameters).length > 0) readFields('The request', parameters, clientFields)
-    if (request.tensors !== undefined) return checked(request.tensors)
+    if (request.tensors !== undefined) return checkTensors(request.tensors)
     const mediaType = mediaTypeIn(request)
     if (mediaType === csvType) {
       const { inputs, rows } = fromCsv(textIn(request), signature)
@@ -67,31 +67,7 @@ export default {
     const json = isLineType(mediaType)
       ? readJsonLines(textIn(request), signature)
       : asJson(given, field === undefined ? charsetOf(request.headers['content-type']) : undefined)
-    let columns: Record<string, unknown>
-    if (isRecord(json) && isGiven(json.inputs) && !isGiven(json.instances)) {
-      columns = byName(json.inputs)
-    } else if (isRecord(json) && Array.isArray(json.instances) && !isGiven(json.inputs)) {
-      const rows = json.instances.map(byName)
-      columns = Object.fromEntries(
-        signature.map(({ name }) => [name, rows.map((row) => row[name])]),
-      )
-      request.state.instances = rows.length
-    } else {
-      throw wrongInputs(
-        'The body must be either {"inputs": {NAME: values}} or {"instances": [rows]}.',
-      )
-    }
-    if (Object.keys(json).length > 1)
-      readFields(
-        '"parameters"',
-        readFields('The request', json, bodySchema).parameters,
-        clientFields,
-      )
-    const inputs: Record<string, TensorInput> = {}
-    for (const input of signature) {
-      inputs[input.name] = fromNestedLists(columns[input.name], input, maxElements)
-    }
-    return inputs
+    return fromJson(json, request)
   },
 
   postprocess(tensors, request, context) {
@@ -101,8 +77,33 @@ export default {
   },
 } satisfies Handler
 
+/** `{inputs}` has a value for each input, and `{instances}` a row for each example. */
+function fromJson(json: unknown, request: HandlerRequest): Record<string, TensorInput> {
+  let columns: Record<string, unknown>
+  if (isRecord(json) && isGiven(json.inputs) && !isGiven(json.instances)) {
+    columns = byName(json.inputs)
+  } else if (isRecord(json) && Array.isArray(json.instances) && !isGiven(json.inputs)) {
+    const rows = json.instances.map(byName)
+    columns = Object.fromEntries(signature.map(({ name }) => [name, rows.map((row) => row[name])]))
+    request.state.instances = rows.length
+  } else {
+    throw wrongInputs(
+      'The body must be either {"inputs": {NAME: values}} or {"instances": [rows]}.',
+    )
+  }
+  if (Object.keys(json).length > 1) {
+    const { parameters } = readFields('The request', json, bodySchema)
+    readFields('"parameters"', parameters, clientFields)
+  }
+  const inputs: Record<string, TensorInput> = {}
+  for (const input of signature) {
+    inputs[input.name] = fromNestedLists(columns[input.name], input, maxElements)
+  }
+  return inputs
+}
+
 /** The server would blame the handler for a wrong name or type. */
-function checked(tensors: Tensors): Tensors {
+function checkTensors(tensors: Tensors): Tensors {
   byName(tensors)
   const wrong = signature.find(({ name, type }) => tensors[name]?.type !== type)
   if (wrong === undefined) return tensors

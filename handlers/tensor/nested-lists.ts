@@ -1,8 +1,8 @@
+// A tensor from JSON's nested lists.
 import { badRequest } from '../../src/base/core/errors.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { checkSize } from './size-limit.js'
 
-const highestRank = 32
+const maxRank = 32
 
 /** Flattens nested lists. The server checks the values and the shape against the model. */
 export function fromNestedLists(
@@ -12,8 +12,8 @@ export function fromNestedLists(
 ): TensorInput {
   const dims: number[] = []
   for (let level = value; Array.isArray(level); level = level[0]) {
-    if (dims.push(level.length) > highestRank) {
-      throw badRequest(`Input "${name}" is nested more than ${highestRank} lists deep.`)
+    if (dims.push(level.length) > maxRank) {
+      throw badRequest(`Input "${name}" is nested more than ${maxRank} lists deep.`)
     }
   }
   checkSize(name, dims, maxElements, ', going by its first lists')
@@ -37,7 +37,7 @@ export function fromNestedLists(
   return { type, data, dims }
 }
 
-/** The usual case, several times quicker. Undefined if any value needs a closer look. */
+/** The common case, several times faster. Undefined if any value needs a closer look. */
 function toFloat32(lists: readonly (readonly unknown[])[]): Float32Array | undefined {
   const data = new Float32Array(lists.length * (lists[0]?.length ?? 0))
   let offset = 0
@@ -56,4 +56,17 @@ function concatenate(lists: readonly (readonly unknown[])[]): unknown[] {
   const data: unknown[] = []
   for (const list of lists) for (let i = 0; i < list.length; i++) data.push(list[i])
   return data
+}
+
+/** An empty axis counts as 1, since the lists around it are still made. */
+export function checkSize(
+  name: string,
+  dims: readonly number[],
+  maxElements: number,
+  source = '',
+): void {
+  if (dims.reduce((count, size) => count * (size || 1), 1) <= maxElements) return
+  throw badRequest(
+    `Input "${name}" has shape [${dims.join(', ')}]${source}, and the limit is ${maxElements} elements. Split it, or raise the handler setting "maxElements".`,
+  )
 }

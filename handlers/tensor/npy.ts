@@ -2,11 +2,12 @@
 
 import { Float16Array } from '@petamoriken/float16'
 import { badRequest } from '../../src/base/core/errors.js'
+import { elementCount } from '../../src/base/core/numbers.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { checkSize } from './size-limit.js'
+import { checkSize } from './nested-lists.js'
 
 const magic = Buffer.from('\x93NUMPY', 'latin1')
-const longestHeader = 10_000
+const maxHeaderBytes = 10_000
 
 const dtypes = {
   f2: ['float16', Uint16Array],
@@ -43,7 +44,7 @@ export function fromNpy(
   const [ownType, OwnArray] = dtypes[dtype as keyof typeof dtypes]
   checkSize(name, dims, maxElements)
   const size = OwnArray.BYTES_PER_ELEMENT
-  const count = dims.reduce((product, length) => product * length, 1)
+  const count = elementCount(dims)
   if (values.length !== count * size) {
     throw badRequest(
       `The .npy file has ${values.length} bytes of values, but ${ownType} of shape [${dims.join(', ')}] takes ${count * size}. ${sendAgain}`,
@@ -67,7 +68,7 @@ function readHeader(file: Buffer) {
   const lengthBytes = file[magic.length] === 1 ? 2 : 4
   const start = magic.length + 2 + lengthBytes
   const length = file.length < start ? 0 : file.readUIntLE(start - lengthBytes, lengthBytes)
-  const header = file.toString('latin1', start, start + Math.min(length, longestHeader))
+  const header = file.toString('latin1', start, start + Math.min(length, maxHeaderBytes))
   const descr = /["']descr["']: *(?:["']([^"']{1,20})["']|\[)/.exec(header)
   const order = /["']fortran_order["']: *(True|False)/.exec(header)?.[1]
   const sizes = /["']shape["']: *\(([\d, L]{0,400})\)/.exec(header)?.[1]

@@ -1,15 +1,16 @@
 // Rows as CSV or JSON Lines, which is how SageMaker sends them.
 
 import { badRequest } from '../../src/base/core/errors.js'
+import { elementCount, sum } from '../../src/base/core/numbers.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
 import { clientFields } from '../../src/base/formats/client-fields.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'
 import { anything, flag, parsed, readFields } from '../../src/base/formats/fields.js'
 import { requireJson } from '../../src/base/formats/json-errors.js'
-import { describeTensor } from '../shared/session.js'
+import { describeTensor } from '../shared/loading.js'
 
-/** The columns are dealt to the inputs in the model's order. */
+/** The columns are assigned to the inputs in the model's order. */
 export function fromCsv(
   csv: string,
   signature: readonly TensorMetadata[],
@@ -18,8 +19,8 @@ export function fromCsv(
   const rows = records.map((record) => csvCells(record))
   const columns = rows[0]?.length ?? 0
   const shapes = signature.map(({ shape }) => rowShape(shape, signature.length === 1 ? columns : 1))
-  const widths = shapes.map((shape) => shape.reduce((product, size) => product * size, 1))
-  const needed = widths.reduce((sum, width) => sum + width, 0)
+  const widths = shapes.map(elementCount)
+  const needed = sum(widths)
   const wrong = rows.length === 0 ? [] : rows.find((row) => row.length !== needed)
   if (wrong !== undefined) {
     const advice =
@@ -32,7 +33,7 @@ export function fromCsv(
     const isText = signature.flatMap(({ type }, at) => Array(widths[at]).fill(type === 'string'))
     for (const record of records) {
       if (needed === 1) soleCell(record)
-      else refuseOtherSeparators(record, isText)
+      else rejectOtherSeparators(record, isText)
     }
   }
   const inputs: Record<string, TensorInput> = {}
@@ -47,8 +48,8 @@ export function fromCsv(
   return { inputs, rows: rows.length }
 }
 
-/** "tea;1,5" has two columns by its comma too, so a row that either reading fits is refused. */
-function refuseOtherSeparators(record: string, isText: readonly boolean[]): void {
+/** "tea;1,5" has two columns by its comma too, so a row that either reading fits is rejected. */
+function rejectOtherSeparators(record: string, isText: readonly boolean[]): void {
   const bare = record.replace(/"[^"]*"/g, '"')
   const cutsDecimal = /[;\t][-+]?[\d.]+,\d|\d,\d+[;\t]/.test(bare)
   const isValue = (cell: string, at: number): boolean =>
@@ -66,10 +67,7 @@ function refuseOtherSeparators(record: string, isText: readonly boolean[]): void
 /** A variable axis takes the columns that the fixed ones leave. */
 function rowShape(shape: TensorMetadata['shape'], columns: number): number[] {
   const axes = shape.length === 0 ? [''] : shape.slice(1)
-  const fixed = axes.reduce(
-    (product: number, axis) => product * (typeof axis === 'number' ? axis : 1),
-    1,
-  )
+  const fixed = elementCount(axes.filter((axis) => typeof axis === 'number'))
   const variable = axes.findIndex((axis) => typeof axis === 'string')
   return axes.map((axis, position) => {
     if (typeof axis === 'number') return axis

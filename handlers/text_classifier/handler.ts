@@ -1,6 +1,6 @@
 // A text or a pair of texts in, the probability of each class out. See docs/built-in-handlers.md.
-import { classifierSchema, loadClassifier } from '../shared/classes/classifier.js'
-import { handlerFrom, readSettings } from '../shared/settings.js'
+import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
+import { handlerFrom, readSettings } from '../shared/loading.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { chooseActivation, readSentenceModel } from '../shared/text/sentence-model.js'
 

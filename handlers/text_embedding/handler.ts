@@ -3,15 +3,20 @@
 import { badRequest } from '../../src/base/core/errors.js'
 import type { Tensors } from '../../src/base/core/tensor.js'
 import { anything, flag, text } from '../../src/base/formats/fields.js'
+import {
+  chooseOutput,
+  floatValues,
+  handlerFrom,
+  readSettings,
+  requireSession,
+} from '../shared/loading.js'
 import { pickJsonFields } from '../shared/model-files.js'
-import { chooseOutput, floatValues, requireSession } from '../shared/session.js'
-import { handlerFrom, readSettings } from '../shared/settings.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { normalized, type PoolingMode, pool } from '../shared/text/pooling.js'
 import {
   poolingKind,
   readSentenceModel,
-  refuseOtherModules,
+  rejectOtherModules,
   type SentenceModel,
 } from '../shared/text/sentence-model.js'
 
@@ -32,8 +37,8 @@ export default handlerFrom(async (context) => {
   const files = readSentenceModel(context.modelDir, 'vectors')
   const encoder = await loadEncoder(context, files, settings)
 
-  const usualOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
-  const output = chooseOutput(session, settings.output, usualOutputs)
+  const preferredOutputs = settings.pooling ? tokenOutputs : ['sentence_embedding', ...tokenOutputs]
+  const output = chooseOutput(session, settings.output, preferredOutputs)
   const [sample = {}] = encoder.samples
   const dims = (await session.run(sample, [output]))[output]?.dims ?? []
   const isPerToken = dims.length === 3
@@ -43,7 +48,7 @@ export default handlerFrom(async (context) => {
     )
   }
   if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined))
-    refuseOtherModules(files, 'sentence_embedding')
+    rejectOtherModules(files, 'sentence_embedding')
   const pooling = isPerToken ? (settings.pooling ?? poolingOf(files, context.modelDir)) : undefined
   if (pooling && encoder.isFixedLength) {
     throw new Error(

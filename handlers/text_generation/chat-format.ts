@@ -1,15 +1,15 @@
-// How a conversation becomes a prompt, and what gives way when it is too long.
+// How a conversation becomes a prompt, and what is dropped when it is too long.
 
+import { badRequest } from '../../src/base/core/errors.js'
 import type { Encoded, Vocabulary } from '../shared/generation/vocabulary.js'
 import { type Conversation, type Message, splitOpening, textOf } from './conversation.js'
 import { strip } from './jinja/strings.js'
-import { badRequest } from '../../src/base/core/errors.js'
 
 export interface ChatFormat {
   readonly name: string
   /** A chat template writes the tokenizer's opening token itself, and expects a user to begin. */
   readonly isChatTemplate: boolean
-  /** `always` needs no `truncate` or `max_input_tokens`. `never` cuts the text's start, memory and all. */
+  /** `always` needs no `truncate` or `max_input_tokens`. `never` truncates the text's start, memory and all. */
   readonly dropsMessages: 'always' | 'ifAsked' | 'never'
   /** Among these are the keys and the roles of messages that it knows. */
   readonly words: ReadonlySet<string>
@@ -21,7 +21,7 @@ export interface ChatFormat {
 /** transformers' own, so that a template sees the same text. */
 const endMark = 'CONTINUE_FINAL_MESSAGE_TAG'
 
-/** To go on with the last message, the prompt stops where that message's text does. */
+/** To continue the last message, the prompt stops where that message's text does. */
 export function promptOf(conversation: Conversation, format: ChatFormat): string {
   const { messages, ending } = conversation
   if (ending !== 'continued') return format.render(conversation)
@@ -50,23 +50,23 @@ export function promptOf(conversation: Conversation, format: ChatFormat): string
     : strip(prompt.slice(0, at), 'right')
 }
 
-/** `wasCut` says that the conversation did not fit in any way that is allowed. */
+/** `isTruncated` says that the conversation did not fit in any way that is allowed. */
 export async function encodeChat(
   conversation: Conversation,
   format: ChatFormat,
   vocabulary: Vocabulary,
-  { limit, mayCut }: { readonly limit: number; readonly mayCut: boolean },
+  { limit, mayTruncate }: { readonly limit: number; readonly mayTruncate: boolean },
 ): Promise<Encoded> {
   const [opening, messages] = splitOpening(conversation.messages)
   const encode = (turns: readonly Message[]): Promise<Encoded> =>
     vocabulary.encode(promptOf({ ...conversation, messages: [...opening, ...turns] }, format), {
       limit,
       side: 'left',
-      isFramed: !format.isChatTemplate,
+      addSpecialTokens: !format.isChatTemplate,
     })
   const whole = await encode(messages)
-  if (!whole.wasCut || !mayCut) return whole
-  if (format.dropsMessages === 'never') return { ids: whole.ids, wasCut: false }
+  if (!whole.isTruncated || !mayTruncate) return whole
+  if (format.dropsMessages === 'never') return { ids: whole.ids, isTruncated: false }
 
   const starts = [...messages.keys()].filter(
     (at) => !format.isChatTemplate || messages[at]?.role === 'user',
@@ -90,7 +90,7 @@ async function firstThatFits(
   for (let [low, high] = [0, count]; low < high; ) {
     const middle = (low + high) >>> 1
     const encoded = await attempt(middle)
-    if (encoded.wasCut) low = middle + 1
+    if (encoded.isTruncated) low = middle + 1
     else [found, high] = [encoded, middle]
   }
   return found

@@ -1,11 +1,9 @@
-// The Jinja template that a chat model's makers wrote, given what transformers gives it.
-import { existsSync, readFileSync } from 'node:fs'
-import { join } from 'node:path'
+// A chat model's own Jinja template, rendered with the variables that transformers gives it.
+
 import { badRequest, messageOf } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import { decodeUnicode } from '../../src/base/formats/body.js'
 import { FieldError, kind } from '../../src/base/formats/fields.js'
-import { pickJsonFields } from '../shared/model-files.js'
+import { pickJsonFields, readText } from '../shared/model-files.js'
 import { readTokenizerConfig } from '../shared/text/tokenizer-config.js'
 import type { ChatFormat } from './chat-format.js'
 import {
@@ -78,12 +76,8 @@ export async function loadChatTemplate(modelDir: string): Promise<ChatFormat | u
 }
 
 function findTemplate(modelDir: string): [name: string, source: string] | undefined {
-  const path = join(modelDir, ownFile)
-  if (existsSync(path)) {
-    const source = decodeUnicode(readFileSync(path))
-    if (source === undefined) throw new Error(`${ownFile} is not Unicode text. Save it as UTF-8.`)
-    return [ownFile, source]
-  }
+  const source = readText(modelDir, ownFile)
+  if (source !== undefined) return [ownFile, source]
   for (const name of jsonFiles) {
     const { chat_template } = pickJsonFields(modelDir, name, { chat_template: templateKind })
     if (chat_template) return [name, chat_template]

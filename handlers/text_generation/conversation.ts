@@ -6,7 +6,6 @@ import {
   anything,
   flag,
   ignored,
-  kind,
   oneOf,
   only,
   pickFields,
@@ -14,8 +13,10 @@ import {
   readFields,
   text,
 } from '../../src/base/formats/fields.js'
-import type { Keyed } from '../shared/form.js'
 import type { Parameters } from '../shared/generation/parameters.js'
+import { jsonObject } from '../shared/model-files.js'
+import type { Keyed } from '../shared/request.js'
+import { filterKeys, isGiven } from '../shared/request.js'
 
 /** With the keys that were sent, in their order, less those that were null. */
 export interface Message extends Keyed {
@@ -38,11 +39,11 @@ export interface Conversation {
   readonly variables: Keyed
 }
 
-/** What a conversation is read for. */
-export interface Reader {
+/** What reading a conversation needs to know of the model. */
+interface ChatReader {
   /** Among these are the keys and the roles that the chat's format knows. */
   readonly words: ReadonlySet<string>
-  /** Every text of the client's goes through it. */
+  /** Escapes special tokens. Every text from the client goes through it. */
   clean(text: string): string
 }
 
@@ -56,7 +57,7 @@ const chatSchema = {
   prompt: text,
   add_generation_prompt: flag,
   continue_final_message: flag,
-  chat_template_kwargs: kind('a map', (value) => (isRecord(value) ? value : undefined)),
+  chat_template_kwargs: jsonObject,
 }
 
 const messageSchema = {
@@ -91,22 +92,23 @@ const senderSchema = { sender: text, message: text }
 export function conversationIn(
   body: Keyed,
   { bot_name = 'Assistant', user_name = 'User' }: Parameters,
-  reader: Reader,
+  reader: ChatReader,
 ): Conversation | undefined {
-  const key = ['messages', 'chat_history'].find((name) => (body[name] ?? null) !== null)
+  const key = ['messages', 'chat_history'].find((name) => isGiven(body[name]))
   if (key === undefined) return undefined
   const list = body[key]
   if (!Array.isArray(list) || (list.length === 0 && key === 'messages')) {
     throw badRequest(`"${key}" must be a list of one or more messages, not ${preview(list)}.`)
   }
   const given = pickFields('The request', body, chatSchema)
-  const { continue_final_message: continues, add_generation_prompt: replies = !continues } = given
-  if (continues && replies) {
+  const { continue_final_message: continues, add_generation_prompt: addsPrompt = !continues } =
+    given
+  if (continues && addsPrompt) {
     throw badRequest('continue_final_message and add_generation_prompt are both true. Keep one.')
   }
   const messages = list.map((item: unknown, at) =>
-    isRecord(item) && typeof item.sender === 'string' && (item.role ?? null) === null
-      ? readSent(item, `${key}[${at}]`, bot_name)
+    isRecord(item) && typeof item.sender === 'string' && !isGiven(item.role)
+      ? readSenderMessage(item, `${key}[${at}]`, bot_name)
       : readMessage(item, `${key}[${at}]`, reader),
   )
   const conversation: Conversation = {
@@ -115,10 +117,10 @@ export function conversationIn(
     botName: bot_name,
     userName: user_name,
     messages,
-    ending: continues ? 'continued' : replies ? 'reply' : 'none',
+    ending: continues ? 'continued' : addsPrompt ? 'reply' : 'none',
     variables: given.chat_template_kwargs ?? {},
   }
-  return cleaned(conversation, reader.clean) as Conversation
+  return escapeAll(conversation, reader.clean) as Conversation
 }
 
 /** The system messages that open a chat, and the rest. */
@@ -136,7 +138,7 @@ export function joinedLines(...texts: readonly string[]): string {
   return texts.filter((it) => it !== '').join('\n')
 }
 
-function readSent(item: Keyed, place: string, botName: string): Message {
+function readSenderMessage(item: Keyed, place: string, botName: string): Message {
   const { sender = '', message: content } = readFields(place, item, senderSchema)
   if (content === undefined) {
     throw badRequest(`${place} has no "message". Put the message's text there.`)
@@ -145,27 +147,31 @@ function readSent(item: Keyed, place: string, botName: string): Message {
   return isBot ? { role: 'assistant', content } : { role: 'user', content, name: sender }
 }
 
-function readMessage(item: unknown, place: string, { words, clean }: Reader): Message {
+function readMessage(item: unknown, place: string, { words, clean }: ChatReader): Message {
   const role = isRecord(item) && typeof item.role === 'string' ? item.role : ''
   if (!isRecord(item) || !roles.includes(role)) {
     throw badRequest(
       `${place} needs a "content" and a "role" (${roles.join(', ')}), but is ${preview(item)}.`,
     )
   }
-  const given = Object.entries(item).filter(([, value]) => value !== null)
-  const toJudge = given.filter(([key]) => Object.hasOwn(messageSchema, key) || !words.has(key))
-  const { content } = readFields(place, Object.fromEntries(toJudge), unreadSchema)
+  const given = filterKeys(item, (_, value) => value !== null)
+  const toCheck = filterKeys(given, (key) => Object.hasOwn(messageSchema, key) || !words.has(key))
+  const { content } = readFields(place, toCheck, unreadSchema)
   if (content === undefined && role !== 'assistant') {
     throw badRequest(`${place} has no "content". Put the message's text there.`)
   }
   return {
-    ...Object.fromEntries(given),
+    ...given,
     role: role === 'developer' && !words.has(role) ? 'system' : role,
     ...(content !== undefined && { content: contentOf(content, `${place}.content`, clean) }),
   }
 }
 
-function contentOf(content: unknown, place: string, clean: Reader['clean']): Message['content'] {
+function contentOf(
+  content: unknown,
+  place: string,
+  clean: ChatReader['clean'],
+): Message['content'] {
   if (typeof content === 'string') return content
   if (!Array.isArray(content)) throw badRequest(`${place} must be a text, not ${preview(content)}.`)
   const texts = content.map((part: unknown, at) => {
@@ -177,16 +183,16 @@ function contentOf(content: unknown, place: string, clean: Reader['clean']): Mes
   })
   // A template may trim parts and join them, which must not put a special token together.
   const bare = texts.map((it) => it.replace(/[\s\p{Cc}]/gu, ''))
-  const spellsToken = clean(bare.join('')) !== bare.map(clean).join('')
-  return (spellsToken ? [texts.join('\n')] : texts).map((it) => ({ type: 'text', text: it }))
+  const formsSpecialToken = clean(bare.join('')) !== bare.map(clean).join('')
+  return (formsSpecialToken ? [texts.join('\n')] : texts).map((it) => ({ type: 'text', text: it }))
 }
 
 /** Keys too, since a template may print them. */
-function cleaned(json: unknown, clean: Reader['clean']): unknown {
+function escapeAll(json: unknown, clean: ChatReader['clean']): unknown {
   if (typeof json === 'string') return clean(json)
-  if (Array.isArray(json)) return json.map((item) => cleaned(item, clean))
+  if (Array.isArray(json)) return json.map((item) => escapeAll(item, clean))
   if (!isRecord(json)) return json
   return Object.fromEntries(
-    Object.entries(json).map(([key, value]) => [clean(key), cleaned(value, clean)]),
+    Object.entries(json).map(([key, value]) => [clean(key), escapeAll(value, clean)]),
   )
 }

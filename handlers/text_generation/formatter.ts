@@ -21,7 +21,7 @@ const schema = {
   truncate_by_message: flag,
 }
 
-const ownNames: Readonly<Record<TemplateName, readonly string[]>> = {
+const slotNames: Readonly<Record<TemplateName, readonly string[]>> = {
   memory_template: ['memory'],
   prompt_template: ['prompt'],
   bot_template: ['message'],
@@ -30,7 +30,7 @@ const ownNames: Readonly<Record<TemplateName, readonly string[]>> = {
 }
 
 /** Each user's name is a stopping word, which is looked for at every token. */
-const mostUsers = 64
+const maxUsers = 64
 
 /** As in Python's `str.format`, a doubled brace is a brace. */
 const slot = /\{\{|\}\}|\{\s*(\w+)\s*\}/g
@@ -75,7 +75,7 @@ export function readFormatter(setting: unknown): ChatFormat {
       if ('user_template' in given) return []
       const latestFirst = messages.filter(({ role }) => role === 'user').reverse()
       const users = new Set([userName, ...latestFirst.flatMap(({ name }) => name || [])])
-      return [...users].slice(0, mostUsers).map((name) => `\n${name}:`)
+      return [...users].slice(0, maxUsers).map((name) => `\n${name}:`)
     },
   }
 }
@@ -88,13 +88,13 @@ function fill(template: string, values: Readonly<Record<string, string>>): strin
 }
 
 function checkSlots(key: TemplateName, template: string): void {
-  const allowed = [...ownNames[key], 'bot_name', 'user_name']
+  const allowed = [...slotNames[key], 'bot_name', 'user_name']
   const used = [...template.matchAll(slot)].flatMap(([, name]) => name ?? [])
-  const stranger = used.find((name) => !allowed.includes(name))
-  if (stranger !== undefined) {
+  const unknown = used.find((name) => !allowed.includes(name))
+  if (unknown !== undefined) {
     const choices = allowed.map((name) => `{${name}}`).join(', ')
     throw new Error(
-      `${source}: ${key} has {${stranger}}, but can hold only ${choices}. For a brace itself, write two.`,
+      `${source}: ${key} has {${unknown}}, but can hold only ${choices}. For a brace itself, write two.`,
     )
   }
   if (allowed.includes('message') && !used.includes('message')) {

@@ -2,8 +2,8 @@
 
 import { anything } from '../../src/base/formats/fields.js'
 import { generatorOf } from '../shared/generation/generator.js'
-import { encodeText, fitted } from '../shared/generation/limits.js'
 import { textsIn } from '../shared/generation/request.js'
+import { encodeText, fitPrompt } from '../shared/generation/token-budget.js'
 import { encodeChat } from './chat-format.js'
 import { loadChatTemplate } from './chat-template.js'
 import { conversationIn } from './conversation.js'
@@ -16,18 +16,20 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
   const reader = { words: format.words, clean: (text: string) => vocabulary.asPlainText(text) }
   return {
     settings: { chat_format: format.name },
-    async write(ask, parameters, room) {
-      const conversation = ask.body && conversationIn(ask.body, parameters, reader)
+    async encode(parsed, parameters, budget) {
+      const conversation = parsed.body && conversationIn(parsed.body, parameters, reader)
       if (conversation === undefined) {
         return {
-          prompts: await Promise.all(textsIn(ask).map((text) => encodeText(text, room, model))),
-          isList: Array.isArray(ask.input),
+          prompts: await Promise.all(
+            textsIn(parsed).map((text) => encodeText(text, budget, model)),
+          ),
+          isList: Array.isArray(parsed.input),
           isContinued: !limits.hasEncoder,
         }
       }
-      const allowsCut = room.mayCut ?? format.dropsMessages === 'always'
-      const ids = await fitted(room, allowsCut, (limit, mayCut) =>
-        encodeChat(conversation, format, vocabulary, { limit, mayCut }),
+      const allowsTruncation = budget.mayTruncate ?? format.dropsMessages === 'always'
+      const ids = await fitPrompt(budget, allowsTruncation, (limit, mayTruncate) =>
+        encodeChat(conversation, format, vocabulary, { limit, mayTruncate }),
       )
       const continues = conversation.ending === 'continued'
       return {

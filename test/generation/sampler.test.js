@@ -1,9 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { lowestKept } from '../../dist/handlers/shared/generation/cutoffs.js'
-import { Dice } from '../../dist/handlers/shared/generation/draw.js'
-import { StopFilter } from '../../dist/handlers/shared/generation/reply-text.js'
-import { Sampler } from '../../dist/handlers/shared/generation/sampler.js'
+import { StopFilter } from '../../dist/handlers/shared/generation/completion.js'
+import { GumbelNoise, lowestKept, Sampler } from '../../dist/handlers/shared/generation/sampler.js'
 
 const odds = [0.05, 0.4, 0.1, 0.25, 0.02, 0.18]
 const logits = Float32Array.from(odds, (it) => Math.log(it) + 3)
@@ -13,7 +11,7 @@ function sampler({ temperature = 1, seen = [], ...parameters }, seed = 1, candid
   const context = { prompt: seen, opening: seen, endTokens: new Set() }
   return new Sampler(
     { ...context, parameters: { ...parameters, temperature } },
-    new Dice(seed, candidate),
+    new GumbelNoise(seed, candidate),
   )
 }
 

@@ -1,8 +1,12 @@
 import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import { fractionBits, interpolations, tapsOf } from '../../dist/handlers/shared/image/kernels.js'
-import { resample } from '../../dist/handlers/shared/image/resample.js'
+import {
+  fractionBits,
+  interpolations,
+  resample,
+  tapsOf,
+} from '../../dist/handlers/shared/image/resample.js'
 
 /** The same sums, one byte at a time. */
 function plainly({ width, channels, data }, horizontal, vertical, interpolation) {

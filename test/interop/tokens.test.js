@@ -14,7 +14,7 @@ for (const [name, cases] of Object.entries(expected)) {
       const tokenizer = new Tokenizer(join(folder, name))
       const wrong = []
       for (const { text, pair, maxLength = Infinity, ...right } of cases) {
-        const { ids, typeIds } = await tokenizer.encodeCut({ text, pair }, { maxLength })
+        const { ids, typeIds } = await tokenizer.encodeTruncated({ text, pair }, { maxLength })
         const got = right.typeIds ? { ids, typeIds } : { ids }
         if (!isDeepStrictEqual(got, right)) wrong.push({ text, pair, maxLength, got, right })
       }
@@ -28,8 +28,8 @@ for (const name of ['gpt2', 't5', 'smollm2']) {
     `${name} gives those ids as a generator, and plain text has no special token`,
     async (t) => {
       const vocabulary = new Vocabulary(join(folder, name))
-      const idsOf = async (text, isFramed) =>
-        (await vocabulary.encode(text, { limit: Infinity, side: 'left', isFramed })).ids
+      const idsOf = async (text, addSpecialTokens) =>
+        (await vocabulary.encode(text, { limit: Infinity, side: 'left', addSpecialTokens })).ids
       const wrong = []
       for (const { text, ids } of expected[name].filter(({ maxLength }) => !maxLength)) {
         if (!isDeepStrictEqual(await idsOf(text, true), ids)) wrong.push(text)

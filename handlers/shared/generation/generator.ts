@@ -1,140 +1,148 @@
 // What text_generation and translation share: from a request's prompts to its candidates.
 import { randomInt } from 'node:crypto'
 import { badRequest } from '../../../src/base/core/errors.js'
-import type { Generator, GeneratorSetup, GraphFacts } from '../../../src/base/core/generation.js'
+import type { Generator, GeneratorSetup, GraphInfo } from '../../../src/base/core/generation.js'
 import type { HandlerContext } from '../../../src/base/core/handler.js'
 import { count, type Fields, type Schema } from '../../../src/base/formats/fields.js'
-import { readSettings } from '../settings.js'
-import { readTokenizerConfig } from '../text/tokenizer-config.js'
-import { Answer, type RepliedPrompt } from './answer.js'
-import { Dice } from './draw.js'
-import { namesOf, readTasks } from './generation-config.js'
-import { type Limits, limitsOf, type Room, roomFor } from './limits.js'
-import { type ModelFacts, readModelFacts } from './model-facts.js'
+import { readSettings } from '../loading.js'
+import { Completion, Detokenizer } from './completion.js'
+import { type ModelConfig, readModelConfig, readTasks, unappliedKeys } from './model-config.js'
 import {
   defaultsSchema,
-  outranking,
   overDefaults,
   type Parameters,
   requestSchema,
-  settled,
-  underOwnNames,
+  resolveAliases,
+  resolveParameters,
+  withOverrides,
 } from './parameters.js'
-import { Reply } from './reply.js'
-import { TokenReader } from './reply-text.js'
-import { type Ask, askIn } from './request.js'
-import { Sampler } from './sampler.js'
+import { type GenerationRequest, parseRequest } from './request.js'
+import { GenerationResponse, type PromptWithCompletions } from './response.js'
+import { GumbelNoise, Sampler } from './sampler.js'
+import { type Limits, limitsOf, type TokenBudget, tokenBudgetFor } from './token-budget.js'
 import { Vocabulary } from './vocabulary.js'
 
 export interface Model {
-  readonly facts: ModelFacts
+  readonly config: ModelConfig
   readonly vocabulary: Vocabulary
   readonly limits: Limits
 }
 
-export interface Written {
-  /** An empty one gets an empty reply. */
+interface EncodedPrompts {
+  /** An empty one gets an empty completion. */
   readonly prompts: readonly (readonly number[])[]
   readonly isList: boolean
-  /** The reply goes on from the prompt's last word, so a space before it counts. */
+  /** The completion continues from the prompt's last word, so a space before it counts. */
   readonly isContinued: boolean
   readonly trimsStart?: boolean
   readonly stopWords?: readonly string[]
 }
 
-/** The part in which the generating handlers differ. */
-export interface PromptWriter {
+/** What differs between the generating handlers: how a request becomes prompts. */
+interface PromptEncoder {
   readonly settings: Readonly<Record<string, unknown>>
   /** The keys that its requests may have, beyond the shared ones. */
   readonly requestSchema?: Schema
   /** The entries of `task_specific_params` that it applies. Without any, it continues texts and chats. */
   readonly task?: {
     readonly notApplied: readonly string[]
-    suggestedFor(parameters: Parameters): Parameters
+    defaultsFor(parameters: Parameters): Parameters
   }
-  write(ask: Ask, parameters: Parameters, room: Room): Promise<Written>
+  encode(
+    parsed: GenerationRequest,
+    parameters: Parameters,
+    budget: TokenBudget,
+  ): Promise<EncodedPrompts>
 }
 
 const sharedSchema = { ...defaultsSchema, max_cached_tokens: count, prefill_tokens: count }
 
 export function generatorOf<Own extends Schema>(
   ownSchema: Own,
-  openWriter: (context: HandlerContext, own: Fields<Own>, model: Model) => Promise<PromptWriter>,
+  loadPromptEncoder: (
+    context: HandlerContext,
+    own: Fields<Own>,
+    model: Model,
+  ) => Promise<PromptEncoder>,
 ): Generator {
-  async function open(context: HandlerContext, graph: GraphFacts): Promise<GeneratorSetup> {
+  async function open(context: HandlerContext, graph: GraphInfo): Promise<GeneratorSetup> {
     const all = readSettings(context, { ...sharedSchema, ...ownSchema })
     const settings = all as Fields<typeof sharedSchema>
-    const defaults = underOwnNames('The handler section of model-config.yaml', settings)
-    const facts = readModelFacts(context.modelDir)
+    const defaults = resolveAliases('The handler section of model-config.yaml', settings)
+    const config = readModelConfig(context.modelDir)
     const vocabulary = new Vocabulary(context.modelDir)
     checkTokens(defaults, vocabulary)
-    const limits = limitsOf(settings, facts, graph)
-    const model = { facts, vocabulary, limits }
-    const writer = await openWriter(context, all as Fields<Own>, model)
-    const { eos_token = '' } = readTokenizerConfig(context.modelDir).tokensByName
-    const endTokens = [...facts.endTokens, ...specialIds([eos_token], vocabulary)]
-    const { task } = writer
-    const schema = { ...requestSchema, ...writer.requestSchema }
-    const suggestedFor = (given: Parameters): Parameters =>
-      outranking(facts.suggested, task?.suggestedFor(given) ?? {})
-    const notApplied = [...facts.notApplied, ...(task?.notApplied ?? ownTaskKeys(context.modelDir))]
+    const limits = limitsOf(settings, config, graph)
+    const model = { config, vocabulary, limits }
+    const promptEncoder = await loadPromptEncoder(context, all as Fields<Own>, model)
+    const endTokens = [...config.endTokens, ...specialIds([vocabulary.eosToken ?? ''], vocabulary)]
+    const { task } = promptEncoder
+    const schema = { ...requestSchema, ...promptEncoder.requestSchema }
+    const defaultsFor = (given: Parameters): Parameters =>
+      withOverrides(config.fileDefaults, task?.defaultsFor(given) ?? {})
+    const notApplied = [
+      ...config.notApplied,
+      ...(task?.notApplied ?? unappliedTaskKeys(context.modelDir)),
+    ]
     if (notApplied.length > 0) {
       context.logger.warn(`These generation keys are not applied: ${notApplied.join('; ')}.`)
     }
-    const usual = settled(defaults, suggestedFor({}))
+    const defaultParameters = resolveParameters(defaults, defaultsFor({}))
     return {
       maxCachedTokens: limits.cachedTokens,
       prefillTokens: limits.prefillTokens,
       settings: {
-        ...outranking(usual, { max_output_tokens: limits.usualOutputTokens }),
+        ...withOverrides(defaultParameters, { max_output_tokens: limits.defaultOutputTokens }),
         max_cached_tokens: limits.cachedTokens,
         prefill_tokens: limits.prefillTokens,
         context_tokens: limits.contextTokens,
         ...(notApplied.length > 0 && { not_applied: notApplied }),
-        ...writer.settings,
+        ...promptEncoder.settings,
       },
       async begin(request, canStream) {
-        const ask = askIn(request, schema, task === undefined)
-        const asked = ask.parameters
-        if ((asked.best_of ?? Infinity) < (asked.n ?? 1)) {
-          throw badRequest(`best_of is ${asked.best_of}, but must be at least n, ${asked.n}.`)
+        const parsed = parseRequest(request, schema, task === undefined)
+        const requested = parsed.parameters
+        if ((requested.best_of ?? Infinity) < (requested.n ?? 1)) {
+          throw badRequest(
+            `best_of is ${requested.best_of}, but must be at least n, ${requested.n}.`,
+          )
         }
-        checkTokens(asked, vocabulary)
-        const given = overDefaults(asked, defaults)
-        const parameters = settled(given, suggestedFor(asked))
-        const room = roomFor(parameters, limits)
-        const written = await writer.write(ask, parameters, room)
-        const plan = { parameters, room, written, endTokens }
+        checkTokens(requested, vocabulary)
+        const given = overDefaults(requested, defaults)
+        const parameters = resolveParameters(given, defaultsFor(requested))
+        const budget = tokenBudgetFor(parameters, limits)
+        const encoded = await promptEncoder.encode(parsed, parameters, budget)
+        const plan = { parameters, budget, encoded, endTokens }
         const isStream = canStream && parameters.stream === true
-        const isOneText = (parameters.n ?? 1) === 1 && !(isStream && written.isList)
-        // Any start of a continuation is one too, but half a translation is wrong.
+        const isOneText = (parameters.n ?? 1) === 1 && !(isStream && encoded.isList)
+        // A truncated continuation is still a continuation, but half a translation is wrong.
         const asksForLength = !task && (given.max_output_tokens ?? given.max_length) !== undefined
-        const form = {
-          isPlain: !ask.body && isOneText,
-          isList: written.isList,
+        const format = {
+          isPlain: !parsed.body && isOneText,
+          isList: encoded.isList,
           isStream,
-          mayCut: parameters.truncate ?? asksForLength,
+          mayTruncate: parameters.truncate ?? asksForLength,
         }
-        const replied = written.prompts.map((ids) => withCandidates(ids, plan, model))
-        return new Answer(replied, parameters, form, vocabulary)
+        const allPrompts = encoded.prompts.map((ids) => withCandidates(ids, plan, model))
+        return new GenerationResponse(allPrompts, parameters, format, vocabulary)
       },
     }
   }
-  return { architecture: ({ modelDir }) => readModelFacts(modelDir).architecture, open }
+  return { architecture: ({ modelDir }) => readModelConfig(modelDir).architecture, open }
 }
 
 interface Plan {
   readonly parameters: Parameters
-  readonly room: Room
-  readonly written: Written
+  readonly budget: TokenBudget
+  readonly encoded: EncodedPrompts
   readonly endTokens: readonly number[]
 }
 
-function withCandidates(ids: readonly number[], plan: Plan, model: Model): RepliedPrompt {
-  const { parameters, written } = plan
-  const { facts, vocabulary, limits } = model
+function withCandidates(ids: readonly number[], plan: Plan, model: Model): PromptWithCompletions {
+  const { parameters, encoded } = plan
+  const { config, vocabulary, limits } = model
   const { n = 1, best_of = 1, seed = randomInt(2 ** 47) } = parameters
-  const stopWords = parameters.stopping_words ?? written.stopWords ?? []
+  const stopWords = parameters.stopping_words ?? encoded.stopWords ?? []
   const candidateCount = Math.max(n, best_of)
   const endTokens = new Set([
     ...(parameters.ignore_eos ? [] : plan.endTokens),
@@ -142,25 +150,25 @@ function withCandidates(ids: readonly number[], plan: Plan, model: Model): Repli
     // A special token has no text to match.
     ...specialIds(stopWords, vocabulary),
   ])
-  const replyRules = {
-    mostTokens: ids.length === 0 ? 0 : plan.room.outputTokens(ids.length, candidateCount),
+  const completionOptions = {
+    maxTokens: ids.length === 0 ? 0 : plan.budget.outputTokens(ids.length, candidateCount),
     endTokens,
     lastToken: parameters.forced_eos_token_id?.[0],
     stopWords,
-    trimsStart: written.trimsStart ?? false,
+    trimsStart: encoded.trimsStart ?? false,
     needsLikelihood: best_of > n && !parameters.reward_model,
   }
-  const opening = limits.hasEncoder ? [facts.architecture.startToken ?? 0] : ids
+  const opening = limits.hasEncoder ? [config.architecture.startToken ?? 0] : ids
   const context = { parameters, prompt: ids, opening, endTokens }
-  const before = written.isContinued ? ids.slice(-1) : []
+  const before = encoded.isContinued ? ids.slice(-1) : []
   const candidates = Array.from({ length: candidateCount }, (_, index) => {
-    const sampler = new Sampler(context, new Dice(seed, index))
-    return new Reply(replyRules, sampler, new TokenReader(vocabulary, before))
+    const sampler = new Sampler(context, new GumbelNoise(seed, index))
+    return new Completion(completionOptions, sampler, new Detokenizer(vocabulary, before))
   })
-  return { ids, mostTokens: ids.length + replyRules.mostTokens, candidates }
+  return { ids, maxTokens: ids.length + completionOptions.maxTokens, candidates }
 }
 
-/** Ids from another model's tokenizer would be passed over without a sign. */
+/** Ids from another model's tokenizer would be ignored silently. */
 function checkTokens(parameters: Parameters, vocabulary: Vocabulary): void {
   const named = {
     logit_bias: Object.keys(parameters.logit_bias ?? {}).map(Number),
@@ -173,19 +181,19 @@ function checkTokens(parameters: Parameters, vocabulary: Vocabulary): void {
     forced_eos_token_id: parameters.forced_eos_token_id,
   }
   for (const [key, ids] of Object.entries(named)) {
-    const stranger = ids?.find((id) => id < 0 || id >= 2 ** 32 || !vocabulary.has(id))
-    if (stranger === undefined) continue
-    throw badRequest(`${key} names the token ${stranger}, which this model's tokenizer lacks.`)
+    const unknown = ids?.find((id) => id < 0 || id >= 2 ** 32 || !vocabulary.has(id))
+    if (unknown === undefined) continue
+    throw badRequest(`${key} names the token ${unknown}, which this model's tokenizer lacks.`)
   }
 }
 
-/** GPT-2's entry, for one, would sample 50 tokens. transformers passes over it too. */
-function ownTaskKeys(modelDir: string): string[] {
+/** GPT-2's entry, for one, would sample 50 tokens. transformers ignores it too. */
+function unappliedTaskKeys(modelDir: string): string[] {
   return readTasks(modelDir)
     .filter(([name]) =>
       ['text-generation', 'text2text-generation', 'conversational'].includes(name),
     )
-    .flatMap(([name, keys]) => namesOf(`config.json's task ${name}`, keys))
+    .flatMap(([name, keys]) => unappliedKeys(`config.json's task ${name}`, keys))
 }
 
 function specialIds(tokens: readonly string[], vocabulary: Vocabulary): number[] {

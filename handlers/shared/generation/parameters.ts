@@ -1,4 +1,4 @@
-// What steers a generation. Each may be a model's default, and each may come with a request.
+// The generation parameters. Each may be a model's default, and each may come with a request.
 import { isDeepStrictEqual } from 'node:util'
 import { isRecord } from '../../../src/base/core/records.js'
 import {
@@ -24,22 +24,22 @@ import {
   text,
 } from '../../../src/base/formats/fields.js'
 
-const most = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
+const max = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
 
 const penalty = numberKind('a number from -2 to 2', (n) => Math.abs(n) <= 2)
 const wholeNumber = numberKind('a whole number, 0 or more', (n) => Number.isInteger(n) && n >= 0)
 const candidates = numberKind(
-  `a whole number from 1 to ${most.candidates}`,
-  (n) => Number.isInteger(n) && n >= 1 && n <= most.candidates,
+  `a whole number from 1 to ${max.candidates}`,
+  (n) => Number.isInteger(n) && n >= 1 && n <= max.candidates,
 )
 
 export const stopWords = kind<readonly string[]>(
-  `a text, or a list of up to ${most.stopWords} texts of up to ${most.stopWordLength} characters`,
+  `a text, or a list of up to ${max.stopWords} texts of up to ${max.stopWordLength} characters`,
   (value) => {
     const words: unknown[] = Array.isArray(value) ? value : [value]
     const fits = (word: unknown): word is string =>
-      typeof word === 'string' && word.length <= most.stopWordLength
-    if (words.length > most.stopWords || !words.every(fits)) return undefined
+      typeof word === 'string' && word.length <= max.stopWordLength
+    if (words.length > max.stopWords || !words.every(fits)) return undefined
     return words.filter((word) => word !== '')
   },
 )
@@ -54,11 +54,11 @@ const biases = kind<Readonly<Record<string, number>>>(
   },
 )
 
-/** Each item is looked at for every token, so their number is bounded. */
+/** Each item is looked at for every token, so their number is limited. */
 function listOf<Item>(items: string, item: Kind<Item>): Kind<readonly Item[]> {
-  return kind(`a list of up to ${most.items} ${items}`, (value) => {
+  return kind(`a list of up to ${max.items} ${items}`, (value) => {
     const given: unknown[] = Array.isArray(value) ? value : [value]
-    if (given.length > most.items) return undefined
+    if (given.length > max.items) return undefined
     const list = given.map((it) => parsed(item, it))
     return list.every((it) => it !== undefined) ? list : undefined
   })
@@ -154,7 +154,7 @@ export const defaultsSchema = {
   min_tokens: wholeNumber,
 }
 
-const ownNames: Readonly<Record<string, keyof Parameters>> = {
+const aliases: Readonly<Record<string, keyof Parameters>> = {
   stop: 'stopping_words',
   stop_strings: 'stopping_words',
   max_tokens: 'max_output_tokens',
@@ -172,7 +172,7 @@ export const requestSchema = {
   ...unappliedSchema,
   ...unsupportedFields,
   ...inertFields,
-  // What the clients of vLLM and of Hugging Face send unasked.
+  // What the clients of vLLM and of Hugging Face send by default.
   use_beam_search: only(false),
   skip_special_tokens: only(true),
   include_stop_str_in_output: only(false),
@@ -190,12 +190,12 @@ export type Parameters = Fields<typeof parameterSchema> & {
   readonly stream?: boolean
 }
 
-/** Joins maps of checked fields. Two values for one parameter are refused, since one would be lost. */
-export function underOwnNames(source: string, ...maps: readonly object[]): Parameters {
+/** Joins maps of checked fields. Two values for one parameter are rejected, since one would be lost. */
+export function resolveAliases(source: string, ...maps: readonly object[]): Parameters {
   const values: Record<string, unknown> = {}
   const givenAs = new Map<string, string>()
   for (const [key, value] of maps.flatMap(Object.entries)) {
-    const name = ownNames[key] ?? key
+    const name = aliases[key] ?? key
     if (givenAs.has(name) && !isDeepStrictEqual(values[name], value)) {
       const keys = [...new Set([givenAs.get(name), key])].join(' and ')
       throw new FieldError(`${source} gives ${keys} different values. Keep one.`, key)
@@ -206,49 +206,49 @@ export function underOwnNames(source: string, ...maps: readonly object[]): Param
   return values
 }
 
-/** A length can be given in two ways, and the stronger source's way outranks both. */
-export function outranking(stronger: Parameters, weaker: Parameters): Parameters {
-  const { max_length, max_output_tokens, min_length, min_new_tokens, ...others } = weaker
-  const hasMax = (stronger.max_length ?? stronger.max_output_tokens) !== undefined
-  const hasMin = (stronger.min_length ?? stronger.min_new_tokens) !== undefined
+/** A length can be given in two ways, and either one in `overrides` replaces both in `base`. */
+export function withOverrides(overrides: Parameters, base: Parameters): Parameters {
+  const { max_length, max_output_tokens, min_length, min_new_tokens, ...others } = base
+  const hasMax = (overrides.max_length ?? overrides.max_output_tokens) !== undefined
+  const hasMin = (overrides.min_length ?? overrides.min_new_tokens) !== undefined
   return {
     ...others,
     ...(!hasMax && max_length && { max_length }),
     ...(!hasMax && max_output_tokens && { max_output_tokens }),
     ...(!hasMin && min_length && { min_length }),
     ...(!hasMin && min_new_tokens && { min_new_tokens }),
-    ...stronger,
+    ...overrides,
   }
 }
 
-/** Two keys can make a model greedy, and a request that names either outranks both. */
-export function overDefaults(asked: Parameters, defaults: Parameters): Parameters {
+/** Two keys can make a model greedy, and a request that names either overrides both. */
+export function overDefaults(requested: Parameters, defaults: Parameters): Parameters {
   const { do_sample, temperature, ...others } = defaults
-  const keepsSwitch = do_sample !== undefined && (do_sample || asked.temperature === undefined)
-  const keepsTemperature = temperature !== undefined && !(asked.do_sample && temperature === 0)
-  return outranking(asked, {
+  const keepsSwitch = do_sample !== undefined && (do_sample || requested.temperature === undefined)
+  const keepsTemperature = temperature !== undefined && !(requested.do_sample && temperature === 0)
+  return withOverrides(requested, {
     ...others,
     ...(keepsSwitch && { do_sample }),
     ...(keepsTemperature && { temperature }),
   })
 }
 
-/** transformers' default, which goes with its word `do_sample`. OpenAI's sampling has no such cut. */
-const usualTopK = 50
+/** transformers' default, which goes with `do_sample`. OpenAI's sampling has no such cutoff. */
+const defaultTopK = 50
 
 /**
- * The parameters that hold. The reply is greedy, unless something asks for chance. `suggested` is from
+ * The effective parameters. Decoding is greedy, unless a parameter implies sampling. `fileDefaults` is from
  * the model's files, whose temperature counts only once there is sampling, as in transformers.
  */
-export function settled(
+export function resolveParameters(
   given: Parameters,
-  suggested: Parameters,
+  fileDefaults: Parameters,
 ): Parameters & { temperature: number } {
-  const all = outranking(given, suggested)
+  const all = withOverrides(given, fileDefaults)
   const { top_k, top_p, min_p, typical_p, epsilon_cutoff, eta_cutoff, seed } = given
   const cutoff = top_k ?? top_p ?? min_p ?? typical_p ?? epsilon_cutoff ?? eta_cutoff
   const isImplied = (cutoff ?? seed) !== undefined || Math.max(given.best_of ?? 1, given.n ?? 1) > 1
-  const usual = all.do_sample || isImplied ? (suggested.temperature ?? 1) : 0
-  const temperature = given.do_sample === false ? 0 : (given.temperature ?? usual)
-  return { ...(all.do_sample && { top_k: usualTopK }), ...all, temperature }
+  const defaultTemperature = all.do_sample || isImplied ? (fileDefaults.temperature ?? 1) : 0
+  const temperature = given.do_sample === false ? 0 : (given.temperature ?? defaultTemperature)
+  return { ...(all.do_sample && { top_k: defaultTopK }), ...all, temperature }
 }

@@ -1,12 +1,12 @@
-// Takes a request apart into its texts and its parameters. Each of its fields is applied or refused.
+// Splits a request into its texts and its parameters. Each of its fields is applied or rejected.
 
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import { FieldError, preview, readFields, type Schema } from '../../../src/base/formats/fields.js'
-import { inputKey, type Keyed, parametersIn, payloadOf } from '../form.js'
-import { checked, decoded } from '../text/input.js'
-import { type Parameters, underOwnNames } from './parameters.js'
+import { filterKeys, inputKey, type Keyed, parametersIn, payloadOf } from '../request.js'
+import { checkText, decodeInputText } from '../text/request.js'
+import { type Parameters, resolveAliases } from './parameters.js'
 
 const names = ['prompt', 'inputs', 'input', 'text', 'data', 'body']
 const chatNames = ['messages', 'chat_history']
@@ -18,31 +18,35 @@ const chatKeys = [
   'continue_final_message',
   'add_generation_prompt',
 ]
-/** What stands beside the text when a generator's answer is the next node's request. */
-const answerKeys = ['finish_reason', 'usage', 'score']
-const mostPrompts = 1024
+/** What stands beside the text when a generator's response is the next node's request. */
+const responseKeys = ['finish_reason', 'usage', 'score']
+const maxPrompts = 1024
 
-export interface Ask {
+export interface GenerationRequest {
   /** The JSON object that came, less its nulls. Undefined for a bare text or list. */
   readonly body: Keyed | undefined
   readonly input: unknown
   readonly parameters: Parameters
 }
 
-export function askIn(request: HandlerRequest, schema: Schema, takesChats: boolean): Ask {
+export function parseRequest(
+  request: HandlerRequest,
+  schema: Schema,
+  takesChats: boolean,
+): GenerationRequest {
   const [payload, fields] = [payloadOf(request, names), parametersIn(request, names)]
   const read = (...sources: unknown[]): Parameters =>
-    underOwnNames('The request', ...sources.map((it) => readFields('The request', it, schema)))
+    resolveAliases('The request', ...sources.map((it) => readFields('The request', it, schema)))
   if (!isRecord(payload)) return { body: undefined, input: payload, parameters: read(fields) }
-  const body = filtered(payload, (_, value) => value !== null)
+  const body = filterKeys(payload, (_, value) => value !== null)
   const chatName = takesChats ? inputKey(body, chatNames) : undefined
   const inputName = chatName ?? inputKey(body, names)
   if (inputName === undefined) {
     throw badRequest(`Expected a text as the body or under "prompt", but got ${preview(body)}.`)
   }
-  const stray = chatKeys.find((key) => key !== 'prompt' && Object.hasOwn(body, key))
-  if (takesChats && chatName === undefined && stray !== undefined) {
-    throw new FieldError(`${stray} is for a chat. Send "messages", or leave it out.`, stray)
+  const chatKey = chatKeys.find((key) => key !== 'prompt' && Object.hasOwn(body, key))
+  if (takesChats && chatName === undefined && chatKey !== undefined) {
+    throw new FieldError(`${chatKey} is for a chat. Send "messages", or leave it out.`, chatKey)
   }
   if (!isRecord(body.parameters ?? {})) {
     throw badRequest(`"parameters" must be a map, not ${preview(body.parameters)}.`)
@@ -51,9 +55,9 @@ export function askIn(request: HandlerRequest, schema: Schema, takesChats: boole
     inputName,
     'parameters',
     ...(chatName === undefined ? [] : chatKeys),
-    ...(request.parents.length > 0 ? answerKeys : []),
+    ...(request.parents.length > 0 ? responseKeys : []),
   ]
-  const rest = filtered(body, (key) => !taken.includes(key))
+  const rest = filterKeys(body, (key) => !taken.includes(key))
   const parameters = read(fields, rest, body.parameters)
   if (chatName !== undefined && parameters.truncation_direction === 'right') {
     throw badRequest('A chat loses its oldest messages. Leave truncation_direction out.')
@@ -61,19 +65,16 @@ export function askIn(request: HandlerRequest, schema: Schema, takesChats: boole
   return { body, input: body[inputName], parameters }
 }
 
-function filtered(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {
-  return Object.fromEntries(Object.entries(record).filter(([key, value]) => keeps(key, value)))
-}
-
-export function textsIn({ input }: Ask): string[] {
+export function textsIn({ input }: GenerationRequest): string[] {
   const items: unknown[] = Array.isArray(input) ? input : [input]
-  if (items.length > mostPrompts) {
+  if (items.length > maxPrompts) {
     throw badRequest(
-      `The list has ${items.length} texts, and the limit is ${mostPrompts}. Split it.`,
+      `The list has ${items.length} texts, and the limit is ${maxPrompts}. Split it.`,
     )
   }
   return items.map((item) => {
-    if (typeof item === 'string' || Buffer.isBuffer(item)) return checked(decoded(item), Infinity)
+    if (typeof item === 'string' || Buffer.isBuffer(item))
+      return checkText(decodeInputText(item), Infinity)
     throw badRequest(`A prompt must be a text, not ${preview(item)}. Token ids are not taken.`)
   })
 }

@@ -1,7 +1,6 @@
 // Sizes and offsets, rounded as torchvision, timm and transformers round them.
 
 import { badRequest } from '../../../src/base/core/errors.js'
-import type { Axis } from './kernels.js'
 
 export interface Size {
   readonly height: number
@@ -12,31 +11,6 @@ export interface Size {
 export interface Pixels extends Size {
   readonly channels: 1 | 3
   readonly data: Uint8Array | Uint8ClampedArray
-}
-
-/** ITU-R 601 luma of the encoded values, like Pillow's mode L. libvips would use linear light. */
-export function toGrey(image: Pixels): Pixels {
-  if (image.channels === 1) return image
-  const { data: rgb } = image
-  const data = new Uint8Array(rgb.length / 3)
-  for (let from = 0, to = 0; to < data.length; from += 3, to++) {
-    const luma =
-      (rgb[from] as number) * 19595 +
-      (rgb[from + 1] as number) * 38470 +
-      (rgb[from + 2] as number) * 7471
-    data[to] = (luma + 0x8000) >> 16
-  }
-  return { ...image, channels: 1, data }
-}
-
-/** Takes the inks away from white, with no colour profile, like Pillow. */
-export function cmykToRgb(inks: Uint8Array, stride: number): Uint8Array {
-  const rgb = new Uint8Array((inks.length / stride) * 3)
-  for (let from = 0, to = 0; to < rgb.length; from += stride) {
-    const paper = (255 - (inks[from + 3] as number)) / 255
-    for (let ink = 0; ink < 3; ink++) rgb[to++] = (255 - (inks[from + ink] as number)) * paper + 0.5
-  }
-  return rgb
 }
 
 export interface Resize extends Size {
@@ -53,6 +27,14 @@ export interface Geometry {
   readonly cropRounding: 'even' | 'down'
 }
 
+/** An axis of `source` pixels is scaled to `scaled`, of which `length` from `offset` are kept. */
+export interface Axis {
+  readonly source: number
+  readonly scaled: number
+  readonly offset: number
+  readonly length: number
+}
+
 export type Axes = Record<'horizontal' | 'vertical', Axis>
 
 export function square(side: number): Size {
@@ -64,8 +46,8 @@ export function outputSize({ resize, crop }: Geometry): Size | undefined {
   return crop || (resize && resize.fit === 'stretch' ? resize : undefined)
 }
 
-/** `maxFreePixels` bounds the tensor where its size follows the image's. */
-export function axesOf(image: Size, geometry: Geometry, maxFreePixels: number): Axes {
+/** `maxTensorPixels` limits the tensor where its size follows the image's. */
+export function axesOf(image: Size, geometry: Geometry, maxTensorPixels: number): Axes {
   const scaled = geometry.resize ? scaledSize(image, geometry.resize) : image
   const kept = geometry.crop || scaled
   if (kept.height > scaled.height || kept.width > scaled.width) {
@@ -73,9 +55,9 @@ export function axesOf(image: Size, geometry: Geometry, maxFreePixels: number): 
       `The image is ${image.width} x ${image.height}, but must be at least ${kept.width} x ${kept.height}.`,
     )
   }
-  if (!outputSize(geometry) && kept.height * kept.width > maxFreePixels) {
+  if (!outputSize(geometry) && kept.height * kept.width > maxTensorPixels) {
     throw badRequest(
-      `The image would reach the model as ${kept.width} x ${kept.height}, which is over ${maxFreePixels} pixels. Crop or shrink it.`,
+      `The image would reach the model as ${kept.width} x ${kept.height}, which is over ${maxTensorPixels} pixels. Crop or shrink it.`,
     )
   }
   const axis = (side: keyof Size): Axis => {

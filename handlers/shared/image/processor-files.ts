@@ -1,11 +1,11 @@
 // The preprocessing that a model states in its own files.
+
 import type { HandlerContext } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import {
   anything,
   count,
   type Fields,
-  ignored,
   number,
   oneOf,
   oneOrMore,
@@ -14,9 +14,9 @@ import {
   readFields,
   text,
 } from '../../../src/base/formats/fields.js'
-import { pickJsonFields, readJson } from '../model-files.js'
-import { interpolations } from './kernels.js'
-import type { Stated } from './transform.js'
+import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
+import { interpolations } from './resample.js'
+import type { StatedTransform } from './transform.js'
 import { fromTransformers } from './transformers-processor.js'
 
 const timmSchema = {
@@ -29,12 +29,12 @@ const timmSchema = {
 }
 
 /** They are about the weights and their origin, or a test size that timm uses only when asked. */
-const otherTimmKeys = `architecture classifier custom_load description file first_conv fixed_input_size
-  hf_hub_filename hf_hub_id label_descriptions label_names label_offset license min_input_size notes
-  num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct test_input_size
-  test_pool_size url`
+const otherTimmKeys = ignoredKeys(`architecture classifier custom_load description file first_conv
+  fixed_input_size hf_hub_filename hf_hub_id label_descriptions label_names label_offset license
+  min_input_size notes num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct
+  test_input_size test_pool_size url`)
 
-export function readProcessorFiles({ modelDir, session }: HandlerContext): Stated {
+export function readProcessorFiles({ modelDir, session }: HandlerContext): StatedTransform {
   const config = pickJsonFields(modelDir, 'config.json', {
     pretrained_cfg: anything,
     architecture: anything,
@@ -42,7 +42,7 @@ export function readProcessorFiles({ modelDir, session }: HandlerContext): State
     model_type: text,
     num_channels: count,
   })
-  const layers: (Stated | false)[] = [
+  const layers: (StatedTransform | false)[] = [
     config.num_channels === 1 && { channels: 1 },
     fromUltralytics(session?.metadata ?? {}),
     fromProcessor(modelDir, config.model_type),
@@ -60,7 +60,7 @@ export function readProcessorFiles({ modelDir, session }: HandlerContext): State
 }
 
 /** In the order of transformers. */
-function fromProcessor(modelDir: string, modelType: string | undefined): Stated | false {
+function fromProcessor(modelDir: string, modelType: string | undefined): StatedTransform | false {
   const { image_processor } = pickJsonFields(modelDir, 'processor_config.json', {
     image_processor: anything,
   })
@@ -70,21 +70,16 @@ function fromProcessor(modelDir: string, modelType: string | undefined): Stated 
   const content = readJson(modelDir, source)
   if (!isRecord(content) || !/^TimmWrapper/.test(parsed(text, content.image_processor_type) ?? ''))
     return content !== undefined && fromTransformers(source, content, modelType)
-  const wrapper = {
-    data_config: anything,
-    image_processor_type: ignored,
-    architecture: ignored,
-    _not_supports_tensor_input: ignored,
-  }
+  const otherKeys = ignoredKeys('image_processor_type architecture _not_supports_tensor_input')
+  const wrapper = { data_config: anything, ...otherKeys }
   return readTimm(`data_config in ${source}`, readFields(source, content, wrapper).data_config)
 }
 
-function readTimm(source: string, content: unknown): Stated {
-  const others = Object.fromEntries(otherTimmKeys.split(/\s+/).map((key) => [key, ignored]))
-  return fromTimm(source, readFields(source, content, { ...others, ...timmSchema }))
+function readTimm(source: string, content: unknown): StatedTransform {
+  return fromTimm(source, readFields(source, content, { ...otherTimmKeys, ...timmSchema }))
 }
 
-function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
+function fromTimm(source: string, file: Fields<typeof timmSchema>): StatedTransform {
   const [channels, height, width, ...more] = file.input_size ?? [3, 224, 224]
   if (!height || !width || more.length > 0)
     throw new Error(`${source}: input_size must be [channels, height, width].`)
@@ -102,7 +97,7 @@ function fromTimm(source: string, file: Fields<typeof timmSchema>): Stated {
 }
 
 /** Its classifiers take the centre of the image with no margin, and no mean or std. */
-function fromUltralytics(metadata: Readonly<Record<string, string>>): Stated | false {
+function fromUltralytics(metadata: Readonly<Record<string, string>>): StatedTransform | false {
   const { author, task, imgsz = '' } = metadata
   if (author !== 'Ultralytics' || task !== 'classify') return false
   const [height = 224, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []

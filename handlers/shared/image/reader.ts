@@ -1,14 +1,14 @@
-// The half that the image handlers share: from a request to the model's input.
-
+// What the image handlers share: from a request to the model's input tensor.
+import { Float16Array } from '@petamoriken/float16'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { count, type Fields, flag, oneOf } from '../../../src/base/formats/fields.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, type Pixels, type Size, square } from './geometry.js'
-import { type Given, imagesIn, listToTensor } from './input.js'
-import { type ImageInput, layouts } from './model-input.js'
-import { tensorMaker } from './to-tensor.js'
+import { dimsOf, type ImageInput, layouts } from './model-input.js'
+import { type ImagePayload, imagesIn, listToTensor } from './request.js'
+import { resample } from './resample.js'
 import { type Transform, transformSchema } from './transform.js'
 
 export const imageSchema = {
@@ -20,26 +20,26 @@ export const imageSchema = {
 
 interface ReaderOptions extends Fields<typeof imageSchema> {
   readonly fastShrink?: boolean
-  /** Bounds the tensor where its size follows the image's. */
-  readonly maxFreePixels?: number
+  /** Limits the tensor where its size follows the image's. */
+  readonly maxTensorPixels?: number
 }
 
-export interface ReadImage {
+interface ReadImage {
   readonly tensors: TensorInputs
   /** How the image was resized and cropped. Undefined if the request held the tensor itself. */
   readonly axes: Axes | undefined
 }
 
 export function imageReader(input: ImageInput, transform: Transform, options: ReaderOptions) {
-  const { maxPixels = 64_000_000, maxFreePixels = 2048 * 2048 } = options
+  const { maxPixels = 64_000_000, maxTensorPixels = 2048 * 2048 } = options
   const { autoOrient = true, fastShrink } = options
   const { resize } = transform
   // At twice the final size, most of the filtering is still done with the model's own kernel.
   const shrinkTo =
     fastShrink && resize ? { height: 2 * resize.height, width: 2 * resize.width } : undefined
   const toTensor = tensorMaker(input, transform)
-  function prepare(image: Pixels, mostPixels = maxFreePixels): ReadImage {
-    const axes = axesOf(image, transform, mostPixels)
+  function prepare(image: Pixels, pixelLimit = maxTensorPixels): ReadImage {
+    const axes = axesOf(image, transform, pixelLimit)
     return { tensors: toTensor(image, axes), axes }
   }
   const sampleSize = outputSize(transform) ?? input.size ?? square(224)
@@ -48,13 +48,13 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
 
   // Two images at a time, so that one is decoded while the other is resized. A whole batch of
   // decoded photographs could take gigabytes.
-  const lanes = [Promise.resolve(), Promise.resolve()]
-  async function readOne(given: Exclude<Given, { images: unknown }>): Promise<ReadImage> {
+  const decodeSlots = [Promise.resolve(), Promise.resolve()]
+  async function readOne(given: Exclude<ImagePayload, { images: unknown }>): Promise<ReadImage> {
     if ('tensor' in given) return { tensors: listToTensor(given.tensor, input), axes: undefined }
-    const prepared = Promise.resolve(lanes.shift())
+    const prepared = Promise.resolve(decodeSlots.shift())
       .then(() => decodeImage(given.image, { maxPixels, autoOrient, shrinkTo }))
       .then(prepare)
-    lanes.push(prepared.then(forget, forget))
+    decodeSlots.push(prepared.then(ignore, ignore))
     return prepared
   }
   return {
@@ -79,9 +79,76 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
   }
 }
 
-function forget(): void {}
+function ignore(): void {}
 
 function stripes({ height, width }: Size, slope: number, brightest: number): Pixels {
   const data = new Uint8Array(height * width * 3).map((_, index) => (index * slope) % brightest)
   return { height, width, channels: 3, data }
+}
+
+const arrays = {
+  float32: Float32Array,
+  float16: Uint16Array,
+  float64: Float64Array,
+  uint8: Uint8Array,
+  int8: Int8Array,
+  int32: Int32Array,
+}
+
+/** Gives the function that applies `transform` to decoded pixels. */
+function tensorMaker(
+  input: ImageInput,
+  transform: Transform,
+): (image: Pixels, axes: Axes) => TensorInputs {
+  const { name, type, layout } = input
+  const { channels, channelOrder, interpolation } = transform
+  const tables = Array.from({ length: channels }, (_, channel) =>
+    valueTable(type, transform, channel),
+  )
+
+  return (image, { horizontal, vertical }) => {
+    const source = channels === 1 ? toGrey(image) : image
+    const kept = resample(source, horizontal, vertical, interpolation)
+    const { data: pixels, channels: pixelStep } = kept
+    const area = kept.width * kept.height
+    const data = new arrays[type](area * channels)
+    const step = layout === 'NHWC' ? channels : 1
+    for (const [channel, table] of tables.entries()) {
+      // A grey image feeds its one channel to all three.
+      let from = (channelOrder === 'BGR' ? 2 - channel : channel) % pixelStep
+      let to = layout === 'NHWC' ? channel : channel * area
+      for (; from < pixels.length; from += pixelStep, to += step) {
+        data[to] = table[pixels[from] as number] as number
+      }
+    }
+    return { [name]: { type, data, dims: dimsOf(layout, channels, kept) } }
+  }
+}
+
+/** The model's element for each of a channel's 256 levels. */
+function valueTable(type: ImageInput['type'], { scale, mean, std }: Transform, channel: number) {
+  const values = Array.from(
+    { length: 256 },
+    (_, level) => (level * scale - (mean[channel] as number)) / (std[channel] as number),
+  )
+  if (type === 'float16') return new Uint16Array(new Float16Array(values).buffer)
+  if (type.startsWith('float')) return new arrays[type](values)
+  const table = new arrays[type](values.map(Math.round))
+  if (values.every((value, level) => Math.round(value) === table[level])) return table
+  throw new Error(`The scale, mean and std give values that do not fit the model's ${type} input.`)
+}
+
+/** ITU-R 601 luma of the encoded values, like Pillow's mode L. libvips would use linear light. */
+function toGrey(image: Pixels): Pixels {
+  if (image.channels === 1) return image
+  const { data: rgb } = image
+  const data = new Uint8Array(rgb.length / 3)
+  for (let from = 0, to = 0; to < data.length; from += 3, to++) {
+    const luma =
+      (rgb[from] as number) * 19595 +
+      (rgb[from + 1] as number) * 38470 +
+      (rgb[from + 2] as number) * 7471
+    data[to] = (luma + 0x8000) >> 16
+  }
+  return { ...image, channels: 1, data }
 }

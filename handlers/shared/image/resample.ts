@@ -1,9 +1,9 @@
 // Resizes and crops to the same 8-bit values as Pillow, which libvips's resize does not.
 // Only the pixels inside the crop are computed.
 
-import type { Pixels } from './geometry.js'
-import { type Axis, type Interpolation, type Taps, tapsOf } from './kernels.js'
-import { tapBytes, workspaceFor } from './workspace.js'
+import { readFileSync } from 'node:fs'
+import { assetPath } from '../../../src/base/system/package.js'
+import type { Axis, Pixels } from './geometry.js'
 
 export function resample(
   image: Pixels,
@@ -50,4 +50,155 @@ function spanOf(taps: Taps): { first: number; length: number; taps: Taps } {
   const first = starts[0] as number
   const length = (starts.at(-1) as number) + (counts.at(-1) as number) - first
   return { first, length, taps: { ...taps, starts: starts.map((start) => start - first) } }
+}
+
+// The weights of a resize along one axis, in Pillow's fixed-point arithmetic.
+
+export const fractionBits = 22
+
+const sinc = (x: number) => (x === 0 ? 1 : Math.sin(Math.PI * x) / (Math.PI * x))
+
+/** `weight` takes the signed distance from the centre, which is at most `radius`. */
+const kernels = {
+  box: { radius: 0.5, weight: (x: number) => (x > -0.5 && x <= 0.5 ? 1 : 0) },
+  bilinear: { radius: 1, weight: (x: number) => Math.max(0, 1 - Math.abs(x)) },
+  hamming: {
+    radius: 1,
+    weight: (x: number) => (Math.abs(x) < 1 ? sinc(x) * (0.54 + 0.46 * Math.cos(Math.PI * x)) : 0),
+  },
+  bicubic: {
+    radius: 2,
+    weight(x: number) {
+      const d = Math.abs(x)
+      if (d < 1) return 1 + d * d * (1.5 * d - 2.5)
+      return d < 2 ? 2 - d * (4 - d * (2.5 - 0.5 * d)) : 0
+    },
+  },
+  lanczos: { radius: 3, weight: (x: number) => (Math.abs(x) < 3 ? sinc(x) * sinc(x / 3) : 0) },
+}
+
+/** In the order of Pillow's codes, which `preprocessor_config.json` uses. */
+export const interpolations = [
+  'nearest',
+  'lanczos',
+  'bilinear',
+  'bicubic',
+  'box',
+  'hamming',
+] as const
+export type Interpolation = (typeof interpolations)[number]
+
+/** Kept pixel `i` is the sum of `counts[i]` source pixels from `starts[i]`, times row `i` of `weights`. */
+interface Taps {
+  readonly starts: Int32Array
+  readonly counts: Int32Array
+  readonly weights: Int32Array
+  readonly rowLength: number
+}
+
+export function tapsOf(axis: Axis, interpolation: Interpolation): Taps {
+  const { source, scaled, offset, length } = axis
+  if (interpolation === 'nearest' || source === scaled) return nearestTaps(axis)
+
+  const { radius, weight } = kernels[interpolation]
+  const step = source / scaled
+  // Widening the kernel by the shrink factor is what keeps fine detail from aliasing.
+  const spread = Math.max(step, 1)
+  const reach = radius * spread
+  const rowLength = 2 * Math.ceil(reach) + 1
+  const starts = new Int32Array(length)
+  const counts = new Int32Array(length)
+  const weights = new Int32Array(length * rowLength)
+  const row = new Float64Array(rowLength)
+  for (let kept = 0; kept < length; kept++) {
+    const centre = (offset + kept + 0.5) * step
+    const start = Math.max(0, Math.floor(centre - reach + 0.5))
+    const count = Math.min(source, Math.floor(centre + reach + 0.5)) - start
+    let total = 0
+    for (let tap = 0; tap < count; tap++) {
+      row[tap] = weight((start + tap - centre + 0.5) * (1 / spread))
+      total += row[tap] as number
+    }
+    for (let tap = 0; tap < count; tap++) {
+      weights[kept * rowLength + tap] = Math.round(
+        ((row[tap] as number) / total) * 2 ** fractionBits,
+      )
+    }
+    starts[kept] = start
+    counts[kept] = count
+  }
+  return { starts, counts, weights, rowLength }
+}
+
+function nearestTaps({ source, scaled, offset, length }: Axis): Taps {
+  const step = source / scaled
+  const starts = new Int32Array(length)
+  // Adding up the steps, not multiplying, breaks ties between two pixels the way Pillow does.
+  for (let index = 0, centre = step / 2; index < offset + length; index++, centre += step) {
+    if (index >= offset) starts[index - offset] = centre
+  }
+  const ones = (value: number) => new Int32Array(length).fill(value)
+  return { starts, counts: ones(1), weights: ones(2 ** fractionBits), rowLength: 1 }
+}
+
+// The memory in which resample-line.wat works. Its SIMD is several times as fast as a loop here.
+
+/** The part that is used here. TypeScript declares it only together with the DOM. */
+declare const WebAssembly: {
+  Module: new (bytes: Uint8Array) => object
+  Memory: new (pages: { initial: number }) => { readonly buffer: ArrayBuffer }
+  Instance: new (
+    module: object,
+    imports: object,
+  ) => { readonly exports: { resampleLine(...values: number[]): void } }
+}
+
+const pageBytes = 2 ** 16
+/** A line is read and written a little past its end. */
+const slackBytes = 8
+/** Such memory never shrinks, so a larger image gets its own, which is then collected. */
+const keptBytes = 8 * 2 ** 20
+
+const module = new WebAssembly.Module(
+  readFileSync(assetPath('handlers/shared/image/resample-line.wasm')),
+)
+let kept: ReturnType<typeof instantiate> | undefined
+
+function instantiate(size: number) {
+  const memory = new WebAssembly.Memory({ initial: Math.ceil(size / pageBytes) })
+  const { exports } = new WebAssembly.Instance(module, { host: { memory, fractionBits } })
+  return { buffer: memory.buffer, resampleLine: exports.resampleLine }
+}
+
+function tapBytes({ starts, counts, weights }: Taps): number {
+  return starts.byteLength + counts.byteLength + weights.byteLength
+}
+
+/** Memory with a region of each size, which starts `at` its offset. Valid until the next call. */
+function workspaceFor<Region extends string>(sizes: Readonly<Record<Region, number>>) {
+  const at = {} as Record<Region, number>
+  let size = 0
+  for (const region in sizes) {
+    at[region] = size
+    size += 4 * Math.ceil(sizes[region] / 4) + slackBytes
+  }
+  kept ??= instantiate(keptBytes)
+  const { buffer, resampleLine } = size <= keptBytes ? kept : instantiate(size)
+
+  /**
+   * Keeps the taps in a region of `tapBytes(taps)`. The result makes a line of pixels at `target` from
+   * the one at `source`. Both have a pixel every `step` bytes, but it writes four for each.
+   */
+  function resamplerOf({ starts, counts, weights, rowLength }: Taps, region: Region) {
+    const { length } = starts
+    const startsAt = at[region]
+    const countsAt = startsAt + starts.byteLength
+    const weightsAt = countsAt + counts.byteLength
+    new Int32Array(buffer, startsAt).set(starts)
+    new Int32Array(buffer, countsAt).set(counts)
+    new Int32Array(buffer, weightsAt).set(weights)
+    return (source: number, target: number, step: number): void =>
+      resampleLine(source, target, step, length, startsAt, countsAt, weightsAt, 4 * rowLength)
+  }
+  return { bytes: new Uint8Array(buffer), at, resamplerOf }
 }

@@ -12,9 +12,9 @@ import {
   positive,
 } from '../../../src/base/formats/fields.js'
 import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
-import { type Interpolation, interpolations } from './kernels.js'
 import type { ImageInput } from './model-input.js'
 import { readProcessorFiles } from './processor-files.js'
+import { type Interpolation, interpolations } from './resample.js'
 
 const size = kind<Size | false>('a whole number, [height, width] or false', (value) => {
   if (parsed(flag, value) === false) return false
@@ -51,8 +51,8 @@ export interface Transform extends Geometry {
   readonly std: readonly number[]
 }
 
-/** What a model's files say. */
-export interface Stated extends Partial<Transform> {
+/** The part of a transform that a model's files state. */
+export interface StatedTransform extends Partial<Transform> {
   /** Taken from a pixel before the mean is. */
   readonly meanOffset?: number
   /** Divides a pixel after `std` has. */
@@ -64,12 +64,12 @@ const imageNet = {
   3: { scale: 1 / 255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] },
 }
 
-/** TorchServe's transform for classifiers, overridden by `usual`, the model's own files, and `settings`. */
+/** TorchServe's transform for classifiers, overridden by `defaults`, the model's own files, and `settings`. */
 export function planTransform(
   context: HandlerContext,
   input: ImageInput,
   settings: Fields<typeof transformSchema>,
-  usual: Partial<Transform> = {},
+  defaults: Partial<Transform> = {},
 ): Transform {
   const files = readProcessorFiles(context)
   const channels = input.channels ?? files.channels ?? 3
@@ -78,7 +78,7 @@ export function planTransform(
   const isFloat = input.type.startsWith('float')
   const chosen = {
     ...imageNet[channels],
-    ...usual,
+    ...defaults,
     ...files,
     ...(isFloat ? {} : rawPixels),
     ...settings,

@@ -1,4 +1,6 @@
-// The preprocessing that the config of a transformers image processor states.
+// The preprocessing that the config of a transformers image processor states, with the defaults of
+// its class where the file is silent.
+
 import { isRecord } from '../../../src/base/core/records.js'
 import {
   count,
@@ -15,10 +17,101 @@ import {
   readFields,
   text,
 } from '../../../src/base/formats/fields.js'
+import { ignoredKeys } from '../model-files.js'
 import { type Resize, type Size, square } from './geometry.js'
-import { type Interpolation, interpolations } from './kernels.js'
-import { processorClasses, processorClassOf } from './processor-classes.js'
-import type { Stated } from './transform.js'
+import { type Interpolation, interpolations } from './resample.js'
+import type { StatedTransform } from './transform.js'
+
+// What each image processor of transformers does where its file is silent.
+
+/** As `preprocessor_config.json` would state it. A key that is not here is not the class's. */
+type ProcessorDefaults = Readonly<Record<string, unknown>>
+
+const [bilinear, bicubic] = [2, 3]
+const halves = { image_mean: 0.5, image_std: 0.5 }
+const imageNet = { image_mean: [0.485, 0.456, 0.406], image_std: [0.229, 0.224, 0.225] }
+const openAi = {
+  image_mean: [0.48145466, 0.4578275, 0.40821073],
+  image_std: [0.26862954, 0.26130258, 0.27577711],
+}
+const squared = (size: number) => ({ size, default_to_square: true, do_center_crop: false })
+const cropped = (size: number, crop_size: number) => ({
+  size,
+  default_to_square: false,
+  do_center_crop: true,
+  crop_size,
+})
+
+const clip = { ...openAi, resample: bicubic, ...cropped(224, 224) }
+const mobileNet = { ...halves, resample: bilinear, ...cropped(256, 224) }
+const oblong = { default_to_square: false, do_center_crop: false }
+const detr = { ...imageNet, resample: bilinear, ...oblong, size: 800, max_size: 1333, do_pad: true }
+
+/** By the class's name, less `ImageProcessor` or `FeatureExtractor`. */
+const processorClasses: Readonly<Record<string, ProcessorDefaults>> = {
+  Beit: { ...halves, resample: bicubic, ...squared(224), crop_size: 224 },
+  Bit: clip,
+  Blip: { ...openAi, resample: bicubic, ...squared(384) },
+  ChineseCLIP: clip,
+  CLIP: clip,
+  ConditionalDetr: detr,
+  ConvNext: { ...halves, resample: bicubic, ...oblong, size: 384, crop_pct: 224 / 256 },
+  DeformableDetr: detr,
+  DeiT: { ...halves, resample: bicubic, ...cropped(256, 224), default_to_square: true },
+  Detr: detr,
+  DINOv3ViT: { ...imageNet, resample: bilinear, ...squared(224) },
+  DPT: { ...halves, resample: bicubic, ...squared(384) },
+  EfficientNet: {
+    ...halves,
+    resample: bicubic,
+    ...squared(346),
+    crop_size: 289,
+    rescale_offset: false,
+    include_top: true,
+  },
+  Levit: { ...imageNet, resample: bicubic, ...cropped(224, 224) },
+  MobileNetV1: mobileNet,
+  MobileNetV2: mobileNet,
+  MobileViT: {
+    resample: bicubic,
+    ...cropped(224, 256),
+    do_normalize: false,
+    do_flip_channel_order: true,
+  },
+  PoolFormer: { ...imageNet, resample: bicubic, ...cropped(224, 224), crop_pct: 0.9 },
+  Pvt: { ...imageNet, resample: bicubic, ...squared(224) },
+  RTDetr: {
+    ...imageNet,
+    resample: bilinear,
+    ...oblong,
+    size: [640, 640],
+    do_normalize: false,
+    do_pad: false,
+  },
+  Segformer: { ...imageNet, resample: bilinear, ...squared(512) },
+  Siglip: { ...halves, resample: bicubic, ...oblong, size: [224, 224] },
+  ViT: { ...halves, resample: bilinear, ...squared(224) },
+}
+
+/** Where a model's processor is not named as its type is. */
+const modelTypes: Readonly<Record<string, readonly string[]>> = {
+  Beit: ['data2vec-vision'],
+  Bit: ['dinov2', 'focalnet', 'hiera'],
+  CLIP: ['metaclip_2'],
+  ConvNext: ['convnextv2', 'cvt', 'regnet', 'resnet'],
+  MobileViT: ['mobilevitv2'],
+  Pvt: ['pvt_v2'],
+  Segformer: ['upernet'],
+  ViT: ['dinat', 'ijepa', 'swiftformer', 'swin', 'swinv2', 'vit_msn'],
+}
+
+/** For a file that names no class, by the `model_type` of `config.json`. */
+function processorClassOf(modelType: string): string | undefined {
+  return Object.keys(processorClasses).find(
+    (name) =>
+      name.toLowerCase() === modelType.replaceAll('_', '') || modelTypes[name]?.includes(modelType),
+  )
+}
 
 /** A bare number has no `fit`: what it means depends on `default_to_square`. */
 const processorSize = kind<Size & Partial<Resize>>(
@@ -59,12 +152,6 @@ const specialKeys = {
   do_flip_channel_order: flag,
 }
 
-/** They are about training labels, Python's objects or the file itself. */
-const ignoredKeys = `_commit_hash _from_auto _name_or_path _processor_class _valid_processor_keys auto_map
-  data_format device disable_grouping do_convert_annotations do_convert_rgb do_reduce_labels format
-  ignore_index image_seq_length input_data_format model_input_names num_labels pad_and_return_pixel_mask
-  processor_class reduce_labels return_segmentation_masks return_tensors transformers_version`
-
 const schema = {
   ...classKeys,
   ...specialKeys,
@@ -86,13 +173,21 @@ const schema = {
   ensure_multiple_of: only(1),
   use_square_size: only(false),
   do_flip_channels: only(),
-  ...Object.fromEntries(ignoredKeys.split(/\s+/).map((key) => [key, ignored])),
+  // These are about training labels, Python's objects or the file itself.
+  ...ignoredKeys(`_commit_hash _from_auto _name_or_path _processor_class _valid_processor_keys auto_map
+    data_format device disable_grouping do_convert_annotations do_convert_rgb do_reduce_labels format
+    ignore_index image_seq_length input_data_format model_input_names num_labels pad_and_return_pixel_mask
+    processor_class reduce_labels return_segmentation_masks return_tensors transformers_version`),
 }
 
 type Processor = Fields<typeof schema>
 
 /** `modelType` is that of `config.json`. */
-export function fromTransformers(source: string, content: unknown, modelType = ''): Stated {
+export function fromTransformers(
+  source: string,
+  content: unknown,
+  modelType = '',
+): StatedTransform {
   const { image_processor_type, feature_extractor_type } = pickFields(source, content, classKeys)
   const named = image_processor_type ?? feature_extractor_type
   const name =
@@ -134,16 +229,16 @@ function readAs(name: string, source: string, content: unknown): Processor {
     ...('do_pad' in defaults && { do_pad: ignored }),
     ...(name === 'MobileViT' && { do_flip_channels: only(true) }),
   })
-  const { do_pad, ...usual } = defaults
+  const { do_pad, ...classDefaults } = defaults
   // MobileViT's never normalises, whatever its file says.
   return {
-    ...readFields(name, usual, schema),
+    ...readFields(name, classDefaults, schema),
     ...file,
     ...(name === 'MobileViT' && { do_normalize: false }),
   }
 }
 
-function geometryOf(file: Processor, name: string | undefined, source: string): Stated {
+function geometryOf(file: Processor, name: string | undefined, source: string): StatedTransform {
   const { size, crop_size, crop_pct, max_size } = file
   if (file.do_center_crop && !crop_size && !crop_pct && size)
     missing(source, 'do_center_crop', 'crop_size')

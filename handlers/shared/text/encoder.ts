@@ -1,4 +1,4 @@
-// The half that the text handlers share: from a request to the inputs that the model has.
+// What the text handlers share: from a request to the inputs that the model has.
 
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
@@ -12,12 +12,12 @@ import {
   preview,
   text,
 } from '../../../src/base/formats/fields.js'
+import { describeTensor, fixedLength, requireSession, requireSingleRows } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
-import { describeTensor, fixedLength, requireSession, requireSingleRows } from '../session.js'
-import { type Item, type Passage, readRequest, requestSchema } from './input.js'
+import { type Item, readRequest, requestSchema, type TextInput } from './request.js'
 import type { SentenceModel } from './sentence-model.js'
-import { type Cut, Tokenizer } from './tokenizer.js'
-import type { Definition } from './tokenizer-config.js'
+import { type EncodeOptions, Tokenizer } from './tokenizer.js'
+import type { TokenizerJson } from './tokenizer-json.js'
 
 export const encoderSchema = {
   maxLength: count,
@@ -30,7 +30,7 @@ export const encoderSchema = {
 const rankingSchema = { ...requestSchema, raw_scores: flag, max_tokens_per_doc: count }
 
 /** What `encode` leaves in a request's state. */
-interface Notes {
+interface EncoderState {
   /** Of a request with one text. */
   tokens?: number
   prompt?: string
@@ -73,15 +73,15 @@ export async function loadEncoder(
     )
   }
   const capacity = Math.min(fixed ?? Infinity, model.positions ?? Infinity)
-  const wanted =
+  const preferredLength =
     options.maxLength ??
     files.maxLength ??
     tokenizer.limit ??
     (capacity < Infinity ? capacity : 512)
-  const maxLength = Math.min(wanted, capacity)
+  const maxLength = Math.min(preferredLength, capacity)
   if (options.maxLength && options.maxLength > capacity) {
     throw new Error(
-      `The handler setting "maxLength" is ${wanted}, but the model takes at most ${capacity} tokens. Lower it.`,
+      `The handler setting "maxLength" is ${preferredLength}, but the model takes at most ${capacity} tokens. Lower it.`,
     )
   }
   if (maxLength <= (await tokenizer.pairOverhead())) {
@@ -93,17 +93,17 @@ export async function loadEncoder(
   const padValue = (role: Role) => (role === 'ids' ? tokenizer.padId : 0)
 
   async function toTensors(
-    { text, pair }: Passage,
-    cut: Cut & { readonly truncate: boolean },
-    notes: Notes,
+    { text, pair }: TextInput,
+    encodeOptions: EncodeOptions & { readonly truncate: boolean },
+    state: EncoderState,
   ): Promise<TensorInputs> {
     // transformers' pipeline drops an empty second text, and sentence-transformers' CrossEncoder does not.
     const isPair = pair !== undefined && (pair !== '' || needsPairs)
-    const passage = { text: (notes.prompt ?? prompt) + text, ...(isPair && { pair }) }
-    const { ids, typeIds } = await tokenizer.encode(passage, cut)
+    const input = { text: (state.prompt ?? prompt) + text, ...(isPair && { pair }) }
+    const { ids, typeIds } = await tokenizer.encode(input, encodeOptions)
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
-    notes.tokens = ids.length
+    state.tokens = ids.length
     const valueAt = {
       ids: (index: number) => ids[index] as number,
       mask: () => 1,
@@ -130,7 +130,7 @@ export async function loadEncoder(
   }
 
   const schema: typeof requestSchema = needsPairs ? rankingSchema : requestSchema
-  const reading = { schema, takesQuery: needsPairs, maxTexts, maxCharacters }
+  const readOptions = { schema, takesQuery: needsPairs, maxTexts, maxCharacters }
   // Without a mask, only samples of one length can be joined to check the batching.
   const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
@@ -151,27 +151,29 @@ export async function loadEncoder(
     settings: { maxLength, maxTexts, maxCharacters, prompt, truncate },
     /** One item of one row per text. */
     async encode(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]> {
-      const { input, options } = readRequest(request, reading)
-      const asked: Fields<typeof rankingSchema> = options
+      const { input, options } = readRequest(request, readOptions)
+      const requested: Fields<typeof rankingSchema> = options
       if (needsPairs && [input].flat().some(({ pair }) => pair === undefined)) {
         throw badRequest(
           'Expected pairs of texts: {"query", "documents"}, {"text", "text_pair"}, or a list of lists of two.',
         )
       }
-      const notes: Notes = request.state
-      notes.prompt = asked.prompt_name === undefined ? prompt : promptNamed(asked.prompt_name)
-      notes.wantsRawScores = asked.raw_scores
-      const cutOf = (item: Item) => ({
+      const state: EncoderState = request.state
+      state.prompt =
+        requested.prompt_name === undefined ? prompt : promptNamed(requested.prompt_name)
+      state.wantsRawScores = requested.raw_scores
+      const encodeOptionsOf = (item: Item) => ({
         maxLength,
-        truncate: item.truncate ?? asked.truncate ?? truncate,
-        side: item.truncation_direction ?? asked.truncation_direction ?? files.side,
-        maxPairTokens: asked.max_tokens_per_doc,
+        truncate: item.truncate ?? requested.truncate ?? truncate,
+        side: item.truncation_direction ?? requested.truncation_direction ?? files.side,
+        maxPairTokens: requested.max_tokens_per_doc,
       })
-      if (!Array.isArray(input)) return toTensors(input, cutOf(input), notes)
+      if (!Array.isArray(input)) return toTensors(input, encodeOptionsOf(input), state)
       // One at a time, since the tokenizer runs on the threads that all the process's file I/O shares.
       const items: TensorInputs[] = []
       try {
-        for (const item of input) items.push(await toTensors(item, cutOf(item), { ...notes }))
+        for (const item of input)
+          items.push(await toTensors(item, encodeOptionsOf(item), { ...state }))
       } catch (error) {
         if (error instanceof Error) error.message = `Item ${items.length}: ${error.message}`
         throw error
@@ -180,7 +182,7 @@ export async function loadEncoder(
     },
     /** How many tokens come before the text that follows this prompt. */
     async promptLength(text: string): Promise<number> {
-      const { ids } = await tokenizer.encodeCut({ text }, { maxLength })
+      const { ids } = await tokenizer.encodeTruncated({ text }, { maxLength })
       const last = tokenizer.tokenOf(ids.at(-1) ?? -1) ?? ''
       return ids.length - Number(tokenizer.specialTokens.includes(last))
     },
@@ -188,7 +190,7 @@ export async function loadEncoder(
 }
 
 /** As sentence-transformers applies `do_lower_case`. */
-function addLowercase(definition: Definition): void {
+function addLowercase(definition: TokenizerJson): void {
   const { normalizer } = definition
   const steps = isRecord(normalizer) ? [normalizer.normalizers ?? normalizer].flat() : []
   if (steps.some((step) => isRecord(step) && step.type === 'Lowercase')) return

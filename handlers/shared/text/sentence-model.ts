@@ -1,4 +1,4 @@
-// What the files of a sentence-transformers model say. Each key is applied, or refused by name.
+// What the files of a sentence-transformers model say. Each key is applied, or rejected by name.
 import { existsSync } from 'node:fs'
 import { join, posix } from 'node:path'
 import { isRecord } from '../../../src/base/core/records.js'
@@ -109,7 +109,7 @@ export interface Module {
 }
 
 /** A class of PyTorch, and the key that names it. */
-export interface StatedActivation {
+interface StatedActivation {
   readonly name: string
   readonly source: string
 }
@@ -147,7 +147,7 @@ export function readSentenceModel(modelDir: string, gives: keyof typeof schemas)
 }
 
 /** `output` is the one that an export of the whole model has. */
-export function refuseOtherModules({ leftToGraph }: SentenceModel, output: string): void {
+export function rejectOtherModules({ leftToGraph }: SentenceModel, output: string): void {
   if (leftToGraph.length === 0) return
   throw new Error(
     `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a ${output} output.`,
@@ -214,7 +214,7 @@ function readTransformer(modelDir: string, folder: string) {
     method: only('forward'),
     method_output_name: text,
   })
-  const isUsual = output === undefined || ['last_hidden_state', 'logits'].includes(output)
+  const isStandard = output === undefined || ['last_hidden_state', 'logits'].includes(output)
   return {
     maxLength:
       forAll?.max_length ??
@@ -223,7 +223,7 @@ function readTransformer(modelDir: string, folder: string) {
       file.max_seq_length,
     side: tokenizer.truncation_side,
     lowerCase: file.do_lower_case ?? false,
-    outputKey: isUsual ? [] : [`${name} has the method_output_name ${output}`],
+    outputKey: isStandard ? [] : [`${name} has the method_output_name ${output}`],
   }
 }
 

@@ -1,22 +1,23 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
+
 import { Tokenizer as RustTokenizer } from 'tokenizers'
 import { badRequest, messageOf } from '../../../src/base/core/errors.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import { number } from '../../../src/base/formats/fields.js'
 import { pickJsonFields } from '../model-files.js'
-import type { Passage } from './input.js'
-import { type Definition, readDefinition, readTokenizerConfig } from './tokenizer-config.js'
-import { countInPieces, pairShares, partToRead, type Side } from './truncation.js'
+import type { TextInput } from './request.js'
+import { readTokenizerConfig } from './tokenizer-config.js'
+import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js'
 
-export interface Cut {
+export interface EncodeOptions {
   /** Special tokens included. */
   readonly maxLength: number
   /** Default: what the tokenizer's files say. */
   readonly side?: Side | undefined
-  /** The second text of a pair is first cut to this many tokens. */
+  /** The second text of a pair is first truncated to this many tokens. */
   readonly maxPairTokens?: number | undefined
   /** False leaves out the special tokens that the tokenizer puts around a text. */
-  readonly isFramed?: boolean
+  readonly addSpecialTokens?: boolean
 }
 
 export interface Encoding {
@@ -29,16 +30,18 @@ export interface Encoding {
 
 export class Tokenizer {
   readonly padId: number
-  /** The most tokens that the tokenizer's files allow, if they say. */
+  /** The maximum tokens that the tokenizer's files allow, if they say. */
   readonly limit: number | undefined
   readonly specialTokens: readonly string[]
+  /** Such as `eos_token`. */
+  readonly tokensByName: Readonly<Record<string, string>>
   readonly #library: RustTokenizer
   readonly #side: Side
 
   /** `change` may edit the definition before it is loaded. */
-  constructor(modelDir: string, change?: (definition: Definition) => void) {
+  constructor(modelDir: string, change?: (definition: TokenizerJson) => void) {
     const config = readTokenizerConfig(modelDir)
-    const definition = readDefinition(modelDir, config)
+    const definition = readTokenizerJson(modelDir, config)
     change?.(definition)
     try {
       // Exports often hold the fixed length that they were traced with.
@@ -56,6 +59,7 @@ export class Tokenizer {
     // transformers writes 1e30 for "no limit".
     this.limit = model_max_length < 1e9 ? model_max_length : undefined
     this.padId = this.idOf(config.tokenFor('pad_token') ?? '') ?? Math.max(pad_token_id, 0)
+    this.tokensByName = config.tokensByName
     this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
 
@@ -64,46 +68,54 @@ export class Tokenizer {
     return (await this.#library.encode('', '')).getLength()
   }
 
-  /** Refuses a passage that is over `maxLength`, unless `truncate` asks for the cut. */
-  async encode(passage: Passage, cut: Cut & { readonly truncate: boolean }): Promise<Encoding> {
-    const encoding = await this.encodeCut(passage, cut)
-    if (encoding.excess === undefined || cut.truncate) return encoding
-    const subject = passage.pair === undefined ? 'The text has' : 'The pair of texts has'
+  /** Rejects an input that is over `maxLength`, unless `truncate` is set. */
+  async encode(
+    input: TextInput,
+    options: EncodeOptions & { readonly truncate: boolean },
+  ): Promise<Encoding> {
+    const encoding = await this.encodeTruncated(input, options)
+    if (encoding.excess === undefined || options.truncate) return encoding
+    const subject = input.pair === undefined ? 'The text has' : 'The pair of texts has'
     throw badRequest(
-      `${subject} ${encoding.excess} tokens, and the model's limit is ${cut.maxLength}. Shorten it, or have it cut with "truncate": true, in the request's JSON or as a handler setting.`,
+      `${subject} ${encoding.excess} tokens, and the model's limit is ${options.maxLength}. Shorten it, or have it cut with "truncate": true, in the request's JSON or as a handler setting.`,
     )
   }
 
-  /** Cuts a passage that is over `maxLength`, and says so in `excess`. */
-  async encodeCut({ text, pair }: Passage, cut: Cut): Promise<Encoding> {
-    const { maxLength, side = this.#side, maxPairTokens = Infinity, isFramed = true } = cut
+  /** Truncates an input that is over `maxLength`, and says so in `excess`. */
+  async encodeTruncated({ text, pair }: TextInput, options: EncodeOptions): Promise<Encoding> {
+    const {
+      maxLength,
+      side = this.#side,
+      maxPairTokens = Infinity,
+      addSpecialTokens = true,
+    } = options
     const first = await partToRead(text, maxLength, side, this.#count)
     const second = pair && (await partToRead(pair, maxLength, side, this.#count))
-    const whole = await this.#library.encode(first, second, { addSpecialTokens: isFramed })
+    const whole = await this.#library.encode(first, second, { addSpecialTokens })
     const [ids, typeIds] = [whole.getIds(), whole.getTypeIds()]
     if (ids.length <= Math.min(maxLength, maxPairTokens)) return { ids, typeIds, excess: undefined }
 
-    const isFrame = whole.getSpecialTokensMask()
+    const isSpecial = whole.getSpecialTokensMask()
     const textAt = whole.getSequenceIds()
     const placesOf = (index: number): number[] =>
-      [...ids.keys()].filter((at) => !isFrame[at] && textAt[at] === index)
+      [...ids.keys()].filter((at) => !isSpecial[at] && textAt[at] === index)
     const keep = (places: number[], length: number): number[] =>
       side === 'right' ? places.slice(0, length) : places.slice(Math.max(0, places.length - length))
-    const frame = [...ids.keys()].filter((at) => isFrame[at])
+    const special = [...ids.keys()].filter((at) => isSpecial[at])
     const [ofFirst, ofSecond] = [placesOf(0), keep(placesOf(1), maxPairTokens)]
-    const room = Math.max(0, maxLength - frame.length)
+    const room = Math.max(0, maxLength - special.length)
     const isPartial = first !== text || second !== pair
-    // Where both must give way, the longer keeps the odd token.
+    // Where both are truncated, the longer keeps the odd token.
     const needsCounts = isPartial && room % 2 === 1 && ofSecond.length > room / 2
-    const shares = pairShares(
+    const lengths = pairLengths(
       needsCounts ? await countInPieces(text, this.#count) : ofFirst.length,
       needsCounts
         ? Math.min(await countInPieces(pair ?? '', this.#count), maxPairTokens)
         : ofSecond.length,
       room,
     )
-    const kept = new Set([...frame, ...keep(ofFirst, shares[0]), ...keep(ofSecond, shares[1])])
-    const length = frame.length + ofFirst.length + ofSecond.length
+    const kept = new Set([...special, ...keep(ofFirst, lengths[0]), ...keep(ofSecond, lengths[1])])
+    const length = special.length + ofFirst.length + ofSecond.length
     return {
       ids: ids.filter((_, at) => kept.has(at)),
       typeIds: typeIds.filter((_, at) => kept.has(at)),
@@ -120,11 +132,57 @@ export class Tokenizer {
     return id === id >>> 0 ? (this.#library.idToToken(id) ?? undefined) : undefined
   }
 
-  /** The library's own `decode` does the same, but not at once. */
+  /** The library's own `decode` does the same, but asynchronously. */
   decode(tokens: string[]): string {
     return this.#library.getDecoder()?.decode(tokens) ?? tokens.join(' ')
   }
 
   readonly #count = async (text: string): Promise<number> =>
     (await this.#library.encode(text, null, { addSpecialTokens: false })).getLength()
+}
+
+// Which tokens of a text or a pair are kept, as the Rust library's `longest_first` has it.
+
+/** The end of a text that is cut off. */
+export type Side = 'left' | 'right'
+
+/** Tokenizing takes about 200 bytes a character, so a huge text is read in pieces of this size. */
+const pieceLength = 2 ** 17
+
+/** A word that is cut in two may change this many tokens next to the cut. */
+const unsettledTokens = 100
+
+type Counter = (text: string) => Promise<number>
+
+/** All of `text`, or a part of it that has well over `wanted` tokens. */
+async function partToRead(
+  text: string,
+  wanted: number,
+  side: Side,
+  count: Counter,
+): Promise<string> {
+  for (let length = pieceLength; length < text.length; length *= 4) {
+    const part = side === 'right' ? text.slice(0, length) : text.slice(-length)
+    if ((await count(part)) > wanted + unsettledTokens) return part
+  }
+  return text
+}
+
+/** Pieces end before a space, where no token is split. */
+async function countInPieces(text: string, count: Counter): Promise<number> {
+  let total = 0
+  for (let start = 0; start < text.length; ) {
+    const limit = start + pieceLength
+    const space = limit < text.length ? text.slice(start, limit).lastIndexOf(' ') : -1
+    const end = space > 0 ? start + space : limit
+    total += await count(text.slice(start, end))
+    start = end
+  }
+  return total
+}
+
+/** How many tokens each text of a pair may keep: the longer one is truncated first. */
+function pairLengths(first: number, second: number, room: number): [number, number] {
+  const shorter = Math.min(first, second, Math.floor(room / 2))
+  return first > second ? [room - shorter, shorter] : [shorter, room - shorter]
 }

@@ -1,5 +1,6 @@
 // `value.name`, `value[key]` and `value[a:b]`, as in Jinja's immutable sandbox.
-import { braceFormat, escapeHtml, repr } from './printing.js'
+import { braceFormat } from './formatting.js'
+import { escapeHtml, repr } from './printing.js'
 import { stringMethods } from './strings.js'
 import {
   asIndex,
@@ -142,8 +143,8 @@ export function getSlice(self: Value, [start = null, stop = null, by = null]: Va
   const items = positionsOf(self) ?? wrongType('cannot slice', self)
   const step = asIndex(by ?? 1n) || fail('the step of a slice is zero')
   const [low, high] = step > 0 ? [0, items.length] : [-1, items.length - 1]
-  const place = (given: Value, usual: number): number => {
-    if (given === null) return usual
+  const place = (given: Value, fallback: number): number => {
+    if (given === null) return fallback
     const at = asIndex(given)
     return Math.min(high, Math.max(low, at < 0 ? at + items.length : at))
   }

@@ -1,4 +1,4 @@
-// Reads Jinja's expressions, and makes each a function of the scope.
+// Parses Jinja's expressions, and compiles each to a function of the scope.
 import { entriesOf, getAttribute, getItem, getSlice, unsupportedMethods } from './access.js'
 import { lookUp } from './filters.js'
 import { strftime, unsupportedGlobals } from './globals.js'

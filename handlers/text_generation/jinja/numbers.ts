@@ -1,5 +1,4 @@
 // Python's int(), float() and round().
-import { scaled } from './printing.js'
 import { strip } from './strings.js'
 import { fail, numberOf, textOf, Undefined, type Value } from './values.js'
 
@@ -47,4 +46,14 @@ export function round(number: bigint | number, places: number): bigint | number 
     return isRounded ? number : Number(`${scaled(number, places)}e${-places}`)
   }
   return places >= 0 ? number : scaled(number, places) * 10n ** BigInt(-places)
+}
+
+/** `size` times ten to the `places`, rounded exactly and half to even, which `toFixed` is not. */
+export function scaled(size: number | bigint, places: number): bigint {
+  let [top, bottom] = [size, 1n]
+  for (; typeof top === 'number' && !Number.isInteger(top); top *= 2) bottom *= 2n
+  const power = 10n ** BigInt(Math.abs(places))
+  const [over, under] = places < 0 ? [BigInt(top), bottom * power] : [BigInt(top) * power, bottom]
+  const [whole, twiceRest] = [over / under, (over % under) * 2n]
+  return twiceRest > under || (twiceRest === under && whole % 2n === 1n) ? whole + 1n : whole
 }

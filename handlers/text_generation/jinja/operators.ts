@@ -1,6 +1,8 @@
 // Python's operators, and Jinja's tests.
+
 import { like } from './access.js'
-import { escapeHtml, percentFormat, str } from './printing.js'
+import { percentFormat } from './formatting.js'
+import { escapeHtml, str } from './printing.js'
 import { isLower, isUpper } from './strings.js'
 import {
   asIndex,

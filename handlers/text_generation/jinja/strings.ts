@@ -79,10 +79,10 @@ const titleLetters = [...'ǅǈǋǲᾈᾉᾊᾋᾌᾍᾎᾏᾘᾙᾚᾛᾜᾝᾞ�
 export function capitalize(text: string): string {
   const [first = ''] = text
   const lower = first.toLowerCase()
-  const usual = first.toUpperCase().replace(/(?<=\p{Lu}).+/u, (rest) => rest.toLowerCase())
+  const fallback = first.toUpperCase().replace(/(?<=\p{Lu}).+/u, (rest) => rest.toLowerCase())
   // Georgian has capitals, but begins no word with one.
   const title = /[ა-ჿ]/.test(first) ? first : titleLetters.find((it) => it.toLowerCase() === lower)
-  return (title ?? usual) + text.toLowerCase().slice(lower.length)
+  return (title ?? fallback) + text.toLowerCase().slice(lower.length)
 }
 
 export function justify(text: string, width: Value, fill: Value, side: string): string {

@@ -1,12 +1,11 @@
 // Jinja, as transformers sets it up for chat templates. JavaScript's ports print, compare and cut
-// values in their own ways, so this one has Python's. What it lacks is refused when a template is read.
+// values in their own ways, so this one has Python's. What it lacks is rejected when a template is compiled.
 
 import { messageOf } from '../../../src/base/core/errors.js'
 import { call, type Expression, ExpressionParser } from './expressions.js'
 import { globals } from './globals.js'
-import { looped } from './loop.js'
 import { str } from './printing.js'
-import { Frame, Scope, undefinedName } from './scope.js'
+import { Frame, looped, Scope, undefinedName } from './scope.js'
 import { Tokens } from './tokens.js'
 import {
   type Callable,
@@ -202,7 +201,7 @@ class TemplateParser extends ExpressionParser {
     return (scope, output) => run(source(scope), 0)(scope, output)
   }
 
-  /** A name, `namespace.name`, or several to unpack into. `note` hears each name. */
+  /** A name, `namespace.name`, or several to unpack into. `note` is called with each name. */
   #target(note: (name: string) => void): Target {
     const { tokens } = this
     const one = (): Target => {
@@ -315,9 +314,9 @@ class TemplateParser extends ExpressionParser {
           scope.names.set(name, left.has(name) ? (left.get(name) ?? null) : otherwise(scope))
           left.delete(name)
         }
-        for (const [at, [name, usual]] of parameters.entries()) {
+        for (const [at, [name, fallback]] of parameters.entries()) {
           if (at < args.length) scope.names.set(name, args[at] ?? null)
-          else bind(name, usual)
+          else bind(name, fallback)
         }
         if (takes('caller')) bind('caller', () => undefinedName('caller'))
         if (takes('kwargs')) scope.names.set('kwargs', new Dict(left))

@@ -216,8 +216,8 @@ export function native(parameters: string, body: (...args: Value[]) => Value): C
       if (names.indexOf(name) < args.length) fail(`unexpected argument ${name}`)
       bound[names.indexOf(name)] = value
     }
-    const lacking = names.find((_, at) => at < body.length && bound[at] === undefined)
-    return lacking === undefined ? body(...bound) : fail(`the argument ${lacking} is missing`)
+    const absent = names.find((_, at) => at < body.length && bound[at] === undefined)
+    return absent === undefined ? body(...bound) : fail(`the argument ${absent} is missing`)
   }
 }
 

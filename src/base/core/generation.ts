@@ -10,8 +10,8 @@ export interface Candidate {
 
 export interface Prompt {
   readonly ids: readonly number[]
-  /** The most tokens that one candidate can come to hold, with the prompt. */
-  readonly mostTokens: number
+  /** The maximum tokens of one candidate, with the prompt. */
+  readonly maxTokens: number
   readonly candidates: readonly Candidate[]
 }
 
@@ -19,19 +19,19 @@ export interface Prompt {
 export interface ScoreOrder {
   readonly model: string
   readonly pairs: readonly (readonly [prompt: string, reply: string])[]
-  /** Whether a pair that is too long may be cut, if the generator's parameters say. */
+  /** Whether a pair that is too long may be truncated, if the generator's parameters say. */
   readonly truncate?: boolean | undefined
 }
 
 /** One request's work. */
 export interface Generation {
   readonly prompts: readonly Prompt[]
-  /** Undefined unless the answer is a stream. */
+  /** Undefined unless the response is a stream. */
   readonly stream: { readonly contentType: string; take(): string } | undefined
-  /** Asked once every candidate has ended. */
+  /** Called once every candidate has ended. */
   toScore(): ScoreOrder | undefined
-  /** The result, or the rest of the stream. `verdicts` are the reward model's answers, in order. */
-  finish(verdicts: readonly string[]): unknown
+  /** The result, or the rest of the stream. `rewards` are the reward model's responses, in order. */
+  finish(rewards: readonly string[]): unknown
 }
 
 /** What the model's JSON files say, and its graphs may not. */
@@ -46,7 +46,7 @@ export interface Architecture {
   readonly contextTokens: number | undefined
 }
 
-export interface GraphFacts {
+export interface GraphInfo {
   readonly hasEncoder: boolean
   readonly bytesPerToken: number
   readonly isOnCpu: boolean
@@ -54,7 +54,7 @@ export interface GraphFacts {
 
 export interface GeneratorSetup {
   readonly maxCachedTokens: number
-  /** A longer prompt is read in pieces of this size, with the others' steps between. */
+  /** A longer prompt is prefilled in chunks of this size, with other requests' steps between. */
   readonly prefillTokens: number
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
   readonly settings: Readonly<Record<string, unknown>>
@@ -63,5 +63,5 @@ export interface GeneratorSetup {
 
 export interface Generator {
   architecture(context: HandlerContext): Architecture
-  open(context: HandlerContext, graph: GraphFacts): Promise<GeneratorSetup>
+  open(context: HandlerContext, graph: GraphInfo): Promise<GeneratorSetup>
 }

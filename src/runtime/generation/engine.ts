@@ -1,12 +1,13 @@
+// Continuous batching: which prompts are prefilled and which sequences are decoded at each step.
+
 import { SharedError } from '../../base/core/errors.js'
 import type { Candidate, GeneratorSetup, Prompt } from '../../base/core/generation.js'
-import { Block, paddedWidth } from './block.js'
-import { BlockSet, type Grouping } from './block-set.js'
-import { Fork } from './fork.js'
-import type { Network } from './network.js'
+import { sum } from '../../base/core/numbers.js'
+import { Batch, type BatchingRules, BatchSet, paddedWidth } from './batches.js'
+import { Fork, type ModelRunner } from './model-runner.js'
 
 /** One request, as the engine sees it. */
-export interface Work {
+export interface EngineRequest {
   /** Its prompts that have no room in the cache yet. */
   readonly waiting: Prompt[]
   /** Its candidates that have not ended. */
@@ -16,56 +17,56 @@ export interface Work {
   error: unknown
 }
 
-interface Reading {
-  readonly work: Work
+interface Prefill {
+  readonly request: EngineRequest
   readonly prompt: Prompt
-  readonly block: Block
+  readonly batch: Batch
   done: number
 }
 
-interface Row {
-  readonly work: Work
+interface Sequence {
+  readonly request: EngineRequest
   readonly candidate: Candidate
-  readonly mostTokens: number
+  readonly maxTokens: number
   /** What it feeds to the next step. Undefined once it has ended. */
   token: number | undefined
 }
 
-export interface EngineLimits extends Pick<GeneratorSetup, 'maxCachedTokens' | 'prefillTokens'> {
-  readonly readsInPieces: boolean
+interface EngineLimits extends Pick<GeneratorSetup, 'maxCachedTokens' | 'prefillTokens'> {
+  readonly prefillsInChunks: boolean
   /** A prompt's candidates may share its cache. */
   readonly forks: boolean
 }
 
 /**
  * An encoder-decoder's rows share a run only if they started together. While this many groups run,
- * newcomers gather for up to this many steps.
+ * new prompts wait for up to this many steps.
  */
-const gathering = { groups: 2, steps: 16 }
+const admissionDelay = { groups: 2, steps: 16 }
 
 /** In a fork each candidate's attention passes over all the others' tokens, which many make costly. */
-const mostForked = 32
+const maxForkRows = 32
 
-/** Takes prompts through the model a step at a time, within a budget of cached tokens. */
+/** Admits prompts within a budget of cached tokens. */
 export class Engine {
-  readonly #blocks: BlockSet<Row>
-  #waiting: Work[] = []
-  #readings: Reading[] = []
+  readonly #batches: BatchSet<Sequence>
+  #waiting: EngineRequest[] = []
+  #prefills: Prefill[] = []
   /** Each with the tokens that it has reserved. */
-  readonly #forks = new Map<Fork<Row>, number>()
+  readonly #forks = new Map<Fork<Sequence>, number>()
   #stepsSinceStart = 0
 
   constructor(
-    private readonly network: Network,
+    private readonly runner: ModelRunner,
     private readonly limits: EngineLimits,
-    grouping: Grouping,
+    rules: BatchingRules,
   ) {
-    this.#blocks = new BlockSet(network.layout, grouping)
+    this.#batches = new BatchSet(runner.layout, rules)
   }
 
-  get held(): number {
-    const holders = [this.#blocks, ...this.#forks.keys(), ...this.#readings.map((it) => it.block)]
-    return holders.reduce((sum, { held }) => sum + held, 0)
+  get cachedTokens(): number {
+    const holders = [this.#batches, ...this.#forks.keys(), ...this.#prefills.map((it) => it.batch)]
+    return sum(holders.map(({ cachedTokens }) => cachedTokens))
   }
 
   /** The next prompt has no room, until some rows end. */
@@ -74,40 +75,40 @@ export class Engine {
     return next !== undefined && !this.#hasRoomFor(next)
   }
 
-  regroup(change: Partial<Grouping>): void {
-    this.#blocks.grouping = { ...this.#blocks.grouping, ...change }
+  regroup(change: Partial<BatchingRules>): void {
+    this.#batches.rules = { ...this.#batches.rules, ...change }
   }
 
-  add(prompts: readonly Prompt[]): Work {
-    const open = prompts.reduce((sum, { candidates }) => sum + candidates.length, 0)
-    const work: Work = { waiting: [...prompts], open, generated: 0, error: undefined }
-    if (prompts.length > 0) this.#waiting.push(work)
-    return work
+  add(prompts: readonly Prompt[]): EngineRequest {
+    const open = sum(prompts.map(({ candidates }) => candidates.length))
+    const request: EngineRequest = { waiting: [...prompts], open, generated: 0, error: undefined }
+    if (prompts.length > 0) this.#waiting.push(request)
+    return request
   }
 
-  remove(work: Work): void {
-    this.#waiting = this.#waiting.filter((it) => it !== work)
-    this.#readings = this.#readings.filter((it) => it.work !== work)
-    this.#dropWhere((row) => row.work === work)
+  remove(request: EngineRequest): void {
+    this.#waiting = this.#waiting.filter((it) => it !== request)
+    this.#prefills = this.#prefills.filter((it) => it.request !== request)
+    this.#dropWhere((row) => row.request === request)
   }
 
-  /** Gives every row a token, and reads on in the prompts. Resolves with the tokens read. */
+  /** Gives every row a token, and prefills more of the prompts. Resolves with the tokens prefilled. */
   async step(): Promise<number> {
-    this.#blocks.regroup()
-    for (const block of this.#blocks.all) {
-      const rule = this.#blocks.ruleFor(block.own.longest)
-      await advance(block.rows, (ids) => this.network.run(block, ids, rule))
+    this.#batches.regroup()
+    for (const batch of this.#batches.all) {
+      const rule = this.#batches.ruleFor(batch.selfCache.longest)
+      await advance(batch.rows, (ids) => this.runner.run(batch, ids, rule))
     }
     for (const fork of this.#forks.keys()) {
-      await advance(fork.rows, (ids) => fork.step(this.network, ids))
+      await advance(fork.rows, (ids) => fork.step(this.runner, ids))
     }
     this.#dropWhere(({ token }) => token === undefined)
     this.#admit()
-    return this.#isGathering() ? 0 : this.#readSome()
+    return this.#isDelayingAdmission() ? 0 : this.#prefillSome()
   }
 
-  #dropWhere(isGone: (row: Row) => boolean): void {
-    this.#blocks.dropWhere(isGone)
+  #dropWhere(isGone: (row: Sequence) => boolean): void {
+    this.#batches.dropWhere(isGone)
     for (const fork of this.#forks.keys()) {
       fork.rows = fork.rows.filter((row) => !isGone(row))
       if (fork.rows.length === 0) this.#forks.delete(fork)
@@ -116,105 +117,107 @@ export class Engine {
 
   /** In order of arrival. A request with many prompts goes to the back after each. */
   #admit(): void {
-    for (let work = this.#waiting[0]; work !== undefined; work = this.#waiting[0]) {
-      const prompt = work.waiting[0] as Prompt
-      const isHogging = this.#readings.filter((it) => it.work === work).length >= 16
-      if (isHogging && this.#waiting.length === 1) return
+    for (let request = this.#waiting[0]; request !== undefined; request = this.#waiting[0]) {
+      const prompt = request.waiting[0] as Prompt
+      const hasManyPrefills = this.#prefills.filter((it) => it.request === request).length >= 16
+      if (hasManyPrefills && this.#waiting.length === 1) return
       if (!this.#hasRoomFor(prompt)) return
-      const block = Block.empty(this.network.layout)
-      this.#readings.push({ work, prompt, block, done: 0 })
-      work.waiting.shift()
+      const batch = Batch.empty(this.runner.layout)
+      this.#prefills.push({ request, prompt, batch, done: 0 })
+      request.waiting.shift()
       this.#waiting.shift()
-      if (work.waiting.length > 0) this.#waiting.push(work)
+      if (request.waiting.length > 0) this.#waiting.push(request)
     }
   }
 
-  /** Each row reserves the most that it can come to hold, so none is ever stopped for room. */
+  /** Each row reserves its maximum length, so none is ever preempted. */
   #hasRoomFor(prompt: Prompt): boolean {
     let reserved = 0
-    for (const { mostTokens, candidates } of [prompt, ...this.#readings.map((it) => it.prompt)]) {
-      reserved += mostTokens * candidates.length
+    for (const { maxTokens, candidates } of [prompt, ...this.#prefills.map((it) => it.prompt)]) {
+      reserved += maxTokens * candidates.length
     }
-    for (const { rows } of this.#blocks.all) for (const row of rows) reserved += row.mostTokens
+    for (const { rows } of this.#batches.all) for (const row of rows) reserved += row.maxTokens
     for (const tokens of this.#forks.values()) reserved += tokens
     return reserved <= this.limits.maxCachedTokens
   }
 
-  #isGathering(): boolean {
-    const { rule } = this.#blocks.grouping
-    const groups = this.#blocks.all.length
+  #isDelayingAdmission(): boolean {
+    const { rule } = this.#batches.rules
+    const groups = this.#batches.all.length
     this.#stepsSinceStart += 1
-    if (this.network.graphs.encoder === undefined || rule !== 'exact') return false
-    return groups >= gathering.groups && this.#stepsSinceStart < gathering.steps
+    if (this.runner.graphs.encoder === undefined || rule !== 'exact') return false
+    return groups >= admissionDelay.groups && this.#stepsSinceStart < admissionDelay.steps
   }
 
   /**
-   * Reads a piece of the oldest prompt, and as much again of those that end within that. A prompt's
-   * pieces are the same under any load, so its logits are too.
+   * Prefills a chunk of the oldest prompt, and as much again of those that end within that. A prompt's
+   * chunks are the same under any load, so its logits are too.
    */
-  async #readSome(): Promise<number> {
-    const { prefillTokens, readsInPieces } = this.limits
-    let [read, spare] = [0, prefillTokens]
-    for (const [position, reading] of [...this.#readings].entries()) {
-      const left = reading.prompt.ids.length - reading.done
+  async #prefillSome(): Promise<number> {
+    const { prefillTokens, prefillsInChunks } = this.limits
+    let [total, spare] = [0, prefillTokens]
+    for (const [position, prefill] of [...this.#prefills].entries()) {
+      const left = prefill.prompt.ids.length - prefill.done
       if (position > 0 && left > spare) continue
       if (position > 0) spare -= left
-      const count = readsInPieces ? Math.min(left, prefillTokens) : left
-      await this.#read(reading, count).catch((error: unknown) => {
-        reading.work.error ??= error
+      const count = prefillsInChunks ? Math.min(left, prefillTokens) : left
+      await this.#prefill(prefill, count).catch((error: unknown) => {
+        prefill.request.error ??= error
       })
-      read += count
+      total += count
       this.#stepsSinceStart = 0
     }
-    return read
+    return total
   }
 
-  async #read(reading: Reading, count: number): Promise<void> {
-    const { work, prompt, block, done } = reading
-    const logits = await this.network.read(block, prompt.ids.slice(done, done + count))
-    reading.done += count
-    if (reading.done < prompt.ids.length) return
-    this.#readings.splice(this.#readings.indexOf(reading), 1)
-    const { candidates, mostTokens } = prompt
-    const rows = candidates.map((candidate): Row => ({ work, candidate, mostTokens, token: 0 }))
+  async #prefill(prefill: Prefill, count: number): Promise<void> {
+    const { request, prompt, batch, done } = prefill
+    const logits = await this.runner.prefill(batch, prompt.ids.slice(done, done + count))
+    prefill.done += count
+    if (prefill.done < prompt.ids.length) return
+    this.#prefills.splice(this.#prefills.indexOf(prefill), 1)
+    const { candidates, maxTokens } = prompt
+    const rows = candidates.map(
+      (candidate): Sequence => ({ request, candidate, maxTokens, token: 0 }),
+    )
     for (const row of rows) choose(row, logits)
-    const going = rows.filter(({ token }) => token !== undefined)
-    const forkTokens = prompt.ids.length + going.length * (mostTokens - prompt.ids.length)
-    if (this.#shouldFork(going.length, prompt.ids.length, forkTokens)) {
-      this.#forks.set(new Fork(block, going), forkTokens)
+    const unfinished = rows.filter(({ token }) => token !== undefined)
+    const forkTokens = prompt.ids.length + unfinished.length * (maxTokens - prompt.ids.length)
+    if (this.#shouldFork(unfinished.length, prompt.ids.length, forkTokens)) {
+      this.#forks.set(new Fork(batch, unfinished), forkTokens)
     } else {
-      this.#blocks.add(block, going)
+      this.#batches.add(batch, unfinished)
     }
   }
 
   /** A fork needs a run of its own, so the copies that it saves must be worth a good part of one. */
   #shouldFork(rows: number, promptTokens: number, forkTokens: number): boolean {
-    const { rule, attentionWindow, tokensPerRun } = this.#blocks.grouping
-    if (!this.limits.forks || rule !== 'masked' || rows > mostForked) return false
+    const { rule, attentionWindow, tokensPerRun } = this.#batches.rules
+    if (!this.limits.forks || rule !== 'masked' || rows > maxForkRows) return false
     if (paddedWidth(forkTokens) + rows >= attentionWindow) return false
     return (rows - 1) * promptTokens > tokensPerRun / 4
   }
 }
 
 async function advance(
-  rows: readonly Row[],
+  rows: readonly Sequence[],
   run: (ids: readonly number[]) => Promise<Float32Array[]>,
 ): Promise<void> {
   try {
     const logits = await run(rows.map(({ token }) => token ?? 0))
     for (const [index, row] of rows.entries()) choose(row, logits[index] as Float32Array)
   } catch (error) {
-    const isShared = rows.some(({ work }) => work !== rows[0]?.work)
-    for (const { work } of rows) work.error ??= isShared ? new SharedError(error) : error
+    const isShared = rows.some(({ request }) => request !== rows[0]?.request)
+    for (const { request } of rows) request.error ??= isShared ? new SharedError(error) : error
   }
 }
 
-function choose(row: Row, logits: Float32Array): void {
+function choose(row: Sequence, logits: Float32Array): void {
   try {
     row.token = row.candidate.next(logits)
-    row.work.generated += 1
-    if (row.token === undefined) row.work.open -= 1
+    row.request.generated += 1
+    if (row.token === undefined) row.request.open -= 1
   } catch (error) {
-    row.work.error ??= error
+    row.request.error ??= error
   }
 }

@@ -1,3 +1,5 @@
+// The keys and values of a batch's tokens, kept between the runs of the decoder.
+import { sum } from '../../base/core/numbers.js'
 import type { Tensor } from '../../base/core/tensor.js'
 
 /** One tensor of the cache, as [rows, heads, width, size]. */
@@ -11,18 +13,18 @@ export interface KvTensor {
   readonly size: number
 }
 
-type Cells = Float32Array | Uint16Array
+type Values = Float32Array | Uint16Array
 
 interface Layer {
-  readonly plane: KvTensor
+  readonly kvTensor: KvTensor
   readonly heads: number
-  cells: Cells
+  values: Values
 }
 
-export function bytesPerToken(planes: readonly KvTensor[]): number {
+export function bytesPerToken(kvTensors: readonly KvTensor[]): number {
   const bytesOf = ({ type, heads = 1, size }: KvTensor): number =>
     heads * size * (type === 'float32' ? 4 : 2)
-  return planes.reduce((sum, plane) => sum + bytesOf(plane), 0)
+  return sum(kvTensors.map(bytesOf))
 }
 
 /** Room to grow into, so that most changes of shape need no new memory. */
@@ -36,11 +38,11 @@ export class KvCache {
   width = 0
   readonly #layers: readonly Layer[]
 
-  constructor(planes: readonly KvTensor[]) {
-    this.#layers = planes.map((plane) => ({
-      plane,
-      heads: plane.heads ?? 1,
-      cells: allocate(plane, 0),
+  constructor(kvTensors: readonly KvTensor[]) {
+    this.#layers = kvTensors.map((kvTensor) => ({
+      kvTensor,
+      heads: kvTensor.heads ?? 1,
+      values: allocate(kvTensor, 0),
     }))
   }
 
@@ -51,10 +53,10 @@ export class KvCache {
   /** Views, which are good until the next change. */
   tensors(): Record<string, Tensor> {
     const [rows, width] = [this.lengths.length, this.width]
-    const entries = this.#layers.map(({ plane, heads, cells }) => {
-      const { input, type, size } = plane
-      const dims = plane.heads === undefined ? [rows, width, size] : [rows, heads, width, size]
-      return [input, { type, dims, data: cells.subarray(0, rows * heads * width * size) }]
+    const entries = this.#layers.map(({ kvTensor, heads, values }) => {
+      const { input, type, size } = kvTensor
+      const dims = kvTensor.heads === undefined ? [rows, width, size] : [rows, heads, width, size]
+      return [input, { type, dims, data: values.subarray(0, rows * heads * width * size) }]
     })
     return Object.fromEntries(entries)
   }
@@ -63,30 +65,30 @@ export class KvCache {
   reshape(width: number, rows = this.lengths.length): void {
     const before = this.width
     for (const layer of this.#layers) {
-      const { plane, heads, cells } = layer
-      const needed = rows * heads * width * plane.size
-      const fits = needed <= cells.length && needed * slack ** 4 >= cells.length
+      const { kvTensor, heads, values } = layer
+      const needed = rows * heads * width * kvTensor.size
+      const fits = needed <= values.length && needed * slack ** 4 >= values.length
       if (fits && width === before) continue
-      layer.cells = fits ? cells : allocate(plane, Math.ceil(needed * slack))
+      layer.values = fits ? values : allocate(kvTensor, Math.ceil(needed * slack))
       const lines = this.lengths.length * heads
       for (let count = 0; count < lines; count++) {
         // In place, a line must not land on one that has yet to move.
         const line = width > before ? lines - 1 - count : count
-        const used = (this.lengths[Math.floor(line / heads)] ?? 0) * plane.size
-        const [from, to] = [line * before * plane.size, line * width * plane.size]
-        layer.cells.set(cells.subarray(from, from + used), to)
-        layer.cells.fill(0, to + used, to + width * plane.size)
+        const used = (this.lengths[Math.floor(line / heads)] ?? 0) * kvTensor.size
+        const [from, to] = [line * before * kvTensor.size, line * width * kvTensor.size]
+        layer.values.set(values.subarray(from, from + used), to)
+        layer.values.fill(0, to + used, to + width * kvTensor.size)
       }
     }
     this.width = width
   }
 
-  /** Adds a row with nothing in it. The sheet must have no width yet. */
+  /** Adds a row with nothing in it. The cache must have no width yet. */
   addEmpty(): void {
     this.lengths.push(0)
   }
 
-  /** Adds copies of another sheet's rows. There must be room for them. */
+  /** Adds copies of another cache's rows. There must be room for them. */
   addFrom(other: KvCache, rows: readonly number[]): void {
     for (const row of rows) this.#copy(other, row, this.lengths.length)
   }
@@ -104,14 +106,14 @@ export class KvCache {
     count: number,
     columnOf: (row: number) => number,
   ): void {
-    for (const { plane, heads, cells } of this.#layers) {
-      const { data, dims } = outputs[plane.output] as Tensor<KvTensor['type']>
+    for (const { kvTensor, heads, values } of this.#layers) {
+      const { data, dims } = outputs[kvTensor.output] as Tensor<KvTensor['type']>
       const given = dims.at(-2) ?? 0
       for (const [row, length] of this.lengths.entries()) {
         for (let line = row * heads; line < (row + 1) * heads; line++) {
-          const from = (line * given + columnOf(row)) * plane.size
-          const to = (line * this.width + length) * plane.size
-          cells.set(data.subarray(from, from + count * plane.size), to)
+          const from = (line * given + columnOf(row)) * kvTensor.size
+          const to = (line * this.width + length) * kvTensor.size
+          values.set(data.subarray(from, from + count * kvTensor.size), to)
         }
       }
     }
@@ -120,20 +122,20 @@ export class KvCache {
 
   #copy(source: KvCache, from: number, to: number): void {
     const length = source.lengths[from] ?? 0
-    for (const [index, { plane, heads, cells }] of this.#layers.entries()) {
-      const given = (source.#layers[index] as Layer).cells
+    for (const [index, { kvTensor, heads, values }] of this.#layers.entries()) {
+      const given = (source.#layers[index] as Layer).values
       for (let head = 0; head < heads; head++) {
-        const start = (from * heads + head) * source.width * plane.size
-        const target = (to * heads + head) * this.width * plane.size
-        cells.set(given.subarray(start, start + length * plane.size), target)
+        const start = (from * heads + head) * source.width * kvTensor.size
+        const target = (to * heads + head) * this.width * kvTensor.size
+        values.set(given.subarray(start, start + length * kvTensor.size), target)
         // A mask does not hide a NaN that an earlier row left.
-        cells.fill(0, target + length * plane.size, target + this.width * plane.size)
+        values.fill(0, target + length * kvTensor.size, target + this.width * kvTensor.size)
       }
     }
     this.lengths[to] = length
   }
 }
 
-function allocate({ type }: KvTensor, length: number): Cells {
+function allocate({ type }: KvTensor, length: number): Values {
   return type === 'float32' ? new Float32Array(length) : new Uint16Array(length)
 }

@@ -1,3 +1,4 @@
+// Loads a generating handler and its graphs in a worker, and runs the steps that the server asks for.
 import { basename, dirname } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { findMixing } from '../../artifacts/onnx/batch-axis/trace.js'
@@ -7,51 +8,50 @@ import type { StepResult } from '../../base/core/worker.js'
 import { createContext } from '../node/handler.js'
 import { OnnxSession, type OpenedSession, openOnFirstProvider } from '../node/session.js'
 import type { GeneratorFiles, ServerLink, StepTask, WorkerSpec } from '../wire/messages.js'
-import { Calls } from './calls.js'
+import { ActiveRequests } from './active-requests.js'
+import { type CacheLayout, exportAdvice, readCacheLayout } from './cache-layout.js'
+import { canFork, checkCapabilities, findWidthLimit } from './capabilities.js'
 import { Engine } from './engine.js'
 import { readPatched } from './graph-patch.js'
 import { bytesPerToken } from './kv-cache.js'
-import { exportAdvice, type Layout, readLayout } from './layout.js'
-import { type Graphs, Network } from './network.js'
-import { canFork, checkAbilities, findWidthLimit } from './padding-check.js'
+import { type Graphs, ModelRunner } from './model-runner.js'
 
 export type LoadedGenerator = Awaited<ReturnType<typeof loadGenerator>>
 
 /** A step reads the cache, writes it out longer, and reads it again. */
 const passesOverCache = 3
 
-/** A generating handler and its graphs, warm, inside one worker. */
 export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, link: ServerLink) {
   const context = createContext(spec, undefined, link)
   const handler: Generator = (await import(pathToFileURL(spec.handlerFile).href)).default
   const architecture = handler.architecture(context)
   const [graphs, { provider, skippedProviders }] = await openGraphs(spec, files, link)
-  const layout = readLayout(graphs.decoder, architecture, files.hasGroupedAttention)
-  checkParts(graphs, layout, files, architecture.startToken)
-  const tokenBytes = Math.max(bytesPerToken(layout.own), bytesPerToken(layout.source))
+  const layout = readCacheLayout(graphs.decoder, architecture, files.hasGroupedAttention)
+  checkEncoderDecoder(graphs, layout, files, architecture.startToken)
+  const tokenBytes = Math.max(bytesPerToken(layout.selfCache), bytesPerToken(layout.crossCache))
   const setup = await handler.open(context, {
     hasEncoder: graphs.encoder !== undefined,
     bytesPerToken: tokenBytes,
     isOnCpu: provider.name === 'cpu',
   })
-  const network = new Network(graphs, layout, architecture.startToken ?? 0)
-  const { rule, finding, readsInPieces } = await checkAbilities(
-    network,
+  const runner = new ModelRunner(graphs, layout, architecture.startToken ?? 0)
+  const { rule, finding, prefillsInChunks } = await checkCapabilities(
+    runner,
     await findMixingIn(files, graphs),
   )
   const tokensPerRun = files.weightBytes / (tokenBytes * passesOverCache)
-  const attentionWindow = await findWidthLimit(network, architecture)
-  const forks = rule === 'masked' && (await canFork(network))
+  const attentionWindow = await findWidthLimit(runner, architecture)
+  const forks = rule === 'masked' && (await canFork(runner))
   const engine = new Engine(
-    network,
-    { ...setup, readsInPieces, forks },
+    runner,
+    { ...setup, prefillsInChunks, forks },
     { rule, maxRows: 1, attentionWindow, tokensPerRun },
   )
-  const calls = new Calls(engine, setup, spec, link)
+  const requests = new ActiveRequests(engine, setup, spec, link)
   const sessions = Object.values(graphs).filter((it): it is OnnxSession => it !== undefined)
   const found = {
     padding: rule ?? 'none',
-    prefill_in_pieces: readsInPieces,
+    prefill_in_pieces: prefillsInChunks,
     candidates_share_cache: forks,
   }
   return {
@@ -66,10 +66,10 @@ export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, lin
       const { join, isForced, maxRows } = task.limits
       const allowed = isForced ? layout.rule : rule
       engine.regroup({ rule: join ? allowed : undefined, maxRows })
-      const news = await calls.step(task)
+      const output = await requests.step(task)
       const workerMs = performance.now() - startedAt
-      const cache = { held: engine.held, budget: setup.maxCachedTokens }
-      return { ...news, cache, isFull: engine.isFull, handlerMs: workerMs, workerMs }
+      const cache = { held: engine.cachedTokens, budget: setup.maxCachedTokens }
+      return { ...output, cache, isFull: engine.isFull, handlerMs: workerMs, workerMs }
     },
     async dispose() {
       for (const session of sessions) await session.release()
@@ -77,7 +77,7 @@ export async function loadGenerator(spec: WorkerSpec, files: GeneratorFiles, lin
   }
 }
 
-/** Reads the one graph that runs rows together, as it was exported. A prompt is always read alone. */
+/** Reads the one graph that runs rows together, as it was exported. A prompt is always prefilled alone. */
 async function findMixingIn(
   files: GeneratorFiles,
   { decoder }: Graphs,
@@ -111,13 +111,13 @@ async function openGraphs(
   return [graphs, opened]
 }
 
-function checkParts(
+function checkEncoderDecoder(
   { decoder, firstDecoder, encoder }: Graphs,
-  { source }: Layout,
+  { crossCache }: CacheLayout,
   files: GeneratorFiles,
   startToken: number | undefined,
 ): void {
-  if (source.length === 0) return
+  if (crossCache.length === 0) return
   const name = basename(files.decoder)
   if (encoder === undefined) {
     throw new Error(`${name} needs its encoder. Put the export's encoder_model.onnx beside it.`)

@@ -10,20 +10,20 @@ import {
   type WorkerRequest,
   type WorkerSpec,
 } from '../wire/messages.js'
-import type { Engine, Work } from './engine.js'
+import type { Engine, EngineRequest } from './engine.js'
 
-interface Call {
+interface ActiveRequest {
   readonly answers: BatchResponses
   readonly generation: Generation
-  readonly work: Work
+  readonly inEngine: EngineRequest
   verdicts: readonly string[] | 'awaited' | undefined
 }
 
-type News = Pick<StepResult, 'outcomes' | 'toScore' | 'generated' | 'promptTokens'>
+type StepOutput = Pick<StepResult, 'outcomes' | 'toScore' | 'generated' | 'promptTokens'>
 
 /** The requests that one worker holds: from their bytes to the engine, and from there to outcomes. */
-export class Calls {
-  readonly #calls = new Map<number, Call>()
+export class ActiveRequests {
+  readonly #requests = new Map<number, ActiveRequest>()
   #outcomes: (readonly [number, Outcome])[] = []
 
   constructor(
@@ -33,29 +33,29 @@ export class Calls {
     private readonly link: ServerLink,
   ) {}
 
-  async step({ batch, keys, leaving, verdicts }: StepTask): Promise<News> {
+  async step({ batch, keys, leaving, verdicts }: StepTask): Promise<StepOutput> {
     this.#outcomes = []
     for (const [index, request] of unpackBatch(batch).entries()) {
       await this.#begin(keys[index] as number, request)
     }
     for (const key of leaving) this.#forget(key)
     for (const [key, answers] of verdicts) {
-      const call = this.#calls.get(key)
-      if (call !== undefined) call.verdicts = answers
+      const active = this.#requests.get(key)
+      if (active !== undefined) active.verdicts = answers
     }
     const promptTokens = await this.engine.step()
     const generated: [number, number][] = []
     const toScore: [number, ScoreOrder][] = []
-    for (const [key, call] of this.#calls) {
-      if (call.work.generated > 0) generated.push([key, call.work.generated])
-      call.work.generated = 0
+    for (const [key, active] of this.#requests) {
+      if (active.inEngine.generated > 0) generated.push([key, active.inEngine.generated])
+      active.inEngine.generated = 0
       try {
-        const order = this.#follow(key, call)
+        const order = this.#advance(key, active)
         if (order !== undefined) toScore.push([key, order])
       } catch (error) {
-        call.answers.fail(0, error)
+        active.answers.fail(0, error)
       }
-      if (call.answers.hasEnded(0)) await this.#end(key, call.answers)
+      if (active.answers.hasEnded(0)) await this.#end(key, active.answers)
     }
     return { outcomes: this.#outcomes, toScore, generated, promptTokens }
   }
@@ -66,18 +66,18 @@ export class Calls {
       const request = await decodeFor(answers, arrived, 0, { spec: this.spec, session: undefined })
       const canStream = arrived.protocol === undefined && !arrived.node?.wantsValue
       const generation = await this.setup.begin(request, canStream)
-      const work = this.engine.add(generation.prompts)
-      this.#calls.set(key, { answers, generation, work, verdicts: undefined })
+      const inEngine = this.engine.add(generation.prompts)
+      this.#requests.set(key, { answers, generation, inEngine, verdicts: undefined })
     } catch (error) {
       answers.fail(0, error)
       await this.#end(key, answers)
     }
   }
 
-  /** Passes on what the step gave this call. Gives what must be scored before it can end. */
-  #follow(key: number, call: Call): ScoreOrder | undefined {
-    const { answers, generation, work, verdicts } = call
-    if (work.error !== undefined) throw work.error
+  /** Sends the text that this step added. Returns what must be scored before the request can end. */
+  #advance(key: number, active: ActiveRequest): ScoreOrder | undefined {
+    const { answers, generation, inEngine, verdicts } = active
+    if (inEngine.error !== undefined) throw inEngine.error
     const { stream } = generation
     const send = (data: string): void => {
       if (stream === undefined || data === '') return
@@ -85,10 +85,10 @@ export class Calls {
       this.#outcomes.push([key, { kind: 'chunk', payload }])
     }
     send(stream?.take() ?? '')
-    if (work.open > 0 || verdicts === 'awaited') return undefined
+    if (inEngine.open > 0 || verdicts === 'awaited') return undefined
     const order = verdicts === undefined ? generation.toScore() : undefined
     if (order !== undefined) {
-      call.verdicts = 'awaited'
+      active.verdicts = 'awaited'
       return order
     }
     const result = generation.finish(verdicts ?? [])
@@ -103,8 +103,8 @@ export class Calls {
   }
 
   #forget(key: number): void {
-    const call = this.#calls.get(key)
-    if (call !== undefined) this.engine.remove(call.work)
-    this.#calls.delete(key)
+    const active = this.#requests.get(key)
+    if (active !== undefined) this.engine.remove(active.inEngine)
+    this.#requests.delete(key)
   }
 }

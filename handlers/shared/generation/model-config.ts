@@ -1,43 +1,105 @@
-// How a model's own files say that it should generate. Each key is applied, or named at load.
+// What a generating model's JSON files say: its architecture, and its default parameters.
 
 import { isDeepStrictEqual } from 'node:util'
+import type { Architecture } from '../../../src/base/core/generation.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import {
   count,
-  ignored,
+  flag,
+  numberKind,
   only,
   parsed,
   pickFields,
   preview,
   type Schema,
 } from '../../../src/base/formats/fields.js'
-import type { Keyed } from '../form.js'
-import { readJson } from '../model-files.js'
+import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
+import type { Keyed } from '../request.js'
+import { filterKeys } from '../request.js'
 import {
   type Parameters,
+  resolveAliases,
   stopWords,
   tokenSchema,
   transformersSchema,
   unappliedSchema,
-  underOwnNames,
 } from './parameters.js'
 
-export interface Suggestion {
-  readonly suggested: Parameters
+const size = numberKind('a number', (n) => !Number.isNaN(n))
+
+const shapeSchema = {
+  num_key_value_heads: count,
+  num_attention_heads: count,
+  decoder_attention_heads: count,
+  num_heads: count,
+  n_head: count,
+  head_dim: count,
+  d_kv: count,
+  hidden_size: count,
+  d_model: count,
+  n_embd: count,
+  sliding_window: size,
+  use_sliding_window: flag,
+  window_size: size,
+  attention_chunk_size: size,
+  max_position_embeddings: size,
+  n_positions: size,
+  max_seq_len: size,
+}
+
+export type ModelConfig = ReturnType<typeof readModelConfig>
+
+export function readModelConfig(modelDir: string) {
+  const shape = pickJsonFields(modelDir, 'config.json', shapeSchema)
+  const { tokens, ...modelDefaults } = readGenerationConfig(modelDir)
+  const genai = readJson(modelDir, 'genai_config.json')
+  const { context_length } = pickFields('genai_config.json', isRecord(genai) ? genai.model : {}, {
+    context_length: size,
+  })
+  const heads =
+    shape.decoder_attention_heads ?? shape.num_attention_heads ?? shape.num_heads ?? shape.n_head
+  const width = shape.hidden_size ?? shape.d_model ?? shape.n_embd
+  const sliding = shape.use_sliding_window === false ? undefined : shape.sliding_window
+  return {
+    architecture: {
+      startToken: tokens.decoder_start_token_id,
+      cacheHeads: shape.num_key_value_heads ?? heads,
+      headSize: shape.head_dim ?? shape.d_kv ?? (width && heads && width / heads),
+      attentionWindow:
+        firstSize(sliding, shape.window_size, shape.attention_chunk_size) ?? Infinity,
+      contextTokens: firstSize(
+        context_length,
+        shape.max_position_embeddings,
+        shape.n_positions,
+        shape.max_seq_len,
+      ),
+    } satisfies Architecture,
+    firstToken: tokens.bos_token_id,
+    endTokens: tokens.eos_token_id ?? [],
+    ...modelDefaults,
+  }
+}
+
+/** Some configs write 0 or -1 for "none". */
+function firstSize(...sizes: (number | undefined)[]): number | undefined {
+  return sizes.find((it) => it !== undefined && it > 0)
+}
+
+// How a model's own files say that it should generate. Each key is applied, or named in a warning at load.
+
+export interface ModelDefaults {
+  readonly fileDefaults: Parameters
   /** Each key that is not applied, with its value and its file. */
   readonly notApplied: readonly string[]
 }
 
 const appliedSchema = { ...transformersSchema, max_new_tokens: count, stop_strings: stopWords }
 
-const allIgnored = (keys: string): Schema =>
-  Object.fromEntries(keys.split(/\s+/).map((key) => [key, ignored]))
-
 const otherSchema: Schema = {
   ...unappliedSchema,
   num_return_sequences: only(1),
   use_mtp: only(false),
-  ...allIgnored(`_from_model_config _commit_hash transformers_version return_dict_in_generate
+  ...ignoredKeys(`_from_model_config _commit_hash transformers_version return_dict_in_generate
     output_attentions output_hidden_states output_scores output_logits cache_implementation
     cache_config max_cache_len compile_config disable_compile continuous_batching_config low_memory
     prefill_chunk_size num_assistant_tokens num_assistant_tokens_schedule assistant_lookbehind
@@ -67,51 +129,51 @@ const unset: Keyed = {
 }
 
 /** As in transformers, only the first file that there is gives the parameters. */
-export function readGenerationConfig(modelDir: string) {
+function readGenerationConfig(modelDir: string) {
   const [own, genai, config] = ['generation_config.json', 'genai_config.json', 'config.json'].map(
     (name) => readMap(modelDir, name),
   )
-  const inConfig = Object.entries(config ?? {}).filter(([key]) => configKeys.includes(key))
+  const inConfig = filterKeys(config ?? {}, (key) => configKeys.includes(key))
   const [first, ...others] = [
     own && { source: 'generation_config.json', keys: own },
     genai && { source: 'genai_config.json', keys: searchOf(genai) },
     config && { source: 'config.json', keys: withoutUnset(inConfig) },
   ].filter((it) => it !== undefined)
-  const { suggested, notApplied } = suggestionIn(first?.source ?? '', first?.keys ?? {})
-  const outranked = others.flatMap(({ source, keys }) =>
-    Object.entries(keys)
-      .filter(([key, value]) => !isDeepStrictEqual(first?.keys[key], value))
-      .filter(([key, value]) => !asksNothing(key, value))
-      .map(([key, value]) => named(key, value, `${source}, which ${first?.source} replaces`)),
+  const { fileDefaults, notApplied } = defaultsIn(first?.source ?? '', first?.keys ?? {})
+  const overridden = others.flatMap(({ source, keys }) =>
+    unappliedKeys(
+      `${source}, which ${first?.source} replaces`,
+      filterKeys(keys, (key, value) => !isDeepStrictEqual(first?.keys[key], value)),
+    ),
   )
   const tokens = {
     ...pickFields('config.json', config, tokenSchema),
     ...pickFields('genai_config.json', genai?.model, tokenSchema),
     ...pickFields('generation_config.json', own, tokenSchema),
   }
-  return { tokens, suggested, notApplied: [...notApplied, ...outranked] }
+  return { tokens, fileDefaults, notApplied: [...notApplied, ...overridden] }
 }
 
 /** A key that we apply fails the load if its value is wrong. */
-export function suggestionIn(source: string, keys: Keyed): Suggestion {
+export function defaultsIn(source: string, keys: Keyed): ModelDefaults {
   const { max_length, min_length, ...fields } = pickFields(source, keys, appliedSchema)
   // In transformers, a count of new tokens replaces a length.
   const lengths = {
     ...(max_length && fields.max_new_tokens === undefined && { max_length }),
     ...(min_length && fields.min_new_tokens === undefined && { min_length }),
   }
-  const others = Object.entries(keys).filter(([key]) => !Object.hasOwn(appliedSchema, key))
+  const others = filterKeys(keys, (key) => !Object.hasOwn(appliedSchema, key))
   return {
-    suggested: underOwnNames(source, fields, lengths),
-    notApplied: namesOf(source, Object.fromEntries(others)),
+    fileDefaults: resolveAliases(source, fields, lengths),
+    notApplied: unappliedKeys(source, others),
   }
 }
 
 /** For keys of which none is applied: those that would have changed something. */
-export function namesOf(source: string, keys: Keyed): string[] {
+export function unappliedKeys(source: string, keys: Keyed): string[] {
   return Object.entries(keys)
-    .filter(([key, value]) => !asksNothing(key, value))
-    .map(([key, value]) => named(key, value, source))
+    .filter(([key, value]) => !hasNoEffect(key, value))
+    .map(([key, value]) => `${key}: ${preview(value)} in ${source}`)
 }
 
 /** The entries of `task_specific_params`, in their order. */
@@ -131,22 +193,18 @@ function readMap(modelDir: string, name: string): Keyed | undefined {
 /** Its builder writes the context as `max_length`, and greedy search as a `top_k` of 1. */
 function searchOf({ search, model }: Keyed): Keyed {
   const keys = isRecord(search) ? search : {}
-  const isFiller = ([key, value]: [string, unknown]): boolean =>
+  const isFiller = (key: string, value: unknown): boolean =>
     (key === 'max_length' && isRecord(model) && value === model.context_length) ||
     (key === 'top_k' && value === 1 && !keys.do_sample)
-  return withoutUnset(Object.entries(keys).filter((entry) => !isFiller(entry)))
+  return withoutUnset(filterKeys(keys, (key, value) => !isFiller(key, value)))
 }
 
-function withoutUnset(entries: readonly [string, unknown][]): Keyed {
-  return Object.fromEntries(entries.filter(([key, value]) => unset[key] !== value))
+function withoutUnset(keys: Keyed): Keyed {
+  return filterKeys(keys, (key, value) => unset[key] !== value)
 }
 
-function asksNothing(key: string, value: unknown): boolean {
+function hasNoEffect(key: string, value: unknown): boolean {
   if (value === null || Object.hasOwn(tokenSchema, key)) return true
   const kind = Object.hasOwn(otherSchema, key) ? otherSchema[key] : undefined
   return kind !== undefined && parsed(kind, value) !== undefined
-}
-
-function named(key: string, value: unknown, source: string): string {
-  return `${key}: ${preview(value)} in ${source}`
 }

@@ -2,8 +2,7 @@
 import type { Architecture } from '../../base/core/generation.js'
 import type { TensorMetadata } from '../../base/core/tensor.js'
 import type { OnnxSession } from '../node/session.js'
-import { biasInput } from './attention-patch.js'
-import { addedInputs, pickedFrom } from './graph-patch.js'
+import { addedInputs, biasInput, pickedFrom } from './graph-patch.js'
 import type { KvTensor } from './kv-cache.js'
 
 /**
@@ -13,12 +12,12 @@ import type { KvTensor } from './kv-cache.js'
  */
 export type PaddingRule = 'masked' | 'grouped' | 'exact'
 
-export interface Layout {
+export interface CacheLayout {
   readonly rule: PaddingRule
-  /** What grows with each token. */
-  readonly own: readonly KvTensor[]
-  /** What an encoder made of the prompt. Empty for a decoder alone. */
-  readonly source: readonly KvTensor[]
+  /** For self-attention: it grows with each token. */
+  readonly selfCache: readonly KvTensor[]
+  /** For cross-attention: the encoded prompt. Empty for a decoder alone. */
+  readonly crossCache: readonly KvTensor[]
 }
 
 export const hiddenStates = 'encoder_hidden_states'
@@ -39,11 +38,11 @@ const knownInputs = [
 export const exportAdvice =
   'Export it with its cache: optimum-cli export onnx --task text-generation-with-past, or text2text-generation-with-past for an encoder-decoder.'
 
-export function readLayout(
+export function readCacheLayout(
   { inputMetadata, inputNames, outputNames }: OnnxSession,
   architecture: Architecture,
   hasGroupedAttention: boolean,
-): Layout {
+): CacheLayout {
   const caches = inputMetadata.filter(({ name }) => name.startsWith('past_key_values.'))
   if (caches.length === 0 || !outputNames.includes(pickedFrom('logits'))) {
     throw new Error(`The model has no past_key_values inputs, or no logits. ${exportAdvice}`)
@@ -54,22 +53,25 @@ export function readLayout(
       `The model takes ${unknown?.name ?? 'no input_ids'}, so it is not a text generator that this handler can run. ${exportAdvice}`,
     )
   }
-  const planes = caches.map((input) => cachePlane(input, architecture))
+  const kvTensors = caches.map((input) => cacheTensor(input, architecture))
   const isSource = ({ input }: KvTensor): boolean => input.includes('.encoder.')
-  const source = planes.filter(isSource)
+  const crossCache = kvTensors.filter(isSource)
   const hidden = inputMetadata.find(({ name }) => name === hiddenStates)
-  if (hidden !== undefined) source.push(toPlane(hidden, hiddenStates, undefined, hidden.shape[2]))
+  if (hidden !== undefined)
+    crossCache.push(toKvTensor(hidden, hiddenStates, undefined, hidden.shape[2]))
   const has = (name: string): boolean => inputNames.includes(name)
   const canPad = has('attention_mask') && !has('cache_position')
   const plainRule = canPad && has('position_ids') ? 'masked' : 'exact'
   return {
     rule: canPad && hasGroupedAttention ? 'grouped' : plainRule,
-    own: planes.flatMap((it) => (isSource(it) ? [] : { ...it, output: pickedFrom(it.output) })),
-    source,
+    selfCache: kvTensors.flatMap((it) =>
+      isSource(it) ? [] : { ...it, output: pickedFrom(it.output) },
+    ),
+    crossCache,
   }
 }
 
-function cachePlane(input: TensorMetadata, { cacheHeads, headSize }: Architecture): KvTensor {
+function cacheTensor(input: TensorMetadata, { cacheHeads, headSize }: Architecture): KvTensor {
   const [, heads, length, size] = input.shape
   if (input.shape.length !== 4 || typeof length === 'number') {
     throw new Error(
@@ -79,10 +81,10 @@ function cachePlane(input: TensorMetadata, { cacheHeads, headSize }: Architectur
   const known = (axis: unknown, fallback = Number.NaN): number =>
     typeof axis === 'number' ? axis : fallback
   const output = input.name.replace('past_key_values', 'present')
-  return toPlane(input, output, known(heads, cacheHeads), known(size, headSize))
+  return toKvTensor(input, output, known(heads, cacheHeads), known(size, headSize))
 }
 
-function toPlane(
+function toKvTensor(
   { name, type }: TensorMetadata,
   output: string,
   heads: number | undefined,

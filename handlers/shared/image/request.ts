@@ -1,5 +1,4 @@
 // Finds the image in a request.
-
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
@@ -8,21 +7,21 @@ import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js
 import { clientFields } from '../../../src/base/formats/client-fields.js'
 import { ignored, only, readFields } from '../../../src/base/formats/fields.js'
 import { isLfsPointer, lfsPointerFault } from '../../../src/base/formats/text-file.js'
-import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../form.js'
-import { imageFormats, isImage } from './formats.js'
+import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../request.js'
+import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
 const besideImage = { ...clientFields, parameters: only({}), model: ignored, model_name: ignored }
 
 /** The tensors of a list are all held at once. */
-const mostImages = 32
+const maxImages = 32
 
 /** An image file's bytes, a list of them, or a nested list that is the tensor itself. */
-export type Given =
+export type ImagePayload =
   { readonly image: Buffer } | { readonly images: Buffer[] } | { readonly tensor: unknown[] }
 
-export function imagesIn(request: HandlerRequest): Given {
+export function imagesIn(request: HandlerRequest): ImagePayload {
   const { body } = request
   if (request.parents.length === 0)
     readFields('The request', parametersIn(request, names), besideImage)
@@ -34,9 +33,9 @@ export function imagesIn(request: HandlerRequest): Given {
   if (!Array.isArray(value)) return { image: toImage(value, request) }
   if (value.length === 0 || Array.isArray(value[0]) || typeof value[0] === 'number')
     return { tensor: value }
-  if (value.length <= mostImages)
+  if (value.length <= maxImages)
     return { images: value.map((item) => toImage(unwrap(item, request), request)) }
-  throw badRequest(`The list has ${value.length} images, and the limit is ${mostImages}. Split it.`)
+  throw badRequest(`The list has ${value.length} images, and the limit is ${maxImages}. Split it.`)
 }
 
 function unwrap(value: unknown, request: HandlerRequest): unknown {

@@ -1,25 +1,25 @@
 // How many tokens a model can hold, and how a request's prompt and reply share them.
 
 import { badRequest, contextLengthExceeded } from '../../../src/base/core/errors.js'
-import type { GraphFacts } from '../../../src/base/core/generation.js'
+import type { GraphInfo } from '../../../src/base/core/generation.js'
 import type { Model } from './generator.js'
-import type { ModelFacts } from './model-facts.js'
+import type { ModelConfig } from './model-config.js'
 import type { Parameters } from './parameters.js'
 import type { Encoded } from './vocabulary.js'
 
 export type Limits = ReturnType<typeof limitsOf>
-export type Room = ReturnType<typeof roomFor>
+export type TokenBudget = ReturnType<typeof tokenBudgetFor>
 
-const usualCacheBytes = 2 ** 30
+const defaultCacheBytes = 2 ** 30
 
 export function limitsOf(
   settings: { readonly max_cached_tokens?: number; readonly prefill_tokens?: number },
-  facts: ModelFacts,
-  { hasEncoder, bytesPerToken, isOnCpu }: GraphFacts,
+  config: ModelConfig,
+  { hasEncoder, bytesPerToken, isOnCpu }: GraphInfo,
 ) {
   const cachedTokens =
-    settings.max_cached_tokens ?? Math.max(Math.floor(usualCacheBytes / bytesPerToken), 2048)
-  const context = facts.architecture.contextTokens ?? (hasEncoder ? 512 : 2048)
+    settings.max_cached_tokens ?? Math.max(Math.floor(defaultCacheBytes / bytesPerToken), 2048)
+  const context = config.architecture.contextTokens ?? (hasEncoder ? 512 : 2048)
   const cpuPrefill = hasEncoder ? 512 : 128
   return {
     hasEncoder,
@@ -27,27 +27,27 @@ export function limitsOf(
     contextTokens: Math.min(context, hasEncoder ? Math.floor(cachedTokens / 2) : cachedTokens),
     cachedTokens,
     prefillTokens: settings.prefill_tokens ?? (isOnCpu ? cpuPrefill : 1024),
-    usualOutputTokens: hasEncoder ? 512 : 256,
+    defaultOutputTokens: hasEncoder ? 512 : 256,
   }
 }
 
-export function roomFor(parameters: Parameters, limits: Limits) {
+export function tokenBudgetFor(parameters: Parameters, limits: Limits) {
   const { hasEncoder, contextTokens, cachedTokens } = limits
   const { max_input_tokens = Infinity, max_length = Infinity, truncate } = parameters
   const isOpenEnded = parameters.max_output_tokens === undefined && max_length < Infinity
-  const { max_output_tokens = isOpenEnded ? Infinity : limits.usualOutputTokens } = parameters
+  const { max_output_tokens = isOpenEnded ? Infinity : limits.defaultOutputTokens } = parameters
   if (max_length === 1) throw badRequest('A max_length of 1 leaves no room for a reply. Raise it.')
   const shared = hasEncoder ? contextTokens : Math.min(contextTokens, max_length)
   const whole = Math.min(max_input_tokens, hasEncoder ? shared : shared - 1)
   const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
   const byLength = shared < contextTokens ? 'max_length' : undefined
   return {
-    /** The most tokens of a prompt, and how many are kept of one that is cut. */
-    inputTokens: { whole, cut: Math.min(whole, shared - keptForReply) },
+    /** The maximum tokens of a prompt, and how many are kept of one that is truncated. */
+    inputTokens: { whole, truncated: Math.min(whole, shared - keptForReply) },
     /** The parameter that sets `whole`, unless the model's context does. */
     limitedBy: whole === max_input_tokens ? 'max_input_tokens' : byLength,
-    /** Whether a prompt that is too long is cut. Undefined if no parameter says. */
-    mayCut: truncate ?? (max_input_tokens < Infinity || undefined),
+    /** Whether a prompt that is too long is truncated. Undefined if no parameter says. */
+    mayTruncate: truncate ?? (max_input_tokens < Infinity || undefined),
     side: parameters.truncation_direction,
     outputTokens(promptTokens: number, candidates: number): number {
       const left = hasEncoder ? Math.min(shared, max_length - 1) : shared - promptTokens
@@ -63,18 +63,18 @@ export function roomFor(parameters: Parameters, limits: Limits) {
   }
 }
 
-/** A prompt that fits stays whole. One that is cut leaves room for the reply. */
-export async function fitted(
-  { inputTokens, limitedBy }: Room,
-  mayCut: boolean,
-  encode: (limit: number, mayCut: boolean) => Promise<Encoded>,
+/** A prompt that fits stays whole. One that is truncated leaves room for the reply. */
+export async function fitPrompt(
+  { inputTokens, limitedBy }: TokenBudget,
+  mayTruncate: boolean,
+  encode: (limit: number, mayTruncate: boolean) => Promise<Encoded>,
 ): Promise<readonly number[]> {
   const whole = await encode(inputTokens.whole, false)
-  if (!whole.wasCut) return whole.ids
-  const cut = mayCut ? await encode(inputTokens.cut, true) : undefined
-  if (cut?.wasCut === false) return cut.ids
-  const limit = `${cut ? inputTokens.cut : inputTokens.whole}${limitedBy ? `, by ${limitedBy}` : ''}`
-  const fix = cut
+  if (!whole.isTruncated) return whole.ids
+  const truncated = mayTruncate ? await encode(inputTokens.truncated, true) : undefined
+  if (truncated?.isTruncated === false) return truncated.ids
+  const limit = `${truncated ? inputTokens.truncated : inputTokens.whole}${limitedBy ? `, by ${limitedBy}` : ''}`
+  const fix = truncated
     ? 'It does not fit even without its older messages. Shorten the memory.'
     : 'Shorten it, or set truncate to true to have it cut.'
   throw contextLengthExceeded(
@@ -82,18 +82,18 @@ export async function fitted(
   )
 }
 
-/** A decoder goes on from a text's end, so that is kept. An encoder's task stands at its start. */
+/** A decoder continues from a text's end, so that is kept. An encoder's task stands at its start. */
 export async function encodeText(
   text: string,
-  room: Room,
+  budget: TokenBudget,
   model: Model,
 ): Promise<readonly number[]> {
-  const side = room.side ?? (model.limits.hasEncoder ? 'right' : 'left')
-  const ids = await fitted(room, room.mayCut ?? false, async (limit, mayCut) => {
-    const encoded = await model.vocabulary.encode(text, { limit, side, isFramed: true })
-    return { ...encoded, wasCut: encoded.wasCut && !mayCut }
+  const side = budget.side ?? (model.limits.hasEncoder ? 'right' : 'left')
+  const ids = await fitPrompt(budget, budget.mayTruncate ?? false, async (limit, mayTruncate) => {
+    const encoded = await model.vocabulary.encode(text, { limit, side, addSpecialTokens: true })
+    return { ...encoded, isTruncated: encoded.isTruncated && !mayTruncate }
   })
   if (ids.length > 0) return ids
-  if (model.facts.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')
-  return [model.facts.firstToken]
+  if (model.config.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')
+  return [model.config.firstToken]
 }

@@ -1,7 +1,7 @@
-// What changes a token's logit before the choice. It follows transformers' processors, in their order.
+// Penalties, biases and bans on the logits, as transformers' logits processors apply them, in their order.
 import type { Parameters } from './parameters.js'
 
-export interface TokenContext {
+export interface SamplingContext {
   readonly parameters: Parameters
   readonly prompt: readonly number[]
   /** What the decoder has read before the reply: the prompt, or with an encoder, the start token. */
@@ -10,12 +10,12 @@ export interface TokenContext {
 }
 
 /** One candidate's tokens so far, and what follows from them for the next. */
-export class TokenRules {
+export class LogitsProcessor {
   /** The opening and the reply. */
   readonly #ids: number[]
   readonly #counts = new Map<number, number>()
 
-  constructor(private readonly context: TokenContext) {
+  constructor(private readonly context: SamplingContext) {
     this.#ids = [...context.opening]
   }
 

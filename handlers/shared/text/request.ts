@@ -16,7 +16,7 @@ import {
   text,
 } from '../../../src/base/formats/fields.js'
 import { isUnmarkedUtf16, unmarkedUtf16Fault } from '../../../src/base/formats/text-file.js'
-import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../form.js'
+import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../request.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 
@@ -35,15 +35,15 @@ export const requestSchema = {
 const itemSchema = { ...cutFields, ...clientFields }
 
 /** One input of the model: a text, or a pair of texts that it reads together. */
-export interface Passage {
+export interface TextInput {
   readonly text: string
   readonly pair?: string
 }
 
-/** An item of a list may have its own cut. */
-export type Item = Passage & Fields<typeof cutFields>
+/** An item of a list may have its own truncation options. */
+export type Item = TextInput & Fields<typeof cutFields>
 
-export interface Reading<Kinds extends Schema> {
+interface ReadOptions<Kinds extends Schema> {
   readonly schema: Kinds
   /** It takes a query, and documents to pair it with. */
   readonly takesQuery: boolean
@@ -54,7 +54,7 @@ export interface Reading<Kinds extends Schema> {
 
 export function readRequest<Kinds extends Schema>(
   request: HandlerRequest,
-  { schema, takesQuery, maxTexts, maxCharacters }: Reading<Kinds>,
+  { schema, takesQuery, maxTexts, maxCharacters }: ReadOptions<Kinds>,
 ): { readonly input: Item | Item[]; readonly options: Fields<Kinds> } {
   // A parent's result is for all of its children, so it may hold more than this node needs.
   const isResult = request.parents.length > 0
@@ -65,7 +65,7 @@ export function readRequest<Kinds extends Schema>(
   const whole = isResult || text_pair === undefined ? payload : { text: payload, text_pair }
   const { value, others } = unwrap(whole, { takesQuery, isResult })
   const options = read('The request', merged([beside, ...others], isResult), schema)
-  if (!Array.isArray(value)) return { input: toPassage(value, maxCharacters), options }
+  if (!Array.isArray(value)) return { input: toTextInput(value, maxCharacters), options }
   if (value.length > maxTexts) {
     throw badRequest(
       `The list has ${value.length} texts, and the limit is ${maxTexts}. Split it, or raise the handler setting "maxTexts".`,
@@ -74,7 +74,10 @@ export function readRequest<Kinds extends Schema>(
   const input = value.map((entry: unknown, position) => {
     const item = unwrap(entry, { takesQuery: false, isResult })
     const own = item.others.length > 0 ? merged(item.others, isResult) : undefined
-    return { ...toPassage(item.value, maxCharacters), ...read(`Item ${position}`, own, itemSchema) }
+    return {
+      ...toTextInput(item.value, maxCharacters),
+      ...read(`Item ${position}`, own, itemSchema),
+    }
   })
   return { input, options }
 }
@@ -114,7 +117,7 @@ function unwrap(
   return { value, others }
 }
 
-/** Between nodes, what a parent says outranks what the client said. */
+/** Between nodes, a parent's value overrides the client's. */
 function merged(sources: readonly Keyed[], mayOverride: boolean): Keyed {
   const all = new Map<string, unknown>()
   for (const [key, value] of sources.flatMap(Object.entries)) {
@@ -130,8 +133,8 @@ function isPair(value: unknown): value is Record<'text' | 'text_pair', unknown> 
   return isRecord(value) && isGiven(value.text_pair)
 }
 
-function toPassage(value: unknown, maxCharacters: number): Passage {
-  const toText = (given: unknown): string => checked(decoded(given), maxCharacters)
+function toTextInput(value: unknown, maxCharacters: number): TextInput {
+  const toText = (given: unknown): string => checkText(decodeInputText(given), maxCharacters)
   if (isPair(value)) return { text: toText(value.text), pair: toText(value.text_pair) }
   if (Array.isArray(value) && value.length === 2) {
     return { text: toText(value[0]), pair: toText(value[1]) }
@@ -139,7 +142,7 @@ function toPassage(value: unknown, maxCharacters: number): Passage {
   return { text: toText(value) }
 }
 
-export function checked(text: string, maxCharacters: number): string {
+export function checkText(text: string, maxCharacters: number): string {
   if (text.length > maxCharacters) {
     throw badRequest(
       `A text has ${text.length} characters, and the limit is ${maxCharacters}. Split it, or raise the handler setting "maxCharacters".`,
@@ -149,7 +152,7 @@ export function checked(text: string, maxCharacters: number): string {
   return text
 }
 
-export function decoded(value: unknown): string {
+export function decodeInputText(value: unknown): string {
   if (typeof value === 'string') return value
   if (!Buffer.isBuffer(value)) {
     throw badRequest(

@@ -1,12 +1,12 @@
-// The half that the image and text classifiers share: from scores to `{label: probability}`.
+// What the image and text classifiers share: from scores to `{label: probability}`.
 import type {
   Activation as GraphActivation,
   HandlerContext,
 } from '../../../src/base/core/handler.js'
 import type { TensorInputs, Tensors } from '../../../src/base/core/tensor.js'
 import { count, type Fields, oneOf, text } from '../../../src/base/formats/fields.js'
+import { chooseOutput, floatValues, requireSession } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
-import { chooseOutput, floatValues, requireSession } from '../session.js'
 import { readLabels } from './labels.js'
 
 export const classifierSchema = {
@@ -52,13 +52,13 @@ export async function loadClassifier(
     classify(outputs: Tensors): Map<string, number> {
       const scores = floatValues(outputs[output])
       const probabilityOf = activations[activation](scores)
-      const answer = new Map<string, number>()
+      const result = new Map<string, number>()
       for (const { index, score } of highestScores(scores, topK)) {
         const label = labels.names[index] ?? String(index)
         // Two classes may share a label, as ImageNet's bird and machine share "crane".
-        answer.set(answer.has(label) ? `${label} (${index})` : label, probabilityOf(score))
+        result.set(result.has(label) ? `${label} (${index})` : label, probabilityOf(score))
       }
-      return answer
+      return result
     },
   }
 }
@@ -72,7 +72,7 @@ function activationOfLogits(modelDir: string, classes: number): Activation {
 
 type Scores = Float32Array | Float64Array
 
-/** Each takes all the scores of one answer, and gives the function from a score to its probability. */
+/** Each takes all the scores of one input, and gives the function from a score to its probability. */
 export const activations = {
   softmax(scores: Scores) {
     let highest = -Infinity

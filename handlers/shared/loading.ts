@@ -1,6 +1,33 @@
+// What each built-in handler does at load: read its settings, and find its model's inputs and outputs.
 import { Float16Array } from '@petamoriken/float16'
-import type { HandlerContext, Session } from '../../src/base/core/handler.js'
+import type { Declaration, Handler, HandlerContext, Session } from '../../src/base/core/handler.js'
 import type { Tensor, TensorMetadata } from '../../src/base/core/tensor.js'
+import { type Fields, readFields, type Schema } from '../../src/base/formats/fields.js'
+
+/** Checks the `handler:` map. A wrong value or an unknown key fails the load. */
+export function readSettings<Kinds extends Schema>(
+  { config }: HandlerContext,
+  schema: Kinds,
+): Fields<Kinds> {
+  return readFields('The handler section of model-config.yaml', config.handler, schema)
+}
+
+interface Loaded extends Required<Pick<Handler, 'preprocess' | 'postprocess'>> {
+  readonly declaration: Declaration
+}
+
+/** A handler whose stages depend on the model, and so are made when it loads. */
+export function handlerFrom(load: (context: HandlerContext) => Promise<Loaded>) {
+  let loaded: Loaded
+  return {
+    async initialize(context) {
+      loaded = await load(context)
+    },
+    declare: () => loaded.declaration,
+    preprocess: (request, context) => loaded.preprocess(request, context),
+    postprocess: (outputs, request, context) => loaded.postprocess(outputs, request, context),
+  } satisfies Handler
+}
 
 export function requireSession({ session }: HandlerContext): Session {
   if (session) return session
@@ -24,16 +51,16 @@ export function requireSingleRows(input: TensorMetadata): void {
   )
 }
 
-/** The name of the output that the user `named`, else the first of `usual`, else the first that holds floats. */
+/** The name of the output that the user `named`, else the first of `preferred`, else the first that holds floats. */
 export function chooseOutput(
   { outputMetadata }: Session,
   named: string | undefined,
-  usual: readonly string[],
+  preferred: readonly string[],
 ): string {
   const byName = (wanted: string) => outputMetadata.find(({ name }) => name === wanted)
   const output =
     named === undefined
-      ? (usual.map(byName).find(Boolean) ?? outputMetadata.find(holdsFloats))
+      ? (preferred.map(byName).find(Boolean) ?? outputMetadata.find(holdsFloats))
       : byName(named)
   if (output && holdsFloats(output)) return output.name
   const wanted = named === undefined ? '' : ` named ${named}`

@@ -1,3 +1,4 @@
+// The names of a model's classes, from index_to_name.json, config.json or the ONNX metadata.
 import type { HandlerContext } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import { anything, preview } from '../../../src/base/formats/fields.js'
@@ -8,32 +9,32 @@ const example = '{"0": "cat", "1": "dog"}'
 /** One name for each class. */
 export function readLabels(context: HandlerContext, classes: number) {
   const indices = Array.from({ length: classes }, (_, index) => String(index))
-  const { names, source } = readSomeLabels(context)
+  const { names, source } = readLabelMap(context)
   if (names.size === 0) return { names: indices, source }
 
-  const lacking = indices.find((index) => !names.has(index))
-  if (lacking === undefined && names.size === classes)
+  const missing = indices.find((index) => !names.has(index))
+  if (missing === undefined && names.size === classes)
     return { names: indices.map((index) => names.get(index) as string), source }
   const counts = `has ${names.size} labels, but the model has ${classes} classes`
-  const fault =
-    lacking === undefined
+  const problem =
+    missing === undefined
       ? counts
-      : `has no label for class ${lacking}${names.size === classes ? '' : `: it ${counts}`}`
+      : `has no label for class ${missing}${names.size === classes ? '' : `: it ${counts}`}`
   throw new Error(
-    `${source} ${fault}. Give one label for each of 0 to ${classes - 1}, as in ${example}.`,
+    `${source} ${problem}. Give one label for each of 0 to ${classes - 1}, as in ${example}.`,
   )
 }
 
 /** For a model that does not show how many classes it has. The keys are class indices. */
-export function readSomeLabels(context: HandlerContext) {
+export function readLabelMap(context: HandlerContext) {
   const found = findMapping(context)
   if (!found) return { names: new Map<string, string>(), source: 'class indices' }
 
   const { source, mapping } = found
   const entries = typeof mapping === 'object' && mapping !== null ? Object.entries(mapping) : []
-  const [stray] = entries.find(([key]) => !/^(0|[1-9]\d*)$/.test(key)) ?? []
-  if (entries.length === 0 || stray !== undefined) {
-    const key = stray === undefined ? '' : ` It has the key ${preview(stray)}.`
+  const [invalidKey] = entries.find(([key]) => !/^(0|[1-9]\d*)$/.test(key)) ?? []
+  if (entries.length === 0 || invalidKey !== undefined) {
+    const key = invalidKey === undefined ? '' : ` It has the key ${preview(invalidKey)}.`
     throw new Error(`${source} must map class indices to labels, as in ${example}.${key}`)
   }
   return {

@@ -15,11 +15,15 @@ import { requireJson } from '../../src/base/formats/json-errors.js'
 
 export type Keyed = Readonly<Record<string, unknown>>
 
+export function filterKeys(record: Keyed, keeps: (key: string, value: unknown) => boolean): Keyed {
+  return Object.fromEntries(Object.entries(record).filter(([key, value]) => keeps(key, value)))
+}
+
 export function isGiven(value: unknown): boolean {
   return value !== undefined && value !== null
 }
 
-/** The one of `names` that `record` has a value for. Two would leave one unanswered. */
+/** The one of `names` that `record` has a value for. With two, one would be ignored. */
 export function inputKey(record: Keyed, names: readonly string[]): string | undefined {
   const [key, second] = names.filter((name) => Object.hasOwn(record, name) && record[name] !== null)
   if (second === undefined) return key
@@ -59,13 +63,13 @@ export function formInput(request: HandlerRequest, names: readonly string[]): un
   return name === undefined ? undefined : request.fields[name]
 }
 
-/** The fields beside the input, from a form, the query or the protocol. Each is applied or refused. */
+/** The fields beside the input, from a form, the query or the protocol. Each is applied or rejected. */
 export function parametersIn(request: HandlerRequest, names: readonly string[]): Keyed {
   // In a workflow, parents' results are fields too.
   const given = Object.entries(request.fields).filter(([name]) => !request.parents.includes(name))
   if (given.length === 0) return {}
   const input = inputField(request, names)
-  // curl calls any body a form, but the "n=2" within a text is no parameter.
+  // curl calls any body a form, but the "n=2" within a text is not a parameter.
   const inText =
     request.parents.length === 0 && input === undefined && isUrlEncoded(request)
       ? parseUrlEncoded(request.bytes)
@@ -76,7 +80,7 @@ export function parametersIn(request: HandlerRequest, names: readonly string[]):
 
 /**
  * The form field that holds the input, else the body. Bytes that were meant as JSON are parsed or
- * refused, so that a typing error is never taken for the input itself.
+ * rejected, so that a typing error is never taken for the input itself.
  */
 export function payloadOf(request: HandlerRequest, names: readonly string[]): unknown {
   const { body, headers, parents } = request
