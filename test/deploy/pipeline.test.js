@@ -152,16 +152,16 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
     [{ source: 'wontload' }, 'load', /no licence/],
     [{ samples: [{ inputs: { z: [1] } }] }, 'load', /failed on samples\[0\]/],
     [{ source: 'division.onnx', samples: 'fatal.json' }, 'load', /failed on fatal.json/],
-    [{ source: 'nan.onnx' }, 'load', /failed on samples\[0\]. The answer holds NaN/],
-    [{ source: 'endless.onnx' }, 'load', /The answer holds Infinity/],
-    [{ source: 'mute' }, 'load', /Every answer to a sample is empty/],
-    [{ samples: [{ input: row, label: 0 }] }, 'load', /No answer matches its sample's label/],
+    [{ source: 'nan.onnx' }, 'load', /failed on samples\[0\]. The response holds NaN/],
+    [{ source: 'endless.onnx' }, 'load', /The response holds Infinity/],
+    [{ source: 'mute' }, 'load', /Every response to a sample is empty/],
+    [{ samples: [{ input: row, label: 0 }] }, 'load', /No response matches its sample's label/],
     [{ source: 'drifting' }, 'stress', /90 of 100 requests failed.*holds NaN/],
-    [{ score: { data: [{ input: row, label: 0 }] } }, 'score', /None of its 1 answers matches/],
+    [{ score: { data: [{ input: row, label: 0 }] } }, 'score', /None of its 1 responses matches/],
     [
       { source: 'throwing', samples: undefined, rollout: { maxSeconds: 0 } },
       'rollout',
-      /no usable answer \(no live request came.*Add "samples/,
+      /no usable response \(no live request came.*Add "samples/,
     ],
     [{ source: 'tiring' }, 'stress', /90 of 100 requests failed.*worn out/],
     [{ source: 'slow', stress: { requests: 5, maxP99Ms: 10 } }, 'stress', /over maxP99Ms/],
@@ -189,7 +189,10 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
   }
   t.notMatch(await server.scrape(), 'model_version="2.0"')
   const untried = await submit(server, { ...quick, name: 'first', samples: undefined })
-  t.match(await untilOver(server, untried.body.id), { status: 'failed', error: /no usable answer/ })
+  t.match(await untilOver(server, untried.body.id), {
+    status: 'failed',
+    error: /no usable response/,
+  })
   t.match(await deploy(server, { ...quick, source: 'junk.onnx' }), {
     code: 1,
     stderr: /error: Version 2.0 is rolled back/,

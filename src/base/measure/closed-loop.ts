@@ -19,12 +19,12 @@ export interface Measurement {
 /** Makes request number `index`, and resolves with the cause if it failed. A rejection ends the run. */
 export type Send = (index: number) => Promise<string | undefined>
 
-/** Each client sends its next request as soon as it has an answer. */
+/** Each client sends its next request as soon as it has a response. */
 export async function measure(
   send: Send,
   { concurrency, requests, limitMs = Number.POSITIVE_INFINITY }: Load,
   clock: Clock,
-  onAnswer: (answered: number) => void = () => {},
+  onProgress: (done: number) => void = () => {},
 ): Promise<Measurement> {
   const timesMs: number[] = []
   const startedAt = clock.now()
@@ -37,7 +37,7 @@ export async function measure(
       if (failure === undefined) timesMs.push(clock.now() - sentAt)
       else failed += 1
       firstFailure ??= failure
-      onAnswer(timesMs.length + failed)
+      onProgress(timesMs.length + failed)
     } while (sent < requests && !isBroken && clock.now() - startedAt < limitMs)
   }
   await Promise.all(Array.from({ length: Math.min(concurrency, requests) }, call)).finally(() => {

@@ -23,7 +23,7 @@ export function isWithin({ failed, latencyMs: { p90 } }: Level, budgetMs = Infin
   return failed === 0 && p90 !== null && p90 <= budgetMs
 }
 
-/** The level of most throughput that had no failure, and whose p90 is within the budget. */
+/** The level of highest throughput that had no failure, and whose p90 is within the budget. */
 export function bestLevel(levels: readonly Level[], budgetMs?: number): Level | undefined {
   const fitting = levels.filter((level) => isWithin(level, budgetMs))
   return fitting.sort((one, other) => other.throughput - one.throughput)[0]

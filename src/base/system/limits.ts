@@ -20,7 +20,10 @@ export function readSystemFile(path: string): string | undefined {
   }
 }
 
-/** What this process may use. Node 20 reports the host's cores even under a container's quota. */
+/**
+ * What this process may use. Node 20 reports the host's cores even under a container's quota, and
+ * its `process.constrainedMemory()` misses a parent cgroup's limit and takes a soft limit for a hard one.
+ */
 export function readMachineLimits(
   host: Host = { cpus: availableParallelism(), memoryBytes: totalmem(), read: readSystemFile },
 ): MachineLimits {
@@ -40,10 +43,10 @@ export function readMachineLimits(
     ),
   ]
   // "max", -1 and a missing file all mean no limit, and none of them is above 0.
-  const least = (limits: number[]): number => Math.min(...limits.filter((limit) => limit > 0))
+  const min = (limits: number[]): number => Math.min(...limits.filter((limit) => limit > 0))
   return {
-    cpus: Math.max(1, Math.floor(least([host.cpus, ...quotas]))),
-    memoryBytes: least([host.memoryBytes, ...memoryLimits]),
+    cpus: Math.max(1, Math.floor(min([host.cpus, ...quotas]))),
+    memoryBytes: min([host.memoryBytes, ...memoryLimits]),
   }
 }
 

@@ -4,15 +4,15 @@ import { type ProgramError, runProgram } from './programs.js'
 
 const msPerTick = 10
 
-export interface ProcessFacts {
+export interface ProcessInfo {
   /** Differs between two processes that have had the same id. */
   readonly birth: string
   readonly args: readonly string[]
 }
 
 /** Undefined if the process has ended, even if nobody has reaped it. */
-export async function inspectProcess(pid: number): Promise<ProcessFacts | undefined> {
-  return process.platform === 'linux' ? askProc(pid) : askPs(pid)
+export async function inspectProcess(pid: number): Promise<ProcessInfo | undefined> {
+  return process.platform === 'linux' ? readProc(pid) : runPs(pid)
 }
 
 /** With that of its children that have ended. Only Linux tells it cheaply. */
@@ -31,7 +31,7 @@ function statFields(pid: number | undefined): string[] {
   return stat.slice(stat.lastIndexOf(')') + 2).split(' ')
 }
 
-function askProc(pid: number): ProcessFacts | undefined {
+function readProc(pid: number): ProcessInfo | undefined {
   const fields = statFields(pid)
   const [state, threads, startTicks] = [fields[0], fields[17], fields[19]]
   // While other threads are ending, the process still has its ports.
@@ -40,7 +40,7 @@ function askProc(pid: number): ProcessFacts | undefined {
   return { birth: `${boot} ${startTicks}`, args: read(`${pid}/cmdline`).split('\0') }
 }
 
-async function askPs(pid: number): Promise<ProcessFacts | undefined> {
+async function runPs(pid: number): Promise<ProcessInfo | undefined> {
   const columns = ['state=', 'lstart=', 'command='].flatMap((column) => ['-o', column])
   const stdout = await runProgram('ps', ['-ww', ...columns, '-p', String(pid)], {
     env: { ...process.env, LC_ALL: 'C', TZ: 'UTC' },

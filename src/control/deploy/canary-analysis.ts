@@ -1,4 +1,4 @@
-// Whether a step of a rollout shows the candidate to be broken or slow.
+// Decides whether a step of a rollout shows the new version to be broken or slow.
 import { percentileOf, rounded } from '../../base/measure/statistics.js'
 import { type Evidence, minLiveSamples } from '../../serving/traffic/canary-run.js'
 import type { Spec } from './spec.js'
@@ -8,7 +8,7 @@ type Limits = Pick<Spec['rollout'], 'requests' | 'maxErrorRate' | 'maxLatencyRat
 /** A pause of the garbage collector is no reason to roll back a model that takes a millisecond. */
 const slackMs = 5
 /** Before a step is over, a few slow calls could be chance. */
-const leastEarlyTimes = 20
+const minEarlySamples = 20
 const standardErrors = 3
 
 /** The reason to roll back, if there is one. Until the step `isOver`, only what is certain counts. */
@@ -20,7 +20,7 @@ export function rollbackReason(
   const { requests, faults, misses, lastFault, timesMs, waitingMs, liveTimesMs } = evidence
   const allowed = limits.maxErrorRate * (isOver ? requests : Math.max(requests, limits.requests))
   if (faults > allowed) {
-    return `It failed ${faults} of ${requests} requests that the live version answered, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
+    return `It failed ${faults} of ${requests} requests that the live version served, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
   }
   for (const kind of ['failed', 'invalid'] as const) {
     // Clients' own mistakes reach both versions, so the live version's share of them is allowed.
@@ -43,7 +43,7 @@ export function rollbackReason(
     const [slow, count] = [known.filter((it) => it > ms).length, known.length]
     const share = 1 - percent / 100
     const byChance = count * share + standardErrors * Math.sqrt(count * share * (1 - share))
-    if (slow > byChance && (isOver || count >= leastEarlyTimes))
+    if (slow > byChance && (isOver || count >= minEarlySamples))
       return `${slow} of its ${count} requests took over ${rounded(ms, 1)} ms, which is ${why}.`
   }
   return undefined

@@ -11,14 +11,14 @@ interface Claim {
   readonly isCancelled?: boolean | undefined
 }
 
-const claimShelf = 'deploying'
-const deploymentShelf = 'deployments'
+const claimCollection = 'deploying'
+const deploymentCollection = 'deployments'
 
 /** Of a deployment's claim on its model, and of its record. */
 function addressesOf(name: string, id: string): [Address<Claim>, Address<Deployment>] {
   return [
-    { collection: claimShelf, key: name },
-    { collection: deploymentShelf, key: id },
+    { collection: claimCollection, key: name },
+    { collection: deploymentCollection, key: id },
   ]
 }
 
@@ -35,7 +35,7 @@ export class DeploymentStore {
   }
 
   list(): Promise<Deployment[]> {
-    return this.ledger.list(deploymentShelf)
+    return this.ledger.list(deploymentCollection)
   }
 
   /** Resolves with false, and stores nothing, if another deployment of that model is under way. */
@@ -65,11 +65,11 @@ export class DeploymentStore {
 
   /** Takes over the unfinished deployments that no living server runs. This one runs those in `running`. */
   async adopt(running: ReadonlySet<string>): Promise<Deployment[]> {
-    const isAttended = async (id: string, replica: string): Promise<boolean | undefined> =>
+    const isRunning = async (id: string, replica: string): Promise<boolean | undefined> =>
       replica === this.#replica ? running.has(id) : this.cluster?.isAlive(replica)
     const adopted: Deployment[] = []
-    for (const { name, id, replica } of await this.ledger.list<Claim>(claimShelf)) {
-      if (id === undefined || (await isAttended(id, replica))) continue
+    for (const { name, id, replica } of await this.ledger.list<Claim>(claimCollection)) {
+      if (id === undefined || (await isRunning(id, replica))) continue
       const [claimed, address] = addressesOf(name, id)
       const deployment = await this.ledger.transact([claimed, address], (records) => {
         const claim = records.get(claimed)

@@ -5,13 +5,14 @@ import { Mutex } from '../../base/core/mutex.js'
 import { isS3Url } from '../../base/formats/paths.js'
 import type { Cluster } from '../../storage/cluster.js'
 import type { RecordStore } from '../../storage/record-store.js'
+import { chooseVersion, requireAllowedStore } from './admission.js'
 import { DeploymentStore } from './deployment-store.js'
 import type { Pipeline } from './pipeline.js'
 import { type Deployment, type DeploymentReport, reportOf, stageNames } from './record.js'
 import type { Spec } from './spec.js'
 import type { DeployDependencies } from './stage.js'
 
-export interface DeploymentsOptions extends DeployDependencies {
+interface DeploymentsOptions extends DeployDependencies {
   readonly recordStore: RecordStore
   readonly cluster: Cluster | undefined
   readonly allowedUrls: readonly RegExp[]
@@ -23,23 +24,23 @@ const catchUpMs = 600_000
 export class Deployments {
   readonly #runs = new Map<string, { readonly pipeline: Pipeline; readonly over: Promise<void> }>()
   readonly #store: DeploymentStore
-  #stopBeats: Cancel | undefined
-  #isTending = false
+  #stopSyncing: Cancel | undefined
+  #isSyncing = false
   readonly #saves = new Mutex()
   readonly #submissions = new Mutex()
   /** Two deployments at once would spoil each other's measurements. */
-  readonly #processor = new Mutex()
-  #isParked = false
+  readonly #exclusive = new Mutex()
+  #isSuspended = false
 
   constructor(private readonly options: DeploymentsOptions) {
     this.#store = new DeploymentStore(options.recordStore, options.cluster)
   }
 
-  /** Goes on with what an earlier server left unfinished, and from now on with what a replica leaves. */
+  /** Resumes what an earlier server left unfinished and, from now on, what a dead replica leaves. */
   async resume(): Promise<void> {
     const { cluster } = this.options
     if (cluster === undefined) return this.#adopt()
-    this.#stopBeats = cluster.onBeat(() => void this.#tend())
+    this.#stopSyncing = cluster.onBeat(() => void this.#syncWithReplicas())
   }
 
   /** Resolves once it is recorded. The same spec again gives the earlier deployment, unless that has failed. */
@@ -65,8 +66,8 @@ export class Deployments {
     const all = running?.state === 'running' ? [running] : await this.#all()
     const deployment = all.find((it) => it.id === id)
     if (deployment !== undefined) {
-      const isOnItsWay = await this.#isOnItsWay(deployment)
-      return this.#report(isOnItsWay ? { ...deployment, state: 'running' } : deployment, all)
+      const isStillLoading = await this.#isStillLoading(deployment)
+      return this.#report(isStillLoading ? { ...deployment, state: 'running' } : deployment, all)
     }
     throw new ServeError(
       'DEPLOYMENT_NOT_FOUND',
@@ -87,8 +88,8 @@ export class Deployments {
 
   /** Ends the stages that are under way, and leaves the rest for the next start. */
   async suspend(): Promise<void> {
-    this.#isParked = true
-    this.#stopBeats?.()
+    this.#isSuspended = true
+    this.#stopSyncing?.()
     await this.#submissions.idle()
     for (const { pipeline } of this.#runs.values()) pipeline.stop('shutdown')
     await Promise.all([...this.#runs.values()].map(({ over }) => over))
@@ -96,8 +97,7 @@ export class Deployments {
 
   async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
     const { registry, clock, allowedUrls, cluster, defaultStore: usualStore } = this.options
-    const { chooseVersion, requireAllowedStore } = await import('./admission.js')
-    if (this.#isParked) throw errorFrom(serverStopping)
+    if (this.#isSuspended) throw errorFrom(serverStopping)
     requireAllowedStore(spec, allowedUrls)
     if (cluster !== undefined && spec.store === undefined && !isS3Url(usualStore)) {
       const detail = 'Add "store: s3://BUCKET/PREFIX", or a folder that they all have.'
@@ -140,10 +140,12 @@ export class Deployments {
 
   async #start(deployment: Deployment): Promise<void> {
     const { Pipeline } = await import('./pipeline.js')
-    const pipeline: Pipeline = new Pipeline(deployment, this.options, {
-      save: () => this.#save(pipeline),
-      processor: this.#processor,
-    })
+    const pipeline: Pipeline = new Pipeline(
+      deployment,
+      this.options,
+      () => this.#save(pipeline),
+      this.#exclusive,
+    )
     const over = pipeline.run().finally(() => this.#runs.delete(deployment.id))
     this.#runs.set(deployment.id, { pipeline, over })
   }
@@ -159,21 +161,21 @@ export class Deployments {
 
   #adopt(): Promise<void> {
     return this.#submissions.run(async () => {
-      if (this.#isParked) return
+      if (this.#isSuspended) return
       for (const deployment of await this.#store.adopt(new Set(this.#runs.keys())))
         await this.#start(deployment)
     })
   }
 
-  /** Shows the other replicas how this one's deployments stand. What fails is tried at the next beat. */
-  async #tend(): Promise<void> {
-    if (this.#isTending) return
-    this.#isTending = true
+  /** Adopts orphans, and saves this replica's progress. A failure is retried at the next heartbeat. */
+  async #syncWithReplicas(): Promise<void> {
+    if (this.#isSyncing) return
+    this.#isSyncing = true
     await Promise.allSettled([
       this.#adopt(),
       ...[...this.#runs.values()].map(({ pipeline }) => this.#save(pipeline)),
     ])
-    this.#isTending = false
+    this.#isSyncing = false
   }
 
   async #all(): Promise<Deployment[]> {
@@ -184,7 +186,13 @@ export class Deployments {
   }
 
   /** A version that another replica has just deployed would look torn down until it has loaded here. */
-  async #isOnItsWay({ id, name, version, state, finishedAt = 0 }: Deployment): Promise<boolean> {
+  async #isStillLoading({
+    id,
+    name,
+    version,
+    state,
+    finishedAt = 0,
+  }: Deployment): Promise<boolean> {
     const { records, reconciler, clock } = this.options
     const isRecent = state === 'succeeded' && clock.epoch() - finishedAt < catchUpMs
     if (!records.isShared || !isRecent || this.#runs.has(id)) return false

@@ -109,7 +109,7 @@ function exampleOf(item: unknown, origin: string): Example {
   return {
     origin,
     contentType: isText ? 'text/plain; charset=utf-8' : 'application/json',
-    // Answers are read with their long numbers rounded, so a label must be too.
+    // Responses are read with their long numbers rounded, so a label must be too.
     label: typeof label === 'object' ? JSON.parse(toJson(label)) : label,
     read: async () => Buffer.from(isText ? input : toJson(input)),
   }

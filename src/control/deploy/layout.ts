@@ -92,7 +92,7 @@ async function mergedConfig(
   const pick = <Key extends ModelKeyName>(key: Key) =>
     modelKeys[key].parse(own[key]) as ModelValues[Key]
   const triton = giveWay((await readTritonConfig(tritonConfigFile)).values, pick)
-  // In one file, a least number of workers would outrank a most.
+  // In one file, minWorkers would outrank maxWorkers.
   const minWorkers =
     triton.minWorkers && Math.min(triton.minWorkers, pick('maxWorkers') ?? Infinity)
   if (configFile === undefined) return stringify({ ...triton, minWorkers, ...own })
@@ -149,7 +149,7 @@ export async function writeLayout(
 }
 
 /** Operators that say what kind of network a graph is. */
-const tellingOperators = [
+const keyOperators = [
   'Conv',
   'LSTM',
   'GRU',
@@ -179,11 +179,11 @@ export async function inspectModel(
   const encoder = (await weightFilesOf(modelFile))
     .slice(1)
     .find((it) => /encoder_model\w*\.onnx$/.test(it))
-  const telling = tellingOperators.filter((it) => operators.has(it))
+  const found = keyOperators.filter((it) => operators.has(it))
   return {
     architecture:
       named ??
-      `ONNX graph of ${(telling.length > 0 ? telling : [...operators].slice(0, 5)).join(', ')}`,
+      `ONNX graph of ${(found.length > 0 ? found : [...operators].slice(0, 5)).join(', ')}`,
     parameters: parameters + (encoder === undefined ? 0 : (await readOutline(encoder)).parameters),
     commit,
   }

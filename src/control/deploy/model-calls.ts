@@ -16,14 +16,14 @@ import type { Send } from '../../base/measure/closed-loop.js'
 import type { Example } from './examples.js'
 import { notFinite, problemIn } from './response-checks.js'
 
-export type Reply = { readonly payload: Payload } | { readonly failure: string }
+type CallResult = { readonly payload: Payload } | { readonly failure: string }
 
 /** Rejects only if `signal` aborts. */
 export function callModel(
   model: Servable,
   request: InferenceRequest,
   signal: AbortSignal,
-): Promise<Reply> {
+): Promise<CallResult> {
   setMaxListeners(0, signal)
   return new Promise((resolve, reject) => {
     signal.throwIfAborted()
@@ -37,7 +37,7 @@ export function callModel(
       buffered((ending) => {
         signal.removeEventListener('abort', stop)
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
-        // A refusal comes at once, and a loop of them would keep the event loop from turning.
+        // A rejection comes at once, and a loop of them would keep the event loop from turning.
         if (failure !== undefined) setImmediate(resolve, { failure: explain(errorFrom(failure)) })
         else if (ending.kind === 'done') resolve({ payload: ending.payload })
       }),
@@ -50,17 +50,17 @@ async function requestOf({ origin, contentType, read }: Example): Promise<Infere
   return { id, headers: { 'content-type': contentType }, body: await read() }
 }
 
-/** An answer with NaN is a failure too, unless the request had one to pass on. */
+/** A response with NaN is a failure too, unless the request had one to pass on. */
 async function callAndCheck(
   model: Servable,
   request: InferenceRequest,
   signal: AbortSignal,
-): Promise<Reply> {
-  const reply = await callModel(model, request, signal)
-  const flaw = 'payload' in reply ? problemIn(reply.payload, true) : undefined
+): Promise<CallResult> {
+  const result = await callModel(model, request, signal)
+  const problem = 'payload' in result ? problemIn(result.payload, true) : undefined
   const isPassedOn = (): boolean =>
     isUtf8(request.body) && notFinite.test(asBuffer(request.body).toString())
-  return flaw === undefined || isPassedOn() ? reply : { failure: flaw }
+  return problem === undefined || isPassedOn() ? result : { failure: problem }
 }
 
 /** A failure is thrown, with `who` and the example's place. */
@@ -70,10 +70,10 @@ export async function runExample(
   who: string,
   signal: AbortSignal,
 ): Promise<{ readonly text: string; readonly isUsable: boolean }> {
-  const reply = await callAndCheck(model, await requestOf(example), signal)
-  if ('failure' in reply)
-    throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, reply.failure)
-  return { text: textOf(reply.payload), isUsable: problemIn(reply.payload, false) === undefined }
+  const result = await callAndCheck(model, await requestOf(example), signal)
+  if ('failure' in result)
+    throw new ServeError('HANDLER_FAILED', `${who} failed on ${example.origin}`, result.failure)
+  return { text: textOf(result.payload), isUsable: problemIn(result.payload, false) === undefined }
 }
 
 /** Sends the examples in turn. They are read first, so that the disk is not timed. */
@@ -86,8 +86,8 @@ export async function sendInTurn(
   for (const it of examples) prepared.push({ origin: it.origin, request: await requestOf(it) })
   return async (index) => {
     const { origin, request } = prepared[index % prepared.length] as (typeof prepared)[number]
-    const reply = await callAndCheck(model, request, signal)
-    return 'failure' in reply ? `${origin}: ${reply.failure}` : undefined
+    const result = await callAndCheck(model, request, signal)
+    return 'failure' in result ? `${origin}: ${result.failure}` : undefined
   }
 }
 

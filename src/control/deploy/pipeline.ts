@@ -2,10 +2,11 @@ import { existsSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { pause, unlessAborted } from '../../base/core/clock.js'
+import { unlessAborted } from '../../base/core/clock.js'
 import { explain, ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { deferred, type Mutex } from '../../base/core/mutex.js'
+import { retry } from '../../base/core/retry.js'
 import { modelNamed } from '../management-service.js'
 import { isTransient } from '../serving-records.js'
 import { type Examples, hasLabel, openExamples } from './examples.js'
@@ -31,39 +32,37 @@ const stages: Readonly<Record<StageName, Stage>> = {
   rollout: rolloutStage,
 }
 
-const retryWaitsMs = [1000, 4000, 15_000, 40_000]
-const mostInterruptions = 3
-
-export interface PipelineHooks {
-  save(): Promise<void>
-  /** Deployments take turns at it, for every stage before the rollout. */
-  readonly processor: Mutex
-}
+const retryDelaysMs = [1000, 4000, 15_000, 40_000]
+const maxInterruptions = 3
 
 /** Takes one deployment from the stage that it has reached to its end. */
 export class Pipeline {
   readonly #stopping = new AbortController()
   readonly #examples = new Map<string, Examples>()
-  readonly #contender: StagedVersion
+  readonly #staged: StagedVersion
   readonly #folders: StageContext['folders']
   readonly #logger: Logger
   #stoppedFor: 'cancel' | 'shutdown' | undefined
-  #tryStartedAt: number | undefined
+  #attemptStartedAt: number | undefined
 
   constructor(
     readonly deployment: Deployment,
-    private readonly tools: DeployDependencies,
-    private readonly hooks: PipelineHooks,
+    private readonly dependencies: DeployDependencies,
+    private readonly save: () => Promise<void>,
+    /** Held for every stage before the rollout. */
+    private readonly exclusive: Mutex,
   ) {
-    const root = join(tools.workFolder, deployment.id)
+    const root = join(dependencies.workFolder, deployment.id)
     this.#folders = { root, fetched: join(root, 'fetched'), quantized: join(root, 'quantized') }
-    this.#contender = new StagedVersion(deployment, tools.registrar, this.#stopping.signal)
-    this.#logger = tools.loggerFor(modelNamed(deployment.name), deployment.version)
+    this.#staged = new StagedVersion(deployment, dependencies.registrar, this.#stopping.signal)
+    this.#logger = dependencies.loggerFor(modelNamed(deployment.name), deployment.version)
   }
 
-  /** How long the try that is under way has taken. */
+  /** How long the current attempt has taken. */
   get runningMs(): number {
-    return this.#tryStartedAt === undefined ? 0 : this.tools.clock.now() - this.#tryStartedAt
+    return this.#attemptStartedAt === undefined
+      ? 0
+      : this.dependencies.clock.now() - this.#attemptStartedAt
   }
 
   stop(reason: 'cancel' | 'shutdown'): void {
@@ -74,10 +73,10 @@ export class Pipeline {
 
   /** Never rejects. After a shutdown, the record is left for the next start. */
   async run(): Promise<void> {
-    const { deployment, tools } = this
+    const { deployment, dependencies } = this
     const error = await this.#runStages().catch((thrown: unknown) => explain(thrown))
-    tools.router.canaries.delete(deployment.name)
-    await this.#contender.unload()
+    dependencies.router.canaries.delete(deployment.name)
+    await this.#staged.unload()
     for (const examples of this.#examples.values()) await examples.release()
     const current = deployment.stages.find(({ state }) => state === 'running')
     if (error !== undefined && this.#stoppedFor === 'shutdown') {
@@ -86,7 +85,7 @@ export class Pipeline {
       await rm(this.#folders.root, { recursive: true, force: true }).catch(() => {})
       this.#finish(error, current)
     }
-    await this.hooks.save().catch((fault: unknown) => this.#logger.error(explain(fault)))
+    await this.save().catch((cause: unknown) => this.#logger.error(explain(cause)))
   }
 
   #finish(error: string | undefined, stage: StageRecord | undefined): void {
@@ -97,7 +96,7 @@ export class Pipeline {
     Object.assign(deployment, {
       state,
       error: cause,
-      finishedAt: this.tools.clock.epoch(),
+      finishedAt: this.dependencies.clock.epoch(),
       spec: redactSpec(deployment.spec),
     })
     if (cause === undefined) this.#logger.info(`Deployment ${deployment.id} is live.`)
@@ -107,24 +106,23 @@ export class Pipeline {
   async #runStages(): Promise<undefined> {
     const { deployment } = this
     if (deployment.stages.some(({ state }) => state === 'running')) deployment.interruptions += 1
-    if (deployment.interruptions >= mostInterruptions && !deployment.isPromoting) {
+    if (deployment.interruptions >= maxInterruptions && !deployment.isPromoting) {
       throw new Error(
         `The server died ${deployment.interruptions} times in this stage. If the model crashes it, put "isolation: process" in its config.`,
       )
     }
     const isFolderLost = deployment.archive === undefined && !existsSync(this.#folders.root)
-    // An earlier version's load stage did not look at the answers.
+    // An older ortserve's load stage did not look at the responses.
     const isUnchecked = ({ name, result }: StageRecord): boolean =>
       name === 'load' && result === undefined && !deployment.isPromoting
     const left = deployment.stages.filter(
       (it) => isFolderLost || isUnchecked(it) || !['succeeded', 'skipped'].includes(it.state),
     )
     for (const stage of left) stage.state = 'pending'
-    const { processor } = this.hooks
-    const [othersTurns, turn] = [processor.idle(), deferred()]
-    void processor.run(() => turn.promise)
+    const [earlierTurns, turn] = [this.exclusive.idle(), deferred()]
+    void this.exclusive.run(() => turn.promise)
     try {
-      await unlessAborted(othersTurns, this.#stopping.signal)
+      await unlessAborted(earlierTurns, this.#stopping.signal)
       for (const stage of left) {
         if (stage.name === 'rollout') turn.resolve()
         await this.#runStage(stage)
@@ -136,57 +134,52 @@ export class Pipeline {
   }
 
   async #runStage(stage: StageRecord): Promise<void> {
-    const { clock } = this.tools
+    const { deployment } = this
     const { signal } = this.#stopping
-    for (let retries = 0; ; retries++) {
-      try {
-        const outcome = await this.#attempt(stage)
-        stage.state = typeof outcome === 'string' ? 'succeeded' : 'skipped'
-        stage.summary = typeof outcome === 'string' ? outcome : outcome.skipped
-        this.deployment.interruptions = 0
-        this.#logger.info(
-          `Deployment ${this.deployment.id}: ${stage.name} ${stage.state}. ${stage.summary}`,
-        )
-        return
-      } catch (error) {
-        // What has passed every check is seen through, however long its store is away.
-        const waitMs =
-          retryWaitsMs[retries] ?? (this.deployment.isPromoting ? retryWaitsMs.at(-1) : undefined)
-        if (!isTransient(error) || waitMs === undefined || signal.aborted) throw error
-        stage.summary = `Trying again in ${waitMs / 1000} s. ${explain(error)}`
-        this.#logger.warn(
-          `Deployment ${this.deployment.id}: ${stage.name} failed. ${stage.summary}`,
-        )
-        await pause(clock, waitMs, signal)
-      }
-    }
+    const outcome = await retry(() => this.#attempt(stage), {
+      clock: this.dependencies.clock,
+      signal,
+      delayMs: (error, attempt) => {
+        // A version that has passed every check is promoted, however long its store is down.
+        const ms =
+          retryDelaysMs[attempt - 1] ?? (deployment.isPromoting ? retryDelaysMs.at(-1) : undefined)
+        if (!isTransient(error) || ms === undefined || signal.aborted) return undefined
+        stage.summary = `Trying again in ${ms / 1000} s. ${explain(error)}`
+        this.#logger.warn(`Deployment ${deployment.id}: ${stage.name} failed. ${stage.summary}`)
+        return ms
+      },
+    })
+    stage.state = typeof outcome === 'string' ? 'succeeded' : 'skipped'
+    stage.summary = typeof outcome === 'string' ? outcome : outcome.skipped
+    deployment.interruptions = 0
+    this.#logger.info(`Deployment ${deployment.id}: ${stage.name} ${stage.state}. ${stage.summary}`)
   }
 
   async #attempt(stage: StageRecord): ReturnType<Stage> {
-    const { deployment, tools } = this
+    const { deployment, dependencies } = this
     const { signal } = this.#stopping
-    const { store = tools.defaultStore } = deployment.spec
+    const { store = dependencies.defaultStore } = deployment.spec
     signal.throwIfAborted()
     Object.assign(stage, { state: 'running', attempts: stage.attempts + 1, summary: undefined })
     // This also saves how the stage before it ended.
-    await this.hooks.save()
+    await this.save()
     this.#logger.info(`Deployment ${deployment.id}: ${stage.name} started.`)
-    this.#tryStartedAt = tools.clock.now()
+    this.#attemptStartedAt = dependencies.clock.now()
     try {
       return await stages[stage.name]({
-        ...tools,
+        ...dependencies,
         deployment,
         stage,
         signal,
-        contender: this.#contender,
+        staged: this.#staged,
         folders: this.#folders,
         store: /^file:/i.test(store) ? fileURLToPath(store) : store,
         examples: (kind) => this.#open(kind),
-        save: this.hooks.save,
+        save: this.save,
       })
     } finally {
       stage.durationMs += Math.round(this.runningMs)
-      this.#tryStartedAt = undefined
+      this.#attemptStartedAt = undefined
     }
   }
 
@@ -196,7 +189,7 @@ export class Pipeline {
     if (source === undefined) return undefined
     const examples =
       this.#examples.get(key) ??
-      (await openExamples(source, key, this.tools.files, this.#stopping.signal))
+      (await openExamples(source, key, this.dependencies.files, this.#stopping.signal))
     this.#examples.set(key, examples)
     const unlabelled = examples.all.find((it) => !hasLabel(it))
     if (kind === 'samples' || score?.scorer !== undefined || unlabelled === undefined)

@@ -1,3 +1,4 @@
+// Runs prepare.py, for the steps that need Python's packages.
 import { ServeError, TransientError } from '../../base/core/errors.js'
 import { pythonPath } from '../../base/system/package.js'
 import { type ProgramError, runProgram } from '../../base/system/programs.js'
@@ -18,12 +19,12 @@ const transientExitCode = 75
 export async function runPythonTool(
   { program, env }: Interpreter,
   step: 'export' | 'quantize',
-  order: Readonly<Record<string, string>>,
+  args: Readonly<Record<string, string>>,
   signal: AbortSignal,
 ): Promise<void> {
   // It ends when its input does, so it never outlives the server.
   const options = { env: { ...quietEnv, ...env }, signal, niceness }
-  await runProgram(program, [script, step, JSON.stringify(order)], options).catch(
+  await runProgram(program, [script, step, JSON.stringify(args)], options).catch(
     (error: ProgramError) => {
       const cause = error.signal
         ? `Python was ended by ${error.signal}. It may need more memory.`

@@ -1,3 +1,4 @@
+// A deployment as it is stored, and as the API reports it.
 import { isModelKey } from '../../base/config/model-config.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
 import { redactUrl } from '../../base/formats/messages.js'
@@ -122,19 +123,19 @@ export function redactSpec(spec: Spec): Spec {
     source: redactUrl(source),
     handler: handler && redactUrl(handler),
     extraFiles: extraFiles.map(redactUrl),
-    config: config && shownConfig(config),
-    samples: samples && shownExamples(samples),
+    config: config && redactConfig(config),
+    samples: samples && redactExamples(samples),
     store: store && redactUrl(store),
-    score: score && { ...score, data: shownExamples(score.data) },
+    score: score && { ...score, data: redactExamples(score.data) },
   }
 }
 
-function shownExamples(source: ExampleSource): string {
+function redactExamples(source: ExampleSource): string {
   return typeof source === 'string' ? redactUrl(source) : `(${source.length} in the spec)`
 }
 
 /** What is not the server's own setting is the handler's, and any of that may be a password. */
-function shownConfig(config: NonNullable<Spec['config']>): Spec['config'] {
+function redactConfig(config: NonNullable<Spec['config']>): Spec['config'] {
   return Object.fromEntries(
     Object.entries(config).map(([key, value]) => [key, isModelKey(key) ? value : '(hidden)']),
   )

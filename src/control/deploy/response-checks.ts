@@ -1,5 +1,4 @@
-// Whether an answer that did not fail is of any use.
-
+// Evaluates a response: whether it is usable, matches a label, holds a score or differs from another.
 import { isDeepStrictEqual } from 'node:util'
 import { distance } from 'fastest-levenshtein'
 import type { Payload } from '../../base/core/inference.js'
@@ -19,16 +18,16 @@ export const notFinite = /\b(nan|inf|infinity)\b/i
 const tokens = /"[^"\\]*(?:\\.[^"\\]*)*"(?:\s*:)?|[^\s"[\]{},;]+/g
 const scalar = /^(".*"|true|false|null|[+-]?([\d.][\d.e+-]*|nan|inf|infinity))$/is
 
-/** Why nobody could use the answer, if that shows in it. */
+/** Why nobody could use the response, if that shows in it. */
 export function problemIn(payload: Payload, mayBeEmpty: boolean): string | undefined {
   const { data, head } = payload
-  const ifEmpty = mayBeEmpty || head?.status === 204 ? undefined : 'The answer is empty.'
+  const ifEmpty = mayBeEmpty || head?.status === 204 ? undefined : 'The response is empty.'
   if (head?.headers[jsonLengthHeader] !== undefined && typeof data !== 'string') {
     try {
       const tensors = tensorsIn(readMessage(data, head.headers), 'outputs')
-      return flawAmong(tensors.flatMap(valuesOf).filter((it) => typeof it === 'number'))
+      return problemAmong(tensors.flatMap(valuesOf).filter((it) => typeof it === 'number'))
     } catch {
-      return 'The answer is not a valid Open Inference message.'
+      return 'The response is not a valid Open Inference message.'
     }
   }
   const text = textOf(payload)
@@ -38,7 +37,7 @@ export function problemIn(payload: Payload, mayBeEmpty: boolean): string | undef
   // Prose may speak of infinity.
   if (!values.every((it) => scalar.test(it))) return undefined
   if (values.length > 0 && values.every((it) => it === 'null')) return ifEmpty
-  return flawAmong(values.flatMap(numberIn))
+  return problemAmong(values.flatMap(numberIn))
 }
 
 /** The server's JSON has NaN and the infinities as strings, and Python's has them bare. */
@@ -50,14 +49,12 @@ function numberIn(token: string): number[] {
 }
 
 /** Beside finite numbers, minus infinity is the logarithm of a class that is ruled out. */
-function flawAmong(numbers: readonly number[]): string | undefined {
+function problemAmong(numbers: readonly number[]): string | undefined {
   const bad = numbers.some(Number.isFinite)
     ? numbers.find((it) => !(it < Number.POSITIVE_INFINITY))
     : numbers[0]
-  return bad === undefined ? undefined : `The answer holds ${bad}.`
+  return bad === undefined ? undefined : `The response holds ${bad}.`
 }
-
-// What an answer is worth: against a label, or by a scorer's verdict.
 
 /** Without the lists of one item and the maps of one key that a tensor comes in. */
 function unwrapped(value: unknown): unknown {
@@ -73,27 +70,26 @@ function topOf(value: unknown): string | undefined {
   return scores.sort((one, other) => other[1] - one[1])[0]?.[0]
 }
 
-/** A generator's answer has its text in a field. */
-export function textIn(answer: unknown): string {
-  const text = isRecord(answer) && typeof answer.text === 'string' ? answer.text : answer
+/** A generator's response has its text in a field. */
+export function textIn(response: unknown): string {
+  const text = isRecord(response) && typeof response.text === 'string' ? response.text : response
   return typeof text === 'string' ? text : JSON.stringify(text)
 }
 
-export function matchesLabel(answer: unknown, label: unknown): boolean {
-  const given = unwrapped(answer)
+export function matchesLabel(response: unknown, label: unknown): boolean {
+  const given = unwrapped(response)
   if (typeof label === 'object') return isDeepStrictEqual(given, unwrapped(label))
   const wanted = String(label).trim()
   // A class may be a number, and scikit-learn's comes in a tensor, beside its probabilities.
   const plain = isRecord(given) && 'label' in given ? unwrapped(given.label) : given
-  // An answer of 1.50 has been read as a number by now.
+  // A response of 1.50 has been read as a number by now.
   if (typeof plain === 'number') return wanted !== '' && plain === Number(wanted)
   return topOf(plain) === wanted || textIn(plain).trim() === wanted
 }
 
-/** Undefined unless the verdict is one number, or has one under `key`. */
-export function scoreIn(verdict: unknown, key: string | undefined): number | undefined {
-  const whole =
-    isRecord(verdict) && key !== undefined && key in verdict ? verdict : unwrapped(verdict)
+/** Undefined unless the output is one number, or has one under `key`. */
+export function scoreIn(output: unknown, key: string | undefined): number | undefined {
+  const whole = isRecord(output) && key !== undefined && key in output ? output : unwrapped(output)
   const [only, ...others] = isRecord(whole) ? Object.values(whole) : [whole]
   const picked =
     key !== undefined && isRecord(whole) ? whole[key] : others.length === 0 ? only : undefined
@@ -102,7 +98,7 @@ export function scoreIn(verdict: unknown, key: string | undefined): number | und
 }
 
 /**
- * How far an answer is from the original's: the length of the change in its numbers, over the length
+ * How far a response is from the original's: the length of the change in its numbers, over the length
  * of the original's, or the share of a text's characters that changed if that is more. 0 is the same.
  */
 export function differenceOf(original: unknown, changed: unknown): number {

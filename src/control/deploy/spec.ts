@@ -48,7 +48,7 @@ const percent: ValueType<number> = {
 }
 
 const mode = oneOf(['int8', 'int4', 'fp16'])
-const usualTolerance = { int8: 0.25, int4: 0.4, fp16: 0.02 }
+const defaultTolerance = { int8: 0.25, int4: 0.4, fp16: 0.02 }
 const quantizeKeys = section({ mode: required(mode), tolerance: optional(numberFrom(0)) })
 
 const quantize = switchable(
@@ -56,7 +56,7 @@ const quantize = switchable(
     const asked = given.entries()
       ? quantizeKeys(given)
       : { mode: required(mode)(given), tolerance: undefined }
-    return { mode: asked.mode, tolerance: asked.tolerance ?? usualTolerance[asked.mode] }
+    return { mode: asked.mode, tolerance: asked.tolerance ?? defaultTolerance[asked.mode] }
   }),
   false,
 )

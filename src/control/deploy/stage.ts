@@ -1,3 +1,4 @@
+// The contract between the pipeline and its stages.
 import type { Clock } from '../../base/core/clock.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
@@ -41,7 +42,7 @@ export interface StageContext extends DeployDependencies {
   readonly deployment: Deployment
   /** A stage writes its `summary` and `result` as it goes. */
   readonly stage: StageRecord
-  readonly contender: StagedVersion
+  readonly staged: StagedVersion
   /** Unpacked archives: the model as it was fetched, and quantized. */
   readonly folders: Readonly<Record<'root' | 'fetched' | 'quantized', string>>
   readonly store: string
@@ -51,7 +52,7 @@ export interface StageContext extends DeployDependencies {
 }
 
 /** It can be run again from its start. It resolves with its summary, or with why it does not apply. */
-export type Stage = (work: StageContext) => Promise<string | { readonly skipped: string }>
+export type Stage = (context: StageContext) => Promise<string | { readonly skipped: string }>
 
 /** The version has not met a limit of the spec. */
 export function rejection(reason: string): ServeError {

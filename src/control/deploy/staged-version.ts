@@ -9,7 +9,7 @@ import type { Deployment } from './record.js'
 /** Only a model is staged here, so its entry holds one. */
 type StagedModel = Omit<Staged, 'entry'> & { readonly entry: RegistryEntry<ModelVersion> }
 
-/** The version that a deployment tries. It is staged, and no request can reach it. */
+/** The version that a deployment tests. It is staged, and no request can reach it. */
 export class StagedVersion {
   #staged: StagedModel | undefined
 
@@ -20,7 +20,7 @@ export class StagedVersion {
   ) {}
 
   /** For the stored archive. */
-  get order(): LoadRequest {
+  get request(): LoadRequest {
     const { name, version, archive } = this.deployment
     const deployed = { version, sha256: archive?.sha256 }
     return { url: archive?.url ?? '', name, deployed, registration: {}, startsWorkers: true }
@@ -28,7 +28,11 @@ export class StagedVersion {
 
   /** The stored archive, warm and with its settings. It is loaded again after a restart. */
   async loaded(): Promise<StagedModel> {
-    return this.#staged ?? this.#load(this.order, this.deployment.change)
+    return this.#staged ?? this.#load(this.request, this.deployment.change)
+  }
+
+  async servable(): Promise<ModelVersion> {
+    return (await this.loaded()).entry.servable
   }
 
   /** Loads the archive or a folder for a while, in a process, so that a crash costs only that. */
@@ -40,7 +44,7 @@ export class StagedVersion {
     const saved = { isolation: 'process', minWorkers: 1, maxWorkers: 1 } as const
     await this.unload()
     try {
-      const { entry } = await this.#load({ ...this.order, ...place, saved }, undefined)
+      const { entry } = await this.#load({ ...this.request, ...place, saved }, undefined)
       return await work(entry.servable)
     } finally {
       await this.unload()
@@ -54,10 +58,10 @@ export class StagedVersion {
     if (staged !== undefined) await this.registrar.drop(staged, false)
   }
 
-  async #load(order: LoadRequest, settings: SettingsChange | undefined): Promise<StagedModel> {
+  async #load(request: LoadRequest, settings: SettingsChange | undefined): Promise<StagedModel> {
     const { signal } = this
     const options = { isHidden: true, mayReplace: this.deployment.isPromoting, settings }
-    const staged = await this.registrar.stage('model', { ...order, signal }, options)
+    const staged = await this.registrar.stage('model', { ...request, signal }, options)
     this.#staged = staged as StagedModel
     await unlessAborted(staged.warm, signal).catch(async (error: unknown) => {
       await this.unload()

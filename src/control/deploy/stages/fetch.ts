@@ -1,3 +1,4 @@
+// The first stage: downloads the model, exports it to ONNX if need be, and lays it out as an archive.
 import { createHash } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { mkdir, rm } from 'node:fs/promises'
@@ -12,37 +13,37 @@ import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { digestOf, inspectModel, type Layout, layOut, writeLayout } from '../layout.js'
 import { runPythonTool } from '../python-tools.js'
 import type { Stage, StageContext } from '../stage.js'
-import { archivePlace, findArchive } from './store.js'
+import { archiveUrl, findArchive } from './store.js'
 
 type Opened = { release(): Promise<void> }
 /** Has it released when the stage ends. */
 type Keep = <It extends Opened>(opening: Promise<It>) => Promise<It>
 
-export const fetchStage: Stage = async (work) => {
+export const fetchStage: Stage = async (context) => {
   const opened: Opened[] = []
   const keep: Keep = async (opening) => {
     opened.push(await opening)
     return opening
   }
-  // A slip in these should show before an hour of other work.
-  await work.examples('samples')
-  await work.examples('data')
-  await rm(work.folders.root, { recursive: true, force: true })
-  await mkdir(work.folders.root, { recursive: true, mode: 0o700 })
+  // A mistake in these should show before an hour of other work.
+  await context.examples('samples')
+  await context.examples('data')
+  await rm(context.folders.root, { recursive: true, force: true })
+  await mkdir(context.folders.root, { recursive: true, mode: 0o700 })
   try {
-    return await fetchModel(work, keep)
+    return await fetchModel(context, keep)
   } finally {
     for (const it of opened) await it.release()
   }
 }
 
-async function fetchModel(work: StageContext, keep: Keep): Promise<string> {
-  const { deployment, stage, sources, signal } = work
+async function fetchModel(context: StageContext, keep: Keep): Promise<string> {
+  const { deployment, stage, sources, signal } = context
   const { spec } = deployment
   const isHandlerFile = spec.handler?.includes('://')
   const extraFiles: string[] = []
   for (const url of [...(isHandlerFile ? [spec.handler ?? ''] : []), ...spec.extraFiles])
-    extraFiles.push((await keep(work.files(url, signal))).path)
+    extraFiles.push((await keep(context.files(url, signal))).path)
   const extras = [...(await listExtraFiles(extraFiles)).keys()]
   const named = isHandlerFile ? basename(extraFiles[0] ?? '') : spec.handler
   const options: OpenOptions = {
@@ -63,18 +64,18 @@ async function fetchModel(work: StageContext, keep: Keep): Promise<string> {
   let layout = await layOut(source, spec, handler, extras)
   const unexported = source.modelFile === undefined ? source.hub : undefined
 
-  deployment.recipe = await recipeOf(layout, unexported, work)
-  const stored = await findArchive(archivePlace(work.store, spec.name, deployment.recipe), signal)
+  deployment.recipe = await recipeOf(layout, unexported, context)
+  const stored = await findArchive(archiveUrl(context.store, spec.name, deployment.recipe), signal)
   Object.assign(deployment, stored)
   if (stored === undefined) {
     if (unexported !== undefined) {
-      const folder = await exportModel(source, unexported, handler, work)
+      const folder = await exportModel(source, unexported, handler, context)
       const exported = await keep(
         sources.open(folder, { ...options, namedBy: 'operator', hasHandler: true }),
       )
       layout = await layOut(exported, spec, handler, extras)
     }
-    await writeLayout(layout, work.folders.fetched, signal)
+    await writeLayout(layout, context.folders.fetched, signal)
     deployment.facts = await inspectModel(layout, source.hub?.commit)
   }
   stage.result = { exported: unexported !== undefined && stored === undefined }
@@ -84,12 +85,16 @@ async function fetchModel(work: StageContext, keep: Keep): Promise<string> {
 }
 
 /** A quantized archive was accepted on its samples, so those are part of it. */
-async function recipeOf(layout: Layout, unexported: unknown, work: StageContext): Promise<string> {
-  const { quantize } = work.deployment.spec
+async function recipeOf(
+  layout: Layout,
+  unexported: unknown,
+  context: StageContext,
+): Promise<string> {
+  const { quantize } = context.deployment.spec
   const samples = createHash('sha256')
-  for (const { read } of (quantize && (await work.examples('samples'))) ?? [])
+  for (const { read } of (quantize && (await context.examples('samples'))) ?? [])
     samples.update(await read())
-  return digestOf(layout, [unexported, quantize?.mode, samples.digest('hex')], work.signal)
+  return digestOf(layout, [unexported, quantize?.mode, samples.digest('hex')], context.signal)
 }
 
 async function exportModel(

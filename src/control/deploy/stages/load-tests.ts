@@ -1,3 +1,4 @@
+// The stages that put the staged version under load: stress checks limits, and profile tunes settings.
 import type { SettingsChange } from '../../../base/core/model-settings.js'
 import { measure, type Send } from '../../../base/measure/closed-loop.js'
 import { bestLevel, curveOf, isWithin, type Level, levelOf } from '../../../base/measure/curve.js'
@@ -6,19 +7,19 @@ import { memoryPerWeightByte } from '../../../serving/scaling/cpu-budget.js'
 import { sendInTurn } from '../model-calls.js'
 import type { Spec } from '../spec.js'
 import { rejection, type Stage, type StageContext } from '../stage.js'
-import { noteSettings } from './load.js'
+import { recordSettings } from './load.js'
 
 export const stressPercents = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99] as const
 
-export const stressStage: Stage = async (work) => {
-  const { deployment, stage, contender, examples, clock, signal } = work
+export const stressStage: Stage = async (context) => {
+  const { deployment, stage, staged, examples, clock, signal } = context
   const [{ stress }, samples] = [deployment.spec, await examples('samples')]
   if (stress === undefined || samples === undefined)
     return { skipped: stress ? 'No samples' : 'Turned off' }
-  const { servable } = (await contender.loaded()).entry
+  const servable = await staged.servable()
   const send = await sendInTurn(servable, samples.slice(0, stress.requests), signal)
-  const show = (answered: number): void => {
-    stage.summary = `${answered} of ${stress.requests} requests`
+  const show = (done: number): void => {
+    stage.summary = `${done} of ${stress.requests} requests`
   }
   const { requests, failed, firstFailure, timesMs } = await measure(send, stress, clock, show)
   const latencyMs = spreadOf(timesMs, stressPercents)
@@ -35,57 +36,58 @@ export const stressStage: Stage = async (work) => {
   return `${requests} requests, ${failed} failed; mean ${mean} ms, p50 ${p50}, p99 ${p99}`
 }
 
-type Plan = NonNullable<Spec['profile']>
+type ProfileOptions = NonNullable<Spec['profile']>
 
-interface Setting {
+interface Configuration {
   readonly batchSize: number
   readonly workers: number
   /** Of its best level within the budget. */
   readonly throughput: number
 }
 
-export const profileStage: Stage = async (work) => {
-  const { deployment, stage, contender, signal } = work
-  const [{ profile: plan }, samples] = [deployment.spec, await work.examples('samples')]
-  if (plan === undefined || samples === undefined)
-    return { skipped: plan ? 'No samples' : 'Turned off' }
-  const { servable } = (await contender.loaded()).entry
-  const send = await sendInTurn(servable, samples.slice(0, plan.requests), signal)
+export const profileStage: Stage = async (context) => {
+  const { deployment, stage, staged, signal } = context
+  const [{ profile: options }, samples] = [deployment.spec, await context.examples('samples')]
+  if (options === undefined || samples === undefined)
+    return { skipped: options ? 'No samples' : 'Turned off' }
+  const servable = await staged.servable()
+  const send = await sendInTurn(servable, samples.slice(0, options.requests), signal)
   const own = servable.status()
-  const changeTo = ({ batchSize, workers }: Omit<Setting, 'throughput'>): SettingsChange => ({
+  const changeTo = ({ batchSize, workers }: Omit<Configuration, 'throughput'>): SettingsChange => ({
     batchSize,
     maxBatchDelayMs: own.maxBatchDelayMs,
     workers: { minWorkers: workers, maxWorkers: workers },
   })
 
   const levels: Level[] = []
-  for (const concurrency of plan.concurrency)
-    levels.push(await levelAt(concurrency, 'Its own settings', send, plan, work))
-  const curve = curveOf(levels, plan.latencyBudgetMs)
-  const throughput = bestLevel(levels, plan.latencyBudgetMs)?.throughput ?? 0
-  const usual = { batchSize: own.batchSize, workers: own.workers.length, throughput }
-  const settings: Setting[] = [usual]
-  for (const workers of plan.workers ?? workerCounts(work)) {
+  for (const concurrency of options.concurrency)
+    levels.push(await levelAt(concurrency, 'Its own settings', send, options, context))
+  const curve = curveOf(levels, options.latencyBudgetMs)
+  const throughput = bestLevel(levels, options.latencyBudgetMs)?.throughput ?? 0
+  const baseline = { batchSize: own.batchSize, workers: own.workers.length, throughput }
+  const settings: Configuration[] = [baseline]
+  for (const workers of options.workers ?? workerCounts(context)) {
     // Requests that cannot share a run go one at a time whatever the size.
-    for (const batchSize of own.joining?.joined === false ? [own.batchSize] : plan.batchSizes) {
+    for (const batchSize of own.joining?.joined === false ? [own.batchSize] : options.batchSizes) {
       if (settings.some((it) => it.workers === workers && it.batchSize === batchSize)) continue
       await servable.update(changeTo({ batchSize, workers }))
       const title = `Batch size ${batchSize}, workers ${workers}`
       settings.push({
         batchSize,
         workers,
-        throughput: await bestThroughput(title, send, plan, work),
+        throughput: await bestThroughput(title, send, options, context),
       })
     }
   }
-  const best = settings.reduce((most, it) => (it.throughput > most.throughput ? it : most))
-  const isApplied = plan.apply && best !== usual
+  const best = settings.reduce((max, it) => (it.throughput > max.throughput ? it : max))
+  const isApplied = options.apply && best !== baseline
   stage.result = { ...curve, settings, best, applied: isApplied }
   deployment.change = isApplied ? changeTo(best) : undefined
   // A default, such as "as many workers as are fastest", cannot be set again.
-  await contender.unload()
-  noteSettings((await contender.loaded()).entry.servable, work)
-  const within = plan.latencyBudgetMs === undefined ? '' : ` within ${plan.latencyBudgetMs} ms`
+  await staged.unload()
+  recordSettings(await staged.servable(), context)
+  const within =
+    options.latencyBudgetMs === undefined ? '' : ` within ${options.latencyBudgetMs} ms`
   const found = `batch size ${best.batchSize}, workers ${best.workers}: ${best.throughput.toFixed(1)}`
   return `${throughput.toFixed(1)} a second${within}${best.throughput > 0 ? `; best at ${found}` : ''}${isApplied ? ', applied' : ''}`
 }
@@ -103,12 +105,12 @@ function workerCounts({ machine, deployment }: StageContext): number[] {
 async function bestThroughput(
   title: string,
   send: Send,
-  plan: Plan,
-  work: StageContext,
+  options: ProfileOptions,
+  context: StageContext,
 ): Promise<number> {
-  for (const concurrency of plan.concurrency.toSorted((one, other) => other - one)) {
-    const level = await levelAt(concurrency, title, send, plan, work)
-    if (isWithin(level, plan.latencyBudgetMs)) return level.throughput
+  for (const concurrency of options.concurrency.toSorted((one, other) => other - one)) {
+    const level = await levelAt(concurrency, title, send, options, context)
+    if (isWithin(level, options.latencyBudgetMs)) return level.throughput
   }
   return 0
 }
@@ -117,14 +119,14 @@ async function levelAt(
   concurrency: number,
   title: string,
   send: Send,
-  plan: Plan,
+  options: ProfileOptions,
   { stage, clock }: StageContext,
 ): Promise<Level> {
   stage.summary = `${title}, concurrency ${concurrency}`
   const load = {
     concurrency,
-    requests: Math.max(plan.requests, concurrency),
-    limitMs: plan.seconds * 1000,
+    requests: Math.max(options.requests, concurrency),
+    limitMs: options.seconds * 1000,
   }
   return levelOf(concurrency, await measure(send, load, clock))
 }

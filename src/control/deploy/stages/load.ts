@@ -1,3 +1,4 @@
+// The stage that loads the stored archive, and checks its responses to the samples.
 import { cpus } from 'node:os'
 import type { ModelVersion } from '../../../base/core/servable.js'
 import { describeServable } from '../../loaded-version.js'
@@ -6,22 +7,22 @@ import { parsedOrText, runExample } from '../model-calls.js'
 import { matchesLabel } from '../response-checks.js'
 import { rejection, type Stage, type StageContext } from '../stage.js'
 
-const mostTried = 20
+const maxSamples = 20
 
-export const loadStage: Stage = async (work) => {
-  const { contender, stage, signal } = work
-  const samples = (await work.examples('samples')) ?? []
+export const loadStage: Stage = async (context) => {
+  const { staged, stage, signal } = context
+  const samples = (await context.examples('samples')) ?? []
   // On a thread, a crash inside the runtime would take the live version with it.
   stage.summary = 'Trying it in a process of its own'
-  const usable = await contender.inProcess(undefined, (it) => trySamples(it, samples, signal))
+  const usable = await staged.inProcess(undefined, (it) => trySamples(it, samples, signal))
   stage.result = { usable }
   stage.summary = 'Starting its workers'
-  const { servable } = (await contender.loaded()).entry
-  noteSettings(servable, work)
+  const servable = await staged.servable()
+  recordSettings(servable, context)
   return `Warm, ${describeServable(servable)}`
 }
 
-/** Resolves with the number of usable answers. It goes past the first samples until a label is met. */
+/** Resolves with the number of usable responses. It goes past the first samples until a label is met. */
 async function trySamples(
   servable: ModelVersion,
   samples: readonly Example[],
@@ -29,21 +30,24 @@ async function trySamples(
 ): Promise<number> {
   let [usable, isLabelMet] = [0, false]
   for (const [position, sample] of samples.entries()) {
-    if (position >= mostTried && (isLabelMet || !hasLabel(sample))) continue
+    if (position >= maxSamples && (isLabelMet || !hasLabel(sample))) continue
     const { text, isUsable } = await runExample(servable, sample, 'The model', signal)
     usable += Number(isUsable)
     isLabelMet ||= hasLabel(sample) && matchesLabel(parsedOrText(text), sample.label)
   }
   if (samples.some(hasLabel) && !isLabelMet)
     throw rejection(
-      "No answer matches its sample's label. If the labels are not this model's answers, leave them out.",
+      "No response matches its sample's label. If the labels are not this model's responses, leave them out.",
     )
   if (samples.length > 0 && usable === 0)
-    throw rejection('Every answer to a sample is empty, or holds NaN or an infinity.')
+    throw rejection('Every response to a sample is empty, or holds NaN or an infinity.')
   return usable
 }
 
-export function noteSettings(servable: ModelVersion, { deployment, machine }: StageContext): void {
+export function recordSettings(
+  servable: ModelVersion,
+  { deployment, machine }: StageContext,
+): void {
   const { handler, workers, minWorkers, maxWorkers, batchSize, maxBatchDelayMs, settings } =
     servable.status()
   const { threads, executionProvider } = workers[0] ?? {}

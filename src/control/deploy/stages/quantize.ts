@@ -1,3 +1,4 @@
+// The stage that quantizes the weights, and checks how far that moves the responses.
 import { mkdir, rm, stat } from 'node:fs/promises'
 import { dirname, join, relative } from 'node:path'
 import { listFolder } from '../../../artifacts/archive/file-list.js'
@@ -14,26 +15,26 @@ import type { Quantization } from '../record.js'
 import { differenceOf } from '../response-checks.js'
 import { rejection, type Stage, type StageContext } from '../stage.js'
 
-export const quantizeStage: Stage = async (work) => {
-  const { deployment, stage } = work
+export const quantizeStage: Stage = async (context) => {
+  const { deployment, stage } = context
   const { spec, facts, archive } = deployment
   if (spec.quantize === undefined || facts === undefined) return { skipped: 'Not asked for' }
   const { mode, tolerance } = spec.quantize
   const quantization = (archive && facts.quantization) ?? {
     mode,
-    ...(await quantize(mode, work)),
-    ...(await compare(work)),
+    ...(await quantize(mode, context)),
+    ...(await compare(context)),
   }
   const { bytesBefore, bytesAfter, maxDifference } = quantization
   deployment.facts = { ...facts, quantization }
   stage.result = { ...quantization, tolerance, reused: archive !== undefined }
   if (!(maxDifference <= tolerance)) {
     throw rejection(
-      `In ${mode}, an answer differs from the original's by ${maxDifference}, over the tolerance (${tolerance}). Raise it, or choose another mode.`,
+      `In ${mode}, a response differs from the original's by ${maxDifference}, over the tolerance (${tolerance}). Raise it, or choose another mode.`,
     )
   }
   const sizes = `${formatBytes(bytesBefore)} to ${formatBytes(bytesAfter)}`
-  return `${mode}, ${sizes}; answers differ by at most ${maxDifference}${archive ? ' (already stored)' : ''}`
+  return `${mode}, ${sizes}; responses differ by at most ${maxDifference}${archive ? ' (already stored)' : ''}`
 }
 
 async function quantize(
@@ -70,25 +71,25 @@ async function bytesOf(paths: readonly string[]): Promise<number> {
   return sum(await Promise.all(paths.map(async (path) => (await stat(path)).size)))
 }
 
-/** Through the handler, since its answers are what clients would see change. */
+/** Through the handler, since its responses are what clients would see change. */
 async function compare(
-  work: StageContext,
+  context: StageContext,
 ): Promise<Pick<Quantization, 'samples' | 'meanDifference' | 'maxDifference'>> {
-  const { contender, folders, stage, signal } = work
-  const samples = (await work.examples('samples')) ?? []
-  const answersOf = (folder: string, who: string): Promise<unknown[]> =>
-    contender.inProcess(folder, async (servable) => {
-      const answers: unknown[] = []
+  const { staged, folders, stage, signal } = context
+  const samples = (await context.examples('samples')) ?? []
+  const responsesOf = (folder: string, who: string): Promise<unknown[]> =>
+    staged.inProcess(folder, async (servable) => {
+      const responses: unknown[] = []
       for (const sample of samples) {
-        stage.summary = `${who}: sample ${answers.length + 1} of ${samples.length}`
-        answers.push(parsedOrText((await runExample(servable, sample, who, signal)).text))
+        stage.summary = `${who}: sample ${responses.length + 1} of ${samples.length}`
+        responses.push(parsedOrText((await runExample(servable, sample, who, signal)).text))
       }
-      return answers
+      return responses
     })
-  const before = await answersOf(folders.fetched, 'The original')
-  const after = await answersOf(folders.quantized, 'The quantized model')
-  const differences = before.map((answer, position) => differenceOf(answer, after[position]))
-  const [mean, max] = [meanOf(differences), differences.reduce((most, it) => Math.max(most, it))]
+  const before = await responsesOf(folders.fetched, 'The original')
+  const after = await responsesOf(folders.quantized, 'The quantized model')
+  const differences = before.map((response, position) => differenceOf(response, after[position]))
+  const [mean, max] = [meanOf(differences), differences.reduce((max, it) => Math.max(max, it))]
   return {
     samples: samples.length,
     meanDifference: rounded(mean, 6),

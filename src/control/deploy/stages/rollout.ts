@@ -1,3 +1,4 @@
+// The last stage: shadow and canary steps on live traffic, and then the promotion.
 import { pause } from '../../../base/core/clock.js'
 import { sum } from '../../../base/core/numbers.js'
 import { isRecord } from '../../../base/core/records.js'
@@ -35,43 +36,43 @@ interface Progress {
   note?: string
 }
 
-const lookMs = 100
+const pollMs = 100
 
-export const rolloutStage: Stage = async (work) => {
-  const { deployment, stage, contender, traffic } = work
+export const rolloutStage: Stage = async (context) => {
+  const { deployment, stage, staged, traffic } = context
   const earlier: Progress = { steps: [], ...stage.result }
   const progress = { ...earlier, steps: earlier.steps.filter(({ passed }) => passed) }
   stage.result = progress
   if (!deployment.isPromoting) {
-    await tryOnTraffic((await contender.loaded()).entry, progress, work)
-    work.signal.throwIfAborted()
-    requireUsableAnswers(progress, work)
+    await tryOnTraffic((await staged.loaded()).entry, progress, context)
+    context.signal.throwIfAborted()
+    requireUsableResponses(progress, context)
     const live = traffic.standings(deployment.name).filter(({ status }) => status === 'deployed')
     progress.previous = live.map(({ version }) => version)
     deployment.isPromoting = true
-    await work.save()
+    await context.save()
   }
-  const outcome = await promote(progress.previous ?? [], work)
+  const outcome = await promote(progress.previous ?? [], context)
   const steps = progress.steps.map(
     ({ kind, percent, requests }) => `${kind} ${percent}% (${requests})`,
   )
   return [steps.join(', '), progress.note, outcome].filter(Boolean).join('; ')
 }
 
-function requireUsableAnswers({ steps, note }: Progress, { deployment }: StageContext): void {
+function requireUsableResponses({ steps, note }: Progress, { deployment }: StageContext): void {
   const results = [...deployment.stages.map(({ result }) => result), ...steps]
   if (results.some((it) => isRecord(it) && Number(it.usable) > 0)) return
   throw rejection(
-    `It has given no usable answer${note ? ` (${note})` : ''}. Add "samples: FILE", or a list of inputs.`,
+    `It has given no usable response${note ? ` (${note})` : ''}. Add "samples: FILE", or a list of inputs.`,
   )
 }
 
 async function tryOnTraffic(
   lease: Lease<ModelVersion>,
   progress: Progress,
-  work: StageContext,
+  context: StageContext,
 ): Promise<void> {
-  const { deployment, registry, router, clock } = work
+  const { deployment, registry, router, clock } = context
   const { name, rollout, traffic } = deployment.spec
   if (!registry.has(name, undefined)) return
   if (lease.servable.settings.sequences !== undefined) {
@@ -95,51 +96,51 @@ async function tryOnTraffic(
   if (rollout.requireTraffic && steps.length === 0 && progress.note !== undefined)
     throw rejection(`requireTraffic is set, and there is ${progress.note}. Add a canary step.`)
   const done = progress.steps.filter(({ kind }) => steps.some((it) => it.kind === kind))
-  const trial = new CanaryRun(lease, problemIn, clock)
-  router.canaries.set(name, { canary: trial, stickyHeader: traffic.stickyHeader || undefined })
+  const canary = new CanaryRun(lease, problemIn, clock)
+  router.canaries.set(name, { canary, stickyHeader: traffic.stickyHeader || undefined })
   try {
     for (const step of steps.slice(done.length)) {
-      const callsBefore = trial.calls
-      await runStep(trial, step, progress, work)
-      await work.save()
-      if (trial.calls > callsBefore) continue
+      const callsBefore = canary.calls
+      await runStep(canary, step, progress, context)
+      await context.save()
+      if (canary.calls > callsBefore) continue
       progress.note = 'no live request came, so no further step was tried'
       return
     }
   } catch (error) {
     router.canaries.delete(name)
-    trial.takeBack()
+    canary.takeBack()
     throw error
   }
 }
 
 async function runStep(
-  trial: CanaryRun,
+  canary: CanaryRun,
   step: CanaryStep,
   { steps }: Progress,
-  work: StageContext,
+  context: StageContext,
 ): Promise<void> {
-  const { deployment, stage, clock, signal } = work
+  const { deployment, stage, clock, signal } = context
   const limits = deployment.spec.rollout
   const title = `${step.kind === 'shadow' ? 'Shadow' : 'Canary'} ${step.percent}%`
   const startedAt = clock.now()
-  trial.begin(step)
+  canary.begin(step)
   for (;;) {
-    await pause(clock, lookMs, signal)
-    const { evidence } = trial
+    await pause(clock, pollMs, signal)
+    const { evidence } = canary
     const { requests, usable, faults, misses, timesMs, waitingMs, liveTimesMs } = evidence
     const seconds = (clock.now() - startedAt) / 1000
     const hasEnough = requests >= limits.requests
-    // A version that answers nothing is waited for, until it is late or its timeout fails it.
+    // A version that never responds is waited for, until it is late or its timeout fails it.
     const isSilent = requests === 0 && waitingMs.length > 0
     const isDue = seconds >= limits.minSeconds && (hasEnough || seconds >= limits.maxSeconds)
     const tooFew = `It got ${requests} of ${limits.requests} requests within maxSeconds (${limits.maxSeconds}), and requireTraffic is set.`
-    const objection =
+    const reason =
       rollbackReason(evidence, limits, isDue) ??
       (isDue && !hasEnough && limits.requireTraffic ? tooFew : undefined)
     stage.summary = `${title}: ${requests} of ${limits.requests} live requests`
-    if (objection === undefined) trial.resume()
-    if (objection === undefined && (!isDue || isSilent)) continue
+    if (reason === undefined) canary.resume()
+    if (reason === undefined && (!isDue || isSilent)) continue
     steps.push({
       ...step,
       requests,
@@ -147,16 +148,16 @@ async function runStep(
       faults: faults + misses.failed,
       latencyMs: spreadOf(timesMs, [50, 90]),
       liveLatencyMs: spreadOf(liveTimesMs, [50, 90]),
-      passed: objection === undefined,
+      passed: reason === undefined,
     })
-    if (objection !== undefined) throw rejection(`${title}: ${objection}`)
+    if (reason !== undefined) throw rejection(`${title}: ${reason}`)
     return
   }
 }
 
 /** It is one edit, so a promotion that was interrupted has either happened or not. */
-async function promote(previous: readonly string[], work: StageContext): Promise<string> {
-  const { deployment, contender, records, registrar, router, clock } = work
+async function promote(previous: readonly string[], context: StageContext): Promise<string> {
+  const { deployment, staged, records, registrar, router, clock } = context
   const { name, version, spec } = deployment
   const { percent, tearDownPreviousAfter: wait } = spec.rollout
   const named = modelNamed(name)
@@ -180,10 +181,10 @@ async function promote(previous: readonly string[], work: StageContext): Promise
   }
   await records.refresh()
   const isLive = liveVersions(records.get(named)).some(
-    (it) => it.version === version && it.source.url === contender.order.url,
+    (it) => it.version === version && it.source.url === staged.request.url,
   )
   if (isLive) await records.edit(named, edit)
-  else await registrar.commit(named, [(await contender.loaded()).id], edit)
+  else await registrar.commit(named, [(await staged.loaded()).id], edit)
   router.canaries.delete(name)
   return `version ${version} ${isShared ? `has ${percent}% of the traffic` : 'is the default'}`
 }

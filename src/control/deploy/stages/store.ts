@@ -1,3 +1,4 @@
+// The stage that packs the model, and keeps the archive in a folder or under a prefix in S3.
 import { copyFile, open, readFile, rm, stat } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { listFolder } from '../../../artifacts/archive/file-list.js'
@@ -14,11 +15,14 @@ import { parsedOrText } from '../model-calls.js'
 import type { ModelFacts, StoredArchive } from '../record.js'
 import type { Stage, StageContext } from '../stage.js'
 
-export const storeStage: Stage = async (work) => {
-  const { deployment, stage, store, signal } = work
-  const url = archivePlace(store, deployment.name, deployment.recipe ?? '')
+/** Of the receipt beside each archive. It is written last, so it shows that the archive is whole. */
+const format = 1
+
+export const storeStage: Stage = async (context) => {
+  const { deployment, stage, store, signal } = context
+  const url = archiveUrl(store, deployment.name, deployment.recipe ?? '')
   const earlier = deployment.archive ?? (await findArchive(url, signal))?.archive
-  deployment.archive = earlier ?? (await packAndStore(url, work))
+  deployment.archive = earlier ?? (await packAndStore(url, context))
   stage.result = { ...deployment.archive, reused: earlier !== undefined }
   return `${url}, ${formatBytes(deployment.archive.bytes)}${earlier ? ' (already stored)' : ''}`
 }
@@ -36,18 +40,34 @@ async function packAndStore(
   await rm(path, { force: true })
   // Weights hardly compress, and every load would pay for it.
   await writeZip(path, false, { manifestPath, manifest, files, signal })
-  return storeArchive(path, url, deployment.facts, signal, (sent, total) => {
-    stage.summary = `Uploading: ${formatBytes(sent)} of ${formatBytes(total)}`
-  })
+  const [sha256, { size: bytes }] = await Promise.all([sha256Of(path, signal), stat(path)])
+  const sidecars = [
+    [`${url}.sha256`, `${sha256}  ${basename(url)}\n`],
+    [
+      `${url}.json`,
+      `${JSON.stringify({ format, sha256, bytes, facts: deployment.facts }, null, 2)}\n`,
+    ],
+  ] as const
+  if (isS3Url(url)) {
+    await withS3(signal, async (s3) => {
+      await s3.upload(url, { path, bytes }, (sent) => {
+        stage.summary = `Uploading: ${formatBytes(sent)} of ${formatBytes(bytes)}`
+      })
+      for (const [place, text] of sidecars) await s3.upload(place, text)
+    })
+  } else {
+    await writeWhole(url, signal, async (partial) => {
+      await copyFile(path, partial)
+      const file = await open(partial, 'r+')
+      await file.sync().finally(() => file.close())
+    })
+    for (const [place, text] of sidecars) await writeAtomically(place, text)
+  }
+  return { url, sha256, bytes }
 }
 
-// Where deployments keep their archives: a folder, or a prefix in S3.
-
-/** Of the receipt beside each archive. It is written last, so it shows that the archive is whole. */
-const format = 1
-
 /** Its name matches `deployedArchive`. */
-export function archivePlace(store: string, model: string, recipe: string): string {
+export function archiveUrl(store: string, model: string, recipe: string): string {
   const name = model
     .replace(/[^\w.-]/g, '_')
     .replace(/^\./, '_')
@@ -71,32 +91,4 @@ export async function findArchive(
   const { sha256, bytes, facts } = receipt
   if (bytes !== size || typeof sha256 !== 'string' || !isRecord(facts)) return undefined
   return { archive: { url, sha256, bytes: size }, facts: facts as unknown as ModelFacts }
-}
-
-export async function storeArchive(
-  path: string,
-  url: string,
-  facts: ModelFacts | undefined,
-  signal: AbortSignal,
-  onProgress: (sentBytes: number, totalBytes: number) => void,
-): Promise<StoredArchive> {
-  const [sha256, { size: bytes }] = await Promise.all([sha256Of(path, signal), stat(path)])
-  const beside = [
-    [`${url}.sha256`, `${sha256}  ${basename(url)}\n`],
-    [`${url}.json`, `${JSON.stringify({ format, sha256, bytes, facts }, null, 2)}\n`],
-  ] as const
-  if (isS3Url(url)) {
-    await withS3(signal, async (s3) => {
-      await s3.upload(url, { path, bytes }, (sent) => onProgress(sent, bytes))
-      for (const [place, text] of beside) await s3.upload(place, text)
-    })
-  } else {
-    await writeWhole(url, signal, async (partial) => {
-      await copyFile(path, partial)
-      const file = await open(partial, 'r+')
-      await file.sync().finally(() => file.close())
-    })
-    for (const [place, text] of beside) await writeAtomically(place, text)
-  }
-  return { url, sha256, bytes }
 }
