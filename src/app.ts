@@ -257,7 +257,7 @@ async function shutDown(
   await ports?.close()
   await parts.jobs.close()
   await parts.reconciler.close()
-  await parts.answers.close()
+  await parts.responses.close()
   await parts.recordStore.close()
   await parts.scratch.close()
   const { count } = parts.stuckThreads

@@ -206,8 +206,8 @@ export function createServices(surroundings: Environment) {
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   })
   const mayWrite = (): boolean => isShared || lock.isTaken
-  const answers = new ResponseLog({ store: recordStore, isShared, mayWrite, clock, logger })
-  const traffic = new TrafficService({ ...managing, management, battles, answers })
+  const responses = new ResponseLog({ store: recordStore, isShared, mayWrite, clock, logger })
+  const traffic = new TrafficService({ ...managing, management, battles, responses })
   const inference: InferenceService = new InferenceService(
     registry,
     workflowRegistry,
@@ -274,7 +274,7 @@ export function createServices(surroundings: Environment) {
     jobs,
     recordStore,
     battles,
-    answers,
+    responses,
     traffic,
     deployments,
   }

@@ -5,7 +5,7 @@ import { rounded } from '../base/measure/statistics.js'
 import type { Battles } from '../serving/traffic/battles.js'
 import { applyRule, type Standing, standingsOf, unrated } from '../serving/traffic/ratings.js'
 import type { Feedback, TrafficUpdate } from '../serving/traffic/request-bodies.js'
-import type { GivenAnswer, ResponseLog } from '../serving/traffic/response-log.js'
+import type { ResponseLog, SentResponse } from '../serving/traffic/response-log.js'
 import { percentsOf } from '../serving/traffic/router.js'
 import { noTraffic, type RetireRule, type Traffic } from '../storage/serving-record.js'
 import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
@@ -28,9 +28,9 @@ export interface TrafficReport {
   readonly versions: readonly VersionStanding[]
 }
 
-export interface TrafficOptions extends ControlContext {
+interface TrafficOptions extends ControlContext {
   readonly battles: Battles
-  readonly answers: ResponseLog
+  readonly responses: ResponseLog
   readonly management: ManagementService
 }
 
@@ -44,7 +44,7 @@ export class TrafficService {
 
   constructor(private readonly options: TrafficOptions) {}
 
-  /** Goes on with the retirements that an earlier server began, and follows new ones. */
+  /** Continues the retirements that an earlier server began, and follows new ones. */
   resume(): void {
     const { records } = this.options
     this.#isRunning = true
@@ -86,29 +86,29 @@ export class TrafficService {
     })
   }
 
-  async update(model: string, order: TrafficUpdate): Promise<void> {
+  async update(model: string, update: TrafficUpdate): Promise<void> {
     const { records, registrar, management } = this.options
     const named = modelNamed(model)
-    if (order.retire) management.requireModelApi()
-    for (const [version] of order.weights ?? []) await registrar.requireWarm(named, version)
+    if (update.retire) management.requireModelApi()
+    for (const [version] of update.weights ?? []) await registrar.requireWarm(named, version)
     await records.edit(named, (record) => {
       registrar.requireOwn(named)
-      for (const [version] of [[undefined], ...(order.weights ?? [])]) findListed(record, version)
-      return withTraffic(record, order)
+      for (const [version] of [[undefined], ...(update.weights ?? [])]) findListed(record, version)
+      return withTraffic(record, update)
     })
   }
 
   /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
-  noteAnswer(model: string, ending: Outcome, answer: GivenAnswer): void {
-    const { answers, registry } = this.options
-    if (!registry.hasOthers(model, answer.version)) return
-    if (ending.kind === 'done' && failureIn(ending.payload) === undefined)
-      answers.add(model, answer)
+  noteAnswer(model: string, outcome: Outcome, response: SentResponse): void {
+    const { responses, registry } = this.options
+    if (!registry.hasOthers(model, response.version)) return
+    if (outcome.kind === 'done' && failureIn(outcome.payload) === undefined)
+      responses.add(model, response)
   }
 
   /** Resolves with the reason, if the battle does not count. */
   async addFeedback({ model, winner, loser }: Feedback): Promise<string | undefined> {
-    const { answers, battles, registry, records, clock } = this.options
+    const { responses, battles, registry, records, clock } = this.options
     const [wins, { retired }] = [battles.winsOf(model), this.#trafficOf(model)]
     for (const { version } of [winner, loser]) {
       // Feedback may come after a version has gone.
@@ -116,11 +116,11 @@ export class TrafficService {
         wins.some((it) => it.includes(version)) || retired.some((it) => it.version === version)
       if (!isOnRecord) registry.get(model, version)
     }
-    if (winner.version === loser.version) return 'Both answers are from one version.'
-    const [winnerId, loserId] = await answers.identify(model, [winner, loser])
+    if (winner.version === loser.version) return 'Both responses are from one version.'
+    const [winnerId, loserId] = await responses.identify(model, [winner, loser])
     if (winnerId === undefined || loserId === undefined) {
       const { id, version } = winnerId === undefined ? winner : loser
-      return `Version ${version} has no recent answer with the x-request-id ${id}.`
+      return `Version ${version} has no recent response with the x-request-id ${id}.`
     }
     const reason = await battles.add({
       model,
@@ -168,16 +168,17 @@ export class TrafficService {
       // It may have been given a weight meanwhile.
       if (!traffic.retired.some((it) => it.version === version && it.tearDownAt === at))
         return record
-      const [[heir] = [version]] = percentsOf(traffic.weights, defaultVersion).toSorted(
+      const [[successor] = [version]] = percentsOf(traffic.weights, defaultVersion).toSorted(
         (one, other) => other[1] - one[1],
       )
-      if (heir === version || listedVersions(record).length === 1) {
+      if (successor === version || listedVersions(record).length === 1) {
         const retired = traffic.retired.map((it) =>
           it.version === version ? { ...it, tearDownAt: undefined } : it,
         )
         return { ...record, traffic: { ...traffic, retired } }
       }
-      const switched = defaultVersion === version ? { ...record, defaultVersion: heir } : record
+      const switched =
+        defaultVersion === version ? { ...record, defaultVersion: successor } : record
       management.requireRemovable(switched, [version])
       return withoutVersions(switched, [version])
     })

@@ -180,8 +180,8 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   const times = (count, ms) => Array(count).fill(ms)
   const fine = {
     requests: 50,
-    faults: 0,
-    misses: { failed: 0, invalid: 0 },
+    errors: 0,
+    unconfirmed: { failed: 0, invalid: 0 },
     live: { requests: 500, failed: 0, invalid: 100 },
     timesMs: times(50, 100),
     waitingMs: [],
@@ -190,12 +190,12 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   const judge = (change, isOver = true, more = {}) =>
     rollbackReason({ ...fine, ...change }, { ...limits, ...more }, isOver)
   t.equal(judge({}), undefined)
-  t.equal(judge({ faults: 2 }), undefined)
-  t.match(judge({ faults: 3, requests: 3 }, false), /failed 3 of 3/)
-  t.equal(judge({ faults: 1, requests: 1 }, false), undefined)
-  t.equal(judge({ misses: { failed: 0, invalid: 15 } }), undefined)
-  t.match(judge({ misses: { failed: 0, invalid: 25 } }), /25 of 50 .* live version 100 of 500/)
-  t.match(judge({ misses: { failed: 3, invalid: 0 } }), /3 of 50 .* live version 0 of 500/)
+  t.equal(judge({ errors: 2 }), undefined)
+  t.match(judge({ errors: 3, requests: 3 }, false), /failed 3 of 3/)
+  t.equal(judge({ errors: 1, requests: 1 }, false), undefined)
+  t.equal(judge({ unconfirmed: { failed: 0, invalid: 15 } }), undefined)
+  t.match(judge({ unconfirmed: { failed: 0, invalid: 25 } }), /25 of 50 .* live version 100 of 500/)
+  t.match(judge({ unconfirmed: { failed: 3, invalid: 0 } }), /3 of 50 .* live version 0 of 500/)
   t.equal(judge({ timesMs: [...times(45, 100), ...times(5, 900)] }), undefined)
   t.match(
     judge({ timesMs: [...times(35, 100), ...times(15, 900)] }),
@@ -237,7 +237,7 @@ t.test('an answer is of no use if it is empty, or its numbers are not finite', a
 t.test('a rollback repeats only the requests that no worker has taken', async (t) => {
   const clock = new FakeClock()
   const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'own' }))
-  const lease = { servable, lend: () => lease, release() {} }
+  const lease = { servable, acquire: () => lease, release() {} }
   const trial = new CanaryRun(lease, problemIn, clock)
   const heard = []
   const request = (isTaken) => {
@@ -261,7 +261,7 @@ t.test('a request that has reached a reward model with effects is not sent again
   const [live, servable] = ['1.0', '2.0'].map((version) => ({ version, handlerKind: 'built-in' }))
   const lease = {
     servable: Object.assign(servable, { capacity: 1 }),
-    lend: () => lease,
+    acquire: () => lease,
     release() {},
   }
   const trial = new CanaryRun(lease, problemIn, new FakeClock())

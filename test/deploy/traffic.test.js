@@ -138,7 +138,7 @@ t.test('an answer counts only if it was given, and once against each other versi
   const [winner, loser] = await pairOf(server, '2.0', '1.0')
   t.strictSame((await judge(server, [winner, side('1.0', 'none')])).body, {
     recorded: false,
-    reason: 'Version 1.0 has no recent answer with the x-request-id none.',
+    reason: 'Version 1.0 has no recent response with the x-request-id none.',
   })
   const notGiven = {
     "another version's": side('1.0', (await fresh('2.0')).id),

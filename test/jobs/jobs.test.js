@@ -231,7 +231,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
     capacity: 1,
     infer: (_, listener) => listener({ kind: 'done', payload: { data: 'ok' } }, { batchSize: 1 }),
   }
-  const lease = { servable, lend: () => lease, release() {} }
+  const lease = { servable, acquire: () => lease, release() {} }
   const jobs = jobsOn(
     t,
     embeddedJobStore(folder, async () => {}),
@@ -268,7 +268,7 @@ t.test('after crashes, suspects take turns, and no job runs beside a last attemp
   const running = new Map()
   const infer = ({ id }, listener) => void running.set(id, listener)
   const servable = { expect: () => () => {}, capacity: 9, first: {}, infer }
-  const lease = { servable, lend: () => lease, release() {} }
+  const lease = { servable, acquire: () => lease, release() {} }
   const jobs = jobsOn(t, stores, new FakeClock(), lease)
   const resume = await jobs.findUnfinished()
   resume()

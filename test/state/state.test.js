@@ -143,11 +143,11 @@ t.test('on a full disk a job is refused, and those before it are whole', async (
   const grow = async () => {
     const { id } = (await server.predict('echo', 'grow', asJob)).body
     await server.logged(
-      ({ jobId, msg }) => id.startsWith(jobId) && /Cannot save the job's answer/.test(msg),
+      ({ jobId, msg }) => id.startsWith(jobId) && /Cannot save the job's response/.test(msg),
     )
     t.match((await server.predict('echo', 'x', asJob)).body, {
       code: 507,
-      detail: /Earlier answers/,
+      detail: /Earlier responses/,
     })
     return id
   }

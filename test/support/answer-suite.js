@@ -34,7 +34,10 @@ export async function testKeptAnswers(t, env) {
   release(server, 'go')
   for (const id of ids) await finished(id)
   const refused = await submit()
-  t.match(refused.body, { code: 503, detail: /take 248192 bytes.*job_results_size.*Fetch answers/ })
+  t.match(refused.body, {
+    code: 503,
+    detail: /take 248192 bytes.*job_results_size.*Fetch responses/,
+  })
   t.equal(refused.headers.get('retry-after'), '1')
 
   for (const id of ids.slice(0, 5)) await breakOffFetch(server, id)

@@ -17,18 +17,21 @@ export function rollbackReason(
   limits: Limits,
   isOver: boolean,
 ): string | undefined {
-  const { requests, faults, misses, lastFault, timesMs, waitingMs, liveTimesMs } = evidence
+  const { requests, errors, unconfirmed, lastError, timesMs, waitingMs, liveTimesMs } = evidence
   const allowed = limits.maxErrorRate * (isOver ? requests : Math.max(requests, limits.requests))
-  if (faults > allowed) {
-    return `It failed ${faults} of ${requests} requests that the live version served, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
+  if (errors > allowed) {
+    return `It failed ${errors} of ${requests} requests that the live version served, over maxErrorRate (${limits.maxErrorRate}). The last: ${lastError}`
   }
   for (const kind of ['failed', 'invalid'] as const) {
     // Clients' own mistakes reach both versions, so the live version's share of them is allowed.
     const [count, liveMisses] = [Math.max(1, evidence.live.requests), evidence.live[kind]]
     const share = liveMisses / count
     const variance = requests * share * (1 - share) * (1 + requests / count)
-    if (faults + misses[kind] > allowed + requests * share + standardErrors * Math.sqrt(variance))
-      return `It failed ${faults + misses[kind]} of ${requests} requests, and the live version ${liveMisses} of ${evidence.live.requests}. That is over maxErrorRate (${limits.maxErrorRate}). The last: ${lastFault}`
+    if (
+      errors + unconfirmed[kind] >
+      allowed + requests * share + standardErrors * Math.sqrt(variance)
+    )
+      return `It failed ${errors + unconfirmed[kind]} of ${requests} requests, and the live version ${liveMisses} of ${evidence.live.requests}. That is over maxErrorRate (${limits.maxErrorRate}). The last: ${lastError}`
   }
   const live = Float64Array.from(liveTimesMs).sort()
   const bounds = (live.length < minLiveSamples ? [] : [50, 90]).map((percent) => {

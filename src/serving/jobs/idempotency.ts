@@ -30,7 +30,7 @@ function digestOf(key: string, client: string | undefined): string {
   return hash.update(key).digest('base64url')
 }
 
-/** The job that this request joins. One that is worth another try gives up its key instead. */
+/** The job that this request joins. One that is worth another attempt gives up its key instead. */
 export async function findEarlier(
   store: JobStore,
   key: string,
@@ -39,8 +39,8 @@ export async function findEarlier(
   const job =
     (await store.findByKey(idempotency.key)) ?? (await findShared(store, key, idempotency))
   if (job === undefined || sameRequest(job, idempotency).status !== 'failed') return job
-  const answer = await store.response(job.id)
-  if (answer !== undefined && !mayPass(answer)) return job
+  const response = await store.response(job.id)
+  if (response !== undefined && !isTransient(response)) return job
   await store.releaseKey(job.id)
   return undefined
 }
@@ -57,7 +57,7 @@ async function findShared(
 }
 
 /** `INTERNAL` is an input that kept crashing the server. */
-const lastingCodes: readonly ErrorCode[] = [
+const permanentCodes: readonly ErrorCode[] = [
   'BAD_REQUEST',
   'REQUEST_TOO_LARGE',
   'RESPONSE_TOO_LARGE',
@@ -65,16 +65,16 @@ const lastingCodes: readonly ErrorCode[] = [
 ]
 
 /** Whether the cause of a failure may lie outside the request. */
-function mayPass({ outcome }: JobResponse): boolean {
+function isTransient({ outcome }: JobResponse): boolean {
   const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
   if (failure === undefined) return false
   const { code, status, isShared } = failure
   if (isShared) return true
-  if (status === undefined) return !lastingCodes.includes(code)
+  if (status === undefined) return !permanentCodes.includes(code)
   return status >= 500 || status === 408 || status === 429
 }
 
-/** Gives the job that a key led to, or throws if it was made for another request. */
+/** Returns the job that a key led to, or throws if it was made for another request. */
 export function sameRequest(job: Job, idempotency: Job['idempotency']): Job {
   if (job.idempotency?.request === idempotency?.request) return job
   throw new ServeError(

@@ -1,27 +1,7 @@
-import type { Clock } from '../../base/core/clock.js'
-import type { Target } from '../../base/core/inference.js'
-import type { Logger } from '../../base/core/logger.js'
-import type { RequestMemory } from '../../base/core/request-memory.js'
 import type { Lease } from '../../base/core/servable.js'
-import type { Cluster } from '../../storage/cluster.js'
-import type { Backlog, Job, JobStore, LazyStore } from '../../storage/job-store.js'
-
-/** What the parts that run jobs all work with. */
-export interface JobSetting {
-  readonly stores: LazyStore<JobStore>
-  /** Set if replicas share the store. */
-  readonly cluster?: Cluster | undefined
-  readonly clock: Clock
-  readonly logger: Logger
-  readonly memory: RequestMemory
-  /** Also how long a job waits for a target that is missing or has no workers. */
-  readonly retentionMs: number
-  readonly maxResultBytes: number
-  readonly maxWaiting: number
-  readonly maxWaitingBytes: number
-  /** For accepted jobs, so it also finds a target that is draining. */
-  find(target: Target): Lease | undefined
-}
+import { type Backlog, type Job, requeued, targetKey } from '../../storage/job-store.js'
+import type { JobRunner } from './job-runner.js'
+import type { JobsOptions } from './jobs.js'
 
 /** Brings stored jobs to this server's runner. */
 export interface JobSource {
@@ -35,4 +15,63 @@ export interface JobSource {
   /** Takes no more jobs, and resolves after `idle`. */
   stop(idle: Promise<void>): Promise<void>
   finished?(job: Job): void
+}
+
+/** For a server that runs alone: every job is its own. */
+export class LocalJobSource implements JobSource {
+  readonly backlogs = new Map<string, Backlog>()
+  /** Until the jobs are resumed, so that a target which is unregistered meanwhile waits for them. */
+  #held: (Lease | undefined)[] = []
+
+  constructor(
+    private readonly options: JobsOptions,
+    private readonly runner: JobRunner,
+  ) {}
+
+  get waiting(): number {
+    return this.runner.waiting
+  }
+
+  async prepare(): Promise<() => void> {
+    const store = await this.options.stores.openIfPresent()
+    const unfinished = await Promise.all(
+      ((await store?.unfinished()) ?? []).map(async (job) => {
+        this.#count(job, 1)
+        if (job.status !== 'running') return job
+        const progress = { ...requeued(job.nodes), interruptions: job.interruptions + 1 }
+        // On a full disk the server must still start, so that responses can be fetched.
+        await store?.update(job.id, progress).catch(() => {})
+        return { ...job, ...progress }
+      }),
+    )
+    this.#held = [...this.backlogs.values()].map(({ target }) => this.options.find(target))
+    return () => {
+      if (unfinished.length > 0)
+        this.options.logger.info(`Resuming the unfinished jobs: ${unfinished.length}.`)
+      for (const job of unfinished) this.runner.add(job)
+      void this.stop()
+    }
+  }
+
+  async stop(idle?: Promise<void>): Promise<void> {
+    for (const lease of this.#held.splice(0)) lease?.release()
+    await idle
+  }
+
+  stored(job: Job): void {
+    this.#count(job, 1)
+    this.runner.add(job)
+  }
+
+  finished(job: Job): void {
+    this.#count(job, -1)
+  }
+
+  #count(job: Job, change: 1 | -1): void {
+    const { target } = job
+    const { jobs = 0, bytes = 0 } = this.backlogs.get(targetKey(target)) ?? {}
+    const backlog = { target, jobs: jobs + change, bytes: bytes + change * job.bytes }
+    if (backlog.jobs === 0) this.backlogs.delete(targetKey(target))
+    else this.backlogs.set(targetKey(target), backlog)
+  }
 }

@@ -1,8 +1,11 @@
 import { randomBytes } from 'node:crypto'
-import type { Cancel } from '../../base/core/clock.js'
+import type { Cancel, Clock } from '../../base/core/clock.js'
 import { messageOf, ServeError, TransientError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
+import type { Logger } from '../../base/core/logger.js'
+import type { RequestMemory } from '../../base/core/request-memory.js'
 import type { Lease } from '../../base/core/servable.js'
+import type { Cluster } from '../../storage/cluster.js'
 import {
   isFinished,
   type Job,
@@ -10,20 +13,33 @@ import {
   type JobResponse,
   type JobStatus,
   type JobStore,
+  type LazyStore,
 } from '../../storage/job-store.js'
-import { Admission, refusal } from './admission.js'
+import { Admission, rejection } from './admission.js'
 import { findEarlier, idempotencyOf, sameRequest } from './idempotency.js'
 import { JobRunner, type Unsaved } from './job-runner.js'
-import type { JobSetting, JobSource } from './job-source.js'
-import { LocalJobSource } from './local-source.js'
+import { type JobSource, LocalJobSource } from './job-source.js'
 import { SharedJobSource } from './shared-source.js'
 import { Waiters } from './waiters.js'
 
-export interface JobsOptions extends JobSetting {
+export interface JobsOptions {
+  readonly stores: LazyStore<JobStore>
+  /** Set if replicas share the store. */
+  readonly cluster?: Cluster | undefined
+  readonly clock: Clock
+  readonly logger: Logger
+  readonly memory: RequestMemory
+  /** Also how long a job waits for a target that is missing or has no workers. */
+  readonly retentionMs: number
+  readonly maxResultBytes: number
+  readonly maxWaiting: number
+  readonly maxWaitingBytes: number
+  /** For accepted jobs, so it also finds a target that is draining. */
+  find(target: Target): Lease | undefined
   /** Throws if there is no such target. */
   acquire(target: Target): Lease
   onFinished(job: Job): void
-  /** Its answer is going out, to the request with this id. */
+  /** Its response is going out, to the request with this id. */
   onDelivered?(job: Job, response: JobResponse, requestId: string): void
 }
 
@@ -42,30 +58,30 @@ export class Jobs {
   readonly #waiters: Waiters
   readonly #runner: JobRunner
   readonly #shared: SharedJobSource | undefined
-  readonly #feed: JobSource
+  readonly #source: JobSource
   readonly #admission: Admission
   /** Sweeps and marks that are under way. */
-  readonly #upkeep = new Set<Promise<unknown>>()
+  readonly #maintenance = new Set<Promise<unknown>>()
   #cancelSweep: Cancel | undefined
+  /** The server is stopping, and starts no more jobs. */
   isParked = false
 
   constructor(private readonly options: JobsOptions) {
     const { cluster, clock } = options
-    this.#runner = new JobRunner({
-      ...options,
+    this.#runner = new JobRunner(options, {
       onRoom: () => this.#shared?.refill(),
-      onFinished: (job, answer) => {
-        this.#feed.finished?.(job)
-        this.#admission.noteAnswer(job.target, answer)
+      onFinished: (job, response) => {
+        this.#source.finished?.(job)
+        this.#admission.noteResponse(job.target, response)
         options.onFinished(job)
-        this.#waiters.tell(job.id, answer)
+        this.#waiters.notify(job.id, response)
       },
-      onUnsaved: ({ id }, answer) => this.#unsaved(id) && this.#waiters.tell(id, answer),
+      onUnsaved: ({ id }, response) => this.#unsaved(id) && this.#waiters.notify(id, response),
     })
     this.#waiters = new Waiters(clock, cluster?.jobs)
     this.#shared = cluster && new SharedJobSource(options, cluster, this.#runner)
-    this.#feed = this.#shared ?? new LocalJobSource(options, this.#runner)
-    this.#admission = new Admission(options, this.#feed, this.#upkeep)
+    this.#source = this.#shared ?? new LocalJobSource(options, this.#runner)
+    this.#admission = new Admission(options, this.#source, this.#maintenance)
   }
 
   get counts(): { readonly queued: number; readonly running: number } {
@@ -75,7 +91,7 @@ export class Jobs {
 
   /** Reads what an earlier server left unfinished, before any `submit`. The result starts it. */
   async findUnfinished(): Promise<() => void> {
-    const resume = await this.#feed.prepare()
+    const resume = await this.#source.prepare()
     if ((await this.options.stores.openIfPresent()) !== undefined) this.#sweepRegularly()
     return resume
   }
@@ -85,24 +101,24 @@ export class Jobs {
    * runs on `target`, which may be a version that the client left open.
    */
   async submit(
-    asked: Target,
+    requested: Target,
     request: JobRequest,
     key: string | undefined,
-    target = asked,
+    target = requested,
     client?: string,
   ): Promise<Job> {
     const { stores, clock, cluster, acquire, maxResultBytes } = this.options
     const present = await this.#openSwept()
     let idempotency: Job['idempotency']
     if (key !== undefined) {
-      idempotency = idempotencyOf(key, asked, request, client)
+      idempotency = idempotencyOf(key, requested, request, client)
       const earlier = present && (await findEarlier(present, key, idempotency))
       if (earlier !== undefined) return earlier
     }
 
     // A database says for itself why it takes no job.
     if (this.#runner.unsaved.size > 0 && cluster === undefined)
-      notStored('Earlier answers are waiting for room')
+      notStored('Earlier responses are waiting for room')
     const job: Job = {
       id: randomBytes(18).toString('base64url'),
       target,
@@ -117,13 +133,13 @@ export class Jobs {
     const lease = acquire(target)
     try {
       const { unavailableCause: outage } = lease.servable
-      if (outage !== undefined) throw refusal(target, outage, 'UNAVAILABLE')
+      if (outage !== undefined) throw rejection(target, outage, 'UNAVAILABLE')
       const store = await stores.open()
       if (this.#cancelSweep === undefined) this.#sweepRegularly()
       return await this.#admission.admit(target, job.bytes, store, async (reservedBytes) => {
         if (cluster === undefined) await this.#sweep(maxResultBytes - reservedBytes)
         const stored = await store.create(job, toStored(request), reservedBytes).catch(notStored)
-        if (stored.id === job.id) this.#feed.stored(job)
+        if (stored.id === job.id) this.#source.stored(job)
         return sameRequest(stored, idempotency)
       })
     } finally {
@@ -141,23 +157,23 @@ export class Jobs {
     )
   }
 
-  async recent(most: number, status: JobStatus | undefined): Promise<Job[]> {
-    return (await (await this.#openSwept())?.recent(most, status)) ?? []
+  async recent(limit: number, status: JobStatus | undefined): Promise<Job[]> {
+    return (await (await this.#openSwept())?.recent(limit, status)) ?? []
   }
 
   async unfinished(): Promise<Job[]> {
     return (await (await this.options.stores.openIfPresent())?.unfinished()) ?? []
   }
 
-  /** Waits for the answer until `waitMs` has passed, `onGiveUp`'s callback is called, or the server parks. */
+  /** Waits for the response until `waitMs` has passed, `onGiveUp`'s callback is called, or the server parks. */
   async result(
     id: string,
     waitMs: number,
     onGiveUp: (giveUp: () => void) => void,
   ): Promise<JobResult> {
-    // Listening comes before looking, so that an answer cannot slip between the two.
-    let end: (answer?: JobResponse) => void = () => {}
-    const heard = new Promise<JobResponse | undefined>((resolve) => {
+    // Listening comes before looking, so that a response cannot slip between the two.
+    let end: (response?: JobResponse) => void = () => {}
+    const notified = new Promise<JobResponse | undefined>((resolve) => {
       end = resolve
     })
     const stopListening = this.#waiters.add(id, end)
@@ -167,23 +183,23 @@ export class Jobs {
       const found = await this.#lookUp(id)
       if (isFinished(found.job) || waitMs === 0 || this.isParked) return found
       onGiveUp(() => end())
-      const answer = await heard
-      return answer === undefined ? await this.#lookUp(id) : { job: found.job, response: answer }
+      const response = await notified
+      return response === undefined ? await this.#lookUp(id) : { job: found.job, response }
     } finally {
       stopTimer?.()
       stopListening()
     }
   }
 
-  noteDelivery(job: Job, answer: JobResponse, requestId: string): void {
-    this.options.onDelivered?.(job, answer, requestId)
+  noteDelivery(job: Job, response: JobResponse, requestId: string): void {
+    this.options.onDelivered?.(job, response, requestId)
   }
 
-  /** Says whether a client has got all of the answer, so that it may make room for others. */
+  /** Says whether a client has received all of the response, so that it may make room for others. */
   markFetched(id: string, isFetched: boolean): void {
     const unsaved = this.#unsaved(id)
     if (unsaved !== undefined) unsaved.isFetched = isFetched
-    void this.#keepUp('mark an answer as fetched', (store) => store.markFetched(id, isFetched))
+    void this.#maintain('mark a response as fetched', (store) => store.markFetched(id, isFetched))
   }
 
   /** A job that has finished stays as it is. */
@@ -196,14 +212,14 @@ export class Jobs {
 
   /** Lets running nodes finish, and leaves the rest on disk. New jobs are still accepted. */
   async park(): Promise<void> {
-    await this.#feed.stop(this.#runner.park())
+    await this.#source.stop(this.#runner.park())
     this.isParked = true
     this.#waiters.dismissAll()
   }
 
   async close(): Promise<void> {
     this.#cancelSweep?.()
-    await Promise.all(this.#upkeep)
+    await Promise.all(this.#maintenance)
     await this.options.stores.close()
   }
 
@@ -214,7 +230,7 @@ export class Jobs {
     return this.#unsaved(id) ?? { job, response: await store.response(id) }
   }
 
-  /** An answer that waits for room is served from memory. With replicas, another's may yet be the one that counts. */
+  /** A response that waits for room is served from memory. With replicas, another's may yet count. */
   #unsaved(id: string): Unsaved | undefined {
     return this.options.cluster === undefined ? this.#runner.unsaved.get(id) : undefined
   }
@@ -233,11 +249,11 @@ export class Jobs {
 
   #sweep(maxBytes: number): Promise<unknown> {
     const before = this.options.clock.epoch() - this.options.retentionMs
-    return this.#keepUp('remove expired jobs', (store) => store.expire(before, maxBytes))
+    return this.#maintain('remove expired jobs', (store) => store.expire(before, maxBytes))
   }
 
   /** Never rejects. */
-  #keepUp(what: string, work: (store: JobStore) => Promise<void>): Promise<unknown> {
+  #maintain(what: string, work: (store: JobStore) => Promise<void>): Promise<unknown> {
     const { stores, logger } = this.options
     const done = stores
       .openIfPresent()
@@ -245,31 +261,25 @@ export class Jobs {
       .catch((error: unknown) => {
         if (!(error instanceof TransientError)) logger.error(`Cannot ${what}: ${messageOf(error)}`)
       })
-      .finally(() => this.#upkeep.delete(done))
-    this.#upkeep.add(done)
+      .finally(() => this.#maintenance.delete(done))
+    this.#maintenance.add(done)
     return done
   }
 }
 
-/** The part of a request that goes into the store. */
 function toStored(request: JobRequest): JobRequest {
   const { id, headers, rawHeaders, body, fields, intent, urlPath, protocol } = request
   const isKept = (name = ''): boolean => !unstoredHeaders.includes(name.toLowerCase())
-  return {
-    id,
+  const kept = {
     headers: Object.fromEntries(Object.entries(headers).filter(([name]) => isKept(name))),
     rawHeaders: rawHeaders?.filter((_, position) => isKept(rawHeaders[position & ~1])),
-    body,
-    fields,
-    intent,
-    urlPath,
-    protocol,
   }
+  return { id, ...kept, body, fields, intent, urlPath, protocol }
 }
 
 function notStored(cause: unknown): never {
   if (cause instanceof ServeError) throw cause
   const message = 'The job was not accepted, because it cannot be stored.'
-  const fix = 'Make room on the disk of state_dir, or fetch the answers of finished jobs.'
+  const fix = 'Make room on the disk of state_dir, or fetch the responses of finished jobs.'
   throw new ServeError('NOT_SAVED', message, `${messageOf(cause)}. ${fix}`)
 }

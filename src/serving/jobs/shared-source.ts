@@ -3,9 +3,11 @@ import { explain, TransientError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import { sum } from '../../base/core/numbers.js'
 import type { Lease } from '../../base/core/servable.js'
+import type { Cluster } from '../../storage/cluster.js'
 import { type Backlog, type Job, targetKey } from '../../storage/job-store.js'
 import type { JobRunner } from './job-runner.js'
-import type { JobSetting, JobSource } from './job-source.js'
+import type { JobSource } from './job-source.js'
+import type { JobsOptions } from './jobs.js'
 
 interface Waiting extends Backlog {
   /** Keeps the target loaded for its jobs, even if it is unregistered. */
@@ -15,18 +17,18 @@ interface Waiting extends Backlog {
 /** For replicas: each claims only the jobs that it can start at once, and the rest stay for whoever is free first. */
 export class SharedJobSource implements JobSource {
   readonly backlogs = new Map<string, Waiting>()
-  /** The targets that got a job since this turn began, which its queries may have missed. */
+  /** The targets that got a job since this round began, which its queries may have missed. */
   readonly #fresh = new Set<string>()
   /** The targets whose jobs it has handed back, and leaves to the others until the next survey. */
-  #shunned = new Set<string>()
+  #handedBack = new Set<string>()
   #replicas = 1
   #stopBeats: Cancel | undefined
-  #turn: Promise<void> | undefined
+  #round: Promise<void> | undefined
   #due = { claim: false, survey: false }
 
   constructor(
-    private readonly setting: JobSetting,
-    private readonly cluster: NonNullable<JobSetting['cluster']>,
+    private readonly options: JobsOptions,
+    private readonly cluster: Cluster,
     private readonly runner: JobRunner,
   ) {}
 
@@ -64,27 +66,27 @@ export class SharedJobSource implements JobSource {
   async stop(idle: Promise<void>): Promise<void> {
     this.#stopBeats?.()
     this.#stopBeats = undefined
-    await Promise.all([this.#turn, idle])
+    await Promise.all([this.#round, idle])
     // If this fails, they are freed when the lease runs out.
     await this.#survey().catch(() => {})
     for (const { target } of this.backlogs.values()) this.#forget(target)
   }
 
-  /** Claims and surveys take turns, so that a survey never misses a claim that is on its way. */
+  /** One round runs at a time, so that a survey never misses a claim that is on its way. */
   #request(work: 'claim' | 'survey'): void {
     this.#due[work] = true
-    if (this.#turn !== undefined || this.#stopBeats === undefined) return
+    if (this.#round !== undefined || this.#stopBeats === undefined) return
     const { survey } = this.#due
     this.#due = { claim: false, survey: false }
     this.#fresh.clear()
-    this.#turn = (survey ? this.#survey() : Promise.resolve())
+    this.#round = (survey ? this.#survey() : Promise.resolve())
       .then(() => this.#claim(survey))
       .catch((error: unknown) => {
         if (!(error instanceof TransientError))
-          this.setting.logger.error(`Cannot fetch jobs: ${explain(error)}`)
+          this.options.logger.error(`Cannot fetch jobs: ${explain(error)}`)
       })
       .finally(() => {
-        this.#turn = undefined
+        this.#round = undefined
         if (this.#due.claim || this.#due.survey) this.#request('claim')
       })
   }
@@ -92,16 +94,16 @@ export class SharedJobSource implements JobSource {
   async #survey(): Promise<void> {
     const { cluster, runner } = this
     const store = await cluster.jobs.open()
-    // Another replica's workers may be well.
+    // Another replica's workers may be healthy.
     const stalled = runner.dropStalled()
-    this.#shunned = new Set(stalled.map(({ target }) => targetKey(target)))
+    this.#handedBack = new Set(stalled.map(({ target }) => targetKey(target)))
     if (stalled.length > 0) await store.release(stalled.map(({ id }) => id))
     const { claimed, backlogs, replicas, isCurrent } = await store.survey()
     this.#replicas = replicas
     const [mine, active] = [new Set(claimed), runner.ids]
     // It was cancelled elsewhere, or this replica was taken for dead.
     for (const id of active) if (!mine.has(id)) runner.drop(id)
-    // The answer to a claim can get lost.
+    // The response to a claim can get lost.
     const unknown = claimed.filter((id) => !active.has(id))
     if (unknown.length > 0) await store.release(unknown)
     const found = new Set(backlogs.map(({ target }) => targetKey(target)))
@@ -110,24 +112,24 @@ export class SharedJobSource implements JobSource {
     for (const backlog of backlogs) this.#set(backlog)
   }
 
-  async #claim(isThorough: boolean): Promise<void> {
+  async #claim(includesOverdue: boolean): Promise<void> {
     const { runner } = this
-    const { clock, retentionMs } = this.setting
+    const { clock, retentionMs } = this.options
     const store = await this.cluster.jobs.open()
     for (const { target, held } of [...this.backlogs.values()]) {
       const canServe =
         held?.lease.isWarm === true && held.lease.servable.unavailableCause === undefined
       const room = canServe
         ? held.lease.servable.capacity - runner.loadOf(target)
-        : Number(isThorough) * 100
-      if (room <= 0 || this.#shunned.has(targetKey(target)) || this.#stopBeats === undefined)
+        : Number(includesOverdue) * 100
+      if (room <= 0 || this.#handedBack.has(targetKey(target)) || this.#stopBeats === undefined)
         continue
-      // A job that has waited too long is claimed all the same, for its lane to fail it.
+      // A job that has waited too long is claimed all the same, for its queue to fail it.
       const createdBefore = canServe ? undefined : clock.epoch() - retentionMs
       const jobs = await store.claim(target, room, [...runner.ids], createdBefore)
       for (const job of jobs) runner.add(job)
       for (const { bytes } of jobs) this.#count(target, -1, -bytes)
-      // The count may be a beat old, so only a claim that falls short shows that none are left.
+      // The count may be a heartbeat old, so only a claim that falls short shows that none are left.
       if (canServe && jobs.length < room) this.#foundEmpty(target)
     }
   }
@@ -149,7 +151,7 @@ export class SharedJobSource implements JobSource {
   }
 
   #set(backlog: Backlog): void {
-    const { find } = this.setting
+    const { find } = this.options
     const key = targetKey(backlog.target)
     let lease = find(backlog.target)
     // One that takes no jobs and never will again must not be kept for them.

@@ -1,21 +1,11 @@
 import type { Cancel } from '../../base/core/clock.js'
-import type { Failure } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import type { Lease } from '../../base/core/servable.js'
 import type { Job } from '../../storage/job-store.js'
-import type { JobSetting } from './job-source.js'
+import type { JobRunner } from './job-runner.js'
+import type { JobsOptions } from './jobs.js'
 
-export interface TargetQueueOptions extends Pick<JobSetting, 'clock' | 'find'> {
-  /** Resolves with the job if it is to wait again. Never rejects. */
-  run(job: Job, lease: Lease): Promise<Job | undefined>
-  /** The job will never run. */
-  abandon(job: Job, failure: Failure): void
-  isOverdue(job: Job): boolean
-  onEmpty(): void
-  onRoom(): void
-}
-
-const retryMs = 500
+const recheckMs = 500
 
 /**
  * The jobs for one model or workflow. They start in order, and only as many as it can work on, so
@@ -29,13 +19,15 @@ export class TargetQueue {
   #held: Lease | undefined
   #stopExpecting: Cancel | undefined
   #running = 0
-  #cancelRetry: Cancel | undefined
-  /** After a refusal it is stalled for a while, so that another replica may take its jobs. */
-  #restsUntil = 0
+  #cancelRecheck: Cancel | undefined
+  /** After a rejection it is stalled for a while, so that another replica may take its jobs. */
+  #stalledUntil = 0
 
   constructor(
     private readonly target: Target,
-    private readonly options: TargetQueueOptions,
+    private readonly runner: JobRunner,
+    private readonly options: JobsOptions,
+    private readonly onEmpty: () => void,
   ) {}
 
   get load(): number {
@@ -44,30 +36,30 @@ export class TargetQueue {
 
   add(job: Job): void {
     this.waiting.set(job.id, job)
-    this.#pump()
+    this.#dispatch()
   }
 
   remove(id: string): void {
-    if (this.waiting.delete(id)) this.#pump()
+    if (this.waiting.delete(id)) this.#dispatch()
   }
 
   /** Those that wait stay on disk for the next start. */
   clear(): void {
     this.waiting.clear()
-    this.#pump()
+    this.#dispatch()
   }
 
-  #pump(): void {
-    this.#cancelRetry?.()
+  #dispatch(): void {
+    this.#cancelRecheck?.()
     this.isStalled = false
     if (this.waiting.size > 0) this.#startWhatFits()
-    // The target may come back, or be scaled, without a word to this lane.
+    // The target may come back, or be scaled, without telling this queue.
     if (this.waiting.size > 0) {
-      this.#cancelRetry = this.options.clock.after(retryMs, () => this.#pump())
+      this.#cancelRecheck = this.options.clock.after(recheckMs, () => this.#dispatch())
       return
     }
     this.#hold(undefined)
-    if (this.#running === 0) this.options.onEmpty()
+    if (this.#running === 0) this.onEmpty()
   }
 
   #hold(lease: Lease | undefined): void {
@@ -84,13 +76,13 @@ export class TargetQueue {
       held === undefined ? 'Nothing of that name is registered.' : held.servable.unavailableCause
     for (const job of this.waiting.values()) {
       if (held !== undefined && outage === undefined) {
-        this.isStalled = this.options.clock.now() < this.#restsUntil
+        this.isStalled = this.options.clock.now() < this.#stalledUntil
         if (this.isStalled || this.#running >= held.servable.capacity) return
         this.#start(job, held.acquire())
-      } else if (held?.isDraining || this.options.isOverdue(job)) {
+      } else if (held?.isDraining || this.runner.isOverdue(job.createdAt)) {
         this.waiting.delete(job.id)
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`
-        this.options.abandon(job, { code: 'UNAVAILABLE', message, detail: outage })
+        this.runner.fail(job, { code: 'UNAVAILABLE', message, detail: outage })
       } else {
         this.isStalled = true
         return
@@ -101,15 +93,15 @@ export class TargetQueue {
   #start(job: Job, lease: Lease): void {
     this.waiting.delete(job.id)
     this.#running += 1
-    void this.options.run(job, lease).then((again) => {
+    void this.runner.run(job, lease).then((again) => {
       this.#running -= 1
       if (again !== undefined) {
         this.waiting.set(job.id, again)
-        this.#restsUntil = this.options.clock.now() + retryMs
+        this.#stalledUntil = this.options.clock.now() + recheckMs
       }
-      this.#pump()
+      this.#dispatch()
       lease.release()
-      this.options.onRoom()
+      this.runner.events.onRoom()
     })
   }
 }

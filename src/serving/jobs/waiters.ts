@@ -1,12 +1,12 @@
-import type { Cancel, Clock } from '../../base/core/clock.js'
+import { type Cancel, type Clock, pause } from '../../base/core/clock.js'
 import type { SharedJobStore } from '../../storage/cluster.js'
 import type { JobResponse, LazyStore } from '../../storage/job-store.js'
 
-type Waiter = (answer?: JobResponse) => void
+type Waiter = (response?: JobResponse) => void
 
 const pollMs = 100
 
-/** The clients who wait for jobs to finish, by the job's id. Those of one job share its answer. */
+/** The clients who wait for jobs to finish, by the job's id. Those of one job share its response. */
 export class Waiters {
   readonly #byJob = new Map<string, Set<Waiter>>()
   #isPolling = false
@@ -25,25 +25,25 @@ export class Waiters {
     }
   }
 
-  tell(id: string, answer?: JobResponse): void {
-    for (const waiter of this.#byJob.get(id) ?? []) waiter(answer)
+  notify(id: string, response?: JobResponse): void {
+    for (const waiter of this.#byJob.get(id) ?? []) waiter(response)
   }
 
   dismissAll(): void {
-    for (const id of this.#byJob.keys()) this.tell(id)
+    for (const id of this.#byJob.keys()) this.notify(id)
   }
 
   /** Finds the jobs that other replicas finish, with one query for all. */
   async #poll(shared: LazyStore<SharedJobStore>): Promise<void> {
     this.#isPolling = true
     while (this.#byJob.size > 0) {
-      await new Promise<void>((resolve) => this.clock.after(pollMs, resolve))
+      await pause(this.clock, pollMs)
       try {
         const store = await shared.open()
         for (const id of await store.finishedAmong([...this.#byJob.keys()]))
-          this.tell(id, await store.response(id))
+          this.notify(id, await store.response(id))
       } catch {
-        // While the database is away, clients just go on waiting.
+        // While the database is unreachable, clients keep waiting.
       }
     }
     this.#isPolling = false

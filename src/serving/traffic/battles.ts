@@ -5,21 +5,21 @@ import type { Feedback } from './request-bodies.js'
 
 export type Wins = readonly (readonly [winner: string, loser: string, count: number])[]
 
-interface Tally {
+interface ModelWins {
   readonly model: string
   readonly wins: Wins
 }
 
 export const battleCollection = 'traffic'
 
-/** How each model's versions have fared against each other: in the record store, and in memory. */
+/** A battle is one judged pair of responses. This is how each model's versions have fared. */
 export class Battles {
   readonly #wins = new Map<string, Wins>()
 
   constructor(private readonly store: RecordStore) {}
 
   async load(): Promise<void> {
-    for (const { model, wins } of await this.store.list<Tally>(battleCollection))
+    for (const { model, wins } of await this.store.list<ModelWins>(battleCollection))
       this.#wins.set(model, wins)
   }
 
@@ -36,16 +36,16 @@ export class Battles {
       addressOf('met', [sides[at], version]),
     )
     const hasFirstWon = sorted[0] === sides[0]
-    const address: Address<Tally> = { collection: battleCollection, key: model }
+    const address: Address<ModelWins> = { collection: battleCollection, key: model }
     const saved = await this.store.transact([pair, ...meetings, address], (records) => {
       const earlier = records.get(pair)
       if (earlier === hasFirstWon) return 'This pair was recorded before.'
       if (earlier !== undefined) {
-        const detail = 'A pair of answers is judged once. Ask for two new ones.'
-        throw new ServeError('CONFLICT', 'The other answer of this pair has already won', detail)
+        const detail = 'A pair of responses is judged once. Ask for two new ones.'
+        throw new ServeError('CONFLICT', 'The other response of this pair has already won', detail)
       }
       if (meetings.some((it) => records.get(it)))
-        return 'One of these answers has been judged against the other version before.'
+        return 'One of these responses has been judged against the other version before.'
       const before = records.get(address) ?? { model, wins: [] }
       const next = { ...before, wins: withWin(before.wins, winner.version, loser.version) }
       records.set(pair, hasFirstWon)

@@ -1,4 +1,5 @@
-// Bradley-Terry ratings. Unlike Elo's own updates, they do not depend on the order of the battles.
+// Rates versions by their battles, and retires one that is shown to be worse. The ratings are
+// Bradley-Terry's, which unlike Elo's updates do not depend on the order of the battles.
 import { sum } from '../../base/core/numbers.js'
 import { meanOf, rounded } from '../../base/measure/statistics.js'
 import type { Traffic } from '../../storage/serving-record.js'
@@ -90,15 +91,14 @@ function cell(matrix: Matrix, row: number, column: number): number {
   return matrix[row]?.[column] ?? 0
 }
 
-// When a version is worse than another. The test holds however often it is looked at.
-
 /** The chances of winning that are set against one half, so that small and large leads both show. */
 const leads = [0.505, 0.51, 0.525, 0.55, 0.6, 0.7, 0.8, 0.9]
 const chances = leads.flatMap((chance) => [chance, 1 - chance])
 
 /**
  * How many times likelier these results are between unequal versions than between equals. Between
- * equals, it ever reaches k in at most one run of k (Ville's inequality).
+ * equals, it ever reaches k in at most one run of k (Ville's inequality), so it can be
+ * tested after every battle.
  */
 function evidenceOf(wins: number, losses: number): number {
   return meanOf(

@@ -66,13 +66,17 @@ const trafficKeys = section({ weights, ...ruleKeys })
 export type TrafficUpdate = ReturnType<typeof trafficKeys>
 
 export const trafficBody = described<TrafficUpdate>(trafficKeys.schema, (given) => {
-  const order = trafficKeys(given)
-  if (Object.values(order).some((value) => value !== undefined)) return order
+  const update = trafficKeys(given)
+  if (Object.values(update).some((value) => value !== undefined)) return update
   throw given.refuse('changes nothing', 'Send {"weights": {"1.0": 90, "2.0": 10}}.')
 })
 
-const answer = section({ id: required(shortText), version: required(shortText) })
+const response = section({ id: required(shortText), version: required(shortText) })
 
-export const feedbackBody = section({ model: required(shortText), winner: answer, loser: answer })
+export const feedbackBody = section({
+  model: required(shortText),
+  winner: response,
+  loser: response,
+})
 
 export type Feedback = ReturnType<typeof feedbackBody>

@@ -41,11 +41,11 @@ export class Router {
   }
 }
 
-/** A number between 0 and 1. It is the same for the same key and subject, and random with no key. */
-export function lotOf(key: string | undefined, subject: string): number {
+/** A number between 0 and 1. It is the same for the same key and salt, and random with no key. */
+export function bucketOf(key: string | undefined, salt: string): number {
   if (key === undefined) return Math.random()
-  // FNV-1a, and then MurmurHash3's last step, without which keys such as user-1 and user-2 draw alike.
-  const text = `${subject}\n${key}`
+  // FNV-1a, and then MurmurHash3's last step, without which keys such as user-1 and user-2 hash alike.
+  const text = `${salt}\n${key}`
   let hash = 0x811c9dc5
   for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193)
   hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b)
@@ -65,7 +65,7 @@ export function drawVersion(
   let chosen: string | undefined
   let best = 0
   for (const [version, weight] of weights) {
-    const score = weight / -Math.log(lotOf(key, version) || 0.5)
+    const score = weight / -Math.log(bucketOf(key, version) || 0.5)
     if (score <= best || !isAvailable(version)) continue
     chosen = version
     best = score

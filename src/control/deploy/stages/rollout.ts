@@ -7,12 +7,7 @@ import { rounded, type Spread, spreadOf } from '../../../base/measure/statistics
 import { CanaryRun, type CanaryStep, mayHaveEffects } from '../../../serving/traffic/canary-run.js'
 import { withRetired } from '../../../serving/traffic/ratings.js'
 import { percentsOf } from '../../../serving/traffic/router.js'
-import {
-  type Edit,
-  liveVersions,
-  noTraffic,
-  type Traffic,
-} from '../../../storage/serving-record.js'
+import { type Edit, liveVersions, noTraffic, type Traffic } from '../../../storage/serving-record.js'
 import { withDefault, withTraffic } from '../../edits.js'
 import { modelNamed } from '../../management-service.js'
 import { rollbackReason } from '../canary-analysis.js'
@@ -128,7 +123,7 @@ async function runStep(
   for (;;) {
     await pause(clock, pollMs, signal)
     const { evidence } = canary
-    const { requests, usable, faults, misses, timesMs, waitingMs, liveTimesMs } = evidence
+    const { requests, usable, errors, unconfirmed, timesMs, waitingMs, liveTimesMs } = evidence
     const seconds = (clock.now() - startedAt) / 1000
     const hasEnough = requests >= limits.requests
     // A version that never responds is waited for, until it is late or its timeout fails it.
@@ -145,7 +140,7 @@ async function runStep(
       ...step,
       requests,
       usable,
-      faults: faults + misses.failed,
+      faults: errors + unconfirmed.failed,
       latencyMs: spreadOf(timesMs, [50, 90]),
       liveLatencyMs: spreadOf(liveTimesMs, [50, 90]),
       passed: reason === undefined,
