@@ -1,65 +1,72 @@
-// Which routes each API has, and who may call them.
+// Which routes and gRPC services each port has, and who may call them. A new protocol is added here.
 
 import { type Address, isLoopback, isSameAddress } from '../base/config/address.js'
 import type { ServerConfig } from '../base/config/server-config.js'
-import type { Target } from '../base/core/inference.js'
 import type { Logger } from '../base/core/logger.js'
-import type { Stats } from '../base/core/stats.js'
+import type { RequestMemory } from '../base/core/request-memory.js'
+import type { Metrics } from '../base/telemetry/metrics.js'
 import type { Deployments } from '../control/deploy/deployments.js'
 import type { ManagementService } from '../control/management-service.js'
+import type { RepositoryService } from '../control/repository-service.js'
 import type { TrafficService } from '../control/traffic-service.js'
+import type { Catalog } from '../serving/catalog.js'
 import type { InferenceService } from '../serving/inference-service.js'
 import type { Jobs } from '../serving/jobs/jobs.js'
-import type { Access, KeyName } from './access/access.js'
-import { sequenceScope } from './access/sequence-scope.js'
+import type { Access, KeyName, PortKeyName } from './access/access.js'
+import type { Certificate } from './access/certificate.js'
+import {
+  allowAll,
+  browserCheck,
+  keyCheck,
+  type RequestCheck,
+  rejectingIdempotencyKeys,
+} from './access/request-checks.js'
 import { deploymentRoutes } from './admin/deployment-routes.js'
-import { jobListRoutes } from './admin/job-list-routes.js'
-import { statsRoute } from './admin/stats-route.js'
 import { feedbackRoute, trafficRoutes } from './admin/traffic-routes.js'
-import { jobRoutes } from './calls/job-routes.js'
-import { createPredictor } from './calls/predictor.js'
-import { consoleFileRoutes } from './console/file-routes.js'
-import { predictionRoutes } from './console/prediction-routes.js'
-import { browserGate, type Gate, keyGate, openGate, refusingIdempotencyKeys } from './http/gate.js'
-import type { GatedRoute } from './http/listener.js'
-import type { Route } from './http/route.js'
-import { OpenInferenceCalls, type OpenInferenceOptions } from './open-inference/calls.js'
-import { repositoryRoutes } from './open-inference/repository-routes.js'
-import { openInferenceRoutes } from './open-inference/routes.js'
-import { kserveV1Route } from './open-inference/v1-route.js'
+import { consoleFileRoutes, consolePredictionRoutes, statsRoute } from './console/routes.js'
+import type { GrpcPort } from './grpc/listener.js'
+import type { Service } from './grpc/service.js'
+import type { HttpPort } from './http/listener.js'
+import type { MountedRoute, Route } from './http/route.js'
+import { jobListRoutes, jobRoutes } from './jobs.js'
+import { openInferenceServices, probePaths } from './open-inference/grpc-services.js'
+import { kserveV1Route } from './open-inference/kserve-v1.js'
+import { openInferenceRoutes, repositoryRoutes } from './open-inference/routes.js'
 import { completionRoutes } from './openai/completions.js'
 import { embeddingsRoute } from './openai/embeddings.js'
-import { modelRoutes } from './openai/models.js'
+import { modelListRoutes } from './openai/models.js'
 import { rerankRoute } from './openai/rerank.js'
-import type { ListedRoute } from './openapi/port-document.js'
+import { openApiRoute } from './openapi/document.js'
+import { predictionRoutes } from './predictions.js'
 import { invocationRoutes } from './sagemaker/invocations.js'
 import { multiModelRoutes } from './sagemaker/multi-model.js'
-import { describingOnOptions, modelDescriptionRoute } from './torchserve/description-routes.js'
-import { inferenceRoutes } from './torchserve/inference-routes.js'
-import { managementRoutes } from './torchserve/management-routes.js'
-import { type MetricsSource, metricsRoute } from './torchserve/metrics-route.js'
-import { tokenRoute } from './torchserve/token-route.js'
+import { descriptionRoutes, modelDescriptionRoute } from './torchserve/api-description.js'
+import { inferenceService, pingPath } from './torchserve/grpc-inference.js'
+import { managementService } from './torchserve/grpc-management.js'
+import { modelRoutes } from './torchserve/model-routes.js'
+import { metricsRoute, pingRoute, tokenRoutes } from './torchserve/server-routes.js'
 import { workflowRoutes } from './torchserve/workflow-routes.js'
 
-export interface RoutingOptions extends OpenInferenceOptions {
+/** The parts of the server that the protocols call. */
+export interface ApiContext {
   readonly config: ServerConfig
   readonly logger: Logger
+  readonly metrics: Metrics
+  readonly memory: { readonly requests: RequestMemory }
   /** Undefined while tokens are off. */
   readonly access: Access | undefined
+  /** Undefined if no port uses TLS. */
+  readonly certificate: Certificate | undefined
+  readonly catalog: Catalog
   readonly inference: InferenceService
+  readonly jobs: Jobs
   readonly management: ManagementService
+  readonly repository: RepositoryService
   readonly traffic: TrafficService
   readonly deployments: Deployments
-  readonly jobs: Jobs
-  readonly metrics: MetricsSource &
-    OpenInferenceOptions['metrics'] & { stats(): Stats; countUndelivered(target: Target): void }
 }
 
-export interface Api {
-  readonly name: 'inference' | 'management' | 'metrics'
-  readonly address: Address
-  readonly routes: readonly Route[]
-}
+export type ApiName = 'inference' | 'management' | 'metrics'
 
 /** With the metrics, the only paths that need no key. */
 const openPaths = [
@@ -70,113 +77,137 @@ const openPaths = [
   '/v2/health/live',
   '/v2/health/ready',
   ...consoleFileRoutes.flatMap(({ paths }) => paths),
+  pingPath,
+  ...probePaths,
 ]
 /** SageMaker checks clients itself, and passes no token on. */
 const sageMakerPaths = ['/invocations', '/execution-parameters']
 const multiModelPaths = ['/models', '/models/:model', '/models/:model/invoke']
 
-export function apisOf(options: RoutingOptions): Api[] {
-  const { config, access, inference, management, metrics } = options
-  const calls = new OpenInferenceCalls(options)
-  const inferring = inferenceApi(options, calls)
-  const routes: Record<Api['name'], Route[]> = {
-    inference: inferring,
-    management: [
-      ...managementRoutes(management),
-      ...trafficRoutes(options.traffic),
-      ...deploymentRoutes(options.deployments),
-      ...jobListRoutes(options.jobs),
-      statsRoute(metrics),
-      ...consoleFileRoutes,
-      ...predictionRoutes(inferring),
-      modelDescriptionRoute(inference),
-      ...workflowRoutes(management),
-      ...repositoryRoutes(calls),
-      ...(access?.renew ? [tokenRoute(access.renew)] : []),
+function httpRoutes(context: ApiContext): Record<ApiName, Route[]> {
+  const { config, access } = context
+  const isShared = isSameAddress(config.inference_address, config.management_address)
+  const isPublic = access === undefined && !isShared && !isLoopback(config.inference_address)
+  const predictions = predictionRoutes(context)
+  return {
+    inference: [
+      pingRoute(context),
+      ...predictions,
+      ...jobRoutes(context),
+      feedbackRoute(context),
+      ...openInferenceRoutes(context),
+      ...repositoryRoutes(context, isPublic),
+      kserveV1Route(context),
+      ...modelListRoutes(context),
+      ...completionRoutes(context),
+      embeddingsRoute(context),
+      rerankRoute(context),
+      ...invocationRoutes(context),
+      ...(isMultiModel(config) ? multiModelRoutes(context) : []),
     ],
-    metrics: [metricsRoute(metrics)],
+    management: [
+      ...modelRoutes(context),
+      ...trafficRoutes(context),
+      ...deploymentRoutes(context),
+      ...jobListRoutes(context),
+      statsRoute(context),
+      ...consoleFileRoutes,
+      ...consolePredictionRoutes(predictions),
+      modelDescriptionRoute(context),
+      ...workflowRoutes(context),
+      ...repositoryRoutes(context, false),
+      ...tokenRoutes(context),
+    ],
+    metrics: [metricsRoute(context)],
   }
-  return (['inference', 'management', 'metrics'] as const)
-    .filter((name) => name !== 'metrics' || config.enable_metrics_api)
-    .map((name) => ({ name, address: config[`${name}_address`], routes: routes[name] }))
 }
 
-function inferenceApi(options: RoutingOptions, calls: OpenInferenceCalls): Route[] {
-  const { config, logger, access, catalog, inference, management, jobs, metrics } = options
-  const countUndelivered = (target: Target): void => metrics.countUndelivered(target)
-  const scopeSequence = sequenceScope(access, config.ts_header_key_sequence_id)
-  const predict = describingOnOptions(
-    inference,
-    createPredictor({ access, scopeSequence, inference, jobs, logger, countUndelivered }),
-  )
-  const { inference_address: address, max_request_size: maxRequestBytes } = config
-  const isPublic =
-    access === undefined &&
-    !isLoopback(address) &&
-    !isSameAddress(address, config.management_address)
-  const posesAsTorchServe = config.ts_open_inference_protocol
-  return [
-    ...inferenceRoutes(inference, catalog, predict),
-    ...jobRoutes(jobs),
-    feedbackRoute(options.traffic),
-    ...openInferenceRoutes({ calls, inference, predict, maxRequestBytes, posesAsTorchServe }),
-    ...repositoryRoutes(calls, { isPublic }),
-    kserveV1Route(catalog, predict),
-    ...modelRoutes(catalog),
-    ...completionRoutes(catalog, predict),
-    embeddingsRoute(catalog, predict),
-    rerankRoute(catalog, predict),
-    ...invocationRoutes({ catalog, predict, settings: config.invocations, maxRequestBytes }),
-    ...(isMultiModel(config) ? multiModelRoutes(management, options.repository) : []),
-  ]
+/** APIs with the same address share a port. Where two have the same route, the earlier one has it. */
+export function httpPorts(context: ApiContext): HttpPort[] {
+  const { config } = context
+  const routesOf = httpRoutes(context)
+  const addressOf = (api: ApiName): Address => config[`${api}_address`]
+  const all: ApiName[] = ['inference', 'management']
+  if (config.enable_metrics_api) all.push('metrics')
+  return all.flatMap((first) => {
+    const address = addressOf(first)
+    const apis = all.filter((api) => api === first || isSameAddress(addressOf(api), address))
+    if (apis[0] !== first) return []
+    const routes: MountedRoute[] = []
+    const add = (api: ApiName, added: readonly Route[]): void => {
+      for (const route of added.flatMap((it) => mount(it, api, context))) {
+        const taken = routes.filter(({ path }) => path === route.path).flatMap((it) => it.methods)
+        const methods = route.methods.filter((method) => !taken.includes(method))
+        if (methods.length > 0) routes.push({ ...route, methods })
+      }
+    }
+    for (const api of apis) add(api, routesOf[api])
+    add(first, [...descriptionRoutes(apis, routesOf, config), openApiRoute(apis, routes)])
+    // As in TorchServe, a client with no key does not learn which paths exist.
+    const fallbackCheck = first === 'metrics' ? allowAll : clientCheck(first, first, context)
+    return { apis, address, addressKey: `${first}_address`, routes, fallbackCheck }
+  })
+}
+
+function mount(route: Route, api: ApiName, context: ApiContext): MountedRoute[] {
+  const { key = api === 'inference' ? api : 'management' } = route
+  return route.paths.map((path) => {
+    const isOpen = openPaths.includes(path)
+    const needsNoKey = isOpen || api === 'metrics' || isOpenToSageMaker(api, path, context.config)
+    const access = needsNoKey ? undefined : context.access
+    const admit = isOpen ? allowAll : clientCheck(api, key, { ...context, access })
+    const check = isOpen || route.canBeJob ? admit : rejectingIdempotencyKeys(admit)
+    return { ...route, path, check, key: access && key, mayBeCutShort: key !== 'inference' }
+  })
+}
+
+function clientCheck(api: ApiName, key: KeyName, { access, config }: ApiContext): RequestCheck {
+  if (access !== undefined) return keyCheck(access, key)
+  const manages = api === 'inference' && key !== 'inference'
+  return browserCheck(config[`${api}_address`], config, manages ? 'management' : api)
 }
 
 function isMultiModel({ sagemaker, sagemaker_multi_model }: ServerConfig): boolean {
   return sagemaker && sagemaker_multi_model
 }
 
-/** For the APIs that share a port. Where two have the same route, the earlier one answers. */
-export function gatedRoutes(
-  apis: readonly Api[],
-  options: RoutingOptions,
-): (GatedRoute & ListedRoute)[] {
-  const taken = new Set<string>()
-  const isNew = (call: string): boolean => taken.size < taken.add(call).size
-  return apis.flatMap((api) =>
-    api.routes.flatMap(({ methods: all, paths, key = keyOf(api), ...rest }) =>
-      paths.flatMap((path) => {
-        const methods = all.filter((method) => isNew(`${method} ${path}`))
-        const isOpen = openPaths.includes(path)
-        const needsNoKey =
-          isOpen || api.name === 'metrics' || isOpenToSageMaker(api, path, options.config)
-        const access = needsNoKey ? undefined : options.access
-        const admit = isOpen ? openGate : gateFor(api, { ...options, access }, key)
-        const gate = isOpen || canBeJob(rest) ? admit : refusingIdempotencyKeys(admit)
-        const mayBeCutShort = key !== 'inference'
-        const needed = access === undefined ? undefined : key
-        return methods.length === 0
-          ? []
-          : { ...rest, methods, path, gate, key: needed, mayBeCutShort }
-      }),
-    ),
-  )
-}
-
-function canBeJob({ about }: Pick<Route, 'about'>): boolean {
-  return typeof about === 'object' && about.headers?.['Idempotency-Key'] !== undefined
-}
-
-function isOpenToSageMaker({ name }: Api, path: string, config: ServerConfig): boolean {
-  if (name !== 'inference' || !config.sagemaker) return false
+function isOpenToSageMaker(api: ApiName, path: string, config: ServerConfig): boolean {
+  if (api !== 'inference' || !config.sagemaker) return false
   return sageMakerPaths.includes(path) || (isMultiModel(config) && multiModelPaths.includes(path))
 }
 
-function keyOf({ name }: Api): KeyName {
-  return name === 'inference' ? 'inference' : 'management'
+/** The two gRPC APIs share a port if they have the same address. */
+export function grpcPorts(context: ApiContext): GrpcPort[] {
+  const { config, access } = context
+  if (!config.enable_grpc_api) return []
+  const addressOf = (api: PortKeyName) => ({
+    host: config[`grpc_${api}_address`].replace(/^\[(.*)\]$/, '$1'),
+    port: config[`grpc_${api}_port`],
+  })
+  const [here, there] = [addressOf('inference'), addressOf('management')]
+  const isShared = here.host === there.host && here.port === there.port && here.port !== 0
+  const isPublic = access === undefined && !isShared && !isLoopback(here)
+  const services = {
+    inference: [inferenceService(context), ...openInferenceServices(context, isPublic)],
+    management: [managementService(context)],
+  }
+  const portOf = (...apis: GrpcPort['apis']): GrpcPort => ({
+    apis,
+    ...addressOf(apis[0]),
+    methods: apis.flatMap((api) => services[api].flatMap((it) => mountService(it, api, access))),
+  })
+  return isShared
+    ? [portOf('inference', 'management')]
+    : [portOf('inference'), portOf('management')]
 }
 
-export function gateFor(api: Api, { access, config }: RoutingOptions, key = keyOf(api)): Gate {
-  if (access !== undefined) return keyGate(access, key)
-  const manages = api.name === 'inference' && key !== 'inference'
-  return browserGate(api.address, config, manages ? 'management' : api.name)
+/** Unlike HTTP, it needs no check while tokens are off: a web page cannot make a gRPC call. */
+function mountService({ name, messages, methods }: Service, api: PortKeyName, access?: Access) {
+  return Object.entries(methods).map(([methodName, method]) => {
+    const path = `/${name}/${methodName}`
+    const { key = api } = method
+    const admit = access === undefined ? allowAll : keyCheck(access, key)
+    const check = openPaths.includes(path) ? allowAll : rejectingIdempotencyKeys(admit)
+    return { ...method, path, messages, check, mayBeCutShort: key === 'management' }
+  })
 }

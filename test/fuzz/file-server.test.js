@@ -4,10 +4,10 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { parseKeyFile } from '../../dist/src/api/access/key-file.js'
-import { readPreferences } from '../../dist/src/api/calls/prefer.js'
-import { browserGate } from '../../dist/src/api/http/gate.js'
-import { withParameters } from '../../dist/src/api/torchserve/parameters.js'
+import { browserCheck } from '../../dist/src/api/access/request-checks.js'
+import { parseKeyFile } from '../../dist/src/api/access/supplied-keys.js'
+import { readPreferences } from '../../dist/src/api/jobs.js'
+import { readParameters } from '../../dist/src/api/torchserve/model-routes.js'
 import { formatAddress, listenAddress } from '../../dist/src/base/config/address.js'
 import { modelKeys } from '../../dist/src/base/config/model-config.js'
 import { explain, ServeError } from '../../dist/src/base/core/errors.js'
@@ -97,27 +97,21 @@ t.test("a management call's body", (t) =>
       damagedText(["{'url': 'm.mar'}", 'url=m.mar&batch_size=4'], [..."'&=%{"]),
     ),
     codes: ['BAD_REQUEST'],
-    read(text) {
+    async read(text) {
       const raw = { headers: { 'content-type': 'application/x-www-form-urlencoded' } }
       const reservation = new RequestMemory(1e8, 1e8, new FakeClock()).open()
-      const exchange = {
-        raw,
-        reservation,
-        query: {},
-        warn() {},
-        withBody: (next) => next(Buffer.from(text)),
-      }
-      withParameters(exchange, { known: ['url', 'batch_size', 'synchronous'] }, (parameters) => {
-        parameters.text('url')
-        parameters.flag('synchronous', false)
-        parameters.read('batch_size', modelKeys.batchSize)
-      })
+      const exchange = { raw, reservation, query: {}, body: async () => Buffer.from(text) }
+      const known = { url: {}, batch_size: {}, synchronous: {} }
+      const parameters = await readParameters({ logger: { warn() {} } }, exchange, known)
+      parameters.text('url')
+      parameters.flag('synchronous', false)
+      parameters.read('batch_size', modelKeys.batchSize)
     },
   }),
 )
 
 t.test('Prefer, Host and Origin', (t) => {
-  const gate = browserGate({ host: '127.0.0.1', port: 8081 }, {})
+  const gate = browserCheck({ host: '127.0.0.1', port: 8081 }, {})
   const words = [...':/[]@.#=,;', 'localhost', 'wait', '9']
   return fuzz(t, {
     runs: 2000,

@@ -1,4 +1,6 @@
-import { createHash, timingSafeEqual } from 'node:crypto'
+import { createHash, createHmac, timingSafeEqual } from 'node:crypto'
+import type { Headers } from '../../base/core/inference.js'
+import { generatedSequenceId } from '../../base/core/python.js'
 
 /** The names in TorchServe's key file. The `API` key only renews the other two. */
 export type KeyName = 'inference' | 'management' | 'API'
@@ -45,4 +47,22 @@ export function bearsAny(
   if (secret === undefined) return false
   const given = digestOf(secret)
   return keys.some(({ digest, expiresAt }) => timingSafeEqual(given, digest) && now < expiresAt)
+}
+
+/**
+ * A handler keeps state by a sequence's id, so an id that a client chose gets that client's prefix.
+ * It gets it only once, since handlers send ids back for their clients to use.
+ */
+export function scopeSequenceId(
+  headers: Headers,
+  idHeader: string,
+  access: Access,
+  authorization: string | undefined,
+): Headers {
+  const name = idHeader.toLowerCase()
+  const id = headers[name]
+  const client = id && access.clientOf?.(authorization)
+  if (!client || generatedSequenceId.test(String(id))) return headers
+  const prefix = `${createHmac('sha256', client).update(name).digest('hex').slice(0, 16)}-`
+  return String(id).startsWith(prefix) ? headers : { ...headers, [name]: prefix + id }
 }

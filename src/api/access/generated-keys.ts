@@ -15,7 +15,7 @@ import {
   type KeyName,
   type PortKeyName,
 } from './access.js'
-import { readKeyFile } from './key-file.js'
+import { readKeyFile } from './supplied-keys.js'
 
 interface OwnKey extends Key {
   readonly secret: string

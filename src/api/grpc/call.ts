@@ -1,17 +1,14 @@
 import { Metadata } from '@grpc/grpc-js'
 import type { Cancel } from '../../base/core/clock.js'
 import { clientLeft, isUnavailable, serverStopping } from '../../base/core/errors.js'
-import type { Headers } from '../../base/core/inference.js'
+import type { InferenceRequest, ResponseListener, Target } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import type { SequenceScope } from '../access/sequence-scope.js'
-import { toHundredths } from '../calls/answer.js'
-import { uploadLimitMs } from '../http/client-error.js'
-import { cutShort } from '../http/connections.js'
-import type { ExchangeOptions } from '../http/exchange.js'
-import { asHeader, requestIdFrom, versionHeader } from '../http/headers.js'
-import { failureOfThrown } from '../http/thrown.js'
+import { scopeSequenceId } from '../access/access.js'
+import { cutShort, errorText, failureOfThrown, type RejectionThrottle } from '../http/errors.js'
+import { requestIdFrom, toHundredths, versionAsHeader } from '../http/exchange.js'
+import { uploadLimitMs } from '../http/sockets.js'
+import type { ApiContext } from '../routing.js'
 import type { CallStream, CountedStream } from './counted-stream.js'
-import type { GatedMethod } from './service.js'
 import {
   asMetadata,
   codes,
@@ -20,13 +17,8 @@ import {
   type Status,
   statusOf,
   unreadable,
-} from './status.js'
-
-export interface CallOptions
-  extends Pick<ExchangeOptions, 'logger' | 'logsAccess' | 'accessLog' | 'refusals'> {
-  readonly sequenceHeaders: readonly string[]
-  readonly scopeSequence: SequenceScope
-}
+} from './errors.js'
+import type { MountedMethod } from './service.js'
 
 const noRequest = unreadable('The call ended with no request.')
 const tooSlow: Status = {
@@ -35,7 +27,7 @@ const tooSlow: Status = {
   message: `The request did not arrive within ${uploadLimitMs / 1000} s.`,
 }
 const malformed = unreadable('Error deserializing request')
-/** The library answers the latter itself, and does not say which it was. */
+/** The library rejects the latter itself, and does not say which it was. */
 const neverArrived: Status = {
   code: codes.CANCELLED,
   errorCode: 'CANCELLED',
@@ -51,20 +43,21 @@ export class Call {
   readonly #stream: CallStream
   readonly #peer: string
   readonly #startedAt = performance.now()
-  readonly #giveUps = new Set<Cancel>()
+  readonly #closeCallbacks = new Set<Cancel>()
   #state: 'waiting' | 'working' | 'ended' = 'waiting'
   #requests = 0
-  #inHand = 0
-  /** The version of the model that gave the latest answer. */
-  modelVersion: string | undefined
+  #inProgress = 0
+  /** The version of the model that gave the latest response. */
+  #modelVersion: string | undefined
   #hasAllRequests = false
   #isStopping = false
   #uploadTimer: NodeJS.Timeout | undefined
 
   constructor(
     private readonly counted: CountedStream,
-    private readonly method: GatedMethod,
-    private readonly options: CallOptions,
+    private readonly method: MountedMethod,
+    private readonly context: ApiContext,
+    private readonly rejections: RejectionThrottle,
   ) {
     const { stream } = counted
     this.reservation = counted.reservation
@@ -73,13 +66,8 @@ export class Call {
     this.id = requestIdFrom(stream.metadata.get('x-request-id')[0])
   }
 
-  /** The id of the request in hand, which in a stream of them has its number. */
-  get requestId(): string {
-    return this.method.takesStream ? `${this.id}-${this.#requests}` : this.id
-  }
-
   /** Undefined if the client set no deadline. */
-  get remainingMs(): number | undefined {
+  get #remainingMs(): number | undefined {
     const remainingMs = Number(this.#stream.getDeadline()) - Date.now()
     return Number.isFinite(remainingMs) ? Math.max(0, remainingMs) : undefined
   }
@@ -91,13 +79,15 @@ export class Call {
   /** The key is checked before any of a request is read. */
   start(): void {
     const stream = this.#stream
-    const first = (name: string): string | undefined => stream.metadata.get(name)[0]?.toString()
-    const refusal = this.method.gate(
-      { authorization: first('authorization'), 'idempotency-key': first('idempotency-key') },
+    const rejection = this.method.check(
+      {
+        authorization: this.#header('authorization'),
+        'idempotency-key': this.#header('idempotency-key'),
+      },
       'POST',
     )
-    if (refusal !== undefined) {
-      this.#end(statusOf(refusal))
+    if (rejection !== undefined) {
+      this.#end(statusOf(rejection))
       return
     }
     stream.once('cancelled', () => this.#abandon())
@@ -120,30 +110,52 @@ export class Call {
   }
 
   send(response: object): void {
-    const refusal = this.#state === 'ended' ? undefined : this.counted.write(response)
-    if (refusal !== undefined) this.#end(refusal)
+    const rejection = this.#state === 'ended' ? undefined : this.counted.write(response)
+    if (rejection !== undefined) this.#end(rejection)
   }
 
-  /** Calls back if the call is broken off while a request is in hand. Returns what undoes that. */
-  onClose(giveUp: Cancel): () => void {
-    if (this.#state === 'ended') giveUp()
-    else this.#giveUps.add(giveUp)
-    return () => this.#giveUps.delete(giveUp)
+  /** Calls back if the call is broken off while a request is in progress. Returns what undoes that. */
+  onClose(callback: Cancel): () => void {
+    if (this.#state === 'ended') callback()
+    else this.#closeCallbacks.add(callback)
+    return () => this.#closeCallbacks.delete(callback)
   }
 
-  /** The client's place in a trace and in a sequence, and its key for traffic weights. */
-  headersWith(stickyHeader: string | undefined, fromMessage: Headers | undefined): Headers {
-    const { metadata } = this.#stream
-    const wanted = [
-      'traceparent',
-      'tracestate',
-      ...this.options.sequenceHeaders,
-      ...(stickyHeader === undefined ? [] : [stickyHeader]),
-    ]
-    const given = wanted.filter((name) => metadata.get(name).length > 0)
-    const headers = Object.fromEntries(given.map((name) => [name, metadata.get(name).join(',')]))
-    const authorization = metadata.get('authorization')[0]?.toString()
-    return this.options.scopeSequence({ ...headers, ...fromMessage }, authorization)
+  /**
+   * Runs the current request on a model or a workflow, and cancels that if the call is broken off.
+   * Returns what undoes the latter, for a stream that goes on.
+   */
+  infer(
+    target: Target,
+    content: Pick<InferenceRequest, 'body' | 'inputs' | 'protocol' | 'headers'>,
+    listener: ResponseListener,
+  ): () => void {
+    const { config, access, inference } = this.context
+    const idHeader = config.ts_header_key_sequence_id
+    // The client's place in a trace and in a sequence, and its key for traffic weights.
+    const passedOn = ['traceparent', 'tracestate', idHeader, config.ts_header_key_sequence_start]
+      .concat(inference.stickyHeaderOf(target.name) ?? [])
+      .map((name) => [name.toLowerCase(), this.#stream.metadata.get(name)] as const)
+      .filter(([, values]) => values.length > 0)
+      .map(([name, values]) => [name, values.join(',')])
+    const headers = { ...Object.fromEntries(passedOn), ...content.headers }
+    const request = {
+      id: this.method.takesStream ? `${this.id}-${this.#requests}` : this.id,
+      ...content,
+      headers: access
+        ? scopeSequenceId(headers, idHeader, access, this.#header('authorization'))
+        : headers,
+      version: target.version,
+      arrivedAt: performance.now(),
+      timeoutMs: this.#remainingMs,
+      reservation: this.reservation,
+    }
+    return this.onClose(
+      inference.infer(target, request, (outcome, timing, version) => {
+        this.#modelVersion = version
+        listener(outcome, timing, version)
+      }),
+    )
   }
 
   /** Ends the call as soon as no accepted request is lost by that. */
@@ -154,36 +166,40 @@ export class Call {
     else if (this.method.mayBeCutShort) this.#end(statusOf(cutShort))
   }
 
+  #header(name: string): string | undefined {
+    return this.#stream.metadata.get(name)[0]?.toString()
+  }
+
   async #take(message: Buffer): Promise<void> {
-    const { overlap = 1 } = this.method
-    if (this.#state === 'ended' || this.#inHand === overlap) return
+    const { concurrency = 1, errorFormat = statusOf } = this.method
+    if (this.#state === 'ended' || this.#inProgress === concurrency) return
     const request = this.counted.decode(message)
     if (request === undefined) return this.#end(malformed)
     clearTimeout(this.#uploadTimer)
     this.#state = 'working'
     this.#requests += 1
-    if (++this.#inHand === overlap) this.#stream.pause()
+    if (++this.#inProgress === concurrency) this.#stream.pause()
     let status: Status | undefined
     try {
       status = await this.method.handle(request, this)
     } catch (error) {
-      status = statusOf(failureOfThrown(error, this.id, this.options.logger))
+      status = errorFormat(failureOfThrown(error, this.id, this.context.logger))
     }
     this.counted.release(message)
-    if (--this.#inHand === 0) this.#giveUps.clear()
+    if (--this.#inProgress === 0) this.#closeCallbacks.clear()
     if (status !== undefined || !this.method.takesStream) this.#end(status)
-    else this.#goOn()
+    else this.#resume()
   }
 
-  #goOn(): void {
+  #resume(): void {
     if (this.#state === 'ended') return
-    if (this.#inHand === 0) this.#state = 'waiting'
-    if (this.#hasAllRequests && this.#inHand === 0) this.#end()
+    if (this.#inProgress === 0) this.#state = 'waiting'
+    if (this.#hasAllRequests && this.#inProgress === 0) this.#end()
     else if (this.#isStopping) this.stop()
     else if (!this.#stream.writableNeedDrain) this.#stream.resume()
-    // A client that does not read its answers is given no more.
+    // A client that does not read its responses is given no more.
     else if (this.#stream.pause().listenerCount('drain') === 0)
-      this.#stream.once('drain', () => this.#goOn())
+      this.#stream.once('drain', () => this.#resume())
   }
 
   /** With no status, the call has succeeded. */
@@ -192,7 +208,8 @@ export class Call {
     this.#finish(status)
     const metadata = new Metadata()
     metadata.set('x-request-id', this.id.trim())
-    if (this.modelVersion !== undefined) metadata.set(versionHeader, asHeader(this.modelVersion))
+    if (this.#modelVersion !== undefined)
+      metadata.set('x-model-version', versionAsHeader(this.#modelVersion))
     if (status === undefined) {
       this.#stream.end(metadata)
       return
@@ -201,29 +218,28 @@ export class Call {
     if (status.detail !== undefined) metadata.set('ortserve-detail', asMetadata(status.detail))
     const error = { code: status.code, details: descriptionOf(status), metadata }
     const send = (): void => void this.#stream.emit('error', error)
-    if (isUnavailable({ code: status.errorCode })) this.options.refusals.refuse(send)
+    if (isUnavailable({ code: status.errorCode })) this.rejections.schedule(send)
     else send()
   }
 
   /** The library says `cancelled` at the end of every call, also of one that has had its status. */
   #abandon(): void {
     if (this.#state === 'ended') return
-    const isLate = (this.remainingMs ?? Number.POSITIVE_INFINITY) < deadlineSlackMs
+    const isLate = (this.#remainingMs ?? Number.POSITIVE_INFINITY) < deadlineSlackMs
     if (isLate) this.#finish(pastGrpcDeadline)
     else this.#finish(this.#requests === 0 ? neverArrived : statusOf(clientLeft))
   }
 
   #finish(status: Status | undefined): void {
-    const { code = codes.OK, message, detail } = status ?? {}
-    const { logger, logsAccess, accessLog } = this.options
+    const { config, logger, metrics } = this.context
     this.#state = 'ended'
     clearTimeout(this.#uploadTimer)
-    for (const giveUp of this.#giveUps) giveUp()
-    if (!logsAccess) return
+    for (const callback of this.#closeCallbacks) callback()
+    if (!config.access_log) return
     const { path } = this.method
     const ms = toHundredths(performance.now() - this.#startedAt)
-    const error = detail === undefined ? message : `${message} (${detail})`
-    accessLog?.(this.#peer, `gRPC ${path.slice(1)} HTTP/2.0`, code, ms)
+    const [code, error] = status ? [status.code, errorText(status)] : [codes.OK]
+    metrics.accessLog?.(this.#peer, `gRPC ${path.slice(1)} HTTP/2.0`, code, ms)
     logger.info({ requestId: this.id, method: 'gRPC', url: path, status: code, ms, error })
   }
 }

@@ -9,14 +9,12 @@ import {
   type Reservation,
   requestOverheadBytes,
 } from '../../base/core/request-memory.js'
-import { decompress } from '../http/body.js'
-import { unsentBytes } from '../http/delivery.js'
-import type { ExchangeOptions } from '../http/exchange.js'
-import { codes, type Status, statusOf } from './status.js'
+import { decompress } from '../http/body-decoding.js'
+import { unsentBytes } from '../http/sockets.js'
+import type { ApiContext } from '../routing.js'
+import { codes, type Status, statusOf } from './errors.js'
 
 export type CallStream = ServerDuplexStream<Buffer, Buffer>
-
-export type CountingOptions = Pick<ExchangeOptions, 'memory' | 'maxRequestBytes'>
 
 interface Codec {
   serialize(response: object): Buffer
@@ -54,13 +52,13 @@ export class CountedStream implements Peer {
     readonly stream: CallStream,
     private readonly socket: Socket | undefined,
     private readonly codec: Codec,
-    private readonly options: CountingOptions,
+    private readonly context: ApiContext,
   ) {
     const { call, _readableState } = stream as unknown as LibraryStream
     this.#library = call
     // It would read sixteen messages ahead, of any size.
     _readableState.highWaterMark = 1
-    this.reservation = options.memory.open(this)
+    this.reservation = context.memory.requests.open(this)
     stream.once('cancelled', () => {
       // It would keep half a message for as long as the client keeps the stream open.
       this.#library.decoder = undefined
@@ -87,23 +85,23 @@ export class CountedStream implements Peer {
   /** `isWaiting` says whether the call has nothing to do until the client sends. */
   startReading(isWaiting: () => boolean, end: (status: Status) => void): void {
     const library = this.#library
-    const refuse = (): void => {
+    const reject = (): void => {
       library.stream.removeAllListeners('data')
       end(statusOf(noMemory))
     }
     this.#isWaiting = isWaiting
     this.#end = end
-    if (this.reservation.reserve('body', 0) !== undefined) refuse()
+    if (this.reservation.reserve('body', 0) !== undefined) reject()
     library.stream.prependListener('data', ({ length }: Buffer) => {
       this.#bytesRead += length
-      if (this.reservation.reserve('body', length + chunkOverheadBytes) !== undefined) refuse()
+      if (this.reservation.reserve('body', length + chunkOverheadBytes) !== undefined) reject()
       else this.#arrivingBytes += length + chunkOverheadBytes
     })
-    const refuseUnknown = library.decompressMessage.bind(library)
+    const rejectUnknown = library.decompressMessage.bind(library)
     library.decompressMessage = (framed, encoding) =>
       ['identity', 'gzip', 'deflate'].includes(encoding)
         ? this.#receive(framed.subarray(prefixBytes), encoding)
-        : refuseUnknown(framed, encoding)
+        : rejectUnknown(framed, encoding)
   }
 
   /** Undefined if it is malformed. */
@@ -115,7 +113,7 @@ export class CountedStream implements Peer {
     }
   }
 
-  /** For a message that has been answered. */
+  /** For a message that has had its response. */
   release(message: Buffer): void {
     this.reservation.release('body', message.length + this.codec.decodedBytes(message))
   }
@@ -136,20 +134,25 @@ export class CountedStream implements Peer {
     const bytes = 2 * encoded.length + chunkOverheadBytes
     const isCovered = this.reservation.bytesOf('response') + bytes <= requestOverheadBytes
     if (isCovered) this.reservation.add('response', bytes)
-    const refusal = isCovered ? undefined : this.reservation.reserveBacklog('response', bytes)
-    if (refusal !== undefined) return statusOf(refusal)
+    const rejection = isCovered ? undefined : this.reservation.reserveBacklog('response', bytes)
+    if (rejection !== undefined) return statusOf(rejection)
     this.stream.write(encoded, () => this.reservation.release('response', bytes))
     return undefined
   }
 
   /** The library sends what this rejects with as the call's status. */
   async #receive(given: Buffer, encoding: string): Promise<Buffer> {
-    const { reservation, options } = this
+    const { reservation, context } = this
     const frames = this.#arrivingBytes
     this.#arrivingBytes = 0
     this.#inflating += 1
     try {
-      const message = await decompress(given, encoding, reservation, options.maxRequestBytes)
+      const message = await decompress(
+        given,
+        encoding,
+        reservation,
+        context.config.max_request_size,
+      )
       reservation.release('body', frames + (message === given ? 0 : message.length))
       throwIf(reservation.reserveParsed(message.length + this.codec.decodedBytes(message)))
       return message

@@ -1,3 +1,5 @@
+// One gRPC port. It is a plain socket until the first client comes, and only then loads the library.
+
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net'
 import { setTimeout as delay } from 'node:timers/promises'
 import {
@@ -5,50 +7,68 @@ import {
   type SecureContextOptions,
   type Server as TlsServer,
 } from 'node:tls'
-import { messageOf } from '../../base/core/errors.js'
-import { listenOn, probeAfterMs } from '../http/listen.js'
-import type { Engine, EngineOptions } from './engine.js'
+import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import type { PortKeyName } from '../access/access.js'
+import { idleMsOf, keepAliveProbeMs, listenOn } from '../http/sockets.js'
+import type { Listener } from '../ports.js'
+import type { ApiContext } from '../routing.js'
+import type { GrpcServer } from './server.js'
+import type { MountedMethod } from './service.js'
 
-export interface GrpcListenerOptions extends EngineOptions {
+export interface GrpcPort {
+  readonly apis: readonly [PortKeyName, ...PortKeyName[]]
   readonly host: string
   readonly port: number
-  /** Undefined for plain text. */
-  readonly tls: SecureContextOptions | undefined
-  /** How long a client may stay silent after it connects, or leave an answer unread at shutdown. */
-  readonly idleMs: number
+  readonly methods: readonly MountedMethod[]
 }
 
-const closingLookMs = 25
+const urlNames = { inference: 'grpcInference', management: 'grpcManagement' }
+const closingPollMs = 25
 /** For a call that is about to end by itself, and for a client to close its side. */
 const lingerMs = 1000
 
-/** One gRPC port. It is a plain socket until the first client comes. */
-export class GrpcListener {
+export class GrpcListener implements Listener {
   readonly #server: Server
   readonly #tls: TlsServer | undefined
   readonly #sockets = new Set<Socket>()
+  /** How long a client may stay silent after it connects, or leave a response unread at shutdown. */
+  readonly #idleMs: number
   #loading: Promise<void> | undefined
-  #engine: Engine | undefined
+  #grpc: GrpcServer | undefined
   #isClosing = false
 
-  constructor(private readonly options: GrpcListenerOptions) {
-    const { tls, idleMs } = options
+  constructor(
+    private readonly port: GrpcPort,
+    private readonly context: ApiContext,
+  ) {
+    const tls = context.config.enable_grpc_ssl ? context.certificate?.current : undefined
+    this.#idleMs = idleMsOf(context.config)
     this.#server = createServer(
-      { pauseOnConnect: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: probeAfterMs },
+      {
+        pauseOnConnect: true,
+        noDelay: true,
+        keepAlive: true,
+        keepAliveInitialDelay: keepAliveProbeMs,
+      },
       (socket) => void this.#accept(socket),
     )
     this.#tls =
       tls &&
-      createTlsServer({ ...tls, ALPNProtocols: ['h2'], handshakeTimeout: idleMs }, (socket) =>
+      createTlsServer({ ...tls, ALPNProtocols: ['h2'], handshakeTimeout: this.#idleMs }, (socket) =>
         this.#serve(socket),
       ).on('tlsClientError', (_, socket) => socket.destroy())
   }
 
-  /** Resolves with the port in use. Rejects with the system's error. */
-  async listen(): Promise<number> {
-    const { host, port, logger } = this.options
-    await listenOn(this.#server, { host, port }, logger)
-    return (this.#server.address() as AddressInfo).port
+  async listen(): Promise<Record<string, string>> {
+    const { apis, host, port } = this.port
+    try {
+      await listenOn(this.#server, { host, port }, this.context.logger)
+    } catch (error) {
+      for (const api of apis) this.#doWithout(api, error)
+      return {}
+    }
+    const url = formatTarget(host, (this.#server.address() as AddressInfo).port)
+    return Object.fromEntries(apis.map((api) => [urlNames[api], url]))
   }
 
   useCertificate(tls: SecureContextOptions): void {
@@ -56,27 +76,42 @@ export class GrpcListener {
   }
 
   turnAway(): void {
-    this.#engine?.turnAway()
+    this.#grpc?.turnAway()
   }
 
-  /** Stops listening, and resolves once the accepted requests have been answered. */
   async close(): Promise<void> {
     this.#isClosing = true
     this.#server.close()
     await this.#loading?.catch(() => {})
-    if (this.#engine !== undefined) await this.#drain(this.#engine)
+    if (this.#grpc !== undefined) await this.#drain(this.#grpc)
     for (const socket of this.#sockets) socket.destroy()
-    this.#engine?.close()
+    this.#grpc?.close()
   }
 
-  async #drain(engine: Engine): Promise<void> {
-    engine.turnAway()
-    await waitUntil(() => engine.calls.size === 0, lingerMs)
-    for (const call of engine.calls) call.stop()
-    const isAnswered = (): boolean => ![...engine.calls].some((call) => call.isWorking)
-    await waitUntil(isAnswered, Number.POSITIVE_INFINITY)
-    await waitUntil(() => engine.calls.size === 0, this.options.idleMs)
-    // Closing first could reset a connection whose last answer is still on its way.
+  /** Throws if the operator chose the address. Most never use gRPC, and should not be stopped by it. */
+  #doWithout(api: PortKeyName, error: unknown): void {
+    const { config, logger } = this.context
+    const [addressKey, portKey] = [`grpc_${api}_address`, `grpc_${api}_port`]
+    const problem = `Cannot listen on ${formatTarget(this.port.host, this.port.port)} for gRPC ${api}`
+    const detail =
+      systemCodeOf(error) === 'EADDRINUSE'
+        ? `Another program is using it. Choose another port, with --set ${portKey}=PORT.`
+        : `${messageOf(error)}. Check ${portKey} and ${addressKey}, which is a host with no port.`
+    const isChosen = config.entries.some(
+      ({ key, origin }) => (key === addressKey || key === portKey) && origin !== 'default',
+    )
+    if (isChosen) throw new ServeError('INVALID_CONFIG', problem, detail)
+    logger.warn(`${problem}, so that API is off. ${detail}`)
+  }
+
+  async #drain(grpc: GrpcServer): Promise<void> {
+    grpc.turnAway()
+    await waitUntil(() => grpc.calls.size === 0, lingerMs)
+    for (const call of grpc.calls) call.stop()
+    const isIdle = (): boolean => ![...grpc.calls].some((call) => call.isWorking)
+    await waitUntil(isIdle, Number.POSITIVE_INFINITY)
+    await waitUntil(() => grpc.calls.size === 0, this.#idleMs)
+    // Closing first could reset a connection whose last response is still on its way.
     await waitUntil(() => this.#sockets.size === 0, lingerMs)
   }
 
@@ -84,14 +119,14 @@ export class GrpcListener {
     this.#sockets.add(socket)
     socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket))
     try {
-      this.#loading ??= import('./engine.js').then(({ Engine }) => {
-        this.#engine = new Engine(this.options)
+      this.#loading ??= import('./server.js').then(({ GrpcServer }) => {
+        this.#grpc = new GrpcServer(this.port, this.context)
       })
       await this.#loading
       if (this.#tls === undefined) this.#serve(socket)
       else this.#tls.emit('connection', socket)
     } catch (error) {
-      this.options.logger.error(`Cannot serve a gRPC connection: ${messageOf(error)}`)
+      this.context.logger.error(`Cannot serve a gRPC connection: ${messageOf(error)}`)
       socket.destroy()
     }
   }
@@ -101,13 +136,17 @@ export class GrpcListener {
       socket.destroy()
       return
     }
-    const timer = setTimeout(() => socket.bytesRead > 0 || socket.destroy(), this.options.idleMs)
+    const timer = setTimeout(() => socket.bytesRead > 0 || socket.destroy(), this.#idleMs)
     socket.on('error', () => {}).once('close', () => clearTimeout(timer))
-    this.#engine?.accept(socket)
+    this.#grpc?.accept(socket)
   }
+}
+
+function formatTarget(host: string, port: number): string {
+  return `${host.includes(':') ? `[${host}]` : host}:${port}`
 }
 
 async function waitUntil(isMet: () => boolean, limitMs: number): Promise<void> {
   const startedAt = performance.now()
-  while (!isMet() && performance.now() - startedAt < limitMs) await delay(closingLookMs)
+  while (!isMet() && performance.now() - startedAt < limitMs) await delay(closingPollMs)
 }

@@ -1,53 +1,32 @@
+// One HTTP request and its response, and the memory that their bodies take.
+
+import { randomUUID } from 'node:crypto'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Cancel } from '../../base/core/clock.js'
 import { clientLeft, type Failure, isUnavailable } from '../../base/core/errors.js'
-import type { Payload } from '../../base/core/inference.js'
-import type { Logger } from '../../base/core/logger.js'
-import type { AccessLog } from '../../base/core/metrics.js'
+import type { Outcome, Payload, Timing } from '../../base/core/inference.js'
 import {
   chunkOverheadBytes,
   noMemory,
   type Peer,
-  type RequestMemory,
   type Reservation,
   requestOverheadBytes,
 } from '../../base/core/request-memory.js'
-import { shortIdOf } from '../../storage/job-store.js'
-import { readBody } from './body.js'
-import type { Cors } from './cors.js'
-import { checkDelivery, sentBytes, whenOver } from './delivery.js'
-import { type ErrorForm, toErrorBody } from './error-body.js'
-import { asHeader, versionHeader, withHandlersHeaders } from './headers.js'
-import type { RefusalPacer } from './refusal-pacer.js'
-import { failureOfThrown } from './thrown.js'
+import { type ErrorFormat, errorText, failureOfThrown, toErrorBody } from './errors.js'
+import { withHandlersHeaders, workflowTiming } from './headers.js'
+import type { HttpListener } from './listener.js'
+import { sentBytes, watchForReset } from './sockets.js'
 
-export interface ExchangeOptions {
-  readonly logger: Logger
-  readonly logsAccess: boolean
-  readonly accessLog: AccessLog | undefined
-  readonly memory: RequestMemory
-  readonly maxRequestBytes: number
-  readonly refusals: RefusalPacer
-  readonly cors: Cors | undefined
-  countResponse(status: number): void
-  /** Whether this answer should tell its client to close the connection. */
-  isLast(exchange: Exchange): boolean
-}
-
-const longestRetryAfterSec = 60
+const maxRetryAfterSec = 60
 /** Linux asks for more of a response only when a third of its buffer is free, which can be 1.4 MB. */
 const readerGraceMs = 5000
-/** Also of a request that is refused, or that no route takes. */
-const jobInPath = /\/jobs\/+([^/]{24,})/
-
-function hasBody(status: number): boolean {
-  return status !== 204 && status !== 304
-}
+/** A connection that was silent for less than this has not been forgotten by anything on its way. */
+const forgettableAfterMs = 1000
 
 /**
- * One request and its response. Every answer leaves through here, so each gets its request id, its
- * count, its log line and its place in the memory budget, without the cost of fastify's per-request hooks.
+ * Every response leaves through here, so each gets its request id, its log record and its place in
+ * the memory budget, without the cost of fastify's per-request hooks.
  */
 export class Exchange implements Peer {
   readonly id: string
@@ -55,76 +34,52 @@ export class Exchange implements Peer {
   readonly startedAt = performance.now()
   readonly reservation: Reservation
   /** Undefined for TorchServe's. */
-  errorForm: ErrorForm | undefined
-  /** The version of the model that answers. */
+  errorFormat: ErrorFormat | undefined
+  /** Of the model that responds. */
   modelVersion: string | undefined
-  /** Of the job that answers. */
+  /** These two go into the access log. */
   jobId: string | undefined
-  /** There was no memory for it, so the client got an error in place of its answer. */
-  wasRefused = false
-  readonly #request: FastifyRequest
+  logFields: object | undefined
+  /** There was no memory for its response, so the client got an error in its place. */
+  wasRejected = false
   readonly #response: ServerResponse
-  readonly #options: ExchangeOptions
   readonly #headers: string[]
-  #logFields: object | undefined
+  #body: BodyBuffer | undefined
   #endedAt: number | undefined
   #wasBrokenOff = false
   #hasFailed = false
   #isOver = false
-  #discardBody: Cancel | undefined
   #onLoss: ((cause: string) => void) | undefined
-  /** It is let go with the answer, since it holds the body. */
+  /** It is dropped with the response, since it holds the body. */
   #cancel: Cancel | undefined
 
-  constructor(request: FastifyRequest, reply: FastifyReply, options: ExchangeOptions) {
+  constructor(
+    private readonly request: FastifyRequest,
+    reply: FastifyReply,
+    private readonly listener: HttpListener,
+  ) {
     reply.hijack()
     this.id = request.id
     this.raw = request.raw
-    this.#request = request
     this.#response = reply.raw
-    this.#options = options
     this.#headers = ['x-request-id', this.id]
-    if (options.cors !== undefined) this.#headers.push(...options.cors(this.raw))
-    this.reservation = options.memory.open(this)
-    whenOver(this.#response, () => this.#close())
+    if (listener.cors !== undefined) this.#headers.push(...listener.cors(this.raw))
+    this.reservation = listener.context.memory.requests.open(this)
+    this.onClose(() => {
+      this.#isOver = true
+      this.reservation.close()
+      this.#checkDelivery()
+    })
   }
 
-  get position(): number | undefined {
-    const { socket } = this.raw
-    if (this.#isSending) return sentBytes(socket)
-    return this.isReceiving ? socket.bytesRead : undefined
+  /** The parts of the path that the route names. */
+  get params(): Readonly<Record<string, string | undefined>> {
+    return this.request.params as Record<string, string>
   }
 
-  get graceMs(): number | undefined {
-    return this.#isSending ? readerGraceMs : undefined
-  }
-
-  /** The server is waiting for more of the body, and not the body for room. */
-  get isReceiving(): boolean {
-    const { complete, readableFlowing } = this.raw
-    return !complete && (readableFlowing === true || this.#response.writableEnded)
-  }
-
-  get #isSending(): boolean {
-    return this.#endedAt !== undefined || this.reservation.bytesOf('response') > 0
-  }
-
-  drop(): void {
-    if (this.#response.headersSent) {
-      this.raw.socket.destroy(new Error('The client stopped reading while memory was short.'))
-      return
-    }
-    this.#refuse(noMemory)
-  }
-
-  /** When it was answered. Undefined until all of the answer has left the server. */
-  get sentAt(): number | undefined {
-    return this.#response.writableFinished ? this.#endedAt : undefined
-  }
-
-  /** A part of the path that the route names. */
-  param(name: string): string | undefined {
-    return (this.#request.params as Record<string, string | undefined>)[name]
+  /** One that is in each of the route's paths. */
+  param(name: string): string {
+    return this.params[name] ?? ''
   }
 
   /** The first value of each query parameter. */
@@ -135,10 +90,10 @@ export class Exchange implements Peer {
 
   /** A repeated name gives a list, as in a form. */
   get queryFields(): Record<string, string | string[]> {
-    return { ...(this.#request.query as Record<string, string | string[]>) }
+    return { ...(this.request.query as Record<string, string | string[]>) }
   }
 
-  /** Runs part of a route. What it throws or rejects with becomes the answer. */
+  /** Runs part of a route. What it throws or rejects with is sent as an error. */
   guard(step: () => unknown): void {
     try {
       const result = step()
@@ -149,46 +104,58 @@ export class Exchange implements Peer {
   }
 
   /**
-   * Reads the body as bytes, whatever the method and the content type, and goes on under `guard`.
+   * Reads the body as bytes, whatever the method and the content type, and calls `next` under `guard`.
    * The upload waits until there is room for the `copies` that `next` will reserve too.
    */
   withBody(next: (body: Buffer) => unknown, copies = 0): void {
-    this.#discardBody = readBody(
-      this.raw,
-      this.reservation,
-      this.#options.maxRequestBytes,
-      copies,
-      // A client that stalled, and has been told so, may still send the rest.
-      (body) => {
-        if (this.#endedAt === undefined) this.guard(() => next(body))
-      },
-      (failure) => this.fail(failure),
-    )
+    const { raw, reservation } = this
+    const maxBytes = this.listener.context.config.max_request_size
+    const declared = Number(raw.headers['content-length'] ?? 0)
+    this.#body = new BodyBuffer(reservation, maxBytes, declared)
+    const read = (rejection: Failure | undefined): void => {
+      if (rejection !== undefined) {
+        this.fail(rejection)
+        return
+      }
+      raw.on('data', (chunk: Buffer) => {
+        const failure = this.#body?.append(chunk)
+        if (failure !== undefined) this.fail(failure)
+      })
+      raw.on('end', () => {
+        const body = this.#body?.take()
+        this.#body = undefined
+        // A client that stalled, and has been told so, may still send the rest.
+        if (body === undefined || this.#endedAt !== undefined) return
+        reservation.release('body', copies * declared)
+        this.guard(() => next(body))
+      })
+    }
+    if (declared > maxBytes) this.fail(tooLarge('The', maxBytes))
+    else reservation.memory.awaitRoom(reservation, (1 + copies) * declared, read)
   }
 
-  /** Also called after a finished answer. */
-  onClose(listener: () => void): void {
-    whenOver(this.#response, listener)
-  }
-
-  /** If the client cannot have got the whole answer, cancels the work and calls back with the cause. */
-  watchDelivery(onLoss: (cause: string) => void, cancel?: Cancel): void {
-    this.#onLoss = onLoss
-    if (this.#endedAt === undefined && !this.#hasFailed) this.#cancel = cancel
-    if (this.#isOver) this.#checkDelivery()
+  /** `withBody` for routes that can afford a promise. It stays pending if the request fails first. */
+  body(): Promise<Buffer> {
+    return new Promise((resolve) => this.withBody(resolve))
   }
 
   addHeader(name: string, value: string): void {
     if (!this.#response.headersSent) this.#headers.push(name, value)
   }
 
-  /** Adds fields to the request's log record. */
-  logAlso(fields: object): void {
-    this.#logFields = { ...this.#logFields, ...fields }
-  }
-
-  warn(message: string): void {
-    this.#options.logger.warn({ requestId: this.id }, message)
+  /** Sends an outcome of a model or a workflow, with where its time went. */
+  sendOutcome(outcome: Outcome, { nodes, queueMs, runMs, batchSize }: Timing): void {
+    if (nodes !== undefined) {
+      const timing = workflowTiming(runMs, nodes)
+      this.addHeader('server-timing', timing)
+      this.logFields = { ...this.logFields, nodes: timing }
+    } else if (batchSize > 0) {
+      const times = `queue;dur=${toHundredths(queueMs)}, run;dur=${toHundredths(runMs)}`
+      this.addHeader('server-timing', `${times}, batch;desc="${batchSize}"`)
+    }
+    if (outcome.kind === 'done') this.send(outcome.payload.head?.status ?? 200, outcome.payload)
+    else if (outcome.kind === 'chunk') this.#sendChunk(outcome.payload)
+    else this.fail(outcome.failure)
   }
 
   sendJson(status: number, value: unknown, error?: string): void {
@@ -196,11 +163,11 @@ export class Exchange implements Peer {
     this.send(status, { contentType: 'application/json', data }, error)
   }
 
-  /** The whole answer, or the last chunk of a stream. */
+  /** The whole response, or the last chunk of a stream. `error` is for the access log. */
   send(status: number, payload: Payload, error?: string): void {
     if (this.#endedAt !== undefined) return
     if (this.#response.destroyed) {
-      this.#record(toErrorBody(clientLeft).code, clientLeft.message)
+      this.#end(toErrorBody(clientLeft).code, clientLeft.message)
       return
     }
     let { data } = payload
@@ -208,108 +175,119 @@ export class Exchange implements Peer {
     this.#cancel = undefined
     this.reservation.release('body')
     if (bytes > requestOverheadBytes) {
-      const refusal = this.reservation.reserve('response', bytes)
-      if (refusal !== undefined) {
-        this.#refuse(refusal)
-        return
-      }
+      if (this.#rejectIf(this.reservation.reserve('response', bytes))) return
       // Node would keep both a string and its bytes.
       if (typeof data === 'string') data = Buffer.from(data)
     }
     if (!this.#response.headersSent) {
-      this.#headers.push('content-length', String(hasBody(status) ? bytes : 0))
+      this.#headers.push('content-length', String(status === 204 || status === 304 ? 0 : bytes))
       this.#writeHead(status, payload)
     }
     if (status < 400 || this.raw.complete || this.#response.shouldKeepAlive) {
       this.#response.end(data)
     } else {
-      // Closing during the upload would reset the connection, and the client would lose the refusal.
+      // Closing during the upload would reset the connection, and the client would lose the error.
       this.#response.write(data)
       this.raw.resume().once('end', () => this.#response.end())
     }
     // TorchServe's metrics count a redirect as 5XX, and the server's own is no error.
-    const isCounted = status !== 302 || payload.head !== undefined
-    this.#record(this.#response.statusCode, error, isCounted)
+    this.#end(this.#response.statusCode, error, status !== 302 || payload.head !== undefined)
   }
 
-  sendChunk(payload: Payload): void {
+  fail(failure: Failure, isThrottled = isUnavailable(failure)): void {
+    if (this.#endedAt !== undefined) return
+    const body = toErrorBody(failure)
+    const error = errorText(failure)
+    if (this.#response.headersSent || failure.code === 'CANCELLED') {
+      this.#breakOff()
+      this.#end(body.code, error)
+      return
+    }
+    // A throttled error waits its turn, and must hold nothing meanwhile.
+    this.#hasFailed = true
+    this.#cancel = this.#body = undefined
+    this.reservation.release('body')
+    const { status = body.code, json = body, headers } = this.errorFormat?.(body, failure) ?? {}
+    this.addHeader('x-error-code', failure.code)
+    for (const [name, value] of Object.entries(headers ?? {})) this.addHeader(name, value)
+    if (isUnavailable(failure)) {
+      const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
+      this.addHeader('retry-after', String(Math.min(seconds, maxRetryAfterSec)))
+    }
+    if (isThrottled) this.listener.rejections.schedule(() => this.sendJson(status, json, error))
+    else this.sendJson(status, json, error)
+  }
+
+  /** Calls back once, when the response has gone out or never can. */
+  onClose(callback: () => void): void {
+    const response = this.#response
+    const { socket } = this.raw
+    if (response.closed || socket.closed) {
+      callback()
+    } else if (response.socket !== null) {
+      response.on('close', callback)
+    } else {
+      // It is pipelined behind another, and gets no event of the connection until its turn.
+      socket.setMaxListeners(0).once('close', callback)
+      response.once('socket', () => {
+        socket.off('close', callback)
+        response.on('close', callback)
+      })
+    }
+  }
+
+  /** If the client cannot have got the whole response, cancels the work and calls back with the cause. */
+  watchDelivery(onLoss: (cause: string) => void, cancel?: Cancel): void {
+    this.#onLoss = onLoss
+    if (this.#endedAt === undefined && !this.#hasFailed) this.#cancel = cancel
+    if (this.#isOver) this.#checkDelivery()
+  }
+
+  /** When the response ended. Undefined until all of it has left the server. */
+  get sentAt(): number | undefined {
+    return this.#response.writableFinished ? this.#endedAt : undefined
+  }
+
+  /** The server is waiting for more of the body, and not the body for room. */
+  get isReceiving(): boolean {
+    const { complete, readableFlowing } = this.raw
+    return !complete && (readableFlowing === true || this.#response.writableEnded)
+  }
+
+  // By these three, the memory budget finds and ends a request whose client has stalled.
+
+  get position(): number | undefined {
+    if (this.#isSending) return sentBytes(this.raw.socket)
+    return this.isReceiving ? this.raw.socket.bytesRead : undefined
+  }
+
+  get graceMs(): number | undefined {
+    return this.#isSending ? readerGraceMs : undefined
+  }
+
+  drop(): void {
+    if (!this.#response.headersSent) this.#rejectIf(noMemory)
+    else this.raw.socket.destroy(new Error('The client stopped reading while memory was short.'))
+  }
+
+  get #isSending(): boolean {
+    return this.#endedAt !== undefined || this.reservation.bytesOf('response') > 0
+  }
+
+  #sendChunk(payload: Payload): void {
     if (this.#endedAt !== undefined || this.#isOver) return
     const data = typeof payload.data === 'string' ? Buffer.from(payload.data) : payload.data
     // Its length and its line ends are writes of their own.
     const bytes = data.length + 3 * chunkOverheadBytes
-    const refusal = this.reservation.reserveBacklog('response', bytes)
-    if (refusal !== undefined) {
-      this.#refuse(refusal)
-      return
-    }
+    if (this.#rejectIf(this.reservation.reserveBacklog('response', bytes))) return
     if (!this.#response.headersSent) this.#writeHead(payload.head?.status ?? 200, payload)
     this.#response.write(data, () => this.reservation.release('response', bytes))
   }
 
-  fail(failure: Failure, isPaced = true): void {
-    if (this.#endedAt !== undefined) return
-    const body = toErrorBody(failure)
-    const error = body.detail === undefined ? body.message : `${body.message} (${body.detail})`
-    if (this.#response.headersSent || failure.code === 'CANCELLED') {
-      // A stream's status has gone out, so only a broken connection can tell the client.
-      this.#wasBrokenOff = true
-      this.#breakOff()
-      this.#record(body.code, error)
-      return
-    }
-    // A refusal may wait its turn, and must hold nothing meanwhile.
-    this.#hasFailed = true
-    this.#cancel = undefined
-    this.#discardBody?.()
-    const { status = body.code, json = body, headers = {} } = this.errorForm?.(body, failure) ?? {}
-    this.addHeader('x-error-code', failure.code)
-    for (const [name, value] of Object.entries(headers)) this.addHeader(name, value)
-    if (isUnavailable(failure)) {
-      const seconds = Math.max(1, Math.ceil((failure.retryAfterMs ?? 0) / 1000))
-      this.addHeader('retry-after', String(Math.min(seconds, longestRetryAfterSec)))
-    }
-    if (isUnavailable(failure) && isPaced)
-      this.#options.refusals.refuse(() => this.sendJson(status, json, error))
-    else this.sendJson(status, json, error)
-  }
-
-  /** At once, so that nothing more of the answer can follow. */
-  #refuse(failure: Failure): void {
-    const cancel = this.#cancel
-    this.wasRefused = true
-    this.fail(failure, false)
-    cancel?.()
-  }
-
-  #close(): void {
-    this.#isOver = true
-    this.reservation.close()
-    this.#checkDelivery()
-  }
-
-  #checkDelivery(): void {
-    const [onLoss, cancel] = [this.#onLoss, this.#cancel]
-    this.#cancel = undefined
-    if (onLoss === undefined || this.#wasBrokenOff) return
-    cancel?.()
-    checkDelivery(this.#response, this.startedAt, onLoss)
-  }
-
-  /** Answers that were pipelined ahead of this one go out first. */
-  #breakOff(): void {
-    const end = (): void => this.raw.socket.destroySoon()
-    if (this.#response.socket === null) this.#response.once('socket', () => setImmediate(end))
-    else end()
-  }
-
-  #failWith(error: unknown): void {
-    this.fail(failureOfThrown(error, this.id, this.#options.logger))
-  }
-
   #writeHead(status: number, { contentType, head }: Payload): void {
     if (this.modelVersion !== undefined)
-      this.#headers.push(versionHeader, asHeader(this.modelVersion))
-    if (this.#options.isLast(this)) this.#headers.push('connection', 'close')
+      this.#headers.push('x-model-version', versionAsHeader(this.modelVersion))
+    if (this.listener.connections.isLast(this)) this.#headers.push('connection', 'close')
     if (head === undefined) {
       this.#headers.push('content-type', contentType)
       this.#response.writeHead(status, this.#headers)
@@ -319,30 +297,116 @@ export class Exchange implements Peer {
     this.#response.writeHead(status, withHandlersHeaders(this.#headers, head.headers))
   }
 
-  #record(status: number, cause: string | undefined, isCounted = true): void {
-    const { logger, logsAccess, accessLog, countResponse } = this.#options
-    this.#endedAt = performance.now()
-    if (isCounted) countResponse(status)
-    if (!logsAccess) return
-    const { method, url = '', httpVersion, socket } = this.raw
-    const ms = Math.round((this.#endedAt - this.startedAt) * 100) / 100
-    // A query can hold a signed URL.
-    let path = url.includes('?') ? url.slice(0, url.indexOf('?')) : url
-    let error = cause
-    const jobId = jobInPath.exec(path)?.[1] ?? this.jobId
-    if (jobId !== undefined) {
-      const shortId = shortIdOf(jobId)
-      path = path.replaceAll(jobId, () => shortId)
-      error = error?.replaceAll(jobId, () => shortId)
-      this.logAlso({ jobId: shortId })
-    }
-    accessLog?.(
-      `${socket.remoteAddress}:${socket.remotePort}`,
-      `${method} ${path} HTTP/${httpVersion}`,
-      status,
-      ms,
-    )
-    const record = { requestId: this.id, method, url: path, status, ms, error }
-    logger.info(this.#logFields === undefined ? record : Object.assign(record, this.#logFields))
+  /** Unthrottled, so that nothing more of the response can follow. */
+  #rejectIf(failure: Failure | undefined): boolean {
+    if (failure === undefined) return false
+    const cancel = this.#cancel
+    this.wasRejected = true
+    this.fail(failure, false)
+    cancel?.()
+    return true
   }
+
+  #failWith(error: unknown): void {
+    this.fail(failureOfThrown(error, this.id, this.listener.context.logger))
+  }
+
+  /** A stream's status has gone out, so only a broken connection can tell the client. */
+  #breakOff(): void {
+    this.#wasBrokenOff = true
+    const end = (): void => this.raw.socket.destroySoon()
+    // Responses that were pipelined ahead of this one go out first.
+    if (this.#response.socket === null) this.#response.once('socket', () => setImmediate(end))
+    else end()
+  }
+
+  #end(status: number, error: string | undefined, isCounted = true): void {
+    this.#endedAt = performance.now()
+    if (isCounted) this.listener.context.metrics.countResponse(status)
+    this.listener.logAccess(this, status, toHundredths(this.#endedAt - this.startedAt), error)
+  }
+
+  #checkDelivery(): void {
+    const [onLoss, cancel] = [this.#onLoss, this.#cancel]
+    this.#cancel = undefined
+    if (onLoss === undefined || this.#wasBrokenOff) return
+    cancel?.()
+    const { socket } = this.raw
+    const ms = performance.now() - this.startedAt
+    // A write that fails also counts as finished, but leaves its error on the socket.
+    if (!this.#response.writableFinished || socket.errored)
+      onLoss(`the connection closed after ${(ms / 1000).toFixed(1)} s`)
+    else if (ms > forgettableAfterMs) watchForReset(socket, resetReporter(onLoss, ms))
+  }
+}
+
+/** Made apart from the exchange, which it would keep for as long as a reset may come. */
+function resetReporter(onLoss: (cause: string) => void, ms: number): () => void {
+  return () =>
+    onLoss(`the connection was reset when it was sent, after ${(ms / 1000).toFixed(1)} s`)
+}
+
+const noBody: Buffer = Buffer.alloc(0)
+
+/** Joins chunks as they come, since each would cost far more than its bytes to keep. */
+export class BodyBuffer {
+  #length = 0
+  #buffer = noBody
+
+  constructor(
+    private readonly reservation: Reservation,
+    private readonly maxBytes: number,
+    /** A declared length is reserved ahead, so that no upload is rejected halfway. */
+    private capacity = 0,
+    private readonly subject = 'The',
+  ) {}
+
+  append(chunk: Buffer): Failure | undefined {
+    const length = this.#length + chunk.length
+    // Most bodies come in one chunk, and are never copied.
+    const isFirst = this.#length === 0
+    if (length > this.maxBytes) return tooLarge(this.subject, this.maxBytes)
+    if (length > this.capacity) {
+      const capacity = isFirst ? length : Math.min(4 * length, this.maxBytes)
+      const rejection = this.reservation.reserve('body', capacity - this.capacity)
+      if (rejection !== undefined) return rejection
+      this.capacity = capacity
+    }
+    if (length > this.#buffer.length) {
+      const grown = isFirst ? chunk : Buffer.allocUnsafe(this.capacity)
+      if (!isFirst) this.#buffer.copy(grown, 0, 0, this.#length)
+      this.#buffer = grown
+    }
+    if (!isFirst) chunk.copy(this.#buffer, this.#length)
+    this.#length = length
+    return undefined
+  }
+
+  /** Until it is released, the body counts by its length. */
+  take(): Buffer {
+    const unused = this.#buffer.length - this.#length
+    if (unused === 0) return this.#buffer
+    this.reservation.release('body', unused)
+    const body = this.#buffer.subarray(0, this.#length)
+    return unused > this.#length / 8 ? Buffer.from(body) : body
+  }
+}
+
+function tooLarge(subject: string, maxBytes: number): Failure {
+  const message = `${subject} request is larger than max_request_size (${maxBytes} bytes).`
+  return { code: 'REQUEST_TOO_LARGE', message }
+}
+
+/** The client's own `x-request-id`, if it is fit for a header and a log. Otherwise a new one. */
+export function requestIdFrom(given: unknown): string {
+  return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
+}
+
+/** A version may be any text, and a header only ASCII. */
+export function versionAsHeader(version: string): string {
+  return /^[!-~]*$/.test(version) ? version : encodeURIComponent(Buffer.from(version).toString())
+}
+
+export function toHundredths(ms: number): number {
+  return Math.round(ms * 100) / 100
 }

@@ -1,15 +1,38 @@
-import { randomUUID } from 'node:crypto'
+// The response headers that only some requests need: CORS, a Python handler's, and a workflow's timing.
 
-/** The client's own `x-request-id`, if it is fit for a header and a log. Otherwise a new one. */
-export function requestIdFrom(given: unknown): string {
-  return typeof given === 'string' && /^[ -~]{1,256}$/.test(given) ? given : randomUUID()
+import type { IncomingMessage } from 'node:http'
+import type { ServerConfig } from '../../base/config/server-config.js'
+import type { NodeReport } from '../../base/core/run.js'
+
+/** Gives the headers to add to a request's response, as a flat list of names and values. */
+export type Cors = (request: IncomingMessage) => string[]
+
+const exposed =
+  'x-request-id, x-job-id, x-model-version, x-error-code, location, retry-after, server-timing'
+
+export function isPreflight({ method, headers }: IncomingMessage): boolean {
+  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined
 }
 
-export const versionHeader = 'x-model-version'
-
-/** A version may be any text, and a header only ASCII. */
-export function asHeader(version: string): string {
-  return /^[!-~]*$/.test(version) ? version : encodeURIComponent(Buffer.from(version).toString())
+/** As in TorchServe, what is set goes on every response. Undefined if nothing is. */
+export function createCors(config: ServerConfig): Cors | undefined {
+  const { cors_allowed_origin: origins = [] } = config
+  const methods = config.cors_allowed_methods?.join(', ')
+  const headers = config.cors_allowed_headers?.join(', ')
+  if (origins.length === 0 && (methods ?? headers) === undefined) return undefined
+  return (request) => {
+    const asked = isPreflight(request) ? request.headers : {}
+    // A browser takes only one origin, so of several it gets its own.
+    const origin = origins.find((it) => it === request.headers.origin) ?? origins[0]
+    const all = {
+      'access-control-allow-origin': origins.includes('*') ? '*' : origin,
+      'access-control-allow-methods': methods ?? asked['access-control-request-method'],
+      'access-control-allow-headers': headers ?? asked['access-control-request-headers'],
+      'access-control-expose-headers': origin && exposed,
+      vary: origins.length > 1 ? 'origin' : undefined,
+    }
+    return Object.entries(all).flatMap(([name, value]) => (value ? [name, value] : []))
+  }
 }
 
 /** These say how the message is framed or which it is, and only the server knows that. */
@@ -27,4 +50,20 @@ export function withHandlersHeaders(
   // With no type, a browser might take a client's echoed text for a page.
   if (!names.includes('content-type')) all.push('x-content-type-options', 'nosniff')
   return all.concat(...kept)
+}
+
+/** Proxies reject large headers, so a large workflow shows its slowest nodes. */
+const maxTimedNodes = 32
+
+/** The `server-timing` of a workflow's run. */
+export function workflowTiming(runMs: number, nodes: readonly NodeReport[]): string {
+  let shown = nodes.filter(({ state }) => state !== 'pending')
+  if (shown.length > maxTimedNodes)
+    shown = shown.sort((one, other) => other.ms - one.ms).slice(0, maxTimedNodes)
+  const duration = (ms: number): string => `dur=${Math.round(ms * 100) / 100}`
+  const entries = shown.map(
+    ({ name, state, attempts, ms }) =>
+      `${name.replace(/[^\w.-]/g, '_')};${duration(ms)};desc="${state} attempts=${attempts}"`,
+  )
+  return [`total;${duration(runMs)}`, ...entries].join(', ')
 }

@@ -1,30 +1,51 @@
+// A route is declared once: its method and path, its OpenAPI description, and what it does.
+
 import type { KeyName } from '../access/access.js'
-import type { About } from '../openapi/operation.js'
-import type { ErrorForm } from './error-body.js'
+import type { RequestCheck } from '../access/request-checks.js'
+import type { Operation } from '../openapi/schemas.js'
+import type { ErrorFormat } from './errors.js'
 import type { Exchange } from './exchange.js'
 
-export const methods = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'] as const
+export const anyMethod = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'] as const
 
-type Method = (typeof methods)[number]
+export type Method = (typeof anyMethod)[number]
 
-/** It needs the key of its API, unless `routing.ts` lists its path as open. */
-export interface Route {
-  readonly methods: readonly Method[]
-  readonly paths: readonly string[]
-  /** If it is not that of its API. */
-  readonly key?: KeyName
-  readonly errorForm?: ErrorForm | undefined
-  /** A function is called only for the document. A route that only refuses or serves files is `unlisted`. */
-  readonly about: About | (() => Promise<About>) | 'unlisted'
-  handle(exchange: Exchange): unknown
+/** With no `description`, it is left out of `/openapi.json`. */
+interface RouteOptions extends Partial<Operation> {
+  /** The default is the key of its API. Only a path that `routing.ts` lists as open needs none. */
+  readonly key?: KeyName | undefined
+  /** The default is TorchServe's. */
+  readonly errorFormat?: ErrorFormat | undefined
+  /** Any other route rejects an `Idempotency-Key`. */
+  readonly canBeJob?: boolean
 }
 
-/** One with its API's key, and the usual error body. */
+/** What it throws or rejects with is sent as an error. */
+type Handle = (exchange: Exchange) => unknown
+
+export interface Route extends RouteOptions {
+  readonly methods: readonly Method[]
+  readonly paths: readonly string[]
+  readonly handle: Handle
+}
+
+/** A route at one of its paths on a port. Its `key` is undefined if it needs none. */
+export interface MountedRoute extends Route {
+  readonly path: string
+  readonly check: RequestCheck
+  /** A shutdown does not wait for it, since a load can take minutes and would be thrown away. */
+  readonly mayBeCutShort: boolean
+}
+
+/** `handle` sends the response itself. What `respond` returns is sent as JSON, with status 200. */
 export function route(
   method: Method | readonly Method[],
   path: string | readonly string[],
-  about: Route['about'],
-  handle: Route['handle'],
+  options: RouteOptions & ({ handle: Handle } | { respond: Handle }),
 ): Route {
-  return { methods: [method].flat(), paths: [path].flat(), about, handle }
+  const handle: Handle =
+    'respond' in options
+      ? async (exchange) => exchange.sendJson(200, await options.respond(exchange))
+      : options.handle
+  return { ...options, methods: [method].flat(), paths: [path].flat(), handle }
 }

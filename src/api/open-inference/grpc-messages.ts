@@ -1,5 +1,5 @@
 // The protocol's messages, and Triton's, with only the fields that are used.
-import type { Field, Messages } from '../grpc/service.js'
+import { type Messages, many, map, one } from '../grpc/service.js'
 
 /** A 64-bit number is decoded as an object, which `String` and `Number` can read. */
 type Long = object | number
@@ -35,9 +35,7 @@ export interface RepositoryRequest {
   readonly parameters?: Parameters
 }
 
-const one = (id: number, type = 'string'): Field => ({ id, type })
-const many = (id: number, type = 'string'): Field => ({ id, type, rule: 'repeated' })
-const parameters = (id: number): Field => ({ id, keyType: 'string', type: 'InferParameter' })
+const parameters = (id: number) => map(id, 'InferParameter')
 const named = { name: one(1), version: one(2) }
 const tensorHead = { name: one(1), datatype: one(2), shape: many(3, 'int64') }
 const inferHead = { model_name: one(1), model_version: one(2), id: one(3) }
@@ -132,5 +130,5 @@ export const openInferenceMessages: Messages = {
   IndexResponse: { models: many(1, 'IndexEntry') },
   IndexEntry: { ...named, state: one(3), reason: one(4) },
   // Its parameters are of another type than a request's, and only their names count.
-  RepositoryRequest: { model_name: one(2), parameters: { ...parameters(3), type: 'Empty' } },
+  RepositoryRequest: { model_name: one(2), parameters: map(3, 'Empty') },
 }

@@ -1,22 +1,15 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
 
-import { type Failure, ServeError } from '../../base/core/errors.js'
+import { type Failure, ServeError, fullMessage } from '../../base/core/errors.js'
 import { buffered, type FinalOutcome, failureIn } from '../../base/core/inference.js'
-import type { InferenceService } from '../../serving/inference-service.js'
 import type { Call } from '../grpc/call.js'
-import type { Method, Service } from '../grpc/service.js'
-import { plainStatusOf, queuedStatusOf, type Status } from '../grpc/status.js'
-import { type OpenInferenceCalls, refuseOnPublicPort, serverMetadata } from './calls.js'
-import {
-  configDataTypes,
-  type InferRequest,
-  instanceKinds,
-  type ModelRequest,
-  openInferenceMessages,
-  type RepositoryRequest,
-} from './grpc-messages.js'
+import { type Method, type Service, unary } from '../grpc/service.js'
+import { configDataTypes, type InferRequest, instanceKinds, type ModelRequest, type RepositoryRequest, openInferenceMessages as messages } from './grpc-messages.js'
 import { toMessage, toResponse, toTorchServeMessage } from './grpc-tensors.js'
 import type { ModelConfig } from './model-documents.js'
+import { plainStatusOf, queuedStatusOf } from '../grpc/errors.js'
+import type { ApiContext } from '../routing.js'
+import { OpenInferenceOperations, rejectOnPublicPort, serverMetadata } from './operations.js'
 
 const standardName = 'inference.GRPCInferenceService'
 const torchServeName = 'org.pytorch.serve.grpc.openinference.GRPCInferenceService'
@@ -27,173 +20,126 @@ export const probePaths = [standardName, torchServeName].flatMap((name) => [
 ])
 
 /** Enough for one stream to fill a batch. */
-const streamOverlap = 32
+const streamConcurrency = 32
 
-export interface GrpcServiceOptions {
-  readonly calls: OpenInferenceCalls
-  readonly inference: InferenceService
-  /** Other machines can reach the port, and tokens are off. */
-  readonly isPublic: boolean
-}
-
-type Answer = { readonly response: object } | { readonly status: Status }
-
-export function openInferenceServices(options: GrpcServiceOptions): Service[] {
-  const { calls } = options
-  const torchServeMetadata = ({ name, version }: ModelRequest): object =>
-    calls.find(name, version).callable.first.handlerKind === 'python'
-      ? { ...calls.metadata(name, version), platform: undefined }
-      : calls.metadata(name, version)
-  const standard = { ...protocolMethods(options, false), ...tritonMethods(options) }
-  const torchServe = {
-    ...protocolMethods(options, true),
-    ModelMetadata: unary('ModelRequest', 'ModelMetadata', torchServeMetadata, true),
+/** On a port that `isPublic`, other machines can connect and tokens are off. */
+export function openInferenceServices(context: ApiContext, isPublic: boolean): Service[] {
+  const operations = new OpenInferenceOperations(context)
+  const onModel = (response: string, respond: (name?: string, version?: string) => object) =>
+    unary('ModelRequest', response, (it: ModelRequest) => respond(it.name, it.version))
+  const managing = (
+    request: string,
+    response: string,
+    respond: (it: RepositoryRequest) => unknown,
+  ): Method => ({
+    ...unary(request, response, respond),
+    key: 'management',
+  })
+  const modelInfer = (isTorchServe: boolean): Method => ({
+    request: 'InferRequest',
+    response: 'InferResponse',
+    async handle(request, call) {
+      const result = await infer(operations, request, call, isTorchServe)
+      if ('failure' in result)
+        return (isTorchServe ? queuedStatusOf : plainStatusOf)(result.failure)
+      call.send(result.response)
+      return undefined
+    },
+  })
+  const server = {
+    ServerLive: unary('Empty', 'Live', () => ({ live: true })),
+    ServerReady: unary('Empty', 'Ready', () => ({ ready: context.inference.health().isHealthy })),
+    ServerMetadata: unary('Empty', 'ServerMetadata', () => serverMetadata),
   }
+
+  const torchServe = {
+    ...server,
+    ModelReady: onModel('Ready', (...model) => ({ ready: operations.find(...model).isReady })),
+    ModelMetadata: onModel('ModelMetadata', (...model) => {
+      const isPython = operations.find(...model).callable.first.handlerKind === 'python'
+      return { ...operations.metadata(...model), ...(isPython && { platform: undefined }) }
+    }),
+    ModelInfer: modelInfer(true),
+  }
+  const standard: Service['methods'] = {
+    ...server,
+    // Triton's clients expect a response for an unknown model, where TorchServe's expect an error.
+    ModelReady: onModel('Ready', (...model) => ({
+      ready: operations.has(...model) && operations.find(...model).isReady,
+    })),
+    ModelMetadata: onModel('ModelMetadata', (...model) => operations.metadata(...model)),
+    ModelInfer: modelInfer(false),
+    ModelStreamInfer: modelStreamInfer(operations),
+    ModelConfig: onModel('ConfigResponse', (...model) => ({
+      config: withNumberedEnums(operations.config(...model)),
+    })),
+    ModelStatistics: onModel('StatisticsResponse', (...model) => operations.statistics(...model)),
+    RepositoryIndex: managing('IndexRequest', 'IndexResponse', async ({ ready }) => ({
+      models: await operations.index(ready === true),
+    })),
+    RepositoryModelLoad: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
+      isPublic ? rejectOnPublicPort() : operations.load(model_name, parameters),
+    ),
+    RepositoryModelUnload: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
+      isPublic ? rejectOnPublicPort() : operations.unload(model_name, parameters),
+    ),
+  }
+  const withPlainErrors = Object.fromEntries(
+    Object.entries(standard).map(([name, it]) => [name, { ...it, errorFormat: plainStatusOf }]),
+  )
   return [
-    { name: standardName, messages: openInferenceMessages, methods: standard },
-    { name: torchServeName, messages: openInferenceMessages, methods: torchServe },
+    { name: standardName, messages, methods: withPlainErrors },
+    { name: torchServeName, messages, methods: torchServe },
   ]
 }
 
-function protocolMethods(
-  options: GrpcServiceOptions,
-  isTorchServe: boolean,
-): Record<string, Method> {
-  const { calls, inference } = options
-  const ready = ({ name, version }: ModelRequest): object => {
-    // Triton's clients expect an answer, and TorchServe's an error.
-    if (!isTorchServe && !calls.has(name, version)) return { ready: false }
-    return { ready: calls.find(name, version).isReady }
-  }
+/** Responses keep the order of their requests, since most clients give them no ids. */
+function modelStreamInfer(operations: OpenInferenceOperations): Method {
+  const lastSent = new WeakMap<Call, Promise<unknown>>()
   return {
-    ServerLive: unary('Empty', 'Live', () => ({ live: true })),
-    ServerReady: unary('Empty', 'Ready', () => ({ ready: inference.health().isHealthy })),
-    ServerMetadata: unary('Empty', 'ServerMetadata', () => serverMetadata),
-    ModelReady: unary('ModelRequest', 'Ready', ready, isTorchServe),
-    ModelMetadata: unary('ModelRequest', 'ModelMetadata', ({ name, version }) =>
-      calls.metadata(name, version),
-    ),
-    ModelInfer: {
-      request: 'InferRequest',
-      response: 'InferResponse',
-      async handle(request, call) {
-        const answer = await infer(options, request, call, isTorchServe)
-        if ('status' in answer) return answer.status
-        call.send(answer.response)
-        return undefined
-      },
-    },
-  }
-}
-
-function tritonMethods(options: GrpcServiceOptions): Record<string, Method> {
-  const { calls, isPublic } = options
-  const managing: typeof unary<RepositoryRequest> = (...method) => ({
-    ...unary(...method),
-    key: 'management',
-  })
-  const lastSent = new WeakMap<Call, Promise<void>>()
-  return {
-    ModelConfig: unary('ModelRequest', 'ConfigResponse', ({ name, version }) => ({
-      config: withNumberedEnums(calls.config(name, version)),
-    })),
-    ModelStatistics: unary('ModelRequest', 'StatisticsResponse', ({ name, version }) =>
-      calls.statistics(name, version),
-    ),
-    RepositoryIndex: managing('IndexRequest', 'IndexResponse', async ({ ready }) => ({
-      models: await calls.index(ready === true),
-    })),
-    RepositoryModelLoad: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
-      isPublic ? refuseOnPublicPort() : calls.load(model_name, parameters),
-    ),
-    RepositoryModelUnload: managing('RepositoryRequest', 'Empty', ({ model_name, parameters }) =>
-      isPublic ? refuseOnPublicPort() : calls.unload(model_name, parameters),
-    ),
-    ModelStreamInfer: {
-      request: 'InferRequest',
-      response: 'StreamResponse',
-      takesStream: true,
-      overlap: streamOverlap,
-      async handle(request: InferRequest, call) {
-        // Answers keep the order of their requests, since most clients give them no ids.
-        const sent = Promise.all([infer(options, request, call, false), lastSent.get(call)]).then(
-          ([answer]) =>
-            call.send(
-              'status' in answer
-                ? { error_message: answer.status.message, infer_response: { id: request.id } }
-                : { infer_response: answer.response },
-            ),
-        )
-        lastSent.set(
-          call,
-          sent.catch(() => {}),
-        )
-        await sent
-        return undefined
-      },
-    },
-  }
-}
-
-/** A call's message is a `ModelRequest`, unless `work` says otherwise. */
-function unary<Request extends object = ModelRequest>(
-  request: string,
-  response: string,
-  work: (request: Request) => unknown,
-  isTorchServe = false,
-): Method {
-  return {
-    request,
-    response,
-    async handle(message: Request, call) {
-      try {
-        call.send((await work(message)) ?? {})
-        return undefined
-      } catch (error) {
-        if (isTorchServe || !(error instanceof ServeError)) throw error
-        return plainStatusOf(error)
-      }
+    request: 'InferRequest',
+    response: 'StreamResponse',
+    takesStream: true,
+    concurrency: streamConcurrency,
+    handle(request: InferRequest, call) {
+      const sent = Promise.all([infer(operations, request, call, false), lastSent.get(call)]).then(
+        ([result]) =>
+          void call.send(
+            'failure' in result
+              ? { error_message: fullMessage(result.failure), infer_response: { id: request.id } }
+              : { infer_response: result.response },
+          ),
+      )
+      lastSent.set(call, Promise.allSettled([sent]))
+      return sent
     },
   }
 }
 
 async function infer(
-  { calls, inference }: GrpcServiceOptions,
+  operations: OpenInferenceOperations,
   request: InferRequest,
   call: Call,
   isTorchServe: boolean,
-): Promise<Answer> {
-  const failed = (failure: Failure): Answer => ({
-    status: isTorchServe ? queuedStatusOf(failure) : plainStatusOf(failure),
-  })
-  const { requestId: id, remainingMs: timeoutMs, reservation } = call
+): Promise<{ response: object } | { failure: Failure }> {
   let forget = (): void => {}
   try {
-    const { target, callable } = calls.find(request.model_name, request.model_version)
+    const { target, callable } = operations.find(request.model_name, request.model_version)
     const isAsTorchServe = isTorchServe && callable.first.handlerKind === 'python'
-    const { body, headers } = isAsTorchServe ? toTorchServeMessage(request) : toMessage(request)
-    const inferring = {
-      id,
-      headers: call.headersWith(inference.stickyHeaderOf(target.name), headers),
-      body,
-      protocol: 'open-inference',
-      version: target.version,
-      arrivedAt: performance.now(),
-      timeoutMs,
-      reservation,
-    } as const
+    const { body, headers = {} } = isAsTorchServe
+      ? toTorchServeMessage(request)
+      : toMessage(request)
     const [ending, version] = await new Promise<[FinalOutcome, string | undefined]>((resolve) => {
-      const hear = buffered((last, _, by) => resolve([last, by]), reservation)
-      forget = call.onClose(inference.infer(target, inferring, hear))
+      const listener = buffered((last, _, by) => resolve([last, by]), call.reservation)
+      forget = call.infer(target, { body, headers, protocol: 'open-inference' }, listener)
     })
-    call.modelVersion = version
-    if (ending.kind === 'failed') return failed(ending.failure)
+    if (ending.kind === 'failed') return ending
     const failure = failureIn(ending.payload)
-    if (failure !== undefined) return failed(failure)
-    const usual = { model_name: target.name, model_version: version, id: request.id }
-    return { response: toResponse(ending.payload, usual, isTorchServe ? 'typed' : 'raw') }
+    if (failure !== undefined) return { failure }
+    const defaults = { model_name: target.name, model_version: version, id: request.id }
+    return { response: toResponse(ending.payload, defaults, isTorchServe ? 'typed' : 'raw') }
   } catch (error) {
-    if (error instanceof ServeError) return failed(error)
+    if (error instanceof ServeError) return { failure: error }
     throw error
   } finally {
     forget()

@@ -99,9 +99,9 @@ function plain(parameters: Parameters = {}): Document {
 }
 
 /** `typed` contents are TorchServe's form. Triton's clients read only raw ones. */
-export function toResponse(answer: Payload, usual: Document, form: 'raw' | 'typed'): object {
-  const { document, outputs } = readAnswer(answer)
-  const { model_name, model_version, id } = { ...usual, ...withoutNulls(document) }
+export function toResponse(payload: Payload, defaults: Document, form: 'raw' | 'typed'): object {
+  const { document, outputs } = readOutputs(payload)
+  const { model_name, model_version, id } = { ...defaults, ...withoutNulls(document) }
   const response = { model_name, model_version, id }
   const heads = outputs.map(({ name, datatype, shape }) => ({ name, datatype, shape }))
   if (form === 'raw' || outputs.some(({ datatype }) => !contentFields[datatype]))
@@ -112,13 +112,13 @@ export function toResponse(answer: Payload, usual: Document, form: 'raw' | 'type
   }
 }
 
-function readAnswer({ data, head }: Payload): { document: Document; outputs: MessageTensor[] } {
+function readOutputs({ data, head }: Payload): { document: Document; outputs: MessageTensor[] } {
   const body = toBytes(data)
   try {
     const message = readMessage(body, head?.headers ?? {})
     return { document: message.document, outputs: tensorsIn(message, 'outputs') }
   } catch {
-    // A Python handler with no envelope answers as it likes.
+    // A Python handler with no envelope responds as it likes.
     return {
       document: {},
       outputs: [{ name: 'output', datatype: 'BYTES', shape: [1], data: [body] }],

@@ -3,24 +3,16 @@
 import { badRequest } from '../../base/core/errors.js'
 import { toJson } from '../../base/formats/body.js'
 import { unsupportedFields } from '../../base/formats/client-fields.js'
-import {
-  anything,
-  flag,
-  ignored,
-  kind,
-  only,
-  pickFields,
-  readFields,
-} from '../../base/formats/fields.js'
-import type { Catalog, Listing } from '../../serving/catalog.js'
-import { readJsonObject } from '../calls/json-body.js'
-import type { Predictor } from '../calls/predictor.js'
+import { anything, flag, ignored, kind, only, pickFields, readFields } from '../../base/formats/fields.js'
+import type { Listing } from '../../serving/catalog.js'
 import type { Route } from '../http/route.js'
-import { aboutOpenAi } from './about.js'
-import { type CompletionForm, chatForm, textForm } from './completion-forms.js'
-import { relayCompletion } from './completion-relay.js'
-import { openAiError } from './errors.js'
+import { relayCompletion, type CompletionFormat, chatFormat, textFormat } from './completion-relay.js'
 import { chooseModel } from './models.js'
+import type { Exchange } from '../http/exchange.js'
+import { anyContent, object, optional } from '../openapi/schemas.js'
+import { predict } from '../predictions.js'
+import type { ApiContext } from '../routing.js'
+import { oneOrMoreTexts, openAiRoute } from './route.js'
 
 type Request = Readonly<Record<string, unknown>>
 
@@ -37,41 +29,67 @@ const streamSchema = {
   continuous_usage_stats: only(false),
 }
 
-export function completionRoutes(catalog: Catalog, predict: Predictor): Route[] {
-  const route = (path: string, form: CompletionForm, inputOf: (it: Request) => Request): Route => ({
-    methods: ['POST'],
-    paths: [path],
-    about: form === chatForm ? aboutOpenAi.chat : aboutOpenAi.completions,
-    errorForm: openAiError,
-    handle: (exchange) =>
-      exchange.withBody((body) => {
-        const request = withoutUnusedTools(readJsonObject(body, exchange))
-        const { target } = requireGenerator(chooseModel(catalog, request.model, 'completions'))
-        const { stream, stream_options } = pickFields('The request', request, routeSchema)
-        const { include_usage } = readFields('stream_options', stream_options, streamSchema)
-        const relay = relayCompletion(exchange, form, {
-          model: target.name,
-          isStream: stream === true,
-          wantsUsage: include_usage === true,
-        })
-        predict(exchange, target, Buffer.from(toJson(inputOf(request))), { relay })
-      }),
-  })
+const sampling = optional({
+  stream: 'boolean',
+  max_tokens: 'integer',
+  temperature: 'number',
+  top_p: 'number',
+  top_k: 'integer',
+  min_p: 'number',
+  presence_penalty: 'number',
+  frequency_penalty: 'number',
+  stop: oneOrMoreTexts,
+  seed: 'integer',
+  n: 'integer',
+  best_of: 'integer',
+  truncate: 'boolean',
+})
+
+export function completionRoutes(context: ApiContext): Route[] {
+  function complete(exchange: Exchange, given: Request, format: CompletionFormat): void {
+    const request = withoutUnusedTools(given)
+    const { target } = requireGenerator(chooseModel(context.catalog, request.model, 'completions'))
+    const { stream, stream_options } = pickFields('The request', request, routeSchema)
+    const { include_usage } = readFields('stream_options', stream_options, streamSchema)
+    if (format === chatFormat) requireMessages(request)
+    else requirePrompt(request)
+    const relay = relayCompletion(exchange, format, {
+      model: target.name,
+      isStream: stream === true,
+      wantsUsage: include_usage === true,
+    })
+    predict(context, exchange, target, Buffer.from(toJson(request)), { relay })
+  }
+
+  const response = anyContent("OpenAI's JSON, or with stream its server-sent events.")
   return [
-    route('/v1/completions', textForm, (request) => {
-      const { prompt, messages, chat_history } = request
-      if ((messages ?? chat_history ?? null) !== null) {
-        const key = (messages ?? null) === null ? 'chat_history' : 'messages'
-        throw badRequest(`"${key}" is for a chat. Call /v1/chat/completions.`)
-      }
-      if (Array.isArray(prompt) ? prompt.length > 0 : typeof prompt === 'string') return request
-      throw badRequest('"prompt" must be a text, or a list of one or more texts.')
+    openAiRoute('/v1/completions', {
+      description: 'Continues a prompt.',
+      fields: { prompt: oneOrMoreTexts, ...sampling },
+      response,
+      handle: (exchange, request) => complete(exchange, request, textFormat),
     }),
-    route('/v1/chat/completions', chatForm, (request) => {
-      if (Array.isArray(request.messages)) return request
-      throw badRequest('"messages" must be a list of messages. For a prompt, call /v1/completions.')
+    openAiRoute('/v1/chat/completions', {
+      description: 'Continues a conversation.',
+      fields: { messages: [object({ role: 'string', content: 'string' })], ...sampling },
+      response,
+      handle: (exchange, request) => complete(exchange, request, chatFormat),
     }),
   ]
+}
+
+function requirePrompt({ prompt, messages, chat_history }: Request): void {
+  if ((messages ?? chat_history ?? null) !== null) {
+    const key = (messages ?? null) === null ? 'chat_history' : 'messages'
+    throw badRequest(`"${key}" is for a chat. Call /v1/chat/completions.`)
+  }
+  if (Array.isArray(prompt) ? prompt.length > 0 : typeof prompt === 'string') return
+  throw badRequest('"prompt" must be a text, or a list of one or more texts.')
+}
+
+function requireMessages({ messages }: Request): void {
+  if (!Array.isArray(messages))
+    throw badRequest('"messages" must be a list of messages. For a prompt, call /v1/completions.')
 }
 
 function requireGenerator(listing: Listing): Listing {

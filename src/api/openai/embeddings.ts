@@ -5,16 +5,16 @@ import { isRecord } from '../../base/core/records.js'
 import { clientFields, cutFields } from '../../base/formats/client-fields.js'
 import { anything, count, type Fields, oneOf, readFields, text } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
-import type { Catalog, Listing } from '../../serving/catalog.js'
+import type { Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import { textItem } from '../calls/items.js'
-import { readJsonObject } from '../calls/json-body.js'
-import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
-import { aboutOpenAi } from './about.js'
-import { openAiError } from './errors.js'
 import { chooseModel } from './models.js'
 import { fieldsFor, findWithin, isNumbers, readResult } from './results.js'
+import { textItem } from '../http/body-decoding.js'
+import { anyOf, enumOf, json, object } from '../openapi/schemas.js'
+import { predict } from '../predictions.js'
+import type { ApiContext } from '../routing.js'
+import { oneOrMoreTexts, openAiRoute, textOptions } from './route.js'
 
 const schema = {
   model: text,
@@ -26,19 +26,26 @@ const schema = {
   ...clientFields,
 }
 
-export function embeddingsRoute(catalog: Catalog, predict: Predictor): Route {
-  return {
-    methods: ['POST'],
-    paths: ['/v1/embeddings'],
-    about: aboutOpenAi.embeddings,
-    errorForm: openAiError,
-    handle: (exchange) =>
-      exchange.withBody((body) => {
-        const request = readFields('The request', readJsonObject(body, exchange), schema)
-        const model = chooseModel(catalog, request.model, 'embeddings')
-        predict(exchange, model.target, body, { list: embeddingsOf(request, model) })
-      }),
-  }
+export function embeddingsRoute(context: ApiContext): Route {
+  const entry = object({ index: 'integer', embedding: anyOf(['number'], 'string') })
+  return openAiRoute('/v1/embeddings', {
+    description: 'Gives a vector for each text.',
+    fields: {
+      input: oneOrMoreTexts,
+      'encoding_format?': enumOf(['float', 'base64']),
+      'dimensions?': 'integer',
+      ...textOptions,
+    },
+    response: json(
+      'In the order of the input.',
+      object({ model: 'string', data: [entry], usage: 'object' }),
+    ),
+    handle(exchange, given, body) {
+      const request = readFields('The request', given, schema)
+      const model = chooseModel(context.catalog, request.model, 'embeddings')
+      predict(context, exchange, model.target, body, { list: embeddingsOf(request, model) })
+    },
+  })
 }
 
 function embeddingsOf(request: Fields<typeof schema>, model: Listing): ItemList {
@@ -54,8 +61,8 @@ function embeddingsOf(request: Fields<typeof schema>, model: Listing): ItemList 
     count: texts.length,
     nameAt: (position) => `input[${position}]`,
     itemAt: (position) => ({ ...textItem(texts[position] ?? ''), fields }),
-    keep(position, answer) {
-      const result = readResult(answer)
+    keep(position, payload) {
+      const result = readResult(payload)
       const vector = findWithin(result.value, ['embedding', 'embeddings'], isNumbers)
       if (vector === undefined)
         throw badRequest(

@@ -1,13 +1,16 @@
-import { ServeError, unknownPath, badRequest } from '../../base/core/errors.js'
+// OpenAI's /v1/models, and which model a request to its other routes means.
+
+import { badRequest, ServeError, unknownPath } from '../../base/core/errors.js'
 import type { OpenAiRoute } from '../../base/core/handler-description.js'
 import { builtInHandlers } from '../../base/system/built-in-handlers.js'
 import type { Catalog, Listing } from '../../serving/catalog.js'
 import { type Route, route } from '../http/route.js'
-import { aboutOpenAi } from './about.js'
-import { openAiError } from './errors.js'
+import { json, object } from '../openapi/schemas.js'
+import type { ApiContext } from '../routing.js'
+import { openAiError } from './route.js'
 
 /** KServe's first protocol has the same paths, so each body serves both. */
-export function modelRoutes(catalog: Catalog): Route[] {
+export function modelListRoutes({ catalog }: ApiContext): Route[] {
   const created = Math.floor(performance.timeOrigin / 1000)
   const describe = ({ target: { name }, isReady }: Listing): object => ({
     id: name,
@@ -17,18 +20,32 @@ export function modelRoutes(catalog: Catalog): Route[] {
     name,
     ready: isReady,
   })
-  const list = route('GET', '/v1/models', aboutOpenAi.models, (exchange) => {
-    const all = catalog.list()
-    const models = all.map(({ target }) => target.name)
-    exchange.sendJson(200, { object: 'list', data: all.map(describe), models })
+  const schema = object({
+    id: 'string',
+    object: 'string',
+    created: 'integer',
+    owned_by: 'string',
+    name: 'string',
+    ready: 'boolean',
   })
-  const read = route('GET', '/v1/models/:model', aboutOpenAi.model, (exchange) =>
-    exchange.sendJson(200, describe(findNamed(catalog, exchange.param('model') ?? ''))),
-  )
   return [
-    ...[list, read].map((it) => ({ ...it, errorForm: openAiError })),
-    // A misspelt `:predict` lands here. As in TorchServe, its path is at fault, not its method.
-    route('POST', '/v1/models/:model', 'unlisted', (it) => it.fail(unknownPath)),
+    route('GET', '/v1/models', {
+      description: 'Lists the models and workflows.',
+      responses: { 200: json('By name.', object({ data: [schema] })) },
+      errorFormat: openAiError,
+      respond() {
+        const all = catalog.list()
+        return { object: 'list', data: all.map(describe), models: all.map((it) => it.target.name) }
+      },
+    }),
+    route('GET', '/v1/models/:model', {
+      description: 'Says whether a model or a workflow is ready.',
+      responses: { 200: json('It is served.', schema) },
+      errorFormat: openAiError,
+      respond: (exchange) => describe(findNamed(catalog, exchange.param('model'))),
+    }),
+    // A misspelt `:predict` lands here. As in TorchServe, its path is what is wrong, not its method.
+    route('POST', '/v1/models/:model', { handle: (exchange) => exchange.fail(unknownPath) }),
   ]
 }
 

@@ -4,27 +4,18 @@ import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
 import { clientFields, cutFields } from '../../base/formats/client-fields.js'
-import {
-  anything,
-  count,
-  type Fields,
-  flag,
-  numberKind,
-  only,
-  readFields,
-  text,
-} from '../../base/formats/fields.js'
+import { anything, count, type Fields, flag, numberKind, only, readFields, text } from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import { jsonItem } from '../calls/items.js'
-import { readJsonObject } from '../calls/json-body.js'
-import type { Predictor } from '../calls/predictor.js'
 import type { Route } from '../http/route.js'
-import { aboutOpenAi } from './about.js'
-import { openAiError } from './errors.js'
 import { chooseModel, handlerNameFor } from './models.js'
 import { fieldsFor, findWithin, readResult } from './results.js'
+import { jsonItem } from '../http/body-decoding.js'
+import { anyOf, json, object, optional } from '../openapi/schemas.js'
+import { predict } from '../predictions.js'
+import type { ApiContext } from '../routing.js'
+import { openAiRoute, textOptions } from './route.js'
 
 const schema = {
   model: text,
@@ -43,34 +34,46 @@ const schema = {
   ...clientFields,
 }
 
-type Order = ReturnType<typeof readOrder>
+type Rerank = ReturnType<typeof readRerank>
 
 type Scored = readonly [index: number, score: number]
 
 const scoreNames = ['relevance_score', 'score']
 
-export function rerankRoute(catalog: Catalog, predict: Predictor): Route {
-  return {
-    methods: ['POST'],
-    paths: ['/v1/rerank', '/v2/rerank', '/rerank'],
-    about: aboutOpenAi.rerank,
-    errorForm: openAiError,
-    handle: (exchange) =>
-      exchange.withBody((body) => {
-        const request = readFields('The request', readJsonObject(body, exchange), schema)
-        const order = readOrder(request, exchange.id, catalog)
-        const { target } = order.model
-        const isWhole = target.kind === 'workflow'
-        if (order.documents.length === 0) return exchange.send(200, answerTo(order, [], 0))
-        predict(exchange, target, body, { list: isWhole ? asOneRun(order) : asPairs(order) })
+export function rerankRoute(context: ApiContext): Route {
+  const ranked = object({ results: [object({ index: 'integer', relevance_score: 'number' })] })
+  const bare = object({ index: 'integer', score: 'number' })
+  return openAiRoute(['/v1/rerank', '/v2/rerank', '/rerank'], {
+    description: 'Puts documents in order of their relevance to a query.',
+    fields: {
+      query: 'string',
+      ...optional({ documents: ['string'], texts: ['string'], top_n: 'integer' }),
+      ...optional({
+        return_documents: 'boolean',
+        raw_scores: 'boolean',
+        max_tokens_per_doc: 'integer',
       }),
-  }
+      ...textOptions,
+    },
+    response: json('The best first. For texts, a bare list.', anyOf(ranked, [bare])),
+    handle(exchange, given, body) {
+      const rerank = readRerank(
+        readFields('The request', given, schema),
+        exchange.id,
+        context.catalog,
+      )
+      const { target } = rerank.model
+      if (rerank.documents.length === 0) return exchange.send(200, responseTo(rerank, [], 0))
+      const list = target.kind === 'workflow' ? asOneRun(rerank) : asPairs(rerank)
+      predict(context, exchange, target, body, { list })
+    },
+  })
 }
 
-function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog) {
+function readRerank(request: Fields<typeof schema>, id: string, catalog: Catalog) {
   const { query, texts, return_documents, return_text } = request
   const model = chooseModel(catalog, request.model, 'rerank')
-  // As for Text Embeddings Inference, the answer to `texts` is a bare list.
+  // As for Text Embeddings Inference, the response to `texts` is a bare list.
   const isBare = texts !== undefined
   if (isBare && request.documents !== undefined)
     throw badRequest('The request has both "documents" and "texts". Send one of them.')
@@ -105,9 +108,9 @@ function readOrder(request: Fields<typeof schema>, id: string, catalog: Catalog)
   }
 }
 
-function asPairs(order: Order): ItemList {
-  const { model, query, documents, fields } = order
-  // With a topK of 1, its answer would pass for one score, whichever class that is for.
+function asPairs(rerank: Rerank): ItemList {
+  const { model, query, documents, fields } = rerank
+  // With a topK of 1, its result would pass for one score, whichever class that is for.
   const classes = Number(model.callable.first.status().handlerSettings?.classes)
   const scores: Scored[] = []
   let tokens = 0
@@ -118,8 +121,8 @@ function asPairs(order: Order): ItemList {
       ...jsonItem({ text: query, text_pair: documents[position] }),
       fields,
     }),
-    keep(position, answer) {
-      const result = readResult(answer)
+    keep(position, payload) {
+      const result = readResult(payload)
       const score = findWithin(result.value, scoreNames, isScore)
       if (score === undefined || classes > 1) {
         throw badRequest(
@@ -129,13 +132,13 @@ function asPairs(order: Order): ItemList {
       scores.push([position, score])
       tokens += result.tokens
     },
-    join: () => answerTo(order, scores, tokens),
+    join: () => responseTo(rerank, scores, tokens),
   }
 }
 
 /** A workflow sees all the documents, so that it can choose which of them to score. */
-function asOneRun(order: Order): ItemList {
-  const { model, query, documents, topN, wantsRawScores, fields } = order
+function asOneRun(rerank: Rerank): ItemList {
+  const { model, query, documents, topN, wantsRawScores, fields } = rerank
   // A built-in handler scores them all.
   const top_n = model.callable.first.builtInHandler ? undefined : topN
   let scores: Scored[] = []
@@ -146,8 +149,8 @@ function asOneRun(order: Order): ItemList {
       ...jsonItem({ query, documents, top_n, raw_scores: wantsRawScores }),
       fields,
     }),
-    keep(_, answer) {
-      const entries = findWithin(readResult(answer).value, ['results'], Array.isArray) ?? [
+    keep(_, payload) {
+      const entries = findWithin(readResult(payload).value, ['results'], Array.isArray) ?? [
         undefined,
       ]
       scores = entries.map((entry: unknown, position): Scored => {
@@ -161,7 +164,7 @@ function asOneRun(order: Order): ItemList {
         )
       })
     },
-    join: () => answerTo(order, scores, 0),
+    join: () => responseTo(rerank, scores, 0),
   }
 }
 
@@ -169,16 +172,16 @@ function isScore(value: unknown): value is number {
   return Number.isFinite(value)
 }
 
-function answerTo(order: Order, scores: readonly Scored[], tokens: number): Payload {
+function responseTo(rerank: Rerank, scores: readonly Scored[], tokens: number): Payload {
   const best = scores
     .toSorted((one, other) => other[1] - one[1] || one[0] - other[0])
-    .slice(0, order.topN)
-  const textAt = (index: number) => order.returnsText && { text: order.documents[index] }
-  const answer = order.isBare
+    .slice(0, rerank.topN)
+  const textAt = (index: number) => rerank.returnsText && { text: rerank.documents[index] }
+  const response = rerank.isBare
     ? best.map(([index, score]) => ({ index, score, ...textAt(index) }))
     : {
-        id: order.id,
-        model: order.model.target.name,
+        id: rerank.id,
+        model: rerank.model.target.name,
         usage: { prompt_tokens: tokens, total_tokens: tokens },
         results: best.map(([index, score]) => ({
           index,
@@ -186,5 +189,5 @@ function answerTo(order: Order, scores: readonly Scored[], tokens: number): Payl
           document: textAt(index) || undefined,
         })),
       }
-  return { contentType: jsonType, data: JSON.stringify(answer) }
+  return { contentType: jsonType, data: JSON.stringify(response) }
 }

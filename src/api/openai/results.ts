@@ -1,4 +1,4 @@
-// What a text model's answer may look like, whatever handler gave it.
+// What a text model's response may look like, whatever handler gave it.
 
 import { badRequest } from '../../base/core/errors.js'
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
@@ -11,7 +11,7 @@ import type { Listing } from '../../serving/catalog.js'
 
 /**
  * The fields that carry a request's `options` to the model. A built-in handler applies them, and adds
- * its count of tokens. Any other would take them for inputs, so they are refused.
+ * its count of tokens. Any other would take them for inputs, so they are rejected.
  */
 export function fieldsFor(
   { target, callable }: Listing,
@@ -20,7 +20,7 @@ export function fieldsFor(
   const isModel = target.kind === 'model'
   const cut = { truncate, truncation_direction }
   if (callable.first.builtInHandler) return { ...cut, ...own, ...(isModel && { usage: 'true' }) }
-  // A workflow hands the cut to its nodes. To a model, "truncate" is only leave to cut.
+  // A workflow hands the cut to its nodes. To a model, "truncate" only permits a cut.
   const direction = isModel && truncation_direction === 'left' ? { truncation_direction } : {}
   const [unusable] =
     Object.entries({ ...own, ...direction }).find(([, it]) => it !== undefined) ?? []
@@ -31,9 +31,9 @@ export function fieldsFor(
 }
 
 /** `tokens` is 0 if the handler does not say. */
-export function readResult(answer: Payload): { readonly value: unknown; readonly tokens: number } {
+export function readResult(payload: Payload): { readonly value: unknown; readonly tokens: number } {
   try {
-    const value = parsePythonJson(textOf(answer))
+    const value = parsePythonJson(textOf(payload))
     return isRecord(value) && typeof value.tokens === 'number' && 'result' in value
       ? { value: value.result, tokens: value.tokens }
       : { value, tokens: 0 }

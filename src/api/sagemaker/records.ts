@@ -1,4 +1,4 @@
-// A body of several records, and its answer with a record for each.
+// A body of several records, and its response with a record for each.
 import { badRequest, throwIf } from '../../base/core/errors.js'
 import type { Headers, Payload } from '../../base/core/inference.js'
 import type { Reservation } from '../../base/core/request-memory.js'
@@ -52,19 +52,20 @@ export function recordsIn(
   // To a handler that does not take tensors, a line of JSON is just JSON.
   const contentType =
     type === csvType || first.builtInHandler?.input === 'tensors' || !splits ? type : jsonType
-  const answerType = chooseType(headers.accept) ?? chooseType(accept) ?? type
+  const responseType = chooseType(headers.accept) ?? chooseType(accept) ?? type
   const isClassifier = first.builtInHandler?.output === 'classes'
   const lines = new Array<string>(records.length)
   return {
     count: records.length,
     nameAt: (position) => `Record ${position + 1}`,
     itemAt: (position) => ({ contentType, body: Buffer.from(records[position] ?? '') }),
-    keep(position, answer) {
-      lines[position] = answerType === csvType ? toCsv(answer, isClassifier) : toJsonLine(answer)
+    keep(position, payload) {
+      lines[position] =
+        responseType === csvType ? toCsv(payload, isClassifier) : toJsonLine(payload)
     },
     join: () => ({
-      contentType: answerType,
-      data: answerType === jsonType ? `[${lines.join(',')}]` : `${lines.join('\n')}\n`,
+      contentType: responseType,
+      data: responseType === jsonType ? `[${lines.join(',')}]` : `${lines.join('\n')}\n`,
     }),
   }
 }
@@ -75,25 +76,25 @@ function split(text: string, type: string): string[] {
 
 /** The type that `accept` likes best, of those that hold records. */
 function chooseType(accept: Headers[string]): string | undefined {
-  const wishes = String(accept)
+  const accepted = String(accept)
     .split(',')
     .map((it) => ({ type: mediaTypeOf(it), weight: Number(/;\s*q=([\d.]+)/i.exec(it)?.[1] ?? 1) }))
     .filter(({ type, weight }) => weight > 0 && (type === jsonType || isLineType(type)))
-  return wishes.sort((a, b) => b.weight - a.weight)[0]?.type
+  return accepted.sort((a, b) => b.weight - a.weight)[0]?.type
 }
 
 /** In JSON, a line can end only between tokens. */
-function toJsonLine(answer: Payload): string {
-  return toJsonText(answer)
+function toJsonLine(payload: Payload): string {
+  return toJsonText(payload)
     .trim()
     .replace(/[\r\n]\s*/g, '')
 }
 
 /** A text is one cell, unless its Python handler calls it CSV. A lone class needs its label too. */
-function toCsv(answer: Payload, isClassifier: boolean): string {
-  const isCsv = Object.entries(answer.head?.headers ?? {}).some(
+function toCsv(payload: Payload, isClassifier: boolean): string {
+  const isCsv = Object.entries(payload.head?.headers ?? {}).some(
     ([name, value]) => name.toLowerCase() === 'content-type' && mediaTypeOf(value) === csvType,
   )
-  if (isCsv) return csvRecords(textOf(answer)).map(withoutFormulas).join('\n') || '""'
-  return toCsvRecord(resultCells(parsePythonJson(toJsonText(answer)), isClassifier ? 1 : 2))
+  if (isCsv) return csvRecords(textOf(payload)).map(withoutFormulas).join('\n') || '""'
+  return toCsvRecord(resultCells(parsePythonJson(toJsonText(payload)), isClassifier ? 1 : 2))
 }

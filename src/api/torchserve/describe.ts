@@ -1,5 +1,37 @@
+// A model version as TorchServe's describe call gives it.
+
 import type { ModelStatus, WorkerStatus } from '../../base/core/servable.js'
+import { workerStates } from '../../base/core/servable.js'
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
+import { enumOf, field, object } from '../openapi/schemas.js'
+
+export const modelNames = {
+  modelName: field('string', 'The name under which it is registered.'),
+  modelUrl: field('string', 'Where it was loaded from.'),
+}
+
+const workerSchema = object({
+  id: field('string', 'A number that no other worker has.'),
+  startTime: field('string', 'In UTC.'),
+  status: enumOf(['READY', 'UNLOADING']),
+  state: enumOf(workerStates),
+  gpu: field('boolean', 'Whether it runs on a GPU.'),
+})
+
+export const modelSchema = object({
+  ...modelNames,
+  modelVersion: field('string', 'From its manifest.'),
+  minWorkers: field('integer', 'The fewest workers.'),
+  maxWorkers: field('integer', 'The most workers.'),
+  batchSize: field('integer', 'The most requests in one batch.'),
+  maxBatchDelay: field('number', 'Milliseconds that a request waits for its batch to fill.'),
+  workers: [workerSchema],
+  jobQueueStatus: object({
+    remainingCapacity: field('integer', 'How many more requests may wait.'),
+    pendingRequests: field('integer', 'How many are waiting.'),
+  }),
+  'customizedMetadata?': field('object', 'What the handler says of itself.'),
+})
 
 /** TorchServe's fields in its order, then ours. */
 export function describeModel(status: ModelStatus, customizedMetadata?: object): object {

@@ -1,68 +1,99 @@
+// TorchServe's management API for workflows.
+
 import type { NodeSpec } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/messages.js'
-import type { ManagementService } from '../../control/management-service.js'
 import type { Workflow } from '../../serving/workflows/workflow.js'
-import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'
-import { pageOf } from './paging.js'
-import { withParameters } from './parameters.js'
-import { readSource, readTimeouts, scale, sendReport } from './shared-calls.js'
-import { aboutWorkflows } from './workflow-about.js'
+import { enumOf, field, json, object, optional } from '../openapi/schemas.js'
+import type { ApiContext } from '../routing.js'
+import { pageOf, scale } from './management.js'
+import { listing, readParameters, registering, report, scaling, sendReport, unregistering } from './model-routes.js'
 
-const registerNames = Object.keys(aboutWorkflows.register.query)
-const scaleNames = Object.keys(aboutWorkflows.scale.query)
+const names = { workflowName: 'string', workflowUrl: 'string' } as const
+const workerRange = { minWorkers: 'integer', maxWorkers: 'integer' } as const
+const nodeSchema = object({
+  name: 'string',
+  kind: enumOf(['model', 'function', 'shared']),
+  parents: ['string'],
+  modelName: 'string',
+  ...optional({ modelVersion: 'string', ...workerRange, workers: 'integer', queued: 'integer' }),
+})
+const workflowSchema = object({
+  ...names,
+  ...workerRange,
+  batchSize: 'integer',
+  maxBatchDelay: 'number',
+  workflowDag: 'string',
+  pendingRuns: 'integer',
+  nodes: [nodeSchema],
+})
 
-export function workflowRoutes(service: ManagementService): Route[] {
-  function register(exchange: Exchange): void {
-    service.requireModelApi()
-    withParameters(exchange, { known: registerNames }, async (parameters) => {
-      const name = await service.registerWorkflow({
-        ...readSource(parameters),
-        name: parameters.text('workflow_name') || undefined,
-        registration: readTimeouts(parameters),
-        mayReplace: parameters.flag('replace', false),
-      })
-      exchange.sendJson(200, {
-        status: `Workflow ${name} has been registered and scaled successfully.`,
-      })
-    })
-  }
-
-  function list(exchange: Exchange): void {
-    const { nextPageToken, items } = pageOf(exchange.query, service.listWorkflows())
-    exchange.sendJson(200, { nextPageToken, workflows: items.map(summarise) })
-  }
-
-  function scaleAll(exchange: Exchange): void {
-    const name = nameOf(exchange)
-    withParameters(exchange, { known: scaleNames }, (parameters) =>
-      sendReport(
-        exchange,
-        scale(parameters, `workflow: ${name}`, (change) => service.updateWorkflow(name, change)),
-      ),
-    )
-  }
-
-  async function unregister(exchange: Exchange): Promise<void> {
-    service.requireModelApi()
-    await service.unregisterWorkflow(nameOf(exchange))
-    exchange.sendJson(200, { status: `Workflow "${nameOf(exchange)}" unregistered` })
-  }
-
-  const one = '/workflows/:name'
-  return [
-    route('GET', '/workflows', aboutWorkflows.list, list),
-    route('POST', '/workflows', aboutWorkflows.register, register),
-    route('GET', one, aboutWorkflows.describe, (exchange) =>
-      exchange.sendJson(200, [describe(service.describeWorkflow(nameOf(exchange)))]),
-    ),
-    route('PUT', one, aboutWorkflows.scale, scaleAll),
-    route('DELETE', one, aboutWorkflows.unregister, unregister),
-  ]
+const { url, response_timeout, startup_timeout, s3_sse_kms } = registering.query
+const registerQuery = {
+  url,
+  workflow_name: field('string', "Replaces the manifest's name."),
+  response_timeout,
+  startup_timeout,
+  s3_sse_kms,
+  replace: field('boolean', 'Takes the place of the workflow of that name, with no failed run.'),
+  synchronous: field('boolean', 'Ignored: the call always waits.'),
 }
 
-function nameOf(exchange: Exchange): string {
-  return exchange.param('name') ?? ''
+export function workflowRoutes(context: ApiContext): Route[] {
+  const { management } = context
+  const page = object({ 'nextPageToken?': 'string', workflows: [object(names)] })
+  return [
+    route('GET', '/workflows', {
+      description: 'Lists the workflows by name.',
+      query: listing.query,
+      responses: { 200: json('One page.', page) },
+      respond({ query }) {
+        const { nextPageToken, items } = pageOf(query, management.listWorkflows())
+        return { nextPageToken, workflows: items.map(summarise) }
+      },
+    }),
+    route('POST', '/workflows', {
+      description: 'Loads a workflow. The parameters may also come as a JSON or form body.',
+      query: registerQuery,
+      responses: { ...registering.responses, 200: report('It is warm.') },
+      async respond(exchange) {
+        management.requireModelApi()
+        const parameters = await readParameters(context, exchange, registerQuery)
+        const name = await management.registerWorkflow({
+          ...parameters.source(),
+          name: parameters.text('workflow_name') || undefined,
+          registration: parameters.timeouts(),
+          mayReplace: parameters.flag('replace', false),
+        })
+        return { status: `Workflow ${name} has been registered and scaled successfully.` }
+      },
+    }),
+    route('GET', '/workflows/:name', {
+      description: 'Describes a workflow and its nodes.',
+      responses: { 200: json('A list of one.', [workflowSchema]) },
+      respond: (exchange) => [describe(management.describeWorkflow(exchange.param('name')))],
+    }),
+    route('PUT', '/workflows/:name', {
+      ...scaling,
+      description: 'Scales every node, or changes its settings.',
+      async handle(exchange) {
+        const name = exchange.param('name')
+        const parameters = await readParameters(context, exchange, scaling.query)
+        const update = management.updateWorkflow.bind(management, name)
+        sendReport(exchange, await scale(parameters, `workflow: ${name}`, update))
+      },
+    }),
+    route('DELETE', '/workflows/:name', {
+      ...unregistering,
+      description: 'Unloads a workflow, once its runs have ended.',
+      async respond(exchange) {
+        const name = exchange.param('name')
+        management.requireModelApi()
+        await management.unregisterWorkflow(name)
+        return { status: `Workflow "${name}" unregistered` }
+      },
+    }),
+  ]
 }
 
 function summarise({ name, files }: Workflow): object {

@@ -4,7 +4,7 @@
 // `anywhere` allows a gap in any call: `at` is its place in the answer, and `theirs` and `ours` are a
 // value, a pattern or a test. `calls` turns TorchServe's answer to "DEPLOYMENT: CALL" into ours.
 import { STATUS_CODES } from 'node:http'
-import { serverMetadata } from '../../../dist/src/api/open-inference/calls.js'
+import { serverMetadata } from '../../../dist/src/api/open-inference/operations.js'
 
 const isPresent = (value) => value !== undefined
 const added = (at, ours = isPresent) => ({ at, theirs: undefined, ours })
