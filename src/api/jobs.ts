@@ -1,7 +1,6 @@
 // Jobs over HTTP: running a prediction as one, fetching its result, and the operator's list of them.
 
 import type { IncomingHttpHeaders } from 'node:http'
-import { oneOf, type ValueType, wholeNumber } from '../base/config/values.js'
 import { badRequest, errorFrom, ServeError, serverStopping, throwIf } from '../base/core/errors.js'
 import {
   deadlineOf,
@@ -9,6 +8,7 @@ import {
   pastDeadline,
   type Target,
 } from '../base/core/inference.js'
+import { oneOf, type ValueType, wholeNumber } from '../base/formats/values.js'
 import type { Jobs } from '../serving/jobs/jobs.js'
 import { type Job, jobStatuses, shortIdOf } from '../storage/job-store.js'
 import { cannotBeJob } from './access/request-checks.js'

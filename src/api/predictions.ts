@@ -1,6 +1,5 @@
 // Predictions over HTTP: TorchServe's routes, and `predict`, which the other protocols' routes call too.
 
-import { duration } from '../base/config/values.js'
 import { badRequest } from '../base/core/errors.js'
 import type {
   InferenceRequest,
@@ -8,7 +7,8 @@ import type {
   ResponseListener,
   Target,
 } from '../base/core/inference.js'
-import type { ItemList } from '../serving/list-calls.js'
+import { duration } from '../base/formats/values.js'
+import type { ItemList } from '../serving/list-requests.js'
 import { shortIdOf } from '../storage/job-store.js'
 import { scopeSequenceId } from './access/access.js'
 import type { Exchange } from './http/exchange.js'

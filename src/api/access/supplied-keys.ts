@@ -1,11 +1,11 @@
 import { readFile } from 'node:fs/promises'
 import type { ServerValues } from '../../base/config/server-keys.js'
-import { accessKey } from '../../base/config/values.js'
 import type { Cancel, Clock } from '../../base/core/clock.js'
 import { rethrowAs, ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import { isRecord, parseJsonOr } from '../../base/core/records.js'
-import { decodeText } from '../../base/formats/text.js'
+import { decodeText } from '../../base/formats/text-file.js'
+import { accessKey } from '../../base/formats/values.js'
 import {
   type Access,
   bearsAny,

@@ -3,10 +3,10 @@
 import { badRequest, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import { requireJson, toJson } from '../../base/formats/json.js'
+import { decodeTextBody, toJson } from '../../base/formats/body.js'
+import { requireJson } from '../../base/formats/json-errors.js'
 import { jsonType } from '../../base/formats/payload.js'
-import { decodeTextBody } from '../../base/formats/text.js'
-import type { Item } from '../../serving/list-calls.js'
+import type { Item } from '../../serving/list-requests.js'
 import { BodyBuffer, type Exchange } from './exchange.js'
 
 const [comma, bracket, brace] = Buffer.from(',[{')

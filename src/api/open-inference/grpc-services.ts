@@ -1,14 +1,21 @@
 // The Open Inference Protocol over gRPC, under its own package's name and under TorchServe's.
 
-import { type Failure, ServeError, fullMessage } from '../../base/core/errors.js'
+import { type Failure, fullMessage, ServeError } from '../../base/core/errors.js'
 import { buffered, type FinalOutcome, failureIn } from '../../base/core/inference.js'
 import type { Call } from '../grpc/call.js'
+import { plainStatusOf, queuedStatusOf } from '../grpc/errors.js'
 import { type Method, type Service, unary } from '../grpc/service.js'
-import { configDataTypes, type InferRequest, instanceKinds, type ModelRequest, type RepositoryRequest, openInferenceMessages as messages } from './grpc-messages.js'
+import type { ApiContext } from '../routing.js'
+import {
+  configDataTypes,
+  type InferRequest,
+  instanceKinds,
+  type ModelRequest,
+  openInferenceMessages as messages,
+  type RepositoryRequest,
+} from './grpc-messages.js'
 import { toMessage, toResponse, toTorchServeMessage } from './grpc-tensors.js'
 import type { ModelConfig } from './model-documents.js'
-import { plainStatusOf, queuedStatusOf } from '../grpc/errors.js'
-import type { ApiContext } from '../routing.js'
 import { OpenInferenceOperations, rejectOnPublicPort, serverMetadata } from './operations.js'
 
 const standardName = 'inference.GRPCInferenceService'

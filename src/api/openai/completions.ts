@@ -3,15 +3,28 @@
 import { badRequest } from '../../base/core/errors.js'
 import { toJson } from '../../base/formats/body.js'
 import { unsupportedFields } from '../../base/formats/client-fields.js'
-import { anything, flag, ignored, kind, only, pickFields, readFields } from '../../base/formats/fields.js'
+import {
+  anything,
+  flag,
+  ignored,
+  kind,
+  only,
+  pickFields,
+  readFields,
+} from '../../base/formats/fields.js'
 import type { Listing } from '../../serving/catalog.js'
-import type { Route } from '../http/route.js'
-import { relayCompletion, type CompletionFormat, chatFormat, textFormat } from './completion-relay.js'
-import { chooseModel } from './models.js'
 import type { Exchange } from '../http/exchange.js'
+import type { Route } from '../http/route.js'
 import { anyContent, object, optional } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'
 import type { ApiContext } from '../routing.js'
+import {
+  type CompletionFormat,
+  chatFormat,
+  relayCompletion,
+  textFormat,
+} from './completion-relay.js'
+import { chooseModel } from './models.js'
 import { oneOrMoreTexts, openAiRoute } from './route.js'
 
 type Request = Readonly<Record<string, unknown>>

@@ -7,13 +7,13 @@ import { anything, count, type Fields, oneOf, readFields, text } from '../../bas
 import { jsonType } from '../../base/formats/payload.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import type { Route } from '../http/route.js'
-import { chooseModel } from './models.js'
-import { fieldsFor, findWithin, isNumbers, readResult } from './results.js'
 import { textItem } from '../http/body-decoding.js'
+import type { Route } from '../http/route.js'
 import { anyOf, enumOf, json, object } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'
 import type { ApiContext } from '../routing.js'
+import { chooseModel } from './models.js'
+import { fieldsFor, findWithin, isNumbers, readResult } from './results.js'
 import { oneOrMoreTexts, openAiRoute, textOptions } from './route.js'
 
 const schema = {

@@ -4,17 +4,26 @@ import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
 import { clientFields, cutFields } from '../../base/formats/client-fields.js'
-import { anything, count, type Fields, flag, numberKind, only, readFields, text } from '../../base/formats/fields.js'
+import {
+  anything,
+  count,
+  type Fields,
+  flag,
+  numberKind,
+  only,
+  readFields,
+  text,
+} from '../../base/formats/fields.js'
 import { jsonType } from '../../base/formats/payload.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import type { Route } from '../http/route.js'
-import { chooseModel, handlerNameFor } from './models.js'
-import { fieldsFor, findWithin, readResult } from './results.js'
 import { jsonItem } from '../http/body-decoding.js'
+import type { Route } from '../http/route.js'
 import { anyOf, json, object, optional } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'
 import type { ApiContext } from '../routing.js'
+import { chooseModel, handlerNameFor } from './models.js'
+import { fieldsFor, findWithin, readResult } from './results.js'
 import { openAiRoute, textOptions } from './route.js'
 
 const schema = {

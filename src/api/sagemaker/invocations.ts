@@ -1,18 +1,18 @@
 // The routes that SageMaker calls to predict. See docs/sagemaker.md.
 
+import { badRequest } from '../../base/core/errors.js'
 import { mediaTypeOf, multipartType, urlEncodedType } from '../../base/formats/body.js'
 import { isUrlEncodedForm, parseUrlEncoded } from '../../base/formats/forms.js'
 import { parseMultipart } from '../../base/formats/multipart.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { Exchange } from '../http/exchange.js'
-import { type Route, route, anyMethod } from '../http/route.js'
-import { holdsRecords, recordsIn, requireRoomToSplit } from './records.js'
-import { badRequest } from '../../base/core/errors.js'
+import { anyMethod, type Route, route } from '../http/route.js'
 import { jobPrediction } from '../jobs.js'
 import { field, json, object } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'
 import type { ApiContext } from '../routing.js'
 import { noModelName } from '../torchserve/management.js'
+import { holdsRecords, recordsIn, requireRoomToSplit } from './records.js'
 
 /** SageMaker's limit on a job's concurrency times its payload. */
 const maxTotalMb = 100

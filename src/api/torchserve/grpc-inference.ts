@@ -1,8 +1,7 @@
 // TorchServe's InferenceAPIsService.
 
-import { inOnePiece } from '../../base/core/chunks.js'
 import { type Failure, ServeError } from '../../base/core/errors.js'
-import { failureIn, type ResponseListener } from '../../base/core/inference.js'
+import { buffered, failureIn, type ResponseListener } from '../../base/core/inference.js'
 import type { Call } from '../grpc/call.js'
 import {
   missingParameter,
@@ -61,7 +60,7 @@ export function inferenceService({ config, inference }: ApiContext): Service {
     try {
       return await new Promise<Status | undefined>((resolve) => {
         const send = responseSender(call, resolve)
-        const listener = joinsChunks ? inOnePiece(send, call.reservation) : send
+        const listener = joinsChunks ? buffered(send, call.reservation) : send
         call.infer(target, { body: noBytes, inputs, headers }, listener)
       })
     } catch (error) {

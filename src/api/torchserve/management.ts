@@ -1,10 +1,10 @@
 // TorchServe's management calls, with its parameters and its wording, for HTTP and gRPC.
 
-import { type ModelValues, modelKeys, mostWorkers } from '../../base/config/model-keys.js'
-import { type ValueType, wholeNumber } from '../../base/config/values.js'
+import { type ModelValues, modelKeys, mostWorkers } from '../../base/config/model-config.js'
 import type { Cancel } from '../../base/core/clock.js'
 import { badRequest } from '../../base/core/errors.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
+import { type ValueType, wholeNumber } from '../../base/formats/values.js'
 import type { ManagementService, Update } from '../../control/management-service.js'
 import { describeModel } from './describe.js'
 
@@ -73,7 +73,7 @@ export class ModelManagement {
     const metadata =
       client === undefined || version === 'all'
         ? undefined
-        : await this.service.askHandler(name, version, client.id, (it) => client.onClose(it))
+        : await this.service.handlerMetadata(name, version, client.id, (it) => client.onClose(it))
     return this.service.describe(name, version).map((status) => describeModel(status, metadata))
   }
 

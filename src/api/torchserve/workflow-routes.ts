@@ -7,7 +7,15 @@ import { type Route, route } from '../http/route.js'
 import { enumOf, field, json, object, optional } from '../openapi/schemas.js'
 import type { ApiContext } from '../routing.js'
 import { pageOf, scale } from './management.js'
-import { listing, readParameters, registering, report, scaling, sendReport, unregistering } from './model-routes.js'
+import {
+  listing,
+  readParameters,
+  registering,
+  report,
+  scaling,
+  sendReport,
+  unregistering,
+} from './model-routes.js'
 
 const names = { workflowName: 'string', workflowUrl: 'string' } as const
 const workerRange = { minWorkers: 'integer', maxWorkers: 'integer' } as const
