@@ -1,7 +1,8 @@
 // How a conversation becomes a prompt, and what is dropped when it is too long.
 
+import { type Encoding } from '../shared/text/tokenizer.js'
 import { badRequest } from '../../src/base/core/errors.js'
-import type { Encoded, Vocabulary } from '../shared/generation/vocabulary.js'
+import type { Vocabulary } from '../shared/generation/vocabulary.js'
 import { type Conversation, type Message, splitOpening, textOf } from './conversation.js'
 import { strip } from './jinja/strings.js'
 
@@ -50,23 +51,22 @@ export function promptOf(conversation: Conversation, format: ChatFormat): string
     : strip(prompt.slice(0, at), 'right')
 }
 
-/** `isTruncated` says that the conversation did not fit in any way that is allowed. */
+/** An `excess` says that the conversation did not fit in any way that is allowed. */
 export async function encodeChat(
   conversation: Conversation,
   format: ChatFormat,
   vocabulary: Vocabulary,
   { limit, mayTruncate }: { readonly limit: number; readonly mayTruncate: boolean },
-): Promise<Encoded> {
+): Promise<Encoding> {
   const [opening, messages] = splitOpening(conversation.messages)
-  const encode = (turns: readonly Message[]): Promise<Encoded> =>
-    vocabulary.encode(promptOf({ ...conversation, messages: [...opening, ...turns] }, format), {
-      limit,
-      side: 'left',
-      addSpecialTokens: !format.isChatTemplate,
-    })
+  const options = { maxLength: limit, side: 'left', addSpecialTokens: !format.isChatTemplate } as const
+  const encode = (turns: readonly Message[]): Promise<Encoding> => {
+    const text = promptOf({ ...conversation, messages: [...opening, ...turns] }, format)
+    return vocabulary.encodeTruncated({ text }, options)
+  }
   const whole = await encode(messages)
-  if (!whole.isTruncated || !mayTruncate) return whole
-  if (format.dropsMessages === 'never') return { ids: whole.ids, isTruncated: false }
+  if (whole.excess === undefined || !mayTruncate) return whole
+  if (format.dropsMessages === 'never') return { ...whole, excess: undefined }
 
   const starts = [...messages.keys()].filter(
     (at) => !format.isChatTemplate || messages[at]?.role === 'user',
@@ -84,13 +84,13 @@ export async function encodeChat(
 
 async function firstThatFits(
   count: number,
-  attempt: (at: number) => Promise<Encoded>,
-): Promise<Encoded | undefined> {
-  let found: Encoded | undefined
+  attempt: (at: number) => Promise<Encoding>,
+): Promise<Encoding | undefined> {
+  let found: Encoding | undefined
   for (let [low, high] = [0, count]; low < high; ) {
     const middle = (low + high) >>> 1
     const encoded = await attempt(middle)
-    if (encoded.isTruncated) low = middle + 1
+    if (encoded.excess !== undefined) low = middle + 1
     else [found, high] = [encoded, middle]
   }
   return found

@@ -68,7 +68,7 @@ export async function loadChatTemplate(modelDir: string): Promise<ChatFormat | u
       try {
         return render(withPartsRead(withMemory(conversation), render).map(withReasoning))
       } catch (error) {
-        throw badRequest(`The model's chat template refuses these messages: ${messageOf(error)}`)
+        throw badRequest(`The model's chat template rejects these messages: ${messageOf(error)}`)
       }
     },
     stopWords: () => [],

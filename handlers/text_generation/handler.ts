@@ -16,14 +16,14 @@ export default generatorOf({ formatter: anything }, async ({ modelDir }, { forma
   const reader = { words: format.words, clean: (text: string) => vocabulary.asPlainText(text) }
   return {
     settings: { chat_format: format.name },
-    async encode(parsed, parameters, budget) {
-      const conversation = parsed.body && conversationIn(parsed.body, parameters, reader)
+    async encode(request, parameters, budget) {
+      const conversation = request.body && conversationIn(request.body, parameters, reader)
       if (conversation === undefined) {
         return {
           prompts: await Promise.all(
-            textsIn(parsed).map((text) => encodeText(text, budget, model)),
+            textsIn(request).map((text) => encodeText(text, budget, model)),
           ),
-          isList: Array.isArray(parsed.input),
+          isList: Array.isArray(request.input),
           isContinued: !limits.hasEncoder,
         }
       }

@@ -14,11 +14,10 @@ interface Direction extends ModelDefaults {
 }
 
 const languageSchema = { source_language: text, target_language: text }
+const schema = { ...languageSchema, prefix: text }
 type Languages = Fields<typeof languageSchema>
 
-export default generatorOf(
-  { ...languageSchema, prefix: text },
-  async (context, settings, model) => {
+export default generatorOf(schema, async (context, settings, model) => {
     const directions = readDirections(context.modelDir)
     const defaultDirection =
       settings.prefix === undefined ? directionFor(directions, settings) : undefined
@@ -41,21 +40,20 @@ export default generatorOf(
         notApplied: directions.flatMap(({ notApplied }) => notApplied),
         defaultsFor: (requested) => directionOf(requested)?.fileDefaults ?? {},
       },
-      async encode(parsed, _parameters, budget) {
-        const prefix = directionOf(parsed.parameters)?.prefix ?? defaultPrefix
-        const prompts = textsIn(parsed).map((given) => {
+      async encode(request, _parameters, budget) {
+        const prefix = directionOf(request.parameters)?.prefix ?? defaultPrefix
+        const prompts = textsIn(request).map((given) => {
           const source = model.vocabulary.asPlainText(given.trim())
           return source === '' ? [] : encodeText(prefix + source, budget, model)
         })
         return {
           prompts: await Promise.all(prompts),
-          isList: Array.isArray(parsed.input),
+          isList: Array.isArray(request.input),
           isContinued: false,
         }
       },
     }
-  },
-)
+})
 
 const englishNames = new Intl.DisplayNames('en', { type: 'language', fallback: 'none' })
 
@@ -76,7 +74,7 @@ function directionFor(
 ): Direction | undefined {
   const { source_language, target_language } = languages
   const found = directions.find(
-    ({ source, target }) => names(source_language, source) && names(target_language, target),
+    ({ source, target }) => isNameOf(source_language, source) && isNameOf(target_language, target),
   )
   if (found !== undefined || (source_language ?? target_language) === undefined) return found
   const from = source_language === undefined ? '' : ` from ${preview(source_language)}`
@@ -89,7 +87,7 @@ function directionFor(
 }
 
 /** By its code, with or without a region, or by its English name. */
-function names(given: string | undefined, code: string): boolean {
+function isNameOf(given: string | undefined, code: string): boolean {
   if (given === undefined) return true
   const word = given.trim().toLowerCase()
   const name = /^[a-z]{2,3}$/.test(code) ? englishNames.of(code) : undefined

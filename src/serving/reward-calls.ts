@@ -8,61 +8,61 @@ import { textOf } from '../base/formats/payload.js'
 import type { Registry } from './registry.js'
 import { mayHaveEffects } from './traffic/canary-run.js'
 
-/** Scores a generator's replies with another served model, as any client would call it. */
+/** Scores a generator's completions with another served model, as any client would call it. */
 export function createScorer(registry: Registry): Scorer {
-  return (order, request, done) => {
-    const lease = acquire(registry, order.model)
+  return (scoring, request, done) => {
+    const lease = acquire(registry, scoring.model)
     if ('code' in lease) {
       done({ failure: lease })
       return () => {}
     }
     if (mayHaveEffects(lease.servable)) request.onEffects?.()
-    const answers: string[] = order.pairs.map(() => '')
+    const answers: string[] = scoring.pairs.map(() => '')
     const cancels: Cancel[] = []
     const cancel = (): void => {
       for (const it of cancels.splice(0)) it()
     }
-    let [pending, hasFailed] = [order.pairs.length, false]
-    for (const [index, pair] of order.pairs.entries()) {
-      const hear = buffered((ending) => {
+    let [pending, hasFailed] = [scoring.pairs.length, false]
+    for (const [index, pair] of scoring.pairs.entries()) {
+      const listener = buffered((ending) => {
         if (--pending === 0) lease.release()
         if (hasFailed) return
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
         if (failure !== undefined) {
           hasFailed = true
-          done({ failure: { ...failure, message: `${named(order.model)}: ${failure.message}` } })
+          done({ failure: { ...failure, message: `${subject(scoring.model)}: ${failure.message}` } })
           cancel()
         } else if (ending.kind === 'done') {
           answers[index] = textOf(ending.payload)
           if (pending === 0) done({ answers })
         }
       })
-      const asked = scoreRequest(request, lease.servable, pair, index, order.truncate)
-      cancels.push(lease.servable.infer(asked, hear))
+      const pairRequest = scoreRequest(request, lease.servable, pair, index, scoring.truncate)
+      cancels.push(lease.servable.infer(pairRequest, listener))
     }
     return cancel
   }
 }
 
-function named(model: string): string {
+function subject(model: string): string {
   return `The reward_model ${JSON.stringify(model)}`
 }
 
 function acquire(registry: Registry, model: string): Lease<ModelVersion> | Failure {
   const [name = '', version] = model.split('/')
-  const refusal = (cause: string): Failure => ({
+  const rejection = (cause: string): Failure => ({
     code: 'BAD_REQUEST',
-    message: `${named(model)} ${cause}`,
+    message: `${subject(model)} ${cause}`,
   })
   let lease: Lease<ModelVersion>
   try {
     lease = registry.acquire(name, version)
   } catch {
-    return refusal('is not served. Register it, or name another.')
+    return rejection('is not served. Register it, or name another.')
   }
   if (lease.servable.builtInHandler?.output !== 'generated-text') return lease
   lease.release()
-  return refusal('generates text. Name a model that gives a score, such as a text classifier.')
+  return rejection('generates text. Name a model that gives a score, such as a text classifier.')
 }
 
 export function scoreRequest(
@@ -82,6 +82,6 @@ export function scoreRequest(
     ...(traceparent && { traceparent }),
     ...(tracestate && { tracestate }),
   }
-  // As a further item of accepted work, it is not refused for a full queue.
+  // As a further item of accepted work, it is not rejected for a full queue.
   return { id, headers, body: Buffer.from(body), item: index + 1, isCheck }
 }

@@ -29,7 +29,7 @@ for (const name of ['gpt2', 't5', 'smollm2']) {
     async (t) => {
       const vocabulary = new Vocabulary(join(folder, name))
       const idsOf = async (text, addSpecialTokens) =>
-        (await vocabulary.encode(text, { limit: Infinity, side: 'left', addSpecialTokens })).ids
+        (await vocabulary.encodeTruncated({ text }, { maxLength: Infinity, addSpecialTokens })).ids
       const wrong = []
       for (const { text, ids } of expected[name].filter(({ maxLength }) => !maxLength)) {
         if (!isDeepStrictEqual(await idsOf(text, true), ids)) wrong.push(text)

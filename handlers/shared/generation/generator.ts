@@ -2,19 +2,19 @@
 import { randomInt } from 'node:crypto'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { Generator, GeneratorSetup, GraphInfo } from '../../../src/base/core/generation.js'
-import type { HandlerContext } from '../../../src/base/core/handler.js'
+import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
 import { count, type Fields, type Schema } from '../../../src/base/formats/fields.js'
 import { readSettings } from '../loading.js'
 import { Completion, Detokenizer } from './completion.js'
 import { type ModelConfig, readModelConfig, readTasks, unappliedKeys } from './model-config.js'
 import {
   defaultsSchema,
-  overDefaults,
+  withHandlerDefaults,
   type Parameters,
   requestSchema,
   resolveAliases,
   resolveParameters,
-  withOverrides,
+  withDefaults,
 } from './parameters.js'
 import { type GenerationRequest, parseRequest } from './request.js'
 import { GenerationResponse, type PromptWithCompletions } from './response.js'
@@ -49,7 +49,7 @@ interface PromptEncoder {
     defaultsFor(parameters: Parameters): Parameters
   }
   encode(
-    parsed: GenerationRequest,
+    request: GenerationRequest,
     parameters: Parameters,
     budget: TokenBudget,
   ): Promise<EncodedPrompts>
@@ -59,113 +59,116 @@ const sharedSchema = { ...defaultsSchema, max_cached_tokens: count, prefill_toke
 
 export function generatorOf<Own extends Schema>(
   ownSchema: Own,
-  loadPromptEncoder: (
-    context: HandlerContext,
-    own: Fields<Own>,
-    model: Model,
-  ) => Promise<PromptEncoder>,
+  loadEncoder: (context: HandlerContext, settings: Fields<Own>, model: Model) => Promise<PromptEncoder>,
 ): Generator {
-  async function open(context: HandlerContext, graph: GraphInfo): Promise<GeneratorSetup> {
-    const all = readSettings(context, { ...sharedSchema, ...ownSchema })
-    const settings = all as Fields<typeof sharedSchema>
-    const defaults = resolveAliases('The handler section of model-config.yaml', settings)
-    const config = readModelConfig(context.modelDir)
-    const vocabulary = new Vocabulary(context.modelDir)
-    checkTokens(defaults, vocabulary)
-    const limits = limitsOf(settings, config, graph)
-    const model = { config, vocabulary, limits }
-    const promptEncoder = await loadPromptEncoder(context, all as Fields<Own>, model)
-    const endTokens = [...config.endTokens, ...specialIds([vocabulary.eosToken ?? ''], vocabulary)]
-    const { task } = promptEncoder
-    const schema = { ...requestSchema, ...promptEncoder.requestSchema }
-    const defaultsFor = (given: Parameters): Parameters =>
-      withOverrides(config.fileDefaults, task?.defaultsFor(given) ?? {})
-    const notApplied = [
-      ...config.notApplied,
-      ...(task?.notApplied ?? unappliedTaskKeys(context.modelDir)),
-    ]
+  return {
+    architecture: ({ modelDir }) => readModelConfig(modelDir).architecture,
+    async open(context, graph) {
+      const settings = readSettings(context, { ...sharedSchema, ...ownSchema })
+      const shared = settings as Fields<typeof sharedSchema>
+      const defaults = resolveAliases('The handler section of model-config.yaml', shared)
+      const config = readModelConfig(context.modelDir)
+      const vocabulary = new Vocabulary(context.modelDir)
+      checkTokens(defaults, vocabulary)
+      const model = { config, vocabulary, limits: limitsOf(shared, config, graph) }
+      const encoder = await loadEncoder(context, settings as Fields<Own>, model)
+      return new TextGenerator(context, model, encoder, defaults)
+    },
+  }
+}
+
+class TextGenerator implements GeneratorSetup {
+  readonly maxCachedTokens: number
+  readonly prefillTokens: number
+  readonly settings: GeneratorSetup['settings']
+  readonly #schema: Schema
+  readonly #endTokens: readonly number[]
+
+  constructor(
+    { modelDir, logger }: HandlerContext,
+    private readonly model: Model,
+    private readonly encoder: PromptEncoder,
+    /** From the handler's settings. */
+    private readonly defaults: Parameters,
+  ) {
+    const { config, vocabulary, limits } = model
+    const { eos_token = '' } = vocabulary.tokensByName
+    this.#endTokens = [...config.endTokens, ...specialIds([eos_token], vocabulary)]
+    this.#schema = { ...requestSchema, ...encoder.requestSchema }
+    const ofTask = encoder.task?.notApplied ?? unappliedTaskKeys(modelDir)
+    const notApplied = [...config.notApplied, ...ofTask]
     if (notApplied.length > 0) {
-      context.logger.warn(`These generation keys are not applied: ${notApplied.join('; ')}.`)
+      logger.warn(`These generation keys are not applied: ${notApplied.join('; ')}.`)
     }
-    const defaultParameters = resolveParameters(defaults, defaultsFor({}))
-    return {
-      maxCachedTokens: limits.cachedTokens,
-      prefillTokens: limits.prefillTokens,
-      settings: {
-        ...withOverrides(defaultParameters, { max_output_tokens: limits.defaultOutputTokens }),
-        max_cached_tokens: limits.cachedTokens,
-        prefill_tokens: limits.prefillTokens,
-        context_tokens: limits.contextTokens,
-        ...(notApplied.length > 0 && { not_applied: notApplied }),
-        ...promptEncoder.settings,
-      },
-      async begin(request, canStream) {
-        const parsed = parseRequest(request, schema, task === undefined)
-        const requested = parsed.parameters
-        if ((requested.best_of ?? Infinity) < (requested.n ?? 1)) {
-          throw badRequest(
-            `best_of is ${requested.best_of}, but must be at least n, ${requested.n}.`,
-          )
-        }
-        checkTokens(requested, vocabulary)
-        const given = overDefaults(requested, defaults)
-        const parameters = resolveParameters(given, defaultsFor(requested))
-        const budget = tokenBudgetFor(parameters, limits)
-        const encoded = await promptEncoder.encode(parsed, parameters, budget)
-        const plan = { parameters, budget, encoded, endTokens }
-        const isStream = canStream && parameters.stream === true
-        const isOneText = (parameters.n ?? 1) === 1 && !(isStream && encoded.isList)
-        // A truncated continuation is still a continuation, but half a translation is wrong.
-        const asksForLength = !task && (given.max_output_tokens ?? given.max_length) !== undefined
-        const format = {
-          isPlain: !parsed.body && isOneText,
-          isList: encoded.isList,
-          isStream,
-          mayTruncate: parameters.truncate ?? asksForLength,
-        }
-        const allPrompts = encoded.prompts.map((ids) => withCandidates(ids, plan, model))
-        return new GenerationResponse(allPrompts, parameters, format, vocabulary)
-      },
+    this.maxCachedTokens = limits.cachedTokens
+    this.prefillTokens = limits.prefillTokens
+    const parameters = resolveParameters(defaults, this.#fileDefaults({}))
+    this.settings = {
+      ...withDefaults(parameters, { max_output_tokens: limits.defaultOutputTokens }),
+      max_cached_tokens: limits.cachedTokens,
+      prefill_tokens: limits.prefillTokens,
+      context_tokens: limits.contextTokens,
+      ...(notApplied.length > 0 && { not_applied: notApplied }),
+      ...encoder.settings,
     }
   }
-  return { architecture: ({ modelDir }) => readModelConfig(modelDir).architecture, open }
-}
 
-interface Plan {
-  readonly parameters: Parameters
-  readonly budget: TokenBudget
-  readonly encoded: EncodedPrompts
-  readonly endTokens: readonly number[]
-}
+  async begin(handlerRequest: HandlerRequest, canStream: boolean): Promise<GenerationResponse> {
+    const { vocabulary, limits } = this.model
+    const { task } = this.encoder
+    const request = parseRequest(handlerRequest, this.#schema, task === undefined)
+    const { best_of = Infinity, n = 1 } = request.parameters
+    if (best_of < n) throw badRequest(`best_of is ${best_of}, but must be at least n, ${n}.`)
+    checkTokens(request.parameters, vocabulary)
 
-function withCandidates(ids: readonly number[], plan: Plan, model: Model): PromptWithCompletions {
-  const { parameters, encoded } = plan
-  const { config, vocabulary, limits } = model
-  const { n = 1, best_of = 1, seed = randomInt(2 ** 47) } = parameters
-  const stopWords = parameters.stopping_words ?? encoded.stopWords ?? []
-  const candidateCount = Math.max(n, best_of)
-  const endTokens = new Set([
-    ...(parameters.ignore_eos ? [] : plan.endTokens),
-    ...(parameters.stop_token_ids ?? []),
-    // A special token has no text to match.
-    ...specialIds(stopWords, vocabulary),
-  ])
-  const completionOptions = {
-    maxTokens: ids.length === 0 ? 0 : plan.budget.outputTokens(ids.length, candidateCount),
-    endTokens,
-    lastToken: parameters.forced_eos_token_id?.[0],
-    stopWords,
-    trimsStart: encoded.trimsStart ?? false,
-    needsLikelihood: best_of > n && !parameters.reward_model,
+    const given = withHandlerDefaults(request.parameters, this.defaults)
+    const parameters = resolveParameters(given, this.#fileDefaults(request.parameters))
+    const budget = tokenBudgetFor(parameters, limits)
+    const encoded = await this.encoder.encode(request, parameters, budget)
+    const prompts = encoded.prompts.map((ids) => this.#prompt(ids, encoded, parameters, budget))
+
+    const { isList } = encoded
+    const isStream = canStream && parameters.stream === true
+    const isPlain = !request.body && n === 1 && !(isStream && isList)
+    // A truncated continuation is still a continuation, but half a translation is wrong.
+    const asksForLength = !task && (given.max_output_tokens ?? given.max_length) !== undefined
+    const format = { isPlain, isList, isStream, mayTruncate: parameters.truncate ?? asksForLength }
+    return new GenerationResponse(prompts, parameters, format, vocabulary)
   }
-  const opening = limits.hasEncoder ? [config.architecture.startToken ?? 0] : ids
-  const context = { parameters, prompt: ids, opening, endTokens }
-  const before = encoded.isContinued ? ids.slice(-1) : []
-  const candidates = Array.from({ length: candidateCount }, (_, index) => {
-    const sampler = new Sampler(context, new GumbelNoise(seed, index))
-    return new Completion(completionOptions, sampler, new Detokenizer(vocabulary, before))
-  })
-  return { ids, maxTokens: ids.length + completionOptions.maxTokens, candidates }
+
+  #fileDefaults(requested: Parameters): Parameters {
+    const ofTask = this.encoder.task?.defaultsFor(requested) ?? {}
+    return withDefaults(this.model.config.fileDefaults, ofTask)
+  }
+
+  #prompt(ids: readonly number[], encoded: EncodedPrompts, parameters: Parameters, budget: TokenBudget): PromptWithCompletions {
+    const { config, vocabulary, limits } = this.model
+    const { n = 1, best_of = 1, seed = randomInt(2 ** 47) } = parameters
+    const stopWords = parameters.stopping_words ?? encoded.stopWords ?? []
+    const candidateCount = Math.max(n, best_of)
+    const endTokens = new Set([
+      ...(parameters.ignore_eos ? [] : this.#endTokens),
+      ...(parameters.stop_token_ids ?? []),
+      // A special token has no text to match.
+      ...specialIds(stopWords, vocabulary),
+    ])
+    const options = {
+      maxTokens: ids.length === 0 ? 0 : budget.outputTokens(ids.length, candidateCount),
+      endTokens,
+      lastToken: parameters.forced_eos_token_id?.[0],
+      stopWords,
+      trimsStart: encoded.trimsStart ?? false,
+      needsLikelihood: best_of > n && !parameters.reward_model,
+    }
+    const opening = limits.hasEncoder ? [config.architecture.startToken ?? 0] : ids
+    const context = { parameters, prompt: ids, opening, endTokens }
+    const before = encoded.isContinued ? ids.slice(-1) : []
+    const candidates = Array.from({ length: candidateCount }, (_, index) => {
+      const sampler = new Sampler(context, new GumbelNoise(seed, index))
+      return new Completion(options, sampler, new Detokenizer(vocabulary, before))
+    })
+    return { ids, maxTokens: ids.length + options.maxTokens, candidates }
+  }
 }
 
 /** Ids from another model's tokenizer would be ignored silently. */

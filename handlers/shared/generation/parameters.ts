@@ -206,27 +206,27 @@ export function resolveAliases(source: string, ...maps: readonly object[]): Para
   return values
 }
 
-/** A length can be given in two ways, and either one in `overrides` replaces both in `base`. */
-export function withOverrides(overrides: Parameters, base: Parameters): Parameters {
-  const { max_length, max_output_tokens, min_length, min_new_tokens, ...others } = base
-  const hasMax = (overrides.max_length ?? overrides.max_output_tokens) !== undefined
-  const hasMin = (overrides.min_length ?? overrides.min_new_tokens) !== undefined
+/** A length can be given in two ways, and either one in `given` replaces both in `defaults`. */
+export function withDefaults(given: Parameters, defaults: Parameters): Parameters {
+  const { max_length, max_output_tokens, min_length, min_new_tokens, ...others } = defaults
+  const hasMax = (given.max_length ?? given.max_output_tokens) !== undefined
+  const hasMin = (given.min_length ?? given.min_new_tokens) !== undefined
   return {
     ...others,
     ...(!hasMax && max_length && { max_length }),
     ...(!hasMax && max_output_tokens && { max_output_tokens }),
     ...(!hasMin && min_length && { min_length }),
     ...(!hasMin && min_new_tokens && { min_new_tokens }),
-    ...overrides,
+    ...given,
   }
 }
 
 /** Two keys can make a model greedy, and a request that names either overrides both. */
-export function overDefaults(requested: Parameters, defaults: Parameters): Parameters {
+export function withHandlerDefaults(requested: Parameters, defaults: Parameters): Parameters {
   const { do_sample, temperature, ...others } = defaults
   const keepsSwitch = do_sample !== undefined && (do_sample || requested.temperature === undefined)
   const keepsTemperature = temperature !== undefined && !(requested.do_sample && temperature === 0)
-  return withOverrides(requested, {
+  return withDefaults(requested, {
     ...others,
     ...(keepsSwitch && { do_sample }),
     ...(keepsTemperature && { temperature }),
@@ -244,7 +244,7 @@ export function resolveParameters(
   given: Parameters,
   fileDefaults: Parameters,
 ): Parameters & { temperature: number } {
-  const all = withOverrides(given, fileDefaults)
+  const all = withDefaults(given, fileDefaults)
   const { top_k, top_p, min_p, typical_p, epsilon_cutoff, eta_cutoff, seed } = given
   const cutoff = top_k ?? top_p ?? min_p ?? typical_p ?? epsilon_cutoff ?? eta_cutoff
   const isImplied = (cutoff ?? seed) !== undefined || Math.max(given.best_of ?? 1, given.n ?? 1) > 1

@@ -28,7 +28,6 @@ interface Choice {
 export class GenerationResponse implements Generation {
   readonly prompts: readonly Prompt[]
   readonly stream: Generation['stream']
-  /** `n`. */
   readonly #choiceCount: number
   readonly #isRanked: boolean
   /** How many characters of each completion have been streamed. Infinity once its end has been. */
@@ -80,7 +79,7 @@ export class GenerationResponse implements Generation {
     if (at < 0) return
     const which = this.format.isList ? `The reply to item ${at}` : 'The reply'
     throw badRequest(
-      `${which} is cut short at its limit of ${choices[at]?.completion.tokens} tokens. Raise max_output_tokens, shorten the text, set truncate to true, or send JSON, whose answer has a finish_reason.`,
+      `${which} is cut short at its limit of ${choices[at]?.completion.tokens} tokens. Raise max_output_tokens, shorten the text, set truncate to true, or send JSON, whose response has a finish_reason.`,
     )
   }
 
@@ -139,19 +138,17 @@ const favourable = /^(?:score|reward|positive|label_1|1|yes|good|chosen)$/i
 
 function scoresIn(rewards: readonly string[], parameters: Parameters): number[] {
   const responses = rewards.map((reward) => unwrapped(parseJsonOr(reward, reward)))
-  const labels = [
-    ...new Set(responses.filter(isRecord).flatMap((response) => Object.keys(response))),
-  ]
+  const labels = [...new Set(responses.filter(isRecord).flatMap(Object.keys))]
   const isSole = labels.length === 1 && !/^neg/i.test(labels[0] ?? '')
   const label = parameters.reward_label ?? labels.find((it) => isSole || favourable.test(it))
   return responses.map((response) => {
     const score = isRecord(response) && label !== undefined ? unwrapped(response[label]) : response
     if (typeof score === 'number') return score
     const fix = isRecord(response)
-      ? 'Set reward_label to the key of the score, which each of its answers must hold.'
-      : 'It must answer with a number, or with a map of labels to numbers.'
+      ? 'Set reward_label to the key of the score, which each of its responses must hold.'
+      : 'It must respond with a number, or with a map of labels to numbers.'
     throw badRequest(
-      `The reward_model ${JSON.stringify(parameters.reward_model)} answered ${preview(response)}. ${fix}`,
+      `The reward_model ${JSON.stringify(parameters.reward_model)} responded with ${preview(response)}. ${fix}`,
     )
   })
 }

@@ -1,11 +1,11 @@
-// How many tokens a model can hold, and how a request's prompt and reply share them.
+// How many tokens a model can hold, and how a request's prompt and completion share them.
 
+import { type Encoding } from '../text/tokenizer.js'
 import { badRequest, contextLengthExceeded } from '../../../src/base/core/errors.js'
 import type { GraphInfo } from '../../../src/base/core/generation.js'
 import type { Model } from './generator.js'
 import type { ModelConfig } from './model-config.js'
 import type { Parameters } from './parameters.js'
-import type { Encoded } from './vocabulary.js'
 
 export type Limits = ReturnType<typeof limitsOf>
 export type TokenBudget = ReturnType<typeof tokenBudgetFor>
@@ -23,7 +23,7 @@ export function limitsOf(
   const cpuPrefill = hasEncoder ? 512 : 128
   return {
     hasEncoder,
-    /** Of prompt and reply together, or with an encoder, of each. */
+    /** Of prompt and completion together, or with an encoder, of each. */
     contextTokens: Math.min(context, hasEncoder ? Math.floor(cachedTokens / 2) : cachedTokens),
     cachedTokens,
     prefillTokens: settings.prefill_tokens ?? (isOnCpu ? cpuPrefill : 1024),
@@ -39,11 +39,11 @@ export function tokenBudgetFor(parameters: Parameters, limits: Limits) {
   if (max_length === 1) throw badRequest('A max_length of 1 leaves no room for a reply. Raise it.')
   const shared = hasEncoder ? contextTokens : Math.min(contextTokens, max_length)
   const whole = Math.min(max_input_tokens, hasEncoder ? shared : shared - 1)
-  const keptForReply = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
+  const keptForOutput = hasEncoder ? 0 : Math.min(max_output_tokens, shared >> 1)
   const byLength = shared < contextTokens ? 'max_length' : undefined
   return {
     /** The maximum tokens of a prompt, and how many are kept of one that is truncated. */
-    inputTokens: { whole, truncated: Math.min(whole, shared - keptForReply) },
+    inputTokens: { whole, truncated: Math.min(whole, shared - keptForOutput) },
     /** The parameter that sets `whole`, unless the model's context does. */
     limitedBy: whole === max_input_tokens ? 'max_input_tokens' : byLength,
     /** Whether a prompt that is too long is truncated. Undefined if no parameter says. */
@@ -63,16 +63,19 @@ export function tokenBudgetFor(parameters: Parameters, limits: Limits) {
   }
 }
 
-/** A prompt that fits stays whole. One that is truncated leaves room for the reply. */
+/**
+ * A prompt that fits stays whole. One that is truncated leaves room for the completion. `encode`
+ * leaves an `excess` if it cannot meet the limit in a way that is allowed.
+ */
 export async function fitPrompt(
   { inputTokens, limitedBy }: TokenBudget,
   mayTruncate: boolean,
-  encode: (limit: number, mayTruncate: boolean) => Promise<Encoded>,
+  encode: (limit: number, mayTruncate: boolean) => Promise<Encoding>,
 ): Promise<readonly number[]> {
   const whole = await encode(inputTokens.whole, false)
-  if (!whole.isTruncated) return whole.ids
+  if (whole.excess === undefined) return whole.ids
   const truncated = mayTruncate ? await encode(inputTokens.truncated, true) : undefined
-  if (truncated?.isTruncated === false) return truncated.ids
+  if (truncated && truncated.excess === undefined) return truncated.ids
   const limit = `${truncated ? inputTokens.truncated : inputTokens.whole}${limitedBy ? `, by ${limitedBy}` : ''}`
   const fix = truncated
     ? 'It does not fit even without its older messages. Shorten the memory.'
@@ -90,8 +93,8 @@ export async function encodeText(
 ): Promise<readonly number[]> {
   const side = budget.side ?? (model.limits.hasEncoder ? 'right' : 'left')
   const ids = await fitPrompt(budget, budget.mayTruncate ?? false, async (limit, mayTruncate) => {
-    const encoded = await model.vocabulary.encode(text, { limit, side, addSpecialTokens: true })
-    return { ...encoded, isTruncated: encoded.isTruncated && !mayTruncate }
+    const encoded = await model.vocabulary.encodeTruncated({ text }, { maxLength: limit, side })
+    return mayTruncate ? { ...encoded, excess: undefined } : encoded
   })
   if (ids.length > 0) return ids
   if (model.config.firstToken === undefined) throw badRequest('The prompt is empty. Send a text.')

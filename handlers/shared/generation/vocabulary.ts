@@ -1,37 +1,19 @@
-// A generating model's tokenizer, in both directions.
+// A generating model's tokenizer: it also decodes, and keeps a client's text from naming special tokens.
 
 import { type Side, Tokenizer } from '../text/tokenizer.js'
 import { stepsIn, type TokenizerJson } from '../text/tokenizer-json.js'
 
-export interface Encoded {
-  readonly ids: readonly number[]
-  readonly isTruncated: boolean
-  /** How many tokens there were before truncation, for a message. */
-  readonly excess?: string | undefined
-}
-
-export interface EncodeOptions {
-  readonly limit: number
-  readonly side: Side
-  /** Adds the tokens that the tokenizer puts around a text. A chat template writes its own. */
-  readonly addSpecialTokens: boolean
-}
-
 /** A noncharacter, which Unicode keeps for a program's own use. */
 const separator = '\ufdd0'
 
-export class Vocabulary {
-  readonly #tokenizer: Tokenizer
+export class Vocabulary extends Tokenizer {
   readonly #specialIds: ReadonlySet<number | undefined>
   readonly #specialText: RegExp
-  readonly eosToken: string | undefined
 
   constructor(modelDir: string) {
-    this.#tokenizer = new Tokenizer(modelDir, splitAtSeparators)
-    const { specialTokens, tokensByName } = this.#tokenizer
-    this.eosToken = tokensByName.eos_token
-    this.#specialIds = new Set(specialTokens.map((token) => this.idOf(token)))
-    this.#specialText = new RegExp(`(?=${anyOf(specialTokens)}).`, 'gsu')
+    super(modelDir, splitAtSeparators)
+    this.#specialIds = new Set(this.specialTokens.map((token) => this.idOf(token)))
+    this.#specialText = new RegExp(`(?=${anyOf(this.specialTokens)}).`, 'gsu')
   }
 
   /** Keeps a special token's name in `text` from being read as that token. */
@@ -39,18 +21,8 @@ export class Vocabulary {
     return text.replace(this.#specialText, `$&${separator}`)
   }
 
-  async encode(text: string, { limit, side, addSpecialTokens }: EncodeOptions): Promise<Encoded> {
-    const cut = { maxLength: limit, side, addSpecialTokens }
-    const { ids, excess } = await this.#tokenizer.encodeTruncated({ text }, cut)
-    return { ids, isTruncated: excess !== undefined, excess }
-  }
-
-  idOf(token: string): number | undefined {
-    return this.#tokenizer.idOf(token)
-  }
-
   has(id: number): boolean {
-    return this.#tokenizer.tokenOf(id) !== undefined
+    return this.tokenOf(id) !== undefined
   }
 
   isSpecial(id: number): boolean {
@@ -64,9 +36,9 @@ export class Vocabulary {
 
   decode(ids: readonly number[]): string {
     const shown = ids.flatMap((id) =>
-      this.isSpecial(id) ? [] : (this.#tokenizer.tokenOf(id) ?? []),
+      this.isSpecial(id) ? [] : (this.tokenOf(id) ?? []),
     )
-    return shown.length === 0 ? '' : this.#tokenizer.decode(shown)
+    return shown.length === 0 ? '' : this.joinTokens(shown)
   }
 }
 

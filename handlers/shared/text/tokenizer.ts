@@ -133,7 +133,7 @@ export class Tokenizer {
   }
 
   /** The library's own `decode` does the same, but asynchronously. */
-  decode(tokens: string[]): string {
+  joinTokens(tokens: string[]): string {
     return this.#library.getDecoder()?.decode(tokens) ?? tokens.join(' ')
   }
 

@@ -13,7 +13,7 @@ import {
 import type { Engine, EngineRequest } from './engine.js'
 
 interface ActiveRequest {
-  readonly answers: BatchResponses
+  readonly responses: BatchResponses
   readonly generation: Generation
   readonly inEngine: EngineRequest
   verdicts: readonly string[] | 'awaited' | undefined
@@ -39,9 +39,9 @@ export class ActiveRequests {
       await this.#begin(keys[index] as number, request)
     }
     for (const key of leaving) this.#forget(key)
-    for (const [key, answers] of verdicts) {
+    for (const [key, responses] of verdicts) {
       const active = this.#requests.get(key)
-      if (active !== undefined) active.verdicts = answers
+      if (active !== undefined) active.verdicts = responses
     }
     const promptTokens = await this.engine.step()
     const generated: [number, number][] = []
@@ -50,33 +50,33 @@ export class ActiveRequests {
       if (active.inEngine.generated > 0) generated.push([key, active.inEngine.generated])
       active.inEngine.generated = 0
       try {
-        const order = this.#advance(key, active)
-        if (order !== undefined) toScore.push([key, order])
+        const scoring = this.#advance(key, active)
+        if (scoring !== undefined) toScore.push([key, scoring])
       } catch (error) {
-        active.answers.fail(0, error)
+        active.responses.fail(0, error)
       }
-      if (active.answers.hasEnded(0)) await this.#end(key, active.answers)
+      if (active.responses.hasEnded(0)) await this.#end(key, active.responses)
     }
     return { outcomes: this.#outcomes, toScore, generated, promptTokens }
   }
 
   async #begin(key: number, arrived: WorkerRequest): Promise<void> {
-    const answers = new BatchResponses(this.link, [arrived], this.spec)
+    const responses = new BatchResponses(this.link, [arrived], this.spec)
     try {
-      const request = await decodeFor(answers, arrived, 0, { spec: this.spec, session: undefined })
+      const request = await decodeFor(responses, arrived, 0, { spec: this.spec, session: undefined })
       const canStream = arrived.protocol === undefined && !arrived.node?.wantsValue
       const generation = await this.setup.begin(request, canStream)
       const inEngine = this.engine.add(generation.prompts)
-      this.#requests.set(key, { answers, generation, inEngine, verdicts: undefined })
+      this.#requests.set(key, { responses, generation, inEngine, verdicts: undefined })
     } catch (error) {
-      answers.fail(0, error)
-      await this.#end(key, answers)
+      responses.fail(0, error)
+      await this.#end(key, responses)
     }
   }
 
   /** Sends the text that this step added. Returns what must be scored before the request can end. */
   #advance(key: number, active: ActiveRequest): ScoreOrder | undefined {
-    const { answers, generation, inEngine, verdicts } = active
+    const { responses, generation, inEngine, verdicts } = active
     if (inEngine.error !== undefined) throw inEngine.error
     const { stream } = generation
     const send = (data: string): void => {
@@ -86,20 +86,20 @@ export class ActiveRequests {
     }
     send(stream?.take() ?? '')
     if (inEngine.open > 0 || verdicts === 'awaited') return undefined
-    const order = verdicts === undefined ? generation.toScore() : undefined
-    if (order !== undefined) {
+    const scoring = verdicts === undefined ? generation.toScore() : undefined
+    if (scoring !== undefined) {
       active.verdicts = 'awaited'
-      return order
+      return scoring
     }
     const result = generation.finish(verdicts ?? [])
     if (stream !== undefined) send(String(result))
-    answers.respond(0, stream === undefined ? result : '')
+    responses.respond(0, stream === undefined ? result : '')
     return undefined
   }
 
-  async #end(key: number, answers: BatchResponses): Promise<void> {
+  async #end(key: number, responses: BatchResponses): Promise<void> {
     this.#forget(key)
-    for (const [, outcome] of await answers.finish()) this.#outcomes.push([key, outcome])
+    for (const [, outcome] of await responses.finish()) this.#outcomes.push([key, outcome])
   }
 
   #forget(key: number): void {

@@ -135,23 +135,20 @@ export class BatchSet<Row> {
   }
 
   #move(target: Batch<Row>, from: Batch, entries: readonly PlacedRow<Row>[]): void {
-    target.take(
-      from,
-      entries,
-      this.ruleFor(Math.max(target.selfCache.longest, from.selfCache.longest)),
-    )
+    const longest = Math.max(target.selfCache.longest, from.selfCache.longest)
+    target.take(from, entries, this.ruleFor(longest))
   }
 
   /** The batch that these rows slow down least, unless a run of their own is faster. */
   #bestTarget(from: Batch, entries: readonly PlacedRow<Row>[]): Batch<Row> | undefined {
-    const selfCache = entries.map(([position]) => from.selfCache.lengths[position] ?? 0)
-    const crossCache = entries.map(([position]) => from.crossCache.lengths[position] ?? 0)
+    const selfLengths = entries.map(([position]) => from.selfCache.lengths[position] ?? 0)
+    const crossLengths = entries.map(([position]) => from.crossCache.lengths[position] ?? 0)
     let [best, min]: [Batch<Row> | undefined, number] = [undefined, this.rules.tokensPerRun]
     for (const batch of this.#batches) {
-      if (!this.#mayShare([...batch.selfCache.lengths, ...selfCache])) continue
+      if (!this.#mayShare([...batch.selfCache.lengths, ...selfLengths])) continue
       const padding =
-        addedPadding(batch.selfCache.lengths, selfCache) +
-        addedPadding(batch.crossCache.lengths, crossCache)
+        addedPadding(batch.selfCache.lengths, selfLengths) +
+        addedPadding(batch.crossCache.lengths, crossLengths)
       if (padding <= min) [best, min] = [batch, padding]
     }
     return best

@@ -47,6 +47,9 @@ const admissionDelay = { groups: 2, steps: 16 }
 /** In a fork each candidate's attention passes over all the others' tokens, which many make costly. */
 const maxForkRows = 32
 
+/** For a list of prompts that waits alone, so that a later request need not wait for all of them. */
+const maxPrefillsPerRequest = 16
+
 /** Admits prompts within a budget of cached tokens. */
 export class Engine {
   readonly #batches: BatchSet<Sequence>
@@ -119,8 +122,8 @@ export class Engine {
   #admit(): void {
     for (let request = this.#waiting[0]; request !== undefined; request = this.#waiting[0]) {
       const prompt = request.waiting[0] as Prompt
-      const hasManyPrefills = this.#prefills.filter((it) => it.request === request).length >= 16
-      if (hasManyPrefills && this.#waiting.length === 1) return
+      const prefills = this.#prefills.filter((it) => it.request === request).length
+      if (prefills >= maxPrefillsPerRequest && this.#waiting.length === 1) return
       if (!this.#hasRoomFor(prompt)) return
       const batch = Batch.empty(this.runner.layout)
       this.#prefills.push({ request, prompt, batch, done: 0 })
@@ -177,8 +180,8 @@ export class Engine {
     if (prefill.done < prompt.ids.length) return
     this.#prefills.splice(this.#prefills.indexOf(prefill), 1)
     const { candidates, maxTokens } = prompt
-    const rows = candidates.map(
-      (candidate): Sequence => ({ request, candidate, maxTokens, token: 0 }),
+    const rows: Sequence[] = candidates.map(
+      (candidate) => ({ request, candidate, maxTokens, token: 0 }),
     )
     for (const row of rows) choose(row, logits)
     const unfinished = rows.filter(({ token }) => token !== undefined)
