@@ -1,8 +1,8 @@
 // How a conversation becomes a prompt, and what is dropped when it is too long.
 
-import { type Encoding } from '../shared/text/tokenizer.js'
 import { badRequest } from '../../src/base/core/errors.js'
 import type { Vocabulary } from '../shared/generation/vocabulary.js'
+import type { Encoding } from '../shared/text/tokenizer.js'
 import { type Conversation, type Message, splitOpening, textOf } from './conversation.js'
 import { strip } from './jinja/strings.js'
 
@@ -59,7 +59,11 @@ export async function encodeChat(
   { limit, mayTruncate }: { readonly limit: number; readonly mayTruncate: boolean },
 ): Promise<Encoding> {
   const [opening, messages] = splitOpening(conversation.messages)
-  const options = { maxLength: limit, side: 'left', addSpecialTokens: !format.isChatTemplate } as const
+  const options = {
+    maxLength: limit,
+    side: 'left',
+    addSpecialTokens: !format.isChatTemplate,
+  } as const
   const encode = (turns: readonly Message[]): Promise<Encoding> => {
     const text = promptOf({ ...conversation, messages: [...opening, ...turns] }, format)
     return vocabulary.encodeTruncated({ text }, options)

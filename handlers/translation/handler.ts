@@ -18,41 +18,41 @@ const schema = { ...languageSchema, prefix: text }
 type Languages = Fields<typeof languageSchema>
 
 export default generatorOf(schema, async (context, settings, model) => {
-    const directions = readDirections(context.modelDir)
-    const defaultDirection =
-      settings.prefix === undefined ? directionFor(directions, settings) : undefined
-    const defaultPrefix = settings.prefix ?? defaultDirection?.prefix ?? ''
+  const directions = readDirections(context.modelDir)
+  const defaultDirection =
+    settings.prefix === undefined ? directionFor(directions, settings) : undefined
+  const defaultPrefix = settings.prefix ?? defaultDirection?.prefix ?? ''
 
-    function directionOf(requested: Parameters & Languages) {
-      const namesLanguage = (requested.source_language ?? requested.target_language) !== undefined
-      return namesLanguage
-        ? directionFor(directions, { ...settings, ...requested })
-        : defaultDirection
-    }
+  function directionOf(requested: Parameters & Languages) {
+    const namesLanguage = (requested.source_language ?? requested.target_language) !== undefined
+    return namesLanguage
+      ? directionFor(directions, { ...settings, ...requested })
+      : defaultDirection
+  }
 
-    return {
-      settings: {
-        prefix: defaultPrefix,
-        directions: directions.map((it) => `${it.source} to ${it.target}`),
-      },
-      requestSchema: languageSchema,
-      task: {
-        notApplied: directions.flatMap(({ notApplied }) => notApplied),
-        defaultsFor: (requested) => directionOf(requested)?.fileDefaults ?? {},
-      },
-      async encode(request, _parameters, budget) {
-        const prefix = directionOf(request.parameters)?.prefix ?? defaultPrefix
-        const prompts = textsIn(request).map((given) => {
-          const source = model.vocabulary.asPlainText(given.trim())
-          return source === '' ? [] : encodeText(prefix + source, budget, model)
-        })
-        return {
-          prompts: await Promise.all(prompts),
-          isList: Array.isArray(request.input),
-          isContinued: false,
-        }
-      },
-    }
+  return {
+    settings: {
+      prefix: defaultPrefix,
+      directions: directions.map((it) => `${it.source} to ${it.target}`),
+    },
+    requestSchema: languageSchema,
+    task: {
+      notApplied: directions.flatMap(({ notApplied }) => notApplied),
+      defaultsFor: (requested) => directionOf(requested)?.fileDefaults ?? {},
+    },
+    async encode(request, _parameters, budget) {
+      const prefix = directionOf(request.parameters)?.prefix ?? defaultPrefix
+      const prompts = textsIn(request).map((given) => {
+        const source = model.vocabulary.asPlainText(given.trim())
+        return source === '' ? [] : encodeText(prefix + source, budget, model)
+      })
+      return {
+        prompts: await Promise.all(prompts),
+        isList: Array.isArray(request.input),
+        isContinued: false,
+      }
+    },
+  }
 })
 
 const englishNames = new Intl.DisplayNames('en', { type: 'language', fallback: 'none' })

@@ -47,7 +47,9 @@ export async function bundleServer(modules) {
  * @param {string[]} modules Paths from `dist/handlers`.
  */
 async function bundleHandlers(modules) {
-  const names = modules.flatMap((it) => /^([^/]+)\/handler\.js$/.exec(slashed(it))?.[1] ?? []).sort()
+  const names = modules
+    .flatMap((it) => /^([^/]+)\/handler\.js$/.exec(slashed(it))?.[1] ?? [])
+    .sort()
   const entries = names.map((name) => join(name, 'handler.js'))
   await bundle(handlerFolder, entries, join(to, 'handlers'))
   const descriptions = []

@@ -1,6 +1,6 @@
 import type { Cancel } from '../base/core/clock.js'
 import type { Failure } from '../base/core/errors.js'
-import type { ScoreOrder } from '../base/core/generation.js'
+import type { ScoringRequest } from '../base/core/generation.js'
 import { buffered, failureIn, type InferenceRequest } from '../base/core/inference.js'
 import type { Lease, ModelVersion } from '../base/core/servable.js'
 import type { Scorer } from '../base/core/worker.js'
@@ -17,7 +17,7 @@ export function createScorer(registry: Registry): Scorer {
       return () => {}
     }
     if (mayHaveEffects(lease.servable)) request.onEffects?.()
-    const answers: string[] = scoring.pairs.map(() => '')
+    const rewards: string[] = scoring.pairs.map(() => '')
     const cancels: Cancel[] = []
     const cancel = (): void => {
       for (const it of cancels.splice(0)) it()
@@ -30,11 +30,13 @@ export function createScorer(registry: Registry): Scorer {
         const failure = ending.kind === 'failed' ? ending.failure : failureIn(ending.payload)
         if (failure !== undefined) {
           hasFailed = true
-          done({ failure: { ...failure, message: `${subject(scoring.model)}: ${failure.message}` } })
+          done({
+            failure: { ...failure, message: `${subject(scoring.model)}: ${failure.message}` },
+          })
           cancel()
         } else if (ending.kind === 'done') {
-          answers[index] = textOf(ending.payload)
-          if (pending === 0) done({ answers })
+          rewards[index] = textOf(ending.payload)
+          if (pending === 0) done({ rewards })
         }
       })
       const pairRequest = scoreRequest(request, lease.servable, pair, index, scoring.truncate)
@@ -68,7 +70,7 @@ function acquire(registry: Registry, model: string): Lease<ModelVersion> | Failu
 export function scoreRequest(
   { id, headers: given, isCheck }: Pick<InferenceRequest, 'id' | 'headers' | 'isCheck'>,
   { builtInHandler }: ModelVersion,
-  [prompt, reply]: ScoreOrder['pairs'][number],
+  [prompt, reply]: ScoringRequest['pairs'][number],
   index: number,
   truncate?: boolean,
 ): InferenceRequest {

@@ -126,7 +126,7 @@ t.test("a chat template is the model's own", async (t) => {
   }
   t.match(
     await promptOf('templated', { messages: [say('tool')('4')] }),
-    /refuses these messages: No tools here/,
+    /rejects these messages: No tools here/,
   )
 })
 

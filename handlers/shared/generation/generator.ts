@@ -1,7 +1,7 @@
 // What text_generation and translation share: from a request's prompts to its candidates.
 import { randomInt } from 'node:crypto'
 import { badRequest } from '../../../src/base/core/errors.js'
-import type { Generator, GeneratorSetup, GraphInfo } from '../../../src/base/core/generation.js'
+import type { Generator, GeneratorSetup } from '../../../src/base/core/generation.js'
 import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
 import { count, type Fields, type Schema } from '../../../src/base/formats/fields.js'
 import { readSettings } from '../loading.js'
@@ -9,12 +9,12 @@ import { Completion, Detokenizer } from './completion.js'
 import { type ModelConfig, readModelConfig, readTasks, unappliedKeys } from './model-config.js'
 import {
   defaultsSchema,
-  withHandlerDefaults,
   type Parameters,
   requestSchema,
   resolveAliases,
   resolveParameters,
   withDefaults,
+  withHandlerDefaults,
 } from './parameters.js'
 import { type GenerationRequest, parseRequest } from './request.js'
 import { GenerationResponse, type PromptWithCompletions } from './response.js'
@@ -59,7 +59,11 @@ const sharedSchema = { ...defaultsSchema, max_cached_tokens: count, prefill_toke
 
 export function generatorOf<Own extends Schema>(
   ownSchema: Own,
-  loadEncoder: (context: HandlerContext, settings: Fields<Own>, model: Model) => Promise<PromptEncoder>,
+  loadEncoder: (
+    context: HandlerContext,
+    settings: Fields<Own>,
+    model: Model,
+  ) => Promise<PromptEncoder>,
 ): Generator {
   return {
     architecture: ({ modelDir }) => readModelConfig(modelDir).architecture,
@@ -141,7 +145,12 @@ class TextGenerator implements GeneratorSetup {
     return withDefaults(this.model.config.fileDefaults, ofTask)
   }
 
-  #prompt(ids: readonly number[], encoded: EncodedPrompts, parameters: Parameters, budget: TokenBudget): PromptWithCompletions {
+  #prompt(
+    ids: readonly number[],
+    encoded: EncodedPrompts,
+    parameters: Parameters,
+    budget: TokenBudget,
+  ): PromptWithCompletions {
     const { config, vocabulary, limits } = this.model
     const { n = 1, best_of = 1, seed = randomInt(2 ** 47) } = parameters
     const stopWords = parameters.stopping_words ?? encoded.stopWords ?? []

@@ -1,6 +1,6 @@
 // A request's completions as its response: ranked, and then sent whole or as a stream.
 import { badRequest } from '../../../src/base/core/errors.js'
-import type { Generation, Prompt, ScoreOrder } from '../../../src/base/core/generation.js'
+import type { Generation, Prompt, ScoringRequest } from '../../../src/base/core/generation.js'
 import { isRecord, parseJsonOr } from '../../../src/base/core/records.js'
 import { preview } from '../../../src/base/formats/fields.js'
 import type { Completion } from './completion.js'
@@ -49,7 +49,7 @@ export class GenerationResponse implements Generation {
     this.stream = format.isStream ? { contentType, take: () => this.#events(choices) } : undefined
   }
 
-  toScore(): ScoreOrder | undefined {
+  toScore(): ScoringRequest | undefined {
     const model = this.parameters.reward_model
     if (!model || !this.#isRanked || this.allPrompts.length === 0) return undefined
     const pairs = this.allPrompts.flatMap(({ ids, candidates }) => {

@@ -1,8 +1,8 @@
 // How many tokens a model can hold, and how a request's prompt and completion share them.
 
-import { type Encoding } from '../text/tokenizer.js'
 import { badRequest, contextLengthExceeded } from '../../../src/base/core/errors.js'
 import type { GraphInfo } from '../../../src/base/core/generation.js'
+import type { Encoding } from '../text/tokenizer.js'
 import type { Model } from './generator.js'
 import type { ModelConfig } from './model-config.js'
 import type { Parameters } from './parameters.js'

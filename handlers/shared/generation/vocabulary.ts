@@ -1,6 +1,6 @@
 // A generating model's tokenizer: it also decodes, and keeps a client's text from naming special tokens.
 
-import { type Side, Tokenizer } from '../text/tokenizer.js'
+import { Tokenizer } from '../text/tokenizer.js'
 import { stepsIn, type TokenizerJson } from '../text/tokenizer-json.js'
 
 /** A noncharacter, which Unicode keeps for a program's own use. */
@@ -35,9 +35,7 @@ export class Vocabulary extends Tokenizer {
   }
 
   decode(ids: readonly number[]): string {
-    const shown = ids.flatMap((id) =>
-      this.isSpecial(id) ? [] : (this.tokenOf(id) ?? []),
-    )
+    const shown = ids.flatMap((id) => (this.isSpecial(id) ? [] : (this.tokenOf(id) ?? [])))
     return shown.length === 0 ? '' : this.joinTokens(shown)
   }
 }

@@ -16,7 +16,7 @@ export interface Prompt {
 }
 
 /** Replies for a reward model to score. */
-export interface ScoreOrder {
+export interface ScoringRequest {
   readonly model: string
   readonly pairs: readonly (readonly [prompt: string, reply: string])[]
   /** Whether a pair that is too long may be truncated, if the generator's parameters say. */
@@ -29,7 +29,7 @@ export interface Generation {
   /** Undefined unless the response is a stream. */
   readonly stream: { readonly contentType: string; take(): string } | undefined
   /** Called once every candidate has ended. */
-  toScore(): ScoreOrder | undefined
+  toScore(): ScoringRequest | undefined
   /** The result, or the rest of the stream. `rewards` are the reward model's responses, in order. */
   finish(rewards: readonly string[]): unknown
 }

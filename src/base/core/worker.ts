@@ -1,6 +1,6 @@
 import type { Cancel } from './clock.js'
 import type { Failure } from './errors.js'
-import type { ScoreOrder } from './generation.js'
+import type { ScoringRequest } from './generation.js'
 import type { InferenceRequest, Outcome } from './inference.js'
 
 /** Takes an outcome by its request's position. False means that nobody waits for more of them. */
@@ -42,12 +42,12 @@ export interface ModelUse {
 export interface StepInput {
   readonly joining: readonly (readonly [key: number, request: InferenceRequest])[]
   readonly leaving: readonly number[]
-  readonly verdicts: readonly (readonly [key: number, answers: readonly string[]])[]
+  readonly rewards: readonly (readonly [key: number, rewards: readonly string[]])[]
 }
 
 export interface StepResult extends BatchTiming {
   readonly outcomes: readonly (readonly [key: number, outcome: Outcome])[]
-  readonly toScore: readonly (readonly [key: number, order: ScoreOrder])[]
+  readonly toScore: readonly (readonly [key: number, scoring: ScoringRequest])[]
   /** The new tokens of each request that got some. */
   readonly generated: readonly (readonly [key: number, tokens: number])[]
   readonly promptTokens: number
@@ -64,12 +64,12 @@ export interface CacheUse {
 
 /** A worker that holds its requests, and their caches, from one step to the next. */
 export interface StepRunner extends BatchRunner {
-  step(order: StepInput): Promise<StepResult>
+  step(input: StepInput): Promise<StepResult>
 }
 
 /** Has a reward model score the replies to `request`. It may call back before it returns. */
 export type Scorer = (
-  order: ScoreOrder,
+  scoring: ScoringRequest,
   request: InferenceRequest,
-  done: (result: { readonly answers: readonly string[] } | { readonly failure: Failure }) => void,
+  done: (result: { readonly rewards: readonly string[] } | { readonly failure: Failure }) => void,
 ) => Cancel

@@ -1,4 +1,4 @@
-import type { Generation, GeneratorSetup, ScoreOrder } from '../../base/core/generation.js'
+import type { Generation, GeneratorSetup, ScoringRequest } from '../../base/core/generation.js'
 import type { Outcome } from '../../base/core/inference.js'
 import type { StepResult } from '../../base/core/worker.js'
 import { BatchResponses } from '../node/responses.js'
@@ -16,7 +16,7 @@ interface ActiveRequest {
   readonly responses: BatchResponses
   readonly generation: Generation
   readonly inEngine: EngineRequest
-  verdicts: readonly string[] | 'awaited' | undefined
+  rewards: readonly string[] | 'awaited' | undefined
 }
 
 type StepOutput = Pick<StepResult, 'outcomes' | 'toScore' | 'generated' | 'promptTokens'>
@@ -33,19 +33,19 @@ export class ActiveRequests {
     private readonly link: ServerLink,
   ) {}
 
-  async step({ batch, keys, leaving, verdicts }: StepTask): Promise<StepOutput> {
+  async step({ batch, keys, leaving, rewards }: StepTask): Promise<StepOutput> {
     this.#outcomes = []
     for (const [index, request] of unpackBatch(batch).entries()) {
       await this.#begin(keys[index] as number, request)
     }
     for (const key of leaving) this.#forget(key)
-    for (const [key, responses] of verdicts) {
+    for (const [key, given] of rewards) {
       const active = this.#requests.get(key)
-      if (active !== undefined) active.verdicts = responses
+      if (active !== undefined) active.rewards = given
     }
     const promptTokens = await this.engine.step()
     const generated: [number, number][] = []
-    const toScore: [number, ScoreOrder][] = []
+    const toScore: [number, ScoringRequest][] = []
     for (const [key, active] of this.#requests) {
       if (active.inEngine.generated > 0) generated.push([key, active.inEngine.generated])
       active.inEngine.generated = 0
@@ -63,11 +63,14 @@ export class ActiveRequests {
   async #begin(key: number, arrived: WorkerRequest): Promise<void> {
     const responses = new BatchResponses(this.link, [arrived], this.spec)
     try {
-      const request = await decodeFor(responses, arrived, 0, { spec: this.spec, session: undefined })
+      const request = await decodeFor(responses, arrived, 0, {
+        spec: this.spec,
+        session: undefined,
+      })
       const canStream = arrived.protocol === undefined && !arrived.node?.wantsValue
       const generation = await this.setup.begin(request, canStream)
       const inEngine = this.engine.add(generation.prompts)
-      this.#requests.set(key, { responses, generation, inEngine, verdicts: undefined })
+      this.#requests.set(key, { responses, generation, inEngine, rewards: undefined })
     } catch (error) {
       responses.fail(0, error)
       await this.#end(key, responses)
@@ -75,8 +78,8 @@ export class ActiveRequests {
   }
 
   /** Sends the text that this step added. Returns what must be scored before the request can end. */
-  #advance(key: number, active: ActiveRequest): ScoreOrder | undefined {
-    const { responses, generation, inEngine, verdicts } = active
+  #advance(key: number, active: ActiveRequest): ScoringRequest | undefined {
+    const { responses, generation, inEngine, rewards } = active
     if (inEngine.error !== undefined) throw inEngine.error
     const { stream } = generation
     const send = (data: string): void => {
@@ -85,13 +88,13 @@ export class ActiveRequests {
       this.#outcomes.push([key, { kind: 'chunk', payload }])
     }
     send(stream?.take() ?? '')
-    if (inEngine.open > 0 || verdicts === 'awaited') return undefined
-    const scoring = verdicts === undefined ? generation.toScore() : undefined
+    if (inEngine.open > 0 || rewards === 'awaited') return undefined
+    const scoring = rewards === undefined ? generation.toScore() : undefined
     if (scoring !== undefined) {
-      active.verdicts = 'awaited'
+      active.rewards = 'awaited'
       return scoring
     }
-    const result = generation.finish(verdicts ?? [])
+    const result = generation.finish(rewards ?? [])
     if (stream !== undefined) send(String(result))
     responses.respond(0, stream === undefined ? result : '')
     return undefined

@@ -180,9 +180,12 @@ export class Engine {
     if (prefill.done < prompt.ids.length) return
     this.#prefills.splice(this.#prefills.indexOf(prefill), 1)
     const { candidates, maxTokens } = prompt
-    const rows: Sequence[] = candidates.map(
-      (candidate) => ({ request, candidate, maxTokens, token: 0 }),
-    )
+    const rows: Sequence[] = candidates.map((candidate) => ({
+      request,
+      candidate,
+      maxTokens,
+      token: 0,
+    }))
     for (const row of rows) choose(row, logits)
     const unfinished = rows.filter(({ token }) => token !== undefined)
     const forkTokens = prompt.ids.length + unfinished.length * (maxTokens - prompt.ids.length)

@@ -101,11 +101,11 @@ export class StepScheduler extends QueueScheduler {
 
   async #step(slot: StepSlot): Promise<void> {
     const [size, startedAt] = [slot.load, this.clock.now()]
-    const order = slot.takeInput()
+    const input = slot.takeInput()
     slot.isStepping = true
     const { responseTimeoutMs } = this.limits
     const result = await withResponseTimeout(this.clock, responseTimeoutMs, () =>
-      slot.runner.step(order),
+      slot.runner.step(input),
     )
     if (result instanceof WorkerLoss) {
       const members = slot.clear()
@@ -135,14 +135,14 @@ export class StepScheduler extends QueueScheduler {
       if (outcome.kind === 'done') this.#learn(member, now)
       this.deliver(member.entry, outcome, now)
     }
-    for (const [key, order] of result.toScore) {
+    for (const [key, scoring] of result.toScore) {
       const member = slot.member(key)
       if (member === undefined) continue
       member.isScoring = true
-      member.cancelScoring = this.score(order, member.entry.request, (ending) => {
+      member.cancelScoring = this.score(scoring, member.entry.request, (ending) => {
         if (slot.member(key) === undefined) return
-        if ('answers' in ending) {
-          slot.resume(key, ending.answers)
+        if ('rewards' in ending) {
+          slot.resume(key, ending.rewards)
         } else {
           slot.leave(member.entry)
           this.fail(member.entry, ending.failure)
@@ -260,17 +260,17 @@ export class StepSlot {
     this.#members.delete(key)
   }
 
-  resume(key: number, answers: readonly string[]): void {
+  resume(key: number, rewards: readonly string[]): void {
     const member = this.#members.get(key)
     if (member !== undefined) member.isScoring = false
-    this.#input.verdicts.push([key, answers])
+    this.#input.rewards.push([key, rewards])
   }
 
   takeInput(): StepInput {
-    const order = this.#input
+    const input = this.#input
     this.#input = noInput()
     this.#hasStepped = true
-    return order
+    return input
   }
 
   clear(): HeldRequest[] {
@@ -282,5 +282,5 @@ export class StepSlot {
 }
 
 function noInput(): Growing<StepInput> {
-  return { joining: [], leaving: [], verdicts: [] }
+  return { joining: [], leaving: [], rewards: [] }
 }
