@@ -43,7 +43,7 @@ export interface App {
   /** Without those that belong to workflows. */
   models(): ModelStatus[]
   workflows(): { readonly name: string; readonly files: WorkflowPackage }[]
-  /** Answers what was accepted, and frees everything but stuck threads. Safe to call twice. */
+  /** Finishes what was accepted, and frees everything but stuck threads. Safe to call twice. */
   close(): Promise<void>
   /** Resolves once no thread is stuck in native code, which may be never. */
   threadsReturned(): Promise<void>
@@ -75,12 +75,12 @@ export async function startApp(
   const stopping = new AbortController()
   const lock = new StateLock(resolve(config.state_dir), logger)
   // Each step of the start adds what undoes it, and they are undone in reverse.
-  const undoings: (() => unknown)[] = [log.close, () => lock.release()]
+  const cleanups: (() => unknown)[] = [log.close, () => lock.release()]
   let closed: Promise<void> | undefined
   const close = (): Promise<void> => {
     stopping.abort()
-    closed ??= undoings.reduceRight(
-      (rest: Promise<void>, undo) => rest.finally(undo),
+    closed ??= cleanups.reduceRight(
+      (rest: Promise<void>, cleanup) => rest.finally(cleanup),
       Promise.resolve(),
     )
     return closed
@@ -92,7 +92,7 @@ export async function startApp(
     for (const { level, message } of notes) logger[level](message)
     const certificate = usesHttps(config) ? await loadCertificate(config, clock, logger) : undefined
     const access = await chooseAccess(config, clock, logger)
-    undoings.push(() => access?.close())
+    cleanups.push(() => access?.close())
     const isLocked = keepsState(config) && (await lock.take())
     const snapshotFile = resolve(config.state_dir, 'snapshot.json')
     const snapshot = await Snapshot.open(
@@ -108,10 +108,10 @@ export async function startApp(
     const tracer =
       traces &&
       (await (await import('./base/telemetry/tracing.js')).openTracing(traces, clock, logger))
-    undoings.push(() => tracer?.close())
+    cleanups.push(() => tracer?.close())
 
-    const cluster = await joinCluster(config, clock, logger, undoings)
-    const surroundings = {
+    const cluster = await joinCluster(config, clock, logger, cleanups)
+    const services = createServices({
       clock,
       cluster,
       tracer,
@@ -124,28 +124,27 @@ export async function startApp(
       metricList,
       logFiles: log.files,
       signal: stopping.signal,
-    }
-    const parts = createServices(surroundings)
-    if (!config.disable_system_metrics) undoings.push(watchHost(config, parts, logger))
-    if (isLocked) await parts.scratch.removeOthers()
+    })
+    if (!config.disable_system_metrics) cleanups.push(watchHost(services))
+    if (isLocked) await services.scratch.removeOthers()
     let ports: Ports | undefined
     let delayMs = 0
-    undoings.push(() => shutDown(parts, ports, delayMs, logger))
+    cleanups.push(() => shutDown(services, ports, delayMs))
     signal?.throwIfAborted()
-    const urls = await startUp(surroundings, parts, extras, async () => {
+    const urls = await startUp(services, extras, async () => {
       // Only now, so that the workers load their models while this thread loads fastify.
       const { Ports } = await import('./api/ports.js')
       stopping.signal.throwIfAborted()
-      ports = new Ports({ ...parts, config, logger, access, certificate })
+      ports = new Ports({ ...services, access, certificate })
       const bound = await ports.listen()
       await access?.start()
       return bound
     })
-    undoings.push(await mirrorModels({ ...parts, config, logger }))
+    cleanups.push(await mirrorModels(services))
     // Until now no balancer has sent clients here.
     delayMs = config.shutdown_delay * 1000
 
-    const { management, registry, stuckThreads } = parts
+    const { management, registry, stuckThreads } = services
     return {
       urls,
       logger,
@@ -176,12 +175,12 @@ async function joinCluster(
   { job_store, job_lease, state_dir }: ServerConfig,
   clock: Clock,
   logger: Logger,
-  undoings: (() => unknown)[],
+  cleanups: (() => unknown)[],
 ): Promise<Environment['cluster']> {
   if (job_store === undefined) return undefined
   const { PostgresCluster } = await import('./storage/postgres/postgres-cluster.js')
   const cluster = new PostgresCluster(job_store, job_lease * 1000, clock, logger)
-  undoings.push(() => cluster.close())
+  cleanups.push(() => cluster.close())
   await cluster.join()
   const unread = ['jobs', 'ledger'].map((name) => join(state_dir, name)).filter(existsSync)
   if (unread.length > 0)
@@ -189,7 +188,7 @@ async function joinCluster(
   return cluster
 }
 
-function watchHost(config: ServerConfig, { metrics, clock }: Services, logger: Logger): Cancel {
+function watchHost({ config, metrics, clock, logger }: Services): Cancel {
   const sources = usageSources({
     command: config.system_metrics_cmd,
     python: config.python,
@@ -201,13 +200,11 @@ function watchHost(config: ServerConfig, { metrics, clock }: Services, logger: L
 }
 
 async function startUp(
-  surroundings: Environment,
-  parts: Services,
+  services: Services,
   extras: StartupExtras,
   listen: () => Promise<Urls>,
 ): Promise<Urls> {
-  const { logger, signal, cluster, snapshot } = surroundings
-  const { records, battles, recordStore } = parts
+  const { logger, signal, cluster, snapshot, records, battles, recordStore } = services
   if (cluster === undefined && snapshot.mayLackTraffic) {
     const upgraded = await withFormat1Records(snapshot.all, recordStore)
     await snapshot.replace(() => upgraded)
@@ -217,8 +214,8 @@ async function startUp(
     if (!(error instanceof TransientError)) throw error
   })
   // The workers load while the ports open; requests that come early wait in the queues.
-  const { warm } = await boot({ ...surroundings, ...parts, extras })
-  const resumeJobs = await parts.jobs.findUnfinished()
+  const { warm } = await boot({ ...services, extras })
+  const resumeJobs = await services.jobs.findUnfinished()
   signal.throwIfAborted()
   const urls = await listen()
   const addresses = Object.entries(urls).filter(([, url]) => url !== undefined)
@@ -226,42 +223,39 @@ async function startUp(
   signal.throwIfAborted()
   await unlessAborted(warm, signal)
   if (cluster !== undefined)
-    await unlessAborted(
-      followReplicas({ ...surroundings, ...parts, cluster }, hasRead !== undefined),
-      signal,
-    )
+    await unlessAborted(followReplicas({ ...services, cluster }, hasRead !== undefined), signal)
   resumeJobs()
-  parts.traffic.resume()
-  await parts.deployments.resume()
-  parts.inference.enter('serving')
+  services.traffic.resume()
+  await services.deployments.resume()
+  services.inference.enter('serving')
   logger.info('Ready.')
   return urls
 }
 
-/** From the outside in: each part closes once nothing can call it any more. */
+/** From the outside in: each service closes once nothing can call it any more. */
 async function shutDown(
-  parts: Services,
+  services: Services,
   ports: Ports | undefined,
   delayMs: number,
-  logger: Logger,
 ): Promise<void> {
-  parts.inference.enter('stopping')
-  parts.traffic.stop()
+  services.inference.enter('stopping')
+  services.traffic.stop()
   ports?.turnAway()
-  const parked = parts.deployments.suspend()
-  if (delayMs > 0) await pause(parts.clock, delayMs)
-  for (const { loaded } of parts.reconciler.all('model')) loaded?.entry.servable.flush()
-  for (const workflow of parts.management.listWorkflows()) workflow.flush()
-  // The ports stay open meanwhile, so that probes and new clients get an answer.
-  await Promise.all([parts.inference.drain(parts.clock.now()), parts.jobs.park(), parked])
+  const parked = services.deployments.suspend()
+  if (delayMs > 0) await pause(services.clock, delayMs)
+  for (const { loaded } of services.reconciler.all('model')) loaded?.entry.servable.flush()
+  for (const workflow of services.management.listWorkflows()) workflow.flush()
+  // The ports stay open meanwhile, so that probes and new clients get a response.
+  await Promise.all([services.inference.drain(services.clock.now()), services.jobs.park(), parked])
   await ports?.close()
-  await parts.jobs.close()
-  await parts.reconciler.close()
-  await parts.responses.close()
-  await parts.recordStore.close()
-  await parts.scratch.close()
-  const { count } = parts.stuckThreads
-  if (count > 0) logger.warn(`All is saved. Threads that are still in native code: ${count}.`)
+  await services.jobs.close()
+  await services.reconciler.close()
+  await services.responses.close()
+  await services.recordStore.close()
+  await services.scratch.close()
+  const { count } = services.stuckThreads
+  if (count > 0)
+    services.logger.warn(`All is saved. Threads that are still in native code: ${count}.`)
 }
 
 function announce(

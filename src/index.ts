@@ -38,7 +38,7 @@ export interface Server {
   readonly grpcInference: string | undefined
   readonly grpcManagement: string | undefined
   /**
-   * Answers the requests that were accepted, and frees everything. Wait for it before calling
+   * Finishes the requests that were accepted, and frees everything. Wait for it before calling
    * `process.exit()`, which aborts the process if a model is in the middle of a run.
    */
   close(): Promise<void>

@@ -29,7 +29,7 @@ import { observeWorkflow } from './base/telemetry/workflow-counters.js'
 import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
 import { ManagementService } from './control/management-service.js'
-import { modelPreparer, Preparer } from './control/prepare.js'
+import { type PrepareModel, Preparer, prepareModel } from './control/prepare.js'
 import { Reconciler, type ReconcilerContext } from './control/reconciler.js'
 import { Registrar } from './control/registrar.js'
 import { RepositoryService } from './control/repository-service.js'
@@ -60,6 +60,7 @@ export interface ParentLogger extends Logger {
   child(fields: Readonly<Record<string, unknown>>): Logger
 }
 
+/** What the start has set up before any service exists. */
 export interface Environment {
   readonly config: ServerConfig
   readonly clock: Clock
@@ -79,10 +80,10 @@ export interface Environment {
 /** All of the server behind its ports. */
 export type Services = Readonly<ReturnType<typeof createServices>>
 
-/** Builds the parts and hands each its collaborators. Nothing starts yet. */
-export function createServices(surroundings: Environment) {
-  const { config, logger, budget, gpus, snapshot, lock, cluster, tracer, signal } = surroundings
-  const { clock, metricList = defaultMetricList, logFiles } = surroundings
+/** Builds the services and hands each its dependencies. Nothing starts yet. */
+export function createServices(environment: Environment) {
+  const { config, logger, budget, gpus, snapshot, lock, cluster, tracer, signal } = environment
+  const { clock, metricList = defaultMetricList, logFiles } = environment
   const modelLogger = (model: string, version: string, worker?: number): Logger =>
     logger.child({ model, version, worker })
   const workflowLogger = (workflow: string): Logger => logger.child({ workflow })
@@ -156,14 +157,11 @@ export function createServices(surroundings: Environment) {
     observe: (name, version, status) =>
       metrics.observeModel(name, version, status, modelLogger(name, version)),
   }
-  const intake = modelPreparer({
-    config,
-    sources: modelSources,
-    environment: modelEnvironment,
-  })
+  const prepare: PrepareModel = (request) =>
+    prepareModel({ config, sources: modelSources, environment: modelEnvironment }, request)
   const workflowIntake = createWorkflowIntake({
     sources: workflowSources,
-    intake,
+    intake: prepare,
     signal,
     clock,
     shared: registry,
@@ -183,7 +181,7 @@ export function createServices(surroundings: Environment) {
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
   const serving: ReconcilerContext = {
-    preparer: new Preparer(intake, workflowIntake, registry),
+    preparer: new Preparer(prepare, workflowIntake, registry),
     marks,
     records,
     registry,
@@ -199,15 +197,15 @@ export function createServices(surroundings: Environment) {
   const reconciler = new Reconciler(serving)
   records.listeners.add((named) => reconciler.reconcile(named))
   const registrar = new Registrar({ ...serving, reconciler })
-  const managing = { ...serving, reconciler, registrar }
+  const control = { ...serving, reconciler, registrar }
   const management = new ManagementService({
-    ...managing,
+    ...control,
     isModelApiEnabled: config.enable_model_api,
     unregisterTimeoutMs: config.unregister_model_timeout * 1000,
   })
   const mayWrite = (): boolean => isShared || lock.isTaken
   const responses = new ResponseLog({ store: recordStore, isShared, mayWrite, clock, logger })
-  const traffic = new TrafficService({ ...managing, management, battles, responses })
+  const traffic = new TrafficService({ ...control, management, battles, responses })
   const inference: InferenceService = new InferenceService(
     registry,
     workflowRegistry,
@@ -218,7 +216,7 @@ export function createServices(surroundings: Environment) {
   )
   const { model_store: store } = config
   const deployments = new Deployments({
-    ...managing,
+    ...control,
     recordStore,
     cluster,
     management,
@@ -259,14 +257,15 @@ export function createServices(surroundings: Environment) {
     onFinished: ({ status }) => metrics.countFinishedJob(status),
   })
   return {
-    ...managing,
+    ...environment,
+    ...control,
     scratch,
     memory,
     stuckThreads,
     metrics,
     modelSources,
     workflowSources,
-    intake,
+    intake: prepare,
     catalog,
     repository,
     inference,

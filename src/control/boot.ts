@@ -14,7 +14,7 @@ import {
   type VersionRecord,
 } from '../storage/serving-record.js'
 import type { Snapshot } from '../storage/snapshot/snapshot.js'
-import { alreadyRegistered, mapVersions } from './edits.js'
+import { alreadyRegistered } from './edits.js'
 import type { ControlContext } from './registrar.js'
 import { isTransient } from './serving-records.js'
 import {
@@ -30,7 +30,7 @@ import {
   unusedFlags,
   wasUnregistered,
 } from './start-list.js'
-import { planTakeover } from './takeover.js'
+import { takeOver } from './takeover.js'
 
 interface Job {
   readonly id: string
@@ -55,7 +55,7 @@ export interface BootOptions extends ControlContext {
 
 /**
  * Applies the config to the records, and has the reconciler load them. Resolves once everything has
- * its name. `warm` settles once all have been tried, and rejects if one that the config names has failed.
+ * its name. `warm` settles once all have been attempts, and rejects if one that the config names has failed.
  */
 export async function boot(options: BootOptions): Promise<{ warm: Promise<unknown> }> {
   const { config, extras, modelSources, workflowSources, logger, clock } = options
@@ -71,7 +71,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
   // So that the next start can tell what the operator has edited since this one.
   if (!records.isShared) await snapshot.replace((all) => all.map((it) => records.get(it)))
   const loads = [...reconciler.all('model'), ...reconciler.all('workflow')]
-  const tried = loads.map(async (load) => {
+  const attempts = loads.map(async (load) => {
     const { named, version } = load
     if (version.state === 'staged') return
     const error = await load.firstAttempt
@@ -83,7 +83,7 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
     logger.info(`Restored ${titleOf(named, version.version)}${why}.`)
   })
   const resumed = Promise.allSettled(loads.map(({ version }) => registrar.pending(version.id)))
-  const warm = Promise.all([...tried, settlesWithin(clock, maxWaitMs, resumed)])
+  const warm = Promise.all([...attempts, settlesWithin(clock, maxWaitMs, resumed)])
   warm.catch(() => {})
   return { warm }
 }
@@ -91,32 +91,36 @@ export async function boot(options: BootOptions): Promise<{ warm: Promise<unknow
 async function start(
   kind: Kind,
   entries: readonly string[],
-  orders: StartupRequest[],
+  requests: StartupRequest[],
   options: BootOptions,
 ): Promise<void> {
   const { records, preparer: preparation, reconciler, logger, signal } = options
   const unused: Opened[] = []
   try {
-    for (const order of orders) {
-      await openRequest(order, orders, unused, (it) => preparation.prepare(kind, it), logger).catch(
-        (error: unknown) => {
-          if (!wasUnregistered(order, records.all(kind))) throw cannotServe(order, error)
-        },
-      )
+    for (const request of requests) {
+      await openRequest(
+        request,
+        requests,
+        unused,
+        (it) => preparation.prepare(kind, it),
+        logger,
+      ).catch((error: unknown) => {
+        if (!wasUnregistered(request, records.all(kind))) throw cannotServe(request, error)
+      })
     }
-    const refusal = unusedFlags(unused)
-    if (refusal !== undefined) throw refusal
+    const error = unusedFlags(unused)
+    if (error !== undefined) throw error
     signal.throwIfAborted()
     if (kind === 'model') await takeOver(unused, options)
-    records.setStartList(kind, startListOf(entries, orders, unused))
+    records.setStartList(kind, startListOf(entries, requests, unused))
     const loaded = new Set<string>()
     for (const opened of [...unused]) {
-      const { order, prepared } = opened
+      const { request, prepared } = opened
       const { name, version } = prepared
       const record = records.get({ kind, name })
-      const own = record.versions.find(({ id }) => id === idOf(order, version))
+      const own = record.versions.find(({ id }) => id === idOf(request, version))
       const live = liveVersions(record).find((it) => it.version === version)
-      preparation.startupRequests.set(idOf(order, version), order)
+      preparation.startupRequests.set(idOf(request, version), request)
       if (live === undefined)
         logger.info(
           `The API has unregistered ${titleOf(record, version)}, so it is not loaded. Register it again, or start with --ncs.`,
@@ -179,29 +183,5 @@ async function untilFinished(
       jobs.get(job.id).catch((error: unknown) => (isTransient(error) ? job : undefined))
     for (let now = await read(); now && now.finishedAt === undefined; now = await read())
       await pause(clock, jobPollMs, signal)
-  }
-}
-
-/** Brings in TorchServe's snapshot, and drops what the API loaded from a named file that now holds another version. */
-async function takeOver(opened: readonly Opened[], options: BootOptions): Promise<void> {
-  const { config, snapshot, records, logger } = options
-  const models = opened.map(({ prepared }) => prepared)
-  const plan = planTakeover(snapshot, config.foundSnapshot, models)
-  for (const line of plan.logLines) logger.info(line)
-  await snapshot.replace(() => plan.records, plan.takenOver)
-  if (plan.logLines.length > 0) await records.refresh().catch(() => {})
-  for (const { order, prepared } of opened) {
-    const { name, version } = prepared
-    const isOutdated = (it: VersionRecord): boolean =>
-      it.origin === 'api' &&
-      it.state === 'live' &&
-      it.source.url === order.url &&
-      !it.source.storedAs &&
-      it.version !== version
-    const named = { kind: 'model', name } as const
-    if (records.get(named).versions.some(isOutdated))
-      await records
-        .edit(named, (record) => mapVersions(record, (it) => (isOutdated(it) ? [] : it)))
-        .catch(() => {})
   }
 }

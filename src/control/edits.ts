@@ -127,7 +127,7 @@ export function withDefault(record: ServingRecord, version: string): ServingReco
 /** A version that is given a weight is no longer retired. `false` removes a setting. */
 export function withTraffic(
   record: ServingRecord,
-  order: {
+  request: {
     readonly [Key in 'weights' | 'stickyHeader' | 'retire']?:
       | Traffic[Key]
       | (Key extends 'weights' ? never : false)
@@ -136,11 +136,11 @@ export function withTraffic(
 ): ServingRecord {
   const { weights, stickyHeader, retire, retired } = record.traffic ?? noTraffic
   const hasWeight = (version: string): boolean =>
-    order.weights?.some(([other, weight]) => other === version && weight > 0) ?? false
+    request.weights?.some(([other, weight]) => other === version && weight > 0) ?? false
   const traffic = {
-    weights: order.weights ?? weights,
-    stickyHeader: (order.stickyHeader ?? stickyHeader) || undefined,
-    retire: (order.retire ?? retire) || undefined,
+    weights: request.weights ?? weights,
+    stickyHeader: (request.stickyHeader ?? stickyHeader) || undefined,
+    retire: (request.retire ?? retire) || undefined,
     retired: retired.filter(({ version }) => !hasWeight(version)),
   }
   return { ...record, traffic }

@@ -43,14 +43,14 @@ interface Node {
 export class LoadedVersion {
   readonly entry: RegistryEntry
   readonly #nodes = new Map<string, Node>()
-  /** By call, until its client asks. */
+  /** By call, until its caller asks. */
   readonly #outcomes = new Map<string, Promise<unknown>>()
 
   constructor(
     private readonly named: Named,
     private readonly id: string,
     prepared: Prepared,
-    private readonly parts: LoadContext,
+    private readonly context: LoadContext,
   ) {
     const { entry, models } = prepared.create()
     this.entry = entry
@@ -65,7 +65,7 @@ export class LoadedVersion {
   /** The changes go first, so that one whose workers do not start costs only itself. */
   start(record: VersionRecord): Promise<void> {
     const { named, entry } = this
-    const { marks, records } = this.parts
+    const { marks, records } = this.context
     for (const [node, { base }] of this.#nodes) {
       const change = changeOf(record, node)
       // Other replicas may still have the earlier config.
@@ -93,7 +93,7 @@ export class LoadedVersion {
   async follow(record: VersionRecord): Promise<boolean> {
     const updates = [...this.#nodes].map(([name, node]) => {
       const change = changeOf(record, name)
-      const staged = change.staged?.by === this.parts.replica ? change.staged : undefined
+      const staged = change.staged?.by === this.context.replica ? change.staged : undefined
       const call = staged?.id === node.call?.id ? undefined : staged
       const settings = withDefined(settingsInForce(change, node.base), staged?.settings ?? {})
       const before = node.applied
@@ -122,9 +122,9 @@ export class LoadedVersion {
 
   async #update(model: ModelVersion, change: SettingsChange): Promise<void> {
     const { name, version } = model
-    const logger = this.parts.loggerFor({ kind: 'model', name }, version)
+    const logger = this.context.loggerFor({ kind: 'model', name }, version)
     try {
-      await this.parts.marks.during(this.id, () => model.update(change))
+      await this.context.marks.during(this.id, () => model.update(change))
     } catch (cause) {
       const error = workersFailed(name, version, cause)
       if (!this.entry.isDraining) logger.error(explain(error))
@@ -155,12 +155,14 @@ export class LoadedVersion {
       base,
     })).catch((error: unknown) => {
       // A server that runs alone would find it staged.
-      if (this.parts.records.isShared) throw error
+      if (this.context.records.isShared) throw error
     })
   }
 
   #save(node: string, edit: (change: Change) => Change): Promise<void> {
-    return this.parts.records.editWithRetry(this.named, (it) => withChange(it, this.id, node, edit))
+    return this.context.records.editWithRetry(this.named, (it) =>
+      withChange(it, this.id, node, edit),
+    )
   }
 }
 

@@ -43,17 +43,17 @@ export class ManagementService {
 
   /** Resolves once it has its name. `live` has been logged, so a client need not wait for it. */
   async register(
-    order: LoadRequest,
+    request: LoadRequest,
     options: RegisterOptions,
   ): Promise<{ status: ModelStatus; live: Promise<void> }> {
-    const { entry, live } = await this.options.registrar.register('model', order, options)
+    const { entry, live } = await this.options.registrar.register('model', request, options)
     return { status: entry.servable.first.status(), live }
   }
 
   /** Resolves with the workflow's name once it is warm. */
-  async registerWorkflow(order: WorkflowLoadRequest): Promise<string> {
-    const { name, live } = await this.options.registrar.register('workflow', order, {
-      mayReplace: order.mayReplace,
+  async registerWorkflow(request: WorkflowLoadRequest): Promise<string> {
+    const { name, live } = await this.options.registrar.register('workflow', request, {
+      mayReplace: request.mayReplace,
     })
     await live
     return name
@@ -128,7 +128,7 @@ export class ManagementService {
     loggerFor(named, version).info('Now the default version.')
   }
 
-  /** `all` is every version. Resolves once its accepted requests and jobs are answered, and it is gone. */
+  /** `all` is every version. Resolves once its accepted requests and jobs have finished, and it is gone. */
   unregister(name: string, version: string | undefined | { readonly all: true }): Promise<void> {
     return this.#unregister(modelNamed(name), (record) => {
       const numbers =
@@ -177,7 +177,7 @@ export class ManagementService {
     const { registrar, clock, unregisterTimeoutMs } = this.options
     const { gone } = await registrar.unregister(named, pick)
     const detail =
-      'It takes no more requests, and will be unloaded once those it accepted are answered.'
+      'It takes no more requests, and will be unloaded once those it accepted have finished.'
     const late = (): Error =>
       new ServeError('CLEANUP_TIMEOUT', `Timed out while cleaning resources: ${named.name}`, detail)
     await within(clock, unregisterTimeoutMs, gone, late)

@@ -43,10 +43,10 @@ export class Preparer {
     private readonly registry: Registry,
   ) {}
 
-  async prepare(kind: Kind, order: AnyLoadRequest): Promise<Prepared> {
+  async prepare(kind: Kind, request: AnyLoadRequest): Promise<Prepared> {
     return kind === 'model'
-      ? this.ofModel(await this.models(order))
-      : this.ofWorkflow(await this.workflows(order))
+      ? this.ofModel(await this.models(request))
+      : this.ofWorkflow(await this.workflows(request))
   }
 
   /** `isSuspect` keeps its workers out of the server's process. */
@@ -56,9 +56,9 @@ export class Preparer {
     isSuspect: boolean,
     signal: AbortSignal,
   ): Promise<Prepared> {
-    const order = this.startupRequests.get(id) ?? source
-    const saved = isSuspect ? { ...order.saved, isolation: 'process' as const } : order.saved
-    const again = { ...order, name, saved, signal, loadsOtherVersions: true }
+    const request = this.startupRequests.get(id) ?? source
+    const saved = isSuspect ? { ...request.saved, isolation: 'process' as const } : request.saved
+    const again = { ...request, name, saved, signal, loadsOtherVersions: true }
     const prepared = await this.prepare(kind, again)
     if (prepared.version === version) return prepared
     await prepared.discard()
@@ -68,18 +68,18 @@ export class Preparer {
     )
   }
 
-  ofModel(candidate: PreparedModel): Prepared {
+  ofModel(prepared: PreparedModel): Prepared {
     return {
-      ...candidate,
+      ...prepared,
       create: () => {
-        const model = candidate.create()
+        const model = prepared.create()
         return { entry: new RegistryEntry(model), models: new Map([['', model]]) }
       },
     }
   }
 
-  async ofWorkflow(candidate: PreparedWorkflow): Promise<Prepared> {
-    const { name, models, discard } = candidate
+  async ofWorkflow(prepared: PreparedWorkflow): Promise<Prepared> {
+    const { name, models, discard } = prepared
     const { registry } = this
     const taken = models.find(
       (it) => registry.routesOf(it.name) && registry.ownerOf(it.name) !== name,
@@ -91,10 +91,10 @@ export class Preparer {
     }
     const create: Prepared['create'] = () => {
       const members = models.map((it) => new RegistryEntry(it.create()))
-      // Only closing answers the requests that wait for one that never got warm.
+      // Only closing ends the requests that wait for one that never got warm.
       const retire = (it: RegistryEntry): Promise<void> =>
         it.isWarm ? it.drain() : it.servable.close()
-      const workflow = candidate.create({ members, retire: () => Promise.all(members.map(retire)) })
+      const workflow = prepared.create({ members, retire: () => Promise.all(members.map(retire)) })
       return { entry: new WorkflowEntry(workflow, members), models: workflow.ownModels }
     }
     return { name, version: workflowVersion, create, discard }
@@ -107,7 +107,7 @@ export interface LoadRequest extends Source {
   readonly extraFiles?: readonly string[] | undefined
   /** Its handler and extra files are for several models, so one with its own handler takes neither. */
   readonly sharesFlags?: boolean | undefined
-  /** The client goes on to load the package's `otherVersions`, so the log need not say how to. */
+  /** The caller goes on to load the package's `otherVersions`, so the log need not say how to. */
   readonly loadsOtherVersions?: boolean | undefined
   /** Called once its name is known, and before anything is built or put into the store. */
   readonly onOpened?:
@@ -124,85 +124,85 @@ export interface LoadRequest extends Source {
   }
 }
 
-export interface PrepareModelOptions {
+export interface PrepareContext {
   readonly config: ServerConfig
   readonly sources: ModelSources
   readonly environment: ModelEnvironment
 }
 
-/** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
-export type PrepareModel = (order: LoadRequest) => Promise<PreparedModel>
+/** `prepareModel`, bound to a server. */
+export type PrepareModel = (request: LoadRequest) => Promise<PreparedModel>
 
-export function modelPreparer(options: PrepareModelOptions): PrepareModel {
-  const { config, sources, environment } = options
-  return async (order) => {
-    const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = order
-    const { signal = environment.signal } = order
-    const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
-    const tell = announcer(order, 'model', deployed?.version)
-    const opened =
-      inWorkflow?.functionNode?.files ??
-      (await sources.open(url, {
-        namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
-        sha256: deployed?.sha256,
-        hasHandler: handler !== undefined || config.default_service_handler !== defaultHandler,
-        workflowFolder: inWorkflow?.folder,
-        extraFiles: order.extraFiles,
-        sharesFlags,
-        storedAs,
-        beforeStoring: tell,
-        isSigned: order.isSigned,
-        signal,
-      }))
-    const files = deployed ? { ...opened, version: deployed.version } : opened
-    try {
-      const name = checkName(order.name ?? files.name, 'model')
-      const { version } = files
-      await tell(files, files.storedAs)
-      const yaml = await readModelConfig(files.configFile)
-      const triton = await readTritonConfig(files.tritonConfigFile)
-      const { settings, notes } = resolveModelSettings({
-        name,
-        version,
-        server: config,
-        yaml: { ...yaml, values: { ...yaml.values, ...order.saved } },
-        triton,
-        registration: inWorkflow
-          ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
-          : order.startsWorkers
-            ? undefined
-            : registration,
-      })
-      const logger = environment.loggerFor(name, version)
-      for (const { level, message } of notes) logger[level](message)
-      if (files.otherVersions !== undefined && !order.loadsOtherVersions && !inWorkflow) {
-        const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
-        logger.warn(
-          `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
-        )
-      }
-      const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
-      const chosen = given ?? files.handler ?? config.default_service_handler
-      requireKnownPooling(files, chosen, yaml.document)
-      const candidate = await prepareVersion(environment, {
-        name,
-        files,
-        settings,
-        handler: chosen,
-        loadedAtStartup: isNamedAtStart,
-        functionName: inWorkflow?.functionNode?.name,
-        // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
-        initialWorkers:
-          yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
-      })
-      // A built-in handler's candidate holds nothing but the files.
-      if (candidate.plan.handlerKind === 'built-in' && files.configFile !== undefined)
-        await refuseOtherKeys(yaml, files.configFile)
-      return candidate
-    } catch (error) {
-      await files.release({ keepDownload: storedAs !== undefined })
-      throw error
+/** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
+export async function prepareModel(
+  { config, sources, environment }: PrepareContext,
+  request: LoadRequest,
+): Promise<PreparedModel> {
+  const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = request
+  const { signal = environment.signal } = request
+  const isNamedAtStart = inWorkflow?.isNamedAtStart ?? registration === undefined
+  const announce = announcer(request, 'model', deployed?.version)
+  const opened =
+    inWorkflow?.functionNode?.files ??
+    (await sources.open(url, {
+      namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
+      sha256: deployed?.sha256,
+      hasHandler: handler !== undefined || config.default_service_handler !== defaultHandler,
+      workflowFolder: inWorkflow?.folder,
+      extraFiles: request.extraFiles,
+      sharesFlags,
+      storedAs,
+      beforeStoring: announce,
+      isSigned: request.isSigned,
+      signal,
+    }))
+  const files = deployed ? { ...opened, version: deployed.version } : opened
+  try {
+    const name = checkName(request.name ?? files.name, 'model')
+    const { version } = files
+    await announce(files, files.storedAs)
+    const yaml = await readModelConfig(files.configFile)
+    const triton = await readTritonConfig(files.tritonConfigFile)
+    const { settings, notes } = resolveModelSettings({
+      name,
+      version,
+      server: config,
+      yaml: { ...yaml, values: { ...yaml.values, ...request.saved } },
+      triton,
+      registration: inWorkflow
+        ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
+        : request.startsWorkers
+          ? undefined
+          : registration,
+    })
+    const logger = environment.loggerFor(name, version)
+    for (const { level, message } of notes) logger[level](message)
+    if (files.otherVersions !== undefined && !request.loadsOtherVersions && !inWorkflow) {
+      const urls = files.otherVersions.map((other) => `url=${redactUrl(other)}`).join(', ')
+      logger.warn(
+        `Only version ${version} of ${name} is loaded. Register the others that its version_policy asks for with ${urls}.`,
+      )
     }
+    const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
+    const chosen = given ?? files.handler ?? config.default_service_handler
+    requireKnownPooling(files, chosen, yaml.document)
+    const model = await prepareVersion(environment, {
+      name,
+      files,
+      settings,
+      handler: chosen,
+      loadedAtStartup: isNamedAtStart,
+      functionName: inWorkflow?.functionNode?.name,
+      // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
+      initialWorkers: yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
+    })
+    // A model with a built-in handler holds nothing but the files.
+    if (model.plan.handlerKind === 'built-in' && files.configFile !== undefined)
+      await refuseOtherKeys(yaml, files.configFile)
+    return model
+  } catch (error) {
+    await files.release({ keepDownload: storedAs !== undefined })
+    throw error
   }
 }
 
@@ -212,14 +212,14 @@ export function announcer(
   kind: Kind,
   version: string | undefined,
 ): (found: Identity, storedAs: string | undefined) => Promise<void> {
-  let told: Promise<void> | undefined
+  let announced: Promise<void> | undefined
   return async (found, storedAs) => {
-    told ??= onOpened?.(
+    announced ??= onOpened?.(
       checkName(name ?? found.name, kind),
       version ?? found.version ?? '',
       storedAs,
     )
-    await told
+    await announced
   }
 }
 
@@ -229,14 +229,14 @@ function withoutIdleDelay(spec: ModelValues | undefined, archive: ModelValues): 
   return { ...spec, maxBatchDelay: hasBatchSize ? spec?.maxBatchDelay : undefined }
 }
 
-const longestName = 200
+const maxNameLength = 200
 
 /** A name must fit in one segment of a URL. */
 export function checkName(name: string, kind: 'model' | 'workflow'): string {
-  if (name.length <= longestName && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(name)) return name
+  if (name.length <= maxNameLength && /^(?!\.\.?$)[^\p{Cc}/\\]+$/u.test(name)) return name
   throw new ServeError(
     kind === 'model' ? 'INVALID_MODEL' : 'INVALID_WORKFLOW',
-    `Invalid ${kind} name: ${JSON.stringify(name.slice(0, longestName))}`,
-    `A name has 1 to ${longestName} characters, with no slash and no control character.`,
+    `Invalid ${kind} name: ${JSON.stringify(name.slice(0, maxNameLength))}`,
+    `A name has 1 to ${maxNameLength} characters, with no slash and no control character.`,
   )
 }

@@ -70,7 +70,7 @@ export class Reconciler {
   /** Or two versions that share a download would each leave it to the other. */
   readonly #removals = new Mutex()
 
-  constructor(private readonly parts: ReconcilerContext) {}
+  constructor(private readonly context: ReconcilerContext) {}
 
   find(named: Named, id: string): Load | undefined {
     return this.#loadsOf(named).find(({ version }) => version.id === id)
@@ -82,8 +82,8 @@ export class Reconciler {
 
   /** Compares one record with what runs, and sets going what is missing. Safe to call at any time. */
   reconcile(named: Named): void {
-    if (this.parts.signal.aborted) return
-    const record = this.parts.records.get(named)
+    if (this.context.signal.aborted) return
+    const record = this.context.records.get(named)
     const live = liveVersions(record)
     for (const version of live) if (!this.find(named, version.id)) this.load(named, version)
     const routed: RegistryEntry[] = [...(this.#route(record)?.versions.values() ?? [])]
@@ -132,7 +132,7 @@ export class Reconciler {
   findForJob(target: Target): Lease | undefined {
     const { kind, name, version } = target
     const routes =
-      kind === 'model' ? this.parts.registry.routesOf(name) : this.#routes.get(keyOf(target))
+      kind === 'model' ? this.context.registry.routesOf(name) : this.#routes.get(keyOf(target))
     const current = routes?.versions.get(version ?? routes.defaultVersion)
     const draining = this.#loadsOf(target).filter(
       (it) =>
@@ -141,7 +141,7 @@ export class Reconciler {
         it.version.version === (version ?? it.version.version),
     )
     const wasDefault = ({ version: { id } }: Load): boolean =>
-      this.parts.records.get(target).versions.some((it) => it.id === id && it.wasDefault)
+      this.context.records.get(target).versions.some((it) => it.id === id && it.wasDefault)
     const earlier =
       kind === 'model' && version === undefined ? draining.find(wasDefault) : undefined
     return (earlier?.loaded?.entry ?? current ?? draining[0]?.loaded?.entry)?.acquire()
@@ -160,7 +160,7 @@ export class Reconciler {
   /** Resolves with the error, if it fails. A live version is tried until it loads. */
   async #attempt(load: Load, given?: Prepared): Promise<unknown> {
     const { named, version } = load
-    const { records, loggerFor, signal, clock } = this.parts
+    const { records, loggerFor, signal, clock } = this.context
     const logger = loggerFor(named, version.version)
     const preparing = this.#prepare(load, given)
     load.prepared = preparing.catch(() => {})
@@ -197,8 +197,8 @@ export class Reconciler {
 
   async #prepare(load: Load, given: Prepared | undefined): Promise<void> {
     const { named, version } = load
-    const { marks, loggerFor, preparer: preparation } = this.parts
-    const signal = AbortSignal.any([this.parts.signal, load.fetching.signal])
+    const { marks, loggerFor, preparer: preparation } = this.context
+    const signal = AbortSignal.any([this.context.signal, load.fetching.signal])
     const isSuspect = marks.isSuspect(version.id)
     if (isSuspect && load.failures === 0) {
       const warning =
@@ -211,20 +211,20 @@ export class Reconciler {
         ? given
         : await preparation.prepareAgain(named, version, isSuspect, signal)
     if (signal.aborted) return prepared.discard()
-    load.loaded = new LoadedVersion(named, version.id, prepared, this.parts)
+    load.loaded = new LoadedVersion(named, version.id, prepared, this.context)
   }
 
   #retryLater(named: Named): void {
     if (this.#retries.has(keyOf(named))) return
     this.#retries.add(keyOf(named))
-    pause(this.parts.clock, retryMs.ofChange, this.parts.signal).then(
+    pause(this.context.clock, retryMs.ofChange, this.context.signal).then(
       () => this.#retries.delete(keyOf(named)) && this.reconcile(named),
       () => {},
     )
   }
 
   #route(record: ServingRecord): Routes | undefined {
-    const { registry, workflowRegistry } = this.parts
+    const { registry, workflowRegistry } = this.context
     const { kind, name } = record
     const entryOf = (id: string): RegistryEntry<ModelVersion> | undefined => {
       const load = this.find(record, id)
@@ -246,7 +246,7 @@ export class Reconciler {
 
   /** The download goes first, so that a crash leaves none that no record knows. */
   async #forget(named: Named, id: string, loaded?: VersionRecord): Promise<void> {
-    const { records, marks, signal, removeDownload, loggerFor } = this.parts
+    const { records, marks, signal, removeDownload, loggerFor } = this.context
     // If another replica has removed it, this one may still have a download in a store of its own.
     const gone = records.get(named).versions.find((it) => it.id === id)
     if (signal.aborted || gone?.state === 'live') return

@@ -53,18 +53,18 @@ export class Registrar {
   /** By id: the staged versions that are not lost, each with its way to being live if it has one. */
   readonly #pending = new Map<string, Promise<void> | undefined>()
 
-  constructor(private readonly parts: Omit<ControlContext, 'registrar'>) {}
+  constructor(private readonly context: Omit<ControlContext, 'registrar'>) {}
 
   /** Resolves once it has its name. `live` has been logged, so the client need not wait for it. */
   async register(
     kind: Kind,
-    order: AnyLoadRequest,
+    request: AnyLoadRequest,
     options: RegisterOptions,
   ): Promise<Staged & { live: Promise<void> }> {
-    const staged = await this.stage(kind, order, options)
-    // Only now, since a restart must not go on with a call that was refused.
+    const staged = await this.stage(kind, request, options)
+    // Only now, since a restart must not go on with a call that was rejected.
     if (options.isAsync)
-      await this.parts.records
+      await this.context.records
         .edit(staged, (record) => withAsync(record, staged.id))
         .catch(async (error: unknown) => {
           await this.drop(staged)
@@ -75,19 +75,19 @@ export class Registrar {
 
   /** Goes on with a registration that got its 202 before the server ended. */
   resume(named: Named, version: VersionRecord): void {
-    const load = this.parts.reconciler.load(named, version)
+    const load = this.context.reconciler.load(named, version)
     void this.#commitWhenWarm({ ...named, ...version }, untilWarm(load), { isAsync: true })
   }
 
-  async stage(kind: Kind, order: AnyLoadRequest, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparer: preparation, marks, replica } = this.parts
+  async stage(kind: Kind, request: AnyLoadRequest, options: StageOptions): Promise<Staged> {
+    const { records, reconciler, preparer: preparation, marks, replica } = this.context
     const { isHidden, mayReplace, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
     let added: VersionRecord | undefined
     const onOpened: AnyLoadRequest['onOpened'] = (name, version, storedAs) => {
       named = { kind, name }
-      const { url, handler, registration, startsWorkers, saved, deployed } = order
+      const { url, handler, registration, startsWorkers, saved, deployed } = request
       const changes = settings ? [{ node: '', settings }] : []
       return records.edit(named, (record) => {
         // It may be an earlier version's download, named as a file of the store.
@@ -100,8 +100,8 @@ export class Registrar {
           storedAs: earlier?.storedAs ?? storedAs,
         }
         const source = { ...place, handler, registration, startsWorkers, saved, deployed }
-        const rivals = this.#conflicts(record, version, mayReplace)
-        const staging = { by: replica, isListed: !isHidden && rivals.length === 0 }
+        const conflicts = this.#conflicts(record, version, mayReplace)
+        const staging = { by: replica, isListed: !isHidden && conflicts.length === 0 }
         added = { id, version, origin: 'api', state: 'staged', source, changes, staging }
         this.#pending.set(id, undefined)
         return { ...record, versions: [...record.versions, added] }
@@ -109,7 +109,7 @@ export class Registrar {
     }
     try {
       const prepared = await marks.during(id, () =>
-        preparation.prepare(kind, { ...order, onOpened }),
+        preparation.prepare(kind, { ...request, onOpened }),
       )
       const { name, version, plan } = prepared
       let release: Cancel | undefined
@@ -133,13 +133,13 @@ export class Registrar {
 
   /** Makes warm versions of one name live, in one edit with `more`. */
   async commit(named: Named, ids: readonly string[], more: Edit = (it) => it): Promise<void> {
-    await this.parts.records.edit(named, (record) => more(withLive(record, ids)))
+    await this.context.records.edit(named, (record) => more(withLive(record, ids)))
     for (const id of ids) this.#pending.delete(id)
   }
 
   /** Resolves once nothing of a staged version is left. It does nothing to one that is live. */
   async drop(staged: Named & { readonly id: string }, waitsForRuns = true): Promise<void> {
-    const { reconciler } = this.parts
+    const { reconciler } = this.context
     if (!this.#pending.delete(staged.id)) return
     const unloaded = reconciler.unload(staged, staged.id, waitsForRuns)
     reconciler.reconcile(staged)
@@ -153,7 +153,7 @@ export class Registrar {
 
   /** Throws for a workflow's node, which has no record of its own. */
   requireOwn({ kind, name }: Named): void {
-    const owner = kind === 'model' ? this.parts.registry.ownerOf(name) : undefined
+    const owner = kind === 'model' ? this.context.registry.ownerOf(name) : undefined
     if (owner === undefined) return
     const detail = 'Unregister or replace the workflow instead.'
     throw new ServeError('CONFLICT', `Model ${name} is a node of workflow ${owner}`, detail)
@@ -161,18 +161,18 @@ export class Registrar {
 
   /** Throws if `version` could not be registered now. */
   requireFree(named: Named, version: string): void {
-    this.#conflicts(this.parts.records.get(named), version, false)
+    this.#conflicts(this.context.records.get(named), version, false)
   }
 
   /** Waits for the version's first load, so that no traffic goes to one that may fail. */
   async requireWarm(named: Named, version: string): Promise<void> {
-    const { records, reconciler } = this.parts
+    const { records, reconciler } = this.context
     await records.refresh()
     const loads = records.get(named).versions.filter((it) => it.version === version)
     await Promise.allSettled(
       loads.map(({ id }) => this.#pending.get(id) ?? reconciler.find(named, id)?.firstAttempt),
     )
-    const routes = this.parts.registry.routesOf(named.name)
+    const routes = this.context.registry.routesOf(named.name)
     if (routes === undefined) throw modelNotFound(named.name)
     if (routes.versions.get(version)?.isWarm) return
     throw new ServeError(
@@ -188,7 +188,7 @@ export class Registrar {
     settings: SettingsChange,
     nodes?: readonly string[],
   ): Promise<{ applied: Promise<void> }> {
-    const { records, reconciler, replica: by } = this.parts
+    const { records, reconciler, replica: by } = this.context
     const call = randomUUID()
     // Another replica may have registered it just now.
     await records.refresh()
@@ -217,7 +217,7 @@ export class Registrar {
     named: Named,
     pick: (record: ServingRecord) => string[],
   ): Promise<{ gone: Promise<unknown> }> {
-    const { records, reconciler } = this.parts
+    const { records, reconciler } = this.context
     let gone: VersionRecord[] = []
     this.requireOwn(named)
     await records.edit(named, (record) => {
@@ -233,7 +233,7 @@ export class Registrar {
     warm: Promise<void>,
     { isAsync, mayReplace }: RegisterOptions,
   ): Promise<void> {
-    const { records, loggerFor, signal } = this.parts
+    const { records, loggerFor, signal } = this.context
     const { id, version } = staged
     const commit: Edit = (record) => {
       // Another replica may have been quicker.
@@ -264,7 +264,7 @@ export class Registrar {
     mayReplace: boolean | undefined,
     own?: string,
   ): VersionRecord[] {
-    const { reconciler } = this.parts
+    const { reconciler } = this.context
     this.requireOwn(record)
     const same = record.versions.filter((it) => it.version === version && it.id !== own)
     const loading = same.find(({ id, state }) => state === 'staged' && this.#pending.has(id))
@@ -282,7 +282,7 @@ export class Registrar {
   }
 }
 
-async function untilWarm({ firstAttempt: tried }: Load): Promise<void> {
-  const error = await tried
+async function untilWarm({ firstAttempt }: Load): Promise<void> {
+  const error = await firstAttempt
   if (error !== undefined) throw error
 }

@@ -37,10 +37,10 @@ export async function followReplicas(options: FollowingOptions, hasRead: boolean
     for (const stop of stops) signal.addEventListener('abort', stop)
   })
   const loads = (): Promise<unknown>[] =>
-    kinds.flatMap((kind) => reconciler.all(kind)).map(async ({ firstAttempt: tried }) => tried)
+    kinds.flatMap((kind) => reconciler.all(kind)).map(async ({ firstAttempt }) => firstAttempt)
   if (hasRead) await records.refresh().catch(() => {})
   else if (loads().length === 0) {
-    logger.warn('With nothing to serve, this replica is not ready until the database answers.')
+    logger.warn('With nothing to serve, this replica is not ready until the database responds.')
     await read
   }
   await Promise.all(loads())

@@ -27,7 +27,7 @@ export class RepositoryService {
     return [...new Set(entries.map(nameOf))].filter((name) => !catalog.has(name))
   }
 
-  /** Reads the entry anew if it is loaded. Resolves once it answers. */
+  /** Reads the entry anew if it is loaded. Resolves once it serves. */
   async load(name: string): Promise<void> {
     const { management, store } = this.options
     management.requireModelApi()
@@ -71,9 +71,9 @@ export class RepositoryService {
   /** Once all are warm, they take the place of every version of the name. If one fails, nothing changes. */
   async #replace(name: string, url: string): Promise<void> {
     const { registrar, management } = this.options
-    const order = { name, registration: {}, startsWorkers: true, loadsOtherVersions: true }
+    const request = { name, registration: {}, startsWorkers: true, loadsOtherVersions: true }
     const stage = (from: string): Promise<Staged> =>
-      registrar.stage('model', { ...order, url: from }, { isHidden: true, mayReplace: true })
+      registrar.stage('model', { ...request, url: from }, { isHidden: true, mayReplace: true })
     const first = await stage(url)
     const all = [first]
     try {

@@ -31,7 +31,7 @@ const retryMs = 1000
 /** The records, as this server's config edits them. Every change to what runs goes through `edit`. */
 export class ServingRecords {
   readonly #lists = new Map<Kind, StartList>()
-  /** Each hears of every record that may have changed, and an edit waits for it. */
+  /** Each is told of every record that may have changed, and an edit waits for it. */
   readonly listeners = new Set<(named: Named) => unknown>()
 
   constructor(

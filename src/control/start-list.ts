@@ -30,7 +30,7 @@ type Opening = Pick<Prepared, 'name' | 'version' | 'plan' | 'discard'>
 type Store = Pick<ModelSources, 'listStore'>
 
 export interface Opened<Held extends Opening = Prepared> {
-  readonly order: StartupRequest
+  readonly request: StartupRequest
   readonly prepared: Held
 }
 
@@ -42,14 +42,14 @@ export async function listStartupModels(
 ): Promise<StartupRequest[]> {
   const isListed = ({ url, name }: StartupRequest): boolean =>
     model_snapshot.some((it) => it.marName === url && (name ?? it.name) === it.name)
-  const named = (await expandEntries(load_models, store)).filter((order) => !isListed(order))
+  const named = (await expandEntries(load_models, store)).filter((request) => !isListed(request))
   const flags = {
     ...withHandlerFile(extras),
     sharesFlags: named.length > 1,
     loadsOtherVersions: true,
   }
   return [
-    ...named.map((order) => ({ ...order, ...flags })),
+    ...named.map((request) => ({ ...request, ...flags })),
     ...model_snapshot
       .toSorted((one, other) => Number(other.isDefault) - Number(one.isDefault))
       .map((listed) => ({ url: listed.marName, name: listed.name, saved: listed.values, listed })),
@@ -61,29 +61,29 @@ export async function expandEntries(
   entries: readonly string[],
   store: Store,
 ): Promise<StartupRequest[]> {
-  const orders: StartupRequest[] = []
+  const requests: StartupRequest[] = []
   for (const entry of entries) {
     if (isAll(entry))
-      orders.push(...(await store.listStore()).map((url) => ({ url, isFromAll: true })))
+      requests.push(...(await store.listStore()).map((url) => ({ url, isFromAll: true })))
     // TorchServe's own images use this word for "no models".
-    else if (entry !== 'standalone') orders.push(splitName(entry))
+    else if (entry !== 'standalone') requests.push(splitName(entry))
   }
-  return orders
+  return requests
 }
 
 /**
- * Opens one of `orders` and adds it to `opened`, unless it is only implied or listed and an earlier
+ * Opens one of `requests` and adds it to `opened`, unless it is only implied or listed and an earlier
  * one is that version. The further versions that a Triton folder asks for go last, so that none is the default.
  */
 export async function openRequest<Held extends Opening>(
-  order: StartupRequest,
-  orders: StartupRequest[],
+  request: StartupRequest,
+  requests: StartupRequest[],
   opened: Opened<Held>[],
-  prepare: (order: AnyLoadRequest) => Promise<Held>,
+  prepare: (request: AnyLoadRequest) => Promise<Held>,
   logger: Logger,
 ): Promise<Held | undefined> {
-  const { listed, isImplied, url } = order
-  const prepared = await prepare(order)
+  const { listed, isImplied, url } = request
+  const prepared = await prepare(request)
   const { name, version, plan } = prepared
   const isOpen = opened.some(({ prepared: it }) => it.name === name && it.version === version)
   if ((listed || isImplied) && isOpen) {
@@ -92,10 +92,10 @@ export async function openRequest<Held extends Opening>(
     logger.warn(`${name} ${version} is named already, so ${url} of ${list} is left out.`)
     return undefined
   }
-  opened.push({ order, prepared })
+  opened.push({ request, prepared })
   if (listed === undefined) {
     for (const other of plan?.files.otherVersions ?? [])
-      orders.push({ ...order, url: other, name, isImplied: true })
+      requests.push({ ...request, url: other, name, isImplied: true })
     return prepared
   }
   if (version !== listed.version)
@@ -109,7 +109,7 @@ export async function openRequest<Held extends Opening>(
 /** The error for flags that each of several models has passed over. */
 export function unusedFlags(opened: readonly Opened<Opening>[]): ServeError | undefined {
   const sharers = opened.filter(
-    ({ order }) => order.sharesFlags && (order.handler ?? order.extraFiles),
+    ({ request }) => request.sharesFlags && (request.handler ?? request.extraFiles),
   )
   const hasOwn = sharers.every(({ prepared: { plan } }) => plan && hasOwnHandler(plan.files))
   if (sharers.length === 0 || !hasOwn) return undefined
@@ -120,39 +120,42 @@ export function unusedFlags(opened: readonly Opened<Opening>[]): ServeError | un
   )
 }
 
-/** `entries` are the config's own words, and `orders` what they came to. */
+/** `entries` are the config's own words, and `requests` what they came to. */
 export function startListOf(
   entries: readonly string[],
-  orders: readonly StartupRequest[],
+  requests: readonly StartupRequest[],
   opened: readonly Opened<Opening>[],
 ): StartList {
-  const versions = opened.map(({ order, prepared: { name, version } }) => ({
+  const versions = opened.map(({ request, prepared: { name, version } }) => ({
     name,
-    isFromAll: order.isFromAll === true,
+    isFromAll: request.isFromAll === true,
     record: {
-      id: idOf(order, version),
+      id: idOf(request, version),
       version,
       origin: 'config' as const,
       state: 'live' as const,
-      source: { url: redactUrl(order.url), handler: order.handler, saved: order.saved },
+      source: { url: redactUrl(request.url), handler: request.handler, saved: request.saved },
       changes: [],
     },
   }))
-  return { versions, entries: orders.map(entryOf), hasAll: entries.some(isAll) }
+  return { versions, entries: requests.map(entryOf), hasAll: entries.some(isAll) }
 }
 
-export function idOf(order: StartupRequest, version: string): string {
-  return `${entryOf(order)}-${digestOf([version])}`
+export function idOf(request: StartupRequest, version: string): string {
+  return `${entryOf(request)}-${digestOf([version])}`
 }
 
 /** Whether a management call has unregistered or replaced what this entry named at an earlier start. */
-export function wasUnregistered(order: StartupRequest, records: readonly ServingRecord[]): boolean {
+export function wasUnregistered(
+  request: StartupRequest,
+  records: readonly ServingRecord[],
+): boolean {
   const own = records
     .flatMap(({ versions }) => versions)
     .filter(({ id, origin, source }) =>
       origin === 'config'
-        ? id.startsWith(entryOf(order))
-        : order.isFromAll && source.url === order.url,
+        ? id.startsWith(entryOf(request))
+        : request.isFromAll && source.url === request.url,
     )
   return own.length > 0 && own.every(({ state }) => state !== 'live')
 }

@@ -1,8 +1,13 @@
 import { randomUUID } from 'node:crypto'
 import { basename } from 'node:path'
+import type { ServerConfig } from '../base/config/server-config.js'
 import type { FoundSnapshot, SavedModel } from '../base/config/torchserve-snapshot.js'
+import type { Logger } from '../base/core/logger.js'
 import { blankRecord, type ServingRecord, type VersionRecord } from '../storage/serving-record.js'
 import type { Snapshot } from '../storage/snapshot/snapshot.js'
+import { mapVersions } from './edits.js'
+import type { ServingRecords } from './serving-records.js'
+import type { Opened } from './start-list.js'
 
 interface Version {
   readonly name: string
@@ -81,4 +86,36 @@ function toVersion({ version, marName, wasNamed, values }: SavedModel): VersionR
   const source = { url: basename(marName), registration: {}, saved: values }
   const origin = wasNamed ? 'earlier-config' : 'snapshot'
   return { id: randomUUID(), version, origin, state: 'live', source, changes: [] }
+}
+
+/** Brings in TorchServe's snapshot, and drops what the API loaded from a named file that now holds another version. */
+export async function takeOver(
+  opened: readonly Opened[],
+  options: {
+    readonly config: ServerConfig
+    readonly snapshot: Snapshot
+    readonly records: ServingRecords
+    readonly logger: Logger
+  },
+): Promise<void> {
+  const { config, snapshot, records, logger } = options
+  const models = opened.map(({ prepared }) => prepared)
+  const plan = planTakeover(snapshot, config.foundSnapshot, models)
+  for (const line of plan.logLines) logger.info(line)
+  await snapshot.replace(() => plan.records, plan.takenOver)
+  if (plan.logLines.length > 0) await records.refresh().catch(() => {})
+  for (const { request, prepared } of opened) {
+    const { name, version } = prepared
+    const isOutdated = (it: VersionRecord): boolean =>
+      it.origin === 'api' &&
+      it.state === 'live' &&
+      it.source.url === request.url &&
+      !it.source.storedAs &&
+      it.version !== version
+    const named = { kind: 'model', name } as const
+    if (records.get(named).versions.some(isOutdated))
+      await records
+        .edit(named, (record) => mapVersions(record, (it) => (isOutdated(it) ? [] : it)))
+        .catch(() => {})
+  }
 }

@@ -18,7 +18,7 @@ import type { Router } from './traffic/router.js'
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
 
-/** Hears the final outcome of each request to a model. */
+/** Gets the final outcome of each request to a model. */
 export interface ResponseObserver {
   noteAnswer(model: string, outcome: Outcome, from: { version: string; id: string }): void
 }
@@ -44,7 +44,7 @@ export class InferenceService {
     this.#lists = new ListRequests(clock)
   }
 
-  /** The plain requests that are under way, or would be if the queues had room. */
+  /** The plain requests that are in progress, or would be if the queues had room. */
   get demand(): number {
     return this.#inFlight + this.#rejected.count
   }
@@ -53,7 +53,7 @@ export class InferenceService {
     this.#phase = phase
   }
 
-  /** Refuses the requests that begin to arrive after `now`. Resolves once none is under way. */
+  /** Rejects the requests that begin to arrive after `now`. Resolves once none is in progress. */
   drain(now: number): Promise<void> {
     this.#closedAt = now
     return new Promise((resolve) => {
@@ -97,7 +97,7 @@ export class InferenceService {
     const record: ResponseListener = (outcome, timing, version = liveVersion) => {
       if (outcome.kind !== 'chunk') {
         lease.release()
-        this.#rejected.hear(outcome, timing)
+        this.#rejected.record(outcome, timing)
         if (version !== undefined)
           this.traffic.noteAnswer(target.name, outcome, { version, id: request.id })
         if (--this.#inFlight === 0) this.#onIdle?.()
@@ -126,22 +126,22 @@ export class InferenceService {
     to: Servable,
     request: InferenceRequest,
     list: ItemList | undefined,
-    hear: OutcomeListener,
+    onOutcome: OutcomeListener,
   ): Cancel {
-    if (list === undefined) return to.infer(request, hear)
+    if (list === undefined) return to.infer(request, onOutcome)
     const call = (given: InferenceRequest, end: OutcomeListener): Cancel =>
       this.#lists.call(to, given, list, end)
-    if (this.tracer === undefined || list.count === 1) return call(request, hear)
+    if (this.tracer === undefined || list.count === 1) return call(request, onOutcome)
     const traced = { name: `list ${to.name}`, attributes: { 'list.size': list.count } }
-    return callTraced(this.tracer, traced, request, hear, call)
+    return callTraced(this.tracer, traced, request, onOutcome, call)
   }
 
   /** It is asked with no token, so it names no model and quotes nothing. */
   health(): Health {
     if (this.#phase !== 'serving')
       return { isHealthy: false, cause: `The server is ${this.#phase}.` }
-    for (const { isUnhealthy: isAiling } of this.registry.defaults()) {
-      if (isAiling)
+    for (const { isUnhealthy } of this.registry.defaults()) {
+      if (isUnhealthy)
         return {
           isHealthy: false,
           cause: `A model cannot keep its workers running. ${causeIsLogged}`,
@@ -155,11 +155,11 @@ function isOpenChoice({ kind, version }: Target): boolean {
   return kind === 'model' && version === undefined
 }
 
-/** About as long as Prometheus waits between scrapes, so that none misses a wave of refusals. */
+/** About as long as Prometheus waits between scrapes, so that none misses a wave of rejections. */
 const windowMs = 15_000
 const smoothing = 0.05
 
-/** How many more requests would be under way if none were refused: their rate times their time. */
+/** How many more requests would be in progress if none were rejected: their rate times their time. */
 export class RejectedClients {
   #runMs = 0
   #recent = 0
@@ -168,12 +168,12 @@ export class RejectedClients {
   constructor(private readonly clock: Clock) {}
 
   get count(): number {
-    // Until a request has ended, each refusal stands for one client.
+    // Until a request has ended, each rejection stands for one client.
     const share = this.#runMs === 0 ? 1 : this.#runMs / windowMs
     return Math.round(this.#faded() * share * 100) / 100
   }
 
-  hear(outcome: Outcome, { runMs }: Timing): void {
+  record(outcome: Outcome, { runMs }: Timing): void {
     if (outcome.kind === 'done') {
       this.#runMs += (runMs - this.#runMs) * (this.#runMs === 0 ? 1 : smoothing)
     } else if (outcome.kind === 'failed' && outcome.failure.retryAfterMs !== undefined) {

@@ -34,25 +34,25 @@ export interface ItemList {
   /** Says which item failed, as in "Record 3". */
   nameAt(position: number): string
   itemAt(position: number): Item
-  /** Takes each item's answer as it comes, so that the work on them is spread out too. */
-  keep(position: number, answer: Payload): void
+  /** Takes each item's response as it comes, so that the work on them is spread out too. */
+  keep(position: number, response: Payload): void
   join(): Payload
 }
 
-/** The same items in a trial. The list hears of all answers or none, and none that the trial drops. */
+/** The same items in a canary run. The list gets all responses or none, and none that the run drops. */
 export function forCanary(list: ItemList, { onItem, isDropped }: SendHooks): ItemList {
-  const answers: Payload[] = []
+  const responses: Payload[] = []
   return {
     count: list.count,
     nameAt: (position) => list.nameAt(position),
     itemAt: (position) => list.itemAt(position),
-    keep(position, answer) {
-      onItem(answer)
-      if (!isDropped()) answers[position] = answer
+    keep(position, response) {
+      onItem(response)
+      if (!isDropped()) responses[position] = response
     },
     join() {
       if (isDropped()) return { contentType: 'text/plain', data: '' }
-      for (const [position, answer] of answers.entries()) list.keep(position, answer)
+      for (const [position, response] of responses.entries()) list.keep(position, response)
       return list.join()
     },
   }
@@ -67,7 +67,7 @@ interface Share {
 const bytesPerItem = 32
 const bytesPerToken = 3
 /** A text model reads about this much at most. */
-const mostCountedBytes = 2000
+const maxCountedBytes = 2000
 
 /**
  * Sends each item of a list as a request of its own, and only as many at once as the workers can
@@ -96,11 +96,11 @@ export class ListRequests {
 class ListRun {
   readonly #inFlight = new Map<number, Cancel>()
   readonly #startedAt: number
-  /** Of the items that all lists may have under way. */
+  /** Of the items that all lists may have in progress. */
   readonly #maxWeight: number
   #weight = 0
   #next = 0
-  #answerBytes = 0
+  #responseBytes = 0
   #reservedBytes = 0
   #timing: Timing = noTiming
   #isOver = false
@@ -120,15 +120,15 @@ class ListRun {
   start(): void {
     const { share, target, request, list } = this
     const isFull = share.lists++ >= target.first.settings.jobQueueSize + target.capacity
-    const refusal: Failure | undefined = isFull
+    const rejection: Failure | undefined = isFull
       ? {
           code: 'QUEUE_FULL',
-          message: `"${target.name}" has too many lists under way.`,
+          message: `"${target.name}" has too many lists in progress.`,
           detail: 'Try again later, add workers, or raise jobQueueSize.',
         }
       : this.#reserve(request.body.length + bytesPerItem * list.count)
-    if (refusal === undefined) this.#fill()
-    else this.fail(refusal)
+    if (rejection === undefined) this.#fill()
+    else this.fail(rejection)
   }
 
   fail(failure: Failure): void {
@@ -136,9 +136,9 @@ class ListRun {
   }
 
   #reserve(bytes: number): Failure | undefined {
-    const refusal = this.request.reservation?.reserve('result', bytes)
-    if (refusal === undefined) this.#reservedBytes += bytes
-    return refusal
+    const rejection = this.request.reservation?.reserve('result', bytes)
+    if (rejection === undefined) this.#reservedBytes += bytes
+    return rejection
   }
 
   #fill(): void {
@@ -156,7 +156,7 @@ class ListRun {
   #send(position: number): void {
     const { request, list } = this
     const { contentType, body, fields } = list.itemAt(position)
-    const weight = Math.min(body.length, mostCountedBytes)
+    const weight = Math.min(body.length, maxCountedBytes)
     const item: InferenceRequest = {
       ...request,
       id: list.count === 1 ? request.id : `${request.id}[${position}]`,
@@ -166,37 +166,37 @@ class ListRun {
       item: list.count === 1 ? undefined : position,
     }
     this.#weight += weight
-    const hear = buffered((ending, timing) => {
+    const onOutcome = buffered((outcome, timing) => {
       this.#inFlight.delete(position)
       this.#weight -= weight
-      if (!this.#isOver) this.#take(position, ending, timing)
+      if (!this.#isOver) this.#take(position, outcome, timing)
     }, request.reservation)
-    const cancel = this.target.infer(item, hear)
+    const cancel = this.target.infer(item, onOutcome)
     if (!this.#isOver) this.#inFlight.set(position, cancel)
   }
 
-  #take(position: number, ending: FinalOutcome, timing: Timing): void {
+  #take(position: number, outcome: FinalOutcome, timing: Timing): void {
     const { list } = this
     if (position === 0) this.#timing = timing
-    const failure = ending.kind === 'done' ? failureIn(ending.payload) : ending.failure
+    const failure = outcome.kind === 'done' ? failureIn(outcome.payload) : outcome.failure
     if (failure !== undefined) this.#failAt(position, failure)
-    else if (ending.kind === 'done')
-      this.#guard(position, () => this.#keep(position, ending.payload))
+    else if (outcome.kind === 'done')
+      this.#guard(position, () => this.#keep(position, outcome.payload))
     this.#fill()
     if (this.#isOver || this.#inFlight.size > 0) return
     this.#guard(position, () => this.#end({ kind: 'done', payload: list.join() }))
   }
 
-  #keep(position: number, answer: Payload): void {
+  #keep(position: number, response: Payload): void {
     const { jobQueueBytes } = this.target.first.settings
-    this.#answerBytes += answer.data.length
-    if (this.#answerBytes > jobQueueBytes)
+    this.#responseBytes += response.data.length
+    if (this.#responseBytes > jobQueueBytes)
       throw errorFrom(
-        responseTooLarge(this.#answerBytes, { maxBytes: jobQueueBytes, isList: true }),
+        responseTooLarge(this.#responseBytes, { maxBytes: jobQueueBytes, isList: true }),
       )
-    const refusal = this.#reserve(answer.data.length)
-    if (refusal === undefined) this.list.keep(position, answer)
-    else this.fail(refusal)
+    const rejection = this.#reserve(response.data.length)
+    if (rejection === undefined) this.list.keep(position, response)
+    else this.fail(rejection)
   }
 
   #guard(position: number, step: () => unknown): void {
@@ -214,14 +214,14 @@ class ListRun {
     this.fail({ ...failure, message: where + failure.message })
   }
 
-  #end(ending: FinalOutcome): void {
+  #end(outcome: FinalOutcome): void {
     if (this.#isOver) return
     this.#isOver = true
     this.share.lists -= 1
     this.request.reservation?.release('result', this.#reservedBytes)
     for (const cancel of this.#inFlight.values()) cancel()
     const runMs = this.clock.now() - this.#startedAt - this.#timing.queueMs
-    this.listener(ending, { ...this.#timing, runMs })
+    this.listener(outcome, { ...this.#timing, runMs })
   }
 }
 

@@ -3,7 +3,7 @@ import type { Lease, ModelVersion, Servable } from '../base/core/servable.js'
 import type { Traffic } from '../storage/serving-record.js'
 import type { Workflow } from './workflows/workflow.js'
 
-/** One loading or loaded model version or workflow. It is its own lease, so lending is free. */
+/** One loading or loaded model version or workflow. It is its own lease, so a lease allocates nothing. */
 export class RegistryEntry<Held extends Servable = Servable> implements Lease<Held> {
   isWarm = false
   isDraining = false

@@ -36,7 +36,7 @@ t.test("a caller's deadline covers the queue, and what has expired never starts"
     t.strictSame((await server.predict('gated', 'late', within(ms))).body, {
       code: 504,
       type: 'GatewayTimeoutException',
-      message: `No answer within X-Timeout-Ms (${ms}).`,
+      message: `No response within X-Timeout-Ms (${ms}).`,
     })
   }
   const patient = server.predict('gated', 'patient', within(1e12))

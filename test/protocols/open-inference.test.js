@@ -175,7 +175,7 @@ t.test('texts and files travel as BYTES', async (t) => {
   ])
   t.match((await server.infer('own', texts('stream'))).body, {
     code: 400,
-    error: /streams its answer/,
+    error: /streams its response/,
   })
 })
 

@@ -89,7 +89,7 @@ export interface Declaration {
   readonly outputs?: readonly string[]
   /**
    * Two or more realistic, unlike inputs, for the warm-up and for the check that padding
-   * leaves their answers unchanged. Default: made up from the model's signature.
+   * leaves their results unchanged. Default: made up from the model's signature.
    */
   readonly samples?: readonly TensorInputs[]
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
@@ -108,7 +108,7 @@ export interface Handler<Body = unknown> {
   declare?(context: HandlerContext): Awaitable<Declaration>
   /**
    * Turns one request into the model's inputs. Each item of a list is batched and postprocessed by
-   * itself, and the answer is the list of their results.
+   * itself, and the response is the list of their results.
    */
   preprocess?(
     request: HandlerRequest<Body>,

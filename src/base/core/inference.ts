@@ -18,7 +18,7 @@ export interface InferenceRequest {
   readonly rawHeaders?: readonly string[] | undefined
   /** What is wanted, if not a prediction. */
   readonly intent?: 'explain' | 'describe' | undefined
-  /** The body is a message of this protocol, and the answer must be one. */
+  /** The body is a message of this protocol, and the response must be one. */
   readonly protocol?: 'open-inference' | undefined
   /** What follows the version in the URL. */
   readonly urlPath?: string | undefined
@@ -26,7 +26,7 @@ export interface InferenceRequest {
   readonly version?: string | undefined
   /** When its first bytes came, on the server's clock. Unset for nodes and jobs. */
   readonly arrivedAt?: number | undefined
-  /** The client wants no answer later than this after `arrivedAt`. */
+  /** The client wants no response later than this after `arrivedAt`. */
   readonly timeoutMs?: number | undefined
   /** It was in a worker that crashed, so it gets a batch to itself. */
   readonly isSuspect?: boolean | undefined
@@ -49,7 +49,7 @@ export interface InferenceRequest {
 export interface Payload {
   readonly contentType: string
   readonly data: string | Uint8Array
-  /** From a Python handler, which decides all of its answer's head, the content type too. */
+  /** From a Python handler, which decides all of its response's head, the content type too. */
   readonly head?: ResponseHead | undefined
 }
 
@@ -91,7 +91,7 @@ export const noTiming: Timing = { queueMs: 0, runMs: 0, batchSize: 0 }
 /** Must not throw. It may be called before the call that took it returns. */
 export type OutcomeListener = (outcome: Outcome, timing: Timing) => void
 
-/** Also hears which version of a model gave the outcome. */
+/** Also gets which version of a model gave the outcome. */
 export type ResponseListener = (outcome: Outcome, timing: Timing, version?: string) => void
 
 /** What a request is for. */
@@ -102,7 +102,7 @@ export interface Target {
   readonly version: string | undefined
 }
 
-/** Work that was accepted earlier, as a job, a run or a list, is never refused for a full queue. */
+/** Work that was accepted earlier, as a job, a run or a list, is never rejected for a full queue. */
 export function isAlreadyAccepted({ node, journal, item }: InferenceRequest): boolean {
   return node !== undefined || journal !== undefined || Boolean(item)
 }
@@ -121,10 +121,10 @@ export function deadlineOf({ arrivedAt, timeoutMs }: InferenceRequest): number {
 }
 
 export function pastDeadline({ timeoutMs }: Pick<InferenceRequest, 'timeoutMs'>): Failure {
-  return { code: 'DEADLINE_EXCEEDED', message: `No answer within X-Timeout-Ms (${timeoutMs}).` }
+  return { code: 'DEADLINE_EXCEEDED', message: `No response within X-Timeout-Ms (${timeoutMs}).` }
 }
 
-/** For a client that cannot stream: it hears only the end, with any chunks joined into the answer. */
+/** For a client that cannot stream: it gets only the final outcome, with any chunks joined into the response. */
 export function buffered(
   listener: (ending: FinalOutcome, timing: Timing, version?: string) => void,
   reservation?: Reservation,

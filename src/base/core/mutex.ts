@@ -9,7 +9,7 @@ export function deferred() {
   return { promise, resolve }
 }
 
-/** Runs work one piece at a time, in the order given. A failure is only its own client's. */
+/** Runs work one piece at a time, in the order given. A failure is only its own caller's. */
 export class Mutex {
   #last: Promise<unknown> = Promise.resolve()
 

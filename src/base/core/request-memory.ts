@@ -38,7 +38,7 @@ const maxStandstillMs = 2000
 
 interface WaitingUpload {
   readonly bytes: number
-  readonly done: (refusal: Failure | undefined) => void
+  readonly done: (rejection: Failure | undefined) => void
   waitedMs: number
 }
 
@@ -61,7 +61,7 @@ export class RequestMemory {
     private readonly clock: Clock,
   ) {}
 
-  /** The client must close it. A job has no peer. */
+  /** The caller must close it. A job has no peer. */
   open(peer?: Peer): Reservation {
     const reservation = new Reservation(this, peer)
     reservation.index = this.#reservations.push(reservation) - 1
@@ -96,10 +96,10 @@ export class RequestMemory {
 
   /** Reserves a body before it is read, which slows its client if there is no room yet. */
   awaitRoom(reservation: Reservation, bytes: number, done: WaitingUpload['done']): void {
-    const refusal = reservation.reserve('body', bytes)
+    const rejection = reservation.reserve('body', bytes)
     const mayWait = bytes > smallBytes && this.#waiting.size * smallBytes < this.limitBytes / 8
-    if (refusal === undefined || !mayWait || reservation.reserve('overhead', smallBytes)) {
-      done(refusal)
+    if (rejection === undefined || !mayWait || reservation.reserve('overhead', smallBytes)) {
+      done(rejection)
       return
     }
     if (this.#waiting.size === 0) this.#standstillMs = 0
@@ -115,15 +115,15 @@ export class RequestMemory {
     this.#standstillMs += elapsedMs
     for (const [reservation, upload] of this.#waiting) {
       upload.waitedMs += elapsedMs
-      const refusal = reservation.reserve('body', upload.bytes)
-      if (refusal === undefined) this.#standstillMs = 0
+      const rejection = reservation.reserve('body', upload.bytes)
+      if (rejection === undefined) this.#standstillMs = 0
       const isLate =
         upload.waitedMs >= maxWaitMs ||
         Math.min(upload.waitedMs, this.#standstillMs) >= maxStandstillMs
-      if (refusal !== undefined && !isLate && reservation.index !== -1) continue
+      if (rejection !== undefined && !isLate && reservation.index !== -1) continue
       this.#waiting.delete(reservation)
       reservation.release('overhead', smallBytes)
-      upload.done(refusal)
+      upload.done(rejection)
     }
   }
 
@@ -176,7 +176,7 @@ export class Reservation {
     return this.#byKind[kind]
   }
 
-  /** Counts the bytes, or else gives the refusal. Work for a client that has gone gets no more. */
+  /** Counts the bytes, or else gives the rejection. Work for a client that has gone gets no more. */
   reserve(kind: MemoryKind, bytes: number): Failure | undefined {
     if (this.#owners <= 0 || !this.memory.makeRoom(this, bytes)) return noMemory
     this.add(kind, bytes)
@@ -201,7 +201,7 @@ export class Reservation {
     return { code: 'REQUEST_TOO_LARGE', message, detail }
   }
 
-  /** For bytes that cannot be refused. */
+  /** For bytes that cannot be rejected. */
   add(kind: MemoryKind, bytes: number): void {
     if (bytes === 0 || this.#owners <= 0) return
     this.#byKind[kind] += bytes

@@ -59,16 +59,16 @@ export interface ModelStatus extends WorkerRange {
   readonly handlerSettings: Readonly<Record<string, unknown>> | undefined
 }
 
-/** A model version or a workflow: something that answers requests. */
+/** A model version or a workflow: something that serves requests. */
 export interface Servable {
   readonly name: string
   /** How many requests it can work on at once. */
   readonly capacity: number
-  /** Why it would refuse any request just now, however idle. */
+  /** Why it would reject any request just now, however idle. */
   readonly unavailableCause: string | undefined
   /** The model that reads a request. */
   readonly first: ModelVersion
-  /** The model whose result is the answer, if that is one model's. */
+  /** The model whose result is the response, if that is one model's. */
   readonly last: ModelVersion | undefined
   /** Resolves once the workers are warm. Requests that come earlier wait. */
   start(): Promise<void>

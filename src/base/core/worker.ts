@@ -11,7 +11,7 @@ export interface BatchRunner {
   /**
    * Reports outcomes as they come, and resolves when the worker is free again. Rejects if the
    * worker died, with a `WorkerLoss` if the cause is known. A run of the model that has started cannot be cancelled.
-   * `onProgress` hears of each part of a long list that the model has run.
+   * `onProgress` is called for each part of a long list that the model has run.
    */
   run(
     requests: readonly InferenceRequest[],

@@ -1,6 +1,6 @@
 import { decodeCharacters, parseRequestJson, urlEncodedType } from '../../base/formats/body.js'
 
-/** Undefined if the bytes should stay bytes. `source` names them in a refusal. */
+/** Undefined if the bytes should stay bytes. `source` names them in a rejection. */
 export function decodeBody(
   bytes: Uint8Array,
   mediaType: string,

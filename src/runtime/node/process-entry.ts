@@ -33,9 +33,9 @@ process.on('message', createTasks(send, (call) => call(), watched).obey)
 process.on('uncaughtException', (error) => {
   // As in a thread, a handler that listens too has taken charge.
   if (process.listenerCount('uncaughtException') > 1) return
-  endProcess({ kind: 'crash', lastWords: 'It threw outside a request', quote: messageOf(error) })
+  endProcess({ kind: 'crash', exitCause: 'It threw outside a request', quote: messageOf(error) })
 })
 
-// systemd signals every process of a service, and the batch under way must still be answered.
+// systemd signals every process of a service, and the batch in progress must still finish.
 for (const signal of ['SIGTERM', 'SIGINT'])
-  process.on(signal, () => tellServer({ dismissed: true }))
+  process.on(signal, () => tellServer({ stopRequested: true }))

@@ -45,7 +45,7 @@ function decodeInputs(
   }))
   const named = (name: string): FormPart | undefined => parts.find((it) => it.name === name)
   const chosen = parts.length === 1 ? parts[0] : (named('data') ?? named('body'))
-  // A built-in handler refuses each field that it has no use for.
+  // A built-in handler rejects each field that it has no use for.
   const fields = isBuiltInHandler ? parts.filter((it) => it !== chosen) : parts
   const body = chosen?.bytes ?? request.body
   return new DecodedRequest({ ...request, body }, '', decode, fields)

@@ -35,7 +35,7 @@ export class BatchResponses {
     private readonly spec: WorkerSpec,
   ) {}
 
-  /** The request is answered in the Open Inference Protocol. */
+  /** The request gets an Open Inference response. */
   setOptions(index: number, wishes: Wishes): void {
     if (this.requests[index]?.node === undefined) this.#wishes[index] = wishes
   }
@@ -107,7 +107,7 @@ export class BatchResponses {
   #respondWithOutputs(index: number, result: unknown, wishes: Wishes): void {
     const { modelName: name, modelVersion: version } = this.spec
     try {
-      if (isStream(result)) throw badRequest('This model streams its answer. Call /predictions.')
+      if (isStream(result)) throw badRequest('This model streams its response. Call /predictions.')
       const outputs = outputsOf(result, wishes.listLength)
       const payload = writeResponse({ name, version, ...this.#limitOf(result) }, wishes, outputs)
       this.#end(index, { kind: 'done', payload })

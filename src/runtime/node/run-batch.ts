@@ -29,7 +29,7 @@ export interface BatchSetting {
   readonly link: ServerLink
 }
 
-/** Decodes the requests, has the handler answer those that it can read, and times it. */
+/** Decodes the requests, runs the handler on those that it can read, and times it. */
 export async function runBatch(
   requests: readonly WorkerRequest[],
   limits: RunLimits,
@@ -56,7 +56,7 @@ export async function runBatch(
   return { outcomes, handlerMs: endedAt - decodedAt, workerMs: endedAt - startedAt, model }
 }
 
-/** Decodes a request, and tells `answers` of the form that its answer must have. */
+/** Decodes a request, and tells `responses` of the form that its response must have. */
 export function decodeFor(
   responses: BatchResponses,
   given: WorkerRequest,
@@ -131,7 +131,7 @@ export function aroundModelRuns(
     return split(await session.runChecked(join(items, padding), outputNames), items, padding)
   }
 
-  /** A run that fails is halved until the items at fault are alone. */
+  /** A run that fails is halved until the items that fail it are alone. */
   async function runAndRespond(
     planned: readonly RequestItem[],
     responses: BatchResponses,
@@ -285,7 +285,7 @@ export interface BatchEntry {
   readonly request: HandlerRequest
 }
 
-/** One of the two ways to handleBatch a handler through a batch. It gives every client an answer. */
+/** Calls a handler in one of its forms, and gives every entry a response. */
 export type BatchHandler = (
   entries: readonly BatchEntry[],
   responses: BatchResponses,

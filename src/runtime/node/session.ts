@@ -136,7 +136,7 @@ function toOrtOptions(options: SessionOptions): Ort.InferenceSession.SessionOpti
     // Without a count, the runtime sizes its pool from the host and pins it to cores.
     intraOpNumThreads: threads,
     interOpNumThreads: 1,
-    // DirectML refuses memory patterns.
+    // DirectML rejects memory patterns.
     enableMemPattern: provider.name !== 'dml',
     logSeverityLevel: 4,
     // Spinning threads burn the cores that other sessions and the HTTP thread need.
@@ -197,7 +197,7 @@ export async function openOnFirstProvider(
   const skippedProviders: string[] = []
   for (const provider of providers) {
     try {
-      if (provider.hardwareOnly) await refuseSoftwareAdapter({ ...options, provider })
+      if (provider.hardwareOnly) await rejectSoftwareAdapter({ ...options, provider })
       const session = await OnnxSession.open(model, { ...options, provider })
       return { session, provider, skippedProviders }
     } catch (error) {
@@ -225,7 +225,7 @@ const emulationSlowdown = 20
 const probeSize = 256
 
 /** The binding does not say which adapter it took, so this goes by speed. */
-async function refuseSoftwareAdapter(options: SessionOptions): Promise<void> {
+async function rejectSoftwareAdapter(options: SessionOptions): Promise<void> {
   const adapterMs = await timeProbe(options)
   const cpuMs = await timeProbe({ ...options, provider: { name: 'cpu' }, threads: 1 })
   if (adapterMs < cpuMs * emulationSlowdown) return

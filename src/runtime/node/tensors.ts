@@ -20,7 +20,7 @@ const maxEmptyPlaces = 2 ** 20
 
 /**
  * Checks a handler's tensors against the model's inputs and converts them. Wrong values and shapes
- * come from the request; wrong names and types are the handler's fault.
+ * come from the request; wrong names and types are the handler's error.
  */
 export function checkInputs(inputs: TensorInputs, signature: readonly TensorMetadata[]): Tensors {
   const names = typeof inputs === 'object' && inputs !== null ? Object.keys(inputs) : []
@@ -103,7 +103,7 @@ interface ElementType {
   convert(value: unknown): Element | undefined
 }
 
-/** No two parts can match the same digits, which would take quadratic time to refuse. */
+/** No two parts can match the same digits, which would take quadratic time to reject. */
 const numeral = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i
 const nonFinite = /^([-+]?)(?:(nan)|inf|infinity)$/i
 

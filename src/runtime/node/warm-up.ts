@@ -22,7 +22,7 @@ export interface SampleRun {
 }
 
 export interface WarmUp {
-  /** Each sample, run alone. Fewer than two if the model refused them or is slow. */
+  /** Each sample, run alone. Fewer than two if the model rejected them or is slow. */
   readonly runs: readonly SampleRun[]
   readonly rowMs: number | undefined
   /** Why the runs stopped short, if they did. */
@@ -37,7 +37,7 @@ const retimings = { maxRuns: 30, maxMs: 40 }
 
 /**
  * Runs the model before any client does. A failure is not a failed load, because the samples may be
- * at fault: no signature says what values a model accepts.
+ * the cause: no signature says what values a model accepts.
  */
 export async function warmUp(
   session: OnnxSession,
@@ -67,7 +67,10 @@ export async function warmUp(
         rowMs = Math.min(rowMs, await bestRowMs(session, first.item, outputNames))
       return { runs, rowMs, shortfall: undefined }
     } catch (error) {
-      result = { ...result, shortfall: `it refused the sample inputs (${messageOf(error).trim()})` }
+      result = {
+        ...result,
+        shortfall: `it rejected the sample inputs (${messageOf(error).trim()})`,
+      }
     }
   }
   return result
@@ -151,7 +154,7 @@ export function* inventSamples(
   }
 }
 
-/** The same numbers on every load, so that a model always gets the same verdict. */
+/** The same numbers on every load, so that a model always gets the same result. */
 function seededRandom(): () => number {
   const modulus = 2 ** 31 - 1
   let state = 123456789
@@ -203,7 +206,7 @@ function findObstacle(signature: readonly TensorMetadata[]): JoinCheck | undefin
 }
 
 /**
- * Runs the warm-up's samples together, and says what is wrong if they give other answers than alone.
+ * Runs the warm-up's samples together, and says what is wrong if they give other results than alone.
  * This is what finds a model that does not mask its padding.
  */
 async function trySamples(

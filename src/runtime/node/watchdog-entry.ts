@@ -5,7 +5,7 @@ import { endProcess, tellServer, watchdogDescriptor } from '../wire/watchdog.js'
 
 const maxBytes: number = workerData
 const megabyte = 2 ** 20
-const lookEveryMs = Number.isFinite(maxBytes) ? 25 : 500
+const intervalMs = Number.isFinite(maxBytes) ? 25 : 500
 
 // The system closes the server's end however the server dies.
 new Socket({ fd: watchdogDescriptor, readable: true, writable: false })
@@ -15,18 +15,18 @@ new Socket({ fd: watchdogDescriptor, readable: true, writable: false })
 
 let reportedBytes = 0
 
-function look(): void {
+function checkMemory(): void {
   const residentBytes = process.memoryUsage.rss()
   if (residentBytes > maxBytes) {
-    const [used, most] = [residentBytes, maxBytes].map((bytes) => Math.ceil(bytes / megabyte))
-    const lastWords = `It used ${used} MiB of memory, over maxWorkerMemory (${most} MiB).`
-    endProcess({ kind: 'memory', lastWords })
+    const [used, max] = [residentBytes, maxBytes].map((bytes) => Math.ceil(bytes / megabyte))
+    const exitCause = `It used ${used} MiB of memory, over maxWorkerMemory (${max} MiB).`
+    endProcess({ kind: 'memory', exitCause })
   }
   if (Math.abs(residentBytes - reportedBytes) < megabyte) return
   reportedBytes = residentBytes
   tellServer({ residentBytes })
 }
 
-look()
-setInterval(look, lookEveryMs)
+checkMemory()
+setInterval(checkMemory, intervalMs)
 parentPort?.postMessage('watching')

@@ -19,10 +19,10 @@ export function createTasks(
   native: ServerLink['native'],
   ready?: Promise<unknown>,
 ) {
-  const awaitedReceipts = new Map<number, (wantsMore: boolean) => void>()
+  const pendingAcks = new Map<number, (wantsMore: boolean) => void>()
   const sendChunk: ServerLink['sendChunk'] = (index, payload) =>
     new Promise((resolve) => {
-      awaitedReceipts.set(index, resolve)
+      pendingAcks.set(index, resolve)
       send({ kind: 'chunk', index, payload })
     })
   const link = { send, sendChunk, native }
@@ -56,15 +56,15 @@ export function createTasks(
     dispose: async () => model?.dispose(),
   }
 
-  /** The listener for the server's messages. Each task is answered with a result or an error. */
-  async function onMessage(order: ToWorker): Promise<void> {
-    if (order.kind === 'receipt') {
-      awaitedReceipts.get(order.index)?.(order.wantsMore)
-      awaitedReceipts.delete(order.index)
+  /** The listener for the server's messages. Each task gets a result or an error. */
+  async function onMessage(message: ToWorker): Promise<void> {
+    if (message.kind === 'ack') {
+      pendingAcks.get(message.index)?.(message.wantsMore)
+      pendingAcks.delete(message.index)
       return
     }
     try {
-      send({ kind: 'result', value: await tasks[order.kind](order.task as never) })
+      send({ kind: 'result', value: await tasks[message.kind](message.task as never) })
     } catch (error) {
       send({ kind: 'error', message: messageOf(error) })
     }

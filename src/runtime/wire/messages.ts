@@ -15,7 +15,7 @@ import type { BatchTiming, StepInput, StepResult } from '../../base/core/worker.
 export interface ProviderChoice {
   readonly name: ExecutionProvider
   readonly deviceId?: number | undefined
-  /** Refuse a WebGPU adapter that is emulated on the CPU. */
+  /** Reject a WebGPU adapter that is emulated on the CPU. */
   readonly hardwareOnly?: boolean | undefined
 }
 
@@ -51,12 +51,12 @@ export interface WorkerSpec {
   readonly checkJoining: boolean
   readonly decodeBodies: boolean
   readonly maxResponseBytes: number
-  /** For a built-in text handler: the limit of an answer that is a list. */
+  /** For a built-in text handler: the limit of a response that is a list. */
   readonly maxListBytes?: number | undefined
 }
 
 /**
- * `safe`: joining leaves the answers unchanged. `unsafe`: it may change them. `impossible`: the model
+ * `safe`: joining leaves the results unchanged. `unsafe`: it may change them. `impossible`: the model
  * cannot take joined inputs at all.
  */
 export interface JoinCheck {
@@ -96,7 +96,7 @@ export interface RunReport extends BatchTiming {
   readonly outcomes: readonly IndexedOutcome[]
 }
 
-/** What a worker says without being asked. Each `chunk` is answered with a `ChunkAck`. */
+/** What a worker says without being asked. Each `chunk` is acknowledged with a `ChunkAck`. */
 export type WorkerEvent =
   | { readonly kind: 'outcomes'; readonly outcomes: readonly IndexedOutcome[] }
   | { readonly kind: 'chunk'; readonly index: number; readonly payload: Payload }
@@ -111,7 +111,7 @@ export type WorkerEvent =
     }
 
 export interface ChunkAck {
-  readonly kind: 'receipt'
+  readonly kind: 'ack'
   readonly index: number
   readonly wantsMore: boolean
 }

@@ -61,7 +61,7 @@ export interface PythonRun {
   readonly batchSize: number
 }
 
-/** The spec comes first, and then runs. Each chunk gets its receipt before the worker goes on. */
+/** The spec comes first, and then runs. Each chunk is acknowledged before the worker goes on. */
 export type ToPython = { readonly spec: PythonSpec } | PythonRun | ChunkAck
 
 export interface PythonPayload {

@@ -74,7 +74,7 @@ function numbersOf(name: string, value: unknown): MessageTensor | undefined {
   return datatype && { name, datatype, shape, data }
 }
 
-/** Each element is what `/predictions` would answer. */
+/** Each element is what `/predictions` would return. */
 function bytesOf(name: string, items: readonly unknown[]): MessageTensor {
   const data = items.map((item) => {
     if (item instanceof ArrayBuffer) return new Uint8Array(item)

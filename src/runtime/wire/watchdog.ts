@@ -9,20 +9,20 @@ export const watchdogDescriptor = 4
 
 export type WatchdogMessage =
   | { readonly residentBytes: number }
-  | { readonly lastWords: string; readonly kind: LossKind; readonly quote?: string }
+  | { readonly exitCause: string; readonly kind: LossKind; readonly quote?: string }
   /** It got SIGTERM or SIGINT. */
-  | { readonly dismissed: true }
+  | { readonly stopRequested: true }
 
-export function tellServer(sign: WatchdogMessage): void {
+export function tellServer(message: WatchdogMessage): void {
   try {
-    writeSync(watchdogDescriptor, `${JSON.stringify(sign)}\n`)
+    writeSync(watchdogDescriptor, `${JSON.stringify(message)}\n`)
   } catch {
     // The server is gone, or is too busy to read; neither changes what happens next.
   }
 }
 
 /** Ends this process and those that its handler started, from any thread and in any state. */
-export function endProcess(sign?: WatchdogMessage): void {
-  if (sign !== undefined) tellServer(sign)
+export function endProcess(message?: WatchdogMessage): void {
+  if (message !== undefined) tellServer(message)
   process.kill(process.platform === 'win32' ? process.pid : -process.pid, 'SIGKILL')
 }

@@ -33,7 +33,7 @@ export interface ModelEnvironment {
   readonly score: Scorer
   readonly observe: ObserveModel
   readonly tracer: Tracer | undefined
-  /** Ends the installs that are under way. */
+  /** Ends the installs that are in progress. */
   readonly signal: AbortSignal
   nextWorkerId(): number
   loggerFor(name: string, version: string, worker?: number): Logger

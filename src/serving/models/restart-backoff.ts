@@ -12,7 +12,7 @@ export interface RestartOptions {
   onFailureChanged(): void
 }
 
-/** Why the latest try at starting workers failed. */
+/** Why the latest attempt at starting workers failed. */
 export interface StartFailure {
   readonly cause: string
   /** For clients, who must not see what a handler threw at its start. */
@@ -28,7 +28,7 @@ const maxDelayMs = 10_000
 const maxDelayAfterLossMs = 2000
 const lastingAfterMs = 10_000
 
-/** Starts a model's missing workers, and tries again with back-off while they fail. */
+/** Starts a model's missing workers, and retries with backoff while they fail. */
 export class RestartBackoff {
   #failure: StartFailure | undefined
   #delayMs = 0
@@ -43,7 +43,7 @@ export class RestartBackoff {
     return this.#failure
   }
 
-  /** Whether a failure of the try under way would be a lasting one. */
+  /** Whether a failure of the current attempt would be a lasting one. */
   get hasFailedLong(): boolean {
     return this.#failingMs >= Math.min(lastingAfterMs, this.options.retryWindowMs)
   }
@@ -52,7 +52,7 @@ export class RestartBackoff {
     return this.options.clock.now() - (this.#failingSince ?? this.#lastAttemptAt)
   }
 
-  /** At once the first time; later and later while workers keep failing or dying young. */
+  /** At once the first time; later and later while workers keep failing or dying early. */
   request(): void {
     if (this.#cancelAttempt !== undefined || this.#isStopped) return
     const { clock } = this.options

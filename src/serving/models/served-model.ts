@@ -295,7 +295,7 @@ export function decideBatching(
 ): Batching {
   const joining = check && decideJoining(settings, check)
   const mayJoin = joining?.joined !== false
-  // A generator's requests can still take turns, so that none waits for another's whole answer.
+  // A generator's requests can still take turns, so that none waits for another's whole response.
   const runsApart = !mayJoin && !generates
   const isCustom = handlerKind === 'own' || handlerKind === 'python'
   const byDefault = settings.batchSize === undefined && !isCustom && !runsApart

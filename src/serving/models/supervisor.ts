@@ -19,7 +19,7 @@ const unloadedCause = 'It has been unloaded.'
 
 /**
  * Gives one model's queue the workers that the operator, the demand and their losses call for, and
- * has it refuse requests while none is coming.
+ * has it reject requests while none is coming.
  */
 export class WorkerSupervisor {
   readonly plan: WorkerPlan
@@ -55,7 +55,7 @@ export class WorkerSupervisor {
     this.#updateAdmission()
   }
 
-  /** Why the latest try at starting workers failed. */
+  /** Why the latest attempt at starting workers failed. */
   get startFailure(): string | undefined {
     return this.#restarts.failure?.cause
   }

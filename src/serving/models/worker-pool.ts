@@ -23,7 +23,7 @@ export interface WorkerContext extends ModelContext {
 interface PoolOptions extends WorkerContext {
   /** It is asked again after every step, since a load can change it. */
   readonly plan: WorkerPlan
-  /** A worker that was serving has died, hung or been dismissed. */
+  /** A worker that was serving has died, hung or been told to stop. */
   onLoss(): void
   /** A thread that was stuck has returned, so there may be room for another. */
   onUnstuck(): void
@@ -105,7 +105,7 @@ export class WorkerPool {
     }))
   }
 
-  /** Resolves once the planned workers are warm. Rejects if one fails to load. Calls take turns. */
+  /** Resolves once the planned workers are warm. Rejects if one fails to load. Calls run one at a time. */
   reconcile(): Promise<void> {
     return this.#mutex.run(() => this.#followPlan())
   }

@@ -13,7 +13,7 @@ export interface WorkerUse {
   readonly present: number
   /** Without those that are stuck, and may never go. */
   readonly stopping: number
-  /** The least that a worker's load has taken. */
+  /** The shortest time that a worker's load has taken. */
   readonly loadMs: number
   readonly residentBytes: number
 }
@@ -33,7 +33,7 @@ export interface Scalable {
     readonly running: number
     readonly batchSize: number
   }
-  /** The server's cores, the most that it may use, and the most workers that those can keep busy. */
+  /** The server's cores, the max that it may use, and the max workers that those can keep busy. */
   readonly cpu: () => Readonly<Record<'cpus' | 'cores' | 'maxWorkers', number>>
   /** The time in which each serving worker has computed, by id. Undefined if they never wait, or it cannot be told. */
   readonly computedMs: () => ReadonlyMap<number, number> | undefined
@@ -59,7 +59,7 @@ export class Autoscaler implements ModelMemory {
   readonly #computing = new ComputingShare()
   #measuredBytes = 0
   #evaluatedAt = 0
-  /** The looks in a row at which every worker was busy. */
+  /** The evaluations in a row at which every worker was busy. */
   #saturatedRounds = 0
   #activeAt: number
   #blockedUntil = 0

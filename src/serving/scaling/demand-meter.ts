@@ -6,9 +6,9 @@ const minWindowMs = 2000
 /** Over fewer service times, three slow requests at once would look like a high rate. */
 const servicesPerWindow = 5
 
-/** Turns a scheduler's events into rates. Between looks, an event costs an addition. */
+/** Turns a scheduler's events into rates. Between reads, an event costs an addition. */
 export class DemandMeter {
-  /** Between the last two looks: the requests that came, and the time that passed inside workers. */
+  /** Between the last two reads: the requests that came, and the time that passed inside workers. */
   latest = { arrivals: 0, workerMs: 0 }
   #workerMs = 0
   #events = noEvents()
@@ -81,7 +81,7 @@ function noEvents(): Record<'arrivals' | 'rejections' | 'served' | 'busyMs', num
   return { arrivals: 0, rejections: 0, served: 0, busyMs: 0 }
 }
 
-/** How much of its weight an earlier look keeps. */
+/** How much of its weight an earlier read keeps. */
 const fading = 0.9
 /** The kernel counts a process's time in steps of 10 ms, and a first request also compiles code. */
 const minBusyMs = 100

@@ -25,7 +25,7 @@ export interface ModelMemory {
 export interface MemorySettings {
   /** The container's limit, or else the machine's memory. */
   readonly totalBytes: number
-  /** Only a budget that the operator has set refuses a first worker: the sizes are estimates. */
+  /** Only a budget that the operator has set rejects a first worker: the sizes are estimates. */
   readonly modelMiB?: number | undefined
   readonly requestMiB?: number | undefined
   /** Of one request or response. */
@@ -56,7 +56,7 @@ export class MemoryBudget {
   readonly modelLimitBytes: number
   readonly models = new Set<ModelMemory>()
   readonly #waiting = new Set<MemoryRequest>()
-  /** For the loads that are under way. */
+  /** For the loads that are in progress. */
   #reservedBytes = 0
   #cancelRetry: Cancel | undefined
 
@@ -66,8 +66,8 @@ export class MemoryBudget {
   ) {
     const { totalBytes, modelMiB, requestMiB, maxMessageBytes, queueBytes } = settings
     const wanted = Math.max(defaultRequestBytes, 4 * maxMessageBytes, 2 * queueBytes)
-    const usual = Math.floor(Math.min(totalBytes * defaultShares.requests, wanted))
-    const limitBytes = requestMiB === undefined ? usual : requestMiB * mebibyte
+    const byDefault = Math.floor(Math.min(totalBytes * defaultShares.requests, wanted))
+    const limitBytes = requestMiB === undefined ? byDefault : requestMiB * mebibyte
     this.requests = new RequestMemory(
       limitBytes,
       Math.max(limitBytes / 2, 4 * maxMessageBytes),

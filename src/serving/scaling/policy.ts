@@ -21,11 +21,11 @@ export interface Supply {
   /** How long a worker takes to load. */
   readonly startMs: number
   readonly minWorkers: number
-  /** The most workers that each limit allows, by its name in the log. */
+  /** The max workers that each limit allows, by its name in the log. */
   readonly limits: Readonly<Record<string, number>>
 }
 
-/** What one look leaves for the next. */
+/** What one evaluation leaves for the next. */
 export interface History {
   /** For how long fewer workers would have done, and the most that were needed meanwhile. */
   readonly calmMs: number
@@ -43,7 +43,7 @@ export interface Decision {
 }
 
 export interface Times {
-  /** Since the last look. */
+  /** Since the last evaluation. */
   readonly sinceMs: number
   readonly scaleDownMs: number
 }
@@ -67,23 +67,23 @@ export function decideWorkers(
 ): Decision {
   const workers = supply.serving + supply.starting
   const wanted = wantedNow(demand, supply)
-  const [limit, most] = Object.entries(supply.limits).reduce((one, other) =>
+  const [limit, max] = Object.entries(supply.limits).reduce((one, other) =>
     other[1] < one[1] ? other : one,
   )
-  if (Math.min(wanted, most) <= workers) return decideDown(demand, supply, history, times)
+  if (Math.min(wanted, max) <= workers) return decideDown(demand, supply, history, times)
 
-  const { backlog, rejectionRate: refusalRate, serviceMs, isServiceKnown } = demand
-  const refused = refusalRate >= 1 ? `, ${Math.round(refusalRate)} a second are refused` : ''
+  const { backlog, rejectionRate, serviceMs, isServiceKnown } = demand
+  const rejected = rejectionRate >= 1 ? `, ${Math.round(rejectionRate)} a second are rejected` : ''
   const time = `${isServiceKnown ? '' : 'over '}${Number(serviceMs.toPrecision(3))} ms`
-  const held = wanted > most ? `; ${limit} allows ${most}` : ''
+  const held = wanted > max ? `; ${limit} allows ${max}` : ''
   const delayFactor = Math.min(
     maxDelayFactor,
     history.delayFactor * (history.wasLastStepDown ? 2 : 1),
   )
   return {
-    workers: Math.min(wanted, most),
+    workers: Math.min(wanted, max),
     history: { ...noHistory, delayFactor },
-    reason: `${backlog} requests wait${refused}, and each takes ${time}${held}`,
+    reason: `${backlog} requests wait${rejected}, and each takes ${time}${held}`,
   }
 }
 
@@ -100,11 +100,11 @@ function needsOf(
 }
 
 function wantedNow(demand: Demand, supply: Supply): number {
-  const { backlog, backlogMs, rejectionRate: refusalRate, serviceMs, isServiceKnown } = demand
+  const { backlog, backlogMs, rejectionRate, serviceMs, isServiceKnown } = demand
   const { load, forArrivals, allAtOnce, worthStarting } = needsOf(demand, supply)
   const workers = supply.serving + supply.starting
   if (backlog === 0) return 0
-  if (refusalRate >= 1 || (backlogMs >= rippleMs && load >= fullShare * workers))
+  if (rejectionRate >= 1 || (backlogMs >= rippleMs && load >= fullShare * workers))
     return Math.max(forArrivals, allAtOnce)
   if ((backlog * serviceMs) / workers < Math.max(rippleMs, supply.startMs)) return 0
   return isServiceKnown ? worthStarting : allAtOnce

@@ -57,7 +57,7 @@ interface Slot {
   current: Promise<void> | undefined
 }
 
-/** The usual scheduler: one queue, from which any free worker takes a batch. */
+/** The default scheduler: one queue, from which any free worker takes a batch. */
 export class Batcher extends QueueScheduler {
   readonly #slots = new Set<Slot>()
   readonly #free: Slot[] = []

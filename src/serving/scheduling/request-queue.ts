@@ -76,7 +76,7 @@ export class RequestQueue<Item extends Queued> {
 
 export interface Waiting {
   readonly arrivedAt: number
-  /** When its answer stops being of use, if that is known. Otherwise infinite. */
+  /** When its response stops being of use, if that is known. Otherwise infinite. */
   readonly wantedBy: number
 }
 
@@ -88,7 +88,7 @@ export interface Estimates {
   readonly clientWaitMs: number
 }
 
-/** A batch can take longer than usual, and its answer must still travel. */
+/** A batch can take longer than usual, and its response must still travel. */
 const runMargin = 2
 /** Of a client's whole wait. For a quick model, delays outside the batch matter more than it does. */
 const waitMargin = 0.2
@@ -100,9 +100,9 @@ export function dueAt({ arrivedAt, wantedBy }: Waiting, clientWaitMs: number): n
 }
 
 /**
- * Chooses who runs next: the oldest of those who can still be answered in time, and then those with
+ * Chooses who runs next: the oldest of those who can still get a response in time, and then those with
  * the most time left. Under overload, plain first-come order would start each request just as its
- * client gives up, and so answer nobody.
+ * client gives up, and so serve nobody.
  */
 export function chooseNext<Item extends Waiting>(
   queue: readonly Item[],

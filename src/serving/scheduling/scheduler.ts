@@ -27,7 +27,7 @@ export interface SchedulerLimits extends BatchLimits {
   readonly queueSize: number
   /** Bytes that may wait. An empty queue takes a request of any size. */
   readonly queueBytes: number
-  /** From a request's arrival to its answer. 0 is no limit. */
+  /** From a request's arrival to its response. 0 is no limit. */
   readonly clientTimeoutMs: number
   /** For a worker to give any outcome of its batch. */
   readonly responseTimeoutMs: number
@@ -57,9 +57,9 @@ export interface Scheduler {
   /** `onLost` is called, and the worker is detached, if a batch fails or outlasts its timeout. */
   attach(runner: BatchRunner, onLost: (loss: WorkerLoss) => void): Attachment
   setLimits(limits: SchedulerLimits): void
-  /** Refuses new requests with this cause, or takes them again if there is none. */
+  /** Rejects new requests with this cause, or takes them again if there is none. */
   setRejection(cause: string | undefined): void
-  /** Answers every queued request with a rejection. */
+  /** Fails every queued request with a rejection. */
   failQueued(cause: string): void
   /** Resolves once no request is queued. */
   emptied(): Promise<void>
@@ -100,8 +100,8 @@ export abstract class QueueScheduler implements Scheduler {
   /** Starts what one worker can take. Gives the time to wait, or whether to go on. */
   protected abstract startNext(limits: SchedulerLimits, now: number): number | boolean
 
-  /** A request that a worker has needs no answer any more. */
-  protected abandon(_entry: ScheduledRequest): void {}
+  /** A request that a worker has needs no response any more. */
+  protected onCancelled(_entry: ScheduledRequest): void {}
 
   get queued(): number {
     return this.queue.length
@@ -167,7 +167,7 @@ export abstract class QueueScheduler implements Scheduler {
   }
 
   protected dispatch(): void {
-    // Once requests are refused, no batch can grow any fuller.
+    // Once requests are rejected, no batch can grow any fuller.
     const limits =
       this.rejectionCause === undefined ? this.limits : { ...this.limits, maxBatchDelayMs: 0 }
     let next: number | boolean = true
@@ -262,7 +262,7 @@ export abstract class QueueScheduler implements Scheduler {
     if (entry.state === 'ended') return
     const wasOldest = entry === this.queue.oldest
     if (entry.state === 'queued') this.queue.remove(entry)
-    else this.abandon(entry)
+    else this.onCancelled(entry)
     this.fail(entry, failure)
     if (wasOldest) this.dispatchSoon()
   }
@@ -271,7 +271,7 @@ export abstract class QueueScheduler implements Scheduler {
     if (expiresAt === deadlineOf(request)) return pastDeadline(request)
     return {
       code: 'MODEL_TIMEOUT',
-      message: `No answer within clientTimeoutInMills (${this.limits.clientTimeoutMs} ms).`,
+      message: `No response within clientTimeoutInMills (${this.limits.clientTimeoutMs} ms).`,
     }
   }
 }
@@ -290,7 +290,7 @@ export function withResponseTimeout<Result>(
         stopWatching = clock.after(remainingMs, watch)
         return
       }
-      const cause = `It gave no answer within responseTimeout (${timeoutMs / 1000} s).`
+      const cause = `It gave no response within responseTimeout (${timeoutMs / 1000} s).`
       resolve(new WorkerLoss('hang', cause))
     }
     let stopWatching = clock.after(timeoutMs, watch)
@@ -316,8 +316,8 @@ const codes: Readonly<Record<LossKind, ErrorCode>> = {
   memory: 'OUT_OF_MEMORY',
 }
 
-/** For a request that its batch left without an answer. */
+/** For a request that its batch left without a response. */
 export function workerDied(loss: WorkerLoss | undefined): Failure {
-  const detail = loss?.summary ?? 'The worker gave no answer to this request.'
+  const detail = loss?.summary ?? 'The worker gave no response to this request.'
   return { code: codes[loss?.kind ?? 'crash'], message: 'Worker died.', detail }
 }

@@ -201,7 +201,7 @@ export class SequenceScheduler implements Scheduler {
     }
   }
 
-  /** The ids that a Python handler has named in its answer's header. */
+  /** The ids that a Python handler has named in its response's header. */
   #endedBy(outcome: Outcome): string[] {
     const headers = Object.entries(
       outcome.kind === 'done' ? (outcome.payload.head?.headers ?? {}) : {},

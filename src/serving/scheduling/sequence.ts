@@ -33,7 +33,7 @@ interface SequenceEvents {
 
 /** The requests that share one state in one worker. It passes them to that worker one at a time. */
 export class Sequence {
-  /** Resolves once it takes no more requests, and has answered those that it took. */
+  /** Resolves once it takes no more requests, and has finished those that it took. */
   readonly ended = deferred()
   readonly #queue: Batcher
   readonly #cancelTimeout: Cancel | undefined
@@ -70,11 +70,11 @@ export class Sequence {
     return this.#isFinished ? undefined : this.#queue.rejectionCause
   }
 
-  /** Why it would refuse a request just now. */
+  /** Why it would reject a request just now. */
   get rejectionCause(): string | undefined {
     const { queueSize } = this.settings
     if (this.#pending <= queueSize) return this.#queue.rejectionCause
-    return `Its sequence's queue is full (${queueSize}). Wait for an answer, or raise maxSequenceJobQueueSize.`
+    return `Its sequence's queue is full (${queueSize}). Wait for a response, or raise maxSequenceJobQueueSize.`
   }
 
   submit(request: InferenceRequest, listener: OutcomeListener): Cancel {
@@ -110,13 +110,13 @@ export class Sequence {
     this.#queue.attach({ run }, () => {})
   }
 
-  /** Takes no more requests, and ends once those that it has are answered. */
+  /** Takes no more requests, and ends once those that it has are finished. */
   close(cause: string): void {
     this.#queue.setRejection(this.#queue.rejectionCause ?? cause)
     this.#onIdle()
   }
 
-  /** As `close`, but those that wait their turn are refused too. */
+  /** As `close`, but those that wait their turn are rejected too. */
   abort(cause: string): void {
     this.#queue.setRejection(cause)
     this.#queue.failQueued(cause)

@@ -59,7 +59,7 @@ export class StepScheduler extends QueueScheduler {
     return this.#slotsWithRoom().reduce((sum, slot) => sum + this.batchSize - slot.load, 0)
   }
 
-  protected override abandon(entry: ScheduledRequest): void {
+  protected override onCancelled(entry: ScheduledRequest): void {
     for (const slot of this.#slots) slot.leave(entry)
     this.dispatchSoon()
   }

@@ -18,7 +18,7 @@ export function spawnOptions(hiddenVariables: readonly string[]) {
   return { env, detached: hasProcessGroups }
 }
 
-/** The process of a worker, in any language: its output, its vital signs and its end. */
+/** The process of a worker, in any language: its output, its watchdog's messages and its end. */
 export class WorkerProcess {
   readonly exited: Promise<WorkerLoss>
   readonly stopRequested: Promise<void>
@@ -26,27 +26,27 @@ export class WorkerProcess {
   residentBytes = 0
   readonly #child: ChildProcess
   readonly #errorLines: string[] = []
-  #lastWords: WorkerLoss | undefined
+  #exitCause: WorkerLoss | undefined
 
   constructor(child: ChildProcess, logger: Logger) {
     this.#child = child
     this.pid = child.pid
     this.exited = this.#watchExit()
-    this.stopRequested = new Promise((dismiss) => {
-      if (child.pid !== undefined) this.#readPipes(logger, dismiss)
+    this.stopRequested = new Promise((onStopRequest) => {
+      if (child.pid !== undefined) this.#readPipes(logger, onStopRequest)
     })
   }
 
   async kill(cause = 'It was stopped.', quote?: string): Promise<void> {
     // Once it has exited, its number may be another process's.
     if (this.#child.exitCode === null && this.#child.signalCode === null) {
-      this.#lastWords ??= new WorkerLoss('crash', cause, quote)
+      this.#exitCause ??= new WorkerLoss('crash', cause, quote)
       this.#killGroup()
     }
     await this.exited
   }
 
-  #readPipes(logger: Logger, dismiss: () => void): void {
+  #readPipes(logger: Logger, onStopRequest: () => void): void {
     const { pid, stdio } = this.#child
     readLines(stdio[1] as Readable, (line) => logger.info({ pid }, line))
     readLines(stdio[2] as Readable, (line) => {
@@ -55,12 +55,12 @@ export class WorkerProcess {
     })
     readLines(stdio[watchdogDescriptor] as Readable, (line) => {
       // A process that dies while it writes leaves half a line.
-      const sign = parseJsonOr(line, undefined) as WatchdogMessage | undefined
-      if (sign === undefined) return
-      if ('lastWords' in sign)
-        this.#lastWords ??= new WorkerLoss(sign.kind, sign.lastWords, sign.quote)
-      else if ('dismissed' in sign) dismiss()
-      else this.residentBytes = sign.residentBytes
+      const message = parseJsonOr(line, undefined) as WatchdogMessage | undefined
+      if (message === undefined) return
+      if ('exitCause' in message)
+        this.#exitCause ??= new WorkerLoss(message.kind, message.exitCause, message.quote)
+      else if ('stopRequested' in message) onStopRequest()
+      else this.residentBytes = message.residentBytes
     })
   }
 
@@ -76,7 +76,7 @@ export class WorkerProcess {
         const conclude = (): void => {
           clearTimeout(timer)
           for (const pipe of child.stdio) pipe?.destroy()
-          resolve(this.#lastWords ?? explainExit(code, signal, this.#errorLines))
+          resolve(this.#exitCause ?? explainExit(code, signal, this.#errorLines))
         }
         const timer = setTimeout(conclude, lastOutputMs)
         child.once('close', conclude)
@@ -96,7 +96,7 @@ export class WorkerProcess {
 
 const outOfMemory = /heap out of memory|bad_alloc|out of memory/i
 
-/** Why a process ended that left no last words. `errorLines` are the last that it printed. */
+/** Why a process ended that reported no cause. `errorLines` are the last that it printed. */
 export function explainExit(
   code: number | null,
   signal: NodeJS.Signals | null,

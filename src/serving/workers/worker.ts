@@ -31,7 +31,7 @@ export abstract class Worker<
 {
   /** Resolves with the cause when the worker is gone, for whatever reason. */
   abstract readonly exited: Promise<WorkerLoss>
-  /** It has been abandoned, but is inside a native call that nothing can interrupt. */
+  /** It is being terminated, but is inside a native call that nothing can interrupt. */
   isStuck = false
   /** Undefined for a thread. */
   protected child: WorkerProcess | undefined
@@ -100,7 +100,7 @@ export abstract class Worker<
     })
   }
 
-  /** The worker is gone: this fails the task under way, and every later one. */
+  /** The worker is gone: this fails the task in progress, and every later one. */
   protected lost(loss: WorkerLoss): WorkerLoss {
     this.#loss = loss
     this.pending?.reject(loss)
@@ -122,7 +122,7 @@ export abstract class Worker<
       case 'chunk': {
         const { index, payload } = message
         const wantsMore = this.report?.(index, { kind: 'chunk', payload }) ?? false
-        this.send({ kind: 'receipt', index, wantsMore })
+        this.send({ kind: 'ack', index, wantsMore })
         break
       }
       case 'progress':

@@ -156,7 +156,7 @@ const http = [
       'queues: past the client timeout': failure(
         504,
         'GatewayTimeoutException',
-        'No answer within clientTimeoutInMills (200 ms).',
+        'No response within clientTimeoutInMills (200 ms).',
       ),
     },
   },

@@ -36,7 +36,7 @@ def start_watchdog(most_bytes: float) -> None:
         os._exit(0)
     os.waitpid(middle, 0)
     # systemd signals every process of a service, and the batch under way must still be answered.
-    _on_stop_signals(lambda *_: _tell_server({"dismissed": True}))
+    _on_stop_signals(lambda *_: _tell_server({"stopRequested": True}))
     # A pool of the handler's ends its own processes with SIGTERM.
     os.register_at_fork(after_in_child=lambda: _on_stop_signals(signal.SIG_DFL))
 
@@ -72,7 +72,7 @@ def _watch(worker: int, most_bytes: float) -> None:
                 return
         taken, most = (math.ceil(size / MEBIBYTE) for size in (used, most_bytes))
         words = f"It used {taken} MiB of memory, over maxWorkerMemory ({most} MiB)."
-        _tell_server({"kind": "memory", "lastWords": words})
+        _tell_server({"kind": "memory", "exitCause": words})
     finally:
         os.killpg(0, signal.SIGKILL)
 
