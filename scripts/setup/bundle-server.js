@@ -1,8 +1,7 @@
 // Node takes longer to find and read the server's several hundred modules than to run them. So what
-// ships, in dist/server, is dist/src and dist/handlers joined into few files. Packages stay outside,
-// but for zod: whole, it would cost each worker 15 MB, and little of it is used.
+// ships, in dist/server, is dist/src and dist/handlers joined into few files. Most packages stay outside.
 import { copyFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
-import { join, sep } from 'node:path'
+import { join, sep, basename } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { changedAt, readJson, root } from './project.js'
 
@@ -15,6 +14,15 @@ const handlerFolder = join(root, 'dist/handlers')
 const mark = join('dist', serverFolder, '.whole')
 /** What is started by its file's name, and so keeps its path. */
 const entryPattern = /^(index|cli\/main|runtime\/node\/worker|.*-entry)\.c?js$/
+/**
+ * The packages that go inside, with their licence files. Whole, zod would cost each worker 15 MB.
+ * The others are small, but slow to load from their own files, and each worker loads them.
+ */
+const inlined = {
+  zod: 'LICENSE',
+  'fastest-levenshtein': 'LICENSE.md',
+  '@petamoriken/float16': 'LICENSE',
+}
 
 /**
  * Bundles the compiled server, unless that is up to date.
@@ -33,12 +41,17 @@ export async function bundleServer(modules) {
   if (changedAt(mark) > Math.max(...inputs.map(changedAt))) return
   rmSync(to, { recursive: true, force: true })
   const entries = modules.filter((path) => entryPattern.test(slashed(path)))
-  const serverEntries = entries.filter((path) => path.endsWith('.js'))
+  const moduleEntries = entries.filter((path) => path.endsWith('.js'))
+  // Apart, so that a worker's code is not cut into all the pieces that the server shares with it.
+  const workerEntries = moduleEntries.filter((path) => path.startsWith(`runtime${sep}`))
+  const serverEntries = moduleEntries.filter((path) => !workerEntries.includes(path))
   await bundle(from, serverEntries, to)
+  await bundle(from, workerEntries, to)
   await bundleHandlers(handlers)
   for (const path of entries.filter((it) => it.endsWith('.cjs')))
     copyFileSync(join(from, path), join(to, path))
-  copyFileSync(join(root, 'node_modules/zod/LICENSE'), join(to, 'zod-license.txt'))
+  for (const [name, file] of Object.entries(inlined))
+    copyFileSync(join(root, 'node_modules', name, file), join(to, `${basename(name)}-license.txt`))
   writeFileSync(join(root, mark), '')
 }
 
@@ -77,7 +90,7 @@ async function bundle(folder, entries, outdir) {
     bundle: true,
     // What is imported on first use still is.
     splitting: true,
-    external: Object.keys(dependencies).filter((name) => name !== 'zod'),
+    external: Object.keys(dependencies).filter((name) => !(name in inlined)),
     platform: 'node',
     format: 'esm',
   })
