@@ -1,3 +1,4 @@
+// `ortserve archive` and `ortserve archive-workflow`.
 import { type Command, Option } from 'commander'
 import {
   type ArchiveFormat,
@@ -46,7 +47,7 @@ export function addArchiveCommand(program: Command): void {
         .choices(runtimes)
         .default(defaultRuntime),
     )
-    .option('--export-path <folder>', 'where to write; it is made if missing', '.')
+    .option('--export-path <folder>', 'where to write; it is created if missing', '.')
     .addOption(
       new Option('--archive-format <format>', 'NAME.mar, the same uncompressed, a tar.gz, a folder')
         .choices(Object.keys(archiveExtensions))
@@ -91,7 +92,7 @@ export function addArchiveWorkflowCommand(program: Command): void {
     .option('--handler <file>', 'the JavaScript, TypeScript or Python file with the function nodes')
     .option('--extra-files <list>', 'files, folders and globs, with commas between', addToList)
     .option('--model-store <folder>', 'check that each model is there or among the extra files')
-    .option('--export-path <folder>', 'where to write NAME.war; it is made if missing', '.')
+    .option('--export-path <folder>', 'where to write NAME.war; it is created if missing', '.')
     .option('-f, --force', 'replace an archive of the same name')
     .addHelpText('after', workflowExample)
     .action(archiveWorkflow)

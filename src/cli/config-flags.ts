@@ -1,3 +1,5 @@
+// The flags that make up the server's config, and `ortserve config`, which prints the result.
+
 import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { type Command, Option } from 'commander'
@@ -6,6 +8,7 @@ import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
 import { isS3Url } from '../base/formats/paths.js'
 import { isFolderSync } from '../base/system/files.js'
+import type { StartupExtras } from '../control/start-list.js'
 import { addToList, collect } from './flags.js'
 
 export interface ConfigFlags {
@@ -46,6 +49,64 @@ export function addConfigFlags(command: Command): Command {
     .addOption(hidden('--log-config <file>'))
     .addOption(hidden('--cpp-log-config <file>'))
     .addOption(hidden('--ppath, --plugins-path <folder>'))
+}
+
+export interface SourceFlags extends ConfigFlags {
+  readonly handler?: string
+  readonly extraFiles?: readonly string[]
+}
+
+const setHint = '$1. Settings go in --set, as in --set inference_address=http://127.0.0.1:9000\n'
+
+/** The config flags, and the models to serve: all that `serve` takes. */
+export function addSourceFlags(command: Command): Command {
+  command
+    .argument('[sources...]', 'an .onnx file, an archive, a folder, hf://ORG/NAME or a URL')
+    .option(
+      '--handler <name or file>',
+      'a built-in handler, or a JavaScript, TypeScript or Python file',
+    )
+    .option(
+      '--extra-files <files>',
+      'a comma list of files for the handler, such as its labels',
+      addToList,
+    )
+    .configureOutput({
+      outputError: (text, write) => write(text.replace(/^(error: unknown option .*)\n$/, setHint)),
+    })
+  return addConfigFlags(command)
+}
+
+export function extrasOf(
+  sources: readonly string[],
+  { handler, extraFiles, models = [] }: SourceFlags,
+): StartupExtras {
+  if ((handler ?? extraFiles) === undefined || sources.length + models.length > 0)
+    return { handler, extraFiles }
+  throw new ServeError(
+    'USAGE',
+    '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
+  )
+}
+
+export function addConfigCommand(program: Command): void {
+  const command = program
+    .command('config')
+    .description('print each setting that "serve" would use, and where it comes from')
+  addConfigFlags(command)
+    .addHelpText('after', '\nExample:\n  ortserve config --ts-config config.properties')
+    .action(printConfig)
+}
+
+async function printConfig(flags: ConfigFlags): Promise<void> {
+  const { entries, notes } = await loadConfig(flags)
+  const rows = entries
+    .toSorted((one, other) => one.key.localeCompare(other.key))
+    .map(({ key, value, origin }) => `${`${key}=${value}`.padEnd(50)} # ${origin}`)
+  const remarks = notes.map(
+    ({ level, message }) => `# ${level === 'warn' ? 'Warning' : 'Note'}: ${message}`,
+  )
+  process.stdout.write(`${[...rows, ...remarks].join('\n')}\n`)
 }
 
 export async function loadConfig(

@@ -1,3 +1,4 @@
+// `ortserve install-cuda`: downloads the providers that are too large for the npm package.
 import { existsSync } from 'node:fs'
 import { cp, mkdtemp, readdir, rename, rm } from 'node:fs/promises'
 import { basename, dirname, join, relative } from 'node:path'
@@ -5,6 +6,7 @@ import type { Command } from 'commander'
 import { messageOf, ServeError } from '../base/core/errors.js'
 import { cudaProviderPath, runtimePackageFolder } from '../base/system/gpus.js'
 import { type ProgramError, runProgram } from '../base/system/programs.js'
+import { untilInterrupted } from './signals.js'
 
 const help = `
 It downloads from NuGet, through HTTPS_PROXY if that is set. The machine also needs an NVIDIA
@@ -34,7 +36,7 @@ async function installCuda(): Promise<void> {
   const isInstalled = existsSync(cudaProviderPath())
   if (!isInstalled) {
     process.stdout.write('Downloading the CUDA provider. This can take some minutes.\n')
-    await installThroughStaging(folder)
+    await untilInterrupted((signal) => installThroughStaging(folder, signal))
   }
   process.stdout.write(
     `The CUDA provider is ${isInstalled ? 'already' : 'now'} in ${folder}. Run "ortserve doctor" to try it.\n`,
@@ -45,20 +47,16 @@ async function installCuda(): Promise<void> {
  * The runtime's installer writes beside its own folder, file by file. A copy of it therefore runs in
  * a staging folder, and only a whole result is moved into place.
  */
-async function installThroughStaging(folder: string): Promise<void> {
+async function installThroughStaging(folder: string, signal: AbortSignal): Promise<void> {
   const runtime = runtimePackageFolder()
-  const interrupted = new AbortController()
-  const interrupt = (): void => interrupted.abort()
-  process.on('SIGINT', interrupt).on('SIGTERM', interrupt)
   const staging = await mkdtemp(join(runtime, 'bin/.staging-')).catch((error: unknown) => {
     const detail = `${messageOf(error)}. Run this as the user who installed ortserve.`
     throw new ServeError('INTERNAL', `Cannot write to ${runtime}`, detail)
   })
   try {
     await cp(join(runtime, 'script'), join(staging, 'script'), { recursive: true })
-    const problem = await runInstaller(staging, interrupted.signal)
-    if (interrupted.signal.aborted)
-      throw new ServeError('CANCELLED', 'Stopped. Nothing was installed.')
+    const problem = await runInstaller(staging, signal)
+    if (signal.aborted) throw new ServeError('CANCELLED', 'Stopped. Nothing was installed.')
     const staged = join(staging, relative(runtime, folder))
     const provider = basename(cudaProviderPath())
     // The installer exits with 0 if its connection is cut in the middle of the download.
@@ -74,7 +72,6 @@ async function installThroughStaging(folder: string): Promise<void> {
     for (const name of [...others, provider]) await rename(join(staged, name), join(folder, name))
   } finally {
     await rm(staging, { recursive: true, force: true, maxRetries: 3 })
-    process.off('SIGINT', interrupt).off('SIGTERM', interrupt)
   }
 }
 

@@ -1,12 +1,13 @@
-// The commands that take the server's config: serve, doctor and config.
+// `ortserve serve`: runs the server in this process.
+
+import { write } from 'node:fs'
 import type { Command } from 'commander'
-import type { startApp } from '../app.js'
+import type { App } from '../app.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
-import { addConfigFlags, type ConfigFlags, loadConfig } from './config-flags.js'
-import { formatFinding } from './doctor/finding.js'
-import { addToList } from './flags.js'
-import { runServer } from './run-server.js'
+import type { StartupExtras } from '../control/start-list.js'
+import { addSourceFlags, extrasOf, loadConfig, type SourceFlags } from './config-flags.js'
+import { stopOnSignal } from './signals.js'
 
 const examples = `
 Examples:
@@ -22,10 +23,8 @@ export function addServeCommand(program: Command): void {
 }
 
 async function serve(sources: string[], flags: SourceFlags): Promise<void> {
-  await runServer({
-    loadConfig: () => loadConfig(flags, sources).then(requireSomethingToServe),
-    extras: extrasOf(sources, flags),
-  })
+  const load = () => loadConfig(flags, sources).then(requireSomethingToServe)
+  await runServer(load, extrasOf(sources, flags))
 }
 
 function requireSomethingToServe(config: ServerConfig): ServerConfig {
@@ -39,85 +38,52 @@ function requireSomethingToServe(config: ServerConfig): ServerConfig {
   )
 }
 
-const doctorHelp = `
-It exits with 1 if something would stop "ortserve serve" with the same arguments.
+const maxExampleCalls = 5
 
-Examples:
-  ortserve doctor model.onnx
-  ortserve doctor --ts-config config.properties`
-
-export function addDoctorCommand(program: Command): void {
-  const command = program
-    .command('doctor')
-    .description('say what will become of each key and archive, and how to mend what does not work')
-  addSourceFlags(command).addHelpText('after', doctorHelp).action(doctor)
-}
-
-async function doctor(sources: string[], flags: SourceFlags): Promise<void> {
-  const { examine } = await import('./doctor/examine.js')
-  const failed = new Set<string>()
-  for await (const finding of examine(() => loadConfig(flags, sources), extrasOf(sources, flags))) {
-    process.stdout.write(`${formatFinding(finding)}\n`)
-    if (finding.status === 'fail') failed.add(finding.topic)
+/** Runs until a signal stops it. `onReady` is called once the models are warm. */
+export async function runServer(
+  load: () => Promise<ServerConfig>,
+  extras: StartupExtras,
+  onReady?: (app: App) => void,
+): Promise<void> {
+  const { signal: stop } = stopOnSignal()
+  // A terminal or a reader that has gone must not take the server with it.
+  for (const output of [process.stdout, process.stderr]) output.on('error', () => {})
+  const [config, { startApp }, { exampleCalls, pictureHint }] = await Promise.all([
+    load(),
+    import('../app.js'),
+    import('./example-call.js'),
+  ])
+  let app: App
+  try {
+    app = await startApp(config, extras, stop)
+  } catch (error) {
+    killIfExitHangs()
+    if (stop.aborted) return
+    throw error
   }
-  const message = `The server would not start. See: ${[...failed].join(', ')}.`
-  if (failed.size > 0) throw new ServeError('INVALID_CONFIG', message)
+  const calls = exampleCalls(app, config)
+  for (const call of calls.slice(0, maxExampleCalls)) app.logger.info(`Try it: ${call}`)
+  const hint = pictureHint(app)
+  if (hint !== undefined) app.logger.info(hint)
+  const { management } = app.urls
+  if (management.startsWith('http')) app.logger.info(`The console is at ${management}/console/`)
+  onReady?.(app)
+  if (!stop.aborted) await new Promise((resolve) => stop.addEventListener('abort', resolve))
+  app.logger.info('Stopping, once the accepted requests are finished. Signal again to stop now.')
+  await app.close().finally(killIfExitHangs)
 }
 
-export function addConfigCommand(program: Command): void {
-  const command = program
-    .command('config')
-    .description('print each setting that "serve" would use, and where it comes from')
-  addConfigFlags(command)
-    .addHelpText('after', '\nExample:\n  ortserve config --ts-config config.properties')
-    .action(printConfig)
-}
+const exitTimeoutMs = 20_000
 
-async function printConfig(flags: ConfigFlags): Promise<void> {
-  const { entries, notes } = await loadConfig(flags)
-  const rows = entries
-    .toSorted((one, other) => one.key.localeCompare(other.key))
-    .map(({ key, value, origin }) => `${`${key}=${value}`.padEnd(50)} # ${origin}`)
-  const remarks = notes.map(
-    ({ level, message }) => `# ${level === 'warn' ? 'Warning' : 'Note'}: ${message}`,
-  )
-  process.stdout.write(`${[...rows, ...remarks].join('\n')}\n`)
-}
-
-export interface SourceFlags extends ConfigFlags {
-  readonly handler?: string
-  readonly extraFiles?: readonly string[]
-}
-
-const setHint = '$1. Settings go in --set, as in --set inference_address=http://127.0.0.1:9000\n'
-
-/** All that `serve` takes. */
-function addSourceFlags(command: Command): Command {
-  command
-    .argument('[sources...]', 'an .onnx file, an archive, a folder, hf://ORG/NAME or a URL')
-    .option(
-      '--handler <name or file>',
-      'a built-in handler, or a JavaScript, TypeScript or Python file',
-    )
-    .option(
-      '--extra-files <files>',
-      'a comma list of files for the handler, such as its labels',
-      addToList,
-    )
-    .configureOutput({
-      outputError: (text, write) => write(text.replace(/^(error: unknown option .*)\n$/, setHint)),
-    })
-  return addConfigFlags(command)
-}
-
-function extrasOf(
-  sources: readonly string[],
-  { handler, extraFiles, models = [] }: SourceFlags,
-): Parameters<typeof startApp>[1] {
-  if ((handler ?? extraFiles) === undefined || sources.length + models.length > 0)
-    return { handler, extraFiles }
-  throw new ServeError(
-    'USAGE',
-    '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
-  )
+/** A process cannot exit while a thread is in a native call or a blocked write; it can only be killed. */
+function killIfExitHangs(): void {
+  const kill = (): void => void process.kill(process.pid, 'SIGKILL')
+  const giveUp = (): void => {
+    const message =
+      "A worker thread is stuck, or the log's reader is, so the server has to kill itself."
+    write(2, `error: ${message}\n`, kill)
+    setTimeout(kill, 100)
+  }
+  setTimeout(giveUp, exitTimeoutMs).unref()
 }

@@ -1,10 +1,11 @@
+import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync, readdirSync } from 'node:fs'
 import { createServer } from 'node:net'
 import { join } from 'node:path'
 import t from 'tap'
 import { readTree, zipOf } from '../support/archives.js'
-import { anyPorts, runCli } from '../support/cli.js'
+import { anyPorts, cliPath, runCli } from '../support/cli.js'
 import { modelFolder, projectRoot, tempFolder } from '../support/files.js'
 
 async function doctor(t, args, { files, env } = {}) {
@@ -173,4 +174,11 @@ t.test('a broken config fails, and the machine is still examined', async (t) => 
 t.test('usage', async (t) => {
   t.match(await doctor(t, ['--help']), { code: 0, stdout: /Examples:\n +ortserve doctor/ })
   t.hasStrict(await doctor(t, ['--set', 'nothing']), { code: 2, stdout: '' })
+})
+
+t.test('it finishes quietly if its reader leaves, as head does', async (t) => {
+  const child = spawn(process.execPath, [cliPath, 'doctor', ...anyPorts], { cwd: tempFolder(t) })
+  child.stdout.destroy()
+  const [stderr, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'close')])
+  t.strictSame({ code, stderr: stderr.join('') }, { code: 0, stderr: '' })
 })

@@ -1,5 +1,5 @@
 import t from 'tap'
-import { checkJobStore } from '../../dist/src/cli/doctor/job-store.js'
+import { checkJobStore } from '../../dist/src/cli/doctor/config.js'
 import { Database } from '../../dist/src/storage/postgres/database.js'
 import { PostgresCluster } from '../../dist/src/storage/postgres/postgres-cluster.js'
 import { outliveJob, testKeptAnswers } from '../support/answer-suite.js'

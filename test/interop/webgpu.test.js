@@ -1,7 +1,7 @@
 // WebGPU on SwiftShader: a real GPU provider and a real Vulkan driver, with no GPU.
 import { join } from 'node:path'
 import t from 'tap'
-import { tryProvider } from '../../dist/src/cli/doctor/provider-trial.js'
+import { probeProvider } from '../../dist/src/cli/doctor/providers.js'
 import { denseNetwork, largestDifference } from '../gpu/support.js'
 import { anyPorts, runCli, serve, useGpus } from '../support/cli.js'
 import { projectRoot, tempFolder } from '../support/files.js'
@@ -83,9 +83,9 @@ t.test('deviceType: gpu does not take a software adapter, or the CPU', async (t)
 t.test('a worker knows a software adapter by its speed', async (t) => {
   // A trial is a real worker thread, in a process that inherits this environment.
   t.intercept(process, 'env', { value: { ...process.env, NODE_OPTIONS: '', ...software } })
-  t.equal(await tryProvider({ name: 'webgpu' }), undefined)
+  t.equal(await probeProvider({ name: 'webgpu' }), undefined)
   t.match(
-    await tryProvider({ name: 'webgpu', hardwareOnly: true }),
+    await probeProvider({ name: 'webgpu', hardwareOnly: true }),
     /\d+ times slower than one core, so it is software/,
   )
 })

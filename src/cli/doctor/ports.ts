@@ -3,7 +3,7 @@ import { createServer, type Server } from 'node:net'
 import { type Address, formatAddress, isSameAddress } from '../../base/config/address.js'
 import type { ServerConfig } from '../../base/config/server-config.js'
 import { messageOf, systemCodeOf } from '../../base/core/errors.js'
-import type { Finding } from './finding.js'
+import { absent, type Finding, fail, ok, warn } from './finding.js'
 
 interface Port {
   readonly topic: string
@@ -31,7 +31,7 @@ export async function checkPorts(config: ServerConfig): Promise<Finding[]> {
           servers.push(server)
           bound.push(address)
         }
-        findings.push({ status: 'ok', topic, text: `${shown} is free.` })
+        findings.push(ok(topic, `${shown} is free.`))
       } catch (error) {
         findings.push(describeFailure(port, error))
       }
@@ -40,7 +40,7 @@ export async function checkPorts(config: ServerConfig): Promise<Finding[]> {
   await Promise.all(servers.map((server) => once(server.close(), 'close')))
   for (const topic of ['metrics', 'grpc'] as const) {
     if (config[`enable_${topic}_api`]) continue
-    findings.push({ status: 'absent', topic, text: `Off, by enable_${topic}_api=false.` })
+    findings.push(absent(topic, `Off, by enable_${topic}_api=false.`))
   }
   return findings
 }
@@ -78,6 +78,6 @@ function describeFailure({ topic, shown, keys, isOptional }: Port, error: unknow
     systemCodeOf(error) === 'EADDRINUSE'
       ? `${shown} is in use. Stop the program that has it, or change ${keys[0]}.`
       : `Cannot listen on ${shown} (${messageOf(error)}). Change ${keys.join(' or ')}.`
-  if (!isOptional) return { status: 'fail', topic, text: problem }
-  return { status: 'warn', topic, text: `${problem} The server would start without that API.` }
+  if (!isOptional) return fail(topic, problem)
+  return warn(topic, `${problem} The server would start without that API.`)
 }

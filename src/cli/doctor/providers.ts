@@ -1,75 +1,66 @@
+// Checks the GPUs, and runs a small model on each execution provider.
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
 import type { GpuInventory } from '../../base/system/gpus.js'
+import { bundlePath } from '../../base/system/package.js'
+import { type ProgramError, runProgram } from '../../base/system/programs.js'
+import type { ProviderChoice } from '../../runtime/wire/messages.js'
 import { planDevices } from '../../serving/models/devices.js'
-import type { Finding } from './finding.js'
-import { tryProvider } from './provider-trial.js'
+import { absent, type Finding, fail, ok, warn } from './finding.js'
 
+const platformProviders: Partial<Record<NodeJS.Platform, readonly ExecutionProvider[]>> = {
+  win32: ['cpu', 'dml', 'webgpu'],
+  darwin: ['cpu', 'coreml', 'webgpu'],
+}
 const noSettings = { deviceType: undefined, deviceIds: undefined, executionProviders: undefined }
 
-export function describeGpus({ platform, nvidiaCount, hasRenderDevice }: GpuInventory): Finding {
-  const topic = 'gpu'
-  if (platform !== 'linux') {
-    return { status: 'ok', topic, text: `Not listed on ${platform}; the providers below tell.` }
-  }
-  if (nvidiaCount > 0) return { status: 'ok', topic, text: `NVIDIA GPUs visible: ${nvidiaCount}.` }
-  if (hasRenderDevice) return { status: 'ok', topic, text: 'An AMD or Intel GPU is visible.' }
-  const text = 'None is visible. If there is one, install its driver or pass it to the container.'
-  return { status: 'absent', topic, text }
-}
-
-/** Tries each provider that this platform can have, and says which the default would take. */
+/** Probes each provider that this platform can have, and says which is the default. */
 export async function* checkProviders(
   gpus: GpuInventory,
   numberOfGpu: number | undefined,
 ): AsyncGenerator<Finding> {
+  yield describeGpus(gpus)
   const working = new Set<string>()
-  for (const name of providersOn(gpus.platform)) {
+  for (const name of platformProviders[gpus.platform] ?? ['cpu', 'cuda', 'tensorrt', 'webgpu']) {
     const finding = await checkProvider(name, gpus)
     if (finding.status === 'ok') working.add(name)
     yield finding
   }
   const chosen = planDevices(noSettings, gpus, numberOfGpu).find(({ name }) => working.has(name))
-  if (chosen === undefined) return
-  const text = `A model that names no device runs on ${chosen.name}.`
-  yield { status: 'ok', topic: 'default', text }
+  if (chosen) yield ok('default', `A model that names no device runs on ${chosen.name}.`)
 }
 
-function providersOn(platform: NodeJS.Platform): ExecutionProvider[] {
-  if (platform === 'win32') return ['cpu', 'dml', 'webgpu']
-  if (platform === 'darwin') return ['cpu', 'coreml', 'webgpu']
-  return ['cpu', 'cuda', 'tensorrt', 'webgpu']
+function describeGpus({ platform, nvidiaCount, hasRenderDevice }: GpuInventory): Finding {
+  if (platform !== 'linux') {
+    return ok('gpu', `Not listed on ${platform}; the providers below tell.`)
+  }
+  if (nvidiaCount > 0) return ok('gpu', `NVIDIA GPUs visible: ${nvidiaCount}.`)
+  if (hasRenderDevice) return ok('gpu', 'An AMD or Intel GPU is visible.')
+  const text = 'None is visible. If there is one, install its driver or pass it to the container.'
+  return absent('gpu', text)
 }
 
-async function checkProvider(topic: ExecutionProvider, gpus: GpuInventory): Promise<Finding> {
-  if (needsCuda(topic) && !gpus.hasCudaProvider) {
-    const text = 'Not installed. For an NVIDIA GPU, run "ortserve install-cuda".'
-    return { status: statusWithout(topic, gpus), topic, text }
+async function checkProvider(name: ExecutionProvider, gpus: GpuInventory): Promise<Finding> {
+  const needsCuda = name === 'cuda' || name === 'tensorrt'
+  // A missing provider deserves a warning only where a GPU goes unused.
+  const hasDevice = needsCuda ? name === 'cuda' && gpus.nvidiaCount > 0 : gpus.hasRenderDevice
+  const missing = hasDevice ? warn : absent
+  if (needsCuda && !gpus.hasCudaProvider)
+    return missing(name, 'Not installed. For an NVIDIA GPU, run "ortserve install-cuda".')
+  const problem = await probeProvider({ name })
+  if (problem !== undefined) {
+    const platforms = 'ONNX Runtime needs Linux with glibc, Windows, or macOS on Apple silicon.'
+    return name === 'cpu'
+      ? fail(name, `${problem} ${platforms}`)
+      : missing(name, withoutPreamble(problem))
   }
-  const problem = await tryProvider({ name: topic })
-  if (problem !== undefined && topic === 'cpu') {
-    const text = `${problem} ONNX Runtime needs Linux with glibc, Windows, or macOS on Apple silicon.`
-    return { status: 'fail', topic, text }
-  }
-  if (problem !== undefined)
-    return { status: statusWithout(topic, gpus), topic, text: withoutPreamble(problem) }
-  const works = { status: 'ok', topic, text: 'Works.' } as const
-  if (topic !== 'webgpu') return works
-  if ((await tryProvider({ name: topic, hardwareOnly: true })) === undefined) return works
+  if (name !== 'webgpu' || (await probeProvider({ name, hardwareOnly: true })) === undefined)
+    return ok(name, 'Works.')
   const text =
     'Works only on a software adapter, far slower than the CPU, so the default never takes it.'
-  return { status: 'warn', topic, text }
-}
-
-function needsCuda(provider: ExecutionProvider): boolean {
-  return provider === 'cuda' || provider === 'tensorrt'
-}
-
-/** A provider's lack deserves a warning only where there is a GPU going unused. */
-function statusWithout(provider: ExecutionProvider, gpus: GpuInventory): Finding['status'] {
-  const hasDevice = needsCuda(provider)
-    ? provider === 'cuda' && gpus.nvidiaCount > 0
-    : gpus.hasRenderDevice
-  return hasDevice ? 'warn' : 'absent'
+  return warn(name, text)
 }
 
 /** The worker words its message for a model's load, and the runtime adds its C++ source line. */
@@ -77,4 +68,28 @@ function withoutPreamble(problem: string): string {
   return problem
     .replace(/^The \w+ provider cannot run it: /, '')
     .replace('; see "ortserve doctor"', '')
+}
+
+/** TensorRT builds an engine even for the smallest model. */
+const probeTimeoutMs = 120_000
+
+/**
+ * Resolves with why the provider does not work, if it does not. The probe has a process of its own,
+ * because a bad driver can crash, hang or write to the terminal.
+ */
+export async function probeProvider(provider: ProviderChoice): Promise<string | undefined> {
+  const folder = await mkdtemp(join(tmpdir(), 'ortserve-doctor-'))
+  const args = [bundlePath('cli/doctor/provider-probe-entry.js'), JSON.stringify(provider), folder]
+  let problem: string | undefined
+  const onMessage = (message: unknown): void => {
+    problem = String(message)
+  }
+  await runProgram(process.execPath, args, { timeoutMs: probeTimeoutMs, onMessage }).catch(
+    ({ timedOut, signal, code }: ProgramError) => {
+      const ending = timedOut ? 'hung' : `crashed (${signal ?? `exit code ${code}`})`
+      problem ??= `It ${ending} on a small test model. Update or reinstall its driver.`
+    },
+  )
+  await rm(folder, { recursive: true, force: true })
+  return problem
 }

@@ -1,9 +1,9 @@
+// TorchServe's pid file, which tells --start and --stop whether a server runs.
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join, resolve } from 'node:path'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import { isFolderSync } from '../../base/system/files.js'
 import { inspectProcess } from '../../base/system/processes.js'
-import { Refusal } from './refusal.js'
 
 export const serverClass = 'org.pytorch.serve.ModelServer'
 
@@ -45,7 +45,7 @@ export async function findServer(): Promise<RunningServer | undefined> {
 }
 
 export async function requireNoServer(): Promise<void> {
-  if ((await findServer()) !== undefined) throw new Refusal(alreadyRunning)
+  if ((await findServer()) !== undefined) throw new StartError(alreadyRunning)
 }
 
 /** Names this process in the pid file. Returns the function that undoes it. */
@@ -56,9 +56,9 @@ export async function claimPidFile(): Promise<() => void> {
     writeFileSync(birthFile(pid), (await inspectProcess(pid))?.birth ?? '', { flag: 'wx' })
     writeFileSync(pidFile(), String(pid), { flag: 'wx' })
   } catch (error) {
-    if (systemCodeOf(error) !== 'EEXIST') throw unusable(error)
+    if (systemCodeOf(error) !== 'EEXIST') throw pidFileError(error)
     rmSync(birthFile(pid), { force: true })
-    throw new Refusal(alreadyRunning)
+    throw new StartError(alreadyRunning)
   }
   return () => removePidFile(pid)
 }
@@ -70,7 +70,7 @@ export function removePidFile(pid: number): void {
     if (text !== undefined && Object.is(Number(text), pid)) rmSync(pidFile(), { force: true })
     rmSync(birthFile(pid), { force: true })
   } catch (error) {
-    throw unusable(error)
+    throw pidFileError(error)
   }
 }
 
@@ -79,11 +79,14 @@ function read(path: string): string | undefined {
     return readFileSync(path, 'utf8')
   } catch (error) {
     if (systemCodeOf(error) === 'ENOENT') return undefined
-    throw unusable(error)
+    throw pidFileError(error)
   }
 }
 
-function unusable(error: unknown): ServeError {
+function pidFileError(error: unknown): ServeError {
   const detail = `${messageOf(error)}. Set TEMP to a folder of your own, or use "ortserve serve".`
   return new ServeError('INVALID_CONFIG', `Cannot keep the pid file ${pidFile()}`, detail)
 }
+
+/** A reason not to start that `torchserve` has too. Scripts look for its words on standard output. */
+export class StartError extends Error {}
