@@ -78,7 +78,6 @@ export async function readMetricsConfig(settings: Settings): Promise<MetricsConf
   const bytes = await readFile(path).catch(
     rethrowAs('INVALID_CONFIG', `Cannot read ${path}, which metrics_config names`, fix),
   )
-  const { parseMetricsYaml } = await import('./metrics-config.js')
   const { server, model, warnings } = await parseMetricsYaml(decodeSource(bytes), path)
   const problems = [
     ...warnings,
