@@ -4,6 +4,7 @@ import {
   decodeCharacters,
   mediaTypeOf,
   multipartType,
+  parseRequestJson,
   urlEncodedType,
 } from '../../base/formats/body.js'
 import {
@@ -15,7 +16,6 @@ import {
 import { parseMultipart } from '../../base/formats/multipart.js'
 import type { WorkerRequest, WorkerSpec } from '../wire/messages.js'
 import { asBody, decodeValue, ownCopy } from '../wire/values.js'
-import { decodeBody } from './body.js'
 
 /** Only a multipart body needs waiting for. */
 export function decodeRequest(
@@ -140,5 +140,26 @@ export class NodeRequest implements HandlerRequest {
   /** What the body would be over HTTP. */
   get bytes(): Buffer {
     return asBody(this.body)
+  }
+}
+
+/** Undefined if the bytes should stay bytes. `source` names them in a rejection. */
+export function decodeBody(
+  bytes: Uint8Array,
+  mediaType: string,
+  charset?: string,
+  source?: string,
+): unknown {
+  if (mediaType.startsWith('text')) return decodeCharacters(bytes, charset, source)
+  const isDeclaredJson = mediaType === 'application/json' || mediaType.endsWith('+json')
+  // These two are what curl -T and curl -d send when nobody chose a type.
+  if (!isDeclaredJson && mediaType !== '' && mediaType !== urlEncodedType) return undefined
+  const text = decodeCharacters(bytes, charset, source)
+  if (text === undefined || !(isDeclaredJson || /^\s*[[{]/.test(text))) return undefined
+  try {
+    return parseRequestJson(text)
+  } catch (error) {
+    if (error instanceof SyntaxError) return undefined
+    throw error
   }
 }

@@ -20,7 +20,7 @@ import { type Wishes, wishesIn } from '../../base/formats/open-inference/respons
 import type { WorkerRequest } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { ownCopy } from '../wire/values.js'
-import { decodeBody } from './body.js'
+import { decodeBody } from './request.js'
 import { allocate, allocateUnshared, checkPlaces, makeTensor, toElements } from './tensors.js'
 
 export interface TensorReading {

@@ -106,6 +106,7 @@ export class WorkerSupervisor {
     const setIfLatest = (to: typeof before): void => {
       if (call !== this.#scaleCalls || this.#isClosed) return
       this.plan.setWorkers(to.range, to.count)
+      this.#scaler.onRangeChanged()
       this.#updateAdmission()
     }
     // As in TorchServe, a count that already lies within the range stays.
@@ -164,6 +165,7 @@ export class WorkerSupervisor {
   }
 
   #resize(): void {
+    this.#scaler.onRangeChanged()
     if (this.#isClosed || !this.plan.hasLoaded) return
     this.pool.reconcile().catch((error: unknown) => {
       if (this.#isClosed) return

@@ -64,6 +64,8 @@ export class Autoscaler implements ModelMemory {
   #activeAt: number
   #blockedUntil = 0
   #isActive = false
+  /** Its range allows one count only. Kept, so that a request need not work the range out. */
+  #isFixed = false
   #cancelTimer: Cancel | undefined
   readonly #wakingCancels: Cancel[] = []
 
@@ -120,11 +122,11 @@ export class Autoscaler implements ModelMemory {
     else this.#scaleTo(model.range().minWorkers, `it is idle, and ${forWhom} needs the memory`)
   }
 
-  /** A request has come, or the range has changed. */
   onRequest(): void {
-    if (this.#isActive) return
+    if (this.#isActive || this.#isFixed) return
     const { minWorkers, maxWorkers } = this.model.range()
-    if (minWorkers === maxWorkers || !this.memory.models.has(this)) return
+    this.#isFixed = minWorkers === maxWorkers
+    if (this.#isFixed || !this.memory.models.has(this)) return
     this.#activeAt = this.clock.now()
     this.model.meter.read(this.#activeAt - this.#evaluatedAt, { backlog: 0, running: 0, busy: 0 })
     this.#computing.learn(this.model.computedMs(), 0)
@@ -136,7 +138,12 @@ export class Autoscaler implements ModelMemory {
   restart(): void {
     this.#history = noHistory
     this.#blockedUntil = 0
+    this.onRangeChanged()
     this.onRequest()
+  }
+
+  onRangeChanged(): void {
+    this.#isFixed = false
   }
 
   /** Waits for the memory that the first worker needs. */
