@@ -1,5 +1,6 @@
 // What the image handlers share: from a request to the model's input tensor.
 import { Float16Array } from '@petamoriken/float16'
+import pLimit from 'p-limit'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
@@ -37,6 +38,7 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
   // At twice the final size, most of the filtering is still done with the model's own kernel.
   const shrinkTo =
     fastShrink && resize ? { height: 2 * resize.height, width: 2 * resize.width } : undefined
+  const decodeOptions = { maxPixels, autoOrient, shrinkTo }
   const toTensor = tensorMaker(input, transform)
   function prepare(image: Pixels, pixelLimit = maxTensorPixels): ReadImage {
     const axes = axesOf(image, transform, pixelLimit)
@@ -48,14 +50,10 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
 
   // Two images at a time, so that one is decoded while the other is resized. A whole batch of
   // decoded photographs could take gigabytes.
-  const decodeSlots = [Promise.resolve(), Promise.resolve()]
+  const limit = pLimit(2)
   async function readOne(given: Exclude<ImagePayload, { images: unknown }>): Promise<ReadImage> {
     if ('tensor' in given) return { tensors: listToTensor(given.tensor, input), axes: undefined }
-    const prepared = Promise.resolve(decodeSlots.shift())
-      .then(() => decodeImage(given.image, { maxPixels, autoOrient, shrinkTo }))
-      .then(prepare)
-    decodeSlots.push(prepared.then(ignore, ignore))
-    return prepared
+    return limit(async () => prepare(await decodeImage(given.image, decodeOptions)))
   }
   return {
     settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
@@ -78,8 +76,6 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
     },
   }
 }
-
-function ignore(): void {}
 
 function stripes({ height, width }: Size, slope: number, brightest: number): Pixels {
   const data = new Uint8Array(height * width * 3).map((_, index) => (index * slope) % brightest)

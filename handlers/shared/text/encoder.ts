@@ -73,17 +73,13 @@ export async function loadEncoder(
     )
   }
   const capacity = Math.min(fixed ?? Infinity, model.positions ?? Infinity)
-  const preferredLength =
-    options.maxLength ??
-    files.maxLength ??
-    tokenizer.limit ??
-    (capacity < Infinity ? capacity : 512)
-  const maxLength = Math.min(preferredLength, capacity)
   if (options.maxLength && options.maxLength > capacity) {
     throw new Error(
-      `The handler setting "maxLength" is ${preferredLength}, but the model takes at most ${capacity} tokens. Lower it.`,
+      `The handler setting "maxLength" is ${options.maxLength}, but the model takes at most ${capacity} tokens. Lower it.`,
     )
   }
+  const stated = options.maxLength ?? files.maxLength ?? tokenizer.limit
+  const maxLength = capacity < Infinity ? Math.min(stated ?? capacity, capacity) : (stated ?? 512)
   if (maxLength <= (await tokenizer.pairOverhead())) {
     throw new Error(
       `A maximum length of ${maxLength} leaves no room beside the special tokens. Raise the handler setting "maxLength".`,
@@ -120,27 +116,16 @@ export async function loadEncoder(
     return tensors
   }
 
-  function promptNamed(name: string): string {
-    const found = files.prompts.get(name)
-    if (found !== undefined) return found
-    const known = [...files.prompts.keys()].join(', ')
-    throw badRequest(
-      `prompt_name is ${preview(name)}, but the model has ${known ? `only the prompts ${known}` : 'no prompts'}.`,
-    )
-  }
-
   const schema: typeof requestSchema = needsPairs ? rankingSchema : requestSchema
   const readOptions = { schema, takesQuery: needsPairs, maxTexts, maxCharacters }
+  const padding = inputs.map(
+    ({ name, role }) => [name, { axis: 1, value: padValue(role) }] as const,
+  )
   // Without a mask, only samples of one length can be joined to check the batching.
   const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
     /** Undefined if texts of different lengths must run apart. */
-    padding:
-      hasMask && !fixed
-        ? Object.fromEntries(
-            inputs.map(({ name, role }) => [name, { axis: 1, value: padValue(role) }]),
-          )
-        : undefined,
+    padding: hasMask && !fixed ? Object.fromEntries(padding) : undefined,
     /** Whether the model takes one length only, to which every text is already padded. */
     isFixedLength: fixed !== undefined,
     samples: await Promise.all(
@@ -159,9 +144,9 @@ export async function loadEncoder(
         )
       }
       const state: EncoderState = request.state
-      state.prompt =
-        requested.prompt_name === undefined ? prompt : promptNamed(requested.prompt_name)
-      state.wantsRawScores = requested.raw_scores
+      const { prompt_name, raw_scores } = requested
+      state.prompt = prompt_name === undefined ? prompt : promptNamed(prompt_name, files)
+      state.wantsRawScores = raw_scores
       const encodeOptionsOf = (item: Item) => ({
         maxLength,
         truncate: item.truncate ?? requested.truncate ?? truncate,
@@ -187,6 +172,15 @@ export async function loadEncoder(
       return ids.length - Number(tokenizer.specialTokens.includes(last))
     },
   }
+}
+
+function promptNamed(name: string, { prompts }: SentenceModel): string {
+  const found = prompts.get(name)
+  if (found !== undefined) return found
+  const known = [...prompts.keys()].join(', ')
+  throw badRequest(
+    `prompt_name is ${preview(name)}, but the model has ${known ? `only the prompts ${known}` : 'no prompts'}.`,
+  )
 }
 
 /** As sentence-transformers applies `do_lower_case`. */

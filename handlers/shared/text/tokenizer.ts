@@ -54,8 +54,8 @@ export class Tokenizer {
     const { truncation, added_tokens } = definition
     const { truncation_side, max_len = Infinity, model_max_length = max_len } = config.options
     const { pad_token_id = 0 } = pickJsonFields(modelDir, 'config.json', { pad_token_id: number })
-    const cutsLeft = isRecord(truncation) && truncation.direction === 'Left'
-    this.#side = truncation_side ?? (cutsLeft ? 'left' : 'right')
+    const truncatesLeft = isRecord(truncation) && truncation.direction === 'Left'
+    this.#side = truncation_side ?? (truncatesLeft ? 'left' : 'right')
     // transformers writes 1e30 for "no limit".
     this.limit = model_max_length < 1e9 ? model_max_length : undefined
     this.padId = this.idOf(config.tokenFor('pad_token') ?? '') ?? Math.max(pad_token_id, 0)
@@ -63,7 +63,7 @@ export class Tokenizer {
     this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
 
-  /** How many special tokens frame a pair of texts. */
+  /** How many special tokens surround a pair of texts. */
   async pairOverhead(): Promise<number> {
     return (await this.#library.encode('', '')).getLength()
   }
@@ -83,12 +83,8 @@ export class Tokenizer {
 
   /** Truncates an input that is over `maxLength`, and says so in `excess`. */
   async encodeTruncated({ text, pair }: TextInput, options: EncodeOptions): Promise<Encoding> {
-    const {
-      maxLength,
-      side = this.#side,
-      maxPairTokens = Infinity,
-      addSpecialTokens = true,
-    } = options
+    const { maxLength, side = this.#side } = options
+    const { maxPairTokens = Infinity, addSpecialTokens = true } = options
     const first = await partToRead(text, maxLength, side, this.#count)
     const second = pair && (await partToRead(pair, maxLength, side, this.#count))
     const whole = await this.#library.encode(first, second, { addSpecialTokens })
