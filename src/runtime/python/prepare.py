@@ -11,7 +11,7 @@ import sys
 import threading
 from typing import Any
 
-NEEDS = {
+REQUIREMENTS = {
     "export": '"optimum-onnx[onnxruntime]"',
     "quantize": "onnxruntime onnx onnx-ir sympy",
 }
@@ -29,7 +29,7 @@ NETWORK_ERRORS = {
     "ProtocolError",
 }
 # A protobuf file holds at most 2 GB.
-LARGEST_SINGLE_FILE = 1_500_000_000
+MAX_SINGLE_FILE_BYTES = 1_500_000_000
 QUANTIZED_OPERATORS = {
     "DequantizeLinear",
     "DynamicQuantizeLSTM",
@@ -60,7 +60,7 @@ def quantize(mode: str, source: str, output: str) -> None:
 
     model = onnx.load(source)
     is_large = (
-        sum(len(it.raw_data) for it in model.graph.initializer) > LARGEST_SINGLE_FILE
+        sum(len(it.raw_data) for it in model.graph.initializer) > MAX_SINGLE_FILE_BYTES
     )
     before = count_quantized(model.graph)
     if mode == "int8":
@@ -145,9 +145,8 @@ def main() -> None:
             quantize(**args)
     except ImportError as error:
         missing = error.name or " ".join(str(error).split())
-        sys.exit(
-            f"{sys.executable} lacks {missing}. Run: {sys.executable} -m pip install {NEEDS[step]}"
-        )
+        install = f"{sys.executable} -m pip install {REQUIREMENTS[step]}"
+        sys.exit(f"{sys.executable} lacks {missing}. Run: {install}")
     except Exception as error:
         message = " ".join(str(error).split())
         print(f"{type(error).__name__}: {message}", file=sys.stderr)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .answers import STREAM_HEADER, Answers
 from .context import Context
 from .envelopes import Envelope
-from .failures import Refusal, withheld
+from .failures import WorkerError, redacted
 from .logs import current_request_ids, logger
 from .request import Request
+from .responses import STREAM_HEADER, Responses
 
 
 class Call:
@@ -20,11 +20,11 @@ class Call:
         requests: list[Request],
         envelope: Envelope,
         context: Context,
-        answers: Answers,
+        responses: Responses,
     ) -> None:
         self._envelope = envelope
         self._context = context
-        self._answers = answers
+        self._responses = responses
         self._counts: list[int] = []
         self.requests: list[Request] = []
         self.data: list[Any] = []
@@ -37,8 +37,8 @@ class Call:
             context.metrics.request_ids = ids
         current_request_ids.set(",".join(ids.values()))
 
-    def finish(self, results: Any, may_go_on: bool) -> None:
-        """With `may_go_on`, a request that its stopping criterion does not end stays unanswered."""
+    def finish(self, results: Any, may_continue: bool) -> None:
+        """With `may_continue`, a request that its stopping criterion does not end stays open."""
         self._check(results)
         is_joined = self._envelope.joins_requests
         start = 0
@@ -47,23 +47,23 @@ class Call:
             start += count
             try:
                 result = self._envelope.close(own, request, self._context)
-                if may_go_on and self._goes_on(position, result):
-                    self._answers.stream(request, result)
+                if may_continue and self._continues(position, result):
+                    self._responses.stream(request, result)
                     continue
                 if request.processor.get_response_header(STREAM_HEADER):
                     request.processor.add_response_property(STREAM_HEADER, "false")
-                self._answers.give(request, result)
+                self._responses.complete(request, result)
             except Exception as error:
-                self._answers.fail([request], error)
+                self._responses.fail([request], error)
 
     def fail(self, error: Exception) -> None:
-        self._answers.fail(self.requests, error)
+        self._responses.fail(self.requests, error)
 
     def _add(self, request: Request) -> None:
         try:
             items = self._envelope.open(request, self._context)
         except Exception as error:
-            self._answers.fail([request], error)
+            self._responses.fail([request], error)
             return
         self.requests.append(request)
         self._counts.append(len(items))
@@ -73,18 +73,20 @@ class Call:
         rule = "The handler must return a list with one result per request"
         if not isinstance(results, list):
             given = type(results).__name__
-            raise Refusal(
+            raise WorkerError(
                 "Invalid model predict output", f"{rule}; it returned a {given}."
             )
         expected = sum(self._counts)
         if self._envelope.joins_requests and len(results) != expected:
             counts = f"it returned {len(results)} for {expected}"
-            raise Refusal("number of batch response mismatched", f"{rule}; {counts}.")
+            raise WorkerError(
+                "number of batch response mismatched", f"{rule}; {counts}."
+            )
 
-    def _goes_on(self, position: int, result: Any) -> bool:
+    def _continues(self, position: int, result: Any) -> bool:
         criteria = self._context.stopping_criteria
-        verdict = criteria[position](result) if criteria else None
-        return verdict is not None and not verdict
+        should_stop = criteria[position](result) if criteria else None
+        return should_stop is not None and not should_stop
 
     def _send_chunks(
         self, results: Any, ids: dict[int, str], message: str, code: int
@@ -93,12 +95,12 @@ class Call:
         named = {at: by_id[each] for at, each in ids.items() if each in by_id}
         if code == 200:
             for position, request in named.items():
-                self._answers.stream(request, results[position])
+                self._responses.stream(request, results[position])
             return
         status = code if code in range(400, 600) else 500
-        failure = Refusal(str(message), status=status).failure
+        failure = WorkerError(str(message), status=status).failure
         if len(named) > 1:
             logger.error(message)
-            failure = withheld(failure, "Prediction failed")
-        self._answers.fail_with(list(named.values()), failure)
-        self._answers.flush()
+            failure = redacted(failure, "Prediction failed")
+        self._responses.fail_with(list(named.values()), failure)
+        self._responses.flush()

@@ -1,4 +1,4 @@
-"""The connection to the server. `src/wire/python-messages.ts` describes its frames."""
+"""The connection to the server. `src/runtime/wire/python.ts` describes its frames."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from .ts_modules.finder import SUPPLIED
 
 
 def main() -> None:
-    asked = json.load(sys.stdin)
+    request = json.load(sys.stdin)
     packages = {}
     for name in ("torchserve", "torch"):
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -29,22 +29,22 @@ def main() -> None:
         "executable": sys.executable,
         "version": platform.python_version(),
         "packages": {name: version for name, version in packages.items() if version},
-        "handlers": [_check(each) for each in asked],
+        "handlers": [_check(each) for each in request],
     }
     json.dump(report, sys.stdout)
 
 
-def _check(asked: dict[str, Any]) -> dict[str, Any]:
-    usual_path = sys.path
-    sys.path = [*asked["folders"], *usual_path]
+def _check(request: dict[str, Any]) -> dict[str, Any]:
+    original_path = sys.path
+    sys.path = [*request["folders"], *original_path]
     try:
-        module, function = split_handler(asked["handler"])
-        scan = ImportScan(asked["folders"])
+        module, function = split_handler(request["handler"])
+        scan = ImportScan(request["folders"])
         tree = scan.visit(module)
-        for name in _model_modules(Path(asked["folders"][0])):
+        for name in _model_modules(Path(request["folders"][0])):
             scan.visit(name)
     finally:
-        sys.path = usual_path
+        sys.path = original_path
     if module in scan.missing and "." not in module:
         problem = (
             f"There is no {module}.py in the archive, and Python has no such module."

@@ -1,4 +1,4 @@
-"""TorchServe's `context` object. This module also stands in for `ts.context`."""
+"""TorchServe's `context` object, and the function with which handlers stream through it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ SERVER_VERSION = "0.12.0"
 
 
 class RequestProcessor:
-    """One request's headers, and the head of its answer."""
+    """One request's headers, and the head of its response."""
 
     def __init__(self, request_header: dict[str, Any]) -> None:
         self._request_header = request_header
@@ -127,3 +127,10 @@ class Context:
             phrase = ""
         for request in requests:
             request.report_status(code, phrase)
+
+
+def send_intermediate_predict_response(
+    ret: Any, req_id_map: dict[int, str], message: str, code: int, context: Context
+) -> None:
+    if context.send_chunks is not None:
+        context.send_chunks(ret, req_id_map, message, code)

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any, Callable
 
 from .context import Context
-from .failures import Refusal
-from .ts_modules.util import list_classes_from_module
+from .failures import WorkerError
+from .ts_modules.fallbacks import list_classes_from_module
 
 EntryPoint = Callable[[Any, Context], Any]
 # What the torchserve package has in `ts.torch_handler`.
@@ -39,7 +39,7 @@ def find_entry_point(handler: str) -> tuple[EntryPoint, Callable[[Context], Any]
     """What takes the batches, and what initializes it."""
     name, function_name = split_handler(handler)
     if "." not in name and find_spec(name) is None:
-        raise Refusal(
+        raise WorkerError(
             f"There is no {name}.py in the archive, and Python has no such module."
         )
     module = importlib.import_module(name)
@@ -48,7 +48,7 @@ def find_entry_point(handler: str) -> tuple[EntryPoint, Callable[[Context], Any]
         return function, lambda context: function(None, context)
     instance = _only_class(module, function_name or "handle")()
     if not hasattr(instance, "handle"):
-        raise Refusal(
+        raise WorkerError(
             f"The class {type(instance).__name__} needs a method handle(data, context)."
         )
     return instance.handle, getattr(instance, "initialize", lambda _: None)
@@ -59,7 +59,7 @@ def _only_class(module: ModuleType, function_name: str) -> type:
     if len(classes) == 1:
         return classes[0]
     found = ", ".join(each.__name__ for each in classes) or "none"
-    raise Refusal(
+    raise WorkerError(
         f"{module.__name__} needs a function {function_name}(data, context), "
         f"or exactly one class of its own; it has {found}."
     )

@@ -1,4 +1,4 @@
-"""TorchServe's `service_envelope`s: what a request holds for the handler, and the answer's form."""
+"""TorchServe's `service_envelope`s: what the handler gets, and the form of the response."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from base64 import b64decode
 from typing import Any
 
 from .context import Context
-from .failures import Refusal, bad_request
+from .failures import WorkerError, bad_request
 from .request import Request
 
 
@@ -38,7 +38,9 @@ class JsonEnvelope(Envelope):
         try:
             return json.dumps({"predictions": results})
         except TypeError as error:
-            raise Refusal("Unsupported model output data type.", str(error)) from error
+            raise WorkerError(
+                "Unsupported model output data type.", str(error)
+            ) from error
 
 
 class KServeEnvelope(Envelope):
@@ -68,7 +70,7 @@ class KServeV2Envelope(Envelope):
         names = vars(context)["input_names"]
         if len(results) > len(names):
             cause = "The kservev2 envelope names each result after an input, and there are more."
-            raise Refusal("Prediction failed", cause)
+            raise WorkerError("Prediction failed", cause)
         model = (context.manifest or {}).get("model", {})
         outputs = [_encode_tensor(name, result) for name, result in zip(names, results)]
         return {
@@ -88,7 +90,7 @@ ENVELOPES: dict[str | None, Envelope] = {
 }
 
 
-_ANSWER_KEYS = {"instances": "predictions", "inputs": "outputs"}
+_RESPONSE_KEYS = {"instances": "predictions", "inputs": "outputs"}
 
 
 def _content_of(request: Request) -> Any:
@@ -109,7 +111,7 @@ def _document_of(request: Request) -> dict[str, Any]:
 def _list_in(request: Request, key: str) -> list[Any]:
     document = _document_of(request)
     # In a workflow, the body is what the envelope made of the parent's results.
-    items = document.get(key, document.get(_ANSWER_KEYS[key]))
+    items = document.get(key, document.get(_RESPONSE_KEYS[key]))
     if isinstance(items, list) and items:
         return items
     raise bad_request(f'The service_envelope needs a JSON body with a list of "{key}".')

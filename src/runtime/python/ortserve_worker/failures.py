@@ -20,8 +20,8 @@ PACKAGES = {
 }
 
 
-class Refusal(Exception):
-    """A failure that the runtime itself has found."""
+class WorkerError(Exception):
+    """An error that the runtime itself has found, as opposed to one that a handler raised."""
 
     def __init__(
         self,
@@ -36,8 +36,8 @@ class Refusal(Exception):
             self.failure["status"] = status
 
 
-def bad_request(message: str) -> Refusal:
-    return Refusal(message, code="BAD_REQUEST", status=400)
+def bad_request(message: str) -> WorkerError:
+    return WorkerError(message, code="BAD_REQUEST", status=400)
 
 
 def package_of(module: str) -> str:
@@ -46,7 +46,7 @@ def package_of(module: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    if isinstance(error, Refusal):
+    if isinstance(error, WorkerError):
         return str(error)
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return f"{type(error).__name__}: {error}".rstrip(": ")
@@ -69,7 +69,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def failure_of(error: Exception) -> dict[str, Any]:
-    if isinstance(error, Refusal):
+    if isinstance(error, WorkerError):
         return error.failure
     # Whichever `ts.utils.util` the handler got, TorchServe's or ours.
     expected = getattr(sys.modules.get("ts.utils.util"), "PredictionException", ())
@@ -78,22 +78,22 @@ def failure_of(error: Exception) -> dict[str, Any]:
     cause = describe(error)
     logger.error(cause, exc_info=error)
     if is_out_of_memory(error):
-        return Refusal("Out of resources", cause, status=507).failure
-    return Refusal("Prediction failed", cause).failure
+        return WorkerError("Out of resources", cause, status=507).failure
+    return WorkerError("Prediction failed", cause).failure
 
 
 def shared_failure_of(error: Exception) -> dict[str, Any]:
     """For several requests at once. The text may quote any of them, so only the log gets it."""
     failure = failure_of(error)
-    if isinstance(error, Refusal):
+    if isinstance(error, WorkerError):
         return failure
     if failure.get("status", 500) < 500:
         logger.warning(failure["message"], exc_info=error)
     message = "Out of resources" if is_out_of_memory(error) else "Prediction failed"
-    return withheld(failure, message)
+    return redacted(failure, message)
 
 
-def withheld(failure: dict[str, Any], message: str) -> dict[str, Any]:
+def redacted(failure: dict[str, Any], message: str) -> dict[str, Any]:
     detail = "Its whole batch failed. The server's log has the cause."
     return {**failure, "message": message, "detail": detail, "isShared": True}
 
@@ -106,4 +106,4 @@ def _chosen_failure(error: Exception) -> dict[str, Any]:
     if status >= 500 or status == 413:
         logger.error(message, exc_info=error)
     # TorchServe does this to a 413.
-    return Refusal(message, status=507 if status == 413 else status).failure
+    return WorkerError(message, status=507 if status == 413 else status).failure

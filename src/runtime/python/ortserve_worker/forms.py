@@ -8,11 +8,11 @@ from urllib.parse import unquote_to_bytes
 
 from .failures import bad_request
 
-MOST_FIELDS = 10_000
-LONGEST_PART_HEAD = 16_384
+MAX_FIELDS = 10_000
+MAX_PART_HEAD_BYTES = 16_384
 
 
-# `curl -d` gives the form type to whatever was typed. src/formats/forms.ts has the same rules.
+# `curl -d` gives the form type to whatever was typed. src/base/formats/forms.ts has the same rules.
 FIRST_FIELD = re.compile(rb'[^\0- "{}<>?=]*=')
 NEXT_FIELD = re.compile(rb'&(?=[^\0- "{}<>?=&]*=)')
 # No encoder leaves these as they are.
@@ -106,7 +106,7 @@ def parse_multipart(body: bytes, boundary: str) -> list[Input]:
 
 
 def _parse_part(part: bytes, line_end: bytes) -> Input:
-    head_end = part.find(line_end * 2, 0, LONGEST_PART_HEAD)
+    head_end = part.find(line_end * 2, 0, MAX_PART_HEAD_BYTES)
     if head_end < 0:
         raise bad_request(
             "A part of the multipart body has no empty line after its headers."
@@ -135,8 +135,8 @@ def _parameter(header: str, name: str) -> str | None:
 
 
 def _check_count(body: bytes, separator: bytes) -> None:
-    if body.count(separator) > MOST_FIELDS:
+    if body.count(separator) > MAX_FIELDS:
         raise bad_request(
-            f"The form has more than {MOST_FIELDS} fields, which is the limit. "
+            f"The form has more than {MAX_FIELDS} fields, which is the limit. "
             "If the body is not a form, give it its own Content-Type."
         )

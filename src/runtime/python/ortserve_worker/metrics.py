@@ -6,7 +6,7 @@ import math
 from typing import Any, Callable, Iterable, Sequence
 
 from .logs import logger
-from .ts_modules.metric_types import MetricTypes
+from .ts_modules.fallbacks import MetricTypes
 
 UNITS = {
     "": "unit",
@@ -37,7 +37,7 @@ class Metric:
         self.dimension_names = list(dimension_names)
         self.metric_type = metric_type
         self._record = record
-        self._has_complained = False
+        self._has_warned = False
 
     def add_or_update(
         self, value: Any, dimension_values: Sequence[Any] = (), request_id: str = ""
@@ -45,11 +45,11 @@ class Metric:
         try:
             number = self._check(value, dimension_values)
         except (TypeError, ValueError) as error:
-            if not self._has_complained:
+            if not self._has_warned:
                 logger.warning(
                     "Dropped the handler's metric %s: %s", self.metric_name, error
                 )
-            self._has_complained = True
+            self._has_warned = True
             return
         labels = dict(zip(map(str, self.dimension_names), map(str, dimension_values)))
         extras = {"unit": str(self.unit), "requestIds": str(request_id or "")}

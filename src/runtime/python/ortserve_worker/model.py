@@ -8,13 +8,13 @@ import os
 import sys
 from typing import Any, Awaitable, Callable
 
-from .answers import Answers
 from .calls import Call
 from .context import SERVER_VERSION, Context
 from .entry_point import find_entry_point
 from .envelopes import ENVELOPES, Envelope
 from .metrics import Metrics
 from .request import Request
+from .responses import Responses
 
 
 class Model:
@@ -41,20 +41,20 @@ class Model:
         for name, header in spec["sequenceHeaders"].items():
             setattr(self.context, f"header_key_sequence_{name}", header)
         self._handle, initialize = find_entry_point(spec["handler"])
-        self._settle(initialize(self.context))
+        self._resolve(initialize(self.context))
 
-    def run(self, requests: list[Request], answers: Answers) -> None:
+    def run(self, requests: list[Request], responses: Responses) -> None:
         if self._is_async:
-            self._settle(self._run_together(requests, answers))
+            self._resolve(self._run_together(requests, responses))
             return
         for group in self._groups(requests):
             # With continuous batching, each call is one step of those that have not ended.
-            while group := [each for each in group if not each.is_answered]:
-                answers.flush()
-                call = Call(group, self._envelope_for(group), self.context, answers)
+            while group := [each for each in group if not each.is_done]:
+                responses.flush()
+                call = Call(group, self._envelope_for(group), self.context, responses)
                 try:
                     if call.requests:
-                        results = self._settle(self._handle(call.data, self.context))
+                        results = self._resolve(self._handle(call.data, self.context))
                         call.finish(results, self._is_continuous)
                 except Exception as error:
                     call.fail(error)
@@ -71,15 +71,17 @@ class Model:
     def _envelope_for(self, group: list[Request]) -> Envelope:
         return ENVELOPES[None] if group[0].intent == "describe" else self._envelope
 
-    async def _run_together(self, requests: list[Request], answers: Answers) -> None:
+    async def _run_together(
+        self, requests: list[Request], responses: Responses
+    ) -> None:
         import asyncio
 
-        await asyncio.gather(*(self._run_alone(each, answers) for each in requests))
+        await asyncio.gather(*(self._run_alone(each, responses) for each in requests))
 
-    async def _run_alone(self, request: Request, answers: Answers) -> None:
+    async def _run_alone(self, request: Request, responses: Responses) -> None:
         context = copy.copy(self.context)
         context.metrics = copy.copy(context.metrics)
-        call = Call([request], self._envelope_for([request]), context, answers)
+        call = Call([request], self._envelope_for([request]), context, responses)
         try:
             if call.requests:
                 results = self._handle(call.data, context)
@@ -88,9 +90,9 @@ class Model:
                 )
         except Exception as error:
             call.fail(error)
-        answers.flush()
+        responses.flush()
 
-    def _settle(self, value: Any) -> Any:
+    def _resolve(self, value: Any) -> Any:
         if not isinstance(value, Awaitable):
             return value
         if self._loop is None:

@@ -47,7 +47,7 @@ class Request:
     intent: str | None
     row: dict[str, Any]
     processor: RequestProcessor
-    is_answered: bool = False
+    is_done: bool = False
 
 
 def decode_request(

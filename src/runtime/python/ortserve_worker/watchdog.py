@@ -18,7 +18,7 @@ MEBIBYTE = 2**20
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def start_watchdog(most_bytes: float) -> None:
+def start_watchdog(max_bytes: float) -> None:
     os.set_inheritable(LIFELINE, False)
     # When the machine runs out of memory, Linux should take a worker and not the server.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -32,11 +32,11 @@ def start_watchdog(most_bytes: float) -> None:
     middle = os.fork()
     if middle == 0:
         if os.fork() == 0:
-            _watch(worker, most_bytes)
+            _watch(worker, max_bytes)
         os._exit(0)
     os.waitpid(middle, 0)
-    # systemd signals every process of a service, and the batch under way must still be answered.
-    _on_stop_signals(lambda *_: _tell_server({"stopRequested": True}))
+    # systemd signals every process of a service, and the batch under way must still finish.
+    _on_stop_signals(lambda *_: _notify_server({"stopRequested": True}))
     # A pool of the handler's ends its own processes with SIGTERM.
     os.register_at_fork(after_in_child=lambda: _on_stop_signals(signal.SIG_DFL))
 
@@ -46,9 +46,9 @@ def _on_stop_signals(action: Any) -> None:
         signal.signal(number, action)
 
 
-def _tell_server(sign: dict[str, object]) -> None:
+def _notify_server(message: dict[str, object]) -> None:
     with contextlib.suppress(OSError):
-        os.write(LIFELINE, f"{json.dumps(sign)}\n".encode())
+        os.write(LIFELINE, f"{json.dumps(message)}\n".encode())
 
 
 def _exit_with_server() -> None:
@@ -57,22 +57,24 @@ def _exit_with_server() -> None:
     os._exit(1)
 
 
-def _watch(worker: int, most_bytes: float) -> None:
+def _watch(worker: int, max_bytes: float) -> None:
     _on_stop_signals(signal.SIG_IGN)
     os.close(channel.DESCRIPTOR)
-    pause = 0.025 if math.isfinite(most_bytes) else 0.5
+    pause = 0.025 if math.isfinite(max_bytes) else 0.5
     reported = 0
     try:
-        while (used := _resident_bytes(worker)) <= most_bytes:
+        while (used := _resident_bytes(worker)) <= max_bytes:
             if abs(used - reported) >= MEBIBYTE:
                 reported = used
-                _tell_server({"residentBytes": used})
+                _notify_server({"residentBytes": used})
             # The server sends nothing, so this is its end closing, however it died.
             if select.select([LIFELINE], [], [], pause)[0]:
                 return
-        taken, most = (math.ceil(size / MEBIBYTE) for size in (used, most_bytes))
-        words = f"It used {taken} MiB of memory, over maxWorkerMemory ({most} MiB)."
-        _tell_server({"kind": "memory", "exitCause": words})
+        used_mib, max_mib = (math.ceil(size / MEBIBYTE) for size in (used, max_bytes))
+        cause = (
+            f"It used {used_mib} MiB of memory, over maxWorkerMemory ({max_mib} MiB)."
+        )
+        _notify_server({"kind": "memory", "exitCause": cause})
     finally:
         os.killpg(0, signal.SIGKILL)
 

@@ -8,14 +8,24 @@ import sys
 import time
 from typing import Any
 
-from .answers import Answers
 from .channel import Channel
-from .failures import Refusal, describe, failure_of, is_out_of_memory
+from .failures import WorkerError, describe, failure_of, is_out_of_memory
 from .logs import current_request_ids, log_to_server, logger
 from .model import Model
 from .request import Request, decode_request
-from .threads import ThreadLimit, uses_cores
+from .responses import Responses
 from .watchdog import start_watchdog
+
+# A handler that has imported one of these computes on several cores.
+FRAMEWORKS = (
+    "torch",
+    "tensorflow",
+    "jax",
+    "onnxruntime",
+    "openvino",
+    "sklearn",
+    "xgboost",
+)
 
 
 def main() -> None:
@@ -51,7 +61,7 @@ def _serve(channel: Channel) -> None:
     except (Exception, SystemExit) as error:
         if _is_silent(error):
             raise
-        if not isinstance(error, Refusal):
+        if not isinstance(error, WorkerError):
             logger.error("The handler failed to load.", exc_info=error)
         message = describe(error)
         is_missing = isinstance(error, ModuleNotFoundError)
@@ -63,7 +73,8 @@ def _serve(channel: Channel) -> None:
         # The server ends the worker, once it has read why.
         channel.receive()
         return
-    channel.send({"kind": "loaded", "usesCores": uses_cores()})
+    uses_cores = any(name in sys.modules for name in FRAMEWORKS)
+    channel.send({"kind": "loaded", "usesCores": uses_cores})
     while True:
         worker.run(*channel.receive())
 
@@ -79,20 +90,20 @@ class Worker:
         started = time.perf_counter()
         self._threads.set(task["threads"])
         self._model.context.system_properties["batch_size"] = task["batchSize"]
-        answers = Answers(self._channel, self._spec["maxResponseBytes"])
-        requests = self._decode(task["requests"], blob, answers)
+        responses = Responses(self._channel, self._spec["maxResponseBytes"])
+        requests = self._decode(task["requests"], blob, responses)
         decoded = time.perf_counter()
-        self._model.run(requests, answers)
+        self._model.run(requests, responses)
         current_request_ids.set(None)
         ended = time.perf_counter()
         times = {
             "handlerMs": (ended - decoded) * 1000,
             "workerMs": (ended - started) * 1000,
         }
-        answers.send({"kind": "ran", **times})
+        responses.send({"kind": "ran", **times})
 
     def _decode(
-        self, sent: list[dict[str, Any]], blob: memoryview, answers: Answers
+        self, sent: list[dict[str, Any]], blob: memoryview, responses: Responses
     ) -> list[Request]:
         requests: dict[str, Request] = {}
         for index, each in enumerate(sent):
@@ -100,7 +111,7 @@ class Worker:
             try:
                 request = decode_request(index, each, own, self._spec["decodeBodies"])
             except Exception as error:
-                answers.refuse(index, failure_of(error))
+                responses.reject(index, failure_of(error))
                 continue
             # Clients choose their own ids, and handlers keep state by them.
             while request.id in requests:
@@ -111,3 +122,19 @@ class Worker:
     def _record(self, sample: dict[str, Any]) -> None:
         if self._channel.is_ours:
             self._channel.send({"kind": "metric", "sample": sample})
+
+
+class ThreadLimit:
+    """Keeps PyTorch within the model's share of the cores, and within its own choice at load."""
+
+    def __init__(self) -> None:
+        is_set_by_env = {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
+        torch = None if is_set_by_env else sys.modules.get("torch")
+        self._torch = torch if hasattr(torch, "get_num_threads") else None
+        self._max = self._current = self._torch.get_num_threads() if self._torch else 0
+
+    def set(self, threads: int) -> None:
+        threads = min(threads, self._max)
+        if self._torch and threads != self._current:
+            self._current = threads
+            self._torch.set_num_threads(threads)

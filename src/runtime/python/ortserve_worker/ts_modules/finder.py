@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any, Sequence
 
+from .. import context
+from . import fallbacks
+
 # TorchServe's would talk to its own server, and import PyTorch to do so.
-ALWAYS_OURS = {
-    "ts.context": "..context",
-    "ts.handler_utils.utils": ".streaming",
-    "ts.protocol.otf_message_handler": ".streaming",
-}
+ALWAYS_OURS = (
+    "ts.context",
+    "ts.handler_utils.utils",
+    "ts.protocol.otf_message_handler",
+)
 # For when TorchServe's is not installed, or lacks a package that it imports.
-FALLBACKS = {
-    "ts.handler_utils.timer": ".timer",
-    "ts.metrics.dimension": ".metric_types",
-    "ts.metrics.metric_cache_errors": ".metric_types",
-    "ts.metrics.metric_type_enum": ".metric_types",
-    "ts.utils.util": ".util",
-}
+FALLBACKS = (
+    "ts.handler_utils.timer",
+    "ts.metrics.dimension",
+    "ts.metrics.metric_cache_errors",
+    "ts.metrics.metric_type_enum",
+    "ts.utils.util",
+)
 PACKAGES = ("ts", "ts.handler_utils", "ts.metrics", "ts.protocol", "ts.utils")
 SUPPLIED = (*ALWAYS_OURS, *FALLBACKS, *PACKAGES)
 
@@ -73,9 +75,9 @@ class _Loader:
             except ImportError:
                 pass
         if name == "ts":
-            vars(module)["__version__"] = _ours("..context").SERVER_VERSION
+            vars(module)["__version__"] = context.SERVER_VERSION
         if name not in PACKAGES:
-            ours = vars(_ours({**ALWAYS_OURS, **FALLBACKS}[name]))
+            ours = vars(context if name in ALWAYS_OURS else fallbacks)
             vars(module).update(
                 {key: ours[key] for key in ours if not key.startswith("_")}
             )
@@ -92,7 +94,3 @@ class _Loader:
             self._real.loader.exec_module(module)
             self._real_module = module
         return getattr(self._real_module, key)
-
-
-def _ours(relative_name: str) -> ModuleType:
-    return importlib.import_module(relative_name, __package__)

@@ -1,11 +1,37 @@
-"""Stands in for `ts.utils.util`."""
+"""The parts of `ts.metrics`, `ts.utils` and `ts.handler_utils` that handlers commonly import."""
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import time
+from dataclasses import dataclass
+from enum import Enum
 from types import ModuleType
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
+
+
+class MetricTypes(Enum):
+    COUNTER = "counter"
+    GAUGE = "gauge"
+    HISTOGRAM = "histogram"
+
+
+@dataclass(eq=False)
+class Dimension:
+    name: str
+    value: Any
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.value}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(Name=self.name, Value=self.value)
+
+
+class MetricsCacheKeyError(KeyError):
+    pass
 
 
 class PredictionException(Exception):
@@ -66,3 +92,19 @@ def get_yaml_config(yaml_file_path: str) -> Any:
 
     with open(yaml_file_path, "rb") as file:
         return yaml.safe_load(file)
+
+
+def timed(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Records a method's time, if the model's config has `profile: true` under `handler`."""
+
+    @functools.wraps(func)
+    def measured(self: Any, *args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        result = func(self, *args, **kwargs)
+        context = getattr(self, "context", None)
+        if context and (context.model_yaml_config.get("handler") or {}).get("profile"):
+            ms = (time.perf_counter() - started) * 1000
+            context.metrics.add_time(f"ts_handler_{func.__name__}", ms)
+        return result
+
+    return measured
