@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { loadCertificate } from './api/access/certificate.js'
-import { chooseAccess } from './api/access/choose-access.js'
+import { chooseAccess } from './api/access/keys.js'
 import type { Ports, Urls } from './api/ports.js'
 import { isLoopback } from './base/config/address.js'
 import { handlersEnvironment } from './base/config/handler-environment.js'

@@ -10,7 +10,7 @@ import type {
 import { duration } from '../base/formats/values.js'
 import type { ItemList } from '../serving/list-requests.js'
 import { shortIdOf } from '../storage/job-store.js'
-import { scopeSequenceId } from './access/access.js'
+import { scopeSequenceId } from './access/keys.js'
 import type { Exchange } from './http/exchange.js'
 import { anyMethod, type Route, route } from './http/route.js'
 import { jobPrediction, readJobOptions, runAsJob } from './jobs.js'
@@ -128,11 +128,11 @@ function lossReporter(context: ApiContext, requestId: string, target: Target, jo
     context.metrics.countUndelivered(target)
     const advice =
       jobId === undefined
-        ? 'With an Idempotency-Key or "Prefer: respond-async", the answer would have been kept.'
+        ? 'With an Idempotency-Key or "Prefer: respond-async", the response would have been kept.'
         : 'The job keeps it.'
     context.logger.warn(
       { requestId, jobId: jobId && shortIdOf(jobId) },
-      `The answer of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
+      `The response of ${target.kind} ${target.name} could not be delivered: ${cause}. ${advice}`,
     )
   }
 }

@@ -12,8 +12,8 @@ import type { TrafficService } from '../control/traffic-service.js'
 import type { Catalog } from '../serving/catalog.js'
 import type { InferenceService } from '../serving/inference-service.js'
 import type { Jobs } from '../serving/jobs/jobs.js'
-import type { Access, KeyName, PortKeyName } from './access/access.js'
 import type { Certificate } from './access/certificate.js'
+import type { Access, KeyName, PortKeyName } from './access/keys.js'
 import {
   allowAll,
   browserCheck,

@@ -26,7 +26,7 @@ t.test('a caller that stalls is cut off, and one that waits for its answer is no
   t.strictSame(await silent.closed, { text: '', error: undefined })
   for (const { closed } of [inHeaders, inBody])
     t.match((await closed).text, /^HTTP\/1.1 408 .*client_idle_timeout \(1 s\)/s)
-  await server.logged(/The answer of model flood could not be delivered/)
+  await server.logged(/The response of model flood could not be delivered/)
   openGate(server, 'gated')
   t.equal((await waiting).text, 'patient')
 })

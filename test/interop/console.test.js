@@ -164,7 +164,7 @@ t.test('a keyboard alone scales and shifts traffic, and polls leave a form be', 
   await page.keyboard.press('ArrowDown')
   await page.keyboard.press('Tab')
   await page.keyboard.press('Enter')
-  await shows(card('Answer'), 'by keyboard')
+  await shows(card('Response'), 'by keyboard')
   t.strictSame(faults.splice(0), ['400'])
 })
 
@@ -331,7 +331,7 @@ t.test('each page passes axe in light and dark, and fits 360 pixels', async (t) 
 t.test('a server that is gone is reported, and the page stays', async (t) => {
   await server.stop('SIGKILL')
   await pollNow()
-  await shows(page.getByRole('alert'), 'The server does not answer.')
+  await shows(page.getByRole('alert'), 'The server does not respond.')
   t.ok(await card('Stages').isVisible())
   await page.evaluate(() => scrollTo(0, document.body.scrollHeight))
   t.ok((await page.getByRole('alert').boundingBox()).y >= 0, 'the notice stays in view')

@@ -1,3 +1,5 @@
+// The TLS certificate: read from the config's files and kept up to date, or else self-signed.
+
 import { readFile } from 'node:fs/promises'
 import { hostname } from 'node:os'
 import { createSecureContext, type SecureContextOptions } from 'node:tls'
@@ -91,6 +93,7 @@ function adviceFor({ pfx }: SecureContextOptions, settings: TlsSettings, problem
   if (!Buffer.isBuffer(pfx)) {
     return 'They must be an unencrypted PEM key and the PEM certificate that belongs to it.'
   }
+  // OpenSSL gives this error no code.
   if (/mac verify/i.test(problem)) return 'keystore_pass is wrong.'
   const isJava = javaStore.test(pfx.toString('hex', 0, 4))
   const kind = isJava ? "in Java's own format" : `an old or damaged ${settings.keystore_type} file`

@@ -7,7 +7,7 @@ import { type Address, isLoopback } from '../../base/config/address.js'
 import type { ServerValues } from '../../base/config/server-keys.js'
 import type { Failure } from '../../base/core/errors.js'
 import type { ApiName } from '../routing.js'
-import type { Access, KeyName } from './access.js'
+import type { Access, KeyName } from './keys.js'
 
 /** Gives the reason to reject a request, if there is one. */
 export type RequestCheck = (headers: IncomingHttpHeaders, method?: string) => Failure | undefined
@@ -63,7 +63,7 @@ export function browserCheck(
   const checksEveryClient = api === 'management' && 'host' in address && isLoopback(address)
   const forbidden = (client: string, fix: string): Failure => ({
     code: 'FORBIDDEN',
-    message: `The ${api} API does not answer to ${client}${api === 'metrics' ? '' : ' while tokens are off'}.`,
+    message: `The ${api} API does not respond to ${client}${api === 'metrics' ? '' : ' while tokens are off'}.`,
     detail: `If it is yours, ${fix}${api === 'metrics' ? '' : ', or turn tokens on'}.`,
   })
 

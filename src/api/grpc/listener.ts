@@ -8,7 +8,7 @@ import {
   type Server as TlsServer,
 } from 'node:tls'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
-import type { PortKeyName } from '../access/access.js'
+import type { PortKeyName } from '../access/keys.js'
 import { idleMsOf, keepAliveProbeMs, listenOn } from '../http/sockets.js'
 import type { Listener } from '../ports.js'
 import type { ApiContext } from '../routing.js'

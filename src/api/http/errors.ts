@@ -64,7 +64,7 @@ export const httpErrors = {
   WORKFLOW_NOT_FOUND: [404, 'WorkflowNotFoundException'],
 } satisfies Record<ErrorCode, [status: number, type: string]>
 
-export interface ErrorBody {
+interface ErrorBody {
   readonly code: number
   readonly type: string
   readonly message: string

@@ -1,6 +1,6 @@
 // A route is declared once: its method and path, its OpenAPI description, and what it does.
 
-import type { KeyName } from '../access/access.js'
+import type { KeyName } from '../access/keys.js'
 import type { RequestCheck } from '../access/request-checks.js'
 import type { Operation } from '../openapi/schemas.js'
 import type { ErrorFormat } from './errors.js'

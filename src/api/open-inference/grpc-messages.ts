@@ -6,7 +6,7 @@ type Long = object | number
 
 export type Parameters = Readonly<Record<string, Readonly<Record<string, unknown>> | undefined>>
 
-export interface WireTensor {
+interface WireTensor {
   readonly name?: string
   readonly datatype?: string
   readonly shape?: readonly Long[]

@@ -118,7 +118,7 @@ class Completion {
         .map((event) => this.#record(event))
         .join('')
     } catch (error) {
-      const message = `${model} generates no text: its answer cannot be read, since ${messageOf(error)}`
+      const message = `${model} generates no text: its response cannot be read, since ${messageOf(error)}`
       return { code: 'BAD_REQUEST', message }
     }
     if (!isLast) return output

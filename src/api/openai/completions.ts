@@ -109,7 +109,7 @@ function requireGenerator(listing: Listing): Listing {
   const { builtInHandler } = listing.callable.last ?? listing.callable.first
   if (builtInHandler === undefined || builtInHandler.output === 'generated-text') return listing
   throw badRequest(
-    `${listing.target.name} answers with the ${builtInHandler.name} handler, which generates no text. Name another model.`,
+    `${listing.target.name} responds with the ${builtInHandler.name} handler, which generates no text. Name another model.`,
   )
 }
 

@@ -66,7 +66,7 @@ function embeddingsOf(request: Fields<typeof schema>, model: Listing): ItemList 
       const vector = findWithin(result.value, ['embedding', 'embeddings'], isNumbers)
       if (vector === undefined)
         throw badRequest(
-          `${name} is no embedding model: it does not answer a text with a list of numbers.`,
+          `${name} is no embedding model: its response to a text is not a list of numbers.`,
         )
       tokens += result.tokens
       entries[position] =

@@ -135,7 +135,7 @@ function asPairs(rerank: Rerank): ItemList {
       const score = findWithin(result.value, scoreNames, isScore)
       if (score === undefined || classes > 1) {
         throw badRequest(
-          `${model.target.name} is no reranker: it does not answer a pair of texts with one score. If it is a cross-encoder, serve it with --handler ${handlerNameFor('rerank')}.`,
+          `${model.target.name} is no reranker: its response to a pair of texts is not one score. If it is a cross-encoder, serve it with --handler ${handlerNameFor('rerank')}.`,
         )
       }
       scores.push([position, score])
@@ -169,7 +169,7 @@ function asOneRun(rerank: Rerank): ItemList {
         if (score !== undefined && typeof index === 'number' && index in documents)
           return [index, score]
         throw badRequest(
-          `${model.target.name} is no reranker: it must answer with a score for each document, or with a list of {"index", "score"}.`,
+          `${model.target.name} is no reranker: it must respond with a score for each document, or with a list of {"index", "score"}.`,
         )
       })
     },

@@ -172,10 +172,10 @@ export function responseTooLarge(
   { maxBytes, isList }: ResponseLimit,
 ): Failure {
   if (isList) {
-    const message = `The answers are over job_queue_bytes (${maxBytes}). Send a shorter list.`
+    const message = `The responses are over job_queue_bytes (${maxBytes}). Send a shorter list.`
     return { code: 'REQUEST_TOO_LARGE', message }
   }
-  const message = `The answer has ${bytes} bytes, over max_response_size (${maxBytes}).`
+  const message = `The response has ${bytes} bytes, over max_response_size (${maxBytes}).`
   return { code: 'RESPONSE_TOO_LARGE', message }
 }
 

@@ -2,7 +2,7 @@
 import { accessSync, constants, existsSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { loadCertificate } from '../../api/access/certificate.js'
-import { chooseAccess } from '../../api/access/choose-access.js'
+import { chooseAccess } from '../../api/access/keys.js'
 import { listStore } from '../../artifacts/sources/store.js'
 import { readMetricsConfig } from '../../base/config/metrics-config.js'
 import {

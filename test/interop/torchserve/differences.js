@@ -312,7 +312,7 @@ const python = [
     calls: {
       'results: int, beside set': handlerAnswer({ json: 7 }),
       'settings: a result over the size limit': withJson({
-        message: 'The answer has 5000 bytes, over max_response_size (4000).',
+        message: 'The response has 5000 bytes, over max_response_size (4000).',
       }),
     },
   },

@@ -1,21 +1,20 @@
-import { useLayoutEffect, useRef } from 'preact/hooks'
-import { forgetKeys, readKey } from './api/client.js'
-import { type History, useHistory } from './live/history.js'
-import { DeploymentPage } from './pages/deployment.js'
-import { DeploymentsPage } from './pages/deployments.js'
+import { useLayoutEffect, useRef, useState } from 'preact/hooks'
+import { type History, useHistory } from './activity.js'
+import { forgetKeys, get, readKey, saveKey } from './api.js'
+import { ActionForm, KeyField } from './components/forms.js'
+import { Badge, Contained, ErrorNotice } from './components/layout.js'
+import { linkTo, type PageId, type Section, sections, usePageId } from './navigation.js'
+import { DeploymentPage, DeploymentsPage } from './pages/deployments.js'
 import { JobsPage } from './pages/jobs.js'
 import { ModelPage, ModelsPage } from './pages/models.js'
-import { SignIn } from './pages/sign-in.js'
-import { WorkflowPage } from './pages/workflow.js'
-import { WorkflowsPage } from './pages/workflows.js'
-import { Badge, Contained, ErrorNotice } from './parts/frames.js'
-import { linkTo, type Place, type Section, sections, usePlace } from './place.js'
+import { WorkflowPage, WorkflowsPage } from './pages/workflows.js'
+import { refresh } from './polling.js'
 
 export function App() {
-  const place = usePlace()
+  const pageId = usePageId()
   const { value: history, error } = useHistory()
-  const isLocked = error?.wantsKey ?? false
-  const address = linkTo(place.section, place.name)
+  const isLocked = error?.code === 'INVALID_KEY'
+  const address = linkTo(pageId.section, pageId.name)
   const main = useRef<HTMLElement>(null)
   const hasMoved = useRef(false)
 
@@ -34,7 +33,7 @@ export function App() {
           <img src="icon.svg" alt="" />
           ortserve
         </span>
-        {!isLocked && <Navigation current={place.section} />}
+        {!isLocked && <Navigation current={pageId.section} />}
         <span class="session">
           {!isLocked && (history || error) && <Badge state={error ? 'offline' : 'live'} />}
           {!isLocked && readKey('management') && (
@@ -49,7 +48,7 @@ export function App() {
         {/* Hidden and not removed, so that a key's expiry loses no form. */}
         {history && (
           <div key={address} class="page" hidden={isLocked}>
-            <Contained>{pageAt(place, history)}</Contained>
+            <Contained>{pageAt(pageId, history)}</Contained>
           </div>
         )}
       </main>
@@ -69,7 +68,7 @@ function Navigation({ current }: { current: Section }) {
   )
 }
 
-function pageAt({ section, name }: Place, history: History) {
+function pageAt({ section, name }: PageId, history: History) {
   switch (section) {
     case 'models':
       return name ? <ModelPage name={name} history={history} /> : <ModelsPage history={history} />
@@ -87,4 +86,28 @@ function pageAt({ section, name }: Place, history: History) {
 function signOut(): void {
   forgetKeys()
   location.reload()
+}
+
+function SignIn() {
+  const [key, setKey] = useState('')
+
+  async function signIn(): Promise<string> {
+    saveKey('management', key)
+    await get('/stats')
+    await refresh()
+    return ''
+  }
+
+  return (
+    <div class="card sign-in">
+      <h1>This server wants a key</h1>
+      <p class="muted">
+        It is in <code>key_file.json</code> in the server's working folder, unless you supplied your
+        own. Only this tab keeps it.
+      </p>
+      <ActionForm verb="Sign in" work={signIn}>
+        <KeyField name="management" value={key} onChange={setKey} />
+      </ActionForm>
+    </div>
+  )
 }

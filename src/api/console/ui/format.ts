@@ -1,3 +1,5 @@
+// Numbers, sizes and times as the console shows them.
+
 type Figure = number | null | undefined
 
 export const noValue = '–'

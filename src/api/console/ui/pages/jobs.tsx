@@ -1,12 +1,13 @@
+// The list of jobs.
+
 import { useState } from 'preact/hooks'
-import type { Job } from '../api/answers.js'
-import { get, manage, path } from '../api/client.js'
+import { get, type Job, manage, path } from '../api.js'
+import { ChoiceField, Outcome, useAction } from '../components/forms.js'
+import { Badge, Empty, Loaded, Page, Progress } from '../components/layout.js'
+import { type Column, numberColumn, Table } from '../components/table.js'
 import { formatMoment, formatMs, noValue } from '../format.js'
-import { refresh, usePoll } from '../live/use-poll.js'
-import { ChoiceField, Outcome, useAction } from '../parts/fields.js'
-import { Badge, Empty, Loaded, Page, Progress } from '../parts/frames.js'
-import { type Column, figure, Table } from '../parts/table.js'
-import { linkTo } from '../place.js'
+import { linkTo } from '../navigation.js'
+import { refresh, usePoll } from '../polling.js'
 
 const statuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled']
 const limit = 100
@@ -27,8 +28,8 @@ const columns: Column<Job>[] = [
     title: 'Nodes',
     cell: ({ nodes }) => (nodes.length > 0 ? <Progress steps={nodes} /> : noValue),
   },
-  figure('Accepted', ({ createdAt }) => formatMoment(createdAt)),
-  figure('Took', ({ createdAt, finishedAt }) =>
+  numberColumn('Accepted', ({ createdAt }) => formatMoment(createdAt)),
+  numberColumn('Took', ({ createdAt, finishedAt }) =>
     finishedAt ? formatMs(Date.parse(finishedAt) - Date.parse(createdAt)) : noValue,
   ),
 ]

@@ -1,20 +1,20 @@
+// The list of models, and one model.
+
 import { useState } from 'preact/hooks'
 import { sum } from '../../../../base/core/numbers.js'
 import type { VersionStats } from '../../../../base/core/stats.js'
-import type { Traffic, Version } from '../api/answers.js'
-import { get, getNames, path } from '../api/client.js'
+import { type Activity, activityOf, type History, modelSubject } from '../activity.js'
+import { get, getNames, path, type Traffic, type Version } from '../api.js'
+import { ChoiceField } from '../components/forms.js'
+import { Card, Empty, Loaded, Page } from '../components/layout.js'
+import { type Column, numberColumn, Table } from '../components/table.js'
 import { formatNumber } from '../format.js'
-import { type Activity, activityOf, modelSubject } from '../live/activity.js'
-import type { History } from '../live/history.js'
-import { usePoll } from '../live/use-poll.js'
-import { ActivityCharts, activityColumns } from '../panels/activity.js'
-import { Standings, TrafficForm } from '../panels/traffic-form.js'
+import { linkTo } from '../navigation.js'
+import { ActivityCharts, activityColumns } from '../panels/activity-charts.js'
+import { TrafficForm, TrafficTable } from '../panels/traffic-form.js'
 import { TryForm } from '../panels/try-form.js'
 import { VersionCard } from '../panels/version-card.js'
-import { ChoiceField } from '../parts/fields.js'
-import { Card, Empty, Loaded, Page } from '../parts/frames.js'
-import { type Column, figure, Table } from '../parts/table.js'
-import { linkTo } from '../place.js'
+import { usePoll } from '../polling.js'
 
 interface Row {
   readonly name: string
@@ -28,8 +28,8 @@ const total = (key: 'workers' | 'queued') => (row: Row) =>
 const columns: Column<Row>[] = [
   { title: 'Model', kind: 'wide', cell: ({ name }) => <a href={linkTo('models', name)}>{name}</a> },
   { title: 'Versions', cell: ({ versions }) => versions.map((it) => it.version).join(', ') },
-  figure('Workers', total('workers')),
-  figure('Queue', total('queued')),
+  numberColumn('Workers', total('workers')),
+  numberColumn('Queue', total('queued')),
   ...activityColumns('Requests'),
 ]
 
@@ -77,7 +77,7 @@ export function ModelPage({ name, history }: { name: string; history: History })
           <>
             <ActivityCard name={name} versions={versions} history={history} />
             <Card title="Traffic">
-              <Standings versions={traffic.versions} />
+              <TrafficTable versions={traffic.versions} />
               <TrafficForm traffic={traffic} />
             </Card>
             {versions.map((version) => (

@@ -1,14 +1,14 @@
+// How a model's traffic is divided, and the form that changes that.
+
 import { useState } from 'preact/hooks'
-import type { Standing, Traffic } from '../api/answers.js'
-import { manage, path } from '../api/client.js'
+import { manage, path, type Traffic, type VersionTraffic } from '../api.js'
+import { ActionForm, NumberField } from '../components/forms.js'
+import { Badge } from '../components/layout.js'
+import { type Column, numberColumn, Table } from '../components/table.js'
 import { formatNumber, formatPercent, noValue } from '../format.js'
-import { refresh } from '../live/use-poll.js'
-import { ActionForm, NumberField, useAction } from '../parts/fields.js'
-import { Badge } from '../parts/frames.js'
-import { type Column, figure, Table } from '../parts/table.js'
+import { refresh } from '../polling.js'
 
 export function TrafficForm({ traffic: { model, versions } }: { traffic: Traffic }) {
-  const action = useAction()
   // The fields follow the server until one is edited.
   const [draft, setDraft] = useState<ReadonlyMap<string, string> | undefined>(undefined)
   const loaded = versions.filter(({ status }) => status !== 'torndown')
@@ -34,7 +34,7 @@ export function TrafficForm({ traffic: { model, versions } }: { traffic: Traffic
   if (loaded.length < 2)
     return <p class="muted">Register or deploy a second version to divide the traffic.</p>
   return (
-    <ActionForm action={action} verb="Shift traffic" work={shift}>
+    <ActionForm verb="Shift traffic" work={shift}>
       {[...weights].map(([version, weight]) => (
         <NumberField
           key={version}
@@ -48,7 +48,7 @@ export function TrafficForm({ traffic: { model, versions } }: { traffic: Traffic
   )
 }
 
-const shareColumns: Column<Standing>[] = [
+const shareColumns: Column<VersionTraffic>[] = [
   { title: 'Version', kind: 'wide', cell: ({ version }) => <b>{version}</b> },
   {
     title: 'Status',
@@ -59,21 +59,21 @@ const shareColumns: Column<Standing>[] = [
       </>
     ),
   },
-  figure('Traffic', ({ percent }) => formatPercent(percent)),
+  numberColumn('Traffic', ({ percent }) => formatPercent(percent)),
 ]
 
-const ratingColumns: Column<Standing>[] = [
-  figure('Battles', ({ battles }) => formatNumber(battles)),
-  figure('Won', ({ winRatio }) => formatPercent(winRatio && winRatio * 100)),
-  figure('Rating', ({ rating }) => formatNumber(rating)),
-  figure(
+const ratingColumns: Column<VersionTraffic>[] = [
+  numberColumn('Battles', ({ battles }) => formatNumber(battles)),
+  numberColumn('Won', ({ winRatio }) => formatPercent(winRatio && winRatio * 100)),
+  numberColumn('Rating', ({ rating }) => formatNumber(rating)),
+  numberColumn(
     '95% interval',
     ({ ratingInterval }) => ratingInterval?.map(formatNumber).join(' to ') ?? noValue,
   ),
 ]
 
 /** Each version's share of the traffic, and its rating. */
-export function Standings({ versions }: { versions: readonly Standing[] }) {
+export function TrafficTable({ versions }: { versions: readonly VersionTraffic[] }) {
   const isRated = versions.some(({ battles }) => battles > 0)
   return (
     <>
@@ -85,7 +85,7 @@ export function Standings({ versions }: { versions: readonly Standing[] }) {
       />
       {!isRated && versions.length > 1 && (
         <p class="muted">
-          No ratings yet. Say which of two answers won with <code>POST /feedback</code> on the
+          No ratings yet. Say which of two responses won with <code>POST /feedback</code> on the
           inference port.
         </p>
       )}

@@ -1,9 +1,10 @@
+// Sends one prediction, and shows its response.
+
 import { useEffect, useMemo, useState } from 'preact/hooks'
-import type { Version } from '../api/answers.js'
-import { ApiError, path, saveKey, send } from '../api/client.js'
+import { parseJsonOr } from '../../../../base/core/records.js'
+import { ApiError, path, saveKey, send, type Version } from '../api.js'
+import { ActionForm, ChoiceField, KeyField } from '../components/forms.js'
 import { formatBytes, formatMs, formatNumber } from '../format.js'
-import { ActionForm, ChoiceField, KeyField, useAction } from '../parts/fields.js'
-import { indentJson } from './indent-json.js'
 
 const kinds = ['Text', 'JSON', 'Image'] as const
 type Kind = (typeof kinds)[number]
@@ -16,14 +17,13 @@ interface TryProps {
 }
 
 export function TryForm({ route, versions = [] }: TryProps) {
-  const action = useAction()
   const [kind, setKind] = useState<Kind>(kindByInput[versions[0]?.handlerInput ?? 'text'])
   const [text, setText] = useState('')
   const [file, setFile] = useState<File | undefined>(undefined)
   const [chosen, setChosen] = useState('')
   /** Undefined unless the server has asked for one. */
   const [key, setKey] = useState<string | undefined>(undefined)
-  const [answer, setAnswer] = useState<Answer | undefined>(undefined)
+  const [result, setResult] = useState<Result | undefined>(undefined)
   // The server drops work that nobody waits for.
   const leaving = useMemo(() => new AbortController(), [])
   useEffect(() => () => leaving.abort(), [])
@@ -31,28 +31,28 @@ export function TryForm({ route, versions = [] }: TryProps) {
 
   async function predict(): Promise<string> {
     if (key !== undefined) saveKey('inference', key)
-    setAnswer(undefined)
+    setResult(undefined)
     const type = kind === 'JSON' ? 'application/json' : 'text/plain; charset=utf-8'
     const body = kind === 'Image' ? file : new Blob([text], { type })
     const startedAt = performance.now()
     const target = `/inference${route}${version ? path`/${chosen}` : ''}`
     const init = { method: 'POST', body, signal: leaving.signal }
     const response = await send('inference', target, init).catch((error: unknown) => {
-      const wantsKey = error instanceof ApiError && error.wantsKey
+      const wantsKey = error instanceof ApiError && error.code === 'INVALID_KEY'
       setKey(wantsKey ? '' : undefined)
       if (!wantsKey || key !== undefined) throw error
       throw new ApiError('Predictions need the inference key.', 'Enter it, and send again.')
     })
     setKey(undefined)
-    setAnswer(await readAnswer(response))
-    const answerer = response.headers.get('x-model-version')
-    const from = answerer === null ? '' : ` from version ${answerer}`
+    setResult(await readResult(response))
+    const servedBy = response.headers.get('x-model-version')
+    const from = servedBy === null ? '' : ` from version ${servedBy}`
     return `${response.status}${from} in ${formatMs(performance.now() - startedAt)}`
   }
 
   return (
     <>
-      <ActionForm action={action} verb="Send" work={predict}>
+      <ActionForm verb="Send" work={predict}>
         <fieldset class="segments" aria-label="Kind of input">
           {kinds.map((it) => (
             <label key={it}>
@@ -93,7 +93,7 @@ export function TryForm({ route, versions = [] }: TryProps) {
         )}
         {key !== undefined && <KeyField name="inference" value={key} onChange={setKey} />}
       </ActionForm>
-      {answer && <AnswerView answer={answer} />}
+      {result && <ResultView result={result} />}
     </>
   )
 }
@@ -106,15 +106,15 @@ function tensorHint(version: Version | undefined): string | undefined {
 
 /** SVG is left out, since it is a document and can hold a script. */
 const pictureTypes = /^image\/(png|jpeg|gif|webp)\b/
-const mostShownChars = 100_000
+const maxShownChars = 100_000
 
-export interface Answer {
+interface Result {
   readonly blob: Blob
   /** Undefined unless it is UTF-8. */
   readonly text: string | undefined
 }
 
-async function readAnswer(response: Response): Promise<Answer> {
+async function readResult(response: Response): Promise<Result> {
   const blob = await response.blob()
   try {
     return {
@@ -132,21 +132,43 @@ function Picture({ blob, label }: { blob: Blob; label: string }) {
   return url ? <img class="picture" src={url} alt={label} /> : null
 }
 
-function AnswerView({ answer: { blob, text } }: { answer: Answer }) {
-  if (pictureTypes.test(blob.type)) return <Picture blob={blob} label="The answer" />
-  if (text === '') return <p class="muted">The answer is empty.</p>
+function ResultView({ result: { blob, text } }: { result: Result }) {
+  if (pictureTypes.test(blob.type)) return <Picture blob={blob} label="The response" />
+  if (text === '') return <p class="muted">The response is empty.</p>
   if (text === undefined)
-    return <p class="muted">The answer is {formatBytes(blob.size)} that are not text.</p>
-  const shown = text.slice(0, mostShownChars)
+    return <p class="muted">The response is {formatBytes(blob.size)} that are not text.</p>
+  const shown = text.slice(0, maxShownChars)
   return (
     <>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard must be able to scroll it */}
-      <section class="answer" aria-label="Answer" tabIndex={0}>
+      <section class="response" aria-label="Response" tabIndex={0}>
         <pre>{/[/+]json\b/.test(blob.type) ? indentJson(shown) : shown}</pre>
       </section>
-      {text.length > mostShownChars && (
-        <p class="muted">These are its first {formatNumber(mostShownChars)} characters.</p>
+      {text.length > maxShownChars && (
+        <p class="muted">These are its first {formatNumber(maxShownChars)} characters.</p>
       )}
     </>
   )
+}
+
+/** A string, a list with nothing nested, an empty object, a mark, or a word. */
+const tokens = /"(?:[^"\\]|\\.)*"|\[[^[\]{}"]*\]|\{\s*\}|[[\]{},:]|[^\s[\]{},:"]+/g
+const maxIndent = 20
+
+/** It moves only white space, since printing the parsed value would round an int64. */
+function indentJson(text: string): string {
+  if (parseJsonOr(text, undefined) === undefined) return text
+  let depth = 0
+  const newLine = (change: number): string => {
+    depth += change
+    return `\n${'  '.repeat(Math.min(depth, maxIndent))}`
+  }
+  const pieces = (text.match(tokens) ?? []).map((token) => {
+    if (token === '{' || token === '[') return token + newLine(1)
+    if (token === '}' || token === ']') return newLine(-1) + token
+    if (token === ',') return token + newLine(0)
+    if (token === ':') return ': '
+    return token.startsWith('[') ? token.replace(/\s+/g, '').replaceAll(',', ', ') : token
+  })
+  return pieces.join('')
 }

@@ -1,12 +1,13 @@
+// A version's workers, and the form that scales them.
+
 import { useState } from 'preact/hooks'
 import type { WorkerRange } from '../../../../base/core/model-settings.js'
-import type { Version, Worker } from '../api/answers.js'
-import { manage, path } from '../api/client.js'
+import { manage, path, type Version, type Worker } from '../api.js'
+import { ActionForm, NumberField } from '../components/forms.js'
+import { Badge, Card, ErrorNotice, Facts } from '../components/layout.js'
+import { type Column, numberColumn, Table } from '../components/table.js'
 import { formatBytes, formatMoment, formatMs, noValue } from '../format.js'
-import { refresh } from '../live/use-poll.js'
-import { ActionForm, NumberField, useAction } from '../parts/fields.js'
-import { Badge, Card, ErrorNotice, Facts } from '../parts/frames.js'
-import { type Column, figure, Table } from '../parts/table.js'
+import { refresh } from '../polling.js'
 
 const columns: Column<Worker>[] = [
   { title: 'Worker', cell: ({ id }) => id },
@@ -15,9 +16,9 @@ const columns: Column<Worker>[] = [
     title: 'Device',
     cell: ({ executionProvider = noValue, deviceId = '' }) => `${executionProvider} ${deviceId}`,
   },
-  figure('Threads', ({ threads }) => threads),
-  figure('Memory', ({ memoryUsage }) => formatBytes(memoryUsage)),
-  figure('Started', ({ startTime }) => formatMoment(startTime)),
+  numberColumn('Threads', ({ threads }) => threads),
+  numberColumn('Memory', ({ memoryUsage }) => formatBytes(memoryUsage)),
+  numberColumn('Started', ({ startTime }) => formatMoment(startTime)),
 ]
 
 export function VersionCard({ version }: { version: Version }) {
@@ -40,7 +41,7 @@ export function VersionCard({ version }: { version: Version }) {
         <p class="muted">
           {maxWorkers > 0
             ? 'No workers. One starts with the next request.'
-            : 'No workers, so it refuses requests. Scale it to serve.'}
+            : 'No workers, so it rejects requests. Scale it to serve.'}
         </p>
       )}
       <ScaleForm route={path`/models/${modelName}`} version={modelVersion} range={version} />
@@ -56,7 +57,6 @@ interface ScaleProps {
 }
 
 export function ScaleForm({ route, version, range }: ScaleProps) {
-  const action = useAction()
   // The fields follow the server until one is edited.
   const [draft, setDraft] = useState<{ min: string; max: string } | undefined>(undefined)
   const { min, max } = draft ?? { min: String(range.minWorkers), max: String(range.maxWorkers) }
@@ -71,7 +71,7 @@ export function ScaleForm({ route, version, range }: ScaleProps) {
   }
 
   return (
-    <ActionForm action={action} verb="Scale" work={scale}>
+    <ActionForm verb="Scale" work={scale}>
       <NumberField label="Min workers" value={min} onChange={(it) => setDraft({ min: it, max })} />
       <NumberField label="Max workers" value={max} onChange={(it) => setDraft({ min, max: it })} />
     </ActionForm>

@@ -1,25 +1,27 @@
+// Draws a workflow's nodes and edges.
+
+import { graphlib, layout } from '@dagrejs/dagre'
 import { useMemo } from 'preact/hooks'
 import type { NodeStats } from '../../../../base/core/stats.js'
-import type { WorkflowNode } from '../api/answers.js'
+import { inMs, meanOf } from '../activity.js'
+import type { WorkflowNode } from '../api.js'
+import { useWidth } from '../components/chart.js'
 import { counted, formatMs } from '../format.js'
-import { inMs, meanOf } from '../live/activity.js'
-import { useWidth } from '../parts/use-width.js'
-import { layOut, nodeSize } from './graph-layout.js'
 
 export interface MeasuredNode extends WorkflowNode {
   readonly stats: NodeStats | undefined
 }
 
-const mostNameChars = 16
+const maxNameChars = 16
 /** Any smaller could not be read, so the graph then scrolls. */
-const leastScale = 0.7
+const minScale = 0.7
 
 /** The table beside it has the same in words. */
 export function WorkflowGraph({ nodes }: { nodes: readonly MeasuredNode[] }) {
   const [box, room] = useWidth()
   const shape = JSON.stringify(nodes.map(({ name, parents }) => [name, parents]))
   const { x, y, width, height, corners, edges } = useMemo(() => layOut(nodes, room), [shape, room])
-  const scale = Math.max(leastScale, Math.min(1, room / width))
+  const scale = Math.max(minScale, Math.min(1, room / width))
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it.
     <div ref={box} class="graph" tabIndex={0}>
@@ -59,8 +61,8 @@ export function WorkflowGraph({ nodes }: { nodes: readonly MeasuredNode[] }) {
 
 /** Siblings' names tend to differ at one end or the other. */
 function shortened(name: string): string {
-  const half = mostNameChars / 2
-  return name.length > mostNameChars ? `${name.slice(0, half)}…${name.slice(1 - half)}` : name
+  const half = maxNameChars / 2
+  return name.length > maxNameChars ? `${name.slice(0, half)}…${name.slice(1 - half)}` : name
 }
 
 function NodeBox({ node: { name, kind, stats } }: { node: MeasuredNode }) {
@@ -84,4 +86,61 @@ function NodeBox({ node: { name, kind, stats } }: { node: MeasuredNode }) {
       </text>
     </g>
   )
+}
+
+const nodeSize = { width: 152, height: 68 }
+const margin = 2
+
+interface Point {
+  readonly x: number
+  readonly y: number
+}
+
+/** From left to right if that fits, and otherwise the narrower way. */
+function layOut(nodes: readonly WorkflowNode[], room: number) {
+  const across = layOutTowards(nodes, 'LR')
+  if (across.width <= room) return across
+  const down = layOutTowards(nodes, 'TB')
+  return down.width < across.width ? down : across
+}
+
+/** Gives the frame, each node's top left corner, and each edge's SVG path. */
+function layOutTowards(nodes: readonly WorkflowNode[], rankdir: 'LR' | 'TB') {
+  const graph = new graphlib.Graph()
+  const ranksep = rankdir === 'LR' ? 72 : 40
+  graph.setGraph({ rankdir, ranksep, nodesep: 16, edgesep: 16 })
+  // It files nodes in plain objects, where a name such as `constructor` is taken.
+  const ids = new Map(nodes.map(({ name }, position) => [name, `n${position}`]))
+  const idOf = (name: string): string => ids.get(name) ?? ''
+  for (const { name } of nodes) graph.setNode(idOf(name), { ...nodeSize })
+  for (const { name, parents } of nodes)
+    for (const parent of parents) graph.setEdge(idOf(parent), idOf(name), {})
+  layout(graph)
+  const corners = nodes.map(({ name }) => {
+    const { x, y }: Point = graph.node(idOf(name))
+    return { x: x - nodeSize.width / 2, y: y - nodeSize.height / 2 }
+  })
+  const routes = graph.edges().map((edge): Point[] => graph.edge(edge).points)
+  // The size that dagre gives leaves out an edge that runs around the nodes.
+  const farCorners = corners.map(({ x, y }) => ({ x: x + nodeSize.width, y: y + nodeSize.height }))
+  const frame = frameAround([...corners, ...farCorners, ...routes.flat()])
+  return { ...frame, corners, edges: routes.map(curveAlong) }
+}
+
+function frameAround(points: readonly Point[]) {
+  const [xs, ys] = [points.map(({ x }) => x), points.map(({ y }) => y)]
+  const [x, y] = [Math.min(...xs) - margin, Math.min(...ys) - margin]
+  return { x, y, width: Math.max(...xs) + margin - x, height: Math.max(...ys) + margin - y }
+}
+
+/** Rounds each corner, from the middle of one stretch to the middle of the next. */
+function curveAlong(points: readonly Point[]): string {
+  const pieces = points.map(({ x, y }, position) => {
+    const [before, after] = [points[position - 1], points[position + 1]]
+    if (before === undefined) return `M${x},${y}`
+    if (after === undefined) return `L${x},${y}`
+    const middle = (other: Point): string => `${(x + other.x) / 2},${(y + other.y) / 2}`
+    return `L${middle(before)} Q${x},${y} ${middle(after)}`
+  })
+  return pieces.join(' ')
 }

@@ -1,10 +1,12 @@
+// Keeps what is on the page up to date.
+
 import { useEffect, useRef, useState } from 'preact/hooks'
-import { type ApiError, toApiError } from '../api/client.js'
+import { type ApiError, toApiError } from './api.js'
 
 export const pollMs = 2000
 
 export interface Polled<Value> {
-  /** The latest good answer, also while there is an error. */
+  /** The latest good response, also while there is an error. */
   readonly value?: Value
   readonly error?: ApiError
 }
@@ -36,8 +38,9 @@ export function usePoll<Value>(read: () => Promise<Value>, subject = ''): Polled
       )
       if (turn !== latest) return
       setPolled((earlier) => ({ ...earlier, ...outcome }))
-      // Asking again with a refused key would only fill the server's log.
-      if (!outcome.error?.wantsKey) timer = setTimeout(() => document.hidden || poll(), pollMs)
+      // Asking again with a rejected key would only fill the server's log.
+      if (outcome.error?.code !== 'INVALID_KEY')
+        timer = setTimeout(() => document.hidden || poll(), pollMs)
     }
     polls.add(poll)
     void poll()

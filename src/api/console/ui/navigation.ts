@@ -1,3 +1,5 @@
+// Which page is open.
+
 import { useEffect, useState } from 'preact/hooks'
 
 export const sections = {
@@ -10,7 +12,7 @@ export const sections = {
 export type Section = keyof typeof sections
 
 /** It is kept in the URL's fragment, so the server has only one page to serve. */
-export interface Place {
+export interface PageId {
   readonly section: Section
   readonly name: string | undefined
 }
@@ -19,7 +21,7 @@ export function linkTo(section: Section, name?: string): string {
   return name === undefined ? `#/${section}` : `#/${section}/${encodeURIComponent(name)}`
 }
 
-export function usePlace(): Place {
+export function usePageId(): PageId {
   const [hash, setHash] = useState(location.hash)
   useEffect(() => {
     const follow = (): void => setHash(location.hash)

@@ -7,7 +7,7 @@ export interface Column<Row> {
   cell(row: Row): ComponentChildren
 }
 
-export function figure<Row>(title: string, cell: Column<Row>['cell']): Column<Row> {
+export function numberColumn<Row>(title: string, cell: Column<Row>['cell']): Column<Row> {
   return { title, kind: 'figure', cell }
 }
 

@@ -1,7 +1,9 @@
+// Input fields, and a form that runs a call and shows how it went.
+
 import type { ComponentChildren } from 'preact'
 import { useState } from 'preact/hooks'
-import { type ApiError, type KeyName, keyPattern, toApiError } from '../api/client.js'
-import { ErrorNotice } from './frames.js'
+import { type ApiError, type KeyName, keyPattern, toApiError } from '../api.js'
+import { ErrorNotice } from './layout.js'
 
 interface FieldProps {
   readonly value: string
@@ -98,13 +100,13 @@ export function Outcome({ action: { isBusy, report, error } }: { action: Action 
 }
 
 interface ActionFormProps {
-  readonly action: Action
   readonly verb: string
   readonly children: ComponentChildren
   work(): Promise<string>
 }
 
-export function ActionForm({ action, verb, work, children }: ActionFormProps) {
+export function ActionForm({ verb, work, children }: ActionFormProps) {
+  const action = useAction()
   function submit(event: Event): void {
     event.preventDefault()
     void action.run(work)

@@ -1,7 +1,9 @@
+// Rates, latencies and queues, as charts and as columns.
+
+import type { Activity } from '../activity.js'
+import { Chart, type Line } from '../components/chart.js'
+import { type Column, numberColumn } from '../components/table.js'
 import { formatMs, formatNumber } from '../format.js'
-import type { Activity } from '../live/activity.js'
-import { Chart, type Line } from '../parts/chart.js'
-import { type Column, figure } from '../parts/table.js'
 
 interface ChartsProps {
   readonly activity: readonly Activity[]
@@ -44,11 +46,11 @@ export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
 /** For a list whose rows each have their latest activity. */
 export function activityColumns(noun: string): Column<{ now: Activity | undefined }>[] {
   return [
-    figure(`${noun}/s`, ({ now }) => formatNumber(now?.rate)),
-    figure('Errors/s', ({ now }) => (
+    numberColumn(`${noun}/s`, ({ now }) => formatNumber(now?.rate)),
+    numberColumn('Errors/s', ({ now }) => (
       <span class={now?.errorRate ? 'alarm' : ''}>{formatNumber(now?.errorRate)}</span>
     )),
-    figure('p50', ({ now }) => formatMs(now?.p50Ms)),
-    figure('p99', ({ now }) => formatMs(now?.p99Ms)),
+    numberColumn('p50', ({ now }) => formatMs(now?.p50Ms)),
+    numberColumn('p99', ({ now }) => formatMs(now?.p99Ms)),
   ]
 }

@@ -1,7 +1,7 @@
-import { useEffect, useRef, useState } from 'preact/hooks'
+import type { RefObject } from 'preact'
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks'
 import uPlot from 'uplot'
 import { formatNumber, formatTime } from '../format.js'
-import { useWidth } from './use-width.js'
 
 export interface Line {
   readonly name: string
@@ -19,7 +19,7 @@ interface ChartProps {
 }
 
 const height = 140
-const leastSpanSec = 60
+const minSpanSec = 60
 const dark = matchMedia('(prefers-color-scheme: dark)')
 
 /** Its legend gives the last values, or those under the pointer, as text. */
@@ -85,7 +85,7 @@ function optionsFor(
       // The range that uPlot offers for a single point is years wide.
       range: ({ data: [moments] }: uPlot): uPlot.Range.MinMax => {
         const end = moments[moments.length - 1] ?? Date.now() / 1000
-        return [Math.min(moments[0] ?? end, end - leastSpanSec), end]
+        return [Math.min(moments[0] ?? end, end - minSpanSec), end]
       },
     },
     axis: {
@@ -101,7 +101,7 @@ function optionsFor(
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { show: false } },
     hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx ?? undefined)] },
-    scales: { x: x.scale, y: { range: (_, __, most) => [0, (most || 1) * 1.1] } },
+    scales: { x: x.scale, y: { range: (_, __, max) => [0, (max || 1) * 1.1] } },
     axes: [
       { ...axis, ...x.axis, size: 24, grid: { show: false } },
       {
@@ -134,4 +134,19 @@ function all({ data }: uPlot): number[] {
 function alone(plot: uPlot, series: number): number[] {
   const has = (at: number): boolean => typeof plot.data[series]?.[at] === 'number'
   return all(plot).filter((at) => has(at) && !has(at - 1) && !has(at + 1))
+}
+
+/** The width is 0 until the element is on the page. */
+export function useWidth(): [box: RefObject<HTMLDivElement | null>, width: number] {
+  const box = useRef<HTMLDivElement>(null)
+  const [width, setWidth] = useState(0)
+  useLayoutEffect(() => {
+    const measure = (): void => setWidth(box.current?.clientWidth ?? 0)
+    // Drawing within the observer's own turn would resize what it observes.
+    const observer = new ResizeObserver(() => requestAnimationFrame(measure))
+    if (box.current) observer.observe(box.current)
+    measure()
+    return () => observer.disconnect()
+  }, [])
+  return [box, width]
 }

@@ -1,19 +1,20 @@
+// The pieces that pages are laid out with: headings, cards, notices and badges.
+
 import type { ComponentChildren } from 'preact'
 import { useEffect, useErrorBoundary } from 'preact/hooks'
-import type { Step } from '../api/answers.js'
-import { type ApiError, toApiError } from '../api/client.js'
+import { type ApiError, type Step, toApiError } from '../api.js'
 import { formatMs } from '../format.js'
-import type { Polled } from '../live/use-poll.js'
-import { linkTo, type Section, sections } from '../place.js'
+import { linkTo, type Section, sections } from '../navigation.js'
+import type { Polled } from '../polling.js'
 
-interface FrameProps {
+interface BoxProps {
   readonly title: string
   /** It stands beside the title. */
   readonly aside?: ComponentChildren
   readonly children: ComponentChildren
 }
 
-export function Page({ title, parent, aside, children }: FrameProps & { parent?: Section }) {
+export function Page({ title, parent, aside, children }: BoxProps & { parent?: Section }) {
   useEffect(() => {
     document.title = `${title} · ortserve`
   }, [title])
@@ -31,7 +32,7 @@ export function Page({ title, parent, aside, children }: FrameProps & { parent?:
   )
 }
 
-export function Card({ title, aside, children }: FrameProps) {
+export function Card({ title, aside, children }: BoxProps) {
   return (
     <section class="card" aria-label={title} tabIndex={-1}>
       <div class="heading">
@@ -92,13 +93,13 @@ interface LoadedProps<Value> {
 export function Loaded<Value>({ polled: { value, error }, children }: LoadedProps<Value>) {
   return (
     <>
-      {/* The frame says so if the server does not answer. */}
-      {!error?.isUnanswered && <ErrorNotice error={error} />}
+      {/* The app itself says so if the server does not respond. */}
+      {error?.code !== 'UNREACHABLE' && <ErrorNotice error={error} />}
       {value === undefined ? (
-        (error?.isUnanswered ?? true) && <p class="muted">Loading…</p>
+        (error === undefined || error.code === 'UNREACHABLE') && <p class="muted">Loading…</p>
       ) : (
         // What has been unloaded must not look alive, but it may be back after a restart.
-        <div class="page" hidden={error?.status === 404}>
+        <div class="page" hidden={isNotFound(error)}>
           {children(value)}
         </div>
       )}
@@ -106,7 +107,17 @@ export function Loaded<Value>({ polled: { value, error }, children }: LoadedProp
   )
 }
 
-/** Without it, one answer of an unexpected shape would stop every page until a reload. */
+function isNotFound(error: ApiError | undefined): boolean {
+  const codes = [
+    'MODEL_NOT_FOUND',
+    'VERSION_NOT_FOUND',
+    'WORKFLOW_NOT_FOUND',
+    'DEPLOYMENT_NOT_FOUND',
+  ]
+  return codes.includes(error?.code ?? '')
+}
+
+/** Without it, one response of an unexpected shape would stop every page until a reload. */
 export function Contained({ children }: { children: ComponentChildren }) {
   const [error] = useErrorBoundary()
   if (error === undefined) return <>{children}</>
