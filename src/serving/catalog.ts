@@ -4,7 +4,7 @@ import type { Registry, WorkflowRegistry } from './registry.js'
 
 export interface Listing {
   readonly target: Target
-  readonly callable: Servable
+  readonly servable: Servable
   /** The one that `target` comes to. A workflow has none. */
   readonly version: string | undefined
   readonly isReady: boolean
@@ -63,12 +63,12 @@ export class Catalog {
 
 function listingOf(target: Target, lease: Lease): Listing {
   lease.release()
-  const callable = lease.servable
-  const version = target.kind === 'model' ? callable.first.version : undefined
+  const servable = lease.servable
+  const version = target.kind === 'model' ? servable.first.version : undefined
   return {
     target,
-    callable,
+    servable,
     version,
-    isReady: lease.isWarm && callable.unavailableCause === undefined,
+    isReady: lease.isWarm && servable.unavailableCause === undefined,
   }
 }

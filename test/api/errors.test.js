@@ -24,7 +24,7 @@ t.test('an error carries its code on every protocol, and a success carries none'
   const grpc = grpcClient(t, server)
   const overHttp = async (url, body = {}) => {
     const { status, headers } = await call(url, { method: 'POST', body })
-    return [status, headers['x-error-code']]
+    return [status, headers.get('x-error-code')]
   }
   const overGrpc = async (ended) => {
     const { code, trailers } = await ended
@@ -32,7 +32,7 @@ t.test('an error carries its code on every protocol, and a success carries none'
   }
   const { inference, management } = server
 
-  t.strictSame(await overHttp(`${inference}/predictions/m`), [200, undefined])
+  t.strictSame(await overHttp(`${inference}/predictions/m`), [200, null])
   t.strictSame(await overHttp(`${inference}/predictions/m`, { fails: true }), [
     503,
     'HANDLER_FAILED',

@@ -63,7 +63,7 @@ export function openInferenceServices(context: ApiContext, isPublic: boolean): S
     ...server,
     ModelReady: onModel('Ready', (...model) => ({ ready: operations.find(...model).isReady })),
     ModelMetadata: onModel('ModelMetadata', (...model) => {
-      const isPython = operations.find(...model).callable.first.handlerKind === 'python'
+      const isPython = operations.find(...model).servable.first.handlerKind === 'python'
       return { ...operations.metadata(...model), ...(isPython && { platform: undefined }) }
     }),
     ModelInfer: modelInfer(true),
@@ -131,8 +131,8 @@ async function infer(
 ): Promise<{ response: object } | { failure: Failure }> {
   let forget = (): void => {}
   try {
-    const { target, callable } = operations.find(request.model_name, request.model_version)
-    const isAsTorchServe = isTorchServe && callable.first.handlerKind === 'python'
+    const { target, servable } = operations.find(request.model_name, request.model_version)
+    const isAsTorchServe = isTorchServe && servable.first.handlerKind === 'python'
     const { body, headers = {} } = isAsTorchServe
       ? toTorchServeMessage(request)
       : toMessage(request)

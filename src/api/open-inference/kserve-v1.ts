@@ -33,8 +33,8 @@ export function kserveV1Route(context: ApiContext): Route {
     errorFormat: kserveErrors,
     handle: (exchange) =>
       exchange.withBody((body) => {
-        const { target, callable } = context.catalog.find(exchange.param('model'))
-        const { handlerKind, builtInHandler } = callable.first
+        const { target, servable } = context.catalog.find(exchange.param('model'))
+        const { handlerKind, builtInHandler } = servable.first
         if (handlerKind === 'python') exchange.errorFormat = undefined
         // One of these knows the protocol itself, and the other is treated as in TorchServe.
         const takesAll = builtInHandler?.input === 'tensors' || handlerKind === 'python'

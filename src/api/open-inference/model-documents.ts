@@ -26,8 +26,8 @@ export function metadataOf(listing: Listing, versions: readonly Listing[]): obje
 
 export function configOf(listing: Listing) {
   const { inputs, outputs } = signatureOf(listing)
-  const { builtInHandler } = listing.callable.first
-  const { settings, batchSize, maxBatchDelayMs, workers } = listing.callable.first.status()
+  const { builtInHandler } = listing.servable.first
+  const { settings, batchSize, maxBatchDelayMs, workers } = listing.servable.first.status()
   const hasBatchAxis =
     builtInHandler !== undefined && [...inputs, ...outputs].every(({ shape }) => shape[0] === -1)
   // With a batch size, Triton's `dims` leave the batch axis out.
@@ -76,15 +76,15 @@ export function statisticsOf({ target, version = '1' }: Listing, usage: Usage): 
   }
 }
 
-function platformOf({ target, callable }: Listing): string {
+function platformOf({ target, servable }: Listing): string {
   if (target.kind === 'workflow') return 'ortserve_workflow'
-  const { handlerKind } = callable.first
+  const { handlerKind } = servable.first
   if (handlerKind === 'built-in') return 'onnx_onnxv1'
   return handlerKind === 'python' ? 'python' : 'javascript'
 }
 
 /** Nothing is known of what a user's handler takes and gives. */
-function signatureOf({ callable: { first, last } }: Listing) {
+function signatureOf({ servable: { first, last } }: Listing) {
   return {
     inputs: first.builtInHandler ? inputsOf(first) : [],
     outputs: last?.builtInHandler ? outputsOf(last) : [],

@@ -63,7 +63,7 @@ export class OpenInferenceOperations {
     const loaded = this.#all().filter(({ isReady }) => isReady || !onlyReady)
     return [
       ...loaded.map(
-        ({ target: { name }, version, isReady, callable: { unavailableCause: outage } }) => {
+        ({ target: { name }, version, isReady, servable: { unavailableCause: outage } }) => {
           const state = isReady ? 'READY' : outage ? 'UNAVAILABLE' : 'LOADING'
           return { name, version, state, reason: outage ?? '' }
         },

@@ -55,8 +55,8 @@ export function openInferenceRoutes(context: ApiContext): Route[] {
   const operations = new OpenInferenceOperations(context)
 
   function infer(exchange: Exchange, body: Buffer): void {
-    const { target, callable } = operations.find(...modelIn(exchange))
-    const isPython = target.kind === 'model' && callable.first.handlerKind === 'python'
+    const { target, servable } = operations.find(...modelIn(exchange))
+    const isPython = target.kind === 'model' && servable.first.handlerKind === 'python'
     // As in TorchServe, it is up to the handler, or its envelope, to know the protocol.
     const isPassedOn = isPython && exchange.raw.headers[jsonLengthHeader] === undefined
     if (isPassedOn) exchange.errorFormat = undefined

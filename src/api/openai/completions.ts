@@ -106,7 +106,7 @@ function requireMessages({ messages }: Request): void {
 }
 
 function requireGenerator(listing: Listing): Listing {
-  const { builtInHandler } = listing.callable.last ?? listing.callable.first
+  const { builtInHandler } = listing.servable.last ?? listing.servable.first
   if (builtInHandler === undefined || builtInHandler.output === 'generated-text') return listing
   throw badRequest(
     `${listing.target.name} responds with the ${builtInHandler.name} handler, which generates no text. Name another model.`,

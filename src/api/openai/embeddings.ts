@@ -98,10 +98,10 @@ function toBase64Text(vector: readonly number[]): string {
 /** Only a model that was trained for it keeps its meaning when its vector is cut. */
 function resizerFor(
   dimensions: number | undefined,
-  { target, callable }: Listing,
+  { target, servable }: Listing,
 ): (vector: number[]) => number[] {
   if (dimensions === undefined) return (vector) => vector
-  const { handler } = (callable.last ?? callable.first).settings.document
+  const { handler } = (servable.last ?? servable.first).settings.document
   const mayCut = isRecord(handler) && String(handler.matryoshka).toLowerCase() === 'true'
   return (vector) => {
     if (dimensions === vector.length) return vector

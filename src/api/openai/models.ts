@@ -63,8 +63,8 @@ export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute)
   const fitting = catalog
     .list()
     .filter(
-      ({ target, callable }) =>
-        target.kind === 'model' && callable.first.builtInHandler?.openAiRoute === route,
+      ({ target, servable }) =>
+        target.kind === 'model' && servable.first.builtInHandler?.openAiRoute === route,
     )
   const only = fitting.length === 1 ? fitting[0] : catalog.findOnly()
   if (only !== undefined && (name ?? '') === '') return requireText(only, route)
@@ -72,7 +72,7 @@ export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute)
 }
 
 function requireText(listing: Listing, route: OpenAiRoute): Listing {
-  const { builtInHandler } = listing.callable.first
+  const { builtInHandler } = listing.servable.first
   if (builtInHandler === undefined || builtInHandler.input === 'text') return listing
   throw badRequest(
     `${listing.target.name} has the ${builtInHandler.name} handler, which takes no text. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,

@@ -120,7 +120,7 @@ function readRerank(request: Fields<typeof schema>, id: string, catalog: Catalog
 function asPairs(rerank: Rerank): ItemList {
   const { model, query, documents, fields } = rerank
   // With a topK of 1, its result would pass for one score, whichever class that is for.
-  const classes = Number(model.callable.first.status().handlerSettings?.classes)
+  const classes = Number(model.servable.first.status().handlerSettings?.classes)
   const scores: Scored[] = []
   let tokens = 0
   return {
@@ -149,7 +149,7 @@ function asPairs(rerank: Rerank): ItemList {
 function asOneRun(rerank: Rerank): ItemList {
   const { model, query, documents, topN, wantsRawScores, fields } = rerank
   // A built-in handler scores them all.
-  const top_n = model.callable.first.builtInHandler ? undefined : topN
+  const top_n = model.servable.first.builtInHandler ? undefined : topN
   let scores: Scored[] = []
   return {
     count: 1,

@@ -14,12 +14,12 @@ import type { Listing } from '../../serving/catalog.js'
  * its count of tokens. Any other would take them for inputs, so they are rejected.
  */
 export function fieldsFor(
-  { target, callable }: Listing,
+  { target, servable }: Listing,
   { truncate, truncation_direction, ...own }: Fields<typeof cutFields> & Record<string, unknown>,
 ): InferenceRequest['fields'] {
   const isModel = target.kind === 'model'
   const cut = { truncate, truncation_direction }
-  if (callable.first.builtInHandler) return { ...cut, ...own, ...(isModel && { usage: 'true' }) }
+  if (servable.first.builtInHandler) return { ...cut, ...own, ...(isModel && { usage: 'true' }) }
   // A workflow hands the cut to its nodes. To a model, "truncate" only permits a cut.
   const direction = isModel && truncation_direction === 'left' ? { truncation_direction } : {}
   const [unusable] =

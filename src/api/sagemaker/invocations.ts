@@ -22,13 +22,13 @@ export function invocationRoutes(context: ApiContext): Route[] {
   const { catalog, config } = context
   const settings = config.invocations
 
-  function invoke(exchange: Exchange, { target, callable }: Listing, body: Buffer): void {
+  function invoke(exchange: Exchange, { target, servable }: Listing, body: Buffer): void {
     const { headers, method } = exchange.raw
-    const isPassedOn = callable.first.handlerKind === 'python' && settings.splitsFor !== 'all'
+    const isPassedOn = servable.first.handlerKind === 'python' && settings.splitsFor !== 'all'
     const reading = { splits: settings.splitsFor !== 'none', accept: settings.defaultAccept }
     const hasRecords = holdsRecords(headers) && !isPassedOn && method !== 'OPTIONS'
     if (hasRecords && reading.splits) requireRoomToSplit(body, exchange.reservation)
-    const list = hasRecords ? recordsIn(body, headers, callable, reading) : undefined
+    const list = hasRecords ? recordsIn(body, headers, servable, reading) : undefined
     const storedAs = headers['x-amzn-sagemaker-target-model']
     if (storedAs !== undefined) exchange.logFields = { targetModel: storedAs }
     predict(context, exchange, target, body, { fields: exchange.queryFields, list })
@@ -73,15 +73,15 @@ export function invocationRoutes(context: ApiContext): Route[] {
 }
 
 /** Enough requests at once to fill every worker's batch, even if each holds one record. */
-function executionParameters({ callable }: Listing, maxRequestBytes: number): object {
-  const { builtInHandler, settings } = callable.first
+function executionParameters({ servable }: Listing, maxRequestBytes: number): object {
+  const { builtInHandler, settings } = servable.first
   // More at once would leave each request too few megabytes for a photo.
   const maxConcurrency =
     builtInHandler?.input === 'image' ? Math.floor(maxTotalMb / defaultPayloadMb) : maxTotalMb
   const concurrency = Math.min(
-    callable.capacity,
+    servable.capacity,
     maxConcurrency,
-    settings.jobQueueSize + callable.first.capacity,
+    settings.jobQueueSize + servable.first.capacity,
   )
   const payloadMb = Math.min(defaultPayloadMb, maxTotalMb / concurrency, maxRequestBytes / 2 ** 20)
   return {

@@ -79,7 +79,7 @@ class Responses:
             if len(data) > self._max_bytes:
                 limit = f"max_response_size ({self._max_bytes})"
                 raise WorkerError(
-                    f"The answer has {len(data)} bytes, over {limit}.",
+                    f"The response has {len(data)} bytes, over {limit}.",
                     code="RESPONSE_TOO_LARGE",
                 )
             head = _head_of(request.processor)
