@@ -1,10 +1,12 @@
 import t from 'tap'
 import { serve } from '../support/cli.js'
 import {
+  closeGate,
   gatedHandler,
   openApi,
   openGate,
   slowLoadingHandler,
+  unregisterAll,
   until,
   untilQueued,
 } from '../support/control.js'
@@ -26,18 +28,22 @@ const files = {
   ...modelFolder('slow', { handler: slowLoadingHandler }),
 }
 
-async function start(t, args = []) {
-  const server = await serve(t, [...openApi, ...args], { files })
-  server.said = async (method, path, init) => {
-    const { status, body } = await server.manage(method, path, init)
-    return [status, body.type, body.message ?? body.status].filter(Boolean).join(' ')
-  }
-  server.scaleOf = async (model) => (await server.predict(model, oneRow)).body.outputs?.y[0][0] - 1
-  return server
+const server = await serve(t, openApi, { files })
+const { describe, manage, predict, pid } = server
+
+async function said(method, path, init, on = server) {
+  const { status, body } = await on.manage(method, path, init)
+  return [status, body.type, body.message ?? body.status].filter(Boolean).join(' ')
 }
 
+const scaleOf = async (model) => (await predict(model, oneRow)).body.outputs?.y[0][0] - 1
+
+t.afterEach(async () => {
+  await unregisterAll(server)
+  closeGate(server, 'slow')
+})
+
 t.test('register, describe, scale and unregister', async (t) => {
-  const { said, describe, predict, pid } = await start(t)
   t.equal(
     await said('POST', '/models?url=a.onnx'),
     '200 Model "a" Version: 1.0 registered with 0 initial workers. Use scale workers API to add workers for the model.',
@@ -92,7 +98,6 @@ t.test('register, describe, scale and unregister', async (t) => {
 })
 
 t.test('parameters come from the query, JSON or a form', async (t) => {
-  const { said, describe } = await start(t)
   const json = { headers: { 'content-type': 'application/json' } }
   const calls = {
     query: [
@@ -132,7 +137,6 @@ t.test('parameters come from the query, JSON or a form', async (t) => {
 })
 
 t.test('a setting is applied or refused', async (t) => {
-  const { said, describe, predict } = await start(t)
   await said('POST', '/models?url=a.onnx&initial_workers=2')
   t.equal(
     await said('PUT', '/models/a?batch_size=3&max_batch_delay=600000'),
@@ -178,7 +182,6 @@ t.test('a setting is applied or refused', async (t) => {
 })
 
 t.test('versions and the default', async (t) => {
-  const { said, manage, scaleOf } = await start(t)
   for (const url of ['v1', 'v2']) await said('POST', `/models?url=${url}&initial_workers=1`)
   t.equal(
     await said('POST', '/models?url=v2'),
@@ -224,7 +227,6 @@ t.test('versions and the default', async (t) => {
 })
 
 t.test('the list is sorted and paged', async (t) => {
-  const { said, manage } = await start(t)
   for (const name of ['c', '__proto__', 'b', 'd'])
     await said('POST', `/models?url=a.onnx&model_name=${name}`)
   const page = async (query) => {
@@ -238,9 +240,8 @@ t.test('the list is sorted and paged', async (t) => {
 })
 
 t.test('requests wait for a model that registers asynchronously', async (t) => {
-  const server = await start(t)
   t.equal(
-    await server.said('POST', '/models?url=slow&initial_workers=1&synchronous=false'),
+    await said('POST', '/models?url=slow&initial_workers=1&synchronous=false'),
     '202 Processing worker updates...',
   )
   const answer = server.predict('slow', '')
@@ -251,8 +252,7 @@ t.test('requests wait for a model that registers asynchronously', async (t) => {
 })
 
 t.test('a load that fails or times out leaves nothing', async (t) => {
-  const server = await start(t)
-  await server.said('POST', '/models?url=v3&initial_workers=1&synchronous=false')
+  await said('POST', '/models?url=v3&initial_workers=1&synchronous=false')
   await until(async () => (await server.manage('GET', '/models/m')).status === 404)
   const { body } = await server.manage(
     'POST',
@@ -264,7 +264,6 @@ t.test('a load that fails or times out leaves nothing', async (t) => {
 })
 
 t.test('a scale call that fails leaves the count as it was', async (t) => {
-  const { said, describe, predict } = await start(t)
   await said('POST', '/models?url=v3')
   t.equal(
     await said('PUT', '/models/m?min_worker=2&synchronous=true'),
@@ -279,15 +278,13 @@ t.test('unregistering and scaling to zero answer every accepted request first', 
     [['DELETE', '/models/gated'], 404],
     [['PUT', '/models/gated?min_worker=0&synchronous=true'], 503],
   ]) {
-    const server = await start(t)
-    await server.said(
-      'POST',
-      '/models?url=gated&initial_workers=1&batch_size=2&max_batch_delay=600000',
-    )
+    await said('POST', '/models?url=gated&initial_workers=1&batch_size=2&max_batch_delay=600000')
+    closeGate(server, 'gated')
+    server.logs.length = 0
     const accepted = ['a', 'b', 'c'].map((body) => server.predict('gated', body))
     await server.logged(/^started/)
     await untilQueued(server, 'gated', 1)
-    const stopping = server.said(...call)
+    const stopping = said(...call)
     await until(async () => {
       const { status, body } = await server.manage('GET', '/models/gated')
       return status === 404 || body[0].maxWorkers === 0
@@ -305,11 +302,12 @@ t.test('unregistering and scaling to zero answer every accepted request first', 
 t.test(
   'past unregister_model_timeout the call ends, but the request is still answered',
   async (t) => {
-    const server = await start(t, ['--models', 'gated', '--set', 'unregister_model_timeout=0.05'])
+    const args = [...openApi, '--models', 'gated', '--set', 'unregister_model_timeout=0.05']
+    const server = await serve(t, args, { files })
     const accepted = server.predict('gated', 'a')
     await server.logged(/^started/)
     t.equal(
-      await server.said('DELETE', '/models/gated'),
+      await said('DELETE', '/models/gated', {}, server),
       '408 RequestTimeoutException Timed out while cleaning resources: gated',
     )
     openGate(server, 'gated')
@@ -319,7 +317,6 @@ t.test(
 )
 
 t.test('with a minimum of 0 and a higher maximum, the first request loads the model', async (t) => {
-  const { said, describe, scaleOf } = await start(t)
   await said('POST', '/models?url=a.onnx')
   await said('PUT', '/models/a?min_worker=0&max_worker=2&synchronous=true')
   t.strictSame((await describe('a')).workers, [])

@@ -28,8 +28,9 @@ const start = (t, ...settings) => {
   return serve(t, [...openApi, '--models', 'gated', ...all], { files })
 }
 
+const server = await start(t)
+
 t.test("a caller's deadline covers the queue, and what has expired never starts", async (t) => {
-  const server = await start(t)
   const first = server.predict('gated', 'first')
   await server.logged(/^started first/)
   for (const ms of [0, 50]) {
@@ -59,7 +60,6 @@ t.test("a caller's deadline covers the queue, and what has expired never starts"
 })
 
 t.test("a deadline ends a workflow's run, but only the wait for a job", async (t) => {
-  const server = await start(t)
   t.equal((await server.run('w', 'plain', within(100))).status, 504)
   const keyed = await server.run('w', 'job', within(100, withKey('k').headers))
   t.match(keyed.body, { code: 504, detail: /The job is kept/ })

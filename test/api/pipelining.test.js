@@ -1,6 +1,6 @@
 import t from 'tap'
 import { serve } from '../support/cli.js'
-import { gatedHandler, openGate, untilQueued } from '../support/control.js'
+import { closeGate, gatedHandler, openGate, untilQueued } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { openSocket, postHead } from '../support/sockets.js'
 
@@ -12,40 +12,46 @@ const files = {
   }),
 }
 
+const server = await serve(t, ['gated', 'broken'], { files })
+
 async function pipeline(t, ...calls) {
-  const server = await serve(t, ['gated', 'broken'], { files })
+  closeGate(server, 'gated')
+  server.logs.length = 0
   const line = await openSocket(t, server.inference)
   const requests = calls.map(
     ([model, body]) => postHead(`/predictions/${model}`, body.length) + body,
   )
   line.socket.write(requests.join(''))
   await server.logged(/^started/)
-  return { server, ...line }
+  return line
 }
 const threeCalls = ['one', 'two', 'three'].map((word) => ['gated', word])
 
+t.test('when the caller leaves, none of its waiting requests starts', async (t) => {
+  const { socket } = await pipeline(t, ...threeCalls)
+  await untilQueued(server, 'gated', 2)
+  socket.resetAndDestroy()
+  await untilQueued(server, 'gated', 0)
+  openGate(server, 'gated')
+  await server.predict('gated', 'last')
+  await server.logged(/^started last/)
+  t.notMatch(JSON.stringify(server.logs), /started t/)
+})
+
+t.test('a stream that fails behind another answer breaks the connection after it', async (t) => {
+  const { closed } = await pipeline(t, ['gated', 'one'], ['broken', ''])
+  await server.logged(({ error }) => /snapped/.test(error))
+  openGate(server, 'gated')
+  t.match((await closed).text, /one.*half\r\n$/s)
+})
+
+// Last, since it stops the server.
 t.test('a shutdown answers every request on a connection before it closes it', async (t) => {
-  const { server, closed } = await pipeline(t, ...threeCalls)
+  const { closed } = await pipeline(t, ...threeCalls)
   await untilQueued(server, 'gated', 2)
   const ended = server.stop()
   await server.logged(/^Stopping/)
   openGate(server, 'gated')
   t.strictSame((await closed).text.match(/one|two|three/g), ['one', 'two', 'three'])
   t.match(await ended, { code: 0 })
-})
-
-t.test('when the caller leaves, none of its waiting requests starts', async (t) => {
-  const { server, socket } = await pipeline(t, ...threeCalls)
-  await untilQueued(server, 'gated', 2)
-  socket.resetAndDestroy()
-  await untilQueued(server, 'gated', 0)
-  openGate(server, 'gated')
-  t.notMatch((await server.stop()).stdout, /started t/)
-})
-
-t.test('a stream that fails behind another answer breaks the connection after it', async (t) => {
-  const { server, closed } = await pipeline(t, ['gated', 'one'], ['broken', ''])
-  await server.logged(({ error }) => /snapped/.test(error))
-  openGate(server, 'gated')
-  t.match((await closed).text, /one.*half\r\n$/s)
 })

@@ -10,11 +10,14 @@ const files = {
   ...modelFolder('size', { handler: 'export default { handle: ([{ bytes }]) => [bytes.length] }' }),
   ...modelFolder('flood', { handler: 'export default { handle: () => [Buffer.alloc(5e7)] }' }),
 }
-const start = (t, ...settings) =>
-  serve(t, ['gated', 'size', 'flood', ...settings.flatMap((it) => ['--set', it])], { files })
+const settings = ['client_idle_timeout=1', 'max_response_size=100000000']
+const server = await serve(
+  t,
+  ['gated', 'size', 'flood', ...settings.flatMap((it) => ['--set', it])],
+  { files },
+)
 
 t.test('a caller that stalls is cut off, and one that waits for its answer is not', async (t) => {
-  const server = await start(t, 'client_idle_timeout=1', 'max_response_size=100000000')
   const waiting = server.predict('gated', 'patient')
   const [silent, inHeaders, inBody, deaf] = await Promise.all(
     [1, 2, 3, 4].map(() => openSocket(t, server.inference)),
@@ -32,15 +35,13 @@ t.test('a caller that stalls is cut off, and one that waits for its answer is no
 })
 
 t.test('a slow but steady upload is served', async (t) => {
-  const server = await start(t, 'client_idle_timeout=2')
   const { socket, closed } = await openSocket(t, server.inference)
   socket.write(postHead('/predictions/size', 30, 'connection: close'))
-  for (let sent = 0; sent < 30; sent++) await delay(100, socket.write('x'))
+  for (let sent = 0; sent < 30; sent++) await delay(50, socket.write('x'))
   t.match((await closed).text, /^HTTP\/1.1 200 .*\r\n30$/s)
 })
 
 t.test('headers over the limit get 431', async (t) => {
-  const server = await start(t)
   const { body } = await call(`${server.inference}/ping`, { headers: { big: 'x'.repeat(17_000) } })
   t.match(body, { code: 431, message: /over 16384 bytes/ })
 })

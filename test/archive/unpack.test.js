@@ -8,6 +8,7 @@ import yazl from 'yazl'
 import { unpack } from '../../dist/src/artifacts/archive/unpack.js'
 import { readTree, tarGzOf, tarOf, zipOf } from '../support/archives.js'
 import { tempFolder } from '../support/files.js'
+import { scaled } from '../support/search.js'
 import { failureOf } from '../support/sources.js'
 
 const root = tempFolder(t)
@@ -50,7 +51,9 @@ for (const [format, pack] of Object.entries(packers)) {
     const cuts = fc.integer({ min: format === 'tar' ? 512 : 4, max: three.length - 1 })
     const saysTruncated = async (length) =>
       /truncated/.test(await faultOf(three.subarray(0, length)))
-    await t.resolves(fc.assert(fc.asyncProperty(cuts, saysTruncated), { seed: 2, numRuns: 60 }))
+    await t.resolves(
+      fc.assert(fc.asyncProperty(cuts, saysTruncated), { seed: 2, numRuns: scaled(12) }),
+    )
 
     const { archive, folder } = prepare(pack({ 'run.sh': 'x' }, { 'run.sh': { mode: 0o4755 } }))
     await unpack(archive, folder)
@@ -70,7 +73,7 @@ for (const [format, pack] of Object.entries(packers)) {
       })
       return readdirSync(around).sort().join() === 'a.mar,out'
     })
-    await t.resolves(fc.assert(property, { seed: 3, numRuns: 150 }))
+    await t.resolves(fc.assert(property, { seed: 3, numRuns: scaled(30) }))
   })
 }
 

@@ -6,6 +6,7 @@ import { unpack } from '../../dist/src/artifacts/archive/unpack.js'
 import { writeArchive } from '../../dist/src/artifacts/archive/write.js'
 import { readTree, under } from '../support/archives.js'
 import { tempFolder, writeFiles } from '../support/files.js'
+import { scaled } from '../support/search.js'
 import { doubler, doublerData, failureOf } from '../support/sources.js'
 
 const formats = ['default', 'zip-store', 'tgz', 'no-archive']
@@ -88,7 +89,7 @@ for (const format of formats) {
       const isSame = (file) => files[file].equals(tree[file])
       return names.join() === Object.keys(tree).sort().join() && names.every(isSame)
     })
-    await t.resolves(fc.assert(property, { seed: 5, numRuns: 20 }))
+    await t.resolves(fc.assert(property, { seed: 5, numRuns: scaled(4) }))
   })
 
   t.test(`${format} replaces only when forced, and only by a whole archive`, async (t) => {

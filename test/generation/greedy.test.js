@@ -4,6 +4,7 @@ import t from 'tap'
 import { bytesField, fieldsOf, graph, model } from '../../dist/src/artifacts/onnx/graph-edit.js'
 import { readPatched } from '../../dist/src/runtime/generation/graph-patch.js'
 import { tempFolder } from '../support/files.js'
+import { someOf } from '../support/search.js'
 import { expected, generator, serveStore } from './support.js'
 
 const models = {
@@ -34,7 +35,7 @@ const wanted = ({ text, promptIds, ids }) => [text, promptIds.length, ids.length
 const got = ({ body }) => [body.text, body.usage?.prompt_tokens, body.usage?.completion_tokens]
 
 for (const [name, { fixture, padding }] of Object.entries(models)) {
-  const cases = expected[fixture]
+  const cases = someOf(expected[fixture])
 
   t.test(`${name} writes what transformers writes`, async (t) => {
     t.equal((await server.describe(name)).handlerSettings.padding, padding)

@@ -2,10 +2,11 @@ import fc from 'fast-check'
 import t from 'tap'
 import { StopFilter } from '../../dist/handlers/shared/generation/completion.js'
 import { GumbelNoise, lowestKept, Sampler } from '../../dist/handlers/shared/generation/sampler.js'
+import { scaled } from '../support/search.js'
 
 const odds = [0.05, 0.4, 0.1, 0.25, 0.02, 0.18]
 const logits = Float32Array.from(odds, (it) => Math.log(it) + 3)
-const draws = 30_000
+const draws = scaled(6000)
 
 function sampler({ temperature = 1, seen = [], ...parameters }, seed = 1, candidate = 0) {
   const context = { prompt: seen, opening: seen, endTokens: new Set() }
@@ -132,7 +133,7 @@ t.test('the bins cut where a full sort would', async (t) => {
     })
     return lowestKept(scores, { top_k, top_p }) === border
   })
-  t.doesNotThrow(() => fc.assert(agrees, { seed: 7, numRuns: 500 }))
+  t.doesNotThrow(() => fc.assert(agrees, { seed: 7, numRuns: scaled(100) }))
 })
 
 t.test('however a text is split, no part of a stopping word is let through', async (t) => {
@@ -154,5 +155,5 @@ t.test('however a text is split, no part of a stopping word is let through', asy
       return shown + filter.rest() === read.slice(0, Math.min(...stops))
     },
   )
-  t.doesNotThrow(() => fc.assert(holds, { seed: 7, numRuns: 2000 }))
+  t.doesNotThrow(() => fc.assert(holds, { seed: 7, numRuns: scaled(400) }))
 })

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import t from 'tap'
-import { runCli, serve } from '../support/cli.js'
+import { oneWorker, runCli, serve } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { hubHost } from '../support/web-host.js'
@@ -58,7 +58,7 @@ t.test('a folder, an archive and a hub repository each need no handler named', a
   }
   const server = await serve(
     t,
-    [...folders, 'packed.mar', 'hf://org/pair', 'hf://org/chat', ...open],
+    [...folders, 'packed.mar', 'hf://org/pair', 'hf://org/chat', ...open, ...oneWorker],
     { cwd, env },
   )
   const served = {

@@ -1,6 +1,7 @@
 import t from 'tap'
 import { serve } from '../support/cli.js'
-import { checkClose, checkRefusals } from './support/serve-models.js'
+import { checkLoadErrors } from './support/host-models.js'
+import { checkClose } from './support/serve-models.js'
 import { countsOf, tokenizerFiles, toyModel } from './support/text-models.js'
 
 const sigmoid = (logit) => 1 / (1 + Math.exp(-logit))
@@ -80,5 +81,5 @@ t.test('a cross-encoder is known by its files, and gets its own activation once'
 t.test('an activation that cannot be applied fails the load', (t) => {
   const config = { activation_fn: 'torch.nn.modules.activation.GELU' }
   const files = { ...tokenizerFiles, 'config_sentence_transformers.json': config }
-  return checkRefusals(t, 'cross_encoder', [[{ onnx: plain, files }, /activation_fn is .*GELU/]])
+  return checkLoadErrors(t, 'cross_encoder', [[{ onnx: plain, files }, /activation_fn is .*GELU/]])
 })

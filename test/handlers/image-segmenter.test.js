@@ -3,8 +3,9 @@ import { encodeModel, integers } from '../../dist/scripts/onnx-graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { workflowFolder } from '../support/workflows.js'
+import { checkLoadErrors, hostModels } from './support/host-models.js'
 import { channelMeans, solid, withMetadata } from './support/image-models.js'
-import { batchOf, checkClose, checkRefusals, serveModels, softmax } from './support/serve-models.js'
+import { batchOf, checkClose, serveModels, softmax } from './support/serve-models.js'
 
 /** One class per channel. Each output is a name, and the operator that makes it from the pixels. */
 function segmenter(shape, outputs = [['61', 'Identity']]) {
@@ -18,6 +19,10 @@ function segmenter(shape, outputs = [['61', 'Identity']]) {
 const small = ['N', 3, 2, 3]
 const server = await serveModels(t, 'image_segmenter', {
   free: { onnx: withMetadata(segmenter(['N', 3, 'H', 'W']), { names: "['rust', 'moss', 'sky']" }) },
+  one_class: { onnx: segmenter([1, 1, 1, 2]) },
+  batched: { onnx: segmenter(small), yaml: batchOf(4) },
+})
+const host = hostModels(t, 'image_segmenter', {
   numbered: {
     onnx: segmenter(small, [
       ['61', 'Identity'],
@@ -39,10 +44,8 @@ const server = await serveModels(t, 'image_segmenter', {
   },
   probabilities: { onnx: segmenter(small, [['out', 'Softmax', { axis: 1 }]]) },
   channels_last: { onnx: segmenter(['N', 2, 3, 3]) },
-  one_class: { onnx: segmenter([1, 1, 1, 2]) },
   one_mask: { onnx: segmenter([1, 1, 1, 2], [['out', 'Sigmoid']]) },
   masks: { onnx: segmenter([1, 3, 1, 2], [['out', 'Sigmoid']]) },
-  batched: { onnx: segmenter(small), yaml: batchOf(4) },
 })
 
 const classesOf = (rows) => rows.map((row) => row.map(([index]) => index))
@@ -87,7 +90,7 @@ t.test(
       .flat()
       .flatMap((scores, at) => [classes[at], softmax(scores)[classes[at]]])
     for (const name of ['numbered', 'named', 'chosen', 'probabilities', 'channels_last']) {
-      const { body } = await server.predict(name, name === 'channels_last' ? pixels : planes)
+      const { body } = await host.predict(name, name === 'channels_last' ? pixels : planes)
       t.strictSame(
         body.map(({ length }) => length),
         [3, 3],
@@ -111,7 +114,7 @@ t.test('a single class gets a sigmoid, and NaN is an error', async (t) => {
 })
 
 t.test("the graph's own sigmoid is the only activation", async (t) => {
-  const scoresOf = async (...request) => (await server.predict(...request)).body.flat(2)
+  const scoresOf = async (...request) => (await host.predict(...request)).body.flat(2)
   checkClose(t, await scoresOf('one_mask', [[[0, -3]]]), [0, 0.5, 0, 0.0474259], 'one class')
   checkClose(
     t,
@@ -160,7 +163,7 @@ t.test('a model that cannot work fails the load', (t) => {
     nodes: [['Reshape', ['image', 'size'], ['out']]],
     weights: { size: integers([4], [1, 3, 8, 8]) },
   })
-  return checkRefusals(t, 'image_segmenter', [
+  return checkLoadErrors(t, 'image_segmenter', [
     [
       { onnx: channelMeans },
       /\[1, classes, height, width\], .* \[1, 3, 1, 1\].*torch\.onnx\.export/,

@@ -1,7 +1,8 @@
 // The expected tensors come from test/interop/reference/record_transforms.py.
 import t from 'tap'
+import { hostModels } from './support/host-models.js'
 import { elementsAsScores, readData, solid } from './support/image-models.js'
-import { checkClose, serveModels } from './support/serve-models.js'
+import { checkClose } from './support/serve-models.js'
 
 /** The records have four decimals. One 8-bit level is at least 0.015. */
 const tolerance = 1e-4
@@ -11,8 +12,8 @@ function revealing(settings = '') {
   return `handler: {activation: none, topK: 10000, ${settings}}`
 }
 
-async function tensorOf(server, model, image) {
-  return Object.values((await server.predict(model, image)).body)
+async function tensorOf(host, model, image) {
+  return Object.values((await host.predict(model, image)).body)
 }
 
 t.test('the tensor equals that of torchvision, timm or transformers', async (t) => {
@@ -21,10 +22,10 @@ t.test('the tensor equals that of torchvision, timm or transformers', async (t) 
     `case${index}`,
     { onnx: elementsAsScores(shape), yaml: revealing(settings), files },
   ])
-  const server = await serveModels(t, 'image_classifier', Object.fromEntries(models))
+  const host = hostModels(t, 'image_classifier', Object.fromEntries(models))
   for (const [index, { name, expected }] of records.entries()) {
     for (const [image, values] of Object.entries(expected)) {
-      const tensor = await tensorOf(server, `case${index}`, readData(`images/${image}`))
+      const tensor = await tensorOf(host, `case${index}`, readData(`images/${image}`))
       checkClose(t, tensor, values, `${name}: ${image}`, tolerance)
     }
   }
@@ -55,9 +56,9 @@ t.test("the tensor follows the model's layout and type, and the settings", async
     name,
     { onnx: elementsAsScores(shape, { type }), yaml: revealing(settings) },
   ])
-  const server = await serveModels(t, 'image_classifier', Object.fromEntries(models))
+  const host = hostModels(t, 'image_classifier', Object.fromEntries(models))
   const image = await solid([10, 20, 200])
   for (const [name, [, , , expected]] of Object.entries(cases)) {
-    checkClose(t, await tensorOf(server, name, image), expected, name)
+    checkClose(t, await tensorOf(host, name, image), expected, name)
   }
 })

@@ -1,6 +1,7 @@
 import t from 'tap'
+import { checkLoadErrors, hostModels } from './support/host-models.js'
 import { elementsAsScores, withMetadata } from './support/image-models.js'
-import { checkRefusals, labelsOf, serveModels } from './support/serve-models.js'
+import { labelsOf } from './support/serve-models.js'
 
 const onnx = elementsAsScores([3, 1, 1])
 const withLabels = (content) => ({ onnx, files: { 'index_to_name.json': content } })
@@ -30,14 +31,14 @@ t.test('labels are read in every form', async (t) => {
       files: { 'config.json': { pretrained_cfg: { label_names: list, input_size: [3, 1, 1] } } },
     },
   }
-  const server = await serveModels(t, 'image_classifier', models)
+  const host = hostModels(t, 'image_classifier', models)
   for (const name of Object.keys(models)) {
-    t.strictSame(labelsOf(await server.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
+    t.strictSame(labelsOf(await host.predict(name, scores)), ['émeu', 'cat', 'dog'], name)
   }
 })
 
 t.test('odd labels keep their place in the answer', async (t) => {
-  const server = await serveModels(t, 'image_classifier', {
+  const host = hostModels(t, 'image_classifier', {
     numbers: withLabels([10, '5', '20']),
     python: {
       onnx: withMetadata(onnx, {
@@ -46,17 +47,17 @@ t.test('odd labels keep their place in the answer', async (t) => {
     },
     twins: withLabels(['crane', '__proto__', 'crane']),
   })
-  t.strictSame(labelsOf(await server.predict('numbers', scores)), ['20', '10', '5'])
-  t.strictSame(labelsOf(await server.predict('python', scores)), [
+  t.strictSame(labelsOf(await host.predict('numbers', scores)), ['20', '10', '5'])
+  t.strictSame(labelsOf(await host.predict('python', scores)), [
     'a\u00a0"\'',
     "jack-o'-lantern",
     '1: a\\b',
   ])
-  t.strictSame(labelsOf(await server.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
+  t.strictSame(labelsOf(await host.predict('twins', scores)), ['crane', 'crane (0)', '__proto__'])
 })
 
 t.test('a broken label file is named', (t) =>
-  checkRefusals(t, 'image_classifier', [
+  checkLoadErrors(t, 'image_classifier', [
     [withLabels('{\n"0": "cat",\n}'), /index_to_name\.json is not valid JSON: .* line 3/],
     [withLabels(Buffer.from('["émeu"]', 'latin1')), /index_to_name\.json .* Save it as UTF-8/],
     [withLabels({ 1: 'cat', 2: 'dog', 3: 'emu' }), /index_to_name\.json has no label for class 0/],

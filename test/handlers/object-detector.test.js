@@ -6,8 +6,9 @@ import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { workflowFolder } from '../support/workflows.js'
+import { checkLoadErrors, hostModels } from './support/host-models.js'
 import { channelMeans, solid, withMetadata } from './support/image-models.js'
-import { batchOf, checkClose, checkRefusals, serveModels } from './support/serve-models.js'
+import { batchOf, checkClose, serveModels } from './support/serve-models.js'
 
 /**
  * Finds class 1, 2 or 3 for each channel that is not black, scored by its mean. Each box is the
@@ -83,12 +84,14 @@ const exports = {
 const withHalves = detector({ outputs: { boxes: 'a', labels: 'b', scores: 'c', halves: 'd' } })
 const server = await serveModels(t, 'object_detector', {
   plain,
-  ...exports,
   free_batch: { ...exportedAs({ shape: ['N', 3, 'H', 'W'] }), yaml: batchOf(4) },
   tuned: {
     onnx: withHalves,
     yaml: 'handler: {threshold: 0.35, scoresOutput: d, autoOrient: false}',
   },
+})
+const host = hostModels(t, 'object_detector', {
+  ...exports,
   cropped: { ...plain, yaml: 'handler: {resize: 15, crop: 10}' },
   odd_labels: { onnx: detector(), files: { 'index_to_name.json': { 1: 'score', 2: '__proto__' } } },
 })
@@ -142,8 +145,12 @@ t.test(
 
 t.test("however the model was exported, boxes are in the image's own pixels", async (t) => {
   for (const name of Object.keys(exports))
-    t.strictSame(await found(name, magenta), redAndBlue, name)
-  t.strictSame((await found('cropped', magenta))[0].red, [10, 4, 30, 24], 'the extent of a crop')
+    t.strictSame((await host.predict(name, magenta)).body, redAndBlue, name)
+  t.strictSame(
+    (await host.predict('cropped', magenta)).body[0].red,
+    [10, 4, 30, 24],
+    'the extent of a crop',
+  )
 })
 
 t.test('a nested list is the tensor, and a score at the threshold is kept', async (t) => {
@@ -160,7 +167,7 @@ t.test('boxes are in the upright image, unless autoOrient is off', async (t) => 
 })
 
 t.test('an odd or missing label never hides a box', async (t) => {
-  const objects = await found('odd_labels', await solid([255, 255, 255]))
+  const { body: objects } = await host.predict('odd_labels', await solid([255, 255, 255]))
   t.strictSame(
     objects.map((object) => Object.keys(object)[0]),
     ['score (1)', '__proto__', '3'],
@@ -203,7 +210,7 @@ t.test('it is a node in a workflow', async (t) => {
 })
 
 t.test('a model or setting that cannot work fails the load', (t) =>
-  checkRefusals(t, 'object_detector', [
+  checkLoadErrors(t, 'object_detector', [
     [
       { onnx: channelMeans },
       /output of boxes, .* gives logits \(float32 \[1, 3, 1, 1\]\).*torch\.onnx\.export/,

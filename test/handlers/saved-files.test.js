@@ -1,8 +1,10 @@
 // Bodies and model files as editors, shells and Python save them.
 import t from 'tap'
+import { modelFolder, writeFiles } from '../support/files.js'
 import { identity } from '../support/graphs.js'
+import { hostModels } from './support/host-models.js'
 import { channelMeans, solid } from './support/image-models.js'
-import { asCurl, checkClose, checkRefusals, serveModels, typed } from './support/serve-models.js'
+import { asCurl, checkClose, serveModels, typed } from './support/serve-models.js'
 import { countsOf, tokenizerFiles, toyModel } from './support/text-models.js'
 
 const windowsLines = (text) => `${text.replaceAll('\n', '\r\n')}\r\n`
@@ -21,12 +23,39 @@ function embedding(files = {}) {
   return { onnx: toyModel(['counts']), files: { ...tokenizerFiles, ...files }, yaml }
 }
 
+const savedModels = Object.entries(savings).map(([name, save]) => [
+  name,
+  embedding({
+    'tokenizer.json': save(indented(tokenizerFiles['tokenizer.json'])),
+    'tokenizer_config.json': save(indented({ model_max_length: '4' })),
+    'config.json': save('{"pad_token_id": "1", "time_step_limit": [0.0, Infinity]}'),
+  }),
+])
+const processor = indented({
+  size: { height: '8', width: '8' },
+  resample: '3',
+  do_normalize: 'True',
+  rescale_factor: '0.01',
+  image_mean: ['1', '0', '0'],
+  image_std: ' 0.5 ',
+})
+const server = await serveModels(t, 'tensor', {
+  long: { onnx: identity('int64') },
+  floats: { onnx: identity('float32') },
+  flags: { onnx: identity('bool') },
+  clean: {
+    ...embedding({ 'tokenizer_config.json': '{"model_max_length": Infinity}' }),
+    handler: 'text_embedding',
+  },
+  means: {
+    handler: 'image_classifier',
+    onnx: channelMeans,
+    files: { 'preprocessor_config.json': savings.utf16(processor) },
+    yaml: 'handler: {activation: none, topK: "3", crop: "false"}',
+  },
+})
+
 t.test('tensors', async (t) => {
-  const server = await serveModels(t, 'tensor', {
-    long: { onnx: identity('int64') },
-    floats: { onnx: identity('float32') },
-    flags: { onnx: identity('bool') },
-  })
   const valuesOf = async (...request) =>
     /\[\[(.*)\]\]/.exec((await server.predict(...request)).text)?.[1]
 
@@ -71,23 +100,12 @@ t.test('tensors', async (t) => {
 })
 
 t.test('texts, and the files of a text model', async (t) => {
-  const saved = Object.entries(savings).map(([name, save]) => [
-    name,
-    embedding({
-      'tokenizer.json': save(indented(tokenizerFiles['tokenizer.json'])),
-      'tokenizer_config.json': save(indented({ model_max_length: '4' })),
-      'config.json': save('{"pad_token_id": "1", "time_step_limit": [0.0, Infinity]}'),
-    }),
-  ])
-  const server = await serveModels(t, 'text_embedding', {
-    clean: embedding({ 'tokenizer_config.json': '{"model_max_length": Infinity}' }),
-    ...Object.fromEntries(saved),
-  })
+  const host = hostModels(t, 'text_embedding', Object.fromEntries(savedModels))
   const embed = async (...request) => (await server.predict('clean', ...request)).body
   const expected = countsOf('[CLS] good cafe [SEP]')
   for (const [name, save] of Object.entries(savings)) {
     t.strictSame(
-      (await server.predict(name, { text: 'good café bad', truncate: true })).body,
+      (await host.predict(name, { text: 'good café bad', truncate: true })).body,
       expected,
       name,
     )
@@ -119,21 +137,6 @@ t.test('texts, and the files of a text model', async (t) => {
 })
 
 t.test('images, and the files of an image model', async (t) => {
-  const processor = indented({
-    size: { height: '8', width: '8' },
-    resample: '3',
-    do_normalize: 'True',
-    rescale_factor: '0.01',
-    image_mean: ['1', '0', '0'],
-    image_std: ' 0.5 ',
-  })
-  const server = await serveModels(t, 'image_classifier', {
-    means: {
-      onnx: channelMeans,
-      files: { 'preprocessor_config.json': savings.utf16(processor) },
-      yaml: 'handler: {activation: none, topK: "3", crop: "false"}',
-    },
-  })
   const scores = async (...request) =>
     Object.values((await server.predict('means', ...request)).body)
   const png = await solid([200, 50, 25])
@@ -149,8 +152,8 @@ t.test('images, and the files of an image model', async (t) => {
   })
 })
 
-t.test('a model file that is not what it should be is named, with the cause', (t) =>
-  checkRefusals(t, 'text_embedding', [
+t.test('a model file that is not what it should be is named, with the cause', async (t) => {
+  const cases = [
     [
       embedding({ 'tokenizer.json': lfsPointer }),
       /tokenizer\.json .*Git LFS pointer.*git lfs pull/,
@@ -158,5 +161,11 @@ t.test('a model file that is not what it should be is named, with the cause', (t
     [embedding({ 'tokenizer.json': '<!DOCTYPE html>' }), /tokenizer\.json .*like a web page/],
     [embedding({ 'config.json': '' }), /config\.json .*it is empty/],
     [embedding({ 'config.json': Buffer.from('{}\n', 'utf16le') }), /config\.json .*UTF-16/],
-  ]),
-)
+  ]
+  for (const [index, [model, pattern]] of cases.entries()) {
+    writeFiles(server.cwd, modelFolder(`m${index}`, { ...model, handler: 'text_embedding' }))
+    const { status, body } = await server.manage('POST', `/models?url=m${index}&initial_workers=1`)
+    t.ok(status >= 400)
+    t.match(`${body.message} ${body.detail}`, pattern)
+  }
+})

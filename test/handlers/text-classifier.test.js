@@ -1,12 +1,6 @@
 import t from 'tap'
-import {
-  batchOf,
-  checkClose,
-  checkRefusals,
-  form,
-  serveModels,
-  softmax,
-} from './support/serve-models.js'
+import { checkLoadErrors, hostModels } from './support/host-models.js'
+import { batchOf, checkClose, form, serveModels, softmax } from './support/serve-models.js'
 import { countsOf, tokenizerFiles, toyModel } from './support/text-models.js'
 
 const sigmoid = (score) => 1 / (1 + Math.exp(-score))
@@ -22,9 +16,20 @@ function checkAnswer(t, answer, labels, probabilities) {
   checkClose(t, Object.values(answer), probabilities, 'probabilities')
 }
 
+const revealing = (output) => ({
+  onnx: toyModel([output]),
+  files: tokenizerFiles,
+  yaml: 'handler: {activation: none, maxLength: 8, truncate: true}',
+})
+const server = await serveModels(t, 'text_classifier', {
+  batched: model({ yaml: batchOf(3) }),
+  whole: revealing('counts'),
+  second: revealing('second'),
+})
+
 t.test('the activation is the one that transformers would choose', async (t) => {
   const oneLogit = toyModel(['logits'], { sentiment: [countsOf('good')] })
-  const server = await serveModels(t, 'text_classifier', {
+  const host = hostModels(t, 'text_classifier', {
     single: model(),
     multi: model({ problem_type: 'multi_label_classification' }),
     one_logit: model({ onnx: oneLogit, id2label: { 0: 'relevant' } }),
@@ -32,7 +37,7 @@ t.test('the activation is the one that transformers would choose', async (t) => 
     stated: model({ sentence_transformers: { activation_fn: 'torch.nn.Sigmoid' } }),
     best_only: model({ yaml: 'handler: {topK: 1}' }),
   })
-  const classify = async (name) => (await server.predict(name, 'good good good bad')).body
+  const classify = async (name) => (await host.predict(name, 'good good good bad')).body
   checkAnswer(t, await classify('single'), ['positive', 'negative'], softmax([6, 1]))
   checkAnswer(t, await classify('multi'), ['positive', 'negative'], [6, 1].map(sigmoid))
   checkAnswer(t, await classify('stated'), ['positive', 'negative'], [6, 1].map(sigmoid))
@@ -42,7 +47,6 @@ t.test('the activation is the one that transformers would choose', async (t) => 
 })
 
 t.test('each text of a batch or a list gets its own answer', async (t) => {
-  const server = await serveModels(t, 'text_classifier', { batched: model({ yaml: batchOf(3) }) })
   const [list, single, refused] = await Promise.all(
     [['bad bad film', 'good'], 'good films good cafe good', { text: 5 }].map((body) =>
       server.predict('batched', body),
@@ -55,15 +59,6 @@ t.test('each text of a batch or a list gets its own answer', async (t) => {
 })
 
 t.test('a pair is one input, and its longer text is cut first', async (t) => {
-  const revealing = (output) => ({
-    onnx: toyModel([output]),
-    files: tokenizerFiles,
-    yaml: 'handler: {activation: none, maxLength: 8, truncate: true}',
-  })
-  const server = await serveModels(t, 'text_classifier', {
-    whole: revealing('counts'),
-    second: revealing('second'),
-  })
   const tokens = async (name, body) => Object.values((await server.predict(name, body)).body)
   const pair = { text: 'good good', text_pair: 'bad '.repeat(9) }
   const kept = countsOf('[CLS] good good [SEP] bad bad bad [SEP]')
@@ -81,7 +76,7 @@ t.test('a pair is one input, and its longer text is cut first', async (t) => {
 })
 
 t.test('a model with scores per token is not a text classifier', (t) =>
-  checkRefusals(t, 'text_classifier', [
+  checkLoadErrors(t, 'text_classifier', [
     [model({ onnx: toyModel(['mixed']) }), /one score per class/],
   ]),
 )

@@ -1,12 +1,6 @@
 import t from 'tap'
-import {
-  asCurl,
-  batchOf,
-  checkClose,
-  checkRefusals,
-  form,
-  serveModels,
-} from './support/serve-models.js'
+import { checkLoadErrors, hostModels } from './support/host-models.js'
+import { asCurl, batchOf, checkClose, form, serveModels } from './support/serve-models.js'
 import { countsOf, tokenizerFiles, toyModel, vocabulary } from './support/text-models.js'
 
 const perToken = toyModel(['last_hidden_state'])
@@ -42,81 +36,90 @@ const prompted = saved({
 const scaled = (values, factor) => values.map((value) => value * factor)
 const unit = (values) => scaled(values, 1 / Math.hypot(...values))
 
-t.test('requests', async (t) => {
-  const server = await serveModels(t, 'text_embedding', { counts: counting({}, 'maxTexts: 3') })
-  const embed = async (...request) => (await server.predict('counts', ...request)).body
-  const goodFilms = countsOf('[CLS] good film ##s [SEP]')
+const mixedTexts = ['good', '', 'bad films', 'good bad film cafe', 'film '.repeat(40), 'bad']
+const graphs = {
+  masked: toyModel(['mixed']),
+  int32: toyModel(['mixed'], { type: 'int32', inputs: ['input_ids', 'attention_mask'] }),
+  unmasked: toyModel(['mixed'], { inputs: ['input_ids'] }),
+}
+const batched = Object.entries(graphs).map(([name, onnx]) => [
+  name,
+  model(onnx, {}, batchOf(mixedTexts.length)),
+])
+const server = await serveModels(t, 'text_embedding', {
+  counts: counting({}, 'maxTexts: 3'),
+  alone: model(graphs.masked, {}, 'batchSize: 1'),
+  ...Object.fromEntries(batched),
+})
+const embed = async (...request) => (await server.predict('counts', ...request)).body
+const goodFilms = countsOf('[CLS] good film ##s [SEP]')
 
-  await t.test('a text gives a vector, however it is sent', async (t) => {
-    const text = 'Good films'
-    const ways = {
-      'as text': [text],
-      'as bytes': [Buffer.from(text)],
-      'as UTF-16': [Buffer.from(`\ufeff${text}`, 'utf16le')],
-      'as curl sends it': [text, asCurl],
-      'as a JSON string': [
-        JSON.stringify(text),
-        { headers: { 'content-type': 'application/json' } },
-      ],
-      'as JSON from curl': [JSON.stringify({ inputs: text }), asCurl],
-      'under input': [{ input: text, model: 'ignored' }],
-      'beside keys that change nothing': [
-        {
-          id: 7,
-          inputs: text,
-          text: null,
-          parameters: {},
-          user: 'u',
-          options: { wait_for_model: true },
-        },
-      ],
-      'under text': [{ text }],
-      'under data': [{ data: text }],
-      'as a form field': [new URLSearchParams({ text })],
-      'as an uploaded file': [form({ upload: new Blob([text]) })],
-    }
-    for (const [way, request] of Object.entries(ways))
-      t.strictSame(await embed(...request), goodFilms, way)
-  })
+t.test('a text gives a vector, however it is sent', async (t) => {
+  const text = 'Good films'
+  const ways = {
+    'as text': [text],
+    'as bytes': [Buffer.from(text)],
+    'as UTF-16': [Buffer.from(`\ufeff${text}`, 'utf16le')],
+    'as curl sends it': [text, asCurl],
+    'as a JSON string': [JSON.stringify(text), { headers: { 'content-type': 'application/json' } }],
+    'as JSON from curl': [JSON.stringify({ inputs: text }), asCurl],
+    'under input': [{ input: text, model: 'ignored' }],
+    'beside keys that change nothing': [
+      {
+        id: 7,
+        inputs: text,
+        text: null,
+        parameters: {},
+        user: 'u',
+        options: { wait_for_model: true },
+      },
+    ],
+    'under text': [{ text }],
+    'under data': [{ data: text }],
+    'as a form field': [new URLSearchParams({ text })],
+    'as an uploaded file': [form({ upload: new Blob([text]) })],
+  }
+  for (const [way, request] of Object.entries(ways))
+    t.strictSame(await embed(...request), goodFilms, way)
+})
 
-  await t.test('a text from curl that merely looks like a form is a text', async (t) => {
-    t.strictSame(await embed('text', asCurl), countsOf('[CLS] [UNK] [SEP]'))
-    t.strictSame(await embed('good=bad', asCurl), countsOf('[CLS] good [UNK] bad [SEP]'))
-  })
+t.test('a text from curl that merely looks like a form is a text', async (t) => {
+  t.strictSame(await embed('text', asCurl), countsOf('[CLS] [UNK] [SEP]'))
+  t.strictSame(await embed('good=bad', asCurl), countsOf('[CLS] good [UNK] bad [SEP]'))
+})
 
-  await t.test('a list gives a list', async (t) => {
-    t.strictSame(await embed(['good films', '']), [goodFilms, countsOf('[CLS] [SEP]')])
-    t.strictSame(await embed({ inputs: ['good films'] }), [goodFilms])
-    t.strictSame(await embed([]), [])
-  })
+t.test('a list gives a list', async (t) => {
+  t.strictSame(await embed(['good films', '']), [goodFilms, countsOf('[CLS] [SEP]')])
+  t.strictSame(await embed({ inputs: ['good films'] }), [goodFilms])
+  t.strictSame(await embed([]), [])
+})
 
-  await t.test("text is normalised as by Python's tokenizers", async (t) => {
-    t.strictSame(await embed('CAFÉ go\0od ΟΣ bad𠮷'), countsOf('[CLS] cafe good οσ bad 𠮷 [SEP]'))
-  })
+t.test("text is normalised as by Python's tokenizers", async (t) => {
+  t.strictSame(await embed('CAFÉ go\0od ΟΣ bad𠮷'), countsOf('[CLS] cafe good οσ bad 𠮷 [SEP]'))
+})
 
-  await t.test('what is not text gets a 400 that says why', async (t) => {
-    const cases = [
-      [{ sentence: 'good' }, /under "inputs", but got {"sentence":"good"}/],
-      [Buffer.from('{"inputs": "good'), /not valid JSON.*text\/plain/],
-      [['good', 7], /but got 7/],
-      [{ inputs: null }, /but got {"inputs":null}/],
-      [Buffer.from([0x89, 0xff]), /UTF-8/],
-      [{ inputs: 'good', colour: 'green' }, /unknown key, "colour"/],
-      [{ inputs: 'good', parameters: { truncation: true } }, /unknown key, "truncation"/],
-      [{ inputs: 'good', parameters: 5 }, /"parameters"/],
-      [{ inputs: 'good', text: 'bad' }, /"inputs" and "text"/],
-      [{ inputs: { text: 'good', raw_scores: true } }, /unknown key, "raw_scores"/],
-      [{ inputs: 'good', truncate: true, parameters: { truncate: false } }, /"truncate" twice/],
-      [{ inputs: 'good', options: { truncate: true } }, /options must be/],
-      [{ inputs: 'good', prompt_name: 'query' }, /prompt_name is "query", but the model has no/],
-      [['good', { text: 'bad', prompt_name: 'query' }], /Item 1 has an unknown key, "prompt_name"/],
-      [form({ text: 'good', colour: 'green' }), /unknown key, "colour"/],
-      [['a', 'b', 'c', 'd'], /4 texts, and the limit is 3/],
-    ]
-    for (const [body, message] of cases) {
-      t.match(await server.predict('counts', body), { status: 400, body: { message } })
-    }
-  })
+t.test('what is not text gets a 400 that says why', async (t) => {
+  const cases = [
+    [{ sentence: 'good' }, /under "inputs", but got {"sentence":"good"}/],
+    [Buffer.from('{"inputs": "good'), /not valid JSON.*text\/plain/],
+    [['good', 7], /but got 7/],
+    [{ inputs: null }, /but got {"inputs":null}/],
+    [Buffer.from([0x89, 0xff]), /UTF-8/],
+    [{ inputs: 'good', colour: 'green' }, /unknown key, "colour"/],
+    [{ inputs: 'good', parameters: { truncation: true } }, /unknown key, "truncation"/],
+    [{ inputs: 'good', parameters: 5 }, /"parameters"/],
+    [{ inputs: 'good', text: 'bad' }, /"inputs" and "text"/],
+    [{ inputs: { text: 'good', raw_scores: true } }, /unknown key, "raw_scores"/],
+    [{ inputs: 'good', truncate: true, parameters: { truncate: false } }, /"truncate" twice/],
+    [{ inputs: 'good', options: { truncate: true } }, /options must be/],
+    [{ inputs: 'good', prompt_name: 'query' }, /prompt_name is "query", but the model has no/],
+    [['good', { text: 'bad', prompt_name: 'query' }], /Item 1 has an unknown key, "prompt_name"/],
+    [form({ text: 'good', colour: 'green' }), /unknown key, "colour"/],
+    [['a', 'b', 'c', 'd'], /4 texts, and the limit is 3/],
+  ]
+  for (const [body, message] of cases) {
+    t.match(await server.predict('counts', body), { status: 400, body: { message } })
+  }
 })
 
 t.test("pooling follows the model's files", async (t) => {
@@ -175,11 +178,11 @@ t.test("pooling follows the model's files", async (t) => {
     half: [model(toyModel(['half'])), unit(counts)],
   }
   const models = Object.entries(cases).map(([name, [files]]) => [name, files])
-  const server = await serveModels(t, 'text_embedding', Object.fromEntries(models))
+  const host = hostModels(t, 'text_embedding', Object.fromEntries(models))
   for (const [name, [, expected]] of Object.entries(cases)) {
-    checkClose(t, (await server.predict(name, 'good good')).body, expected, name)
+    checkClose(t, (await host.predict(name, 'good good')).body, expected, name)
   }
-  t.hasStrict((await server.describe('joined')).handlerSettings, {
+  t.hasStrict((await host.describe('joined')).handlerSettings, {
     pooling: ['lasttoken', 'cls'],
     normalize: false,
     dimensions: 2 * vocabulary.length,
@@ -216,17 +219,17 @@ t.test(
       fixed: [counting({}, '', { length: 4 }), 'good film'],
     }
     const models = Object.entries(cases).map(([name, [files]]) => [name, files])
-    const server = await serveModels(t, 'text_embedding', Object.fromEntries(models))
+    const host = hostModels(t, 'text_embedding', Object.fromEntries(models))
     const text = `good ${' '.repeat(3000)}${'film '.repeat(200_000)}bad`
     for (const [name, [, kept]] of Object.entries(cases)) {
       t.strictSame(
-        (await server.predict(name, { text, truncate: true })).body,
+        (await host.predict(name, { text, truncate: true })).body,
         countsOf(`[CLS] ${kept} [SEP]`),
         name,
       )
     }
     t.strictSame(
-      (await server.predict('fixed', '')).body,
+      (await host.predict('fixed', '')).body,
       countsOf('[CLS] [SEP]'),
       'padded to the fixed length',
     )
@@ -234,21 +237,7 @@ t.test(
 )
 
 t.test('texts of mixed lengths get the same vectors together as alone', async (t) => {
-  const texts = ['good', '', 'bad films', 'good bad film cafe', 'film '.repeat(40), 'bad']
-  const graphs = {
-    masked: toyModel(['mixed']),
-    int32: toyModel(['mixed'], { type: 'int32', inputs: ['input_ids', 'attention_mask'] }),
-    unmasked: toyModel(['mixed'], { inputs: ['input_ids'] }),
-  }
-  const models = Object.entries(graphs).map(([name, onnx]) => [
-    name,
-    model(onnx, {}, batchOf(texts.length)),
-  ])
-  const server = await serveModels(t, 'text_embedding', {
-    alone: model(graphs.masked, {}, 'batchSize: 1'),
-    ...Object.fromEntries(models),
-  })
-  const embedAll = (name) => Promise.all(texts.map((text) => server.predict(name, { text })))
+  const embedAll = (name) => Promise.all(mixedTexts.map((text) => server.predict(name, { text })))
   const expected = (await embedAll('alone')).flatMap(({ body }) => body)
   checkClose(t, expected.slice(0, vocabulary.length), unit(countsOf('[CLS] good [SEP]')), 'alone')
   for (const name of Object.keys(graphs)) {
@@ -265,11 +254,11 @@ t.test('texts of mixed lengths get the same vectors together as alone', async (t
         'ran together',
       )
   }
-  checkClose(t, (await server.predict('alone', texts)).body.flat(), expected, 'as one list')
+  checkClose(t, (await server.predict('alone', mixedTexts)).body.flat(), expected, 'as one list')
 })
 
 t.test('a model that would give other vectors than in Python fails the load', (t) =>
-  checkRefusals(t, 'text_embedding', [
+  checkLoadErrors(t, 'text_embedding', [
     [{ onnx: perToken }, /has no tokenizer\.json/],
     [model(perToken, { 'tokenizer.json': { model: {} } }), /tokenizer\.json cannot be used/],
     [pooled({}, 'Dense'), /lists Dense.*sentence_embedding/],

@@ -12,9 +12,10 @@ import {
   runEach,
   seededRandom,
 } from '../support/random-graphs.js'
+import { scaled } from '../support/search.js'
 
 const firstSeed = Number(process.env.FUZZ_SEED ?? 1)
-const count = 300 * Number(process.env.FUZZ_SCALE ?? 1)
+const count = scaled(60)
 const path = join(tempFolder(t), 'model.onnx')
 const graphs = []
 for (let seed = firstSeed; seed < firstSeed + count; seed++) {

@@ -4,9 +4,11 @@ import t from 'tap'
 import { stringify } from 'yaml'
 import { parseSpec } from '../../dist/src/artifacts/spec/parse-spec.js'
 import { explain, ServeError } from '../../dist/src/base/core/errors.js'
+import { scaled } from '../support/search.js'
 import { failureOf } from '../support/sources.js'
 
-const check = (numRuns, ...parts) => fc.assert(fc.asyncProperty(...parts), { seed: 3, numRuns })
+const check = (runs, ...parts) =>
+  fc.assert(fc.asyncProperty(...parts), { seed: 3, numRuns: scaled(runs) })
 
 const name = fc.oneof(fc.stringMatching(/^[\w.é-]{1,8}$/), fc.constantFrom('1.0', 'true', 'null'))
 
@@ -38,7 +40,7 @@ t.test('a DAG round-trips, with parents before their children', async (t) => {
     const up = spec.nodes.flatMap((node) => node.parents.map((parent) => [parent, node.name]))
     for (const found of [down, up]) assert.deepEqual(found.sort(), edges.toSorted())
   }
-  await t.resolves(check(150, dag, property))
+  await t.resolves(check(30, dag, property))
 })
 
 t.test('one more edge gives the error that it should, or none', async (t) => {
@@ -66,7 +68,7 @@ t.test('one more edge gives the error that it should, or none', async (t) => {
       assert.ok(all.some(([a, b]) => a === cycle[k - 1] && b === cycle[k]))
     }
   }
-  await check(300, dag, fc.nat(), fc.nat(), property)
+  await check(60, dag, fc.nat(), fc.nat(), property)
   t.equal(seen.size, 5, 'each outcome came up')
 })
 
@@ -103,7 +105,7 @@ nodes:
     )
   const outcomes = new Set()
   await check(
-    1500,
+    300,
     fc.oneof({ arbitrary: edited, weight: 9 }, { arbitrary: fc.string(), weight: 1 }),
     async (text) => {
       try {

@@ -11,9 +11,12 @@ export const anyPorts = [
   ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
 ].flatMap((setting) => ['--set', setting])
 
-/** A `command` that runs the CLI after a line of shell, and without tap's hooks, which die of SIGXFSZ. */
+/** Or a model that computes gets a worker for each core, and each worker takes time to start. */
+export const oneWorker = ['--set', 'default_workers_per_model=1']
+
+/** A `command` that runs the CLI after a line of shell. */
 export function afterShell(line) {
-  return ['sh', '-c', `${line} && NODE_OPTIONS= exec "$@"`, 'sh', process.execPath, cliPath]
+  return ['sh', '-c', `${line} && exec "$@"`, 'sh', process.execPath, cliPath]
 }
 
 /** So that a test means the same on a machine with a GPU. */

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs'
+import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { inspect } from 'node:util'
@@ -28,6 +28,23 @@ export const slowLoadingHandler = `${waitForGate}
 
 export function openGate(server, folder) {
   writeFileSync(join(server.cwd, folder, 'open'), '')
+}
+
+export function closeGate(server, folder) {
+  rmSync(join(server.cwd, folder, 'open'), { force: true })
+}
+
+/** Empties a server that the tests of a file share. */
+export async function unregisterAll({ manage }) {
+  const remove = (path) => manage('DELETE', path)
+  for (const { workflowName } of (await manage('GET', '/workflows')).body.workflows)
+    await remove(`/workflows/${workflowName}`)
+  for (const { modelName } of (await manage('GET', '/models')).body.models) {
+    for (const { modelVersion } of (await manage('GET', `/models/${modelName}/all`)).body)
+      await remove(`/models/${modelName}/${modelVersion}`)
+    // The default version can only go last.
+    await remove(`/models/${modelName}`)
+  }
 }
 
 /** Far longer than any wait on a busy machine, and shorter than a test file's timeout. */

@@ -1,4 +1,5 @@
 import { serve } from '../../support/cli.js'
+import { openApi } from '../../support/control.js'
 import { modelFolder } from '../../support/files.js'
 
 function archives(handler, models) {
@@ -10,19 +11,7 @@ function archives(handler, models) {
 
 /** Serves `{ name: { onnx, yaml, files } }` with a built-in handler and one worker each. */
 export function serveModels(t, handler, models) {
-  return serve(t, Object.keys(models), { files: archives(handler, models) })
-}
-
-/** Checks that each `[model, pattern]` fails to load, with a message that matches. */
-export async function checkRefusals(t, handler, cases) {
-  const models = Object.fromEntries(cases.map(([model], index) => [`store/m${index}`, model]))
-  const flags = ['--model-store', 'store', '--enable-model-api', '--disable-token-auth']
-  const server = await serve(t, flags, { files: archives(handler, models) })
-  for (const [index, [, pattern]] of cases.entries()) {
-    const { status, body } = await server.manage('POST', `/models?url=m${index}`)
-    t.ok(status >= 400)
-    t.match(`${body.message} ${body.detail}`, pattern)
-  }
+  return serve(t, [...Object.keys(models), ...openApi], { files: archives(handler, models) })
 }
 
 /** Holds requests back until `size` of them can run together. */
@@ -45,14 +34,14 @@ export const asCurl = typed('application/x-www-form-urlencoded')
 
 export function largestDifference(actual, expected) {
   if (actual?.length !== expected.length) return Infinity
-  return expected.reduce((most, value, i) => Math.max(most, Math.abs(actual[i] - value)), 0)
+  return expected.reduce((max, value, i) => Math.max(max, Math.abs(actual[i] - value)), 0)
 }
 
 export function checkClose(t, actual, expected, message, tolerance = 1e-6) {
   t.ok(largestDifference(actual, expected) <= tolerance, message, { actual, expected })
 }
 
-/** The labels of an answer in the order sent, which parsing would lose for integers. */
+/** The labels of a response in the order sent, which parsing would lose for integers. */
 export function labelsOf({ text }) {
   return [...text.matchAll(/("(?:[^"\\]|\\.)*")\s*:/g)].map(([, label]) => JSON.parse(label))
 }
