@@ -1,8 +1,11 @@
 import { readdirSync, readFileSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { join, posix, sep } from 'node:path'
 import t from 'tap'
-import ts from 'typescript'
 import { projectRoot } from './support/files.js'
+
+// An import would first scan its 9 MB for the names of its exports.
+const ts = createRequire(import.meta.url)('typescript')
 
 /**
  * What each folder of src/ may import besides itself and `base`. A folder may name only those
@@ -49,25 +52,11 @@ function partOf(path) {
 }
 
 /** Every import, re-export, `import()` and `require()` of a literal name in a file. */
-function importsOf(file, text) {
-  const found = []
-  const add = (literal) => {
-    if (literal && ts.isStringLiteralLike(literal)) found.push({ name: literal.text })
-  }
-  const visit = (node) => {
-    if (ts.isImportDeclaration(node)) add(node.moduleSpecifier)
-    else if (ts.isExportDeclaration(node)) add(node.moduleSpecifier)
-    else if (ts.isImportTypeNode(node)) add(node.argument.literal)
-    else if (ts.isCallExpression(node) && /^(import|require)$/.test(node.expression.getText())) {
-      add(node.arguments[0])
-    }
-    ts.forEachChild(node, visit)
-  }
-  visit(ts.createSourceFile(file, text, ts.ScriptTarget.Latest, true))
-  return found
+function importsOf(text) {
+  return ts.preProcessFile(text, true, true).importedFiles.map(({ fileName }) => fileName)
 }
 
-function isAllowed(file, { name }) {
+function isAllowed(file, name) {
   if (name.endsWith('/package.json')) return true
   // The contracts do no I/O, so a worker, a handler and the console can all use them.
   const isCore = file.startsWith('src/base/core/')
@@ -81,8 +70,8 @@ function isAllowed(file, { name }) {
 }
 
 function wrongImports(file, text) {
-  const wrong = importsOf(file, text).filter((found) => !isAllowed(file, found))
-  return wrong.map(({ name }) => `${file} imports ${name}`)
+  const wrong = importsOf(text).filter((name) => !isAllowed(file, name))
+  return wrong.map((name) => `${file} imports ${name}`)
 }
 
 function sourceFiles(folder) {

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { anyPorts, call, runCli, serve } from '../support/cli.js'
+import { anyPorts, call, runCli, serve, startError } from '../support/cli.js'
 import { until } from '../support/control.js'
 import { tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
@@ -63,19 +63,20 @@ t.test('keys that would not protect stop the start, and are not repeated', async
     'short.json': { inference: [oldKey, '0123456789'] },
     'misspelt.json': { inference: { key: oldKey, expires: '2020-01-01' } },
   })
-  for (const [setting, message, ...more] of [
-    ['inference_keys=0123456789', /inference_keys must be .*16 or more/],
-    ['key_file=short.json', /Entry 2 of "inference" must be a key of 16/],
-    ['key_file=misspelt.json', /may have only "key" and "expiration time"/],
-    ['key_file=nowhere', /Cannot read the key_file nowhere/],
-    [`management_keys=${adminKey}`, /no effect, because --disable-token-auth turns/, '--dt'],
+  for (const [settings, message] of [
+    [{ inference_keys: '0123456789' }, /inference_keys must be .*16 or more/],
+    [{ key_file: join(cwd, 'short.json') }, /Entry 2 of "inference" must be a key of 16/],
+    [{ key_file: join(cwd, 'misspelt.json') }, /may have only "key" and "expiration time"/],
+    [{ key_file: 'nowhere' }, /Cannot read the key_file nowhere/],
   ]) {
-    const result = await runCli(['serve', 'a.onnx', ...anyPorts, '--set', setting, ...more], {
-      cwd,
-    })
-    t.match(result, { code: 1, stderr: message })
-    t.notOk(holdsAKey(result))
+    const error = await startError(settings)
+    t.match(error, message)
+    t.notMatch(error, '0123456789')
   }
+  const unused = ['--set', `management_keys=${adminKey}`, '--dt']
+  const result = await runCli(['serve', 'a.onnx', ...anyPorts, ...unused], { cwd })
+  t.match(result, { code: 1, stderr: /no effect, because --disable-token-auth turns/ })
+  t.notOk(holdsAKey(result))
 })
 
 t.test('every route is closed to all keys but its own, unless it is listed here', async (t) => {

@@ -7,7 +7,7 @@ import { promisify } from 'node:util'
 import t from 'tap'
 import { Agent, request } from 'undici'
 import { loadCertificate } from '../../dist/src/api/access/certificate.js'
-import { anyPorts, call, runCli, serve } from '../support/cli.js'
+import { anyPorts, call, runCli, serve, startError } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { until } from '../support/control.js'
 import { tempFolder, writeFiles } from '../support/files.js'
@@ -95,16 +95,20 @@ t.test('with no files the certificate is self-signed, and the printed call works
 
 t.test('files that do not work stop the start, with the fix', async (t) => {
   writeFiles(cwd, { 'old.jks': Buffer.from('feedfeed00000002', 'hex') })
+  const [key, otherPem] = [join(cwd, 'one.key'), join(cwd, 'two.pem')]
   for (const [settings, message] of [
-    [['private_key_file=one.key'], /certificate_file is not set/],
-    [['private_key_file=one.key', 'certificate_file=two.pem'], /mismatch.*belongs to it/],
-    [['private_key_file=none', 'certificate_file=two.pem'], /Cannot read the private_key_file/],
-    [['keystore=two.p12'], /keystore_pass is wrong/],
-    [['keystore=old.jks', 'keystore_type=JKS'], /Java's own format.*keytool -importkeystore/],
+    [{ private_key_file: key, certificate_file: otherPem }, /mismatch.*belongs to it/],
+    [{ private_key_file: 'none', certificate_file: otherPem }, /Cannot read the private_key_file/],
+    [{ keystore: join(cwd, 'two.p12') }, /keystore_pass is wrong/],
+    [
+      { keystore: join(cwd, 'old.jks'), keystore_type: 'JKS' },
+      /Java's own format.*keytool -importkeystore/,
+    ],
   ]) {
-    t.match(await runCli(['serve', 'a.onnx', ...withHttps(...settings)], { cwd }), {
-      code: 1,
-      stderr: message,
-    })
+    t.match(await startError({ inference_address: 'https://127.0.0.1:0', ...settings }), message)
   }
+  t.match(await runCli(['serve', 'a.onnx', ...withHttps('private_key_file=one.key')], { cwd }), {
+    code: 1,
+    stderr: /certificate_file is not set/,
+  })
 })

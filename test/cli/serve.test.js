@@ -1,11 +1,11 @@
 import { exec } from 'node:child_process'
 import { once } from 'node:events'
 import { readdirSync, readFileSync } from 'node:fs'
-import { connect } from 'node:net'
+import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import t from 'tap'
-import { anyPorts, call, runCli, serve } from '../support/cli.js'
+import { anyPorts, call, oneWorker, runCli, serve } from '../support/cli.js'
 import {
   gatedHandler,
   openGate,
@@ -33,7 +33,7 @@ t.test('a bare source needs no config and no token, and the printed calls work',
     'wide.onnx': heavy(),
     'words.onnx': identity('string'),
   }
-  const server = await serve(t, Object.keys(files), { files })
+  const server = await serve(t, [...Object.keys(files), ...oneWorker], { files })
   const [odd, wide, words] = await runPrintedCalls(server, 3)
   t.strictSame(odd, { outputs: { y: [[3, 3, 3, 3]] } })
   t.strictSame(words, { outputs: { y: [['text', 'text', 'text']] } })
@@ -176,7 +176,9 @@ t.test('SIGTERM ends a load, unless an accepted request waits for it', async (t)
 })
 
 t.test('a failure is one message, with 2 for usage and 1 for the rest', async (t) => {
-  const running = await serve(t, ['a.onnx'], { files: { 'a.onnx': affine() } })
+  const occupant = createServer().listen(0, '127.0.0.1')
+  t.teardown(() => occupant.close())
+  await once(occupant, 'listening')
   const cwd = tempFolder(t, {
     'a.onnx': affine(),
     'bad.properties': 'job_queue_size=many',
@@ -196,7 +198,7 @@ t.test('a failure is one message, with 2 for usage and 1 for the rest', async (t
     [['--ts-config', 'nothing'], 1, /--ts-config file not found: nothing/],
     [['--ts-config', 'bad.properties'], 1, /bad.properties:1: job_queue_size must be/],
     [
-      ['a.onnx', '--set', `metrics_address=${running.metrics}`],
+      ['a.onnx', '--set', `metrics_address=http://127.0.0.1:${occupant.address().port}`],
       1,
       /Another program is using it.*metrics_address/,
     ],

@@ -85,7 +85,7 @@ t.test('callers that keep their connections busy see no reset', async (t) => {
       seen.add(outcome)
     }
   })
-  await until(() => answers > 500)
+  await until(() => answers > 200)
   t.match(await server.stop(), { code: 0 })
   await Promise.all(callers)
   seen.delete(503)

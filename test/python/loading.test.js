@@ -12,8 +12,9 @@ import { barePython, servePython } from './support.js'
 const answering = (text) => `def handle(data, context): return [${text}]`
 const named = (handler, files) => ({ handler, files })
 
+const server = await servePython(t)
+
 t.test('the entry point is found as TorchServe finds it', async (t) => {
-  const server = await servePython(t)
   const aClass = dedent(`
     from collections import OrderedDict
     from ts.handler_utils.timer import timed
@@ -82,7 +83,6 @@ t.test('the entry point is found as TorchServe finds it', async (t) => {
 })
 
 t.test('torch.jit.load is put back only where PyTorch has made it private', async (t) => {
-  const server = await servePython(t)
   const python = dedent(`
     def handle(data, context):
         import torch.jit
@@ -103,10 +103,10 @@ t.test('torch.jit.load is put back only where PyTorch has made it private', asyn
 
 t.test('a bare model takes a Python handler from the command line', async (t) => {
   const handler = answering(`context.manifest['model']['serializedFile']`)
-  const server = await serve(t, ['a.onnx', '--handler', 'h.py'], {
+  const bare = await serve(t, ['a.onnx', '--handler', 'h.py'], {
     files: { 'a.onnx': affine(), 'h.py': handler },
   })
-  t.equal((await server.predict('a', '')).text, 'a.onnx')
+  t.equal((await bare.predict('a', '')).text, 'a.onnx')
 })
 
 t.test('an interpreter that is missing or too old is named, with the fix', async (t) => {
@@ -154,11 +154,9 @@ t.test('install_py_dep_per_model gives each model its own packages', async (t) =
     ...withRequirements('venv', local, 'useVenv: true'),
     ...withRequirements('wrong', '--no-index\nno-such-package'),
   }
-  const register = (server, name) => server.manage('POST', `/models?url=${name}&initial_workers=1`)
-  const [on, off] = await Promise.all([
-    servePython(t, { python: 'python3', install_py_dep_per_model: true }, { files }),
-    servePython(t, {}, { files }),
-  ])
+  const register = ({ manage }, name) => manage('POST', `/models?url=${name}&initial_workers=1`)
+  const on = await servePython(t, { python: 'python3', install_py_dep_per_model: true }, { files })
+  writeFiles(server.cwd, files)
   const [, , wrong] = await Promise.all(['plain', 'venv', 'wrong'].map((it) => register(on, it)))
   t.strictSame(JSON.parse((await on.predict('plain', '')).text), ['installed', false])
   t.strictSame(JSON.parse((await on.predict('venv', '')).text), ['installed', true])
@@ -170,7 +168,7 @@ t.test('install_py_dep_per_model gives each model its own packages', async (t) =
     detail: /no-such-package/,
   })
   t.equal((await on.manage('GET', '/models/wrong')).status, 404)
-  t.match((await register(off, 'plain')).body.detail, /or set install_py_dep_per_model=true/)
+  t.match((await register(server, 'plain')).body.detail, /or set install_py_dep_per_model=true/)
 })
 
 t.test('the check finds what is missing, and runs nothing', async (t) => {
@@ -199,8 +197,8 @@ t.test('the check finds what is missing, and runs nothing', async (t) => {
 })
 
 t.test("a Python handler's GPUs are chosen as TorchServe chooses them", async (t) => {
-  const plan = (settings, nvidiaCount, most) => {
-    const { device, warning } = planPythonDevices(settings, { nvidiaCount }, most)
+  const plan = (settings, nvidiaCount, max) => {
+    const { device, warning } = planPythonDevices(settings, { nvidiaCount }, max)
     return [device.name, device.deviceIds, warning !== undefined]
   }
   t.strictSame(plan({}, 0), ['cpu', [], false])

@@ -4,8 +4,10 @@ import { join } from 'node:path'
 import { gzipSync } from 'node:zlib'
 import t from 'tap'
 import { parseModelsJson } from '../../dist/src/base/config/models-json.js'
+import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
 import { tarGzOf, under, zipOf } from '../support/archives.js'
 import { serve } from '../support/cli.js'
+import { tempFolder } from '../support/files.js'
 import { archiveFiles, doubler, doublerData, failureOf, setUp } from '../support/sources.js'
 
 const utf16 = (text) => Buffer.from(`\ufeff${text}`, 'utf16le')
@@ -23,26 +25,39 @@ const row = { inputs: { x: [[1, 2, 3, 4]] } }
 const doubled = { outputs: { y: [[2, 4, 6, 8]] } }
 
 t.test('every text file reads the same, however it was saved', async (t) => {
-  const manifest = { modelName: 'm', modelVersion: 2, configFile: 'c.yaml' }
-  for (const [name, save] of Object.entries(saves)) {
-    const files = {
-      'config.properties': save(
-        'load_models=m.mar\nload_workflows=w\ndisable_token_authorization=true\n' +
-          'default_response_timeout=33\n',
-      ),
-      'm.mar': zipOf({
-        'MAR-INF/MANIFEST.json': save(JSON.stringify({ model: manifest }, null, 2)),
+  const names = Object.keys(saves)
+  const config =
+    `load_models=${names.map((name) => `${name}.mar`)}\nload_workflows=${names.map((name) => `${name}_flow`)}\n` +
+    'disable_token_authorization=true\ndefault_response_timeout=33\n'
+  const files = Object.entries(saves).map(([name, save]) => {
+    const model = { modelName: name, modelVersion: 2, configFile: 'c.yaml' }
+    return {
+      [`${name}.properties`]: save(config),
+      [`${name}.mar`]: zipOf({
+        'MAR-INF/MANIFEST.json': save(JSON.stringify({ model }, null, 2)),
         'c.yaml': save('# Größe\nminWorkers: 1\nbatchSize: 7\nmaxBatchDelay: 0\n'),
         'model.onnx': doubler(),
       }),
-      'w/workflow.yaml': save('models:\n  batch-size: 43\n  n:\n    model: m\ndag:\n  n: []\n'),
+      [`${name}_flow/workflow.yaml`]: save(
+        `models:\n  batch-size: 43\n  n:\n    model: ${name}\ndag:\n  n: []\n`,
+      ),
     }
-    const server = await serve(t, ['--ts-config', 'config.properties'], { files })
+  })
+  const cwd = tempFolder(t, Object.assign({}, ...files))
+  const server = await serve(t, ['--ts-config', 'utf16.properties'], { cwd })
+  for (const name of names) {
+    const file = join(cwd, `${name}.properties`)
+    const settings = {
+      load_models: names.map((it) => `${it}.mar`),
+      load_workflows: names.map((it) => `${it}_flow`),
+      disable_token_authorization: true,
+      default_response_timeout: 33,
+    }
+    t.hasStrict(await loadServerConfig({ file, flags: [], env: {}, models: [] }), settings, name)
     const expected = { modelVersion: '2', batchSize: 7, responseTimeout: 33 }
-    t.hasStrict(await server.describe('m'), expected, name)
-    t.equal((await server.manage('GET', '/workflows/w')).body[0].batchSize, 43, name)
-    t.strictSame((await server.run('w', row)).body, doubled, name)
-    await server.stop()
+    t.hasStrict(await server.describe(name), expected, name)
+    t.equal((await server.manage('GET', `/workflows/${name}_flow`)).body[0].batchSize, 43, name)
+    t.strictSame((await server.run(`${name}_flow`, row)).body, doubled, name)
   }
 })
 

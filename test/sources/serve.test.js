@@ -6,6 +6,7 @@ import { pathToFileURL } from 'node:url'
 import t from 'tap'
 import { tarGzOf, under, zipOf } from '../support/archives.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
+import { unregisterAll } from '../support/control.js'
 import { submit, untilOver } from '../support/deploying.js'
 import { tempFolder } from '../support/files.js'
 import { archiveFiles, doubler, doublerData } from '../support/sources.js'
@@ -19,6 +20,13 @@ async function checkDoubles(t, server, name) {
   const { body } = await server.predict(name, { inputs: { x: [[1, 2, 3, 4]] } })
   t.strictSame(body, { outputs: { y: [[2, 4, 6, 8]] } }, name)
 }
+
+const tags = ['base_model:quantized:org/gone']
+const conversions = await hubHost(t, {
+  'org/m': { task: 'feature-extraction', tags, files: split },
+})
+const env = { HF_ENDPOINT: conversions.url, HF_HOME: tempFolder(t), HF_HUB_OFFLINE: '' }
+const shared = await serve(t, openApi, { env, files: { 'store/.keep': '' } })
 
 t.test('serves each kind of source, with external data', async (t) => {
   const host = await webHost(t, {
@@ -143,36 +151,32 @@ t.test('serves from the hub, and again once the hub has gone', async (t) => {
 })
 
 t.test('a conversion whose pooling is unknown gets no guess, by any way in', async (t) => {
-  const tags = ['base_model:quantized:org/gone']
-  const hub = await hubHost(t, { 'org/m': { task: 'feature-extraction', tags, files: split } })
-  const env = { HF_ENDPOINT: hub.url, HF_HOME: tempFolder(t), HF_HUB_OFFLINE: '' }
-  const server = await serve(t, openApi, { env, files: { 'store/.keep': '' } })
   const register = (query) =>
-    server.manage('POST', `/models?initial_workers=1&url=hf://org/m${query}`)
+    shared.manage('POST', `/models?initial_workers=1&url=hf://org/m${query}`)
   const unknown = /its base model org\/gone cannot be read/
   for (const query of ['', '&handler=text_embedding'])
     t.match((await register(query)).text, unknown)
   const errorWith = async (config) => {
     const spec = { name: 'm', source: 'hf://org/m', samples: ['a'], config }
-    return (await untilOver(server, (await submit(server, spec)).body.id)).error
+    return (await untilOver(shared, (await submit(shared, spec)).body.id)).error
   }
   t.match(await errorWith({ batchSize: 2 }), unknown)
   t.match(await errorWith({ handler: { pooling: 'cls' } }), /tokenizer/, 'it gets to the load')
   t.equal((await register('&handler=tensor')).status, 200)
+  await unregisterAll(shared)
 })
 
 t.test('an archive from a URL is in the store only while it is registered', async (t) => {
   const host = await webHost(t, { '/a.mar': zipOf(named('m')), '/b.mar': zipOf(named('m')) })
-  const server = await serve(t, openApi, { files: { 'store/.keep': '' } })
-  const stored = () => readdirSync(join(server.cwd, 'store'))
+  const stored = () => readdirSync(join(shared.cwd, 'store'))
   const register = (file) =>
-    server.manage('POST', `/models?initial_workers=1&url=${host.url}/${file}`)
+    shared.manage('POST', `/models?initial_workers=1&url=${host.url}/${file}`)
   t.equal((await register('a.mar')).status, 200)
-  await checkDoubles(t, server, 'm')
+  await checkDoubles(t, shared, 'm')
   t.equal((await register('b.mar')).status, 409)
   t.match(await register('c.mar'), { status: 400, body: { type: 'DownloadArchiveException' } })
   t.strictSame(stored(), ['.keep', 'a.mar'])
-  t.equal((await server.manage('DELETE', '/models/m')).status, 200)
+  t.equal((await shared.manage('DELETE', '/models/m')).status, 200)
   t.strictSame(stored(), ['.keep'])
 })
 

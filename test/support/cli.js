@@ -2,7 +2,11 @@ import { spawn } from 'node:child_process'
 import { EventEmitter, once } from 'node:events'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
+import { setFlagsFromString } from 'node:v8'
 import { projectRoot, tempFolder } from './files.js'
+
+// Or each test file spends a tenth of a second optimising fetch's HTTP parser, which is WebAssembly.
+setFlagsFromString('--liftoff-only')
 
 export const cliPath = join(projectRoot, 'dist/server/cli/main.js')
 
@@ -10,6 +14,9 @@ export const anyPorts = [
   ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
   ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
 ].flatMap((setting) => ['--set', setting])
+
+/** `--set KEY=VALUE` for each setting. */
+export const set = (...settings) => settings.flatMap((setting) => ['--set', setting])
 
 /** Or a model that computes gets a worker for each core, and each worker takes time to start. */
 export const oneWorker = ['--set', 'default_workers_per_model=1']
@@ -53,6 +60,20 @@ function launch(args, { cwd, env, command = [process.execPath, cliPath] }) {
 /** Runs the built CLI to its end. Resolves with `{ code, signal, stdout, stderr }`. */
 export function runCli(args, options = {}) {
   return launch(args, options).ended
+}
+
+/** Why `startServer` fails with these settings. Far cheaper than a run of the CLI, for a table of them. */
+export async function startError(settings) {
+  const { startServer } = await import('../../dist/server/index.js')
+  const ports = Object.fromEntries(
+    anyPorts.filter((it) => it !== '--set').map((it) => it.split('=')),
+  )
+  try {
+    await (await startServer({ settings: { ...ports, log_level: 'error', ...settings } })).close()
+  } catch ({ message, detail = '' }) {
+    return `${message} ${detail}`
+  }
+  throw new Error('The server started.')
 }
 
 /**

@@ -3,10 +3,11 @@ const settle = () => new Promise((resolve) => setImmediate(resolve))
 /** A `Clock` that moves only when told to. */
 export class FakeClock {
   #now = 0
-  #timers = new Set()
+  /** In the order that they come due. */
+  #timers = []
 
   get pendingTimers() {
-    return this.#timers.size
+    return this.#timers.length
   }
 
   now() {
@@ -19,8 +20,11 @@ export class FakeClock {
 
   after(delayMs, callback) {
     const timer = { at: this.#now + delayMs, callback }
-    this.#timers.add(timer)
-    return () => this.#timers.delete(timer)
+    this.#timers.splice(this.#timers.findLastIndex(({ at }) => at <= timer.at) + 1, 0, timer)
+    return () => {
+      const index = this.#timers.indexOf(timer)
+      if (index >= 0) this.#timers.splice(index, 1)
+    }
   }
 
   soon(callback) {
@@ -37,9 +41,8 @@ export class FakeClock {
     const end = this.#now + ms
     for (;;) {
       await settle()
-      const [next] = [...this.#timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at)
-      if (!next) break
-      this.#timers.delete(next)
+      if (!(this.#timers[0]?.at <= end)) break
+      const next = this.#timers.shift()
       this.#now = Math.max(this.#now, next.at)
       next.callback()
     }

@@ -2,7 +2,14 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { anyPorts, call, runCli, serve } from '../support/cli.js'
-import { metricValue, openApi, openGate, slowLoadingHandler, until } from '../support/control.js'
+import {
+  metricValue,
+  openApi,
+  openGate,
+  slowLoadingHandler,
+  unregisterAll,
+  until,
+} from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { notes, release, untilNoted, workflowFolder } from '../support/workflows.js'
@@ -43,13 +50,14 @@ async function start(t, args = [], more = {}, options = {}) {
   return server
 }
 
+const shared = await start(t)
+t.afterEach(() => unregisterAll(shared))
+
 t.test('a .war is registered, listed, described, scaled and unregistered', async (t) => {
   const spec =
     'models:\n  m:\n    url: a.onnx\n  n:\n    url: a.onnx\n    max-workers: 1\n    batch-size: 2\n  max-workers: 2\ndag:\n  pre: [m, n]\n'
-  const { cwd, said, manage, describe, run, predict, modelNames, scrape } = await start(t, [], {
-    'spec.yaml': spec,
-    'h.js': pass,
-  })
+  const { cwd, said, manage, describe, run, predict, modelNames, scrape } = shared
+  writeFiles(cwd, { 'spec.yaml': spec, 'h.js': pass })
   await runCli(
     ['archive-workflow', '--workflow-name', 'w', '--spec-file', 'spec.yaml', '--handler', 'h.js'],
     { cwd },
@@ -105,7 +113,7 @@ t.test('a .war is registered, listed, described, scaled and unregistered', async
 })
 
 t.test('a wrong workflow is named by file, line and key, and leaves nothing', async (t) => {
-  const { cwd, said, modelNames, manage } = await start(t)
+  const { cwd, said, modelNames, manage } = shared
   const cases = {
     blank: ['models:\n  retry-attempts:\ndag: {pre: []}', /^400 .*workflow.yaml:2: retry-attempts/],
     wordy: ['models:\n  batch-size: four\ndag: {pre: []}', /^400 .*workflow.yaml:2: batch-size/],
@@ -147,7 +155,7 @@ t.test('a wrong workflow is named by file, line and key, and leaves nothing', as
 })
 
 t.test('a workflow is scaled and replaced under load, with no failed request', async (t) => {
-  const server = await start(t)
+  const server = shared
   const { said, run } = server
   await said('POST', '/workflows?url=v1&workflow_name=w')
   await said('PUT', '/models/w__post?min_worker=2&synchronous=true')
