@@ -210,7 +210,7 @@ export function createServices(environment: Environment) {
     registry,
     workflowRegistry,
     router,
-    traffic,
+    responses,
     clock,
     tracer,
   )
@@ -252,7 +252,8 @@ export function createServices(environment: Environment) {
     acquire: (target) => inference.acquire(target),
     find: (target) => reconciler.findForJob(target),
     onDelivered: ({ id: jobId, target }, { outcome, version }, id) => {
-      if (version !== undefined) traffic.noteAnswer(target.name, outcome, { version, id, jobId })
+      if (version !== undefined)
+        inference.noteResponse(target.name, outcome, { version, id, jobId })
     },
     onFinished: ({ status }) => metrics.countFinishedJob(status),
   })

@@ -1,13 +1,12 @@
 import type { Cancel } from '../base/core/clock.js'
 import { explain } from '../base/core/errors.js'
-import { failureIn, type Outcome } from '../base/core/inference.js'
 import { rounded } from '../base/measure/statistics.js'
 import type { Battles } from '../serving/traffic/battles.js'
 import { applyRule, type Standing, standingsOf, unrated } from '../serving/traffic/ratings.js'
 import type { Feedback, TrafficUpdate } from '../serving/traffic/request-bodies.js'
-import type { ResponseLog, SentResponse } from '../serving/traffic/response-log.js'
+import type { ResponseLog } from '../serving/traffic/response-log.js'
 import { percentsOf } from '../serving/traffic/router.js'
-import { noTraffic, type RetireRule, type Traffic } from '../storage/serving-record.js'
+import { noTraffic, type Traffic } from '../storage/serving-record.js'
 import { findListed, listedVersions, withoutVersions, withTraffic } from './edits.js'
 import { type ManagementService, modelNamed } from './management-service.js'
 import type { ControlContext } from './registrar.js'
@@ -18,14 +17,6 @@ export interface VersionStanding extends Standing {
   readonly status: 'deployed' | 'inactive' | 'torndown'
   readonly percent: number
   readonly retired: { readonly at: Date; readonly reason: string } | undefined
-}
-
-export interface TrafficReport {
-  readonly model: string
-  readonly weights: Readonly<Record<string, number>>
-  readonly stickyHeader: string | undefined
-  readonly retire: RetireRule | undefined
-  readonly versions: readonly VersionStanding[]
 }
 
 interface TrafficOptions extends ControlContext {
@@ -58,7 +49,7 @@ export class TrafficService {
   }
 
   /** Throws if the model is neither loaded nor on record. */
-  describe(model: string): TrafficReport {
+  describe(model: string) {
     const versions = this.standings(model)
     if (versions.length === 0) this.options.registry.get(model, undefined)
     const { weights, stickyHeader, retire } = this.#trafficOf(model)
@@ -96,14 +87,6 @@ export class TrafficService {
       for (const [version] of [[undefined], ...(update.weights ?? [])]) findListed(record, version)
       return withTraffic(record, update)
     })
-  }
-
-  /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
-  noteAnswer(model: string, outcome: Outcome, response: SentResponse): void {
-    const { responses, registry } = this.options
-    if (!registry.hasOthers(model, response.version)) return
-    if (outcome.kind === 'done' && failureIn(outcome.payload) === undefined)
-      responses.add(model, response)
   }
 
   /** Resolves with the reason, if the battle does not count. */

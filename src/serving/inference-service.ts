@@ -1,27 +1,24 @@
 import type { Cancel, Clock } from '../base/core/clock.js'
 import { causeIsLogged, errorFrom, serverStopping } from '../base/core/errors.js'
-import type {
-  Headers,
-  InferenceRequest,
-  Outcome,
-  OutcomeListener,
-  ResponseListener,
-  Target,
-  Timing,
+import {
+  failureIn,
+  type Headers,
+  type InferenceRequest,
+  type Outcome,
+  type OutcomeListener,
+  type ResponseListener,
+  type Target,
+  type Timing,
 } from '../base/core/inference.js'
 import type { Lease, Servable } from '../base/core/servable.js'
 import { callTraced, type Tracer } from '../base/core/tracing.js'
 import { forCanary, type ItemList, ListRequests } from './list-requests.js'
 import type { Registry, WorkflowRegistry } from './registry.js'
+import type { ResponseLog, SentResponse } from './traffic/response-log.js'
 import type { Router } from './traffic/router.js'
 
 export type Health =
   { readonly isHealthy: true } | { readonly isHealthy: false; readonly cause: string }
-
-/** Gets the final outcome of each request to a model. */
-export interface ResponseObserver {
-  noteAnswer(model: string, outcome: Outcome, from: { version: string; id: string }): void
-}
 
 /** Prediction and health, once for every protocol. */
 export class InferenceService {
@@ -36,7 +33,7 @@ export class InferenceService {
     private readonly registry: Registry,
     private readonly workflows: WorkflowRegistry,
     private readonly router: Router,
-    private readonly traffic: ResponseObserver,
+    private readonly responses: ResponseLog,
     clock: Clock,
     private readonly tracer: Tracer | undefined,
   ) {
@@ -69,7 +66,7 @@ export class InferenceService {
 
   /** With the version that the traffic weights draw, if there are any and the client named none. */
   choose(target: Target, headers: Headers): Target {
-    if (!isOpenChoice(target)) return target
+    if (!isOpenChoice(target) || !this.registry.routesOf(target.name)?.weights.length) return target
     const version = this.router.versionFor(target.name, headers)
     return version === undefined ? target : { ...target, version }
   }
@@ -99,7 +96,7 @@ export class InferenceService {
         lease.release()
         this.#rejected.record(outcome, timing)
         if (version !== undefined)
-          this.traffic.noteAnswer(target.name, outcome, { version, id: request.id })
+          this.noteResponse(target.name, outcome, { version, id: request.id })
         if (--this.#inFlight === 0) this.#onIdle?.()
       }
       listener(outcome, timing, version)
@@ -120,6 +117,12 @@ export class InferenceService {
       },
       record,
     )
+  }
+
+  /** For feedback. A model with one version has nothing to be compared with, and pays nothing. */
+  noteResponse(model: string, outcome: Outcome, response: SentResponse): void {
+    if (!this.registry.hasOthers(model, response.version) || outcome.kind !== 'done') return
+    if (failureIn(outcome.payload) === undefined) this.responses.add(model, response)
   }
 
   #send(

@@ -16,7 +16,7 @@ export interface Source {
   /** Its download, in the store. That is deleted with the version. */
   readonly storedAs?: string | undefined
   readonly handler?: string | undefined
-  /** The settings of a register call. Without them, it is loaded as what the operator names is. */
+  /** The settings of a register call. Without them, it loads as a model named in the config does. */
   readonly registration?: ModelValues | undefined
   /** It gets workers as one named at start does, though the call names no count. */
   readonly startsWorkers?: boolean | undefined
@@ -64,7 +64,7 @@ export interface VersionRecord {
   readonly wasDefault?: boolean | undefined
 }
 
-export interface Staging {
+interface Staging {
   /** The server that is loading it. */
   readonly by: string
   /** Requests can reach it meanwhile, and wait. */
@@ -132,7 +132,7 @@ export interface RetireRule {
   readonly tearDownAfter: number
 }
 
-export interface Retirement {
+interface Retirement {
   readonly version: string
   /** In milliseconds since 1970. */
   readonly at: number

@@ -137,7 +137,7 @@ export class LoadMarks {
 
   /** Only `ids` can be suspects. */
   read(ids: readonly string[]): void {
-    this.#attempt((folder) => {
+    this.#inFolder((folder) => {
       for (const name of readdirSync(folder).filter((it) => it.startsWith(prefix))) {
         const id = name.slice(prefix.length)
         if (ids.includes(id)) this.#suspects.add(id)
@@ -169,7 +169,7 @@ export class LoadMarks {
     const count = (this.#counts.get(id) ?? 0) + more
     if (count === 0) this.#counts.delete(id)
     else this.#counts.set(id, count)
-    this.#attempt((folder) => {
+    this.#inFolder((folder) => {
       const path = join(folder, prefix + id)
       if (count === 0) rmSync(path, { force: true })
       else writeFileSync(path, '')
@@ -177,7 +177,7 @@ export class LoadMarks {
   }
 
   /** A folder that cannot be written must not stop a load. */
-  #attempt(work: (folder: string) => void): void {
+  #inFolder(work: (folder: string) => void): void {
     const folder = this.folder()
     try {
       if (folder !== undefined) work(folder)

@@ -260,7 +260,7 @@ t.test('no log, metric or list has a whole job id', async (t) => {
 
 t.test('a key that was stored with no owner is still found, by its own request', async (t) => {
   const stores = embeddedJobStore(join(tempFolder(t), 'jobs'), async () => {})
-  const servable = { expect: () => () => {}, capacity: 0 }
+  const servable = { trackBacklog: () => () => {}, capacity: 0 }
   const lease = { servable, acquire: () => lease, release() {} }
   const limits = { retentionMs: 5000, maxResultBytes: 1e9, maxWaiting: 9 }
   const options = { stores, clock: new FakeClock(), logger: console, acquire: () => lease }

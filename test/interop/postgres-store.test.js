@@ -173,7 +173,10 @@ t.test('the doctor says whether job_store works, and writes nothing', async (t) 
   t.match(await findingOf(url), { status: 'ok', text: /use it now: 1/ })
   t.match(await findingOf(postgres.urlOf('absent')), { status: 'fail', text: /does not exist/ })
   const [port] = await freePorts(1)
-  t.match(await findingOf(`postgres://127.0.0.1:${port}/x`), { status: 'warn', text: /is away/ })
+  t.match(await findingOf(`postgres://127.0.0.1:${port}/x`), {
+    status: 'warn',
+    text: /is unreachable/,
+  })
 })
 
 t.test(

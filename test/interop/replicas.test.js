@@ -287,7 +287,7 @@ t.test(
     await a.manage('POST', '/models?url=one.mar&initial_workers=1')
     await onAll([b], says('one'))
     await postgres.stop('SIGINT')
-    await a.logged(/is away/)
+    await a.logged(/is unreachable/)
     t.strictSame(
       [(await a.predict('m', 'x')).text, (await call(`${a.inference}/ping`)).status],
       ['one', 200],

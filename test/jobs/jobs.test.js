@@ -227,7 +227,7 @@ function jobsOn(t, stores, clock, lease) {
 t.test('with time, answers and keys expire, and a job with no target gives up', async (t) => {
   const [clock, folder] = [new FakeClock(), join(tempFolder(t), 'jobs')]
   const servable = {
-    expect: () => () => {},
+    trackBacklog: () => () => {},
     capacity: 1,
     infer: (_, listener) => listener({ kind: 'done', payload: { data: 'ok' } }, { batchSize: 1 }),
   }
@@ -253,7 +253,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   servable.capacity = 0
   const stuck = await submit('k')
   t.not(stuck.id, first.id)
-  servable.outage = 'No workers.'
+  servable.unavailableCause = 'No workers.'
   await clock.advance(5000)
   t.equal((await jobs.get(stuck.id)).status, 'queued')
   await clock.advance(500)
@@ -267,7 +267,7 @@ t.test('after crashes, suspects take turns, and no job runs beside a last attemp
     await (await stores.open()).create({ ...jobOf(id), interruptions }, { ...request, id })
   const running = new Map()
   const infer = ({ id }, listener) => void running.set(id, listener)
-  const servable = { expect: () => () => {}, capacity: 9, first: {}, infer }
+  const servable = { trackBacklog: () => () => {}, capacity: 9, first: {}, infer }
   const lease = { servable, acquire: () => lease, release() {} }
   const jobs = jobsOn(t, stores, new FakeClock(), lease)
   const resume = await jobs.findUnfinished()

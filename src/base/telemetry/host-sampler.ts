@@ -4,7 +4,7 @@ import type { Logger } from '../core/logger.js'
 import { warningOnce } from '../core/logger.js'
 import type { HostReading, HostSource } from '../core/metrics.js'
 
-export interface HostSamplerOptions {
+interface HostSamplerOptions {
   readonly sources: readonly HostSource[]
   readonly intervalMs: number
   readonly clock: Clock

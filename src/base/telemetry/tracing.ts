@@ -31,7 +31,7 @@ import { messageOf, systemCodeOf } from '../core/errors.js'
 import type { Logger } from '../core/logger.js'
 import type { Attributes, Tracer, TraceSettings } from '../core/tracing.js'
 
-export interface Tracing extends Tracer {
+interface Tracing extends Tracer {
   /** Sends the spans that are left, unless the collector is slow to take them. */
   close(): Promise<void>
 }

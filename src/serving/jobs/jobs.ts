@@ -44,7 +44,7 @@ export interface JobsOptions {
 }
 
 /** `response` is undefined if the job is unfinished. */
-export interface JobResult {
+interface JobResult {
   readonly job: Job
   readonly response: JobResponse | undefined
 }

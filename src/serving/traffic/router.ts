@@ -31,7 +31,7 @@ export class Router {
   /** Undefined for the default version. */
   versionFor(model: string, headers: Headers): string | undefined {
     const routes = this.registry.routesOf(model)
-    if (routes === undefined || routes.weights.length === 0) return undefined
+    if (routes === undefined) return undefined
     const key = this.keyOf(model, headers)
     // If none with a weight has loaded, the request fails rather than go to one that has none.
     return (

@@ -4,7 +4,7 @@ import type { Condition, NodeSpec, ResultPath } from '../../base/core/workflow-p
 import { decodeValue } from '../../runtime/wire/values.js'
 import { constant, listOf } from './results.js'
 
-export type StepDecision =
+type StepDecision =
   /** Once, or once for each of `items`, of which there is at least one. */
   | { readonly kind: 'call'; readonly items: readonly unknown[] | undefined }
   | { readonly kind: 'skip'; readonly result: Payload | undefined }

@@ -36,7 +36,7 @@ const variables = {
 
 export type Parameters = Partial<Record<keyof typeof variables, string>>
 
-/** They change neither which server answers nor how it is trusted. */
+/** They change neither which server is reached nor how it is trusted. */
 const ignored =
   /^(client_encoding|keepalives_(interval|count)|tcp_user_timeout|sslcompression|sslsni|load_balance_hosts|uselibpqcompat|query_timeout)$/
 
@@ -70,8 +70,8 @@ const sslWords = new Map([
   ['0', 'disable'],
 ])
 
-export function invalidJobStore(fault: string, fix?: string): ServeError {
-  return new ServeError('INVALID_CONFIG', `job_store: ${fault}`, fix)
+export function invalidJobStore(problem: string, fix?: string): ServeError {
+  return new ServeError('INVALID_CONFIG', `job_store: ${problem}`, fix)
 }
 
 /** `host`, `hostaddr` and `port` are lists, with commas. */

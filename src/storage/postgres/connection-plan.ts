@@ -9,7 +9,7 @@ import pg from 'pg'
 import { messageOf } from '../../base/core/errors.js'
 import { invalidJobStore, type Parameters } from './connection-parameters.js'
 
-/** For each host, the ways to connect to it. A later one is for when an earlier is turned down. */
+/** For each host, the ways to connect to it. A later one is for when an earlier is rejected. */
 export function planConnections(parameters: Parameters, env: NodeJS.ProcessEnv): pg.PoolConfig[][] {
   const [hosts = [], addresses = [], ports = []] = (['host', 'hostaddr', 'port'] as const).map(
     (name) => (parameters[name] ?? '').split(','),
@@ -77,8 +77,8 @@ function tlsOptions(
   host: string,
   folder: string,
 ): ConnectionOptions {
-  function read(name: keyof Parameters, usualName: string): Buffer | undefined {
-    const path = parameters[name] ?? join(folder, usualName)
+  function read(name: keyof Parameters, defaultName: string): Buffer | undefined {
+    const path = parameters[name] ?? join(folder, defaultName)
     if (parameters[name] === undefined && !existsSync(path)) return undefined
     try {
       return readFileSync(path)
@@ -131,12 +131,12 @@ function withChecks(
       super({ ...options, password: options.password, ssl: renewed(readTls) ?? options.ssl })
       if (channel_binding !== 'require') return
       const { connection } = this
-      const refuse = (): void => void connection.stream.destroy(unbound())
+      const reject = (): void => void connection.stream.destroy(unbound())
       // These come before the client's own listeners, which would send the password.
-      connection.on('authenticationCleartextPassword', refuse)
-      connection.on('authenticationMD5Password', refuse)
+      connection.on('authenticationCleartextPassword', reject)
+      connection.on('authenticationMD5Password', reject)
       connection.on('authenticationSASL', ({ mechanisms }: { mechanisms: string[] }) => {
-        if (!readTls || !mechanisms.includes('SCRAM-SHA-256-PLUS')) refuse()
+        if (!readTls || !mechanisms.includes('SCRAM-SHA-256-PLUS')) reject()
       })
       connection.on('authenticationSASLFinal', () => {
         this.isBound = true
@@ -154,7 +154,7 @@ function withChecks(
   return { ...config, Client, onConnect }
 }
 
-/** Certificates are renewed while the server runs. A file that is away just then costs nothing. */
+/** Certificates are renewed while the server runs. A file that is missing just then costs nothing. */
 function renewed(readTls: (() => ConnectionOptions) | undefined): ConnectionOptions | undefined {
   try {
     return readTls?.()

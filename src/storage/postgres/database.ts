@@ -10,7 +10,7 @@ export type Query = <Row = unknown>(text: string, values?: readonly unknown[]) =
 
 const connectMs = 5000
 /** By their SQL classes: a wrong login, an absent database or schema, and missing rights or tables. */
-const lastingFaults = /^(28|3D|3F|42)/
+const permanentErrors = /^(28|3D|3F|42)/
 
 /** Connections to PostgreSQL. It uses no session state, so a pooler may stand between. */
 export class Database {
@@ -18,24 +18,24 @@ export class Database {
   readonly name: string
   /** For each host, a pool for each way to connect to it. */
   #pools: pg.Pool[][] | undefined
-  /** The first of them that worked, until it fails to connect. Clients share the search. */
+  /** The first of them that worked, until it fails to connect. Concurrent queries share the search. */
   #chosen: Promise<pg.Pool> | undefined
   readonly #sockets = new Set<Socket>()
-  #outage: unknown
+  #suspendedBy: unknown
   #isClosed = false
 
-  /** A network that drops packets gives no error of its own, so a statement gets `answerMs`. */
+  /** A network that drops packets gives no error of its own, so a statement gets `timeoutMs`. */
   constructor(
     private readonly url: string,
     private readonly connections: number,
-    private readonly answerMs: number,
+    private readonly timeoutMs: number,
     private readonly env = process.env,
   ) {
     // To libpq, a # is part of the password.
     this.name = redactUrl(url.replaceAll('#', '%23'))
   }
 
-  /** A failure that may pass is a `TransientError`. The statement may have taken effect all the same. */
+  /** A temporary failure is a `TransientError`. The statement may have taken effect all the same. */
   readonly query: Query = (text, values) =>
     this.#withClient((client) => this.#send(client, text, values))
 
@@ -61,13 +61,13 @@ export class Database {
   }
 
   /** Until `resume`, everything fails at once with this error, also what is under way. */
-  suspend(outage: unknown): void {
-    this.#outage = outage
+  suspend(error: unknown): void {
+    this.#suspendedBy = error
     for (const socket of this.#sockets) socket.destroy()
   }
 
   resume(): void {
-    this.#outage = undefined
+    this.#suspendedBy = undefined
   }
 
   /** Does not wait for the other side, which may be frozen. */
@@ -78,7 +78,7 @@ export class Database {
   }
 
   async #withClient<Result>(work: (client: pg.PoolClient) => Promise<Result>): Promise<Result> {
-    if (this.#outage !== undefined) throw this.#outage
+    if (this.#suspendedBy !== undefined) throw this.#suspendedBy
     if (this.#isClosed) this.#fail(new Error('Its connections have been closed'))
     this.#pools ??= planConnections(readParameters(this.url, this.env), this.env).map((ways) =>
       ways.map((config) => this.#makePool(config)),
@@ -104,8 +104,9 @@ export class Database {
       return await pool.connect()
     } catch (error) {
       if (this.#chosen === chosen) this.#chosen = undefined
-      const hasOtherWay = hosts.length > 1 || isTurnedDown(error)
-      if (pool === undefined || isRetry || !hasOtherWay || this.#outage !== undefined) throw error
+      const hasOtherWay = hosts.length > 1 || isTlsRejection(error)
+      if (pool === undefined || isRetry || !hasOtherWay || this.#suspendedBy !== undefined)
+        throw error
       return this.#connect(hosts, true)
     }
   }
@@ -119,10 +120,10 @@ export class Database {
           client.release()
           return pool
         } catch (error) {
-          if (this.#outage !== undefined) throw error
-          // That a server has no TLS says less than why it refused the plain connection.
+          if (this.#suspendedBy !== undefined) throw error
+          // That a server has no TLS says less than why it rejected the plain connection.
           if (pool === ways[0] || !/does not support SSL/.test(messageOf(error))) failure = error
-          if (!isTurnedDown(error)) break
+          if (!isTlsRejection(error)) break
         }
       }
     }
@@ -134,7 +135,7 @@ export class Database {
       ...config,
       max: this.connections,
       connectionTimeoutMillis: config.connectionTimeoutMillis ?? connectMs,
-      query_timeout: this.answerMs,
+      query_timeout: this.timeoutMs,
       stream: () => {
         const socket: Socket = new Socket().once('close', () => this.#sockets.delete(socket))
         this.#sockets.add(socket)
@@ -150,7 +151,7 @@ export class Database {
     text: string,
     values: readonly unknown[] | undefined,
   ): Promise<Row[]> {
-    if (this.#outage !== undefined) throw this.#outage
+    if (this.#suspendedBy !== undefined) throw this.#suspendedBy
     const result = await to
       .query(text, values && [...values])
       .catch((error: unknown) => this.#fail(error))
@@ -158,13 +159,13 @@ export class Database {
   }
 
   #fail(error: unknown): never {
-    if (this.#outage !== undefined) throw this.#outage
+    if (this.#suspendedBy !== undefined) throw this.#suspendedBy
     const cause = (messageOf(error) || systemCodeOf(error))?.replace(/\.$/, '')
-    const isLasting =
-      (error instanceof pg.DatabaseError && lastingFaults.test(error.code ?? '')) ||
+    const isPermanent =
+      (error instanceof pg.DatabaseError && permanentErrors.test(error.code ?? '')) ||
       /^SASL/.test(cause ?? '') ||
-      isTurnedDown(error)
-    if (isLasting)
+      isTlsRejection(error)
+    if (isPermanent)
       throw new ServeError(
         'INTERNAL',
         `Cannot use the database ${this.name}`,
@@ -172,14 +173,17 @@ export class Database {
       )
     throw new TransientError(
       'DATABASE_UNAVAILABLE',
-      `The database ${this.name} is away`,
+      `The database ${this.name} is unreachable`,
       `${cause}. Try again shortly.`,
     )
   }
 }
 
-/** Whether TLS, or the lack of it, is at fault. 28000 is for a connection that pg_hba.conf bars. */
-function isTurnedDown(error: unknown): boolean {
+/**
+ * Whether TLS, or the lack of it, is the cause. 28000 is for a connection that pg_hba.conf bars.
+ * node-postgres gives its own TLS errors no code, so only their text tells.
+ */
+function isTlsRejection(error: unknown): boolean {
   if (error instanceof pg.DatabaseError)
     return error.code === '28000' || /SSL|TLS/.test(error.message)
   return /SSL|certificate|CERT|CRL/.test(`${messageOf(error)} ${systemCodeOf(error)}`)

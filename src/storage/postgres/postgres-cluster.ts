@@ -11,7 +11,13 @@ import type { Snapshot } from '../snapshot/snapshot.js'
 import { Database } from './database.js'
 import { PostgresJobs } from './postgres-jobs.js'
 import { postgresRecordStore, SharedRecords } from './postgres-records.js'
-import { living, mayJudge, prepareSchema, renewal, tidying } from './schema.js'
+import {
+  deleteDeadReplicas,
+  liveReplicas,
+  mayExpireOthers,
+  prepareSchema,
+  renewLease,
+} from './schema.js'
 
 interface Follower {
   readonly collection: string
@@ -21,24 +27,24 @@ interface Follower {
 }
 
 const workConnections = 4
-const longestBeatMs = 1000
-/** Work may move large bodies. A heartbeat that takes this long means that the database is away. */
-const answerMs = { work: 30_000, heart: 5000 }
+const maxBeatMs = 1000
+/** Work may move large bodies. A heartbeat that takes this long means that the database is unreachable. */
+const timeoutMs = { work: 30_000, heartbeat: 5000 }
 
-/** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is away. */
+/** Replicas that meet in one PostgreSQL database. Each polls it, so nothing is missed while it is unreachable. */
 export class PostgresCluster implements Cluster {
   readonly replica = `${hostname()}-${randomBytes(4).toString('hex')}`
   readonly recordStore: RecordStore
   readonly jobs: LazyStore<SharedJobStore>
   readonly #work: Database
   /** A connection of its own, so that a flood of jobs cannot cost this replica its lease. */
-  readonly #heart: Database
+  readonly #heartbeat: Database
   readonly #listeners = new Set<() => void>()
   readonly #followers = new Set<Follower>()
   #isPrepared = false
   #lastBeat: Promise<unknown> = Promise.resolve()
   #cancelBeat: Cancel | undefined
-  #isAway = false
+  #isUnreachable = false
   #isClosed = false
 
   constructor(
@@ -47,22 +53,22 @@ export class PostgresCluster implements Cluster {
     private readonly clock: Clock,
     private readonly logger: Logger,
   ) {
-    this.#work = new Database(url, workConnections, answerMs.work)
-    this.#heart = new Database(url, 1, answerMs.heart)
+    this.#work = new Database(url, workConnections, timeoutMs.work)
+    this.#heartbeat = new Database(url, 1, timeoutMs.heartbeat)
     this.recordStore = postgresRecordStore(this.#work)
     const store = new PostgresJobs(this.#work, this.replica, leaseMs)
     const open = async (): Promise<SharedJobStore> => store
     this.jobs = { open, openIfPresent: open, close: async () => {} }
   }
 
-  /** Before any other use. Rejects only if the database will never answer, as for a wrong password. */
+  /** Before any other use. Rejects only if the database will never accept it, as for a wrong password. */
   async join(): Promise<void> {
     await this.#beat().catch((error: unknown) => {
       if (!(error instanceof TransientError)) throw error
-      this.#noteAway(error)
+      this.#onUnreachable(error)
     })
     this.#beatLater()
-    if (!this.#isAway)
+    if (!this.#isUnreachable)
       this.logger.info(`Sharing state in ${this.#work.name}, as replica ${this.replica}.`)
   }
 
@@ -73,7 +79,7 @@ export class PostgresCluster implements Cluster {
 
   async isAlive(replica: string): Promise<boolean> {
     const [row] = await this.#work.query<{ alive: boolean }>(
-      `SELECT $3 IN (${living}) OR NOT ${mayJudge} AS alive`,
+      `SELECT $3 IN (${liveReplicas}) OR NOT ${mayExpireOthers} AS alive`,
       [this.replica, this.leaseMs, replica],
     )
     return row?.alive !== false
@@ -94,44 +100,45 @@ export class PostgresCluster implements Cluster {
   async close(): Promise<void> {
     this.#isClosed = true
     this.#cancelBeat?.()
-    if (!this.#isAway) await this.#lastBeat
-    if (!this.#isAway)
-      await this.#heart
+    if (!this.#isUnreachable) await this.#lastBeat
+    if (!this.#isUnreachable)
+      await this.#heartbeat
         .query('DELETE FROM ortserve_replicas WHERE id = $1', [this.replica])
         .catch(() => {})
     this.#work.close()
-    this.#heart.close()
+    this.#heartbeat.close()
   }
 
   #beatLater(): void {
     if (this.#isClosed) return
-    this.#cancelBeat = this.clock.after(Math.min(longestBeatMs, this.leaseMs / 5), () => {
+    this.#cancelBeat = this.clock.after(Math.min(maxBeatMs, this.leaseMs / 5), () => {
       this.#lastBeat = this.#beat()
-        .catch((error: unknown) => this.#noteAway(error))
+        .catch((error: unknown) => this.#onUnreachable(error))
         .finally(() => this.#beatLater())
     })
   }
 
   async #beat(): Promise<void> {
-    if (!this.#isPrepared) await prepareSchema(this.#heart).then(() => this.#heart.query(tidying))
+    if (!this.#isPrepared)
+      await prepareSchema(this.#heartbeat).then(() => this.#heartbeat.query(deleteDeadReplicas))
     this.#isPrepared = true
     // A collection's sum of revisions only grows, in whatever order transactions commit.
-    const rows = await this.#heart.query<{ shelf: string; revision: string }>(
-      `WITH renewed AS (${renewal})
+    const rows = await this.#heartbeat.query<{ shelf: string; revision: string }>(
+      `WITH renewed AS (${renewLease})
        SELECT shelf, sum(revision) AS revision FROM ortserve_records WHERE shelf = ANY($3) GROUP BY shelf`,
       [this.replica, this.leaseMs, [...this.#followers].map((it) => it.collection)],
     )
     if (this.#isClosed) return
-    if (this.#isAway) this.logger.info(`The database ${this.#work.name} is back.`)
-    this.#isAway = false
+    if (this.#isUnreachable) this.logger.info(`The database ${this.#work.name} is back.`)
+    this.#isUnreachable = false
     this.#work.resume()
     const revisions = new Map(rows.map(({ shelf, revision }) => [shelf, Number(revision)]))
     for (const follower of this.#followers)
-      void this.#tell(follower, revisions.get(follower.collection) ?? 0)
+      void this.#notify(follower, revisions.get(follower.collection) ?? 0)
     for (const listener of this.#listeners) listener()
   }
 
-  async #tell(follower: Follower, revision: number): Promise<void> {
+  async #notify(follower: Follower, revision: number): Promise<void> {
     if (follower.isBusy || follower.revision === revision) return
     follower.isBusy = true
     try {
@@ -144,9 +151,10 @@ export class PostgresCluster implements Cluster {
     }
   }
 
-  #noteAway(error: unknown): void {
-    if (!this.#isAway) this.logger.warn(`${explain(error)} Plain requests go on, and jobs wait.`)
-    this.#isAway = true
+  #onUnreachable(error: unknown): void {
+    if (!this.#isUnreachable)
+      this.logger.warn(`${explain(error)} Plain requests continue, and jobs wait.`)
+    this.#isUnreachable = true
     this.#work.suspend(error)
   }
 }

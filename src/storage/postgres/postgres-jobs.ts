@@ -16,7 +16,7 @@ import {
   targetKey,
 } from '../job-store.js'
 import { type Database, lockOf } from './database.js'
-import { living, mayJudge } from './schema.js'
+import { liveReplicas, mayExpireOthers } from './schema.js'
 
 interface Row extends Pick<Job, 'status' | 'interruptions'> {
   readonly head: string
@@ -27,6 +27,7 @@ interface Row extends Pick<Job, 'status' | 'interruptions'> {
 
 type Census = Pick<Survey, 'backlogs' | 'replicas'>
 
+/** From this size on, the replicas share one count of the backlog. */
 const costly = { replicas: 10, jobs: 500 }
 const columns = 'head, status, nodes, interruptions, finished_at, fence'
 const unclaimed = 'finished_at IS NULL AND owner IS NULL'
@@ -227,13 +228,13 @@ export class PostgresJobs implements SharedJobStore {
       backlogs: [string, number, number][] | null
     }>(
       `WITH orphans AS (
-         SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner NOT IN (${living}) AND ${mayJudge}
+         SELECT id FROM ortserve_jobs WHERE owner IS NOT NULL AND owner NOT IN (${liveReplicas}) AND ${mayExpireOthers}
          FOR UPDATE SKIP LOCKED
        ), freed AS (
          UPDATE ortserve_jobs
          SET owner = NULL, fence = fence + 1, status = 'queued', interruptions = interruptions + (status = 'running')::integer
          WHERE id IN (SELECT id FROM orphans)
-       ) SELECT (SELECT count(*) FROM (${living}) AS living)::integer AS replicas, (
+       ) SELECT (SELECT count(*) FROM (${liveReplicas}) AS living)::integer AS replicas, (
          SELECT json_agg(json_build_array(target, jobs, bytes)) FROM (
            SELECT target, count(*) AS jobs, sum(bytes) AS bytes FROM ortserve_jobs WHERE ${unclaimed} GROUP BY target
          ) AS waiting) AS backlogs`,
@@ -283,8 +284,7 @@ function jobOf({ head, status, nodes, interruptions, finished_at }: Row): Job {
   return status === 'queued' ? { ...job, ...requeued(job.nodes) } : job
 }
 
-// A value that holds bytes, as one blob: the length of its JSON, the JSON, and then the bytes.
-
+/** A value that holds bytes, as one blob: the length of its JSON, the JSON, and then the bytes. */
 function pack(value: unknown): Buffer {
   const blobs: Uint8Array[] = []
   let length = 0

@@ -1,10 +1,11 @@
+// The tables in PostgreSQL, and the SQL for the replicas' leases.
 import { ServeError } from '../../base/core/errors.js'
 import type { Database, Query } from './database.js'
 
 /** Format 1 lacks `additions`. Its idempotency keys have no owner, and it has no response log. */
 const format = 2
 
-/** JSON is kept as text, since jsonb refuses a NUL. */
+/** JSON is kept as text, since jsonb rejects a NUL. */
 const tables = `
   CREATE TABLE ortserve_format (format integer NOT NULL);
   INSERT INTO ortserve_format VALUES (${format});
@@ -68,16 +69,16 @@ export async function hasTables(name: string, query: Query): Promise<boolean> {
 
 // SQL about leases. `$1` is the replica that asks, and `$2` a lease in milliseconds.
 
-export const living = 'SELECT id FROM ortserve_replicas WHERE expires_at > now()'
+export const liveReplicas = 'SELECT id FROM ortserve_replicas WHERE expires_at > now()'
 
 /** After an outage every lease has run out, though nobody has died, so the others get a whole one to come back. */
-export const mayJudge = `($1 IN (${living}) AND now() > $2 * interval '1 millisecond' +
+export const mayExpireOthers = `($1 IN (${liveReplicas}) AND now() > $2 * interval '1 millisecond' +
   greatest(pg_postmaster_start_time(), (SELECT back_at FROM ortserve_replicas WHERE id = $1)))`
 
-export const renewal = `INSERT INTO ortserve_replicas AS own VALUES ($1, now() + $2 * interval '1 millisecond')
+export const renewLease = `INSERT INTO ortserve_replicas AS own VALUES ($1, now() + $2 * interval '1 millisecond')
   ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at,
     back_at = CASE WHEN own.expires_at < now() + $2 * interval '0.5 millisecond' THEN now() ELSE own.back_at END`
 
 /** Of replicas that died, and never said so. */
-export const tidying = `DELETE FROM ortserve_replicas WHERE id IN (
+export const deleteDeadReplicas = `DELETE FROM ortserve_replicas WHERE id IN (
   SELECT id FROM ortserve_replicas WHERE expires_at < now() - interval '1 day' FOR UPDATE SKIP LOCKED)`

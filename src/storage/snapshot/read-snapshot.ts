@@ -1,3 +1,4 @@
+// Reads and checks `snapshot.json`. It does without zod, which a start would otherwise have to load.
 import { readFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
 import { modelKeys } from '../../base/config/model-config.js'
@@ -7,46 +8,34 @@ import { decodeText } from '../../base/formats/text-file.js'
 import { type ServingRecord, versionStates } from '../serving-record.js'
 import { fromSnapshot, type Snapshot1 } from './format-1.js'
 
-export interface Contents {
-  readonly records: readonly ServingRecord[]
-  /** The newest of TorchServe's snapshots whose models have been taken in. */
-  readonly takenOver?: string | undefined
-}
-
 export const snapshotFormat = 2
 
-export function formatSnapshot(contents: Contents): string {
-  return `${JSON.stringify({ format: snapshotFormat, ...contents }, null, 2)}\n`
-}
-
-/** Undefined if there is no such file. A damaged one is refused, and left as it is. */
-export async function readSnapshot(
-  path: string,
-): Promise<(Contents & { readonly format: number }) | undefined> {
-  const refuse = (cause: string): ServeError =>
+/** Undefined if there is no such file. A damaged one is rejected, and left as it is. */
+export async function readSnapshot(path: string) {
+  const invalid = (cause: string): ServeError =>
     new ServeError(
       'INVALID_CONFIG',
       `Cannot restore from ${path}`,
-      `${cause}. Mend or move the file, or start with --ncs to leave it alone.`,
+      `${cause}. Fix or move the file, or start with --ncs to leave it alone.`,
     )
   let parsed: unknown
   try {
     parsed = JSON.parse(decodeText(await readFile(path)))
   } catch (error) {
     if (systemCodeOf(error) === 'ENOENT' || systemCodeOf(error) === 'ENOTDIR') return undefined
-    if (!(error instanceof SyntaxError)) throw refuse(messageOf(error))
+    if (!(error instanceof SyntaxError)) throw invalid(messageOf(error))
     // The parser's own message quotes the file, which can hold a URL's credentials.
-    throw refuse(`It is not valid JSON${/ at position \d+/.exec(error.message)?.[0] ?? ''}`)
+    throw invalid(`It is not valid JSON${/ at position \d+/.exec(error.message)?.[0] ?? ''}`)
   }
   const file = isRecord(parsed) ? parsed : {}
   const { format } = file
-  if (typeof format !== 'number') throw refuse('It has no format number')
-  if (format > snapshotFormat) throw refuse('A newer version of ortserve wrote it')
+  if (typeof format !== 'number') throw invalid('It has no format number')
+  if (format > snapshotFormat) throw invalid('A newer version of ortserve wrote it')
   const listIn = <Item>(key: string, check: Check): Item[] => {
     const list = file[key]
-    if (!Array.isArray(list)) throw refuse(`It has no list of ${key}`)
+    if (!Array.isArray(list)) throw invalid(`It has no list of ${key}`)
     const damaged = list.findIndex((it) => !check(it))
-    if (damaged !== -1) throw refuse(`Entry ${damaged + 1} of "${key}" is damaged`)
+    if (damaged !== -1) throw invalid(`Entry ${damaged + 1} of "${key}" is damaged`)
     return list
   }
   const records =

@@ -12,29 +12,30 @@ import {
   type ServingRecordStore,
 } from '../serving-record.js'
 import { writeAtomically } from '../state-folder.js'
-import { formatSnapshot, readSnapshot, snapshotFormat } from './read-snapshot.js'
+import { readSnapshot, snapshotFormat } from './read-snapshot.js'
 
-/** The records in one file, which is replaced whole. On a replica it is a copy of the database's. */
+/** The serving records in one file, which is replaced whole. On a replica it is a copy of the database's. */
 export class Snapshot implements ServingRecordStore {
+  /** The newest of TorchServe's snapshots whose models have been taken in. */
   takenOver: string | undefined
   readonly #writes = new Mutex()
   #records: ReadonlyMap<string, ServingRecord>
   #isOurs: boolean
 
-  /** Without a path, nothing is read or written. `claim` rejects if the folder is another server's. */
+  /** Without a path, nothing is read or written. `lock` rejects if the folder is another server's. */
   static async open(
     path: string | undefined,
-    claim: () => Promise<unknown>,
+    lock: () => Promise<unknown>,
     logger: Logger,
   ): Promise<Snapshot> {
     const file = path === undefined ? undefined : await readSnapshot(path)
-    return new Snapshot(path, file, claim, logger)
+    return new Snapshot(path, file, lock, logger)
   }
 
   private constructor(
     readonly path: string | undefined,
     private readonly file: Awaited<ReturnType<typeof readSnapshot>>,
-    private readonly claim: () => Promise<unknown>,
+    private readonly lock: () => Promise<unknown>,
     private readonly logger: Logger,
   ) {
     this.#records = byKey(file?.records ?? [])
@@ -87,14 +88,15 @@ export class Snapshot implements ServingRecordStore {
   }
 
   #text(records: ReadonlyMap<string, ServingRecord>): string {
-    return formatSnapshot({ records: [...records.values()], takenOver: this.takenOver })
+    const contents = { records: [...records.values()], takenOver: this.takenOver }
+    return `${JSON.stringify({ format: snapshotFormat, ...contents }, null, 2)}\n`
   }
 
   async #write(records: ReadonlyMap<string, ServingRecord>): Promise<void> {
     const { path } = this
     if (path === undefined) return
     // A server that had nothing to keep has not locked the folder.
-    await this.claim()
+    await this.lock()
     if (!this.#isOurs && existsSync(path)) {
       const detail = 'Restart this one, with a folder of its own: --set state_dir=FOLDER.'
       throw new ServeError('CONFLICT', `Another server has saved its state in ${path}`, detail)
