@@ -21,9 +21,9 @@ t.test('the rows of the migration guide are the listed differences', async (t) =
 
 t.test('the development guide counts the recorded calls', async (t) => {
   const names = Object.keys(deployments)
-  const answers = names.flatMap((name) => Object.values(readRecording(name)))
-  const grpc = answers.filter((answer) => 'messages' in answer).length
-  const counts = `${answers.length - grpc} HTTP and ${grpc} gRPC calls to ${names.length} deployments`
+  const responses = names.flatMap((name) => Object.values(readRecording(name)))
+  const grpc = responses.filter((response) => 'messages' in response).length
+  const counts = `${responses.length - grpc} HTTP and ${grpc} gRPC calls to ${names.length} deployments`
   t.ok(read('docs/development.md').includes(counts), counts)
 })
 
@@ -32,7 +32,7 @@ t.test(
   async (t) => {
     const table = [
       { id: 'dated', anywhere: [{ at: 'headers.date', theirs: undefined, ours: /GMT$/ }] },
-      { id: 'kinder', calls: { bad: (answer) => ({ ...answer, status: 400 }) } },
+      { id: 'kinder', calls: { bad: (response) => ({ ...response, status: 400 }) } },
     ]
     const theirs = { status: 500, headers: {} }
     const ours = { status: 400, headers: { date: 'noon GMT' } }
@@ -47,7 +47,7 @@ t.test(
     ])
     t.strictSame(unused(table, elsewhere.used), ['dated: headers.date', 'kinder: bad'])
 
-    const mended = compare(table, 'bad', theirs, theirs)
-    t.strictSame(mended.unlisted, [{ at: 'status', theirs: 400, ours: 500 }])
+    const fixed = compare(table, 'bad', theirs, theirs)
+    t.strictSame(fixed.unlisted, [{ at: 'status', theirs: 400, ours: 500 }])
   },
 )

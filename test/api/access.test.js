@@ -25,11 +25,15 @@ t.test('by default, tokens are on and the model API is off', async (t) => {
   )
   t.match(await server.scrape(), /Requests2XX/)
 
-  const refused = { code: 400, type: 'InvalidKeyException', message: /^Token Authorization failed/ }
+  const rejected = {
+    code: 400,
+    type: 'InvalidKeyException',
+    message: /^Token Authorization failed/,
+  }
   for (const init of [undefined, bearer(management), bearer(API)])
-    t.match((await server.predict('a', oneRow, init)).body, refused)
+    t.match((await server.predict('a', oneRow, init)).body, rejected)
   for (const path of ['/models', '/nowhere'])
-    t.match((await server.manage('GET', path, bearer(inference))).body, refused)
+    t.match((await server.manage('GET', path, bearer(inference))).body, rejected)
   t.equal((await server.predict('a', oneRow, bearer(inference))).status, 200)
   t.equal((await server.manage('PUT', '/models/a', bearer(management))).status, 202)
   for (const [method, path] of [

@@ -3,7 +3,7 @@ import { pathToFileURL } from 'node:url'
 import t from 'tap'
 import { request } from 'undici'
 import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
-import { anyPorts, call, serve } from '../support/cli.js'
+import { anyPorts, call, serve, set } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 import { untilOver } from '../support/deploying.js'
 import { tempFolder } from '../support/files.js'
@@ -14,7 +14,6 @@ import { workflowFolder } from '../support/workflows.js'
 
 const files = { 'a.onnx': affine() }
 const browser = { 'user-agent': 'Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0' }
-const set = (...settings) => settings.flatMap((setting) => ['--set', setting])
 
 /** `fetch` would not send a Host of our choosing. */
 async function send(url, headers, method = 'GET', body = undefined) {
@@ -124,8 +123,8 @@ t.test('with tokens off, and management beyond loopback', async (t) => {
       ]),
       [403, 403, 200, 200, 200],
     )
-    const callers = [{ ...browser, host: other }, { origin: 'null' }, { host: other }, image]
-    const scrapes = await Promise.all(callers.map((it) => send(`${server.metrics}/metrics`, it)))
+    const clients = [{ ...browser, host: other }, { origin: 'null' }, { host: other }, image]
+    const scrapes = await Promise.all(clients.map((it) => send(`${server.metrics}/metrics`, it)))
     t.strictSame(
       scrapes.map(({ status }) => status),
       [403, 403, 200, 200],
@@ -136,24 +135,24 @@ t.test('with tokens off, and management beyond loopback', async (t) => {
     const manage = (method, path, body) => call(management + path, { method, body })
     const post = (path, body) => manage('POST', path, body)
     const far = join(cwd, 'store-not/far.onnx')
-    const refusal = /does not match any allowed URL/
+    const rejection = /does not match any allowed URL/
     for (const url of [`${web.url}/far.onnx`, pathToFileURL(far).href]) {
-      t.match(await post(`/models?url=${url}`), { status: 404, text: refusal })
-      t.match(await post(`/workflows?url=${url}`), { status: 404, text: refusal })
-      t.match(await grpcClient(t, server).RegisterModel({ url }), { details: refusal })
+      t.match(await post(`/models?url=${url}`), { status: 404, text: rejection })
+      t.match(await post(`/workflows?url=${url}`), { status: 404, text: rejection })
+      t.match(await grpcClient(t, server).RegisterModel({ url }), { details: rejection })
       const { id } = (await post('/deployments', { name: 'd', source: url })).body
-      t.match(JSON.stringify(await untilOver({ manage }, id)), refusal)
+      t.match(JSON.stringify(await untilOver({ manage }, id)), rejection)
     }
-    t.match(await post('/workflows?url=w'), { text: refusal })
+    t.match(await post('/workflows?url=w'), { text: rejection })
     const store = join(cwd, 'store-not')
     t.match(await post('/deployments', { name: 'd', source: 'a.onnx', store }), {
       status: 400,
-      text: refusal,
+      text: rejection,
     })
     const load = (url) =>
       call(`${server.inference}/models`, { method: 'POST', body: { model_name: 'b', url } })
     for (const path of [far, `${cwd}/models/../store-not/far.onnx`])
-      t.match(await load(path), { status: 404, text: refusal })
+      t.match(await load(path), { status: 404, text: rejection })
     t.strictSame(web.requests, [])
 
     t.equal((await load(join(cwd, 'models/b/model'))).status, 200, "SageMaker's own folder")
@@ -162,7 +161,7 @@ t.test('with tokens off, and management beyond loopback', async (t) => {
   })
 })
 
-t.test('CORS headers go on every answer, and a preflight needs no token', async (t) => {
+t.test('CORS headers go on every response, and a preflight needs no token', async (t) => {
   const [one, two] = ['https://one.example', 'https://two.example']
   const settings = set(`cors_allowed_origin=${one}, ${two}`, 'cors_allowed_methods=GET, POST')
   const server = await serve(t, ['--models', 'a.onnx', ...settings], { files })

@@ -84,7 +84,7 @@ const server = await serve(
 )
 const post = (path, body, init) => call(server.inference + path, { method: 'POST', body, ...init })
 
-t.test("what fails a whole batch goes to the log, and into no caller's answer", async (t) => {
+t.test("what fails a whole batch goes to the log, and into no client's response", async (t) => {
   let cards = 4111
   for (const [model, how, status] of [
     ['js', '1', 503],
@@ -107,8 +107,8 @@ t.test("what fails a whole batch goes to the log, and into no caller's answer", 
         body,
         ...as(token, { 'content-type': 'text/plain' }),
       })
-    const [answer] = await Promise.all([send(a, how), send(b, card)])
-    t.strictSame([answer.status, JSON.stringify(answer).includes(card)], [status, false], how)
+    const [response] = await Promise.all([send(a, how), send(b, card)])
+    t.strictSame([response.status, JSON.stringify(response).includes(card)], [status, false], how)
     await server.logged(({ msg }) => msg?.includes(card))
   }
   const own = await Promise.all(['own', 'card'].map((body) => server.predict('js', body, as(a))))
@@ -137,20 +137,20 @@ t.test('nor into a job, a workflow, a list or a gRPC status', async (t) => {
   }
 })
 
-t.test("a key is not spent on a 4xx that may be another caller's", async (t) => {
+t.test("a key is not spent on a 4xx that may be another client's", async (t) => {
   for (const [other, status] of [
     ['status', 422],
     ['2', 200],
   ]) {
-    const [answer] = await Promise.all([
+    const [response] = await Promise.all([
       server.predict('py', '1', keyed(a, 'innocent')),
       server.predict('py', other, as(b)),
     ])
-    t.equal(answer.status, status)
+    t.equal(response.status, status)
   }
 })
 
-t.test("a caller who is alone gets the cause, but no URL's password", async (t) => {
+t.test("a client who is alone gets the cause, but no URL's password", async (t) => {
   for (const [model, type] of Object.entries({ js: '', py: 'OSError: ' })) {
     await server.manage('PUT', `/models/${model}?batch_size=1&synchronous=true`, as(admin))
     const { body } = await server.predict(model, 'secret', as(a))
@@ -159,7 +159,7 @@ t.test("a caller who is alone gets the cause, but no URL's password", async (t) 
 })
 
 t.test('an idempotency key belongs to the token that sent it', async (t) => {
-  const answers = []
+  const responses = []
   for (const [token, key, body] of [
     [a, 'order-1', 'same'],
     [b, 'order-1', 'same'],
@@ -168,8 +168,8 @@ t.test('an idempotency key belongs to the token that sent it', async (t) => {
     [a, 'order-2', 'mine'],
     [b, 'order-2', 'yours'],
   ])
-    answers.push((await server.predict('count', body, keyed(token, key))).text)
-  t.strictSame(answers, ['same 1', 'same 2', 'same 1', 'same 2', 'mine 1', 'yours 1'])
+    responses.push((await server.predict('count', body, keyed(token, key))).text)
+  t.strictSame(responses, ['same 1', 'same 2', 'same 1', 'same 2', 'mine 1', 'yours 1'])
   t.equal((await server.predict('count', 'yours', keyed(a, 'order-2'))).status, 422)
 })
 
@@ -202,18 +202,18 @@ t.test('a keyed call runs again after a failure that can pass', async (t) => {
     Array(3).fill('outage 2'),
   )
   const result = `${server.inference}/jobs/${failed.headers.get('x-job-id')}/result`
-  t.equal((await call(result, as(a))).status, 503, 'the first job keeps its own answer')
+  t.equal((await call(result, as(a))).status, 503, 'the first job keeps its own response')
   for (const [status, message] of Object.entries({ 422: 'run 1', 429: 'run 2', 500: 'run 2' })) {
     await send(status)
     t.equal((await send(status)).body.message, message, status)
   }
 })
 
-t.test('a call that cannot honour a key refuses it by name, and runs nothing', async (t) => {
+t.test('a call that cannot honour a key rejects it by name, and runs nothing', async (t) => {
   const before = notes(server)
-  const refusal = { status: 400, text: /Idempotency-Key/ }
+  const rejection = { status: 400, text: /Idempotency-Key/ }
   const lines = as(a, { 'idempotency-key': 'k', 'content-type': 'application/jsonlines' })
-  t.match(await post('/invocations?model_name=count', '"x"\n"y"\n', lines), refusal)
+  t.match(await post('/invocations?model_name=count', '"x"\n"y"\n', lines), rejection)
   const model = 'count'
   for (const [path, body] of Object.entries({
     '/v1/models/count:predict': { instances: ['x', 'y'] },
@@ -223,9 +223,9 @@ t.test('a call that cannot honour a key refuses it by name, and runs nothing', a
     '/v1/chat/completions': { model, messages: [] },
     '/feedback': {},
   }))
-    t.match(await post(path, body, keyed(a, 'k')), refusal, path)
+    t.match(await post(path, body, keyed(a, 'k')), rejection, path)
   for (const path of ['/models?url=count', '/workflows?url=w', '/deployments'])
-    t.match(await server.manage('POST', path, keyed(admin, 'k')), refusal, path)
+    t.match(await server.manage('POST', path, keyed(admin, 'k')), rejection, path)
   t.equal((await server.manage('GET', '/models', keyed(admin, 'k'))).status, 200)
   const metadata = keyed(a, 'k').headers
   t.match(await grpcClient(t, server).Predictions(requestFor(model, 'x'), { metadata }), {
@@ -281,8 +281,8 @@ t.test('a key that was stored with no owner is still found, by its own request',
     { id: 'old', target, status: 'queued', bytes: 0, idempotency },
     {},
   )
-  const idOf = async (body, caller) =>
-    (await jobs.submit(target, { headers: {}, body: Buffer.from(body) }, 'k', target, caller)).id
+  const idOf = async (body, client) =>
+    (await jobs.submit(target, { headers: {}, body: Buffer.from(body) }, 'k', target, client)).id
   t.strictSame([await idOf('x'), await idOf('x', 'a')], ['old', 'old'])
   t.not(await idOf('y', 'b'), 'old')
 })

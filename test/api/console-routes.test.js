@@ -92,7 +92,7 @@ t.test('with tokens off', async (t) => {
     t.equal(sum(workflows[0].nodes[0].durationSeconds.counts), 2)
   })
 
-  await t.test('/jobs lists and cancels, and gives no way to an answer', async (t) => {
+  await t.test('/jobs lists and cancels, and gives no way to a response', async (t) => {
     t.strictSame((await manage('GET', '/jobs')).body, { jobs: [] })
     const ids = [(await server.run('flow', 'secret', asJob)).body.id]
     await jobResult(server, ids[0])
@@ -155,11 +155,11 @@ for (const [title, portsOf] of [
       ['POST /inference/predictions/echo/1.0', [400, 200, 400]],
       ['POST /inference/wfpredict/flow', [400, 200, 400]],
     ]) {
-      const answers = ['none', keys.inference, keys.management].map((key) =>
+      const responses = ['none', keys.inference, keys.management].map((key) =>
         server.manage(...request.split(' '), { headers: { authorization: `Bearer ${key}` } }),
       )
       t.strictSame(
-        (await Promise.all(answers)).map(({ status }) => status),
+        (await Promise.all(responses)).map(({ status }) => status),
         expected,
         request,
       )

@@ -19,14 +19,14 @@ function operationsOf({ paths }) {
 }
 
 /** The places where a value departs from a schema. */
-function faultsOf(value, { type, enum: choices, items, properties = {}, required = [] }, at = '') {
+function errorsOf(value, { type, enum: choices, items, properties = {}, required = [] }, at = '') {
   const kinds = { integer: Number.isInteger, array: Array.isArray }
   const isOfType = kinds[type]?.(value) ?? typeof value === type
   if (!isOfType || choices?.includes(value) === false) return [at]
-  if (type === 'array') return value.flatMap((item) => faultsOf(item, items, `${at}[]`))
+  if (type === 'array') return value.flatMap((item) => errorsOf(item, items, `${at}[]`))
   return Object.entries(properties)
     .filter(([name]) => name in value || required.includes(name))
-    .flatMap(([name, schema]) => faultsOf(value[name], schema, `${at}.${name}`))
+    .flatMap(([name, schema]) => errorsOf(value[name], schema, `${at}.${name}`))
 }
 
 t.test("each port has one document, with TorchServe's operations", async (t) => {
@@ -76,19 +76,19 @@ t.test('every operation works as it is described', async (t) => {
       .map(({ name, schema }) => [name, values[name] ?? query[name] ?? schema.default ?? 1])
     const target = `${line.replace(/{(\w+)}/g, (_, name) => values[name])}?${new URLSearchParams(sent)}`
     const api = predicting.includes(operation) ? 'inference' : 'management'
-    const answer = await ask(target, operationId === 'metrics' ? 'metrics' : api, {
+    const response = await ask(target, operationId === 'metrics' ? 'metrics' : api, {
       body: requestBody && { inputs: line.endsWith('/infer') ? [tensor] : [tensor.data] },
     })
-    t.equal(answer.status, 200, line, { body: answer.body })
+    t.equal(response.status, 200, line, { body: response.body })
     const schema = responses[200].content['application/json']?.schema
-    if (schema) t.strictSame(faultsOf(answer.body, schema), [], `the answer to ${line}`)
+    if (schema) t.strictSame(errorsOf(response.body, schema), [], `the response to ${line}`)
   }
   t.strictSame(
     server.logs.filter(({ msg }) => /unknown parameters/.test(msg)),
     [],
   )
   const { body } = await ask('DELETE /models/b', 'management')
-  t.strictSame(faultsOf(body, remove.responses[body.code].content['application/json'].schema), [])
+  t.strictSame(errorsOf(body, remove.responses[body.code].content['application/json'].schema), [])
 })
 
 t.test('every route is described, unless TorchServe leaves it out too', async (t) => {

@@ -8,11 +8,10 @@ import { join } from 'node:path'
 import { connect } from 'node:tls'
 import t from 'tap'
 import { startServer } from '../../dist/server/index.js'
-import { anyPorts, serve } from '../support/cli.js'
+import { anyPorts, serve, set } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { openSocket } from '../support/sockets.js'
 
-const set = (...settings) => settings.flatMap((it) => ['--set', it])
 const inProcess = {
   inference_address: 'http://127.0.0.1:0',
   management_address: 'http://127.0.0.1:0',
@@ -117,8 +116,8 @@ t.test('with tokens, TLS and an age limit, and with a default port taken', async
       for (const method of methodsOf(api)) {
         for (const init of [{}, ...wrong.map(bearer)]) {
           const { code, details } = await client[method]([], init)
-          const isRefused = code === 'PERMISSION_DENIED' && /^Token Auth.*correctly$/.test(details)
-          if (!isRefused) admitted.push(method)
+          const isRejected = code === 'PERMISSION_DENIED' && /^Token Auth.*correctly$/.test(details)
+          if (!isRejected) admitted.push(method)
         }
       }
     }
@@ -136,7 +135,7 @@ t.test('with tokens, TLS and an age limit, and with a default port taken', async
     }
   })
 
-  await t.test('plain text is refused, and a new certificate is taken up', async (t) => {
+  await t.test('plain text is rejected, and a new certificate is taken up', async (t) => {
     t.equal((await grpcClient(t, server).Ping()).code, 'UNAVAILABLE')
     const second = use('second')
     await server.logged(/certificate has changed/)

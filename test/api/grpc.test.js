@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs'
 import { connect } from 'node:http2'
 import { join } from 'node:path'
 import t from 'tap'
-import { call, serve } from '../support/cli.js'
+import { call, serve, set } from '../support/cli.js'
 import {
   gatedHandler,
   openApi,
@@ -66,7 +66,7 @@ const files = {
   ...modelFolder('slow', { handler: slowLoadingHandler }),
 }
 const settings = ['max_request_size=1000000', 'default_workers_per_model=1']
-const args = [...openApi, ...settings.flatMap((it) => ['--set', it])]
+const args = [...openApi, ...set(...settings)]
 const server = await serve(t, [...args, '--models', 'a.onnx', 'echo', 'gated', 'py'], { files })
 const client = grpcClient(t, server)
 
@@ -80,12 +80,12 @@ const recordOf = (id) => server.logged(({ requestId }) => requestId === id)
 
 t.test('it pings and predicts, and logs each call', async (t) => {
   t.strictSame((await client.Ping()).texts, ['{\n  "status": "Healthy"\n}'])
-  const answer = await client.Predictions(
+  const response = await client.Predictions(
     requestFor('a', '{"inputs": [[1, 2, 3, 4]]}'),
     withId('p'),
   )
-  t.strictSame(jsonOf(answer), { outputs: { y: [[3, 5, 7, 9]] } })
-  t.equal(answer.trailers['x-request-id'], 'p')
+  t.strictSame(jsonOf(response), { outputs: { y: [[3, 5, 7, 9]] } })
+  t.equal(response.trailers['x-request-id'], 'p')
   const url = `/${services.inference}/Predictions`
   t.hasStrict(await recordOf('p'), { method: 'gRPC', url, status: 0 })
 
@@ -119,7 +119,7 @@ t.test("failures have TorchServe's codes and texts", async (t) => {
   t.equal((await client.Predictions([])).details, 'The call ended with no request.')
 })
 
-t.test('any text of an error reaches the caller, cut to what trailers hold', async (t) => {
+t.test('any text of an error reaches the client, cut to what trailers hold', async (t) => {
   const message = `100% \ud800\n${'é'.repeat(20_000)}`
   const { details } = await client.Predictions(echo({ status: 422, message }))
   t.match(details, /^100% \ufffd\né{100,1000}\.\.\.\norg\.pytorch/)
@@ -127,7 +127,7 @@ t.test('any text of an error reaches the caller, cut to what trailers hold', asy
   t.match(decodeURI(trailers['ortserve-detail']), /^100% \ufffd\né+\.\.\.$/)
 })
 
-t.test('a stream comes in messages, and a plain answer as one', async (t) => {
+t.test('a stream comes in messages, and a plain response as one', async (t) => {
   const whole = await client.StreamPredictions(echo({ stream: true }))
   t.strictSame([whole.code, whole.texts], ['OK', ['one', 'two']])
   const broken = await client.StreamPredictions(echo({ stream: true, fails: true }))
@@ -157,7 +157,7 @@ t.test('StreamPredictions2 answers in order, and goes on after an error', async 
   t.equal((await client.StreamPredictions2([])).code, 'OK')
 })
 
-t.test('a sequence whose state is lost is refused, over gRPC and HTTP', async (t) => {
+t.test('a sequence whose state is lost is rejected, over gRPC and HTTP', async (t) => {
   const register = (url) => server.manage('POST', `/models?url=${url}&initial_workers=1`)
   const scale = (count) => server.manage('PUT', `/models/sum?min_worker=${count}&synchronous=true`)
   const add = (id, body) => server.predict('sum', body, { headers: { ts_request_sequence_id: id } })

@@ -43,7 +43,7 @@ const files = {
 const post = (path, body) => postHead(path, body.length, 'content-type: text/plain') + body
 const predict = (word) => post('/predictions/echo', word)
 const statuses = (text) => text.match(/HTTP\/1.1 \d+/g).map((it) => Number(it.slice(-3)))
-const isAnswer = (word) => new RegExp(`^HTTP/1.1 200 OK\r\n([^\r]+\r\n)+\r\n${word}$`)
+const isResponse = (word) => new RegExp(`^HTTP/1.1 200 OK\r\n([^\r]+\r\n)+\r\n${word}$`)
 
 async function start(transport) {
   const cwd = tempFolder(t, files)
@@ -84,12 +84,12 @@ const all = await Promise.all(transports.map(start))
 for (const [index, { server, dial, send, halfClose, open }] of all.entries()) {
   t.test(`over ${transports[index]}`, async (t) => {
     open('quick')
-    t.match(await halfClose(predict('quick')).answer, isAnswer('quick'), 'a quick answer')
+    t.match(await halfClose(predict('quick')).answer, isResponse('quick'), 'a quick response')
 
     const slow = halfClose(predict('slow').replace('HTTP/1.1', 'HTTP/1.0'))
     await until(() => slow.text.startsWith('HT'))
     open('slow')
-    t.match(await slow.answer, isAnswer('slow'), 'one that was probed for, in HTTP/1.0')
+    t.match(await slow.answer, isResponse('slow'), 'one that was probed for, in HTTP/1.0')
 
     const piped = halfClose(predict('one') + predict('two') + post('/nowhere', ''))
     await until(() => piped.text !== '')
@@ -124,7 +124,7 @@ for (const [index, { server, dial, send, halfClose, open }] of all.entries()) {
     await untilQueued(server, 'echo', 0)
     open('busy')
     busy.socket.end()
-    t.match(await busy.answer, isAnswer('busy'))
+    t.match(await busy.answer, isResponse('busy'))
     t.notOk(
       server.logs.some(({ msg }) => /started (gone|neve)/.test(msg)),
       'what was queued for those who have gone never starts',
@@ -137,7 +137,7 @@ const [{ server, halfClose, open }] = all
 t.test('management calls, metrics and workflows are answered too', async (t) => {
   const registered = halfClose(post('/workflows?url=flow', ''), server.management)
   t.strictSame(statuses(await registered.answer), [200])
-  t.match(await halfClose(post('/wfpredict/flow', 'quick')).answer, isAnswer('flowed'))
+  t.match(await halfClose(post('/wfpredict/flow', 'quick')).answer, isResponse('flowed'))
   const scrape = halfClose('GET /metrics HTTP/1.0\r\n\r\n', server.metrics)
   t.match(await scrape.answer, /^HTTP\/1.1 200 .*ortserve_queue_depth/s)
 })

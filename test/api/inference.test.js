@@ -84,8 +84,8 @@ t.test("errors have TorchServe's status, type and message", async (t) => {
     [post('/'), ...notAllowed],
     [server.manage('POST', '/models/echo'), ...notAllowed],
   ]
-  for (const [answer, code, type, message] of cases) {
-    const { status, body, headers } = await answer
+  for (const [response, code, type, message] of cases) {
+    const { status, body, headers } = await response
     t.hasStrict({ status, ...body }, { status: code, code, type, message })
     t.match(headers.get('x-request-id'), /^[\da-f-]{36}$/)
   }
@@ -93,7 +93,7 @@ t.test("errors have TorchServe's status, type and message", async (t) => {
   t.match(await text(socket), /^HTTP\/1.1 400.*"message": "Invalid HTTP message."/s)
 })
 
-t.test('a body over max_request_size is refused, with or without a length', async (t) => {
+t.test('a body over max_request_size is rejected, with or without a length', async (t) => {
   t.equal((await post('/predictions/echo', Buffer.alloc(100000))).body.size, 100000)
   const large = Buffer.alloc(3_000_000)
   for (const body of [large, new Blob([large]).stream()]) {
@@ -104,7 +104,7 @@ t.test('a body over max_request_size is refused, with or without a length', asyn
   }
 })
 
-t.test("a caller's request id is kept, in the answer and in the log", async (t) => {
+t.test("a client's request id is kept, in the response and in the log", async (t) => {
   const id = 'mine "quoted" {}'
   const { headers } = await post('/predictions/echo?secret=1', '', {
     headers: { 'x-request-id': id },
@@ -117,7 +117,7 @@ t.test("a caller's request id is kept, in the answer and in the log", async (t) 
   })
 })
 
-t.test('a full queue refuses at once, and a caller who left is never started', async (t) => {
+t.test('a full queue rejects at once, and a client who left is never started', async (t) => {
   const running = server.predict('gated', 'running')
   await server.logged(/started running/)
   const leaving = new AbortController()

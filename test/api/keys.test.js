@@ -116,10 +116,10 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
     for (const method of [methods].flat()) {
       for (const init of [{}, ...wrongKeys.map((name) => bearer(keys[name].key))]) {
         const { status, body } = await call(url, { method, ...init })
-        const isRefused =
+        const isRejected =
           (status === 400 && (method === 'HEAD' || body.type === 'InvalidKeyException')) ||
           (status === 401 && body.error.code === 'invalid_api_key')
-        if (!isRefused) admitted.push(route)
+        if (!isRejected) admitted.push(route)
       }
     }
   }

@@ -136,7 +136,7 @@ t.test('parameters come from the query, JSON or a form', async (t) => {
   )
 })
 
-t.test('a setting is applied or refused', async (t) => {
+t.test('a setting is applied or rejected', async (t) => {
   await said('POST', '/models?url=a.onnx&initial_workers=2')
   t.equal(
     await said('PUT', '/models/a?batch_size=3&max_batch_delay=600000'),
@@ -150,7 +150,7 @@ t.test('a setting is applied or refused', async (t) => {
     [3, 3, 3],
   )
 
-  const refusals = [
+  const rejections = [
     ['PUT', '/models/a?min_worker=3&max_worker=2', 'max_worker cannot be less than min_worker.'],
     [
       'PUT',
@@ -172,7 +172,7 @@ t.test('a setting is applied or refused', async (t) => {
     ['POST', '/models?url=v1&runtime=ruby', 'Invalid RuntimeType value: ruby'],
     ['POST', '/models', 'Parameter url is required.'],
   ]
-  for (const [method, path, message] of refusals)
+  for (const [method, path, message] of rejections)
     t.equal(await said(method, path), `400 BadRequestException ${message}`)
   t.match(
     await said('POST', '/models?url=v1&model_name=a%2Fb'),
@@ -211,7 +211,7 @@ t.test('versions and the default', async (t) => {
   )
 
   let isSwapping = true
-  const callers = Array.from({ length: 8 }, async () => {
+  const clients = Array.from({ length: 8 }, async () => {
     const seen = []
     while (isSwapping) seen.push(await scaleOf('m'))
     return [...seen, await scaleOf('m')]
@@ -222,7 +222,7 @@ t.test('versions and the default', async (t) => {
   )
   t.equal(await said('DELETE', '/models/m/1.0'), '200 Model "m" unregistered')
   isSwapping = false
-  for (const seen of await Promise.all(callers))
+  for (const seen of await Promise.all(clients))
     t.match(seen.join(''), /^1*2+$/, 'no call fails in the swap')
 })
 
@@ -244,11 +244,11 @@ t.test('requests wait for a model that registers asynchronously', async (t) => {
     await said('POST', '/models?url=slow&initial_workers=1&synchronous=false'),
     '202 Processing worker updates...',
   )
-  const answer = server.predict('slow', '')
+  const response = server.predict('slow', '')
   await untilQueued(server, 'slow', 1)
   t.match((await server.describe('slow')).workers, [{ status: 'UNLOADING', state: 'loading' }])
   openGate(server, 'slow')
-  t.equal((await answer).text, 'loaded')
+  t.equal((await response).text, 'loaded')
 })
 
 t.test('a load that fails or times out leaves nothing', async (t) => {
@@ -274,7 +274,7 @@ t.test('a scale call that fails leaves the count as it was', async (t) => {
 })
 
 t.test('unregistering and scaling to zero answer every accepted request first', async (t) => {
-  for (const [call, refusal] of [
+  for (const [call, rejection] of [
     [['DELETE', '/models/gated'], 404],
     [['PUT', '/models/gated?min_worker=0&synchronous=true'], 503],
   ]) {
@@ -289,7 +289,7 @@ t.test('unregistering and scaling to zero answer every accepted request first', 
       const { status, body } = await server.manage('GET', '/models/gated')
       return status === 404 || body[0].maxWorkers === 0
     })
-    t.equal((await server.predict('gated', 'late')).status, refusal)
+    t.equal((await server.predict('gated', 'late')).status, rejection)
     openGate(server, 'gated')
     t.strictSame(
       (await Promise.all(accepted)).map(({ text }) => text),

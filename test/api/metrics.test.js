@@ -60,7 +60,7 @@ t.test('requests are counted by version, outcome and status', async (t) => {
   for (const [name, labels, count] of counts)
     t.equal(metricValue(scrape, name, labels), count, `${name} ${Object.values(labels)}`)
   t.ok(metricValue(scrape, 'ts_inference_latency_microseconds', { model_version: '1.0' }) > 0)
-  t.notMatch(scrape, /nope/, 'a caller cannot make series')
+  t.notMatch(scrape, /nope/, 'a client cannot make series')
 })
 
 t.test("the host's metrics need no set-up", async (t) => {

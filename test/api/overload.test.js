@@ -1,5 +1,5 @@
 import t from 'tap'
-import { call, serve } from '../support/cli.js'
+import { call, serve, set } from '../support/cli.js'
 import { gatedHandler, metricValue, openApi, openGate, untilQueued } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import {
@@ -24,13 +24,13 @@ const files = {
   ),
 }
 const start = (t, ...settings) => {
-  const all = ['load_workflows=w', ...settings].flatMap((it) => ['--set', it])
+  const all = set('load_workflows=w', ...settings)
   return serve(t, [...openApi, '--models', 'gated', ...all], { files })
 }
 
 const server = await start(t)
 
-t.test("a caller's deadline covers the queue, and what has expired never starts", async (t) => {
+t.test("a client's deadline covers the queue, and what has expired never starts", async (t) => {
   const first = server.predict('gated', 'first')
   await server.logged(/^started first/)
   for (const ms of [0, 50]) {
@@ -68,7 +68,7 @@ t.test("a deadline ends a workflow's run, but only the wait for a job", async (t
   t.notOk(notes(server).includes('b plain'))
 })
 
-t.test('every queue is bounded in bytes, and each refusal says when to come back', async (t) => {
+t.test('every queue is bounded in bytes, and each rejection says when to come back', async (t) => {
   const server = await start(t, 'job_queue_bytes=1000', 'waiting_jobs_size=1000')
   const large = 'x'.repeat(600)
   const accepted = [server.predict('gated', 'first'), server.run('w', large)]
@@ -77,21 +77,21 @@ t.test('every queue is bounded in bytes, and each refusal says when to come back
   await untilQueued(server, 'gated', 1)
   const job = await server.run('w', large, asJob)
 
-  for (const [answer, detail] of [
+  for (const [response, detail] of [
     [await server.predict('gated', large), /jobQueueBytes/],
     [await server.run('w', large), /job_queue_bytes/],
     [await server.run('w', large, asJob), /waiting_jobs_size/],
   ]) {
-    t.match(answer.body, { code: 503, detail })
-    t.equal(answer.headers.get('retry-after'), '1')
+    t.match(response.body, { code: 503, detail })
+    t.equal(response.headers.get('retry-after'), '1')
   }
   t.equal((await call(`${server.inference}/ping`)).status, 200, 'a full queue is no illness')
 
   openGate(server, 'gated')
   release(server, 'a')
-  const answers = await Promise.all([...accepted, jobResult(server, job.body.id)])
+  const responses = await Promise.all([...accepted, jobResult(server, job.body.id)])
   t.strictSame(
-    answers.map(({ status }) => status),
+    responses.map(({ status }) => status),
     [200, 200, 200, 200],
   )
   t.equal((await server.run('w', large, asJob)).status, 202, 'and the room comes back')

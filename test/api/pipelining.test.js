@@ -27,7 +27,7 @@ async function pipeline(t, ...calls) {
 }
 const threeCalls = ['one', 'two', 'three'].map((word) => ['gated', word])
 
-t.test('when the caller leaves, none of its waiting requests starts', async (t) => {
+t.test('when the client leaves, none of its waiting requests starts', async (t) => {
   const { socket } = await pipeline(t, ...threeCalls)
   await untilQueued(server, 'gated', 2)
   socket.resetAndDestroy()
@@ -38,7 +38,7 @@ t.test('when the caller leaves, none of its waiting requests starts', async (t) 
   t.notMatch(JSON.stringify(server.logs), /started t/)
 })
 
-t.test('a stream that fails behind another answer breaks the connection after it', async (t) => {
+t.test('a stream that fails behind another response breaks the connection after it', async (t) => {
   const { closed } = await pipeline(t, ['gated', 'one'], ['broken', ''])
   await server.logged(({ error }) => /snapped/.test(error))
   openGate(server, 'gated')

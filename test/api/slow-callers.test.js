@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import t from 'tap'
-import { call, serve } from '../support/cli.js'
+import { call, serve, set } from '../support/cli.js'
 import { gatedHandler, openGate } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { openSocket, postHead } from '../support/sockets.js'
@@ -11,13 +11,9 @@ const files = {
   ...modelFolder('flood', { handler: 'export default { handle: () => [Buffer.alloc(5e7)] }' }),
 }
 const settings = ['client_idle_timeout=1', 'max_response_size=100000000']
-const server = await serve(
-  t,
-  ['gated', 'size', 'flood', ...settings.flatMap((it) => ['--set', it])],
-  { files },
-)
+const server = await serve(t, ['gated', 'size', 'flood', ...set(...settings)], { files })
 
-t.test('a caller that stalls is cut off, and one that waits for its answer is not', async (t) => {
+t.test('a client that stalls is cut off, and one that waits for its response is not', async (t) => {
   const waiting = server.predict('gated', 'patient')
   const [silent, inHeaders, inBody, deaf] = await Promise.all(
     [1, 2, 3, 4].map(() => openSocket(t, server.inference)),

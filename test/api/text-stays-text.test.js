@@ -15,8 +15,8 @@ t.test('names, versions and ids stay text in logs, headers, labels and paths', a
   const files = modelFolder('m', { version, handler })
   const server = await serve(t, [...openApi, '--models', 'm'], { files })
   const id = '"}, {"level":"error" <script> %0d%0a'
-  const answer = await server.predict('m', nasty, { headers: { 'x-request-id': id } })
-  t.equal(answer.headers.get('x-request-id'), id)
+  const response = await server.predict('m', nasty, { headers: { 'x-request-id': id } })
+  t.equal(response.headers.get('x-request-id'), id)
   t.match(await server.logged(({ msg }) => msg === nasty), {
     level: 'info',
     requestId: id,

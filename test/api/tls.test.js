@@ -7,7 +7,7 @@ import { promisify } from 'node:util'
 import t from 'tap'
 import { Agent, request } from 'undici'
 import { loadCertificate } from '../../dist/src/api/access/certificate.js'
-import { anyPorts, call, runCli, serve, startError } from '../support/cli.js'
+import { anyPorts, call, runCli, serve, set, startError } from '../support/cli.js'
 import { FakeClock } from '../support/clock.js'
 import { until } from '../support/control.js'
 import { tempFolder, writeFiles } from '../support/files.js'
@@ -25,15 +25,15 @@ openssl('pkcs12 -export -inkey two.key -in two.pem -passout pass:hunter2 -out tw
 
 const withHttps = (...settings) => [
   ...anyPorts,
-  ...['inference_address=https://127.0.0.1:0', ...settings].flatMap((it) => ['--set', it]),
+  ...set('inference_address=https://127.0.0.1:0', ...settings),
 ]
 
 /** Calls the model, trusting only this certificate. */
 async function predict({ inference }, trusted) {
   const dispatcher = new Agent({ connect: { ca: read(trusted) } })
   const body = '{"inputs": [[1, 2, 3, 4]]}'
-  const answer = await request(`${inference}/predictions/a`, { method: 'POST', body, dispatcher })
-  return answer.body.json().finally(() => dispatcher.close())
+  const response = await request(`${inference}/predictions/a`, { method: 'POST', body, dispatcher })
+  return response.body.json().finally(() => dispatcher.close())
 }
 const right = { outputs: { y: [[3, 5, 7, 9]] } }
 
@@ -58,7 +58,7 @@ t.test('a PEM pair serves https, and is replaced without a restart', async (t) =
   t.match(await server.stop(), { code: 0, stderr: /^$/ }, 'a handshake does not hold up the exit')
 })
 
-t.test('each spell of a damaged certificate is logged once', async (t) => {
+t.test('each period with a damaged certificate is logged once', async (t) => {
   const [clock, errors] = [new FakeClock(), []]
   const settings = {
     private_key_file: join(cwd, 'one.key'),

@@ -20,7 +20,7 @@ t.test('reads a manifest however it was saved', async (t) => {
   t.equal(await readManifest(tempFolder(t)), undefined)
 })
 
-t.test("refuses a bad one in TorchServe's words, with the cause", async (t) => {
+t.test("rejects a bad one in TorchServe's words, with the cause", async (t) => {
   const model = { modelName: 'm' }
   for (const [content, message, detail] of [
     ['{"model": ', 'Failed to parse signature.json.', /MANIFEST\.json is not valid JSON/],

@@ -28,7 +28,7 @@ async function unpacked(bytes, options) {
   return readTree(folder)
 }
 
-const faultOf = async (bytes, options) => (await failureOf(unpacked(bytes, options))).detail
+const errorOf = async (bytes, options) => (await failureOf(unpacked(bytes, options))).detail
 
 for (const [format, pack] of Object.entries(packers)) {
   t.test(format, async (t) => {
@@ -40,17 +40,17 @@ for (const [format, pack] of Object.entries(packers)) {
     t.ok(Object.entries(files).every(([name, content]) => content.equals(tree[name])))
 
     for (const name of ['../out-sibling/x', 'a/../../x', '..\\x', join(root, 'x'), 'C:\\x']) {
-      t.match(await faultOf(pack({ [name]: 'x' })), /leads outside the archive/, name)
+      t.match(await errorOf(pack({ [name]: 'x' })), /leads outside the archive/, name)
     }
 
     const three = pack({ a: '12345', b: '12345', c: '12345' })
-    t.match(await faultOf(three, { limits: { entries: 2, bytes: 15 } }), /more than 2 entries/)
-    t.match(await faultOf(three, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
+    t.match(await errorOf(three, { limits: { entries: 2, bytes: 15 } }), /more than 2 entries/)
+    t.match(await errorOf(three, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
     await t.resolves(unpacked(three, { limits: { entries: 3, bytes: 15 } }))
 
     const cuts = fc.integer({ min: format === 'tar' ? 512 : 4, max: three.length - 1 })
     const saysTruncated = async (length) =>
-      /truncated/.test(await faultOf(three.subarray(0, length)))
+      /truncated/.test(await errorOf(three.subarray(0, length)))
     await t.resolves(
       fc.assert(fc.asyncProperty(cuts, saysTruncated), { seed: 2, numRuns: scaled(12) }),
     )
@@ -90,7 +90,7 @@ t.test('a zip64 offset beyond any file is damage', async (t) => {
   zip.end({ forceZip64Format: true })
   const end = await buffer(zip.outputStream)
   end.writeBigUInt64LE(2n ** 62n, end.indexOf('PK\x06\x07') + 8)
-  t.match(await faultOf(Buffer.concat([zipOf({ a: 'x' }), end])), /damaged.*past its own end/)
+  t.match(await errorOf(Buffer.concat([zipOf({ a: 'x' }), end])), /damaged.*past its own end/)
 })
 
 t.test('unpacks a link to a file of the archive as that file', async (t) => {
@@ -117,39 +117,39 @@ t.test('unpacks a link to a file of the archive as that file', async (t) => {
   const zip = zipOf({ 'm/a': '../b', b: 'x' }, { 'm/a': { mode: 0o120777 } })
   t.strictSame(await textsOf(zip), { 'm/a': 'x', b: 'x' })
   const copies = tarOf({ a: '12345', b: '', c: '' }, { b: hard('a'), c: soft('a') })
-  t.match(await faultOf(copies, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
+  t.match(await errorOf(copies, { limits: { entries: 3, bytes: 14 } }), /more than 14 bytes/)
 })
 
-t.test('refuses every other link, and devices', async (t) => {
+t.test('rejects every other link, and devices', async (t) => {
   const tar = (type, linkpath) => tarGzOf({ 'd/f': 'x', a: '' }, { a: { type, linkpath } })
   const zip = (target) => zipOf({ 'd/f': 'x', a: target }, { a: { mode: 0o120777 } })
   for (const pack of [(to) => tar('Link', to), (to) => tar('SymbolicLink', to), zip]) {
     for (const target of ['../a.mar', 'd/../../a.mar', '..\\a.mar', join(root, 'x'), 'C:\\x']) {
-      t.match(await faultOf(pack(target)), /"a" is a link that leads outside/, target)
+      t.match(await errorOf(pack(target)), /"a" is a link that leads outside/, target)
     }
     for (const target of ['absent', 'd']) {
-      t.match(await faultOf(pack(target)), /"a" is a link to .*, which is no file/, target)
+      t.match(await errorOf(pack(target)), /"a" is a link to .*, which is no file/, target)
     }
   }
-  t.match(await faultOf(tar('SymbolicLink', 'a')), /which is no file/, 'a loop')
-  t.match(await faultOf(tar('FIFO')), /"a" is a device or a pipe/)
+  t.match(await errorOf(tar('SymbolicLink', 'a')), /which is no file/, 'a loop')
+  t.match(await errorOf(tar('FIFO')), /"a" is a device or a pipe/)
 })
 
 t.test('notices content that is not what was packed', async (t) => {
   const zip = zipOf({ a: 'precious' }, { a: { method: 0 } })
   zip[zip.indexOf('precious')] ^= 1
-  t.match(await faultOf(zip), /"a" fails its checksum/)
-  t.match(await faultOf(zipOf({ a: Buffer.alloc(1e6) }, { a: { size: 10 } })), /stated size/)
+  t.match(await errorOf(zip), /"a" fails its checksum/)
+  t.match(await errorOf(zipOf({ a: Buffer.alloc(1e6) }, { a: { size: 10 } })), /stated size/)
 
   const tarGz = gzipSync(tarOf({ a: 'precious' }), { level: 0 })
   tarGz[tarGz.indexOf('precious')] ^= 1
-  t.match(await faultOf(tarGz), /damaged/)
+  t.match(await errorOf(tarGz), /damaged/)
 })
 
 t.test('names what it cannot read', async (t) => {
-  t.match(await faultOf(zipOf({ a: 'x' }, { a: { flags: 1 } })), /encrypted/)
-  t.match(await faultOf(zipOf({ a: 'x' }, { a: { method: 9 } })), /Deflate64.*Windows Explorer/)
-  t.match(await faultOf(gzipSync(tarGzOf({ a: 'x' }))), /compressed twice/)
-  t.match(await faultOf('version https://git-lfs.github.com/spec/v1\n'), /Git LFS pointer/)
-  t.match(await faultOf('plain text'), /neither a zip nor a tar\.gz/)
+  t.match(await errorOf(zipOf({ a: 'x' }, { a: { flags: 1 } })), /encrypted/)
+  t.match(await errorOf(zipOf({ a: 'x' }, { a: { method: 9 } })), /Deflate64.*Windows Explorer/)
+  t.match(await errorOf(gzipSync(tarGzOf({ a: 'x' }))), /compressed twice/)
+  t.match(await errorOf('version https://git-lfs.github.com/spec/v1\n'), /Git LFS pointer/)
+  t.match(await errorOf('plain text'), /neither a zip nor a tar\.gz/)
 })

@@ -22,8 +22,8 @@ const sources = {
   'extras/nets/read.onnx': 'weights',
   'models/detect.mar': '',
 }
-const usual = '--workflow-name pets --spec-file flow/spec.yaml --export-path out'
-const whole = `${usual} --handler flow/handler.ts --extra-files extras --model-store models`
+const common = '--workflow-name pets --spec-file flow/spec.yaml --export-path out'
+const whole = `${common} --handler flow/handler.ts --extra-files extras --model-store models`
 
 function archiverIn(t, files) {
   const cwd = tempFolder(t, { ...sources, ...files, 'tmp/.keep': '' })
@@ -77,7 +77,7 @@ t.test('the handler may be Python, or absent if no node needs it', async (t) => 
     ['--handler imports.py', 'imports.py'],
     ['--spec-file models.yaml', undefined],
   ]) {
-    t.match(await run(`${usual} -f ${flags}`), { code: 0 })
+    t.match(await run(`${common} -f ${flags}`), { code: 0 })
     t.equal((await packed()).manifest.workflow.handler, handler)
   }
 })
@@ -98,10 +98,10 @@ t.test('a mistake is reported, and nothing is written', async (t) => {
       /Not a valid DAG. cycle.yaml:9: .*detect -> read -> detect/,
     ],
     [`${whole} --spec-file absent.yaml`, 1, /absent.yaml:2: url .*Did you mean detect.mar\?/],
-    [`${usual} --handler flow/handler.ts`, 1, /handler.ts:1: .*lib\/steps.js/],
-    [`${usual} --handler h.py`, 1, /spec.yaml:7: .*prepare.*Did you mean prepar\?/],
-    [usual, 1, /spec.yaml:7: .*no handler file/],
-    [`${usual} --handler flow/spec.yaml`, 2, /--handler: .* is not a handler file/],
+    [`${common} --handler flow/handler.ts`, 1, /handler.ts:1: .*lib\/steps.js/],
+    [`${common} --handler h.py`, 1, /spec.yaml:7: .*prepare.*Did you mean prepar\?/],
+    [common, 1, /spec.yaml:7: .*no handler file/],
+    [`${common} --handler flow/spec.yaml`, 2, /--handler: .* is not a handler file/],
     [`${whole} --spec-file none.yaml`, 2, /--spec-file: there is no file/],
     [`${whole} --model-store none`, 2, /--model-store: there is no folder/],
     [`${whole} --workflow-name ../pets`, 2, /not a valid name/],

@@ -127,7 +127,7 @@ t.test('records built-in handlers and copies the others', async (t) => {
   }
 })
 
-t.test('refuses a bad request before it writes anything', async (t) => {
+t.test('rejects a bad request before it writes anything', async (t) => {
   workIn({ 'a/x': '1', 'b/x': '2', 'c/x/y': '3', 'net.onnx': doubler('net.bin') })
   for (const [request, code, message] of [
     [{ extraFiles: ['a', 'b'] }, 'USAGE', /Two files would both be named x/],
@@ -153,7 +153,7 @@ t.test('--force spares a folder that is not an archive', async (t) => {
   t.strictSame(readdirSync('out/m'), ['train.py'])
 })
 
-t.test('a key file that is named outright is refused', async (t) => {
+t.test('a key file that is named outright is rejected', async (t) => {
   workIn({ 'key_file.json': '{}' })
   symlinkSync('key_file.json', 'keys.yaml')
   for (const request of [{ extraFiles: ['./key_file.json'] }, { configFile: 'keys.yaml' }])

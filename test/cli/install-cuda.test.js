@@ -87,7 +87,7 @@ function copyPackage(t, { arch = 'x64' } = {}) {
   return { binaries, listFiles, installCuda }
 }
 
-/** Resolves with the proxy's HOST:PORT. It hands each tunnel to `feed`, or refuses if there is none. */
+/** Resolves with the proxy's HOST:PORT. It hands each tunnel to `feed`, or rejects if there is none. */
 async function startProxy(t, feed) {
   const proxy = createHttpServer().on('connect', (_, socket) => {
     socket.on('error', () => {})

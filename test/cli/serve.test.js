@@ -115,9 +115,9 @@ models={\\\n  "a": {"1.0": {"minWorkers": 2, "maxWorkers": 4, "batchSize": 3, "m
     loadedAtStartup: true,
     workers: { length: 2 },
   })
-  const answers = await Promise.all([1, 2, 3].map(() => server.predict('a', oneRow)))
+  const responses = await Promise.all([1, 2, 3].map(() => server.predict('a', oneRow)))
   t.strictSame(
-    answers.map(({ batchSize }) => batchSize),
+    responses.map(({ batchSize }) => batchSize),
     [3, 3, 3],
   )
 })

@@ -21,7 +21,7 @@ const ping = (server) => call(`${server.inference}/ping`)
 const untilUnready = (server) => until(async () => (await ping(server)).status === 500)
 
 t.test(
-  'on SIGTERM it turns unready, refuses new work, and finishes what it accepted',
+  'on SIGTERM it turns unready, rejects new work, and finishes what it accepted',
   async (t) => {
     const server = await serve(t, ['gated'], { files })
     const bodies = [...'0123456789']
@@ -61,15 +61,15 @@ t.test('during shutdown_delay it is unready, and still serves', async (t) => {
   openGate(server, 'gated')
   server.stop()
   await untilUnready(server)
-  const answer = await server.predict('gated', 'served')
-  t.strictSame([answer.text, answer.headers.get('connection')], ['served', 'close'])
+  const response = await server.predict('gated', 'served')
+  t.strictSame([response.text, response.headers.get('connection')], ['served', 'close'])
 })
 
-t.test('callers that keep their connections busy see no reset', async (t) => {
+t.test('clients that keep their connections busy see no reset', async (t) => {
   const server = await serve(t, ['gated', '--set', 'access_log=false'], { files })
   openGate(server, 'gated')
   const seen = new Set()
-  let answers = 0
+  let responses = 0
   const send = (agent) =>
     new Promise((resolve) => {
       request(`${server.inference}/predictions/gated`, { method: 'POST', agent }, (response) =>
@@ -78,16 +78,16 @@ t.test('callers that keep their connections busy see no reset', async (t) => {
         .on('error', ({ code }) => resolve(code))
         .end('x')
     })
-  const callers = Array.from({ length: 16 }, async () => {
+  const clients = Array.from({ length: 16 }, async () => {
     const agent = new Agent({ keepAlive: true })
-    for (let outcome; outcome !== 'ECONNREFUSED'; answers++) {
+    for (let outcome; outcome !== 'ECONNREFUSED'; responses++) {
       outcome = await send(agent)
       seen.add(outcome)
     }
   })
-  await until(() => answers > 200)
+  await until(() => responses > 200)
   t.match(await server.stop(), { code: 0 })
-  await Promise.all(callers)
+  await Promise.all(clients)
   seen.delete(503)
   t.strictSame([...seen], [200, 'ECONNREFUSED'])
 })

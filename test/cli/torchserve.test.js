@@ -54,12 +54,12 @@ t.test('--start leaves a ready server behind, and --stop drains it', async (t) =
   const headers = {
     authorization: `Bearer ${JSON.parse(here.read('key_file.json')).inference.key}`,
   }
-  const answer = call(`${url}/predictions/gated`, { method: 'POST', body: 'held', headers })
+  const response = call(`${url}/predictions/gated`, { method: 'POST', body: 'held', headers })
   await here.logged(/started held/)
   const stopped = here.run(['--stop'])
   await here.logged(/Stopping/)
   openGate(here, 'store/gated')
-  t.hasStrict(await answer, { status: 200, text: 'held' })
+  t.hasStrict(await response, { status: 200, text: 'held' })
   t.hasStrict(await stopped, { code: 0, stdout: 'TorchServe has stopped.\n' })
   t.notOk(isRunning(pid))
   t.strictSame(here.leftovers(), [])
@@ -92,7 +92,7 @@ t.test('a start that fails says why', async (t) => {
   t.strictSame(here.leftovers(), [])
 })
 
-t.test("TorchServe's refusals", async (t) => {
+t.test("TorchServe's rejections", async (t) => {
   const here = deployment(t)
   for (const [args, message, env] of [
     [[], 'Missing mandatory parameter --model-store'],

@@ -141,7 +141,7 @@ t.test('a wrong model-config.yaml names its line', async (t) => {
   )
 })
 
-t.test('a map or an endless numeral in place of a value is refused by its key', async (t) => {
+t.test('a map or an endless numeral in place of a value is rejected by its key', async (t) => {
   for (const line of [
     'deviceType: {toString: 1}',
     'deviceIds: {toString: 1}',

@@ -265,7 +265,7 @@ t.test("a value is as typed, unless its backslashes are Java's", async (t) => {
   }
 })
 
-t.test('any text parses, or is refused with a message', async (t) => {
+t.test('any text parses, or is rejected with a message', async (t) => {
   const unit = fc.constantFrom('a', '=', ':', ' ', '#', '\\', '\n', '\r', '"', 'u', '0', '\t')
   const property = fc.property(fc.string({ unit, maxLength: 40 }), (text) => {
     try {

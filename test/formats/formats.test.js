@@ -10,7 +10,7 @@ t.test('ordinary values are written as JSON.stringify writes them', async (t) =>
   t.equal(toJson(awkward), JSON.stringify(awkward))
 })
 
-t.test('what JSON.stringify would lose or refuse is kept', async (t) => {
+t.test('what JSON.stringify would lose or reject is kept', async (t) => {
   const value = {
     big: [2n ** 63n - 1n],
     typed: Float32Array.of(0.5, Number.NaN, Number.NEGATIVE_INFINITY),

@@ -7,7 +7,7 @@ const parse = (text) => parseTextProto(text, 'c.pbtxt')
 const pairsOf = ({ fields }) =>
   fields.map(({ name, value }) => [name, typeof value === 'string' ? value : pairsOf(value)])
 
-function faultOf(read) {
+function errorOf(read) {
   try {
     read()
   } catch (error) {
@@ -36,7 +36,7 @@ t.test('reads each way to write the same message', async (t) => {
   t.equal(map.get('a').value.text('s'), '2')
 })
 
-t.test('a fault names its line and its fix', async (t) => {
+t.test('an error names its line and its fix', async (t) => {
   for (const [text, fault] of [
     ['a: 1\nb {\n c: 2\n', /:2: .*never closed/],
     ['a: 1\r\n}', /:2: .*Expected a key, but found "}"/],
@@ -56,24 +56,24 @@ t.test('a fault names its line and its fix', async (t) => {
     [' '.repeat(300_000), /larger than 256 KiB/],
   ]) {
     t.match(
-      faultOf(() => parse(text)),
+      errorOf(() => parse(text)),
       fault,
     )
   }
   t.match(
-    faultOf(() => parse('n: 1\nn: 2').integer('n')),
+    errorOf(() => parse('n: 1\nn: 2').integer('n')),
     'c.pbtxt:2: n is set twice',
   )
   t.match(
-    faultOf(() => parse('n: 1.5').integer('n')),
+    errorOf(() => parse('n: 1.5').integer('n')),
     'n must be a whole number',
   )
   t.match(
-    faultOf(() => parse('n {}').integer('n')),
+    errorOf(() => parse('n {}').integer('n')),
     'must be a value',
   )
   t.match(
-    faultOf(() => parse('n: true').message('n')),
+    errorOf(() => parse('n: true').message('n')),
     'must be a block',
   )
 })
@@ -109,7 +109,7 @@ t.test('reads back any message, however it is laid out', async (t) => {
     maxLength: 20,
   })
   const failsCleanly = fc.property(soup, (text) =>
-    /^(c\.pbtxt:\d+: |$)/.test(faultOf(() => parse(text)) ?? ''),
+    /^(c\.pbtxt:\d+: |$)/.test(errorOf(() => parse(text)) ?? ''),
   )
   t.doesNotThrow(() => fc.assert(failsCleanly, { seed: 7, numRuns: 2000 }))
 })

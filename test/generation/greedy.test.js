@@ -42,13 +42,17 @@ for (const [name, { fixture, padding }] of Object.entries(models)) {
     for (const it of cases) t.strictSame(got(await ask(name, it)), wanted(it), 'alone')
 
     const crowd = [...cases, ...cases.toReversed(), ...cases]
-    const answers = await Promise.all(crowd.map((it) => ask(name, it)))
-    t.strictSame(answers.map(got), crowd.map(wanted), 'beside prompts of other lengths')
+    const responses = await Promise.all(crowd.map((it) => ask(name, it)))
+    t.strictSame(responses.map(got), crowd.map(wanted), 'beside prompts of other lengths')
     t.ok(
-      answers.some(({ batchSize }) => batchSize > 1),
+      responses.some(({ batchSize }) => batchSize > 1),
       'which did run together',
     )
   })
+}
+
+for (const [name, { fixture }] of someOf(Object.entries(models))) {
+  const cases = someOf(expected[fixture])
 
   t.test(`${name} gives a seed the same text under load`, async (t) => {
     const seeded = (it, seed) => ask(name, it, { seed, temperature: 1.5, top_p: 0.95 })
@@ -85,9 +89,9 @@ t.test('a padded batch runs up to the end of the context', async (t) => {
     const [first, second] = expected[name]
     const logit_bias = { 292: -100, ...(name !== 'gpt2' && { 294: -100 }) }
     const toTheEnd = (it) => ask(name, it, { max_tokens: 999, logit_bias })
-    const answers = await Promise.all([first, second].map(toTheEnd))
+    const responses = await Promise.all([first, second].map(toTheEnd))
     t.match(
-      answers,
+      responses,
       Array(2).fill({ body: { finish_reason: 'length', usage: { total_tokens: 128 } } }),
     )
   }

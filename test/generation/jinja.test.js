@@ -36,8 +36,8 @@ t.test('what fails in Python fails here', async (t) => {
   }
 })
 
-t.test('what cannot be rendered as in Python is refused at once, by name', async (t) => {
-  const refusals = {
+t.test('what cannot be rendered as in Python is rejected at once, by name', async (t) => {
+  const rejections = {
     'a\n{% if false %}\n{{ x | wordwrap }}{% endif %}': /line 3, the filter wordwrap is not/,
     "{{ m | map('pprint') }}": /the filter pprint is not/,
     "{{ m | selectattr('a', 'match', 'b') }}": /the test match is not/,
@@ -53,7 +53,7 @@ t.test('what cannot be rendered as in Python is refused at once, by name', async
     '{{ x y }}': /expected }}, but found y/,
     '{{ x': /expected }}, but found the end/,
   }
-  for (const [source, message] of Object.entries(refusals)) {
+  for (const [source, message] of Object.entries(rejections)) {
     t.throws(() => compileTemplate(source), message)
   }
 })

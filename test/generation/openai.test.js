@@ -63,9 +63,9 @@ t.test('a whole chat', async (t) => {
 })
 
 t.test('a streamed chat', async (t) => {
-  const answer = await chat({ stream: true, stream_options: { include_usage: true } })
-  t.equal(answer.headers.get('content-type'), 'text/event-stream')
-  const events = eventsIn(answer)
+  const response = await chat({ stream: true, stream_options: { include_usage: true } })
+  t.equal(response.headers.get('content-type'), 'text/event-stream')
+  const events = eventsIn(response)
   t.equal(events.pop(), 'data: [DONE]')
   t.equal(new Set(events.map(({ id, object }) => id + object)).size, 1)
   t.strictSame(
@@ -116,7 +116,7 @@ t.test('a failure in the middle of a stream is an event, and no [DONE]', async (
   ])
 })
 
-t.test('refusals come with a status, also for a stream', async (t) => {
+t.test('rejections come with a status, also for a stream', async (t) => {
   const cases = [
     [
       { messages: [{ role: 'user', content: 'x'.repeat(99) }] },

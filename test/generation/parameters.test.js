@@ -104,8 +104,8 @@ t.test('do_sample keeps the 50 likeliest tokens, as in transformers', async (t) 
     const { body } = await server.predict('sampled', { prompt: '?', n: 128, seed: 1, ...more })
     return Math.max(...body.choices.map(({ text }) => Number(text.slice(1))))
   }
-  const [usual, unlimited] = [await lastRank(), await lastRank({ top_k: 0 })]
-  t.ok(usual > 40 && usual < 50 && unlimited > 150, `${usual} and ${unlimited}`)
+  const [byDefault, unlimited] = [await lastRank(), await lastRank({ top_k: 0 })]
+  t.ok(byDefault > 40 && byDefault < 50 && unlimited > 150, `${byDefault} and ${unlimited}`)
 })
 
 t.test("a translation's task gives its limit", async (t) => {
@@ -146,7 +146,7 @@ t.test("a request's fields are applied", async (t) => {
   }
 })
 
-t.test('any other field is refused by name', async (t) => {
+t.test('any other field is rejected by name', async (t) => {
   const strangers = {
     colour: 'green',
     guided_choice: ['yes', 'no'],
@@ -162,13 +162,13 @@ t.test('any other field is refused by name', async (t) => {
   }
   for (const [key, value] of Object.entries(strangers)) {
     const fields = { max_tokens: 4, [key]: value }
-    const answers = [
+    const responses = [
       await post('v1/chat/completions', { model: 'toy', messages, stream: true, ...fields }),
       await post('v1/completions', { model: 'toy', prompt: '1', ...fields }),
       await server.predict('toy', { inputs: '1', parameters: fields }),
       await server.predict('t5', { text: 'a', ...fields }),
     ]
-    t.match(answers, Array(4).fill({ status: 400, text: key }), key)
+    t.match(responses, Array(4).fill({ status: 400, text: key }), key)
   }
   const misplaced = [
     ['predictions/toy?colour=green', '1', 'colour'],
@@ -184,7 +184,7 @@ t.test('any other field is refused by name', async (t) => {
     t.match(await post(path, body), { status: 400, text: key })
 })
 
-t.test('nulls, and fields that cannot change the answer, pass', async (t) => {
+t.test('nulls, and fields that cannot change the response, pass', async (t) => {
   const fields = {
     ...{ model: 'toy', colour: null, tools: null, input: null, suffix: null, logprobs: null },
     ...{ user: 'a', metadata: { k: 'v' }, store: true, service_tier: 'auto', echo: false },
@@ -197,12 +197,12 @@ t.test('nulls, and fields that cannot change the answer, pass', async (t) => {
   t.equal((await post('v1/chat/completions', { messages, ...fields, ...unused })).status, 200)
 })
 
-t.test('a long prompt is refused with its count, unless truncate asks for the cut', async (t) => {
+t.test('a long prompt is rejected with its count, unless truncate asks for the cut', async (t) => {
   const prompt = `${'x'.repeat(99)}1`
-  const refusal = { status: 400, text: /has 100 tokens, and the limit is 63.*truncate/ }
-  t.match(await server.predict('toy', { prompt }), refusal)
-  t.match(await server.predict('toy', ['1', prompt]), refusal)
-  t.match(await server.predict('legacy', { prompt, truncate: false }), refusal)
+  const rejection = { status: 400, text: /has 100 tokens, and the limit is 63.*truncate/ }
+  t.match(await server.predict('toy', { prompt }), rejection)
+  t.match(await server.predict('toy', ['1', prompt]), rejection)
+  t.match(await server.predict('legacy', { prompt, truncate: false }), rejection)
   t.equal(await textOf('toy', { prompt, truncate: true }), 'One two')
   t.equal(await textOf('legacy', { prompt }), 'One two')
   const right = { prompt: `1${prompt}?`, max_input_tokens: 1, truncation_direction: 'right' }

@@ -58,12 +58,12 @@ const server = await serveStore(t, {
 async function promptOf(model, body) {
   const headers = { 'x-request-id': `prompt-${server.logs.length}` }
   const seen = server.logs.length
-  const answer = await server.predict(
+  const response = await server.predict(
     model,
     { ...body, best_of: 2, reward_model: 'spy' },
     { headers },
   )
-  if (answer.status !== 200) return answer.text
+  if (response.status !== 200) return response.text
   const judged = () => server.logs.slice(seen).filter(({ msg }) => msg?.startsWith('judged'))
   await server.logged(() => judged().length === 2)
   return JSON.parse(judged()[0].msg.slice('judged '.length))
@@ -110,7 +110,7 @@ t.test('with neither, a plain format stops where the user would speak', async (t
   }
 })
 
-t.test('a reward model reads the space that the caller is spared', async (t) => {
+t.test('a reward model reads the space that the client is spared', async (t) => {
   t.equal(
     await promptOf('bare', { messages: [user('Hi')], max_tokens: 1 }),
     'User: Hi\nAssistant: Hello',
@@ -202,9 +202,9 @@ t.test("OpenAI's route gives the same prompt", async (t) => {
   t.equal(body.usage.prompt_tokens, '<Hi><Well'.length)
 })
 
-t.test('what a chat cannot apply is refused by name', async (t) => {
+t.test('what a chat cannot apply is rejected by name', async (t) => {
   const one = (more) => ({ messages: [{ ...bot('Hi'), ...more }] })
-  const refusals = [
+  const rejections = [
     ['templated', one({ colour: 'green' }), /messages\[0\] has an unknown key, "colour"/],
     ['templated', one({ tool_calls: [{ id: 'a' }] }), /tool_calls must be .* not supported/],
     ['formatted', one({ refusal: 'No.' }), /refusal must be/],
@@ -217,7 +217,7 @@ t.test('what a chat cannot apply is refused by name', async (t) => {
     ['templated', { ...one({ content: null }), continue_final_message: true }, /needs a last/],
     ['templated', { ...one(), continue_final_message: true, add_generation_prompt: true }, /both/],
   ]
-  for (const [model, request, message] of refusals) {
+  for (const [model, request, message] of rejections) {
     t.match(await server.predict(model, request), { status: 400, body: { message } })
   }
   const echoed = { refusal: null, annotations: [], tool_calls: [], audio: null, name: 'Bo' }

@@ -180,7 +180,7 @@ t.test('a reward model cuts a long pair only if that was asked for', async (t) =
   t.match(await ask({ ...contest, truncate: true }), { finish_reason: 'stop', score: Number })
 })
 
-t.test('bad requests are refused with their cause', async (t) => {
+t.test('bad requests are rejected with their cause', async (t) => {
   const contest = { prompt: '?', best_of: 2 }
   const cases = [
     [{ prompt: '1', temperature: -1 }, /temperature must be a number, 0 or more, not -1/],

@@ -53,7 +53,7 @@ t.test('a long prompt is read in pieces, while others are answered', async (t) =
   await until(async () => (await metric('cache_tokens', 'roomy')) === 0)
 })
 
-t.test('a caller that leaves frees its place', async (t) => {
+t.test('a client that leaves frees its place', async (t) => {
   const stream = await endless('single')
   const waiting = server.predict('single', '1')
   await untilQueued(server, 'single', 1)
@@ -80,8 +80,8 @@ t.test('a request waits for room in the cache', async (t) => {
 t.test('an idle worker waits for batchSize, or for maxBatchDelay', async (t) => {
   const first = [1, 2, 3].map(() => server.predict('gathering', '1'))
   await untilQueued(server, 'gathering', 3)
-  const answers = await Promise.all([...first, server.predict('gathering', '1')])
-  t.match(answers, Array(4).fill({ text: 'One two', batchSize: 4 }))
+  const responses = await Promise.all([...first, server.predict('gathering', '1')])
+  t.match(responses, Array(4).fill({ text: 'One two', batchSize: 4 }))
   t.equal(await metric('generated_tokens_total', 'gathering'), 12)
   t.equal(await metric('time_to_first_token_seconds_count', 'gathering'), 4)
   t.equal(await metric('tokens_per_second_count', 'gathering'), 4)

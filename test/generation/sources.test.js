@@ -9,7 +9,7 @@ import { toy } from './toy.js'
 
 const open = ['--disable-token-auth', '--enable-model-api']
 
-async function checkAnswers(t, server, model, fixture) {
+async function checkResponses(t, server, model, fixture) {
   const { prompt, messages, text } = expected[fixture].at(-1)
   t.equal(
     (await server.predict(model, { prompt, messages, max_tokens: 24 })).body.text,
@@ -69,7 +69,7 @@ t.test('a folder, an archive and a hub repository each need no handler named', a
     chat: 'llama',
   }
   for (const [model, fixture] of Object.entries(served))
-    await checkAnswers(t, server, model, fixture)
+    await checkResponses(t, server, model, fixture)
   t.strictSame(
     hub
       .downloads()
@@ -79,7 +79,7 @@ t.test('a folder, an archive and a hub repository each need no handler named', a
   )
 })
 
-t.test('a model that cannot generate is refused with the cause and the fix', async (t) => {
+t.test('a model that cannot generate is rejected with the cause and the fix', async (t) => {
   const formatter = (line) => ({ yaml: `handler: {formatter: {${line}}}` })
   const cases = {
     'no-encoder': [

@@ -4,6 +4,8 @@ import { generator, serveStore } from '../generation/support.js'
 import { useGpus } from '../support/cli.js'
 
 useGpus()
+// Every recorded prompt, where `npm test` takes a third of them.
+process.env.FUZZ_SCALE ??= '5'
 // First, since tap ends the file if its tests finish while this one's server is starting.
 await import('../generation/greedy.test.js')
 

@@ -36,12 +36,12 @@ const server = await serveModels(t, 'image_classifier', {
 t.test('the shipped model reads its sample as a 3', async (t) => {
   const folder = join(projectRoot, 'model-store/digits')
   const own = await serve(t, [folder, ...oneWorker])
-  const answer = await own.predict('digits', readFileSync(join(folder, 'sample.png')), {
+  const response = await own.predict('digits', readFileSync(join(folder, 'sample.png')), {
     method: 'PUT',
   })
-  const labels = labelsOf(answer)
+  const labels = labelsOf(response)
   t.match(labels, { length: 5, 0: '3' })
-  t.ok(answer.body[3] > 0.9)
+  t.ok(response.body[3] > 0.9)
 })
 
 t.test("TorchServe's transform is the default, and is described", async (t) => {
@@ -122,9 +122,9 @@ t.test('an image may come in any of these ways', async (t) => {
 t.test('a nested list is the tensor itself, and the top five keep their order', async (t) => {
   const list = [[[3, 6]], [[1, 4]], [[5, 2]]]
   for (const body of [list, [list], { data: list }]) {
-    const answer = await server.predict('small', body)
-    t.strictSame(labelsOf(answer), ['1', '4', '3', '0', '5'])
-    checkClose(t, [answer.body[1]], softmax([6, 5, 4, 3, 2, 1]).slice(0, 1), 'no transform')
+    const response = await server.predict('small', body)
+    t.strictSame(labelsOf(response), ['1', '4', '3', '0', '5'])
+    checkClose(t, [response.body[1]], softmax([6, 5, 4, 3, 2, 1]).slice(0, 1), 'no transform')
   }
 })
 
@@ -192,15 +192,15 @@ t.test('one truncated JPEG in a batch of eight fails alone', async (t) => {
     )
   }
   images.splice(3, 0, readData('images/large.jpg').subarray(0, -200))
-  const answers = await Promise.all(images.map((image) => server.predict('batched', image)))
-  const [failed] = answers.splice(3, 1)
+  const responses = await Promise.all(images.map((image) => server.predict('batched', image)))
+  const [failed] = responses.splice(3, 1)
   t.match(failed, { status: 400, body: { message: /damaged or cut short/ } })
   t.strictSame(
-    answers.map(({ status, body }) => [status, Object.keys(body)[0]]),
+    responses.map(({ status, body }) => [status, Object.keys(body)[0]]),
     ['red', 'green', 'blue', 'red', 'green', 'blue', 'red'].map((label) => [200, label]),
   )
   t.ok(
-    answers.every(({ batchSize }) => batchSize >= 7),
+    responses.every(({ batchSize }) => batchSize >= 7),
     'the rest ran together',
   )
 })

@@ -131,16 +131,16 @@ t.test('images of any size share a run, and a bad one fails alone', async (t) =>
     solid([0, 0, 255], 1, 1),
   ])
   images.unshift(images[0].subarray(0, -40))
-  const [failed, ...answers] = await Promise.all(
+  const [failed, ...responses] = await Promise.all(
     images.map((image) => server.predict('batched', image)),
   )
   t.match(failed, { status: 400, body: { message: /damaged or cut short/ } })
   t.strictSame(
-    answers.map(({ body }) => classesOf(body)),
+    responses.map(({ body }) => classesOf(body)),
     [0, 1, 2].map(allOf),
   )
   t.strictSame(
-    answers.map(({ batchSize }) => batchSize),
+    responses.map(({ batchSize }) => batchSize),
     [4, 4, 4],
   )
 })

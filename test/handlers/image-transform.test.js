@@ -7,7 +7,7 @@ import { checkClose } from './support/serve-models.js'
 /** The records have four decimals. One 8-bit level is at least 0.015. */
 const tolerance = 1e-4
 
-/** Makes the answer hold the whole input tensor. */
+/** Makes the response hold the whole input tensor. */
 function revealing(settings = '') {
   return `handler: {activation: none, topK: 10000, ${settings}}`
 }

@@ -37,7 +37,7 @@ t.test('labels are read in every form', async (t) => {
   }
 })
 
-t.test('odd labels keep their place in the answer', async (t) => {
+t.test('odd labels keep their place in the response', async (t) => {
   const host = hostModels(t, 'image_classifier', {
     numbers: withLabels([10, '5', '20']),
     python: {

@@ -37,7 +37,7 @@ const folders = Object.entries(models).map(([name, { yaml = '', ...model }]) =>
 )
 const server = await serve(t, Object.keys(models), { files: Object.assign({}, ...folders) })
 
-async function refuses(t, message, ...request) {
+async function rejects(t, message, ...request) {
   const { body } = await server.predict(...request)
   t.match(body, { code: 400, type: 'BadRequestException', message }, `${request[0]}: ${message}`)
 }
@@ -48,12 +48,12 @@ t.test('JSON may nest 256 levels, wherever it is parsed', async (t) => {
   const tooDeep = /nested more than 256 levels deep.*Flatten it/
   const asJson = typed('application/json')
   t.equal((await server.predict('length', nested(256), asJson)).body, nested(256).length)
-  await refuses(t, tooDeep, 'length', nested(257), asJson)
-  await refuses(t, tooDeep, 'length', nested(3_000_000), asCurl)
+  await rejects(t, tooDeep, 'length', nested(257), asJson)
+  await rejects(t, tooDeep, 'length', nested(3_000_000), asCurl)
   const file = new Blob([nested(257)], { type: 'application/json' })
-  await refuses(t, tooDeep, 'fields', form({ data: file }))
-  await refuses(t, tooDeep, 'floats', nested(257), typed('text/plain'))
-  await refuses(t, tooDeep, 'text', nested(257), typed('application/octet-stream'))
+  await rejects(t, tooDeep, 'fields', form({ data: file }))
+  await rejects(t, tooDeep, 'floats', nested(257), typed('text/plain'))
+  await rejects(t, tooDeep, 'text', nested(257), typed('application/octet-stream'))
   t.equal(
     (await server.predict('text', { text: `"${'['.repeat(300)}` })).status,
     200,
@@ -61,43 +61,43 @@ t.test('JSON may nest 256 levels, wherever it is parsed', async (t) => {
   )
 })
 
-t.test('a tensor is refused by its shape', async (t) => {
+t.test('a tensor is rejected by its shape', async (t) => {
   t.strictSame((await server.predict('few', { inputs: [[1, 2, 3, 4]] })).body.outputs.y, [
     [1, 2, 3, 4],
   ])
-  await refuses(t, /\[1, 5\].* limit is 4 .*"maxElements"/, 'few', { inputs: [[1, 2, 3, 4, 5]] })
+  await rejects(t, /\[1, 5\].* limit is 4 .*"maxElements"/, 'few', { inputs: [[1, 2, 3, 4, 5]] })
   const wide = Array(10_000).fill(0)
-  await refuses(t, /limit is 64000000 elements/, 'floats', { inputs: [wide, ...wide] })
-  await refuses(t, /limit of 268435456 elements/, 'declared', { dims: [1e6, 1e6], data: [1] })
-  await refuses(t, /is empty.* more than 1048576/, 'declared', { dims: [1e9, 0], data: [] })
+  await rejects(t, /limit is 64000000 elements/, 'floats', { inputs: [wide, ...wide] })
+  await rejects(t, /limit of 268435456 elements/, 'declared', { dims: [1e6, 1e6], data: [1] })
+  await rejects(t, /is empty.* more than 1048576/, 'declared', { dims: [1e9, 0], data: [] })
   t.strictSame((await server.predict('declared', { dims: [0, 1000], data: [] })).body, [0, 1000])
 })
 
-t.test('an answer that is far too large is not written out', async (t) => {
+t.test('a response that is far too large is not written out', async (t) => {
   t.match((await server.predict('zeros', { inputs: [2e9, 0] })).body, {
     code: 500,
     message: /at least 4000000000 bytes, over max_response_size/,
   })
-  await refuses(t, /more than 100000000 values and lists/, 'zeros', { instances: [2e9, 0] })
+  await rejects(t, /more than 100000000 values and lists/, 'zeros', { instances: [2e9, 0] })
   t.strictSame((await server.predict('zeros', { inputs: [1, 2] })).body.outputs.y, [[0, 0]])
 })
 
-t.test('an image is refused by its header', async (t) => {
+t.test('an image is rejected by its header', async (t) => {
   const jpeg = await sharp(await solid([0, 0, 255]))
     .jpeg()
     .toBuffer()
   const frame = jpeg.indexOf(Buffer.of(0xff, 0xc0))
   for (const offset of [5, 7]) jpeg.writeUInt16BE(60_000, frame + offset)
-  await refuses(t, /60000 x 60000.* 64000000 pixels\. Shrink it.*"maxPixels"/, 'image', jpeg)
-  await refuses(t, /65536 x 1.* 65535 a side/, 'image', await solid([0, 0, 0], 65_536, 1))
+  await rejects(t, /60000 x 60000.* 64000000 pixels\. Shrink it.*"maxPixels"/, 'image', jpeg)
+  await rejects(t, /65536 x 1.* 65535 a side/, 'image', await solid([0, 0, 0], 65_536, 1))
 })
 
 t.test('texts are limited in number and length', async (t) => {
   t.strictSame((await server.predict('short', 'good')).body, countsOf('[CLS] good [SEP]'))
-  await refuses(t, /5 characters, and the limit is 4.*"maxCharacters"/, 'short', 'films')
-  await refuses(t, /limit is 4/, 'short', { text: 'good', text_pair: 'films' })
-  await refuses(t, /limit is 5000000/, 'text', 'a'.repeat(5_000_001))
-  await refuses(t, /1025 texts, and the limit is 1024/, 'text', Array(1025).fill('good'))
+  await rejects(t, /5 characters, and the limit is 4.*"maxCharacters"/, 'short', 'films')
+  await rejects(t, /limit is 4/, 'short', { text: 'good', text_pair: 'films' })
+  await rejects(t, /limit is 5000000/, 'text', 'a'.repeat(5_000_001))
+  await rejects(t, /1025 texts, and the limit is 1024/, 'text', Array(1025).fill('good'))
   const accented = (marks) => `cafe${marks} ${'\n'.repeat(300)}`
   const { body } = await server.predict('text', accented('\u0301'.repeat(256)))
   t.strictSame(body, countsOf('[CLS] cafe [SEP]'))
@@ -107,8 +107,8 @@ t.test('a form is limited in parts, fields and header size', async (t) => {
   const named = (count) =>
     Object.fromEntries(Array.from({ length: count }, (_, i) => [`f${i}`, 'a']))
   t.strictSame((await server.predict('fields', form(named(1000)))).body, named(1000))
-  await refuses(t, /more than 1000 parts/, 'fields', form(named(1001)))
-  await refuses(
+  await rejects(t, /more than 1000 parts/, 'fields', form(named(1001)))
+  await rejects(
     t,
     /part 2 are over 16384 bytes/,
     'fields',
@@ -118,11 +118,11 @@ t.test('a form is limited in parts, fields and header size', async (t) => {
     (await server.predict('fields', new URLSearchParams(named(10_000)))).body,
     named(10_000),
   )
-  await refuses(t, /more than 10000 fields/, 'text', new URLSearchParams(named(10_001)))
+  await rejects(t, /more than 10000 fields/, 'text', new URLSearchParams(named(10_001)))
   const notForm = 'a&'.repeat(20_000)
   t.equal((await server.predict('length', notForm, asCurl)).body, 40_000, 'read only as bytes')
 })
 
-t.test('a long run of digits is refused as a number', (t) =>
-  refuses(t, /expected a number/, 'floats', { inputs: [[`${'1'.repeat(3_000_000)}x`]] }),
+t.test('a long run of digits is rejected as a number', (t) =>
+  rejects(t, /expected a number/, 'floats', { inputs: [[`${'1'.repeat(3_000_000)}x`]] }),
 )

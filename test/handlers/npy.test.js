@@ -68,7 +68,7 @@ t.test('a file that does not fit gets a 400 with the cause', async (t) => {
   }
 })
 
-t.test('a damaged file is read or refused, and throws nothing else', async (t) => {
+t.test('a damaged file is read or rejected, and throws nothing else', async (t) => {
   const input = { name: 'x', type: 'float32', shape: [] }
   const edits = fc.array(fc.tuple(fc.integer({ min: 6, max: 140 }), fc.nat(255)), { maxLength: 4 })
   const name = fc.constantFrom(...Object.keys(recorded))

@@ -98,7 +98,7 @@ const host = hostModels(t, 'object_detector', {
 
 const found = async (model, image) => (await server.predict(model, image)).body
 
-t.test('a form with two images is refused by the name of their field', async (t) => {
+t.test('a form with two images is rejected by the name of their field', async (t) => {
   const form = new FormData()
   for (const red of [0, 255]) form.append('data', new Blob([await solid([red, 0, 0])]))
   t.match(await found('plain', form), { code: 400, message: /"data" has 2 images/ })
@@ -182,10 +182,10 @@ t.test("objects are never taken for a batch's rows, and a bad image fails alone"
     magenta.subarray(0, -40),
     await solid([0, 255, 0]),
   ]
-  const answers = await Promise.all(images.map((image) => server.predict('free_batch', image)))
-  t.match(answers.splice(2, 1), [{ status: 400, body: { message: /damaged or cut short/ } }])
+  const responses = await Promise.all(images.map((image) => server.predict('free_batch', image)))
+  t.match(responses.splice(2, 1), [{ status: 400, body: { message: /damaged or cut short/ } }])
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     [redAndBlue, [], [{ green: whole, score: 1 }]],
   )
 })

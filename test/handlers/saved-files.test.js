@@ -83,7 +83,7 @@ t.test('tensors', async (t) => {
   )
   t.equal(await valuesOf('flags', { inputs: [['1', '0']] }), 'true,false')
 
-  const slips = [
+  const mistakes = [
     [unmarked, /UTF-16 with no byte order mark/],
     ['{"inputs": [[1]],\n}', /line 2, column 1\. JSON allows no comma after the last item/],
     ['// rows\n{"inputs": [[1]]}', /no comments/],
@@ -94,7 +94,7 @@ t.test('tensors', async (t) => {
     ['{"inputs": [["1,5"]]}', /is '1,5'; expected a number/],
     ['{"inputs": [[""]]}', /is ''; expected a number/],
   ]
-  for (const [body, message] of slips) {
+  for (const [body, message] of mistakes) {
     t.match((await server.predict('floats', body)).body, { code: 400, message }, `${message}`)
   }
 })
@@ -126,13 +126,13 @@ t.test('texts, and the files of a text model', async (t) => {
     '--b\r\nContent-Disposition: form-data; name="text"\r\n\r\ngood café\r\n--b--\r\n'
   const asMultipart = typed('multipart/form-data; boundary=b')
   t.strictSame(await embed(multipart, asMultipart), expected)
-  const slips = [
+  const mistakes = [
     [multipart.replaceAll('\r', ''), asMultipart, /lines end in LF/],
     [multipart.slice(0, -7), asMultipart, /ends before its closing boundary/],
     [multipart, typed('multipart/form-data; boundary=other'), /lacks the boundary/],
     [multipart, typed('multipart/form-data'), /names no boundary/],
   ]
-  for (const [body, init, message] of slips)
+  for (const [body, init, message] of mistakes)
     t.match(await embed(body, init), { code: 400, message })
 })
 

@@ -5,7 +5,7 @@ import { openApi } from '../support/control.js'
 import { tempFolder } from '../support/files.js'
 import { affine, identity } from '../support/graphs.js'
 
-/** For each element type: JSON that must come back as it went, and values that must be refused. */
+/** For each element type: JSON that must come back as it went, and values that must be rejected. */
 const types = {
   float16: ['0.5,-65504,0.0999755859375,"NaN"', ['65520', '"x"']],
   float32: ['1.5,-3.4028234663852886e+38,"Infinity"', ['1e39', 'null', 'true']],
@@ -58,12 +58,12 @@ t.test('every element type makes the round trip exactly', async (t) => {
   )
 })
 
-t.test('a value that its type cannot hold is refused, not wrapped or rounded', async (t) => {
-  for (const [type, [, refused]] of Object.entries(types)) {
-    for (const value of refused) {
-      const answer = await server.predict(type, `{"inputs":{"x":[[${value}]]}}`, asJson)
+t.test('a value that its type cannot hold is rejected, not wrapped or rounded', async (t) => {
+  for (const [type, [, rejected]] of Object.entries(types)) {
+    for (const value of rejected) {
+      const response = await server.predict(type, `{"inputs":{"x":[[${value}]]}}`, asJson)
       t.match(
-        answer.body,
+        response.body,
         { code: 400, message: new RegExp(`input "x" is .*; expected .*\\(${type}\\)`) },
         `${type} ${value}`,
       )
@@ -95,11 +95,11 @@ t.test('JSON is understood however it is sent', async (t) => {
     [form(new Blob([json], { type: 'application/json' }))],
   ]
   for (const [body, type] of bodies) {
-    const answer = await server.predict('affine', body, {
+    const response = await server.predict('affine', body, {
       method: 'PUT',
       headers: type && { 'content-type': type },
     })
-    t.strictSame(answer.body, { outputs: { y: [[3, 5, 7, 9]] } }, type ?? body.constructor.name)
+    t.strictSame(response.body, { outputs: { y: [[3, 5, 7, 9]] } }, type ?? body.constructor.name)
   }
 })
 
@@ -159,7 +159,7 @@ t.test('a wrong request is told what was expected', async (t) => {
   }
 })
 
-t.test('a type that the binding lacks is refused at load', async (t) => {
+t.test('a type that the binding lacks is rejected at load', async (t) => {
   const cwd = tempFolder(t, {
     'bfloat16.onnx': identity('bfloat16'),
     'uint4.onnx': encodeModel({

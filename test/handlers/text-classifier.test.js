@@ -11,9 +11,9 @@ function model({ onnx = toyModel(['logits']), yaml, ...config } = {}) {
   return { onnx, yaml, files: { ...tokenizerFiles, 'config.json': labels } }
 }
 
-function checkAnswer(t, answer, labels, probabilities) {
-  t.strictSame(Object.keys(answer), labels)
-  checkClose(t, Object.values(answer), probabilities, 'probabilities')
+function checkResponse(t, response, labels, probabilities) {
+  t.strictSame(Object.keys(response), labels)
+  checkClose(t, Object.values(response), probabilities, 'probabilities')
 }
 
 const revealing = (output) => ({
@@ -38,24 +38,24 @@ t.test('the activation is the one that transformers would choose', async (t) => 
     best_only: model({ yaml: 'handler: {topK: 1}' }),
   })
   const classify = async (name) => (await host.predict(name, 'good good good bad')).body
-  checkAnswer(t, await classify('single'), ['positive', 'negative'], softmax([6, 1]))
-  checkAnswer(t, await classify('multi'), ['positive', 'negative'], [6, 1].map(sigmoid))
-  checkAnswer(t, await classify('stated'), ['positive', 'negative'], [6, 1].map(sigmoid))
-  checkAnswer(t, await classify('one_logit'), ['relevant'], [sigmoid(3)])
-  checkAnswer(t, await classify('regression'), ['stars'], [3])
-  checkAnswer(t, await classify('best_only'), ['positive'], softmax([6, 1]).slice(0, 1))
+  checkResponse(t, await classify('single'), ['positive', 'negative'], softmax([6, 1]))
+  checkResponse(t, await classify('multi'), ['positive', 'negative'], [6, 1].map(sigmoid))
+  checkResponse(t, await classify('stated'), ['positive', 'negative'], [6, 1].map(sigmoid))
+  checkResponse(t, await classify('one_logit'), ['relevant'], [sigmoid(3)])
+  checkResponse(t, await classify('regression'), ['stars'], [3])
+  checkResponse(t, await classify('best_only'), ['positive'], softmax([6, 1]).slice(0, 1))
 })
 
-t.test('each text of a batch or a list gets its own answer', async (t) => {
-  const [list, single, refused] = await Promise.all(
+t.test('each text of a batch or a list gets its own response', async (t) => {
+  const [list, single, rejected] = await Promise.all(
     [['bad bad film', 'good'], 'good films good cafe good', { text: 5 }].map((body) =>
       server.predict('batched', body),
     ),
   )
-  checkAnswer(t, list.body[0], ['negative', 'positive'], softmax([2, 0]))
-  checkAnswer(t, list.body[1], ['positive', 'negative'], softmax([2, 0]))
-  checkAnswer(t, single.body, ['positive', 'negative'], softmax([6, 0]))
-  t.equal(refused.status, 400)
+  checkResponse(t, list.body[0], ['negative', 'positive'], softmax([2, 0]))
+  checkResponse(t, list.body[1], ['positive', 'negative'], softmax([2, 0]))
+  checkResponse(t, single.body, ['positive', 'negative'], softmax([6, 0]))
+  t.equal(rejected.status, 400)
 })
 
 t.test('a pair is one input, and its longer text is cut first', async (t) => {

@@ -241,16 +241,16 @@ t.test('texts of mixed lengths get the same vectors together as alone', async (t
   const expected = (await embedAll('alone')).flatMap(({ body }) => body)
   checkClose(t, expected.slice(0, vocabulary.length), unit(countsOf('[CLS] good [SEP]')), 'alone')
   for (const name of Object.keys(graphs)) {
-    const answers = await embedAll(name)
+    const responses = await embedAll(name)
     checkClose(
       t,
-      answers.flatMap(({ body }) => body),
+      responses.flatMap(({ body }) => body),
       expected,
       name,
     )
     if (name !== 'unmasked')
       t.ok(
-        answers.some(({ batchSize }) => batchSize > 1),
+        responses.some(({ batchSize }) => batchSize > 1),
         'ran together',
       )
   }

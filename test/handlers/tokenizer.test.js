@@ -60,7 +60,7 @@ t.test('each part of tokenizer.json, and each option beside it, is applied', asy
   }
 })
 
-t.test('an option that cannot be applied is refused by name', async (t) => {
+t.test('an option that cannot be applied is rejected by name', async (t) => {
   for (const [keys, message] of [
     [{ do_lower_cse: true }, /unknown key, "do_lower_cse". Did you mean do_lower_case/],
     [{ auto_map: { AutoTokenizer: ['own.Tokenizer'] } }, /auto_map must be left out/],
@@ -73,7 +73,7 @@ t.test('an option that cannot be applied is refused by name', async (t) => {
   }
 })
 
-t.test('a long text is refused, or cut as Python cuts it', async (t) => {
+t.test('a long text is rejected, or cut as Python cuts it', async (t) => {
   const tokenizer = open(t, {})
   const [a, b] = ['a ', 'b '].map((word) => (count) => word.repeat(count))
   await t.rejects(

@@ -146,10 +146,10 @@ t.test('a body is decoded by its content type', async (t) => {
     [undefined, undefined, { hex: '' }],
   ]
   for (const [type, body, expected] of cases) {
-    const answer = await server.predict('inspect', body, {
+    const response = await server.predict('inspect', body, {
       headers: type && { 'content-type': type },
     })
-    t.strictSame([answer.body.body, answer.body.fields], [expected, {}], `${type} ${body}`)
+    t.strictSame([response.body.body, response.body.fields], [expected, {}], `${type} ${body}`)
   }
   const { body } = await server.predict('inspect', '', {
     headers: { 'X-Mine': 'yes', 'X-Request-Id': 'abc' },
@@ -213,7 +213,7 @@ t.test('a string is sent as text, bytes as bytes, the rest as JSON', async (t) =
 })
 
 t.test("an error in a request's place fails that request alone", async (t) => {
-  const answers = await Promise.all(
+  const responses = await Promise.all(
     [200, 422, 302, undefined].map((status) => server.predict('outcomes', { status })),
   )
   const unexplained = {
@@ -223,7 +223,7 @@ t.test("an error in a request's place fails that request alone", async (t) => {
     detail: 'no face',
   }
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     [
       'fine',
       { code: 422, type: 'InternalServerException', message: 'no face' },
@@ -237,23 +237,23 @@ t.test(
   'an error thrown in a step fails that request alone, and memory is not shared',
   async (t) => {
     const bodies = [{ value: 1 }, { fail: 'pre' }, { fail: 'post' }, { value: 2 }]
-    const answers = await Promise.all(bodies.map((body) => server.predict('throws', body)))
-    t.match(answers.slice(1, 3), [{ status: 422 }, { status: 503, body: { detail: 'too late' } }])
+    const responses = await Promise.all(bodies.map((body) => server.predict('throws', body)))
+    t.match(responses.slice(1, 3), [{ status: 422 }, { status: 503, body: { detail: 'too late' } }])
     t.strictSame(
-      [answers[0].body, answers[3].body],
+      [responses[0].body, responses[3].body],
       [
         [3, 3, 3, 3],
         [5, 5, 5, 5],
       ],
     )
-    const requestId = answers[2].headers.get('x-request-id')
+    const requestId = responses[2].headers.get('x-request-id')
     t.match(await server.logged((it) => it.requestId === requestId && it.stack), {
       stack: /throws.handler\.mjs:8/,
     })
   },
 )
 
-t.test("the wrong number of results is an error, never someone else's answer", async (t) => {
+t.test("the wrong number of results is an error, never someone else's response", async (t) => {
   for (const { body } of await Promise.all(
     [1, 2, 3, 4].map(() => server.predict('miscounts', '')),
   )) {
@@ -316,7 +316,7 @@ t.test('an async iterable is streamed', async (t) => {
     body: 'endless',
   })
   await response.body.cancel()
-  t.ok(await server.logged(/closed endless/), 'it stops when the caller leaves')
+  t.ok(await server.logged(/closed endless/), 'it stops when the client leaves')
   t.equal((await server.predict('stream', 'again')).status, 200)
 })
 
@@ -356,8 +356,12 @@ t.test('a handler that cannot load says why, and leaves nothing', async (t) => {
   }
   for (const [name, [model, status, cause]] of Object.entries(cases)) {
     writeFiles(server.cwd, modelFolder(name, model))
-    const answer = await server.manage('POST', `/models?url=${name}&initial_workers=1`)
-    t.match([answer.status, `${answer.body.message} ${answer.body.detail}`], [status, cause], name)
+    const response = await server.manage('POST', `/models?url=${name}&initial_workers=1`)
+    t.match(
+      [response.status, `${response.body.message} ${response.body.detail}`],
+      [status, cause],
+      name,
+    )
     t.equal((await server.manage('GET', `/models/${name}`)).status, 404)
   }
 })

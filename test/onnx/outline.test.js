@@ -113,7 +113,7 @@ t.test('names what it was given in place of a model', async (t) => {
   t.match(await failureOf(readOutline(`${path}.missing`)), { detail: /no such file/ })
 })
 
-t.test('refuses endless nesting', async (t) => {
+t.test('rejects endless nesting', async (t) => {
   let graph = Buffer.alloc(0)
   for (let depth = 0; depth < 500; depth++) graph = field(1, field(5, field(6, graph)))
   const failure = await failureOf(outlineOf(Buffer.concat([doubler(), field(7, graph)])))

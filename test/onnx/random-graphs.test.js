@@ -56,7 +56,7 @@ t.test('no graph that is found to keep its rows apart mixes them in the runtime'
   t.ok(share(({ isJoined, isApart }) => isJoined && isApart) > 0.1, 'many are joined')
 })
 
-t.test('under mixed concurrent traffic, each answer is the one given alone', async (t) => {
+t.test('under mixed concurrent traffic, each response is the one given alone', async (t) => {
   const served = [true, false].flatMap((isApart) =>
     graphs.filter((it) => it.isApart === isApart && it.nodes.length > 3).slice(0, 6),
   )
@@ -79,13 +79,13 @@ t.test('under mixed concurrent traffic, each answer is the one given alone', asy
         )
   const check = async ({ seed, onnx, inputs, isJoined }) => {
     const ask = ({ data, dims }) => server.predict(`g${seed}`, { inputs: nest(data, dims) })
-    const [answers, alone] = await Promise.all([
+    const [responses, alone] = await Promise.all([
       Promise.all(inputs.map(ask)),
       runEach(onnx, inputs),
     ])
     const isRight = ({ body }, at) => areClose([body.outputs.y].flat(9), alone[at].data)
-    t.ok(answers.every(isRight), `seed ${seed}`)
-    t.equal(answers[0].batchSize, isJoined ? 6 : 1)
+    t.ok(responses.every(isRight), `seed ${seed}`)
+    t.equal(responses[0].batchSize, isJoined ? 6 : 1)
   }
   await Promise.all(served.map(check))
 })

@@ -1,4 +1,4 @@
-// What was sent reaches the handler whole and unchanged, or is refused by name.
+// What was sent reaches the handler whole and unchanged, or is rejected by name.
 import grpc from '@grpc/grpc-js'
 import { fromJSON } from '@grpc/proto-loader'
 import t from 'tap'
@@ -74,7 +74,7 @@ const answer = async (...request) => JSON.parse((await server.predict(...request
 const invoke = (model, body, ...types) =>
   server.post(`/invocations?model_name=${model}`, body, typed(...types))
 
-async function refuses(t, sent, message) {
+async function rejects(t, sent, message) {
   const { status, body } = await sent
   t.match({ status, message: body.message }, { status: 400, message }, String(message))
 }
@@ -115,7 +115,7 @@ t.test('what is typed after curl -d arrives as typed, and a real form is decoded
       t.strictSame(await answer(model, body, asCurl), expected, `${model}: ${body}`)
   }
   for (const model of ['js', 'py', 'text'])
-    await refuses(t, server.predict(model, 'text=50%25 off', asCurl), /"text" has spaces.*%25/)
+    await rejects(t, server.predict(model, 'text=50%25 off', asCurl), /"text" has spaces.*%25/)
   t.strictSame(await answer('text', 'text=good & bad', asCurl), counts('good [UNK] bad'))
   t.strictSame(await answer('text', question, asCurl), await answer('text', question))
 })
@@ -154,9 +154,9 @@ t.test('a built-in handler answers every input of a form, or names the field', a
     ['affine', formOf(['data', rows], ['data', rows]), /"data" must be given once/],
     ['affine', formOf(['data', rows], ['scale', '2']), /unknown key, "scale"/],
   ])
-    await refuses(t, server.predict(model, body), message)
-  await refuses(t, server.predict('js', ...partOf(['X: y'], 'lost')), /part 1 has no name/)
-  await refuses(t, server.predict('text', '--b', typed('multipart/mixed')), /Expected a form/)
+    await rejects(t, server.predict(model, body), message)
+  await rejects(t, server.predict('js', ...partOf(['X: y'], 'lost')), /part 1 has no name/)
+  await rejects(t, server.predict('text', '--b', typed('multipart/mixed')), /Expected a form/)
   t.strictSame(await answer('js', formOf(['größe', 'a'], ['größe', 'b'])), { größe: ['a', 'b'] })
 
   const { Predictions } = grpcClient(t, server)
@@ -195,13 +195,13 @@ t.test('a declared charset is applied, to a body or a part', async (t) => {
       ['windows-1252', '81', /not valid windows-1252/],
       ['utf-16le', '610062', /not valid utf-16le/],
     ])
-      await refuses(
+      await rejects(
         t,
         server.predict(model, hex(digits), typed(`${json};charset=${charset}`)),
         message,
       )
     const base64 = partOf([field, 'Content-Transfer-Encoding: base64'], 'YQ==')
-    await refuses(t, server.predict(model, ...base64), /Content-Transfer-Encoding/)
+    await rejects(t, server.predict(model, ...base64), /Content-Transfer-Encoding/)
   }
   const post = async (path, body) => {
     const bytes = Buffer.from(JSON.stringify(body), 'utf16le')
@@ -235,7 +235,7 @@ t.test('JSON keeps every digit and every key', async (t) => {
 
   const twice = '{"a": {"text": "x:y", "te\\u0078t": "z"}, "text": 1}'
   for (const model of ['js', 'py', 'text', 'affine'])
-    await refuses(t, server.predict(model, twice, typed(json)), /key "text" twice/)
+    await rejects(t, server.predict(model, twice, typed(json)), /key "text" twice/)
   const apart = { a: { a: ':' }, b: [{ a: '":' }, { a: 2 }] }
   t.strictSame(await answer('js', apart), { body: apart })
 })
@@ -261,8 +261,8 @@ t.test('CSV is read as whole records', async (t) => {
     ['text', '7\tgood film', /If tabs separate/],
     ['table', 'tea\t1,5', /If tabs separate/],
   ]) {
-    await refuses(t, invoke(model, body, csv), message)
-    await refuses(t, server.predict(model, body, typed(csv)), message)
+    await rejects(t, invoke(model, body, csv), message)
+    await rejects(t, server.predict(model, body, typed(csv)), message)
   }
 })
 
@@ -292,7 +292,7 @@ t.test('transform reads and writes whole CSV records, on either route', async (t
   }
 })
 
-t.test('each field of a request for tensors is applied or refused', async (t) => {
+t.test('each field of a request for tensors is applied or rejected', async (t) => {
   const rows = [[1, 2, 3, 4]]
   const harmless = { id: 'a', signature_name: 'serving_default', parameters: {}, inputs: null }
   t.strictSame(await answer('affine', { instances: rows, ...harmless }), {
@@ -301,8 +301,8 @@ t.test('each field of a request for tensors is applied or refused', async (t) =>
   const x = tensor('x', 'FP32', [1, 4], rows[0])
   const v2 = (more, input) => ['/v2/models/affine/infer', { inputs: [{ ...x, ...input }], ...more }]
   const wanting = (...outputs) => v2({ outputs: outputs.map((it) => ({ name: 'y', ...it })) })
-  const usual = { model_name: 'affine', parameters: { priority: 1, binary_data_output: false } }
-  t.strictSame((await server.post(...v2(usual))).body.outputs[0].data, [3, 5, 7, 9])
+  const defaults = { model_name: 'affine', parameters: { priority: 1, binary_data_output: false } }
+  t.strictSame((await server.post(...v2(defaults))).body.outputs[0].data, [3, 5, 7, 9])
   const [binary, init] = binaryRequest([['x', 'FP32', [1, 4], floatBytes(1, 2, 3, 4)]], { top: 1 })
   for (const [request, message] of [
     [['/predictions/affine', { inputs: rows, outputs: ['y'] }], /unknown key, "outputs"/],
@@ -323,7 +323,7 @@ t.test('each field of a request for tensors is applied or refused', async (t) =>
     [['/v2/models/affine/infer', binary, init], /"top"/],
     [['/v2/repository/index', { redy: true }], /Did you mean ready/],
   ])
-    await refuses(t, server.post(...request), message)
+    await rejects(t, server.post(...request), message)
 
   const own = await server.post('/v1/models/js:predict', {
     instances: [1],
@@ -355,8 +355,8 @@ t.test('and so is each over gRPC', async (t) => {
         resolve(error?.details ?? response.raw_output_contents[0]),
       )
     })
-  const usual = { triton_enable_empty_final_response: { bool_param: false } }
-  t.strictSame(await infer({ parameters: usual }), floatBytes(3, 5, 7, 9))
+  const defaults = { triton_enable_empty_final_response: { bool_param: false } }
+  t.strictSame(await infer({ parameters: defaults }), floatBytes(3, 5, 7, 9))
   const parameters = { scale: { double_param: 1.5 } }
   t.match(await infer({ parameters }), /unknown key, "scale"/)
   t.match(await infer({ inputs: [{ ...x, parameters }] }), /Input "x" has an unknown key, "scale"/)

@@ -22,7 +22,7 @@ const pending = async () =>
   metricValue(await server.scrape(), 'ortserve_requests_pending', { model_name: 'm' })
 const noted = (letter) => notes(server).filter((line) => line.startsWith(letter))
 
-t.test('a list that is far longer than the queue runs, and lets another caller in', async (t) => {
+t.test('a list that is far longer than the queue runs, and lets another client in', async (t) => {
   const list = embed(texts('a', 200))
   await untilNoted(server, 'a3')
   t.equal(await pending(), 4, 'one round of batches is under way')
@@ -43,7 +43,7 @@ t.test('two lists share the workers', async (t) => {
   t.ok(noted('b').indexOf('bb5') < 24)
 })
 
-t.test('the rest is dropped once an item fails, or the caller leaves', async (t) => {
+t.test('the rest is dropped once an item fails, or the client leaves', async (t) => {
   release(server, 'c')
   const { status, body } = await embed(['c', 'c!', ...texts('c', 200)])
   t.strictSame([status, body.error.message], [422, 'input[1]: Too loud.'])
@@ -60,14 +60,14 @@ t.test('the rest is dropped once an item fails, or the caller leaves', async (t)
   t.equal(noted('d').length, 4)
 })
 
-t.test('a full queue refuses a list, and a deadline ends one', async (t) => {
+t.test('a full queue rejects a list, and a deadline ends one', async (t) => {
   const first = embed(texts('e', 4))
   await untilNoted(server, 'e3')
   t.equal((await embed(texts('e', 50), { headers: { 'x-timeout-ms': '20' } })).status, 504)
   const waiting = [embed('e one'), embed('e two')]
   await until(async () => (await pending()) === 6)
-  const refused = await embed(texts('e', 50))
-  t.strictSame([refused.status, refused.headers.has('retry-after')], [503, true])
+  const rejected = await embed(texts('e', 50))
+  t.strictSame([rejected.status, rejected.headers.has('retry-after')], [503, true])
   release(server, 'e')
   t.strictSame(
     (await Promise.all([first, ...waiting])).map(({ status }) => status),

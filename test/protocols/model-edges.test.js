@@ -45,7 +45,7 @@ t.test('the probabilities behind a ZipMap are an output like any other', async (
   t.equal((await server.describe('zipped')).batching.joined, true)
 })
 
-t.test('a model with an output that cannot be carried is refused by its name', async (t) => {
+t.test('a model with an output that cannot be carried is rejected by its name', async (t) => {
   const files = {
     'partial.onnx': encodeModel({
       opset: 21,

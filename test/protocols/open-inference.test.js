@@ -2,7 +2,7 @@ import { deflateSync, gzipSync } from 'node:zlib'
 import fc from 'fast-check'
 import t from 'tap'
 import { tokenizerFiles, toyModel } from '../handlers/support/text-models.js'
-import { serve } from '../support/cli.js'
+import { serve, set } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { affine, identity } from '../support/graphs.js'
 import { jobResult, workflowFolder } from '../support/workflows.js'
@@ -66,9 +66,7 @@ const models = [
   'embed',
 ]
 const settings = ['load_workflows=twice,fork', 'max_request_size=100000', 'max_response_size=50000']
-const server = withCalls(
-  await serve(t, [...models, ...settings.flatMap((it) => ['--set', it])], { files }),
-)
+const server = withCalls(await serve(t, [...models, ...set(...settings)], { files }))
 const row = (...data) => ({ inputs: [tensor('x', 'FP32', [1, 4], data)] })
 
 t.test('every datatype comes back as it went, in JSON and in binary', async (t) => {
@@ -110,18 +108,18 @@ t.test('raw data keeps every bit, at any offset and in any batch', (t) => {
 })
 
 t.test(
-  'five callers share a batch and get their own answers, directly and in a workflow',
+  'five clients share a batch and get their own responses, directly and in a workflow',
   async (t) => {
     for (const [name, expected] of [
       ['double', (n) => 2 * n + 1],
       ['twice', (n) => 4 * n + 3],
     ]) {
       const numbers = [1, 2, 3, 4, 5]
-      const answers = await Promise.all(
+      const responses = await Promise.all(
         numbers.map((n) => server.infer(name, { id: `id${n}`, ...row(n, n, n, n) })),
       )
       t.match(
-        answers.map(({ body }) => body),
+        responses.map(({ body }) => body),
         numbers.map((n) => ({
           model_name: name,
           id: `id${n}`,
@@ -152,11 +150,11 @@ t.test('the ends of a workflow name their outputs', async (t) => {
     [tensor('count', 'BYTES', [1], ['{"rows":1}']), tensor('left', 'FP32', [1, 4], [3, 7, 11, 15])],
   )
   const more = { outputs: [{ name: 'left', parameters: { binary_data: true } }] }
-  const answer = await server.infer(
+  const response = await server.infer(
     'fork',
     ...binaryRequest([['x', 'FP32', [1, 4], floatBytes(0, 1, 2, 3)]], more),
   )
-  t.strictSame(splitBinary(answer).raw, floatBytes(3, 7, 11, 15))
+  t.strictSame(splitBinary(response).raw, floatBytes(3, 7, 11, 15))
 })
 
 t.test('texts and files travel as BYTES', async (t) => {
@@ -310,7 +308,7 @@ t.test("KServe's first protocol", async (t) => {
 })
 
 t.test(
-  "the calls that set up shared memory are refused in words that Triton's clients show",
+  "the calls that set up shared memory are rejected in words that Triton's clients show",
   async (t) => {
     for (const path of ['systemsharedmemory/unregister', 'cudasharedmemory/region/in/register'])
       t.match((await server.post(`/v2/${path}`)).body, {

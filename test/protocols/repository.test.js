@@ -26,14 +26,14 @@ t.test('load, reload under traffic, restart and unload', async (t) => {
   t.strictSame(await weights(), { 1: 100 })
 
   const seen = []
-  const caller = (async () => {
+  const client = (async () => {
     while (seen.at(-1) !== 4) seen.push(await firstValue(server))
   })()
   writeFiles(server.cwd, { 'scale/2/model.onnx': 'damaged' })
   t.ok((await repository(server, 'models/scale/load')).status >= 400)
   writeFiles(server.cwd, { 'scale/2/model.onnx': affine({ scale: 3 }) })
   t.equal((await repository(server, 'models/scale/load')).status, 200)
-  await caller
+  await client
   t.strictSame([...new Set(seen)], [3, 4], 'the old version answers until the new one does')
   t.strictSame(await states(server, { ready: true }), ['scale 2 READY'])
   t.strictSame(await weights(), {}, 'a weight goes with its version')

@@ -65,9 +65,9 @@ t.test(
     t.equal(advice.BatchStrategy, 'MULTI_RECORD')
 
     const numbers = Array.from({ length: 2000 }, (_, n) => n)
-    const answer = await invoke(numbers.map((n) => `${n},0,0,1`).join('\n'), csv)
-    t.equal(answer.headers.get('content-type'), csv)
-    t.equal(answer.text, numbers.map((n) => `${2 * n + 1},1,1,3\n`).join(''))
+    const response = await invoke(numbers.map((n) => `${n},0,0,1`).join('\n'), csv)
+    t.equal(response.headers.get('content-type'), csv)
+    t.equal(response.text, numbers.map((n) => `${2 * n + 1},1,1,3\n`).join(''))
     const saved = '\ufeff"1", 2,3,4\r\n\r\n0,0,0,0\r\n'
     for (const body of [saved, Buffer.from(saved, 'utf16le')])
       t.equal((await invoke(body, csv)).text, '3,5,7,9\n1,1,1,1\n')

@@ -2,7 +2,7 @@
 import t from 'tap'
 import { form } from '../handlers/support/serve-models.js'
 import { countsOf, tokenizerFiles, toyModel } from '../handlers/support/text-models.js'
-import { serve } from '../support/cli.js'
+import { serve, set } from '../support/cli.js'
 import { metricValue } from '../support/control.js'
 import { modelFolder } from '../support/files.js'
 import { grpcClient, requestFor } from '../support/grpc-client.js'
@@ -56,7 +56,7 @@ const workflows = {
 const foldersOf = (files) => [...new Set(Object.keys(files).map((path) => path.split('/')[0]))]
 const settings = [`load_workflows=${foldersOf(workflows)}`, 'max_response_size=5000']
 const server = withCalls(
-  await serve(t, [...foldersOf(models), ...settings.flatMap((it) => ['--set', it])], {
+  await serve(t, [...foldersOf(models), ...set(...settings)], {
     files: { ...models, ...workflows },
   }),
 )
@@ -70,7 +70,7 @@ const long = `good ${'film '.repeat(40)}bad`
 const start = countsOf(`[CLS] good ${'film '.repeat(29)}[SEP]`)
 const end = countsOf(`[CLS] ${'film '.repeat(29)}bad [SEP]`)
 
-/** Each route, and the way to the vector in its answer. */
+/** Each route, and the way to the vector in its response. */
 const embeddingRoutes = {
   json: [(more) => server.predict('embed', { inputs: long, ...more }), (it) => it],
   parameters: [(parameters) => server.predict('embed', { inputs: long, parameters }), (it) => it],
@@ -107,7 +107,7 @@ const embeddingRoutes = {
   ),
 }
 
-t.test('a long text is refused, unless the request asks for the cut', async (t) => {
+t.test('a long text is rejected, unless the request asks for the cut', async (t) => {
   for (const [route, [send, vectorIn]] of Object.entries(embeddingRoutes)) {
     t.match(await send({}), { status: 400, text: /44 tokens, and the model's limit is 32/ }, route)
     t.strictSame(vectorIn((await send({ truncate: true })).body), start, route)
@@ -148,7 +148,7 @@ t.test("raw_scores reaches a workflow's reranker, past other nodes", async (t) =
   t.strictSame((await server.post('/wfpredict/odds', { ...request, raw_scores: true })).body, [2])
 })
 
-t.test('a long pair is refused, unless the request asks for the cut', async (t) => {
+t.test('a long pair is rejected, unless the request asks for the cut', async (t) => {
   const pair = { query: 'film', documents: [long] }
   const bestOf = ({ results }) => results[0].relevance_score
   const routes = {
@@ -214,8 +214,8 @@ t.test('a list within maxTexts is answered, though it is over max_response_size'
     message: '2000 texts, and the limit is 1024',
   })
 
-  const refusal = { status: 413, text: 'over job_queue_bytes (20000). Send a shorter list.' }
-  t.match(await server.predict('cramped', texts), refusal)
-  t.match(await server.infer('cramped', asTensor(texts)), refusal)
-  t.match(await server.post('/v1/embeddings', { model: 'cramped', input: texts }), refusal)
+  const rejection = { status: 413, text: 'over job_queue_bytes (20000). Send a shorter list.' }
+  t.match(await server.predict('cramped', texts), rejection)
+  t.match(await server.infer('cramped', asTensor(texts)), rejection)
+  t.match(await server.post('/v1/embeddings', { model: 'cramped', input: texts }), rejection)
 })

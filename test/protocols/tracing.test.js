@@ -28,9 +28,9 @@ const files = {
 }
 const args = ['affine.onnx', 'own', '--set', 'load_workflows=flow']
 const ones = { inputs: [[1, 1, 1, 1]] }
-const callerSpan = 'c'.repeat(16)
+const clientSpan = 'c'.repeat(16)
 const inTrace = (digit, flags = '01') => ({
-  traceparent: `00-${digit.repeat(32)}-${callerSpan}-${flags}`,
+  traceparent: `00-${digit.repeat(32)}-${clientSpan}-${flags}`,
 })
 
 async function collector(t, status = 200) {
@@ -53,7 +53,7 @@ function outline(spans, parent) {
   return texts.sort().join(', ')
 }
 
-t.test("spans for the queue, the batch and each node, under the caller's", async (t) => {
+t.test("spans for the queue, the batch and each node, under the client's", async (t) => {
   const { posts, url } = await collector(t)
   const env = {
     OTEL_EXPORTER_OTLP_ENDPOINT: url,
@@ -82,13 +82,13 @@ t.test("spans for the queue, the batch and each node, under the caller's", async
   const spans = batches.flatMap(({ scopeSpans }) => scopeSpans[0].spans)
   const trace = (digit) => spans.filter(({ traceId }) => traceId === digit.repeat(32))
   const model = (name) => `model ${name}(batch, queue)`
-  for (const digit of '145') t.equal(outline(trace(digit), callerSpan), model('affine'))
+  for (const digit of '145') t.equal(outline(trace(digit), clientSpan), model('affine'))
   t.equal(
-    outline(trace('2'), callerSpan),
+    outline(trace('2'), clientSpan),
     `workflow flow(node first(${model('affine')}), node last(${model('flow__last')}))`,
   )
-  t.equal(outline(trace('3'), callerSpan), `list affine(${model('affine')}, ${model('affine')})`)
-  t.strictSame(trace('6'), [], 'the caller did not sample it')
+  t.equal(outline(trace('3'), clientSpan), `list affine(${model('affine')}, ${model('affine')})`)
+  t.strictSame(trace('6'), [], 'the client did not sample it')
   const { traceId, spanId } = spans.find(({ name }) => name === 'model own')
   t.equal(passedOn, `00-${traceId}-${spanId}-01`, 'a handler can go on with the trace')
 
@@ -117,7 +117,7 @@ t.test("spans for the queue, the batch and each node, under the caller's", async
   })
 })
 
-t.test('a collector that refuses costs no answer, and is named in the log', async (t) => {
+t.test('a collector that rejects costs no response, and is named in the log', async (t) => {
   const { posts, url } = await collector(t, 404)
   const server = await serve(t, ['affine.onnx', '--set', `otlp_endpoint=${url}/`], {
     files,

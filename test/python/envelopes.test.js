@@ -14,8 +14,8 @@ async function batchThrough(t, envelope, path, bodies) {
   const server = await servePython(t, { service_envelope: envelope })
   await server.add('m', python, `&batch_size=${bodies.length + 1}&max_batch_delay=100000`)
   const post = (body) => call(server.inference + path, { method: 'POST', body })
-  const answers = await Promise.all([...bodies, { other: 1 }].map(post))
-  return answers.map(({ text }) => JSON.parse(text))
+  const responses = await Promise.all([...bodies, { other: 1 }].map(post))
+  return responses.map(({ text }) => JSON.parse(text))
 }
 
 t.jobs = 2

@@ -9,7 +9,7 @@ import { rawCall, servePython, showInputs } from './support.js'
 
 const server = await servePython(t, { max_response_size: 100_000, ipex_enable: true })
 const urlOf = (model) => `${server.inference}/predictions/${model}`
-const json = async (answer) => JSON.parse((await answer).text)
+const json = async (response) => JSON.parse((await response).text)
 const typed = (type) => ({ headers: { 'content-type': type } })
 
 // It runs each request's body, and answers with what that leaves in `out`.
@@ -38,9 +38,9 @@ await server.add(
 const run = (code, init) => server.predict('run', dedent(code), init)
 const inOneBatch = async (...calls) => {
   await server.manage('PUT', `/models/run?batch_size=${calls.length}&max_batch_delay=100000`)
-  const answers = await Promise.all(calls.map((start) => start()))
+  const responses = await Promise.all(calls.map((start) => start()))
   await server.manage('PUT', '/models/run?batch_size=1')
-  return answers
+  return responses
 }
 
 t.test('a body reaches the handler as TorchServe gives it', async (t) => {
@@ -90,10 +90,10 @@ t.test('a body reaches the handler as TorchServe gives it', async (t) => {
 })
 
 t.test('a result is written as TorchServe writes it, with no content type', async (t) => {
-  const answer = await run(`out = {'é': [1.0, float('nan'), None]}`)
-  t.equal(answer.text, '{\n  "\\u00e9": [\n    1.0,\n    NaN,\n    null\n  ]\n}')
-  t.equal(answer.headers.get('content-type'), null)
-  t.equal(answer.headers.get('x-content-type-options'), 'nosniff')
+  const response = await run(`out = {'é': [1.0, float('nan'), None]}`)
+  t.equal(response.text, '{\n  "\\u00e9": [\n    1.0,\n    NaN,\n    null\n  ]\n}')
+  t.equal(response.headers.get('content-type'), null)
+  t.equal(response.headers.get('x-content-type-options'), 'nosniff')
   t.equal(
     (await run('out = [0] * 3000')).text,
     JSON.stringify(Array(3000).fill(0)),
@@ -128,12 +128,12 @@ t.test('the context holds what handlers read', async (t) => {
   t.strictSame(
     [all.Explain, all.describe],
     [undefined, undefined],
-    'a caller cannot choose the mode',
+    'a client cannot choose the mode',
   )
 })
 
 t.test(
-  "each request has its own status and headers, and a caller's text stays one header",
+  "each request has its own status and headers, and a client's text stays one header",
   async (t) => {
     const teapot = `
     context.set_response_status(418, 'Tea\\r\\nX-Forged: 1', i)
@@ -174,55 +174,60 @@ t.test(
   },
 )
 
-t.test('callers that chose the same id have two for the handler', async (t) => {
+t.test('clients that chose the same id have two for the handler', async (t) => {
   const call = () => run('out = context.get_request_id(i)', { headers: { 'x-request-id': 'x' } })
   t.strictSame((await inOneBatch(call, call)).map(({ text }) => text).sort(), ['x', 'x#1'])
 })
 
-t.test("each failure has TorchServe's answer and its cause, and the worker goes on", async (t) => {
-  const [{ pid }] = (await server.describe('run')).workers
-  for (const [code, status, message, detail] of [
-    [`raise PredictionException('no face', 422)`, 422, 'no face'],
-    [`raise PredictionException('big', 413)`, 507, 'big'],
-    [`raise PredictionException('odd', 'x')`, 500, 'odd'],
-    ['1 / 0', 503, 'Prediction failed', /^ZeroDivisionError/],
-    [`raise RuntimeError('CUDA out of memory')`, 507, 'Out of resources', /CUDA/],
-    [
-      `raise RuntimeError("DefaultCPUAllocator: can't allocate memory")`,
-      507,
-      'Out of resources',
-      /CPU/,
-    ],
-    [`raise RuntimeError('CUDA is not the cause')`, 503, 'Prediction failed', /not the cause/],
-    ['import cv2', 503, 'Prediction failed', /python -m pip install opencv-python-headless$/],
-    ['whole = (1,)', 503, 'Invalid model predict output', /a tuple/],
-    ['whole = [1, 2]', 503, 'number of batch response mismatched', /2 for 1/],
-    [`out = 'x' * 100_001`, 500, /over max_response_size/],
-    ['context.set_response_status(99)', 503, 'Prediction failed', /99/],
-    [`context.set_response_header(0, 'a b', '')`, 503, 'Prediction failed', /no header name/],
-  ]) {
-    const { body } = await run(code)
-    t.match(
-      body,
-      { code: status, type: 'InternalServerException', message, ...(detail && { detail }) },
-      code,
-    )
-  }
-  t.match((await server.describe('run')).workers, [{ pid }])
-  t.match(await server.logged(/^ZeroDivisionError/), {
-    level: 'error',
-    stack: /Traceback/,
-    requestId: /./,
-  })
-})
+t.test(
+  "each failure has TorchServe's response and its cause, and the worker goes on",
+  async (t) => {
+    const [{ pid }] = (await server.describe('run')).workers
+    for (const [code, status, message, detail] of [
+      [`raise PredictionException('no face', 422)`, 422, 'no face'],
+      [`raise PredictionException('big', 413)`, 507, 'big'],
+      [`raise PredictionException('odd', 'x')`, 500, 'odd'],
+      ['1 / 0', 503, 'Prediction failed', /^ZeroDivisionError/],
+      [`raise RuntimeError('CUDA out of memory')`, 507, 'Out of resources', /CUDA/],
+      [
+        `raise RuntimeError("DefaultCPUAllocator: can't allocate memory")`,
+        507,
+        'Out of resources',
+        /CPU/,
+      ],
+      [`raise RuntimeError('CUDA is not the cause')`, 503, 'Prediction failed', /not the cause/],
+      ['import cv2', 503, 'Prediction failed', /python -m pip install opencv-python-headless$/],
+      ['whole = (1,)', 503, 'Invalid model predict output', /a tuple/],
+      ['whole = [1, 2]', 503, 'number of batch response mismatched', /2 for 1/],
+      [`out = 'x' * 100_001`, 500, /over max_response_size/],
+      ['context.set_response_status(99)', 503, 'Prediction failed', /99/],
+      [`context.set_response_header(0, 'a b', '')`, 503, 'Prediction failed', /no header name/],
+    ]) {
+      const { body } = await run(code)
+      t.match(
+        body,
+        { code: status, type: 'InternalServerException', message, ...(detail && { detail }) },
+        code,
+      )
+    }
+    t.match((await server.describe('run')).workers, [{ pid }])
+    t.match(await server.logged(/^ZeroDivisionError/), {
+      level: 'error',
+      stack: /Traceback/,
+      requestId: /./,
+    })
+  },
+)
 
 t.test('chunks arrive while the handler still runs', async (t) => {
   const code = `
     send(['one '], context.request_ids, 'ok', 200, context)
     while not os.path.exists('open'): time.sleep(0.005)
     send([[2]], context.request_ids, 'ok', 200, context)`
-  const answer = await rawCall(urlOf('run'), { body: dedent(code) }, () => openGate(server, 'run'))
-  t.hasStrict(answer, {
+  const response = await rawCall(urlOf('run'), { body: dedent(code) }, () =>
+    openGate(server, 'run'),
+  )
+  t.hasStrict(response, {
     text: 'one [\n  2\n]fine',
     isWhole: true,
     headers: { ts_stream_next: 'true' },
@@ -241,8 +246,8 @@ t.test('chunks arrive while the handler still runs', async (t) => {
 t.test('explanations and descriptions get calls of their own', async (t) => {
   const mode = `out = [context.get_request_header(0, 'explain'), len(data)]`
   const explain = () => call(`${server.inference}/explanations/run`, { method: 'POST', body: mode })
-  const answers = await inOneBatch(explain, () => run(mode), explain)
-  t.strictSame(await Promise.all(answers.map(json)), [
+  const responses = await inOneBatch(explain, () => run(mode), explain)
+  t.strictSame(await Promise.all(responses.map(json)), [
     ['True', 2],
     ['False', 1],
     ['True', 2],
@@ -312,9 +317,9 @@ t.test('with continuousBatching, each call is a step of the requests that go on'
     python,
     yaml: 'continuousBatching: true\nbatchSize: 2\nmaxBatchDelay: 100000',
   })
-  const answers = await Promise.all(['1', '3'].map((count) => server.predict('steps', count)))
+  const responses = await Promise.all(['1', '3'].map((count) => server.predict('steps', count)))
   t.strictSame(
-    answers.map(({ text }) => text),
+    responses.map(({ text }) => text),
     ['1/2 ', '1/2 2/1 3/1 '],
   )
 })

@@ -12,7 +12,7 @@ export function barePython(t) {
   return join(folder, 'bin/python')
 }
 
-/** One server for a test file. `add` writes a model, registers it, and gives the call's answer. */
+/** One server for a test file. `add` writes a model, registers it, and gives the call's response. */
 export async function servePython(t, settings = {}, options = {}) {
   const all = Object.entries({ python: barePython(t), ...settings })
   const server = await serve(

@@ -78,10 +78,10 @@ t.test(
     dag:
       odd: [types, show, words]`,
     )
-    const answer = await rawCall(`${server.inference}/wfpredict/ends`, {
+    const response = await rawCall(`${server.inference}/wfpredict/ends`, {
       headers: { 'X-Word': 'hi' },
     })
-    const { types, show, words } = JSON.parse(answer.text)
+    const { types, show, words } = JSON.parse(response.text)
     t.strictSame(types, [
       'number NaN',
       'bigint 9223372036854775807',

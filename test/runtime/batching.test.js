@@ -169,19 +169,19 @@ const affineOf = (rows) => rows.map((row) => row.map((value) => 2 * value + 1))
 const predictAll = (model, inputs) =>
   Promise.all(inputs.map((x) => server.predict(model, { inputs: x })))
 
-t.test('callers with 1, 3 and 8 rows share a batch, and each gets its own', async (t) => {
+t.test('clients with 1, 3 and 8 rows share a batch, and each gets its own', async (t) => {
   const inputs = [rowsOf(1, 100), rowsOf(3, 200), rowsOf(8, 300)]
-  const answers = await predictAll('three', inputs)
+  const responses = await predictAll('three', inputs)
   t.strictSame(
-    answers.map(({ body }) => body.outputs.y),
+    responses.map(({ body }) => body.outputs.y),
     inputs.map(affineOf),
   )
   t.strictSame(
-    answers.map(({ batchSize }) => batchSize),
+    responses.map(({ batchSize }) => batchSize),
     [3, 3, 3],
   )
   t.match(
-    answers[0].headers.get('server-timing'),
+    responses[0].headers.get('server-timing'),
     /^queue;dur=[\d.]+, run;dur=[\d.]+, batch;desc="3"$/,
   )
 })
@@ -200,32 +200,32 @@ t.test('a request that fails before the run, or inside the runtime, fails alone'
     [[[99]], 503, /out of data bounds/],
   ]) {
     const inputs = Array.from({ length: 8 }, (_, id) => (id === 5 ? bad : [[id]]))
-    const answers = await predictAll('lookup', inputs)
-    const [failed] = answers.splice(5, 1)
+    const responses = await predictAll('lookup', inputs)
+    const [failed] = responses.splice(5, 1)
     t.match(failed, { status, body: { detail } })
     t.strictSame(
-      answers.map(({ body }) => body.outputs.y[0][0]),
+      responses.map(({ body }) => body.outputs.y[0][0]),
       [0, 10, 20, 30, 40, 60, 70],
     )
   }
 })
 
 t.test('a run is bounded in rows, and a larger request runs alone', async (t) => {
-  const answers = await predictAll(
+  const responses = await predictAll(
     'rows',
     [2, 2, 2, 2, 9].map((count) => rowsOf(count, 0, 1)),
   )
-  const runRows = answers.map(({ body }) => body.outputs.y[0][0])
+  const runRows = responses.map(({ body }) => body.outputs.y[0][0])
   t.equal(runRows.pop(), 9)
   t.ok(runRows.every((rows) => rows <= 4) && runRows.includes(4), `${runRows}`)
 })
 
 t.test('declared padding joins near lengths across requests, and is cut off again', async (t) => {
-  const answers = await Promise.all(
+  const responses = await Promise.all(
     [[300, 7], [8]].map((lengths) => server.predict('padded', lengths)),
   )
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     [
       [
         { length: 300, ranAt: 300 },
@@ -249,7 +249,7 @@ t.test('a model is batched by default if its graph keeps rows apart', async (t) 
   )
 })
 
-t.test('a model is not batched by default if joining could change its answers', async (t) => {
+t.test('a model is not batched by default if joining could change its responses', async (t) => {
   for (const [name, [, reason]] of Object.entries(unjoinable)) {
     t.match(
       await server.describe(name),

@@ -3,7 +3,7 @@ import t from 'tap'
 import { Batcher, decideBatch } from '../../dist/src/serving/scheduling/batcher.js'
 import { FakeClock } from '../support/clock.js'
 
-const usualLimits = {
+const defaultLimits = {
   batchSize: 4,
   maxBatchDelayMs: 50,
   spread: false,
@@ -17,7 +17,7 @@ const ignore = () => {}
 /** A batcher whose workers answer, with the request's id, only when the test says so. */
 function rig(overrides = {}, workers = 1) {
   const clock = new FakeClock()
-  const limits = { ...usualLimits, ...overrides }
+  const limits = { ...defaultLimits, ...overrides }
   const observer = { requestArrived: ignore, requestEnded: ignore, batchEnded: ignore }
   const rejection = (_, detail) => ({ code: 'UNAVAILABLE', message: 'refused', detail })
   const batcher = new Batcher({ clock, observer, limits, rejection })
@@ -118,7 +118,7 @@ t.test(
   },
 )
 
-t.test('a request whose caller has left never starts, and frees its place', async (t) => {
+t.test('a request whose client has left never starts, and frees its place', async (t) => {
   const { clock, submit, batches, endings } = rig()
   const leave = submit('a')
   await clock.advance(40)
@@ -197,7 +197,7 @@ t.test('detaching waits for the batch under way', async (t) => {
   t.strictSame(batches(), ['a'])
 })
 
-t.test('once it refuses new requests, the waiting ones run without delay', async (t) => {
+t.test('once it rejects new requests, the waiting ones run without delay', async (t) => {
   const { batcher, submit, batches, endings } = rig({ maxBatchDelayMs: 1e10 })
   submit('a')
   batcher.setRejection('closing')
@@ -206,7 +206,7 @@ t.test('once it refuses new requests, the waiting ones run without delay', async
   t.strictSame(endings(), ['b:UNAVAILABLE'])
 })
 
-t.test('under any order of events, each request ends once, with its own answer', async (t) => {
+t.test('under any order of events, each request ends once, with its own response', async (t) => {
   const limits = fc.record({
     batchSize: fc.integer({ min: 1, max: 5 }),
     maxBatchDelayMs: fc.constantFrom(0, 20),

@@ -45,16 +45,16 @@ async function overload(call, { clock, batcher } = rig()) {
   }
   return outcomes
 }
-const answered = (outcomes) => outcomes.filter(({ kind }) => kind === 'done').length
+const served = (outcomes) => outcomes.filter(({ kind }) => kind === 'done').length
 
 t.test(
-  'at ten times capacity, over nine runs in ten answer a caller who still waits',
+  'at ten times capacity, over nine runs in ten answer a client who still waits',
   async (t) => {
     for (const ms of [15, 50, 300, 5000]) {
       const withDeadline = await overload((submit) => submit({ timeoutMs: ms }))
-      t.ok(answered(withDeadline) > 900, `deadline ${ms}: ${answered(withDeadline)}`)
+      t.ok(served(withDeadline) > 900, `deadline ${ms}: ${served(withDeadline)}`)
       const hangingUp = await overload((submit, clock) => clock.after(ms, submit()))
-      t.ok(answered(hangingUp) > 900, `hanging up at ${ms}: ${answered(hangingUp)}`)
+      t.ok(served(hangingUp) > 900, `hanging up at ${ms}: ${served(hangingUp)}`)
     }
   },
 )
@@ -63,9 +63,9 @@ t.test('a default batch shrinks until it ends in time, and grows back', async (t
   for (const ms of [50, 250]) {
     const it = rig(32, true)
     const withDeadline = await overload((submit) => submit({ timeoutMs: ms }), it)
-    t.ok(answered(withDeadline) > 900, `deadline ${ms}: ${answered(withDeadline)}`)
+    t.ok(served(withDeadline) > 900, `deadline ${ms}: ${served(withDeadline)}`)
     const hangingUp = await overload((submit, clock) => clock.after(ms, submit()), rig(32, true))
-    t.ok(answered(hangingUp) > 900, `hanging up at ${ms}: ${answered(hangingUp)}`)
+    t.ok(served(hangingUp) > 900, `hanging up at ${ms}: ${served(hangingUp)}`)
     await overload((submit) => submit({ id: 'x' }), it)
     t.equal(it.batches.at(-1).length, 32)
   }
@@ -77,28 +77,28 @@ t.test('a client that drops all of its calls does not shrink the batches of othe
   await clock.advance(20)
   for (const cancel of cancels) cancel()
   const call = () => batcher.submit({ id: 'y', body: '' }, () => clock.after(1, call))
-  for (let caller = 0; caller < 64; caller++) call()
+  for (let client = 0; client < 64; client++) call()
   for (let step = 0; step < 150; step++) await clock.advance(10)
   t.equal(batches.at(-1).length, 32)
 })
 
-t.test('a refusal estimates when half of the queue will have run', async (t) => {
+t.test('a rejection estimates when half of the queue will have run', async (t) => {
   t.equal(
     (await overload((submit) => submit())).findLast((it) => it.failure).failure.retryAfterMs,
     500,
   )
 })
 
-t.test('a patient caller among impatient ones is not starved', async (t) => {
+t.test('a patient client among impatient ones is not starved', async (t) => {
   const it = rig()
-  let answer
+  let response
   it.clock.after(1000, () =>
     it.batcher.submit({ body: '' }, (outcome, { queueMs }) => {
-      answer = { kind: outcome.kind, isSoon: queueMs < 200 }
+      response = { kind: outcome.kind, isSoon: queueMs < 200 }
     }),
   )
   await overload((submit, clock) => clock.after(50, submit()), it)
-  t.strictSame(answer, { kind: 'done', isSoon: true })
+  t.strictSame(response, { kind: 'done', isSoon: true })
 })
 
 t.test(

@@ -73,7 +73,7 @@ function rig({ workers = 1, batchSize = 2, clientTimeoutMs = 0, ...settings } = 
   return { clock, scheduler, counts, runs, endings, attach, attachments, submit, send, step, how }
 }
 
-t.test('a batch has one request of each sequence, and the limits refuse the rest', async (t) => {
+t.test('a batch has one request of each sequence, and the limits reject the rest', async (t) => {
   const { runs, endings, send, step, how, scheduler } = rig()
   await send('a1', 'a2', 'a3', 'b1', 'c1')
   t.strictSame(

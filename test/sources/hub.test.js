@@ -229,7 +229,7 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   hub.routes[basePath] = answer(403)
   t.equal(await refusedBaseOf('gated'), 'org/base')
   delete hub.routes[basePath]
-  t.equal(await refusedBaseOf('gated'), undefined, 'a refusal is not kept once it is lifted')
+  t.equal(await refusedBaseOf('gated'), undefined, 'a rejection is not kept once it is lifted')
 
   rmSync(directory, { recursive: true })
   await open('hf://org/converted')
@@ -239,7 +239,7 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   await t.resolves(open('hf://org/converted'), 'the base is not asked again')
 })
 
-t.test('sends the token to the hub alone, and explains refusals', async (t) => {
+t.test('sends the token to the hub alone, and explains rejections', async (t) => {
   const env = { HF_TOKEN: 'hf_secret' }
   const { open, hub, start, logs, progress } = await withHub(t, { 'org/tiny': embedder() }, env)
   await open('hf://org/tiny')

@@ -208,7 +208,7 @@ t.test('the operator may name any path, and the store comes first', async (t) =>
   }
 })
 
-t.test('a caller of the API is held to the store', async (t) => {
+t.test('a client of the API is held to the store', async (t) => {
   const { register, root } = setUp(t, {
     'store/doubler.mar': mar,
     ...under('store-2/private', archiveFiles()),

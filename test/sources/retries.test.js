@@ -42,13 +42,13 @@ async function prepare(t, kind, listener) {
 for (const kind of Object.keys(kinds)) {
   t.test(`${kind}: waits as the server says, or else longer each time`, async (t) => {
     const date = 'Wed, 21 Oct 2015 07:28:00 GMT'
-    const refusals = [
+    const rejections = [
       answer(429, { 'retry-after': '6' }),
       answer(429, { ratelimit: '"resolvers";r=0;t=55', 'retry-after': '1' }),
       answer(503, { date, 'retry-after': date.replace(':00 ', ':30 ') }),
       answer(429, { ratelimit: '"api";r=9;t=55' }),
     ]
-    const told = await prepare(t, kind, thenServe(refusals, onnx))
+    const told = await prepare(t, kind, thenServe(rejections, onnx))
     t.strictSame(await told.fetch(), onnx)
     t.strictSame(told.waits, [7000, 56_000, 31_000, 8000])
 

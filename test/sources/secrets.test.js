@@ -1,6 +1,6 @@
 import t from 'tap'
 import { zipOf } from '../support/archives.js'
-import { runCli, serve } from '../support/cli.js'
+import { runCli, serve, set } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { archiveFiles, doubler, failureOf, setUp } from '../support/sources.js'
 import { answer, cutShort, hubHost, thenServe, webHost } from '../support/web-host.js'
@@ -10,7 +10,7 @@ const withPassword = (url) => url.replace('//', '//me:secret@')
 const signed = (host, name) => `${withPassword(host.url)}/${name}?signature=secret`
 const repos = { 'org/m': { files: { 'model.onnx': doubler() } } }
 
-t.test('no secret in a URL reaches the log or an answer', async (t) => {
+t.test('no secret in a URL reaches the log or a response', async (t) => {
   const other = await webHost(t, {}, mar)
   const spec = (name) => `models:\n  m: { url: "${signed(host, name)}" }\ndag: { m: [] }`
   const host = await webHost(t, {
@@ -23,15 +23,15 @@ t.test('no secret in a URL reaches the log or an answer', async (t) => {
   })
   host.routes['/good.war'] = zipOf({ 'workflow.yaml': spec('bare.onnx') })
   host.routes['/bad.war'] = zipOf({ 'workflow.yaml': spec('absent.mar') })
-  const settings = ['log_level=debug', `allowed_urls=${host.url}/.*`].flatMap((it) => ['--set', it])
+  const settings = set('log_level=debug', `allowed_urls=${host.url}/.*`)
   const stores = ['--model-store', 'store', '--workflow-store', 'store']
   const server = await serve(t, ['--dt', '--enable-model-api', ...stores, ...settings], {
     files: { 'store/.keep': '' },
   })
-  const answers = []
+  const responses = []
   async function ask(method, path) {
     const { status, text } = await server.manage(method, path)
-    answers.push(text)
+    responses.push(text)
     return status
   }
   const register = (kind, url) => ask('POST', `/${kind}?url=${encodeURIComponent(url)}`)
@@ -49,10 +49,10 @@ t.test('no secret in a URL reaches the log or an answer', async (t) => {
   for (const path of ['models', 'models/bare', 'models/good__m', 'workflows', 'workflows/good']) {
     t.equal(await ask('GET', `/${path}`), 200)
   }
-  answers.push(await server.scrape())
+  responses.push(await server.scrape())
   const { stdout, stderr } = await server.stop()
   t.strictSame(
-    [...answers, ...stdout.split('\n'), stderr].filter((it) => it.includes('secret')),
+    [...responses, ...stdout.split('\n'), stderr].filter((it) => it.includes('secret')),
     [],
   )
   t.strictSame(other.requests, [], 'the redirect was not followed')

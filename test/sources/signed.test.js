@@ -64,8 +64,8 @@ t.test('s3_sse_kms signs a download, for our own endpoint only', async (t) => {
   t.notMatch(Object.keys(elsewhere.requests[0].headers).join(), /authorization|x-amz/)
 
   for (const path of ['models', 'workflows']) {
-    const refusal = await server.manage('POST', `/${path}?url=${elsewhere.url}/m&s3_sse_kms=true`)
-    t.match(refusal, { status: 400, text: /s3_sse_kms does not sign/ })
+    const rejection = await server.manage('POST', `/${path}?url=${elsewhere.url}/m&s3_sse_kms=true`)
+    t.match(rejection, { status: 400, text: /s3_sse_kms does not sign/ })
   }
   t.equal(elsewhere.requests.length, 1)
 })

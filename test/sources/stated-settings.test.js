@@ -1,4 +1,4 @@
-// What a model's files state reaches its answers, or stops its load.
+// What a model's files state reaches its responses, or stops its load.
 import { join } from 'node:path'
 import t from 'tap'
 import { channelMeans, solid } from '../handlers/support/image-models.js'
@@ -69,9 +69,9 @@ t.test('settings beside a model are read, and flags leave an archive its own', a
     bare: [1, 0.4, 0.2],
     short: [1, 0.4, 0.2],
   })) {
-    const answer = await server.predict(name, image)
-    t.strictSame(labelsOf(answer), labels, name)
-    checkClose(t, Object.values(answer.body), scores, name, 1e-3)
+    const response = await server.predict(name, image)
+    t.strictSame(labelsOf(response), labels, name)
+    checkClose(t, Object.values(response.body), scores, name, 1e-3)
   }
   t.strictSame(labelsOf(await server.predict('pets', image)), ['cat', 'dog', 'emu'])
   t.equal((await server.predict('own', 'x')).text, 'plain', 'comments may be in any encoding')
@@ -120,7 +120,7 @@ t.test('an archive gets the files beside its model, unless others are named', as
   ])
 })
 
-t.test('flags that no model takes are refused', async (t) => {
+t.test('flags that no model takes are rejected', async (t) => {
   const cwd = tempFolder(t, { ...pets, ...ownKeys })
   t.match(await runCli(['serve', 'pets', 'own', '--handler', 'tensor', ...anyPorts], { cwd }), {
     code: 2,

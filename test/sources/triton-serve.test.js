@@ -39,14 +39,14 @@ const row = [1, 2, 3, 4]
 t.test('serves a Triton repository', async (t) => {
   const flags = ['--disable-token-auth', '--enable-model-api']
   const server = await serve(t, ['--model-store', 'repo', '--models', 'all', ...flags], { files })
-  const answer = async (model, x = [row]) =>
+  const response = async (model, x = [row]) =>
     (await server.predict(model, { inputs: { x } })).body.outputs.y[0]
 
-  t.strictSame(await answer('scaled'), [3, 5, 7, 9], 'the highest version is the default')
-  t.strictSame(await answer('scaled/1'), [2, 3, 4, 5])
+  t.strictSame(await response('scaled'), [3, 5, 7, 9], 'the highest version is the default')
+  t.strictSame(await response('scaled/1'), [2, 3, 4, 5])
   await server.logged(/no effect here: response_cache/)
 
-  const runSizes = (x) => Promise.all([answer('joined', x), answer('joined', x)])
+  const runSizes = (x) => Promise.all([response('joined', x), response('joined', x)])
   t.strictSame(await runSizes([[0]]), [[2], [2]], 'two requests share a run')
   t.strictSame(await runSizes([[0], [0]]), [[2], [2]], 'a run has at most max_batch_size rows')
   t.hasStrict(await server.describe('moved'), { minWorkers: 1, batchSize: 4, maxBatchDelay: 0 })

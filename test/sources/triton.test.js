@@ -76,7 +76,7 @@ t.test('version_policy names the other versions', async (t) => {
   t.match(logs, [/Only version 10 of packed\.tgz is served\. For 2, 1, .* unpack it/])
 })
 
-t.test('refuses what would not answer as it does in Triton', async (t) => {
+t.test('rejects what would not answer as it does in Triton', async (t) => {
   const cases = [
     ['\nsequence_batching { }', /pbtxt:2: sequence_batching is not supported .*sequenceBatching/],
     ['platform: "ensemble" ensemble_scheduling { }', /ensemble_scheduling .* workflow/, {}],

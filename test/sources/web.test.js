@@ -35,7 +35,7 @@ t.test("the API's download is kept in the store until its release", async (t) =>
   t.strictSame(readFileSync(join(root, 'store/m.mar')), mar)
   const taken = { code: 'INTERNAL', message: 'Model file already exists m.mar' }
   t.match(await failureOf(register(url)), taken)
-  t.equal(host.requests.length, 1, 'a taken name is refused before the download')
+  t.equal(host.requests.length, 1, 'a taken name is rejected before the download')
   await first.release()
   t.strictSame(stored(), [])
 
@@ -122,7 +122,7 @@ t.test('checks allowed_urls at every hop', async (t) => {
   t.strictSame(other.requests, [])
 })
 
-t.test('retries passing faults, and keeps secrets to their own host', async (t) => {
+t.test('retries transient errors, and keeps secrets to their own host', async (t) => {
   const cdn = await webHost(t, { '/m.mar': thenServe([answer(503), cutShort(mar)], mar) })
   const host = await webHost(t, { '/m.mar': answer(302, { location: `${cdn.url}/m.mar?secret` }) })
   const { open, logs, progress } = setUp(t)

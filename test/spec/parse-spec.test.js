@@ -134,7 +134,7 @@ dag: { a: [b, c] }`)
 })
 
 t.test(
-  'settings under an unknown top-level key are refused, and a description is not',
+  'settings under an unknown top-level key are rejected, and a description is not',
   async (t) => {
     const withDag = (lines) => parseSpec(`${lines}\ndag: {a: [b]}`, 'w.yaml')
     await t.rejects(withDag('steps: {b: {when: a.x}}'), {

@@ -72,7 +72,7 @@ t.test('one more edge gives the error that it should, or none', async (t) => {
   t.equal(seen.size, 5, 'each outcome came up')
 })
 
-t.test('any text parses, or is refused with its line', async (t) => {
+t.test('any text parses, or is rejected with its line', async (t) => {
   const valid = `models:
   batch-size: 4
   m: &m { url: m.mar, when: 'a.x[0] == "y"', otherwise: [1] }

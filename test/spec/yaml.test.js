@@ -34,7 +34,7 @@ for (const [kind, read] of Object.entries(readers)) {
     t.equal(labels[19_999], 'c19999')
   })
 
-  t.test(`a ${kind} past a limit is refused, with the line`, async (t) => {
+  t.test(`a ${kind} past a limit is rejected, with the line`, async (t) => {
     const chained = (length, wrap) =>
       `v0: &v0 { k: 1 }\n${repeat(length, (at) => `v${at + 1}: &v${at + 1} ${wrap(`*v${at}`)}\n`)}`
     for (const [text, expected] of [

@@ -37,11 +37,11 @@ export function untilOver(server, id) {
   })
 }
 
-/** Callers that send until `stop`, which resolves with how many answers had each "STATUS VERSION". */
-export function keepCalling(send, callers = 4, pauseMs = 5) {
+/** Callers that send until `stop`, which resolves with how many responses had each "STATUS VERSION". */
+export function keepCalling(send, clients = 4, pauseMs = 5) {
   const counts = {}
   let isOver = false
-  const loops = Array.from({ length: callers }, async () => {
+  const loops = Array.from({ length: clients }, async () => {
     while (!isOver) {
       const { status, headers } = await send()
       const key = `${status} ${headers.get('x-model-version')}`
@@ -57,7 +57,7 @@ export function keepCalling(send, callers = 4, pauseMs = 5) {
   }
 }
 
-/** One side of a battle: an answer that this version has really given. */
+/** One side of a battle: a response that this version has really given. */
 export async function answerBy(server, model, version, body = 'x', options = {}) {
   const { headers } = await server.predict(`${model}/${encodeURIComponent(version)}`, body, options)
   return { id: headers.get('x-request-id'), version }

@@ -2,7 +2,7 @@ import { chmodSync, readdirSync, readFileSync } from 'node:fs'
 import { hostname } from 'node:os'
 import { delimiter, join } from 'node:path'
 import t from 'tap'
-import { afterShell, call, runCli, serve, useGpus } from '../support/cli.js'
+import { afterShell, call, runCli, serve, set, useGpus } from '../support/cli.js'
 import { metricValue, openApi, until } from '../support/control.js'
 import { tempFolder } from '../support/files.js'
 
@@ -20,7 +20,6 @@ const model = {
     }),
   }`,
 }
-const settings = (...pairs) => pairs.flatMap((pair) => ['--set', pair])
 const scrapeWith = (server, name) =>
   until(async () => (await server.scrape()).includes(`\n${name}{`) && server.scrape())
 
@@ -123,7 +122,7 @@ def handle(data, context):
     context.metrics.get_metric('Faces').add_or_update(3, ['p', 'back'])
     return data`,
   }
-  const flags = settings(
+  const flags = set(
     'metrics_config=metrics.yaml',
     'metrics_mode=prometheus',
     'system_metrics_cmd=collect.py  1e3',
@@ -171,7 +170,7 @@ def handle(data, context):
 })
 
 t.test('a full disk and a folder that cannot be made do not stop serving', async (t) => {
-  const flags = settings('metrics_mode=log', 'disable_system_metrics=true')
+  const flags = set('metrics_mode=log', 'disable_system_metrics=true')
   const server = await serve(t, [...openApi, '--ncs', '--models', 'm', ...flags], {
     files: { ...model, taken: '' },
     env: { METRICS_LOCATION: 'taken/metrics' },
@@ -188,10 +187,9 @@ t.test('a full disk and a folder that cannot be made do not stop serving', async
 
 t.test('a broken metrics.yaml stops the start', async (t) => {
   const cwd = tempFolder(t, { 'm.yaml': 'ts_metrics:\n  guage: []\n' })
-  const { code, stderr } = await runCli(
-    ['serve', ...openApi, ...settings('metrics_config=m.yaml')],
-    { cwd },
-  )
+  const { code, stderr } = await runCli(['serve', ...openApi, ...set('metrics_config=m.yaml')], {
+    cwd,
+  })
   t.equal(code, 1)
   t.match(stderr, /m\.yaml:2: not a valid metrics config/)
 })

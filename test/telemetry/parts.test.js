@@ -52,7 +52,7 @@ t.test('a log file that could not be written is tried again', async (t) => {
   t.equal(warnings.length, 1)
 })
 
-t.test("a caller's path cannot forge an access line", async (t) => {
+t.test("a client's path cannot forge an access line", async (t) => {
   t.equal(
     accessLine('undefined:undefined', 'GET /a"\u0085 HTTP/1.1', 404, 1.6),
     '/0.0.0.0:0 "GET /a%22%C2%85 HTTP/1.1" 404 2',

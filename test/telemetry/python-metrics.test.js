@@ -5,7 +5,7 @@ import { Metrics } from '../../dist/src/base/telemetry/metrics.js'
 import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
 
 const host = hostname()
-const usual = { ModelName: 'm', Level: 'Model' }
+const defaults = { ModelName: 'm', Level: 'Model' }
 const labels = `ModelName="m",Level="Model",Hostname="${host}"`
 
 /** Feeds the metrics as a Python worker does. The expected texts are TorchServe 0.12's. */
@@ -22,7 +22,7 @@ function setUp(list = defaultMetricList) {
   const observe = (version) => {
     const status = () => ({ version, workers: [], queued: 0, running: 0 })
     const observer = metrics.observeModel('m', version, status, { warn: (it) => warnings.push(it) })
-    const send = (type, name, value, unit = 'Count', labels = usual, requestIds = 'a,b') =>
+    const send = (type, name, value, unit = 'Count', labels = defaults, requestIds = 'a,b') =>
       observer.handlerMeasured({ type, name, value, labels, torchServe: { unit, requestIds } })
     return { observer, send }
   }
@@ -33,7 +33,7 @@ t.test('names, labels, help and buckets', async (t) => {
   const { metrics, lines, warnings, send } = setUp()
   send('counter', 'Calls', 2)
   send('counter', 'Calls', 2)
-  send('gauge', 'Sz', 0.00001, 'Megabytes', { Kind: 'a b', ...usual })
+  send('gauge', 'Sz', 0.00001, 'Megabytes', { Kind: 'a b', ...defaults })
   send('counter', 'Err', 1, 'unit', { Level: 'Error' }, '')
   send('counter', 'constructor', 1, 'Count', {})
   send('histogram', 'Lat', 12345678.9, 'Milliseconds')

@@ -162,7 +162,7 @@ t.test('a workflow is scaled and replaced under load, with no failed request', a
   const held = run('w', oneRow, { headers: { 'x-hold': '1' } })
   await untilNoted(server, 'held')
   let isChanging = true
-  const callers = Array.from({ length: 6 }, async () => {
+  const clients = Array.from({ length: 6 }, async () => {
     let seen = ''
     while (isChanging) seen += (await run('w', oneRow)).text
     return seen + (await run('w', oneRow)).text
@@ -173,7 +173,7 @@ t.test('a workflow is scaled and replaced under load, with no failed request', a
   for (const count of [3, 1])
     t.match(await said('PUT', `/workflows/w?min_worker=${count}&synchronous=true`), /^200/)
   isChanging = false
-  for (const seen of await Promise.all(callers)) t.match(seen, /^(v1)+(v2)+$/)
+  for (const seen of await Promise.all(clients)) t.match(seen, /^(v1)+(v2)+$/)
 
   release(server, 'held')
   t.equal((await held).text, 'v1', 'a run under way finishes on the old one')
@@ -199,12 +199,12 @@ t.test('workflows share a registered model, and follow its default version', asy
   )
   t.strictSame(await modelNames(), ['embed'])
   await said('PUT', '/models/embed?batch_size=3&max_batch_delay=600000')
-  const answers = await Promise.all([
+  const responses = await Promise.all([
     run('follows', oneRow),
     run('pins', oneRow),
     predict('embed', oneRow),
   ])
-  t.equal(answers[2].batchSize, 3, 'they share its batches')
+  t.equal(responses[2].batchSize, 3, 'they share its batches')
 
   await said('PUT', '/models/embed?batch_size=1')
   t.match(await said('DELETE', '/models/embed'), /^409 .* in use by workflow follows/)
@@ -219,7 +219,7 @@ t.test('workflows share a registered model, and follow its default version', asy
 })
 
 t.test(
-  'overload is refused before any node runs, and unregistering finishes the rest',
+  'overload is rejected before any node runs, and unregistering finishes the rest',
   async (t) => {
     const gated = workflowFolder(
       'gated',

@@ -11,7 +11,7 @@ import { FakeClock } from '../support/clock.js'
 const ignore = () => {}
 const deaf = new Proxy({}, { get: () => ignore })
 
-/** Each node answers "NAME(INPUTS)". `script(id)` may give a try's `ms`, its further `parts`, and a `status` to fail with. */
+/** Each node answers "NAME(INPUTS)". `script(id)` may give an attempt's `ms`, its further `parts`, and a `status` to fail with. */
 async function rig(
   yaml,
   script,
@@ -20,7 +20,7 @@ async function rig(
   const clock = new FakeClock()
   const spec = await parseSpec(yaml, 'workflow.yaml')
   const started = []
-  const answer = (name, { id, body, node }) => {
+  const response = (name, { id, body, node }) => {
     const { status } = script(id)
     if (status)
       return { kind: 'failed', failure: { code: 'HANDLER_FAILED', status, message: 'scripted' } }
@@ -56,7 +56,7 @@ async function rig(
         onProgress()
         await new Promise((resolve) => clock.after(partMs, resolve))
       }
-      for (const [index, request] of requests.entries()) report(index, answer(name, request))
+      for (const [index, request] of requests.entries()) report(index, response(name, request))
       return {}
     }
     for (let i = 0; i < workers; i++) batcher.attach({ run }, ignore)
@@ -201,7 +201,7 @@ t.test(
   },
 )
 
-t.test('overload is refused at the door, and never by a queue inside', async (t) => {
+t.test('overload is rejected at the door, and never by a queue inside', async (t) => {
   const it = await rig('dag: {a: [b], b: [c]}', (id) => ({ ms: id.includes(':c') ? 100 : 1 }), {
     queueSize: 1,
   })
@@ -285,7 +285,7 @@ function rightAnswer({ nodes }, input) {
 t.test(
   'over random DAGs, faults and cancels, each run ends once, rightly, and leaves nothing',
   async (t) => {
-    const usual = fc.record({ ms: fc.nat(40) })
+    const defaults = fc.record({ ms: fc.nat(40) })
     const fault = fc.oneof(
       fc.record({ ms: fc.nat(40), status: fc.constantFrom(422, 500, 503) }),
       fc.constant({ ms: 700 }),
@@ -293,7 +293,7 @@ t.test(
     const scenario = fc.record({
       masks: fc.array(fc.nat(255), { maxLength: 8, size: 'max' }),
       retries: fc.nat(2),
-      script: fc.func(fc.oneof({ arbitrary: usual, weight: 10 }, fault)),
+      script: fc.func(fc.oneof({ arbitrary: defaults, weight: 10 }, fault)),
       runs: fc.array(
         fc.record({ at: fc.nat(150), cancelAfter: fc.option(fc.nat(200), { freq: 2 }) }),
         { minLength: 1, maxLength: 10, size: 'max' },

@@ -154,9 +154,9 @@ t.test('ONNX models chain with no code, and batch across runs', async (t) => {
     },
     { instances: [[3, 3, 3, 3]] },
   ]
-  const answers = await Promise.all(bodies.map((body) => server.run('chain', body)))
+  const responses = await Promise.all(bodies.map((body) => server.run('chain', body)))
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     [
       { outputs: { y: [[31, 31, 31, 31]] } },
       {
@@ -270,7 +270,7 @@ t.test('a condition skips a node, and what hangs on it alone', async (t) => {
   })
 })
 
-t.test("a node's 4xx reaches the caller, is not retried, and cancels the rest", async (t) => {
+t.test("a node's 4xx reaches the client, is not retried, and cancels the rest", async (t) => {
   const { body } = await server.run('faults', 'refuse', { headers: { 'x-request-id': 'r9' } })
   t.strictSame(body, {
     code: 422,
@@ -324,7 +324,7 @@ t.test('other failures are retried, and the last names the node and keeps its ca
   )
 })
 
-t.test('a try whose worker dies or hangs is repeated on a new one', async (t) => {
+t.test('an attempt whose worker dies or hangs is repeated on a new one', async (t) => {
   for (const body of ['crash', 'hang'])
     t.equal((await server.run('faults', body)).body.last, 2, body)
 })
@@ -355,7 +355,7 @@ t.test("a worker's reload does not count against the timeout", async (t) => {
   t.equal((await server.run('reloading', 'once')).text, 'fine')
 })
 
-t.test('a run whose caller has left goes no further', async (t) => {
+t.test('a run whose client has left goes no further', async (t) => {
   const leaving = new AbortController()
   const left = server.run('left', 'gone', { signal: leaving.signal }).catch(() => {})
   await untilNoted(server, 'a gone')
