@@ -21,10 +21,20 @@ import {
   type Timing,
 } from '../base/core/inference.js'
 import type { Servable } from '../base/core/servable.js'
+import { toJson } from '../base/formats/body.js'
+import { jsonType } from '../base/formats/payload.js'
 import type { SendHooks } from './traffic/canary-run.js'
 
 export interface Item extends Pick<InferenceRequest, 'body' | 'fields'> {
   readonly contentType: string
+}
+
+export function textItem(text: string): Item {
+  return { contentType: 'text/plain; charset=utf-8', body: Buffer.from(text) }
+}
+
+export function jsonItem(value: unknown): Item {
+  return { contentType: jsonType, body: Buffer.from(toJson(value)) }
 }
 
 /** A request that stands for many. Each function may throw a ServeError, which fails the list. */

@@ -3,10 +3,8 @@
 import { badRequest, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import { decodeTextBody, toJson } from '../../base/formats/body.js'
+import { decodeTextBody } from '../../base/formats/body.js'
 import { requireJson } from '../../base/formats/json-errors.js'
-import { jsonType } from '../../base/formats/payload.js'
-import type { Item } from '../../serving/list-requests.js'
 import { BodyBuffer, type Exchange } from './exchange.js'
 
 const [comma, bracket, brace] = Buffer.from(',[{')
@@ -32,15 +30,6 @@ export function reserveJson(json: Uint8Array, { reservation }: Exchange): void {
     else if (byte === bracket || byte === brace) bytes += 112
   }
   throwIf(reservation.reserveParsed(bytes))
-}
-
-/** For a list in a body, whose items each go to the model as a request of their own. */
-export function textItem(text: string): Item {
-  return { contentType: 'text/plain; charset=utf-8', body: Buffer.from(text) }
-}
-
-export function jsonItem(value: unknown): Item {
-  return { contentType: jsonType, body: Buffer.from(toJson(value)) }
 }
 
 /** Off the main thread, and never to more than `maxBytes`. The result counts as a body. */

@@ -45,11 +45,9 @@ export class OpenInferenceOperations {
   /** With no name, of every model. With no version, of every version. */
   statistics(name?: string, version?: string): object {
     const { catalog, metrics } = this.context
-    const listings = version
-      ? [this.find(name, version)]
-      : name
-        ? catalog.versionsOf(name)
-        : this.#all()
+    let listings: Listing[]
+    if (version) listings = [this.find(name, version)]
+    else listings = name ? catalog.versionsOf(name) : this.#all()
     return {
       model_stats: listings.flatMap((listing) => {
         const usage = metrics.usageOf(listing.target)
@@ -62,12 +60,11 @@ export class OpenInferenceOperations {
     const unloaded = onlyReady ? [] : await this.context.repository.unloadedNames()
     const loaded = this.#all().filter(({ isReady }) => isReady || !onlyReady)
     return [
-      ...loaded.map(
-        ({ target: { name }, version, isReady, servable: { unavailableCause: outage } }) => {
-          const state = isReady ? 'READY' : outage ? 'UNAVAILABLE' : 'LOADING'
-          return { name, version, state, reason: outage ?? '' }
-        },
-      ),
+      ...loaded.map(({ target, version, isReady, servable }) => {
+        const reason = servable.unavailableCause ?? ''
+        const state = isReady ? 'READY' : reason ? 'UNAVAILABLE' : 'LOADING'
+        return { name: target.name, version, state, reason }
+      }),
       ...unloaded.map((name) => ({ name, state: 'UNAVAILABLE', reason: 'unloaded' })),
     ]
   }

@@ -7,7 +7,7 @@ import { anything, count, type Fields, oneOf, readFields, text } from '../../bas
 import { jsonType } from '../../base/formats/payload.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import { textItem } from '../http/body-decoding.js'
+import { textItem } from '../../serving/list-requests.js'
 import type { Route } from '../http/route.js'
 import { anyOf, enumOf, json, object } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'

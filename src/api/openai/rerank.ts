@@ -17,7 +17,7 @@ import {
 import { jsonType } from '../../base/formats/payload.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
-import { jsonItem } from '../http/body-decoding.js'
+import { jsonItem } from '../../serving/list-requests.js'
 import type { Route } from '../http/route.js'
 import { anyOf, json, object, optional } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'

@@ -119,18 +119,14 @@ const fixedSettings = [
 export function modelRoutes(context: ApiContext): Route[] {
   const { management } = context
   const models = new ModelManagement(management)
-  const scaleQuery = { ...scaling.query, number_gpu: ignored, timeout: ignored }
-  const knownToScale = {
-    ...scaleQuery,
-    model_version: field('string', 'Another version than the default.'),
+  const scaleQuery = {
+    ...scaling.query,
+    model_version: field('string', 'The version, if the path names none.'),
+    number_gpu: ignored,
+    timeout: ignored,
   }
 
-  const onOneVersion = (
-    path: string,
-    idPrefix: string,
-    which: string,
-    query: Operation['query'],
-  ) => [
+  const onOneVersion = (path: string, idPrefix: string, which: string): Route[] => [
     route('GET', path, {
       operationId: `${idPrefix}describeModel`,
       description: `Describes ${which}. The version "all" gives each of them.`,
@@ -149,9 +145,9 @@ export function modelRoutes(context: ApiContext): Route[] {
       ...scaling,
       operationId: `${idPrefix}setAutoScale`,
       description: `Scales ${which}, or changes its settings, with no failed request.`,
-      query,
+      query: scaleQuery,
       async handle(exchange) {
-        const parameters = await readParameters(context, exchange, knownToScale, fixedSettings)
+        const parameters = await readParameters(context, exchange, scaleQuery, fixedSettings)
         const version = exchange.params.version ?? (parameters.text('model_version') || undefined)
         sendReport(exchange, await models.scale(exchange.param('model'), version, parameters))
       },
@@ -181,8 +177,8 @@ export function modelRoutes(context: ApiContext): Route[] {
         sendReport(exchange, await models.register(parameters))
       },
     }),
-    ...onOneVersion('/models/:model', '', 'the default version', knownToScale),
-    ...onOneVersion('/models/:model/:version', 'version_', 'one version', scaleQuery),
+    ...onOneVersion('/models/:model', '', 'the default version'),
+    ...onOneVersion('/models/:model/:version', 'version_', 'one version'),
     route('PUT', '/models/:model/:version/set-default', {
       operationId: 'setDefault',
       description: 'Makes a version the default, once it is warm.',

@@ -194,7 +194,7 @@ export class WorkerLoss extends Error {
   constructor(
     readonly kind: LossKind,
     cause: string,
-    quote?: string,
+    readonly quote?: string,
   ) {
     super(quote === undefined ? cause : `${cause}: ${quote}`)
     this.summary = quote === undefined ? cause : `${cause}. ${causeIsLogged}`

@@ -213,11 +213,11 @@ export class WorkerPool {
     throw error
   }
 
-  #onLoss(member: PooledWorker, { kind, message, summary }: WorkerLoss): void {
+  #onLoss(member: PooledWorker, { kind, message, summary, quote }: WorkerLoss): void {
     const { clock, logger, observer, onLoss } = this.options
     const wasServing = member.state === 'serving'
     // The clients in a retiring worker's last batch are also told that the log has the cause.
-    if (wasServing || (message !== summary && !member.isTerminated))
+    if (wasServing || (quote !== undefined && !member.isTerminated))
       logger.error({ worker: member.id }, `Worker ${member.id} is lost. ${message}`)
     // One that was finishing its last batch would never get to its dispose().
     this.#terminate(member)

@@ -121,8 +121,9 @@ export class Database {
           return pool
         } catch (error) {
           if (this.#suspendedBy !== undefined) throw error
+          const code = loginErrorOf(error)
           // That a server has no TLS says less than why it rejected the plain connection.
-          if (pool === ways[0] || !/does not support SSL/.test(messageOf(error))) failure = error
+          if (pool === ways[0] || code !== 'NO_TLS') failure = error
           if (!isTlsRejection(error)) break
         }
       }

@@ -1,4 +1,6 @@
 import type { ComponentChildren } from 'preact'
+import type { Polled } from '../polling.js'
+import { Empty, Loaded, Page } from './layout.js'
 
 export interface Column<Row> {
   readonly title: string
@@ -17,6 +19,23 @@ interface TableProps<Row> {
   readonly rows: readonly Row[]
   /** The default is its position. */
   keyOf?(row: Row): string | number
+}
+
+interface ListPageProps<Row> extends Omit<TableProps<Row>, 'rows'> {
+  readonly polled: Polled<readonly Row[]>
+  /** How to get a first row. */
+  readonly children: ComponentChildren
+}
+
+export function ListPage<Row>({ polled, children, ...table }: ListPageProps<Row>) {
+  const empty = <Empty title={`No ${table.label.toLowerCase()} yet`}>{children}</Empty>
+  return (
+    <Page title={table.label}>
+      <Loaded polled={polled}>
+        {(rows) => (rows.length > 0 ? <Table {...table} rows={rows} /> : empty)}
+      </Loaded>
+    </Page>
+  )
 }
 
 export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {

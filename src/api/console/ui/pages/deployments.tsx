@@ -10,17 +10,8 @@ import {
   type Traffic,
 } from '../api.js'
 import { Chart } from '../components/chart.js'
-import {
-  Badge,
-  Card,
-  Empty,
-  ErrorNotice,
-  Facts,
-  Loaded,
-  Page,
-  Progress,
-} from '../components/layout.js'
-import { type Column, numberColumn, Table } from '../components/table.js'
+import { Badge, Card, ErrorNotice, Facts, Loaded, Page, Progress } from '../components/layout.js'
+import { type Column, ListPage, numberColumn, Table } from '../components/table.js'
 import {
   formatBytes,
   formatMoment,
@@ -47,25 +38,17 @@ const columns: Column<Deployment>[] = [
 ]
 
 export function DeploymentsPage() {
-  const polled = usePoll(() => get<{ deployments: Deployment[] }>('/deployments'))
+  const polled = usePoll(() =>
+    get<{ deployments: Deployment[] }>('/deployments').then((it) => it.deployments),
+  )
   return (
-    <Page title="Deployments">
-      <Loaded polled={polled}>
-        {({ deployments }) =>
-          deployments.length > 0 ? (
-            <Table label="Deployments" columns={columns} rows={deployments} keyOf={(it) => it.id} />
-          ) : (
-            <Empty title="No deployments yet">
-              <p>
-                A deployment checks a new version and takes it to live traffic. With the model API
-                on, write its <code>name</code> and <code>source</code> in a file, and run:
-              </p>
-              <pre>ortserve deploy model.yaml --url {location.origin}</pre>
-            </Empty>
-          )
-        }
-      </Loaded>
-    </Page>
+    <ListPage label="Deployments" polled={polled} columns={columns} keyOf={(it) => it.id}>
+      <p>
+        A deployment checks a new version and takes it to live traffic. With the model API on, write
+        its <code>name</code> and <code>source</code> in a file, and run:
+      </p>
+      <pre>ortserve deploy model.yaml --url {location.origin}</pre>
+    </ListPage>
   )
 }
 

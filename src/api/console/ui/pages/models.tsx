@@ -6,8 +6,8 @@ import type { VersionStats } from '../../../../base/core/stats.js'
 import { type Activity, activityOf, type History, modelSubject } from '../activity.js'
 import { get, getNames, path, type Traffic, type Version } from '../api.js'
 import { ChoiceField } from '../components/forms.js'
-import { Card, Empty, Loaded, Page } from '../components/layout.js'
-import { type Column, numberColumn, Table } from '../components/table.js'
+import { Card, Loaded, Page } from '../components/layout.js'
+import { type Column, ListPage, numberColumn } from '../components/table.js'
 import { formatNumber } from '../format.js'
 import { linkTo } from '../navigation.js'
 import { ActivityCharts, activityColumns } from '../panels/activity-charts.js'
@@ -34,32 +34,18 @@ const columns: Column<Row>[] = [
 ]
 
 export function ModelsPage({ history }: { history: History }) {
-  const polled = usePoll(() => getNames('models'))
+  const { value: names, error } = usePoll(() => getNames('models'))
   const rowOf = (name: string): Row => ({
     name,
     versions: history.at(-1)?.stats.models.filter((it) => it.name === name) ?? [],
     now: activityOf(history.slice(-2), modelSubject(name))[0],
   })
+  const polled = { value: names?.map(rowOf), error }
   return (
-    <Page title="Models">
-      <Loaded polled={polled}>
-        {(models) =>
-          models.length > 0 ? (
-            <Table
-              label="Models"
-              columns={columns}
-              rows={models.map(rowOf)}
-              keyOf={(it) => it.name}
-            />
-          ) : (
-            <Empty title="No models yet">
-              <p>Name one when you start the server, or register one if the model API is on:</p>
-              <pre>{`ortserve serve model.onnx\ncurl -X POST '${location.origin}/models?url=model.mar&initial_workers=1'`}</pre>
-            </Empty>
-          )
-        }
-      </Loaded>
-    </Page>
+    <ListPage label="Models" polled={polled} columns={columns} keyOf={(it) => it.name}>
+      <p>Name one when you start the server, or register one if the model API is on:</p>
+      <pre>{`ortserve serve model.onnx\ncurl -X POST '${location.origin}/models?url=model.mar&initial_workers=1'`}</pre>
+    </ListPage>
   )
 }
 

@@ -12,8 +12,8 @@ import {
   workflowSubject,
 } from '../activity.js'
 import { get, getNames, path, type Workflow } from '../api.js'
-import { Card, Empty, Loaded, Page } from '../components/layout.js'
-import { type Column, numberColumn, Table } from '../components/table.js'
+import { Card, Loaded, Page } from '../components/layout.js'
+import { type Column, ListPage, numberColumn, Table } from '../components/table.js'
 import { formatMs, formatNumber, noValue } from '../format.js'
 import { linkTo } from '../navigation.js'
 import { ActivityCharts, activityColumns } from '../panels/activity-charts.js'
@@ -40,35 +40,21 @@ const columns: Column<Row>[] = [
 ]
 
 export function WorkflowsPage({ history }: { history: History }) {
-  const polled = usePoll(() => getNames('workflows'))
+  const { value: names, error } = usePoll(() => getNames('workflows'))
   const rowOf = (name: string): Row => ({
     name,
     stats: history.at(-1)?.stats.workflows.find((it) => it.name === name),
     now: activityOf(history.slice(-2), workflowSubject(name))[0],
   })
+  const polled = { value: names?.map(rowOf), error }
   return (
-    <Page title="Workflows">
-      <Loaded polled={polled}>
-        {(all) =>
-          all.length > 0 ? (
-            <Table
-              label="Workflows"
-              columns={columns}
-              rows={all.map(rowOf)}
-              keyOf={(it) => it.name}
-            />
-          ) : (
-            <Empty title="No workflows yet">
-              <p>
-                A workflow chains models and functions. Name one in <code>load_workflows</code>, or
-                register one if the model API is on:
-              </p>
-              <pre>curl -X POST '{location.origin}/workflows?url=flow.war'</pre>
-            </Empty>
-          )
-        }
-      </Loaded>
-    </Page>
+    <ListPage label="Workflows" polled={polled} columns={columns} keyOf={(it) => it.name}>
+      <p>
+        A workflow chains models and functions. Name one in <code>load_workflows</code>, or register
+        one if the model API is on:
+      </p>
+      <pre>curl -X POST '{location.origin}/workflows?url=flow.war'</pre>
+    </ListPage>
   )
 }
 
