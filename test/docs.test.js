@@ -2,8 +2,9 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import t from 'tap'
 import { defaultMetricList } from '../dist/src/base/config/metrics-config.js'
-import { modelKeys, resolveModelSettings } from '../dist/src/base/config/model-config.js'
+import { resolveModelSettings } from '../dist/src/base/config/model-config.js'
 import { serverKeys } from '../dist/src/base/config/server-keys.js'
+import { modelKeys } from '../dist/src/base/core/model-settings.js'
 import { serverMetrics } from '../dist/src/base/telemetry/scrape.js'
 import { runCli } from './support/cli.js'
 import { projectRoot } from './support/files.js'
@@ -56,7 +57,7 @@ t.test('the reference has exactly the server keys, each with its default', async
   const plain = entries.filter(([name]) => !inWords.has(name))
   t.strictSame(
     Object.fromEntries(plain.map(([name, cell]) => [name, unquoted(cell)])),
-    Object.fromEntries(plain.map(([name]) => [name, serverKeys[name]?.fallback ?? 'none'])),
+    Object.fromEntries(plain.map(([name]) => [name, serverKeys[name]?.default ?? 'none'])),
   )
 })
 

@@ -1,6 +1,6 @@
 // A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
 import type { Tensors } from '../../src/base/core/tensor.js'
-import { oneOf, text } from '../../src/base/formats/fields.js'
+import { oneOf, text } from '../../src/base/core/values.js'
 import {
   chooseOutput,
   floatValues,

@@ -1,5 +1,6 @@
 // An image in, its likeliest classes out. See docs/built-in-handlers.md.
-import { flag } from '../../src/base/formats/fields.js'
+
+import { flag } from '../../src/base/core/values.js'
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { imageInputOf, type ModelKind } from '../shared/image/model-input.js'
 import { imageReader, imageSchema } from '../shared/image/reader.js'

@@ -1,7 +1,7 @@
 // An image in, each pixel's likeliest class out, as TorchServe's height x width x `[class, probability]`.
 
 import type { Tensor } from '../../src/base/core/tensor.js'
-import { flag, text } from '../../src/base/formats/fields.js'
+import { flag, text } from '../../src/base/core/values.js'
 import {
   activationAfter,
   activations,

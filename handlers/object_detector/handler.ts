@@ -1,5 +1,6 @@
 import type { Tensor, Tensors } from '../../src/base/core/tensor.js'
-import { type Fields, fraction, text } from '../../src/base/formats/fields.js'
+import { fraction, text } from '../../src/base/core/values.js'
+import type { Fields } from '../../src/base/formats/fields.js'
 import { readLabelMap } from '../shared/classification/labels.js'
 import { type Axes, outputSize, positionInImage } from '../shared/image/geometry.js'
 import { imageInputOf, type ModelKind, runSample } from '../shared/image/model-input.js'

@@ -3,15 +3,9 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { isRecord, parseJsonOr } from '../../src/base/core/records.js'
+import { ignored, kind } from '../../src/base/core/values.js'
 import { decodeUnicode, parsePythonJson, repeatedKeyIn } from '../../src/base/formats/body.js'
-import {
-  type Fields,
-  ignored,
-  kind,
-  pickFields,
-  readFields,
-  type Schema,
-} from '../../src/base/formats/fields.js'
+import { type Fields, pickFields, readFields, type Schema } from '../../src/base/formats/fields.js'
 import { jsonFault } from '../../src/base/formats/json-errors.js'
 
 /** Undefined if the model has no such file. */

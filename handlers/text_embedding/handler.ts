@@ -2,7 +2,7 @@
 
 import { badRequest } from '../../src/base/core/errors.js'
 import type { Tensors } from '../../src/base/core/tensor.js'
-import { anything, flag, text } from '../../src/base/formats/fields.js'
+import { anything, flag, text } from '../../src/base/core/values.js'
 import {
   chooseOutput,
   floatValues,

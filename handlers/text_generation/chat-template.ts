@@ -2,7 +2,8 @@
 
 import { badRequest, messageOf } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import { FieldError, kind } from '../../src/base/formats/fields.js'
+import { kind } from '../../src/base/core/values.js'
+import { FieldError } from '../../src/base/formats/fields.js'
 import { pickJsonFields, readText } from '../shared/model-files.js'
 import { readTokenizerConfig } from '../shared/text/tokenizer-config.js'
 import type { ChatFormat } from './chat-format.js'

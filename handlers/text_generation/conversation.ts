@@ -2,21 +2,12 @@
 
 import { badRequest } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import {
-  anything,
-  flag,
-  ignored,
-  oneOf,
-  only,
-  pickFields,
-  preview,
-  readFields,
-  text,
-} from '../../src/base/formats/fields.js'
+import { anything, flag, ignored, oneOf, text } from '../../src/base/core/values.js'
+import { only, pickFields, readFields } from '../../src/base/formats/fields.js'
+import { preview } from '../../src/base/formats/messages.js'
 import type { Parameters } from '../shared/generation/parameters.js'
 import { jsonObject } from '../shared/model-files.js'
-import type { Keyed } from '../shared/request.js'
-import { filterKeys, isGiven } from '../shared/request.js'
+import { filterKeys, isGiven, type Keyed } from '../shared/request.js'
 
 /** With the keys that were sent, in their order, less those that were null. */
 export interface Message extends Keyed {

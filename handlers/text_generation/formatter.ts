@@ -1,5 +1,8 @@
 // The `formatter` setting: five small templates with names in braces.
-import { FieldError, flag, preview, readFields, text } from '../../src/base/formats/fields.js'
+
+import { flag, text } from '../../src/base/core/values.js'
+import { FieldError, readFields } from '../../src/base/formats/fields.js'
+import { preview } from '../../src/base/formats/messages.js'
 import type { ChatFormat } from './chat-format.js'
 import { joinedLines, splitOpening, textOf } from './conversation.js'
 

@@ -1,6 +1,6 @@
 // A prompt or a conversation in, the model's reply out. See docs/generation.md.
 
-import { anything } from '../../src/base/formats/fields.js'
+import { anything } from '../../src/base/core/values.js'
 import { generatorOf } from '../shared/generation/generator.js'
 import { textsIn } from '../shared/generation/request.js'
 import { encodeText, fitPrompt } from '../shared/generation/token-budget.js'

@@ -1,6 +1,8 @@
 // Plain text in, its translation out. A T5 model takes the languages from a prefix to the text.
 import { badRequest } from '../../src/base/core/errors.js'
-import { type Fields, preview, text } from '../../src/base/formats/fields.js'
+import { text } from '../../src/base/core/values.js'
+import type { Fields } from '../../src/base/formats/fields.js'
+import { preview } from '../../src/base/formats/messages.js'
 import { generatorOf } from '../shared/generation/generator.js'
 import { defaultsIn, type ModelDefaults, readTasks } from '../shared/generation/model-config.js'
 import type { Parameters } from '../shared/generation/parameters.js'

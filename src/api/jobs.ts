@@ -8,7 +8,7 @@ import {
   pastDeadline,
   type Target,
 } from '../base/core/inference.js'
-import { oneOf, type ValueType, wholeNumber } from '../base/formats/values.js'
+import { oneOf, type ValueType, wholeNumber } from '../base/core/values.js'
 import type { Jobs } from '../serving/jobs/jobs.js'
 import { type Job, jobStatuses, shortIdOf } from '../storage/job-store.js'
 import { cannotBeJob } from './access/request-checks.js'
@@ -96,7 +96,7 @@ export function jobListRoutes({ jobs }: ApiContext): Route[] {
       responses: { 200: json('With no id that would open a result.', object({ jobs: [listed] })) },
       async respond(exchange) {
         const limit = readQuery(exchange, 'limit', wholeNumber(1, 1000)) ?? 100
-        const found = await jobs.recent(limit, readQuery(exchange, 'status', oneOf(jobStatuses)))
+        const found = await jobs.recent(limit, readQuery(exchange, 'status', oneOf(...jobStatuses)))
         return { jobs: found.map(summarise) }
       },
     }),

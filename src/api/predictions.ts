@@ -7,7 +7,7 @@ import type {
   ResponseListener,
   Target,
 } from '../base/core/inference.js'
-import { duration } from '../base/formats/values.js'
+import { duration } from '../base/core/values.js'
 import type { ItemList } from '../serving/list-requests.js'
 import { shortIdOf } from '../storage/job-store.js'
 import { scopeSequenceId } from './access/keys.js'

@@ -1,6 +1,5 @@
 import { requireKnownPooling } from '../artifacts/sources/hub/task.js'
 import {
-  type ModelValues,
   readModelConfig,
   refuseOtherKeys,
   resolveModelSettings,
@@ -15,6 +14,7 @@ import {
   type ModelPackage,
   type ModelSources,
 } from '../base/core/model-package.js'
+import type { ModelValues } from '../base/core/model-settings.js'
 import type { PreparedModel } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
 import type { ModelEnvironment } from '../serving/models/backend.js'

@@ -1,8 +1,8 @@
 import { relative } from 'node:path'
-import type { ModelValues } from '../base/config/model-config.js'
 import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
 import type { ModelPackage } from '../base/core/model-package.js'
+import type { ModelValues } from '../base/core/model-settings.js'
 import type { PreparedModel } from '../base/core/servable.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSources } from '../base/core/workflow-package.js'
 import {

@@ -1,7 +1,7 @@
 // What should run. Each model and workflow has one record, which is stored as it stands here.
-import type { ModelValues } from '../base/config/model-config.js'
+
 import type { Target } from '../base/core/inference.js'
-import type { SettingsChange } from '../base/core/model-settings.js'
+import type { ModelValues, SettingsChange } from '../base/core/model-settings.js'
 
 export type Kind = Target['kind']
 

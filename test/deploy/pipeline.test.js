@@ -321,7 +321,7 @@ t.test('a spec with a slip is refused at once, with its line and the fix', async
   )
   const head = 'name: m\nsource: affine.onnx\n'
   const cases = [
-    ['source: a.onnx', /deploy.yaml: it needs name/],
+    ['source: a.onnx', /deploy.yaml:1: name is missing/],
     [`${head}quantise: int8`, /deploy.yaml:3: quantise is not a known key: Did you mean quantize/],
     [`${head}quantize: int8`, /deploy.yaml:3: quantize needs samples/],
     [`${head}quantize: int3`, /quantize must be one of int8, int4, fp16, not "int3"/],

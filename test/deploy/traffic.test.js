@@ -115,7 +115,7 @@ t.test('bad weights and bad feedback are refused with the cause, and change noth
   const half = { model: 'm', winner: { id: 'a', version: '1.0' } }
   t.match(await call(`${server.inference}/feedback`, { method: 'POST', body: half }), {
     status: 400,
-    text: /loser needs id/,
+    text: /loser.id is missing/,
   })
   t.match(await report(server), {
     weights: {},

@@ -6,7 +6,7 @@ import { readRequest, requestSchema } from '../../dist/handlers/shared/text/requ
 import tensorHandler from '../../dist/handlers/tensor/handler.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
 import { elementCount } from '../../dist/src/base/core/numbers.js'
-import { checkNesting, deepestJson, parseRequestJson } from '../../dist/src/base/formats/body.js'
+import { checkNesting, maxJsonDepth, parseRequestJson } from '../../dist/src/base/formats/body.js'
 import { parseUrlEncoded } from '../../dist/src/base/formats/forms.js'
 import { parseMultipart } from '../../dist/src/base/formats/multipart.js'
 import { decodeRequest } from '../../dist/src/runtime/node/request.js'
@@ -146,13 +146,13 @@ t.test('the JSON reader agrees with JSON.parse, and keeps long integers', (t) =>
 
 t.test('the nesting check goes by the true depth', (t) => {
   const brackets = fc.string({ unit: fc.constantFrom(...'[]{}"\\a') })
-  const depth = fc.integer({ min: deepestJson - 2, max: deepestJson + 2 })
+  const depth = fc.integer({ min: maxJsonDepth - 2, max: maxJsonDepth + 2 })
   return holds(t, 200, depth, brackets, async (depth, text) => {
     let nested = text
     for (let level = 0; level < depth; level++)
       nested = level % 2 ? [text, nested] : { [text]: nested }
     const passed = await unlessRefused(() => checkNesting(JSON.stringify(nested)) ?? true)
-    strictEqual(passed === true, depth <= deepestJson)
+    strictEqual(passed === true, depth <= maxJsonDepth)
   })
 })
 

@@ -127,12 +127,12 @@ t.test('metrics.yaml', async (t) => {
     ['', /m\.yaml: .* neither ts_metrics nor model_metrics/],
     ['a: [', /m\.yaml:1: not a valid metrics config/],
     ['model_metric:', /m\.yaml:1: .* Did you mean model_metrics\?/],
-    ['ts_metrics:\n  summary: []', /:2: .* takes the keys counter, gauge, histogram/],
-    ['ts_metrics:\n  gauge:\n    name: A', /:3: .* gauge must be a list/],
-    [gauges('name: A'), /:3: .* This gauge needs a unit/],
-    [gauges('A'), /:3: .* A metric takes the keys/],
-    [gauges('{name: A, unit: b, dimensions: c}'), /:3: .* dimensions must be a list/],
-    [gauges('{name: A, unit: b, dimensions: [[c]]}'), /:3: .* A dimension must be/],
+    ['ts_metrics:\n  summary: []', /:2: .* The keys are counter, gauge, histogram/],
+    ['ts_metrics:\n  gauge:\n    name: A', /:2: .* ts_metrics.gauge must be a list/],
+    [gauges('name: A'), /:3: .*gauge\[0\].unit must be one word or phrase, not blank/],
+    [gauges('A'), /:3: .* must be a map, .* Its keys are name, unit, dimensions/],
+    [gauges('{name: A, unit: b, dimensions: c}'), /:3: .*dimensions must be a list/],
+    [gauges('{name: A, unit: b, dimensions: [[c]]}'), /:3: .*dimensions\[0\] must be one word/],
     [gauges('{name: “A”, unit: b}'), /:3: .* curly quotes/],
   ]
   for (const [text, pattern] of faults) t.match(await read(text).catch(explain), pattern)

@@ -4,7 +4,8 @@ import type {
   HandlerContext,
 } from '../../../src/base/core/handler.js'
 import type { TensorInputs, Tensors } from '../../../src/base/core/tensor.js'
-import { count, type Fields, oneOf, text } from '../../../src/base/formats/fields.js'
+import { count, oneOf, text } from '../../../src/base/core/values.js'
+import type { Fields } from '../../../src/base/formats/fields.js'
 import { chooseOutput, floatValues, requireSession } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
 import { readLabels } from './labels.js'

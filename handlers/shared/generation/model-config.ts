@@ -3,19 +3,11 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { Architecture } from '../../../src/base/core/generation.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import {
-  count,
-  flag,
-  numberKind,
-  only,
-  parsed,
-  pickFields,
-  preview,
-  type Schema,
-} from '../../../src/base/formats/fields.js'
+import { count, flag, numberKind, parsed } from '../../../src/base/core/values.js'
+import { only, pickFields, type Schema } from '../../../src/base/formats/fields.js'
+import { preview } from '../../../src/base/formats/messages.js'
 import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
-import type { Keyed } from '../request.js'
-import { filterKeys } from '../request.js'
+import { filterKeys, type Keyed } from '../request.js'
 import {
   type Parameters,
   resolveAliases,

@@ -2,27 +2,25 @@
 import { isDeepStrictEqual } from 'node:util'
 import { isRecord } from '../../../src/base/core/records.js'
 import {
-  inertFields,
-  serviceOptions,
-  unsupportedFields,
-} from '../../../src/base/formats/client-fields.js'
-import {
   count,
-  FieldError,
-  type Fields,
   flag,
   fraction,
   ignored,
-  type Kind,
   kind,
   number,
   numberKind,
   oneOf,
-  only,
   parsed,
   positive,
   text,
-} from '../../../src/base/formats/fields.js'
+  type ValueType,
+} from '../../../src/base/core/values.js'
+import {
+  inertFields,
+  serviceOptions,
+  unsupportedFields,
+} from '../../../src/base/formats/client-fields.js'
+import { FieldError, type Fields, only } from '../../../src/base/formats/fields.js'
 
 const max = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
 
@@ -55,7 +53,7 @@ const biases = kind<Readonly<Record<string, number>>>(
 )
 
 /** Each item is looked at for every token, so their number is limited. */
-function listOf<Item>(items: string, item: Kind<Item>): Kind<readonly Item[]> {
+function listOf<Item>(items: string, item: ValueType<Item>): ValueType<readonly Item[]> {
   return kind(`a list of up to ${max.items} ${items}`, (value) => {
     const given: unknown[] = Array.isArray(value) ? value : [value]
     if (given.length > max.items) return undefined
@@ -64,7 +62,7 @@ function listOf<Item>(items: string, item: Kind<Item>): Kind<readonly Item[]> {
   })
 }
 
-function pairOf<One, Other>(expected: string, first: Kind<One>, second: Kind<Other>) {
+function pairOf<One, Other>(expected: string, first: ValueType<One>, second: ValueType<Other>) {
   return kind(expected, (value) => {
     if (!Array.isArray(value) || value.length !== 2) return undefined
     const [one, other] = [parsed(first, value[0]), parsed(second, value[1])]

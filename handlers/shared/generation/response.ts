@@ -2,7 +2,7 @@
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { Generation, Prompt, ScoringRequest } from '../../../src/base/core/generation.js'
 import { isRecord, parseJsonOr } from '../../../src/base/core/records.js'
-import { preview } from '../../../src/base/formats/fields.js'
+import { preview } from '../../../src/base/formats/messages.js'
 import type { Completion } from './completion.js'
 import type { Parameters } from './parameters.js'
 import type { Vocabulary } from './vocabulary.js'

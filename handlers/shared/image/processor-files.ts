@@ -5,15 +5,14 @@ import { isRecord } from '../../../src/base/core/records.js'
 import {
   anything,
   count,
-  type Fields,
   number,
   oneOf,
   oneOrMore,
   parsed,
   positive,
-  readFields,
   text,
-} from '../../../src/base/formats/fields.js'
+} from '../../../src/base/core/values.js'
+import { type Fields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
 import { interpolations } from './resample.js'
 import type { StatedTransform } from './transform.js'

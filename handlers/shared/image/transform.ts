@@ -2,7 +2,6 @@
 import type { HandlerContext } from '../../../src/base/core/handler.js'
 import {
   count,
-  type Fields,
   flag,
   kind,
   number,
@@ -10,7 +9,8 @@ import {
   oneOrMore,
   parsed,
   positive,
-} from '../../../src/base/formats/fields.js'
+} from '../../../src/base/core/values.js'
+import type { Fields } from '../../../src/base/formats/fields.js'
 import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
 import type { ImageInput } from './model-input.js'
 import { readProcessorFiles } from './processor-files.js'

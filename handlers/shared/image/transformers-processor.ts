@@ -4,19 +4,16 @@
 import { isRecord } from '../../../src/base/core/records.js'
 import {
   count,
-  type Fields,
   flag,
   ignored,
   kind,
   number,
   oneOrMore,
-  only,
   parsed,
-  pickFields,
   positive,
-  readFields,
   text,
-} from '../../../src/base/formats/fields.js'
+} from '../../../src/base/core/values.js'
+import { type Fields, only, pickFields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys } from '../model-files.js'
 import { type Resize, type Size, square } from './geometry.js'
 import { type Interpolation, interpolations } from './resample.js'

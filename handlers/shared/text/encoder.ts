@@ -4,14 +4,9 @@ import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../../src/base/core/tensor.js'
-import {
-  count,
-  type Fields,
-  flag,
-  number,
-  preview,
-  text,
-} from '../../../src/base/formats/fields.js'
+import { count, flag, number, text } from '../../../src/base/core/values.js'
+import type { Fields } from '../../../src/base/formats/fields.js'
+import { preview } from '../../../src/base/formats/messages.js'
 import { describeTensor, fixedLength, requireSession, requireSingleRows } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
 import { type Item, readRequest, requestSchema, type TextInput } from './request.js'

@@ -3,18 +3,17 @@
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
+import { ignored, text } from '../../../src/base/core/values.js'
 import { decodeUnicode } from '../../../src/base/formats/body.js'
 import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
 import {
   type Fields,
-  ignored,
   only,
   pickFields,
-  preview,
   readFields,
   type Schema,
-  text,
 } from '../../../src/base/formats/fields.js'
+import { preview } from '../../../src/base/formats/messages.js'
 import { isUnmarkedUtf16, unmarkedUtf16Fault } from '../../../src/base/formats/text-file.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../request.js'
 

@@ -10,12 +10,10 @@ import {
   kind,
   oneOf,
   oneOrMore,
-  only,
-  pickFields,
-  preview,
-  readFields,
   text,
-} from '../../../src/base/formats/fields.js'
+} from '../../../src/base/core/values.js'
+import { only, pickFields, readFields } from '../../../src/base/formats/fields.js'
+import { preview } from '../../../src/base/formats/messages.js'
 import { pickJsonFields, readJson, readJsonFields } from '../model-files.js'
 import { type PoolingMode, poolingModes } from './pooling.js'
 

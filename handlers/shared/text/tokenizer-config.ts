@@ -3,18 +3,15 @@
 import { isRecord } from '../../../src/base/core/records.js'
 import {
   anything,
-  type Fields,
   flag,
   kind,
   number,
   numberKind,
   oneOf,
-  only,
   parsed,
-  pickFields,
-  readFields,
   text,
-} from '../../../src/base/formats/fields.js'
+} from '../../../src/base/core/values.js'
+import { type Fields, only, pickFields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys, jsonObject, readJson } from '../model-files.js'
 
 const configFile = 'tokenizer_config.json'

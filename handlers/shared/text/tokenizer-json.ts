@@ -1,6 +1,6 @@
 // tokenizer.json, changed by the options beside it as transformers changes it.
 import { isRecord } from '../../../src/base/core/records.js'
-import { text } from '../../../src/base/formats/fields.js'
+import { text } from '../../../src/base/core/values.js'
 import { pickJsonFields, readJson } from '../model-files.js'
 import {
   type AddedToken,

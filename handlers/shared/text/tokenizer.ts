@@ -3,7 +3,7 @@
 import { Tokenizer as RustTokenizer } from 'tokenizers'
 import { badRequest, messageOf } from '../../../src/base/core/errors.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import { number } from '../../../src/base/formats/fields.js'
+import { number } from '../../../src/base/core/values.js'
 import { pickJsonFields } from '../model-files.js'
 import type { TextInput } from './request.js'
 import { readTokenizerConfig } from './tokenizer-config.js'

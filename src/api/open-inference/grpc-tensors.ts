@@ -3,11 +3,11 @@
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { parsePythonJson } from '../../base/formats/body.js'
+import { quoted } from '../../base/formats/messages.js'
 import {
   checkSize,
   type Datatype,
   type MessageTensor,
-  quoted,
   rawOf,
   toBytes,
   valuesOf,

@@ -2,10 +2,10 @@
 
 import { badRequest } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
-import { charsetOf, decodeCharacters } from '../../base/formats/body.js'
+import { charsetOf, decodeCharacters, jsonType } from '../../base/formats/body.js'
 import { only, readFields } from '../../base/formats/fields.js'
 import { parameterMap } from '../../base/formats/open-inference/request-fields.js'
-import { jsonType, toJsonText } from '../../base/formats/payload.js'
+import { toJsonText } from '../../base/formats/payload.js'
 import type { Item, ItemList } from '../../serving/list-requests.js'
 import { jsonItem, textItem } from '../../serving/list-requests.js'
 import { readJsonObject } from '../http/body-decoding.js'

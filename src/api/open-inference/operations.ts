@@ -1,7 +1,8 @@
 // The Open Inference Protocol's operations besides inference, for HTTP and gRPC.
 
 import { badRequest, ServeError } from '../../base/core/errors.js'
-import { ignored, readFields } from '../../base/formats/fields.js'
+import { ignored } from '../../base/core/values.js'
+import { readFields } from '../../base/formats/fields.js'
 import { ownPackage } from '../../base/system/package.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { ApiContext } from '../routing.js'

@@ -1,6 +1,7 @@
 // The Open Inference Protocol over HTTP, with Triton's extensions. See docs/open-inference.md.
 
-import { flag, readFields } from '../../base/formats/fields.js'
+import { flag } from '../../base/core/values.js'
+import { readFields } from '../../base/formats/fields.js'
 import { datatypes } from '../../base/formats/open-inference/datatypes.js'
 import { jsonLengthHeader, noSharedMemory } from '../../base/formats/open-inference/message.js'
 import { parameterMap } from '../../base/formats/open-inference/request-fields.js'

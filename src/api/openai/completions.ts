@@ -1,17 +1,10 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
 import { badRequest } from '../../base/core/errors.js'
+import { anything, flag, ignored, kind } from '../../base/core/values.js'
 import { toJson } from '../../base/formats/body.js'
 import { unsupportedFields } from '../../base/formats/client-fields.js'
-import {
-  anything,
-  flag,
-  ignored,
-  kind,
-  only,
-  pickFields,
-  readFields,
-} from '../../base/formats/fields.js'
+import { only, pickFields, readFields } from '../../base/formats/fields.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'

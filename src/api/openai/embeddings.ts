@@ -2,9 +2,10 @@
 
 import { badRequest } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
+import { anything, count, oneOf, text } from '../../base/core/values.js'
+import { jsonType } from '../../base/formats/body.js'
 import { clientFields, cutFields } from '../../base/formats/client-fields.js'
-import { anything, count, type Fields, oneOf, readFields, text } from '../../base/formats/fields.js'
-import { jsonType } from '../../base/formats/payload.js'
+import { type Fields, readFields } from '../../base/formats/fields.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
 import { textItem } from '../../serving/list-requests.js'

@@ -3,18 +3,10 @@
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
+import { anything, count, flag, numberKind, text } from '../../base/core/values.js'
+import { jsonType } from '../../base/formats/body.js'
 import { clientFields, cutFields } from '../../base/formats/client-fields.js'
-import {
-  anything,
-  count,
-  type Fields,
-  flag,
-  numberKind,
-  only,
-  readFields,
-  text,
-} from '../../base/formats/fields.js'
-import { jsonType } from '../../base/formats/payload.js'
+import { type Fields, only, readFields } from '../../base/formats/fields.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
 import { jsonItem } from '../../serving/list-requests.js'

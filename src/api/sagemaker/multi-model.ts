@@ -2,7 +2,8 @@
 
 import { isAbsolute } from 'node:path'
 import { badRequest } from '../../base/core/errors.js'
-import { anything, readFields } from '../../base/formats/fields.js'
+import { anything } from '../../base/core/values.js'
+import { readFields } from '../../base/formats/fields.js'
 import { readJsonObject } from '../http/body-decoding.js'
 import { type Route, route } from '../http/route.js'
 import { json, object } from '../openapi/schemas.js'

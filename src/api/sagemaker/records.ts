@@ -6,6 +6,7 @@ import type { Servable } from '../../base/core/servable.js'
 import {
   decodeTextBody,
   isLineType,
+  jsonType,
   mediaTypeOf,
   parsePythonJson,
 } from '../../base/formats/body.js'
@@ -16,7 +17,7 @@ import {
   toCsvRecord,
   withoutFormulas,
 } from '../../base/formats/csv.js'
-import { jsonType, textOf, toJsonText } from '../../base/formats/payload.js'
+import { textOf, toJsonText } from '../../base/formats/payload.js'
 import type { ItemList } from '../../serving/list-requests.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {

@@ -1,10 +1,14 @@
 // TorchServe's management calls, with its parameters and its wording, for HTTP and gRPC.
 
-import { type ModelValues, modelKeys, mostWorkers } from '../../base/config/model-config.js'
 import type { Cancel } from '../../base/core/clock.js'
 import { badRequest } from '../../base/core/errors.js'
-import type { SettingsChange } from '../../base/core/model-settings.js'
-import { type ValueType, wholeNumber } from '../../base/formats/values.js'
+import {
+  type ModelValues,
+  modelKeys,
+  mostWorkers,
+  type SettingsChange,
+} from '../../base/core/model-settings.js'
+import { type ValueType, wholeNumber } from '../../base/core/values.js'
 import type { ManagementService, Update } from '../../control/management-service.js'
 import { describeModel } from './describe.js'
 

@@ -1,3 +1,4 @@
+// Lists the files of a folder, or those that `--extra-files` names.
 import { readdir } from 'node:fs/promises'
 import { basename, join, parse, resolve, sep } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
@@ -79,7 +80,7 @@ export async function listExtraFiles(patterns: readonly string[]): Promise<FileL
 
 /**
  * The paths that match a shell pattern with `*`, `?` and `[...]`. A path that exists is
- * taken as it is. Node has no glob of its own before version 22.
+ * taken as it is. tinyglobby hangs on some malformed patterns, and Node 20 has no glob.
  */
 export async function expandGlob(pattern: string): Promise<string[]> {
   if (await statIfPresent(pattern)) return [pattern]

@@ -5,7 +5,7 @@ import { ServeError } from '../../base/core/errors.js'
 import type { WorkflowSpec } from '../../base/core/workflow-package.js'
 import { didYouMean } from '../../base/formats/messages.js'
 import { isFolder, statIfPresent } from '../../base/system/files.js'
-import { problemAt } from '../spec/entries.js'
+import { problemAt } from '../spec/spec-errors.js'
 import { checkWorkflow } from '../spec/workflow-folder.js'
 import { type FileList, listExtraFiles } from './file-list.js'
 import {

@@ -2,7 +2,10 @@
 import { type FileHandle, open } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
-import { explainStandIn, exportAdvice } from '../../base/formats/text-file.js'
+import { explainStandIn } from '../../base/formats/text-file.js'
+
+export const exportAdvice =
+  'Export the model to ONNX first, with torch.onnx.export or `optimum-cli export onnx`.'
 
 /** Every field is a list, as in protobuf any may be repeated. */
 export interface Message {

@@ -1,11 +1,11 @@
 import { readdir, stat } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, sep } from 'node:path'
+import { findModelConfig, requireReadableConfig } from '../../base/config/model-config.js'
 import { explain, ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
 import { scriptExtensions } from '../../base/core/model-package.js'
 import { pythonModuleOf } from '../../base/core/python.js'
 import { isHousekeeping } from '../../base/formats/paths.js'
-import { exportAdvice } from '../../base/formats/text-file.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { findNamed, hintAtMissing, isFile, isFolder, sha256Of } from '../../base/system/files.js'
 import { listFolder } from '../archive/file-list.js'
@@ -17,14 +17,10 @@ import {
   readManifest,
 } from '../archive/manifest.js'
 import { isArchive, unpack } from '../archive/unpack.js'
+import { exportAdvice } from '../onnx/decode.js'
 import { chooseOnnxFile, holdsOnnx, listNames, requireCompanions } from '../onnx/model-files.js'
 import { type HubFolder, handlerFor, readHubFolder } from './hub/task.js'
-import {
-  chooseDataFiles,
-  findConfigOfBare,
-  findUsualConfig,
-  requireReadableConfig,
-} from './side-files.js'
+import { chooseDataFiles, findConfigOfBare } from './side-files.js'
 import type { FoundModel, Opening } from './sources.js'
 import {
   isTritonFolder,
@@ -209,9 +205,9 @@ async function followManifest(
     )
     const isScript = scriptExtensions.includes(extname(handler)) || scripts.includes(true)
     if (isScript || (isBuiltIn && modelFile !== undefined && (await holdsOnnx(modelFile))))
-      return findUsualConfig(folder, modelFile && dirname(modelFile))
+      return findModelConfig(folder, modelFile && dirname(modelFile))
     // TorchServe leaves such a file to the Python handler, which may read it in its own way.
-    const path = await findUsualConfig(folder).catch(() => undefined)
+    const path = await findModelConfig(folder).catch(() => undefined)
     if (path === undefined) return undefined
     opening.settings.logger.warn(
       `${basename(path)} in ${opening.shownUrl} is left to the Python handler, as in TorchServe, ` +
@@ -262,7 +258,7 @@ async function followConventions(
     runtime: defaultRuntime,
     handler: hubModel && handlerFor([hubModel.task], opening),
     modelFile,
-    configFile: await findUsualConfig(folder, modelFile && dirname(modelFile)),
+    configFile: await findModelConfig(folder, modelFile && dirname(modelFile)),
   }
 }
 

@@ -2,30 +2,26 @@
 
 import { constants, copyFile, link, mkdir, readdir } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, resolve, sep } from 'node:path'
+import {
+  chooseConfig,
+  configName,
+  defaultConfigFile,
+  findModelConfig,
+  requireReadableConfig,
+} from '../../base/config/model-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
 import { hasOwnHandler, scriptExtensions } from '../../base/core/model-package.js'
 import { isInside } from '../../base/formats/paths.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
-import {
-  explainUnreadableYaml,
-  isFile,
-  isFolder,
-  orNoRoom,
-  resolveLinks,
-} from '../../base/system/files.js'
+import { isFile, isFolder, orNoRoom, resolveLinks } from '../../base/system/files.js'
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
 import { manifestPath } from '../archive/manifest.js'
 import type { ArchiveRequest } from '../archive/write.js'
 import type { FoundModel, Opening } from './sources.js'
 
-export const usualConfigFile = 'model-config.yaml'
-
 /** Where the hub's models keep their ONNX files. */
 const exportFolder = 'onnx'
-
-/** TorchServe's examples have both the hyphen and the underscore. */
-const configName = /^model[-_]config\.ya?ml$/i
 
 /** What the built-in handlers read. Data only, since these are what comes from the hub. */
 const dataNames = new Set([
@@ -115,21 +111,8 @@ export async function listSideFiles(folder: string): Promise<Map<string, string>
   return files
 }
 
-/** The model's config, by its usual name in any of `folders`. */
-export async function findUsualConfig(
-  ...folders: (string | undefined)[]
-): Promise<string | undefined> {
-  const paths: string[] = []
-  for (const folder of new Set(folders.filter((it) => it !== undefined))) {
-    for (const name of await namesIn(folder))
-      if (configName.test(name) && (await isFile(join(folder, name))))
-        paths.push(join(folder, name))
-  }
-  return requireReadableConfig(chooseConfig(paths))
-}
-
 export function findConfigOfBare(folder: string): Promise<string | undefined> {
-  return findUsualConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
+  return findModelConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
 }
 
 /** Adds what a bare ONNX file is served with, so that its archive answers as it does. */
@@ -155,28 +138,9 @@ export async function withSideFiles(request: ArchiveRequest): Promise<ArchiveReq
   }
 }
 
-/** The one of `paths` that has a config's usual name. */
-export function chooseConfig(paths: readonly string[]): string | undefined {
-  const [path, other] = paths.filter((it) => configName.test(basename(it))).sort()
-  if (path === undefined || other === undefined) return path
-  const names =
-    basename(path) === basename(other) ? [path, other] : [path, other].map((it) => basename(it))
-  throw new ServeError(
-    'INVALID_CONFIG',
-    `The model has two configs, ${names.join(' and ')}`,
-    'Merge them into one.',
-  )
-}
-
-export async function requireReadableConfig(path: string | undefined): Promise<string | undefined> {
-  const fault = path && (await explainUnreadableYaml(path))
-  if (!path || !fault) return path
-  throw new ServeError('INVALID_CONFIG', `${basename(path)}: not a valid model config`, fault)
-}
-
 /** A folder may let its files be read, but not be listed. */
 function namesIn(folder: string): Promise<string[]> {
-  return readdir(folder).catch(() => [...dataNames, usualConfigFile])
+  return readdir(folder).catch(() => [...dataNames, defaultConfigFile])
 }
 
 /**

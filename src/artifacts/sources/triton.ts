@@ -1,13 +1,14 @@
 import { readdir, readFile, stat } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
+import { findModelConfig } from '../../base/config/model-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
+import { shorten } from '../../base/formats/messages.js'
 import { confine, isHousekeeping } from '../../base/formats/paths.js'
-import { decodeText, explainPlaceholder, exportAdvice } from '../../base/formats/text-file.js'
+import { decodeText, explainPlaceholder } from '../../base/formats/text-file.js'
 import {
   fieldError,
   parseTextProto,
-  shorten,
   TextMessage,
   textProtoLimits,
   textProtoTooLarge,
@@ -15,8 +16,8 @@ import {
 import { isFile, isFolder, readHead, statIfPresent } from '../../base/system/files.js'
 import { listFolder } from '../archive/file-list.js'
 import { defaultRuntime, manifestPath } from '../archive/manifest.js'
+import { exportAdvice } from '../onnx/decode.js'
 import { listNames, onnxFilesAmong, requireCompanions } from '../onnx/model-files.js'
-import { findUsualConfig } from './side-files.js'
 import type { FoundModel, Opening } from './sources.js'
 
 export const tritonConfigName = 'config.pbtxt'
@@ -117,7 +118,7 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
     runtime: defaultRuntime,
     handler: defaultHandler,
     modelFile,
-    configFile: (await findUsualConfig(directory)) ?? (await findUsualConfig(folder.path)),
+    configFile: (await findModelConfig(directory)) ?? (await findModelConfig(folder.path)),
     tritonConfigFile,
     otherVersions: hasOthers ? others.map((other) => `${folder.url}/${other}`) : undefined,
     companions: await requireCompanions(modelFile),

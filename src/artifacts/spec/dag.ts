@@ -1,7 +1,7 @@
+// Reads a spec's `dag`, and checks that it has one start and no cycle.
 import { ServeError } from '../../base/core/errors.js'
-import type { WorkflowSpec } from '../../base/core/workflow-package.js'
-import type { Entry, YamlValue } from '../../base/formats/yaml-value.js'
-import { listed, problemAt, readMap, requireName, wrongValue } from './entries.js'
+import type { YamlValue } from '../../base/formats/yaml-value.js'
+import { listed, problemAt, requireName } from './spec-errors.js'
 
 export interface Vertex {
   readonly name: string
@@ -12,57 +12,46 @@ export interface Vertex {
   readonly children: Map<Vertex, string>
 }
 
-export interface Dag {
-  /** Parents come before their children. */
-  readonly vertices: readonly Vertex[]
-  readonly written: WorkflowSpec['dag']
-}
-
-const mostNodes = 1000
-const mostEdges = 10_000
+const maxNodes = 1000
+const maxEdges = 10_000
 const notOneStart = 'DAG should have only one start node'
 
 export const namesOf = (vertices: Iterable<Vertex>): string[] =>
   Array.from(vertices, ({ name }) => name)
 
-export function readDag(section: Entry): Dag {
+/** In `vertices`, parents come before their children. `written` keeps the file's order. */
+export function readDag(section: YamlValue, entries: readonly [string, YamlValue][]) {
   const vertices = new Map<string, Vertex>()
   function mention(name: string, origin: string): Vertex {
     const known = vertices.get(name)
     if (known !== undefined) return known
-    if (vertices.size === mostNodes) {
-      throw tooMany(origin, `${mostNodes} nodes`)
-    }
+    if (vertices.size === maxNodes) throw tooMany(origin, `${maxNodes} nodes`)
     const vertex = { name: requireName(name, origin), origin, parents: [], children: new Map() }
     vertices.set(name, vertex)
     return vertex
   }
 
   let edges = 0
-  const written = readMap(section, 'first: [second]').map((entry) => {
-    const parent = mention(entry.key, entry.origin)
-    for (const { text, origin } of childrenOf(entry)) {
-      if (++edges > mostEdges) throw tooMany(origin, `${mostEdges} edges`)
+  const written = entries.map(([key, value]) => {
+    const parent = mention(key, value.origin)
+    for (const { text, origin } of childrenOf(key, value)) {
+      if (++edges > maxEdges) throw tooMany(origin, `${maxEdges} edges`)
       connect(parent, mention(text, origin), origin)
     }
     return [parent.name, namesOf(parent.children.keys())] as const
   })
-  if (written.length === 0) {
-    throw problemAt(section.origin, 'dag is empty', 'Indent "first: [second]" lines under it.')
-  }
+  if (written.length === 0)
+    throw section.error('is empty', 'Indent "first: [second]" lines under it.')
   return { vertices: sortFromStart([...vertices.values()]), written }
 }
 
-function childrenOf(entry: Entry): YamlValue[] {
-  const { key, value } = entry
+function childrenOf(key: string, value: YamlValue): YamlValue[] {
   if (value.kind === 'blank') return []
-  const isBareList = value.kind === 'scalar' && value.text.includes(',')
-  const children = value.kind === 'list' ? value.items() : [value]
-  const wrong = isBareList ? value : children.find(({ kind }) => kind !== 'scalar')
-  if (wrong === undefined) return children
   const fix = `Write it as "${key}: [first, second]", and give each child's children their own line.`
-  if (wrong === value) throw wrongValue(entry, 'a list of nodes', fix)
-  throw problemAt(wrong.origin, `a child of ${key} must be a name, not ${wrong.shown}`, fix)
+  if (value.kind === 'map' || value.text.includes(',')) throw value.mustBe('a list of nodes', fix)
+  const children = value.items() ?? [value]
+  for (const child of children) if (child.kind !== 'scalar') throw child.mustBe('a name', fix)
+  return children
 }
 
 function connect(parent: Vertex, child: Vertex, origin: string): void {
@@ -102,7 +91,7 @@ function sortFromStart(vertices: readonly Vertex[]): Vertex[] {
   throw cycleAbove(stuck, new Set(parentsLeft.keys()), message)
 }
 
-/** Each unsorted node has an unsorted parent, so a walk up through them comes round. */
+/** Each unsorted node has an unsorted parent, so a walk up through them reaches a cycle. */
 function cycleAbove(stuck: Vertex, unsorted: ReadonlySet<Vertex>, message: string): ServeError {
   const parentOf = (child: Vertex): Vertex => child.parents.find((it) => unsorted.has(it)) ?? child
   const walked = new Set<Vertex>()

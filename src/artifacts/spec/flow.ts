@@ -1,5 +1,7 @@
+// Reads a node's `when`, `otherwise` and `map`.
 import type { ServeError } from '../../base/core/errors.js'
 import { deepFreeze } from '../../base/core/records.js'
+import { numeral } from '../../base/core/values.js'
 import type {
   Comparison,
   Condition,
@@ -7,42 +9,45 @@ import type {
   ResultPath,
 } from '../../base/core/workflow-package.js'
 import { didYouMean } from '../../base/formats/messages.js'
-import type { Entry } from '../../base/formats/yaml-value.js'
-import { type Keys, listed, problemAt, readText, wrongValue } from './entries.js'
+import type { YamlValue } from '../../base/formats/yaml-value.js'
+import { listed, problemAt, readText } from './spec-errors.js'
 
 export const flowKeys = ['when', 'otherwise', 'map'] as const
 
 /** Whether a node is called, and how often. */
 export function readFlow(
   name: string,
-  keys: Keys,
+  keys: ReadonlyMap<string, YamlValue>,
   parents: readonly string[],
 ): Pick<NodeSpec, (typeof flowKeys)[number]> {
   const [when, otherwise, map] = flowKeys.map((key) => keys.get(key))
   const given = when ?? otherwise ?? map
   if (given !== undefined && parents.length === 0) {
-    throw problemAt(
-      given.origin,
-      `${given.key} needs a parent's result, and ${name} is the start node`,
-      'Put a function node before it.',
+    const problem = `needs a parent's result, and ${name} is the start node`
+    throw given.error(problem, 'Put a function node before it.')
+  }
+  if (otherwise !== undefined && when === undefined)
+    throw otherwise.error(
+      'has no effect without when',
+      `Add a when to ${name}, or remove otherwise.`,
     )
-  }
-  if (otherwise !== undefined && when === undefined) {
-    const fix = `Add a when to ${name}, or remove otherwise.`
-    throw problemAt(otherwise.origin, 'otherwise has no effect without when', fix)
-  }
+  if (otherwise?.kind === 'blank' && otherwise.text === '')
+    throw otherwise.mustBe('a value', 'Give one, such as [] or null, or remove the line.')
   return {
     when: when && new Expression(when, parents).toCondition(),
-    otherwise: otherwise && { value: readFallback(otherwise) },
+    // Frozen, because every run that skips the node shares it.
+    otherwise: otherwise && { value: deepFreeze(jsonOf(otherwise)) },
     map: map && new Expression(map, parents).toPath(),
   }
 }
 
-/** Frozen, because every run that skips the node shares it. */
-function readFallback(entry: Entry): unknown {
-  const { value } = entry
-  if (value.kind !== 'blank' || value.text !== '') return deepFreeze(value.toData())
-  throw wrongValue(entry, 'a value', 'Give one, such as [] or null, or remove the line.')
+/** Keys stay as they are written, and so do the dates of a file marked as YAML 1.1. */
+function jsonOf(value: YamlValue): unknown {
+  const entries = value.entries()?.map(([key, it]) => [key, jsonOf(it)])
+  if (entries !== undefined) return Object.fromEntries(entries)
+  return (
+    value.items()?.map(jsonOf) ?? (value.data instanceof Date ? value.text : (value.data ?? null))
+  )
 }
 
 type Literal = string | number | boolean | null
@@ -50,7 +55,6 @@ type Literal = string | number | boolean | null
 const quoted = String.raw`"(?:[^"\\]|\\.)*"|'[^']*'`
 const stepPattern = new RegExp(String.raw`^(?:\.([^\s.[\]=!<>"']+)|\[\s*(\d+|${quoted})\s*\])`)
 const quotedPattern = new RegExp(`^(?:${quoted})$`)
-const numberPattern = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i
 const wordPattern = /^[\p{L}\p{M}\p{N}_./:+-]+$/u
 const comparisons: readonly Comparison[] = ['==', '!=', '<=', '>=', '<', '>']
 const keywords = new Map<string, Literal>([
@@ -59,17 +63,17 @@ const keywords = new Map<string, Literal>([
   ['null', null],
 ])
 
-/** The text of a `when` or a `map`, which speaks of the results of the node's parents. */
+/** The text of a `when` or a `map`, which refers to the results of the node's parents. */
 class Expression {
   readonly #text: string
   /** Longest first, since one name may begin with another and a dot. */
   readonly #parents: readonly string[]
 
   constructor(
-    private readonly entry: Entry,
+    private readonly value: YamlValue,
     parents: readonly string[],
   ) {
-    this.#text = readText(entry, `${parents[0]}.items`)
+    this.#text = readText(value, `${parents[0]}.items`)
     this.#parents = parents.toSorted((a, b) => b.length - a.length)
   }
 
@@ -130,7 +134,7 @@ class Expression {
     if (/^[-+]?\d+$/.test(text) && !Number.isSafeInteger(Number(text))) {
       throw this.#unreadable(text, 'It has too many digits. Compare it in a function node.')
     }
-    if (numberPattern.test(text)) return Number(text)
+    if (numeral.test(text)) return Number(text)
     if (quotedPattern.test(text)) return this.#unquote(text)
     if (test !== '==' && test !== '!=') {
       throw this.#unreadable(text, `Follow ${test} with one number, such as 0.5, or quoted text.`)
@@ -161,6 +165,6 @@ class Expression {
   }
 
   #problem(cause: string, fix: string): ServeError {
-    return problemAt(this.entry.origin, `${this.entry.key}: ${cause}`, fix)
+    return problemAt(this.value.origin, `${this.value.path}: ${cause}`, fix)
   }
 }

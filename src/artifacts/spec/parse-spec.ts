@@ -1,3 +1,7 @@
+// Reads a workflow's YAML: its models, its nodes and their settings.
+import { visit } from 'yaml'
+import { withDefined } from '../../base/core/records.js'
+import { duration, wholeNumber } from '../../base/core/values.js'
 import type {
   NodeSettings,
   NodeSource,
@@ -5,20 +9,18 @@ import type {
   WorkflowSpec,
 } from '../../base/core/workflow-package.js'
 import { didYouMean, redactUrlsIn } from '../../base/formats/messages.js'
-import { duration, type ValueType, wholeNumber } from '../../base/formats/values.js'
-import type { Entry } from '../../base/formats/yaml-value.js'
+import { parseYaml } from '../../base/formats/yaml.js'
+import type { YamlFile, YamlValue } from '../../base/formats/yaml-value.js'
 import { namesOf, readDag, type Vertex } from './dag.js'
-import {
-  type Keys,
-  parsePlainYaml,
-  problemAt,
-  readMap,
-  readText,
-  requireKnownKeys,
-  requireName,
-  wrongValue,
-} from './entries.js'
 import { flowKeys, readFlow } from './flow.js'
+import { notYaml, problemAt, readText, requireName } from './spec-errors.js'
+
+export interface ParsedSpec extends WorkflowSpec {
+  /** Every name under `models`, used or not: what a misspelt node may have meant. */
+  readonly modelNames: readonly string[]
+}
+
+type Keys = ReadonlyMap<string, YamlValue>
 
 const settingTypes = {
   'min-workers': wholeNumber(0),
@@ -27,194 +29,174 @@ const settingTypes = {
   'max-batch-delay': duration('milliseconds', { zero: true }),
   'retry-attempts': wholeNumber(0),
   'timeout-ms': duration('milliseconds'),
-} satisfies Record<string, ValueType<number>>
-
-export const settingKeys = Object.keys(settingTypes)
-
-export interface ParsedSpec extends WorkflowSpec {
-  /** Every name under `models`, used or not: what a misspelt node may have meant. */
-  readonly modelNames: readonly string[]
 }
-
+const settingKeys = Object.keys(settingTypes)
+/** The settings of a loaded model, as opposed to those of a call to it. */
+const workerKeys = ['min-workers', 'max-workers', 'batch-size', 'max-batch-delay']
 const sectionKeys = ['models', 'dag', 'nodes']
 const nodeKeys = [...settingKeys, ...flowKeys]
+const modelKeys = ['url', 'handler', 'model', 'version', ...nodeKeys]
 
 /** Rejects with a `ServeError` that has the file, the line and the key of the first mistake. */
 export async function parseSpec(source: string, fileName: string): Promise<ParsedSpec> {
-  const root = await parsePlainYaml(source, fileName)
-  const entries = root.entries()
-  const section = (name: string): Entry | undefined => entries.find(({ key }) => key === name)
-  const notes = entries.filter(({ key }) => !sectionKeys.includes(key)).map(noteOnOtherSection)
+  const root = await parseYaml(source, fileName, notYaml, problemAt)
+  rejectTags(root.file)
+  const sections = new Map(root.entries())
+  const notes = [...sections].filter(([key]) => !sectionKeys.includes(key)).map(noteOnOtherSection)
+  const entriesUnder = (key: string, example: string) => [
+    ...(sections.get(key)?.fields(undefined, `Indent lines such as "${example}" under it.`) ?? []),
+  ]
 
-  const modelsSection = readModels(section('models'))
-  const dagSection = section('dag')
-  if (dagSection === undefined) {
+  // TorchServe has the defaults beside the models.
+  const underModels = entriesUnder('models', 'batch-size: 4')
+  const models = new Map(
+    underModels.flatMap(([key, value]) =>
+      settingKeys.includes(key) ? [] : [[key, readModel(key, value)]],
+    ),
+  )
+  const defaults = readSettings(new Map(underModels))
+
+  const dag = sections.get('dag')
+  if (dag === undefined) {
     const fix = 'Add "dag:" at the margin, and indent "first: [second]" lines under it.'
     throw problemAt(root.origin, 'the spec has no dag', fix)
   }
-  const { vertices, written } = readDag(dagSection)
+  const { vertices, written } = readDag(dag, entriesUnder('dag', 'first: [second]'))
   const names = new Set(namesOf(vertices))
-  const keysByNode = readNodesSection(section('nodes'), names)
-  const { defaults, models } = modelsSection
   for (const [name, { origin }] of models) {
     if (!names.has(name)) notes.push(`${origin}: dag does not name ${name}, so it is not loaded.`)
   }
-  const nodes = vertices.map((it) => toNode(it, keysByNode.get(it.name), modelsSection))
+
+  const underNodes = new Map<string, Keys>()
+  for (const [name, value] of entriesUnder('nodes', 'NODE: { timeout-ms: 500 }')) {
+    if (!names.has(name)) {
+      const fix = didYouMean(name, names) || 'Add it to dag, or remove it from nodes.'
+      throw problemAt(value.origin, `nodes has ${name}, which dag does not name`, fix)
+    }
+    underNodes.set(name, value.fields(nodeKeys))
+  }
+  const nodes = vertices.map((it) =>
+    toNode(it, models.get(it.name), underNodes.get(it.name), defaults),
+  )
   return { defaults, nodes, dag: written, notes, modelNames: [...models.keys()] }
 }
 
-/** TorchServe passes over other top-level keys, and people keep their anchors under them. */
-function noteOnOtherSection({ key, origin, value }: Entry): string {
+function rejectTags({ tree, at }: YamlFile): void {
+  visit(tree, {
+    Value(_, { tag, range }) {
+      if (tag === undefined || /^tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)$/.test(tag))
+        return
+      throw problemAt(
+        at(range?.[0] ?? 0),
+        `${tree.directives.tagString(tag)} is a YAML tag, and a spec is plain data`,
+        'Remove it. To negate a condition, write "when: not PATH".',
+      )
+    },
+  })
+}
+
+/** TorchServe ignores other top-level keys, and people keep their anchors under them. */
+function noteOnOtherSection([key, value]: [string, YamlValue]): string {
   const fix =
     didYouMean(key, sectionKeys) || (didYouMean(key, settingKeys) && 'Indent it under models.')
-  if (fix !== '') throw problemAt(origin, `${key} is not a top-level key`, fix)
-  const lost = flowKeys.find((it) => it === key) ?? value.unanchoredKey(nodeKeys)
+  if (fix !== '') throw value.error('is not a top-level key', fix)
+  const lost = flowKeys.find((it) => it === key) ?? findNodeKey(value)
   if (lost !== undefined) {
-    throw problemAt(
-      origin,
-      `${redactUrlsIn(key)} is not a top-level key, so its ${lost} would have no effect`,
-      'Move it under models or nodes.',
-    )
+    const problem = `is not a top-level key, so its ${lost} would have no effect`
+    throw value.error(problem, 'Move it under models or nodes.')
   }
-  return `${origin}: ${redactUrlsIn(key)} is none of ${sectionKeys.join(', ')}, so it is not read.`
+  return `${value.origin}: ${redactUrlsIn(key)} is none of ${sectionKeys.join(', ')}, so it is not read.`
 }
 
-function readNodesSection(
-  section: Entry | undefined,
-  names: ReadonlySet<string>,
-): Map<string, Keys> {
-  const keysByNode = new Map<string, Keys>()
-  for (const entry of readMap(section, 'NODE: { timeout-ms: 500 }')) {
-    const { key: name, origin } = entry
-    if (!names.has(name)) {
-      const fix = didYouMean(name, names) || 'Add it to dag, or remove it from nodes.'
-      throw problemAt(origin, `nodes has ${name}, which dag does not name`, fix)
-    }
-    const entries = readMap(entry, 'timeout-ms: 500')
-    keysByNode.set(name, requireKnownKeys(entries, nodeKeys, `${name} under nodes`))
-  }
-  return keysByNode
+/** The first key of a node within `value`. What has an anchor may count elsewhere, and is skipped. */
+function findNodeKey(value: YamlValue): string | undefined {
+  if (value.hasAnchor) return undefined
+  const entries = (value.entries() ?? []).filter(([, it]) => !it.hasAnchor)
+  const inner = value.items() ?? entries.map(([, it]) => it)
+  return (
+    entries.find(([key]) => nodeKeys.includes(key))?.[0] ?? inner.map(findNodeKey).find(Boolean)
+  )
 }
 
-function toNode(vertex: Vertex, ownKeys: Keys | undefined, section: ModelsSection): NodeSpec {
-  const { name } = vertex
-  const model = section.models.get(name)
-  const source = model?.source ?? { kind: 'function' }
-  const keys = joinKeys(model?.keys, ownKeys)
-  const workerKey = [...keys.values()].find(({ key }) => workerKeys.includes(key))
-  if (source.kind === 'registered' && workerKey !== undefined) {
-    throw problemAt(
-      workerKey.origin,
-      `${workerKey.key} cannot be set for ${name}, which uses a registered model`,
-      `Set it on the model ${source.name} itself, or give a url to load a copy.`,
-    )
-  }
-  const inherit = source.kind === 'url' ? inheritAllSettings : inheritCallSettings
-  const parents = namesOf(vertex.parents)
-  return {
-    name,
-    source,
-    origin: model?.origin ?? vertex.origin,
-    parents,
-    children: namesOf(vertex.children.keys()),
-    settings: inherit(readSettings(keys), section.defaults),
-    ...readFlow(name, keys, parents),
-  }
-}
-
-function joinKeys(underModels: Keys | undefined, underNodes: Keys | undefined): Keys {
-  const keys = new Map(underModels)
-  for (const [key, entry] of underNodes ?? []) {
-    const earlier = keys.get(key)
-    if (earlier !== undefined) {
-      const fix = `It is also at ${earlier.origin}. Keep one of them.`
-      throw problemAt(entry.origin, `${key} is given under both models and nodes`, fix)
-    }
-    keys.set(key, entry)
-  }
-  return keys
-}
-
-export interface ModelEntry {
+interface ModelEntry {
   readonly source: NodeSource
   /** Of its `url` or `model` key. */
   readonly origin: string
   readonly keys: Keys
 }
 
-export interface ModelsSection {
-  readonly defaults: NodeSettings
-  readonly models: ReadonlyMap<string, ModelEntry>
-}
-
-const modelKeys = ['url', 'handler', 'model', 'version', ...settingKeys, ...flowKeys]
-
-export function readModels(section: Entry | undefined): ModelsSection {
-  const defaults = new Map<string, Entry>()
-  const models = new Map<string, ModelEntry>()
-  for (const entry of readMap(section, 'batch-size: 4')) {
-    if (settingKeys.includes(entry.key)) defaults.set(entry.key, entry)
-    else models.set(entry.key, readModel(entry))
-  }
-  return { defaults: readSettings(defaults), models }
-}
-
-function readModel(entry: Entry): ModelEntry {
-  const { key: name, origin, value } = entry
+function readModel(name: string, value: YamlValue): ModelEntry {
   const addUrl = `Indent "url: FILE.mar" under ${name}, or "model: NAME" for a registered model.`
   if (value.kind !== 'map') {
     const fix = didYouMean(name, settingKeys) || addUrl
-    throw problemAt(origin, `${name} is neither a default nor a model with a url`, fix)
+    throw value.error('is neither a default nor a model with a url', fix)
   }
-  requireName(name, origin)
-  const keys = requireKnownKeys(value.entries(), modelKeys, `the model ${name}`)
+  requireName(name, value.origin)
+  const keys = value.fields(modelKeys)
   readSettings(keys)
 
-  function refuse(key: string, beside: string, fix: string): void {
-    const stray = keys.get(key)
-    if (stray !== undefined) throw problemAt(stray.origin, `${key} cannot go with ${beside}`, fix)
-  }
-  function optional(key: string, example: string): string | undefined {
-    const found = keys.get(key)
-    return found && readText(found, example)
-  }
-
-  const [url, model] = [keys.get('url'), keys.get('model')]
+  const [url, handler, model, version] = modelKeys.map((key) => keys.get(key))
   if (url !== undefined) {
-    refuse('model', 'url', 'Keep url to load a model, or model to use a registered one.')
-    refuse('version', 'url', 'The archive has its own version. Remove the line.')
-    const handler = optional('handler', 'image_classifier')
-    const source = { kind: 'url', url: readText(url, 'resnet.mar'), handler } as const
+    if (model)
+      throw model.error(
+        'cannot go with url',
+        'Keep url to load a model, or model to use a registered one.',
+      )
+    if (version)
+      throw version.error('cannot go with url', 'The archive has its own version. Remove the line.')
+    const source = {
+      kind: 'url',
+      url: readText(url, 'url: resnet.mar'),
+      handler: handler && readText(handler, 'handler: image_classifier'),
+    } as const
     return { source, origin: url.origin, keys }
   }
-  if (model === undefined) throw problemAt(origin, `the model ${name} has no url`, addUrl)
-  refuse('handler', 'model', 'A registered model keeps its own handler. Remove the line.')
-  const registered = requireName(readText(model, 'resnet'), model.origin)
-  const version = optional('version', '1.0')
-  return { source: { kind: 'registered', name: registered, version }, origin: model.origin, keys }
+  if (model === undefined) throw problemAt(value.origin, `the model ${name} has no url`, addUrl)
+  if (handler)
+    throw handler.error(
+      'cannot go with model',
+      'A registered model keeps its own handler. Remove the line.',
+    )
+  const source = {
+    kind: 'registered',
+    name: requireName(readText(model, 'model: resnet'), model.origin),
+    version: version && readText(version, 'version: 1.0'),
+  } as const
+  return { source, origin: model.origin, keys }
 }
 
-/** The settings of a loaded model, as opposed to those of a call to it. */
-export const workerKeys = ['min-workers', 'max-workers', 'batch-size', 'max-batch-delay']
-
-export function readSettings(keys: Keys): NodeSettings {
-  function read(key: keyof typeof settingTypes): number | undefined {
-    const entry = keys.get(key)
-    if (entry === undefined) return undefined
-    const type = settingTypes[key]
-    const value = entry.value.kind === 'scalar' ? type.parse(entry.value.toData()) : undefined
-    if (value !== undefined) return value
-    throw wrongValue(entry, type.expected, 'Write it in digits, or remove the line.')
+function toNode(
+  vertex: Vertex,
+  model: ModelEntry | undefined,
+  ownKeys: Keys | undefined,
+  defaults: NodeSettings,
+): NodeSpec {
+  const { name } = vertex
+  const { source, origin } = model ?? { source: { kind: 'function' }, origin: vertex.origin }
+  const keys = new Map(model?.keys)
+  for (const [key, value] of ownKeys ?? []) {
+    const fix = `It is also at ${keys.get(key)?.origin}. Keep one of them.`
+    if (keys.has(key)) throw value.error('is given under both models and nodes', fix)
+    keys.set(key, value)
   }
+  for (const [key, value] of keys) {
+    if (source.kind !== 'registered' || !workerKeys.includes(key)) continue
+    const fix = `Set it on the model ${source.name} itself, or give a url to load a copy.`
+    throw value.error(`cannot be set for ${name}, which uses a registered model`, fix)
+  }
+  const parents = namesOf(vertex.parents)
+  const children = namesOf(vertex.children.keys())
+  const settings = inherit(readSettings(keys), defaults, source.kind === 'url')
+  return { name, source, origin, parents, children, settings, ...readFlow(name, keys, parents) }
+}
 
+function readSettings(keys: Keys): NodeSettings {
+  const read = (key: keyof typeof settingTypes): number | undefined =>
+    keys.get(key)?.read(settingTypes[key], 'Write it in digits, or remove the line.')
   const [minWorkers, maxWorkers] = [read('min-workers'), read('max-workers')]
-  const minimum = keys.get('min-workers')
-  if (minimum !== undefined && (minWorkers ?? 0) > (maxWorkers ?? Infinity)) {
-    throw problemAt(
-      minimum.origin,
-      `min-workers (${minWorkers}) is above max-workers (${maxWorkers})`,
-      'Lower the first or raise the second.',
-    )
+  if ((minWorkers ?? 0) > (maxWorkers ?? Infinity)) {
+    const problem = `(${minWorkers}) is above max-workers (${maxWorkers})`
+    throw keys.get('min-workers')?.error(problem, 'Lower the first or raise the second.')
   }
   return {
     minWorkers,
@@ -226,23 +208,11 @@ export function readSettings(keys: Keys): NodeSettings {
   }
 }
 
-/** For a node that loads no model of its own. */
-export function inheritCallSettings(own: NodeSettings, defaults: NodeSettings): NodeSettings {
-  return {
-    ...own,
-    retryAttempts: own.retryAttempts ?? defaults.retryAttempts,
-    timeoutMs: own.timeoutMs ?? defaults.timeoutMs,
-  }
-}
-
-/** An inherited worker count gives way to the node's own. */
-export function inheritAllSettings(own: NodeSettings, defaults: NodeSettings): NodeSettings {
-  const { minWorkers: min, maxWorkers: max } = defaults
-  return {
-    ...inheritCallSettings(own, defaults),
-    minWorkers: own.minWorkers ?? (min && Math.min(min, own.maxWorkers ?? min)),
-    maxWorkers: own.maxWorkers ?? (max && Math.max(max, own.minWorkers ?? max)),
-    batchSize: own.batchSize ?? defaults.batchSize,
-    maxBatchDelayMs: own.maxBatchDelayMs ?? defaults.maxBatchDelayMs,
-  }
+/** Only a node that loads a model inherits worker settings. An inherited count yields to its own. */
+function inherit(own: NodeSettings, defaults: NodeSettings, loadsModel: boolean): NodeSettings {
+  const { minWorkers: min, maxWorkers: max, retryAttempts, timeoutMs } = defaults
+  if (!loadsModel) return withDefined({ ...own, retryAttempts, timeoutMs }, own)
+  const minWorkers = min && Math.min(min, own.maxWorkers ?? min)
+  const maxWorkers = max && Math.max(max, own.minWorkers ?? max)
+  return withDefined({ ...defaults, minWorkers, maxWorkers }, own)
 }

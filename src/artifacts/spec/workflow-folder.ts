@@ -7,11 +7,12 @@ import { scriptExtensions } from '../../base/core/model-package.js'
 import type { NodeSpec, WorkflowPackage, WorkflowSpec } from '../../base/core/workflow-package.js'
 import { didYouMean } from '../../base/formats/messages.js'
 import { decodeSource, decodeText } from '../../base/formats/text-file.js'
+import { yamlLimits, yamlTooLarge } from '../../base/formats/yaml.js'
 import { describeBuildFailure, entryOptions, withEsbuild } from '../../base/system/esbuild.js'
-import { explainUnreadableYaml, findNamed, hintAtMissing } from '../../base/system/files.js'
+import { explainUnreadable, findNamed, hintAtMissing } from '../../base/system/files.js'
 import { isHandlerFile, type WorkflowManifest, workflowManifestPath } from '../archive/manifest.js'
-import { notYaml, problemAt } from './entries.js'
 import { type ParsedSpec, parseSpec } from './parse-spec.js'
+import { notYaml, problemAt } from './spec-errors.js'
 
 export type CheckedWorkflow = Pick<WorkflowPackage, 'spec' | 'handlerFile' | 'digest'>
 
@@ -34,7 +35,7 @@ export async function checkWorkflow(
 async function readSpec(folder: string, name: string): Promise<Buffer> {
   const path = await findNamed(folder, name)
   if (path === undefined) throw await missing(folder, name, 'specFile')
-  const fault = await explainUnreadableYaml(path)
+  const fault = await explainUnreadable(path, yamlLimits.bytes, `The file ${yamlTooLarge}`)
   if (fault === undefined) return readFile(path)
   throw notYaml(name, fault)
 }

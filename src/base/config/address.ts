@@ -1,5 +1,6 @@
+// The addresses that the server listens on.
 import { isIPv4 } from 'node:net'
-import { unquote, type ValueType } from '../formats/values.js'
+import { unquote, type ValueType } from '../core/values.js'
 
 export type Address =
   | { readonly host: string; readonly port: number; readonly isSecure?: true }

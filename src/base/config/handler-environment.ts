@@ -1,9 +1,8 @@
+// What handlers get of the server's config and environment.
 import type { MetricDefinition } from '../core/metrics.js'
 import type { PythonSettings } from '../core/python.js'
-import { redactUrlsIn } from '../formats/messages.js'
-import type { Entry } from './properties.js'
 import type { ServerConfig } from './server-config.js'
-import { type ServerValues, secretKeys } from './server-keys.js'
+import { keysByName, type ServerValues } from './server-keys.js'
 
 export function pythonSettings(
   config: ServerConfig,
@@ -31,17 +30,9 @@ export function pythonSettings(
 
 type Blacklist = Pick<ServerValues, 'blacklist_env_vars'>
 
-/** An entry as it may be printed. */
-export function withoutSecrets(entry: Entry): Entry {
-  const { key, value } = entry
-  if (secretKeys.includes(key)) return { ...entry, value: '(hidden)' }
-  if (!key.startsWith('load_') && key !== 'otlp_endpoint') return entry
-  return { ...entry, value: value.split(',').map(redactUrlsIn).join(',') }
-}
-
 /** The variables that handlers do not get: those that the operator lists, and those with our secrets. */
 export function hiddenVariables(config: Blacklist, env: NodeJS.ProcessEnv): string[] {
-  const own = secretKeys.map((key) => `TS_${key.toUpperCase()}`)
+  const own = [...keysByName].flatMap(([key, it]) => (it.isSecret ? `TS_${key.toUpperCase()}` : []))
   return Object.keys(env).filter(
     (name) => own.includes(name) || config.blacklist_env_vars?.test(name),
   )

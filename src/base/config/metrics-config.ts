@@ -1,15 +1,27 @@
+// Which metrics there are, by default or by TorchServe's `metrics.yaml`, and where they are logged.
 import { readFile } from 'node:fs/promises'
 import { resolve } from 'node:path'
 import { rethrowAs, ServeError } from '../core/errors.js'
 import type { LogFolders } from '../core/logger.js'
 import { type MetricDefinition, type MetricList, namingError } from '../core/metrics.js'
+import { section } from '../formats/document.js'
 import { didYouMean } from '../formats/messages.js'
 import { decodeSource } from '../formats/text-file.js'
-import type { Note } from '../formats/values.js'
 import { parseYaml } from '../formats/yaml.js'
-import { YamlValue } from '../formats/yaml-value.js'
+import type { YamlValue } from '../formats/yaml-value.js'
+import type { Note } from './model-config.js'
 import type { ServerConfig } from './server-config.js'
 import type { ServerValues } from './server-keys.js'
+
+type Settings = Pick<
+  ServerValues,
+  'metrics_config' | 'model_metrics_auto_detect' | 'system_metrics_cmd'
+>
+
+export interface ListedMetric extends MetricDefinition {
+  /** `FILE:LINE` */
+  readonly origin: string
+}
 
 function define(
   type: MetricDefinition['type'],
@@ -59,18 +71,10 @@ export const defaultMetricList: MetricList = {
   detectsOthers: true,
 }
 
-type Settings = Pick<
-  ServerValues,
-  'metrics_config' | 'model_metrics_auto_detect' | 'system_metrics_cmd'
->
-
-export interface MetricsConfig {
-  readonly list: MetricList
-  readonly notes: readonly Note[]
-}
-
-/** Reads and checks `metrics_config`, and starts nothing. A fault is an `INVALID_CONFIG`. */
-export async function readMetricsConfig(settings: Settings): Promise<MetricsConfig> {
+/** Reads and checks `metrics_config`, and starts nothing. */
+export async function readMetricsConfig(
+  settings: Settings,
+): Promise<{ list: MetricList; notes: Note[] }> {
   const path = settings.metrics_config
   const detectsOthers = settings.model_metrics_auto_detect ?? path === undefined
   if (path === undefined) return { list: { ...defaultMetricList, detectsOthers }, notes: [] }
@@ -78,7 +82,7 @@ export async function readMetricsConfig(settings: Settings): Promise<MetricsConf
   const bytes = await readFile(path).catch(
     rethrowAs('INVALID_CONFIG', `Cannot read ${path}, which metrics_config names`, fix),
   )
-  const { server, model, warnings } = await parseMetricsYaml(decodeSource(bytes), path)
+  const { server, model, warnings } = await parseMetricsYaml(bytes, path)
   const problems = [
     ...warnings,
     ...server.flatMap((metric) => warnOfServerMetric(metric, settings)),
@@ -97,68 +101,30 @@ export async function readMetricsConfig(settings: Settings): Promise<MetricsConf
   }
 }
 
-function warnOfServerMetric(
-  { name, dimensions, origin }: ListedMetric,
-  settings: Settings,
-): string[] {
-  const usual = defaultMetricList.server.find((it) => it.name === name)?.dimensions
-  if (usual === undefined) {
-    if (settings.system_metrics_cmd !== undefined) return []
-    const names = defaultMetricList.server.map((it) => it.name)
-    const hint = didYouMean(name, names) || " A handler's metric belongs under model_metrics."
-    return [`${origin}: the server does not measure ${name}.${hint}`]
-  }
-  if (usual.length === dimensions.length) return []
-  return [
-    `${origin}: ${name} is left out of /metrics. Give it ${usual.length} dimensions, as in [${usual.join(', ')}].`,
-  ]
+function invalid(origin: string, problem: string): ServeError {
+  return new ServeError('INVALID_CONFIG', `${origin}: not a valid metrics config`, problem)
 }
 
-function warnOfNames(metric: ListedMetric, position: number, all: ListedMetric[]): string[] {
-  const first = all.slice(0, position).find(({ name }) => name === metric.name)
-  const fault = first === undefined ? namingError(metric) : `${first.origin} has that name too`
-  if (fault === undefined) return []
-  return [`${metric.origin}: ${metric.name} is left out of /metrics: ${fault}.`]
-}
-
-export interface ListedMetric extends MetricDefinition {
-  /** `FILE:LINE` */
-  readonly origin: string
-}
-
-export interface MetricsYaml {
-  readonly server: readonly ListedMetric[]
-  readonly model: readonly ListedMetric[]
-  readonly warnings: readonly string[]
-}
-
-const types = ['counter', 'gauge', 'histogram'] as const
-
-function refuse(origin: string, fault: string): ServeError {
-  return new ServeError('INVALID_CONFIG', `${origin}: not a valid metrics config`, fault)
-}
-
-/** Reads TorchServe's `metrics.yaml`. Of a metric that a section lists twice, the last counts. */
-export async function parseMetricsYaml(source: string, fileName: string): Promise<MetricsYaml> {
-  const root = new YamlValue(await parseYaml(source, fileName, refuse))
+/** Of a metric that a section lists twice, the last counts. */
+async function parseMetricsYaml(bytes: Buffer, fileName: string) {
+  const root = await parseYaml(decodeSource(bytes), fileName, invalid)
   // `dimensions` only holds anchors.
-  const top = readMap(root, 'The file', ['dimensions', 'ts_metrics', 'model_metrics'])
-  if (!top.has('ts_metrics') && !top.has('model_metrics')) {
-    throw refuse(
-      fileName,
-      'It has neither ts_metrics nor model_metrics. Add one, or remove metrics_config to get the default metrics.',
-    )
+  const sections = root.fields(['dimensions', 'ts_metrics', 'model_metrics'])
+  if (!sections.has('ts_metrics') && !sections.has('model_metrics')) {
+    const fix = 'Add one, or remove metrics_config to get the default metrics.'
+    throw root.error('has neither ts_metrics nor model_metrics', fix)
   }
   const warnings: string[] = []
-  function readSection(section: 'ts_metrics' | 'model_metrics'): ListedMetric[] {
+  function readSection(key: string): ListedMetric[] {
     const metrics = new Map<string, ListedMetric>()
-    for (const [type, items] of readMap(top.get(section), section, types)) {
-      for (const item of readList(items, type, 'Start each metric with "- name:".')) {
-        const metric = readMetric(item, type)
-        const { name, origin } = metric
+    for (const [type, list] of sections.get(key)?.fields(['counter', 'gauge', 'histogram']) ?? []) {
+      for (const item of itemsOf(list, 'Start each metric with "- name:".')) {
+        const metric = { type: type as MetricDefinition['type'], ...readMetric(item) }
+        const { name } = metric
         const earlier = metrics.get(name)?.origin
-        if (earlier) warnings.push(`${earlier}: ${name} is listed again at ${origin}, which wins.`)
-        metrics.set(name, metric)
+        if (earlier)
+          warnings.push(`${earlier}: ${name} is listed again at ${item.origin}, which wins.`)
+        metrics.set(name, { ...metric, origin: item.origin })
       }
     }
     return [...metrics.values()]
@@ -166,49 +132,47 @@ export async function parseMetricsYaml(source: string, fileName: string): Promis
   return { server: readSection('ts_metrics'), model: readSection('model_metrics'), warnings }
 }
 
-function readMetric(value: YamlValue, type: MetricDefinition['type']): ListedMetric {
-  const { origin } = value
-  const fields = readMap(value, 'A metric', ['name', 'unit', 'dimensions'])
-  const required = (key: 'name' | 'unit'): string => {
-    const field = fields.get(key)
-    if (field !== undefined && field.kind !== 'blank') return readWord(field, `The ${key}`)
-    throw refuse(origin, `This ${type} needs a ${key}.`)
-  }
-  const [name, unit] = [required('name'), required('unit')]
-  const items = readList(fields.get('dimensions'), 'dimensions', 'Write it as [ModelName, Level].')
-  return { type, name, unit, dimensions: items.map((it) => readWord(it, 'A dimension')), origin }
+const readMetric = section({
+  name: readWord,
+  unit: readWord,
+  dimensions: (list) => itemsOf(list, 'Write it as [ModelName, Level].').map(readWord),
+})
+
+function itemsOf(list: YamlValue, fix: string): YamlValue[] {
+  const items = list.kind === 'blank' ? [] : list.items()
+  if (items === undefined) throw list.mustBe('a list', fix)
+  return items
 }
 
-/** A key that is not known is a fault, since a slip in one would lose metrics unseen. */
-function readMap<Key extends string>(
-  map: YamlValue | undefined,
-  what: string,
-  keys: readonly Key[],
-): Map<Key, YamlValue> {
-  const found = new Map<Key, YamlValue>()
-  if (map === undefined || map.kind === 'blank') return found
-  const choices = `${what} takes the keys ${keys.join(', ')}.`
-  if (map.kind !== 'map') throw refuse(map.origin, `${choices} Write each as "key: value".`)
-  for (const { key, origin, value } of map.entries()) {
-    const known = keys.find((it) => it === key)
-    if (known === undefined)
-      throw refuse(origin, `"${key}" is not a key here.${didYouMean(key, keys) || ` ${choices}`}`)
-    found.set(known, value)
-  }
-  return found
-}
-
-function readList(list: YamlValue | undefined, what: string, hint: string): YamlValue[] {
-  if (list === undefined || list.kind === 'blank') return []
-  if (list.kind === 'list') return list.items()
-  throw refuse(list.origin, `${what} must be a list. ${hint}`)
-}
-
-function readWord({ kind, text, origin }: YamlValue, what: string): string {
-  const word = kind === 'scalar' ? text.trim() : ''
-  if (word === '') throw refuse(origin, `${what} must be one word or phrase.`)
-  if (/[“”‘’]/.test(word)) throw refuse(origin, `${word} has curly quotes. Use straight ones.`)
+function readWord(value: YamlValue): string {
+  const word = value.kind === 'scalar' ? value.text.trim() : ''
+  if (word === '') throw value.mustBe('one word or phrase')
+  if (/[“”‘’]/.test(word)) throw value.error('has curly quotes', 'Use straight ones.')
   return word
+}
+
+function warnOfServerMetric(
+  { name, dimensions, origin }: ListedMetric,
+  settings: Settings,
+): string[] {
+  const expected = defaultMetricList.server.find((it) => it.name === name)?.dimensions
+  if (expected === undefined) {
+    if (settings.system_metrics_cmd !== undefined) return []
+    const names = defaultMetricList.server.map((it) => it.name)
+    const hint = didYouMean(name, names) || " A handler's metric belongs under model_metrics."
+    return [`${origin}: the server does not measure ${name}.${hint}`]
+  }
+  if (expected.length === dimensions.length) return []
+  return [
+    `${origin}: ${name} is left out of /metrics. Give it ${expected.length} dimensions, as in [${expected.join(', ')}].`,
+  ]
+}
+
+function warnOfNames(metric: ListedMetric, position: number, all: ListedMetric[]): string[] {
+  const first = all.slice(0, position).find(({ name }) => name === metric.name)
+  const problem = first === undefined ? namingError(metric) : `${first.origin} has that name too`
+  if (problem === undefined) return []
+  return [`${metric.origin}: ${metric.name} is left out of /metrics: ${problem}.`]
 }
 
 /** Undefined if nothing asks for log files. */

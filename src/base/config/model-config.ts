@@ -1,81 +1,30 @@
-import { readFile } from 'node:fs/promises'
-import { basename } from 'node:path'
+// Finds and reads a model's `model-config.yaml`, and merges it with the other sources of its settings.
+
+import { readdir, readFile } from 'node:fs/promises'
+import { basename, join } from 'node:path'
 import { messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import {
-  executionProviders,
-  isolations,
+  type DirectSettings,
+  directKeys,
+  isModelKey,
+  type ModelKeyName,
   type ModelSettings,
+  type ModelValues,
+  modelKeys,
   type SequenceSettings,
 } from '../core/model-settings.js'
 import { deepFreeze, isRecord } from '../core/records.js'
+import { anything, ignored, readValue } from '../core/values.js'
 import { didYouMean } from '../formats/messages.js'
 import { decodeSource } from '../formats/text-file.js'
-import {
-  duration,
-  listOf,
-  type Note,
-  oneOf,
-  readValue,
-  trueOrFalse,
-  type ValueType,
-  wholeNumber,
-} from '../formats/values.js'
-import { parseYaml } from '../formats/yaml.js'
+import { parseYaml, yamlLimits, yamlTooLarge } from '../formats/yaml.js'
+import { explainUnreadable, isFile } from '../system/files.js'
 import type { ServerConfig } from './server-config.js'
-import type { TritonConfig } from './triton-config.js'
 
-const seconds = duration('seconds')
-const milliseconds = duration('milliseconds', { zero: true })
-
-/** More is a slip of the finger, which would take the machine's memory. */
-export const mostWorkers = 1024
-export const mostThreads = 1024
-export const workerCount = wholeNumber(0, mostWorkers)
-
-/** Every key of `model-config.yaml` that the server acts on. */
-export const modelKeys = {
-  minWorkers: workerCount,
-  maxWorkers: wholeNumber(0),
-  scaleDownDelay: seconds,
-  unloadAfter: seconds,
-  batchSize: wholeNumber(1),
-  maxBatchDelay: milliseconds,
-  maxBatchRows: wholeNumber(1),
-  maxBatchTokens: wholeNumber(1),
-  joinRequests: oneOf(['checked', 'always', 'never']),
-  jobQueueSize: wholeNumber(1),
-  jobQueueBytes: wholeNumber(1),
-  useJobTicket: trueOrFalse,
-  responseTimeout: seconds,
-  startupTimeout: seconds,
-  maxRetryTimeoutInSec: duration('seconds', { zero: true }),
-  clientTimeoutInMills: milliseconds,
-  sequenceBatching: trueOrFalse,
-  sequenceMaxIdleMSec: milliseconds,
-  sequenceTimeoutMSec: milliseconds,
-  maxNumSequence: wholeNumber(0),
-  maxSequenceJobQueueSize: wholeNumber(0),
-  continuousBatching: trueOrFalse,
-  asyncCommunication: trueOrFalse,
-  useVenv: trueOrFalse,
-  isolation: oneOf(isolations),
-  maxWorkerMemory: wholeNumber(1),
-  maxStuckWorkers: wholeNumber(1),
-  threadsPerWorker: wholeNumber(1, mostThreads),
-  deviceType: oneOf(['cpu', 'gpu']),
-  deviceIds: listOf(wholeNumber(0)),
-  executionProviders: listOf(oneOf(executionProviders)),
-} as const satisfies Record<string, ValueType<unknown>>
-
-export type ModelKeyName = keyof typeof modelKeys
-
-/** The settings that one source gives. */
-export type ModelValues = {
-  readonly [Name in ModelKeyName]?: ReturnType<(typeof modelKeys)[Name]['parse']>
-}
-
-export function isModelKey(name: string): name is ModelKeyName {
-  return Object.hasOwn(modelKeys, name)
+/** A remark on the config, which is logged once. */
+export interface Note {
+  readonly level: 'info' | 'warn'
+  readonly message: string
 }
 
 export interface ModelConfig {
@@ -97,31 +46,72 @@ export const handlerKeys = ['handler', 'pt2']
 
 const knownKeys = [...Object.keys(modelKeys), ...Object.keys(unsupportedKeys), ...handlerKeys]
 
+export const defaultConfigFile = 'model-config.yaml'
+
+/** TorchServe's examples have both the hyphen and the underscore. */
+export const configName = /^model[-_]config\.ya?ml$/i
+
+/** The one file in `folders` that has a config's default name. */
+export async function findModelConfig(
+  ...folders: (string | undefined)[]
+): Promise<string | undefined> {
+  const paths: string[] = []
+  for (const folder of new Set(folders.filter((it) => it !== undefined))) {
+    // A folder may let its files be read, but not be listed.
+    for (const name of await readdir(folder).catch(() => [defaultConfigFile]))
+      if (configName.test(name) && (await isFile(join(folder, name))))
+        paths.push(join(folder, name))
+  }
+  return requireReadableConfig(chooseConfig(paths))
+}
+
+/** The one of `paths` that has a config's default name. */
+export function chooseConfig(paths: readonly string[]): string | undefined {
+  const [path, other] = paths.filter((it) => configName.test(basename(it))).sort()
+  if (path === undefined || other === undefined) return path
+  const names =
+    basename(path) === basename(other) ? [path, other] : [path, other].map((it) => basename(it))
+  throw new ServeError(
+    'INVALID_CONFIG',
+    `The model has two configs, ${names.join(' and ')}`,
+    'Merge them into one.',
+  )
+}
+
+export async function requireReadableConfig(path: string | undefined): Promise<string | undefined> {
+  const problem =
+    path && (await explainUnreadable(path, yamlLimits.bytes, `The file ${yamlTooLarge}`))
+  if (path && problem) throw invalidConfig(basename(path), problem)
+  return path
+}
+
+export function invalidConfig(origin: string, problem: string): ServeError {
+  return new ServeError('INVALID_CONFIG', `${origin}: not a valid model config`, problem)
+}
+
 export async function readModelConfig(path: string | undefined): Promise<ModelConfig> {
   if (path === undefined) return { values: {}, document: {}, notes: [] }
-  const bytes = await readFile(path).catch(
-    rethrowAs('INVALID_CONFIG', `Cannot read ${basename(path)}`),
-  )
-  const { document, originOf } = await parseYamlMap(decodeSource(bytes), basename(path))
+  const name = basename(path)
+  const bytes = await readFile(path).catch(rethrowAs('INVALID_CONFIG', `Cannot read ${name}`))
+  const root = await parseYaml(decodeSource(bytes), name, invalidConfig)
+  const document = root.data ?? {}
+  if (!isRecord(document)) {
+    throw invalidConfig(name, 'Write one "key: value" on each line, with a space after the colon.')
+  }
   const values: Record<string, unknown> = {}
   const notes: Note[] = []
-  for (const [key, raw] of Object.entries(document)) {
-    const origin = originOf(key)
-    if (!isModelKey(key)) {
-      notes.push(...noteOnOtherKey(key, raw, origin))
-    } else if (raw === null) {
-      notes.push({ level: 'warn', message: `${origin}: ${key} is blank, so it sets nothing.` })
-    } else {
-      const type: ValueType<unknown> = modelKeys[key]
-      values[key] = readValue(type, raw, key, origin)
-    }
+  for (const [key, { origin }] of root.entries() ?? []) {
+    const raw = document[key]
+    if (!isModelKey(key)) notes.push(...noteOnOtherKey(key, raw, origin))
+    else if (raw !== null) values[key] = readValue<unknown>(modelKeys[key], raw, key, origin)
+    else notes.push({ level: 'warn', message: `${origin}: ${key} is blank, so it sets nothing.` })
   }
   return { values, document, notes }
 }
 
-/** A handler of the user's may have keys of its own. A built-in one reads only its section. */
+/** A user's handler may have keys of its own. A built-in one reads only its section. */
 export async function refuseOtherKeys({ document }: ModelConfig, path: string): Promise<void> {
-  const { anything, ignored, readFields } = await import('../formats/fields.js')
+  const { readFields } = await import('../formats/fields.js')
   const schema = Object.fromEntries(
     knownKeys.map((key) => [key, key === 'handler' || isModelKey(key) ? anything : ignored]),
   )
@@ -145,27 +135,6 @@ function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
   return [{ level: hint === '' ? 'info' : 'warn', message }]
 }
 
-async function parseYamlMap(source: string, fileName: string) {
-  const { isMap, isScalar } = await import('yaml')
-  const refuse = (origin: string, detail: string): ServeError =>
-    new ServeError('INVALID_CONFIG', `${origin}: not a valid model config`, detail)
-
-  const { tree, at } = await parseYaml(source, fileName, refuse)
-  let document: unknown
-  try {
-    document = tree.toJS() ?? {}
-  } catch (error) {
-    throw refuse(fileName, `${messageOf(error)}.`)
-  }
-  if (!isRecord(document)) {
-    throw refuse(fileName, 'Write one "key: value" on each line, with a space after the colon.')
-  }
-  const keys = isMap(tree.contents) ? tree.contents.items.map((pair) => pair.key) : []
-  const originOf = (key: string): string =>
-    at(keys.find((node) => isScalar(node) && String(node.value) === key)?.range?.[0])
-  return { document, originOf }
-}
-
 type Picker = <Key extends ModelKeyName>(key: Key) => ModelValues[Key]
 
 export interface SettingSources {
@@ -174,16 +143,13 @@ export interface SettingSources {
   readonly server: ServerConfig
   readonly yaml: ModelConfig
   /** From a `config.pbtxt`, which every other source of the model's settings outranks. */
-  readonly triton?: TritonConfig
+  readonly triton?: Pick<ModelConfig, 'values' | 'notes'> | undefined
   /** The parameters of `POST /models`. Undefined for a model named at start. */
   readonly registration: ModelValues | undefined
 }
 
 /** Merges a model's settings in TorchServe's order. An absent key overrides nothing. */
-export function resolveModelSettings(sources: SettingSources): {
-  settings: ModelSettings
-  notes: Note[]
-} {
+export function resolveModelSettings(sources: SettingSources) {
   const { name, version, server, yaml, registration } = sources
   const notes = [...(sources.triton?.notes ?? []), ...yaml.notes]
   const listed = server.models.filter((entry) => entry.name === name)
@@ -197,33 +163,26 @@ export function resolveModelSettings(sources: SettingSources): {
   const pick: Picker = (key) => pickOwn(key) ?? triton[key]
 
   const workerMebibytes = pick('maxWorkerMemory')
+  const direct = Object.entries(directKeys).map(([key, type]) => [
+    key,
+    pick(key as ModelKeyName) ?? ('default' in type ? type.default : undefined),
+  ])
   const settings: ModelSettings = {
+    ...(Object.fromEntries(direct) as DirectSettings),
     workers: resolveWorkers([yaml.values, registration ?? json ?? {}, triton], sources, notes),
     scaleDownDelaySec: pick('scaleDownDelay') ?? server.default_scale_down_delay,
     unloadAfterSec: pick('unloadAfter') ?? server.default_unload_after,
     batchSize: registration?.batchSize ?? pick('batchSize'),
     maxBatchDelayMs: registration?.maxBatchDelay ?? pick('maxBatchDelay'),
-    maxBatchRows: pick('maxBatchRows'),
-    maxBatchTokens: pick('maxBatchTokens') ?? 4096,
-    joinRequests: pick('joinRequests') ?? 'checked',
     jobQueueSize: pick('jobQueueSize') ?? server.job_queue_size,
     jobQueueBytes: pick('jobQueueBytes') ?? server.job_queue_bytes,
-    useJobTicket: pick('useJobTicket') ?? false,
     responseTimeoutSec: pick('responseTimeout') ?? server.default_response_timeout,
     startupTimeoutSec: pick('startupTimeout') ?? server.default_startup_timeout,
     maxRetryTimeoutSec: pick('maxRetryTimeoutInSec') ?? 300,
     clientTimeoutMs: pick('clientTimeoutInMills') ?? 0,
     isolation: pick('isolation') ?? server.default_isolation,
     maxWorkerBytes: workerMebibytes && workerMebibytes * 2 ** 20,
-    maxStuckWorkers: pick('maxStuckWorkers') ?? 4,
-    threadsPerWorker: pick('threadsPerWorker'),
-    deviceType: pick('deviceType'),
-    deviceIds: pick('deviceIds'),
-    executionProviders: pick('executionProviders'),
     sequences: pick('sequenceBatching') ? resolveSequences(pick, notes) : undefined,
-    continuousBatching: pick('continuousBatching') ?? false,
-    asyncCommunication: pick('asyncCommunication') ?? false,
-    useVenv: pick('useVenv') ?? false,
     document: yaml.document,
   }
   const outranking = { ...json, ...yaml.values, minWorkers: yaml.values.minWorkers }
@@ -242,7 +201,7 @@ export function resolveModelSettings(sources: SettingSources): {
   return { settings: deepFreeze(settings), notes }
 }
 
-/** Drops those of a `config.pbtxt`'s values that would thwart a setting from a higher source. */
+/** Drops those of a `config.pbtxt`'s values that would defeat a setting from a higher source. */
 export function giveWay(triton: ModelValues, pick: Picker): ModelValues {
   const hasDevice =
     (pick('deviceType') ?? pick('deviceIds') ?? pick('executionProviders')) !== undefined
@@ -278,16 +237,16 @@ function resolveWorkers(
   return { minWorkers: count, maxWorkers: count }
 }
 
-const usualIdleMs = 60_000
+const defaultIdleMs = 60_000
 
 function resolveSequences(pick: Picker, notes: Note[]): SequenceSettings {
   const maxIdleMs = pick('sequenceMaxIdleMSec')
   if (!maxIdleMs) {
-    const message = `sequenceBatching needs a sequenceMaxIdleMSec; using ${usualIdleMs}.`
+    const message = `sequenceBatching needs a sequenceMaxIdleMSec; using ${defaultIdleMs}.`
     notes.push({ level: 'warn', message })
   }
   return {
-    maxIdleMs: maxIdleMs || usualIdleMs,
+    maxIdleMs: maxIdleMs || defaultIdleMs,
     timeoutMs: pick('sequenceTimeoutMSec') ?? 0,
     maxSequences: pick('maxNumSequence') || 1,
     queueSize: pick('maxSequenceJobQueueSize') || 1,

@@ -1,8 +1,9 @@
+// Model settings by name and version, as the `models` and `model_snapshot` keys give them.
 import { ServeError } from '../core/errors.js'
+import { isModelKey, type ModelValues, modelKeys } from '../core/model-settings.js'
 import { isRecord } from '../core/records.js'
+import { readValue, wholeNumber } from '../core/values.js'
 import { didYouMean } from '../formats/messages.js'
-import { readValue, type ValueType, wholeNumber } from '../formats/values.js'
-import { isModelKey, type ModelValues, modelKeys } from './model-config.js'
 import { type Entry, parseLooseJson } from './properties.js'
 
 export interface VersionSettings {
@@ -18,7 +19,7 @@ export interface VersionEntry extends Omit<VersionSettings, 'values'> {
   readonly fields: Readonly<Record<string, unknown>>
 }
 
-/** Keys of a snapshot's entries that are no settings. */
+/** Keys of a snapshot's entries that are not settings. */
 const descriptiveKeys = [
   'defaultVersion',
   'marName',
@@ -71,9 +72,8 @@ export function readSettings(
         const message = `${origin}: ${path}.${key} must be ${modelKeys[key].expected}`
         throw new ServeError('INVALID_CONFIG', message, 'Give it without braces or inner lists.')
       }
-      const type: ValueType<unknown> = modelKeys[key]
       if (meansUnset(key, raw, mayBeZero)) continue
-      values[key] = readValue(type, raw, `${path}.${key}`, origin)
+      values[key] = readValue<unknown>(modelKeys[key], raw, `${path}.${key}`, origin)
     } else if (!descriptiveKeys.includes(key)) {
       const hint = didYouMean(key, [...Object.keys(modelKeys), ...descriptiveKeys])
       const fix = hint.trim() || "Remove it. A handler's settings go in its model-config.yaml."

@@ -1,10 +1,11 @@
+// Reads `config.properties`, and the loose JSON that two of its keys hold.
 import { readFile } from 'node:fs/promises'
 import { Properties, type PropertyNode } from 'properties-file/parser'
 import { unescapeContent } from 'properties-file/unescape'
 import { messageOf, ServeError, systemCodeOf } from '../core/errors.js'
+import { unquote } from '../core/values.js'
 import { repeatedKeyIn } from '../formats/body.js'
 import { decodeText } from '../formats/text-file.js'
-import { unquote } from '../formats/values.js'
 import { knownKeys } from './server-keys.js'
 
 /** One key's value as written, and where. */
@@ -28,17 +29,17 @@ export async function readPropertiesFile(path: string, env: NodeJS.ProcessEnv): 
  * Windows path or a regular expression keeps its single backslashes.
  */
 export function parseProperties(source: string, fileName: string): Entry[] {
-  const refuse = (fault: string): ServeError =>
-    new ServeError('INVALID_CONFIG', `${fileName} is not a valid properties file`, fault)
+  const invalid = (problem: string): ServeError =>
+    new ServeError('INVALID_CONFIG', `${fileName} is not a valid properties file`, problem)
   if (source.includes('\0'))
-    throw refuse('It is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
+    throw invalid('It is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
   // Web pages paste no-break spaces. Editors hide white space after a backslash, and Java would end the value there.
   const tidied = source.replaceAll('\u00a0', ' ').replace(/\\[ \t]+(?=\r|\n)/g, '\\')
   let nodes: PropertyNode[]
   try {
     nodes = new Properties(tidied).nodes.filter((node) => node.type === 'property')
   } catch (error) {
-    throw refuse(`${messageOf(error)}. A backslash in a value must be doubled.`)
+    throw invalid(`${messageOf(error)}. A backslash in a value must be doubled.`)
   }
   return nodes.map((node) => {
     const origin = `${fileName}:${node.startingLineNumber}`
@@ -53,7 +54,7 @@ function readValue(node: PropertyNode, origin: string): string {
   const { key, separatorChar, separatorTrailing, escapedValue } = node
   const written = withoutComment((separatorChar ? separatorTrailing : ' ') + escapedValue)
   if (jsonKeys.includes(key)) return unescapeContent(written).trim()
-  if (knownKeys.includes(key)) refuseFalseContinuation(node, origin)
+  if (knownKeys.includes(key)) rejectFalseContinuation(node, origin)
   return (hasPlainBackslash(written) ? written : unescapeContent(written)).trim()
 }
 
@@ -64,7 +65,7 @@ function hasPlainBackslash(written: string): boolean {
 }
 
 /** A Windows folder's last backslash would join the next line to its name. */
-function refuseFalseContinuation({ key, rawLines }: PropertyNode, origin: string): void {
+function rejectFalseContinuation({ key, rawLines }: PropertyNode, origin: string): void {
   for (const [index, next] of rawLines.slice(1).entries()) {
     if (next.trim() === '') continue
     const line = (rawLines[index] as string).slice(0, -1)

@@ -2,7 +2,7 @@
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { ServeError } from '../core/errors.js'
-import { readValue, trueOrFalse, wholeNumber } from '../formats/values.js'
+import { flag, readValue, wholeNumber } from '../core/values.js'
 import type { Entry } from './properties.js'
 import type { ConfigInput } from './server-config.js'
 
@@ -15,8 +15,8 @@ export interface InvocationSettings {
 
 type Env = NodeJS.ProcessEnv
 
-/** Only SageMaker's own runs set these. Its notebooks, which are no servers, set others. */
-const signs = [
+/** Only SageMaker's own runs set these. Its notebooks, which are not servers, set others. */
+const sageMakerVariables = [
   'SAGEMAKER_BIND_TO_PORT',
   'SAGEMAKER_SAFE_PORT_RANGE',
   'SAGEMAKER_BATCH',
@@ -33,8 +33,7 @@ export function sageMakerEntries(
   const lists = ['load_models', 'load_workflows', 'model_snapshot']
   const hasModels = models.length > 0 || lists.some(textOf)
   const isBare = !hasModels && !['model_store', 'enable_model_api'].some(textOf)
-  const isOn =
-    trueOrFalse.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
+  const isOn = flag.parse(textOf('sagemaker')) ?? (useVariables && looksLikeSageMaker(env, !isBare))
   if (!isOn) return { defaults: [], overrides: [] }
   const defaults = sageMakerDefaults(env, hasModels)
   // It outranks a config file, since no other port would be called.
@@ -48,12 +47,12 @@ export function sageMakerEntries(
 function looksLikeSageMaker(env: Env, hasModels: boolean): boolean {
   const isSet = (name: string): boolean =>
     !['', 'false'].includes(env[name]?.trim().toLowerCase() ?? '')
-  return signs.some(isSet) || (!hasModels && namesIn(modelFolder(env)).length > 0)
+  return sageMakerVariables.some(isSet) || (!hasModels && namesIn(modelFolder(env)).length > 0)
 }
 
-/** In place of the usual defaults. */
+/** These replace the defaults of `serverKeys`. */
 function sageMakerDefaults(env: Env, hasModels: boolean): Entry[] {
-  const isMultiModel = trueOrFalse.parse(env.SAGEMAKER_MULTI_MODEL?.trim()) === true
+  const isMultiModel = flag.parse(env.SAGEMAKER_MULTI_MODEL?.trim()) === true
   const payloadMb = readNumber(env, 'SAGEMAKER_MAX_PAYLOAD_IN_MB', 0, 100)
   const values = {
     sagemaker: 'true',
@@ -117,8 +116,8 @@ export function multiModelFolder(env: Env): string {
 /** SageMaker has unpacked `model.tar.gz` there. It held archives, or else one model's files. */
 function contentsOf(folder: string): Record<string, string> {
   const paths = namesIn(folder).map((name) => join(folder, name))
-  const listOf = (ending: RegExp): string => paths.filter((path) => ending.test(path)).join(',')
-  const [models, workflows] = [listOf(/\.mar$/i), listOf(/\.war$/i)]
+  const filesLike = (ending: RegExp): string => paths.filter((path) => ending.test(path)).join(',')
+  const [models, workflows] = [filesLike(/\.mar$/i), filesLike(/\.war$/i)]
   if (workflows) return { model_store: folder, load_workflows: workflows }
   return { load_models: models || folder }
 }
@@ -138,7 +137,7 @@ function fromVariable(env: Env, origin: string, key: string): Entry[] {
   return value ? [{ key, value, origin }] : []
 }
 
-function readNumber(env: Env, name: string, least: number, most: number): number | undefined {
+function readNumber(env: Env, name: string, min: number, max: number): number | undefined {
   const value = env[name]?.trim()
-  return value ? readValue(wholeNumber(least, most), value, name, 'The environment') : undefined
+  return value ? readValue(wholeNumber(min, max), value, name, 'The environment') : undefined
 }

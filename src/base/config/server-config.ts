@@ -1,11 +1,12 @@
+// Merges the config file, the flags and the variables into the server's frozen config.
 import { pathToFileURL } from 'node:url'
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
-import { suggest } from '../formats/messages.js'
+import { flag, readValue } from '../core/values.js'
+import { redactUrlsIn, suggest } from '../formats/messages.js'
 import { isS3Url } from '../formats/paths.js'
-import { type Note, readValue, trueOrFalse } from '../formats/values.js'
 import { type Address, isLoopback, isSecure } from './address.js'
-import { withoutSecrets } from './handler-environment.js'
+import type { Note } from './model-config.js'
 import { parseModelsJson, type VersionSettings } from './models-json.js'
 import { type Entry, readPropertiesFile } from './properties.js'
 import {
@@ -16,11 +17,10 @@ import {
 } from './sagemaker.js'
 import {
   isServerKey,
+  keysByName,
   knownKeys,
   noteOnInertKey,
-  type ServerKey,
   type ServerValues,
-  serverKeys,
 } from './server-keys.js'
 import { findStateFolder } from './state-folder.js'
 import {
@@ -42,7 +42,7 @@ export interface ConfigInput {
   readonly models: readonly string[]
   /** The models came as bare sources: the quick start, which needs no token on loopback. */
   readonly isQuickStart: boolean
-  /** In place of the usual defaults. */
+  /** Replace the defaults of `serverKeys`. */
   readonly defaults?: readonly Entry[]
   /** No config file was named, which is when TorchServe looks for its newest snapshot. */
   readonly seeksSnapshot?: boolean
@@ -78,39 +78,38 @@ export interface GivenKey extends Pick<Entry, 'key' | 'origin'> {
   readonly isNoted: boolean
 }
 
-type PassOver = (entry: Entry, why: Note) => void
+type Skip = (entry: Entry, why: Note) => void
 
-const usualQueueBytes = 256 * 2 ** 20
+const defaultQueueBytes = 256 * 2 ** 20
 
 /** Highest first: `TS_*` variables, flags, the file or else a found snapshot, the defaults. */
 export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig> {
   const notes: Note[] = []
   const fromFile = input.file === undefined ? [] : await readPropertiesFile(input.file, input.env)
   const written = [...fromFile, ...input.flags]
-  const variables = input.useVariables ? admitVariables(input, written, notes) : []
+  const variables = input.useVariables ? allowedVariables(input, written, notes) : []
 
   const chosen = new Map<string, Entry>()
   const choose = (key: string, value: string, origin: string) =>
     chosen.set(key, { key, value, origin })
-  for (const [key, { fallback }] of Object.entries<ServerKey<unknown>>(serverKeys)) {
-    if (fallback !== undefined) choose(key, fallback, 'default')
-  }
+  for (const [key, it] of keysByName)
+    if (it.default !== undefined) choose(key, it.default, 'default')
   const sageMaker = sageMakerEntries(input, [...written, ...variables])
   for (const entry of [...(input.defaults ?? []), ...sageMaker.defaults])
     chosen.set(entry.key, entry)
   const noted = new Set<Entry>()
-  const passOver: PassOver = (entry, note) => {
+  const skip: Skip = (entry, note) => {
     noted.add(entry)
     notes.push(note)
   }
-  refuseRepeatedKeys(fromFile)
+  rejectRepeatedKeys(fromFile)
   for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
     if (isServerKey(entry.key)) {
       if (entry.value !== '') chosen.set(entry.key, entry)
       continue
     }
-    const note = noteOnInertKey(entry.key, entry.value, entry.origin)
-    if (note !== undefined) passOver(entry, note)
+    const note = noteOnInertKey(entry)
+    if (note !== undefined) skip(entry, note)
   }
   for (const entry of sageMaker.overrides) chosen.set(entry.key, entry)
 
@@ -120,7 +119,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   for (const entry of found ? inheritSettings(found, input.file, chosen, notes) : []) {
     chosen.set(entry.key, entry)
   }
-  dropSupersededList(fromFile, chosen, passOver)
+  dropSupersededList(fromFile, chosen, skip)
 
   const values = { ...readValues(chosen) }
   if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
@@ -144,7 +143,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
       'Other machines can register models with no token, so only what is in the store is allowed. Set allowed_urls to allow more.'
     notes.push({ level: 'info', message })
   }
-  if (!usesHttps(values)) noteUnusedTlsKeys(chosen, passOver)
+  if (!usesHttps(values)) noteUnusedTlsKeys(chosen, skip)
   const models = parseModelsJson(chosen.get('models'))
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'))
   const { linked, links } = await findStateFolder(input.file, values, input.env, notes)
@@ -155,7 +154,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
   return deepFreeze({
     ...values,
     job_queue_bytes:
-      values.job_queue_bytes ?? Math.max(usualQueueBytes, 4 * values.max_request_size),
+      values.job_queue_bytes ?? Math.max(defaultQueueBytes, 4 * values.max_request_size),
     stateLinks: links,
     invocations: invocationSettings(input.env, values.sagemaker),
     multiModelUrls: [
@@ -170,7 +169,7 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
     file: input.file,
     entries: [...chosen.values()].map(withoutSecrets),
     given: [...written, ...variables]
-      // What is no key may be a secret on a line of its own.
+      // An unknown key may be a secret on a line of its own.
       .filter(({ key }) => knownKeys.includes(key))
       .map((it) => ({
         key: it.key,
@@ -186,17 +185,25 @@ export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig
 function dropSupersededList(
   fromFile: readonly Entry[],
   chosen: Map<string, Entry>,
-  passOver: PassOver,
+  skip: Skip,
 ): void {
   const [list, snapshot] = [chosen.get('load_models'), chosen.get('model_snapshot')]
   if (!list || !snapshot || !fromFile.includes(list) || !fromFile.includes(snapshot)) return
   chosen.delete(list.key)
   const message = `${list.origin}: load_models has no effect beside model_snapshot, as in TorchServe. Name further models with --models.`
-  passOver(list, { level: 'warn', message })
+  skip(list, { level: 'warn', message })
+}
+
+/** An entry as it may be printed. */
+function withoutSecrets(entry: Entry): Entry {
+  const { key, value } = entry
+  if (keysByName.get(key)?.isSecret) return { ...entry, value: '(hidden)' }
+  if (!key.startsWith('load_') && key !== 'otlp_endpoint') return entry
+  return { ...entry, value: value.split(',').map(redactUrlsIn).join(',') }
 }
 
 function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
-  const values = Object.entries<ServerKey<unknown>>(serverKeys).map(([key, { type, isSecret }]) => {
+  const values = [...keysByName].map(([key, { type, isSecret }]) => {
     const entry = entries.get(key)
     return [key, entry && readValue(type, entry.value, key, entry.origin, isSecret)]
   })
@@ -222,11 +229,11 @@ export function usesHttps(values: PlainValues): boolean {
   )
 }
 
-function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, passOver: PassOver): void {
+function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, skip: Skip): void {
   for (const key of ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']) {
     const entry = chosen.get(key)
     const message = `${entry?.origin}: ${key} has no effect, because no address starts with https://.`
-    if (entry !== undefined) passOver(entry, { level: 'warn', message })
+    if (entry !== undefined) skip(entry, { level: 'warn', message })
   }
 }
 
@@ -255,7 +262,7 @@ function requireTokensForKeys(values: ServerValues, chosen: ReadonlyMap<string, 
   )
 }
 
-function refuseRepeatedKeys(entries: readonly Entry[]): void {
+function rejectRepeatedKeys(entries: readonly Entry[]): void {
   const last = new Map(entries.map((entry) => [entry.key, entry]))
   for (const { key, value, origin } of entries) {
     if (!isServerKey(key) || last.get(key)?.value === value) continue
@@ -267,37 +274,35 @@ function refuseRepeatedKeys(entries: readonly Entry[]): void {
   }
 }
 
-// The `TS_*` variables, as entries.
-
 const protocolVariable = 'TS_OPEN_INFERENCE_PROTOCOL'
-
-const irregularVariables: Readonly<Record<string, string>> = {
-  TS_TOKEN_EXPIRATION_TIME_MIN: 'token_expiration_min',
-}
 
 /** The `TS_*` variables that have a value, under the keys that they set. */
 function readVariables(env: NodeJS.ProcessEnv): Entry[] {
-  return Object.entries(env).flatMap(([name, raw = '']) => {
-    const value = raw.trim()
-    if (!name.startsWith('TS_') || name === 'TS_CONFIG_FILE' || value === '') return []
-    const whole = name.toLowerCase()
-    const key = irregularVariables[name] ?? (knownKeys.includes(whole) ? whole : whole.slice(3))
-    if (name !== protocolVariable) return [{ key, value, origin: name }]
-    // KServe gives it the name of a protocol.
-    return [{ key, value: String(/^(oip|true)$/i.test(value)), origin: name }]
+  return Object.entries(env).flatMap(([origin, raw = '']) => {
+    const [value, whole] = [raw.trim(), origin.toLowerCase()]
+    if (!origin.startsWith('TS_') || origin === 'TS_CONFIG_FILE' || value === '') return []
+    if (origin === 'TS_TOKEN_EXPIRATION_TIME_MIN')
+      return { key: 'token_expiration_min', value, origin }
+    const key = knownKeys.includes(whole) ? whole : whole.slice(3)
+    // KServe sets this one to the name of a protocol.
+    return {
+      key,
+      value: origin === protocolVariable ? `${/^(oip|true)$/i.test(value)}` : value,
+      origin,
+    }
   })
 }
 
 /** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */
-export function admitVariables(
-  input: { readonly file: string | undefined; readonly env: NodeJS.ProcessEnv },
+export function allowedVariables(
+  input: ConfigInput,
   written: readonly Entry[],
   notes: Note[],
 ): Entry[] {
   const isOn = (key: string): boolean =>
-    trueOrFalse.parse(written.findLast((entry) => entry.key === key)?.value) === true
+    flag.parse(written.findLast((entry) => entry.key === key)?.value) === true
   const missingSwitch = (key: string): string | undefined => {
-    // Passing these over could leave a server open that its operator believes closed.
+    // Skipping these could leave a server open that its operator believes closed.
     if (key === 'inference_keys' || key === 'management_keys') return undefined
     // It holds a password, so it comes from a secret and not from the file.
     if (key === 'job_store') return undefined
@@ -315,8 +320,6 @@ export function admitVariables(
     return false
   })
 }
-
-// What a client of the management routes may name, where the operator has not said.
 
 /** Whether other machines can register a model with no token, and so run code here. */
 export function isOpenToNetwork(values: ServerValues): boolean {

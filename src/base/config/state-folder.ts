@@ -5,7 +5,7 @@ import { mkdir, readFile, realpath, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, resolve } from 'node:path'
 import { absolutePlace } from '../formats/paths.js'
-import type { Note } from '../formats/values.js'
+import type { Note } from './model-config.js'
 import type { ServerValues } from './server-keys.js'
 
 export interface StateFolder {

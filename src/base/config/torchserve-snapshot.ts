@@ -1,12 +1,14 @@
+// TorchServe's config snapshots: finding the newest, inheriting its settings, and its `model_snapshot` key.
 import { existsSync } from 'node:fs'
 import { readdir, readFile } from 'node:fs/promises'
 import { basename, isAbsolute, join } from 'node:path'
 import { explain, ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
-import { type Note, readValue, trueOrFalse } from '../formats/values.js'
+import { flag, readValue } from '../core/values.js'
+import type { Note } from './model-config.js'
 import { listVersions, readSettings, type VersionSettings } from './models-json.js'
 import { type Entry, parseLooseJson, readPropertiesFile } from './properties.js'
-import { isServerKey, secretKeys, serverKeys } from './server-keys.js'
+import { keysByName } from './server-keys.js'
 
 /** The first line of a snapshot that we wrote. TorchServe copies keys into its own, but no comment. */
 export const ownMark = '#Written by ortserve'
@@ -36,17 +38,20 @@ export interface FoundSnapshot {
   readonly models: readonly SavedModel[]
 }
 
-export interface Find {
+export interface SnapshotFile {
   readonly snapshot: FoundSnapshot
   readonly entries: readonly Entry[]
 }
 
 /** The newest that can be read. TorchServe does not write them atomically. */
-export async function findSnapshot(folder: string, notes: Note[]): Promise<Find | undefined> {
+export async function findSnapshot(
+  folder: string,
+  notes: Note[],
+): Promise<SnapshotFile | undefined> {
   for (const name of await listSnapshots(folder)) {
     const path = join(folder, name)
     try {
-      return await readFind(path)
+      return await readSnapshot(path)
     } catch (error) {
       notes.push({ level: 'warn', message: `Skipped the snapshot ${path}: ${explain(error)}` })
     }
@@ -54,8 +59,8 @@ export async function findSnapshot(folder: string, notes: Note[]): Promise<Find 
   return undefined
 }
 
-async function readFind(path: string): Promise<Find> {
-  // With no variables: a file in the log folder has no business reading them.
+async function readSnapshot(path: string): Promise<SnapshotFile> {
+  // With no variables: a file in the log folder must not read them.
   const entries = await readPropertiesFile(path, {})
   const entryOf = (key: string): Entry | undefined => entries.findLast((it) => it.key === key)
   const saved = parseModelSnapshot(entryOf('model_snapshot'))
@@ -67,27 +72,19 @@ async function readFind(path: string): Promise<Find> {
   return { snapshot: { path, isOwn: await isOwnSnapshot(path), models }, entries }
 }
 
-/** What decides who may do what. Each start must be given these anew. */
-const guardedKeys: readonly string[] = [
-  ...secretKeys,
-  'disable_token_authorization',
-  'enable_model_api',
-  'key_file',
-  'allowed_hosts',
-  'use_env_allowed_urls',
-]
-
-/** A snapshot's list of models stands for the first three, and a list may hold a URL's credentials. */
-const perStartKeys = ['load_models', 'load_workflows', 'model_snapshot', 'no_config_snapshots']
-
 /** Whether a snapshot may carry this key from one start to the next. */
 export function isHeritable(key: string): boolean {
-  return isServerKey(key) && !guardedKeys.includes(key) && !perStartKeys.includes(key)
+  return keysByName.has(key) && !isGuarded(key) && !keysByName.get(key)?.isPerStart
+}
+
+function isGuarded(key: string): boolean {
+  const { isSecret = false, isSecurity = false } = keysByName.get(key) ?? {}
+  return isSecret || isSecurity
 }
 
 /** The settings that a found snapshot adds: none beside a config file, and none that is set now. */
 export function inheritSettings(
-  { snapshot: { path }, entries }: Find,
+  { snapshot: { path }, entries }: SnapshotFile,
   configFile: string | undefined,
   chosen: ReadonlyMap<string, Entry>,
   notes: Note[],
@@ -106,7 +103,7 @@ export function inheritSettings(
     level: 'info',
     message: `Found the snapshot ${path}. ${settings}. Start with --ncs to leave it alone.`,
   })
-  const withheld = open.filter(({ key }) => guardedKeys.includes(key))
+  const withheld = open.filter(({ key }) => isGuarded(key))
   if (withheld.length > 0) {
     const message = `Not taken from ${path}: ${keysOf(withheld)}. Give security settings as flags, or in a config file.`
     notes.push({ level: 'warn', message })
@@ -119,13 +116,13 @@ function isUsable(
   entries: readonly Entry[],
   chosen: ReadonlyMap<string, Entry>,
 ): boolean {
-  if (!isServerKey(key) || !isHeritable(key)) return false
+  if (!isHeritable(key)) return false
   // TorchServe fills these two in by itself, so they may only be true of where it ran.
   if (key === 'python') return !isAbsolute(value) || existsSync(value)
   if (key === 'workflow_store' && chosen.has('model_store')) {
     return !entries.some((it) => it.key === 'model_store' && it.value === value)
   }
-  return serverKeys[key].type.parse(value) !== undefined
+  return keysByName.get(key)?.type.parse(value) !== undefined
 }
 
 /** One model version in the `model_snapshot` key. */
@@ -145,23 +142,24 @@ const headKeys = ['name', 'modelCount', 'created']
 export function parseModelSnapshot(entry: Entry | undefined): SavedModel[] | undefined {
   if (entry === undefined) return undefined
   const { origin } = entry
-  const refuse = (problem: string): ServeError =>
+  const invalid = (problem: string): ServeError =>
     new ServeError('INVALID_CONFIG', `${origin}: ${problem}`, `The form is ${form}.`)
   const snapshot = parseLooseJson(entry)
-  if (!isRecord(snapshot)) throw refuse('model_snapshot must be a JSON object')
+  if (!isRecord(snapshot)) throw invalid('model_snapshot must be a JSON object')
   if (snapshot.models === undefined) {
     if (Object.keys(snapshot).every((key) => headKeys.includes(key))) return []
-    throw refuse('model_snapshot has no "models"')
+    throw invalid('model_snapshot has no "models"')
   }
   return listVersions(snapshot.models, 'model_snapshot.models', origin, form).map((it) => {
     const { name, version, path } = it
     const { marName, defaultVersion, namedAtStart } = it.fields
-    if (typeof marName !== 'string' || marName.trim() === '') throw refuse(`${path} has no marName`)
+    if (typeof marName !== 'string' || marName.trim() === '')
+      throw invalid(`${path} has no marName`)
     return {
       name,
       version,
       marName: marName.trim(),
-      isDefault: readValue(trueOrFalse, defaultVersion ?? false, `${path}.defaultVersion`, origin),
+      isDefault: readValue(flag, defaultVersion ?? false, `${path}.defaultVersion`, origin),
       wasNamed: namedAtStart === true,
       values: readSettings(it, origin, mayBeZero),
     }

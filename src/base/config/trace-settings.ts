@@ -1,37 +1,27 @@
 import { ServeError } from '../core/errors.js'
 import type { TraceSettings } from '../core/tracing.js'
-import { numberFrom, oneOf, trueOrFalse, type ValueType } from '../formats/values.js'
+import { flag, fraction, kind, oneOf, type ValueType, wholeNumber } from '../core/values.js'
+import { isHttpUrl } from '../formats/paths.js'
 
 const samplers = oneOf(
-  ['always_on', 'always_off', 'traceidratio'].flatMap((name) => [name, `parentbased_${name}`]),
+  ...['always_on', 'always_off', 'traceidratio'].flatMap((name) => [name, `parentbased_${name}`]),
 )
+const count = wholeNumber(0, 2 ** 31 - 1)
+const positive = wholeNumber(1, 2 ** 31 - 1)
 
-const ratio = numberFrom(0, 1)
-
-const wholeNumberFrom = (min: number): ValueType<number> => ({
-  expected: `a whole number from ${min}`,
-  parse: (raw) =>
-    /^\d+$/.test(String(raw)) && Number(raw) >= min && Number(raw) < 2 ** 31
-      ? Number(raw)
-      : undefined,
-})
-
-const httpUrl: ValueType<string> = {
-  expected: 'an http(s) URL, such as http://localhost:4318',
-  parse: (raw) => (/^https?:\/\//i.test(`${raw}`) && URL.canParse(`${raw}`) ? `${raw}` : undefined),
+/** OpenTelemetry's library reads these variables too, so quotes are not stripped. */
+function verbatim(expected: string, accepts: (text: string) => boolean): ValueType<string> {
+  return kind(expected, (raw) => (accepts(`${raw}`) ? `${raw}` : undefined))
 }
 
-const pairs: ValueType<true> = {
-  expected: 'a list of percent-encoded KEY=VALUE pairs',
-  parse: (raw) => /^(\s*[^\s,=]+\s*=([^,%]|%[\da-f]{2})*(,|$))+$/i.test(`${raw}`) || undefined,
-}
-
+const httpUrl = verbatim('an http(s) URL, such as http://localhost:4318', isHttpUrl)
+const pairs = verbatim('a list of percent-encoded KEY=VALUE pairs', (it) =>
+  /^(\s*[^\s,=]+\s*=([^,%]|%[\da-f]{2})*(,|$))+$/i.test(it),
+)
 /** What both HTTP and gRPC can carry. */
-const headers: ValueType<true> = {
-  expected: pairs.expected,
-  parse: (raw) =>
-    /^(\s*[\w.-]+\s*=([ -$&-+\--~]|%(?!7f)[2-7][\da-f])*(,|$))+$/i.test(`${raw}`) || undefined,
-}
+const headers = verbatim(pairs.expected, (it) =>
+  /^(\s*[\w.-]+\s*=([ -$&-+\--~]|%(?!7f)[2-7][\da-f])*(,|$))+$/i.test(it),
+)
 
 /**
  * From `otlp_endpoint` and OpenTelemetry's own variables. Undefined while traces are off. As its
@@ -64,8 +54,8 @@ export function traceSettings(
     return items.includes(supported) || !items.includes('none')
   }
 
-  if (read(trueOrFalse, 'SDK_DISABLED')) return undefined
-  if (endpoint && httpUrl.parse(endpoint.trim()) === undefined) {
+  if (read(flag, 'SDK_DISABLED')) return undefined
+  if (endpoint && !isHttpUrl(endpoint.trim())) {
     const advice = "Give otlp_endpoint the collector's address, as in http://localhost:4318."
     throw new ServeError('INVALID_CONFIG', 'The address for traces is no http(s) URL', advice)
   }
@@ -79,16 +69,15 @@ export function traceSettings(
     .map((name) => `OTEL_${name}`)
   read(pairs, 'RESOURCE_ATTRIBUTES')
   const protocol =
-    readOtlp(oneOf(['http/protobuf', 'http/json', 'grpc']), 'PROTOCOL') ?? 'http/protobuf'
+    readOtlp(oneOf('http/protobuf', 'http/json', 'grpc'), 'PROTOCOL') ?? 'http/protobuf'
   const sampler = read(samplers, 'TRACES_SAMPLER') ?? 'parentbased_always_on'
-  const share = sampler.endsWith('ratio') ? read(ratio, 'TRACES_SAMPLER_ARG') : undefined
-  const [count, positive] = [wholeNumberFrom(0), wholeNumberFrom(1)]
+  const share = sampler.endsWith('ratio') ? read(fraction, 'TRACES_SAMPLER_ARG') : undefined
   const readLimit = (type: ValueType<number>, name: string): number | undefined =>
     read(type, `SPAN_ATTRIBUTE_${name}_LIMIT`) ?? read(type, `ATTRIBUTE_${name}_LIMIT`)
   return {
     url: whole ?? `${base.replace(/(\/v1\/traces)?\/*$/, '')}/v1/traces`,
     protocol,
-    isGzipped: readOtlp(oneOf(['gzip', 'none']), 'COMPRESSION') === 'gzip',
+    isGzipped: readOtlp(oneOf('gzip', 'none'), 'COMPRESSION') === 'gzip',
     timeoutMs: readOtlp(positive, 'TIMEOUT'),
     sampledShare: sampler.endsWith('off') ? 0 : (share ?? 1),
     followsClient: sampler.startsWith('parentbased'),

@@ -1,20 +1,20 @@
+// Reads Triton's `config.pbtxt` as model settings.
 import { readFile } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { rethrowAs, ServeError } from '../core/errors.js'
-import { didYouMean } from '../formats/messages.js'
+import { type ModelValues, maxThreads, mostWorkers } from '../core/model-settings.js'
+import { didYouMean, shorten } from '../formats/messages.js'
 import { decodeText } from '../formats/text-file.js'
 import {
   asInteger,
   fieldError,
   parseTextProto,
-  shorten,
   type TextField,
   type TextMessage,
 } from '../formats/text-proto.js'
-import type { Note } from '../formats/values.js'
-import { type ModelConfig, type ModelValues, mostThreads, mostWorkers } from './model-config.js'
+import type { ModelConfig, Note } from './model-config.js'
 
-export type TritonConfig = Pick<ModelConfig, 'values' | 'notes'>
+type TritonConfig = Pick<ModelConfig, 'values' | 'notes'>
 
 const microsecondsPerMs = 1000
 
@@ -49,13 +49,9 @@ function readBatching(config: TextMessage, notes: Note[]): ModelValues {
   if (maxRows === undefined) return dynamic === undefined ? {} : { maxBatchDelay }
   if (dynamic === undefined && isComplete) return { batchSize: 1, maxBatchDelay }
   // Triton sends a batch off once it has the largest preferred size.
-  const preferred = dynamic?.integers('preferred_batch_size', 1).reduce(larger, 0)
+  const preferred = dynamic?.integers('preferred_batch_size', 1).sort((a, b) => b - a)[0]
   const batchSize = Math.min(preferred || maxRows, maxRows)
   return { batchSize, maxBatchRows: maxRows, maxBatchDelay }
-}
-
-function larger(one: number, other: number): number {
-  return Math.max(one, other)
 }
 
 function readQueue(config: TextMessage): ModelValues {
@@ -69,14 +65,8 @@ function readQueue(config: TextMessage): ModelValues {
   }
 }
 
-interface InstanceGroup {
-  readonly device: 'cpu' | 'gpu' | undefined
-  readonly gpus: readonly number[]
-  /** On each of its GPUs. */
-  readonly count: number | undefined
-}
-
-function readGroup(group: TextMessage): InstanceGroup {
+/** `count` is for each of its GPUs. */
+function readGroup(group: TextMessage) {
   const kind = group.choice('kind', ['KIND_AUTO', 'KIND_GPU', 'KIND_CPU', 'KIND_MODEL'])
   const count = group.integer('count', mostWorkers) || undefined
   if (kind === 'KIND_CPU') return { device: 'cpu', gpus: [], count }
@@ -113,7 +103,7 @@ function readThreads(config: TextMessage): ModelValues {
   const threads = asInteger(
     { ...field, value: field.value.text('string_value') ?? '' },
     0,
-    mostThreads,
+    maxThreads,
   )
   return threads === 0 ? {} : { threadsPerWorker: threads }
 }
@@ -160,7 +150,7 @@ const configKeys: Keys = {
 
 export const threadsParameter = 'intra_op_thread_count'
 
-/** Refuses a key that Triton does not have, as Triton does. Gives one note for all that do nothing here. */
+/** Rejects a key that Triton does not have, as Triton does. Gives one note for all that do nothing here. */
 export function noteOnUnusedKeys(config: TextMessage, fileName: string): Note[] {
   const inert = new Set<string>()
   function visit(message: TextMessage, keys: Keys, path: string): void {

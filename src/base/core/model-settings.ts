@@ -1,3 +1,14 @@
+// The keys of `model-config.yaml`, and the settings that a model runs with.
+import {
+  duration,
+  flag,
+  listOf,
+  oneOf,
+  type ValueOf,
+  type ValueType,
+  wholeNumber,
+} from './values.js'
+
 export const executionProviders = ['cpu', 'cuda', 'tensorrt', 'webgpu', 'dml', 'coreml'] as const
 
 export type ExecutionProvider = (typeof executionProviders)[number]
@@ -8,6 +19,72 @@ export type Isolation = (typeof isolations)[number]
 
 /** TorchServe's wrappers around a Python handler. */
 export const envelopes = ['body', 'json', 'kserve', 'kservev2'] as const
+
+/** A higher count is a typing error, and would use up the machine's memory. */
+export const mostWorkers = 1024
+export const maxThreads = 1024
+
+const seconds = duration('seconds')
+const milliseconds = duration('milliseconds', { zero: true })
+
+/** Each of these is the field of `ModelSettings` with the same name. A new key goes here. */
+export const directKeys = {
+  maxBatchRows: wholeNumber(1),
+  maxBatchTokens: { ...wholeNumber(1), default: 4096 },
+  joinRequests: { ...oneOf('checked', 'always', 'never'), default: 'checked' },
+  useJobTicket: { ...flag, default: false },
+  /** For workers that are threads. */
+  maxStuckWorkers: { ...wholeNumber(1), default: 4 },
+  threadsPerWorker: wholeNumber(1, maxThreads),
+  deviceType: oneOf('cpu', 'gpu'),
+  deviceIds: listOf(wholeNumber(0)),
+  executionProviders: listOf(oneOf(...executionProviders)),
+  // These three are for Python handlers.
+  continuousBatching: { ...flag, default: false },
+  asyncCommunication: { ...flag, default: false },
+  useVenv: { ...flag, default: false },
+} as const
+
+/** Every key that the server acts on. `resolveModelSettings` converts those that are listed here. */
+export const modelKeys = {
+  ...directKeys,
+  minWorkers: wholeNumber(0, mostWorkers),
+  maxWorkers: wholeNumber(0),
+  scaleDownDelay: seconds,
+  unloadAfter: seconds,
+  batchSize: wholeNumber(1),
+  maxBatchDelay: milliseconds,
+  jobQueueSize: wholeNumber(1),
+  jobQueueBytes: wholeNumber(1),
+  responseTimeout: seconds,
+  startupTimeout: seconds,
+  maxRetryTimeoutInSec: duration('seconds', { zero: true }),
+  clientTimeoutInMills: milliseconds,
+  sequenceBatching: flag,
+  sequenceMaxIdleMSec: milliseconds,
+  sequenceTimeoutMSec: milliseconds,
+  maxNumSequence: wholeNumber(0),
+  maxSequenceJobQueueSize: wholeNumber(0),
+  isolation: oneOf(...isolations),
+  maxWorkerMemory: wholeNumber(1),
+} as const satisfies Record<string, ValueType<unknown>>
+
+export type ModelKeyName = keyof typeof modelKeys
+
+/** The keys that one source gives. */
+export type ModelValues = {
+  readonly [Name in ModelKeyName]?: ValueOf<(typeof modelKeys)[Name]> | undefined
+}
+
+export function isModelKey(name: string): name is ModelKeyName {
+  return Object.hasOwn(modelKeys, name)
+}
+
+export type DirectSettings = {
+  readonly [Name in keyof typeof directKeys]:
+    | ValueOf<(typeof directKeys)[Name]>
+    | ((typeof directKeys)[Name] extends { default: unknown } ? never : undefined)
+}
 
 export interface WorkerRange {
   readonly minWorkers: number
@@ -24,8 +101,8 @@ export interface SequenceSettings {
   readonly queueSize: number
 }
 
-/** One model version's settings, after every source of them has had its say. */
-export interface ModelSettings {
+/** One model version's settings, merged from all of their sources. */
+export interface ModelSettings extends DirectSettings {
   /** Either a count that someone set, or the fastest one within the CPU budget, up to a limit. */
   readonly workers: WorkerRange | { readonly fastestUpTo: number }
   readonly scaleDownDelaySec: number
@@ -33,12 +110,8 @@ export interface ModelSettings {
   /** Undefined where no config sets it; the default then depends on the handler and the model. */
   readonly batchSize: number | undefined
   readonly maxBatchDelayMs: number | undefined
-  readonly maxBatchRows: number | undefined
-  readonly maxBatchTokens: number
-  readonly joinRequests: 'checked' | 'always' | 'never'
   readonly jobQueueSize: number
   readonly jobQueueBytes: number
-  readonly useJobTicket: boolean
   readonly responseTimeoutSec: number
   readonly startupTimeoutSec: number
   readonly maxRetryTimeoutSec: number
@@ -47,18 +120,8 @@ export interface ModelSettings {
   readonly isolation: Isolation
   /** For processes. Undefined is no limit. */
   readonly maxWorkerBytes: number | undefined
-  /** For threads. */
-  readonly maxStuckWorkers: number
-  readonly threadsPerWorker: number | undefined
-  readonly deviceType: 'cpu' | 'gpu' | undefined
-  readonly deviceIds: readonly number[] | undefined
-  readonly executionProviders: readonly ExecutionProvider[] | undefined
   /** Undefined unless requests come in sequences. */
   readonly sequences: SequenceSettings | undefined
-  /** These three are for Python handlers. */
-  readonly continuousBatching: boolean
-  readonly asyncCommunication: boolean
-  readonly useVenv: boolean
   /** All of `model-config.yaml`, for the handler. */
   readonly document: Readonly<Record<string, unknown>>
 }

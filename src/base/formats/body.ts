@@ -1,14 +1,38 @@
+// Request and response bodies: their Content-Type, their text and their JSON.
+
 import { isAscii, isUtf8 } from 'node:buffer'
+import { MIMEType } from 'node:util'
 import { badRequest } from '../core/errors.js'
+import { quoted } from './messages.js'
 
+export const jsonType = 'application/json'
 export const urlEncodedType = 'application/x-www-form-urlencoded'
-
 export const multipartType = 'multipart/form-data'
 
+/** Not by `MIMEType`, which throws for a header that is empty or malformed. */
 export function mediaTypeOf(contentType: string | string[] | undefined): string {
   if (typeof contentType !== 'string') return ''
   const end = contentType.indexOf(';')
   return (end === -1 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
+}
+
+/** Of a Content-Type or a Content-Disposition, whatever stands before them. */
+export function headerParameters(header: string): MIMEType['params'] {
+  return new MIMEType(`any/type${header.replace(/^[^;]*/, '')}`).params
+}
+
+/** In lower case. `binary` is what `file --mime` writes for no charset. */
+export function charsetOf(contentType: unknown): string | undefined {
+  const header = String(contentType)
+  if (!header.includes(';')) return undefined
+  // People type spaces and single quotes, which the standard does not allow.
+  const named = headerParameters(header.replace(/[\s']/g, '')).get('charset')?.toLowerCase()
+  return named && named !== 'binary' ? named : undefined
+}
+
+/** Whether the type itself tells a server that each line is a record. */
+export function isLineType(type: string | undefined): boolean {
+  return /^(application\/(x-)?(jsonlines|jsonl|ndjson)|text\/csv)\s*(;|$)/i.test(type ?? '')
 }
 
 /** The charset that a byte order mark at the start stands for. */
@@ -18,7 +42,10 @@ export function markedCharset(bytes: Uint8Array): string | undefined {
   return bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 'utf-8' : undefined
 }
 
-/** Decodes UTF-8, or UTF-16 that has a byte order mark. Undefined if the bytes are neither. */
+/**
+ * Decodes UTF-8, or UTF-16 that has a byte order mark. Undefined if the bytes are neither.
+ * `TextDecoder` can reject invalid bytes, where iconv-lite would replace them.
+ */
 export function decodeUnicode(bytes: Uint8Array): string | undefined {
   const marked = markedCharset(bytes)
   if (marked === undefined) return isUtf8(bytes) ? asBuffer(bytes).toString() : undefined
@@ -29,15 +56,9 @@ export function decodeUnicode(bytes: Uint8Array): string | undefined {
   }
 }
 
-/** In lower case. `binary` is what `file --mime` writes for no charset. */
-export function charsetOf(contentType: unknown): string | undefined {
-  const named = /;\s*charset\s*=\s*["']?([^"';\s]+)/i.exec(String(contentType))?.[1]?.toLowerCase()
-  return named === 'binary' ? undefined : named
-}
-
 /**
- * Decodes by the declared charset, and refuses bytes that are not valid in it. With none, it is
- * `decodeUnicode`. `source` starts the refusal.
+ * Decodes by the declared charset, and rejects bytes that are not valid in it. With none, it is
+ * `decodeUnicode`. `source` starts the error.
  */
 export function decodeCharacters(
   bytes: Uint8Array,
@@ -108,7 +129,7 @@ export function toJson(value: unknown): string {
   return write(value, 0) ?? 'null'
 }
 
-const deepestNesting = 1000
+const maxResultDepth = 1000
 
 function write(value: unknown, depth: number): string | undefined {
   switch (typeof value) {
@@ -124,7 +145,7 @@ function write(value: unknown, depth: number): string | undefined {
 }
 
 function writeObject(value: object, depth: number): string | undefined {
-  if (depth > deepestNesting)
+  if (depth > maxResultDepth)
     throw new Error('The result refers to itself, or is nested too deeply.')
   if (Array.isArray(value)) return writeList(value, depth)
   if (ArrayBuffer.isView(value) || value instanceof Set) {
@@ -169,7 +190,7 @@ export function parseRequestJson(text: string): unknown {
   const key = repeatedKeyIn(text)
   if (key === undefined) return value
   throw badRequest(
-    `The JSON has the key ${JSON.stringify(key.slice(0, 80))} twice. Give it once, with a list if it has several values.`,
+    `The JSON has the key ${quoted(key)} twice. Give it once, with a list if it has several values.`,
   )
 }
 
@@ -187,27 +208,25 @@ function parseAndCount(text: string): Parsed {
   } catch (error) {
     if (!/NaN|Infinity/.test(text)) throw error
     parsed.value = parseExactly(text)
-    survey(parsed.value, parsed)
-    return parsed
   }
-  survey(parsed.value, parsed)
+  scan(parsed.value, parsed)
   if (parsed.mayBeRounded) parsed.value = parseExactly(text)
   return parsed
 }
 
-function survey(value: unknown, parsed: Parsed): void {
+function scan(value: unknown, parsed: Parsed): void {
   if (typeof value === 'number') {
     if (Math.abs(value) > Number.MAX_SAFE_INTEGER) parsed.mayBeRounded = true
   } else if (Array.isArray(value)) {
     for (let i = 0; i < value.length; i++) {
       const item: unknown = value[i]
       // A call for each number of a tensor would take a fifth as long as the parsing.
-      if (typeof item !== 'number' || Math.abs(item) > Number.MAX_SAFE_INTEGER) survey(item, parsed)
+      if (typeof item !== 'number' || Math.abs(item) > Number.MAX_SAFE_INTEGER) scan(item, parsed)
     }
   } else if (typeof value === 'object') {
     for (const key in value) {
       parsed.keys++
-      survey((value as Record<string, unknown>)[key], parsed)
+      scan((value as Record<string, unknown>)[key], parsed)
     }
   }
 }
@@ -215,16 +234,17 @@ function survey(value: unknown, parsed: Parsed): void {
 const stringsAndNumbers = /"[^"\\]*(?:\\.[^"\\]*)*"?|NaN|-?Infinity|-?\d[\d.eE+-]*/g
 
 /** Making a BigInt takes more than linear time. Python has the same limit. */
-const mostDigits = 4300
+const maxDigits = 4300
 
+/** lossless-json rejects the bare NaN and Infinity that Python writes. */
 function parseExactly(text: string): unknown {
   // Each such number becomes a string with a mark that no real one has.
   const mark = `${Math.random()}`
   const quoted = text.replace(stringsAndNumbers, (token) => {
     const [, special] = /^(NaN|-?Infinity|-?[1-9]\d{15,})(?:\.0+)?$/.exec(token) ?? []
     if (special === undefined) return token
-    if (special.length <= mostDigits) return `"${mark}${special}"`
-    throw badRequest(`The JSON has an integer of over ${mostDigits} digits. Put it in quotes.`)
+    if (special.length <= maxDigits) return `"${mark}${special}"`
+    throw badRequest(`The JSON has an integer of over ${maxDigits} digits. Put it in quotes.`)
   })
   return JSON.parse(quoted, (_, value: unknown) => {
     if (typeof value !== 'string' || !value.startsWith(mark)) return value
@@ -234,11 +254,11 @@ function parseExactly(text: string): unknown {
 }
 
 /** Far below the depth at which code that walks a value runs out of stack. */
-export const deepestJson = 256
+export const maxJsonDepth = 256
 
-/** Refuses a JSON text that nests too deeply. Parsing it would take seconds to tell. */
+/** Rejects a JSON text that nests too deeply. Parsing it would take seconds to tell. */
 export function checkNesting(json: string): void {
-  if (json.length <= deepestJson) return
+  if (json.length <= maxJsonDepth) return
   const nextQuote = finder(json, '"')
   const nextEscape = finder(json, '\\')
   const finders = [nextQuote, ...Array.from('[]{}', (bracket) => finder(json, bracket))]
@@ -253,9 +273,9 @@ export function checkNesting(json: string): void {
       from = nextQuote(from) + 1
     } else if (json[at] === ']' || json[at] === '}') {
       depth--
-    } else if (++depth > deepestJson) {
+    } else if (++depth > maxJsonDepth) {
       throw badRequest(
-        `The JSON is nested more than ${deepestJson} levels deep, which is the limit. Flatten it.`,
+        `The JSON is nested more than ${maxJsonDepth} levels deep, which is the limit. Flatten it.`,
       )
     }
   }
@@ -302,9 +322,4 @@ export function repeatedKeyIn(json: string): string | undefined {
     }
   }
   return undefined
-}
-
-/** Whether the type itself tells a server that each line is a record. */
-export function isLineType(type: string | undefined): boolean {
-  return /^(application\/(x-)?(jsonlines|jsonl|ndjson)|text\/csv)\s*(;|$)/i.test(type ?? '')
 }

@@ -1,6 +1,7 @@
 // The request fields that the built-in text handlers share with the routes that call them.
 import { isRecord } from '../core/records.js'
-import { flag, ignored, kind, oneOf, only } from './fields.js'
+import { flag, ignored, kind, oneOf } from '../core/values.js'
+import { only } from './fields.js'
 
 export const cutFields = { truncate: flag, truncation_direction: oneOf('left', 'right') }
 
@@ -22,9 +23,7 @@ export const clientFields = {
   user: ignored,
 }
 
-// The fields of OpenAI's completion requests that are not a generator's parameters.
-
-/** What an answer on these routes has no way to carry, whichever model gives it. */
+/** Fields of OpenAI's completion requests that a response has no way to carry, whichever model gives it. */
 export const unsupportedFields = {
   tools: only([]),
   tool_choice: only('none', 'auto'),

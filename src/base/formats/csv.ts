@@ -37,8 +37,8 @@ export function unclosedQuote(lineNumber: number): Error {
   return notCsv(lineNumber, 'a quote that is never closed.')
 }
 
-function notCsv(lineNumber: number, fault: string): Error {
-  return badRequest(`It is not valid CSV: line ${lineNumber} has ${fault}`)
+function notCsv(lineNumber: number, problem: string): Error {
+  return badRequest(`It is not valid CSV: line ${lineNumber} has ${problem}`)
 }
 
 /** Each record as it was written, with no line end. A blank line is none. */
@@ -91,7 +91,7 @@ export function toCsvRecord(cells: readonly Cell[]): string {
   return record || '""'
 }
 
-/** Writes another's record again as `toCsvRecord` does, with its numbers as they are. */
+/** Rewrites a record as `toCsvRecord` does, with its numbers as they are. */
 export function withoutFormulas(record: string): string {
   const signedNumber = /^\s*[-+](?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity)$/i
   return (
@@ -102,13 +102,13 @@ export function withoutFormulas(record: string): string {
 }
 
 /** A result's values in order. Scores come highest first, so only their labels say which is which. */
-export function resultCells(value: unknown, leastScores = 2): Cell[] {
+export function resultCells(value: unknown, minScores = 2): Cell[] {
   if (typeof value !== 'object' || value === null) return [value as Cell]
   const members = Object.entries(value)
   const isScores =
     !Array.isArray(value) &&
-    members.length >= leastScores &&
+    members.length >= minScores &&
     members.every(([, it]) => typeof it === 'number')
   const values: unknown[] = isScores ? members.flat() : Object.values(value)
-  return values.flatMap((it) => resultCells(it, leastScores))
+  return values.flatMap((it) => resultCells(it, minScores))
 }

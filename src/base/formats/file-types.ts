@@ -1,42 +1,33 @@
-import { extname } from 'node:path'
+// The Content-Type to send a file with.
 
-const json = 'application/json'
+import { extname } from 'node:path'
+import mime from 'mime'
+import { jsonType } from './body.js'
+
 const jsonLines = 'application/jsonlines'
 
-const typesByEnding: Readonly<Record<string, string>> = {
-  '.json': json,
+/** mime lacks these, or calls them something that the server does not know. */
+const ownTypes: Readonly<Record<string, string>> = {
   '.jsonl': jsonLines,
   '.jsonlines': jsonLines,
   '.ndjson': jsonLines,
-  '.csv': 'text/csv',
-  '.tsv': 'text/tab-separated-values',
-  '.txt': 'text/plain',
-  '.xml': 'application/xml',
   '.npy': 'application/x-npy',
-  '.pdf': 'application/pdf',
-  '.gz': 'application/gzip',
-  '.avif': 'image/avif',
-  '.bmp': 'image/bmp',
-  '.gif': 'image/gif',
-  '.jpeg': 'image/jpeg',
-  '.jpg': 'image/jpeg',
-  '.png': 'image/png',
-  '.tif': 'image/tiff',
-  '.tiff': 'image/tiff',
-  '.webp': 'image/webp',
-  '.flac': 'audio/flac',
-  '.mp3': 'audio/mpeg',
-  '.wav': 'audio/wav',
 }
+
+/** For other endings, such as `.log` or `.bin`, the content is a better guide. */
+const reliable = /^(image|audio|video)\/|^application\/(json|xml|pdf|gzip)$/
 
 /** Undefined for an unknown ending. With no type, as from `curl -T`, a server goes by the bytes. */
 export function typeOfFile(name: string): string | undefined {
-  return typesByEnding[extname(name).toLowerCase()]
+  const ending = extname(name).toLowerCase()
+  const type = mime.getType(ending) ?? ''
+  const isReliable = reliable.test(type) || ['.csv', '.tsv', '.txt'].includes(ending)
+  return ownTypes[ending] ?? (isReliable ? type : undefined)
 }
 
 /** The type of a request that holds one line of this file, or may hold several. */
 export function typeOfLines(name: string, isGrouped: boolean): string | undefined {
   const type = typeOfFile(name.replace(/\.gz$/i, ''))
-  if (type !== json && type !== jsonLines) return type
-  return isGrouped ? jsonLines : json
+  if (type !== jsonType && type !== jsonLines) return type
+  return isGrouped ? jsonLines : jsonType
 }

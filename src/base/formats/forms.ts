@@ -1,5 +1,7 @@
+// Parses URL-encoded forms.
 import { badRequest } from '../core/errors.js'
 import { asBuffer, decodeUnicode, markedCharset } from './body.js'
+import { quoted } from './messages.js'
 
 export interface FormPart {
   readonly name: string
@@ -19,9 +21,9 @@ export function groupByName(
 }
 
 // `curl -d` gives the form type to whatever was typed, so a parser of forms alone would cut a text
-// at "&" and lose its plus signs. src/python/ortserve_worker/forms.py has the same rules.
+// at "&" and lose its plus signs. The Python worker's forms.py has the same rules.
 
-const mostFields = 10_000
+const maxFields = 10_000
 const notInName = String.raw`\0- "{}<>?=`
 const firstField = new RegExp(`^[^${notInName}]*=`)
 const nextField = new RegExp(`&(?=[^${notInName}&]*=)`)
@@ -36,9 +38,9 @@ export function isUrlEncodedForm(body: Uint8Array): boolean {
 /** Values stay bytes, because clients send whole images this way. Throws if there are too many. */
 export function parseUrlEncoded(body: Uint8Array, charset?: string): FormPart[] {
   const text = asSent(body).toString('latin1')
-  if (text.split('&', mostFields + 1).length > mostFields) {
+  if (text.split('&', maxFields + 1).length > maxFields) {
     throw badRequest(
-      `The form has more than ${mostFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
+      `The form has more than ${maxFields} fields, which is the limit. Send the values as JSON. If the body is not a form, give it its own Content-Type.`,
     )
   }
   return pairsIn(text).map((pair) => {
@@ -67,7 +69,7 @@ function bytesOf(name: string, value: string): Buffer {
   const [escaped] = /%[\da-f]{2}/i.exec(value) ?? []
   if (escaped === undefined) return Buffer.from(value, 'latin1')
   throw badRequest(
-    `The form field ${JSON.stringify(name.slice(0, 80))} has spaces or quotes that are not encoded, so it is unclear whether ${escaped} is. Encode all of it, as curl --data-urlencode does, or send it as text/plain.`,
+    `The form field ${quoted(name)} has spaces or quotes that are not encoded, so it is unclear whether ${escaped} is. Encode all of it, as curl --data-urlencode does, or send it as text/plain.`,
   )
 }
 

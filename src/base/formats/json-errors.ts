@@ -3,13 +3,23 @@ import { badRequest, messageOf } from '../core/errors.js'
 import { parseRequestJson } from './body.js'
 import { isLfsPointer, isUnmarkedUtf16, lfsPointerFault, unmarkedUtf16Fault } from './text-file.js'
 
+/** As `parseRequestJson`, for a body that must be JSON. `advice` ends the error. */
+export function requireJson(text: string, advice = ''): unknown {
+  try {
+    return parseRequestJson(text)
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error
+    throw badRequest(`The body is not valid JSON: ${jsonFault(text, error)}${advice}`)
+  }
+}
+
 const strings = /"[^"\\]*(?:\\.[^"\\]*)*"?/g
 
 /** Enough for a hint, and it bounds the work on a large body. */
 const searchedCharacters = 1_000_000
 
 /** Each is looked for outside the strings. */
-const slips: readonly (readonly [RegExp, string])[] = [
+const commonMistakes: readonly (readonly [RegExp, string])[] = [
   [/^\s*</, 'It looks like a web page or XML.'],
   [/^\s*```/, 'Remove the Markdown fence around it.'],
   [/\/[/*]|#/, 'JSON allows no comments.'],
@@ -28,10 +38,11 @@ export function jsonFault(text: string, error: unknown): string {
     .replace(/ is not valid JSON$/, '')
     .replace(/at position (\d+).*/, (_, position) => placeOf(text, Number(position)))
   const bare = text.slice(0, searchedCharacters).replace(strings, '""')
-  const hint = slips.find(([pattern]) => pattern.test(bare))?.[1]
+  const hint = commonMistakes.find(([pattern]) => pattern.test(bare))?.[1]
   return hint === undefined ? `${reason}.` : `${reason}. ${hint}`
 }
 
+/** parse-json would do this, but cannot be loaded on first use from synchronous code. */
 function placeOf(text: string, position: number): string {
   let [line, start] = [1, 0]
   for (let at = text.indexOf('\n'); at !== -1 && at < position; at = text.indexOf('\n', start)) {
@@ -39,14 +50,4 @@ function placeOf(text: string, position: number): string {
     start = at + 1
   }
   return `on line ${line}, column ${position - start + 1}`
-}
-
-/** As `parseRequestJson`, for a body that must be JSON. `advice` ends the refusal. */
-export function requireJson(text: string, advice = ''): unknown {
-  try {
-    return parseRequestJson(text)
-  } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error
-    throw badRequest(`The body is not valid JSON: ${jsonFault(text, error)}${advice}`)
-  }
 }

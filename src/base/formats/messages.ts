@@ -1,10 +1,11 @@
+// How names, values, sizes and URLs are written in messages.
 import { distance } from 'fastest-levenshtein'
 
-const longestName = 255
+const maxNameLength = 255
 
-/** The known name that `name` is probably a slip for, in any case and with any separators. */
+/** The known name that `name` is probably a misspelling of, in any case and with any separators. */
 export function suggest(name: string, known: Iterable<string>): string | undefined {
-  if (name.length > longestName) return undefined
+  if (name.length > maxNameLength) return undefined
   const typed = squeeze(name)
   let best: string | undefined
   let bestDistance = Math.min(3, Math.floor(typed.length / 4)) + 1
@@ -22,6 +23,12 @@ export function suggest(name: string, known: Iterable<string>): string | undefin
 export function didYouMean(name: string, known: Iterable<string>): string {
   const suggestion = suggest(name, known)
   return suggestion === undefined ? '' : ` Did you mean ${suggestion}?`
+}
+
+/** What to do about a key that is none of `known`. */
+export function unknownKeyHint(key: string, known: readonly string[]): string {
+  const keys = known.length > 0 ? ` The keys are ${known.join(', ')}.` : ''
+  return didYouMean(key, known).trim() || `Remove it.${keys}`
 }
 
 function squeeze(name: string): string {
@@ -55,4 +62,22 @@ export function redactThrown(text: string): string {
 export function formatBytes(bytes: number): string {
   if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`
   return bytes >= 1e6 ? `${(bytes / 1e6).toFixed(1)} MB` : `${Math.ceil(bytes / 1e3)} kB`
+}
+
+export function shorten(text: string): string {
+  return text.length > 80 ? `${text.slice(0, 80)}...` : text
+}
+
+/** The start of a value, as JSON. */
+export function preview(value: unknown): string {
+  if (typeof value === 'number') return String(value)
+  const json =
+    JSON.stringify(value, (_, it: unknown) => (typeof it === 'bigint' ? String(it) : it)) ??
+    String(value)
+  return json.length > 60 ? `${json.slice(0, 60)}...` : json
+}
+
+/** The start of a name or a text, in quotes. */
+export function quoted(name: string): string {
+  return JSON.stringify(name.slice(0, 80))
 }

@@ -1,12 +1,12 @@
-import { MIMEType } from 'node:util'
+// Parses multipart/form-data.
 import { badRequest, messageOf, type ServeError } from '../core/errors.js'
-import { asBuffer, charsetOf, mediaTypeOf } from './body.js'
+import { asBuffer, charsetOf, headerParameters, mediaTypeOf } from './body.js'
 import type { FormPart } from './forms.js'
 
-const mostParts = 1000
-const longestPartHeader = 16_384
+const maxParts = 1000
+const maxPartHeaderBytes = 16_384
 /** RFC 2046 allows 70. */
-const longestBoundary = 200
+const maxBoundaryLength = 200
 
 interface RawPart {
   headers: Readonly<Record<string, readonly string[] | undefined>>
@@ -37,18 +37,19 @@ export async function parseMultipart(body: Uint8Array, contentType: string): Pro
   const parts = raw.map(readPart)
   // RFC 7578 gives the form's default charset in this field.
   const stated = parts.find(({ name }) => name === '_charset_')?.bytes.toString()
-  const usual = stated?.toLowerCase() || charsetOf(contentType)
+  const defaultCharset = stated?.toLowerCase() || charsetOf(contentType)
   return parts
     .filter(({ name }) => name !== '_charset_')
-    .map((it) => (it.fileType === undefined ? { ...it, charset: it.charset ?? usual } : it))
+    .map((it) =>
+      it.fileType === undefined ? { ...it, charset: it.charset ?? defaultCharset } : it,
+    )
 }
 
 function readPart({ headers, chunks }: RawPart, position: number): FormPart {
   const [disposition = '', type] = ['disposition', 'type'].map(
     (it) => headers[`content-${it}`]?.[0],
   )
-  // Its parameters are written as those of a media type.
-  const { params } = new MIMEType(`form/data;${disposition}`)
+  const params = headerParameters(`;${disposition}`)
   const name = params.get('name')
   if (name === null)
     throw notMultipart(`part ${position + 1} has no name in a Content-Disposition.`)
@@ -69,18 +70,17 @@ function readPart({ headers, chunks }: RawPart, position: number): FormPart {
 }
 
 function boundaryOf(contentType: string): string {
-  const [, quoted, bare] = /;\s*boundary=(?:"([^"\\]*)"|([^;\s"\\]*))/i.exec(contentType) ?? []
-  const boundary = quoted ?? bare
+  const boundary = headerParameters(contentType).get('boundary')
   if (!boundary) {
     throw notMultipart('its Content-Type names no boundary. Let the client set that header.')
   }
-  if (boundary.length > longestBoundary) {
-    throw notMultipart(`its boundary is over ${longestBoundary} characters. Use a shorter one.`)
+  if (boundary.length > maxBoundaryLength) {
+    throw notMultipart(`its boundary is over ${maxBoundaryLength} characters. Use a shorter one.`)
   }
   return boundary
 }
 
-/** The splitter's own limits drop or cut a part without a word, and only after reading it. */
+/** The splitter's own limits drop or cut a part silently, and only after reading it. */
 function checkParts(body: Buffer, boundary: string): void {
   const opening = Buffer.from(`--${boundary}`)
   const delimiter = Buffer.from(`\r\n--${boundary}`)
@@ -92,27 +92,27 @@ function checkParts(body: Buffer, boundary: string): void {
   if (start === -1) throw notMultipart('it lacks the boundary that its Content-Type names.')
   if (body[start] === 0x0a) throw notMultipart('its lines end in LF. They must end in CRLF.')
   for (let part = 1; body.toString('latin1', start, start + 2) !== '--'; part++) {
-    if (part > mostParts) {
+    if (part > maxParts) {
       throw badRequest(
-        `The form has more than ${mostParts} parts, which is the limit. Split it into several requests.`,
+        `The form has more than ${maxParts} parts, which is the limit. Split it into several requests.`,
       )
     }
     const next = after(start)
     if (next === -1) throw notMultipart('it ends before its closing boundary.')
     const content = body.subarray(start, next - delimiter.length)
-    if (!content.subarray(0, longestPartHeader).includes('\r\n\r\n')) {
+    if (!content.subarray(0, maxPartHeaderBytes).includes('\r\n\r\n')) {
       // RFC 2046 lets a part with no content leave out the blank line, but the parser drops it.
-      if (content.length <= longestPartHeader) {
+      if (content.length <= maxPartHeaderBytes) {
         throw notMultipart(`part ${part} has no blank line after its headers.`)
       }
       throw badRequest(
-        `The headers of part ${part} are over ${longestPartHeader} bytes, which is the limit. Shorten its name and file name.`,
+        `The headers of part ${part} are over ${maxPartHeaderBytes} bytes, which is the limit. Shorten its name and file name.`,
       )
     }
     start = next
   }
 }
 
-function notMultipart(fault: string): ServeError {
-  return badRequest(`The body is not valid multipart/form-data: ${fault}`)
+function notMultipart(problem: string): ServeError {
+  return badRequest(`The body is not valid multipart/form-data: ${problem}`)
 }

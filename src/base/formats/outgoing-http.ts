@@ -26,7 +26,7 @@ export function proxyOptions(env: NodeJS.ProcessEnv) {
   }
 }
 
-/** What to do about a connection's error code, if the fault is the certificate's. */
+/** What to do about a connection's error code, if the certificate is the cause. */
 export function certificateAdvice(code: string): string | undefined {
   if (!/CERT|SIGNATURE/.test(code)) return undefined
   return 'To trust a private certificate authority, set NODE_EXTRA_CA_CERTS.'

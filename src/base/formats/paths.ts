@@ -1,3 +1,4 @@
+// What can be told of a path, a URL or a file name from its text alone.
 import { isAbsolute, join, relative, resolve, sep } from 'node:path'
 
 /** Whether `path` lies below `folder`. A folder is not inside itself. */
@@ -47,4 +48,8 @@ export function isFinderLitter(name: string): boolean {
 /** A name that belongs to a tool or to the file system, not to a model. */
 export function isHousekeeping(name: string): boolean {
   return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
+}
+
+export function isHttpUrl(text: string): boolean {
+  return /^https?:\/\//i.test(text) && URL.canParse(text)
 }

@@ -1,14 +1,13 @@
+// A handler's encoded result, read as text or as JSON.
 import type { Payload } from '../core/inference.js'
 import { isRecord, parseJsonOr } from '../core/records.js'
-import { asBuffer } from './body.js'
-
-export const jsonType = 'application/json'
+import { asBuffer, jsonType } from './body.js'
 
 export function textOf({ data }: Payload): string {
   return typeof data === 'string' ? data : asBuffer(data).toString()
 }
 
-/** An answer as part of a JSON document: text becomes a string, and bytes their base64. */
+/** A result as part of a JSON document: text becomes a string, and bytes their base64. */
 export function toJsonText(payload: Payload): string {
   const { contentType, data, head } = payload
   // Python handlers often write their own JSON, as text or as bytes.

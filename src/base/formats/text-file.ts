@@ -1,3 +1,4 @@
+// Decodes text files, and recognises what people often get in place of the file that they wanted.
 import { asBuffer, decodeUnicode } from './body.js'
 
 /** Decodes a file of names and paths. What is not Unicode is Windows-1252, which covers Java's Latin-1. */
@@ -6,7 +7,7 @@ export function decodeText(bytes: Uint8Array): string {
 }
 
 /**
- * Decodes a file whose text reaches answers. If it is not Unicode, nothing says what its bytes above
+ * Decodes a file whose text reaches responses. If it is not Unicode, nothing says what its bytes above
  * ASCII mean. Each becomes a lone surrogate, which does no harm in a comment: see `hasUnknownBytes`.
  */
 export function decodeSource(bytes: Uint8Array): string {
@@ -62,7 +63,7 @@ export function explainStandIn(head: Buffer): string | undefined {
   return `It is packed with ${format}. Unpack it, or pack it again as a zip or a tar.gz.`
 }
 
-/** The stand-ins that a file of any kind may be, even one of raw weights. */
+/** Recognises a placeholder for a file of any kind, even one of raw weights. */
 export function explainPlaceholder(head: Buffer): string | undefined {
   const text = head.toString('latin1', 0, 256)
   if (/^(\xef\xbb\xbf)?version https:\/\/git-lfs/.test(text)) {
@@ -73,6 +74,3 @@ export function explainPlaceholder(head: Buffer): string | undefined {
   }
   return undefined
 }
-
-export const exportAdvice =
-  'Export the model to ONNX first, with torch.onnx.export or `optimum-cli export onnx`.'

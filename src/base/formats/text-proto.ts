@@ -1,4 +1,6 @@
+// Parses protobuf's text format, as Triton's `config.pbtxt` has it. protobufjs reads only the binary one.
 import { ServeError } from '../core/errors.js'
+import { shorten } from './messages.js'
 
 /** It is parsed on the HTTP thread, so these bound the time for which a file can hold it. */
 export const textProtoLimits = { bytes: 256 * 1024, depth: 32 } as const
@@ -7,7 +9,7 @@ export const textProtoTooLarge = `The file is larger than ${textProtoLimits.byte
 
 const closers: Readonly<Record<string, string>> = { '{': '}', '<': '>' }
 
-/** Parses protobuf's text format, with no schema. Throws a `ServeError` that names the line. */
+/** It needs no schema. Throws a `ServeError` that names the line. */
 export function parseTextProto(source: string, fileName: string): TextMessage {
   if (source.length > textProtoLimits.bytes) throw syntaxError(fileName, 1, textProtoTooLarge)
   return new Parser(tokenize(source, fileName), fileName).readMessage(undefined, 0)
@@ -99,7 +101,7 @@ class Parser {
   }
 }
 
-export interface Token {
+interface Token {
   readonly kind: 'word' | 'string' | 'mark' | 'end'
   /** A string's is what lies between its quotes, with the escapes still in it. */
   readonly text: string
@@ -110,12 +112,12 @@ const kinds = ['word', 'string', 'mark'] as const
 const tokenPattern =
   /\s+|#[^\n]*|(?<word>[\w.+-]+)|(?<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|(?<mark>[{}<>[\]:,;])/y
 
-export function syntaxError(fileName: string, line: number, detail: string): ServeError {
+function syntaxError(fileName: string, line: number, detail: string): ServeError {
   return new ServeError('INVALID_CONFIG', `${fileName}:${line}: not valid protobuf text`, detail)
 }
 
 /** Splits protobuf text into tokens, without its spaces and comments. The last is always `end`. */
-export function tokenize(source: string, fileName: string): Token[] {
+function tokenize(source: string, fileName: string): Token[] {
   const text = source.replace(/\r\n?/g, '\n')
   const pattern = new RegExp(tokenPattern)
   const tokens: Token[] = []
@@ -123,7 +125,7 @@ export function tokenize(source: string, fileName: string): Token[] {
   while (pattern.lastIndex < text.length) {
     const offset = pattern.lastIndex
     const match = pattern.exec(text)
-    if (match === null) throw syntaxError(fileName, line, explainStray(text.slice(offset)))
+    if (match === null) throw syntaxError(fileName, line, explainBadCharacter(text.slice(offset)))
     const [found] = match
     const kind = kinds.find((name) => match.groups?.[name] !== undefined)
     if (kind === undefined) line += found.split('\n').length - 1
@@ -133,7 +135,7 @@ export function tokenize(source: string, fileName: string): Token[] {
   return tokens
 }
 
-function explainStray(rest: string): string {
+function explainBadCharacter(rest: string): string {
   if (/^["']/.test(rest)) return 'A string is not closed on its line. Add the closing quote.'
   if (/^[“”‘’]/.test(rest)) return 'This quote is a curly one. Type " in its place.'
   if (/^\/[/*]/.test(rest)) return 'Start a comment with #.'
@@ -151,7 +153,7 @@ const namedEscapes = new Map(
 )
 
 /** Bytes, since numeric escapes may spell one character between them, even across two strings. */
-export function unescapeString({ text, line }: Token, fileName: string): Buffer {
+function unescapeString({ text, line }: Token, fileName: string): Buffer {
   const parts: Uint8Array[] = []
   let done = 0
   for (const match of text.matchAll(escapePattern)) {
@@ -184,7 +186,7 @@ export interface TextField {
   readonly value: string | TextMessage
 }
 
-/** A message of protobuf text. Its readers refuse a value of the wrong type, with its line. */
+/** A message of protobuf text. Its readers reject a value of the wrong type, with its line. */
 export class TextMessage {
   /** In the file's order. Each item of a list is a field of its own. */
   constructor(readonly fields: readonly TextField[] = []) {}
@@ -214,13 +216,13 @@ export class TextMessage {
     return (field && asText(field)) || undefined
   }
 
-  integers(name: string, least = 0): number[] {
-    return this.all(name).map((field) => asInteger(field, least))
+  integers(name: string, min = 0): number[] {
+    return this.all(name).map((field) => asInteger(field, min))
   }
 
-  integer(name: string, most?: number): number | undefined {
+  integer(name: string, max?: number): number | undefined {
     const field = this.one(name)
-    return field && asInteger(field, 0, most)
+    return field && asInteger(field, 0, max)
   }
 
   isTrue(name: string): boolean {
@@ -253,13 +255,9 @@ export class TextMessage {
   }
 }
 
-/** `fault` completes a sentence that starts with the field's name. */
-export function fieldError({ origin, name }: TextField, fault: string, fix?: string): ServeError {
-  return new ServeError('INVALID_CONFIG', `${origin}: ${shorten(name)} ${fault}`, fix)
-}
-
-export function shorten(text: string): string {
-  return text.length > 80 ? `${text.slice(0, 80)}...` : text
+/** `problem` completes a sentence that starts with the field's name. */
+export function fieldError({ origin, name }: TextField, problem: string, fix?: string): ServeError {
+  return new ServeError('INVALID_CONFIG', `${origin}: ${shorten(name)} ${problem}`, fix)
 }
 
 function asMessage(field: TextField): TextMessage {
@@ -272,16 +270,12 @@ function asText(field: TextField): string {
   throw fieldError(field, 'must be a value, not a block', `Write it as ${field.name}: VALUE.`)
 }
 
-export function asInteger(
-  field: TextField,
-  least: number,
-  most = Number.POSITIVE_INFINITY,
-): number {
+export function asInteger(field: TextField, min: number, max = Number.POSITIVE_INFINITY): number {
   const text = asText(field)
   const [, sign, digits] = /^(-?)(0x[\da-f]+|0[0-7]*|[1-9]\d*)$/i.exec(text.trim()) ?? []
   // A leading zero means octal.
   const value = Number(digits?.replace(/^0(?=\d)/, '0o')) * (sign ? -1 : 1)
-  if (Number.isFinite(value) && value >= least && value <= most) return value
-  const range = Number.isFinite(most) ? `from ${least} to ${most}` : `${least} or more`
+  if (Number.isFinite(value) && value >= min && value <= max) return value
+  const range = Number.isFinite(max) ? `from ${min} to ${max}` : `${min} or more`
   throw fieldError(field, `must be a whole number, ${range}, not ${JSON.stringify(shorten(text))}`)
 }

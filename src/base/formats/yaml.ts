@@ -1,24 +1,23 @@
+// Parses YAML as editors save it and as web pages paste it.
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import type { Alias, CST, Document, ParsedNode, Tags } from 'yaml'
+import type { Alias, CST, Document, ParsedNode, YAMLMap } from 'yaml'
 import { redactUrlsIn } from './messages.js'
 import { hasUnknownBytes, notUtf8Fault } from './text-file.js'
+import type { YamlFile, YamlValue } from './yaml-value.js'
 
-/** YAML is read on the HTTP thread, so these bound the time for which a file can hold it. */
-export const yamlLimits = {
-  /** As written, and also with each alias written out. */
-  bytes: 512 * 1024,
-  tokens: 100_000,
-  depth: 100,
-} as const
+type Library = typeof import('yaml')
 
-export const yamlTooLarge =
-  `is larger than ${yamlLimits.bytes / 1024} KiB, the limit. ` +
-  'Move long lists into a file that the handler reads.'
+/** YAML is parsed on the HTTP thread, so these bound its cost. `bytes` counts expanded aliases too. */
+export const yamlLimits = { bytes: 512 * 1024, tokens: 100_000, depth: 100 } as const
 
-export const yamlTooDeep = `Values are nested more than ${yamlLimits.depth} deep, the limit. Flatten them.`
+const longListFix = 'Move long lists into a file that the handler reads.'
+export const yamlTooLarge = `is larger than ${yamlLimits.bytes / 1024} KiB, the limit. ${longListFix}`
+const tooDeep = `Values are nested more than ${yamlLimits.depth} deep, the limit. Flatten them.`
 
-/** What is wrong at an offset in the text. */
-export class YamlFault extends Error {
+/** A few milliseconds of work, after which other requests get a turn. */
+const tokensPerTurn = 2000
+
+class YamlSyntaxError extends Error {
   constructor(
     readonly offset: number,
     message: string,
@@ -27,50 +26,38 @@ export class YamlFault extends Error {
   }
 }
 
-type Library = typeof import('yaml')
-
-export interface YamlFile {
-  /** It holds no alias, and no map in it has a key twice. */
-  readonly tree: Document.Parsed
-  /** `FILE:LINE` of an offset in the text. */
-  at(offset: number | undefined): string
-  refuseKey(origin: string, fault: string, fix: string): Error
-}
-
-/** A few milliseconds of work, after which other requests get a turn. */
-const tokensPerTurn = 2000
-
-/** Parses YAML as editors save it and as web pages paste it. A fault is thrown as `refuse` makes it. */
+/** Resolves with the file's root. `syntaxError` and `valueError` make errors in the caller's wording. */
 export async function parseYaml(
   source: string,
-  fileName: string,
-  refuse: (origin: string, fault: string) => Error,
-  refuseKey = (origin: string, fault: string, fix: string) => refuse(origin, `${fault}. ${fix}`),
-): Promise<YamlFile> {
-  if (source.length > yamlLimits.bytes) throw refuse(fileName, `The file ${yamlTooLarge}`)
-  const yaml = await import('yaml')
+  name: string,
+  syntaxError: (origin: string, problem: string) => Error,
+  valueError: YamlFile['valueError'] = (origin, problem, fix) =>
+    syntaxError(origin, `${problem}. ${fix ?? ''}`.trimEnd()),
+): Promise<YamlValue> {
+  if (source.length > yamlLimits.bytes) throw syntaxError(name, `The file ${yamlTooLarge}`)
+  const [yaml, { YamlValue }] = await Promise.all([import('yaml'), import('./yaml-value.js')])
   const lines = new yaml.LineCounter()
-  const at = (offset: number | undefined): string =>
-    offset === undefined ? fileName : `${fileName}:${lines.linePos(offset).line}`
+  const at = (offset: number): string => `${name}:${lines.linePos(offset).line}`
   const text = source.replace(/\r\n?/g, '\n')
   try {
     if (text.includes('\0')) {
-      throw new YamlFault(0, 'The file is not text, or is UTF-16 with no BOM. Save it as UTF-8.')
+      throw new YamlSyntaxError(
+        0,
+        'The file is not text, or is UTF-16 with no BOM. Save it as UTF-8.',
+      )
     }
     const tree = compose(yaml, await tokenize(yaml, text, lines.addNewLine), text.length)
     await nextTurn()
-    forRepeatedKeys(yaml, tree, (key, first, second) => {
-      const fix = `It is also at ${at(first)}. Keep one of them.`
-      throw refuseKey(at(second), `${redactUrlsIn(key)} is given twice`, fix)
-    })
-    writeOutAliases(yaml, tree, text.length)
-    return { tree, at, refuseKey }
+    const file = { name, tree, at, valueError }
+    expandAliases(yaml, file, text.length)
+    return new YamlValue(file, tree.contents)
   } catch (error) {
-    throw error instanceof YamlFault ? refuse(at(error.offset), redactUrlsIn(error.message)) : error
+    if (!(error instanceof YamlSyntaxError)) throw error
+    throw syntaxError(at(error.offset), redactUrlsIn(error.message))
   }
 }
 
-/** The library's first two stages, run by hand so that they can pause, and stop at a limit. */
+/** `parseDocument` can neither pause nor stop at a limit, and a thread for it would slow each load. */
 async function tokenize(
   { CST, Lexer, Parser }: Library,
   text: string,
@@ -87,18 +74,18 @@ async function tokenize(
     const isQuoted = /^["']/.test(lexeme)
     const { offset } = parser
     if (hasUnknownBytes(lexeme) && (isText || lexeme[0] !== '#'))
-      throw new YamlFault(offset, notUtf8Fault)
+      throw new YamlSyntaxError(offset, notUtf8Fault)
     isText = lexeme === CST.SCALAR
     tokens.push(...parser.next(isQuoted ? text.slice(offset, offset + lexeme.length) : lexeme))
     // The stack also holds the document and the value that is being read.
-    if (parser.stack.length > yamlLimits.depth + 2) throw new YamlFault(parser.offset, yamlTooDeep)
+    if (parser.stack.length > yamlLimits.depth + 2)
+      throw new YamlSyntaxError(parser.offset, tooDeep)
     if (lexeme === CST.SCALAR || lexeme[0] === ' ') continue
     if (++count % tokensPerTurn === 0) await nextTurn()
     if (count > yamlLimits.tokens) {
-      throw new YamlFault(
+      throw new YamlSyntaxError(
         parser.offset,
-        `The file has more than ${yamlLimits.tokens} values, signs and lines, the limit. ` +
-          'Move long lists into a file that the handler reads.',
+        `The file has more than ${yamlLimits.tokens} values, signs and lines, the limit. ${longListFix}`,
       )
     }
   }
@@ -110,13 +97,17 @@ function compose({ Composer }: Library, tokens: CST.Token[], length: number): Do
     merge: true,
     resolveKnownTags: false,
     uniqueKeys: false,
-    customTags: withoutOddTags,
+    // A file marked as YAML 1.1 would get sets, bytes and lists of pairs, which are not plain data.
+    customTags: (tags) =>
+      tags.filter((it) => typeof it === 'string' || !/:(binary|omap|pairs|set)$/.test(it.tag)),
   })
-  let first: YamlFault | undefined
-  // The composer would go on after a fault, and a file may have one in each character.
-  function onError(where: Place, _code: string, message: string, isWarning?: boolean): void {
+  let first: YamlSyntaxError | undefined
+  // The composer would go on after an error, and a file may have one in each character.
+  type Position = number | [number] | { offset: number }
+  function onError(where: Position, _code: string, message: string, isWarning?: boolean): void {
     if (isWarning) return
-    first ??= new YamlFault(offsetOf(where), `${message.slice(0, 200)}.`)
+    const offset = typeof where === 'number' ? where : 'offset' in where ? where.offset : where[0]
+    first ??= new YamlSyntaxError(offset, `${message.slice(0, 200)}.`)
     throw first
   }
   Object.assign(composer, { onError })
@@ -124,78 +115,39 @@ function compose({ Composer }: Library, tokens: CST.Token[], length: number): Do
   const [tree, second] = composer.compose(tokens.slice(0, stray + 1 || undefined), true, length)
   const [problem] = tree?.errors ?? []
   if (tree === undefined || problem !== undefined) {
-    throw new YamlFault(problem?.pos[0] ?? 0, `${problem?.message.slice(0, 200)}.`)
+    throw new YamlSyntaxError(problem?.pos[0] ?? 0, `${problem?.message.slice(0, 200)}.`)
   }
   if (second === undefined) return tree
-  throw new YamlFault(second.range[0], 'A second YAML document starts here. Keep only one.')
-}
-
-/** The library's own check takes the square of a map's size, and tells `1` from `"1"`. */
-function forRepeatedKeys(
-  { isScalar, visit }: Library,
-  tree: Document.Parsed,
-  found: (key: string, firstOffset: number, secondOffset: number) => void,
-): void {
-  visit(tree, {
-    Map(_, { items }) {
-      const earlier = new Map<string, number>()
-      for (const { key } of items) {
-        if (!isScalar(key) || key.source === undefined || key.source === '<<') continue
-        const [first, offset] = [earlier.get(key.source), key.range?.[0] ?? 0]
-        if (first !== undefined) found(key.source, first, offset)
-        earlier.set(key.source, offset)
-      }
-    },
-  })
-}
-
-/** A file marked as YAML 1.1 would get sets, bytes and lists of pairs, which are no plain data. */
-function withoutOddTags(tags: Tags): Tags {
-  return tags.filter((it) => typeof it === 'string' || !/:(binary|omap|pairs|set)$/.test(it.tag))
-}
-
-type Place = number | readonly [number, ...number[]] | { readonly offset: number }
-
-function offsetOf(where: Place): number {
-  if (typeof where === 'number') return where
-  return 'offset' in where ? where.offset : where[0]
-}
-
-/** An anchored value that has ended. */
-interface Anchored {
-  readonly node: ParsedNode
-  /** Of its text, with its own aliases written out. */
-  readonly length: number
-  readonly height: number
+  throw new YamlSyntaxError(second.range[0], 'A second YAML document starts here. Keep only one.')
 }
 
 /**
- * Puts each alias's value in its place, in one pass, and refuses a tree that would then pass the
- * limits. The library's own way searches the whole file for each alias.
+ * Replaces each alias with its value and checks each map, in one pass. The library searches the whole
+ * file for each alias, and compares each key of a map with every other.
  */
-function writeOutAliases(
-  { isAlias, isCollection, isMap, isSeq }: typeof import('yaml'),
-  tree: Document.Parsed,
-  textLength: number,
-): void {
-  const anchors = new Map<string, Anchored | undefined>()
+function expandAliases(yaml: Library, file: YamlFile, textLength: number): void {
+  /** Undefined until the value has ended. `length` is that of its text, with aliases expanded. */
+  const anchors = new Map<
+    string,
+    { node: ParsedNode; length: number; height: number } | undefined
+  >()
   let length = textLength
   let deepest = 0
 
   function reach(depth: number, offset: number): void {
-    if (depth > yamlLimits.depth) throw new YamlFault(offset, yamlTooDeep)
+    if (depth > yamlLimits.depth) throw new YamlSyntaxError(offset, tooDeep)
     deepest = Math.max(deepest, depth)
   }
 
   function follow({ source, range }: Alias.Parsed, depth: number): ParsedNode {
     const target = anchors.get(source)
     if (target === undefined) {
-      const fault = `*${source} needs a value marked &${source} that ends before it.`
-      throw new YamlFault(range[0], fault)
+      const problem = `*${source} needs a value marked &${source} that ends before it.`
+      throw new YamlSyntaxError(range[0], problem)
     }
     length += target.length
     if (length > yamlLimits.bytes) {
-      throw new YamlFault(range[0], `With its aliases written out, the file ${yamlTooLarge}`)
+      throw new YamlSyntaxError(range[0], `With its aliases written out, the file ${yamlTooLarge}`)
     }
     reach(depth + target.height, range[0])
     // It shares the value's items, and has the alias's line.
@@ -203,20 +155,19 @@ function writeOutAliases(
   }
 
   function visit(node: ParsedNode, depth: number): ParsedNode {
-    if (isAlias(node)) return follow(node, depth)
+    if (yaml.isAlias(node)) return follow(node, depth)
     const { anchor, range } = node
     const [lengthBefore, deepestBefore] = [length, deepest]
     deepest = 0
-    reach(isCollection(node) ? depth + 1 : depth, range[0])
+    reach(yaml.isCollection(node) ? depth + 1 : depth, range[0])
     if (anchor !== undefined) anchors.set(anchor, undefined)
-    if (isSeq(node)) node.items = node.items.map((item) => visit(item, depth + 1))
-    for (const pair of isMap(node) ? node.items : []) {
-      pair.key = visit(pair.key, depth + 1)
-      if (isCollection(pair.key)) {
-        const fault = 'A key must be one name. Give each name its own line, and quote {{ and }}.'
-        throw new YamlFault(pair.key.range[0], fault)
+    if (yaml.isSeq(node)) node.items = node.items.map((item) => visit(item, depth + 1))
+    if (yaml.isMap(node)) {
+      for (const pair of node.items) {
+        pair.key = visit(pair.key, depth + 1)
+        pair.value &&= visit(pair.value, depth + 1)
       }
-      pair.value &&= visit(pair.value, depth + 1)
+      checkKeys(yaml, file, node)
     }
     // A value within may have taken the anchor's name since.
     if (anchor !== undefined && anchors.get(anchor) === undefined) {
@@ -227,5 +178,26 @@ function writeOutAliases(
     return node
   }
 
-  tree.contents &&= visit(tree.contents, 0)
+  file.tree.contents &&= visit(file.tree.contents, 0)
+}
+
+function checkKeys({ isMap, isScalar, isSeq }: Library, file: YamlFile, map: YAMLMap.Parsed): void {
+  const offsets = new Map<string, number>()
+  for (const { key, value } of map.items) {
+    const [offset] = key.range
+    if (!isScalar(key)) {
+      const problem = 'A key must be one name. Give each name its own line, and quote {{ and }}.'
+      throw new YamlSyntaxError(offset, problem)
+    }
+    if (key.source === '<<') {
+      if ((isSeq(value) ? value.items : [value]).every(isMap)) continue
+      throw file.valueError(file.at(offset), '<< must be a map', 'Write <<: *ANCHOR.')
+    }
+    const earlier = offsets.get(key.source)
+    if (earlier !== undefined) {
+      const fix = `It is also at ${file.at(earlier)}. Keep one of them.`
+      throw file.valueError(file.at(offset), `${redactUrlsIn(key.source)} is given twice`, fix)
+    }
+    offsets.set(key.source, offset)
+  }
 }

@@ -1,3 +1,4 @@
+// Questions about the file system: what is at a path, where its links lead, and whether there is room.
 import { createHash } from 'node:crypto'
 import { createReadStream, existsSync, type Stats, statSync } from 'node:fs'
 import { lstat, open, readdir, readlink, stat, statfs } from 'node:fs/promises'
@@ -5,7 +6,6 @@ import { basename, dirname, isAbsolute, join, resolve, sep } from 'node:path'
 import { ServeError, systemCodeOf } from '../core/errors.js'
 import { didYouMean } from '../formats/messages.js'
 import { explainPlaceholder } from '../formats/text-file.js'
-import { yamlLimits, yamlTooLarge } from '../formats/yaml.js'
 
 /** Large enough to keep the disk busy, small enough to checksum without holding the event loop. */
 export const chunkBytes = 1024 * 1024
@@ -83,10 +83,13 @@ export async function readHead(path: string): Promise<Buffer> {
   }
 }
 
-/** Why a YAML file should not even be read into memory, if there is a reason. */
-export async function explainUnreadableYaml(path: string): Promise<string | undefined> {
-  if ((await stat(path)).size > yamlLimits.bytes) return `The file ${yamlTooLarge}`
-  return explainPlaceholder(await readHead(path))
+/** Why a file should not be read into memory, if there is a reason. `tooLarge` is the one for its size. */
+export async function explainUnreadable(
+  path: string,
+  maxBytes: number,
+  tooLarge: string,
+): Promise<string | undefined> {
+  return (await stat(path)).size > maxBytes ? tooLarge : explainPlaceholder(await readHead(path))
 }
 
 export async function sha256Of(path: string, signal: AbortSignal | undefined): Promise<string> {

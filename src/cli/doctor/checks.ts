@@ -29,7 +29,7 @@ export async function* runChecks(
   yield* checkVersions()
   yield checkBudget(config?.cpu_budget)
   yield* checkProviders(gpus, config?.number_of_gpu)
-  yield await checkInterpreter(config?.python ?? serverKeys.python.fallback)
+  yield await checkInterpreter(config?.python ?? serverKeys.python.default)
   if (config === undefined) return yield fail('config', explain(configError))
   yield* checkConfig(config)
   yield* checkArchives(config, extras, gpus)

@@ -1,9 +1,9 @@
 // Says how a prepared model would run, and what its handler lacks.
 import { basename } from 'node:path'
-import { handlerKeys, isModelKey } from '../../base/config/model-config.js'
+import { handlerKeys } from '../../base/config/model-config.js'
 import type { ServerConfig } from '../../base/config/server-config.js'
 import { messageOf } from '../../base/core/errors.js'
-import type { ModelSettings } from '../../base/core/model-settings.js'
+import { isModelKey, type ModelSettings } from '../../base/core/model-settings.js'
 import type { ModelPlan } from '../../base/core/servable.js'
 import { decideBatching } from '../../serving/models/served-model.js'
 import { checkPython, type PythonReport } from '../../serving/workers/python-interpreter.js'

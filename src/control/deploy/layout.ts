@@ -13,17 +13,12 @@ import {
 } from '../../artifacts/archive/manifest.js'
 import { writeFolder } from '../../artifacts/archive/write.js'
 import { holdsOnnx, readOutline, requireCompanions } from '../../artifacts/onnx/model-files.js'
-import { listSideFiles, usualConfigFile } from '../../artifacts/sources/side-files.js'
-import {
-  giveWay,
-  type ModelKeyName,
-  type ModelValues,
-  modelKeys,
-  readModelConfig,
-} from '../../base/config/model-config.js'
+import { listSideFiles } from '../../artifacts/sources/side-files.js'
+import { defaultConfigFile, giveWay, readModelConfig } from '../../base/config/model-config.js'
 import { readTritonConfig } from '../../base/config/triton-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { ModelPackage } from '../../base/core/model-package.js'
+import { type ModelKeyName, type ModelValues, modelKeys } from '../../base/core/model-settings.js'
 import { isRecord } from '../../base/core/records.js'
 import { isInside } from '../../base/formats/paths.js'
 import { decodeText } from '../../base/formats/text-file.js'
@@ -66,7 +61,7 @@ export async function layOut(
   const config = await mergedConfig(model, spec)
   const isRewritten = config !== undefined
   const ownConfig = model.configFile && nameOf(model.configFile)
-  if (isRewritten) files.delete(usualConfigFile)
+  if (isRewritten) files.delete(defaultConfigFile)
   const manifest = {
     ...own,
     runtime: model.runtime,
@@ -74,7 +69,7 @@ export async function layOut(
     modelVersion: model.version,
     handler,
     serializedFile: modelFile && nameOf(modelFile),
-    configFile: isRewritten ? usualConfigFile : ownConfig,
+    configFile: isRewritten ? defaultConfigFile : ownConfig,
   }
   return { manifest, files, config }
 }
@@ -103,7 +98,7 @@ async function mergedConfig(
 /** The file's other values stay as they are written, since Python tells 1.0 from 1, and "no" from no. */
 async function withKeys(path: string, keys: object): Promise<string> {
   const refuse = (origin: string, fault: string) => new ServeError('INVALID_CONFIG', origin, fault)
-  const { tree } = await parseYaml(decodeText(await readFile(path)), path, refuse)
+  const { tree } = (await parseYaml(decodeText(await readFile(path)), path, refuse)).file
   const asText = { schema: 'failsafe' }
   const { contents } = parseDocument(stringify(keys, { aliasDuplicateObjects: false }), asText)
   if (!isMap(tree.contents) || !isMap(contents)) return stringify(keys)
@@ -145,7 +140,7 @@ export async function writeLayout(
 ): Promise<void> {
   const text = formatManifest(manifest, new Date())
   await writeFolder(folder, { manifestPath, manifest: text, files, signal })
-  if (config !== undefined) await writeFile(join(folder, usualConfigFile), config)
+  if (config !== undefined) await writeFile(join(folder, defaultConfigFile), config)
 }
 
 /** Operators that say what kind of network a graph is. */

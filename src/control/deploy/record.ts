@@ -1,6 +1,5 @@
 // A deployment as it is stored, and as the API reports it.
-import { isModelKey } from '../../base/config/model-config.js'
-import type { SettingsChange } from '../../base/core/model-settings.js'
+import { isModelKey, type SettingsChange } from '../../base/core/model-settings.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import type { VersionStanding } from '../traffic-service.js'
 import type { ExampleSource, Spec } from './spec.js'

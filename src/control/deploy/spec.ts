@@ -4,10 +4,19 @@ import { existsSync } from 'node:fs'
 import { isAbsolute, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { isVersion } from '../../artifacts/archive/manifest.js'
-import { isModelKey, modelKeys } from '../../base/config/model-config.js'
+import { isModelKey, modelKeys } from '../../base/core/model-settings.js'
+import {
+  duration,
+  flag,
+  listOf,
+  numberFrom,
+  oneOf,
+  trimmedText,
+  type ValueType,
+  wholeNumber,
+} from '../../base/core/values.js'
 import {
   described,
-  type Given,
   optional,
   type Reader,
   readDocument,
@@ -15,16 +24,7 @@ import {
   section,
   switchable,
 } from '../../base/formats/document.js'
-import {
-  duration,
-  listOf,
-  numberFrom,
-  oneOf,
-  text,
-  trueOrFalse,
-  type ValueType,
-  wholeNumber,
-} from '../../base/formats/values.js'
+import type { YamlValue } from '../../base/formats/yaml-value.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
 import { ruleKeys } from '../../serving/traffic/request-bodies.js'
 
@@ -47,7 +47,7 @@ const percent: ValueType<number> = {
     numberFrom(0, 100).parse(typeof raw === 'string' ? raw.replace(/\s*%$/, '') : raw),
 }
 
-const mode = oneOf(['int8', 'int4', 'fp16'])
+const mode = oneOf('int8', 'int4', 'fp16')
 const defaultTolerance = { int8: 0.25, int4: 0.4, fp16: 0.02 }
 const quantizeKeys = section({ mode: required(mode), tolerance: optional(numberFrom(0)) })
 
@@ -75,7 +75,7 @@ const profile = section({
   latencyBudgetMs: optional(milliseconds),
   batchSizes: optional(listOf(modelKeys.batchSize), [1, 8, 32]),
   workers: optional(listOf(clients)),
-  apply: optional(trueOrFalse, false),
+  apply: optional(flag, false),
 })
 
 const canary: Reader<readonly number[]> = (given) => {
@@ -91,7 +91,7 @@ const rollout = section({
   requests: optional(count, 50),
   minSeconds: optional(seconds, 0),
   maxSeconds: optional(seconds, 30),
-  requireTraffic: optional(trueOrFalse, false),
+  requireTraffic: optional(flag, false),
   maxErrorRate: optional(numberFrom(0, 1), 0.01),
   maxLatencyRatio: optional(numberFrom(1), 1.5),
   maxP90Ms: optional(milliseconds),
@@ -103,7 +103,7 @@ const modelConfig: Reader<Readonly<Record<string, unknown>> | undefined> = (give
   if (given.data === undefined) return undefined
   const entries = given.entries()
   if (entries === undefined)
-    throw given.refuse('must be a map', 'It takes the keys of model-config.yaml.')
+    throw given.error('must be a map', 'It takes the keys of model-config.yaml.')
   for (const [key, value] of entries) if (isModelKey(key)) optional<unknown>(modelKeys[key])(value)
   return Object.fromEntries(entries.map(([key, { data }]) => [key, data]))
 }
@@ -132,13 +132,13 @@ function keysFrom(base: string | undefined) {
     (existsSync(resolve(base ?? '', given)) || isAbsolute(given) ? urlOf(given) : undefined) ??
     given
   const readHandler: Reader<string | undefined> = (given) => {
-    const name = optional(text)(given) || undefined
+    const name = optional(trimmedText)(given) || undefined
     return name === undefined || builtInHandlerNames.includes(name) ? name : fileOrName(name)
   }
   const score = section({
     data: required(examples),
-    scorer: optional(text),
-    scoreKey: optional(text),
+    scorer: optional(trimmedText),
+    scoreKey: optional(trimmedText),
     min: optional(numberFrom()),
     standardErrors: optional(numberFrom(0), 2),
     concurrency: optional(clients, 8),
@@ -147,12 +147,14 @@ function keysFrom(base: string | undefined) {
     name: required(segment),
     version: optional(segment),
     source: described(
-      text.schema,
+      trimmedText.schema,
       (given) =>
-        fileOrName(required({ ...text, parse: (raw) => text.parse(raw) || undefined })(given)),
+        fileOrName(
+          required({ ...trimmedText, parse: (raw) => trimmedText.parse(raw) || undefined })(given),
+        ),
       true,
     ),
-    handler: described(text.schema, readHandler),
+    handler: described(trimmedText.schema, readHandler),
     extraFiles: optional(listOf(place), []),
     config: described({ type: 'object' }, modelConfig),
     samples: optional(examples),
@@ -179,7 +181,7 @@ export function readSpec(
     const spec = keysFrom(base)(given)
     for (const [key, value] of spec.samples === undefined ? (given.entries() ?? []) : []) {
       if (['quantize', 'stress', 'profile'].includes(key) && value.data)
-        throw value.refuse('needs samples', 'Add "samples: FILE", or a list of inputs.')
+        throw value.error('needs samples', 'Add "samples: FILE", or a list of inputs.')
     }
     for (const [key, value] of given.entries() ?? [])
       if (['config', 'samples', 'score'].includes(key)) requireEveryDigit(value)
@@ -188,12 +190,12 @@ export function readSpec(
 }
 
 /** A spec is kept as JSON, whose numbers are doubles. */
-function requireEveryDigit(given: Given): void {
-  const children = given.entries()?.map(([, value]) => value) ?? given.items?.()
+function requireEveryDigit(given: YamlValue): void {
+  const children = given.entries()?.map(([, value]) => value) ?? given.items()
   for (const child of children ?? []) requireEveryDigit(child)
   if (children !== undefined) return
-  const { data, written } = given
-  if (typeof data !== 'number' || !/^[+-]?\d+$/.test(String(written))) return
+  const { data, text } = given
+  if (typeof data !== 'number' || !/^[+-]?\d+$/.test(text)) return
   if (!Number.isSafeInteger(data))
-    throw given.refuse('would lose digits', 'Put it in quotes, or in a file.')
+    throw given.error('would lose digits', 'Put it in quotes, or in a file.')
 }

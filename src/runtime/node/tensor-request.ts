@@ -6,11 +6,11 @@ import type { HandlerRequest } from '../../base/core/handler.js'
 import { elementCount } from '../../base/core/numbers.js'
 import type { Tensor, TensorMetadata, Tensors } from '../../base/core/tensor.js'
 import { toJson } from '../../base/formats/body.js'
+import { quoted } from '../../base/formats/messages.js'
 import {
   checkSize,
   datatypes,
   type MessageTensor,
-  quoted,
   tensorTypes,
   toBytes,
   valuesOf,

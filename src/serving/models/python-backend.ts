@@ -156,7 +156,7 @@ export async function readTypedConfig(path: string | undefined): Promise<TypedVa
   const { visit } = await import('yaml')
   const reject = (origin: string, problem: string) =>
     new ServeError('INVALID_CONFIG', origin, problem)
-  const { tree } = await parseYaml(decodeText(await readFile(path)), path, reject)
+  const { tree } = (await parseYaml(decodeText(await readFile(path)), path, reject)).file
   visit(tree, {
     Scalar(_, node) {
       const { source = '', type, tag } = node

@@ -1,5 +1,6 @@
 // The bodies of PUT /models/NAME/traffic and POST /feedback.
 
+import { duration, matching, numberFrom, type ValueType } from '../../base/core/values.js'
 import {
   described,
   optional,
@@ -8,7 +9,6 @@ import {
   section,
   switchable,
 } from '../../base/formats/document.js'
-import { duration, matching, numberFrom, type ValueType } from '../../base/formats/values.js'
 import type { RetireRule, Weights } from '../../storage/serving-record.js'
 
 const headerName = matching(
@@ -55,9 +55,9 @@ const weights = described<Weights | undefined>(
     const example =
       'Write it as {"1.0": 90, "2.0": 10}, or as {} to send all to the default version.'
     const all = given.entries()?.map(([version, value]) => [version, weight(value)] as const)
-    if (all === undefined) throw given.refuse('must be a map of versions to numbers', example)
+    if (all === undefined) throw given.error('must be a map of versions to numbers', example)
     if (all.length === 0 || all.some(([, value]) => value > 0)) return all
-    throw given.refuse('must give some version more than 0', example)
+    throw given.error('must give some version more than 0', example)
   },
 )
 
@@ -68,7 +68,7 @@ export type TrafficUpdate = ReturnType<typeof trafficKeys>
 export const trafficBody = described<TrafficUpdate>(trafficKeys.schema, (given) => {
   const update = trafficKeys(given)
   if (Object.values(update).some((value) => value !== undefined)) return update
-  throw given.refuse('changes nothing', 'Send {"weights": {"1.0": 90, "2.0": 10}}.')
+  throw given.error('changes nothing', 'Send {"weights": {"1.0": 90, "2.0": 10}}.')
 })
 
 const response = section({ id: required(shortText), version: required(shortText) })

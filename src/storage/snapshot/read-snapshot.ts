@@ -1,8 +1,8 @@
 // Reads and checks `snapshot.json`. It does without zod, which a start would otherwise have to load.
 import { readFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
-import { modelKeys } from '../../base/config/model-config.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { modelKeys } from '../../base/core/model-settings.js'
 import { isRecord } from '../../base/core/records.js'
 import { decodeText } from '../../base/formats/text-file.js'
 import { type ServingRecord, versionStates } from '../serving-record.js'

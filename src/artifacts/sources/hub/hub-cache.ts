@@ -4,6 +4,7 @@ import { homedir } from 'node:os'
 import { basename, dirname, join, resolve } from 'node:path'
 import { messageOf, ServeError, systemCodeOf } from '../../../base/core/errors.js'
 import { isRecord } from '../../../base/core/records.js'
+import { isHttpUrl } from '../../../base/formats/paths.js'
 import { orNoRoom, statIfPresent } from '../../../base/system/files.js'
 import type { SourceSettings } from '../sources.js'
 import { commitPattern, type HubFile, type Snapshot } from './hub-api.js'
@@ -136,7 +137,7 @@ export interface HubEnvironment {
 export async function readHubEnvironment(settings: SourceSettings): Promise<HubEnvironment> {
   const { env } = settings
   const endpoint = (env.HF_ENDPOINT?.trim() || 'https://huggingface.co').replace(/\/+$/, '')
-  if (!/^https?:\/\//i.test(endpoint) || !URL.canParse(endpoint)) {
+  if (!isHttpUrl(endpoint)) {
     throw new ServeError('INVALID_CONFIG', 'HF_ENDPOINT must be an http:// or https:// URL')
   }
   const token = isTrue(env.HF_HUB_DISABLE_IMPLICIT_TOKEN) ? undefined : await findToken(settings)

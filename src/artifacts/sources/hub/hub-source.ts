@@ -1,5 +1,6 @@
 import { join, posix } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
+import { chooseConfig, requireReadableConfig } from '../../../base/config/model-config.js'
 import { explain, ServeError } from '../../../base/core/errors.js'
 import { redactUrl } from '../../../base/formats/messages.js'
 import { confine } from '../../../base/formats/paths.js'
@@ -17,7 +18,7 @@ import {
   requireCompanions,
 } from '../../onnx/model-files.js'
 import { TransferError } from '../http.js'
-import { chooseConfig, chooseDataFiles, requireReadableConfig } from '../side-files.js'
+import { chooseDataFiles } from '../side-files.js'
 import type { FoundModel, Opening } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete, readHubEnvironment } from './hub-cache.js'

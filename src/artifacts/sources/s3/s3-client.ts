@@ -15,6 +15,7 @@ import { UndiciHttpHandler } from '@smithy/undici-http-handler'
 import { EnvHttpProxyAgent } from 'undici'
 import { messageOf, ServeError, TransientError } from '../../../base/core/errors.js'
 import { proxyOptions } from '../../../base/formats/outgoing-http.js'
+import { isHttpUrl } from '../../../base/formats/paths.js'
 import {
   defaultStallMs,
   type FileResponse,
@@ -234,7 +235,7 @@ export async function readS3Settings(): Promise<S3Settings> {
     default: '',
   })
   const endpoint = /^true$/i.test(await isIgnored()) ? '' : await configured()
-  if (endpoint !== '' && !(/^https?:\/\//i.test(endpoint) && URL.canParse(endpoint))) {
+  if (endpoint !== '' && !isHttpUrl(endpoint)) {
     const message = "AWS_ENDPOINT_URL, or the profile's endpoint_url, must be an http(s):// URL"
     throw new ServeError('INVALID_CONFIG', message)
   }

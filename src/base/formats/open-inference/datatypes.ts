@@ -5,6 +5,7 @@ import { badRequest } from '../../core/errors.js'
 import { elementCount } from '../../core/numbers.js'
 import { numericArrays, type TensorType } from '../../core/tensor.js'
 import { asBuffer, toJson } from '../body.js'
+import { quoted } from '../messages.js'
 
 export const tensorTypes = {
   BOOL: 'bool',
@@ -40,10 +41,6 @@ const arrayOf = (datatype: Exclude<Datatype, 'BYTES'>) =>
   datatype === 'FP16' ? Float16Array : numericArrays[tensorTypes[datatype]]
 
 const lengthBytes = 4
-
-export function quoted(name: string): string {
-  return JSON.stringify(name.slice(0, 80))
-}
 
 /** Throws unless the data fills the shape exactly. */
 export function checkSize(tensor: MessageTensor): MessageTensor {

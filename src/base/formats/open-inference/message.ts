@@ -5,11 +5,11 @@ import type { Headers } from '../../core/inference.js'
 import { isRecord } from '../../core/records.js'
 import { asBuffer, charsetOf, decodeCharacters, toJson } from '../body.js'
 import { requireJson } from '../json-errors.js'
+import { quoted } from '../messages.js'
 import {
   checkSize,
   type Datatype,
   type MessageTensor,
-  quoted,
   rawOf,
   tensorTypes,
   valuesOf,
@@ -31,7 +31,7 @@ export interface Framed {
   readonly headers: Readonly<Record<string, string>>
 }
 
-const highestRank = 32
+const maxRank = 32
 
 /** With a length of 0, the whole body is one tensor's data, and the document is empty. */
 export function readMessage(body: Uint8Array, headers: Headers): Message {
@@ -106,7 +106,7 @@ export function readHead(entry: unknown): Omit<MessageTensor, 'data'> {
         (datatype === 'BF16' ? " ONNX Runtime's Node binding cannot carry BF16." : ''),
     )
   }
-  if (!Array.isArray(shape) || shape.length > highestRank || !shape.every(isSize))
+  if (!Array.isArray(shape) || shape.length > maxRank || !shape.every(isSize))
     throw badRequest(`Tensor ${quoted(name)} needs a "shape": a list of lengths, none below 0.`)
   return { name, datatype: datatype as Datatype, shape }
 }
@@ -137,7 +137,7 @@ function listIn(entry: unknown): readonly unknown[] {
   return values
 }
 
-export interface Writing {
+export interface WriteOptions {
   isBinary(tensor: MessageTensor): boolean
   /** How an element of BYTES goes into JSON. Default: as text if it is UTF-8, else in base64. */
   readonly bytesAs?: 'base64' | undefined
@@ -148,7 +148,7 @@ export function writeMessage(
   document: Document,
   key: 'inputs' | 'outputs',
   tensors: readonly MessageTensor[],
-  { isBinary, bytesAs }: Writing,
+  { isBinary, bytesAs }: WriteOptions,
 ): Framed {
   const parts: Uint8Array[] = []
   const listed = tensors.map((tensor) => {
@@ -184,7 +184,7 @@ export function asPlainJson(request: { body: Uint8Array; headers: Headers }): ty
   return { body: plain.body, headers: { ...headers, ...plain.headers } }
 }
 
-function jsonValuesOf(tensor: MessageTensor, bytesAs: Writing['bytesAs']): readonly unknown[] {
+function jsonValuesOf(tensor: MessageTensor, bytesAs: WriteOptions['bytesAs']): readonly unknown[] {
   const values = valuesOf(tensor)
   if (tensor.datatype !== 'BYTES') return values
   return values.map((value) =>

@@ -1,20 +1,10 @@
-// The fields of a request. Each is applied, is known not to change the answer, or is refused.
+// The fields of a request. Each is applied, is known not to change the response, or is rejected.
 
 import { badRequest } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
-import {
-  anything,
-  FieldError,
-  type Fields,
-  flag,
-  ignored,
-  kind,
-  numberKind,
-  only,
-  readFields,
-  type Schema,
-} from '../fields.js'
-import { quoted } from './datatypes.js'
+import { anything, flag, ignored, kind, wholeNumber } from '../../core/values.js'
+import { FieldError, type Fields, only, readFields, type Schema } from '../fields.js'
+import { quoted } from '../messages.js'
 
 export const parameterMap = kind('a map', (it) => (isRecord(it) ? it : undefined))
 
@@ -49,7 +39,7 @@ const inputSchema = { ...head, datatype: anything, shape: anything, data: anythi
 const inputParameters = { binary_data_size: anything, content_type: contentType }
 const outputParameters = {
   binary_data: flag,
-  classification: numberKind('a whole number, 0 or more', (n) => Number.isInteger(n) && n >= 0),
+  classification: wholeNumber(0),
   content_type: contentType,
 }
 
@@ -66,7 +56,7 @@ function readRequestFields<Kinds extends Schema>(
   }
 }
 
-/** The parameters that are not the protocol's are the handler's, to apply or refuse. */
+/** The parameters that are not the protocol's are the handler's, to apply or reject. */
 export function readRequest(document: unknown) {
   const { id, outputs, parameters = {} } = readRequestFields('The request', document, requestSchema)
   const given = Object.entries(parameters)

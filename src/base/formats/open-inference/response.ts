@@ -4,7 +4,8 @@ import { badRequest, errorFrom, type ResponseLimit, responseTooLarge } from '../
 import type { Headers, Payload } from '../../core/inference.js'
 import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
-import { type MessageTensor, quoted, valuesOf } from './datatypes.js'
+import { quoted } from '../messages.js'
+import { type MessageTensor, valuesOf } from './datatypes.js'
 import { type Document, isBareTensor, refuseSharedMemory, writeMessage } from './message.js'
 import { readOutput, readRequest } from './request-fields.js'
 
@@ -12,11 +13,11 @@ import { readOutput, readRequest } from './request-fields.js'
 export interface Wishes {
   readonly id: string
   /** Undefined for all of them. */
-  readonly outputs: readonly WantedOutput[] | undefined
+  readonly outputs: readonly RequestedOutput[] | undefined
   readonly isBinary: boolean
   /** Set if its one input is BYTES with several elements, which a handler sees as a list this long. */
   readonly listLength: number | undefined
-  /** Those that are the handler's to apply or refuse. */
+  /** Those that are the handler's to apply or reject. */
   readonly parameters: Document
 }
 
@@ -25,10 +26,10 @@ export interface Responder extends ResponseLimit {
   readonly version: string | undefined
 }
 
-interface WantedOutput {
+interface RequestedOutput {
   readonly name: string
   readonly isBinary: boolean | undefined
-  /** How many of the highest values are wanted in place of all. */
+  /** How many of the highest values are requested in place of all. */
   readonly classes: number | undefined
 }
 
@@ -36,14 +37,14 @@ export function wishesIn(document: Document, headers: Headers, requestId: string
   const { id = requestId, outputs = [], isBinary, forHandler } = readRequest(document)
   if (!Array.isArray(outputs))
     throw badRequest('"outputs" must be a list of objects, each with a name.')
-  const wanted = outputs.map(readWanted)
+  const requested = outputs.map(readRequestedOutput)
   const names = new Set<string>()
-  const repeated = wanted.find(({ name }) => names.size === names.add(name).size)
+  const repeated = requested.find(({ name }) => names.size === names.add(name).size)
   if (repeated !== undefined)
     throw badRequest(`Output ${quoted(repeated.name)} is asked for twice.`)
   return {
     id,
-    outputs: wanted.length > 0 ? wanted : undefined,
+    outputs: requested.length > 0 ? requested : undefined,
     isBinary: isBinary || isBareTensor(headers),
     listLength: listLengthOf(document.inputs),
     parameters: forHandler,
@@ -56,7 +57,7 @@ function listLengthOf(inputs: unknown): number | undefined {
   return elementCount(only.shape) === 1 ? undefined : only.shape[0]
 }
 
-function readWanted(entry: unknown): WantedOutput {
+function readRequestedOutput(entry: unknown): RequestedOutput {
   if (!isRecord(entry) || typeof entry.name !== 'string')
     throw badRequest('Each entry of "outputs" needs a "name".')
   refuseSharedMemory(entry)
@@ -67,19 +68,18 @@ function readWanted(entry: unknown): WantedOutput {
 /** Throws a ServeError if an output is unknown, or the response too large. */
 export function writeResponse(
   { name, version, ...limit }: Responder,
-  { id, outputs: wanted, isBinary: isAllBinary }: Wishes,
+  { id, outputs: requested, isBinary: isAllBinary }: Wishes,
   given: readonly MessageTensor[],
 ): Payload {
-  const wishes = new Map(wanted?.map((it) => [it.name, it]))
-  const outputs = wanted?.map((it) => pick(it, given)) ?? given
-  const isBinary = (it: MessageTensor): boolean => wishes.get(it.name)?.isBinary ?? isAllBinary
+  const byName = new Map(requested?.map((it) => [it.name, it]))
+  const outputs = requested?.map((it) => pick(it, given)) ?? given
+  const isBinary = (it: MessageTensor): boolean => byName.get(it.name)?.isBinary ?? isAllBinary
   // In JSON a value takes two bytes at least. Writing them all out could exhaust the memory.
-  const leastBytes = outputs.reduce(
+  const minBytes = outputs.reduce(
     (sum, it) => sum + (isBinary(it) ? it.data.length : 2 * elementCount(it.shape)),
     0,
   )
-  if (leastBytes > limit.maxBytes)
-    throw errorFrom(responseTooLarge(`at least ${leastBytes}`, limit))
+  if (minBytes > limit.maxBytes) throw errorFrom(responseTooLarge(`at least ${minBytes}`, limit))
   const document = { model_name: name, model_version: version, id }
   const { body, headers } = writeMessage(document, 'outputs', outputs, { isBinary })
   if (body.length > limit.maxBytes) throw errorFrom(responseTooLarge(body.length, limit))
@@ -88,7 +88,7 @@ export function writeResponse(
   return { contentType, data: body, head: { status: 200, phrase: '', headers } }
 }
 
-function pick({ name, classes }: WantedOutput, given: readonly MessageTensor[]): MessageTensor {
+function pick({ name, classes }: RequestedOutput, given: readonly MessageTensor[]): MessageTensor {
   const tensor = given.find((it) => it.name === name)
   if (tensor !== undefined) return classes === undefined ? tensor : classify(tensor, classes)
   const names = given.map((it) => it.name).join(', ')
