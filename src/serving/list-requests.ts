@@ -21,8 +21,7 @@ import {
   type Timing,
 } from '../base/core/inference.js'
 import type { Servable } from '../base/core/servable.js'
-import { toJson } from '../base/formats/body.js'
-import { jsonType } from '../base/formats/payload.js'
+import { jsonType, toJson } from '../base/formats/body.js'
 import type { SendHooks } from './traffic/canary-run.js'
 
 export interface Item extends Pick<InferenceRequest, 'body' | 'fields'> {
