@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { barePython } from '../python/support.js'
+import { barePython } from '../runtime/python/support.js'
 import { call, serve } from '../support/cli.js'
 import { metricValue, openApi } from '../support/control.js'
 import {

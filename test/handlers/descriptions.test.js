@@ -1,7 +1,7 @@
 import t from 'tap'
 import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
 import { builtInHandlers } from '../../dist/src/base/system/built-in-handlers.js'
-import { fixtureFiles } from '../generation/support.js'
+import { fixtureFiles } from '../runtime/generation/support.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { identity } from '../support/graphs.js'
@@ -37,7 +37,11 @@ const models = {
         ['Identity', ['label'], ['labels']],
         ['Identity', ['score'], ['scores']],
       ],
-      weights: { box: floats([1, 4], [0, 0, 1, 1]), label: integers([1], [1]), score: floats([1], [1]) },
+      weights: {
+        box: floats([1, 4], [0, 0, 1, 1]),
+        label: integers([1], [1]),
+        score: floats([1], [1]),
+      },
     }),
   },
   tensor: { onnx: identity('float32') },

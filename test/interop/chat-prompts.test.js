@@ -29,6 +29,6 @@ for (const [name, cases] of Object.entries(expected.chats)) {
 }
 
 t.test("the outputs that the engine is tested against are Python's", async (t) => {
-  const recorded = readFileSync(join(projectRoot, 'test/generation/data/jinja.json'), 'utf8')
+  const recorded = readFileSync(join(projectRoot, 'test/runtime/generation/data/jinja.json'), 'utf8')
   t.strictSame(JSON.parse(recorded).outputs, expected.snippets)
 })

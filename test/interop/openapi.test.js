@@ -16,7 +16,7 @@ const server = await serve(
   [
     ...[
       'm.onnx',
-      `gpt2=${join(projectRoot, 'test/generation/models/gpt2')}`,
+      `gpt2=${join(projectRoot, 'test/runtime/generation/models/gpt2')}`,
       '--model-store',
       '.',
       '--enable-model-api',

@@ -42,7 +42,7 @@ async function startPrometheus(t, metricsUrl) {
   })
 }
 
-const generator = `gpt2=${join(projectRoot, 'test/generation/models/gpt2')}`
+const generator = `gpt2=${join(projectRoot, 'test/runtime/generation/models/gpt2')}`
 const workflow = `load_workflows=${join(projectRoot, 'workflow-store/read_number')}`
 const server = await serve(t, [digits, generator, '--set', workflow])
 const prometheus = await startPrometheus(t, server.metrics)

@@ -1,7 +1,7 @@
 // skl2onnx ends a classifier in ZipMap by default, whose output the runtime's binding cannot carry.
 import t from 'tap'
+import { tensor, withCalls } from '../api/protocols/support.js'
 import { largestDifference } from '../handlers/support/serve-models.js'
-import { tensor, withCalls } from '../protocols/support.js'
 import { serve } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { runClient } from './support/clients.js'

@@ -1,4 +1,4 @@
 // Every recorded prompt, where `npm test` takes a third of them.
 process.env.FUZZ_SCALE ??= '5'
 
-await import('../generation/greedy.test.js')
+await import('../runtime/generation/greedy.test.js')

@@ -4,4 +4,4 @@ import { serveAllWith } from '../support/cli.js'
 serveAllWith('--set', 'default_isolation=process')
 await import('./workers.test.js')
 await import('../handlers/user-handlers.test.js')
-await import('../workflows/values.test.js')
+await import('../serving/workflows/values.test.js')

@@ -1,4 +1,4 @@
-"""Writes test/generation/models: tiny random generators, and transformers' output for them.
+"""Writes test/runtime/generation/models: tiny random generators, and transformers' output for them.
 
 With the Python of requirements.txt:
 
@@ -43,7 +43,7 @@ from transformers.pytorch_utils import Conv1D
 
 import onnx
 
-TARGET = Path(__file__).parents[2] / "generation/models"
+TARGET = Path(__file__).parents[2] / "runtime/generation/models"
 POSITIONS = 128
 NEW_TOKENS = 24
 # Far above float32's rounding, so that no test depends on the order of a sum.
