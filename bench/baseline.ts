@@ -2,8 +2,8 @@
 import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
-import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { noise, sampleRow, tiny } from './models.js'
+import { type BenchOptions, median, printHeader, printRow, summary } from './report.js'
 import { type RunningServer, startOrtserve, stopServers } from './servers.js'
 import { applyLoad } from './wrk.js'
 

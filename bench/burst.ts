@@ -3,13 +3,13 @@ import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { request } from 'undici'
 import { formatManifest, manifestPath } from '../src/artifacts/archive/manifest.js'
-import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
+import { type BenchOptions, median, printHeader, printRow, summary } from './report.js'
 import { call, startOrtserve } from './servers.js'
 
 const burst = 200
 const target = 1.25
 
-const works = [
+const workloads = [
   {
     name: 'Waits 200 ms',
     maxWorkers: 8,
@@ -41,7 +41,7 @@ export async function measureBurst({ folder, rounds }: BenchOptions): Promise<vo
     'Ratio',
     'Target',
   )
-  for (const [position, { name, maxWorkers, work }] of works.entries()) {
+  for (const [position, { name, maxWorkers, work }] of workloads.entries()) {
     const model = join(folder, `burst-${position}`)
     await writeModel(model, work, maxWorkers)
     const runs: Record<Way, Run[]> = { following: [], 'started with the burst': [], warm: [] }

@@ -4,13 +4,13 @@ import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import pg from 'pg'
 import { request } from 'undici'
-import { type BenchOptions, printHeader, printRow, summary } from './figures.js'
 import { sampleRow, tiny } from './models.js'
+import { type BenchOptions, printHeader, printRow, summary } from './report.js'
 import { type RunningServer, startOrtserve } from './servers.js'
 import { cpuSeconds, residentMegabytes } from './usage.js'
 
 const replicas = 10
-const callers = 32
+const clients = 32
 const others =
   "INSERT INTO ortserve_replicas SELECT 'ortserve-5d8f7c9b64-' || md5(n::text), now() + interval '1 hour' FROM generate_series(1, 990) n"
 const backlog = `INSERT INTO ortserve_jobs (id, target, head, status, nodes, interruptions, bytes, created_at)
@@ -92,7 +92,7 @@ async function measureOn(database: pg.Client, url: string, options: BenchOptions
   await Promise.all([first, ...rest].map((server) => server.stop()))
 }
 
-/** Each caller waits for its job's answer. */
+/** Each client waits for its job's response. */
 async function sendJobs({ url }: RunningServer, seconds: number): Promise<number> {
   const [body, endAt] = [
     JSON.stringify({ inputs: { x: sampleRow(tiny).nested } }),
@@ -102,11 +102,11 @@ async function sendJobs({ url }: RunningServer, seconds: number): Promise<number
   const keepSending = async (): Promise<void> => {
     for (; performance.now() < endAt; count++) {
       const headers = { 'idempotency-key': crypto.randomUUID() }
-      const answer = await request(`${url}/predictions/tiny`, { method: 'POST', body, headers })
-      const text = await answer.body.text()
-      if (answer.statusCode !== 200) throw new Error(`A job failed: ${text}`)
+      const response = await request(`${url}/predictions/tiny`, { method: 'POST', body, headers })
+      const text = await response.body.text()
+      if (response.statusCode !== 200) throw new Error(`A job failed: ${text}`)
     }
   }
-  await Promise.all(Array.from({ length: callers }, keepSending))
+  await Promise.all(Array.from({ length: clients }, keepSending))
   return count
 }

@@ -1,8 +1,8 @@
-// Time and memory for each kind of body, at its usual size and at ten times that.
+// Time and memory for each kind of body, at its base size and at ten times that.
 import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type BodyKind, bodyKinds } from './bodies.js'
-import { type BenchOptions, median, printHeader, printRow } from './figures.js'
+import { type BenchOptions, median, printHeader, printRow } from './report.js'
 import { startOrtserve } from './servers.js'
 import { forgetPeak, peakMegabytes } from './usage.js'
 
@@ -23,13 +23,13 @@ export async function measureBodyGrowth({ rounds, folder }: BenchOptions): Promi
   for (const [position, kind] of bodyKinds.entries()) {
     const model = `body-${position}`
     await writeModel(join(folder, model), kind)
-    const usual = await costOf(kind, 1, model, rounds, folder)
+    const base = await costOf(kind, 1, model, rounds, folder)
     const large = await costOf(kind, factor, model, rounds, folder)
     const both = (figure: (cost: Cost) => number, decimals = 0): string =>
-      [usual, large].map((cost) => figure(cost).toFixed(decimals)).join(', ')
+      [base, large].map((cost) => figure(cost).toFixed(decimals)).join(', ')
     const growths = [
-      large.ms / usual.ms,
-      Math.max(large.megabytes, noiseMegabytes) / Math.max(usual.megabytes, noiseMegabytes),
+      large.ms / base.ms,
+      Math.max(large.megabytes, noiseMegabytes) / Math.max(base.megabytes, noiseMegabytes),
     ]
     printRow(
       [
@@ -79,8 +79,8 @@ async function costOf(
       headers,
       body,
     })
-    const answer = await response.text()
-    if (!response.ok) throw new Error(`${kind.description}: ${answer}`)
+    const result = await response.text()
+    if (!response.ok) throw new Error(`${kind.description}: ${result}`)
     return performance.now() - startedAt
   }
   await send()

@@ -5,7 +5,7 @@ import { writeTarGz } from '../src/artifacts/archive/tar.js'
 import { unpack } from '../src/artifacts/archive/unpack.js'
 import { writeZip } from '../src/artifacts/archive/zip.js'
 import { parseSpec } from '../src/artifacts/spec/parse-spec.js'
-import { type BenchOptions, median, printHeader, printRow } from './figures.js'
+import { type BenchOptions, median, printHeader, printRow } from './report.js'
 
 const factor = 10
 /** Linear growth, and room for noise. Quadratic growth would give 100. */
@@ -16,21 +16,21 @@ type Work = () => Promise<(() => Promise<void>) | undefined>
 
 interface Subject {
   readonly name: string
-  readonly usual: number
+  readonly base: number
   prepare(size: number, folder: string): Promise<Work>
 }
 
 const subjects: readonly Subject[] = [
-  { name: 'Nodes in a chain', usual: 100, prepare: async (size) => reading(chainOf(size)) },
-  { name: 'Nodes side by side', usual: 100, prepare: async (size) => reading(fanOf(size)) },
+  { name: 'Nodes in a chain', base: 100, prepare: async (size) => reading(chainOf(size)) },
+  { name: 'Nodes side by side', base: 100, prepare: async (size) => reading(fanOf(size)) },
   {
     name: 'Entries in a zip',
-    usual: 500,
+    base: 500,
     prepare: (size, folder) => unpacking('zip', size, folder),
   },
   {
     name: 'Entries in a tar.gz',
-    usual: 500,
+    base: 500,
     prepare: (size, folder) => unpacking('tar.gz', size, folder),
   },
 ]
@@ -38,8 +38,8 @@ const subjects: readonly Subject[] = [
 /** How the cost of reading a spec and of unpacking an archive grows with ten times the size. */
 export async function measureFileGrowth({ rounds, folder }: BenchOptions): Promise<void> {
   printHeader('File', 'Size', 'CPU ms', 'MB allocated', 'Growth in time, memory', 'Target')
-  for (const { name, usual, prepare } of subjects) {
-    const [small, large] = [await prepare(usual, folder), await prepare(usual * factor, folder)]
+  for (const { name, base, prepare } of subjects) {
+    const [small, large] = [await prepare(base, folder), await prepare(base * factor, folder)]
     await costOf(large)
     const costs: { small: Cost; large: Cost }[] = []
     for (let round = 0; round < rounds; round++) {
@@ -48,7 +48,7 @@ export async function measureFileGrowth({ rounds, folder }: BenchOptions): Promi
     const [time, memory] = [compare(costs, 'ms'), compare(costs, 'mb')]
     const growth = `${time.ratio.toFixed(1)}, ${memory.ratio.toFixed(1)}`
     printRow(
-      [name, `${usual} to ${usual * factor}`, time.text, memory.text, growth, `${growthLimit}`],
+      [name, `${base} to ${base * factor}`, time.text, memory.text, growth, `${growthLimit}`],
       Math.max(time.ratio, memory.ratio) <= growthLimit,
     )
   }

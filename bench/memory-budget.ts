@@ -4,16 +4,16 @@ import { mkdir, mkdtemp, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { gzipSync } from 'node:zlib'
-import { type BenchOptions, printHeader, printRow } from './figures.js'
 import {
   files,
   grpcRequest,
   grpcStatusOf,
-  Hoarders,
+  MemoryClients,
   paddedRequest,
   serveArgs,
   statusOf,
-} from './hoarders.js'
+} from './memory-clients.js'
+import { type BenchOptions, printHeader, printRow } from './report.js'
 import { startOrtserve } from './servers.js'
 import { forgetPeak, peakMegabytes } from './usage.js'
 
@@ -28,22 +28,22 @@ async function inTurn(count: number, send: () => Promise<unknown>): Promise<void
 const atOnce = (count: number, send: () => Promise<unknown>): Promise<unknown> =>
   Promise.all(Array.from({ length: count }, send))
 
-const unread = (model: string) => (clients: Hoarders) =>
+const unread = (model: string) => (clients: MemoryClients) =>
   inTurn(250, async () => {
     const socket = await clients.post(`/predictions/${model}`, ['content-length: 7'], '6000000')
     await once(socket, 'readable')
   })
 
-const unreadGrpc = (method: string, model: string) => (clients: Hoarders) =>
+const unreadGrpc = (method: string, model: string) => (clients: MemoryClients) =>
   inTurn(250, () => once(clients.call(method).end(grpcRequest(model, '6000000')), 'response'))
 
-const mapped = (workflow: string, runs: number) => (clients: Hoarders) => {
+const mapped = (workflow: string, runs: number) => (clients: MemoryClients) => {
   const body = JSON.stringify({ items: 200, size: 1e6 })
   const headers = [lengthOf(body), 'content-type: application/json']
   return atOnce(runs, () => clients.post(`/wfpredict/${workflow}`, headers, body).then(statusOf))
 }
 
-const loads: Record<string, (clients: Hoarders) => Promise<unknown>> = {
+const loads: Record<string, (clients: MemoryClients) => Promise<unknown>> = {
   'One body in 3,000,000 chunks': (clients) => {
     const body = `${'1\r\nx\r\n'.repeat(3e6)}0\r\n\r\n`
     return clients.post('/predictions/size', ['transfer-encoding: chunked'], body).then(statusOf)
@@ -63,16 +63,19 @@ const loads: Record<string, (clients: Hoarders) => Promise<unknown>> = {
   '250 uploads of 6 MB that stop one byte short': (clients) =>
     inTurn(250, () => clients.post('/predictions/size', [lengthOf(large)], large.subarray(1))),
   '250 such uploads over gRPC': (clients) => {
-    const most = grpcRequest('size', large).subarray(0, -1)
-    return inTurn(250, () => new Promise((done) => clients.call('Predictions').write(most, done)))
+    const partial = grpcRequest('size', large).subarray(0, -1)
+    return inTurn(
+      250,
+      () => new Promise((done) => clients.call('Predictions').write(partial, done)),
+    )
   },
-  '250 answers of 6 MB that are never read': unread('large'),
-  '100 such answers, asked for at once': (clients) =>
+  '250 responses of 6 MB that are never read': unread('large'),
+  '100 such responses, asked for at once': (clients) =>
     atOnce(100, async () =>
       once(await clients.post('/predictions/large', ['content-length: 7'], '6000000'), 'readable'),
     ),
-  '250 such answers over gRPC': unreadGrpc('Predictions', 'large'),
-  '250 such answers as streams': unread('stream'),
+  '250 such responses over gRPC': unreadGrpc('Predictions', 'large'),
+  '250 such responses as streams': unread('stream'),
   '250 such streams over gRPC': unreadGrpc('StreamPredictions', 'stream'),
   '240 clients wait for one job, each with its 6 MB body': (clients) =>
     inTurn(240, () =>
@@ -95,7 +98,7 @@ export async function measureMemoryBudget({ folder }: BenchOptions): Promise<voi
       await writeFile(join(cwd, name), text)
     }
     const server = await startOrtserve(serveArgs, cwd)
-    const clients = new Hoarders(
+    const clients = new MemoryClients(
       server.url,
       /"grpcInference":"([^"]+)"/.exec(server.log())?.[1] ?? '',
     )

@@ -8,12 +8,12 @@ export interface Offer {
   /** Requests a second, whatever becomes of the earlier ones. */
   readonly rate: number
   readonly seconds: number
-  /** The callers close their connection after this long with no answer. */
+  /** The clients close their connection after this long with no response. */
   readonly hangUpMs?: number | undefined
 }
 
-export interface Answer {
-  /** 0 if the caller hung up, and -1 if the server did. */
+export interface Response {
+  /** 0 if the client hung up, and -1 if the server did. */
   readonly status: number
   readonly ms: number
   /** From the start of the load. */
@@ -26,31 +26,31 @@ interface Line {
   sentAt: number | undefined
 }
 
-const mostConnections = 2000
+const maxConnections = 2000
 
 /** Sends at a fixed rate, over bare sockets, since an HTTP client would take a core to do so. */
-export async function offerLoad(offer: Offer): Promise<Answer[]> {
+export async function offerLoad(offer: Offer): Promise<Response[]> {
   const { port, pathname } = new URL(offer.url)
   const head = [`POST ${pathname} HTTP/1.1`, 'host: localhost', 'content-type: application/json']
   const length = `content-length: ${Buffer.byteLength(offer.body)}`
   const request = Buffer.from(
     [...head, length, ...(offer.headers ?? []), '', offer.body].join('\r\n'),
   )
-  const answers: Answer[] = []
+  const responses: Response[] = []
   const [free, waiting] = [new Set<Line>(), new Set<Line>()]
   const startedAt = performance.now()
 
   const end = (line: Line, status: number, hasRetryAfter = false): void => {
     if (!waiting.delete(line)) return
     const now = performance.now()
-    answers.push({ status, ms: now - (line.sentAt ?? now), atMs: now - startedAt, hasRetryAfter })
+    responses.push({ status, ms: now - (line.sentAt ?? now), atMs: now - startedAt, hasRetryAfter })
   }
   const open = (): Line => {
     const line: Line = {
       socket: connect(Number(port), '127.0.0.1').setNoDelay(),
       sentAt: undefined,
     }
-    // Each answer is small, and comes in one piece.
+    // Each response is small, and comes in one piece.
     line.socket.on('data', (bytes) => {
       end(line, Number(bytes.toString('latin1', 9, 12)), bytes.includes('retry-after'))
       free.add(line)
@@ -74,7 +74,7 @@ export async function offerLoad(offer: Offer): Promise<Answer[]> {
       line.socket.destroy()
     }
     const due = ((now - startedAt) * offer.rate) / 1000
-    for (; sent < due && waiting.size < mostConnections; sent++) {
+    for (; sent < due && waiting.size < maxConnections; sent++) {
       const [line = open()] = free
       free.delete(line)
       line.sentAt = performance.now()
@@ -85,5 +85,5 @@ export async function offerLoad(offer: Offer): Promise<Answer[]> {
   }
   for (const { socket } of [...free, ...waiting]) socket.destroy()
   waiting.clear()
-  return answers
+  return responses
 }

@@ -3,28 +3,28 @@ import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { request } from 'undici'
-import { type BenchOptions, median, percentile, printHeader, printRow, summary } from './figures.js'
 import { type BenchModel, convolutional, deep, sampleRow } from './models.js'
 import { type Offer, offerLoad } from './open-loop.js'
+import { type BenchOptions, median, percentile, printHeader, printRow, summary } from './report.js'
 import { type RunningServer, startOrtserve } from './servers.js'
 import { writeWorkflow } from './workflows.js'
 import { applyLoad, connections } from './wrk.js'
 
 const factor = 10
-const leastShare = 0.9
+const minShare = 0.9
 /** For the queue to fill, or to empty. */
 const settlingMs = 1000
-const patienceMs = 500
+const timeoutMs = 500
 
 const pause = 'await new Promise((done) => setTimeout(done, 10))'
 const image = JSON.stringify({ inputs: { x: sampleRow(convolutional).nested } })
-const onCpu = ({ name, description }: BenchModel, ...flags: string[]): Work => ({
+const onCpu = ({ name, description }: BenchModel, ...flags: string[]): Workload => ({
   name: [description, ...flags.slice(1)].join(', '),
   args: [`${name}.onnx`, ...flags],
   path: `/predictions/${name}`,
   body: image,
 })
-const works: readonly Work[] = [
+const workloads: readonly Workload[] = [
   { name: 'Handler that waits 10 ms', args: ['waiting'], path: '/predictions/waiting', body: '{}' },
   {
     name: 'Workflow of two such nodes',
@@ -32,13 +32,13 @@ const works: readonly Work[] = [
     path: '/wfpredict/pair',
     body: '{}',
   },
-  // One of its batches takes seconds, and answers come a batch at a time.
+  // One of its batches takes seconds, and responses come a batch at a time.
   { ...onCpu(deep), stretch: 3 },
   onCpu(convolutional),
   onCpu(convolutional, '--set', 'cpu_budget=1'),
 ]
 
-interface Work {
+interface Workload {
   readonly name: string
   readonly args: readonly string[]
   readonly path: string
@@ -51,7 +51,7 @@ interface Traffic {
   /** Both a second. */
   readonly offered: number
   readonly useful: number
-  readonly refusalMs: readonly number[]
+  readonly rejectionMs: readonly number[]
 }
 
 interface Round extends Traffic {
@@ -59,12 +59,12 @@ interface Round extends Traffic {
   readonly probeMs: readonly number[]
 }
 
-type Callers = (offer: Offer, folder: string) => Promise<Traffic>
+type Clients = (offer: Offer, folder: string) => Promise<Traffic>
 
-const manners: Readonly<Record<string, Callers>> = {
+const manners: Readonly<Record<string, Clients>> = {
   wait: (offer) => atFixedRate(offer),
-  'set a deadline': (offer) => atFixedRate({ ...offer, headers: [`x-timeout-ms: ${patienceMs}`] }),
-  'hang up': (offer) => atFixedRate({ ...offer, hangUpMs: patienceMs }),
+  'set a deadline': (offer) => atFixedRate({ ...offer, headers: [`x-timeout-ms: ${timeoutMs}`] }),
+  'hang up': (offer) => atFixedRate({ ...offer, hangUpMs: timeoutMs }),
   'retry at once': withoutPause,
 }
 
@@ -72,16 +72,16 @@ export async function measureOverload(options: BenchOptions): Promise<void> {
   const { rounds, folder } = options
   await writeWorks(folder)
   printHeader(
-    'Work',
-    'Callers',
+    'Workload',
+    'Clients',
     'Peak, a second',
     'Offered',
-    'Refusal ms: p50, p99',
+    'Rejection ms: p50, p99',
     'Probe ms: p50, p99',
     'Useful share of peak',
     'Target',
   )
-  for (const { name, args, path, body, stretch = 1 } of works) {
+  for (const { name, args, path, body, stretch = 1 } of workloads) {
     const seconds = options.seconds * stretch
     const server = await startOrtserve(args, folder)
     const url = server.url + path
@@ -90,9 +90,9 @@ export async function measureOverload(options: BenchOptions): Promise<void> {
     for (let round = 0; round < rounds; round++) {
       await untilIdle(server)
       const { rate: peak } = await applyLoad(url, body, seconds, folder)
-      for (const [manner, callers] of Object.entries(manners)) {
+      for (const [manner, clients] of Object.entries(manners)) {
         await untilIdle(server)
-        const load = callers({ url, body, rate: factor * peak, seconds }, folder)
+        const load = clients({ url, body, rate: factor * peak, seconds }, folder)
         const [traffic, probeMs] = await Promise.all([load, probeDuring(load, server)])
         results.get(manner)?.push({ ...traffic, peak, probeMs })
       }
@@ -104,23 +104,23 @@ export async function measureOverload(options: BenchOptions): Promise<void> {
 
 async function atFixedRate(offer: Offer): Promise<Traffic> {
   const all = await offerLoad({ ...offer, seconds: offer.seconds + (2 * settlingMs) / 1000 })
-  const answers = all.filter(({ atMs }) => atMs > 2 * settlingMs)
-  const odd = answers.find(({ status, hasRetryAfter }) =>
+  const responses = all.filter(({ atMs }) => atMs > 2 * settlingMs)
+  const odd = responses.find(({ status, hasRetryAfter }) =>
     status === 503 ? !hasRetryAfter : ![0, 200, 504].includes(status),
   )
-  if (odd !== undefined) throw new Error(`An answer under overload was ${JSON.stringify(odd)}.`)
+  if (odd !== undefined) throw new Error(`A response under overload was ${JSON.stringify(odd)}.`)
   return {
-    offered: answers.length / offer.seconds,
-    useful: answers.filter(({ status }) => status === 200).length / offer.seconds,
-    refusalMs: answers.filter(({ status }) => status === 503).map(({ ms }) => ms),
+    offered: responses.length / offer.seconds,
+    useful: responses.filter(({ status }) => status === 200).length / offer.seconds,
+    rejectionMs: responses.filter(({ status }) => status === 503).map(({ ms }) => ms),
   }
 }
 
 /** Ten times the connections, each of which ignores `Retry-After`. */
 async function withoutPause({ url, body, seconds }: Offer, folder: string): Promise<Traffic> {
-  const options = { allowFailures: true, callers: factor * connections }
+  const options = { allowFailures: true, clients: factor * connections }
   const { rate, requests, failed } = await applyLoad(url, body, seconds, folder, options)
-  return { offered: rate, useful: (rate * (requests - failed)) / requests, refusalMs: [] }
+  return { offered: rate, useful: (rate * (requests - failed)) / requests, rejectionMs: [] }
 }
 
 async function untilIdle({ metricsUrl }: RunningServer): Promise<void> {
@@ -157,12 +157,12 @@ function print(name: string, kind: string, rounds: readonly Round[]): void {
       kind,
       median(rounds.map(({ peak }) => peak)).toFixed(0),
       `${median(rounds.map(({ offered, peak }) => offered / peak)).toFixed(1)}x`,
-      spread(rounds.flatMap(({ refusalMs }) => refusalMs)),
+      spread(rounds.flatMap(({ rejectionMs }) => rejectionMs)),
       spread(rounds.flatMap(({ probeMs }) => probeMs)),
       summary(shares, 2),
-      String(leastShare),
+      String(minShare),
     ],
-    median(shares) > leastShare,
+    median(shares) > minShare,
   )
 }
 

@@ -72,7 +72,7 @@ async function start(script: string, args: readonly string[], cwd: string): Prom
 }
 
 export async function call(method: string, url: string, body?: string): Promise<void> {
-  const answer = await request(url, { method, body })
-  const text = await answer.body.text()
-  if (answer.statusCode !== 200) throw new Error(`${method} ${url} gave ${text}`)
+  const response = await request(url, { method, body })
+  const text = await response.body.text()
+  if (response.statusCode !== 200) throw new Error(`${method} ${url} gave ${text}`)
 }

@@ -2,8 +2,8 @@ import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from './bare-loop.js'
-import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { type BenchModel, convolutional, dense, loopRow, sampleRow, tiny } from './models.js'
+import { type BenchOptions, median, printHeader, printRow, summary } from './report.js'
 import { type RunningServer, startEcho, startOrtserve, stopServers } from './servers.js'
 import { applyLoad } from './wrk.js'
 
@@ -29,7 +29,7 @@ const cases = [
   { model: dense, target: undefined, prepare: loopBaseline },
 ]
 
-/** Answers a second, against what the same cores give without the server's work. */
+/** Responses a second, against what the same cores give without the server's work. */
 export async function measureThroughput(options: BenchOptions): Promise<void> {
   printHeader('Model', 'Baseline', 'Baseline, a second', 'ortserve, a second', 'Ratio', 'Target')
   for (const { model, target, prepare } of cases) {
@@ -38,7 +38,7 @@ export async function measureThroughput(options: BenchOptions): Promise<void> {
     const subject = subjectFor(model, modelFile, options)
     const baseline = await prepare(subject)
     const server = await startOrtserve([modelFile], options.folder)
-    await checkAnswer(server, model, subject)
+    await checkResponse(server, model, subject)
     await subject.load(server, warmUpSeconds)
     const [theirs, ours, ratios]: [number[], number[], number[]] = [[], [], []]
     for (let round = 0; round < options.rounds; round++) {
@@ -81,7 +81,7 @@ async function loopBaseline({ options, loop }: Subject): Promise<Baseline> {
   }
 }
 
-async function checkAnswer(
+async function checkResponse(
   { url }: RunningServer,
   model: BenchModel,
   { loop }: Subject,
@@ -95,7 +95,7 @@ async function checkAnswer(
   const isSame = firstRow.every(
     (value, i) => Math.abs(value - (outputs?.y[0]?.[i] ?? Number.NaN)) < 1e-4,
   )
-  if (!isSame) throw new Error(`The server's answer for ${model.name} is not the runtime's.`)
+  if (!isSame) throw new Error(`The server's response for ${model.name} is not the runtime's.`)
 }
 
 function bodyFor(model: BenchModel): string {

@@ -9,10 +9,10 @@ import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { type BenchOptions, printHeader, printRow } from './figures.js'
+import { type BenchOptions, printHeader, printRow } from './report.js'
 
 const recordBytes = 1000
-const mostGrowth = 1.25
+const maxGrowth = 1.25
 
 const ways = {
   'A record a request': ['--split', 'line'],
@@ -35,8 +35,8 @@ export async function measureTransform({ folder }: BenchOptions): Promise<void> 
       const second = await transform(url, large, folder, flags)
       const figures = [first.peakMegabytes, second.peakMegabytes, second.seconds]
       printRow(
-        [way, ...figures.map((figure) => figure.toFixed(0)), `${mostGrowth} times or less`],
-        second.peakMegabytes <= first.peakMegabytes * mostGrowth,
+        [way, ...figures.map((figure) => figure.toFixed(0)), `${maxGrowth} times or less`],
+        second.peakMegabytes <= first.peakMegabytes * maxGrowth,
       )
     }
   } finally {

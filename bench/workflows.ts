@@ -1,7 +1,7 @@
 import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { type BenchOptions, median, printHeader, printRow, summary } from './figures.js'
 import { encodeSquare, sampleRow, tiny } from './models.js'
+import { type BenchOptions, median, printHeader, printRow, summary } from './report.js'
 import { startOrtserve } from './servers.js'
 import { cpuSeconds, residentMegabytes } from './usage.js'
 import { applyLoad } from './wrk.js'

@@ -17,7 +17,7 @@ export async function applyLoad(
   body: string | readonly string[],
   seconds: number,
   folder: string,
-  { allowFailures = false, callers = connections } = {},
+  { allowFailures = false, clients = connections } = {},
 ): Promise<LoadResult> {
   const script = join(folder, 'post.lua')
   const lines = [
@@ -32,7 +32,7 @@ export async function applyLoad(
     'end end',
   ]
   await writeFile(script, lines.join('\n'))
-  const stdout = await runWrk(url, script, callers, seconds)
+  const stdout = await runWrk(url, script, clients, seconds)
   const read = (pattern: RegExp): number => Number(pattern.exec(stdout)?.[1] ?? 0)
   const failed = read(/Non-2xx or 3xx responses: (\d+)/)
   if (/Socket errors/.test(stdout) || (failed > 0 && !allowFailures))
@@ -44,11 +44,11 @@ export async function applyLoad(
 export async function runWrk(
   url: string,
   script: string,
-  callers: number,
+  clients: number,
   seconds: number,
   scriptArgs: readonly string[] = [],
 ): Promise<string> {
-  const args = ['-t1', `-c${callers}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
+  const args = ['-t1', `-c${clients}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, url]
   const { stdout } = await promisify(execFile)('wrk', [...args, '--', ...scriptArgs], {
     maxBuffer: 2 ** 26,
   }).catch((error: NodeJS.ErrnoException) => {

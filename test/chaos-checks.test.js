@@ -2,9 +2,9 @@ import { once } from 'node:events'
 import { createServer } from 'node:net'
 import t from 'tap'
 import { findPending } from '../dist/bench/chaos/audit.js'
+import { CallLog } from '../dist/bench/chaos/call-log.js'
 import { Connection } from '../dist/bench/chaos/connection.js'
 import { History } from '../dist/bench/chaos/history.js'
-import { Ledger } from '../dist/bench/chaos/ledger.js'
 import { Random } from '../dist/bench/chaos/random.js'
 import { planFaults } from '../dist/bench/chaos/schedule.js'
 import { batchSize, stride } from '../dist/bench/chaos/targets.js'
@@ -14,7 +14,7 @@ function response({ id }, status, body, headers = {}) {
   return { kind: 'response', status, headers: allHeaders, body: JSON.stringify(body) }
 }
 
-const answer = (call, { id = call.id, version = 1, nonce = 0, job = 'a' } = {}) =>
+const result = (call, { id = call.id, version = 1, nonce = 0, job = 'a' } = {}) =>
   response(call, 200, { threads: id * stride + version, nonce }, { 'x-job-id': job })
 const accepted = (call) => response(call, 202, {}, { location: '/jobs/a' })
 const died = (call) => response(call, 500, { detail: 'It exited.' })
@@ -27,25 +27,25 @@ const full = { kind: 'full disk' }
 /** The violations in one call's replies, which come while `effect` lasts. */
 async function violationsOf(mode, replies, effect) {
   const history = new History()
-  const ledger = new Ledger(history)
-  const call = ledger.begin('threads', mode)
+  const callLog = new CallLog(history)
+  const call = callLog.begin('threads', mode)
   const play = async () => {
-    for (const reply of replies(call)) ledger.record(call, performance.now(), reply)
+    for (const reply of replies(call)) callLog.record(call, performance.now(), reply)
   }
   await (effect === undefined ? play() : history.during(effect, play))
-  ledger.close()
-  return ledger.violations
+  callLog.close()
+  return callLog.violations
 }
 
 t.test('what the server may do is no violation', async (t) => {
   const cases = {
-    'an answer': ['plain', (it) => [answer(it)]],
-    'a job that is fetched twice': ['async', (it) => [accepted(it), answer(it), answer(it)]],
+    'a result': ['plain', (it) => [result(it)]],
+    'a job that is fetched twice': ['async', (it) => [accepted(it), result(it), result(it)]],
     'a killed worker': ['plain', (it) => [died(it)], loss],
-    'a reset by kill -9': ['keyed', (it) => [reset(), answer(it)], { kind: 'kill' }],
+    'a reset by kill -9': ['keyed', (it) => [reset(), result(it)], { kind: 'kill' }],
     'a job that has no room': ['async', (it) => [noRoom(it)], full],
-    'a fetched answer that gives way': ['async', (it) => [answer(it), response(it, 404, {})], full],
-    'a refusal': ['plain', (it) => [stopping(it, { 'retry-after': '1' })], { kind: 'stop' }],
+    'a fetched result that gives way': ['async', (it) => [result(it), response(it, 404, {})], full],
+    'a rejection': ['plain', (it) => [stopping(it, { 'retry-after': '1' })], { kind: 'stop' }],
   }
   for (const [name, args] of Object.entries(cases))
     t.strictSame(await violationsOf(...args), [], name)
@@ -53,16 +53,16 @@ t.test('what the server may do is no violation', async (t) => {
 
 t.test('anything else is one', async (t) => {
   const cases = [
-    ['not its own answer', 'plain', (it) => [answer(it, { id: it.id + 1 })]],
-    ['not its own answer', 'plain', (it) => [response(it, 200, null)]],
-    ['the response to request 7', 'plain', () => [answer({ id: 7 })]],
-    ['version 2 of threads', 'plain', (it) => [answer(it, { version: 2 })]],
+    ['not its own result', 'plain', (it) => [result(it, { id: it.id + 1 })]],
+    ['not its own result', 'plain', (it) => [response(it, 200, null)]],
+    ['the response to request 7', 'plain', () => [result({ id: 7 })]],
+    ['version 2 of threads', 'plain', (it) => [result(it, { version: 2 })]],
     ['never got an outcome', 'plain', () => []],
     ['never got an outcome', 'async', (it) => [accepted(it)]],
-    ['no answer in 60 s', 'plain', () => [{ kind: 'silence' }], { kind: 'kill' }],
-    ['two outcomes', 'plain', (it) => [answer(it), answer(it)]],
-    ['two answers', 'keyed', (it) => [answer(it), answer(it, { nonce: 1 })]],
-    ['two jobs', 'keyed', (it) => [answer(it), answer(it, { job: 'b' })]],
+    ['no result in 60 s', 'plain', () => [{ kind: 'silence' }], { kind: 'kill' }],
+    ['two outcomes', 'plain', (it) => [result(it), result(it)]],
+    ['two results', 'keyed', (it) => [result(it), result(it, { nonce: 1 })]],
+    ['two jobs', 'keyed', (it) => [result(it), result(it, { job: 'b' })]],
     ['no fault explains 500', 'plain', (it) => [died(it)]],
     ['no fault explains 500', 'plain', (it) => [died(it)], { ...loss, target: 'processes' }],
     ['no fault explains 500', 'plain', (it) => [died(it)], { ...loss, cause: 'SIGFPE' }],
@@ -73,7 +73,7 @@ t.test('anything else is one', async (t) => {
     ['no fault explains 507', 'keyed', (it) => [noRoom(it, { 'x-job-id': 'a' })], full],
     ['accepted, and then refused', 'async', (it) => [accepted(it), noRoom(it)], full],
     ['no fault explains 404', 'async', (it) => [accepted(it), response(it, 404, {})], full],
-    ['no fault explains 404', 'async', (it) => [answer(it), response(it, 404, {})]],
+    ['no fault explains 404', 'async', (it) => [result(it), response(it, 404, {})]],
     ['no fault explains 504', 'plain', (it) => [response(it, 504, {})]],
     ['no fault explains 503', 'plain', (it) => [stopping(it, { 'retry-after': '1' })]],
     ['without Retry-After', 'plain', (it) => [stopping(it)], { kind: 'stop' }],
@@ -89,26 +89,26 @@ t.test('anything else is one', async (t) => {
 
 t.test('a killed worker explains one batch, and nothing sent after the recovery', async (t) => {
   const history = new History()
-  const ledger = new Ledger(history)
+  const callLog = new CallLog(history)
   const fail = () => {
-    const call = ledger.begin('threads', 'plain')
-    ledger.record(call, performance.now(), died(call))
+    const call = callLog.begin('threads', 'plain')
+    callLog.record(call, performance.now(), died(call))
   }
   await history.during(loss, async () => Array.from({ length: batchSize + 1 }, fail))
-  t.equal(ledger.violations.length, 1)
+  t.equal(callLog.violations.length, 1)
   await history.during(loss, async () => {})
   fail()
-  t.equal(ledger.violations.length, 2)
+  t.equal(callLog.violations.length, 2)
 })
 
-t.test('once a swap is confirmed, the old version may answer only earlier calls', async (t) => {
+t.test('once a swap is confirmed, the old version may result only earlier calls', async (t) => {
   const history = new History()
-  const ledger = new Ledger(history)
-  const before = ledger.begin('threads', 'plain')
+  const callLog = new CallLog(history)
+  const before = callLog.begin('threads', 'plain')
   history.allow('threads', [2])
-  const after = ledger.begin('threads', 'plain')
-  t.equal(ledger.record(before, 0, answer(before)), 'answered')
-  t.match(ledger.record(after, 0, answer(after)), { violation: /^version 1 of threads/ })
+  const after = callLog.begin('threads', 'plain')
+  t.equal(callLog.record(before, 0, result(before)), 'served')
+  t.match(callLog.record(after, 0, result(after)), { violation: /^version 1 of threads/ })
 })
 
 t.test('a connection reports a second response to one request', async (t) => {

@@ -23,7 +23,7 @@ t.test('a short run has each kind of fault, and no violation', async (t) => {
     ...(hasDisk ? ['A job that a full disk refused'] : []),
     'Acknowledged',
     'Bad, and refused',
-    '200, with its own answer',
+    '200, with its own result',
     '500 or 507, in the batch of a killed worker',
     'Broken by kill -9',
     'Accepted with 202',

@@ -1,4 +1,4 @@
-import type { Stage } from './stage.js'
+import type { ChaosContext } from './context.js'
 import { modelNames } from './targets.js'
 import { untilSolved } from './wait.js'
 
@@ -10,24 +10,24 @@ const gauges = [
 ]
 const readers = 16
 
-/** The restarts since an answer was fetched must not have lost or changed it. */
-export async function fetchAgain({ ledger, newCaller }: Stage): Promise<void> {
-  const jobs = [...ledger.jobs.values()]
-    .filter((job) => job.answer !== undefined && !ledger.mayBeGone(job))
+/** The restarts since a result was fetched must not have lost or changed it. */
+export async function fetchAgain({ callLog, newClient }: ChaosContext): Promise<void> {
+  const jobs = [...callLog.jobs.values()]
+    .filter((job) => job.result !== undefined && !callLog.mayBeGone(job))
     .values()
   const read = async (): Promise<void> => {
-    const caller = newCaller()
-    for (const { call } of jobs) await caller.collect(call)
-    caller.connection.cut()
+    const client = newClient()
+    for (const { call } of jobs) await client.collect(call)
+    client.connection.cut()
   }
   await Promise.all(Array.from({ length: readers }, read))
 }
 
 /** What must hold once the load has stopped. */
-export async function audit(stage: Stage): Promise<void> {
-  const { server, operator, history, ledger } = stage
-  await fetchAgain(stage)
-  ledger.close()
+export async function audit(context: ChaosContext): Promise<void> {
+  const { server, operator, history, callLog } = context
+  await fetchAgain(context)
+  callLog.close()
 
   await untilSolved(async () => findPending(await operator.ask('metrics', '/metrics')))
   await operator.ask('inference', '/ping')
@@ -37,7 +37,7 @@ export async function audit(stage: Stage): Promise<void> {
   await server.untilNoWorkerIsLeft()
   // It may be fewer, since kill -9 takes the log's last records with it.
   if (server.workersLost > history.workerLosses) {
-    ledger.violate(`${server.workersLost} workers were lost, but ${history.workerLosses} killed.`)
+    callLog.violate(`${server.workersLost} workers were lost, but ${history.workerLosses} killed.`)
   }
 }
 

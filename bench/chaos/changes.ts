@@ -1,5 +1,5 @@
+import type { Injection } from './context.js'
 import type { Random } from './random.js'
-import type { Injection } from './stage.js'
 import { brokenEntry } from './store.js'
 import type { ModelName } from './targets.js'
 
@@ -52,7 +52,7 @@ export const makeBadCalls: Injection = async ({ operator }) => {
     ['PUT', '/models/weighted/traffic', { weights: { [defaultVersion]: 1, 9: 1 } }],
     ['DELETE', '/models/weighted/9'],
   ] as const) {
-    await operator.expectRefusal('weighted', request)
+    await operator.expectRejection('weighted', request)
   }
 }
 

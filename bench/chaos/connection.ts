@@ -25,7 +25,7 @@ export const hangMs = 60_000
 
 /**
  * One keep-alive connection, opened again when it is gone. An HTTP library would hide what the run
- * looks for: it may retry a request, and it discards an answer that nobody asked for.
+ * looks for: it may retry a request, and it discards a response that nobody asked for.
  */
 export class Connection {
   readonly #onStray: (text: string) => void

@@ -1,4 +1,5 @@
 import * as changes from './changes.js'
+import type { ChaosContext, Injection } from './context.js'
 import { fillDisk } from './full-disk.js'
 import type { Poison } from './handler.js'
 import type { WorkerFacts } from './operator.js'
@@ -9,7 +10,6 @@ import {
   restartGracefully,
   restartTwice,
 } from './restarts.js'
-import type { Injection, Stage } from './stage.js'
 import { type ModelName, modelNames, queueSize, type TargetName } from './targets.js'
 import { untilSolved } from './wait.js'
 
@@ -78,13 +78,13 @@ export const faults: readonly Fault[] = [
 
 function poison(poison: Poison, cause: string): (model: ModelName) => Injection {
   return (target) =>
-    async ({ operator, history, newCaller }) => {
+    async ({ operator, history, newClient }) => {
       const workers = await operator.untilWhole(target)
       await history.during({ kind: 'worker loss', target, status: 500, cause }, async () => {
-        const caller = newCaller()
-        const verdict = await caller.plain(target, { poison })
-        caller.connection.cut()
-        if (verdict !== 'workerLost') throw new Error(`It ended as ${JSON.stringify(verdict)}.`)
+        const client = newClient()
+        const outcome = await client.plain(target, { poison })
+        client.connection.cut()
+        if (outcome !== 'workerLost') throw new Error(`It ended as ${JSON.stringify(outcome)}.`)
         await operator.untilWhole(target, workers)
       })
     }
@@ -124,26 +124,26 @@ function killReplacement(target: ModelName): Injection {
 }
 
 function scale(model: ModelName): Injection {
-  return async (stage, random) => {
-    await changes.scale(model)(stage, random)
-    await stage.operator.untilWhole(model)
+  return async (context, random) => {
+    await changes.scale(model)(context, random)
+    await context.operator.untilWhole(model)
   }
 }
 
 function burst(target: ModelName): Injection {
-  return ({ history, newCaller }) =>
+  return ({ history, newClient }) =>
     history.during({ kind: 'overload', target }, async () => {
-      const callers = Array.from({ length: 2 * queueSize }, newCaller)
+      const clients = Array.from({ length: 2 * queueSize }, newClient)
       // The first round opens the connections, so that the second arrives all at once.
       for (let round = 0; round < 2; round++) {
-        await Promise.all(callers.map((caller) => caller.plain(target, {})))
+        await Promise.all(clients.map((client) => client.plain(target, {})))
       }
-      for (const { connection } of callers) connection.cut()
+      for (const { connection } of clients) connection.cut()
     })
 }
 
-async function dropConnections({ load }: Stage, random: Random): Promise<void> {
-  const waiting = () => load.callers.filter(({ connection }) => connection.isBusy)
+async function dropConnections({ load }: ChaosContext, random: Random): Promise<void> {
+  const waiting = () => load.clients.filter(({ connection }) => connection.isBusy)
   await untilSolved(() => (waiting().length > 0 ? undefined : 'no request is under way.'))
   const victims = random.shuffled(waiting()).slice(0, 1 + random.below(32))
   for (const { connection } of victims) connection.cut(random.pick(['close', 'reset']))

@@ -2,46 +2,46 @@ import { rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fetchAgain } from './audit.js'
 import { pickChanges } from './changes.js'
+import type { Injection } from './context.js'
 import { holdFile } from './handler.js'
-import type { Call } from './judge.js'
+import type { Call } from './outcomes.js'
 import { comeBack, stop } from './restarts.js'
-import type { Injection } from './stage.js'
 
-const callerCount = 8
+const clientCount = 8
 const jobsBeforeFull = 4
 
 /**
  * Holds a model up, fills the disk, and sends it jobs until they are refused. With the disk still
- * full, the backlog must finish, changes are made, and the server is killed. The oldest answers are
+ * full, the backlog must finish, changes are made, and the server is killed. The oldest results are
  * fetched only after that.
  */
-export const fillDisk: Injection = async (stage, random) => {
-  const { server, disk, history, newCaller } = stage
+export const fillDisk: Injection = async (context, random) => {
+  const { server, disk, history, newClient } = context
   const padding = random.pick([2000, 20_000]) ?? 0
-  const queues = Array.from({ length: callerCount }, () => ({
-    caller: newCaller(),
+  const queues = Array.from({ length: clientCount }, () => ({
+    client: newClient(),
     calls: [] as Call[],
   }))
   const submit = (max: number): Promise<unknown> =>
     Promise.all(
-      queues.map(async ({ caller, calls }) => {
+      queues.map(async ({ client, calls }) => {
         while (calls.length < max) {
-          const call = await caller.submit('threads', padding)
+          const call = await client.submit('threads', padding)
           if (call === undefined) break
           calls.push(call)
         }
-        caller.connection.cut()
+        client.connection.cut()
       }),
     )
   const collect = (pick: (calls: Call[]) => Call[]): Promise<unknown> =>
     Promise.all(
-      queues.map(async ({ caller, calls }) => {
-        for (const call of pick(calls)) await caller.collect(call)
-        caller.connection.cut()
+      queues.map(async ({ client, calls }) => {
+        for (const call of pick(calls)) await client.collect(call)
+        client.connection.cut()
       }),
     )
   const hold = join(server.folder, holdFile)
-  await fetchAgain(stage)
+  await fetchAgain(context)
   await writeFile(hold, '')
   await submit(jobsBeforeFull)
   await history.during({ kind: 'full disk' }, async () => {
@@ -49,11 +49,11 @@ export const fillDisk: Injection = async (stage, random) => {
     await submit(Number.POSITIVE_INFINITY)
     await rm(hold)
     await collect((calls) => calls.splice(jobsBeforeFull - 1))
-    await Promise.all(pickChanges(random).map((change) => change(stage, random.fork())))
-    await stop(stage, 'SIGKILL')
+    await Promise.all(pickChanges(random).map((change) => change(context, random.fork())))
+    await stop(context, 'SIGKILL')
     // A start needs room for the handlers that it compiles.
     await disk.free()
   })
-  await comeBack(stage)
+  await comeBack(context)
   await collect((calls) => calls)
 }

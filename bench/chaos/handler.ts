@@ -8,7 +8,7 @@ export type Poison = 'exit' | 'throw' | 'spin' | 'divide'
 /** A padded request waits while the server's folder has this file. */
 export const holdFile = 'hold'
 
-const leastInt64 = -(2n ** 63n)
+const minInt64 = -(2n ** 63n)
 
 function divide(x: bigint, by: bigint) {
   return {
@@ -30,9 +30,9 @@ export default {
         }),
       )
     }
-    return poison === 'divide' ? divide(leastInt64, -1n) : divide(BigInt(id), 1n)
+    return poison === 'divide' ? divide(minInt64, -1n) : divide(BigInt(id), 1n)
   },
-  // The nonce tells a stored answer from one that was computed again.
+  // The nonce tells a stored result from one that was computed again.
   postprocess: ({ y }, _, { modelName }) => ({
     [modelName]: Number(y?.data[0]),
     nonce: Math.random(),

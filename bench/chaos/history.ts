@@ -1,7 +1,7 @@
 import type { Response } from './connection.js'
 import { batchSize, type TargetName } from './targets.js'
 
-/** What a fault may do to callers while it lasts. Swaps and scaling may do nothing. */
+/** What a fault may do to clients while it lasts. Swaps and scaling may do nothing. */
 export type Effect =
   | { readonly kind: 'stop' | 'kill' | 'downtime' | 'full disk' }
   | { readonly kind: 'overload'; readonly target: TargetName }

@@ -15,7 +15,7 @@ function wholeNumber(text: string): number {
 const { seed, requests, faults, maxSeconds } = new Command('npm run chaos --')
   .description('Injects faults into a server under load, and checks every outcome')
   .option('--seed <n>', 'decides the faults and their order', wholeNumber, 1)
-  .option('--requests <n>', 'the least number of requests', wholeNumber, 100_000)
+  .option('--requests <n>', 'the minimum number of requests', wholeNumber, 100_000)
   .option('--faults <n>', 'the number of faults', wholeNumber, 100)
   .option('--max-seconds <n>', 'a run that takes longer fails', wholeNumber, 3600)
   .parse()
@@ -38,7 +38,7 @@ const results = await runChaos({
   faults,
   folder,
   signal: stop.signal,
-  onProgress({ ledger: { calls, violations }, faults }) {
+  onProgress({ callLog: { calls, violations }, faults }) {
     const count = total(faults)
     if (count % faultsPerProgressLine !== 0) return
     console.error(
@@ -48,8 +48,8 @@ const results = await runChaos({
 })
 console.log(`Seed ${seed}, ${seconds()}, Node ${process.versions.node}`)
 printReport(results)
-const isClean = results.ledger.violations.length === 0
+const isClean = results.callLog.violations.length === 0
 if (isClean) await rm(folder, { recursive: true })
 else console.log(`\nThe server's log and state are in ${folder}.`)
-// After a run that was ended early, callers may still be waiting.
+// After a run that was ended early, clients may still be waiting.
 process.exit(isClean ? 0 : 1)

@@ -35,13 +35,13 @@ type Request = readonly [method: string, path: string, body?: object]
  * false if a full disk refused it. Any other failure throws.
  */
 export class Operator {
-  readonly counts = { acknowledged: 0, refused: 0, noRoom: 0, cutShort: 0 }
+  readonly counts = { acknowledged: 0, rejected: 0, noRoom: 0, cutShort: 0 }
   readonly #server: Server
   readonly #history: History
   readonly #store: string
   readonly #settings = new Map<TargetName, Settings>()
-  /** What a call asked for that has had no answer. */
-  readonly #unanswered = new Map<TargetName, Settings>()
+  /** What a call asked for that has had no response. */
+  readonly #inFlight = new Map<TargetName, Settings>()
 
   constructor(server: Server, history: History, store: string) {
     this.#server = server
@@ -111,14 +111,14 @@ export class Operator {
   }
 
   /** Makes a call that must be refused, and must change nothing. */
-  async expectRefusal(name: TargetName, request: Request): Promise<void> {
+  async expectRejection(name: TargetName, request: Request): Promise<void> {
     const { status, body } = await this.#send('management', request)
     if (status < 400) throw new Error(`${request[0]} ${request[1]} got ${status}: ${body}`)
-    this.counts.refused += 1
+    this.counts.rejected += 1
     await this.#check(name)
   }
 
-  /** Throws unless all is as acknowledged. A call that had no answer is there whole, or not at all. */
+  /** Throws unless all is as acknowledged. A call that had no response is there whole, or not at all. */
   async checkAll(): Promise<void> {
     await Promise.all(targetNames.map((name) => this.#check(name)))
   }
@@ -154,8 +154,8 @@ export class Operator {
   async #change(name: TargetName, edit: Partial<Settings>, request: Request): Promise<boolean> {
     const [before, sentAt] = [this.settingsOf(name), performance.now()]
     const after = { ...before, ...edit }
-    this.#unanswered.set(name, after)
-    this.#history.allow(name, [...answering(before), ...answering(after)])
+    this.#inFlight.set(name, after)
+    this.#history.allow(name, [...servingVersions(before), ...servingVersions(after)])
     const { status, body } = await this.#send('management', request)
     const isKept = status === 200 || status === 202
     if (!isKept && !(status === 507 && this.#history.hasSeen('full disk', sentAt))) {
@@ -168,17 +168,17 @@ export class Operator {
   }
 
   #settle(name: TargetName, settings: Settings): void {
-    this.#unanswered.delete(name)
+    this.#inFlight.delete(name)
     this.#settings.set(name, settings)
-    this.#history.allow(name, answering(settings))
+    this.#history.allow(name, servingVersions(settings))
   }
 
   async #check(name: TargetName): Promise<void> {
     const [found, wanted] = [await this.#read(name), this.settingsOf(name)]
-    if (![wanted, this.#unanswered.get(name)].some((it) => isDeepStrictEqual(it, found))) {
+    if (![wanted, this.#inFlight.get(name)].some((it) => isDeepStrictEqual(it, found))) {
       throw new Error(`${name} is ${JSON.stringify(found)}, not ${JSON.stringify(wanted)}.`)
     }
-    if (this.#unanswered.has(name)) this.counts.cutShort += 1
+    if (this.#inFlight.has(name)) this.counts.cutShort += 1
     this.#settle(name, found)
   }
 
@@ -187,13 +187,13 @@ export class Operator {
       const [{ workflowUrl }] = await this.#get<[{ workflowUrl: string }]>('/workflows/flow')
       return { defaultVersion: Number(workflowUrl.split('-').at(-1)), workers: {}, weights: {} }
     }
-    const [[usual], all, { weights }] = await Promise.all([
+    const [[byDefault], all, { weights }] = await Promise.all([
       this.#get<[Description]>(`/models/${name}`),
       this.#get<Description[]>(`/models/${name}/all`),
       this.#get<{ weights: ByVersion }>(`/models/${name}/traffic`),
     ])
     const workers = Object.fromEntries(all.map((it) => [it.modelVersion, it.minWorkers]))
-    return { defaultVersion: Number(usual.modelVersion), workers, weights }
+    return { defaultVersion: Number(byDefault.modelVersion), workers, weights }
   }
 
   async #workersOf(name: ModelName): Promise<readonly WorkerFacts[]> {
@@ -215,8 +215,8 @@ export class Operator {
   }
 }
 
-/** The versions that may answer a request that names none. */
-function answering({ defaultVersion, weights }: Settings): number[] {
+/** The versions that may serve a request that names none. */
+function servingVersions({ defaultVersion, weights }: Settings): number[] {
   const weighted = Object.keys(weights).map(Number)
   return weighted.length > 0 ? weighted : [defaultVersion]
 }

@@ -3,17 +3,17 @@ import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { messageOf } from '../../src/base/core/errors.js'
 import { audit } from './audit.js'
-import { Caller } from './caller.js'
+import { CallLog } from './call-log.js'
+import { Client } from './client.js'
+import type { ChaosContext } from './context.js'
 import { Disk } from './disk.js'
 import { fullDisk } from './faults.js'
 import { History } from './history.js'
-import { Ledger } from './ledger.js'
 import { Load } from './load.js'
 import { Operator } from './operator.js'
 import { Random } from './random.js'
 import { injectFaults, planFaults } from './schedule.js'
 import { Server } from './server.js'
-import type { Stage } from './stage.js'
 import { writeBrokenModel } from './store.js'
 
 export interface RunOptions {
@@ -28,7 +28,7 @@ export interface RunOptions {
 }
 
 export interface Results {
-  readonly ledger: Ledger
+  readonly callLog: CallLog
   /** By kind, those that the server has recovered from. */
   readonly faults: ReadonlyMap<string, number>
   readonly operator: Operator
@@ -42,7 +42,7 @@ function diskBytes(requests: number): number {
 
 export async function runChaos(options: RunOptions): Promise<Results> {
   const history = new History()
-  const ledger = new Ledger(history)
+  const callLog = new CallLog(history)
   const faults = new Map<string, number>()
   const store = join(options.folder, 'store')
   await mkdir(store)
@@ -54,17 +54,26 @@ export async function runChaos(options: RunOptions): Promise<Results> {
   setMaxListeners(0, signal)
   const ended = new Promise((resolve) => signal.addEventListener('abort', resolve))
   const giveUp = (error: unknown): void => {
-    if (!signal.aborted) ledger.violations.unshift(messageOf(error))
+    if (!signal.aborted) callLog.violations.unshift(messageOf(error))
     ending.abort()
   }
   options.signal.addEventListener('abort', () => giveUp(options.signal.reason))
 
-  const server = new Server(options.folder, history, (violation) => ledger.violate(violation))
+  const server = new Server(options.folder, history, (violation) => callLog.violate(violation))
   const operator = new Operator(server, history, store)
   const load = new Load()
-  const newCaller = (): Caller => new Caller(server, ledger, signal)
-  const stage: Stage = { server, disk, operator, history, ledger, load, signal, newCaller }
-  const results = { ledger, faults, operator, disk }
+  const newClient = (): Client => new Client(server, callLog, signal)
+  const context: ChaosContext = {
+    server,
+    disk,
+    operator,
+    history,
+    callLog,
+    load,
+    signal,
+    newClient,
+  }
+  const results = { callLog, faults, operator, disk }
 
   const play = async (): Promise<void> => {
     const random = new Random(options.seed)
@@ -72,17 +81,17 @@ export async function runChaos(options: RunOptions): Promise<Results> {
       (fault) => fault !== fullDisk || disk.mountError === undefined,
     )
     await operator.startServer()
-    load.start(newCaller, random, giveUp)
-    await injectFaults(stage, plan, options.requests, random, ({ kind }) => {
+    load.start(newClient, random, giveUp)
+    await injectFaults(context, plan, options.requests, random, ({ kind }) => {
       faults.set(kind, (faults.get(kind) ?? 0) + 1)
       options.onProgress(results)
     })
     await load.stop()
-    await audit(stage)
+    await audit(context)
   }
   await Promise.race([play().catch(giveUp), ended])
   ending.abort()
   await history.during({ kind: 'kill' }, () => server.stop('SIGKILL'))
-  await disk.unmount(ledger.violations.length > 0)
+  await disk.unmount(callLog.violations.length > 0)
   return results
 }

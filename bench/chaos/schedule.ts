@@ -1,8 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import { messageOf } from '../../src/base/core/errors.js'
+import type { ChaosContext } from './context.js'
 import { type Fault, faults } from './faults.js'
 import type { Random } from './random.js'
-import type { Stage } from './stage.js'
 
 const lookMs = 10
 
@@ -16,15 +16,15 @@ export function planFaults(count: number, random: Random): Fault[] {
 
 /** Spreads the faults over the requests. Resolves once there have been enough of both. */
 export async function injectFaults(
-  stage: Stage,
+  context: ChaosContext,
   plan: readonly Fault[],
   requests: number,
   random: Random,
   onInjected: (fault: Fault) => void,
 ): Promise<void> {
-  const { ledger, signal } = stage
+  const { callLog, signal } = context
   const untilCalls = async (count: number): Promise<void> => {
-    while (ledger.calls < count) await delay(lookMs, undefined, { signal })
+    while (callLog.calls < count) await delay(lookMs, undefined, { signal })
   }
   const share = requests / (plan.length + 1)
   const lanes = new Map<Fault['lane'], Promise<void>>()
@@ -38,8 +38,8 @@ export async function injectFaults(
     const inject = async (): Promise<void> => {
       await untilCalls(fault.lane === 'connections' ? dueAt() : (index + 1) * share)
       signal.throwIfAborted()
-      if (fault.lane === 'connections' || isRestart) earlierCalls = ledger.calls
-      await fault.inject(stage, ownRandom).catch((error: unknown) => {
+      if (fault.lane === 'connections' || isRestart) earlierCalls = callLog.calls
+      await fault.inject(context, ownRandom).catch((error: unknown) => {
         throw new Error(`Fault ${index + 1} (${fault.kind}, ${fault.lane}): ${messageOf(error)}`)
       })
       onInjected(fault)
@@ -47,5 +47,5 @@ export async function injectFaults(
     lanes.set(fault.lane, Promise.all(before).then(inject))
   }
   await Promise.all(lanes.values())
-  await untilCalls(Math.max(requests, ledger.calls + share))
+  await untilCalls(Math.max(requests, callLog.calls + share))
 }

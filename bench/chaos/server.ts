@@ -54,7 +54,7 @@ export class Server {
     this.#violate = violate
   }
 
-  /** `ports` is set as soon as it listens, so callers meet a server that is still starting. */
+  /** `ports` is set as soon as it listens, so clients meet a server that is still starting. */
   async start(until: 'listening' | 'ready' = 'ready'): Promise<void> {
     const args = [cli, 'serve', ...settings.flatMap((setting) => ['--set', setting])]
     const child = spawn(process.execPath, args, { cwd: this.folder, stdio: 'pipe' })

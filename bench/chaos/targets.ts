@@ -24,10 +24,10 @@ export const namedAtStart = new Map<ModelName, readonly number[]>([
 export const batchSize = 8
 export const queueSize = 100
 
-/** Each target answers `id * stride + version`, which shows whose answer it is and who gave it. */
+/** Each target returns `id * stride + version`, which shows whose result it is and who gave it. */
 export const stride = 1_000_000
 
-/** The targets that each put a number into this one's answer. */
+/** The targets that each put a number into this one's result. */
 export function contributorsOf(target: TargetName): readonly TargetName[] {
   return target === 'flow' ? ['flow', 'threads', 'processes'] : [target]
 }

@@ -1,7 +1,7 @@
 // onnxruntime-node alone, on tensors that are ready: one worker's ceiling, and what a change of shape costs.
 // It is a process of its own, so that the GPU memory that it takes is not counted as a server's.
 import { InferenceSession, Tensor } from 'onnxruntime-node'
-import { median } from '../figures.js'
+import { median } from '../report.js'
 
 export interface BareRuns {
   readonly oneRowMs: number

@@ -6,9 +6,9 @@ import { setTimeout as delay } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { parseArgs } from 'node:util'
 import { readGpuUsage } from '../../src/base/system/host-metrics.js'
-import { printHeader, printRow, summary } from '../figures.js'
 import { closedLoop } from '../peers/closed-loop.js'
 import { run, sources } from '../peers/install.js'
+import { printHeader, printRow, summary } from '../report.js'
 import { runBenchmark } from '../run-benchmark.js'
 import { startOrtserve } from '../servers.js'
 import { connections } from '../wrk.js'
@@ -49,19 +49,19 @@ async function readSamples(home: string): Promise<Sample[]> {
   )
 }
 
-/** The largest ‖answer - expected‖ / ‖expected‖, with the samples sent together so that they are joined. */
+/** The largest ‖response - expected‖ / ‖expected‖, with the samples sent together so that they are joined. */
 async function errorOf(url: string, type: string, samples: readonly Sample[]): Promise<number> {
   const errors = samples.slice(0, connections).map(async ({ body, expected }) => {
-    const answer = await fetch(url, { method: 'POST', body, headers: { 'content-type': type } })
-    if (!answer.ok) throw new Error(await answer.text())
-    const values = Object.values((await answer.json()) as Record<string, number>)
+    const response = await fetch(url, { method: 'POST', body, headers: { 'content-type': type } })
+    if (!response.ok) throw new Error(await response.text())
+    const values = Object.values((await response.json()) as Record<string, number>)
     const gaps = expected.map((value, at) => value - (values[at] ?? Number.NaN))
     return Math.hypot(...gaps) / Math.hypot(...expected)
   })
   return Math.max(...(await Promise.all(errors)))
 }
 
-/** The first NVIDIA GPU's mean load and its most memory in use, until `signal`. Dashes, without one. */
+/** The first NVIDIA GPU's mean load and its peak memory in use, until `signal`. Dashes, without one. */
 async function watchGpu(signal: AbortSignal): Promise<string[]> {
   const [loads, memories]: [number[], number[]] = [[], []]
   while (!signal.aborted) {
@@ -102,8 +102,8 @@ async function measure(
   const url = `${server.url}/predictions/${name}`
   const error = await errorOf(url, contentType, samples)
   const payloads = samples.map(({ body }) => ({ headers: { 'content-type': contentType }, body }))
-  const load = async (callers: number, forSeconds: number) => {
-    const result = await closedLoop({ url, payloads, folder }, { callers, seconds: forSeconds })
+  const load = async (clients: number, forSeconds: number) => {
+    const result = await closedLoop({ url, payloads, folder }, { clients, seconds: forSeconds })
     if (result.failed > 0)
       throw new Error(`${result.failed} requests to ${name} failed on ${setup}.`)
     return result
@@ -137,8 +137,8 @@ async function measure(
 await runBenchmark(async (folder) => {
   await run('python3', [join(sources, '../gpu/models.py'), folder])
   console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}.`)
-  const crowd = `${connections} callers, a second`
-  const figures = ['One caller, ms', crowd, 'p99, ms', 'GPU busy, %', 'GPU MiB', 'Error']
+  const crowd = `${connections} clients, a second`
+  const figures = ['One client, ms', crowd, 'p99, ms', 'GPU busy, %', 'GPU MiB', 'Error']
   printHeader('Model', 'Provider', 'Workers', ...figures)
   const setups = flags.setups.split(',')
   for (const model of models) {

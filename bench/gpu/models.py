@@ -1,4 +1,4 @@
-"""Writes FOLDER/resnet and FOLDER/minilm, each with samples and PyTorch's answers in samples.json.
+"""Writes FOLDER/resnet and FOLDER/minilm, each with samples and PyTorch's outputs in samples.json.
 
 The weights are seeded, since speed depends only on the shapes and a GPU machine may be offline.
 """

@@ -1,20 +1,23 @@
-// A panel of bars for each work. A bar is the median, and the line across its end is the range.
+// A panel of bars for each workload. A bar is the median, and the line across its end is the range.
 import { formatFigure, headings, ranked } from './ranking.js'
 import { type Entries, medianOf, type Results, valuesOf } from './results.js'
-import type { Work } from './works.js'
+import type { Workload } from './workloads.js'
 
 const columns = 3
 const panel = { width: 340, height: 230 }
 const bars = { left: 130, width: 145, top: 52, step: 20 }
 const ceilings = ['echo', 'loop']
 
-export function drawChart({ machine, works: all }: Results, works: readonly Work[]): string {
-  const panels = works
+export function drawChart(
+  { machine, workloads: all }: Results,
+  workloads: readonly Workload[],
+): string {
+  const panels = workloads
     .filter(({ name }) => name in all)
-    .map((work, position) => {
+    .map((workload, position) => {
       const x = 12 + (position % columns) * panel.width
       const y = 8 + Math.floor(position / columns) * panel.height
-      const parts = drawPanel(work, all[work.name] ?? {})
+      const parts = drawPanel(workload, all[workload.name] ?? {})
       return [`<g transform="translate(${x} ${y})">`, ...parts, '</g>'].join('\n')
     })
   const width = columns * panel.width + 12
@@ -22,7 +25,7 @@ export function drawChart({ machine, works: all }: Results, works: readonly Work
   const caption = `${machine.cores} cores of ${machine.cpu}. Bars are medians, and lines are the range of the rounds.`
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${width} ${height}" font-family="sans-serif" font-size="12" fill="#1f2328">`,
-    '<title>ortserve and its peers, at each work</title>',
+    '<title>ortserve and its peers, at each workload</title>',
     `<rect width="${width}" height="${height}" fill="#fff"/>`,
     ...panels,
     text(12, height - 12, caption, 'fill="#59636e"'),
@@ -30,7 +33,7 @@ export function drawChart({ machine, works: all }: Results, works: readonly Work
   ].join('\n')
 }
 
-function drawPanel({ title, metrics: [metric] }: Work, entries: Entries): string[] {
+function drawPanel({ title, metrics: [metric] }: Workload, entries: Entries): string[] {
   const rows = ranked(entries, metric)
   const largest = Math.max(...rows.flatMap(([, entry]) => valuesOf(entry, metric)))
   const xOf = (value: number): number => Math.round(bars.left + (value / largest) * bars.width)

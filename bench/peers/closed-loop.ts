@@ -1,13 +1,13 @@
-// Callers that each send again as soon as they are answered.
+// Clients that each send again as soon as they are answered.
 import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { percentile } from '../figures.js'
+import { percentile } from '../report.js'
 import { runWrk } from '../wrk.js'
 import { sources } from './install.js'
 import type { Target } from './server.js'
 
 export interface ClosedLoad {
-  readonly callers: number
+  readonly clients: number
   readonly seconds: number
   /** For a model so slow that filling the queue takes a real part of the time. */
   readonly isSlow?: boolean
@@ -17,7 +17,7 @@ export interface ClosedLoad {
 interface WrkReport {
   readonly requests: number
   readonly seconds: number
-  /** Answers with an error status, which `requests` includes. */
+  /** Responses with an error status, which `requests` includes. */
   readonly refused: number
   readonly broken: number
   readonly p50: number
@@ -27,7 +27,7 @@ interface WrkReport {
 
 export async function closedLoop(
   { url, payloads, folder }: Target,
-  { callers, seconds, isSlow = false, isWarmUp = false }: ClosedLoad,
+  { clients, seconds, isSlow = false, isWarmUp = false }: ClosedLoad,
 ): Promise<{ rate: number; p50: number; p99: number; failed: number }> {
   const { host, pathname } = new URL(url)
   for (const [position, { headers, body }] of payloads.entries()) {
@@ -36,24 +36,24 @@ export async function closedLoop(
     const bytes = Buffer.concat([Buffer.from(head.join('\r\n')), body])
     await writeFile(join(folder, `${position}.http`), bytes)
   }
-  const script = [folder, String(payloads.length), isSlow || callers === 1 ? 'timed' : 'counted']
-  const output = await runWrk(url, join(sources, 'rotate.lua'), callers, seconds, script)
+  const script = [folder, String(payloads.length), isSlow || clients === 1 ? 'timed' : 'counted']
+  const output = await runWrk(url, join(sources, 'rotate.lua'), clients, seconds, script)
   const report: WrkReport = JSON.parse(output.slice(output.indexOf('{')))
   const [answered, failed] = [report.requests - report.refused, report.refused + report.broken]
-  if (answered === 0 && !isWarmUp) throw new Error(`No answer came in ${seconds} s of load.`)
+  if (answered === 0 && !isWarmUp) throw new Error(`No response came in ${seconds} s of load.`)
   const rate = (isSlow && steadyRate(report.times)) || answered / report.seconds
-  const { p50, p99 } = callers === 1 ? latenciesOfOne(report.times) : report
+  const { p50, p99 } = clients === 1 ? latenciesOfOne(report.times) : report
   return { rate, p50, p99, failed }
 }
 
-/** From each answer to the next. wrk's own figures add made-up requests for each stall. */
+/** From each response to the next. wrk's own figures add made-up requests for each stall. */
 function latenciesOfOne(times: readonly number[]): { p50: number; p99: number } {
   const gaps = times.slice(1).map((time, at) => (time - (times[at] ?? 0)) * 1000)
   return { p50: percentile(gaps, 0.5), p99: percentile(gaps, 0.99) }
 }
 
 /**
- * The slope of answers against time, by least squares. A plain count would charge a server for the
+ * The slope of responses against time, by least squares. A plain count would charge a server for the
  * batches that are under way when the load ends, and so favour small batches.
  */
 function steadyRate(times: readonly number[]): number {

@@ -1,10 +1,10 @@
 import { fileURLToPath } from 'node:url'
-import type { Contender } from './contender.js'
+import type { ServerAdapter } from './server-adapter.js'
 
 const script = fileURLToPath(new URL('../echo-server.js', import.meta.url))
 
-/** Not a peer but a ceiling: it runs no model, and so has no answer to check. */
-export const echo: Contender = {
+/** Not a peer but a ceiling: it runs no model, and so has no response to check. */
+export const echo: ServerAdapter = {
   name: 'echo',
   warmUp: 4,
   install: async () => 'Bare fastify echo',
@@ -12,5 +12,5 @@ export const echo: Contender = {
     command: [process.execPath, script, String(port)],
     path: '/predictions/m',
   }),
-  decode: (_answer, subject) => subject.samples[0]?.expected,
+  decode: (_response, fixture) => fixture.samples[0]?.expected,
 }

@@ -2,7 +2,7 @@
 import { on } from 'node:events'
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 import { Pool } from 'undici'
-import { percentile } from '../figures.js'
+import { percentile } from '../report.js'
 import type { Target } from './server.js'
 
 interface Schedule {
@@ -30,14 +30,14 @@ export async function fixedRate(
     await send(0, 0)
     const schedule: Schedule = { rate, count: Math.ceil(rate * seconds) }
     const clock = new Worker(new URL(import.meta.url), { workerData: schedule })
-    const answers: Promise<number>[] = []
+    const responses: Promise<number>[] = []
     for await (const [dueAt] of on(clock, 'message')) {
-      answers.push(send(answers.length, dueAt).catch(() => Number.NaN))
-      if (answers.length === schedule.count) break
+      responses.push(send(responses.length, dueAt).catch(() => Number.NaN))
+      if (responses.length === schedule.count) break
     }
-    const times = (await Promise.all(answers)).filter(Number.isFinite)
+    const times = (await Promise.all(responses)).filter(Number.isFinite)
     if (times.length === 0) throw new Error(`Every request failed at ${rate} a second.`)
-    const failed = answers.length - times.length
+    const failed = responses.length - times.length
     return { p50: percentile(times, 0.5), p99: percentile(times, 0.99), failed }
   } finally {
     await pool.destroy()

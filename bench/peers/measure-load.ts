@@ -4,13 +4,12 @@ import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from '../b
 import { closedLoop } from './closed-loop.js'
 import { fixedRate } from './fixed-rate.js'
 import { residentMegabytes } from './memory.js'
-import type { Figures } from './results.js'
+import type { BenchRun, RoundMetrics } from './results.js'
 import { type Turn, takeTurns, unlessFailed } from './rounds.js'
 import { type Server, startServer, untilQuiet, whileAwake } from './server.js'
-import type { Trial } from './trial.js'
 
 export interface LoadPlan {
-  readonly callers: number
+  readonly clients: number
   /** Requests a second for p50 and p99. Without it, they are the closed loop's. */
   readonly arrivalRate?: number
   /** Times --seconds. */
@@ -19,27 +18,27 @@ export interface LoadPlan {
   readonly isSlow?: boolean
 }
 
-export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
-  const { callers, arrivalRate, isSlow } = plan
-  const seconds = Math.ceil(trial.seconds * plan.length)
+export async function measureLoad(benchRun: BenchRun, plan: LoadPlan): Promise<void> {
+  const { clients, arrivalRate, isSlow } = plan
+  const seconds = Math.ceil(benchRun.seconds * plan.length)
   const servers: Server[] = []
   const turns: Turn[] = []
   try {
-    for (const { contender, tuning, entry } of trial.entrants) {
-      entry.load = { callers, seconds, ...(arrivalRate && { arrivalRate }) }
+    for (const { adapter, tuning, entry } of benchRun.participants) {
+      entry.load = { clients, seconds, ...(arrivalRate && { arrivalRate }) }
       await unlessFailed(entry, async () => {
-        const server = await startServer(contender, trial.subject, tuning, trial.folder)
+        const server = await startServer(adapter, benchRun.fixture, tuning, benchRun.folder)
         servers.push(server)
         await untilQuiet(server.tree)
         const megabytes = residentMegabytes(server.tree.pids())
         await whileAwake(server, async () => {
-          await server.checkAnswers()
-          const warmUp = Math.ceil(trial.seconds * (contender.warmUp ?? 0.25))
-          await closedLoop(server, { callers, seconds: warmUp, isWarmUp: true })
+          await server.checkResponses()
+          const warmUp = Math.ceil(benchRun.seconds * (adapter.warmUp ?? 0.25))
+          await closedLoop(server, { clients, seconds: warmUp, isWarmUp: true })
         })
-        const measure = async (): Promise<Figures> => {
+        const measure = async (): Promise<RoundMetrics> => {
           const cpuBefore = server.tree.cpuMs()
-          const load = await closedLoop(server, { callers, seconds, isSlow })
+          const load = await closedLoop(server, { clients, seconds, isSlow })
           const closed = {
             ...load,
             cpuMs: (server.tree.cpuMs() - cpuBefore) / (load.rate * seconds),
@@ -52,21 +51,21 @@ export async function measureLoad(trial: Trial, plan: LoadPlan): Promise<void> {
         turns.push({ entry, measure: () => whileAwake(server, measure) })
       })
     }
-    if (isSlow) turns.push(await bareLoopTurn(trial, callers, seconds))
-    await takeTurns(turns, trial.rounds)
+    if (isSlow) turns.push(await bareLoopTurn(benchRun, clients, seconds))
+    await takeTurns(turns, benchRun.rounds)
   } finally {
     await Promise.all(servers.map(({ tree }) => tree.stop()))
   }
 }
 
 async function bareLoopTurn(
-  { subject: { folder, row }, addEntry }: Trial,
-  callers: number,
+  { fixture: { folder, row }, addEntry }: BenchRun,
+  clients: number,
   seconds: number,
 ): Promise<Turn> {
   const loop = (shape: LoopShape, duration: number): Promise<LoopResult> =>
     runBareLoop({ ...shape, modelFile: join(folder, 'model.onnx'), row, seconds: duration })
-  const shape = await fastestShape((candidate) => loop(candidate, seconds / 4), callers)
+  const shape = await fastestShape((candidate) => loop(candidate, seconds / 4), clients)
   const entry = addEntry('loop', 'Bare runtime loop')
   const { sessions: workers, threads, batchSize } = shape
   entry.tuning = { workers, threads, batchSize, delayMs: 0 }

@@ -1,16 +1,20 @@
-// The time from a new process to its first right answer, and the memory that it then rests at.
+// The time from a new process to its first right response, and the memory that it then rests at.
 import { setTimeout as delay } from 'node:timers/promises'
 import { residentMegabytes } from './memory.js'
-import type { Figures } from './results.js'
+import type { BenchRun, Participant, RoundMetrics } from './results.js'
 import { takeTurns } from './rounds.js'
 import { startServer, untilQuiet } from './server.js'
-import type { Entrant, Trial } from './trial.js'
 
 const restMs = 1000
 
-export async function measureStart({ subject, entrants, rounds, folder }: Trial): Promise<void> {
-  const measure = async ({ contender, tuning }: Entrant): Promise<Figures> => {
-    const { tree, startMs } = await startServer(contender, subject, tuning, folder)
+export async function measureStart({
+  fixture,
+  participants,
+  rounds,
+  folder,
+}: BenchRun): Promise<void> {
+  const measure = async ({ adapter, tuning }: Participant): Promise<RoundMetrics> => {
+    const { tree, startMs } = await startServer(adapter, fixture, tuning, folder)
     try {
       await delay(restMs)
       await untilQuiet(tree)
@@ -20,7 +24,10 @@ export async function measureStart({ subject, entrants, rounds, folder }: Trial)
     }
   }
   await takeTurns(
-    entrants.map((entrant) => ({ entry: entrant.entry, measure: () => measure(entrant) })),
+    participants.map((participant) => ({
+      entry: participant.entry,
+      measure: () => measure(participant),
+    })),
     rounds,
   )
 }

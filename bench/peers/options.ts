@@ -1,11 +1,11 @@
 import { join, resolve } from 'node:path'
 import { parseArgs } from 'node:util'
-import { oneWorker, type Tuning } from './contender.js'
 import { sources } from './install.js'
-import { type Work, works } from './works.js'
+import { oneWorker, type Tuning } from './server-adapter.js'
+import { type Workload, workloads } from './workloads.js'
 
 export interface Options {
-  readonly works: readonly Work[]
+  readonly workloads: readonly Workload[]
   readonly servers: readonly string[]
   readonly rounds: number
   readonly seconds: number
@@ -26,12 +26,12 @@ export function readOptions(): Options {
       report: { type: 'boolean', default: false },
     },
   })
-  const servers = new Set(works.flatMap(({ contenders }) => contenders.map(({ name }) => name)))
-  const workNames = works.map(({ name }) => name)
-  const chosen = choose('--only', flags.only, workNames)
+  const servers = new Set(workloads.flatMap(({ adapters }) => adapters.map(({ name }) => name)))
+  const workloadNames = workloads.map(({ name }) => name)
+  const chosen = choose('--only', flags.only, workloadNames)
   const out = flags.out && resolve(process.env.INIT_CWD ?? '.', flags.out)
   return {
-    works: works.filter(({ name }) => chosen.includes(name)),
+    workloads: workloads.filter(({ name }) => chosen.includes(name)),
     servers: choose('--servers', flags.servers, [...servers]),
     rounds: wholeNumber('--rounds', flags.rounds),
     seconds: wholeNumber('--seconds', flags.seconds),

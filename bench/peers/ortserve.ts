@@ -3,14 +3,14 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { writeWorkflow } from '../workflows.js'
-import type { Contender, Launch } from './contender.js'
+import { workflowDag, workflowNodes } from './fixtures.js'
 import { sources } from './install.js'
-import { workflowDag, workflowNodes } from './subjects.js'
+import type { Launch, ServerAdapter } from './server-adapter.js'
 
 const cli = fileURLToPath(new URL('../../server/cli/main.js', import.meta.url))
 const handlers = { tensor: 'tensor', image: 'image_classifier', text: 'text_embedding' }
 
-export const ortserve: Contender = {
+export const ortserve: ServerAdapter = {
   name: 'ortserve',
   warmUp: 4,
   async install() {
@@ -18,9 +18,9 @@ export const ortserve: Contender = {
     return `ortserve ${version}`
   },
   async prepare(setup) {
-    const { subject, folder } = setup
-    if (subject.kind !== 'workflow') {
-      const model = ['--models', `m=${subject.folder}`, '--handler', handlers[subject.kind]]
+    const { fixture, folder } = setup
+    if (fixture.kind !== 'workflow') {
+      const model = ['--models', `m=${fixture.folder}`, '--handler', handlers[fixture.kind]]
       return serveOn(setup.port, model, '/predictions/m')
     }
     const nodes = workflowNodes.map((node) => `export const ${node} = ({ body }) => body`)
@@ -32,16 +32,16 @@ export const ortserve: Contender = {
 export const crowdSize = 100
 
 /** The same, with idle copies of the model beside the one that is called. */
-export const crowdedOrtserve: Contender = {
+export const crowdedOrtserve: ServerAdapter = {
   ...ortserve,
   name: 'ortserve-100',
   install: async () => `ortserve, ${crowdSize} models`,
   async prepare(setup) {
     const names = Array.from({ length: crowdSize }, (_, i) => `m${i || ''}`)
-    const models = names.map((name) => `${name}=${setup.subject.folder}`)
+    const models = names.map((name) => `${name}=${setup.fixture.folder}`)
     const register = async (): Promise<void> => {
-      const answer = await fetch(`http://127.0.0.1:${setup.port}/ping`)
-      if (!answer.ok) throw new Error(await answer.text())
+      const response = await fetch(`http://127.0.0.1:${setup.port}/ping`)
+      if (!response.ok) throw new Error(await response.text())
     }
     return { ...serveOn(setup.port, ['--models', ...models], '/predictions/m'), register }
   },

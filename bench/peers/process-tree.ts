@@ -3,8 +3,8 @@ import { type ChildProcess, spawn } from 'node:child_process'
 import { closeSync, openSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
-import type { Launch } from './contender.js'
 import { quietEnvironment } from './install.js'
+import type { Launch } from './server-adapter.js'
 
 interface Member {
   readonly pid: number
@@ -71,7 +71,7 @@ export class ProcessTree {
   async stop(): Promise<void> {
     this.signal('SIGCONT')
     this.#child.kill()
-    for (let tries = 0; tries < 20 && !this.hasEnded; tries++) await delay(100)
+    for (let attempt = 0; attempt < 20 && !this.hasEnded; attempt++) await delay(100)
     for (; this.pids().length > 0; await delay(20)) this.signal('SIGKILL')
     living.delete(this)
   }

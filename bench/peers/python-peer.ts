@@ -1,7 +1,7 @@
 // What the peers have in common: an environment of their own, and shared/peer_models.py.
 import { delimiter, join } from 'node:path'
-import type { Setup } from './contender.js'
 import { pinnedVersion, pythonEnvironment, sources } from './install.js'
+import type { Setup } from './server-adapter.js'
 
 /** Resolves with the pinned version of the peer's main package. */
 export async function installPeer(name: string, packageName = name): Promise<string> {
@@ -11,12 +11,12 @@ export async function installPeer(name: string, packageName = name): Promise<str
 
 export async function pythonPeer(
   name: string,
-  { subject, tuning, port }: Setup,
+  { fixture, tuning, port }: Setup,
 ): Promise<{ bin: string; source: string; env: Record<string, string> }> {
   const bin = join(await pythonEnvironment(name), 'bin')
   const job = {
-    kind: subject.kind,
-    folder: subject.folder,
+    kind: fixture.kind,
+    folder: fixture.folder,
     port,
     workers: tuning.workers,
     threads: tuning.threads,

@@ -2,10 +2,10 @@
 import { type Entries, type Entry, type Metric, medianOf } from './results.js'
 
 export const headings: Record<Metric, string> = {
-  rate: 'Answers a second',
+  rate: 'Responses a second',
   p50: 'p50, ms',
   p99: 'p99, ms',
-  cpuMs: 'CPU ms an answer',
+  cpuMs: 'CPU ms a response',
   startMs: 'Milliseconds',
   megabytes: 'Megabytes',
 }

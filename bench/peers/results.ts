@@ -3,26 +3,27 @@ import { existsSync } from 'node:fs'
 import { readFile, writeFile } from 'node:fs/promises'
 import { cpus, totalmem } from 'node:os'
 import { isDeepStrictEqual } from 'node:util'
-import { median } from '../figures.js'
-import { cores, type Tuning } from './contender.js'
+import { type BenchOptions, median } from '../report.js'
+import type { Fixture } from './fixtures.js'
 import { pinnedVersion } from './install.js'
+import { cores, type ServerAdapter, type Tuning } from './server-adapter.js'
 
-const formatVersion = 1
+const formatVersion = 2
 
-/** Answers a second, milliseconds, or megabytes. */
+/** Responses a second, milliseconds, or megabytes. */
 export type Metric = 'rate' | 'p50' | 'p99' | 'cpuMs' | 'startMs' | 'megabytes'
 /** One round's, with the number of requests that failed in it. */
-export type Figures = Partial<Record<Metric | 'failed', number>>
+export type RoundMetrics = Partial<Record<Metric | 'failed', number>>
 
-/** One server at one work. */
+/** One server at one workload. */
 export interface Entry {
   title: string
   /** Entries with the same time were measured in turn with each other. */
   measuredAt: string
   tuning?: Tuning
-  /** The closed loop's callers and seconds, and the fixed rate. */
+  /** The closed loop's clients and seconds, and the fixed rate. */
   load?: Readonly<Record<string, number>>
-  rounds: Figures[]
+  rounds: RoundMetrics[]
   failure?: string
 }
 
@@ -32,7 +33,7 @@ export interface Results {
   readonly version: number
   readonly machine: Readonly<Record<'cpu' | 'node' | 'onnxruntime', string>> &
     Readonly<Record<'cores' | 'gigabytes', number>>
-  readonly works: Record<string, Entries>
+  readonly workloads: Record<string, Entries>
 }
 
 export async function readResults(path: string): Promise<Results> {
@@ -54,7 +55,7 @@ export async function resultsToExtend(path: string): Promise<Results> {
   const earlier = existsSync(path) ? await readResults(path) : undefined
   if (earlier && isDeepStrictEqual(earlier.machine, machine)) return earlier
   if (earlier) console.error(`The results in ${path} are another machine's, and will be replaced.`)
-  return { version: formatVersion, machine, works: {} }
+  return { version: formatVersion, machine, workloads: {} }
 }
 
 export async function writeResults(path: string, results: Results): Promise<void> {
@@ -63,7 +64,7 @@ export async function writeResults(path: string, results: Results): Promise<void
   await writeFile(path, `${JSON.stringify(results, rounded, 2)}\n`)
 }
 
-export function valuesOf(entry: Entry | undefined, metric: keyof Figures): number[] {
+export function valuesOf(entry: Entry | undefined, metric: keyof RoundMetrics): number[] {
   return entry?.rounds.flatMap((figures) => figures[metric] ?? []) ?? []
 }
 
@@ -71,4 +72,18 @@ export function valuesOf(entry: Entry | undefined, metric: keyof Figures): numbe
 export function medianOf(entry: Entry | undefined, metric: Metric): number {
   const values = valuesOf(entry, metric)
   return values.length > 0 ? median(values) : Number.NaN
+}
+
+/** One workload, about to be measured. */
+export interface BenchRun extends BenchOptions {
+  readonly fixture: Fixture
+  readonly participants: readonly Participant[]
+  /** Adds a row to the results for something that is not a server. */
+  addEntry(name: string, title: string): Entry
+}
+
+export interface Participant {
+  readonly adapter: ServerAdapter
+  readonly tuning: Tuning
+  readonly entry: Entry
 }

@@ -1,5 +1,5 @@
 -- Sends the requests in FOLDER/0.http, 1.http and so on in turn, and prints the figures as JSON.
--- Arguments: FOLDER, the number of requests, and "timed" to note when each answer comes.
+-- Arguments: FOLDER, the number of requests, and "timed" to note when each response comes.
 local ffi = require("ffi")
 ffi.cdef([[
   typedef struct { long seconds; long nanoseconds; } moment;

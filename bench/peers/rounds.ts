@@ -1,11 +1,11 @@
 // Measures servers in turn, round after round, so that a slow minute falls on all of them.
 import { messageOf } from '../../src/base/core/errors.js'
 import { formatFigure } from './ranking.js'
-import type { Entry, Figures } from './results.js'
+import type { Entry, RoundMetrics } from './results.js'
 
 export interface Turn {
   readonly entry: Entry
-  measure(): Promise<Figures>
+  measure(): Promise<RoundMetrics>
 }
 
 export async function takeTurns(turns: readonly Turn[], rounds: number): Promise<void> {

@@ -1,13 +1,13 @@
-// A contender that is running one model.
+// A server that is running one model.
 import { mkdtemp } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { request } from 'undici'
 import { messageOf } from '../../src/base/core/errors.js'
-import type { Contender, Payload, Tuning } from './contender.js'
+import { agrees, type Fixture, type Sample } from './fixtures.js'
 import { freePort } from './ports.js'
 import { ProcessTree } from './process-tree.js'
-import { agrees, type Sample, type Subject } from './subjects.js'
+import type { Payload, ServerAdapter, Tuning } from './server-adapter.js'
 
 export interface Target {
   readonly url: string
@@ -17,37 +17,37 @@ export interface Target {
 
 export interface Server extends Target {
   readonly tree: ProcessTree
-  /** From the start of the process to its first right answer. */
+  /** From the start of the process to its first right response. */
   readonly startMs: number
-  /** Sends samples together, so that the answers are those of full batches. */
-  checkAnswers(): Promise<void>
+  /** Sends samples together, so that the responses are those of full batches. */
+  checkResponses(): Promise<void>
 }
 
 const startLimitMs = 180_000
 const checkedSamples = 24
 
 export async function startServer(
-  contender: Contender,
-  subject: Subject,
+  adapter: ServerAdapter,
+  fixture: Fixture,
   tuning: Tuning,
   scratch: string,
 ): Promise<Server> {
   // A short name, since Ray puts sockets deep inside and their paths have a limit.
   const [folder, port] = [await mkdtemp(join(scratch, 's')), await freePort()]
-  const launch = await contender.prepare({ subject, tuning, folder, port })
+  const launch = await adapter.prepare({ fixture, tuning, folder, port })
   const url = `http://127.0.0.1:${port}${launch.path}`
   const payloadOf = (sample: Sample): Payload =>
-    contender.encode?.(sample, subject) ?? {
-      headers: { 'content-type': subject.contentType },
+    adapter.encode?.(sample, fixture) ?? {
+      headers: { 'content-type': fixture.contentType },
       body: sample.body,
     }
   const check = async (sample: Sample): Promise<void> => {
-    const answer = await ask(url, payloadOf(sample))
-    if (!agrees(contender.decode?.(answer, subject) ?? answer, sample.expected))
-      throw new WrongAnswer(`A wrong answer: ${JSON.stringify(answer).slice(0, 300)}`)
+    const response = await ask(url, payloadOf(sample))
+    if (!agrees(adapter.decode?.(response, fixture) ?? response, sample.expected))
+      throw new WrongResponse(`A wrong response: ${JSON.stringify(response).slice(0, 300)}`)
   }
   const checkFirst = async (count: number): Promise<void> => {
-    const repeated = Array.from({ length: count }, () => subject.samples).flat()
+    const repeated = Array.from({ length: count }, () => fixture.samples).flat()
     await Promise.all(repeated.slice(0, count).map(check))
   }
 
@@ -62,8 +62,8 @@ export async function startServer(
     throw error
   }
   const startMs = performance.now() - startedAt
-  const payloads = subject.samples.map(payloadOf)
-  return { url, payloads, folder, tree, startMs, checkAnswers: () => checkFirst(checkedSamples) }
+  const payloads = fixture.samples.map(payloadOf)
+  return { url, payloads, folder, tree, startMs, checkResponses: () => checkFirst(checkedSamples) }
 }
 
 /** Lets a paused server run, and pauses it again once it has finished what the load left behind. */
@@ -83,14 +83,14 @@ export async function whileAwake<T>(
 
 /** Until the server uses under a third of a core, or has had ample time to. */
 export async function untilQuiet(tree: ProcessTree): Promise<void> {
-  for (let tries = 0; tries < 80; tries++) {
+  for (let attempt = 0; attempt < 80; attempt++) {
     const before = tree.cpuMs()
     await delay(100)
     if (tree.cpuMs() - before <= 30) return
   }
 }
 
-class WrongAnswer extends Error {}
+class WrongResponse extends Error {}
 
 async function ask(url: string, payload: Payload): Promise<unknown> {
   const options = { method: 'POST', ...payload, reset: true, headersTimeout: 60_000 }
@@ -106,8 +106,8 @@ export async function untilDone(tree: ProcessTree, attempt: () => Promise<void>)
       return await attempt()
     } catch (error) {
       const waitedMs = performance.now() - startedAt
-      if (error instanceof WrongAnswer) throw error
-      if (tree.hasEnded) throw new Error('It ended before its first answer.')
+      if (error instanceof WrongResponse) throw error
+      if (tree.hasEnded) throw new Error('It ended before its first response.')
       if (waitedMs > startLimitMs) throw new Error(`It never answered. ${messageOf(error)}`)
       // Often enough to time a start to 2%, and seldom enough not to slow it.
       await delay(Math.max(10, waitedMs / 50))

@@ -1,41 +1,44 @@
-import { median, summary } from '../figures.js'
-import type { Tuning } from './contender.js'
+import { median, summary } from '../report.js'
 import { decimalsFor, formatFigure, headings, ranked } from './ranking.js'
 import { type Entries, type Entry, type Results, valuesOf } from './results.js'
+import type { Tuning } from './server-adapter.js'
 import type { Target } from './targets.js'
-import type { Work } from './works.js'
+import type { Workload } from './workloads.js'
 
-/** Markdown: the targets, and then a table for each work. */
-export function formatTables({ machine, works: all }: Results, works: readonly Work[]): string {
-  const measured = works.flatMap((work) => {
-    const entries = all[work.name]
-    return entries ? [{ work, entries }] : []
+/** Markdown: the targets, and then a table for each workload. */
+export function formatTables(
+  { machine, workloads: all }: Results,
+  workloads: readonly Workload[],
+): string {
+  const measured = workloads.flatMap((workload) => {
+    const entries = all[workload.name]
+    return entries ? [{ workload, entries }] : []
   })
-  const verdicts = measured.flatMap(({ work, entries }) =>
-    work.targets.map((target, position) => [
-      position === 0 ? work.title : '',
-      ...verdict(target, entries),
+  const targetRows = measured.flatMap(({ workload, entries }) =>
+    workload.targets.map((target, position) => [
+      position === 0 ? workload.title : '',
+      ...targetRow(target, entries),
     ]),
   )
   const blocks = [
     `${machine.cores} cores of ${machine.cpu}, ${machine.gigabytes} GB, Node ${machine.node}, ` +
       `ONNX Runtime ${machine.onnxruntime}. Each figure is a median, with the range of the rounds.`,
-    table(['Work', 'Measure', 'Target', 'Measured', 'Met'], verdicts),
-    ...measured.flatMap(({ work, entries }) => section(work, entries)),
+    table(['Workload', 'Measure', 'Target', 'Measured', 'Met'], targetRows),
+    ...measured.flatMap(({ workload, entries }) => section(workload, entries)),
   ]
   return `${blocks.join('\n\n')}\n`
 }
 
-function verdict({ description, measure, atLeast, under }: Target, entries: Entries): string[] {
+function targetRow({ description, measure, min, under }: Target, entries: Entries): string[] {
   const { value, against } = measure(entries)
-  const goal = atLeast ? `${atLeast} or more` : under ? `under ${under}` : 'none'
+  const goal = min ? `${min} or more` : under ? `under ${under}` : 'none'
   if (Number.isNaN(value)) return [description, goal, 'not measured', '']
-  const isMet = value >= (atLeast ?? 0) && value < (under ?? Number.POSITIVE_INFINITY)
+  const isMet = value >= (min ?? 0) && value < (under ?? Number.POSITIVE_INFINITY)
   const shown = `${formatFigure(value)}${against ? ` (${against})` : ''}`
   return [description, goal, shown, goal === 'none' ? '' : isMet ? 'yes' : '**no**']
 }
 
-function section({ title, note, metrics }: Work, entries: Entries): string[] {
+function section({ title, note, metrics }: Workload, entries: Entries): string[] {
   const all = ranked(entries, metrics[0]).map(([, entry]) => entry)
   const rows = all.map((entry) => [
     entry.title,
@@ -64,10 +67,10 @@ function describeFailures(entry: Entry): string {
 function describeLoad(entries: Entries): string {
   const entry = Object.values(entries).find(({ failure }) => failure === undefined)
   const rounds = `Rounds: ${entry?.rounds.length ?? 0}.`
-  const { callers, seconds, arrivalRate } = entry?.load ?? {}
-  if (callers === undefined) return rounds
+  const { clients, seconds, arrivalRate } = entry?.load ?? {}
+  if (clients === undefined) return rounds
   const open = arrivalRate ? ` p50 and p99 are at ${arrivalRate} arrivals a second.` : ''
-  return `${rounds} Closed loop: ${seconds} s with ${callers} ${callers === 1 ? 'caller' : 'callers'}.${open}`
+  return `${rounds} Closed loop: ${seconds} s with ${clients} ${clients === 1 ? 'client' : 'clients'}.${open}`
 }
 
 function describeTuning({ workers, threads, batchSize, delayMs, frontEnds = 1 }: Tuning): string {

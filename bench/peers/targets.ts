@@ -1,4 +1,4 @@
-// What ortserve is to reach, worked out from the medians of one work.
+// What ortserve is to reach, worked out from the medians of one workload.
 import { crowdedOrtserve, crowdSize, ortserve } from './ortserve.js'
 import { peers } from './peers.js'
 import { type Entries, type Metric, medianOf } from './results.js'
@@ -7,7 +7,7 @@ export interface Target {
   readonly description: string
   /** NaN if something that it needs was not measured. */
   measure(entries: Entries): { value: number; against?: string }
-  readonly atLeast?: number
+  readonly min?: number
   readonly under?: number
 }
 

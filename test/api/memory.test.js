@@ -8,11 +8,11 @@ import {
   framed,
   grpcRequest,
   grpcStatusOf,
-  Hoarders,
+  MemoryClients,
   paddedRequest,
   serveArgs,
   statusOf,
-} from '../../dist/bench/hoarders.js'
+} from '../../dist/bench/memory-clients.js'
 import { RequestMemory } from '../../dist/src/base/core/request-memory.js'
 import { MemoryBudget } from '../../dist/src/serving/scaling/memory-budget.js'
 import { call, serve } from '../support/cli.js'
@@ -36,7 +36,7 @@ const server = await serve(
   { files: { ...files, ...modelFolder('second', { handler: files['held/handler.mjs'] }) } },
 )
 const grpc = grpcClient(t, server)
-const clients = new Hoarders(server.inference, server.grpcInference)
+const clients = new MemoryClients(server.inference, server.grpcInference)
 
 const large = Buffer.alloc(5.1e6, 'x')
 const lengthOf = ({ length }) => `content-length: ${length}`

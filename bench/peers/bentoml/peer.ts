@@ -1,8 +1,8 @@
 import { join } from 'node:path'
-import { type Contender, oneWorker, workerPerCore } from '../contender.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
+import { oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
 
-export const bentoml: Contender = {
+export const bentoml: ServerAdapter = {
   name: 'bentoml',
   install: async () => `BentoML ${await installPeer('bentoml')}`,
   tunings: {
@@ -18,7 +18,7 @@ export const bentoml: Contender = {
     return {
       command: [join(bin, 'bentoml'), 'serve', 'service:Inference', ...flags],
       env: { ...env, BENTOML_DO_NOT_TRACK: 'true', BENTOML_HOME: join(setup.folder, 'home') },
-      path: '/raw/answer',
+      path: '/raw/predict',
     }
   },
 }

@@ -8,9 +8,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 
-async def answer(request: Request) -> Response:
+async def respond(request: Request) -> Response:
     model = bentoml.get_current_service().model
-    body = model.answer([await request.body()])[0]
+    body = model.respond([await request.body()])[0]
     return Response(body, media_type="application/json")
 
 
@@ -21,7 +21,7 @@ async def answer(request: Request) -> Response:
     metrics={"enabled": False},
 )
 @bentoml.asgi_app(
-    Starlette(routes=[Route("/answer", answer, methods=["POST"])]), path="/raw"
+    Starlette(routes=[Route("/predict", respond, methods=["POST"])]), path="/raw"
 )
 class Inference:
     def __init__(self) -> None:

@@ -1,8 +1,8 @@
 // What best_of saves, and what a step costs as the cache grows.
 import { join } from 'node:path'
 import { InferenceSession, Tensor } from 'onnxruntime-node'
-import { median, printHeader, printRow, summary } from '../../figures.js'
-import { cores } from '../contender.js'
+import { median, printHeader, printRow, summary } from '../../report.js'
+import { cores } from '../server-adapter.js'
 import { promptOf, type Running, secondsOf } from './running.js'
 
 export async function measureBestOf(server: Running, rounds: number): Promise<void> {

@@ -1,6 +1,6 @@
 import { mkdtemp } from 'node:fs/promises'
 import { join } from 'node:path'
-import { median } from '../../figures.js'
+import { median } from '../../report.js'
 import { freePort } from '../ports.js'
 import { ProcessTree } from '../process-tree.js'
 import { untilDone } from '../server.js'
@@ -25,13 +25,13 @@ export async function start(server: TextServer, models: string, scratch: string)
   const tree = new ProcessTree(launch, folder)
   async function post(prompt: unknown, tokens: number, more?: object): Promise<Response> {
     const body = { prompt, max_tokens: tokens, temperature: 0, ...server.extras, ...more }
-    const answer = await fetch(`http://127.0.0.1:${port}${launch.path}`, {
+    const result = await fetch(`http://127.0.0.1:${port}${launch.path}`, {
       method: 'POST',
       headers: { 'content-type': 'application/json', connection: 'close' },
       body: JSON.stringify(body),
     })
-    if (!answer.ok) throw new Error(`${server.name} answered ${await answer.text()}`)
-    return answer
+    if (!result.ok) throw new Error(`${server.name} answered ${await result.text()}`)
+    return result
   }
   const complete: Running['complete'] = async (...order) =>
     (await (await post(...order)).json()) as Completion

@@ -1,12 +1,12 @@
-// The three servers of the generation benchmark. Each answers as OpenAI's /v1/completions does.
+// The three servers of the generation benchmark. Each responds as OpenAI's /v1/completions does.
 import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
-import { cores, type Launch } from '../contender.js'
 import { cached, pythonEnvironment, run, sources } from '../install.js'
 import { serveOn } from '../ortserve.js'
 import { freePort } from '../ports.js'
+import { cores, type Launch } from '../server-adapter.js'
 
-export const callers = 8
+export const clients = 8
 
 export interface Place {
   /** What export.py has written. */
@@ -51,7 +51,7 @@ export const llamaCpp: TextServer = {
     const command = [
       ...[join(home, 'env/bin/llama-server'), '--model', join(models, 'model.gguf')],
       ...['--host', '127.0.0.1', '--port', String(port), '--offline', '--cache-ram', '0'],
-      ...['--threads', String(cores), '--parallel', String(callers), '--ctx-size', '4096'],
+      ...['--threads', String(cores), '--parallel', String(clients), '--ctx-size', '4096'],
       ...['--cache-type-k', 'f32', '--cache-type-v', 'f32', '--kv-unified'],
     ]
     return { command, path: '/v1/completions' }
@@ -59,7 +59,7 @@ export const llamaCpp: TextServer = {
 }
 
 export function torchServe(workers: number): TextServer {
-  const [threads, batchSize] = [Math.floor(cores / workers), Math.ceil(callers / workers)]
+  const [threads, batchSize] = [Math.floor(cores / workers), Math.ceil(clients / workers)]
   return {
     name: `TorchServe and transformers: ${workers} x ${threads} threads, batch ${batchSize}`,
     extras: {},

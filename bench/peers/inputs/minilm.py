@@ -24,7 +24,7 @@ FILES = [
     (ONNX, "tokenizer_config.json"),
     (ORIGINAL, "sentence_bert_config.json"),
 ]
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 
 
 def choose_texts() -> list[str]:
@@ -60,7 +60,7 @@ def main(folder: Path) -> None:
     samples = []
     for text in choose_texts():
         feeds = tokenizer(
-            text, truncation=True, max_length=MOST_TOKENS, return_tensors="pt"
+            text, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )
         with torch.inference_mode():
             states = model(**feeds).last_hidden_state[0]

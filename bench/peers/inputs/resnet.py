@@ -1,4 +1,4 @@
-"""Writes FOLDER/resnet (the model), FOLDER/photos and FOLDER/resnet.json (PyTorch's answers)."""
+"""Writes FOLDER/resnet (the model), FOLDER/photos and FOLDER/resnet.json (PyTorch's outputs)."""
 
 import json
 import sys

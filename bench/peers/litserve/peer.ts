@@ -1,8 +1,8 @@
 import { join } from 'node:path'
-import { type Contender, cores, oneWorker, workerPerCore } from '../contender.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
+import { cores, oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
 
-export const litserve: Contender = {
+export const litserve: ServerAdapter = {
   name: 'litserve',
   install: async () => `LitServe ${await installPeer('litserve')}`,
   tunings: {

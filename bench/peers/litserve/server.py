@@ -28,8 +28,8 @@ class Inference(litserve.LitAPI):
 
     def predict(self, x: Any) -> bytes | list[bytes]:
         if JOB.batch_size > 1:
-            return self.model.answer(x)
-        return self.model.answer([x])[0]
+            return self.model.respond(x)
+        return self.model.respond([x])[0]
 
     def encode_response(self, output: bytes) -> Response:
         return Response(output, media_type="application/json")

@@ -1,8 +1,8 @@
 import { join } from 'node:path'
-import { type Contender, oneWorker, workerPerCore } from '../contender.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
+import { oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
 
-export const mosec: Contender = {
+export const mosec: ServerAdapter = {
   name: 'mosec',
   install: async () => `mosec ${await installPeer('mosec')}`,
   tunings: {

@@ -19,8 +19,8 @@ class Inference(Worker):
 
     def forward(self, data: Any) -> bytes | list[bytes]:
         if JOB.batch_size > 1:
-            return self.model.answer(data)
-        return self.model.answer([data])[0]
+            return self.model.respond(data)
+        return self.model.respond([data])[0]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
-import { type Contender, oneWorker, workerPerCore } from '../contender.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
+import { oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
 
 const settings = {
   RAY_USAGE_STATS_ENABLED: '0',
@@ -12,7 +12,7 @@ const settings = {
   RAY_SERVE_USE_GRPC_BY_DEFAULT: '0',
 }
 
-export const ray: Contender = {
+export const ray: ServerAdapter = {
   name: 'ray',
   install: async () => `Ray Serve ${await installPeer('ray')}`,
   tunings: {

@@ -19,7 +19,7 @@ def keep_replica_on_loopback() -> None:
 
 @serve.deployment(
     num_replicas=JOB.workers,
-    # With fewer than there are callers, the router spends its time on retries.
+    # With fewer than there are clients, the router spends its time on retries.
     max_ongoing_requests=128,
     ray_actor_options={"num_cpus": 0},
     logging_config={"enable_access_log": False, "log_level": "WARNING"},
@@ -35,16 +35,16 @@ class Inference:
     @serve.batch(
         max_batch_size=JOB.batch_size, batch_wait_timeout_s=JOB.delay_ms / 1000
     )
-    async def answer(self, bodies: list[bytes]) -> list[bytes]:
-        return self.model.answer(bodies)
+    async def respond(self, bodies: list[bytes]) -> list[bytes]:
+        return self.model.respond(bodies)
 
     async def __call__(self, request: Request) -> Response:
         body = await request.body()
         if JOB.batch_size > 1:
-            answer = await self.answer(body)
+            result = await self.respond(body)
         else:
-            answer = self.model.answer([body])[0]
-        return Response(answer, media_type="application/json")
+            result = self.model.respond([body])[0]
+        return Response(result, media_type="application/json")
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ class Job:
 JOB = Job(**json.loads(os.environ["PEER_JOB"]))
 
 
-def to_json(answer: object) -> bytes:
-    return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+def to_json(response: object) -> bytes:
+    return orjson.dumps(response, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 class Model:
@@ -47,8 +47,8 @@ class Model:
         """Runs the bodies of a batch of requests through the model together."""
         raise NotImplementedError
 
-    def answer(self, bodies: Sequence[Any]) -> list[bytes]:
-        return [to_json(answer) for answer in self.predict(bodies)]
+    def respond(self, bodies: Sequence[Any]) -> list[bytes]:
+        return [to_json(response) for response in self.predict(bodies)]
 
 
 class TensorModel(Model):

@@ -12,4 +12,4 @@ def handle(data: list[dict[str, Any]] | None, context: object) -> list[bytes] | 
     loaded = model()
     if data is None:
         return None
-    return loaded.answer([request["body"] for request in data])
+    return loaded.respond([request["body"] for request in data])

@@ -1,12 +1,12 @@
 import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { type Contender, oneWorker, type Setup, workerPerCore } from '../contender.js'
+import { workflowDag } from '../fixtures.js'
 import { run } from '../install.js'
 import { freePort } from '../ports.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
-import { workflowDag } from '../subjects.js'
+import { oneWorker, type ServerAdapter, type Setup, workerPerCore } from '../server-adapter.js'
 
-export const torchserve: Contender = {
+export const torchserve: ServerAdapter = {
   name: 'torchserve',
   warmUp: 4,
   async install() {
@@ -41,14 +41,14 @@ export const torchserve: Contender = {
       ...['--model-store', 'store', '--ts-config', 'config.properties'],
       ...['--log-config', join(source, 'log4j2.xml')],
     ]
-    if (setup.subject.kind !== 'workflow') {
+    if (setup.fixture.kind !== 'workflow') {
       await archiveModel(setup, bin, source)
       return { command: [...command, '--models', 'm.mar'], env, path: '/predictions/m' }
     }
     await archiveWorkflow(setup, bin, source)
     const register = async (): Promise<void> => {
-      const answer = await fetch(`${management}/workflows?url=chain.war`, { method: 'POST' })
-      if (!answer.ok) throw new Error(await answer.text())
+      const response = await fetch(`${management}/workflows?url=chain.war`, { method: 'POST' })
+      if (!response.ok) throw new Error(await response.text())
     }
     return { command, env, path: '/wfpredict/chain', register }
   },

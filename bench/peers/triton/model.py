@@ -25,4 +25,4 @@ class TritonPythonModel:
             return self.model.run(rows)
         if JOB.kind == "text":
             return np.stack(self.model.predict(rows[:, 0]))
-        return np.array(self.model.answer(rows[:, 0]), object)[:, None]
+        return np.array(self.model.respond(rows[:, 0]), object)[:, None]

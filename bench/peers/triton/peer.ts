@@ -2,12 +2,12 @@
 // API would put one more process between the server and the model.
 import { copyFile, mkdir, writeFile } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
-import { type Contender, oneWorker, type Setup, workerPerCore } from '../contender.js'
 import { pythonEnvironment, run, sources } from '../install.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
+import { oneWorker, type ServerAdapter, type Setup, workerPerCore } from '../server-adapter.js'
 import { decode, encode } from './protocol.js'
 
-export const triton: Contender = {
+export const triton: ServerAdapter = {
   name: 'triton',
   async install() {
     return `Triton (nvidia-pytriton ${await installPeer('triton', 'nvidia-pytriton')}, Python backend)`
@@ -74,7 +74,7 @@ print(json.dumps({"packages": s.get_path("purelib"), "libraries": s.get_config_v
   )
 }
 
-function modelConfig({ subject: { kind, row }, tuning }: Setup): string {
+function modelConfig({ fixture: { kind, row }, tuning }: Setup): string {
   const typeOf = (isText: boolean): string => (isText ? 'TYPE_STRING' : 'TYPE_FP32')
   const batching = `dynamic_batching { max_queue_delay_microseconds: ${tuning.delayMs * 1000} }`
   return [

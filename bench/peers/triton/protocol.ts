@@ -1,9 +1,10 @@
-// The same samples and answers, in the Open Inference Protocol.
-import type { Payload } from '../contender.js'
-import type { Sample, Subject } from '../subjects.js'
+// The same samples and responses, in the Open Inference Protocol.
+
+import type { Fixture, Sample } from '../fixtures.js'
+import type { Payload } from '../server-adapter.js'
 
 /** Inputs go as binary tensors, as Triton's own clients send them. */
-export function encode({ body }: Sample, { kind, row: { x } }: Subject): Payload {
+export function encode({ body }: Sample, { kind, row: { x } }: Fixture): Payload {
   const data = x ? Buffer.from(Float32Array.from(x.values).buffer) : withLength(body)
   const input = {
     name: 'x',
@@ -18,8 +19,8 @@ export function encode({ body }: Sample, { kind, row: { x } }: Subject): Payload
   }
 }
 
-export function decode(answer: unknown, { kind }: Subject): unknown {
-  const data = (answer as { outputs: { data: unknown[] }[] }).outputs[0]?.data
+export function decode(response: unknown, { kind }: Fixture): unknown {
+  const data = (response as { outputs: { data: unknown[] }[] }).outputs[0]?.data
   if (kind === 'image') return JSON.parse(String(data?.[0]))
   return kind === 'tensor' ? { outputs: { y: [data] } } : data
 }

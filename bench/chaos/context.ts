@@ -1,24 +1,24 @@
-import type { Caller } from './caller.js'
+import type { CallLog } from './call-log.js'
+import type { Client } from './client.js'
 import type { Disk } from './disk.js'
 import type { History } from './history.js'
-import type { Ledger } from './ledger.js'
 import type { Load } from './load.js'
 import type { Operator } from './operator.js'
 import type { Random } from './random.js'
 import type { Server } from './server.js'
 
 /** The parts of a run, which faults and the audit act on. */
-export interface Stage {
+export interface ChaosContext {
   readonly server: Server
   readonly disk: Disk
   readonly operator: Operator
   readonly history: History
-  readonly ledger: Ledger
+  readonly callLog: CallLog
   readonly load: Load
   /** Aborted by the first thing that the run cannot go on after. */
   readonly signal: AbortSignal
-  newCaller(): Caller
+  newClient(): Client
 }
 
 /** Does one fault. Resolves once the server has recovered. */
-export type Injection = (stage: Stage, random: Random) => Promise<unknown>
+export type Injection = (context: ChaosContext, random: Random) => Promise<unknown>

@@ -1,4 +1,4 @@
-// The models, with the inputs that every server gets and the answers that it must give.
+// The models, with the inputs that every server gets and the responses that it must give.
 import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type LoopRow, runBareLoop } from '../bare-loop.js'
@@ -10,7 +10,7 @@ export interface Sample {
   readonly expected: unknown
 }
 
-export interface Subject {
+export interface Fixture {
   readonly kind: 'tensor' | 'image' | 'text' | 'workflow'
   /** Holds model.onnx and the files that go with it. */
   readonly folder: string
@@ -26,11 +26,11 @@ export const workflowDag = [
   ...workflowNodes.slice(1).map((node, position) => `  n${position}: [${node}]`),
 ].join('\n')
 
-export async function tensorSubject(
+export async function tensorFixture(
   model: BenchModel,
   format: 'json' | 'npy',
   scratch: string,
-): Promise<Subject> {
+): Promise<Fixture> {
   const folder = join(scratch, model.name)
   const modelFile = join(folder, 'model.onnx')
   await mkdir(folder, { recursive: true })
@@ -53,7 +53,7 @@ function npyFile(values: readonly number[], dims: readonly number[]): Buffer {
   return Buffer.concat([head, Buffer.from(Float32Array.from(values).buffer)])
 }
 
-export async function resnetSubject(): Promise<Subject> {
+export async function resnetFixture(): Promise<Fixture> {
   const home = await preparedInputs('resnet')
   const photos: { file: string; expected: unknown }[] = await readJson(join(home, 'resnet.json'))
   const samples = await Promise.all(
@@ -67,7 +67,7 @@ export async function resnetSubject(): Promise<Subject> {
   return { kind: 'image', folder: join(home, 'resnet'), contentType: 'image/jpeg', samples, row }
 }
 
-export async function minilmSubject(): Promise<Subject> {
+export async function minilmFixture(): Promise<Fixture> {
   const home = await preparedInputs('minilm')
   const texts: { text: string; tokens: number; expected: unknown }[] = await readJson(
     join(home, 'minilm.json'),
@@ -84,7 +84,7 @@ export async function minilmSubject(): Promise<Subject> {
   return { kind: 'text', folder: join(home, 'minilm'), contentType: 'text/plain', samples, row }
 }
 
-export async function workflowSubject(folder: string): Promise<Subject> {
+export async function workflowFixture(folder: string): Promise<Fixture> {
   const expected = { inputs: { x: sampleRow(tiny).nested } }
   const samples = [{ body: Buffer.from(JSON.stringify(expected)), expected }]
   return { kind: 'workflow', folder, contentType: 'application/json', samples, row: {} }
@@ -93,11 +93,11 @@ export async function workflowSubject(folder: string): Promise<Subject> {
 const tolerance = 1e-4
 
 /** The same keys and lengths throughout, and each number within the tolerance. */
-export function agrees(answer: unknown, expected: unknown): boolean {
+export function agrees(response: unknown, expected: unknown): boolean {
   if (typeof expected === 'number')
-    return typeof answer === 'number' && Math.abs(answer - expected) < tolerance
-  if (!(expected instanceof Object && answer instanceof Object)) return answer === expected
-  const given = new Map<string, unknown>(Object.entries(answer))
+    return typeof response === 'number' && Math.abs(response - expected) < tolerance
+  if (!(expected instanceof Object && response instanceof Object)) return response === expected
+  const given = new Map<string, unknown>(Object.entries(response))
   const wanted = Object.entries(expected)
   return given.size === wanted.length && wanted.every(([key, it]) => agrees(given.get(key), it))
 }

@@ -1,17 +1,17 @@
 import type { Reply, Response } from './connection.js'
 import type { History } from './history.js'
-import { type Call, judge, type Outcome, type Verdict } from './judge.js'
+import { type Call, type Classification, classify, type Outcome } from './outcomes.js'
 import { contributorsOf, type TargetName } from './targets.js'
 
 export interface JobRecord {
   readonly call: Call
   readonly jobId: string
-  answer: string | undefined
+  result: string | undefined
   fetchedAt?: number
 }
 
-/** Accounts for every call: each must end exactly once, and a job only with its answer. */
-export class Ledger {
+/** Accounts for every call: each must end exactly once, and a job only with its result. */
+export class CallLog {
   readonly outcomes = new Map<Outcome, number>()
   readonly jobs = new Map<number, JobRecord>()
   readonly violations: string[] = []
@@ -28,7 +28,7 @@ export class Ledger {
     return this.#calls
   }
 
-  /** How often a job's caller had to ask again because of a fault. */
+  /** How often a job's client had to ask again because of a fault. */
   get retries(): number {
     return this.#retries
   }
@@ -40,22 +40,22 @@ export class Ledger {
     return call
   }
 
-  record(call: Call, sentAt: number, reply: Reply): Verdict {
-    const verdict = judge(call, sentAt, reply, this.#history)
+  record(call: Call, sentAt: number, reply: Reply): Classification {
+    const outcome = classify(call, sentAt, reply, this.#history)
     const mayBeGone = this.mayBeGone(this.jobs.get(call.id))
     const isGone = reply.kind === 'response' && reply.status === 404
-    if (mayBeGone && (isGone || verdict === 'answered' || verdict === 'noRoom')) return 'answered'
-    if (typeof verdict === 'object') this.fail(call, verdict.violation)
-    else if (verdict === 'pending' || (verdict === 'answered' && call.mode !== 'plain')) {
+    if (mayBeGone && (isGone || outcome === 'served' || outcome === 'noRoom')) return 'served'
+    if (typeof outcome === 'object') this.fail(call, outcome.violation)
+    else if (outcome === 'pending' || (outcome === 'served' && call.mode !== 'plain')) {
       if (reply.kind === 'response') this.#recordJob(call, reply)
-    } else if (verdict === 'noRoom' && this.jobs.has(call.id)) {
+    } else if (outcome === 'noRoom' && this.jobs.has(call.id)) {
       this.fail(call, `its job was accepted, and then refused: ${JSON.stringify(reply)}`)
-    } else if (call.mode === 'plain' || verdict === 'noRoom') this.#end(call, verdict)
+    } else if (call.mode === 'plain' || outcome === 'noRoom') this.#end(call, outcome)
     else this.#retries += 1
-    return verdict
+    return outcome
   }
 
-  /** On a full disk, an answer that has been fetched gives way to new jobs. */
+  /** On a full disk, a result that has been fetched gives way to new jobs. */
   mayBeGone(job: JobRecord | undefined): boolean {
     return job?.fetchedAt !== undefined && this.#history.hasSeen('full disk', job.fetchedAt)
   }
@@ -69,26 +69,26 @@ export class Ledger {
     this.violations.push(violation)
   }
 
-  /** Call it once the callers have stopped. */
+  /** Call it once the clients have stopped. */
   close(): void {
     for (const call of this.#open.values()) this.fail(call, 'it never got an outcome')
   }
 
-  /** A job's answer may be fetched any number of times, but is always the same. */
+  /** A job's result may be fetched any number of times, but is always the same. */
   #recordJob(call: Call, { status, headers, body }: Response): void {
     const jobId = headers['x-job-id'] ?? headers.location?.replace('/jobs/', '') ?? ''
-    const job: JobRecord = this.jobs.get(call.id) ?? { call, jobId, answer: undefined }
+    const job: JobRecord = this.jobs.get(call.id) ?? { call, jobId, result: undefined }
     this.jobs.set(call.id, job)
     if (jobId === '') {
       this.fail(call, `${status} names no job`)
     } else if (job.jobId !== jobId) {
       this.fail(call, `two jobs: ${job.jobId} and ${jobId}`)
-    } else if (job.answer === undefined && status === 200) {
-      job.answer = body
+    } else if (job.result === undefined && status === 200) {
+      job.result = body
       job.fetchedAt = performance.now()
-      this.#end(call, 'answered')
-    } else if (job.answer !== undefined && job.answer !== body) {
-      this.fail(call, `two answers: ${job.answer} and ${body}`)
+      this.#end(call, 'served')
+    } else if (job.result !== undefined && job.result !== body) {
+      this.fail(call, `two results: ${job.result} and ${body}`)
     }
   }
 

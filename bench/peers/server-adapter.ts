@@ -1,6 +1,6 @@
 // What the benchmark needs to know of a server.
 import { availableParallelism } from 'node:os'
-import type { Sample, Subject } from './subjects.js'
+import type { Fixture, Sample } from './fixtures.js'
 
 export const cores = availableParallelism()
 
@@ -14,11 +14,11 @@ export interface Tuning {
   readonly frontEnds?: number
 }
 
-/** `light` is for the tiny model with one caller or none. */
+/** `light` is for the tiny model with one client or none. */
 export type Profile = 'tiny' | 'light' | 'compute' | 'resnet' | 'minilm' | 'workflow'
 
 export interface Setup {
-  readonly subject: Subject
+  readonly fixture: Fixture
   readonly tuning: Tuning
   /** Empty, and the server's working folder. */
   readonly folder: string
@@ -39,7 +39,7 @@ export interface Payload {
   readonly body: Buffer
 }
 
-export interface Contender {
+export interface ServerAdapter {
   readonly name: string
   /** Installs the server, and gives its name and version as the report shows them. */
   install(): Promise<string>
@@ -50,8 +50,8 @@ export interface Contender {
   /** Writes the server's files. This is not timed. */
   prepare(setup: Setup): Promise<Launch>
   /** These two are for a server whose protocol is not ortserve's. */
-  encode?(sample: Sample, subject: Subject): Payload
-  decode?(answer: unknown, subject: Subject): unknown
+  encode?(sample: Sample, fixture: Fixture): Payload
+  decode?(response: unknown, fixture: Fixture): unknown
 }
 
 export const oneWorker: Tuning = { workers: 1, threads: 1, batchSize: 1, delayMs: 0 }

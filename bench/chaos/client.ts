@@ -1,8 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises'
+import type { CallLog } from './call-log.js'
 import { Connection, hangMs, type Message } from './connection.js'
 import type { Poison } from './handler.js'
-import type { Call, Verdict } from './judge.js'
-import type { Ledger } from './ledger.js'
+import type { Call, Classification } from './outcomes.js'
 import type { Ports, Server } from './server.js'
 import { pathOf, type TargetName } from './targets.js'
 
@@ -12,69 +12,69 @@ const downPauseMs = 20
 const pollPauseMs = 1000
 
 /** One well-behaved client with one connection: it honours Retry-After, and retries only jobs. */
-export class Caller {
+export class Client {
   readonly connection: Connection
   readonly #server: Server
-  readonly #ledger: Ledger
+  readonly #callLog: CallLog
   readonly #signal: AbortSignal
   #closedPorts: Ports | undefined
 
-  constructor(server: Server, ledger: Ledger, signal: AbortSignal) {
+  constructor(server: Server, callLog: CallLog, signal: AbortSignal) {
     this.#server = server
-    this.#ledger = ledger
+    this.#callLog = callLog
     this.#signal = signal
-    this.connection = new Connection((text) => ledger.violate(`An unasked response: ${text}`))
+    this.connection = new Connection((text) => callLog.violate(`An unasked response: ${text}`))
   }
 
   async plain(target: TargetName, { timeoutMs, poison }: { timeoutMs?: number; poison?: Poison }) {
     const port = await this.#port()
-    const call = this.#ledger.begin(target, 'plain', timeoutMs)
+    const call = this.#callLog.begin(target, 'plain', timeoutMs)
     const headers = timeoutMs === undefined ? undefined : { 'x-timeout-ms': String(timeoutMs) }
     return this.#send(port, call, prediction(call, headers, { poison }))
   }
 
   /** Sends the request until it is answered, and then once more, which must change nothing. */
   async keyed(target: TargetName): Promise<void> {
-    const call = this.#ledger.begin(target, 'keyed')
+    const call = this.#callLog.begin(target, 'keyed')
     const message = prediction(call, { 'idempotency-key': `key-${call.id}` })
-    if (await this.#repeat(call, message, 'answered')) await this.#repeat(call, message, 'answered')
+    if (await this.#repeat(call, message, 'served')) await this.#repeat(call, message, 'served')
   }
 
-  /** Gives the call once it has its 202, unless a full disk refuses it. Each try may leave a job of its own. */
+  /** Gives the call once it has its 202, unless a full disk refuses it. Each attempt may leave a job of its own. */
   async submit(target: TargetName, padding?: number): Promise<Call | undefined> {
-    const call = this.#ledger.begin(target, 'async')
+    const call = this.#callLog.begin(target, 'async')
     const pad = padding === undefined ? undefined : 'x'.repeat(padding)
     const message = prediction(call, { prefer: 'respond-async' }, { pad })
     return (await this.#repeat(call, message, 'pending')) ? call : undefined
   }
 
   async collect(call: Call): Promise<void> {
-    const path = `/jobs/${this.#ledger.jobs.get(call.id)?.jobId}/result`
+    const path = `/jobs/${this.#callLog.jobs.get(call.id)?.jobId}/result`
     const headers = { 'x-request-id': String(call.id), prefer: 'wait=10' }
-    await this.#repeat(call, { method: 'GET', path, headers }, 'answered')
+    await this.#repeat(call, { method: 'GET', path, headers }, 'served')
   }
 
-  async #repeat(call: Call, message: Message, wanted: Verdict): Promise<boolean> {
+  async #repeat(call: Call, message: Message, wanted: Classification): Promise<boolean> {
     const giveUpAt = performance.now() + jobLimitMs
     while (performance.now() < giveUpAt) {
-      const verdict = await this.#send(await this.#port(), call, message)
-      if (verdict === wanted) return true
-      if (verdict === 'noRoom' || typeof verdict === 'object') return false
-      if (verdict === 'pending') await this.#pause(pollPauseMs)
+      const outcome = await this.#send(await this.#port(), call, message)
+      if (outcome === wanted) return true
+      if (outcome === 'noRoom' || typeof outcome === 'object') return false
+      if (outcome === 'pending') await this.#pause(pollPauseMs)
     }
-    this.#ledger.fail(call, `the job has no answer after ${jobLimitMs / 1000} s`)
+    this.#callLog.fail(call, `the job has no result after ${jobLimitMs / 1000} s`)
     return false
   }
 
-  async #send(port: number, call: Call, message: Message): Promise<Verdict> {
+  async #send(port: number, call: Call, message: Message): Promise<Classification> {
     const { ports } = this.#server
     const sentAt = performance.now()
     const reply = await this.connection.send(port, message)
-    const verdict = this.#ledger.record(call, sentAt, reply)
-    if (verdict === 'down' || verdict === 'killed') this.#closedPorts = ports
+    const outcome = this.#callLog.record(call, sentAt, reply)
+    if (outcome === 'down' || outcome === 'killed') this.#closedPorts = ports
     const retryAfter = reply.kind === 'response' ? reply.headers['retry-after'] : undefined
     if (retryAfter !== undefined) await this.#pause(Number(retryAfter) * 1000)
-    return verdict
+    return outcome
   }
 
   /** HTTP lets a server close an idle connection just as it is used again, so none is kept. */

@@ -13,7 +13,7 @@ export interface Call {
 }
 
 export const outcomes = {
-  answered: '200, with its own answer',
+  served: '200, with its own result',
   workerLost: '500 or 507, in the batch of a killed worker',
   overloaded: '503, in a burst',
   stopping: '503, during SIGTERM',
@@ -25,17 +25,22 @@ export const outcomes = {
 } as const
 
 export type Outcome = keyof typeof outcomes
-export type Verdict = Outcome | 'pending' | { readonly violation: string }
+export type Classification = Outcome | 'pending' | { readonly violation: string }
 
 /** Decides whether a reply is one that the server may give. Call it as soon as the reply has come. */
-export function judge(call: Call, sentAt: number, reply: Reply, history: History): Verdict {
+export function classify(
+  call: Call,
+  sentAt: number,
+  reply: Reply,
+  history: History,
+): Classification {
   switch (reply.kind) {
     case 'response':
-      return judgeResponse(call, sentAt, reply, history)
+      return classifyResponse(call, sentAt, reply, history)
     case 'cut':
       return 'cut'
     case 'silence':
-      return { violation: `no answer in ${hangMs / 1000} s` }
+      return { violation: `no result in ${hangMs / 1000} s` }
     case 'refused':
       return history.hasSeen('downtime', sentAt) ? 'down' : { violation: 'connection refused' }
     case 'broken':
@@ -44,13 +49,18 @@ export function judge(call: Call, sentAt: number, reply: Reply, history: History
   }
 }
 
-function judgeResponse(call: Call, sentAt: number, response: Response, history: History): Verdict {
+function classifyResponse(
+  call: Call,
+  sentAt: number,
+  response: Response,
+  history: History,
+): Classification {
   const { status, headers, body } = response
   const { id, target, mode, timeoutMs } = call
   if (headers['x-request-id'] !== String(id)) {
     return { violation: `the response to request ${headers['x-request-id']}: ${body}` }
   }
-  if (status === 200) return judgeAnswer(call, body, history)
+  if (status === 200) return classifyResult(call, body, history)
   if (status === 202 && mode === 'async') return 'pending'
   if (status === 503) {
     if (!/^\d+$/.test(headers['retry-after'] ?? '')) {
@@ -59,8 +69,8 @@ function judgeResponse(call: Call, sentAt: number, response: Response, history: 
     if (history.hasSeen('stop', sentAt) && body.includes('is stopping')) return 'stopping'
     if (mode === 'plain' && history.hasSeen('overload', sentAt, target)) return 'overloaded'
   }
-  const isRefusal = [429, 503, 507].includes(status) && headers['x-job-id'] === undefined
-  if (isRefusal && mode !== 'plain' && history.hasSeen('full disk', sentAt)) return 'noRoom'
+  const isRejection = [429, 503, 507].includes(status) && headers['x-job-id'] === undefined
+  if (isRejection && mode !== 'plain' && history.hasSeen('full disk', sentAt)) return 'noRoom'
   // Timers round to the millisecond.
   if (status === 504 && timeoutMs !== undefined && performance.now() - sentAt > timeoutMs - 1) {
     return 'late'
@@ -70,12 +80,12 @@ function judgeResponse(call: Call, sentAt: number, response: Response, history: 
   return { violation: `no fault explains ${status}: ${body}` }
 }
 
-function judgeAnswer(call: Call, body: string, history: History): Verdict {
-  const answer = parseAnswer(body)
+function classifyResult(call: Call, body: string, history: History): Classification {
+  const result = parseResult(body)
   for (const [index, name] of contributorsOf(call.target).entries()) {
-    const value = answer?.[name]
+    const value = result?.[name]
     if (typeof value !== 'number' || Math.floor(value / stride) !== call.id) {
-      return { violation: `not its own answer: ${body}` }
+      return { violation: `not its own result: ${body}` }
     }
     const version = value % stride
     const allowed = history.allowedSince(name, call.periods[index] ?? 0)
@@ -83,10 +93,10 @@ function judgeAnswer(call: Call, body: string, history: History): Verdict {
       return { violation: `version ${version} of ${name} answered, not ${[...new Set(allowed)]}` }
     }
   }
-  return 'answered'
+  return 'served'
 }
 
-function parseAnswer(body: string): Readonly<Record<string, unknown>> | undefined {
+function parseResult(body: string): Readonly<Record<string, unknown>> | undefined {
   try {
     return JSON.parse(body)
   } catch {

@@ -47,7 +47,7 @@ export const serveArgs = [
 ]
 
 /** Opens connections to one server, and closes them all at the end. */
-export class Hoarders {
+export class MemoryClients {
   readonly #open: { destroy(): unknown }[] = []
 
   constructor(
@@ -69,8 +69,8 @@ export class Hoarders {
     const session = connectHttp2(`http://${this.grpcTarget}`).on('error', () => {})
     this.#open.push(session)
     const path = `/org.pytorch.serve.grpc.inference.InferenceAPIsService/${method}`
-    const usual = { ':method': 'POST', ':path': path, 'content-type': 'application/grpc' }
-    return session.request({ ...usual, te: 'trailers', ...headers }).on('error', () => {})
+    const defaults = { ':method': 'POST', ':path': path, 'content-type': 'application/grpc' }
+    return session.request({ ...defaults, te: 'trailers', ...headers }).on('error', () => {})
   }
 
   close(): void {
