@@ -137,7 +137,7 @@ t.test(
       )
     t.equal((await transform('mnt/monday')).code, 0)
     t.equal(readFileSync(join(cwd, 'mnt/out/rows.out'), 'utf8'), 'js')
-    t.match((await transform('mnt/tuesday')).stderr, /holds the answers for .*monday/)
+    t.match((await transform('mnt/tuesday')).stderr, /holds the output of .*monday/)
   },
 )
 

@@ -119,7 +119,7 @@ def main(folder: Path) -> None:
         tokenizer = loader.from_pretrained(folder / name)
         chats[name] = [applied(tokenizer, it) for it in requests(template is not None)]
     recorded = json.loads(
-        (HERE / "../../generation/data/jinja.json").read_text("utf-8")
+        (HERE / "../../runtime/generation/data/jinja.json").read_text("utf-8")
     )
     snippets = {
         source: tokenizer.apply_chat_template(
