@@ -1,3 +1,4 @@
+import { createRequire } from 'node:module'
 import { join } from 'node:path'
 import t from 'tap'
 import * as ortserve from '../dist/server/index.js'
@@ -36,6 +37,15 @@ t.test('two servers share a process, and close again', async (t) => {
   await t.rejects(predict(servers[0]))
   t.equal((await predict(servers[1])).status, 200)
   await servers[1].close()
+})
+
+t.test('those starts loaded no library that they had no use for', async (t) => {
+  const { cache, resolve } = createRequire(import.meta.url)
+  const libraries = ['fastify', 'undici', 'yaml', 'esbuild', 'pg', '@grpc/grpc-js']
+  t.strictSame(
+    libraries.filter((name) => resolve(name) in cache),
+    ['fastify'],
+  )
 })
 
 t.test('a server that cannot start rejects with the cause', async (t) => {

@@ -18,7 +18,7 @@ import type { WorkflowSources } from '../../base/core/workflow-package.js'
 import { redactUrl, suggest } from '../../base/formats/messages.js'
 import { absolutePlace, isInside, isS3Url, placeIn } from '../../base/formats/paths.js'
 import { isFile, isFolder, statIfPresent } from '../../base/system/files.js'
-import { type HubReference, parseHubReference } from './hub/hub-source.js'
+import type { HubReference } from './hub/hub-source.js'
 import { isBareModel, openLocal } from './local-model.js'
 import { stageIfNeeded } from './side-files.js'
 import {
@@ -261,7 +261,10 @@ async function locateUrl(source: string, scheme: string, opening: Opening): Prom
   const url = URL.canParse(source) ? new URL(source) : undefined
   if (url === undefined) throw opening.notFound('That is not a valid URL.')
   opening.requireAllowed(url)
-  if (scheme === 'hf') return { kind: 'hub', reference: parseHubReference(source) }
+  if (scheme === 'hf') {
+    const { parseHubReference } = await import('./hub/hub-source.js')
+    return { kind: 'hub', reference: parseHubReference(source) }
+  }
   if (scheme === 's3') return { kind: 's3', url: source }
   if (scheme !== 'file') return { kind: 'web', url }
 
