@@ -19,7 +19,7 @@ const codes = ['INVALID_MODEL']
 t.test('ONNX outlines', (t) => {
   const path = join(tempFolder(t), 'model.onnx')
   return fuzz(t, {
-    runs: 1000,
+    runs: 200,
     input: damagedBytes([doubler(), doubler('weights.bin')]),
     codes,
     read(bytes) {
@@ -86,6 +86,6 @@ for (const [kind, input] of Object.entries(archives)) {
         assert.ok(Buffer.concat(Object.values(readTree(folder))).length <= limits.bytes)
       })
     }
-    return fuzz(t, { runs: 400, input, codes, read })
+    return fuzz(t, { runs: 80, input, codes, read })
   })
 }

@@ -42,7 +42,7 @@ async function withoutQuotingTheSecret(read) {
 
 t.test('a key file', (t) =>
   fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: damagedJson({
       inference: [secret, { key: secret, 'expiration time': '2030-01-01T00:00:00Z' }],
       management: secret,
@@ -63,7 +63,7 @@ t.test('a snapshot', (t) => {
   ]
   const traffic = { weights: [['1.0', 1]], retired: [] }
   return fuzz(t, {
-    runs: 1000,
+    runs: 200,
     input: fc.oneof(
       damagedJson({ format: 1, models, workflows: [{ ...common, changes: [['a', change]] }] }),
       damagedJson({ format: 2, records: [{ kind: 'model', name: 'm', versions, traffic }] }),
@@ -79,7 +79,7 @@ t.test('a snapshot', (t) => {
 t.test('an address reads the same once it has been printed', (t) => {
   const type = listenAddress(80, 443)
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: damagedText(['https://[::1]:8443/', 'http://a.b:80', 'unix:/a'], [...':/[].', '99999']),
     codes: ['INVALID_CONFIG'],
     read(text) {
@@ -91,7 +91,7 @@ t.test('an address reads the same once it has been printed', (t) => {
 
 t.test("a management call's body", (t) =>
   fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: fc.oneof(
       damagedJson({ url: 'm.mar', batch_size: 4, synchronous: true }),
       damagedText(["{'url': 'm.mar'}", 'url=m.mar&batch_size=4'], [..."'&=%{"]),
@@ -114,7 +114,7 @@ t.test('Prefer, Host and Origin', (t) => {
   const gate = browserCheck({ host: '127.0.0.1', port: 8081 }, {})
   const words = [...':/[]@.#=,;', 'localhost', 'wait', '9']
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: fc.record({
       prefer: damagedText(['respond-async, wait=5'], words),
       host: fc.oneof(

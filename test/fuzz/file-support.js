@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { ServeError } from '../../dist/src/base/core/errors.js'
+import { scaled } from '../support/search.js'
 
 /** `FUZZ_SEED=7 FUZZ_SCALE=50` searches further than the usual quick run. */
 const seed = Number(process.env.FUZZ_SEED ?? 1)
-const scale = Number(process.env.FUZZ_SCALE ?? 1)
 const hangMs = 20_000
 
 /** `read` must give a value or a `ServeError` with one of `codes`, and some inputs must give each. */
@@ -22,7 +22,7 @@ export async function fuzz(t, { runs, input, codes, read }) {
       outcomes.add('refused')
     }
   }
-  const options = { seed, numRuns: runs * scale, timeout: hangMs, includeErrorInReport: true }
+  const options = { seed, numRuns: scaled(runs), timeout: hangMs, includeErrorInReport: true }
   await t.resolves(fc.assert(fc.asyncProperty(input, attempt), options))
   t.strictSame([...outcomes].sort(), codes.length > 0 ? ['read', 'refused'] : ['read'])
 }

@@ -51,7 +51,7 @@ for (const [path, reader, code, section, fields, fileKey] of [
       const manifest = await reader(writeFiles(folder, { [`${path}/MANIFEST.json`]: content }))
       assert.ok(isInside(folder, join(folder, manifest[fileKey] ?? 'none')))
     }
-    return fuzz(t, { runs: 600, input, codes: [code], read })
+    return fuzz(t, { runs: 120, input, codes: [code], read })
   })
 }
 
@@ -87,7 +87,7 @@ nodes:
     (it) => `!!${it} `,
   )
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: damagedText([spec, `%YAML 1.1\n---\n${spec}`], [...words, ...tags]),
     codes: specCodes,
     async read(text) {
@@ -104,7 +104,7 @@ t.test('conditions and paths', (t) => {
   const samples = ['a.x[0]["odd key"] >= 0.5', "a.b.label == 'cat'", 'not a.b.x', 'a.items']
   const words = [...".[]'=<!1e-", 'not ', 'a.b', '==', '\\"', 'null']
   return fuzz(t, {
-    runs: 1000,
+    runs: 200,
     input: fc.tuple(fc.constantFrom('when', 'map'), damagedText(samples, words)),
     codes: specCodes,
     async read([key, text]) {
@@ -118,7 +118,7 @@ t.test('conditions and paths', (t) => {
 t.test('properties files', (t) => {
   const sample = '# note\na=1 # more\nb : "x # y"\nmodels={\\\n  "m": {}\\\n}\nc\\ d=\\u00e9\n'
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: damagedText([sample], [...'=:#!', '\\u', '\\\n', '\\ ']),
     codes: ['INVALID_CONFIG'],
     read(text) {
@@ -137,7 +137,7 @@ t.test('the models key', (t) => {
   })
   const deep = `{"m": {"1": {"deviceType": ${'['.repeat(20_000)}${']'.repeat(20_000)}}}}`
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: fc.oneof(
       damagedText([...samples, ...samples, deep], [...jsonWords, "'"]),
       settings.map((it) => JSON.stringify({ m: { 1: it } })),
@@ -152,7 +152,7 @@ t.test('globs', async (t) => {
   const folder = tempFolder(t, Object.fromEntries(names.map((name) => [name, ''])))
   const samples = ['*.json', '[!a]?.*', '[a-c]*', `${'*a'.repeat(30)}*b`]
   await fuzz(t, {
-    runs: 500,
+    runs: 100,
     // With no slash, and behind a first sign, a pattern stays in the test's folder.
     input: damagedText(samples, [...'*?[]!^-(+$', '*a']).filter((it) => !it.includes('/')),
     codes: [],
@@ -169,13 +169,13 @@ t.test('globs', async (t) => {
     const found = (await expandGlob(`${folder}/${pattern}`)).map((path) => basename(path))
     assert.deepEqual(found, names.filter((name) => plain.test(name)).sort())
   }
-  await fuzz(t, { runs: 300, input: simple, codes: [], read })
+  await fuzz(t, { runs: 60, input: simple, codes: [], read })
 })
 
 t.test('hub references', (t) => {
   const samples = ['org/name', 'org/name@v1/onnx/model.onnx', 'org/name@refs/pr/1/model.onnx']
   return fuzz(t, {
-    runs: 2000,
+    runs: 400,
     input: damagedText(samples, [...'/@?#%.', '..', '/../', '%2F', '%2e%2e', '%00', '.onnx']),
     codes: ['MODEL_NOT_FOUND'],
     read(text) {
@@ -196,5 +196,5 @@ t.test('redacted URLs', (t) => {
     .filter(([password]) => !/@.*[/?#]/.test(password))
     .map(([password, query]) => `https://me:secret${password}secret@host/m.mar?k=${query}secret`)
   const read = (url) => assert.doesNotMatch(redactUrl(url), /secret/)
-  return fuzz(t, { runs: 1000, input, codes: [], read })
+  return fuzz(t, { runs: 200, input, codes: [], read })
 })

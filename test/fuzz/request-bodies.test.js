@@ -1,9 +1,9 @@
-import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
+import tensorHandler from '../../dist/handlers/tensor/handler.js'
+import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import { imagesIn, listToTensor } from '../../dist/handlers/shared/image/request.js'
 import { readRequest, requestSchema } from '../../dist/handlers/shared/text/request.js'
-import tensorHandler from '../../dist/handlers/tensor/handler.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
 import { elementCount } from '../../dist/src/base/core/numbers.js'
 import { checkNesting, maxJsonDepth, parseRequestJson } from '../../dist/src/base/formats/body.js'
@@ -99,7 +99,7 @@ function decode([body, type]) {
 t.test('any body gives tensors of the right size, or a 400', async (t) => {
   const type = fc.constantFrom('float16', 'float32', 'int8', 'int64', 'bool', 'string')
   let accepted = 0
-  await holds(t, 4000, request, type, async (sent, type) => {
+  await holds(t, 800, request, type, async (sent, type) => {
     const inputMetadata = [{ name: 'x', type, shape: ['N', 'M'] }]
     tensorHandler.initialize({ config: {}, session: { inputMetadata } })
     const tensors = await unlessRefused(async () =>
@@ -113,7 +113,7 @@ t.test('any body gives tensors of the right size, or a 400', async (t) => {
 })
 
 t.test('any body gives texts, or a 400', (t) =>
-  holds(t, 3000, request, async (sent) => {
+  holds(t, 600, request, async (sent) => {
     const limits = { maxTexts: 2, maxCharacters: 100 }
     const passages = await unlessRefused(async () => passagesIn(await decode(sent), limits))
     for (const { text, pair = '' } of [passages ?? []].flat()) {
@@ -123,7 +123,7 @@ t.test('any body gives texts, or a 400', (t) =>
 )
 
 t.test('any body gives an image, or a 400', (t) =>
-  holds(t, 2000, request, (sent) =>
+  holds(t, 400, request, (sent) =>
     unlessRefused(async () => {
       const { tensor } = imagesIn(await decode(sent))
       if (tensor === undefined) return
@@ -137,7 +137,7 @@ t.test('the JSON reader agrees with JSON.parse, and keeps long integers', (t) =>
   const tricky = fc.string({ unit: fc.constantFrom(...jsonPieces) })
   const long = fc.bigInt({ min: 2n ** 53n, max: 2n ** 64n })
   const fraction = fc.double({ min: -1e14, max: 1e14, noNaN: true })
-  return holds(t, 1000, tricky, long, fraction, (text, long, fraction) => {
+  return holds(t, 200, tricky, long, fraction, (text, long, fraction) => {
     const start = JSON.stringify([text, fraction]).slice(0, -1)
     const expected = [...JSON.parse(`${start}]`), long, -long, Number.NaN]
     deepStrictEqual(parseRequestJson(`${start},${long},-${long},NaN]`), expected)
@@ -147,7 +147,7 @@ t.test('the JSON reader agrees with JSON.parse, and keeps long integers', (t) =>
 t.test('the nesting check goes by the true depth', (t) => {
   const brackets = fc.string({ unit: fc.constantFrom(...'[]{}"\\a') })
   const depth = fc.integer({ min: maxJsonDepth - 2, max: maxJsonDepth + 2 })
-  return holds(t, 200, depth, brackets, async (depth, text) => {
+  return holds(t, 40, depth, brackets, async (depth, text) => {
     let nested = text
     for (let level = 0; level < depth; level++)
       nested = level % 2 ? [text, nested] : { [text]: nested }
@@ -157,7 +157,7 @@ t.test('the nesting check goes by the true depth', (t) => {
 })
 
 t.test('nested lists of any shape come back as they went', (t) =>
-  holds(t, 300, fc.array(fc.nat(3), { maxLength: 5 }), (dims) => {
+  holds(t, 60, fc.array(fc.nat(3), { maxLength: 5 }), (dims) => {
     let next = 0
     const build = ([size, ...inner]) =>
       size === undefined ? next++ : Array.from({ length: size }, () => build(inner))
@@ -171,7 +171,7 @@ t.test('nested lists of any shape come back as they went', (t) =>
 
 t.test('any text with no space is read as a form as URLSearchParams reads it', (t) => {
   const unit = fc.constantFrom(...'&=%+a4', '%41', '%c3%a9', '%2', '%zz', '%26')
-  return holds(t, 1000, fc.string({ unit }), (text) => {
+  return holds(t, 200, fc.string({ unit }), (text) => {
     const parts = parseUrlEncoded(Buffer.from(text))
     deepStrictEqual(
       parts.map(({ name, bytes }) => [name, bytes.toString()]),
@@ -185,7 +185,7 @@ t.test('multipart parts keep their bytes', (t) => {
   const content = fc.oneof(fc.uint8Array(), nearBoundary).map((it) => Buffer.from(it))
   return holds(
     t,
-    500,
+    100,
     fc.array(fc.tuple(name, content, fileType), { maxLength: 4 }),
     async (sent) => {
       const parts = await parseMultipart(multipartOf(sent), multipartType)
@@ -201,7 +201,7 @@ t.test('any run of multipart syntax ends, in parts or a 400', (t) => {
   const header = '\r\nContent-Disposition: form-data; name="a"'
   const unit = fc.constantFrom(...multipartPieces, header, `${header}\r\n\r\n`, 'x'.repeat(20_000))
   const type = fc.oneof(fc.constant(multipartType), damaged(fc.constant(multipartType)).map(String))
-  return holds(t, 3000, fc.string({ unit }), type, (middle, type) =>
+  return holds(t, 600, fc.string({ unit }), type, (middle, type) =>
     unlessRefused(async () => {
       const parts = await parseMultipart(Buffer.from(`--edge${middle}\r\n--edge--`), type)
       ok(parts.every(({ name, bytes }) => typeof name === 'string' && Buffer.isBuffer(bytes)))

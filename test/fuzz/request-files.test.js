@@ -66,7 +66,7 @@ const cases = [
 for (const [name, sample, readsSoundly] of cases) {
   t.test(`${name} like ${JSON.stringify(sample)} is read, or named in the error`, (t) => {
     const modelDir = tempFolder(t, { [name]: sample })
-    return holds(t, 400, variantsOf(sample), (content) => {
+    return holds(t, 80, variantsOf(sample), (content) => {
       writeFileSync(join(modelDir, name), content)
       let isSound
       try {

@@ -1,8 +1,8 @@
 import fc from 'fast-check'
+import { scaled } from '../support/search.js'
 
 /** FUZZ_SEED and FUZZ_SCALE give a different or a longer search. */
 const seed = Number(process.env.FUZZ_SEED ?? 1)
-const scale = Number(process.env.FUZZ_SCALE ?? 1)
 
 /** The time limit ends a promise that never settles; tap's own ends a loop. */
 export function holds(t, numRuns, ...property) {
@@ -10,7 +10,7 @@ export function holds(t, numRuns, ...property) {
   const checked = fc.asyncProperty(...property, async (...values) => {
     await check(...values)
   })
-  return t.resolves(fc.assert(checked, { seed, numRuns: numRuns * scale, timeout: 20_000 }))
+  return t.resolves(fc.assert(checked, { seed, numRuns: scaled(numRuns), timeout: 20_000 }))
 }
 
 /** What `read` gives, or undefined if it blames the request. Any other error is thrown. */

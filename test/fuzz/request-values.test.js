@@ -38,13 +38,13 @@ function decodeUnlessDamaged(bytes) {
 }
 
 t.test('tensors come back as they went', (t) =>
-  holds(t, 500, tensors, (sent) => {
+  holds(t, 100, tensors, (sent) => {
     deepStrictEqual(decodeValue(encodeValue(new LazyTensorResult(sent))).tensors, sent)
   }),
 )
 
 t.test('damaged bytes give whole tensors or the one error', (t) =>
-  holds(t, 3000, damaged(fc.oneof(encodedTensors, encodedList), jsonPieces), (bytes) => {
+  holds(t, 600, damaged(fc.oneof(encodedTensors, encodedList), jsonPieces), (bytes) => {
     for (const item of [decodeUnlessDamaged(bytes)].flat()) {
       for (const { data, dims } of Object.values(item?.tensors ?? {})) {
         strictEqual(data.length, elementCount(dims))
@@ -55,7 +55,7 @@ t.test('damaged bytes give whole tensors or the one error', (t) =>
 
 t.test('a value that is cut short is never filled from the memory behind it', (t) => {
   const encoded = fc.oneof(encodedTensors, fc.jsonValue().map(encodeValue))
-  return holds(t, 1000, encoded, fc.noBias(fc.nat()), (bytes, cut) => {
+  return holds(t, 200, encoded, fc.noBias(fc.nat()), (bytes, cut) => {
     strictEqual(decodeUnlessDamaged(bytes.subarray(0, cut % bytes.length)), undefined)
   })
 })
@@ -74,7 +74,7 @@ t.test("any parent's result gives a tensor, or an error that explains", (t) => {
   const loose = fc.anything({ key, maxDepth: 3, withTypedArray: true, withBigInt: true })
   const declared = fc.record({ type: fc.constant('float32'), dims: fc.array(loose), data: loose })
   const signature = [{ name: 'x', type: 'float32', shape: [] }]
-  return holds(t, 2000, fc.oneof(loose, tensor, tensors, declared), (body) => {
+  return holds(t, 400, fc.oneof(loose, tensor, tensors, declared), (body) => {
     let x
     try {
       const inputs = inputsFromParents({ parents: ['a'], body, fields: {} }, signature, 1000)

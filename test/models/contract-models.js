@@ -7,7 +7,7 @@ const inJavaScript = {
   spinning: {
     onnx: spin(),
     short: { inputs: { turns: 1 } },
-    long: { inputs: { turns: 6000 } },
+    long: { inputs: { turns: 2000 } },
     endless: { inputs: { turns: 1e12 } },
   },
   crashing: { onnx: division(), fatal: fatalDivision, harmless: { inputs: { a: [6], b: [3] } } },

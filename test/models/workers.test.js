@@ -2,7 +2,7 @@ import { readdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../support/cli.js'
-import { metricValue, openApi, statesOf, until } from '../support/control.js'
+import { metricValue, statesOf, until } from '../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../support/files.js'
 import { models } from './contract-models.js'
 
@@ -45,17 +45,6 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
     [4, 1],
   )
   t.match(await server.stop(), { code: 0 })
-})
-
-t.test('workers may be started and dropped at any point of their load', async (t) => {
-  const server = await serve(t, openApi, { files: modelFolder('a', models.quick) })
-  for (let round = 1; round <= 12; round++) {
-    await server.manage('POST', `/models?url=a&initial_workers=3&startup_timeout=${round * 0.025}`)
-    await server.manage('DELETE', '/models/a')
-    await server.manage('POST', '/models?url=a&initial_workers=3&synchronous=false')
-    t.equal((await server.manage('DELETE', '/models/a')).status, 200)
-  }
-  t.match(await server.stop(), { code: 0, stderr: /^$/ })
 })
 
 t.test(

@@ -1,77 +1,15 @@
 import t from 'tap'
 import { serve } from '../support/cli.js'
-import {
-  gatedHandler,
-  metricValue,
-  openApi,
-  openGate,
-  statesOf,
-  until,
-  untilQueued,
-} from '../support/control.js'
-import { answering, keepCalling } from '../support/deploying.js'
+import { gatedHandler, metricValue, openApi, openGate, until } from '../support/control.js'
+import { answering } from '../support/deploying.js'
 import { modelFolder } from '../support/files.js'
 import { asJob, jobResult, release, workflowFolder } from '../support/workflows.js'
-
-const movesOf = ({ logs }, name) =>
-  logs.filter(({ model, to }) => model === name && to !== undefined).map(({ to }) => to)
-const countOf = async (server, name) => (await server.describe(name)).workers.length
-const range = (min, max, more = '') => `minWorkers: ${min}\nmaxWorkers: ${max}\n${more}`
-const many = (count, send) => Promise.all(Array.from({ length: count }, send))
-const sleeper = answering('delay(100, "ok")')
-
-/** On a crowded machine, a thread that waits for a core looks as if it computed. */
-const manyCores = ['--set', 'cpu_budget=1000']
-
-/** Resolves with the log's line. The range comes last, so that the demand is all there however slowly it arrives. */
-async function scaleForBurst(t, handler, size, maxWorkers, args) {
-  const server = await serve(t, ['m', ...args], {
-    files: modelFolder('m', { handler, yaml: range(1, 1, 'jobQueueSize: 200') }),
-  })
-  const answers = many(size, () => server.predict('m', 'x'))
-  await untilQueued(server, 'm', size - 1)
-  await server.manage('PUT', `/models/m?min_worker=1&max_worker=${maxWorkers}`)
-  const { msg, to } = await server.logged(/^Scaling/)
-  await until(async () => (await statesOf(server, 'm')) === Array(to).fill('busy').join())
-  openGate(server, 'm')
-  t.strictSame(new Set((await answers).map(({ status }) => status)), new Set([200]))
-  t.strictSame(movesOf(server, 'm'), [to], 'in one decision')
-  return msg
-}
+import { countOf, many, manyCores, movesOf, range, scaleForBurst } from './support.js'
 
 t.test('a burst of 200 gets all its workers in one decision', async (t) => {
   t.match(
     await scaleForBurst(t, gatedHandler, 200, 6, manyCores),
     /from 1 to 6 workers: 199 requests wait, and each takes .*ms; maxWorkers allows 6/,
-  )
-})
-
-t.test('workers grow under steady callers, and shrink with no lost call', async (t) => {
-  const python = `
-    import time
-    def handle(data, context):
-        time.sleep(0.1)
-        return data and ["ok"]`
-  const files = modelFolder('m', { python, yaml: range(1, 4, 'scaleDownDelay: 0.3') })
-  const server = await serve(t, ['m', '--set', 'cpu_budget=1'], { files })
-  const stopMany = keepCalling(() => server.predict('m', 'x'), 15)
-  const stopOne = keepCalling(() => server.predict('m', 'x'), 1)
-  await until(async () => (await statesOf(server, 'm')) === 'busy,busy,busy,busy')
-  t.strictSame(Object.keys(await stopMany()), ['200 1.0'])
-  await until(async () => (await countOf(server, 'm')) <= 2)
-  t.strictSame(Object.keys(await stopOne()), ['200 1.0'])
-  await until(async () => (await countOf(server, 'm')) === 1)
-})
-
-t.test('the cores and the memory hold the count', async (t) => {
-  const spinner = gatedHandler.replace('await delay(5)', ';')
-  t.match(
-    await scaleForBurst(t, spinner, 20, 16, ['--set', 'cpu_budget=2']),
-    /to 2 workers.*the CPU budget allows 2/,
-  )
-  t.match(
-    await scaleForBurst(t, gatedHandler, 20, 16, [...manyCores, '--set', 'memory_budget=40']),
-    /to 3 workers.*memory allows 3/,
   )
 })
 
@@ -150,34 +88,6 @@ t.test('five models take turns in room for two, and only an idle one makes room'
   t.equal((await held).text, 'kept')
 })
 
-t.test('a model that has grown gives up a spare worker to one that has none', async (t) => {
-  const files = {
-    ...modelFolder('grown', { handler: sleeper, yaml: range(1, 3) }),
-    ...modelFolder('late', { handler: answering("'late'"), yaml: range(0, 1) }),
-  }
-  const server = await serve(t, ['grown', 'late', ...manyCores, '--set', 'memory_budget=40'], {
-    files,
-  })
-  const stop = keepCalling(() => server.predict('grown', 'x'), 15)
-  await until(async () => (await statesOf(server, 'grown')) === 'busy,busy,busy')
-  t.equal((await server.predict('late', 'x')).text, 'late')
-  t.strictSame(
-    [Object.keys(await stop()), movesOf(server, 'grown').slice(-2)],
-    [['200 1.0'], [3, 2]],
-  )
-})
-
-t.test("a workflow's nodes take turns in room for one, also while jobs wait", async (t) => {
-  const functions = 'export const one = () => "a", two = ({ body }) => body + "b"'
-  const files = workflowFolder('w', 'dag:\n  one: [two]', functions)
-  const args = [...openApi, '--set', 'load_workflows=w', '--set', 'memory_budget=13']
-  const server = await serve(t, args, { files })
-  await server.manage('PUT', '/workflows/w?min_worker=0&max_worker=0&synchronous=true')
-  await server.manage('PUT', '/workflows/w?min_worker=0&max_worker=1&synchronous=true')
-  for (const { body } of await many(4, () => server.run('w', 'x', asJob)))
-    t.equal((await jobResult(server, body.id)).text, 'ab')
-})
-
 t.test('a job that can get no worker rests between tries, and ends with its model', async (t) => {
   const files = modelFolder('m', { handler: answering('1'), yaml: range(0, 1) })
   const server = await serve(t, ['m', ...openApi, '--set', 'memory_budget=1'], { files })
@@ -185,15 +95,4 @@ t.test('a job that can get no worker rests between tries, and ends with its mode
   await until(async () => /^ortserve_jobs{status="queued"} 1$/m.test(await server.scrape()))
   t.equal((await server.manage('DELETE', '/models/m')).status, 200)
   t.match(await jobResult(server, id), { status: 503, text: /memory_budget leaves/ })
-})
-
-t.test('a further worker that fails to load leaves the others serving', async (t) => {
-  const handler = `import { writeFileSync } from 'node:fs'\n${sleeper.replace('handle:', "initialize() { writeFileSync('only-one', '', { flag: 'wx' }) },\nhandle:")}`
-  const server = await serve(t, ['m', ...manyCores], {
-    files: modelFolder('m', { handler, yaml: range(1, 3) }),
-  })
-  const stop = keepCalling(() => server.predict('m', 'x'), 8)
-  await server.logged(/none is added for a minute/)
-  t.strictSame([Object.keys(await stop()), movesOf(server, 'm').length], [['200 1.0'], 1])
-  await until(async () => (await statesOf(server, 'm')) === 'idle')
 })

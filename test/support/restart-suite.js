@@ -10,6 +10,7 @@ import { seeded } from './deploying.js'
 import { tempFolder } from './files.js'
 import { grpcClient } from './grpc-client.js'
 import { firstState, randomCall, storeFiles, withNamed } from './random-calls.js'
+import { scaled } from './search.js'
 import { webHost } from './web-host.js'
 import { notes, release } from './workflows.js'
 
@@ -296,10 +297,16 @@ class Search {
   }
 }
 
-/** `newEnv` gives the variables that make servers share a new store. */
-export function testRestarts(t, { steps, replicas = 1, newEnv = () => ({}) }) {
+/**
+ * Searches once for each of `loadModels`, which are values of load_models. `newEnv` gives the
+ * variables that make servers share a new store.
+ */
+export function testRestarts(
+  t,
+  { steps, loadModels = [namedLists[0], ['all']], replicas = 1, newEnv = () => ({}) },
+) {
   const seed = Number(process.env.FUZZ_SEED ?? 1)
-  const count = Math.ceil(steps * Number(process.env.FUZZ_SCALE ?? 1))
+  const count = scaled(steps)
 
   async function run(t, named, stream) {
     const search = new Search(t, { host: await webHost(t), env: await newEnv(), named })
@@ -318,7 +325,7 @@ export function testRestarts(t, { steps, replicas = 1, newEnv = () => ({}) }) {
     }
   }
 
-  for (const [at, named] of [namedLists[0], ['all']].entries()) {
+  for (const [at, named] of loadModels.entries()) {
     const title = `with load_models=${named}, what was acknowledged holds after any kill`
     t.test(title, (t) => run(t, named, seed * 2 + at))
   }

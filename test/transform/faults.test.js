@@ -1,8 +1,8 @@
 import { symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { retryDelayMs } from '../dist/src/cli/transform/sender.js'
-import { asLines, jsonLines, mockServer, numbers, workspace } from './transform-support.js'
+import { retryDelayMs } from '../../dist/src/cli/transform/sender.js'
+import { asLines, jsonLines, mockServer, numbers, workspace } from './support.js'
 
 t.jobs = 3
 const split = ['--split', 'line']

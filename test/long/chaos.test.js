@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process'
 import { fileURLToPath } from 'node:url'
 import t from 'tap'
-import { faults, fullDisk } from '../dist/bench/chaos/faults.js'
+import { faults, fullDisk } from '../../dist/bench/chaos/faults.js'
 
-const main = fileURLToPath(new URL('../dist/bench/chaos/main.js', import.meta.url))
+const main = fileURLToPath(new URL('../../dist/bench/chaos/main.js', import.meta.url))
 
 function chaos(t, ...args) {
   const env = { ...process.env, TMPDIR: t.testdir() }

@@ -4,8 +4,8 @@ import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { buffer, text } from 'node:stream/consumers'
-import { cliPath } from './support/cli.js'
-import { tempFolder, writeFiles } from './support/files.js'
+import { cliPath } from '../support/cli.js'
+import { tempFolder, writeFiles } from '../support/files.js'
 
 export const jsonLines = (lines) => lines.trimEnd().split('\n').map(JSON.parse)
 
@@ -64,4 +64,16 @@ export async function mockServer(t, respond) {
   const stop = () => server.close().closeAllConnections()
   t.teardown(stop)
   return { url: `http://127.0.0.1:${server.address().port}`, seen, stop }
+}
+
+export const lineByLine = ['--split', 'line', '--concurrency', '1']
+export const errorLine = '{"error":"No","status":400}'
+
+/** Echoes each body after `prefix`, unless `statuses` has one for it. */
+export async function echoServer(t) {
+  const state = { prefix: '', statuses: {} }
+  const server = await mockServer(t, (body) =>
+    body in state.statuses ? { status: state.statuses[body], body: 'No' } : state.prefix + body,
+  )
+  return { ...server, set: (prefix, statuses = {}) => Object.assign(state, { prefix, statuses }) }
 }
