@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs'
 import t from 'tap'
 import { effects, lenient, serveLive } from '../deploy/rollout-support.js'
-import { barePython } from '../python/support.js'
+import { barePython } from '../runtime/python/support.js'
 import { call, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 

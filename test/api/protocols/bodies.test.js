@@ -1,7 +1,7 @@
 // What was sent reaches the handler whole and unchanged, or is rejected by name.
 import grpc from '@grpc/grpc-js'
-import t from 'tap'
 import { fromJSON } from '@grpc/proto-loader'
+import t from 'tap'
 import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
 import { openInferenceMessages } from '../../../dist/src/api/open-inference/grpc-messages.js'
 import { channelMeans, solid } from '../../handlers/support/image-models.js'
@@ -11,9 +11,8 @@ import { modelFolder } from '../../support/files.js'
 import { affine } from '../../support/graphs.js'
 import { grpcClient } from '../../support/grpc-client.js'
 import { workflowFolder } from '../../support/workflows.js'
-import { workspace } from '../../transform-support.js'
+import { workspace } from '../../transform/support.js'
 import { binaryRequest, floatBytes, tensor, typed, withCalls } from './support.js'
-import { workspace } from '../transform/support.js'
 
 const yaml = 'minWorkers: 1\nmaxWorkers: 1\n'
 const columns = Object.entries({ name: 'string', price: 'float32' })
