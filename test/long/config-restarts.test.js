@@ -2,7 +2,7 @@
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { flow, pair, start, version } from '../state/support.js'
+import { flow, pair, start, version } from '../storage/support.js'
 import { writeFiles } from '../support/files.js'
 
 t.test('changes to what the config names last, until the config is edited', async (t) => {

@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { pair, start, version } from '../state/support.js'
+import { pair, start, version } from '../storage/support.js'
 import { bytesOf, zipOf } from '../support/archives.js'
 import { openGate, until } from '../support/control.js'
 import { writeFiles } from '../support/files.js'

@@ -1,7 +1,7 @@
 // Rollouts between handlers, which may have effects, and of requests that are lists.
 import { readFileSync } from 'node:fs'
 import t from 'tap'
-import { effects, lenient, serveLive } from '../deploy/rollout-support.js'
+import { effects, lenient, serveLive } from '../control/deploy/rollout-support.js'
 import { barePython } from '../runtime/python/support.js'
 import { call, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'

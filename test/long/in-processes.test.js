@@ -2,7 +2,7 @@
 import { serveAllWith } from '../support/cli.js'
 
 serveAllWith('--set', 'default_isolation=process')
-await import('../models/workers.test.js')
-await import('../models/interrupted-loads.test.js')
+await import('../serving/models/workers.test.js')
+await import('../serving/models/interrupted-loads.test.js')
 await import('../handlers/user-handlers.test.js')
 await import('../serving/workflows/values.test.js')

@@ -11,7 +11,7 @@ import {
   restart,
   spec,
   startWithJobUnderWay,
-} from '../jobs/restart-support.js'
+} from '../serving/jobs/restart-support.js'
 import { zipOf } from '../support/archives.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { openApi, until } from '../support/control.js'

@@ -1,6 +1,6 @@
 // Jobs that kill the server every time that they run.
 import t from 'tap'
-import { count, handler, submit } from '../jobs/crash-support.js'
+import { count, handler, submit } from '../serving/jobs/crash-support.js'
 import { outliveJob } from '../support/answer-suite.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'

@@ -1,6 +1,13 @@
 // Scaling under steady load, and at the limits of the cores and the memory.
 import t from 'tap'
-import { countOf, many, manyCores, movesOf, range, scaleForBurst } from '../scaling/support.js'
+import {
+  countOf,
+  many,
+  manyCores,
+  movesOf,
+  range,
+  scaleForBurst,
+} from '../serving/scaling/support.js'
 import { serve } from '../support/cli.js'
 import { gatedHandler, openApi, statesOf, until } from '../support/control.js'
 import { answering, keepCalling } from '../support/deploying.js'

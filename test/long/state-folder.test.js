@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { files } from '../state/folder-support.js'
+import { files } from '../storage/folder-support.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 import { asJob, jobResult } from '../support/workflows.js'

@@ -2,8 +2,14 @@
 import { existsSync, renameSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import {
+  echoServer,
+  errorLine,
+  jsonLines,
+  lineByLine,
+  workspace,
+} from '../cli/transform/support.js'
 import { writeFiles } from '../support/files.js'
-import { echoServer, errorLine, jsonLines, lineByLine, workspace } from '../transform/support.js'
 
 t.test('lines replace an output only if no answer is lost by it', async (t) => {
   const { url, set } = await echoServer(t)

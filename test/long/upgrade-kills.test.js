@@ -2,7 +2,7 @@
 import { watch } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import t from 'tap'
-import { checkWhole } from '../state/upgrade-support.js'
+import { checkWhole } from '../storage/upgrade-support.js'
 import { seeded } from '../support/deploying.js'
 import { killAt, unpack } from '../support/upgrade-suite.js'
 

@@ -8,7 +8,7 @@ import { projectRoot, tempFolder } from './files.js'
 import { webHost } from './web-host.js'
 import { notes, release } from './workflows.js'
 
-export const fixtures = join(projectRoot, 'test/state/written-by-0.1.0')
+export const fixtures = join(projectRoot, 'test/storage/written-by-0.1.0')
 
 const keys = { inference: 'a-0123456789abcdef', management: 'admin-0123456789abcdef' }
 const settings = [
