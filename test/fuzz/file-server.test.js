@@ -126,8 +126,8 @@ t.test('Prefer, Host and Origin', (t) => {
     codes: ['FORBIDDEN'],
     read(headers) {
       assert.ok(readPreferences(headers.prefer).waitMs >= 0)
-      const refusal = gate(headers)
-      if (refusal !== undefined) throw new ServeError(refusal.code, refusal.message)
+      const rejection = gate(headers)
+      if (rejection !== undefined) throw new ServeError(rejection.code, rejection.message)
     },
   })
 })

@@ -16,9 +16,9 @@ export async function fuzz(t, { runs, input, codes, read }) {
       outcomes.add('read')
     } catch (error) {
       if (!(error instanceof ServeError && codes.includes(error.code))) throw error
-      // What a slip in the reader looks like, once it has been wrapped as a refusal.
-      const slip = /Cannot read properties|not a function|call stack|Cannot convert|out of range/
-      assert.doesNotMatch(`${error.message} ${error.detail}`, slip)
+      // What a mistake in the reader looks like, once it has been wrapped as a rejection.
+      const mistake = /Cannot read properties|not a function|call stack|Cannot convert|out of range/
+      assert.doesNotMatch(`${error.message} ${error.detail}`, mistake)
       outcomes.add('refused')
     }
   }

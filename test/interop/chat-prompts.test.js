@@ -24,11 +24,14 @@ for (const [name, cases] of Object.entries(expected.chats)) {
       const got = await apply(request).catch(({ statusCode }) => ({ status: statusCode }))
       t.strictSame(got, right)
     }
-    t.ok(cases.filter(({ right }) => right.status).length <= 4, 'most are prompts, not refusals')
+    t.ok(cases.filter(({ right }) => right.status).length <= 4, 'most are prompts, not rejections')
   })
 }
 
 t.test("the outputs that the engine is tested against are Python's", async (t) => {
-  const recorded = readFileSync(join(projectRoot, 'test/runtime/generation/data/jinja.json'), 'utf8')
+  const recorded = readFileSync(
+    join(projectRoot, 'test/runtime/generation/data/jinja.json'),
+    'utf8',
+  )
   t.strictSame(JSON.parse(recorded).outputs, expected.snippets)
 })

@@ -15,7 +15,7 @@ import { asJob, jobStatus, release, untilNoted, workflowFolder } from '../suppor
 import { accessibilityFaults, launchBrowser, openConsole } from './support/browser.js'
 
 const markup = '<img src=x onerror=alert(1)>"&?#%'
-/** The server refuses markup in a name, but not in a version or a source. */
+/** The server rejects markup in a name, but not in a version or a source. */
 const longName = `constructor.${'w'.repeat(70)}`
 const digits = join(projectRoot, 'model-store/digits')
 const oneWorker = 'minWorkers: 1'

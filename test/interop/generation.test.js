@@ -93,11 +93,11 @@ for (const [name, asked] of Object.entries(cases)) {
       t.strictSame(summary(await ask(it)), wanted[at], 'alone')
     const seeded = () => ask(asked[1], { seed: 7, temperature: 1, top_p: 0.9 })
     const alone = await seeded()
-    const [loaded, ...answers] = await Promise.all([
+    const [loaded, ...responses] = await Promise.all([
       seeded(),
       ...[...asked, ...asked].map((it) => ask(it)),
     ])
-    t.strictSame(answers.map(summary), [...wanted, ...wanted], 'under load')
+    t.strictSame(responses.map(summary), [...wanted, ...wanted], 'under load')
     t.strictSame(loaded, alone, 'and a seed gives the same text under load')
   })
 }

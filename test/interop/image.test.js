@@ -19,15 +19,18 @@ t.test('ResNet-18 gives the classes and probabilities that PyTorch gives', async
       t.equal((await server.describe(name)).batching.joined, true)
       const differences = await Promise.all(
         Object.entries(expected[transform]).map(async ([file, probabilities]) => {
-          const answer = await server.predict(name, readFileSync(join(folder, 'photographs', file)))
-          const classes = labelsOf(answer).map(Number)
+          const response = await server.predict(
+            name,
+            readFileSync(join(folder, 'photographs', file)),
+          )
+          const classes = labelsOf(response).map(Number)
           t.match(
             classes,
             { length: 5, 0: probabilities.indexOf(Math.max(...probabilities)) },
             file,
           )
           return Math.max(
-            ...classes.map((index) => Math.abs(answer.body[index] - probabilities[index])),
+            ...classes.map((index) => Math.abs(response.body[index] - probabilities[index])),
           )
         }),
       )

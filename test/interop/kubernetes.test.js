@@ -111,11 +111,11 @@ t.test('a release runs, and follows its demand', async (t) => {
       const [demand] = await prometheus.query(`ortserve_demand{namespace="${namespace}"}`)
       return demand === count
     })
-  const answers = []
-  /** Adds callers whom the gated model keeps waiting, until they are so many. */
+  const responses = []
+  /** Adds clients whom the gated model keeps waiting, until they are so many. */
   const raiseDemandTo = (count) =>
     adapter.pauseDuring(() => {
-      while (answers.length < count) answers.push(server.predict('gated', 'x', asCaller))
+      while (responses.length < count) responses.push(server.predict('gated', 'x', asCaller))
       return untilDemand(count)
     })
 
@@ -197,7 +197,7 @@ t.test('a release runs, and follows its demand', async (t) => {
     t.equal((await server.predict('slow', 'x', asCaller)).status, 200, 'a late request is served')
     openGate(store, 'gated')
     t.strictSame(
-      (await Promise.all(answers)).map(({ status }) => status),
+      (await Promise.all(responses)).map(({ status }) => status),
       Array(200).fill(200),
     )
   })
@@ -289,7 +289,7 @@ t.test('with every option on, the management ports stay inside', async (t) => {
   )
 })
 
-t.test('wrong values are refused, by name', async (t) => {
+t.test('wrong values are rejected, by name', async (t) => {
   const config = (more) => ({ config: { ...least.config, ...more } })
   for (const [values, reason] of [
     [{ image: {} }, /Set image\.repository/],

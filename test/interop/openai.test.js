@@ -18,7 +18,7 @@ const embed = (more) => ({
   method: 'embeddings.create',
   argument: { model, input: texts, ...more },
 })
-const refusals = {
+const rejections = {
   'a wrong key': [
     { ...embed(), key: 'wrong' },
     { kind: 'AuthenticationError', status: 401, code: 'invalid_api_key' },
@@ -53,7 +53,7 @@ const calls = {
   default: embed(),
   float: embed({ encoding_format: 'float' }),
   base64: embed({ encoding_format: 'base64' }),
-  ...Object.fromEntries(Object.entries(refusals).map(([name, [call]]) => [name, call])),
+  ...Object.fromEntries(Object.entries(rejections).map(([name, [call]]) => [name, call])),
 }
 const fromBase64 = (text) => [
   ...new Float32Array(new Uint8Array(Buffer.from(text, 'base64')).buffer),
@@ -80,7 +80,7 @@ for (const language of languages) {
       checkClose(t, values, vectors.flat(), `${format}: the vectors`, 1e-5)
     }
 
-    for (const [name, [, error]] of Object.entries(refusals)) {
+    for (const [name, [, error]] of Object.entries(rejections)) {
       const wanted = { error: { ...error, requestId: String }, tries: 1 }
       t.match(outcomes[name], wanted, `${name}, with no retry`)
     }

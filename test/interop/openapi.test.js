@@ -103,7 +103,7 @@ async function fuzz(api, isWanted) {
       ...Object.entries(keys).map(([name, key]) => `[auth.openapi.${name}]\nbearer = "${key}"`),
       // A thousand workers are valid, and would take the machine.
       '[parameters]\n"query.min_worker" = 1\n"query.initial_workers" = 1',
-      // These are refusals. A crash is a 500.
+      // These are rejections. A crash is a 500.
       '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", "501", "503", "504"]',
     ].join('\n'),
   })

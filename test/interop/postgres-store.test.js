@@ -49,7 +49,7 @@ testLedger(t, async (t) => {
   return { ledger: await reopen(), reopen }
 })
 
-t.test('an answer stays until it is fetched, and new jobs wait for room', async (t) => {
+t.test('a response stays until it is fetched, and new jobs wait for room', async (t) => {
   await testKeptAnswers(t, { TS_JOB_STORE: await postgres.newDatabase() })
 })
 

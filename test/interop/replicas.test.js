@@ -44,7 +44,7 @@ const workflow = (functions) =>
 
 await s3.put('store/one.mar', await archive('m', '1.0', answering("'one'")))
 await s3.put('store/two.mar', await archive('m', '2.0', answering("'two'")))
-// Each run gives another answer, so a second result for one job would show.
+// Each run gives another response, so a second result for one job would show.
 await s3.put(
   'store/slow.mar',
   await archive('slow', '1.0', answering("delay(30, body + ' ' + Math.random())")),
@@ -143,10 +143,11 @@ t.test(
     const [a, b] = all
     const register = (server, name, file) =>
       server.manage('POST', `/models?url=${file}.mar&model_name=${name}&initial_workers=1`)
-    const answers = (name) => Promise.all(all.map(async (it) => (await it.predict(name, 'x')).text))
+    const responses = (name) =>
+      Promise.all(all.map(async (it) => (await it.predict(name, 'x')).text))
     await Promise.all([register(a, 'both', 'one'), register(b, 'both', 'two')])
     await register(a, 'next', 'one')
-    await until(async () => (await answers('next')).join() === 'one,one')
+    await until(async () => (await responses('next')).join() === 'one,one')
 
     // Frozen, it sees only where the calls have ended.
     process.kill(b.pid, 'SIGSTOP')
@@ -158,14 +159,14 @@ t.test(
       200,
     )
     process.kill(b.pid, 'SIGCONT')
-    await until(async () => (await answers('next')).join() === 'two,two')
-    await until(async () => (await answers('r')).join() === 'after,after')
-    t.equal(new Set(await answers('both')).size, 1, 'one default')
+    await until(async () => (await responses('next')).join() === 'two,two')
+    await until(async () => (await responses('r')).join() === 'after,after')
+    t.equal(new Set(await responses('both')).size, 1, 'one default')
 
     await a.manage('PUT', '/models/both/traffic', { body: { weights: { '1.0': 1 } } })
     await b.manage('PUT', '/models/both/2.0/set-default')
     t.strictSame((await b.manage('GET', '/models/both/traffic')).body.weights, {})
-    await until(async () => (await answers('both')).join() === 'two,two')
+    await until(async () => (await responses('both')).join() === 'two,two')
 
     const ranges = () => Promise.all(all.map(async (it) => (await it.describe('next')).maxWorkers))
     await Promise.all([
@@ -233,7 +234,7 @@ t.test(
     const { id } = (await a.run('w', 'x', asJob)).body
     await until(() => notes().length === 2)
     const b = await start()
-    const answer = jobResult(b, id)
+    const response = jobResult(b, id)
     await a.stop('SIGKILL')
     await until(() => notes().length === 3)
     t.strictSame(notes(), [`first ${a.pid}`, `second ${a.pid}`, `second ${b.pid}`])
@@ -248,7 +249,7 @@ t.test(
     const removal = c.manage('DELETE', '/workflows/w')
     writeFiles(folder, { open: '' })
     t.strictSame(
-      [(await answer).text, (await jobStatus(c, other)).status, (await removal).status],
+      [(await response).text, (await jobStatus(c, other)).status, (await removal).status],
       ['kept', 'cancelled', 200],
     )
   },
@@ -292,13 +293,13 @@ t.test(
       [(await a.predict('m', 'x')).text, (await call(`${a.inference}/ping`)).status],
       ['one', 200],
     )
-    const refused = await a.predict('m', 'x', asJob)
-    t.strictSame([refused.status, refused.headers.get('retry-after')], [503, '1'])
+    const rejected = await a.predict('m', 'x', asJob)
+    t.strictSame([rejected.status, rejected.headers.get('retry-after')], [503, '1'])
     t.equal((await a.manage('POST', '/models?url=two.mar')).status, 503)
     t.match(await a.manage('PUT', '/models/m?min_worker=2&synchronous=true'), {
       status: 503,
     })
-    t.equal((await a.describe('m')).minWorkers, 1, 'what is refused does not happen')
+    t.equal((await a.describe('m')).minWorkers, 1, 'what is rejected does not happen')
     t.hasStrict(await b.stop(), { code: 0 })
     const restarted = await start([], { cwd: b.cwd })
     t.equal((await restarted.predict('m', 'x')).text, 'one', 'from its own copy')
@@ -343,7 +344,7 @@ t.test(
       isReady: () => call(`${base}/ping`),
     })
 
-    const [accepted, answers] = [new Map(), new Map()]
+    const [accepted, responses] = [new Map(), new Map()]
     let [isOver, sent] = [false, 0]
     const post = (key, more) =>
       call(`${base}/predictions/slow`, {
@@ -351,16 +352,16 @@ t.test(
         body: key,
         headers: { ...text, 'idempotency-key': key, ...more },
       })
-    /** Half of them wait for each answer, and send again as a client with a key should. The others leave at once. */
-    const callers = Array.from({ length: 8 }, async (_, caller) => {
+    /** Half of them wait for each response, and send again as a client with a key should. The others leave at once. */
+    const clients = Array.from({ length: 8 }, async (_, client) => {
       while (!isOver) {
         const key = `job-${sent++}`
-        const answer = await until(async () => {
-          const it = await post(key, caller % 2 ? asJob.headers : {})
+        const response = await until(async () => {
+          const it = await post(key, client % 2 ? asJob.headers : {})
           return it.status < 300 ? it : delay(100)
         })
-        accepted.set(key, answer.body.id ?? answer.headers.get('x-job-id'))
-        if (answer.status === 200) answers.set(key, answer.text)
+        accepted.set(key, response.body.id ?? response.headers.get('x-job-id'))
+        if (response.status === 200) responses.set(key, response.text)
         else await delay(100)
       }
     })
@@ -388,12 +389,12 @@ t.test(
     process.kill(replicas[0].pid, 'SIGCONT')
     await underLoad()
     isOver = true
-    await Promise.all(callers)
+    await Promise.all(clients)
 
     const wrong = []
     for (const [key, id] of accepted) {
       const results = await Promise.all(replicas.map((replica) => jobResult(replica, id)))
-      const seen = new Set([...results.map((it) => it.text), answers.get(key) ?? results[0].text])
+      const seen = new Set([...results.map((it) => it.text), responses.get(key) ?? results[0].text])
       if (seen.size > 1 || !results[0].text.startsWith(`${key} `)) wrong.push([key, ...seen])
     }
     t.strictSame(wrong, [])

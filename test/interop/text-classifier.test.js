@@ -15,9 +15,12 @@ t.test("DistilBERT's sentiments match transformers' pipeline", async (t) => {
   for (const input of inputs) alone.push(await classify(input))
 
   const wanted = expected.map(({ answer }) => answer)
-  for (const [way, answers] of Object.entries({ alone, 'as one list': await classify(inputs) })) {
-    t.strictSame(answers.map(Object.keys), wanted.map(Object.keys), `${way}: labels, in order`)
-    const largest = largestDifference(answers.flatMap(Object.values), wanted.flatMap(Object.values))
+  for (const [way, responses] of Object.entries({ alone, 'as one list': await classify(inputs) })) {
+    t.strictSame(responses.map(Object.keys), wanted.map(Object.keys), `${way}: labels, in order`)
+    const largest = largestDifference(
+      responses.flatMap(Object.values),
+      wanted.flatMap(Object.values),
+    )
     t.comment(`${way}: the largest probability difference in ${inputs.length} inputs is ${largest}`)
     t.ok(largest < 1e-4, `${way}: probabilities agree`)
   }

@@ -79,15 +79,15 @@ const [ours] = await Promise.all([
 ])
 const theirs = { inference: ports.inference_address, management: ports.management_address }
 
-/** Makes one call to each server. TorchServe's answer is first. */
+/** Makes one call to each server. TorchServe's response is first. */
 function callBoth(api, path, init) {
   const ask = (server) => call(server[api] + path, { method: 'POST', ...init })
   return Promise.all([ask(theirs), ask(ours)])
 }
 
 /** Asserts that both answer with this status and this JSON. */
-function bothAnswer(t, answers, status, json, message) {
-  const seen = answers.map((answer) => [answer.status, JSON.parse(answer.text)])
+function bothAnswer(t, responses, status, json, message) {
+  const seen = responses.map((response) => [response.status, JSON.parse(response.text)])
   t.strictSame(
     seen,
     [
@@ -101,8 +101,8 @@ function bothAnswer(t, answers, status, json, message) {
 t.test('an eager ResNet-18 with image_classifier gives the same answers', async (t) => {
   for (const [file, word] of Object.entries(photographs)) {
     const body = readFileSync(join(folder, file))
-    const answers = await callBoth('inference', '/predictions/resnet', { body })
-    const [wanted, got] = answers.map(({ text }) => JSON.parse(text))
+    const responses = await callBoth('inference', '/predictions/resnet', { body })
+    const [wanted, got] = responses.map(({ text }) => JSON.parse(text))
     const labels = Object.keys(wanted)
     t.match(labels, { length: 5, 0: new RegExp(word) }, `TorchServe recognises ${file}`)
     t.strictSame(Object.keys(got), labels, 'the labels agree, in order')
@@ -110,8 +110,8 @@ t.test('an eager ResNet-18 with image_classifier gives the same answers', async 
     const largest = Math.max(...labels.map((label) => Math.abs(got[label] - wanted[label])))
     t.ok(largest < 1e-5, `the probabilities agree, within ${largest}`)
   }
-  const refusals = await callBoth('inference', '/predictions/resnet', { body: 'no image' })
-  for (const { body } of refusals) t.hasStrict(body, { code: 503, message: 'Prediction failed' })
+  const rejections = await callBoth('inference', '/predictions/resnet', { body: 'no image' })
+  for (const { body } of rejections) t.hasStrict(body, { code: 503, message: 'Prediction failed' })
 })
 
 t.test('a subclass of BaseHandler gives the same answers', async (t) => {

@@ -16,11 +16,11 @@ await Promise.all(
   Object.entries(deployments).map(([name, deployment]) =>
     t.test(`the "${name}" deployment answers as on TorchServe`, async (t) => {
       const start = (args, cwd) => serve(t, args, { cwd, ports: [] })
-      const answers = await play(t, deployment, { start, services })
+      const responses = await play(t, deployment, { start, services })
       const recording = readRecording(name)
-      t.strictSame(Object.keys(answers), Object.keys(recording), 'the recording has these calls')
+      t.strictSame(Object.keys(responses), Object.keys(recording), 'the recording has these calls')
       for (const [call, theirs] of Object.entries(recording)) {
-        const { unlisted, used } = compare(differences, `${name}: ${call}`, theirs, answers[call])
+        const { unlisted, used } = compare(differences, `${name}: ${call}`, theirs, responses[call])
         t.strictSame(unlisted, [], call)
         for (const part of used) needed.add(part)
       }

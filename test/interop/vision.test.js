@@ -11,7 +11,7 @@ const scoreTolerance = 1e-3
 const { folder, expected } = await runReference(t, 'vision_handlers.py')
 
 /** Sends each model all the photographs at once, and gives each `[actual, wanted]` by model. */
-async function answersOf(t, models, ...flags) {
+async function responsesOf(t, models, ...flags) {
   const sources = Object.keys(models).map((name) => join(folder, `${name}.onnx`))
   const server = await serve(t, [...sources, ...flags, '--set', 'default_workers_per_model=1'])
   const answers = {}
@@ -30,7 +30,7 @@ async function answersOf(t, models, ...flags) {
 
 t.test("object_detector answers as TorchServe's does", async (t) => {
   const labels = ['--extra-files', join(folder, 'index_to_name.json')]
-  const { answers } = await answersOf(
+  const { answers } = await responsesOf(
     t,
     expected.detectors,
     '--handler',
@@ -54,7 +54,7 @@ t.test("object_detector answers as TorchServe's does", async (t) => {
 })
 
 t.test("image_segmenter answers as TorchServe's does", async (t) => {
-  const { server, answers } = await answersOf(
+  const { server, answers } = await responsesOf(
     t,
     expected.segmenters,
     '--handler',

@@ -39,7 +39,7 @@ t.test('worker threads run batches through WebGPU, scale and stop', async (t) =>
   const askAll = (model) => Promise.all(requests.map((body) => server.predict(model, body)))
   const references = await askAll('reference')
 
-  async function checkAnswers(model) {
+  async function checkResponses(model) {
     const replies = await askAll(model)
     t.strictSame(
       [...new Set(replies.map(({ batchSize }) => batchSize))],
@@ -47,25 +47,25 @@ t.test('worker threads run batches through WebGPU, scale and stop', async (t) =>
       'the batches are full',
     )
     const difference = largestDifference(replies, references)
-    t.ok(difference < 1e-4, `the answers are within ${difference} of the CPU's`)
+    t.ok(difference < 1e-4, `the responses are within ${difference} of the CPU's`)
   }
 
   const described = await server.describe('model')
   t.strictSame(providersOf(described), ['webgpu', 'webgpu'])
   t.hasStrict(described, { deviceType: 'gpu', batching: { joined: true } })
-  await checkAnswers('model')
+  await checkResponses('model')
 
   for (const count of [3, 1]) {
     const query = `min_worker=${count}&max_worker=${count}&synchronous=true`
     t.equal((await server.manage('PUT', `/models/model?${query}`)).status, 200)
     t.strictSame(providersOf(await server.describe('model')), Array(count).fill('webgpu'))
-    await checkAnswers('model')
+    await checkResponses('model')
   }
 
   t.equal((await server.manage('DELETE', '/models/model')).status, 200)
   t.equal((await server.predict('model', requests[0])).status, 404)
   // The two models shared the process's one WebGPU device.
-  await checkAnswers('other')
+  await checkResponses('other')
   t.hasStrict(await server.stop(), { code: 0, signal: null })
 })
 
@@ -123,8 +123,8 @@ t.test('the suite for real GPUs', async (t) => {
       env: { ...software, ORTSERVE_GPU_WIDTH: '16', ORTSERVE_GPU_PROVIDERS: undefined, ...env },
     })
 
-  const refusal = await runSuite({}).catch((error) => error)
-  t.match(refusal, { code: 1, stdout: /not ok.*No GPU provider works here/ }, 'fails with no GPU')
+  const rejection = await runSuite({}).catch((error) => error)
+  t.match(rejection, { code: 1, stdout: /not ok.*No GPU provider works here/ }, 'fails with no GPU')
 
   const { stdout } = await runSuite({ ORTSERVE_GPU_PROVIDERS: 'webgpu' })
   t.match(stdout, /^ok \d+ - webgpu answers as the CPU does/m, 'passes on a named provider')

@@ -13,7 +13,7 @@ const quick = { name: 'm', source: 'affine.onnx', samples: [row], profile: false
 const files = { 'affine.onnx': affine() }
 
 t.test(
-  'stored work is used again, a damaged archive is refused, and `all` leaves it alone',
+  'stored work is used again, a damaged archive is rejected, and `all` leaves it alone',
   async (t) => {
     const server = await serve(t, ['--model-store', 'store', ...openApi.slice(2)], {
       files: { ...files, 'store/.keep': '' },
@@ -131,7 +131,7 @@ t.test('each failed stage rolls back, and the live version goes on', async (t) =
 })
 
 t.test(
-  "a passing fault is tried again, and neither a signed URL nor a handler's setting is shown",
+  "a transient error is tried again, and neither a signed URL nor a handler's setting is shown",
   async (t) => {
     const host = await webHost(t, {
       '/m.onnx': thenServe(Array(6).fill(answer(503, { 'retry-after': '0' })), affine()),

@@ -30,13 +30,13 @@ t.test('no other version answers for one that is still loading, or does not load
   const removal = next.calls('DELETE /models/busy')
   await until(async () => (await next.versions('busy')).length === 0)
   openGate(next, 'store/busy')
-  const answers = Promise.all([next.says('m'), next.says('split')])
+  const responses = Promise.all([next.says('m'), next.says('split')])
   for (const name of ['m', 'split'])
     await until(
       async () => (await next.describe(`${name}/2.0`)).jobQueueStatus.pendingRequests === 1,
     )
   for (const name of ['m2', 'split2']) openGate(next, `store/${name}`)
-  t.strictSame(await answers, ['v2', 'v2'])
+  t.strictSame(await responses, ['v2', 'v2'])
   await removal
   t.equal((await jobResult(next, job.id)).text, 'done', 'unregistered before its job was resumed')
 

@@ -39,9 +39,9 @@ t.test('on a full disk the backlog drains, and the server starts', { skip }, asy
         Array.from({ length: 16 }, () => server.predict('m', body, asJob)),
       )
       ids.push(...sent.flatMap((it) => it.body.id ?? []))
-      const refused = sent.find(({ status }) => status !== 202)
-      if (refused === undefined) continue
-      t.match(refused.body, { code: 507, detail: /Make room on the disk/ })
+      const rejected = sent.find(({ status }) => status !== 202)
+      if (rejected === undefined) continue
+      t.match(rejected.body, { code: 507, detail: /Make room on the disk/ })
       return ids
     }
   }
@@ -55,8 +55,8 @@ t.test('on a full disk the backlog drains, and the server starts', { skip }, asy
   server = await serve(t, args, { cwd, command })
   release(server, 'go')
   await until(async () => (await jobStatus(server, ids.at(-1))).finishedAt)
-  const answers = await Promise.all(ids.map((id) => jobResult(server, id)))
-  t.strictSame([...new Set(answers.map(({ text }) => text))], ['xx'])
+  const responses = await Promise.all(ids.map((id) => jobResult(server, id)))
+  t.strictSame([...new Set(responses.map(({ text }) => text))], ['xx'])
 
   rmSync(join(cwd, 'gate-go'))
   const large = await Promise.all(

@@ -29,11 +29,11 @@ t.test("between handlers of the user's, each request runs once", async (t) => {
     ['fussy', lenient, /It failed .* bad input/, '400 2.0'],
     ['slow', { requests: 5, canary: [100] }, /took over/, '200 2.0'],
   ]
-  for (const [source, rollout, error, answer] of cases) {
+  for (const [source, rollout, error, response] of cases) {
     const { send, runs } = numbered('own', source)
     const { report, seen } = await rollOut('own', source, rollout, send)
     t.match(report, { status: 'failed', error }, source)
-    t.strictSame([seen, runs()], [['200 1.0', answer], new Set([1])])
+    t.strictSame([seen, runs()], [['200 1.0', response], new Set([1])])
   }
   const { send, runs } = numbered('own', 'good')
   const { report, steps, summary } = await rollOut('own', 'good', lenient, send)
@@ -45,7 +45,7 @@ t.test("between handlers of the user's, each request runs once", async (t) => {
 })
 
 t.test(
-  "callers' own errors do not count against a handler that cannot be asked twice",
+  "clients' own errors do not count against a handler that cannot be asked twice",
   async (t) => {
     let sent = 0
     const send = () => server.predict('steady', ++sent % 3 === 0 ? 'bad' : 'x', text)
@@ -70,22 +70,24 @@ t.test('so it does between Python handlers, whose config keeps its types', async
   )
 })
 
-t.test("a list's answer is all of one version, when the candidate fails on it", async (t) => {
-  const answers = new Set()
+t.test("a list's response is all of one version, when the candidate fails on it", async (t) => {
+  const responses = new Set()
   const send = async () => {
-    const answer = await call(`${server.inference}/invocations?model_name=listed`, {
+    const response = await call(`${server.inference}/invocations?model_name=listed`, {
       method: 'POST',
       body: '[1,1,1,1]\n[2,2,2,2]\n',
       headers: { 'content-type': 'application/jsonlines' },
     })
-    answers.add(`${answer.headers.get('x-model-version')} ${answer.text.match(/\d|NaN/g).join('')}`)
-    return answer
+    responses.add(
+      `${response.headers.get('x-model-version')} ${response.text.match(/\d|NaN/g).join('')}`,
+    )
+    return response
   }
   const statuses = []
   for (const source of ['broken', 'nan.onnx', 'two.onnx'])
     statuses.push((await rollOut('listed', source, { ...lenient, shadow: 0 }, send)).report.status)
   t.strictSame(statuses, ['failed', 'failed', 'deployed'])
-  t.strictSame([...answers].sort(), ['1.0 33335555', '2.0 44447777'])
+  t.strictSame([...responses].sort(), ['1.0 33335555', '2.0 44447777'])
 })
 
 t.test('what has gone live is the default after a crash', async (t) => {

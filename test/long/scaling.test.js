@@ -16,7 +16,7 @@ import { asJob, jobResult, workflowFolder } from '../support/workflows.js'
 
 const sleeper = answering('delay(100, "ok")')
 
-t.test('workers grow under steady callers, and shrink with no lost call', async (t) => {
+t.test('workers grow under steady clients, and shrink with no lost call', async (t) => {
   const python = `
     import time
     def handle(data, context):

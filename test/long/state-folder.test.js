@@ -9,7 +9,7 @@ import { asJob, jobResult } from '../support/workflows.js'
 
 const failToStart = (cwd, ...args) => runCli(['serve', ...openApi, ...anyPorts, ...args], { cwd })
 
-t.test('a second server on one state_dir is refused, until the first is gone', async (t) => {
+t.test('a second server on one state_dir is rejected, until the first is gone', async (t) => {
   for (const folder of ['state', 'longer-than-a-socket-may-be-'.repeat(5)]) {
     const args = ['--set', `state_dir=${folder}`]
     const first = await serve(t, [...openApi, ...args], { files })

@@ -11,7 +11,7 @@ import {
 } from '../cli/transform/support.js'
 import { writeFiles } from '../support/files.js'
 
-t.test('lines replace an output only if no answer is lost by it', async (t) => {
+t.test('lines replace an output only if no response is lost by it', async (t) => {
   const { url, set } = await echoServer(t)
   const { run, outputs } = workspace(t, { rows: '1\n2\n3\n4\n' })
   set('', { 3: 400, 4: 400 })

@@ -37,7 +37,7 @@ t.test("Triton's and SageMaker's loads last too", async (t) => {
   )
 })
 
-t.test('a change that could not be kept is refused', async (t) => {
+t.test('a change that could not be kept is rejected', async (t) => {
   const files = { ...pair('m'), 'a.onnx': affine() }
   const cwd = tempFolder(t, files)
   const one = await serve(t, ['store/m1'], { cwd })

@@ -44,14 +44,14 @@ t.test('on a full disk a management call changes nothing', async (t) => {
   const before = snapshot()
 
   server.limitFiles(10)
-  const refusal = { code: 507, message: /^Nothing changed/, detail: /Make room/ }
+  const rejection = { code: 507, message: /^Nothing changed/, detail: /Make room/ }
   for (const call of [
     ['POST', '/models?url=a.onnx&model_name=b'],
     ['PUT', '/models/a?batch_size=7'],
     ['PUT', '/models/a?min_worker=2'],
     ['DELETE', '/models/a'],
   ])
-    t.match((await server.manage(...call)).body, refusal, call.join(' '))
+    t.match((await server.manage(...call)).body, rejection, call.join(' '))
   t.equal((await server.manage('GET', '/models/b')).status, 404)
   t.hasStrict(await server.describe('a'), { batchSize: 32, minWorkers: 1 })
   t.equal(snapshot(), before)
@@ -63,7 +63,7 @@ t.test('on a full disk a management call changes nothing', async (t) => {
   t.strictSame(readdirSync(join(server.cwd, '.ortserve')).sort(), ['lock', 'snapshot.json'])
 })
 
-t.test('on a full disk a job is refused, and those before it are whole', async (t) => {
+t.test('on a full disk a job is rejected, and those before it are whole', async (t) => {
   const server = await serveWithDiskLimit(t)
   await server.manage('POST', '/models?url=echo&initial_workers=1')
   const { id } = (await server.predict('echo', 'early', asJob)).body

@@ -10,7 +10,7 @@ t.test('what version 0.1.0 stored opens whole', async (t) =>
   checkWhole(t, await unpack(t, 'embedded.tar.gz')),
 )
 
-t.test('the file of sequences names its format, and a newer one is refused', async (t) => {
+t.test('the file of sequences names its format, and a newer one is rejected', async (t) => {
   const folder = tempFolder(t, { newer: 'format 2\n+key 1' })
   const file = new SequenceFile(join(folder, 'sequences'), console)
   file.append('+key 1')

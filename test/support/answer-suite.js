@@ -1,4 +1,4 @@
-// How answers are kept, and poison jobs given up, with either job store.
+// How responses are kept, and poison jobs given up, with either job store.
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import { call, serve } from './cli.js'
@@ -15,7 +15,7 @@ export const sized = modelFolder('m', {
   } }`,
 })
 
-/** Asks for an answer, and resets the connection once it has begun to come. */
+/** Asks for a response, and resets the connection once it has begun to come. */
 async function breakOffFetch(server, id) {
   const socket = connect(new URL(server.inference).port, '127.0.0.1')
   socket.write(`GET /jobs/${id}/result HTTP/1.1\r\nhost: localhost\r\n\r\n`)
@@ -33,12 +33,12 @@ export async function testKeptAnswers(t, env) {
   for (let count = 0; count < 8; count++) ids.push((await submit()).body.id)
   release(server, 'go')
   for (const id of ids) await finished(id)
-  const refused = await submit()
-  t.match(refused.body, {
+  const rejected = await submit()
+  t.match(rejected.body, {
     code: 503,
     detail: /take 248192 bytes.*job_results_size.*Fetch responses/,
   })
-  t.equal(refused.headers.get('retry-after'), '1')
+  t.equal(rejected.headers.get('retry-after'), '1')
 
   for (const id of ids.slice(0, 5)) await breakOffFetch(server, id)
   for (const id of ids.slice(5)) t.equal((await jobResult(server, id)).text.length, 30_000)
@@ -55,12 +55,12 @@ export async function testKeptAnswers(t, env) {
     statuses.push(status)
     if (status === 202) await finished(body.id)
   }
-  t.strictSame(statuses, [202, 202, 202, 503], 'the size of earlier answers is expected again')
+  t.strictSame(statuses, [202, 202, 202, 503], 'the size of earlier responses is expected again')
   t.equal(notes(server).length, 16)
   return { server, ids }
 }
 
-/** Starts servers until one lives to give the job's answer. */
+/** Starts servers until one lives to give the job's response. */
 export async function outliveJob(t, id, args, options) {
   for (;;) {
     try {

@@ -85,7 +85,7 @@ export function withNamed(before, named) {
 
 const statusOfCode = { OK: 200, NOT_FOUND: 404, INTERNAL: 500 }
 
-/** A gRPC call has no 202, and any refusal of one counts as a 400. */
+/** A gRPC call has no 202, and any rejection of one counts as a 400. */
 function overGrpc(method, request) {
   return {
     text: `gRPC ${method} ${JSON.stringify(request)}`,
@@ -107,7 +107,7 @@ function overHttp(method, path, query, body) {
 
 /**
  * Each makes a call: its `text`, `send(server)`, and `apply(state)`, which edits the state or
- * returns false for a call that must be refused. A load may be `isAsync`, may be one that `fails` or
+ * returns false for a call that must be rejected. A load may be `isAsync`, may be one that `fails` or
  * `downloads`, and may wait for a `gate`. `random` has `pick` and `chance`.
  */
 const makers = {
@@ -207,8 +207,8 @@ const makers = {
         ? overGrpc('UnregisterModel', { model_name: name, model_version: version })
         : overHttp('DELETE', `/models/${name}/${version}`)),
       apply(state) {
-        const { versions = {}, default: usual } = state.models[name] ?? {}
-        const mustStay = version === usual && Object.keys(versions).length > 1
+        const { versions = {}, default: defaults } = state.models[name] ?? {}
+        const mustStay = version === defaults && Object.keys(versions).length > 1
         return version in versions && !mustStay && remove(state, name, version)
       },
     }
@@ -219,9 +219,11 @@ const makers = {
     return {
       ...overHttp('POST', `/v2/repository/models/${name}/load`),
       apply(state) {
-        const { versions = {}, default: usual } = state.models[name] ?? {}
-        if (usual === undefined && !(name in inStore)) return false
-        const [source, version] = usual ? [versions[usual].source, usual] : [name, inStore[name][1]]
+        const { versions = {}, default: defaults } = state.models[name] ?? {}
+        if (defaults === undefined && !(name in inStore)) return false
+        const [source, version] = defaults
+          ? [versions[defaults].source, defaults]
+          : [name, inStore[name][1]]
         add(state, name, version, fresh(source))
         state.models[name].default = version
         for (const other of Object.keys(versions)) if (other !== version) remove(state, name, other)
@@ -316,7 +318,7 @@ function scale(version, values) {
 const oftener = ['register', 'register', 'register', 'scale', 'setDefault', 'weigh', 'unregister']
 const kinds = [...Object.keys(makers), ...oftener]
 
-/** Most calls suit `state`, and the rest should be refused. Downloads are put on `host`. */
+/** Most calls suit `state`, and the rest should be rejected. Downloads are put on `host`. */
 export function randomCall(random, state, host, step) {
   const all = modelNames.flatMap((name) => versionNames.map((version) => ({ name, version })))
   const mostly = (list, suits) => () => {

@@ -45,13 +45,13 @@ function randomFor(seed, step) {
 const mapValues = (object, change) =>
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value)]))
 
-const answerOf = ({ source, workers }) => (workers[1] > 0 ? source : 503)
-const summaryOf = ({ source, workers, batchSize }, answer) =>
-  `${source}, ${workers.join(' to ')} workers, batches of ${batchSize}, answers ${answer}`
+const responseOf = ({ source, workers }) => (workers[1] > 0 ? source : 503)
+const summaryOf = ({ source, workers, batchSize }, response) =>
+  `${source}, ${workers.join(' to ')} workers, batches of ${batchSize}, answers ${response}`
 
 /** What a server in this state shows. */
 function viewOf({ models, workflows }) {
-  const summary = (it) => summaryOf(it, answerOf(it))
+  const summary = (it) => summaryOf(it, responseOf(it))
   return {
     models: mapValues(models, (it) => ({ ...it, versions: mapValues(it.versions, summary) })),
     workflows: mapValues(workflows, (it) => summary({ ...it, batchSize: 'any' })),
@@ -64,16 +64,16 @@ const textOf = ({ status, text }) => (status === 200 ? text : status)
 async function look(server) {
   const get = async (path) => (await server.manage('GET', path)).body
   const [view, unsettled] = [{ models: {}, workflows: {} }, []]
-  function summary(it, source, batchSize, answer) {
+  function summary(it, source, batchSize, response) {
     const { minWorkers, maxWorkers, workers } = it
     if (workers.length < minWorkers || workers.length > maxWorkers) unsettled.push(source)
-    return summaryOf({ source, workers: [minWorkers, maxWorkers], batchSize }, textOf(answer))
+    return summaryOf({ source, workers: [minWorkers, maxWorkers], batchSize }, textOf(response))
   }
   for (const { modelName: name } of (await get('/models')).models) {
     const versions = {}
     for (const it of await get(`/models/${name}/all`)) {
-      const answer = await server.predict(`${name}/${it.modelVersion}`, 'x')
-      versions[it.modelVersion] = summary(it, basename(it.modelUrl), it.batchSize, answer)
+      const response = await server.predict(`${name}/${it.modelVersion}`, 'x')
+      versions[it.modelVersion] = summary(it, basename(it.modelUrl), it.batchSize, response)
     }
     const { weights } = await get(`/models/${name}/traffic`)
     view.models[name] = { default: (await server.describe(name)).modelVersion, weights, versions }
@@ -85,14 +85,16 @@ async function look(server) {
   return { view, unsettled }
 }
 
-/** By path: the answers that a request with no version may get. */
+/** By path: the responses that a request with no version may get. */
 function allowedAnswers({ models, workflows }) {
   const allowed = {}
-  for (const [name, { versions, weights, default: usual }] of Object.entries(models)) {
+  for (const [name, { versions, weights, default: defaults }] of Object.entries(models)) {
     const weighted = Object.keys(weights).filter((it) => weights[it] > 0)
-    allowed[name] = (weighted.length > 0 ? weighted : [usual]).map((it) => answerOf(versions[it]))
+    allowed[name] = (weighted.length > 0 ? weighted : [defaults]).map((it) =>
+      responseOf(versions[it]),
+    )
   }
-  for (const [name, it] of Object.entries(workflows)) allowed[name] = [answerOf(it)]
+  for (const [name, it] of Object.entries(workflows)) allowed[name] = [responseOf(it)]
   return allowed
 }
 
@@ -137,16 +139,16 @@ async function untilWritten(cwd, nth, limit) {
   }
 }
 
-/** Sends a call, and kills the server before its answer or right after. One that is cut off has no status. */
+/** Sends a call, and kills the server before its response or right after. One that is cut off has no status. */
 async function sendAndKill(server, call, fault, random) {
-  let answer
+  let response
   const sent = call.send(server).then(
-    (it) => (answer = it),
+    (it) => (response = it),
     (error) => (fault === 'kill after' ? Promise.reject(error) : {}),
   )
   if (fault === 'kill in load') {
     const hasBegun = () => notes(server).includes(`loading ${call.gate}`)
-    await eventually(() => assert(answer?.status >= 400 || hasBegun(), 'No load began'))
+    await eventually(() => assert(response?.status >= 400 || hasBegun(), 'No load began'))
   } else if (fault === 'kill during') {
     const limit = random.chance(0.3) ? delay(random.next() * 50) : sent
     await untilWritten(server.cwd, 1 + Math.floor(random.next() * (call.downloads ? 16 : 5)), limit)
@@ -186,15 +188,15 @@ class Search {
     this.servers[at] = Object.assign(server, { grpc: grpcClient(this.t, server) })
     if (gate) release(server, gate)
     await server.logged(/^Ready/)
-    const answers = await asked
+    const responses = await asked
     await this.check(server, mayLag)
-    for (const [name, answer] of Object.entries(answers)) {
+    for (const [name, response] of Object.entries(responses)) {
       const allowed = [...this.states, ...earlier].flatMap(
         (it) => allowedAnswers(it)[name] ?? (mayLag ? [404, 500, 503] : 404),
       )
       assert(
-        allowed.includes(answer),
-        `The first request to ${name} got ${answer}, and not ${allowed.join(' or ')}`,
+        allowed.includes(response),
+        `The first request to ${name} got ${response}, and not ${allowed.join(' or ')}`,
       )
     }
   }
@@ -220,7 +222,7 @@ class Search {
     })
   }
 
-  /** Moves on to the states that this answer allows. */
+  /** Moves on to the states that this response allows. */
   acknowledge({ apply, fails, isAsync }, { status, text }, fault) {
     this.trail.push(`   ${status ?? 'Cut off'}`)
     // Only the embedded store resumes a load that got a 202.
@@ -229,10 +231,10 @@ class Search {
     const mayBeLost = status === undefined || (fault.startsWith('kill') && isAsync && !isResumed)
     const next = this.states.flatMap((before) => {
       const after = structuredClone(before)
-      const isRefused = apply(after) === false
-      const hundreds = isRefused ? 4 : fails && !isAsync ? 5 : 2
+      const isRejected = apply(after) === false
+      const hundreds = isRejected ? 4 : fails && !isAsync ? 5 : 2
       if (status !== undefined && Math.floor(status / 100) !== hundreds) return []
-      if (isRefused || fails || isLost) return [before]
+      if (isRejected || fails || isLost) return [before]
       return mayBeLost ? [before, after] : [after]
     })
     assert(next.length > 0, `The call should not get ${status}: ${JSON.stringify(text)}`)
@@ -248,8 +250,8 @@ class Search {
     const at = Math.floor(random.next() * this.servers.length)
     const [server, other, before] = [this.servers[at], this.servers[1 - at], this.states]
     const faults = ['kill during', 'kill after', this.isShared ? 'other is down' : 'edit config']
-    const usual = random.chance(0.35) ? random.pick(faults) : 'none'
-    const fault = call.gate && random.chance(0.6) ? 'kill in load' : usual
+    const defaults = random.chance(0.35) ? random.pick(faults) : 'none'
+    const fault = call.gate && random.chance(0.6) ? 'kill in load' : defaults
     const fails = call.fails ? ', which fails to load' : ''
     this.trail.push(`${number}. Server ${at}: ${call.text}${fails}. Fault: ${fault}`)
 

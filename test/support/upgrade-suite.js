@@ -32,7 +32,7 @@ export async function serveWithKeys(t, options) {
   }
   const args = settings.flatMap((it) => ['--set', it])
   const server = await serve(t, args, { ...options, env })
-  const callerOf =
+  const clientOf =
     (port) =>
     (method, path, { headers, body } = {}) =>
       call(server[port] + path, {
@@ -40,7 +40,7 @@ export async function serveWithKeys(t, options) {
         body,
         headers: { authorization: `Bearer ${keys[port]}`, ...headers },
       })
-  return { ...server, infer: callerOf('inference'), manage: callerOf('management') }
+  return { ...server, infer: clientOf('inference'), manage: clientOf('management') }
 }
 
 /** What a server says of the past, which an upgrade must leave word for word. */
@@ -69,19 +69,19 @@ export async function unpack(t, name) {
 
 /** By model and version: its least and most workers, and its batch size. */
 function expectedSettings(isShared) {
-  const usual = '1-1 x1'
+  const defaults = '1-1 x1'
   return {
     chosen: { '1.0': '0-0 x1', '2.0': '0-0 x1' },
-    deployed: { '1.0': usual },
-    draining: { '2.0': usual },
-    mixed: { '1.0': usual, '2.0': usual },
+    deployed: { '1.0': defaults },
+    draining: { '2.0': defaults },
+    mixed: { '1.0': defaults, '2.0': defaults },
     // Only on PostgreSQL did the release store a change to what is named at start.
-    named: { '1.0': isShared ? '1-2 x1' : usual, '2.0': usual },
-    rated: { '1.0': '2-3 x4', '2.0': '1-1 x6', '3.0': usual },
-    renamed: { '1.0': usual },
-    taken: { '1.0': '0-0 x5', '2.0': usual },
-    triton: { '1.0': usual },
-    web: { '1.0': usual },
+    named: { '1.0': isShared ? '1-2 x1' : defaults, '2.0': defaults },
+    rated: { '1.0': '2-3 x4', '2.0': '1-1 x6', '3.0': defaults },
+    renamed: { '1.0': defaults },
+    taken: { '1.0': '0-0 x5', '2.0': defaults },
+    triton: { '1.0': defaults },
+    web: { '1.0': defaults },
   }
 }
 
@@ -89,7 +89,7 @@ function expectedSettings(isShared) {
 export async function checkRecords(t, server, fixture, { isShared }) {
   const { infer, manage } = server
   const get = async (path) => (await manage('GET', path)).body
-  const answers = {
+  const responses = {
     '/predictions/named': 'named 2.0 x',
     '/predictions/mixed': 'mixed 2.0 x',
     '/predictions/taken': 'taken 2.0 x',
@@ -100,7 +100,7 @@ export async function checkRecords(t, server, fixture, { isShared }) {
     '/wfpredict/listed': 'listed',
   }
   const ask = async (path) => [path, (await infer('POST', path, { body: 'x' })).text]
-  t.strictSame(Object.fromEntries(await Promise.all(Object.keys(answers).map(ask))), answers)
+  t.strictSame(Object.fromEntries(await Promise.all(Object.keys(responses).map(ask))), responses)
   await server.logged(/^Ready/)
 
   const [settings, defaults] = [{}, []]
@@ -141,14 +141,14 @@ export async function checkWork(t, server, { jobs, pair }) {
   t.strictSame([again.text, again.headers.get('x-job-id')], ['rated 1.0 done', jobs.succeeded])
 
   release(server, 'open')
-  for (const [name, answer] of Object.entries({
+  for (const [name, response] of Object.entries({
     running: 'web 1.0 held',
     queued: 'web 1.0 queued',
     runningRun: 'flow held',
     draining: 'draining 1.0 held',
   })) {
     const init = { headers: { prefer: 'wait=60' } }
-    t.equal((await infer('GET', `/jobs/${jobs[name]}/result`, init)).text, answer, name)
+    t.equal((await infer('GET', `/jobs/${jobs[name]}/result`, init)).text, response, name)
   }
   t.equal(notes(server).filter((line) => line === 'first held').length, 1, 'a finished node')
   await until(async () => {

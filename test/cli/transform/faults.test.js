@@ -8,8 +8,8 @@ t.jobs = 3
 const split = ['--split', 'line']
 const oneByOne = [...split, '--concurrency', '1']
 
-t.test('any answer becomes one line', async (t) => {
-  const answers = {
+t.test('any response becomes one line', async (t) => {
+  const responses = {
     pretty: [
       '{\r\n  "id": 12345678901234567890,\n  "a b": NaN\n}\n',
       '{"id": 12345678901234567890,"a b": NaN}',
@@ -19,10 +19,10 @@ t.test('any answer becomes one line', async (t) => {
     empty: ['', ''],
     binary: [Buffer.from([0xff, 0x0a]), '{"b64":"/wo="}'],
   }
-  const { url } = await mockServer(t, (body) => answers[body][0])
-  const { run, outputs } = workspace(t, { a: asLines(Object.keys(answers)) })
+  const { url } = await mockServer(t, (body) => responses[body][0])
+  const { run, outputs } = workspace(t, { a: asLines(Object.keys(responses)) })
   t.equal((await run(url, ...split)).code, 0)
-  t.strictSame(outputs(), { 'a.out': asLines(Object.values(answers).map(([, line]) => line)) })
+  t.strictSame(outputs(), { 'a.out': asLines(Object.values(responses).map(([, line]) => line)) })
 })
 
 t.test('line ends and characters may straddle the chunks that are read', async (t) => {
@@ -39,7 +39,7 @@ t.test('line ends and characters may straddle the chunks that are read', async (
   t.match(jsonLines(written['failed-records.jsonl']), [{ line: 3 }, { line: 3 }])
 })
 
-t.test('passing faults are tried again', async (t) => {
+t.test('transient errors are tried again', async (t) => {
   const tried = new Set()
   const { url, seen } = await mockServer(t, (body, request) => {
     if (tried.has(body)) return body
@@ -151,7 +151,7 @@ t.test('records share a request where the server offers it, and a bad one is fou
     if (url === '/execution-parameters') return JSON.stringify(offer)
     types.add(headers['content-type'])
     if (/^7$/m.test(body)) return { status: 500 }
-    // A server that drops a line must not shift the answers after it.
+    // A server that drops a line must not shift the responses after it.
     return body.replace(/^30\n(?=.)/m, '')
   })
   const { run, outputs } = workspace(t, { 'a.csv': asLines(numbers(99)), 'b.txt': '1\n2\n' })

@@ -6,7 +6,7 @@ import { asLines, lineByLine, mockServer, numbers, workspace } from './support.j
 
 t.jobs = 2
 
-/** Starts a run against an echo server that holds back its answer to `last`, once. */
+/** Starts a run against an echo server that holds back its response to `last`, once. */
 async function runUntil(t, files, last, flags) {
   let arrive
   const arrived = new Promise((resolve) => {
@@ -49,7 +49,7 @@ t.test('a resumed run sends only what is missing, and drops what a crash tore', 
   t.strictSame(readdirSync(out), ['.ortserve-outputs.jsonl', 'a.out', 'b.out'])
 })
 
-t.test('changed settings are refused, and a changed file starts over', async (t) => {
+t.test('changed settings are rejected, and a changed file starts over', async (t) => {
   const files = { a: 'one', b: 'two', c: 'three\n', d: 'four' }
   const flags = ['--concurrency', '1']
   const { url, seen, cwd, run, outputs, interrupt } = await runUntil(t, files, 'three\n', flags)
@@ -65,7 +65,7 @@ t.test('changed settings are refused, and a changed file starts over', async (t)
   t.strictSame(outputs(), { 'a.out': 'uno', 'b.out': 'two', 'c.out': 'three\n', 'd.out': 'four' })
 })
 
-t.test('progress in a later format is refused and left alone', async (t) => {
+t.test('progress in a later format is rejected and left alone', async (t) => {
   const { url } = await mockServer(t, (body) => body)
   const progress = '../out/.ortserve-transform/progress.jsonl'
   const { cwd, run } = workspace(t, { a: '1', [progress]: '{"format": 3}\n' })

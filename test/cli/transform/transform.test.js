@@ -25,7 +25,7 @@ const server = await serve(t, ['affine.onnx', 'shout', digits], {
 })
 const model = (name) => `${server.inference}/predictions/${name}`
 const row = (n) => `{"instances": [[${n}, 0, 0, 0]]}`
-const answer = (n) => ({ predictions: [[2 * n + 1, 1, 1, 1]] })
+const response = (n) => ({ predictions: [[2 * n + 1, 1, 1, 1]] })
 
 t.test('each file of a folder is a request, and subfolders are mirrored', async (t) => {
   const image = readFileSync(join(digits, 'sample.png'))
@@ -56,7 +56,12 @@ t.test('a failed record keeps its line, and is in the report', async (t) => {
   t.equal(code, 1)
   t.match(stderr, /^error: 1 of 4 records failed; .*rows\.jsonl, line 4: 400 [^\n]+\n$/)
   const { 'rows.jsonl.out': output, 'failed-records.jsonl': report } = outputs()
-  t.match(jsonLines(output), [answer(0), answer(1), { status: 400, error: /shape/ }, answer(3)])
+  t.match(jsonLines(output), [
+    response(0),
+    response(1),
+    { status: 400, error: /shape/ },
+    response(3),
+  ])
   t.match(jsonLines(report), [{ file: 'rows.jsonl', record: 3, line: 4, status: 400 }])
 })
 
@@ -102,9 +107,9 @@ t.test('a wrong key or model stops the run, and the mended command passes', asyn
   t.strictSame(outputs(), {})
 
   const keys = tempFolder(t, { headers: `Authorization: Bearer ${key}\r\n` })
-  const mended = await run(model('affine'), '--split', 'line', '-H', `@${keys}/headers`)
-  t.equal(mended.code, 0)
-  t.strictSame(jsonLines(outputs()['rows.jsonl.out']), rows.map(answer))
+  const fixed = await run(model('affine'), '--split', 'line', '-H', `@${keys}/headers`)
+  t.equal(fixed.code, 0)
+  t.strictSame(jsonLines(outputs()['rows.jsonl.out']), rows.map(response))
 })
 
 t.test('a usage error exits with 2 and one line', async (t) => {
@@ -134,6 +139,6 @@ t.test('the size of a group does not change how /invocations reads a line', asyn
   for (const size of ['1', '2']) {
     const { run, outputs } = workspace(t, { 'rows.jsonl': '[0,0,0,0]\n{"features":[1,0,0,0]}\n' })
     await run(url, '--split', 'line', '--records-per-request', size, ...withKey)
-    t.strictSame(jsonLines(outputs()['rows.jsonl.out']), [answer(0), answer(1)])
+    t.strictSame(jsonLines(outputs()['rows.jsonl.out']), [response(0), response(1)])
   }
 })

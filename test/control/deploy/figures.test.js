@@ -206,8 +206,8 @@ t.test('a rollout objects to faults and to slowness, but not to chance', async (
   t.match(judge({}, true, { maxP90Ms: 50 }), /maxP90Ms/)
 })
 
-t.test('an answer is of no use if it is empty, or its numbers are not finite', async (t) => {
-  const flawOf = (data) => problemIn({ contentType: 'text/plain', data }, false)
+t.test('a response is of no use if it is empty, or its numbers are not finite', async (t) => {
+  const problemOf = (data) => problemIn({ contentType: 'text/plain', data }, false)
   const useless = {
     NaN: [
       '{"y":[[1,"NaN"]]}',
@@ -221,8 +221,8 @@ t.test('an answer is of no use if it is empty, or its numbers are not finite', a
     '-Infinity': ['["-Infinity","-Infinity"]'],
     empty: ['', ' \n', 'null', '{"y":[null,null]}'],
   }
-  for (const [flaw, texts] of Object.entries(useless))
-    for (const text of texts) t.match(flawOf(text), flaw, text)
+  for (const [problem, texts] of Object.entries(useless))
+    for (const text of texts) t.match(problemOf(text), problem, text)
   const fine = [
     '[]',
     '0',
@@ -231,7 +231,7 @@ t.test('an answer is of no use if it is empty, or its numbers are not finite', a
     'NaN is no number',
     '["Nan", null]',
   ]
-  for (const text of fine) t.equal(flawOf(text), undefined, text)
+  for (const text of fine) t.equal(problemOf(text), undefined, text)
 })
 
 t.test('a rollback repeats only the requests that no worker has taken', async (t) => {
@@ -287,7 +287,7 @@ t.test('a request that has reached a reward model with effects is not sent again
   t.equal(versionsAsked('canary', true), '2.0')
 })
 
-t.test("a model's latest 200,000 answers are known, and no more are kept", async (t) => {
+t.test("a model's latest 200,000 responses are known, and no more are kept", async (t) => {
   const shelves = {}
   const get = ({ collection: shelf, key }) => shelves[shelf]?.[key]
   const set = ({ collection: shelf, key }, value) =>
@@ -297,18 +297,18 @@ t.test("a model's latest 200,000 answers are known, and no more are kept", async
     list: (shelf) => Object.values(shelves[shelf]),
     transact: (_, change) => change({ get, set }),
   }
-  const answer = (id) => ({ version: '1.0', id: `${id}` })
+  const response = (id) => ({ version: '1.0', id: `${id}` })
   for (const [from, to] of [
     [0, 1500],
     [1500, 200_500],
   ]) {
     const log = new ResponseLog({ store: ledger, mayWrite: () => true, clock: new FakeClock() })
-    for (let id = from; id < to; id++) log.add('m', answer(id))
+    for (let id = from; id < to; id++) log.add('m', response(id))
     await log.close()
   }
   const ids = await new ResponseLog({ store: ledger }).identify(
     'm',
-    [999, 1000, 200_499].map(answer),
+    [999, 1000, 200_499].map(response),
   )
   t.strictSame([ids, ledger.list('answers/m').length], [[undefined, '1000', '200499'], 200])
 })
@@ -331,9 +331,9 @@ t.test('answers are compared, matched with labels, and read for a score', async 
     [{ outputs: { label: [2], probabilities: [[0.1, 0.2, 0.7]] } }, '2'],
     [1.5, '1.50'],
   ]
-  for (const [answer, label] of right) {
-    t.ok(matchesLabel(answer, label), JSON.stringify(answer))
-    t.notOk(matchesLabel(answer, 'other'))
+  for (const [response, label] of right) {
+    t.ok(matchesLabel(response, label), JSON.stringify(response))
+    t.notOk(matchesLabel(response, 'other'))
   }
   t.strictSame(
     [[0.5], { LABEL_0: 0.5 }, { outputs: { y: [[0.5]] } }].map((it) => scoreIn(it)),

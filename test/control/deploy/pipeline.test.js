@@ -81,7 +81,7 @@ score: {data: test.jsonl, min: 0.2}
   },
 )
 
-t.test('a served scorer judges the answers, of a handler that the spec brings', async (t) => {
+t.test('a served scorer judges the responses, of a handler that the spec brings', async (t) => {
   const server = await serve(t, [...openApi, '--models', 'length'], {
     files: {
       ...files,
@@ -149,7 +149,7 @@ t.test('the same spec joins a deployment, another waits, and a cancel ends it', 
   t.equal((await server.manage('GET', '/deployments/none')).status, 404)
 })
 
-t.test('a spec with a slip is refused at once, with its line and the fix', async (t) => {
+t.test('a spec with a mistake is rejected at once, with its line and the fix', async (t) => {
   const server = await serve(
     t,
     [...openApi, '--models', 'm=affine.onnx', '--set', 'allowed_urls=https://.*'],

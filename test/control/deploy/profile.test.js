@@ -38,7 +38,7 @@ t.test('it prints a table and a chart, or the same as JSON', async (t) => {
   t.match(stdout, /With a p90 within 60000 ms: [\d.]+ a second/)
 })
 
-t.test('any server gets that many callers at once, and its failures are counted', async (t) => {
+t.test('any server gets that many clients at once, and its failures are counted', async (t) => {
   const waiting = []
   const host = await webHost(t, {
     '/': async (request, response) => {

@@ -7,7 +7,7 @@ import { lenient, row, serveLive } from './rollout-support.js'
 const models = ['graph', 'kept', 'rated'].map((name) => `${name}=one.onnx`)
 const { server, rollOut } = await serveLive(t, models)
 
-t.test("a graph goes through shadow and canary to default, despite callers' errors", async (t) => {
+t.test("a graph goes through shadow and canary to default, despite clients' errors", async (t) => {
   let sent = 0
   const send = () => server.predict('graph', ++sent % 3 === 0 ? { inputs: { z: [1] } } : row)
   const rollout = { ...lenient, canary: undefined }
@@ -24,7 +24,7 @@ t.test("a graph goes through shadow and canary to default, despite callers' erro
 })
 
 t.test(
-  'a broken, a slow and a hung version are rolled back with no error for a caller',
+  'a broken, a slow and a hung version are rolled back with no error for a client',
   async (t) => {
     const tensor = { name: 'x', shape: [1, 4], datatype: 'FP32', data: [1, 2, 3, 4] }
     const body = { inputs: [tensor], parameters: { binary_data_output: true } }

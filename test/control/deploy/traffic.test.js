@@ -33,23 +33,23 @@ const report = async (server) => (await server.manage('GET', '/models/m/traffic'
 const statuses = async (server) =>
   (await report(server)).versions.map(({ status }) => status).join()
 
-async function answersOf(server, count, headersAt = () => ({})) {
-  const answers = []
+async function responsesOf(server, count, headersAt = () => ({})) {
+  const responses = []
   for (let at = 0; at < count; at++) {
     const { text, headers } = await server.predict('m', 'x', { headers: headersAt(at) })
-    answers.push(`${text} ${decodeURIComponent(headers.get('x-model-version'))}`)
+    responses.push(`${text} ${decodeURIComponent(headers.get('x-model-version'))}`)
   }
-  return answers
+  return responses
 }
 
-/** New answers of these versions. */
+/** New responses of these versions. */
 const pairOf = (server, ...versions) => Promise.all(versions.map((it) => answerBy(server, 'm', it)))
 const judge = (server, pair) => sendFeedback(server, 'm', ...pair)
 const judgeNew = async (server, ...versions) => judge(server, await pairOf(server, ...versions))
 
 t.test('weights divide the traffic, survive a crash, and go with set-default', async (t) => {
   const first = await serveVersions(t, Object.keys(versions))
-  t.strictSame(await answersOf(first, 1), ['one 1.0'])
+  t.strictSame(await responsesOf(first, 1), ['one 1.0'])
   const set = await setTraffic(first, '{\n\t"weights": {\n\t\t"2.0": 3, "trois é": 1}\n}')
   t.strictSame(
     set.body.versions.map(({ status, percent }) => [status, percent]),
@@ -62,27 +62,27 @@ t.test('weights divide the traffic, survive a crash, and go with set-default', a
   await first.stop('SIGKILL')
 
   const server = await serve(t, openApi, { cwd: first.cwd })
-  t.strictSame(new Set(await answersOf(server, 80)), new Set(['two 2.0', 'three trois é']))
-  t.equal((await server.predict('m/1.0', 'x')).text, 'one', 'a caller can still name a version')
+  t.strictSame(new Set(await responsesOf(server, 80)), new Set(['two 2.0', 'three trois é']))
+  t.equal((await server.predict('m/1.0', 'x')).text, 'one', 'a client can still name a version')
   await server.manage('DELETE', '/models/m/2.0')
   t.strictSame((await report(server)).weights, { 'trois é': 1 })
   await server.manage('PUT', '/models/m/1.0/set-default')
-  t.strictSame(new Set(await answersOf(server, 10)), new Set(['one 1.0']))
+  t.strictSame(new Set(await responsesOf(server, 10)), new Set(['one 1.0']))
 })
 
-t.test("a caller's key keeps it on one version, over HTTP, gRPC and jobs", async (t) => {
+t.test("a client's key keeps it on one version, over HTTP, gRPC and jobs", async (t) => {
   const server = await serveVersions(t)
   await setTraffic(server, { weights: { '1.0': 1, '2.0': 1 }, stickyHeader: 'X-User' })
   const user = (at) => ({ 'x-user': `u${at}` })
-  const plain = await answersOf(server, 20, user)
+  const plain = await responsesOf(server, 20, user)
   t.equal(new Set(plain).size, 2)
-  t.strictSame(await answersOf(server, 20, user), plain)
+  t.strictSame(await responsesOf(server, 20, user), plain)
   t.strictSame(
-    await answersOf(server, 20, (at) => ({ ...user(at), 'idempotency-key': `k${at}` })),
+    await responsesOf(server, 20, (at) => ({ ...user(at), 'idempotency-key': `k${at}` })),
     plain,
   )
   t.strictSame(
-    await answersOf(server, 20, (at) => ({ 'idempotency-key': `k${at}` })),
+    await responsesOf(server, 20, (at) => ({ 'idempotency-key': `k${at}` })),
     plain,
     'a repeat is the same job',
   )
@@ -93,37 +93,40 @@ t.test("a caller's key keeps it on one version, over HTTP, gRPC and jobs", async
   }
 })
 
-t.test('bad weights and bad feedback are refused with the cause, and change nothing', async (t) => {
-  const server = await serveVersions(t)
-  const refusals = [
-    [{ weights: { '3.0': 1 } }, 404, /3.0 does not exist/],
-    [{ weights: { '1.0': -1 } }, 400, /weights.1.0 must be a number from 0/],
-    [{ weights: { '1.0': 0 } }, 400, /must give some version more than 0/],
-    [{ weights: [90, 10] }, 400, /must be a map of versions/],
-    [{ weight: {} }, 400, /Did you mean weights/],
-    [{ retire: { confidence: 95 } }, 400, /retire.confidence must be a number from 0.5/],
-    ['{"weights": {', 400, /not valid YAML or JSON/],
-    ['', 400, /changes nothing/],
-  ]
-  for (const [body, status, text] of refusals)
-    t.match(await setTraffic(server, body), { status, text })
-  t.equal(
-    (await server.manage('PUT', '/models/other/traffic', { body: { weights: {} } })).status,
-    404,
-  )
-  t.match(await judgeNew(server, '1.0', '9'), { status: 404 })
-  const half = { model: 'm', winner: { id: 'a', version: '1.0' } }
-  t.match(await call(`${server.inference}/feedback`, { method: 'POST', body: half }), {
-    status: 400,
-    text: /loser.id is missing/,
-  })
-  t.match(await report(server), {
-    weights: {},
-    versions: [{ battles: 0, rating: null }, { battles: 0 }],
-  })
-})
+t.test(
+  'bad weights and bad feedback are rejected with the cause, and change nothing',
+  async (t) => {
+    const server = await serveVersions(t)
+    const rejections = [
+      [{ weights: { '3.0': 1 } }, 404, /3.0 does not exist/],
+      [{ weights: { '1.0': -1 } }, 400, /weights.1.0 must be a number from 0/],
+      [{ weights: { '1.0': 0 } }, 400, /must give some version more than 0/],
+      [{ weights: [90, 10] }, 400, /must be a map of versions/],
+      [{ weight: {} }, 400, /Did you mean weights/],
+      [{ retire: { confidence: 95 } }, 400, /retire.confidence must be a number from 0.5/],
+      ['{"weights": {', 400, /not valid YAML or JSON/],
+      ['', 400, /changes nothing/],
+    ]
+    for (const [body, status, text] of rejections)
+      t.match(await setTraffic(server, body), { status, text })
+    t.equal(
+      (await server.manage('PUT', '/models/other/traffic', { body: { weights: {} } })).status,
+      404,
+    )
+    t.match(await judgeNew(server, '1.0', '9'), { status: 404 })
+    const half = { model: 'm', winner: { id: 'a', version: '1.0' } }
+    t.match(await call(`${server.inference}/feedback`, { method: 'POST', body: half }), {
+      status: 400,
+      text: /loser.id is missing/,
+    })
+    t.match(await report(server), {
+      weights: {},
+      versions: [{ battles: 0, rating: null }, { battles: 0 }],
+    })
+  },
+)
 
-t.test('an answer counts only if it was given, and once against each other version', async (t) => {
+t.test('a response counts only if it was given, and once against each other version', async (t) => {
   const server = await serveVersions(t, Object.keys(versions))
   await setTraffic(server, { weights: { '1.0': 1, '2.0': 1 }, retire: true })
   const counts = async (...pair) => (await judge(server, pair)).body.recorded
@@ -162,7 +165,7 @@ t.test('an answer counts only if it was given, and once against each other versi
   const asJob = () => answerBy(server, 'm', '1.0', 'x', { headers: { 'idempotency-key': 'k' } })
   const [once, again] = [await asJob(), await asJob()]
   t.equal(await counts(await fresh('2.0'), again), true)
-  t.equal(await counts(await fresh('2.0'), once), false, "a job's answer is one, however fetched")
+  t.equal(await counts(await fresh('2.0'), once), false, "a job's response is one, however fetched")
   t.equal(await statuses(server), 'deployed,deployed,inactive')
   t.equal((await report(server)).versions[2].battles, 3)
 })
@@ -179,8 +182,8 @@ t.test('a server that keeps no state writes nothing before its first battle', as
 t.test('a pair counts once, also when it is sent at once and after a restart', async (t) => {
   const first = await serveVersions(t)
   const pair = await pairOf(first, '2.0', '1.0')
-  const answers = await Promise.all(Array.from({ length: 8 }, () => judge(first, pair)))
-  t.equal(answers.filter(({ body }) => body.recorded).length, 1)
+  const responses = await Promise.all(Array.from({ length: 8 }, () => judge(first, pair)))
+  t.equal(responses.filter(({ body }) => body.recorded).length, 1)
   t.hasStrict((await judgeNew(first, '1.0', '1.0')).body, { recorded: false })
   const unjudged = await pairOf(first, '2.0', '1.0')
   await first.stop()
@@ -204,7 +207,7 @@ t.test('the rule takes a loser through inactive to torndown, across a restart', 
   const late = await Promise.all(Array.from({ length: 80 }, () => pairOf(first, '1.0', '2.0')))
   for (let pair = 0; pair < 12; pair++) await judgeNew(first, '2.0', '1.0')
   t.equal(await statuses(first), 'inactive,deployed')
-  t.strictSame(new Set(await answersOf(first, 20)), new Set(['two 2.0']))
+  t.strictSame(new Set(await responsesOf(first, 20)), new Set(['two 2.0']))
 
   await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: { tearDownAfter: 0.5 } })
   t.equal(await statuses(first), 'deployed,deployed', 'a weight brings it back')

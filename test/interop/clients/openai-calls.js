@@ -15,9 +15,9 @@ async function outcomeOf({ method, argument, key = usualKey }) {
   const client = new OpenAI({ baseURL: url, apiKey: key, fetch: counting })
   const resource = path.slice(0, -1).reduce((it, name) => it[name], client)
   try {
-    const answer = await resource[path.at(-1)](argument)
+    const response = await resource[path.at(-1)](argument)
     return {
-      result: Symbol.asyncIterator in answer ? await Array.fromAsync(answer) : answer,
+      result: Symbol.asyncIterator in response ? await Array.fromAsync(response) : response,
       tries,
     }
   } catch (error) {

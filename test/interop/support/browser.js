@@ -30,7 +30,7 @@ export async function openConsole(t, browser, server, options = {}) {
   })
   page.on('console', (message) => {
     if (!['error', 'warning'].includes(message.type())) return
-    // Chromium itself reports each answer that is not a success.
+    // Chromium itself reports each response that is not a success.
     faults.push(/responded with a status of (\d+)/.exec(message.text())?.[1] ?? message.text())
   })
   page.on('pageerror', (error) => faults.push(error.stack))

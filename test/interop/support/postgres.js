@@ -15,7 +15,7 @@ import pg from 'pg'
 import { postgresPackages } from './programs.js'
 import { freePorts, startService } from './services.js'
 
-/** PostgreSQL refuses to run as root. */
+/** PostgreSQL rejects to run as root. */
 const user = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {}
 
 /** `newDatabase` resolves with a URL. `stop` takes a signal: SIGQUIT is a crash, and SIGINT a clean stop. */

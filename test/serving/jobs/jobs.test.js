@@ -88,8 +88,8 @@ t.test('a job is accepted, followed and fetched', async (t) => {
 
   const held = jobResult(server, body.id)
   release(server, 'b')
-  for (const answer of [await held, await jobResult(server, body.id)])
-    t.strictSame([answer.status, answer.text], [200, 'X'])
+  for (const response of [await held, await jobResult(server, body.id)])
+    t.strictSame([response.status, response.text], [200, 'X'])
   t.match(await jobStatus(server, body.id), { status: 'succeeded', finishedAt: /Z$/ })
   t.match(await server.run('w', 'y', { headers: { prefer: 'respond-async, wait=170' } }), {
     status: 200,
@@ -97,7 +97,7 @@ t.test('a job is accepted, followed and fetched', async (t) => {
   })
 })
 
-t.test('the result is what the waiting caller would have got', async (t) => {
+t.test('the result is what the waiting client would have got', async (t) => {
   const essence = ({ status, headers, bytes }) => [status, headers.get('content-type'), bytes]
   for (const word of ['json', 'bytes', 'stream', 'refuse']) {
     const { id } = (await server.predict('m', word, asJob)).body
@@ -117,7 +117,7 @@ t.test('the result is what the waiting caller would have got', async (t) => {
   t.equal((await server.predict('nope', '', asJob)).status, 404)
 })
 
-t.test('one key runs once, and another request under it is refused', async (t) => {
+t.test('one key runs once, and another request under it is rejected', async (t) => {
   const both = { headers: { ...asJob.headers, 'idempotency-key': '"k"' } }
   const waiting = [1, 2, 3].map(() => server.predict('m', 'held', withKey('k')))
   const ids = await Promise.all(
@@ -130,12 +130,15 @@ t.test('one key runs once, and another request under it is refused', async (t) =
     t.match((await other).body, { code: 422, type: 'IdempotencyKeyException' })
   }
   release(server, 'm')
-  const answers = [...(await Promise.all(waiting)), await server.predict('m', 'held', withKey('k'))]
+  const responses = [
+    ...(await Promise.all(waiting)),
+    await server.predict('m', 'held', withKey('k')),
+  ]
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     Array(4).fill({ word: 'held' }),
   )
-  t.equal(new Set([...ids, ...answers.map(({ headers }) => headers.get('x-job-id'))]).size, 1)
+  t.equal(new Set([...ids, ...responses.map(({ headers }) => headers.get('x-job-id'))]).size, 1)
 
   const form = new FormData()
   form.set('word', 'form')
@@ -202,7 +205,7 @@ t.test('a job waits out a node with no workers, and goes on from where it was', 
   t.strictSame(notes(server), ['a x', 'b x', 'c x'])
 })
 
-t.test('an answer that cannot be kept says so', async (t) => {
+t.test('a response that cannot be kept says so', async (t) => {
   const { body } = await server.predict('m', 'x'.repeat(50_000), withKey('large'))
   t.match(body, { code: 500, message: /over job_results_size \(50000\)/ })
 })
@@ -240,11 +243,11 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   )
   const submit = (key) =>
     jobs.submit({ kind: 'model', name: 'm' }, { id: 'r', headers: {}, body: Buffer.of() }, key)
-  const answerOf = async ({ id }) =>
+  const responseOf = async ({ id }) =>
     (await jobs.result(id, Number.POSITIVE_INFINITY, () => {})).response.outcome
 
   const first = await submit('k')
-  await answerOf(first)
+  await responseOf(first)
   await clock.advance(5000)
   t.equal((await submit('k')).id, first.id)
   await clock.advance(1)
@@ -257,7 +260,7 @@ t.test('with time, answers and keys expire, and a job with no target gives up', 
   await clock.advance(5000)
   t.equal((await jobs.get(stuck.id)).status, 'queued')
   await clock.advance(500)
-  t.match(await answerOf(stuck), { failure: { code: 'UNAVAILABLE', detail: 'No workers.' } })
+  t.match(await responseOf(stuck), { failure: { code: 'UNAVAILABLE', detail: 'No workers.' } })
 })
 
 t.test('after crashes, suspects take turns, and no job runs beside a last attempt', async (t) => {

@@ -78,17 +78,17 @@ const serverPort = Number(new URL(server.inference).port)
 /** A balancer in front of the server. After `idleMs` of silence, `onIdle` deals with both sides. */
 async function balancer(t, idleMs, onIdle) {
   const sockets = []
-  const proxy = createServer((caller) => {
+  const proxy = createServer((client) => {
     const upstream = connect(serverPort, '127.0.0.1')
     sockets.push(
-      caller.on('error', () => {}),
+      client.on('error', () => {}),
       upstream.on('error', () => {}),
     )
-    caller.pipe(upstream).pipe(caller)
+    client.pipe(upstream).pipe(client)
     upstream.setTimeout(idleMs).once('timeout', () => {
-      upstream.unpipe(caller)
-      caller.unpipe(upstream)
-      caller.resetAndDestroy()
+      upstream.unpipe(client)
+      client.unpipe(upstream)
+      client.resetAndDestroy()
       onIdle(upstream)
     })
   }).listen(0, '127.0.0.1')
@@ -126,7 +126,7 @@ t.test('a plain request that is cut off is dropped, and the server says so', asy
   release(server, 'plain')
 })
 
-t.test('an answer that is sent into a forgotten connection is noticed too', async (t) => {
+t.test('a response that is sent into a forgotten connection is noticed too', async (t) => {
   const url = await balancer(t, 1100, forget)
   await t.rejects(
     call(`${url}/wfpredict/long`, {
@@ -142,22 +142,27 @@ t.test('an answer that is sent into a forgotten connection is noticed too', asyn
   t.equal(await undelivered(), 2)
 })
 
-t.test('with a key and a retry, the caller gets the answer, and no node runs twice', async (t) => {
-  for (const [word, onIdle] of [
-    ['cut', cut],
-    ['forgotten', forget],
-  ]) {
-    const url = await balancer(t, 200, onIdle)
-    let resets = 0
-    const answer = await until(() =>
-      call(`${url}/wfpredict/long`, { method: 'POST', body: word, ...withKey(word) }).catch(() => {
-        if (++resets === 3) release(server, word)
-      }),
-    )
-    t.equal(answer.text, `${word} 1 2 3 4 5 done`)
-    t.strictSame(nodesRunFor(word), everyNodeOnce(word))
-  }
-})
+t.test(
+  'with a key and a retry, the client gets the response, and no node runs twice',
+  async (t) => {
+    for (const [word, onIdle] of [
+      ['cut', cut],
+      ['forgotten', forget],
+    ]) {
+      const url = await balancer(t, 200, onIdle)
+      let resets = 0
+      const response = await until(() =>
+        call(`${url}/wfpredict/long`, { method: 'POST', body: word, ...withKey(word) }).catch(
+          () => {
+            if (++resets === 3) release(server, word)
+          },
+        ),
+      )
+      t.equal(response.text, `${word} 1 2 3 4 5 done`)
+      t.strictSame(nodesRunFor(word), everyNodeOnce(word))
+    }
+  },
+)
 
 t.test('with respond-async and polling, likewise', async (t) => {
   const url = await balancer(t, 2000, cut)

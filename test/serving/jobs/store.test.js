@@ -29,7 +29,7 @@ testLedger(t, async (t) => {
   return { ledger: await reopen(), reopen }
 })
 
-t.test('a store of a newer format is refused', async (t) => {
+t.test('a store of a newer format is rejected', async (t) => {
   const folder = join(tempFolder(t), 'jobs')
   const root = open({ path: folder })
   await root.openDB({ name: 'meta' }).put('format', 3)

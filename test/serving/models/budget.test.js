@@ -103,7 +103,7 @@ t.test('models share one budget as they come and go, with no failed request', as
 
   let isChanging = true
   const statuses = new Set()
-  const caller = (async () => {
+  const client = (async () => {
     while (isChanging)
       statuses.add((await server.predict('a', { inputs: [Array(1024).fill(1)] })).status)
   })()
@@ -115,6 +115,6 @@ t.test('models share one budget as they come and go, with no failed request', as
   await server.manage('DELETE', '/models/b')
   await until(async () => (await threadsOf('a')) === '2,2,2,2')
   isChanging = false
-  await caller
+  await client
   t.strictSame([...statuses], [200])
 })

@@ -27,7 +27,7 @@ function plan(settings, gpus, numberOfGpu) {
   }
 }
 
-t.test('the providers to try, and their devices ("!" refuses a software adapter)', async (t) => {
+t.test('the providers to try, and their devices ("!" rejects a software adapter)', async (t) => {
   const cases = [
     [{}, bare, undefined, 'cpu'],
     [{}, fourNvidia, undefined, 'cuda0123 webgpu! cpu'],

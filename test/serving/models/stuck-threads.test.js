@@ -34,8 +34,8 @@ t.test('a thread inside a native run is set aside, and never ended', async (t) =
 t.test('at the limit the model is down and says why, until a thread returns', async (t) => {
   const server = await start(t, 'maxStuckWorkers: 1')
   await server.predict('spin', turns(5000))
-  const refused = await server.predict('spin', shortRun)
-  t.match(refused.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
+  const rejected = await server.predict('spin', shortRun)
+  t.match(rejected.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
   t.equal(await statesOf(server, 'spin'), 'stuck')
   t.equal((await call(`${server.inference}/ping`)).status, 500)
   t.match((await server.describe('spin')).fault, /stuck/)

@@ -11,7 +11,7 @@ const noWorkers = /^A model cannot keep its workers running. The server's log ha
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
   const server = await serve(t, ['spin'], { files: modelFolder('spin', spinning) })
-  const answer = server.predict('spin', spinning.long)
+  const response = server.predict('spin', spinning.long)
   await until(async () => (await statesOf(server, 'spin')).includes('busy'))
   t.equal((await call(`${server.inference}/ping`)).status, 200)
   t.equal(
@@ -19,10 +19,10 @@ t.test('the HTTP thread answers while a model runs', async (t) => {
     1,
     'and it is still running',
   )
-  t.strictSame(JSON.parse((await answer).text), { outputs: { y: 0 } })
+  t.strictSame(JSON.parse((await response).text), { outputs: { y: 0 } })
 })
 
-t.test('a worker that dies or hangs has its callers answered, and is replaced', async (t) => {
+t.test('a worker that dies or hangs has its clients answered, and is replaced', async (t) => {
   const server = await serve(t, ['moody'], {
     files: modelFolder('moody', { ...moody, yaml: 'responseTimeout: 1' }),
   })
@@ -48,7 +48,7 @@ t.test('a worker that dies or hangs has its callers answered, and is replaced', 
 })
 
 t.test(
-  'when workers keep failing to load, callers are told at once, and only the log says why',
+  'when workers keep failing to load, clients are told at once, and only the log says why',
   async (t) => {
     const server = await serve(t, ['moody'], {
       files: modelFolder('moody', { ...moody, yaml: 'maxRetryTimeoutInSec: 0.3' }),
@@ -88,7 +88,7 @@ t.test('/ping is unhealthy as soon as no worker can start, and recovers unaided'
   t.equal((await server.describe('moody')).fault, undefined)
 })
 
-t.test('a worker whose heap runs out costs only its own callers', async (t) => {
+t.test('a worker whose heap runs out costs only its own clients', async (t) => {
   const env = { NODE_OPTIONS: '--max-old-space-size=128' }
   const server = await serve(t, ['m'], { env, files: modelFolder('m', models.exhausting) })
   t.match((await server.predict('m', 'hoard')).body, { code: 507, detail: /out of memory/ })
@@ -102,9 +102,9 @@ t.test("handlers get neither the listed variables nor the server's keys", async 
     env,
     files: modelFolder('m', models.variables),
   })
-  const answer = await server.predict('m', '', { headers: { authorization: `Bearer ${key}` } })
+  const response = await server.predict('m', '', { headers: { authorization: `Bearer ${key}` } })
   t.strictSame(
-    Object.keys(env).filter((name) => name in JSON.parse(answer.text)),
+    Object.keys(env).filter((name) => name in JSON.parse(response.text)),
     ['MY_AWS_REGION'],
   )
 })

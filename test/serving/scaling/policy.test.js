@@ -21,7 +21,7 @@ const idle = {
   isServiceKnown: true,
   backlogMs: 0,
 }
-const usual = {
+const defaults = {
   serving: 1,
   starting: 0,
   batchSize: 1,
@@ -31,7 +31,7 @@ const usual = {
 }
 const times = { sinceMs: 50, scaleDownMs: 60_000 }
 const decide = (demand, supply) =>
-  decideWorkers({ ...idle, ...demand }, { ...usual, ...supply }, noHistory, times)
+  decideWorkers({ ...idle, ...demand }, { ...defaults, ...supply }, noHistory, times)
 
 t.test('the policy sees the whole demand, and meets it in one step', async (t) => {
   const cases = [
@@ -103,7 +103,7 @@ t.test('it stays within its limits, and never asks twice for the same demand', a
 })
 
 t.test('workers that compute are held to the cores, and those that wait are not', async (t) => {
-  const most = (change) =>
+  const max = (change) =>
     maxWorkersFor({ cores: 8, computingShare: 1, threadsPerWorker: 1, serviceMs: 50, ...change })
   t.strictSame(
     [
@@ -112,7 +112,7 @@ t.test('workers that compute are held to the cores, and those that wait are not'
       { threadsPerWorker: 4 },
       { serviceMs: 0.05 },
       { computingShare: 0.1 },
-    ].map(most),
+    ].map(max),
     [8, 8, 2, 7, 80],
   )
 })
@@ -212,7 +212,7 @@ t.test('under steady random arrivals, or regular bursts, the count settles', asy
     })
     const random = seeded(1)
     await pass(900_000, () => {
-      for (let tries = 0; tries < 10; tries++) if (random() < perSecond / 200) send()
+      for (let attempts = 0; attempts < 10; attempts++) if (random() < perSecond / 200) send()
     })
     t.comment(`${perSecond} a second: ${moves.map(({ to, at }) => `${to}@${at / 1000}`).join(' ')}`)
     t.ok(moves.filter(({ at }) => at > 300_000).length <= 2, `at ${perSecond} a second`)

@@ -17,13 +17,13 @@ export async function scaleForBurst(t, handler, size, maxWorkers, args) {
   const server = await serve(t, ['m', ...args], {
     files: modelFolder('m', { handler, yaml: range(1, 1, 'jobQueueSize: 200') }),
   })
-  const answers = many(size, () => server.predict('m', 'x'))
+  const responses = many(size, () => server.predict('m', 'x'))
   await untilQueued(server, 'm', size - 1)
   await server.manage('PUT', `/models/m?min_worker=1&max_worker=${maxWorkers}`)
   const { msg, to } = await server.logged(/^Scaling/)
   await until(async () => (await statesOf(server, 'm')) === Array(to).fill('busy').join())
   openGate(server, 'm')
-  t.strictSame(new Set((await answers).map(({ status }) => status)), new Set([200]))
+  t.strictSame(new Set((await responses).map(({ status }) => status)), new Set([200]))
   t.strictSame(movesOf(server, 'm'), [to], 'in one decision')
   return msg
 }

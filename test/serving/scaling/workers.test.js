@@ -29,18 +29,18 @@ t.test("waiting jobs count, and scale a workflow's node", async (t) => {
   t.strictSame(movesOf(server, 'w__slow'), [5])
 })
 
-t.test('refused callers are part of the demand', async (t) => {
+t.test('rejected clients are part of the demand', async (t) => {
   const server = await serve(t, ['m'], {
     files: modelFolder('m', { handler: gatedHandler, yaml: range(1, 1, 'jobQueueSize: 2') }),
   })
-  const answers = many(10, () => server.predict('m', 'x'))
+  const responses = many(10, () => server.predict('m', 'x'))
   await until(
     async () =>
       metricValue(await server.scrape(), 'ortserve_requests_total', { outcome: 'refused' }) === 7,
   )
   t.ok(Number(/^ortserve_demand (.*)$/m.exec(await server.scrape())[1]) > 6)
   openGate(server, 'm')
-  await answers
+  await responses
 })
 
 t.test('a model loads once for all who wait, and goes to zero when it is idle', async (t) => {
@@ -74,12 +74,12 @@ t.test('five models take turns in room for two, and only an idle one makes room'
     order,
   )
   for (const name of names) t.equal((await server.predict(name, 'x')).text, name)
-  let [loaded, most] = [0, 0]
+  let [loaded, max] = [0, 0]
   for (const { from, to } of server.logs.filter((it) => it.to !== undefined)) {
     loaded += to - from
-    most = Math.max(most, loaded)
+    max = Math.max(max, loaded)
   }
-  t.strictSame([most, movesOf(server, 'busy')], [2, [1]])
+  t.strictSame([max, movesOf(server, 'busy')], [2, [1]])
   t.match(await server.predict('large', 'x'), {
     status: 503,
     text: /needs about 67.1 MB, and memory_budget leaves 25.2 MB/,
@@ -88,11 +88,14 @@ t.test('five models take turns in room for two, and only an idle one makes room'
   t.equal((await held).text, 'kept')
 })
 
-t.test('a job that can get no worker rests between tries, and ends with its model', async (t) => {
-  const files = modelFolder('m', { handler: answering('1'), yaml: range(0, 1) })
-  const server = await serve(t, ['m', ...openApi, '--set', 'memory_budget=1'], { files })
-  const { id } = (await server.predict('m', 'x', asJob)).body
-  await until(async () => /^ortserve_jobs{status="queued"} 1$/m.test(await server.scrape()))
-  t.equal((await server.manage('DELETE', '/models/m')).status, 200)
-  t.match(await jobResult(server, id), { status: 503, text: /memory_budget leaves/ })
-})
+t.test(
+  'a job that can get no worker rests between attempts, and ends with its model',
+  async (t) => {
+    const files = modelFolder('m', { handler: answering('1'), yaml: range(0, 1) })
+    const server = await serve(t, ['m', ...openApi, '--set', 'memory_budget=1'], { files })
+    const { id } = (await server.predict('m', 'x', asJob)).body
+    await until(async () => /^ortserve_jobs{status="queued"} 1$/m.test(await server.scrape()))
+    t.equal((await server.manage('DELETE', '/models/m')).status, 200)
+    t.match(await jobResult(server, id), { status: 503, text: /memory_budget leaves/ })
+  },
+)

@@ -1,4 +1,4 @@
-// Makes the fixtures beside it: node test/state/written-by-0.1.0/record.js FOLDER_OF_THE_BUILT_RELEASE
+// Makes the fixtures beside it: node test/storage/written-by-0.1.0/record.js FOLDER_OF_THE_BUILT_RELEASE
 // The release gets the same calls on the embedded store and on PostgreSQL, and is killed at work.
 import assert from 'node:assert/strict'
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
