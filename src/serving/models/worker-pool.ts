@@ -213,7 +213,7 @@ export class WorkerPool {
     throw error
   }
 
-  #onLoss(member: PooledWorker, { kind, message, summary, quote }: WorkerLoss): void {
+  #onLoss(member: PooledWorker, { kind, message, quote }: WorkerLoss): void {
     const { clock, logger, observer, onLoss } = this.options
     const wasServing = member.state === 'serving'
     // The clients in a retiring worker's last batch are also told that the log has the cause.

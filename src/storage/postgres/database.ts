@@ -121,9 +121,8 @@ export class Database {
           return pool
         } catch (error) {
           if (this.#suspendedBy !== undefined) throw error
-          const code = loginErrorOf(error)
           // That a server has no TLS says less than why it rejected the plain connection.
-          if (pool === ways[0] || code !== 'NO_TLS') failure = error
+          if (pool === ways[0] || loginErrorOf(error) !== 'NO_TLS') failure = error
           if (!isTlsRejection(error)) break
         }
       }
@@ -164,8 +163,7 @@ export class Database {
     const cause = (messageOf(error) || systemCodeOf(error))?.replace(/\.$/, '')
     const isPermanent =
       (error instanceof pg.DatabaseError && permanentErrors.test(error.code ?? '')) ||
-      /^SASL/.test(cause ?? '') ||
-      isTlsRejection(error)
+      loginErrorOf(error) !== undefined
     if (isPermanent)
       throw new ServeError(
         'INTERNAL',
@@ -180,14 +178,23 @@ export class Database {
   }
 }
 
-/**
- * Whether TLS, or the lack of it, is the cause. 28000 is for a connection that pg_hba.conf bars.
- * node-postgres gives its own TLS errors no code, so only their text tells.
- */
+/** Whether TLS, or the lack of it, is the cause. */
 function isTlsRejection(error: unknown): boolean {
-  if (error instanceof pg.DatabaseError)
-    return error.code === '28000' || /SSL|TLS/.test(error.message)
-  return /SSL|certificate|CERT|CRL/.test(`${messageOf(error)} ${systemCodeOf(error)}`)
+  const code = loginErrorOf(error)
+  return code === 'NO_TLS' || code === 'TLS'
+}
+
+/** Why a connection was rejected. node-postgres gives most of these no code, so only their text tells. */
+function loginErrorOf(error: unknown): 'NO_TLS' | 'TLS' | 'PASSWORD' | undefined {
+  const message = messageOf(error)
+  if (/does not support SSL/.test(message)) return 'NO_TLS'
+  // 28000 is for a connection that pg_hba.conf bars, as it may for having TLS or for lacking it.
+  const isTls =
+    error instanceof pg.DatabaseError
+      ? error.code === '28000' || /SSL|TLS/.test(message)
+      : /SSL|certificate|CERT|CRL/.test(`${message} ${systemCodeOf(error)}`)
+  if (isTls) return 'TLS'
+  return message.startsWith('SASL') ? 'PASSWORD' : undefined
 }
 
 export function lockOf(subject: string): number {

@@ -120,7 +120,7 @@ t.test('a plain request that is cut off is dropped, and the server says so', asy
     }),
   )
   t.match(await server.logged(({ requestId, level }) => requestId === 'p1' && level === 'warn'), {
-    msg: /answer of workflow long could not be delivered: the connection closed after .*Idempotency-Key/,
+    msg: /response of workflow long could not be delivered: the connection closed after .*Idempotency-Key/,
   })
   t.equal(await undelivered(), 1)
   release(server, 'plain')
