@@ -2,7 +2,7 @@ import { lstat, rm } from 'node:fs/promises'
 import { connect } from 'node:net'
 import { systemCodeOf } from '../core/errors.js'
 
-const greetingLimitMs = 500
+const greetingTimeoutMs = 500
 
 /**
  * Resolves with what the program that listens on a socket says first, which may be nothing. If it
@@ -10,17 +10,17 @@ const greetingLimitMs = 500
  */
 export async function greetOrRemove(path: string): Promise<string | undefined> {
   const greeting = await new Promise<string | undefined>((resolve) => {
-    let said: string | undefined = ''
+    let received: string | undefined = ''
     const socket = connect(path).setEncoding('utf8')
-    socket.setTimeout(greetingLimitMs, () => socket.destroy())
+    socket.setTimeout(greetingTimeoutMs, () => socket.destroy())
     socket.once('data', (text: string) => {
-      said = text
+      received = text
       socket.destroy()
     })
     socket.on('error', (error) => {
-      if (['ECONNREFUSED', 'ENOENT'].includes(systemCodeOf(error) ?? '')) said = undefined
+      if (['ECONNREFUSED', 'ENOENT'].includes(systemCodeOf(error) ?? '')) received = undefined
     })
-    socket.once('close', () => resolve(said))
+    socket.once('close', () => resolve(received))
   })
   const isLeftOver =
     greeting === undefined && (await lstat(path).catch(() => undefined))?.isSocket()

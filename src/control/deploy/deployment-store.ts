@@ -28,21 +28,21 @@ export class DeploymentStore {
   readonly #replica: string
 
   constructor(
-    private readonly ledger: RecordStore,
+    private readonly recordStore: RecordStore,
     private readonly cluster: Cluster | undefined,
   ) {
     this.#replica = cluster?.replica ?? 'alone'
   }
 
   list(): Promise<Deployment[]> {
-    return this.ledger.list(deploymentCollection)
+    return this.recordStore.list(deploymentCollection)
   }
 
   /** Resolves with false, and stores nothing, if another deployment of that model is under way. */
   create(deployment: Deployment): Promise<boolean> {
     const { id, name } = deployment
     const [claim, address] = addressesOf(name, id)
-    return this.ledger.transact([claim, address], (records) => {
+    return this.recordStore.transact([claim, address], (records) => {
       if (records.get(claim)?.id !== undefined) return false
       records.set(claim, { name, id, replica: this.#replica })
       records.set(address, deployment)
@@ -54,7 +54,7 @@ export class DeploymentStore {
   save(deployment: Deployment): Promise<Claim | undefined> {
     const copy = structuredClone(deployment)
     const [claimed, address] = addressesOf(copy.name, copy.id)
-    return this.ledger.transact([claimed, address], (records) => {
+    return this.recordStore.transact([claimed, address], (records) => {
       const claim = records.get(claimed)
       if (claim?.id !== copy.id || claim.replica !== this.#replica) return undefined
       records.set(address, copy)
@@ -68,10 +68,10 @@ export class DeploymentStore {
     const isRunning = async (id: string, replica: string): Promise<boolean | undefined> =>
       replica === this.#replica ? running.has(id) : this.cluster?.isAlive(replica)
     const adopted: Deployment[] = []
-    for (const { name, id, replica } of await this.ledger.list<Claim>(claimCollection)) {
+    for (const { name, id, replica } of await this.recordStore.list<Claim>(claimCollection)) {
       if (id === undefined || (await isRunning(id, replica))) continue
       const [claimed, address] = addressesOf(name, id)
-      const deployment = await this.ledger.transact([claimed, address], (records) => {
+      const deployment = await this.recordStore.transact([claimed, address], (records) => {
         const claim = records.get(claimed)
         if (claim?.id !== id || claim.replica !== replica) return undefined
         records.set(claimed, { ...claim, replica: this.#replica })
@@ -85,7 +85,7 @@ export class DeploymentStore {
   /** Its server sees this when it next saves. */
   requestCancel({ id, name }: Pick<Deployment, 'id' | 'name'>): Promise<void> {
     const [claimed] = addressesOf(name, id)
-    return this.ledger.transact([claimed], (records) => {
+    return this.recordStore.transact([claimed], (records) => {
       const claim = records.get(claimed)
       if (claim?.id === id) records.set(claimed, { ...claim, isCancelled: true })
     })

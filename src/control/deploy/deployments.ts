@@ -96,10 +96,10 @@ export class Deployments {
   }
 
   async #admit(spec: Spec): Promise<{ id: string; isNew: boolean }> {
-    const { registry, clock, allowedUrls, cluster, defaultStore: usualStore } = this.options
+    const { registry, clock, allowedUrls, cluster, defaultStore } = this.options
     if (this.#isSuspended) throw errorFrom(serverStopping)
     requireAllowedStore(spec, allowedUrls)
-    if (cluster !== undefined && spec.store === undefined && !isS3Url(usualStore)) {
+    if (cluster !== undefined && spec.store === undefined && !isS3Url(defaultStore)) {
       const detail = 'Add "store: s3://BUCKET/PREFIX", or a folder that they all have.'
       throw new ServeError('BAD_REQUEST', 'The other replicas could not read the archive', detail)
     }

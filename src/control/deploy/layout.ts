@@ -97,8 +97,8 @@ async function mergedConfig(
 
 /** The file's other values stay as they are written, since Python tells 1.0 from 1, and "no" from no. */
 async function withKeys(path: string, keys: object): Promise<string> {
-  const refuse = (origin: string, fault: string) => new ServeError('INVALID_CONFIG', origin, fault)
-  const { tree } = (await parseYaml(decodeText(await readFile(path)), path, refuse)).file
+  const invalid = (origin: string, cause: string) => new ServeError('INVALID_CONFIG', origin, cause)
+  const { tree } = (await parseYaml(decodeText(await readFile(path)), path, invalid)).file
   const asText = { schema: 'failsafe' }
   const { contents } = parseDocument(stringify(keys, { aliasDuplicateObjects: false }), asText)
   if (!isMap(tree.contents) || !isMap(contents)) return stringify(keys)

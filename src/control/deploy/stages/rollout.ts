@@ -7,7 +7,12 @@ import { rounded, type Spread, spreadOf } from '../../../base/measure/statistics
 import { CanaryRun, type CanaryStep, mayHaveEffects } from '../../../serving/traffic/canary-run.js'
 import { withRetired } from '../../../serving/traffic/ratings.js'
 import { percentsOf } from '../../../serving/traffic/router.js'
-import { type Edit, liveVersions, noTraffic, type Traffic } from '../../../storage/serving-record.js'
+import {
+  type Edit,
+  liveVersions,
+  noTraffic,
+  type Traffic,
+} from '../../../storage/serving-record.js'
 import { withDefault, withTraffic } from '../../edits.js'
 import { modelNamed } from '../../management-service.js'
 import { rollbackReason } from '../canary-analysis.js'
@@ -17,6 +22,7 @@ import { rejection, type Stage, type StageContext } from '../stage.js'
 interface StepReport extends CanaryStep {
   readonly requests: number
   readonly usable: number
+  /** Failed requests. The name is in the API and in stored records. */
   readonly faults: number
   readonly latencyMs: Spread<50 | 90>
   readonly liveLatencyMs: Spread<50 | 90>
