@@ -2,7 +2,7 @@
 import { readdir } from 'node:fs/promises'
 import { basename, join, parse, resolve, sep } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { isFinderLitter, isHousekeeping, isKeyFileName } from '../../base/formats/paths.js'
+import { isHiddenOrCache, isKeyFileName, isMacMetadata } from '../../base/formats/paths.js'
 import { isFolder, resolveLinks, statIfPresent } from '../../base/system/files.js'
 
 /** Files by the name that each will have in an archive or a folder. Values are paths on disk. */
@@ -40,12 +40,12 @@ export async function listFolder(folder: string, depth = Infinity): Promise<File
     const entries = await readdir(path, { withFileTypes: true })
     for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
       const { name } = entry
-      if (isFinderLitter(name)) continue
+      if (isMacMetadata(name)) continue
       const child = join(path, name)
       const kind = entry.isSymbolicLink() ? await statIfPresent(child) : entry
       const holdsKeys = entry.isSymbolicLink() ? await isKeyFile(child) : isKeyFileName(name)
       if (kind?.isFile() && !holdsKeys) files.set(prefix + name, child)
-      if (kind?.isDirectory() && !isHousekeeping(name) && above.length < depth) {
+      if (kind?.isDirectory() && !isHiddenOrCache(name) && above.length < depth) {
         await visit(child, `${prefix}${name}/`, [...above, real])
       }
     }

@@ -1,3 +1,4 @@
+// Reads and writes tar files.
 import { createReadStream } from 'node:fs'
 import { open, stat } from 'node:fs/promises'
 import { pipeline } from 'node:stream'
@@ -5,8 +6,8 @@ import { pipeline as pipelineAsync } from 'node:stream/promises'
 import { createGunzip, createGzip } from 'node:zlib'
 import { Header, Parser, Pax, type ReadEntry } from 'tar'
 import { chunkBytes } from '../../base/system/files.js'
-import type { Packing } from './manifest.js'
 import type { EntryHeader, UnpackTarget } from './unpack.js'
+import type { Packing } from './write.js'
 
 /** An entry's header, followed by the pieces of its content. */
 type Token = (EntryHeader & Pick<ReadEntry, 'type' | 'linkpath'>) | Buffer

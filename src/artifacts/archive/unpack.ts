@@ -1,9 +1,10 @@
+// Unpacks a zip or a tar, within limits, and never outside its folder.
 import { createWriteStream } from 'node:fs'
 import { constants, copyFile, mkdir, stat } from 'node:fs/promises'
 import { basename, dirname, join, posix } from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
-import { confine, isFinderLitter } from '../../base/formats/paths.js'
+import { confine, isMacMetadata } from '../../base/formats/paths.js'
 import { explainStandIn } from '../../base/formats/text-file.js'
 import {
   chunkBytes,
@@ -14,17 +15,29 @@ import {
   statIfPresent,
 } from '../../base/system/files.js'
 
-type Format = 'zip' | 'tar' | 'tar.gz'
+export const unpackLimits = { entries: 200_000, bytes: 512 * 2 ** 30 }
+
+/** Trained weights shrink by less than half. Small archives may hold anything, such as zeros. */
+const expansion = { ratio: 100, aboveBytes: 4 * 2 ** 30 }
+
+const maxNameLength = 1024
+
+/** Linux's limit. */
+const maxLinkSteps = 40
 
 const contentKinds = {
   model: { code: 'INVALID_MODEL', command: 'ortserve archive' },
   workflow: { code: 'INVALID_WORKFLOW', command: 'ortserve archive-workflow' },
 } as const
 
-export interface UnpackOptions {
-  /** What the archive should hold, which decides how a fault is reported. */
+const truncated = 'The archive is truncated. Copy or download it again.'
+const damaged = (cause: string) =>
+  `The archive is damaged (${cause}). Copy, download or make it again.`
+
+interface UnpackOptions {
+  /** What the archive should hold, which decides how an error is reported. */
   readonly holds?: keyof typeof contentKinds
-  readonly limits?: UnpackLimits
+  readonly limits?: typeof unpackLimits
   /** For an archive that came out of another: the size of that one. */
   readonly outerBytes?: number | undefined
   readonly signal?: AbortSignal | undefined
@@ -35,7 +48,7 @@ export async function isArchive(path: string): Promise<boolean> {
   return formatOf(await readHead(path)) !== undefined
 }
 
-/** Unpacks a zip or a tar into an empty folder, which the client removes if this rejects. */
+/** Unpacks a zip or a tar into an empty folder, which the caller removes if this rejects. */
 export async function unpack(
   path: string,
   folder: string,
@@ -59,55 +72,26 @@ export async function unpack(
     else await (await import('./tar.js')).unpackTar(path, format === 'tar.gz', target)
     await target.finish()
   } catch (error) {
-    const fault = orNoRoom(error, name, { folder, setting: 'state_dir' })
-    if (fault instanceof ServeError) throw fault
-    throw new ServeError(code, `Cannot unpack ${name}`, explainFault(fault))
+    const cause = orNoRoom(error, name, { folder, setting: 'state_dir' })
+    if (cause instanceof ServeError) throw cause
+    const libraryCode = systemCodeOf(error) ?? ''
+    const detail = /^(Z|TAR)_/.test(libraryCode) ? damaged(messageOf(error)) : messageOf(error)
+    throw new ServeError(
+      code,
+      `Cannot unpack ${name}`,
+      libraryCode === 'Z_BUF_ERROR' ? truncated : detail,
+    )
   }
 }
 
-function explainFault(error: unknown): string {
-  const code = systemCodeOf(error) ?? ''
-  if (code === 'Z_BUF_ERROR') return truncatedArchive
-  return messageOf(/^(Z|TAR)_/.test(code) ? damagedArchive(messageOf(error)) : error)
-}
-
-function formatOf(head: Buffer): Format | undefined {
+function formatOf(head: Buffer) {
   if (['PK\x03\x04', 'PK\x05\x06'].includes(head.toString('latin1', 0, 4))) return 'zip'
   if (head[0] === 0x1f && head[1] === 0x8b) return 'tar.gz'
   return ['ustar\0', 'ustar '].includes(head.toString('latin1', 257, 263)) ? 'tar' : undefined
 }
 
-export interface UnpackLimits {
-  readonly entries: number
-  readonly bytes: number
-}
-
-export const unpackLimits: UnpackLimits = { entries: 200_000, bytes: 512 * 2 ** 30 }
-
-/** Trained weights shrink by less than half. Small archives may hold anything, such as zeros. */
-const expansion = { ratio: 100, aboveBytes: 4 * 2 ** 30 }
-export const longestName = 1024
-/** Linux's limit. */
-const maxLinkSteps = 40
-
-export const truncatedArchive = 'The archive is truncated. Copy or download it again.'
-
-export function damagedArchive(cause: string): Error {
-  return new Error(`The archive is damaged (${cause}). Copy, download or make it again.`)
-}
-
 export function showBytes(bytes: number): string {
   return bytes > 0 && bytes % 2 ** 30 === 0 ? `${bytes / 2 ** 30} GiB` : `${bytes} bytes`
-}
-
-export interface UnpackRules {
-  /** The archive's file name. */
-  readonly name: string
-  readonly limits: UnpackLimits
-  /** The size of the archive, or of the one that it came in. */
-  readonly packedBytes: number
-  readonly freeBytes: number
-  readonly signal: AbortSignal | undefined
 }
 
 export interface EntryHeader {
@@ -129,16 +113,24 @@ export class UnpackTarget {
 
   constructor(
     private readonly folder: string,
-    readonly rules: UnpackRules,
+    readonly rules: {
+      /** The archive's file name. */
+      readonly name: string
+      readonly limits: typeof unpackLimits
+      /** The size of the archive, or of the one that it came in. */
+      readonly packedBytes: number
+      readonly freeBytes: number
+      readonly signal: AbortSignal | undefined
+    },
   ) {}
 
   /** Checks and counts an entry. Returns its path on disk, or undefined if it is to be skipped. */
   admit({ name, kind, size }: EntryHeader): string | undefined {
     this.rules.signal?.throwIfAborted()
-    if (name.length > longestName) {
+    if (name.length > maxNameLength) {
       throw new Error(
         `The entry ${JSON.stringify(name.slice(0, 80))}... has a name of more than ` +
-          `${longestName} characters, the limit. Shorten it.`,
+          `${maxNameLength} characters, the limit. Shorten it.`,
       )
     }
     const quoted = JSON.stringify(name)
@@ -148,8 +140,8 @@ export class UnpackTarget {
     }
     if (kind === 'device')
       throw new Error(`The entry ${quoted} is a device or a pipe. Leave it out.`)
-    if (!Number.isSafeInteger(size) || size < 0) throw damagedArchive(`${quoted} has no valid size`)
-    const isSkipped = clean === '' || clean.split('/').some(isFinderLitter)
+    if (!Number.isSafeInteger(size) || size < 0) throw this.damaged(`${quoted} has no valid size`)
+    const isSkipped = clean === '' || clean.split('/').some(isMacMetadata)
     this.#entries += 1
     if (!isSkipped) this.#claim(clean, kind === 'folder' ? 'folder' : 'file')
     // Of two entries with one name, the later holds.
@@ -199,11 +191,11 @@ export class UnpackTarget {
   }
 
   damaged(cause: string): Error {
-    return damagedArchive(cause)
+    return new Error(damaged(cause))
   }
 
   truncated(): Error {
-    return new Error(truncatedArchive)
+    return new Error(truncated)
   }
 
   requireFewEntries(count: number): void {

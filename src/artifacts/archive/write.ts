@@ -1,3 +1,4 @@
+// Writes a model's archive, as `ortserve archive` does.
 import { randomUUID } from 'node:crypto'
 import { copyFile, mkdir, rename, rm, writeFile } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
@@ -15,10 +16,16 @@ import {
   handlerEndings,
   isHandlerFile,
   isVersion,
-  type Manifest,
   manifestPath,
-  type Packing,
 } from './manifest.js'
+
+/** What a format's writer is given: the manifest's text, and paths on disk by entry name. */
+export interface Packing {
+  readonly manifestPath: string
+  readonly manifest: string
+  readonly files: ReadonlyMap<string, string>
+  readonly signal: AbortSignal | undefined
+}
 
 /** Writes an archive whole or not at all, and resolves with its path. */
 export async function writeArchive(
@@ -73,11 +80,6 @@ export interface ArchiveRequest {
   readonly sideFiles?: ReadonlyMap<string, string> | undefined
 }
 
-export interface ArchiveContents {
-  readonly manifest: Manifest
-  readonly files: FileList
-}
-
 const recordedHandlers: readonly string[] = [
   ...builtInHandlerNames,
   'base_handler',
@@ -88,7 +90,7 @@ const recordedHandlers: readonly string[] = [
   'TorchScriptHandler',
 ]
 
-export async function gatherContents(request: ArchiveRequest): Promise<ArchiveContents> {
+async function gatherContents(request: ArchiveRequest) {
   const { modelName, runtime, serializedFile, handler = defaultHandler } = request
   requireArchiveName('--model-name', modelName)
   const modelVersion = request.version.trim()

@@ -1,3 +1,5 @@
+// Reads and writes zip files.
+
 import { isUtf8 } from 'node:buffer'
 import { createReadStream, read } from 'node:fs'
 import { open } from 'node:fs/promises'
@@ -7,11 +9,10 @@ import { pipeline as pipelineAsync } from 'node:stream/promises'
 import { crc32, createInflateRaw } from 'node:zlib'
 import type { Entry, ZipFile } from 'yauzl'
 import yauzl from 'yauzl'
-import yazl from 'yazl'
 import { messageOf, systemCodeOf } from '../../base/core/errors.js'
 import { chunkBytes } from '../../base/system/files.js'
-import type { Packing } from './manifest.js'
 import type { EntryHeader, UnpackTarget } from './unpack.js'
+import type { Packing } from './write.js'
 
 const method = { stored: 0, deflated: 8 }
 const otherMethods = new Map([
@@ -32,7 +33,7 @@ export async function unpackZip(path: string, size: number, target: UnpackTarget
     const zip = await yauzl
       .fromRandomAccessReaderPromise(new ZipReader(file.fd, size), size, options)
       .catch(rethrowAsDamage(target))
-    // The directory is checked whole first, so that a refused archive costs no unpacking.
+    // The directory is checked whole first, so that a rejected archive costs no unpacking.
     target.requireFewEntries(zip.entryCount)
     const admitted = []
     let unclaimedBytes = size
@@ -130,10 +131,10 @@ async function* contentOf(
 }
 
 /**
- * Reads a zip's records from a file that the client closes. yauzl's own reader hands any offset
+ * Reads a zip's records from a file that the caller closes. yauzl's own reader hands any offset
  * to Node, and a damaged one then throws where nothing can catch it, which ends the process.
  */
-export class ZipReader extends yauzl.RandomAccessReader {
+class ZipReader extends yauzl.RandomAccessReader {
   constructor(
     private readonly descriptor: number,
     private readonly size: number,
@@ -158,6 +159,7 @@ export async function writeZip(
   compress: boolean,
   { manifestPath, manifest, files, signal }: Packing,
 ): Promise<void> {
+  const { default: yazl } = await import('yazl')
   const file = await open(path, 'wx')
   const zip = new yazl.ZipFile()
   // yazl reports a file that it cannot read on itself, and leaves its output open.

@@ -1,5 +1,4 @@
-// The pieces of an ONNX graph that a patch reads and writes.
-
+// Edits an ONNX graph in its protobuf bytes, without copying its weights.
 import { readFile } from 'node:fs/promises'
 import { elementTypes, type Model } from './graph.js'
 

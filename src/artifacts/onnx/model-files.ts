@@ -1,3 +1,4 @@
+// Which files make up an ONNX model: its graph, its external data and a generator's other graphs.
 import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
@@ -70,19 +71,19 @@ export async function listDataFiles(modelFile: string): Promise<string[]> {
 export async function requireDataFiles(modelFile: string): Promise<string[]> {
   const names = await listDataFiles(modelFile)
   const [folder, file] = [dirname(modelFile), basename(modelFile)]
-  const refuse = (name: string, state: string, fix: string): ServeError =>
+  const invalid = (name: string, state: string, fix: string): ServeError =>
     new ServeError('INVALID_MODEL', `${file} keeps its weights in ${name}, which ${state}`, fix)
   for (const name of names) {
     if (!(await isFile(join(folder, name)))) {
       const hint = await hintAtMissing(folder, name)
-      throw refuse(name, 'is missing', `Put ${name} in the same folder as ${file}.${hint}`)
+      throw invalid(name, 'is missing', `Put ${name} in the same folder as ${file}.${hint}`)
     }
     if (await isLinkedAway(modelFile, name)) {
       const fix = 'Replace the link with a copy of the file, or with a hard link.'
-      throw refuse(name, 'is a link that leads outside its folder', fix)
+      throw invalid(name, 'is a link that leads outside its folder', fix)
     }
-    const standIn = explainPlaceholder(await readHead(join(folder, name)))
-    if (standIn !== undefined) throw refuse(name, 'does not hold them', standIn)
+    const placeholder = explainPlaceholder(await readHead(join(folder, name)))
+    if (placeholder !== undefined) throw invalid(name, 'does not hold them', placeholder)
   }
   return names
 }
@@ -142,7 +143,7 @@ export function otherGraphsOf(name: string, exists: (name: string) => boolean): 
 }
 
 /** The decoder of the set with no suffix, or of the only set. */
-export function usualDecoderAmong(names: readonly string[]): string | undefined {
+export function defaultDecoderAmong(names: readonly string[]): string | undefined {
   const sets = names.map((name) => generatorPartsOf(name, (it) => names.includes(it)))
   const decoders = new Set(sets.flatMap((parts) => parts?.decoder ?? []))
   const merged = [...decoders].filter((name) => name.includes('decoder_model_merged'))
@@ -153,29 +154,30 @@ export function usualDecoderAmong(names: readonly string[]): string | undefined 
   )
 }
 
-const usualNames = ['model.onnx', 'onnx/model.onnx']
-const mostNamesShown = 20
+const defaultNames = ['model.onnx', 'onnx/model.onnx']
+const maxNamesShown = 20
 
 export function onnxFilesAmong(names: readonly string[]): string[] {
   return names.filter((name) => /\.onnx$/i.test(name))
 }
 
 export function listNames(names: readonly string[]): string {
-  const unshown = names.length - mostNamesShown
-  return names.slice(0, mostNamesShown).join(', ') + (unshown > 0 ? ` and ${unshown} more` : '')
+  const unshown = names.length - maxNamesShown
+  return names.slice(0, maxNamesShown).join(', ') + (unshown > 0 ? ` and ${unshown} more` : '')
 }
 
-/** The ONNX file to serve when nothing names one: the one with the usual name, or the only one. */
+/** The ONNX file to serve when nothing names one: the one with a default name, or the only one. */
 export function chooseOnnxFile(
   names: readonly string[],
   source: string,
   howToChoose: (example: string) => string,
 ): string | undefined {
   const candidates = onnxFilesAmong(names)
-  const usual =
-    usualNames.find((name) => candidates.includes(name)) ?? usualDecoderAmong(candidates)
+  const preferred =
+    defaultNames.find((name) => candidates.includes(name)) ?? defaultDecoderAmong(candidates)
   const [first, second] = candidates
-  if (usual !== undefined || first === undefined || second === undefined) return usual ?? first
+  if (preferred !== undefined || first === undefined || second === undefined)
+    return preferred ?? first
   throw new ServeError(
     'INVALID_MODEL',
     `${source} has several ONNX files: ${listNames(candidates)}`,

@@ -1,3 +1,4 @@
+// Streams one remote file to disk, with checks of its size and checksum, and resumes after a failure.
 import { createHash, type Hash } from 'node:crypto'
 import { createWriteStream } from 'node:fs'
 import { mkdir } from 'node:fs/promises'
@@ -9,7 +10,7 @@ import type { DownloadProgress } from '../../base/core/model-package.js'
 import { chunkBytes, freeBytesIn, noRoom, orNoRoom, type Place } from '../../base/system/files.js'
 import { showBytes, unpackLimits } from '../archive/unpack.js'
 import { discard, type FileResponse, TransferError, withRetries } from './http.js'
-import type { Opening } from './sources.js'
+import type { OpenContext } from './sources.js'
 
 export interface RemoteFile {
   /** For the log. */
@@ -25,7 +26,7 @@ export interface RemoteFile {
 }
 
 /** What has been written, and what tells whether a later response goes on with the same file. */
-interface Part {
+interface PartialFile {
   receivedBytes: number
   readonly totalBytes: number | undefined
   readonly validator: string | undefined
@@ -33,13 +34,13 @@ interface Part {
   canResume: boolean
 }
 
-/** Streams a file to `path`, which the client removes if this rejects. A retry resumes. */
+/** Streams a file to `path`, which the caller removes if this rejects. A retry resumes. */
 export async function download(
   file: RemoteFile,
   path: string,
   place: Place,
-  opening: Opening,
-  onProgress: (progress: DownloadProgress) => void = opening.settings.onProgress,
+  context: OpenContext,
+  onProgress: (progress: DownloadProgress) => void = context.settings.onProgress,
 ): Promise<void> {
   const { name } = file
   const throwAsNoRoom = (error: unknown): never => {
@@ -47,15 +48,15 @@ export async function download(
   }
   await mkdir(dirname(path), { recursive: true }).catch(throwAsNoRoom)
   const freeBytes = await freeBytesIn(dirname(path))
-  let part: Part | undefined
+  let part: PartialFile | undefined
   let progress: DownloadProgress | undefined
 
-  function startAnew(message: string): TransferError {
+  function restart(message: string): TransferError {
     part = undefined
     return new TransferError(message, true)
   }
 
-  function begin({ headers }: FileResponse): Part {
+  function begin({ headers }: FileResponse): PartialFile {
     const length = headers['content-length']
     const totalBytes = file.size ?? (length === undefined ? undefined : Number(length))
     requireWithinLimit(name, totalBytes ?? 0)
@@ -68,9 +69,9 @@ export async function download(
     return { receivedBytes: 0, totalBytes, validator, hash, canResume }
   }
 
-  async function save(body: Readable, into: Part): Promise<void> {
-    let cut: unknown
-    // A cut ends the file in good order, so that it holds every byte that has been counted.
+  async function save(body: Readable, into: PartialFile): Promise<void> {
+    let interruption: unknown
+    // An interruption ends the file in good order, so that it holds every byte that has been counted.
     async function* counted(): AsyncIterable<Buffer> {
       try {
         for await (const chunk of body as AsyncIterable<Buffer>) {
@@ -85,13 +86,13 @@ export async function download(
           yield chunk
         }
       } catch (error) {
-        cut = error
+        interruption = error
       }
     }
     const flags = into.receivedBytes > 0 ? 'a' : 'w'
     const output = createWriteStream(path, { flags, highWaterMark: chunkBytes })
     await pipeline(counted(), output).catch(throwAsNoRoom)
-    if (cut !== undefined) throw cut
+    if (interruption !== undefined) throw interruption
   }
 
   async function attempt(): Promise<void> {
@@ -99,14 +100,15 @@ export async function download(
     const response = await file
       .get(earlier ? rangeHeaders(earlier) : {})
       .catch((error: unknown) => {
-        if (!(earlier && error instanceof TransferError && error.facts.status === 416)) throw error
-        throw startAnew(`${name} changed during the download.`)
+        if (!(earlier && error instanceof TransferError && error.details.status === 416))
+          throw error
+        throw restart(`${name} changed during the download.`)
       })
     try {
       // A server that knows no ranges, or whose file has changed, sends all of it.
       const into = response.statusCode === 200 ? begin(response) : earlier
       if (into === undefined || (into === earlier && !continues(into, response.headers))) {
-        throw startAnew(`${name} changed during the download.`)
+        throw restart(`${name} changed during the download.`)
       }
       part = into
       await save(response.body, into)
@@ -114,7 +116,7 @@ export async function download(
         throw new TransferError(`${name} did not arrive with its ${into.totalBytes} bytes.`, true)
       }
       if (into.hash?.digest('hex') !== file.sha256) {
-        throw startAnew(`${name} arrived with the wrong SHA-256 checksum.`)
+        throw restart(`${name} arrived with the wrong SHA-256 checksum.`)
       }
     } finally {
       discard(response)
@@ -122,7 +124,7 @@ export async function download(
   }
 
   try {
-    await withRetries(file.url, opening, attempt, () => part?.receivedBytes ?? 0)
+    await withRetries(file.url, context, attempt, () => part?.receivedBytes ?? 0)
   } catch (error) {
     if (progress) onProgress({ ...progress, done: true, hasFailed: true })
     throw error
@@ -130,11 +132,11 @@ export async function download(
   if (progress) onProgress({ ...progress, done: true })
 }
 
-function isUnfinished({ canResume, receivedBytes, totalBytes }: Part): boolean {
+function isUnfinished({ canResume, receivedBytes, totalBytes }: PartialFile): boolean {
   return canResume && receivedBytes > 0 && receivedBytes < (totalBytes ?? Infinity)
 }
 
-function rangeHeaders({ receivedBytes, validator }: Part): Record<string, string> {
+function rangeHeaders({ receivedBytes, validator }: PartialFile): Record<string, string> {
   return { range: `bytes=${receivedBytes}-`, ...(validator && { 'if-range': validator }) }
 }
 
@@ -144,7 +146,7 @@ function validatorOf({ etag, 'last-modified': modified }: IncomingHttpHeaders): 
 }
 
 /** Checked here too, since not every server heeds `If-Range`. */
-function continues(part: Part, headers: IncomingHttpHeaders): boolean {
+function continues(part: PartialFile, headers: IncomingHttpHeaders): boolean {
   const [, first, last, total] =
     /^bytes (\d+)-(\d+)\/(\d+)$/.exec(`${headers['content-range']}`) ?? []
   return (

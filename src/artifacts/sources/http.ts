@@ -1,15 +1,17 @@
+// The HTTP client for downloads: its redirects, its errors and its retries.
 import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http'
 import type { Readable } from 'node:stream'
 import { type Dispatcher, EnvHttpProxyAgent, request } from 'undici'
-import { pause, systemClock, unlessAborted, within } from '../../base/core/clock.js'
+import { systemClock, unlessAborted, within } from '../../base/core/clock.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
+import { retry } from '../../base/core/retry.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import {
   basicAuthorization,
   certificateAdvice,
   proxyOptions,
 } from '../../base/formats/outgoing-http.js'
-import type { Opening } from './sources.js'
+import type { OpenContext } from './sources.js'
 
 export interface GetOptions {
   readonly headers?: Record<string, string> | undefined
@@ -17,7 +19,7 @@ export interface GetOptions {
   readonly authorization?: string | undefined
   /** Gives headers in place of that, for the first URL and for every redirect. */
   readonly sign?: ((url: URL) => Record<string, string>) | undefined
-  /** Throws to refuse a URL. It sees the first one and every redirect. */
+  /** Throws to reject a URL. It sees the first one and every redirect. */
   readonly checkUrl?: ((url: URL) => void) | undefined
   /** How long the server may be silent. */
   readonly stallMs?: number | undefined
@@ -36,7 +38,7 @@ export class HttpClient {
     private readonly signal: AbortSignal | undefined,
   ) {}
 
-  /** Resolves with a 200 or 206 response, whose body the client must read or discard. */
+  /** Resolves with a 200 or 206 response, whose body the caller must read or discard. */
   async get(first: URL, options: GetOptions): Promise<FileResponse> {
     const authorization = options.authorization ?? basicAuthorization(first)
     let url = first
@@ -54,8 +56,8 @@ export class HttpClient {
       if (status === 200 || status === 206) return response
       discard(response)
       if (!redirectStatuses.includes(status)) {
-        const answer = `${status} ${STATUS_CODES[status] ?? ''}`.trim()
-        throw statusError(`${url.host} answered ${answer}.`, status, response.headers)
+        const statusLine = `${status} ${STATUS_CODES[status] ?? ''}`.trim()
+        throw statusError(`${url.host} answered ${statusLine}.`, status, response.headers)
       }
       url = redirectTarget(response, url)
     }
@@ -97,7 +99,7 @@ function redirectTarget({ headers: { location } }: FileResponse, from: URL): URL
   throw new TransferError(`${from.host} redirected to something that is no http(s) URL.`, false)
 }
 
-interface Facts {
+interface TransferDetails {
   readonly status?: number | undefined
   /** How long the server has asked us to wait. */
   readonly waitMs?: number | undefined
@@ -105,19 +107,19 @@ interface Facts {
   readonly isUnreachable?: boolean
 }
 
-/** A fault of the network or the server. Its message is the cause, and holds no secret. */
+/** A failure of the network or the server. Its message is the cause, and holds no secret. */
 export class TransferError extends Error {
   constructor(
     message: string,
     /** Whether a retry may help. */
-    readonly isPassing: boolean,
-    readonly facts: Facts = {},
+    readonly isTransient: boolean,
+    readonly details: TransferDetails = {},
   ) {
     super(message)
   }
 }
 
-const passingStatuses = [408, 429, 500, 502, 503, 504]
+const transientStatuses = [408, 429, 500, 502, 503, 504]
 const shortBodyCodes = ['UND_ERR_SOCKET', 'UND_ERR_RES_CONTENT_LENGTH_MISMATCH', 'ECONNRESET']
 const stallCodes = ['UND_ERR_HEADERS_TIMEOUT', 'UND_ERR_BODY_TIMEOUT', 'UND_ERR_CONNECT_TIMEOUT']
 
@@ -126,8 +128,8 @@ export function statusError(
   status: number,
   headers: IncomingHttpHeaders,
 ): TransferError {
-  const waitMs = askedWaitMs(status, headers)
-  return new TransferError(message, passingStatuses.includes(status), { status, waitMs })
+  const waitMs = retryAfterMs(status, headers)
+  return new TransferError(message, transientStatuses.includes(status), { status, waitMs })
 }
 
 export function networkError(error: unknown): TransferError {
@@ -141,8 +143,8 @@ export function networkError(error: unknown): TransferError {
   const advice = isUnreachable
     ? 'Check the address and the network; behind a proxy, set HTTPS_PROXY.'
     : certificateAdvice(code)
-  const isPassing = code === 'EAI_AGAIN' || code === 'ETIMEDOUT'
-  return new TransferError(`${cause}. ${advice ?? ''}`.trimEnd(), isPassing, { isUnreachable })
+  const isTransient = code === 'EAI_AGAIN' || code === 'ETIMEDOUT'
+  return new TransferError(`${cause}. ${advice ?? ''}`.trimEnd(), isTransient, { isUnreachable })
 }
 
 export function stalled(): TransferError {
@@ -150,7 +152,7 @@ export function stalled(): TransferError {
 }
 
 /** The hub's `RateLimit: "api";r=0;t=55` outranks `Retry-After`, as in huggingface_hub. */
-function askedWaitMs(status: number, headers: IncomingHttpHeaders): number | undefined {
+function retryAfterMs(status: number, headers: IncomingHttpHeaders): number | undefined {
   // Both count whole seconds, which the server may have rounded down.
   const afterSeconds = (seconds: string): number => (Number(seconds) + 1) * 1000
   const reset = /;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)/.exec(String(headers.ratelimit))?.[1]
@@ -164,43 +166,46 @@ function askedWaitMs(status: number, headers: IncomingHttpHeaders): number | und
 }
 
 /** huggingface_hub's, for a server that is busy or away and does not say for how long. */
-const backoffMs = [1000, 2000, 4000, 8000, 8000]
+const retryDelaysMs = [1000, 2000, 4000, 8000, 8000]
 const reconnectMs = 250
 /** Twice the window of the hub's rate limits. */
 const maxWaitMs = 600_000
 
 /**
- * Runs `attempt` again after each passing fault. The count starts anew whenever `progress` has
+ * Runs `attempt` again after each transient error. The count starts again whenever `progress` has
  * grown. Rejects with a `TransferError`, or with the attempt's own `ServeError`.
  */
-export async function withRetries<Result>(
+export function withRetries<Result>(
   url: string | URL,
-  { settings, options }: Opening,
+  { settings: { logger, clock = systemClock }, options: { signal } }: OpenContext,
   attempt: () => Promise<Result>,
   progress: () => number = () => 0,
 ): Promise<Result> {
-  const { logger, clock = systemClock } = settings
-  const { signal = new AbortController().signal } = options
-  let [retries, furthest, hasAnswered] = [0, 0, false]
-  for (;;) {
-    try {
-      return await attempt()
-    } catch (error) {
-      if (error instanceof ServeError || signal.aborted) throw error
-      const fault = error instanceof TransferError ? error : networkError(error)
-      const { status, isUnreachable, waitMs: askedMs } = fault.facts
-      if (progress() > furthest) [retries, furthest] = [0, progress()]
-      hasAnswered ||= !isUnreachable
-      const backoff = backoffMs[retries++]
-      if (backoff === undefined || !(fault.isPassing || (isUnreachable && hasAnswered))) throw fault
-      const waitMs = askedMs ?? (status !== undefined || isUnreachable ? backoff : reconnectMs)
-      const wait = `${waitMs / 1000} s`
-      const tooLong = `${fault.message} It asks for a wait of ${wait}.`
-      if (waitMs > maxWaitMs) throw new TransferError(tooLong, true, fault.facts)
-      logger.warn(`Trying ${redactUrl(url)} again in ${wait}. ${fault.message}`)
-      await pause(clock, waitMs, signal)
-    }
+  let [retries, furthest, hasResponded] = [0, 0, false]
+  function delayMs(error: unknown): number | undefined {
+    if (!(error instanceof TransferError) || signal?.aborted) return undefined
+    const { status, isUnreachable, waitMs: requestedMs } = error.details
+    if (progress() > furthest) [retries, furthest] = [0, progress()]
+    hasResponded ||= !isUnreachable
+    const backoff = retryDelaysMs[retries++]
+    if (backoff === undefined || !(error.isTransient || (isUnreachable && hasResponded)))
+      return undefined
+    const waitMs = requestedMs ?? (status !== undefined || isUnreachable ? backoff : reconnectMs)
+    const wait = `${waitMs / 1000} s`
+    if (waitMs > maxWaitMs)
+      throw new TransferError(
+        `${error.message} It asks for a wait of ${wait}.`,
+        true,
+        error.details,
+      )
+    logger.warn(`Trying ${redactUrl(url)} again in ${wait}. ${error.message}`)
+    return waitMs
   }
+  return retry(() => attempt().catch(rethrowAsTransferError), { clock, signal, delayMs })
+}
+
+export function rethrowAsTransferError(error: unknown): never {
+  throw error instanceof ServeError || error instanceof TransferError ? error : networkError(error)
 }
 
 export interface FileResponse {

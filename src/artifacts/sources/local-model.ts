@@ -1,27 +1,28 @@
-import { readdir, stat } from 'node:fs/promises'
+// Makes a model of what is at a path: an archive, a folder or an ONNX file.
+import { readdir } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, sep } from 'node:path'
 import { findModelConfig, requireReadableConfig } from '../../base/config/model-config.js'
 import { explain, ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
-import { scriptExtensions } from '../../base/core/model-package.js'
+import { type ModelPackage, scriptExtensions } from '../../base/core/model-package.js'
 import { pythonModuleOf } from '../../base/core/python.js'
-import { isHousekeeping } from '../../base/formats/paths.js'
+import { isHiddenOrCache } from '../../base/formats/paths.js'
 import { builtInHandlerNames } from '../../base/system/built-in-handlers.js'
-import { findNamed, hintAtMissing, isFile, isFolder, sha256Of } from '../../base/system/files.js'
+import { findNamed, isFile, isFolder, sha256Of, statIfPresent } from '../../base/system/files.js'
 import { listFolder } from '../archive/file-list.js'
 import {
-  defaultRuntime,
-  defaultVersion,
   type Manifest,
   manifestPath,
   readManifest,
+  requireNamedFile,
+  withoutManifest,
 } from '../archive/manifest.js'
 import { isArchive, unpack } from '../archive/unpack.js'
-import { exportAdvice } from '../onnx/decode.js'
+import { exportAdvice } from '../onnx/graph.js'
 import { chooseOnnxFile, holdsOnnx, listNames, requireCompanions } from '../onnx/model-files.js'
 import { type HubFolder, handlerFor, readHubFolder } from './hub/task.js'
 import { chooseDataFiles, findConfigOfBare } from './side-files.js'
-import type { FoundModel, Opening } from './sources.js'
+import type { OpenContext } from './sources.js'
 import {
   isTritonFolder,
   isVersionFolder,
@@ -30,32 +31,52 @@ import {
   tritonConfigName,
 } from './triton.js'
 
-const archiveExtension = /\.(mar|model|zip|tar|tar\.gz|tgz)$/i
-
-/** Opens a folder, an archive or an ONNX file on this machine. */
-export async function openLocal(path: string, opening: Opening): Promise<FoundModel> {
-  if (await isVersionFolder(path, opening.store)) {
-    const folder = { path: dirname(path), name: basename(dirname(path)), version: basename(path) }
-    return readTritonModel(folder, opening)
-  }
-  if (await isFolder(path)) return openFolder(path, folderModelName(path), opening)
-  if (!(await isFile(path))) {
-    throw new ServeError('INVALID_MODEL', `${opening.shownUrl} is neither a file nor a folder`)
-  }
-  await requireChecksum(path, opening)
-  if (await isBareModel(path)) return openBareModel(path)
-  const { size } = await stat(path)
-  return openFolder(await unpackToScratch(path, opening), fileModelName(path), opening, size)
+/** A model's files, found and checked. */
+export interface FoundModel extends Omit<ModelPackage, 'url' | 'storedAs' | 'release'> {
+  /** The ONNX file's data files and a generator's other graphs, relative to its folder. */
+  readonly companions: readonly string[]
+  /** It was unpacked with its model at the top, so no file lies elsewhere or behind a link. */
+  readonly isSelfContained?: boolean
 }
 
-async function requireChecksum(path: string, { options, shownUrl }: Opening): Promise<void> {
-  if (options.sha256 === undefined || options.sha256 === (await sha256Of(path, options.signal)))
-    return
-  throw new ServeError(
-    'INVALID_MODEL',
-    `${shownUrl} is not the archive that was stored`,
-    'Its SHA-256 checksum differs. Put the original back, or delete it and deploy again.',
-  )
+const archiveExtension = /\.(mar|model|zip|tar|tar\.gz|tgz)$/i
+
+export async function openLocal(path: string, context: OpenContext): Promise<FoundModel> {
+  const { shownUrl, options } = context
+  const stats = await statIfPresent(path)
+  if (stats?.isDirectory()) {
+    if (!(await isVersionFolder(path, context.store)))
+      return openFolder(path, folderModelName(path), context)
+    const folder = { path: dirname(path), name: basename(dirname(path)), version: basename(path) }
+    return readTritonModel(folder, context)
+  }
+  if (!stats?.isFile())
+    throw new ServeError('INVALID_MODEL', `${shownUrl} is neither a file nor a folder`)
+  if (options.sha256 !== undefined && options.sha256 !== (await sha256Of(path, options.signal))) {
+    const fix =
+      'Its SHA-256 checksum differs. Put the original back, or delete it and deploy again.'
+    throw new ServeError('INVALID_MODEL', `${shownUrl} is not the archive that was stored`, fix)
+  }
+  const name = fileModelName(path)
+  if (await isBareModel(path)) {
+    const directory = dirname(path)
+    const configFile = await findConfigOfBare(directory)
+    const companions = await requireCompanions(path)
+    return {
+      ...withoutManifest,
+      directory,
+      name,
+      modelFile: path,
+      configFile,
+      companions,
+      isBare: true,
+    }
+  }
+  const model = await openFolder(await unpackToScratch(path, context), name, context, stats.size)
+  return {
+    ...model,
+    isSelfContained: !model.modelFile || dirname(model.modelFile) === model.directory,
+  }
 }
 
 /** A file that is no archive is taken for ONNX, unless it is neither and has an archive's name. */
@@ -64,67 +85,70 @@ export async function isBareModel(path: string): Promise<boolean> {
   return !archiveExtension.test(path) || holdsOnnx(path)
 }
 
-async function openBareModel(path: string): Promise<FoundModel> {
-  return {
-    directory: dirname(path),
-    name: fileModelName(path),
-    version: defaultVersion,
-    runtime: defaultRuntime,
-    handler: undefined,
-    modelFile: path,
-    configFile: await findConfigOfBare(dirname(path)),
-    companions: await requireCompanions(path),
-    isBare: true,
-  }
-}
-
+/** `packedBytes` is the size of the archive that the folder came from, if it did. */
 async function openFolder(
   root: string,
   name: string,
-  opening: Opening,
+  context: OpenContext,
   packedBytes?: number,
 ): Promise<FoundModel> {
   const folder = await enterModelFolder(root)
+  if (await isFile(join(folder, manifestPath))) return readModelFolder(folder, name, context)
   if (await isTritonFolder(folder)) {
     const steps = relative(root, folder).split(sep).filter(Boolean)
-    const url = packedBytes === undefined ? sourceBelow(opening.url, steps) : undefined
-    return readTritonModel({ path: folder, name: steps.at(-1) ?? name, url }, opening)
+    const encoded = /^file:/i.test(context.url) ? steps.map(encodeURIComponent) : steps
+    const url = [context.url.replace(/[/\\]+$/, ''), ...encoded].join('/')
+    return readTritonModel(
+      { path: folder, name: steps.at(-1) ?? name, url: packedBytes ? undefined : url },
+      context,
+    )
   }
-  const wrapped = await findWrappedArchive(folder)
-  if (wrapped === undefined) return readModelFolder(folder, name, opening)
-  const inner = await enterModelFolder(await unpackToScratch(wrapped, opening, packedBytes))
-  return readModelFolder(inner, fileModelName(wrapped), opening)
+  // SageMaker takes only a tar.gz, so its users put their .mar inside one.
+  const [only = '', other] = (await readdir(folder)).filter((it) =>
+    /^[^.].*\.(mar|onnx)$/i.test(it),
+  )
+  if (other !== undefined || !/\.mar$/i.test(only)) return readModelFolder(folder, name, context)
+  const inner = await unpackToScratch(join(folder, only), context, packedBytes)
+  return readModelFolder(await enterModelFolder(inner), fileModelName(only), context)
 }
 
-function sourceBelow(source: string, steps: readonly string[]): string {
-  const encoded = /^file:/i.test(source) ? steps.map(encodeURIComponent) : steps
-  return [source.replace(/[/\\]+$/, ''), ...encoded].join('/')
-}
-
-/** SageMaker takes only a tar.gz, so its users put their .mar inside one. */
-async function findWrappedArchive(folder: string): Promise<string | undefined> {
-  if (await isFile(join(folder, manifestPath))) return undefined
-  const names = (await readdir(folder)).filter((name) => /^[^.].*\.(mar|onnx)$/i.test(name))
-  const [first = ''] = names
-  return names.length === 1 && /\.mar$/i.test(first) ? join(folder, first) : undefined
+/** Reads an unpacked archive, a Hugging Face model folder, or a folder with an ONNX file. */
+async function readModelFolder(
+  directory: string,
+  name: string,
+  context: OpenContext,
+): Promise<FoundModel> {
+  const manifest = await readManifest(directory)
+  const contents = manifest
+    ? await followManifest(directory, manifest, context)
+    : await followConventions(directory, name, context)
+  const { modelFile } = contents
+  const isOnnx =
+    modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
+  return {
+    ...contents,
+    directory,
+    companions: isOnnx ? await requireCompanions(modelFile) : [],
+    isBare: false,
+  }
 }
 
 async function unpackToScratch(
   path: string,
-  opening: Opening,
+  context: OpenContext,
   outerBytes?: number,
 ): Promise<string> {
-  const folder = await opening.makeFolder()
+  const folder = await context.makeFolder()
   try {
-    await unpack(path, folder, { outerBytes, signal: opening.options.signal })
+    await unpack(path, folder, { outerBytes, signal: context.options.signal })
     return folder
   } catch (error) {
-    if (opening.options.namedBy === 'operator' || !(error instanceof ServeError)) throw error
+    if (context.options.namedBy === 'operator' || !(error instanceof ServeError)) throw error
     // TorchServe reads a .mar that is no zip as an empty one.
     if (/\.mar$/i.test(path) && !(await isArchive(path))) {
       throw new ServeError('INVALID_MODEL', 'Model name is not defined.', explain(error))
     }
-    throw new ServeError('INTERNAL', `Failed to save model: ${opening.shownUrl}`, explain(error))
+    throw new ServeError('INTERNAL', `Failed to save model: ${context.shownUrl}`, explain(error))
   }
 }
 
@@ -139,15 +163,13 @@ function folderModelName(path: string): string {
   return snapshot?.[1] ?? basename(path)
 }
 
-const deepestWrapping = 3
-
-type FolderContents = Omit<FoundModel, 'directory' | 'companions' | 'isBare'>
+const maxWrappingDepth = 3
 
 /** Steps into a folder that is alone at the top, as tar and "compress this folder" leave it. */
-export async function enterModelFolder(root: string): Promise<string> {
+async function enterModelFolder(root: string): Promise<string> {
   let folder = root
-  for (let depth = 0; depth < deepestWrapping; depth++) {
-    const names = (await readdir(folder)).filter((name) => !isHousekeeping(name))
+  for (let depth = 0; depth < maxWrappingDepth; depth++) {
+    const names = (await readdir(folder)).filter((name) => !isHiddenOrCache(name))
     const [only] = names
     if (only === undefined || names.length > 1 || only === 'MAR-INF') break
     if (!(await isFolder(join(folder, only))) || (await isTritonFolder(folder))) break
@@ -156,46 +178,14 @@ export async function enterModelFolder(root: string): Promise<string> {
   return folder
 }
 
-/** Reads an unpacked archive, a Hugging Face model folder, or a folder with an ONNX file. */
-export async function readModelFolder(
-  directory: string,
-  fallbackName: string,
-  opening: Opening,
-): Promise<FoundModel> {
-  const manifest = await readManifest(directory)
-  const contents = manifest
-    ? await followManifest(directory, manifest, opening)
-    : await followConventions(directory, fallbackName, opening)
-  const { modelFile } = contents
-  const isOnnx =
-    modelFile !== undefined && (/\.onnx$/i.test(modelFile) || (await holdsOnnx(modelFile)))
-  const companions = isOnnx ? await requireCompanions(modelFile) : []
-  return { ...contents, directory, companions, isBare: false }
-}
-
-async function followManifest(
-  folder: string,
-  manifest: Manifest,
-  opening: Opening,
-): Promise<FolderContents> {
-  async function named(key: 'serializedFile' | 'configFile'): Promise<string | undefined> {
-    const name = manifest[key]
-    if (name === undefined) return undefined
-    const path = await findNamed(folder, name)
-    if (path !== undefined) return path
-    const hint = await hintAtMissing(folder, name)
-    throw new ServeError(
-      'INVALID_MODEL',
-      `${name} is missing from ${opening.shownUrl}`,
-      `${manifestPath} names it as its ${key}. Add the file, or correct the manifest.${hint}`,
-    )
-  }
-
+async function followManifest(folder: string, manifest: Manifest, context: OpenContext) {
+  const named = async (key: 'serializedFile' | 'configFile') =>
+    manifest[key] && requireNamedFile('model', folder, key, manifest[key], context.shownUrl)
   const handlerFile = manifest.handler && (await findNamed(folder, manifest.handler))
   // It finds its own files, of which any number may be ONNX.
   const isPython = await isFile(join(folder, `${pythonModuleOf(manifest.handler ?? '')}.py`))
   const modelFile =
-    (await named('serializedFile')) ?? (isPython ? undefined : await findOnnxFile(folder, opening))
+    (await named('serializedFile')) ?? (isPython ? undefined : await findOnnxFile(folder, context))
 
   async function findUnnamedConfig(): Promise<string | undefined> {
     const { handler = defaultHandler } = manifest
@@ -209,8 +199,8 @@ async function followManifest(
     // TorchServe leaves such a file to the Python handler, which may read it in its own way.
     const path = await findModelConfig(folder).catch(() => undefined)
     if (path === undefined) return undefined
-    opening.settings.logger.warn(
-      `${basename(path)} in ${opening.shownUrl} is left to the Python handler, as in TorchServe, ` +
+    context.settings.logger.warn(
+      `${basename(path)} in ${context.shownUrl} is left to the Python handler, as in TorchServe, ` +
         'because the manifest names no configFile. Archive it with --config-file.',
     )
     return undefined
@@ -229,34 +219,29 @@ async function followManifest(
   }
 }
 
-async function followConventions(
-  folder: string,
-  name: string,
-  opening: Opening,
-): Promise<FolderContents> {
-  const modelFile = await findOnnxFile(folder, opening)
+async function followConventions(folder: string, name: string, context: OpenContext) {
+  const modelFile = await findOnnxFile(folder, context)
   const hubModel = await readHubModel(folder, modelFile)
-  if (modelFile === undefined) await refuseRepository(folder, opening)
-  if (modelFile === undefined && !opening.options.hasHandler) {
+  if (modelFile === undefined) await rejectRepository(folder, context)
+  if (modelFile === undefined && !context.options.hasHandler) {
     const hasArchives = (await readdir(folder)).some((file) => file.endsWith('.mar'))
     throw new ServeError(
       'INVALID_MODEL',
-      `${opening.shownUrl} holds no ONNX file and no ${manifestPath}`,
+      `${context.shownUrl} holds no ONNX file and no ${manifestPath}`,
       hasArchives ? 'To serve the archives in it, give it as the --model-store.' : exportAdvice,
     )
   }
   if (await isFile(join(folder, tritonConfigName))) {
     throw new ServeError(
       'INVALID_MODEL',
-      `${opening.shownUrl} has a ${tritonConfigName}, but no version folder`,
+      `${context.shownUrl} has a ${tritonConfigName}, but no version folder`,
       `Move the model to 1/model.onnx, or remove ${tritonConfigName}.`,
     )
   }
   return {
+    ...withoutManifest,
     name,
-    version: defaultVersion,
-    runtime: defaultRuntime,
-    handler: hubModel && handlerFor([hubModel.task], opening),
+    handler: hubModel && handlerFor([hubModel.task], context),
     modelFile,
     configFile: await findModelConfig(folder, modelFile && dirname(modelFile)),
   }
@@ -275,8 +260,8 @@ async function readHubModel(
   return readHubFolder(join(folder, dirname(config)))
 }
 
-async function refuseRepository(folder: string, opening: Opening): Promise<void> {
-  const { url, shownUrl, options } = opening
+async function rejectRepository(folder: string, context: OpenContext): Promise<void> {
+  const { url, shownUrl, options } = context
   const models = await listRepository(folder)
   if (models.length === 0) return
   const message = `${shownUrl} is a Triton repository, with the models ${listNames(models)}`
@@ -292,7 +277,10 @@ async function refuseRepository(folder: string, opening: Opening): Promise<void>
   )
 }
 
-async function findOnnxFile(folder: string, { shownUrl }: Opening): Promise<string | undefined> {
+async function findOnnxFile(
+  folder: string,
+  { shownUrl }: OpenContext,
+): Promise<string | undefined> {
   const name = chooseOnnxFile(
     [...(await listFolder(folder, 1)).keys()],
     shownUrl,

@@ -2,37 +2,40 @@ import { readdir } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
 import type { WorkflowPackage } from '../../base/core/workflow-package.js'
-import { isHousekeeping } from '../../base/formats/paths.js'
+import { isHiddenOrCache } from '../../base/formats/paths.js'
 import { isFile, isFolder } from '../../base/system/files.js'
 import {
-  findUsualSpec,
+  defaultSpecFile,
+  findDefaultSpec,
   isWorkflowFolder,
   manifestPath,
   readWorkflowManifest,
-  usualSpecFile,
   workflowManifestPath,
 } from '../archive/manifest.js'
 import { unpack } from '../archive/unpack.js'
 import { checkWorkflow } from '../spec/workflow-folder.js'
-import type { Opened, Opening } from './sources.js'
+import type { OpenContext } from './sources.js'
 
-type FoundWorkflow = Omit<WorkflowPackage, keyof Opened>
+type FoundWorkflow = Omit<WorkflowPackage, 'url' | 'storedAs' | 'release'>
 
 /** Opens a workflow's folder or archive on this machine. */
-export async function openLocalWorkflow(path: string, opening: Opening): Promise<FoundWorkflow> {
-  if (await isFolder(path)) return readFolder(await enterLoneFolder(path), basename(path), opening)
+export async function openLocalWorkflow(
+  path: string,
+  context: OpenContext,
+): Promise<FoundWorkflow> {
+  if (await isFolder(path)) return readFolder(await enterLoneFolder(path), basename(path), context)
   if (!(await isFile(path))) {
-    throw new ServeError('INVALID_WORKFLOW', `${opening.shownUrl} is neither a file nor a folder`)
+    throw new ServeError('INVALID_WORKFLOW', `${context.shownUrl} is neither a file nor a folder`)
   }
-  const folder = await opening.makeFolder()
-  await unpack(path, folder, { signal: opening.options.signal, holds: 'workflow' })
+  const folder = await context.makeFolder()
+  await unpack(path, folder, { signal: context.options.signal, holds: 'workflow' })
   const name = basename(path).replace(/\.(war|zip|tar|tar\.gz|tgz)$/i, '')
-  return readFolder(await enterLoneFolder(folder), name, opening)
+  return readFolder(await enterLoneFolder(folder), name, context)
 }
 
 /** "Compress this folder" puts the folder itself at the top. */
 async function enterLoneFolder(root: string): Promise<string> {
-  const [only, ...others] = (await readdir(root)).filter((name) => !isHousekeeping(name))
+  const [only, ...others] = (await readdir(root)).filter((name) => !isHiddenOrCache(name))
   if (only === undefined || others.length > 0) return root
   return (await isWorkflowFolder(join(root, only))) ? join(root, only) : root
 }
@@ -40,18 +43,18 @@ async function enterLoneFolder(root: string): Promise<string> {
 async function readFolder(
   directory: string,
   fallbackName: string,
-  { shownUrl }: Opening,
+  { shownUrl }: OpenContext,
 ): Promise<FoundWorkflow> {
   const manifest = await readWorkflowManifest(directory)
-  const specFile = manifest?.specFile ?? (await findUsualSpec(directory))
+  const specFile = manifest?.specFile ?? (await findDefaultSpec(directory))
   if (specFile === undefined) {
     const isModel = await isFile(join(directory, manifestPath))
     throw new ServeError(
       'INVALID_WORKFLOW',
-      `${shownUrl} holds no ${workflowManifestPath} and no ${usualSpecFile}`,
+      `${shownUrl} holds no ${workflowManifestPath} and no ${defaultSpecFile}`,
       isModel
         ? "It is a model. Name it as a url in a workflow's spec, or register it as a model."
-        : `Name its spec ${usualSpecFile}, or pack it with \`ortserve archive-workflow\`.`,
+        : `Name its spec ${defaultSpecFile}, or pack it with \`ortserve archive-workflow\`.`,
     )
   }
   const workflow = await checkWorkflow(directory, { specFile, handler: manifest?.handler })

@@ -1,5 +1,4 @@
-// The files beside a model that say how to serve it.
-
+// The files beside a model that say how to serve it, and how they are laid out for its handler.
 import { constants, copyFile, link, mkdir, readdir } from 'node:fs/promises'
 import { basename, dirname, extname, join, posix, relative, resolve, sep } from 'node:path'
 import {
@@ -18,7 +17,8 @@ import { isFile, isFolder, orNoRoom, resolveLinks } from '../../base/system/file
 import { listExtraFiles, listFolder } from '../archive/file-list.js'
 import { manifestPath } from '../archive/manifest.js'
 import type { ArchiveRequest } from '../archive/write.js'
-import type { FoundModel, Opening } from './sources.js'
+import type { FoundModel } from './local-model.js'
+import type { OpenContext } from './sources.js'
 
 /** Where the hub's models keep their ONNX files. */
 const exportFolder = 'onnx'
@@ -115,7 +115,7 @@ export function findConfigOfBare(folder: string): Promise<string | undefined> {
   return findModelConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
 }
 
-/** Adds what a bare ONNX file is served with, so that its archive answers as it does. */
+/** Adds what a bare ONNX file is served with, so that its archive gives the same results. */
 export async function withSideFiles(request: ArchiveRequest): Promise<ArchiveRequest> {
   const { serializedFile = '', handler = defaultHandler, extraFiles = [] } = request
   // A Python handler gets only the files that are named, as from torch-model-archiver.
@@ -144,11 +144,11 @@ function namesIn(folder: string): Promise<string[]> {
 }
 
 /**
- * Lays a model out afresh in a scratch folder when it cannot be served where it is: because extra
- * files, or its own from another folder, must lie in its folder, or because ONNX Runtime would refuse its linked data files.
+ * Links a model's files into a scratch folder if it cannot be served where it is: because files from
+ * elsewhere must lie beside it, or because ONNX Runtime would reject its linked data files.
  */
-export async function stageIfNeeded(model: FoundModel, opening: Opening): Promise<FoundModel> {
-  const { extraFiles = [], sharesFlags } = opening.options
+export async function stageIfNeeded(model: FoundModel, context: OpenContext): Promise<FoundModel> {
+  const { extraFiles = [], sharesFlags } = context.options
   const extras = await listExtraFiles(sharesFlags && hasOwnHandler(model) ? [] : extraFiles)
   const moved = await findDataFilesElsewhere(model)
   const isLaidOut = extras.size + moved.size === 0 && !(await hasDataLinkedOutside(model))
@@ -170,15 +170,15 @@ export async function stageIfNeeded(model: FoundModel, opening: Opening): Promis
     if (own === undefined || (await resolveLinks(own)) === (await resolveLinks(path))) continue
     throw new ServeError(
       'USAGE',
-      `--extra-files would replace the ${basename(own)} that ${opening.shownUrl} has`,
+      `--extra-files would replace the ${basename(own)} that ${context.shownUrl} has`,
       'Put each file beside the model that it is for, or serve that model alone.',
     )
   }
 
-  const directory = await opening.makeFolder()
+  const directory = await context.makeFolder()
   // Merged first: writing an extra over a hard link would change the user's own file.
   for (const [name, path] of new Map([...files, ...extras])) {
-    opening.options.signal?.throwIfAborted()
+    context.options.signal?.throwIfAborted()
     await linkOrCopy(await resolveLinks(path), join(directory, name)).catch((error: unknown) => {
       throw orNoRoom(error, name, { folder: directory, setting: 'state_dir' })
     })

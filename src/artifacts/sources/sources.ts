@@ -1,9 +1,9 @@
-import { randomBytes } from 'node:crypto'
+// Turns the name or URL of a model or a workflow into files on this machine.
 import { rm } from 'node:fs/promises'
-import { basename, dirname, join, resolve } from 'node:path'
+import { basename, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import type { Clock } from '../../base/core/clock.js'
-import { messageOf, ServeError, TransientError } from '../../base/core/errors.js'
+import { type ErrorCode, messageOf, ServeError, TransientError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import type {
   DownloadProgress,
@@ -15,87 +15,66 @@ import type {
   Scratch,
 } from '../../base/core/model-package.js'
 import type { WorkflowSources } from '../../base/core/workflow-package.js'
-import { redactUrl, suggest } from '../../base/formats/messages.js'
+import { redactUrl } from '../../base/formats/messages.js'
 import { absolutePlace, isInside, isS3Url, placeIn } from '../../base/formats/paths.js'
-import { isFile, isFolder, statIfPresent } from '../../base/system/files.js'
-import type { HubReference } from './hub/hub-source.js'
+import { isFile, statIfPresent } from '../../base/system/files.js'
 import { isBareModel, openLocal } from './local-model.js'
 import { stageIfNeeded } from './side-files.js'
 import {
-  isInStore,
-  keepInStore,
+  adoptEarlierDownload,
+  explainAbsence,
   listStore,
-  modelKind,
+  readAndStore,
   removeFromStore,
   removePlace,
-  requireFreeName,
-  type SourceKind,
-  workflowKind,
 } from './store.js'
 
-const modelReader: SourceReader<FoundModel> = {
-  read: openLocal,
-  isBare: isBareModel,
-  async readHub(reference, opening) {
-    const { openHubModel } = await import('./hub/hub-source.js')
-    return openHubModel(reference, opening)
+/** A source, on this machine. */
+export interface Fetched {
+  readonly path: string
+  /** It is in a scratch folder, and can go once it has been unpacked. */
+  readonly isDownload?: boolean
+  /** As in TorchServe, a copy stays in the store while it is registered. */
+  readonly belongsInStore?: boolean
+}
+
+type Fetcher = (url: string, context: OpenContext) => Promise<Fetched>
+
+/** By URL scheme. Each is imported on first use, so that a local model starts without their libraries. */
+const fetchers = {
+  http: async (url, context) => (await import('./web-source.js')).fetchFromWeb(url, context),
+  https: async (url, context) => (await import('./web-source.js')).fetchFromWeb(url, context),
+  s3: async (url, context) => (await import('./s3/s3-source.js')).fetchFromS3(url, context),
+  file: findFileUrl,
+} satisfies Record<string, Fetcher>
+
+/** What is being opened, with TorchServe's words for it. */
+interface SourceKind {
+  /** Also names its store's key and flag: `model_store`, `--model-store`. */
+  readonly noun: 'model' | 'workflow'
+  readonly notFoundCode: ErrorCode
+  readonly notFound: string
+  /** The hub gives a whole model, not a path, so only models can come from it. */
+  readonly hasHub?: boolean
+  /** Whether the file is an ONNX model, which is served as it is and never kept in the store. */
+  isBare?(path: string): Promise<boolean>
+}
+
+const kinds = {
+  model: {
+    noun: 'model',
+    notFoundCode: 'MODEL_NOT_FOUND',
+    notFound: 'Model not found at',
+    hasHub: true,
+    isBare: isBareModel,
   },
-}
-
-export function createModelSources(
-  settings: SourceSettings & { readonly modelStore: string | undefined },
-): ModelSources {
-  const store = settings.modelStore === undefined ? undefined : absolutePlace(settings.modelStore)
-  return {
-    open(url, options) {
-      const { onProgress = settings.onProgress } = options
-      const opening = new Opening(url, options, { ...settings, onProgress }, modelKind, store)
-      return opening.complete(async () => {
-        const found = await fetchSource(opening, modelReader)
-        const { companions, ...model } = await stageIfNeeded(found, opening)
-        return model
-      })
-    },
-    listStore: () => listStore(store, modelKind),
-    removeFromStore: (name) => removeFromStore(store, name),
-  }
-}
-
-export function createWorkflowSources(
-  settings: SourceSettings & { readonly workflowStore: string | undefined },
-): WorkflowSources {
-  const store =
-    settings.workflowStore === undefined ? undefined : absolutePlace(settings.workflowStore)
-  return {
-    open(url, options) {
-      const opening = new Opening(url, options, settings, workflowKind, store)
-      return opening.complete(async () => {
-        // A server with no workflow starts without the spec reader and its libraries.
-        const { openLocalWorkflow } = await import('./local-workflow.js')
-        return fetchSource(opening, { read: openLocalWorkflow })
-      })
-    },
-    listStore: () => listStore(store, workflowKind),
-    removeFromStore: (name) => removeFromStore(store, name),
-  }
-}
-
-const fileKind: SourceKind = {
-  ...modelKind,
-  otherSchemes: ['s3'],
-  notFound: (url) => `File not found at: ${url}`,
-}
-
-export function createFileSources(settings: SourceSettings): FileSources {
-  return (url, signal) => {
-    const opening = new Opening(url, { namedBy: 'api', signal }, settings, fileKind, undefined)
-    return opening.complete(async () => {
-      const location = await locate(url, opening)
-      if (location.kind === 'hub') throw unsupportedScheme('hf', opening)
-      return { path: 'path' in location ? location.path : await downloadFrom(location, opening) }
-    })
-  }
-}
+  workflow: {
+    noun: 'workflow',
+    notFoundCode: 'WORKFLOW_NOT_FOUND',
+    notFound: 'Workflow not found in workflow store',
+  },
+  file: { noun: 'model', notFoundCode: 'MODEL_NOT_FOUND', notFound: 'File not found at' },
+} as const satisfies Record<string, SourceKind>
 
 export interface SourceSettings {
   readonly allowedUrls: readonly RegExp[]
@@ -107,27 +86,136 @@ export interface SourceSettings {
   onProgress(progress: DownloadProgress): void
 }
 
-/** What every package has, whatever it holds. */
-export interface Opened extends Pick<ModelPackage, 'url' | 'release'> {
-  readonly storedAs: string | undefined
+export function createModelSources(
+  settings: SourceSettings & { readonly modelStore: string | undefined },
+): ModelSources {
+  return createSources(settings, kinds.model, settings.modelStore, async (context) => {
+    const found = /^hf:\/\//i.test(context.url)
+      ? await (await import('./hub/hub-source.js')).openHubModel(context)
+      : await fetchAndRead(context, openLocal)
+    const isReady = found.isSelfContained && !context.options.extraFiles?.length
+    const { companions, isSelfContained, ...model } = isReady
+      ? found
+      : await stageIfNeeded(found, context)
+    return model
+  })
 }
 
-/** A model's files, found and checked. */
-export interface FoundModel extends Omit<ModelPackage, keyof Opened> {
-  /** The ONNX file's data files and a generator's other graphs, relative to its folder. */
-  readonly companions: readonly string[]
-  readonly isBare: boolean
+export function createWorkflowSources(
+  settings: SourceSettings & { readonly workflowStore: string | undefined },
+): WorkflowSources {
+  return createSources(settings, kinds.workflow, settings.workflowStore, async (context) =>
+    fetchAndRead(context, (await import('./local-workflow.js')).openLocalWorkflow),
+  )
 }
 
-/** One call of `open`: what was asked, and what it has made that must be removed again. */
-export class Opening {
+export function createFileSources(settings: SourceSettings): FileSources {
+  const { open } = createSources(settings, kinds.file, undefined, fetchSource)
+  return (url, signal) => open(url, { namedBy: 'api', signal })
+}
+
+function createSources<Found>(
+  settings: SourceSettings,
+  kind: SourceKind,
+  givenStore: string | undefined,
+  find: (context: OpenContext) => Promise<Found>,
+) {
+  const store = givenStore === undefined ? undefined : absolutePlace(givenStore)
+  return {
+    open(url: string, options: OpenContext['options']) {
+      const { onProgress = settings.onProgress } = options
+      return new OpenContext(url, options, { ...settings, onProgress }, kind, store).run(find)
+    },
+    listStore: () => listStore(store, kind.noun),
+    removeFromStore: (name: string) => removeFromStore(store, name),
+  }
+}
+
+async function fetchAndRead<Found extends Identity>(
+  context: OpenContext,
+  read: (path: string, context: OpenContext) => Promise<Found>,
+): Promise<Found> {
+  const { path, isDownload, belongsInStore } = await fetchSource(context)
+  const isArchive =
+    (isDownload || belongsInStore) && (await isFile(path)) && !(await context.kind.isBare?.(path))
+  const found = await (isArchive && belongsInStore
+    ? readAndStore(path, context, read)
+    : read(path, context))
+  if (isArchive && isDownload) await rm(path)
+  return found
+}
+
+async function fetchSource(context: OpenContext): Promise<Fetched> {
+  const stored = context.options.storedAs && (await adoptEarlierDownload(context))
+  const scheme = stored ? undefined : context.checkSource()
+  if (scheme !== undefined) return fetchers[scheme as keyof typeof fetchers](context.url, context)
+  const path = stored || (await findByName(context))
+  return isS3Url(path) ? fetchers.s3(path, context) : { path }
+}
+
+async function findFileUrl(url: string, context: OpenContext): Promise<Fetched> {
+  let path: string
+  try {
+    path = resolve(fileURLToPath(url))
+  } catch (error) {
+    throw context.notFound(`${messageOf(error)}. Write a file URL as file:///ABSOLUTE/PATH.`)
+  }
+  if (!(await statIfPresent(path)))
+    throw context.downloadFailed(`There is no file at ${path} on the server.`)
+  return { path, belongsInStore: context.store === undefined || !isInside(context.store, path) }
+}
+
+/** Resolves with a path, or with a URL in a store that is in S3. */
+async function findByName(context: OpenContext): Promise<string> {
+  const { url, store, storePlace, options, kind } = context
+  for (const path of candidatePaths(url, context)) if (await statIfPresent(path)) return path
+  if (storePlace !== undefined && isS3Url(storePlace))
+    return placeIn(storePlace, url.replace(/^\.?\/+/, ''))
+  if (options.namedBy === 'operator' || store !== undefined)
+    throw context.notFound(await explainAbsence(context))
+  throw new ServeError(
+    kind.notFoundCode,
+    `${kind.noun === 'model' ? 'Model' : 'Workflow'} store has not been configured.`,
+    `Start the server with --${kind.noun}-store, or give a URL in place of ${context.shownUrl}.`,
+  )
+}
+
+/** A node's model is looked for in its workflow's folder first. */
+function candidatePaths(name: string, context: OpenContext): string[] {
+  const { workflowFolder: folder, namedBy } = context.options
+  if (folder === undefined) return storePaths(name, context)
+  const beside = resolve(folder, name)
+  const isAllowed = namedBy === 'operator' || isInside(folder, beside)
+  return [...(isAllowed ? [beside] : []), ...storePaths(name, context)]
+}
+
+function storePaths(name: string, { options, store }: OpenContext): string[] {
+  const inStore = (path: string): boolean => store !== undefined && isInside(store, path)
+  if (options.namedBy === 'operator') {
+    const stored = resolve(store ?? '', name)
+    return inStore(stored) && !/^\.[/\\]/.test(name) ? [stored, resolve(name)] : [resolve(name)]
+  }
+  if (store === undefined) return []
+  // TorchServe uses only the last segment of a name, and its clients rely on that.
+  return [resolve(store, name), join(store, basename(name))].filter(inStore)
+}
+
+export function isAllowed(url: URL, patterns: readonly RegExp[]): boolean {
+  const bare = Object.assign(new URL(url), { username: '', password: '', hash: '' }).href
+  const spellings = [bare, bare.replaceAll('%20', ' ')]
+  return patterns.some((pattern) => spellings.some((text) => pattern.test(text)))
+}
+
+/** One call of `open`: its arguments, and the files that it has made and must remove. */
+export class OpenContext {
   /** The source, safe to put in a message. */
   readonly shownUrl: string
   /** The store, if it is a folder. */
   readonly store: string | undefined
   /** The archive in the store that is deleted on release. */
   storedFile: string | undefined
-  #isAdopted = false
+  /** An earlier call stored that file, so it outlasts a failure of this one. */
+  isAdopted = false
   readonly #folders: string[] = []
   #released: Promise<void> | undefined
 
@@ -143,21 +231,18 @@ export class Opening {
     this.shownUrl = redactUrl(url)
   }
 
-  /** Makes a package of what `find` finds, or rejects with a `ServeError` and leaves nothing. */
-  async complete<Found>(find: () => Promise<Found>): Promise<Found & Opened> {
+  /** Makes a package of what `find` finds, or rejects with a `ServeError` and leaves nothing behind. */
+  async run<Found>(find: (context: OpenContext) => Promise<Found>) {
     const { signal } = this.options
     try {
       signal?.throwIfAborted()
-      const found = await find()
+      const found = await find(this)
       signal?.throwIfAborted()
-      const opened: Opened = {
-        url: this.url,
-        storedAs: this.storedFile && basename(this.storedFile),
-        release: (how) => this.#release(how?.keepDownload ?? false),
-      }
-      return { ...found, ...opened }
+      const storedAs = this.storedFile && basename(this.storedFile)
+      const release: ModelPackage['release'] = (how) => this.#release(how?.keepDownload ?? false)
+      return { ...found, url: this.url, storedAs, release }
     } catch (error) {
-      await this.#release(this.#isAdopted)
+      await this.#release(this.isAdopted)
       if (signal?.aborted)
         throw new ServeError('CANCELLED', `Opening ${this.shownUrl} was cancelled`)
       if (error instanceof ServeError) throw error
@@ -165,16 +250,35 @@ export class Opening {
     }
   }
 
-  /** Takes over what an earlier opening stored. It outlasts a failure of this one. */
-  adopt(storedFile: string): void {
-    this.storedFile = storedFile
-    this.#isAdopted = true
+  /** Throws unless whoever named the source may have it. Gives its scheme, if it is a URL. */
+  checkSource(): string | undefined {
+    const { url, kind } = this
+    if (url.trim() === '')
+      throw new ServeError(kind.notFoundCode, 'empty url', 'Give a file, a folder or a URL.')
+    if (this.options.namedBy === 'api' && /(^|[/\\])(\.|%2e){2}([/\\]|$)/i.test(url)) {
+      const fix = `Give a name in the ${kind.noun} store, or a URL without "..".`
+      throw new ServeError(
+        kind.notFoundCode,
+        `Relative path is not allowed in url: ${this.shownUrl}`,
+        fix,
+      )
+    }
+    const scheme = /^([a-z][a-z\d+.-]+):\/\//i.exec(url)?.[1]?.toLowerCase()
+    if (scheme === undefined) return undefined
+    const schemes = [...Object.keys(fetchers), ...(kind.hasHub ? ['hf'] : [])]
+    if (!schemes.includes(scheme))
+      throw this.notFound(
+        `${scheme}:// URLs are not supported. Use one of ${schemes.join('://, ')}://.`,
+      )
+    if (!URL.canParse(url)) throw this.notFound('That is not a valid URL.')
+    this.requireAllowed(new URL(url))
+    return scheme
   }
 
-  /** In TorchServe's words. A deployment tries again after a fault that `isPassing`. */
-  downloadFailed(detail: string, isPassing = false): ServeError {
+  /** In TorchServe's words. A deployment retries after a transient error. */
+  downloadFailed(detail: string, isTransient = false): ServeError {
     const message = `Failed to download archive from: ${this.shownUrl}`
-    return new (isPassing ? TransientError : ServeError)('DOWNLOAD_FAILED', message, detail)
+    return new (isTransient ? TransientError : ServeError)('DOWNLOAD_FAILED', message, detail)
   }
 
   /**
@@ -192,7 +296,7 @@ export class Opening {
   }
 
   notFound(detail: string): ServeError {
-    return new ServeError(this.kind.notFoundCode, this.kind.notFound(this.shownUrl), detail)
+    return new ServeError(this.kind.notFoundCode, `${this.kind.notFound}: ${this.shownUrl}`, detail)
   }
 
   async makeFolder(): Promise<string> {
@@ -215,213 +319,4 @@ export class Opening {
       })
     }
   }
-}
-
-export type Location =
-  | { readonly kind: 'path' | 'file-url'; readonly path: string }
-  | { readonly kind: 'web'; readonly url: URL }
-  | { readonly kind: 's3'; readonly url: string }
-  | { readonly kind: 'hub'; readonly reference: HubReference }
-
-/** Decides where a source is, and whether the one who named it may have it. Fetches nothing. */
-export async function locate(source: string, opening: Opening): Promise<Location> {
-  const { noun, notFoundCode } = opening.kind
-  if (source.trim() === '') {
-    throw new ServeError(notFoundCode, 'empty url', 'Give a file, a folder or a URL.')
-  }
-  if (opening.options.namedBy === 'api' && /(^|[/\\])(\.|%2e){2}([/\\]|$)/i.test(source)) {
-    throw new ServeError(
-      notFoundCode,
-      `Relative path is not allowed in url: ${opening.shownUrl}`,
-      `Give a name in the ${noun} store, or a URL without "..".`,
-    )
-  }
-  const scheme = /^([a-z][a-z\d+.-]+):\/\//i.exec(source)?.[1]?.toLowerCase()
-  if (scheme !== undefined) return locateUrl(source, scheme, opening)
-
-  for (const path of candidatePaths(source, opening)) {
-    if (await statIfPresent(path)) return { kind: 'path', path }
-  }
-  if (opening.storePlace !== opening.store && opening.storePlace !== undefined)
-    return { kind: 's3', url: placeIn(opening.storePlace, source.replace(/^\.?\/+/, '')) }
-  if (opening.options.namedBy === 'api' && opening.store === undefined) {
-    throw new ServeError(
-      notFoundCode,
-      opening.kind.noStore,
-      `Start the server with --${noun}-store, or give a URL in place of ${opening.shownUrl}.`,
-    )
-  }
-  throw opening.notFound(await explainAbsence(opening.shownUrl, opening))
-}
-
-async function locateUrl(source: string, scheme: string, opening: Opening): Promise<Location> {
-  if (!['http', 'https', 'file', ...opening.kind.otherSchemes].includes(scheme)) {
-    throw unsupportedScheme(scheme, opening)
-  }
-  const url = URL.canParse(source) ? new URL(source) : undefined
-  if (url === undefined) throw opening.notFound('That is not a valid URL.')
-  opening.requireAllowed(url)
-  if (scheme === 'hf') {
-    const { parseHubReference } = await import('./hub/hub-source.js')
-    return { kind: 'hub', reference: parseHubReference(source) }
-  }
-  if (scheme === 's3') return { kind: 's3', url: source }
-  if (scheme !== 'file') return { kind: 'web', url }
-
-  let path: string
-  try {
-    path = resolve(fileURLToPath(url))
-  } catch (error) {
-    throw opening.notFound(`${messageOf(error)}. Write a file URL as file:///ABSOLUTE/PATH.`)
-  }
-  if (await statIfPresent(path)) return { kind: 'file-url', path }
-  throw opening.downloadFailed(`There is no file at ${path} on the server.`)
-}
-
-/** A node's model is looked for in its workflow's folder first. */
-function candidatePaths(name: string, opening: Opening): string[] {
-  const { workflowFolder: folder, namedBy } = opening.options
-  if (folder === undefined) return storePaths(name, opening)
-  const beside = resolve(folder, name)
-  const isAllowed = namedBy === 'operator' || isInside(folder, beside)
-  return [...(isAllowed ? [beside] : []), ...storePaths(name, opening)]
-}
-
-function storePaths(name: string, { options, store }: Opening): string[] {
-  const inStore = (path: string): boolean => store !== undefined && isInside(store, path)
-  if (options.namedBy === 'operator') {
-    const stored = resolve(store ?? '', name)
-    return inStore(stored) && !/^\.[/\\]/.test(name) ? [stored, resolve(name)] : [resolve(name)]
-  }
-  if (store === undefined) return []
-  // TorchServe uses only the last segment of a name, and its clients rely on that.
-  return [resolve(store, name), join(store, basename(name))].filter(inStore)
-}
-
-async function explainAbsence(name: string, { options, store, kind }: Opening): Promise<string> {
-  const { workflowFolder } = options
-  const isOperator = options.namedBy === 'operator'
-  const places = [
-    workflowFolder && "the workflow's own files",
-    store && `the ${kind.noun} store${isOperator ? ` (${store})` : ''}`,
-    isOperator && dirname(resolve(name)),
-  ]
-  const absence = `Nothing of that name is in ${places.filter(Boolean).join(' or in ')}.`
-
-  const listings = [workflowFolder, store].map((folder) => listStore(folder, kind).catch(() => []))
-  const stored = (await Promise.all(listings)).flat()
-  const typed = basename(name)
-  const near = stored.find((other) => other.startsWith(`${typed}.`)) ?? suggest(typed, stored)
-  if (near !== undefined) return `${absence} Did you mean ${near}?`
-  const looksLikeRepository = /^[\w-]+\/[\w.-]+$/.test(name) && !/\.(mar|onnx|gz|tgz)$/i.test(name)
-  if (looksLikeRepository && kind.otherSchemes.includes('hf')) {
-    return `${absence} For a model on the Hugging Face Hub, write hf://${name}.`
-  }
-  return isOperator ? absence : `${absence} Put the ${kind.noun} there, or give its URL.`
-}
-
-export function unsupportedScheme(scheme: string, opening: Opening): ServeError {
-  const others = ['file', ...opening.kind.otherSchemes].map((name) => `${name}://`)
-  return opening.notFound(
-    `${scheme}:// URLs are not supported. Use http(s)://, ${others.join(' or ')}.`,
-  )
-}
-
-/** Makes sense of a source once it is on this machine. */
-export interface SourceReader<Found> {
-  read(path: string, opening: Opening): Promise<Found>
-  /** Whether the file is an ONNX model, which is served as it is and never kept in the store. */
-  isBare?(path: string): Promise<boolean>
-  readHub?(reference: HubReference, opening: Opening): Promise<Found>
-}
-
-export async function fetchSource<Found extends Identity>(
-  opening: Opening,
-  reader: SourceReader<Found>,
-): Promise<Found> {
-  const location = (await adoptEarlierDownload(opening)) ?? (await locate(opening.url, opening))
-  switch (location.kind) {
-    case 'path':
-      return reader.read(location.path, opening)
-    case 'file-url': {
-      const { path } = location
-      const { store } = opening
-      const staysPut = (store !== undefined && isInside(store, path)) || (await isFolder(path))
-      return staysPut ? reader.read(path, opening) : readAndKeep(path, opening, reader)
-    }
-    case 'hub':
-      if (reader.readHub === undefined) throw unsupportedScheme('hf', opening)
-      return reader.readHub(location.reference, opening)
-    case 'web': {
-      const name = (await import('./web-source.js')).fileNameOf(location.url, opening.kind.noun)
-      // A name that is taken is refused before the download.
-      if (!/\.onnx$/i.test(name)) await choosePlace(name, opening)
-    }
-  }
-  const path = await downloadFrom(location, opening, reader.isBare)
-  // What is in S3 can be fetched again at any time, so it is not kept in the store.
-  const isKept = location.kind === 'web'
-  const found = await (isKept ? readAndKeep(path, opening, reader) : reader.read(path, opening))
-  // What has been unpacked need not take up the disk twice.
-  if ((await isFile(path)) && !(await reader.isBare?.(path))) await rm(path)
-  return found
-}
-
-/** Remote sources are imported on first use, so that a local one starts without undici. */
-export async function downloadFrom(
-  { kind, url }: Extract<Location, { url: unknown }>,
-  opening: Opening,
-  isBare?: (path: string) => Promise<boolean>,
-): Promise<string> {
-  if (kind === 'web') return (await import('./web-source.js')).downloadSource(url, opening, isBare)
-  return (await import('./s3/s3-source.js')).downloadFromS3(url, opening, isBare)
-}
-
-async function adoptEarlierDownload(opening: Opening): Promise<Location | undefined> {
-  const { storePlace, options } = opening
-  if (storePlace === undefined || options.storedAs === undefined) return undefined
-  const name = basename(options.storedAs)
-  if (!(await isInStore(storePlace, name))) return undefined
-  const place = placeIn(storePlace, name)
-  opening.adopt(place)
-  return isS3Url(place) ? { kind: 's3', url: place } : { kind: 'path', path: place }
-}
-
-/** As in TorchServe, an archive that the API fetched stays in the store while it is registered. */
-async function readAndKeep<Found extends Identity>(
-  path: string,
-  opening: Opening,
-  reader: SourceReader<Found>,
-): Promise<Found> {
-  const isBare = await reader.isBare?.(path)
-  const place = isBare ? undefined : await choosePlace(basename(path), opening)
-  const found = await reader.read(path, opening)
-  if (place === undefined) return found
-  await opening.options.beforeStoring?.(found, place.name)
-  await keepInStore(path, place.store, place.name, opening)
-  return found
-}
-
-/** Where a download of this name is to be kept, if anywhere. */
-async function choosePlace(
-  name: string,
-  opening: Opening,
-): Promise<{ store: string; name: string } | undefined> {
-  const { storePlace: store, options } = opening
-  const isKept =
-    options.namedBy === 'api' && options.workflowFolder === undefined && !options.isMaterial
-  if (store === undefined || !isKept) return undefined
-  if (options.isReplacement && (await isInStore(store, name))) {
-    return { store, name: `${randomBytes(4).toString('hex')}-${name}` }
-  }
-  // Another replica may have chosen its name.
-  const chosen = basename(options.storedAs ?? name)
-  await requireFreeName(store, chosen, opening.kind)
-  return { store, name: chosen }
-}
-
-export function isAllowed(url: URL, patterns: readonly RegExp[]): boolean {
-  const bare = Object.assign(new URL(url), { username: '', password: '', hash: '' }).href
-  const spellings = [bare, bare.replaceAll('%20', ' ')]
-  return patterns.some((pattern) => spellings.some((text) => pattern.test(text)))
 }

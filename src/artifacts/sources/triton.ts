@@ -1,11 +1,12 @@
-import { readdir, readFile, stat } from 'node:fs/promises'
+// Reads a model in the layout of Triton's repository: `NAME/VERSION/model.onnx`, with a `config.pbtxt`.
+import { readdir, readFile } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
-import { findModelConfig } from '../../base/config/model-config.js'
+import { findModelConfig, invalidConfig } from '../../base/config/model-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
 import { shorten } from '../../base/formats/messages.js'
-import { confine, isHousekeeping } from '../../base/formats/paths.js'
-import { decodeText, explainPlaceholder } from '../../base/formats/text-file.js'
+import { confine, isHiddenOrCache } from '../../base/formats/paths.js'
+import { decodeText } from '../../base/formats/text-file.js'
 import {
   fieldError,
   parseTextProto,
@@ -13,15 +14,16 @@ import {
   textProtoLimits,
   textProtoTooLarge,
 } from '../../base/formats/text-proto.js'
-import { isFile, isFolder, readHead, statIfPresent } from '../../base/system/files.js'
+import { explainUnreadable, isFile, isFolder, statIfPresent } from '../../base/system/files.js'
 import { listFolder } from '../archive/file-list.js'
 import { defaultRuntime, manifestPath } from '../archive/manifest.js'
-import { exportAdvice } from '../onnx/decode.js'
+import { exportAdvice } from '../onnx/graph.js'
 import { listNames, onnxFilesAmong, requireCompanions } from '../onnx/model-files.js'
-import type { FoundModel, Opening } from './sources.js'
+import type { FoundModel } from './local-model.js'
+import type { OpenContext } from './sources.js'
 
 export const tritonConfigName = 'config.pbtxt'
-export const usualModelName = 'model.onnx'
+export const defaultModelName = 'model.onnx'
 
 const versionName = /^(0|[1-9]\d*)$/
 
@@ -50,7 +52,7 @@ export async function isTritonFolder(folder: string): Promise<boolean> {
   }
   if (onnxFilesAmong(names).length > 0) return false
   for (const version of versions) {
-    if (await statIfPresent(join(folder, version, usualModelName))) return true
+    if (await statIfPresent(join(folder, version, defaultModelName))) return true
   }
   return false
 }
@@ -62,14 +64,14 @@ export async function isVersionFolder(folder: string, store: string | undefined)
   if (await isFile(join(parent, tritonConfigName))) return true
   // A model of the store, or a Hugging Face export, may just have a number for a name.
   if (parent === store || (await isFile(join(folder, 'config.json')))) return false
-  return (await statIfPresent(join(folder, usualModelName))) !== undefined
+  return (await statIfPresent(join(folder, defaultModelName))) !== undefined
 }
 
 /** The names of the model folders in a folder that may be a model repository. */
 export async function listRepository(folder: string): Promise<string[]> {
   const models: string[] = []
   for (const name of (await readdir(folder)).sort()) {
-    if (isHousekeeping(name)) continue
+    if (isHiddenOrCache(name)) continue
     if (await isTritonFolder(join(folder, name)).catch(() => false)) models.push(name)
   }
   return models
@@ -87,7 +89,10 @@ export interface TritonFolder {
 }
 
 /** Reads one version of a Triton model folder. */
-export async function readTritonModel(folder: TritonFolder, opening: Opening): Promise<FoundModel> {
+export async function readTritonModel(
+  folder: TritonFolder,
+  context: OpenContext,
+): Promise<FoundModel> {
   const configPath = join(folder.path, tritonConfigName)
   const tritonConfigFile = (await isFile(configPath)) ? configPath : undefined
   const config = tritonConfigFile ? await readConfig(tritonConfigFile) : new TextMessage()
@@ -98,18 +103,18 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
   if (version === undefined) {
     throw new ServeError(
       'INVALID_MODEL',
-      `${opening.shownUrl} has a ${tritonConfigName}, but no version folder`,
-      `Put the model in 1/${usualModelName} beside it. A version is a number with no leading zero.`,
+      `${context.shownUrl} has a ${tritonConfigName}, but no version folder`,
+      `Put the model in 1/${defaultModelName} beside it. A version is a number with no leading zero.`,
     )
   }
   if (folder.url === undefined && others.length > 0) {
-    opening.settings.logger.warn(
-      `Only version ${version} of ${opening.shownUrl} is served. For ${listNames(others)}, ` +
+    context.settings.logger.warn(
+      `Only version ${version} of ${context.shownUrl} is served. For ${listNames(others)}, ` +
         'which its version_policy asks for too, unpack it and serve the folder.',
     )
   }
   const directory = join(folder.path, version)
-  const modelFile = await findModelFile(directory, version, config, opening)
+  const modelFile = await findModelFile(directory, version, config, context)
   const hasOthers = folder.url !== undefined && others.length > 0
   return {
     directory,
@@ -128,26 +133,25 @@ export async function readTritonModel(folder: TritonFolder, opening: Opening): P
 }
 
 async function readConfig(path: string): Promise<TextMessage> {
-  const isTooLarge = (await stat(path)).size > textProtoLimits.bytes
-  const fault = isTooLarge ? textProtoTooLarge : explainPlaceholder(await readHead(path))
-  if (fault === undefined) return parseTextProto(decodeText(await readFile(path)), tritonConfigName)
-  throw new ServeError('INVALID_CONFIG', `${tritonConfigName}: not a valid model config`, fault)
+  const problem = await explainUnreadable(path, textProtoLimits.bytes, textProtoTooLarge)
+  if (problem !== undefined) throw invalidConfig(tritonConfigName, problem)
+  return parseTextProto(decodeText(await readFile(path)), tritonConfigName)
 }
 
 async function findModelFile(
   directory: string,
   version: string,
   config: TextMessage,
-  { shownUrl }: Opening,
+  { shownUrl }: OpenContext,
 ): Promise<string> {
   const field = config.one('default_model_filename')
-  const name = confine(config.text('default_model_filename') ?? usualModelName)
+  const name = confine(config.text('default_model_filename') ?? defaultModelName)
   if (field !== undefined && !name) {
     throw fieldError(field, 'must name a file inside the version folder')
   }
   // A model with external data is a folder of that name.
-  const named = name ?? usualModelName
-  const file = (await isFolder(join(directory, named))) ? `${named}/${usualModelName}` : named
+  const named = name ?? defaultModelName
+  const file = (await isFolder(join(directory, named))) ? `${named}/${defaultModelName}` : named
   if (await isFile(join(directory, file))) return join(directory, file)
 
   const names = await readdir(directory)
@@ -185,8 +189,8 @@ function chooseVersions(config: TextMessage, present: readonly string[]): string
 
 const ownHandler = 'Remove it, and do that work in a handler.'
 
-/** The keys without which a model would answer differently, each with the way round. */
-const refusedKeys = {
+/** The keys without which a model would give other results, each with its workaround. */
+const unsupportedKeys = {
   ensemble_scheduling: 'Write its steps as a workflow, and move this folder out of the repository.',
   sequence_batching:
     'Remove it, keep the state in a handler, and set sequenceBatching in model-config.yaml.',
@@ -198,9 +202,9 @@ const refusedKeys = {
 
 const onnxNames = { backend: 'onnxruntime', platform: 'onnxruntime_onnx' }
 
-/** Throws if the config describes a model that would not answer here as it does in Triton. */
+/** Throws if the config describes a model that would not behave here as it does in Triton. */
 function requireServable(config: TextMessage): void {
-  for (const [key, fix] of Object.entries(refusedKeys)) {
+  for (const [key, fix] of Object.entries(unsupportedKeys)) {
     const [field] = config.all(key)
     if (field !== undefined) throw fieldError(field, 'is not supported', fix)
   }
@@ -208,11 +212,11 @@ function requireServable(config: TextMessage): void {
     const [field, given] = [config.one(key), config.text(key)]
     if (field === undefined || given === undefined) continue
     if (Object.values(onnxNames).includes(given)) continue
-    const wayRound =
+    const workaround =
       given === 'python'
         ? 'Rewrite model.py as a Python handler, and pack it with `ortserve archive`.'
         : `${exportAdvice} Then set ${key}: "${wanted}".`
-    const fix = /^onnx/i.test(given) ? `Write ${key}: "${wanted}".` : wayRound
+    const fix = /^onnx/i.test(given) ? `Write ${key}: "${wanted}".` : workaround
     throw fieldError(field, `is "${shorten(given)}", but only ONNX models are served`, fix)
   }
   for (const tensor of [...config.messages('input'), ...config.messages('output')]) {

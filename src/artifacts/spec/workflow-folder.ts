@@ -1,44 +1,40 @@
+// Checks a workflow's files: its spec, and that its handler has each function that the spec names.
 import { createHash } from 'node:crypto'
 import { readFile } from 'node:fs/promises'
 import { basename } from 'node:path'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../../base/core/errors.js'
 import { scriptExtensions } from '../../base/core/model-package.js'
-import type { NodeSpec, WorkflowPackage, WorkflowSpec } from '../../base/core/workflow-package.js'
+import type { NodeSpec } from '../../base/core/workflow-package.js'
 import { didYouMean } from '../../base/formats/messages.js'
 import { decodeSource, decodeText } from '../../base/formats/text-file.js'
 import { yamlLimits, yamlTooLarge } from '../../base/formats/yaml.js'
 import { describeBuildFailure, entryOptions, withEsbuild } from '../../base/system/esbuild.js'
-import { explainUnreadable, findNamed, hintAtMissing } from '../../base/system/files.js'
-import { isHandlerFile, type WorkflowManifest, workflowManifestPath } from '../archive/manifest.js'
+import { explainUnreadable, findNamed } from '../../base/system/files.js'
+import { isHandlerFile, requireNamedFile, type WorkflowManifest } from '../archive/manifest.js'
 import { type ParsedSpec, parseSpec } from './parse-spec.js'
 import { notYaml, problemAt } from './spec-errors.js'
-
-export type CheckedWorkflow = Pick<WorkflowPackage, 'spec' | 'handlerFile' | 'digest'>
 
 /** Every check that needs no model. Loading and archiving both come here. */
 export async function checkWorkflow(
   folder: string,
   { specFile, handler }: Omit<WorkflowManifest, 'workflowName'>,
-): Promise<CheckedWorkflow> {
-  const specBytes = await readSpec(folder, specFile)
-  const parsed = await parseSpec(decodeSource(specBytes), specFile)
+) {
+  const path = await requireNamedFile('workflow', folder, 'specFile', specFile)
+  const problem = await explainUnreadable(path, yamlLimits.bytes, `The file ${yamlTooLarge}`)
+  if (problem !== undefined) throw notYaml(specFile, problem)
+  const bytes = await readFile(path)
+  const parsed = await parseSpec(decodeSource(bytes), specFile)
   const { modelNames, ...spec } = parsed
-  const hash = createHash('sha256').update(`${specBytes.length}:`).update(specBytes)
-  const hasFunctions = functionNodesOf(spec).length > 0
+  const hash = createHash('sha256').update(`${bytes.length}:`).update(bytes)
+  const hasFunctions = spec.nodes.some(isFunction)
   const handlerFile = hasFunctions ? await findHandler(folder, handler) : undefined
   if (hasFunctions) await requireFunctions(parsed, handlerFile)
   if (handlerFile !== undefined) hash.update(await readFile(handlerFile))
   return { spec, handlerFile, digest: hash.digest('hex') }
 }
 
-async function readSpec(folder: string, name: string): Promise<Buffer> {
-  const path = await findNamed(folder, name)
-  if (path === undefined) throw await missing(folder, name, 'specFile')
-  const fault = await explainUnreadable(path, yamlLimits.bytes, `The file ${yamlTooLarge}`)
-  if (fault === undefined) return readFile(path)
-  throw notYaml(name, fault)
-}
+const isFunction = ({ source }: NodeSpec): boolean => source.kind === 'function'
 
 /** Where no manifest names the handler, it is `handler` with one of the usual extensions. */
 async function findHandler(folder: string, named: string | undefined): Promise<string | undefined> {
@@ -54,31 +50,17 @@ async function findHandler(folder: string, named: string | undefined): Promise<s
   }
   const path = await findNamed(folder, scripts[0] ?? `${stem}.py`)
   if (path !== undefined || named === undefined) return path
-  throw await missing(folder, named, 'handler')
+  return requireNamedFile('workflow', folder, 'handler', hasExtension ? stem : `${stem}.py`)
 }
 
-async function missing(folder: string, name: string, key: string): Promise<ServeError> {
-  const hint = await hintAtMissing(folder, name)
-  return new ServeError(
-    'INVALID_WORKFLOW',
-    `${name} is missing from the workflow`,
-    `${workflowManifestPath} names it as its ${key}. Add the file, or correct the manifest.${hint}`,
-  )
-}
-
-export function functionNodesOf(spec: WorkflowSpec): NodeSpec[] {
-  return spec.nodes.filter(({ source }) => source.kind === 'function')
-}
-
-/** Any name in `dag` that is no model is taken for a function, so a slip in one shows up here. */
-export async function requireFunctions(
-  spec: ParsedSpec,
-  handlerFile: string | undefined,
-): Promise<void> {
+/** Any name in `dag` that is not a model is taken for a function, so a misspelling shows up here. */
+async function requireFunctions(spec: ParsedSpec, handlerFile: string | undefined): Promise<void> {
+  // The names are found without running the file. Undefined means that only a run can tell.
+  const listExports = handlerFile?.endsWith('.py') ? listPythonNames : listModuleExports
   const exported = handlerFile === undefined ? [] : await listExports(handlerFile)
   if (exported === undefined) return
   const offered = new Set(exported)
-  const unknown = functionNodesOf(spec).find(({ name }) => !offered.has(name))
+  const unknown = spec.nodes.find((it) => isFunction(it) && !offered.has(it.name))
   if (unknown === undefined) return
 
   const { name, origin } = unknown
@@ -95,11 +77,6 @@ export async function requireFunctions(
     `dag names ${name}, which is not under models, ${absence}`,
     `Add it to models with a url, or ${remedy}.${hint}`,
   )
-}
-
-/** The names that a handler file offers, found without running it. Undefined if only a run can tell. */
-export function listExports(file: string): Promise<string[] | undefined> {
-  return file.endsWith('.py') ? listPythonNames(file) : listModuleExports(file)
 }
 
 /** What a Python file may bind a name with, at any depth: a name too many only fails later, at load. */

@@ -41,12 +41,12 @@ export function confine(name: string): string | undefined {
 }
 
 /** What macOS adds to the archives and drives that it writes. */
-export function isFinderLitter(name: string): boolean {
+export function isMacMetadata(name: string): boolean {
   return name === '__MACOSX' || name === '.DS_Store' || name.startsWith('._')
 }
 
 /** A name that belongs to a tool or to the file system, not to a model. */
-export function isHousekeeping(name: string): boolean {
+export function isHiddenOrCache(name: string): boolean {
   return /^(\.|(__MACOSX|__pycache__|lost\+found|Thumbs\.db|desktop\.ini)$)/i.test(name)
 }
 

@@ -9,7 +9,7 @@ import { isRecord } from '../../base/core/records.js'
 import { decodeUnicode, parsePythonJson, toJson } from '../../base/formats/body.js'
 import { typeOfFile } from '../../base/formats/file-types.js'
 import { redactUrl } from '../../base/formats/messages.js'
-import { isHousekeeping } from '../../base/formats/paths.js'
+import { isHiddenOrCache } from '../../base/formats/paths.js'
 import { isFolder } from '../../base/system/files.js'
 import type { ExampleSource } from './spec.js'
 
@@ -56,7 +56,7 @@ export async function openExamples(
 async function examplesAt(path: string): Promise<Example[]> {
   if (await isFolder(path)) {
     const files = [...(await listFolder(path))].filter(
-      ([name]) => !isHousekeeping(posix.basename(name)) && !aboutTheData.test(name),
+      ([name]) => !isHiddenOrCache(posix.basename(name)) && !aboutTheData.test(name),
     )
     // As image data sets are laid out, the subfolder is the label.
     return files.map(([name, file]) =>

@@ -41,7 +41,7 @@ config: {<<: [{batchSize: 4}, {batchSize: 8, own: 1}]}`)
     read('config: {id: [9007199254740993]}'),
     /d.yaml:4: config.id.* would lose digits/,
   )
-  await t.rejects(read('config: {<<: 1}'), /not valid YAML/)
+  await t.rejects(read('config: {<<: 1}'), /d.yaml:4: << must be a map/)
   await t.rejects(read('stress: off'), { detail: /write false/ })
 })
 

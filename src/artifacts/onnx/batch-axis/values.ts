@@ -1,7 +1,6 @@
 // What is known of a tensor when requests are joined, and what a rule may ask of its node.
 import { elementCount } from '../../../base/core/numbers.js'
-import { maxNumbers } from '../decode.js'
-import type { GraphNode } from '../graph.js'
+import { type GraphNode, maxNumbers } from '../graph.js'
 import { broadcast, type Dim, derived, hasBatch, isSame, Mixing, numberOf, one } from './dims.js'
 
 /** Where the rows lie. The axis may be several folded into one: `outer`, the batch, and the rest. */

@@ -1,11 +1,12 @@
+// The client of the Hugging Face Hub's HTTP API.
 import { dirname } from 'node:path'
 import type { ServeError } from '../../../base/core/errors.js'
 import { isRecord, parseJsonOr } from '../../../base/core/records.js'
 import { readUpTo } from '../../../base/formats/outgoing-http.js'
 import { confine } from '../../../base/formats/paths.js'
 import { download } from '../download.js'
-import { HttpClient, networkError, TransferError, withRetries } from '../http.js'
-import type { Opening } from '../sources.js'
+import { HttpClient, rethrowAsTransferError, TransferError, withRetries } from '../http.js'
+import type { OpenContext } from '../sources.js'
 import type { HubEnvironment } from './hub-cache.js'
 
 export const repoPattern = /^(\w[\w.-]*\/)?\w[\w.-]*$/
@@ -32,8 +33,8 @@ interface JsonPage {
 }
 
 export const commitPattern = /^[\da-f]{40}$/
-const largestAnswerBytes = 32 * 1024 * 1024
-const mostPages = 100
+const maxResponseBytes = 32 * 1024 * 1024
+const maxPages = 100
 
 /** The Hugging Face Hub, or the mirror at HF_ENDPOINT. Its methods reject with `TransferError`. */
 export class HubApi {
@@ -42,9 +43,9 @@ export class HubApi {
 
   constructor(
     readonly environment: HubEnvironment,
-    private readonly opening: Opening,
+    private readonly context: OpenContext,
   ) {
-    this.#client = new HttpClient(opening.settings.env, opening.options.signal)
+    this.#client = new HttpClient(context.settings.env, context.options.signal)
     this.#authorization = environment.token && `Bearer ${environment.token.value}`
   }
 
@@ -53,10 +54,7 @@ export class HubApi {
     const url = this.#url(`api/models/${repo}/revision/${encodeURIComponent(revision)}`)
     const { value: info } = await (known === undefined
       ? this.#getJson(url)
-      : this.#getJsonOnce(url, this.environment.revisionWaitMs).catch((error: unknown) => {
-          if (error instanceof TransferError || this.opening.options.signal?.aborted) throw error
-          throw networkError(error)
-        }))
+      : this.#getJsonOnce(url, this.environment.revisionWaitMs).catch(rethrowAsTransferError))
     if (!isRecord(info) || typeof info.sha !== 'string' || !commitPattern.test(info.sha)) {
       throw this.#notAHub()
     }
@@ -80,20 +78,20 @@ export class HubApi {
       this.#client.get(url, { headers, authorization: this.#authorization, stallMs })
     const remote = { ...file, url, name: `${repo}/${file.path}`, isImmutable: true, get }
     const place = { folder: dirname(destination), setting: 'HF_HOME' }
-    await download(remote, destination, place, this.opening)
+    await download(remote, destination, place, this.context)
   }
 
   /** What a user can do about a failure, as a `ServeError`. */
-  explain({ facts: { status }, message, isPassing }: TransferError): ServeError {
-    const notFound = (detail: string) => this.opening.notFound(`${message} ${detail}`)
-    const failed = (detail: string) => this.opening.downloadFailed(detail, isPassing)
+  explain({ details: { status }, message, isTransient }: TransferError): ServeError {
+    const notFound = (detail: string) => this.context.notFound(`${message} ${detail}`)
+    const failed = (detail: string) => this.context.downloadFailed(detail, isTransient)
     const { token } = this.environment
     const logIn = 'set HF_TOKEN, or run `hf auth login`'
     if (status === 404) {
       return notFound(`Check the name and the revision. For a private model, ${logIn}.`)
     }
     if (status === 401) {
-      // The hub gives strangers the same answer for a private model and for none.
+      // The hub gives anonymous clients the same response for a private model and for none.
       return token === undefined
         ? notFound(`Check the name. If the model is private or gated, ${logIn}.`)
         : failed(`${message} Check that the token in ${token.source} is valid and may read it.`)
@@ -120,7 +118,7 @@ export class HubApi {
   async #listFiles(repo: string, commit: string): Promise<HubFile[]> {
     const files: HubFile[] = []
     const url = this.#url(`api/models/${repo}/tree/${commit}?recursive=true`)
-    for (let page = 0; page < mostPages; page++) {
+    for (let page = 0; page < maxPages; page++) {
       const { value, link } = await this.#getJson(url)
       if (!Array.isArray(value)) throw this.#notAHub()
       for (const entry of value) files.push(...fileOf(entry))
@@ -133,14 +131,14 @@ export class HubApi {
   }
 
   #getJson(url: URL): Promise<JsonPage> {
-    return withRetries(url, this.opening, () => this.#getJsonOnce(url, this.environment.stallMs))
+    return withRetries(url, this.context, () => this.#getJsonOnce(url, this.environment.stallMs))
   }
 
   async #getJsonOnce(url: URL, stallMs: number | undefined): Promise<JsonPage> {
     const options = { authorization: this.#authorization, stallMs }
     const { headers, body } = await this.#client.get(url, options)
-    const bytes = await readUpTo(body, largestAnswerBytes + 1)
-    if (bytes.length > largestAnswerBytes) throw this.#notAHub()
+    const bytes = await readUpTo(body, maxResponseBytes + 1)
+    if (bytes.length > maxResponseBytes) throw this.#notAHub()
     const value = parseJsonOr(bytes.toString(), undefined)
     if (value === undefined) throw this.#notAHub()
     return { value, link: String(headers.link) }

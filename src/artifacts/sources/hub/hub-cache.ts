@@ -1,3 +1,4 @@
+// The cache of hub files, and huggingface_hub's variables and token file.
 import { randomUUID } from 'node:crypto'
 import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
@@ -45,7 +46,7 @@ export class HubCache {
   }
 
   /** The snapshot that this reference was last served from. A damaged record counts as none. */
-  async recall(reference: HubReference): Promise<CachedSnapshot | undefined> {
+  async readRecord(reference: HubReference): Promise<CachedSnapshot | undefined> {
     const record: unknown = await readFile(this.#recordPath(reference), 'utf8')
       .then(JSON.parse)
       .catch(() => undefined)
@@ -53,7 +54,7 @@ export class HubCache {
   }
 
   /** Call this once the model's files are all in place. A source may then name the commit too. */
-  async remember(reference: HubReference, snapshot: CachedSnapshot): Promise<void> {
+  async writeRecord(reference: HubReference, snapshot: CachedSnapshot): Promise<void> {
     const text = JSON.stringify({ ...snapshot, format: recordFormat })
     for (const revision of new Set([reference.revision, snapshot.commit])) {
       const path = this.#recordPath({ ...reference, revision })
@@ -80,8 +81,8 @@ export class HubCache {
       await rename(partial, path)
     } catch (error) {
       await rm(partial, { force: true }).catch(() => {})
-      const fault = orNoRoom(error, basename(path), { folder: this.#root, setting: 'HF_HOME' })
-      if (fault instanceof ServeError || systemCodeOf(fault) === undefined) throw fault
+      const cause = orNoRoom(error, basename(path), { folder: this.#root, setting: 'HF_HOME' })
+      if (cause instanceof ServeError || systemCodeOf(cause) === undefined) throw cause
       throw new ServeError(
         'INTERNAL',
         `Cannot write to the hub cache in ${this.#root}`,

@@ -1,3 +1,4 @@
+// Opens an `hf://` source: chooses its files, and brings them into the cache.
 import { join, posix } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
 import { chooseConfig, requireReadableConfig } from '../../../base/config/model-config.js'
@@ -7,7 +8,7 @@ import { confine } from '../../../base/formats/paths.js'
 import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { isFile } from '../../../base/system/files.js'
 import { listExtraFiles } from '../../archive/file-list.js'
-import { defaultRuntime, defaultVersion } from '../../archive/manifest.js'
+import { withoutManifest } from '../../archive/manifest.js'
 import { readModel } from '../../onnx/graph.js'
 import {
   chooseOnnxFile,
@@ -18,8 +19,9 @@ import {
   requireCompanions,
 } from '../../onnx/model-files.js'
 import { TransferError } from '../http.js'
+import type { FoundModel } from '../local-model.js'
 import { chooseDataFiles } from '../side-files.js'
-import type { FoundModel, Opening } from '../sources.js'
+import type { OpenContext } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete, readHubEnvironment } from './hub-cache.js'
 import { handlerFor, readHubFolder } from './task.js'
@@ -29,21 +31,23 @@ const modulesFile = 'modules.json'
 const sentenceFile =
   /^(modules|config_sentence_transformers|(\d+_[A-Z]\w*\/)?sentence_[a-z-]+_config|(\d+_[A-Z]\w*|[^/]*_Pooling)\/config)\.json$/
 const codeOrSettings = /\.([mc]?[jt]s|py|ya?ml)$/i
-const refusalStatuses = [401, 403, 404]
+const deniedStatuses = [401, 403, 404]
 
-export async function openHubModel(reference: HubReference, opening: Opening): Promise<FoundModel> {
-  const api = new HubApi(await readHubEnvironment(opening.settings), opening)
-  const cache = new HubCache(opening.settings.env)
-  const open = (it: HubReference) => new HubModel(it, api, cache, opening).open()
+export async function openHubModel(context: OpenContext): Promise<FoundModel> {
+  context.checkSource()
+  const reference = parseHubReference(context.url)
+  const api = new HubApi(await readHubEnvironment(context.settings), context)
+  const cache = new HubCache(context.settings.env)
+  const open = (it: HubReference) => new HubModel(it, api, cache, context).open()
   try {
     const other = withoutOrganization(reference)
-    if (other === undefined || (await cache.recall(reference))) return await open(reference)
-    if (await cache.recall(other)) return await open(other)
+    if (other === undefined || (await cache.readRecord(reference))) return await open(reference)
+    if (await cache.readRecord(other)) return await open(other)
     // In the order in which huggingface_hub tries the two readings.
     return await open(reference).catch((error: unknown) => {
-      if (!isRefusal(error)) throw error
+      if (!isDenied(error)) throw error
       return open(other).catch((second: unknown) => {
-        throw isRefusal(second) ? error : second
+        throw isDenied(second) ? error : second
       })
     })
   } catch (error) {
@@ -62,17 +66,17 @@ class HubModel {
     private readonly reference: HubReference,
     private readonly api: HubApi,
     private readonly cache: HubCache,
-    private readonly opening: Opening,
+    private readonly context: OpenContext,
   ) {}
 
   async open(): Promise<FoundModel> {
-    const known = await this.cache.recall(this.reference)
+    const known = await this.cache.readRecord(this.reference)
     const snapshot = await this.#currentSnapshot(known)
     const directory = this.cache.folderOf(snapshot)
     const paths = snapshot.files.map(({ path }) => path)
     const hasOnnx = onnxFilesAmong(paths).length > 0
     const weights =
-      hasOnnx || !this.opening.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
+      hasOnnx || !this.context.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
     const isEarlierFormat = snapshot === known && !isComplete(known)
     const fill = (work: () => Promise<void>): Promise<void> =>
       isEarlierFormat ? work().catch((error: unknown) => this.#serveAsCached(error)) : work()
@@ -89,10 +93,9 @@ class HubModel {
     // What an earlier version cached has no config until the hub can be reached.
     const hasConfig = config !== undefined && (await isFile(join(directory, config)))
     const found = {
+      ...withoutManifest,
       directory,
       name: posix.basename(this.reference.repo),
-      version: defaultVersion,
-      runtime: defaultRuntime,
       handler,
       configFile: hasConfig ? await requireReadableConfig(join(directory, config)) : undefined,
       isBare: false,
@@ -113,7 +116,7 @@ class HubModel {
       else {
         // The token may be new. If the hub is out of reach, the pooling stays unknown.
         lacksPooling = true
-        await borrow().catch(() => this.opening.options.signal?.throwIfAborted())
+        await borrow().catch(() => this.context.options.signal?.throwIfAborted())
       }
     }
 
@@ -123,7 +126,7 @@ class HubModel {
     }
     const companions = await requireCompanions(modelFile)
     if (!isSettled && this.#outage === undefined) {
-      await fill(() => this.cache.remember(this.reference, { ...snapshot, lacksPooling }))
+      await fill(() => this.cache.writeRecord(this.reference, { ...snapshot, lacksPooling }))
     }
     const isUnknown = lacksPooling && !(await this.#hasOwnPooling(directory, modelFile))
     const refusedBase = isUnknown ? snapshot.convertedFrom : undefined
@@ -132,10 +135,10 @@ class HubModel {
 
   /** What an earlier ortserve cached still opens offline, or from a read-only volume. */
   #serveAsCached(error: unknown): void {
-    if (this.opening.options.signal?.aborted) throw error
+    if (this.context.options.signal?.aborted) throw error
     this.#outage = error
-    this.opening.settings.logger.warn(
-      `Serving ${this.opening.shownUrl} with the files that an earlier version of ortserve ` +
+    this.context.settings.logger.warn(
+      `Serving ${this.context.shownUrl} with the files that an earlier version of ortserve ` +
         `cached. The next start tries to complete them. ${explain(error)}`,
     )
   }
@@ -147,10 +150,11 @@ class HubModel {
       return await this.api.snapshot(repo, revision, known)
     } catch (error) {
       // As in huggingface_hub, a token that has expired does not take a cached model away.
-      if (!known || !(error instanceof TransferError) || error.facts.status === 404) throw error
+      this.context.options.signal?.throwIfAborted()
+      if (!known || !(error instanceof TransferError) || error.details.status === 404) throw error
       this.#outage = error
-      this.opening.settings.logger.warn(
-        `Serving ${this.opening.shownUrl} from the cache, at commit ${known.commit}, because ` +
+      this.context.settings.logger.warn(
+        `Serving ${this.context.shownUrl} from the cache, at commit ${known.commit}, because ` +
           `the hub cannot be asked for a newer one. ${error.message}`,
       )
       return known
@@ -159,13 +163,13 @@ class HubModel {
 
   #chooseWeights({ files, task }: Snapshot): HubFile {
     const { repo, file } = this.reference
-    const { shownUrl } = this.opening
+    const { shownUrl } = this.context
     const names = onnxFilesAmong(files.map(({ path }) => path))
     const name = file ?? chooseOnnxFile(names, shownUrl, (one) => `Name one: ${shownUrl}/${one}`)
     const weights = files.find(({ path }) => path === name)
     if (weights) return weights
     if (names.length > 0) {
-      throw this.opening.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
+      throw this.context.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
     }
     // Optimum does not know the hub's name for a cross-encoder's task.
     const taskFlag = task === 'text-ranking' ? ' --task text-classification' : ''
@@ -180,9 +184,9 @@ class HubModel {
   async #chooseHandler({ task }: Snapshot, directory: string): Promise<string | undefined> {
     const evident = (await readHubFolder(directory))?.task
     // The hub has filed cross-encoders under several tasks.
-    if (evident === 'text-ranking') return handlerFor([evident], this.opening)
+    if (evident === 'text-ranking') return handlerFor([evident], this.context)
     const trustsFiles = task === undefined || evident === 'text-classification'
-    return handlerFor(trustsFiles ? [task, evident] : [task], this.opening)
+    return handlerFor(trustsFiles ? [task, evident] : [task], this.context)
   }
 
   /**
@@ -202,19 +206,19 @@ class HubModel {
       const isLast = ({ path }: HubFile) => Number(path === modulesFile)
       missing.sort((a, b) => isLast(a) - isLast(b))
       await this.#fetch(original, missing, directory)
-      const { logger } = this.opening.settings
+      const { logger } = this.context.settings
       if (missing.length > 0)
         logger.info(`Took the pooling of ${this.reference.repo} from ${convertedFrom}`)
       return true
     } catch (error) {
-      if (!isRefusal(error)) throw error
+      if (!isDenied(error)) throw error
       return false
     }
   }
 
   /** Whether its pooling comes from elsewhere than the base model. */
   async #hasOwnPooling(directory: string, modelFile: string): Promise<boolean> {
-    const extras = await listExtraFiles(this.opening.options.extraFiles ?? [])
+    const extras = await listExtraFiles(this.context.options.extraFiles ?? [])
     if (extras.has(modulesFile) || (await isFile(join(directory, modulesFile)))) return true
     return (await readModel(modelFile)).graph.outputs.includes('sentence_embedding')
   }
@@ -244,8 +248,8 @@ class HubModel {
   }
 }
 
-function isRefusal(error: unknown): error is TransferError {
-  return error instanceof TransferError && refusalStatuses.includes(error.facts.status ?? 0)
+function isDenied(error: unknown): error is TransferError {
+  return error instanceof TransferError && deniedStatuses.includes(error.details.status ?? 0)
 }
 
 export interface HubReference {

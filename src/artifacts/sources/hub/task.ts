@@ -10,7 +10,7 @@ import { parsePythonJson } from '../../../base/formats/body.js'
 import { decodeText, explainPlaceholder } from '../../../base/formats/text-file.js'
 import { builtInHandlers, findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { isFile, statIfPresent } from '../../../base/system/files.js'
-import type { Opening } from '../sources.js'
+import type { OpenContext } from '../sources.js'
 
 const maxConfigBytes = 16 * 1024 * 1024
 
@@ -81,7 +81,7 @@ async function readConfig(folder: string, name: string): Promise<unknown> {
 /** The handler of the first task that has one. With none, the client must bring a handler. */
 export function handlerFor(
   tasks: readonly (string | undefined)[],
-  { options, shownUrl }: Opening,
+  { options, shownUrl }: OpenContext,
 ): string | undefined {
   const handler = tasks.flatMap((task = '') =>
     builtInHandlers.filter((it) => it.tasks.includes(task)),

@@ -31,9 +31,9 @@ export interface S3Object {
 }
 
 const partBytes = 8 * 2 ** 20
-const mostParts = 10_000
+const maxParts = 10_000
 /** How long a cancel or a shutdown waits for S3 to drop the parts of an upload. */
-const tidyMs = 2000
+const abortTimeoutMs = 2000
 
 /** S3, or the operator's own server. Its methods take `s3://` URLs, and reject with a `ServeError`. */
 export class S3 {
@@ -81,10 +81,10 @@ export class S3 {
   list(url: string, depth: 'top' | 'all'): Promise<S3Object[]> {
     const { Bucket, Key } = objectAt(url)
     const Prefix = Key.replace(/(?<=[^/])$/, '/')
-    const order = { Bucket, Prefix, Delimiter: depth === 'top' ? '/' : undefined }
+    const request = { Bucket, Prefix, Delimiter: depth === 'top' ? '/' : undefined }
     return this.#try('list', url, async () => {
       const found: S3Object[] = []
-      const pages = paginateListObjectsV2({ client: this.#client }, order, this.#abort)
+      const pages = paginateListObjectsV2({ client: this.#client }, request, this.#abort)
       for await (const page of pages) {
         const folders = (page.CommonPrefixes ?? []).map((it) => ({ Key: it.Prefix, Size: 0 }))
         for (const { Key: key = '', Size = 0 } of [...folders, ...(page.Contents ?? [])])
@@ -128,7 +128,7 @@ export class S3 {
     const isText = typeof content === 'string'
     return this.#try('write', url, async () => {
       const Body = isText ? content : createReadStream(content.path)
-      const partSize = Math.max(partBytes, isText ? 0 : Math.ceil(content.bytes / mostParts))
+      const partSize = Math.max(partBytes, isText ? 0 : Math.ceil(content.bytes / maxParts))
       const upload = new Upload({
         client: this.#uploadClient(),
         params: { ...objectAt(url), Body },
@@ -155,14 +155,14 @@ export class S3 {
     const send = (command: Parameters<S3Client['send']>[0]): Promise<unknown> =>
       command instanceof AbortMultipartUploadCommand
         ? // Its failure would hide why the upload ended.
-          client.send(command, { abortSignal: AbortSignal.timeout(tidyMs) }).catch(() => {})
+          client.send(command, { abortSignal: AbortSignal.timeout(abortTimeoutMs) }).catch(() => {})
         : client.send(command, this.#abort)
     return Object.assign(Object.create(client), { send })
   }
 
   #try<Result>(verb: string, url: string, work: () => Promise<Result>): Promise<Result> {
     return work().catch((error: unknown) => {
-      throw error instanceof ServeError ? error : explained(`Cannot ${verb} ${url}`, error)
+      throw error instanceof ServeError ? error : toServeError(`Cannot ${verb} ${url}`, error)
     })
   }
 }
@@ -183,19 +183,19 @@ function orAbsent(error: unknown): undefined {
 }
 
 /** The `cause` of a failure of the network or the server is a `TransferError`. */
-function explained(message: string, error: unknown): ServeError {
+function toServeError(message: string, error: unknown): ServeError {
   if (error instanceof Error && error.name === 'CredentialsProviderError') {
     const detail =
       "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the server's environment, or give it a profile or a role."
     return new ServeError('DOWNLOAD_FAILED', message, detail)
   }
-  const cause = error instanceof S3ServiceException ? refusalOf(error) : networkError(error)
-  if (cause.facts.isUnreachable) cause.message += ' Check AWS_REGION and AWS_ENDPOINT_URL too.'
-  const Kind = cause.isPassing || cause.facts.status === undefined ? TransientError : ServeError
+  const cause = error instanceof S3ServiceException ? fromServiceError(error) : networkError(error)
+  if (cause.details.isUnreachable) cause.message += ' Check AWS_REGION and AWS_ENDPOINT_URL too.'
+  const Kind = cause.isTransient || cause.details.status === undefined ? TransientError : ServeError
   return Object.assign(new Kind('DOWNLOAD_FAILED', message, cause.message), { cause })
 }
 
-function refusalOf(error: S3ServiceException): TransferError {
+function fromServiceError(error: S3ServiceException): TransferError {
   const status = error.$metadata.httpStatusCode ?? 500
   const cause = messageOf(error).replace(/\.$/, '')
   const denied = `Access was denied (${status}). Check the credentials, and the bucket's policy.`

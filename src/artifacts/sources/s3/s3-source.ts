@@ -1,3 +1,5 @@
+// Downloads from S3, and signs a download that names S3 by its https:// URL.
+
 import { join, posix } from 'node:path'
 import aws4 from 'aws4'
 import { ServeError } from '../../../base/core/errors.js'
@@ -7,46 +9,42 @@ import { showBytes, unpackLimits } from '../../archive/unpack.js'
 import { listDataFiles } from '../../onnx/model-files.js'
 import { download } from '../download.js'
 import { TransferError, withRetries } from '../http.js'
-import type { Opening } from '../sources.js'
+import type { Fetched, OpenContext } from '../sources.js'
 import { withS3 } from './connect.js'
 import type { S3, S3Object } from './s3-client.js'
 
-/** Downloads an object, an ONNX file with its data files, or all below a prefix. Returns the path. */
-export function downloadFromS3(
-  url: string,
-  opening: Opening,
-  isBare: ((path: string) => Promise<boolean>) | undefined,
-): Promise<string> {
-  const ask = <Result>(about: string, request: () => Promise<Result>): Promise<Result> =>
-    withRetries(about, opening, () => request().catch(throwCause))
-  return withS3(opening.options.signal, async (s3) => {
-    const folder = await opening.makeFolder()
+/** Downloads an object, an ONNX file with its data files, or all below a prefix. It can be fetched again, so it is not stored. */
+export function fetchFromS3(url: string, context: OpenContext): Promise<Fetched> {
+  const retried = <Result>(about: string, request: () => Promise<Result>): Promise<Result> =>
+    withRetries(about, context, () => request().catch(throwCause))
+  return withS3(context.options.signal, async (s3) => {
+    const folder = await context.makeFolder()
     const name = posix.basename(url)
     const parent = url.slice(0, url.lastIndexOf(name))
-    const bytes = await ask(url, () => s3.sizeOf(url))
-    const below = bytes === undefined ? await ask(url, () => s3.list(url, 'all')) : []
+    const bytes = await retried(url, () => s3.sizeOf(url))
+    const below = bytes === undefined ? await retried(url, () => s3.list(url, 'all')) : []
     const files = below
       .filter((it) => !it.name.endsWith('/'))
       .map((it) => ({ ...it, name: `${name}/${it.name}` }))
-    if (bytes === undefined && files.length === 0) throw opening.notFound(`Nothing is at ${url}.`)
+    if (bytes === undefined && files.length === 0) throw context.notFound(`Nothing is at ${url}.`)
     const fetch = (objects: readonly S3Object[]): Promise<void> =>
-      fetchAll(s3, parent, objects, folder, opening)
+      fetchAll(s3, parent, objects, folder, context)
     await fetch(bytes === undefined ? files : [{ name, bytes }])
     const path = join(folder, name)
-    const hasDataFiles = bytes !== undefined && (await isBare?.(path))
+    const hasDataFiles = bytes !== undefined && (await context.kind.isBare?.(path))
     for (const dataFile of hasDataFiles ? await listDataFiles(path) : []) {
-      const size = await ask(url, () => s3.sizeOf(placeIn(parent, dataFile)))
+      const size = await retried(url, () => s3.sizeOf(placeIn(parent, dataFile)))
       // Opening the model names a file that is missing.
       if (size !== undefined) await fetch([{ name: dataFile, bytes: size }])
     }
-    return path
+    return { path, isDownload: true }
   }).catch((error: unknown) => {
     if (!(error instanceof TransferError)) throw error
-    throw opening.downloadFailed(error.message, error.isPassing || error.facts.isUnreachable)
+    throw context.downloadFailed(error.message, error.isTransient || error.details.isUnreachable)
   })
 }
 
-/** Retries go by the fault itself, not by the message that was made of it. */
+/** Retries go by the cause, not by the message that was made of it. */
 function throwCause(error: unknown): never {
   throw error instanceof Error && error.cause instanceof TransferError ? error.cause : error
 }
@@ -56,12 +54,12 @@ async function fetchAll(
   parent: string,
   objects: readonly S3Object[],
   folder: string,
-  opening: Opening,
+  context: OpenContext,
 ): Promise<void> {
-  const { settings } = opening
+  const { settings } = context
   const totalBytes = objects.reduce((sum, { bytes }) => sum + bytes, 0)
   if (totalBytes > unpackLimits.bytes)
-    throw opening.downloadFailed(
+    throw context.downloadFailed(
       `It is over ${showBytes(unpackLimits.bytes)}, the limit. Name one model's own prefix.`,
     )
   const shownName = objects[0]?.name.split('/')[0] ?? ''
@@ -70,7 +68,7 @@ async function fetchAll(
   try {
     for (const { name } of objects) {
       if (confine(name) === undefined)
-        throw opening.downloadFailed(`The key ${JSON.stringify(name)} leads outside its folder.`)
+        throw context.downloadFailed(`The key ${JSON.stringify(name)} leads outside its folder.`)
       const url = parent + name
       const get = ({ range }: Record<string, string>) => s3.get(url, range).catch(throwCause)
       const earlierBytes = progress.receivedBytes
@@ -79,7 +77,7 @@ async function fetchAll(
         progress.receivedBytes = earlierBytes + receivedBytes
         settings.onProgress(progress)
       }
-      await download({ url, name, get }, join(folder, name), place, opening, report)
+      await download({ url, name, get }, join(folder, name), place, context, report)
     }
   } catch (error) {
     settings.onProgress({ ...progress, done: true, hasFailed: true })
