@@ -1,3 +1,4 @@
+// Takes a workflow from its source to where its workers could start.
 import { relative } from 'node:path'
 import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'

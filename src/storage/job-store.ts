@@ -1,3 +1,4 @@
+// What a job is, and what the embedded and the PostgreSQL job store both promise.
 import type { FinalOutcome, InferenceRequest, Target, Timing } from '../base/core/inference.js'
 import type { Checkpoint, NodeReport } from '../base/core/run.js'
 
@@ -57,8 +58,8 @@ export interface LazyStore<Store> {
 /** Each write is one transaction, and is on disk when it resolves. Writes keep their order. */
 export interface JobStore {
   /**
-   * Resolves with the job, or else with the earlier one that holds its idempotency key. A store that can tell
-   * rejects unless it has room for `reservedBytes` of responses besides.
+   * Resolves with the job, or else with the earlier one that holds its idempotency key. A store that
+   * can tell rejects unless it has room for `reservedBytes` of responses besides.
    */
   create(job: Job, request: JobRequest, reservedBytes?: number): Promise<Job>
   get(id: string): Promise<Job | undefined>

@@ -69,7 +69,7 @@ interface Staging {
   readonly by: string
   /** Requests can reach it meanwhile, and wait. */
   readonly isListed: boolean
-  /** The client is not waiting for the load, so a restart goes on with it. */
+  /** The client is not waiting for the load, so a restart continues it. */
   readonly isAsync?: boolean
 }
 
@@ -80,47 +80,6 @@ export interface ServingRecord extends Named {
   /** Those that the config may name first without taking the default. */
   readonly namedFirst?: readonly string[] | undefined
   readonly traffic?: Traffic | undefined
-}
-
-export type Edit = (record: ServingRecord) => ServingRecord
-
-/** Where the records are kept. */
-export interface ServingRecordStore {
-  /** As of the latest read or edit. A name that has none gets a blank one. */
-  get(named: Named): ServingRecord
-  readonly all: readonly ServingRecord[]
-  /** Resolves once the change is durable. If it rejects, nothing has changed. */
-  edit(named: Named, edit: Edit): Promise<void>
-  /** Takes in what other replicas have changed. */
-  refresh(): Promise<void>
-}
-
-/** In the record store that replicas share. */
-export const servingCollection = 'serving'
-
-export const workflowVersion = '1'
-
-export function keyOf({ kind, name }: Named): string {
-  return `${kind}/${name}`
-}
-
-export function blankRecord({ kind, name }: Named): ServingRecord {
-  return { kind, name, versions: [] }
-}
-
-export function isBlank({ versions, defaultVersion, traffic }: ServingRecord): boolean {
-  return versions.length === 0 && (defaultVersion ?? traffic) === undefined
-}
-
-/** One for each number. */
-export function liveVersions({ versions }: ServingRecord): VersionRecord[] {
-  const live = versions.filter(({ state }) => state === 'live')
-  return [...new Map(live.map((it) => [it.version, it])).values()]
-}
-
-/** For messages. */
-export function titleOf({ kind, name }: Named, version: string): string {
-  return kind === 'model' ? `model ${name} ${version}` : `workflow ${name}`
 }
 
 export type Weights = readonly (readonly [version: string, weight: number])[]
@@ -151,3 +110,40 @@ export interface Traffic {
 }
 
 export const noTraffic: Traffic = { weights: [], retired: [] }
+
+export type Edit = (record: ServingRecord) => ServingRecord
+
+/** Where the records are kept. */
+export interface ServingRecordStore {
+  /** As of the latest read or edit. A name that has none gets a blank one. */
+  get(named: Named): ServingRecord
+  readonly all: readonly ServingRecord[]
+  /** Resolves once the change is durable. If it rejects, nothing has changed. */
+  edit(named: Named, edit: Edit): Promise<void>
+  /** Takes in what other replicas have changed. */
+  refresh(): Promise<void>
+}
+
+/** In the record store that replicas share. */
+export const servingCollection = 'serving'
+
+export const workflowVersion = '1'
+
+export function keyOf({ kind, name }: Named): string {
+  return `${kind}/${name}`
+}
+
+export function blankRecord({ kind, name }: Named): ServingRecord {
+  return { kind, name, versions: [] }
+}
+
+/** One for each number. */
+export function liveVersions({ versions }: ServingRecord): VersionRecord[] {
+  const live = versions.filter(({ state }) => state === 'live')
+  return [...new Map(live.map((it) => [it.version, it])).values()]
+}
+
+/** For messages. */
+export function titleOf({ kind, name }: Named, version: string): string {
+  return kind === 'model' ? `model ${name} ${version}` : `workflow ${name}`
+}

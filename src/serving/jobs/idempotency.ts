@@ -1,3 +1,4 @@
+// Finds the earlier job of a request that comes again with the same Idempotency-Key.
 import { createHash, createHmac } from 'node:crypto'
 import { type ErrorCode, ServeError } from '../../base/core/errors.js'
 import { failureIn, type Target } from '../../base/core/inference.js'

@@ -51,7 +51,7 @@ const maxWorkerCrashes = 3
 const suspectAfterInterruptions = 2
 const maxInterruptions = 5
 
-/** Takes stored jobs to their end. */
+/** Runs stored jobs until each has a response on disk, through worker crashes and a full disk. */
 export class JobRunner {
   readonly unsaved = new Map<string, Unsaved>()
   readonly #queues = new Map<string, TargetQueue>()
@@ -200,7 +200,7 @@ export class JobRunner {
     return undefined
   }
 
-  /** Goes on from the last checkpoints. Undefined if the job has finished, or was stopped first. */
+  /** Continues from the last checkpoints. Undefined if the job has finished, or was stopped first. */
   async #attempt(job: Job, target: Servable, isSuspect: boolean): Promise<JobResponse | undefined> {
     const attempt: Attempt = { isStopped: false }
     const reservation = this.options.memory.open()

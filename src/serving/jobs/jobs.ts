@@ -60,7 +60,7 @@ export class Jobs {
   readonly #shared: SharedJobSource | undefined
   readonly #source: JobSource
   readonly #admission: Admission
-  /** Sweeps and marks that are under way. */
+  /** Sweeps and marks in flight. */
   readonly #maintenance = new Set<Promise<unknown>>()
   #cancelSweep: Cancel | undefined
   /** The server is stopping, and starts no more jobs. */
@@ -132,8 +132,8 @@ export class Jobs {
     }
     const lease = acquire(target)
     try {
-      const { unavailableCause: outage } = lease.servable
-      if (outage !== undefined) throw rejection(target, outage, 'UNAVAILABLE')
+      const { unavailableCause } = lease.servable
+      if (unavailableCause !== undefined) throw rejection(target, unavailableCause, 'UNAVAILABLE')
       const store = await stores.open()
       if (this.#cancelSweep === undefined) this.#sweepRegularly()
       return await this.#admission.admit(target, job.bytes, store, async (reservedBytes) => {

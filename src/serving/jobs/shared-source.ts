@@ -11,7 +11,7 @@ import type { JobsOptions } from './jobs.js'
 
 interface Waiting extends Backlog {
   /** Keeps the target loaded for its jobs, even if it is unregistered. */
-  readonly held: { readonly lease: Lease; readonly stopExpecting: Cancel } | undefined
+  readonly held: { readonly lease: Lease; readonly stopTracking: Cancel } | undefined
 }
 
 /** For replicas: each claims only the jobs that it can start at once, and the rest stay for whoever is free first. */
@@ -141,7 +141,7 @@ export class SharedJobSource implements JobSource {
   #forget(target: Target): void {
     const { held } = this.backlogs.get(targetKey(target)) ?? {}
     this.backlogs.delete(targetKey(target))
-    held?.stopExpecting()
+    held?.stopTracking()
     held?.lease.release()
   }
 
@@ -158,7 +158,7 @@ export class SharedJobSource implements JobSource {
     if (lease?.isDraining && lease.servable.unavailableCause !== undefined)
       lease = void lease.release()
     const waitingHere = (): number => Math.ceil(backlog.jobs / this.#replicas)
-    const held = lease && { lease, stopExpecting: lease.servable.trackBacklog(waitingHere) }
+    const held = lease && { lease, stopTracking: lease.servable.trackBacklog(waitingHere) }
     this.#forget(backlog.target)
     this.backlogs.set(key, { ...backlog, held })
   }

@@ -17,7 +17,7 @@ export class TargetQueue {
   isStalled = false
   /** Keeps the target loaded for the waiting jobs, even if it is unregistered. */
   #held: Lease | undefined
-  #stopExpecting: Cancel | undefined
+  #stopTracking: Cancel | undefined
   #running = 0
   #cancelRecheck: Cancel | undefined
   /** After a rejection it is stalled for a while, so that another replica may take its jobs. */
@@ -63,8 +63,8 @@ export class TargetQueue {
   }
 
   #hold(lease: Lease | undefined): void {
-    this.#stopExpecting?.()
-    this.#stopExpecting = lease?.servable.trackBacklog(() => this.waiting.size)
+    this.#stopTracking?.()
+    this.#stopTracking = lease?.servable.trackBacklog(() => this.waiting.size)
     this.#held?.release()
     this.#held = lease
   }
@@ -72,17 +72,17 @@ export class TargetQueue {
   #startWhatFits(): void {
     this.#hold(this.options.find(this.target))
     const held = this.#held
-    const outage =
+    const cause =
       held === undefined ? 'Nothing of that name is registered.' : held.servable.unavailableCause
     for (const job of this.waiting.values()) {
-      if (held !== undefined && outage === undefined) {
+      if (held !== undefined && cause === undefined) {
         this.isStalled = this.options.clock.now() < this.#stalledUntil
         if (this.isStalled || this.#running >= held.servable.capacity) return
         this.#start(job, held.acquire())
       } else if (held?.isDraining || this.runner.isOverdue(job.createdAt)) {
         this.waiting.delete(job.id)
         const message = `The job could not start on ${job.target.kind} ${job.target.name}.`
-        this.runner.fail(job, { code: 'UNAVAILABLE', message, detail: outage })
+        this.runner.fail(job, { code: 'UNAVAILABLE', message, detail: cause })
       } else {
         this.isStalled = true
         return

@@ -60,10 +60,8 @@ export class Battles {
 }
 
 function addressOf(collection: string, parts: readonly unknown[]): Address<boolean> {
-  return {
-    collection,
-    key: createHash('sha256').update(parts.join()).digest('base64url').slice(0, 24),
-  }
+  const digest = createHash('sha256').update(parts.join()).digest('base64url')
+  return { collection, key: digest.slice(0, 24) }
 }
 
 export function winsOver(wins: Wins, winner: string, loser: string): number {

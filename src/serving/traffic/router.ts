@@ -4,9 +4,9 @@ import type { Weights } from '../../storage/serving-record.js'
 import type { Registry } from '../registry.js'
 import type { CanaryRun } from './canary-run.js'
 
-/** Says where a request goes that names a model but no version. */
+/** Picks the version for a request that names none, by its model's traffic weights. */
 export class Router {
-  /** By model: the rollouts that are under way, each with the header that keeps a client in it. */
+  /** By model: the rollouts in progress, each with the header that keeps a client in it. */
   readonly canaries = new Map<
     string,
     { readonly canary: CanaryRun; readonly stickyHeader: string | undefined }

@@ -5,7 +5,6 @@ import { Mutex } from '../../base/core/mutex.js'
 import {
   blankRecord,
   type Edit,
-  isBlank,
   keyOf,
   type Named,
   type ServingRecord,
@@ -117,5 +116,7 @@ export class Snapshot implements ServingRecordStore {
 
 function byKey(records: readonly ServingRecord[]): Map<string, ServingRecord> {
   const latest = new Map(records.map((it) => [keyOf(it), it]))
+  const isBlank = ({ versions, defaultVersion, traffic }: ServingRecord): boolean =>
+    versions.length === 0 && (defaultVersion ?? traffic) === undefined
   return new Map([...latest].filter(([, record]) => !isBlank(record)))
 }
