@@ -102,8 +102,8 @@ t.test('one replica counts a large backlog for all', async (t) => {
   t.hasStrict(await first.survey(), { ...counted, isCurrent: true })
   await postgres.query(url, "UPDATE ortserve_census SET taken_at = 'infinity'")
   t.strictSame(await other.claim(target, 1, [], 0), [], 'none is overdue')
-  await other.claim(target, 1, [])
-  t.hasStrict(await other.survey(), { ...counted, isCurrent: false, claimed: { length: 1 } })
+  const [{ id }] = await other.claim(target, 1, [])
+  t.hasStrict(await other.survey(), { ...counted, isCurrent: false, claimed: [id] })
 })
 
 t.test('a replica that was taken for dead can write nothing more', async (t) => {
