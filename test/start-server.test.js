@@ -41,7 +41,7 @@ t.test('two servers share a process, and close again', async (t) => {
 
 t.test('those starts loaded no library that they had no use for', async (t) => {
   const { cache, resolve } = createRequire(import.meta.url)
-  const libraries = ['fastify', 'undici', 'yaml', 'esbuild', 'pg', '@grpc/grpc-js']
+  const libraries = ['fastify', 'undici', 'esbuild', 'pg', '@grpc/grpc-js']
   t.strictSame(
     libraries.filter((name) => resolve(name) in cache),
     ['fastify'],

@@ -91,7 +91,7 @@ t.test('a mistake is reported, and nothing is written', async (t) => {
   })
   const before = readdirSync(cwd, { recursive: true })
   for (const [flags, code, stderr] of [
-    [`${whole} --spec-file blank.yaml`, 1, /blank.yaml:6: retry-attempts must be/],
+    [`${whole} --spec-file blank.yaml`, 1, /blank.yaml:6: models.retry-attempts must be/],
     [
       `${whole} --spec-file cycle.yaml`,
       1,

@@ -198,7 +198,7 @@ t.test('the settings', async (t) => {
     protocol: 'http/json',
     timeoutMs: 700,
     sampledShare: 0.25,
-    followsCaller: false,
+    followsClient: false,
     propagates: true,
     batching: { maxQueueSize: 9 },
     spanLimits: { attributeCountLimit: 2 },
