@@ -9,6 +9,7 @@ import { createInterface } from 'node:readline'
 import { parseArgs } from 'node:util'
 import pLimit from 'p-limit'
 import { parse } from 'yaml'
+import { reportCoverage, startCoverage } from './coverage.js'
 import { ProgramFailed, root } from './setup/project.js'
 
 /** @type {{ exclude: string[], 'test-env': string[], timeout: number }} */
@@ -27,7 +28,8 @@ const fileFlags = /** @type {const} */ ({
 
 /**
  * Runs the files and folders named in `args`, or else those in `folder`. Prints a line for each
- * file and all that a failed one said. With `--reporter=tap`, prints one TAP stream.
+ * file and all that a failed one said. With `--reporter=tap`, prints one TAP stream. With
+ * `--coverage`, ends with a table of the lines that ran.
  * @param {string} folder
  * @param {string[]} args
  */
@@ -35,15 +37,20 @@ export async function runTests(folder, args) {
   const { values, positionals } = parseArgs({
     args,
     allowPositionals: true,
-    options: { ...fileFlags, jobs: { type: 'string' }, reporter: { type: 'string' } },
+    options: {
+      ...fileFlags,
+      jobs: { type: 'string' },
+      reporter: { type: 'string' },
+      coverage: { type: 'boolean' },
+    },
   })
   // Two for each core, since a test often waits on its server.
-  const { jobs = Math.min(8, 2 * availableParallelism()), reporter, ...flags } = values
+  const { jobs = Math.min(8, 2 * availableParallelism()), reporter, coverage, ...flags } = values
   if (reporter !== undefined && reporter !== 'tap') throw new Error('The only reporter is "tap".')
   const files = (positionals.length > 0 ? positionals : [folder]).flatMap(testFilesIn)
   if (files.length === 0) throw new Error('There are no test files there.')
 
-  const env = environmentWith(flags)
+  const env = { ...environmentWith(flags), ...(coverage && startCoverage()) }
   const isStreamed = reporter === 'tap' && Number(jobs) === 1
   const stopping = new AbortController()
   for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => stopping.abort())
@@ -66,6 +73,7 @@ export async function runTests(folder, args) {
     console.log([...(ok && reporter !== 'tap' ? [] : lines), result].join('\n'))
   })
 
+  if (coverage) for (const line of reportCoverage()) console.log(`# ${line}`)
   const passed = counts.files - counts.failed
   console.log(`# ${passed} of ${files.length} files passed, with ${counts.tests} tests`)
   if (passed < files.length) throw new ProgramFailed(1)

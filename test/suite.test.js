@@ -3,6 +3,7 @@ import { spawnSync } from 'node:child_process'
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
+import { charactersThatRan } from '../scripts/coverage.js'
 import { until } from './support/control.js'
 import { projectRoot, tempFolder } from './support/files.js'
 
@@ -52,4 +53,12 @@ t.test('the runner fails a file that fails, crashes or tests nothing', async (t)
   )
   t.match(stdout, /^ {4}not ok 1 - wrong$/m, 'and shows what a failed file said')
   t.equal(status, 1)
+})
+
+t.test('coverage joins the records of a function, and keeps inner functions apart', async (t) => {
+  const ran = (...records) => charactersThatRan(8, records).join('')
+  t.equal(ran(), '00000000')
+  t.equal(ran('0,8,1,2,6,0,3,4,1'), '11010011', 'an inner range overrides an outer one')
+  t.equal(ran('0,8,1,2,6,0', '0,8,1,4,8,0'), '11110011', 'what ran in either process has run')
+  t.equal(ran('2,4,0', '0,8,1,1,8,0', '0,8,0,1,6,1'), '11001100', 'a closure that was never called')
 })

@@ -47,7 +47,7 @@ function reconcileOutputs(sources, otherOutputs) {
     sources
       .filter((source) => /(?<!\.d)\.c?[jt]s$/.test(source))
       .flatMap((source) =>
-        ['.$1js', '.d.$1ts'].map((ending) => source.replace(/\.(c?)[jt]s$/, ending)),
+        ['.$1js', '.$1js.map', '.d.$1ts'].map((ending) => source.replace(/\.(c?)[jt]s$/, ending)),
       ),
   )
   const dist = join(root, 'dist')

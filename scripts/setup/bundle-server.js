@@ -1,7 +1,7 @@
 // Node takes longer to find and read the server's several hundred modules than to run them. So what
 // ships, in dist/server, is dist/src and dist/handlers joined into few files. Most packages stay outside.
 import { copyFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
-import { join, sep, basename } from 'node:path'
+import { basename, join, sep } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { changedAt, readJson, root } from './project.js'
 
@@ -91,6 +91,9 @@ async function bundle(folder, entries, outdir) {
     // What is imported on first use still is.
     splitting: true,
     external: Object.keys(dependencies).filter((name) => !(name in inlined)),
+    // For the coverage report. The package leaves them out.
+    sourcemap: 'external',
+    sourcesContent: false,
     platform: 'node',
     format: 'esm',
   })

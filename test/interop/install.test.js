@@ -152,7 +152,8 @@ t.test('a fresh clone', async (t) => {
     for (const platform of ['darwin', 'win32'].filter((it) => it !== process.platform))
       rmSync(join(cwd, 'node_modules/onnxruntime-node/bin/napi-v6', platform), { recursive: true })
     const [{ filename, files }] = JSON.parse((await npm(cwd, 'pack', '--json')).stdout)
-    const unwanted = /stale|providers_cuda|__pycache__|^dist\/(bench|scripts)|^test\//
+    const unwanted =
+      /stale|providers_cuda|^dist\/.*\.map$|__pycache__|^dist\/(bench|scripts)|^test\//
     t.strictSame(
       files.filter(({ path }) => unwanted.test(path)),
       [],

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process'
 import { EventEmitter, once } from 'node:events'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
+import { setTimeout as delay } from 'node:timers/promises'
 import { setFlagsFromString } from 'node:v8'
 import { projectRoot, tempFolder } from './files.js'
 
@@ -9,6 +10,10 @@ import { projectRoot, tempFolder } from './files.js'
 setFlagsFromString('--liftoff-only')
 
 export const cliPath = join(projectRoot, 'dist/server/cli/main.js')
+
+const recordsCoverage = process.env.TEST_COVERAGE_DIR !== undefined
+/** For a child process: what records coverage, but not the loaders of tap's own runner. */
+export const nodeOptions = recordsCoverage ? process.env.NODE_OPTIONS : ''
 
 export const anyPorts = [
   ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
@@ -44,7 +49,7 @@ function launch(args, { cwd, env, command = [process.execPath, cliPath] }) {
   const [program, ...first] = command
   const child = spawn(program, [...first, ...args], {
     cwd,
-    env: { ...process.env, NODE_OPTIONS: '', ORT_DISABLE_TELEMETRY: '1', ...env },
+    env: { ...process.env, NODE_OPTIONS: nodeOptions, ORT_DISABLE_TELEMETRY: '1', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   })
   const output = { stdout: '', stderr: '' }
@@ -112,7 +117,11 @@ export async function serve(t, args, options = {}) {
     child.kill(signal)
     return ended
   }
-  t.teardown(() => stop('SIGKILL'))
+  t.teardown(async () => {
+    // At this signal the server saves its coverage, and then kills itself.
+    if (recordsCoverage) await Promise.race([stop('SIGUSR2'), delay(2000, null, { ref: false })])
+    await stop('SIGKILL')
+  })
   const { inference, management, metrics, grpcInference, grpcManagement } =
     await logged(/^Listening/)
   await logged(until)

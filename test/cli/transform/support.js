@@ -4,7 +4,7 @@ import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { buffer, text } from 'node:stream/consumers'
-import { cliPath } from '../../support/cli.js'
+import { cliPath, nodeOptions } from '../../support/cli.js'
 import { tempFolder, writeFiles } from '../../support/files.js'
 
 export const jsonLines = (lines) => lines.trimEnd().split('\n').map(JSON.parse)
@@ -24,7 +24,7 @@ export function workspace(t, files) {
     const command = [cliPath, 'transform', '--input', 'in', '--output', 'out', ...args]
     const child = spawn(process.execPath, command, {
       cwd,
-      env: { ...process.env, NODE_OPTIONS: '' },
+      env: { ...process.env, NODE_OPTIONS: nodeOptions },
     })
     t.teardown(() => child.kill('SIGKILL'))
     const ended = Promise.all([once(child, 'exit'), text(child.stdout), text(child.stderr)]).then(
