@@ -4,14 +4,10 @@ import { loadCertificate } from './api/access/certificate.js'
 import { chooseAccess } from './api/access/keys.js'
 import type { Ports, Urls } from './api/ports.js'
 import { isLoopback } from './base/config/address.js'
+import { keyedAddresses, suppliesKeys, usesHttps } from './base/config/exposure.js'
 import { handlersEnvironment } from './base/config/handler-environment.js'
 import { logFolders, readMetricsConfig } from './base/config/metrics-config.js'
-import {
-  keyedAddresses,
-  type ServerConfig,
-  suppliesKeys,
-  usesHttps,
-} from './base/config/server-config.js'
+import type { ServerConfig } from './base/config/server-config.js'
 import { holdsState, linkStateFolder } from './base/config/state-folder.js'
 import { traceSettings } from './base/config/trace-settings.js'
 import { type Cancel, type Clock, pause, systemClock, unlessAborted } from './base/core/clock.js'

@@ -3,10 +3,10 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { isRecord, parseJsonOr } from '../../src/base/core/records.js'
-import { ignored, kind } from '../../src/base/core/values.js'
+import { ignored, valueType } from '../../src/base/core/values.js'
 import { decodeUnicode, parsePythonJson, repeatedKeyIn } from '../../src/base/formats/body.js'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/base/formats/fields.js'
-import { jsonFault } from '../../src/base/formats/json-errors.js'
+import { explainJsonError } from '../../src/base/formats/json-errors.js'
 
 /** Undefined if the model has no such file. */
 export function readText(modelDir: string, name: string): string | undefined {
@@ -26,7 +26,7 @@ export function readJson(modelDir: string, name: string): unknown {
     // A vocabulary has so many keys that the slower parser is worth avoiding.
     content = parseJsonOr(json, undefined) ?? parsePythonJson(json)
   } catch (error) {
-    throw new Error(`${name} is not valid JSON: ${jsonFault(json, error)}`)
+    throw new Error(`${name} is not valid JSON: ${explainJsonError(json, error)}`)
   }
   // Nobody writes a vocabulary by hand, and searching one would slow each load.
   const repeated = name === 'tokenizer.json' ? undefined : repeatedKeyIn(json)
@@ -57,4 +57,4 @@ export function ignoredKeys(keys: string): Schema {
   return Object.fromEntries(keys.split(/\s+/).map((key) => [key, ignored]))
 }
 
-export const jsonObject = kind('a map', (value) => (isRecord(value) ? value : undefined))
+export const jsonObject = valueType('a map', (value) => (isRecord(value) ? value : undefined))

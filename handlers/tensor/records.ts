@@ -4,7 +4,7 @@ import { badRequest } from '../../src/base/core/errors.js'
 import { elementCount, sum } from '../../src/base/core/numbers.js'
 import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
-import { anything, flag, parsed } from '../../src/base/core/values.js'
+import { anything, flag } from '../../src/base/core/values.js'
 import { clientFields } from '../../src/base/formats/client-fields.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'
 import { readFields } from '../../src/base/formats/fields.js'
@@ -42,7 +42,7 @@ export function fromCsv(
   for (const [position, { name, type }] of signature.entries()) {
     const end = start + (widths[position] ?? 0)
     const cells = rows.flatMap((row) => row.slice(start, end))
-    const data = type === 'bool' ? cells.map((cell) => parsed(flag, cell) ?? cell.trim()) : cells
+    const data = type === 'bool' ? cells.map((cell) => flag.parse(cell) ?? cell.trim()) : cells
     inputs[name] = { type, data, dims: [rows.length, ...(shapes[position] ?? [])] }
     start = end
   }

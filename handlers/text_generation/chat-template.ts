@@ -2,7 +2,7 @@
 
 import { badRequest, messageOf } from '../../src/base/core/errors.js'
 import { isRecord } from '../../src/base/core/records.js'
-import { kind } from '../../src/base/core/values.js'
+import { valueType } from '../../src/base/core/values.js'
 import { FieldError } from '../../src/base/formats/fields.js'
 import { pickJsonFields, readText } from '../shared/model-files.js'
 import { readTokenizerConfig } from '../shared/text/tokenizer-config.js'
@@ -22,7 +22,7 @@ const ownFile = 'chat_template.jinja'
 /** The last is a processor's, which transformers' tokenizers do not read. */
 const jsonFiles = ['tokenizer_config.json', 'chat_template.json']
 
-const templateKind = kind('a text, or a list with a template named "default"', (value) => {
+const templateKind = valueType('a text, or a list with a template named "default"', (value) => {
   const chosen = Array.isArray(value)
     ? value.filter(isRecord).findLast(({ name }) => name === 'default')?.template
     : isRecord(value)

@@ -1,7 +1,7 @@
 import { requireKnownPooling } from '../artifacts/sources/hub/task.js'
 import {
   readModelConfig,
-  refuseOtherKeys,
+  rejectOtherKeys,
   resolveModelSettings,
 } from '../base/config/model-config.js'
 import type { ServerConfig } from '../base/config/server-config.js'
@@ -162,7 +162,9 @@ export async function prepareModel(
     const { version } = files
     await announce(files, files.storedAs)
     const yaml = await readModelConfig(files.configFile)
-    const triton = await readTritonConfig(files.tritonConfigFile)
+    const triton = files.tritonConfigFile
+      ? await readTritonConfig(files.tritonConfigFile)
+      : undefined
     const { settings, notes } = resolveModelSettings({
       name,
       version,
@@ -170,7 +172,7 @@ export async function prepareModel(
       yaml: { ...yaml, values: { ...yaml.values, ...request.saved } },
       triton,
       registration: inWorkflow
-        ? withoutIdleDelay(registration, { ...triton.values, ...yaml.values })
+        ? withoutIdleDelay(registration, { ...triton?.values, ...yaml.values })
         : request.startsWorkers
           ? undefined
           : registration,
@@ -185,7 +187,7 @@ export async function prepareModel(
     }
     const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
     const chosen = given ?? files.handler ?? config.default_service_handler
-    requireKnownPooling(files, chosen, yaml.document)
+    if (files.deniedBaseModel) requireKnownPooling(files, chosen, yaml.document)
     const model = await prepareVersion(environment, {
       name,
       files,
@@ -198,7 +200,7 @@ export async function prepareModel(
     })
     // A model with a built-in handler holds nothing but the files.
     if (model.plan.handlerKind === 'built-in' && files.configFile !== undefined)
-      await refuseOtherKeys(yaml, files.configFile)
+      await rejectOtherKeys(yaml, files.configFile)
     return model
   } catch (error) {
     await files.release({ keepDownload: storedAs !== undefined })

@@ -5,11 +5,11 @@ import { escapeValue } from 'properties-file/escape'
 import type { ServerConfig } from '../base/config/server-config.js'
 import {
   formatModelSnapshot,
-  isHeritable,
+  isInheritable,
   isOwnSnapshot,
   listSnapshots,
-  ownMark,
   type SavedModel,
+  snapshotHeader,
 } from '../base/config/torchserve-snapshot.js'
 import { messageOf } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
@@ -32,7 +32,7 @@ export async function mirrorModels(context: Context): Promise<() => Promise<void
   const { config, records, logger } = context
   const { snapshotFolder: folder, model_store: store } = config
   if (folder === undefined || store === undefined) return async () => {}
-  const settings = config.entries.filter((it) => it.origin !== 'default' && isHeritable(it.key))
+  const settings = config.entries.filter((it) => it.origin !== 'default' && isInheritable(it.key))
   const mutex = new Mutex()
   /** Cached by name, since the folder may hold thousands. */
   const isOwn = new Map<string, boolean>()
@@ -47,7 +47,7 @@ export async function mirrorModels(context: Context): Promise<() => Promise<void
     const lines = [...settings, { key: 'model_snapshot', value: formatModelSnapshot(name, models) }]
       .map(({ key, value }) => `${key}=${escapeValue(value, true)}\n`)
       .join('')
-    await publish(folder, name, `${ownMark}\n${lines}`)
+    await publish(folder, name, `${snapshotHeader}\n${lines}`)
     lastModels = JSON.stringify(models)
     // TorchServe's own files are never pruned, nor is the one that this server started from.
     let kept = 1

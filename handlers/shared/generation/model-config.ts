@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { Architecture } from '../../../src/base/core/generation.js'
 import { isRecord } from '../../../src/base/core/records.js'
-import { count, flag, numberKind, parsed } from '../../../src/base/core/values.js'
+import { count, flag, numberType } from '../../../src/base/core/values.js'
 import { only, pickFields, type Schema } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'
 import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
@@ -17,7 +17,7 @@ import {
   unappliedSchema,
 } from './parameters.js'
 
-const size = numberKind('a number', (n) => !Number.isNaN(n))
+const size = numberType('a number', (n) => !Number.isNaN(n))
 
 const shapeSchema = {
   num_key_value_heads: count,
@@ -198,5 +198,5 @@ function withoutUnset(keys: Keyed): Keyed {
 function hasNoEffect(key: string, value: unknown): boolean {
   if (value === null || Object.hasOwn(tokenSchema, key)) return true
   const kind = Object.hasOwn(otherSchema, key) ? otherSchema[key] : undefined
-  return kind !== undefined && parsed(kind, value) !== undefined
+  return kind !== undefined && kind.parse(value) !== undefined
 }

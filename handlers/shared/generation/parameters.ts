@@ -6,17 +6,16 @@ import {
   flag,
   fraction,
   ignored,
-  kind,
   number,
-  numberKind,
+  numberType,
   oneOf,
-  parsed,
   positive,
   text,
   type ValueType,
+  valueType,
 } from '../../../src/base/core/values.js'
 import {
-  inertFields,
+  ignoredFields,
   serviceOptions,
   unsupportedFields,
 } from '../../../src/base/formats/client-fields.js'
@@ -24,14 +23,14 @@ import { FieldError, type Fields, only } from '../../../src/base/formats/fields.
 
 const max = { candidates: 128, stopWords: 64, stopWordLength: 1000, items: 10_000 }
 
-const penalty = numberKind('a number from -2 to 2', (n) => Math.abs(n) <= 2)
-const wholeNumber = numberKind('a whole number, 0 or more', (n) => Number.isInteger(n) && n >= 0)
-const candidates = numberKind(
+const penalty = numberType('a number from -2 to 2', (n) => Math.abs(n) <= 2)
+const wholeNumber = numberType('a whole number, 0 or more', (n) => Number.isInteger(n) && n >= 0)
+const candidates = numberType(
   `a whole number from 1 to ${max.candidates}`,
   (n) => Number.isInteger(n) && n >= 1 && n <= max.candidates,
 )
 
-export const stopWords = kind<readonly string[]>(
+export const stopWords = valueType<readonly string[]>(
   `a text, or a list of up to ${max.stopWords} texts of up to ${max.stopWordLength} characters`,
   (value) => {
     const words: unknown[] = Array.isArray(value) ? value : [value]
@@ -42,7 +41,7 @@ export const stopWords = kind<readonly string[]>(
   },
 )
 
-const biases = kind<Readonly<Record<string, number>>>(
+const biases = valueType<Readonly<Record<string, number>>>(
   'a map from token ids to numbers from -100 to 100',
   (value) => {
     if (!isRecord(value)) return undefined
@@ -54,23 +53,23 @@ const biases = kind<Readonly<Record<string, number>>>(
 
 /** Each item is looked at for every token, so their number is limited. */
 function listOf<Item>(items: string, item: ValueType<Item>): ValueType<readonly Item[]> {
-  return kind(`a list of up to ${max.items} ${items}`, (value) => {
+  return valueType(`a list of up to ${max.items} ${items}`, (value) => {
     const given: unknown[] = Array.isArray(value) ? value : [value]
     if (given.length > max.items) return undefined
-    const list = given.map((it) => parsed(item, it))
+    const list = given.map((it) => item.parse(it))
     return list.every((it) => it !== undefined) ? list : undefined
   })
 }
 
 function pairOf<One, Other>(expected: string, first: ValueType<One>, second: ValueType<Other>) {
-  return kind(expected, (value) => {
+  return valueType(expected, (value) => {
     if (!Array.isArray(value) || value.length !== 2) return undefined
-    const [one, other] = [parsed(first, value[0]), parsed(second, value[1])]
+    const [one, other] = [first.parse(value[0]), second.parse(value[1])]
     return one === undefined || other === undefined ? undefined : ([one, other] as const)
   })
 }
 
-const tokenId = numberKind('a token id', Number.isInteger)
+const tokenId = numberType('a token id', Number.isInteger)
 const tokenIds = listOf('token ids', tokenId)
 
 export const tokenSchema = {
@@ -82,9 +81,9 @@ export const tokenSchema = {
 /** The keys of transformers' GenerationConfig that mean the same here. */
 export const transformersSchema = {
   do_sample: flag,
-  temperature: numberKind('a number, 0 or more', (n) => Number.isFinite(n) && n >= 0),
+  temperature: numberType('a number, 0 or more', (n) => Number.isFinite(n) && n >= 0),
   top_p: fraction,
-  top_k: numberKind('a whole number, or 0 for no limit', (n) => Number.isInteger(n) && n >= -1),
+  top_k: numberType('a whole number, or 0 for no limit', (n) => Number.isInteger(n) && n >= -1),
   min_p: fraction,
   typical_p: fraction,
   epsilon_cutoff: fraction,
@@ -133,7 +132,7 @@ const parameterSchema = {
   truncation_direction: oneOf('left', 'right'),
   max_input_tokens: count,
   max_output_tokens: count,
-  seed: numberKind('a whole number', Number.isInteger),
+  seed: numberType('a whole number', Number.isInteger),
   best_of: candidates,
   reward_model: text,
   reward_label: text,
@@ -169,7 +168,7 @@ export const requestSchema = {
   stream: flag,
   ...unappliedSchema,
   ...unsupportedFields,
-  ...inertFields,
+  ...ignoredFields,
   // What the clients of vLLM and of Hugging Face send by default.
   use_beam_search: only(false),
   skip_special_tokens: only(true),

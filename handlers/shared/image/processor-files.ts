@@ -8,7 +8,6 @@ import {
   number,
   oneOf,
   oneOrMore,
-  parsed,
   positive,
   text,
 } from '../../../src/base/core/values.js'
@@ -67,7 +66,7 @@ function fromProcessor(modelDir: string, modelType: string | undefined): StatedT
     return fromTransformers('image_processor in processor_config.json', image_processor, modelType)
   const source = 'preprocessor_config.json'
   const content = readJson(modelDir, source)
-  if (!isRecord(content) || !/^TimmWrapper/.test(parsed(text, content.image_processor_type) ?? ''))
+  if (!isRecord(content) || !/^TimmWrapper/.test(text.parse(content.image_processor_type) ?? ''))
     return content !== undefined && fromTransformers(source, content, modelType)
   const otherKeys = ignoredKeys('image_processor_type architecture _not_supports_tensor_input')
   const wrapper = { data_config: anything, ...otherKeys }

@@ -7,7 +7,7 @@ import { ignored } from '../../../src/base/core/values.js'
 import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js'
 import { clientFields } from '../../../src/base/formats/client-fields.js'
 import { only, readFields } from '../../../src/base/formats/fields.js'
-import { isLfsPointer, lfsPointerFault } from '../../../src/base/formats/text-file.js'
+import { isLfsPointer, lfsPointerProblem } from '../../../src/base/formats/text-file.js'
 import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../request.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
@@ -55,7 +55,7 @@ function toImage(value: unknown, request: HandlerRequest): Buffer {
   if (Buffer.isBuffer(raw) && isImage(raw)) return raw
   const text = Buffer.isBuffer(value) ? decodeUnicode(value) : value
   if (typeof text === 'string') {
-    if (isLfsPointer(text)) throw badRequest(`The image is ${lfsPointerFault}`)
+    if (isLfsPointer(text)) throw badRequest(`The image is ${lfsPointerProblem}`)
     // Form decoding turns the plus signs of unescaped base64 into spaces.
     const digits = mediaTypeIn(request) === urlEncodedType ? text.replaceAll(' ', '+') : text
     const bytes = Buffer.from(digits.trimStart().replace(/^data:[^,]*,/, ''), 'base64')

@@ -3,12 +3,11 @@ import type { HandlerContext } from '../../../src/base/core/handler.js'
 import {
   count,
   flag,
-  kind,
   number,
   oneOf,
   oneOrMore,
-  parsed,
   positive,
+  valueType,
 } from '../../../src/base/core/values.js'
 import type { Fields } from '../../../src/base/formats/fields.js'
 import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
@@ -16,16 +15,16 @@ import type { ImageInput } from './model-input.js'
 import { readProcessorFiles } from './processor-files.js'
 import { type Interpolation, interpolations } from './resample.js'
 
-const size = kind<Size | false>('a whole number, [height, width] or false', (value) => {
-  if (parsed(flag, value) === false) return false
-  const [height, width = height, ...more] = parsed(oneOrMore(count), value) ?? []
+const size = valueType<Size | false>('a whole number, [height, width] or false', (value) => {
+  if (flag.parse(value) === false) return false
+  const [height, width = height, ...more] = oneOrMore(count).parse(value) ?? []
   return height && width && more.length === 0 ? { height, width } : undefined
 })
 
-const resize = kind<Resize | false>(
+const resize = valueType<Resize | false>(
   'the length of the short side, [height, width] or false',
   (value) => {
-    const sides = parsed(size, value)
+    const sides = size.parse(value)
     const fit = Array.isArray(value) && value.length === 2 ? 'stretch' : 'cover'
     return sides && { ...sides, fit }
   },

@@ -6,12 +6,11 @@ import {
   count,
   flag,
   ignored,
-  kind,
   number,
   oneOrMore,
-  parsed,
   positive,
   text,
+  valueType,
 } from '../../../src/base/core/values.js'
 import { type Fields, only, pickFields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys } from '../model-files.js'
@@ -111,11 +110,11 @@ function processorClassOf(modelType: string): string | undefined {
 }
 
 /** A bare number has no `fit`: what it means depends on `default_to_square`. */
-const processorSize = kind<Size & Partial<Resize>>(
+const processorSize = valueType<Size & Partial<Resize>>(
   'a whole number, {"height", "width"}, or {"shortest_edge"} with or without "longest_edge"',
   (value) => {
     const sizeOf = (sides: unknown) => {
-      const [height, width, ...more] = parsed(oneOrMore(count), sides) ?? []
+      const [height, width, ...more] = oneOrMore(count).parse(sides) ?? []
       if (!height || more.length > 0) return undefined
       return width ? { height, width, fit: 'stretch' as const } : square(height)
     }
@@ -125,17 +124,17 @@ const processorSize = kind<Size & Partial<Resize>>(
       .sort()
       .join()
     if (keys === 'height,width') return sizeOf([value.height, value.width])
-    const shortest = parsed(count, value.shortest_edge)
-    const longest = parsed(count, value.longest_edge)
+    const shortest = count.parse(value.shortest_edge)
+    const longest = count.parse(value.longest_edge)
     if (!shortest || keys !== (longest ? 'longest_edge,shortest_edge' : 'shortest_edge'))
       return undefined
     return { ...square(shortest), fit: 'cover', ...(longest && { longest }) }
   },
 )
 
-const pillowFilter = kind<Interpolation>(
+const pillowFilter = valueType<Interpolation>(
   "one of Pillow's filter codes, 0 to 5",
-  (value) => interpolations[parsed(number, value) ?? -1],
+  (value) => interpolations[number.parse(value) ?? -1],
 )
 
 const classKeys = { image_processor_type: text, feature_extractor_type: text }

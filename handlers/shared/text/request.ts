@@ -5,7 +5,11 @@ import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import { isRecord } from '../../../src/base/core/records.js'
 import { ignored, text } from '../../../src/base/core/values.js'
 import { decodeUnicode } from '../../../src/base/formats/body.js'
-import { clientFields, cutFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
+import {
+  clientFields,
+  serviceOptions,
+  truncationFields,
+} from '../../../src/base/formats/client-fields.js'
 import {
   type Fields,
   only,
@@ -14,14 +18,14 @@ import {
   type Schema,
 } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'
-import { isUnmarkedUtf16, unmarkedUtf16Fault } from '../../../src/base/formats/text-file.js'
+import { isUnmarkedUtf16, unmarkedUtf16Problem } from '../../../src/base/formats/text-file.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../request.js'
 
 const names = ['inputs', 'input', 'text', 'data', 'body']
 
 /** What a request to any of the text handlers may hold beside its texts. */
 export const requestSchema = {
-  ...cutFields,
+  ...truncationFields,
   prompt_name: text,
   ...clientFields,
   model: ignored,
@@ -31,7 +35,7 @@ export const requestSchema = {
   options: serviceOptions,
 }
 
-const itemSchema = { ...cutFields, ...clientFields }
+const itemSchema = { ...truncationFields, ...clientFields }
 
 /** One input of the model: a text, or a pair of texts that it reads together. */
 export interface TextInput {
@@ -40,7 +44,7 @@ export interface TextInput {
 }
 
 /** An item of a list may have its own truncation options. */
-export type Item = TextInput & Fields<typeof cutFields>
+export type Item = TextInput & Fields<typeof truncationFields>
 
 interface ReadOptions<Kinds extends Schema> {
   readonly schema: Kinds
@@ -147,7 +151,7 @@ export function checkText(text: string, maxCharacters: number): string {
       `A text has ${text.length} characters, and the limit is ${maxCharacters}. Split it, or raise the handler setting "maxCharacters".`,
     )
   }
-  if (isUnmarkedUtf16(text)) throw badRequest(`The text is ${unmarkedUtf16Fault}`)
+  if (isUnmarkedUtf16(text)) throw badRequest(`The text is ${unmarkedUtf16Problem}`)
   return text
 }
 

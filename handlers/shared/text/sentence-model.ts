@@ -7,10 +7,10 @@ import {
   count,
   flag,
   ignored,
-  kind,
   oneOf,
   oneOrMore,
   text,
+  valueType,
 } from '../../../src/base/core/values.js'
 import { only, pickFields, readFields } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'
@@ -22,7 +22,7 @@ export const poolingKind = oneOrMore(oneOf(...poolingModes))
 const modelFile = 'config_sentence_transformers.json'
 
 const modelSchema = {
-  prompts: kind('a map of names to texts', (value) =>
+  prompts: valueType('a map of names to texts', (value) =>
     isRecord(value) && Object.values(value).every((it) => it === null || typeof it === 'string')
       ? new Map(Object.entries(value).map(([name, prompt]) => [name, String(prompt ?? '')]))
       : undefined,

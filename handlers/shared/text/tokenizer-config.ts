@@ -4,12 +4,11 @@ import { isRecord } from '../../../src/base/core/records.js'
 import {
   anything,
   flag,
-  kind,
   number,
-  numberKind,
+  numberType,
   oneOf,
-  parsed,
   text,
+  valueType,
 } from '../../../src/base/core/values.js'
 import { type Fields, only, pickFields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys, jsonObject, readJson } from '../model-files.js'
@@ -34,7 +33,7 @@ const inertKeys = ignoredKeys(`add_bos_token add_eos_token backend chat_template
 
 const configSchema = {
   tokenizer_class: text,
-  model_max_length: numberKind('a number', (it) => !Number.isNaN(it)),
+  model_max_length: numberType('a number', (it) => !Number.isNaN(it)),
   max_len: number,
   truncation_side: oneOf('left', 'right'),
   do_lower_case: flag,
@@ -50,7 +49,7 @@ const configSchema = {
   additional_special_tokens: anything,
   extra_special_tokens: anything,
   model_specific_special_tokens: jsonObject,
-  auto_map: kind(
+  auto_map: valueType(
     'left out, since it names code for the tokenizer that only Python can run',
     (value) => (isRecord(value) && !value.AutoTokenizer ? value : undefined),
   ),
@@ -96,7 +95,7 @@ export function readTokenizerConfig(modelDir: string) {
 
   // transformers reads the two older files only where the config lists no added tokens.
   const older = (name: string): Record<string, unknown> =>
-    (options.added_tokens_decoder ? undefined : parsed(jsonObject, readJson(modelDir, name))) ?? {}
+    (options.added_tokens_decoder ? undefined : jsonObject.parse(readJson(modelDir, name))) ?? {}
   const named = { ...Object.fromEntries(stated ?? []), ...older('special_tokens_map.json') }
   const special = (token: unknown): AddedToken => addedToken(configFile, token, true)
   const namedTokens = [
@@ -112,8 +111,8 @@ export function readTokenizerConfig(modelDir: string) {
   const byName = Object.entries({
     ...classTokens[options.tokenizer_class?.replace(/Tokenizer(Fast)?$/, '') ?? ''],
     ...Object.fromEntries(Object.entries(named).filter(([key]) => namesToken(key))),
-    ...parsed(jsonObject, named.model_specific_special_tokens),
-    ...parsed(jsonObject, named.extra_special_tokens),
+    ...jsonObject.parse(named.model_specific_special_tokens),
+    ...jsonObject.parse(named.extra_special_tokens),
   }).filter(([, token]) => isRecord(token) || typeof token === 'string')
   return {
     options,

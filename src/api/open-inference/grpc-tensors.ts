@@ -14,10 +14,10 @@ import {
 } from '../../base/formats/open-inference/datatypes.js'
 import {
   type Document,
-  type Framed,
+  type EncodedMessage,
   readHead,
   readMessage,
-  refuseSharedMemory,
+  rejectSharedMemory,
   tensorsIn,
   writeMessage,
 } from '../../base/formats/open-inference/message.js'
@@ -40,7 +40,7 @@ const contentFields: Readonly<Partial<Record<Datatype, string>>> = {
   BYTES: 'bytes_contents',
 }
 
-export function toMessage(request: InferRequest): Framed {
+export function toMessage(request: InferRequest): EncodedMessage {
   const outputs = request.outputs?.map(({ name = '', parameters }) => ({
     name,
     parameters: { ...plain(parameters), binary_data: true },
@@ -54,7 +54,7 @@ export function toMessage(request: InferRequest): Framed {
 }
 
 /** What TorchServe makes of it for a Python handler. */
-export function toTorchServeMessage(request: InferRequest): Framed {
+export function toTorchServeMessage(request: InferRequest): EncodedMessage {
   const given = plain(request.parameters)
   const parameters = Object.keys(given).length > 0 ? given : undefined
   const document = { id: request.id ?? '', model_name: request.model_name, parameters }
@@ -68,7 +68,7 @@ function inputsOf({ inputs = [], raw_input_contents: raw = [] }: InferRequest): 
   if (raw.length > 0 && raw.length !== inputs.length)
     throw badRequest(`raw_input_contents has ${raw.length} entries, for ${inputs.length} inputs.`)
   return inputs.map(({ shape = [], parameters, contents, ...rest }, position) => {
-    refuseSharedMemory({ parameters: plain(parameters) })
+    rejectSharedMemory({ parameters: plain(parameters) })
     const head = readHead({ ...rest, shape: shape.map(Number) })
     checkInput(head.name, { parameters: plain(parameters) })
     const field = contentFields[head.datatype]

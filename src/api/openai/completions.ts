@@ -1,7 +1,7 @@
 // OpenAI's /v1/completions and /v1/chat/completions. See docs/openai.md.
 
 import { badRequest } from '../../base/core/errors.js'
-import { anything, flag, ignored, kind } from '../../base/core/values.js'
+import { anything, flag, ignored, valueType } from '../../base/core/values.js'
 import { toJson } from '../../base/formats/body.js'
 import { unsupportedFields } from '../../base/formats/client-fields.js'
 import { only, pickFields, readFields } from '../../base/formats/fields.js'
@@ -25,7 +25,7 @@ type Request = Readonly<Record<string, unknown>>
 /** The model judges the other fields. A handler of the user's own may have its own. */
 const routeSchema = {
   ...unsupportedFields,
-  stream: kind('true or false', (value) => (typeof value === 'boolean' ? value : undefined)),
+  stream: valueType('true or false', (value) => (typeof value === 'boolean' ? value : undefined)),
   stream_options: anything,
 }
 

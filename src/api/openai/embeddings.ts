@@ -4,7 +4,7 @@ import { badRequest } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
 import { anything, count, oneOf, text } from '../../base/core/values.js'
 import { jsonType } from '../../base/formats/body.js'
-import { clientFields, cutFields } from '../../base/formats/client-fields.js'
+import { clientFields, truncationFields } from '../../base/formats/client-fields.js'
 import { type Fields, readFields } from '../../base/formats/fields.js'
 import type { Listing } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
@@ -23,7 +23,7 @@ const schema = {
   encoding_format: oneOf('float', 'base64'),
   dimensions: count,
   prompt_name: text,
-  ...cutFields,
+  ...truncationFields,
   ...clientFields,
 }
 

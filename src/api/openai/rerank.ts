@@ -3,9 +3,9 @@
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
-import { anything, count, flag, numberKind, text } from '../../base/core/values.js'
+import { anything, count, flag, numberType, text } from '../../base/core/values.js'
 import { jsonType } from '../../base/formats/body.js'
-import { clientFields, cutFields } from '../../base/formats/client-fields.js'
+import { clientFields, truncationFields } from '../../base/formats/client-fields.js'
 import { type Fields, only, readFields } from '../../base/formats/fields.js'
 import type { Catalog } from '../../serving/catalog.js'
 import type { ItemList } from '../../serving/list-requests.js'
@@ -23,7 +23,7 @@ const schema = {
   query: anything,
   documents: anything,
   texts: anything,
-  top_n: numberKind('a whole number, or 0 for all', (n) => Number.isInteger(n) && n >= 0),
+  top_n: numberType('a whole number, or 0 for all', (n) => Number.isInteger(n) && n >= 0),
   return_documents: flag,
   return_text: flag,
   raw_scores: flag,
@@ -31,7 +31,7 @@ const schema = {
   max_tokens_per_doc: count,
   max_chunks_per_doc: only(1),
   rank_fields: only(['text']),
-  ...cutFields,
+  ...truncationFields,
   ...clientFields,
 }
 

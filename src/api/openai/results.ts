@@ -4,7 +4,7 @@ import { badRequest } from '../../base/core/errors.js'
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
 import { parsePythonJson } from '../../base/formats/body.js'
-import type { cutFields } from '../../base/formats/client-fields.js'
+import type { truncationFields } from '../../base/formats/client-fields.js'
 import type { Fields } from '../../base/formats/fields.js'
 import { textOf } from '../../base/formats/payload.js'
 import type { Listing } from '../../serving/catalog.js'
@@ -15,7 +15,11 @@ import type { Listing } from '../../serving/catalog.js'
  */
 export function fieldsFor(
   { target, servable }: Listing,
-  { truncate, truncation_direction, ...own }: Fields<typeof cutFields> & Record<string, unknown>,
+  {
+    truncate,
+    truncation_direction,
+    ...own
+  }: Fields<typeof truncationFields> & Record<string, unknown>,
 ): InferenceRequest['fields'] {
   const isModel = target.kind === 'model'
   const cut = { truncate, truncation_direction }

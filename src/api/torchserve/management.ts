@@ -4,8 +4,8 @@ import type { Cancel } from '../../base/core/clock.js'
 import { badRequest } from '../../base/core/errors.js'
 import {
   type ModelValues,
+  maxWorkersPerModel,
   modelKeys,
-  mostWorkers,
   type SettingsChange,
 } from '../../base/core/model-settings.js'
 import { type ValueType, wholeNumber } from '../../base/core/values.js'
@@ -34,7 +34,7 @@ export class ModelManagement {
     const runtime = parameters.text('runtime')
     if (runtime && !runtimes.includes(runtime.toLowerCase()))
       throw badRequest(`Invalid RuntimeType value: ${runtime}`)
-    const workers = parameters.read('initial_workers', wholeNumber(-Infinity, mostWorkers))
+    const workers = parameters.read('initial_workers', wholeNumber(-Infinity, maxWorkersPerModel))
     const isAsync = !parameters.flag('synchronous', true)
     const request = {
       ...source,

@@ -6,7 +6,7 @@ import { scriptExtensions } from '../../base/core/model-package.js'
 import { isRecord } from '../../base/core/records.js'
 import { oneOf } from '../../base/core/values.js'
 import { repeatedKeyIn } from '../../base/formats/body.js'
-import { jsonFault } from '../../base/formats/json-errors.js'
+import { explainJsonError } from '../../base/formats/json-errors.js'
 import { quoted, suggest } from '../../base/formats/messages.js'
 import { confine } from '../../base/formats/paths.js'
 import { decodeText } from '../../base/formats/text-file.js'
@@ -158,7 +158,7 @@ async function readJsonObject(path: string, invalid: (problem: string) => Error)
   try {
     document = JSON.parse(json)
   } catch (error) {
-    throw invalid(`is not valid JSON: ${jsonFault(json, error)}`)
+    throw invalid(`is not valid JSON: ${explainJsonError(json, error)}`)
   }
   const repeated = repeatedKeyIn(json)
   if (repeated !== undefined) throw invalid(`has the key "${repeated}" twice. Keep one of them.`)

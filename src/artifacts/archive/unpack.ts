@@ -5,7 +5,7 @@ import { basename, dirname, join, posix } from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import { confine, isMacMetadata } from '../../base/formats/paths.js'
-import { explainStandIn } from '../../base/formats/text-file.js'
+import { explainWrongFile } from '../../base/formats/text-file.js'
 import {
   chunkBytes,
   freeBytesIn,
@@ -61,7 +61,7 @@ export async function unpack(
     const format = formatOf(head)
     if (format === undefined) {
       throw new Error(
-        explainStandIn(head) ??
+        explainWrongFile(head) ??
           `It is neither a zip nor a tar.gz file. Make it with \`${command}\`.`,
       )
     }

@@ -1,7 +1,7 @@
 // Runs a graph on facts about its tensors, in place of the tensors.
 import type { Attribute, Constant, Graph, GraphNode, Model } from './graph.js'
 
-export interface Evaluator<Fact> {
+interface Evaluator<Fact> {
   ofConstant(constant: Constant): Fact
   /** One fact for each output. `branch` evaluates a subgraph that takes no inputs. */
   ofNode(

@@ -167,7 +167,7 @@ export function renumber({ tag }: Field, number: number): void {
   tag.writeUInt8(number * 8 + wireType.delimited)
 }
 
-export function numberField(number: number, value: number): Buffer {
+function numberField(number: number, value: number): Buffer {
   return Buffer.from([...varintOf(number * 8), ...varintOf(value)])
 }
 

@@ -4,7 +4,7 @@ import { type FileHandle, open } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import { elementCount } from '../../base/core/numbers.js'
-import { explainStandIn } from '../../base/formats/text-file.js'
+import { explainWrongFile } from '../../base/formats/text-file.js'
 
 export interface Constant {
   readonly dims: readonly number[]
@@ -42,7 +42,7 @@ export interface Graph {
   readonly outputs: readonly string[]
 }
 
-export interface ModelFunction extends Pick<GraphNode, 'inputs' | 'attributes'> {
+interface ModelFunction extends Pick<GraphNode, 'inputs' | 'attributes'> {
   readonly graph: Graph
 }
 
@@ -262,7 +262,7 @@ const wireTypeOf: Readonly<Record<string, number>> = { int: 0, double: 1, float:
 const maxHeaderBytes = 20
 const maxDepth = 200
 
-export async function decodeModel(path: string): Promise<Message> {
+async function decodeModel(path: string): Promise<Message> {
   try {
     const file = await open(path)
     try {
@@ -286,7 +286,7 @@ function explainOtherFormat(head: Buffer): string | undefined {
   if (head.toString('latin1', 4, 8) === 'ORTM') {
     return 'It is in the ORT format. Use the .onnx file that it was made from.'
   }
-  return explainStandIn(head)
+  return explainWrongFile(head)
 }
 
 type Draft = Record<string, NonNullable<Message[string]>>

@@ -8,7 +8,7 @@ import { explainPlaceholder } from '../../base/formats/text-file.js'
 import { hintAtMissing, isFile, readHead, resolveLinks } from '../../base/system/files.js'
 import { type Attribute, type Graph, readModel } from './graph.js'
 
-export interface Outline {
+interface Outline {
   /** The operator types in the graph, its subgraphs and the model's own functions, without domains. */
   readonly operators: ReadonlySet<string>
   /** The external data files, relative to the model's folder, as the model spells them. */
@@ -110,7 +110,7 @@ async function isLinkedAway(modelFile: string, name: string): Promise<boolean> {
 const partName =
   /^(.*?)(encoder_model|decoder_model_merged|decoder_with_past_model|decoder_model)(_\w+)?\.onnx$/
 
-export interface GeneratorParts {
+interface GeneratorParts {
   readonly decoder: string
   readonly firstDecoder: string | undefined
   readonly encoder: string | undefined
@@ -143,7 +143,7 @@ export function otherGraphsOf(name: string, exists: (name: string) => boolean): 
 }
 
 /** The decoder of the set with no suffix, or of the only set. */
-export function defaultDecoderAmong(names: readonly string[]): string | undefined {
+function defaultDecoderAmong(names: readonly string[]): string | undefined {
   const sets = names.map((name) => generatorPartsOf(name, (it) => names.includes(it)))
   const decoders = new Set(sets.flatMap((parts) => parts?.decoder ?? []))
   const merged = [...decoders].filter((name) => name.includes('decoder_model_merged'))

@@ -12,7 +12,7 @@ import { showBytes, unpackLimits } from '../archive/unpack.js'
 import { discard, type FileResponse, TransferError, withRetries } from './http.js'
 import type { OpenContext } from './sources.js'
 
-export interface RemoteFile {
+interface RemoteFile {
   /** For the log. */
   readonly url: string | URL
   /** What progress reports call the file. */
@@ -145,7 +145,7 @@ function validatorOf({ etag, 'last-modified': modified }: IncomingHttpHeaders): 
   return typeof etag === 'string' && !etag.startsWith('W/') ? etag : modified
 }
 
-/** Checked here too, since not every server heeds `If-Range`. */
+/** Checked here too, since not every server honors `If-Range`. */
 function continues(part: PartialFile, headers: IncomingHttpHeaders): boolean {
   const [, first, last, total] =
     /^bytes (\d+)-(\d+)\/(\d+)$/.exec(`${headers['content-range']}`) ?? []

@@ -13,7 +13,7 @@ import {
 } from '../../base/formats/outgoing-http.js'
 import type { OpenContext } from './sources.js'
 
-export interface GetOptions {
+interface GetOptions {
   readonly headers?: Record<string, string> | undefined
   /** Sent to the first URL's origin only. */
   readonly authorization?: string | undefined
@@ -68,7 +68,7 @@ export class HttpClient {
     await this.#agent?.destroy()
   }
 
-  /** undici heeds neither its signal nor its timeouts while it waits for a proxy's tunnel. */
+  /** undici ignores its signal and its timeouts while it waits for a proxy's tunnel. */
   async #send(url: URL, headers: Record<string, string>, waitMs: number): Promise<FileResponse> {
     const { signal } = this
     this.#agent ??= new EnvHttpProxyAgent(proxyOptions(this.env))
@@ -103,7 +103,7 @@ interface TransferDetails {
   readonly status?: number | undefined
   /** How long the server has asked us to wait. */
   readonly waitMs?: number | undefined
-  /** No connection was made, which is a wrong address unless that server has answered before. */
+  /** No connection was made, which is a wrong address unless that server has responded before. */
   readonly isUnreachable?: boolean
 }
 

@@ -72,7 +72,7 @@ export function chooseDataFiles(paths: readonly string[], graph = ''): Map<strin
 }
 
 /** Data files that must be laid in the model's own folder, where handlers look. Paths by name. */
-export async function findDataFilesElsewhere(
+async function findDataFilesElsewhere(
   model: Pick<FoundModel, 'directory' | 'modelFile' | 'handler' | 'isBare'>,
 ): Promise<Map<string, string>> {
   const { directory, modelFile, handler } = model

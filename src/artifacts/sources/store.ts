@@ -103,7 +103,7 @@ export async function chooseStoredName(
 ): Promise<string | undefined> {
   const { storePlace: store, options } = context
   const isKept =
-    options.namedBy === 'api' && options.workflowFolder === undefined && !options.isMaterial
+    options.namedBy === 'api' && options.workflowFolder === undefined && !options.isForDeployment
   if (store === undefined || !isKept) return undefined
   if (options.isReplacement && (await isInStore(store, name)))
     return `${randomBytes(4).toString('hex')}-${name}`

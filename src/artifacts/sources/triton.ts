@@ -23,7 +23,7 @@ import type { FoundModel } from './local-model.js'
 import type { OpenContext } from './sources.js'
 
 export const tritonConfigName = 'config.pbtxt'
-export const defaultModelName = 'model.onnx'
+const defaultModelName = 'model.onnx'
 
 const versionName = /^(0|[1-9]\d*)$/
 
@@ -77,7 +77,7 @@ export async function listRepository(folder: string): Promise<string[]> {
   return models
 }
 
-export interface TritonFolder {
+interface TritonFolder {
   /** The folder that holds the version folders. */
   readonly path: string
   /** Unless the config has one. */

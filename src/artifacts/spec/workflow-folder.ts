@@ -36,7 +36,7 @@ export async function checkWorkflow(
 
 const isFunction = ({ source }: NodeSpec): boolean => source.kind === 'function'
 
-/** Where no manifest names the handler, it is `handler` with one of the usual extensions. */
+/** Where no manifest names the handler, it is `handler` with a script's or Python's extension. */
 async function findHandler(folder: string, named: string | undefined): Promise<string | undefined> {
   const stem = named?.replace(/:\w+$/, '') ?? 'handler'
   const hasExtension = isHandlerFile(stem)

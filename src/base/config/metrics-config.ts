@@ -18,7 +18,7 @@ type Settings = Pick<
   'metrics_config' | 'model_metrics_auto_detect' | 'system_metrics_cmd'
 >
 
-export interface ListedMetric extends MetricDefinition {
+interface ListedMetric extends MetricDefinition {
   /** `FILE:LINE` */
   readonly origin: string
 }
@@ -32,7 +32,7 @@ function define(
 }
 
 /** The two times of each batch, which the server measures for every kind of handler. */
-export function batchTimes(unit: string): MetricDefinition[] {
+function batchTimes(unit: string): MetricDefinition[] {
   return define('gauge', ['ModelName', 'Level'], { HandlerTime: unit, PredictionTime: unit })
 }
 

@@ -110,7 +110,7 @@ export async function readModelConfig(path: string | undefined): Promise<ModelCo
 }
 
 /** A user's handler may have keys of its own. A built-in one reads only its section. */
-export async function refuseOtherKeys({ document }: ModelConfig, path: string): Promise<void> {
+export async function rejectOtherKeys({ document }: ModelConfig, path: string): Promise<void> {
   const { readFields } = await import('../formats/fields.js')
   const schema = Object.fromEntries(
     knownKeys.map((key) => [key, key === 'handler' || isModelKey(key) ? anything : ignored]),
@@ -137,7 +137,7 @@ function noteOnOtherKey(key: string, raw: unknown, origin: string): Note[] {
 
 type Picker = <Key extends ModelKeyName>(key: Key) => ModelValues[Key]
 
-export interface SettingSources {
+interface SettingSources {
   readonly name: string
   readonly version: string
   readonly server: ServerConfig
@@ -159,7 +159,7 @@ export function resolveModelSettings(sources: SettingSources) {
     notes.push({ level: 'warn', message })
   }
   const pickOwn: Picker = (key) => yaml.values[key] ?? json?.[key] ?? registration?.[key]
-  const triton = giveWay(sources.triton?.values ?? {}, pickOwn)
+  const triton = withoutOverridden(sources.triton?.values ?? {}, pickOwn)
   const pick: Picker = (key) => pickOwn(key) ?? triton[key]
 
   const workerMebibytes = pick('maxWorkerMemory')
@@ -202,7 +202,7 @@ export function resolveModelSettings(sources: SettingSources) {
 }
 
 /** Drops those of a `config.pbtxt`'s values that would defeat a setting from a higher source. */
-export function giveWay(triton: ModelValues, pick: Picker): ModelValues {
+export function withoutOverridden(triton: ModelValues, pick: Picker): ModelValues {
   const hasDevice =
     (pick('deviceType') ?? pick('deviceIds') ?? pick('executionProviders')) !== undefined
   const hasLargerBatch = (pick('batchSize') ?? 0) > (triton.maxBatchRows ?? 0)

@@ -13,7 +13,7 @@ export interface VersionSettings {
 }
 
 /** One version's object, in `models` or in `model_snapshot`. */
-export interface VersionEntry extends Omit<VersionSettings, 'values'> {
+interface VersionEntry extends Omit<VersionSettings, 'values'> {
   /** Where it is in the JSON, for messages. */
   readonly path: string
   readonly fields: Readonly<Record<string, unknown>>

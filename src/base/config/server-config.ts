@@ -1,11 +1,16 @@
-// Merges the config file, the flags and the variables into the server's frozen config.
-import { pathToFileURL } from 'node:url'
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { flag, readValue } from '../core/values.js'
 import { redactUrlsIn, suggest } from '../formats/messages.js'
-import { isS3Url } from '../formats/paths.js'
-import { type Address, isLoopback, isSecure } from './address.js'
+import { isLoopback } from './address.js'
+import {
+  isOpenToNetwork,
+  keyedAddresses,
+  patternBelow,
+  storeUrls,
+  suppliedKeySettings,
+  usesHttps,
+} from './exposure.js'
 import type { Note } from './model-config.js'
 import { parseModelsJson, type VersionSettings } from './models-json.js'
 import { type Entry, readPropertiesFile } from './properties.js'
@@ -20,6 +25,7 @@ import {
   keysByName,
   knownKeys,
   noteOnInertKey,
+  type PlainValues,
   type ServerValues,
 } from './server-keys.js'
 import { findStateFolder } from './state-folder.js'
@@ -48,9 +54,6 @@ export interface ConfigInput {
   readonly seeksSnapshot?: boolean
 }
 
-/** The keys whose values need no further parsing. */
-type PlainValues = Omit<ServerValues, 'models' | 'model_snapshot'>
-
 export interface ServerConfig extends PlainValues {
   readonly file: string | undefined
   readonly models: readonly VersionSettings[]
@@ -78,120 +81,156 @@ export interface GivenKey extends Pick<Entry, 'key' | 'origin'> {
   readonly isNoted: boolean
 }
 
-type Skip = (entry: Entry, why: Note) => void
-
 const defaultQueueBytes = 256 * 2 ** 20
+
+/** The entry that wins for each key so far, and the notes on those that have no effect. */
+class Layers {
+  readonly chosen = new Map<string, Entry>()
+  readonly skipped = new Set<Entry>()
+  readonly notes: Note[] = []
+
+  /** Each outranks what came before. */
+  add(...entries: readonly Entry[]): void {
+    for (const entry of entries) this.chosen.set(entry.key, entry)
+  }
+
+  skip(entry: Entry, note: Note | undefined): void {
+    if (note === undefined) return
+    this.skipped.add(entry)
+    this.notes.push(note)
+  }
+
+  isDefault(key: keyof ServerValues): boolean {
+    return this.chosen.get(key)?.origin === 'default'
+  }
+
+  parse(): { -readonly [Key in keyof ServerValues]: ServerValues[Key] } {
+    const values = [...keysByName].map(([key, { type, isSecret }]) => {
+      const entry = this.chosen.get(key)
+      return [key, entry && readValue(type, entry.value, key, entry.origin, isSecret)]
+    })
+    return Object.fromEntries(values)
+  }
+}
 
 /** Highest first: `TS_*` variables, flags, the file or else a found snapshot, the defaults. */
 export async function loadServerConfig(input: ConfigInput): Promise<ServerConfig> {
-  const notes: Note[] = []
-  const fromFile = input.file === undefined ? [] : await readPropertiesFile(input.file, input.env)
-  const written = [...fromFile, ...input.flags]
-  const variables = input.useVariables ? allowedVariables(input, written, notes) : []
-
-  const chosen = new Map<string, Entry>()
-  const choose = (key: string, value: string, origin: string) =>
-    chosen.set(key, { key, value, origin })
-  for (const [key, it] of keysByName)
-    if (it.default !== undefined) choose(key, it.default, 'default')
-  const sageMaker = sageMakerEntries(input, [...written, ...variables])
-  for (const entry of [...(input.defaults ?? []), ...sageMaker.defaults])
-    chosen.set(entry.key, entry)
-  const noted = new Set<Entry>()
-  const skip: Skip = (entry, note) => {
-    noted.add(entry)
-    notes.push(note)
-  }
+  const { file, env } = input
+  const layers = new Layers()
+  const { chosen, notes } = layers
+  const fromFile = file === undefined ? [] : await readPropertiesFile(file, env)
   rejectRepeatedKeys(fromFile)
-  for (const entry of new Map([...written, ...variables].map((it) => [it.key, it])).values()) {
-    if (isServerKey(entry.key)) {
-      if (entry.value !== '') chosen.set(entry.key, entry)
-      continue
-    }
-    const note = noteOnInertKey(entry)
-    if (note !== undefined) skip(entry, note)
-  }
-  for (const entry of sageMaker.overrides) chosen.set(entry.key, entry)
+  const written = [...fromFile, ...input.flags]
+  const given = [...written, ...(input.useVariables ? allowedVariables(input, written, notes) : [])]
+  const sageMaker = sageMakerEntries(input, given)
 
-  const folder = snapshotFolderOf(input.env)
-  const usesSnapshots = !readValues(chosen).no_config_snapshots
+  for (const [key, { default: value }] of keysByName)
+    if (value) layers.add({ key, value, origin: 'default' })
+  layers.add(...(input.defaults ?? []), ...sageMaker.defaults)
+  for (const entry of new Map(given.map((it) => [it.key, it])).values()) {
+    if (!isServerKey(entry.key)) layers.skip(entry, noteOnInertKey(entry))
+    else if (entry.value !== '') layers.add(entry)
+  }
+  layers.add(...sageMaker.overrides)
+  const folder = snapshotFolderOf(env)
+  const usesSnapshots = !layers.parse().no_config_snapshots
   const found = usesSnapshots && input.seeksSnapshot ? await findSnapshot(folder, notes) : undefined
-  for (const entry of found ? inheritSettings(found, input.file, chosen, notes) : []) {
-    chosen.set(entry.key, entry)
-  }
-  dropSupersededList(fromFile, chosen, skip)
+  if (found) layers.add(...inheritSettings(found, file, chosen, notes))
+  dropSupersededList(fromFile, layers)
 
-  const values = { ...readValues(chosen) }
+  const values = layers.parse()
   if (input.models.length > 0 && chosen.get('load_models')?.origin !== 'TS_LOAD_MODELS') {
     values.load_models = input.models
-    choose('load_models', input.models.join(','), 'command line')
+    layers.add({ key: 'load_models', value: input.models.join(','), origin: 'command line' })
   }
-  const tokenKey = 'disable_token_authorization'
-  if (isOpenQuickStart(input, values) && chosen.get(tokenKey)?.origin === 'default') {
-    values[tokenKey] = true
-    choose(tokenKey, 'true', 'quick start on loopback')
-  }
-  requireTokensForKeys(values, chosen)
-  const isUrlDefault = chosen.get('allowed_urls')?.origin === 'default'
-  // SageMaker's routes take no token, whatever the others do.
-  const isOpenOnLoopback = values[tokenKey] && isLoopback(values.inference_address)
-  if (isUrlDefault && isOpenToNetwork(values)) {
-    values.allowed_urls = storeUrls(values)
-    const value = values.allowed_urls.map(({ source }) => `${source}.*`).join(',')
-    choose('allowed_urls', value, 'default')
-    const message =
-      'Other machines can register models with no token, so only what is in the store is allowed. Set allowed_urls to allow more.'
-    notes.push({ level: 'info', message })
-  }
-  if (!usesHttps(values)) noteUnusedTlsKeys(chosen, skip)
+  settleAccess(input, values, layers)
   const models = parseModelsJson(chosen.get('models'))
   const savedModels = parseModelSnapshot(chosen.get('model_snapshot'))
-  const { linked, links } = await findStateFolder(input.file, values, input.env, notes)
+  const { linked, links } = await findStateFolder(file, values, env, notes)
   if (linked !== undefined) {
     values.state_dir = linked
-    choose('state_dir', linked, 'where this config first started')
+    layers.add({ key: 'state_dir', value: linked, origin: 'where this config first started' })
   }
+  // SageMaker's routes take no token, whatever the others do.
+  const isOpenOnLoopback =
+    values.disable_token_authorization && isLoopback(values.inference_address)
+  const isStoreOnly = layers.isDefault('allowed_urls') && !isOpenOnLoopback
   return deepFreeze({
     ...values,
     job_queue_bytes:
       values.job_queue_bytes ?? Math.max(defaultQueueBytes, 4 * values.max_request_size),
     stateLinks: links,
-    invocations: invocationSettings(input.env, values.sagemaker),
+    invocations: invocationSettings(env, values.sagemaker),
     multiModelUrls: [
-      patternBelow(multiModelFolder(input.env)),
-      ...(isUrlDefault && !isOpenOnLoopback ? storeUrls(values) : values.allowed_urls),
+      patternBelow(multiModelFolder(env)),
+      ...(isStoreOnly ? storeUrls(values) : values.allowed_urls),
     ],
     models,
     model_snapshot: savedModels,
     foundSnapshot: found?.snapshot,
-    snapshotFolder:
-      usesSnapshots && input.env.LOG_LOCATION && !input.isQuickStart ? folder : undefined,
-    file: input.file,
+    snapshotFolder: usesSnapshots && env.LOG_LOCATION && !input.isQuickStart ? folder : undefined,
+    file,
     entries: [...chosen.values()].map(withoutSecrets),
-    given: [...written, ...variables]
+    given: given
       // An unknown key may be a secret on a line of its own.
       .filter(({ key }) => knownKeys.includes(key))
       .map((it) => ({
         key: it.key,
         origin: it.origin,
         isBlank: it.value === '',
-        isNoted: noted.has(it),
+        isNoted: layers.skipped.has(it),
       })),
     notes,
   })
 }
 
-/** A snapshot that TorchServe wrote still has the `load_models` of its first start. */
-function dropSupersededList(
-  fromFile: readonly Entry[],
-  chosen: Map<string, Entry>,
-  skip: Skip,
+/** Adjusts the defaults of tokens and of `allowed_urls` to who can reach the server. */
+function settleAccess(
+  input: ConfigInput,
+  values: ReturnType<Layers['parse']>,
+  layers: Layers,
 ): void {
-  const [list, snapshot] = [chosen.get('load_models'), chosen.get('model_snapshot')]
+  const key = 'disable_token_authorization'
+  const supplied = suppliedKeySettings.map((it) => layers.chosen.get(it)).find(Boolean)
+  const isLocal = [...keyedAddresses(values), values.metrics_address].every(isLoopback)
+  if (
+    input.isQuickStart &&
+    input.file === undefined &&
+    isLocal &&
+    !supplied &&
+    layers.isDefault(key)
+  ) {
+    values[key] = true
+    layers.add({ key, value: 'true', origin: 'quick start on loopback' })
+  }
+  // Whoever supplies keys believes that the server is closed.
+  if (supplied && values[key]) {
+    const message = `${supplied.origin}: ${supplied.key} would have no effect, because ${layers.chosen.get(key)?.origin} turns tokens off`
+    throw new ServeError('INVALID_CONFIG', message, 'Remove one of the two.')
+  }
+  if (layers.isDefault('allowed_urls') && isOpenToNetwork(values)) {
+    values.allowed_urls = storeUrls(values)
+    const value = values.allowed_urls.map(({ source }) => `${source}.*`).join(',')
+    layers.add({ key: 'allowed_urls', value, origin: 'default' })
+    const message =
+      'Other machines can register models with no token, so only what is in the store is allowed. Set allowed_urls to allow more.'
+    layers.notes.push({ level: 'info', message })
+  }
+  if (usesHttps(values)) return
+  for (const tlsKey of ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']) {
+    const entry = layers.chosen.get(tlsKey)
+    const message = `${entry?.origin}: ${tlsKey} has no effect, because no address starts with https://.`
+    if (entry !== undefined) layers.skip(entry, { level: 'warn', message })
+  }
+}
+
+/** A snapshot that TorchServe wrote still has the `load_models` of its first start. */
+function dropSupersededList(fromFile: readonly Entry[], layers: Layers): void {
+  const [list, snapshot] = [layers.chosen.get('load_models'), layers.chosen.get('model_snapshot')]
   if (!list || !snapshot || !fromFile.includes(list) || !fromFile.includes(snapshot)) return
-  chosen.delete(list.key)
+  layers.chosen.delete(list.key)
   const message = `${list.origin}: load_models has no effect beside model_snapshot, as in TorchServe. Name further models with --models.`
-  skip(list, { level: 'warn', message })
+  layers.skip(list, { level: 'warn', message })
 }
 
 /** An entry as it may be printed. */
@@ -200,66 +239,6 @@ function withoutSecrets(entry: Entry): Entry {
   if (keysByName.get(key)?.isSecret) return { ...entry, value: '(hidden)' }
   if (!key.startsWith('load_') && key !== 'otlp_endpoint') return entry
   return { ...entry, value: value.split(',').map(redactUrlsIn).join(',') }
-}
-
-function readValues(entries: ReadonlyMap<string, Entry>): ServerValues {
-  const values = [...keysByName].map(([key, { type, isSecret }]) => {
-    const entry = entries.get(key)
-    return [key, entry && readValue(type, entry.value, key, entry.origin, isSecret)]
-  })
-  return Object.fromEntries(values)
-}
-
-/** Where the APIs that tokens guard listen. */
-export function keyedAddresses(values: PlainValues): Address[] {
-  const grpc = [
-    { host: values.grpc_inference_address, port: values.grpc_inference_port },
-    { host: values.grpc_management_address, port: values.grpc_management_port },
-  ]
-  return [
-    values.inference_address,
-    values.management_address,
-    ...(values.enable_grpc_api ? grpc : []),
-  ]
-}
-
-export function usesHttps(values: PlainValues): boolean {
-  return (
-    values.enable_grpc_ssl || [...keyedAddresses(values), values.metrics_address].some(isSecure)
-  )
-}
-
-function noteUnusedTlsKeys(chosen: ReadonlyMap<string, Entry>, skip: Skip): void {
-  for (const key of ['keystore', 'keystore_pass', 'private_key_file', 'certificate_file']) {
-    const entry = chosen.get(key)
-    const message = `${entry?.origin}: ${key} has no effect, because no address starts with https://.`
-    if (entry !== undefined) skip(entry, { level: 'warn', message })
-  }
-}
-
-function isOpenQuickStart(input: ConfigInput, values: ServerValues): boolean {
-  const isBare = input.isQuickStart && input.file === undefined
-  const isLocal = [...keyedAddresses(values), values.metrics_address].every(isLoopback)
-  return isBare && isLocal && !suppliesKeys(values)
-}
-
-const suppliedKeySettings = ['inference_keys', 'management_keys', 'key_file'] as const
-
-/** If so, the server makes no keys of its own. */
-export function suppliesKeys(values: PlainValues): boolean {
-  return suppliedKeySettings.some((key) => values[key] !== undefined)
-}
-
-/** Whoever supplies keys believes that the server is closed. */
-function requireTokensForKeys(values: ServerValues, chosen: ReadonlyMap<string, Entry>): void {
-  const supplied = suppliedKeySettings.map((key) => chosen.get(key)).find(Boolean)
-  if (supplied === undefined || !values.disable_token_authorization) return
-  const { origin } = chosen.get('disable_token_authorization') ?? {}
-  throw new ServeError(
-    'INVALID_CONFIG',
-    `${supplied.origin}: ${supplied.key} would have no effect, because ${origin} turns tokens off`,
-    'Remove one of the two.',
-  )
 }
 
 function rejectRepeatedKeys(entries: readonly Entry[]): void {
@@ -294,11 +273,7 @@ function readVariables(env: NodeJS.ProcessEnv): Entry[] {
 }
 
 /** As in TorchServe, a config file must opt in to variables, and again to `TS_ALLOWED_URLS`. */
-export function allowedVariables(
-  input: ConfigInput,
-  written: readonly Entry[],
-  notes: Note[],
-): Entry[] {
+function allowedVariables(input: ConfigInput, written: readonly Entry[], notes: Note[]): Entry[] {
   const isOn = (key: string): boolean =>
     flag.parse(written.findLast((entry) => entry.key === key)?.value) === true
   const missingSwitch = (key: string): string | undefined => {
@@ -319,25 +294,4 @@ export function allowedVariables(
     notes.push({ level: 'warn', message: `${origin} is not read without ${missing}=true.` })
     return false
   })
-}
-
-/** Whether other machines can register a model with no token, and so run code here. */
-export function isOpenToNetwork(values: ServerValues): boolean {
-  if (!values.enable_model_api || !values.disable_token_authorization) return false
-  const grpc = { host: values.grpc_management_address, port: values.grpc_management_port }
-  return ![
-    values.management_address,
-    ...(values.enable_grpc_api ? [grpc] : []),
-    ...(values.sagemaker && values.sagemaker_multi_model ? [values.inference_address] : []),
-  ].every(isLoopback)
-}
-
-export function storeUrls({ model_store, workflow_store }: ServerValues): RegExp[] {
-  return [model_store, workflow_store].flatMap((it) => it ?? []).map(patternBelow)
-}
-
-/** Matches the URL of whatever lies in a folder, or under a prefix in S3. */
-export function patternBelow(place: string): RegExp {
-  const url = (isS3Url(place) ? place : pathToFileURL(place).href).replace(/\/*$/, '/')
-  return new RegExp(`^${url.replace(/[^\w:/%-]/g, '\\$&')}`)
 }

@@ -5,7 +5,6 @@ import { envelopes, isolations, modelKeys } from '../core/model-settings.js'
 import {
   duration,
   flag,
-  kind,
   listOf,
   matching,
   oneOf,
@@ -13,6 +12,7 @@ import {
   trimmedText,
   type ValueOf,
   type ValueType,
+  valueType,
   wholeNumber,
 } from '../core/values.js'
 import { didYouMean } from '../formats/messages.js'
@@ -20,7 +20,7 @@ import { listenAddress } from './address.js'
 import type { Note } from './model-config.js'
 import type { Entry } from './properties.js'
 
-export interface ServerKey<Value> {
+interface ServerKey<Value> {
   readonly type: ValueType<Value>
   /** The default, as it would be written in the file. */
   readonly default?: string
@@ -54,7 +54,7 @@ const databaseUrl = textType(
 
 /** A regular expression that must match all of a text. */
 function wholePattern(flags: string): ValueType<RegExp> {
-  return kind('a regular expression', (raw) => {
+  return valueType('a regular expression', (raw) => {
     try {
       return new RegExp(`^(?:${String(raw).trim()})$`, flags)
     } catch {
@@ -165,6 +165,9 @@ export type ServerValues = {
     | ValueOf<Keys[Name]['type']>
     | (Keys[Name] extends { default: string } ? never : undefined)
 }
+
+/** The keys whose values need no further parsing. */
+export type PlainValues = Omit<ServerValues, 'models' | 'model_snapshot'>
 
 export const keysByName = new Map(Object.entries<ServerKey<unknown>>(serverKeys))
 

@@ -8,7 +8,7 @@ import { absolutePlace } from '../formats/paths.js'
 import type { Note } from './model-config.js'
 import type { ServerValues } from './server-keys.js'
 
-export interface StateFolder {
+interface StateFolder {
   /** Where a link led, if that is not the working folder's. */
   readonly linked?: string
   /** Where one is still to be written: the first of these that can be. */

@@ -11,7 +11,7 @@ import { type Entry, parseLooseJson, readPropertiesFile } from './properties.js'
 import { keysByName } from './server-keys.js'
 
 /** The first line of a snapshot that we wrote. TorchServe copies keys into its own, but no comment. */
-export const ownMark = '#Written by ortserve'
+export const snapshotHeader = '#Written by ortserve'
 
 export function snapshotFolderOf(env: NodeJS.ProcessEnv): string {
   return join(env.LOG_LOCATION || 'logs', 'config')
@@ -27,7 +27,7 @@ export async function listSnapshots(folder: string): Promise<string[]> {
 }
 
 export async function isOwnSnapshot(path: string): Promise<boolean> {
-  return (await readFile(path, 'latin1').catch(() => '')).startsWith(ownMark)
+  return (await readFile(path, 'latin1').catch(() => '')).startsWith(snapshotHeader)
 }
 
 /** A snapshot in TorchServe's format that nobody named. */
@@ -38,7 +38,7 @@ export interface FoundSnapshot {
   readonly models: readonly SavedModel[]
 }
 
-export interface SnapshotFile {
+interface SnapshotFile {
   readonly snapshot: FoundSnapshot
   readonly entries: readonly Entry[]
 }
@@ -73,7 +73,7 @@ async function readSnapshot(path: string): Promise<SnapshotFile> {
 }
 
 /** Whether a snapshot may carry this key from one start to the next. */
-export function isHeritable(key: string): boolean {
+export function isInheritable(key: string): boolean {
   return keysByName.has(key) && !isGuarded(key) && !keysByName.get(key)?.isPerStart
 }
 
@@ -116,7 +116,7 @@ function isUsable(
   entries: readonly Entry[],
   chosen: ReadonlyMap<string, Entry>,
 ): boolean {
-  if (!isHeritable(key)) return false
+  if (!isInheritable(key)) return false
   // TorchServe fills these two in by itself, so they may only be true of where it ran.
   if (key === 'python') return !isAbsolute(value) || existsSync(value)
   if (key === 'workflow_store' && chosen.has('model_store')) {

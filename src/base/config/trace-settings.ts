@@ -1,6 +1,6 @@
 import { ServeError } from '../core/errors.js'
 import type { TraceSettings } from '../core/tracing.js'
-import { flag, fraction, kind, oneOf, type ValueType, wholeNumber } from '../core/values.js'
+import { flag, fraction, oneOf, type ValueType, valueType, wholeNumber } from '../core/values.js'
 import { isHttpUrl } from '../formats/paths.js'
 
 const samplers = oneOf(
@@ -11,7 +11,7 @@ const positive = wholeNumber(1, 2 ** 31 - 1)
 
 /** OpenTelemetry's library reads these variables too, so quotes are not stripped. */
 function verbatim(expected: string, accepts: (text: string) => boolean): ValueType<string> {
-  return kind(expected, (raw) => (accepts(`${raw}`) ? `${raw}` : undefined))
+  return valueType(expected, (raw) => (accepts(`${raw}`) ? `${raw}` : undefined))
 }
 
 const httpUrl = verbatim('an http(s) URL, such as http://localhost:4318', isHttpUrl)

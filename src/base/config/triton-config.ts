@@ -2,7 +2,7 @@
 import { readFile } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { rethrowAs, ServeError } from '../core/errors.js'
-import { type ModelValues, maxThreads, mostWorkers } from '../core/model-settings.js'
+import { type ModelValues, maxThreads, maxWorkersPerModel } from '../core/model-settings.js'
 import { didYouMean, shorten } from '../formats/messages.js'
 import { decodeText } from '../formats/text-file.js'
 import {
@@ -68,7 +68,7 @@ function readQueue(config: TextMessage): ModelValues {
 /** `count` is for each of its GPUs. */
 function readGroup(group: TextMessage) {
   const kind = group.choice('kind', ['KIND_AUTO', 'KIND_GPU', 'KIND_CPU', 'KIND_MODEL'])
-  const count = group.integer('count', mostWorkers) || undefined
+  const count = group.integer('count', maxWorkersPerModel) || undefined
   if (kind === 'KIND_CPU') return { device: 'cpu', gpus: [], count }
   return { device: kind === 'KIND_GPU' ? 'gpu' : undefined, gpus: group.integers('gpus'), count }
 }
@@ -84,8 +84,8 @@ function readInstances(config: TextMessage, notes: Note[]): ModelValues {
     notes.push({ level: 'warn', message })
   }
   const workers = groups.reduce((sum, it) => sum + (it.count ?? 1) * (it.gpus.length || 1), 0)
-  if (workers > mostWorkers) {
-    throw fieldError(field, `comes to ${workers} workers`, `Ask for at most ${mostWorkers}.`)
+  if (workers > maxWorkersPerModel) {
+    throw fieldError(field, `comes to ${workers} workers`, `Ask for at most ${maxWorkersPerModel}.`)
   }
   const hasCount = groups.length > 1 || groups.some(({ count }) => count !== undefined)
   const values = hasCount ? { minWorkers: workers } : {}
@@ -148,10 +148,10 @@ const configKeys: Keys = {
   },
 }
 
-export const threadsParameter = 'intra_op_thread_count'
+const threadsParameter = 'intra_op_thread_count'
 
 /** Rejects a key that Triton does not have, as Triton does. Gives one note for all that do nothing here. */
-export function noteOnUnusedKeys(config: TextMessage, fileName: string): Note[] {
+function noteOnUnusedKeys(config: TextMessage, fileName: string): Note[] {
   const inert = new Set<string>()
   function visit(message: TextMessage, keys: Keys, path: string): void {
     for (const field of message.fields) {

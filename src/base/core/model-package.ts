@@ -1,3 +1,4 @@
+// A model's files on disk, and the contract of what fetches them.
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
@@ -31,8 +32,8 @@ export interface ModelPackage {
   readonly isBare?: boolean | undefined
   /** It has the default handler for want of another, since Triton has none. */
   readonly isTriton?: boolean | undefined
-  /** The base model that alone says how this one pools, and that the hub refuses. */
-  readonly refusedBase?: string | undefined
+  /** The base model that alone says how this one pools, and that the hub denies access to. */
+  readonly deniedBaseModel?: string | undefined
   readonly hub?: { readonly repo: string; readonly commit: string } | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined
@@ -65,7 +66,7 @@ export interface OpenOptions {
    */
   readonly workflowFolder?: string | undefined
   /**
-   * What an earlier opening of this URL left in the store. That file is opened, with no download,
+   * What an earlier `open` of this URL left in the store. That file is opened, with no download,
    * and is again deleted on release, but never because opening it failed.
    */
   readonly storedAs?: string | undefined
@@ -73,8 +74,8 @@ export interface OpenOptions {
   beforeStoring?(found: Identity, storedAs: string): Promise<void>
   /** Sign the download for S3. */
   readonly isSigned?: boolean | undefined
-  /** It is what a deployment starts from: it is not kept in the store, and a hub model may lack ONNX weights. */
-  readonly isMaterial?: boolean | undefined
+  /** A deployment starts from it: it is not kept in the store, and a hub model may lack ONNX weights. */
+  readonly isForDeployment?: boolean | undefined
   /** An archive's checksum, in hex. */
   readonly sha256?: string | undefined
   readonly signal?: AbortSignal | undefined

@@ -21,7 +21,7 @@ export type Isolation = (typeof isolations)[number]
 export const envelopes = ['body', 'json', 'kserve', 'kservev2'] as const
 
 /** A higher count is a typing error, and would use up the machine's memory. */
-export const mostWorkers = 1024
+export const maxWorkersPerModel = 1024
 export const maxThreads = 1024
 
 const seconds = duration('seconds')
@@ -48,7 +48,7 @@ export const directKeys = {
 /** Every key that the server acts on. `resolveModelSettings` converts those that are listed here. */
 export const modelKeys = {
   ...directKeys,
-  minWorkers: wholeNumber(0, mostWorkers),
+  minWorkers: wholeNumber(0, maxWorkersPerModel),
   maxWorkers: wholeNumber(0),
   scaleDownDelay: seconds,
   unloadAfter: seconds,

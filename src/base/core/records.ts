@@ -1,3 +1,4 @@
+// Plain data, as JSON and YAML give it.
 /** True for what JSON and YAML call an object or a map. */
 export function isRecord(value: unknown): value is Record<string, unknown> {
   return (

@@ -16,16 +16,12 @@ export interface ValueType<Value> {
 
 export type ValueOf<Type> = Type extends ValueType<infer Value> ? Value : never
 
-export function kind<Value>(
+export function valueType<Value>(
   expected: string,
   parse: (raw: unknown) => Value | undefined,
   schema?: Schema,
 ): ValueType<Value> {
   return { expected, parse, schema }
-}
-
-export function parsed<Value>(of: ValueType<Value>, value: unknown): Value | undefined {
-  return of.parse(value)
 }
 
 /** Parses a config value, or throws an error that starts with its `origin`, such as `FILE:LINE`. */
@@ -46,18 +42,18 @@ export function unquote(value: string): string {
   return value.trim().replace(/^(["'])(.*)\1$/s, '$2')
 }
 
-export const anything = kind('a value', (raw) => raw)
+export const anything = valueType('a value', (raw) => raw)
 
 /** For a key that cannot change the response. */
 export const ignored: ValueType<unknown> = { ...anything, isInert: true }
 
-export const text = kind('a string', (raw) => (typeof raw === 'string' ? raw : undefined))
+export const text = valueType('a string', (raw) => (typeof raw === 'string' ? raw : undefined))
 
 /** Text for which `accepts` holds, without the spaces and quotes around it. */
 export function textType(expected: string, accepts: (text: string) => boolean): ValueType<string> {
   const parse = (raw: unknown) =>
     typeof raw === 'string' && accepts(unquote(raw)) ? unquote(raw) : undefined
-  return kind(expected, parse, { type: 'string' })
+  return valueType(expected, parse, { type: 'string' })
 }
 
 export const trimmedText = textType('text', () => true)
@@ -72,10 +68,10 @@ export function oneOf<const Name extends string>(...names: readonly Name[]): Val
     const given = trimmedText.parse(raw)?.toLowerCase()
     return names.find((name) => name.toLowerCase() === given)
   }
-  return kind(`one of ${names.join(', ')}`, parse, { type: 'string', enum: names })
+  return valueType(`one of ${names.join(', ')}`, parse, { type: 'string', enum: names })
 }
 
-export const flag = kind(
+export const flag = valueType(
   'true or false',
   (raw) => {
     if (typeof raw === 'boolean') return raw
@@ -88,7 +84,7 @@ export const flag = kind(
 export const numeral = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i
 
 /** A number may be written as text too, and with underscores between its digits. */
-export function numberKind(
+export function numberType(
   expected: string,
   accepts: (value: number) => boolean,
   schema?: Schema,
@@ -99,12 +95,12 @@ export function numberKind(
       typeof raw === 'bigint' || (digits && numeral.test(digits)) ? Number(digits ?? raw) : raw
     return typeof value === 'number' && accepts(value) ? value : undefined
   }
-  return kind(expected, parse, schema)
+  return valueType(expected, parse, schema)
 }
 
 function range(expected: string, type: 'integer' | 'number', minimum: number, maximum: number) {
   const isOfType = type === 'integer' ? Number.isInteger : Number.isFinite
-  return numberKind(expected, (it) => isOfType(it) && it >= minimum && it <= maximum, {
+  return numberType(expected, (it) => isOfType(it) && it >= minimum && it <= maximum, {
     type,
     ...(Number.isFinite(minimum) && { minimum }),
     ...(Number.isFinite(maximum) && { maximum }),
@@ -125,7 +121,7 @@ export function numberFrom(min = -Infinity, max = Infinity): ValueType<number> {
 export const number = numberFrom()
 export const fraction = numberFrom(0, 1)
 export const count = range('a whole number above 0', 'integer', 1, Infinity)
-export const positive = numberKind('a number above 0', (it) => Number.isFinite(it) && it > 0, {
+export const positive = numberType('a number above 0', (it) => Number.isFinite(it) && it > 0, {
   type: 'number',
   minimum: 0,
 })
@@ -137,7 +133,7 @@ export function duration(unit: string, { zero = false } = {}): ValueType<number>
 
 /** A list, or one item. */
 export function oneOrMore<Item>(type: ValueType<Item>): ValueType<Item[]> {
-  return kind(`${type.expected}, or a list of them`, (raw) => {
+  return valueType(`${type.expected}, or a list of them`, (raw) => {
     const items = (Array.isArray(raw) ? raw : [raw]).map((item) => type.parse(item))
     return items.length > 0 && items.every((item) => item !== undefined) ? items : undefined
   })
@@ -157,5 +153,5 @@ export function listOf<Item>(type: ValueType<Item>): ValueType<readonly Item[]> 
     return oneOrMore(type).parse(items.filter((it) => typeof it !== 'string' || it.trim() !== ''))
   }
   const schema = { type: 'array', items: type.schema ?? {} } as const
-  return kind(`a list in which each item is ${type.expected}`, parse, schema)
+  return valueType(`a list in which each item is ${type.expected}`, parse, schema)
 }

@@ -1,3 +1,4 @@
+// A workflow's checked spec and its files on disk.
 import type { ModelSources, OpenOptions } from './model-package.js'
 
 /** A place in a parent's result, such as `detect.boxes[0]`. */

@@ -194,6 +194,11 @@ export function parseRequestJson(text: string): unknown {
   )
 }
 
+/** Whether a text with no declared type is probably JSON: it starts as an object or a list does. */
+export function startsAsJson(text: string): boolean {
+  return /^\s*[[{]/.test(text)
+}
+
 interface Parsed {
   value: unknown
   keys: number

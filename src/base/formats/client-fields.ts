@@ -1,14 +1,14 @@
 // The request fields that the built-in text handlers share with the routes that call them.
 import { isRecord } from '../core/records.js'
-import { flag, ignored, kind, oneOf } from '../core/values.js'
+import { flag, ignored, oneOf, valueType } from '../core/values.js'
 import { only } from './fields.js'
 
-export const cutFields = { truncate: flag, truncation_direction: oneOf('left', 'right') }
+export const truncationFields = { truncate: flag, truncation_direction: oneOf('left', 'right') }
 
 const serviceKeys = ['use_cache', 'wait_for_model']
 
 /** Hugging Face's clients send `options` about its own service. Ollama's put parameters there. */
-export const serviceOptions = kind(`a map of ${serviceKeys.join(' and ')}`, (value) =>
+export const serviceOptions = valueType(`a map of ${serviceKeys.join(' and ')}`, (value) =>
   isRecord(value) && Object.keys(value).every((key) => serviceKeys.includes(key))
     ? value
     : undefined,
@@ -39,7 +39,7 @@ export const unsupportedFields = {
 }
 
 /** They steer billing, storage, caching or the stream's form, and never the text. */
-export const inertFields = {
+export const ignoredFields = {
   model: ignored,
   user: ignored,
   metadata: ignored,

@@ -5,7 +5,7 @@ import { badRequest } from '../core/errors.js'
 
 export const csvType = 'text/csv'
 
-export type Cell = string | number | bigint | boolean | null
+type Cell = string | number | bigint | boolean | null
 
 let papa: typeof Papa | undefined
 

@@ -1,6 +1,7 @@
 // Reads a parsed map, such as a request or a model's JSON file, against a table of its keys. A key
 // that the table lacks is rejected by name, so none is ever dropped unnoticed.
 import * as z from 'zod/mini'
+import { ServeError } from '../core/errors.js'
 import { isRecord } from '../core/records.js'
 import type { ValueOf, ValueType } from '../core/values.js'
 import { preview, unknownKeyHint } from './messages.js'
@@ -9,15 +10,15 @@ export type Schema = Readonly<Record<string, ValueType<unknown>>>
 
 export type Fields<Types extends Schema> = { readonly [Key in keyof Types]?: ValueOf<Types[Key]> }
 
-/** Fails a load, or a request with status 400. */
-export class FieldError extends Error {
+/** Fails a load, or a request. It has a `statusCode` for the same reason as `badRequest`. */
+export class FieldError extends ServeError {
   readonly statusCode = 400
 
   constructor(
     message: string,
     readonly key?: string,
   ) {
-    super(message)
+    super('BAD_REQUEST', message)
   }
 }
 

@@ -1,7 +1,12 @@
 // Says why a text is not JSON, in terms of what its author did.
 import { badRequest, messageOf } from '../core/errors.js'
 import { parseRequestJson } from './body.js'
-import { isLfsPointer, isUnmarkedUtf16, lfsPointerFault, unmarkedUtf16Fault } from './text-file.js'
+import {
+  isLfsPointer,
+  isUnmarkedUtf16,
+  lfsPointerProblem,
+  unmarkedUtf16Problem,
+} from './text-file.js'
 
 /** As `parseRequestJson`, for a body that must be JSON. `advice` ends the error. */
 export function requireJson(text: string, advice = ''): unknown {
@@ -9,7 +14,7 @@ export function requireJson(text: string, advice = ''): unknown {
     return parseRequestJson(text)
   } catch (error) {
     if (!(error instanceof SyntaxError)) throw error
-    throw badRequest(`The body is not valid JSON: ${jsonFault(text, error)}${advice}`)
+    throw badRequest(`The body is not valid JSON: ${explainJsonError(text, error)}${advice}`)
   }
 }
 
@@ -29,10 +34,10 @@ const commonMistakes: readonly (readonly [RegExp, string])[] = [
 ]
 
 /** Completes "... is not valid JSON: ", for the `error` that parsing `text` gave. */
-export function jsonFault(text: string, error: unknown): string {
+export function explainJsonError(text: string, error: unknown): string {
   if (text.trim() === '') return 'it is empty.'
-  if (isLfsPointer(text)) return `it is ${lfsPointerFault}`
-  if (isUnmarkedUtf16(text)) return `it is ${unmarkedUtf16Fault}`
+  if (isLfsPointer(text)) return `it is ${lfsPointerProblem}`
+  if (isUnmarkedUtf16(text)) return `it is ${unmarkedUtf16Problem}`
   const reason = messageOf(error)
     .replace(/\s+/g, ' ')
     .replace(/ is not valid JSON$/, '')

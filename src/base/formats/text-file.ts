@@ -25,17 +25,17 @@ export function hasUnknownBytes(source: string): boolean {
   return /[\udc80-\udcff]/u.test(source)
 }
 
-export const notUtf8Fault =
+export const notUtf8Problem =
   'The text is not UTF-8, and its encoding is unknown. Save the file as UTF-8.'
 
-export const unmarkedUtf16Fault = 'UTF-16 with no byte order mark, or UTF-32. Use UTF-8.'
+export const unmarkedUtf16Problem = 'UTF-16 with no byte order mark, or UTF-32. Use UTF-8.'
 
 /** Such text passes for UTF-8, with a NUL beside each letter. */
 export function isUnmarkedUtf16(text: string): boolean {
   return /^(?:(?:[^\0]\0){2}|(?:\0[^\0]){2})/.test(text.slice(0, 4))
 }
 
-export const lfsPointerFault =
+export const lfsPointerProblem =
   'a Git LFS pointer, not the file itself. Run "git lfs pull" in the repository that it came from.'
 
 /** What a clone holds in place of a large file until Git LFS has fetched it. */
@@ -55,7 +55,7 @@ const otherArchives = [
  * Recognises, from its first bytes, a file that people often get in place of a model or an
  * archive. Returns what it is and how to get the real one.
  */
-export function explainStandIn(head: Buffer): string | undefined {
+export function explainWrongFile(head: Buffer): string | undefined {
   if (head.length === 0) return 'The file is empty. Copy or download it again.'
   const start = head.toString('latin1', 0, 8)
   const format = otherArchives.find(([magic]) => start.startsWith(magic))?.[1]

@@ -2,7 +2,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Alias, CST, Document, ParsedNode, YAMLMap } from 'yaml'
 import { redactUrlsIn } from './messages.js'
-import { hasUnknownBytes, notUtf8Fault } from './text-file.js'
+import { hasUnknownBytes, notUtf8Problem } from './text-file.js'
 import type { YamlFile, YamlValue } from './yaml-value.js'
 
 type Library = typeof import('yaml')
@@ -74,7 +74,7 @@ async function tokenize(
     const isQuoted = /^["']/.test(lexeme)
     const { offset } = parser
     if (hasUnknownBytes(lexeme) && (isText || lexeme[0] !== '#'))
-      throw new YamlSyntaxError(offset, notUtf8Fault)
+      throw new YamlSyntaxError(offset, notUtf8Problem)
     isText = lexeme === CST.SCALAR
     tokens.push(...parser.next(isQuoted ? text.slice(offset, offset + lexeme.length) : lexeme))
     // The stack also holds the document and the value that is being read.

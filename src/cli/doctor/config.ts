@@ -4,13 +4,9 @@ import { dirname, resolve } from 'node:path'
 import { loadCertificate } from '../../api/access/certificate.js'
 import { chooseAccess } from '../../api/access/keys.js'
 import { listStore } from '../../artifacts/sources/store.js'
+import { suppliesKeys, usesHttps } from '../../base/config/exposure.js'
 import { readMetricsConfig } from '../../base/config/metrics-config.js'
-import {
-  type GivenKey,
-  type ServerConfig,
-  suppliesKeys,
-  usesHttps,
-} from '../../base/config/server-config.js'
+import type { GivenKey, ServerConfig } from '../../base/config/server-config.js'
 import { isServerKey } from '../../base/config/server-keys.js'
 import { systemClock } from '../../base/core/clock.js'
 import { explain, messageOf, TransientError } from '../../base/core/errors.js'

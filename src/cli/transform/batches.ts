@@ -6,6 +6,7 @@ import {
   isLineType,
   mediaTypeOf,
   parsePythonJson,
+  startsAsJson,
 } from '../../base/formats/body.js'
 import {
   csvRecords,
@@ -140,7 +141,7 @@ function splitResponse(
 }
 
 function toCsv(text: string, type: string, count: number): string[] {
-  const holdsJson = type.includes('json') || (type !== csvType && startsAsJson.test(text))
+  const holdsJson = type.includes('json') || (type !== csvType && startsAsJson(text))
   if (!holdsJson) return csvRecords(text).map(withoutFormulas)
   const values = (count === 1 ? [text] : linesOf(text)).map((json) => parsePythonJson(json))
   // A single score keeps its name, which may be a class.
@@ -161,10 +162,8 @@ function linesOf(text: string): string[] {
   return lines
 }
 
-const startsAsJson = /^\s*[[{]/
-
 function isJson(text: string): boolean {
-  return startsAsJson.test(text) && orUndefined(() => parsePythonJson(text)) !== undefined
+  return startsAsJson(text) && orUndefined(() => parsePythonJson(text)) !== undefined
 }
 
 function orUndefined<Value>(parse: () => Value): Value | undefined {

@@ -14,7 +14,11 @@ import {
 import { writeFolder } from '../../artifacts/archive/write.js'
 import { holdsOnnx, readOutline, requireCompanions } from '../../artifacts/onnx/model-files.js'
 import { listSideFiles } from '../../artifacts/sources/side-files.js'
-import { defaultConfigFile, giveWay, readModelConfig } from '../../base/config/model-config.js'
+import {
+  defaultConfigFile,
+  readModelConfig,
+  withoutOverridden,
+} from '../../base/config/model-config.js'
 import { readTritonConfig } from '../../base/config/triton-config.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { ModelPackage } from '../../base/core/model-package.js'
@@ -86,7 +90,7 @@ async function mergedConfig(
   const own = { ...document, ...spec.config }
   const pick = <Key extends ModelKeyName>(key: Key) =>
     modelKeys[key].parse(own[key]) as ModelValues[Key]
-  const triton = giveWay((await readTritonConfig(tritonConfigFile)).values, pick)
+  const triton = withoutOverridden((await readTritonConfig(tritonConfigFile)).values, pick)
   // In one file, minWorkers would outrank maxWorkers.
   const minWorkers =
     triton.minWorkers && Math.min(triton.minWorkers, pick('maxWorkers') ?? Infinity)

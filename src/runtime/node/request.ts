@@ -5,6 +5,7 @@ import {
   mediaTypeOf,
   multipartType,
   parseRequestJson,
+  startsAsJson,
   urlEncodedType,
 } from '../../base/formats/body.js'
 import {
@@ -155,7 +156,7 @@ export function decodeBody(
   // These two are what curl -T and curl -d send when nobody chose a type.
   if (!isDeclaredJson && mediaType !== '' && mediaType !== urlEncodedType) return undefined
   const text = decodeCharacters(bytes, charset, source)
-  if (text === undefined || !(isDeclaredJson || /^\s*[[{]/.test(text))) return undefined
+  if (text === undefined || !(isDeclaredJson || startsAsJson(text))) return undefined
   try {
     return parseRequestJson(text)
   } catch (error) {

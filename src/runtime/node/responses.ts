@@ -12,7 +12,7 @@ import {
 import type { Outcome, Payload } from '../../base/core/inference.js'
 import { toJson } from '../../base/formats/body.js'
 import { redactThrown } from '../../base/formats/messages.js'
-import { type Wishes, writeResponse } from '../../base/formats/open-inference/response.js'
+import { type ResponseOptions, writeResponse } from '../../base/formats/open-inference/response.js'
 import type { IndexedOutcome, ServerLink, WorkerRequest, WorkerSpec } from '../wire/messages.js'
 import { outputsOf } from '../wire/result-outputs.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
@@ -23,7 +23,7 @@ const minProgressMs = 20
 
 /** Turns a batch's results and errors into outcomes: one final outcome per request. */
 export class BatchResponses {
-  readonly #wishes: Wishes[] = []
+  readonly #responseOptions: ResponseOptions[] = []
   readonly #hasEnded: boolean[] = []
   readonly #streams: Promise<void>[] = []
   readonly #unsent: IndexedOutcome[] = []
@@ -36,8 +36,8 @@ export class BatchResponses {
   ) {}
 
   /** The request gets an Open Inference response. */
-  setOptions(index: number, wishes: Wishes): void {
-    if (this.requests[index]?.node === undefined) this.#wishes[index] = wishes
+  setOptions(index: number, responseOptions: ResponseOptions): void {
+    if (this.requests[index]?.node === undefined) this.#responseOptions[index] = responseOptions
   }
 
   hasEnded(index: number): boolean {
@@ -45,9 +45,9 @@ export class BatchResponses {
   }
 
   respond(index: number, result: unknown): void {
-    const wishes = this.#wishes[index]
+    const responseOptions = this.#responseOptions[index]
     if (result instanceof Error) this.fail(index, result)
-    else if (wishes !== undefined) this.#respondWithOutputs(index, result, wishes)
+    else if (responseOptions !== undefined) this.#respondWithOutputs(index, result, responseOptions)
     else if (isStream(result)) this.#streams.push(this.#stream(index, result))
     else if (this.requests[index]?.node?.wantsValue) this.#end(index, this.#encodeValue(result))
     else this.#end(index, this.#encode(result))
@@ -104,12 +104,16 @@ export class BatchResponses {
     }
   }
 
-  #respondWithOutputs(index: number, result: unknown, wishes: Wishes): void {
+  #respondWithOutputs(index: number, result: unknown, responseOptions: ResponseOptions): void {
     const { modelName: name, modelVersion: version } = this.spec
     try {
       if (isStream(result)) throw badRequest('This model streams its response. Call /predictions.')
-      const outputs = outputsOf(result, wishes.listLength)
-      const payload = writeResponse({ name, version, ...this.#limitOf(result) }, wishes, outputs)
+      const outputs = outputsOf(result, responseOptions.listLength)
+      const payload = writeResponse(
+        { name, version, ...this.#limitOf(result) },
+        responseOptions,
+        outputs,
+      )
       this.#end(index, { kind: 'done', payload })
     } catch (error) {
       this.#end(index, error instanceof ServeError ? failed(toFailure(error)) : unsupported(error))

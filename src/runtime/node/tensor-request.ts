@@ -16,7 +16,10 @@ import {
   valuesOf,
 } from '../../base/formats/open-inference/datatypes.js'
 import { isBareTensor, readMessage, tensorsIn } from '../../base/formats/open-inference/message.js'
-import { type Wishes, wishesIn } from '../../base/formats/open-inference/response.js'
+import {
+  type ResponseOptions,
+  readResponseOptions,
+} from '../../base/formats/open-inference/response.js'
 import type { WorkerRequest } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import { ownCopy } from '../wire/values.js'
@@ -37,7 +40,7 @@ export class TensorRequest implements HandlerRequest {
   readonly parents: readonly string[] = []
   readonly fields: HandlerRequest['fields']
   readonly state = {}
-  readonly #wishes: Wishes
+  readonly #responseOptions: ResponseOptions
   readonly #inputs: readonly MessageTensor[]
   readonly #parsesJson: boolean
   #tensors: Tensors | undefined
@@ -47,8 +50,8 @@ export class TensorRequest implements HandlerRequest {
     const message = readMessage(body, headers)
     this.id = id
     this.headers = headers
-    this.#wishes = wishesIn(message.document, headers, id)
-    this.fields = this.#wishes.parameters
+    this.#responseOptions = readResponseOptions(message.document, headers, id)
+    this.fields = this.#responseOptions.parameters
     this.#inputs = isBareTensor(headers)
       ? [bareTensor(body, signature)]
       : tensorsIn(message, 'inputs')
@@ -57,8 +60,8 @@ export class TensorRequest implements HandlerRequest {
   }
 
   /** Static, so that a handler does not see it. */
-  static wishesOf(request: TensorRequest): Wishes {
-    return request.#wishes
+  static wishesOf(request: TensorRequest): ResponseOptions {
+    return request.#responseOptions
   }
 
   get tensors(): Tensors {

@@ -4,7 +4,7 @@ import { basename, dirname } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import type { Plugin } from 'esbuild'
 import { ServeError } from '../../base/core/errors.js'
-import { decodeSource, hasUnknownBytes, notUtf8Fault } from '../../base/formats/text-file.js'
+import { decodeSource, hasUnknownBytes, notUtf8Problem } from '../../base/formats/text-file.js'
 import { describeBuildFailure, entryOptions, withEsbuild } from '../../base/system/esbuild.js'
 import { packageRoot } from '../../base/system/package.js'
 
@@ -71,7 +71,7 @@ const keepFileLocations: Plugin = {
         const bare = { loader, minifyWhitespace: true, legalComments: 'none' } as const
         const { code } = await build.esbuild.transform(text, bare).catch(() => ({ code: text }))
         if (hasUnknownBytes(code) || /\\uFFFD|\ufffd/.test(code))
-          return { errors: [{ text: `${basename(path)}: ${notUtf8Fault}` }] }
+          return { errors: [{ text: `${basename(path)}: ${notUtf8Problem}` }] }
       }
       const [file, folder] = [JSON.stringify(path), JSON.stringify(dirname(path))]
       const define = {

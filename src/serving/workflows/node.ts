@@ -11,7 +11,7 @@ import type { NodeCall } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
 import { asBuffer, decodeUnicode, parsePythonJson } from '../../base/formats/body.js'
-import { cutFields } from '../../base/formats/client-fields.js'
+import { truncationFields } from '../../base/formats/client-fields.js'
 import { parametersOf, readMessage } from '../../base/formats/open-inference/message.js'
 import { decodeValue } from '../../runtime/wire/values.js'
 
@@ -147,7 +147,7 @@ function textOptionsOf(request: InferenceRequest): InferenceRequest['fields'] {
   const document = documentOf(request)
   const parameters = parametersOf(document)
   return Object.fromEntries(
-    [...Object.keys(cutFields), 'raw_scores'].map((key) => [
+    [...Object.keys(truncationFields), 'raw_scores'].map((key) => [
       key,
       parameters?.[key] ?? document[key] ?? request.fields?.[key] ?? undefined,
     ]),

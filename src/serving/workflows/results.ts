@@ -6,7 +6,7 @@ import type { MessageTensor } from '../../base/formats/open-inference/datatypes.
 import { readMessage } from '../../base/formats/open-inference/message.js'
 import {
   type Responder,
-  wishesIn,
+  readResponseOptions,
   writeResponse,
 } from '../../base/formats/open-inference/response.js'
 import { toJsonText } from '../../base/formats/payload.js'
@@ -51,7 +51,7 @@ export function tensorResponseFrom(
   { id, headers, body }: InferenceRequest,
   workflow: Responder,
 ): Payload {
-  const requested = wishesIn(readMessage(body, headers).document, headers, id)
+  const requested = readResponseOptions(readMessage(body, headers).document, headers, id)
   const outputs = ends.flatMap(([node, result]): MessageTensor[] => {
     const own = result ? outputsOf(decodeValue(asValue(result)), requested.listLength) : []
     if (ends.length === 1) return own

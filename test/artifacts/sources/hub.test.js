@@ -218,7 +218,7 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.strictSame(namesIn(directory), [...own, ...Object.keys(pooling)].sort())
   t.match(String(readTree(directory)['config.json']), 'BertModel')
   t.strictSame(namesIn((await open('hf://org/tuned')).directory), own)
-  const refusedBaseOf = async (name) => (await open(`hf://org/${name}`)).refusedBase
+  const refusedBaseOf = async (name) => (await open(`hf://org/${name}`)).deniedBaseModel
   t.equal(await refusedBaseOf('orphan'), 'org/gone')
   t.equal(await refusedBaseOf('orphan'), 'org/gone', 'also when cached')
   t.equal(await refusedBaseOf('pooled'), undefined, 'its graph does the pooling')

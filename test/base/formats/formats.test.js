@@ -1,6 +1,7 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { parsePythonJson, toJson } from '../../../dist/src/base/formats/body.js'
+import { charsetOf, parsePythonJson, toJson } from '../../../dist/src/base/formats/body.js'
+import { typeOfFile } from '../../../dist/src/base/formats/file-types.js'
 import { parseUrlEncoded } from '../../../dist/src/base/formats/forms.js'
 
 t.test('ordinary values are written as JSON.stringify writes them', async (t) => {
@@ -48,4 +49,39 @@ t.test('forms read as URLSearchParams writes them', async (t) => {
   })
   t.doesNotThrow(() => fc.assert(property, { seed: 5, numRuns: 500 }))
   t.strictSame([...parseUrlEncoded(Buffer.from('data=%ff%00%zz'))[0].bytes], [255, 0, 37, 122, 122])
+})
+
+t.test("a Content-Type's charset is read as people type it", async (t) => {
+  for (const [header, charset] of [
+    [undefined, undefined],
+    ['application/json', undefined],
+    ['text/plain;charset=UTF-8', 'utf-8'],
+    ['text/plain; format=flowed; Charset="ISO-8859-1"', 'iso-8859-1'],
+    ["text/plain ; charset = 'latin1'", 'latin1'],
+    ['json; charset=utf-16', 'utf-16'],
+    ['image/png; charset=binary', undefined],
+    ['text/plain; charset=', undefined],
+    ['multipart/form-data; boundary="a;charset=b"', undefined],
+  ]) {
+    t.equal(charsetOf(header), charset, String(header))
+  }
+})
+
+t.test("a file's ending gives its type, unless its content is a better guide", async (t) => {
+  const types = {
+    'a.JPG': 'image/jpeg',
+    'a.json': 'application/json',
+    'a.ndjson': 'application/jsonlines',
+    'a.csv': 'text/csv',
+    'a.tsv': 'text/tab-separated-values',
+    'a.txt': 'text/plain',
+    'a.xml': 'application/xml',
+    'a.npy': 'application/x-npy',
+    'a.wav': 'audio/wav',
+    'a.csv.gz': 'application/gzip',
+    'a.log': undefined,
+    'a.bin': undefined,
+    json: undefined,
+  }
+  for (const [name, type] of Object.entries(types)) t.equal(typeOfFile(name), type, name)
 })

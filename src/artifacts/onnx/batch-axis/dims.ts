@@ -11,7 +11,7 @@ export interface Dim {
 }
 
 /** The graph may mix rows here. The message completes "OPERATOR ...". */
-export class Mixing extends Error {}
+export class MixingError extends Error {}
 
 const batchName = '#'
 
@@ -50,7 +50,7 @@ export function named(name: string): Dim {
 /** The result of arithmetic that is not followed. The same sum always has the same name. */
 export function derived(operation: string, ...operands: readonly (Dim | number)[]): Dim {
   const dims = operands.map((it) => (typeof it === 'number' ? fixed(it) : it))
-  if (dims.some(hasBatch)) throw new Mixing('computes with the size of the batch')
+  if (dims.some(hasBatch)) throw new MixingError('computes with the size of the batch')
   const text = dims.map(textOf).join()
   // Names nest, so in a deep graph they would grow without bound.
   const isShort = text.length <= 200

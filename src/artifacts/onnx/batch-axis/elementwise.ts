@@ -14,13 +14,13 @@ import {
   subtract,
 } from './dims.js'
 import {
-  apartFromBatch,
   broadcastAll,
-  type Call,
   isShared,
   itemAt,
   itemsOf,
+  type NodeCall,
   type Rule,
+  requireNonBatchAxes,
   type Shaped,
   withItems,
 } from './values.js'
@@ -36,7 +36,7 @@ const plain =
     /\s+/,
   )
 
-function elementwise(call: Call): Shaped {
+function elementwise(call: NodeCall): Shaped {
   const isIndex = (at: number): boolean => call.inputs[at]?.rowStride !== undefined
   const result = broadcastAll(call.given.map((at) => (isIndex(at) ? call.take(at) : call.data(at))))
   return call.given.some(isIndex) ? { ...result, rowStride: 'lost' } : result
@@ -46,7 +46,7 @@ function elementwise(call: Call): Shaped {
 function arithmetic(
   exact: (a: number, b: number, isFloat: boolean) => number,
   symbolic: (a: Dim, b: Dim, c: Dim) => Dim | undefined = () => undefined,
-): (call: Call) => Shaped {
+): (call: NodeCall) => Shaped {
   return (call) => {
     const operands = call.given.map((index) => call.take(index))
     const isWhere = call.node.operator === 'Where'
@@ -103,7 +103,7 @@ const indexRules: Record<string, Rule> = {
 }
 
 /** Positions stay positions when a length is added, such as that of a cache. */
-function shifted(call: Call): Shaped {
+function shifted(call: NodeCall): Shaped {
   const result = sum(call)
   const [a, b] = call.inputs.map((it) => (it?.rowStride ? undefined : it))
   const [positions, by] = a?.below ? [a, b] : [b, a]
@@ -112,12 +112,12 @@ function shifted(call: Call): Shaped {
   return isShift ? { ...result, below: add(positions.below as Dim, length) } : result
 }
 
-function rowIndexFirst(call: Call): (Shaped | undefined)[] {
+function rowIndexFirst(call: NodeCall): (Shaped | undefined)[] {
   const operands = [call.take(0), call.take(1)]
   return operands[1]?.rowStride ? operands.reverse() : operands
 }
 
-function cast(call: Call): Shaped {
+function cast(call: NodeCall): Shaped {
   const x = call.take(0)
   const to = call.int('to', 0)
   const { int32, int64, float32, float64, bool } = elementTypes
@@ -133,11 +133,11 @@ function cast(call: Call): Shaped {
 }
 
 /** A scale that is not a scalar lies along `axis`. */
-function quantize(call: Call): Shaped {
+function quantize(call: NodeCall): Shaped {
   const x = call.data(0)
   const isScalar = call.shapeOf(1).every((dim) => isSame(dim, one))
   if (!isScalar)
-    apartFromBatch(x, call.shapeOf(1).length > 1 ? [...x.shape.keys()] : [call.int('axis', 1)])
+    requireNonBatchAxes(x, call.shapeOf(1).length > 1 ? [...x.shape.keys()] : [call.int('axis', 1)])
   return x
 }
 

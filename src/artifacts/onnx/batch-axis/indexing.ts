@@ -7,33 +7,33 @@ import {
   hasBatch,
   isNonNegative,
   isSame,
-  Mixing,
+  MixingError,
   numberOf,
   one,
   product,
 } from './dims.js'
 import {
   acrossRows,
-  apartFromBatch,
   axisIn,
   broadcastAll,
-  type Call,
   combine,
   dimAt,
   itemAt,
   itemsOf,
   type Label,
+  type NodeCall,
   type Rule,
   range,
+  requireNonBatchAxes,
   type Shaped,
-  unreadable,
+  unknownArguments,
   withItems,
 } from './values.js'
 
 /** Exporters write "to the end" as the largest integer of 32 or 64 bits. */
 const toTheEnd = 2 ** 31 - 1
 
-function slice(call: Call): Shaped {
+function slice(call: NodeCall): Shaped {
   const x = call.inputs[0]?.items ? call.take(0) : { ...call.data(0), below: call.take(0).below }
   const [starts = [], ends = []] = [call.sizes(1, 'starts'), call.sizes(2, 'ends')]
   const axes = call.numbers(3, 'axes') ?? [...starts.keys()]
@@ -45,7 +45,7 @@ function slice(call: Call): Shaped {
     const [start = one, end = one, step = 1] = [starts[at], ends[at], steps?.[at]]
     const isFromStart = start.factor === 0 && step === 1
     if (isFromStart && (isSame(end, dim) || (numberOf(end) ?? 0) >= toTheEnd)) continue
-    const [axis = 0] = apartFromBatch(x, [given])
+    const [axis = 0] = requireNonBatchAxes(x, [given])
     const [length, from, to] = [dim, start, end].map(numberOf)
     if (length === undefined || from === undefined || to === undefined) {
       const isHead = isFromStart && isNonNegative(end)
@@ -77,7 +77,7 @@ function staysInRow(x: Shaped, axis: number, { rowStride, below }: Shaped): bool
   return isWithin && isAligned && isSame(x.batch.outer, one)
 }
 
-function gather(call: Call): Shaped {
+function gather(call: NodeCall): Shaped {
   const [x, indices] = [call.take(0), call.take(1)]
   const axis = axisIn(x.shape.length, call.int('axis', 0))
   const [own, picked] = [labelled('x', x.shape.length), labelled('i', indices.shape.length)]
@@ -97,25 +97,25 @@ function gather(call: Call): Shaped {
 }
 
 /** Along the other axes, the indices may be shorter than the data, so both must have the batch. */
-function alongAxis(call: Call, others: readonly Shaped[]): Shaped {
+function alongAxis(call: NodeCall, others: readonly Shaped[]): Shaped {
   const x = call.data(0)
   const operands = [x, ...others]
   const axis = axisIn(x.shape.length, call.int('axis', 0))
   const [{ batch } = x] = others
-  for (const operand of operands) apartFromBatch(operand, [axis])
+  for (const operand of operands) requireNonBatchAxes(operand, [axis])
   const isAligned = (it: Shaped): boolean =>
     batch ? isSame(dimAt(it, batch.axis), dimAt(x, batch.axis)) && !!it.batch : !it.batch
-  if (!operands.every(isAligned)) throw new Mixing(acrossRows)
+  if (!operands.every(isAligned)) throw new MixingError(acrossRows)
   broadcastAll(operands)
   return x
 }
 
-function gatherNd(call: Call): Shaped {
+function gatherNd(call: NodeCall): Shaped {
   const [x, indices] = [call.data(0), call.take(1)]
   const [shared, depth] = [call.int('batch_dims', 0), numberOf(indices.shape.at(-1))]
-  if (depth === undefined) throw unreadable()
+  if (depth === undefined) throw unknownArguments()
   const isOwnRow = indices.rowStride === 'first' && shared === 0 && x.batch?.axis === 0
-  if (isOwnRow && !isSame(x.shape[0], batchSize)) throw new Mixing(acrossRows)
+  if (isOwnRow && !isSame(x.shape[0], batchSize)) throw new MixingError(acrossRows)
   if (!isOwnRow) call.data(1)
   const picked = labelled('i', indices.shape.length - 1)
   const rest = labelled('x', x.shape.length - shared - depth)
@@ -125,40 +125,40 @@ function gatherNd(call: Call): Shaped {
 }
 
 /** PyTorch writes `x[..., :2] = y` so, with indices that start with each row's own number. */
-function scatterNd(call: Call): Shaped {
+function scatterNd(call: NodeCall): Shaped {
   const x = call.data(0)
   if (!x.batch) return x
   const [indices, updates] = [call.take(1), call.data(2)]
   const isByRow = ({ batch, shape }: Shaped): boolean =>
     batch?.axis === 0 && isSame(shape[0], batchSize)
   if (indices.rowStride !== 'first' || ![x, indices, updates].every(isByRow)) {
-    throw new Mixing(acrossRows)
+    throw new MixingError(acrossRows)
   }
   return x
 }
 
-function scatterElements(call: Call): Shaped {
+function scatterElements(call: NodeCall): Shaped {
   return alongAxis(call, [call.data(1), call.data(2)])
 }
 
-function oneHot(call: Call): Shaped {
+function oneHot(call: NodeCall): Shaped {
   const x = call.data(0)
   const depth = call.sizes(1)?.[0] as Dim
-  if (hasBatch(depth)) throw new Mixing(acrossRows)
+  if (hasBatch(depth)) throw new MixingError(acrossRows)
   const own: Label[] = [...x.shape.keys()]
   const kept = own.toSpliced(axisIn(own.length + 1, call.int('axis', -1)), 0, 'class')
   return combine(kept, [x, own], [{ shape: [depth] }, ['class']])
 }
 
 /** Picks along the last axis. From a list, it gives one row of all that it picked. */
-function extractFeatures(call: Call): Shaped {
+function extractFeatures(call: NodeCall): Shaped {
   const [x, indices] = [call.data(0), call.data(1)]
   const count = product(indices.shape)
-  apartFromBatch(x, [-1])
+  requireNonBatchAxes(x, [-1])
   if (!indices.batch) {
     return { ...x, shape: x.shape.length > 1 ? x.shape.with(-1, count) : [one, count] }
   }
-  if (x.shape.length > 1 || indices.batch.axis > 0) throw new Mixing(acrossRows)
+  if (x.shape.length > 1 || indices.batch.axis > 0) throw new MixingError(acrossRows)
   return { shape: [one, count], batch: { ...indices.batch, axis: 1 } }
 }
 
@@ -178,7 +178,7 @@ export const indexingRules: Readonly<Record<string, Rule>> = {
   'ai.onnx.ml.ArrayFeatureExtractor': extractFeatures,
   'com.microsoft.GatherBlockQuantized'(call) {
     const [indices, width] = [call.data(1), call.unknownLength()]
-    if (call.int('gather_axis', 0) !== 0 || call.shapeOf(0).length !== 2) throw unreadable()
+    if (call.int('gather_axis', 0) !== 0 || call.shapeOf(0).length !== 2) throw unknownArguments()
     return { ...indices, shape: [...indices.shape, width] }
   },
 }

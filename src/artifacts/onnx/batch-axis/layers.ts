@@ -5,33 +5,33 @@ import {
   fixed,
   hasBatch,
   isSame,
-  Mixing,
+  MixingError,
   numberOf,
   one,
   product,
 } from './dims.js'
 import {
   acrossRows,
-  apartFromBatch,
   axisIn,
   broadcastAll,
-  type Call,
   combine,
   dimAt,
   type Label,
+  type NodeCall,
   type Rule,
   range,
+  requireNonBatchAxes,
   type Shaped,
-  unreadable,
+  unknownArguments,
 } from './values.js'
 
 function each(operators: string, rule: Rule): Record<string, Rule> {
   return Object.fromEntries(operators.split(/\s+/).map((operator) => [operator, rule]))
 }
 
-function reduced(call: Call, given: readonly number[]): Shaped {
+function reduced(call: NodeCall, given: readonly number[]): Shaped {
   const x = call.data(0)
-  const axes = apartFromBatch(x, given)
+  const axes = requireNonBatchAxes(x, given)
   const all = [...x.shape.keys()]
   const kept = all.flatMap((axis) =>
     axes.includes(axis) ? (call.int('keepdims', 1) ? [-1] : []) : [axis],
@@ -39,7 +39,7 @@ function reduced(call: Call, given: readonly number[]): Shaped {
   return combine(kept, [x, all])
 }
 
-function reduce(call: Call): Shaped {
+function reduce(call: NodeCall): Shaped {
   const axes = call.numbers(1, 'axes') ?? []
   const isAll = axes.length === 0 && !call.int('noop_with_empty_axes', 0)
   const x = call.take(0)
@@ -53,17 +53,19 @@ function reduce(call: Call): Shaped {
 }
 
 /** The first input's shape is kept. */
-function along(axesOf: (call: Call, rank: number) => readonly number[]): (call: Call) => Shaped {
+function along(
+  axesOf: (call: NodeCall, rank: number) => readonly number[],
+): (call: NodeCall) => Shaped {
   return (call) => {
     const x = call.data(0)
-    apartFromBatch(x, axesOf(call, x.shape.length))
+    requireNonBatchAxes(x, axesOf(call, x.shape.length))
     return x
   }
 }
 
 const from = (axis: number, rank: number): number[] => range(axisIn(rank, axis), rank)
 
-function layerNorm(call: Call): Shaped {
+function layerNorm(call: NodeCall): Shaped {
   along((_, rank) => from(call.int('axis', -1), rank))(call)
   return broadcastAll(call.given.map((index) => call.data(index)))
 }
@@ -75,7 +77,7 @@ function matMul(a: Shaped, b: Shaped): Shaped {
   return combine(kept, [a, [...leading(a), ...rows, 'k']], [b, [...leading(b), 'k', ...columns]])
 }
 
-function operand(call: Call, index: number, flag: string): Shaped {
+function operand(call: NodeCall, index: number, flag: string): Shaped {
   const x = call.data(index)
   const axes = [...x.shape.keys()]
   const isTransposed = call.int(flag, 0) !== 0 && axes.length > 1
@@ -85,7 +87,7 @@ function operand(call: Call, index: number, flag: string): Shaped {
 
 function gemm(second: number, bias: number): Rule {
   return (call) => {
-    if (call.int('transBatchA', 0) || call.int('transBatchB', 0)) throw unreadable()
+    if (call.int('transBatchA', 0) || call.int('transBatchB', 0)) throw unknownArguments()
     const result = matMul(operand(call, 0, 'transA'), operand(call, second, 'transB'))
     return call.inputs[bias] ? broadcastAll([result, call.data(bias)]) : result
   }
@@ -97,12 +99,12 @@ function quantizedMatMul(second: number, ...ofFirst: readonly number[]): Rule {
     const isScalar = (at: number): boolean =>
       !call.inputs[at] || isSame(product(call.shapeOf(at)), one)
     const b = call.data(second)
-    if (!ofFirst.every(isScalar) || b.batch?.axis === b.shape.length - 1) throw unreadable()
+    if (!ofFirst.every(isScalar) || b.batch?.axis === b.shape.length - 1) throw unknownArguments()
     return matMul(call.data(0), b)
   }
 }
 
-function einsum(call: Call): Shaped {
+function einsum(call: NodeCall): Shaped {
   const [left = '', right] = (call.text('equation') ?? '').replaceAll(' ', '').split('->')
   const labelsOf = (term: string, rank: number): Label[] => {
     const [before = '', after] = term.split('...')
@@ -127,17 +129,18 @@ function einsum(call: Call): Shaped {
  * batch there too. `shapesOf` gives each output's other axes.
  */
 function perSample(
-  shapesOf: (call: Call, x: Shaped) => readonly (readonly Dim[] | undefined)[],
+  shapesOf: (call: NodeCall, x: Shaped) => readonly (readonly Dim[] | undefined)[],
   inputs: readonly number[] = [],
 ): Rule {
   return (call) => {
     const x = call.data(0)
-    if (x.shape.length < 2 || (x.batch?.axis ?? 0) !== 0) throw new Mixing(acrossRows)
+    if (x.shape.length < 2 || (x.batch?.axis ?? 0) !== 0) throw new MixingError(acrossRows)
     for (const other of inputs.filter((at) => call.inputs[at]).map((at) => call.data(at))) {
       const [a, b] = [x, other].map((it) => ({ shape: it.shape.slice(0, 1), batch: it.batch }))
-      if ((other.batch?.axis ?? 0) !== 0 || (other.batch && !x.batch)) throw new Mixing(acrossRows)
+      if ((other.batch?.axis ?? 0) !== 0 || (other.batch && !x.batch))
+        throw new MixingError(acrossRows)
       // Attention reads a mask of twice the batch's length as all the ends, then all the starts.
-      if (other.batch && !isSame(other.shape[0], x.shape[0])) throw new Mixing(acrossRows)
+      if (other.batch && !isSame(other.shape[0], x.shape[0])) throw new MixingError(acrossRows)
       broadcastAll([a, b] as Shaped[])
     }
     return shapesOf(call, x).map(
@@ -147,11 +150,11 @@ function perSample(
 }
 
 const sameShape = perSample((_, x) => [x.shape.slice(1)])
-const unknownLengths = (call: Call, count: number, output = 0): Dim[] =>
+const unknownLengths = (call: NodeCall, count: number, output = 0): Dim[] =>
   range(0, count).map((at) => call.unknownLength(output, at))
 
 /** The lengths after a convolution or a pooling. */
-function windowed(call: Call, x: Shaped, kernel: readonly (number | undefined)[]): Dim[] {
+function windowed(call: NodeCall, x: Shaped, kernel: readonly (number | undefined)[]): Dim[] {
   const padding = call.text('auto_pad') ?? 'NOTSET'
   return x.shape.slice(2).map((dim, at, { length: count }) => {
     const [stride = 1, dilation = 1] = [call.ints('strides')?.[at], call.ints('dilations')?.[at]]
@@ -179,8 +182,8 @@ function convolution(weights: number): Rule {
   })
 }
 
-function recurrent(call: Call): Shaped[] {
-  if (call.int('layout', 0) !== 0) throw unreadable()
+function recurrent(call: NodeCall): Shaped[] {
+  if (call.int('layout', 0) !== 0) throw unknownArguments()
   const state = ['direction', 'batch', 'state']
   const labels = { 0: ['step', 'batch', 'input'], 4: ['batch'], 5: state, 6: state }
   const size = fixed(call.int('hidden_size', 0))
@@ -189,7 +192,7 @@ function recurrent(call: Call): Shaped[] {
     .filter(([index]) => call.inputs[Number(index)])
     .map(([index, names]) => [call.data(Number(index)), names] as const)
   const last = combine(state, ...operands, [sizes, state])
-  if (last.batch && last.batch.axis !== 1) throw new Mixing(acrossRows)
+  if (last.batch && last.batch.axis !== 1) throw new MixingError(acrossRows)
   return [combine(['step', ...state], ...operands, [sizes, state]), last, last]
 }
 
@@ -230,9 +233,9 @@ export const layerRules: Readonly<Record<string, Rule>> = {
   Trilu: along(() => [-2, -1]),
   TopK(call) {
     const x = call.data(0)
-    const [axis = 0] = apartFromBatch(x, [call.int('axis', -1)])
+    const [axis = 0] = requireNonBatchAxes(x, [call.int('axis', -1)])
     const [count = one] = call.sizes(1, 'k') ?? []
-    if (hasBatch(count)) throw new Mixing('computes with the size of the batch')
+    if (hasBatch(count)) throw new MixingError('computes with the size of the batch')
     const best = { ...x, shape: x.shape.with(axis, count) }
     return [best, { ...best, below: dimAt(x, axis) }]
   },
@@ -293,7 +296,7 @@ export const layerRules: Readonly<Record<string, Rule>> = {
     // In training, it takes its mean from the batch.
     const isTraining =
       call.int('training_mode', 0) !== 0 || call.node.outputs.slice(1).some(Boolean)
-    if (isTraining) throw new Mixing(acrossRows)
+    if (isTraining) throw new MixingError(acrossRows)
     return sameShape(call)
   },
 

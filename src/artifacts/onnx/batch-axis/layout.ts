@@ -8,7 +8,7 @@ import {
   hasBatch,
   isNonNegative,
   isSame,
-  Mixing,
+  MixingError,
   numberOf,
   one,
   product,
@@ -17,19 +17,19 @@ import {
 } from './dims.js'
 import {
   acrossRows,
-  apartFromBatch,
   axisIn,
   type Batch,
   broadcastAll,
-  type Call,
   combine,
   dimAt,
   itemAt,
   itemsOf,
+  type NodeCall,
   type Rule,
   range,
+  requireNonBatchAxes,
   type Shaped,
-  unreadable,
+  unknownArguments,
   withItems,
 } from './values.js'
 
@@ -38,7 +38,7 @@ function batchIn(shape: readonly Dim[]): Batch | undefined {
   const axis = shape.findIndex(hasBatch)
   if (axis < 0) return undefined
   if (hasBatch(quotient(product(shape.filter(hasBatch)), batchSize) ?? batchSize)) {
-    throw new Mixing('makes a tensor with two batch axes')
+    throw new MixingError('makes a tensor with two batch axes')
   }
   return { axis, outer: one }
 }
@@ -47,18 +47,18 @@ function batchIn(shape: readonly Dim[]): Batch | undefined {
 function reshaped(x: Shaped, shape: readonly Dim[]): Shaped {
   const found = batchIn(shape)
   const rowStride = x.rowStride
-  if (rowStride === 'first' && !isSame(x.shape.at(-1), shape.at(-1))) throw unreadable()
+  if (rowStride === 'first' && !isSame(x.shape.at(-1), shape.at(-1))) throw unknownArguments()
   if (!x.batch && !found) return { ...x, shape }
-  if (!x.batch || !found) throw new Mixing('moves the rows of a batch into one another')
+  if (!x.batch || !found) throw new MixingError('moves the rows of a batch into one another')
   const before = product([...x.shape.slice(0, x.batch.axis), x.batch.outer])
   const outer = quotient(before, product(shape.slice(0, found.axis)))
   if (!outer || !quotient(shape[found.axis] as Dim, product([outer, batchSize]))) {
-    throw new Mixing('moves the rows of a batch into one another')
+    throw new MixingError('moves the rows of a batch into one another')
   }
   return { ...x, shape, batch: { axis: found.axis, outer } }
 }
 
-function reshape(call: Call): Shaped {
+function reshape(call: NodeCall): Shaped {
   const x = call.take(0)
   const wanted = (call.sizes(1, 'shape') ?? []).map((dim, axis) =>
     numberOf(dim) === 0 && !call.int('allowzero', 0) ? dimAt(x, axis) : dim,
@@ -76,18 +76,18 @@ function reshape(call: Call): Shaped {
   return reshaped(x, shape)
 }
 
-function squeeze(call: Call): Shaped {
+function squeeze(call: NodeCall): Shaped {
   const x = call.take(0)
   const given = call.numbers(1, 'axes')
   // With no axes it would drop the batch axis of a request that runs alone.
-  if (!given?.length && x.shape.some((dim) => numberOf(dim) === undefined)) throw unreadable()
+  if (!given?.length && x.shape.some((dim) => numberOf(dim) === undefined)) throw unknownArguments()
   const ones = [...x.shape.keys()].filter((axis) => isSame(x.shape[axis], one))
-  const axes = apartFromBatch(x, given?.length ? given : ones)
+  const axes = requireNonBatchAxes(x, given?.length ? given : ones)
   const kept = [...x.shape.keys()].filter((axis) => !axes.includes(axis))
   return moved(x, kept)
 }
 
-function unsqueeze(call: Call): Shaped {
+function unsqueeze(call: NodeCall): Shaped {
   const x = call.take(0)
   const given = call.numbers(1, 'axes') ?? []
   const rank = x.shape.length + given.length
@@ -99,7 +99,7 @@ function unsqueeze(call: Call): Shaped {
 
 /** `order` names the axis of `x` that each new one is. A negative number is a new axis of length 1. */
 function moved(x: Shaped, order: readonly number[]): Shaped {
-  if (x.rowStride === 'first' && order.at(-1) !== x.shape.length - 1) throw unreadable()
+  if (x.rowStride === 'first' && order.at(-1) !== x.shape.length - 1) throw unknownArguments()
   const axes = [...x.shape.keys()]
   const result = combine(order, [x, axes])
   const source = (position: readonly number[]) => axes.map((it) => position[order.indexOf(it)] ?? 0)
@@ -107,18 +107,19 @@ function moved(x: Shaped, order: readonly number[]): Shaped {
   return withItems({ ...x, ...result }, [x], items)
 }
 
-function expand(call: Call): Shaped {
+function expand(call: NodeCall): Shaped {
   const x = call.take(0)
   const shape = call.sizes(1) ?? []
   const found = batchIn(shape)
   const target = { shape, batch: found && { ...found, outer: x.batch?.outer ?? one } }
   const result = broadcastAll([x, target])
-  if (x.rowStride === 'first' && !isSame(x.shape.at(-1), result.shape.at(-1))) throw unreadable()
+  if (x.rowStride === 'first' && !isSame(x.shape.at(-1), result.shape.at(-1)))
+    throw unknownArguments()
   const items = itemsOf(result.shape, (position) => itemAt(x, position))
   return withItems({ ...x, ...result }, [x], items)
 }
 
-function tile(call: Call): Shaped {
+function tile(call: NodeCall): Shaped {
   const x = call.data(0)
   const repeats = call.sizes(1) ?? []
   const shape = x.shape.map((dim, axis) => product([dim, repeats[axis] ?? one]))
@@ -128,12 +129,12 @@ function tile(call: Call): Shaped {
   return { shape, batch: { axis: x.batch.axis, outer } }
 }
 
-function concat(call: Call, given = call.given): Shaped {
+function concat(call: NodeCall, given = call.given): Shaped {
   const parts = given.map((index) => call.take(index))
   const [first = call.take(0), ...others] = parts
   const axis = axisIn(first.shape.length, call.int('axis', 0))
-  for (const part of parts) apartFromBatch(part, [axis])
-  if (parts.some(({ batch }) => !batch !== !first.batch)) throw new Mixing(acrossRows)
+  for (const part of parts) requireNonBatchAxes(part, [axis])
+  if (parts.some(({ batch }) => !batch !== !first.batch)) throw new MixingError(acrossRows)
   const across = broadcastAll(parts.map((it) => ({ ...it, shape: it.shape.with(axis, one) })))
   const shape = across.shape.with(axis, parts.map((it) => dimAt(it, axis)).reduce(add))
 
@@ -154,14 +155,14 @@ function concat(call: Call, given = call.given): Shaped {
   return withItems({ ...across, shape }, parts, items)
 }
 
-function split(call: Call): Shaped[] {
+function split(call: NodeCall): Shaped[] {
   const x = call.take(0)
-  const [axis = 0] = apartFromBatch(x.items ? x : call.data(0), [call.int('axis', 0)])
+  const [axis = 0] = requireNonBatchAxes(x.items ? x : call.data(0), [call.int('axis', 0)])
   const count = call.node.outputs.length
   const even = quotient(dimAt(x, axis), fixed(count))
   const lengths =
     call.sizes(1, 'split') ?? range(0, count).map((at) => even ?? call.unknownLength(at))
-  if (lengths.some(hasBatch)) throw new Mixing(acrossRows)
+  if (lengths.some(hasBatch)) throw new MixingError(acrossRows)
   return lengths.map((length, part) => {
     const shape = x.shape.with(axis, length)
     const start = numberOf(lengths.slice(0, part).reduce(add, fixed(0))) ?? Number.NaN
@@ -174,32 +175,32 @@ function split(call: Call): Shaped[] {
 function resized(x: Shaped, changed: readonly (readonly [axis: number, length: Dim])[]): Shaped {
   const shape = [...x.shape]
   for (const [axis, length] of changed) {
-    if (hasBatch(length)) throw new Mixing(acrossRows)
-    shape[apartFromBatch(x, [axis])[0] ?? 0] = length
+    if (hasBatch(length)) throw new MixingError(acrossRows)
+    shape[requireNonBatchAxes(x, [axis])[0] ?? 0] = length
   }
   return { shape, batch: x.batch }
 }
 
-function pad(call: Call): Shaped {
+function pad(call: NodeCall): Shaped {
   const x = call.data(0)
   const pads = call.sizes(1, 'pads') ?? []
   const axes = call.numbers(3) ?? [...x.shape.keys()]
   const changed = axes.flatMap((axis, at) => {
     const [before, after] = [pads[at], pads[at + axes.length]]
-    if (!before || !after) throw unreadable()
+    if (!before || !after) throw unknownArguments()
     if (before.factor === 0 && after.factor === 0) return []
-    apartFromBatch(x, [axis])
+    requireNonBatchAxes(x, [axis])
     return [[axis, [before, after].reduce(add, dimAt(x, axis))] as const]
   })
   return resized(x, changed)
 }
 
-function resize(call: Call): Shaped {
+function resize(call: NodeCall): Shaped {
   const x = call.data(0)
   const isOld = call.opset < 11 || call.node.operator === 'Upsample'
   const isCropped = call.text('coordinate_transformation_mode') === 'tf_crop_and_resize'
   if (isCropped || (call.text('keep_aspect_ratio_policy') ?? 'stretch') !== 'stretch')
-    throw unreadable()
+    throw unknownArguments()
   const [sizes, scales] = [call.sizes(3), call.sizes(isOld ? 1 : 2, 'scales')]
   const changed = (call.ints('axes') ?? [...x.shape.keys()]).flatMap((axis, at) => {
     const [dim, size, scale = one] = [dimAt(x, axis), sizes?.[at], scales?.[at]]
@@ -210,7 +211,7 @@ function resize(call: Call): Shaped {
   return resized(x, changed)
 }
 
-function sequence(call: Call): Shaped {
+function sequence(call: NodeCall): Shaped {
   const [start = one, limit = one, step = one] = [0, 1, 2].map((index) => call.sizes(index)?.[0])
   const counts = start.factor === 0 && isSame(step, one) && !call.inputs[0]?.isFloat
   if (counts && isSame(limit, batchSize)) {

@@ -1,13 +1,23 @@
-// Follows the batch axis through a graph, to show that no row's answer depends on another row.
+// Follows the batch axis through a graph, to show that no row's result depends on another row.
 import type { TensorMetadata } from '../../../base/core/tensor.js'
 import { evaluate } from '../evaluate.js'
 import type { Constant, Graph, GraphNode, Model } from '../graph.js'
-import { add, batchSize, type Dim, fixed, isSame, Mixing, named, numberOf, one } from './dims.js'
+import {
+  add,
+  batchSize,
+  type Dim,
+  fixed,
+  isSame,
+  MixingError,
+  named,
+  numberOf,
+  one,
+} from './dims.js'
 import { elementwiseRules } from './elementwise.js'
 import { indexingRules } from './indexing.js'
 import { layerRules } from './layers.js'
 import { layoutRules } from './layout.js'
-import { acrossRows, Call, isShared, type Value } from './values.js'
+import { acrossRows, isShared, NodeCall, type Value } from './values.js'
 
 /** A string says why a tensor may differ when requests are joined. */
 type Fact = Value | string
@@ -50,7 +60,7 @@ export function findMixing(
     ofNode(node, given, branch) {
       const cause = given.find((fact) => typeof fact === 'string')
       if (cause !== undefined) return node.outputs.map(() => cause)
-      return apply(new Call(node, given as (Value | undefined)[], model.opset, nodes++), branch)
+      return apply(new NodeCall(node, given as (Value | undefined)[], model.opset, nodes++), branch)
     },
   })
   for (const name of outputs) {
@@ -68,7 +78,7 @@ function ofConstant({ dims, values, isFloat }: Constant): Value {
   return { shape: dims.map(fixed), items: values?.map(fixed), isFloat }
 }
 
-function apply(call: Call, branch: (graph: Graph) => Fact[]): readonly Fact[] {
+function apply(call: NodeCall, branch: (graph: Graph) => Fact[]): readonly Fact[] {
   const { node, inputs } = call
   const holdsNoRows = inputs.every((input) => !input || isShared(input))
   const hasSubgraph = [...node.attributes.values()].some(({ graphs }) => graphs.length > 0)
@@ -80,17 +90,19 @@ function apply(call: Call, branch: (graph: Graph) => Fact[]): readonly Fact[] {
   try {
     if (node.operator === 'If') return choose(call, branch)
     if (dynamicQuantization.test(node.operator)) {
-      throw new Mixing('(dynamic int8) rounds each row according to the rest of its batch')
+      throw new MixingError('(dynamic int8) rounds each row according to the rest of its batch')
     }
     const made = [rules.get(node.operator)?.(call) ?? []].flat()
     const isLeftOver = (input: Value | undefined, at: number): boolean =>
       input !== undefined && !call.taken.has(at) && !isShared(input)
-    if (made.length > 0 && inputs.some(isLeftOver)) throw new Mixing(acrossRows)
+    if (made.length > 0 && inputs.some(isLeftOver)) throw new MixingError(acrossRows)
     return node.outputs.map((_, at) => made[at] ?? failing('is not known to keep rows apart'))
   } catch (error) {
     // A RangeError comes of an axis that the tensor lacks.
-    if (!(error instanceof Mixing || error instanceof RangeError)) throw error
-    return node.outputs.map(() => failing(error instanceof Mixing ? error.message : 'is malformed'))
+    if (!(error instanceof MixingError || error instanceof RangeError)) throw error
+    return node.outputs.map(() =>
+      failing(error instanceof MixingError ? error.message : 'is malformed'),
+    )
   }
 }
 
@@ -98,9 +110,10 @@ function describe({ operator, outputs }: GraphNode): string {
   return `the ${operator} that makes "${outputs.find(Boolean)}"`
 }
 
-function choose(call: Call, branch: (graph: Graph) => Fact[]): Fact[] {
+function choose(call: NodeCall, branch: (graph: Graph) => Fact[]): Fact[] {
   const condition = call.inputs[0]
-  if (!condition || !isShared(condition)) throw new Mixing('takes one branch for the whole batch')
+  if (!condition || !isShared(condition))
+    throw new MixingError('takes one branch for the whole batch')
   const follow = (name: string): Fact[] =>
     call.node.attributes.get(name)?.graphs.flatMap(branch) ?? []
   const known = numberOf(condition.items?.[0])

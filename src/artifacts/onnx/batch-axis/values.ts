@@ -1,7 +1,16 @@
 // What is known of a tensor when requests are joined, and what a rule may ask of its node.
 import { elementCount } from '../../../base/core/numbers.js'
 import { type GraphNode, maxNumbers } from '../graph.js'
-import { broadcast, type Dim, derived, hasBatch, isSame, Mixing, numberOf, one } from './dims.js'
+import {
+  broadcast,
+  type Dim,
+  derived,
+  hasBatch,
+  isSame,
+  MixingError,
+  numberOf,
+  one,
+} from './dims.js'
 
 /** Where the rows lie. The axis may be several folded into one: `outer`, the batch, and the rest. */
 export interface Batch {
@@ -31,7 +40,7 @@ export interface Shaped extends Value {
   readonly shape: readonly Dim[]
 }
 
-export type Rule = (call: Call) => Value | readonly (Value | undefined)[]
+export type Rule = (call: NodeCall) => Value | readonly (Value | undefined)[]
 
 export const acrossRows = 'works across the rows of a batch'
 
@@ -41,7 +50,7 @@ export function isShared({ batch, items }: Value): boolean {
 }
 
 /** One node with its inputs. An input that its rule never takes must be shared. */
-export class Call {
+export class NodeCall {
   readonly taken = new Set<number>()
 
   constructor(
@@ -61,8 +70,8 @@ export class Call {
   /** An input whose elements are computed with. */
   data(index: number): Shaped {
     const { shape, batch, items, rowStride } = this.take(index)
-    if (items?.some(hasBatch)) throw new Mixing('computes with the size of the batch')
-    if (rowStride) throw new Mixing("computes with a row's position in the batch")
+    if (items?.some(hasBatch)) throw new MixingError('computes with the size of the batch')
+    if (rowStride) throw new MixingError("computes with a row's position in the batch")
     return { shape, batch }
   }
 
@@ -73,7 +82,7 @@ export class Call {
 
   shapeOf(index: number): readonly Dim[] {
     const shape = this.inputs[index]?.shape
-    if (shape === undefined) throw new Mixing('has an input whose shape cannot be worked out')
+    if (shape === undefined) throw new MixingError('has an input whose shape cannot be worked out')
     return shape
   }
 
@@ -84,8 +93,8 @@ export class Call {
     if (this.inputs[index] === undefined) return undefined
     const { batch, items, shape } = this.take(index)
     const lengths = numbersOf(shape)
-    if (batch !== undefined) throw new Mixing("takes a shape from a request's data")
-    if (lengths === undefined || elementCount(lengths) > maxNumbers) throw unreadable()
+    if (batch !== undefined) throw new MixingError("takes a shape from a request's data")
+    if (lengths === undefined || elementCount(lengths) > maxNumbers) throw unknownArguments()
     return (
       items ?? Array.from({ length: elementCount(lengths) }, (_, at) => this.unknown(index, at))
     )
@@ -94,7 +103,7 @@ export class Call {
   numbers(index: number, name?: string): number[] | undefined {
     const sizes = this.sizes(index, name)
     const numbers = sizes && numbersOf(sizes)
-    if (sizes && !numbers) throw unreadable()
+    if (sizes && !numbers) throw unknownArguments()
     return numbers
   }
 
@@ -123,8 +132,8 @@ export class Call {
   }
 }
 
-export function unreadable(): Mixing {
-  return new Mixing('has arguments that cannot be worked out from the graph')
+export function unknownArguments(): MixingError {
+  return new MixingError('has arguments that cannot be worked out from the graph')
 }
 
 export function numbersOf(dims: readonly Dim[]): number[] | undefined {
@@ -133,7 +142,7 @@ export function numbersOf(dims: readonly Dim[]): number[] | undefined {
 }
 
 export function axisIn(rank: number, axis: number): number {
-  if (axis < -rank || axis >= rank) throw unreadable()
+  if (axis < -rank || axis >= rank) throw unknownArguments()
   return axis < 0 ? axis + rank : axis
 }
 
@@ -146,9 +155,9 @@ export function dimAt({ shape }: Pick<Shaped, 'shape'>, axis: number): Dim {
 }
 
 /** For an operator that works along `axes`. Gives them counted from the first. */
-export function apartFromBatch({ shape, batch }: Shaped, axes: readonly number[]): number[] {
+export function requireNonBatchAxes({ shape, batch }: Shaped, axes: readonly number[]): number[] {
   const counted = axes.map((axis) => axisIn(shape.length, axis))
-  if (batch !== undefined && counted.includes(batch.axis)) throw new Mixing(acrossRows)
+  if (batch !== undefined && counted.includes(batch.axis)) throw new MixingError(acrossRows)
   return counted
 }
 
@@ -164,20 +173,20 @@ export function combine(kept: readonly Label[], ...operands: readonly Operand[])
   const batchLabel = first?.batch && names[first.batch.axis]
   const lengths = new Map<Label, Dim>()
   for (const [{ shape, batch }, labels] of operands) {
-    if (labels.length !== shape.length) throw unreadable()
+    if (labels.length !== shape.length) throw unknownArguments()
     for (const [axis, label] of labels.entries()) {
       const dim = shape[axis] as Dim
       const isInPlace =
         axis === batch?.axis
           ? label === batchLabel && isSame(batch.outer, first?.batch?.outer)
           : label !== batchLabel || isSame(dim, one)
-      if (!isInPlace) throw new Mixing(acrossRows)
+      if (!isInPlace) throw new MixingError(acrossRows)
       lengths.set(label, broadcast(lengths.get(label) ?? one, dim))
     }
   }
   const shape = kept.map((label) => lengths.get(label) ?? one)
   if (!first?.batch || batchLabel === undefined) return { shape }
-  if (!kept.includes(batchLabel)) throw new Mixing(acrossRows)
+  if (!kept.includes(batchLabel)) throw new MixingError(acrossRows)
   return { shape, batch: { axis: kept.indexOf(batchLabel), outer: first.batch.outer } }
 }
 
@@ -216,7 +225,7 @@ export function withItems(
   items: readonly Dim[] | undefined,
 ): Shaped {
   if (!items && operands.some((it) => it.items?.some(hasBatch))) {
-    throw new Mixing('computes with the size of the batch')
+    throw new MixingError('computes with the size of the batch')
   }
   return { ...result, items, isFloat: operands.at(-1)?.isFloat }
 }

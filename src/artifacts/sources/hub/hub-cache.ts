@@ -19,7 +19,7 @@ const abandonedAfterMs = 60 * 60 * 1000
 
 export interface CachedSnapshot extends Snapshot {
   readonly format?: number
-  /** The hub refused the base model that it takes its pooling from. Unset if it was not asked. */
+  /** The hub denied access to the base model that it takes its pooling from. Unset if it was not asked. */
   readonly lacksPooling?: boolean | undefined
 }
 

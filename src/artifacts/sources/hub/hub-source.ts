@@ -76,12 +76,12 @@ class HubModel {
     const paths = snapshot.files.map(({ path }) => path)
     const hasOnnx = onnxFilesAmong(paths).length > 0
     const weights =
-      hasOnnx || !this.context.options.isMaterial ? this.#chooseWeights(snapshot) : undefined
+      hasOnnx || !this.context.options.isForDeployment ? this.#chooseWeights(snapshot) : undefined
     const isEarlierFormat = snapshot === known && !isComplete(known)
     const fill = (work: () => Promise<void>): Promise<void> =>
       isEarlierFormat ? work().catch((error: unknown) => this.#serveAsCached(error)) : work()
 
-    // The small files come first, so that a model with no handler is refused before its weights.
+    // The small files come first, so that a model with no handler is rejected before its weights.
     const small = chooseDataFiles(paths, weights?.path)
     const folders = ['.', posix.dirname(weights?.path ?? '')]
     const config = chooseConfig(paths.filter((path) => folders.includes(posix.dirname(path))))
@@ -129,8 +129,8 @@ class HubModel {
       await fill(() => this.cache.writeRecord(this.reference, { ...snapshot, lacksPooling }))
     }
     const isUnknown = lacksPooling && !(await this.#hasOwnPooling(directory, modelFile))
-    const refusedBase = isUnknown ? snapshot.convertedFrom : undefined
-    return { ...found, modelFile, companions, refusedBase }
+    const deniedBaseModel = isUnknown ? snapshot.convertedFrom : undefined
+    return { ...found, modelFile, companions, deniedBaseModel }
   }
 
   /** What an earlier ortserve cached still opens offline, or from a read-only volume. */
@@ -191,7 +191,7 @@ class HubModel {
 
   /**
    * ONNX conversions often leave out how the original pools, and a guess gives wrong vectors.
-   * False if the hub refuses the original.
+   * False if the hub denies access to the original.
    */
   async #borrowPooling({ convertedFrom }: Snapshot, directory: string): Promise<boolean> {
     if (convertedFrom === undefined || (await isFile(join(directory, modulesFile)))) return true
@@ -282,7 +282,7 @@ export function parseHubReference(source: string): HubReference {
 }
 
 /** `hf://gpt2/onnx/model.onnx` reads as a repository `gpt2/onnx`, but may mean a file of `gpt2`. */
-export function withoutOrganization(reference: HubReference): HubReference | undefined {
+function withoutOrganization(reference: HubReference): HubReference | undefined {
   const { repo, revision, file } = reference
   const [name = '', folder] = repo.split('/')
   const path = [folder, file].filter(Boolean).join('/')

@@ -100,15 +100,15 @@ export function handlerFor(
 
 /** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
 export function requireKnownPooling(
-  { hub, refusedBase }: ModelPackage,
+  { hub, deniedBaseModel }: ModelPackage,
   handler: string | undefined,
   { handler: settings }: Readonly<Record<string, unknown>>,
 ): void {
-  if (refusedBase === undefined || findBuiltInHandler(handler)?.output !== 'embedding') return
+  if (deniedBaseModel === undefined || findBuiltInHandler(handler)?.output !== 'embedding') return
   if (isRecord(settings) && settings.pooling) return
   throw new ServeError(
     'INVALID_MODEL',
-    `${hub?.repo} does not say how to pool its tokens, and its base model ${refusedBase} cannot be read`,
+    `${hub?.repo} does not say how to pool its tokens, and its base model ${deniedBaseModel} cannot be read`,
     'Set HF_TOKEN to a token that may read it, or add a model-config.yaml with "handler: {pooling: ...}" by --extra-files.',
   )
 }

@@ -204,14 +204,14 @@ function fromServiceError(error: S3ServiceException): TransferError {
   return statusError(message, status, error.$response?.headers ?? {})
 }
 
-export interface S3Settings {
+interface S3Settings {
   readonly region: string
   /** The operator's own server, in place of AWS. */
   readonly endpoint: URL | undefined
 }
 
 /** From the variables, else from the profile, in the order that AWS's tools share. */
-export async function readS3Settings(): Promise<S3Settings> {
+async function readS3Settings(): Promise<S3Settings> {
   // The SDK by itself knows no AWS_DEFAULT_REGION, and has no region to fall back on.
   const region = loadConfig(
     {

@@ -26,7 +26,7 @@ export interface Message {
 }
 
 /** A body, with the headers that say how to read it. */
-export interface Framed {
+export interface EncodedMessage {
   readonly body: Uint8Array
   readonly headers: Readonly<Record<string, string>>
 }
@@ -85,7 +85,7 @@ export function tensorsIn(
     const { name } = head
     if (names.size === names.add(name).size)
       throw badRequest(`Tensor ${quoted(name)} is given twice.`)
-    refuseSharedMemory(entry)
+    rejectSharedMemory(entry)
     if (key === 'inputs') checkInput(name, entry)
     const size = parametersOf(entry).binary_data_size
     return checkSize({
@@ -111,7 +111,7 @@ export function readHead(entry: unknown): Omit<MessageTensor, 'data'> {
   return { name, datatype: datatype as Datatype, shape }
 }
 
-export function refuseSharedMemory(entry: unknown): void {
+export function rejectSharedMemory(entry: unknown): void {
   if (parametersOf(entry).shared_memory_region !== undefined) throw noSharedMemory()
 }
 
@@ -137,7 +137,7 @@ function listIn(entry: unknown): readonly unknown[] {
   return values
 }
 
-export interface WriteOptions {
+interface WriteOptions {
   isBinary(tensor: MessageTensor): boolean
   /** How an element of BYTES goes into JSON. Default: as text if it is UTF-8, else in base64. */
   readonly bytesAs?: 'base64' | undefined
@@ -149,7 +149,7 @@ export function writeMessage(
   key: 'inputs' | 'outputs',
   tensors: readonly MessageTensor[],
   { isBinary, bytesAs }: WriteOptions,
-): Framed {
+): EncodedMessage {
   const parts: Uint8Array[] = []
   const listed = tensors.map((tensor) => {
     const { name, datatype, shape } = tensor
@@ -160,7 +160,7 @@ export function writeMessage(
   })
   const json = toJson({ ...document, [key]: listed })
   let offset = Buffer.byteLength(json)
-  const headers: Framed['headers'] =
+  const headers: EncodedMessage['headers'] =
     parts.length === 0
       ? { 'content-type': 'application/json' }
       : { 'content-type': 'application/octet-stream', [jsonLengthHeader]: String(offset) }

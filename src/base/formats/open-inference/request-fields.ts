@@ -2,14 +2,14 @@
 
 import { badRequest } from '../../core/errors.js'
 import { isRecord } from '../../core/records.js'
-import { anything, flag, ignored, kind, wholeNumber } from '../../core/values.js'
-import { FieldError, type Fields, only, readFields, type Schema } from '../fields.js'
+import { anything, flag, ignored, valueType, wholeNumber } from '../../core/values.js'
+import { type Fields, only, readFields } from '../fields.js'
 import { quoted } from '../messages.js'
 
-export const parameterMap = kind('a map', (it) => (isRecord(it) ? it : undefined))
+export const parameterMap = valueType('a map', (it) => (isRecord(it) ? it : undefined))
 
 const requestSchema = {
-  id: kind('a string', (id) =>
+  id: valueType('a string', (id) =>
     /^(string|number|bigint)$/.test(typeof id) ? String(id) : undefined,
   ),
   inputs: anything,
@@ -43,40 +43,26 @@ const outputParameters = {
   content_type: contentType,
 }
 
-/** As `readFields`, with a ServeError, which fails one request of a gRPC stream and not all. */
-function readRequestFields<Kinds extends Schema>(
-  source: string,
-  content: unknown,
-  schema: Kinds,
-): Fields<Kinds> {
-  try {
-    return readFields(source, content, schema)
-  } catch (error) {
-    throw error instanceof FieldError ? badRequest(error.message) : error
-  }
-}
-
 /** The parameters that are not the protocol's are the handler's, to apply or reject. */
 export function readRequest(document: unknown) {
-  const { id, outputs, parameters = {} } = readRequestFields('The request', document, requestSchema)
+  const { id, outputs, parameters = {} } = readFields('The request', document, requestSchema)
   const given = Object.entries(parameters)
   const those = (areOurs: boolean): Record<string, unknown> =>
     Object.fromEntries(given.filter(([key]) => Object.hasOwn(parameterSchema, key) === areOurs))
-  const ours =
-    given.length === 0 ? {} : readRequestFields('"parameters"', those(true), parameterSchema)
+  const ours = given.length === 0 ? {} : readFields('"parameters"', those(true), parameterSchema)
   return { id, outputs, isBinary: ours.binary_data_output === true, forHandler: those(false) }
 }
 
 export function checkInput(name: string, entry: unknown): void {
   const source = `Input ${quoted(name)}`
-  const { data, parameters } = readRequestFields(source, entry, inputSchema)
-  const { binary_data_size: size } = readRequestFields(source, parameters, inputParameters)
+  const { data, parameters } = readFields(source, entry, inputSchema)
+  const { binary_data_size: size } = readFields(source, parameters, inputParameters)
   if (size !== undefined && data !== undefined && !(Array.isArray(data) && data.length === 0))
     throw badRequest(`${source} has both "data" and a binary_data_size. Give one of them.`)
 }
 
 export function readOutput(name: string, entry: unknown): Fields<typeof outputParameters> {
   const source = `Output ${quoted(name)}`
-  const { parameters } = readRequestFields(source, entry, head)
-  return readRequestFields(source, parameters, outputParameters)
+  const { parameters } = readFields(source, entry, head)
+  return readFields(source, parameters, outputParameters)
 }

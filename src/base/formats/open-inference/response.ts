@@ -6,11 +6,11 @@ import { elementCount } from '../../core/numbers.js'
 import { isRecord } from '../../core/records.js'
 import { quoted } from '../messages.js'
 import { type MessageTensor, valuesOf } from './datatypes.js'
-import { type Document, isBareTensor, refuseSharedMemory, writeMessage } from './message.js'
+import { type Document, isBareTensor, rejectSharedMemory, writeMessage } from './message.js'
 import { readOutput, readRequest } from './request-fields.js'
 
 /** What a request says about its response. */
-export interface Wishes {
+export interface ResponseOptions {
   readonly id: string
   /** Undefined for all of them. */
   readonly outputs: readonly RequestedOutput[] | undefined
@@ -33,7 +33,11 @@ interface RequestedOutput {
   readonly classes: number | undefined
 }
 
-export function wishesIn(document: Document, headers: Headers, requestId: string): Wishes {
+export function readResponseOptions(
+  document: Document,
+  headers: Headers,
+  requestId: string,
+): ResponseOptions {
   const { id = requestId, outputs = [], isBinary, forHandler } = readRequest(document)
   if (!Array.isArray(outputs))
     throw badRequest('"outputs" must be a list of objects, each with a name.')
@@ -60,7 +64,7 @@ function listLengthOf(inputs: unknown): number | undefined {
 function readRequestedOutput(entry: unknown): RequestedOutput {
   if (!isRecord(entry) || typeof entry.name !== 'string')
     throw badRequest('Each entry of "outputs" needs a "name".')
-  refuseSharedMemory(entry)
+  rejectSharedMemory(entry)
   const { binary_data, classification } = readOutput(entry.name, entry)
   return { name: entry.name, isBinary: binary_data, classes: classification || undefined }
 }
@@ -68,7 +72,7 @@ function readRequestedOutput(entry: unknown): RequestedOutput {
 /** Throws a ServeError if an output is unknown, or the response too large. */
 export function writeResponse(
   { name, version, ...limit }: Responder,
-  { id, outputs: requested, isBinary: isAllBinary }: Wishes,
+  { id, outputs: requested, isBinary: isAllBinary }: ResponseOptions,
   given: readonly MessageTensor[],
 ): Payload {
   const byName = new Map(requested?.map((it) => [it.name, it]))

@@ -48,7 +48,7 @@ async function fetchModel(context: StageContext, keep: Keep): Promise<string> {
   const named = isHandlerFile ? basename(extraFiles[0] ?? '') : spec.handler
   const options: OpenOptions = {
     namedBy: 'api',
-    isMaterial: true,
+    isForDeployment: true,
     hasHandler: named !== undefined,
     extraFiles,
     signal,
