@@ -44,8 +44,8 @@ export async function runTests(folder, args) {
       coverage: { type: 'boolean' },
     },
   })
-  // Two for each core, since a test often waits on its server.
-  const { jobs = Math.min(8, 2 * availableParallelism()), reporter, coverage, ...flags } = values
+  // One more than there are cores, since a test often waits on its server.
+  const { jobs = Math.min(8, availableParallelism() + 1), reporter, coverage, ...flags } = values
   if (reporter !== undefined && reporter !== 'tap') throw new Error('The only reporter is "tap".')
   const files = (positionals.length > 0 ? positionals : [folder]).flatMap(testFilesIn)
   if (files.length === 0) throw new Error('There are no test files there.')

@@ -10,6 +10,8 @@ const anyPort = 'http://127.0.0.1:0'
 const settings = {
   inference_address: anyPort,
   management_address: anyPort,
+  grpc_inference_port: 0,
+  grpc_management_port: 0,
   enable_metrics_api: false,
   log_level: 'error',
 }

@@ -115,8 +115,14 @@ t.test('a .war is registered, listed, described, scaled and unregistered', async
 t.test('a wrong workflow is named by file, line and key, and leaves nothing', async (t) => {
   const { cwd, said, modelNames, manage } = shared
   const cases = {
-    blank: ['models:\n  retry-attempts:\ndag: {pre: []}', /^400 .*workflow.yaml:2: retry-attempts/],
-    wordy: ['models:\n  batch-size: four\ndag: {pre: []}', /^400 .*workflow.yaml:2: batch-size/],
+    blank: [
+      'models:\n  retry-attempts:\ndag: {pre: []}',
+      /^400 .*workflow.yaml:2: models.retry-attempts/,
+    ],
+    wordy: [
+      'models:\n  batch-size: four\ndag: {pre: []}',
+      /^400 .*workflow.yaml:2: models.batch-size/,
+    ],
     cycle: [
       'models: {a: {url: a.onnx}, b: {url: a.onnx}}\ndag:\n  pre: [a]\n  a: [b]\n  b: [a]',
       /^400 InvalidDAGException Not a valid DAG workflow.yaml:\d/,

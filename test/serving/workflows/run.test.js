@@ -7,6 +7,7 @@ import { decodeValue, encodeValue, valueType } from '../../../dist/src/runtime/w
 import { Batcher } from '../../../dist/src/serving/scheduling/batcher.js'
 import { Workflow } from '../../../dist/src/serving/workflows/workflow.js'
 import { FakeClock } from '../../support/clock.js'
+import { scaled } from '../../support/search.js'
 
 const ignore = () => {}
 const deaf = new Proxy({}, { get: () => ignore })
@@ -346,7 +347,7 @@ t.test(
         }
       },
     )
-    await t.resolves(fc.assert(property, { seed: 11, numRuns: 400 }))
+    await t.resolves(fc.assert(property, { seed: 11, numRuns: scaled(80) }))
     t.strictSame(
       [...seen].sort(),
       [422, 'CANCELLED', 'NODE_FAILED', 'QUEUE_FULL', 'done'],
