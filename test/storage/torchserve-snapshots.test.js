@@ -129,12 +129,12 @@ t.test("a newer snapshot of TorchServe's replaces only what came from an older o
     isOwn: false,
     models: [version('added', { marName: 'a.mar', values: {} })],
   }
-  const { records, news } = planTakeover(ours, found, [])
+  const { records, logLines } = planTakeover(ours, found, [])
   t.strictSame(
     records.filter(({ versions }) => versions.length > 0).map(({ name }) => name),
     ['added', 'registered'],
   )
-  t.match(news, [/Taking over .*: added 1.0/, /has them no more: dropped 1.0/])
+  t.match(logLines, [/Taking over .*: added 1.0/, /has them no more: dropped 1.0/])
 })
 
 t.test('a snapshot that was found sets no security switch, and overrides nothing', async (t) => {
