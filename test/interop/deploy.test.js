@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto'
 import t from 'tap'
-import { serve } from '../support/cli.js'
+import { serve, set } from '../support/cli.js'
 import { answering, deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
 import { modelFolder, projectRoot } from '../support/files.js'
 import { optimumPackages } from './support/generators.js'
-import { referenceEnvironment, referencePython } from './support/python.js'
+import { quantizerPython, referenceEnvironment, referencePython } from './support/python.js'
 import { startS3 } from './support/s3.js'
 
 const s3 = await startS3(t)
@@ -15,8 +15,9 @@ const samples = [
   'How do I reset my password?',
   'Crème brûlée is a dessert.',
 ]
-const open = ['--disable-token-auth', '--enable-model-api']
-const args = [...open, '--set', `python=${await referencePython()}`]
+// With one core, each of the many starts loads MiniLM once.
+const open = ['--disable-token-auth', '--enable-model-api', ...set('cpu_budget=1')]
+const args = [...open, ...set(`python=${await quantizerPython()}`)]
 const env = { ...s3.env, ...referenceEnvironment }
 const text = { headers: { 'content-type': 'text/plain' } }
 const brief = { samples, stress: false, profile: false, rollout: { maxSeconds: 0 } }
@@ -129,7 +130,8 @@ t.test('a hub model with no ONNX weights is exported with Optimum, and halved', 
     (await deploy(lacking, spec)).report.error,
     /lacks optimum.* -m pip install "optimum-onnx/,
   )
-  const server = await serve(t, args, { env: { ...env, PYTHONPATH: await optimumPackages() } })
+  const withTorch = [...open, ...set(`python=${await referencePython()}`)]
+  const server = await serve(t, withTorch, { env: { ...env, PYTHONPATH: await optimumPackages() } })
   const minilm = {
     name: 'minilm',
     source: 'hf://sentence-transformers/all-MiniLM-L6-v2',
@@ -139,6 +141,6 @@ t.test('a hub model with no ONNX weights is exported with Optimum, and halved', 
   const { stderr, report, stage } = await deploy(server, minilm)
   t.comment(stderr)
   t.hasStrict([report.status, stage('fetch').result], ['deployed', { exported: true }])
-  const reference = await serve(t, [`minilm=${source}`])
+  const reference = await serve(t, [`minilm=${source}`, ...open])
   t.ok(cosine(await embed(server, 'minilm'), await embed(reference, 'minilm')) > 0.9999)
 })

@@ -4,10 +4,10 @@ import t from 'tap'
 import { serve } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { keyFlags, withInferenceKey } from './support/clients.js'
-import { exportedGenerator, greedyReference } from './support/generators.js'
+import { exportedGenerator, greedyReferences } from './support/generators.js'
 import { callOpenAi, languages } from './support/openai.js'
 
-const mostTokens = 32
+const maxTokens = 32
 const story =
   'The lighthouse keeper climbed the stairs each night, counted the ships, and wrote their names in a green book. '
 const sentences = [
@@ -57,19 +57,11 @@ for (const asked of [cases.distilgpt2, cases['t5-small']]) {
   asked.push(...steered.map((parameters) => ({ ...asked[1], parameters })))
 }
 
-const references = {}
+const references = await greedyReferences(t, cases, maxTokens)
 const cwd = tempFolder(t, {
   'french/model-config.yaml': 'batchSize: 4\nmaxBatchDelay: 500\nhandler: {target_language: fr}',
 })
-for (const [name, asked] of Object.entries(cases)) {
-  symlinkSync(await exportedGenerator(name), join(cwd, name))
-  const prompts = asked.map(({ prompt, messages, parameters }) => ({
-    prompt,
-    messages,
-    parameters,
-  }))
-  references[name] = await greedyReference(name, prompts, mostTokens)
-}
+for (const name of Object.keys(cases)) symlinkSync(await exportedGenerator(name), join(cwd, name))
 const translating = ['--handler', 'translation', '--extra-files', 'french/model-config.yaml']
 const [server, translator] = await Promise.all([
   serve(t, ['distilgpt2', 'smollm2', ...keyFlags], { cwd }),
@@ -78,7 +70,7 @@ const [server, translator] = await Promise.all([
 
 for (const [name, asked] of Object.entries(cases)) {
   const ask = async ({ text, prompt, messages, parameters }, more) => {
-    const body = { prompt: text ?? prompt, messages, parameters, max_tokens: mostTokens, ...more }
+    const body = { prompt: text ?? prompt, messages, parameters, max_tokens: maxTokens, ...more }
     return (await (text ? translator : server).predict(name, body, withInferenceKey)).body
   }
   const summary = ({ text, usage }) => [text, usage?.prompt_tokens, usage?.completion_tokens]
@@ -115,7 +107,7 @@ for (const language of languages) {
       argument: {
         model: 'smollm2',
         messages: accented,
-        max_completion_tokens: mostTokens,
+        max_completion_tokens: maxTokens,
         ...more,
       },
     })
@@ -124,7 +116,7 @@ for (const language of languages) {
       streamed: chat({ stream: true, stream_options: { include_usage: true } }),
       completed: {
         method: 'completions.create',
-        argument: { model: 'distilgpt2', prompt: 'Once upon a time', max_tokens: mostTokens },
+        argument: { model: 'distilgpt2', prompt: 'Once upon a time', max_tokens: maxTokens },
       },
       overlong: chat({ stream: true, messages: [user(story.repeat(500))] }),
     })

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { labelsOf } from '../handlers/support/serve-models.js'
-import { serve } from '../support/cli.js'
+import { oneWorker, serve } from '../support/cli.js'
 import { runReference } from './support/python.js'
 
 /** Each source's name in `expected.json`, its path, and the name that it is served as. */
@@ -15,7 +15,12 @@ t.test('ResNet-18 gives the classes and probabilities that PyTorch gives', async
   const { folder, expected } = await runReference(t, 'image_classifier.py')
   for (const [transform, source, name] of sources) {
     await t.test(`with the ${transform} transform`, async (t) => {
-      const server = await serve(t, [join(folder, source), '--handler', 'image_classifier'])
+      const server = await serve(t, [
+        join(folder, source),
+        '--handler',
+        'image_classifier',
+        ...oneWorker,
+      ])
       t.equal((await server.describe(name)).batching.joined, true)
       const differences = await Promise.all(
         Object.entries(expected[transform]).map(async ([file, probabilities]) => {

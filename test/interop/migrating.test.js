@@ -7,7 +7,7 @@ import t from 'tap'
 import { cliPath } from '../support/cli.js'
 import { projectRoot, writeFiles } from '../support/files.js'
 import { freePort } from '../support/sockets.js'
-import { referencePython, runReference } from './support/python.js'
+import { referenceEnvironment, referencePython, runReference } from './support/python.js'
 
 t.test('a deployment is taken over, and then moved to ONNX', async (t) => {
   const page = readFileSync(join(projectRoot, 'docs/migrating.md'), 'utf8')
@@ -30,7 +30,14 @@ t.test('a deployment is taken over, and then moved to ONNX', async (t) => {
   const PATH = [join(cwd, 'bin'), dirname(await referencePython()), process.env.PATH].join(
     delimiter,
   )
-  const env = { ...process.env, PATH, NODE_OPTIONS: '', TMPDIR: cwd, TEMP: cwd }
+  const env = {
+    ...process.env,
+    ...referenceEnvironment,
+    PATH,
+    NODE_OPTIONS: '',
+    TMPDIR: cwd,
+    TEMP: cwd,
+  }
   let steps = 0
   const shell = async (commands) => {
     const moved = commands.replace(/localhost:(808[01])/g, (_, port) => `127.0.0.1:${ports[port]}`)

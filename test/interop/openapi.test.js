@@ -7,6 +7,7 @@ import { affine } from '../support/graphs.js'
 import { asJob, workflowFolder } from '../support/workflows.js'
 import { schemathesisPython } from './support/clients.js'
 import { run } from './support/programs.js'
+import { referenceEnvironment } from './support/python.js'
 
 const keys = { inference: 'inference-key-0123456789', management: 'management-key-0123456789' }
 const bearer = (api) => `Bearer ${keys[api]}`
@@ -129,6 +130,7 @@ async function fuzz(api, isWanted) {
   ]
   return run(await schemathesisPython(), ['-m', 'schemathesis.cli', ...args], {
     cwd: server.cwd,
+    env: referenceEnvironment,
   }).catch((error) => error)
 }
 

@@ -1,23 +1,40 @@
 // Fills the cache ahead of the interop tests, which would each wait for the same downloads.
 import { clientPython, schemathesisPython } from './support/clients.js'
 import { exportedGenerator } from './support/generators.js'
-import {
-  chromiumProgram,
-  kubernetesPrograms,
-  nginxProgram,
-  postgresPackages,
-  prometheusProgram,
-  seaweedProgram,
-} from './support/programs.js'
-import { referencePython } from './support/python.js'
+import { openAiPackage } from './support/openai.js'
+import * as programs from './support/programs.js'
+import { quantizerPython, referencePython } from './support/python.js'
 
-await chromiumProgram()
-await referencePython()
-await clientPython()
-await schemathesisPython()
-for (const name of ['distilgpt2', 'smollm2', 't5-small']) await exportedGenerator(name)
-await kubernetesPrograms()
-await prometheusProgram()
-await seaweedProgram()
-await postgresPackages()
-await nginxProgram()
+/** The lanes run side by side, so that the downloads of one overlap with the work of another. */
+const lanes = [
+  [
+    referencePython,
+    ...['distilgpt2', 'smollm2', 't5-small'].map((name) => () => exportedGenerator(name)),
+  ],
+  [
+    programs.chromiumProgram,
+    programs.swiftShaderEnvironment,
+    programs.postgresPackages,
+    programs.pgDumpProgram,
+    programs.prometheusProgram,
+    programs.nginxProgram,
+  ],
+  [
+    programs.seaweedProgram,
+    programs.kubernetesPrograms,
+    ...[22, 24].map((major) => () => programs.nodeProgram(major)),
+    programs.javaHome,
+    openAiPackage,
+    quantizerPython,
+    schemathesisPython,
+    async () => programs.perfAnalyzerCommand(await clientPython()),
+  ],
+]
+
+await Promise.all(
+  lanes.map(async (lane) => {
+    // A test fetches again what is missing, and fails if it cannot.
+    for (const fetch of lane)
+      await fetch().catch((error) => console.error(`prefetch: ${error.message}`))
+  }),
+)

@@ -1,4 +1,4 @@
-// Runs the README's commands. Its workflow is in rerank.test.js, and its install in install.test.js.
+// Runs the README's commands. Its workflow is in text-models.test.js, and its install in install.test.js.
 import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'

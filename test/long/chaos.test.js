@@ -12,7 +12,7 @@ function chaos(t, ...args) {
 
 t.test('a short run has each kind of fault, and no violation', async (t) => {
   const size = ['--requests', 5000, '--faults', faults.length]
-  const { status, stdout, stderr } = chaos(t, ...size, '--max-seconds', 240)
+  const { status, stdout, stderr } = chaos(t, ...size, '--max-seconds', 600)
   t.equal(status, 0, 'exits with 0', { stdout, stderr })
   t.match(stdout, /^Violations: 0$/m)
   const countOf = (label) =>

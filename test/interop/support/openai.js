@@ -3,9 +3,13 @@ import { join } from 'node:path'
 import { clientEnvironment, clients, keys, runClient } from './clients.js'
 import { nodeProgram, npmPackage, run } from './programs.js'
 
+export function openAiPackage() {
+  return npmPackage('openai', '7.79.0')
+}
+
 async function inNode(plan) {
   // The client needs a later Node than the server does.
-  const [node, folder] = await Promise.all([nodeProgram(22), npmPackage('openai', '7.79.0')])
+  const [node, folder] = await Promise.all([nodeProgram(22), openAiPackage()])
   const args = [join(clients, 'openai-calls.js'), plan, folder]
   return JSON.parse((await run(node, args, { env: clientEnvironment })).stdout)
 }

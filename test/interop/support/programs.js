@@ -9,11 +9,14 @@ import {
   renameSync,
   rmSync,
 } from 'node:fs'
-import { homedir } from 'node:os'
+import { homedir, tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
 import { promisify } from 'node:util'
 
-const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'ortserve-interop')
+export const cache = join(
+  process.env.XDG_CACHE_HOME || join(homedir(), '.cache'),
+  'ortserve-interop',
+)
 
 /** Resolves with `{ stdout, stderr }`, and rejects with both unless the program exits with 0. */
 export function run(program, args, { cwd, env } = {}) {
@@ -26,7 +29,7 @@ export function run(program, args, { cwd, env } = {}) {
 }
 
 /** The folder `name` in the cache. It appears only once `fill` has made the whole of it. */
-async function cached(name, fill) {
+export async function cached(name, fill) {
   const folder = join(cache, name)
   if (existsSync(folder)) return folder
   mkdirSync(cache, { recursive: true })
@@ -42,16 +45,32 @@ async function cached(name, fill) {
   return folder
 }
 
+let aptFlags
+
+/** Fetches Debian's lists for this process, and resolves with the flags that make apt use them. */
+async function readPackageLists() {
+  const folder = mkdtempSync(join(tmpdir(), 'ortserve-apt-'))
+  process.once('exit', () => rmSync(folder, { recursive: true, force: true }))
+  mkdirSync(join(folder, 'lists/partial'), { recursive: true })
+  const options = [
+    `Dir::State::Lists=${folder}/lists`,
+    `Dir::Cache=${folder}`,
+    // Debian's images for containers turn this off, and then every call parses the lists again.
+    'Dir::Cache::pkgcache=pkgcache.bin',
+    'Acquire::Languages=none',
+  ].flatMap((option) => ['-o', option])
+  await run('apt-get', [...options, 'update'])
+  return options
+}
+
 /**
  * Unpacks Debian packages instead of installing them, which would also start their services.
  * `withDependencies` adds those that they need and this machine lacks.
  */
 function debianPackages(names, { withDependencies = false } = {}) {
   return cached(`debian-${names.join('+')}`, async (folder, work) => {
-    mkdirSync(join(work, 'lists/partial'), { recursive: true })
-    const ownState = ['-o', `Dir::State::Lists=${work}/lists`, '-o', `Dir::Cache=${work}`]
-    const apt = (...args) => run('apt-get', [...ownState, ...args], { cwd: work })
-    await apt('update')
+    aptFlags ??= readPackageLists()
+    const apt = async (...args) => run('apt-get', [...(await aptFlags), ...args], { cwd: work })
     const wanted = new Set(names)
     if (withDependencies) {
       const { stdout } = await apt('install', '--simulate', '--no-install-recommends', ...names)
