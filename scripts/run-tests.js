@@ -15,6 +15,14 @@ import { ProgramFailed, root } from './setup/project.js'
 /** @type {{ exclude: string[], 'test-env': string[], timeout: number }} */
 const taprc = parse(readFileSync(join(root, '.taprc'), 'utf8'))
 
+/** These start first, or the run would end with one of them alone on one core. */
+const slowFiles = [
+  ...['install', 'deploy', 'replicas', 'generation', 'text-models'].map((it) => `interop/${it}`),
+  ...['chaos', 'random-restarts', 'deploy-failures', 'in-python', 'endless-run'].map(
+    (it) => `long/${it}`,
+  ),
+].map((name) => `test/${name}.test.js`)
+
 /** Those of tap's flags that a test file reads from its environment, as `TAP_FAIL_SKIP` and so on. */
 const fileFlags = /** @type {const} */ ({
   timeout: { type: 'string', default: String(taprc.timeout) },
@@ -49,6 +57,7 @@ export async function runTests(folder, args) {
   if (reporter !== undefined && reporter !== 'tap') throw new Error('The only reporter is "tap".')
   const files = (positionals.length > 0 ? positionals : [folder]).flatMap(testFilesIn)
   if (files.length === 0) throw new Error('There are no test files there.')
+  files.sort((a, b) => Number(slowFiles.includes(b)) - Number(slowFiles.includes(a)))
 
   const env = { ...environmentWith(flags), ...(coverage && startCoverage()) }
   const isStreamed = reporter === 'tap' && Number(jobs) === 1

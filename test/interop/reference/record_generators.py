@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from generation import Case, greedy
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -40,8 +41,6 @@ from transformers import (
     T5TokenizerFast,
 )
 from transformers.pytorch_utils import Conv1D
-
-import onnx
 
 TARGET = Path(__file__).parents[2] / "runtime/generation/models"
 POSITIONS = 128
