@@ -9,7 +9,7 @@ import {
 import { buffered, type FinalOutcome } from '../base/core/inference.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
 import type { ModelStatus, ModelVersion } from '../base/core/servable.js'
-import { jsonObjectIn } from '../base/formats/payload.js'
+import { jsonObjectIn } from '../base/formats/body.js'
 import type { Workflow } from '../serving/workflows/workflow.js'
 import { type Named, type ServingRecord, workflowVersion } from '../storage/serving-record.js'
 import { findListed, listedVersions, withDefault } from './edits.js'

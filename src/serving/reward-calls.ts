@@ -4,7 +4,7 @@ import type { ScoringRequest } from '../base/core/generation.js'
 import { buffered, failureIn, type InferenceRequest } from '../base/core/inference.js'
 import type { Lease, ModelVersion } from '../base/core/servable.js'
 import type { Scorer } from '../base/core/worker.js'
-import { textOf } from '../base/formats/payload.js'
+import { textOf } from '../base/formats/body.js'
 import type { Registry } from './registry.js'
 import { mayHaveEffects } from './traffic/canary-run.js'
 

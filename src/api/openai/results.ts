@@ -3,10 +3,9 @@
 import { badRequest } from '../../base/core/errors.js'
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
-import { parsePythonJson } from '../../base/formats/body.js'
+import { parsePythonJson, textOf } from '../../base/formats/body.js'
 import type { truncationFields } from '../../base/formats/client-fields.js'
 import type { Fields } from '../../base/formats/fields.js'
-import { textOf } from '../../base/formats/payload.js'
 import type { Listing } from '../../serving/catalog.js'
 
 /**

@@ -9,6 +9,8 @@ import {
   jsonType,
   mediaTypeOf,
   parsePythonJson,
+  textOf,
+  toJsonText,
 } from '../../base/formats/body.js'
 import {
   csvRecords,
@@ -17,7 +19,6 @@ import {
   toCsvRecord,
   withoutFormulas,
 } from '../../base/formats/csv.js'
-import { textOf, toJsonText } from '../../base/formats/payload.js'
 import type { ItemList } from '../../serving/list-requests.js'
 
 export function holdsRecords({ 'content-type': contentType }: Headers): boolean {

@@ -2,7 +2,6 @@
 import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
-import { scriptExtensions } from '../../base/core/model-package.js'
 import { isRecord } from '../../base/core/records.js'
 import { oneOf } from '../../base/core/values.js'
 import { repeatedKeyIn } from '../../base/formats/body.js'
@@ -221,13 +220,6 @@ export async function isWorkflowFolder(folder: string): Promise<boolean> {
   return (
     (await findDefaultSpec(folder)) !== undefined && !(await isFile(join(folder, manifestPath)))
   )
-}
-
-/** For a message: what an archive may hold as its handler. */
-export const handlerEndings = `${scriptExtensions.join(', ')} or .py`
-
-export function isHandlerFile(name: string): boolean {
-  return [...scriptExtensions, '.py'].some((ending) => name.endsWith(ending))
 }
 
 /** The values of `--archive-format`, each with what it adds to the model's name. */

@@ -1,7 +1,9 @@
+// Writes a workflow's archive, as `ortserve archive-workflow` does.
 import { mkdtemp, readdir, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { basename, isAbsolute, join, posix, resolve } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
+import { handlerEndings, isHandlerFile } from '../../base/core/model-package.js'
 import type { WorkflowSpec } from '../../base/core/workflow-package.js'
 import { didYouMean } from '../../base/formats/messages.js'
 import { isFolder, statIfPresent } from '../../base/system/files.js'
@@ -10,8 +12,6 @@ import { checkWorkflow } from '../spec/workflow-folder.js'
 import { type FileList, listExtraFiles } from './file-list.js'
 import {
   formatWorkflowManifest,
-  handlerEndings,
-  isHandlerFile,
   workflowManifestPath as manifestPath,
   type WorkflowManifest,
 } from './manifest.js'

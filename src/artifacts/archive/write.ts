@@ -4,6 +4,7 @@ import { copyFile, mkdir, rename, rm, writeFile } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import { defaultHandler } from '../../base/core/handler-description.js'
+import { handlerEndings, isHandlerFile } from '../../base/core/model-package.js'
 import { isInside } from '../../base/formats/paths.js'
 import { builtInHandlerNames, findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { isFile, isFolder, statIfPresent } from '../../base/system/files.js'
@@ -13,11 +14,31 @@ import {
   type ArchiveFormat,
   archiveExtensions,
   formatManifest,
-  handlerEndings,
-  isHandlerFile,
   isVersion,
   manifestPath,
 } from './manifest.js'
+
+/** What goes into an archive. Files are paths on disk. */
+export interface ArchiveRequest {
+  readonly modelName: string
+  readonly version: string
+  readonly runtime: string
+  readonly handler?: string | undefined
+  readonly serializedFile?: string | undefined
+  readonly modelFile?: string | undefined
+  readonly requirementsFile?: string | undefined
+  readonly configFile?: string | undefined
+  readonly extraFiles?: readonly string[] | undefined
+  /** The files that were found beside the model, by their names in the archive. */
+  readonly sideFiles?: ReadonlyMap<string, string> | undefined
+}
+
+export interface OutputOptions {
+  readonly exportPath: string
+  /** Replace an archive of the same name. */
+  readonly force: boolean
+  readonly signal?: AbortSignal | undefined
+}
 
 /** What a format's writer is given: the manifest's text, and paths on disk by entry name. */
 export interface Packing {
@@ -63,21 +84,6 @@ export async function copyFiles(
     await mkdir(dirname(join(folder, name)), { recursive: true })
     await copyFile(path, join(folder, name))
   }
-}
-
-/** What goes into an archive. Files are paths on disk. */
-export interface ArchiveRequest {
-  readonly modelName: string
-  readonly version: string
-  readonly runtime: string
-  readonly handler?: string | undefined
-  readonly serializedFile?: string | undefined
-  readonly modelFile?: string | undefined
-  readonly requirementsFile?: string | undefined
-  readonly configFile?: string | undefined
-  readonly extraFiles?: readonly string[] | undefined
-  /** The files that were found beside the model, by their names in the archive. */
-  readonly sideFiles?: ReadonlyMap<string, string> | undefined
 }
 
 const recordedHandlers: readonly string[] = [
@@ -165,13 +171,6 @@ export function requireNoFileAsFolder(names: readonly string[]): void {
   const clash = names.find((name) => folders.has(name))
   if (clash === undefined) return
   throw new ServeError('USAGE', `A file and a folder would both be named ${clash}`, 'Rename one.')
-}
-
-export interface OutputOptions {
-  readonly exportPath: string
-  /** Replace an archive of the same name. */
-  readonly force: boolean
-  readonly signal?: AbortSignal | undefined
 }
 
 export async function requireReplaceable(

@@ -1,6 +1,6 @@
 // Edits an ONNX graph in its protobuf bytes, without copying its weights.
 import { readFile } from 'node:fs/promises'
-import { elementTypes, type Model } from './graph.js'
+import { elementTypes } from './graph.js'
 
 // Numbered as in onnx.proto.
 export const model = { graph: 7 }
@@ -8,6 +8,16 @@ export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo
 export const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
 const tensor = { dims: 1, type: 2, name: 8, rawData: 9 }
 const attributeTensor = 5
+
+const wireType = { varint: 0, fixed64: 1, delimited: 2 }
+
+/** A length-delimited field, as a view of the message's bytes. */
+export interface Field {
+  readonly number: number
+  /** The byte that holds the tag, if the number is below 16. */
+  readonly tag: Buffer
+  readonly bytes: Buffer
+}
 
 /** A node as it was before any edit. */
 export interface GraphNode {
@@ -118,18 +128,6 @@ function within(bytes: Buffer | undefined, number: number): Buffer | undefined {
   return bytes && fieldsOf(bytes).find((it) => it.number === number)?.bytes
 }
 
-// Just enough of protobuf to edit a graph without copying its weights.
-
-/** A length-delimited field, as a view of the message's bytes. */
-export interface Field {
-  readonly number: number
-  /** The byte that holds the tag, if the number is below 16. */
-  readonly tag: Buffer
-  readonly bytes: Buffer
-}
-
-const wireType = { varint: 0, fixed64: 1, delimited: 2 }
-
 export function fieldsOf(message: Buffer): Field[] {
   const fields: Field[] = []
   let position = 0
@@ -158,7 +156,7 @@ export function fieldsOf(message: Buffer): Field[] {
   return fields
 }
 
-export function textsIn(message: Buffer, number: number): string[] {
+function textsIn(message: Buffer, number: number): string[] {
   return fieldsOf(message).flatMap((it) => (it.number === number ? [it.bytes.toString()] : []))
 }
 
@@ -181,13 +179,7 @@ function varintOf(value: number): number[] {
   return value < 128 ? [value] : [(value % 128) + 128, ...varintOf(Math.floor(value / 128))]
 }
 
-// skl2onnx ends a classifier in ZipMap, whose list of maps the runtime's binding cannot carry.
-
-export function hasZipMap({ graph }: Model): boolean {
-  return graph.nodes.some(({ operator }) => operator === 'ai.onnx.ml.ZipMap')
-}
-
-/** The model, with each such output as the tensor that went in: a column for each class. */
+/** The model, with each ZipMap output as the tensor that went in: a column for each class. */
 export async function withoutZipMap(path: string): Promise<Buffer> {
   const bytes = await readFile(path)
   const fields = graphFieldsOf(bytes)

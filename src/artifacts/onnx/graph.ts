@@ -1,5 +1,4 @@
-// What a model is made of, without its weights.
-
+// Reads what an ONNX model is made of from its protobuf, and skips its weights.
 import { type FileHandle, open } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
@@ -55,6 +54,11 @@ export interface Model {
   readonly metadata: Readonly<Record<string, string>>
 }
 
+export const elementTypes = { float32: 1, int32: 6, int64: 7, bool: 9, float16: 10, float64: 11 }
+
+export const exportAdvice =
+  'Export the model to ONNX first, with torch.onnx.export or `optimum-cli export onnx`.'
+
 export async function readModel(path: string): Promise<Model> {
   const model = await decodeModel(path)
   const opset = all<Message>(model, 'opset_import').find(isStandard)
@@ -72,6 +76,17 @@ export async function readModel(path: string): Promise<Model> {
     opset: last<number>(opset ?? {}, 'version') ?? 0,
     metadata: entriesOf(model, 'metadata_props'),
   }
+}
+
+/** skl2onnx ends a classifier in ZipMap, whose list of maps the runtime's binding cannot carry. */
+export function hasZipMap({ graph }: Model): boolean {
+  return graph.nodes.some(({ operator }) => operator === 'ai.onnx.ml.ZipMap')
+}
+
+export function isFloatType(type: number | undefined): boolean {
+  const bfloat16 = 16
+  const { float16, float32, float64 } = elementTypes
+  return [float16, float32, float64, bfloat16].includes(type ?? 0)
 }
 
 function all<Value>(message: Message, field: string): Value[] {
@@ -140,14 +155,6 @@ function constantsOf(message: Message): Constant[] {
   return all<Message>(message, 'tensors').map(constantOf)
 }
 
-export const elementTypes = { float32: 1, int32: 6, int64: 7, bool: 9, float16: 10, float64: 11 }
-
-export function isFloatType(type: number | undefined): boolean {
-  const bfloat16 = 16
-  const { float16, float32, float64 } = elementTypes
-  return [float16, float32, float64, bfloat16].includes(type ?? 0)
-}
-
 const rawReaders = new Map<number, [size: number, read: (bytes: Buffer, at: number) => number]>([
   [elementTypes.float32, [4, (bytes, at) => bytes.readFloatLE(at)]],
   [elementTypes.float64, [8, (bytes, at) => bytes.readDoubleLE(at)]],
@@ -172,13 +179,8 @@ function constantOf(tensor: Message): Constant {
   }
 }
 
-// Reads an ONNX model's structure from its protobuf, and skips its weights.
-
-export const exportAdvice =
-  'Export the model to ONNX first, with torch.onnx.export or `optimum-cli export onnx`.'
-
 /** Every field is a list, as in protobuf any may be repeated. */
-export interface Message {
+interface Message {
   readonly [field: string]: (string | number | Buffer | Message)[] | undefined
 }
 

@@ -105,8 +105,7 @@ async function isLinkedAway(modelFile: string, name: string): Promise<boolean> {
   return !homes.some((home) => isInside(home, target))
 }
 
-// The names that Optimum gives a generator's graphs. A variant adds a suffix, such as `_fp16`.
-
+/** The names that Optimum gives a generator's graphs. A variant adds a suffix, such as `_fp16`. */
 const partName =
   /^(.*?)(encoder_model|decoder_model_merged|decoder_with_past_model|decoder_model)(_\w+)?\.onnx$/
 

@@ -13,6 +13,12 @@ import {
 } from '../../base/formats/outgoing-http.js'
 import type { OpenContext } from './sources.js'
 
+export interface FileResponse {
+  readonly statusCode: number
+  readonly headers: IncomingHttpHeaders
+  readonly body: Readable
+}
+
 interface GetOptions {
   readonly headers?: Record<string, string> | undefined
   /** Sent to the first URL's origin only. */
@@ -87,6 +93,10 @@ export class HttpClient {
   }
 }
 
+export function discard({ body }: FileResponse): void {
+  body.on('error', () => {}).destroy()
+}
+
 /** A step from http up to https stays with the server, as Python's clients have it. */
 function isSameServer(first: URL, url: URL): boolean {
   return url.origin === first.origin || (!first.port && url.origin === `https://${first.host}`)
@@ -147,7 +157,7 @@ export function networkError(error: unknown): TransferError {
   return new TransferError(`${cause}. ${advice ?? ''}`.trimEnd(), isTransient, { isUnreachable })
 }
 
-export function stalled(): TransferError {
+function stalled(): TransferError {
   return new TransferError('The server stopped answering.', true)
 }
 
@@ -206,14 +216,4 @@ export function withRetries<Result>(
 
 export function rethrowAsTransferError(error: unknown): never {
   throw error instanceof ServeError || error instanceof TransferError ? error : networkError(error)
-}
-
-export interface FileResponse {
-  readonly statusCode: number
-  readonly headers: IncomingHttpHeaders
-  readonly body: Readable
-}
-
-export function discard({ body }: FileResponse): void {
-  body.on('error', () => {}).destroy()
 }

@@ -1,3 +1,4 @@
+// Makes a workflow of the folder or the archive at a path.
 import { readdir } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
@@ -18,7 +19,6 @@ import type { OpenContext } from './sources.js'
 
 type FoundWorkflow = Omit<WorkflowPackage, 'url' | 'storedAs' | 'release'>
 
-/** Opens a workflow's folder or archive on this machine. */
 export async function openLocalWorkflow(
   path: string,
   context: OpenContext,

@@ -40,7 +40,10 @@ export interface Fetched {
 
 type Fetcher = (url: string, context: OpenContext) => Promise<Fetched>
 
-/** By URL scheme. Each is imported on first use, so that a local model starts without their libraries. */
+/**
+ * By URL scheme. Each is imported on first use, so that a local model starts without their libraries.
+ * Clients of the API can name only those that `allowed_urls` matches.
+ */
 const fetchers = {
   http: async (url, context) => (await import('./web-source.js')).fetchFromWeb(url, context),
   https: async (url, context) => (await import('./web-source.js')).fetchFromWeb(url, context),

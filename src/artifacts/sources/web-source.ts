@@ -1,3 +1,4 @@
+// Downloads an http(s):// source.
 import { join } from 'node:path'
 import { unescape as percentDecode } from 'node:querystring'
 import { listDataFiles } from '../onnx/model-files.js'

@@ -1,3 +1,4 @@
+// Merges the config file, the flags and the variables into the server's frozen config.
 import { ServeError } from '../core/errors.js'
 import { deepFreeze } from '../core/records.js'
 import { flag, readValue } from '../core/values.js'

@@ -10,6 +10,28 @@ import { listVersions, readSettings, type VersionSettings } from './models-json.
 import { type Entry, parseLooseJson, readPropertiesFile } from './properties.js'
 import { keysByName } from './server-keys.js'
 
+/** A snapshot in TorchServe's format that nobody named. */
+export interface FoundSnapshot {
+  readonly path: string
+  /** This server wrote it. */
+  readonly isOwn: boolean
+  readonly models: readonly SavedModel[]
+}
+
+interface SnapshotFile {
+  readonly snapshot: FoundSnapshot
+  readonly entries: readonly Entry[]
+}
+
+/** One model version in the `model_snapshot` key. */
+export interface SavedModel extends VersionSettings {
+  /** Its archive, in the model store. */
+  readonly marName: string
+  readonly isDefault: boolean
+  /** The config or the command line named it. Only our own snapshots say so. */
+  readonly wasNamed: boolean
+}
+
 /** The first line of a snapshot that we wrote. TorchServe copies keys into its own, but no comment. */
 export const snapshotHeader = '#Written by ortserve'
 
@@ -28,19 +50,6 @@ export async function listSnapshots(folder: string): Promise<string[]> {
 
 export async function isOwnSnapshot(path: string): Promise<boolean> {
   return (await readFile(path, 'latin1').catch(() => '')).startsWith(snapshotHeader)
-}
-
-/** A snapshot in TorchServe's format that nobody named. */
-export interface FoundSnapshot {
-  readonly path: string
-  /** This server wrote it. */
-  readonly isOwn: boolean
-  readonly models: readonly SavedModel[]
-}
-
-interface SnapshotFile {
-  readonly snapshot: FoundSnapshot
-  readonly entries: readonly Entry[]
 }
 
 /** The newest that can be read. TorchServe does not write them atomically. */
@@ -123,15 +132,6 @@ function isUsable(
     return !entries.some((it) => it.key === 'model_store' && it.value === value)
   }
   return keysByName.get(key)?.type.parse(value) !== undefined
-}
-
-/** One model version in the `model_snapshot` key. */
-export interface SavedModel extends VersionSettings {
-  /** Its archive, in the model store. */
-  readonly marName: string
-  readonly isDefault: boolean
-  /** The config or the command line named it. Only our own snapshots say so. */
-  readonly wasNamed: boolean
 }
 
 const form = 'model_snapshot={"models": {"NAME": {"VERSION": {"marName": "NAME.mar"}}}}'

@@ -1,3 +1,4 @@
+// Reads `otlp_endpoint` and OpenTelemetry's environment variables.
 import { ServeError } from '../core/errors.js'
 import type { TraceSettings } from '../core/tracing.js'
 import { flag, fraction, oneOf, type ValueType, valueType, wholeNumber } from '../core/values.js'

@@ -2,6 +2,13 @@
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
+/** For a message: what an archive may hold as its handler. */
+export const handlerEndings = `${scriptExtensions.join(', ')} or .py`
+
+export function isHandlerFile(name: string): boolean {
+  return [...scriptExtensions, '.py'].some((ending) => name.endsWith(ending))
+}
+
 /** The name of an archive that a deployment has stored. */
 export const deployedArchive = /\.deployed-[\da-f]{16}\.mar$/
 

@@ -3,6 +3,8 @@
 import { isAscii, isUtf8 } from 'node:buffer'
 import { MIMEType } from 'node:util'
 import { badRequest } from '../core/errors.js'
+import type { Payload } from '../core/inference.js'
+import { isRecord, parseJsonOr } from '../core/records.js'
 import { quoted } from './messages.js'
 
 export const jsonType = 'application/json'
@@ -102,7 +104,7 @@ function decoderFor(charset: string): InstanceType<typeof TextDecoder> {
   try {
     return new TextDecoder(charset, { fatal: true })
   } catch {
-    throw badRequest(`The charset ${JSON.stringify(charset.slice(0, 40))} is unknown. Send UTF-8.`)
+    throw badRequest(`The charset ${quoted(charset)} is unknown. Send UTF-8.`)
   }
 }
 
@@ -327,4 +329,24 @@ export function repeatedKeyIn(json: string): string | undefined {
     }
   }
   return undefined
+}
+
+export function textOf({ data }: Payload): string {
+  return typeof data === 'string' ? data : asBuffer(data).toString()
+}
+
+/** A result as part of a JSON document: text becomes a string, and bytes their base64. */
+export function toJsonText(payload: Payload): string {
+  const { contentType, data, head } = payload
+  // Python handlers often write their own JSON, as text or as bytes.
+  if (contentType === jsonType || (head !== undefined && jsonObjectIn(payload) !== undefined))
+    return textOf(payload)
+  const isText = typeof data === 'string' || contentType.startsWith('text/')
+  return isText ? JSON.stringify(textOf(payload)) : `"${asBuffer(data).toString('base64')}"`
+}
+
+/** Undefined if it holds anything else. */
+export function jsonObjectIn(payload: Payload): Record<string, unknown> | undefined {
+  const value = parseJsonOr(textOf(payload), undefined)
+  return isRecord(value) ? value : undefined
 }

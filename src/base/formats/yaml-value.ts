@@ -1,3 +1,4 @@
+// Reads the values of a parsed YAML file, with errors that give the line.
 import { type Document, isMap, isNode, isScalar, isSeq } from 'yaml'
 import type { ValueType } from '../core/values.js'
 import { preview, quoted, redactUrl, redactUrlsIn, unknownKeyHint } from './messages.js'

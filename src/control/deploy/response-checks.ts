@@ -3,13 +3,13 @@ import { isDeepStrictEqual } from 'node:util'
 import { distance } from 'fastest-levenshtein'
 import type { Payload } from '../../base/core/inference.js'
 import { isRecord } from '../../base/core/records.js'
+import { textOf } from '../../base/formats/body.js'
 import { valuesOf } from '../../base/formats/open-inference/datatypes.js'
 import {
   jsonLengthHeader,
   readMessage,
   tensorsIn,
 } from '../../base/formats/open-inference/message.js'
-import { textOf } from '../../base/formats/payload.js'
 
 /** In any language's spelling. */
 export const notFinite = /\b(nan|inf|infinity)\b/i

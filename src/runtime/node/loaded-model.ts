@@ -1,7 +1,7 @@
 import { dirname } from 'node:path'
 import { findActivations } from '../../artifacts/onnx/activation.js'
-import { type Model, readModel } from '../../artifacts/onnx/graph.js'
-import { hasZipMap, withoutZipMap } from '../../artifacts/onnx/graph-edit.js'
+import { hasZipMap, type Model, readModel } from '../../artifacts/onnx/graph.js'
+import { withoutZipMap } from '../../artifacts/onnx/graph-edit.js'
 import type { Handler } from '../../base/core/handler.js'
 import { toJson } from '../../base/formats/body.js'
 import type {

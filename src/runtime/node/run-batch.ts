@@ -69,7 +69,7 @@ export function decodeFor(
     signature: spec.takesTensors ? session?.inputMetadata : undefined,
     parsesJson: spec.decodeBodies && !spec.isBuiltInHandler,
   })
-  responses.setOptions(index, TensorRequest.wishesOf(request))
+  responses.setOptions(index, TensorRequest.responseOptionsOf(request))
   return request
 }
 

@@ -60,7 +60,7 @@ export class TensorRequest implements HandlerRequest {
   }
 
   /** Static, so that a handler does not see it. */
-  static wishesOf(request: TensorRequest): ResponseOptions {
+  static responseOptionsOf(request: TensorRequest): ResponseOptions {
     return request.#responseOptions
   }
 

@@ -1,7 +1,7 @@
 // Builds results out of other results. Those that make up the response are HTTP bodies; the rest are values.
 
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
-import { jsonType, toJson } from '../../base/formats/body.js'
+import { jsonType, toJson, toJsonText } from '../../base/formats/body.js'
 import type { MessageTensor } from '../../base/formats/open-inference/datatypes.js'
 import { readMessage } from '../../base/formats/open-inference/message.js'
 import {
@@ -9,7 +9,6 @@ import {
   readResponseOptions,
   writeResponse,
 } from '../../base/formats/open-inference/response.js'
-import { toJsonText } from '../../base/formats/payload.js'
 import { outputsOf } from '../../runtime/wire/result-outputs.js'
 import {
   asValue,

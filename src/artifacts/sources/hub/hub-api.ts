@@ -7,7 +7,7 @@ import { confine } from '../../../base/formats/paths.js'
 import { download } from '../download.js'
 import { HttpClient, rethrowAsTransferError, TransferError, withRetries } from '../http.js'
 import type { OpenContext } from '../sources.js'
-import type { HubEnvironment } from './hub-cache.js'
+import type { HubEnvironment } from './hub-environment.js'
 
 export const repoPattern = /^(\w[\w.-]*\/)?\w[\w.-]*$/
 

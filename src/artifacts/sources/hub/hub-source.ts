@@ -23,8 +23,17 @@ import type { FoundModel } from '../local-model.js'
 import { chooseDataFiles } from '../side-files.js'
 import type { OpenContext } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
-import { type CachedSnapshot, HubCache, isComplete, readHubEnvironment } from './hub-cache.js'
+import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
+import { readHubEnvironment } from './hub-environment.js'
 import { handlerFor, readHubFolder } from './task.js'
+
+export interface HubReference {
+  /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
+  readonly repo: string
+  readonly revision: string
+  /** The ONNX file that the user chose, as a path in the repository. */
+  readonly file: string | undefined
+}
 
 const modulesFile = 'modules.json'
 /** sentence-transformers' own files, with those of its modules. */
@@ -105,19 +114,17 @@ class HubModel {
     const modelFile = join(directory, weights.path)
     // A record is written after the pooling has been settled, and the weights arrive after it too.
     const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
-    const recorded = isSettled ? known.lacksPooling : undefined
-    let lacksPooling = recorded
+    let lacksPooling = isSettled ? known.lacksPooling : undefined
     const mayEmbed = handler === undefined || findBuiltInHandler(handler)?.output === 'embedding'
-    const borrow = async (): Promise<void> => {
-      lacksPooling = !(await this.#borrowPooling(snapshot, directory))
-    }
-    if (mayEmbed && !small.has(modulesFile) && recorded !== false) {
-      if (!isSettled) await fill(borrow)
-      else {
-        // The token may be new. If the hub is out of reach, the pooling stays unknown.
-        lacksPooling = true
-        await borrow().catch(() => this.context.options.signal?.throwIfAborted())
+    if (mayEmbed && !small.has(modulesFile) && lacksPooling !== false) {
+      const borrow = async (): Promise<void> => {
+        lacksPooling = !(await this.#borrowPooling(snapshot, directory))
       }
+      // A cached model asks again, since the token may be new. With no hub, its pooling stays unknown.
+      if (isSettled) lacksPooling = true
+      await (isSettled
+        ? borrow().catch(() => this.context.options.signal?.throwIfAborted())
+        : fill(borrow))
     }
 
     const others = otherGraphsOf(weights.path, (name) => paths.includes(name))
@@ -250,14 +257,6 @@ class HubModel {
 
 function isDenied(error: unknown): error is TransferError {
   return error instanceof TransferError && deniedStatuses.includes(error.details.status ?? 0)
-}
-
-export interface HubReference {
-  /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
-  readonly repo: string
-  readonly revision: string
-  /** The ONNX file that the user chose, as a path in the repository. */
-  readonly file: string | undefined
 }
 
 /**

@@ -1,3 +1,4 @@
+// S3's operations, through AWS's SDK. Only `withS3` imports this file.
 import { createReadStream } from 'node:fs'
 import type { Readable } from 'node:stream'
 import {

@@ -1,7 +1,7 @@
 // The stage that evaluates the model on a data set, against labels or with a scorer model.
 import { ServeError } from '../../../base/core/errors.js'
 import type { ModelVersion } from '../../../base/core/servable.js'
-import { textOf } from '../../../base/formats/payload.js'
+import { textOf } from '../../../base/formats/body.js'
 import { decodeText } from '../../../base/formats/text-file.js'
 import { measure } from '../../../base/measure/closed-loop.js'
 import { meanOf, rounded, standardErrorOf } from '../../../base/measure/statistics.js'
