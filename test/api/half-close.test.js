@@ -8,6 +8,7 @@ import t from 'tap'
 import { anyPorts, serve } from '../support/cli.js'
 import { openApi, until, untilQueued } from '../support/control.js'
 import { modelFolder, tempFolder } from '../support/files.js'
+import { someOf } from '../support/search.js'
 import { postHead } from '../support/sockets.js'
 
 /** Each request waits for a file with its body's name. */
@@ -78,7 +79,7 @@ async function start(transport) {
   return { server, dial, send, halfClose, open }
 }
 
-const transports = ['tcp', 'tls', 'unix']
+const transports = someOf(['tcp', 'tls', 'unix'])
 const all = await Promise.all(transports.map(start))
 
 for (const [index, { server, dial, send, halfClose, open }] of all.entries()) {

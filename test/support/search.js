@@ -3,7 +3,9 @@ export function scaled(count) {
   return Math.ceil(count * Number(process.env.FUZZ_SCALE ?? 1))
 }
 
+export const isLongRun = scaled(1) > 1
+
 /** Every third of a long list of like cases, or at a larger scale all of them. */
 export function someOf(cases) {
-  return scaled(1) > 1 ? cases : cases.filter((_, at) => at % 3 === 0)
+  return isLongRun ? cases : cases.filter((_, at) => at % 3 === 0)
 }

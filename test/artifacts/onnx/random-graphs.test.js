@@ -12,7 +12,7 @@ import {
   runEach,
   seededRandom,
 } from '../../support/random-graphs.js'
-import { scaled } from '../../support/search.js'
+import { isLongRun, scaled } from '../../support/search.js'
 
 const firstSeed = Number(process.env.FUZZ_SEED ?? 1)
 const count = scaled(60)
@@ -58,7 +58,9 @@ t.test('no graph that is found to keep its rows apart mixes them in the runtime'
 
 t.test('under mixed concurrent traffic, each response is the one given alone', async (t) => {
   const served = [true, false].flatMap((isApart) =>
-    graphs.filter((it) => it.isApart === isApart && it.nodes.length > 3).slice(0, 6),
+    graphs
+      .filter((it) => it.isApart === isApart && it.nodes.length > 3)
+      .slice(0, isLongRun ? 6 : 2),
   )
   // With a delay this long, a batch runs exactly when it is full.
   const yaml = 'batchSize: 6\nmaxBatchDelay: 600000'

@@ -4,21 +4,23 @@ import t from 'tap'
 import { bytesField, fieldsOf, graph, model } from '../../../dist/src/artifacts/onnx/graph-edit.js'
 import { readPatched } from '../../../dist/src/runtime/generation/graph-patch.js'
 import { tempFolder } from '../../support/files.js'
-import { someOf } from '../../support/search.js'
+import { isLongRun, someOf } from '../../support/search.js'
 import { expected, generator, serveStore } from './support.js'
 
 const models = {
   gpt2: { fixture: 'gpt2', padding: 'masked' },
-  'gpt2-fp16': { fixture: 'gpt2-fp16', padding: 'masked' },
-  'gpt2-no-positions': { fixture: 'gpt2-no-positions', padding: 'exact' },
   llama: { fixture: 'llama', padding: 'masked' },
   'llama-gqa': { fixture: 'llama-gqa', padding: 'grouped' },
   t5: { fixture: 't5', padding: 'exact' },
-  't5-unmerged': {
-    fixture: 't5',
-    padding: 'exact',
-    files: { 'decoder_model_merged.onnx': undefined },
-  },
+  ...(isLongRun && {
+    'gpt2-fp16': { fixture: 'gpt2-fp16', padding: 'masked' },
+    'gpt2-no-positions': { fixture: 'gpt2-no-positions', padding: 'exact' },
+    't5-unmerged': {
+      fixture: 't5',
+      padding: 'exact',
+      files: { 'decoder_model_merged.onnx': undefined },
+    },
+  }),
 }
 const yaml = 'minWorkers: 1\nhandler:\n  prefill_tokens: 16\n  max_output_tokens: 24\n'
 const folders = Object.entries(models).map(([name, { fixture, files }]) =>

@@ -7,7 +7,7 @@ import { zipOf } from '../../support/archives.js'
 import { anyPorts, runCli, serve } from '../../support/cli.js'
 import { dedent, modelFolder, tempFolder, writeFiles } from '../../support/files.js'
 import { affine } from '../../support/graphs.js'
-import { barePython, servePython } from './support.js'
+import { barePython, servePython, withRequirements } from './support.js'
 
 const answering = (text) => `def handle(data, context): return [${text}]`
 const named = (handler, files) => ({ handler, files })
@@ -128,38 +128,16 @@ t.test('an interpreter that is missing or too old is named, with the fix', async
   }
 })
 
-const info = 'tiny-1.0.dist-info'
-const wheel = zipOf({
-  'tiny.py': 'word = "installed"',
-  [`${info}/METADATA`]: 'Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n',
-  [`${info}/WHEEL`]: 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n',
-  [`${info}/RECORD`]: '',
-})
-
-function withRequirements(name, requirements, yaml) {
-  const python = `import sys, tiny\n${answering('[tiny.word, tiny.__file__.startswith(sys.prefix)]')}`
-  const files = modelFolder(name, {
-    python,
-    yaml,
-    files: { 'r.txt': requirements, 'tiny-1.0-py3-none-any.whl': wheel },
-  })
-  files[`${name}/MAR-INF/MANIFEST.json`].model.requirementsFile = 'r.txt'
-  return files
-}
-
 t.test('install_py_dep_per_model gives each model its own packages', async (t) => {
-  const local = '--no-index\n./tiny-1.0-py3-none-any.whl'
   const files = {
-    ...withRequirements('plain', local),
-    ...withRequirements('venv', local, 'useVenv: true'),
-    ...withRequirements('wrong', '--no-index\nno-such-package'),
+    ...withRequirements('plain'),
+    ...withRequirements('wrong', { requirements: '--no-index\nno-such-package' }),
   }
   const register = ({ manage }, name) => manage('POST', `/models?url=${name}&initial_workers=1`)
   const on = await servePython(t, { python: 'python3', install_py_dep_per_model: true }, { files })
   writeFiles(server.cwd, files)
-  const [, , wrong] = await Promise.all(['plain', 'venv', 'wrong'].map((it) => register(on, it)))
+  const [, wrong] = await Promise.all(['plain', 'wrong'].map((it) => register(on, it)))
   t.strictSame(JSON.parse((await on.predict('plain', '')).text), ['installed', false])
-  t.strictSame(JSON.parse((await on.predict('venv', '')).text), ['installed', true])
   t.notOk(readdirSync(join(on.cwd, 'plain')).includes('tiny.py'), 'the folder is not changed')
   t.match(wrong.body, {
     code: 400,

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process'
 import { request } from 'node:http'
 import { join } from 'node:path'
+import { zipOf } from '../../support/archives.js'
 import { serve } from '../../support/cli.js'
 import { openApi } from '../../support/control.js'
 import { modelFolder, tempFolder, writeFiles } from '../../support/files.js'
@@ -56,3 +57,26 @@ export const showInputs = `
 
   def handle(data, context):
       return data and [show(row) for row in data]`
+
+const info = 'tiny-1.0.dist-info'
+const wheel = zipOf({
+  'tiny.py': 'word = "installed"',
+  [`${info}/METADATA`]: 'Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n',
+  [`${info}/WHEEL`]: 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n',
+  [`${info}/RECORD`]: '',
+})
+
+/** A model that by default needs the wheel beside it. It says whether that went into its interpreter's prefix. */
+export function withRequirements(
+  name,
+  { requirements = '--no-index\n./tiny-1.0-py3-none-any.whl', yaml } = {},
+) {
+  const python = `import sys, tiny\ndef handle(data, context): return [[tiny.word, tiny.__file__.startswith(sys.prefix)]]`
+  const files = modelFolder(name, {
+    python,
+    yaml,
+    files: { 'r.txt': requirements, 'tiny-1.0-py3-none-any.whl': wheel },
+  })
+  files[`${name}/MAR-INF/MANIFEST.json`].model.requirementsFile = 'r.txt'
+  return files
+}
