@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util'
 // Long texts and long lists, on every route that can carry them to a built-in text handler.
 import t from 'tap'
 import { form } from '../../handlers/support/serve-models.js'
@@ -192,13 +191,14 @@ t.test("prompt_name picks one of the model's prompts", async (t) => {
 t.test('a list within maxTexts is answered, though it is over max_response_size', async (t) => {
   const texts = Array.from({ length: 1000 }, (_, at) => 'good '.repeat(at % 20))
   const vectors = texts.map((text) => countsOf(`[CLS] ${text}[SEP]`))
-  // tap would take seconds to compare so many numbers.
-  const checkEqual = (actual, expected, name) => t.ok(isDeepStrictEqual(actual, expected), name)
-  checkEqual((await server.predict('embed', texts)).body, vectors)
-  checkEqual((await server.post('/invocations?model_name=embed', { inputs: texts })).body, vectors)
-  checkEqual((await server.run('whole', texts)).body, vectors)
+  t.strictSame((await server.predict('embed', texts)).body, vectors)
+  t.strictSame(
+    (await server.post('/invocations?model_name=embed', { inputs: texts })).body,
+    vectors,
+  )
+  t.strictSame((await server.run('whole', texts)).body, vectors)
   for (const name of ['embed', 'whole', 'fed'])
-    checkEqual(
+    t.strictSame(
       (await server.infer(name, asTensor(texts))).body.outputs[0].data,
       vectors.flat(),
       name,
@@ -207,7 +207,7 @@ t.test('a list within maxTexts is answered, though it is over max_response_size'
   const calls = async () =>
     metricValue(await server.scrape(), 'ortserve_requests_total', { model_name: 'embed' })
   const before = await calls()
-  checkEqual((await server.run('fed', texts)).body, vectors)
+  t.strictSame((await server.run('fed', texts)).body, vectors)
   t.equal((await calls()) - before, 1000, 'a node takes it text by text, so others get a turn')
   t.match((await server.run('fed', [...texts, ...texts])).body, {
     code: 400,
