@@ -1,4 +1,5 @@
 // Every npm script. It runs before anything is installed or built, so it is plain JavaScript.
+import { getPriority, setPriority } from 'node:os'
 import { pathToFileURL } from 'node:url'
 import { build, cliPath } from './setup/build.js'
 import { consoleFolder } from './setup/bundle-console.js'
@@ -15,8 +16,7 @@ const tasks = {
   start: afterBuild(serve),
   test: afterBuild((args) => runOfflineSuite('test', args)),
   'test:long': afterBuild((args) => runOfflineSuite('test/long', ['--timeout=900', ...args])),
-  // The first run downloads programs and models.
-  'test:interop': afterBuild((args) => runSuite('test/interop', ['--timeout=900', ...args])),
+  'test:interop': afterBuild(runInteropSuite),
   // One at a time, since it measures speed.
   'test:gpu': afterBuild((args) =>
     runSuite('test/gpu', ['--timeout=900', '--jobs=1', '--reporter=tap', ...args]),
@@ -79,6 +79,16 @@ function runOfflineSuite(folder, args) {
   // Node would parse these certificates in each of the several hundred processes that tests start.
   delete process.env.NODE_EXTRA_CA_CERTS
   return runSuite(folder, args)
+}
+
+/**
+ * The first run downloads programs and models.
+ * @param {string[]} args
+ */
+function runInteropSuite(args) {
+  // A server exports and quantizes at this priority. At a higher one, the other files would starve it.
+  setPriority(Math.max(getPriority(), 10))
+  return runSuite('test/interop', ['--timeout=900', ...args])
 }
 
 process.env.ORT_DISABLE_TELEMETRY = '1'

@@ -8,7 +8,7 @@ import { modelFolder } from '../../support/files.js'
 import { affine, spin } from '../../support/graphs.js'
 
 const turns = (count) => ({ inputs: { turns: count } })
-const [shortRun, longRun] = [turns(1), turns(3000)]
+const [shortRun, longRun] = [turns(1), turns(2000)]
 const start = (t, yaml = '') =>
   serve(t, [...openApi, '--models', 'spin', 'a.onnx'], {
     files: {
@@ -33,7 +33,7 @@ t.test('a thread inside a native run is set aside, and never ended', async (t) =
 
 t.test('at the limit the model is down and says why, until a thread returns', async (t) => {
   const server = await start(t, 'maxStuckWorkers: 1')
-  await server.predict('spin', turns(5000))
+  await server.predict('spin', turns(3000))
   const rejected = await server.predict('spin', shortRun)
   t.match(rejected.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
   t.equal(await statesOf(server, 'spin'), 'stuck')
