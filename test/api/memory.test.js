@@ -41,7 +41,7 @@ const clients = new MemoryClients(server.inference, server.grpcInference)
 const large = Buffer.alloc(5.1e6, 'x')
 const lengthOf = ({ length }) => `content-length: ${length}`
 const times = (count, make) => Array.from({ length: count }, make)
-const refusal = { code: 503, detail: /request_memory_budget/ }
+const rejection = { code: 503, detail: /request_memory_budget/ }
 const [resourceExhausted, unavailable] = [8, 14]
 
 async function held() {
@@ -63,9 +63,9 @@ t.afterEach(async () => {
 })
 
 t.test("the limits follow the container's, and the sizes that the operator allows", async (t) => {
-  const usual = { maxMessageBytes: 6553500, queueBytes: 0 }
+  const defaults = { maxMessageBytes: 6553500, queueBytes: 0 }
   const limitsOf = (totalMiB, more) => {
-    const budget = new MemoryBudget({ ...usual, totalBytes: totalMiB * mebibyte, ...more })
+    const budget = new MemoryBudget({ ...defaults, totalBytes: totalMiB * mebibyte, ...more })
     return [budget.modelLimitBytes / mebibyte, budget.requests.limitBytes / mebibyte]
   }
   t.strictSame(limitsOf(500), [400, 50])
@@ -134,7 +134,7 @@ t.test('an upload waits for room as long as others are let in', async (t) => {
   const heard = []
   const uploads = times(4, () => memory.open())
   for (const [at, upload] of uploads.entries())
-    memory.awaitRoom(upload, 40e6, (refusal) => heard.push(refusal?.code ?? at))
+    memory.awaitRoom(upload, 40e6, (rejection) => heard.push(rejection?.code ?? at))
   for (const upload of uploads.slice(0, 2)) {
     await clock.advance(1500)
     upload.close()
@@ -177,9 +177,9 @@ t.test('the largest request and response that are allowed pass on both protocols
 })
 
 t.test('more uploads than fit are slowed, and all are served', async (t) => {
-  const answers = await Promise.all(times(12, () => server.predict('size', large)))
+  const responses = await Promise.all(times(12, () => server.predict('size', large)))
   t.strictSame(
-    answers.map(({ body }) => body),
+    responses.map(({ body }) => body),
     times(12, () => ({ size: large.length })),
   )
   const body = { instances: [{ b64: Buffer.alloc(2e6).toString('base64') }] }
@@ -212,7 +212,7 @@ t.test('a body that would take too much once parsed gets 413 unparsed', async (t
     t.equal(await grpcStatusOf(clients.call('', path).end(framed(message))), resourceExhausted)
 })
 
-t.test('a client that asks to close can finish its upload, and read the refusal', async (t) => {
+t.test('a client that asks to close can finish its upload, and read the rejection', async (t) => {
   const body = Buffer.alloc(maxBytes + 1)
   const socket = await clients.post(
     '/predictions/size',
@@ -259,11 +259,11 @@ t.test('bodies that wait for a worker count, inflated or not, on every route', a
       body: { instances: Array(200_000).fill(1) },
     }),
   ]) {
-    t.match(body, refusal)
+    t.match(body, rejection)
     t.equal(headers.get('retry-after'), '1')
   }
-  t.match((await server.predict('large', '6000000')).body, refusal)
-  t.match((await server.run('counted', { items: 6, size: 1e6 })).body, refusal)
+  t.match((await server.predict('large', '6000000')).body, rejection)
+  t.match((await server.run('counted', { items: 6, size: 1e6 })).body, rejection)
   t.equal((await grpc.Predictions(requestFor('size', large))).code, 'UNAVAILABLE')
   const compressed = clients.call('Predictions', { 'grpc-encoding': 'gzip' })
   t.equal(await grpcStatusOf(compressed.end(grpcRequest('size', large, gzipSync))), unavailable)
@@ -321,7 +321,7 @@ t.test('a client that waits for a job keeps no body', async (t) => {
   )
 })
 
-t.test('a job waits for room, and keeps an answer for which there was none', async (t) => {
+t.test('a job waits for room, and keeps a response for which there was none', async (t) => {
   shutGate()
   const { id } = (await server.predict('large', '6000000', asJob)).body
   await until(async () => (await jobStatus(server, id)).status === 'succeeded')
@@ -334,7 +334,7 @@ t.test('a job waits for room, and keeps an answer for which there was none', asy
   // Four requests, and the job that has been let start but has no body yet.
   await until(async () => (await held()).all === 4 * large.length + 5 * 8192)
   t.equal((await jobStatus(server, next)).status, 'queued')
-  t.match((await jobResult(server, id)).body, refusal)
+  t.match((await jobResult(server, id)).body, rejection)
   openGate(server, 'held')
   await Promise.all(plain)
   t.equal((await jobResult(server, next)).text, 'done')

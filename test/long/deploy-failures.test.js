@@ -6,7 +6,7 @@ import { openApi } from '../support/control.js'
 import { answering, deploy, stageOf, submit, untilOver } from '../support/deploying.js'
 import { modelFolder, writeFiles } from '../support/files.js'
 import { affine, division, fatalDivision } from '../support/graphs.js'
-import { answer, thenServe, webHost } from '../support/web-host.js'
+import { respondWith, thenServe, webHost } from '../support/web-host.js'
 
 const row = { inputs: { x: [[1, 2, 3, 4]] } }
 const quick = { name: 'm', source: 'affine.onnx', samples: [row], profile: false }
@@ -134,7 +134,7 @@ t.test(
   "a transient error is tried again, and neither a signed URL nor a handler's setting is shown",
   async (t) => {
     const host = await webHost(t, {
-      '/m.onnx': thenServe(Array(6).fill(answer(503, { 'retry-after': '0' })), affine()),
+      '/m.onnx': thenServe(Array(6).fill(respondWith(503, { 'retry-after': '0' })), affine()),
     })
     const server = await serve(t, openApi)
     const spec = {

@@ -7,7 +7,7 @@ import { bytesOf } from './archives.js'
  * A loopback server. `routes` maps a path to its content or to a request listener, and may change
  * while it runs; `fallback` answers the rest.
  */
-export async function webHost(t, routes = {}, fallback = answer(404)) {
+export async function webHost(t, routes = {}, fallback = respondWith(404)) {
   const requests = []
   const server = createServer((request, response) => {
     const url = new URL(request.url, `http://${request.headers.host}`)
@@ -23,7 +23,7 @@ export async function webHost(t, routes = {}, fallback = answer(404)) {
   return { url: `http://127.0.0.1:${server.address().port}`, server, routes, requests, close }
 }
 
-export function answer(status, headers) {
+export function respondWith(status, headers) {
   return (_, response) => response.writeHead(status, headers).end()
 }
 
@@ -87,10 +87,11 @@ export async function hubHost(t, repos) {
       /^(?:\/api\/models)?\/([^/]+(?:\/[^/]+)?)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/
     const [, name, action, revision, path] = form.exec(url.pathname).map(decodeURIComponent)
     const moved = Object.keys(repos).find((it) => repos[it].earlierName === name)
-    if (moved) return answer(307, { location: request.url.replace(name, moved) })(request, response)
+    if (moved)
+      return respondWith(307, { location: request.url.replace(name, moved) })(request, response)
     const repo = repos[name]
     const revisions = repo ? [commitOf(name), ...(repo.revisions ?? ['main'])] : []
-    if (!revisions.includes(revision)) return answer(404)(request, response)
+    if (!revisions.includes(revision)) return respondWith(404)(request, response)
     if (action === 'tree') return listFiles(repo, url, response)
     if (action === 'revision') {
       return response.end(
@@ -99,7 +100,10 @@ export async function hubHost(t, repos) {
     }
     if (!isLarge(path)) return response.end(bytesOf(repo.files[path]))
     if (typeof cdn.routes[`/${path}`] !== 'function') cdn.routes[`/${path}`] = repo.files[path]
-    return answer(302, { location: `${cdn.url}/${path}?signature=cdn-secret` })(request, response)
+    return respondWith(302, { location: `${cdn.url}/${path}?signature=cdn-secret` })(
+      request,
+      response,
+    )
   })
   const downloads = () =>
     hub.requests.flatMap(({ path }) => path.split(/\/resolve\/\w+\//)[1] ?? [])

@@ -6,7 +6,7 @@ import { parseHubReference } from '../../../dist/src/artifacts/sources/hub/hub-s
 import { readTree, under } from '../../support/archives.js'
 import { projectRoot, tempFolder } from '../../support/files.js'
 import { doubler, doublerData, failureOf, setUp } from '../../support/sources.js'
-import { answer, hubHost } from '../../support/web-host.js'
+import { hubHost, respondWith } from '../../support/web-host.js'
 
 const pooling = {
   '1_Pooling/config.json': { pooling_mode_cls_token: true },
@@ -112,7 +112,7 @@ t.test('follows a revision as it moves, and serves from the cache without the hu
   t.strictSame(hub.requests, [])
 
   for (const status of [401, 429]) {
-    hub.routes['/api/models/org/tiny/revision/main'] = answer(status, { 'retry-after': '60' })
+    hub.routes['/api/models/org/tiny/revision/main'] = respondWith(status, { 'retry-after': '60' })
     t.equal((await open('hf://org/tiny')).directory, directory, `at once, after a ${status}`)
   }
   t.strictSame(waits, [])
@@ -226,7 +226,7 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   t.ok(namesIn(untagged.directory).includes('modules.json'), 'whatever its task')
 
   const basePath = '/api/models/org/base/revision/main'
-  hub.routes[basePath] = answer(403)
+  hub.routes[basePath] = respondWith(403)
   t.equal(await refusedBaseOf('gated'), 'org/base')
   delete hub.routes[basePath]
   t.equal(await refusedBaseOf('gated'), undefined, 'a rejection is not kept once it is lifted')
@@ -235,7 +235,7 @@ t.test("a conversion takes its base model's pooling", async (t) => {
   await open('hf://org/converted')
   t.ok(namesIn(directory).includes('modules.json'), 'also after its folder was deleted')
 
-  hub.routes[basePath] = answer(400)
+  hub.routes[basePath] = respondWith(400)
   await t.resolves(open('hf://org/converted'), 'the base is not asked again')
 })
 
@@ -253,7 +253,7 @@ t.test('sends the token to the hub alone, and explains rejections', async (t) =>
     [404, { open }, 'MODEL_NOT_FOUND', /Check the name and the revision/],
     [200, { open }, 'DOWNLOAD_FAILED', /Check HF_ENDPOINT/],
   ]) {
-    hub.routes['/api/models/org/closed/revision/main'] = answer(status)
+    hub.routes['/api/models/org/closed/revision/main'] = respondWith(status)
     const failure = await failureOf(server.open('hf://org/closed'))
     t.match(failure, { code, detail })
     logs.push(failure)

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs'
 import t from 'tap'
 import { zipOf } from '../../support/archives.js'
 import { archiveFiles, doubler, failureOf, setUp, useAws } from '../../support/sources.js'
-import { answer, hubHost, inRanges, thenServe, webHost } from '../../support/web-host.js'
+import { hubHost, inRanges, respondWith, thenServe, webHost } from '../../support/web-host.js'
 
 const onnx = Buffer.from(doubler())
 const changed = Buffer.from(doubler().map((byte) => (byte === 0x78 ? 0x7a : byte)))
@@ -43,20 +43,20 @@ for (const kind of Object.keys(kinds)) {
   t.test(`${kind}: waits as the server says, or else longer each time`, async (t) => {
     const date = 'Wed, 21 Oct 2015 07:28:00 GMT'
     const rejections = [
-      answer(429, { 'retry-after': '6' }),
-      answer(429, { ratelimit: '"resolvers";r=0;t=55', 'retry-after': '1' }),
-      answer(503, { date, 'retry-after': date.replace(':00 ', ':30 ') }),
-      answer(429, { ratelimit: '"api";r=9;t=55' }),
+      respondWith(429, { 'retry-after': '6' }),
+      respondWith(429, { ratelimit: '"resolvers";r=0;t=55', 'retry-after': '1' }),
+      respondWith(503, { date, 'retry-after': date.replace(':00 ', ':30 ') }),
+      respondWith(429, { ratelimit: '"api";r=9;t=55' }),
     ]
     const told = await prepare(t, kind, thenServe(rejections, onnx))
     t.strictSame(await told.fetch(), onnx)
     t.strictSame(told.waits, [7000, 56_000, 31_000, 8000])
 
-    const busy = await prepare(t, kind, answer(503))
+    const busy = await prepare(t, kind, respondWith(503))
     t.match((await failureOf(busy.fetch())).detail, '503')
     t.strictSame(busy.waits, [1000, 2000, 4000, 8000, 8000])
 
-    const closed = await prepare(t, kind, answer(429, { 'retry-after': '86400' }))
+    const closed = await prepare(t, kind, respondWith(429, { 'retry-after': '86400' }))
     t.match((await failureOf(closed.fetch())).detail, /a wait of 86401 s/)
   })
 
@@ -72,8 +72,8 @@ for (const kind of Object.keys(kinds)) {
   })
 
   t.test(`${kind}: starts anew if the rest is not to be had`, async (t) => {
-    const misplaced = answer(206, { ...v1, 'content-range': `bytes 9-19/${onnx.length}` })
-    for (const second of [[], [answer(416)], [misplaced]]) {
+    const misplaced = respondWith(206, { ...v1, 'content-range': `bytes 9-19/${onnx.length}` })
+    for (const second of [[], [respondWith(416)], [misplaced]]) {
       const listener = thenServe([inRanges(onnx, v1, 40), ...second], onnx)
       t.strictSame(await (await prepare(t, kind, listener)).fetch(), onnx)
     }
@@ -100,9 +100,9 @@ t.test("waits out the limit of the hub's API, and of S3's", async (t) => {
   const path = '/api/models/org/m/revision/main'
   hub.routes[path] = (request, response) => {
     delete hub.routes[path]
-    answer(429, { 'retry-after': '6' })(request, response)
+    respondWith(429, { 'retry-after': '6' })(request, response)
   }
-  const bucket = await webHost(t, {}, thenServe([answer(503), inRanges(onnx)], onnx))
+  const bucket = await webHost(t, {}, thenServe([respondWith(503), inRanges(onnx)], onnx))
   useAws(t, { AWS_ENDPOINT_URL: bucket.url, AWS_MAX_ATTEMPTS: '1' })
   const { open, waits } = setUp(t, {}, { env: { HF_ENDPOINT: hub.url } })
   for (const url of ['hf://org/m', 's3://models/m.onnx']) await open(url, { hasHandler: true })
@@ -124,7 +124,7 @@ t.test('an archive resumes with no ETag, and outlasts a restart of its server', 
 })
 
 t.test('a cancel ends a wait', async (t) => {
-  const host = await webHost(t, {}, answer(429, { 'retry-after': '300' }))
+  const host = await webHost(t, {}, respondWith(429, { 'retry-after': '300' }))
   const stop = new AbortController()
   const after = () => {
     stop.abort()

@@ -3,7 +3,7 @@ import { zipOf } from '../../support/archives.js'
 import { runCli, serve, set } from '../../support/cli.js'
 import { tempFolder } from '../../support/files.js'
 import { archiveFiles, doubler, failureOf, setUp } from '../../support/sources.js'
-import { answer, cutShort, hubHost, thenServe, webHost } from '../../support/web-host.js'
+import { cutShort, hubHost, respondWith, thenServe, webHost } from '../../support/web-host.js'
 
 const mar = zipOf(archiveFiles())
 const withPassword = (url) => url.replace('//', '//me:secret@')
@@ -18,8 +18,8 @@ t.test('no secret in a URL reaches the log or a response', async (t) => {
     '/bare.onnx': doubler(),
     '/lost.onnx': doubler('lost.bin'),
     '/page.mar': '<html>',
-    '/short.mar': thenServe([cutShort(mar), answer(410)]),
-    '/away.mar': answer(302, { location: signed(other, 'm.mar') }),
+    '/short.mar': thenServe([cutShort(mar), respondWith(410)]),
+    '/away.mar': respondWith(302, { location: signed(other, 'm.mar') }),
   })
   host.routes['/good.war'] = zipOf({ 'workflow.yaml': spec('bare.onnx') })
   host.routes['/bad.war'] = zipOf({ 'workflow.yaml': spec('absent.mar') })
@@ -66,7 +66,7 @@ t.test("the hub's CDN needs no place in allowed_urls, and never gets the token",
   const hub = await hubHost(t, repos)
   const env = { HF_ENDPOINT: hub.url, HF_TOKEN: 'hf_secret' }
   const { register, logs } = setUp(t, {}, { env, allowedUrls: [/^hf:\/\/org\/.*$/] })
-  hub.cdn.routes['/model.onnx'] = answer(503)
+  hub.cdn.routes['/model.onnx'] = respondWith(503)
   const failure = await failureOf(register('hf://org/m', { hasHandler: true }))
   t.match(failure.detail, /503/)
   t.notMatch(JSON.stringify([failure, logs]), 'secret')
@@ -80,7 +80,7 @@ t.test("the hub's CDN needs no place in allowed_urls, and never gets the token",
 
 t.test("a proxy's password goes to the proxy alone", async (t) => {
   const host = await webHost(t, { '/m.mar': mar })
-  const proxy = await webHost(t, {}, answer(407))
+  const proxy = await webHost(t, {}, respondWith(407))
   proxy.server.on('connect', (_, socket) => socket.end('HTTP/1.1 407 No\r\n\r\n'))
   const through = withPassword(proxy.url)
   const said = []

@@ -7,7 +7,7 @@ import { openApi } from '../../support/control.js'
 import { tempFolder } from '../../support/files.js'
 import { affine } from '../../support/graphs.js'
 import { failureOf, setUp, useAws } from '../../support/sources.js'
-import { answer, inRanges, webHost } from '../../support/web-host.js'
+import { inRanges, respondWith, webHost } from '../../support/web-host.js'
 
 const env = {
   AWS_ACCESS_KEY_ID: 'id',
@@ -49,7 +49,7 @@ function isSigned({ url, headers }) {
 t.test('s3_sse_kms signs a download, for our own endpoint only', async (t) => {
   const elsewhere = await webHost(t, { '/m.onnx': affine() })
   const bucket = await webHost(t, {
-    '/my models/m.onnx': answer(307, { location: `${elsewhere.url}/m.onnx` }),
+    '/my models/m.onnx': respondWith(307, { location: `${elsewhere.url}/m.onnx` }),
     '/w.war': zipOf({ 'workflow.yaml': 'dag: {a: []}', 'handler.mjs': 'export const a = () => 1' }),
   })
   const server = await serve(t, openApi, { env: { ...env, AWS_ENDPOINT_URL: bucket.url } })
@@ -134,7 +134,11 @@ t.test(
 
 t.test('s3:// goes through the proxy, and follows no redirect to another host', async (t) => {
   const elsewhere = await webHost(t)
-  const bucket = await webHost(t, {}, answer(307, { location: `${elsewhere.url}/models/m.onnx` }))
+  const bucket = await webHost(
+    t,
+    {},
+    respondWith(307, { location: `${elsewhere.url}/models/m.onnx` }),
+  )
   const proxy = await webHost(t, {}, inRanges(Buffer.from(affine())))
   const open = (variables) => {
     useAws(t, { AWS_ENDPOINT_URL: bucket.url, HTTP_PROXY: proxy.url, ...variables })

@@ -5,7 +5,7 @@ import t from 'tap'
 import { redactUrl } from '../../../dist/src/base/formats/messages.js'
 import { tarGzOf, zipOf } from '../../support/archives.js'
 import { archiveFiles, doubler, doublerData, failureOf, setUp } from '../../support/sources.js'
-import { answer, cutShort, thenServe, webHost } from '../../support/web-host.js'
+import { cutShort, respondWith, thenServe, webHost } from '../../support/web-host.js'
 
 const mar = zipOf(archiveFiles())
 
@@ -52,8 +52,8 @@ t.test('a failure leaves nothing in the store or in scratch', async (t) => {
     '/bad-manifest.mar': zipOf({ 'MAR-INF/MANIFEST.json': {} }),
     '/page.mar': '<!doctype html>',
     '/short.mar': cutShort(mar),
-    '/loop.mar': answer(302, { location: '/loop.mar' }),
-    '/local.mar': answer(302, { location: 'file:///m.mar' }),
+    '/loop.mar': respondWith(302, { location: '/loop.mar' }),
+    '/local.mar': respondWith(302, { location: 'file:///m.mar' }),
     '/huge.mar': (_, response) => response.writeHead(200, { 'content-length': 2 ** 40 }).write('x'),
   })
   const { register, stored, scratchFolders } = setUp(t)
@@ -105,8 +105,8 @@ t.test('fetches the data files beside an ONNX file', async (t) => {
 t.test('checks allowed_urls at every hop', async (t) => {
   const other = await webHost(t, { '/m.mar': mar })
   const host = await webHost(t, {
-    '/away.mar': answer(307, { location: `${other.url}/m.mar` }),
-    '/near.mar': answer(301, { location: 'm.mar' }),
+    '/away.mar': respondWith(307, { location: `${other.url}/m.mar` }),
+    '/near.mar': respondWith(301, { location: 'm.mar' }),
     '/m.mar': mar,
   })
   const { register } = setUp(t, {}, { allowedUrls: [new RegExp(`^${host.url}[/@].*$`, 'i')] })
@@ -123,8 +123,10 @@ t.test('checks allowed_urls at every hop', async (t) => {
 })
 
 t.test('retries transient errors, and keeps secrets to their own host', async (t) => {
-  const cdn = await webHost(t, { '/m.mar': thenServe([answer(503), cutShort(mar)], mar) })
-  const host = await webHost(t, { '/m.mar': answer(302, { location: `${cdn.url}/m.mar?secret` }) })
+  const cdn = await webHost(t, { '/m.mar': thenServe([respondWith(503), cutShort(mar)], mar) })
+  const host = await webHost(t, {
+    '/m.mar': respondWith(302, { location: `${cdn.url}/m.mar?secret` }),
+  })
   const { open, logs, progress } = setUp(t)
   const withSecrets = (name) => `${host.url.replace('//', '//me:secret%21@')}/${name}?key=secret`
   t.equal((await open(withSecrets('m.mar'))).name, 'doubler')
