@@ -149,3 +149,15 @@ t.test('each link leads to a file and a heading, and the README to each page', a
     [],
   )
 })
+
+t.test('each path that a page names exists, from the root or from src/', async (t) => {
+  const pathPattern =
+    /(?<=`)(?:(?:src|test|handlers|scripts|deploy)\/[\w./-]*|[\w/-]+\/[\w-]+\.ts)(?=`)/g
+  const exists = (path) => ['.', 'src'].some((base) => existsSync(join(projectRoot, base, path)))
+  const named = ['bench/README.md', ...pages].flatMap((page) => read(page).match(pathPattern) ?? [])
+  t.ok(named.includes('src/services.ts'))
+  t.strictSame(
+    named.filter((path) => !path.includes('NAME') && !exists(path)),
+    [],
+  )
+})
