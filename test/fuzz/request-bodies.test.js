@@ -1,9 +1,9 @@
+import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
-import tensorHandler from '../../dist/handlers/tensor/handler.js'
-import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import { imagesIn, listToTensor } from '../../dist/handlers/shared/image/request.js'
 import { readRequest, requestSchema } from '../../dist/handlers/shared/text/request.js'
+import tensorHandler from '../../dist/handlers/tensor/handler.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
 import { elementCount } from '../../dist/src/base/core/numbers.js'
 import { checkNesting, maxJsonDepth, parseRequestJson } from '../../dist/src/base/formats/body.js'
@@ -12,6 +12,7 @@ import { parseMultipart } from '../../dist/src/base/formats/multipart.js'
 import { decodeRequest } from '../../dist/src/runtime/node/request.js'
 import { checkInputs } from '../../dist/src/runtime/node/tensors.js'
 import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
+import { scaled } from '../support/search.js'
 import { damaged, holds, jsonPieces, unlessRefused } from './request-support.js'
 
 const passagesIn = (request, limits) =>
@@ -109,7 +110,7 @@ t.test('any body gives tensors of the right size, or a 400', async (t) => {
     strictEqual(tensors.x.data.length, elementCount(tensors.x.dims))
     accepted++
   })
-  t.ok(accepted > 50, 'some get through')
+  t.ok(accepted > scaled(10), 'some get through')
 })
 
 t.test('any body gives texts, or a 400', (t) =>

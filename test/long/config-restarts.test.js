@@ -1,9 +1,12 @@
-// Restarts after the API has changed what the config names.
+// Restarts after the API has changed what the config names, or could not save a change.
+
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { flow, pair, start, version } from '../storage/support.js'
-import { writeFiles } from '../support/files.js'
+import { call, serve } from '../support/cli.js'
+import { tempFolder, writeFiles } from '../support/files.js'
+import { affine } from '../support/graphs.js'
 
 t.test('changes to what the config names last, until the config is edited', async (t) => {
   const files = {
@@ -100,4 +103,57 @@ t.test('"all" brings back nothing that the API has removed or replaced', async (
   t.hasStrict(await next.describe('m'), { modelVersion: '3.0', batchSize: 9 })
   t.strictSame([await next.says('r'), await next.says('n')], ['fixed', 'new'])
   t.strictSame(await next.versions('killer'), [])
+})
+
+t.test("Triton's and SageMaker's loads last too", async (t) => {
+  const files = { ...version('r', 'r', '1.0', 'before'), ...pair('m') }
+  const args = [
+    '--models',
+    'r,m1',
+    '--set',
+    'sagemaker=true',
+    '--set',
+    'sagemaker_multi_model=true',
+  ]
+  const first = await start(t, args, { files })
+  const post = (path, body) => call(first.inference + path, { method: 'POST', body })
+  writeFiles(first.cwd, version('r', 'r', '2.0', 'after'))
+  const replies = [
+    await post('/v2/repository/models/r/load'),
+    await post('/v2/repository/models/m/unload'),
+    await post('/models', { model_name: 's', url: join(first.cwd, 'store/m2') }),
+  ]
+  t.strictSame(
+    replies.map(({ status }) => status),
+    [200, 200, 200],
+  )
+  const next = await first.restart()
+  t.strictSame(
+    [await next.says('r'), await next.versions('m'), await next.says('s')],
+    ['after', [], 'v2'],
+  )
+})
+
+t.test('a change that could not be kept is rejected', async (t) => {
+  const files = { ...pair('m'), 'a.onnx': affine() }
+  const cwd = tempFolder(t, files)
+  const one = await serve(t, ['store/m1'], { cwd })
+  const other = await serve(t, ['store/m1'], { cwd })
+  t.equal((await one.manage('PUT', '/models/m?batch_size=2')).status, 200)
+  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
+    code: 409,
+    message: /^Another server/,
+  })
+  await one.stop()
+  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
+    code: 409,
+    message: /has saved its state/,
+  })
+  t.not((await other.describe('m')).batchSize, 3)
+
+  const unwritable = await serve(t, ['a.onnx', '--set', 'state_dir=a.onnx/state'], { cwd })
+  t.match((await unwritable.manage('PUT', '/models/a?min_worker=2')).body, {
+    code: 403,
+    detail: /--ncs/,
+  })
 })

@@ -1,11 +1,13 @@
-// Restarts with versions that load slowly, fail to load or kill the server.
+// Restarts with versions that load slowly, hang, fail to load or kill the server.
+
 import { readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { pair, start, version } from '../storage/support.js'
+import { flow, pair, start, version } from '../storage/support.js'
 import { bytesOf, zipOf } from '../support/archives.js'
 import { openGate, until } from '../support/control.js'
 import { writeFiles } from '../support/files.js'
+import { affine } from '../support/graphs.js'
 import { webHost } from '../support/web-host.js'
 import { asJob, jobResult, workflowFolder } from '../support/workflows.js'
 
@@ -96,4 +98,26 @@ t.test('what ends the server as it loads does not end the next start', async (t)
   const last = await start(t, [], { cwd: server.cwd })
   t.ok(await last.logged(/Did not restore model m 1.0/))
   t.strictSame(await last.versions('idle'), ['1.0'])
+})
+
+t.test('what hangs at a start keeps no port shut, and can be unregistered', async (t) => {
+  const host = await webHost(t, { '/a.onnx': affine() })
+  const files = { ...pair('m', { initialize: 'gate' }), ...flow('store/w', '') }
+  const first = await start(t, [], { files })
+  await first.calls(`POST /models?url=${host.url}/a.onnx`, 'POST /workflows?url=w')
+  host.routes['/a.onnx'] = () => {}
+  rmSync(join(first.cwd, 'store/w'), { recursive: true })
+
+  const next = await first.restart(['--models', 'm1,m2'], { until: /^Listening/ })
+  t.equal(await next.says('m'), 'v1')
+  const unloaded = { code: 503, message: /is registered, but not loaded$/ }
+  t.match((await next.predict('a', 'x')).body, unloaded)
+  t.match((await next.manage('GET', '/models/a/all')).body, unloaded)
+  t.match((await next.run('w', 'x')).body, unloaded)
+  await next.calls('DELETE /models/a', 'DELETE /workflows/w', 'DELETE /models/m/2.0')
+  await next.logged(/^Ready/)
+  t.strictSame(
+    [await next.says('m'), (await next.predict('a', 'x')).status, (await next.run('w')).status],
+    ['v1', 404, 404],
+  )
 })

@@ -1,4 +1,5 @@
-// Rollouts between handlers, which may have effects, and of requests that are lists.
+// Rollbacks, and rollouts between handlers, which may have effects, and of requests that are lists.
+
 import { readFileSync } from 'node:fs'
 import t from 'tap'
 import { effects, lenient, serveLive } from '../control/deploy/rollout-support.js'
@@ -6,7 +7,7 @@ import { barePython } from '../runtime/python/support.js'
 import { call, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 
-const models = ['listed=one.onnx', 'own=live', 'steady=live', 'python=py-live']
+const models = ['kept=one.onnx', 'listed=one.onnx', 'own=live', 'steady=live', 'python=py-live']
 const { server, rollOut } = await serveLive(t, models, '--set', `python=${barePython(t)}`)
 
 const text = { headers: { 'content-type': 'text/plain' } }
@@ -22,6 +23,29 @@ function numbered(name, prefix) {
     },
   }
 }
+
+t.test(
+  'a broken, a slow and a hung version are rolled back with no error for a client',
+  async (t) => {
+    const tensor = { name: 'x', shape: [1, 4], datatype: 'FP32', data: [1, 2, 3, 4] }
+    const body = { inputs: [tensor], parameters: { binary_data_output: true } }
+    const inBinary = () =>
+      call(`${server.inference}/v2/models/kept/infer`, { method: 'POST', body })
+    const cases = [
+      ['nan.onnx', { ...lenient, shadow: false }, /^Canary 25%: It failed .* holds NaN/, inBinary],
+      ['broken', lenient, /^Canary 25%: It failed .* no such column/],
+      ['slow', { requests: 5, canary: [30], maxP90Ms: 200 }, /^Canary 30%: .* took over/],
+      ['slow', { requests: 5, canary: [100] }, /^Canary 100%: .* took over/],
+      ['hung', { canary: [50], maxSeconds: 1, maxP90Ms: 200 }, /^Canary 50%: 4 of its 4 /],
+    ]
+    for (const [source, rollout, error, send] of cases) {
+      const { report, seen } = await rollOut('kept', source, rollout, send)
+      t.match(report, { status: 'failed', error }, source)
+      t.strictSame(seen, source === 'slow' ? ['200 1.0', '200 2.0'] : ['200 1.0'])
+      t.equal((await server.manage('GET', '/models/kept/all')).body.length, 1)
+    }
+  },
+)
 
 t.test("between handlers of the user's, each request runs once", async (t) => {
   const cases = [

@@ -1,4 +1,5 @@
 // The rarer cases of a restart with jobs and registered models.
+
 import { once } from 'node:events'
 import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { createServer } from 'node:http'
@@ -130,4 +131,42 @@ t.test('--ncs writes no snapshot, and a damaged or newer one stops the start', a
     const cwd = tempFolder(t, { '.ortserve/snapshot.json': content })
     t.match(await runCli(['serve', ...openApi, ...anyPorts], { cwd }), { code: 1, stderr: cause })
   }
+})
+
+t.test('what the API registered comes back as it was left', async (t) => {
+  const server = await serve(t, openApi, { files })
+  const calls = [
+    ['POST', '/models?url=v1&initial_workers=1&batch_size=7'],
+    ['POST', '/models?url=v2'],
+    ['PUT', '/models/m/2.0?min_worker=2&max_worker=3&synchronous=true'],
+    ['PUT', '/models/m/2.0/set-default'],
+    ['POST', '/models?url=a.onnx'],
+    ['DELETE', '/models/a'],
+    ['POST', '/models?url=gated&model_name=broken&handler=tensor&initial_workers=1'],
+    ['POST', '/workflows?url=w&workflow_name=kept'],
+    ['PUT', '/models/kept__slow?min_worker=2&synchronous=true'],
+    ['POST', '/workflows?url=w'],
+    ['DELETE', '/workflows/w'],
+  ]
+  for (const call of calls) await server.manage(...call)
+
+  const next = await restart(t, server)
+  t.strictSame(await modelNames(next), ['m'])
+  t.match(await next.describe('m'), {
+    modelVersion: '2.0',
+    minWorkers: 2,
+    maxWorkers: 3,
+    loadedAtStartup: false,
+    workers: { length: 2 },
+  })
+  t.match(await next.describe('m/1.0'), { batchSize: 7 })
+  t.strictSame((await next.manage('GET', '/workflows')).body.workflows, [
+    { workflowName: 'kept', workflowUrl: 'w' },
+  ])
+  t.equal((await next.describe('kept__slow')).workers.length, 2)
+  t.ok(await next.logged(/Restored model m 2.0/))
+  t.strictSame(
+    next.logs.filter(({ level }) => level !== 'info'),
+    [],
+  )
 })

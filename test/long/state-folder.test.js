@@ -1,10 +1,19 @@
-// Starts on a state folder that is in use or damaged.
-import { readdirSync, readFileSync, truncateSync, writeFileSync } from 'node:fs'
+// A state folder that is in use, left by a killed server, damaged or full.
+
+import {
+  existsSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { files } from '../storage/folder-support.js'
+import { files, serveWithDiskLimit } from '../storage/folder-support.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
-import { openApi } from '../support/control.js'
+import { openApi, until } from '../support/control.js'
+import { tempFolder } from '../support/files.js'
 import { asJob, jobResult } from '../support/workflows.js'
 
 const failToStart = (cwd, ...args) => runCli(['serve', ...openApi, ...anyPorts, ...args], { cwd })
@@ -59,4 +68,54 @@ t.test('a damaged job store or snapshot is named, and left as it is', async (t) 
   }
   const next = await serve(t, openApi, { cwd: server.cwd })
   t.equal((await jobResult(next, id)).text.length, 200_000)
+})
+
+t.test('what a killed server left behind does not stop the next', async (t) => {
+  const cwd = tempFolder(t, { ...files, '.ortserve/unpacked/old-pod-1-abcdef/model-x/w': '' })
+  const ports = [...anyPorts, '--set', `inference_address=unix:${join(cwd, 'api.sock')}`]
+  await (await serve(t, openApi, { cwd, ports })).stop('SIGKILL')
+  t.strictSame(readdirSync(join(cwd, '.ortserve/unpacked')), [])
+  t.ok(existsSync(join(cwd, 'api.sock')))
+  await serve(t, openApi, { cwd, ports })
+  const rival = await runCli(['serve', 'a.onnx', ...ports], { cwd: tempFolder(t, files) })
+  t.match(rival.stderr, /Another program is using it/, 'but a live socket is left alone')
+})
+
+t.test('on a full disk a job is rejected, and those before it are whole', async (t) => {
+  const server = await serveWithDiskLimit(t)
+  await server.manage('POST', '/models?url=echo&initial_workers=1')
+  const { id } = (await server.predict('echo', 'early', asJob)).body
+  await jobResult(server, id)
+
+  server.limitFiles(statSync(join(server.cwd, '.ortserve/jobs/data.mdb')).size)
+  t.match((await server.predict('echo', Buffer.alloc(1e6), asJob)).body, {
+    code: 507,
+    message: /The job was not accepted/,
+  })
+  t.equal((await jobResult(server, id)).text, 'early')
+  t.equal((await server.predict('echo', 'plain')).text, 'plain')
+
+  const grow = async () => {
+    const { id } = (await server.predict('echo', 'grow', asJob)).body
+    await server.logged(
+      ({ jobId, msg }) => id.startsWith(jobId) && /Cannot save the job's response/.test(msg),
+    )
+    t.match((await server.predict('echo', 'x', asJob)).body, {
+      code: 507,
+      detail: /Earlier responses/,
+    })
+    return id
+  }
+  const untilAccepting = () =>
+    until(async () => (await server.predict('echo', 'x', asJob)).status === 202)
+  const tooLarge = await grow()
+  t.equal((await jobResult(server, tooLarge)).bytes.length, 1e6, 'it is served from memory')
+  await untilAccepting()
+  t.equal((await jobResult(server, tooLarge)).status, 404, 'and then makes room')
+
+  server.limitFiles('unlimited')
+  await untilAccepting()
+  const later = (await server.predict('echo', Buffer.alloc(1e6), asJob)).body
+  t.equal((await jobResult(server, later.id)).bytes.length, 1e6)
+  t.match(await server.stop(), { code: 0 })
 })

@@ -1,65 +1,13 @@
-// What was acknowledged is what runs after a kill.
+// How a restart finds its state.
+
 import { mkdirSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { afterShell, call, runCli, serve } from '../support/cli.js'
-import { tempFolder, writeFiles } from '../support/files.js'
+import { afterShell, runCli, serve } from '../support/cli.js'
+import { tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { asJob, jobResult } from '../support/workflows.js'
-import { open, pair, start, version } from './support.js'
-
-t.test("Triton's and SageMaker's loads last too", async (t) => {
-  const files = { ...version('r', 'r', '1.0', 'before'), ...pair('m') }
-  const args = [
-    '--models',
-    'r,m1',
-    '--set',
-    'sagemaker=true',
-    '--set',
-    'sagemaker_multi_model=true',
-  ]
-  const first = await start(t, args, { files })
-  const post = (path, body) => call(first.inference + path, { method: 'POST', body })
-  writeFiles(first.cwd, version('r', 'r', '2.0', 'after'))
-  const replies = [
-    await post('/v2/repository/models/r/load'),
-    await post('/v2/repository/models/m/unload'),
-    await post('/models', { model_name: 's', url: join(first.cwd, 'store/m2') }),
-  ]
-  t.strictSame(
-    replies.map(({ status }) => status),
-    [200, 200, 200],
-  )
-  const next = await first.restart()
-  t.strictSame(
-    [await next.says('r'), await next.versions('m'), await next.says('s')],
-    ['after', [], 'v2'],
-  )
-})
-
-t.test('a change that could not be kept is rejected', async (t) => {
-  const files = { ...pair('m'), 'a.onnx': affine() }
-  const cwd = tempFolder(t, files)
-  const one = await serve(t, ['store/m1'], { cwd })
-  const other = await serve(t, ['store/m1'], { cwd })
-  t.equal((await one.manage('PUT', '/models/m?batch_size=2')).status, 200)
-  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
-    code: 409,
-    message: /^Another server/,
-  })
-  await one.stop()
-  t.match((await other.manage('PUT', '/models/m?batch_size=3')).body, {
-    code: 409,
-    message: /has saved its state/,
-  })
-  t.not((await other.describe('m')).batchSize, 3)
-
-  const unwritable = await serve(t, ['a.onnx', '--set', 'state_dir=a.onnx/state'], { cwd })
-  t.match((await unwritable.manage('PUT', '/models/a?min_worker=2')).body, {
-    code: 403,
-    detail: /--ncs/,
-  })
-})
+import { open, pair } from './support.js'
 
 t.test('the same config finds the same state, from any folder', async (t) => {
   const root = tempFolder(t, { ...pair('m'), 'etc/a.properties': '', 'etc/b.properties': '' })

@@ -1,34 +1,9 @@
-// What a start does with loads that hang, and with what a kill cut short.
-import { rmSync } from 'node:fs'
-import { join } from 'node:path'
+// What a start does with what a kill cut short.
+
 import t from 'tap'
 import { openGate, until } from '../support/control.js'
-import { affine } from '../support/graphs.js'
-import { webHost } from '../support/web-host.js'
 import { asJob, jobResult } from '../support/workflows.js'
-import { flow, pair, start, version } from './support.js'
-
-t.test('what hangs at a start keeps no port shut, and can be unregistered', async (t) => {
-  const host = await webHost(t, { '/a.onnx': affine() })
-  const files = { ...pair('m', { initialize: 'gate' }), ...flow('store/w', '') }
-  const first = await start(t, [], { files })
-  await first.calls(`POST /models?url=${host.url}/a.onnx`, 'POST /workflows?url=w')
-  host.routes['/a.onnx'] = () => {}
-  rmSync(join(first.cwd, 'store/w'), { recursive: true })
-
-  const next = await first.restart(['--models', 'm1,m2'], { until: /^Listening/ })
-  t.equal(await next.says('m'), 'v1')
-  const unloaded = { code: 503, message: /is registered, but not loaded$/ }
-  t.match((await next.predict('a', 'x')).body, unloaded)
-  t.match((await next.manage('GET', '/models/a/all')).body, unloaded)
-  t.match((await next.run('w', 'x')).body, unloaded)
-  await next.calls('DELETE /models/a', 'DELETE /workflows/w', 'DELETE /models/m/2.0')
-  await next.logged(/^Ready/)
-  t.strictSame(
-    [await next.says('m'), (await next.predict('a', 'x')).status, (await next.run('w')).status],
-    ['v1', 404, 404],
-  )
-})
+import { pair, start, version } from './support.js'
 
 t.test('a version that was being unregistered finishes its job, and goes', async (t) => {
   const files = {

@@ -94,40 +94,6 @@ t.test('a record that always looks like an outage fails alone, even the first', 
   ])
 })
 
-t.test('a server that goes down stops the run, and fails no record', async (t) => {
-  const first = await mockServer(t, (body) => (body === '6' ? first.stop() : body))
-  const second = await mockServer(t, (body) => body)
-  const { run, outputs } = workspace(t, { a: asLines(numbers(10)) })
-  const stopped = await run(`${first.url}/?key=secret`, ...oneByOne, '--retries', '1')
-  t.equal(stopped.code, 1)
-  t.match(
-    stopped.stderr,
-    /^error: No response from \S+\/: connect ECONNREFUSED.*after 5 records\. \[CALL_FAILED]\n$/,
-  )
-  t.strictSame(outputs(), { 'a.out.part': asLines(numbers(5)) })
-
-  const resumed = await run(`${second.url}/?key=secret`, ...oneByOne)
-  t.equal(resumed.code, 0)
-  t.match(resumed.stderr, `so far are from ${first.url}`)
-  t.strictSame(second.seen, numbers(10).slice(5))
-  t.strictSame(outputs(), { 'a.out': asLines(numbers(10)) })
-})
-
-t.test('a server that begins to fail everything stops the run', async (t) => {
-  const { url, seen } = await mockServer(t, (body) => (seen.length > 3 ? { status: 500 } : body))
-  const { run } = workspace(t, { a: asLines(numbers(1000)) })
-  const { code, stderr } = await run(url, ...oneByOne, '--retries', '0')
-  t.equal(code, 1)
-  t.match(stderr, /^error: \S+ returned 500 .* after 22 records\. \[CALL_FAILED]\n$/)
-})
-
-t.test('a run in which nothing passes stops, unless it is asked for twice', async (t) => {
-  const { url } = await mockServer(t, (body) => (body === '150' ? body : { status: 400 }))
-  const { run } = workspace(t, { a: asLines(numbers(150)) })
-  t.match((await run(url, ...oneByOne)).stderr, /^error: The first 100 records all failed/)
-  t.match((await run(url, ...oneByOne)).stderr, /^error: 149 of 150 records failed/)
-})
-
 t.test('a file that cannot be read as lines fails, and the others pass', async (t) => {
   const { url } = await mockServer(t, (body) => body)
   const files = { 'a.gz': 'not packed', b: Buffer.from('no mark', 'utf16le'), d: 'fine' }

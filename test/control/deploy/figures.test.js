@@ -18,6 +18,7 @@ import { ResponseLog } from '../../../dist/src/serving/traffic/response-log.js'
 import { drawVersion } from '../../../dist/src/serving/traffic/router.js'
 import { FakeClock } from '../../support/clock.js'
 import { seeded } from '../../support/deploying.js'
+import { contest } from './contest.js'
 
 t.test('percentiles are interpolated linearly', async (t) => {
   const spread = spreadOf([3047.6, 2387.4, 2393.8, 2509.4, 2299.1], stressPercents)
@@ -68,51 +69,6 @@ t.test(
     t.strictSame(curveOf(levels, 5).withinBudget, { budgetMs: 5, concurrency: null, throughput: 0 })
   },
 )
-
-/** Battles between random pairs until one version is retired. `strengths` are by version. */
-function contest(strengths, battles, random) {
-  const versions = Object.keys(strengths)
-  const retire = { confidence: 0.95, tearDownAfter: 0 }
-  let record = { weights: versions.map((it) => [it, 1]), retired: [], retire }
-  let wins = []
-  for (let battle = 1; battle <= battles; battle++) {
-    const others = [...versions]
-    const [one, other] = [0, 1].map(() => others.splice(Math.floor(random() * others.length), 1)[0])
-    const hasWon = random() * (strengths[one] + strengths[other]) < strengths[one]
-    const pair = hasWon ? [one, other] : [other, one]
-    wins = withWin(wins, ...pair)
-    record = applyRule(record, wins, pair, 0)
-    if (record.retired.length > 0) return { retired: record.retired[0].version, battle, record }
-  }
-  return { record }
-}
-
-t.test('the rule retires the weaker version, and seldom one of equals', async (t) => {
-  const runs = (count, strengths, battles) =>
-    Array.from({ length: count }, (_, seed) => contest(strengths, battles, seeded(seed)))
-  for (const [odds, battles] of [
-    [0.55, 5000],
-    [0.6, 1500],
-    [0.8, 200],
-  ]) {
-    const ends = runs(200, { strong: odds, weak: 1 - odds }, battles)
-    const median = ends.map(({ battle }) => battle).sort((a, b) => a - b)[100]
-    t.comment(
-      `A version that wins ${odds} retires the other after ${median} battles, at the median.`,
-    )
-    t.ok(ends.filter(({ retired }) => retired === 'weak').length >= 198, `at odds of ${odds}`)
-  }
-  for (const [count, equals] of [
-    [1000, { a: 1, b: 1 }],
-    [200, { a: 1, b: 1, c: 1, d: 1 }],
-  ]) {
-    const share = runs(count, equals, 2000).filter(({ retired }) => retired).length / count
-    t.comment(
-      `One of ${Object.keys(equals).length} equals is retired in ${share} of ${count} runs.`,
-    )
-    t.ok(share < 0.05)
-  }
-})
 
 t.test('the last version with traffic is never retired, however it loses', async (t) => {
   const { record } = contest({ strong: 9, weak: 1 }, 1000, seeded(1))

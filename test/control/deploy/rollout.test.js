@@ -1,5 +1,4 @@
 import t from 'tap'
-import { call } from '../../support/cli.js'
 import { metricValue } from '../../support/control.js'
 import { answerBy, sendFeedback, untilOver } from '../../support/deploying.js'
 import { lenient, row, serveLive } from './rollout-support.js'
@@ -23,29 +22,12 @@ t.test("a graph goes through shadow and canary to default, despite clients' erro
   t.equal(counted, counts['200 2.0'], 'copies are not counted')
 })
 
-t.test(
-  'a broken, a slow and a hung version are rolled back with no error for a client',
-  async (t) => {
-    const tensor = { name: 'x', shape: [1, 4], datatype: 'FP32', data: [1, 2, 3, 4] }
-    const body = { inputs: [tensor], parameters: { binary_data_output: true } }
-    const inBinary = () =>
-      call(`${server.inference}/v2/models/kept/infer`, { method: 'POST', body })
-    const cases = [
-      ['nan.onnx', lenient, /^Shadow 100%: It failed .* holds NaN/],
-      ['nan.onnx', { ...lenient, shadow: false }, /^Canary 25%: It failed .* holds NaN/, inBinary],
-      ['broken', lenient, /^Canary 25%: It failed .* no such column/],
-      ['slow', { requests: 5, canary: [30], maxP90Ms: 200 }, /^Canary 30%: .* took over/],
-      ['slow', { requests: 5, canary: [100] }, /^Canary 100%: .* took over/],
-      ['hung', { canary: [50], maxSeconds: 1, maxP90Ms: 200 }, /^Canary 50%: 4 of its 4 /],
-    ]
-    for (const [source, rollout, error, send] of cases) {
-      const { report, seen } = await rollOut('kept', source, rollout, send)
-      t.match(report, { status: 'failed', error }, source)
-      t.strictSame(seen, source === 'slow' ? ['200 1.0', '200 2.0'] : ['200 1.0'])
-      t.equal((await server.manage('GET', '/models/kept/all')).body.length, 1)
-    }
-  },
-)
+t.test('a version that returns NaN is rolled back before a client sees it', async (t) => {
+  const { report, seen } = await rollOut('kept', 'nan.onnx', lenient)
+  t.match(report, { status: 'failed', error: /^Shadow 100%: It failed .* holds NaN/ })
+  t.strictSame(seen, ['200 1.0'])
+  t.equal((await server.manage('GET', '/models/kept/all')).body.length, 1)
+})
 
 t.test('a version can stop at a share, to be rated', async (t) => {
   const traffic = { stickyHeader: 'x-user', retire: true }

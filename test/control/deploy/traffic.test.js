@@ -1,51 +1,21 @@
-import { existsSync } from 'node:fs'
-import { join } from 'node:path'
 import t from 'tap'
 import { call, serve } from '../../support/cli.js'
-import { openApi, until } from '../../support/control.js'
-import { answerBy, answering, sendFeedback } from '../../support/deploying.js'
-import { modelFolder } from '../../support/files.js'
+import { openApi } from '../../support/control.js'
+import { answerBy } from '../../support/deploying.js'
 import { grpcClient, requestFor } from '../../support/grpc-client.js'
-
-const versions = { one: '1.0', two: '2.0', three: 'trois é' }
-const files = Object.assign(
-  {},
-  ...Object.entries(versions).map(([folder, version]) =>
-    modelFolder(folder, {
-      name: 'm',
-      version,
-      handler: answering(`body === 'bad' ? new Error('No') : '${folder}'`),
-    }),
-  ),
-)
+import {
+  judge,
+  judgeNew,
+  pairOf,
+  report,
+  responsesOf,
+  serveVersions,
+  setTraffic,
+  statuses,
+  versions,
+} from './traffic-support.js'
 
 const asText = { 'content-type': 'text/plain' }
-
-async function serveVersions(t, folders = ['one', 'two']) {
-  const server = await serve(t, openApi, { files })
-  for (const folder of folders)
-    await server.manage('POST', `/models?url=${folder}&initial_workers=1`)
-  return server
-}
-
-const setTraffic = (server, body) => server.manage('PUT', '/models/m/traffic', { body })
-const report = async (server) => (await server.manage('GET', '/models/m/traffic')).body
-const statuses = async (server) =>
-  (await report(server)).versions.map(({ status }) => status).join()
-
-async function responsesOf(server, count, headersAt = () => ({})) {
-  const responses = []
-  for (let at = 0; at < count; at++) {
-    const { text, headers } = await server.predict('m', 'x', { headers: headersAt(at) })
-    responses.push(`${text} ${decodeURIComponent(headers.get('x-model-version'))}`)
-  }
-  return responses
-}
-
-/** New responses of these versions. */
-const pairOf = (server, ...versions) => Promise.all(versions.map((it) => answerBy(server, 'm', it)))
-const judge = (server, pair) => sendFeedback(server, 'm', ...pair)
-const judgeNew = async (server, ...versions) => judge(server, await pairOf(server, ...versions))
 
 t.test('weights divide the traffic, survive a crash, and go with set-default', async (t) => {
   const first = await serveVersions(t, Object.keys(versions))
@@ -168,57 +138,4 @@ t.test('a response counts only if it was given, and once against each other vers
   t.equal(await counts(await fresh('2.0'), once), false, "a job's response is one, however fetched")
   t.equal(await statuses(server), 'deployed,deployed,inactive')
   t.equal((await report(server)).versions[2].battles, 3)
-})
-
-t.test('a server that keeps no state writes nothing before its first battle', async (t) => {
-  const server = await serve(t, ['one', 'two', '--disable-token-auth'], { files })
-  await pairOf(server, '2.0', '1.0')
-  await server.stop()
-  t.notOk(existsSync(join(server.cwd, '.ortserve/ledger')))
-  const again = await serve(t, ['one', 'two', '--disable-token-auth'], { cwd: server.cwd })
-  t.strictSame((await judgeNew(again, '2.0', '1.0')).body, { recorded: true })
-})
-
-t.test('a pair counts once, also when it is sent at once and after a restart', async (t) => {
-  const first = await serveVersions(t)
-  const pair = await pairOf(first, '2.0', '1.0')
-  const responses = await Promise.all(Array.from({ length: 8 }, () => judge(first, pair)))
-  t.equal(responses.filter(({ body }) => body.recorded).length, 1)
-  t.hasStrict((await judgeNew(first, '1.0', '1.0')).body, { recorded: false })
-  const unjudged = await pairOf(first, '2.0', '1.0')
-  await first.stop()
-  const server = await serve(t, openApi, { cwd: first.cwd })
-  t.hasStrict((await judge(server, pair)).body, { recorded: false })
-  t.strictSame((await judge(server, unjudged)).body, { recorded: true })
-  t.equal((await judge(server, pair.toReversed())).status, 409)
-  for (let battle = 0; battle < 29; battle++) await judgeNew(server, '2.0', '1.0')
-  const [one, two] = (await report(server)).versions
-  t.hasStrict(
-    one,
-    { battles: 31, wins: 0, winRatio: 0, status: 'deployed' },
-    'with no rule, none is retired',
-  )
-  t.ok(two.ratingInterval[0] > 1000 && one.ratingInterval[1] < 1000)
-})
-
-t.test('the rule takes a loser through inactive to torndown, across a restart', async (t) => {
-  const first = await serveVersions(t)
-  await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: true })
-  const late = await Promise.all(Array.from({ length: 80 }, () => pairOf(first, '1.0', '2.0')))
-  for (let pair = 0; pair < 12; pair++) await judgeNew(first, '2.0', '1.0')
-  t.equal(await statuses(first), 'inactive,deployed')
-  t.strictSame(new Set(await responsesOf(first, 20)), new Set(['two 2.0']))
-
-  await setTraffic(first, { weights: { '1.0': 1, '2.0': 1 }, retire: { tearDownAfter: 0.5 } })
-  t.equal(await statuses(first), 'deployed,deployed', 'a weight brings it back')
-  await judgeNew(first, '2.0', '1.0')
-  await first.stop('SIGKILL')
-  const server = await serve(t, openApi, { cwd: first.cwd })
-  await until(async () => (await statuses(server)) === 'deployed,torndown')
-  t.equal((await server.describe('m')).modelVersion, '2.0', 'the default has moved')
-  await Promise.all(late.map((pair) => judge(server, pair)))
-  t.match((await report(server)).versions, [
-    { version: '2.0', status: 'deployed' },
-    { version: '1.0', status: 'torndown', battles: 93, retired: { reason: /lost 13 of 13/ } },
-  ])
 })

@@ -1,8 +1,6 @@
 import t from 'tap'
-import { serve } from '../../support/cli.js'
-import { openApi } from '../../support/control.js'
 import { asJob, jobResult, jobStatus, notes, release, withKey } from '../../support/workflows.js'
-import { files, modelNames, restart, startWithJobUnderWay } from './restart-support.js'
+import { restart, startWithJobUnderWay } from './restart-support.js'
 
 const count = (server, line) => notes(server).filter((it) => it === line).length
 
@@ -53,42 +51,4 @@ t.test('on SIGTERM the running node is saved, so nothing runs twice', async (t) 
   const next = await restart(t, server)
   t.equal((await jobResult(next, id)).status, 200)
   t.strictSame(notes(next).sort(), ['a x', 'join x', 'quick x', 'slow x'])
-})
-
-t.test('what the API registered comes back as it was left', async (t) => {
-  const server = await serve(t, openApi, { files })
-  const calls = [
-    ['POST', '/models?url=v1&initial_workers=1&batch_size=7'],
-    ['POST', '/models?url=v2'],
-    ['PUT', '/models/m/2.0?min_worker=2&max_worker=3&synchronous=true'],
-    ['PUT', '/models/m/2.0/set-default'],
-    ['POST', '/models?url=a.onnx'],
-    ['DELETE', '/models/a'],
-    ['POST', '/models?url=gated&model_name=broken&handler=tensor&initial_workers=1'],
-    ['POST', '/workflows?url=w&workflow_name=kept'],
-    ['PUT', '/models/kept__slow?min_worker=2&synchronous=true'],
-    ['POST', '/workflows?url=w'],
-    ['DELETE', '/workflows/w'],
-  ]
-  for (const call of calls) await server.manage(...call)
-
-  const next = await restart(t, server)
-  t.strictSame(await modelNames(next), ['m'])
-  t.match(await next.describe('m'), {
-    modelVersion: '2.0',
-    minWorkers: 2,
-    maxWorkers: 3,
-    loadedAtStartup: false,
-    workers: { length: 2 },
-  })
-  t.match(await next.describe('m/1.0'), { batchSize: 7 })
-  t.strictSame((await next.manage('GET', '/workflows')).body.workflows, [
-    { workflowName: 'kept', workflowUrl: 'w' },
-  ])
-  t.equal((await next.describe('kept__slow')).workers.length, 2)
-  t.ok(await next.logged(/Restored model m 2.0/))
-  t.strictSame(
-    next.logs.filter(({ level }) => level !== 'info'),
-    [],
-  )
 })

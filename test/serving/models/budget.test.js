@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises'
 import fc from 'fast-check'
 import t from 'tap'
 import { readFreeMemory, readMachineLimits } from '../../../dist/src/base/system/limits.js'
@@ -104,8 +105,10 @@ t.test('models share one budget as they come and go, with no failed request', as
   let isChanging = true
   const statuses = new Set()
   const client = (async () => {
-    while (isChanging)
+    while (isChanging) {
       statuses.add((await server.predict('a', { inputs: [Array(1024).fill(1)] })).status)
+      await delay(5)
+    }
   })()
   await server.manage('POST', '/models?url=b.onnx&initial_workers=1')
   t.equal(await threadsOf('b'), '4')
