@@ -53,7 +53,9 @@ function partOf(path) {
 
 /** Every import, re-export, `import()` and `require()` of a literal name in a file. */
 function importsOf(text) {
-  return ts.preProcessFile(text, true, true).importedFiles.map(({ fileName }) => fileName)
+  // The formatter has put each in one of these forms.
+  const pattern = /(?:^(?:import|export|\}).* from |^import |\b(?:import|require)\(\s*)'([^']+)'/gm
+  return [...text.matchAll(pattern)].map(([, name]) => name)
 }
 
 function isAllowed(file, name) {
