@@ -1,11 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs'
-import { createRequire } from 'node:module'
 import { join, posix, sep } from 'node:path'
 import t from 'tap'
 import { projectRoot } from './support/files.js'
-
-// An import would first scan its 9 MB for the names of its exports.
-const ts = createRequire(import.meta.url)('typescript')
 
 /**
  * What each folder of src/ may import besides itself and `base`. A folder may name only those

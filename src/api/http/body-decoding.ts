@@ -3,7 +3,7 @@
 import { badRequest, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
 import { isRecord } from '../../base/core/records.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import { decodeTextBody, jsonType } from '../../base/formats/body.js'
+import { decodeTextBody } from '../../base/formats/body.js'
 import { requireJson } from '../../base/formats/json-errors.js'
 import { BodyBuffer, type Exchange } from './exchange.js'
 
