@@ -30,12 +30,12 @@ import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
 import { ManagementService } from './control/management-service.js'
 import { type PrepareModel, Preparer, prepareModel } from './control/prepare.js'
+import { workflowPreparer } from './control/prepare-workflow.js'
 import { Reconciler, type ReconcilerContext } from './control/reconciler.js'
 import { Registrar } from './control/registrar.js'
 import { RepositoryService } from './control/repository-service.js'
 import { ServingRecords } from './control/serving-records.js'
 import { TrafficService } from './control/traffic-service.js'
-import { createWorkflowIntake } from './control/workflow-intake.js'
 import { Catalog } from './serving/catalog.js'
 import { InferenceService } from './serving/inference-service.js'
 import { Jobs } from './serving/jobs/jobs.js'
@@ -159,9 +159,9 @@ export function createServices(environment: Environment) {
   }
   const prepare: PrepareModel = (request) =>
     prepareModel({ config, sources: modelSources, environment: modelEnvironment }, request)
-  const workflowIntake = createWorkflowIntake({
+  const prepareWorkflow = workflowPreparer({
     sources: workflowSources,
-    intake: prepare,
+    prepareModel: prepare,
     signal,
     clock,
     shared: registry,
@@ -181,7 +181,7 @@ export function createServices(environment: Environment) {
   const isKept = (): boolean => lock.isTaken && (isShared || snapshot.path !== undefined)
   const marks = new LoadMarks(() => (isKept() ? resolve(config.state_dir) : undefined))
   const serving: ReconcilerContext = {
-    preparer: new Preparer(prepare, workflowIntake, registry),
+    preparer: new Preparer(prepare, prepareWorkflow, registry),
     marks,
     records,
     registry,
@@ -266,7 +266,7 @@ export function createServices(environment: Environment) {
     metrics,
     modelSources,
     workflowSources,
-    intake: prepare,
+    prepareModel: prepare,
     catalog,
     repository,
     inference,

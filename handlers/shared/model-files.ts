@@ -2,7 +2,7 @@
 
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { isRecord, parseJsonOr } from '../../src/base/core/records.js'
+import { isRecord, parseJsonOr } from '../../src/base/core/collections.js'
 import { ignored, valueType } from '../../src/base/core/values.js'
 import { decodeUnicode, parsePythonJson, repeatedKeyIn } from '../../src/base/formats/body.js'
 import { type Fields, pickFields, readFields, type Schema } from '../../src/base/formats/fields.js'

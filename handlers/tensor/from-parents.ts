@@ -1,6 +1,7 @@
 // A workflow node's inputs, from the results of its parents.
+
+import { isRecord } from '../../src/base/core/collections.js'
 import type { HandlerRequest } from '../../src/base/core/handler.js'
-import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
 import { describeTensor } from '../shared/loading.js'
 import { asJson } from '../shared/request.js'

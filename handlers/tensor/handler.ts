@@ -1,7 +1,8 @@
 // Raw tensors in and out, as JSON, CSV, .npy or Open Inference tensors.
+
+import { isRecord } from '../../src/base/core/collections.js'
 import { badRequest } from '../../src/base/core/errors.js'
 import type { Handler, HandlerRequest } from '../../src/base/core/handler.js'
-import { isRecord } from '../../src/base/core/records.js'
 import type { TensorInput, TensorMetadata, Tensors } from '../../src/base/core/tensor.js'
 import { anything, count, ignored } from '../../src/base/core/values.js'
 import { charsetOf, isLineType } from '../../src/base/formats/body.js'

@@ -2,8 +2,7 @@
 
 import { Float16Array } from '@petamoriken/float16'
 import { badRequest } from '../../src/base/core/errors.js'
-import { elementCount } from '../../src/base/core/numbers.js'
-import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
+import { elementCount, type TensorInput, type TensorMetadata } from '../../src/base/core/tensor.js'
 import { checkSize } from './nested-lists.js'
 
 const magic = Buffer.from('\x93NUMPY', 'latin1')

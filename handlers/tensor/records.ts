@@ -1,9 +1,8 @@
 // Rows as CSV or JSON Lines, which is how SageMaker sends them.
 
+import { isRecord, sum } from '../../src/base/core/collections.js'
 import { badRequest } from '../../src/base/core/errors.js'
-import { elementCount, sum } from '../../src/base/core/numbers.js'
-import { isRecord } from '../../src/base/core/records.js'
-import type { TensorInput, TensorMetadata } from '../../src/base/core/tensor.js'
+import { elementCount, type TensorInput, type TensorMetadata } from '../../src/base/core/tensor.js'
 import { anything, flag } from '../../src/base/core/values.js'
 import { clientFields } from '../../src/base/formats/client-fields.js'
 import { csvCells, csvRecords, separatorAdvice, soleCell } from '../../src/base/formats/csv.js'

@@ -1,7 +1,7 @@
 // A chat model's own Jinja template, rendered with the variables that transformers gives it.
 
+import { isRecord } from '../../src/base/core/collections.js'
 import { badRequest, messageOf } from '../../src/base/core/errors.js'
-import { isRecord } from '../../src/base/core/records.js'
 import { valueType } from '../../src/base/core/values.js'
 import { FieldError } from '../../src/base/formats/fields.js'
 import { pickJsonFields, readText } from '../shared/model-files.js'

@@ -1,7 +1,7 @@
 // A chat, as OpenAI's `messages` or as a `chat_history` of senders and messages.
 
+import { isRecord } from '../../src/base/core/collections.js'
 import { badRequest } from '../../src/base/core/errors.js'
-import { isRecord } from '../../src/base/core/records.js'
 import { anything, flag, ignored, oneOf, text } from '../../src/base/core/values.js'
 import { only, pickFields, readFields } from '../../src/base/formats/fields.js'
 import { preview } from '../../src/base/formats/messages.js'

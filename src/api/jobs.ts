@@ -91,7 +91,11 @@ export function jobListRoutes({ jobs }: ApiContext): Route[] {
       description: 'Lists the unfinished jobs, and then those that finished last.',
       query: {
         status: field('string', 'Keeps only the jobs that have it.', { enum: jobStatuses }),
-        limit: field('integer', 'The most to list.', { minimum: 1, maximum: 1000, default: 100 }),
+        limit: field('integer', 'The max number to list.', {
+          minimum: 1,
+          maximum: 1000,
+          default: 100,
+        }),
       },
       responses: { 200: json('With no id that would open a result.', object({ jobs: [listed] })) },
       async respond(exchange) {

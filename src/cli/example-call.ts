@@ -2,9 +2,9 @@ import { existsSync } from 'node:fs'
 import { basename, join, relative } from 'node:path'
 import type { App } from '../app.js'
 import type { ServerConfig } from '../base/config/server-config.js'
-import { elementCount, sum } from '../base/core/numbers.js'
+import { sum } from '../base/core/collections.js'
 import type { ModelStatus } from '../base/core/servable.js'
-import type { TensorMetadata } from '../base/core/tensor.js'
+import { elementCount, type TensorMetadata } from '../base/core/tensor.js'
 import { findBuiltInHandler } from '../base/system/built-in-handlers.js'
 
 const maxPrintedValues = 200

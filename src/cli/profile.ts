@@ -3,8 +3,14 @@ import { readFile } from 'node:fs/promises'
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { systemClock } from '../base/core/clock.js'
 import { messageOf, ServeError } from '../base/core/errors.js'
-import { measure, type Send } from '../base/measure/closed-loop.js'
-import { type Curve, curveOf, type Level, levelOf } from '../base/measure/curve.js'
+import {
+  type Curve,
+  curveOf,
+  type Level,
+  levelOf,
+  measure,
+  type Send,
+} from '../base/telemetry/load-test.js'
 import type { Endpoint, Payload, Response } from './client/endpoint.js'
 import type { RequestError } from './client/request-error.js'
 import { type HeaderFlags, headerOption, parseSplit, type Split, wholeNumber } from './flags.js'

@@ -94,7 +94,7 @@ async function start(
   requests: StartupRequest[],
   options: BootOptions,
 ): Promise<void> {
-  const { records, preparer: preparation, reconciler, logger, signal } = options
+  const { records, preparer, reconciler, logger, signal } = options
   const unused: Opened[] = []
   try {
     for (const request of requests) {
@@ -102,7 +102,7 @@ async function start(
         request,
         requests,
         unused,
-        (it) => preparation.prepare(kind, it),
+        (it) => preparer.prepare(kind, it),
         logger,
       ).catch((error: unknown) => {
         if (!wasUnregistered(request, records.all(kind))) throw cannotServe(request, error)
@@ -120,7 +120,7 @@ async function start(
       const record = records.get({ kind, name })
       const own = record.versions.find(({ id }) => id === idOf(request, version))
       const live = liveVersions(record).find((it) => it.version === version)
-      preparation.startupRequests.set(idOf(request, version), request)
+      preparer.startupRequests.set(idOf(request, version), request)
       if (live === undefined)
         logger.info(
           `The API has unregistered ${titleOf(record, version)}, so it is not loaded. Register it again, or start with --ncs.`,

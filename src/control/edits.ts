@@ -1,8 +1,8 @@
 // The changes that management calls make to a record.
 import { isDeepStrictEqual } from 'node:util'
+import { withDefined } from '../base/core/collections.js'
 import { ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
-import { withDefined } from '../base/core/records.js'
 import { redactUrl } from '../base/formats/messages.js'
 import { modelNotFound, versionNotFound, workflowNotFound } from '../serving/registry.js'
 import {

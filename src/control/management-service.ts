@@ -14,8 +14,8 @@ import type { Workflow } from '../serving/workflows/workflow.js'
 import { type Named, type ServingRecord, workflowVersion } from '../storage/serving-record.js'
 import { findListed, listedVersions, withDefault } from './edits.js'
 import type { LoadRequest } from './prepare.js'
+import type { WorkflowLoadRequest } from './prepare-workflow.js'
 import type { ControlContext, RegisterOptions } from './registrar.js'
-import type { WorkflowLoadRequest } from './workflow-intake.js'
 
 export interface ManagementOptions extends ControlContext {
   readonly isModelApiEnabled: boolean

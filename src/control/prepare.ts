@@ -28,7 +28,7 @@ import {
   workflowVersion,
 } from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
-import type { PreparedWorkflow, WorkflowIntake, WorkflowLoadRequest } from './workflow-intake.js'
+import type { PreparedWorkflow, PrepareWorkflow, WorkflowLoadRequest } from './prepare-workflow.js'
 
 export type AnyLoadRequest = LoadRequest & WorkflowLoadRequest
 
@@ -39,7 +39,7 @@ export class Preparer {
 
   constructor(
     private readonly models: PrepareModel,
-    private readonly workflows: WorkflowIntake,
+    private readonly workflows: PrepareWorkflow,
     private readonly registry: Registry,
   ) {}
 

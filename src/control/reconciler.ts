@@ -197,7 +197,7 @@ export class Reconciler {
 
   async #prepare(load: Load, given: Prepared | undefined): Promise<void> {
     const { named, version } = load
-    const { marks, loggerFor, preparer: preparation } = this.context
+    const { marks, loggerFor, preparer } = this.context
     const signal = AbortSignal.any([this.context.signal, load.fetching.signal])
     const isSuspect = marks.isSuspect(version.id)
     if (isSuspect && load.failures === 0) {
@@ -207,9 +207,7 @@ export class Reconciler {
       await given?.discard()
     }
     const prepared =
-      given && !isSuspect
-        ? given
-        : await preparation.prepareAgain(named, version, isSuspect, signal)
+      given && !isSuspect ? given : await preparer.prepareAgain(named, version, isSuspect, signal)
     if (signal.aborted) return prepared.discard()
     load.loaded = new LoadedVersion(named, version.id, prepared, this.context)
   }

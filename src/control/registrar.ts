@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import type { Cancel } from '../base/core/clock.js'
+import { withDefined } from '../base/core/collections.js'
 import { explain, ServeError } from '../base/core/errors.js'
 import type { SettingsChange } from '../base/core/model-settings.js'
-import { withDefined } from '../base/core/records.js'
 import type { ModelPlan } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
 import { modelNotFound, notLoaded, type RegistryEntry } from '../serving/registry.js'
@@ -80,7 +80,7 @@ export class Registrar {
   }
 
   async stage(kind: Kind, request: AnyLoadRequest, options: StageOptions): Promise<Staged> {
-    const { records, reconciler, preparer: preparation, marks, replica } = this.context
+    const { records, reconciler, preparer, marks, replica } = this.context
     const { isHidden, mayReplace, settings } = options
     const id = randomUUID()
     let named: Named = { kind, name: '' }
@@ -109,7 +109,7 @@ export class Registrar {
     }
     try {
       const prepared = await marks.during(id, () =>
-        preparation.prepare(kind, { ...request, onOpened }),
+        preparer.prepare(kind, { ...request, onOpened }),
       )
       const { name, version, plan } = prepared
       let release: Cancel | undefined

@@ -1,6 +1,6 @@
 import type { Cancel } from '../base/core/clock.js'
 import { explain } from '../base/core/errors.js'
-import { rounded } from '../base/measure/statistics.js'
+import { rounded } from '../base/telemetry/load-test.js'
 import type { Battles } from '../serving/traffic/battles.js'
 import { applyRule, type Standing, standingsOf, unrated } from '../serving/traffic/ratings.js'
 import type { Feedback, TrafficUpdate } from '../serving/traffic/request-bodies.js'

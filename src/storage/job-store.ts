@@ -1,6 +1,12 @@
 // What a job is, and what the embedded and the PostgreSQL job store both promise.
-import type { FinalOutcome, InferenceRequest, Target, Timing } from '../base/core/inference.js'
-import type { Checkpoint, NodeReport } from '../base/core/run.js'
+import type {
+  Checkpoint,
+  FinalOutcome,
+  InferenceRequest,
+  NodeReport,
+  Target,
+  Timing,
+} from '../base/core/inference.js'
 
 export const jobStatuses = ['queued', 'running', 'succeeded', 'failed', 'cancelled'] as const
 

@@ -5,7 +5,7 @@ import { imagesIn, listToTensor } from '../../dist/handlers/shared/image/request
 import { readRequest, requestSchema } from '../../dist/handlers/shared/text/request.js'
 import tensorHandler from '../../dist/handlers/tensor/handler.js'
 import { fromNestedLists } from '../../dist/handlers/tensor/nested-lists.js'
-import { elementCount } from '../../dist/src/base/core/numbers.js'
+import { elementCount } from '../../dist/src/base/core/tensor.js'
 import { checkNesting, maxJsonDepth, parseRequestJson } from '../../dist/src/base/formats/body.js'
 import { parseUrlEncoded } from '../../dist/src/base/formats/forms.js'
 import { parseMultipart } from '../../dist/src/base/formats/multipart.js'

@@ -1,9 +1,10 @@
 // What travels between a workflow's nodes, and comes back from a job's checkpoints.
+
 import { deepStrictEqual, ok, strictEqual } from 'node:assert'
 import fc from 'fast-check'
 import t from 'tap'
 import { inputsFromParents } from '../../dist/handlers/tensor/from-parents.js'
-import { elementCount } from '../../dist/src/base/core/numbers.js'
+import { elementCount } from '../../dist/src/base/core/tensor.js'
 import { checkInputs } from '../../dist/src/runtime/node/tensors.js'
 import { LazyTensorResult } from '../../dist/src/runtime/wire/tensor-result.js'
 import { decodeValue, encodeList, encodeValue } from '../../dist/src/runtime/wire/values.js'

@@ -1,6 +1,7 @@
 // The names of a model's classes, from index_to_name.json, config.json or the ONNX metadata.
+
+import { isRecord } from '../../../src/base/core/collections.js'
 import type { HandlerContext } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import { anything } from '../../../src/base/core/values.js'
 import { preview } from '../../../src/base/formats/messages.js'
 import { pickJsonFields, readJson } from '../model-files.js'

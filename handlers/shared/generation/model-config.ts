@@ -1,8 +1,8 @@
 // What a generating model's JSON files say: its architecture, and its default parameters.
 
 import { isDeepStrictEqual } from 'node:util'
+import { isRecord } from '../../../src/base/core/collections.js'
 import type { Architecture } from '../../../src/base/core/generation.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import { count, flag, numberType } from '../../../src/base/core/values.js'
 import { only, pickFields, type Schema } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'

@@ -1,6 +1,6 @@
 // The generation parameters. Each may be a model's default, and each may come with a request.
 import { isDeepStrictEqual } from 'node:util'
-import { isRecord } from '../../../src/base/core/records.js'
+import { isRecord } from '../../../src/base/core/collections.js'
 import {
   count,
   flag,

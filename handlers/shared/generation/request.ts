@@ -1,8 +1,8 @@
 // Splits a request into its texts and its parameters. Each of its fields is applied or rejected.
 
+import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import { FieldError, readFields, type Schema } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'
 import { filterKeys, inputKey, type Keyed, parametersIn, payloadOf } from '../request.js'

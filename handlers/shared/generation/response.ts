@@ -1,7 +1,8 @@
 // A request's completions as its response: ranked, and then sent whole or as a stream.
+
+import { isRecord, parseJsonOr } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { Generation, Prompt, ScoringRequest } from '../../../src/base/core/generation.js'
-import { isRecord, parseJsonOr } from '../../../src/base/core/records.js'
 import { preview } from '../../../src/base/formats/messages.js'
 import type { Completion } from './completion.js'
 import type { Parameters } from './parameters.js'

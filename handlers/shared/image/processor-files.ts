@@ -1,7 +1,7 @@
 // The preprocessing that a model states in its own files.
 
+import { isRecord } from '../../../src/base/core/collections.js'
 import type { HandlerContext } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import {
   anything,
   count,

@@ -1,7 +1,8 @@
 // Finds the image in a request.
+
+import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { ignored } from '../../../src/base/core/values.js'
 import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js'

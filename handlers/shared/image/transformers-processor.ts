@@ -1,7 +1,7 @@
 // The preprocessing that the config of a transformers image processor states, with the defaults of
 // its class where the file is silent.
 
-import { isRecord } from '../../../src/base/core/records.js'
+import { isRecord } from '../../../src/base/core/collections.js'
 import {
   count,
   flag,

@@ -1,8 +1,8 @@
 // What the text handlers share: from a request to the inputs that the model has.
 
+import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerContext, HandlerRequest } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import type { TensorInput, TensorInputs, TensorMetadata } from '../../../src/base/core/tensor.js'
 import { count, flag, number, text } from '../../../src/base/core/values.js'
 import type { Fields } from '../../../src/base/formats/fields.js'

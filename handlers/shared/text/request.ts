@@ -1,8 +1,8 @@
 // Finds the texts of a request, and what it asks to have done with them.
 
+import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import { ignored, text } from '../../../src/base/core/values.js'
 import { decodeUnicode } from '../../../src/base/formats/body.js'
 import {

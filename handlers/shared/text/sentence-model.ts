@@ -1,7 +1,7 @@
 // What the files of a sentence-transformers model say. Each key is applied, or rejected by name.
 import { existsSync } from 'node:fs'
 import { join, posix } from 'node:path'
-import { isRecord } from '../../../src/base/core/records.js'
+import { isRecord } from '../../../src/base/core/collections.js'
 import {
   anything,
   count,

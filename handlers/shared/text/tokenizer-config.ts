@@ -1,6 +1,6 @@
 // What tokenizer_config.json and the older files beside it say. The Rust library reads none of them.
 
-import { isRecord } from '../../../src/base/core/records.js'
+import { isRecord } from '../../../src/base/core/collections.js'
 import {
   anything,
   flag,

@@ -1,5 +1,5 @@
 // tokenizer.json, changed by the options beside it as transformers changes it.
-import { isRecord } from '../../../src/base/core/records.js'
+import { isRecord } from '../../../src/base/core/collections.js'
 import { text } from '../../../src/base/core/values.js'
 import { pickJsonFields, readJson } from '../model-files.js'
 import {

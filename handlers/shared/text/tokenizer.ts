@@ -1,8 +1,8 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
 
 import { Tokenizer as RustTokenizer } from 'tokenizers'
+import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest, messageOf } from '../../../src/base/core/errors.js'
-import { isRecord } from '../../../src/base/core/records.js'
 import { number } from '../../../src/base/core/values.js'
 import { pickJsonFields } from '../model-files.js'
 import type { TextInput } from './request.js'

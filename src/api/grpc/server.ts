@@ -78,7 +78,7 @@ export class GrpcServer {
     socket.resume()
   }
 
-  /** Tells each connection to start no more calls. Those under way go on. */
+  /** Tells each connection to start no more calls. Those in progress go on. */
   turnAway(): void {
     this.#injector.destroy()
     this.#injector = this.#newInjector()

@@ -1,7 +1,7 @@
 // Decodes a body on the HTTP thread, within the memory budget. Most bodies go to a worker as they came.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest, messageOf, ServeError, throwIf } from '../../base/core/errors.js'
-import { isRecord } from '../../base/core/records.js'
 import type { Reservation } from '../../base/core/request-memory.js'
 import { decodeTextBody } from '../../base/formats/body.js'
 import { requireJson } from '../../base/formats/json-errors.js'

@@ -2,7 +2,7 @@
 
 import type { IncomingMessage } from 'node:http'
 import type { ServerConfig } from '../../base/config/server-config.js'
-import type { NodeReport } from '../../base/core/run.js'
+import type { NodeReport } from '../../base/core/inference.js'
 
 /** Gives the headers to add to a request's response, as a flat list of names and values. */
 export type Cors = (request: IncomingMessage) => string[]

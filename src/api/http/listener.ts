@@ -227,7 +227,7 @@ const maxWaitForBacklogMs = 5000
 /** Watches one port's connections: ends those that stall, and closes them all without a reset. */
 export class Connections {
   readonly #all = new Map<Socket, Connection>()
-  /** Also those whose TLS handshake is under way. */
+  /** Also those whose TLS handshake is in progress. */
   readonly #accepted = new Set<Socket>()
   readonly #stallTimer: NodeJS.Timeout
   #acceptedAt = Number.NEGATIVE_INFINITY
@@ -281,7 +281,7 @@ export class Connections {
     this.#asksToClose = true
   }
 
-  /** Stops listening, and resolves once every request under way has had its response. */
+  /** Stops listening, and resolves once every request in progress has had its response. */
   async close(): Promise<void> {
     if (this.server.listening) {
       await this.#untilNoneArrives()

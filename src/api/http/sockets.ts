@@ -35,7 +35,7 @@ interface Handle {
   readonly _parent?: Handle
 }
 
-/** What the system has yet to take of the writes under way. */
+/** What the system has yet to take of the writes in progress. */
 export function unsentBytes(socket: Socket): number {
   const { _handle: handle } = socket as { _handle?: Handle }
   return (handle?._parent ?? handle)?.writeQueueSize ?? 0

@@ -1,7 +1,7 @@
 // KServe's first protocol: a list of instances in, and a list of predictions out.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest } from '../../base/core/errors.js'
-import { isRecord } from '../../base/core/records.js'
 import { charsetOf, decodeCharacters, jsonType, toJsonText } from '../../base/formats/body.js'
 import { only, readFields } from '../../base/formats/fields.js'
 import { parameterMap } from '../../base/formats/open-inference/request-fields.js'

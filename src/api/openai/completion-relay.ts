@@ -1,9 +1,9 @@
 // Sends a generator's outcomes on as OpenAI's JSON, or as its server-sent events.
 
 import { randomUUID } from 'node:crypto'
+import { isRecord } from '../../base/core/collections.js'
 import { type Failure, messageOf } from '../../base/core/errors.js'
 import { failureIn, type OutcomeListener, type Payload } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
 import { jsonType } from '../../base/formats/body.js'
 import { toErrorBody } from '../http/errors.js'
 import type { Exchange } from '../http/exchange.js'

@@ -1,14 +1,13 @@
 // OpenAI's /v1/embeddings. See docs/openai.md.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest } from '../../base/core/errors.js'
-import { isRecord } from '../../base/core/records.js'
 import { anything, count, oneOf, text } from '../../base/core/values.js'
 import { jsonType } from '../../base/formats/body.js'
 import { clientFields, truncationFields } from '../../base/formats/client-fields.js'
 import { type Fields, readFields } from '../../base/formats/fields.js'
 import type { Listing } from '../../serving/catalog.js'
-import type { ItemList } from '../../serving/list-requests.js'
-import { textItem } from '../../serving/list-requests.js'
+import { type ItemList, textItem } from '../../serving/list-requests.js'
 import type { Route } from '../http/route.js'
 import { anyOf, enumOf, json, object } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'

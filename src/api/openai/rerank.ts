@@ -1,15 +1,14 @@
 // Reranking as vLLM, Cohere and Text Embeddings Inference take it. See docs/openai.md.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
 import { anything, count, flag, numberType, text } from '../../base/core/values.js'
 import { jsonType } from '../../base/formats/body.js'
 import { clientFields, truncationFields } from '../../base/formats/client-fields.js'
 import { type Fields, only, readFields } from '../../base/formats/fields.js'
 import type { Catalog } from '../../serving/catalog.js'
-import type { ItemList } from '../../serving/list-requests.js'
-import { jsonItem } from '../../serving/list-requests.js'
+import { type ItemList, jsonItem } from '../../serving/list-requests.js'
 import type { Route } from '../http/route.js'
 import { anyOf, json, object, optional } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'

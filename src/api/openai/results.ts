@@ -1,8 +1,8 @@
 // What a text model's response may look like, whatever handler gave it.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest } from '../../base/core/errors.js'
 import type { InferenceRequest, Payload } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
 import { parsePythonJson, textOf } from '../../base/formats/body.js'
 import type { truncationFields } from '../../base/formats/client-fields.js'
 import type { Fields } from '../../base/formats/fields.js'

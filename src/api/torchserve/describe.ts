@@ -22,8 +22,8 @@ export const modelSchema = object({
   ...modelNames,
   modelVersion: field('string', 'From its manifest.'),
   minWorkers: field('integer', 'The fewest workers.'),
-  maxWorkers: field('integer', 'The most workers.'),
-  batchSize: field('integer', 'The most requests in one batch.'),
+  maxWorkers: field('integer', 'The max number of workers.'),
+  batchSize: field('integer', 'The max number of requests in one batch.'),
   maxBatchDelay: field('number', 'Milliseconds that a request waits for its batch to fill.'),
   workers: [workerSchema],
   jobQueueStatus: object({

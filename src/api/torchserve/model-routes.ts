@@ -1,7 +1,7 @@
 // TorchServe's management API for models, over HTTP.
 
+import { isRecord } from '../../base/core/collections.js'
 import { badRequest, messageOf } from '../../base/core/errors.js'
-import { isRecord } from '../../base/core/records.js'
 import { checkNesting, mediaTypeOf, urlEncodedType } from '../../base/formats/body.js'
 import { parseUrlEncoded } from '../../base/formats/forms.js'
 import { suggest } from '../../base/formats/messages.js'
@@ -20,7 +20,7 @@ export function report(description: string): Content {
 
 const ignored = field('integer', 'Accepted, and ignored.')
 const liveSettings = {
-  batch_size: field('integer', 'The most requests in one batch.'),
+  batch_size: field('integer', 'The max number of requests in one batch.'),
   max_batch_delay: field('integer', 'Milliseconds that a request waits for its batch to fill.'),
   response_timeout: field('integer', 'Seconds that a worker may take over a batch.'),
 }
@@ -83,7 +83,7 @@ export const registering = {
 export const scaling = {
   query: {
     min_worker: field('integer', 'The fewest workers.', { default: 1 }),
-    max_worker: field('integer', 'The most workers. The default is min_worker.'),
+    max_worker: field('integer', 'The max number of workers. The default is min_worker.'),
     synchronous: field('boolean', 'Waits for the workers.', { default: false }),
     ...liveSettings,
   },

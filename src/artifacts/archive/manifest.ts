@@ -1,8 +1,8 @@
 // The manifests of model and workflow archives, as TorchServe's archivers write them.
 import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
+import { isRecord } from '../../base/core/collections.js'
 import { ServeError } from '../../base/core/errors.js'
-import { isRecord } from '../../base/core/records.js'
 import { oneOf } from '../../base/core/values.js'
 import { repeatedKeyIn } from '../../base/formats/body.js'
 import { explainJsonError } from '../../base/formats/json-errors.js'

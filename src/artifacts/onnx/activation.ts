@@ -1,6 +1,7 @@
 // Reads from a graph's operators whether an output is already a probability.
+
+import { sum } from '../../base/core/collections.js'
 import type { Activation } from '../../base/core/handler.js'
-import { sum } from '../../base/core/numbers.js'
 import { evaluate } from './evaluate.js'
 import { type GraphNode, isFloatType, type Model } from './graph.js'
 

@@ -2,7 +2,7 @@
 import { type FileHandle, open } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { messageOf, ServeError } from '../../base/core/errors.js'
-import { elementCount } from '../../base/core/numbers.js'
+import { elementCount } from '../../base/core/tensor.js'
 import { explainWrongFile } from '../../base/formats/text-file.js'
 
 export interface Constant {

@@ -1,8 +1,9 @@
 // Which files make up an ONNX model: its graph, its external data and a generator's other graphs.
 import { existsSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
+import { sum } from '../../base/core/collections.js'
 import { ServeError } from '../../base/core/errors.js'
-import { elementCount, sum } from '../../base/core/numbers.js'
+import { elementCount } from '../../base/core/tensor.js'
 import { confine, isInside } from '../../base/formats/paths.js'
 import { explainPlaceholder } from '../../base/formats/text-file.js'
 import { hintAtMissing, isFile, readHead, resolveLinks } from '../../base/system/files.js'

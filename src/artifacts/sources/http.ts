@@ -63,7 +63,7 @@ export class HttpClient {
       discard(response)
       if (!redirectStatuses.includes(status)) {
         const statusLine = `${status} ${STATUS_CODES[status] ?? ''}`.trim()
-        throw statusError(`${url.host} answered ${statusLine}.`, status, response.headers)
+        throw statusError(`${url.host} responded with ${statusLine}.`, status, response.headers)
       }
       url = redirectTarget(response, url)
     }
@@ -158,7 +158,7 @@ export function networkError(error: unknown): TransferError {
 }
 
 function stalled(): TransferError {
-  return new TransferError('The server stopped answering.', true)
+  return new TransferError('The server stopped responding.', true)
 }
 
 /** The hub's `RateLimit: "api";r=0;t=55` outranks `Retry-After`, as in huggingface_hub. */

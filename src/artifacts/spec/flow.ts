@@ -1,6 +1,7 @@
 // Reads a node's `when`, `otherwise` and `map`.
+
+import { deepFreeze } from '../../base/core/collections.js'
 import type { ServeError } from '../../base/core/errors.js'
-import { deepFreeze } from '../../base/core/records.js'
 import { numeral } from '../../base/core/values.js'
 import type {
   Comparison,

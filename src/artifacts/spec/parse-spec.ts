@@ -1,6 +1,6 @@
 // Reads a workflow's YAML: its models, its nodes and their settings.
 import { visit } from 'yaml'
-import { withDefined } from '../../base/core/records.js'
+import { withDefined } from '../../base/core/collections.js'
 import { duration, wholeNumber } from '../../base/core/values.js'
 import type {
   NodeSettings,

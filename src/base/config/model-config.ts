@@ -2,6 +2,7 @@
 
 import { readdir, readFile } from 'node:fs/promises'
 import { basename, join } from 'node:path'
+import { deepFreeze, isRecord } from '../core/collections.js'
 import { messageOf, rethrowAs, ServeError } from '../core/errors.js'
 import {
   type DirectSettings,
@@ -13,7 +14,6 @@ import {
   modelKeys,
   type SequenceSettings,
 } from '../core/model-settings.js'
-import { deepFreeze, isRecord } from '../core/records.js'
 import { anything, ignored, readValue } from '../core/values.js'
 import { didYouMean } from '../formats/messages.js'
 import { decodeSource } from '../formats/text-file.js'

@@ -1,7 +1,8 @@
 // Model settings by name and version, as the `models` and `model_snapshot` keys give them.
+
+import { isRecord } from '../core/collections.js'
 import { ServeError } from '../core/errors.js'
 import { isModelKey, type ModelValues, modelKeys } from '../core/model-settings.js'
-import { isRecord } from '../core/records.js'
 import { readValue, wholeNumber } from '../core/values.js'
 import { didYouMean } from '../formats/messages.js'
 import { type Entry, parseLooseJson } from './properties.js'

@@ -1,6 +1,7 @@
 // Merges the config file, the flags and the variables into the server's frozen config.
+
+import { deepFreeze } from '../core/collections.js'
 import { ServeError } from '../core/errors.js'
-import { deepFreeze } from '../core/records.js'
 import { flag, readValue } from '../core/values.js'
 import { redactUrlsIn, suggest } from '../formats/messages.js'
 import { isLoopback } from './address.js'

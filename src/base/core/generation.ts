@@ -42,7 +42,7 @@ export interface Architecture {
   readonly headSize: number | undefined
   /** Some layers look no further back than this. */
   readonly attentionWindow: number
-  /** The most positions that the model was made for. */
+  /** The max positions that the model was made for. */
   readonly contextTokens: number | undefined
 }
 

@@ -59,3 +59,7 @@ export interface TensorMetadata {
   /** A string is a variable axis, `''` if unnamed. `[]` is a scalar or an unknown rank. */
   readonly shape: readonly (number | string)[]
 }
+
+export function elementCount(dims: readonly number[]): number {
+  return dims.reduce((product, size) => product * size, 1)
+}

@@ -1,6 +1,7 @@
 // The types of values that people write: in config files, YAML documents, a model's files and requests.
+
+import { isRecord } from './collections.js'
 import { ServeError } from './errors.js'
-import { isRecord } from './records.js'
 import type { Schema } from './schema.js'
 
 export interface ValueType<Value> {

@@ -2,9 +2,9 @@
 
 import { isAscii, isUtf8 } from 'node:buffer'
 import { MIMEType } from 'node:util'
+import { isRecord, parseJsonOr } from '../core/collections.js'
 import { badRequest } from '../core/errors.js'
 import type { Payload } from '../core/inference.js'
-import { isRecord, parseJsonOr } from '../core/records.js'
 import { quoted } from './messages.js'
 
 export const jsonType = 'application/json'

@@ -1,5 +1,5 @@
 // The request fields that the built-in text handlers share with the routes that call them.
-import { isRecord } from '../core/records.js'
+import { isRecord } from '../core/collections.js'
 import { flag, ignored, oneOf, valueType } from '../core/values.js'
 import { only } from './fields.js'
 

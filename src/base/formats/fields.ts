@@ -1,8 +1,8 @@
 // Reads a parsed map, such as a request or a model's JSON file, against a table of its keys. A key
 // that the table lacks is rejected by name, so none is ever dropped unnoticed.
 import * as z from 'zod/mini'
+import { isRecord } from '../core/collections.js'
 import { ServeError } from '../core/errors.js'
-import { isRecord } from '../core/records.js'
 import type { ValueOf, ValueType } from '../core/values.js'
 import { preview, unknownKeyHint } from './messages.js'
 

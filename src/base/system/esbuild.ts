@@ -7,7 +7,7 @@ type Esbuild = typeof import('esbuild')
 
 let users = 0
 
-/** Lends esbuild. Its service process, which would otherwise stay for good, ends with the last use. */
+/** Runs `work` with esbuild. Its service process, which would otherwise stay for good, ends with the last use. */
 export async function withEsbuild<Result>(
   use: (esbuild: Esbuild) => Promise<Result>,
 ): Promise<Result> {

@@ -3,8 +3,8 @@ import { existsSync } from 'node:fs'
 import { access, constants, readFile, statfs } from 'node:fs/promises'
 import { cpus, freemem, totalmem } from 'node:os'
 import { delimiter, join } from 'node:path'
+import { sum } from '../core/collections.js'
 import type { HostReading, HostSource } from '../core/metrics.js'
-import { sum } from '../core/numbers.js'
 import { runProgram } from './programs.js'
 
 interface UsageSettings {

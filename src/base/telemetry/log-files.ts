@@ -1,7 +1,7 @@
 import type { Clock } from '../core/clock.js'
+import { isRecord } from '../core/collections.js'
 import type { LogFolders } from '../core/logger.js'
 import type { AccessLog } from '../core/metrics.js'
-import { isRecord } from '../core/records.js'
 import { RotatingFile } from './rotating-file.js'
 import { accessLine, asField, localSecond, type MetricLine } from './torchserve-lines.js'
 

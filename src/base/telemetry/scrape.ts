@@ -1,6 +1,6 @@
 // Reads the counters for GET /metrics and GET /stats.
 import type { Metric } from 'prom-client'
-import { sum } from '../core/numbers.js'
+import { sum } from '../core/collections.js'
 import type { RequestMemory } from '../core/request-memory.js'
 import { workerStates } from '../core/servable.js'
 import type { Histogram, Stats } from '../core/stats.js'
@@ -38,7 +38,7 @@ const gauge = {
   workers: 'Workers, by state.',
   cache_tokens: "Tokens in the workers' key-value caches.",
   cache_budget_tokens: "Tokens that the workers' key-value caches may hold.",
-  workflow_runs_pending: 'Runs that are under way.',
+  workflow_runs_pending: 'Runs that are in progress.',
   jobs: 'Unfinished jobs, by status.',
   demand: 'Requests and jobs that wait or run, and clients being rejected. Sum it over replicas.',
   memory_limit_bytes: 'The memory budget, by account.',

@@ -1,5 +1,4 @@
-import type { Outcome, Timing } from '../core/inference.js'
-import type { NodeReport } from '../core/run.js'
+import type { NodeReport, Outcome, Timing } from '../core/inference.js'
 import { Histogram, type Metrics, RequestCounters } from './metrics.js'
 
 /** The counters of one workflow name. A replacement continues them. */

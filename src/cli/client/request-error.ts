@@ -1,7 +1,7 @@
 // Classifies a failed request, so that a command can decide whether to retry, skip it or stop.
 import { STATUS_CODES } from 'node:http'
+import { isRecord, parseJsonOr } from '../../base/core/collections.js'
 import { messageOf, systemCodeOf } from '../../base/core/errors.js'
-import { isRecord, parseJsonOr } from '../../base/core/records.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import { certificateAdvice, readUpTo } from '../../base/formats/outgoing-http.js'
 import { printable } from '../status-line.js'

@@ -6,17 +6,18 @@ import { tmpdir } from 'node:os'
 import { basename, join, resolve } from 'node:path'
 import type { ServerConfig } from '../../base/config/server-config.js'
 import { systemClock } from '../../base/core/clock.js'
+import { withDefined } from '../../base/core/collections.js'
 import { explain, ServeError } from '../../base/core/errors.js'
 import { type Logger, quietLogger } from '../../base/core/logger.js'
 import type { ModelSources } from '../../base/core/model-package.js'
 import type { SettingsChange } from '../../base/core/model-settings.js'
-import { withDefined } from '../../base/core/records.js'
 import type { PreparedModel } from '../../base/core/servable.js'
 import type { NodeSpec, WorkflowPackage } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import { isS3Url } from '../../base/formats/paths.js'
 import type { GpuInventory } from '../../base/system/gpus.js'
 import { readMachineLimits } from '../../base/system/limits.js'
+import { loadRequestForNode, type WorkflowLoadRequest } from '../../control/prepare-workflow.js'
 import {
   expandEntries,
   listStartupModels,
@@ -28,7 +29,6 @@ import {
   wasUnregistered,
 } from '../../control/start-list.js'
 import { planTakeover } from '../../control/takeover.js'
-import { loadRequestForNode, type WorkflowLoadRequest } from '../../control/workflow-intake.js'
 import { createServices, type Services } from '../../services.js'
 import { CpuBudget } from '../../serving/scaling/cpu-budget.js'
 import { type Kind, liveVersions, type ServingRecord } from '../../storage/serving-record.js'
@@ -110,7 +110,7 @@ class DryRun {
   /** In the order of the start, and then the rest of the store. */
   async *checkModels(extras: StartupExtras): AsyncGenerator<Finding> {
     const { config, snapshot } = this
-    const { intake, modelSources } = this.#services
+    const { prepareModel, modelSources } = this.#services
     const roles = rolesOf('models')
     const named = yield* this.#stillRegistered(
       'models',
@@ -119,7 +119,7 @@ class DryRun {
     const opened: Opened<PreparedModel>[] = []
     for (const request of named) {
       yield await this.#checkModel(request, roles.named, async () => {
-        const model = await openRequest(request, named, opened, intake, this.#logger)
+        const model = await openRequest(request, named, opened, prepareModel, this.#logger)
         return model && this.#add(model)
       })
     }
@@ -132,7 +132,7 @@ class DryRun {
     for (const request of restored) {
       const prepare = async (): Promise<PreparedModel> => {
         if (request.saved) this.#logger.info('Its settings in the snapshot outrank its own.')
-        return this.#add(await intake(request))
+        return this.#add(await prepareModel(request))
       }
       yield await this.#checkModel(request, roles.restored, prepare, request.change)
     }
@@ -140,7 +140,7 @@ class DryRun {
       ...named,
       ...restored,
     ]))
-      yield await this.#checkModel(request, roles.stored, () => intake(request))
+      yield await this.#checkModel(request, roles.stored, () => prepareModel(request))
   }
 
   async *checkWorkflows(): AsyncGenerator<Finding> {
@@ -217,7 +217,7 @@ class DryRun {
     store: string | undefined,
   ): AsyncGenerator<Finding> {
     const { topic, when, ifBroken } = role
-    const { intake, workflowSources } = this.#services
+    const { prepareModel, workflowSources } = this.#services
     const url = redactUrl(request.url)
     if (isRemote(request, store))
       return yield absent(topic, `${url} is fetched, and was not checked.`)
@@ -240,7 +240,7 @@ class DryRun {
           yield this.#checkSharedModel(fullName, node.source, role)
         else {
           const nodeRequest = loadRequestForNode(node, fullName, files, request)
-          yield await this.#checkModel(nodeRequest, nodeRole, () => intake(nodeRequest))
+          yield await this.#checkModel(nodeRequest, nodeRole, () => prepareModel(nodeRequest))
         }
       }
     } finally {

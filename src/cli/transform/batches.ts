@@ -1,5 +1,5 @@
 // Decides which records share a request, and splits its response into one result for each.
-import { isRecord } from '../../base/core/records.js'
+import { isRecord } from '../../base/core/collections.js'
 import {
   charsetOf,
   decodeCharacters,

@@ -2,8 +2,8 @@
 import { createReadStream, existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
+import { isRecord, parseJsonOr } from '../../base/core/collections.js'
 import { ServeError } from '../../base/core/errors.js'
-import { isRecord, parseJsonOr } from '../../base/core/records.js'
 
 export const reportName = 'failed-records.jsonl'
 

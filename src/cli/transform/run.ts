@@ -1,8 +1,8 @@
 // One run of `ortserve transform`: lock the output, resume, send what is left, and report.
 import { existsSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
+import { sum } from '../../base/core/collections.js'
 import { explain, ServeError } from '../../base/core/errors.js'
-import { sum } from '../../base/core/numbers.js'
 import { Endpoint } from '../client/endpoint.js'
 import { counted } from '../status-line.js'
 import { chooseBatching, fetchExecutionParameters, wantsCsv } from './batches.js'

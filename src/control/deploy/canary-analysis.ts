@@ -1,5 +1,5 @@
 // Decides whether a step of a rollout shows the new version to be broken or slow.
-import { percentileOf, rounded } from '../../base/measure/statistics.js'
+import { percentileOf, rounded } from '../../base/telemetry/load-test.js'
 import { type Evidence, minLiveSamples } from '../../serving/traffic/canary-run.js'
 import type { Spec } from './spec.js'
 

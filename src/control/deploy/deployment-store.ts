@@ -38,7 +38,7 @@ export class DeploymentStore {
     return this.recordStore.list(deploymentCollection)
   }
 
-  /** Resolves with false, and stores nothing, if another deployment of that model is under way. */
+  /** Resolves with false, and stores nothing, if another deployment of that model is in progress. */
   create(deployment: Deployment): Promise<boolean> {
     const { id, name } = deployment
     const [claim, address] = addressesOf(name, id)

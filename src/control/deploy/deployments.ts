@@ -86,7 +86,7 @@ export class Deployments {
     return this.get(id)
   }
 
-  /** Ends the stages that are under way, and leaves the rest for the next start. */
+  /** Ends the stages that are in progress, and leaves the rest for the next start. */
   async suspend(): Promise<void> {
     this.#isSuspended = true
     this.#stopSyncing?.()

@@ -20,10 +20,10 @@ import {
   withoutOverridden,
 } from '../../base/config/model-config.js'
 import { readTritonConfig } from '../../base/config/triton-config.js'
+import { isRecord } from '../../base/core/collections.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { ModelPackage } from '../../base/core/model-package.js'
 import { type ModelKeyName, type ModelValues, modelKeys } from '../../base/core/model-settings.js'
-import { isRecord } from '../../base/core/records.js'
 import { isInside } from '../../base/formats/paths.js'
 import { decodeText } from '../../base/formats/text-file.js'
 import { parseYaml } from '../../base/formats/yaml.js'

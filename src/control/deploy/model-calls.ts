@@ -1,6 +1,7 @@
 // Calls a model as a client would, with no protocol between.
 import { isUtf8 } from 'node:buffer'
 import { setMaxListeners } from 'node:events'
+import { parseJsonOr } from '../../base/core/collections.js'
 import { errorFrom, explain, ServeError } from '../../base/core/errors.js'
 import {
   buffered,
@@ -8,10 +9,9 @@ import {
   type InferenceRequest,
   type Payload,
 } from '../../base/core/inference.js'
-import { parseJsonOr } from '../../base/core/records.js'
 import type { Servable } from '../../base/core/servable.js'
 import { asBuffer, textOf } from '../../base/formats/body.js'
-import type { Send } from '../../base/measure/closed-loop.js'
+import type { Send } from '../../base/telemetry/load-test.js'
 import type { Example } from './examples.js'
 import { notFinite, problemIn } from './response-checks.js'
 

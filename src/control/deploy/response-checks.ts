@@ -1,8 +1,8 @@
 // Evaluates a response: whether it is usable, matches a label, holds a score or differs from another.
 import { isDeepStrictEqual } from 'node:util'
 import { distance } from 'fastest-levenshtein'
+import { isRecord } from '../../base/core/collections.js'
 import type { Payload } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
 import { textOf } from '../../base/formats/body.js'
 import { valuesOf } from '../../base/formats/open-inference/datatypes.js'
 import {

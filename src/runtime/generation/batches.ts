@@ -1,5 +1,5 @@
 // The batches of sequences that go through the decoder together, and how they are formed.
-import { sum } from '../../base/core/numbers.js'
+import { sum } from '../../base/core/collections.js'
 import type { CacheLayout, PaddingRule } from './cache-layout.js'
 import { KvCache } from './kv-cache.js'
 

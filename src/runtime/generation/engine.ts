@@ -1,8 +1,8 @@
 // Continuous batching: which prompts are prefilled and which sequences are decoded at each step.
 
+import { sum } from '../../base/core/collections.js'
 import { SharedError } from '../../base/core/errors.js'
 import type { Candidate, GeneratorSetup, Prompt } from '../../base/core/generation.js'
-import { sum } from '../../base/core/numbers.js'
 import { Batch, type BatchingRules, BatchSet, paddedWidth } from './batches.js'
 import { Fork, type ModelRunner } from './model-runner.js'
 

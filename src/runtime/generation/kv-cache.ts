@@ -1,5 +1,5 @@
 // The keys and values of a batch's tokens, kept between the runs of the decoder.
-import { sum } from '../../base/core/numbers.js'
+import { sum } from '../../base/core/collections.js'
 import type { Tensor } from '../../base/core/tensor.js'
 
 /** One tensor of the cache, as [rows, heads, width, size]. */

@@ -1,6 +1,5 @@
 import type { Declaration } from '../../base/core/handler.js'
-import { elementCount } from '../../base/core/numbers.js'
-import type { Tensor, Tensors } from '../../base/core/tensor.js'
+import { elementCount, type Tensor, type Tensors } from '../../base/core/tensor.js'
 import type { RunLimits } from '../wire/messages.js'
 import { allocate, copyInto, makeTensor, maxElements, toElement } from './tensors.js'
 

@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { pathToFileURL } from 'node:url'
 import { format, inspect } from 'node:util'
+import { isRecord } from '../../base/core/collections.js'
 import { messageOf } from '../../base/core/errors.js'
 import type {
   Declaration,
@@ -12,7 +13,6 @@ import type {
 } from '../../base/core/handler.js'
 import type { Logger, LogLevel, LogMethod } from '../../base/core/logger.js'
 import type { MetricSample } from '../../base/core/metrics.js'
-import { isRecord } from '../../base/core/records.js'
 import type { ServerLink, WorkerSpec } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 

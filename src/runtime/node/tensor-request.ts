@@ -3,8 +3,12 @@
 import { isUtf8 } from 'node:buffer'
 import { badRequest } from '../../base/core/errors.js'
 import type { HandlerRequest } from '../../base/core/handler.js'
-import { elementCount } from '../../base/core/numbers.js'
-import type { Tensor, TensorMetadata, Tensors } from '../../base/core/tensor.js'
+import {
+  elementCount,
+  type Tensor,
+  type TensorMetadata,
+  type Tensors,
+} from '../../base/core/tensor.js'
 import { toJson } from '../../base/formats/body.js'
 import { quoted } from '../../base/formats/messages.js'
 import {

@@ -1,15 +1,15 @@
 import { inspect } from 'node:util'
 import { getFloat16, setFloat16 } from '@petamoriken/float16'
 import { badRequest } from '../../base/core/errors.js'
-import { elementCount } from '../../base/core/numbers.js'
-import type {
-  Tensor,
-  TensorArrays,
-  TensorInput,
-  TensorInputs,
-  TensorMetadata,
-  Tensors,
-  TensorType,
+import {
+  elementCount,
+  type Tensor,
+  type TensorArrays,
+  type TensorInput,
+  type TensorInputs,
+  type TensorMetadata,
+  type Tensors,
+  type TensorType,
 } from '../../base/core/tensor.js'
 
 /** 1 GiB of float32, in one tensor that a request brings or that joining makes. */

@@ -3,13 +3,13 @@ import { findMixing } from '../../artifacts/onnx/batch-axis/trace.js'
 import type { Model } from '../../artifacts/onnx/graph.js'
 import { messageOf } from '../../base/core/errors.js'
 import type { Declaration } from '../../base/core/handler.js'
-import { elementCount } from '../../base/core/numbers.js'
-import type {
-  Tensor,
-  TensorInput,
-  TensorInputs,
-  TensorMetadata,
-  Tensors,
+import {
+  elementCount,
+  type Tensor,
+  type TensorInput,
+  type TensorInputs,
+  type TensorMetadata,
+  type Tensors,
 } from '../../base/core/tensor.js'
 import type { JoinCheck } from '../wire/messages.js'
 import { type Item, join, measure, type Padding, split } from './collate.js'

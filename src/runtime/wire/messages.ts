@@ -2,13 +2,13 @@ import type { MessagePort } from 'node:worker_threads'
 import {
   bytesOf,
   type InferenceRequest,
+  type NodeCall,
   type Outcome,
   type Payload,
 } from '../../base/core/inference.js'
 import type { LogLevel } from '../../base/core/logger.js'
 import type { MetricSample } from '../../base/core/metrics.js'
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
-import type { NodeCall } from '../../base/core/run.js'
 import type { TensorMetadata } from '../../base/core/tensor.js'
 import type { BatchTiming, StepInput, StepResult } from '../../base/core/worker.js'
 

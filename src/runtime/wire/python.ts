@@ -1,9 +1,9 @@
 // What the server and a Python worker say to each other. A frame has two 32-bit lengths, then that
 // much JSON, and then the bytes that the JSON divides up.
 
+import { sum } from '../../base/core/collections.js'
 import { type Failure, failureOf, messageOf, ServeError } from '../../base/core/errors.js'
 import type { InferenceRequest, Outcome, Payload, ResponseHead } from '../../base/core/inference.js'
-import { sum } from '../../base/core/numbers.js'
 import type { PythonSettings } from '../../base/core/python.js'
 import type { BatchTiming } from '../../base/core/worker.js'
 import { redactThrown } from '../../base/formats/messages.js'

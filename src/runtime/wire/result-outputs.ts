@@ -1,5 +1,5 @@
 // Any handler's result as the outputs of an Open Inference response. See docs/open-inference.md.
-import { isRecord } from '../../base/core/records.js'
+import { isRecord } from '../../base/core/collections.js'
 import type { Tensor } from '../../base/core/tensor.js'
 import { toJson } from '../../base/formats/body.js'
 import { datatypes, type MessageTensor } from '../../base/formats/open-inference/datatypes.js'

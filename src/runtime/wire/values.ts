@@ -5,8 +5,8 @@
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8'
 import { messageOf, ServeError } from '../../base/core/errors.js'
 import type { Payload } from '../../base/core/inference.js'
-import { elementCount } from '../../base/core/numbers.js'
 import {
+  elementCount,
   numericArrays,
   type Tensor,
   type Tensors,

@@ -1,6 +1,6 @@
+import { sum } from '../../base/core/collections.js'
 import { type ErrorCode, ServeError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
-import { sum } from '../../base/core/numbers.js'
 import {
   type Backlog,
   type JobResponse,

@@ -7,9 +7,15 @@ import {
   messageOf,
   TransientError,
 } from '../../base/core/errors.js'
-import { buffered, failureIn, noTiming, type Target } from '../../base/core/inference.js'
+import {
+  buffered,
+  failureIn,
+  type NodeReport,
+  noTiming,
+  type RunJournal,
+  type Target,
+} from '../../base/core/inference.js'
 import { retry } from '../../base/core/retry.js'
-import type { NodeReport, RunJournal } from '../../base/core/run.js'
 import type { Lease, Servable } from '../../base/core/servable.js'
 import {
   type Job,

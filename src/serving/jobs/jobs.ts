@@ -214,7 +214,7 @@ export class Jobs {
   async park(): Promise<void> {
     await this.#source.stop(this.#runner.park())
     this.isParked = true
-    this.#waiters.dismissAll()
+    this.#waiters.releaseAll()
   }
 
   async close(): Promise<void> {

@@ -1,7 +1,7 @@
 import type { Cancel } from '../../base/core/clock.js'
+import { sum } from '../../base/core/collections.js'
 import { explain, TransientError } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
-import { sum } from '../../base/core/numbers.js'
 import type { Lease } from '../../base/core/servable.js'
 import type { Cluster } from '../../storage/cluster.js'
 import { type Backlog, type Job, targetKey } from '../../storage/job-store.js'

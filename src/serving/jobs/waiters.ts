@@ -29,7 +29,7 @@ export class Waiters {
     for (const waiter of this.#byJob.get(id) ?? []) waiter(response)
   }
 
-  dismissAll(): void {
+  releaseAll(): void {
     for (const id of this.#byJob.keys()) this.notify(id)
   }
 

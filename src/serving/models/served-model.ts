@@ -1,10 +1,10 @@
 import type { Cancel } from '../../base/core/clock.js'
+import { withDefined } from '../../base/core/collections.js'
 import type { Failure } from '../../base/core/errors.js'
 import type { BuiltInHandler } from '../../base/core/handler-description.js'
 import type { InferenceRequest, OutcomeListener } from '../../base/core/inference.js'
 import type { ModelObserver } from '../../base/core/metrics.js'
 import type { ModelSettings, SettingsChange } from '../../base/core/model-settings.js'
-import { withDefined } from '../../base/core/records.js'
 import type {
   HandlerKind,
   JoinDecision,

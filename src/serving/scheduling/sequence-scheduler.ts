@@ -1,10 +1,14 @@
 import { randomUUID } from 'node:crypto'
 import type { Cancel } from '../../base/core/clock.js'
+import { sum } from '../../base/core/collections.js'
 import type { Failure, WorkerLoss } from '../../base/core/errors.js'
-import type { InferenceRequest, Outcome, OutcomeListener } from '../../base/core/inference.js'
-import { noTiming } from '../../base/core/inference.js'
+import {
+  type InferenceRequest,
+  noTiming,
+  type Outcome,
+  type OutcomeListener,
+} from '../../base/core/inference.js'
 import type { SequenceSettings } from '../../base/core/model-settings.js'
-import { sum } from '../../base/core/numbers.js'
 import { generatedSequenceId, type SequenceHeaders } from '../../base/core/python.js'
 import type { BatchRunner } from '../../base/core/worker.js'
 import { Batcher } from './batcher.js'

@@ -1,7 +1,7 @@
 // Rates versions by their battles, and retires one that is shown to be worse. The ratings are
 // Bradley-Terry's, which unlike Elo's updates do not depend on the order of the battles.
-import { sum } from '../../base/core/numbers.js'
-import { meanOf, rounded } from '../../base/measure/statistics.js'
+import { sum } from '../../base/core/collections.js'
+import { meanOf, rounded } from '../../base/telemetry/load-test.js'
 import type { Traffic } from '../../storage/serving-record.js'
 import { type Wins, winsOver } from './battles.js'
 

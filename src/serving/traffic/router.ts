@@ -1,5 +1,5 @@
+import { sum } from '../../base/core/collections.js'
 import type { Headers } from '../../base/core/inference.js'
-import { sum } from '../../base/core/numbers.js'
 import type { Weights } from '../../storage/serving-record.js'
 import type { Registry } from '../registry.js'
 import type { CanaryRun } from './canary-run.js'

@@ -1,8 +1,8 @@
 import type { ChildProcess } from 'node:child_process'
 import type { Readable } from 'node:stream'
+import { parseJsonOr } from '../../base/core/collections.js'
 import { messageOf, WorkerLoss } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
-import { parseJsonOr } from '../../base/core/records.js'
 import { type WatchdogMessage, watchdogDescriptor } from '../../runtime/wire/watchdog.js'
 
 const hasProcessGroups = process.platform !== 'win32'

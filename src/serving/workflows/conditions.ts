@@ -1,5 +1,4 @@
-import type { Payload } from '../../base/core/inference.js'
-import type { NodeCall } from '../../base/core/run.js'
+import type { NodeCall, Payload } from '../../base/core/inference.js'
 import type { Condition, NodeSpec, ResultPath } from '../../base/core/workflow-package.js'
 import { decodeValue } from '../../runtime/wire/values.js'
 import { constant, listOf } from './results.js'

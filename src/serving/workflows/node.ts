@@ -1,13 +1,13 @@
 import type { Cancel, Clock } from '../../base/core/clock.js'
+import { isRecord } from '../../base/core/collections.js'
 import {
   buffered,
   type FinalOutcome,
   failureIn,
   type InferenceRequest,
+  type NodeCall,
 } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
 import type { Reservation } from '../../base/core/request-memory.js'
-import type { NodeCall } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { NodeSpec } from '../../base/core/workflow-package.js'
 import { asBuffer, decodeUnicode, parsePythonJson } from '../../base/formats/body.js'

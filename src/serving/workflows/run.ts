@@ -12,12 +12,12 @@ import {
   deadlineOf,
   type FinalOutcome,
   type InferenceRequest,
+  type NodeReport,
   type OutcomeListener,
   type Payload,
   pastDeadline,
 } from '../../base/core/inference.js'
 import type { Logger } from '../../base/core/logger.js'
-import type { NodeReport } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { Tracer } from '../../base/core/tracing.js'
 import type { WorkflowObserver } from '../../base/telemetry/workflow-counters.js'

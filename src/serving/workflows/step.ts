@@ -6,9 +6,8 @@ import {
   isWorkerCrash,
   messageOf,
 } from '../../base/core/errors.js'
-import type { FinalOutcome, Payload } from '../../base/core/inference.js'
+import type { FinalOutcome, NodeCall, NodeReport, Payload } from '../../base/core/inference.js'
 import { backoffMs } from '../../base/core/retry.js'
-import type { NodeCall, NodeReport } from '../../base/core/run.js'
 import type { ModelVersion } from '../../base/core/servable.js'
 import type { Span } from '../../base/core/tracing.js'
 import { encodeValue } from '../../runtime/wire/values.js'

@@ -196,8 +196,8 @@ export class Workflow implements Servable {
       this.#queueBytes,
     )
     const advice = 'Try again later, send it as a job, add workers, or raise'
-    if (limit === 'count') return `It has ${count} runs under way. ${advice} job_queue_size.`
-    return limit && `Its runs under way hold ${bytes} bytes. ${advice} job_queue_bytes.`
+    if (limit === 'count') return `It has ${count} runs in progress. ${advice} job_queue_size.`
+    return limit && `Its runs in progress hold ${bytes} bytes. ${advice} job_queue_bytes.`
   }
 
   #modelOf({ name, spec: { source } }: Node): ModelVersion {

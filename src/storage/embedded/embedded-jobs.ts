@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { messageOf, TransientError } from '../../base/core/errors.js'
-import type { Checkpoint } from '../../base/core/run.js'
+import type { Checkpoint } from '../../base/core/inference.js'
 import {
   isFinished,
   type Job,

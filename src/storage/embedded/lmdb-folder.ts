@@ -2,9 +2,9 @@ import { mkdirSync, statSync } from 'node:fs'
 import { appendFile, statfs } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type Database, type DatabaseOptions, type Key, open, type RootDatabase } from 'lmdb'
+import { sum } from '../../base/core/collections.js'
 import { ServeError } from '../../base/core/errors.js'
 import { Mutex } from '../../base/core/mutex.js'
-import { sum } from '../../base/core/numbers.js'
 
 export type Table<Value, Name extends Key> = Database<Value, Name>
 

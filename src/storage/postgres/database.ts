@@ -60,7 +60,7 @@ export class Database {
     })
   }
 
-  /** Until `resume`, everything fails at once with this error, also what is under way. */
+  /** Until `resume`, everything fails at once with this error, also what is in progress. */
   suspend(error: unknown): void {
     this.#suspendedBy = error
     for (const socket of this.#sockets) socket.destroy()

@@ -1,6 +1,5 @@
-import type { Target } from '../../base/core/inference.js'
-import { isRecord } from '../../base/core/records.js'
-import type { Checkpoint } from '../../base/core/run.js'
+import { isRecord } from '../../base/core/collections.js'
+import type { Checkpoint, Target } from '../../base/core/inference.js'
 import type { SharedJobStore, Survey } from '../cluster.js'
 import {
   type Job,

@@ -1,9 +1,9 @@
 // Reads and checks `snapshot.json`. It does without zod, which a start would otherwise have to load.
 import { readFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
+import { isRecord } from '../../base/core/collections.js'
 import { messageOf, ServeError, systemCodeOf } from '../../base/core/errors.js'
 import { modelKeys } from '../../base/core/model-settings.js'
-import { isRecord } from '../../base/core/records.js'
 import { decodeText } from '../../base/formats/text-file.js'
 import { type ServingRecord, versionStates } from '../serving-record.js'
 import { fromSnapshot, type Snapshot1 } from './format-1.js'

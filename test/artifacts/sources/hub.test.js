@@ -370,7 +370,7 @@ t.test('caches no weights that arrive wrong or not at all', async (t) => {
   t.match((await failureOf(open('hf://org/tiny'))).detail, /wrong SHA-256/)
   hub.cdn.routes['/onnx/model.onnx'] = (_, response) => response.write('x')
   const impatient = start({ HF_HUB_DOWNLOAD_TIMEOUT: '0.1' })
-  t.match((await failureOf(impatient.open('hf://org/tiny'))).detail, /stopped answering/)
+  t.match((await failureOf(impatient.open('hf://org/tiny'))).detail, /stopped responding/)
   t.notMatch(namesIn(home).join(), /onnx|partial|revisions/)
 })
 

@@ -60,7 +60,7 @@ t.test('a failure leaves nothing in the store or in scratch', async (t) => {
   for (const [name, code, detail] of [
     ['bad-manifest.mar', 'INVALID_MODEL', /"model"/],
     ['page.mar', 'INVALID_MODEL', /web page/],
-    ['absent.mar', 'DOWNLOAD_FAILED', /answered 404 Not Found/],
+    ['absent.mar', 'DOWNLOAD_FAILED', /responded with 404 Not Found/],
     ['short.mar', 'DOWNLOAD_FAILED', /closed before the whole file/],
     ['loop.mar', 'DOWNLOAD_FAILED', /redirected more than 10 times/],
     ['local.mar', 'DOWNLOAD_FAILED', /no http\(s\) URL/],

@@ -1,8 +1,12 @@
 import fc from 'fast-check'
 import t from 'tap'
-import { measure } from '../../../dist/src/base/measure/closed-loop.js'
-import { curveOf, levelOf } from '../../../dist/src/base/measure/curve.js'
-import { spreadOf, standardErrorOf } from '../../../dist/src/base/measure/statistics.js'
+import {
+  curveOf,
+  levelOf,
+  measure,
+  spreadOf,
+  standardErrorOf,
+} from '../../../dist/src/base/telemetry/load-test.js'
 import { rollbackReason } from '../../../dist/src/control/deploy/canary-analysis.js'
 import {
   differenceOf,

@@ -246,7 +246,7 @@ t.test(
     t.match((await server.run('gated', '4')).body, {
       code: 503,
       type: 'ServiceUnavailableException',
-      detail: /3 runs under way/,
+      detail: /3 runs in progress/,
     })
     const removed = server.said('DELETE', '/workflows/gated')
     await until(async () => (await server.run('gated', '5')).status === 404)

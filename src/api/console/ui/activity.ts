@@ -1,7 +1,7 @@
 // Samples the server's totals, and turns them into what happened between two samples.
 
 import { useRef } from 'preact/hooks'
-import { sum } from '../../../base/core/numbers.js'
+import { sum } from '../../../base/core/collections.js'
 import type { Histogram, Stats, VersionStats } from '../../../base/core/stats.js'
 import { get } from './api.js'
 import { type Polled, pollMs, usePoll } from './polling.js'

@@ -1,9 +1,9 @@
 // The console's client of the management API, and the parts of its responses that it reads.
 
+import { parseJsonOr } from '../../../base/core/collections.js'
 import type { ErrorCode } from '../../../base/core/errors.js'
 import type { HandlerDescription } from '../../../base/core/handler-description.js'
 import type { WorkerRange } from '../../../base/core/model-settings.js'
-import { parseJsonOr } from '../../../base/core/records.js'
 import type { TensorMetadata } from '../../../base/core/tensor.js'
 
 /** A failure in the server's own words, where it gave any. */

@@ -1,5 +1,5 @@
 // What is known of a tensor when requests are joined, and what a rule may ask of its node.
-import { elementCount } from '../../../base/core/numbers.js'
+import { elementCount } from '../../../base/core/tensor.js'
 import { type GraphNode, maxNumbers } from '../graph.js'
 import {
   broadcast,

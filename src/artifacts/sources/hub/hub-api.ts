@@ -1,7 +1,7 @@
 // The client of the Hugging Face Hub's HTTP API.
 import { dirname } from 'node:path'
+import { isRecord, parseJsonOr } from '../../../base/core/collections.js'
 import type { ServeError } from '../../../base/core/errors.js'
-import { isRecord, parseJsonOr } from '../../../base/core/records.js'
 import { readUpTo } from '../../../base/formats/outgoing-http.js'
 import { confine } from '../../../base/formats/paths.js'
 import { download } from '../download.js'
@@ -146,7 +146,7 @@ export class HubApi {
 
   #notAHub(): TransferError {
     const { host } = new URL(this.environment.endpoint)
-    return new TransferError(`${host} does not answer as a model hub. Check HF_ENDPOINT.`, false)
+    return new TransferError(`${host} does not respond as a model hub. Check HF_ENDPOINT.`, false)
   }
 }
 

@@ -2,10 +2,10 @@
 
 import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
+import { isRecord } from '../../../base/core/collections.js'
 import { messageOf, ServeError } from '../../../base/core/errors.js'
 import { defaultHandler } from '../../../base/core/handler-description.js'
 import type { ModelPackage } from '../../../base/core/model-package.js'
-import { isRecord } from '../../../base/core/records.js'
 import { parsePythonJson } from '../../../base/formats/body.js'
 import { decodeText, explainPlaceholder } from '../../../base/formats/text-file.js'
 import { builtInHandlers, findBuiltInHandler } from '../../../base/system/built-in-handlers.js'

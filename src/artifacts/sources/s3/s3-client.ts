@@ -150,7 +150,7 @@ export class S3 {
     this.#client.destroy()
   }
 
-  /** The SDK's own `abort` leaves the parts that are under way running, and retrying. */
+  /** The SDK's own `abort` leaves the parts that are in progress running, and retrying. */
   #uploadClient(): S3Client {
     const client = this.#client
     const send = (command: Parameters<S3Client['send']>[0]): Promise<unknown> =>

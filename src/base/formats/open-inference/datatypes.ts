@@ -2,8 +2,7 @@
 
 import { Float16Array } from '@petamoriken/float16'
 import { badRequest } from '../../core/errors.js'
-import { elementCount } from '../../core/numbers.js'
-import { numericArrays, type TensorType } from '../../core/tensor.js'
+import { elementCount, numericArrays, type TensorType } from '../../core/tensor.js'
 import { asBuffer, toJson } from '../body.js'
 import { quoted } from '../messages.js'
 

@@ -1,8 +1,8 @@
 // A request or a response over HTTP: JSON, and then the raw data of the tensors that have none in it.
 import { isUtf8 } from 'node:buffer'
+import { isRecord } from '../../core/collections.js'
 import { badRequest } from '../../core/errors.js'
 import type { Headers } from '../../core/inference.js'
-import { isRecord } from '../../core/records.js'
 import { asBuffer, charsetOf, decodeCharacters, toJson } from '../body.js'
 import { requireJson } from '../json-errors.js'
 import { quoted } from '../messages.js'

@@ -1,7 +1,7 @@
 // The fields of a request. Each is applied, is known not to change the response, or is rejected.
 
+import { isRecord } from '../../core/collections.js'
 import { badRequest } from '../../core/errors.js'
-import { isRecord } from '../../core/records.js'
 import { anything, flag, ignored, valueType, wholeNumber } from '../../core/values.js'
 import { type Fields, only, readFields } from '../fields.js'
 import { quoted } from '../messages.js'

@@ -1,9 +1,9 @@
 // The response to a request: the outputs that it names, each in the form that it asks for.
 
+import { isRecord } from '../../core/collections.js'
 import { badRequest, errorFrom, type ResponseLimit, responseTooLarge } from '../../core/errors.js'
 import type { Headers, Payload } from '../../core/inference.js'
-import { elementCount } from '../../core/numbers.js'
-import { isRecord } from '../../core/records.js'
+import { elementCount } from '../../core/tensor.js'
 import { quoted } from '../messages.js'
 import { type MessageTensor, valuesOf } from './datatypes.js'
 import { type Document, isBareTensor, rejectSharedMemory, writeMessage } from './message.js'

@@ -1,8 +1,15 @@
 // The stages that put the staged version under load: stress checks limits, and profile tunes settings.
 import type { SettingsChange } from '../../../base/core/model-settings.js'
-import { measure, type Send } from '../../../base/measure/closed-loop.js'
-import { bestLevel, curveOf, isWithin, type Level, levelOf } from '../../../base/measure/curve.js'
-import { spreadOf } from '../../../base/measure/statistics.js'
+import {
+  bestLevel,
+  curveOf,
+  isWithin,
+  type Level,
+  levelOf,
+  measure,
+  type Send,
+  spreadOf,
+} from '../../../base/telemetry/load-test.js'
 import { memoryPerWeightByte } from '../../../serving/scaling/cpu-budget.js'
 import { sendInTurn } from '../model-calls.js'
 import type { Spec } from '../spec.js'

@@ -1,9 +1,8 @@
 // The last stage: shadow and canary steps on live traffic, and then the promotion.
 import { pause } from '../../../base/core/clock.js'
-import { sum } from '../../../base/core/numbers.js'
-import { isRecord } from '../../../base/core/records.js'
+import { isRecord, sum } from '../../../base/core/collections.js'
 import type { Lease, ModelVersion } from '../../../base/core/servable.js'
-import { rounded, type Spread, spreadOf } from '../../../base/measure/statistics.js'
+import { rounded, type Spread, spreadOf } from '../../../base/telemetry/load-test.js'
 import { CanaryRun, type CanaryStep, mayHaveEffects } from '../../../serving/traffic/canary-run.js'
 import { withRetired } from '../../../serving/traffic/ratings.js'
 import { percentsOf } from '../../../serving/traffic/router.js'

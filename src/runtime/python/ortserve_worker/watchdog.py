@@ -13,13 +13,13 @@ from typing import Any
 
 from . import channel
 
-LIFELINE = 4
+WATCHDOG_PIPE = 4
 MEBIBYTE = 2**20
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def start_watchdog(max_bytes: float) -> None:
-    os.set_inheritable(LIFELINE, False)
+    os.set_inheritable(WATCHDOG_PIPE, False)
     # When the machine runs out of memory, Linux should take a worker and not the server.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
@@ -35,7 +35,7 @@ def start_watchdog(max_bytes: float) -> None:
             _watch(worker, max_bytes)
         os._exit(0)
     os.waitpid(middle, 0)
-    # systemd signals every process of a service, and the batch under way must still finish.
+    # systemd signals every process of a service, and the batch in progress must still finish.
     _on_stop_signals(lambda *_: _notify_server({"stopRequested": True}))
     # A pool of the handler's ends its own processes with SIGTERM.
     os.register_at_fork(after_in_child=lambda: _on_stop_signals(signal.SIG_DFL))
@@ -48,12 +48,12 @@ def _on_stop_signals(action: Any) -> None:
 
 def _notify_server(message: dict[str, object]) -> None:
     with contextlib.suppress(OSError):
-        os.write(LIFELINE, f"{json.dumps(message)}\n".encode())
+        os.write(WATCHDOG_PIPE, f"{json.dumps(message)}\n".encode())
 
 
 def _exit_with_server() -> None:
     with contextlib.suppress(OSError):
-        os.read(LIFELINE, 1)
+        os.read(WATCHDOG_PIPE, 1)
     os._exit(1)
 
 
@@ -68,7 +68,7 @@ def _watch(worker: int, max_bytes: float) -> None:
                 reported = used
                 _notify_server({"residentBytes": used})
             # The server sends nothing, so this is its end closing, however it died.
-            if select.select([LIFELINE], [], [], pause)[0]:
+            if select.select([WATCHDOG_PIPE], [], [], pause)[0]:
                 return
         used_mib, max_mib = (math.ceil(size / MEBIBYTE) for size in (used, max_bytes))
         cause = (

@@ -70,7 +70,7 @@ interface ActionState {
 }
 
 export interface Action extends ActionState {
-  /** `work` resolves with what to tell the operator. It is dropped while another is under way. */
+  /** `work` resolves with what to tell the operator. It is dropped while another is in progress. */
   run(work: () => Promise<string>): Promise<void>
 }
 

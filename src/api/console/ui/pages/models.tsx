@@ -1,7 +1,7 @@
 // The list of models, and one model.
 
 import { useState } from 'preact/hooks'
-import { sum } from '../../../../base/core/numbers.js'
+import { sum } from '../../../../base/core/collections.js'
 import type { VersionStats } from '../../../../base/core/stats.js'
 import { type Activity, activityOf, type History, modelSubject } from '../activity.js'
 import { get, getNames, path, type Traffic, type Version } from '../api.js'

@@ -35,7 +35,7 @@ const columns: Column<Row>[] = [
     cell: ({ name }) => <a href={linkTo('workflows', name)}>{name}</a>,
   },
   numberColumn('Nodes', ({ stats }) => formatNumber(stats?.nodes.length)),
-  numberColumn('Under way', ({ stats }) => formatNumber(stats?.running)),
+  numberColumn('In progress', ({ stats }) => formatNumber(stats?.running)),
   ...activityColumns('Runs'),
 ]
 

@@ -32,7 +32,7 @@ export function ActivityCharts({ activity, isWorkflow }: ChartsProps) {
         lines={[line('p50', 'first', 'p50Ms'), line('p99', 'second', 'p99Ms')]}
       />
       {isWorkflow ? (
-        <Chart title="Runs under way" xs={xs} lines={[running]} />
+        <Chart title="Runs in progress" xs={xs} lines={[running]} />
       ) : (
         <>
           <Chart title="Queue" xs={xs} lines={[line('waiting', 'first', 'queued'), running]} />

@@ -1,7 +1,7 @@
 // Sends one prediction, and shows its response.
 
 import { useEffect, useMemo, useState } from 'preact/hooks'
-import { parseJsonOr } from '../../../../base/core/records.js'
+import { parseJsonOr } from '../../../../base/core/collections.js'
 import { ApiError, path, saveKey, send, type Version } from '../api.js'
 import { ActionForm, ChoiceField, KeyField } from '../components/forms.js'
 import { formatBytes, formatMs, formatNumber } from '../format.js'

@@ -34,3 +34,7 @@ export function parseJsonOr(text: string, otherwise: unknown): unknown {
     return otherwise
   }
 }
+
+export function sum(values: readonly number[]): number {
+  return values.reduce((total, value) => total + value, 0)
+}

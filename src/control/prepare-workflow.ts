@@ -33,9 +33,9 @@ export interface PreparedWorkflow {
   discard(): Promise<void>
 }
 
-interface WorkflowIntakeOptions extends WorkflowOptions {
+interface PrepareWorkflowOptions extends WorkflowOptions {
   readonly sources: WorkflowSources
-  readonly intake: PrepareModel
+  readonly prepareModel: PrepareModel
   readonly signal: AbortSignal
   /** Throws unless it is registered. One that does not load just now must not keep the server from starting. */
   requireModel(name: string, version: string | undefined): void
@@ -43,12 +43,12 @@ interface WorkflowIntakeOptions extends WorkflowOptions {
 }
 
 /** Fetches and checks a workflow and all of its models. On failure, nothing is left. */
-export type WorkflowIntake = (request: WorkflowLoadRequest) => Promise<PreparedWorkflow>
+export type PrepareWorkflow = (request: WorkflowLoadRequest) => Promise<PreparedWorkflow>
 
 const torchServeDelayMs = 50
 
-export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIntake {
-  const { sources, intake } = options
+export function workflowPreparer(options: PrepareWorkflowOptions): PrepareWorkflow {
+  const { sources, prepareModel } = options
   return async (request) => {
     const namedBy = request.registration === undefined ? 'operator' : 'api'
     const { storedAs, isSigned, mayReplace: isReplacement, signal = options.signal } = request
@@ -77,7 +77,7 @@ export function createWorkflowIntake(options: WorkflowIntakeOptions): WorkflowIn
         const fullName = `${name}__${node.name}`
         try {
           if (source.kind !== 'registered')
-            return await intake(loadRequestForNode(node, fullName, files, request))
+            return await prepareModel(loadRequestForNode(node, fullName, files, request))
           options.requireModel(source.name, source.version)
         } catch (error) {
           const message = `Workflow Node ${fullName} failed to register. Details: ${messageOf(error)}`
