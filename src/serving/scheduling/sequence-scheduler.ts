@@ -81,9 +81,11 @@ export class SequenceScheduler implements Scheduler {
       given.intent !== 'describe' &&
       this.#sequences.size >= this.#maxSequences
     const tooMany = `It has ${this.#sequences.size} open sequences. Try again later, or raise maxNumSequence.`
-    const cause = this.rejectionCause ?? (isFull ? tooMany : known?.rejectionCause)
+    const overflow = isFull ? tooMany : known?.overflowCause
+    const cause = this.rejectionCause ?? overflow ?? known?.rejectionCause
     if (cause === undefined) return (known ?? this.#open(id)).submit(request, respond)
-    respond({ kind: 'failed', failure: rejection(request, cause) }, noTiming)
+    const code = cause === overflow ? 'QUEUE_FULL' : 'UNAVAILABLE'
+    respond({ kind: 'failed', failure: { ...rejection(request, cause), code } }, noTiming)
     return () => {}
   }
 

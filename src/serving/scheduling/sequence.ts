@@ -70,10 +70,15 @@ export class Sequence {
     return this.#isFinished ? undefined : this.#queue.rejectionCause
   }
 
-  /** Why it would reject a request just now. */
+  /** Why it takes no more requests. */
   get rejectionCause(): string | undefined {
+    return this.#queue.rejectionCause
+  }
+
+  /** Why it has no room for a request just now. */
+  get overflowCause(): string | undefined {
     const { queueSize } = this.settings
-    if (this.#pending <= queueSize) return this.#queue.rejectionCause
+    if (this.#pending <= queueSize) return undefined
     return `Its sequence's queue is full (${queueSize}). Wait for a response, or raise maxSequenceJobQueueSize.`
   }
 

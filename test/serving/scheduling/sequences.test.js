@@ -92,6 +92,18 @@ t.test('a batch has one request of each sequence, and the limits reject the rest
   })
 })
 
+t.test('a limit on sequences is QUEUE_FULL, and a model with no workers UNAVAILABLE', async (t) => {
+  const { scheduler, send } = rig({ batchSize: 1 })
+  const codes = []
+  const submit = (id) =>
+    scheduler.submit({ id, headers: { id }, body: '' }, ({ failure }) => codes.push(failure?.code))
+  await send('a1', 'a2')
+  for (const id of ['a', 'b']) submit(id)
+  scheduler.setRejection('It has been unloaded.')
+  submit('b')
+  t.strictSame(codes, ['QUEUE_FULL', 'QUEUE_FULL', 'UNAVAILABLE'])
+})
+
 t.test('a sequence ends when it is idle, and when it is old', async (t) => {
   const { runs, send, step, how, clock } = rig({ batchSize: 1, timeoutMs: 1000 })
   await send('a1')
