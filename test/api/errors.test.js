@@ -1,10 +1,12 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { Client, credentials } from '@grpc/grpc-js'
 import t from 'tap'
 import { grpcErrors } from '../../dist/src/api/grpc/errors.js'
 import { httpErrors } from '../../dist/src/api/http/errors.js'
 import { call, serve } from '../support/cli.js'
 import { modelFolder, projectRoot } from '../support/files.js'
+import { affine } from '../support/graphs.js'
 import { grpcClient, requestFor } from '../support/grpc-client.js'
 
 t.test('the reference has exactly the error codes, each with its statuses and a fix', async (t) => {
@@ -56,4 +58,24 @@ t.test('an error carries its code on every protocol, and a success carries none'
     'PERMISSION_DENIED',
     'MODEL_API_DISABLED',
   ])
+})
+
+t.test('what a server does not offer is rejected with the way to get it', async (t) => {
+  const server = await serve(t, ['a.onnx'], { files: { 'a.onnx': affine() } })
+  const { body } = await call(`${server.inference}/explanations/a`, { method: 'POST', body: [[1]] })
+  t.hasStrict(body, {
+    code: 501,
+    message: 'The built-in handlers for ONNX give no explanations. Use a handler of your own.',
+  })
+
+  const client = new Client(server.grpcInference, credentials.createInsecure(), {
+    'grpc.enable_http_proxy': 0,
+  })
+  t.teardown(() => client.close())
+  const path = '/inference.GRPCInferenceService/RepositoryModelLoad'
+  const asIs = (bytes) => bytes
+  const { details } = await new Promise((done) =>
+    client.makeUnaryRequest(path, asIs, asIs, Buffer.alloc(0), done),
+  )
+  t.match(details, /^Model API disabled\. .* --enable-model-api\.$/)
 })

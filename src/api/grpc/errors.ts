@@ -145,10 +145,10 @@ export function queuedStatusOf(failure: Failure): Status {
 
 /** For the Open Inference Protocol: with the detail, which its clients would not show, and no Java class. */
 export function plainStatusOf(failure: Failure): Status {
-  const { code, errorCode } = statusOf(failure)
+  const { code, errorCode, ...text } = statusOf(failure)
   // A handler's failure is 503 over HTTP, but a gRPC client would retry that.
   const isLasting = code === codes.UNAVAILABLE && !isUnavailable(failure)
-  return { code: isLasting ? codes.INTERNAL : code, errorCode, message: fullMessage(failure) }
+  return { code: isLasting ? codes.INTERNAL : code, errorCode, message: fullMessage(text) }
 }
 
 /** gRPC's libraries, and TorchServe, give INTERNAL for a request that they cannot read. */

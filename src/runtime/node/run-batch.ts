@@ -77,8 +77,7 @@ export function decodeFor(
 function withIntent(request: WorkerRequest, { isBuiltInHandler }: WorkerSpec): WorkerRequest {
   if (request.intent !== 'explain') return request
   if (!isBuiltInHandler) return { ...request, headers: { ...request.headers, explain: 'True' } }
-  const message =
-    'The built-in handlers for ONNX respond no explanations. Use a handler of your own.'
+  const message = 'The built-in handlers for ONNX give no explanations. Use a handler of your own.'
   throw Object.assign(new Error(message), { statusCode: 501 })
 }
 

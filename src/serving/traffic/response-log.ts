@@ -45,10 +45,10 @@ export class ResponseLog {
 
   /** Returns at once. No response waits for the disk. */
   add(model: string, { version, id, jobId }: SentResponse): void {
-    const enattempt = this.#unsaved.get(model) ?? []
-    this.#unsaved.set(model, enattempt)
-    if (enattempt.length === pages * responsesPerPage) enattempt.splice(0, responsesPerPage)
-    enattempt.push(digestOf(version, id) + (jobId === undefined ? '' : digestOf(version, jobId)))
+    const entries = this.#unsaved.get(model) ?? []
+    this.#unsaved.set(model, entries)
+    if (entries.length === pages * responsesPerPage) entries.splice(0, responsesPerPage)
+    entries.push(digestOf(version, id) + (jobId === undefined ? '' : digestOf(version, jobId)))
     if (!this.#closing.signal.aborted && this.options.mayWrite()) this.#flushing ??= this.#flush()
   }
 
@@ -109,7 +109,7 @@ export class ResponseLog {
   }
 
   /** Resolves with how many were saved: what the page has room for, or none if a replica has turned it. */
-  async #append(model: string, enattempt: readonly string[]): Promise<number> {
+  async #append(model: string, entries: readonly string[]): Promise<number> {
     const counter: Address<number> = { collection: 'answered', key: model }
     const pageAt = (count = 0): Address<string> => ({
       collection: collectionOf(model),
@@ -120,7 +120,7 @@ export class ResponseLog {
       const count = records.get(counter) ?? 0
       if (pageAt(count).key !== page.key) return 0
       const filled = count % responsesPerPage
-      const taken = enattempt.slice(0, responsesPerPage - filled)
+      const taken = entries.slice(0, responsesPerPage - filled)
       records.set(page, [...(filled > 0 ? [records.get(page)] : []), ...taken].join(' '))
       records.set(counter, count + taken.length)
       return taken.length
