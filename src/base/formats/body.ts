@@ -27,9 +27,10 @@ export function headerParameters(header: string): MIMEType['params'] {
 export function charsetOf(contentType: unknown): string | undefined {
   const header = String(contentType)
   if (!header.includes(';')) return undefined
-  // People type spaces and single quotes, which the standard does not allow.
-  const named = headerParameters(header.replace(/[\s']/g, '')).get('charset')?.toLowerCase()
-  return named && named !== 'binary' ? named : undefined
+  // People type spaces around "=" and single quotes, and RFC 2045 lets a comment follow the name.
+  const value = headerParameters(header.replace(/(?<=charset)\s+/i, '')).get('charset')
+  const named = value?.match(/[^\s"']+/)?.[0].toLowerCase()
+  return named === 'binary' ? undefined : named
 }
 
 /** Whether the type itself tells a server that each line is a record. */

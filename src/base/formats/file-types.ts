@@ -6,8 +6,10 @@ import { jsonType } from './body.js'
 
 const jsonLines = 'application/jsonlines'
 
-/** mime lacks these, or calls them something that the server does not know. */
+/** mime lacks these, or gives them a name that servers do not expect. */
 const ownTypes: Readonly<Record<string, string>> = {
+  '.flac': 'audio/flac',
+  '.jfif': 'image/jpeg',
   '.jsonl': jsonLines,
   '.jsonlines': jsonLines,
   '.ndjson': jsonLines,
