@@ -25,7 +25,8 @@ export function handlerFrom(load: (context: HandlerContext) => Promise<Loaded>) 
     },
     declare: () => loaded.declaration,
     preprocess: (request, context) => loaded.preprocess(request, context),
-    postprocess: (outputs, request, context) => loaded.postprocess(outputs, request, context),
+    postprocess: (outputs, request, context, index) =>
+      loaded.postprocess(outputs, request, context, index),
   } satisfies Handler
 }
 

@@ -68,7 +68,7 @@ const hasOutput = {
 
 t.test('each description holds for its handler', async (t) => {
   const names = builtInHandlers.map(({ name }) => name)
-  t.strictSame(names, Object.keys(models), 'each has a model here')
+  t.strictSame(names, Object.keys(models).sort(), 'each has a model here')
   for (const { name, input, output, sample, textPairs, splitsLists } of builtInHandlers) {
     t.equal(sample === undefined, input === 'tensors', `${name} has a sample, or its graph does`)
     const { body, contentType = 'application/x-www-form-urlencoded' } = sample ?? {

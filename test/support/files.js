@@ -1,4 +1,5 @@
-import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, mkdtempSync, realpathSync, writeFileSync } from 'node:fs'
+import { rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -18,7 +19,8 @@ export function writeFiles(folder, files) {
 /** A folder outside the checkout that holds `files` and is removed when the test ends. */
 export function tempFolder(t, files = {}) {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), 'ortserve-test-')))
-  t.teardown(() => rmSync(folder, { recursive: true, force: true }))
+  // A killed server's child process may write there for another moment.
+  t.teardown(() => rm(folder, { recursive: true, force: true, maxRetries: 10 }))
   return writeFiles(folder, files)
 }
 

@@ -119,6 +119,7 @@ export async function loadEncoder(
   // Without a mask, only samples of one length can be joined to check the batching.
   const sampleLength = hasMask ? maxLength : Math.min(maxLength, 6)
   return {
+    tokenizer,
     /** Undefined if texts of different lengths must run apart. */
     padding: hasMask && !fixed ? Object.fromEntries(padding) : undefined,
     /** Whether the model takes one length only, to which every text is already padded. */

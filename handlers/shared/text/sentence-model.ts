@@ -114,6 +114,7 @@ interface StatedActivation {
 
 export type SentenceModel = ReturnType<typeof readSentenceModel>
 
+/** Reads sentence-transformers' files, if any. Only a model that `gives` `vectors` has pooling; any other gives `scores`. */
 export function readSentenceModel(modelDir: string, gives: keyof typeof schemas) {
   const schema = schemas[gives]
   const saved = readJsonFields(modelDir, modelFile, schema)

@@ -1,54 +1,67 @@
 // The error codes, and the two forms of an error: `ServeError` to throw, and `Failure` as data.
 
+/**
+ * What an error says of a prediction, which retries, jobs, canaries and metrics go by.
+ * - `client`: its input is wrong.
+ * - `permanent`: its input is valid, but would fail the same way again.
+ * - `unavailable`: it was not run, and may succeed later or on another replica.
+ * - `timeout`: it ran past the client's deadline, or its model's or its node's.
+ * - `other`: the cause may lie outside the request, or the error is not a prediction's.
+ */
+type ErrorKind = 'client' | 'permanent' | 'unavailable' | 'timeout' | 'other'
+
 /** Codes are public (docs/errors.md) and are stored with jobs, so none is renamed or removed. */
-export type ErrorCode =
-  | 'BAD_REQUEST'
-  | 'CALL_FAILED'
-  | 'CANCELLED'
-  | 'CLEANUP_TIMEOUT'
-  | 'CONFLICT'
-  | 'CONTEXT_LENGTH_EXCEEDED'
-  | 'DATABASE_UNAVAILABLE'
-  | 'DEADLINE_EXCEEDED'
-  | 'DEFAULT_VERSION_IN_USE'
-  | 'DEPLOYMENT_NOT_FOUND'
-  | 'DOWNLOAD_FAILED'
-  | 'FILE_EXISTS'
-  | 'FORBIDDEN'
-  | 'HANDLER_FAILED'
-  | 'HEADERS_TOO_LARGE'
-  | 'INTERNAL'
-  | 'INVALID_CONFIG'
-  | 'INVALID_DAG'
-  | 'INVALID_KEY'
-  | 'INVALID_MODEL'
-  | 'INVALID_WORKFLOW'
-  | 'JOB_CANCELLED'
-  | 'JOB_NOT_FOUND'
-  | 'KEY_REUSED'
-  | 'LOAD_FAILED'
-  | 'METHOD_NOT_ALLOWED'
-  | 'MODEL_API_DISABLED'
-  | 'MODEL_NOT_FOUND'
-  | 'MODEL_TIMEOUT'
-  | 'NODE_FAILED'
-  | 'NOT_SAVED'
-  | 'OUT_OF_MEMORY'
-  | 'QUEUE_FULL'
-  | 'REQUEST_MEMORY_FULL'
-  | 'REQUEST_TIMEOUT'
-  | 'REQUEST_TOO_LARGE'
-  | 'RESPONSE_TOO_LARGE'
-  | 'ROUTE_NOT_FOUND'
-  | 'SERVER_STOPPING'
-  | 'SETUP_FAILED'
-  | 'UNAVAILABLE'
-  | 'USAGE'
-  | 'VERSION_NOT_FOUND'
-  | 'WORKER_DIED'
-  | 'WORKER_HUNG'
-  | 'WORKFLOW_LOAD_FAILED'
-  | 'WORKFLOW_NOT_FOUND'
+const errorKinds = {
+  BAD_REQUEST: 'client',
+  CALL_FAILED: 'other',
+  CANCELLED: 'other',
+  CLEANUP_TIMEOUT: 'other',
+  CONFLICT: 'other',
+  CONTEXT_LENGTH_EXCEEDED: 'client',
+  DATABASE_UNAVAILABLE: 'unavailable',
+  DEADLINE_EXCEEDED: 'timeout',
+  DEFAULT_VERSION_IN_USE: 'other',
+  DEPLOYMENT_NOT_FOUND: 'other',
+  DOWNLOAD_FAILED: 'other',
+  FILE_EXISTS: 'other',
+  FORBIDDEN: 'other',
+  HANDLER_FAILED: 'other',
+  HEADERS_TOO_LARGE: 'other',
+  INTERNAL: 'permanent',
+  INVALID_CONFIG: 'other',
+  INVALID_DAG: 'other',
+  INVALID_KEY: 'other',
+  INVALID_MODEL: 'other',
+  INVALID_WORKFLOW: 'other',
+  JOB_CANCELLED: 'other',
+  JOB_NOT_FOUND: 'other',
+  KEY_REUSED: 'other',
+  LOAD_FAILED: 'other',
+  METHOD_NOT_ALLOWED: 'other',
+  MODEL_API_DISABLED: 'other',
+  MODEL_NOT_FOUND: 'other',
+  MODEL_TIMEOUT: 'timeout',
+  NODE_FAILED: 'other',
+  NOT_SAVED: 'other',
+  OUT_OF_MEMORY: 'other',
+  QUEUE_FULL: 'unavailable',
+  REQUEST_MEMORY_FULL: 'unavailable',
+  REQUEST_TIMEOUT: 'other',
+  REQUEST_TOO_LARGE: 'client',
+  RESPONSE_TOO_LARGE: 'permanent',
+  ROUTE_NOT_FOUND: 'other',
+  SERVER_STOPPING: 'unavailable',
+  SETUP_FAILED: 'other',
+  UNAVAILABLE: 'unavailable',
+  USAGE: 'other',
+  VERSION_NOT_FOUND: 'other',
+  WORKER_DIED: 'other',
+  WORKER_HUNG: 'other',
+  WORKFLOW_LOAD_FAILED: 'other',
+  WORKFLOW_NOT_FOUND: 'other',
+} satisfies Record<string, ErrorKind>
+
+export type ErrorCode = keyof typeof errorKinds
 
 /** An error as plain data. A thrown error loses its fields between threads; this does not. */
 export interface Failure {
@@ -91,30 +104,22 @@ export function failureOf({ code, message, detail }: ServeError): Failure {
   return { code, message, detail }
 }
 
-/** The request was not run, and the same one may succeed later or on another replica. */
 export function isUnavailable(failure: Pick<Failure, 'code'> | undefined): boolean {
-  return failure !== undefined && unavailableCodes.includes(failure.code)
+  return failure !== undefined && errorKinds[failure.code] === 'unavailable'
 }
 
-const unavailableCodes: readonly ErrorCode[] = [
-  'DATABASE_UNAVAILABLE',
-  'QUEUE_FULL',
-  'REQUEST_MEMORY_FULL',
-  'SERVER_STOPPING',
-  'UNAVAILABLE',
-]
-
-/** A prediction ran past the client's deadline, or past its model's or its node's. */
 export function isTimeout(code: ErrorCode): boolean {
-  return code === 'DEADLINE_EXCEEDED' || code === 'MODEL_TIMEOUT'
+  return errorKinds[code] === 'timeout'
 }
 
-/** A prediction failed because of its input, so another attempt would fail too. */
+/** A status that a handler chose outranks the code. */
 export function isClientError({ code, status }: Failure): boolean {
-  if (status !== undefined) return status < 500
-  return (
-    code === 'BAD_REQUEST' || code === 'CONTEXT_LENGTH_EXCEEDED' || code === 'REQUEST_TOO_LARGE'
-  )
+  return status === undefined ? errorKinds[code] === 'client' : status < 500
+}
+
+/** The same request would fail again. */
+export function isPermanent(code: ErrorCode): boolean {
+  return errorKinds[code] === 'client' || errorKinds[code] === 'permanent'
 }
 
 /** The built-in handlers have their own copy of the class, so a worker goes by `statusCode`. */

@@ -13,7 +13,7 @@ export interface HandlerDescription {
   readonly input: 'tensors' | 'image' | 'text'
   /** It reads `{text, text_pair}`. */
   readonly textPairs?: 'optional' | 'required'
-  /** A list of texts gives one result for each, so the server may send them one at a time. */
+  /** A list of texts gives one result for each, so a workflow may send them one at a time. */
   readonly splitsLists?: boolean
   /**
    * What a response holds, which decides its type in each protocol. A handler of `generated-text`

@@ -114,8 +114,16 @@ export interface Handler<Body = unknown> {
     request: HandlerRequest<Body>,
     context: HandlerContext,
   ): Awaitable<TensorInputs | readonly TensorInputs[]>
-  /** Turns this request's rows of the model's outputs into its result. */
-  postprocess?(outputs: Tensors, request: HandlerRequest<Body>, context: HandlerContext): unknown
+  /**
+   * Turns this request's rows of the model's outputs into its result. The items of a list come in any
+   * order and share `request.state`, so `index` says which this is. It is 0 if there is no list.
+   */
+  postprocess?(
+    outputs: Tensors,
+    request: HandlerRequest<Body>,
+    context: HandlerContext,
+    index?: number,
+  ): unknown
   /** Takes the whole batch, and gives one result or error per request, in order. */
   handle?(
     requests: readonly HandlerRequest<Body>[],

@@ -83,6 +83,8 @@ function withIntent(request: WorkerRequest, { isBuiltInHandler }: WorkerSpec): W
 
 interface RequestItem extends Item {
   readonly entry: BatchEntry
+  /** Its position in the list that `preprocess` returned, or else 0. */
+  readonly listIndex: number
   /** Takes what `postprocess` made of this item. */
   readonly accept: (result: unknown) => void
 }
@@ -98,23 +100,24 @@ export function aroundModelRuns(
   function toItem(
     given: TensorInputs,
     entry: BatchEntry,
+    listIndex: number,
     accept: RequestItem['accept'],
   ): RequestItem {
     const { inputs, rows, length, shapeKey } = measure(
       checkInputs(given, session.inputMetadata),
       padding,
     )
-    return { inputs, rows, length, shapeKey, entry, accept }
+    return { inputs, rows, length, shapeKey, entry, listIndex, accept }
   }
 
   function toItems(prepared: unknown, entry: BatchEntry, responses: BatchResponses): RequestItem[] {
     const respond = (result: unknown): void => responses.respond(entry.index, result)
-    if (!Array.isArray(prepared)) return [toItem(prepared as TensorInputs, entry, respond)]
+    if (!Array.isArray(prepared)) return [toItem(prepared as TensorInputs, entry, 0, respond)]
     const results = new Array<unknown>(prepared.length)
     let missing = prepared.length
     if (missing === 0) respond(results)
     return prepared.map((inputs: TensorInputs, position) =>
-      toItem(inputs, entry, (result) => {
+      toItem(inputs, entry, position, (result) => {
         if (result instanceof Error) throw result
         results[position] = result
         if (--missing === 0) respond(results)
@@ -145,11 +148,11 @@ export function aroundModelRuns(
       return undefined
     })
     if (outputs !== undefined) {
-      await attemptEach(items, ({ entry: { index, request }, accept }, position) =>
+      await attemptEach(items, ({ entry: { index, request }, listIndex, accept }, position) =>
         attempt(
           () =>
             withRequestId(request.id, () =>
-              handler.postprocess?.(outputs[position] ?? {}, request, context),
+              handler.postprocess?.(outputs[position] ?? {}, request, context, listIndex),
             ),
           accept,
           (error) => responses.fail(index, error),

@@ -1,6 +1,6 @@
 // Finds the earlier job of a request that comes again with the same Idempotency-Key.
 import { createHash, createHmac } from 'node:crypto'
-import { type ErrorCode, ServeError } from '../../base/core/errors.js'
+import { isPermanent, ServeError } from '../../base/core/errors.js'
 import { failureIn, type Target } from '../../base/core/inference.js'
 import { asBuffer, mediaTypeOf, multipartType } from '../../base/formats/body.js'
 import type { Job, JobRequest, JobResponse, JobStore } from '../../storage/job-store.js'
@@ -57,21 +57,14 @@ async function findShared(
   return job?.idempotency?.request === idempotency.request ? job : undefined
 }
 
-/** `INTERNAL` is an input that kept crashing the server. */
-const permanentCodes: readonly ErrorCode[] = [
-  'BAD_REQUEST',
-  'REQUEST_TOO_LARGE',
-  'RESPONSE_TOO_LARGE',
-  'INTERNAL',
-]
-
 /** Whether the cause of a failure may lie outside the request. */
 function isTransient({ outcome }: JobResponse): boolean {
   const failure = outcome.kind === 'failed' ? outcome.failure : failureIn(outcome.payload)
   if (failure === undefined) return false
   const { code, status, isShared } = failure
   if (isShared) return true
-  if (status === undefined) return !permanentCodes.includes(code)
+  // `INTERNAL` is permanent here: it is an input that kept crashing the server.
+  if (status === undefined) return !isPermanent(code)
   return status >= 500 || status === 408 || status === 429
 }
 

@@ -184,9 +184,9 @@ t.test("infers a Hugging Face folder's handler", async (t) => {
   ]) {
     t.equal((await openWith(config, files)).handler, handler)
   }
-  const tagger = [named('BertForTokenClassification'), tokenizer]
-  t.match(await failureOf(openWith(...tagger)), { message: /ForToken/, detail: /--handler/ })
-  t.equal((await openWith(...tagger, { hasHandler: true })).handler, undefined)
+  const unknown = [named('BertForNoSuchTask'), tokenizer]
+  t.match(await failureOf(openWith(...unknown)), { message: /ForNoSuchTask/, detail: /--handler/ })
+  t.equal((await openWith(...unknown, { hasHandler: true })).handler, undefined)
   t.match((await failureOf(openWith('{', {}))).message, /config\.json cannot be read/)
 })
 

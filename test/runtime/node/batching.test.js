@@ -123,7 +123,7 @@ const picks = (axis) =>
 const paddingHandler = `export default {
   declare: () => ({ padding: { x: { axis: 1 }, y: { axis: 1 } } }),
   preprocess: ({ body }) => body.map((length) => ({ x: { type: 'float32', data: Array(length).fill(1), dims: [1, length] } })),
-  postprocess: ({ y }) => ({ length: y.dims[1], ranAt: y.data[0] }),
+  postprocess: ({ y }, request, context, index) => ({ index, length: y.dims[1], ranAt: y.data[0] }),
 }`
 
 const files = {
@@ -228,10 +228,10 @@ t.test('declared padding joins near lengths across requests, and is cut off agai
     responses.map(({ body }) => body),
     [
       [
-        { length: 300, ranAt: 300 },
-        { length: 7, ranAt: 8 },
+        { index: 0, length: 300, ranAt: 300 },
+        { index: 1, length: 7, ranAt: 8 },
       ],
-      [{ length: 8, ranAt: 8 }],
+      [{ index: 0, length: 8, ranAt: 8 }],
     ],
   )
 })
