@@ -1,7 +1,7 @@
 import t from 'tap'
 import { runCli, serve, useGpus } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
-import { denseNetwork, largestDifference } from './support.js'
+import { checkLookups, denseNetwork, largestDifference } from './support.js'
 
 useGpus()
 
@@ -76,6 +76,8 @@ for (const provider of providers) {
     await checkAnswers(t, server, replies)
     await checkCleanExit(t, server)
   })
+
+  t.test(`${provider} rejects an id outside its table`, (t) => checkLookups(t, provider))
 
   t.test(`${provider} has two workers on each device`, async (t) => {
     const count = { cuda: nvidiaCount, tensorrt: nvidiaCount, dml: 1 }[provider]

@@ -1,4 +1,5 @@
 import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
+import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 
 /** Repeatable values between -1 and 1. */
@@ -35,4 +36,37 @@ export function largestDifference(replies, references) {
   const values = (list) => list.flatMap(({ body }) => body.outputs?.y.flat() ?? [Number.NaN])
   const actual = values(replies)
   return Math.max(...values(references).map((value, at) => Math.abs(value - actual[at])))
+}
+
+/** Unchecked, a GPU returns a made-up row for an id outside a table. */
+export async function checkLookups(t, provider, env) {
+  const onnx = encodeModel({
+    inputs: [
+      ['x', 'int64', ['N']],
+      ['raw', 'int32', ['N']],
+    ],
+    outputs: [
+      ['y', 'float32'],
+      ['z', 'float32'],
+    ],
+    nodes: [
+      ['Identity', ['x'], ['ids']],
+      ['Gather', ['table', 'ids'], ['y']],
+      ['Sign', ['raw'], ['signs']],
+      ['Gather', ['table', 'signs'], ['z']],
+    ],
+    weights: { table: floats([3, 2], [1, 2, 3, 4, 5, 6]) },
+  })
+  const yaml = JSON.stringify({ executionProviders: [provider], minWorkers: 1 })
+  const server = await serve(t, ['model'], { files: modelFolder('model', { onnx, yaml }), env })
+  const lookUp = (id) => server.predict('model', { inputs: { x: [id], raw: [99] } })
+  const [past, before, last, first] = await Promise.all([3, -4, 2, -3].map(lookUp))
+  t.match(past, { status: 503, text: /the id 3, but its table has 3 entries/ })
+  t.match(before, { status: 503, text: /the id -4,/ })
+  t.strictSame(
+    last.body.outputs,
+    { y: [[5, 6]], z: [[3, 4]] },
+    'ids that the graph changes are free',
+  )
+  t.strictSame(first.body.outputs?.y, [[1, 2]])
 }

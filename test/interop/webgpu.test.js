@@ -2,7 +2,7 @@
 import { join } from 'node:path'
 import t from 'tap'
 import { probeProvider } from '../../dist/src/cli/doctor/providers.js'
-import { denseNetwork, largestDifference } from '../gpu/support.js'
+import { checkLookups, denseNetwork, largestDifference } from '../gpu/support.js'
 import { anyPorts, runCli, serve, useGpus } from '../support/cli.js'
 import { projectRoot, tempFolder } from '../support/files.js'
 import { run, swiftShaderEnvironment, vulkanDriver } from './support/programs.js'
@@ -68,6 +68,8 @@ t.test('worker threads run batches through WebGPU, scale and stop', async (t) =>
   await checkResponses('other')
   t.hasStrict(await server.stop(), { code: 0, signal: null })
 })
+
+t.test('an id outside its table fails, as on the CPU', (t) => checkLookups(t, 'webgpu', software))
 
 t.test('the default does not take a software adapter', async (t) => {
   const server = await serveModel(t, { minWorkers: 1 }, software)

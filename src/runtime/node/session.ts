@@ -6,7 +6,7 @@ import type { Tensor, TensorInputs, TensorMetadata, Tensors } from '../../base/c
 import type { ModelUse } from '../../base/core/worker.js'
 import type { ProviderChoice, ServerLink } from '../wire/messages.js'
 import { probeModel } from '../wire/probe-model.js'
-import { checkInputs, type Elements, isTensorType, makeTensor } from './tensors.js'
+import { checkIds, checkInputs, type Elements, isTensorType, makeTensor } from './tensors.js'
 
 type Native = ServerLink['native']
 
@@ -20,6 +20,7 @@ export interface SessionOptions {
   readonly facts?: {
     readonly metadata: Session['metadata']
     readonly activations: ReadonlyMap<string, Activation>
+    readonly tableSizes: ReadonlyMap<string, number>
   }
 }
 
@@ -36,6 +37,7 @@ export class OnnxSession implements Session {
   readonly #session: Ort.InferenceSession
   readonly #native: Native
   readonly #activations: ReadonlyMap<string, Activation> | undefined
+  readonly #tableSizes: ReadonlyMap<string, number> | undefined
   #use = unused()
 
   static async open(model: string | Uint8Array, options: SessionOptions): Promise<OnnxSession> {
@@ -58,10 +60,11 @@ export class OnnxSession implements Session {
   private constructor(
     ort: typeof Ort,
     session: Ort.InferenceSession,
-    { native, facts }: SessionOptions,
+    { provider, native, facts }: SessionOptions,
   ) {
     this.metadata = facts?.metadata ?? {}
     this.#activations = facts?.activations
+    this.#tableSizes = provider.name === 'cpu' ? undefined : facts?.tableSizes
     this.#ort = ort
     this.#session = session
     this.#native = native
@@ -95,6 +98,8 @@ export class OnnxSession implements Session {
   async runChecked(inputs: Tensors, outputNames = this.outputNames): Promise<Tensors> {
     const feeds: Record<string, Ort.Tensor> = {}
     for (const [name, { type, data, dims }] of Object.entries(inputs)) {
+      const tableSize = this.#tableSizes?.get(name)
+      if (tableSize !== undefined) checkIds(name, data, tableSize)
       feeds[name] = new this.#ort.Tensor(type, data, dims)
       // From Node 24 on, the constructor turns the bits into a Float16Array, which the binding cannot read.
       if (type === 'float16') Object.defineProperty(feeds[name], 'data', { value: data })
