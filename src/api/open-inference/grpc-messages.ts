@@ -70,6 +70,7 @@ export const openInferenceMessages: Messages = {
   },
   InferResponse: {
     ...inferHead,
+    parameters: parameters(4),
     outputs: many(5, 'Tensor'),
     raw_output_contents: many(6, 'bytes'),
   },

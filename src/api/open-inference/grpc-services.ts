@@ -113,7 +113,7 @@ function modelStreamInfer(operations: OpenInferenceOperations): Method {
         ([result]) =>
           void call.send(
             'failure' in result
-              ? { error_message: fullMessage(result.failure), infer_response: { id: request.id } }
+              ? toStreamError(result.failure, request)
               : { infer_response: result.response },
           ),
       )
@@ -121,6 +121,11 @@ function modelStreamInfer(operations: OpenInferenceOperations): Method {
       return sent
     },
   }
+}
+
+function toStreamError(failure: Failure, { id }: InferRequest): object {
+  const parameters = { error_code: { string_param: failure.code } }
+  return { error_message: fullMessage(failure), infer_response: { id, parameters } }
 }
 
 async function infer(

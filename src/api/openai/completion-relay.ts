@@ -68,7 +68,8 @@ export function relayCompletion(
   /** OpenAI's clients take a stream that merely ends for a whole one. */
   function failMidway(failure: Failure): void {
     const { json } = openAiError(toErrorBody(failure), failure)
-    exchange.send(200, { contentType: eventType, data: toEvent(json) }, failure.message)
+    const data = toEvent({ ...json, error_code: failure.code })
+    exchange.send(200, { contentType: eventType, data }, failure.message)
   }
 
   let hasFailed = false

@@ -335,6 +335,15 @@ def an_error_does_not_end_a_stream(_: Way) -> None:
 
 
 @check(GRPC)
+def an_error_in_a_stream_has_its_code(_: Way) -> None:
+    request = service_pb2.ModelInferRequest(model_name="absent")
+    with grpc.insecure_channel(settings.grpc) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        [result] = stub.ModelStreamInfer(iter([request]), metadata=INFERENCE.items())
+    same(result.infer_response.parameters["error_code"].string_param, "MODEL_NOT_FOUND")
+
+
+@check(GRPC)
 def a_stream_needs_the_key(way: Way) -> None:
     [refusal] = stream([], headers=None)
     same(refusal.status(), way.statuses["key"])

@@ -112,7 +112,7 @@ t.test('a failure in the middle of a stream is an event, and no [DONE]', async (
   const events = eventsIn(await chat({ model: 'dying', stream: true }))
   t.match(events.slice(-2), [
     { choices: [{ delta: { content: 'Half' } }] },
-    { error: { message: /Gone/ } },
+    { error: { message: /Gone/ }, error_code: 'HANDLER_FAILED' },
   ])
 })
 
