@@ -38,35 +38,78 @@ export function largestDifference(replies, references) {
   return Math.max(...values(references).map((value, at) => Math.abs(value - actual[at])))
 }
 
-/** Unchecked, a GPU returns a made-up row for an id outside a table. */
+const table = floats([3, 2], [1, 2, 3, 4, 5, 6])
+const lookUp = (ids, attributes) => ['Gather', ['table', ids], ['y'], attributes]
+const branch = (y) => ({
+  graph: { inputs: [], outputs: [[y, 'float32']], nodes: [['Gather', ['table', 'x'], [y]]] },
+})
+
+/** Each graph, then the last id that fits, and what it finds. */
+const lookups = {
+  given: [{ nodes: [lookUp('x')] }, 2, [[5, 6]]],
+  computed: [{ nodes: [['Add', ['x', 'x'], ['ids']], lookUp('ids')] }, 1, [[5, 6]]],
+  'last-axis': [{ nodes: [lookUp('x', { axis: -1 })] }, 1, [[2], [4], [6]]],
+  'old-opset': [{ nodes: [lookUp('x')], opset: 7 }, 2, [[5, 6]]],
+  external: [
+    { nodes: [lookUp('x')], weights: { table: { ...table, location: 'data' } } },
+    2,
+    [[5, 6]],
+  ],
+  'computed-table': [
+    { nodes: [['Cast', ['x'], ['table'], { to: 1 }], lookUp('x')], weights: {} },
+    0,
+    [0],
+  ],
+  branch: [
+    {
+      nodes: [
+        ['Cast', ['x'], ['isSet'], { to: 9 }],
+        ['If', ['isSet'], ['y'], { then_branch: branch('a'), else_branch: branch('b') }],
+      ],
+    },
+    2,
+    [[5, 6]],
+  ],
+  elements: [
+    { nodes: [['GatherElements', ['table', 'x'], ['y']]], weights: { table: floats([2], [7, 8]) } },
+    1,
+    [8],
+  ],
+  scatter: [
+    {
+      nodes: [['ScatterElements', ['table', 'x', 'new'], ['y']]],
+      weights: { table: floats([2], [7, 8]), new: floats([1], [9]) },
+    },
+    1,
+    [7, 9],
+  ],
+  quantized: [
+    {
+      nodes: [
+        ['com.microsoft.GatherBlockQuantized', ['table', 'x', 'scales'], ['y'], { block_size: 16 }],
+      ],
+      weights: {
+        table: { type: 'int4', dims: [2, 16], data: new Uint8Array(16).fill(0x11) },
+        scales: floats([2, 1], [2, 3]),
+      },
+    },
+    1,
+    [Array(16).fill(3)],
+  ],
+}
+
+/** Unchecked, a GPU returns a made-up row for an index outside a table. */
 export async function checkLookups(t, provider, env) {
-  const onnx = encodeModel({
-    inputs: [
-      ['x', 'int64', ['N']],
-      ['raw', 'int32', ['N']],
-    ],
-    outputs: [
-      ['y', 'float32'],
-      ['z', 'float32'],
-    ],
-    nodes: [
-      ['Identity', ['x'], ['ids']],
-      ['Gather', ['table', 'ids'], ['y']],
-      ['Sign', ['raw'], ['signs']],
-      ['Gather', ['table', 'signs'], ['z']],
-    ],
-    weights: { table: floats([3, 2], [1, 2, 3, 4, 5, 6]) },
-  })
-  const yaml = JSON.stringify({ executionProviders: [provider], minWorkers: 1 })
-  const server = await serve(t, ['model'], { files: modelFolder('model', { onnx, yaml }), env })
-  const lookUp = (id) => server.predict('model', { inputs: { x: [id], raw: [99] } })
-  const [past, before, last, first] = await Promise.all([3, -4, 2, -3].map(lookUp))
-  t.match(past, { status: 503, text: /the id 3, but its table has 3 entries/ })
-  t.match(before, { status: 503, text: /the id -4,/ })
-  t.strictSame(
-    last.body.outputs,
-    { y: [[5, 6]], z: [[3, 4]] },
-    'ids that the graph changes are free',
-  )
-  t.strictSame(first.body.outputs?.y, [[1, 2]])
+  const yaml = JSON.stringify({ executionProviders: [provider], minWorkers: 1, batchSize: 1 })
+  const ends = { inputs: [['x', 'int64', ['N']]], outputs: [['y', 'float32']], weights: { table } }
+  const files = { 'external/data': Buffer.from(table.data.buffer) }
+  for (const [name, [graph]] of Object.entries(lookups))
+    Object.assign(files, modelFolder(name, { onnx: encodeModel({ ...ends, ...graph }), yaml }))
+  const server = await serve(t, Object.keys(lookups), { files, env })
+  for (const [name, [, last, found]] of Object.entries(lookups)) {
+    const predict = (id) => server.predict(name, { inputs: { x: [id] } })
+    for (const id of [last + 1, -4])
+      t.match(await predict(id), { status: 503, text: /out of data bounds/ }, `${name}: ${id}`)
+    t.strictSame((await predict(last)).body, { outputs: { y: found } }, `${name}: ${last}`)
+  }
 }

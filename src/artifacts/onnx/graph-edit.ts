@@ -1,21 +1,24 @@
 // Edits an ONNX graph in its protobuf bytes, without copying its weights.
 import { readFile } from 'node:fs/promises'
+import { sum } from '../../base/core/collections.js'
 import { elementTypes } from './graph.js'
 
 // Numbered as in onnx.proto.
 export const model = { graph: 7 }
 export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo: 13, unused: 9 }
 export const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
-const tensor = { dims: 1, type: 2, name: 8, rawData: 9 }
-const attributeTensor = 5
+export const attribute = { name: 1, integer: 3, tensor: 5, type: 20, reference: 21 }
+export const tensor = { dims: 1, type: 2, integers: 7, name: 8, rawData: 9 }
+const attributeTypes = { integer: 2, tensor: 4 }
 
 const wireType = { varint: 0, fixed64: 1, delimited: 2 }
 
-/** A length-delimited field, as a view of the message's bytes. */
+/** A field, as views of the message's bytes. */
 export interface Field {
   readonly number: number
-  /** The byte that holds the tag, if the number is below 16. */
-  readonly tag: Buffer
+  /** With its tag and its length. */
+  readonly whole: Buffer
+  /** Its value alone. A number is left encoded. */
   readonly bytes: Buffer
 }
 
@@ -63,7 +66,7 @@ export function integersOf(
   }
   for (const { operator, output, field } of nodes) {
     if (operator !== 'Constant') continue
-    add(output, within(within(field.bytes, node.attribute), attributeTensor))
+    add(output, within(within(field.bytes, node.attribute), attribute.tensor))
   }
   return found
 }
@@ -79,8 +82,19 @@ export function makeIntegers(name: string, values: readonly number[]): Buffer {
 }
 
 export function axisAttribute(axis: number): Buffer {
-  const isInteger = numberField(20, 2)
-  return bytesField(node.attribute, bytesField(1, 'axis'), numberField(3, axis), isInteger)
+  return makeAttribute('axis', attributeTypes.integer, numberField(attribute.integer, axis))
+}
+
+/** The value of a Constant node. */
+export function valueAttribute(type: number, dims: readonly number[], ...data: Buffer[]): Buffer {
+  const sizes = dims.map((it) => numberField(tensor.dims, it))
+  const value = bytesField(attribute.tensor, ...sizes, numberField(tensor.type, type), ...data)
+  return makeAttribute('value', attributeTypes.tensor, value)
+}
+
+function makeAttribute(name: string, type: number, value: Buffer): Buffer {
+  const label = bytesField(attribute.name, name)
+  return bytesField(node.attribute, label, value, numberField(attribute.type, type))
 }
 
 export function nameOf(value: Field): string {
@@ -124,7 +138,7 @@ export function holdsFloat32(value: Field): boolean {
   return within(within(value.bytes, 2), 1)?.subarray(0, mark.length).equals(mark) === true
 }
 
-function within(bytes: Buffer | undefined, number: number): Buffer | undefined {
+export function within(bytes: Buffer | undefined, number: number): Buffer | undefined {
   return bytes && fieldsOf(bytes).find((it) => it.number === number)?.bytes
 }
 
@@ -139,30 +153,29 @@ export function fieldsOf(message: Buffer): Field[] {
     }
   }
   while (position < message.length) {
-    const tag = message.subarray(position, position + 1)
+    const start = position
     const key = varint()
     const type = key % 8
-    if (type === wireType.varint) {
-      varint()
-    } else if (type === wireType.delimited) {
-      const length = varint()
-      const bytes = message.subarray(position, position + length)
-      fields.push({ number: Math.floor(key / 8), tag, bytes })
-      position += length
-    } else {
-      position += type === wireType.fixed64 ? 8 : 4
-    }
+    const length = type === wireType.delimited ? varint() : type === wireType.fixed64 ? 8 : 4
+    const valueStart = position
+    if (type === wireType.varint) varint()
+    else position += length
+    const [whole, bytes] = [
+      message.subarray(start, position),
+      message.subarray(valueStart, position),
+    ]
+    fields.push({ number: Math.floor(key / 8), whole, bytes })
   }
   return fields
 }
 
-function textsIn(message: Buffer, number: number): string[] {
+export function textsIn(message: Buffer, number: number): string[] {
   return fieldsOf(message).flatMap((it) => (it.number === number ? [it.bytes.toString()] : []))
 }
 
 /** Gives a field another number, in place. Both must be below 16. */
-export function renumber({ tag }: Field, number: number): void {
-  tag.writeUInt8(number * 8 + wireType.delimited)
+export function renumber({ whole }: Field, number: number): void {
+  whole.writeUInt8(number * 8 + wireType.delimited)
 }
 
 function numberField(number: number, value: number): Buffer {
@@ -170,9 +183,17 @@ function numberField(number: number, value: number): Buffer {
 }
 
 export function bytesField(number: number, ...parts: readonly (Buffer | string)[]): Buffer {
-  const bytes = Buffer.concat(parts.map((it) => (typeof it === 'string' ? Buffer.from(it) : it)))
-  const head = [...varintOf(number * 8 + wireType.delimited), ...varintOf(bytes.length)]
-  return Buffer.concat([Buffer.from(head), bytes])
+  const pieces = parts.map((it) => (typeof it === 'string' ? Buffer.from(it) : it))
+  return Buffer.concat(nested(number, pieces))
+}
+
+/** A field in pieces, so that the weights in it are copied only once, when all are joined. */
+export function nested(number: number, pieces: readonly Buffer[]): Buffer[] {
+  const length = sum(pieces.map((it) => it.length))
+  return [
+    Buffer.from([...varintOf(number * 8 + wireType.delimited), ...varintOf(length)]),
+    ...pieces,
+  ]
 }
 
 function varintOf(value: number): number[] {

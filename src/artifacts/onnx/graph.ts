@@ -54,7 +54,15 @@ export interface Model {
   readonly metadata: Readonly<Record<string, string>>
 }
 
-export const elementTypes = { float32: 1, int32: 6, int64: 7, bool: 9, float16: 10, float64: 11 }
+export const elementTypes = {
+  float32: 1,
+  int32: 6,
+  int64: 7,
+  string: 8,
+  bool: 9,
+  float16: 10,
+  float64: 11,
+}
 
 export const exportAdvice =
   'Export the model to ONNX first, with torch.onnx.export or `optimum-cli export onnx`.'

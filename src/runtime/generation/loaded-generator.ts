@@ -1,12 +1,17 @@
 // Loads a generating handler and its graphs in a worker, and runs the steps that the server asks for.
-import { basename, dirname } from 'node:path'
+import { basename } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { findMixing } from '../../artifacts/onnx/batch-axis/trace.js'
 import { readModel } from '../../artifacts/onnx/graph.js'
 import type { Generator } from '../../base/core/generation.js'
 import type { StepResult } from '../../base/core/worker.js'
 import { createContext } from '../node/handler.js'
-import { OnnxSession, type OpenedSession, openOnFirstProvider } from '../node/session.js'
+import {
+  type ModelSource,
+  OnnxSession,
+  type OpenedSession,
+  openOnFirstProvider,
+} from '../node/session.js'
 import type { GeneratorFiles, ServerLink, StepTask, WorkerSpec } from '../wire/messages.js'
 import { ActiveRequests } from './active-requests.js'
 import { type CacheLayout, exportAdvice, readCacheLayout } from './cache-layout.js'
@@ -98,15 +103,15 @@ async function openGraphs(
   { decoder, firstDecoder, encoder }: GeneratorFiles,
   { native }: ServerLink,
 ): Promise<[Graphs, OpenedSession]> {
-  const options = { threads, native, dataFolder: dirname(decoder) }
-  const opened = await openOnFirstProvider(await readPatched(decoder), providers, options)
-  const open = (model: string | Uint8Array): Promise<OnnxSession> =>
+  const options = { threads, native }
+  const patched = async (file: string) => ({ file, bytes: await readPatched(file) })
+  const opened = await openOnFirstProvider(await patched(decoder), providers, options)
+  const open = (model: ModelSource): Promise<OnnxSession> =>
     OnnxSession.open(model, { ...options, provider: opened.provider })
   const graphs = {
     decoder: opened.session,
-    firstDecoder:
-      firstDecoder === undefined ? undefined : await open(await readPatched(firstDecoder)),
-    encoder: encoder === undefined ? undefined : await open(encoder),
+    firstDecoder: firstDecoder === undefined ? undefined : await open(await patched(firstDecoder)),
+    encoder: encoder === undefined ? undefined : await open({ file: encoder }),
   }
   return [graphs, opened]
 }

@@ -1,8 +1,6 @@
-import { dirname } from 'node:path'
 import { findActivations } from '../../artifacts/onnx/activation.js'
 import { hasZipMap, type Model, readModel } from '../../artifacts/onnx/graph.js'
 import { withoutZipMap } from '../../artifacts/onnx/graph-edit.js'
-import { findTableSizes } from '../../artifacts/onnx/lookups.js'
 import type { Handler } from '../../base/core/handler.js'
 import { toJson } from '../../base/formats/body.js'
 import type {
@@ -108,13 +106,7 @@ async function open(
   { native }: ServerLink,
 ): Promise<[OpenedSession, Model]> {
   const model = await readModel(path)
-  const facts = {
-    metadata: model.metadata,
-    activations: findActivations(model),
-    tableSizes: findTableSizes(model),
-  }
-  const source = hasZipMap(model) ? await withoutZipMap(path) : path
-  const dataFolder = source === path ? undefined : dirname(path)
-  const options = { threads, native, facts, dataFolder }
-  return [await openOnFirstProvider(source, providers, options), model]
+  const facts = { metadata: model.metadata, activations: findActivations(model) }
+  const source = { file: path, bytes: hasZipMap(model) ? await withoutZipMap(path) : undefined }
+  return [await openOnFirstProvider(source, providers, { threads, native, facts }), model]
 }

@@ -1,4 +1,7 @@
+import { readFile } from 'node:fs/promises'
+import { dirname } from 'node:path'
 import type * as Ort from 'onnxruntime-node'
+import { withIndexChecks } from '../../artifacts/onnx/index-checks.js'
 import { messageOf } from '../../base/core/errors.js'
 import type { Activation, Session } from '../../base/core/handler.js'
 import type { ExecutionProvider } from '../../base/core/model-settings.js'
@@ -6,21 +9,23 @@ import type { Tensor, TensorInputs, TensorMetadata, Tensors } from '../../base/c
 import type { ModelUse } from '../../base/core/worker.js'
 import type { ProviderChoice, ServerLink } from '../wire/messages.js'
 import { probeModel } from '../wire/probe-model.js'
-import { checkIds, checkInputs, type Elements, isTensorType, makeTensor } from './tensors.js'
+import { checkInputs, type Elements, isTensorType, makeTensor } from './tensors.js'
 
 type Native = ServerLink['native']
+
+/** `bytes` are an edited copy of the file, or a model that has none. */
+export type ModelSource =
+  | { readonly file: string; readonly bytes?: Buffer | undefined }
+  | { readonly file?: undefined; readonly bytes: Buffer }
 
 export interface SessionOptions {
   readonly provider: ProviderChoice
   readonly threads: number
   readonly native: Native
-  /** Where the external data is, for a model that is given as bytes. */
-  readonly dataFolder?: string
   /** What the runtime does not tell of the model. */
   readonly facts?: {
     readonly metadata: Session['metadata']
     readonly activations: ReadonlyMap<string, Activation>
-    readonly tableSizes: ReadonlyMap<string, number>
   }
 }
 
@@ -37,10 +42,9 @@ export class OnnxSession implements Session {
   readonly #session: Ort.InferenceSession
   readonly #native: Native
   readonly #activations: ReadonlyMap<string, Activation> | undefined
-  readonly #tableSizes: ReadonlyMap<string, number> | undefined
   #use = unused()
 
-  static async open(model: string | Uint8Array, options: SessionOptions): Promise<OnnxSession> {
+  static async open(model: ModelSource, options: SessionOptions): Promise<OnnxSession> {
     const { provider, native } = options
     const ort = await native(() => import('onnxruntime-node'))
     if (!ort.listSupportedBackends().some(({ name }) => name === provider.name)) {
@@ -48,11 +52,12 @@ export class OnnxSession implements Session {
     }
     // Its errors reach us as exceptions; its own log would repeat them, in colour, on stderr.
     ort.env.logLevel = 'fatal'
-    const settings = toOrtOptions(options)
+    const [source, dataFolder] = await prepare(model, provider)
+    const settings = toOrtOptions(options, dataFolder)
     const session = await native(() =>
-      typeof model === 'string'
-        ? ort.InferenceSession.create(model, settings)
-        : ort.InferenceSession.create(model, settings),
+      typeof source === 'string'
+        ? ort.InferenceSession.create(source, settings)
+        : ort.InferenceSession.create(source, settings),
     )
     return new OnnxSession(ort, session, options)
   }
@@ -60,11 +65,10 @@ export class OnnxSession implements Session {
   private constructor(
     ort: typeof Ort,
     session: Ort.InferenceSession,
-    { provider, native, facts }: SessionOptions,
+    { native, facts }: SessionOptions,
   ) {
     this.metadata = facts?.metadata ?? {}
     this.#activations = facts?.activations
-    this.#tableSizes = provider.name === 'cpu' ? undefined : facts?.tableSizes
     this.#ort = ort
     this.#session = session
     this.#native = native
@@ -98,8 +102,6 @@ export class OnnxSession implements Session {
   async runChecked(inputs: Tensors, outputNames = this.outputNames): Promise<Tensors> {
     const feeds: Record<string, Ort.Tensor> = {}
     for (const [name, { type, data, dims }] of Object.entries(inputs)) {
-      const tableSize = this.#tableSizes?.get(name)
-      if (tableSize !== undefined) checkIds(name, data, tableSize)
       feeds[name] = new this.#ort.Tensor(type, data, dims)
       // From Node 24 on, the constructor turns the bits into a Float16Array, which the binding cannot read.
       if (type === 'float16') Object.defineProperty(feeds[name], 'data', { value: data })
@@ -126,12 +128,26 @@ export class OnnxSession implements Session {
   }
 }
 
+/** A model that is opened from bytes must be told where its external data is. */
+async function prepare(
+  { file, bytes }: ModelSource,
+  provider: ProviderChoice,
+): Promise<[source: string | Buffer, dataFolder?: string]> {
+  if (file === undefined) return [bytes]
+  const checked =
+    provider.name === 'cpu' ? undefined : withIndexChecks(bytes ?? (await readFile(file)))
+  const edited = checked ?? bytes
+  return edited === undefined ? [file] : [edited, dirname(file)]
+}
+
 function unused(): { runs: number; rows: number; firstAt: number; runMs: number } {
   return { runs: 0, rows: 0, firstAt: 0, runMs: 0 }
 }
 
-function toOrtOptions(options: SessionOptions): Ort.InferenceSession.SessionOptions {
-  const { provider, threads, dataFolder } = options
+function toOrtOptions(
+  { provider, threads }: SessionOptions,
+  dataFolder?: string,
+): Ort.InferenceSession.SessionOptions {
   const data = dataFolder && { model_external_initializers_file_folder_path: dataFolder }
   const device = provider.deviceId === undefined ? {} : { deviceId: provider.deviceId }
   // What TensorRT cannot run should stay on the GPU.
@@ -195,7 +211,7 @@ const advice: Readonly<Record<ExecutionProvider, string>> = {
  * do: it throws on a missing CUDA library, and drops other missing providers silently.
  */
 export async function openOnFirstProvider(
-  model: string | Uint8Array,
+  model: ModelSource,
   providers: readonly ProviderChoice[],
   options: Omit<SessionOptions, 'provider'>,
 ): Promise<OpenedSession> {
@@ -240,7 +256,7 @@ async function rejectSoftwareAdapter(options: SessionOptions): Promise<void> {
 }
 
 async function timeProbe(options: SessionOptions): Promise<number> {
-  const session = await OnnxSession.open(probeModel, options)
+  const session = await OnnxSession.open({ bytes: probeModel }, options)
   const data = new Float32Array(probeSize * probeSize).fill(1)
   let fastestMs = Number.POSITIVE_INFINITY
   // The first run compiles shaders.

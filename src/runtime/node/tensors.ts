@@ -74,15 +74,6 @@ export function checkPlaces(name: string, dims: readonly number[]): void {
   }
 }
 
-/** The CPU fails a run with an id outside its table. A GPU makes up a row: CUDA's is zeros. */
-export function checkIds(name: string, ids: Tensor['data'], tableSize: number): void {
-  if (!(ids instanceof BigInt64Array || ids instanceof Int32Array)) return
-  for (const id of ids) {
-    if (id >= -tableSize && id < tableSize) continue
-    throw new Error(`Input "${name}" has the id ${id}, but its table has ${tableSize} entries.`)
-  }
-}
-
 function fitsShape(dims: readonly number[], shape: TensorMetadata['shape']): boolean {
   // The runtime reports an unknown rank as [], just like a scalar.
   if (shape.length > 0 && dims.length !== shape.length) return false
