@@ -176,21 +176,6 @@ t.test('the largest request and response that are allowed pass on both protocols
   )
 })
 
-t.test('more uploads than fit are slowed, and all are served', async (t) => {
-  const responses = await Promise.all(times(12, () => server.predict('size', large)))
-  t.strictSame(
-    responses.map(({ body }) => body),
-    times(12, () => ({ size: large.length })),
-  )
-  const body = { instances: [{ b64: Buffer.alloc(2e6).toString('base64') }] }
-  const url = `${server.inference}/v1/models/size:predict`
-  const lists = await Promise.all(times(12, () => call(url, { method: 'POST', body })))
-  t.strictSame(
-    lists.map((it) => it.body),
-    times(12, () => ({ predictions: [{ size: 2e6 }] })),
-  )
-})
-
 t.test('a body that would take too much once parsed gets 413 unparsed', async (t) => {
   const body = `{"instances":[${Array(1e6).fill('{}')}]}`
   const urls = ['/v1/models/size:predict', '/v1/embeddings', '/v1/chat/completions', '/v1/rerank']

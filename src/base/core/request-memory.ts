@@ -132,8 +132,10 @@ export class RequestMemory {
     const { limitBytes } = this
     const size = reservation.bytes + bytes
     const excess = Math.max(0, (this.#oversize?.bytes ?? 0) - limitBytes / 2)
+    // Uploads that wait take from this room, or they would fail the ones that are ahead of them.
+    const maxRoom = limitBytes / 4 - this.#waiting.size * (smallBytes + requestOverheadBytes)
     if (size <= limitBytes / 2)
-      return this.bytes - excess + bytes + Math.min(4 * size, limitBytes / 4) - limitBytes
+      return this.bytes - excess + bytes + Math.min(4 * size, maxRoom) - limitBytes
     if (excess > 0) return this.#oversize === reservation ? 0 : excess
     // It then counts as half of the budget, and the others must leave an eighth free.
     const shortfall = this.bytes - reservation.bytes - (limitBytes * 3) / 8
