@@ -1,4 +1,4 @@
-import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 
@@ -43,6 +43,23 @@ const lookUp = (ids, attributes) => ['Gather', ['table', ids], ['y'], attributes
 const branch = (y) => ({
   graph: { inputs: [], outputs: [[y, 'float32']], nodes: [['Gather', ['table', 'x'], [y]]] },
 })
+const loopBody = {
+  graph: {
+    inputs: [
+      ['step', 'int64', []],
+      ['goOn', 'bool', []],
+      ['table', 'float32'],
+    ],
+    outputs: [
+      ['again', 'bool', []],
+      ['found', 'float32'],
+    ],
+    nodes: [
+      ['Identity', ['goOn'], ['again']],
+      ['Gather', ['table', 'x'], ['found']],
+    ],
+  },
+}
 
 /** Each graph, then the last id that fits, and what it finds. */
 const lookups = {
@@ -69,6 +86,14 @@ const lookups = {
     },
     2,
     [[5, 6]],
+  ],
+  shadowed: [
+    {
+      nodes: [['Loop', ['once', '', 'longer'], ['y'], { body: loopBody }]],
+      weights: { table: floats([1], [0]), longer: floats([3], [7, 8, 9]), once: integers([], [1]) },
+    },
+    2,
+    [9],
   ],
   elements: [
     { nodes: [['GatherElements', ['table', 'x'], ['y']]], weights: { table: floats([2], [7, 8]) } },

@@ -6,7 +6,7 @@ import { elementTypes } from './graph.js'
 // Numbered as in onnx.proto.
 export const model = { graph: 7 }
 export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo: 13, unused: 9 }
-export const node = { input: 1, output: 2, operator: 4, attribute: 5, unused: 15 }
+export const node = { input: 1, output: 2, operator: 4, attribute: 5, domain: 7, unused: 15 }
 export const attribute = { name: 1, integer: 3, tensor: 5, type: 20, reference: 21 }
 export const tensor = { dims: 1, type: 2, integers: 7, name: 8, rawData: 9 }
 const attributeTypes = { integer: 2, tensor: 4 }

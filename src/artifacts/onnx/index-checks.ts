@@ -23,8 +23,8 @@ const lookups = new Map<string, [axis: string, ...pairs: [table: number, indices
   ['Gather', ['axis', [0, 1]]],
   ['GatherElements', ['axis', [0, 1]]],
   ['ScatterElements', ['axis', [0, 1]]],
-  ['GatherBlockQuantized', ['gather_axis', [0, 1]]],
-  ['EmbedLayerNormalization', ['', [2, 0], [4, 1], [3, 8]]],
+  ['com.microsoft.GatherBlockQuantized', ['gather_axis', [0, 1]]],
+  ['com.microsoft.EmbedLayerNormalization', ['', [2, 0], [4, 1], [3, 8]]],
 ])
 
 type Kind = 'model' | 'function' | 'graph' | 'node' | 'attribute'
@@ -70,11 +70,14 @@ function enter(outer: Scope, fields: readonly Field[]): Scope {
   const weights = new Map(outer.weights)
   for (const { number, bytes } of fields)
     if (number === graph.initializer) weights.set(textsIn(bytes, tensor.name)[0], bytes)
+  // An input hides a weight of its name.
+  for (const field of fields) if (field.number === graph.input) weights.delete(nameOf(field))
   return { ...outer, weights, shapes: new Set() }
 }
 
 function checksFor(bytes: Buffer, { weights, shapes, newName }: Scope): Buffer[] {
-  const [operator = ''] = textsIn(bytes, node.operator)
+  const domain = textsIn(bytes, node.domain).filter((it) => it !== '' && it !== 'ai.onnx')
+  const operator = [...domain, ...textsIn(bytes, node.operator)].join('.')
   if (operator === 'Shape') shapes.add(textsIn(bytes, node.output)[0])
   const [axisName, ...pairs] = lookups.get(operator) ?? []
   if (axisName === undefined) return []
