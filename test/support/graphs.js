@@ -53,7 +53,7 @@ export function runSize(axis) {
   )
 }
 
-/** One native run of `turns` matrix products, each of about a third of a millisecond. */
+/** One native run of `turns` matrix products, each of a fraction of a millisecond. */
 export function spin() {
   const square = [256, 256]
   const body = {

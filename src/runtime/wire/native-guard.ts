@@ -1,7 +1,7 @@
 const sealed = -1
 
 /**
- * FinalOutcome a thread inside ONNX Runtime aborts the whole process. A thread counts its native calls
+ * Ending a thread inside ONNX Runtime aborts the whole process. A thread counts its native calls
  * here, in shared memory, and the server ends it only after sealing the count at zero.
  */
 export class NativeGuard {

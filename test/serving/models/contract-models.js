@@ -7,7 +7,6 @@ const inJavaScript = {
   spinning: {
     onnx: spin(),
     short: { inputs: { turns: 1 } },
-    long: { inputs: { turns: 2000 } },
     endless: { inputs: { turns: 1e12 } },
   },
   crashing: { onnx: division(), fatal: fatalDivision, harmless: { inputs: { a: [6], b: [3] } } },
@@ -86,7 +85,6 @@ const inPython = {
       if data: ctypes.PyDLL(None).usleep(body['us']) if 'us' in body else ctypes.PyDLL(None).pause()
       return [{'outputs': {'y': 0}}]`),
     short: { us: 1 },
-    long: { us: 999_999 },
     endless: {},
   },
   crashing: {

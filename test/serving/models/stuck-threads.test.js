@@ -8,7 +8,19 @@ import { modelFolder } from '../../support/files.js'
 import { affine, spin } from '../../support/graphs.js'
 
 const turns = (count) => ({ inputs: { turns: count } })
-const [shortRun, longRun] = [turns(1), turns(2000)]
+const shortRun = turns(1)
+
+/** A run that takes about this long, however fast the machine is. */
+async function runLasting(server, wantedMs) {
+  let fastestMs = Infinity
+  for (let run = 0; run < 6; run++) {
+    const { headers } = await server.predict('spin', turns(60))
+    const [, ms] = /run;dur=([\d.]+)/.exec(headers.get('server-timing'))
+    fastestMs = Math.min(fastestMs, Number(ms))
+  }
+  return turns(Math.ceil((60 * wantedMs) / fastestMs))
+}
+
 const start = (t, yaml = '') =>
   serve(t, [...openApi, '--models', 'spin', 'a.onnx'], {
     files: {
@@ -22,6 +34,7 @@ const start = (t, yaml = '') =>
 
 t.test('a thread inside a native run is set aside, and never ended', async (t) => {
   const server = await start(t)
+  const longRun = await runLasting(server, 1200)
   t.match((await server.predict('spin', longRun)).body, { code: 500, detail: /responseTimeout/ })
   t.match(await statesOf(server, 'spin'), /^stuck/)
   t.equal((await server.predict('spin', shortRun)).status, 200)
@@ -33,7 +46,8 @@ t.test('a thread inside a native run is set aside, and never ended', async (t) =
 
 t.test('at the limit the model is down and says why, until a thread returns', async (t) => {
   const server = await start(t, 'maxStuckWorkers: 1')
-  await server.predict('spin', turns(3000))
+  // After the timeout, a thread has one more second to return.
+  await server.predict('spin', await runLasting(server, 3000))
   const rejected = await server.predict('spin', shortRun)
   t.match(rejected.body, { code: 503, detail: /maxStuckWorkers.*isolation: process/ })
   t.equal(await statesOf(server, 'spin'), 'stuck')

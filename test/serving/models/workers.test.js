@@ -11,7 +11,9 @@ const noWorkers = /^A model cannot keep its workers running. The server's log ha
 
 t.test('the HTTP thread answers while a model runs', async (t) => {
   const server = await serve(t, ['spin'], { files: modelFolder('spin', spinning) })
-  const response = server.predict('spin', spinning.long)
+  const { text } = await server.predict('spin', spinning.short)
+  t.strictSame(JSON.parse(text), { outputs: { y: 0 } })
+  server.predict('spin', spinning.endless).catch(() => {})
   await until(async () => (await statesOf(server, 'spin')).includes('busy'))
   t.equal((await call(`${server.inference}/ping`)).status, 200)
   t.equal(
@@ -19,7 +21,6 @@ t.test('the HTTP thread answers while a model runs', async (t) => {
     1,
     'and it is still running',
   )
-  t.strictSame(JSON.parse((await response).text), { outputs: { y: 0 } })
 })
 
 t.test('a worker that dies or hangs has its clients answered, and is replaced', async (t) => {
