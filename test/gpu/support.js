@@ -64,6 +64,7 @@ const loopBody = {
 /** Each graph, then the last id that fits, and what it finds. */
 const lookups = {
   given: [{ nodes: [lookUp('x')] }, 2, [[5, 6]]],
+  int32: [{ nodes: [lookUp('x')], inputs: [['x', 'int32', ['N']]] }, 2, [[5, 6]]],
   computed: [{ nodes: [['Add', ['x', 'x'], ['ids']], lookUp('ids')] }, 1, [[5, 6]]],
   'last-axis': [{ nodes: [lookUp('x', { axis: -1 })] }, 1, [[2], [4], [6]]],
   'old-opset': [{ nodes: [lookUp('x')], opset: 7 }, 2, [[5, 6]]],
@@ -137,4 +138,6 @@ export async function checkLookups(t, provider, env) {
       t.match(await predict(id), { status: 503, text: /out of data bounds/ }, `${name}: ${id}`)
     t.strictSame((await predict(last)).body, { outputs: { y: found } }, `${name}: ${last}`)
   }
+  const first = await server.predict('given', { inputs: { x: [-3] } })
+  t.strictSame(first.body, { outputs: { y: [[1, 2]] } }, 'a negative id counts from the end')
 }
