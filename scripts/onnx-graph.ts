@@ -1,24 +1,6 @@
 // Writes small ONNX models for the tests and the benchmark. Field numbers are from onnx.proto.
 import { PbfWriter } from 'pbf'
-
-const elementTypes = {
-  float32: 1,
-  uint8: 2,
-  int8: 3,
-  uint16: 4,
-  int16: 5,
-  int32: 6,
-  int64: 7,
-  string: 8,
-  bool: 9,
-  float16: 10,
-  float64: 11,
-  uint32: 12,
-  uint64: 13,
-  bfloat16: 16,
-  uint4: 21,
-  int4: 22,
-} as const
+import { elementTypes } from '../src/artifacts/onnx/graph.js'
 
 type ElementType = keyof typeof elementTypes
 

@@ -5,7 +5,7 @@ import { files } from '../../dist/bench/memory-clients.js'
 import { startApp } from '../../dist/src/app.js'
 import { loadServerConfig } from '../../dist/src/base/config/server-config.js'
 import { systemClock } from '../../dist/src/base/core/clock.js'
-import { anyPorts, call } from '../support/cli.js'
+import { anyPortSettings, call } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 
 const clock = {
@@ -14,7 +14,7 @@ const clock = {
 }
 const cwd = tempFolder(t, files)
 const settings = [
-  ...anyPorts.filter((it) => it !== '--set').map((it) => it.split('=')),
+  ...anyPortSettings.map((it) => it.split('=')),
   ['request_memory_budget', '32'],
   ['max_request_size', '12000000'],
   ['max_response_size', '12000000'],

@@ -3,7 +3,7 @@ import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { channelMeans } from '../handlers/support/image-models.js'
-import { anyPorts, cliPath, runCli, serve } from '../support/cli.js'
+import { anyPortSettings, cliPath, runCli, serve } from '../support/cli.js'
 import { projectRoot, tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { exportedGenerator } from './support/generators.js'
@@ -83,7 +83,7 @@ t.test('each way to serve a model prints a curl line that works', async (t) => {
 })
 
 t.test('a TorchServe deployment is examined, and started', async (t) => {
-  const ports = anyPorts.filter((it) => it !== '--set').join('\n')
+  const ports = anyPortSettings.join('\n')
   const cwd = tempFolder(t, { 'config.properties': ports, 'model_store/affine.onnx': affine() })
   const [doctor, start, stop] = take(/^ortserve (doctor|--start|--stop)\b/)
   t.match(await runCli(argsOf(doctor), { cwd }), { code: 0, stdout: /affine/ })

@@ -15,13 +15,15 @@ const recordsCoverage = process.env.TEST_COVERAGE_DIR !== undefined
 /** For a child process: what records coverage, but not the loaders of tap's own runner. */
 export const nodeOptions = recordsCoverage ? process.env.NODE_OPTIONS : ''
 
-export const anyPorts = [
+export const anyPortSettings = [
   ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
   ...['inference', 'management'].map((api) => `grpc_${api}_port=0`),
-].flatMap((setting) => ['--set', setting])
+]
 
 /** `--set KEY=VALUE` for each setting. */
 export const set = (...settings) => settings.flatMap((setting) => ['--set', setting])
+
+export const anyPorts = set(...anyPortSettings)
 
 /** Or a model that computes gets a worker for each core, and each worker takes time to start. */
 export const oneWorker = ['--set', 'default_workers_per_model=1']
@@ -70,9 +72,7 @@ export function runCli(args, options = {}) {
 /** Why `startServer` fails with these settings. Far cheaper than a run of the CLI, for a table of them. */
 export async function startError(settings) {
   const { startServer } = await import('../../dist/server/index.js')
-  const ports = Object.fromEntries(
-    anyPorts.filter((it) => it !== '--set').map((it) => it.split('=')),
-  )
+  const ports = Object.fromEntries(anyPortSettings.map((it) => it.split('=')))
   try {
     await (await startServer({ settings: { ...ports, log_level: 'error', ...settings } })).close()
   } catch ({ message, detail = '' }) {

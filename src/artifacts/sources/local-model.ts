@@ -18,7 +18,7 @@ import {
   withoutManifest,
 } from '../archive/manifest.js'
 import { isArchive, unpack } from '../archive/unpack.js'
-import { exportAdvice } from '../onnx/graph.js'
+import { exportAdvice } from '../onnx/decode.js'
 import { chooseOnnxFile, holdsOnnx, listNames, requireCompanions } from '../onnx/model-files.js'
 import { type HubFolder, handlerFor, readHubFolder } from './hub/task.js'
 import { chooseDataFiles, findConfigOfBare } from './side-files.js'

@@ -17,7 +17,7 @@ import {
 import { explainUnreadable, isFile, isFolder, statIfPresent } from '../../base/system/files.js'
 import { listFolder } from '../archive/file-list.js'
 import { defaultRuntime, manifestPath } from '../archive/manifest.js'
-import { exportAdvice } from '../onnx/graph.js'
+import { exportAdvice } from '../onnx/decode.js'
 import { listNames, onnxFilesAmong, requireCompanions } from '../onnx/model-files.js'
 import type { FoundModel } from './local-model.js'
 import type { OpenContext } from './sources.js'

@@ -1,6 +1,7 @@
 // What is known of a tensor when requests are joined, and what a rule may ask of its node.
 import { elementCount } from '../../../base/core/tensor.js'
-import { type GraphNode, maxNumbers } from '../graph.js'
+import { maxNumbers } from '../decode.js'
+import type { GraphNode } from '../graph.js'
 import {
   broadcast,
   type Dim,
