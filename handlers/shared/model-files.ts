@@ -29,7 +29,7 @@ export function readJson(modelDir: string, name: string): unknown {
     throw new Error(`${name} is not valid JSON: ${explainJsonError(json, error)}`)
   }
   // Nobody writes a vocabulary by hand, and searching one would slow each load.
-  const repeated = name === 'tokenizer.json' ? undefined : repeatedKeyIn(json)
+  const repeated = /^(tokenizer|vocab)\.json$/.test(name) ? undefined : repeatedKeyIn(json)
   if (repeated === undefined) return content
   throw new Error(`${name} has the key ${JSON.stringify(repeated)} twice. Keep one of them.`)
 }

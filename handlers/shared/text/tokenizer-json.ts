@@ -8,6 +8,7 @@ import {
   type TokenizerConfig,
   type TokenizerOptions,
 } from './tokenizer-config.js'
+import { readVocabularyFiles } from './vocabulary-files.js'
 
 /** A normalizer, pre-tokenizer, post-processor or decoder, or a sequence of them. */
 type Step = Record<string, unknown>
@@ -24,7 +25,7 @@ const plainClass = /^(PreTrainedTokenizer(Fast)?|TokenizersBackend)$/
 const byteLevelDefaults = { add_prefix_space: true, trim_offsets: true }
 
 export function readTokenizerJson(modelDir: string, config: TokenizerConfig): TokenizerJson {
-  const file = readJson(modelDir, 'tokenizer.json')
+  const file = readJson(modelDir, 'tokenizer.json') ?? readVocabularyFiles(modelDir, config)
   if (file === undefined) {
     throw new Error(
       "The model has no tokenizer.json. Add the one that the tokenizer's save_pretrained() writes, with --extra-files or in the archive.",

@@ -28,6 +28,20 @@ export interface Encoding {
   readonly excess: string | undefined
 }
 
+export interface Token {
+  readonly id: number
+  /** As the vocabulary spells it, such as `##ing`. */
+  readonly token: string
+  /** Its place in its own text, in code points. A token that the tokenizer adds has 0 and 0. */
+  readonly start: number
+  readonly end: number
+  readonly typeId: number
+  /** 0 in the first text, and 1 in the second. Undefined for a token that the tokenizer adds. */
+  readonly sequence: number | undefined
+  /** Which word of its text it is a part of. */
+  readonly word: number | undefined
+}
+
 export class Tokenizer {
   readonly padId: number
   /** The maximum tokens that the tokenizer's files allow, if they say. */
@@ -117,6 +131,23 @@ export class Tokenizer {
       typeIds: typeIds.filter((_, at) => kept.has(at)),
       excess: length > maxLength ? `${isPartial ? 'at least ' : ''}${length}` : undefined,
     }
+  }
+
+  /** Every token, with no limit. It takes about 200 bytes of memory for each character. */
+  async tokenize({ text, pair }: TextInput, { addSpecialTokens = true } = {}): Promise<Token[]> {
+    const whole = await this.#library.encode(text, pair, { addSpecialTokens })
+    const [tokens, offsets, typeIds] = [whole.getTokens(), whole.getOffsets(), whole.getTypeIds()]
+    const [isAdded, sequences] = [whole.getSpecialTokensMask(), whole.getSequenceIds()]
+    const words = whole.getWordIds()
+    return whole.getIds().map((id, at) => ({
+      id,
+      token: tokens[at] ?? '',
+      start: offsets[at]?.[0] ?? 0,
+      end: offsets[at]?.[1] ?? 0,
+      typeId: typeIds[at] ?? 0,
+      sequence: isAdded[at] ? undefined : (sequences[at] ?? 0),
+      word: words[at] ?? undefined,
+    }))
   }
 
   idOf(token: string): number | undefined {
