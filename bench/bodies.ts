@@ -1,6 +1,6 @@
 // The kinds of body that clients send, each with a model that costs next to nothing.
 import sharp from 'sharp'
-import { encodeModel, floats } from '../scripts/onnx-graph.js'
+import { encodeModel, floats } from '../src/artifacts/onnx/encode.js'
 import { noise } from './models.js'
 
 export interface BodyKind {

@@ -1,4 +1,10 @@
-import { encodeModel, floats, type Graph, type Node, type Weight } from '../scripts/onnx-graph.js'
+import {
+  encodeModel,
+  floats,
+  type Graph,
+  type Node,
+  type Weight,
+} from '../src/artifacts/onnx/encode.js'
 import type { LoopRow } from './bare-loop.js'
 
 export interface BenchModel {

@@ -1,6 +1,6 @@
 import { copyFile, mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { encodeModel, integers } from '../../scripts/onnx-graph.js'
+import { encodeModel, integers } from '../../src/artifacts/onnx/encode.js'
 import { batchSize, isLight, type ModelName, models, queueSize, stride } from './targets.js'
 
 const handlerFile = 'handler.mjs'

@@ -1,4 +1,4 @@
-import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 

@@ -1,5 +1,5 @@
 import t from 'tap'
-import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 import { builtInHandlers } from '../../dist/src/base/system/built-in-handlers.js'
 import { fixtureFiles } from '../runtime/generation/support.js'
 import { serve } from '../support/cli.js'

@@ -1,5 +1,5 @@
 import t from 'tap'
-import { encodeModel, integers } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, integers } from '../../dist/src/artifacts/onnx/encode.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { workflowFolder } from '../support/workflows.js'

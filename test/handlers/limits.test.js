@@ -1,6 +1,6 @@
 import sharp from 'sharp'
 import t from 'tap'
-import { encodeModel } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../dist/src/artifacts/onnx/encode.js'
 import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { identity } from '../support/graphs.js'

@@ -1,5 +1,5 @@
 import t from 'tap'
-import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats } from '../../dist/src/artifacts/onnx/encode.js'
 import { anyPorts, runCli, serve } from '../support/cli.js'
 import { openApi } from '../support/control.js'
 import { tempFolder } from '../support/files.js'

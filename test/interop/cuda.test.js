@@ -2,7 +2,7 @@
 
 import sharp from 'sharp'
 import t from 'tap'
-import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats } from '../../dist/src/artifacts/onnx/encode.js'
 import { call } from '../support/cli.js'
 import { metricValue, openApi, until } from '../support/control.js'
 import { modelFolder } from '../support/files.js'

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import t from 'tap'
-import { encodeModel } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../dist/src/artifacts/onnx/encode.js'
 import { serve } from '../support/cli.js'
 import { projectRoot } from '../support/files.js'
 import { nodeProgram, run } from './support/programs.js'

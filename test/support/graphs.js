@@ -1,4 +1,4 @@
-import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 
 /** A model from `x` to `y`, both float32. */
 export function xToY(nodes, { input = ['N', 4], output = input, weights } = {}) {

@@ -1,6 +1,6 @@
 // Seeded graphs of operators on any axis, many of which mix rows, some only for large values.
 import { env, InferenceSession, Tensor } from 'onnxruntime-node'
-import { encodeModel, floats, integers } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 
 env.logLevel = 'fatal'
 

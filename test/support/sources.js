@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
-import { encodeModel, floats } from '../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats } from '../../dist/src/artifacts/onnx/encode.js'
 import { createModelSources } from '../../dist/src/artifacts/sources/sources.js'
 import { ServeError } from '../../dist/src/base/core/errors.js'
 import { ScratchSpace } from '../../dist/src/base/system/scratch.js'

@@ -1,6 +1,6 @@
-// Writes small ONNX models for the tests and the benchmark. Field numbers are from onnx.proto.
+// Writes ONNX models. Field numbers are from onnx.proto.
 import { PbfWriter } from 'pbf'
-import { elementTypes } from '../src/artifacts/onnx/graph.js'
+import { elementTypes } from './graph.js'
 
 type ElementType = keyof typeof elementTypes
 

@@ -1,6 +1,6 @@
 // What real models showed in the interop tests, on small ones.
 import t from 'tap'
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 import { countsOf, tokenizerFiles, toyModel } from '../../handlers/support/text-models.js'
 import { serve } from '../../support/cli.js'
 import { modelFolder } from '../../support/files.js'

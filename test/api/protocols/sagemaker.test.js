@@ -1,7 +1,7 @@
 import { existsSync, truncateSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 import { loadServerConfig } from '../../../dist/src/base/config/server-config.js'
 import { anyPorts, runCli, serve } from '../../support/cli.js'
 import { modelFolder, tempFolder } from '../../support/files.js'

@@ -1,7 +1,7 @@
 import { cpSync, readdirSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 import { parseHubReference } from '../../../dist/src/artifacts/sources/hub/hub-source.js'
 import { readTree, under } from '../../support/archives.js'
 import { projectRoot, tempFolder } from '../../support/files.js'

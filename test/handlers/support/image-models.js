@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { PbfWriter } from 'pbf'
 import sharp from 'sharp'
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 
 export function readData(name) {
   return readFileSync(new URL(`../data/${name}`, import.meta.url))

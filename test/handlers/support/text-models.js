@@ -1,4 +1,4 @@
-import { encodeModel, floats, integers } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../../dist/src/artifacts/onnx/encode.js'
 
 export const vocabulary = '[UNK] [PAD] [CLS] [SEP] good bad film ##s cafe οσ 𠮷'.split(' ')
 const size = vocabulary.length

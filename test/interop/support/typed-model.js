@@ -1,4 +1,4 @@
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 
 /** y = 2x, with a handler that needs a real TypeScript compiler: an enum, and a `.js` import. */
 export const typedModelFiles = {

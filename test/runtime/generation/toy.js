@@ -1,5 +1,5 @@
 // A generator whose next token depends on the last one alone, so that a test can script its words.
-import { encodeModel, floats, integers } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../../dist/src/artifacts/onnx/encode.js'
 import { modelFolder } from '../../support/files.js'
 
 const isShown = (byte) => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173)

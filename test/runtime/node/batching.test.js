@@ -1,5 +1,5 @@
 import t from 'tap'
-import { encodeModel, floats, integers } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats, integers } from '../../../dist/src/artifacts/onnx/encode.js'
 import { serve } from '../../support/cli.js'
 import { openApi } from '../../support/control.js'
 import { modelFolder } from '../../support/files.js'

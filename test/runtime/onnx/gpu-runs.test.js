@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import t from 'tap'
-import { encodeModel, floats } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel, floats } from '../../../dist/src/artifacts/onnx/encode.js'
 import { withFixedRows } from '../../../dist/src/runtime/onnx/fixed-rows.js'
 import {
   describeFailure,

@@ -1,5 +1,5 @@
 import t from 'tap'
-import { encodeModel } from '../../../dist/scripts/onnx-graph.js'
+import { encodeModel } from '../../../dist/src/artifacts/onnx/encode.js'
 import { explain } from '../../../dist/src/base/core/errors.js'
 import { countVisible } from '../../../dist/src/base/system/gpus.js'
 import { convolutionProbeModel, probeModel } from '../../../dist/src/runtime/wire/probe-model.js'
