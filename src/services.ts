@@ -22,9 +22,9 @@ import { isS3Url } from './base/formats/paths.js'
 import type { GpuInventory } from './base/system/gpus.js'
 import { readFreeMemory } from './base/system/limits.js'
 import { ScratchSpace } from './base/system/scratch.js'
-import { createProgressDisplay } from './base/telemetry/log.js'
 import type { LogFiles } from './base/telemetry/log-files.js'
 import { Metrics } from './base/telemetry/metrics.js'
+import { createProgressDisplay } from './base/telemetry/progress-display.js'
 import { observeWorkflow } from './base/telemetry/workflow-counters.js'
 import { Deployments } from './control/deploy/deployments.js'
 import { findListed } from './control/edits.js'
@@ -122,7 +122,10 @@ export function createServices(environment: Environment) {
   const registry = new Registry()
   const workflowRegistry = new WorkflowRegistry(registry)
 
+  const python = { program: config.python, env: handlersEnvironment(config, process.env) }
   const fetching = {
+    python,
+    allowsPickle: config.allow_pickled_weights,
     allowedUrls: config.allowed_urls,
     scratch,
     logger,
@@ -239,7 +242,7 @@ export function createServices(environment: Environment) {
     sources: modelSources,
     files: createFileSources(fetching),
     allowedUrls: config.allowed_urls,
-    python: { program: config.python, env: handlersEnvironment(config, process.env) },
+    python,
     machine: budget.limits,
     defaultStore: store !== undefined && isS3Url(store) ? store : inState('archives'),
     workFolder: inState('deployments'),

@@ -148,6 +148,7 @@ export async function prepareModel(
       namedBy: isNamedAtStart || deployed ? 'operator' : 'api',
       sha256: deployed?.sha256,
       hasHandler: handler !== undefined || config.default_service_handler !== defaultHandler,
+      handler,
       workflowFolder: inWorkflow?.folder,
       extraFiles: request.extraFiles,
       sharesFlags,

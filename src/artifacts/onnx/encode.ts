@@ -10,9 +10,11 @@ export type Value = readonly [string, ElementType?, (readonly (number | string)[
 export interface Weight {
   readonly type: ElementType
   readonly dims: readonly number[]
-  readonly data: ArrayBufferView
+  readonly data?: ArrayBufferView
   /** Refer to the data in this file, which the caller writes, instead of holding it. */
   readonly location?: string
+  /** Its bytes in that file. Default: all. */
+  readonly range?: { readonly offset: number; readonly length: number }
 }
 
 /** Numbers are integers. */
@@ -110,7 +112,8 @@ function writeAttribute(out: PbfWriter, value: Attribute): number {
   return 7
 }
 
-function writeWeight(out: PbfWriter, name: string, { type, dims, data, location }: Weight): void {
+function writeWeight(out: PbfWriter, name: string, weight: Weight): void {
+  const { type, dims, data = new Uint8Array(), location, range } = weight
   for (const size of dims) out.writeVarintField(1, size)
   out.writeVarintField(2, elementTypes[type])
   out.writeStringField(8, name)
@@ -118,10 +121,12 @@ function writeWeight(out: PbfWriter, name: string, { type, dims, data, location 
     out.writeBytesField(9, new Uint8Array(data.buffer, data.byteOffset, data.byteLength))
     return
   }
-  nest(out, 13, () => {
-    out.writeStringField(1, 'location')
-    out.writeStringField(2, location)
-  })
+  for (const [key, value] of Object.entries({ location, ...range })) {
+    nest(out, 13, () => {
+      out.writeStringField(1, key)
+      out.writeStringField(2, String(value))
+    })
+  }
   out.writeVarintField(14, 1)
 }
 

@@ -20,8 +20,8 @@ import {
 import { isArchive, unpack } from '../archive/unpack.js'
 import { exportAdvice } from '../onnx/decode.js'
 import { chooseOnnxFile, holdsOnnx, listNames, requireCompanions } from '../onnx/model-files.js'
-import { type HubFolder, handlerFor, readHubFolder } from './hub/task.js'
-import { chooseDataFiles, findConfigOfBare } from './side-files.js'
+import { type HubFolder, handlerFor, handlerToServe, readHubFolder } from './hub/task.js'
+import { chooseDataFiles, findConfigOfBare, isPythonHandler } from './side-files.js'
 import type { OpenContext } from './sources.js'
 import {
   isTritonFolder,
@@ -220,8 +220,9 @@ async function followManifest(folder: string, manifest: Manifest, context: OpenC
 }
 
 async function followConventions(folder: string, name: string, context: OpenContext) {
-  const modelFile = await findOnnxFile(folder, context)
-  const hubModel = await readHubModel(folder, modelFile)
+  const onnxFile = await findOnnxFile(folder, context)
+  const hubModel = await readHubModel(folder, onnxFile)
+  const modelFile = onnxFile ?? (hubModel && (await convertFolder(folder, hubModel, context)))
   if (modelFile === undefined) await rejectRepository(folder, context)
   if (modelFile === undefined && !context.options.hasHandler) {
     const hasArchives = (await readdir(folder)).some((file) => file.endsWith('.mar'))
@@ -243,8 +244,18 @@ async function followConventions(folder: string, name: string, context: OpenCont
     name,
     handler: hubModel && handlerFor([hubModel.task], context),
     modelFile,
-    configFile: await findModelConfig(folder, modelFile && dirname(modelFile)),
+    configFile: await findModelConfig(folder, onnxFile && dirname(onnxFile)),
   }
+}
+
+/** Undefined if it has no weights of PyTorch's, or a Python handler that loads them itself. */
+async function convertFolder(folder: string, { task }: HubFolder, context: OpenContext) {
+  const { convertModel, hasPyTorchWeights } = await import('../convert/convert.js')
+  const paths = await readdir(folder)
+  if (!hasPyTorchWeights(paths)) return undefined
+  const handler = handlerToServe(handlerFor([task], context), context)
+  if (handler === undefined || isPythonHandler(handler)) return undefined
+  return (await convertModel({ folder, paths, handler }, context)).modelFile
 }
 
 /** By the config.json that the handler will get. */

@@ -23,6 +23,9 @@ import type { OpenContext } from './sources.js'
 /** Where the hub's models keep their ONNX files. */
 const exportFolder = 'onnx'
 
+/** They stand in for a tokenizer.json. */
+const vocabularyNames = ['merges.txt', 'vocab.json', 'vocab.txt']
+
 /** What the built-in handlers read. Data only, since these are what comes from the hub. */
 const dataNames = new Set([
   'added_tokens.json',
@@ -42,6 +45,7 @@ const dataNames = new Set([
   'special_tokens_map.json',
   'tokenizer.json',
   'tokenizer_config.json',
+  ...vocabularyNames,
 ])
 
 /** The modules of sentence-transformers, such as 1_Pooling, and named chat templates. */
@@ -50,7 +54,7 @@ const dataFolder = /^(\d+_[A-Z]\w*|[^/]*_Pooling|additional_chat_templates)$/
 function isDataFile(name: string): boolean {
   const isInFolder =
     dataFolder.test(posix.dirname(name)) &&
-    /\/(sentence_[a-z-]+_)?config\.json$|\.jinja$/.test(name)
+    /\/(sentence_[a-z-]+_)?config\.json$|\.jinja$|_Dense\/model\.safetensors$/.test(name)
   return isInFolder || dataNames.has(name)
 }
 
@@ -62,13 +66,15 @@ function isDataFile(name: string): boolean {
 export function chooseDataFiles(paths: readonly string[], graph = ''): Map<string, string> {
   const folder = posix.dirname(graph)
   const prefixes = folder === exportFolder ? [`${folder}/`, ''] : ['', `${folder}/`]
-  return new Map(
+  const chosen = new Map(
     prefixes.flatMap((prefix) =>
       paths
         .filter((path) => path.startsWith(prefix) && isDataFile(path.slice(prefix.length)))
         .map((path) => [path.slice(prefix.length), path] as const),
     ),
   )
+  for (const name of chosen.has('tokenizer.json') ? vocabularyNames : []) chosen.delete(name)
+  return chosen
 }
 
 /** Data files that must be laid in the model's own folder, where handlers look. Paths by name. */
@@ -115,13 +121,19 @@ export function findConfigOfBare(folder: string): Promise<string | undefined> {
   return findModelConfig(folder, basename(folder) === exportFolder ? dirname(folder) : undefined)
 }
 
+export function isPythonHandler(handler: string): boolean {
+  return !builtInHandlerNames.includes(handler) && !scriptExtensions.includes(extname(handler))
+}
+
 /** Adds what a bare ONNX file is served with, so that its archive gives the same results. */
 export async function withSideFiles(request: ArchiveRequest): Promise<ArchiveRequest> {
   const { serializedFile = '', handler = defaultHandler, extraFiles = [] } = request
   // A Python handler gets only the files that are named, as from torch-model-archiver.
-  const isPython =
-    !builtInHandlerNames.includes(handler) && !scriptExtensions.includes(extname(handler))
-  if (isPython || !/\.onnx$/i.test(serializedFile) || !(await isFile(serializedFile)))
+  if (
+    isPythonHandler(handler) ||
+    !/\.onnx$/i.test(serializedFile) ||
+    !(await isFile(serializedFile))
+  )
     return request
   const modelFile = resolve(serializedFile)
   const directory = dirname(modelFile)

@@ -6,7 +6,6 @@ import type { Clock } from '../../base/core/clock.js'
 import { type ErrorCode, messageOf, ServeError, TransientError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import type {
-  DownloadProgress,
   FileSources,
   Identity,
   ModelPackage,
@@ -14,10 +13,12 @@ import type {
   OpenOptions,
   Scratch,
 } from '../../base/core/model-package.js'
+import type { Progress } from '../../base/core/progress.js'
 import type { WorkflowSources } from '../../base/core/workflow-package.js'
 import { redactUrl } from '../../base/formats/messages.js'
 import { absolutePlace, isInside, isS3Url, placeIn } from '../../base/formats/paths.js'
 import { isFile, statIfPresent } from '../../base/system/files.js'
+import type { Interpreter } from '../convert/python-tools.js'
 import { isBareModel, openLocal } from './local-model.js'
 import { stageIfNeeded } from './side-files.js'
 import {
@@ -86,7 +87,10 @@ export interface SourceSettings {
   /** For the waits between retries. */
   readonly clock?: Clock
   readonly env: NodeJS.ProcessEnv
-  onProgress(progress: DownloadProgress): void
+  /** For the exporter. */
+  readonly python: Interpreter
+  readonly allowsPickle?: boolean
+  onProgress(progress: Progress): void
 }
 
 export function createModelSources(

@@ -110,6 +110,7 @@ export const serverKeys = {
   blacklist_env_vars: { type: wholePattern('') },
   default_service_handler: { type: trimmedText, default: defaultHandler },
   python: { type: trimmedText, default: 'python3' },
+  allow_pickled_weights: { type: flag, default: 'false' },
   install_py_dep_per_model: { type: flag, default: 'false' },
   limit_max_image_pixels: { type: flag, default: 'true' },
   ipex_enable: { type: flag },

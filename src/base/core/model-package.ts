@@ -1,4 +1,6 @@
 // A model's files on disk, and the contract of what fetches them.
+import type { Progress } from './progress.js'
+
 /** The endings of a handler in JavaScript or TypeScript. */
 export const scriptExtensions = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts']
 
@@ -23,7 +25,7 @@ export interface ModelPackage {
   readonly runtime: string
   /** The manifest's handler, or the one that a hub model's task calls for. */
   readonly handler: string | undefined
-  /** Absolute. The weights that the manifest names, whatever their format, else the ONNX file. */
+  /** Absolute. The weights that the manifest names, whatever their format, else the ONNX file, which may be in the cache. */
   readonly modelFile: string | undefined
   /** Absolute. The model's YAML config. */
   readonly configFile: string | undefined
@@ -63,6 +65,8 @@ export interface OpenOptions {
   readonly namedBy: 'operator' | 'api'
   /** The client brings a handler, so a hub model's task need not be one with a built-in handler. */
   readonly hasHandler?: boolean | undefined
+  /** The one that the client names. It decides which head a graph that is built here gets. */
+  readonly handler?: string | undefined
   /** Files and folders to lay beside the model's own, which are left untouched. */
   readonly extraFiles?: readonly string[] | undefined
   /** The handler and the extra files were given for several models, so one with its own handler takes neither. */
@@ -81,13 +85,13 @@ export interface OpenOptions {
   beforeStoring?(found: Identity, storedAs: string): Promise<void>
   /** Sign the download for S3. */
   readonly isSigned?: boolean | undefined
-  /** A deployment starts from it: it is not kept in the store, and a hub model may lack ONNX weights. */
+  /** A deployment starts from it: it is not kept in the store. */
   readonly isForDeployment?: boolean | undefined
   /** An archive's checksum, in hex. */
   readonly sha256?: string | undefined
   readonly signal?: AbortSignal | undefined
   /** In place of the server's own display. */
-  onProgress?(progress: DownloadProgress): void
+  onProgress?(progress: Progress): void
 }
 
 /** Brings any file or folder that a client of the API names by its URL to this machine. */
@@ -108,14 +112,4 @@ export interface ModelSources {
 /** Hands out empty folders that do not outlive the server. */
 export interface Scratch {
   makeFolder(): Promise<string>
-}
-
-export interface DownloadProgress {
-  /** The file's name, with no host, query or credentials. */
-  readonly name: string
-  readonly receivedBytes: number
-  readonly totalBytes: number | undefined
-  /** The last report for this file, whether it arrived or not. */
-  readonly done: boolean
-  readonly hasFailed?: boolean
 }

@@ -1,6 +1,7 @@
 // Runs a program to completion. Not on execa, whose import takes 150 ms and 16 MB of the server's.
 import { spawn } from 'node:child_process'
 import { setPriority } from 'node:os'
+import { createInterface } from 'node:readline'
 import { systemCodeOf } from '../core/errors.js'
 
 export interface ProgramOptions {
@@ -9,8 +10,10 @@ export interface ProgramOptions {
   /** Without it, stdin stays open, so that the program can tell when this process dies. */
   readonly input?: string
   readonly timeoutMs?: number
-  readonly signal?: AbortSignal
+  readonly signal?: AbortSignal | undefined
   readonly niceness?: number
+  /** Receives each line of stdout as it comes. */
+  readonly onLine?: ((line: string) => void) | undefined
   /** For a Node program: receives what it passes to `process.send()`. */
   readonly onMessage?: (message: unknown) => void
 }
@@ -41,7 +44,7 @@ const keptStderrChars = 2 ** 16
 export async function runProgram(
   program: string,
   args: readonly string[],
-  { cwd, env, input, timeoutMs, signal, niceness, onMessage }: ProgramOptions = {},
+  { cwd, env, input, timeoutMs, signal, niceness, onLine, onMessage }: ProgramOptions = {},
 ): Promise<string> {
   let [stdout, stderr, timedOut] = ['', '', false]
   let timer: NodeJS.Timeout | undefined
@@ -58,6 +61,7 @@ export async function runProgram(
         for (const pipe of child.stdio) pipe?.destroy()
       }
       if (onMessage) child.on('message', onMessage)
+      if (onLine && child.stdout) createInterface(child.stdout).on('line', onLine)
       child.stdout?.setEncoding('utf8').on('data', (text: string) => {
         stdout += text
         if (stdout.length > maxStdoutChars) kill()

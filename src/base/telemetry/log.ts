@@ -1,4 +1,4 @@
-// The server's log on standard output, and its display of downloads.
+// The server's log on standard output.
 import {
   type DestinationStream,
   destination,
@@ -7,9 +7,7 @@ import {
   stdTimeFunctions,
 } from 'pino'
 import type { Clock } from '../core/clock.js'
-import type { LogFolders, Logger, LogLevel } from '../core/logger.js'
-import type { DownloadProgress } from '../core/model-package.js'
-import { formatBytes } from '../formats/messages.js'
+import type { LogFolders, LogLevel } from '../core/logger.js'
 import type { LogFiles } from './log-files.js'
 
 export interface Log {
@@ -122,34 +120,5 @@ function bufferedOutput(): Output {
       // Otherwise pino flushes it at exit, which on a full disk never ends. The descriptor stays open.
       stdout.destroy()
     },
-  }
-}
-
-const barWidth = 24
-
-/** Shows downloads as a bar on a terminal, and as an occasional log record elsewhere. */
-export function createProgressDisplay(logger: Logger): (progress: DownloadProgress) => void {
-  const isTerminal = process.stdout.isTTY
-  const intervalMs = isTerminal ? 100 : 2000
-  let shownAt = isTerminal ? Number.NEGATIVE_INFINITY : undefined
-  return ({ name, receivedBytes, totalBytes, done, hasFailed }) => {
-    const now = performance.now()
-    shownAt ??= now
-    if (!done && now - shownAt < intervalMs) return
-    shownAt = isTerminal || !done ? now : undefined
-    if (isTerminal) process.stdout.write('\r\x1b[K')
-    const amount =
-      formatBytes(receivedBytes) + (totalBytes && !done ? ` of ${formatBytes(totalBytes)}` : '')
-    if (done || !isTerminal) {
-      const ending = hasFailed ? 'Stopped downloading' : 'Downloaded'
-      logger.info(`${done ? ending : 'Downloading'} ${name}: ${amount}.`)
-      return
-    }
-    const filled = Math.min(
-      barWidth,
-      Math.round((barWidth * receivedBytes) / (totalBytes || Infinity)),
-    )
-    const line = `[${'='.repeat(filled).padEnd(barWidth)}] ${amount} ${name.replace(/\p{Cc}/gu, ' ')}`
-    process.stdout.write(line.slice(0, (process.stdout.columns || 80) - 1))
   }
 }

@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto'
 import { readFile, writeFile } from 'node:fs/promises'
-import { dirname, join, relative, sep } from 'node:path'
+import { basename, dirname, join, relative, sep } from 'node:path'
 import { isMap, parseDocument, stringify, visit } from 'yaml'
 import { listFolder } from '../../artifacts/archive/file-list.js'
 import {
@@ -41,7 +41,8 @@ export interface Layout {
 }
 
 /** A model in a plain folder often has its other variants, and PyTorch's weights, beside it. */
-const otherWeights = /\.(onnx|onnx[._]data(_\d+)?|safetensors|bin|pt|pth|h5|msgpack|ot|gguf)$/i
+const otherWeights =
+  /(?<!_Dense\/model)\.(onnx|onnx[._]data(_\d+)?|safetensors|bin|pt|pth|h5|msgpack|ot|gguf)$/i
 
 /** `model` was opened with the spec's extra files, whose names are `extras`. */
 export async function layOut(
@@ -51,16 +52,18 @@ export async function layOut(
   extras: readonly string[],
 ): Promise<Layout> {
   const { directory, modelFile } = model
-  const nameOf = (path: string): string => relative(directory, path).replaceAll(sep, '/')
+  // A graph that was made from the model's weights is in the cache.
+  const nameOf = (path: string): string =>
+    isInside(directory, path) ? relative(directory, path).replaceAll(sep, '/') : basename(path)
   const own = model.isBare ? undefined : await readManifest(directory)
-  const needed = [...(await weightFilesOf(modelFile)).map(nameOf), ...extras]
   const files = await (model.isBare ? listSideFiles : listFolder)(directory)
   // A handler of the user's may read any file.
   const keepsAll = own !== undefined || /[.:]/.test(handler ?? '')
   for (const name of files.keys())
     if (name.startsWith('.') || name === manifestPath || (!keepsAll && otherWeights.test(name)))
       files.delete(name)
-  for (const name of needed) files.set(name, join(directory, name))
+  for (const path of await weightFilesOf(modelFile)) files.set(nameOf(path), path)
+  for (const name of extras) files.set(name, join(directory, name))
 
   const config = await mergedConfig(model, spec)
   const isRewritten = config !== undefined

@@ -1,4 +1,6 @@
 // The contract between the pipeline and its stages.
+
+import type { Interpreter } from '../../artifacts/convert/python-tools.js'
 import type { Clock } from '../../base/core/clock.js'
 import { ServeError } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
@@ -13,7 +15,6 @@ import type { Registrar } from '../registrar.js'
 import type { ServingRecords } from '../serving-records.js'
 import type { TrafficService } from '../traffic-service.js'
 import type { Examples } from './examples.js'
-import type { Interpreter } from './python-tools.js'
 import type { Deployment, StageRecord } from './record.js'
 import type { StagedVersion } from './staged-version.js'
 

@@ -1,33 +1,28 @@
-"""`prepare.py export|quantize ARGS_JSON`: the steps of a deployment that need Python's tools.
+"""`prepare.py find|export|quantize ARGS_JSON`: the conversions that need Python's tools.
 
-The last line that it writes to stderr says why it failed, and its exit code whether to retry.
+The last line that it writes to stderr says why it failed.
 """
 
 from __future__ import annotations
 
+import errno
+import importlib.util
 import json
 import os
 import sys
 import threading
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 REQUIREMENTS = {
     "export": '"optimum-onnx[onnxruntime]"',
     "quantize": "onnxruntime onnx onnx-ir sympy",
 }
-# EX_TEMPFAIL of sysexits.h.
-TRANSIENT_EXIT_CODE = 75
-# The network errors of the standard library, requests, urllib3 and httpx. They are listed by
-# name because only the exporter's dependencies decide which of these packages are installed.
-NETWORK_ERRORS = {
-    "ChunkedEncodingError",
-    "ConnectionError",
-    "Timeout",
-    "TimeoutError",
-    "TimeoutException",
-    "NetworkError",
-    "ProtocolError",
-}
+# EX_CANTCREAT of sysexits.h.
+NO_ROOM_EXIT_CODE = 73
+# Rounding stays well below this, and a branch that was traced wrongly far above.
+TOLERANCE = 1e-3
 # A protobuf file holds at most 2 GB.
 MAX_SINGLE_FILE_BYTES = 1_500_000_000
 QUANTIZED_OPERATORS = {
@@ -40,19 +35,99 @@ QUANTIZED_OPERATORS = {
 }
 
 
-def export(repo: str, commit: str, task: str, output: str) -> None:
-    from optimum.exporters.onnx import main_export
+def report(share: float) -> None:
+    print(f"\nprogress {share}", flush=True)
 
-    # As a sentence-transformers model, it would get outputs that no other export has.
-    library = "transformers" if task == "feature-extraction" else None
-    main_export(
-        repo,
+
+def find(modules: list[str]) -> None:
+    for name in modules:
+        try:
+            is_found = importlib.util.find_spec(name) is not None
+        except ImportError:
+            is_found = False
+        if not is_found:
+            sys.exit(f"{sys.executable} lacks {name}.")
+
+
+def export(source: str, task: str, output: str) -> None:
+    config = json.loads(Path(source, "config.json").read_bytes())
+    if "pretrained_cfg" in config:
+        export_timm(source, task, Path(output, "model.onnx"))
+    else:
+        export_transformers(source, task, output)
+    # The handler reads the model's own files, of which Optimum's copies lack settings.
+    for path in Path(output).iterdir():
+        is_new = path.name == "tokenizer.json" and not Path(source, path.name).exists()
+        if not is_new and ".onnx" not in path.name:
+            path.unlink()
+
+
+def export_transformers(source: str, task: str, output: str) -> None:
+    from optimum.exporters.onnx import convert, main_export
+    from transformers import AutoConfig
+
+    report(0.2)
+    validate = convert.validate_models_outputs
+
+    # Optimum only warns of a difference, and looks for one with the shapes that it traced.
+    def check(**args: Any) -> None:
+        report(0.8)
+        shapes = {**args["input_shapes"], "batch_size": 3, "sequence_length": 11}
+        try:
+            validate(**{**args, "input_shapes": shapes, "use_subprocess": False})
+        except ValueError as error:
+            sys.exit(f"The export differs from the original. {one_line(error)}")
+
+    if task == "auto":
+        task = task_of(AutoConfig.from_pretrained(source, trust_remote_code=False))
+    with mock.patch.object(convert, "validate_models_outputs", check):
+        main_export(
+            source,
+            output,
+            task="feature-extraction" if task.endswith("extraction") else task,
+            library_name="transformers",
+            trust_remote_code=False,
+            atol=TOLERANCE,
+        )
+
+
+def task_of(config: Any) -> str:
+    """Optimum asks the hub for a model's task, which it cannot do for a folder."""
+    import transformers
+    from optimum.exporters.tasks import TasksManager
+
+    model_class = getattr(transformers, config.architectures[0])
+    task: str = TasksManager.infer_task_from_model(model_class)
+    return f"{task}-with-past" if model_class.can_generate() else task
+
+
+def export_timm(source: str, task: str, output: Path) -> None:
+    """Optimum loads timm's models only from the hub."""
+    import onnxruntime
+    import timm
+    import torch
+
+    report(0.2)
+    model = timm.create_model(f"local-dir:{source}", pretrained=True, exportable=True)
+    name = "pooler_output" if task.endswith("extraction") else "logits"
+    if name != "logits":
+        model.reset_classifier(0)
+    images = torch.randn(3, *model.pretrained_cfg["input_size"])
+    torch.onnx.export(
+        model.eval(),
+        (images[:2],),
         output,
-        task=task,
-        revision=commit,
-        library_name=library,
-        do_validation=False,
+        input_names=["pixel_values"],
+        output_names=[name],
+        dynamic_axes={"pixel_values": {0: "batch"}, name: {0: "batch"}},
+        dynamo=False,
     )
+    report(0.8)
+    session = onnxruntime.InferenceSession(output, providers=["CPUExecutionProvider"])
+    found = torch.from_numpy(session.run(None, {"pixel_values": images.numpy()})[0])
+    difference = (found - model(images)).abs().max().item()
+    if not difference <= TOLERANCE:
+        sys.exit(f"The export differs from the original, by up to {difference}.")
 
 
 def quantize(mode: str, source: str, output: str) -> None:
@@ -135,23 +210,23 @@ def end_with_server() -> None:
     os._exit(1)
 
 
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
 def main() -> None:
     step, args = sys.argv[1], json.loads(sys.argv[2])
     threading.Thread(target=end_with_server, daemon=True).start()
+    steps: dict[str, Any] = {"find": find, "export": export, "quantize": quantize}
     try:
-        if step == "export":
-            export(**args)
-        else:
-            quantize(**args)
+        steps[step](**args)
     except ImportError as error:
-        missing = error.name or " ".join(str(error).split())
         install = f"{sys.executable} -m pip install {REQUIREMENTS[step]}"
-        sys.exit(f"{sys.executable} lacks {missing}. Run: {install}")
+        sys.exit(f"{sys.executable} lacks {error.name or one_line(error)}. Run: {install}")
     except Exception as error:
-        message = " ".join(str(error).split())
-        print(f"{type(error).__name__}: {message}", file=sys.stderr)
-        is_transient = any(it.__name__ in NETWORK_ERRORS for it in type(error).__mro__)
-        sys.exit(TRANSIENT_EXIT_CODE if is_transient else 1)
+        print(f"{type(error).__name__}: {one_line(error)}", file=sys.stderr)
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        sys.exit(NO_ROOM_EXIT_CODE if is_full else 1)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,6 @@ import { asPlainJson } from '../../base/formats/open-inference/message.js'
 import type { ChunkAck, IndexedOutcome, WorkerEvent, WorkerSpec } from './messages.js'
 import { asBody, valueAsBytes } from './values.js'
 
-/** What `main.py` exits with. */
-export const tooOldExitCode = 78
-
 /** Plain JSON would not tell 1 from 1.0, and would make every key a string. */
 export type TypedValue =
   | string

@@ -1,25 +1,9 @@
-import { constants } from 'node:os'
 import type { PythonHandler } from '../../base/core/python.js'
 import { pythonPath } from '../../base/system/package.js'
 import { type ProgramError, runProgram } from '../../base/system/programs.js'
-import { tooOldExitCode } from '../../runtime/wire/python.js'
+import { explainUnusable } from '../../base/system/python.js'
 
 export const pythonEntryFile = pythonPath('main.py')
-
-/** Shells and version managers exit with this for a program that they cannot find. */
-const notFoundExitCode = 127
-
-/** What is wrong with the interpreter, if it ended with this code before it had said anything. */
-export function explainUnusable(
-  interpreter: string,
-  code: number | string | null | undefined,
-): string | undefined {
-  const advice = 'Install Python 3.8 or later, or name one with python=PATH in config.properties.'
-  if (code === tooOldExitCode) return `${interpreter} is too old. ${advice}`
-  const { ENOENT, EACCES } = constants.errno
-  const cannotStart = [notFoundExitCode, 'ENOENT', 'EACCES', -ENOENT, -EACCES].includes(code ?? 0)
-  return cannotStart ? `Cannot run the Python interpreter ${interpreter}. ${advice}` : undefined
-}
 
 export interface PythonReport {
   readonly executable: string

@@ -3,6 +3,7 @@ import type { Duplex } from 'node:stream'
 import { WorkerLoss } from '../../base/core/errors.js'
 import type { InferenceRequest } from '../../base/core/inference.js'
 import type { BatchTiming, ReportOutcome } from '../../base/core/worker.js'
+import { explainUnusable } from '../../base/system/python.js'
 import { channelDescriptor } from '../../runtime/wire/channel.js'
 import { frameReader, writeFrame } from '../../runtime/wire/frames.js'
 import type { ChunkAck, LoadReport } from '../../runtime/wire/messages.js'
@@ -16,7 +17,7 @@ import {
   type ToPython,
 } from '../../runtime/wire/python.js'
 import { spawnOptions, WorkerProcess } from '../hosts/worker-process.js'
-import { explainUnusable, pythonEntryFile } from './python-interpreter.js'
+import { pythonEntryFile } from './python-interpreter.js'
 import { Worker, type WorkerOptions } from './worker.js'
 
 export interface PythonWorkerOptions extends WorkerOptions<PythonSpec> {

@@ -1,11 +1,11 @@
-// The cache of the Hugging Face Hub's files.
+// The cache of the Hugging Face Hub's files, and of the graphs that are made from models.
 
 import { randomUUID } from 'node:crypto'
 import { mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { isRecord } from '../../../base/core/collections.js'
 import { messageOf, ServeError, systemCodeOf } from '../../../base/core/errors.js'
-import { orNoRoom, statIfPresent } from '../../../base/system/files.js'
+import { isFolder, orNoRoom, statIfPresent } from '../../../base/system/files.js'
 import { commitPattern, type HubFile, type Snapshot } from './hub-api.js'
 import { expandPath, userCacheFolder } from './hub-environment.js'
 import type { HubReference } from './hub-source.js'
@@ -67,20 +67,48 @@ export class HubCache {
   }
 
   /** Lets `write` fill a temporary file, which then becomes `path`. */
-  async put(path: string, write: (partial: string) => Promise<void>): Promise<void> {
-    const partials = join(this.#root, 'partial')
+  put(path: string, write: (partial: string) => Promise<void>): Promise<void> {
+    return this.#place(path, basename(path), 'partial', async (partial) => {
+      await write(partial)
+      const file = await open(partial, 'r+')
+      await file.datasync().finally(() => file.close())
+    })
+  }
+
+  /** A folder of files that are made from a model. Unless it is there, `fill` makes them. */
+  async folder(
+    kind: 'graphs' | 'quantized',
+    digest: string,
+    fill: (partial: string) => Promise<void>,
+  ): Promise<string> {
+    const path = join(this.#root, kind, digest.slice(0, 32))
+    if (await isFolder(path)) return path
+    await this.#place(path, "the model's ONNX graph", 'partial-folders', async (partial) => {
+      await mkdir(partial)
+      await fill(partial)
+    })
+    return path
+  }
+
+  async #place(
+    path: string,
+    what: string,
+    partialsName: string,
+    write: (partial: string) => Promise<void>,
+  ): Promise<void> {
+    const partials = join(this.#root, partialsName)
     const partial = join(partials, randomUUID())
     try {
       await mkdir(partials, { recursive: true })
       await removeAbandoned(partials)
       await write(partial)
-      const file = await open(partial, 'r+')
-      await file.datasync().finally(() => file.close())
       await mkdir(dirname(path), { recursive: true })
       await rename(partial, path)
     } catch (error) {
-      await rm(partial, { force: true }).catch(() => {})
-      const cause = orNoRoom(error, basename(path), { folder: this.#root, setting: 'HF_HOME' })
+      await rm(partial, { recursive: true, force: true }).catch(() => {})
+      // Another server has made the same folder meanwhile.
+      if (systemCodeOf(error) === 'ENOTEMPTY') return
+      const cause = orNoRoom(error, what, { folder: this.#root, setting: 'HF_HOME' })
       if (cause instanceof ServeError || systemCodeOf(cause) === undefined) throw cause
       throw new ServeError(
         'INTERNAL',
@@ -101,7 +129,7 @@ async function removeAbandoned(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     const stats = await statIfPresent(join(folder, name))
     if (stats && Date.now() - stats.mtimeMs > abandonedAfterMs) {
-      await rm(join(folder, name), { force: true })
+      await rm(join(folder, name), { recursive: true, force: true })
     }
   }
 }

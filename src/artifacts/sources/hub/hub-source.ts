@@ -25,7 +25,7 @@ import type { OpenContext } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
 import { readHubEnvironment } from './hub-environment.js'
-import { handlerFor, readHubFolder } from './task.js'
+import { handlerFor, handlerToServe, readHubFolder } from './task.js'
 
 export interface HubReference {
   /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
@@ -83,9 +83,8 @@ class HubModel {
     const snapshot = await this.#currentSnapshot(known)
     const directory = this.cache.folderOf(snapshot)
     const paths = snapshot.files.map(({ path }) => path)
-    const hasOnnx = onnxFilesAmong(paths).length > 0
-    const weights =
-      hasOnnx || !this.context.options.isForDeployment ? this.#chooseWeights(snapshot) : undefined
+    const isConverted = onnxFilesAmong(paths).length === 0 && this.reference.file === undefined
+    const weights = isConverted ? undefined : this.#chooseWeights(snapshot)
     const isEarlierFormat = snapshot === known && !isComplete(known)
     const fill = (work: () => Promise<void>): Promise<void> =>
       isEarlierFormat ? work().catch((error: unknown) => this.#serveAsCached(error)) : work()
@@ -110,7 +109,11 @@ class HubModel {
       isBare: false,
       hub: { repo: snapshot.repo, commit: snapshot.commit },
     }
-    if (weights === undefined) return { ...found, modelFile: undefined, companions: [] }
+    if (weights === undefined) {
+      const graph = await this.#convert(snapshot, directory, handler)
+      if (snapshot !== known) await this.cache.writeRecord(this.reference, snapshot)
+      return { ...found, ...graph }
+    }
     const modelFile = join(directory, weights.path)
     // A record is written after the pooling has been settled, and the weights arrive after it too.
     const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
@@ -168,22 +171,38 @@ class HubModel {
     }
   }
 
-  #chooseWeights({ files, task }: Snapshot): HubFile {
+  #chooseWeights({ files }: Snapshot): HubFile {
     const { repo, file } = this.reference
     const { shownUrl } = this.context
     const names = onnxFilesAmong(files.map(({ path }) => path))
     const name = file ?? chooseOnnxFile(names, shownUrl, (one) => `Name one: ${shownUrl}/${one}`)
     const weights = files.find(({ path }) => path === name)
     if (weights) return weights
-    if (names.length > 0) {
-      throw this.context.notFound(`${repo} has no ${file}. Its ONNX files are ${listNames(names)}.`)
+    const others = names.length > 0 ? `Its ONNX files are ${listNames(names)}.` : 'Name no file.'
+    throw this.context.notFound(`${repo} has no ${file}. ${others}`)
+  }
+
+  async #convert(snapshot: Snapshot, folder: string, ownHandler: string | undefined) {
+    const { convertModel, hasPyTorchWeights } = await import('../../convert/convert.js')
+    const { repo, commit, files } = snapshot
+    const paths = files.map(({ path }) => path)
+    if (!hasPyTorchWeights(paths)) {
+      throw new ServeError(
+        'INVALID_MODEL',
+        `${this.context.shownUrl} has no ONNX file, and no config.json with a model.safetensors`,
+        'Choose a repository that has either, or export the model to ONNX yourself.',
+      )
     }
-    // Optimum does not know the hub's name for a cross-encoder's task.
-    const taskFlag = task === 'text-ranking' ? ' --task text-classification' : ''
-    throw new ServeError(
-      'INVALID_MODEL',
-      `${shownUrl} has no ONNX weights`,
-      `Install "optimum-onnx[onnxruntime]" with pip, export them with \`optimum-cli export onnx --model ${repo}${taskFlag} FOLDER\`, then serve FOLDER. \`ortserve deploy\` does both.`,
+    const fetch = (names: readonly string[]) =>
+      this.#fetch(
+        snapshot,
+        files.filter(({ path }) => names.includes(path)),
+        folder,
+      )
+    const handler = handlerToServe(ownHandler, this.context)
+    return convertModel(
+      { folder, paths, handler, revision: `${repo}@${commit}`, fetch },
+      this.context,
     )
   }
 

@@ -39,9 +39,8 @@ export async function readHubFolder(folder: string): Promise<HubFolder | undefin
     return { task: 'sentence-similarity' }
   if (handler !== undefined) return { task: handler.tasks[0] }
   const hasNoHead = /(?<!Head|Heads)Model$/.test(architecture)
-  if (hasNoHead && (await isFile(join(folder, 'tokenizer.json')))) {
-    return { task: 'feature-extraction' }
-  }
+  for (const name of hasNoHead ? ['tokenizer.json', 'vocab.txt', 'merges.txt'] : [])
+    if (await isFile(join(folder, name))) return { task: 'feature-extraction' }
   return { task: architecture || undefined }
 }
 
@@ -59,7 +58,7 @@ function isRanker(
   return mark !== undefined && classes === 1
 }
 
-async function readConfig(folder: string, name: string): Promise<unknown> {
+export async function readConfig(folder: string, name: string): Promise<unknown> {
   const path = join(folder, name)
   const stats = await statIfPresent(path)
   if (!stats?.isFile()) return undefined
@@ -94,8 +93,16 @@ export function handlerFor(
       ? `${shownUrl} does not say what task it is for`
       : `No built-in handler serves ${task}, the task of ${shownUrl}`,
     'Give a handler with --handler, or with the handler parameter of the API: a file of your ' +
-      `own, or \`${defaultHandler}\` to send and receive raw tensors.`,
+      `own, \`text_embedding\` for a text model's vectors, or \`${defaultHandler}\` for raw tensors.`,
   )
+}
+
+/** The client's handler outranks the model's `own`, unless it was given for several models. */
+export function handlerToServe(
+  own: string | undefined,
+  { options }: OpenContext,
+): string | undefined {
+  return options.sharesFlags ? (own ?? options.handler) : (options.handler ?? own)
 }
 
 /** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */

@@ -3,7 +3,7 @@
 import { join, posix } from 'node:path'
 import aws4 from 'aws4'
 import { ServeError } from '../../../base/core/errors.js'
-import type { DownloadProgress } from '../../../base/core/model-package.js'
+import type { DownloadProgress } from '../../../base/core/progress.js'
 import { confine, placeIn } from '../../../base/formats/paths.js'
 import { showBytes, unpackLimits } from '../../archive/unpack.js'
 import { listDataFiles } from '../../onnx/model-files.js'
