@@ -123,6 +123,7 @@ export function createServices(environment: Environment) {
   const workflowRegistry = new WorkflowRegistry(registry)
 
   const python = { program: config.python, env: handlersEnvironment(config, process.env) }
+  const onProgress = createProgressDisplay(logger)
   const fetching = {
     python,
     allowsPickle: config.allow_pickled_weights,
@@ -130,7 +131,7 @@ export function createServices(environment: Environment) {
     scratch,
     logger,
     env: process.env,
-    onProgress: createProgressDisplay(logger),
+    onProgress,
   }
   const downloadsOf = (kind: Kind) => () =>
     records.all(kind).flatMap(({ versions }) => versions.map(({ source }) => source.storedAs))
@@ -175,7 +176,10 @@ export function createServices(environment: Environment) {
       metrics.observeModel(name, version, status, modelLogger(name, version)),
   }
   const prepare: PrepareModel = (request) =>
-    prepareModel({ config, sources: modelSources, environment: modelEnvironment }, request)
+    prepareModel(
+      { config, sources: modelSources, environment: modelEnvironment, onProgress },
+      request,
+    )
   const prepareWorkflow = workflowPreparer({
     sources: workflowSources,
     prepareModel: prepare,

@@ -51,10 +51,7 @@ export function addConfigFlags(command: Command): Command {
     .addOption(hidden('--ppath, --plugins-path <folder>'))
 }
 
-export interface SourceFlags extends ConfigFlags {
-  readonly handler?: string
-  readonly extraFiles?: readonly string[]
-}
+export interface SourceFlags extends ConfigFlags, StartupExtras {}
 
 const setHint = '$1. Settings go in --set, as in --set inference_address=http://127.0.0.1:9000\n'
 
@@ -71,6 +68,8 @@ export function addSourceFlags(command: Command): Command {
       'a comma list of files for the handler, such as its labels',
       addToList,
     )
+    .addOption(new Option('--precision <type>', 'quantize at load').choices(['float32', 'int8']))
+    .option('--samples <path>', 'requests to calibrate and check --precision on')
     .configureOutput({
       outputError: (text, write) => write(text.replace(/^(error: unknown option .*)\n$/, setHint)),
     })
@@ -79,14 +78,23 @@ export function addSourceFlags(command: Command): Command {
 
 export function extrasOf(
   sources: readonly string[],
-  { handler, extraFiles, models = [] }: SourceFlags,
+  { handler, extraFiles, precision, samples, models = [] }: SourceFlags,
 ): StartupExtras {
-  if ((handler ?? extraFiles) === undefined || sources.length + models.length > 0)
-    return { handler, extraFiles }
-  throw new ServeError(
-    'USAGE',
-    '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
-  )
+  const hasModels = sources.length + models.length > 0
+  if (!hasModels && (handler ?? extraFiles) !== undefined) {
+    throw new ServeError(
+      'USAGE',
+      '--handler and --extra-files need a model: ortserve serve SOURCE --handler NAME',
+    )
+  }
+  if (!hasModels && precision !== undefined)
+    throw new ServeError(
+      'USAGE',
+      '--precision needs a model: ortserve serve SOURCE --precision int8',
+    )
+  if (samples !== undefined && precision !== 'int8')
+    throw new ServeError('USAGE', '--samples is for --precision int8')
+  return { handler, extraFiles, precision, samples }
 }
 
 export function addConfigCommand(program: Command): void {

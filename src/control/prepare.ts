@@ -15,7 +15,8 @@ import {
   type ModelSources,
 } from '../base/core/model-package.js'
 import type { ModelValues } from '../base/core/model-settings.js'
-import type { PreparedModel } from '../base/core/servable.js'
+import type { Progress } from '../base/core/progress.js'
+import type { ModelSpec, PreparedModel } from '../base/core/servable.js'
 import { redactUrl } from '../base/formats/messages.js'
 import type { ModelEnvironment } from '../serving/models/backend.js'
 import { prepareVersion } from '../serving/models/served-model.js'
@@ -28,6 +29,7 @@ import {
   workflowVersion,
 } from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
+import type { PrecisionFlags } from './precision/at-load.js'
 import type { PreparedWorkflow, PrepareWorkflow, WorkflowLoadRequest } from './prepare-workflow.js'
 
 export type AnyLoadRequest = LoadRequest & WorkflowLoadRequest
@@ -101,7 +103,10 @@ export class Preparer {
   }
 }
 
-export interface LoadRequest extends Source {
+export interface LoadRequest extends Source, PrecisionFlags {
+  /** It will not be started, so it need not be quantized. */
+  readonly isOnlyChecked?: boolean | undefined
+  readonly recordsInputsIn?: string | undefined
   readonly name?: string | undefined
   readonly isSigned?: boolean | undefined
   readonly extraFiles?: readonly string[] | undefined
@@ -128,6 +133,7 @@ export interface PrepareContext {
   readonly config: ServerConfig
   readonly sources: ModelSources
   readonly environment: ModelEnvironment
+  onProgress(progress: Progress): void
 }
 
 /** `prepareModel`, bound to a server. */
@@ -135,7 +141,7 @@ export type PrepareModel = (request: LoadRequest) => Promise<PreparedModel>
 
 /** Fetches and checks a model, and settles its name and settings. On failure, nothing is left. */
 export async function prepareModel(
-  { config, sources, environment }: PrepareContext,
+  { config, sources, environment, onProgress }: PrepareContext,
   request: LoadRequest,
 ): Promise<PreparedModel> {
   const { url, handler, sharesFlags, registration, storedAs, inWorkflow, deployed } = request
@@ -189,7 +195,8 @@ export async function prepareModel(
     const given = sharesFlags && hasOwnHandler(files) ? undefined : handler
     const chosen = given ?? files.handler ?? config.default_service_handler
     if (files.deniedBaseModel) requireKnownPooling(files, chosen, yaml.document)
-    const model = await prepareVersion(environment, {
+    let spec: ModelSpec = {
+      recordsInputsIn: request.recordsInputsIn,
       name,
       files,
       settings,
@@ -198,7 +205,13 @@ export async function prepareModel(
       functionName: inWorkflow?.functionNode?.name,
       // As in TorchServe, a node starts with the spec's most workers, unless its archive has a say.
       initialWorkers: yaml.values.minWorkers === undefined ? inWorkflow?.initialWorkers : undefined,
-    })
+    }
+    const { precision = settings.precision, isOnlyChecked } = request
+    if (precision !== 'float32' && !isOnlyChecked) {
+      const { applyPrecision } = await import('./precision/at-load.js')
+      spec = await applyPrecision(spec, { ...request, environment, signal, onProgress })
+    }
+    const model = await prepareVersion(environment, spec)
     // A model with a built-in handler holds nothing but the files.
     if (model.plan.handlerKind === 'built-in' && files.configFile !== undefined)
       await rejectOtherKeys(yaml, files.configFile)

@@ -9,11 +9,12 @@ import { hasOwnHandler, type ModelSources } from '../base/core/model-package.js'
 import { redactUrl } from '../base/formats/messages.js'
 import type { ServingRecord } from '../storage/serving-record.js'
 import type { Prepared } from './loaded-version.js'
+import type { PrecisionFlags } from './precision/at-load.js'
 import type { AnyLoadRequest } from './prepare.js'
 import type { StartList } from './serving-records.js'
 
-/** What `--handler` and `--extra-files` give the models that are named at start. */
-export interface StartupExtras {
+/** What the command line's flags give the models that are named at start. */
+export interface StartupExtras extends PrecisionFlags {
   readonly handler?: string | undefined
   readonly extraFiles?: readonly string[] | undefined
 }
@@ -45,6 +46,8 @@ export async function listStartupModels(
   const named = (await expandEntries(load_models, store)).filter((request) => !isListed(request))
   const flags = {
     ...withHandlerFile(extras),
+    precision: extras.precision,
+    samples: extras.samples,
     sharesFlags: named.length > 1,
     loadsOtherVersions: true,
   }

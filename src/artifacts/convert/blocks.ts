@@ -159,10 +159,20 @@ export class Transformer {
 
   attention(queries: string, names: AttentionNames, options: AttentionOptions = {}): string {
     const { keys = queries, values = keys, mask = '', bias = '', biases = [] } = options
+    const { g, sizes } = this
     const projected = [queries, keys, values].map((x, at) =>
-      this.dense(x, names[at] as string, biases[at] ?? true),
+      this.dense(x, names[at] as string, false),
     )
-    const [attended = ''] = this.attend([...projected, '', mask, bias], options.isCausal)
+    // The operator adds the three biases as it reorders the heads, which saves a pass over each.
+    const parts = names
+      .slice(0, 3)
+      .map((name, at) =>
+        biases[at] === false
+          ? g.computed('no bias', [sizes.width], () => new Float32Array(sizes.width))
+          : g.weight(`${name}.bias`, [sizes.width]),
+      )
+    const joined = g.op('Concat', parts, { axis: 0 })
+    const [attended = ''] = this.attend([...projected, joined, mask, bias], options.isCausal)
     return this.dense(attended, names[3])
   }
 

@@ -51,6 +51,18 @@ export function encodeModel(graph: Graph): Uint8Array {
   return out.finish()
 }
 
+export function encodeNode(node: Node): Uint8Array {
+  const out = new PbfWriter()
+  writeNode(out, node)
+  return out.finish()
+}
+
+export function encodeWeight(name: string, weight: Weight): Uint8Array {
+  const out = new PbfWriter()
+  writeWeight(out, name, weight)
+  return out.finish()
+}
+
 export function floats(dims: readonly number[], values: ArrayLike<number>): Weight {
   return { type: 'float32', dims, data: Float32Array.from(values) }
 }

@@ -1,14 +1,33 @@
 // Edits an ONNX graph in its protobuf bytes, without copying its weights.
 import { readFile } from 'node:fs/promises'
+import { PbfReader } from 'pbf'
 import { sum } from '../../base/core/collections.js'
 import { elementTypes } from './graph.js'
 
 // Numbered as in onnx.proto.
-export const model = { graph: 7 }
+export const model = { version: 1, graph: 7, opsetImport: 8, metadata: 14 }
 export const graph = { node: 1, initializer: 5, input: 11, output: 12, valueInfo: 13, unused: 9 }
 export const node = { input: 1, output: 2, operator: 4, attribute: 5, domain: 7, unused: 15 }
-export const attribute = { name: 1, integer: 3, tensor: 5, type: 20, reference: 21 }
-export const tensor = { dims: 1, type: 2, integers: 7, name: 8, rawData: 9 }
+export const attribute = {
+  name: 1,
+  float: 2,
+  integer: 3,
+  tensor: 5,
+  graph: 6,
+  integers: 8,
+  type: 20,
+  reference: 21,
+}
+export const tensor = {
+  dims: 1,
+  type: 2,
+  floats: 4,
+  integers: 7,
+  name: 8,
+  rawData: 9,
+  externalData: 13,
+  location: 14,
+}
 const attributeTypes = { integer: 2, tensor: 4 }
 
 const wireType = { varint: 0, fixed64: 1, delimited: 2 }
@@ -173,12 +192,23 @@ export function textsIn(message: Buffer, number: number): string[] {
   return fieldsOf(message).flatMap((it) => (it.number === number ? [it.bytes.toString()] : []))
 }
 
+/** The values of an integer field, whether it is single, repeated or packed. */
+export function numbersIn(message: Buffer, number: number): number[] {
+  return fieldsOf(message).flatMap((field) => {
+    const numbers: number[] = []
+    const reader = new PbfReader(field.bytes)
+    while (field.number === number && reader.pos < reader.length)
+      numbers.push(reader.readVarint(true))
+    return numbers
+  })
+}
+
 /** Gives a field another number, in place. Both must be below 16. */
 export function renumber({ whole }: Field, number: number): void {
   whole.writeUInt8(number * 8 + wireType.delimited)
 }
 
-function numberField(number: number, value: number): Buffer {
+export function numberField(number: number, value: number): Buffer {
   return Buffer.from([...varintOf(number * 8), ...varintOf(value)])
 }
 

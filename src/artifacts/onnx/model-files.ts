@@ -7,7 +7,7 @@ import { elementCount } from '../../base/core/tensor.js'
 import { confine, isInside } from '../../base/formats/paths.js'
 import { explainPlaceholder } from '../../base/formats/text-file.js'
 import { hintAtMissing, isFile, readHead, resolveLinks } from '../../base/system/files.js'
-import { type Attribute, type Graph, readModel } from './graph.js'
+import { type Attribute, type Graph, type Model, readModel } from './graph.js'
 
 interface Outline {
   /** The operator types in the graph, its subgraphs and the model's own functions, without domains. */
@@ -16,6 +16,7 @@ interface Outline {
   readonly externalFiles: readonly string[]
   /** The values in its initializers. */
   readonly parameters: number
+  readonly metadata: Model['metadata']
 }
 
 export async function readOutline(path: string): Promise<Outline> {
@@ -41,6 +42,7 @@ export async function readOutline(path: string): Promise<Outline> {
   ]
   return {
     operators,
+    metadata: model.metadata,
     externalFiles: [...new Set(constants.flatMap((it) => it.externalFile ?? []))],
     parameters: sum(initializers.map(({ dims }) => elementCount(dims))),
   }

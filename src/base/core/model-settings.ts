@@ -1,11 +1,14 @@
 // The keys of `model-config.yaml`, and the settings that a model runs with.
 import {
+  anything,
   duration,
   flag,
+  fraction,
   listOf,
   matching,
   mebibytes,
   oneOf,
+  trimmedText,
   type ValueOf,
   type ValueType,
   wholeNumber,
@@ -42,6 +45,10 @@ export const directKeys = {
   /** For `isolation: thread`. */
   maxStuckWorkers: { ...wholeNumber(1), default: 4 },
   threadsPerWorker: wholeNumber(1, maxThreads),
+  /** Checked where it is applied, since a user's handler may have a key of this name. */
+  precision: { ...anything, default: 'float32' },
+  precisionSamples: trimmedText,
+  minAgreement: fraction,
   deviceType: oneOf('cpu', 'gpu'),
   deviceIds: listOf(wholeNumber(0)),
   executionProviders: listOf(oneOf(...executionProviders)),

@@ -119,6 +119,8 @@ export interface ModelSpec {
   readonly functionName?: string | undefined
   /** The workers to start with, if the range allows. Default: the minimum. */
   readonly initialWorkers?: number | undefined
+  /** A folder to keep its graphs' inputs in, for calibration. */
+  readonly recordsInputsIn?: string | undefined
   readonly files: ModelPackage
   readonly handler: string
   readonly settings: ModelSettings

@@ -107,10 +107,13 @@ class DryRun {
     })
   }
 
+  readonly #prepareModel: Services['prepareModel'] = (request) =>
+    this.#services.prepareModel({ ...request, isOnlyChecked: true })
+
   /** In the order of the start, and then the rest of the store. */
   async *checkModels(extras: StartupExtras): AsyncGenerator<Finding> {
     const { config, snapshot } = this
-    const { prepareModel, modelSources } = this.#services
+    const [{ modelSources }, prepareModel] = [this.#services, this.#prepareModel]
     const roles = rolesOf('models')
     const named = yield* this.#stillRegistered(
       'models',
@@ -217,7 +220,7 @@ class DryRun {
     store: string | undefined,
   ): AsyncGenerator<Finding> {
     const { topic, when, ifBroken } = role
-    const { prepareModel, workflowSources } = this.#services
+    const [{ workflowSources }, prepareModel] = [this.#services, this.#prepareModel]
     const url = redactUrl(request.url)
     if (isRemote(request, store))
       return yield absent(topic, `${url} is fetched, and was not checked.`)

@@ -53,7 +53,7 @@ export async function openExamples(
   }
 }
 
-async function examplesAt(path: string): Promise<Example[]> {
+export async function examplesAt(path: string): Promise<Example[]> {
   if (await isFolder(path)) {
     const files = [...(await listFolder(path))].filter(
       ([name]) => !isHiddenOrCache(posix.basename(name)) && !aboutTheData.test(name),
@@ -103,7 +103,7 @@ function isLabelled(item: unknown): item is { input: unknown; label?: unknown } 
   return isRecord(item) && 'input' in item && 'label' in item
 }
 
-function exampleOf(item: unknown, origin: string): Example {
+export function exampleOf(item: unknown, origin: string): Example {
   const { input, label } = isLabelled(item) ? item : { input: item, label: undefined }
   const isText = typeof input === 'string'
   return {

@@ -64,7 +64,7 @@ function unwrapped(value: unknown): unknown {
 }
 
 /** Of a map of classes or a list of scores: the key or position of the highest. */
-function topOf(value: unknown): string | undefined {
+export function topOf(value: unknown): string | undefined {
   const scores = typeof value === 'object' && value !== null ? Object.entries(value) : []
   if (!scores.every(([, score]) => typeof score === 'number')) return undefined
   return scores.sort((one, other) => other[1] - one[1])[0]?.[0]

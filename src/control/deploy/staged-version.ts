@@ -39,12 +39,16 @@ export class StagedVersion {
   async inProcess<Result>(
     folder: string | undefined,
     work: (servable: ModelVersion) => Promise<Result>,
+    recordsInputsIn?: string,
   ): Promise<Result> {
     const place = folder && { url: folder, deployed: { version: this.deployment.version } }
     const saved = { isolation: 'process', minWorkers: 1, maxWorkers: 1 } as const
     await this.unload()
     try {
-      const { entry } = await this.#load({ ...this.request, ...place, saved }, undefined)
+      const { entry } = await this.#load(
+        { ...this.request, ...place, saved, recordsInputsIn },
+        undefined,
+      )
       return await work(entry.servable)
     } finally {
       await this.unload()

@@ -8,7 +8,7 @@ import type { RuntimeOptions, RuntimeSession, SessionHost, ValueInfo } from './r
 export async function openWithBinding(
   model: string | Buffer,
   options: RuntimeOptions,
-  { guard, flushed }: SessionHost,
+  { guard, flushed }: Pick<SessionHost, 'guard' | 'flushed'>,
 ): Promise<RuntimeSession> {
   const { hasOwnRuntime } = guard
   const ort = await guard.around(() => import('onnxruntime-node'))

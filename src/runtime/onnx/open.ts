@@ -9,7 +9,13 @@ import { inventSamples } from '../node/samples.js'
 import { canShareSession, type ProviderChoice, type SessionSpec } from '../wire/messages.js'
 import { probeModel } from '../wire/probe-model.js'
 import { withFixedRows } from './fixed-rows.js'
-import type { ModelSource, RuntimeOptions, SessionHost, SharedSession } from './runtime.js'
+import type {
+  ModelSource,
+  RuntimeOptions,
+  RuntimeSession,
+  SessionHost,
+  SharedSession,
+} from './runtime.js'
 import { OnnxSession } from './session.js'
 
 export interface ModelToOpen {
@@ -100,7 +106,7 @@ async function openShared(
     return create()
   })
   if (!isReused && spec.usesArena) await host.guard.around(api.trimMemory)
-  const runtime = await useSession(pointer, host, isOnGpu)
+  const runtime = await recordedIfAsked(await useSession(pointer, host, isOnGpu), model, spec)
   const session = new OnnxSession(fixedRows ? withFixedRows(runtime, fixedRows) : runtime, facts)
   return { session, workOnCpu, isReused }
 }
@@ -116,13 +122,23 @@ async function openAlone(
   const [given, options] = await prepare(source, provider, spec, spec.threads, host)
   const runtime = await openWithBinding(given, options, host)
   try {
-    const session = new OnnxSession(runtime, source.facts)
+    const session = new OnnxSession(await recordedIfAsked(runtime, model, spec), source.facts)
     if (provider.name !== 'cpu') await requireRun(session, source, spec, host)
     return { session }
   } catch (error) {
     await runtime.release()
     throw error
   }
+}
+
+async function recordedIfAsked(
+  runtime: RuntimeSession,
+  model: ModelToOpen,
+  { recordsInputsIn: folder }: SessionSpec,
+): Promise<RuntimeSession> {
+  if (folder === undefined) return runtime
+  const { recording } = await import('./recorded-inputs.js')
+  return recording(runtime, (await model.read()).file ?? '', folder)
 }
 
 /** For a look at the model, in a session that nothing else gets. */
@@ -151,6 +167,8 @@ async function prepare(
   const { file, bytes } = source
   // Spinning threads burn the cores that other sessions and the HTTP thread need.
   const config: Record<string, string> = { 'session.intra_op.allow_spinning': '0' }
+  // Processors without VNNI would overflow, and this has the runtime use a slower kernel on those.
+  if (spec.isInt8) config['session.x64quantprecision'] = '1'
   let providers: RuntimeOptions['providers'] = [{ name: 'cpu', options: {} }]
   let edited = bytes
   if (provider.name !== 'cpu') {

@@ -30,6 +30,7 @@ QUANTIZED_OPERATORS = {
     "DynamicQuantizeLSTM",
     "GatherBlockQuantized",
     "MatMulInteger",
+    "MatMulIntegerToFloat",
     "MatMulNBits",
     "QAttention",
 }
@@ -138,13 +139,9 @@ def quantize(mode: str, source: str, output: str) -> None:
         sum(len(it.raw_data) for it in model.graph.initializer) > MAX_SINGLE_FILE_BYTES
     )
     before = count_quantized(model.graph)
-    if mode == "int8":
-        to_int8(model, output, is_large)
-        model = onnx.load(output, load_external_data=False)
-    else:
-        model = to_int4(model) if mode == "int4" else to_fp16(model, is_large)
-        location = os.path.basename(output) + ".data"
-        onnx.save(model, output, save_as_external_data=is_large, location=location)
+    model = to_int4(model) if mode == "int4" else to_fp16(model, is_large)
+    location = os.path.basename(output) + ".data"
+    onnx.save(model, output, save_as_external_data=is_large, location=location)
     if mode != "fp16" and count_quantized(model.graph) == before:
         why = (
             "is quantized already"
@@ -159,23 +156,6 @@ def count_quantized(graph: Any) -> int:
         (node.op_type in QUANTIZED_OPERATORS)
         + sum(count_quantized(it.g) for it in node.attribute if it.HasField("g"))
         for node in graph.node
-    )
-
-
-def to_int8(model: Any, output: str, is_large: bool) -> None:
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    quantize_dynamic(
-        model,
-        output,
-        # A dynamically quantized convolution is slower than a plain one.
-        op_types_to_quantize=["MatMul", "Gather", "Attention", "LSTM"],
-        per_channel=True,
-        # Processors without VNNI overflow on the full eight bits.
-        reduce_range=True,
-        weight_type=QuantType.QInt8,
-        use_external_data_format=is_large,
-        extra_options={"EnableSubgraph": True},
     )
 
 

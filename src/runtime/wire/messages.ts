@@ -33,6 +33,9 @@ export interface SessionSpec {
   /** Keep what a run frees for the next one. Large runs gain, but it is never given back. */
   readonly usesArena: boolean
   readonly gpu: GpuSpec
+  /** Its graphs were quantized by ortserve, with weights that use all eight bits. */
+  readonly isInt8?: boolean
+  readonly recordsInputsIn?: string | undefined
 }
 
 export interface GpuSpec

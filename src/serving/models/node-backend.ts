@@ -10,6 +10,7 @@ import { type ModelSettings, maxRowsOf } from '../../base/core/model-settings.js
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { bundlePath } from '../../base/system/package.js'
 import { canShareSession, type GeneratorFiles, type GpuSpec } from '../../runtime/wire/messages.js'
+import { int8Mark } from '../../runtime/wire/quantize.js'
 import type { Placement } from '../hosts/hosts.js'
 import { PooledWorker, ThreadWorker } from '../workers/hosted-worker.js'
 import { ProcessWorker } from '../workers/process-worker.js'
@@ -65,6 +66,8 @@ export async function createNodeBackend(
     maxResponseBytes,
     maxListBytes: builtIn?.input === 'text' ? settings.jobQueueBytes : undefined,
     usesArena: weightBytes >= minArenaBytes,
+    isInt8: inspected.some((it) => it.isInt8),
+    recordsInputsIn: spec.recordsInputsIn,
     gpu: gpuSpecOf(settings, isBuiltInHandler),
   }
   // Only a model that can be run again shares a host, since any of them can crash it.
@@ -181,13 +184,17 @@ function generatorGraphs(modelFile: string): Omit<GeneratorFiles, keyof GraphInf
   return generatorPartsOf(modelFile, existsSync) ?? alone
 }
 
-type GraphInfo = Pick<GeneratorFiles, 'weightBytes' | 'hasGroupedAttention'>
+type GraphInfo = Pick<GeneratorFiles, 'weightBytes' | 'hasGroupedAttention'> & { isInt8?: boolean }
 
 /** What can be known of a graph before any worker loads it. */
 async function inspectGraph(path: string | undefined): Promise<GraphInfo> {
   if (path === undefined) return { weightBytes: 0, hasGroupedAttention: false }
-  const { operators, externalFiles } = await readOutline(path)
+  const { operators, externalFiles, metadata } = await readOutline(path)
   const files = [path, ...externalFiles.map((name) => join(dirname(path), name))]
   const sizes = await Promise.all(files.map(async (file) => (await stat(file)).size))
-  return { weightBytes: sum(sizes), hasGroupedAttention: operators.has('GroupQueryAttention') }
+  return {
+    weightBytes: sum(sizes),
+    hasGroupedAttention: operators.has('GroupQueryAttention'),
+    isInt8: int8Mark[0] in metadata,
+  }
 }

@@ -153,10 +153,20 @@ export const resnet: Family = {
 export const timm: Family = {
   prefix: 'timm_model',
   heads: ['Model', 'ForImageClassification'],
-  covers: ({ architecture, model_args, global_pool = 'avg' }) =>
-    timmDepths.has(architecture) &&
-    Object.keys(model_args ?? {}).length === 0 &&
-    global_pool === 'avg',
+  covers({ architecture, model_args, global_pool }) {
+    const {
+      num_classes,
+      in_chans = 3,
+      global_pool: pooling = 'avg',
+      ...others
+    } = { global_pool, ...Object(model_args) }
+    return (
+      timmDepths.has(architecture) &&
+      in_chans === 3 &&
+      pooling === 'avg' &&
+      Object.keys(others).length === 0
+    )
+  },
   plan(config, head) {
     readConfig(config, {}, {})
     const model = timmResNet(config.architecture) as ResNet

@@ -242,6 +242,7 @@ export const layerRules: Readonly<Record<string, Rule>> = {
 
   ...each(`MatMul Gemm ${contrib('FusedMatMul FusedGemm')}`, gemm(1, 2)),
   MatMulInteger: quantizedMatMul(1, 2),
+  'com.microsoft.MatMulIntegerToFloat': quantizedMatMul(1, 2, 4),
   QLinearMatMul: quantizedMatMul(3, 1, 2, 6, 7),
   'com.microsoft.QGemm': gemm(3, 6),
   ...each(contrib('MatMulNBits MatMulBnb4'), (call) =>

@@ -7,6 +7,7 @@ import { requireKnownPooling } from '../../../artifacts/sources/hub/task.js'
 import { readModelConfig } from '../../../base/config/model-config.js'
 import type { OpenOptions } from '../../../base/core/model-package.js'
 import { describeProgress } from '../../../base/telemetry/progress-display.js'
+import { quantizerVersion } from '../../precision/int8.js'
 import { digestOf, inspectModel, type Layout, layOut, writeLayout } from '../layout.js'
 import type { Stage, StageContext } from '../stage.js'
 import { archiveUrl, findArchive } from './store.js'
@@ -79,5 +80,6 @@ async function recipeOf(layout: Layout, context: StageContext): Promise<string> 
   const samples = createHash('sha256')
   for (const { read } of (quantize && (await context.examples('samples'))) ?? [])
     samples.update(await read())
-  return digestOf(layout, [null, quantize?.mode, samples.digest('hex')], context.signal)
+  const method = quantize?.mode === 'int8' ? quantizerVersion : null
+  return digestOf(layout, [method, quantize?.mode, samples.digest('hex')], context.signal)
 }
