@@ -14,11 +14,13 @@ import { pickJsonFields } from '../shared/model-files.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { normalized, type PoolingMode, pool } from '../shared/text/pooling.js'
 import {
+  type Module,
   poolingKind,
   readSentenceModel,
   rejectOtherModules,
   type SentenceModel,
 } from '../shared/text/sentence-model.js'
+import { hasDenseWeights, loadDense } from './dense.js'
 
 const schema = {
   ...encoderSchema,
@@ -28,6 +30,8 @@ const schema = {
   // The server's /v1/embeddings reads this one.
   matryoshka: flag,
 }
+
+const isPooling = ({ kind }: Module): boolean => kind === 'Pooling'
 
 const tokenOutputs = ['last_hidden_state', 'token_embeddings']
 
@@ -47,8 +51,13 @@ export default handlerFrom(async (context) => {
       `The output ${output} has shape [${dims.join(', ')}], not a vector per token${settings.pooling ? ' to pool' : ' or per text'}. Name another with the handler setting "output".`,
     )
   }
-  if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined))
-    rejectOtherModules(files, 'sentence_embedding')
+  // A Dense module before the pooling would be for each token.
+  const modules = files.modules ?? []
+  const afterPooling = isPerToken ? modules.slice(modules.findLastIndex(isPooling) + 1) : []
+  if (isPerToken || (output !== 'sentence_embedding' && settings.output === undefined)) {
+    const applied = afterPooling.filter((it) => hasDenseWeights(context.modelDir, it))
+    rejectOtherModules(files, 'sentence_embedding', applied)
+  }
   const pooling = isPerToken ? (settings.pooling ?? poolingOf(files, context.modelDir)) : undefined
   if (pooling && encoder.isFixedLength) {
     throw new Error(
@@ -58,7 +67,8 @@ export default handlerFrom(async (context) => {
   const last = files.modules?.findLast(({ kind }) => kind !== 'Dropout')
   const normalize = settings.normalize ?? (last === undefined || last.kind === 'Normalize')
   const width = dims.at(-1) ?? 0
-  const dimensions = Math.min(width * (pooling?.length ?? 1), files.dimensions ?? Infinity)
+  const dense = loadDense(context.modelDir, afterPooling, width * (pooling?.length ?? 1))
+  const dimensions = Math.min(dense.size, files.dimensions ?? Infinity)
 
   /** How many tokens at the start the pooling leaves out. */
   async function skippedFor(prompt: unknown): Promise<number> {
@@ -72,7 +82,7 @@ export default handlerFrom(async (context) => {
 
   function embed(outputs: Tensors, skipped: number): Float32Array | Float64Array {
     const values = floatValues(outputs[output])
-    const vector = pooling ? pool(values, width, pooling, skipped) : values
+    const vector = pooling ? dense.apply(pool(values, width, pooling, skipped)) : values
     if (vector.some(Number.isNaN)) throw new Error('The model gave NaN for this text.')
     // sentence-transformers cuts after the model's own Normalize, and before the one that a user asks for.
     if (settings.normalize) return normalized(vector.subarray(0, dimensions))

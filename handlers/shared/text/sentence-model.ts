@@ -137,16 +137,23 @@ export function readSentenceModel(modelDir: string, gives: keyof typeof schemas)
     activation: gives === 'scores' ? activationIn(modelDir, saved.activation_fn) : undefined,
     /** Undefined if the model has no modules.json. */
     modules,
-    /** What the files ask for and only the ONNX graph could apply, such as a Dense module. */
-    leftToGraph: [...outputKey, ...others.map(({ kind }) => `modules.json lists ${kind}`)],
+    outputKey,
+    /** Those that no handler applies by itself, such as Dense. */
+    otherModules: others,
     /** The pooling config's name. The file may be missing. */
     poolingFile,
     ...readPooling(modelDir, poolingFile),
   }
 }
 
-/** `output` is the one that an export of the whole model has. */
-export function rejectOtherModules({ leftToGraph }: SentenceModel, output: string): void {
+/** Rejects what only the ONNX graph could apply. `output` is the one that an export of the whole model has. */
+export function rejectOtherModules(
+  { outputKey, otherModules }: SentenceModel,
+  output: string,
+  applied: readonly Module[] = [],
+): void {
+  const others = otherModules.filter((it) => !applied.includes(it))
+  const leftToGraph = [...outputKey, ...others.map(({ kind }) => `modules.json lists ${kind}`)]
   if (leftToGraph.length === 0) return
   throw new Error(
     `${leftToGraph.join(', and ')}, which this handler cannot apply. Export the whole model, with a ${output} output.`,

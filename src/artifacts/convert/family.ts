@@ -33,9 +33,9 @@ const common: Schema = {
 const aboutMaths =
   /(^|_)(act|activation|alibi|attention|attn|bias|bidirectional|causal|clip|eps|epsilon|experts?|gated?|glu|heads?|lora|mlp|moe|multiplier|norm|layernorm|normalize|parallel|positions?|qkv?|residual|rope|rotary|scale|scaling|softcap|softcapping|window)(_|$)/i
 
-/** These have such a word, and only matter to training, to generation or to which kernel PyTorch runs. */
+/** These have such a word, and only matter to training, to the handler or to which kernel PyTorch runs. */
 const inert =
-  /drop|^_|^output_|init|implementation|flash|^(summary|pooler)_|^attention_mode$|^guidance_scale$|^(use_)?(memory_efficient|xformers|sdpa)/
+  /drop|^_|^output_|init|implementation|flash|^(summary|pooler|sbert)_|^attention_mode$|^guidance_scale$|^(use_)?(memory_efficient|xformers|sdpa)/
 
 /**
  * Reads the keys of `defaults`, each of its default's type, and those of `schema`. Any other key that

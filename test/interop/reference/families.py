@@ -107,6 +107,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
         f"llama-{rope['rope_type']}": ("LlamaForCausalLM", {**DECODER, "rope_parameters": rope})
         for rope in [
             {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0},
+            {"rope_type": "dynamic", "rope_theta": 500.0, "factor": 2.0},
             {**TRAINED, **LLAMA3},
             {**TRAINED, "rope_type": "yarn"},
         ]

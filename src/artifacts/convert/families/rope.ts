@@ -4,7 +4,7 @@ import { flag, oneOf, positive } from '../../../base/core/values.js'
 import { only, readFields } from '../../../base/formats/fields.js'
 import type { Config } from '../family.js'
 
-const kind = oneOf('default', 'linear', 'llama3', 'yarn')
+const kind = oneOf('default', 'dynamic', 'linear', 'llama3', 'yarn')
 
 const schema = {
   rope_type: kind,
@@ -48,6 +48,8 @@ export function readRope(config: Config, theta: number, size: number, positions:
   /** How much of a pair's rate is slowed by the factor. */
   const slowed = {
     default: () => 0,
+    // It begins only past the context's end.
+    dynamic: () => 0,
     linear: () => 1,
     llama3: (rate: number) => 1 - clamp(((trained * rate) / (2 * Math.PI) - low) / (high - low)),
     yarn: (_: number, pair: number) => clamp((pair - first) / (last - first || 0.001)),

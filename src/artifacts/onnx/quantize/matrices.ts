@@ -77,8 +77,8 @@ function smoothingFor(peaks: Float32Array, readers: readonly Product[]): Float32
   }
   // A channel that the samples left quiet may not stay so.
   const [quiet, slight] = [peaks.toSorted()[peaks.length >> 1] || 1, largest(weights) / 100 || 1]
-  return peaks.map((peak, at) =>
-    Math.sqrt(Math.max(peak, quiet) / Math.max(weights[at] ?? 0, slight)),
+  return peaks.map(
+    (peak, at) => Math.max(peak, quiet) ** 0.7 / Math.max(weights[at] ?? 0, slight) ** 0.3,
   )
 }
 
