@@ -1,13 +1,11 @@
 // The steps of quantizing to int8 that a load and a deployment share.
 import { mkdir, rename } from 'node:fs/promises'
 import { availableParallelism } from 'node:os'
+import type { QuantizeJob } from '../../artifacts/onnx/quantize/job.js'
 import type { Servable } from '../../base/core/servable.js'
 import { type Report, startJob } from '../../base/system/child-job.js'
-import type { QuantizeJob } from '../../runtime/wire/quantize.js'
 import type { Example } from '../deploy/examples.js'
 import { parsedOrText, runExample } from '../deploy/model-calls.js'
-
-export { quantizerVersion } from '../../runtime/wire/quantize.js'
 
 /** With fewer samples, none can be spared. */
 const minToHoldOut = 8

@@ -23,6 +23,8 @@ REQUIREMENTS = {
 NO_ROOM_EXIT_CODE = 73
 # Rounding stays well below this, and a branch that was traced wrongly far above.
 TOLERANCE = 1e-3
+DECODERS = ("decoder_model.onnx", "decoder_with_past_model.onnx")
+MERGED_DECODER = "decoder_model_merged.onnx"
 # A protobuf file holds at most 2 GB.
 MAX_SINGLE_FILE_BYTES = 1_500_000_000
 QUANTIZED_OPERATORS = {
@@ -59,7 +61,8 @@ def export(source: str, task: str, output: str) -> None:
     # The handler reads the model's own files, of which Optimum's copies lack settings.
     for path in Path(output).iterdir():
         is_new = path.name == "tokenizer.json" and not Path(source, path.name).exists()
-        if not is_new and ".onnx" not in path.name:
+        is_merged = path.name in DECODERS and Path(output, MERGED_DECODER).exists()
+        if is_merged or not (is_new or ".onnx" in path.name):
             path.unlink()
 
 

@@ -5,6 +5,7 @@ import {
   ConvolutionPlan,
   quantizeConvolutions,
 } from '../../artifacts/onnx/quantize/convolutions.js'
+import { int8Mark, type QuantizeJob } from '../../artifacts/onnx/quantize/job.js'
 import { findProducts, quantizeMatrices } from '../../artifacts/onnx/quantize/matrices.js'
 import { ModelRewrite } from '../../artifacts/onnx/quantize/rewrite.js'
 import { ChannelStatistics, type Statistics } from '../../artifacts/onnx/quantize/statistics.js'
@@ -14,7 +15,6 @@ import { type Report, runJob } from '../../base/system/child-job.js'
 import { openWithBinding } from '../onnx/binding.js'
 import { NativeGuard } from '../onnx/native-guard.js'
 import { listRecorded } from '../onnx/recorded-inputs.js'
-import { int8Mark, type QuantizeJob } from '../wire/quantize.js'
 
 const minOpset = 11
 
