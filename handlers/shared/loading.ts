@@ -12,7 +12,9 @@ export function readSettings<Kinds extends Schema>(
   return readFields('The handler section of model-config.yaml', config.handler, schema)
 }
 
-interface Loaded extends Required<Pick<Handler, 'preprocess' | 'postprocess'>> {
+interface Loaded
+  extends Required<Pick<Handler, 'preprocess' | 'postprocess'>>,
+    Pick<Handler, 'combineResults'> {
   readonly declaration: Declaration
 }
 
@@ -28,6 +30,8 @@ export function handlerFrom(load: (context: HandlerContext) => Loaded | Promise<
       preprocess: (request, context) => loaded.preprocess(request, context),
       postprocess: (outputs, request, context, index) =>
         loaded.postprocess(outputs, request, context, index),
+      combineResults: (results, request, context) =>
+        loaded.combineResults ? loaded.combineResults(results, request, context) : results,
     } satisfies Handler
   }
 }

@@ -2,7 +2,7 @@ import type { HandlerDescription } from '../../src/base/core/handler-description
 import { sampleText } from '../shared/samples.js'
 
 export default {
-  tasks: ['text-classification'],
+  tasks: ['text-classification', 'zero-shot-classification'],
   architectures: 'ForSequenceClassification$',
   exportTask: 'text-classification',
   input: 'text',

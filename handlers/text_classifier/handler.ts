@@ -2,7 +2,10 @@
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { handlerFrom, readSettings } from '../shared/loading.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
+import { planOf, planStages, startPlan } from '../shared/text/plan.js'
+import { readRequest } from '../shared/text/request.js'
 import { chooseActivation, readSentenceModel } from '../shared/text/sentence-model.js'
+import { asksForZeroShot, loadZeroShot, schema } from './zero-shot.js'
 
 const activationsByClass = { Identity: 'none', Sigmoid: 'sigmoid', Softmax: 'softmax' } as const
 
@@ -12,14 +15,27 @@ export default handlerFrom(async (context) => {
   const activation = settings.activation ?? chooseActivation(files.activation, activationsByClass)
   const encoder = await loadEncoder(context, files, settings)
   const classifier = await loadClassifier(context, settings, encoder.samples, activation)
+  const zeroShot = await loadZeroShot(encoder, classifier)
+  const readOptions = { ...encoder.readOptions, schema }
   return {
     declaration: {
       padding: encoder.padding,
       outputs: [classifier.output],
       samples: encoder.samples,
-      settings: { ...encoder.settings, ...classifier.settings },
+      settings: { ...encoder.settings, ...classifier.settings, zeroShot: zeroShot.isPossible },
     },
-    preprocess: (request) => encoder.encode(request),
-    postprocess: (outputs, request) => withUsage(request, classifier.classify(outputs)),
+    async preprocess(request) {
+      const found = readRequest(request, readOptions)
+      // A parent's result is for all of its children, so its labels may be meant for another.
+      const applies = zeroShot.isPossible || request.parents.length === 0
+      return applies && asksForZeroShot(found.options)
+        ? startPlan(request, await zeroShot.plan(found.input, found.options))
+        : encoder.encode(request, found)
+    },
+    postprocess: (outputs, request, _, index) =>
+      planOf(request)
+        ? planStages.postprocess(outputs, request, _, index)
+        : withUsage(request, classifier.classify(outputs)),
+    combineResults: (results, request) => planOf(request)?.combine(results) ?? results,
   }
 })

@@ -40,14 +40,14 @@ export async function loadClassifier(
   const classes = sampleScores[0]?.length ?? 0
   const labels = readLabels(context, classes)
   const topK = Math.min(settings.topK ?? classes, classes)
+  const afterGraph = activationAfter(session.activationOf(output), sampleScores)
   const activation =
-    settings.activation ??
-    activationAfter(session.activationOf(output), sampleScores) ??
-    stated ??
-    activationOfLogits(context.modelDir, classes)
+    settings.activation ?? afterGraph ?? stated ?? activationOfLogits(context.modelDir, classes)
 
   return {
     output,
+    labels: labels.names,
+    givesLogits: afterGraph === undefined,
     settings: { output, activation, topK, classes, labels: labels.source },
     /** A Map, because an object would reorder labels that look like integers. */
     classify(outputs: Tensors): Map<string, number> {
@@ -111,7 +111,7 @@ function areProbabilities(scores: Scores): boolean {
 }
 
 /** The `limit` highest scores with their indices, highest first. Ties keep their order. */
-function highestScores(scores: Scores, limit: number): { index: number; score: number }[] {
+export function highestScores(scores: Scores, limit: number): { index: number; score: number }[] {
   const best: { index: number; score: number }[] = []
   let lowestKept = -Infinity
   for (let index = 0; index < scores.length; index++) {

@@ -9,9 +9,9 @@ import type { Fields } from '../../../src/base/formats/fields.js'
 import { preview } from '../../../src/base/formats/messages.js'
 import { describeTensor, fixedLength, requireSession, requireSingleRows } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
-import { type Item, readRequest, requestSchema, type TextInput } from './request.js'
+import { type Item, mapItems, readRequest, requestSchema, type TextInput } from './request.js'
 import type { SentenceModel } from './sentence-model.js'
-import { type EncodeOptions, Tokenizer } from './tokenizer.js'
+import { type EncodeOptions, type Encoding, Tokenizer } from './tokenizer.js'
 import type { TokenizerJson } from './tokenizer-json.js'
 
 export const encoderSchema = {
@@ -47,6 +47,8 @@ const sampleTexts = [
   'A good, short text.',
   'This bad one is rather longer, so that the other needs padding when they run together.',
 ]
+
+export type Encoder = Awaited<ReturnType<typeof loadEncoder>>
 
 export async function loadEncoder(
   context: HandlerContext,
@@ -91,10 +93,14 @@ export async function loadEncoder(
     // transformers' pipeline drops an empty second text, and sentence-transformers' CrossEncoder does not.
     const isPair = pair !== undefined && (pair !== '' || needsPairs)
     const input = { text: (state.prompt ?? prompt) + text, ...(isPair && { pair }) }
-    const { ids, typeIds } = await tokenizer.encode(input, encodeOptions)
+    const encoding = await tokenizer.encode(input, encodeOptions)
+    state.tokens = encoding.ids.length
+    return tensorsOf(encoding)
+  }
+
+  function tensorsOf({ ids, typeIds }: Pick<Encoding, 'ids' | 'typeIds'>): TensorInputs {
     if (ids.length === 0)
       throw badRequest('The text has no tokens, and this model needs at least one.')
-    state.tokens = ids.length
     const valueAt = {
       ids: (index: number) => ids[index] as number,
       mask: () => 1,
@@ -110,6 +116,14 @@ export async function loadEncoder(
     }
     return tensors
   }
+
+  const truncationOf = (item: Item, requested: Omit<Item, keyof TextInput>) => ({
+    truncate: item.truncate ?? requested.truncate ?? truncate,
+    side:
+      item.truncation_direction ?? requested.truncation_direction ?? files.side ?? tokenizer.side,
+  })
+  const promptFor = ({ prompt_name }: Fields<typeof requestSchema>): string =>
+    prompt_name === undefined ? prompt : promptNamed(prompt_name, files)
 
   const schema: typeof requestSchema = needsPairs ? rankingSchema : requestSchema
   const readOptions = { schema, takesQuery: needsPairs, maxTexts, maxCharacters }
@@ -130,9 +144,16 @@ export async function loadEncoder(
       ),
     ),
     settings: { maxLength, maxTexts, maxCharacters, prompt, truncate },
-    /** One item of one row per text. */
-    async encode(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]> {
-      const { input, options } = readRequest(request, readOptions)
+    readOptions,
+    tensorsOf,
+    /** What the item, the request or the model says to do with a text that is too long. */
+    truncationOf,
+    promptFor,
+    /** One item of one row per text. A handler that has read the request passes what it found. */
+    async encode(
+      request: HandlerRequest,
+      { input, options } = readRequest(request, readOptions),
+    ): Promise<TensorInputs | TensorInputs[]> {
       const requested: Fields<typeof rankingSchema> = options
       if (needsPairs && [input].flat().some(({ pair }) => pair === undefined)) {
         throw badRequest(
@@ -140,26 +161,15 @@ export async function loadEncoder(
         )
       }
       const state: EncoderState = request.state
-      const { prompt_name, raw_scores } = requested
-      state.prompt = prompt_name === undefined ? prompt : promptNamed(prompt_name, files)
-      state.wantsRawScores = raw_scores
+      state.prompt = promptFor(requested)
+      state.wantsRawScores = requested.raw_scores
       const encodeOptionsOf = (item: Item) => ({
         maxLength,
-        truncate: item.truncate ?? requested.truncate ?? truncate,
-        side: item.truncation_direction ?? requested.truncation_direction ?? files.side,
+        ...truncationOf(item, requested),
         maxPairTokens: requested.max_tokens_per_doc,
       })
       if (!Array.isArray(input)) return toTensors(input, encodeOptionsOf(input), state)
-      // One at a time, since the tokenizer runs on the threads that all the process's file I/O shares.
-      const items: TensorInputs[] = []
-      try {
-        for (const item of input)
-          items.push(await toTensors(item, encodeOptionsOf(item), { ...state }))
-      } catch (error) {
-        if (error instanceof Error) error.message = `Item ${items.length}: ${error.message}`
-        throw error
-      }
-      return items
+      return mapItems(input, (item) => toTensors(item, encodeOptionsOf(item), { ...state }))
     },
     /** How many tokens come before the text that follows this prompt. */
     async promptLength(text: string): Promise<number> {

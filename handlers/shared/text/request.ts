@@ -50,6 +50,8 @@ interface ReadOptions<Kinds extends Schema> {
   readonly schema: Kinds
   /** It takes a query, and documents to pair it with. */
   readonly takesQuery: boolean
+  /** It takes a `question` and a `context`, which are read as a pair. */
+  readonly takesQuestion?: boolean
   readonly maxTexts: number
   /** In one text, counted as UTF-16 units. */
   readonly maxCharacters: number
@@ -57,16 +59,19 @@ interface ReadOptions<Kinds extends Schema> {
 
 export function readRequest<Kinds extends Schema>(
   request: HandlerRequest,
-  { schema, takesQuery, maxTexts, maxCharacters }: ReadOptions<Kinds>,
+  { schema, takesQuery, takesQuestion = false, maxTexts, maxCharacters }: ReadOptions<Kinds>,
 ): { readonly input: Item | Item[]; readonly options: Fields<Kinds> } {
   // A parent's result is for all of its children, so it may hold more than this node needs.
   const isResult = request.parents.length > 0
   const read = isResult ? pickFields : readFields
-  const fields = isResult ? request.fields : parametersIn(request, names)
-  const { text_pair, ...beside } = fields
-  const payload = payloadOf(request, names)
-  const whole = isResult || text_pair === undefined ? payload : { text: payload, text_pair }
-  const { value, others } = unwrap(whole, { takesQuery, isResult })
+  const [bodyKey, fieldKey] = takesQuestion ? ['context', 'question'] : ['text', 'text_pair']
+  const inputNames = takesQuestion ? [...names, bodyKey] : names
+  const fields = isResult ? request.fields : parametersIn(request, inputNames)
+  const { [fieldKey]: other, ...beside } = fields
+  const payload = payloadOf(request, inputNames)
+  const whole =
+    isResult || other === undefined ? payload : { [bodyKey]: payload, [fieldKey]: other }
+  const { value, others } = unwrap(whole, { takesQuery, takesQuestion, isResult })
   const options = read('The request', merged([beside, ...others], isResult), schema)
   if (!Array.isArray(value)) return { input: toTextInput(value, maxCharacters), options }
   if (value.length > maxTexts) {
@@ -75,7 +80,7 @@ export function readRequest<Kinds extends Schema>(
     )
   }
   const input = value.map((entry: unknown, position) => {
-    const item = unwrap(entry, { takesQuery: false, isResult })
+    const item = unwrap(entry, { takesQuery: false, takesQuestion, isResult })
     const own = item.others.length > 0 ? merged(item.others, isResult) : undefined
     return {
       ...toTextInput(item.value, maxCharacters),
@@ -88,8 +93,9 @@ export function readRequest<Kinds extends Schema>(
 /** Steps into the objects around a text, a pair or a list, and gathers their other keys. */
 function unwrap(
   outer: unknown,
-  { takesQuery, isResult }: { readonly takesQuery: boolean; readonly isResult: boolean },
+  kinds: Readonly<Record<'takesQuery' | 'takesQuestion' | 'isResult', boolean>>,
 ): { value: unknown; others: Keyed[] } {
+  const { takesQuery, takesQuestion, isResult } = kinds
   const others: Keyed[] = []
   const keyIn = (record: Keyed, keys: readonly string[]): string | undefined =>
     isResult ? keys.find((key) => isGiven(record[key])) : inputKey(record, keys)
@@ -108,6 +114,10 @@ function unwrap(
       take('query', key)
       return { value: documents.map((it) => [record.query, isRecord(it) ? it.text : it]), others }
     }
+    if (takesQuestion && isGiven(record.question) && isGiven(record.context)) {
+      take('question', 'context')
+      return { value: questionPairs(record), others }
+    }
     if (isPair(record)) {
       take('text', 'text_pair')
       break
@@ -117,7 +127,36 @@ function unwrap(
     take(key)
     value = record[key]
   }
+  if (takesQuestion && !isPair(value) && !Array.isArray(value)) {
+    throw badRequest(
+      `Expected {"question", "context"} or a list of them, as the body or under "inputs", but got ${preview(value)}.`,
+    )
+  }
   return { value, others }
+}
+
+/** Several questions have one context, or one each. */
+function questionPairs({ question, context }: Keyed): unknown {
+  const contexts = Array.isArray(context) ? context : undefined
+  if (contexts && contexts.length !== (Array.isArray(question) && question.length))
+    throw badRequest('With a list as "context", "question" must be a list of the same length.')
+  if (!Array.isArray(question)) return { text: question, text_pair: context }
+  return question.map((it, at) => [it, contexts ? contexts[at] : context])
+}
+
+/** One at a time, since the tokenizer runs on the threads that all the process's file I/O shares. */
+export async function mapItems<Result>(
+  items: readonly Item[],
+  map: (item: Item) => Promise<Result>,
+): Promise<Result[]> {
+  const results: Result[] = []
+  try {
+    for (const item of items) results.push(await map(item))
+  } catch (error) {
+    if (error instanceof Error) error.message = `Item ${results.length}: ${error.message}`
+    throw error
+  }
+  return results
 }
 
 /** Between nodes, a parent's value overrides the client's. */
