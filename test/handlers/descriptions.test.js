@@ -7,6 +7,7 @@ import { modelFolder } from '../support/files.js'
 import { identity } from '../support/graphs.js'
 import { channelMeans } from './support/image-models.js'
 import { countsOf, tokenizerFiles, toyModel } from './support/text-models.js'
+import { reader, tagger } from './support/token-models.js'
 
 const image = ['image', 'float32', ['N', 3, 2, 2]]
 
@@ -44,10 +45,12 @@ const models = {
       },
     }),
   },
+  question_answering: reader(),
   tensor: { onnx: identity('float32') },
   text_classifier: { onnx: toyModel(['logits']), files: tokenizerFiles },
   text_embedding: { onnx: toyModel(['counts']), files: tokenizerFiles },
   text_generation: { files: fixtureFiles('gpt2') },
+  token_classifier: tagger(),
   // Its random weights never end a reply.
   translation: { files: fixtureFiles('t5'), yaml: 'handler: {truncate: true}' },
 }

@@ -15,13 +15,13 @@ import { ignoredKeys, jsonObject, readJson } from '../model-files.js'
 
 const configFile = 'tokenizer_config.json'
 
-/** Each is about padding, decoding, offsets or saving, or is one that transformers ignores too. */
+/** Each is about padding, decoding or saving, or is one that transformers ignores too. */
 const inertKeys = ignoredKeys(`add_bos_token add_eos_token backend chat_template
   clean_up_tokenization_spaces do_basic_tokenize errors full_tokenizer_file init_inputs is_local language_codes legacy_behaviour
   local_files_only max_length merges_file model_input_names name_or_path never_split
   pad_to_multiple_of pad_token_type_id padding padding_side processor_class response_schema
   response_template sp_model_kwargs spaces_between_special_tokens special_tokens_map_file stride
-  tokenizer_file trim_offsets truncation truncation_strategy use_default_system_prompt use_fast
+  tokenizer_file truncation truncation_strategy use_default_system_prompt use_fast
   from_slow vocab_file vocab_size vocab_type extra_ids remove_space normalization tgt_lang
   wordpieces_prefix clean_text lowercase add_special_tokens trust_remote_code return_tensors
   return_token_type_ids do_lowercase device_map torch_dtype revision cache_dir
@@ -42,6 +42,7 @@ const configSchema = {
   tokenize_chinese_chars: flag,
   split_by_punct: flag,
   add_prefix_space: flag,
+  trim_offsets: flag,
   legacy: flag,
   split_special_tokens: flag,
   src_lang: text,

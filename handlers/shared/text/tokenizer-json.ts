@@ -47,6 +47,7 @@ export function readTokenizerJson(modelDir: string, config: TokenizerConfig): To
   }
   if (!isPlain) {
     applyPrefixSpace(definition, options, modelDir)
+    applyOffsetOptions(definition, options)
     checkAgreement(definition, config)
   }
   return definition
@@ -111,6 +112,15 @@ function applyPrefixSpace(
     if (step.type !== 'Metaspace') continue
     delete step.add_prefix_space
     if (!adds || step.prepend_scheme !== 'first') step.prepend_scheme = adds ? 'always' : 'never'
+  }
+}
+
+/** They decide whether a token's offsets include the space before it. */
+function applyOffsetOptions({ post_processor }: TokenizerJson, options: TokenizerOptions): void {
+  for (const step of stepsIn(post_processor)) {
+    if (step.type !== 'RobertaProcessing') continue
+    step.add_prefix_space = options.add_prefix_space ?? step.add_prefix_space
+    step.trim_offsets = options.trim_offsets ?? step.trim_offsets
   }
 }
 

@@ -49,8 +49,13 @@ export class Tokenizer {
   readonly specialTokens: readonly string[]
   /** Such as `eos_token`. */
   readonly tokensByName: Readonly<Record<string, string>>
+  /** The id of the token that stands for text which the vocabulary cannot spell. */
+  readonly unknownId: number | undefined
+  /** Whether a token that continues a word has a prefix, such as `##`. */
+  readonly marksSubwords: boolean
+  /** The end that its files would have cut off a text. */
+  readonly side: Side
   readonly #library: RustTokenizer
-  readonly #side: Side
 
   /** `change` may edit the definition before it is loaded. */
   constructor(modelDir: string, change?: (definition: TokenizerJson) => void) {
@@ -69,10 +74,15 @@ export class Tokenizer {
     const { truncation_side, max_len = Infinity, model_max_length = max_len } = config.options
     const { pad_token_id = 0 } = pickJsonFields(modelDir, 'config.json', { pad_token_id: number })
     const truncatesLeft = isRecord(truncation) && truncation.direction === 'Left'
-    this.#side = truncation_side ?? (truncatesLeft ? 'left' : 'right')
+    this.side = truncation_side ?? (truncatesLeft ? 'left' : 'right')
     // transformers writes 1e30 for "no limit".
     this.limit = model_max_length < 1e9 ? model_max_length : undefined
     this.padId = this.idOf(config.tokenFor('pad_token') ?? '') ?? Math.max(pad_token_id, 0)
+    const { unk_token, unk_id, continuing_subword_prefix } = definition.model
+    const unknown =
+      config.tokenFor('unk_token') ?? (typeof unk_token === 'string' ? unk_token : undefined)
+    this.unknownId = unknown === undefined ? number.parse(unk_id) : this.idOf(unknown)
+    this.marksSubwords = Boolean(continuing_subword_prefix)
     this.tokensByName = config.tokensByName
     this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
@@ -97,7 +107,7 @@ export class Tokenizer {
 
   /** Truncates an input that is over `maxLength`, and says so in `excess`. */
   async encodeTruncated({ text, pair }: TextInput, options: EncodeOptions): Promise<Encoding> {
-    const { maxLength, side = this.#side } = options
+    const { maxLength, side = this.side } = options
     const { maxPairTokens = Infinity, addSpecialTokens = true } = options
     const first = await partToRead(text, maxLength, side, this.#count)
     const second = pair && (await partToRead(pair, maxLength, side, this.#count))

@@ -108,7 +108,7 @@ export interface Handler<Body = unknown> {
   declare?(context: HandlerContext): Awaitable<Declaration>
   /**
    * Turns one request into the model's inputs. Each item of a list is batched and postprocessed by
-   * itself, and the response is the list of their results.
+   * itself, and the response is the list of their results, or what `combineResults` makes of it.
    */
   preprocess?(
     request: HandlerRequest<Body>,
@@ -123,6 +123,12 @@ export interface Handler<Body = unknown> {
     request: HandlerRequest<Body>,
     context: HandlerContext,
     index?: number,
+  ): unknown
+  /** Makes the response from the results of a list's items, which are in the list's order. */
+  combineResults?(
+    results: unknown[],
+    request: HandlerRequest<Body>,
+    context: HandlerContext,
   ): unknown
   /** Takes the whole batch, and gives one result or error per request, in order. */
   handle?(

@@ -106,17 +106,33 @@ export function aroundModelRuns(
     return { inputs, rows, length, shapeKey, entry, listIndex, accept }
   }
 
-  function toItems(prepared: unknown, entry: BatchEntry, responses: BatchResponses): RequestItem[] {
+  /** `combining` collects the calls of `combineResults` that the batch must wait for. */
+  function toItems(
+    prepared: unknown,
+    entry: BatchEntry,
+    responses: BatchResponses,
+    combining: (Promise<void> | undefined)[],
+  ): RequestItem[] {
     const respond = (result: unknown): void => responses.respond(entry.index, result)
     if (!Array.isArray(prepared)) return [toItem(prepared as TensorInputs, entry, 0, respond)]
     const results = new Array<unknown>(prepared.length)
     let missing = prepared.length
-    if (missing === 0) respond(results)
+    const { request } = entry
+    const finish = (): Promise<void> | undefined =>
+      attempt(
+        () =>
+          withRequestId(request.id, () =>
+            handler.combineResults ? handler.combineResults(results, request, context) : results,
+          ),
+        respond,
+        (error) => responses.fail(entry.index, error),
+      )
+    if (missing === 0) combining.push(finish())
     return prepared.map((inputs: TensorInputs, position) =>
       toItem(inputs, entry, position, (result) => {
         if (result instanceof Error) throw result
         results[position] = result
-        if (--missing === 0) respond(results)
+        if (--missing === 0) combining.push(finish())
       }),
     )
   }
@@ -162,16 +178,18 @@ export function aroundModelRuns(
 
   return async (entries, responses, limits) => {
     const items: RequestItem[] = []
+    const combining: (Promise<void> | undefined)[] = []
     await attemptEach(entries, (entry) =>
       attempt<unknown>(
         () => withRequestId(entry.request.id, () => handler.preprocess?.(entry.request, context)),
         (prepared) => {
-          for (const item of toItems(prepared, entry, responses)) items.push(item)
+          for (const item of toItems(prepared, entry, responses, combining)) items.push(item)
         },
         (error) => responses.fail(entry.index, error),
       ),
     )
     for (const run of planRuns(items, limits, runCost)) await runAndRespond(run, responses)
+    if (combining.length > 0) await allAttempts(combining)
   }
 }
 
