@@ -4,7 +4,7 @@ import { flag } from '../../src/base/core/values.js'
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { imageInputOf, type ModelKind } from '../shared/image/model-input.js'
 import { imageReader, imageSchema } from '../shared/image/reader.js'
-import { planTransform } from '../shared/image/transform.js'
+import { explainMissingProcessor, planTransform } from '../shared/image/transform.js'
 import { handlerFrom, readSettings, requireSession } from '../shared/loading.js'
 
 const schema = { ...imageSchema, ...classifierSchema, fastShrink: flag }
@@ -18,6 +18,8 @@ const kind: ModelKind = {
 export default handlerFrom(async (context) => {
   const settings = { topK: 5, fastShrink: false, ...readSettings(context, schema) }
   const input = imageInputOf(requireSession(context), settings.layout, kind)
+  const problem = explainMissingProcessor(context, settings)
+  if (problem) context.logger.warn(`${problem} Until then, its results may be wrong.`)
   const reader = imageReader(input, planTransform(context, input, settings), settings)
   const classifier = await loadClassifier(context, settings, reader.samples)
   return {

@@ -2,8 +2,9 @@ import type { HandlerDescription } from '../../src/base/core/handler-description
 import { sampleImage } from '../shared/samples.js'
 
 export default {
-  // It reads the outputs of torchvision's detectors, not those of the hub's.
-  tasks: [],
+  tasks: ['object-detection'],
+  architectures: 'ForObjectDetection',
+  exportTask: 'object-detection',
   input: 'image',
   output: 'json',
   isInTorchServe: true,

@@ -1,4 +1,4 @@
-// Sizes and offsets, rounded as torchvision, timm and transformers round them.
+// Sizes and offsets, rounded as torchvision, timm, transformers and Ultralytics round them.
 
 import { badRequest } from '../../../src/base/core/errors.js'
 
@@ -14,10 +14,15 @@ export interface Pixels extends Size {
 }
 
 export interface Resize extends Size {
-  /** `cover` keeps the aspect ratio, so one side may come out longer. */
-  readonly fit: 'cover' | 'stretch'
+  /**
+   * `cover` keeps the aspect ratio, so one side may come out longer. `letterbox` keeps it too, and
+   * pads the side that comes out shorter.
+   */
+  readonly fit: 'cover' | 'stretch' | 'letterbox'
   /** With `cover`, the image is made smaller where its long side would pass this. */
   readonly longest?: number
+  /** With `longest`, sides are rounded down to a multiple of this. A letterbox pads only up to one. */
+  readonly multiple?: number
 }
 
 export interface Geometry {
@@ -27,7 +32,10 @@ export interface Geometry {
   readonly cropRounding: 'even' | 'down'
 }
 
-/** An axis of `source` pixels is scaled to `scaled`, of which `length` from `offset` are kept. */
+/**
+ * An axis of `source` pixels is scaled to `scaled`, of which `length` from `offset` are kept. In a
+ * letterbox, those reach past both ends.
+ */
 export interface Axis {
   readonly source: number
   readonly scaled: number
@@ -43,11 +51,15 @@ export function square(side: number): Size {
 
 /** Undefined if it depends on the image. */
 export function outputSize({ resize, crop }: Geometry): Size | undefined {
-  return crop || (resize && resize.fit === 'stretch' ? resize : undefined)
+  if (crop || !resize) return crop || undefined
+  const isFixed = resize.fit === 'letterbox' ? !resize.multiple : resize.fit === 'stretch'
+  return isFixed ? resize : undefined
 }
 
 /** `maxTensorPixels` limits the tensor where its size follows the image's. */
 export function axesOf(image: Size, geometry: Geometry, maxTensorPixels: number): Axes {
+  if (geometry.resize && geometry.resize.fit === 'letterbox')
+    return letterboxAxes(image, geometry.resize)
   const scaled = geometry.resize ? scaledSize(image, geometry.resize) : image
   const kept = geometry.crop || scaled
   if (kept.height > scaled.height || kept.width > scaled.width) {
@@ -69,6 +81,23 @@ export function axesOf(image: Size, geometry: Geometry, maxTensorPixels: number)
   return { horizontal: axis('width'), vertical: axis('height') }
 }
 
+function letterboxAxes(image: Size, target: Resize): Axes {
+  const ratio = Math.min(target.height / image.height, target.width / image.width)
+  const axis = (side: keyof Size): Axis => {
+    const scaled = Math.max(1, roundToEven(image[side] * ratio))
+    const padding = (target[side] - scaled) % (target.multiple ?? Infinity)
+    const offset = -Math.floor(padding / 2)
+    return { source: image[side], scaled, offset, length: scaled + padding }
+  }
+  return { horizontal: axis('width'), vertical: axis('height') }
+}
+
+/** The axes of an image that reaches the model as it is. */
+export function wholeAxes({ height, width }: Size): Axes {
+  const axis = (source: number): Axis => ({ source, scaled: source, offset: 0, length: source })
+  return { horizontal: axis(width), vertical: axis(height) }
+}
+
 /** Where a position in the model's input lies in the image that it was made from. */
 export function positionInImage(position: number, { source, scaled, offset }: Axis): number {
   return (position + offset) * (source / scaled)
@@ -76,21 +105,27 @@ export function positionInImage(position: number, { source, scaled, offset }: Ax
 
 function scaledSize({ height, width }: Size, target: Resize): Size {
   if (target.fit === 'stretch') return target
-  if (target.longest) return cappedSize({ height, width }, target.height, target.longest)
+  if (target.longest)
+    return cappedSize({ height, width }, target.height, target.longest, target.multiple)
   const round = target.height === target.width ? Math.floor : Math.round
   return width * target.height > height * target.width
     ? { height: target.height, width: round((target.height * width) / height) }
     : { height: round((target.width * height) / width), width: target.width }
 }
 
-function cappedSize(image: Size, shortest: number, longest: number): Size {
+function cappedSize(image: Size, shortest: number, longest: number, multiple = 1): Size {
   const [short, long] = [Math.min(image.height, image.width), Math.max(image.height, image.width)]
   const exact = (long / short) * shortest > longest ? (longest * short) / long : shortest
-  // Python rounds a half to even.
-  const side = Math.max(1, Math.round(exact) - (exact % 2 === 0.5 ? 1 : 0))
-  if (side === short) return image
-  const other = Math.floor((exact * long) / short)
-  return image.width < image.height
-    ? { height: other, width: side }
-    : { height: side, width: other }
+  const side = Math.max(1, roundToEven(exact))
+  const isTall = image.width < image.height
+  // YOLOS, which has the multiple, works out a tall image's height even if its width stays.
+  const staysAsItIs = side === short && !(isTall && multiple > 1)
+  const other = staysAsItIs ? long : Math.floor((exact * long) / short)
+  const cut = (length: number) => Math.max(multiple, length - (length % multiple))
+  return { height: cut(isTall ? other : side), width: cut(isTall ? side : other) }
+}
+
+/** As Python and OpenCV round a positive number. */
+export function roundToEven(exact: number): number {
+  return Math.round(exact) - (exact % 2 === 0.5 ? 1 : 0)
 }

@@ -28,7 +28,7 @@ export interface ModelKind {
 }
 
 export function imageInputOf(
-  { inputMetadata }: Session,
+  { inputMetadata }: Pick<Session, 'inputMetadata'>,
   chosen: Layout | undefined,
   kind: ModelKind,
 ): ImageInput {
@@ -61,6 +61,10 @@ export function dimsOf(layout: Layout, channels: number, { height, width }: Size
   if (layout === 'NHW') return [1, height, width]
   if (layout === 'CHW') return [channels, height, width]
   return layout === 'NCHW' ? [1, channels, height, width] : [1, height, width, channels]
+}
+
+export function sizeOf(layout: Layout, dims: readonly number[]): Size {
+  return { height: dims[layout.indexOf('H')] ?? 0, width: dims[layout.indexOf('W')] ?? 0 }
 }
 
 /** Shows what the outputs look like. Exporters leave most of their axes unstated, or misstate them. */

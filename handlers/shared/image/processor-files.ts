@@ -1,7 +1,7 @@
 // The preprocessing that a model states in its own files.
 
 import { isRecord } from '../../../src/base/core/collections.js'
-import type { HandlerContext } from '../../../src/base/core/handler.js'
+import type { HandlerContext, Session } from '../../../src/base/core/handler.js'
 import {
   anything,
   count,
@@ -13,6 +13,7 @@ import {
 } from '../../../src/base/core/values.js'
 import { type Fields, readFields } from '../../../src/base/formats/fields.js'
 import { ignoredKeys, pickJsonFields, readJson } from '../model-files.js'
+import type { Size } from './geometry.js'
 import { interpolations } from './resample.js'
 import type { StatedTransform } from './transform.js'
 import { fromTransformers } from './transformers-processor.js'
@@ -31,6 +32,11 @@ const otherTimmKeys = ignoredKeys(`architecture classifier custom_load descripti
   fixed_input_size hf_hub_filename hf_hub_id label_descriptions label_names label_offset license
   min_input_size notes num_classes origin_url paper_ids paper_name pool_size source tag test_crop_pct
   test_input_size test_pool_size url`)
+
+/** The `model_type` of a transformers model. */
+export function readModelType({ modelDir }: HandlerContext): string | undefined {
+  return pickJsonFields(modelDir, 'config.json', { model_type: text }).model_type
+}
 
 export function readProcessorFiles({ modelDir, session }: HandlerContext): StatedTransform {
   const config = pickJsonFields(modelDir, 'config.json', {
@@ -94,11 +100,16 @@ function fromTimm(source: string, file: Fields<typeof timmSchema>): StatedTransf
   }
 }
 
+/** The size that Ultralytics exported a model for. */
+export function exportedSize({ imgsz = '' }: Session['metadata'], defaultSide: number): Size {
+  const [height = defaultSide, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []
+  return { height, width }
+}
+
 /** Its classifiers take the centre of the image with no margin, and no mean or std. */
 function fromUltralytics(metadata: Readonly<Record<string, string>>): StatedTransform | false {
-  const { author, task, imgsz = '' } = metadata
-  if (author !== 'Ultralytics' || task !== 'classify') return false
-  const [height = 224, width = height] = imgsz.match(/\d+/g)?.map(Number) ?? []
+  if (metadata.author !== 'Ultralytics' || metadata.task !== 'classify') return false
+  const { height, width } = exportedSize(metadata, 224)
   const resize = { height, width, fit: height === width ? 'cover' : 'stretch' } as const
   return { resize, crop: { height, width }, mean: [0], std: [1] }
 }

@@ -8,6 +8,7 @@ import { count, flag, oneOf } from '../../../src/base/core/values.js'
 import type { Fields } from '../../../src/base/formats/fields.js'
 import { decodeImage } from './decode.js'
 import { type Axes, axesOf, outputSize, type Pixels, type Size, square } from './geometry.js'
+import { letterbox } from './letterbox.js'
 import { dimsOf, type ImageInput, layouts } from './model-input.js'
 import { type ImagePayload, imagesIn, listToTensor } from './request.js'
 import { resample } from './resample.js'
@@ -24,6 +25,8 @@ interface ReaderOptions extends Fields<typeof imageSchema> {
   readonly fastShrink?: boolean
   /** Limits the tensor where its size follows the image's. */
   readonly maxTensorPixels?: number
+  /** The size of the sample images, where the model takes any. */
+  readonly sampleSize?: Size
 }
 
 interface ReadImage {
@@ -45,7 +48,7 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
     const axes = axesOf(image, transform, pixelLimit)
     return { tensors: toTensor(image, axes), axes }
   }
-  const sampleSize = outputSize(transform) ?? input.size ?? square(224)
+  const sampleSize = outputSize(transform) ?? input.size ?? options.sampleSize ?? square(224)
   const sample = (slope: number, brightest: number): TensorInputs =>
     prepare(stripes(sampleSize, slope, brightest), Number.POSITIVE_INFINITY).tensors
 
@@ -59,8 +62,7 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
   return {
     settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
     samples: [sample(1, 255), sample(37, 96)] as const,
-    async read(request: HandlerRequest): Promise<ReadImage> {
-      const given = imagesIn(request)
+    async read(request: HandlerRequest, given = imagesIn(request)): Promise<ReadImage> {
       if (!('images' in given)) return readOne(given)
       const [name] = Object.entries(request.fields).find(([, it]) => Array.isArray(it)) ?? []
       const list = name === undefined ? 'The list' : `The field "${name}"`
@@ -69,8 +71,10 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
       )
     },
     /** As `read`, but a list of images gives a list. */
-    async readEach(request: HandlerRequest): Promise<TensorInputs | TensorInputs[]> {
-      const given = imagesIn(request)
+    async readEach(
+      request: HandlerRequest,
+      given = imagesIn(request),
+    ): Promise<TensorInputs | TensorInputs[]> {
       if (!('images' in given)) return (await readOne(given)).tensors
       const all = await Promise.all(given.images.map((image) => readOne({ image })))
       return all.map(({ tensors }) => tensors)
@@ -98,14 +102,17 @@ function tensorMaker(
   transform: Transform,
 ): (image: Pixels, axes: Axes) => TensorInputs {
   const { name, type, layout } = input
-  const { channels, channelOrder, interpolation } = transform
+  const { channels, channelOrder, interpolation, resize, resizeBackend } = transform
   const tables = Array.from({ length: channels }, (_, channel) =>
     valueTable(type, transform, channel),
   )
 
   return (image, { horizontal, vertical }) => {
     const source = channels === 1 ? toGrey(image) : image
-    const kept = resample(source, horizontal, vertical, interpolation)
+    const kept =
+      resize && resize.fit === 'letterbox'
+        ? letterbox(source, horizontal, vertical)
+        : resample(source, horizontal, vertical, interpolation, resizeBackend)
     const { data: pixels, channels: pixelStep } = kept
     const area = kept.width * kept.height
     const data = new arrays[type](area * channels)

@@ -4,17 +4,23 @@ import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
-import { ignored } from '../../../src/base/core/values.js'
+import { anything, ignored } from '../../../src/base/core/values.js'
 import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js'
-import { clientFields } from '../../../src/base/formats/client-fields.js'
-import { only, readFields } from '../../../src/base/formats/fields.js'
+import { clientFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
+import { type Fields, readFields, type Schema } from '../../../src/base/formats/fields.js'
 import { isLfsPointer, lfsPointerProblem } from '../../../src/base/formats/text-file.js'
-import { inputKey, mediaTypeIn, parametersIn, payloadOf } from '../request.js'
+import { inputKey, isGiven, type Keyed, mediaTypeIn, parametersIn, payloadOf } from '../request.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
 const names = ['data', 'body', 'image', 'file', 'inputs', 'b64']
-const besideImage = { ...clientFields, parameters: only({}), model: ignored, model_name: ignored }
+const besideImage = {
+  ...clientFields,
+  parameters: anything,
+  options: serviceOptions,
+  model: ignored,
+  model_name: ignored,
+}
 
 /** The tensors of a list are all held at once. */
 const maxImages = 32
@@ -23,31 +29,58 @@ const maxImages = 32
 export type ImagePayload =
   { readonly image: Buffer } | { readonly images: Buffer[] } | { readonly tensor: unknown[] }
 
+/** For a handler that has no parameters. */
 export function imagesIn(request: HandlerRequest): ImagePayload {
+  return readPlainRequest(request).given
+}
+
+const readPlainRequest = requestReader({})
+
+/** Each parameter of `schema` may be beside the image, under `parameters`, or in the query. */
+export function requestReader<Kinds extends Schema>(schema: Kinds) {
+  const withOthers = { ...besideImage, ...schema }
+  return (request: HandlerRequest): { given: ImagePayload; parameters: Fields<Kinds> } => {
+    const found: Record<string, unknown> = {}
+    function readBeside(fields: Keyed): void {
+      const beside: Keyed = readFields('The request', fields, withOthers)
+      const nested: Keyed = readFields('"parameters"', beside.parameters, schema)
+      for (const key of Object.keys(schema)) {
+        const [value, ...others] = [found[key], beside[key], nested[key]].filter(isGiven)
+        if (others.some((other) => other !== value))
+          throw badRequest(`"${key}" is given twice, with different values. Send one of them.`)
+        if (value !== undefined) found[key] = value
+      }
+    }
+    // A parent's result may hold more, for other nodes.
+    const given = findImages(request, request.parents.length === 0 ? readBeside : undefined)
+    return { given, parameters: found as Fields<Kinds> }
+  }
+}
+
+type ReadBeside = ((fields: Keyed) => void) | undefined
+
+function findImages(request: HandlerRequest, readBeside: ReadBeside): ImagePayload {
   const { body } = request
-  if (request.parents.length === 0)
-    readFields('The request', parametersIn(request, names), besideImage)
+  readBeside?.(parametersIn(request, names))
   if (Buffer.isBuffer(body) && isImage(body)) return { image: body }
   // A client may give an image any content type.
   if (isImage(request.bytes)) return { image: request.bytes }
 
-  const value = unwrap(payloadOf(request, names), request)
+  const value = unwrap(payloadOf(request, names), readBeside)
   if (!Array.isArray(value)) return { image: toImage(value, request) }
   if (value.length === 0 || Array.isArray(value[0]) || typeof value[0] === 'number')
     return { tensor: value }
   if (value.length <= maxImages)
-    return { images: value.map((item) => toImage(unwrap(item, request), request)) }
+    return { images: value.map((item) => toImage(unwrap(item, readBeside), request)) }
   throw badRequest(`The list has ${value.length} images, and the limit is ${maxImages}. Split it.`)
 }
 
-function unwrap(value: unknown, request: HandlerRequest): unknown {
+function unwrap(value: unknown, readBeside: ReadBeside): unknown {
   if (!isRecord(value)) return value
   const key = inputKey(value, names)
   if (key === undefined) return undefined
-  // A parent's result may hold more, for other nodes.
-  if (request.parents.length === 0)
-    readFields('The request', { ...value, [key]: null }, besideImage)
-  return unwrap(value[key], request)
+  readBeside?.({ ...value, [key]: null })
+  return unwrap(value[key], readBeside)
 }
 
 function toImage(value: unknown, request: HandlerRequest): Buffer {

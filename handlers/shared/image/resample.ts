@@ -1,4 +1,4 @@
-// Resizes and crops to the same 8-bit values as Pillow, which libvips's resize does not.
+// Resizes and crops to the same 8-bit values as Pillow or torchvision, which libvips's resize does not.
 // Only the pixels inside the crop are computed.
 
 import { readFileSync } from 'node:fs'
@@ -10,11 +10,12 @@ export function resample(
   horizontal: Axis,
   vertical: Axis,
   interpolation: Interpolation,
+  backend: ResizeBackend = 'pillow',
 ): Pixels {
   if (isWhole(horizontal) && isWhole(vertical)) return image
   const { channels } = image
-  const across = spanOf(tapsOf(horizontal, interpolation))
-  const down = spanOf(tapsOf(vertical, interpolation))
+  const across = spanOf(tapsOf(horizontal, interpolation, backend))
+  const down = spanOf(tapsOf(vertical, interpolation, backend))
   const stride = horizontal.length * channels
   const { bytes, at, resamplerOf } = workspaceFor({
     across: tapBytes(across.taps),
@@ -88,6 +89,10 @@ export const interpolations = [
 ] as const
 export type Interpolation = (typeof interpolations)[number]
 
+/** On tensors, torchvision rounds its weights more coarsely, which moves a few pixels by a level. */
+export const resizeBackends = ['pillow', 'torchvision'] as const
+export type ResizeBackend = (typeof resizeBackends)[number]
+
 /** Kept pixel `i` is the sum of `counts[i]` source pixels from `starts[i]`, times row `i` of `weights`. */
 interface Taps {
   readonly starts: Int32Array
@@ -96,22 +101,45 @@ interface Taps {
   readonly rowLength: number
 }
 
-export function tapsOf(axis: Axis, interpolation: Interpolation): Taps {
+export function tapsOf(
+  axis: Axis,
+  interpolation: Interpolation,
+  backend: ResizeBackend = 'pillow',
+): Taps {
   const { source, scaled, offset, length } = axis
-  if (interpolation === 'nearest' || source === scaled) return nearestTaps(axis)
+  if (interpolation === 'nearest' || source === scaled) return nearestTaps(axis, backend)
 
-  const { radius, weight } = kernels[interpolation]
+  const filter = filterOf(axis, interpolation)
+  const { row } = filter
+  // PyTorch has no kernel for the other two.
+  const isShort = backend === 'torchvision' && !['box', 'hamming'].includes(interpolation)
+  const bits = isShort ? shortFractionBits(axis, filter) : fractionBits
+  const [one, unit] = [2 ** bits, 2 ** (fractionBits - bits)]
+  const starts = new Int32Array(length)
+  const counts = new Int32Array(length)
+  const weights = new Int32Array(length * row.length)
+  for (let kept = 0; kept < length; kept++) {
+    const { start, count } = filter.weigh(offset + kept)
+    for (let tap = 0; tap < count; tap++) {
+      const weight = row[tap] as number
+      weights[kept * row.length + tap] = Math.trunc(weight * one + Math.sign(weight) / 2) * unit
+    }
+    starts[kept] = start
+    counts[kept] = count
+  }
+  return { starts, counts, weights, rowLength: row.length }
+}
+
+/** `weigh` fills `row` with the weights for one scaled pixel, and says which source pixels they are for. */
+function filterOf({ source, scaled }: Axis, kernel: keyof typeof kernels) {
+  const { radius, weight } = kernels[kernel]
   const step = source / scaled
   // Widening the kernel by the shrink factor is what keeps fine detail from aliasing.
   const spread = Math.max(step, 1)
   const reach = radius * spread
-  const rowLength = 2 * Math.ceil(reach) + 1
-  const starts = new Int32Array(length)
-  const counts = new Int32Array(length)
-  const weights = new Int32Array(length * rowLength)
-  const row = new Float64Array(rowLength)
-  for (let kept = 0; kept < length; kept++) {
-    const centre = (offset + kept + 0.5) * step
+  const row = new Float64Array(2 * Math.ceil(reach) + 1)
+  function weigh(pixel: number) {
+    const centre = (pixel + 0.5) * step
     const start = Math.max(0, Math.floor(centre - reach + 0.5))
     const count = Math.min(source, Math.floor(centre + reach + 0.5)) - start
     let total = 0
@@ -119,23 +147,34 @@ export function tapsOf(axis: Axis, interpolation: Interpolation): Taps {
       row[tap] = weight((start + tap - centre + 0.5) * (1 / spread))
       total += row[tap] as number
     }
-    for (let tap = 0; tap < count; tap++) {
-      weights[kept * rowLength + tap] = Math.round(
-        ((row[tap] as number) / total) * 2 ** fractionBits,
-      )
-    }
-    starts[kept] = start
-    counts[kept] = count
+    for (let tap = 0; tap < count; tap++) row[tap] = (row[tap] as number) / total
+    return { start, count }
   }
-  return { starts, counts, weights, rowLength }
+  return { row, weigh }
 }
 
-function nearestTaps({ source, scaled, offset, length }: Axis): Taps {
+/** PyTorch takes as many bits as let the largest weight of the whole axis fit an int16. */
+function shortFractionBits({ source, scaled }: Axis, { row, weigh }: ReturnType<typeof filterOf>) {
+  // An enlarged axis can be very long, and its first pixel already has a weight of 1 or more.
+  const pixels = scaled > source ? 1 : scaled
+  let largest = 0
+  for (let pixel = 0; pixel < pixels; pixel++) {
+    const { count } = weigh(pixel)
+    for (let tap = 0; tap < count; tap++) largest = Math.max(largest, row[tap] as number)
+  }
+  let bits = fractionBits
+  while (Math.round(largest * 2 ** bits) >= 2 ** 15) bits--
+  return bits
+}
+
+function nearestTaps({ source, scaled, offset, length }: Axis, backend: ResizeBackend): Taps {
   const step = source / scaled
   const starts = new Int32Array(length)
-  // Adding up the steps, not multiplying, breaks ties between two pixels the way Pillow does.
+  // Pillow adds up the steps and PyTorch multiplies in float32, so they break ties differently.
   for (let index = 0, centre = step / 2; index < offset + length; index++, centre += step) {
-    if (index >= offset) starts[index - offset] = centre
+    if (index < offset) continue
+    const position = backend === 'pillow' ? centre : Math.fround((index + 0.5) * Math.fround(step))
+    starts[index - offset] = Math.min(position, source - 1)
   }
   const ones = (value: number) => new Int32Array(length).fill(value)
   return { starts, counts: ones(1), weights: ones(2 ** fractionBits), rowLength: 1 }

@@ -12,8 +12,13 @@ import {
 import type { Fields } from '../../../src/base/formats/fields.js'
 import { type Geometry, outputSize, type Resize, type Size, square } from './geometry.js'
 import type { ImageInput } from './model-input.js'
-import { readProcessorFiles } from './processor-files.js'
-import { type Interpolation, interpolations } from './resample.js'
+import { readModelType, readProcessorFiles } from './processor-files.js'
+import {
+  type Interpolation,
+  interpolations,
+  type ResizeBackend,
+  resizeBackends,
+} from './resample.js'
 
 const size = valueType<Size | false>('a whole number, [height, width] or false', (value) => {
   if (flag.parse(value) === false) return false
@@ -34,6 +39,7 @@ export const transformSchema = {
   resize,
   crop: size,
   interpolation: oneOf(...interpolations),
+  resizeBackend: oneOf(...resizeBackends),
   channelOrder: oneOf('RGB', 'BGR'),
   scale: positive,
   mean: oneOrMore(number),
@@ -43,6 +49,8 @@ export const transformSchema = {
 /** A pixel becomes `(pixel * scale - mean) / std`. `mean` and `std` are in the model's channel order. */
 export interface Transform extends Geometry {
   readonly interpolation: Interpolation
+  /** Default: `pillow`. A letterbox is always resized as by OpenCV. */
+  readonly resizeBackend?: ResizeBackend | undefined
   readonly channels: 1 | 3
   readonly channelOrder: 'RGB' | 'BGR'
   readonly scale: number
@@ -98,6 +106,7 @@ export function planTransform(
     crop,
     cropRounding: chosen.cropRounding ?? 'even',
     interpolation: chosen.interpolation ?? 'bilinear',
+    resizeBackend: chosen.resizeBackend,
     channels,
     channelOrder: chosen.channelOrder ?? 'RGB',
     scale: chosen.scale,
@@ -106,6 +115,17 @@ export function planTransform(
   }
   checkSizes(transform, input.size)
   return transform
+}
+
+/** Why the preprocessing is unknown, if a transformers model has lost its image processor's file. */
+export function explainMissingProcessor(
+  context: HandlerContext,
+  settings: Fields<typeof transformSchema>,
+): string | undefined {
+  const modelType = readModelType(context)
+  const { resize, mean, interpolation } = { ...readProcessorFiles(context), ...settings }
+  if (modelType === undefined || (resize ?? mean ?? interpolation) !== undefined) return undefined
+  return `config.json is that of a ${modelType} model, but no preprocessor_config.json says how to prepare its images. Copy that file from the original model, or set "resize", "mean" and "std" in the handler section of model-config.yaml.`
 }
 
 function defaultCrop(resize: Resize | false | undefined): Size | false {

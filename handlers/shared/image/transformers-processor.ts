@@ -87,16 +87,19 @@ const processorClasses: Readonly<Record<string, ProcessorDefaults>> = {
   Segformer: { ...imageNet, resample: bilinear, ...squared(512) },
   Siglip: { ...halves, resample: bicubic, ...oblong, size: [224, 224] },
   ViT: { ...halves, resample: bilinear, ...squared(224) },
+  Yolos: detr,
 }
 
 /** Where a model's processor is not named as its type is. */
 const modelTypes: Readonly<Record<string, readonly string[]>> = {
   Beit: ['data2vec-vision'],
-  Bit: ['dinov2', 'focalnet', 'hiera'],
+  Bit: ['dinov2', 'dinov2_with_registers', 'focalnet', 'hiera'],
   CLIP: ['metaclip_2'],
   ConvNext: ['convnextv2', 'cvt', 'regnet', 'resnet'],
+  Detr: ['table-transformer'],
   MobileViT: ['mobilevitv2'],
   Pvt: ['pvt_v2'],
+  RTDetr: ['d_fine', 'rt_detr_v2'],
   Segformer: ['upernet'],
   ViT: ['dinat', 'ijepa', 'swiftformer', 'swin', 'swinv2', 'vit_msn'],
 }
@@ -199,6 +202,8 @@ export function fromTransformers(
     ...geometryOf(file, name, source),
     cropRounding: 'down',
     interpolation: file.resample,
+    // The default of transformers 5.
+    resizeBackend: 'torchvision',
     channelOrder: file.do_flip_channel_order ? 'BGR' : undefined,
     scale: rescales ? file.rescale_factor : 1,
     mean: normalises ? file.image_mean : [0],
@@ -264,7 +269,8 @@ function geometryOf(file: Processor, name: string | undefined, source: string): 
     }
   }
   const longest = size.fit === undefined && fit === 'cover' && max_size
-  return { resize: { ...size, fit, ...(longest && { longest }) }, crop: crop ?? false }
+  const patches = name === 'Yolos' && fit === 'cover' && { multiple: 16 }
+  return { resize: { ...size, fit, ...(longest && { longest }), ...patches }, crop: crop ?? false }
 }
 
 function missing(source: string, key: string, needed: string): never {
