@@ -29,8 +29,6 @@ export interface Detector {
   readonly samples: readonly TensorInputs[]
   /** The default of the model's own library. */
   readonly threshold: number
-  /** The graph itself drops the scores below this. */
-  readonly minThreshold?: number | undefined
   /** For `handlerSettings`. */
   readonly settings: Readonly<Record<string, unknown>>
   /** Adds the inputs that the model takes beside the image. */

@@ -1,6 +1,5 @@
 // An image in, its objects out. See docs/built-in-handlers.md.
 
-import { badRequest } from '../../src/base/core/errors.js'
 import type { HandlerContext } from '../../src/base/core/handler.js'
 import { fraction } from '../../src/base/core/values.js'
 import { type Axes, wholeAxes } from '../shared/image/geometry.js'
@@ -17,14 +16,8 @@ const readRequest = requestReader({ threshold: fraction })
 export default handlerFrom(async (context) => {
   const settings = readSettings(context, schema)
   const detector = await loadDetector(context, settings)
-  const { input, reader, outputs, samples, minThreshold = 0 } = detector
-  function requireReachable(threshold: number): number {
-    if (threshold >= minThreshold) return threshold
-    throw badRequest(
-      `"threshold" is ${threshold}, but the model itself drops scores below ${minThreshold}. Raise it, or export the model with a lower conf or without nms.`,
-    )
-  }
-  const threshold = requireReachable(settings.threshold ?? detector.threshold)
+  const { input, reader, outputs, samples } = detector
+  const threshold = settings.threshold ?? detector.threshold
 
   return {
     declaration: {
@@ -34,7 +27,7 @@ export default handlerFrom(async (context) => {
     },
     async preprocess(request) {
       const { given, parameters } = readRequest(request)
-      request.state.threshold = requireReachable(parameters.threshold ?? threshold)
+      request.state.threshold = parameters.threshold ?? threshold
       const { tensors, axes } = await reader.read(request, given)
       request.state.axes = axes ?? wholeAxes(sizeOf(input.layout, tensors[input.name]?.dims ?? []))
       return detector.complete?.(tensors) ?? tensors

@@ -2,7 +2,7 @@
 
 import type { HandlerContext, Session } from '../../src/base/core/handler.js'
 import type { Tensors } from '../../src/base/core/tensor.js'
-import { count, fraction } from '../../src/base/core/values.js'
+import { count } from '../../src/base/core/values.js'
 import { readLabelMap, readLabels } from '../shared/classification/labels.js'
 import {
   type Axes,
@@ -81,9 +81,6 @@ export async function loadYolo(context: HandlerContext, settings: Settings): Pro
     ...(head === 'yolov5' ? yolov5Limits : ultralyticsLimits),
     ...settings,
   }
-  const minThreshold = hasNms(metadata)
-    ? fraction.parse(exportArgument(metadata, 'conf'))
-    : undefined
 
   function detect(results: Tensors, { horizontal, vertical }: Axes, threshold: number) {
     const tensor = results[output]
@@ -112,8 +109,7 @@ export async function loadYolo(context: HandlerContext, settings: Settings): Pro
     outputs: [output],
     // One sample turns default batching off: photographs seldom share a shape.
     samples: outputSize(transform) ? reader.samples : [reader.samples[0]],
-    threshold: minThreshold ?? 0.25,
-    minThreshold,
+    threshold: 0.25,
     settings: { head, ...(!isFinal && { iouThreshold }), maxDetections, labels: labels.source },
     detect,
   }
@@ -149,20 +145,11 @@ function letterboxFor(
   return { height: fill(height), width: fill(width), fit: 'letterbox', multiple }
 }
 
-/** `args` is a dict as Python prints it. */
-function exportArgument({ args = '' }: Session['metadata'], name: string): string | undefined {
-  return new RegExp(`'${name}': ([^,}]+)`).exec(args)?.[1]
-}
-
-function hasNms(metadata: Session['metadata']): boolean {
-  return exportArgument(metadata, 'nms') === 'True'
-}
-
 function findHead(dims: readonly number[], classes: number, metadata: Session['metadata']): Head {
   const [, rows = 0, columns = 0] = dims.length === 3 ? dims : []
   const hasMore = tasksWithMore.includes(metadata.task ?? '')
   const holds = (length: number, needed: number) => (hasMore ? length > needed : length === needed)
-  if (metadata.end2end === 'True' || hasNms(metadata)) {
+  if (metadata.end2end === 'True' || metadata.args?.includes("'nms': True")) {
     if (holds(columns, 6)) return 'end-to-end'
   } else {
     if (holds(rows, 4 + classes)) return 'yolov8'

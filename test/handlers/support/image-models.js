@@ -44,3 +44,14 @@ export function withMetadata(onnx, metadata) {
   }
   return Buffer.concat([onnx, out.finish()])
 }
+
+/** Gives each of `outputs`, a `floats` weight by its name, whatever the image is. */
+export function givingAlways(outputs, inputs) {
+  const names = Object.keys(outputs)
+  return encodeModel({
+    inputs,
+    outputs: names.map((name) => [name, 'float32', outputs[name].dims]),
+    nodes: names.map((name) => ['Identity', [`_${name}`], [name]]),
+    weights: Object.fromEntries(names.map((name) => [`_${name}`, outputs[name]])),
+  })
+}

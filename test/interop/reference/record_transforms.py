@@ -99,8 +99,8 @@ def torchvision(
     )
 
 
-def processor_case(family: str, **config: Any) -> dict[str, Any]:
-    processor = getattr(transformers, f"{family}ImageProcessorPil")(**config)
+def processor_case(family: str, backend: str = "", **config: Any) -> dict[str, Any]:
+    processor = getattr(transformers, f"{family}ImageProcessor{backend}")(**config)
     stated = {"image_processor_type": f"{family}ImageProcessor", **config}
     return {
         "files": {"preprocessor_config.json": stated},
@@ -157,6 +157,26 @@ def cases(images: list[str]) -> dict[str, dict[str, Any]]:
         "DETR": {
             **processor_case("Detr", size={"shortest_edge": 12, "longest_edge": SIDE}),
             "isFree": True,
+        },
+        "DETR, as its first release stated it": {
+            **processor_case("Detr", size=12, max_size=SIDE),
+            "isFree": True,
+        },
+        "YOLOS": {
+            **processor_case("Yolos", size={"shortest_edge": 20, "longest_edge": 28}),
+            "isFree": True,
+        },
+        **{
+            f"ViT with filter {code}": {
+                **processor_case("ViT", size=SIDE, resample=code),
+                "images": ["large.jpg", "tiny.png"],
+            }
+            for code in (0, 1, 2)
+        },
+        "ViT on Pillow": {
+            **processor_case("ViT", "Pil", size=SIDE),
+            "settings": "resizeBackend: pillow",
+            "images": ["large.jpg"],
         },
         "LeViT": processor_case("Levit", size=SIDE, crop_size=12),
         "MobileViT": processor_case("MobileViT", size=17, crop_size=SIDE),
