@@ -26,13 +26,12 @@ export interface Detector {
   readonly input: ImageInput
   readonly reader: ReturnType<typeof imageReader>
   readonly outputs: readonly string[]
-  readonly samples: readonly TensorInputs[]
   /** The default of the model's own library. */
   readonly threshold: number
   /** For `handlerSettings`. */
   readonly settings: Readonly<Record<string, unknown>>
   /** Adds the inputs that the model takes beside the image. */
-  complete?(image: TensorInputs): TensorInputs
+  readonly complete?: (image: TensorInputs) => TensorInputs
   /** The response, with boxes in the pixels of the image that `axes` were made for. */
   detect(outputs: Tensors, axes: Axes, threshold: number): unknown[]
 }

@@ -11,13 +11,7 @@ import {
 } from '../../src/base/core/tensor.js'
 import { activations } from '../shared/classification/classifier.js'
 import { readLabelMap } from '../shared/classification/labels.js'
-import {
-  type Axes,
-  type Axis,
-  outputSize,
-  positionInImage,
-  type Size,
-} from '../shared/image/geometry.js'
+import { type Axes, type Axis, positionInImage, type Size } from '../shared/image/geometry.js'
 import { imageInputOf, type ModelKind, runSample, sizeOf } from '../shared/image/model-input.js'
 import { readModelType } from '../shared/image/processor-files.js'
 import { imageReader } from '../shared/image/reader.js'
@@ -113,8 +107,7 @@ export async function loadDetr(context: HandlerContext, settings: Settings): Pro
     ...image,
     ...(mask && fullMask(mask, sizeOf(input.layout, image[input.name]?.dims ?? []))),
   })
-  const sample = complete(reader.samples[0])
-  requireShapes(await runSample(session, sample, kind))
+  requireShapes(await runSample(session, complete(reader.samples[0]), kind))
   const labels = readLabelMap(context)
 
   function detect(results: Tensors, { horizontal, vertical }: Axes, threshold: number) {
@@ -136,8 +129,6 @@ export async function loadDetr(context: HandlerContext, settings: Settings): Pro
     input,
     reader,
     outputs,
-    // One sample turns default batching off: photographs seldom share a size.
-    samples: outputSize(transform) ? reader.samples.map(complete) : [sample],
     threshold: 0.5,
     settings: { modelType, labels: labels.source },
     complete,

@@ -2,7 +2,7 @@
 
 import type { HandlerContext } from '../../src/base/core/handler.js'
 import { fraction } from '../../src/base/core/values.js'
-import { type Axes, wholeAxes } from '../shared/image/geometry.js'
+import { type Axes, outputSize, wholeAxes } from '../shared/image/geometry.js'
 import { sizeOf } from '../shared/image/model-input.js'
 import { requestReader } from '../shared/image/request.js'
 import { handlerFrom, readSettings, requireSession } from '../shared/loading.js'
@@ -16,13 +16,15 @@ const readRequest = requestReader({ threshold: fraction })
 export default handlerFrom(async (context) => {
   const settings = readSettings(context, schema)
   const detector = await loadDetector(context, settings)
-  const { input, reader, outputs, samples } = detector
+  const { input, reader, outputs, complete = (image) => image } = detector
   const threshold = settings.threshold ?? detector.threshold
 
   return {
     declaration: {
       outputs,
-      samples,
+      samples: reader.samples.map(complete),
+      // A run of 32 photographs of one size would take gigabytes.
+      ...(!outputSize(reader.settings) && { runsAlone: 'its images are large and vary in size' }),
       settings: { ...reader.settings, threshold, ...detector.settings },
     },
     async preprocess(request) {
@@ -30,7 +32,7 @@ export default handlerFrom(async (context) => {
       request.state.threshold = parameters.threshold ?? threshold
       const { tensors, axes } = await reader.read(request, given)
       request.state.axes = axes ?? wholeAxes(sizeOf(input.layout, tensors[input.name]?.dims ?? []))
-      return detector.complete?.(tensors) ?? tensors
+      return complete(tensors)
     },
     postprocess: (results, { state }) =>
       detector.detect(results, state.axes as Axes, state.threshold as number),

@@ -3,7 +3,7 @@
 import type { HandlerContext, Session } from '../../src/base/core/handler.js'
 import type { Tensor, Tensors } from '../../src/base/core/tensor.js'
 import { readLabelMap } from '../shared/classification/labels.js'
-import { type Axes, outputSize, positionInImage } from '../shared/image/geometry.js'
+import { type Axes, positionInImage } from '../shared/image/geometry.js'
 import { imageInputOf, type ModelKind, runSample } from '../shared/image/model-input.js'
 import { imageReader } from '../shared/image/reader.js'
 import { planTransform } from '../shared/image/transform.js'
@@ -47,10 +47,7 @@ export async function loadTorchvision(
   const pixelLimits =
     transform.resize || transform.crop ? {} : { maxPixels, maxTensorPixels: maxPixels }
   const reader = imageReader(input, transform, { ...settings, ...pixelLimits })
-  const [sample] = reader.samples
-  const sampleOutputs = await runSample(session, sample, kind)
-  const names = findOutputs(sampleOutputs, settings)
-  const hasBatchAxis = sampleOutputs[names.boxes]?.dims.length === 3
+  const names = findOutputs(await runSample(session, reader.samples[0], kind), settings)
   const labels = readLabelMap(context)
 
   function labelOf(index: string): string {
@@ -85,8 +82,6 @@ export async function loadTorchvision(
     input,
     reader,
     outputs: Object.values(names),
-    // One sample turns default batching off: whole photographs seldom share a size, and are large.
-    samples: hasBatchAxis && !outputSize(transform) ? [sample] : reader.samples,
     threshold: 0.5,
     settings: {
       boxesOutput: names.boxes,

@@ -4,13 +4,7 @@ import type { HandlerContext, Session } from '../../src/base/core/handler.js'
 import type { Tensors } from '../../src/base/core/tensor.js'
 import { count } from '../../src/base/core/values.js'
 import { readLabelMap, readLabels } from '../shared/classification/labels.js'
-import {
-  type Axes,
-  type Axis,
-  outputSize,
-  positionInImage,
-  type Resize,
-} from '../shared/image/geometry.js'
+import { type Axes, type Axis, positionInImage, type Resize } from '../shared/image/geometry.js'
 import {
   type ImageInput,
   imageInputOf,
@@ -107,8 +101,6 @@ export async function loadYolo(context: HandlerContext, settings: Settings): Pro
     input,
     reader,
     outputs: [output],
-    // One sample turns default batching off: photographs seldom share a shape.
-    samples: outputSize(transform) ? reader.samples : [reader.samples[0]],
     threshold: 0.25,
     settings: { head, ...(!isFinal && { iouThreshold }), maxDetections, labels: labels.source },
     detect,

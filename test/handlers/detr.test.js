@@ -72,10 +72,11 @@ t.test('a saved folder chooses the handler, and a request may set the threshold'
   const send = async (body, query = '') =>
     (await call(`${server.inference}/predictions/detr${query}`, { method: 'POST', body })).body
   t.strictSame(rounded(await send({ inputs, parameters: { threshold: 0.7 } })), [dog])
-  t.strictSame(rounded(await send(image, '?threshold=0.7')), [dog], 'in the query')
+  t.strictSame(rounded(await send(image, '?threshold=0.7&trace=1')), [dog], 'in the query')
   const parts = form({ data: new Blob([image]), threshold: '0.1' })
   t.equal((await send(parts)).length, 3, 'in a form')
   t.strictSame(rounded(await send(image)), [cat, dog], 'it holds for one request only')
+  t.match((await server.describe('detr')).batching, { joined: false, reason: /vary in size/ })
 
   for (const [body, message] of [
     [{ inputs, parameters: { threshold: 70 } }, /threshold must be a number from 0 to 1/],

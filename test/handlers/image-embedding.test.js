@@ -24,7 +24,12 @@ function encoder(outputs) {
   })
 }
 
-const processor = { size: { height: 1, width: 2 }, do_rescale: false, do_normalize: false }
+const processor = {
+  image_processor_type: 'ViTImageProcessor',
+  size: { height: 1, width: 2 },
+  do_rescale: false,
+  do_normalize: false,
+}
 const saved = (model_type, outputs, yaml) => ({
   onnx: encoder(outputs),
   files: { 'config.json': { model_type }, 'preprocessor_config.json': processor },

@@ -32,9 +32,14 @@ function checkObjects(t, answers) {
   const actual = answers.flatMap(([{ body }]) => body)
   const wanted = answers.flatMap(([, objects]) => objects)
   t.ok(wanted.length >= 3, 'there is something to compare')
-  const withoutScores = (objects) => objects.map(({ label, box }) => ({ label, box }))
-  t.strictSame(withoutScores(actual), withoutScores(wanted), 'the same objects, in the same order')
-  checkNumbers(t, 'scores', ...[actual, wanted].map((all) => all.map(({ score }) => score)))
+  const both = (read) => [actual, wanted].map((objects) => objects.flatMap(read))
+  t.strictSame(...both(({ label }) => label), 'the same objects, in the same order')
+  checkNumbers(t, 'scores', ...both(({ score }) => score))
+  // An edge that lies on a whole pixel may be cut either way on another CPU.
+  const [ours, theirs] = both(({ box }) => [box.xmin, box.ymin, box.xmax, box.ymax])
+  const off = theirs.reduce((sum, edge, index) => sum + Math.abs(edge - ours[index]), 0)
+  t.comment(`${theirs.length} edges are off by ${off} pixels in all`)
+  t.ok(off <= 1, 'boxes agree', { ours, theirs })
 }
 
 t.test("DINOv2's vectors are its pooled ones", async (t) => {

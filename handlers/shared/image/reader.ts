@@ -61,6 +61,7 @@ export function imageReader(input: ImageInput, transform: Transform, options: Re
   }
   return {
     settings: { ...transform, layout: input.layout, maxPixels, autoOrient, fastShrink },
+    prepare,
     samples: [sample(1, 255), sample(37, 96)] as const,
     async read(request: HandlerRequest, given = imagesIn(request)): Promise<ReadImage> {
       if (!('images' in given)) return readOne(given)

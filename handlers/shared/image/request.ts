@@ -36,7 +36,7 @@ export function imagesIn(request: HandlerRequest): ImagePayload {
 
 const readPlainRequest = requestReader({})
 
-/** Each parameter of `schema` may be beside the image, under `parameters`, or in the query. */
+/** Each parameter of `schema` may be beside the image, under `parameters`, or among the fields. */
 export function requestReader<Kinds extends Schema>(schema: Kinds) {
   const withOthers = { ...besideImage, ...schema }
   return (request: HandlerRequest): { given: ImagePayload; parameters: Fields<Kinds> } => {

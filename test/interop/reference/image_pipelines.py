@@ -68,7 +68,7 @@ def small_detectors() -> dict[str, tuple[Any, Any]]:
         ),
         "conditional_detr": (
             transformers.ConditionalDetrConfig(
-                backbone_config=backbone, num_queries=40, init_std=0.3, **layers
+                backbone_config=backbone, num_queries=5, init_std=0.3, **layers
             ),
             transformers.ConditionalDetrImageProcessor(size=size),
         ),
