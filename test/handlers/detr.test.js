@@ -1,10 +1,10 @@
 // test/interop/image-pipelines.test.js compares these heads with transformers.
 import t from 'tap'
-import { floats } from '../../dist/src/artifacts/onnx/encode.js'
+import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 import { call, oneWorker, serve } from '../support/cli.js'
 import { checkLoadErrors, hostModels } from './support/host-models.js'
 import { givingAlways, solid } from './support/image-models.js'
-import { form } from './support/serve-models.js'
+import { form, serveModels } from './support/serve-models.js'
 
 const pixels = ['pixel_values', 'float32', ['N', 3, 'H', 'W']]
 /** Each query's probabilities under a softmax, and its odds under a sigmoid. */
@@ -76,7 +76,6 @@ t.test('a saved folder chooses the handler, and a request may set the threshold'
   const parts = form({ data: new Blob([image]), threshold: '0.1' })
   t.equal((await send(parts)).length, 3, 'in a form')
   t.strictSame(rounded(await send(image)), [cat, dog], 'it holds for one request only')
-  t.match((await server.describe('detr')).batching, { joined: false, reason: /vary in size/ })
 
   for (const [body, message] of [
     [{ inputs, parameters: { threshold: 70 } }, /threshold must be a number from 0 to 1/],
@@ -84,6 +83,24 @@ t.test('a saved folder chooses the handler, and a request may set the threshold'
     [{ inputs, threshold: 0.1, parameters: { threshold: 0.2 } }, /"threshold" is given twice/],
   ])
     t.match(await send(body), { code: 400, message })
+})
+
+t.test('images share a run only if they are resized to one size', async (t) => {
+  const onnx = encodeModel({
+    inputs: [pixels],
+    outputs: Object.keys(outputs).map((name) => [name, 'float32']),
+    nodes: [
+      ['GlobalAveragePool', ['pixel_values'], ['means']],
+      ['Reshape', ['means', 'oneQuery'], ['logits']],
+      ['MatMul', ['logits', 'toBox'], ['pred_boxes']],
+    ],
+    weights: { oneQuery: integers([3], [0, 1, 3]), toBox: floats([3, 4], boxes.flat()) },
+  })
+  const free = { ...saved('detr'), onnx }
+  const fixed = { ...free, yaml: 'handler: {resize: [8, 8]}' }
+  const server = await serveModels(t, 'object_detector', { free, fixed })
+  t.match((await server.describe('free')).batching, { joined: false, reason: /vary in size/ })
+  t.match((await server.describe('fixed')).batching, { joined: true })
 })
 
 t.test('a head or a preprocessing that is not known fails the load', (t) =>
