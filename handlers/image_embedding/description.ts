@@ -10,6 +10,7 @@ export default {
   architectures: `^(${families.replace(/\s+/g, '|')})Model(WithProjection)?$`,
   exportTask: 'feature-extraction',
   input: 'image',
+  queryParameters: ['normalize', 'pool'],
   output: 'embedding',
   sample: sampleImage,
 } satisfies HandlerDescription

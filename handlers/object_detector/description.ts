@@ -6,6 +6,7 @@ export default {
   architectures: 'ForObjectDetection',
   exportTask: 'object-detection',
   input: 'image',
+  queryParameters: ['threshold'],
   output: 'json',
   isInTorchServe: true,
   sample: sampleImage,

@@ -21,9 +21,10 @@ export function predictionRoutes(context: ApiContext): Route[] {
   const predictWith = (exchange: Exchange, intent?: 'explain'): void =>
     exchange.withBody((body) => {
       const target = modelIn(exchange)
-      // TorchServe keeps the query from a handler. A built-in text handler takes its parameters there.
-      const takesQuery = exchange.raw.url?.includes('?') && context.catalog.readsText(target)
-      const fields = takesQuery ? exchange.queryFields : undefined
+      // TorchServe keeps the query from a handler. A built-in one takes its parameters there.
+      const fields = exchange.raw.url?.includes('?')
+        ? context.catalog.parametersIn(target, exchange.queryFields)
+        : undefined
       predict(context, exchange, target, body, { intent, urlPath: exchange.param('*'), fields })
     })
   const kserveExplain = ['/v1/models/:model(^.+)::explain', '/v2/models/:model/explain']

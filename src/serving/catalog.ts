@@ -32,9 +32,13 @@ export class Catalog {
     return listingOf({ kind: 'model', name, version }, models.acquire(name, version))
   }
 
-  readsText({ name, version }: Target): boolean {
-    if (!this.models.has(name, version)) return false
-    return this.models.get(name, version).builtInHandler?.input === 'text'
+  /** The part of a query that the target's handler takes as parameters. */
+  parametersIn<Value>({ name, version }: Target, query: Record<string, Value>) {
+    if (!this.models.has(name, version)) return undefined
+    const { input, queryParameters } = this.models.get(name, version).builtInHandler ?? {}
+    if (input === 'text') return query
+    const taken = Object.entries(query).filter(([key]) => queryParameters?.includes(key))
+    return taken.length > 0 ? Object.fromEntries(taken) : undefined
   }
 
   versionsOf(name: string): Listing[] {

@@ -18,6 +18,7 @@ const models = {
     files: tokenizerFiles,
   },
   image_classifier: { onnx: channelMeans },
+  image_embedding: { onnx: channelMeans, yaml: 'handler: {output: logits}' },
   image_segmenter: {
     onnx: encodeModel({
       inputs: [image],

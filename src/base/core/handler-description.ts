@@ -13,6 +13,8 @@ export interface HandlerDescription {
   readonly input: 'tensors' | 'image' | 'text'
   /** It reads `{text, text_pair}`. */
   readonly textPairs?: 'optional' | 'required'
+  /** What it reads from the query. A text handler gets all of it, and any other nothing else. */
+  readonly queryParameters?: readonly string[]
   /** A list of texts gives one result for each, so a workflow may send them one at a time. */
   readonly splitsLists?: boolean
   /**

@@ -92,6 +92,8 @@ export interface Declaration {
    * leaves their results unchanged. Default: made up from the model's signature.
    */
   readonly samples?: readonly TensorInputs[]
+  /** Why requests should not share a run. `joinRequests: always` outranks it. */
+  readonly runsAlone?: string
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
   readonly settings?: Readonly<Record<string, unknown>>
 }

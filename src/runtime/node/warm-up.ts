@@ -103,6 +103,7 @@ export async function checkJoining(
     declaration.outputs ?? session.outputNames,
   )
   if (reason !== undefined) return { kind: 'unsafe', reason }
+  if (declaration.runsAlone !== undefined) return { kind: 'unsafe', reason: declaration.runsAlone }
   return tried ?? { kind: 'safe', reason: "the graph's operators keep the rows apart" }
 }
 

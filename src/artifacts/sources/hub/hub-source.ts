@@ -5,7 +5,6 @@ import { chooseConfig, requireReadableConfig } from '../../../base/config/model-
 import { explain, ServeError } from '../../../base/core/errors.js'
 import { redactUrl } from '../../../base/formats/messages.js'
 import { confine } from '../../../base/formats/paths.js'
-import { findBuiltInHandler } from '../../../base/system/built-in-handlers.js'
 import { isFile } from '../../../base/system/files.js'
 import { listExtraFiles } from '../../archive/file-list.js'
 import { withoutManifest } from '../../archive/manifest.js'
@@ -25,7 +24,7 @@ import type { OpenContext } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
 import { readHubEnvironment } from './hub-environment.js'
-import { handlerFor, handlerToServe, readHubFolder } from './task.js'
+import { embedsText, handlerFor, handlerToServe, readHubFolder } from './task.js'
 
 export interface HubReference {
   /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
@@ -118,7 +117,7 @@ class HubModel {
     // A record is written after the pooling has been settled, and the weights arrive after it too.
     const isSettled = snapshot === known && !isEarlierFormat && (await isFile(modelFile))
     let lacksPooling = isSettled ? known.lacksPooling : undefined
-    const mayEmbed = handler === undefined || findBuiltInHandler(handler)?.output === 'embedding'
+    const mayEmbed = handler === undefined || embedsText(handler)
     if (mayEmbed && !small.has(modulesFile) && lacksPooling !== false) {
       const borrow = async (): Promise<void> => {
         lacksPooling = !(await this.#borrowPooling(snapshot, directory))

@@ -105,13 +105,19 @@ export function handlerToServe(
   return options.sharesFlags ? (own ?? options.handler) : (options.handler ?? own)
 }
 
+/** Only such a handler reads the pooling files of sentence-transformers. */
+export function embedsText(handler: string | undefined): boolean {
+  const { input, output } = findBuiltInHandler(handler) ?? {}
+  return input === 'text' && output === 'embedding'
+}
+
 /** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
 export function requireKnownPooling(
   { hub, deniedBaseModel }: ModelPackage,
   handler: string | undefined,
   { handler: settings }: Readonly<Record<string, unknown>>,
 ): void {
-  if (deniedBaseModel === undefined || findBuiltInHandler(handler)?.output !== 'embedding') return
+  if (deniedBaseModel === undefined || !embedsText(handler)) return
   if (isRecord(settings) && settings.pooling) return
   throw new ServeError(
     'INVALID_MODEL',
