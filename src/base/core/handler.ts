@@ -66,6 +66,13 @@ export interface HandlerContext {
   readonly config: Readonly<Record<string, unknown>>
   /** Undefined if the model has no ONNX file. */
   readonly session: Session | undefined
+  /** The path of the file that `session` runs. */
+  readonly modelFile: string | undefined
+  /**
+   * Opens another ONNX file, named relative to `modelFile`'s folder or else to `modelDir`. It runs
+   * on the same provider and threads as `session`, and is shared and released as that is.
+   */
+  openSession(fileName: string): Promise<Session>
   readonly logger: Logger
   readonly metrics: HandlerMetrics
   tensorResult(outputs: Tensors): TensorResult

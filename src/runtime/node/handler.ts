@@ -16,6 +16,7 @@ import type { MetricSample } from '../../base/core/metrics.js'
 import type { WorkerSpec } from '../wire/messages.js'
 import { LazyTensorResult } from '../wire/tensor-result.js'
 import type { ServerLink } from './link.js'
+import { HandlerSessions } from './sessions.js'
 
 /** Imports a handler and checks that it has one of the two forms. */
 export async function importHandler(
@@ -73,13 +74,16 @@ export const currentRequestId = new AsyncLocalStorage<string>()
 
 export function createContext(
   spec: WorkerSpec,
-  session: Session | undefined,
+  sessions: HandlerSessions | undefined,
   link: ServerLink,
 ): HandlerContext {
-  const { modelName, modelVersion, modelDir, config } = spec
+  const { modelName, modelVersion, modelDir, modelFile, config } = spec
   const [logger, metrics] = [createLogger(link), createMetrics(link)]
   const tensorResult: HandlerContext['tensorResult'] = (outputs) => new LazyTensorResult(outputs)
-  return { modelName, modelVersion, modelDir, config, session, logger, metrics, tensorResult }
+  const model = { modelName, modelVersion, modelDir, modelFile, config }
+  const { main: session, open: openSession } =
+    sessions ?? new HandlerSessions(spec, link, undefined)
+  return { ...model, session, openSession, logger, metrics, tensorResult }
 }
 
 /** Keeps a handler's `console.log` from breaking the server's one-record-per-line output. */

@@ -1,6 +1,4 @@
-import { findActivations } from '../../artifacts/onnx/activation.js'
-import { hasZipMap, type Model, readModel } from '../../artifacts/onnx/graph.js'
-import { withoutZipMap } from '../../artifacts/onnx/graph-edit.js'
+import { type Model, readModel } from '../../artifacts/onnx/graph.js'
 import type { Handler } from '../../base/core/handler.js'
 import { toJson } from '../../base/formats/body.js'
 import { openOnFirstProvider } from '../onnx/open.js'
@@ -23,6 +21,7 @@ import {
   runBatch,
   wholeBatch,
 } from './run-batch.js'
+import { HandlerSessions, sourceOf } from './sessions.js'
 import { checkJoining, warmUp } from './warm-up.js'
 
 export type LoadedModel = Awaited<ReturnType<typeof loadModel>>
@@ -33,17 +32,15 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
   let graph: Model | undefined
   const read = async (file: string): Promise<ModelSource> => {
     graph ??= await readModel(file)
-    const facts = { metadata: graph.metadata, activations: findActivations(graph) }
-    return { file, bytes: hasZipMap(graph) ? await withoutZipMap(file) : undefined, graph, facts }
+    return sourceOf(file, graph)
   }
   const opened =
     modelFile === undefined
       ? undefined
       : await openOnFirstProvider({ name: '', read: () => read(modelFile) }, spec, link)
   const session = opened?.session
-  const provider = opened?.provider ?? { name: 'cpu' }
-  const onCpu = provider.name === 'cpu'
-  const context = createContext(spec, session, link)
+  const sessions = new HandlerSessions(spec, link, opened)
+  const context = createContext(spec, sessions, link)
   routeConsoleTo(context.logger)
 
   const { handlerFile, functionName } = spec
@@ -52,6 +49,8 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
     functionName === undefined ? await importHandler(spec, session !== undefined) : {}
   await handler.initialize?.(context)
   const declaration = (await handler.declare?.(context)) ?? {}
+  const provider = sessions.provider ?? { name: 'cpu' }
+  const onCpu = provider.name === 'cpu'
   const scope: HandlerScope = {
     context,
     // Tracking the id slows every promise, and the built-in handlers log nothing per request.
@@ -91,7 +90,7 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
 
   graph = undefined
   // The warm-up's runs belong to no batch.
-  session?.takeUse(0)
+  sessions.forgetUse()
   const maxTokens = onCpu ? maxTokensPerThread * spec.threads : Number.POSITIVE_INFINITY
   const setting = { handleBatch, session, spec, link }
   return {
@@ -106,12 +105,18 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
       handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
     },
     run: (requests: readonly WorkerRequest[], limits: RunLimits) =>
-      runBatch(requests, limits.maxTokens > maxTokens ? { ...limits, maxTokens } : limits, setting),
+      sessions.counting(() =>
+        runBatch(
+          requests,
+          limits.maxTokens > maxTokens ? { ...limits, maxTokens } : limits,
+          setting,
+        ),
+      ),
     async dispose() {
       try {
         await handler.dispose?.(context)
       } finally {
-        await session?.release()
+        await sessions.release()
       }
     },
   }
