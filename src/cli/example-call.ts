@@ -22,12 +22,16 @@ export function exampleCalls(app: App, config: ServerConfig): string[] {
   ]
 }
 
-/** What an example call to an image model does not show. */
+const fileKinds: Readonly<Record<string, string>> = { image: 'picture', audio: 'sound file' }
+
+/** What an example call to an image or a speech model does not show. */
 export function pictureHint(app: App): string | undefined {
-  const getsSampleImage = ({ handler, directory }: ModelStatus): boolean =>
-    findBuiltInHandler(handler)?.input === 'image' && sampleIn(directory) === undefined
-  if (!app.models().some(getsSampleImage)) return undefined
-  return 'For a picture of your own, give curl -T FILE in place of the content type and -d.'
+  const kinds = app
+    .models()
+    .filter(({ directory }) => sampleIn(directory) === undefined)
+    .flatMap(({ handler }) => fileKinds[findBuiltInHandler(handler)?.input ?? ''] ?? [])
+  if (kinds.length === 0) return undefined
+  return `For a ${[...new Set(kinds)].join(' or a ')} of your own, give curl -T FILE in place of the content type and -d.`
 }
 
 function curlFor({ urls, keyFile }: App, path: string, config: ServerConfig): string {
@@ -44,7 +48,7 @@ function curlFor({ urls, keyFile }: App, path: string, config: ServerConfig): st
 }
 
 function sampleIn(directory: string): string | undefined {
-  return ['png', 'jpg', 'json', 'txt']
+  return ['png', 'jpg', 'wav', 'flac', 'mp3', 'ogg', 'json', 'txt']
     .map((type) => join(directory, `sample.${type}`))
     .find(existsSync)
 }

@@ -10,7 +10,7 @@ export interface HandlerDescription {
   /** The task that Optimum exports a model with, where Optimum's own guess would not do. */
   readonly exportTask?: string
   /** What a request holds. `tensors` are the graph's own inputs, in any of the tensor formats. */
-  readonly input: 'tensors' | 'image' | 'text'
+  readonly input: 'tensors' | 'image' | 'audio' | 'text'
   /** It reads `{text, text_pair}`. */
   readonly textPairs?: 'optional' | 'required'
   /** What it reads from the query. A text handler gets all of it, and any other nothing else. */
@@ -30,7 +30,7 @@ export interface HandlerDescription {
   readonly sample?: { readonly body: string; readonly contentType?: string }
 }
 
-export type OpenAiRoute = 'embeddings' | 'rerank' | 'completions'
+export type OpenAiRoute = 'embeddings' | 'rerank' | 'completions' | 'transcriptions'
 
 export interface BuiltInHandler extends HandlerDescription {
   /** The name of its folder, which manifests and `--handler` use. */

@@ -73,6 +73,11 @@ export interface HandlerContext {
    * on the same provider and threads as `session`, and is shared and released as that is.
    */
   openSession(fileName: string): Promise<Session>
+  /**
+   * For long work in `handle`: starts `responseTimeout` anew. It is false once the server has heard
+   * that nobody waits for this request, which takes a turn of the event loop after an earlier call.
+   */
+  keepAlive(request: HandlerRequest): boolean
   readonly logger: Logger
   readonly metrics: HandlerMetrics
   tensorResult(outputs: Tensors): TensorResult
@@ -101,6 +106,8 @@ export interface Declaration {
   readonly samples?: readonly TensorInputs[]
   /** Why requests should not share a run. `joinRequests: always` outranks it. */
   readonly runsAlone?: string
+  /** `handle` gets one request at a time, whatever `batchSize` is, so that none waits for another. */
+  readonly oneAtATime?: boolean
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
   readonly settings?: Readonly<Record<string, unknown>>
 }

@@ -76,6 +76,7 @@ export function createContext(
   spec: WorkerSpec,
   sessions: HandlerSessions | undefined,
   link: ServerLink,
+  keepAlive: HandlerContext['keepAlive'] = () => true,
 ): HandlerContext {
   const { modelName, modelVersion, modelDir, modelFile, config } = spec
   const [logger, metrics] = [createLogger(link), createMetrics(link)]
@@ -83,7 +84,7 @@ export function createContext(
   const model = { modelName, modelVersion, modelDir, modelFile, config }
   const { main: session, open: openSession } =
     sessions ?? new HandlerSessions(spec, link, undefined)
-  return { ...model, session, openSession, logger, metrics, tensorResult }
+  return { ...model, session, openSession, keepAlive, logger, metrics, tensorResult }
 }
 
 /** Keeps a handler's `console.log` from breaking the server's one-record-per-line output. */

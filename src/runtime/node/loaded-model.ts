@@ -14,8 +14,11 @@ import {
   routeConsoleTo,
 } from './handler.js'
 import type { ServerLink } from './link.js'
+import type { BatchResponses } from './responses.js'
 import {
   aroundModelRuns,
+  type BatchEntry,
+  type BatchHandler,
   type HandlerScope,
   perRequest,
   runBatch,
@@ -40,7 +43,12 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
       : await openOnFirstProvider({ name: '', read: () => read(modelFile) }, spec, link)
   const session = opened?.session
   const sessions = new HandlerSessions(spec, link, opened)
-  const context = createContext(spec, sessions, link)
+  let running: { entries: readonly BatchEntry[]; responses: BatchResponses } | undefined
+  const context = createContext(spec, sessions, link, (request) => {
+    const entry = running?.entries.find((it) => it.request === request)
+    if (entry !== undefined) running?.responses.reportProgress()
+    return entry !== undefined && !link.unwanted.has(entry.index)
+  })
   routeConsoleTo(context.logger)
 
   const { handlerFile, functionName } = spec
@@ -88,11 +96,29 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
     }
   }
 
+  if (declaration.oneAtATime)
+    joining = { kind: 'impossible', reason: 'its handler takes one at a time' }
+
   graph = undefined
   // The warm-up's runs belong to no batch.
   sessions.forgetUse()
   const maxTokens = onCpu ? maxTokensPerThread * spec.threads : Number.POSITIVE_INFINITY
-  const setting = { handleBatch, session, spec, link }
+  const tracked: BatchHandler = (entries, responses, limits) => {
+    running = { entries, responses }
+    return handleBatch(entries, responses, limits)
+  }
+  const setting = { handleBatch: tracked, session, spec, link }
+  const run = async (requests: readonly WorkerRequest[], limits: RunLimits) => {
+    try {
+      return await runBatch(
+        requests,
+        limits.maxTokens > maxTokens ? { ...limits, maxTokens } : limits,
+        setting,
+      )
+    } finally {
+      running = undefined
+    }
+  }
   return {
     report: {
       provider,
@@ -105,13 +131,7 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
       handlerSettings: declaration.settings && JSON.parse(toJson(declaration.settings)),
     },
     run: (requests: readonly WorkerRequest[], limits: RunLimits) =>
-      sessions.counting(() =>
-        runBatch(
-          requests,
-          limits.maxTokens > maxTokens ? { ...limits, maxTokens } : limits,
-          setting,
-        ),
-      ),
+      sessions.counting(() => run(requests, limits)),
     async dispose() {
       try {
         await handler.dispose?.(context)

@@ -148,6 +148,7 @@ export type WorkerEvent =
       readonly message: string | undefined
     }
 
+/** It also answers a report of progress, for each request that nobody waits for. */
 export interface ChunkAck {
   readonly kind: 'ack'
   readonly index: number
