@@ -51,7 +51,7 @@ const requestSchema = {
 
 export type Options = Fields<typeof decodingSchema & Pick<typeof requestSchema, 'response_format'>>
 
-/** Each of `sources` is a map of fields, such as the query and the body's JSON. */
+/** Each of `sources` is a map of fields, such as a form's and the body's JSON. */
 export function readOptions(sources: readonly Keyed[]): Options {
   const maps = sources.flatMap((source) => {
     // A form has no other way to leave a field empty.

@@ -42,8 +42,8 @@ export interface WindowResult {
 /** Those of transformers' pipeline, for a model whose files say nothing. */
 export const pipelineDefaults = { beams: 5, newTokens: 256 }
 
-/** A window may end after any segment, so their number is limited by the sound's length. */
-const windowLimit = { base: 30, perSecond: 0.5 }
+/** The next window may start after any segment, so the work needs a limit of its own. */
+const maxReadsPerWindow = 15
 
 export async function loadWhisper(context: HandlerContext): Promise<Whisper> {
   const architecture = readArchitecture(context.modelDir)
@@ -89,7 +89,7 @@ export class Whisper {
     const previous = await this.#previousText(options.prompt)
     const control = controlTokens(config, options)
     const segments: Segment[] = []
-    let windowsLeft = windowLimit.base + seconds * windowLimit.perSecond
+    let windowsLeft = maxReadsPerWindow * (2 + spectrogram.frames / windowFrames)
     for (let seek = 0; seek < spectrogram.frames; ) {
       if (windowsLeft-- <= 0) throw noHeadway(seek * frameSeconds)
       const start = await this.graphs.encode(spectrogram.windowAt(seek), mels)

@@ -2,9 +2,11 @@
 // frames silently, and takes quadratic time over them.
 
 import { FLACDecoder } from '@wasm-audio-decoders/flac'
+import { crcTable } from './crc.js'
 import { type AudioSource, Damage, intact } from './source.js'
 
 const streamInfoEnd = 42
+const [crc8, crc16] = [crcTable(8, 0x07), crcTable(16, 0x8005)]
 
 export function flacSource(bytes: Buffer): AudioSource {
   if (bytes.length < streamInfoEnd) throw new Damage('it ends within its header')
@@ -78,13 +80,3 @@ function samplesOfFrame(audio: Buffer, start: number): number | undefined {
   if (sizeBytes > 0) return audio.readUIntBE(sizeAt, sizeBytes) + 1
   return sizeCode === 1 ? 192 : (sizeCode < 6 ? 144 : 1) << sizeCode
 }
-
-function crcTable(bits: number, polynomial: number): Uint16Array {
-  return Uint16Array.from({ length: 256 }, (_, byte) => {
-    let crc = byte << (bits - 8)
-    for (let bit = 0; bit < 8; bit++) crc = (crc << 1) ^ (crc >> (bits - 1) ? polynomial : 0)
-    return crc
-  })
-}
-
-const [crc8, crc16] = [crcTable(8, 0x107), crcTable(16, 0x18005)]

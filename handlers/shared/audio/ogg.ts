@@ -1,6 +1,8 @@
 // Reads Vorbis, Opus or FLAC from an Ogg file: its first track, and any that are chained after it.
 
 import type { OggPage, OpusHeader } from 'codec-parser'
+import { asBuffer } from '../../../src/base/formats/body.js'
+import { crcTable } from './crc.js'
 import { parse } from './frames.js'
 import { type AudioSource, type Block, Damage, intact, unsupported } from './source.js'
 
@@ -14,6 +16,8 @@ const codecs = { '\x01vorbis': vorbisDecoder, OpusHead: opusDecoder, '\x7fFLAC':
 
 /** Each takes a decoder of its own. */
 const maxTracks = 1000
+
+const crc32 = crcTable(32, 0x04c11db7)
 
 export function oggSource(bytes: Buffer): AudioSource {
   return {
@@ -52,15 +56,29 @@ function* audioPages(bytes: Buffer): Iterable<OggPage> {
   let last: OggPage | undefined
   let tracks = 0
   for (const page of parse<OggPage>('audio/ogg', bytes)) {
+    if (!hasRightChecksum(page)) throw new Damage('a page is cut short, or fails its checksum')
     if (codecOf(page) !== undefined && !last?.isFirstPage) {
       if (++tracks > maxTracks) throw unsupported(`An Ogg file of over ${maxTracks} tracks`)
     } else if (page.streamSerialNumber !== last?.streamSerialNumber) continue
+    // A recording of a live stream joins it after the headers, so only a later gap is a loss.
+    else if (last.codecFrames.length > 0 && page.pageSequenceNumber !== last.pageSequenceNumber + 1)
+      throw new Damage('a page is missing')
     last = page
     yield page
   }
   if (last !== undefined) return
   if (bytes.length < 64) throw new Damage('it ends within its header')
   throw unsupported('An Ogg file with no track of Vorbis, Opus or FLAC')
+}
+
+/** The parser does not check it. Its own four bytes count as zeros. */
+function hasRightChecksum({ rawData }: OggPage): boolean {
+  let crc = 0
+  for (let at = 0; at < rawData.length; at++) {
+    const byte = at >= 22 && at < 26 ? 0 : (rawData[at] as number)
+    crc = (crc << 8) ^ (crc32[(crc >>> 24) ^ byte] as number)
+  }
+  return crc === asBuffer(rawData).readInt32LE(22)
 }
 
 async function vorbisDecoder(): Promise<TrackDecoder> {

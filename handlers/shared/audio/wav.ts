@@ -60,7 +60,9 @@ function chunksOf(bytes: Buffer): { format: Buffer; data: Buffer } {
     if (name === 'ds64' && rest.length >= 16) longSize = Number(rest.readBigUInt64LE(8))
     if (name === 'data') {
       if (format === undefined) throw new Damage('it has no fmt chunk before its data')
-      return { format, data: rest.subarray(0, (longSize ?? size) || rest.length) }
+      const stated = longSize ?? size
+      const isStreamed = stated === 0 && bytes.readUInt32LE(4) + 8 !== bytes.length
+      return { format, data: isStreamed ? rest : rest.subarray(0, stated) }
     }
     at += 8 + size + (size % 2)
   }
