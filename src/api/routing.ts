@@ -36,6 +36,7 @@ import { completionRoutes } from './openai/completions.js'
 import { embeddingsRoute } from './openai/embeddings.js'
 import { modelListRoutes } from './openai/models.js'
 import { rerankRoute } from './openai/rerank.js'
+import { transcriptionsRoute } from './openai/transcriptions.js'
 import { openApiRoute } from './openapi/document.js'
 import { predictionRoutes } from './predictions.js'
 import { invocationRoutes } from './sagemaker/invocations.js'
@@ -102,6 +103,7 @@ function httpRoutes(context: ApiContext): Record<ApiName, Route[]> {
       ...completionRoutes(context),
       embeddingsRoute(context),
       rerankRoute(context),
+      transcriptionsRoute(context),
       ...invocationRoutes(context),
       ...(isMultiModel(config) ? multiModelRoutes(context) : []),
     ],

@@ -6,6 +6,7 @@ import { serve } from '../support/cli.js'
 import { modelFolder } from '../support/files.js'
 import { identity } from '../support/graphs.js'
 import { channelMeans } from './support/image-models.js'
+import { whisperFiles } from './support/speech-models.js'
 import { countsOf, tokenizerFiles, toyModel } from './support/text-models.js'
 import { reader, tagger } from './support/token-models.js'
 
@@ -52,6 +53,7 @@ const models = {
   text_embedding: { onnx: toyModel(['counts']), files: tokenizerFiles },
   text_generation: { files: fixtureFiles('gpt2') },
   token_classifier: tagger(),
+  transcription: { files: whisperFiles() },
   // Its random weights never end a reply.
   translation: { files: fixtureFiles('t5'), yaml: 'handler: {truncate: true}' },
 }

@@ -49,5 +49,6 @@ export class BodyBuffer {
 
 export function tooLarge(subject: string, maxBytes: number): Failure {
   const message = `${subject} request is larger than max_request_size (${maxBytes} bytes).`
-  return { code: 'REQUEST_TOO_LARGE', message }
+  const detail = 'Send less, or start the server with --set max_request_size=BYTES.'
+  return { code: 'REQUEST_TOO_LARGE', message, detail }
 }

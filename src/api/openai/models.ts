@@ -59,7 +59,7 @@ function findNamed(catalog: Catalog, name: string): Listing {
 
 /** With no name, the only model whose built-in handler is for this route, else the only one of all. */
 export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute): Listing {
-  if (typeof name === 'string' && name !== '') return requireText(findNamed(catalog, name), route)
+  if (typeof name === 'string' && name !== '') return requireInput(findNamed(catalog, name), route)
   const fitting = catalog
     .list()
     .filter(
@@ -67,15 +67,16 @@ export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute)
         target.kind === 'model' && servable.first.builtInHandler?.openAiRoute === route,
     )
   const only = fitting.length === 1 ? fitting[0] : catalog.findOnly()
-  if (only !== undefined && (name ?? '') === '') return requireText(only, route)
+  if (only !== undefined && (name ?? '') === '') return requireInput(only, route)
   throw badRequest('"model" must name a model. GET /v1/models lists them.')
 }
 
-function requireText(listing: Listing, route: OpenAiRoute): Listing {
+function requireInput(listing: Listing, route: OpenAiRoute): Listing {
   const { builtInHandler } = listing.servable.first
-  if (builtInHandler === undefined || builtInHandler.input === 'text') return listing
+  const input = route === 'transcriptions' ? 'audio' : 'text'
+  if (builtInHandler === undefined || builtInHandler.input === input) return listing
   throw badRequest(
-    `${listing.target.name} has the ${builtInHandler.name} handler, which takes no text. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,
+    `${listing.target.name} has the ${builtInHandler.name} handler, which takes no ${input}. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,
   )
 }
 

@@ -75,9 +75,9 @@ export function invocationRoutes(context: ApiContext): Route[] {
 /** Enough requests at once to fill every worker's batch, even if each holds one record. */
 function executionParameters({ servable }: Listing, maxRequestBytes: number): object {
   const { builtInHandler, settings } = servable.first
-  // More at once would leave each request too few megabytes for a photo.
-  const maxConcurrency =
-    builtInHandler?.input === 'image' ? Math.floor(maxTotalMb / defaultPayloadMb) : maxTotalMb
+  // More at once would leave each request too few megabytes for a photo or a recording.
+  const takesFiles = builtInHandler?.input === 'image' || builtInHandler?.input === 'audio'
+  const maxConcurrency = takesFiles ? Math.floor(maxTotalMb / defaultPayloadMb) : maxTotalMb
   const concurrency = Math.min(
     servable.capacity,
     maxConcurrency,

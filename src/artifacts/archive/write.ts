@@ -126,8 +126,9 @@ async function gatherContents(request: ArchiveRequest) {
   }
   if (!recordedHandlers.includes(handler)) await include('--handler', await handlerFile(handler))
   if (serializedFile !== undefined && /\.onnx$/i.test(serializedFile)) {
-    const generates = findBuiltInHandler(handler)?.output === 'generated-text'
-    const list = generates ? requireCompanions : requireDataFiles
+    const { input, output } = findBuiltInHandler(handler) ?? {}
+    const list =
+      output === 'generated-text' || input === 'audio' ? requireCompanions : requireDataFiles
     for (const name of await list(serializedFile)) {
       await files.add(name, join(dirname(serializedFile), name))
     }

@@ -6,6 +6,9 @@ import type { InferenceRequest, Outcome } from './inference.js'
 /** Takes an outcome by its request's position. False means that nobody waits for more of them. */
 export type ReportOutcome = (index: number, outcome: Outcome) => boolean
 
+/** Gives the positions of the requests that nobody waits for. */
+export type OnProgress = () => readonly number[] | undefined
+
 /** What a scheduler needs of a worker: one batch at a time, with an outcome for each request. */
 export interface BatchRunner {
   /**
@@ -16,7 +19,7 @@ export interface BatchRunner {
   run(
     requests: readonly InferenceRequest[],
     report: ReportOutcome,
-    onProgress?: () => void,
+    onProgress?: OnProgress,
   ): Promise<BatchResult>
   /** Gives up the batch. Resolves with whether the worker is then free, and fit for the next. */
   cancel?(): Promise<boolean>

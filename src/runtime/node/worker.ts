@@ -16,9 +16,11 @@ import type { Poller } from './poller.js'
 export function serveTasks(socket: Socket, guard: NativeGuard, share: ShareSession): void {
   const instances = new Map<number, LoadedModel | LoadedGenerator>()
   const pendingAcks = new Map<number, (wantsMore: boolean) => void>()
+  const unwanted = new Set<number>()
   const send = (message: FromWorker): void => sendToServer(socket, message)
   let poller: Poller | undefined
   const link: ServerLink = {
+    unwanted,
     send,
     sendChunk: (index, payload) =>
       new Promise((resolve) => {
@@ -34,6 +36,7 @@ export function serveTasks(socket: Socket, guard: NativeGuard, share: ShareSessi
 
   async function perform(task: Task): Promise<FromWorker> {
     guard.isCancelled = false
+    if (unwanted.size > 0) unwanted.clear()
     if (task.kind === 'load') {
       const model = await load(task.spec, link)
       instances.set(task.spec.instance, model)
@@ -53,6 +56,7 @@ export function serveTasks(socket: Socket, guard: NativeGuard, share: ShareSessi
   socket.on('error', () => {})
   readFromServer(socket, (message) => {
     if (message.kind === 'ack') {
+      if (!message.wantsMore) unwanted.add(message.index)
       pendingAcks.get(message.index)?.(message.wantsMore)
       pendingAcks.delete(message.index)
     } else if (message.kind === 'forget') {

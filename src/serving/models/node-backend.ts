@@ -42,9 +42,9 @@ export async function createNodeBackend(
     isBuiltInHandler || /\.onnx$/i.test(files.modelFile ?? '') ? files.modelFile : undefined
   const generates = builtIn?.output === 'generated-text'
   const generator = generates && modelFile ? generatorGraphs(modelFile) : undefined
-  const graphs = generator
-    ? [generator.decoder, generator.firstDecoder, generator.encoder]
-    : [modelFile]
+  // A speech model's handler opens its other graphs itself, but their weights count too.
+  const parts = builtIn?.input === 'audio' && modelFile ? generatorGraphs(modelFile) : generator
+  const graphs = parts ? [parts.decoder, parts.firstDecoder, parts.encoder] : [modelFile]
   const inspected = await Promise.all(graphs.map(inspectGraph))
   const devices = planDevices(settings, context.gpus, context.numberOfGpu)
   warnOfUnusedKeys(context)

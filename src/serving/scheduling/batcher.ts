@@ -206,6 +206,7 @@ export class Batcher extends QueueScheduler {
       return runner.run(requests, report, () => {
         keepAlive()
         for (const { request } of [...batch, ...this.queue]) request.node?.onProgress()
+        return [...batch.keys()].filter((index) => batch[index]?.state === 'ended')
       })
     })
   }

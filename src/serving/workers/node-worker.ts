@@ -1,6 +1,12 @@
 import { messageOf } from '../../base/core/errors.js'
 import type { InferenceRequest } from '../../base/core/inference.js'
-import type { BatchResult, ReportOutcome, StepInput, StepResult } from '../../base/core/worker.js'
+import type {
+  BatchResult,
+  OnProgress,
+  ReportOutcome,
+  StepInput,
+  StepResult,
+} from '../../base/core/worker.js'
 import type { LoadReport, Task } from '../../runtime/wire/messages.js'
 import { Worker, type WorkerOptions } from './worker.js'
 
@@ -13,7 +19,7 @@ export abstract class NodeWorker extends Worker<WorkerOptions, Task> {
   run(
     requests: readonly InferenceRequest[],
     report: ReportOutcome,
-    onProgress?: () => void,
+    onProgress?: OnProgress,
   ): Promise<BatchResult> {
     this.report = report
     this.onProgress = onProgress

@@ -1,7 +1,7 @@
 import { messageOf, type WorkerLoss } from '../../base/core/errors.js'
 import type { Logger } from '../../base/core/logger.js'
 import type { MetricSample } from '../../base/core/metrics.js'
-import type { BatchRunner, ReportOutcome } from '../../base/core/worker.js'
+import type { BatchRunner, OnProgress, ReportOutcome } from '../../base/core/worker.js'
 import { runnableMsOf } from '../../base/system/processes.js'
 import type {
   ChunkAck,
@@ -60,7 +60,7 @@ export abstract class Worker<Options extends WorkerOptions<unknown>, Task>
   /** Set if the process is this worker's alone. */
   protected child: WorkerProcess | undefined
   protected report: ReportOutcome | undefined
-  protected onProgress: (() => void) | undefined
+  protected onProgress: OnProgress | undefined
   protected pending: { resolve(value: unknown): void; reject(error: Error): void } | undefined
   protected ended: Promise<void> | undefined
   #loss: WorkerLoss | undefined
@@ -151,7 +151,8 @@ export abstract class Worker<Options extends WorkerOptions<unknown>, Task>
       case 'outcomes':
         if (message.timing === undefined) {
           for (const [index, outcome] of message.outcomes) this.report?.(index, outcome)
-          if (message.isProgress) this.onProgress?.()
+          for (const index of (message.isProgress && this.onProgress?.()) || [])
+            this.send({ kind: 'ack', index, wantsMore: false })
         } else {
           this.report = this.onProgress = undefined
           this.endTask()?.resolve(Object.assign(message.timing, { outcomes: message.outcomes }))

@@ -1,11 +1,12 @@
 // Makes the calls of `support/openai.js` with OpenAI's Node client, and prints their outcomes.
+import { createReadStream } from 'node:fs'
 import { createRequire } from 'node:module'
 
 const [plan, folder] = process.argv.slice(2)
 const { OpenAI, APIError } = createRequire(`${folder}/`)('openai')
 const { url, key: usualKey, calls } = JSON.parse(plan)
 
-async function outcomeOf({ method, argument, key = usualKey }) {
+async function outcomeOf({ method, argument, key = usualKey, file }) {
   let tries = 0
   const counting = (...request) => {
     tries++
@@ -15,9 +16,11 @@ async function outcomeOf({ method, argument, key = usualKey }) {
   const client = new OpenAI({ baseURL: url, apiKey: key, fetch: counting })
   const resource = path.slice(0, -1).reduce((it, name) => it[name], client)
   try {
-    const response = await resource[path.at(-1)](argument)
+    const response = await resource[path.at(-1)](
+      file ? { ...argument, file: createReadStream(file) } : argument,
+    )
     return {
-      result: Symbol.asyncIterator in response ? await Array.fromAsync(response) : response,
+      result: response[Symbol.asyncIterator] ? await Array.fromAsync(response) : response,
       tries,
     }
   } catch (error) {

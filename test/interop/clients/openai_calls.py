@@ -3,6 +3,7 @@
 import json
 import sys
 from operator import attrgetter
+from pathlib import Path
 
 import openai
 from openai.pagination import SyncPage
@@ -15,7 +16,7 @@ def result_of(client: openai.OpenAI, method: str, argument: object) -> object:
     answer = function(argument) if isinstance(argument, str) else function(**argument)
     if isinstance(answer, SyncPage | openai.Stream):
         return [item.to_dict(warnings=False) for item in answer]
-    return answer.to_dict(warnings=False)
+    return answer if isinstance(answer, str) else answer.to_dict(warnings=False)
 
 
 def describe(error: openai.APIError) -> dict[str, object]:
@@ -30,8 +31,10 @@ def describe(error: openai.APIError) -> dict[str, object]:
 
 
 def outcome_of(
-    method: str, argument: object = None, key: str = PLAN["key"]
+    method: str, argument: object = None, key: str = PLAN["key"], file: str = ""
 ) -> dict[str, object]:
+    if file and isinstance(argument, dict):
+        argument = {**argument, "file": Path(file)}
     sent: list[object] = []
     counting = openai.DefaultHttpxClient(event_hooks={"request": [sent.append]})
     with openai.OpenAI(base_url=PLAN["url"], api_key=key, http_client=counting) as it:

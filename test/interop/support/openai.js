@@ -19,7 +19,8 @@ const runners = { Python: (plan) => runClient('openai_calls.py', plan), Node: in
 export const languages = Object.keys(runners)
 
 /**
- * `calls` has `{ method, argument, key }` by name, where `method` is such as `embeddings.create`.
+ * `calls` has `{ method, argument, key, file }` by name, where `method` is such as `embeddings.create`.
+ * `file` is the path of one to upload.
  * Resolves with `{ result, error, tries }` by name. A page's or a stream's result is its items.
  */
 export function callOpenAi(language, server, calls) {

@@ -67,7 +67,7 @@ async function readPackageLists() {
  * Unpacks Debian packages instead of installing them, which would also start their services.
  * `withDependencies` adds those that they need and this machine lacks.
  */
-function debianPackages(names, { withDependencies = false } = {}) {
+export function debianPackages(names, { withDependencies = false } = {}) {
   return cached(`debian-${names.join('+')}`, async (folder, work) => {
     aptFlags ??= readPackageLists()
     const apt = async (...args) => run('apt-get', [...(await aptFlags), ...args], { cwd: work })

@@ -6,9 +6,9 @@ import { ApiError, path, saveKey, send, type Version } from '../api.js'
 import { ActionForm, ChoiceField, KeyField } from '../components/forms.js'
 import { formatBytes, formatMs, formatNumber } from '../format.js'
 
-const kinds = ['Text', 'JSON', 'Image'] as const
+const kinds = ['Text', 'JSON', 'Image', 'Sound'] as const
 type Kind = (typeof kinds)[number]
-const kindByInput = { text: 'Text', tensors: 'JSON', image: 'Image' } as const
+const kindByInput = { text: 'Text', tensors: 'JSON', image: 'Image', audio: 'Sound' } as const
 
 interface TryProps {
   readonly route: string
@@ -27,13 +27,14 @@ export function TryForm({ route, versions = [] }: TryProps) {
   // The server drops work that nobody waits for.
   const leaving = useMemo(() => new AbortController(), [])
   useEffect(() => () => leaving.abort(), [])
+  const isFile = kind === 'Image' || kind === 'Sound'
   const version = versions.find(({ modelVersion }) => modelVersion === chosen)
 
   async function predict(): Promise<string> {
     if (key !== undefined) saveKey('inference', key)
     setResult(undefined)
     const type = kind === 'JSON' ? 'application/json' : 'text/plain; charset=utf-8'
-    const body = kind === 'Image' ? file : new Blob([text], { type })
+    const body = isFile ? file : new Blob([text], { type })
     const startedAt = performance.now()
     const target = `/inference${route}${version ? path`/${chosen}` : ''}`
     const init = { method: 'POST', body, signal: leaving.signal }
@@ -61,7 +62,7 @@ export function TryForm({ route, versions = [] }: TryProps) {
             </label>
           ))}
         </fieldset>
-        <label class="whole" hidden={kind === 'Image'}>
+        <label class="whole" hidden={isFile}>
           <span>Input</span>
           <textarea
             rows={4}
@@ -71,12 +72,12 @@ export function TryForm({ route, versions = [] }: TryProps) {
             onInput={(event) => setText(event.currentTarget.value)}
           />
         </label>
-        <div class="whole upload" hidden={kind !== 'Image'}>
+        <div class="whole upload" hidden={!isFile}>
           <label>
             <span>File</span>
             <input
               type="file"
-              required={kind === 'Image'}
+              required={isFile}
               onChange={(event) => setFile(event.currentTarget.files?.[0])}
             />
           </label>
