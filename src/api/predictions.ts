@@ -17,10 +17,14 @@ import { jobPrediction, readJobOptions, runAsJob } from './jobs.js'
 import type { ApiContext } from './routing.js'
 import { describePredictions } from './torchserve/api-description.js'
 
-export function predictionRoutes(context: ApiContext): Route[] {
+/** Gives true if it has taken the call, for a client that needs other shapes than the handler's. */
+type Adapter = (exchange: Exchange, target: Target, body: Buffer) => boolean
+
+export function predictionRoutes(context: ApiContext, adapt: Adapter): Route[] {
   const predictWith = (exchange: Exchange, intent?: 'explain'): void =>
     exchange.withBody((body) => {
       const target = modelIn(exchange)
+      if (intent === undefined && adapt(exchange, target, body)) return
       // TorchServe keeps the query from a handler. A built-in one takes its parameters there.
       const fields = exchange.raw.url?.includes('?')
         ? context.catalog.parametersIn(target, exchange.queryFields)

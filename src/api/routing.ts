@@ -28,6 +28,7 @@ import type { GrpcPort } from './grpc/listener.js'
 import type { Service } from './grpc/service.js'
 import type { HttpPort } from './http/listener.js'
 import type { MountedRoute, Route } from './http/route.js'
+import { hubPredictions, huggingFaceRoutes } from './hugging-face/routes.js'
 import { jobListRoutes, jobRoutes } from './jobs.js'
 import { openInferenceServices, probePaths } from './open-inference/grpc-services.js'
 import { kserveV1Route } from './open-inference/kserve-v1.js'
@@ -69,10 +70,10 @@ export interface ApiContext {
 
 export type ApiName = 'inference' | 'management' | 'metrics'
 
-/** With the metrics, the only paths that need no key. */
+/** With the metrics and `OPTIONS /`, the only paths that need no key. */
 const openPaths = [
-  '/',
   '/api-description',
+  '/health',
   '/openapi.json',
   '/ping',
   '/v2/health/live',
@@ -89,7 +90,7 @@ function httpRoutes(context: ApiContext): Record<ApiName, Route[]> {
   const { config, access } = context
   const isShared = isSameAddress(config.inference_address, config.management_address)
   const isPublic = access === undefined && !isShared && !isLoopback(config.inference_address)
-  const predictions = predictionRoutes(context)
+  const predictions = predictionRoutes(context, hubPredictions(context))
   return {
     inference: [
       pingRoute(context),
@@ -104,6 +105,7 @@ function httpRoutes(context: ApiContext): Record<ApiName, Route[]> {
       embeddingsRoute(context),
       rerankRoute(context),
       transcriptionsRoute(context),
+      ...huggingFaceRoutes(context),
       ...invocationRoutes(context),
       ...(isMultiModel(config) ? multiModelRoutes(context) : []),
     ],
@@ -154,7 +156,7 @@ export function httpPorts(context: ApiContext): HttpPort[] {
 function mount(route: Route, api: ApiName, context: ApiContext): MountedRoute[] {
   const { key = api === 'inference' ? api : 'management' } = route
   return route.paths.map((path) => {
-    const isOpen = openPaths.includes(path)
+    const isOpen = openPaths.includes(path) || (path === '/' && route.methods[0] === 'OPTIONS')
     const needsNoKey = isOpen || api === 'metrics' || isOpenToSageMaker(api, path, context.config)
     const access = needsNoKey ? undefined : context.access
     const admit = isOpen ? allowAll : clientCheck(api, key, { ...context, access })

@@ -85,7 +85,8 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
       '/ping',
       '/v2/health/live',
       '/v2/health/ready',
-      '/',
+      '/health',
+      'OPTIONS /',
       '/api-description',
       '/openapi.json',
       '/console',
@@ -118,8 +119,10 @@ t.test('every route is closed to all keys but its own, unless it is listed here'
         const { status, body } = await call(url, { method, ...init })
         const isRejected =
           (status === 400 && (method === 'HEAD' || body.type === 'InvalidKeyException')) ||
-          (status === 401 && body.error.code === 'invalid_api_key')
-        if (!isRejected) admitted.push(route)
+          (status === 401 &&
+            (method === 'HEAD' ||
+              /Token Authorization failed/.test(body.error.message ?? body.error)))
+        if (!isRejected) admitted.push(route === '/' ? `${method} /` : route)
       }
     }
   }

@@ -31,8 +31,8 @@ const rejections = {
     { method: 'models.retrieve', argument: 'absent' },
     { kind: 'NotFoundError', code: 'model_not_found' },
   ],
-  'token ids': [
-    embed({ input: [[1, 2]] }),
+  "the model's own token ids": [
+    embed({ input: [[101, 7592, 102]] }),
     { kind: 'BadRequestError', type: 'invalid_request_error', message: /token ids/ },
   ],
   'fewer dimensions': [

@@ -45,11 +45,15 @@ const { report } = await deploy(
 )
 
 t.test('each port lists its routes, with the key that each needs', async (t) => {
-  const unlisted = /^\/$|\*$|sharedmemory|^\/console/
+  const unlisted = /\*$|sharedmemory|^\/console/
   const shapeOf = (path) => path.replace(/{\w+}|(?<=\/):\w+(\(.*\))?/g, '_').replace('::', ':')
   for (const api of ['inference', 'management', 'metrics']) {
     const served = server.logs.filter(
-      ({ on, route }) => on === `${api}_address` && route && !unlisted.test(route),
+      ({ on, route, methods }) =>
+        on === `${api}_address` &&
+        route &&
+        !unlisted.test(route) &&
+        (route !== '/' || methods[0] !== 'OPTIONS'),
     )
     const { paths } = await documentOf(api)
     t.strictSame(

@@ -50,7 +50,7 @@ export function modelListRoutes({ catalog }: ApiContext): Route[] {
 }
 
 /** Clients often give a hub model's whole name, of which only the last part is its name here. */
-function findNamed(catalog: Catalog, name: string): Listing {
+export function findNamed(catalog: Catalog, name: string): Listing {
   const found = [name, name.slice(name.lastIndexOf('/') + 1)].find((it) => catalog.has(it))
   if (found !== undefined) return catalog.find(found)
   const message = `Model not found: ${name.slice(0, 200)}`

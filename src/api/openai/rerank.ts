@@ -6,11 +6,13 @@ import type { Payload } from '../../base/core/inference.js'
 import { anything, count, flag, numberType, text } from '../../base/core/values.js'
 import { jsonType } from '../../base/formats/body.js'
 import { clientFields, truncationFields } from '../../base/formats/client-fields.js'
-import { type Fields, only, readFields } from '../../base/formats/fields.js'
-import type { Catalog } from '../../serving/catalog.js'
+import { only, readFields } from '../../base/formats/fields.js'
+import { routeOptionsField } from '../../base/formats/route-options.js'
+import type { Listing } from '../../serving/catalog.js'
 import { type ItemList, jsonItem } from '../../serving/list-requests.js'
+import type { Exchange } from '../http/exchange.js'
 import type { Route } from '../http/route.js'
-import { anyOf, json, object, optional } from '../openapi/schemas.js'
+import { anyOf, json, object, optional, type Shape } from '../openapi/schemas.js'
 import { predict } from '../predictions.js'
 import type { ApiContext } from '../routing.js'
 import { chooseModel, handlerNameFor } from './models.js'
@@ -40,41 +42,64 @@ type Scored = readonly [index: number, score: number]
 
 const scoreNames = ['relevance_score', 'score']
 
+const ranked = object({ results: [object({ index: 'integer', relevance_score: 'number' })] })
+const bare = object({ index: 'integer', score: 'number' })
+
+export const rerankOperation = {
+  description: 'Puts documents in order of their relevance to a query.',
+  fields: {
+    query: 'string',
+    ...optional({ documents: ['string'], texts: ['string'], top_n: 'integer' }),
+    ...optional({ return_documents: 'boolean', return_text: 'boolean' }),
+    ...optional({ raw_scores: 'boolean', max_tokens_per_doc: 'integer' }),
+    ...textOptions,
+  } satisfies Record<string, Shape>,
+  response: json('The best first. For texts, a bare list.', anyOf(ranked, [bare])),
+}
+
 export function rerankRoute(context: ApiContext): Route {
-  const ranked = object({ results: [object({ index: 'integer', relevance_score: 'number' })] })
-  const bare = object({ index: 'integer', score: 'number' })
-  return openAiRoute(['/v1/rerank', '/v2/rerank', '/rerank'], {
-    description: 'Puts documents in order of their relevance to a query.',
-    fields: {
-      query: 'string',
-      ...optional({ documents: ['string'], texts: ['string'], top_n: 'integer' }),
-      ...optional({
-        return_documents: 'boolean',
-        raw_scores: 'boolean',
-        max_tokens_per_doc: 'integer',
-      }),
-      ...textOptions,
-    },
-    response: json('The best first. For texts, a bare list.', anyOf(ranked, [bare])),
-    handle(exchange, given, body) {
-      const rerank = readRerank(
-        readFields('The request', given, schema),
-        exchange.id,
-        context.catalog,
-      )
-      const { target } = rerank.model
-      if (rerank.documents.length === 0) return exchange.send(200, responseTo(rerank, [], 0))
-      const list = target.kind === 'workflow' ? asOneRun(rerank) : asPairs(rerank)
-      predict(context, exchange, target, body, { list })
+  return openAiRoute(['/v1/rerank', '/v2/rerank'], {
+    ...rerankOperation,
+    handle(exchange, request, body) {
+      const model = chooseModel(context.catalog, request.model, 'rerank')
+      rerank(context, exchange, { request, body, model, isTei: false })
     },
   })
 }
 
-function readRerank(request: Fields<typeof schema>, id: string, catalog: Catalog) {
+interface RerankCall {
+  readonly request: unknown
+  readonly body: Buffer
+  readonly model: Listing
+  /** It came to a route of Text Embeddings Inference. */
+  readonly isTei: boolean
+}
+
+export function rerank(context: ApiContext, exchange: Exchange, call: RerankCall): void {
+  const { target } = call.model
+  const asked = readRerank(call, exchange.id)
+  if (asked.documents.length === 0) {
+    exchange.send(200, responseTo(asked, [], 0))
+    return
+  }
+  const list = target.kind === 'workflow' ? asOneRun(asked) : asPairs(asked)
+  predict(context, exchange, target, call.body, { list })
+}
+
+/** TEI's scores are a sigmoid, whatever the model's files say. Only a handler setting outranks that. */
+export function teiScoreOptions({ target, servable }: Listing): Record<string, unknown> {
+  const { builtInHandler, settings } = servable.first
+  const { handler } = settings.document
+  const isSet = isRecord(handler) && handler.activation !== undefined
+  if (target.kind !== 'model' || builtInHandler?.output !== 'score' || isSet) return {}
+  return { [routeOptionsField]: { function_to_apply: 'sigmoid' } }
+}
+
+function readRerank({ request: fields, model, isTei }: RerankCall, id: string) {
+  const request = readFields('The request', fields, schema)
   const { query, texts, return_documents, return_text } = request
-  const model = chooseModel(catalog, request.model, 'rerank')
   // As for Text Embeddings Inference, the response to `texts` is a bare list.
-  const isBare = texts !== undefined
+  const isBare = isTei || texts !== undefined
   if (isBare && request.documents !== undefined)
     throw badRequest('The request has both "documents" and "texts". Send one of them.')
   if ((return_text ?? return_documents) !== (return_documents ?? return_text))
@@ -104,6 +129,7 @@ function readRerank(request: Fields<typeof schema>, id: string, catalog: Catalog
       max_tokens_per_doc: request.max_tokens_per_doc,
       // A workflow gets it in its body.
       raw_scores: (model.target.kind === 'model' && request.raw_scores) || undefined,
+      ...(isTei && teiScoreOptions(model)),
     }),
   }
 }

@@ -4,13 +4,12 @@ import type { Schema } from '../../base/core/schema.js'
 import { ownPackage } from '../../base/system/package.js'
 import { type ErrorFormat, toErrorBody } from '../http/errors.js'
 import { type Method, type MountedRoute, type Route, route } from '../http/route.js'
-import { type Content, field, json, type Operation, object, orNull } from './schemas.js'
+import { type Content, field, json, type Operation, object, openAiErrorSchema } from './schemas.js'
 
 /** One method at one path. The path is as the router spells it, such as `/models/:model`. */
 export interface PathOperation extends Partial<Operation> {
   readonly method: Method
   readonly path: string
-  readonly errorSchema?: Schema
   readonly security?: object[]
 }
 
@@ -69,7 +68,7 @@ function operationOf(route: MountedRoute): PathOperation {
     method,
     operationId: [method.toLowerCase(), ...(readPath(path).template.match(/\w+/g) ?? [])].join('_'),
     responses: { ...commonErrors, [status]: commonErrors[400], ...route.responses },
-    errorSchema,
+    errorSchema: route.errorSchema ?? errorSchema,
     security: key === undefined ? [] : [{ [key]: [] }],
   }
 }
@@ -80,8 +79,7 @@ function wrongKeyIn(format: ErrorFormat | undefined): { status: number; errorSch
   const { status = 400, json } = format?.(toErrorBody(failure), failure) ?? {}
   if (json === undefined || 'type' in json)
     return { status, errorSchema: { $ref: '#/components/schemas/Error' } as Schema }
-  const error = object({ message: 'string', type: 'string', code: orNull('string') })
-  return { status, errorSchema: object({ error }) }
+  return { status, errorSchema: openAiErrorSchema }
 }
 
 export async function documentOf(info: object, operations: readonly PathOperation[]) {

@@ -12,6 +12,8 @@ export interface Operation {
   readonly body?: Content | (() => Promise<Content>)
   /** By status. Text alone describes an error. Those that any route can give are added. */
   readonly responses: Readonly<Partial<Record<number | 'default', Content | string>>>
+  /** The default follows from the route's `errorFormat`. */
+  readonly errorSchema?: Schema
   readonly isDeprecated?: true
 }
 
@@ -75,6 +77,10 @@ export function json(description: string, shape: Shape): Content {
 export function anyContent(description: string, schema: Schema = {}): Content {
   return { description, mediaType: '*/*', schema }
 }
+
+export const openAiErrorSchema = object({
+  error: object({ message: 'string', type: 'string', code: orNull('string') }),
+})
 
 /** What the routes that predict have in common, whatever their protocol. */
 export const prediction = {

@@ -106,7 +106,7 @@ t.test('embeddings, in order and in both forms', async (t) => {
 t.test('what cannot be embedded', async (t) => {
   const cases = [
     [{ input: [] }, /one or more texts/],
-    [{ input: [[1, 2]] }, /token ids/],
+    [{ input: [[2, 4, 3]] }, /token ids/],
     [{ input: 'a', encoding_format: 'hex' }, /encoding_format must be one of float, base64/],
     [{ input: 'a', dimensions: 4 }, /11 dimensions, not 4.*matryoshka/],
     [{ input: 'a', colour: 'green' }, /unknown key, "colour"/],
