@@ -1,49 +1,47 @@
 // The requests that only a protocol's route sends: to tokenize a text, and to read token ids.
 
-import { type EarlyResult, earlyResult } from '../../../src/base/core/early-result.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
-import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { text } from '../../../src/base/core/values.js'
 import { pickFields } from '../../../src/base/formats/fields.js'
+import type { Loaded } from '../loading.js'
 import { takeRouteOptions } from '../route-options.js'
-import { type loadEncoder, promptNamed } from './encoder.js'
+import type { Encoder } from './encoder.js'
 import { decodeInputText } from './request.js'
-import type { SentenceModel } from './sentence-model.js'
 import { textOfOwnIds, textOfTiktokenIds } from './token-ids.js'
 import type { Tokenizer } from './tokenizer.js'
 
 /** A text is tokenized whole, which takes about 200 bytes for each character. */
 const maxTokenizedCharacters = 2 ** 17
 
-/** `encoder.encode`, for those requests too. */
-export function encodeForRoutes(
-  encoder: Awaited<ReturnType<typeof loadEncoder>>,
-  files: SentenceModel,
-): (request: HandlerRequest) => Promise<TensorInputs | TensorInputs[] | EarlyResult> {
+/** The same handler, which takes those requests too. */
+export function withRouteRequests(encoder: Encoder, handler: Loaded): Loaded {
   const { tokenizer } = encoder
+  const promptOf = ({ fields }: HandlerRequest): string =>
+    encoder.promptFor(pickFields('The request', fields, { prompt_name: text }))
 
-  function promptOf({ fields }: HandlerRequest): string {
-    const { prompt_name } = pickFields('The request', fields, { prompt_name: text })
-    return prompt_name === undefined ? encoder.settings.prompt : promptNamed(prompt_name, files)
-  }
-
-  return async (request) => {
-    const { tokenize, add_special_tokens = true, ids, client_model } = takeRouteOptions(request)
-    if (tokenize) {
-      const whole = promptOf(request) + decodeInputText(request.body)
-      return { [earlyResult]: await tokensOf(whole, tokenizer, add_special_tokens) }
-    }
-    if (ids === undefined) return encoder.encode(request)
-    if (ids === 'own' && promptOf(request) !== '')
-      throw badRequest('A prompt cannot be added to token ids, which may hold it. Send the text.')
-    const body =
-      ids === 'own'
-        ? await textOfOwnIds(request.body, tokenizer)
-        : await textOfTiktokenIds(request.body, tokenizer, client_model)
-    const { id, fields, parents, state } = request
-    const headers = { 'content-type': 'text/plain' }
-    return encoder.encode({ id, fields, parents, state, headers, body, bytes: Buffer.from(body) })
+  return {
+    ...handler,
+    async preprocess(request, context) {
+      const { tokenize, add_special_tokens = true, ids, client_model } = takeRouteOptions(request)
+      if (tokenize) {
+        const whole = promptOf(request) + decodeInputText(request.body)
+        request.state.tokenized = await tokensOf(whole, tokenizer, add_special_tokens)
+        return []
+      }
+      if (ids === undefined) return handler.preprocess(request, context)
+      if (ids === 'own' && promptOf(request) !== '')
+        throw badRequest('A prompt cannot be added to token ids, which may hold it. Send the text.')
+      const body =
+        ids === 'own'
+          ? await textOfOwnIds(request.body, tokenizer)
+          : await textOfTiktokenIds(request.body, tokenizer, client_model)
+      const { id, fields, parents, state } = request
+      const asText = { headers: { 'content-type': 'text/plain' }, body, bytes: Buffer.from(body) }
+      return handler.preprocess({ id, fields, parents, state, ...asText }, context)
+    },
+    combineResults: (results, request, context) =>
+      request.state.tokenized ?? handler.combineResults?.(results, request, context) ?? results,
   }
 }
 

@@ -27,7 +27,7 @@ export interface Fit {
   readonly kind: string
   fits(handler: BuiltInHandler): boolean
   /** Of those, the ones to choose from when none is named, if there are any. */
-  prefers?(handler: BuiltInHandler): boolean
+  prefers?(handler: BuiltInHandler, model: Listing): boolean
   /** A handler of the user's, or a workflow, may be named too. */
   readonly takesOwn?: true
 }
@@ -98,10 +98,12 @@ export function modelsThat(catalog: Catalog, fits: Fit['fits']): Listing[] {
 }
 
 export function chooseFitting(catalog: Catalog, name: string | undefined, fit: Fit): Listing {
-  const preferred = name
-    ? []
-    : modelsThat(catalog, (it) => fit.fits(it) && (fit.prefers?.(it) ?? true))
-  const fitting = name || preferred.length > 0 ? preferred : modelsThat(catalog, fit.fits)
+  const all = name ? [] : modelsThat(catalog, fit.fits)
+  const preferred = all.filter((it) => {
+    const handler = handlerOf(it)
+    return handler && fit.prefers?.(handler, it)
+  })
+  const fitting = preferred.length > 0 ? preferred : all
   if (fitting.length > 1) {
     const names = fitting.slice(0, 20).map(({ target }) => target.name)
     throw badRequest(

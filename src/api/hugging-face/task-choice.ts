@@ -2,9 +2,10 @@
 
 import { isRecord } from '../../base/core/collections.js'
 import type { BuiltInHandler } from '../../base/core/handler-description.js'
+import { mediaTypeOf } from '../../base/formats/body.js'
 import { asksForSimilarity, embedders } from './embed.js'
 import type { Fit } from './route.js'
-import { type Call, hubClientOf, zeroShot } from './tasks.js'
+import { asksForZeroShot, type Call, hubClientOf } from './tasks.js'
 
 /** How the files start, read as Latin-1. */
 const signatures = {
@@ -12,24 +13,16 @@ const signatures = {
   audio: /^(?:RIFF.{4}WAVE|fLaC|OggS|ID3.\0|ÿ[à-ý])/s,
 }
 
-/** Parameters that only one task has. */
-const taskParameters: Readonly<Record<string, string>> = {
-  candidate_labels: zeroShot,
-  aggregation_strategy: 'token-classification',
-  ignore_labels: 'token-classification',
-}
-
-const questionAnswering = 'question-answering'
+const entityParameters = ['aggregation_strategy', 'ignore_labels', 'stride']
 
 export function hasTask({ tasks }: BuiltInHandler): boolean {
   return tasks.length > 0
 }
 
-export function fitOf({ exchange, body, json }: Call): Fit {
+export function fitOf(call: Call): Fit {
+  const { exchange, json } = call
   const { inputs, parameters } = json ?? {}
-  const start = typeof inputs === 'string' ? Buffer.from(inputs.slice(0, 16), 'base64') : body
-  const [medium] =
-    Object.entries(signatures).find(([, it]) => it.test(start.toString('latin1', 0, 12))) ?? []
+  const medium = mediumOf(call)
   if (medium !== undefined)
     return { kind: `${medium} model`, fits: (it) => hasTask(it) && it.input === medium }
   // The model says best what is wrong with anything else.
@@ -37,10 +30,15 @@ export function fitOf({ exchange, body, json }: Call): Fit {
     return { kind: 'model', fits: hasTask, prefers: ({ input }) => input === 'text' }
   if (asksForSimilarity(json)) return embedders
   if ('query' in json) return { kind: 'reranker', fits: (it) => it.openAiRoute === 'rerank' }
-  if (isRecord(inputs) && 'question' in inputs) return modelsFor(questionAnswering)
-  const [, task] =
-    Object.entries(taskParameters).find(([key]) => isRecord(parameters) && key in parameters) ?? []
-  if (task !== undefined) return modelsFor(task)
+  if ('question' in (isRecord(inputs) ? inputs : json)) return modelsFor('question-answering')
+  if (isRecord(parameters) && entityParameters.some((key) => key in parameters))
+    return modelsFor('token-classification')
+  if (asksForZeroShot(call)) {
+    return {
+      ...modelsFor('zero-shot-classification'),
+      prefers: (_, { servable }) => servable.first.status().handlerSettings?.zeroShot === true,
+    }
+  }
   // huggingface_hub sends `parameters`, even empty ones, for every task but feature extraction.
   const isEmbedding = hubClientOf(exchange) === undefined ? undefined : parameters === undefined
   return {
@@ -49,9 +47,18 @@ export function fitOf({ exchange, body, json }: Call): Fit {
     prefers: (it) =>
       it.input === 'text' &&
       it.textPairs !== 'required' &&
-      !it.tasks.some((name) => name === zeroShot || name === questionAnswering) &&
       embedders.fits(it) === (isEmbedding ?? embedders.fits(it)),
   }
+}
+
+/** The client sends a file's bytes with no type, or their base64 if there are parameters. */
+function mediumOf({ exchange, body, json }: Call): string | undefined {
+  const [digits = ''] = (typeof json?.inputs === 'string' && /^[A-Za-z\d+/]{48}/.exec(json.inputs)) || []
+  const start = (json ? Buffer.from(digits, 'base64') : body).toString('latin1', 0, 12)
+  const type = mediaTypeOf(exchange.raw.headers['content-type'])
+  return Object.entries(signatures).find(
+    ([medium, signature]) => signature.test(start) || type.startsWith(`${medium}/`),
+  )?.[0]
 }
 
 function modelsFor(task: string): Fit {

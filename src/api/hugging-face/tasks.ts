@@ -21,8 +21,6 @@ import { asksForSimilarity, embedders, embeddingsOf, similaritiesOf } from './em
 import { listOfEach } from './results.js'
 import { handlerOf, type Request, withQuery } from './route.js'
 
-export const zeroShot = 'zero-shot-classification'
-
 const { top_k, function_to_apply } = routeOptionsSchema
 
 /** A request as it arrived. */
@@ -48,7 +46,7 @@ export function hubClientOf({ raw }: Exchange): string | undefined {
 
 /** Whether its requests or responses on `/predictions` differ from the Inference API's. */
 export function needsAdapting(handler: BuiltInHandler): boolean {
-  return embedders.fits(handler) || handler.output === 'classes' || handler.tasks[0] === zeroShot
+  return embedders.fits(handler) || handler.output === 'classes'
 }
 
 /** The call as the model takes it. Undefined if it passes both ways as it is. */
@@ -64,18 +62,24 @@ export function adapt(call: Call, model: Listing, asPrediction: boolean): ItemLi
       : embeddingsOf(request, model, asPrediction)
   }
   const item = { body, contentType: exchange.raw.headers['content-type'] ?? '' }
-  if (handler.output === 'classes') {
-    const write = (response: Payload): string => {
-      const result: Scores | Scores[] = JSON.parse(textOf(response))
-      const lists = [result].flat().map(labelled)
-      // For one text there is a list of one list, and for one image just the list.
-      return JSON.stringify(handler.input === 'text' || Array.isArray(result) ? lists : lists[0])
-    }
-    return listOfEach([withClassOptions(call) ?? item], (it) => it, { write, isBare: true })
+  // Before 1.1.5, the client read the zero-shot pipeline's own result.
+  const readsPipeline = /^(0\.|1\.0\.|1\.1\.[0-4]\b)/.test(hubClientOf(exchange) ?? '')
+  const write = (response: Payload): string => {
+    const result: Classes | Classes[] = JSON.parse(textOf(response))
+    const results = [result].flat()
+    const isZeroShot = results.some(isZeroShotResult)
+    if (isZeroShot && readsPipeline) return textOf(response)
+    const lists = results.map((it) => (isZeroShotResult(it) ? zeroShotLabels(it) : labelled(it)))
+    // Text classification alone has a list of lists for one input too.
+    const isNested = Array.isArray(result) || (handler.input === 'text' && !isZeroShot)
+    return JSON.stringify(isNested ? lists : lists[0])
   }
-  // Before 1.1.5, the client read the pipeline's own result.
-  if (/^(0\.|1\.0\.|1\.1\.[0-4]\b)/.test(hubClientOf(exchange) ?? '')) return undefined
-  return listOfEach([item], (it) => it, { write: zeroShotLabels, isBare: true })
+  return listOfEach([withClassOptions(call) ?? item], (it) => it, { write, isBare: true })
+}
+
+export function asksForZeroShot({ exchange, json }: Call): boolean {
+  const places = [json, json?.parameters, exchange.queryFields]
+  return places.some((it) => isRecord(it) && 'candidate_labels' in it)
 }
 
 /** The fields that the handler gets from the URL. */
@@ -84,9 +88,10 @@ export function queryOf({ queryFields }: Exchange): Request {
   return others
 }
 
-/** Undefined if there are no `parameters`. */
-function withClassOptions({ exchange, json }: Call): Item | undefined {
-  if (!isRecord(json?.parameters)) return undefined
+/** Undefined if there are no `parameters` of a classifier's. */
+function withClassOptions(call: Call): Item | undefined {
+  const { exchange, json } = call
+  if (!isRecord(json?.parameters) || asksForZeroShot(call)) return undefined
   const options = pickFields('"parameters"', json.parameters, { top_k, function_to_apply })
   const { top_k: _, function_to_apply: __, ...parameters } = json.parameters
   const fields = { ...queryOf(exchange), [routeOptionsField]: options }
@@ -98,10 +103,12 @@ interface ZeroShotResult {
   readonly scores: readonly number[]
 }
 
-function zeroShotLabels(response: Payload): string {
-  const result: ZeroShotResult | ZeroShotResult[] = JSON.parse(textOf(response))
-  const lists = [result]
-    .flat()
-    .map(({ labels, scores }) => labels.map((label, at) => ({ label, score: scores[at] })))
-  return JSON.stringify(Array.isArray(result) ? lists : lists[0])
+type Classes = Scores | ZeroShotResult
+
+function isZeroShotResult(result: Classes): result is ZeroShotResult {
+  return Array.isArray(result.labels)
+}
+
+function zeroShotLabels({ labels, scores }: ZeroShotResult): object[] {
+  return labels.map((label, at) => ({ label, score: scores[at] }))
 }

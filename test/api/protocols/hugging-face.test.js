@@ -273,6 +273,7 @@ t.test('the root finds the model by what the request holds', async (t) => {
   t.match(await server.post('/', { inputs: 'a', parameters: { b: 1 } }, hubClient), invalid(/"b"/))
   checkClose(t, await post('/', { inputs: { source_sentence: 'a', sentences: ['a'] } }), [1])
 
+  t.equal((await post('/', { inputs: '// code, not the base64 of an MP3' }, hubClient)).length, 1)
   const image = await solid([0, 255, 0])
   t.match(await post('/', image), { length: 3, 0: { label: 'green', score: Number } })
   t.match(await post('/', { inputs: image.toString('base64'), parameters: { top_k: 1 } }), {
