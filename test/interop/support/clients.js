@@ -28,16 +28,21 @@ export function clientPython() {
 }
 
 /** Runs `clients/SCRIPT ARGUMENT`, and parses the JSON that it prints. */
-export async function runClient(script, argument) {
+export async function runClient(script, argument, python) {
   const args = [join(clients, script), argument]
-  return JSON.parse((await run(await clientPython(), args, { env: clientEnvironment })).stdout)
+  return JSON.parse((await run(python ?? (await clientPython()), args, { env: clientEnvironment })).stdout)
 }
 
 /** Makes an assertion of each check in a script that uses `checks.py`. */
-export async function runChecks(t, script, settings) {
-  const outcomes = await runClient(script, JSON.stringify(settings))
+export async function runChecks(t, script, settings, python) {
+  const outcomes = await runClient(script, JSON.stringify(settings), python)
   t.ok(outcomes.length > 0, `${script} has checks`)
   for (const { name, failure } of outcomes) t.ok(failure === null, name, { failure })
+}
+
+/** With today's `huggingface_hub`, LangChain and LlamaIndex, and with the last `huggingface_hub` 0. */
+export function hubClientPythons() {
+  return Promise.all(['hugging-face.txt', 'hugging-face-0.txt'].map((it) => pythonWith(join(clients, it))))
 }
 
 export function schemathesisPython() {
