@@ -53,7 +53,8 @@ export function fitOf(call: Call): Fit {
 
 /** The client sends a file's bytes with no type, or their base64 if there are parameters. */
 function mediumOf({ exchange, body, json }: Call): string | undefined {
-  const [digits = ''] = (typeof json?.inputs === 'string' && /^[A-Za-z\d+/]{48}/.exec(json.inputs)) || []
+  const [digits = ''] =
+    (typeof json?.inputs === 'string' && /^[A-Za-z\d+/]{48}/.exec(json.inputs)) || []
   const start = (json ? Buffer.from(digits, 'base64') : body).toString('latin1', 0, 12)
   const type = mediaTypeOf(exchange.raw.headers['content-type'])
   return Object.entries(signatures).find(

@@ -17,7 +17,9 @@ vectors = settings.wanted["vectors"]
 # tiktoken would download its vocabulary. It checks this copy against the hash of the original.
 cache = tempfile.TemporaryDirectory()
 source = b"https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
-shutil.copy(settings.vocabulary, os.path.join(cache.name, hashlib.sha1(source).hexdigest()))
+shutil.copy(
+    settings.vocabulary, os.path.join(cache.name, hashlib.sha1(source).hexdigest())
+)
 os.environ["TIKTOKEN_CACHE_DIR"] = cache.name
 
 
@@ -48,9 +50,14 @@ def langchain_truncates_only_when_asked() -> None:
     close(cutting.embed_query("word " * 300), langchain().embed_query("word " * 254))
 
 
-@check(Way(name="the root", path=""), Way(name="the base URL", path="/hf-inference/models/embedder"))
+@check(
+    Way(name="the root", path=""),
+    Way(name="the base URL", path="/hf-inference/models/embedder"),
+)
 def llama_index_embeds(way: Way) -> None:
-    embeddings = TextEmbeddingsInference("embedder", url + way.path, auth_token=settings.key)
+    embeddings = TextEmbeddingsInference(
+        "embedder", url + way.path, auth_token=settings.key
+    )
     close(embeddings.get_text_embedding_batch(settings.texts), vectors)
     close(embeddings.get_query_embedding(settings.texts[0]), vectors[0])
 

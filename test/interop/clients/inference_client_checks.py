@@ -52,7 +52,9 @@ def feature_extraction(way: Way) -> None:
 @check(*ways)
 def sentence_similarity(way: Way) -> None:
     source, *others = np.array(wanted["vectors"])
-    found = client(way, "embedder").sentence_similarity(settings.texts[0], settings.texts[1:])
+    found = client(way, "embedder").sentence_similarity(
+        settings.texts[0], settings.texts[1:]
+    )
     close(found, others @ source)
 
 
@@ -60,13 +62,17 @@ def sentence_similarity(way: Way) -> None:
 def text_classification(way: Way) -> None:
     classify = client(way, "classifier").text_classification
     same_labels(classify(settings.text), wanted["classes"])
-    same_labels(classify(settings.text, top_k=1), dict([*wanted["classes"].items()][:1]))
+    same_labels(
+        classify(settings.text, top_k=1), dict([*wanted["classes"].items()][:1])
+    )
 
 
 @check(*ways)
 def zero_shot_classification(way: Way) -> None:
     labels, scores = wanted["zero_shot"]["labels"], wanted["zero_shot"]["scores"]
-    found = client(way, "classifier").zero_shot_classification(settings.text, sorted(labels))
+    found = client(way, "classifier").zero_shot_classification(
+        settings.text, sorted(labels)
+    )
     same_labels(found, dict(zip(labels, scores, strict=True)))
 
 
@@ -80,7 +86,9 @@ def token_classification(way: Way) -> None:
 
 @check(*ways)
 def question_answering(way: Way) -> None:
-    same_fields(client(way, "reader").question_answering("bad", settings.text), wanted["answer"])
+    same_fields(
+        client(way, "reader").question_answering("bad", settings.text), wanted["answer"]
+    )
 
 
 @check(*ways)
@@ -105,7 +113,9 @@ def object_detection(way: Way) -> None:
 @check(*ways)
 def automatic_speech_recognition(way: Way) -> None:
     transcribe = client(way, "whisper-tiny").automatic_speech_recognition
-    same(transcribe(Path(settings.sound).read_bytes()).text, wanted["transcript"]["text"])
+    same(
+        transcribe(Path(settings.sound).read_bytes()).text, wanted["transcript"]["text"]
+    )
 
 
 @check(root, base)
@@ -113,7 +123,9 @@ def health_and_keys(way: Way) -> None:
     with raises(HfHubHTTPError, "401.*Token Authorization failed"):
         client(way, "embedder", "wrong").feature_extraction("a")
     url = settings.urls["embedder"] + way.path.format("embedder")
-    assert InferenceClient(url, token=settings.key, provider="hf-inference").health_check()
+    assert InferenceClient(
+        url, token=settings.key, provider="hf-inference"
+    ).health_check()
 
 
 run_checks()

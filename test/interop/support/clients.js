@@ -30,7 +30,9 @@ export function clientPython() {
 /** Runs `clients/SCRIPT ARGUMENT`, and parses the JSON that it prints. */
 export async function runClient(script, argument, python) {
   const args = [join(clients, script), argument]
-  return JSON.parse((await run(python ?? (await clientPython()), args, { env: clientEnvironment })).stdout)
+  return JSON.parse(
+    (await run(python ?? (await clientPython()), args, { env: clientEnvironment })).stdout,
+  )
 }
 
 /** Makes an assertion of each check in a script that uses `checks.py`. */
@@ -42,7 +44,9 @@ export async function runChecks(t, script, settings, python) {
 
 /** With today's `huggingface_hub`, LangChain and LlamaIndex, and with the last `huggingface_hub` 0. */
 export function hubClientPythons() {
-  return Promise.all(['hugging-face.txt', 'hugging-face-0.txt'].map((it) => pythonWith(join(clients, it))))
+  return Promise.all(
+    ['hugging-face.txt', 'hugging-face-0.txt'].map((it) => pythonWith(join(clients, it))),
+  )
 }
 
 export function schemathesisPython() {
