@@ -3,6 +3,7 @@
 import { wrongMethod } from '../../base/core/errors.js'
 import type { Target } from '../../base/core/inference.js'
 import type { Listing } from '../../serving/catalog.js'
+import { kserveErrors } from '../http/errors.js'
 import type { Exchange } from '../http/exchange.js'
 import { type Route, route } from '../http/route.js'
 import { findNamed } from '../openai/models.js'
@@ -86,9 +87,12 @@ function predictTask(context: ApiContext, call: Call, model: Listing, asPredicti
 export function hubPredictions(context: ApiContext) {
   const { catalog } = context
   return (exchange: Exchange, { name, version }: Target, body: Buffer): boolean => {
+    if (hubClientOf(exchange) === undefined) return false
+    // This client too shows only `error`.
+    exchange.errorFormat = kserveErrors
     const { method, headers } = exchange.raw
     const mayBeJob = (headers.prefer ?? headers['idempotency-key']) !== undefined
-    if (method !== 'POST' || mayBeJob || !hubClientOf(exchange) || !catalog.has(name)) return false
+    if (method !== 'POST' || mayBeJob || !catalog.has(name)) return false
     const model = catalog.find(name, version)
     const handler = handlerOf(model)
     if (handler === undefined || !needsAdapting(handler)) return false

@@ -45,6 +45,10 @@ const others = {
   ...modelFolder('own', {
     handler: `export default { handle: (all) => all.map(({ body }) => body === 'throw' ? new Error('No.') : [3, 4]) }`,
   }),
+  ...modelFolder('stuck', {
+    handler: 'export default { handle: () => new Promise(() => {}) }',
+    yaml: 'minWorkers: 1\nmaxWorkers: 1\nbatchSize: 1\njobQueueSize: 1',
+  }),
 }
 const start = async (files) => {
   const folders = new Set(Object.keys(files).map((path) => path.split('/')[0]))
@@ -110,6 +114,8 @@ t.test("/v1/embeddings takes tiktoken's ids, and no others", async (t) => {
   ]
   for (const [input, message] of rejections)
     t.match(await embed([input]), { status: 400, body: { error: { message } } }, String(message))
+
+  t.strictSame((await embed([...ids, ''])).body, wanted, 'half a character leaves nothing behind')
 
   const elsewhere = (model) => several.post('/v1/embeddings', { model, input: [ids[0]] })
   checkClose(
@@ -261,6 +267,15 @@ t.test('errors', async (t) => {
   t.match(await several.post('/embed?model=own', { inputs: 'throw' }), backend(/No\./))
   const cut = { inputs: 'a', dimensions: 4 }
   t.match(await several.post('/embed?model=first', cut), invalid(/matryoshka/))
+})
+
+t.test('a full queue is 429', async (t) => {
+  const leaving = new AbortController()
+  const send = () => several.post('/embed?model=stuck', { inputs: 'a' }, { signal: leaving.signal })
+  const first = await Promise.any(Array.from({ length: 5 }, send))
+  leaving.abort()
+  t.match(first, { status: 429, body: { error_type: 'Overloaded' } })
+  t.ok(first.headers.has('retry-after'))
 })
 
 t.test('the root finds the model by what the request holds', async (t) => {
