@@ -93,7 +93,7 @@ t.test('every operation works as it is described', async (t) => {
 
 t.test('every route is described, unless TorchServe leaves it out too', async (t) => {
   const leftOut =
-    /^\/(explanations|invocations|wfpredict|workflows|jobs|feedback|deployments|openapi|stats|console|inference)|(traffic|invoke|\/predict|explain|\*)$|^\/v1\/models\/:model$/
+    /^\/(explanations|invocations|wfpredict|workflows|jobs|feedback|deployments|openapi|stats|console|inference|hf-inference|embed|similarity|tokenize|health|info)|(traffic|invoke|\/predict|explain|\*)$|^\/v1\/models\/:model$/
   const ofOtherProtocols =
     /^\/(v2(?!\/models\/:model\/infer$)|v1\/(?!models\/)|rerank|execution-parameters)/
   const shapeOf = (path) => path.replace(/{\w+}|(?<=\/):\w+(\(.*\))?/g, '_').replace('::', ':')

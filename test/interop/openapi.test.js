@@ -1,8 +1,9 @@
 import { join } from 'node:path'
 import t from 'tap'
+import { tokenizerFiles, toyModel } from '../handlers/support/text-models.js'
 import { call, serve } from '../support/cli.js'
 import { deploy } from '../support/deploying.js'
-import { projectRoot, writeFiles } from '../support/files.js'
+import { modelFolder, projectRoot, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
 import { asJob, workflowFolder } from '../support/workflows.js'
 import { schemathesisPython } from './support/clients.js'
@@ -12,11 +13,15 @@ import { referenceEnvironment } from './support/python.js'
 const keys = { inference: 'inference-key-0123456789', management: 'management-key-0123456789' }
 const bearer = (api) => `Bearer ${keys[api]}`
 const row = { inputs: { x: [[1, 2, 3, 4]] } }
+const textModel = (name, handler, output) =>
+  modelFolder(name, { handler, onnx: toyModel([output]), files: tokenizerFiles })
 const server = await serve(
   t,
   [
     ...[
       'm.onnx',
+      'embed',
+      'classify',
       `gpt2=${join(projectRoot, 'test/runtime/generation/models/gpt2')}`,
       '--model-store',
       '.',
@@ -28,6 +33,8 @@ const server = await serve(
   {
     files: {
       'm.onnx': affine(),
+      ...textModel('embed', 'text_embedding', 'sentence_embedding'),
+      ...textModel('classify', 'text_classifier', 'logits'),
       ...workflowFolder('w', 'dag:\n  a: [b]', 'export const a = () => 1, b = () => 2'),
     },
     env: { TS_INFERENCE_KEYS: keys.inference, TS_MANAGEMENT_KEYS: keys.management },
@@ -92,7 +99,7 @@ async function fuzz(api, isWanted) {
       delete operation.responses.default
       const id = path.startsWith('/jobs') ? job.body.id : report.id
       const real = {
-        model_name: ['m', 'gpt2'],
+        model_name: ['m', 'gpt2', 'embed', 'classify'],
         model_version: ['1.0'],
         name: ['w'],
         id: [id],
