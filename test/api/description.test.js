@@ -93,9 +93,9 @@ t.test('every operation works as it is described', async (t) => {
 
 t.test('every route is described, unless TorchServe leaves it out too', async (t) => {
   const leftOut =
-    /^\/(explanations|invocations|wfpredict|workflows|jobs|feedback|deployments|openapi|stats|console|inference|hf-inference|embed|similarity|tokenize|health|info)|(traffic|invoke|\/predict|explain|\*)$|^\/v1\/models\/:model$/
+    /^\/(explanations|invocations|wfpredict|workflows|jobs|feedback|deployments|openapi|stats|console|inference)|(traffic|invoke|\/predict|explain|\*)$|^\/v1\/models\/:model$/
   const ofOtherProtocols =
-    /^\/(v2(?!\/models\/:model\/infer$)|v1\/(?!models\/)|rerank|execution-parameters)/
+    /^\/(v2(?!\/models\/:model\/infer$)|v1\/(?!models\/)|rerank|hf-inference|embed|similarity|tokenize|health|info|execution-parameters)/
   const shapeOf = (path) => path.replace(/{\w+}|(?<=\/):\w+(\(.*\))?/g, '_').replace('::', ':')
   for (const api of ['inference', 'management']) {
     const routes = server.logs.filter(({ on, route }) => on === `${api}_address` && route)

@@ -307,5 +307,6 @@ t.test("/predictions has huggingface_hub's shapes for that client alone", async 
   t.strictSame(await predict('embed', { inputs: ['good'] }, hubClient), [vectorOf('good')])
   const normalized = await predict('embed', { inputs: 'good', normalize: true }, hubClient)
   checkClose(t, normalized, unit(vectorOf('good')))
+  t.strictSame(await post('/embed/predict', 'good'), vectorOf('good'), "TorchServe's older path")
   t.match(await predict('embed?route_options=1', 'good'), { code: 400, message: /unknown key/ })
 })
