@@ -9,7 +9,9 @@ import {
   requireSession,
 } from '../shared/loading.js'
 import { pickJsonFields } from '../shared/model-files.js'
+import { takeRouteOptions } from '../shared/route-options.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
+import { withRouteRequests } from '../shared/text/route-requests.js'
 import {
   chooseActivation,
   readSentenceModel,
@@ -60,14 +62,15 @@ export default handlerFrom(async (context) => {
     (wanted === 'tanh' && applied === 'tanh' && !endsInDenseTanh(files, context.modelDir))
   const activation = isInGraph ? 'none' : wanted
 
-  function score(outputs: Tensors, isRaw: boolean): number {
+  function score(outputs: Tensors, isRaw: boolean, asked?: string): number {
     const [first = Number.NaN, yes] = floatValues(outputs[output])
     const raw = yes === undefined ? first : isProbability ? yes : yes - first
     if (Number.isNaN(raw)) throw new Error('The model gave NaN for this pair.')
-    return isRaw ? raw : activations[activation](raw)
+    if (isRaw) return raw
+    return activations[asked === 'sigmoid' && !isProbability ? asked : activation](raw)
   }
 
-  return {
+  return withRouteRequests(encoder, {
     declaration: {
       padding: encoder.padding,
       outputs: [output],
@@ -76,8 +79,15 @@ export default handlerFrom(async (context) => {
     },
     preprocess: (request) => encoder.encode(request),
     postprocess: (outputs, request) =>
-      withUsage(request, score(outputs, request.state.wantsRawScores === true)),
-  }
+      withUsage(
+        request,
+        score(
+          outputs,
+          request.state.wantsRawScores === true,
+          takeRouteOptions(request).function_to_apply,
+        ),
+      ),
+  })
 })
 
 /** The graph's Tanh is then that module's, and the model's own comes on top. */

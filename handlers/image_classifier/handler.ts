@@ -6,6 +6,7 @@ import { imageInputOf, type ModelKind } from '../shared/image/model-input.js'
 import { imageReader, imageSchema } from '../shared/image/reader.js'
 import { explainMissingProcessor, planTransform } from '../shared/image/transform.js'
 import { handlerFrom, readSettings, requireSession } from '../shared/loading.js'
+import { takeRouteOptions } from '../shared/route-options.js'
 
 const schema = { ...imageSchema, ...classifierSchema, fastShrink: flag }
 
@@ -28,7 +29,10 @@ export default handlerFrom(async (context) => {
       samples: reader.samples,
       settings: { ...reader.settings, ...classifier.settings },
     },
-    preprocess: (request) => reader.readEach(request),
-    postprocess: (outputs) => classifier.classify(outputs),
+    preprocess(request) {
+      takeRouteOptions(request)
+      return reader.readEach(request)
+    },
+    postprocess: (outputs, request) => classifier.classify(outputs, takeRouteOptions(request)),
   }
 })

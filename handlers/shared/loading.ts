@@ -12,7 +12,7 @@ export function readSettings<Kinds extends Schema>(
   return readFields('The handler section of model-config.yaml', config.handler, schema)
 }
 
-interface Loaded
+export interface Loaded
   extends Required<Pick<Handler, 'preprocess' | 'postprocess'>>,
     Pick<Handler, 'combineResults'> {
   readonly declaration: Declaration

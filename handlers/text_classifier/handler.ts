@@ -1,9 +1,11 @@
 // A text or a pair of texts in, the probability of each class out. See docs/built-in-handlers.md.
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { handlerFrom, readSettings } from '../shared/loading.js'
+import { takeRouteOptions } from '../shared/route-options.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { planOf, planStages, startPlan } from '../shared/text/plan.js'
 import { readRequest } from '../shared/text/request.js'
+import { withRouteRequests } from '../shared/text/route-requests.js'
 import { chooseActivation, readSentenceModel } from '../shared/text/sentence-model.js'
 import { asksForZeroShot, loadZeroShot, schema } from './zero-shot.js'
 
@@ -17,12 +19,17 @@ export default handlerFrom(async (context) => {
   const classifier = await loadClassifier(context, settings, encoder.samples, activation)
   const zeroShot = await loadZeroShot(encoder, classifier)
   const readOptions = { ...encoder.readOptions, schema }
-  return {
+  return withRouteRequests(encoder, {
     declaration: {
       padding: encoder.padding,
       outputs: [classifier.output],
       samples: encoder.samples,
-      settings: { ...encoder.settings, ...classifier.settings, zeroShot: zeroShot.isPossible },
+      settings: {
+        ...encoder.settings,
+        ...classifier.settings,
+        id2label: { ...classifier.labels },
+        zeroShot: zeroShot.isPossible,
+      },
     },
     async preprocess(request) {
       const found = readRequest(request, readOptions)
@@ -35,7 +42,7 @@ export default handlerFrom(async (context) => {
     postprocess: (outputs, request, _, index) =>
       planOf(request)
         ? planStages.postprocess(outputs, request, _, index)
-        : withUsage(request, classifier.classify(outputs)),
+        : withUsage(request, classifier.classify(outputs, takeRouteOptions(request))),
     combineResults: (results, request) => planOf(request)?.combine(results) ?? results,
-  }
+  })
 })

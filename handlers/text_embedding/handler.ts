@@ -11,8 +11,10 @@ import {
   requireSession,
 } from '../shared/loading.js'
 import { pickJsonFields } from '../shared/model-files.js'
+import { takeRouteOptions } from '../shared/route-options.js'
 import { encoderSchema, loadEncoder, withUsage } from '../shared/text/encoder.js'
 import { normalized, type PoolingMode, pool } from '../shared/text/pooling.js'
+import { withRouteRequests } from '../shared/text/route-requests.js'
 import {
   type Module,
   poolingKind,
@@ -80,16 +82,17 @@ export default handlerFrom(async (context) => {
   }
   await skippedFor(encoder.settings.prompt)
 
-  function embed(outputs: Tensors, skipped: number): Float32Array | Float64Array {
+  function embed(outputs: Tensors, skipped: number, asked?: boolean): Float32Array | Float64Array {
     const values = floatValues(outputs[output])
     const vector = pooling ? dense.apply(pool(values, width, pooling, skipped)) : values
     if (vector.some(Number.isNaN)) throw new Error('The model gave NaN for this text.')
+    if (asked === false) return vector.subarray(0, dimensions)
     // sentence-transformers cuts after the model's own Normalize, and before the one that a user asks for.
-    if (settings.normalize) return normalized(vector.subarray(0, dimensions))
+    if (asked ?? settings.normalize) return normalized(vector.subarray(0, dimensions))
     return (normalize ? normalized(vector) : vector).subarray(0, dimensions)
   }
 
-  return {
+  return withRouteRequests(encoder, {
     declaration: {
       padding: encoder.padding && { ...encoder.padding, ...(pooling && { [output]: { axis: 1 } }) },
       outputs: [output],
@@ -108,8 +111,11 @@ export default handlerFrom(async (context) => {
       return inputs
     },
     postprocess: (outputs, request) =>
-      withUsage(request, embed(outputs, Number(request.state.skipped))),
-  }
+      withUsage(
+        request,
+        embed(outputs, Number(request.state.skipped), takeRouteOptions(request).normalize),
+      ),
+  })
 })
 
 function poolingOf(

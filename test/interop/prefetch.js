@@ -1,5 +1,5 @@
 // Fills the cache ahead of the interop tests, which would each wait for the same downloads.
-import { clientPython, schemathesisPython } from './support/clients.js'
+import { clientPython, hubClientPythons, schemathesisPython } from './support/clients.js'
 import { cudaStubs } from './support/cuda.js'
 import { exportedGenerator } from './support/generators.js'
 import { openAiPackage } from './support/openai.js'
@@ -29,6 +29,7 @@ const lanes = [
     openAiPackage,
     quantizerPython,
     schemathesisPython,
+    hubClientPythons,
     async () => programs.perfAnalyzerCommand(await clientPython()),
   ],
 ]

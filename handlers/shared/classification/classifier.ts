@@ -1,4 +1,5 @@
 // What the image and text classifiers share: from scores to `{label: probability}`.
+import { badRequest } from '../../../src/base/core/errors.js'
 import type {
   Activation as GraphActivation,
   HandlerContext,
@@ -6,6 +7,7 @@ import type {
 import type { TensorInputs, Tensors } from '../../../src/base/core/tensor.js'
 import { count, oneOf, text } from '../../../src/base/core/values.js'
 import type { Fields } from '../../../src/base/formats/fields.js'
+import type { RouteOptions } from '../../../src/base/formats/route-options.js'
 import { chooseOutput, floatValues, requireSession } from '../loading.js'
 import { pickJsonFields } from '../model-files.js'
 import { readLabels } from './labels.js'
@@ -50,11 +52,16 @@ export async function loadClassifier(
     givesLogits: afterGraph === undefined,
     settings: { output, activation, topK, classes, labels: labels.source },
     /** A Map, because an object would reorder labels that look like integers. */
-    classify(outputs: Tensors): Map<string, number> {
+    classify(outputs: Tensors, asked: RouteOptions = {}): Map<string, number> {
+      if (asked.function_to_apply && afterGraph) {
+        throw badRequest(
+          "The model's graph gives no logits, so raw_scores and function_to_apply cannot be applied. Leave them out.",
+        )
+      }
       const scores = floatValues(outputs[output])
-      const probabilityOf = activations[activation](scores)
+      const probabilityOf = activations[asked.function_to_apply ?? activation](scores)
       const result = new Map<string, number>()
-      for (const { index, score } of highestScores(scores, topK)) {
+      for (const { index, score } of highestScores(scores, asked.top_k ?? topK)) {
         const label = labels.names[index] ?? String(index)
         // Two classes may share a label, as ImageNet's bird and machine share "crane".
         result.set(result.has(label) ? `${label} (${index})` : label, probabilityOf(score))
