@@ -48,6 +48,8 @@ export async function bundleServer(modules) {
   await bundle(from, serverEntries, to)
   await bundle(from, workerEntries, to)
   await bundleHandlers(handlers)
+  // Apart, since what it loads on first use would cut the built-in handlers into more pieces.
+  await bundle(join(handlerFolder, 'kit'), ['index.js'], join(to, 'kit'))
   for (const path of entries.filter((it) => it.endsWith('.cjs')))
     copyFileSync(join(from, path), join(to, path))
   for (const [name, file] of Object.entries(inlined))
