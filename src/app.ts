@@ -31,6 +31,11 @@ import { withFormat1Records } from './storage/snapshot/format-1.js'
 import { Snapshot } from './storage/snapshot/snapshot.js'
 import { StateLock } from './storage/state-folder.js'
 
+export interface AppOptions extends StartupExtras {
+  /** Reloads a model or a workflow when its files are saved. */
+  readonly watch?: boolean | undefined
+}
+
 export interface App {
   readonly urls: Urls
   readonly logger: Logger
@@ -51,11 +56,12 @@ export interface App {
  */
 export async function startApp(
   config: ServerConfig,
-  extras: StartupExtras,
+  { watch: isWatching, ...extras }: AppOptions,
   signal?: AbortSignal,
   clock: Clock = systemClock,
 ): Promise<App> {
   signal?.throwIfAborted()
+  const startedAt = clock.epoch()
   const folders = logFolders(config, process.env)
   const log = await openLog(config.log_level, folders, clock)
   const { logger } = log
@@ -107,7 +113,10 @@ export async function startApp(
     cleanups.push(() => tracer?.close())
 
     const cluster = await joinCluster(config, clock, logger, cleanups)
+    const ignored = ['unpacked', 'deployments'].map((name) => resolve(config.state_dir, name))
+    const watch = isWatching ? { ignored } : undefined
     const services = createServices({
+      watch,
       clock,
       cluster,
       tracer,
@@ -137,6 +146,8 @@ export async function startApp(
       return bound
     })
     cleanups.push(await mirrorModels(services))
+    if (watch !== undefined)
+      await (await import('./control/watch.js')).watchFiles({ ...services, watch }, startedAt)
     // Until now no balancer has sent clients here.
     delayMs = config.shutdown_delay * 1000
 

@@ -2,10 +2,9 @@
 
 import { write } from 'node:fs'
 import type { Command } from 'commander'
-import type { App } from '../app.js'
+import type { App, AppOptions } from '../app.js'
 import type { ServerConfig } from '../base/config/server-config.js'
 import { ServeError } from '../base/core/errors.js'
-import type { StartupExtras } from '../control/start-list.js'
 import { addSourceFlags, extrasOf, loadConfig, type SourceFlags } from './config-flags.js'
 import { stopOnSignal } from './signals.js'
 
@@ -14,17 +13,24 @@ Examples:
   ortserve serve model.onnx
   ortserve serve hf://Xenova/all-MiniLM-L6-v2
   ortserve serve resnet.onnx --handler image_classifier --extra-files index_to_name.json
+  ortserve serve model.onnx --handler handler.ts --watch
   ortserve serve model.onnx --set inference_address=http://127.0.0.1:9000
   ortserve serve --ts-config config.properties --model-store models --models all`
 
 export function addServeCommand(program: Command): void {
   const command = program.command('serve').description('run the server in the foreground')
-  addSourceFlags(command).addHelpText('after', examples).action(serve)
+  addSourceFlags(command)
+    .option('--watch', 'reload a handler or a workflow when its files are saved')
+    .addHelpText('after', examples)
+    .action(serve)
 }
 
-async function serve(sources: string[], flags: SourceFlags): Promise<void> {
+async function serve(
+  sources: string[],
+  flags: SourceFlags & Pick<AppOptions, 'watch'>,
+): Promise<void> {
   const load = () => loadConfig(flags, sources).then(requireSomethingToServe)
-  await runServer(load, extrasOf(sources, flags))
+  await runServer(load, { ...extrasOf(sources, flags), watch: flags.watch })
 }
 
 function requireSomethingToServe(config: ServerConfig): ServerConfig {
@@ -43,7 +49,7 @@ const maxExampleCalls = 5
 /** Runs until a signal stops it. `onReady` is called once the models are warm. */
 export async function runServer(
   load: () => Promise<ServerConfig>,
-  extras: StartupExtras,
+  options: AppOptions,
   onReady?: (app: App) => void,
 ): Promise<void> {
   const { signal: stop } = stopOnSignal()
@@ -56,7 +62,7 @@ export async function runServer(
   ])
   let app: App
   try {
-    app = await startApp(config, extras, stop)
+    app = await startApp(config, options, stop)
   } catch (error) {
     killIfExitHangs()
     if (stop.aborted) return

@@ -82,6 +82,20 @@ export class LoadedVersion {
     })
   }
 
+  /** A model that loads on demand has not yet shown that it can, so this gives it a worker. */
+  async tryIdleNodes(): Promise<void> {
+    for (const { model, applied } of this.#nodes.values()) {
+      const { workers, minWorkers, maxWorkers } = model.status()
+      if (workers.length > 0) continue
+      try {
+        await model.update({ ...applied, workers: { minWorkers: 1, maxWorkers: 1 } })
+      } catch (error) {
+        throw workersFailed(model.name, model.version, error)
+      }
+      await model.update({ ...applied, workers: { minWorkers, maxWorkers } })
+    }
+  }
+
   /** Settles once a staged call is in effect and on record, or has been undone. */
   async outcomeOf(call: string): Promise<void> {
     const outcome = this.#outcomes.get(call)

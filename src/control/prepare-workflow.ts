@@ -1,4 +1,5 @@
 // Takes a workflow from its source to where its workers could start.
+import { randomUUID } from 'node:crypto'
 import { relative } from 'node:path'
 import { explain, messageOf, ServeError } from '../base/core/errors.js'
 import type { Logger } from '../base/core/logger.js'
@@ -72,12 +73,13 @@ export function workflowPreparer(options: PrepareWorkflowOptions): PrepareWorkfl
       const logger = options.loggerFor(name)
       for (const note of files.spec.notes) logger.warn(note)
       const failures: ServeError[] = []
+      const loadId = randomUUID().slice(0, 8)
       const prepare = async (node: NodeSpec): Promise<PreparedModel | undefined> => {
         const { source } = node
         const fullName = `${name}__${node.name}`
         try {
           if (source.kind !== 'registered')
-            return await prepareModel(loadRequestForNode(node, fullName, files, request))
+            return await prepareModel(loadRequestForNode(node, fullName, files, request, loadId))
           options.requireModel(source.name, source.version)
         } catch (error) {
           const message = `Workflow Node ${fullName} failed to register. Details: ${messageOf(error)}`
@@ -105,6 +107,7 @@ export function loadRequestForNode(
   name: string,
   files: WorkflowPackage,
   request: WorkflowLoadRequest,
+  loadId?: string,
 ): LoadRequest {
   const { source, settings } = node
   const { minWorkers, maxWorkers, batchSize, maxBatchDelayMs, timeoutMs } = settings
@@ -132,7 +135,7 @@ export function loadRequestForNode(
       signal: request.signal,
       inWorkflow,
     }
-  const functionNode = { name: node.name, files: handlerPackage(files) }
+  const functionNode = { name: node.name, files: { ...handlerPackage(files), loadId } }
   return { ...common, url: files.url, inWorkflow: { ...inWorkflow, functionNode } }
 }
 

@@ -1,5 +1,5 @@
 import { basename } from 'node:path'
-import { type Clock, pause } from '../base/core/clock.js'
+import { type Clock, pause, unlessAborted } from '../base/core/clock.js'
 import { explain } from '../base/core/errors.js'
 import type { Target } from '../base/core/inference.js'
 import { Mutex } from '../base/core/mutex.js'
@@ -57,6 +57,8 @@ export interface Load {
   /** It is not unloaded before this resolves. */
   keptUntil?: Promise<void>
   gone?: Promise<void>
+  /** Its reloads in progress, and what they have replaced until that is unloaded. None rejects. */
+  readonly reloads: Set<Promise<unknown>>
 }
 
 const retryMs = { first: 1000, max: 60_000, ofChange: 10_000 }
@@ -105,10 +107,20 @@ export class Reconciler {
       version,
       failures: 0,
       fetching: new AbortController(),
+      reloads: new Set(),
     }
     this.#loads.set(keyOf(load.named), [...this.#loadsOf(load.named), load])
     load.firstAttempt = this.#attempt(load, prepared)
     return load
+  }
+
+  /**
+   * Loads a version's files again, and routes to the result once that is warm. The earlier one finishes
+   * what it has accepted. No record changes, and if this fails or `cancel` aborts it, nothing does.
+   */
+  reload(load: Load, cancel: AbortSignal): Promise<LoadedVersion> {
+    const signal = AbortSignal.any([this.context.signal, load.fetching.signal, cancel])
+    return track(load, this.#reload(load, signal))
   }
 
   /** Resolves once its accepted work is done, and it has left its record unless it is live there. */
@@ -118,7 +130,7 @@ export class Reconciler {
     if (load.keptUntil === undefined) load.fetching.abort()
     load.gone ??= (async () => {
       await Promise.all([load.prepared, load.keptUntil])
-      await load.loaded?.entry.drain(waitsForRuns)
+      await Promise.all([load.loaded?.entry.drain(waitsForRuns), ...load.reloads])
       await this.#removals.run(() => this.#forget(named, id, load.version))
       const others = this.#loadsOf(named).filter((it) => it !== load)
       if (others.length > 0) this.#loads.set(keyOf(named), others)
@@ -212,6 +224,34 @@ export class Reconciler {
     load.loaded = new LoadedVersion(named, version.id, prepared, this.context)
   }
 
+  async #reload(load: Load, signal: AbortSignal): Promise<LoadedVersion> {
+    const { named, version } = load
+    const { preparer, records, marks } = this.context
+    signal.throwIfAborted()
+    const prepared = await preparer.prepareAgain(
+      named,
+      version,
+      marks.isSuspect(version.id),
+      signal,
+    )
+    const next = new LoadedVersion(named, version.id, prepared, this.context)
+    try {
+      signal.throwIfAborted()
+      const record = records.get(named).versions.find(({ id }) => id === version.id) ?? version
+      const warm = next.start(record).then(() => next.tryIdleNodes())
+      await unlessAborted(warm, signal)
+      signal.throwIfAborted()
+    } catch (error) {
+      await next.entry.drain()
+      throw error
+    }
+    const earlier = load.loaded
+    load.loaded = next
+    this.reconcile(named)
+    if (earlier !== undefined) void track(load, earlier.entry.drain())
+    return next
+  }
+
   #retryLater(named: Named): void {
     if (this.#retries.has(keyOf(named))) return
     this.#retries.add(keyOf(named))
@@ -261,6 +301,12 @@ export class Reconciler {
     const isReplaced = liveVersions(records.get(named)).some((it) => it.version === gone.version)
     if (!gone.staging && !isReplaced) loggerFor(named, gone.version).info('Unregistered.')
   }
+}
+
+function track<Result>({ reloads }: Load, work: Promise<Result>): Promise<Result> {
+  const settled: Promise<unknown> = work.catch(() => {}).then(() => reloads.delete(settled))
+  reloads.add(settled)
+  return work
 }
 
 /**
