@@ -41,11 +41,11 @@ t.test('a handler given by --handler', async (t) => {
     [{ 'code/lib/word.ts': `${typed}export * from 'absent'` }, /word\.ts:6: Cannot find package/],
     [
       { 'code/lib/word.ts': `${word('x')}\n${typed}throw new Error('at the top')` },
-      `at the top (at ${own}/lib/word.ts:7)`,
+      `${own}/lib/word.ts:7: at the top`,
     ],
     [
       { 'code/handler.ts': `${typed}export default { handle() {}, initialize() { null.x } }` },
-      `(at ${own}/handler.ts:6)`,
+      `${own}/handler.ts:6: Cannot read`,
     ],
     [{ 'model-config.yaml': 'handler: {}\nbatchSize: many' }, /model-config\.yaml:2/],
     [

@@ -24,7 +24,3 @@ export function readTraceback(
   })
   return { stack, place }
 }
-
-export function withPlace(message: string, place: string | undefined): string {
-  return place === undefined ? message : `${message} (at ${place})`
-}

@@ -5,7 +5,7 @@ import { isRecord } from '../../base/core/collections.js'
 import type { Logger, LogMethod } from '../../base/core/logger.js'
 import type { ModelPackage, Scratch } from '../../base/core/model-package.js'
 import { isHiddenOrCache, isInside } from '../../base/formats/paths.js'
-import { placeInScript, readTraceback, withPlace } from '../../base/formats/stack.js'
+import { placeInScript, readTraceback } from '../../base/formats/stack.js'
 import { isFile, resolveLinks, statIfPresent } from '../../base/system/files.js'
 
 /** Set with `serve --watch`. */
@@ -34,7 +34,7 @@ export function withPlaces(logger: Logger, files: ModelPackage): Logger {
       if (typeof fields === 'string') logger[level](fields)
       else if (isRecord(fields) && typeof fields.stack === 'string') {
         const { stack, place = placeInScript(stack) } = readTraceback(fields.stack, ownPath)
-        logger[level]({ ...fields, stack }, withPlace(message ?? '', place))
+        logger[level]({ ...fields, stack }, place ? `${message} (at ${place})` : message)
       } else logger[level](fields, message)
     }
   return {
