@@ -6,15 +6,7 @@ import type { TensorInputs, Tensors } from '../../src/base/core/tensor.js'
 import type { DecodeAudioOptions } from '../shared/audio/decode.js'
 import { settingsIn } from './settings.js'
 
-export type {
-  Declaration,
-  Handler,
-  HandlerContext,
-  HandlerRequest,
-  NodeFunction,
-  Session,
-  TensorResult,
-} from '../../src/base/core/handler.js'
+export type * from '../../src/base/core/handler.js'
 export type { Tensor, TensorInput, TensorInputs, Tensors } from '../../src/base/core/tensor.js'
 export * from './image.js'
 export * from './text.js'
