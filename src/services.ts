@@ -74,6 +74,7 @@ export interface Environment {
   readonly metricList?: MetricList
   readonly logFiles?: LogFiles | undefined
   readonly tracer?: Tracer | undefined
+  readonly watch?: ModelEnvironment['watch']
   /** Aborts when the server begins to stop. */
   readonly signal: AbortSignal
 }
@@ -163,6 +164,7 @@ export function createServices(environment: Environment) {
     clock,
     gpus,
     scratch,
+    watch: environment.watch,
     loggerFor: modelLogger,
     numberOfGpu: config.number_of_gpu,
     nextWorkerId: () => nextWorkerId++,

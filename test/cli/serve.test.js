@@ -193,7 +193,11 @@ t.test('a failure is one message, with 2 for usage and 1 for the rest', async (t
     [['a.onnx', '--set', 'oops'], 2, /KEY=VALUE/],
     [['b.onnx'], 1, /Model not found at: b.onnx/],
     [['a.onnx', 'a.onnx'], 1, /already registered/],
-    [['a.onnx', 'fails'], 1, /Failed to start workers for model fails version: 1.0. no licence/],
+    [
+      ['a.onnx', 'fails'],
+      1,
+      /Failed to start workers for model fails version: 1.0. .*mjs:1: no licence/,
+    ],
     [['--model-store', 'nowhere'], 1, /--model-store directory not found: nowhere/],
     [['--ts-config', 'nothing'], 1, /--ts-config file not found: nothing/],
     [['--ts-config', 'bad.properties'], 1, /bad.properties:1: job_queue_size must be/],

@@ -336,8 +336,8 @@ t.test('a handler that cannot load says why, and leaves nothing', async (t) => {
     ],
     importing: [
       { handler: 'import "not-installed"; export default { handle() {} }' },
-      500,
-      /not-installed/,
+      400,
+      /mjs:1: .*not-installed/,
     ],
     python: [{ handler: 'h.py', files: { 'h.py': '' } }, 500, /h needs a function handle/],
     misspelt: [

@@ -76,6 +76,7 @@ async function checkInstall(t, source, ...flags) {
       files: tokenizerFiles,
     }),
     ...typedModelFiles,
+    'explain.ts': readFileSync(join(projectRoot, 'examples/explain/handler.ts')),
   })
   await npm(cwd, 'install', '--prefer-offline', source, ...flags)
   t.notOk(existsSync(join(cwd, 'node_modules/tap')), 'only what the package asks for is installed')
@@ -89,6 +90,10 @@ async function checkInstall(t, source, ...flags) {
   const typed = await serve(t, typedModelArgs, { cwd, command })
   await checkTypedModel(t, typed)
   t.hasStrict(await typed.stop(), { code: 0 })
+
+  const explainer = await serve(t, [digits, '--handler', 'explain.ts'], { cwd, command })
+  t.match((await explainer.predict('digits', sample)).body, [{ label: '3' }], 'the kit loads')
+  t.hasStrict(await explainer.stop(), { code: 0 })
 
   const { stdout } = await run(process.execPath, ['program.js'], { cwd })
   t.match(stdout, 'answer {"outputs":{"y":[[2,4]]}}', 'startServer serves, and the program ends')
@@ -179,6 +184,7 @@ t.test('a fresh clone', async (t) => {
     await t.test('the tarball installs, even with --ignore-scripts', async (t) => {
       const project = await checkInstall(t, join(cwd, filename), '--ignore-scripts')
       t.hasStrict(await typeCheck(project, 'handler.ts'), { stdout: '' }, 'a handler type-checks')
+      t.hasStrict(await typeCheck(project, 'explain.ts'), { stdout: '' }, 'and so does the kit')
       const wrong = typedModelFiles['handler.ts'].replace("'float32'", "'float33'")
       writeFiles(project, { 'wrong.ts': wrong })
       t.match((await typeCheck(project, 'wrong.ts')).stdout, /wrong\.ts.*error TS/)

@@ -188,8 +188,14 @@ export async function stageIfNeeded(model: FoundModel, context: OpenContext): Pr
   }
 
   const directory = await context.makeFolder()
+  // With state_dir inside the model's folder, the list has what earlier loads have staged.
+  const own = [...files].filter(
+    ([, path]) =>
+      !isInside(dirname(directory), path) || isInside(dirname(directory), model.directory),
+  )
   // Merged first: writing an extra over a hard link would change the user's own file.
-  for (const [name, path] of new Map([...files, ...extras])) {
+  const merged = new Map([...own, ...extras])
+  for (const [name, path] of merged) {
     context.options.signal?.throwIfAborted()
     await linkOrCopy(await resolveLinks(path), join(directory, name)).catch((error: unknown) => {
       throw orNoRoom(error, name, { folder: directory, setting: 'state_dir' })
@@ -199,6 +205,7 @@ export async function stageIfNeeded(model: FoundModel, context: OpenContext): Pr
   return {
     ...model,
     directory,
+    origin: { directory: model.directory, files: merged },
     modelFile: staged(model.modelFile),
     configFile: extraConfig
       ? await requireReadableConfig(join(directory, extraConfig))

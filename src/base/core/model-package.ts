@@ -19,6 +19,8 @@ export interface ModelPackage {
   /** The source, as the user gave it. */
   readonly url: string
   readonly directory: string
+  /** Set if `directory` holds links or copies: the model's own folder, and each file's own path by its name. */
+  readonly origin?: { readonly directory: string; readonly files: ReadonlyMap<string, string> }
   /** The manifest's model name, else the name of the file, folder or hub repository. */
   readonly name: string
   readonly version: string
@@ -43,6 +45,8 @@ export interface ModelPackage {
   readonly isTriton?: boolean | undefined
   /** The base model that alone says how this one pools, and that the hub denies access to. */
   readonly deniedBaseModel?: string | undefined
+  /** For function nodes: those of one load share a host, so that a faulty replacement cannot crash the earlier ones. */
+  readonly loadId?: string | undefined
   readonly hub?: { readonly repo: string; readonly commit: string } | undefined
   /** Its file name in the model store, if it was downloaded into it. */
   readonly storedAs?: string | undefined

@@ -85,6 +85,7 @@ export interface Servable {
 /** One version of a model. */
 export interface ModelVersion extends Servable {
   readonly version: string
+  readonly plan: ModelPlan
   readonly handlerKind: HandlerKind
   /** Undefined for a handler of the user's. */
   readonly builtInHandler: BuiltInHandler | undefined
@@ -134,6 +135,8 @@ export interface ModelPlan extends Pick<ModelSpec, 'handler' | 'settings' | 'fil
   /** Estimates, from the size of its weights: for all of its workers together, and for each. */
   readonly sharedBytes: number
   readonly bytesPerWorker: number
+  /** The file of a handler in JavaScript or TypeScript. */
+  readonly script: string | undefined
   /** Set for a Python handler. */
   readonly python: PythonHandler | undefined
 }

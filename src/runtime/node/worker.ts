@@ -3,6 +3,7 @@
 import { existsSync, readlinkSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { messageOf } from '../../base/core/errors.js'
+import { placeInScript } from '../../base/formats/stack.js'
 import type { LoadedGenerator } from '../generation/loaded-generator.js'
 import type { NativeGuard } from '../onnx/native-guard.js'
 import type { ShareSession } from '../onnx/runtime.js'
@@ -67,7 +68,10 @@ export function serveTasks(socket: Socket, guard: NativeGuard, share: ShareSessi
           send(reply)
           if (message.kind === 'run') poller?.onBatchEnded(message.requests.length)
         })
-        .catch((error: unknown) => send({ kind: 'error', message: messageOf(error) }))
+        .catch((error: unknown) => {
+          const place = error instanceof Error ? placeInScript(String(error.stack)) : undefined
+          send({ kind: 'error', message: (place ? `${place}: ` : '') + messageOf(error) })
+        })
     }
   })
 }

@@ -15,6 +15,7 @@ import type { SequenceHistory } from '../scheduling/sequence-history.js'
 import type { PythonWorkerOptions } from '../workers/python-worker.js'
 import type { ModelWorker } from '../workers/worker.js'
 import type { DeviceOption } from './devices.js'
+import type { WatchSettings } from './source-files.js'
 import type { StuckThreads } from './stuck-threads.js'
 
 /** What all models on one server share. */
@@ -35,6 +36,7 @@ export interface ModelEnvironment {
   readonly score: Scorer
   readonly observe: ObserveModel
   readonly tracer: Tracer | undefined
+  readonly watch: WatchSettings | undefined
   /** Ends the installs that are in progress. */
   readonly signal: AbortSignal
   nextWorkerId(): number

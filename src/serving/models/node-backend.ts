@@ -6,7 +6,6 @@ import { generatorPartsOf, readOutline } from '../../artifacts/onnx/model-files.
 import { int8Mark } from '../../artifacts/onnx/quantize/job.js'
 import { userCacheFolder } from '../../artifacts/sources/hub/hub-environment.js'
 import { sum } from '../../base/core/collections.js'
-import type { Scratch } from '../../base/core/model-package.js'
 import { type ModelSettings, maxRowsOf } from '../../base/core/model-settings.js'
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { bundlePath } from '../../base/system/package.js'
@@ -48,7 +47,7 @@ export async function createNodeBackend(
   const inspected = await Promise.all(graphs.map(inspectGraph))
   const devices = planDevices(settings, context.gpus, context.numberOfGpu)
   warnOfUnusedKeys(context)
-  const compiled = isBuiltInHandler ? undefined : await compileHandler(source, context.scratch)
+  const compiled = isBuiltInHandler ? undefined : await compileHandler(source, context)
   const weightBytes = sum(inspected.map((it) => it.weightBytes))
   const mayUseGpu = devices.some((it) => it.name !== 'cpu')
   const forEveryWorker = {
@@ -83,7 +82,9 @@ export async function createNodeBackend(
     model: `${name} ${files.version}`,
     id: randomUUID(),
     isInServer: settings.isolation === 'thread',
-    group: mayShareHost ? sharedGroup : functionName && `functions of ${files.directory}`,
+    group: mayShareHost
+      ? sharedGroup
+      : functionName && `functions of ${files.directory} ${files.loadId}`,
     maxWorkerBytes: settings.maxWorkerBytes,
     decodesImages: builtIn?.input === 'image',
     logger: context.logger,
@@ -164,13 +165,13 @@ export function builtInHandlerPath(name: string): string {
   return bundlePath(`handlers/${name}/handler.js`)
 }
 
-async function compileHandler(source: string, scratch: Scratch) {
+async function compileHandler(source: string, { scratch, spec }: ModelContext) {
   const { bundleHandler } = await import('./handler-bundle.js')
   const folder = await scratch.makeFolder()
   const release = (): Promise<void> => rm(folder, { recursive: true, force: true })
   const path = join(folder, 'handler.mjs')
   try {
-    await bundleHandler(source, path)
+    await bundleHandler(source, path, spec.files)
   } catch (error) {
     await release()
     throw error

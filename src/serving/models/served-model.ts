@@ -12,6 +12,7 @@ import {
 import type {
   HandlerKind,
   JoinDecision,
+  ModelPlan,
   ModelSpec,
   ModelStatus,
   ModelVersion,
@@ -29,6 +30,7 @@ import { StepScheduler } from '../scheduling/step-scheduler.js'
 import { type Backend, type ModelContext, type ModelEnvironment, memoryOf } from './backend.js'
 import { chooseHandler } from './handler-choice.js'
 import { createNodeBackend } from './node-backend.js'
+import { withCopiedSources, withPlaces } from './source-files.js'
 import { WorkerSupervisor } from './supervisor.js'
 
 /** Chooses a model's back end and builds what its workers need. On success, the result owns `given.files`. */
@@ -36,22 +38,32 @@ export async function prepareVersion(
   environment: ModelEnvironment,
   given: ModelSpec,
 ): Promise<PreparedModel> {
-  const { name, files, handler } = given
+  const { name, handler } = given
   const choice = chooseHandler(given, environment.python.defaultHandler)
   const python = choice.kind === 'python' ? choice : undefined
   const settings = python ? { ...given.settings, isolation: 'process' as const } : given.settings
+  const script = choice.kind === 'script' ? choice.source : undefined
+  const { watch, scratch } = environment
+  const files = python && watch ? await withCopiedSources(given.files, scratch, watch) : given.files
   const logger = environment.loggerFor(name, files.version)
-  const context = { ...environment, spec: { ...given, settings }, logger }
-  const backend = python
-    ? await (await import('./python-backend.js')).createPythonBackend(context, python)
-    : await createNodeBackend(context, choice.kind === 'script' ? choice.source : undefined)
+  const loggerFor: ModelContext['loggerFor'] = (...worker) =>
+    withPlaces(environment.loggerFor(...worker), files)
+  const context = { ...environment, spec: { ...given, files, settings }, logger, loggerFor }
+  const creating = python
+    ? (await import('./python-backend.js')).createPythonBackend(context, python)
+    : createNodeBackend(context, script)
+  const backend = await creating.catch(async (error: unknown) => {
+    if (files !== given.files) await files.release({ keepDownload: true })
+    throw error
+  })
   const { handlerKind, generates } = backend
   const memory = memoryOf(backend)
+  const plan = { handler, handlerKind, generates, ...memory, script, python, settings, files }
   return {
     name,
     version: files.version,
-    plan: { handler, handlerKind, generates, ...memory, python, settings, files },
-    create: () => new ServedModel(context, backend),
+    plan,
+    create: () => new ServedModel(context, backend, plan),
     discard: () => releaseFiles(context, backend),
   }
 }
@@ -80,6 +92,7 @@ class ServedModel implements ModelVersion {
   constructor(
     private readonly context: ModelContext,
     private readonly backend: Backend,
+    readonly plan: ModelPlan,
   ) {
     const { spec } = context
     this.name = spec.name

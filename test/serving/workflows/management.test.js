@@ -143,7 +143,7 @@ t.test('a wrong workflow is named by file, line and key, and leaves nothing', as
   }
   t.match(
     await said('POST', '/workflows?url=unloadable'),
-    /^500 WorkflowException .*\[Failed to start workers for model unloadable__bad version: 1.0\] no licence/,
+    /^500 WorkflowException .*\[Failed to start workers for model unloadable__bad version: 1.0\] .*mjs:1: no licence/,
   )
   t.match(
     await said('POST', '/workflows?url=nope.war'),
