@@ -56,7 +56,10 @@ export default () => {
     async initialize(context) {
       loaded = await load(context)
     },
-    declare: () => ({ settings: loaded.settings, oneAtATime: true }),
+    declare: () => ({
+      settings: loaded.settings,
+      runsAlone: 'a sound may take minutes, which others should not wait for',
+    }),
     handle: (requests) => requests.map(loaded.transcribe),
   } satisfies Handler
 }

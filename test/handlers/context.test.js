@@ -23,7 +23,7 @@ const graphs = {
 }
 const working = `import { setTimeout as delay } from 'node:timers/promises'
   export default {
-    declare: () => ({ oneAtATime: true }),
+    declare: () => ({ runsAlone: 'its handler takes one at a time' }),
     async handle([request], { keepAlive, logger }) {
       logger.info('Working on ' + request.body)
       const endsAt = Date.now() + Number(request.body)

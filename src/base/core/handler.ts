@@ -104,10 +104,8 @@ export interface Declaration {
    * leaves their results unchanged. Default: made up from the model's signature.
    */
   readonly samples?: readonly TensorInputs[]
-  /** Why requests should not share a run. `joinRequests: always` outranks it. */
+  /** Why requests should not share a run, or a call of `handle`. `joinRequests: always` outranks it for a run. */
   readonly runsAlone?: string
-  /** `handle` gets one request at a time, whatever `batchSize` is, so that none waits for another. */
-  readonly oneAtATime?: boolean
   /** Shown by `GET /models/NAME`, as `handlerSettings`. */
   readonly settings?: Readonly<Record<string, unknown>>
 }

@@ -96,8 +96,8 @@ export async function loadModel(spec: WorkerSpec, link: ServerLink) {
     }
   }
 
-  if (declaration.oneAtATime)
-    joining = { kind: 'impossible', reason: 'its handler takes one at a time' }
+  if (handler.handle !== undefined && declaration.runsAlone !== undefined)
+    joining = { kind: 'impossible', reason: declaration.runsAlone }
 
   graph = undefined
   // The warm-up's runs belong to no batch.
