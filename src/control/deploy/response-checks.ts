@@ -119,7 +119,7 @@ export function differenceOf(original: unknown, changed: unknown): number {
   return Math.max(worstText, Math.sqrt(change / (size || 1)))
 }
 
-function leavesOf(
+export function leavesOf(
   value: unknown,
   path = '',
   found = new Map<string, unknown>(),

@@ -69,8 +69,9 @@ export async function applyPrecision(
       )
       await quantizeToInt8(weights, { inputs, output }, part(0.3, 0.8), context.signal)
       const after = await respond(within(output), samples, part(0.8, 1), context)
-      const agreement = measure.of(before.map((response, at) => [response, after[at]]))
-      await writeFile(join(output, agreementFile), JSON.stringify({ agreement }), { flush: true })
+      const pairs = before.map((response, at) => [response, after[at]] as const)
+      const found = { agreement: measure.of(pairs), remark: measure.remark?.(pairs) ?? '' }
+      await writeFile(join(output, agreementFile), JSON.stringify(found), { flush: true })
     } finally {
       await rm(scratch, { recursive: true, force: true })
     }
@@ -80,9 +81,8 @@ export async function applyPrecision(
   const folder = await new HubCache(process.env).folder('quantized', digest, (output) =>
     withProgress(context.onProgress, 'quantize', spec.name, (report) => quantize(output, report)),
   )
-  const agreement = Number(
-    JSON.parse(await readFile(join(folder, agreementFile), 'utf8')).agreement,
-  )
+  const found = JSON.parse(await readFile(join(folder, agreementFile), 'utf8'))
+  const agreement = Number(found.agreement)
   const floor = settings.minAgreement ?? measure.floor
   const finding = `In int8, on ${samples.length} samples, ${measure.name} is ${agreement.toFixed(4)}`
   if (!(agreement >= floor)) {
@@ -92,7 +92,9 @@ export async function applyPrecision(
       'Serve it in float32, give --samples that are more like its requests, or lower minAgreement in model-config.yaml.',
     )
   }
-  context.environment.loggerFor(spec.name, files.version).info(`${finding}. The floor is ${floor}.`)
+  context.environment
+    .loggerFor(spec.name, files.version)
+    .info(`${finding}${found.remark}. The floor is ${floor}.`)
   return within(folder)
 }
 

@@ -76,7 +76,12 @@ async function quantize(source: string, job: QuantizeJob, report: Report): Promi
       // With no samples there are no scales, so convolutions stay as they are.
       const isCalibrated = scope.isMain && samples.length > 0
       const nodes = matrices(
-        isCalibrated ? { ...scope, nodes: quantizeConvolutions(model, plan, statistics) } : scope,
+        isCalibrated
+          ? {
+              ...scope,
+              nodes: quantizeConvolutions(model, plan.withoutFirstLayers(statistics), statistics),
+            }
+          : scope,
       )
       isChanged ||= nodes.some((node) => !scope.nodes.includes(node))
       return nodes

@@ -1,6 +1,8 @@
 // Convolutions in int8. Their activations stay in 8 bits from layer to layer, with fixed scales that
 // come from the samples.
 import { isDeepStrictEqual } from 'node:util'
+import { sum } from '../../../base/core/collections.js'
+import { elementCount } from '../../../base/core/tensor.js'
 import type { Node } from '../encode.js'
 import { type EditedNode, intsOf, type ModelRewrite, newNode, type Scope } from './rewrite.js'
 import { type ChannelStatistics, largest, type Statistics } from './statistics.js'
@@ -11,6 +13,8 @@ interface Quantized {
   readonly scale: number
 }
 
+/** Of the convolutions' work. In ResNet-50, it is the stem and the first stage. */
+const floatShare = 0.2
 /** Scaling a channel of their inputs scales that channel of their output. */
 const channelWise = ['Relu', 'MaxPool', 'Add', 'Identity']
 
@@ -23,11 +27,12 @@ export class ConvolutionPlan {
 
   constructor(
     readonly scope: Scope,
-    opset: number,
+    private readonly opset: number,
+    chosen = scope.nodes.filter((it) => isQuantizable(it, scope)),
   ) {
     for (const node of scope.nodes)
       for (const name of node.inputs) this.#readers.set(name, [...this.readersOf(name), node])
-    this.convolutions = new Set(scope.nodes.filter((it) => isQuantizable(it, scope)))
+    this.convolutions = new Set(chosen)
     const quantized = new Set<string>()
     for (const node of scope.nodes) {
       const { operator, inputs, outputs } = node
@@ -48,6 +53,28 @@ export class ConvolutionPlan {
   get measured(): string[] {
     const inputs = [...this.convolutions].map((it) => it.inputs[0] ?? '')
     return [...new Set([...inputs, ...this.results.values()])]
+  }
+
+  /**
+   * The first layers have the fewest channels to average their rounding over, and cause most of the
+   * error. They stay in float32, up to a share of the work.
+   */
+  withoutFirstLayers(statistics: Statistics): ConvolutionPlan {
+    const all = [...this.convolutions]
+    const work = all.map((node) => {
+      const area = statistics.get(this.results.get(node) ?? '')?.area ?? 1
+      return area * elementCount(this.scope.weight(node.inputs[1])?.dims ?? [])
+    })
+    const rest = all.filter((_, at) => sum(work.slice(0, at + 1)) > floatShare * sum(work))
+    return new ConvolutionPlan(this.scope, this.opset, rest)
+  }
+
+  /** The other term, if all that reads this tensor is a sum that goes into a Relu. */
+  partnerOf(name: string): string | undefined {
+    const [add, other] = this.readersOf(name)
+    if (add?.operator !== 'Add' || other || this.scope.outputs.includes(name)) return undefined
+    const hasRelu = (this.results.get(add) ?? add.outputs[0]) !== add.outputs[0]
+    return hasRelu ? add.inputs.find((it) => it !== name) : undefined
   }
 
   readersOf(name: string): EditedNode[] {
@@ -83,22 +110,33 @@ function equalize(plan: ConvolutionPlan, statistics: Statistics): Map<string, Fl
       }
     }
     const measured = [...linked].flatMap((name) => statistics.get(name) ?? [])
-    const [{ area, min }] = measured as [ChannelStatistics]
-    const isAlike = measured.every((it) => it.min.length === min.length)
+    const isAlike = measured.every((it) => it.min.length === measured[0]?.min.length)
     if (!isClosed || !isAlike || scope.outputs.some((name) => linked.has(name))) continue
-    // The few values of a small map say little of a channel's peak, and to guess too low is to clip it.
-    const shares = new Float32Array(min.length).fill(
-      Math.min(1, Math.max(0.02, 7 / Math.sqrt(area))),
-    )
-    for (const { peak } of measured) {
-      const top = largest(peak) || 1
-      for (const [at, value] of peak.entries()) shares[at] = Math.max(shares[at] ?? 0, value / top)
-    }
-    // Short of even, since the weights that read the tensor lose what it gains.
-    const evened = shares.map((share) => share ** 0.75)
+    const evened = evenOut([...linked], plan, statistics)
     for (const name of linked) factors.set(name, evened)
   }
   return factors
+}
+
+function evenOut(
+  names: readonly string[],
+  plan: ConvolutionPlan,
+  statistics: Statistics,
+): Float32Array {
+  let shares: Float32Array | undefined
+  for (const name of names) {
+    const seen = statistics.get(name)
+    if (seen === undefined) continue
+    const peaks = plan.partnerOf(name) ? seen.max : seen.peak
+    // The few values of a small map say little of a channel's peak, and to guess too low is to clip it.
+    const [top, least] = [
+      largest(peaks) || 1,
+      Math.min(1, Math.max(0.02, 7 / Math.sqrt(seen.area))),
+    ]
+    shares = peaks.map((peak, at) => Math.max(shares?.[at] ?? least, peak / top))
+  }
+  // Short of even, since the weights that read the tensor lose what it gains.
+  return (shares as Float32Array).map((share) => share ** 0.75)
 }
 
 export function quantizeConvolutions(
@@ -113,11 +151,16 @@ export function quantizeConvolutions(
   const add = (node: Node, like?: EditedNode) => nodes.push(newNode(node, like))
   const tensors = new Map<string, Quantized>()
 
+  function reachOf(name: string, side: 'min' | 'max'): number {
+    const ends = (statistics.get(name) as ChannelStatistics)[side]
+    return largest(ends.map((end, channel) => end / factorOf(name, channel)))
+  }
+
   function rangeOf(name: string): Quantized {
-    const { min, max } = statistics.get(name) as ChannelStatistics
-    const [below = 0, above = 0] = [min, max].map((ends) =>
-      largest(ends.map((end, channel) => end / factorOf(name, channel))),
-    )
+    // Past what its partner can make up for, every value ends as 0.
+    const partner = plan.partnerOf(name)
+    const below = Math.min(reachOf(name, 'min'), partner ? reachOf(partner, 'max') : Infinity)
+    const above = reachOf(name, 'max')
     const scale = Math.fround((below + above) / 255 || 1)
     const step = model.add('float32', [], () => Float32Array.of(scale))
     const zero = model.add('uint8', [], () => Uint8Array.of(Math.round(below / scale)))
