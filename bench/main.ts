@@ -6,6 +6,7 @@ import { measureCycles, measureModelCount, measureWorkerCost } from './cycles.js
 import { measureFleet } from './fleet.js'
 import { measureBodyGrowth } from './growth-bodies.js'
 import { measureFileGrowth } from './growth-files.js'
+import { measureHub } from './hub.js'
 import { measureMemoryBudget } from './memory-budget.js'
 import { measureOverload } from './overload.js'
 import { runBenchmark } from './run-benchmark.js'
@@ -16,6 +17,7 @@ import { connections } from './wrk.js'
 
 const parts = {
   models: measureThroughput,
+  hub: measureHub,
   nodes: measureNodeCost,
   memory: measureMemory,
   budget: measureMemoryBudget,

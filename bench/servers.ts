@@ -16,11 +16,17 @@ export interface RunningServer {
   stop(): Promise<void>
 }
 
+interface StartOptions {
+  readonly usesGpus?: boolean
+  readonly checkout?: string | undefined
+  readonly env?: Readonly<Record<string, string>>
+}
+
 /** ortserve with its defaults: metrics on, and a log line per request, written to a file. */
 export function startOrtserve(
   args: readonly string[],
   folder: string,
-  { usesGpus = false, checkout }: { usesGpus?: boolean; checkout?: string | undefined } = {},
+  { usesGpus = false, checkout, env }: StartOptions = {},
 ): Promise<RunningServer> {
   const settings = [
     ...['inference', 'management', 'metrics'].map((api) => `${api}_address=http://127.0.0.1:0`),
@@ -30,7 +36,7 @@ export function startOrtserve(
   ].flatMap((setting) => ['--set', setting])
   const cli = 'server/cli/main.js'
   const script = checkout ? pathToFileURL(join(checkout, 'dist', cli)).href : `../${cli}`
-  return start(script, ['serve', ...args, ...settings], folder)
+  return start(script, ['serve', ...args, ...settings], folder, env)
 }
 
 export function startEcho(folder: string): Promise<RunningServer> {
@@ -43,11 +49,20 @@ export async function stopServers(): Promise<void> {
   await Promise.all(stops.map((stop) => stop()))
 }
 
-async function start(script: string, args: readonly string[], cwd: string): Promise<RunningServer> {
+async function start(
+  script: string,
+  args: readonly string[],
+  cwd: string,
+  env?: StartOptions['env'],
+): Promise<RunningServer> {
   const logFile = join(cwd, `server-${stops.length}.log`)
   const log = openSync(logFile, 'w')
   const path = fileURLToPath(new URL(script, import.meta.url))
-  const child = spawn(process.execPath, [path, ...args], { cwd, stdio: ['ignore', log, 'inherit'] })
+  const child = spawn(process.execPath, [path, ...args], {
+    cwd,
+    env: { ...process.env, ...env },
+    stdio: ['ignore', log, 'inherit'],
+  })
   closeSync(log)
   const exited = once(child, 'exit')
   const stop = async (): Promise<void> => {

@@ -30,6 +30,15 @@ export async function peakMegabytes(root: Process): Promise<number> {
   })
 }
 
+/** The peak RSS so far of the descendants whose command line has this in it. */
+export function peakOfProgram(root: Process, name: string): Promise<number> {
+  return sumOver(root, async (pid) =>
+    (await read(`${pid}/cmdline`)).includes(name)
+      ? megabytesIn(await read(`${pid}/status`), 'VmHWM')
+      : 0,
+  )
+}
+
 /** Makes Linux forget the peak so far, and gives what is resident now. */
 export async function forgetPeak(root: Process): Promise<number> {
   for (const pid of await treeOf(root))

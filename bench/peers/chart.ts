@@ -4,7 +4,7 @@ import { type Entries, medianOf, type Results, valuesOf } from './results.js'
 import type { Workload } from './workloads.js'
 
 const columns = 3
-const panel = { width: 340, height: 230 }
+const panelWidth = 340
 const bars = { left: 130, width: 145, top: 52, step: 20 }
 const ceilings = ['echo', 'loop']
 
@@ -12,6 +12,8 @@ export function drawChart(
   { machine, workloads: all }: Results,
   workloads: readonly Workload[],
 ): string {
+  const mostBars = Math.max(0, ...Object.values(all).map((entries) => Object.keys(entries).length))
+  const panel = { width: panelWidth, height: bars.top + (mostBars + 1) * bars.step }
   const panels = workloads
     .filter(({ name }) => name in all)
     .map((workload, position) => {

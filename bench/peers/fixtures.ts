@@ -14,6 +14,12 @@ export interface Fixture {
   readonly kind: 'tensor' | 'image' | 'text' | 'workflow'
   /** Holds model.onnx and the files that go with it. */
   readonly folder: string
+  /** The model as its authors published it, where ortserve builds its own graph from that. */
+  readonly original?: string
+  /** A folder of inputs to calibrate int8 on, none of which is scored. */
+  readonly calibration?: string
+  /** The samples that accuracy is measured on. */
+  readonly scored?: readonly Sample[]
   readonly contentType: string
   readonly samples: readonly Sample[]
   /** What a sample comes to once it is decoded, for the bare loop. */
@@ -55,16 +61,27 @@ function npyFile(values: readonly number[], dims: readonly number[]): Buffer {
 
 export async function resnetFixture(): Promise<Fixture> {
   const home = await preparedInputs('resnet')
-  const photos: { file: string; expected: unknown }[] = await readJson(join(home, 'resnet.json'))
-  const samples = await Promise.all(
+  const samples = await readPhotos(home, 'resnet.json')
+  const values = Array.from({ length: 3 * 224 * 224 }, (_, i) => Math.sin(i))
+  const row: LoopRow = { image: { type: 'float32', values, dims: [3, 224, 224] } }
+  return { kind: 'image', folder: join(home, 'resnet'), contentType: 'image/jpeg', samples, row }
+}
+
+/** The same load, with enough other photographs to calibrate on and to score. */
+export async function scoredResnetFixture(): Promise<Fixture> {
+  const home = await preparedInputs('photos')
+  const scored = await readPhotos(home, 'photos.json')
+  return { ...(await resnetFixture()), calibration: join(home, 'calibration'), scored }
+}
+
+async function readPhotos(home: string, list: string): Promise<Sample[]> {
+  const photos: { file: string; expected: unknown }[] = await readJson(join(home, list))
+  return Promise.all(
     photos.map(async ({ file, expected }) => ({
       body: await readFile(join(home, file)),
       expected,
     })),
   )
-  const values = Array.from({ length: 3 * 224 * 224 }, (_, i) => Math.sin(i))
-  const row: LoopRow = { image: { type: 'float32', values, dims: [3, 224, 224] } }
-  return { kind: 'image', folder: join(home, 'resnet'), contentType: 'image/jpeg', samples, row }
 }
 
 export async function minilmFixture(): Promise<Fixture> {
@@ -81,7 +98,20 @@ export async function minilmFixture(): Promise<Fixture> {
     dims: [length],
   })
   const row = { input_ids: filled(2000), attention_mask: filled(1), token_type_ids: filled(0) }
-  return { kind: 'text', folder: join(home, 'minilm'), contentType: 'text/plain', samples, row }
+  return {
+    kind: 'text',
+    folder: join(home, 'minilm'),
+    original: join(home, 'original'),
+    calibration: join(home, 'calibration'),
+    contentType: 'text/plain',
+    samples,
+    row,
+  }
+}
+
+export async function scoredMinilmFixture(): Promise<Fixture> {
+  const fixture = await minilmFixture()
+  return { ...fixture, scored: fixture.samples }
 }
 
 export async function workflowFixture(folder: string): Promise<Fixture> {

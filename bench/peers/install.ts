@@ -17,11 +17,18 @@ const uvRequirement = 'uv==0.13.15'
 export const quietEnvironment = {
   DO_NOT_TRACK: '1',
   HF_HUB_DISABLE_TELEMETRY: '1',
+  NNCF_CI: '1',
+  OPENVINO_TELEMETRY_OPTOUT: '1',
   ORT_DISABLE_TELEMETRY: '1',
 }
 
-export async function run(program: string, args: readonly string[], cwd?: string): Promise<string> {
-  const env = { ...process.env, ...quietEnvironment }
+export async function run(
+  program: string,
+  args: readonly string[],
+  cwd?: string,
+  variables: Readonly<Record<string, string>> = {},
+): Promise<string> {
+  const env = { ...process.env, ...quietEnvironment, ...variables }
   return (await promisify(execFile)(program, args, { env, cwd, maxBuffer: 2 ** 26 })).stdout
 }
 
@@ -45,7 +52,7 @@ export async function pythonEnvironment(name: string): Promise<string> {
 export async function preparedInputs(name: string): Promise<string> {
   const script = join(sources, 'inputs', `${name}.py`)
   return cached(name, [await readFile(script, 'utf8')], async (folder) => {
-    await run(join(await pythonEnvironment('inputs'), 'bin/python'), [script, folder])
+    await run(join(await pythonEnvironment('inputs'), 'bin/python'), ['-B', script, folder])
   })
 }
 

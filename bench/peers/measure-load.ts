@@ -1,6 +1,7 @@
 // Throughput and latency. All the servers stay up and warm, and all but one are paused.
 import { join } from 'node:path'
 import { fastestShape, type LoopResult, type LoopShape, runBareLoop } from '../bare-loop.js'
+import { measureAccuracy } from './accuracy.js'
 import { closedLoop } from './closed-loop.js'
 import { fixedRate } from './fixed-rate.js'
 import { residentMegabytes } from './memory.js'
@@ -16,6 +17,8 @@ export interface LoadPlan {
   readonly length: number
   /** The model takes most of the time, so a bare loop of it is measured too, as the ceiling. */
   readonly isSlow?: boolean
+  /** For a workload where float32 is no ceiling. */
+  readonly skipsBareLoop?: boolean
 }
 
 export async function measureLoad(benchRun: BenchRun, plan: LoadPlan): Promise<void> {
@@ -33,6 +36,8 @@ export async function measureLoad(benchRun: BenchRun, plan: LoadPlan): Promise<v
         const megabytes = residentMegabytes(server.tree.pids())
         await whileAwake(server, async () => {
           await server.checkResponses()
+          if (benchRun.fixture.scored)
+            entry.accuracy = await measureAccuracy(server, benchRun.fixture, clients)
           const warmUp = Math.ceil(benchRun.seconds * (adapter.warmUp ?? 0.25))
           await closedLoop(server, { clients, seconds: warmUp, isWarmUp: true })
         })
@@ -52,7 +57,7 @@ export async function measureLoad(benchRun: BenchRun, plan: LoadPlan): Promise<v
         turns.push({ entry, measure: () => whileAwake(server, measure) })
       })
     }
-    if (isSlow) turns.push(await bareLoopTurn(benchRun, clients, seconds))
+    if (isSlow && !plan.skipsBareLoop) turns.push(await bareLoopTurn(benchRun, clients, seconds))
     await takeTurns(turns, benchRun.rounds)
   } finally {
     await Promise.all(servers.map(({ tree }) => tree.stop()))

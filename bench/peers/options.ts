@@ -56,9 +56,13 @@ function wholeNumber(flag: string, text: string): number {
   throw new Error(`${flag} takes a whole number above 0.`)
 }
 
-function tuningPair(pair: string): [string, number] {
+function tuningPair(pair: string): [string, number | string] {
+  const engine = /^engine=(\w+)$/.exec(pair)?.[1]
+  if (engine) return ['engine', engine]
   const keys = [...Object.keys(oneWorker), 'frontEnds']
   const [, key = '', value] = /^(\w+)=(\d+(?:\.\d+)?)$/.exec(pair) ?? []
   if (keys.includes(key)) return [key, Number(value)]
-  throw new Error(`--tune takes a comma list of KEY=NUMBER, with the keys ${keys.join(', ')}.`)
+  throw new Error(
+    `--tune takes a comma list of KEY=NUMBER, with the keys ${keys.join(', ')}, and engine=NAME.`,
+  )
 }

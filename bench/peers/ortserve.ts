@@ -3,30 +3,51 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { writeWorkflow } from '../workflows.js'
-import { workflowDag, workflowNodes } from './fixtures.js'
+import { type Fixture, workflowDag, workflowNodes } from './fixtures.js'
 import { sources } from './install.js'
 import type { Launch, ServerAdapter } from './server-adapter.js'
 
 const cli = fileURLToPath(new URL('../../server/cli/main.js', import.meta.url))
-const handlers = { tensor: 'tensor', image: 'image_classifier', text: 'text_embedding' }
+const handlers: Readonly<Record<string, string>> = {
+  tensor: 'tensor',
+  image: 'image_classifier',
+  text: 'text_embedding',
+}
 
 export const ortserve: ServerAdapter = {
   name: 'ortserve',
   warmUp: 4,
-  async install() {
-    const { version } = JSON.parse(await readFile(join(sources, '../../package.json'), 'utf8'))
-    return `ortserve ${version}`
-  },
+  install: async () => `ortserve ${await readVersion()}`,
   async prepare(setup) {
     const { fixture, folder } = setup
-    if (fixture.kind !== 'workflow') {
-      const model = ['--models', `m=${fixture.folder}`, '--handler', handlers[fixture.kind]]
-      return serveOn(setup.port, model, '/predictions/m')
-    }
+    if (fixture.kind !== 'workflow')
+      return serveOn(setup.port, modelFlags(fixture), '/predictions/m')
     const nodes = workflowNodes.map((node) => `export const ${node} = ({ body }) => body`)
     await writeWorkflow(folder, 'chain', workflowDag, nodes.join('\n'))
     return serveOn(setup.port, ['--set', 'load_workflows=chain'], '/wfpredict/chain')
   },
+}
+
+export const int8Ortserve: ServerAdapter = {
+  ...ortserve,
+  name: 'ortserve-int8',
+  reducedPrecision: 'int8',
+  install: async () => `ortserve int8 (${await readVersion()})`,
+  async prepare({ fixture, port }) {
+    const { kind, calibration } = fixture
+    // A text model brings its own samples.
+    const samples = kind === 'image' && calibration ? ['--samples', calibration] : []
+    const flags = [...modelFlags(fixture), '--precision', 'int8', ...samples]
+    return serveOn(port, flags, '/predictions/m')
+  },
+}
+
+function modelFlags({ kind, folder, original }: Fixture): string[] {
+  return ['--models', `m=${original ?? folder}`, '--handler', handlers[kind] ?? kind]
+}
+
+async function readVersion(): Promise<string> {
+  return JSON.parse(await readFile(join(sources, '../../package.json'), 'utf8')).version
 }
 
 export const crowdSize = 100

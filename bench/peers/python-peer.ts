@@ -1,7 +1,7 @@
 // What the peers have in common: an environment of their own, and shared/peer_models.py.
 import { delimiter, join } from 'node:path'
 import { pinnedVersion, pythonEnvironment, sources } from './install.js'
-import type { Setup } from './server-adapter.js'
+import type { Precision, Setup } from './server-adapter.js'
 
 /** Resolves with the pinned version of the peer's main package. */
 export async function installPeer(name: string, packageName = name): Promise<string> {
@@ -12,6 +12,7 @@ export async function installPeer(name: string, packageName = name): Promise<str
 export async function pythonPeer(
   name: string,
   { fixture, tuning, port }: Setup,
+  precision: Precision = 'float32',
 ): Promise<{ bin: string; source: string; env: Record<string, string> }> {
   const bin = join(await pythonEnvironment(name), 'bin')
   const job = {
@@ -23,6 +24,7 @@ export async function pythonPeer(
     batch_size: tuning.batchSize,
     delay_ms: tuning.delayMs,
     front_ends: tuning.frontEnds ?? 1,
+    precision,
   }
   const env = {
     PATH: `${bin}${delimiter}${process.env.PATH}`,

@@ -23,6 +23,8 @@ export interface Entry {
   tuning?: Tuning
   /** The closed loop's clients and seconds, and the fixed rate. */
   load?: Readonly<Record<string, number>>
+  /** Against PyTorch in float32: the lowest cosine, or the share with the same top class. */
+  accuracy?: number
   rounds: RoundMetrics[]
   failure?: string
 }

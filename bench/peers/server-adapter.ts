@@ -6,13 +6,17 @@ export const cores = availableParallelism()
 
 export interface Tuning {
   readonly workers: number
-  /** ONNX Runtime's, in each worker. */
+  /** The runtime's, in each worker. */
   readonly threads: number
   readonly batchSize: number
   readonly delayMs: number
   /** HTTP processes or threads, where the server has that choice. */
   readonly frontEnds?: number
+  /** What runs the model, where the server has that choice. */
+  readonly engine?: string
 }
+
+export type Precision = 'float32' | 'bf16' | 'int8'
 
 /** `light` is for the tiny model with one client or none. */
 export type Profile = 'tiny' | 'light' | 'compute' | 'resnet' | 'minilm' | 'workflow'
@@ -43,6 +47,8 @@ export interface ServerAdapter {
   readonly name: string
   /** Installs the server, and gives its name and version as the report shows them. */
   install(): Promise<string>
+  /** Where it is not float32. Such a server's responses are scored, and need not match PyTorch's. */
+  readonly reducedPrecision?: Exclude<Precision, 'float32'>
   /** None for a server that runs with its defaults. */
   readonly tunings?: Readonly<Partial<Record<Profile, Tuning>>>
   /** Times --seconds, for a server whose code is compiled as it runs. */

@@ -29,16 +29,19 @@ export function formatTables(
   return `${blocks.join('\n\n')}\n`
 }
 
-function targetRow({ description, measure, min, under }: Target, entries: Entries): string[] {
+function targetRow(
+  { description, measure, min, under, format = formatFigure }: Target,
+  entries: Entries,
+): string[] {
   const { value, against } = measure(entries)
   const goal = min ? `${min} or more` : under ? `under ${under}` : 'none'
   if (Number.isNaN(value)) return [description, goal, 'not measured', '']
   const isMet = value >= (min ?? 0) && value < (under ?? Number.POSITIVE_INFINITY)
-  const shown = `${formatFigure(value)}${against ? ` (${against})` : ''}`
+  const shown = `${format(value)}${against ? ` (${against})` : ''}`
   return [description, goal, shown, goal === 'none' ? '' : isMet ? 'yes' : '**no**']
 }
 
-function section({ title, note, metrics }: Workload, entries: Entries): string[] {
+function section({ title, note, metrics, accuracy }: Workload, entries: Entries): string[] {
   const all = ranked(entries, metrics[0]).map(([, entry]) => entry)
   const rows = all.map((entry) => [
     entry.title,
@@ -46,6 +49,7 @@ function section({ title, note, metrics }: Workload, entries: Entries): string[]
       const values = valuesOf(entry, metric)
       return values.length === 0 ? '' : summary(values, decimalsFor(median(values)))
     }),
+    ...(accuracy ? [entry.accuracy === undefined ? '' : accuracy.format(entry.accuracy)] : []),
     entry.tuning ? describeTuning(entry.tuning) : 'defaults',
   ])
   const notes = [
@@ -54,7 +58,12 @@ function section({ title, note, metrics }: Workload, entries: Entries): string[]
     new Set(all.map((it) => it.measuredAt)).size > 1 && 'These rows come from more than one run.',
     ...all.map(describeFailures),
   ]
-  const header = ['Server', ...metrics.map((metric) => headings[metric]), 'Tuning']
+  const header = [
+    'Server',
+    ...metrics.map((metric) => headings[metric]),
+    ...(accuracy ? [accuracy.heading] : []),
+    'Tuning',
+  ]
   return [`### ${title}`, notes.filter(Boolean).join(' '), table(header, rows)]
 }
 
@@ -73,8 +82,16 @@ function describeLoad(entries: Entries): string {
   return `${rounds} Closed loop: ${seconds} s with ${clients} ${clients === 1 ? 'client' : 'clients'}.${open}`
 }
 
-function describeTuning({ workers, threads, batchSize, delayMs, frontEnds = 1 }: Tuning): string {
+function describeTuning({
+  workers,
+  threads,
+  batchSize,
+  delayMs,
+  frontEnds = 1,
+  engine,
+}: Tuning): string {
   return [
+    engine,
     `${workers} x ${threads} ${threads === 1 ? 'thread' : 'threads'}`,
     batchSize > 1 && `batch ${batchSize}`,
     batchSize > 1 && delayMs > 0 && `delay ${delayMs} ms`,

@@ -1,21 +1,27 @@
-// The nine workloads: who takes part in each, under what load, and the targets.
+// The workloads: who takes part in each, under what load, and the targets.
 import { convolutional, tiny } from '../models.js'
+import { type Accuracy, lowestCosine, sameTopClass } from './accuracy.js'
 import { echo } from './echo.js'
 import {
   type Fixture,
   minilmFixture,
   resnetFixture,
+  scoredMinilmFixture,
+  scoredResnetFixture,
   tensorFixture,
   workflowFixture,
 } from './fixtures.js'
 import { type LoadPlan, measureLoad } from './measure-load.js'
 import { measureStart } from './measure-start.js'
-import { crowdedOrtserve, ortserve } from './ortserve.js'
-import { peers } from './peers.js'
+import { mosec } from './mosec/peer.js'
+import { crowdedOrtserve, int8Ortserve, ortserve } from './ortserve.js'
+import { imagePeers, isFloat32, peers, textPeers } from './peers.js'
 import type { BenchRun, Metric } from './results.js'
 import type { Profile, ServerAdapter } from './server-adapter.js'
 import {
   coresFed,
+  int8Accuracy,
+  int8Speed,
   inverse,
   megabytesPerModel,
   own,
@@ -24,6 +30,7 @@ import {
   type Target,
 } from './targets.js'
 import { torchserve } from './torchserve/peer.js'
+import { triton } from './triton/peer.js'
 
 export interface Workload {
   readonly name: string
@@ -36,15 +43,25 @@ export interface Workload {
   readonly measure: (benchRun: BenchRun) => Promise<void>
   /** The table's columns. The first orders its rows, and is the one in the chart. */
   readonly metrics: readonly [Metric, ...Metric[]]
+  /** A further column, for a fixture that has samples to score. */
+  readonly accuracy?: Accuracy
   readonly targets: readonly Target[]
 }
 
 const everyone = [ortserve, ...peers]
+/** With the two peers that are fastest in float32 on ONNX Runtime. */
+const int8Field = [int8Ortserve, ortserve, mosec, triton]
 const tinyFixture = (scratch: string): Promise<Fixture> => tensorFixture(tiny, 'json', scratch)
 const load = (plan: LoadPlan) => (benchRun: BenchRun) => measureLoad(benchRun, plan)
 const overTorchServe = { description: 'Times TorchServe', measure: ratioTo('torchserve', 'rate') }
 const overFastest = { description: 'Times the fastest peer', measure: ratioToBestPeer('rate') }
 const ofBareLoop = { description: 'Of a bare runtime loop', measure: ratioTo('loop', 'rate') }
+const accuracyTarget = ({ heading, format }: Accuracy, min: number): Target => ({
+  description: heading,
+  measure: int8Accuracy,
+  min,
+  format,
+})
 
 // Each arrival rate is one that the slowest peer sustains on two cores.
 export const workloads: readonly Workload[] = [
@@ -89,7 +106,7 @@ export const workloads: readonly Workload[] = [
   {
     name: 'resnet',
     title: 'ResNet-50 from JPEG',
-    adapters: everyone,
+    adapters: [...everyone, ...imagePeers.filter(isFloat32)],
     profile: 'resnet',
     fixture: resnetFixture,
     measure: load({ clients: 16, arrivalRate: 8, length: 1.25, isSlow: true }),
@@ -99,12 +116,36 @@ export const workloads: readonly Workload[] = [
   {
     name: 'minilm',
     title: 'MiniLM on text of mixed length',
-    adapters: everyone,
+    adapters: [...everyone, ...textPeers.filter(isFloat32)],
     profile: 'minilm',
     fixture: minilmFixture,
     measure: load({ clients: 64, arrivalRate: 30, length: 1, isSlow: true }),
     metrics: ['rate', 'cpuMs', 'p50', 'p99'],
     targets: [{ ...overFastest, min: 1.2 }, ofBareLoop, coresFed],
+  },
+  {
+    name: 'resnet-int8',
+    title: 'ResNet-50 from JPEG, in int8',
+    note: 'A row that names no precision is float32.',
+    adapters: [...int8Field, ...imagePeers],
+    profile: 'resnet',
+    fixture: scoredResnetFixture,
+    measure: load({ clients: 16, length: 1, isSlow: true, skipsBareLoop: true }),
+    metrics: ['rate', 'cpuMs'],
+    accuracy: sameTopClass,
+    targets: [...int8Speed, accuracyTarget(sameTopClass, 0.98)],
+  },
+  {
+    name: 'minilm-int8',
+    title: 'MiniLM on mixed lengths, in int8',
+    note: 'A row that names no precision is float32.',
+    adapters: [...int8Field, ...textPeers],
+    profile: 'minilm',
+    fixture: scoredMinilmFixture,
+    measure: load({ clients: 64, length: 1, isSlow: true, skipsBareLoop: true }),
+    metrics: ['rate', 'cpuMs'],
+    accuracy: lowestCosine,
+    targets: [...int8Speed, accuracyTarget(lowestCosine, 0.99)],
   },
   {
     name: 'workflow',

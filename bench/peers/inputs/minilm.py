@@ -1,4 +1,5 @@
-"""Writes FOLDER/minilm (the model) and FOLDER/minilm.json (texts, with PyTorch's vectors).
+"""Writes the model to FOLDER/minilm (as ONNX) and FOLDER/original (as safetensors), texts with
+PyTorch's vectors to FOLDER/minilm.json, and other texts to FOLDER/calibration.
 
 The texts are sentences, paragraphs and passages of the language reference that comes with Python.
 """
@@ -24,11 +25,23 @@ FILES = [
     (ONNX, "tokenizer_config.json"),
     (ORIGINAL, "sentence_bert_config.json"),
 ]
+ORIGINAL_FILES = [
+    "1_Pooling/config.json",
+    "config.json",
+    "model.safetensors",
+    "modules.json",
+    "sentence_bert_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
 MAX_TOKENS = 256
 
 
-def choose_texts() -> list[str]:
-    """Half are sentences, as queries are; the rest are chunks such as an index would hold."""
+def choose_texts() -> tuple[list[str], list[str]]:
+    """Half are sentences, as queries are; the rest are chunks such as an index would hold.
+
+    The second list is for calibration, and has none of the first.
+    """
     blocks = "\n\n".join(pydoc_data.topics.topics.values()).split("\n\n")
     prose = (" ".join(it.split()) for it in blocks if re.match(r"[A-Z].*\.$", it, re.S))
     paragraphs = list(dict.fromkeys(prose))
@@ -43,7 +56,8 @@ def choose_texts() -> list[str]:
         *chance.sample(passages, 30),
     ]
     chance.shuffle(texts)
-    return texts
+    others = [it for it in (*sentences, *paragraphs, *passages) if it not in texts]
+    return texts, chance.sample(others, 128)
 
 
 def main(folder: Path) -> None:
@@ -52,13 +66,21 @@ def main(folder: Path) -> None:
         shutil.copy(
             hf_hub_download(repository, name), folder / "minilm" / Path(name).name
         )
+    (folder / "original/1_Pooling").mkdir(parents=True)
+    for name in ORIGINAL_FILES:
+        shutil.copy(hf_hub_download(ORIGINAL, name), folder / "original" / name)
     # The peers cut long texts too.
-    (folder / "minilm/model-config.yaml").write_text("handler: {truncate: true}")
+    (folder / "original/model-config.yaml").write_text("handler: {truncate: true}")
+
+    texts, calibration = choose_texts()
+    (folder / "calibration").mkdir()
+    for position, text in enumerate(calibration):
+        (folder / f"calibration/{position:03}.txt").write_text(text)
 
     tokenizer = AutoTokenizer.from_pretrained(ORIGINAL)
     model = AutoModel.from_pretrained(ORIGINAL).eval()
     samples = []
-    for text in choose_texts():
+    for text in texts:
         feeds = tokenizer(
             text, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )

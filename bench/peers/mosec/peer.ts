@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { installPeer, pythonPeer } from '../python-peer.js'
-import { oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
+import { type Launch, oneWorker, type ServerAdapter, workerPerCore } from '../server-adapter.js'
 
 export const mosec: ServerAdapter = {
   name: 'mosec',
@@ -14,12 +14,17 @@ export const mosec: ServerAdapter = {
   },
   async prepare(setup) {
     const { bin, source, env } = await pythonPeer('mosec', setup)
-    const address = ['--address', '127.0.0.1', '--port', String(setup.port)]
-    const flags = [...address, '--timeout', '60000', '--log-level', 'warning']
-    return {
-      command: [join(bin, 'python'), join(source, 'server.py'), ...flags],
-      env,
-      path: '/inference',
-    }
+    return launchMosec(bin, join(source, 'server.py'), env, setup.port)
   },
+}
+
+export function launchMosec(
+  bin: string,
+  script: string,
+  env: Record<string, string>,
+  port: number,
+): Launch {
+  const address = ['--address', '127.0.0.1', '--port', String(port)]
+  const flags = [...address, '--timeout', '60000', '--log-level', 'warning']
+  return { command: [join(bin, 'python'), script, ...flags], env, path: '/inference' }
 }

@@ -3,13 +3,13 @@
 from typing import Any
 
 from mosec import Server, Worker
-from peer_models import JOB, load_model
+from peer_models import JOB, Session, load_model
 
 
 class Inference(Worker):
-    def __init__(self) -> None:
+    def __init__(self, session: Session | None = None) -> None:
         super().__init__()
-        self.model = load_model()
+        self.model = load_model(session)
 
     def deserialize(self, data: bytes) -> bytes:
         return data
@@ -23,13 +23,17 @@ class Inference(Worker):
         return self.model.respond([data])[0]
 
 
-if __name__ == "__main__":
+def serve(worker: type[Inference]) -> None:
     server = Server()
     server.append_worker(
-        Inference,
+        worker,
         num=JOB.workers,
         max_batch_size=JOB.batch_size,
         # To mosec, 0 means its default of 10 ms.
         max_wait_time=max(1, round(JOB.delay_ms)),
     )
     server.run()
+
+
+if __name__ == "__main__":
+    serve(Inference)

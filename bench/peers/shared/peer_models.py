@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnxruntime
@@ -26,6 +26,7 @@ class Job:
     batch_size: int
     delay_ms: float
     front_ends: int
+    precision: str
 
 
 JOB = Job(**json.loads(os.environ["PEER_JOB"]))
@@ -35,13 +36,27 @@ def to_json(response: object) -> bytes:
     return orjson.dumps(response, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+Feeds = dict[str, np.ndarray]
+
+
+class Session(Protocol):
+    def run(self, outputs: None, feeds: Feeds, /) -> Sequence[np.ndarray]: ...
+
+
+def open_session() -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = JOB.threads
+    return onnxruntime.InferenceSession(
+        Path(JOB.folder, "model.onnx"), options, ["CPUExecutionProvider"]
+    )
+
+
 class Model:
-    def __init__(self) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = JOB.threads
-        self.session = onnxruntime.InferenceSession(
-            Path(JOB.folder, "model.onnx"), options, ["CPUExecutionProvider"]
-        )
+    def __init__(self, session: Session | None = None) -> None:
+        self.session = session or open_session()
+
+    def feeds(self, bodies: Sequence[Any]) -> Feeds:
+        raise NotImplementedError
 
     def predict(self, bodies: Sequence[Any]) -> Sequence[object]:
         """Runs the bodies of a batch of requests through the model together."""
@@ -55,8 +70,9 @@ class TensorModel(Model):
     NPY_HEAD = 128
 
     def __init__(self) -> None:
-        super().__init__()
-        self.shape = [-1, *self.session.get_inputs()[0].shape[1:]]
+        session = open_session()
+        super().__init__(session)
+        self.shape = [-1, *session.get_inputs()[0].shape[1:]]
 
     def run(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self.session.run(None, {"x": rows})[0])
@@ -81,8 +97,8 @@ class ImageModel(Model):
     MEAN = np.array([0.485, 0.456, 0.406], np.float32)[:, None, None] * 255
     SCALE = 1 / (np.array([0.229, 0.224, 0.225], np.float32)[:, None, None] * 255)
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, session: Session | None = None) -> None:
+        super().__init__(session)
         self.labels = json.loads(Path(JOB.folder, "index_to_name.json").read_bytes())
 
     def pixels(self, jpeg: bytes) -> np.ndarray:
@@ -98,9 +114,11 @@ class ImageModel(Model):
         crop = np.asarray(image.crop((left, top, left + 224, top + 224)))
         return np.asarray((crop.transpose(2, 0, 1) - self.MEAN) * self.SCALE)
 
+    def feeds(self, bodies: Sequence[Any]) -> Feeds:
+        return {"image": np.stack([self.pixels(body) for body in bodies])}
+
     def predict(self, bodies: Sequence[Any]) -> Sequence[object]:
-        images = np.stack([self.pixels(body) for body in bodies])
-        logits = self.session.run(None, {"image": images})[0]
+        logits = self.session.run(None, self.feeds(bodies))[0]
         powers = np.exp(logits - logits.max(1, keepdims=True))
         return [
             {self.labels[index]: float(row[index]) for index in np.argsort(-row)[:5]}
@@ -111,26 +129,32 @@ class ImageModel(Model):
 class TextModel(Model):
     """Pads to the batch's longest text, and pools as sentence-transformers does."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: Session | None = None) -> None:
         from tokenizers import Padding, Tokenizer, Truncation
 
-        super().__init__()
+        super().__init__(session)
         tokenizer = Tokenizer.from_file(str(Path(JOB.folder, "tokenizer.json")))
         tokenizer.truncation = Truncation(max_length=256)
         tokenizer.padding = Padding()
         self.tokenizer = tokenizer.compile()
 
-    def predict(self, bodies: Sequence[Any]) -> Sequence[object]:
+    def feeds(self, bodies: Sequence[Any]) -> Feeds:
         texts = [it if isinstance(it, str) else it.decode() for it in bodies]
         encodings = self.tokenizer.encode_batch(texts)
         ids = np.array([it.ids for it in encodings], np.int64)
         mask = np.array([it.attention_mask for it in encodings], np.int64)
         types = np.zeros_like(ids)
-        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+    def predict(self, bodies: Sequence[Any]) -> Sequence[object]:
+        feeds = self.feeds(bodies)
+        mask = feeds["attention_mask"]
         states = self.session.run(None, feeds)[0]
         sums = (mask[:, None, :].astype(np.float32) @ states)[:, 0]
         return list(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
 
-def load_model() -> Model:
-    return {"tensor": TensorModel, "image": ImageModel, "text": TextModel}[JOB.kind]()
+def load_model(session: Session | None = None) -> Model:
+    if JOB.kind == "tensor":
+        return TensorModel()
+    return ImageModel(session) if JOB.kind == "image" else TextModel(session)
