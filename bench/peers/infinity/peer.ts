@@ -1,5 +1,5 @@
 // Infinity as it ships, with its own tokenizing, batching and pooling.
-import { readFile } from 'node:fs/promises'
+import { cp, readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { cached, run } from '../install.js'
 import { installPeer, pythonPeer } from '../python-peer.js'
@@ -13,6 +13,8 @@ import {
 } from '../server-adapter.js'
 
 const dtypes = { float32: 'float32', bf16: 'bfloat16', int8: 'int8' }
+// BetterTransformer is gone from Optimum, and the folder has just the one ONNX file.
+const switches = ['--no-bettertransformer', '--onnx-do-not-prefer-quantized']
 const allCores = { ...oneWorker, threads: cores }
 const tunings: Record<Precision, Tuning> = {
   float32: { ...allCores, engine: 'optimum', batchSize: 4 },
@@ -37,9 +39,11 @@ export function infinity(precision: Precision): ServerAdapter {
       )
         throw new Error(`Its ${engine} engine has no ${precision}.`)
       const { bin, env } = await pythonPeer('infinity', setup)
+      if (engine === 'optimum')
+        await cp(await onnxFolder(setup, precision), setup.folder, { recursive: true })
       const flags = {
-        'model-id':
-          engine === 'optimum' ? await onnxFolder(setup, precision) : setup.fixture.original,
+        // Its optimum engine finds a local model only in the working folder.
+        'model-id': engine === 'optimum' ? '.' : setup.fixture.original,
         'served-model-name': 'm',
         engine,
         device: 'cpu',
@@ -54,7 +58,7 @@ export function infinity(precision: Precision): ServerAdapter {
       }
       const args = Object.entries(flags).flatMap(([name, value]) => [`--${name}`, String(value)])
       return {
-        command: [join(bin, 'infinity_emb'), 'v2', ...args, '--no-bettertransformer'],
+        command: [join(bin, 'infinity_emb'), 'v2', ...args, ...switches],
         env: {
           ...env,
           OMP_NUM_THREADS: String(threads),
