@@ -13,13 +13,13 @@ import {
 } from '../server-adapter.js'
 
 const dtypes = { float32: 'float32', bf16: 'bfloat16', int8: 'int8' }
-// BetterTransformer is gone from Optimum, and the folder has just the one ONNX file.
-const switches = ['--no-bettertransformer', '--onnx-do-not-prefer-quantized']
+// Neither works with this Optimum. The runtime's transformer fusions are slower on a CPU anyway.
+const switches = ['--no-bettertransformer', '--onnx-disable-optimize']
 const allCores = { ...oneWorker, threads: cores }
 const tunings: Record<Precision, Tuning> = {
-  float32: { ...allCores, engine: 'optimum', batchSize: 4 },
-  bf16: { ...allCores, engine: 'torch', batchSize: 4 },
-  int8: { ...allCores, engine: 'optimum', batchSize: 4 },
+  float32: { ...allCores, engine: 'optimum', batchSize: 2 },
+  bf16: { ...allCores, engine: 'torch', batchSize: 8 },
+  int8: { ...allCores, engine: 'optimum', batchSize: 2 },
 }
 
 export function infinity(precision: Precision): ServerAdapter {
