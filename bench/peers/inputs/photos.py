@@ -1,4 +1,4 @@
-"""Writes FOLDER/calibration and FOLDER/test (photographs), and FOLDER/photos.json (PyTorch's outputs).
+"""Writes photographs to FOLDER/calibration and FOLDER/test, and PyTorch's outputs to photos.json.
 
 The photographs are GCompris's, from Debian: animals, tools, household things and buildings. The
 package's copyright file has each one's author and licence.
