@@ -156,7 +156,7 @@ t.test('a text model needs no samples, is quantized once, and is held to its flo
   const vectors = []
   for (const isFirst of [true, false]) {
     const server = await serve(t, args, { cwd, env })
-    await server.logged(finding)
+    t.match(server.logs.find(({ msg }) => /^In int8/.test(msg))?.msg, finding)
     t.equal(
       server.logs.some(({ msg }) => /^Quantized/.test(msg)),
       isFirst,
@@ -171,7 +171,11 @@ t.test('a text model needs no samples, is quantized once, and is held to its flo
   }
   t.strictSame(vectors[1], vectors[0])
   const plain = await serve(t, ['m', ...oneWorker], { cwd, env })
-  t.notSame((await plain.predict('m', 'good films')).body, vectors[0], 'only when it is asked for')
+  t.strictNotSame(
+    (await plain.predict('m', 'good films')).body,
+    vectors[0],
+    'only when it is asked for',
+  )
   const { code, stderr } = await runCli(['serve', ...args.with(0, 'strict'), ...anyPorts], {
     cwd,
     env,

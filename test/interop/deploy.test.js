@@ -3,8 +3,7 @@ import t from 'tap'
 import { serve, set } from '../support/cli.js'
 import { answering, deploy, keepCalling, stageOf, submit, untilOver } from '../support/deploying.js'
 import { modelFolder, projectRoot } from '../support/files.js'
-import { optimumPackages } from './support/generators.js'
-import { quantizerPython, referenceEnvironment, referencePython } from './support/python.js'
+import { quantizerPython, referenceEnvironment } from './support/python.js'
 import { startS3 } from './support/s3.js'
 
 const s3 = await startS3(t)
@@ -119,28 +118,15 @@ t.test('killing the server in each stage loses nothing', async (t) => {
   t.equal((await (await start(server.cwd)).describe('minilm')).modelVersion, '2.0')
 })
 
-t.test('a hub model with no ONNX weights is exported with Optimum, and halved', async (t) => {
-  const spec = {
-    name: 'sentiment',
-    source: 'hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english',
-    ...brief,
-  }
-  const lacking = await serve(t, args, { env })
-  t.match(
-    (await deploy(lacking, spec)).report.error,
-    /lacks optimum.* -m pip install "optimum-onnx/,
-  )
-  const withTorch = [...open, ...set(`python=${await referencePython()}`)]
-  const server = await serve(t, withTorch, { env: { ...env, PYTHONPATH: await optimumPackages() } })
-  const minilm = {
+t.test('a hub model with no ONNX weights is built, and halved', async (t) => {
+  const server = await serve(t, [`exported=${source}`, ...args], { env })
+  const built = 'hf://sentence-transformers/all-MiniLM-L6-v2'
+  const { report } = await deploy(server, {
     name: 'minilm',
-    source: 'hf://sentence-transformers/all-MiniLM-L6-v2',
+    source: built,
     ...brief,
     quantize: 'fp16',
-  }
-  const { stderr, report, stage } = await deploy(server, minilm)
-  t.comment(stderr)
-  t.hasStrict([report.status, stage('fetch').result], ['deployed', { exported: true }])
-  const reference = await serve(t, [`minilm=${source}`, ...open])
-  t.ok(cosine(await embed(server, 'minilm'), await embed(reference, 'minilm')) > 0.9999)
+  })
+  t.equal(report.status, 'deployed', report.error)
+  t.ok(cosine(await embed(server, 'minilm'), await embed(server, 'exported')) > 0.9999)
 })

@@ -3,17 +3,20 @@ import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import t from 'tap'
 import { largestDifference } from '../handlers/support/serve-models.js'
-import { call, oneWorker, serve } from '../support/cli.js'
+import { call, serve } from '../support/cli.js'
 import { tempFolder } from '../support/files.js'
 import { runReference } from './support/python.js'
 
 const { folder, expected } = await runReference(t, 'families.py')
 const names = Object.keys(expected)
-const server = await serve(
-  t,
-  [...names.map((name) => join(folder, name)), '--handler', 'tensor', ...oneWorker],
-  { env: { HF_HOME: tempFolder(t) } },
-)
+const server = await serve(t, ['--model-store', folder, '--dt', '--enable-model-api'], {
+  env: { HF_HOME: tempFolder(t), PATH: '' },
+})
+for (const name of names) {
+  const query = `url=${name}&handler=tensor&initial_workers=1`
+  const { status, text } = await server.manage('POST', `/models?${query}`)
+  if (status !== 200) throw new Error(`${name}: ${text}`)
+}
 
 /** Takes and gives `{ shape, data }` by name. A cache that is not given is empty. */
 async function infer(name, given) {

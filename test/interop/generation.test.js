@@ -61,10 +61,13 @@ const references = await greedyReferences(t, cases, maxTokens)
 const cwd = tempFolder(t, {
   'french/model-config.yaml': 'batchSize: 4\nmaxBatchDelay: 500\nhandler: {target_language: fr}',
 })
-for (const name of Object.keys(cases)) symlinkSync(await exportedGenerator(name), join(cwd, name))
+for (const name of ['distilgpt2', 't5-small'])
+  symlinkSync(await exportedGenerator(name), join(cwd, name))
 const translating = ['--handler', 'translation', '--extra-files', 'french/model-config.yaml']
 const [server, translator] = await Promise.all([
-  serve(t, ['distilgpt2', 'smollm2', ...keyFlags], { cwd }),
+  serve(t, ['distilgpt2', 'smollm2=hf://HuggingFaceTB/SmolLM2-135M-Instruct', ...keyFlags], {
+    cwd,
+  }),
   serve(t, ['t5-small', ...translating, ...keyFlags], { cwd }),
 ])
 

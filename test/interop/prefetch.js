@@ -8,10 +8,7 @@ import { quantizerPython, referencePython } from './support/python.js'
 
 /** The lanes run side by side, so that the downloads of one overlap with the work of another. */
 const lanes = [
-  [
-    referencePython,
-    ...['distilgpt2', 'smollm2', 't5-small'].map((name) => () => exportedGenerator(name)),
-  ],
+  [referencePython, ...['distilgpt2', 't5-small'].map((name) => () => exportedGenerator(name))],
   [
     programs.chromiumProgram,
     programs.swiftShaderEnvironment,

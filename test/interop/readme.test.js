@@ -6,7 +6,6 @@ import { channelMeans } from '../handlers/support/image-models.js'
 import { anyPortSettings, cliPath, runCli, serve } from '../support/cli.js'
 import { projectRoot, tempFolder, writeFiles } from '../support/files.js'
 import { affine } from '../support/graphs.js'
-import { exportedGenerator } from './support/generators.js'
 import { run } from './support/programs.js'
 
 const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8').replace(
@@ -66,11 +65,8 @@ t.test('each way to serve a model prints a curl line that works', async (t) => {
     'index_to_name.json': ['red', 'green', 'blue'],
   }
   for (const command of take(/^ortserve serve /)) {
-    // Some mirrors of the hub hold only a model's PyTorch weights.
-    const source = /SmolLM2/.test(command.line)
-      ? [await exportedGenerator('smollm2')]
-      : argsOf(command).slice(1)
-    const server = await serve(t, source, { files })
+    // With no Python on the PATH.
+    const server = await serve(t, argsOf(command).slice(1), { files, env: { PATH: '' } })
     const [curl] = /curl .*/.exec((await server.logged(/curl /)).msg)
     t.equal(
       await shell(`${curl} -s -o /dev/null -w '%{http_code}'`, server.cwd),

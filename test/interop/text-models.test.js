@@ -52,8 +52,9 @@ t.test("MiniLM's vectors match sentence-transformers", async (t) => {
 })
 
 t.test("DistilBERT's sentiments match transformers' pipeline", async (t) => {
-  const { folder, expected } = classifier
-  const server = await serve(t, [join(folder, 'sentiment'), ...oneWorker])
+  const { expected } = classifier
+  const source = 'hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english'
+  const server = await serve(t, [`sentiment=${source}`, ...oneWorker])
   t.equal((await server.describe('sentiment')).batching.joined, true)
   const classify = async (inputs) =>
     (await server.predict('sentiment', { inputs, truncate: true })).body
@@ -74,13 +75,12 @@ t.test("DistilBERT's sentiments match transformers' pipeline", async (t) => {
 })
 
 const reranker = 'ms-marco-MiniLM-L6-v2'
-const exported = join(crossEncoder.folder, reranker)
 const rerank = async ({ inference }, body) =>
   (await call(`${inference}/v1/rerank`, { method: 'POST', body })).body.results
 
 t.test("MiniLM's rerank scores match sentence-transformers", async (t) => {
-  const server = await serve(t, [exported, ...oneWorker])
-  const tolerance = 1e-3
+  const server = await serve(t, [`hf://cross-encoder/${reranker}`, ...oneWorker])
+  const tolerance = 1e-4
   for (const kind of ['logits', 'scores']) {
     const differences = []
     for (const { query, documents, [kind]: wanted } of crossEncoder.expected) {
@@ -96,7 +96,7 @@ t.test("MiniLM's rerank scores match sentence-transformers", async (t) => {
       t.equal(new Set(results.map(({ index }) => index)).size, documents.length, `${label}: all`)
       // Some documents have the same tokens, so the order is compared by the reference's values.
       const bestFirst = wanted.toSorted((a, b) => b - a)
-      t.ok(largestDifference(inOurOrder, bestFirst) < tolerance / 10, `${label}: the order`)
+      t.ok(largestDifference(inOurOrder, bestFirst) < tolerance, `${label}: the order`)
       differences.push(largestDifference(found, inOurOrder))
     }
     t.comment(`The largest difference in ${kind} is ${Math.max(...differences)}`)
@@ -111,11 +111,7 @@ t.test("the README's workflow runs as it is written", async (t) => {
   const pathOf = (text) => `search/${/^\S+ (.*)/.exec(text)[1]}`
   const files = { [pathOf(spec)]: spec, [pathOf(handler)]: handler }
   const [start, curl, shown] = commands.split('\n')
-  // Some mirrors of the hub hold only a model's PyTorch weights.
-  const args = start
-    .split(' ')
-    .map((it) => (it === `hf://cross-encoder/${reranker}` ? exported : it))
-  const server = await serve(t, args.slice(2), { files })
+  const server = await serve(t, start.split(' ').slice(2), { files, env: { PATH: '' } })
 
   const line = curl.replace('http://127.0.0.1:8080', server.inference)
   const { stdout } = await run('sh', ['-c', line], { env: { no_proxy: '127.0.0.1' } })

@@ -84,7 +84,8 @@ export async function applyPrecision(
   const found = JSON.parse(await readFile(join(folder, agreementFile), 'utf8'))
   const agreement = Number(found.agreement)
   const floor = settings.minAgreement ?? measure.floor
-  const finding = `In int8, on ${samples.length} samples, ${measure.name} is ${agreement.toFixed(4)}`
+  const shown = (Math.floor(agreement * 1e4) / 1e4).toFixed(4)
+  const finding = `In int8, on ${samples.length} samples, ${measure.name} is ${shown}`
   if (!(agreement >= floor)) {
     throw new ServeError(
       'INVALID_MODEL',

@@ -83,7 +83,7 @@ async function quantize(source: string, job: QuantizeJob, report: Report): Promi
             }
           : scope,
       )
-      isChanged ||= nodes.some((node) => !scope.nodes.includes(node))
+      isChanged ||= nodes.some(({ inputs }) => inputs.some((name) => model.isAdded(name)))
       return nodes
     },
     int8Mark,

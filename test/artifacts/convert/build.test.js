@@ -74,7 +74,7 @@ t.test('every way to save the same weights gives the same vectors, with no Pytho
   const embed = async (name) => (await server.predict(name, 'Good films')).body
   const vector = await embed('plain')
   t.equal(vector.length, 32)
-  t.notSame(vector, (await server.predict('plain', 'Bad films')).body)
+  t.strictNotSame(vector, (await server.predict('plain', 'Bad films')).body)
   for (const name of [...Object.keys(models), 'packed', 'remote'])
     t.strictSame(await embed(name), vector, name)
   t.strictSame(readdirSync(join(server.cwd, 'plain')).sort(), Object.keys(bertFiles()).sort())

@@ -176,12 +176,12 @@ t.test('picks the handler by task, before it downloads any weights', async (t) =
     'org/images': embedder({}, { task: 'image-classification' }),
     'org/torch-ranks': { task: 'text-ranking', files: classifier },
   })
-  t.match((await failureOf(open('hf://org/torch-ranks'))).detail, '--task text-classification')
-  t.match(await failureOf(open('hf://org/masks')), { message: /fill-mask/, detail: /--handler/ })
   t.match(
-    (await failureOf(open('hf://org/torch'))).detail,
-    'optimum-cli export onnx --model org/torch',
+    (await failureOf(open('hf://org/torch-ranks'))).detail,
+    'Choose a repository that has either',
   )
+  t.match(await failureOf(open('hf://org/masks')), { message: /fill-mask/, detail: /--handler/ })
+  t.match((await failureOf(open('hf://org/torch'))).message, 'no config.json')
   t.strictSame(hub.cdn.requests, [])
   for (const [name, handler, options] of [
     ['masks', undefined, { hasHandler: true }],

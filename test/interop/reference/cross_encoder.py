@@ -1,4 +1,4 @@
-"""Exports a cross-encoder to FOLDER/NAME, and writes its scores from sentence-transformers."""
+"""Writes FOLDER/expected.json: a cross-encoder's scores from sentence-transformers."""
 
 import json
 import sys
@@ -6,12 +6,9 @@ from pathlib import Path
 
 import torch
 from sentence_transformers import CrossEncoder
-from text_export import export_logits
 from texts import LONG_PROSE, TEXTS
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-NAME = "ms-marco-MiniLM-L6-v2"
-REPOSITORY = f"cross-encoder/{NAME}"
+REPOSITORY = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERIES = {
     "Was the film any good?": TEXTS,
     "How are names bound in Python? 名前": TEXTS,
@@ -20,20 +17,7 @@ QUERIES = {
 }
 
 
-def export(folder: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
-    model = AutoModelForSequenceClassification.from_pretrained(
-        REPOSITORY, attn_implementation="eager"
-    ).eval()
-    tokenizer.save_pretrained(folder)
-    model.config.save_pretrained(folder)
-    names = ["input_ids", "attention_mask", "token_type_ids"]
-    example = tokenizer(TEXTS[:3], TEXTS[1:4], padding=True, return_tensors="pt")
-    export_logits(model, {name: example[name] for name in names}, folder)
-
-
 def main(folder: Path) -> None:
-    export(folder / NAME)
     model = CrossEncoder(REPOSITORY, device="cpu")
     expected = []
     for query, documents in QUERIES.items():

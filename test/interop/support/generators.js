@@ -14,7 +14,7 @@ const optimumPins = join(references, 'optimum.txt')
 
 const generators = {
   distilgpt2: { repository: 'distilbert/distilgpt2', task: 'text-generation-with-past' },
-  smollm2: { repository: 'HuggingFaceTB/SmolLM2-135M-Instruct', task: 'text-generation-with-past' },
+  smollm2: { repository: 'HuggingFaceTB/SmolLM2-135M-Instruct' },
   't5-small': { repository: 'google-t5/t5-small', task: 'text2text-generation-with-past' },
 }
 
@@ -26,7 +26,7 @@ export function optimumPackages() {
   })
 }
 
-/** The folder of Optimum's export of `distilgpt2`, `smollm2` or `t5-small`. */
+/** The folder of Optimum's export of `distilgpt2` or `t5-small`. */
 export function exportedGenerator(name) {
   const { repository, task } = generators[name]
   return cached(`export-${name}-${hashOf(optimumPins)}`, async (folder) => {

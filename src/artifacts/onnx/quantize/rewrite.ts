@@ -137,6 +137,10 @@ export class ModelRewrite {
     return name
   }
 
+  isAdded(name: string): boolean {
+    return this.#added.has(name)
+  }
+
   write(pass: Pass, metadata: readonly [string, string], report: (share: number) => void): void {
     const fields = fieldsOf(this.#bytes)
     const used = new Set<string>()
