@@ -9,7 +9,7 @@ import { dinov2, vit } from './families/vit.js'
 import type { Build, Config, Family } from './family.js'
 
 /** Names what is cached. Raise it when a change here makes another graph of the same model. */
-export const builderVersion = 0.2
+export const builderVersion = 1
 
 /** By `model_type`. A new family is listed here, and in docs/model-sources.md. */
 const families = new Map<unknown, Family>(

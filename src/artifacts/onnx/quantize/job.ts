@@ -12,4 +12,4 @@ export interface QuantizeJob {
 export const int8Mark = ['ortserve.precision', 'int8'] as const
 
 /** Names what is cached and stored. Raise it when the same model and samples give another graph. */
-export const quantizerVersion = 0.4
+export const quantizerVersion = 1
