@@ -38,9 +38,10 @@ const cpu: ProviderChoice = { name: 'cpu' }
 
 export async function openOnFirstProvider(
   model: ModelToOpen,
-  spec: SessionSpec,
+  given: SessionSpec,
   host: SessionHost,
 ): Promise<OpenedSession> {
+  const spec = { ...given, mayOverflow: given.mayOverflow && (await overflowsHere(given, host)) }
   const skippedProviders: string[] = []
   for (const provider of spec.providers) {
     try {
@@ -53,6 +54,21 @@ export async function openOnFirstProvider(
     }
   }
   throw new Error(skippedProviders.join(' '))
+}
+
+async function overflowsHere(spec: SessionSpec, host: SessionHost): Promise<boolean> {
+  const { overflowProbe, overflows } = await import('./int8-overflow.js')
+  const probe = { name: 'overflow probe', read: async () => ({ bytes: overflowProbe }) }
+  const plain = {
+    ...spec,
+    providers: [cpu],
+    threads: 1,
+    sharedThreads: 1,
+    mayOverflow: false,
+    recordsInputsIn: undefined,
+  }
+  const { session } = await openOnFirstProvider(probe, plain, host)
+  return overflows(session).finally(() => session.release())
 }
 
 type Opened = Omit<OpenedSession, 'provider' | 'skippedProviders'>
@@ -167,8 +183,8 @@ async function prepare(
   const { file, bytes } = source
   // Spinning threads burn the cores that other sessions and the HTTP thread need.
   const config: Record<string, string> = { 'session.intra_op.allow_spinning': '0' }
-  // Processors without VNNI would overflow, and this has the runtime use a slower kernel on those.
-  if (spec.isInt8) config['session.x64quantprecision'] = '1'
+  // It has the runtime use unsigned weights, which takes half as long again.
+  if (spec.mayOverflow) config['session.x64quantprecision'] = '1'
   let providers: RuntimeOptions['providers'] = [{ name: 'cpu', options: {} }]
   let edited = bytes
   if (provider.name !== 'cpu') {

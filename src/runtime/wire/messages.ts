@@ -34,7 +34,7 @@ export interface SessionSpec {
   readonly usesArena: boolean
   readonly gpu: GpuSpec
   /** Its graphs were quantized by ortserve, with weights that use all eight bits. */
-  readonly isInt8?: boolean
+  readonly mayOverflow?: boolean | undefined
   readonly recordsInputsIn?: string | undefined
 }
 

@@ -65,7 +65,7 @@ export async function createNodeBackend(
     maxResponseBytes,
     maxListBytes: builtIn?.input === 'text' ? settings.jobQueueBytes : undefined,
     usesArena: weightBytes >= minArenaBytes,
-    isInt8: inspected.some((it) => it.isInt8),
+    mayOverflow: inspected.some((it) => it.isInt8),
     recordsInputsIn: spec.recordsInputsIn,
     gpu: gpuSpecOf(settings, isBuiltInHandler),
   }
