@@ -1,4 +1,4 @@
-// A pair of texts in, how well they fit out. See docs/built-in-handlers.md.
+// A pair of texts in, how well they fit out. See docs/text-handlers.md.
 import type { Tensors } from '../../src/base/core/tensor.js'
 import { oneOf, text } from '../../src/base/core/values.js'
 import {

@@ -1,4 +1,4 @@
-// An image in, its likeliest classes out. See docs/built-in-handlers.md.
+// An image in, its likeliest classes out. See docs/image-handlers.md.
 
 import { flag } from '../../src/base/core/values.js'
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'

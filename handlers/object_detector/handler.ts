@@ -1,4 +1,4 @@
-// An image in, its objects out. See docs/built-in-handlers.md.
+// An image in, its objects out. See docs/image-handlers.md.
 
 import type { HandlerContext } from '../../src/base/core/handler.js'
 import { fraction } from '../../src/base/core/values.js'

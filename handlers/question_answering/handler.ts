@@ -1,4 +1,4 @@
-// A question and a context in, the part of the context that answers it out. See docs/built-in-handlers.md.
+// A question and a context in, the part of the context that answers it out. See docs/text-handlers.md.
 import { badRequest } from '../../src/base/core/errors.js'
 import type { HandlerContext, HandlerRequest } from '../../src/base/core/handler.js'
 import type { TensorInputs } from '../../src/base/core/tensor.js'

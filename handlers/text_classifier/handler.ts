@@ -1,4 +1,4 @@
-// A text or a pair of texts in, the probability of each class out. See docs/built-in-handlers.md.
+// A text or a pair of texts in, the probability of each class out. See docs/text-handlers.md.
 import { classifierSchema, loadClassifier } from '../shared/classification/classifier.js'
 import { handlerFrom, readSettings } from '../shared/loading.js'
 import { takeRouteOptions } from '../shared/route-options.js'

@@ -1,4 +1,4 @@
-// A text in, its vector out. See docs/built-in-handlers.md.
+// A text in, its vector out. See docs/text-handlers.md.
 
 import { badRequest } from '../../src/base/core/errors.js'
 import type { Tensors } from '../../src/base/core/tensor.js'

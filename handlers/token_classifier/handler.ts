@@ -1,4 +1,4 @@
-// A text in, its entities out. See docs/built-in-handlers.md.
+// A text in, its entities out. See docs/text-handlers.md.
 import { badRequest } from '../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../src/base/core/handler.js'
 import { listOf, oneOf, text, valueType, wholeNumber } from '../../src/base/core/values.js'

@@ -1,4 +1,4 @@
-// Speech to text with Whisper. See docs/built-in-handlers.md.
+// Speech to text with Whisper. See docs/speech.md.
 
 import { setImmediate as nextLoopTurn } from 'node:timers/promises'
 import { badRequest } from '../../src/base/core/errors.js'

@@ -11,7 +11,7 @@ import type { Build, Config, Family } from './family.js'
 /** Names what is cached. Raise it when a change here makes another graph of the same model. */
 export const builderVersion = 1
 
-/** By `model_type`. A new family is listed here, and in docs/model-sources.md. */
+/** By `model_type`. A new family is listed here, and in docs/hub-models.md. */
 const families = new Map<unknown, Family>(
   Object.entries({
     bert,
