@@ -79,7 +79,7 @@ async function quantize(source: string, job: QuantizeJob, report: Report): Promi
         isCalibrated
           ? {
               ...scope,
-              nodes: quantizeConvolutions(model, plan.withoutFirstLayers(statistics), statistics),
+              nodes: quantizeConvolutions(model, plan, statistics),
             }
           : scope,
       )

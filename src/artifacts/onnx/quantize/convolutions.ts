@@ -1,8 +1,6 @@
 // Convolutions in int8. Their activations stay in 8 bits from layer to layer, with fixed scales that
 // come from the samples.
 import { isDeepStrictEqual } from 'node:util'
-import { sum } from '../../../base/core/collections.js'
-import { elementCount } from '../../../base/core/tensor.js'
 import type { Node } from '../encode.js'
 import { type EditedNode, intsOf, type ModelRewrite, newNode, type Scope } from './rewrite.js'
 import { type ChannelStatistics, largest, type Statistics } from './statistics.js'
@@ -13,8 +11,6 @@ interface Quantized {
   readonly scale: number
 }
 
-/** Of the convolutions' work. In ResNet-50, it is the stem and the first stage. */
-const floatShare = 0.2
 /** Scaling a channel of their inputs scales that channel of their output. */
 const channelWise = ['Relu', 'MaxPool', 'Add', 'Identity']
 
@@ -27,12 +23,12 @@ export class ConvolutionPlan {
 
   constructor(
     readonly scope: Scope,
-    private readonly opset: number,
-    chosen = scope.nodes.filter((it) => isQuantizable(it, scope)),
+    opset: number,
   ) {
     for (const node of scope.nodes)
       for (const name of node.inputs) this.#readers.set(name, [...this.readersOf(name), node])
-    this.convolutions = new Set(chosen)
+    // The first has the fewest channels to average its rounding over, and gains no speed.
+    this.convolutions = new Set(scope.nodes.filter((it) => isQuantizable(it, scope)).slice(1))
     const quantized = new Set<string>()
     for (const node of scope.nodes) {
       const { operator, inputs, outputs } = node
@@ -53,20 +49,6 @@ export class ConvolutionPlan {
   get measured(): string[] {
     const inputs = [...this.convolutions].map((it) => it.inputs[0] ?? '')
     return [...new Set([...inputs, ...this.results.values()])]
-  }
-
-  /**
-   * The first layers have the fewest channels to average their rounding over, and cause most of the
-   * error. They stay in float32, up to a share of the work.
-   */
-  withoutFirstLayers(statistics: Statistics): ConvolutionPlan {
-    const all = [...this.convolutions]
-    const work = all.map((node) => {
-      const area = statistics.get(this.results.get(node) ?? '')?.area ?? 1
-      return area * elementCount(this.scope.weight(node.inputs[1])?.dims ?? [])
-    })
-    const rest = all.filter((_, at) => sum(work.slice(0, at + 1)) > floatShare * sum(work))
-    return new ConvolutionPlan(this.scope, this.opset, rest)
   }
 
   /** The other term, if all that reads this tensor is a sum that goes into a Relu. */
@@ -170,9 +152,14 @@ export function quantizeConvolutions(
   function quantized(name: string): Quantized {
     let tensor = tensors.get(name)
     if (tensor === undefined) {
+      // It comes from a node in float32, so only a product can even it out.
+      const evened = evenOut([name], plan, statistics)
+      factors.set(name, evened)
+      const inverse = model.add('float32', [evened.length, 1, 1], () => evened.map((it) => 1 / it))
       tensor = rangeOf(name)
       const [steps, ...range] = tensor.names
-      add(['QuantizeLinear', [name, ...range], [steps]])
+      add(['Mul', [name, inverse], [`${name}.even`]])
+      add(['QuantizeLinear', [`${name}.even`, ...range], [steps]])
       tensors.set(name, tensor)
     }
     return tensor
