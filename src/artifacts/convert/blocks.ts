@@ -85,6 +85,14 @@ export function textInput(g: GraphBuilder, name: string): string {
   return g.input(name, 'int64', ['batch', 'length'])
 }
 
+/** The input `attention_mask`, as the bias that hides padding from attention. */
+export function paddingBias(g: GraphBuilder): string {
+  const mask = g.op('Cast', [textInput(g, 'attention_mask')], { to: 1 })
+  // Low enough to weigh nothing, and finite in float16.
+  const bias = g.op('Mul', [g.op('Sub', [mask, g.float(1)]), g.float(30_000)])
+  return g.op('Unsqueeze', [bias, g.int([1, 2])])
+}
+
 export function toInt32(g: GraphBuilder, x: string): string {
   return g.op('Cast', [x], { to: 6 })
 }
@@ -108,10 +116,9 @@ export interface AttentionOptions {
   readonly keys?: string
   /** Default: the keys. */
   readonly values?: string
-  /** int32 [batch, keys], with 0 for padding. */
-  readonly mask?: string | undefined
-  /** [1, heads, queries, keys], added to the scores. */
+  /** Added to the scores, which are [batch, heads, queries, keys]. */
   readonly bias?: string | undefined
+  /** Not with a `bias`. */
   readonly isCausal?: boolean
   /** Which of the query, key and value projections have a bias. Default: all. */
   readonly biases?: readonly boolean[]
@@ -158,22 +165,29 @@ export class Transformer {
   }
 
   attention(queries: string, names: AttentionNames, options: AttentionOptions = {}): string {
-    const { keys = queries, values = keys, mask = '', bias = '', biases = [] } = options
-    const { g, sizes } = this
+    const { keys = queries, values = keys, bias, biases = [] } = options
     const projected = [queries, keys, values].map((x, at) =>
-      this.dense(x, names[at] as string, false),
+      this.dense(x, names[at] as string, biases[at] ?? true),
     )
-    // The operator adds the three biases as it reorders the heads, which saves a pass over each.
-    const parts = names
-      .slice(0, 3)
-      .map((name, at) =>
-        biases[at] === false
-          ? g.computed('no bias', [sizes.width], () => new Float32Array(sizes.width))
-          : g.weight(`${name}.bias`, [sizes.width]),
-      )
-    const joined = g.op('Concat', parts, { axis: 0 })
-    const [attended = ''] = this.attend([...projected, joined, mask, bias], options.isCausal)
+    const [attended = ''] =
+      bias === undefined
+        ? this.attend(projected, options.isCausal)
+        : [this.#attendWith(projected, bias)]
     return this.dense(attended, names[3])
+  }
+
+  /** With a bias, the fused operator loses its fast kernel, and is up to a tenth slower than these. */
+  #attendWith(projected: readonly string[], bias: string): string {
+    const [{ g }, { heads, width }] = [this, this.sizes]
+    const [query = '', key = '', value = ''] = projected.map((x, at) =>
+      g.op('Transpose', [g.op('Reshape', [x, g.int([0, 0, heads, width / heads])])], {
+        perm: at === 1 ? [0, 2, 3, 1] : [0, 2, 1, 3],
+      }),
+    )
+    const scores = g.op('Mul', [g.op('MatMul', [query, key]), g.float((width / heads) ** -0.5)])
+    const attended = g.op('MatMul', [g.op('Softmax', [this.add(scores, bias)]), value])
+    const byToken = g.op('Transpose', [attended], { perm: [0, 2, 1, 3] })
+    return g.op('Reshape', [byToken, g.int([0, 0, width])])
   }
 
   /** The runtime's MultiHeadAttention. With a cache, it also gives the new keys and values. */

@@ -7,12 +7,12 @@ import {
   classify,
   firstToken,
   linear,
+  paddingBias,
   positionsOf,
   type Sizes,
   slice,
   Transformer,
   textInput,
-  toInt32,
 } from '../blocks.js'
 import type { GraphBuilder } from '../builder.js'
 import { type Config, type Family, readConfig, unread } from '../family.js'
@@ -157,7 +157,7 @@ function readDistilbert(config: Config): Encoder {
 function encode(t: Transformer, model: Encoder, names: Names, firstOnly: boolean): string {
   const { g } = t
   const ids = textInput(g, 'input_ids')
-  const mask = toInt32(g, textInput(g, 'attention_mask'))
+  const padding = paddingBias(g)
   const parts = [t.embed('embeddings.word_embeddings', ids, model.vocabulary)]
   if (model.types > 0) {
     // RoBERTa has a table with one row, and its exports have no such input.
@@ -167,14 +167,14 @@ function encode(t: Transformer, model: Encoder, names: Names, firstOnly: boolean
   const positions = model.padId === undefined ? positionsOf(g, ids) : skipping(g, ids, model.padId)
   parts.push(t.embed('embeddings.position_embeddings', positions, model.positions))
   let x = t.norm(t.add(...parts), 'embeddings.LayerNorm')
-  const relative = model.buckets ? relativeBias(g, ids, model) : undefined
+  const whole = model.buckets ? t.add(padding, relativeBias(g, ids, model)) : padding
   for (let layer = 0; layer < model.layers; layer++) {
     const named = (name: string): string => `${names.layer}.${layer}.${name}`
     const isCut = firstOnly && layer === model.layers - 1
-    const bias = relative && isCut ? slice(g, relative, 2, 0, 1) : relative
+    const bias = isCut ? slice(g, whole, 2, 0, 1) : whole
     const projections = names.attention.map(named) as unknown as AttentionNames
     const attend = (keys: string): string =>
-      t.attention(isCut ? slice(g, keys, 1, 0, 1) : keys, projections, { keys, mask, bias })
+      t.attention(isCut ? slice(g, keys, 1, 0, 1) : keys, projections, { keys, bias })
     x = t.residual(x, named(names.norms[0]), attend, isCut)
     const [up, down] = names.feedForward
     x = t.residual(x, named(names.norms[1]), (it) => t.feedForward(it, named(up), named(down)))

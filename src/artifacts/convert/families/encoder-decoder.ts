@@ -10,6 +10,7 @@ import {
   classify,
   lengthOf,
   linear,
+  paddingBias,
   positionsOf,
   slice,
   Transformer,
@@ -107,7 +108,7 @@ export const bart: Family = {
       const g = graph()
       const [encoder, decoder] = [stack(g, 'encoder'), stack(g, 'decoder')]
       const ids = textInput(g, 'input_ids')
-      const mask = toInt32(g, textInput(g, 'attention_mask'))
+      const bias = paddingBias(g)
       const table = ['encoder', 'decoder']
         .map((side) => `${side}.embed_tokens`)
         .find((name) => g.checkpoint.has(`${name}.weight`))
@@ -120,10 +121,10 @@ export const bart: Family = {
         const places = encoder.embed(`${side}.embed_positions`, positionsOf(g, ids, g.int(2)), rows)
         return encoder.norm(encoder.add(scaled, places), `${side}.layernorm_embedding`)
       }
-      const keys = run(encoder, 'encoder', embed('encoder', ids), attending(encoder, { mask }))
+      const keys = run(encoder, 'encoder', embed('encoder', ids), attending(encoder, { bias }))
       const start = g.int(it.decoder_start_token_id)
       const shifted = g.op('Pad', [slice(g, ids, 1, 0, -1), g.int([0, 1, 0, 0]), start])
-      const attentions = [{ isCausal: true }, { keys, mask }].map((how) => attending(decoder, how))
+      const attentions = [{ isCausal: true }, { keys, bias }].map((how) => attending(decoder, how))
       const x = run(decoder, 'decoder', embed('decoder', shifted), ...attentions)
       const isEnd = toInt32(g, g.op('Equal', [ids, g.int(it.eos_token_id)]))
       const last = g.op('ArgMax', [isEnd], { axis: 1, select_last_index: 1 })
