@@ -3,17 +3,8 @@
 import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
-import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js'
-import { isLfsPointer, lfsPointerProblem } from '../../../src/base/formats/text-file.js'
-import {
-  filterKeys,
-  formInput,
-  inputKey,
-  type Keyed,
-  mediaTypeIn,
-  parametersIn,
-  payloadOf,
-} from '../request.js'
+import { fileIn } from '../file-in-request.js'
+import { filterKeys, formInput, inputKey, type Keyed, parametersIn, payloadOf } from '../request.js'
 import { audioFormats, isAudio } from './formats.js'
 
 const names = ['inputs', 'file', 'audio', 'data', 'body', 'b64']
@@ -44,17 +35,8 @@ export function audioIn(request: HandlerRequest): AudioPayload {
 function toAudio(value: unknown, request: HandlerRequest): Buffer {
   if (Array.isArray(value))
     throw badRequest('Expected one sound file, not a list. Send each in a request of its own.')
-  // A small sound file can pass for text.
-  const raw = typeof value === 'string' ? Buffer.from(value) : value
-  if (Buffer.isBuffer(raw) && isAudio(raw)) return raw
-  const text = Buffer.isBuffer(value) ? decodeUnicode(value) : value
-  if (typeof text === 'string') {
-    if (isLfsPointer(text)) throw badRequest(`The sound is ${lfsPointerProblem}`)
-    // Form decoding turns the plus signs of unescaped base64 into spaces.
-    const digits = mediaTypeIn(request) === urlEncodedType ? text.replaceAll(' ', '+') : text
-    const bytes = Buffer.from(digits.trimStart().replace(/^data:[^,]*,/, ''), 'base64')
-    if (isAudio(bytes)) return bytes
-  }
+  const file = fileIn(value, request, 'sound', isAudio)
+  if (file !== undefined) return file
   throw badRequest(
     `Expected a ${audioFormats} file: as the body, as a form's "file", or in base64 under "inputs". A URL or a path is not read.`,
   )

@@ -5,11 +5,10 @@ import { badRequest } from '../../../src/base/core/errors.js'
 import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { anything, ignored } from '../../../src/base/core/values.js'
-import { decodeUnicode, urlEncodedType } from '../../../src/base/formats/body.js'
 import { clientFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
 import { type Fields, readFields, type Schema } from '../../../src/base/formats/fields.js'
-import { isLfsPointer, lfsPointerProblem } from '../../../src/base/formats/text-file.js'
-import { inputKey, isGiven, type Keyed, mediaTypeIn, parametersIn, payloadOf } from '../request.js'
+import { fileIn } from '../file-in-request.js'
+import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../request.js'
 import { imageFormats, isImage } from './decode.js'
 import type { ImageInput } from './model-input.js'
 
@@ -84,17 +83,8 @@ function unwrap(value: unknown, readBeside: ReadBeside): unknown {
 }
 
 function toImage(value: unknown, request: HandlerRequest): Buffer {
-  // A small image can pass for text.
-  const raw = typeof value === 'string' ? Buffer.from(value) : value
-  if (Buffer.isBuffer(raw) && isImage(raw)) return raw
-  const text = Buffer.isBuffer(value) ? decodeUnicode(value) : value
-  if (typeof text === 'string') {
-    if (isLfsPointer(text)) throw badRequest(`The image is ${lfsPointerProblem}`)
-    // Form decoding turns the plus signs of unescaped base64 into spaces.
-    const digits = mediaTypeIn(request) === urlEncodedType ? text.replaceAll(' ', '+') : text
-    const bytes = Buffer.from(digits.trimStart().replace(/^data:[^,]*,/, ''), 'base64')
-    if (isImage(bytes)) return bytes
-  }
+  const file = fileIn(value, request, 'image', isImage)
+  if (file !== undefined) return file
   throw badRequest(
     `Expected a ${imageFormats} image: its bytes or their base64, as the body or under "data", or else the tensor as a nested list.`,
   )

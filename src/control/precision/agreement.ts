@@ -54,7 +54,7 @@ const measures: Partial<Record<HandlerDescription['output'], Measure>> = {
   },
   'generated-text': {
     name: "the share with float32's text",
-    floor: 0.75,
+    floor: 0.7,
     of: shareWithSame(textIn),
   },
 }

@@ -35,7 +35,11 @@ export function textSamplesFor(handler: BuiltInHandler | undefined): unknown[] |
   return texts.map((text, at) => {
     // After one token that differs, the rest would differ too.
     if (handler.output === 'generated-text')
-      return { prompt: text.slice(0, text.length * 0.6), max_output_tokens: 1, temperature: 0 }
+      return {
+        prompt: text.slice(0, text.length * 0.6).replace(/ \S*$/, ''),
+        max_output_tokens: 1,
+        temperature: 0,
+      }
     const other = texts[(at + 1) % texts.length]
     if (handler.output === 'score')
       return { query: text.slice(0, 30), documents: [text, other], truncate: true }
