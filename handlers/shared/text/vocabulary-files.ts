@@ -56,13 +56,15 @@ export function readVocabularyFiles(modelDir: string, config: TokenizerConfig): 
 }
 
 function linesOf(content: string): string[] {
-  return content.replace(/\r?\n$/, '').split(/\r?\n/)
+  return content.split(/\r\n?|\n/).map((line) => line.replace(/[ \t]+$/, ''))
 }
 
 function readWordPiece(modelDir: string, unk_token: string) {
   const content = readText(modelDir, 'vocab.txt')
   if (content === undefined) return undefined
-  const vocab = Object.fromEntries(linesOf(content).map((token, id) => [token, id]))
+  const vocab = Object.fromEntries(
+    linesOf(content).flatMap((token, id) => (token ? [[token, id]] : [])),
+  )
   return {
     normalizer: { type: 'BertNormalizer' },
     pre_tokenizer: { type: 'BertPreTokenizer' },

@@ -10,10 +10,14 @@ import { decodeText } from '../../base/formats/text-file.js'
 export const weightsFile = 'model.safetensors'
 export const indexFile = 'model.safetensors.index.json'
 
+const copyAgain = 'Download or copy it again.'
+
 /** The files that hold the weights. With no single file in the folder, its index must be there. */
 export function listShards(folder: string): string[] {
   if (existsSync(join(folder, weightsFile))) return [weightsFile]
   const index = parseJsonOr(decodeText(readFileSync(join(folder, indexFile))), undefined)
+  if (index === undefined)
+    throw new ServeError('INVALID_MODEL', `${indexFile} is not valid JSON`, copyAgain)
   const names = isRecord(index) && isRecord(index.weight_map) ? Object.values(index.weight_map) : []
   const isShard = (name: unknown): name is string =>
     typeof name === 'string' && name.endsWith('.safetensors') && confine(name) === name
@@ -21,7 +25,7 @@ export function listShards(folder: string): string[] {
   throw new ServeError(
     'INVALID_MODEL',
     `${indexFile} does not list safetensors files of its own folder`,
-    'Download or copy it again.',
+    copyAgain,
   )
 }
 

@@ -58,7 +58,7 @@ t.test('every way to save the same weights gives the same vectors, with no Pytho
       `bert.${name.replace('Norm.weight', 'Norm.gamma').replace('Norm.bias', 'Norm.beta')}`,
       it,
     ]),
-    vocabulary: { ...untokenized, 'vocab.txt': `\ufeff${vocabulary.join('\r\n')}\r\n` },
+    vocabulary: { ...untokenized, 'vocab.txt': `\ufeff${vocabulary.join(' \r\n')}\r\n` },
     harmless: bertFiles({ trainer: 'mine', attention_probs_dropout_prob: 0.2, use_alibi: false }),
   }
   const files = Object.assign({}, ...Object.entries(models).map(([name, it]) => under(name, it)))
