@@ -53,6 +53,11 @@ export default handlerFrom(async (context) => {
       `The output ${output} has shape [${dims.join(', ')}], not a vector per token${settings.pooling ? ' to pool' : ' or per text'}. Name another with the handler setting "output".`,
     )
   }
+  if (output === 'logits' && settings.output === undefined) {
+    throw new Error(
+      'The model gives only the logits of its head, which are no embedding. Serve its safetensors, export it for feature-extraction, or name the output with the handler setting "output".',
+    )
+  }
   // A Dense module before the pooling would be for each token.
   const modules = files.modules ?? []
   const afterPooling = isPerToken ? modules.slice(modules.findLastIndex(isPooling) + 1) : []

@@ -76,7 +76,10 @@ t.test('the exporter keeps the pooling, prompt, preprocessing and labels', async
   const files = { ...read('embedder'), 'modeling.py': 'raise SystemExit', 'pytorch_model.bin': 'x' }
   const hub = await hubHost(t, { 'org/embedder': { task: 'sentence-similarity', files } })
   const env = { ...(await exporting(t)), HF_ENDPOINT: hub.url }
-  const sources = ['hf://org/embedder', join(folder, 'classifier'), join(folder, 'pickled')]
+  const sources = [
+    'hf://org/embedder',
+    ...['classifier', 'pickled', 'reward'].map((it) => join(folder, it)),
+  ]
   const asked = set('allow_pickled_weights=true')
   const first = await serve(t, [...sources, ...python, ...asked, ...oneWorker], { env })
   await first.logged(/^Exporting hf:\/\/org\/embedder: \d+%/)
@@ -87,6 +90,8 @@ t.test('the exporter keeps the pooling, prompt, preprocessing and labels', async
       const { body } = await server.predict(name, expected.text)
       t.ok(largestDifference(body, expected.vector) < 1e-4, name)
     }
+    const [reward] = Object.values((await server.predict('reward', expected.text)).body)
+    t.ok(Math.abs(reward - expected.reward) < 1e-4, 'its RoPE settings apply')
     const { body } = await server.predict('classifier', readFileSync(join(folder, 'cat.png')))
     const labels = Object.keys(expected.classes)
     t.ok(
@@ -118,4 +123,11 @@ t.test('an export that differs from the original is not served', async (t) => {
   t.strictSame(readdirSync(join(env.HF_HOME, 'ortserve/v1'), { recursive: true }), [
     'partial-folders',
   ])
+})
+
+t.test('the exporter makes up no tensor', async (t) => {
+  const source = [join(others.folder, 'embedder'), '--handler', 'text_classifier']
+  const options = { cwd: tempFolder(t), env: await exporting(t) }
+  const { code, stderr } = await runCli(['serve', ...source, ...python, ...anyPorts], options)
+  t.match([code, stderr], [1, /The weights have no tensor classifier\./])
 })

@@ -7,6 +7,7 @@ import {
   number,
   numberType,
   oneOf,
+  oneOrMore,
   text,
   valueType,
 } from '../../../src/base/core/values.js'
@@ -18,7 +19,7 @@ const configFile = 'tokenizer_config.json'
 /** Each is about padding, decoding or saving, or is one that transformers ignores too. */
 const inertKeys = ignoredKeys(`add_bos_token add_eos_token backend chat_template
   clean_up_tokenization_spaces do_basic_tokenize errors full_tokenizer_file init_inputs is_local language_codes legacy_behaviour
-  local_files_only max_length merges_file model_input_names name_or_path never_split
+  local_files_only max_length merges_file name_or_path never_split
   pad_to_multiple_of pad_token_type_id padding padding_side processor_class response_schema
   response_template sp_model_kwargs spaces_between_special_tokens special_tokens_map_file stride
   tokenizer_file truncation truncation_strategy use_default_system_prompt use_fast
@@ -33,6 +34,7 @@ const inertKeys = ignoredKeys(`add_bos_token add_eos_token backend chat_template
 
 const configSchema = {
   tokenizer_class: text,
+  model_input_names: oneOrMore(text),
   model_max_length: numberType('a number', (it) => !Number.isNaN(it)),
   max_len: number,
   truncation_side: oneOf('left', 'right'),
@@ -117,6 +119,10 @@ export function readTokenizerConfig(modelDir: string) {
   }).filter(([, token]) => isRecord(token) || typeof token === 'string')
   return {
     options,
+    /** Without them, a model reads both texts of a pair as type 0. */
+    givesTypes:
+      options.model_input_names?.includes('token_type_ids') ??
+      !/^(PreTrainedTokenizer|TokenizersBackend|DistilBert)/.test(options.tokenizer_class ?? ''),
     /** `eos_token` and its like, as transformers' `special_tokens_map` has them. */
     tokensByName: Object.fromEntries(byName.map(([key, token]) => [key, special(token).content])),
     /** These override the added tokens of tokenizer.json. */

@@ -1,6 +1,6 @@
 // The model's own tokenizer, run by the same Rust code as in Python.
 
-import { Tokenizer as RustTokenizer } from 'tokenizers'
+import { type Encoding as RustEncoding, Tokenizer as RustTokenizer } from 'tokenizers'
 import { isRecord } from '../../../src/base/core/collections.js'
 import { badRequest, messageOf } from '../../../src/base/core/errors.js'
 import { number } from '../../../src/base/core/values.js'
@@ -56,6 +56,7 @@ export class Tokenizer {
   /** The end that its files would have cut off a text. */
   readonly side: Side
   readonly #library: RustTokenizer
+  readonly #givesTypes: boolean
 
   /** `change` may edit the definition before it is loaded. */
   constructor(modelDir: string, change?: (definition: TokenizerJson) => void) {
@@ -83,6 +84,7 @@ export class Tokenizer {
       config.tokenFor('unk_token') ?? (typeof unk_token === 'string' ? unk_token : undefined)
     this.unknownId = unknown === undefined ? number.parse(unk_id) : this.idOf(unknown)
     this.marksSubwords = Boolean(continuing_subword_prefix)
+    this.#givesTypes = config.givesTypes
     this.tokensByName = config.tokensByName
     this.specialTokens = added_tokens.filter((it) => it.special).map((it) => it.content)
   }
@@ -112,7 +114,7 @@ export class Tokenizer {
     const first = await partToRead(text, maxLength, side, this.#count)
     const second = pair && (await partToRead(pair, maxLength, side, this.#count))
     const whole = await this.#library.encode(first, second, { addSpecialTokens })
-    const [ids, typeIds] = [whole.getIds(), whole.getTypeIds()]
+    const [ids, typeIds] = [whole.getIds(), this.#typesOf(whole)]
     if (ids.length <= Math.min(maxLength, maxPairTokens)) return { ids, typeIds, excess: undefined }
 
     const isSpecial = whole.getSpecialTokensMask()
@@ -146,7 +148,7 @@ export class Tokenizer {
   /** Every token, with no limit. It takes about 200 bytes of memory for each character. */
   async tokenize({ text, pair }: TextInput, { addSpecialTokens = true } = {}): Promise<Token[]> {
     const whole = await this.#library.encode(text, pair, { addSpecialTokens })
-    const [tokens, offsets, typeIds] = [whole.getTokens(), whole.getOffsets(), whole.getTypeIds()]
+    const [tokens, offsets, typeIds] = [whole.getTokens(), whole.getOffsets(), this.#typesOf(whole)]
     const [isAdded, sequences] = [whole.getSpecialTokensMask(), whole.getSequenceIds()]
     const words = whole.getWordIds()
     return whole.getIds().map((id, at) => ({
@@ -172,6 +174,10 @@ export class Tokenizer {
   /** The library's own `decode` does the same, but asynchronously. */
   joinTokens(tokens: string[]): string {
     return this.#library.getDecoder()?.decode(tokens) ?? tokens.join(' ')
+  }
+
+  #typesOf(encoding: RustEncoding): number[] {
+    return this.#givesTypes ? encoding.getTypeIds() : encoding.getTypeIds().fill(0)
   }
 
   readonly #count = async (text: string): Promise<number> =>

@@ -28,6 +28,7 @@ const families = new Map<unknown, Family>(
     whisper,
     llama,
     mistral: llama,
+    ministral: llama,
     qwen2: llama,
     qwen3: llama,
     smollm3: llama,
@@ -56,7 +57,7 @@ export function planBuild(config: Config, isHeadless: boolean): Plan | undefined
     throw new ServeError(
       'INVALID_MODEL',
       messageOf(error).replace(/\.$/, ''),
-      'If it changes nothing, serve a copy without it. Otherwise export the model with `optimum-cli export onnx`, and serve the export.',
+      'If it changes nothing, give a config.json without it by --extra-files. Otherwise export the model with `optimum-cli export onnx`, and serve the export.',
     )
   }
 }

@@ -1,15 +1,16 @@
 // Gives a model that has only PyTorch's weights an ONNX graph: built here, or else exported with Python.
 import { createHash } from 'node:crypto'
 import { readdir } from 'node:fs/promises'
-import { join } from 'node:path'
+import { basename, dirname, join } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
 import { withProgress } from '../../base/core/progress.js'
 import { findBuiltInHandler } from '../../base/system/built-in-handlers.js'
 import { startJob } from '../../base/system/child-job.js'
 import { sha256Of } from '../../base/system/files.js'
+import { listExtraFiles } from '../archive/file-list.js'
 import { chooseOnnxFile, requireCompanions } from '../onnx/model-files.js'
 import { HubCache } from '../sources/hub/hub-cache.js'
-import { readConfig } from '../sources/hub/task.js'
+import { readConfig, takesNoHead } from '../sources/hub/task.js'
 import type { OpenContext } from '../sources/sources.js'
 import { builderVersion, planBuild } from './architectures.js'
 import type { BuildJob } from './build-entry.js'
@@ -31,6 +32,13 @@ export interface SavedModel {
 
 const pickled = /^pytorch_model([-.].*)?\.(bin|json)$/
 
+const headsByTask: Record<string, string> = {
+  'text-classification': 'ForSequenceClassification',
+  'token-classification': 'ForTokenClassification',
+  'question-answering': 'ForQuestionAnswering',
+  'image-classification': 'ForImageClassification',
+}
+
 export function hasSafetensors(paths: readonly string[]): boolean {
   return paths.includes(weightsFile) || paths.includes(indexFile)
 }
@@ -44,10 +52,10 @@ export function hasPyTorchWeights(paths: readonly string[]): boolean {
 export async function convertModel(model: SavedModel, context: OpenContext) {
   const { folder, paths, fetch = async () => {} } = model
   const { shownUrl, options, settings } = context
-  const config = ((await readConfig(folder, 'config.json')) ?? {}) as Config
+  const config = await configFor(model, context)
   rejectOwnCode(config, shownUrl)
   const handler = findBuiltInHandler(model.handler)
-  const isHeadless = handler?.exportTask?.endsWith('feature-extraction') ?? false
+  const isHeadless = takesNoHead(model.handler)
   const plan = hasSafetensors(paths) ? planBuild(config, isHeadless) : undefined
   const task = handler?.exportTask ?? 'auto'
 
@@ -65,7 +73,7 @@ export async function convertModel(model: SavedModel, context: OpenContext) {
   }
 
   const identity = createHash('sha256').update(
-    JSON.stringify([builderVersion, plan?.head ?? task, model.revision ?? config]),
+    JSON.stringify([builderVersion, plan?.head ?? task, model.revision, config]),
   )
   for (const name of model.revision === undefined ? await fetchWeights() : [])
     identity.update(await sha256Of(join(folder, name), options.signal))
@@ -78,7 +86,7 @@ export async function convertModel(model: SavedModel, context: OpenContext) {
       const others = filesForExport(paths)
       await fetch(others)
       const names = [...others, ...(await fetchWeights())]
-      return exportModel({ folder, names, task, output }, context)
+      return exportModel({ folder, config, names, task, output }, context)
     }
     await fetchWeights()
     const job: BuildJob = { config, isHeadless, source: folder, output }
@@ -93,6 +101,18 @@ export async function convertModel(model: SavedModel, context: OpenContext) {
   )
   const modelFile = join(made, name ?? 'model.onnx')
   return { modelFile, companions: await requireCompanions(modelFile) }
+}
+
+/** The one that the handler will read. If it names no class, the handler's task says which head there is. */
+async function configFor(
+  { folder, handler }: SavedModel,
+  { options }: OpenContext,
+): Promise<Config> {
+  const extras = await listExtraFiles(options.sharesFlags ? [] : (options.extraFiles ?? []))
+  const path = extras.get('config.json') ?? join(folder, 'config.json')
+  const config: Config = Object(await readConfig(dirname(path), basename(path)))
+  const head = headsByTask[findBuiltInHandler(handler)?.exportTask ?? '']
+  return config.architectures || !head ? config : { ...config, architectures: [head] }
 }
 
 /** transformers would pass over such code for a class of its own, whose results may be other ones. */

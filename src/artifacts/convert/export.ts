@@ -1,8 +1,9 @@
 // Exports an architecture that has no graph here with Optimum, which needs Python.
-import { symlink } from 'node:fs/promises'
+import { symlink, writeFile } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
 import { ServeError } from '../../base/core/errors.js'
 import { withProgress } from '../../base/core/progress.js'
+import { readSafetensors } from '../../base/formats/safetensors.js'
 import type { OpenContext } from '../sources/sources.js'
 import type { Config } from './family.js'
 import { runPythonTool } from './python-tools.js'
@@ -34,16 +35,25 @@ export async function requireExporter(config: Config, context: OpenContext): Pro
 
 interface Export {
   readonly folder: string
+  readonly config: Config
   /** The only files that the exporter may see. */
   readonly names: readonly string[]
   readonly task: string
   readonly output: string
 }
 
-export async function exportModel({ folder, names, task, output }: Export, context: OpenContext) {
+export async function exportModel(
+  { folder, config, names, task, output }: Export,
+  context: OpenContext,
+) {
   const { settings, options, shownUrl } = context
   const source = await context.makeFolder()
-  for (const name of names) await symlink(resolve(folder, name), join(source, name))
+  await writeFile(join(source, 'config.json'), JSON.stringify(config))
+  for (const name of names.filter((it) => it !== 'config.json')) {
+    // This names a file that is not whole, as Python would not.
+    if (name.endsWith('.safetensors')) readSafetensors(join(folder, name))
+    await symlink(resolve(folder, name), join(source, name))
+  }
   await withProgress(settings.onProgress, 'export', shownUrl, (report) =>
     runPythonTool(settings.python, 'export', { source, task, output }, options.signal, report),
   )

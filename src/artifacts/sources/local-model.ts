@@ -19,8 +19,15 @@ import {
 } from '../archive/manifest.js'
 import { isArchive, unpack } from '../archive/unpack.js'
 import { exportAdvice } from '../onnx/decode.js'
+import { readModel } from '../onnx/graph.js'
 import { chooseOnnxFile, holdsOnnx, listNames, requireCompanions } from '../onnx/model-files.js'
-import { type HubFolder, handlerFor, handlerToServe, readHubFolder } from './hub/task.js'
+import {
+  type HubFolder,
+  handlerFor,
+  handlerToServe,
+  readHubFolder,
+  takesNoHead,
+} from './hub/task.js'
 import { chooseDataFiles, findConfigOfBare, isPythonHandler } from './side-files.js'
 import type { OpenContext } from './sources.js'
 import {
@@ -222,7 +229,9 @@ async function followManifest(folder: string, manifest: Manifest, context: OpenC
 async function followConventions(folder: string, name: string, context: OpenContext) {
   const onnxFile = await findOnnxFile(folder, context)
   const hubModel = await readHubModel(folder, onnxFile)
-  const modelFile = onnxFile ?? (hubModel && (await convertFolder(folder, hubModel, context)))
+  const isOfNoUse = onnxFile === undefined || (await hasWrongHead(onnxFile, context))
+  const modelFile =
+    (isOfNoUse && hubModel && (await convertFolder(folder, hubModel, context))) || onnxFile
   if (modelFile === undefined) await rejectRepository(folder, context)
   if (modelFile === undefined && !context.options.hasHandler) {
     const hasArchives = (await readdir(folder)).some((file) => file.endsWith('.mar'))
@@ -246,6 +255,11 @@ async function followConventions(folder: string, name: string, context: OpenCont
     modelFile,
     configFile: await findModelConfig(folder, onnxFile && dirname(onnxFile)),
   }
+}
+
+async function hasWrongHead(onnxFile: string, { options }: OpenContext): Promise<boolean> {
+  if (options.sharesFlags || !takesNoHead(options.handler)) return false
+  return (await readModel(onnxFile)).graph.outputs.join() === 'logits'
 }
 
 /** Undefined if it has no weights of PyTorch's, or a Python handler that loads them itself. */

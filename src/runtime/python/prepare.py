@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import importlib.util
+import inspect
 import json
 import os
 import sys
@@ -25,6 +26,14 @@ NO_ROOM_EXIT_CODE = 73
 TOLERANCE = 1e-3
 DECODERS = ("decoder_model.onnx", "decoder_with_past_model.onnx")
 MERGED_DECODER = "decoder_model_merged.onnx"
+# Where transformers 4 has what 5 keeps in rope_parameters. A class takes one of the names.
+ROPE_KEYS = {
+    "rope_theta": ("rope_theta", "rotary_emb_base"),
+    "partial_rotary_factor": ("partial_rotary_factor", "rotary_pct"),
+    "scaling": ("rope_scaling",),
+    "full_attention.rope_theta": ("global_rope_theta", "rope_theta"),
+    "sliding_attention.rope_theta": ("local_rope_theta", "rope_local_base_freq"),
+}
 # A protobuf file holds at most 2 GB.
 MAX_SINGLE_FILE_BYTES = 1_500_000_000
 QUANTIZED_OPERATORS = {
@@ -82,16 +91,71 @@ def export_transformers(source: str, task: str, output: str) -> None:
         except ValueError as error:
             sys.exit(f"The export differs from the original. {one_line(error)}")
 
-    if task == "auto":
-        task = task_of(AutoConfig.from_pretrained(source, trust_remote_code=False))
+    translate_rope(Path(source, "config.json"))
+    config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    export_task = (
+        task_of(config) if task == "auto" else task.replace("image-feature", "feature")
+    )
+    require_all_tensors(
+        source,
+        config.model_type,
+        export_task,
+        needs_pooler=task != "feature-extraction",
+    )
     with mock.patch.object(convert, "validate_models_outputs", check):
         main_export(
             source,
             output,
-            task="feature-extraction" if task.endswith("extraction") else task,
+            task=export_task,
             library_name="transformers",
             trust_remote_code=False,
             atol=TOLERANCE,
+        )
+
+
+def translate_rope(path: Path) -> None:
+    """Optimum needs transformers 4, which would pass over the key and use its defaults."""
+    from transformers import CONFIG_MAPPING, PretrainedConfig
+
+    config = json.loads(path.read_bytes())
+    if hasattr(PretrainedConfig, "standardize_rope_params"):
+        return
+    given = config.pop("rope_parameters", None) or {}
+    is_nested = any(isinstance(it, dict) for it in given.values())
+    values = {}
+    for layer, rope in given.items() if is_nested else [("", given)]:
+        own = {key: rope.pop(key) for key in ROPE_KEYS if key in rope}
+        if rope.get("rope_type", "default") != "default":
+            own["scaling"] = rope
+        values.update({f"{layer}.{key}".lstrip("."): it for key, it in own.items()})
+    known = inspect.signature(CONFIG_MAPPING[config["model_type"]]).parameters
+    for key, value in values.items():
+        name = next((it for it in ROPE_KEYS.get(key, ()) if it in known), None)
+        if name is None and (key, value) != ("partial_rotary_factor", 1):
+            sys.exit(
+                f"config.json: the exporter cannot apply {key} of rope_parameters."
+            )
+        config[name or key] = value
+    if "rope_parameters" in json.dumps(config):
+        sys.exit("config.json: the exporter cannot apply a nested rope_parameters.")
+    path.write_text(json.dumps(config))
+
+
+def require_all_tensors(
+    source: str, model_type: str, task: str, needs_pooler: bool
+) -> None:
+    """transformers would fill those that are missing at random."""
+    from optimum.exporters.tasks import TasksManager
+
+    model_class = TasksManager.get_model_class_for_task(
+        task.removesuffix("-with-past"), model_type=model_type
+    )
+    _, info = model_class.from_pretrained(source, output_loading_info=True)
+    missing = [it for it in info["missing_keys"] if needs_pooler or "pooler." not in it]
+    if missing:
+        sys.exit(
+            f"The weights have no tensor {missing[0]}. Check that config.json, "
+            "the weights and the handler belong to the same model."
         )
 
 
@@ -100,6 +164,8 @@ def task_of(config: Any) -> str:
     import transformers
     from optimum.exporters.tasks import TasksManager
 
+    if not config.architectures:
+        return "feature-extraction"
     model_class = getattr(transformers, config.architectures[0])
     task: str = TasksManager.infer_task_from_model(model_class)
     return f"{task}-with-past" if model_class.can_generate() else task
@@ -205,10 +271,16 @@ def main() -> None:
         steps[step](**args)
     except ImportError as error:
         install = f"{sys.executable} -m pip install {REQUIREMENTS[step]}"
-        sys.exit(f"{sys.executable} lacks {error.name or one_line(error)}. Run: {install}")
+        sys.exit(
+            f"{sys.executable} lacks {error.name or one_line(error)}. Run: {install}"
+        )
     except Exception as error:
         print(f"{type(error).__name__}: {one_line(error)}", file=sys.stderr)
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_full = getattr(error, "errno", None) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+        )
         sys.exit(NO_ROOM_EXIT_CODE if is_full else 1)
 
 

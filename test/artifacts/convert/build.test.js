@@ -3,7 +3,7 @@ import { readdirSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { setFloat16 } from '@petamoriken/float16'
 import t from 'tap'
-import { vocabulary } from '../../handlers/support/text-models.js'
+import { toyModel, vocabulary } from '../../handlers/support/text-models.js'
 import { readTree, tarGzOf, under } from '../../support/archives.js'
 import { bertConfig, bertFiles, bertTensors, safetensors } from '../../support/checkpoints.js'
 import { afterShell, anyPorts, oneWorker, runCli, serve } from '../../support/cli.js'
@@ -196,4 +196,61 @@ t.test('a Python handler is left to load the weights itself', async (t) => {
     (await open(join(root, 'm'), { hasHandler: true, handler: 'mine.py' })).modelFile,
     undefined,
   )
+})
+
+t.test('a config.json among the extra files is the one that is built', async (t) => {
+  const files = {
+    ...under('refused', bertFiles({ hidden_act: 'laplace' })),
+    ...under('relu', bertFiles({ hidden_act: 'relu' })),
+  }
+  const { open, root } = setUp(t, files)
+  const extraFiles = [join(root, 'relu/config.json')]
+  const { modelFile } = await open(join(root, 'refused'), { extraFiles })
+  t.equal(modelFile, (await open(join(root, 'relu'))).modelFile)
+})
+
+t.test("embeddings never come from a head's logits", async (t) => {
+  const exported = { 'model.onnx': toyModel(['logits']) }
+  const masked = { ...bertFiles({ architectures: ['BertForMaskedLM'] }), ...exported }
+  const hub = await hubHost(t, { 'org/m': { task: 'fill-mask', files: masked } })
+  const cwd = tempFolder(t, {
+    ...under('m', masked),
+    ...under('alone', { ...sideFiles, ...exported }),
+  })
+  const options = { cwd, env: { HF_HOME: 'hf', HF_ENDPOINT: hub.url } }
+  const flags = ['--handler', 'text_embedding', ...oneWorker]
+  for (const source of ['m', 'hf://org/m']) {
+    const server = await serve(t, [source, ...flags], options)
+    t.equal((await server.predict('m', 'good')).body.length, 32, source)
+    await server.stop()
+  }
+  const { stderr } = await runCli(['serve', 'alone', ...flags, ...anyPorts], options)
+  t.match(stderr, 'only the logits of its head')
+})
+
+t.test('a pair has token types only where transformers sends them', async (t) => {
+  const head = { shape: [1, 32], data: tensors['embeddings.LayerNorm.bias'].data }
+  const withHead = {
+    ...tensors,
+    'pooler.dense.weight': tensors['encoder.layer.0.attention.self.key.weight'],
+    'pooler.dense.bias': tensors['embeddings.LayerNorm.bias'],
+    'classifier.weight': head,
+    'classifier.bias': { shape: [1], data: Float32Array.of(0) },
+  }
+  const scoreWith = async (tokenizer) => {
+    // With no class in its config, the handler says which head it has.
+    const files = {
+      ...bertFiles({ architectures: null }, withHead),
+      'tokenizer_config.json': tokenizer,
+    }
+    const server = await serve(t, ['m', '--handler', 'cross_encoder', ...oneWorker], {
+      files: under('m', files),
+      env: { HF_HOME: 'hf' },
+    })
+    return (await server.predict('m', { text: 'good', text_pair: 'bad films' })).body
+  }
+  const typed = await scoreWith({ tokenizer_class: 'BertTokenizer' })
+  const untyped = await scoreWith({ model_input_names: ['input_ids', 'attention_mask'] })
+  t.ok(Math.abs(typed - untyped) > 1e-5, 'types change the score', { typed, untyped })
+  t.equal(await scoreWith({ tokenizer_class: 'TokenizersBackend' }), untyped)
 })

@@ -42,11 +42,21 @@ TWO_STACKS = {
     "encoder_ffn_dim": 40,
     "decoder_ffn_dim": 16,
 }
-DECODER = {**TEXT, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+DECODER = {
+    **TEXT,
+    "hidden_size": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
 SLIDING = {**DECODER, "use_sliding_window": True, "sliding_window": 5}
 TRAINED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 40}
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-HEADS = ["SequenceClassification", "TokenClassification", "QuestionAnswering", "MaskedLM"]
+HEADS = [
+    "SequenceClassification",
+    "TokenClassification",
+    "QuestionAnswering",
+    "MaskedLM",
+]
 ENCODERS = {"Bert": TEXT, "Roberta": TEXT, "MPNet": TEXT, "DistilBert": DISTIL}
 
 # By name: the class, and its config. A name may also say how the weights are saved.
@@ -63,9 +73,17 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     },
     "bert-options": (
         "BertForMaskedLM",
-        {**TEXT, "layer_norm_eps": 0.1, "tie_word_embeddings": False, "hidden_act": "relu"},
+        {
+            **TEXT,
+            "layer_norm_eps": 0.1,
+            "tie_word_embeddings": False,
+            "hidden_act": "relu",
+        },
     ),
-    "bert-float16-sharded": ("BertForSequenceClassification", {**TEXT, "num_labels": 5}),
+    "bert-float16-sharded": (
+        "BertForSequenceClassification",
+        {**TEXT, "num_labels": 5},
+    ),
     "xlm-roberta": ("XLMRobertaForSequenceClassification", {**TEXT, "pad_token_id": 3}),
     "camembert": ("CamembertForTokenClassification", {**TEXT, "type_vocab_size": 1}),
     "mpnet-relu": ("MPNetForMaskedLM", {**TEXT, "hidden_act": "relu"}),
@@ -84,7 +102,10 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
         {**VIT, "qkv_bias": False, "image_size": [20, 12], "num_channels": 1},
     ),
     "dinov2": ("Dinov2Model", PATCHES),
-    "dinov2-gated": ("Dinov2ForImageClassification", {**PATCHES, "use_swiglu_ffn": True}),
+    "dinov2-gated": (
+        "Dinov2ForImageClassification",
+        {**PATCHES, "use_swiglu_ffn": True},
+    ),
     "resnet": ("ResNetModel", {**RESNET, "layer_type": "basic"}),
     "resnet-classifier": (
         "ResNetForImageClassification",
@@ -95,16 +116,32 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
         {
             **TWO_STACKS,
             "num_queries": 5,
-            "backbone_config": {"model_type": "resnet", **RESNET, "out_features": ["stage3"]},
+            "backbone_config": {
+                "model_type": "resnet",
+                **RESNET,
+                "out_features": ["stage3"],
+            },
         },
     ),
     "llama": ("LlamaForCausalLM", DECODER),
-    "llama-bfloat16-sharded": ("LlamaForCausalLM", {**DECODER, "tie_word_embeddings": True}),
-    "llama-biases": ("LlamaForCausalLM", {**DECODER, "attention_bias": True, "mlp_bias": True}),
-    "llama-small-heads": ("LlamaForCausalLM", {**DECODER, "head_dim": 6, "rms_norm_eps": 0.1}),
+    "llama-bfloat16-sharded": (
+        "LlamaForCausalLM",
+        {**DECODER, "tie_word_embeddings": True},
+    ),
+    "llama-biases": (
+        "LlamaForCausalLM",
+        {**DECODER, "attention_bias": True, "mlp_bias": True},
+    ),
+    "llama-small-heads": (
+        "LlamaForCausalLM",
+        {**DECODER, "head_dim": 6, "rms_norm_eps": 0.1},
+    ),
     "llama-embedding": ("LlamaModel", DECODER),
     **{
-        f"llama-{rope['rope_type']}": ("LlamaForCausalLM", {**DECODER, "rope_parameters": rope})
+        f"llama-{rope['rope_type']}": (
+            "LlamaForCausalLM",
+            {**DECODER, "rope_parameters": rope},
+        )
         for rope in [
             {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0},
             {"rope_type": "dynamic", "rope_theta": 500.0, "factor": 2.0},
@@ -114,10 +151,21 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     },
     "mistral": ("MistralForCausalLM", {**DECODER, "sliding_window": 5, "head_dim": 32}),
     "mistral-no-window": ("MistralForCausalLM", {**DECODER, "sliding_window": None}),
+    "mistral-layers": (
+        "MinistralForCausalLM",
+        {
+            **SLIDING,
+            "head_dim": 16,
+            "layer_types": ["full_attention", "sliding_attention"],
+        },
+    ),
     "qwen2": ("Qwen2ForCausalLM", {**DECODER, "sliding_window": 5}),
     "qwen2-window": ("Qwen2ForCausalLM", {**SLIDING, "max_window_layers": 1}),
     "qwen3": ("Qwen3ForCausalLM", {**DECODER, "head_dim": 32}),
-    "smollm3": ("SmolLM3ForCausalLM", {**SLIDING, "no_rope_layer_interval": 2, "pad_token_id": 0}),
+    "smollm3": (
+        "SmolLM3ForCausalLM",
+        {**SLIDING, "no_rope_layer_interval": 2, "pad_token_id": 0},
+    ),
 }
 
 
@@ -163,7 +211,10 @@ def described(tensors: Tensors) -> dict[str, Any]:
 def run(model: Any, inputs: Tensors) -> dict[str, Any]:
     names = ["logits", "start_logits", "end_logits", "pred_boxes"]
     if type(model).__name__.endswith("Model"):
-        names = ["last_hidden_state", *(["pooler_output"] if "pixel_values" in inputs else [])]
+        names = [
+            "last_hidden_state",
+            *(["pooler_output"] if "pixel_values" in inputs else []),
+        ]
     outputs = {name: it for name, it in model(**inputs).items() if name in names}
     return {"inputs": described(inputs), "outputs": described(outputs)}
 
@@ -175,11 +226,15 @@ def main(folder: Path) -> None:
     expected = {}
     for name, (class_name, options) in CASES.items():
         model_class = getattr(transformers, class_name)
-        model = model_class(AutoConfig.for_model(model_class.config_class.model_type, **options))
+        model = model_class(
+            AutoConfig.for_model(model_class.config_class.model_type, **options)
+        )
         randomize(model)
         saved_as = next((it for it in name.split("-") if "float" in it), "float32")
         shard_size = "20KB" if "sharded" in name else "1GB"
-        model.to(getattr(torch, saved_as)).save_pretrained(folder / name, max_shard_size=shard_size)
+        model.to(getattr(torch, saved_as)).save_pretrained(
+            folder / name, max_shard_size=shard_size
+        )
         model = model_class.from_pretrained(folder / name, dtype=torch.float32)
         expected[name] = run(model, inputs_for(model.config))
 

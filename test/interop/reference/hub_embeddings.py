@@ -27,13 +27,19 @@ def main(folder: Path) -> None:
     torch.manual_seed(0)
     modules = [*SentenceTransformer(REPOSITORIES[0], device="cpu")]
     last = Dense(48, 24, bias=False, activation_function=torch.nn.Identity())
-    dense = SentenceTransformer(modules=[*modules, Dense(384, 48), last, Normalize()], device="cpu")
+    dense = SentenceTransformer(
+        modules=[*modules, Dense(384, 48), last, Normalize()], device="cpu"
+    )
     dense.save(str(folder / "dense"), create_model_card=False)
     vectors = {}
     for source in [*REPOSITORIES, str(folder / "dense")]:
         model = SentenceTransformer(source, device="cpu")
-        vectors[source] = model.encode(CHOSEN, batch_size=1, normalize_embeddings=True).tolist()
-    (folder / "expected.json").write_text(json.dumps({"texts": CHOSEN, "vectors": vectors}))
+        vectors[source] = model.encode(
+            CHOSEN, batch_size=1, normalize_embeddings=True
+        ).tolist()
+    (folder / "expected.json").write_text(
+        json.dumps({"texts": CHOSEN, "vectors": vectors})
+    )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ const cacheHeads: Record<string, number> = { mistral: 8, qwen2: 32, qwen3: 32, s
 type Model = ReturnType<typeof readModel>
 
 function readModel(config: Config) {
-  const type = String(config.model_type)
+  // Ministral is Mistral with `layer_types`.
+  const type = String(config.model_type).replace('ministral', 'mistral')
   const it = readConfig(
     config,
     { ...llamaDefaults, ...defaults[type] },
@@ -77,8 +78,8 @@ function readModel(config: Config) {
     type !== 'smollm3' ||
     Boolean(it.no_rope_layers?.[layer] ?? (layer + 1) % it.no_rope_layer_interval)
   const slides = (layer: number): boolean => {
-    if (type === 'mistral') return true
     if (it.layer_types) return it.layer_types[layer] === 'sliding_attention'
+    if (type === 'mistral') return true
     return type === 'smollm3' ? !rotates(layer) : layer >= it.max_window_layers
   }
   return {

@@ -24,7 +24,7 @@ import type { OpenContext } from '../sources.js'
 import { HubApi, type HubFile, repoPattern, type Snapshot } from './hub-api.js'
 import { type CachedSnapshot, HubCache, isComplete } from './hub-cache.js'
 import { readHubEnvironment } from './hub-environment.js'
-import { embedsText, handlerFor, handlerToServe, readHubFolder } from './task.js'
+import { embedsText, handlerFor, handlerToServe, readHubFolder, takesNoHead } from './task.js'
 
 export interface HubReference {
   /** `ORG/NAME`, or `NAME` for the hub's oldest models. */
@@ -82,7 +82,11 @@ class HubModel {
     const snapshot = await this.#currentSnapshot(known)
     const directory = this.cache.folderOf(snapshot)
     const paths = snapshot.files.map(({ path }) => path)
-    const isConverted = onnxFilesAmong(paths).length === 0 && this.reference.file === undefined
+    // The ONNX file of a masked language model gives only its logits.
+    const hasWrongHead = snapshot.task === 'fill-mask' && takesNoHead(this.context.options.handler)
+    const isConverted =
+      this.reference.file === undefined &&
+      (onnxFilesAmong(paths).length === 0 || (hasWrongHead && paths.includes('model.safetensors')))
     const weights = isConverted ? undefined : this.#chooseWeights(snapshot)
     const isEarlierFormat = snapshot === known && !isComplete(known)
     const fill = (work: () => Promise<void>): Promise<void> =>

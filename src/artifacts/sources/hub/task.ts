@@ -111,6 +111,11 @@ export function embedsText(handler: string | undefined): boolean {
   return input === 'text' && output === 'embedding'
 }
 
+/** It reads a model's hidden states, whatever head the model was saved with. */
+export function takesNoHead(handler: string | undefined): boolean {
+  return findBuiltInHandler(handler)?.exportTask?.endsWith('feature-extraction') ?? false
+}
+
 /** A guess would give wrong vectors. `config` holds the keys of the model's YAML config. */
 export function requireKnownPooling(
   { hub, deniedBaseModel }: ModelPackage,
