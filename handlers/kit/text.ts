@@ -74,13 +74,27 @@ export async function loadTextProcessor(context: HandlerContext): Promise<TextPr
   const encoder = await loadEncoder(context, files, await settingsIn(context, encoderSchema))
   const request = { id: '', bytes: Buffer.alloc(0), fields: {}, headers: {}, parents: [] }
   return {
-    padding: encoder.padding,
+    padding: encoder.padding && {
+      ...encoder.padding,
+      ...(await perToken(context, encoder.samples)),
+    },
     samples: encoder.samples,
     async toTensors(text, { pair, truncate } = {}) {
       const body = { text: requireText(text), text_pair: pair, truncate }
       return (await encoder.encode({ ...request, body, state: {} })) as TensorInputs
     },
   }
+}
+
+/** The outputs that have a value for each token, and so must be cut back to a text's own length. */
+async function perToken({ session }: HandlerContext, samples: readonly TensorInputs[]) {
+  let names = session?.outputNames ?? []
+  for (const sample of samples) {
+    const outputs = await session?.run(sample)
+    const length = Object.values(sample)[0]?.dims[1]
+    names = names.filter((name) => outputs?.[name]?.dims[1] === length)
+  }
+  return Object.fromEntries(names.map((name) => [name, { axis: 1 }]))
 }
 
 /** A handler may pass on whatever a client has sent. */

@@ -75,7 +75,9 @@ export function parametersIn(request: HandlerRequest, names: readonly string[]):
       ? parseUrlEncoded(request.bytes)
       : []
   const others = new Set([input, 'model_name', ...inText.map(({ name }) => name)])
-  return Object.fromEntries(given.filter(([name]) => !others.has(name)))
+  const fields = Object.fromEntries(given.filter(([name]) => !others.has(name)))
+  // A form or a query can hold a map only as JSON.
+  return fields.parameters ? { ...fields, parameters: asJson(fields.parameters) } : fields
 }
 
 /**

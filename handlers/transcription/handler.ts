@@ -30,7 +30,7 @@ async function load(context: HandlerContext) {
 
   async function transcribe(request: HandlerRequest): Promise<unknown> {
     const { audio, fields } = audioIn(request)
-    const options = { ...defaults, ...readOptions(fields) }
+    const options = { ...defaults, ...readOptions(fields, request.parents.length > 0) }
     options.return_timestamps ||= needsTimestamps(options)
     // A wrong language is found before any work is done.
     controlTokens(config, options)

@@ -12,8 +12,8 @@ import {
   text,
 } from '../../src/base/core/values.js'
 import { clientFields, serviceOptions } from '../../src/base/formats/client-fields.js'
-import { type Fields, only, readFields } from '../../src/base/formats/fields.js'
-import { asJson, filterKeys, type Keyed } from '../shared/request.js'
+import { type Fields, only, pickFields, readFields } from '../../src/base/formats/fields.js'
+import { asJson, type Keyed } from '../shared/request.js'
 import { beamsType, taskType } from './model-config.js'
 
 /** The handler's settings give their defaults. */
@@ -52,15 +52,21 @@ const requestSchema = {
 export type Options = Fields<typeof decodingSchema & Pick<typeof requestSchema, 'response_format'>>
 
 /** Each of `sources` is a map of fields, such as a form's and the body's JSON. */
-export function readOptions(sources: readonly Keyed[]): Options {
+export function readOptions(sources: readonly Keyed[], isResult: boolean): Options {
+  // A parent's result may hold more, for other nodes.
+  const read = isResult ? pickFields : readFields
   const maps = sources.flatMap((source) => {
     // A form has no other way to leave a field empty.
-    const given = filterKeys(source, (_, value) => value !== '')
-    const request = readFields('The request', given, requestSchema)
-    const parameters = readFields('"parameters"', asJson(request.parameters), parametersSchema)
+    const filled = Object.entries(source).flatMap(([key, value]) => {
+      const values = [value].flat().filter((it) => it !== '')
+      return values.length === 0 ? [] : [[key, values.length === 1 ? values[0] : values]]
+    })
+    const given = Object.fromEntries(filled)
+    const request = read('The request', given, requestSchema)
+    const parameters = read('"parameters"', asJson(request.parameters), parametersSchema)
     const inner = [request, parameters].flatMap((outer) =>
       (['generate_kwargs', 'generation_parameters'] as const).map((key) =>
-        readFields(`"${key}"`, asJson(outer[key]), decodingSchema),
+        read(`"${key}"`, asJson(outer[key]), decodingSchema),
       ),
     )
     return [request, parameters, ...inner]

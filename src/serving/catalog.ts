@@ -36,7 +36,7 @@ export class Catalog {
   parametersIn<Value>({ name, version }: Target, query: Record<string, Value>) {
     if (!this.models.has(name, version)) return undefined
     const { input, queryParameters } = this.models.get(name, version).builtInHandler ?? {}
-    if (input === 'text') return query
+    if (input === 'text' || input === 'audio') return query
     const taken = Object.entries(query).filter(([key]) => queryParameters?.includes(key))
     return taken.length > 0 ? Object.fromEntries(taken) : undefined
   }

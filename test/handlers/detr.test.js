@@ -2,6 +2,7 @@
 import t from 'tap'
 import { encodeModel, floats, integers } from '../../dist/src/artifacts/onnx/encode.js'
 import { call, oneWorker, serve } from '../support/cli.js'
+import { workflowFolder } from '../support/workflows.js'
 import { checkLoadErrors, hostModels } from './support/host-models.js'
 import { givingAlways, solid } from './support/image-models.js'
 import { form, serveModels } from './support/serve-models.js'
@@ -66,8 +67,13 @@ t.test('a saved folder chooses the handler, and a request may set the threshold'
     'detr/model.onnx': saved('detr').onnx,
     'detr/config.json': { model_type: 'detr', architectures: ['DetrForObjectDetection'], id2label },
     'detr/preprocessor_config.json': processor,
+    ...workflowFolder(
+      'flow',
+      'models: {find: {model: detr}}\ndag: {pre: [find]}',
+      'export const pre = ({ bytes }) => ({ inputs: bytes, parameters: { threshold: 0.7 }, other: 1 })',
+    ),
   }
-  const server = await serve(t, ['detr', ...oneWorker], { files })
+  const server = await serve(t, ['detr', '--set', 'load_workflows=flow', ...oneWorker], { files })
   const inputs = image.toString('base64')
   const send = async (body, query = '') =>
     (await call(`${server.inference}/predictions/detr${query}`, { method: 'POST', body })).body
@@ -75,6 +81,9 @@ t.test('a saved folder chooses the handler, and a request may set the threshold'
   t.strictSame(rounded(await send(image, '?threshold=0.7&trace=1')), [dog], 'in the query')
   const parts = form({ data: new Blob([image]), threshold: '0.1' })
   t.equal((await send(parts)).length, 3, 'in a form')
+  const nested = form({ data: new Blob([image]), parameters: '{"threshold": 0.7}' })
+  t.strictSame(rounded(await send(nested)), [dog], 'as JSON in a form')
+  t.strictSame(rounded((await server.run('flow', image)).body), [dog], "in a parent's result")
   t.strictSame(rounded(await send(image)), [cat, dog], 'it holds for one request only')
 
   for (const [body, message] of [

@@ -42,6 +42,7 @@ const server = await serve(t, ['--model-store', '.', '--models', 'all', '--dt'],
     }),
     ...modelFolder('text', {
       ...text,
+      onnx: toyModel(['logits', 'last_hidden_state']),
       yaml: 'handler: { maxLength: 6 }',
       handler: `import { loadClassifier, loadTextProcessor } from 'ortserve'
         let processor, classifier
@@ -109,6 +110,7 @@ t.test("a handler made from the kit gives the built-in one's answers", async (t)
     (await server.predict('text', { text: 'Good film' })).body,
     (await server.predict('builtInText', 'Good film')).body,
   )
+  t.equal((await server.describe('text')).batching.joined, true, 'with an output for each token')
   const tooLong = await server.predict('text', { text: 'good films', pair: 'bad' })
   t.match(tooLong.body, { code: 400, message: /7 tokens, and the model's limit is 6/ })
   t.match((await server.predict('text', { text: ['good'] })).body, { code: 400 })

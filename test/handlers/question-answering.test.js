@@ -141,3 +141,14 @@ t.test('a model that does not fit fails the load', (t) => {
     [{ ...reader(), files: padsLeft }, /padding_side must be "right"/],
   ])
 })
+
+t.test('a form may hold its parameters as JSON', async (t) => {
+  const fields = form({ question: 'good film', context, parameters: '{"top_k": 2}' })
+  t.equal((await server.predict('plain', fields)).body.length, 2)
+})
+
+t.test("an answer's score is no relevance", async (t) => {
+  const body = { model: 'plain', query: 'good', documents: ['film'] }
+  const { status, text } = await call(`${server.inference}/v1/rerank`, { method: 'POST', body })
+  t.match([status, text], [400, /is for another task/])
+})

@@ -2,6 +2,7 @@ import t from 'tap'
 import { anyPorts, call, oneWorker, runCli, serve, set } from '../support/cli.js'
 import { modelFolder, tempFolder } from '../support/files.js'
 import { affine } from '../support/graphs.js'
+import { workflowFolder } from '../support/workflows.js'
 import { asCurl, form, typed } from './support/serve-models.js'
 import { soundFile, tone, wav } from './support/sounds.js'
 import { whisperFiles } from './support/speech-models.js'
@@ -24,8 +25,18 @@ const models = {
 const files = {
   ...Object.fromEntries(Object.entries(models).flatMap(([name, it]) => inFolder(name, it))),
   ...modelFolder('numbers', { onnx: affine() }),
+  ...workflowFolder(
+    'flow',
+    'models: {hear: {model: whisper}}\ndag: {pre: [hear]}',
+    `export const pre = ({ bytes }) => ({ inputs: bytes, parameters: { task: 'translate', other: 1 } })`,
+  ),
 }
-const args = [...Object.keys(models), 'numbers', ...oneWorker, ...set('max_request_size=200000')]
+const args = [
+  ...Object.keys(models),
+  'numbers',
+  ...oneWorker,
+  ...set('max_request_size=200000', 'load_workflows=flow'),
+]
 const server = await serve(t, args, { files })
 
 const short = wav(tone(16000))
@@ -69,6 +80,9 @@ t.test('parameters', async (t) => {
   t.equal(await textFor({ prompt: 'film '.repeat(100) }), ' good day', 'a prompt, cut to fit')
   const fields = form({ file: new Blob([short]), task: 'translate' })
   t.equal((await server.predict('whisper', fields)).body.text, ' good film')
+  t.equal((await server.predict('whisper?task=translate', short)).body.text, ' good film')
+  t.equal((await server.predict('whisper?language=klingon', short)).status, 400)
+  t.equal((await server.run('flow', short)).body.text, ' good film', "a parent's")
   const drawn = await Promise.all(Array.from({ length: 40 }, () => textFor({ temperature: 1 })))
   t.ok(new Set(drawn).size > 1, 'a temperature samples')
 })
@@ -117,6 +131,7 @@ t.test("OpenAI's formats", async (t) => {
   const text = 'bad day bad day bad day'
   const as = async (response_format) => (await openAi({ response_format })).body
   t.strictSame((await openAi({})).body, { text })
+  t.strictSame(await as(''), { text })
   t.equal(await as('text'), `${text}\n`)
   t.match(await as('srt'), /^1\n00:00:00,000 --> 00:00:00,600\nbad day\n\n2\n00:00:00,600 --> /)
   t.match(await as('vtt'), /^WEBVTT\n\n00:00:00\.000 --> 00:00:00\.600\nbad day\n\n00:/)

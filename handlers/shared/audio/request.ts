@@ -17,7 +17,7 @@ export interface AudioPayload {
 }
 
 export function audioIn(request: HandlerRequest): AudioPayload {
-  // A parent's result, and the client's fields, may hold more for other nodes.
+  // In a workflow, the client's fields are for the first node.
   const isFromClient = request.parents.length === 0
   const fields = isFromClient ? [parametersIn(request, names)] : []
   // A client may give a sound any content type.
@@ -26,7 +26,7 @@ export function audioIn(request: HandlerRequest): AudioPayload {
   let value = Buffer.isBuffer(file) && isAudio(file) ? file : payloadOf(request, names)
   while (isRecord(value)) {
     const key = inputKey(value, names)
-    if (isFromClient) fields.push(filterKeys(value, (it) => it !== key))
+    fields.push(filterKeys(value, (it) => it !== key))
     value = key === undefined ? undefined : value[key]
   }
   return { audio: toAudio(value, request), fields }

@@ -6,7 +6,12 @@ import type { HandlerRequest } from '../../../src/base/core/handler.js'
 import type { TensorInputs } from '../../../src/base/core/tensor.js'
 import { anything, ignored } from '../../../src/base/core/values.js'
 import { clientFields, serviceOptions } from '../../../src/base/formats/client-fields.js'
-import { type Fields, readFields, type Schema } from '../../../src/base/formats/fields.js'
+import {
+  type Fields,
+  pickFields,
+  readFields,
+  type Schema,
+} from '../../../src/base/formats/fields.js'
 import { fileIn } from '../file-in-request.js'
 import { inputKey, isGiven, type Keyed, parametersIn, payloadOf } from '../request.js'
 import { imageFormats, isImage } from './decode.js'
@@ -40,9 +45,11 @@ export function requestReader<Kinds extends Schema>(schema: Kinds) {
   const withOthers = { ...besideImage, ...schema }
   return (request: HandlerRequest): { given: ImagePayload; parameters: Fields<Kinds> } => {
     const found: Record<string, unknown> = {}
+    // A parent's result may hold more, for other nodes.
+    const read = request.parents.length > 0 ? pickFields : readFields
     function readBeside(fields: Keyed): void {
-      const beside: Keyed = readFields('The request', fields, withOthers)
-      const nested: Keyed = readFields('"parameters"', beside.parameters, schema)
+      const beside: Keyed = read('The request', fields, withOthers)
+      const nested: Keyed = read('"parameters"', beside.parameters, schema)
       for (const key of Object.keys(schema)) {
         const [value, ...others] = [found[key], beside[key], nested[key]].filter(isGiven)
         if (others.some((other) => other !== value))
@@ -50,17 +57,16 @@ export function requestReader<Kinds extends Schema>(schema: Kinds) {
         if (value !== undefined) found[key] = value
       }
     }
-    // A parent's result may hold more, for other nodes.
-    const given = findImages(request, request.parents.length === 0 ? readBeside : undefined)
+    const given = findImages(request, readBeside)
     return { given, parameters: found as Fields<Kinds> }
   }
 }
 
-type ReadBeside = ((fields: Keyed) => void) | undefined
+type ReadBeside = (fields: Keyed) => void
 
 function findImages(request: HandlerRequest, readBeside: ReadBeside): ImagePayload {
   const { body } = request
-  readBeside?.(parametersIn(request, names))
+  if (request.parents.length === 0) readBeside(parametersIn(request, names))
   if (Buffer.isBuffer(body) && isImage(body)) return { image: body }
   // A client may give an image any content type.
   if (isImage(request.bytes)) return { image: request.bytes }
@@ -78,7 +84,7 @@ function unwrap(value: unknown, readBeside: ReadBeside): unknown {
   if (!isRecord(value)) return value
   const key = inputKey(value, names)
   if (key === undefined) return undefined
-  readBeside?.({ ...value, [key]: null })
+  readBeside({ ...value, [key]: null })
   return unwrap(value[key], readBeside)
 }
 

@@ -67,12 +67,14 @@ export function readRequest<Kinds extends Schema>(
   const [bodyKey, fieldKey] = takesQuestion ? ['context', 'question'] : ['text', 'text_pair']
   const inputNames = takesQuestion ? [...names, bodyKey] : names
   const fields = isResult ? request.fields : parametersIn(request, inputNames)
-  const { [fieldKey]: other, ...beside } = fields
+  const { [fieldKey]: other, ...rest } = fields
+  const { parameters, ...direct } = rest
+  const beside = isRecord(parameters) && !isResult ? [direct, parameters] : [rest]
   const payload = payloadOf(request, inputNames)
   const whole =
     isResult || other === undefined ? payload : { [bodyKey]: payload, [fieldKey]: other }
   const { value, others } = unwrap(whole, { takesQuery, takesQuestion, isResult })
-  const options = read('The request', merged([beside, ...others], isResult), schema)
+  const options = read('The request', merged([...beside, ...others], isResult), schema)
   if (!Array.isArray(value)) return { input: toTextInput(value, maxCharacters), options }
   if (value.length > maxTexts) {
     throw badRequest(

@@ -4,7 +4,6 @@
 import { isDeepStrictEqual } from 'node:util'
 import { badRequest } from '../../../src/base/core/errors.js'
 import { preview } from '../../../src/base/formats/messages.js'
-import { openAiEmbeddingModels } from '../../../src/base/formats/route-options.js'
 import type { Tokenizer } from './tokenizer.js'
 
 const maxIds = 32_768
@@ -59,19 +58,19 @@ export async function textOfTiktokenIds(
   const text = decode(ids)
   const isTiktokens = isDeepStrictEqual(again.slice(0, settled), start.slice(0, settled))
 
-  let mayBeOwn = false
-  if (!isTiktokens || !openAiEmbeddingModels.includes(model)) {
-    const own = await ownReading(start, tokenizer, false)
-    mayBeOwn =
-      (await hasSpecialTokens(ids, tokenizer)) ||
-      (own !== undefined && costOf(encode(own)) + doubtBits < costOf(start))
-  }
-  if (mayBeOwn) {
+  const isLikelier = (other: string | undefined): boolean =>
+    other !== undefined && costOf(encode(other)) + doubtBits < costOf(start)
+  if (
+    (await hasSpecialTokens(ids, tokenizer)) ||
+    isLikelier(await ownReading(start, tokenizer, false))
+  ) {
     throw badRequest(
       `The token ids seem to be this model's own, and this route reads those of tiktoken's cl100k_base. /embed takes the model's. ${advice}`,
     )
   }
-  if (text === undefined || !isTiktokens)
+  // RoBERTa, XLM-R and MPNet put these two around a text.
+  const isForeign = (ids[0] === 0 && ids.at(-1) === 2) || isLikelier(await gpt2Reading(start))
+  if (text === undefined || !isTiktokens || isForeign)
     throw badRequest(
       `The token ids are not what tiktoken's cl100k_base gives for any text. ${advice}`,
     )
@@ -85,6 +84,16 @@ export async function textOfTiktokenIds(
  */
 function costOf(ids: readonly number[]): number {
   return ids.reduce((sum, id) => sum + Math.log2(id + 256), 0)
+}
+
+/** GPT-2's is the commonest other vocabulary, and numbers its tokens in much the same way. */
+async function gpt2Reading(ids: readonly number[]): Promise<string | undefined> {
+  const { default: encoding } = await import('gpt-tokenizer/encoding/r50k_base')
+  if (ids.some((id) => id >= encoding.vocabularySize - 1)) return undefined
+  encoding.setMergeCacheSize(0)
+  const text = encoding.decode(ids)
+  const again = encoding.encode(text, { disallowedSpecial: new Set() })
+  return isDeepStrictEqual(again, ids) ? text : undefined
 }
 
 function readIds(given: unknown): number[] {

@@ -2,7 +2,7 @@
 
 import { isRecord } from '../../base/core/collections.js'
 import type { BuiltInHandler } from '../../base/core/handler-description.js'
-import { mediaTypeOf } from '../../base/formats/body.js'
+import { mediaTypeOf, multipartType } from '../../base/formats/body.js'
 import { asksForSimilarity, embedders } from './embed.js'
 import type { Fit } from './route.js'
 import { asksForZeroShot, type Call, hubClientOf } from './tasks.js'
@@ -55,8 +55,10 @@ export function fitOf(call: Call): Fit {
 function mediumOf({ exchange, body, json }: Call): string | undefined {
   const [digits = ''] =
     (typeof json?.inputs === 'string' && /^[A-Za-z\d+/]{48}/.exec(json.inputs)) || []
-  const start = (json ? Buffer.from(digits, 'base64') : body).toString('latin1', 0, 12)
   const type = mediaTypeOf(exchange.raw.headers['content-type'])
+  const part = type === multipartType ? body.indexOf('; filename=') : -1
+  const at = part < 0 ? 0 : body.indexOf('\r\n\r\n', part) + 4
+  const start = (json ? Buffer.from(digits, 'base64') : body).toString('latin1', at, at + 12)
   return Object.entries(signatures).find(
     ([medium, signature]) => signature.test(start) || type.startsWith(`${medium}/`),
   )?.[0]

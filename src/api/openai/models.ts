@@ -74,9 +74,13 @@ export function chooseModel(catalog: Catalog, name: unknown, route: OpenAiRoute)
 function requireInput(listing: Listing, route: OpenAiRoute): Listing {
   const { builtInHandler } = listing.servable.first
   const input = route === 'transcriptions' ? 'audio' : 'text'
-  if (builtInHandler === undefined || builtInHandler.input === input) return listing
+  // An answer or an entity has a score too, which is no relevance.
+  const isOtherTask = input === 'text' && builtInHandler?.output === 'json'
+  if (builtInHandler === undefined || (builtInHandler.input === input && !isOtherTask))
+    return listing
+  const problem = builtInHandler.input === input ? 'is for another task' : `takes no ${input}`
   throw badRequest(
-    `${listing.target.name} has the ${builtInHandler.name} handler, which takes no ${input}. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,
+    `${listing.target.name} has the ${builtInHandler.name} handler, which ${problem}. Serve it with --handler ${handlerNameFor(route)}, or name another model.`,
   )
 }
 

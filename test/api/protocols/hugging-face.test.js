@@ -107,6 +107,9 @@ t.test("/v1/embeddings takes tiktoken's ids, and no others", async (t) => {
   const rejections = [
     [[2, 4, 6, 3], /seem to be this model's own.*\/embed/],
     [[...encode('go'), ...encode('od')], /not what tiktoken's cl100k_base gives/],
+    // GPT-2's ids for a sentence, and RoBERTa's special tokens.
+    [[14539, 871, 11, 2683, 11, 13326, 290, 4046, 423, 645, 21360, 13], /not what tiktoken's/],
+    [[0, ...encode('good'), 2], /not what tiktoken's/],
     [[150_000], /not what tiktoken's cl100k_base gives/],
     [encode('𠮷').slice(0, -1), /not what tiktoken's cl100k_base gives/],
     [encode('film '.repeat(400)), /402 tokens, and the model's limit is 32/],
@@ -291,6 +294,9 @@ t.test('the root finds the model by what the request holds', async (t) => {
   t.equal((await post('/', { inputs: '// code, not the base64 of an MP3' }, hubClient)).length, 1)
   const image = await solid([0, 255, 0])
   t.match(await post('/', image), { length: 3, 0: { label: 'green', score: Number } })
+  const upload = new FormData()
+  upload.set('file', new Blob([image]))
+  t.match(await post('/', upload), { 0: { label: 'green' } }, 'in a form')
   t.match(await post('/', { inputs: image.toString('base64'), parameters: { top_k: 1 } }), {
     length: 1,
     0: { label: 'green' },
