@@ -15,7 +15,6 @@ const [embeddings, others] = await runReferences(t, [
   ['other_architectures.py'],
 ])
 const { texts, vectors } = embeddings.expected
-const noPython = { env: { PATH: '' } }
 const dot = (a, b) => a.reduce((sum, value, index) => sum + value * b[index], 0)
 
 async function embedAll(t, source, ...flags) {
@@ -23,7 +22,8 @@ async function embedAll(t, source, ...flags) {
   const server = await serve(
     t,
     [url, '--handler', 'text_embedding', ...flags, ...oneWorker],
-    noPython,
+    // With no Python, and a cache that goes with the test, since these take gigabytes.
+    { env: { PATH: '', HF_HOME: tempFolder(t) } },
   )
   const embed = async (inputs) =>
     (await server.predict(basename(source), { inputs, truncate: true })).body

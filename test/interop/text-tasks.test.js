@@ -30,7 +30,8 @@ for (const [model, cases] of Object.entries(casesByModel)) {
     ? [`hf://${model}`]
     : [model, `${model}-export`].map((name) => join(folder, name)).filter(existsSync)
   t.test(`${model} gives the pipeline's results`, async (t) => {
-    const server = await serve(t, [...sources, ...oneWorker])
+    // The cache goes with the test, since it takes gigabytes.
+    const server = await serve(t, [...sources, ...oneWorker], { env: { HF_HOME: tempFolder(t) } })
     for (const name of sources.map((source) => basename(source))) {
       t.equal((await server.describe(name)).batching.joined, true, `${name} joins requests`)
       // All at once, so that they share runs.
