@@ -126,7 +126,7 @@ function writeTransposed({ dims: [rows = 0, columns = 0], read }: StoredTensor, 
   }
 }
 
-export function transposed(values: Float32Array, rows: number, columns: number): Float32Array {
+function transposed(values: Float32Array, rows: number, columns: number): Float32Array {
   const result = new Float32Array(values.length)
   // In bands, so that both sides stay in the processor's cache.
   for (let band = 0; band < rows; band += 16) {

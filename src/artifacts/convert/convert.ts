@@ -39,7 +39,7 @@ const headsByTask: Record<string, string> = {
   'image-classification': 'ForImageClassification',
 }
 
-export function hasSafetensors(paths: readonly string[]): boolean {
+function hasSafetensors(paths: readonly string[]): boolean {
   return paths.includes(weightsFile) || paths.includes(indexFile)
 }
 

@@ -60,7 +60,7 @@ export function readConfig<Defaults extends object, Types extends Schema>(
   return { ...defaults, ...fields } as Defaults & Fields<Types>
 }
 
-export function unsupported(key: string, value: unknown): ServeError {
+function unsupported(key: string, value: unknown): ServeError {
   return new ServeError(
     'INVALID_MODEL',
     `config.json: ${key} is ${preview(value)}, which is not supported.`,

@@ -1,10 +1,10 @@
 // Reads a safetensors file: a length, a JSON table of tensors, and their bytes.
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 import { basename } from 'node:path'
-import { getFloat16 } from '@petamoriken/float16'
 import { isRecord, parseJsonOr } from '../core/collections.js'
 import { ServeError } from '../core/errors.js'
 import { elementCount } from '../core/tensor.js'
+import { widenFloat16 } from './float16.js'
 import { explainPlaceholder } from './text-file.js'
 
 export interface StoredTensor {
@@ -17,12 +17,10 @@ export interface StoredTensor {
 const maxHeaderBytes = 100_000_000
 const copyAgain = 'Download or copy it again.'
 
-let halves: Float32Array | undefined
-
 const floatTypes: Record<string, [size: number, widen: (bytes: ArrayBuffer) => Float32Array]> = {
   F64: [8, (bytes) => new Float32Array(new Float64Array(bytes))],
   F32: [4, (bytes) => new Float32Array(bytes)],
-  F16: [2, fromHalves],
+  F16: [2, (bytes) => widenFloat16(new Uint16Array(bytes))],
   BF16: [2, fromBrainFloats],
 }
 
@@ -83,17 +81,6 @@ function readBytes(
   } finally {
     closeSync(file)
   }
-}
-
-function fromHalves(bytes: ArrayBuffer): Float32Array {
-  if (halves === undefined) {
-    const all = new DataView(Uint16Array.from({ length: 2 ** 16 }, (_, bits) => bits).buffer)
-    halves = Float32Array.from({ length: 2 ** 16 }, (_, bits) => getFloat16(all, bits * 2, true))
-  }
-  const [bits, table] = [new Uint16Array(bytes), halves]
-  const values = new Float32Array(bits.length)
-  for (let at = 0; at < bits.length; at++) values[at] = table[bits[at] as number] as number
-  return values
 }
 
 /** A bfloat16 is the upper half of a float32. */

@@ -1,6 +1,7 @@
 // Runs a generator's graphs: fills their inputs, and extends the KV cache from their outputs.
 import type { Tensor, Tensors } from '../../base/core/tensor.js'
-import { fromHalfBits, makeTensor } from '../node/tensors.js'
+import { widenFloat16 } from '../../base/formats/float16.js'
+import { makeTensor } from '../node/tensors.js'
 import type { OnnxSession } from '../onnx/session.js'
 import { type Batch, paddedWidth } from './batches.js'
 import { type CacheLayout, hiddenStates, type PaddingRule } from './cache-layout.js'
@@ -141,19 +142,10 @@ function biasOf({ sees }: Branching, count: number, cached: number, width: numbe
   return { type: 'float32', data, dims: [count, total] }
 }
 
-let halves: Float32Array | undefined
-
 function rowsOf(logits: Tensor): Float32Array[] {
   const size = logits.dims.at(-1) ?? 1
-  const all = logits.type === 'float16' ? widen(logits.data) : (logits.data as Float32Array)
+  const all = logits.type === 'float16' ? widenFloat16(logits.data) : (logits.data as Float32Array)
   return range(0, all.length / size).map((row) => all.subarray(row * size, (row + 1) * size))
-}
-
-function widen(bits: Uint16Array): Float32Array {
-  halves ??= Float32Array.from({ length: 2 ** 16 }, (_, pattern) => fromHalfBits(pattern))
-  const values = new Float32Array(bits.length)
-  for (let at = 0; at < bits.length; at++) values[at] = halves[bits[at] as number] as number
-  return values
 }
 
 /**

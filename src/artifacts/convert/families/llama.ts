@@ -1,7 +1,7 @@
 // Llama and its kin: Mistral, Qwen2, Qwen3 and SmolLM.
 import { count, oneOf, oneOrMore, wholeNumber } from '../../../base/core/values.js'
 import { only } from '../../../base/formats/fields.js'
-import { activate, activation, linear, slice, textInput, toInt32 } from '../blocks.js'
+import { activate, activation, lengthOf, linear, slice, textInput, toInt32 } from '../blocks.js'
 import type { GraphBuilder } from '../builder.js'
 import { type Config, type Family, readConfig, unread } from '../family.js'
 import { readRope } from './rope.js'
@@ -119,7 +119,7 @@ function build(g: GraphBuilder, model: Model, generates: boolean): void {
   const mask = g.input('attention_mask', 'int64', ['batch', generates ? 'total' : 'length'])
   const tokens = g.op('ReduceSum', [mask, g.int([1])], { keepdims: 0 })
   const lastPositions = toInt32(g, g.op('Sub', [tokens, g.int(1)]))
-  const total = toInt32(g, g.op('Gather', [g.op('Shape', [mask]), g.int(1)]))
+  const total = toInt32(g, lengthOf(g, mask, 1))
   // GroupQueryAttention turns only heads whose size is a multiple of 16, so others get zeros.
   const size = Math.ceil(headSize / 16) * 16
   const tables = ropeTables(g, model, size / 2)
